@@ -1,0 +1,30 @@
+cmake_minimum_required(VERSION 3.22)
+project(kinglet VERSION 0.1.0 LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+include(third_party/dependencies.cmake)
+
+# Results must not depend on which multiplies the compiler chose to fuse.
+add_compile_options(-Wall -Wextra -Wshadow -Werror -ffp-contract=off)
+
+file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER library_sources EXCLUDE REGEX "/src/cli/")
+add_library(kinglet STATIC ${library_sources})
+target_include_directories(kinglet PUBLIC include src .)
+target_link_libraries(kinglet PUBLIC kinglet_dependencies)
+include(kernels/kernels.cmake)
+
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
+list(FILTER cli_sources EXCLUDE REGEX "/main.cpp")
+if(cli_sources)
+  add_library(kinglet_cli_parts STATIC ${cli_sources})
+  target_link_libraries(kinglet_cli_parts PUBLIC kinglet CLI11::CLI11 CURL::libcurl)
+  add_executable(kinglet_cli src/cli/main.cpp)
+  target_link_libraries(kinglet_cli PRIVATE kinglet_cli_parts)
+  set_target_properties(kinglet_cli PROPERTIES OUTPUT_NAME kinglet)
+endif()
+
+enable_testing()
+add_subdirectory(tests)

@@ -1,0 +1,60 @@
+// The message level: a history, the model's chat template, and a session that reuses what is unchanged.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kinglet/model.h"
+#include "kinglet/reply.h"
+#include "kinglet/result.h"
+#include "kinglet/types.h"
+
+namespace kinglet {
+
+namespace runtime {
+class Conversation;
+}  // namespace runtime
+
+struct ChatOptions {
+  std::optional<std::string> system{};  // none: the template's own, if it has one
+  SessionOptions session{};
+};
+
+// Use it from one thread at a time. A call that fails leaves it as it was.
+//
+// The history changes when a reply ends: it gains the text that was streamed, also after a cancel. A reply
+// that is cancelled or fails before any text changes nothing, and the message given to send() is not kept.
+class Chat {
+ public:
+  static Result<Chat> create(const Model& model, const ChatOptions& options = {}) noexcept;
+
+  Chat(Chat&& other) noexcept;
+  Chat& operator=(Chat&& other) noexcept;
+  ~Chat();
+
+  // Answers a new message from the user.
+  Result<Reply> send(std::string_view text, const ReplyOptions& options = {}) noexcept;
+  // Answers the history as it stands.
+  Result<Reply> respond(const ReplyOptions& options = {}) noexcept;
+  // These two need a history that ends with an assistant message. They replace it, or write on from its end.
+  Result<Reply> regenerate(const ReplyOptions& options = {}) noexcept;
+  Result<Reply> continue_reply(const ReplyOptions& options = {}) noexcept;
+
+  std::span<const Message> messages() const noexcept;  // the system message too
+  Result<void> set_messages(std::vector<Message> messages) noexcept;
+
+  // The length of the prompt that would ask for a reply to these messages.
+  Result<int> count_tokens(std::span<const Message> messages) const noexcept;
+  int context() const noexcept;
+
+ private:
+  explicit Chat(std::shared_ptr<runtime::Conversation> conversation) noexcept;
+
+  std::shared_ptr<runtime::Conversation> conversation_;
+};
+
+}  // namespace kinglet

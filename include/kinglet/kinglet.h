@@ -1,0 +1,11 @@
+// All of Kinglet's public interface.
+#pragma once
+
+#include "kinglet/chat.h"
+#include "kinglet/model.h"
+#include "kinglet/pack.h"
+#include "kinglet/reply.h"
+#include "kinglet/result.h"
+#include "kinglet/session.h"
+#include "kinglet/threads.h"
+#include "kinglet/types.h"

@@ -1,0 +1,98 @@
+// A packed model, used straight from its mapping.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kinglet/result.h"
+#include "kinglet/threads.h"
+#include "kinglet/types.h"
+
+namespace kinglet {
+
+namespace runtime {
+class Engine;
+struct Access;
+}  // namespace runtime
+
+struct ModelOptions {
+  // The most bytes for the weights, the scratch and the caches of all sessions together. 0: no limit.
+  std::uint64_t memory = 0;
+  int threads = 0;         // for decoding; 0: the fast cores, at most 4
+  int prompt_threads = 0;  // for prompts; 0: `threads` if that is set, or else the fast cores, at most 8
+  // "reference", "avx2", "avx512", "neon", "dotprod" or "i8mm". Empty: the best for this CPU.
+  std::string kernels{};
+  std::shared_ptr<HostThreads> host_threads{};  // null: the built-in pool
+};
+
+enum class CacheKind : int {
+  kDefault = 0,  // kInt8, or kFull for a model packed as f32
+  kInt8 = 1,
+  kFull = 2,  // float
+};
+
+struct SessionOptions {
+  // The most tokens that the session holds. 0: the model's trained context, at most 8,192, and less if
+  // ModelOptions::memory has no room for that.
+  int context = 0;
+  CacheKind cache = CacheKind::kDefault;
+};
+
+struct ModelInfo {
+  std::string architecture;
+  std::string checkpoint;  // names the source weights; the same however they are packed
+  std::string bits;        // "4", "6", "8" or "f32"
+  std::string kernels;     // the CPU path in use
+  std::uint64_t file_bytes = 0;
+  std::uint64_t parameters = 0;
+  int layers = 0;
+  int vocabulary = 0;
+  int trained_context = 0;
+  int threads = 0;
+  int prompt_threads = 0;
+  bool has_chat_template = false;
+};
+
+// Phones can drop mapped pages and read them again. They kill apps for the dirty ones.
+struct MemoryUse {
+  std::uint64_t mapped = 0;
+  std::uint64_t dirty = 0;
+};
+
+// A cheap, copyable handle that any thread may use. Sessions and chats keep their model alive. Those on
+// different threads take turns, one pass over the weights at a time.
+class Model {
+ public:
+  // Checks the file's header, length and index, but leaves the weights unread: see verify(). While the
+  // model is open, replace its file only by renaming another over it.
+  static Result<Model> open(const std::filesystem::path& path, const ModelOptions& options = {}) noexcept;
+  // Opens a model that lies inside a larger file, such as an APK. The caller may close `descriptor`
+  // afterwards. Unless `offset` is a multiple of 4, the model is copied into dirty memory.
+  static Result<Model> open(int descriptor, std::uint64_t offset, std::uint64_t length,
+                            const ModelOptions& options = {}) noexcept;
+
+  // Reads the whole file and compares its checksums. Call it once after a download or a copy.
+  Result<void> verify(const Progress& progress = {}) const noexcept;
+
+  const ModelInfo& info() const noexcept;
+  // The most that the model and one full session with these options will use.
+  Result<MemoryUse> estimate_memory(const SessionOptions& options = {}) const noexcept;
+
+  // The ids that Hugging Face's tokenizers gives, with the BOS if the tokenizer adds one. Here text can
+  // spell control tokens, so pass what users wrote through Chat instead.
+  Result<std::vector<Token>> tokenize(std::string_view text) const noexcept;
+  Result<std::string> detokenize(std::span<const Token> tokens) const noexcept;
+
+ private:
+  friend struct runtime::Access;
+  explicit Model(std::shared_ptr<runtime::Engine> engine) noexcept : engine_(std::move(engine)) {}
+
+  std::shared_ptr<runtime::Engine> engine_;
+};
+
+}  // namespace kinglet

@@ -1,0 +1,92 @@
+// Text as the model writes it. The app pulls events, so it decides when work happens and pauses by not
+// asking.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kinglet/result.h"
+#include "kinglet/types.h"
+
+namespace kinglet {
+
+namespace runtime {
+class Generation;
+struct Access;
+}  // namespace runtime
+
+// The filters apply in transformers' order: repetition penalty, temperature, top-k, top-p, min-p.
+struct ReplyOptions {
+  float temperature = 0.6F;             // 0: always the likeliest token
+  int top_k = 40;                       // 0: off
+  float top_p = 0.95F;                  // 1: off
+  float min_p = 0;                      // 0: off
+  float repetition_penalty = 1;         // on every token in the context; 1: off
+  std::optional<std::uint64_t> seed{};  // none: different every time
+  int max_tokens = 0;                   // 0: until the model stops or the context is full
+  std::vector<std::string> stop{};      // the reply ends just before the first of these
+};
+
+enum class FinishReason : int {
+  kNone = 0,         // still running
+  kStop = 1,         // an end token or a stop string
+  kLength = 2,       // max_tokens
+  kContextFull = 3,  // SessionOptions::context
+  kCancelled = 4,
+  kError = 5,  // see Reply::status()
+};
+
+struct Event {
+  // Later versions may add kinds: ignore those that you do not know.
+  enum class Kind : int { kProgress = 0, kText = 1, kEnd = 2 };
+
+  Kind kind = Kind::kEnd;
+  std::string_view text{};  // kText: whole UTF-8 characters, valid until the next call on the reply
+  double progress = 1;      // kProgress: the share of the prompt that has been read
+};
+
+struct ReplyStats {
+  int prompt_tokens = 0;      // the whole prompt
+  int reused_tokens = 0;      // the part of it that was in the cache already
+  int decoded_tokens = 0;     // passes after the prompt; the first token of a reply needs none
+  double prompt_seconds = 0;  // both times leave out the app's pauses
+  double decode_seconds = 0;
+};
+
+// Use a reply, and the chat or session that it came from, from one thread at a time. The exceptions are
+// cancel() and destroying that chat or session, which also cancels: any thread may do either at any moment.
+// A reply is cancelled too when it is destroyed, or when its chat or session is given other work.
+class Reply {
+ public:
+  Reply(Reply&& other) noexcept;
+  Reply& operator=(Reply&& other) noexcept;
+  ~Reply();
+
+  // Runs the model until there is an event. The last event is kEnd; after it there is none.
+  std::optional<Event> next() noexcept;
+  void cancel() noexcept;
+
+  // For several replies of one model at once: step() is one pass over the weights for all of them, and
+  // poll() is next() without running the model. Poll each reply until it is empty, then step again.
+  static Result<void> step(std::span<Reply* const> replies) noexcept;
+  std::optional<Event> poll() noexcept;
+
+  FinishReason finish_reason() const noexcept;
+  Result<void> status() const noexcept;            // the cause of FinishReason::kError
+  std::string_view text() const noexcept;          // all kText events so far
+  std::span<const Token> tokens() const noexcept;  // all that were sampled, the end token too
+  const ReplyStats& stats() const noexcept;
+
+ private:
+  friend struct runtime::Access;
+  explicit Reply(std::shared_ptr<runtime::Generation> generation) noexcept;
+
+  std::shared_ptr<runtime::Generation> generation_;
+};
+
+}  // namespace kinglet

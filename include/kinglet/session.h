@@ -1,0 +1,56 @@
+// The token level: one sequence and its cache.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <span>
+
+#include "kinglet/model.h"
+#include "kinglet/reply.h"
+#include "kinglet/result.h"
+#include "kinglet/types.h"
+
+namespace kinglet {
+
+namespace runtime {
+class Conversation;
+}  // namespace runtime
+
+// Use it from one thread at a time. A call that fails leaves it as it was. On one CPU path, logits are
+// bit-identical whatever the thread count and however the tokens were batched.
+class Session {
+ public:
+  static Result<Session> create(const Model& model, const SessionOptions& options = {}) noexcept;
+
+  Session(Session&& other) noexcept;
+  Session& operator=(Session&& other) noexcept;
+  ~Session();
+
+  // Appends tokens and runs the model on all that are pending. Another thread may set `*cancel`.
+  Result<void> feed(std::span<const Token> tokens, const std::atomic<bool>* cancel = nullptr) noexcept;
+  // Scores for the token after the last. Empty while there are no tokens, or some are pending.
+  std::span<const float> logits() const noexcept;
+  // Keeps the first `length` tokens. Their last is left pending, since its logits are gone.
+  Result<void> rewind(int length) noexcept;
+
+  // Continues `prompt`, which replaces the session's tokens. The prefix that they share is not run again.
+  Result<Reply> generate(std::span<const Token> prompt, const ReplyOptions& options = {}) noexcept;
+
+  // For several sessions of one model at once: queue() appends tokens without running the model, and
+  // step() is one pass over the weights. The list may differ from step to step. Long prompts advance by a
+  // short chunk while others are decoding, so step until pending() is 0.
+  Result<void> queue(std::span<const Token> tokens) noexcept;
+  static Result<void> step(std::span<Session* const> sessions) noexcept;
+  int pending() const noexcept;
+
+  std::span<const Token> tokens() const noexcept;  // the pending ones too
+  int context() const noexcept;
+
+ private:
+  friend struct runtime::Access;
+  explicit Session(std::shared_ptr<runtime::Conversation> conversation) noexcept;
+
+  std::shared_ptr<runtime::Conversation> conversation_;
+};
+
+}  // namespace kinglet

@@ -1,0 +1,1 @@
+# The kernels: one set of compiler flags for each CPU path.

@@ -1,0 +1,68 @@
+// Inside the library a failure is an exception. `guarded` turns it into a Result at every public call.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+#include "kinglet/result.h"
+
+namespace kinglet {
+
+class Failure : public std::runtime_error {
+ public:
+  Failure(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+
+  ErrorCode code() const noexcept { return code_; }
+
+ private:
+  ErrorCode code_;
+};
+
+// A message is one line that names the file or value, the cause and, where there is one, the remedy.
+template <class... Args>
+[[noreturn]] void fail(ErrorCode code, fmt::format_string<Args...> format, Args&&... args) {
+  throw Failure(code, fmt::format(format, std::forward<Args>(args)...));
+}
+
+// Describes the exception that is being handled.
+Error current_error() noexcept;
+
+template <class Body>
+Result<std::invoke_result_t<Body>> guarded(Body&& body) noexcept {
+  try {
+    if constexpr (std::is_void_v<std::invoke_result_t<Body>>) {
+      std::forward<Body>(body)();
+      return {};
+    } else {
+      return std::forward<Body>(body)();
+    }
+  } catch (...) {
+    return current_error();
+  }
+}
+
+// The way back, for code that stands on the public interface.
+template <class T>
+T unwrap(Result<T> result) {
+  if (!result) throw Failure(result.error().code(), result.error().message());
+  if constexpr (!std::is_void_v<T>) return *std::move(result);
+}
+
+// Puts "`subject`: " before the message of any Failure, for code that does not know which file it reads.
+template <class Body>
+auto about(const std::string& subject, Body&& body) {
+  try {
+    return std::forward<Body>(body)();
+  } catch (const Failure& failure) {
+    fail(failure.code(), "{}: {}", subject, failure.what());
+  }
+}
+
+// 41943040 as "41,943,040".
+std::string with_commas(unsigned long long number);
+
+}  // namespace kinglet
