@@ -8,6 +8,8 @@ include(third_party/dependencies.cmake)
 
 # Results must not depend on which multiplies the compiler chose to fuse.
 add_compile_options(-Wall -Wextra -Wshadow -Werror -ffp-contract=off)
+# GCC 12 sees overlaps that are not there in std::string (its bug 105329).
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/")
