@@ -7,7 +7,7 @@ target_compile_definitions(kinglet_test_support PUBLIC KINGLET_TEST_DATA="${CMAK
 # One program for each folder.
 foreach(folder kernels base tensor format text graph models cache runtime eval pack cli)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  if(sources)
+  if(sources AND (TARGET kinglet_cli OR NOT folder STREQUAL "cli"))
     add_executable(${folder}_tests ${sources})
     target_link_libraries(${folder}_tests PRIVATE kinglet_test_support GTest::gtest_main)
     add_test(NAME ${folder} COMMAND ${folder}_tests)
