@@ -1,0 +1,125 @@
+#include "format/checkpoint.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "format/hub_file.h"
+
+namespace kinglet::format {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Judges the name alone: in the hub's cache every file is a link to somewhere else.
+bool stays_inside(const std::string& name) {
+  const fs::path path(name);
+  return !name.empty() && path.is_relative() &&
+         std::ranges::none_of(name, [](unsigned char byte) { return byte < ' '; }) &&
+         std::none_of(path.begin(), path.end(), [](const fs::path& part) { return part == ".."; });
+}
+
+[[noreturn]] void fail_without_weights(const fs::path& folder) {
+  for (const char* pickle : {"pytorch_model.bin", "pytorch_model.bin.index.json"}) {
+    if (is_listed(folder / pickle)) {
+      fail(
+          ErrorCode::kUnsupported,
+          "{} has {} but no model.safetensors. Convert it: load it in transformers and call save_pretrained.",
+          folder.string(), pickle);
+    }
+  }
+  fail(ErrorCode::kNotFound,
+       "{} has neither model.safetensors nor model.safetensors.index.json. Download the whole model.",
+       folder.string());
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(const fs::path& folder) {
+  require_folder(folder);
+  const fs::path whole = folder / "model.safetensors";
+  const fs::path index = folder / "model.safetensors.index.json";
+  if (is_listed(whole)) {
+    source_ = whole.string();
+    add_file(whole);
+  } else if (is_listed(index)) {
+    source_ = index.string();
+    add_shards(index);
+  } else {
+    fail_without_weights(folder);
+  }
+}
+
+const SafetensorsFile& Checkpoint::add_file(const fs::path& path) {
+  const SafetensorsFile& file = *files_.emplace_back(std::make_unique<SafetensorsFile>(path));
+  for (const auto& [name, tensor] : file.tensors()) {
+    const auto [place, is_new] = owners_.emplace(name, &file);
+    if (!is_new) {
+      fail(ErrorCode::kDamaged, "tensor {} is in both {} and {}. Download the model again.", brief(name),
+           place->second->name(), file.name());
+    }
+  }
+  return file;
+}
+
+// As in transformers, a tensor that the index leaves out still counts if one of the shards holds it.
+void Checkpoint::add_shards(const fs::path& index_path) {
+  const Json index = read_object(index_path);
+  const Json& weight_map = field(index, "weight_map");
+  if (!weight_map.is_object() || weight_map.empty()) {
+    fail_field(source_, "weight_map", "an object that names each tensor's file", weight_map);
+  }
+  std::map<std::string, std::vector<std::string>> shards;
+  for (const auto& [name, shard] : weight_map.get_ref<const Json::object_t&>()) {
+    if (!shard.is_string() || !stays_inside(shard.get<std::string>())) {
+      fail_field(source_, "the shard of tensor " + brief(name), "a file inside the folder", shard);
+    }
+    shards[shard.get<std::string>()].push_back(name);
+  }
+  if (shards.size() > kMaxShards) {
+    fail(ErrorCode::kTooLarge, "{} names {} shards, past the limit of {}. Save the model in larger shards.",
+         source_, shards.size(), kMaxShards);
+  }
+
+  for (const auto& [shard, names] : shards) {
+    const fs::path path = index_path.parent_path() / shard;
+    if (!is_listed(path)) {
+      fail(ErrorCode::kNotFound, "{} names the shard {}, which is missing. Download the whole model.",
+           source_, brief(shard));
+    }
+    const SafetensorsFile& file = add_file(path);
+    for (const std::string& name : names) {
+      if (!file.tensors().contains(name)) {
+        fail(ErrorCode::kDamaged, "{} lacks tensor {}, which the index puts there. Download the model again.",
+             file.name(), brief(name));
+      }
+    }
+  }
+}
+
+const SafetensorsFile& Checkpoint::owner(const std::string& name) const {
+  const auto found = owners_.find(name);
+  if (found == owners_.end()) {
+    fail(ErrorCode::kDamaged, "{} has no tensor {}. Check that config.json belongs to these weights.",
+         source_, brief(name));
+  }
+  return *found->second;
+}
+
+std::vector<std::string> Checkpoint::names() const {
+  std::vector<std::string> names;
+  names.reserve(owners_.size());
+  for (const auto& [name, file] : owners_) names.push_back(name);
+  return names;
+}
+
+std::vector<std::int64_t> Checkpoint::shape(const std::string& name) const {
+  return owner(name).tensors().at(name).shape;
+}
+
+void Checkpoint::read(const std::string& name, std::uint64_t first, std::span<float> out) const {
+  owner(name).read(name, first, out);
+}
+
+}  // namespace kinglet::format

@@ -1,0 +1,42 @@
+// The weights of a Hugging Face folder, as transformers 4 and 5 write them: model.safetensors, or else shards
+// with their index.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "format/safetensors.h"
+
+namespace kinglet::format {
+
+constexpr std::size_t kMaxShards = 200;  // each stays open, and macOS allows 256 open files
+
+class Checkpoint {
+ public:
+  // Checks every header, offset and file length.
+  explicit Checkpoint(const std::filesystem::path& folder);
+
+  bool contains(const std::string& name) const { return owners_.contains(name); }
+  std::vector<std::string> names() const;  // sorted
+  std::vector<std::int64_t> shape(const std::string& name) const;
+
+  // Fills `out` from element `first` on. Refuses NaN, infinities, and types other than BF16, F16 and F32.
+  // Threads may call it at once.
+  void read(const std::string& name, std::uint64_t first, std::span<float> out) const;
+
+ private:
+  const SafetensorsFile& add_file(const std::filesystem::path& path);
+  void add_shards(const std::filesystem::path& index_path);
+  const SafetensorsFile& owner(const std::string& name) const;
+
+  std::string source_;  // the one file or the index, for messages
+  std::vector<std::unique_ptr<SafetensorsFile>> files_;
+  std::map<std::string, const SafetensorsFile*> owners_;
+};
+
+}  // namespace kinglet::format

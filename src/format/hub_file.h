@@ -1,0 +1,39 @@
+// What the readers of a Hugging Face folder share. Such folders arrive through Git, browsers and Windows
+// editors, and each of those damages files in its own way.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include "base/file.h"
+#include "base/json.h"
+
+namespace kinglet::format {
+
+constexpr std::uint64_t kMaxJsonFileBytes = 16'000'000;
+
+// True for a link to nothing too: a file lost from the hub's cache must not pass for one never published.
+bool is_listed(const std::filesystem::path& path);
+
+void require_folder(const std::filesystem::path& folder);
+
+void refuse_lfs_pointer(const InputFile& file);
+
+// The text without a byte-order mark, and with "\n" for every line end.
+std::string read_text(const std::filesystem::path& path, std::uint64_t limit);
+
+Json parse_object(std::string_view text, const std::string& name);
+Json read_object(const std::filesystem::path& path);
+
+// A field of `object`, or null if it has none or is no object.
+const Json& field(const Json& object, const std::string& key);
+
+// A value from a file as it can stand in a message: on one line, and cut if it is long.
+std::string brief(const Json& value);
+
+// Fails with "`file`: `what` must be `expected`, but is `value`".
+[[noreturn]] void fail_field(const std::string& file, std::string_view what, std::string_view expected,
+                             const Json& value);
+
+}  // namespace kinglet::format

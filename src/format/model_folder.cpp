@@ -1,0 +1,155 @@
+#include "format/model_folder.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <set>
+
+#include "base/error.h"
+#include "format/hub_file.h"
+
+namespace kinglet::format {
+namespace {
+
+namespace fs = std::filesystem;
+
+using SpecialTokens = std::map<std::string, std::string>;
+
+constexpr std::array<std::string_view, 7> kStandardTokens = {
+    "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"};
+
+// A file that a folder need not have. Without it there are no fields.
+struct Settings {
+  explicit Settings(const fs::path& path)
+      : name(path.string()), fields(is_listed(path) ? read_object(path) : Json::object()) {}
+
+  std::string name;
+  Json fields;
+};
+
+std::string read_config(const fs::path& folder) {
+  if (!is_listed(folder / "config.json")) {
+    fail(ErrorCode::kNotFound, "{} has no config.json. Give the folder of a whole Hugging Face model.",
+         folder.string());
+  }
+  return read_text(folder / "config.json", kMaxJsonFileBytes);
+}
+
+std::string read_tokenizer(const fs::path& folder) {
+  const fs::path path = folder / "tokenizer.json";
+  if (!is_listed(path)) {
+    for (const char* older : {"tokenizer.model", "vocab.json"}) {
+      if (is_listed(folder / older)) {
+        fail(ErrorCode::kUnsupported,
+             "{} has {} but no tokenizer.json. Convert it: load it with transformers' AutoTokenizer and call "
+             "save_pretrained.",
+             folder.string(), older);
+      }
+    }
+    fail(ErrorCode::kNotFound, "{} has no tokenizer.json. Download the whole model.", folder.string());
+  }
+  std::string text = read_text(path, kMaxTokenizerBytes);
+  // A vocabulary has too many keys for parse_json(), and the file's length bounds them.
+  check_json_limits(text, path.string(), std::numeric_limits<int>::max());
+  if (text[text.find_first_not_of(" \t\n")] != '{') {
+    fail(ErrorCode::kDamaged, "{} is not a JSON object. Download it again.", path.string());
+  }
+  return text;
+}
+
+std::optional<std::string> default_template(const Settings& settings) {
+  const Json& value = field(settings.fields, "chat_template");
+  if (value.is_null()) return std::nullopt;
+  if (value.is_string()) return value.get<std::string>();
+  if (!value.is_array()) fail_field(settings.name, "chat_template", "a string or a list", value);
+  std::optional<std::string> chosen;
+  for (const Json& entry : value) {
+    const Json& name = field(entry, "name");
+    const Json& source = field(entry, "template");
+    if (!name.is_string() || !source.is_string()) {
+      fail_field(settings.name, "each entry of chat_template", "an object with a name and a template", entry);
+    }
+    if (name.get<std::string>() == "default") chosen = source.get<std::string>();
+  }
+  return chosen;
+}
+
+// transformers' tokenizers read the first two, in this order. Only its processors read the third.
+std::optional<std::string> read_template(const fs::path& folder, const Settings& tokenizer_config) {
+  const fs::path jinja = folder / "chat_template.jinja";
+  if (is_listed(jinja)) return read_text(jinja, kMaxTemplateFileBytes);
+  if (auto source = default_template(tokenizer_config)) return source;
+  return default_template(Settings(folder / "chat_template.json"));
+}
+
+const Json& token_content(const Json& token) { return token.is_object() ? field(token, "content") : token; }
+
+void set_token(const std::string& file, const std::string& key, const Json& token, SpecialTokens& tokens) {
+  const Json& content = token_content(token);
+  if (token.is_null()) {
+    tokens.erase(key);
+  } else if (content.is_string()) {
+    tokens[key] = content.get<std::string>();
+  } else {
+    fail_field(file, brief(key), "a string, or an object with one as its content", token);
+  }
+}
+
+void add_special_tokens(const Settings& settings, SpecialTokens& tokens) {
+  for (const auto& [key, value] : settings.fields.get_ref<const Json::object_t&>()) {
+    // A model may name tokens of its own, but add_bos_token and its like are switches.
+    const bool is_own = key.ends_with("_token") && token_content(value).is_string();
+    if (is_own || std::ranges::count(kStandardTokens, key) != 0) set_token(settings.name, key, value, tokens);
+  }
+  const Json& extra = field(settings.fields, "extra_special_tokens");
+  if (!extra.is_object()) return;  // a list has no names for a template to use
+  for (const auto& [key, value] : extra.get_ref<const Json::object_t&>()) {
+    set_token(settings.name, key, value, tokens);
+  }
+}
+
+// transformers takes special_tokens_map.json to be stale once the config lists the added tokens itself.
+SpecialTokens read_special_tokens(const fs::path& folder, const Settings& tokenizer_config) {
+  SpecialTokens tokens;
+  add_special_tokens(tokenizer_config, tokens);
+  if (!tokenizer_config.fields.contains("added_tokens_decoder")) {
+    add_special_tokens(Settings(folder / "special_tokens_map.json"), tokens);
+  }
+  return tokens;
+}
+
+void add_end_tokens(const std::string& file, const Json& settings, std::set<Token>& tokens) {
+  const Json& value = field(settings, "eos_token_id");
+  if (value.is_null()) return;
+  for (const Json& id : value.is_array() ? value : Json::array({value})) {
+    if (!id.is_number_unsigned() || id.get<std::uint64_t>() > std::numeric_limits<Token>::max()) {
+      fail_field(file, "eos_token_id", "a token id or a list of them", value);
+    }
+    tokens.insert(id.get<Token>());
+  }
+}
+
+}  // namespace
+
+ModelFolder read_model_folder(const fs::path& folder) {
+  require_folder(folder);
+  ModelFolder model;
+  model.config = read_config(folder);
+
+  std::set<Token> end_tokens;
+  const std::string config_name = (folder / "config.json").string();
+  add_end_tokens(config_name, parse_object(model.config, config_name), end_tokens);
+  const Settings generation(folder / "generation_config.json");
+  add_end_tokens(generation.name, generation.fields, end_tokens);
+  model.end_tokens.assign(end_tokens.begin(), end_tokens.end());
+
+  model.tokenizer = read_tokenizer(folder);
+  const Settings tokenizer_config(folder / "tokenizer_config.json");
+  model.chat_template = read_template(folder, tokenizer_config);
+  model.special_tokens = read_special_tokens(folder, tokenizer_config);
+  return model;
+}
+
+}  // namespace kinglet::format

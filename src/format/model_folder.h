@@ -1,0 +1,31 @@
+// The small files of a Hugging Face folder. Texts come without a byte-order mark and with "\n" line ends.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kinglet/types.h"
+
+namespace kinglet::format {
+
+// The other JSON files are held to kMaxJsonFileBytes.
+constexpr std::uint64_t kMaxTokenizerBytes = 256'000'000;
+constexpr std::uint64_t kMaxTemplateFileBytes = 1'000'000;
+
+struct ModelFolder {
+  std::string config;     // config.json, a JSON object
+  std::string tokenizer;  // tokenizer.json, a JSON object
+  // From the first of chat_template.jinja, tokenizer_config.json and chat_template.json that has one. Of
+  // several named templates, the one called "default".
+  std::optional<std::string> chat_template;
+  std::map<std::string, std::string> special_tokens;  // a template's variables: "bos_token" -> "<s>"
+  std::vector<Token> end_tokens;  // every eos_token_id of config.json and generation_config.json, sorted
+};
+
+ModelFolder read_model_folder(const std::filesystem::path& folder);
+
+}  // namespace kinglet::format

@@ -1,0 +1,198 @@
+#include "format/safetensors.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <tuple>
+
+#include "base/error.h"
+#include "format/hub_file.h"
+
+namespace kinglet::format {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "values are used as they are stored");
+
+using Tensor = SafetensorsFile::Tensor;
+
+constexpr std::uint64_t kLengthBytes = sizeof(std::uint64_t);
+constexpr std::size_t kChunkElements = 16384;  // converted and checked while they are still in the cache
+constexpr std::uint64_t kMaxOffset = std::uint64_t{1} << 62;  // so that sums of offsets cannot wrap
+
+// 0 for a type that cannot be read, whose size therefore does not matter.
+std::uint64_t element_bytes(const std::string& dtype) {
+  if (dtype == "F32") return 4;
+  return dtype == "BF16" || dtype == "F16" ? 2 : 0;
+}
+
+bool is_list_of_sizes(const Json& list) {
+  return list.is_array() &&
+         std::all_of(list.begin(), list.end(), [](const Json& size) { return size.is_number_unsigned(); });
+}
+
+Tensor parse_tensor(const std::string& file, const std::string& name, const Json& entry) {
+  const std::string label = "tensor " + brief(name);
+  if (!entry.is_object()) fail_field(file, label, "an object", entry);
+  const Json& dtype = field(entry, "dtype");
+  const Json& shape = field(entry, "shape");
+  const Json& offsets = field(entry, "data_offsets");
+  if (!dtype.is_string()) fail_field(file, "the dtype of " + label, "a string", dtype);
+  if (!is_list_of_sizes(shape)) fail_field(file, "the shape of " + label, "a list of sizes", shape);
+  if (!is_list_of_sizes(offsets) || offsets.size() != 2 ||
+      offsets[0].get<std::uint64_t>() > offsets[1].get<std::uint64_t>() ||
+      offsets[1].get<std::uint64_t>() > kMaxOffset) {
+    fail_field(file, "the data_offsets of " + label, "a start and an end", offsets);
+  }
+  if (shape.size() > kMaxTensorRank) {
+    fail(ErrorCode::kTooLarge, "{}: {} has {} dimensions, past the limit of {}", file, label, shape.size(),
+         kMaxTensorRank);
+  }
+
+  Tensor tensor{.dtype = dtype.get<std::string>(),
+                .shape = {},
+                .elements = 1,
+                .begin = offsets[0].get<std::uint64_t>(),
+                .end = offsets[1].get<std::uint64_t>()};
+  for (const Json& dimension : shape) {
+    const auto size = dimension.get<std::uint64_t>();
+    if (size > kMaxTensorElements / std::max<std::uint64_t>(tensor.elements, 1)) {
+      fail(ErrorCode::kTooLarge, "{}: {} has the shape {}, past the limit of {} elements", file, label,
+           brief(shape), with_commas(kMaxTensorElements));
+    }
+    tensor.elements *= size;
+    tensor.shape.push_back(static_cast<std::int64_t>(size));
+  }
+  const std::uint64_t width = element_bytes(tensor.dtype);
+  if (width != 0 && tensor.elements * width != tensor.end - tensor.begin) {
+    fail(ErrorCode::kDamaged, "{}: {} needs {} bytes for {} of shape {}, but its offsets span {}. {}", file,
+         label, with_commas(tensor.elements * width), tensor.dtype, brief(shape),
+         with_commas(tensor.end - tensor.begin), "Download it again.");
+  }
+  return tensor;
+}
+
+float from_bf16(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
+
+float from_f16(std::uint16_t bits) {
+  const std::uint32_t sign = (bits & 0x8000U) << 16;
+  const std::uint32_t magnitude = bits & 0x7FFFU;
+  std::uint32_t wide = (magnitude << 13) + ((127U - 15U) << 23);  // moves the exponent's bias
+  if (magnitude < 0x0400) wide = std::bit_cast<std::uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
+  if (magnitude >= 0x7C00) wide |= 0x7F800000;
+  return std::bit_cast<float>(sign | wide);
+}
+
+template <auto Convert>
+void read_halves(const InputFile& file, std::uint64_t offset, std::span<float> out) {
+  std::array<std::uint16_t, kChunkElements> buffer;
+  const std::span halves = std::span(buffer).first(out.size());
+  file.read(offset, std::as_writable_bytes(halves));
+  std::ranges::transform(halves, out.begin(), [](std::uint16_t bits) { return Convert(bits); });
+}
+
+}  // namespace
+
+SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : file_(path) {
+  refuse_lfs_pointer(file_);
+  const std::string text = read_header();
+  data_start_ = kLengthBytes + text.size();
+  const Json header = parse_json(text, "the header of " + name());
+  for (const auto& [tensor_name, entry] : header.get_ref<const Json::object_t&>()) {
+    if (tensor_name != "__metadata__")
+      tensors_.emplace(tensor_name, parse_tensor(name(), tensor_name, entry));
+  }
+  check_layout();
+}
+
+std::string SafetensorsFile::read_header() const {
+  if (file_.size() <= kLengthBytes) {
+    fail(ErrorCode::kDamaged, "{} is only {} bytes long. It was cut short in its header: download it again.",
+         name(), file_.size());
+  }
+  std::uint64_t length = 0;
+  char opening = 0;
+  file_.read(0, std::as_writable_bytes(std::span(&length, 1)));
+  file_.read(kLengthBytes, std::as_writable_bytes(std::span(&opening, 1)));
+  if (opening != '{') {
+    fail(ErrorCode::kDamaged, "{} is not a safetensors file: it has no JSON header. Download it again.",
+         name());
+  }
+  if (length > kMaxSafetensorsHeaderBytes) {
+    fail(ErrorCode::kTooLarge, "{} claims a header of {} bytes, past the limit of {}. Download it again.",
+         name(), with_commas(length), with_commas(kMaxSafetensorsHeaderBytes));
+  }
+  if (length > file_.size() - kLengthBytes) {
+    fail(ErrorCode::kDamaged,
+         "{} is {} bytes long but its header alone needs {}. It was cut short in its header: download it "
+         "again.",
+         name(), with_commas(file_.size()), with_commas(kLengthBytes + length));
+  }
+  std::string text(length, '\0');
+  file_.read(kLengthBytes, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
+void SafetensorsFile::check_layout() const {
+  std::vector<std::tuple<std::uint64_t, std::uint64_t, std::string_view>> ranges;
+  ranges.reserve(tensors_.size());
+  for (const auto& [tensor_name, tensor] : tensors_)
+    ranges.emplace_back(tensor.begin, tensor.end, tensor_name);
+  std::ranges::sort(ranges);
+
+  std::uint64_t filled = 0;
+  for (const auto& [begin, end, tensor_name] : ranges) {
+    if (begin != filled) {
+      fail(ErrorCode::kDamaged,
+           "{}: tensor {} starts at offset {} instead of {}, so it {}. Download it again.", name(),
+           brief(tensor_name), with_commas(begin), with_commas(filled),
+           begin < filled ? "overlaps another" : "leaves a gap");
+    }
+    filled = end;
+  }
+  const std::uint64_t expected = data_start_ + filled;
+  if (file_.size() != expected) {
+    fail(ErrorCode::kDamaged, "{} is {} bytes long but its header says {}. {}: download it again.", name(),
+         with_commas(file_.size()), with_commas(expected),
+         file_.size() < expected ? "It was cut short" : "Something was appended to it");
+  }
+}
+
+void SafetensorsFile::read(const std::string& tensor_name, std::uint64_t first, std::span<float> out) const {
+  const auto found = tensors_.find(tensor_name);
+  if (found == tensors_.end()) fail(ErrorCode::kDamaged, "{} has no tensor {}", name(), brief(tensor_name));
+  const Tensor& tensor = found->second;
+  const std::uint64_t width = element_bytes(tensor.dtype);
+  if (width == 0) {
+    fail(ErrorCode::kUnsupported,
+         "{}: tensor {} has the type {}, but only BF16, F16 and F32 can be read. Use the unquantised model.",
+         name(), brief(tensor_name), brief(tensor.dtype));
+  }
+  if (first > tensor.elements || out.size() > tensor.elements - first) {
+    fail(ErrorCode::kInvalidArgument, "{}: cannot read {} values from element {} of tensor {}, which has {}",
+         name(), with_commas(out.size()), with_commas(first), brief(tensor_name),
+         with_commas(tensor.elements));
+  }
+
+  for (std::size_t done = 0; done < out.size(); done += kChunkElements) {
+    const std::span chunk = out.subspan(done, std::min(kChunkElements, out.size() - done));
+    const std::uint64_t offset = data_start_ + tensor.begin + (first + done) * width;
+    if (tensor.dtype == "BF16") {
+      read_halves<from_bf16>(file_, offset, chunk);
+    } else if (tensor.dtype == "F16") {
+      read_halves<from_f16>(file_, offset, chunk);
+    } else {
+      file_.read(offset, std::as_writable_bytes(chunk));
+    }
+    const auto bad = std::ranges::find_if_not(chunk, [](float value) { return std::isfinite(value); });
+    if (bad != chunk.end()) {
+      fail(ErrorCode::kDamaged, "{}: tensor {} holds {} at element {}. Download or export the model again.",
+           name(), brief(tensor_name), std::isnan(*bad) ? "a NaN" : "an infinity",
+           with_commas(first + done + static_cast<std::uint64_t>(bad - chunk.begin())));
+    }
+  }
+}
+
+}  // namespace kinglet::format
