@@ -1,0 +1,38 @@
+// Cuts text into the words that are merged apart from each other.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "text/split_pattern.h"
+#include "text/tokenizer_tables.h"
+
+namespace kinglet::text {
+
+class PreTokenizer {
+ public:
+  using WordSink = std::function<void(std::string_view word)>;
+
+  PreTokenizer(const TokenizerTables& tables, Jit jit);
+
+  // Passes on each word of valid UTF-8 `text`, in order. No word is empty.
+  void split(std::string_view text, SplitPattern::Scratch& scratch, const WordSink& sink) const {
+    split_from(0, text, scratch, sink);
+  }
+
+ private:
+  struct Step {
+    SplitStep::Kind kind;
+    std::optional<SplitPattern> pattern;
+  };
+
+  void split_from(std::size_t first_step, std::string_view text, SplitPattern::Scratch& scratch,
+                  const WordSink& sink) const;
+
+  std::vector<Step> steps_;
+};
+
+}  // namespace kinglet::text

@@ -1,0 +1,77 @@
+#include "text/text_stream.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "text/utf8.h"
+
+namespace kinglet::text {
+namespace {
+
+constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
+
+}  // namespace
+
+TextStream::StopMatcher::StopMatcher(std::string stop) : stop_(std::move(stop)), border_(stop_.size() + 1) {
+  if (stop_.empty()) fail(ErrorCode::kInvalidArgument, "a stop string is empty");
+  require_utf8(stop_, "a stop string");
+  for (std::size_t n = 1; n < stop_.size(); ++n) border_[n + 1] = advance(border_[n], stop_[n]);
+}
+
+std::size_t TextStream::StopMatcher::advance(std::size_t matched, char byte) const {
+  while (matched > 0 && stop_[matched] != byte) matched = border_[matched];
+  return stop_[matched] == byte ? matched + 1 : 0;
+}
+
+TextStream::TextStream(std::vector<std::string> stops, std::size_t reserve_bytes) {
+  stops_.reserve(stops.size());
+  for (std::string& stop : stops) stops_.emplace_back(std::move(stop));
+  text_.reserve(reserve_bytes * kReplacement.size());  // every byte may be invalid
+}
+
+std::string_view TextStream::push(std::string_view token_bytes) {
+  for (const char byte : token_bytes) decode(byte);
+  return release();
+}
+
+std::string_view TextStream::finish() {
+  if (!unfinished_.empty()) append(kReplacement);
+  unfinished_.clear();
+  for (StopMatcher& stop : stops_) stop.reset();
+  return release();
+}
+
+void TextStream::decode(char byte) {
+  unfinished_ += byte;
+  while (!unfinished_.empty()) {
+    const Utf8Sequence sequence = first_sequence(unfinished_);
+    if (sequence.state == Utf8Sequence::State::kUnfinished) return;
+    append(sequence.state == Utf8Sequence::State::kWhole ? unfinished_ : kReplacement);
+    unfinished_.erase(0, sequence.length);
+  }
+}
+
+void TextStream::append(std::string_view character) {
+  if (stopped_) return;
+  text_ += character;
+  std::size_t stop_length = 0;
+  for (StopMatcher& stop : stops_) {
+    // Both sides are valid UTF-8, so a match can end only at the character's last byte.
+    for (const char byte : character) stop.feed(byte);
+    if (stop.complete()) stop_length = std::max(stop_length, stop.matched());
+  }
+  text_.resize(text_.size() - stop_length);
+  stopped_ = stop_length > 0;
+}
+
+std::string_view TextStream::release() {
+  std::size_t held = 0;
+  if (!stopped_) {
+    for (const StopMatcher& stop : stops_) held = std::max(held, stop.matched());
+  }
+  const std::size_t begin = std::exchange(released_, text_.size() - held);
+  return text().substr(begin);
+}
+
+}  // namespace kinglet::text

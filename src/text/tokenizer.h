@@ -1,0 +1,49 @@
+// Byte-level BPE that gives the ids of Hugging Face's tokenizers, in time linear in the text.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+#include "kinglet/types.h"
+#include "text/added_tokens.h"
+#include "text/marked_text.h"
+#include "text/pre_tokenizer.h"
+#include "text/tokenizer_tables.h"
+
+namespace kinglet::text {
+
+// Threads may call it at once.
+class Tokenizer {
+ public:
+  static constexpr std::size_t kMaxTextBytes = 64'000'000;
+
+  // `compiled` comes from compile_tokenizer, is 4-byte aligned and outlives this object. Any content is safe.
+  explicit Tokenizer(Bytes compiled, Jit jit = Jit::kWhereAvailable);
+
+  // With the post-processor's BOS and EOS, but no second BOS if the text starts with one. Both overloads
+  // refuse invalid UTF-8 and more than kMaxTextBytes.
+  std::vector<Token> encode(std::string_view text) const;
+  // For a rendered chat. It adds nothing, and no special token takes a byte that came from a message.
+  std::vector<Token> encode(const MarkedText& prompt) const;
+
+  int size() const { return tables_.size(); }  // the largest id + 1
+  // Not always whole characters. Empty for an id outside the vocabulary: models pad theirs.
+  std::string_view bytes(Token token) const;
+  bool is_special(Token token) const;
+  // The added token with this content, or else the token with these bytes. It walks the vocabulary.
+  std::optional<Token> find(std::string_view content) const;
+
+ private:
+  std::vector<Token> encode_unwrapped(MarkedView input) const;
+
+  TokenizerTables tables_;
+  AddedTokenFinder raw_tokens_;
+  AddedTokenFinder normalized_tokens_;
+  PreTokenizer pre_tokenizer_;
+  std::vector<bool> special_;  // [size]
+};
+
+}  // namespace kinglet::text

@@ -1,0 +1,14 @@
+// Reads tokenizer.json once, when a model is packed.
+#pragma once
+
+#include <cstddef>
+#include <string_view>
+#include <vector>
+
+namespace kinglet::text {
+
+// The bytes that Tokenizer opens. A setting that is not implemented and would change the ids fails with
+// kUnsupported, by name. Messages leave the file's name to the caller.
+std::vector<std::byte> compile_tokenizer(std::string_view tokenizer_json);
+
+}  // namespace kinglet::text

@@ -1,0 +1,64 @@
+#include "text/utf8.h"
+
+#include "base/error.h"
+
+namespace kinglet::text {
+namespace {
+
+using State = Utf8Sequence::State;
+
+std::size_t valid_length(std::string_view text) {
+  std::size_t at = 0;
+  while (at < text.size()) {
+    const Utf8Sequence sequence = first_sequence(text.substr(at));
+    if (sequence.state != State::kWhole) break;
+    at += sequence.length;
+  }
+  return at;
+}
+
+}  // namespace
+
+Utf8Sequence first_sequence(std::string_view bytes) {
+  const auto lead = static_cast<unsigned char>(bytes[0]);
+  if (lead < 0x80) return {State::kWhole, 1, lead};
+  if (lead < 0xC2 || lead > 0xF4) return {State::kInvalid, 1};
+
+  std::size_t length = 2;
+  if (lead >= 0xE0) length = lead >= 0xF0 ? 4 : 3;
+  // The second byte's range is what rules out overlong forms, surrogates and values that are too large.
+  unsigned low = 0x80;
+  unsigned high = 0xBF;
+  if (lead == 0xE0) low = 0xA0;
+  if (lead == 0xF0) low = 0x90;
+  if (lead == 0xED) high = 0x9F;
+  if (lead == 0xF4) high = 0x8F;
+
+  char32_t code_point = lead & (0x7FU >> length);
+  for (std::size_t i = 1; i < length; ++i) {
+    if (i == bytes.size()) return {State::kUnfinished, i};
+    const auto byte = static_cast<unsigned char>(bytes[i]);
+    if (byte < low || byte > high) return {State::kInvalid, i};
+    code_point = (code_point << 6U) | (byte & 0x3FU);
+    low = 0x80;
+    high = 0xBF;
+  }
+  return {State::kWhole, length, code_point};
+}
+
+Utf8Sequence last_sequence(std::string_view text) {
+  std::size_t at = text.size() - 1;
+  while (at > 0 && (static_cast<unsigned char>(text[at]) & 0xC0U) == 0x80) --at;
+  return first_sequence(text.substr(at));
+}
+
+void require_utf8(std::string_view text, std::string_view what) {
+  const std::size_t offset = valid_length(text);
+  if (offset == text.size()) return;
+  fail(ErrorCode::kInvalidArgument, "{} is not valid UTF-8 at byte {} (0x{:02X})", what, offset,
+       static_cast<unsigned char>(text[offset]));
+}
+
+bool is_utf8(std::string_view text) { return valid_length(text) == text.size(); }
+
+}  // namespace kinglet::text
