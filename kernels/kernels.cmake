@@ -1,1 +1,24 @@
-# The kernels: one set of compiler flags for each CPU path.
+# The kernels: one set of compiler flags for each CPU path. They are optimised in every kind of build, since
+# only inlining keeps one path's instructions out of code that the others share.
+function(kinglet_add_kernels sources)
+  list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
+  target_sources(kinglet PRIVATE ${sources})
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "-O2;-fno-math-errno;${ARGN}"
+                                                    SKIP_PRECOMPILE_HEADERS ON)
+endfunction()
+
+kinglet_add_kernels("reference/floats.cpp;reference/integers.cpp" -ftree-vectorize)
+
+set(kinglet_processor ${CMAKE_SYSTEM_PROCESSOR})
+if(CMAKE_OSX_ARCHITECTURES)
+  set(kinglet_processor ${CMAKE_OSX_ARCHITECTURES})
+endif()
+
+if(kinglet_processor MATCHES "^(x86_64|AMD64|amd64)$")
+  target_compile_definitions(kinglet PRIVATE KINGLET_X86_KERNELS)
+  kinglet_add_kernels("avx2/floats.cpp;avx2/integers.cpp" -mavx2 -mfma)
+  # GCC 12 warns about its own _mm512_undefined_* (its bug 105593).
+  kinglet_add_kernels("avx512/floats.cpp;avx512/integers.cpp" -mavx2 -mfma -mavx512f -mavx512cd -mavx512dq
+                      -mavx512bw -mavx512vl -mavx512vnni $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized>
+                      $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+endif()

@@ -1,0 +1,300 @@
+// AVX2 has no byte dot product. `maddubs` multiplies unsigned by signed bytes into saturating 16-bit sums of
+// two, so each width needs its own way to stay inside 16 bits. A unit is two vectors, of 8 rows each.
+#include <immintrin.h>
+
+#include "kernels/avx2/floats.h"
+#include "kernels/prefetch.h"
+#include "kernels/unroll.h"
+
+namespace kinglet::kernels {
+namespace {
+
+constexpr int kTileTokens = 4;
+constexpr int kStreamedTokens = 8;  // up to here, weights are unpacked as they are read
+constexpr int kBlockColumns = 1024;
+
+KINGLET_INLINE __m256i load(const void* address, int vector = 0) {
+  return _mm256_loadu_si256(static_cast<const __m256i*>(address) + vector);
+}
+
+KINGLET_INLINE void store(void* address, int vector, __m256i value) {
+  _mm256_storeu_si256(static_cast<__m256i*>(address) + vector, value);
+}
+
+KINGLET_INLINE __m256i broadcast(const void* address) { return _mm256_set1_epi32(four_bytes(address)); }
+
+// Integer sums are associative, so compilers would do all the multiplies first and spill them.
+KINGLET_INLINE void pin(__m256i& sum) { asm volatile("" : "+x"(sum)); }
+
+// A few tokens' inputs, from some column on, and their sums for one panel.
+struct Tile {
+  const std::int8_t* values;
+  std::size_t stride;
+  std::int32_t* out;
+  std::size_t out_stride;
+};
+
+KINGLET_INLINE Tile tile_at(const Panels& weights, const Activations& inputs, std::int32_t* out, int panel,
+                            int token, int column = 0) {
+  const std::size_t rows = static_cast<std::size_t>(weights.count) * kPanelRows;
+  return {inputs.values + token * inputs.stride + column, inputs.stride,
+          out + token * rows + panel * kPanelRows, rows};
+}
+
+// One pair of groups of a 4-bit panel, read from the file.
+struct PackedPair {
+  const std::uint8_t* group_bytes;
+  const std::uint8_t* units;
+
+  __m256i codes(int quad, int half) const {
+    const std::uint8_t* unit = units + quad / 2 * kUnitBytes;
+    if (quad % 2 == 0 && half == 0) stream(unit);
+    const __m256i both = load(unit, half);
+    return _mm256_and_si256(quad % 2 == 0 ? both : _mm256_srli_epi16(both, 4), _mm256_set1_epi8(15));
+  }
+
+  // The two groups' bytes, in the two halves of each row's lane.
+  __m256i widened(int half) const {
+    return _mm256_cvtepu8_epi16(_mm_loadu_si128(reinterpret_cast<const __m128i*>(group_bytes) + half));
+  }
+
+  __m256i steps(int group, int half) const {
+    const __m256i first = _mm256_setr_epi32(0x01000100, 0x05040504, 0x09080908, 0x0D0C0D0C, 0x01000100,
+                                            0x05040504, 0x09080908, 0x0D0C0D0C);
+    return _mm256_shuffle_epi8(_mm256_and_si256(widened(half), _mm256_set1_epi16(15)),
+                               _mm256_add_epi8(first, _mm256_set1_epi8(static_cast<char>(2 * group))));
+  }
+
+  __m256i offsets(int half) const {
+    const __m256i bytes = widened(half);
+    return _mm256_mullo_epi16(_mm256_and_si256(bytes, _mm256_set1_epi16(15)), _mm256_srli_epi16(bytes, 4));
+  }
+
+  void advance() {
+    group_bytes += kPairBytes;
+    units += kPairColumns / 8 * kUnitBytes;
+  }
+};
+
+// The same, unpacked once for many tokens.
+struct UnpackedPair {
+  static constexpr int kSteps = 2 * kPairColumns / kUnitColumns;
+  static constexpr int kOffsets = kSteps + 4;
+  static constexpr int kVectors = kOffsets + 2;
+
+  const __m256i* vectors;
+
+  __m256i codes(int quad, int half) const { return vectors[2 * quad + half]; }
+  __m256i steps(int group, int half) const { return vectors[kSteps + 2 * group + half]; }
+  __m256i offsets(int half) const { return vectors[kOffsets + half]; }
+  void advance() { vectors += kVectors; }
+};
+static_assert(kBlockColumns / kPairColumns * UnpackedPair::kVectors * sizeof(__m256i) <= kScratchBytes);
+
+void unpack(PackedPair source, int pairs, __m256i* out) {
+  for (int pair = 0; pair < pairs; ++pair, source.advance(), out += UnpackedPair::kVectors) {
+    KINGLET_UNROLL
+    for (int i = 0; i < UnpackedPair::kSteps; ++i) out[i] = source.codes(i / 2, i % 2);
+    KINGLET_UNROLL
+    for (int i = 0; i < 4; ++i) out[UnpackedPair::kSteps + i] = source.steps(i / 2, i % 2);
+    out[UnpackedPair::kOffsets] = source.offsets(0);
+    out[UnpackedPair::kOffsets + 1] = source.offsets(1);
+  }
+}
+
+// Codes stay unsigned. A group's eight `maddubs` sum to at most 30,480, and the `madd` that widens them also
+// applies the step. The zero points come off two groups at a time, against the inputs' group sums. The 32-bit
+// sums are touched so rarely that they stay in memory.
+template <int kTokens, class Pair>
+void add_tile_4(Pair weights, int pairs, Tile tile, const std::int16_t* group_sums, std::size_t groups) {
+  for (int pair = 0; pair < pairs; ++pair, weights.advance(), tile.values += kPairColumns, group_sums += 2) {
+    KINGLET_UNROLL
+    for (int group = 0; group < 2; ++group) {
+      __m256i sums[kTokens][2];
+      KINGLET_UNROLL
+      for (int step = 0; step < 8; ++step) {
+        const int quad = 8 * group + step;
+        const __m256i codes[2] = {weights.codes(quad, 0), weights.codes(quad, 1)};
+        KINGLET_UNROLL
+        for (int token = 0; token < kTokens; ++token) {
+          const __m256i input = broadcast(tile.values + token * tile.stride + quad * kUnitColumns);
+          KINGLET_UNROLL
+          for (int half = 0; half < 2; ++half) {
+            const __m256i product = _mm256_maddubs_epi16(codes[half], input);
+            sums[token][half] = step == 0 ? product : _mm256_add_epi16(sums[token][half], product);
+            pin(sums[token][half]);
+          }
+        }
+      }
+      KINGLET_UNROLL
+      for (int half = 0; half < 2; ++half) {
+        const __m256i steps = weights.steps(group, half);
+        const __m256i offsets = weights.offsets(half);
+        KINGLET_UNROLL
+        for (int token = 0; token < kTokens; ++token) {
+          std::int32_t* out = tile.out + token * tile.out_stride;
+          __m256i total = _mm256_add_epi32(_mm256_madd_epi16(sums[token][half], steps), load(out, half));
+          if (group == 1)
+            total =
+                _mm256_sub_epi32(total, _mm256_madd_epi16(offsets, broadcast(group_sums + token * groups)));
+          store(out, half, total);
+        }
+      }
+    }
+  }
+}
+
+void multiply_4(const Panels& weights, const Activations& inputs, std::int32_t* out, void* scratch) {
+  const std::size_t codes = codes_offset(Width::k4, weights.columns);
+  const auto packed = [&](int panel, int column) {
+    const std::uint8_t* data = weights.data + panel * weights.stride;
+    return PackedPair{data + kRowScaleBytes + column / kPairColumns * kPairBytes,
+                      data + codes + column / 8 * kUnitBytes};
+  };
+  const std::size_t groups = weights.columns / kGroupColumns;
+  const auto add_tile = [&]<int kTokens>(auto source, int panel, int token, int column, int columns) {
+    add_tile_4<kTokens>(source, columns / kPairColumns, tile_at(weights, inputs, out, panel, token, column),
+                        inputs.group_sums + token * groups + column / kGroupColumns, groups);
+  };
+  __builtin_memset(out, 0, sizeof *out * inputs.tokens * weights.count * kPanelRows);
+  const int block = block_size(weights.columns, kBlockColumns, kPairColumns);
+  if (inputs.tokens <= kStreamedTokens) {
+    for (int panel = 0; panel < weights.count; ++panel) {
+      stream(weights.data + panel * weights.stride, codes);
+      // A second tile of tokens finds its pair still in the first-level cache, and memory never goes idle.
+      const int span = inputs.tokens <= kTileTokens ? weights.columns : 4 * kPairColumns;
+      for (int column = 0; column < weights.columns; column += span) {
+        for_tiles<kTileTokens>(inputs.tokens, [&]<int kTokens>(int token) {
+          add_tile.operator()<kTokens>(packed(panel, column), panel, token, column,
+                                       smaller(span, weights.columns - column));
+        });
+      }
+    }
+    return;
+  }
+  NextPanels ahead = next_panels(
+      weights, (weights.columns + block - 1) / block * weights.count * (inputs.tokens / kTileTokens));
+  auto* unpacked = static_cast<__m256i*>(scratch);
+  for (int column = 0; column < weights.columns; column += block) {
+    const int columns = smaller(block, weights.columns - column);
+    for (int panel = 0; panel < weights.count; ++panel) {
+      unpack(packed(panel, column), columns / kPairColumns, unpacked);
+      for_tiles<kTileTokens>(inputs.tokens, [&]<int kTokens>(int token) {
+        fetch_share(ahead);
+        add_tile.operator()<kTokens>(UnpackedPair{unpacked}, panel, token, column, columns);
+      });
+    }
+  }
+}
+
+template <int kTokens>
+KINGLET_INLINE void store_tile(const __m256i (&sums)[kTokens][2], const Tile& tile) {
+  KINGLET_UNROLL
+  for (int i = 0; i < 2 * kTokens; ++i) store(tile.out + i / 2 * tile.out_stride, i % 2, sums[i / 2][i % 2]);
+}
+
+// Two `maddubs` of unsigned 6-bit codes sum to at most 32,004.
+template <int kTokens>
+void tile_6(const std::uint8_t* units, int columns, Tile tile, const std::int32_t* input_sums) {
+  __m256i sums[kTokens][2];
+  KINGLET_UNROLL
+  for (int i = 0; i < 2 * kTokens; ++i) sums[i / 2][i % 2] = _mm256_set1_epi32(-kZeroOf6 * input_sums[i / 2]);
+  for (int column = 0; column < columns; column += 16, units += 3 * kUnitBytes) {
+    stream(units, 3 * kUnitBytes);
+    KINGLET_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      __m256i codes[4] = {};
+      KINGLET_UNROLL
+      for (int unit = 0; unit < 3; ++unit) {
+        const __m256i bytes = load(units + unit * kUnitBytes, half);
+        codes[unit] = _mm256_and_si256(bytes, _mm256_set1_epi8(63));
+        codes[3] =
+            _mm256_or_si256(codes[3], _mm256_srli_epi16(_mm256_xor_si256(bytes, codes[unit]), 2 + 2 * unit));
+      }
+      KINGLET_UNROLL
+      for (int token = 0; token < kTokens; ++token) {
+        const std::int8_t* input = tile.values + token * tile.stride + column;
+        KINGLET_UNROLL
+        for (int quad = 0; quad < 4; quad += 2) {
+          const __m256i both =
+              _mm256_add_epi16(_mm256_maddubs_epi16(codes[quad], broadcast(input + 4 * quad)),
+                               _mm256_maddubs_epi16(codes[quad + 1], broadcast(input + 4 * quad + 4)));
+          sums[token][half] =
+              _mm256_add_epi32(sums[token][half], _mm256_madd_epi16(both, _mm256_set1_epi16(1)));
+          pin(sums[token][half]);
+        }
+      }
+    }
+  }
+  store_tile(sums, tile);
+}
+
+// Signed weights move their signs over to the inputs, unless the inputs are never negative.
+template <int kTokens, bool kSignedInputs>
+void tile_8(const std::int8_t* units, int columns, Tile tile) {
+  __m256i sums[kTokens][2] = {};
+#pragma GCC unroll 2
+  for (int column = 0; column < columns; column += kUnitColumns, units += kUnitBytes) {
+    stream(units);
+    const __m256i weights[2] = {load(units, 0), load(units, 1)};
+    const __m256i magnitudes[2] = {_mm256_abs_epi8(weights[0]), _mm256_abs_epi8(weights[1])};
+    KINGLET_UNROLL
+    for (int token = 0; token < kTokens; ++token) {
+      const __m256i input = broadcast(tile.values + token * tile.stride + column);
+      KINGLET_UNROLL
+      for (int half = 0; half < 2; ++half) {
+        const __m256i product =
+            kSignedInputs ? _mm256_maddubs_epi16(magnitudes[half], _mm256_sign_epi8(input, weights[half]))
+                          : _mm256_maddubs_epi16(input, weights[half]);
+        sums[token][half] =
+            _mm256_add_epi32(sums[token][half], _mm256_madd_epi16(product, _mm256_set1_epi16(1)));
+        pin(sums[token][half]);
+      }
+    }
+  }
+  store_tile(sums, tile);
+}
+
+template <Width kWidth>
+void multiply_wide(const Panels& weights, const Activations& inputs, std::int32_t* out, void* /*scratch*/) {
+  for (int panel = 0; panel < weights.count; ++panel) {
+    stream(weights.data + panel * weights.stride);
+    const std::uint8_t* units = weights.data + panel * weights.stride + kRowScaleBytes;
+    for_tiles<kTileTokens>(inputs.tokens, [&]<int kTokens>(int token) {
+      const Tile tile = tile_at(weights, inputs, out, panel, token);
+      if constexpr (kWidth == Width::k6) {
+        tile_6<kTokens>(units, weights.columns, tile, inputs.sums + token);
+      } else {
+        tile_8<kTokens, true>(reinterpret_cast<const std::int8_t*>(units), weights.columns, tile);
+      }
+    });
+  }
+}
+
+template <bool kSignedInputs>
+void multiply_block(const BlockProduct& product) {
+  const auto columns = static_cast<std::size_t>(product.columns);
+  const std::size_t rows = static_cast<std::size_t>(product.panels) * kPanelRows;
+  for (std::size_t row = 0; row < rows; row += kPanelRows) {
+    for_tiles<kTileTokens>(product.count, [&]<int kTokens>(int input) {
+      tile_8<kTokens, kSignedInputs>(
+          product.block + row * columns, product.columns,
+          {product.inputs + input * columns, columns, product.out + input * rows + row, rows});
+    });
+  }
+}
+
+}  // namespace
+
+const Kernels kAvx2 = {
+    .name = "avx2",
+    .floats = &avx2::kFloats,
+    .multiply_4 = multiply_4,
+    .multiply_6 = multiply_wide<Width::k6>,
+    .multiply_8 = multiply_wide<Width::k8>,
+    .pair_up = nullptr,
+    .multiply_keys = multiply_block<true>,
+    .multiply_values = multiply_block<false>,
+};
+
+}  // namespace kinglet::kernels

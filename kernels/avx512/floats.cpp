@@ -1,0 +1,47 @@
+#include "kernels/avx512/floats.h"
+
+#include <immintrin.h>
+
+#include "kernels/floats/table.h"
+
+namespace kinglet::kernels::avx512 {
+namespace {
+
+struct Isa {
+  using Arch = xsimd::avx512bw;
+  static constexpr int kTileVectors = 4;
+  static constexpr int kTileTokens = 6;
+
+  static float sum(__m512 x) { return _mm512_reduce_add_ps(x); }
+  static float largest(__m512 x) { return _mm512_reduce_max_ps(x); }
+
+  // Lanes in `upper` get partner - x, and the others partner + x.
+  static __m512 butterfly(__m512 x, __m512 partner, __mmask16 upper) {
+    return _mm512_fmadd_ps(x, _mm512_mask_blend_ps(upper, _mm512_set1_ps(1), _mm512_set1_ps(-1)), partner);
+  }
+
+  static __m512 butterflies(__m512 x) {
+    x = butterfly(x, _mm512_permute_ps(x, 0xB1), 0xAAAA);
+    x = butterfly(x, _mm512_permute_ps(x, 0x4E), 0xCCCC);
+    x = butterfly(x, _mm512_shuffle_f32x4(x, x, 0xB1), 0xF0F0);
+    return butterfly(x, _mm512_shuffle_f32x4(x, x, 0x4E), 0xFF00);
+  }
+
+  static __m512i nearest(__m512 x) { return _mm512_cvtps_epi32(x); }
+
+  static int store_group(const xsimd::batch<std::int32_t, Arch>* values, std::int8_t* out) {
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm512_cvtsepi32_epi8(values[0]));
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(out + 16), _mm512_cvtsepi32_epi8(values[1]));
+    const __m512i pairs = _mm512_add_epi32(values[0], values[1]);
+    const __m256i half = _mm256_add_epi32(_mm512_castsi512_si256(pairs), _mm512_extracti64x4_epi64(pairs, 1));
+    __m128i sums = _mm_add_epi32(_mm256_castsi256_si128(half), _mm256_extracti128_si256(half, 1));
+    sums = _mm_add_epi32(sums, _mm_unpackhi_epi64(sums, sums));
+    return _mm_cvtsi128_si32(_mm_add_epi32(sums, _mm_shuffle_epi32(sums, 1)));
+  }
+};
+
+}  // namespace
+
+const FloatKernels kFloats = floats::kTable<Isa>;
+
+}  // namespace kinglet::kernels::avx512

@@ -1,0 +1,304 @@
+// AVX-512 with VNNI. `dpbusd` multiplies unsigned by signed bytes, so weights are made unsigned by an offset,
+// which comes off again against the inputs' sums. A unit is one vector.
+#include <immintrin.h>
+
+#include "kernels/avx512/floats.h"
+#include "kernels/prefetch.h"
+#include "kernels/unroll.h"
+
+namespace kinglet::kernels {
+namespace {
+
+constexpr int kStreamedTokens = 8;  // up to here, weights are unpacked as they are read
+constexpr int kTileTokens = 6;      // by four panels: 24 of the 32 registers
+constexpr int kBlockColumns = 576;  // four unpacked panels of these stay in the first-level cache
+static_assert(kBlockColumns * kTaskPanels * kPanelRows <= kScratchBytes);
+
+KINGLET_INLINE __m512i load(const void* address) { return _mm512_loadu_si512(address); }
+KINGLET_INLINE __m512i broadcast(const void* address) { return _mm512_set1_epi32(four_bytes(address)); }
+KINGLET_INLINE __m512i masked(__m512i bytes, int mask) {
+  return _mm512_and_si512(bytes, _mm512_set1_epi8(static_cast<char>(mask)));
+}
+KINGLET_INLINE __m512i made_unsigned(__m512i bytes) {
+  return _mm512_xor_si512(bytes, _mm512_set1_epi8(-128));
+}
+
+// With the intrinsic, GCC copies each sum to another register and back.
+KINGLET_INLINE void add_dot(__m512i& sum, __m512i unsigned_bytes, __m512i signed_bytes) {
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigned_bytes), "v"(signed_bytes));
+}
+
+// A pair's two group bytes, in the two halves of each row's lane.
+KINGLET_INLINE __m512i group_bytes(const std::uint8_t* panel, int pair) {
+  return _mm512_cvtepu8_epi16(
+      _mm256_loadu_si256(reinterpret_cast<const __m256i*>(panel + kRowScaleBytes + pair * kPairBytes)));
+}
+
+// Each width reads 16 columns as four unsigned vectors.
+struct Bits6 {
+  static constexpr int kOffset = kZeroOf6;
+  static constexpr int kBytes = 3 * kUnitBytes;
+
+  static void read(const std::uint8_t* units, __m512i (&out)[4]) {
+    const __m512i bytes[3] = {load(units), load(units + kUnitBytes), load(units + 2 * kUnitBytes)};
+    constexpr int kFirstOrSecondAndThird = 0xF8;
+    out[3] = masked(_mm512_srli_epi16(bytes[0], 2), 0x30);
+    out[3] = _mm512_ternarylogic_epi32(out[3], _mm512_srli_epi16(bytes[1], 4), _mm512_set1_epi8(0x0C),
+                                       kFirstOrSecondAndThird);
+    out[3] = _mm512_ternarylogic_epi32(out[3], _mm512_srli_epi16(bytes[2], 6), _mm512_set1_epi8(0x03),
+                                       kFirstOrSecondAndThird);
+    KINGLET_UNROLL
+    for (int i = 0; i < 3; ++i) out[i] = masked(bytes[i], 63);
+  }
+};
+
+struct Bits8 {
+  static constexpr int kOffset = 128;
+  static constexpr int kBytes = 4 * kUnitBytes;
+
+  static void read(const std::uint8_t* units, __m512i (&out)[4]) {
+    KINGLET_UNROLL
+    for (int i = 0; i < 4; ++i) out[i] = made_unsigned(load(units + i * kUnitBytes));
+  }
+};
+
+struct Bits4 {
+  static constexpr int kOffset = 128;
+};
+
+// Decoding: one panel against all the tokens, straight from the file.
+
+// The nibbles are summed apart, the high ones unshifted. Each half of a group then fits 16 bits, so `dpwssd`
+// can apply its step.
+template <int kTokens>
+void stream_panel(Bits4 /*width*/, const std::uint8_t* panel, const Activations& inputs, std::int32_t* out,
+                  int rows) {
+  const int groups = inputs.columns / kGroupColumns;
+  const std::size_t header = codes_offset(Width::k4, inputs.columns);
+  stream(panel, header);
+  const std::uint8_t* units = panel + header;
+  const std::int8_t* values = inputs.values;
+  __m512i totals[kTokens] = {};
+  for (int pair = 0; pair < groups / 2; ++pair) {
+    const __m512i bytes = group_bytes(panel, pair);
+    const __m512i both_steps = _mm512_and_si512(bytes, _mm512_set1_epi16(15));
+    const __m512i offsets = _mm512_mullo_epi16(both_steps, _mm512_srli_epi16(bytes, 4));
+    KINGLET_UNROLL
+    for (int group = 0; group < 2; ++group) {
+      __m512i low_sums[kTokens] = {};
+      __m512i high_sums[kTokens] = {};
+      KINGLET_UNROLL
+      for (int unit = 0; unit < 4; ++unit, units += kUnitBytes, values += 8) {
+        stream(units);
+        const __m512i low = masked(load(units), 0x0F);
+        const __m512i high = masked(load(units), 0xF0);
+        KINGLET_UNROLL
+        for (int token = 0; token < kTokens; ++token) {
+          add_dot(low_sums[token], low, broadcast(values + token * inputs.stride));
+          add_dot(high_sums[token], high, broadcast(values + token * inputs.stride + kUnitColumns));
+        }
+      }
+      const __m512i steps =
+          group == 0 ? _mm512_and_si512(bytes, _mm512_set1_epi32(15)) : _mm512_srli_epi32(both_steps, 16);
+      KINGLET_UNROLL
+      for (int token = 0; token < kTokens; ++token) {
+        __m512i sum = _mm512_dpwssd_epi32(_mm512_madd_epi16(low_sums[token], steps),
+                                          _mm512_srai_epi32(high_sums[token], 4), steps);
+        if (group == 1)
+          sum = _mm512_sub_epi32(
+              sum, _mm512_madd_epi16(offsets, broadcast(inputs.group_sums + token * groups + 2 * pair)));
+        totals[token] = _mm512_add_epi32(totals[token], sum);
+      }
+    }
+  }
+  KINGLET_UNROLL
+  for (int token = 0; token < kTokens; ++token) _mm512_storeu_si512(out + token * rows, totals[token]);
+}
+
+template <int kTokens, class Bits>
+void stream_panel(Bits /*width*/, const std::uint8_t* panel, const Activations& inputs, std::int32_t* out,
+                  int rows) {
+  stream(panel);
+  const std::uint8_t* units = panel + kRowScaleBytes;
+  __m512i sums[kTokens][2] = {};  // two chains hide the latency
+  for (int column = 0; column < inputs.columns; column += 16, units += Bits::kBytes) {
+    stream(units, Bits::kBytes);
+    __m512i weights[4];
+    Bits::read(units, weights);
+    KINGLET_UNROLL
+    for (int i = 0; i < 4 * kTokens; ++i) {
+      add_dot(sums[i / 4][i % 2], weights[i % 4],
+              broadcast(inputs.values + i / 4 * inputs.stride + column + i % 4 * kUnitColumns));
+    }
+  }
+  KINGLET_UNROLL
+  for (int token = 0; token < kTokens; ++token) {
+    const __m512i sum = _mm512_add_epi32(sums[token][0], sums[token][1]);
+    _mm512_storeu_si512(out + token * rows,
+                        _mm512_sub_epi32(sum, _mm512_set1_epi32(Bits::kOffset * inputs.sums[token])));
+  }
+}
+
+// Prompts: unpack a block of columns once, then run a plain integer GEMM over it.
+
+// `out` gets a vector for each four columns, `panels` vectors apart.
+void unpack(Bits4 /*width*/, const std::uint8_t* panel, int all_columns, int first, int columns, int panels,
+            __m512i* out) {
+  const std::uint8_t* units = panel + codes_offset(Width::k4, all_columns) + first / 8 * kUnitBytes;
+  const __m512i lane_starts = _mm512_set4_epi32(0x0C0C0C0C, 0x08080808, 0x04040404, 0);
+  for (int pair = first / kPairColumns; pair < (first + columns) / kPairColumns; ++pair) {
+    const __m512i bytes = group_bytes(panel, pair);
+    const __m512i both_steps = _mm512_and_si512(bytes, _mm512_set1_epi16(15));
+    const __m512i both_bases = _mm512_sub_epi16(_mm512_set1_epi16(Bits4::kOffset),
+                                                _mm512_mullo_epi16(both_steps, _mm512_srli_epi16(bytes, 4)));
+    KINGLET_UNROLL
+    for (int group = 0; group < 2; ++group) {
+      const __m512i pick = _mm512_add_epi8(lane_starts, _mm512_set1_epi8(static_cast<char>(2 * group)));
+      const __m512i bases = _mm512_shuffle_epi8(both_bases, pick);
+      const __m512i steps = _mm512_srli_epi16(_mm512_shuffle_epi8(both_steps, pick), 8);
+      KINGLET_UNROLL
+      for (int quad = 0; quad < 8; ++quad, out += panels) {
+        const __m512i unit = load(units + quad / 2 * kUnitBytes);
+        // code * step is at most 225, so a 16-bit multiply does two bytes at once.
+        *out = _mm512_add_epi8(
+            _mm512_mullo_epi16(masked(quad % 2 == 0 ? unit : _mm512_srli_epi16(unit, 4), 15), steps), bases);
+      }
+      units += 4 * kUnitBytes;
+    }
+  }
+}
+
+template <class Bits>
+void unpack(Bits /*width*/, const std::uint8_t* panel, int /*all_columns*/, int first, int columns,
+            int panels, __m512i* out) {
+  const std::uint8_t* units = panel + kRowScaleBytes + first / 16 * Bits::kBytes;
+  for (int column = 0; column < columns; column += 16, units += Bits::kBytes) {
+    __m512i weights[4];
+    Bits::read(units, weights);
+    KINGLET_UNROLL
+    for (int quad = 0; quad < 4; ++quad, out += panels) *out = weights[quad];
+  }
+}
+
+enum class Source : std::uint8_t { kUnpacked, kKeys, kValues };
+
+struct Tile {
+  const void* weights;
+  int columns;
+  const std::int8_t* inputs;
+  std::size_t input_stride;
+  const std::int32_t* input_sums;  // null: add to what `out` holds
+  int offset;
+  std::int32_t* out;
+  std::size_t out_stride;
+};
+
+template <Source kSource, int kPanels, int kTokens>
+void multiply_tile(const Tile& tile) {
+  __m512i sums[kTokens * kPanels] = {};
+  const auto out = [&](int i) { return tile.out + i / kPanels * tile.out_stride + i % kPanels * kPanelRows; };
+  if constexpr (kSource != Source::kValues) {
+    KINGLET_UNROLL
+    for (int i = 0; i < kTokens * kPanels; ++i) {
+      sums[i] = tile.input_sums == nullptr ? load(out(i))
+                                           : _mm512_set1_epi32(-tile.offset * tile.input_sums[i / kPanels]);
+    }
+  }
+  constexpr bool kUnpacked = kSource == Source::kUnpacked;
+  const std::size_t panel_stride = kUnpacked ? kUnitBytes : tile.columns * kPanelRows;
+  const auto* units = static_cast<const std::uint8_t*>(tile.weights);
+  const std::int8_t* inputs = tile.inputs;
+  const std::size_t stride = tile.input_stride;
+  const std::int8_t* const end = inputs + tile.columns;
+  const std::uint8_t* ahead = units;
+  do {
+    __m512i weights[kPanels];
+    KINGLET_UNROLL
+    for (int panel = 0; panel < kPanels; ++panel) {
+      if constexpr (!kUnpacked) stream(ahead + panel * kUnitBytes);
+      weights[panel] = load(units + panel * panel_stride);
+      if constexpr (kSource == Source::kKeys) weights[panel] = made_unsigned(weights[panel]);
+    }
+    KINGLET_UNROLL
+    for (int token = 0; token < kTokens; ++token) {
+      const __m512i input = broadcast(inputs + token * stride);
+      KINGLET_UNROLL
+      for (int panel = 0; panel < kPanels; ++panel) {
+        if constexpr (kSource == Source::kValues) {
+          add_dot(sums[token * kPanels + panel], input, weights[panel]);
+        } else {
+          add_dot(sums[token * kPanels + panel], weights[panel], input);
+        }
+      }
+    }
+    units += kUnpacked ? kPanels * kUnitBytes : kUnitBytes;
+    ahead += kPanels * kUnitBytes;
+    inputs += kUnitColumns;
+  } while (inputs != end);
+  KINGLET_UNROLL
+  for (int i = 0; i < kTokens * kPanels; ++i) _mm512_storeu_si512(out(i), sums[i]);
+}
+
+template <class Bits>
+void multiply(const Panels& weights, const Activations& inputs, std::int32_t* out, void* scratch) {
+  const int rows = weights.count * kPanelRows;
+  if (inputs.tokens <= kStreamedTokens) {
+    with_constant<kStreamedTokens>(inputs.tokens, [&]<int kTokens>() {
+      for (int panel = 0; panel < weights.count; ++panel) {
+        stream_panel<kTokens>(Bits{}, weights.data + panel * weights.stride, inputs, out + panel * kPanelRows,
+                              rows);
+      }
+    });
+    return;
+  }
+  const int block = block_size(weights.columns, kBlockColumns, kPairColumns);
+  NextPanels ahead =
+      next_panels(weights, (weights.columns + block - 1) / block * (inputs.tokens / kTileTokens));
+  auto* unpacked = static_cast<__m512i*>(scratch);
+  for (int column = 0; column < weights.columns; column += block) {
+    const int columns = smaller(block, weights.columns - column);
+    for (int panel = 0; panel < weights.count; ++panel) {
+      unpack(Bits{}, weights.data + panel * weights.stride, weights.columns, column, columns, weights.count,
+             unpacked + panel);
+    }
+    with_constant<kTaskPanels>(weights.count, [&]<int kPanels>() {
+      for_tiles<kTileTokens>(inputs.tokens, [&]<int kTokens>(int token) {
+        fetch_share(ahead);
+        multiply_tile<Source::kUnpacked, kPanels, kTokens>(
+            {unpacked, columns, inputs.values + token * inputs.stride + column, inputs.stride,
+             column == 0 ? inputs.sums + token : nullptr, Bits::kOffset, out + token * rows,
+             static_cast<std::size_t>(rows)});
+      });
+    });
+  }
+}
+
+template <Source kSource>
+void multiply_block(const BlockProduct& product) {
+  const auto columns = static_cast<std::size_t>(product.columns);
+  const std::size_t rows = static_cast<std::size_t>(product.panels) * kPanelRows;
+  for_tiles<2>(product.panels / 2, [&]<int kPanelPairs>(int pair) {
+    const int row = 2 * pair * kPanelRows;
+    for_tiles<kTileTokens>(product.count, [&]<int kTokens>(int input) {
+      multiply_tile<kSource, 2 * kPanelPairs, kTokens>(
+          {product.block + row * columns, product.columns, product.inputs + input * columns, columns,
+           kSource == Source::kKeys ? product.input_sums + input : nullptr, Bits8::kOffset,
+           product.out + input * rows + row, rows});
+    });
+  });
+}
+
+}  // namespace
+
+const Kernels kAvx512 = {
+    .name = "avx512",
+    .floats = &avx512::kFloats,
+    .multiply_4 = multiply<Bits4>,
+    .multiply_6 = multiply<Bits6>,
+    .multiply_8 = multiply<Bits8>,
+    .pair_up = nullptr,
+    .multiply_keys = multiply_block<Source::kKeys>,
+    .multiply_values = multiply_block<Source::kValues>,
+};
+
+}  // namespace kinglet::kernels

@@ -1,0 +1,152 @@
+// Attention over one segment, as two matrix products for each block with the softmax between them.
+#pragma once
+
+#include "kernels/floats/matrices.h"
+#include "kernels/floats/rows.h"
+
+namespace kinglet::kernels::floats {
+
+KINGLET_INLINE int blocks_for(int slots) { return (slots + kBlockSlots - 1) / kBlockSlots; }
+
+KINGLET_INLINE int blocks_seen(const Segment& segment) {
+  int most = 0;
+  for (int query = 0; query < segment.count; ++query)
+    most = segment.visible[query] > most ? segment.visible[query] : most;
+  return blocks_for(most);
+}
+
+KINGLET_INLINE float* partial_of(const Segment& segment, int query) {
+  return segment.partials.data + query * segment.partials.stride;
+}
+
+// Turns each query's scores into weights, in place, and starts its partial result. Slots that it cannot see
+// get weight 0, so whatever they hold changes nothing.
+template <class Isa>
+void weigh(const Segment& segment, int blocks, float (*scores)[kSegmentSlots]) {
+  using V = Floats<Isa>;
+  const int slots = blocks * kBlockSlots;
+  float tops[kQueryTile];
+  for (int query = 0; query < segment.count; ++query) {
+    for (int slot = segment.visible[query]; slot < slots; ++slot) scores[query][slot] = kNothing;
+    tops[query] = segment.visible[query] > 0 ? largest<Isa>(scores[query], slots) : 0;
+  }
+  for (int query = 0; query < segment.count; ++query) {
+    V total(0.0F);
+    for (int slot = 0; slot < slots; slot += kLanes<Isa>) {
+      const V weights = exp2<Isa>(load<Isa>(scores[query] + slot) - V(tops[query]));
+      weights.store_unaligned(scores[query] + slot);
+      total += weights;
+    }
+    if (segment.visible[query] == 0) continue;
+    float* partial = partial_of(segment, query);
+    for (int c = 0; c < segment.channels; c += kLanes<Isa>) V(0.0F).store_unaligned(partial + c);
+    partial[segment.channels] = tops[query];
+    partial[segment.channels + 1] = Isa::sum(total);
+  }
+}
+
+// Folds the values' scales into one block's weights, rounds them, and returns the size of a step.
+template <class Isa>
+KINGLET_INLINE float round_weights(const float* weights, const float* value_scales, std::int8_t* out) {
+  using V = Floats<Isa>;
+  alignas(64) float scaled[kBlockSlots];
+  V top(1e-30F);
+  KINGLET_UNROLL
+  for (int slot = 0; slot < kBlockSlots; slot += kLanes<Isa>) {
+    const V product = load<Isa>(weights + slot) * load<Isa>(value_scales + slot);
+    product.store_aligned(scaled + slot);
+    top = xsimd::max(top, product);
+  }
+  const float step = Isa::largest(top) * (1 / kWeightSteps);
+  const V scale(1 / step);
+  round_group<Isa>(scaled, scale, out);
+  round_group<Isa>(scaled + kGroupColumns, scale, out + kGroupColumns);
+  return step;
+}
+
+template <class Isa>
+void attend_int8(const Kernels& kernels, const Segment& segment) {
+  using V = Floats<Isa>;
+  const int channels = segment.channels;
+  const int blocks = blocks_seen(segment);
+  alignas(64) float scores[kQueryTile][kSegmentSlots];
+  alignas(64) std::int32_t sums[kQueryTile * kMaxChannels];
+  for (int block = 0; block < blocks; ++block) {
+    const std::uint8_t* keys = segment.keys + block * int8_block_bytes(channels);
+    stream(keys, kSlotScaleBytes);
+    kernels.multiply_keys(
+        {reinterpret_cast<const std::int8_t*>(keys + kSlotScaleBytes), kBlockSlots / kPanelRows, channels,
+         static_cast<const std::int8_t*>(segment.queries), segment.query_sums, segment.count, sums});
+    for (int query = 0; query < segment.count; ++query) {
+      const V query_scale(segment.query_scales[query]);
+      KINGLET_UNROLL
+      for (int slot = 0; slot < kBlockSlots; slot += kLanes<Isa>) {
+        const V key_scales = load<Isa>(reinterpret_cast<const float*>(keys) + slot);
+        (load_as_floats<Isa>(sums + query * kBlockSlots + slot) * key_scales * query_scale)
+            .store_aligned(scores[query] + block * kBlockSlots + slot);
+      }
+    }
+  }
+  weigh<Isa>(segment, blocks, scores);
+  for (int block = 0; block < blocks; ++block) {
+    const std::uint8_t* values = segment.values + block * int8_block_bytes(channels);
+    stream(values, kSlotScaleBytes);
+    alignas(64) std::int8_t weights[kQueryTile * kBlockSlots];
+    float steps[kQueryTile];
+    for (int query = 0; query < segment.count; ++query) {
+      steps[query] =
+          round_weights<Isa>(scores[query] + block * kBlockSlots, reinterpret_cast<const float*>(values),
+                             weights + query * kBlockSlots);
+    }
+    kernels.multiply_values({reinterpret_cast<const std::int8_t*>(values + kSlotScaleBytes),
+                             channels / kPanelRows, kBlockSlots, weights, nullptr, segment.count, sums});
+    for (int query = 0; query < segment.count; ++query) {
+      if (segment.visible[query] <= block * kBlockSlots) continue;
+      float* partial = partial_of(segment, query);
+      const V step(steps[query]);
+      for (int c = 0; c < channels; c += kLanes<Isa>) {
+        xsimd::fma(load_as_floats<Isa>(sums + query * channels + c), step, load<Isa>(partial + c))
+            .store_unaligned(partial + c);
+      }
+    }
+  }
+}
+
+template <class Isa>
+void attend_f32(const Segment& segment) {
+  const int channels = segment.channels;
+  const int blocks = blocks_seen(segment);
+  alignas(64) float scores[kQueryTile][kSegmentSlots];
+  alignas(64) float mixed[kQueryTile][kMaxChannels];
+  multiply_f32<Isa>(
+      {segment.keys, panel_bytes(Width::kF32, channels), blocks * kBlockSlots / kPanelRows, channels},
+      {static_cast<const float*>(segment.queries), static_cast<std::size_t>(channels)}, segment.count,
+      {scores[0], kSegmentSlots});
+  weigh<Isa>(segment, blocks, scores);
+  for (int block = 0; block < blocks; ++block) {
+    multiply_f32<Isa>({segment.values + block * float_block_bytes(channels),
+                       panel_bytes(Width::kF32, kBlockSlots), channels / kPanelRows, kBlockSlots},
+                      {scores[0] + block * kBlockSlots, kSegmentSlots}, segment.count,
+                      {mixed[0], kMaxChannels});
+    for (int query = 0; query < segment.count; ++query) {
+      if (segment.visible[query] <= block * kBlockSlots) continue;
+      add<Isa>(partial_of(segment, query), mixed[query], channels, partial_of(segment, query));
+    }
+  }
+}
+
+template <class Isa>
+void merge_partials(const float* next, int channels, float* total) {
+  using V = Floats<Isa>;
+  const float top = next[channels] > total[channels] ? next[channels] : total[channels];
+  const V old_share = exp2<Isa>(V(total[channels] - top));
+  const V new_share = exp2<Isa>(V(next[channels] - top));
+  const auto blend = [&](V old_sums, V new_sums) {
+    return xsimd::fma(new_sums, new_share, old_sums * old_share);
+  };
+  map<Isa>(channels, total, blend, total, next);
+  total[channels] = top;
+  store_tail<Isa>(blend(V(total[channels + 1]), V(next[channels + 1])), 1, total + channels + 1);
+}
+
+}  // namespace kinglet::kernels::floats

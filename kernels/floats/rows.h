@@ -1,0 +1,142 @@
+// Float kernels that work on one row.
+#pragma once
+
+#include "kernels/floats/vectors.h"
+
+namespace kinglet::kernels::floats {
+
+template <class Isa>
+void rms_norm(const float* x, const float* weight, float epsilon, int count, float* out) {
+  using V = Floats<Isa>;
+  constexpr int kStep = kLanes<Isa>;
+  V squares[2] = {V(0.0F), V(0.0F)};
+  int i = 0;
+  for (; i + 2 * kStep <= count; i += 2 * kStep) {
+    squares[0] = xsimd::fma(load<Isa>(x + i), load<Isa>(x + i), squares[0]);
+    squares[1] = xsimd::fma(load<Isa>(x + i + kStep), load<Isa>(x + i + kStep), squares[1]);
+  }
+  float sum = Isa::sum(squares[0] + squares[1]);
+  for (; i < count; ++i) sum += x[i] * x[i];
+  const V scale(1 / __builtin_sqrtf(sum / static_cast<float>(count) + epsilon));
+  map<Isa>(count, out, [&](V value, V factor) { return value * scale * factor; }, x, weight);
+}
+
+template <class Isa>
+float rotate(const float* x, const float* multiplier, int count, float* out) {
+  using V = Floats<Isa>;
+  constexpr int kVectors = kGroupColumns / kLanes<Isa>;
+  V largest(0.0F);
+  for (int first = 0; first < count; first += kGroupColumns) {
+    V group[kVectors];
+    KINGLET_UNROLL
+    for (int i = 0; i < kVectors; ++i) {
+      const int at = first + i * kLanes<Isa>;
+      group[i] = Isa::butterflies(load<Isa>(x + at) * load<Isa>(multiplier + at));
+    }
+    KINGLET_UNROLL
+    for (int span = 1; span < kVectors; span *= 2) {
+      KINGLET_UNROLL
+      for (int pair = 0; pair < kVectors / 2; ++pair) {
+        const int low = pair / span * 2 * span + pair % span;
+        const V sum = group[low] + group[low + span];
+        group[low + span] = group[low] - group[low + span];
+        group[low] = sum;
+      }
+    }
+    V group_largest(0.0F);
+    KINGLET_UNROLL
+    for (int i = 0; i < kVectors; ++i) {
+      group[i] *= V(0.176776695F);  // 1 / sqrt(32)
+      group[i].store_unaligned(out + first + i * kLanes<Isa>);
+      group_largest = i == 0 ? xsimd::abs(group[i]) : xsimd::max(group_largest, xsimd::abs(group[i]));
+    }
+    largest = xsimd::max(largest, group_largest);
+  }
+  return Isa::largest(largest);
+}
+
+template <class Isa>
+std::int32_t round(const float* x, float scale, int count, std::int8_t* out, std::int16_t* group_sums) {
+  std::int32_t sum = 0;
+  for (int first = 0; first < count; first += kGroupColumns) {
+    const int group_sum = round_group<Isa>(x + first, Floats<Isa>(scale), out + first);
+    *group_sums++ = static_cast<std::int16_t>(group_sum);
+    sum += group_sum;
+  }
+  return sum;
+}
+
+template <class Isa>
+void rope(const float* x, const float* cosines, const float* sines, int half, float* out) {
+  int i = 0;
+  for (; i + kLanes<Isa> <= half; i += kLanes<Isa>) {
+    const auto first = load<Isa>(x + i);
+    const auto second = load<Isa>(x + half + i);
+    (first * load<Isa>(cosines + i) - second * load<Isa>(sines + i)).store_unaligned(out + i);
+    (second * load<Isa>(cosines + i) + first * load<Isa>(sines + i)).store_unaligned(out + half + i);
+  }
+  for (; i < half; ++i) {
+    const float first = x[i];
+    out[i] = first * cosines[i] - x[half + i] * sines[i];
+    out[half + i] = x[half + i] * cosines[i] + first * sines[i];
+  }
+}
+
+template <class Isa>
+void add(const float* a, const float* b, int count, float* out) {
+  map<Isa>(count, out, [](Floats<Isa> left, Floats<Isa> right) { return left + right; }, a, b);
+}
+
+template <class Isa>
+void multiply(const float* a, const float* b, int count, float* out) {
+  map<Isa>(count, out, [](Floats<Isa> left, Floats<Isa> right) { return left * right; }, a, b);
+}
+
+template <class Isa>
+KINGLET_INLINE Floats<Isa> silu_of(Floats<Isa> x) {
+  using V = Floats<Isa>;
+  return x / (V(1.0F) + exp2<Isa>(xsimd::min(x * V(-kLog2OfE), V(100.0F))));
+}
+
+template <class Isa>
+void silu(const float* x, int count, float* out) {
+  map<Isa>(count, out, [](Floats<Isa> value) { return silu_of<Isa>(value); }, x);
+}
+
+template <class Isa>
+void silu_times(const float* gate, const float* up, int count, float* out) {
+  map<Isa>(
+      count, out, [](Floats<Isa> value, Floats<Isa> factor) { return silu_of<Isa>(value) * factor; }, gate,
+      up);
+}
+
+template <class Isa>
+float largest(const float* x, int count) {
+  Floats<Isa> top(x[0]);
+  int i = 0;
+  for (; i + 2 * kLanes<Isa> <= count; i += 2 * kLanes<Isa>) {
+    top = xsimd::max(top, xsimd::max(load<Isa>(x + i), load<Isa>(x + i + kLanes<Isa>)));
+  }
+  float result = Isa::largest(top);
+  for (; i < count; ++i) result = x[i] > result ? x[i] : result;
+  return result;
+}
+
+template <class Isa>
+float exponentials(const float* x, float top, float scale, int count, float* out) {
+  using V = Floats<Isa>;
+  const auto power = [&](V value) { return exp2<Isa>((value - V(top)) * V(scale * kLog2OfE)); };
+  V sum(0.0F);
+  int i = 0;
+  for (; i + kLanes<Isa> <= count; i += kLanes<Isa>) {
+    const V result = power(load<Isa>(x + i));
+    result.store_unaligned(out + i);
+    sum += result;
+  }
+  float total = Isa::sum(sum);
+  map<Isa>(count - i, out + i, power, x + i);
+  for (; i < count; ++i) total += out[i];
+  return total;
+}
+
+}  // namespace kinglet::kernels::floats

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "kernels/floats/attention.h"
+#include "kernels/floats/matrices.h"
+#include "kernels/floats/rows.h"
+
+namespace kinglet::kernels::floats {
+
+template <class Isa>
+constexpr FloatKernels kTable = {
+    .rms_norm = rms_norm<Isa>,
+    .rotate = rotate<Isa>,
+    .round = round<Isa>,
+    .rope = rope<Isa>,
+    .add = add<Isa>,
+    .multiply = multiply<Isa>,
+    .silu = silu<Isa>,
+    .silu_times = silu_times<Isa>,
+    .largest = largest<Isa>,
+    .exponentials = exponentials<Isa>,
+    .scale_sums = scale_sums<Isa>,
+    .multiply_f32 = multiply_f32<Isa>,
+    .attend_int8 = attend_int8<Isa>,
+    .attend_f32 = attend_f32<Isa>,
+    .merge_partials = merge_partials<Isa>,
+};
+
+}  // namespace kinglet::kernels::floats

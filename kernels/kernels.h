@@ -1,0 +1,147 @@
+// One table of stateless functions for each CPU path. They allocate nothing and start no threads.
+//
+// Integer kernels return exact sums, the same on every path. Float kernels may differ between paths in their
+// last bits, but on one path a token's result never depends on which other tokens came with it.
+//
+// Pointers need only their type's alignment, unless said otherwise.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/layout.h"
+
+namespace kinglet::kernels {
+
+constexpr int kTaskPanels = 4;                // the most panels in one call
+constexpr std::size_t kScratchBytes = 65536;  // for a matmul kernel's own use, aligned to 64
+constexpr int kMaxColumns = 65536;            // keeps every sum inside 32 bits
+constexpr int kMaxChannels = 256;
+constexpr int kSegmentBlocks = 4;  // attention is summed in segments that start at fixed slots
+constexpr int kSegmentSlots = kSegmentBlocks * kBlockSlots;
+constexpr int kQueryTile = 12;
+
+// A thread most likely gets the panels that follow these next, so kernels prefetch past the end.
+struct Panels {
+  const std::uint8_t* data;
+  std::size_t stride;  // panel_bytes()
+  int count;
+  int columns;  // padded
+};
+
+// Rounded inputs, in [-127, 127].
+struct Activations {
+  std::int8_t* values;       // [tokens, rounded up to even][stride]
+  std::int16_t* group_sums;  // [tokens][columns / 32]
+  std::int32_t* sums;        // [tokens]
+  float* scales;             // [tokens]
+  std::size_t stride;
+  int tokens;
+  int columns;  // padded
+};
+
+// Rows of floats.
+template <class Float>
+struct Strided {
+  Float* data;
+  std::size_t stride;
+};
+
+// out: [tokens][panels * 16]
+using Multiply = void (*)(const Panels& weights, const Activations& inputs, std::int32_t* out, void* scratch);
+
+// One int8 block of the cache against a few vectors. The next block follows, after its scales.
+struct BlockProduct {
+  const std::int8_t* block;        // in byte_index() order
+  int panels;                      // even
+  int columns;                     // whole groups
+  const std::int8_t* inputs;       // [count][columns]
+  const std::int32_t* input_sums;  // [count]; for keys only
+  int count;                       // at most kQueryTile
+  std::int32_t* out;               // [count][panels * 16]
+};
+
+// Up to kQueryTile queries against one segment of one head's cache.
+struct Segment {
+  const std::uint8_t* keys;    // the segment's first blocks
+  const std::uint8_t* values;  //
+  int channels;
+  int count;
+  const int* visible;  // [count]: how many of the segment's slots each query sees, from 0 to kSegmentSlots
+
+  // Queries are scaled so that a slot's weight is 2 to the power of its score.
+  const void* queries;             // [count][channels], int8 or float like the cache
+  const float* query_scales;       // [count]; int8 only
+  const std::int32_t* query_sums;  // [count]; int8 only
+
+  // A partial result is `channels` weighted sums, then the top score, then the total weight relative to that
+  // score. A query that sees nothing gets none.
+  Strided<float> partials;
+};
+
+static constexpr int partial_floats(int channels) { return channels + 16; }  // keeps rows on cache lines
+
+// Int8 attention rounds each block's weights, times their values' scales, to this many steps.
+constexpr float kWeightSteps = 127;
+
+struct Kernels;
+
+// `out` may be one of the inputs.
+struct FloatKernels {
+  void (*rms_norm)(const float* x, const float* weight, float epsilon, int count, float* out);
+  // x * multiplier through an orthonormal Hadamard transform of each group. Returns the largest magnitude.
+  float (*rotate)(const float* x, const float* multiplier, int count, float* out);
+  // x * scale to the nearest integer, which must lie in [-127, 127]. Whole groups. Returns the sum.
+  std::int32_t (*round)(const float* x, float scale, int count, std::int8_t* out, std::int16_t* group_sums);
+  // Turns each pair (x[i], x[half + i]).
+  void (*rope)(const float* x, const float* cosines, const float* sines, int half, float* out);
+  void (*add)(const float* a, const float* b, int count, float* out);
+  void (*multiply)(const float* a, const float* b, int count, float* out);
+  void (*silu)(const float* x, int count, float* out);
+  void (*silu_times)(const float* gate, const float* up, int count, float* out);
+  float (*largest)(const float* x, int count);
+  // out = e^((x - top) * scale), where no x is above `top`. Returns the sum.
+  float (*exponentials)(const float* x, float top, float scale, int count, float* out);
+
+  // A Multiply's sums, times their rows' and tokens' scales.
+  void (*scale_sums)(const Panels& weights, const Activations& inputs, const std::int32_t* sums,
+                     Strided<float> out);
+  void (*multiply_f32)(const Panels& weights, Strided<const float> inputs, int tokens, Strided<float> out);
+
+  void (*attend_int8)(const Kernels& kernels, const Segment& segment);
+  void (*attend_f32)(const Segment& segment);
+  // Adds the next segment's partial result into `total`.
+  void (*merge_partials)(const float* next, int channels, float* total);
+};
+
+struct Kernels {
+  const char* name;
+  const FloatKernels* floats;
+  Multiply multiply_4;
+  Multiply multiply_6;
+  Multiply multiply_8;
+  // If not null, it must be called for each even token, once that and the next (if any) are rounded. It may
+  // reorder their two rows of values in any way that this path's Multiply expects.
+  void (*pair_up)(const Activations& inputs, int token);
+  void (*multiply_keys)(const BlockProduct& product);
+  void (*multiply_values)(const BlockProduct& product);  // its inputs are never negative
+};
+
+static constexpr Multiply multiplier(const Kernels& kernels, Width width) {
+  if (width == Width::k4) return kernels.multiply_4;
+  return width == Width::k6 ? kernels.multiply_6 : kernels.multiply_8;
+}
+
+// Each exists only in builds for its processor family, and may be used only where the CPU has its
+// instructions.
+extern const Kernels kReference;
+extern const Kernels kAvx2;
+extern const Kernels kAvx512;
+extern const Kernels kNeon;
+extern const Kernels kDotProduct;
+extern const Kernels kI8mm;
+
+// One row's integer weights: `columns` of them.
+void unpack_row(Width width, const std::uint8_t* panel, int row, int columns, std::int8_t* out);
+
+}  // namespace kinglet::kernels

@@ -1,0 +1,82 @@
+// How weights and cached keys lie in memory. One order serves every CPU, so files are used as they are
+// mapped.
+//
+// Rows come in panels of 16. A unit is 64 bytes: the panel's 16 rows by 4 columns, a row to each 32-bit lane.
+// Kernels broadcast four activations against a unit, and so never sum across lanes.
+//
+// The functions here are static, because an inline function compiled with one path's flags could be the copy
+// that the linker keeps for all.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace kinglet::kernels {
+
+constexpr int kPanelRows = 16;
+constexpr int kUnitColumns = 4;
+constexpr int kUnitBytes = 64;
+constexpr int kGroupColumns = 32;  // share a Hadamard block and, at 4 bits, a group byte
+constexpr int kPairColumns = 64;   // integer matrices are padded with zeros to whole pairs of groups
+
+// Every integer width is exactly a matrix of int8 weights in [-127, 127], times one float for each row. A
+// panel opens with its 16 floats.
+//
+// k4: then the group bytes as [pair of groups][row][2], padded to whole units, then one unit for each 8
+//     columns, with the first four in the low nibbles. weight = (code - zero) * step, where a group byte is
+//     zero << 4 | step.
+// k6: three units for each 16 columns. Their low 6 bits are the codes of columns 0-3, 4-7 and 8-11. Their top
+//     2 bits, the first unit's highest, make up those of columns 12-15. weight = code - 32.
+// k8: one unit for each 4 columns, of signed bytes.
+// kF32: [column][row] floats, with no scales and no padding of columns.
+enum class Width : std::uint8_t { k4 = 4, k6 = 6, k8 = 8, kF32 = 32 };
+
+constexpr std::size_t kRowScaleBytes = kPanelRows * sizeof(float);
+constexpr std::size_t kPairBytes = 2 * kPanelRows;  // the group bytes of one pair
+constexpr int kZeroOf6 = 32;
+
+static constexpr int round_up(int count, int step) { return (count + step - 1) / step * step; }
+
+static constexpr int padded_columns(Width width, int columns) {
+  return width == Width::kF32 ? columns : round_up(columns, kPairColumns);
+}
+
+// From a panel's start. `columns` is padded, here and below.
+static constexpr std::size_t codes_offset(Width width, int columns) {
+  if (width == Width::kF32) return 0;
+  if (width != Width::k4) return kRowScaleBytes;
+  return kRowScaleBytes + static_cast<std::size_t>(round_up(columns / kPairColumns, 2)) * kPairBytes;
+}
+
+static constexpr std::size_t panel_bytes(Width width, int columns) {
+  return codes_offset(width, columns) +
+         static_cast<std::size_t>(columns) * kPanelRows * static_cast<std::size_t>(width) / 8;
+}
+
+// Where (row, column) lies among panels of signed bytes that have nothing between them.
+static constexpr std::size_t byte_index(int row, int column, int columns) {
+  const auto unit = static_cast<std::size_t>(row / kPanelRows * columns + column) / kUnitColumns;
+  return unit * kUnitBytes +
+         static_cast<std::size_t>(row % kPanelRows * kUnitColumns + column % kUnitColumns);
+}
+
+static constexpr std::size_t float_index(int row, int column, int columns) {
+  return static_cast<std::size_t>(row / kPanelRows * columns + column) * kPanelRows +
+         static_cast<std::size_t>(row % kPanelRows);
+}
+
+// The cache holds each head's keys and values in blocks of 64 slots, as small matrices: keys are slots by
+// channels and values channels by slots. An int8 block opens with a float scale for each slot.
+constexpr int kBlockSlots = 64;
+constexpr std::size_t kSlotScaleBytes = kBlockSlots * sizeof(float);
+
+// `channels` is the head size, padded to whole groups.
+static constexpr std::size_t int8_block_bytes(int channels) {
+  return kSlotScaleBytes + static_cast<std::size_t>(channels) * kBlockSlots;
+}
+
+static constexpr std::size_t float_block_bytes(int channels) {
+  return static_cast<std::size_t>(channels) * kBlockSlots * sizeof(float);
+}
+
+}  // namespace kinglet::kernels

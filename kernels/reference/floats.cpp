@@ -1,0 +1,207 @@
+// The float kernels as plain loops over the standard library's functions.
+#include "kernels/reference/floats.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+namespace kinglet::kernels::reference {
+namespace {
+
+void rms_norm(const float* x, const float* weight, float epsilon, int count, float* out) {
+  double squares = 0;
+  for (int i = 0; i < count; ++i) squares += static_cast<double>(x[i]) * x[i];
+  const auto scale = static_cast<float>(1 / std::sqrt(squares / count + epsilon));
+  for (int i = 0; i < count; ++i) out[i] = x[i] * scale * weight[i];
+}
+
+float rotate(const float* x, const float* multiplier, int count, float* out) {
+  float largest = 0;
+  for (int first = 0; first < count; first += kGroupColumns) {
+    float group[kGroupColumns];
+    for (int i = 0; i < kGroupColumns; ++i) group[i] = x[first + i] * multiplier[first + i];
+    for (int i = 0; i < kGroupColumns; ++i) {
+      double sum = 0;
+      for (int j = 0; j < kGroupColumns; ++j) {
+        sum += std::popcount(static_cast<unsigned>(i & j)) % 2 == 0 ? group[j] : -group[j];
+      }
+      out[first + i] = static_cast<float>(sum / std::sqrt(kGroupColumns));
+      largest = std::max(largest, std::abs(out[first + i]));
+    }
+  }
+  return largest;
+}
+
+std::int32_t round(const float* x, float scale, int count, std::int8_t* out, std::int16_t* group_sums) {
+  std::int32_t sum = 0;
+  for (int group = 0; group < count / kGroupColumns; ++group) {
+    int group_sum = 0;
+    for (int i = group * kGroupColumns; i < (group + 1) * kGroupColumns; ++i) {
+      out[i] = static_cast<std::int8_t>(std::lrint(x[i] * scale));
+      group_sum += out[i];
+    }
+    group_sums[group] = static_cast<std::int16_t>(group_sum);
+    sum += group_sum;
+  }
+  return sum;
+}
+
+void rope(const float* x, const float* cosines, const float* sines, int half, float* out) {
+  for (int i = 0; i < half; ++i) {
+    const float first = x[i];
+    const float second = x[half + i];
+    out[i] = first * cosines[i] - second * sines[i];
+    out[half + i] = second * cosines[i] + first * sines[i];
+  }
+}
+
+void add(const float* a, const float* b, int count, float* out) {
+  for (int i = 0; i < count; ++i) out[i] = a[i] + b[i];
+}
+
+void multiply(const float* a, const float* b, int count, float* out) {
+  for (int i = 0; i < count; ++i) out[i] = a[i] * b[i];
+}
+
+void silu(const float* x, int count, float* out) {
+  for (int i = 0; i < count; ++i) out[i] = x[i] / (1 + std::exp(-x[i]));
+}
+
+void silu_times(const float* gate, const float* up, int count, float* out) {
+  for (int i = 0; i < count; ++i) out[i] = gate[i] / (1 + std::exp(-gate[i])) * up[i];
+}
+
+float largest(const float* x, int count) { return *std::max_element(x, x + count); }
+
+float exponentials(const float* x, float top, float scale, int count, float* out) {
+  double sum = 0;
+  for (int i = 0; i < count; ++i) {
+    out[i] = std::exp((x[i] - top) * scale);
+    sum += out[i];
+  }
+  return static_cast<float>(sum);
+}
+
+void scale_sums(const Panels& weights, const Activations& inputs, const std::int32_t* sums,
+                Strided<float> out) {
+  const int rows = weights.count * kPanelRows;
+  for (int row = 0; row < rows; ++row) {
+    const float scale =
+        reinterpret_cast<const float*>(weights.data + row / kPanelRows * weights.stride)[row % kPanelRows];
+    for (int token = 0; token < inputs.tokens; ++token) {
+      out.data[token * out.stride + row] =
+          static_cast<float>(sums[token * rows + row]) * scale * inputs.scales[token];
+    }
+  }
+}
+
+void multiply_f32(const Panels& weights, Strided<const float> inputs, int tokens, Strided<float> out) {
+  const auto* matrix = reinterpret_cast<const float*>(weights.data);
+  for (int token = 0; token < tokens; ++token) {
+    for (int row = 0; row < weights.count * kPanelRows; ++row) {
+      double sum = 0;
+      for (int column = 0; column < weights.columns; ++column) {
+        sum += static_cast<double>(matrix[float_index(row, column, weights.columns)]) *
+               inputs.data[token * inputs.stride + column];
+      }
+      out.data[token * out.stride + row] = static_cast<float>(sum);
+    }
+  }
+}
+
+// Scores into weights, in place, and the start of their partial result.
+float* weigh(const Segment& segment, int query, float* scores) {
+  float* partial = segment.partials.data + query * segment.partials.stride;
+  const float top = largest(scores, segment.visible[query]);
+  std::fill_n(partial, segment.channels, 0.0F);
+  partial[segment.channels] = top;
+  partial[segment.channels + 1] = exponentials(scores, top, std::log(2.0F), segment.visible[query], scores);
+  return partial;
+}
+
+void attend_int8(const Kernels& /*kernels*/, const Segment& segment) {
+  const int channels = segment.channels;
+  const auto scale_of = [&](const std::uint8_t* blocks, int slot) {
+    return reinterpret_cast<const float*>(blocks + slot / kBlockSlots *
+                                                       int8_block_bytes(channels))[slot % kBlockSlots];
+  };
+  const auto bytes_of = [&](const std::uint8_t* blocks, int slot) {
+    return reinterpret_cast<const std::int8_t*>(blocks + slot / kBlockSlots * int8_block_bytes(channels) +
+                                                kSlotScaleBytes);
+  };
+  for (int query = 0; query < segment.count; ++query) {
+    const int visible = segment.visible[query];
+    if (visible == 0) continue;
+    const std::int8_t* input = static_cast<const std::int8_t*>(segment.queries) + query * channels;
+    float weights[kSegmentSlots] = {};
+    for (int slot = 0; slot < visible; ++slot) {
+      int sum = 0;
+      for (int c = 0; c < channels; ++c) {
+        sum += bytes_of(segment.keys, slot)[byte_index(slot % kBlockSlots, c, channels)] * input[c];
+      }
+      weights[slot] = static_cast<float>(sum) * scale_of(segment.keys, slot) * segment.query_scales[query];
+    }
+    float* partial = weigh(segment, query, weights);
+    for (int slot = 0; slot < visible; ++slot) weights[slot] *= scale_of(segment.values, slot);
+    for (int slot = 0; slot < visible; ++slot) {
+      const float step = largest(weights + slot / kBlockSlots * kBlockSlots, kBlockSlots) / kWeightSteps;
+      const float rounded = step > 0 ? std::nearbyint(weights[slot] / step) * step : 0;
+      for (int c = 0; c < channels; ++c) {
+        partial[c] += rounded * static_cast<float>(bytes_of(
+                                    segment.values, slot)[byte_index(c, slot % kBlockSlots, kBlockSlots)]);
+      }
+    }
+  }
+}
+
+void attend_f32(const Segment& segment) {
+  const int channels = segment.channels;
+  const auto* keys = reinterpret_cast<const float*>(segment.keys);
+  for (int query = 0; query < segment.count; ++query) {
+    const int visible = segment.visible[query];
+    if (visible == 0) continue;
+    const float* input = static_cast<const float*>(segment.queries) + query * channels;
+    float weights[kSegmentSlots] = {};
+    for (int slot = 0; slot < visible; ++slot) {
+      for (int c = 0; c < channels; ++c) weights[slot] += keys[float_index(slot, c, channels)] * input[c];
+    }
+    float* partial = weigh(segment, query, weights);
+    for (int slot = 0; slot < visible; ++slot) {
+      const auto* block =
+          reinterpret_cast<const float*>(segment.values + slot / kBlockSlots * float_block_bytes(channels));
+      for (int c = 0; c < channels; ++c)
+        partial[c] += weights[slot] * block[float_index(c, slot % kBlockSlots, kBlockSlots)];
+    }
+  }
+}
+
+void merge_partials(const float* next, int channels, float* total) {
+  const float top = std::max(total[channels], next[channels]);
+  const float old_share = std::exp2(total[channels] - top);
+  const float new_share = std::exp2(next[channels] - top);
+  for (int c = 0; c < channels; ++c) total[c] = total[c] * old_share + next[c] * new_share;
+  total[channels] = top;
+  total[channels + 1] = total[channels + 1] * old_share + next[channels + 1] * new_share;
+}
+
+}  // namespace
+
+const FloatKernels kFloats = {
+    .rms_norm = rms_norm,
+    .rotate = rotate,
+    .round = round,
+    .rope = rope,
+    .add = add,
+    .multiply = multiply,
+    .silu = silu,
+    .silu_times = silu_times,
+    .largest = largest,
+    .exponentials = exponentials,
+    .scale_sums = scale_sums,
+    .multiply_f32 = multiply_f32,
+    .attend_int8 = attend_int8,
+    .attend_f32 = attend_f32,
+    .merge_partials = merge_partials,
+};
+
+}  // namespace kinglet::kernels::reference

@@ -1,0 +1,9 @@
+#pragma once
+
+#include "kernels/kernels.h"
+
+namespace kinglet::kernels::reference {
+
+extern const FloatKernels kFloats;
+
+}  // namespace kinglet::kernels::reference

@@ -1,0 +1,76 @@
+// The integer kernels, written to be read. Every other path must give these sums.
+#include "kernels/kernels.h"
+#include "kernels/reference/floats.h"
+
+namespace kinglet::kernels {
+namespace {
+
+int weight_at(Width width, const std::uint8_t* panel, int row, int column, int columns) {
+  const std::uint8_t* lane =
+      panel + codes_offset(width, columns) + row * kUnitColumns + column % kUnitColumns;
+  const int quad = column / kUnitColumns;
+  if (width == Width::k4) {
+    const int code = lane[quad / 2 * kUnitBytes] >> (quad % 2 * 4) & 15;
+    const int group = column / kGroupColumns;
+    const int group_byte = panel[kRowScaleBytes + group / 2 * kPairBytes + row * 2 + group % 2];
+    return (code - (group_byte >> 4)) * (group_byte & 15);
+  }
+  if (width == Width::k6) {
+    const std::uint8_t* units = lane + quad / 4 * 3 * kUnitBytes;
+    if (quad % 4 < 3) return (units[quad % 4 * kUnitBytes] & 63) - kZeroOf6;
+    return ((units[0] >> 6) << 4 | (units[kUnitBytes] >> 6) << 2 | units[2 * kUnitBytes] >> 6) - kZeroOf6;
+  }
+  return static_cast<std::int8_t>(lane[quad * kUnitBytes]);
+}
+
+template <Width kWidth>
+void multiply(const Panels& weights, const Activations& inputs, std::int32_t* out, void* scratch) {
+  static_assert(kMaxColumns <= kScratchBytes);
+  auto* unpacked = static_cast<std::int8_t*>(scratch);
+  const int rows = weights.count * kPanelRows;
+  for (int row = 0; row < rows; ++row) {
+    unpack_row(kWidth, weights.data + row / kPanelRows * weights.stride, row % kPanelRows, weights.columns,
+               unpacked);
+    for (int token = 0; token < inputs.tokens; ++token) {
+      const std::int8_t* input = inputs.values + token * inputs.stride;
+      std::int32_t sum = 0;
+      for (int column = 0; column < weights.columns; ++column) sum += unpacked[column] * input[column];
+      out[token * rows + row] = sum;
+    }
+  }
+}
+
+void multiply_block(const BlockProduct& product) {
+  const int rows = product.panels * kPanelRows;
+  for (int input = 0; input < product.count; ++input) {
+    for (int row = 0; row < rows; ++row) {
+      std::int32_t sum = 0;
+      for (int column = 0; column < product.columns; ++column) {
+        sum += product.block[byte_index(row, column, product.columns)] *
+               product.inputs[input * product.columns + column];
+      }
+      product.out[input * rows + row] = sum;
+    }
+  }
+}
+
+}  // namespace
+
+void unpack_row(Width width, const std::uint8_t* panel, int row, int columns, std::int8_t* out) {
+  for (int column = 0; column < columns; ++column) {
+    out[column] = static_cast<std::int8_t>(weight_at(width, panel, row, column, columns));
+  }
+}
+
+const Kernels kReference = {
+    .name = "reference",
+    .floats = &reference::kFloats,
+    .multiply_4 = multiply<Width::k4>,
+    .multiply_6 = multiply<Width::k6>,
+    .multiply_8 = multiply<Width::k8>,
+    .pair_up = nullptr,
+    .multiply_keys = multiply_block,
+    .multiply_values = multiply_block,
+};
+
+}  // namespace kinglet::kernels

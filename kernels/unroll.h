@@ -1,0 +1,43 @@
+// Tile sizes must be constants, or accumulators would live in memory. These turn run-time counts into them.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#define KINGLET_INLINE [[gnu::always_inline]] static inline
+#define KINGLET_UNROLL _Pragma("GCC unroll 32")
+
+namespace kinglet::kernels {
+
+// Calls body.operator()<count>(), for a count from 1 to Most.
+template <int Most, class Body>
+KINGLET_INLINE void with_constant(int count, const Body& body) {
+  if constexpr (Most > 1) {
+    if (count < Most) return with_constant<Most - 1>(count, body);
+  }
+  body.template operator()<Most>();
+}
+
+// Covers [0, count) with calls of body.operator()<size>(first): whole tiles, then a smaller one.
+template <int Tile, class Body>
+KINGLET_INLINE void for_tiles(int count, const Body& body) {
+  for (int first = 0; first < count; first += Tile) {
+    with_constant<Tile>(count - first, [&]<int Size>() { body.template operator()<Size>(first); });
+  }
+}
+
+KINGLET_INLINE int smaller(int a, int b) { return a < b ? a : b; }
+
+// Splits `columns` into the fewest blocks of at most `most`, of about equal size, and returns that size.
+KINGLET_INLINE int block_size(int columns, int most, int step) {
+  const int blocks = (columns + most - 1) / most;
+  return ((columns + blocks - 1) / blocks + step - 1) / step * step;
+}
+
+KINGLET_INLINE std::int32_t four_bytes(const void* address) {
+  std::int32_t bytes = 0;
+  __builtin_memcpy(&bytes, address, sizeof bytes);
+  return bytes;
+}
+
+}  // namespace kinglet::kernels

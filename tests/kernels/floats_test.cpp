@@ -1,0 +1,116 @@
+// Every path's float kernels against the reference's, on ragged lengths.
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "support/guarded_array.h"
+#include "support/paths.h"
+
+namespace kinglet::kernels {
+namespace {
+
+using testing::GuardedArray;
+
+const FloatKernels& reference() { return *kReference.floats; }
+
+class RandomFloats : public GuardedArray<float> {
+ public:
+  explicit RandomFloats(int count, float reach = 1) : GuardedArray(count) {
+    static std::minstd_rand random(3);
+    for (float& value : *this) value = std::uniform_real_distribution<float>(-reach, reach)(random);
+  }
+};
+
+// Runs `call(kernels, out)` on both, and compares the outputs relative to their size.
+template <class Call>
+void expect_alike(const Kernels& path, int count, float tolerance, const Call& call) {
+  const GuardedArray<float> got(count);
+  const GuardedArray<float> expected(count);
+  call(*path.floats, got.data());
+  call(reference(), expected.data());
+  for (int i = 0; i < count; ++i)
+    ASSERT_NEAR(got[i], expected[i], tolerance * (1 + std::abs(expected[i]))) << i << " of " << count;
+}
+
+KINGLET_ON_EVERY_PATH(FloatKernelTest);
+
+TEST_P(FloatKernelTest, RowsOfAnyLength) {
+  for (const int count : {1, 3, 4, 15, 16, 17, 33, 64, 100, 577}) {
+    const RandomFloats a(count, 12);
+    const RandomFloats b(count);
+    const RandomFloats pairs(2 * count);
+    const auto alike = [&](const auto& call) { expect_alike(path(), count, 2e-6F, call); };
+    alike([&](const FloatKernels& k, float* out) { k.rms_norm(a.data(), b.data(), 1e-5F, count, out); });
+    alike([&](const FloatKernels& k, float* out) { k.add(a.data(), b.data(), count, out); });
+    alike([&](const FloatKernels& k, float* out) { k.multiply(a.data(), b.data(), count, out); });
+    alike([&](const FloatKernels& k, float* out) { k.silu(a.data(), count, out); });
+    alike([&](const FloatKernels& k, float* out) { k.silu_times(a.data(), b.data(), count, out); });
+    expect_alike(path(), 2 * count, 1e-6F, [&](const FloatKernels& k, float* out) {
+      k.rope(pairs.data(), a.data(), b.data(), count, out);
+    });
+    expect_alike(path(), count + 2, 2e-6F, [&](const FloatKernels& k, float* out) {
+      out[0] = k.largest(a.data(), count);
+      out[1] = k.exponentials(a.data(), out[0], 0.7F, count, out + 2);
+    });
+  }
+}
+
+TEST_P(FloatKernelTest, HugeInputsStayFinite) {
+  const float x[] = {-1e30F, -1e5F, -200, -88, 0, 88, 200, 1e5F};
+  expect_alike(path(), 8, 1e-6F, [&](const FloatKernels& k, float* out) { k.silu(x + 1, 7, out); });
+  expect_alike(path(), 8, 1e-6F,
+               [&](const FloatKernels& k, float* out) { k.exponentials(x, 1e5F, 1, 8, out); });
+}
+
+TEST_P(FloatKernelTest, RotateIsItsOwnInverse) {
+  const RandomFloats x(96);
+  const RandomFloats multiplier(96);
+  expect_alike(path(), 97, 1e-6F, [&](const FloatKernels& k, float* out) {
+    out[0] = k.rotate(x.data(), multiplier.data(), 96, out + 1);
+  });
+  const std::vector<float> ones(96, 1);
+  std::vector<float> turned = x.copy();
+  for (int turn = 0; turn < 2; ++turn) path().floats->rotate(turned.data(), ones.data(), 96, turned.data());
+  EXPECT_THAT(turned, ::testing::Pointwise(::testing::FloatNear(1e-6F), x.copy()));
+}
+
+TEST_P(FloatKernelTest, RoundsToNearestAndSums) {
+  const RandomFloats x(96, 63.5F);
+  std::fill_n(x.data(), 32, -63.5F);
+  x[40] = 0.25F;  // ties go to the even neighbour
+  x[41] = 0.75F;
+  const GuardedArray<std::int8_t> out(96);
+  const GuardedArray<std::int16_t> group_sums(3);
+  const std::int32_t sum = path().floats->round(x.data(), 2, 96, out.data(), group_sums.data());
+  for (int i = 0; i < 96; ++i) EXPECT_EQ(out[i], std::nearbyint(2 * x[i])) << i;
+  for (int group = 0; group < 3; ++group)
+    EXPECT_EQ(group_sums[group], std::accumulate(&out[32 * group], &out[32 * group] + 32, 0));
+  EXPECT_EQ(sum, std::accumulate(out.begin(), out.end(), 0));
+}
+
+TEST_P(FloatKernelTest, MatricesOfAnyShape) {
+  for (int panels = 1; panels <= kTaskPanels; ++panels) {
+    for (int tokens = 1; tokens <= 13; ++tokens) {
+      const int columns = 5 * tokens + panels;
+      const auto rows = static_cast<std::size_t>(panels) * kPanelRows;
+      const RandomFloats matrix(panels * kPanelRows * columns);
+      const RandomFloats inputs(tokens * columns);
+      const Panels weights{reinterpret_cast<const std::uint8_t*>(matrix.data()),
+                           panel_bytes(Width::kF32, columns), panels, columns};
+      expect_alike(path(), tokens * panels * kPanelRows, 1e-5F, [&](const FloatKernels& k, float* out) {
+        k.multiply_f32(weights, {inputs.data(), static_cast<std::size_t>(columns)}, tokens, {out, rows});
+      });
+      std::vector<std::int32_t> sums(tokens * rows);
+      std::iota(sums.begin(), sums.end(), -100);
+      expect_alike(path(), tokens * panels * kPanelRows, 0, [&](const FloatKernels& k, float* out) {
+        k.scale_sums(weights, {nullptr, nullptr, nullptr, inputs.data(), 0, tokens, 0}, sums.data(),
+                     {out, rows});
+      });
+    }
+  }
+}
+
+}  // namespace
+}  // namespace kinglet::kernels

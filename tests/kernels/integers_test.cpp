@@ -1,0 +1,190 @@
+// Every path's sums against plain loops over the weights as they were before packing.
+#include <algorithm>
+#include <cstdlib>
+#include <numeric>
+#include <random>
+
+#include "support/guarded_array.h"
+#include "support/paths.h"
+#include "tensor/panel_writer.h"
+
+namespace kinglet::kernels {
+namespace {
+
+using testing::GuardedArray;
+
+enum class Fill : std::uint8_t { kRandom, kHighest, kLowest, kEitherEnd };
+
+class Numbers {
+ public:
+  explicit Numbers(Fill fill) : fill_(fill) {}
+
+  int between(int low, int high) {
+    if (fill_ == Fill::kRandom) return any(low, high);
+    return fill_ == Fill::kHighest || (fill_ == Fill::kEitherEnd && any(0, 1) == 0) ? high : low;
+  }
+  int any(int low, int high) {
+    return low + static_cast<int>(random_() % static_cast<unsigned>(high - low + 1));
+  }
+
+ private:
+  Fill fill_;
+  std::minstd_rand random_{7};
+};
+
+// Packs one row and returns its weights.
+std::vector<int> make_row(Width width, int row, int columns, Numbers& numbers, std::uint8_t* panel) {
+  std::vector<int> weights(columns);
+  std::vector<std::uint8_t> codes(columns);
+  std::vector<std::uint8_t> group_bytes(columns / kGroupColumns);
+  for (std::uint8_t& byte : group_bytes) {
+    const int step = row % 2 == 0 ? numbers.any(0, 15) : 15;
+    const int reach = std::min(15, 127 / std::max(step, 1));
+    byte = static_cast<std::uint8_t>(numbers.any(15 - reach, reach) << 4 | step);
+  }
+  for (int column = 0; column < columns; ++column) {
+    int code = 0;
+    if (width == Width::k4) {
+      const int byte = group_bytes[column / kGroupColumns];
+      code = numbers.between(0, 15);
+      weights[column] = (code - (byte >> 4)) * (byte & 15);
+    } else if (width == Width::k6) {
+      code = numbers.between(0, 63);
+      weights[column] = code - 32;
+    } else {
+      code = weights[column] = numbers.between(-127, 127);
+    }
+    codes[column] = static_cast<std::uint8_t>(code);
+  }
+  tensor::write_row(width, row, columns, 1, codes.data(), group_bytes.data(), panel);
+  return weights;
+}
+
+void check_multiply(const Kernels& path, Width width, int panels, int columns, int tokens, Fill weight_fill,
+                    Fill input_fill) {
+  SCOPED_TRACE(::testing::Message() << static_cast<int>(width) << " bits, " << panels << " panels, "
+                                    << columns << " columns, " << tokens << " tokens");
+  const int rows = panels * kPanelRows;
+  const std::size_t panel_size = panel_bytes(width, columns);
+  const std::size_t stride = columns + (tokens % 2 == 0 ? 0 : 64);
+  const GuardedArray<std::uint8_t> packed(panels * panel_size + 4);  // so that it is not aligned
+  const GuardedArray<std::int8_t> values(round_up(tokens, 2) * stride);
+  const GuardedArray<std::int16_t> group_sums(tokens * columns / kGroupColumns);
+  const GuardedArray<std::int32_t> sums(tokens);
+  const GuardedArray<std::int32_t> out(tokens * rows);
+  const GuardedArray<std::uint8_t> scratch(kScratchBytes);
+  std::uint8_t* const data = packed.data() + (panels % 2 == 0 ? 0 : 4);
+  std::fill(values.begin(), values.end(), std::int8_t{99});
+  std::fill(out.begin(), out.end(), 12345);
+
+  Numbers input_numbers(input_fill);
+  for (int i = 0; i < tokens * columns; ++i) {
+    const int value = input_numbers.between(-127, 127);
+    values[i / columns * stride + i % columns] = static_cast<std::int8_t>(value);
+    group_sums[i / kGroupColumns] = static_cast<std::int16_t>(group_sums[i / kGroupColumns] + value);
+    sums[i / columns] += value;
+  }
+  Numbers weight_numbers(weight_fill);
+  std::vector<std::int32_t> expected(tokens * rows);
+  for (int row = 0; row < rows; ++row) {
+    const auto weights =
+        make_row(width, row % kPanelRows, columns, weight_numbers, data + row / kPanelRows * panel_size);
+    for (int token = 0; token < tokens; ++token) {
+      expected[token * rows + row] =
+          std::inner_product(weights.begin(), weights.end(), &values[token * stride], 0);
+    }
+  }
+
+  const Activations inputs{values.data(), group_sums.data(), sums.data(), nullptr, stride, tokens, columns};
+  for (int token = 0; path.pair_up != nullptr && token < tokens; token += 2) path.pair_up(inputs, token);
+  multiplier(path, width)({data, panel_size, panels, columns}, inputs, out.data(), scratch.data());
+  ASSERT_EQ(out.copy(), expected);
+}
+
+constexpr Width kWidths[] = {Width::k4, Width::k6, Width::k8};
+
+KINGLET_ON_EVERY_PATH(IntegerKernels);
+
+TEST_P(IntegerKernels, MultiplyEveryTileShape) {
+  for (const Width width : kWidths) {
+    for (int panels = 1; panels <= kTaskPanels; ++panels) {
+      for (int tokens = 1; tokens <= 25; ++tokens) {
+        check_multiply(path(), width, panels, 64 * (1 + tokens % 3), tokens, Fill::kRandom, Fill::kRandom);
+      }
+    }
+  }
+}
+
+TEST_P(IntegerKernels, MultiplyAcrossBlocksOfColumns) {
+  for (const Width width : kWidths) {
+    for (const int columns : {320, 576, 640, 1088, 2624}) {
+      for (const int tokens : {1, 7, 13})
+        check_multiply(path(), width, 1 + columns / 64 % 4, columns, tokens, Fill::kRandom, Fill::kRandom);
+    }
+  }
+}
+
+TEST_P(IntegerKernels, MultiplyExtremeValues) {
+  for (const Width width : kWidths) {
+    for (const Fill weights : {Fill::kHighest, Fill::kLowest, Fill::kEitherEnd}) {
+      for (const Fill inputs : {Fill::kHighest, Fill::kLowest, Fill::kEitherEnd}) {
+        for (const int tokens : {1, 4, 10}) check_multiply(path(), width, 2, 256, tokens, weights, inputs);
+      }
+    }
+  }
+}
+
+TEST_P(IntegerKernels, MultiplyTheLongestRows) {
+  for (const Width width : kWidths) {
+    for (const int tokens : {1, 9})
+      check_multiply(path(), width, 1, kMaxColumns, tokens, Fill::kHighest, Fill::kLowest);
+  }
+}
+
+void check_block(void (*multiply)(const BlockProduct&), int rows, int columns, int count, int lowest_input,
+                 Fill fill) {
+  SCOPED_TRACE(::testing::Message() << rows << " rows, " << columns << " columns, " << count << " inputs");
+  Numbers numbers(fill);
+  const GuardedArray<std::int8_t> block(rows * columns);
+  const GuardedArray<std::int8_t> inputs(count * columns);
+  const GuardedArray<std::int32_t> sums(count);
+  const GuardedArray<std::int32_t> out(count * rows);
+  for (int i = 0; i < count * columns; ++i) {
+    inputs[i] = static_cast<std::int8_t>(numbers.between(lowest_input, 127));
+    sums[i / columns] += inputs[i];
+  }
+  std::vector<std::int32_t> expected(count * rows);
+  for (int i = 0; i < rows * columns; ++i) {
+    const int weight = numbers.between(-127, 127);
+    block[byte_index(i / columns, i % columns, columns)] = static_cast<std::int8_t>(weight);
+    for (int input = 0; input < count; ++input)
+      expected[input * rows + i / columns] += weight * inputs[input * columns + i % columns];
+  }
+  std::fill(out.begin(), out.end(), 12345);
+  multiply({block.data(), rows / kPanelRows, columns, inputs.data(), lowest_input < 0 ? sums.data() : nullptr,
+            count, out.data()});
+  ASSERT_EQ(out.copy(), expected);
+}
+
+TEST_P(IntegerKernels, MultiplyCacheBlocks) {
+  for (const Fill fill : {Fill::kRandom, Fill::kHighest, Fill::kLowest, Fill::kEitherEnd}) {
+    for (const int channels : {32, 64, 96, 256}) {
+      for (int count = 1; count <= kQueryTile; ++count) {
+        check_block(path().multiply_keys, kBlockSlots, channels, count, -127, fill);
+        check_block(path().multiply_values, channels, kBlockSlots, count, 0, fill);
+      }
+    }
+  }
+}
+
+// An emulator is told which CPU to be, and says here what that CPU must get.
+TEST(CpuPath, TheBestIsChosenAndAnyUsableOneCanBeForced) {
+  const char* expected = std::getenv("KINGLET_EXPECT_KERNELS");
+  EXPECT_STREQ(tensor::choose_path("").name,
+               expected != nullptr ? expected : tensor::usable_paths().front()->name);
+  for (const Kernels* path : tensor::usable_paths()) EXPECT_EQ(&tensor::choose_path(path->name), path);
+  EXPECT_ANY_THROW(tensor::choose_path("sse9"));
+}
+
+}  // namespace
+}  // namespace kinglet::kernels

@@ -1,0 +1,20 @@
+// Runs a test on every CPU path that this machine has.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include "tensor/cpu_path.h"
+
+namespace kinglet::testing {
+
+class OnEveryPath : public ::testing::TestWithParam<const kernels::Kernels*> {
+ protected:
+  static const kernels::Kernels& path() { return *GetParam(); }
+};
+
+}  // namespace kinglet::testing
+
+#define KINGLET_ON_EVERY_PATH(Suite)                                                             \
+  class Suite : public ::kinglet::testing::OnEveryPath {};                                       \
+  INSTANTIATE_TEST_SUITE_P(Paths, Suite, ::testing::ValuesIn(::kinglet::tensor::usable_paths()), \
+                           [](const auto& test) { return std::string(test.param->name); })
