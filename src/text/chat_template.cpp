@@ -1,0 +1,99 @@
+#include "text/chat_template.h"
+
+#include "text/jinja/evaluator.h"
+#include "text/jinja/operators.h"
+#include "text/jinja/string_ops.h"
+
+namespace kinglet::text {
+namespace {
+
+using jinja::Heap;
+using jinja::Kind;
+using jinja::Origin;
+using jinja::Side;
+using jinja::Text;
+using jinja::Value;
+
+// Follows the last message through the template, to show where it ends. Its space shows whether the template
+// trims. A template can see it, so it is the one that transformers uses.
+constexpr std::string_view kEndTag = "CONTINUE_FINAL_MESSAGE_TAG ";
+
+// The limits grow with the transcript: no chat is too long, and a short one cannot be made to cost much.
+jinja::Limits limits_for(std::span<const Message> messages) {
+  constexpr std::uint64_t kStepsPerMessage = 5'000;
+  constexpr std::uint64_t kBytesPerMessage = 10'000;
+  constexpr std::uint64_t kStepsPerByte = 32;
+  constexpr std::uint64_t kBytesPerByte = 64;
+  jinja::Limits limits;
+  for (const Message& message : messages) {
+    const std::uint64_t size = message.role.size() + message.content.size();
+    limits.steps += kStepsPerMessage + kStepsPerByte * size;
+    limits.bytes += kBytesPerMessage + kBytesPerByte * size;
+  }
+  return limits;
+}
+
+Origin origin_of_role(std::string_view role) {
+  constexpr std::string_view kPlain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-";
+  return role.find_first_not_of(kPlain) == std::string_view::npos ? Origin::kTemplate : Origin::kMessage;
+}
+
+Value to_values(Heap& heap, std::span<const Message> messages, bool tag_last) {
+  const Text role_key = heap.text("role");
+  const Text content_key = heap.text("content");
+  jinja::List list;
+  for (const Message& message : messages) {
+    const Text role = heap.text(message.role, origin_of_role(message.role));
+    jinja::TextBuilder content(heap);
+    content.append(message.content, Origin::kMessage);
+    if (tag_last && &message == &messages.back()) content.append(kEndTag, Origin::kMessage);
+    heap.push(list, heap.sequence(Kind::kDict, {role_key, role, content_key, content.text()}));
+  }
+  return {Kind::kList, list};
+}
+
+Text cut_at_end_tag(Heap& heap, Text prompt, std::string_view last_message) {
+  const std::size_t at = find(heap, prompt.bytes(), kEndTag.substr(0, kEndTag.size() - 1), Side::kRight);
+  const Text content = strip(heap, heap.text(last_message), Value(), Side::kBoth);
+  if (at == jinja::kNowhere || find(heap, prompt.bytes(), content.bytes()) == jinja::kNowhere) {
+    fail(ErrorCode::kTemplate,
+         "the last message cannot be continued: the chat template drops or rewrites it");
+  }
+  const bool keeps_spaces = prompt.from(at).bytes().starts_with(kEndTag);
+  return keeps_spaces ? prompt.part(0, at) : strip(heap, prompt.part(0, at), Value(), Side::kRight);
+}
+
+}  // namespace
+
+struct ChatTemplate::Parsed {
+  jinja::Program program;
+  std::map<std::string, std::string> special_tokens;
+};
+
+ChatTemplate::ChatTemplate(std::string_view source, std::map<std::string, std::string> special_tokens)
+    : parsed_(std::make_unique<Parsed>(Parsed{jinja::parse(source), std::move(special_tokens)})) {}
+
+ChatTemplate::ChatTemplate(ChatTemplate&&) noexcept = default;
+ChatTemplate& ChatTemplate::operator=(ChatTemplate&&) noexcept = default;
+ChatTemplate::~ChatTemplate() = default;
+
+MarkedText ChatTemplate::render(std::span<const Message> messages, Ending ending) const {
+  const bool continues = ending == Ending::kContinueLast;
+  if (continues && messages.empty()) fail(ErrorCode::kInvalidArgument, "there is no message to continue");
+
+  Heap heap(limits_for(messages));
+  Value variables = heap.sequence(Kind::kDict);
+  const auto define = [&](std::string_view name, const Value& value) {
+    store(heap, variables, heap.text(name), value);
+  };
+  for (const auto& [name, token] : parsed_->special_tokens) define(name, heap.text(token));
+  define("messages", to_values(heap, messages, continues));
+  define("tools", Value());
+  define("documents", Value());
+  define("add_generation_prompt", Value(ending == Ending::kAskForReply));
+
+  const Text prompt = jinja::render(parsed_->program, heap, variables);
+  return to_marked_text(continues ? cut_at_end_tag(heap, prompt, messages.back().content) : prompt);
+}
+
+}  // namespace kinglet::text

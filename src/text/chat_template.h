@@ -1,0 +1,42 @@
+// Turns messages into a prompt with a model's Jinja template, as transformers' apply_chat_template does.
+// docs/templates.md lists what is supported, and the limits.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "kinglet/types.h"
+#include "text/marked_text.h"
+
+namespace kinglet::text {
+
+class ChatTemplate {
+ public:
+  // special_tokens: "bos_token" -> "<s>" and so on. A syntax error or an unsupported tag, filter or test
+  // fails here, by name and line, with ErrorCode::kTemplate. Passing a limit, here or in render, is
+  // kTooLarge.
+  ChatTemplate(std::string_view source, std::map<std::string, std::string> special_tokens);
+  ChatTemplate(ChatTemplate&&) noexcept;
+  ChatTemplate& operator=(ChatTemplate&&) noexcept;
+  ~ChatTemplate();
+
+  enum class Ending {
+    kAskForReply,   // transformers' add_generation_prompt
+    kContinueLast,  // its continue_final_message: the prompt stops where the last message does
+    kClosed,
+  };
+
+  // Threads may call it at once. Contents are marked. So is a role, unless it has only ASCII letters, digits,
+  // '_' and '-': some templates spell a control token with it, as in '<|' + role + '|>'.
+  MarkedText render(std::span<const Message> messages, Ending ending) const;
+
+ private:
+  struct Parsed;
+
+  std::unique_ptr<const Parsed> parsed_;
+};
+
+}  // namespace kinglet::text

@@ -1,0 +1,197 @@
+#include "text/jinja/string_ops.h"
+
+#include <charconv>
+#include <cmath>
+#include <sstream>
+
+#include "text/jinja/unicode.h"
+
+namespace kinglet::text::jinja {
+namespace {
+
+// Knuth, Morris and Pratt's search: the standard one is quadratic when the needle is long.
+template <class Iterator>
+std::size_t search(Iterator text, std::size_t text_size, Iterator needle, std::size_t needle_size) {
+  const auto at = [](Iterator bytes, std::size_t i) { return bytes[static_cast<std::ptrdiff_t>(i)]; };
+  std::vector<std::size_t> borders(needle_size);
+  const auto extend = [&](std::size_t matched, char byte) {
+    while (matched > 0 && at(needle, matched) != byte) matched = borders[matched - 1];
+    return at(needle, matched) == byte ? matched + 1 : 0;
+  };
+  for (std::size_t i = 1; i < needle_size; ++i) borders[i] = extend(borders[i - 1], at(needle, i));
+  for (std::size_t i = 0, matched = 0; i < text_size; ++i) {
+    matched = extend(matched, at(text, i));
+    if (matched == needle_size) return i + 1 - needle_size;
+  }
+  return kNowhere;
+}
+
+std::size_t find_first(std::string_view text, std::string_view needle) {
+  constexpr std::size_t kShortNeedle = 32;
+  if (needle.size() <= kShortNeedle) return text.find(needle);
+  return search(text.begin(), text.size(), needle.begin(), needle.size());
+}
+
+std::size_t find_last(std::string_view text, std::string_view needle) {
+  if (needle.empty()) return text.size();
+  const std::size_t after = search(text.rbegin(), text.size(), needle.rbegin(), needle.size());
+  return after == kNowhere ? kNowhere : text.size() - after - needle.size();
+}
+
+// Takes characters off one side of `text` for as long as `drops` holds.
+template <class Predicate>
+Text drop_while(Heap& heap, Text text, Side side, Predicate drops) {
+  const bool left = side == Side::kLeft;
+  while (text.size > 0) {
+    heap.step();
+    const auto [code, size] =
+        left ? character_at(text.bytes(), 0) : character_before(text.bytes(), text.size);
+    if (!drops(code, text.bytes().substr(left ? 0 : text.size - size, size))) break;
+    text = left ? text.from(size) : text.part(0, text.size - size);
+  }
+  return text;
+}
+
+List split_words(Heap& heap, Text text, std::int64_t limit, Side from) {
+  List words;
+  while ((text = strip(heap, text, Value(), from)).size > 0) {
+    if (static_cast<std::int64_t>(words.size) == limit) {
+      heap.push(words, text);
+      break;
+    }
+    const Text rest =
+        drop_while(heap, text, from, [](std::int32_t code, std::string_view) { return !is_space(code); });
+    heap.push(words, from == Side::kLeft ? text.part(0, text.size - rest.size) : text.from(rest.size));
+    text = rest;
+  }
+  return words;
+}
+
+List split_at(Heap& heap, Text text, Text separator, std::int64_t limit, Side from) {
+  if (separator.size == 0) refuse("cannot split at an empty separator");
+  List pieces;
+  while (static_cast<std::int64_t>(pieces.size) != limit) {
+    const std::size_t at = find(heap, text.bytes(), separator.bytes(), from);
+    if (at == kNowhere) break;
+    const Text before = text.part(0, at);
+    const Text after = text.from(at + separator.size);
+    heap.push(pieces, from == Side::kLeft ? before : after);
+    text = from == Side::kLeft ? after : before;
+  }
+  heap.push(pieces, text);
+  return pieces;
+}
+
+}  // namespace
+
+std::size_t find(Heap& heap, std::string_view text, std::string_view needle, Side from) {
+  if (needle.size() > text.size()) return kNowhere;
+  const std::size_t at = from == Side::kLeft ? find_first(text, needle) : find_last(text, needle);
+  if (at == kNowhere) {
+    heap.scan(text.size());
+  } else {
+    heap.scan(from == Side::kLeft ? at + needle.size() : text.size() - at);
+  }
+  return at;
+}
+
+std::size_t offset_of(Heap& heap, Text text, std::int64_t index) {
+  const std::string_view bytes = text.bytes();
+  const bool forwards = index >= 0;
+  std::size_t at = forwards ? 0 : bytes.size();
+  for (; index > 0 && at < bytes.size(); --index) at += character_at(bytes, at).size;
+  for (; index < 0 && at > 0; ++index) at -= character_before(bytes, at).size;
+  heap.scan(forwards ? at : bytes.size() - at);
+  return index == 0 ? at : kNowhere;
+}
+
+Text strip(Heap& heap, Text text, const Value& characters, Side side) {
+  const bool spaces = characters.is(Kind::kNone);
+  const std::string_view set = spaces ? "" : characters.as_text().bytes();
+  const auto drops = [&](std::int32_t code, std::string_view bytes) {
+    return spaces ? is_space(code) : find(heap, set, bytes) != kNowhere;
+  };
+  if (side != Side::kRight) text = drop_while(heap, text, Side::kLeft, drops);
+  if (side != Side::kLeft) text = drop_while(heap, text, Side::kRight, drops);
+  return text;
+}
+
+List split(Heap& heap, Text text, const Value& separator, std::int64_t limit, Side from) {
+  const List pieces = separator.is(Kind::kNone) ? split_words(heap, text, limit, from)
+                                                : split_at(heap, text, separator.as_text(), limit, from);
+  return from == Side::kLeft ? pieces : pieces.reversed();
+}
+
+List split_lines(Heap& heap, Text text, bool keep_ends) {
+  heap.scan(text.size);
+  const std::string_view bytes = text.bytes();
+  List lines;
+  std::size_t begin = 0;
+  for (std::size_t at = 0; at < bytes.size();) {
+    const auto [code, size] = character_at(bytes, at);
+    const std::size_t next = at + (code == '\r' && bytes.substr(at, 2) == "\r\n" ? 2 : size);
+    if (is_line_break(code)) {
+      heap.push(lines, text.part(begin, keep_ends ? next : at));
+      begin = next;
+    }
+    at = next;
+  }
+  if (begin < bytes.size()) heap.push(lines, text.from(begin));
+  return lines;
+}
+
+List split_characters(Heap& heap, Text text) {
+  List characters;
+  while (text.size > 0) {
+    const std::size_t size = character_at(text.bytes(), 0).size;
+    heap.push(characters, text.part(0, size));
+    text = text.from(size);
+  }
+  return characters;
+}
+
+Text replace(Heap& heap, Text text, Text old, Text replacement, std::int64_t limit) {
+  if (find(heap, text.bytes(), old.bytes()) == kNowhere) return text;
+  TextBuilder out(heap);
+  for (std::int64_t done = 0; done != limit; ++done) {
+    std::size_t at = find(heap, text.bytes(), old.bytes());
+    // The empty string matches once between each two characters.
+    if (old.size == 0 && done > 0) at = offset_of(heap, text, 1);
+    if (at == kNowhere) break;
+    out.append(text.part(0, at));
+    out.append(replacement);
+    text = text.from(at + old.size);
+  }
+  out.append(text);
+  return out.text();
+}
+
+bool has_only_case(Heap& heap, Text text, bool upper) {
+  bool found = false;
+  const Text rest = drop_while(heap, text, Side::kLeft, [&](std::int32_t code, std::string_view) {
+    found = found || is_upper(code) || is_lower(code);
+    return upper ? !is_lower(code) : !is_upper(code);
+  });
+  return found && rest.size == 0;
+}
+
+std::optional<std::int64_t> parse_integer(std::string_view text, int base) {
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  std::int64_t number = 0;
+  const char* const last = text.data() + text.size();
+  const auto [end, error] = std::from_chars(text.data(), last, number, base);
+  if (error != std::errc() || end != last) return std::nullopt;
+  return number;
+}
+
+// Apple's library has no std::from_chars for floats.
+std::optional<double> parse_float(std::string_view text) {
+  if (text.find_first_not_of("0123456789+-.eE") != kNowhere) return std::nullopt;
+  std::istringstream stream{std::string(text)};
+  stream.imbue(std::locale::classic());
+  double number = 0;
+  if (!(stream >> number) || !stream.eof() || !std::isfinite(number)) return std::nullopt;
+  return number;
+}
+
+}  // namespace kinglet::text::jinja
