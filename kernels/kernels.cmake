@@ -21,4 +21,9 @@ if(kinglet_processor MATCHES "^(x86_64|AMD64|amd64)$")
   kinglet_add_kernels("avx512/floats.cpp;avx512/integers.cpp" -mavx2 -mfma -mavx512f -mavx512cd -mavx512dq
                       -mavx512bw -mavx512vl -mavx512vnni $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized>
                       $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+elseif(kinglet_processor MATCHES "^(aarch64|arm64|ARM64)$")
+  target_compile_definitions(kinglet PRIVATE KINGLET_ARM_KERNELS)
+  kinglet_add_kernels("neon/floats.cpp;neon/plain.cpp")
+  kinglet_add_kernels(neon/dotprod.cpp -march=armv8.2-a+dotprod)
+  kinglet_add_kernels(neon/i8mm.cpp -march=armv8.2-a+dotprod+i8mm)
 endif()

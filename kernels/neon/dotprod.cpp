@@ -1,0 +1,34 @@
+// Armv8.2's dot product takes the stored order as it is.
+#include "kernels/neon/dot_sums.h"
+#include "kernels/neon/floats.h"
+#include "kernels/neon/multiply.h"
+
+namespace kinglet::kernels {
+namespace neon {
+namespace {
+
+struct DotProduct {
+  static constexpr int kPromptTokens = 8;
+  static constexpr int kBlockInputs = 8;
+
+  template <class Bits, int kTokens>
+  using Sums = DotSums<Bits, kTokens>;
+
+  static int8x16_t arrange(const int8x16_t (&quads)[4], int i) { return quads[i]; }
+};
+
+}  // namespace
+}  // namespace neon
+
+const Kernels kDotProduct = {
+    .name = "dotprod",
+    .floats = &neon::kFloats,
+    .multiply_4 = neon::multiply<neon::DotProduct, neon::Bits4>,
+    .multiply_6 = neon::multiply<neon::DotProduct, neon::Bits6>,
+    .multiply_8 = neon::multiply<neon::DotProduct, neon::Bits8>,
+    .pair_up = nullptr,
+    .multiply_keys = neon::multiply_block<neon::DotProduct>,
+    .multiply_values = neon::multiply_block<neon::DotProduct>,
+};
+
+}  // namespace kinglet::kernels

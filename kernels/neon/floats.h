@@ -1,0 +1,9 @@
+#pragma once
+
+#include "kernels/kernels.h"
+
+namespace kinglet::kernels::neon {
+
+extern const FloatKernels kFloats;
+
+}  // namespace kinglet::kernels::neon

@@ -1,0 +1,235 @@
+// The loops that the three Arm paths share. A path brings its multiply instruction, as a type with:
+//
+//   kPromptTokens, kBlockInputs      the most tokens in a tile, for prompts and for attention
+//   arrange(quads, i)                the i-th vector that `unpack` stores for a quarter's step
+//   Sums<Bits, kTokens>              a tile's registers, with:
+//     kQuarters                      how many quarters of a panel it covers: 1, 2 or 4
+//     add(units, inputs, stride)     multiplies one step
+//     end_group(quarter, steps)      4 bits only: scales the group's sums into the totals
+//     total(token, quarter)
+#pragma once
+
+#include "kernels/neon/widths.h"
+#include "kernels/prefetch.h"
+
+namespace kinglet::kernels::neon {
+namespace {
+
+constexpr int kStreamedTokens = 8;  // up to here, weights are unpacked as they are read
+constexpr int kSpanColumns = 512;
+constexpr int kBlockColumns =
+    640;  // four unpacked panels and a tile's inputs fit a big core's first-level cache
+static_assert(kBlockColumns * kTaskPanels * kPanelRows <= kScratchBytes);
+
+// Some columns of one panel against a few tokens.
+struct Tile {
+  const std::uint8_t* units;
+  const std::uint8_t* group_bytes;  // 4 bits only
+  int columns;
+  const std::int8_t* inputs;
+  std::size_t input_stride;
+  std::int32_t* out;
+  std::size_t out_stride;
+  bool adds;  // to what `out` holds
+};
+
+template <class Bits, class Sums>
+KINGLET_INLINE void add_step(Sums& sums, const std::uint8_t*& units, const std::int8_t* inputs,
+                             std::size_t stride) {
+  if constexpr (kFromFile<Bits>) {
+    KINGLET_UNROLL
+    for (int line = 0; line < Bits::kStepBytes; line += kUnitBytes) stream(units + line);
+  }
+  sums.add(units, inputs, stride);
+  units += Bits::kStepBytes;
+}
+
+template <int kTokens, class Sums>
+KINGLET_INLINE void store_totals(const Sums& sums, std::int32_t* out, std::size_t stride, bool adds) {
+  KINGLET_UNROLL
+  for (int token = 0; token < kTokens; ++token, out += stride) {
+    KINGLET_UNROLL
+    for (int quarter = 0; quarter < Sums::kQuarters; ++quarter) {
+      std::int32_t* target = out + quarter * kQuarterRows;
+      const int32x4_t total = sums.total(token, quarter);
+      vst1q_s32(target, adds ? vaddq_s32(total, vld1q_s32(target)) : total);
+    }
+  }
+}
+
+// bench/model_neon.py finds the inner loop by this function's name and template arguments.
+template <class Path, class Bits, int kTokens, int kQuarters>
+[[gnu::noinline]] void multiply_quarters(const Tile& tile, int first) {
+  typename Path::template Sums<Bits, kTokens> sums;
+  const std::uint8_t* units = tile.units + first * kVectorBytes;
+  const std::int8_t* inputs = tile.inputs;
+  const std::int8_t* const end = inputs + tile.columns;
+  const std::size_t stride = tile.input_stride;
+  if constexpr (kGrouped<Bits>) {
+    const std::uint8_t* pair = tile.group_bytes + first * 2 * kQuarterRows;
+    do {
+      KINGLET_UNROLL
+      for (int group = 0; group < 2; ++group, inputs += kGroupColumns) {
+        add_step<Bits>(sums, units, inputs, stride);
+        add_step<Bits>(sums, units, inputs + kStepColumns, stride);
+        KINGLET_UNROLL
+        for (int quarter = 0; quarter < kQuarters; ++quarter)
+          sums.end_group(quarter, group_steps(pair, group, quarter));
+      }
+      pair += kPairBytes;
+    } while (inputs != end);
+  } else {
+    do {
+      add_step<Bits>(sums, units, inputs, stride);
+      inputs += kStepColumns;
+    } while (inputs != end);
+  }
+  std::int32_t* out = tile.out + first * kQuarterRows;
+  if (kGrouped<Bits> || tile.adds) {
+    store_totals<kTokens>(sums, out, tile.out_stride, true);
+  } else {
+    store_totals<kTokens>(sums, out, tile.out_stride, false);
+  }
+}
+
+template <class Path, class Bits, int kTokens>
+constexpr int kTileQuarters = Path::template Sums<Bits, kTokens>::kQuarters;
+
+template <class Path, class Bits, int kTokens>
+KINGLET_INLINE void multiply_tile(const Tile& tile) {
+  constexpr int kQuarters = kTileQuarters<Path, Bits, kTokens>;
+  for (int first = 0; first < kPanelQuarters; first += kQuarters)
+    multiply_quarters<Path, Bits, kTokens, kQuarters>(tile, first);
+}
+
+// Decoding multiplies the codes as they are stored, so sums start at minus the zero points' share. At 4 bits
+// that is a small product of its own: each group's zero * step, against the inputs' group sums.
+template <int kTokens>
+[[gnu::noinline]] void start_groups(const std::uint8_t* pair, const std::int16_t* group_sums,
+                                    std::size_t groups, std::int32_t* out, std::size_t rows) {
+  int32x4_t sums[kTokens][kPanelQuarters] = {};
+  const std::int16_t* const end = group_sums + groups;
+  do {
+    stream(pair);
+    uint16x8_t offsets[2];
+    KINGLET_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const int8x16_t bytes = load(pair + half * kVectorBytes);
+      offsets[half] = vreinterpretq_u16_s8(vmulq_s8(nibbles(bytes, true), nibbles(bytes, false)));
+    }
+    KINGLET_UNROLL
+    for (int token = 0; token < kTokens; ++token) {
+      const int16x4_t inputs = vreinterpret_s16_s32(vdup_n_s32(four_bytes(group_sums + token * groups)));
+      KINGLET_UNROLL
+      for (int half = 0; half < 2; ++half) {
+        const int16x8_t first = vreinterpretq_s16_u16(vandq_u16(offsets[half], vdupq_n_u16(255)));
+        const int16x8_t second = vreinterpretq_s16_u16(vshrq_n_u16(offsets[half], 8));
+        int32x4_t& low = sums[token][2 * half];
+        int32x4_t& high = sums[token][2 * half + 1];
+        low = vmlsl_lane_s16(low, vget_low_s16(first), inputs, 0);
+        high = vmlsl_high_lane_s16(high, first, inputs, 0);
+        low = vmlsl_lane_s16(low, vget_low_s16(second), inputs, 1);
+        high = vmlsl_high_lane_s16(high, second, inputs, 1);
+      }
+    }
+    pair += kPairBytes;
+    group_sums += 2;
+  } while (group_sums != end);
+  KINGLET_UNROLL
+  for (int i = 0; i < kTokens * kPanelQuarters; ++i)
+    vst1q_s32(out + i / kPanelQuarters * rows + i % kPanelQuarters * kQuarterRows,
+              sums[i / kPanelQuarters][i % kPanelQuarters]);
+}
+
+template <class Bits>
+KINGLET_INLINE void start_sums(const std::uint8_t* panel, const Activations& inputs, std::int32_t* out,
+                               std::size_t rows) {
+  if constexpr (kGrouped<Bits>) {
+    const std::size_t groups = inputs.columns / kGroupColumns;
+    for_tiles<4>(inputs.tokens, [&]<int kTokens>(int token) {
+      start_groups<kTokens>(group_bytes_at(panel, 0), inputs.group_sums + token * groups, groups,
+                            out + token * rows, rows);
+    });
+  } else {
+    for (int token = 0; token < inputs.tokens; ++token) {
+      const int32x4_t start = vdupq_n_s32(Bits::kWidth == Width::k6 ? -kZeroOf6 * inputs.sums[token] : 0);
+      KINGLET_UNROLL
+      for (int row = 0; row < kPanelRows; row += kQuarterRows) vst1q_s32(out + token * rows + row, start);
+    }
+  }
+}
+
+// Decoding: each panel against all the tokens, straight from the file.
+template <class Path, class Bits>
+void multiply_streamed(const Panels& weights, const Activations& inputs, std::int32_t* out) {
+  const std::size_t rows = static_cast<std::size_t>(weights.count) * kPanelRows;
+  const std::uint8_t* panel = weights.data;
+  for (int index = 0; index < weights.count; ++index, panel += weights.stride, out += kPanelRows) {
+    stream(panel);
+    start_sums<Bits>(panel, inputs, out, rows);
+    with_constant<kStreamedTokens>(inputs.tokens, [&]<int kTokens>() {
+      // A tile of part of the rows goes over its lines again. Short spans keep them near, and memory busy.
+      const int span = kTileQuarters<Path, Bits, kTokens> == kPanelQuarters ? weights.columns : kSpanColumns;
+      for (int column = 0; column < weights.columns; column += span) {
+        multiply_tile<Path, Bits, kTokens>({units_at<Bits>(panel, weights.columns, column),
+                                            group_bytes_at(panel, column),
+                                            smaller(span, weights.columns - column), inputs.values + column,
+                                            inputs.stride, out, rows, true});
+      }
+    });
+  }
+}
+
+// Prompts: unpack a block of columns once, then run a plain integer GEMM over it.
+template <class Path, class Bits>
+void multiply_unpacked(const Panels& weights, const Activations& inputs, std::int32_t* out,
+                       std::uint8_t* scratch) {
+  const std::size_t rows = static_cast<std::size_t>(weights.count) * kPanelRows;
+  const int block = block_size(weights.columns, kBlockColumns, kPairColumns);
+  const int token_tiles = round_up(inputs.tokens, Path::kPromptTokens) / Path::kPromptTokens;
+  NextPanels ahead =
+      next_panels(weights, round_up(weights.columns, block) / block * token_tiles * weights.count);
+  for (int column = 0; column < weights.columns; column += block) {
+    const int columns = smaller(block, weights.columns - column);
+    for (int index = 0; index < weights.count; ++index) {
+      const std::uint8_t* panel = weights.data + index * weights.stride;
+      unpack<Path, Bits>(units_at<Bits>(panel, weights.columns, column), group_bytes_at(panel, column),
+                         columns, scratch + index * columns * kPanelRows);
+    }
+    for_tiles<Path::kPromptTokens>(inputs.tokens, [&]<int kTokens>(int token) {
+      for (int index = 0; index < weights.count; ++index) {
+        fetch_share(ahead);
+        multiply_tile<Path, Unpacked, kTokens>({scratch + index * columns * kPanelRows, nullptr, columns,
+                                                inputs.values + token * inputs.stride + column, inputs.stride,
+                                                out + token * rows + index * kPanelRows, rows, column > 0});
+      }
+    });
+  }
+}
+
+template <class Path, class Bits>
+void multiply(const Panels& weights, const Activations& inputs, std::int32_t* out, void* scratch) {
+  if (inputs.tokens <= kStreamedTokens) {
+    multiply_streamed<Path, Bits>(weights, inputs, out);
+  } else {
+    multiply_unpacked<Path, Bits>(weights, inputs, out, static_cast<std::uint8_t*>(scratch));
+  }
+}
+
+// The instructions are signed on both sides, so keys and values are alike.
+template <class Path>
+void multiply_block(const BlockProduct& product) {
+  const auto* block = reinterpret_cast<const std::uint8_t*>(product.block);
+  const auto columns = static_cast<std::size_t>(product.columns);
+  const std::size_t rows = static_cast<std::size_t>(product.panels) * kPanelRows;
+  for_tiles<Path::kBlockInputs>(product.count, [&]<int kInputs>(int input) {
+    for (std::size_t row = 0; row < rows; row += kPanelRows) {
+      multiply_tile<Path, Bits8, kInputs>({block + row * columns, nullptr, product.columns,
+                                           product.inputs + input * columns, columns,
+                                           product.out + input * rows + row, rows, false});
+    }
+  });
+}
+
+}  // namespace
+}  // namespace kinglet::kernels::neon

@@ -1,0 +1,134 @@
+// Reads each width's weights into vectors. A unit is four vectors, one for each quarter of the panel's rows.
+// A quad is four columns, and a step is four quads: as many inputs as one vector holds.
+//
+// This folder's headers are compiled under three sets of flags. Their unnamed namespaces keep the copies
+// apart.
+#pragma once
+
+#include <arm_neon.h>
+
+#include "kernels/kernels.h"
+#include "kernels/unroll.h"
+
+namespace kinglet::kernels::neon {
+namespace {
+
+constexpr int kVectorBytes = 16;
+constexpr int kQuarterRows = 4;
+constexpr int kPanelQuarters = kPanelRows / kQuarterRows;
+constexpr int kStepColumns = 16;
+
+KINGLET_INLINE int8x16_t load(const void* address) {
+  return vld1q_s8(static_cast<const std::int8_t*>(address));
+}
+
+KINGLET_INLINE int8x16_t masked(int8x16_t bytes, std::int8_t mask) {
+  return vandq_s8(bytes, vdupq_n_s8(mask));
+}
+
+template <int kBits>
+KINGLET_INLINE int8x16_t shifted_down(int8x16_t bytes) {
+  return vreinterpretq_s8_u8(vshrq_n_u8(vreinterpretq_u8_s8(bytes), kBits));
+}
+
+KINGLET_INLINE int8x16_t nibbles(int8x16_t bytes, bool high) {
+  return high ? shifted_down<4>(bytes) : masked(bytes, 15);
+}
+
+// `read` returns one quad's codes, given the address of a quarter in a step's first unit.
+
+struct Bits4 {
+  static constexpr Width kWidth = Width::k4;
+  static constexpr int kStepBytes = 2 * kUnitBytes;
+
+  static int8x16_t read(const std::uint8_t* quarter, int quad) {
+    return nibbles(load(quarter + quad / 2 * kUnitBytes), quad % 2 == 1);
+  }
+};
+
+struct Bits6 {
+  static constexpr Width kWidth = Width::k6;
+  static constexpr int kStepBytes = 3 * kUnitBytes;
+
+  static int8x16_t read(const std::uint8_t* quarter, int quad) {
+    if (quad < 3) return masked(load(quarter + quad * kUnitBytes), 63);
+    const int8x16_t last_two = vsriq_n_s8(load(quarter + kUnitBytes), load(quarter + 2 * kUnitBytes), 2);
+    return shifted_down<2>(vsriq_n_s8(load(quarter), last_two, 2));
+  }
+};
+
+struct Bits8 {
+  static constexpr Width kWidth = Width::k8;
+  static constexpr int kStepBytes = 4 * kUnitBytes;
+
+  static int8x16_t read(const std::uint8_t* quarter, int quad) { return load(quarter + quad * kUnitBytes); }
+};
+
+// Whole int8 weights in scratch, already in the order that the path multiplies.
+struct Unpacked : Bits8 {};
+
+template <class Bits>
+constexpr bool kGrouped = Bits::kWidth == Width::k4;
+
+template <class Bits>
+constexpr bool kFromFile = !__is_same(Bits, Unpacked);
+
+template <class Bits>
+KINGLET_INLINE const std::uint8_t* units_at(const std::uint8_t* panel, int all_columns, int column) {
+  return panel + codes_offset(Bits::kWidth, all_columns) + column / kStepColumns * Bits::kStepBytes;
+}
+
+KINGLET_INLINE const std::uint8_t* group_bytes_at(const std::uint8_t* panel, int column) {
+  return panel + kRowScaleBytes + column / kPairColumns * kPairBytes;
+}
+
+// A 4-bit group's step for each row of a quarter. One load serves two quarters; in the last of a panel it
+// reads past the group bytes, into the codes.
+KINGLET_INLINE int32x4_t group_steps(const std::uint8_t* pair, int group, int quarter) {
+  const int16x8_t both = vreinterpretq_s16_s8(load(pair + quarter / 2 * kVectorBytes + group));
+  const int16x8_t steps = vandq_s16(both, vdupq_n_s16(15));
+  const int16x8_t zero = vdupq_n_s16(0);
+  return vreinterpretq_s32_s16(quarter % 2 == 0 ? vzip1q_s16(steps, zero) : vzip2q_s16(steps, zero));
+}
+
+// Expands whole pairs of groups of one panel to int8, laid out as 8-bit weights are, except that
+// Path::arrange may reorder each quarter's step.
+template <class Path, class Bits>
+[[gnu::noinline]] void unpack(const std::uint8_t* units, const std::uint8_t* group_bytes, int columns,
+                              std::uint8_t* out) {
+  constexpr int kGroupSteps = kGroupColumns / kStepColumns;
+  for (int group = 0; group < columns / kGroupColumns; ++group) {
+    KINGLET_UNROLL
+    for (int quarter = 0; quarter < kPanelQuarters; ++quarter) {
+      int8x16_t bytes = vdupq_n_s8(0);
+      if constexpr (kGrouped<Bits>) {
+        const int8x16_t pair =
+            load(group_bytes + group / 2 * kPairBytes + group % 2 + quarter * 2 * kQuarterRows);
+        bytes = vqtbl1q_s8(pair, uint8x16_t{0, 0, 0, 0, 2, 2, 2, 2, 4, 4, 4, 4, 6, 6, 6, 6});
+      }
+      KINGLET_UNROLL
+      for (int step = 0; step < kGroupSteps; ++step) {
+        int8x16_t quads[4];
+        KINGLET_UNROLL
+        for (int quad = 0; quad < 4; ++quad) {
+          quads[quad] = Bits::read(units + step * Bits::kStepBytes + quarter * kVectorBytes, quad);
+          if constexpr (kGrouped<Bits>) {
+            quads[quad] = vmulq_s8(vsubq_s8(quads[quad], nibbles(bytes, true)), nibbles(bytes, false));
+          } else if constexpr (Bits::kWidth == Width::k6) {
+            quads[quad] = vsubq_s8(quads[quad], vdupq_n_s8(kZeroOf6));
+          }
+        }
+        KINGLET_UNROLL
+        for (int i = 0; i < 4; ++i) {
+          vst1q_u8(out + step * Unpacked::kStepBytes + i * kUnitBytes + quarter * kVectorBytes,
+                   vreinterpretq_u8_s8(Path::arrange(quads, i)));
+        }
+      }
+    }
+    units += kGroupSteps * Bits::kStepBytes;
+    out += kGroupSteps * Unpacked::kStepBytes;
+  }
+}
+
+}  // namespace
+}  // namespace kinglet::kernels::neon
