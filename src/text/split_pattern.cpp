@@ -17,6 +17,8 @@ namespace {
 
 constexpr std::size_t kMaxPatternBytes = 4096;
 constexpr std::string_view kPunctuation = R"( !"#$%&'()*+,-./:;<=>?@[\]^_`{|}~)";
+constexpr auto kCategories = std::to_array<std::string_view>(
+    {"L", "Lu", "Ll", "Lt", "Lm", "Lo", "M", "N", "Nd", "Nl", "No", "P", "S", "Z"});
 
 std::string class_range(CodeRange range) {
   return fmt::format(R"(\x{{{:X}}}-\x{{{:X}}})", std::uint32_t{range.first}, std::uint32_t{range.last});
@@ -84,9 +86,7 @@ class Translator {
   }
 
   std::string category_members(std::string_view name) const {
-    const bool known = (name.size() == 1 || name.size() == 2) && name != "LC" && name != "L&" &&
-                       std::string_view("LMNPSZ").find(name[0]) != std::string_view::npos;
-    if (!known) refuse();
+    if (std::ranges::find(kCategories, name) == kCategories.end()) refuse();
     std::string members = fmt::format(R"(\p{{{}}})", name);
     for (const auto& [category, range] : kNewerCharacters) {
       if (category.starts_with(name)) members += class_range(range);
@@ -117,7 +117,17 @@ class Translator {
     }
   }
 
+  // Oniguruma lets one character match several when case is ignored, as "ß" does "ss". PCRE2 does not.
+  void check_caseless_group() const {
+    const std::size_t close = rest_.find_first_not_of("abcdefghijklmnopqrstuvwxyz'|[]", 4);
+    if (close == std::string_view::npos || rest_[close] != ')') refuse();
+    for (const std::string_view ligature : {"ss", "st", "ff", "fi", "fl"}) {
+      if (rest_.substr(0, close).find(ligature) != std::string_view::npos) refuse();
+    }
+  }
+
   void group() {
+    if (rest_.starts_with("(?i:")) check_caseless_group();
     for (const std::string_view opening : {"(?:", "(?i:", "(?=", "(?!", "(?>"}) {
       if (rest_.starts_with(opening)) return copy(opening.size());
     }
