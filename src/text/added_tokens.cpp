@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <span>
+#include <utility>
 
 #include "text/utf8.h"
 
@@ -40,7 +41,8 @@ AddedTokenFinder::AddedTokenFinder(const TokenizerTables& tables, Pass pass) {
     entries_.push_back({content, &token});
     first_bytes_.set(static_cast<unsigned char>(content[0]));
   }
-  std::ranges::stable_sort(entries_, {}, &Entry::content);
+  std::ranges::sort(entries_, {},
+                    [](const Entry& entry) { return std::pair(entry.content, entry.token->id); });
 }
 
 // Walks the sorted entries as a trie.

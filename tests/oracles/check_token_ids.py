@@ -44,7 +44,8 @@ def expected_ids(tokenizer: Tokenizer, text: str) -> list[int]:
 
 
 def check(program: Path, model: Path, tokenizer: Tokenizer, file: Path) -> bool:
-    command = [program.resolve(), "tokenize", model, "--file", file, "--json"]
+    arguments = ["tokenize", str(model), "--file", str(file), "--json"]
+    command = [str(program.resolve()), *arguments]
     run = subprocess.run(command, stdout=subprocess.PIPE, check=False)
     if run.returncode != 0:
         print(f"FAILED  {file.name}: exit status {run.returncode}")
