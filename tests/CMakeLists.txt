@@ -1,18 +1,38 @@
+# Above -O1, GoogleTest's macros cost more time in the compiler than the tests would save.
+add_compile_options($<$<CONFIG:Release>:-O1>)
+
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(kinglet_test_support STATIC ${support_sources})
 target_include_directories(kinglet_test_support PUBLIC .)
-target_link_libraries(kinglet_test_support PUBLIC kinglet GTest::gtest GTest::gmock rapidcheck)
+target_link_libraries(kinglet_test_support PUBLIC kinglet GTest::gtest GTest::gmock rapidcheck
+                      rapidcheck_gtest)
 target_compile_definitions(kinglet_test_support PUBLIC KINGLET_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+kinglet_precompile(kinglet_test_support <gmock/gmock.h> <gtest/gtest.h>)
 
-# One program for each folder.
-foreach(folder kernels base tensor format text graph models cache runtime eval pack cli)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  if(sources AND (TARGET kinglet_cli OR NOT folder STREQUAL "cli"))
-    add_executable(${folder}_tests ${sources})
-    target_link_libraries(${folder}_tests PRIVATE kinglet_test_support GTest::gtest_main)
-    add_test(NAME ${folder} COMMAND ${folder}_tests)
+# One program for each folder that holds C++, so a new folder cannot be forgotten.
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.cpp)
+list(TRANSFORM test_sources REPLACE "/.*" "" OUTPUT_VARIABLE folders)
+list(REMOVE_DUPLICATES folders)
+list(REMOVE_ITEM folders support)
+if(NOT TARGET kinglet_cli)
+  list(REMOVE_ITEM folders cli)
+endif()
+
+foreach(folder IN LISTS folders)
+  set(sources ${test_sources})
+  list(FILTER sources INCLUDE REGEX "^${folder}/")
+  add_executable(${folder}_tests ${sources})
+  target_link_libraries(${folder}_tests PRIVATE kinglet_test_support GTest::gtest_main)
+  if(KINGLET_PRECOMPILE)
+    target_precompile_headers(${folder}_tests REUSE_FROM kinglet_test_support)
   endif()
+
+  # GoogleTest succeeds when its filter matches nothing or a test skips, and ctest would hide that.
+  add_test(NAME ${folder} COMMAND ${folder}_tests)
+  set_tests_properties(${folder} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1 TIMEOUT 900
+                       FAIL_REGULAR_EXPRESSION " 0 tests from 0 test suites;\\[  SKIPPED \\]")
 endforeach()
+
 if(TARGET cli_tests)
   target_link_libraries(cli_tests PRIVATE kinglet_cli_parts)
   target_compile_definitions(cli_tests PRIVATE KINGLET_PROGRAM="$<TARGET_FILE:kinglet_cli>")

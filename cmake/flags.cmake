@@ -1,0 +1,33 @@
+# Compiler flags for Kinglet's own targets. They reach neither fetched dependencies nor an enclosing project.
+
+# Results must not depend on which multiplies the compiler chose to fuse.
+add_compile_options(-ffp-contract=off)
+# The time goes into the kernels, which set their own flags. Elsewhere -O3 would only add size.
+add_compile_options($<$<CONFIG:Release>:-O2>)
+
+add_compile_options(-Wall -Wextra -Wshadow)
+if(KINGLET_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  add_compile_options(
+    -fno-semantic-interposition # or position-independent code would lose most inlining
+    -Wno-restrict # GCC 12 sees overlaps that are not there in std::string (its bug 105329)
+    -Wno-psabi) # notes on how structs were passed before GCC 10
+endif()
+
+set(sanitizer_flags "")
+if(KINGLET_SANITIZE)
+  set(sanitizer_flags -fsanitize=${KINGLET_SANITIZE})
+  add_compile_options(${sanitizer_flags} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS) # an index past a span can still be inside its allocation
+endif()
+
+# Takes further headers after the target.
+function(kinglet_precompile target)
+  if(KINGLET_PRECOMPILE)
+    target_precompile_headers(${target} PRIVATE <algorithm> <cmath> <filesystem> <functional> <map> <memory>
+                              <optional> <span> <string> <vector> <fmt/core.h> <nlohmann/json.hpp> ${ARGN})
+  endif()
+endfunction()
