@@ -1,38 +1,53 @@
 // A tile on `sdot`, which multiplies a quarter's quad by any one quad of a vector of inputs.
 #pragma once
 
+#include "kernels/neon/in_order.h"
 #include "kernels/neon/widths.h"
 
 namespace kinglet::kernels::neon {
 namespace {
 
-KINGLET_INLINE int32x4_t add_dot(int32x4_t sum, int8x16_t weights, int8x16_t inputs, int lane) {
-  if (lane == 0) return vdotq_laneq_s32(sum, weights, inputs, 0);
-  if (lane == 1) return vdotq_laneq_s32(sum, weights, inputs, 1);
-  if (lane == 2) return vdotq_laneq_s32(sum, weights, inputs, 2);
-  return vdotq_laneq_s32(sum, weights, inputs, 3);
+KINGLET_INLINE void add_dot(int32x4_t& sum, int8x16_t weights, int8x16_t inputs, int quad) {
+  if (quad == 0) KINGLET_IN_ORDER("sdot %0.4s, %1.16b, %2.4b[0]", "+w"(sum), "w"(weights), "w"(inputs));
+  if (quad == 1) KINGLET_IN_ORDER("sdot %0.4s, %1.16b, %2.4b[1]", "+w"(sum), "w"(weights), "w"(inputs));
+  if (quad == 2) KINGLET_IN_ORDER("sdot %0.4s, %1.16b, %2.4b[2]", "+w"(sum), "w"(weights), "w"(inputs));
+  if (quad == 3) KINGLET_IN_ORDER("sdot %0.4s, %1.16b, %2.4b[3]", "+w"(sum), "w"(weights), "w"(inputs));
 }
 
 // kPaired reads a lone token that the i8mm path has spread over two rows.
 template <class Bits, int kTokens, bool kPaired = false>
 struct DotSums {
   static constexpr int kQuarterSums = kGrouped<Bits> ? 2 * kTokens : kTokens;
-  static constexpr int kQuarters = kQuarterSums <= 4 ? 4 : kQuarterSums <= 8 ? 2 : 1;
+  static constexpr int kQuarters = kQuarterSums <= 2 ? 4 : kQuarterSums <= 8 ? 2 : 1;
+  static constexpr int kRows = kPaired ? 2 : kTokens;
+  static constexpr int kTogether = 8 / kQuarters;  // tokens; eight sums in turn hide the latency
+  using Inputs = InputRows<kRows>;
 
   int32x4_t sums[kTokens][kQuarters] = {};
   int32x4_t totals[kTokens][kQuarters] = {};
 
-  [[gnu::always_inline]] void add(const std::uint8_t* units, const std::int8_t* inputs, std::size_t stride) {
+  [[gnu::always_inline]] void add(const std::uint8_t* units, const Inputs& inputs) {
+    int8x16_t values[kRows];
     KINGLET_UNROLL
-    for (int quad = 0; quad < 4; ++quad) {
+    for (int row = 0; row < (kTogether < kRows ? kTogether : kRows); ++row)
+      values[row] = load(inputs.at(row));
+    int8x16_t weights[4][kQuarters];
+    read_quads<Bits>(units, 0, weights);
+    KINGLET_UNROLL
+    for (int first = 0; first < kTokens; first += kTogether) {
       KINGLET_UNROLL
-      for (int quarter = 0; quarter < kQuarters; ++quarter) {
-        const int8x16_t weights = Bits::read(units + quarter * kVectorBytes, quad);
+      for (int i = 0; i < 4 * kTogether; ++i) {
+        const int quad = i / kTogether;
+        const int token = first + i % kTogether;
+        if (token >= kTokens) continue;
         KINGLET_UNROLL
-        for (int token = 0; token < kTokens; ++token) {
-          const int8x16_t input = load(inputs + (kPaired ? quad % 2 : token) * stride);
-          sums[token][quarter] = add_dot(sums[token][quarter], weights, input, kPaired ? quad / 2 : quad);
+        for (int quarter = 0; quarter < kQuarters; ++quarter) {
+          add_dot(sums[token][quarter], weights[quad][quarter], values[kPaired ? quad % 2 : token],
+                  kPaired ? quad / 2 : quad);
         }
+        // This token's register is free now.
+        if (quad == 3 && token + kTogether < kTokens)
+          values[token + kTogether] = load(inputs.at(token + kTogether));
       }
     }
   }
@@ -40,8 +55,8 @@ struct DotSums {
   [[gnu::always_inline]] void end_group(int quarter, int32x4_t steps) {
     KINGLET_UNROLL
     for (int token = 0; token < kTokens; ++token) {
-      totals[token][quarter] = vmlaq_s32(totals[token][quarter], sums[token][quarter], steps);
-      sums[token][quarter] = vdupq_n_s32(0);
+      add_scaled(totals[token][quarter], sums[token][quarter], steps);
+      clear(sums[token][quarter]);
     }
   }
 

@@ -1,4 +1,4 @@
-// `smmla` multiplies two tokens by two rows over eight columns: twice the work of `sdot`. A step is done in
+// `smmla` multiplies two tokens by two rows over eight columns: twice the work of `sdot`. A slice is done in
 // two halves, its even quads and then its odd ones. That order lets 4-bit weights be interleaved while they
 // are still packed, and lets two tokens be interleaved in place.
 #include "kernels/neon/dot_sums.h"
@@ -27,10 +27,10 @@ KINGLET_INLINE int8x16_t read_two_rows(const std::uint8_t* quarter, int half, in
   }
 }
 
-// In each step, the first row gets both tokens' even quads, and the second their odd ones.
+// In each slice, the first row gets both tokens' even quads, and the second their odd ones.
 KINGLET_INLINE void interleave(const std::int8_t* first, const std::int8_t* second, int columns,
                                std::int8_t* out, std::size_t stride) {
-  for (int column = 0; column < columns; column += kStepColumns) {
+  for (int column = 0; column < columns; column += kSliceColumns) {
     const int32x4_t a = vreinterpretq_s32_s8(load(first + column));
     const int32x4_t b = vreinterpretq_s32_s8(load(second + column));
     vst1q_s8(out + column, vreinterpretq_s8_s32(vuzp1q_s32(a, b)));
@@ -48,23 +48,47 @@ template <class Bits, int kTokens>
 struct MatrixSums {
   static constexpr int kPairs = (kTokens + 1) / 2;
   static constexpr int kQuarters = kGrouped<Bits> && kPairs > 2 ? 1 : 2;
+  static constexpr int kVectors = 2 * kQuarters;  // of weights, in half a slice
+  // Both halves of a narrow width come from the same bytes.
+  static constexpr int kHalvesAtOnce = Bits::kWidth == Width::k8 ? 1 : 2;
+  using Inputs = InputRows<2 * kPairs>;
 
   // Each holds the first token's two rows, then the second's.
-  int32x4_t sums[kPairs][2 * kQuarters] = {};
-  int32x4_t totals[kPairs][2 * kQuarters] = {};
+  int32x4_t sums[kPairs][kVectors] = {};
+  int32x4_t totals[kPairs][kVectors] = {};
 
-  [[gnu::always_inline]] void add(const std::uint8_t* units, const std::int8_t* inputs, std::size_t stride) {
+  [[gnu::always_inline]] static void read_halves(const std::uint8_t* units, int first,
+                                                 int8x16_t (&out)[2][kVectors]) {
+    KINGLET_UNROLL
+    for (int i = first * kVectors; i < (first + kHalvesAtOnce) * kVectors; ++i) {
+      out[i / kVectors][i % kVectors] =
+          read_two_rows<Bits>(units + i % kVectors / 2 * kVectorBytes, i / kVectors, i % 2);
+    }
+    if constexpr (kFromFile<Bits>) {
+      KINGLET_UNROLL
+      for (int i = first * kVectors; i < (first + kHalvesAtOnce) * kVectors; ++i)
+        pin(out[i / kVectors][i % kVectors]);
+    }
+  }
+
+  [[gnu::always_inline]] void add(const std::uint8_t* units, const Inputs& inputs) {
+    int8x16_t weights[2][kVectors];
+    int8x16_t next = load(inputs.at(0));
     KINGLET_UNROLL
     for (int half = 0; half < 2; ++half) {
-      int8x16_t weights[2 * kQuarters];
-      KINGLET_UNROLL
-      for (int i = 0; i < 2 * kQuarters; ++i)
-        weights[i] = read_two_rows<Bits>(units + i / 2 * kVectorBytes, half, i % 2);
+      if (half % kHalvesAtOnce == 0) read_halves(units, half, weights);
       KINGLET_UNROLL
       for (int pair = 0; pair < kPairs; ++pair) {
-        const int8x16_t input = load(inputs + (2 * pair + half) * stride);
+        const int8x16_t tokens = next;
+        if (pair + 1 < kPairs) {
+          next = load(inputs.at(2 * pair + 2 + half));
+        } else if (half == 0) {
+          next = load(inputs.at(1));
+        }
         KINGLET_UNROLL
-        for (int i = 0; i < 2 * kQuarters; ++i) sums[pair][i] = vmmlaq_s32(sums[pair][i], input, weights[i]);
+        for (int i = 0; i < kVectors; ++i)
+          KINGLET_IN_ORDER("smmla %0.4s, %1.16b, %2.16b", "+w"(sums[pair][i]), "w"(tokens),
+                           "w"(weights[half][i]));
       }
     }
   }
@@ -76,8 +100,8 @@ struct MatrixSums {
       const int i = 2 * quarter + side;
       KINGLET_UNROLL
       for (int pair = 0; pair < kPairs; ++pair) {
-        totals[pair][i] = vmlaq_s32(totals[pair][i], sums[pair][i], twice);
-        sums[pair][i] = vdupq_n_s32(0);
+        add_scaled(totals[pair][i], sums[pair][i], twice);
+        clear(sums[pair][i]);
       }
     }
   }

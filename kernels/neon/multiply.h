@@ -1,14 +1,16 @@
 // The loops that the three Arm paths share. A path brings its multiply instruction, as a type with:
 //
 //   kPromptTokens, kBlockInputs      the most tokens in a tile, for prompts and for attention
-//   arrange(quads, i)                the i-th vector that `unpack` stores for a quarter's step
+//   arrange(quads, i)                the i-th vector that `unpack` stores for a quarter's slice
 //   Sums<Bits, kTokens>              a tile's registers, with:
 //     kQuarters                      how many quarters of a panel it covers: 1, 2 or 4
-//     add(units, inputs, stride)     multiplies one step
+//     Inputs                         the InputRows that it reads
+//     add(units, inputs)             multiplies one slice
 //     end_group(quarter, steps)      4 bits only: scales the group's sums into the totals
 //     total(token, quarter)
 #pragma once
 
+#include "kernels/neon/in_order.h"
 #include "kernels/neon/widths.h"
 #include "kernels/prefetch.h"
 
@@ -17,8 +19,9 @@ namespace {
 
 constexpr int kStreamedTokens = 8;  // up to here, weights are unpacked as they are read
 constexpr int kSpanColumns = 512;
-constexpr int kBlockColumns =
-    640;  // four unpacked panels and a tile's inputs fit a big core's first-level cache
+
+// Four unpacked panels of these, and a tile's inputs, fit a first-level cache of 64 KB.
+constexpr int kBlockColumns = 640;
 static_assert(kBlockColumns * kTaskPanels * kPanelRows <= kScratchBytes);
 
 // Some columns of one panel against a few tokens.
@@ -34,14 +37,26 @@ struct Tile {
 };
 
 template <class Bits, class Sums>
-KINGLET_INLINE void add_step(Sums& sums, const std::uint8_t*& units, const std::int8_t* inputs,
-                             std::size_t stride) {
+KINGLET_INLINE void add_slice(Sums& sums, const std::uint8_t*& units, typename Sums::Inputs& inputs) {
   if constexpr (kFromFile<Bits>) {
     KINGLET_UNROLL
-    for (int line = 0; line < Bits::kStepBytes; line += kUnitBytes) stream(units + line);
+    for (int line = 0; line < Bits::kSliceBytes; line += kUnitBytes) stream(units + line);
   }
-  sums.add(units, inputs, stride);
-  units += Bits::kStepBytes;
+  sums.add(units, inputs);
+  inputs.advance(kSliceColumns);
+  units += Bits::kSliceBytes;
+}
+
+template <class Sums>
+KINGLET_INLINE void end_group(Sums& sums, const std::uint8_t* pair, int group) {
+  int32x4_t steps[Sums::kQuarters];
+  KINGLET_UNROLL
+  for (int quarter = 0; quarter < Sums::kQuarters; ++quarter)
+    steps[quarter] = group_steps(pair, group, quarter);
+  KINGLET_UNROLL
+  for (int quarter = 0; quarter < Sums::kQuarters; ++quarter) pin(steps[quarter]);
+  KINGLET_UNROLL
+  for (int quarter = 0; quarter < Sums::kQuarters; ++quarter) sums.end_group(quarter, steps[quarter]);
 }
 
 template <int kTokens, class Sums>
@@ -57,32 +72,29 @@ KINGLET_INLINE void store_totals(const Sums& sums, std::int32_t* out, std::size_
   }
 }
 
-// bench/model_neon.py finds the inner loop by this function's name and template arguments.
-template <class Path, class Bits, int kTokens, int kQuarters>
+// bench/model_neon.py finds this loop, and that of start_groups, by name and template arguments.
+template <class Path, class Bits, int kTokens>
 [[gnu::noinline]] void multiply_quarters(const Tile& tile, int first) {
-  typename Path::template Sums<Bits, kTokens> sums;
+  using Sums = typename Path::template Sums<Bits, kTokens>;
+  Sums sums;
+  typename Sums::Inputs inputs(tile.inputs, tile.input_stride);
   const std::uint8_t* units = tile.units + first * kVectorBytes;
-  const std::int8_t* inputs = tile.inputs;
-  const std::int8_t* const end = inputs + tile.columns;
-  const std::size_t stride = tile.input_stride;
+  const std::size_t end = tile.columns;
   if constexpr (kGrouped<Bits>) {
     const std::uint8_t* pair = tile.group_bytes + first * 2 * kQuarterRows;
     do {
       KINGLET_UNROLL
-      for (int group = 0; group < 2; ++group, inputs += kGroupColumns) {
-        add_step<Bits>(sums, units, inputs, stride);
-        add_step<Bits>(sums, units, inputs + kStepColumns, stride);
-        KINGLET_UNROLL
-        for (int quarter = 0; quarter < kQuarters; ++quarter)
-          sums.end_group(quarter, group_steps(pair, group, quarter));
+      for (int group = 0; group < 2; ++group) {
+        add_slice<Bits>(sums, units, inputs);
+        add_slice<Bits>(sums, units, inputs);
+        end_group(sums, pair, group);
       }
       pair += kPairBytes;
-    } while (inputs != end);
+    } while (inputs.column != end);
   } else {
     do {
-      add_step<Bits>(sums, units, inputs, stride);
-      inputs += kStepColumns;
-    } while (inputs != end);
+      add_slice<Bits>(sums, units, inputs);
+    } while (inputs.column != end);
   }
   std::int32_t* out = tile.out + first * kQuarterRows;
   if (kGrouped<Bits> || tile.adds) {
@@ -99,7 +111,7 @@ template <class Path, class Bits, int kTokens>
 KINGLET_INLINE void multiply_tile(const Tile& tile) {
   constexpr int kQuarters = kTileQuarters<Path, Bits, kTokens>;
   for (int first = 0; first < kPanelQuarters; first += kQuarters)
-    multiply_quarters<Path, Bits, kTokens, kQuarters>(tile, first);
+    multiply_quarters<Path, Bits, kTokens>(tile, first);
 }
 
 // Decoding multiplies the codes as they are stored, so sums start at minus the zero points' share. At 4 bits
@@ -136,9 +148,11 @@ template <int kTokens>
     group_sums += 2;
   } while (group_sums != end);
   KINGLET_UNROLL
-  for (int i = 0; i < kTokens * kPanelQuarters; ++i)
-    vst1q_s32(out + i / kPanelQuarters * rows + i % kPanelQuarters * kQuarterRows,
-              sums[i / kPanelQuarters][i % kPanelQuarters]);
+  for (int token = 0; token < kTokens; ++token, out += rows) {
+    KINGLET_UNROLL
+    for (int quarter = 0; quarter < kPanelQuarters; ++quarter)
+      vst1q_s32(out + quarter * kQuarterRows, sums[token][quarter]);
+  }
 }
 
 template <class Bits>

@@ -13,44 +13,78 @@ struct Products {
   int16x8_t high;
 };
 
-KINGLET_INLINE int8x16_t broadcast(const std::int8_t* quad) {
-  return vreinterpretq_s8_s32(vdupq_n_s32(four_bytes(quad)));
+// `ld1r` takes no offset, so here it is the rows that advance, at no cost.
+template <int kRows>
+KINGLET_INLINE int8x16_t next_quad(InputRows<kRows>& inputs, int row) {
+  int8x16_t quad;
+  asm volatile("ld1r {%0.4s}, [%1], #4" : "=w"(quad), "+r"(inputs.rows[row]) : : "memory");
+  return quad;
 }
 
-KINGLET_INLINE Products products_of(int8x16_t weights, int8x16_t inputs) {
-  return {vmull_s8(vget_low_s8(weights), vget_low_s8(inputs)), vmull_high_s8(weights, inputs)};
+KINGLET_INLINE void start_products(Products& sums, int8x16_t weights, int8x16_t inputs) {
+  KINGLET_IN_ORDER("smull %0.8h, %1.8b, %2.8b", "=w"(sums.low), "w"(weights), "w"(inputs));
+  KINGLET_IN_ORDER("smull2 %0.8h, %1.16b, %2.16b", "=w"(sums.high), "w"(weights), "w"(inputs));
 }
 
 KINGLET_INLINE void add_products(Products& sums, int8x16_t weights, int8x16_t inputs) {
-  sums = {vmlal_s8(sums.low, vget_low_s8(weights), vget_low_s8(inputs)),
-          vmlal_high_s8(sums.high, weights, inputs)};
+  KINGLET_IN_ORDER("smlal %0.8h, %1.8b, %2.8b", "+w"(sums.low), "w"(weights), "w"(inputs));
+  KINGLET_IN_ORDER("smlal2 %0.8h, %1.16b, %2.16b", "+w"(sums.high), "w"(weights), "w"(inputs));
+}
+
+KINGLET_INLINE void add_widened(int32x4_t& sums, int16x8_t products) {
+  KINGLET_IN_ORDER("sadalp %0.4s, %1.8h", "+w"(sums), "w"(products));
+}
+
+// Multiplies `kQuads` quads of a slice, from `first` on, and calls done(token) after each token. Each input
+// is loaded a token ahead, into the register that its forerunner has just left.
+template <class Bits, int kQuads, int kTokens, int kQuarters, class Done>
+KINGLET_INLINE void multiply_quads(const std::uint8_t* units, InputRows<kTokens>& inputs, int first,
+                                   Products (&sums)[kTokens][kQuarters], const Done& done) {
+  int8x16_t values[kQuads];
+  KINGLET_UNROLL
+  for (int quad = 0; quad < kQuads; ++quad) values[quad] = next_quad(inputs, 0);
+  int8x16_t weights[kQuads][kQuarters];
+  read_quads<Bits>(units, first, weights);
+  KINGLET_UNROLL
+  for (int token = 0; token < kTokens; ++token) {
+    KINGLET_UNROLL
+    for (int quad = 0; quad < kQuads; ++quad) {
+      KINGLET_UNROLL
+      for (int quarter = 0; quarter < kQuarters; ++quarter) {
+        if (quad == 0 && !kGrouped<Bits>) {
+          start_products(sums[token][quarter], weights[quad][quarter], values[quad]);
+        } else {
+          add_products(sums[token][quarter], weights[quad][quarter], values[quad]);
+        }
+      }
+      if (token + 1 < kTokens) values[quad] = next_quad(inputs, token + 1);
+    }
+    done(token);
+  }
 }
 
 template <class Bits, int kTokens>
 struct WideningSums {
   // Four products of 6-bit codes sum to at most 32,004, and two of whole bytes to 32,258.
   static constexpr int kQuads = Bits::kWidth == Width::k6 ? 4 : 2;
-  static constexpr int kQuarters = kTokens == 1 ? 4 : 2 * kTokens + kQuads <= 10 ? 2 : 1;
+  static constexpr int kQuarterRegisters = 2 * kTokens + kQuads;
+  static constexpr int kQuarters = kQuarterRegisters <= 4 ? 4 : kQuarterRegisters <= 10 ? 2 : 1;
+  using Inputs = InputRows<kTokens>;
 
   int32x4_t sums[kTokens][kQuarters][2] = {};  // two lanes for each row
 
-  [[gnu::always_inline]] void add(const std::uint8_t* units, const std::int8_t* inputs, std::size_t stride) {
+  [[gnu::always_inline]] void add(const std::uint8_t* units, Inputs& inputs) {
     KINGLET_UNROLL
     for (int first = 0; first < 4; first += kQuads) {
-      KINGLET_UNROLL
-      for (int token = 0; token < kTokens; ++token) {
-        const std::int8_t* input = inputs + token * stride;
-        KINGLET_UNROLL
-        for (int quarter = 0; quarter < kQuarters; ++quarter) {
-          const std::uint8_t* codes = units + quarter * kVectorBytes;
-          Products products = products_of(Bits::read(codes, first), broadcast(input + first * kUnitColumns));
-          KINGLET_UNROLL
-          for (int quad = first + 1; quad < first + kQuads; ++quad)
-            add_products(products, Bits::read(codes, quad), broadcast(input + quad * kUnitColumns));
-          sums[token][quarter][0] = vpadalq_s16(sums[token][quarter][0], products.low);
-          sums[token][quarter][1] = vpadalq_s16(sums[token][quarter][1], products.high);
-        }
-      }
+      Products products[kTokens][kQuarters];
+      multiply_quads<Bits, kQuads>(units, inputs, first, products,
+                                   [&](int token) __attribute__((always_inline)) {
+                                     KINGLET_UNROLL
+                                     for (int quarter = 0; quarter < kQuarters; ++quarter) {
+                                       add_widened(sums[token][quarter][0], products[token][quarter].low);
+                                       add_widened(sums[token][quarter][1], products[token][quarter].high);
+                                     }
+                                   });
     }
   }
 
@@ -63,30 +97,24 @@ struct WideningSums {
 template <int kTokens>
 struct WideningSums<Bits4, kTokens> {
   static constexpr int kQuarters = kTokens == 1 ? 4 : kTokens <= 3 ? 2 : 1;
+  using Inputs = InputRows<kTokens>;
 
   Products sums[kTokens][kQuarters] = {};
   int32x4_t totals[kTokens][kQuarters] = {};
 
-  [[gnu::always_inline]] void add(const std::uint8_t* units, const std::int8_t* inputs, std::size_t stride) {
+  [[gnu::always_inline]] void add(const std::uint8_t* units, Inputs& inputs) {
     KINGLET_UNROLL
-    for (int quad = 0; quad < 4; ++quad) {
-      KINGLET_UNROLL
-      for (int token = 0; token < kTokens; ++token) {
-        const int8x16_t input = broadcast(inputs + token * stride + quad * kUnitColumns);
-        KINGLET_UNROLL
-        for (int quarter = 0; quarter < kQuarters; ++quarter)
-          add_products(sums[token][quarter], Bits4::read(units + quarter * kVectorBytes, quad), input);
-      }
-    }
+    for (int first = 0; first < 4; first += 2)
+      multiply_quads<Bits4, 2>(units, inputs, first, sums, [](int /*token*/) {});
   }
 
   [[gnu::always_inline]] void end_group(int quarter, int32x4_t steps) {
     KINGLET_UNROLL
     for (int token = 0; token < kTokens; ++token) {
       Products& group = sums[token][quarter];
-      totals[token][quarter] =
-          vmlaq_s32(totals[token][quarter], vpaddlq_s16(vpaddq_s16(group.low, group.high)), steps);
-      group.low = group.high = vdupq_n_s16(0);
+      add_scaled(totals[token][quarter], vpaddlq_s16(vpaddq_s16(group.low, group.high)), steps);
+      clear(group.low);
+      clear(group.high);
     }
   }
 

@@ -1,5 +1,5 @@
 // Reads each width's weights into vectors. A unit is four vectors, one for each quarter of the panel's rows.
-// A quad is four columns, and a step is four quads: as many inputs as one vector holds.
+// A quad is four columns, and a slice is four quads: as many inputs as one vector holds.
 //
 // This folder's headers are compiled under three sets of flags. Their unnamed namespaces keep the copies
 // apart.
@@ -8,7 +8,7 @@
 #include <arm_neon.h>
 
 #include "kernels/kernels.h"
-#include "kernels/unroll.h"
+#include "kernels/neon/in_order.h"
 
 namespace kinglet::kernels::neon {
 namespace {
@@ -16,7 +16,7 @@ namespace {
 constexpr int kVectorBytes = 16;
 constexpr int kQuarterRows = 4;
 constexpr int kPanelQuarters = kPanelRows / kQuarterRows;
-constexpr int kStepColumns = 16;
+constexpr int kSliceColumns = 16;
 
 KINGLET_INLINE int8x16_t load(const void* address) {
   return vld1q_s8(static_cast<const std::int8_t*>(address));
@@ -35,11 +35,11 @@ KINGLET_INLINE int8x16_t nibbles(int8x16_t bytes, bool high) {
   return high ? shifted_down<4>(bytes) : masked(bytes, 15);
 }
 
-// `read` returns one quad's codes, given the address of a quarter in a step's first unit.
+// `read` returns one quad's codes, given the address of a quarter in a slice's first unit.
 
 struct Bits4 {
   static constexpr Width kWidth = Width::k4;
-  static constexpr int kStepBytes = 2 * kUnitBytes;
+  static constexpr int kSliceBytes = 2 * kUnitBytes;
 
   static int8x16_t read(const std::uint8_t* quarter, int quad) {
     return nibbles(load(quarter + quad / 2 * kUnitBytes), quad % 2 == 1);
@@ -48,7 +48,7 @@ struct Bits4 {
 
 struct Bits6 {
   static constexpr Width kWidth = Width::k6;
-  static constexpr int kStepBytes = 3 * kUnitBytes;
+  static constexpr int kSliceBytes = 3 * kUnitBytes;
 
   static int8x16_t read(const std::uint8_t* quarter, int quad) {
     if (quad < 3) return masked(load(quarter + quad * kUnitBytes), 63);
@@ -59,10 +59,23 @@ struct Bits6 {
 
 struct Bits8 {
   static constexpr Width kWidth = Width::k8;
-  static constexpr int kStepBytes = 4 * kUnitBytes;
+  static constexpr int kSliceBytes = 4 * kUnitBytes;
 
   static int8x16_t read(const std::uint8_t* quarter, int quad) { return load(quarter + quad * kUnitBytes); }
 };
+
+// Reads `kQuads` quads of a slice, for a tile's quarters.
+template <class Bits, int kQuads, int kQuarters>
+KINGLET_INLINE void read_quads(const std::uint8_t* units, int first, int8x16_t (&out)[kQuads][kQuarters]) {
+  KINGLET_UNROLL
+  for (int i = 0; i < kQuads * kQuarters; ++i)
+    out[i / kQuarters][i % kQuarters] =
+        Bits::read(units + i % kQuarters * kVectorBytes, first + i / kQuarters);
+  if constexpr (Bits::kWidth != Width::k8) {
+    KINGLET_UNROLL
+    for (int i = 0; i < kQuads * kQuarters; ++i) pin(out[i / kQuarters][i % kQuarters]);
+  }
+}
 
 // Whole int8 weights in scratch, already in the order that the path multiplies.
 struct Unpacked : Bits8 {};
@@ -75,15 +88,14 @@ constexpr bool kFromFile = !__is_same(Bits, Unpacked);
 
 template <class Bits>
 KINGLET_INLINE const std::uint8_t* units_at(const std::uint8_t* panel, int all_columns, int column) {
-  return panel + codes_offset(Bits::kWidth, all_columns) + column / kStepColumns * Bits::kStepBytes;
+  return panel + codes_offset(Bits::kWidth, all_columns) + column / kSliceColumns * Bits::kSliceBytes;
 }
 
 KINGLET_INLINE const std::uint8_t* group_bytes_at(const std::uint8_t* panel, int column) {
   return panel + kRowScaleBytes + column / kPairColumns * kPairBytes;
 }
 
-// A 4-bit group's step for each row of a quarter. One load serves two quarters; in the last of a panel it
-// reads past the group bytes, into the codes.
+// A 4-bit group's step for each row of a quarter. Loads of group bytes may run a little into the codes.
 KINGLET_INLINE int32x4_t group_steps(const std::uint8_t* pair, int group, int quarter) {
   const int16x8_t both = vreinterpretq_s16_s8(load(pair + quarter / 2 * kVectorBytes + group));
   const int16x8_t steps = vandq_s16(both, vdupq_n_s16(15));
@@ -92,11 +104,11 @@ KINGLET_INLINE int32x4_t group_steps(const std::uint8_t* pair, int group, int qu
 }
 
 // Expands whole pairs of groups of one panel to int8, laid out as 8-bit weights are, except that
-// Path::arrange may reorder each quarter's step.
+// Path::arrange may reorder each quarter's slice.
 template <class Path, class Bits>
 [[gnu::noinline]] void unpack(const std::uint8_t* units, const std::uint8_t* group_bytes, int columns,
                               std::uint8_t* out) {
-  constexpr int kGroupSteps = kGroupColumns / kStepColumns;
+  constexpr int kGroupSlices = kGroupColumns / kSliceColumns;
   for (int group = 0; group < columns / kGroupColumns; ++group) {
     KINGLET_UNROLL
     for (int quarter = 0; quarter < kPanelQuarters; ++quarter) {
@@ -107,11 +119,11 @@ template <class Path, class Bits>
         bytes = vqtbl1q_s8(pair, uint8x16_t{0, 0, 0, 0, 2, 2, 2, 2, 4, 4, 4, 4, 6, 6, 6, 6});
       }
       KINGLET_UNROLL
-      for (int step = 0; step < kGroupSteps; ++step) {
+      for (int slice = 0; slice < kGroupSlices; ++slice) {
         int8x16_t quads[4];
         KINGLET_UNROLL
         for (int quad = 0; quad < 4; ++quad) {
-          quads[quad] = Bits::read(units + step * Bits::kStepBytes + quarter * kVectorBytes, quad);
+          quads[quad] = Bits::read(units + slice * Bits::kSliceBytes + quarter * kVectorBytes, quad);
           if constexpr (kGrouped<Bits>) {
             quads[quad] = vmulq_s8(vsubq_s8(quads[quad], nibbles(bytes, true)), nibbles(bytes, false));
           } else if constexpr (Bits::kWidth == Width::k6) {
@@ -120,13 +132,13 @@ template <class Path, class Bits>
         }
         KINGLET_UNROLL
         for (int i = 0; i < 4; ++i) {
-          vst1q_u8(out + step * Unpacked::kStepBytes + i * kUnitBytes + quarter * kVectorBytes,
+          vst1q_u8(out + slice * Unpacked::kSliceBytes + i * kUnitBytes + quarter * kVectorBytes,
                    vreinterpretq_u8_s8(Path::arrange(quads, i)));
         }
       }
     }
-    units += kGroupSteps * Bits::kStepBytes;
-    out += kGroupSteps * Unpacked::kStepBytes;
+    units += kGroupSlices * Bits::kSliceBytes;
+    out += kGroupSlices * Unpacked::kSliceBytes;
   }
 }
 

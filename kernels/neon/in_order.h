@@ -1,0 +1,62 @@
+// A tile uses nearly all 32 registers. Left alone, compilers hoist its loads and spill its sums, each version
+// in its own way. So multiplies are written as assembly that neither they nor any load may be moved across.
+#pragma once
+
+#include <arm_neon.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/unroll.h"
+
+#define KINGLET_IN_ORDER(instruction, result, ...) asm volatile(instruction : result : __VA_ARGS__ : "memory")
+
+namespace kinglet::kernels::neon {
+namespace {
+
+// Has `value` computed by now. Compilers would leave it until its use, where an in-order core waits for it.
+template <class Vector>
+KINGLET_INLINE void pin(Vector& value) {
+  asm volatile("" : "+w"(value));
+}
+
+// Claims to read the sums, so that GCC keeps them in the same register.
+template <class Vector>
+KINGLET_INLINE void clear(Vector& sums) {
+  asm volatile("movi %0.2d, #0" : "+w"(sums));
+}
+
+KINGLET_INLINE void add_scaled(int32x4_t& totals, int32x4_t sums, int32x4_t steps) {
+  KINGLET_IN_ORDER("mla %0.4s, %1.4s, %2.4s", "+w"(totals), "w"(sums), "w"(steps));
+}
+
+// Stops the compiler from deriving one address from another, which costs an addition for each load.
+template <class Value>
+KINGLET_INLINE void keep_in_register(Value& value) {
+  asm("" : "+r"(value));
+}
+
+// A tile's inputs: a register for each row, and one offset for all.
+template <int kRows>
+struct InputRows {
+  const std::int8_t* rows[kRows];
+  std::size_t column = 0;
+
+  [[gnu::always_inline]] InputRows(const std::int8_t* first, std::size_t stride) {
+    KINGLET_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      rows[row] = first + row * stride;
+      keep_in_register(rows[row]);
+    }
+  }
+
+  const std::int8_t* at(int row) const { return rows[row] + column; }
+
+  void advance(int columns) {
+    column += columns;
+    keep_in_register(column);
+  }
+};
+
+}  // namespace
+}  // namespace kinglet::kernels::neon
