@@ -7,7 +7,7 @@
 namespace kinglet::kernels::neon {
 namespace {
 
-KINGLET_INLINE void add_dot(int32x4_t& sum, int8x16_t weights, int8x16_t inputs, int quad) {
+[[gnu::always_inline]] inline void add_dot(int32x4_t& sum, int8x16_t weights, int8x16_t inputs, int quad) {
   if (quad == 0) KINGLET_IN_ORDER("sdot %0.4s, %1.16b, %2.4b[0]", "+w"(sum), "w"(weights), "w"(inputs));
   if (quad == 1) KINGLET_IN_ORDER("sdot %0.4s, %1.16b, %2.4b[1]", "+w"(sum), "w"(weights), "w"(inputs));
   if (quad == 2) KINGLET_IN_ORDER("sdot %0.4s, %1.16b, %2.4b[2]", "+w"(sum), "w"(weights), "w"(inputs));
@@ -20,7 +20,8 @@ struct DotSums {
   static constexpr int kQuarterSums = kGrouped<Bits> ? 2 * kTokens : kTokens;
   static constexpr int kQuarters = kQuarterSums <= 2 ? 4 : kQuarterSums <= 8 ? 2 : 1;
   static constexpr int kRows = kPaired ? 2 : kTokens;
-  static constexpr int kTogether = 8 / kQuarters;  // tokens; eight sums in turn hide the latency
+  // Tokens that take turns. Eight sums hide the latency, but the largest 4-bit tile lacks the registers.
+  static constexpr int kTogether = kQuarterSums < 16 ? 8 / kQuarters : 4;
   using Inputs = InputRows<kRows>;
 
   int32x4_t sums[kTokens][kQuarters] = {};

@@ -10,14 +10,14 @@ namespace neon {
 namespace {
 
 // Two quads of a quarter become eight columns of its first two rows, or of its last two.
-KINGLET_INLINE int8x16_t two_rows(int8x16_t first, int8x16_t second, bool last) {
+[[gnu::always_inline]] inline int8x16_t two_rows(int8x16_t first, int8x16_t second, bool last) {
   const int32x4_t a = vreinterpretq_s32_s8(first);
   const int32x4_t b = vreinterpretq_s32_s8(second);
   return vreinterpretq_s8_s32(last ? vzip2q_s32(a, b) : vzip1q_s32(a, b));
 }
 
 template <class Bits>
-KINGLET_INLINE int8x16_t read_two_rows(const std::uint8_t* quarter, int half, int side) {
+[[gnu::always_inline]] inline int8x16_t read_two_rows(const std::uint8_t* quarter, int half, int side) {
   if constexpr (!kFromFile<Bits>) {
     return Bits::read(quarter, 2 * half + side);
   } else if constexpr (kGrouped<Bits>) {
@@ -28,8 +28,8 @@ KINGLET_INLINE int8x16_t read_two_rows(const std::uint8_t* quarter, int half, in
 }
 
 // In each slice, the first row gets both tokens' even quads, and the second their odd ones.
-KINGLET_INLINE void interleave(const std::int8_t* first, const std::int8_t* second, int columns,
-                               std::int8_t* out, std::size_t stride) {
+[[gnu::always_inline]] inline void interleave(const std::int8_t* first, const std::int8_t* second,
+                                              int columns, std::int8_t* out, std::size_t stride) {
   for (int column = 0; column < columns; column += kSliceColumns) {
     const int32x4_t a = vreinterpretq_s32_s8(load(first + column));
     const int32x4_t b = vreinterpretq_s32_s8(load(second + column));

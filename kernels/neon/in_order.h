@@ -11,28 +11,35 @@
 
 #define KINGLET_IN_ORDER(instruction, result, ...) asm volatile(instruction : result : __VA_ARGS__ : "memory")
 
+// Cortex cores clear with the `.2d` form at no cost, but Apple's assembler warns of it.
+#ifdef __APPLE__
+#define KINGLET_CLEAR "movi %0.16b, #0"
+#else
+#define KINGLET_CLEAR "movi %0.2d, #0"
+#endif
+
 namespace kinglet::kernels::neon {
 namespace {
 
 // Has `value` computed by now. Compilers would leave it until its use, where an in-order core waits for it.
 template <class Vector>
-KINGLET_INLINE void pin(Vector& value) {
+[[gnu::always_inline]] inline void pin(Vector& value) {
   asm volatile("" : "+w"(value));
 }
 
 // Claims to read the sums, so that GCC keeps them in the same register.
 template <class Vector>
-KINGLET_INLINE void clear(Vector& sums) {
-  asm volatile("movi %0.2d, #0" : "+w"(sums));
+[[gnu::always_inline]] inline void clear(Vector& sums) {
+  asm volatile(KINGLET_CLEAR : "+w"(sums));
 }
 
-KINGLET_INLINE void add_scaled(int32x4_t& totals, int32x4_t sums, int32x4_t steps) {
+[[gnu::always_inline]] inline void add_scaled(int32x4_t& totals, int32x4_t sums, int32x4_t steps) {
   KINGLET_IN_ORDER("mla %0.4s, %1.4s, %2.4s", "+w"(totals), "w"(sums), "w"(steps));
 }
 
 // Stops the compiler from deriving one address from another, which costs an addition for each load.
 template <class Value>
-KINGLET_INLINE void keep_in_register(Value& value) {
+[[gnu::always_inline]] inline void keep_in_register(Value& value) {
   asm("" : "+r"(value));
 }
 

@@ -37,7 +37,8 @@ struct Tile {
 };
 
 template <class Bits, class Sums>
-KINGLET_INLINE void add_slice(Sums& sums, const std::uint8_t*& units, typename Sums::Inputs& inputs) {
+[[gnu::always_inline]] inline void add_slice(Sums& sums, const std::uint8_t*& units,
+                                             typename Sums::Inputs& inputs) {
   if constexpr (kFromFile<Bits>) {
     KINGLET_UNROLL
     for (int line = 0; line < Bits::kSliceBytes; line += kUnitBytes) stream(units + line);
@@ -48,7 +49,7 @@ KINGLET_INLINE void add_slice(Sums& sums, const std::uint8_t*& units, typename S
 }
 
 template <class Sums>
-KINGLET_INLINE void end_group(Sums& sums, const std::uint8_t* pair, int group) {
+[[gnu::always_inline]] inline void end_group(Sums& sums, const std::uint8_t* pair, int group) {
   int32x4_t steps[Sums::kQuarters];
   KINGLET_UNROLL
   for (int quarter = 0; quarter < Sums::kQuarters; ++quarter)
@@ -60,7 +61,8 @@ KINGLET_INLINE void end_group(Sums& sums, const std::uint8_t* pair, int group) {
 }
 
 template <int kTokens, class Sums>
-KINGLET_INLINE void store_totals(const Sums& sums, std::int32_t* out, std::size_t stride, bool adds) {
+[[gnu::always_inline]] inline void store_totals(const Sums& sums, std::int32_t* out, std::size_t stride,
+                                                bool adds) {
   KINGLET_UNROLL
   for (int token = 0; token < kTokens; ++token, out += stride) {
     KINGLET_UNROLL
@@ -72,7 +74,7 @@ KINGLET_INLINE void store_totals(const Sums& sums, std::int32_t* out, std::size_
   }
 }
 
-// bench/model_neon.py finds this loop, and that of start_groups, by name and template arguments.
+// bench/model_neon.py finds this loop, start_groups and unpack by name and template arguments.
 template <class Path, class Bits, int kTokens>
 [[gnu::noinline]] void multiply_quarters(const Tile& tile, int first) {
   using Sums = typename Path::template Sums<Bits, kTokens>;
@@ -108,7 +110,7 @@ template <class Path, class Bits, int kTokens>
 constexpr int kTileQuarters = Path::template Sums<Bits, kTokens>::kQuarters;
 
 template <class Path, class Bits, int kTokens>
-KINGLET_INLINE void multiply_tile(const Tile& tile) {
+[[gnu::always_inline]] inline void multiply_tile(const Tile& tile) {
   constexpr int kQuarters = kTileQuarters<Path, Bits, kTokens>;
   for (int first = 0; first < kPanelQuarters; first += kQuarters)
     multiply_quarters<Path, Bits, kTokens>(tile, first);
@@ -156,8 +158,8 @@ template <int kTokens>
 }
 
 template <class Bits>
-KINGLET_INLINE void start_sums(const std::uint8_t* panel, const Activations& inputs, std::int32_t* out,
-                               std::size_t rows) {
+[[gnu::always_inline]] inline void start_sums(const std::uint8_t* panel, const Activations& inputs,
+                                              std::int32_t* out, std::size_t rows) {
   if constexpr (kGrouped<Bits>) {
     const std::size_t groups = inputs.columns / kGroupColumns;
     for_tiles<4>(inputs.tokens, [&]<int kTokens>(int token) {

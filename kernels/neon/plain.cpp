@@ -15,31 +15,32 @@ struct Products {
 
 // `ld1r` takes no offset, so here it is the rows that advance, at no cost.
 template <int kRows>
-KINGLET_INLINE int8x16_t next_quad(InputRows<kRows>& inputs, int row) {
+[[gnu::always_inline]] inline int8x16_t next_quad(InputRows<kRows>& inputs, int row) {
   int8x16_t quad;
   asm volatile("ld1r {%0.4s}, [%1], #4" : "=w"(quad), "+r"(inputs.rows[row]) : : "memory");
   return quad;
 }
 
-KINGLET_INLINE void start_products(Products& sums, int8x16_t weights, int8x16_t inputs) {
+[[gnu::always_inline]] inline void start_products(Products& sums, int8x16_t weights, int8x16_t inputs) {
   KINGLET_IN_ORDER("smull %0.8h, %1.8b, %2.8b", "=w"(sums.low), "w"(weights), "w"(inputs));
   KINGLET_IN_ORDER("smull2 %0.8h, %1.16b, %2.16b", "=w"(sums.high), "w"(weights), "w"(inputs));
 }
 
-KINGLET_INLINE void add_products(Products& sums, int8x16_t weights, int8x16_t inputs) {
+[[gnu::always_inline]] inline void add_products(Products& sums, int8x16_t weights, int8x16_t inputs) {
   KINGLET_IN_ORDER("smlal %0.8h, %1.8b, %2.8b", "+w"(sums.low), "w"(weights), "w"(inputs));
   KINGLET_IN_ORDER("smlal2 %0.8h, %1.16b, %2.16b", "+w"(sums.high), "w"(weights), "w"(inputs));
 }
 
-KINGLET_INLINE void add_widened(int32x4_t& sums, int16x8_t products) {
+[[gnu::always_inline]] inline void add_widened(int32x4_t& sums, int16x8_t products) {
   KINGLET_IN_ORDER("sadalp %0.4s, %1.8h", "+w"(sums), "w"(products));
 }
 
 // Multiplies `kQuads` quads of a slice, from `first` on, and calls done(token) after each token. Each input
 // is loaded a token ahead, into the register that its forerunner has just left.
 template <class Bits, int kQuads, int kTokens, int kQuarters, class Done>
-KINGLET_INLINE void multiply_quads(const std::uint8_t* units, InputRows<kTokens>& inputs, int first,
-                                   Products (&sums)[kTokens][kQuarters], const Done& done) {
+[[gnu::always_inline]] inline void multiply_quads(const std::uint8_t* units, InputRows<kTokens>& inputs,
+                                                  int first, Products (&sums)[kTokens][kQuarters],
+                                                  const Done& done) {
   int8x16_t values[kQuads];
   KINGLET_UNROLL
   for (int quad = 0; quad < kQuads; ++quad) values[quad] = next_quad(inputs, 0);

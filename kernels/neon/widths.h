@@ -18,20 +18,20 @@ constexpr int kQuarterRows = 4;
 constexpr int kPanelQuarters = kPanelRows / kQuarterRows;
 constexpr int kSliceColumns = 16;
 
-KINGLET_INLINE int8x16_t load(const void* address) {
+[[gnu::always_inline]] inline int8x16_t load(const void* address) {
   return vld1q_s8(static_cast<const std::int8_t*>(address));
 }
 
-KINGLET_INLINE int8x16_t masked(int8x16_t bytes, std::int8_t mask) {
+[[gnu::always_inline]] inline int8x16_t masked(int8x16_t bytes, std::int8_t mask) {
   return vandq_s8(bytes, vdupq_n_s8(mask));
 }
 
 template <int kBits>
-KINGLET_INLINE int8x16_t shifted_down(int8x16_t bytes) {
+[[gnu::always_inline]] inline int8x16_t shifted_down(int8x16_t bytes) {
   return vreinterpretq_s8_u8(vshrq_n_u8(vreinterpretq_u8_s8(bytes), kBits));
 }
 
-KINGLET_INLINE int8x16_t nibbles(int8x16_t bytes, bool high) {
+[[gnu::always_inline]] inline int8x16_t nibbles(int8x16_t bytes, bool high) {
   return high ? shifted_down<4>(bytes) : masked(bytes, 15);
 }
 
@@ -66,7 +66,8 @@ struct Bits8 {
 
 // Reads `kQuads` quads of a slice, for a tile's quarters.
 template <class Bits, int kQuads, int kQuarters>
-KINGLET_INLINE void read_quads(const std::uint8_t* units, int first, int8x16_t (&out)[kQuads][kQuarters]) {
+[[gnu::always_inline]] inline void read_quads(const std::uint8_t* units, int first,
+                                              int8x16_t (&out)[kQuads][kQuarters]) {
   KINGLET_UNROLL
   for (int i = 0; i < kQuads * kQuarters; ++i)
     out[i / kQuarters][i % kQuarters] =
@@ -87,16 +88,17 @@ template <class Bits>
 constexpr bool kFromFile = !__is_same(Bits, Unpacked);
 
 template <class Bits>
-KINGLET_INLINE const std::uint8_t* units_at(const std::uint8_t* panel, int all_columns, int column) {
+[[gnu::always_inline]] inline const std::uint8_t* units_at(const std::uint8_t* panel, int all_columns,
+                                                           int column) {
   return panel + codes_offset(Bits::kWidth, all_columns) + column / kSliceColumns * Bits::kSliceBytes;
 }
 
-KINGLET_INLINE const std::uint8_t* group_bytes_at(const std::uint8_t* panel, int column) {
+[[gnu::always_inline]] inline const std::uint8_t* group_bytes_at(const std::uint8_t* panel, int column) {
   return panel + kRowScaleBytes + column / kPairColumns * kPairBytes;
 }
 
 // A 4-bit group's step for each row of a quarter. Loads of group bytes may run a little into the codes.
-KINGLET_INLINE int32x4_t group_steps(const std::uint8_t* pair, int group, int quarter) {
+[[gnu::always_inline]] inline int32x4_t group_steps(const std::uint8_t* pair, int group, int quarter) {
   const int16x8_t both = vreinterpretq_s16_s8(load(pair + quarter / 2 * kVectorBytes + group));
   const int16x8_t steps = vandq_s16(both, vdupq_n_s16(15));
   const int16x8_t zero = vdupq_n_s16(0);
@@ -132,8 +134,9 @@ template <class Path, class Bits>
         }
         KINGLET_UNROLL
         for (int i = 0; i < 4; ++i) {
-          vst1q_u8(out + slice * Unpacked::kSliceBytes + i * kUnitBytes + quarter * kVectorBytes,
-                   vreinterpretq_u8_s8(Path::arrange(quads, i)));
+          uint8x16_t weights = vreinterpretq_u8_s8(Path::arrange(quads, i));
+          pin(weights);  // or Clang interleaves with `st2`, which takes no offset
+          vst1q_u8(out + slice * Unpacked::kSliceBytes + i * kUnitBytes + quarter * kVectorBytes, weights);
         }
       }
     }
