@@ -218,6 +218,10 @@ const Node* ExpressionParser::parse_arguments(Node* call) {
   bool named = false;
   while (!at(")")) {
     if (at("*") || at("**")) fail_at_line(peek().line, "unpacking arguments with '*' is not supported");
+    if (call->children.size() > kMaxArguments) {
+      fail(ErrorCode::kTooLarge, "chat template, line {}: a call has more than {} arguments", peek().line,
+           kMaxArguments);
+    }
     if (at("=", 1)) {
       named = true;
       Node* keyword = make(Op::kKeyword, expect_name());

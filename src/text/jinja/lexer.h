@@ -9,7 +9,7 @@
 
 namespace kinglet::text::jinja {
 
-constexpr std::size_t kMaxSourceBytes = 1'000'000;
+constexpr std::size_t kMaxSourceBytes = 500'000;
 constexpr std::size_t kMaxNameBytes = 200;
 
 struct Lexeme {

@@ -9,6 +9,8 @@
 namespace kinglet::text::jinja {
 namespace {
 
+constexpr std::size_t kShortNeedle = 32;
+
 // Knuth, Morris and Pratt's search: the standard one is quadratic when the needle is long.
 template <class Iterator>
 std::size_t search(Iterator text, std::size_t text_size, Iterator needle, std::size_t needle_size) {
@@ -27,7 +29,6 @@ std::size_t search(Iterator text, std::size_t text_size, Iterator needle, std::s
 }
 
 std::size_t find_first(std::string_view text, std::string_view needle) {
-  constexpr std::size_t kShortNeedle = 32;
   if (needle.size() <= kShortNeedle) return text.find(needle);
   return search(text.begin(), text.size(), needle.begin(), needle.size());
 }
@@ -86,6 +87,7 @@ List split_at(Heap& heap, Text text, Text separator, std::int64_t limit, Side fr
 
 std::size_t find(Heap& heap, std::string_view text, std::string_view needle, Side from) {
   if (needle.size() > text.size()) return kNowhere;
+  if (needle.size() > kShortNeedle) heap.allocate(needle.size() * sizeof(std::size_t));  // the search's table
   const std::size_t at = from == Side::kLeft ? find_first(text, needle) : find_last(text, needle);
   if (at == kNowhere) {
     heap.scan(text.size());

@@ -9,6 +9,7 @@ namespace kinglet::text::jinja {
 
 constexpr int kMaxNesting = 100;     // of blocks and brackets, which the parser recurses into
 constexpr int kMaxTreeHeight = 300;  // counts each link of a chain of operators or filters too
+constexpr std::size_t kMaxArguments = 255;
 
 // Beside each are its children. Those in brackets may be null.
 enum class Op : std::uint8_t {
