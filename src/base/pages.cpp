@@ -1,0 +1,72 @@
+#include "base/pages.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <utility>
+
+#include "base/error.h"
+
+namespace kinglet {
+namespace {
+
+// Only advice: a system that declines is slower, or uses more memory, but works.
+#ifdef MADV_HUGEPAGE
+void advise_huge_pages(void* start, std::size_t bytes, bool wanted) {
+  madvise(start, bytes, wanted ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
+}
+#else
+void advise_huge_pages(void* /*start*/, std::size_t /*bytes*/, bool /*wanted*/) {}
+#endif
+
+}  // namespace
+
+Pages::Pages(std::size_t bytes) {
+  if (bytes == 0) return;
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) fail_with_errno("reserve", with_commas(bytes) + " bytes");
+  advise_huge_pages(start, bytes, false);  // or one write would make 2 MB resident
+  data_ = static_cast<std::byte*>(start);
+  size_ = bytes;
+}
+
+Pages::Pages(const InputFile& file, std::uint64_t offset, std::uint64_t length) {
+  if (offset > file.size() || length > file.size() - offset) {
+    fail(ErrorCode::kDamaged, "{} is {} bytes long, too short for {} bytes at offset {}", file.name(),
+         with_commas(file.size()), with_commas(length), with_commas(offset));
+  }
+  if (length == 0) return;
+  if (offset % alignof(float) != 0) {
+    Pages copy(length);
+    advise_huge_pages(copy.data_, length, true);
+    file.read(offset, {copy.data_, length});
+    swap(copy);
+    return;
+  }
+  lead_ = offset % static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+  void* start = mmap(nullptr, lead_ + length, PROT_READ, MAP_SHARED, file.descriptor(),
+                     static_cast<off_t>(offset - lead_));
+  if (start == MAP_FAILED) fail_with_errno("map", file.name());
+  advise_huge_pages(start, lead_ + length, true);
+  data_ = static_cast<std::byte*>(start) + lead_;
+  size_ = length;
+  is_file_ = true;
+}
+
+Pages& Pages::operator=(Pages&& other) noexcept {
+  swap(other);
+  return *this;
+}
+
+Pages::~Pages() {
+  if (data_ != nullptr) munmap(data_ - lead_, lead_ + size_);
+}
+
+void Pages::swap(Pages& other) noexcept {
+  std::swap(data_, other.data_);
+  std::swap(size_, other.size_);
+  std::swap(lead_, other.lead_);
+  std::swap(is_file_, other.is_file_);
+}
+
+}  // namespace kinglet

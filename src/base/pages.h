@@ -1,0 +1,39 @@
+// Memory that comes straight from the system, and goes straight back.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/file.h"
+
+namespace kinglet {
+
+class Pages {
+ public:
+  Pages() = default;
+  // Zeros. A page takes up memory only once it is written, so room for a whole context costs nothing up
+  // front.
+  explicit Pages(std::size_t bytes);
+  // A read-only view of part of a file. If floats in it would be misaligned, it is a copy instead.
+  Pages(const InputFile& file, std::uint64_t offset, std::uint64_t length);
+  Pages(Pages&& other) noexcept { swap(other); }
+  Pages& operator=(Pages&& other) noexcept;
+  ~Pages();
+
+  template <class T>
+  T* as() const {
+    return reinterpret_cast<T*>(data_);
+  }
+  Bytes bytes() const { return {data_, size_}; }
+  bool is_file() const { return is_file_; }
+
+ private:
+  void swap(Pages& other) noexcept;
+
+  std::byte* data_ = nullptr;
+  std::size_t size_ = 0;
+  std::size_t lead_ = 0;  // between the mapping's first page and `data_`
+  bool is_file_ = false;
+};
+
+}  // namespace kinglet

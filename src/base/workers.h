@@ -1,0 +1,70 @@
+// parallel_for, over a small pool of its own or over the host's threads.
+//
+// Each thread starts with a run of neighbouring tasks, so that it reads memory in order, and then takes tasks
+// from the far ends of the others' runs. A loop ends when its tasks are finished, not when its threads have
+// arrived: one that is late or descheduled holds up nothing but the task it has begun.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "kinglet/threads.h"
+
+namespace kinglet {
+
+constexpr int kMaxThreads = 256;
+
+// Refuses a count from a user that is not in [0, kMaxThreads].
+void check_thread_count(int threads);
+
+class Workers {
+ public:
+  using Task = FunctionRef<void(int task, int worker)>;
+
+  // `count` includes the calling thread. The pool's own threads stay on `cpus`, if any are given.
+  explicit Workers(int count, std::shared_ptr<HostThreads> host = nullptr, const std::vector<int>& cpus = {});
+  Workers(const Workers&) = delete;
+  Workers& operator=(const Workers&) = delete;
+  ~Workers();
+
+  int count() const { return static_cast<int>(lanes_.size()); }
+
+  // One loop at a time. Calls that overlap get different `worker` numbers, all below count(). If tasks throw,
+  // the rest still run, and one of the exceptions is thrown from here.
+  void parallel_for(int tasks, int threads, Task task);
+
+ private:
+  static constexpr std::size_t kApart = 128;  // cache lines come in pairs, or are this long
+
+  struct alignas(kApart) Lane {
+    std::atomic<std::uint64_t> run = 0;  // end << 32 | next
+    std::atomic<std::uint32_t> loops = 0;
+    std::atomic<int> threads = 0;
+    std::atomic<bool> asleep = false;
+    Task task;  // beside `run`, so that one cache miss brings both
+    alignas(kApart) std::mutex mutex;
+    std::condition_variable woken;
+  };
+
+  void serve(int worker);
+  void drain(int worker);
+  void stop();
+  static void wake(Lane& lane);
+
+  std::shared_ptr<HostThreads> host_;
+  std::vector<Lane> lanes_;
+  std::vector<std::thread> threads_;
+  std::atomic<bool> stopping_ = false;
+  std::mutex failure_mutex_;
+  std::exception_ptr failure_;
+  alignas(kApart) std::atomic<int> unfinished_ = 0;
+};
+
+}  // namespace kinglet
