@@ -13,18 +13,20 @@ constexpr int kTileTokens = 4;
 constexpr int kStreamedTokens = 8;  // up to here, weights are unpacked as they are read
 constexpr int kBlockColumns = 1024;
 
-KINGLET_INLINE __m256i load(const void* address, int vector = 0) {
+[[gnu::always_inline]] inline __m256i load(const void* address, int vector = 0) {
   return _mm256_loadu_si256(static_cast<const __m256i*>(address) + vector);
 }
 
-KINGLET_INLINE void store(void* address, int vector, __m256i value) {
+[[gnu::always_inline]] inline void store(void* address, int vector, __m256i value) {
   _mm256_storeu_si256(static_cast<__m256i*>(address) + vector, value);
 }
 
-KINGLET_INLINE __m256i broadcast(const void* address) { return _mm256_set1_epi32(four_bytes(address)); }
+[[gnu::always_inline]] inline __m256i broadcast(const void* address) {
+  return _mm256_set1_epi32(four_bytes(address));
+}
 
 // Integer sums are associative, so compilers would do all the multiplies first and spill them.
-KINGLET_INLINE void pin(__m256i& sum) { asm volatile("" : "+x"(sum)); }
+[[gnu::always_inline]] inline void pin(__m256i& sum) { asm volatile("" : "+x"(sum)); }
 
 // A few tokens' inputs, from some column on, and their sums for one panel.
 struct Tile {
@@ -34,8 +36,8 @@ struct Tile {
   std::size_t out_stride;
 };
 
-KINGLET_INLINE Tile tile_at(const Panels& weights, const Activations& inputs, std::int32_t* out, int panel,
-                            int token, int column = 0) {
+[[gnu::always_inline]] inline Tile tile_at(const Panels& weights, const Activations& inputs,
+                                           std::int32_t* out, int panel, int token, int column = 0) {
   const std::size_t rows = static_cast<std::size_t>(weights.count) * kPanelRows;
   return {inputs.values + token * inputs.stride + column, inputs.stride,
           out + token * rows + panel * kPanelRows, rows};
@@ -188,7 +190,7 @@ void multiply_4(const Panels& weights, const Activations& inputs, std::int32_t* 
 }
 
 template <int kTokens>
-KINGLET_INLINE void store_tile(const __m256i (&sums)[kTokens][2], const Tile& tile) {
+[[gnu::always_inline]] inline void store_tile(const __m256i (&sums)[kTokens][2], const Tile& tile) {
   KINGLET_UNROLL
   for (int i = 0; i < 2 * kTokens; ++i) store(tile.out + i / 2 * tile.out_stride, i % 2, sums[i / 2][i % 2]);
 }

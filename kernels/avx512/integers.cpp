@@ -14,22 +14,24 @@ constexpr int kTileTokens = 6;      // by four panels: 24 of the 32 registers
 constexpr int kBlockColumns = 576;  // four unpacked panels of these stay in the first-level cache
 static_assert(kBlockColumns * kTaskPanels * kPanelRows <= kScratchBytes);
 
-KINGLET_INLINE __m512i load(const void* address) { return _mm512_loadu_si512(address); }
-KINGLET_INLINE __m512i broadcast(const void* address) { return _mm512_set1_epi32(four_bytes(address)); }
-KINGLET_INLINE __m512i masked(__m512i bytes, int mask) {
+[[gnu::always_inline]] inline __m512i load(const void* address) { return _mm512_loadu_si512(address); }
+[[gnu::always_inline]] inline __m512i broadcast(const void* address) {
+  return _mm512_set1_epi32(four_bytes(address));
+}
+[[gnu::always_inline]] inline __m512i masked(__m512i bytes, int mask) {
   return _mm512_and_si512(bytes, _mm512_set1_epi8(static_cast<char>(mask)));
 }
-KINGLET_INLINE __m512i made_unsigned(__m512i bytes) {
+[[gnu::always_inline]] inline __m512i made_unsigned(__m512i bytes) {
   return _mm512_xor_si512(bytes, _mm512_set1_epi8(-128));
 }
 
 // With the intrinsic, GCC copies each sum to another register and back.
-KINGLET_INLINE void add_dot(__m512i& sum, __m512i unsigned_bytes, __m512i signed_bytes) {
+[[gnu::always_inline]] inline void add_dot(__m512i& sum, __m512i unsigned_bytes, __m512i signed_bytes) {
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigned_bytes), "v"(signed_bytes));
 }
 
 // A pair's two group bytes, in the two halves of each row's lane.
-KINGLET_INLINE __m512i group_bytes(const std::uint8_t* panel, int pair) {
+[[gnu::always_inline]] inline __m512i group_bytes(const std::uint8_t* panel, int pair) {
   return _mm512_cvtepu8_epi16(
       _mm256_loadu_si256(reinterpret_cast<const __m256i*>(panel + kRowScaleBytes + pair * kPairBytes)));
 }

@@ -1,0 +1,157 @@
+#include "graph/executor.h"
+
+#include <algorithm>
+
+namespace kinglet::graph {
+namespace {
+
+int widest_input(const Graph& graph) {
+  return std::ranges::max(graph.weights, {}, &WeightSpec::columns).columns;
+}
+
+void run_single(const Pass& pass, const Op& op) {
+  const kernels::FloatKernels& floats = *pass.path.floats;
+  pass.for_each_row([&](int row, int /*worker*/) {
+    const float* x = pass.value(op.inputs[0], row);
+    float* out = pass.value(op.output, row);
+    switch (op.kind) {
+      case OpKind::kRmsNorm:
+        return floats.rms_norm(x, pass.weights[op.weight].vector, op.epsilon, op.width, out);
+      case OpKind::kRope:
+        for (int first = 0; first < op.width;
+             first += 2 * static_cast<int>(pass.graph.ropes[op.rope].size())) {
+          pass.turn(op.rope, row, x + first, out + first);
+        }
+        return;
+      case OpKind::kSilu:
+        return floats.silu(x, op.width, out);
+      case OpKind::kMultiply:
+        return floats.multiply(x, pass.value(op.inputs[1], row), op.width, out);
+      case OpKind::kAdd:
+        return floats.add(x, pass.value(op.inputs[1], row), op.width, out);
+      case OpKind::kEmbed:
+      case OpKind::kLinear:
+      case OpKind::kAttention:
+        return;  // never planned as Single, apart from step 0, which enter() does
+    }
+  });
+}
+
+// Copies `value` out for the rows that ask for it.
+template <class Asks>
+void deliver(const Pass& pass, ValueId value, const Asks& asks) {
+  for (int row = 0; row < pass.row_count(); ++row) {
+    if (asks(*pass.rows[row]))
+      std::copy_n(pass.value(value, row), pass.graph.ops[value].width, pass.rows[row]->output);
+  }
+}
+
+// Drops the rows that need no more steps, and closes the gaps in the values that are still to be read.
+template <class Wanted>
+void keep_rows(const Pass& pass, const std::vector<ValueId>& live, const Wanted& wanted) {
+  int kept = 0;
+  for (int row = 0; row < pass.row_count(); ++row) {
+    if (!wanted(*pass.rows[row])) continue;
+    if (kept != row) {
+      for (const ValueId value : live)
+        std::copy_n(pass.value(value, row), pass.graph.ops[value].width, pass.value(value, kept));
+    }
+    pass.rows[kept++] = pass.rows[row];
+  }
+  pass.rows.resize(kept);
+}
+
+}  // namespace
+
+Executor::Executor(const kernels::Kernels& path, const Graph& graph, Workers& workers, const Options& options)
+    : path_(path),
+      graph_(graph),
+      workers_(workers),
+      plan_(make_plan(graph, options.fuse)),
+      limits_{options.capacity, widest_input(graph), options.floats},
+      buffer_(plan_.floats_per_row * options.capacity * sizeof(float)),
+      angles_(angles_per_row(graph) * options.capacity),
+      projector_(path, limits_),
+      attender_(graph, options.capacity),
+      bytes_(buffer_.bytes().size() + angles_.size() * sizeof(float) +
+             workers.count() * tensor::TaskMemory::bytes(limits_) + Projector::bytes(limits_) +
+             Attender::bytes(graph, options.capacity)) {
+  for (int worker = 0; worker < workers.count(); ++worker) memory_.emplace_back(limits_);
+  rows_.reserve(options.capacity);
+}
+
+void Executor::enter(const Pass& pass, ValueId value) const {
+  const Weight& embedding = pass.weights[graph_.embedding()];
+  pass.for_each_row([&](int index, int worker) {
+    const Row& row = *pass.rows[index];
+    float* out = pass.value(value, index);
+    if (row.input != nullptr) {
+      std::copy_n(row.input, graph_.hidden_size(), out);
+      return;
+    }
+    const bool extra = row.token >= embedding.matrix.rows;
+    tensor::read_row(path_, extra ? embedding.extra : embedding.matrix,
+                     extra ? row.token - embedding.matrix.rows : row.token,
+                     static_cast<std::int8_t*>(pass.memory[worker].kernel_scratch()), out);
+  });
+}
+
+void Executor::run_step(const Pass& pass, const Step& step) {
+  if (const auto* projection = std::get_if<Projection>(&step.work)) {
+    projector_.run(pass, *projection);
+  } else if (const auto* attend = std::get_if<Attend>(&step.work)) {
+    attender_.run(pass, *attend);
+  } else {
+    run_single(pass, graph_.ops[std::get<Single>(step.work).op]);
+  }
+}
+
+bool Executor::run(const Weights& weights, const Request& request) {
+  rows_.clear();
+  for (const Row& row : request.rows) {
+    write_angles(graph_, row.position, angles_.data() + rows_.size() * angles_per_row(graph_));
+    rows_.push_back(&row);
+  }
+  const Pass pass{
+      path_,   graph_, plan_, weights, workers_, memory_, request.threads, capacity(), buffer_.as<float>(),
+      angles_, rows_};
+  const auto advance = [&](const Step& step) {
+    if (request.stop && request.stop()) return false;
+    if (rows_.empty()) return true;
+    run_step(pass, step);
+    for (const ValueId value : step.writes) {
+      if (request.observer) request.observer(value, pass.value(value), pass.row_count());
+    }
+    return true;
+  };
+  const auto wants_final = [](const Row& row) {
+    return row.want == Want::kFinal || row.want == Want::kLogits;
+  };
+
+  enter(pass, graph_.layers[request.first_layer].input);
+  for (int layer = request.first_layer; layer < request.end_layer; ++layer) {
+    const auto wants_this = [&](const Row& row) { return row.want == Want::kHidden && row.layer == layer; };
+    for (int index = plan_.layer_starts[layer]; index < plan_.layer_starts[layer + 1]; ++index) {
+      const Step& step = plan_.steps[index];
+      if (!advance(step)) return false;
+      // Once the last state is written, the rest of the layer matters only to rows that want something of it.
+      if (layer + 1 == request.end_layer && std::holds_alternative<Attend>(step.work)) {
+        keep_rows(pass, step.live, [&](const Row& row) { return wants_this(row) || wants_final(row); });
+      }
+    }
+    deliver(pass, graph_.layers[layer].output, wants_this);
+  }
+
+  keep_rows(pass, plan_.steps[plan_.layer_starts[request.end_layer] - 1].live, wants_final);
+  if (rows_.empty()) return true;
+  const std::size_t head = plan_.steps.size() - 1;
+  for (std::size_t index = plan_.layer_starts.back(); index < head; ++index) {
+    if (!advance(plan_.steps[index])) return false;
+  }
+  deliver(pass, graph_.ops.back().inputs[0], [](const Row& row) { return row.want == Want::kFinal; });
+  keep_rows(pass, plan_.steps[head - 1].live, [](const Row& row) { return row.want == Want::kLogits; });
+  if (!rows_.empty()) projector_.run_head(pass, std::get<Projection>(plan_.steps[head].work));
+  return true;
+}
+
+}  // namespace kinglet::graph

@@ -1,0 +1,59 @@
+// Runs any range of layers over a batch of rows. All of its memory is reserved when it is made.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "graph/attender.h"
+#include "graph/pass.h"
+#include "graph/projector.h"
+
+namespace kinglet::graph {
+
+struct Request {
+  std::span<const Row> rows;  // at most the capacity
+  int first_layer = 0;
+  int end_layer = 0;  // Want::kFinal and kLogits need all layers to the last
+  int threads = 1;
+  FunctionRef<bool()> stop{};  // asked between steps
+  // Sees each value that the plan stores, as [rows][width].
+  FunctionRef<void(ValueId, kernels::Strided<float>, int rows)> observer{};
+};
+
+class Executor {
+ public:
+  struct Options {
+    int capacity = 0;     // in rows
+    bool floats = false;  // whether any matrix is f32
+    bool fuse = true;
+  };
+
+  // Borrows all but the options.
+  Executor(const kernels::Kernels& path, const Graph& graph, Workers& workers, const Options& options);
+
+  std::size_t bytes() const { return bytes_; }
+  int capacity() const { return limits_.tokens; }
+
+  // Needs only the weights that the request touches. Returns false if it was stopped: then no logits were
+  // written, and the rows' states must be rewound.
+  bool run(const Weights& weights, const Request& request);
+
+ private:
+  void enter(const Pass& pass, ValueId value) const;
+  void run_step(const Pass& pass, const Step& step);
+
+  const kernels::Kernels& path_;
+  const Graph& graph_;
+  Workers& workers_;
+  Plan plan_;
+  tensor::BatchLimits limits_;
+  Pages buffer_;
+  std::vector<float> angles_;
+  std::vector<tensor::TaskMemory> memory_;
+  std::vector<const Row*> rows_;
+  Projector projector_;
+  Attender attender_;
+  std::size_t bytes_;
+};
+
+}  // namespace kinglet::graph

@@ -1,0 +1,91 @@
+// A model as a flat list of plain operations. It is the one definition of an architecture: the planner fuses
+// it for inference, and the packer watches it run unfused.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace kinglet::graph {
+
+using ValueId = int;  // one vector of floats for each row of a batch
+using WeightId = int;
+constexpr int kNone = -1;
+
+enum class OpKind : std::uint8_t {
+  kEmbed,      // weight[token]
+  kRmsNorm,    // of inputs[0], times weight
+  kLinear,     // weight * inputs[0] + bias + the row's adapter
+  kRope,       // of each head of inputs[0]
+  kAttention,  // of queries, keys and values, over the layer's state
+  kSilu,
+  kMultiply,
+  kAdd,
+};
+
+struct Op {
+  OpKind kind;
+  std::array<ValueId, 3> inputs = {kNone, kNone, kNone};
+  WeightId weight = kNone;
+  WeightId bias = kNone;
+  int rope = kNone;  // into Graph::ropes
+  float epsilon = 0;
+  ValueId output = kNone;  // also the operation's own index
+  int width = 0;           // of the output
+};
+
+struct WeightSpec {
+  std::string name;  // as in the checkpoint
+  int rows = 0;      // 0 for a vector
+  int columns = 0;
+  // The first matrix with the same input. They share a multiplier, so the input is rounded once.
+  WeightId leader = kNone;
+
+  bool is_matrix() const { return rows > 0; }
+  std::uint64_t size() const { return std::uint64_t{1} * (is_matrix() ? rows : 1) * columns; }
+};
+
+struct AttentionShape {
+  int heads = 0;
+  int key_heads = 0;
+  int head_size = 0;
+  float scale = 0;  // of the scores
+
+  int group() const { return heads / key_heads; }
+};
+
+// The operations after `input`, up to and with `output`. They read no earlier value but `input`.
+struct Layer {
+  ValueId input = kNone;
+  ValueId output = kNone;
+  AttentionShape attention;
+};
+
+// The first operation is the embedding, and the last is the head.
+struct Graph {
+  std::string architecture;
+  std::vector<Op> ops;
+  std::vector<WeightSpec> weights;
+  std::vector<Layer> layers;
+  std::vector<std::vector<float>> ropes;  // radians for each position, for each pair of a head's channels
+  int trained_context = 0;
+
+  WeightId embedding() const { return ops.front().weight; }
+  WeightId head() const { return ops.back().weight; }  // the embedding's, if they are tied
+  int hidden_size() const { return ops.front().width; }
+  int vocabulary() const { return ops.back().width; }
+  int layer_count() const { return static_cast<int>(layers.size()); }
+  // The layer's output or, for the last layer, the head.
+  ValueId last_op_with(int layer) const {
+    return layer + 1 == layer_count() ? ops.back().output : layers[layer].output;
+  }
+
+  std::uint64_t parameters() const {
+    std::uint64_t total = 0;
+    for (const WeightSpec& weight : weights) total += weight.size();
+    return total;
+  }
+};
+
+}  // namespace kinglet::graph

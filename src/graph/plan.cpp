@@ -1,0 +1,157 @@
+#include "graph/plan.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "tensor/matmul.h"
+
+namespace kinglet::graph {
+namespace {
+
+class Fuser {
+ public:
+  Fuser(const Graph& graph, bool fuse)
+      : graph_(graph), fuse_(fuse), readers_(graph.ops.size()), taken_(graph.ops.size()) {
+    for (const Op& op : graph.ops) {
+      for (const ValueId input : op.inputs) {
+        if (input != kNone) readers_[input].push_back(op.output);
+      }
+    }
+  }
+
+  void add_steps(Plan& plan) {
+    for (const Op& op : graph_.ops) {
+      if (!taken_[op.output] && !joins_its_reader(op))
+        plan.steps.push_back(step_for(op, static_cast<int>(plan.layer_starts.size()) - 1));
+      const std::size_t layer = plan.layer_starts.size();
+      const ValueId boundary =
+          layer < graph_.layers.size() ? graph_.layers[layer].input : graph_.layers.back().output;
+      if (op.output == boundary) plan.layer_starts.push_back(static_cast<int>(plan.steps.size()));
+    }
+  }
+
+ private:
+  const Op& op(ValueId id) const { return graph_.ops[id]; }
+
+  // The value's only reader, if it has this kind.
+  ValueId only_reader(ValueId value, OpKind kind) const {
+    return fuse_ && readers_[value].size() == 1 && op(readers_[value][0]).kind == kind ? readers_[value][0]
+                                                                                       : kNone;
+  }
+
+  // The head's input stays apart, since rows can ask for it.
+  bool feeds_one_projection(ValueId value) const {
+    const std::vector<ValueId>& readers = readers_[value];
+    return fuse_ && value != graph_.ops.back().inputs[0] && readers.size() <= tensor::Tiling::kMaxMatrices &&
+           std::ranges::all_of(readers, [&](ValueId reader) { return op(reader).kind == OpKind::kLinear; });
+  }
+
+  bool takes_its_ropes(const Op& attention) const {
+    const auto rope_of = [&](ValueId value) {
+      return only_reader(value, OpKind::kAttention) == kNone ? kNone : op(value).rope;
+    };
+    return rope_of(attention.inputs[0]) != kNone &&
+           rope_of(attention.inputs[0]) == rope_of(attention.inputs[1]);
+  }
+
+  bool joins_its_reader(const Op& candidate) const {
+    if (candidate.kind == OpKind::kRmsNorm) return feeds_one_projection(candidate.output);
+    const ValueId attention = only_reader(candidate.output, OpKind::kAttention);
+    return candidate.kind == OpKind::kRope && attention != kNone && takes_its_ropes(op(attention));
+  }
+
+  Step step_for(const Op& first, int layer) {
+    if (first.kind == OpKind::kLinear) return projection(first);
+    Step step{Single{first.output}, {}, {first.output}, {}};
+    for (const ValueId input : first.inputs) {
+      if (input != kNone) step.reads.push_back(input);
+    }
+    if (first.kind != OpKind::kAttention) return step;
+    int rope = kNone;
+    if (takes_its_ropes(first)) {
+      rope = op(first.inputs[0]).rope;
+      for (int i = 0; i < 2; ++i) step.reads[i] = op(first.inputs[i]).inputs[0];
+    }
+    step.work = Attend{step.reads[0], step.reads[1], step.reads[2], rope, layer, first.output};
+    return step;
+  }
+
+  Step projection(const Op& first) {
+    Projection work{.input = first.inputs[0], .linears = {first.output}};
+    if (feeds_one_projection(work.input)) {
+      work.linears = readers_[work.input];
+      if (op(work.input).kind == OpKind::kRmsNorm)
+        work.norm = std::exchange(work.input, op(work.input).inputs[0]);
+    }
+    for (const ValueId linear : work.linears) taken_[linear] = true;
+    if (work.linears.size() == 1) take_add(work);
+    if (work.linears.size() == 2) take_gate(work);
+    Step step{work, {work.input}, work.output == kNone ? work.linears : std::vector{work.output}, {}};
+    if (work.residual != kNone) step.reads.push_back(work.residual);
+    return step;
+  }
+
+  void take_add(Projection& work) {
+    const ValueId add = only_reader(work.linears[0], OpKind::kAdd);
+    if (add == kNone || op(add).inputs[0] >= work.linears[0]) return;  // the residual must exist already
+    work.finish = Projection::Finish::kAdd;
+    work.residual = op(add).inputs[0];
+    work.output = add;
+    taken_[add] = true;
+  }
+
+  void take_gate(Projection& work) {
+    const ValueId silu = only_reader(work.linears[0], OpKind::kSilu);
+    const ValueId product = only_reader(work.linears[1], OpKind::kMultiply);
+    if (silu == kNone || product == kNone || only_reader(silu, OpKind::kMultiply) != product) return;
+    work.finish = Projection::Finish::kGate;
+    work.output = product;
+    taken_[silu] = taken_[product] = true;
+  }
+
+  const Graph& graph_;
+  bool fuse_;
+  std::vector<std::vector<ValueId>> readers_;
+  std::vector<bool> taken_;
+};
+
+// First fit. A step's outputs never share memory with its inputs, except that a residual is added in place.
+void place_values(const Graph& graph, Plan& plan) {
+  std::vector<std::size_t> last_read(graph.ops.size());
+  for (std::size_t index = 0; index < plan.steps.size(); ++index) {
+    for (const ValueId value : plan.steps[index].reads) last_read[value] = index;
+  }
+  plan.offsets.resize(graph.ops.size());
+  const auto end_of = [&](ValueId value) { return plan.offsets[value] + stride_for(graph.ops[value].width); };
+  std::vector<ValueId> live;
+  for (std::size_t index = 0; index + 1 < plan.steps.size(); ++index) {  // logits go straight to the caller
+    Step& step = plan.steps[index];
+    const auto* projection = std::get_if<Projection>(&step.work);
+    for (const ValueId value : step.writes) {
+      std::ranges::sort(live, {}, [&](ValueId other) { return plan.offsets[other]; });
+      for (const ValueId other : live) {
+        if (end_of(value) > plan.offsets[other])
+          plan.offsets[value] = std::max(plan.offsets[value], end_of(other));
+      }
+      if (projection != nullptr && projection->residual != kNone &&
+          last_read[projection->residual] == index) {
+        plan.offsets[value] = plan.offsets[projection->residual];
+      }
+      plan.floats_per_row = std::max(plan.floats_per_row, end_of(value));
+      live.push_back(value);
+    }
+    std::erase_if(live, [&](ValueId value) { return last_read[value] <= index; });
+    step.live = live;
+  }
+}
+
+}  // namespace
+
+Plan make_plan(const Graph& graph, bool fuse) {
+  Plan plan;
+  Fuser(graph, fuse).add_steps(plan);
+  place_values(graph, plan);
+  return plan;
+}
+
+}  // namespace kinglet::graph

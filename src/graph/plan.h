@@ -1,0 +1,65 @@
+// Fuses a graph's operations into steps, and gives each value that survives a place in one buffer. A Llama
+// layer becomes five steps: QKV, attention, output, gate and up, down.
+#pragma once
+
+#include <cstddef>
+#include <variant>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace kinglet::graph {
+
+// Linear operations on one input, with what comes just before and after them. Its fields name operations.
+struct Projection {
+  enum class Finish : std::uint8_t {
+    kStore,  // each linear's own output
+    kAdd,    // output = residual + the one linear
+    kGate,   // output = silu(the first linear) * the second
+  };
+
+  ValueId input = kNone;
+  ValueId norm = kNone;  // applied to `input` on the way in
+  std::vector<ValueId> linears;
+  Finish finish = Finish::kStore;
+  ValueId residual = kNone;
+  ValueId output = kNone;
+};
+
+struct Attend {
+  ValueId queries = kNone;
+  ValueId keys = kNone;
+  ValueId values = kNone;
+  int rope = kNone;  // applied to queries and keys on the way in
+  int layer = 0;
+  ValueId output = kNone;
+};
+
+// Any other operation, row by row.
+struct Single {
+  ValueId op = kNone;
+};
+
+struct Step {
+  std::variant<Projection, Attend, Single> work;
+  std::vector<ValueId> reads;
+  std::vector<ValueId> writes;
+  std::vector<ValueId> live;  // what later steps still read
+};
+
+struct Plan {
+  // The embedding is step 0 and the head is the last. Layer i is [layer_starts[i], layer_starts[i + 1]).
+  std::vector<Step> steps;
+  std::vector<int> layer_starts;
+  // A value with an offset lies at `offset * rows`, as [rows][stride].
+  std::vector<std::size_t> offsets;
+  std::size_t floats_per_row = 0;
+};
+
+// Without fusion every operation is a step of its own, and every value can be observed.
+Plan make_plan(const Graph& graph, bool fuse);
+
+// Whole tasks can write past a row's end, and the extra line keeps rows in different cache sets.
+constexpr std::size_t stride_for(int width) { return (static_cast<std::size_t>(width) + 63) / 64 * 64 + 16; }
+
+}  // namespace kinglet::graph

@@ -1,0 +1,30 @@
+// Runs Projection steps: one phase rounds the inputs, and one multiplies and finishes each tile while it is
+// hot.
+#pragma once
+
+#include "base/pages.h"
+#include "graph/pass.h"
+
+namespace kinglet::graph {
+
+class Projector {
+ public:
+  Projector(const kernels::Kernels& path, const tensor::BatchLimits& limits);
+  static std::size_t bytes(const tensor::BatchLimits& limits);
+
+  void run(const Pass& pass, const Projection& step);
+  // The last step, whose results go to each Row::output.
+  void run_head(const Pass& pass, const Projection& step);
+
+ private:
+  void set_inputs(const Pass& pass, const Projection& step);
+  void multiply(const Pass& pass, const Projection& step, int linear, tensor::Tiling::Task task, int worker,
+                kernels::Strided<float> out) const;
+  float* reduced(int row, int linear) const;
+
+  tensor::Operand operand_;
+  Pages reduced_;  // for adapters
+  bool adapted_ = false;
+};
+
+}  // namespace kinglet::graph

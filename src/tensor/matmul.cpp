@@ -1,0 +1,108 @@
+#include "tensor/matmul.h"
+
+#include <algorithm>
+
+namespace kinglet::tensor {
+namespace {
+
+using kernels::round_up;
+
+std::size_t padded(int columns) { return round_up(columns, kernels::kPairColumns); }
+
+// The extra line keeps rows of 2,048 or 4,096 values from all falling into one cache set.
+std::size_t row_bytes(int columns, bool floats) {
+  return padded(columns) * (floats ? sizeof(float) : 1) + 64;
+}
+
+std::size_t whole_lines(const BatchLimits& limits) { return round_up(limits.tokens, 32); }
+
+// Scales, sums and group sums.
+std::size_t summary_bytes(const BatchLimits& limits) {
+  return whole_lines(limits) * (8 + padded(limits.columns) / kernels::kGroupColumns * 2);
+}
+
+}  // namespace
+
+TaskMemory::TaskMemory(const BatchLimits& limits)
+    : pages_(bytes(limits)), tile_floats_(static_cast<std::size_t>(limits.tokens) * kTaskRows) {}
+
+std::size_t TaskMemory::bytes(const BatchLimits& limits) {
+  return kernels::kScratchBytes +
+         (std::size_t{3} * limits.tokens * kTaskRows + padded(limits.columns)) * sizeof(float);
+}
+
+Operand::Operand(const kernels::Kernels& path, const BatchLimits& limits)
+    : path_(path), pages_(bytes(limits)), values_(pages_.as<std::uint8_t>() + summary_bytes(limits)) {
+  rounded_.scales = pages_.as<float>();
+  rounded_.sums = pages_.as<std::int32_t>() + whole_lines(limits);
+  rounded_.group_sums = pages_.as<std::int16_t>() + 4 * whole_lines(limits);
+  rounded_.values = reinterpret_cast<std::int8_t*>(values_);
+}
+
+std::size_t Operand::bytes(const BatchLimits& limits) {
+  return summary_bytes(limits) + round_up(limits.tokens, 2) * row_bytes(limits.columns, limits.floats);
+}
+
+void Operand::begin(const Matrix& matrix, int tokens) {
+  multiplier_ = matrix.multiplier;
+  columns_ = matrix.columns;
+  rounded_.stride = row_bytes(columns_, matrix.is_float());
+  rounded_.tokens = tokens;
+  rounded_.columns = matrix.padded_columns();
+}
+
+void Operand::set(int token, const float* x, const TaskMemory& memory) const {
+  if (multiplier_ == nullptr) {
+    std::copy_n(x, columns_, reinterpret_cast<float*>(values_ + token * rounded_.stride));
+    return;
+  }
+  float* row = memory.row();
+  if (columns_ != rounded_.columns) {
+    if (x != row) std::copy_n(x, columns_, row);
+    std::fill(row + columns_, row + rounded_.columns, 0.0F);
+    x = row;
+  }
+  const Rounded result = rotate_and_round(
+      path_, x, multiplier_, rounded_.columns, row, rounded_.values + token * rounded_.stride,
+      rounded_.group_sums + token * (rounded_.columns / kernels::kGroupColumns));
+  rounded_.scales[token] = result.scale;
+  rounded_.sums[token] = result.sum;
+  if (path_.pair_up != nullptr && (token % 2 == 1 || token + 1 == rounded_.tokens))
+    path_.pair_up(rounded_, token / 2 * 2);
+}
+
+void Operand::multiply(const Matrix& matrix, int first_panel, int panels, const TaskMemory& memory,
+                       kernels::Strided<float> out) const {
+  const kernels::Panels weights = matrix.panels(first_panel, panels);
+  if (matrix.is_float()) {
+    path_.floats->multiply_f32(weights,
+                               {reinterpret_cast<const float*>(values_), rounded_.stride / sizeof(float)},
+                               rounded_.tokens, out);
+    return;
+  }
+  kernels::multiplier(path_, matrix.width)(weights, rounded_, memory.sums(), memory.kernel_scratch());
+  path_.floats->scale_sums(weights, rounded_, memory.sums(), out);
+}
+
+void Tiling::add(const Matrix& matrix, int panels_per_task) {
+  panels_[matrices_] = matrix.panel_count();
+  tasks_[matrices_] = (matrix.panel_count() + panels_per_task - 1) / panels_per_task;
+  total_ += tasks_[matrices_++];
+}
+
+void Tiling::balance(int threads) {
+  const int more = std::min(round_up(total_, threads) - total_, panels_[0] - tasks_[0]);
+  tasks_[0] += more;
+  total_ += more;
+}
+
+Tiling::Task Tiling::task(int index) const {
+  int matrix = 0;
+  for (; index >= tasks_[matrix]; ++matrix) index -= tasks_[matrix];
+  const auto boundary = [&](int task) {
+    return static_cast<int>(std::int64_t{task} * panels_[matrix] / tasks_[matrix]);
+  };
+  return {matrix, boundary(index), boundary(index + 1) - boundary(index)};
+}
+
+}  // namespace kinglet::tensor

@@ -1,0 +1,87 @@
+// The matmul driver: rounds a batch of inputs once, and cuts matrices into tasks of a few panels each.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/pages.h"
+#include "tensor/matrix.h"
+
+namespace kinglet::tensor {
+
+constexpr int kTaskRows = kernels::kTaskPanels * kernels::kPanelRows;
+
+struct BatchLimits {
+  int tokens = 0;
+  int columns = 0;      // the most of any matrix
+  bool floats = false;  // whether any matrix is f32
+};
+
+// One thread's working memory.
+class TaskMemory {
+ public:
+  explicit TaskMemory(const BatchLimits& limits);
+  static std::size_t bytes(const BatchLimits& limits);
+
+  void* kernel_scratch() const { return pages_.as<void>(); }
+  std::int32_t* sums() const { return pages_.as<std::int32_t>() + kernels::kScratchBytes / 4; }
+  // Two places for a task's results, [tokens][kTaskRows].
+  kernels::Strided<float> tile(int which) const { return {floats() + (1 + which) * tile_floats_, kTaskRows}; }
+  float* row() const { return floats() + 3 * tile_floats_; }  // the padded columns of one input
+
+ private:
+  float* floats() const { return pages_.as<float>() + kernels::kScratchBytes / 4; }
+
+  Pages pages_;
+  std::size_t tile_floats_;
+};
+
+// A batch of inputs, in the form that one matrix, and all that share its multiplier, multiply.
+class Operand {
+ public:
+  Operand(const kernels::Kernels& path, const BatchLimits& limits);
+  static std::size_t bytes(const BatchLimits& limits);
+
+  void begin(const Matrix& matrix, int tokens);
+  // A thread sets whole pairs of tokens, each even one and then the next. `x` may be memory.row().
+  void set(int token, const float* x, const TaskMemory& memory) const;
+
+  // out: [tokens][panels * 16]
+  void multiply(const Matrix& matrix, int first_panel, int panels, const TaskMemory& memory,
+                kernels::Strided<float> out) const;
+
+ private:
+  const kernels::Kernels& path_;
+  Pages pages_;
+  std::uint8_t* values_;
+  kernels::Activations rounded_{};
+  const float* multiplier_ = nullptr;
+  int columns_ = 0;
+};
+
+// Tasks over a few matrices. Their number is a multiple of the threads' where it can be, so that no thread
+// idles through a whole last task.
+class Tiling {
+ public:
+  static constexpr int kMaxMatrices = 3;
+
+  struct Task {
+    int matrix;
+    int first_panel;
+    int panels;
+  };
+
+  void add(const Matrix& matrix, int panels_per_task);
+  void balance(int threads);
+  int tasks() const { return total_; }
+  Task task(int index) const;
+
+ private:
+  std::array<int, kMaxMatrices> panels_{};
+  std::array<int, kMaxMatrices> tasks_{};
+  int matrices_ = 0;
+  int total_ = 0;
+};
+
+}  // namespace kinglet::tensor

@@ -1,0 +1,50 @@
+// A view of packed weights.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/kernels.h"
+
+namespace kinglet::tensor {
+
+using kernels::Width;
+
+// An integer matrix holds rotate(weights / multiplier), and is applied to rotate(input * multiplier). The
+// multiplier evens out the input's channels and the rotation spreads what outliers remain, so that one scale
+// for each token and one for each row are enough.
+struct Matrix {
+  const std::uint8_t* data = nullptr;
+  const float* multiplier = nullptr;  // [padded_columns()]; null for f32
+  Width width = Width::kF32;
+  int rows = 0;
+  int columns = 0;
+
+  bool is_float() const { return width == Width::kF32; }
+  int padded_columns() const { return kernels::padded_columns(width, columns); }
+  int panel_count() const { return (rows + kernels::kPanelRows - 1) / kernels::kPanelRows; }
+  std::size_t panel_bytes() const { return kernels::panel_bytes(width, padded_columns()); }
+  std::size_t bytes() const { return panel_bytes() * panel_count(); }
+
+  kernels::Panels panels(int first, int count) const {
+    return {data + first * panel_bytes(), panel_bytes(), count, padded_columns()};
+  }
+};
+
+// A row with the transform undone, as an embedding needs it. `out` has room for the padded columns, and
+// `bytes` is as many bytes of scratch.
+void read_row(const kernels::Kernels& path, const Matrix& matrix, int row, std::int8_t* bytes, float* out);
+
+// kernels::kMaxChannels of them, for rotating without a multiplier.
+const float* ones();
+
+struct Rounded {
+  float scale;
+  std::int32_t sum;
+};
+
+// Rotates x * multiplier into `rotated`, which may be `x`, and rounds that to bytes with one scale.
+Rounded rotate_and_round(const kernels::Kernels& path, const float* x, const float* multiplier, int count,
+                         float* rotated, std::int8_t* out, std::int16_t* group_sums);
+
+}  // namespace kinglet::tensor
