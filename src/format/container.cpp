@@ -1,0 +1,168 @@
+#include "format/container.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/progress.h"
+
+namespace kinglet::format {
+namespace {
+
+constexpr std::string_view kMagic("KINGLET\0", 8);
+constexpr std::uint64_t kAlignment = 64;
+constexpr std::size_t kBytesBetweenReports = 16 << 20;
+
+struct Header {
+  char magic[8];
+  std::uint32_t kind;
+  std::uint32_t version;
+  std::uint64_t length;
+  std::uint64_t directory_offset;
+  std::uint64_t directory_checksum;
+  std::uint64_t reserved[2];
+  std::uint64_t checksum;  // of all the above
+};
+
+static_assert(sizeof(Header) == kAlignment && sizeof(Section) == 128);
+static_assert(std::endian::native == std::endian::little);
+
+std::uint64_t padded(std::uint64_t size) { return (size + kAlignment - 1) / kAlignment * kAlignment; }
+std::uint64_t checksum_of(Bytes bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+std::uint64_t checksum_of(const Header& header) { return XXH3_64bits(&header, offsetof(Header, checksum)); }
+std::string_view text_of(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
+
+}  // namespace
+
+Container::Container(Bytes file, std::string name, const FileKind& kind)
+    : file_(file), name_(std::move(name)) {
+  if (!kMagic.starts_with(text_of(file).substr(0, kMagic.size()))) {
+    fail(ErrorCode::kDamaged,
+         "{} is not a Kinglet {}: it does not start like one. Make it with the kinglet command.", name_,
+         kind.noun);
+  }
+  Header header{};
+  if (file.size() < sizeof header) {
+    fail(ErrorCode::kDamaged, "{} is only {} bytes long. The copy was cut short: copy or pack it again.",
+         name_, file.size());
+  }
+  std::memcpy(&header, file.data(), sizeof header);
+  if (header.checksum != checksum_of(header)) fail_damaged("its header fails its checksum");
+  if (header.kind != kind.number)
+    fail(ErrorCode::kInvalidArgument, "{} is a Kinglet file, but not a {}", name_, kind.noun);
+  if (header.version > kind.version) {
+    fail(ErrorCode::kTooNew, "{} has format version {}, and this Kinglet reads up to {}. Update Kinglet.",
+         name_, header.version, kind.version);
+  }
+  if (header.length != file.size()) {
+    fail(ErrorCode::kDamaged, "{} is {} bytes long but its header says {}. {}: copy or pack it again.", name_,
+         with_commas(file.size()), with_commas(header.length),
+         file.size() < header.length ? "The copy was cut short" : "Something was added to it");
+  }
+  if (header.directory_offset > file.size()) fail_damaged("its directory lies outside it");
+  const Bytes directory = file.subspan(header.directory_offset);
+  if (header.directory_checksum != checksum_of(directory)) fail_damaged("its directory fails its checksum");
+  read_directory(directory);
+}
+
+// Sections must tile the file, so that every byte is under one checksum.
+void Container::read_directory(Bytes directory) {
+  const std::uint64_t end = file_.size() - directory.size();
+  std::uint64_t next = sizeof(Header);
+  for (; directory.size() >= sizeof(Section) && next <= end; directory = directory.subspan(sizeof(Section))) {
+    Section section{};
+    std::memcpy(&section, directory.data(), sizeof section);
+    if (section.offset != next || section.size > end - next || std::end(section.name)[-1] != '\0' ||
+        !sections_.emplace(section.name, section).second) {
+      break;
+    }
+    next += padded(section.size);
+  }
+  if (!directory.empty() || next != end) fail_damaged("its directory is malformed");
+}
+
+void Container::fail_damaged(std::string_view cause) const {
+  fail(ErrorCode::kDamaged, "{} is damaged: {}. Copy or pack it again.", name_, cause);
+}
+
+const Section& Container::section(std::string_view name) const {
+  const auto found = sections_.find(name);
+  if (found == sections_.end()) fail_damaged(fmt::format("it has no section {}", name));
+  return found->second;
+}
+
+Bytes Container::checked(std::string_view section) const {
+  const Section& entry = this->section(section);
+  check(entry, {});
+  return unchecked(entry);
+}
+
+std::string_view Container::checked_text(std::string_view section) const { return text_of(checked(section)); }
+
+void Container::check(const Section& section, const Progress& progress) const {
+  Checksum checksum;
+  const std::uint64_t end = section.offset + padded(section.size);
+  for (std::uint64_t at = section.offset; at < end; at += kBytesBetweenReports) {
+    report(progress, static_cast<double>(at) / static_cast<double>(file_.size()), "verifying");
+    checksum.add(file_.subspan(at, std::min<std::uint64_t>(kBytesBetweenReports, end - at)));
+  }
+  if (checksum.value() != section.checksum) fail_damaged(fmt::format("{} fails its checksum", section.name));
+}
+
+void Container::verify(const Progress& progress) const {
+  std::map<std::pair<std::uint64_t, std::uint64_t>, const Section*> in_order;
+  for (const auto& [name, section] : sections_) in_order[{section.offset, section.size}] = &section;
+  for (const auto& [place, section] : in_order) check(*section, progress);
+  report(progress, 1, "verifying");
+}
+
+Checksum::Checksum() : state_(XXH3_createState(), XXH3_freeState) {
+  if (!state_) throw std::bad_alloc();
+  XXH3_64bits_reset(state_.get());
+}
+
+void Checksum::add(Bytes bytes) { XXH3_64bits_update(state_.get(), bytes.data(), bytes.size()); }
+std::uint64_t Checksum::value() const { return XXH3_64bits_digest(state_.get()); }
+
+ContainerWriter::ContainerWriter(const std::filesystem::path& path, const FileKind& kind)
+    : file_(path), kind_(kind), length_(sizeof(Header)) {}
+
+void ContainerWriter::begin(std::string_view name, std::uint32_t tag) {
+  if (name.size() >= sizeof Section::name)
+    fail(ErrorCode::kTooLarge, "the section name {} is too long", name);
+  end_section();
+  Section& section = sections_.emplace_back(Section{{}, tag, length_, 0, 0});
+  std::ranges::copy(name, section.name);
+}
+
+void ContainerWriter::append(Bytes bytes) {
+  file_.write(length_, bytes);
+  checksum_.add(bytes);
+  length_ += bytes.size();
+}
+
+void ContainerWriter::end_section() {
+  if (sections_.empty()) return;
+  Section& section = sections_.back();
+  section.size = length_ - section.offset;
+  constexpr std::byte kZeros[kAlignment] = {};
+  append({kZeros, padded(length_) - length_});
+  section.checksum = std::exchange(checksum_, Checksum()).value();
+}
+
+void ContainerWriter::commit() {
+  end_section();
+  const Bytes directory = std::as_bytes(std::span(sections_));
+  file_.write(length_, directory);
+  Header header{
+      {}, kind_.number, kind_.version, length_ + directory.size(), length_, checksum_of(directory), {}, 0};
+  std::ranges::copy(kMagic, header.magic);
+  header.checksum = checksum_of(header);
+  file_.write(0, std::as_bytes(std::span(&header, 1)));
+  file_.commit();
+}
+
+}  // namespace kinglet::format

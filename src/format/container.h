@@ -1,0 +1,98 @@
+// The one container behind every file of ours: a header, named sections, and a directory of their checksums.
+// docs/file-format.md gives the bytes.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+#include "kinglet/types.h"
+
+struct XXH3_state_s;
+
+namespace kinglet::format {
+
+// Each kind of file counts its own versions.
+struct FileKind {
+  std::uint32_t number;
+  std::uint32_t version;  // the newest: all from 1 up to it can be read
+  const char* noun;
+};
+
+// An entry of the directory, as it is stored.
+struct Section {
+  char name[100];     // padded with NULs
+  std::uint32_t tag;  // means what the kind of file says
+  std::uint64_t offset;
+  std::uint64_t size;
+  std::uint64_t checksum;  // with the padding that follows
+};
+
+class Container {
+ public:
+  // Checks the header, the length and the directory. `file` is aligned to 4 bytes, and outlives this object.
+  Container(Bytes file, std::string name, const FileKind& kind);
+
+  const std::string& name() const { return name_; }
+  bool contains(std::string_view section) const { return sections_.contains(section); }
+  const Section& section(std::string_view name) const;
+
+  // Touches none of the bytes.
+  Bytes unchecked(const Section& section) const { return file_.subspan(section.offset, section.size); }
+  Bytes checked(std::string_view section) const;
+  std::string_view checked_text(std::string_view section) const;
+  void verify(const Progress& progress) const;
+
+  [[noreturn]] void fail_damaged(std::string_view cause) const;
+
+ private:
+  void read_directory(Bytes directory);
+  void check(const Section& section, const Progress& progress) const;
+
+  Bytes file_;
+  std::string name_;
+  std::map<std::string, Section, std::less<>> sections_;
+};
+
+class Checksum {
+ public:
+  Checksum();
+  void add(Bytes bytes);
+  std::uint64_t value() const;
+
+ private:
+  std::shared_ptr<XXH3_state_s> state_;
+};
+
+class ContainerWriter {
+ public:
+  ContainerWriter(const std::filesystem::path& path, const FileKind& kind);
+
+  // A section runs until the next begins.
+  void begin(std::string_view name, std::uint32_t tag = 0);
+  void append(Bytes bytes);
+
+  template <class Range>
+  void add(std::string_view name, const Range& content) {
+    begin(name);
+    append(std::as_bytes(std::span(content)));
+  }
+
+  void commit();
+
+ private:
+  void end_section();
+
+  AtomicFile file_;
+  FileKind kind_;
+  std::vector<Section> sections_;
+  Checksum checksum_;
+  std::uint64_t length_;
+};
+
+}  // namespace kinglet::format

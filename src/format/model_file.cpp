@@ -1,0 +1,70 @@
+#include "format/model_file.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/json.h"
+
+namespace kinglet::format {
+namespace {
+
+Bytes sized(const Container& file, const Section& section, std::size_t size) {
+  if (section.size != size) {
+    file.fail_damaged(fmt::format("{} has {} bytes where its shape takes {}", section.name,
+                                  with_commas(section.size), with_commas(size)));
+  }
+  return file.unchecked(section);
+}
+
+}  // namespace
+
+void write_description(ContainerWriter& writer, const ModelDescription& description) {
+  const Json fields = {{"bits", description.bits},
+                       {"checkpoint", description.checkpoint},
+                       {"end_tokens", description.end_tokens},
+                       {"special_tokens", description.special_tokens}};
+  writer.add("description", fields.dump());
+  writer.add("config", description.config);
+  if (description.chat_template) writer.add("chat_template", *description.chat_template);
+}
+
+ModelDescription read_description(const Container& file) {
+  ModelDescription description;
+  const Json fields = parse_json(file.checked_text("description"), file.name());
+  try {
+    fields.at("bits").get_to(description.bits);
+    fields.at("checkpoint").get_to(description.checkpoint);
+    fields.at("end_tokens").get_to(description.end_tokens);
+    fields.at("special_tokens").get_to(description.special_tokens);
+  } catch (const Json::exception&) {
+    file.fail_damaged("its description is malformed");
+  }
+  description.config = file.checked_text("config");
+  if (file.contains("chat_template")) description.chat_template = file.checked_text("chat_template");
+  return description;
+}
+
+std::string multiplier_section(const std::string& leader) { return leader + ".multiplier"; }
+std::string key_profile_section(int layer) { return fmt::format("key_profile.{}", layer); }
+
+const float* read_floats(const Container& file, const std::string& section, std::size_t count) {
+  return reinterpret_cast<const float*>(sized(file, file.section(section), count * sizeof(float)).data());
+}
+
+tensor::Matrix read_matrix(const Container& file, const std::string& name, const std::string& leader,
+                           int rows, int columns) {
+  const Section& section = file.section(name);
+  if (section.tag != 4 && section.tag != 6 && section.tag != 8 && section.tag != 32) {
+    file.fail_damaged(fmt::format("{} has a width of {} bits", name, section.tag));
+  }
+  tensor::Matrix matrix{.width = static_cast<tensor::Width>(section.tag), .rows = rows, .columns = columns};
+  if (matrix.is_float() != (file.section(leader).tag == 32)) {
+    file.fail_damaged(fmt::format("of {} and {}, which share an input, only one is f32", leader, name));
+  }
+  matrix.data = reinterpret_cast<const std::uint8_t*>(sized(file, section, matrix.bytes()).data());
+  if (!matrix.is_float())
+    matrix.multiplier = read_floats(file, multiplier_section(leader), matrix.padded_columns());
+  return matrix;
+}
+
+}  // namespace kinglet::format

@@ -1,0 +1,43 @@
+#include "models/architectures.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace kinglet::models {
+namespace {
+
+struct Architecture {
+  std::string_view model_type;
+  std::string_view class_name;
+  graph::Graph (*build)(const Config&);
+};
+
+constexpr Architecture kArchitectures[] = {
+    {"llama", "LlamaForCausalLM", build_llama},
+};
+
+}  // namespace
+
+graph::Graph build_graph(const Config& config) {
+  const std::string type = config.text("model_type");
+  const auto* found = std::ranges::find(kArchitectures, type, &Architecture::model_type);
+  if (found == std::end(kArchitectures)) {
+    std::string known;
+    for (const Architecture& architecture : kArchitectures)
+      known += fmt::format(" {}", architecture.model_type);
+    config.refuse("model_type", "the supported architectures are:" + known);
+  }
+  const std::vector<std::string> classes = config.texts("architectures");
+  if (!classes.empty() && std::ranges::count(classes, found->class_name) == 0) {
+    config.refuse("architectures", fmt::format("only {} writes text", found->class_name));
+  }
+  for (const char* key : {"quantization_config", "quantization"}) {
+    if (config.has(key)) config.refuse(key, "packing starts from the original bf16, fp16 or fp32 weights");
+  }
+  graph::Graph graph = found->build(config);
+  graph.architecture = type;
+  return graph;
+}
+
+}  // namespace kinglet::models

@@ -1,0 +1,72 @@
+#include "models/config.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "format/hub_file.h"
+
+namespace kinglet::models {
+
+Config::Config(std::string_view text, std::string file)
+    : file_(std::move(file)), fields_(std::make_shared<Json>(format::parse_object(text, file_))) {}
+
+const Json& Config::value(const std::string& key) const { return format::field(*fields_, key); }
+bool Config::has(const std::string& key) const { return !value(key).is_null(); }
+
+Config Config::object(const std::string& key) const {
+  if (has(key) && !value(key).is_object()) fail_field(key, "an object");
+  Config inner = *this;
+  inner.prefix_ += key + ".";
+  inner.fields_ = std::shared_ptr<const Json>(fields_, &value(key));
+  return inner;
+}
+
+int Config::count(const std::string& key, int most, std::optional<int> otherwise) const {
+  if (!has(key) && otherwise) return *otherwise;
+  const double number = value(key).is_number() ? value(key).get<double>() : 0;
+  if (number < 1 || number != std::floor(number)) fail_field(key, "a whole number from 1");
+  if (number > most) {
+    fail(ErrorCode::kTooLarge, "{}: {}{} is {}, past the limit of {}", file_, prefix_, key,
+         format::brief(value(key)), with_commas(most));
+  }
+  return static_cast<int>(number);
+}
+
+double Config::positive(const std::string& key, std::optional<double> otherwise) const {
+  if (!has(key) && otherwise) return *otherwise;
+  const double number = value(key).is_number() ? value(key).get<double>() : 0;
+  if (number < 1e-20 || number > 1e20) fail_field(key, "a number from 1e-20 to 1e20");
+  return number;
+}
+
+bool Config::flag(const std::string& key, bool otherwise) const {
+  if (!has(key)) return otherwise;
+  if (!value(key).is_boolean()) fail_field(key, "true or false");
+  return value(key).get<bool>();
+}
+
+std::string Config::text(const std::string& key, const std::optional<std::string>& otherwise) const {
+  if (!has(key) && otherwise) return *otherwise;
+  if (!value(key).is_string()) fail_field(key, "a string");
+  return value(key).get<std::string>();
+}
+
+std::vector<std::string> Config::texts(const std::string& key) const {
+  if (!has(key)) return {};
+  if (!value(key).is_array() || !std::ranges::all_of(value(key), &Json::is_string))
+    fail_field(key, "a list of strings");
+  return value(key).get<std::vector<std::string>>();
+}
+
+void Config::refuse(const std::string& key, std::string_view limit) const {
+  fail(ErrorCode::kUnsupported, "{}: {}{} is {}, but {}.", file_, prefix_, key, format::brief(value(key)),
+       limit);
+}
+
+void Config::fail_field(const std::string& key, std::string_view expected) const {
+  format::fail_field(file_, prefix_ + key, expected, value(key));
+}
+
+}  // namespace kinglet::models

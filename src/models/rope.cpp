@@ -1,0 +1,53 @@
+#include "models/rope.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace kinglet::models {
+namespace {
+
+// Long waves are slowed by `factor`, short ones stay, and those between are blended.
+void scale_as_llama3(const Config& rope, int trained_context, std::vector<float>& frequencies) {
+  const double factor = rope.positive("factor");
+  const double low = rope.positive("low_freq_factor");
+  const double high = rope.positive("high_freq_factor");
+  if (high < low) rope.fail_field("high_freq_factor", "at least low_freq_factor");
+  const double context = rope.positive("original_max_position_embeddings", trained_context);
+  for (float& frequency : frequencies) {
+    const double turns = context * frequency / (2 * std::numbers::pi);
+    const double kept = turns > low ? std::min((turns - low) / std::max(high - low, 1e-20), 1.0) : 0;
+    frequency = static_cast<float>(frequency * (kept + (1 - kept) / factor));
+  }
+}
+
+}  // namespace
+
+std::vector<float> rope_frequencies(const Config& config, int head_size, int trained_context) {
+  const Config rope = config.object(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+  for (const Config* source : {&config, &rope}) {
+    if (source->positive("partial_rotary_factor", 1) != 1)
+      source->refuse("partial_rotary_factor", "only whole heads can be rotated");
+  }
+  if (config.flag("rope_interleaved", false))
+    config.refuse("rope_interleaved", "only transformers' order of channels is supported");
+
+  const auto base = static_cast<float>(rope.positive("rope_theta", config.positive("rope_theta", 10000)));
+  std::vector<float> frequencies;
+  for (int channel = 0; channel < head_size; channel += 2) {
+    frequencies.push_back(1 / std::pow(base, static_cast<float>(channel) / static_cast<float>(head_size)));
+  }
+
+  const std::string type_key = rope.has("rope_type") ? "rope_type" : "type";
+  const std::string type = rope.text(type_key, "default");
+  if (type == "linear") {
+    for (float& frequency : frequencies) frequency /= static_cast<float>(rope.positive("factor"));
+  } else if (type == "llama3") {
+    scale_as_llama3(rope, trained_context, frequencies);
+  } else if (type != "default") {
+    rope.refuse(type_key, "only default, linear and llama3 are supported");
+  }
+  return frequencies;
+}
+
+}  // namespace kinglet::models
