@@ -47,7 +47,6 @@ class Session {
   int context() const noexcept;
 
  private:
-  friend struct runtime::Access;
   explicit Session(std::shared_ptr<runtime::Conversation> conversation) noexcept;
 
   std::shared_ptr<runtime::Conversation> conversation_;

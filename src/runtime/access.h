@@ -1,0 +1,29 @@
+// The library's own way behind the public handles.
+#pragma once
+
+#include "base/error.h"
+#include "kinglet/model.h"
+#include "kinglet/reply.h"
+
+namespace kinglet::runtime {
+
+// What a handle points to. One that was moved from points to nothing.
+template <class T>
+const std::shared_ptr<T>& live(const std::shared_ptr<T>& pointer) {
+  if (!pointer) fail(ErrorCode::kInvalidArgument, "this object was moved from");
+  return pointer;
+}
+
+// One of a list of handles.
+template <class Handle>
+Handle& listed(std::span<Handle* const> handles, std::size_t index) {
+  if (handles[index] == nullptr) fail(ErrorCode::kInvalidArgument, "entry {} of the list is null", index);
+  return *handles[index];
+}
+
+struct Access {
+  static const std::shared_ptr<Engine>& engine(const Model& model) { return live(model.engine_); }
+  static Reply reply(std::shared_ptr<Generation> generation) { return Reply(std::move(generation)); }
+};
+
+}  // namespace kinglet::runtime

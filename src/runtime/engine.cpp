@@ -1,0 +1,121 @@
+#include "runtime/engine.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "cache/int8_cache.h"
+#include "models/architectures.h"
+#include "tensor/cpu_path.h"
+
+namespace kinglet::runtime {
+namespace {
+
+// Decoding saturates a phone's memory with a few cores, and more only cost energy.
+constexpr int kMostDecodingThreads = 4;
+constexpr int kMostPromptThreads = 8;
+
+// The graph, the directory, the tokenizer's patterns and the threads' stacks.
+constexpr std::uint64_t kBookkeepingBytes = 2'000'000;
+
+graph::Weights read_weights(const format::Container& file, const graph::Graph& graph) {
+  graph::Weights weights;
+  for (const graph::WeightSpec& spec : graph.weights) {
+    graph::Weight& weight = weights.emplace_back();
+    if (spec.is_matrix()) {
+      weight.matrix =
+          format::read_matrix(file, spec.name, graph.weights[spec.leader].name, spec.rows, spec.columns);
+    } else {
+      weight.vector = format::read_floats(file, spec.name, spec.columns);
+    }
+  }
+  return weights;
+}
+
+text::Tokenizer read_tokenizer(const format::Container& file) {
+  const Bytes compiled = file.checked(format::kTokenizerSection);
+  return about(file.name(), [&] { return text::Tokenizer(compiled); });
+}
+
+ModelInfo describe(const format::ModelDescription& description, const graph::Graph& graph,
+                   const ModelOptions& options, int cores) {
+  check_thread_count(options.threads);
+  check_thread_count(options.prompt_threads);
+  ModelInfo info;
+  info.architecture = graph.architecture;
+  info.checkpoint = description.checkpoint;
+  info.bits = description.bits;
+  info.parameters = graph.parameters();
+  info.layers = graph.layer_count();
+  info.vocabulary = graph.vocabulary();
+  info.trained_context = graph.trained_context;
+  info.threads = options.threads > 0 ? options.threads : std::min(cores, kMostDecodingThreads);
+  info.prompt_threads = options.threads > 0 ? options.threads : std::min(cores, kMostPromptThreads);
+  if (options.prompt_threads > 0) info.prompt_threads = options.prompt_threads;
+  info.has_chat_template = description.chat_template.has_value();
+  return info;
+}
+
+// An app that asks for more threads than there are fast cores wants the little ones too.
+Workers start_workers(const ModelInfo& info, const ModelOptions& options, const FastCores& cores) {
+  const int count = std::max(info.threads, info.prompt_threads);
+  return Workers(count, options.host_threads, count <= cores.count ? cores.cpus : std::vector<int>());
+}
+
+bool any_floats(const graph::Weights& weights) {
+  return std::ranges::any_of(weights, [](const graph::Weight& weight) {
+    return weight.matrix.rows > 0 && weight.matrix.is_float();
+  });
+}
+
+}  // namespace
+
+Engine::Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length, const ModelOptions& options)
+    : path_(tensor::choose_path(options.kernels)),
+      budget_(options.memory),
+      file_share_(budget_, length, file.name()),
+      pages_(file, offset, length),
+      file_(pages_.bytes(), file.name(), format::kModelFile),
+      description_(format::read_description(file_)),
+      graph_(models::build_graph(models::Config(description_.config, file.name()))),
+      weights_(read_weights(file_, graph_)),
+      tokenizer_(read_tokenizer(file_)),
+      cores_(fast_cores()),
+      info_(describe(description_, graph_, options, cores_.count)),
+      workers_(start_workers(info_, options, cores_)),
+      executor_(path_, graph_, workers_, {.capacity = kPassRows, .floats = any_floats(weights_)}),
+      scratch_share_(budget_, executor_.bytes() + kBookkeepingBytes, file.name() + " and its scratch") {
+  info_.kernels = path_.name;
+  info_.file_bytes = length;
+  for (int layer = 0; layer < graph_.layer_count(); ++layer) {
+    key_profiles_.push_back(format::read_floats(file_, format::key_profile_section(layer),
+                                                cache::KeyProfile::floats(graph_.layers[layer].attention)));
+  }
+  for (Token token = 0; token < tokenizer_.size(); ++token)
+    longest_token_ = std::max(longest_token_, tokenizer_.bytes(token).size());
+  rows_.reserve(kPassRows);
+}
+
+MemoryUse Engine::memory() const {
+  const std::uint64_t mapped = pages_.is_file() ? info_.file_bytes : 0;
+  return {mapped, info_.file_bytes - mapped + executor_.bytes() + kBookkeepingBytes};
+}
+
+void Engine::check_tokens(std::span<const Token> tokens) const {
+  for (const Token token : tokens) {
+    if (token < 0 || token >= info_.vocabulary) {
+      fail(ErrorCode::kInvalidArgument, "token {} is outside the model's vocabulary of {}", token,
+           with_commas(info_.vocabulary));
+    }
+  }
+}
+
+Engine::Turn::Turn(Engine& engine) : engine_(engine), lock_(engine.turns_) { engine.rows_.clear(); }
+
+bool Engine::Turn::run(FunctionRef<bool()> stop) {
+  const ModelInfo& info = engine_.info_;
+  const int threads = engine_.rows_.size() <= graph::kDecodingRows ? info.threads : info.prompt_threads;
+  return engine_.executor_.run(
+      engine_.weights_, {.rows = engine_.rows_, .end_layer = info.layers, .threads = threads, .stop = stop});
+}
+
+}  // namespace kinglet::runtime

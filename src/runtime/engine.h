@@ -1,0 +1,73 @@
+// What a Model handle points to: the mapped file, and the one executor that its sessions take turns on.
+#pragma once
+
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "base/budget.h"
+#include "base/cores.h"
+#include "base/fair_mutex.h"
+#include "base/pages.h"
+#include "format/model_file.h"
+#include "graph/executor.h"
+#include "kinglet/model.h"
+#include "text/tokenizer.h"
+
+namespace kinglet::runtime {
+
+constexpr int kPassRows = 256;  // the most tokens in one pass
+
+class Engine {
+ public:
+  Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length, const ModelOptions& options);
+
+  const kernels::Kernels& path() const { return path_; }
+  const format::Container& file() const { return file_; }
+  const format::ModelDescription& description() const { return description_; }
+  const graph::Graph& graph() const { return graph_; }
+  const graph::Weights& weights() const { return weights_; }
+  const float* key_profile(int layer) const { return key_profiles_[layer]; }
+  const text::Tokenizer& tokenizer() const { return tokenizer_; }
+  std::size_t longest_token() const { return longest_token_; }  // in bytes
+  const ModelInfo& info() const { return info_; }
+  Budget& budget() { return budget_; }
+  MemoryUse memory() const;  // without any session
+  void check_tokens(std::span<const Token> tokens) const;
+
+  // The right to make one pass. Add up to kPassRows rows, then run them.
+  class Turn {
+   public:
+    explicit Turn(Engine& engine);
+
+    void add(const graph::Row& row) { engine_.rows_.push_back(row); }
+    // False if it was stopped.
+    bool run(FunctionRef<bool()> stop = {});
+
+   private:
+    Engine& engine_;
+    std::lock_guard<FairMutex> lock_;
+  };
+
+ private:
+  const kernels::Kernels& path_;
+  Budget budget_;
+  Budget::Share file_share_;
+  Pages pages_;
+  format::Container file_;
+  format::ModelDescription description_;
+  graph::Graph graph_;
+  graph::Weights weights_;
+  std::vector<const float*> key_profiles_;
+  text::Tokenizer tokenizer_;
+  std::size_t longest_token_ = 0;
+  FastCores cores_;
+  ModelInfo info_;
+  Workers workers_;
+  graph::Executor executor_;
+  Budget::Share scratch_share_;
+  FairMutex turns_;
+  std::vector<graph::Row> rows_;
+};
+
+}  // namespace kinglet::runtime

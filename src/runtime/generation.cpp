@@ -1,0 +1,139 @@
+#include "runtime/generation.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace kinglet::runtime {
+namespace {
+
+std::size_t checked_max_tokens(const Sequence& sequence, std::span<const Token> prompt,
+                               const ReplyOptions& options) {
+  if (prompt.empty())
+    fail(ErrorCode::kInvalidArgument, "the prompt is empty, so there is nothing to continue");
+  sequence.check(prompt, 1);
+  if (options.max_tokens < 0)
+    fail(ErrorCode::kInvalidArgument, "max_tokens must be 0 (no limit) or more, not {}", options.max_tokens);
+  const int context = sequence.shape().context;
+  return options.max_tokens > 0 ? std::min(options.max_tokens, context) : context;
+}
+
+}  // namespace
+
+void Conversation::interrupt() noexcept {
+  if (running != nullptr) running->end(FinishReason::kCancelled);
+}
+
+Generation::Generation(std::shared_ptr<Conversation> conversation, std::span<const Token> prompt,
+                       const ReplyOptions& options, std::vector<Message> history)
+    : conversation_(std::move(conversation)),
+      sequence_(conversation_->sequence),
+      max_tokens_(checked_max_tokens(sequence_, prompt, options)),
+      sampler_(sequence_.engine().path(), sequence_.engine().info().vocabulary, options),
+      stream_(options.stop, max_tokens_ * sequence_.engine().longest_token()),
+      history_(std::move(history)) {
+  tokens_.reserve(max_tokens_);
+  conversation_->interrupt();
+  sequence_.replace(prompt);
+  sequence_.checkpoint();
+  stats_.prompt_tokens = sequence_.size();
+  stats_.reused_tokens = sequence_.done();
+  conversation_->running = this;
+}
+
+void Generation::step(std::size_t count, FunctionRef<Generation&(std::size_t)> at) {
+  const Clock::time_point began = Clock::now();
+  const auto is_wanted = [&](std::size_t index) {
+    return at(index).is_running() && !at(index).is_cancelled();
+  };
+  const auto none_wanted = [&] {
+    for (std::size_t index = 0; index < count; ++index) {
+      if (is_wanted(index)) return false;
+    }
+    return true;
+  };
+  Sequence::step(
+      count, [&](std::size_t index) { return is_wanted(index) ? &at(index).sequence_ : nullptr; },
+      none_wanted);
+  for (std::size_t index = 0; index < count; ++index) {
+    if (is_wanted(index)) at(index).after_pass(began);
+  }
+}
+
+void Generation::after_pass(Clock::time_point began) noexcept {
+  const bool in_prompt = tokens_.empty();
+  if (in_prompt) progress_ = static_cast<double>(sequence_.done()) / sequence_.size();
+  if (sequence_.pending() == 0) {
+    end_if_failed(guarded([this] { sample(); }));
+    if (!in_prompt) ++stats_.decoded_tokens;
+  }
+  (in_prompt ? stats_.prompt_seconds : stats_.decode_seconds) +=
+      std::chrono::duration<double>(Clock::now() - began).count();
+}
+
+void Generation::sample() {
+  const Engine& engine = sequence_.engine();
+  const Token token = sampler_.sample(sequence_.logits(), sequence_.tokens());
+  tokens_.push_back(token);
+  sequence_.queue({&token, 1});
+  const bool is_end = std::ranges::count(engine.description().end_tokens, token) > 0;
+  if (!is_end && !engine.tokenizer().is_special(token)) stream_.push(engine.tokenizer().bytes(token));
+
+  const bool is_full = sequence_.size() == sequence_.shape().context;
+  if (!is_end && !stream_.stopped() && tokens_.size() < max_tokens_ && !is_full) return;
+  stream_.finish();
+  if (is_end || stream_.stopped()) return end(FinishReason::kStop);
+  end(tokens_.size() == max_tokens_ ? FinishReason::kLength : FinishReason::kContextFull);
+}
+
+void Generation::end_if_failed(Result<void> result) noexcept {
+  if (result) return;
+  status_ = std::move(result);
+  end(FinishReason::kError);
+}
+
+void Generation::end(FinishReason reason) noexcept {
+  if (!is_running()) return;
+  reason_ = reason;
+  conversation_->running = nullptr;
+  const bool cancelled = reason == FinishReason::kCancelled;
+  const std::string_view written = cancelled ? text() : stream_.text();
+  if (history_.empty() || (written.empty() && (cancelled || reason == FinishReason::kError))) return;
+  Result<void> recorded = guarded([&] {
+    history_.back().content += written;
+    conversation_->messages = std::move(history_);
+  });
+  if (recorded) return;
+  status_ = std::move(recorded);
+  reason_ = FinishReason::kError;
+}
+
+std::vector<Message> Generation::history_so_far() const {
+  if (text().empty()) return conversation_->messages;
+  std::vector<Message> history = history_;
+  history.back().content += text();
+  return history;
+}
+
+std::optional<Event> Generation::poll() noexcept {
+  if (is_cancelled()) end(FinishReason::kCancelled);
+  if (reason_ != FinishReason::kCancelled) {
+    if (progress_)
+      return Event{.kind = Event::Kind::kProgress, .progress = *std::exchange(progress_, std::nullopt)};
+    if (const std::string_view fresh = stream_.text().substr(shown_); !fresh.empty()) {
+      shown_ += fresh.size();
+      return Event{.kind = Event::Kind::kText, .text = fresh};
+    }
+  }
+  if (is_running() || std::exchange(end_shown_, true)) return std::nullopt;
+  return Event{.kind = Event::Kind::kEnd};
+}
+
+std::optional<Event> Generation::next() noexcept {
+  for (;;) {
+    if (std::optional<Event> event = poll(); event || !is_running()) return event;
+    end_if_failed(guarded([this] { step(1, [this](std::size_t) -> Generation& { return *this; }); }));
+  }
+}
+
+}  // namespace kinglet::runtime

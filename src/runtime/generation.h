@@ -1,0 +1,69 @@
+// One reply: it samples after each pass, streams the text, and decides when to end.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "kinglet/reply.h"
+#include "runtime/conversation.h"
+#include "runtime/sampler.h"
+#include "text/text_stream.h"
+
+namespace kinglet::runtime {
+
+class Generation {
+ public:
+  // `history`, for a chat, ends with the assistant message that the text will join. It becomes the chat's
+  // messages when the reply ends. Nothing changes unless all arguments are sound.
+  Generation(std::shared_ptr<Conversation> conversation, std::span<const Token> prompt,
+             const ReplyOptions& options, std::vector<Message> history = {});
+  Generation(const Generation&) = delete;
+  Generation& operator=(const Generation&) = delete;
+  ~Generation() { end(FinishReason::kCancelled); }
+
+  // One pass for several replies. A failure in one ends that one alone.
+  static void step(std::size_t count, FunctionRef<Generation&(std::size_t)> at);
+  std::optional<Event> poll() noexcept;
+  std::optional<Event> next() noexcept;
+
+  // What the chat's messages would be if this reply were cancelled now.
+  std::vector<Message> history_so_far() const;
+
+  void cancel() noexcept { cancelled_ = true; }  // from any thread
+  void end(FinishReason reason) noexcept;        // the first reason counts
+
+  FinishReason finish_reason() const { return reason_; }
+  const Result<void>& status() const { return status_; }
+  std::string_view text() const { return stream_.text().substr(0, shown_); }
+  std::span<const Token> tokens() const { return tokens_; }
+  const ReplyStats& stats() const { return stats_; }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  bool is_running() const { return reason_ == FinishReason::kNone; }
+  bool is_cancelled() const { return cancelled_ || conversation_->closed; }
+  void after_pass(Clock::time_point began) noexcept;
+  void sample();
+  void end_if_failed(Result<void> result) noexcept;
+
+  std::shared_ptr<Conversation> conversation_;
+  Sequence& sequence_;
+  std::size_t max_tokens_;
+  Sampler sampler_;
+  text::TextStream stream_;
+  std::vector<Message> history_;
+  std::vector<Token> tokens_;
+  std::size_t shown_ = 0;  // bytes of the stream's text that events have carried
+  std::optional<double> progress_;
+  bool end_shown_ = false;
+  FinishReason reason_ = FinishReason::kNone;
+  Result<void> status_;
+  ReplyStats stats_;
+  std::atomic<bool> cancelled_ = false;
+};
+
+}  // namespace kinglet::runtime

@@ -1,0 +1,59 @@
+#include "kinglet/model.h"
+
+#include "runtime/access.h"
+#include "runtime/sequence.h"
+#include "text/text_stream.h"
+
+namespace kinglet {
+
+using runtime::Engine;
+using runtime::live;
+
+Result<Model> Model::open(const std::filesystem::path& path, const ModelOptions& options) noexcept {
+  return guarded([&] {
+    const InputFile file(path);
+    return Model(std::make_shared<Engine>(file, 0, file.size(), options));
+  });
+}
+
+Result<Model> Model::open(int descriptor, std::uint64_t offset, std::uint64_t length,
+                          const ModelOptions& options) noexcept {
+  return guarded(
+      [&] { return Model(std::make_shared<Engine>(InputFile(descriptor), offset, length, options)); });
+}
+
+Result<void> Model::verify(const Progress& progress) const noexcept {
+  return guarded([&] { live(engine_)->file().verify(progress); });
+}
+
+const ModelInfo& Model::info() const noexcept {
+  static const ModelInfo kNone;
+  return engine_ ? engine_->info() : kNone;
+}
+
+Result<MemoryUse> Model::estimate_memory(const SessionOptions& options) const noexcept {
+  return guarded([&] {
+    Engine& engine = *live(engine_);
+    MemoryUse use = engine.memory();
+    use.dirty += runtime::SequenceShape(engine, options, engine.budget().limit() - use.mapped - use.dirty)
+                     .bytes(engine);
+    return use;
+  });
+}
+
+Result<std::vector<Token>> Model::tokenize(std::string_view text) const noexcept {
+  return guarded([&] { return live(engine_)->tokenizer().encode(text); });
+}
+
+Result<std::string> Model::detokenize(std::span<const Token> tokens) const noexcept {
+  return guarded([&] {
+    const Engine& engine = *live(engine_);
+    engine.check_tokens(tokens);
+    text::TextStream stream({}, 0);
+    for (const Token token : tokens) stream.push(engine.tokenizer().bytes(token));
+    stream.finish();
+    return std::string(stream.text());
+  });
+}
+
+}  // namespace kinglet

@@ -1,0 +1,134 @@
+#include "runtime/sampler.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/error.h"
+
+namespace kinglet::runtime {
+namespace {
+
+constexpr float kMost = 1e6F;
+
+void require(float value, float low, float high, const char* name) {
+  if (!(value >= low && value <= high))
+    fail(ErrorCode::kInvalidArgument, "{} must be from {} to {}, not {}", name, low, high, value);
+}
+
+[[noreturn]] void fail_not_finite() {
+  fail(ErrorCode::kDamaged, "the model's scores are not finite, so its file may be damaged: verify it");
+}
+
+}  // namespace
+
+Sampler::Sampler(const kernels::Kernels& path, int vocabulary, const ReplyOptions& options)
+    : floats_(*path.floats),
+      options_(options),
+      random_(options.seed ? *options.seed : std::random_device()()),
+      scores_(vocabulary) {
+  require(options.temperature, 0, kMost, "temperature");
+  require(options.top_p, 0, 1, "top_p");
+  require(options.min_p, 0, 1, "min_p");
+  require(options.repetition_penalty, 1 / kMost, kMost, "repetition_penalty");
+  if (options.top_k < 0)
+    fail(ErrorCode::kInvalidArgument, "top_k must be 0 (off) or more, not {}", options.top_k);
+  if (options.temperature < 1 / kMost) options_.top_k = 1;
+  candidates_.reserve(vocabulary);
+}
+
+std::size_t Sampler::bytes(int vocabulary) { return vocabulary * (sizeof(float) + sizeof(Candidate)); }
+
+Token Sampler::sample(std::span<const float> logits, std::span<const Token> context) {
+  const std::span<const float> scores = penalized(logits, context);
+  if (options_.top_k == 1) {
+    keep_highest(scores, 1);
+    return candidates_[0].token;
+  }
+  keep_nucleus(options_.top_k > 0 ? weigh_highest(scores) : weigh_all(scores));
+  std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.value < options_.min_p; });
+  return draw();
+}
+
+std::span<const float> Sampler::penalized(std::span<const float> logits, std::span<const Token> context) {
+  const float penalty = options_.repetition_penalty;
+  if (penalty == 1) return logits;
+  std::ranges::copy(logits, scores_.begin());
+  for (const Token token : context)
+    scores_[token] = logits[token] < 0 ? logits[token] * penalty : logits[token] / penalty;
+  return scores_;
+}
+
+// The heap's front is the least likely so far. Soon most blocks hold nothing above it, and are skipped whole.
+void Sampler::keep_highest(std::span<const float> scores, std::size_t count) {
+  constexpr int kBlock = 128;
+  candidates_.clear();
+  float bar = -std::numeric_limits<float>::infinity();
+  const auto size = static_cast<Token>(scores.size());
+  for (Token first = 0; first < size; first += kBlock) {
+    const Token end = std::min(first + kBlock, size);
+    if (floats_.largest(&scores[first], end - first) <= bar) continue;
+    for (Token token = first; token < end; ++token) {
+      if (!(scores[token] > bar)) continue;
+      if (candidates_.size() == count) {
+        std::pop_heap(candidates_.begin(), candidates_.end());
+        candidates_.pop_back();
+      }
+      candidates_.push_back({scores[token], token});
+      std::push_heap(candidates_.begin(), candidates_.end());
+      if (candidates_.size() == count) bar = candidates_.front().value;
+    }
+  }
+  std::sort_heap(candidates_.begin(), candidates_.end());
+  if (candidates_.empty() || !std::isfinite(candidates_[0].value)) fail_not_finite();
+}
+
+double Sampler::weigh_highest(std::span<const float> scores) {
+  keep_highest(scores, options_.top_k);
+  const float top = candidates_[0].value;
+  double total = 0;
+  for (Candidate& candidate : candidates_) {
+    candidate.value = std::exp((candidate.value - top) / options_.temperature);
+    total += candidate.value;
+  }
+  return total;
+}
+
+double Sampler::weigh_all(std::span<const float> scores) {
+  const auto size = static_cast<Token>(scores.size());
+  const float top = floats_.largest(scores.data(), size);
+  const float total =
+      floats_.exponentials(scores.data(), top, 1 / options_.temperature, size, scores_.data());
+  if (!std::isfinite(top) || !std::isfinite(total) || total < 1) fail_not_finite();
+  // Tokens below this share cannot together reach into the nucleus, so they need no sorting.
+  const float least =
+      std::min(std::max((1 - options_.top_p) * total / static_cast<float>(size), options_.min_p), 1.0F);
+  candidates_.clear();
+  for (Token token = 0; token < size; ++token) {
+    if (scores_[token] >= least) candidates_.push_back({scores_[token], token});
+  }
+  if (options_.top_p < 1) std::sort(candidates_.begin(), candidates_.end());
+  return total;
+}
+
+void Sampler::keep_nucleus(double total) {
+  if (options_.top_p == 1) return;
+  std::size_t kept = 1;
+  for (double sum = candidates_[0].value; kept < candidates_.size() && sum < options_.top_p * total; ++kept)
+    sum += candidates_[kept].value;
+  candidates_.resize(kept);
+}
+
+Token Sampler::draw() {
+  double total = 0;
+  for (const Candidate& candidate : candidates_) total += candidate.value;
+  const double point = std::ldexp(static_cast<double>(random_() >> 11), -53) * total;
+  double sum = 0;
+  for (const Candidate& candidate : candidates_) {
+    sum += candidate.value;
+    if (sum > point) return candidate.token;
+  }
+  return candidates_.front().token;
+}
+
+}  // namespace kinglet::runtime

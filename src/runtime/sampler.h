@@ -1,0 +1,47 @@
+// Picks the next token. It allocates only when it is made, and a seed gives the same draws on every system.
+#pragma once
+
+#include <random>
+#include <span>
+#include <vector>
+
+#include "kernels/kernels.h"
+#include "kinglet/reply.h"
+
+namespace kinglet::runtime {
+
+class Sampler {
+ public:
+  // Refuses options out of range.
+  Sampler(const kernels::Kernels& path, int vocabulary, const ReplyOptions& options);
+  static std::size_t bytes(int vocabulary);
+
+  Token sample(std::span<const float> logits, std::span<const Token> context);
+
+ private:
+  struct Candidate {
+    float value;  // a score at first, and then a weight
+    Token token;
+
+    bool operator<(const Candidate& other) const {  // the likeliest first
+      return value > other.value || (value == other.value && token < other.token);
+    }
+  };
+
+  std::span<const float> penalized(std::span<const float> logits, std::span<const Token> context);
+  void keep_highest(std::span<const float> scores, std::size_t count);
+  // Both fill candidates_ with weights relative to the likeliest, and return the weight of all that top-k
+  // left.
+  double weigh_highest(std::span<const float> scores);
+  double weigh_all(std::span<const float> scores);
+  void keep_nucleus(double total);
+  Token draw();
+
+  const kernels::FloatKernels& floats_;
+  ReplyOptions options_;
+  std::mt19937_64 random_;
+  std::vector<float> scores_;
+  std::vector<Candidate> candidates_;
+};
+
+}  // namespace kinglet::runtime

@@ -1,0 +1,84 @@
+#include "kinglet/session.h"
+
+#include "runtime/access.h"
+#include "runtime/generation.h"
+
+namespace kinglet {
+
+using runtime::Access;
+using runtime::Conversation;
+using runtime::live;
+using runtime::Sequence;
+
+Session::Session(std::shared_ptr<Conversation> conversation) noexcept
+    : conversation_(std::move(conversation)) {}
+Session::Session(Session&& other) noexcept = default;
+Session::~Session() { Conversation::close(conversation_); }
+
+Session& Session::operator=(Session&& other) noexcept {
+  Conversation::close(std::exchange(conversation_, std::exchange(other.conversation_, nullptr)));
+  return *this;
+}
+
+Result<Session> Session::create(const Model& model, const SessionOptions& options) noexcept {
+  return guarded([&] { return Session(std::make_shared<Conversation>(Access::engine(model), options)); });
+}
+
+Result<void> Session::queue(std::span<const Token> tokens) noexcept {
+  return guarded([&] {
+    live(conversation_)->sequence.queue(tokens);
+    conversation_->interrupt();
+  });
+}
+
+Result<void> Session::feed(std::span<const Token> tokens, const std::atomic<bool>* cancel) noexcept {
+  return guarded([&] {
+    Sequence& sequence = live(conversation_)->sequence;
+    const int length = sequence.size();
+    const int done = sequence.done();
+    sequence.queue(tokens);
+    conversation_->interrupt();
+    if (cancel != nullptr) sequence.checkpoint();
+    if (sequence.run([&] { return cancel != nullptr && *cancel; })) return;
+    sequence.truncate(length, done);
+    fail(ErrorCode::kCancelled, "feeding was cancelled");
+  });
+}
+
+Result<void> Session::rewind(int length) noexcept {
+  return guarded([&] {
+    Sequence& sequence = live(conversation_)->sequence;
+    if (length < 0 || length > sequence.size()) {
+      fail(ErrorCode::kInvalidArgument, "cannot rewind to {} tokens: the session has {}", length,
+           sequence.size());
+    }
+    conversation_->interrupt();
+    if (length < sequence.size()) sequence.truncate(length, std::max(length - 1, 0));
+  });
+}
+
+Result<Reply> Session::generate(std::span<const Token> prompt, const ReplyOptions& options) noexcept {
+  return guarded([&] {
+    return Access::reply(std::make_shared<runtime::Generation>(live(conversation_), prompt, options));
+  });
+}
+
+Result<void> Session::step(std::span<Session* const> sessions) noexcept {
+  return guarded([&] {
+    Sequence::step(sessions.size(), [&](std::size_t index) {
+      return &live(runtime::listed(sessions, index).conversation_)->sequence;
+    });
+    for (const Session* session : sessions) session->conversation_->interrupt();
+  });
+}
+
+std::span<const float> Session::logits() const noexcept {
+  return conversation_ ? conversation_->sequence.logits() : std::span<const float>();
+}
+std::span<const Token> Session::tokens() const noexcept {
+  return conversation_ ? conversation_->sequence.tokens() : std::span<const Token>();
+}
+int Session::pending() const noexcept { return conversation_ ? conversation_->sequence.pending() : 0; }
+int Session::context() const noexcept { return conversation_ ? conversation_->sequence.shape().context : 0; }
+
+}  // namespace kinglet
