@@ -1,0 +1,127 @@
+#include "eval/perplexity.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "base/progress.h"
+#include "runtime/access.h"
+#include "runtime/sequence.h"
+
+namespace kinglet::eval {
+namespace {
+
+constexpr int kScoredRows = 64;  // bounds the logits held at once
+
+// One model's way through the windows.
+class Reader {
+ public:
+  Reader(const Model& model, const SessionOptions& options)
+      : sequence_(runtime::Access::engine(model), options),
+        vocabulary_(model.info().vocabulary),
+        logits_(kScoredRows * vocabulary_),
+        weights_(vocabulary_) {}
+
+  void start(std::span<const Token> tokens) {
+    sequence_.truncate(0, 0);
+    sequence_.queue(tokens);
+  }
+
+  void score(std::span<const Token> tokens) { sequence_.score(tokens, logits_.data()); }
+
+  // Turns to one of the rows just scored, and counts its loss.
+  void predict(int row, Token actual) {
+    const kernels::FloatKernels& floats = *sequence_.engine().path().floats;
+    row_ = std::span(logits_).subspan(row * vocabulary_, vocabulary_);
+    const float top = floats.largest(row_.data(), static_cast<int>(vocabulary_));
+    floats.exponentials(row_.data(), top, 1, static_cast<int>(vocabulary_), weights_.data());
+    total_ = 0;
+    for (const float weight : weights_) total_ += weight;
+    log_total_ = top + std::log(total_);
+    loss_ += log_total_ - row_[actual];
+    if (!std::isfinite(loss_))
+      fail(ErrorCode::kDamaged, "the scores of {} are not finite", sequence_.engine().file().name());
+  }
+
+  double loss() const { return loss_; }
+  auto favourite() const { return std::ranges::max_element(row_) - row_.begin(); }
+
+  double divergence_of(const Reader& other) const {
+    double sum = 0;
+    for (std::size_t token = 0; token < vocabulary_; ++token)
+      sum += double{weights_[token]} * (row_[token] - other.row_[token]);
+    return sum / total_ - log_total_ + other.log_total_;
+  }
+
+ private:
+  runtime::Sequence sequence_;
+  std::size_t vocabulary_;
+  std::vector<float> logits_;
+  std::vector<float> weights_;
+  std::span<const float> row_;
+  double total_ = 0;
+  double log_total_ = 0;
+  double loss_ = 0;
+};
+
+std::vector<Token> tokens_to_score(const Model& model, const Model* reference, std::string_view text,
+                                   const PerplexityOptions& options) {
+  if (options.context < 4 || options.windows < 1)
+    fail(ErrorCode::kInvalidArgument, "scoring needs at least one window of at least 4 tokens");
+  std::vector<Token> tokens = unwrap(model.tokenize(text));
+  if (std::ssize(tokens) < options.context) {
+    fail(ErrorCode::kInvalidArgument, "the text has {} tokens, fewer than one window of {}", tokens.size(),
+         options.context);
+  }
+  if (reference != nullptr && (reference->info().vocabulary != model.info().vocabulary ||
+                               unwrap(reference->tokenize(text)) != tokens)) {
+    fail(ErrorCode::kInvalidArgument, "the reference has another vocabulary, so the two cannot be compared");
+  }
+  tokens.resize(std::min<std::size_t>(tokens.size() / options.context, options.windows) * options.context);
+  runtime::Access::engine(model)->check_tokens(tokens);
+  return tokens;
+}
+
+}  // namespace
+
+Perplexity measure_perplexity(const Model& model, const Model* reference, std::string_view text,
+                              const PerplexityOptions& options) {
+  const std::vector<Token> tokens = tokens_to_score(model, reference, text, options);
+  const int context = options.context;
+  Reader own(model, {context, options.cache});
+  std::optional<Reader> exact;
+  if (reference != nullptr) exact.emplace(*reference, SessionOptions{context, CacheKind::kFull});
+
+  Perplexity result;
+  result.windows = static_cast<int>(tokens.size() / context);
+  Comparison sums;
+  std::size_t bytes = 0;
+  for (int index = 0; index < result.windows; ++index) {
+    const auto window = std::span(tokens).subspan(static_cast<std::size_t>(index) * context, context);
+    own.start(window.first(context / 2));
+    if (exact) exact->start(window.first(context / 2));
+    for (int first = context / 2; first < context - 1; first += kScoredRows) {
+      report(options.progress, (index + static_cast<double>(first) / context) / result.windows, "scoring");
+      const int count = std::min(kScoredRows, context - 1 - first);
+      own.score(window.subspan(first, count));
+      if (exact) exact->score(window.subspan(first, count));
+      for (int row = 0; row < count; ++row, ++result.scored_tokens) {
+        const Token actual = window[first + row + 1];
+        bytes += runtime::Access::engine(model)->tokenizer().bytes(actual).size();
+        own.predict(row, actual);
+        if (!exact) continue;
+        exact->predict(row, actual);
+        sums.kl += exact->divergence_of(own);
+        sums.top1 += exact->favourite() == own.favourite() ? 1 : 0;
+      }
+    }
+  }
+  const double count = result.scored_tokens;
+  result.perplexity = std::exp(own.loss() / count);
+  result.bits_per_byte = own.loss() / std::numbers::ln2 / static_cast<double>(bytes);
+  if (exact)
+    result.comparison = {std::exp(exact->loss() / count), std::max(sums.kl / count, 0.0), sums.top1 / count};
+  return result;
+}
+
+}  // namespace kinglet::eval

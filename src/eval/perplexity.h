@@ -1,0 +1,39 @@
+// How well a model predicts a text, and how far it strays from a reference.
+//
+// The text is cut into windows from its start. Each is run from an empty cache, and only its second half is
+// scored, so that every prediction has some context. llama.cpp's perplexity tool scores the same positions.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "kinglet/model.h"
+
+namespace kinglet::eval {
+
+struct PerplexityOptions {
+  int context = 512;
+  int windows = 8;  // at most
+  CacheKind cache = CacheKind::kDefault;
+  Progress progress{};
+};
+
+struct Comparison {
+  double reference_perplexity = 0;
+  double kl = 0;    // the mean of KL(reference || model), in nats
+  double top1 = 0;  // the share of positions where both favour the same token
+};
+
+struct Perplexity {
+  double perplexity = 0;
+  double bits_per_byte = 0;
+  int windows = 0;
+  int scored_tokens = 0;
+  std::optional<Comparison> comparison;
+};
+
+// The reference, if there is one, runs with a full cache.
+Perplexity measure_perplexity(const Model& model, const Model* reference, std::string_view text,
+                              const PerplexityOptions& options);
+
+}  // namespace kinglet::eval

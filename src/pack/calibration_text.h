@@ -1,0 +1,16 @@
+// About 2,000 tokens of prose, code and conversation, written for calibration, so that users need bring none.
+#pragma once
+
+#include <vector>
+
+#include "text/chat_template.h"
+#include "text/tokenizer.h"
+
+namespace kinglet::packing {
+
+// A few windows of 2 to `most_tokens` ids. Without a template, conversations are plain text.
+std::vector<std::vector<Token>> calibration_windows(const text::Tokenizer& tokenizer,
+                                                    const text::ChatTemplate* chat_template,
+                                                    std::size_t most_tokens);
+
+}  // namespace kinglet::packing

@@ -1,0 +1,26 @@
+// Reads a matrix from the source and packs it, a few megabytes at a time.
+#pragma once
+
+#include "base/file.h"
+#include "base/workers.h"
+#include "pack/source.h"
+#include "tensor/rounding.h"
+
+namespace kinglet::packing {
+
+// What every stage of packing works with.
+struct Job {
+  const kernels::Kernels& path;
+  const graph::Graph& graph;
+  const Source& source;
+  Workers& workers;
+};
+
+// Gives `sink` the panels in order. Returns a checksum of the source's numbers, whatever their type on disk.
+std::uint64_t pack_matrix(const Job& job, graph::WeightId weight, tensor::Width width,
+                          const tensor::InputProfile& input, FunctionRef<void(Bytes panels)> sink);
+
+// Each column's mean square, over all the matrices that share this leader's input.
+std::vector<double> column_squares(const Job& job, graph::WeightId leader);
+
+}  // namespace kinglet::packing

@@ -1,0 +1,28 @@
+// From samples of what flows through a model, the multipliers that make its numbers easy to round.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "graph/graph.h"
+#include "tensor/rounding.h"
+
+namespace kinglet::packing {
+
+struct Samples {
+  std::size_t width = 0;
+  std::vector<float> values;  // [count][width]
+
+  std::size_t count() const { return values.size() / width; }
+  const float* row(std::size_t index) const { return &values[index * width]; }
+};
+
+// Gives each channel's input and weights the same size, by dividing one and multiplying the other.
+tensor::InputProfile balance_input(const kernels::Kernels& path, const Samples& inputs,
+                                   std::span<const double> column_squares);
+
+// A cache::KeyProfile, from queries and keys after RoPE.
+std::vector<float> balance_keys(const graph::AttentionShape& shape, const Samples& queries,
+                                const Samples& keys);
+
+}  // namespace kinglet::packing

@@ -1,0 +1,83 @@
+#include "pack/source.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+
+namespace kinglet::packing {
+namespace {
+
+constexpr const char* kHead = "lm_head.weight";
+
+std::vector<std::int64_t> shape_of(const graph::WeightSpec& spec) {
+  if (spec.is_matrix()) return {spec.rows, spec.columns};
+  return {spec.columns};
+}
+
+}  // namespace
+
+Source::Source(const std::filesystem::path& folder, const graph::Graph& graph)
+    : folder_(folder.string()), graph_(graph), checkpoint_(folder) {
+  for (const graph::WeightSpec& spec : graph.weights) match(spec);
+  const std::set<std::string> used(names_.begin(), names_.end());
+  for (const std::string& name : checkpoint_.names()) {
+    if (used.contains(name) || name.ends_with("rotary_emb.inv_freq"))
+      continue;  // old files kept these tables
+    if (name != kHead) {
+      fail(ErrorCode::kUnsupported,
+           "{} has the tensor {}, which its config.json gives no place. Leaving it out would change the "
+           "result.",
+           folder_, name);
+    }
+    if (!is_copy_of_embedding(name)) {
+      fail(ErrorCode::kUnsupported,
+           "{}: tie_word_embeddings is true, but {} differs from the embedding. Set it to false in "
+           "config.json.",
+           folder_, name);
+    }
+  }
+}
+
+void Source::match(const graph::WeightSpec& spec) {
+  // Of two tied tensors, a file may keep either.
+  const bool is_tied = &spec == &graph_.weights[graph_.head()] && graph_.head() == graph_.embedding();
+  const std::string name =
+      is_tied && !checkpoint_.contains(spec.name) && checkpoint_.contains(kHead) ? kHead : spec.name;
+  if (!checkpoint_.contains(name)) {
+    fail(ErrorCode::kDamaged, "{} lacks the tensor {}, which its config.json calls for{}", folder_, name,
+         name == kHead ? " unless tie_word_embeddings is true" : "");
+  }
+  if (checkpoint_.shape(name) != shape_of(spec)) {
+    fail(ErrorCode::kDamaged, "{}: {} has the shape {}, but its config.json makes it {}", folder_, name,
+         checkpoint_.shape(name), shape_of(spec));
+  }
+  names_.push_back(name);
+}
+
+bool Source::is_copy_of_embedding(const std::string& name) const {
+  const graph::WeightSpec& spec = graph_.weights[graph_.embedding()];
+  if (checkpoint_.shape(name) != shape_of(spec)) return false;
+  std::vector<float> embedding(spec.columns);
+  std::vector<float> copy(spec.columns);
+  for (int row = 0; row < spec.rows; ++row) {
+    read(graph_.embedding(), row, embedding);
+    checkpoint_.read(name, static_cast<std::uint64_t>(row) * spec.columns, copy);
+    if (embedding != copy) return false;
+  }
+  return true;
+}
+
+void Source::read(graph::WeightId weight, int first, std::span<float> out) const {
+  checkpoint_.read(names_[weight], static_cast<std::uint64_t>(first) * graph_.weights[weight].columns, out);
+}
+
+std::vector<float> Source::read_vector(graph::WeightId weight) const {
+  std::vector<float> values(graph_.weights[weight].columns);
+  read(weight, 0, values);
+  return values;
+}
+
+}  // namespace kinglet::packing

@@ -1,0 +1,33 @@
+// A checkpoint's tensors, matched one to one with the weights of a graph.
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "format/checkpoint.h"
+#include "graph/graph.h"
+
+namespace kinglet::packing {
+
+class Source {
+ public:
+  // Refuses a tensor that is missing, has the wrong shape, or would be left out of the model.
+  Source(const std::filesystem::path& folder, const graph::Graph& graph);
+
+  // Whole rows, from row `first` on. Threads may call it at once.
+  void read(graph::WeightId weight, int first, std::span<float> out) const;
+  std::vector<float> read_vector(graph::WeightId weight) const;
+
+ private:
+  void match(const graph::WeightSpec& spec);
+  bool is_copy_of_embedding(const std::string& name) const;
+
+  std::string folder_;
+  const graph::Graph& graph_;
+  format::Checkpoint checkpoint_;
+  std::vector<std::string> names_;  // by WeightId
+};
+
+}  // namespace kinglet::packing
