@@ -1,0 +1,201 @@
+#include "cli/command_line.h"
+
+#include <CLI/CLI.hpp>
+
+#include <limits>
+#include <sstream>
+
+#include "base/error.h"
+#include "cli/console.h"
+#include "cli/numbers.h"
+
+namespace kinglet::cli {
+namespace {
+
+constexpr int kMostThreads = 256;
+constexpr int kMostTokens = 100'000'000;
+
+// Declares one subcommand's options. Values arrive as text, since CLI11's own conversions read "010" as
+// eight and "" as zero, and let NaN through a range.
+class Subcommand {
+ public:
+  using Store = std::function<void(const std::string&)>;
+
+  Subcommand(CLI::App& parent, const char* name, const char* help, decltype(Invocation::run) run,
+             Invocation& invocation)
+      : app_(*parent.add_subcommand(name, help)), arguments_(invocation.arguments) {
+    app_.callback([&invocation, run] { invocation.run = run; });
+    text("MODEL", "", arguments_.model.name, "A hub name, a Hugging Face folder or a .kinglet file")
+        ->required();
+    app_.add_flag("--json", arguments_.json, "Print the result as one JSON object");
+  }
+
+  CLI::Option* value(const char* name, const char* type, const Store& store, const std::string& help) {
+    return app_.add_option(name, help)->type_name(type)->each(store);
+  }
+
+  template <class Text>
+  CLI::Option* text(const char* name, const char* type, Text& target, const char* help) {
+    return value(name, type, [&target](const std::string& given) { target = given; }, help);
+  }
+
+  void whole(const char* name, int& target, int least, int most, const char* help) {
+    const auto store = [=, &target](const std::string& given) {
+      target = static_cast<int>(parse_whole(name, given, least, most));
+    };
+    value(name, "N", store, fmt::format("{} (default {})", help, target));
+  }
+
+  void real(const char* name, float& target, double least, double most, const char* help) {
+    const auto store = [=, &target](const std::string& given) {
+      target = static_cast<float>(parse_real(name, given, least, most));
+    };
+    value(name, "X", store, fmt::format("{} (default {})", help, target));
+  }
+
+  // `choices` has bars between them.
+  void choice(const char* name, const char* choices, const Store& store, const char* help) {
+    const auto checked = [=](const std::string& given) {
+      if (std::ranges::count(CLI::detail::split(choices, '|'), given) == 0) {
+        fail(ErrorCode::kInvalidArgument, "{} must be one of {}, not \"{}\"", name, choices, given);
+      }
+      store(given);
+    };
+    value(name, choices, checked, help);
+  }
+
+  void text_source() {
+    text("-p,--prompt", "TEXT", arguments_.input.text, "The text")
+        ->excludes(text("--file", "FILE", arguments_.input.file, "A UTF-8 file that holds the text"));
+  }
+
+  void packing_options() {
+    ModelRequest& model = arguments_.model;
+    choice(
+        "--bits", "f32|8|6|4", [&](const std::string& bits) { model.bits = bits; },
+        "The precision of the weights (default 4)");
+    whole("--threads", model.options.threads, 0, kMostThreads, "Threads; 0 chooses by the CPU");
+  }
+
+  void running_options() {
+    packing_options();
+    ModelOptions& options = arguments_.model.options;
+    CacheKind& cache = arguments_.session.cache;
+    whole("--prompt-threads", options.prompt_threads, 0, kMostThreads,
+          "Threads for prompts; 0 follows --threads");
+    app_.add_flag("--openmp", arguments_.model.openmp, "Use OpenMP's threads instead of the built-in pool");
+    choice(
+        "--kernels", "reference|avx2|avx512|neon|dotprod|i8mm",
+        [&](const std::string& name) { options.kernels = name; }, "The CPU path (default: the best here)");
+    value(
+        "--memory", "SIZE", [&](const std::string& size) { options.memory = parse_size("--memory", size); },
+        "The most memory for weights and cache, such as 600MB");
+    choice(
+        "--cache-policy", "int8|full",
+        [&](const std::string& name) { cache = name == "full" ? CacheKind::kFull : CacheKind::kInt8; },
+        "How keys and values are kept (default int8, or full with f32 weights)");
+  }
+
+  void session_options() {
+    running_options();
+    whole("--context", arguments_.session.context, 0, kMostTokens,
+          "The most tokens held; 0 is the model's own, up to 8192");
+  }
+
+  void reply_options() {
+    session_options();
+    ReplyOptions& reply = arguments_.reply;
+    const auto store_seed = [&](const std::string& given) {
+      reply.seed = parse_whole("--seed", given, 0, std::numeric_limits<std::uint64_t>::max());
+    };
+    real("--temperature", reply.temperature, 0, 1000, "0 always takes the likeliest token");
+    whole("--top-k", reply.top_k, 0, kMostTokens, "Sample from this many tokens; 0 is off");
+    real("--top-p", reply.top_p, 0, 1, "Sample from this share of the probability; 1 is off");
+    real("--min-p", reply.min_p, 0, 1, "Drop tokens below this share of the likeliest; 0 is off");
+    real("--repetition-penalty", reply.repetition_penalty, 0.001, 1000, "On tokens in the context; 1 is off");
+    value("--seed", "N", store_seed, "Makes sampling repeatable");
+    whole("--max-tokens", reply.max_tokens, 0, kMostTokens, "The longest reply; 0 is no limit");
+    value(
+        "--stop", "TEXT", [&](const std::string& stop) { reply.stop.push_back(stop); },
+        "End the reply before this text; may be repeated")
+        ->take_all();
+  }
+
+ private:
+  CLI::App& app_;
+  Arguments& arguments_;
+};
+
+void declare_commands(CLI::App& app, Invocation& invocation) {
+  Arguments& arguments = invocation.arguments;
+
+  Subcommand chat(app, "chat", "Talk to a model; interactive without a message", run_chat, invocation);
+  chat.text("-p,--prompt", "TEXT", arguments.input.text, "Answer this message and end")
+      ->excludes(
+          chat.text("--messages", "FILE", arguments.messages_file, "Answer the conversation in a JSON file"));
+  chat.text("--system", "TEXT", arguments.system, "The system message");
+  chat.reply_options();
+
+  Subcommand generate(app, "generate", "Continue a text, without the chat template", run_generate,
+                      invocation);
+  generate.text_source();
+  generate.reply_options();
+
+  Subcommand(app, "tokenize", "Print the token ids of a text", run_tokenize, invocation).text_source();
+
+  Subcommand(app, "info", "Describe a model and the memory that it needs", run_info, invocation)
+      .session_options();
+
+  Subcommand pack(app, "pack", "Write a model as one .kinglet file", run_pack, invocation);
+  pack.text("-o,--output", "FILE", arguments.output, "The file to write")->required();
+  pack.text("--chat-template", "FILE", arguments.template_file,
+            "A Jinja template, in place of the model's own");
+  pack.packing_options();
+
+  Subcommand bench(app, "bench", "Measure prompt and decoding speed", run_bench, invocation);
+  bench.whole("--prompt", arguments.speed.prompt, 0, kMostTokens, "Prompt tokens to time");
+  bench.whole("--generate", arguments.speed.generate, 0, kMostTokens, "Decoded tokens to time");
+  bench.whole("--depth", arguments.speed.depth, 0, kMostTokens, "Tokens in the cache beforehand");
+  bench.whole("--batch", arguments.speed.batch, 1, 1024, "Sessions that decode together");
+  bench.whole("--runs", arguments.speed.runs, 1, 1000, "Runs to take the median of");
+  bench.running_options();
+
+  Subcommand perplexity(*app.add_subcommand("eval", "Measure a model's quality"), "perplexity",
+                        "Score a text, and compare with a float32 reference", run_eval_perplexity,
+                        invocation);
+  perplexity.text("--text", "FILE", arguments.input.file, "The UTF-8 file to score")->required();
+  perplexity.whole("--context", arguments.perplexity.context, 2, kMostTokens, "Tokens in a window");
+  perplexity.whole("--windows", arguments.perplexity.windows, 1, kMostTokens, "The most windows to score");
+  perplexity.text("--reference", "MODEL", arguments.reference, "The model to compare with");
+  perplexity.running_options();
+}
+
+// "kinglet eval perplexity", as far as it was recognised.
+std::string command_so_far(const CLI::App& app) {
+  const std::vector<CLI::App*> chosen = app.get_subcommands();
+  return app.get_name() + (chosen.empty() ? "" : " " + command_so_far(*chosen.front()));
+}
+
+}  // namespace
+
+std::optional<Invocation> parse_command_line(int argc, const char* const* argv) {
+  Invocation invocation;
+  CLI::App app("Runs, packs and measures small language models.", "kinglet");
+  app.set_version_flag("--version", "kinglet " KINGLET_VERSION, "Print the version");
+  app.require_subcommand(0, 1);  // with a least of one, a misspelt command would go unnamed
+  declare_commands(app, invocation);
+  try {
+    app.parse(argc, argv);
+    if (invocation.run == nullptr) throw CLI::RequiredError("a command");
+  } catch (const CLI::Success& request) {
+    std::ostringstream text;
+    app.exit(request, text);
+    print(text.str());
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    fail(ErrorCode::kInvalidArgument, "{}. See `{} --help`.", error.what(), command_so_far(app));
+  }
+  return invocation;
+}
+
+}  // namespace kinglet::cli

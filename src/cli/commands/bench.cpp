@@ -1,0 +1,23 @@
+#include "cli/commands/commands.h"
+#include "cli/report.h"
+
+namespace kinglet::cli {
+
+int run_bench(const Arguments& arguments) {
+  const Model model = open_model(arguments.model);
+  eval::SpeedOptions options = arguments.speed;
+  options.cache = arguments.session.cache;
+  const eval::Speed speed = eval::measure_speed(model, options);
+  Report()
+      .add("prefill_tokens_per_s", speed.prefill_tokens_per_s)
+      .add("decode_tokens_per_s", speed.decode_tokens_per_s)
+      .add("bytes_per_token", speed.bytes_per_token)
+      .add("kernels", model.info().kernels)
+      .add("bits", model.info().bits)
+      .add("threads", model.info().threads)
+      .add("prompt_threads", model.info().prompt_threads)
+      .print(arguments.json);
+  return 0;
+}
+
+}  // namespace kinglet::cli

@@ -1,0 +1,44 @@
+// The subcommands. Each takes plain values, so that only one file has to compile the argument parser, and
+// throws a Failure or returns the exit status.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "cli/model_source.h"
+#include "cli/text_input.h"
+#include "eval/perplexity.h"
+#include "eval/speed.h"
+#include "kinglet/reply.h"
+
+namespace kinglet::cli {
+
+// A subcommand reads the fields whose options it offers.
+struct Arguments {
+  ModelRequest model;
+  SessionOptions session;
+  ReplyOptions reply;
+  TextSource input;
+  bool json = false;
+
+  std::optional<std::string> system;  // chat
+  std::optional<std::string> messages_file;
+
+  std::string output;  // pack
+  std::optional<std::string> template_file;
+
+  eval::SpeedOptions speed;  // bench
+
+  eval::PerplexityOptions perplexity;  // eval perplexity
+  std::optional<std::string> reference;
+};
+
+int run_chat(const Arguments& arguments);
+int run_generate(const Arguments& arguments);
+int run_tokenize(const Arguments& arguments);
+int run_info(const Arguments& arguments);
+int run_pack(const Arguments& arguments);
+int run_bench(const Arguments& arguments);
+int run_eval_perplexity(const Arguments& arguments);
+
+}  // namespace kinglet::cli

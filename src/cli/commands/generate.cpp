@@ -1,0 +1,19 @@
+#include "base/error.h"
+#include "cli/commands/commands.h"
+#include "cli/reply_output.h"
+#include "kinglet/session.h"
+
+namespace kinglet::cli {
+
+int run_generate(const Arguments& arguments) {
+  const std::string text = read_text(arguments.input, LineEnds::kUnix);
+  const Model model = open_model(arguments.model);
+  Session session = unwrap(Session::create(model, arguments.session));
+  Reply reply = about(arguments.input.file.value_or("-p"), [&] {
+    return unwrap(session.generate(unwrap(model.tokenize(text)), arguments.reply));
+  });
+  print_only_reply(std::move(reply), arguments.json);
+  return 0;
+}
+
+}  // namespace kinglet::cli

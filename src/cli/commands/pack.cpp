@@ -1,0 +1,56 @@
+#include "kinglet/pack.h"
+
+#include "base/error.h"
+#include "cli/commands/commands.h"
+#include "cli/interrupt.h"
+#include "cli/pack_cache.h"
+#include "cli/progress_bar.h"
+#include "cli/report.h"
+
+namespace kinglet::cli {
+namespace {
+
+void refuse_to_replace_an_input(const Arguments& arguments, const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> inputs = packing_inputs(folder);
+  if (arguments.template_file) inputs.emplace_back(*arguments.template_file);
+  for (const std::filesystem::path& input : inputs) {
+    std::error_code ignored;
+    if (std::filesystem::equivalent(input, arguments.output, ignored)) {
+      fail(ErrorCode::kInvalidArgument, "{} is one of the files to be packed. Give -o another name.",
+           arguments.output);
+    }
+  }
+}
+
+}  // namespace
+
+int run_pack(const Arguments& arguments) {
+  PackOptions options{.threads = arguments.model.options.threads};
+  if (arguments.model.bits) options.bits = *arguments.model.bits;
+  if (arguments.template_file)
+    options.chat_template = read_text_file(*arguments.template_file, LineEnds::kUnix);
+  const std::optional<std::filesystem::path> folder = source_folder(arguments.model.name, Needs::kEverything);
+  if (!folder) {
+    fail(ErrorCode::kInvalidArgument,
+         "{} is a file. Packing starts from a Hugging Face folder or a hub name.", arguments.model.name);
+  }
+  refuse_to_replace_an_input(arguments, *folder);
+  {
+    const CatchInterrupts catching;
+    ProgressBar bar("Packing");
+    options.progress = bar.callback();
+    unwrap(pack(*folder, arguments.output, options));
+  }
+
+  const ModelInfo info = unwrap(Model::open(arguments.output, {.threads = 1})).info();
+  Report()
+      .add("path", arguments.output)
+      .add("bits", info.bits)
+      .add("bytes", info.file_bytes)
+      .add("bits_per_weight",
+           8.0 * static_cast<double>(info.file_bytes) / static_cast<double>(info.parameters))
+      .print(arguments.json);
+  return 0;
+}
+
+}  // namespace kinglet::cli

@@ -1,0 +1,39 @@
+#include <fmt/format.h>
+
+#include "base/error.h"
+#include "cli/commands/commands.h"
+#include "cli/console.h"
+#include "cli/folder_files.h"
+#include "cli/report.h"
+#include "format/hub_file.h"
+#include "format/model_folder.h"
+#include "text/tokenizer.h"
+#include "text/tokenizer_compiler.h"
+
+namespace kinglet::cli {
+namespace {
+
+// A folder's tokenizer is used without packing, which would download and calibrate the weights for nothing.
+std::vector<Token> tokenize(const ModelRequest& request, std::string_view input) {
+  const std::optional<std::filesystem::path> folder = source_folder(request.name, Needs::kTokenizer);
+  if (!folder) return unwrap(open_model(request).tokenize(input));
+  const std::filesystem::path path = *folder / kTokenizerFile;
+  const std::string source = format::read_text(path, format::kMaxTokenizerBytes);
+  const std::vector<std::byte> compiled =
+      about(path.string(), [&] { return text::compile_tokenizer(source); });
+  return text::Tokenizer(compiled).encode(input);
+}
+
+}  // namespace
+
+int run_tokenize(const Arguments& arguments) {
+  const std::vector<Token> ids = tokenize(arguments.model, read_text(arguments.input, LineEnds::kKeep));
+  if (arguments.json) {
+    Report().add("ids", ids).print(true);
+  } else {
+    print(fmt::format("{}\n", fmt::join(ids, " ")));
+  }
+  return 0;
+}
+
+}  // namespace kinglet::cli

@@ -1,0 +1,26 @@
+// The environment variables of huggingface_hub, read as it reads them.
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <string>
+
+namespace kinglet::cli::hub {
+
+struct Settings {
+  std::string endpoint;  // without a final slash
+  std::filesystem::path cache;
+  std::string token;  // empty: none
+  bool offline = false;
+  std::chrono::seconds metadata_timeout{};  // for a whole HEAD request
+  std::chrono::seconds download_timeout{};  // for a download that makes no progress
+  std::string ca_file;                      // both empty: libcurl's own
+  std::string ca_folder;
+
+  int attempts = 4;                            // in a row, without getting further
+  std::chrono::milliseconds first_pause{500};  // doubles with each of them
+};
+
+Settings settings_from_environment();
+
+}  // namespace kinglet::cli::hub

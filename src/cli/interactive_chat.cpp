@@ -1,0 +1,135 @@
+#include "cli/interactive_chat.h"
+
+#include <unistd.h>
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "cli/console.h"
+#include "cli/interrupt.h"
+#include "cli/reply_output.h"
+#include "cli/text_input.h"
+#include "text/utf8.h"
+
+namespace kinglet::cli {
+namespace {
+
+constexpr std::string_view kHelp =
+    "/new       start a new conversation\n"
+    "/retry     answer the last message again\n"
+    "/continue  write on from the end of the last reply\n"
+    "/quit      leave, as Ctrl-D does\n"
+    "Ctrl-C stops a reply.\n";
+constexpr std::string_view kMakeRoom = "Type /new to start again, or restart with a larger --context.";
+
+// One word after a slash, so that "/usr/bin holds what?" is a message.
+bool is_command(std::string_view line) {
+  return line.starts_with('/') && line.find_first_not_of("abcdefghijklmnopqrstuvwxyz?", 1) == line.npos;
+}
+
+std::string_view trim(std::string_view line) {
+  line = line.substr(0, line.find_last_not_of(" \t") + 1);
+  return line.empty() ? line : line.substr(line.find_first_not_of(" \t"));
+}
+
+class Conversation {
+ public:
+  Conversation(Chat& chat, const ReplyOptions& options, bool json)
+      : chat_(chat),
+        options_(options),
+        json_(json),
+        opening_(chat.messages().begin(), chat.messages().end()) {}
+
+  void take(const std::string& line) {
+    const std::string_view word = trim(line);
+    if (word.empty()) return;
+    if (!is_command(word)) {
+      send(line);
+    } else if (word == "/new") {
+      unanswered_.reset();
+      unwrap(chat_.set_messages(opening_));
+    } else if (word == "/retry" && unanswered_) {
+      send(std::string(*unanswered_));
+    } else if (word == "/retry" || word == "/continue") {
+      if (chat_.messages().size() == opening_.size())
+        return report_error("there is no reply yet. Type a message.");
+      show(word == "/retry" ? chat_.regenerate(options_) : chat_.continue_reply(options_));
+    } else if (word == "/help" || word == "/?") {
+      print_aside(kHelp);
+    } else {
+      report_error(fmt::format("there is no command {}. Type /help for a list.", word));
+    }
+  }
+
+  bool any_failed() const { return any_failed_; }
+
+ private:
+  void send(const std::string& message) {
+    const Result<void> valid = guarded([&] { text::require_utf8(message, "the message"); });
+    if (!valid) return report_error(valid.error().message());
+    const std::size_t before = chat_.messages().size();
+    show(chat_.send(message, options_));
+    unanswered_ = chat_.messages().size() == before ? std::optional(message) : std::nullopt;
+  }
+
+  void show(Result<Reply> reply) {
+    if (!reply) return report_error(reply.error());
+    print_reply(*reply, json_);
+    forget_interrupt();
+    if (const Result<void> status = reply->status(); !status) return report_error(status.error());
+    if (reply->finish_reason() == FinishReason::kContextFull) {
+      print_note(fmt::format("the context of {} tokens is full. {}", chat_.context(), kMakeRoom));
+    }
+  }
+
+  void report_error(const Error& error) {
+    if (error.code() != ErrorCode::kContextFull) return report_error(error.message());
+    report_error(fmt::format("the context of {} tokens is full: that message does not fit. {}",
+                             chat_.context(), kMakeRoom));
+  }
+
+  void report_error(std::string_view message) {
+    print_error(message);
+    any_failed_ = true;
+  }
+
+  Chat& chat_;
+  const ReplyOptions& options_;
+  bool json_;
+  std::vector<Message> opening_;           // the system message, if there is one
+  std::optional<std::string> unanswered_;  // the chat keeps no message whose reply ended before any text
+  bool any_failed_ = false;
+};
+
+// Ctrl-C drops what has been typed, so that one pressed just too late for a reply loses nothing.
+std::optional<std::string> ask() {
+  for (;;) {
+    print_aside("\n> ");
+    std::optional<std::string> line = read_line();
+    const bool dropped = !line && interrupted();
+    forget_interrupt();
+    if (!line) print_aside(dropped ? "\nCtrl-D or /quit leaves.\n" : "\n");
+    if (!dropped) return line;
+  }
+}
+
+}  // namespace
+
+int converse(Chat& chat, const ReplyOptions& options, bool json) {
+  const bool terminal = isatty(STDIN_FILENO) != 0;
+  std::optional<CatchInterrupts> catching;
+  if (terminal) {
+    catching.emplace();
+    print_aside("Type a message, or /help. Ctrl-C stops a reply and Ctrl-D leaves.\n");
+  }
+  Conversation conversation(chat, options, json);
+  while (const std::optional<std::string> line = terminal ? ask() : read_line()) {
+    if (trim(*line) == "/quit" || trim(*line) == "/exit") break;
+    conversation.take(*line);
+  }
+  return !terminal && conversation.any_failed() ? 1 : 0;
+}
+
+}  // namespace kinglet::cli

@@ -1,0 +1,12 @@
+// A conversation over standard input and output: one line is one message or one slash command.
+#pragma once
+
+#include "kinglet/chat.h"
+
+namespace kinglet::cli {
+
+// A turn that fails is reported and the conversation goes on. Returns the exit status, which tells a script
+// that piped its input whether any turn failed.
+int converse(Chat& chat, const ReplyOptions& options, bool json);
+
+}  // namespace kinglet::cli

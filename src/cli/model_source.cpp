@@ -1,0 +1,73 @@
+#include "cli/model_source.h"
+
+#include <strings.h>
+
+#include "base/error.h"
+#include "cli/hub/fetch.h"
+#include "cli/hub/names.h"
+#include "cli/interrupt.h"
+#include "cli/pack_cache.h"
+#include "kinglet/pack.h"
+
+namespace kinglet::cli {
+namespace {
+
+bool has_extension(const std::filesystem::path& path, const char* extension) {
+  return strcasecmp(path.extension().c_str(), extension) == 0;
+}
+
+ModelOptions options_of(const ModelRequest& request) {
+  ModelOptions options = request.options;
+  if (request.openmp) {
+    options.host_threads = openmp_threads();
+    if (!options.host_threads) fail(ErrorCode::kUnsupported, "this build has no OpenMP. Leave out --openmp.");
+  }
+  return options;
+}
+
+}  // namespace
+
+std::optional<std::filesystem::path> source_folder(const std::string& name, Needs needs) {
+  std::error_code error;
+  const std::filesystem::file_type type = std::filesystem::status(name, error).type();
+  if (type == std::filesystem::file_type::directory) return name;
+  if (has_extension(name, ".gguf")) {
+    fail(ErrorCode::kUnsupported,
+         "{}: GGUF files are not supported yet. Give the model's hub name or its folder.", name);
+  }
+  if (type != std::filesystem::file_type::not_found) {
+    if (has_extension(name, ".safetensors") || has_extension(name, ".json")) {
+      fail(ErrorCode::kInvalidArgument, "{} is only one file of a model. Give the folder that holds it.",
+           name);
+    }
+    return std::nullopt;
+  }
+  if (has_extension(name, ".kinglet") || !hub::is_repo_name(name)) {
+    fail(ErrorCode::kNotFound,
+         "\"{}\": no such file or folder. Give a .kinglet file, a Hugging Face folder or a hub name "
+         "(OWNER/MODEL).",
+         name);
+  }
+  const CatchInterrupts catching;
+  std::filesystem::path folder =
+      hub::fetch(hub::settings_from_environment(), name, {.weights = needs == Needs::kEverything});
+  fail_if_interrupted();
+  return folder;
+}
+
+Model open_model(const ModelRequest& request) {
+  const ModelOptions options = options_of(request);
+  const std::optional<std::filesystem::path> folder = source_folder(request.name, Needs::kEverything);
+  const CatchInterrupts catching;
+  Model model = folder ? open_cached_pack(*folder, request.bits.value_or(PackOptions().bits), options)
+                       : open_verified(request.name, options);
+  fail_if_interrupted();
+  if (request.bits && *request.bits != model.info().bits) {
+    fail(ErrorCode::kInvalidArgument,
+         "{} was packed with --bits {}, but {} is needed here. Give the model's hub name or folder instead.",
+         request.name, model.info().bits, *request.bits);
+  }
+  return model;
+}
+
+}  // namespace kinglet::cli

@@ -1,0 +1,15 @@
+// The values of options. Each function fails with a message that names `option` and what it takes.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace kinglet::cli {
+
+std::uint64_t parse_whole(const std::string& option, const std::string& text, std::uint64_t least,
+                          std::uint64_t most);
+double parse_real(const std::string& option, const std::string& text, double least, double most);
+// "600MB", "1.5 GB", "512MiB", or a bare number of bytes.
+std::uint64_t parse_size(const std::string& option, const std::string& text);
+
+}  // namespace kinglet::cli

@@ -1,0 +1,14 @@
+// Runs a reply to its end, and prints it as it is written or as one JSON object afterwards.
+#pragma once
+
+#include "kinglet/reply.h"
+
+namespace kinglet::cli {
+
+// Ctrl-C cancels the reply and leaves interrupted() set. The caller looks at the reply's status.
+void print_reply(Reply& reply, bool json);
+
+// For a command that gives one reply and ends: an error or a cancel is its failure.
+void print_only_reply(Reply reply, bool json);
+
+}  // namespace kinglet::cli

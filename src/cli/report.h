@@ -1,0 +1,39 @@
+// A command's result: named fields, printed as one JSON object or as one line each.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "kinglet/types.h"
+
+namespace kinglet::cli {
+
+class Report {
+ public:
+  // Takes a bool, a number, a text or a list of tokens.
+  template <class T>
+  Report& add(const char* name, const T& value) {
+    if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+      fields_.emplace_back(name, static_cast<std::int64_t>(value));
+    } else {
+      fields_.emplace_back(name, value);
+    }
+    return *this;
+  }
+
+  // The texts and lists that were added must still be alive.
+  void print(bool json) const;
+
+ private:
+  using Value = std::variant<bool, std::int64_t, double, std::string_view, std::span<const Token>>;
+
+  std::vector<std::pair<const char*, Value>> fields_;
+};
+
+}  // namespace kinglet::cli

@@ -1,0 +1,70 @@
+#include "cli/text_input.h"
+
+#include <cstdio>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "cli/interrupt.h"
+#include "text/utf8.h"
+
+namespace kinglet::cli {
+namespace {
+
+void drop_byte_order_mark(std::string& text) {
+  constexpr std::string_view kMark = "\xEF\xBB\xBF";
+  if (text.starts_with(kMark)) text.erase(0, kMark.size());
+}
+
+// Without its mark, UTF-16 for Latin letters is valid UTF-8 in which every other byte is zero.
+bool is_utf16(std::string_view text) {
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return true;
+  return text.size() >= 4 && (text[0] == 0) != (text[1] == 0) && (text[0] == 0) == (text[2] == 0) &&
+         (text[1] == 0) == (text[3] == 0);
+}
+
+void drop_carriage_returns(std::string& text) {
+  std::size_t kept = 0;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (text[at] != '\r' || text[at + 1] != '\n') text[kept++] = text[at];
+  }
+  text.resize(kept);
+}
+
+}  // namespace
+
+std::string read_text_file(const std::filesystem::path& path, LineEnds line_ends) {
+  std::string text = read_file(path, kMaxTextBytes);
+  if (is_utf16(text)) fail(ErrorCode::kInvalidArgument, "{} is UTF-16. Convert it to UTF-8.", path.string());
+  text::require_utf8(text, path.string());
+  drop_byte_order_mark(text);
+  if (line_ends == LineEnds::kUnix) drop_carriage_returns(text);
+  return text;
+}
+
+std::string read_text(const TextSource& source, LineEnds line_ends) {
+  if (source.file) return read_text_file(*source.file, line_ends);
+  if (!source.text) fail(ErrorCode::kInvalidArgument, "there is no text. Give -p TEXT or --file FILE.");
+  text::require_utf8(*source.text, "the text of -p");
+  return *source.text;
+}
+
+std::optional<std::string> read_line() {
+  std::clearerr(stdin);
+  std::string line;
+  int c = 0;
+  while ((c = std::getchar()) != EOF && c != '\n') {
+    if (line.size() == kMaxTextBytes) {
+      fail(ErrorCode::kTooLarge, "standard input has a line longer than the limit of {} bytes",
+           with_commas(kMaxTextBytes));
+    }
+    line += static_cast<char>(c);
+  }
+  if (c == EOF && interrupted()) return std::nullopt;
+  if (std::ferror(stdin) != 0) fail_with_errno("read", "standard input");
+  if (c == EOF && line.empty()) return std::nullopt;
+  if (line.ends_with('\r')) line.pop_back();
+  drop_byte_order_mark(line);
+  return line;
+}
+
+}  // namespace kinglet::cli

@@ -1,0 +1,31 @@
+// Text that users give in files, in arguments and on standard input. All of it must be UTF-8.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "kinglet/types.h"
+
+namespace kinglet::cli {
+
+constexpr std::uint64_t kMaxTextBytes = 64_MB;
+
+enum class LineEnds { kKeep, kUnix };  // kUnix reads CRLF as LF
+
+// Drops a leading byte order mark.
+std::string read_text_file(const std::filesystem::path& path, LineEnds line_ends);
+
+// Either -p or --file.
+struct TextSource {
+  std::optional<std::string> text;
+  std::optional<std::string> file;
+};
+
+std::string read_text(const TextSource& source, LineEnds line_ends);
+
+// The next line of standard input without its line end. None at the end of the input or after an interrupt.
+std::optional<std::string> read_line();
+
+}  // namespace kinglet::cli
