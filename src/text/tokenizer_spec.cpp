@@ -216,16 +216,6 @@ void read_post_processor(const Field& field, TokenizerSpec& spec) {
   }
 }
 
-void refuse_fixed_lengths(const Field& root) {
-  if (!root["truncation"].is_null()) root["truncation"].refuse("set it to null");
-  const Field padding = root["padding"];
-  // Padding to the longest of a batch leaves one text alone.
-  if (!padding.is_null() &&
-      !(padding["strategy"].is("BatchLongest") && padding["pad_to_multiple_of"].is_null())) {
-    padding.refuse("set it to null");
-  }
-}
-
 }  // namespace
 
 TokenizerSpec read_tokenizer_json(std::string_view text) {
@@ -248,7 +238,6 @@ TokenizerSpec read_tokenizer_json(std::string_view text) {
   for (const Field& stage : stages(root["decoder"], "decoders")) {
     if (!stage["type"].is("ByteLevel")) stage["type"].refuse("Kinglet has ByteLevel");
   }
-  refuse_fixed_lengths(root);
   return spec;
 }
 

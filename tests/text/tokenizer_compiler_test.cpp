@@ -5,9 +5,9 @@
 #include <utility>
 #include <vector>
 
+#include "support/seeded_property.h"
 #include "support/support.h"
 #include "text/bpe.h"
-#include "text/seeded_property.h"
 #include "text/tokenizer.h"
 
 namespace kinglet::text {
@@ -45,6 +45,12 @@ Ids encode(const std::string& json, const Text& text) {
   return throws([&] { compile_tokenizer(json); }, code, words);
 }
 
+TEST(TokenizerCompiler, IgnoresLengthsLeftOverFromTraining) {
+  EXPECT_EQ(
+      compile_tokenizer(file(R"(, "truncation": {"max_length": 1}, "padding": {"strategy": {"Fixed": 8}})")),
+      compile_tokenizer(file("")));
+}
+
 TEST(TokenizerCompiler, IgnoresABomAndCrlf) {
   EXPECT_EQ(compile_tokenizer("\xEF\xBB\xBF\r\n" + file("\r\n") + "\r\n"), compile_tokenizer(file("")));
 }
@@ -64,8 +70,6 @@ TEST(TokenizerCompiler, RefusesByNameWhatWouldChangeTheIds) {
        "must be the last"},
       {file(R"(, "post_processor": {"type": "RobertaProcessing"})"), "RobertaProcessing"},
       {file(R"(, "decoder": {"type": "WordPiece"})"), "WordPiece"},
-      {file(R"(, "truncation": {"max_length": 512})"), "truncation"},
-      {file(R"(, "padding": {"strategy": {"Fixed": 8}})"), "padding"},
       {file(R"(, "added_tokens": [{"content": "a", "special": true}])"), "also a byte"},
       {with_template(""), "sequence A"},
       {with_split("a", "MergedWithNext"), "MergedWithNext"},
