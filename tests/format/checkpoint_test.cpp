@@ -1,6 +1,6 @@
 #include "format/checkpoint.h"
 
-#include "format/safetensors_writer.h"
+#include "support/safetensors_writer.h"
 #include "support/support.h"
 
 namespace kinglet::format {

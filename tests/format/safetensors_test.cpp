@@ -5,7 +5,7 @@
 #include <numeric>
 #include <thread>
 
-#include "format/safetensors_writer.h"
+#include "support/safetensors_writer.h"
 #include "support/support.h"
 
 namespace kinglet::format {

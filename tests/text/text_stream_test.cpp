@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "support/seeded_property.h"
 #include "support/support.h"
-#include "text/seeded_property.h"
 #include "text/utf8.h"
 
 namespace kinglet::text {

@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-namespace kinglet::format {
+namespace kinglet {
 
 template <class T>
 std::string bytes_of(const std::vector<T>& values) {
@@ -27,4 +27,4 @@ std::string one_tensor(const std::string& name, const std::string& dtype, const 
                      data);
 }
 
-}  // namespace kinglet::format
+}  // namespace kinglet

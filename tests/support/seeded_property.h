@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-namespace kinglet::text {
+namespace kinglet {
 
 template <class Property>
 ::testing::AssertionResult holds(Property property) {
@@ -35,4 +35,4 @@ inline std::string draw_text(const std::vector<std::string>& pieces, std::size_t
   return text;
 }
 
-}  // namespace kinglet::text
+}  // namespace kinglet

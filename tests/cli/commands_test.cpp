@@ -1,0 +1,314 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <sstream>
+
+#include "base/file.h"
+#include "cli/console.h"
+#include "cli/interactive_chat.h"
+#include "cli/interrupt.h"
+#include "kinglet/kinglet.h"
+#include "program.h"
+
+namespace kinglet::testing {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::StartsWith;
+
+const ReplyOptions kGreedy = {.temperature = 0, .max_tokens = 6};
+
+// The library itself says what the program must print.
+class Commands : public ProgramTest {
+ protected:
+  Commands() : packed_(home_ / "tiny.kinglet"), library_(pack_and_open()) {}
+
+  Model pack_and_open() const {
+    unwrap(pack(model_, packed_, {.bits = "f32"}));
+    return unwrap(Model::open(packed_));
+  }
+
+  Words greedy(const char* command, const Words& more) const {
+    Words words = {command, packed_, "--temperature", "0", "--max-tokens", "6"};
+    words.insert(words.end(), more.begin(), more.end());
+    return words;
+  }
+
+  static Json finish(Reply reply) {
+    while (reply.next()) {
+    }
+    return {{"text", reply.text()},
+            {"ids", std::vector<Token>(reply.tokens().begin(), reply.tokens().end())},
+            {"prompt_tokens", reply.stats().prompt_tokens}};
+  }
+
+  Json answer(std::vector<Message> messages) const {
+    Chat chat = unwrap(Chat::create(library_));
+    unwrap(chat.set_messages(std::move(messages)));
+    return finish(unwrap(chat.respond(kGreedy)));
+  }
+
+  Json continuation(std::string_view text, const ReplyOptions& options) const {
+    Session session = unwrap(Session::create(library_));
+    return finish(unwrap(session.generate(unwrap(library_.tokenize(text)), options)));
+  }
+
+  static Json essence(const Json& reply) {
+    return {
+        {"text", reply.at("text")}, {"ids", reply.at("ids")}, {"prompt_tokens", reply.at("prompt_tokens")}};
+  }
+
+  static std::vector<Json> replies_in(const std::string& output) {
+    std::vector<Json> replies;
+    std::istringstream lines(output);
+    for (std::string line; std::getline(lines, line);) replies.push_back(Json::parse(line));
+    return replies;
+  }
+
+  static std::string long_text(const char* line_end) {
+    std::string text;
+    for (int i = 0; i < 60; ++i) text += fmt::format("Line {} of the text.{}", i, line_end);
+    return text;
+  }
+
+  std::string packed_;
+  Model library_;
+};
+
+TEST_F(Commands, HelpAndVersionGoToStandardOutput) {
+  EXPECT_EQ(run({"--version"}).out, "kinglet " KINGLET_VERSION "\n");
+  const Outcome help = run({"eval", "perplexity", "--help"});
+  EXPECT_EQ(help.status, 0);
+  EXPECT_THAT(help.out, HasSubstr("--windows"));
+}
+
+TEST_F(Commands, AUsageErrorIsOneLine) {
+  const std::vector<std::pair<Words, std::string>> cases = {
+      {{}, "a command is required"},
+      {{"eval"}, "kinglet eval --help"},
+      {{"caht"}, "caht"},
+      {{"chat"}, "MODEL is required"},
+      {{"chat", packed_, "--draft", "off"}, "--draft"},
+      {{"chat", packed_, "-p", "a", "--messages", "b"}, "excludes"},
+      {{"chat", packed_, "--temperature", "nan"}, "--temperature must be"},
+      {{"info", packed_, "--bits", "5"}, "f32|8|6|4"},
+      {{"info", packed_, "--threads", "-1"}, "--threads must be"},
+      {{"info", packed_, "--memory", "lots"}, "600MB"},
+      {{"pack", model_}, "--output is required"}};
+  for (const auto& [words, message] : cases) {
+    const Outcome outcome = run(words);
+    EXPECT_TRUE(refused(outcome, message));
+    EXPECT_EQ(outcome.status, 2) << message;
+  }
+  EXPECT_TRUE(refused(run({"generate", packed_}), "-p TEXT or --file FILE"));
+}
+
+TEST_F(Commands, AFailedWriteIsAFailure) {
+  const InputFile input(file("empty", ""));
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe(ends.data()), 0);
+  close(ends[0]);
+  for (const Words& words : {Words{"--version"}, Words{"info", packed_}, greedy("chat", {"-p", "Hi"})}) {
+    EXPECT_TRUE(refused(Process(words, input.descriptor(), ends[1]).finish(), "standard output"));
+  }
+  close(ends[1]);
+}
+
+TEST_F(Commands, ChatAnswersOneMessage) {
+  const Json expected = answer({{"user", "- Hello"}});
+  const Json reply = run_json(greedy("chat", {"-p", "- Hello"}));
+  EXPECT_EQ(essence(reply), expected);
+  EXPECT_EQ(reply.at("finish_reason"), "length");
+  EXPECT_EQ(reply.at("reused_tokens"), 0);
+  EXPECT_GT(reply.at("decode_tokens_per_s"), 0);
+  EXPECT_EQ(run(greedy("chat", {"-p", "- Hello"})).out, expected["text"].get<std::string>() + "\n");
+  EXPECT_EQ(essence(run_json(greedy("chat", {"-p", "", "--system", "Be brief."}))),
+            answer({{"system", "Be brief."}, {"user", ""}}));
+}
+
+TEST_F(Commands, ChatAnswersAFileOfMessages) {
+  const std::string path = file("chat.json", R"([{"role": "system", "content": "S"},
+      {"role": "user", "content": "A"}, {"role": "assistant", "content": "B"}, {"role": "user", "content": "C"}])");
+  EXPECT_EQ(essence(run_json(greedy("chat", {"--messages", path}))),
+            answer({{"system", "S"}, {"user", "A"}, {"assistant", "B"}, {"user", "C"}}));
+  EXPECT_TRUE(refused(run(greedy("chat", {"--messages", path, "--system", "T"})), "has a system message"));
+}
+
+TEST_F(Commands, PipedChatKeepsItsHistoryUntilNew) {
+  const Outcome outcome =
+      run(greedy("chat", {"--json", "--system", "S"}), "A\r\n\n/usr/bin?\n/retry\n/new\nA\n/quit\nunread\n");
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(outcome.err, "");
+  const std::vector<Json> replies = replies_in(outcome.out);
+  ASSERT_EQ(replies.size(), 4U);
+  EXPECT_EQ(essence(replies[0]), answer({{"system", "S"}, {"user", "A"}}));
+  EXPECT_EQ(
+      essence(replies[1]),
+      answer({{"system", "S"}, {"user", "A"}, {"assistant", replies[0]["text"]}, {"user", "/usr/bin?"}}));
+  EXPECT_GT(replies[1]["reused_tokens"], 0);
+  EXPECT_EQ(essence(replies[2]), essence(replies[1]));
+  EXPECT_EQ(essence(replies[3]), essence(replies[0]));
+}
+
+TEST_F(Commands, ChatGoesOnAfterABadLine) {
+  const Outcome outcome = run(greedy("chat", {"--json"}), "/retry\n/nope\ncaf\xE9\nA\n/continue");
+  EXPECT_EQ(outcome.status, 1);
+  for (const char* words : {"no reply yet", "no command /nope", "UTF-8"})
+    EXPECT_THAT(outcome.err, HasSubstr(words));
+  const std::vector<Json> replies = replies_in(outcome.out);
+  ASSERT_EQ(replies.size(), 2U);
+  EXPECT_EQ(essence(replies[0]), answer({{"user", "A"}}));
+  EXPECT_GT(replies[1]["prompt_tokens"], replies[0]["prompt_tokens"]);
+}
+
+TEST_F(Commands, AFullContextSaysHowToGoOn) {
+  const std::string context = std::to_string(answer({{"user", "A"}})["prompt_tokens"].get<int>() + 2);
+  const Outcome outcome = run(greedy("chat", {"--json", "--context", context}), "A\nB\n/new\nA\n");
+  EXPECT_THAT(outcome.err, StartsWith("note: the context of " + context + " tokens is full. Type /new"));
+  EXPECT_THAT(outcome.err, HasSubstr("\nerror: the context"));
+  const std::vector<Json> replies = replies_in(outcome.out);
+  ASSERT_EQ(replies.size(), 2U);
+  EXPECT_EQ(replies[0]["finish_reason"], "context_full");
+  EXPECT_EQ(replies[1]["ids"], replies[0]["ids"]);
+}
+
+// In this process, where the interrupt is sure to arrive before the reply ends.
+TEST_F(Commands, CtrlCCancelsOneReply) {
+  ASSERT_NE(std::freopen(file("in", "A\n/retry\n").c_str(), "r", stdin), nullptr);
+  Chat chat = unwrap(Chat::create(library_));
+  const cli::CatchInterrupts catching;
+  std::raise(SIGINT);
+  ::testing::internal::CaptureStdout();
+  const int status = cli::converse(chat, kGreedy, true);
+  const std::vector<Json> replies = replies_in(::testing::internal::GetCapturedStdout());
+  EXPECT_EQ(status, 0);
+  ASSERT_EQ(replies.size(), 2U);
+  EXPECT_EQ(replies[0]["finish_reason"], "cancelled");
+  EXPECT_EQ(essence(replies[1]), answer({{"user", "A"}}));
+}
+
+TEST_F(Commands, ChatOnATerminalOutlivesCtrlC) {
+  const int keyboard = posix_openpt(O_RDWR | O_NOCTTY);
+  ASSERT_TRUE(keyboard >= 0 && grantpt(keyboard) == 0 && unlockpt(keyboard) == 0);
+  const int terminal = open(ptsname(keyboard), O_RDWR | O_NOCTTY);
+  Process process(greedy("chat", {"--json"}), terminal);
+  cli::write_all(keyboard, "A\n");
+  process.await_output();
+  process.interrupt();
+  cli::write_all(keyboard, "B\n\x04\x04");  // Ctrl-D, twice in case the interrupt swallows one
+  const Outcome outcome = process.finish();
+  close(terminal);
+  close(keyboard);
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(replies_in(outcome.out).size(), 2U);
+  EXPECT_THAT(outcome.err, HasSubstr("\n> "));
+}
+
+TEST_F(Commands, GenerateContinuesTheTextItself) {
+  const Json expected = continuation("One\ntwo", kGreedy);
+  EXPECT_EQ(essence(run_json(greedy("generate", {"-p", "One\ntwo"}))), expected);
+  EXPECT_EQ(essence(run_json(greedy("generate", {"--file", file("in.txt", "\xEF\xBB\xBFOne\r\ntwo")}))),
+            expected);
+  EXPECT_TRUE(refused(run(greedy("generate", {"--file", file("in.txt", long_text("\n")), "--context", "8"})),
+                      "in.txt"));
+}
+
+TEST_F(Commands, GeneratePassesOnTheSamplingOptions) {
+  const ReplyOptions options = {.temperature = 2,
+                                .top_k = 90,
+                                .top_p = 0.9F,
+                                .min_p = 0.01F,
+                                .repetition_penalty = 1.5F,
+                                .seed = 7,
+                                .max_tokens = 20};
+  EXPECT_EQ(essence(run_json({"generate", packed_, "-p", "One", "--temperature", "2", "--top-k", "90",
+                              "--top-p", "0.9", "--min-p", "0.01", "--repetition-penalty", "1.5", "--seed",
+                              "7", "--max-tokens", "20"})),
+            continuation("One", options));
+}
+
+TEST_F(Commands, AnyOfSeveralStopStringsEndsTheReply) {
+  const std::string text = continuation("One", kGreedy)["text"];
+  const Json reply = run_json({"generate", "--stop", "[a,b]", "--stop", text, "--stop", "-x", packed_, "-p",
+                               "One", "--temperature", "0", "--max-tokens", "20"});
+  EXPECT_EQ(reply.at("text"), "");
+  EXPECT_EQ(reply.at("finish_reason"), "stop");
+}
+
+TEST_F(Commands, TokenizeKeepsEveryByte) {
+  const std::string text = "caf\xC3\xA9 one\r\n two ";
+  const std::vector<Token> expected = unwrap(library_.tokenize(text));
+  EXPECT_EQ(run_ids({"tokenize", model_, "--file", file("in.txt", "\xEF\xBB\xBF" + text)}), expected);
+  EXPECT_EQ(run_ids({"tokenize", packed_, "-p", text}), expected);
+  EXPECT_THAT(run({"tokenize", model_, "-p", text}).out,
+              StartsWith(fmt::format("{} {} ", expected[0], expected[1])));
+  EXPECT_TRUE(refused(run({"tokenize", model_, "--file", file("in.txt", "caf\xE9")}), "in.txt"));
+}
+
+TEST_F(Commands, InfoFollowsTheOptions) {
+  const MemoryUse memory =
+      unwrap(Model::open(packed_, {.threads = 3, .prompt_threads = 2, .kernels = "reference"})
+                 ->estimate_memory({.context = 32, .cache = CacheKind::kInt8}));
+  const Json info = run_json({"info", packed_, "--kernels", "reference", "--threads", "3", "--prompt-threads",
+                              "2", "--context", "32", "--cache-policy", "int8"});
+  EXPECT_EQ(info.at("architecture"), library_.info().architecture);
+  EXPECT_EQ(info.at("bytes"), std::filesystem::file_size(packed_));
+  EXPECT_EQ(info.at("memory_estimate"), memory.mapped + memory.dirty);
+  EXPECT_EQ(info.at("kernels"), "reference");
+  EXPECT_EQ(info.at("threads"), 3);
+  EXPECT_EQ(info.at("prompt_threads"), 2);
+  EXPECT_TRUE(refused(run(greedy("chat", {"-p", "A", "--memory", "1kB"})), "1,000"));
+}
+
+TEST_F(Commands, OpenmpChangesNothingOrIsRefused) {
+  const Words words = greedy("generate", {"-p", "One", "--threads", "2", "--openmp"});
+  if (openmp_threads()) {
+    EXPECT_EQ(essence(run_json(words)), continuation("One", kGreedy));
+  } else {
+    EXPECT_TRUE(refused(run(words), "no OpenMP"));
+  }
+}
+
+TEST_F(Commands, PackTakesATemplateAndSparesItsInputs) {
+  std::filesystem::remove(model_ + "/chat_template.jinja");
+  std::filesystem::remove(model_ + "/tokenizer_config.json");
+  EXPECT_TRUE(refused(run({"chat", model_, "--bits", "f32", "-p", "A"}), "--chat-template"));
+  const Json result = run_json({"pack", model_, "-o", packed_, "--bits", "f32", "--chat-template",
+                                file("t.jinja", "Q: {{ messages[0].content }}")});
+  EXPECT_EQ(result.at("bytes"), std::filesystem::file_size(packed_));
+  EXPECT_GE(result.at("bits_per_weight"), 32);
+  EXPECT_EQ(run_ids(greedy("chat", {"-p", "A"})), run_ids(greedy("generate", {"-p", "Q: A"})));
+  EXPECT_TRUE(refused(run({"pack", model_, "-o", model_ + "/model.safetensors"}), "another name"));
+  EXPECT_TRUE(refused(run({"pack", packed_, "-o", home_ / "again.kinglet"}), "is a file"));
+}
+
+TEST_F(Commands, BenchReportsWhatItWasAskedFor) {
+  const Json speed = run_json(
+      {"bench", packed_, "--prompt", "0", "--generate", "4", "--depth", "3", "--batch", "2", "--runs", "1"});
+  EXPECT_EQ(speed.at("prefill_tokens_per_s"), 0);
+  EXPECT_GT(speed.at("decode_tokens_per_s"), 0);
+  EXPECT_GT(speed.at("bytes_per_token"), 0);
+  EXPECT_EQ(speed.at("kernels"), library_.info().kernels);
+}
+
+TEST_F(Commands, PerplexityComparesWithAFloatReference) {
+  const Json exact = run_json({"eval", "perplexity", packed_, "--text", file("lf.txt", long_text("\n")),
+                               "--context", "32", "--windows", "2"});
+  EXPECT_FALSE(exact.contains("kl"));
+  EXPECT_EQ(exact.at("windows"), 2);
+  EXPECT_GT(exact.at("bits_per_byte"), 0);
+  const Json rounded = run_json({"eval", "perplexity", model_, "--text", file("crlf.txt", long_text("\r\n")),
+                                 "--context", "32", "--windows", "2", "--reference", model_});
+  EXPECT_EQ(rounded.at("reference_perplexity"), exact.at("perplexity"));
+  EXPECT_GT(rounded.at("kl"), 0);
+  EXPECT_LE(rounded.at("top1"), 1);
+  EXPECT_TRUE(refused(run({"eval", "perplexity", packed_, "--text", file("short.txt", "Hi")}), "short.txt"));
+}
+
+}  // namespace
+}  // namespace kinglet::testing

@@ -1,0 +1,120 @@
+#include "mock_hub.h"
+
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <sstream>
+#include <utility>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "cli/console.h"
+
+namespace kinglet::testing {
+namespace {
+
+MockRequest read_request(int connection) {
+  std::string text;
+  char c = 0;
+  while (!text.ends_with("\r\n\r\n") && read(connection, &c, 1) == 1) text += c;
+  const auto header = [&](const std::string& name) -> std::string {
+    const std::size_t at = text.find("\r\n" + name + ": ");
+    if (at == std::string::npos) return {};
+    const std::size_t start = at + name.size() + 4;
+    return text.substr(start, text.find('\r', start) - start);
+  };
+  MockRequest request{{}, {}, header("Range"), header("Authorization")};
+  std::istringstream(text) >> request.method >> request.path;
+  return request;
+}
+
+}  // namespace
+
+MockHub::MockHub() : listener_(socket(AF_INET, SOCK_STREAM, 0)) {
+  std::signal(SIGPIPE, SIG_IGN);  // clients hang up on bad answers
+  sockaddr_in address{};
+  address.sin_family = AF_INET;
+  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  socklen_t size = sizeof address;
+  if (bind(listener_, generic, size) != 0 || listen(listener_, 16) != 0 ||
+      getsockname(listener_, generic, &size) != 0 || pipe(stop_pipe_.data()) != 0) {
+    fail_with_errno("start", "the mock hub");
+  }
+  fcntl(listener_, F_SETFD, FD_CLOEXEC);
+  url_ = fmt::format("http://127.0.0.1:{}", ntohs(address.sin_port));
+  thread_ = std::thread([this] { serve(); });
+}
+
+MockHub::~MockHub() {
+  cli::write_all(stop_pipe_[1], "x");
+  thread_.join();
+  for (const int descriptor : {listener_, stop_pipe_[0], stop_pipe_[1]}) close(descriptor);
+}
+
+std::string MockHub::etag_of(const std::string& content) {
+  return fmt::format("{:040x}", std::hash<std::string>()(content));
+}
+
+void MockHub::put(const std::string& name, const std::string& content) {
+  const std::scoped_lock lock(mutex_);
+  files_[name] = content;
+}
+
+void MockHub::remove(const std::string& name) {
+  const std::scoped_lock lock(mutex_);
+  files_.erase(name);
+}
+
+void MockHub::spoil(Spoiler spoiler) {
+  const std::scoped_lock lock(mutex_);
+  spoiler_ = std::move(spoiler);
+}
+
+std::vector<MockRequest> MockHub::take_requests() {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(requests_, {});
+}
+
+void MockHub::serve() {
+  for (;;) {
+    std::array<pollfd, 2> waiting = {{{listener_, POLLIN, 0}, {stop_pipe_[0], POLLIN, 0}}};
+    if (poll(waiting.data(), waiting.size(), -1) < 0) continue;
+    if (waiting[1].revents != 0) return;
+    const int connection = accept(listener_, nullptr, nullptr);
+    const MockRequest request = read_request(connection);
+    const MockResponse response = answer(request);
+    std::string text = fmt::format("HTTP/1.1 {} Mock\r\nConnection: close\r\n", response.status);
+    for (const auto& [name, value] : response.headers) text += fmt::format("{}: {}\r\n", name, value);
+    cli::write_all(connection, text + "\r\n" + (request.method == "GET" ? response.body : ""));
+    shutdown(connection, SHUT_WR);  // a child process may hold a copy of the descriptor
+    close(connection);
+  }
+}
+
+MockResponse MockHub::answer(const MockRequest& request) {
+  const std::scoped_lock lock(mutex_);
+  requests_.push_back(request);
+  MockResponse response{.status = 404};
+  const auto file = files_.find(request.file());
+  if (file != files_.end() && request.path.starts_with(fmt::format("/{}/resolve/", kMockRepo))) {
+    const std::string& content = file->second;
+    response = {200, {{"ETag", '"' + etag_of(content) + '"'}, {"X-Repo-Commit", kMockCommit}}, content};
+    if (!request.range.empty()) {
+      const std::size_t start = std::stoul(request.range.substr(request.range.find('=') + 1));
+      response.status = start < content.size() ? 206 : 416;
+      response.body.erase(0, start);
+      response.headers["Content-Range"] =
+          fmt::format("bytes {}-{}/{}", start, content.size() - 1, content.size());
+    }
+  }
+  response.headers["Content-Length"] = std::to_string(response.body.size());
+  if (spoiler_) spoiler_(request, response);
+  return response;
+}
+
+}  // namespace kinglet::testing

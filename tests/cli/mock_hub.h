@@ -1,0 +1,66 @@
+// A small hub on loopback, whose answers a test can spoil.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+namespace kinglet::testing {
+
+constexpr const char* kMockRepo = "owner/model";
+constexpr const char* kMockCommit = "0123456789abcdef0123456789abcdef01234567";
+
+struct MockRequest {
+  std::string method;
+  std::string path;
+  std::string range;          // the header's value
+  std::string authorization;  // the same
+
+  std::string file() const { return path.substr(path.rfind('/') + 1); }
+  bool gets(const std::string& name) const { return method == "GET" && file() == name; }
+};
+
+struct MockResponse {
+  int status = 200;
+  std::map<std::string, std::string> headers{};
+  std::string body{};  // a test shortens it to cut the connection
+};
+
+class MockHub {
+ public:
+  using Spoiler = std::function<void(const MockRequest&, MockResponse&)>;
+
+  MockHub();
+  MockHub(const MockHub&) = delete;
+  MockHub& operator=(const MockHub&) = delete;
+  ~MockHub();
+
+  const std::string& url() const { return url_; }
+  static std::string etag_of(const std::string& content);
+
+  void put(const std::string& name, const std::string& content);
+  void remove(const std::string& name);
+  // Runs on the server's thread, on each correct response before it is sent.
+  void spoil(Spoiler spoiler);
+  // Those since the last call.
+  std::vector<MockRequest> take_requests();
+
+ private:
+  void serve();
+  MockResponse answer(const MockRequest& request);
+
+  int listener_ = -1;
+  std::array<int, 2> stop_pipe_{};
+  std::string url_;
+  std::mutex mutex_;
+  std::map<std::string, std::string> files_;
+  Spoiler spoiler_;
+  std::vector<MockRequest> requests_;
+  std::thread thread_;
+};
+
+}  // namespace kinglet::testing

@@ -1,0 +1,84 @@
+#include <numbers>
+
+#include "eval/perplexity.h"
+#include "eval/speed.h"
+#include "support/models.h"
+
+namespace kinglet::testing {
+namespace {
+
+std::vector<double> log_shares(const Model& model, std::span<const Token> tokens) {
+  const std::vector<float> logits = logits_after(model, tokens);
+  double total = 0;
+  for (const float logit : logits) total += std::exp(double{logit});
+  std::vector<double> logs(logits.begin(), logits.end());
+  for (double& log : logs) log -= std::log(total);
+  return logs;
+}
+
+TEST(Perplexity, MatchesTheDefinitionTokenByToken) {
+  const Model model = open_model("ragged", "4");
+  const Model reference = open_model("ragged", "f32");
+  std::string text;
+  for (int line = 0; line < 40; ++line) text += fmt::format("Line {} of it.\n", line * line);
+  const std::vector<Token> tokens = unwrap(model.tokenize(text));
+  constexpr int kContext = 140;
+  ASSERT_EQ(tokens.size() / kContext, 2U);
+
+  double loss = 0;
+  double reference_loss = 0;
+  double kl = 0;
+  double agreed = 0;
+  std::vector<Token> scored;
+  for (const int start : {0, kContext}) {
+    for (int length = kContext / 2 + 1; length < kContext; ++length) {
+      const std::vector<double> own = log_shares(model, std::span(tokens).subspan(start, length));
+      const std::vector<double> exact = log_shares(reference, std::span(tokens).subspan(start, length));
+      loss -= own[scored.emplace_back(tokens[start + length])];
+      reference_loss -= exact[scored.back()];
+      for (std::size_t i = 0; i < own.size(); ++i) kl += std::exp(exact[i]) * (exact[i] - own[i]);
+      agreed += std::ranges::max_element(own) - own.begin() == std::ranges::max_element(exact) - exact.begin()
+                    ? 1
+                    : 0;
+    }
+  }
+  const auto count = static_cast<double>(scored.size());
+  const eval::Perplexity result = eval::measure_perplexity(model, &reference, text, {.context = kContext});
+  EXPECT_EQ(result.windows, 2);
+  EXPECT_EQ(result.scored_tokens, count);
+  EXPECT_NEAR(std::log(result.perplexity), loss / count, 1e-5);
+  EXPECT_NEAR(result.bits_per_byte,
+              loss / std::numbers::ln2 / static_cast<double>(model.detokenize(scored)->size()), 1e-5);
+  EXPECT_NEAR(std::log(result.comparison->reference_perplexity), reference_loss / count, 1e-5);
+  EXPECT_NEAR(result.comparison->kl, kl / count, 1e-5);
+  EXPECT_DOUBLE_EQ(result.comparison->top1, agreed / count);
+}
+
+TEST(Perplexity, RefusesWhatItCannotScore) {
+  const Model model = open_model("ragged", "4");
+  const Model other = ModelCopy().open();
+  const std::string text(100, '\x01');
+  EXPECT_TRUE(throws([&] { eval::measure_perplexity(model, nullptr, "Hi", {.context = 8}); },
+                     ErrorCode::kInvalidArgument, "one window"));
+  EXPECT_TRUE(throws([&] { eval::measure_perplexity(model, nullptr, text, {.context = 2}); },
+                     ErrorCode::kInvalidArgument, "4 tokens"));
+  EXPECT_TRUE(throws([&] { eval::measure_perplexity(model, &other, text, {.context = 8}); },
+                     ErrorCode::kInvalidArgument, "vocabulary"));
+}
+
+TEST(Speed, CountsTheBytesThatAStepReads) {
+  const Model model = open_model("ragged", "4");
+  const auto bytes = [&](int depth, int batch) {
+    return eval::measure_speed(model, {.prompt = 0, .generate = 2, .depth = depth, .batch = batch, .runs = 1})
+        .bytes_per_token;
+  };
+  constexpr int kBlockBytes =
+      2 * 2 * 2 * 64 * (32 + 4);  // layers, heads, keys and values, slots, bytes and a scale
+  EXPECT_EQ(bytes(64, 1) - bytes(0, 1), kBlockBytes);
+  EXPECT_EQ(2 * (bytes(0, 2) - kBlockBytes), bytes(0, 1) - kBlockBytes);
+  EXPECT_TRUE(throws([&] { bytes(319, 1); }, ErrorCode::kContextFull, "321"));
+  EXPECT_TRUE(throws([&] { bytes(0, 0); }, ErrorCode::kInvalidArgument, "batch"));
+}
+
+}  // namespace
+}  // namespace kinglet::testing

@@ -1,0 +1,216 @@
+#include "graph/executor.h"
+
+#include <deque>
+#include <numeric>
+
+#include "cache/float_cache.h"
+#include "models/architectures.h"
+#include "support/numbers.h"
+#include "support/packed_matrix.h"
+#include "support/support.h"
+
+namespace kinglet::testing {
+namespace {
+
+using graph::Row;
+using graph::Want;
+using graph::WeightId;
+using tensor::Width;
+using Floats = std::vector<float>;
+
+constexpr int kHidden = 40;
+constexpr int kVocabulary = 50;
+constexpr int kLayers = 3;
+constexpr int kTokens = 11;
+
+graph::Graph small_graph() {
+  return models::build_graph(models::Config(
+      fmt::format(
+          R"({{"model_type": "llama", "hidden_size": {}, "vocab_size": {}, "num_hidden_layers": {}, "intermediate_size": 70,
+                      "num_attention_heads": 4, "num_key_value_heads": 2, "attention_bias": true}})",
+          kHidden, kVocabulary, kLayers),
+      "config"));
+}
+
+// A random model.
+class Rig {
+ public:
+  explicit Rig(Width width, bool fuse = true)
+      : graph(small_graph()),
+        weights(graph.weights.size()),
+        width_(width),
+        workers_(2),
+        executor_(path_, graph, workers_,
+                  {.capacity = 2 * kTokens, .floats = width == Width::kF32, .fuse = fuse}) {
+    for (const graph::WeightSpec& spec : graph.weights)
+      numbers.push_back(normal_floats(spec.size(), numbers.size(), spec.is_matrix() ? 0.2F : 1));
+    pack();
+  }
+
+  void pack() {
+    for (std::size_t id = 0; id < weights.size(); ++id) {
+      if (graph.weights[id].is_matrix()) weights[id].matrix = matrix(numbers[id], graph.weights[id].columns);
+      weights[id].vector = numbers[id].data();
+    }
+  }
+
+  tensor::Matrix matrix(std::span<const float> rows, int columns) {
+    return matrices_.emplace_back(rows, columns, width_, tensor::InputProfile::flat(columns)).view();
+  }
+
+  // A new session's rows, which write to `out`.
+  std::vector<Row> rows(Want want, Floats& out, int width) {
+    graph::LayerStates& states = states_.emplace_back();
+    for (const graph::Layer& layer : graph.layers)
+      states.push_back(std::make_unique<cache::FloatCache>(path_, layer.attention, kTokens));
+    out.assign(kTokens * width, 0);
+    std::vector<Row> result(kTokens);
+    for (int i = 0; i < kTokens; ++i)
+      result[i] = {.token = i * 7 % kVocabulary,
+                   .position = i,
+                   .states = &states,
+                   .want = want,
+                   .output = &out[i * width]};
+    return result;
+  }
+
+  bool run(const std::vector<Row>& batch, int first = 0, int end = kLayers, FunctionRef<bool()> stop = {}) {
+    return executor_.run(weights,
+                         {.rows = batch, .first_layer = first, .end_layer = end, .threads = 2, .stop = stop});
+  }
+
+  Floats all(Want want, int layer = 0) {
+    Floats out;
+    std::vector<Row> batch = rows(want, out, want == Want::kLogits ? graph.vocabulary() : kHidden);
+    for (Row& row : batch) row.layer = layer;
+    run(batch);
+    return out;
+  }
+
+  graph::Graph graph;
+  std::vector<Floats> numbers;
+  graph::Weights weights;
+
+ private:
+  const kernels::Kernels& path_ = tensor::choose_path("");
+  Width width_;
+  std::deque<PackedMatrix> matrices_;
+  std::deque<graph::LayerStates> states_;
+  Workers workers_;
+  graph::Executor executor_;
+};
+
+Floats slice(const Floats& rows, int row, int width) {
+  return {rows.begin() + row * width, rows.begin() + (row + 1) * width};
+}
+
+TEST(Plan, HasFiveStepsALayerAndReusesMemory) {
+  const graph::Plan plan = graph::make_plan(small_graph(), true);
+  EXPECT_THAT(plan.layer_starts, ::testing::ElementsAre(1, 6, 11, 16));
+  EXPECT_LE(plan.floats_per_row, 5 * graph::stride_for(kHidden));
+}
+
+TEST(Executor, FusingChangesNoBit) {
+  for (const Width width : {Width::kF32, Width::k4})
+    EXPECT_EQ(Rig(width, true).all(Want::kLogits), Rig(width, false).all(Want::kLogits));
+}
+
+TEST(Executor, ResumesFromAHiddenState) {
+  Rig rig(Width::k4);
+  Floats hidden;
+  std::vector<Row> rows = rig.rows(Want::kHidden, hidden, kHidden);
+  rig.run(rows, 0, 1);
+  EXPECT_EQ(hidden, rig.all(Want::kHidden, 0));
+  Floats logits(kTokens * kVocabulary);
+  for (Row& row : rows) {
+    row.input = std::exchange(row.output, &logits[row.position * kVocabulary]);
+    row.want = Want::kLogits;
+  }
+  rig.run(rows, 1, kLayers);
+  EXPECT_EQ(logits, rig.all(Want::kLogits));
+}
+
+TEST(Executor, EachRowGetsWhatItWants) {
+  Rig rig(Width::k4);
+  Floats out;
+  std::vector<Row> rows = rig.rows(Want::kNothing, out, kVocabulary);
+  for (Row& row : rows)
+    std::tie(row.want, row.layer) = std::pair(static_cast<Want>(row.position % 4), row.position % kLayers);
+  rig.run(rows);
+  for (const Row& row : rows) {
+    const int width = row.want == Want::kLogits ? kVocabulary : kHidden;
+    Floats expected = slice(rig.all(row.want, row.layer), row.position, width);
+    expected.resize(kVocabulary);
+    EXPECT_EQ(slice(out, row.position, kVocabulary), expected) << row.position;
+  }
+}
+
+TEST(Executor, AStoppedPassWritesNoLogits) {
+  Rig rig(Width::k4);
+  Floats out;
+  int steps = 0;
+  EXPECT_FALSE(rig.run(rig.rows(Want::kLogits, out, kVocabulary), 0, kLayers, [&] { return ++steps == 7; }));
+  EXPECT_EQ(steps, 7);
+  EXPECT_THAT(out, ::testing::Each(0.0F));
+}
+
+// Adds the outer product of two vectors to every matrix.
+class RankOne final : public graph::Adapter {
+ public:
+  explicit RankOne(const graph::Graph& graph) : graph_(graph) {}
+
+  bool adapts(WeightId weight) const override { return weight != graph_.embedding(); }
+  void reduce(WeightId weight, const float* input, float* reduced) const override {
+    *reduced = std::inner_product(input, input + graph_.weights[weight].columns, &factors_[weight], 0.0F);
+  }
+  void add(WeightId /*weight*/, const float* reduced, int first, int count, float* out) const override {
+    for (int i = 0; i < count; ++i) out[i] += *reduced * factors_[first + i];
+  }
+
+  void merge_into(Rig& rig) const {
+    for (WeightId weight = 0; weight < std::ssize(rig.numbers); ++weight) {
+      const graph::WeightSpec& spec = graph_.weights[weight];
+      for (int i = 0; adapts(weight) && i < spec.rows * spec.columns; ++i) {
+        rig.numbers[weight][i] += factors_[i / spec.columns] * factors_[weight + i % spec.columns];
+      }
+    }
+    rig.pack();
+  }
+
+ private:
+  const graph::Graph& graph_;
+  Floats factors_ = normal_floats(200, 99, 0.3F);
+};
+
+TEST(Executor, AnAdapterActsAsIfMergedOnItsOwnRows) {
+  Rig rig(Width::kF32);
+  const RankOne adapter(rig.graph);
+  Floats plain;
+  Floats adapted;
+  std::vector<Row> rows = rig.rows(Want::kLogits, plain, kVocabulary);
+  for (Row row : rig.rows(Want::kLogits, adapted, kVocabulary)) {
+    row.adapter = &adapter;
+    rows.push_back(row);
+  }
+  rig.run(rows);
+  EXPECT_EQ(plain, rig.all(Want::kLogits));
+  adapter.merge_into(rig);
+  EXPECT_LT(relative_error(adapted, rig.all(Want::kLogits)), 1e-4);
+  EXPECT_GT(relative_error(adapted, plain), 0.1);
+}
+
+TEST(Executor, ExtraRowsActAsPartOfTheEmbeddingAndTheHead) {
+  for (const Width width : {Width::kF32, Width::k6}) {
+    Rig rig(width);
+    const Floats expected = rig.all(Want::kLogits);
+    for (const WeightId weight : {rig.graph.embedding(), rig.graph.head()}) {
+      const std::span<const float> rows = rig.numbers[weight];
+      rig.weights[weight].matrix = rig.matrix(rows.first(21 * kHidden), kHidden);
+      rig.weights[weight].extra = rig.matrix(rows.subspan(21 * kHidden), kHidden);
+    }
+    EXPECT_EQ(rig.all(Want::kLogits), expected);
+  }
+}
+
+}  // namespace
+}  // namespace kinglet::testing

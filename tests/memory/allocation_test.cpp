@@ -1,0 +1,79 @@
+// A program of its own, since it replaces operator new: to count allocations, and to make them fail.
+#include <atomic>
+#include <cstdlib>
+
+#include "support/models.h"
+
+namespace {
+
+std::atomic<long> allocations = 0;
+std::atomic<long> failing = -1;  // the allocation with this number fails
+
+void* allocate(std::size_t size) { return ++allocations == failing ? nullptr : std::malloc(size); }
+
+}  // namespace
+
+void* operator new(std::size_t size) {
+  if (void* memory = allocate(size)) return memory;
+  throw std::bad_alloc();
+}
+void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept { return allocate(size); }
+[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
+
+namespace kinglet::testing {
+namespace {
+
+TEST(Allocation, NoneWhileAReplyRuns) {
+  for (const char* bits : {"4", "f32"}) {
+    for (const int top_k : {0, 40}) {
+      Session session = unwrap(Session::create(open_model("ragged", bits, {.threads = 2})));
+      const long at_start = allocations;
+      Reply reply = unwrap(session.generate(
+          random_tokens(240),
+          {.top_k = top_k, .repetition_penalty = 1.1F, .seed = 1, .max_tokens = 50, .stop = {"never said"}}));
+      const long before = allocations;
+      while (reply.next()) {
+      }
+      EXPECT_EQ(allocations - before, 0);
+      EXPECT_GT(before, at_start);  // so the counter works
+      EXPECT_EQ(reply.tokens().size(), 50U);
+    }
+  }
+}
+
+TEST(Allocation, NoneWhileSessionsStep) {
+  const Model model = open_model("ragged", "4", {.threads = 2});
+  Session first = unwrap(Session::create(model));
+  Session second = unwrap(Session::create(model));
+  const std::vector<Token> tokens = random_tokens(100);
+  const long before = allocations;
+  unwrap(second.queue(tokens));
+  for (const Token& token : tokens) {
+    unwrap(first.queue({&token, 1}));
+    unwrap(Session::step(std::array{&first, &second}));
+  }
+  EXPECT_EQ(allocations - before, 0);
+  EXPECT_EQ(first.pending() + second.pending(), 0);
+}
+
+TEST(Allocation, AnyThatFailsInATurnLeavesTheChatAsItWas) {
+  const Model model = open_model("ragged", "4");
+  const ReplyOptions options = {.temperature = 0, .max_tokens = 20};
+  for (long number = 1;; ++number) {
+    Chat chat = unwrap(Chat::create(model));
+    failing = allocations + number;
+    Result<Reply> reply = chat.send("Hello, and how are you today?", options);
+    while (reply && reply->next()) {
+    }
+    if (failing.exchange(-1) > allocations) {
+      EXPECT_TRUE(reply && reply->status() && chat.messages().size() == 2 && number > 10);
+      return;
+    }
+    ASSERT_TRUE(fails(reply ? reply->status() : reply.error(), ErrorCode::kOutOfMemory, "memory")) << number;
+    ASSERT_TRUE(chat.messages().empty());
+  }
+}
+
+}  // namespace
+}  // namespace kinglet::testing

@@ -1,0 +1,105 @@
+"""Writes tests/data/models: two small Llama models with random weights, and the logits transformers gives."""
+
+import json
+import shutil
+from pathlib import Path
+
+import torch
+from safetensors.torch import save_file
+from transformers import LlamaConfig, LlamaForCausalLM
+
+DATA = Path(__file__).parents[1] / "data"
+TOKENS = 300
+POSITIONS = [0, 1, 63, 64, 255, 256, 299]  # on both sides of the cache's blocks and segments
+
+CHAT_ML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+WITH_BOS = (
+    "{{ bos_token }}{% for m in messages %}{{ m.role }}: {{ m.content }}{{ eos_token }}{% endfor %}"
+    "{% if add_generation_prompt %}assistant:{% endif %}"
+)
+
+MODELS = {
+    # Like SmolLM2.
+    "tiny": {
+        "config": {
+            "vocab_size": 712,
+            "hidden_size": 64,
+            "intermediate_size": 96,
+            "num_attention_heads": 2,
+            "num_key_value_heads": 1,
+            "tie_word_embeddings": True,
+            "max_position_embeddings": 640,
+            "bos_token_id": 562,
+            "eos_token_id": 353,
+        },
+        "dtype": torch.bfloat16,
+        "shard": "1GB",
+        "tokenizer": "smollm2",
+        "special": {"eos_token": "<|im_end|>"},
+        "template": CHAT_ML,
+    },
+    # Every option, and no size that fills a panel, a group or a vector.
+    "ragged": {
+        "config": {
+            "vocab_size": 727,
+            "hidden_size": 42,
+            "intermediate_size": 71,
+            "num_attention_heads": 6,
+            "num_key_value_heads": 2,
+            "head_dim": 10,
+            "attention_bias": True,
+            "mlp_bias": True,
+            "rms_norm_eps": 1e-3,
+            "max_position_embeddings": 320,
+            "bos_token_id": 721,
+            "eos_token_id": 722,
+            "rope_parameters": {
+                "rope_type": "llama3",
+                "rope_theta": 500.0,
+                "factor": 8.0,
+                "low_freq_factor": 1.0,
+                "high_freq_factor": 4.0,
+                "original_max_position_embeddings": 64,
+            },
+        },
+        "dtype": torch.float16,
+        "shard": "100KB",
+        "tokenizer": "llama3",
+        "special": {"bos_token": "<|begin_of_text|>", "eos_token": "<|eot_id|>"},
+        "template": WITH_BOS,
+    },
+}
+
+
+def write_model(folder, spec):
+    model = LlamaForCausalLM(LlamaConfig(num_hidden_layers=2, **spec["config"]))
+    for name, weight in model.named_parameters():
+        if "norm" in name:
+            weight.uniform_(0.5, 1.5)
+        else:
+            weight.normal_(0, 0.15)
+    model.to(spec["dtype"]).save_pretrained(folder, max_shard_size=spec["shard"])
+    shutil.copy(DATA / f"tokenizer/{spec['tokenizer']}.json", folder / "tokenizer.json")
+    (folder / "tokenizer_config.json").write_text(json.dumps(spec["special"], indent=2) + "\n")
+    (folder / "chat_template.jinja").write_text(spec["template"])
+
+
+def main():
+    torch.manual_seed(1)
+    torch.set_grad_enabled(False)
+    shutil.rmtree(DATA / "models", ignore_errors=True)
+    tokens = torch.randint(700, (TOKENS,))
+    golden = {"tokens": tokens.float(), "positions": torch.tensor(POSITIONS).float()}
+    for name, spec in MODELS.items():
+        write_model(DATA / "models" / name, spec)
+        model = LlamaForCausalLM.from_pretrained(DATA / "models" / name, dtype=torch.float32)
+        golden[name] = model(tokens[None]).logits[0, POSITIONS].contiguous()
+    (DATA / "models/logits").mkdir()
+    save_file(golden, DATA / "models/logits/model.safetensors")
+
+
+if __name__ == "__main__":
+    main()

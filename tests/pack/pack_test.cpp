@@ -1,0 +1,148 @@
+#include <sys/resource.h>
+
+#include <csignal>
+
+#include "base/file.h"
+#include "support/models.h"
+#include "support/numbers.h"
+
+namespace kinglet::testing {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kEmbedding = "model.embed_tokens.weight";
+
+std::vector<float> some_logits(const Model& model, CacheKind cache = CacheKind::kDefault) {
+  return logits_after(model, random_tokens(60), {.cache = cache});
+}
+
+std::string packed_bytes(const ModelCopy& copy, const PackOptions& options) {
+  unwrap(copy.pack(options));
+  return read_file(copy.output(), 10'000'000);
+}
+
+TEST(Pack, MoreBitsComeCloser) {
+  const ModelCopy copy;
+  const Model exact = copy.open();
+  for (const auto& [bits, error] : {std::pair("4", 0.3), std::pair("6", 0.09), std::pair("8", 0.04)}) {
+    const Model model = copy.open({.bits = bits});
+    EXPECT_LT(relative_error(some_logits(model), some_logits(exact)), error) << bits;
+    EXPECT_EQ(model.info().bits, bits);
+    EXPECT_EQ(model.info().checkpoint, exact.info().checkpoint);
+  }
+  EXPECT_TRUE(fails(copy.pack({.bits = "3"}), ErrorCode::kInvalidArgument, "4, 6, 8 or f32"));
+}
+
+TEST(Pack, GivesTheSameFileFromAnyThreadsTypeOrSharding) {
+  const ModelCopy copy("ragged");
+  const std::string expected = packed_bytes(copy, {.threads = 1});
+  copy.edit_tensors([](Tensors&) {});
+  EXPECT_TRUE(packed_bytes(copy, {.threads = 3}) == expected);
+}
+
+TEST(Pack, NamesTheCheckpointByEveryNumber) {
+  const ModelCopy copy;
+  for (const char* name : {kEmbedding, "model.norm.weight", "model.layers.1.mlp.up_proj.weight"}) {
+    const std::string before = copy.open().info().checkpoint;
+    copy.edit_tensors([&](Tensors& tensors) { tensors.at(name).values.back() += 1e-3F; });
+    EXPECT_NE(copy.open().info().checkpoint, before) << name;
+  }
+}
+
+// The function is the same, but one scale for a token or a key could no longer serve all of its channels.
+TEST(Pack, CalibrationAbsorbsOutlierChannels) {
+  const ModelCopy copy;
+  const std::vector<float> expected = some_logits(copy.open());
+  copy.edit_tensors([](Tensors& tensors) {
+    const auto scale = [&](const std::string& name, std::size_t first, std::size_t count, std::size_t step,
+                           float factor) {
+      for (std::size_t i = 0; i < count; ++i)
+        tensors.at("model.layers.0." + name + ".weight").values[first + i * step] *= factor;
+    };
+    scale("post_attention_layernorm", 3, 1, 1, 1000);
+    for (const char* name : {"mlp.gate_proj", "mlp.up_proj"}) scale(name, 3, 96, 64, 0.001F);
+    for (const int channel : {2, 18}) {
+      scale("self_attn.k_proj", channel * 64, 64, 1, 10);
+      for (const int head : {0, 1}) scale("self_attn.q_proj", (head * 32 + channel) * 64, 64, 1, 0.1F);
+    }
+  });
+  EXPECT_LT(relative_error(some_logits(copy.open({.bits = "8"})), expected), 0.04);
+}
+
+TEST(Pack, TakesTiedWeightsUnderEitherNameOrBoth) {
+  const ModelCopy copy;
+  const std::vector<float> expected = some_logits(copy.open());
+  copy.edit_tensors([](Tensors& tensors) {
+    tensors["lm_head.weight"] = tensors.at(kEmbedding);
+    tensors["model.layers.0.self_attn.rotary_emb.inv_freq"] = {{1}, {1}};
+  });
+  EXPECT_EQ(some_logits(copy.open()), expected);
+  copy.edit_tensors([](Tensors& tensors) { tensors.erase(kEmbedding); });
+  EXPECT_EQ(some_logits(copy.open()), expected);
+}
+
+TEST(Pack, RefusesTensorsThatDisagreeWithTheConfig) {
+  const auto pack_with = [](const std::function<void(Tensors&)>& edit) {
+    const ModelCopy copy;
+    copy.edit_tensors(edit);
+    Result<void> result = copy.pack();
+    EXPECT_FALSE(fs::exists(copy.output()) || fs::exists(copy.output().string() + ".partial"));
+    return result;
+  };
+  EXPECT_TRUE(fails(pack_with([](Tensors& all) { all.erase("model.norm.weight"); }), ErrorCode::kDamaged,
+                    "lacks the tensor model.norm"));
+  EXPECT_TRUE(fails(pack_with([](Tensors& all) { all.at(kEmbedding).shape = {64, 712}; }),
+                    ErrorCode::kDamaged, "[64, 712]"));
+  EXPECT_TRUE(
+      fails(pack_with([](Tensors& all) { all["model.layers.0.self_attn.q_norm.weight"] = {{1}, {1}}; }),
+            ErrorCode::kUnsupported, "q_norm"));
+  EXPECT_TRUE(
+      fails(pack_with([](Tensors& all) { ++(all["lm_head.weight"] = all.at(kEmbedding)).values.back(); }),
+            ErrorCode::kUnsupported, "tie_word_embeddings"));
+  EXPECT_TRUE(fails(pack_with([](Tensors& all) { all.at("model.norm.weight").values[5] = NAN; }),
+                    ErrorCode::kDamaged, "model.norm.weight"));
+  EXPECT_TRUE(fails(pack_with([](Tensors& all) {
+                      std::ranges::fill(all.at("model.layers.0.input_layernorm.weight").values, 3e38F);
+                    }),
+                    ErrorCode::kDamaged, "overflow"));
+}
+
+TEST(Pack, LeavesAFoldersOwnTemplateToChat) {
+  const ModelCopy copy;
+  EXPECT_TRUE(fails(copy.pack({.chat_template = "{% if %}"}), ErrorCode::kTemplate, "line 1"));
+  write_file(copy.folder() / "chat_template.jinja", "{% include 'other' %}");
+  EXPECT_TRUE(fails(Chat::create(copy.open()), ErrorCode::kTemplate, "--chat-template"));
+  fs::remove(copy.folder() / "chat_template.jinja");
+  EXPECT_FALSE(copy.open().info().has_chat_template);
+  EXPECT_TRUE(fails(Chat::create(copy.open()), ErrorCode::kTemplate, "no chat template"));
+  EXPECT_TRUE(Chat::create(copy.open({.chat_template = "{{ raise_exception('never') }}"})));
+}
+
+TEST(Pack, ReportsProgressAndCancellingKeepsTheOldFile) {
+  const ModelCopy copy;
+  std::vector<double> reports;
+  const std::string before =
+      packed_bytes(copy, {.progress = [&](double done) { return reports.emplace_back(done) >= 0; }});
+  EXPECT_TRUE(std::ranges::is_sorted(reports) && reports.size() > 10 && reports.back() == 1);
+  EXPECT_TRUE(fails(copy.pack({.bits = "8", .progress = [](double done) { return done < 0.3; }}),
+                    ErrorCode::kCancelled, "packing"));
+  EXPECT_TRUE(read_file(copy.output(), 10'000'000) == before);
+}
+
+TEST(Pack, AFullDiskLeavesNothing) {
+  const ModelCopy copy;
+  rlimit usual{};
+  getrlimit(RLIMIT_FSIZE, &usual);
+  const rlimit small = {30'000, usual.rlim_max};
+  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
+  setrlimit(RLIMIT_FSIZE, &small);
+  const Result<void> result = copy.pack();
+  setrlimit(RLIMIT_FSIZE, &usual);
+  std::signal(SIGXFSZ, handler);
+  EXPECT_TRUE(fails(result, ErrorCode::kIo, "cannot write"));
+  EXPECT_EQ(std::distance(fs::directory_iterator(copy.output().parent_path()), {}), 1);
+}
+
+}  // namespace
+}  // namespace kinglet::testing

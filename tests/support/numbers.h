@@ -1,0 +1,32 @@
+// Seeded floats, and how far two lists of them are apart.
+#pragma once
+
+#include <cmath>
+#include <random>
+#include <span>
+#include <vector>
+
+namespace kinglet::testing {
+
+inline std::vector<float> normal_floats(std::size_t count, unsigned seed, float deviation = 1) {
+  std::mt19937 random(seed);
+  std::normal_distribution<float> normal(0, deviation);
+  std::vector<float> values(count);
+  for (float& value : values) value = normal(random);
+  return values;
+}
+
+// The length of the difference, over that of `expected`.
+inline double relative_error(std::span<const float> actual, std::span<const float> expected) {
+  if (actual.size() != expected.size()) return INFINITY;
+  double difference = 0;
+  double length = 0;
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    const double miss = actual[i] - expected[i];
+    difference += miss * miss;
+    length += double{expected[i]} * expected[i];
+  }
+  return std::sqrt(difference / length);
+}
+
+}  // namespace kinglet::testing

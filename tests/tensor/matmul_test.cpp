@@ -1,0 +1,128 @@
+#include "tensor/matmul.h"
+
+#include "support/numbers.h"
+#include "support/packed_matrix.h"
+#include "support/paths.h"
+#include "support/support.h"
+
+namespace kinglet::testing {
+namespace {
+
+using tensor::InputProfile;
+using tensor::Width;
+
+constexpr int kRows = 37;
+constexpr int kColumns = 150;
+
+// What rounding normal numbers should cost: about 0.095 at 4 bits, and a quarter for each two bits more.
+const std::map<Width, double> kErrors = {
+    {Width::k4, 0.1}, {Width::k6, 0.027}, {Width::k8, 0.008}, {Width::kF32, 1e-6}};
+
+InputProfile uneven_profile() {
+  InputProfile profile = InputProfile::flat(kColumns);
+  for (int column = 0; column < kColumns; column += 3) profile.multiplier[column] = 1.25F;
+  return profile;
+}
+
+std::vector<float> read_all(const kernels::Kernels& path, const tensor::Matrix& matrix) {
+  std::vector<float> rows;
+  std::vector<float> row(matrix.padded_columns());
+  std::vector<std::int8_t> scratch(row.size());
+  for (int index = 0; index < matrix.rows; ++index) {
+    tensor::read_row(path, matrix, index, scratch.data(), row.data());
+    rows.insert(rows.end(), row.begin(), row.begin() + matrix.columns);
+  }
+  return rows;
+}
+
+std::vector<float> multiply(const kernels::Kernels& path, const tensor::Matrix& matrix,
+                            std::span<const float> inputs) {
+  const tensor::BatchLimits limits{static_cast<int>(inputs.size() / kColumns), kColumns, matrix.is_float()};
+  const tensor::TaskMemory memory(limits);
+  tensor::Operand operand(path, limits);
+  operand.begin(matrix, limits.tokens);
+  for (int token = 0; token < limits.tokens; ++token) operand.set(token, &inputs[token * kColumns], memory);
+  const kernels::Strided<float> tile = memory.tile(0);
+  operand.multiply(matrix, 0, matrix.panel_count(), memory, tile);
+  std::vector<float> results;
+  for (int token = 0; token < limits.tokens; ++token)
+    std::copy_n(tile.data + token * tile.stride, kRows, std::back_inserter(results));
+  return results;
+}
+
+KINGLET_ON_EVERY_PATH(Matmul);
+
+TEST_P(Matmul, RowsComeBackWithinTheirWidthsError) {
+  const std::vector<float> rows = normal_floats(kRows * kColumns, 1);
+  for (const auto& [width, error] : kErrors) {
+    EXPECT_LT(
+        relative_error(read_all(path(), PackedMatrix(rows, kColumns, width, uneven_profile()).view()), rows),
+        error);
+  }
+}
+
+TEST_P(Matmul, MatchesPlainSumsOverTheRoundedRows) {
+  const std::vector<float> inputs = normal_floats(13 * kColumns, 2);
+  for (const auto& [width, error] : kErrors) {
+    const PackedMatrix packed(normal_floats(kRows * kColumns, 1), kColumns, width, uneven_profile());
+    const std::vector<float> rows = read_all(path(), packed.view());
+    std::vector<float> expected(13 * kRows);
+    for (std::size_t i = 0; i < expected.size(); ++i) {
+      for (int column = 0; column < kColumns; ++column)
+        expected[i] += inputs[i / kRows * kColumns + column] * rows[i % kRows * kColumns + column];
+    }
+    EXPECT_LT(relative_error(multiply(path(), packed.view(), inputs), expected), std::min(error, 0.01));
+  }
+}
+
+TEST_P(Matmul, ATokensResultIgnoresItsCompany) {
+  const std::vector<float> inputs = normal_floats(19 * kColumns, 2);
+  for (const auto& [width, error] : kErrors) {
+    const PackedMatrix packed(normal_floats(kRows * kColumns, 1), kColumns, width, uneven_profile());
+    const std::vector<float> all = multiply(path(), packed.view(), inputs);
+    for (int count = 1; count < 19; ++count) {
+      EXPECT_EQ(multiply(path(), packed.view(), std::span(inputs).last(count * kColumns)),
+                std::vector(all.end() - count * kRows, all.end()));
+    }
+  }
+}
+
+TEST_P(Matmul, ZerosStayZeros) {
+  for (const auto& [width, error] : kErrors) {
+    const PackedMatrix zeros(std::vector<float>(kRows * kColumns), kColumns, width, uneven_profile());
+    EXPECT_THAT(multiply(path(), zeros.view(), normal_floats(kColumns, 1)), ::testing::Each(0.0F));
+    const PackedMatrix packed(normal_floats(kRows * kColumns, 1), kColumns, width, uneven_profile());
+    EXPECT_THAT(multiply(path(), packed.view(), std::vector<float>(kColumns)), ::testing::Each(0.0F));
+  }
+}
+
+// Kernels rely on it, and lopsided groups are where a search could break it.
+TEST(Rounding, FourBitWeightsFitAByte) {
+  std::vector<float> rows = normal_floats(kRows * kColumns, 3, 0.05F);
+  for (std::size_t first = 0; first < rows.size(); first += kColumns)
+    rows[first] = first % 4 == 0 ? 9 : -9;  // rotates to a constant
+  const PackedMatrix packed(rows, kColumns, Width::k4, InputProfile::flat(kColumns));
+  EXPECT_LT(relative_error(read_all(kernels::kReference, packed.view()), rows), 0.1);
+}
+
+TEST(Tiling, CoversEachPanelOnce) {
+  for (int threads = 1; threads <= 8; ++threads) {
+    for (const int rows : {1, 64, 200, 960}) {
+      const tensor::Matrix matrices[] = {{.rows = rows}, {.rows = 0}, {.rows = 70}};
+      tensor::Tiling tiling;
+      for (const tensor::Matrix& matrix : matrices) tiling.add(matrix, kernels::kTaskPanels);
+      tiling.balance(threads);
+      int next[3] = {};
+      for (int index = 0; index < tiling.tasks(); ++index) {
+        const tensor::Tiling::Task task = tiling.task(index);
+        ASSERT_TRUE(task.first_panel == next[task.matrix] && task.panels >= 1 &&
+                    task.panels <= kernels::kTaskPanels);
+        next[task.matrix] += task.panels;
+      }
+      EXPECT_THAT(next, ::testing::ElementsAre(matrices[0].panel_count(), 0, 5));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace kinglet::testing
