@@ -1,5 +1,7 @@
 #include "pack/calibration.h"
 
+#include <algorithm>
+
 #include "cache/float_cache.h"
 
 namespace kinglet::packing {
@@ -10,6 +12,11 @@ using graph::OpKind;
 using graph::ValueId;
 
 constexpr int kPassRows = 128;
+
+// A text's first token becomes the sink that all attention leans on, by way of a few channels that are
+// hundreds of times larger than for any other token. Leaving it out doubles SmolLM2-135M's KL at 4 bits. At
+// full size it would speak for all tokens.
+constexpr float kFirstTokenShare = 0.125F;
 
 }  // namespace
 
@@ -84,9 +91,10 @@ void Calibration::run_window(int layer, Window& window, FunctionRef<void()> betw
       const auto found = samples_.find(value);
       if (found == samples_.end()) return;
       Samples& samples = found->second;
-      for (int row = first == 0 ? 1 : 0; row < count; ++row) {
+      for (int row = 0; row < count; ++row) {
         const float* values = seen.data + row * seen.stride;
-        samples.values.insert(samples.values.end(), values, values + samples.width);
+        const float share = first + row == 0 ? kFirstTokenShare : 1;
+        std::transform(values, values + samples.width, std::back_inserter(samples.values), [&](float x) { return x * share; });
       }
     };
     executor_.run(weights_, {.rows = rows,

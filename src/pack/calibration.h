@@ -19,8 +19,8 @@ class Calibration {
   // Call it for each layer in turn. `between_passes` may throw, to give up.
   void run_layer(int layer, FunctionRef<void()> between_passes);
 
-  // What the last layer run gave to its linear operations and its attention; after the model's last layer, to
-  // the head too. Each window's first token is left out, since its activations are huge and like no other's.
+  // What the last layer run gave to its linear operations and its attention; after the model's last layer,
+  // to the head too.
   const Samples& samples(graph::ValueId value) const { return samples_.at(value); }
 
  private:

@@ -20,7 +20,7 @@ TEST(Perplexity, MatchesTheDefinitionTokenByToken) {
   const Model model = open_model("ragged", "4");
   const Model reference = open_model("ragged", "f32");
   std::string text;
-  for (int line = 0; line < 40; ++line) text += fmt::format("Line {} of it.\n", line * line);
+  for (int line = 0; line < 30; ++line) text += fmt::format("Line {} of it.\n", line * line);
   const std::vector<Token> tokens = unwrap(model.tokenize(text));
   constexpr int kContext = 140;
   ASSERT_EQ(tokens.size() / kContext, 2U);

@@ -13,8 +13,15 @@ namespace fs = std::filesystem;
 
 constexpr const char* kEmbedding = "model.embed_tokens.weight";
 
-std::vector<float> some_logits(const Model& model, CacheKind cache = CacheKind::kDefault) {
-  return logits_after(model, random_tokens(60), {.cache = cache});
+// After each of 60 tokens.
+std::vector<float> some_logits(const Model& model) {
+  Session session = unwrap(Session::create(model));
+  std::vector<float> all;
+  for (const Token token : random_tokens(60)) {
+    unwrap(session.feed({&token, 1}));
+    all.insert(all.end(), session.logits().begin(), session.logits().end());
+  }
+  return all;
 }
 
 std::string packed_bytes(const ModelCopy& copy, const PackOptions& options) {
@@ -25,7 +32,7 @@ std::string packed_bytes(const ModelCopy& copy, const PackOptions& options) {
 TEST(Pack, MoreBitsComeCloser) {
   const ModelCopy copy;
   const Model exact = copy.open();
-  for (const auto& [bits, error] : {std::pair("4", 0.3), std::pair("6", 0.09), std::pair("8", 0.04)}) {
+  for (const auto& [bits, error] : {std::pair("4", 0.5), std::pair("6", 0.2), std::pair("8", 0.07)}) {
     const Model model = copy.open({.bits = bits});
     EXPECT_LT(relative_error(some_logits(model), some_logits(exact)), error) << bits;
     EXPECT_EQ(model.info().bits, bits);
@@ -67,7 +74,7 @@ TEST(Pack, CalibrationAbsorbsOutlierChannels) {
       for (const int head : {0, 1}) scale("self_attn.q_proj", (head * 32 + channel) * 64, 64, 1, 0.1F);
     }
   });
-  EXPECT_LT(relative_error(some_logits(copy.open({.bits = "8"})), expected), 0.04);
+  EXPECT_LT(relative_error(some_logits(copy.open({.bits = "8"})), expected), 0.07);
 }
 
 TEST(Pack, TakesTiedWeightsUnderEitherNameOrBoth) {

@@ -40,10 +40,10 @@ Model saying(std::vector<Token> script) {
 }
 
 TEST(Reply, StreamsWholeCharacters) {
-  const std::vector<Token> emoji = spell({"\xF0\x9F\x90\xA6"});
+  const std::vector<Token> emoji = spell({"\xF0\x9F\xA6\x89"});
   ASSERT_GT(emoji.size(), 1U);
   const Model model = saying(emoji);
-  EXPECT_THAT(run(model, {}).pieces, ElementsAre("\xF0\x9F\x90\xA6"));
+  EXPECT_THAT(run(model, {}).pieces, ElementsAre("\xF0\x9F\xA6\x89"));
   EXPECT_THAT(run(model, {.max_tokens = 1}).pieces, ElementsAre("\xEF\xBF\xBD"));
 }
 

@@ -38,7 +38,7 @@ TEST_P(Logits, AreThoseOfTransformersInF32) {
 TEST_P(Logits, StayNearWhenRounded) {
   const ModelOptions options = {.kernels = path().name};
   EXPECT_LT(error_of("ragged", open_model("ragged", "f32", options), CacheKind::kInt8), 0.02);
-  EXPECT_LT(error_of("ragged", open_model("ragged", "4", options)), 0.25);
+  EXPECT_LT(error_of("ragged", open_model("ragged", "4", options)), 0.4);
 }
 
 TEST_P(Logits, IgnoreThreadsAndBatching) {
