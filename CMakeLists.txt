@@ -55,7 +55,7 @@ endif()
 # The command, the tests and the benchmarks all reach inside.
 link_libraries(kinglet_internals)
 
-if(KINGLET_COMMAND AND cli_sources)
+if(KINGLET_COMMAND)
   add_library(kinglet_cli_parts STATIC ${cli_sources})
   target_link_libraries(kinglet_cli_parts PUBLIC kinglet CLI11::CLI11 CURL::libcurl)
   target_compile_definitions(kinglet_cli_parts PUBLIC KINGLET_VERSION="${PROJECT_VERSION}")
@@ -70,7 +70,7 @@ if(KINGLET_TESTS)
   add_subdirectory(tests)
 endif()
 
-if(KINGLET_BENCHMARKS AND EXISTS "${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt")
+if(KINGLET_BENCHMARKS)
   add_subdirectory(bench)
 endif()
 

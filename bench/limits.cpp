@@ -1,0 +1,109 @@
+#include "bench/limits.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstring>
+#include <map>
+#include <string_view>
+
+#include "base/pages.h"
+
+namespace kinglet::bench {
+namespace {
+
+constexpr int kRounds = 2'000'000;
+constexpr int kMultipliesPerRound = 12;  // enough independent ones to fill every pipe
+constexpr std::size_t kMemoryBytes = 600'000'000;  // well past any cache
+constexpr std::size_t kLine = 64;
+
+struct Multiplier {
+  std::string_view path;
+  int macs;  // of one instruction
+  void (*run)();
+};
+
+// In assembly, so that this file needs no instruction-set flags.
+#define KINGLET_REPEAT(instruction, ...)                                                              \
+  [] {                                                                                                \
+    for (int round = 0; round < kRounds; ++round) {                                                   \
+      asm volatile(".irp n,0,1,2,3,4,5,6,7,8,9,10,11\n" instruction "\n.endr" : : : __VA_ARGS__);    \
+    }                                                                                                 \
+  }
+#define KINGLET_REGISTERS(r) r "0", r "1", r "2", r "3", r "4", r "5", r "6", r "7", r "8", r "9", r "10", r "11"
+
+#if defined(__x86_64__)
+const Multiplier kMultipliers[] = {
+    {"avx2", 32, KINGLET_REPEAT("vpmaddubsw %%ymm14, %%ymm15, %%ymm\\n", KINGLET_REGISTERS("xmm"))},
+    {"avx512", 64, KINGLET_REPEAT("vpdpbusd %%zmm14, %%zmm15, %%zmm\\n", KINGLET_REGISTERS("xmm"))},
+};
+#elif defined(__aarch64__)
+const Multiplier kMultipliers[] = {
+    {"neon", 8, KINGLET_REPEAT("smull v\\n\\().8h, v14.8b, v15.8b", KINGLET_REGISTERS("v"))},
+    {"dotprod", 16, KINGLET_REPEAT(".arch armv8.2-a+dotprod\nsdot v\\n\\().4s, v14.16b, v15.16b", KINGLET_REGISTERS("v"))},
+    {"i8mm", 32, KINGLET_REPEAT(".arch armv8.2-a+i8mm\nsmmla v\\n\\().4s, v14.16b, v15.16b", KINGLET_REGISTERS("v"))},
+};
+#else
+const Multiplier kMultipliers[] = {{"", 0, nullptr}};
+#endif
+
+double least_seconds(Workers& workers, int tries, Workers::Task task) {
+  double least = 1e9;
+  while (tries-- > 0) {
+    const auto began = std::chrono::steady_clock::now();
+    workers.parallel_for(workers.count(), workers.count(), task);
+    least = std::min(least, std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
+  }
+  return least;
+}
+
+// One load brings a whole line, so nothing but memory limits this.
+template <int kStreams, std::size_t kAhead>
+void read_lines(const std::uint8_t* data, std::size_t bytes) {
+  const std::size_t each = bytes / kStreams / kLine * kLine;
+  unsigned sum = 0;
+  for (std::size_t offset = 0; offset < each; offset += kLine) {
+#pragma GCC unroll 8
+    for (int stream = 0; stream < kStreams; ++stream) {
+      if (kAhead > 0) __builtin_prefetch(data + stream * each + offset + kAhead);
+      sum += data[stream * each + offset];
+    }
+  }
+  asm volatile("" : : "r"(sum));
+}
+
+double measure_bandwidth(int threads) {
+  const Pages memory(kMemoryBytes);
+#ifdef MADV_HUGEPAGE
+  madvise(memory.as<void>(), kMemoryBytes, MADV_HUGEPAGE);
+#endif
+  std::memset(memory.as<void>(), 1, kMemoryBytes);
+  Workers workers(threads);
+  const std::size_t share = kMemoryBytes / threads;
+  double least = 1e9;
+  for (const auto read : {read_lines<1, 0>, read_lines<1, 2048>, read_lines<2, 0>, read_lines<2, 1024>, read_lines<4, 0>, read_lines<4, 512>, read_lines<8, 0>}) {
+    least = std::min(least, least_seconds(workers, 3, [&](int task, int /*worker*/) { read(memory.as<std::uint8_t>() + task * share, share); }));
+  }
+  return kMemoryBytes / least;
+}
+
+}  // namespace
+
+double peak_macs_per_s(const kernels::Kernels& path, int threads) {
+  static std::map<std::pair<std::string_view, int>, double> known;
+  double& peak = known[{path.name, threads}];
+  const auto* found = std::ranges::find(kMultipliers, path.name, &Multiplier::path);
+  if (peak > 0 || found == std::end(kMultipliers)) return peak;
+  Workers workers(threads);
+  const double macs = 1.0 * threads * kRounds * kMultipliesPerRound * found->macs;
+  return peak = macs / least_seconds(workers, 20, [&](int /*task*/, int /*worker*/) { found->run(); });
+}
+
+double peak_bytes_per_s(int threads) {
+  static std::map<int, double> known;
+  double& peak = known[threads];
+  return peak > 0 ? peak : peak = measure_bandwidth(threads);
+}
+
+}  // namespace kinglet::bench

@@ -1,0 +1,56 @@
+#include "bench/random_model.h"
+
+#include <random>
+
+#include "cache/int8_cache.h"
+#include "format/model_file.h"
+#include "models/architectures.h"
+#include "pack/widths.h"
+#include "tensor/rounding.h"
+#include "text/tokenizer_compiler.h"
+
+namespace kinglet::bench {
+
+std::vector<std::uint8_t> random_panel(const tensor::Matrix& shape) {
+  static std::mt19937 random(1);
+  std::normal_distribution<float> normal(0, 0.02F);
+  std::vector<float> rows(static_cast<std::size_t>(kernels::kPanelRows) * shape.columns);
+  for (float& weight : rows) weight = normal(random);
+  std::vector<std::uint8_t> panel(shape.panel_bytes());
+  tensor::pack_panel(kernels::kReference, shape, tensor::InputProfile::flat(shape.columns), rows.data(), kernels::kPanelRows, panel.data());
+  return panel;
+}
+
+void write_random_model(const Shape& shape, const std::filesystem::path& path) {
+  const std::string config = fmt::format(
+      R"({{"model_type": "llama", "hidden_size": {}, "intermediate_size": {}, "num_hidden_layers": {}, "num_attention_heads": {},
+           "num_key_value_heads": {}, "vocab_size": {}, "tie_word_embeddings": true, "max_position_embeddings": 8192}})",
+      shape.hidden, shape.intermediate, shape.layers, shape.heads, shape.key_heads, shape.vocabulary);
+  const graph::Graph graph = models::build_graph(models::Config(config, shape.name));
+  format::ContainerWriter out(path, format::kModelFile);
+  const auto add_ones = [&](const std::string& name, std::size_t count) { out.add(name, std::vector<float>(count, 1)); };
+  for (graph::WeightId weight = 0; weight < std::ssize(graph.weights); ++weight) {
+    const graph::WeightSpec& spec = graph.weights[weight];
+    if (!spec.is_matrix()) {
+      add_ones(spec.name, spec.columns);
+      continue;
+    }
+    const tensor::Matrix matrix = packing::Widths::named("4").shape(graph, weight);
+    if (spec.leader == weight) add_ones(format::multiplier_section(spec.name), matrix.padded_columns());
+    out.begin(spec.name, static_cast<std::uint32_t>(matrix.width));
+    const std::vector<std::uint8_t> panel = random_panel(matrix);
+    for (int copy = 0; copy < matrix.panel_count(); ++copy) out.append(std::as_bytes(std::span(panel)));
+  }
+  for (int layer = 0; layer < graph.layer_count(); ++layer) {
+    add_ones(format::key_profile_section(layer), cache::KeyProfile::floats(graph.layers[layer].attention));
+  }
+  out.add(format::kTokenizerSection,
+          text::compile_tokenizer(R"({"model": {"type": "BPE", "vocab": {"a": 0}, "merges": []}, "pre_tokenizer": {"type": "ByteLevel"}})"));
+  format::ModelDescription description;
+  description.config = config;
+  description.bits = "4";
+  format::write_description(out, description);
+  out.commit();
+}
+
+}  // namespace kinglet::bench

@@ -1,0 +1,60 @@
+"""Runs build/kinglet on SmolLM2-135M-Instruct, which it downloads. Needs only Python's standard library."""
+
+import json
+import os
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+HERE = Path(__file__).parent
+PROGRAM = HERE.parents[1] / "build/kinglet"
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+GREEDY = json.loads((HERE / "greedy.json").read_text())
+
+
+def kinglet(*words, stdin=""):
+    output = subprocess.run([PROGRAM, *words, "--json"], input=stdin, stdout=subprocess.PIPE, text=True, check=True)
+    return [json.loads(line) for line in output.stdout.splitlines()]
+
+
+class SmolLm2(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
+        os.environ["KINGLET_CACHE"] = str(cls.folder)
+        cls.packed = cls.folder / "smol.kinglet"
+        kinglet("pack", MODEL, "-o", cls.packed)
+
+    def test_f32_gives_the_greedy_replies_of_transformers(self):
+        for row in GREEDY:
+            self.assertEqual(kinglet("tokenize", self.packed, "-p", row["prompt"])[0]["ids"], row["prompt_ids"])
+            flags = ["--bits", "f32", "--temperature", "0", "--max-tokens", "48"]
+            (reply,) = kinglet("chat", MODEL, "--messages", "/dev/stdin", *flags, stdin=json.dumps(row["messages"]))
+            self.assertEqual((reply["prompt_tokens"], reply["ids"]), (len(row["prompt_ids"]), row["ids"]))
+
+    # The licence is the one long text here that never changes. See docs/quality.md for WikiText-2.
+    def test_four_bits_are_small_and_close(self):
+        self.assertLessEqual(self.packed.stat().st_size, 81_000_000)
+        flags = ["--text", HERE.parents[1] / "LICENSE", "--reference", MODEL]
+        self.assertLess(kinglet("eval", "perplexity", self.packed, *flags)[0]["kl"], 0.11)
+
+    def test_a_chat_remembers_its_first_turn(self):
+        lines = "What is the capital of France?\nAnd of Italy?\n"
+        first, second = kinglet("chat", self.packed, "--temperature", "0", "--max-tokens", "40", stdin=lines)
+        self.assertIn("Paris", first["text"])
+        self.assertIn("Rome", second["text"])
+        self.assertGreater(second["reused_tokens"], first["prompt_tokens"])
+
+    def test_peak_memory_is_within_the_estimate(self):
+        (info,) = kinglet("info", self.packed, "--context", "1100")
+        flags = ["--prompt", "1024", "--depth", "1024", "--runs", "1"]
+        with subprocess.Popen([PROGRAM, "bench", self.packed, *flags], stdout=subprocess.DEVNULL) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        self.assertEqual(status, 0)
+        program_bytes = 20_000_000  # its code and libraries
+        self.assertLess(usage.ru_maxrss * 1024, info["memory_estimate"] + program_bytes)
+
+
+if __name__ == "__main__":
+    unittest.main(verbosity=2)
