@@ -33,7 +33,7 @@ const Pages& weight_memory() {
 
 void matmul(benchmark::State& state, const Setting& setting, tensor::Width width, int columns, int tokens) {
   tensor::Matrix matrix{.data = weight_memory().as<std::uint8_t>(), .width = width, .columns = columns};
-  const int tasks = static_cast<int>(kWeightBytes / (tokens > 8 ? 8 : 1) / matrix.panel_bytes() / kernels::kTaskPanels);
+  const int tasks = static_cast<int>(kWeightBytes / (tokens > kernels::kStreamedTokens ? 8 : 1) / matrix.panel_bytes() / kernels::kTaskPanels);
   matrix.rows = tasks * tensor::kTaskRows;
   const std::vector<std::uint8_t> panel = random_panel(matrix);
   for (int copy = 0; copy < matrix.panel_count(); ++copy) std::ranges::copy(panel, weight_memory().as<std::uint8_t>() + copy * panel.size());
@@ -46,9 +46,11 @@ void matmul(benchmark::State& state, const Setting& setting, tensor::Width width
   tensor::Operand operand(*setting.path, limits);
   operand.begin(matrix, tokens);
   for (int token = 0; token < tokens; ++token) operand.set(token, ones.data(), memory[0]);
+  tensor::Tiling tiling(operand.wants_spacing());
+  tiling.add(matrix);
   Workers workers(setting.threads);
   const double rate = run_tasks(state, workers, tasks, [&](int task, int worker) {
-    operand.multiply(matrix, task * kernels::kTaskPanels, kernels::kTaskPanels, memory[worker], memory[worker].tile(0));
+    operand.multiply(matrix, tiling.task(task), memory[worker], memory[worker].tile(0));
   });
   report(state, setting, rate * matrix.rows * columns * tokens, rate * static_cast<double>(matrix.bytes()));
 }

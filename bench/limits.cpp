@@ -58,19 +58,21 @@ double least_seconds(Workers& workers, int tries, Workers::Task task) {
   return least;
 }
 
-// One load brings a whole line, so nothing but memory limits this.
+// It reads every byte: with one load a line, some CPUs prefetch less.
 template <int kStreams, std::size_t kAhead>
 void read_lines(const std::uint8_t* data, std::size_t bytes) {
   const std::size_t each = bytes / kStreams / kLine * kLine;
-  unsigned sum = 0;
+  using Vector = std::uint64_t __attribute__((vector_size(16)));
+  Vector sum = {};
   for (std::size_t offset = 0; offset < each; offset += kLine) {
 #pragma GCC unroll 8
     for (int stream = 0; stream < kStreams; ++stream) {
       if (kAhead > 0) __builtin_prefetch(data + stream * each + offset + kAhead);
-      sum += data[stream * each + offset];
+      const auto* line = reinterpret_cast<const Vector*>(data + stream * each + offset);
+      sum ^= line[0] ^ line[1] ^ line[2] ^ line[3];
     }
   }
-  asm volatile("" : : "r"(sum));
+  asm volatile("" : : "r"(sum[0] ^ sum[1]));
 }
 
 double measure_bandwidth(int threads) {
@@ -82,7 +84,7 @@ double measure_bandwidth(int threads) {
   Workers workers(threads);
   const std::size_t share = kMemoryBytes / threads;
   double least = 1e9;
-  for (const auto read : {read_lines<1, 0>, read_lines<1, 2048>, read_lines<2, 0>, read_lines<2, 1024>, read_lines<4, 0>, read_lines<4, 512>, read_lines<8, 0>}) {
+  for (const auto read : {read_lines<1, 0>, read_lines<1, 2048>, read_lines<2, 0>, read_lines<2, 1024>, read_lines<4, 0>, read_lines<4, 512>, read_lines<8, 512>}) {
     least = std::min(least, least_seconds(workers, 3, [&](int task, int /*worker*/) { read(memory.as<std::uint8_t>() + task * share, share); }));
   }
   return kMemoryBytes / least;

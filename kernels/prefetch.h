@@ -22,6 +22,14 @@ KINGLET_INLINE void stream(const void* first, std::size_t bytes) {
     prefetch_far(first, kStreamDistance + offset);
 }
 
+// The same for a loop that takes turns over several panels. See Kernels::interleaves.
+constexpr std::size_t kInterleavedDistance = 512;
+
+KINGLET_INLINE void interleaved_stream(const void* first, std::size_t bytes = kCacheLine) {
+  for (std::size_t offset = 0; offset < bytes; offset += kCacheLine)
+    __builtin_prefetch(static_cast<const char*>(first) + kInterleavedDistance + offset);
+}
+
 // For prompts: spreads the fetching of the next call's panels over the tiles of this one.
 struct NextPanels {
   const std::uint8_t* next;

@@ -10,7 +10,6 @@ namespace kinglet::kernels {
 namespace {
 
 constexpr int kTileTokens = 4;
-constexpr int kStreamedTokens = 8;  // up to here, weights are unpacked as they are read
 constexpr int kBlockColumns = 1024;
 
 [[gnu::always_inline]] inline __m256i load(const void* address, int vector = 0) {
@@ -45,12 +44,14 @@ struct Tile {
 
 // One pair of groups of a 4-bit panel, read from the file.
 struct PackedPair {
+  static constexpr bool kForPrompts = false;
+
   const std::uint8_t* group_bytes;
   const std::uint8_t* units;
 
   __m256i codes(int quad, int half) const {
     const std::uint8_t* unit = units + quad / 2 * kUnitBytes;
-    if (quad % 2 == 0 && half == 0) stream(unit);
+    if (quad % 2 == 0 && half == 0) interleaved_stream(unit);
     const __m256i both = load(unit, half);
     return _mm256_and_si256(quad % 2 == 0 ? both : _mm256_srli_epi16(both, 4), _mm256_set1_epi8(15));
   }
@@ -80,6 +81,7 @@ struct PackedPair {
 
 // The same, unpacked once for many tokens.
 struct UnpackedPair {
+  static constexpr bool kForPrompts = true;
   static constexpr int kSteps = 2 * kPairColumns / kUnitColumns;
   static constexpr int kOffsets = kSteps + 4;
   static constexpr int kVectors = kOffsets + 2;
@@ -108,8 +110,12 @@ void unpack(PackedPair source, int pairs, __m256i* out) {
 // applies the step. The zero points come off two groups at a time, against the inputs' group sums. The 32-bit
 // sums are touched so rarely that they stay in memory.
 template <int kTokens, class Pair>
-void add_tile_4(Pair weights, int pairs, Tile tile, const std::int16_t* group_sums, std::size_t groups) {
+[[gnu::always_inline]] inline void add_tile_4(Pair weights, int pairs, Tile tile, const std::int16_t* group_sums, std::size_t groups) {
   for (int pair = 0; pair < pairs; ++pair, weights.advance(), tile.values += kPairColumns, group_sums += 2) {
+    if constexpr (Pair::kForPrompts) {
+      KINGLET_UNROLL
+      for (int token = 0; token < kTokens; ++token) __builtin_prefetch(tile.values + (kTileTokens + token) * tile.stride);
+    }
     KINGLET_UNROLL
     for (int group = 0; group < 2; ++group) {
       __m256i sums[kTokens][2];
@@ -146,47 +152,38 @@ void add_tile_4(Pair weights, int pairs, Tile tile, const std::int16_t* group_su
   }
 }
 
-void multiply_4(const Panels& weights, const Activations& inputs, std::int32_t* out, void* scratch) {
-  const std::size_t codes = codes_offset(Width::k4, weights.columns);
-  const auto packed = [&](int panel, int column) {
-    const std::uint8_t* data = weights.data + panel * weights.stride;
-    return PackedPair{data + kRowScaleBytes + column / kPairColumns * kPairBytes,
-                      data + codes + column / 8 * kUnitBytes};
-  };
-  const std::size_t groups = weights.columns / kGroupColumns;
-  const auto add_tile = [&]<int kTokens>(auto source, int panel, int token, int column, int columns) {
-    add_tile_4<kTokens>(source, columns / kPairColumns, tile_at(weights, inputs, out, panel, token, column),
-                        inputs.group_sums + token * groups + column / kGroupColumns, groups);
-  };
-  __builtin_memset(out, 0, sizeof *out * inputs.tokens * weights.count * kPanelRows);
+[[gnu::always_inline]] inline PackedPair packed_pair(const Panels& weights, int panel, int column) {
+  const std::uint8_t* data = weights.data + panel * weights.stride;
+  return {data + kRowScaleBytes + column / kPairColumns * kPairBytes,
+          data + codes_offset(Width::k4, weights.columns) + column / 8 * kUnitBytes};
+}
+
+template <int kTokens, class Pair>
+[[gnu::always_inline]] inline void add_columns_4(Pair source, const Activations& inputs, const Tile& tile, int token, int column, int columns) {
+  const std::size_t groups = inputs.columns / kGroupColumns;
+  add_tile_4<kTokens>(source, columns / kPairColumns, tile, inputs.group_sums + token * groups + column / kGroupColumns, groups);
+}
+
+// Prompts: unpack a block of one panel, then run all the tokens past it.
+void multiply_unpacked_4(const Panels& weights, const Activations& inputs, std::int32_t* out, __m256i* unpacked) {
   const int block = block_size(weights.columns, kBlockColumns, kPairColumns);
-  if (inputs.tokens <= kStreamedTokens) {
-    for (int panel = 0; panel < weights.count; ++panel) {
-      stream(weights.data + panel * weights.stride, codes);
-      // A second tile of tokens finds its pair still in the first-level cache, and memory never goes idle.
-      const int span = inputs.tokens <= kTileTokens ? weights.columns : 4 * kPairColumns;
-      for (int column = 0; column < weights.columns; column += span) {
-        for_tiles<kTileTokens>(inputs.tokens, [&]<int kTokens>(int token) {
-          add_tile.operator()<kTokens>(packed(panel, column), panel, token, column,
-                                       smaller(span, weights.columns - column));
-        });
-      }
-    }
-    return;
-  }
-  NextPanels ahead = next_panels(
-      weights, (weights.columns + block - 1) / block * weights.count * (inputs.tokens / kTileTokens));
-  auto* unpacked = static_cast<__m256i*>(scratch);
+  NextPanels ahead = next_panels(weights, (weights.columns + block - 1) / block * weights.count * (inputs.tokens / kTileTokens));
   for (int column = 0; column < weights.columns; column += block) {
     const int columns = smaller(block, weights.columns - column);
     for (int panel = 0; panel < weights.count; ++panel) {
-      unpack(packed(panel, column), columns / kPairColumns, unpacked);
+      unpack(packed_pair(weights, panel, column), columns / kPairColumns, unpacked);
       for_tiles<kTileTokens>(inputs.tokens, [&]<int kTokens>(int token) {
         fetch_share(ahead);
-        add_tile.operator()<kTokens>(UnpackedPair{unpacked}, panel, token, column, columns);
+        add_columns_4<kTokens>(UnpackedPair{unpacked}, inputs, tile_at(weights, inputs, out, panel, token, column), token, column, columns);
       });
     }
   }
+}
+
+template <int kTokens>
+[[gnu::always_inline]] inline void load_tile(__m256i (&sums)[kTokens][2], const Tile& tile) {
+  KINGLET_UNROLL
+  for (int i = 0; i < 2 * kTokens; ++i) sums[i / 2][i % 2] = load(tile.out + i / 2 * tile.out_stride, i % 2);
 }
 
 template <int kTokens>
@@ -197,12 +194,11 @@ template <int kTokens>
 
 // Two `maddubs` of unsigned 6-bit codes sum to at most 32,004.
 template <int kTokens>
-void tile_6(const std::uint8_t* units, int columns, Tile tile, const std::int32_t* input_sums) {
+[[gnu::always_inline]] inline void add_tile_6(const std::uint8_t* units, int columns, Tile tile) {
   __m256i sums[kTokens][2];
-  KINGLET_UNROLL
-  for (int i = 0; i < 2 * kTokens; ++i) sums[i / 2][i % 2] = _mm256_set1_epi32(-kZeroOf6 * input_sums[i / 2]);
+  load_tile(sums, tile);
   for (int column = 0; column < columns; column += 16, units += 3 * kUnitBytes) {
-    stream(units, 3 * kUnitBytes);
+    interleaved_stream(units, 3 * kUnitBytes);
     KINGLET_UNROLL
     for (int half = 0; half < 2; ++half) {
       __m256i codes[4] = {};
@@ -231,13 +227,17 @@ void tile_6(const std::uint8_t* units, int columns, Tile tile, const std::int32_
   store_tile(sums, tile);
 }
 
+enum class Source : std::uint8_t { kFile, kKeys, kValues };
+
 // Signed weights move their signs over to the inputs, unless the inputs are never negative.
-template <int kTokens, bool kSignedInputs>
-void tile_8(const std::int8_t* units, int columns, Tile tile) {
+template <int kTokens, Source kSource>
+[[gnu::always_inline]] inline void tile_8(const std::int8_t* units, int columns, Tile tile) {
+  constexpr bool kSignedInputs = kSource != Source::kValues;
   __m256i sums[kTokens][2] = {};
+  if constexpr (kSource == Source::kFile) load_tile(sums, tile);
 #pragma GCC unroll 2
   for (int column = 0; column < columns; column += kUnitColumns, units += kUnitBytes) {
-    stream(units);
+    kSource == Source::kFile ? interleaved_stream(units) : stream(units);
     const __m256i weights[2] = {load(units, 0), load(units, 1)};
     const __m256i magnitudes[2] = {_mm256_abs_epi8(weights[0]), _mm256_abs_epi8(weights[1])};
     KINGLET_UNROLL
@@ -257,29 +257,63 @@ void tile_8(const std::int8_t* units, int columns, Tile tile) {
   store_tile(sums, tile);
 }
 
-template <Width kWidth>
-void multiply_wide(const Panels& weights, const Activations& inputs, std::int32_t* out, void* /*scratch*/) {
-  for (int panel = 0; panel < weights.count; ++panel) {
-    stream(weights.data + panel * weights.stride);
-    const std::uint8_t* units = weights.data + panel * weights.stride + kRowScaleBytes;
-    for_tiles<kTileTokens>(inputs.tokens, [&]<int kTokens>(int token) {
-      const Tile tile = tile_at(weights, inputs, out, panel, token);
-      if constexpr (kWidth == Width::k6) {
-        tile_6<kTokens>(units, weights.columns, tile, inputs.sums + token);
-      } else {
-        tile_8<kTokens, true>(reinterpret_cast<const std::int8_t*>(units), weights.columns, tile);
-      }
-    });
+// Adds some columns of one panel, straight from the file.
+template <Width kWidth, int kTokens>
+[[gnu::always_inline]] inline void add_columns(const Panels& weights, const Activations& inputs, std::int32_t* out, int panel, int token, int column, int columns) {
+  const Tile tile = tile_at(weights, inputs, out, panel, token, column);
+  const std::uint8_t* units = weights.data + panel * weights.stride + kRowScaleBytes + column * kPanelRows / 8 * static_cast<int>(kWidth);
+  if constexpr (kWidth == Width::k4) {
+    add_columns_4<kTokens>(packed_pair(weights, panel, column), inputs, tile, token, column, columns);
+  } else if constexpr (kWidth == Width::k6) {
+    add_tile_6<kTokens>(units, columns, tile);
+  } else {
+    tile_8<kTokens, Source::kFile>(reinterpret_cast<const std::int8_t*>(units), columns, tile);
   }
 }
 
-template <bool kSignedInputs>
+// Decoding: the panels take turns. A second tile of tokens finds its weights in the first-level cache. The
+// arguments are copies, so that the compiler knows that no store changes them.
+template <Width kWidth, int kTokens>
+void multiply_streamed(const Panels weights, const Activations inputs, std::int32_t* out) {
+  constexpr int kFirst = kTokens <= kTileTokens ? kTokens : (kTokens + 1) / 2;
+  for (int panel = 0; panel < weights.count; ++panel) {
+    interleaved_stream(weights.data + panel * weights.stride, codes_offset(kWidth, weights.columns));
+  }
+  for (int column = 0; column < weights.columns; column += kPairColumns) {
+    for (int panel = 0; panel < weights.count; ++panel) {
+      add_columns<kWidth, kFirst>(weights, inputs, out, panel, 0, column, kPairColumns);
+      if constexpr (kTokens > kFirst) add_columns<kWidth, kTokens - kFirst>(weights, inputs, out, panel, kFirst, column, kPairColumns);
+    }
+  }
+}
+
+template <Width kWidth>
+void multiply(const Panels& weights, const Activations& inputs, std::int32_t* out, void* scratch) {
+  const int vectors = 2 * weights.count;
+  for (int token = 0; token < inputs.tokens; ++token) {
+    const __m256i start = _mm256_set1_epi32(kWidth == Width::k6 ? -kZeroOf6 * inputs.sums[token] : 0);
+    for (int vector = 0; vector < vectors; ++vector) store(out, token * vectors + vector, start);
+  }
+  if (inputs.tokens <= kStreamedTokens) {
+    with_constant<kStreamedTokens>(inputs.tokens, [&]<int kTokens>() { multiply_streamed<kWidth, kTokens>(weights, inputs, out); });
+  } else if constexpr (kWidth == Width::k4) {
+    multiply_unpacked_4(weights, inputs, out, static_cast<__m256i*>(scratch));
+  } else {
+    for (int panel = 0; panel < weights.count; ++panel) {
+      for_tiles<kTileTokens>(inputs.tokens, [&]<int kTokens>(int token) {
+        add_columns<kWidth, kTokens>(weights, inputs, out, panel, token, 0, weights.columns);
+      });
+    }
+  }
+}
+
+template <Source kSource>
 void multiply_block(const BlockProduct& product) {
   const auto columns = static_cast<std::size_t>(product.columns);
   const std::size_t rows = static_cast<std::size_t>(product.panels) * kPanelRows;
   for (std::size_t row = 0; row < rows; row += kPanelRows) {
     for_tiles<kTileTokens>(product.count, [&]<int kTokens>(int input) {
-      tile_8<kTokens, kSignedInputs>(
+      tile_8<kTokens, kSource>(
           product.block + row * columns, product.columns,
           {product.inputs + input * columns, columns, product.out + input * rows + row, rows});
     });
@@ -291,12 +325,13 @@ void multiply_block(const BlockProduct& product) {
 const Kernels kAvx2 = {
     .name = "avx2",
     .floats = &avx2::kFloats,
-    .multiply_4 = multiply_4,
-    .multiply_6 = multiply_wide<Width::k6>,
-    .multiply_8 = multiply_wide<Width::k8>,
+    .multiply_4 = multiply<Width::k4>,
+    .multiply_6 = multiply<Width::k6>,
+    .multiply_8 = multiply<Width::k8>,
+    .interleaves = true,
     .pair_up = nullptr,
-    .multiply_keys = multiply_block<true>,
-    .multiply_values = multiply_block<false>,
+    .multiply_keys = multiply_block<Source::kKeys>,
+    .multiply_values = multiply_block<Source::kValues>,
 };
 
 }  // namespace kinglet::kernels

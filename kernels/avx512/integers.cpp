@@ -9,7 +9,6 @@
 namespace kinglet::kernels {
 namespace {
 
-constexpr int kStreamedTokens = 8;  // up to here, weights are unpacked as they are read
 constexpr int kTileTokens = 6;      // by four panels: 24 of the 32 registers
 constexpr int kBlockColumns = 576;  // four unpacked panels of these stay in the first-level cache
 static_assert(kBlockColumns * kTaskPanels * kPanelRows <= kScratchBytes);
@@ -298,6 +297,7 @@ const Kernels kAvx512 = {
     .multiply_4 = multiply<Bits4>,
     .multiply_6 = multiply<Bits6>,
     .multiply_8 = multiply<Bits8>,
+    .interleaves = true,
     .pair_up = nullptr,
     .multiply_keys = multiply_block<Source::kKeys>,
     .multiply_values = multiply_block<Source::kValues>,

@@ -26,6 +26,7 @@ const Kernels kDotProduct = {
     .multiply_4 = neon::multiply<neon::DotProduct, neon::Bits4>,
     .multiply_6 = neon::multiply<neon::DotProduct, neon::Bits6>,
     .multiply_8 = neon::multiply<neon::DotProduct, neon::Bits8>,
+    .interleaves = false,
     .pair_up = nullptr,
     .multiply_keys = neon::multiply_block<neon::DotProduct>,
     .multiply_values = neon::multiply_block<neon::DotProduct>,

@@ -159,6 +159,7 @@ const Kernels kI8mm = {
     .multiply_4 = neon::multiply<neon::I8mm, neon::Bits4>,
     .multiply_6 = neon::multiply<neon::I8mm, neon::Bits6>,
     .multiply_8 = neon::multiply<neon::I8mm, neon::Bits8>,
+    .interleaves = false,
     .pair_up = neon::pair_up,
     .multiply_keys = neon::multiply_paired_block,
     .multiply_values = neon::multiply_paired_block,

@@ -17,7 +17,6 @@
 namespace kinglet::kernels::neon {
 namespace {
 
-constexpr int kStreamedTokens = 8;  // up to here, weights are unpacked as they are read
 constexpr int kSpanColumns = 512;
 
 // Four unpacked panels of these, and a tile's inputs, fit a first-level cache of 64 KB.

@@ -141,6 +141,7 @@ const Kernels kNeon = {
     .multiply_4 = neon::multiply<neon::Plain, neon::Bits4>,
     .multiply_6 = neon::multiply<neon::Plain, neon::Bits6>,
     .multiply_8 = neon::multiply<neon::Plain, neon::Bits8>,
+    .interleaves = false,
     .pair_up = nullptr,
     .multiply_keys = neon::multiply_block<neon::Plain>,
     .multiply_values = neon::multiply_block<neon::Plain>,

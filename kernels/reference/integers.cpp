@@ -68,6 +68,7 @@ const Kernels kReference = {
     .multiply_4 = multiply<Width::k4>,
     .multiply_6 = multiply<Width::k6>,
     .multiply_8 = multiply<Width::k8>,
+    .interleaves = false,
     .pair_up = nullptr,
     .multiply_keys = multiply_block,
     .multiply_values = multiply_block,

@@ -30,9 +30,6 @@ struct Row {
   float* output = nullptr;
 };
 
-// Up to this many rows, a pass waits on memory and not on arithmetic.
-constexpr int kDecodingRows = 8;
-
 struct Pass {
   const kernels::Kernels& path;
   const Graph& graph;

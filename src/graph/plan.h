@@ -59,7 +59,7 @@ struct Plan {
 // Without fusion every operation is a step of its own, and every value can be observed.
 Plan make_plan(const Graph& graph, bool fuse);
 
-// Whole tasks can write past a row's end, and the extra line keeps rows in different cache sets.
+// An embedding is read with its padded columns, and the extra line keeps rows in different cache sets.
 constexpr std::size_t stride_for(int width) { return (static_cast<std::size_t>(width) + 63) / 64 * 64 + 16; }
 
 }  // namespace kinglet::graph

@@ -5,23 +5,14 @@
 namespace kinglet::graph {
 namespace {
 
-using kernels::kPanelRows;
 using kernels::Strided;
+using tensor::Task;
 using tensor::Tiling;
 
 constexpr std::size_t kReducedPerRow = Tiling::kMaxMatrices * Adapter::kMaxRank;
 
 const Weight& weight_of(const Pass& pass, ValueId linear) {
   return pass.weights[pass.graph.ops[linear].weight];
-}
-
-// A task's rows of the matrix, without the last panel's padding.
-int rows_in(const tensor::Matrix& matrix, Tiling::Task task) {
-  return std::min(task.panels * kPanelRows, matrix.rows - task.first_panel * kPanelRows);
-}
-
-Strided<float> from_panel(Strided<float> rows, int panel) {
-  return {rows.data + panel * kPanelRows, rows.stride};
 }
 
 }  // namespace
@@ -60,79 +51,74 @@ void Projector::set_inputs(const Pass& pass, const Projection& step) {
 }
 
 // One linear operation's whole result for a task: product, bias and adapters.
-void Projector::multiply(const Pass& pass, const Projection& step, int linear, Tiling::Task task, int worker,
-                         Strided<float> out) const {
+void Projector::multiply(const Pass& pass, const Projection& step, int linear, const Task& task, int worker, Strided<float> tile) const {
   const Op& op = pass.graph.ops[step.linears[linear]];
   const tensor::Matrix& matrix = pass.weights[op.weight].matrix;
-  operand_.multiply(matrix, task.first_panel, task.panels, pass.memory[worker], out);
+  operand_.multiply(matrix, task, pass.memory[worker], tile);
   if (op.bias == kNone && !adapted_) return;
-  const int first = task.first_panel * kPanelRows;
-  for (int row = 0; row < pass.row_count(); ++row) {
-    float* results = out.data + row * out.stride;
-    if (op.bias != kNone)
-      pass.path.floats->add(results, pass.weights[op.bias].vector + first, rows_in(matrix, task), results);
-    const Adapter* adapter = pass.rows[row]->adapter;
-    if (adapter != nullptr && adapter->adapts(op.weight)) {
-      adapter->add(op.weight, reduced(row, linear), first, rows_in(matrix, task), results);
+  task.for_each_run(matrix.rows, [&](int place, int first, int count) {
+    for (int row = 0; row < pass.row_count(); ++row) {
+      float* results = tile.data + row * tile.stride + place;
+      if (op.bias != kNone) pass.path.floats->add(results, pass.weights[op.bias].vector + first, count, results);
+      const Adapter* adapter = pass.rows[row]->adapter;
+      if (adapter != nullptr && adapter->adapts(op.weight)) adapter->add(op.weight, reduced(row, linear), first, count, results);
     }
-  }
+  });
+}
+
+void Projector::run_task(const Pass& pass, const Projection& step, const Task& task, int worker) const {
+  using enum Projection::Finish;
+  const Strided<float> tile = pass.memory[worker].tile(0);
+  const Strided<float> up = pass.memory[worker].tile(1);
+  multiply(pass, step, task.matrix, task, worker, tile);
+  if (step.finish == kGate) multiply(pass, step, 1, task, worker, up);
+  const ValueId output = step.finish == kStore ? step.linears[task.matrix] : step.output;
+  const Strided<float> out = pass.value(output);
+  const Strided<float> residual = step.finish == kAdd ? pass.value(step.residual) : out;
+  const kernels::FloatKernels& floats = *pass.path.floats;
+  task.for_each_run(pass.graph.ops[output].width, [&](int place, int first, int count) {
+    for (int row = 0; row < pass.row_count(); ++row) {
+      const float* results = tile.data + row * tile.stride + place;
+      float* target = out.data + row * out.stride + first;
+      if (step.finish == kStore) std::copy_n(results, count, target);
+      if (step.finish == kAdd) floats.add(results, residual.data + row * residual.stride + first, count, target);
+      if (step.finish == kGate) floats.silu_times(results, up.data + row * up.stride + place, count, target);
+    }
+  });
 }
 
 void Projector::run(const Pass& pass, const Projection& step) {
   set_inputs(pass, step);
-  const bool stores = step.finish == Projection::Finish::kStore;
-  Tiling tiling;
-  for (std::size_t i = 0; i < (stores ? step.linears.size() : 1); ++i) {
-    tiling.add(weight_of(pass, step.linears[i]).matrix, kernels::kTaskPanels);
+  Tiling tiling(operand_.wants_spacing());
+  for (std::size_t i = 0; i < (step.finish == Projection::Finish::kStore ? step.linears.size() : 1); ++i) {
+    tiling.add(weight_of(pass, step.linears[i]).matrix);
   }
   tiling.balance(pass.threads);
-  const int rows = pass.row_count();
-  pass.workers.parallel_for(
-      tiling.tasks(), pass.threads, [this, &pass, &step, tiling, stores, rows](int index, int worker) {
-        const Tiling::Task task = tiling.task(index);
-        if (stores) {
-          multiply(pass, step, task.matrix, task, worker,
-                   from_panel(pass.value(step.linears[task.matrix]), task.first_panel));
-          return;
-        }
-        const Strided<float> first = pass.memory[worker].tile(0);
-        multiply(pass, step, 0, task, worker, first);
-        Strided<float> second = pass.memory[worker].tile(1);
-        auto* finish = pass.path.floats->silu_times;
-        if (step.finish == Projection::Finish::kGate) {
-          multiply(pass, step, 1, task, worker, second);
-        } else {
-          second = from_panel(pass.value(step.residual), task.first_panel);
-          finish = pass.path.floats->add;
-        }
-        const Strided<float> out = from_panel(pass.value(step.output), task.first_panel);
-        for (int row = 0; row < rows; ++row) {
-          finish(first.data + row * first.stride, second.data + row * second.stride, task.panels * kPanelRows,
-                 out.data + row * out.stride);
-        }
-      });
+  pass.workers.parallel_for(tiling.tasks(), pass.threads, [this, &pass, &step, tiling](int index, int worker) {
+    run_task(pass, step, tiling.task(index), worker);
+  });
 }
 
 void Projector::run_head(const Pass& pass, const Projection& step) {
   set_inputs(pass, step);
   const Weight& head = weight_of(pass, step.linears[0]);
-  Tiling tiling;
-  tiling.add(head.matrix, kernels::kTaskPanels);
-  tiling.add(head.extra, kernels::kTaskPanels);
+  Tiling tiling(operand_.wants_spacing());
+  tiling.add(head.matrix);
+  tiling.add(head.extra);
   pass.workers.parallel_for(tiling.tasks(), pass.threads, [&](int index, int worker) {
-    const Tiling::Task task = tiling.task(index);
+    const Task task = tiling.task(index);
     const Strided<float> tile = pass.memory[worker].tile(0);
     const bool extra = task.matrix == 1;
     if (extra) {
-      operand_.multiply(head.extra, task.first_panel, task.panels, pass.memory[worker], tile);
+      operand_.multiply(head.extra, task, pass.memory[worker], tile);
     } else {
       multiply(pass, step, 0, task, worker, tile);
     }
-    const int first = (extra ? head.matrix.rows : 0) + task.first_panel * kPanelRows;
-    for (int row = 0; row < pass.row_count(); ++row) {
-      std::copy_n(tile.data + row * tile.stride, rows_in(extra ? head.extra : head.matrix, task),
-                  pass.rows[row]->output + first);
-    }
+    task.for_each_run((extra ? head.extra : head.matrix).rows, [&](int place, int first, int count) {
+      for (int row = 0; row < pass.row_count(); ++row) {
+        std::copy_n(tile.data + row * tile.stride + place, count, pass.rows[row]->output + (extra ? head.matrix.rows : 0) + first);
+      }
+    });
   });
 }
 

@@ -18,8 +18,9 @@ class Projector {
 
  private:
   void set_inputs(const Pass& pass, const Projection& step);
-  void multiply(const Pass& pass, const Projection& step, int linear, tensor::Tiling::Task task, int worker,
-                kernels::Strided<float> out) const;
+  void multiply(const Pass& pass, const Projection& step, int linear, const tensor::Task& task, int worker,
+                kernels::Strided<float> tile) const;
+  void run_task(const Pass& pass, const Projection& step, const tensor::Task& task, int worker) const;
   float* reduced(int row, int linear) const;
 
   tensor::Operand operand_;

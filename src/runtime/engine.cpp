@@ -113,7 +113,7 @@ Engine::Turn::Turn(Engine& engine) : engine_(engine), lock_(engine.turns_) { eng
 
 bool Engine::Turn::run(FunctionRef<bool()> stop) {
   const ModelInfo& info = engine_.info_;
-  const int threads = engine_.rows_.size() <= graph::kDecodingRows ? info.threads : info.prompt_threads;
+  const int threads = engine_.rows_.size() <= kernels::kStreamedTokens ? info.threads : info.prompt_threads;
   return engine_.executor_.run(
       engine_.weights_, {.rows = engine_.rows_, .end_layer = info.layers, .threads = threads, .stop = stop});
 }

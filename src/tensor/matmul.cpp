@@ -71,9 +71,9 @@ void Operand::set(int token, const float* x, const TaskMemory& memory) const {
     path_.pair_up(rounded_, token / 2 * 2);
 }
 
-void Operand::multiply(const Matrix& matrix, int first_panel, int panels, const TaskMemory& memory,
+void Operand::multiply(const Matrix& matrix, const Task& task, const TaskMemory& memory,
                        kernels::Strided<float> out) const {
-  const kernels::Panels weights = matrix.panels(first_panel, panels);
+  const kernels::Panels weights = matrix.panels(task.first_panel, task.panels, task.spacing);
   if (matrix.is_float()) {
     path_.floats->multiply_f32(weights,
                                {reinterpret_cast<const float*>(values_), rounded_.stride / sizeof(float)},
@@ -84,9 +84,9 @@ void Operand::multiply(const Matrix& matrix, int first_panel, int panels, const 
   path_.floats->scale_sums(weights, rounded_, memory.sums(), out);
 }
 
-void Tiling::add(const Matrix& matrix, int panels_per_task) {
+void Tiling::add(const Matrix& matrix) {
   panels_[matrices_] = matrix.panel_count();
-  tasks_[matrices_] = (matrix.panel_count() + panels_per_task - 1) / panels_per_task;
+  tasks_[matrices_] = (matrix.panel_count() + kernels::kTaskPanels - 1) / kernels::kTaskPanels;
   total_ += tasks_[matrices_++];
 }
 
@@ -96,9 +96,10 @@ void Tiling::balance(int threads) {
   total_ += more;
 }
 
-Tiling::Task Tiling::task(int index) const {
+Task Tiling::task(int index) const {
   int matrix = 0;
   for (; index >= tasks_[matrix]; ++matrix) index -= tasks_[matrix];
+  if (spaced_) return {matrix, index, (panels_[matrix] - index - 1) / tasks_[matrix] + 1, tasks_[matrix]};
   const auto boundary = [&](int task) {
     return static_cast<int>(std::int64_t{task} * panels_[matrix] / tasks_[matrix]);
   };

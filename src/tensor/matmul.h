@@ -1,6 +1,7 @@
 // The matmul driver: rounds a batch of inputs once, and cuts matrices into tasks of a few panels each.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -16,6 +17,25 @@ struct BatchLimits {
   int tokens = 0;
   int columns = 0;      // the most of any matrix
   bool floats = false;  // whether any matrix is f32
+};
+
+// Some panels of one of a Tiling's matrices.
+struct Task {
+  int matrix = 0;
+  int first_panel = 0;
+  int panels = 0;
+  int spacing = 1;
+
+  // Calls body(place, first, count) for each run of neighbours among the matrix's `rows`: `count` of them, from
+  // row `first`, whose results start at `place` in the task's tile.
+  template <class Body>
+  void for_each_run(int rows, const Body& body) const {
+    const int length = spacing == 1 ? panels : 1;
+    for (int panel = 0; panel < panels; panel += length) {
+      const int first = (first_panel + panel * spacing) * kernels::kPanelRows;
+      body(panel * kernels::kPanelRows, first, std::min(length * kernels::kPanelRows, rows - first));
+    }
+  }
 };
 
 // One thread's working memory.
@@ -47,9 +67,13 @@ class Operand {
   // A thread sets whole pairs of tokens, each even one and then the next. `x` may be memory.row().
   void set(int token, const float* x, const TaskMemory& memory) const;
 
+  // Whether tasks should take their panels from far apart.
+  bool wants_spacing() const {
+    return path_.interleaves && multiplier_ != nullptr && rounded_.tokens <= kernels::kStreamedTokens;
+  }
+
   // out: [tokens][panels * 16]
-  void multiply(const Matrix& matrix, int first_panel, int panels, const TaskMemory& memory,
-                kernels::Strided<float> out) const;
+  void multiply(const Matrix& matrix, const Task& task, const TaskMemory& memory, kernels::Strided<float> out) const;
 
  private:
   const kernels::Kernels& path_;
@@ -66,18 +90,16 @@ class Tiling {
  public:
   static constexpr int kMaxMatrices = 3;
 
-  struct Task {
-    int matrix;
-    int first_panel;
-    int panels;
-  };
+  // Spaced or not, the next task goes on in memory where this one ends.
+  explicit Tiling(bool spaced) : spaced_(spaced) {}
 
-  void add(const Matrix& matrix, int panels_per_task);
+  void add(const Matrix& matrix);
   void balance(int threads);
   int tasks() const { return total_; }
   Task task(int index) const;
 
  private:
+  bool spaced_;
   std::array<int, kMaxMatrices> panels_{};
   std::array<int, kMaxMatrices> tasks_{};
   int matrices_ = 0;

@@ -26,8 +26,8 @@ struct Matrix {
   std::size_t panel_bytes() const { return kernels::panel_bytes(width, padded_columns()); }
   std::size_t bytes() const { return panel_bytes() * panel_count(); }
 
-  kernels::Panels panels(int first, int count) const {
-    return {data + first * panel_bytes(), panel_bytes(), count, padded_columns()};
+  kernels::Panels panels(int first, int count, int spacing = 1) const {
+    return {data + first * panel_bytes(), panel_bytes() * spacing, count, padded_columns()};
   }
 };
 

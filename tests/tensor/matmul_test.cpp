@@ -43,7 +43,7 @@ std::vector<float> multiply(const kernels::Kernels& path, const tensor::Matrix& 
   operand.begin(matrix, limits.tokens);
   for (int token = 0; token < limits.tokens; ++token) operand.set(token, &inputs[token * kColumns], memory);
   const kernels::Strided<float> tile = memory.tile(0);
-  operand.multiply(matrix, 0, matrix.panel_count(), memory, tile);
+  operand.multiply(matrix, {.panels = matrix.panel_count()}, memory, tile);
   std::vector<float> results;
   for (int token = 0; token < limits.tokens; ++token)
     std::copy_n(tile.data + token * tile.stride, kRows, std::back_inserter(results));
@@ -105,21 +105,22 @@ TEST(Rounding, FourBitWeightsFitAByte) {
   EXPECT_LT(relative_error(read_all(kernels::kReference, packed.view()), rows), 0.1);
 }
 
-TEST(Tiling, CoversEachPanelOnce) {
-  for (int threads = 1; threads <= 8; ++threads) {
+TEST(Tiling, CoversEachRowOnce) {
+  for (int trial = 0; trial < 16; ++trial) {
     for (const int rows : {1, 64, 200, 960}) {
       const tensor::Matrix matrices[] = {{.rows = rows}, {.rows = 0}, {.rows = 70}};
-      tensor::Tiling tiling;
-      for (const tensor::Matrix& matrix : matrices) tiling.add(matrix, kernels::kTaskPanels);
-      tiling.balance(threads);
-      int next[3] = {};
+      tensor::Tiling tiling(trial % 2 == 0);
+      for (const tensor::Matrix& matrix : matrices) tiling.add(matrix);
+      tiling.balance(1 + trial / 2);
+      std::vector<int> visits[] = {std::vector<int>(rows), {}, std::vector<int>(70)};
       for (int index = 0; index < tiling.tasks(); ++index) {
-        const tensor::Tiling::Task task = tiling.task(index);
-        ASSERT_TRUE(task.first_panel == next[task.matrix] && task.panels >= 1 &&
-                    task.panels <= kernels::kTaskPanels);
-        next[task.matrix] += task.panels;
+        const tensor::Task task = tiling.task(index);
+        ASSERT_TRUE(task.panels >= 1 && task.panels <= kernels::kTaskPanels);
+        task.for_each_run(matrices[task.matrix].rows, [&](int /*place*/, int first, int count) {
+          while (count-- > 0) ++visits[task.matrix].at(first++);
+        });
       }
-      EXPECT_THAT(next, ::testing::ElementsAre(matrices[0].panel_count(), 0, 5));
+      EXPECT_THAT(visits, ::testing::Each(::testing::Each(1)));
     }
   }
 }
