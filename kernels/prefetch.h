@@ -30,6 +30,16 @@ KINGLET_INLINE void interleaved_stream(const void* first, std::size_t bytes = kC
     __builtin_prefetch(static_cast<const char*>(first) + kInterleavedDistance + offset);
 }
 
+// Calls body(panel, column) for each pair of groups, the panels taking turns.
+template <class Body>
+KINGLET_INLINE void take_turns(Width width, const Panels& weights, const Body& body) {
+  for (int panel = 0; panel < weights.count; ++panel)
+    interleaved_stream(weights.data + panel * weights.stride, codes_offset(width, weights.columns));
+  for (int column = 0; column < weights.columns; column += kPairColumns) {
+    for (int panel = 0; panel < weights.count; ++panel) body(panel, column);
+  }
+}
+
 // For prompts: spreads the fetching of the next call's panels over the tiles of this one.
 struct NextPanels {
   const std::uint8_t* next;

@@ -110,11 +110,13 @@ void unpack(PackedPair source, int pairs, __m256i* out) {
 // applies the step. The zero points come off two groups at a time, against the inputs' group sums. The 32-bit
 // sums are touched so rarely that they stay in memory.
 template <int kTokens, class Pair>
-[[gnu::always_inline]] inline void add_tile_4(Pair weights, int pairs, Tile tile, const std::int16_t* group_sums, std::size_t groups) {
+[[gnu::always_inline]] inline void add_tile_4(Pair weights, int pairs, Tile tile,
+                                              const std::int16_t* group_sums, std::size_t groups) {
   for (int pair = 0; pair < pairs; ++pair, weights.advance(), tile.values += kPairColumns, group_sums += 2) {
     if constexpr (Pair::kForPrompts) {
       KINGLET_UNROLL
-      for (int token = 0; token < kTokens; ++token) __builtin_prefetch(tile.values + (kTileTokens + token) * tile.stride);
+      for (int token = 0; token < kTokens; ++token)
+        __builtin_prefetch(tile.values + (kTileTokens + token) * tile.stride);
     }
     KINGLET_UNROLL
     for (int group = 0; group < 2; ++group) {
@@ -159,22 +161,27 @@ template <int kTokens, class Pair>
 }
 
 template <int kTokens, class Pair>
-[[gnu::always_inline]] inline void add_columns_4(Pair source, const Activations& inputs, const Tile& tile, int token, int column, int columns) {
+[[gnu::always_inline]] inline void add_columns_4(Pair source, const Activations& inputs, const Tile& tile,
+                                                 int token, int column, int columns) {
   const std::size_t groups = inputs.columns / kGroupColumns;
-  add_tile_4<kTokens>(source, columns / kPairColumns, tile, inputs.group_sums + token * groups + column / kGroupColumns, groups);
+  add_tile_4<kTokens>(source, columns / kPairColumns, tile,
+                      inputs.group_sums + token * groups + column / kGroupColumns, groups);
 }
 
 // Prompts: unpack a block of one panel, then run all the tokens past it.
-void multiply_unpacked_4(const Panels& weights, const Activations& inputs, std::int32_t* out, __m256i* unpacked) {
+void multiply_unpacked_4(const Panels& weights, const Activations& inputs, std::int32_t* out,
+                         __m256i* unpacked) {
   const int block = block_size(weights.columns, kBlockColumns, kPairColumns);
-  NextPanels ahead = next_panels(weights, (weights.columns + block - 1) / block * weights.count * (inputs.tokens / kTileTokens));
+  NextPanels ahead = next_panels(
+      weights, (weights.columns + block - 1) / block * weights.count * (inputs.tokens / kTileTokens));
   for (int column = 0; column < weights.columns; column += block) {
     const int columns = smaller(block, weights.columns - column);
     for (int panel = 0; panel < weights.count; ++panel) {
       unpack(packed_pair(weights, panel, column), columns / kPairColumns, unpacked);
       for_tiles<kTileTokens>(inputs.tokens, [&]<int kTokens>(int token) {
         fetch_share(ahead);
-        add_columns_4<kTokens>(UnpackedPair{unpacked}, inputs, tile_at(weights, inputs, out, panel, token, column), token, column, columns);
+        add_columns_4<kTokens>(UnpackedPair{unpacked}, inputs,
+                               tile_at(weights, inputs, out, panel, token, column), token, column, columns);
       });
     }
   }
@@ -259,9 +266,12 @@ template <int kTokens, Source kSource>
 
 // Adds some columns of one panel, straight from the file.
 template <Width kWidth, int kTokens>
-[[gnu::always_inline]] inline void add_columns(const Panels& weights, const Activations& inputs, std::int32_t* out, int panel, int token, int column, int columns) {
+[[gnu::always_inline]] inline void add_columns(const Panels& weights, const Activations& inputs,
+                                               std::int32_t* out, int panel, int token, int column,
+                                               int columns) {
   const Tile tile = tile_at(weights, inputs, out, panel, token, column);
-  const std::uint8_t* units = weights.data + panel * weights.stride + kRowScaleBytes + column * kPanelRows / 8 * static_cast<int>(kWidth);
+  const std::uint8_t* units = weights.data + panel * weights.stride + kRowScaleBytes +
+                              column * kPanelRows / 8 * static_cast<int>(kWidth);
   if constexpr (kWidth == Width::k4) {
     add_columns_4<kTokens>(packed_pair(weights, panel, column), inputs, tile, token, column, columns);
   } else if constexpr (kWidth == Width::k6) {
@@ -274,17 +284,13 @@ template <Width kWidth, int kTokens>
 // Decoding: the panels take turns. A second tile of tokens finds its weights in the first-level cache. The
 // arguments are copies, so that the compiler knows that no store changes them.
 template <Width kWidth, int kTokens>
-void multiply_streamed(const Panels weights, const Activations inputs, std::int32_t* out) {
+[[gnu::flatten]] void multiply_streamed(const Panels weights, const Activations inputs, std::int32_t* out) {
   constexpr int kFirst = kTokens <= kTileTokens ? kTokens : (kTokens + 1) / 2;
-  for (int panel = 0; panel < weights.count; ++panel) {
-    interleaved_stream(weights.data + panel * weights.stride, codes_offset(kWidth, weights.columns));
-  }
-  for (int column = 0; column < weights.columns; column += kPairColumns) {
-    for (int panel = 0; panel < weights.count; ++panel) {
-      add_columns<kWidth, kFirst>(weights, inputs, out, panel, 0, column, kPairColumns);
-      if constexpr (kTokens > kFirst) add_columns<kWidth, kTokens - kFirst>(weights, inputs, out, panel, kFirst, column, kPairColumns);
-    }
-  }
+  take_turns(kWidth, weights, [&](int panel, int column) {
+    add_columns<kWidth, kFirst>(weights, inputs, out, panel, 0, column, kPairColumns);
+    if constexpr (kTokens > kFirst)
+      add_columns<kWidth, kTokens - kFirst>(weights, inputs, out, panel, kFirst, column, kPairColumns);
+  });
 }
 
 template <Width kWidth>
@@ -295,7 +301,8 @@ void multiply(const Panels& weights, const Activations& inputs, std::int32_t* ou
     for (int vector = 0; vector < vectors; ++vector) store(out, token * vectors + vector, start);
   }
   if (inputs.tokens <= kStreamedTokens) {
-    with_constant<kStreamedTokens>(inputs.tokens, [&]<int kTokens>() { multiply_streamed<kWidth, kTokens>(weights, inputs, out); });
+    with_constant<kStreamedTokens>(
+        inputs.tokens, [&]<int kTokens>() { multiply_streamed<kWidth, kTokens>(weights, inputs, out); });
   } else if constexpr (kWidth == Width::k4) {
     multiply_unpacked_4(weights, inputs, out, static_cast<__m256i*>(scratch));
   } else {

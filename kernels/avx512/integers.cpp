@@ -37,6 +37,7 @@ static_assert(kBlockColumns * kTaskPanels * kPanelRows <= kScratchBytes);
 
 // Each width reads 16 columns as four unsigned vectors.
 struct Bits6 {
+  static constexpr Width kWidth = Width::k6;
   static constexpr int kOffset = kZeroOf6;
   static constexpr int kBytes = 3 * kUnitBytes;
 
@@ -54,6 +55,7 @@ struct Bits6 {
 };
 
 struct Bits8 {
+  static constexpr Width kWidth = Width::k8;
   static constexpr int kOffset = 128;
   static constexpr int kBytes = 4 * kUnitBytes;
 
@@ -64,80 +66,93 @@ struct Bits8 {
 };
 
 struct Bits4 {
+  static constexpr Width kWidth = Width::k4;
   static constexpr int kOffset = 128;
 };
 
-// Decoding: one panel against all the tokens, straight from the file.
+// Decoding: one pair of groups of one panel against all the tokens, straight from the file.
 
 // The nibbles are summed apart, the high ones unshifted. Each half of a group then fits 16 bits, so `dpwssd`
 // can apply its step.
 template <int kTokens>
-void stream_panel(Bits4 /*width*/, const std::uint8_t* panel, const Activations& inputs, std::int32_t* out,
-                  int rows) {
+void add_pair(Bits4 /*width*/, const std::uint8_t* panel, int column, const Activations& inputs,
+              __m512i (&totals)[kTokens]) {
   const int groups = inputs.columns / kGroupColumns;
-  const std::size_t header = codes_offset(Width::k4, inputs.columns);
-  stream(panel, header);
-  const std::uint8_t* units = panel + header;
-  const std::int8_t* values = inputs.values;
-  __m512i totals[kTokens] = {};
-  for (int pair = 0; pair < groups / 2; ++pair) {
-    const __m512i bytes = group_bytes(panel, pair);
-    const __m512i both_steps = _mm512_and_si512(bytes, _mm512_set1_epi16(15));
-    const __m512i offsets = _mm512_mullo_epi16(both_steps, _mm512_srli_epi16(bytes, 4));
+  const int pair = column / kPairColumns;
+  const std::uint8_t* units = panel + codes_offset(Width::k4, inputs.columns) + column / 8 * kUnitBytes;
+  const std::int8_t* values = inputs.values + column;
+  const __m512i bytes = group_bytes(panel, pair);
+  const __m512i both_steps = _mm512_and_si512(bytes, _mm512_set1_epi16(15));
+  const __m512i offsets = _mm512_mullo_epi16(both_steps, _mm512_srli_epi16(bytes, 4));
+  KINGLET_UNROLL
+  for (int group = 0; group < 2; ++group) {
+    __m512i low_sums[kTokens] = {};
+    __m512i high_sums[kTokens] = {};
     KINGLET_UNROLL
-    for (int group = 0; group < 2; ++group) {
-      __m512i low_sums[kTokens] = {};
-      __m512i high_sums[kTokens] = {};
-      KINGLET_UNROLL
-      for (int unit = 0; unit < 4; ++unit, units += kUnitBytes, values += 8) {
-        stream(units);
-        const __m512i low = masked(load(units), 0x0F);
-        const __m512i high = masked(load(units), 0xF0);
-        KINGLET_UNROLL
-        for (int token = 0; token < kTokens; ++token) {
-          add_dot(low_sums[token], low, broadcast(values + token * inputs.stride));
-          add_dot(high_sums[token], high, broadcast(values + token * inputs.stride + kUnitColumns));
-        }
-      }
-      const __m512i steps =
-          group == 0 ? _mm512_and_si512(bytes, _mm512_set1_epi32(15)) : _mm512_srli_epi32(both_steps, 16);
+    for (int unit = 0; unit < 4; ++unit, units += kUnitBytes, values += 8) {
+      interleaved_stream(units);
+      const __m512i low = masked(load(units), 0x0F);
+      const __m512i high = masked(load(units), 0xF0);
       KINGLET_UNROLL
       for (int token = 0; token < kTokens; ++token) {
-        __m512i sum = _mm512_dpwssd_epi32(_mm512_madd_epi16(low_sums[token], steps),
-                                          _mm512_srai_epi32(high_sums[token], 4), steps);
-        if (group == 1)
-          sum = _mm512_sub_epi32(
-              sum, _mm512_madd_epi16(offsets, broadcast(inputs.group_sums + token * groups + 2 * pair)));
-        totals[token] = _mm512_add_epi32(totals[token], sum);
+        add_dot(low_sums[token], low, broadcast(values + token * inputs.stride));
+        add_dot(high_sums[token], high, broadcast(values + token * inputs.stride + kUnitColumns));
       }
     }
+    const __m512i steps =
+        group == 0 ? _mm512_and_si512(bytes, _mm512_set1_epi32(15)) : _mm512_srli_epi32(both_steps, 16);
+    KINGLET_UNROLL
+    for (int token = 0; token < kTokens; ++token) {
+      __m512i sum = _mm512_dpwssd_epi32(_mm512_madd_epi16(low_sums[token], steps),
+                                        _mm512_srai_epi32(high_sums[token], 4), steps);
+      if (group == 1)
+        sum = _mm512_sub_epi32(
+            sum, _mm512_madd_epi16(offsets, broadcast(inputs.group_sums + token * groups + 2 * pair)));
+      totals[token] = _mm512_add_epi32(totals[token], sum);
+    }
   }
-  KINGLET_UNROLL
-  for (int token = 0; token < kTokens; ++token) _mm512_storeu_si512(out + token * rows, totals[token]);
 }
 
 template <int kTokens, class Bits>
-void stream_panel(Bits /*width*/, const std::uint8_t* panel, const Activations& inputs, std::int32_t* out,
-                  int rows) {
-  stream(panel);
-  const std::uint8_t* units = panel + kRowScaleBytes;
+void add_pair(Bits /*width*/, const std::uint8_t* panel, int column, const Activations& inputs,
+              __m512i (&totals)[kTokens]) {
+  const std::uint8_t* units = panel + kRowScaleBytes + column / 16 * Bits::kBytes;
+  const std::int8_t* values = inputs.values + column;
   __m512i sums[kTokens][2] = {};  // two chains hide the latency
-  for (int column = 0; column < inputs.columns; column += 16, units += Bits::kBytes) {
-    stream(units, Bits::kBytes);
+  KINGLET_UNROLL
+  for (int slice = 0; slice < kPairColumns / 16; ++slice, units += Bits::kBytes, values += 16) {
+    interleaved_stream(units, Bits::kBytes);
     __m512i weights[4];
     Bits::read(units, weights);
     KINGLET_UNROLL
     for (int i = 0; i < 4 * kTokens; ++i) {
       add_dot(sums[i / 4][i % 2], weights[i % 4],
-              broadcast(inputs.values + i / 4 * inputs.stride + column + i % 4 * kUnitColumns));
+              broadcast(values + i / 4 * inputs.stride + i % 4 * kUnitColumns));
     }
   }
   KINGLET_UNROLL
+  for (int token = 0; token < kTokens; ++token)
+    totals[token] = _mm512_add_epi32(totals[token], _mm512_add_epi32(sums[token][0], sums[token][1]));
+}
+
+// The arguments are copies, so that the compiler knows that no store changes them.
+template <class Bits, int kTokens>
+[[gnu::flatten]] void multiply_streamed(const Panels weights, const Activations inputs, std::int32_t* out) {
+  const int rows = weights.count * kPanelRows;
   for (int token = 0; token < kTokens; ++token) {
-    const __m512i sum = _mm512_add_epi32(sums[token][0], sums[token][1]);
-    _mm512_storeu_si512(out + token * rows,
-                        _mm512_sub_epi32(sum, _mm512_set1_epi32(Bits::kOffset * inputs.sums[token])));
+    const __m512i start =
+        _mm512_set1_epi32(Bits::kWidth == Width::k4 ? 0 : -Bits::kOffset * inputs.sums[token]);
+    for (int row = 0; row < rows; row += kPanelRows) _mm512_storeu_si512(out + token * rows + row, start);
   }
+  take_turns(Bits::kWidth, weights, [&](int panel, int column) {
+    std::int32_t* sums = out + panel * kPanelRows;
+    __m512i totals[kTokens];
+    KINGLET_UNROLL
+    for (int token = 0; token < kTokens; ++token) totals[token] = load(sums + token * rows);
+    add_pair(Bits{}, weights.data + panel * weights.stride, column, inputs, totals);
+    KINGLET_UNROLL
+    for (int token = 0; token < kTokens; ++token) _mm512_storeu_si512(sums + token * rows, totals[token]);
+  });
 }
 
 // Prompts: unpack a block of columns once, then run a plain integer GEMM over it.
@@ -244,12 +259,8 @@ template <class Bits>
 void multiply(const Panels& weights, const Activations& inputs, std::int32_t* out, void* scratch) {
   const int rows = weights.count * kPanelRows;
   if (inputs.tokens <= kStreamedTokens) {
-    with_constant<kStreamedTokens>(inputs.tokens, [&]<int kTokens>() {
-      for (int panel = 0; panel < weights.count; ++panel) {
-        stream_panel<kTokens>(Bits{}, weights.data + panel * weights.stride, inputs, out + panel * kPanelRows,
-                              rows);
-      }
-    });
+    with_constant<kStreamedTokens>(
+        inputs.tokens, [&]<int kTokens>() { multiply_streamed<Bits, kTokens>(weights, inputs, out); });
     return;
   }
   const int block = block_size(weights.columns, kBlockColumns, kPairColumns);
