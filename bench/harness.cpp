@@ -18,9 +18,12 @@ Setting read_flags(std::span<char*> flags) {
     const std::string_view value = flag.substr(flag.find('=') + 1);
     if (flag.starts_with("--kernels=")) {
       setting.path = &tensor::choose_path(value);
-    } else if (!flag.starts_with("--threads=") || std::from_chars(value.data(), value.data() + value.size(), setting.threads).ptr != value.data() + value.size() ||
+    } else if (!flag.starts_with("--threads=") ||
+               std::from_chars(value.data(), value.data() + value.size(), setting.threads).ptr !=
+                   value.data() + value.size() ||
                setting.threads < 1 || setting.threads > kMaxThreads) {
-      fail(ErrorCode::kInvalidArgument, "cannot use {}: give --kernels=NAME, --threads=N or a flag of --help", flag);
+      fail(ErrorCode::kInvalidArgument, "cannot use {}: give --kernels=NAME, --threads=N or a flag of --help",
+           flag);
     }
   }
   return setting;
@@ -34,7 +37,8 @@ int run(int argc, char** argv, void (*register_all)(const Setting& setting)) {
     const Setting setting = read_flags({argv + 1, argv + argc});
     benchmark::AddCustomContext("kernels", setting.path->name);
     benchmark::AddCustomContext("threads", std::to_string(setting.threads));
-    benchmark::AddCustomContext("peak GMAC/s", fmt::format("{:.1f}", peak_macs_per_s(*setting.path, setting.threads) / 1e9));
+    benchmark::AddCustomContext("peak GMAC/s",
+                                fmt::format("{:.1f}", peak_macs_per_s(*setting.path, setting.threads) / 1e9));
     benchmark::AddCustomContext("peak GB/s", fmt::format("{:.1f}", peak_bytes_per_s(setting.threads) / 1e9));
     register_all(setting);
     benchmark::RunSpecifiedBenchmarks();
@@ -46,7 +50,8 @@ int run(int argc, char** argv, void (*register_all)(const Setting& setting)) {
 void report(benchmark::State& state, const Setting& setting, double macs_per_s, double bytes_per_s) {
   state.counters["GMAC/s"] = macs_per_s / 1e9;
   state.counters["GB/s"] = bytes_per_s / 1e9;
-  if (const double peak = peak_macs_per_s(*setting.path, setting.threads); peak > 0) state.counters["GMAC%"] = 100 * macs_per_s / peak;
+  if (const double peak = peak_macs_per_s(*setting.path, setting.threads); peak > 0)
+    state.counters["GMAC%"] = 100 * macs_per_s / peak;
   state.counters["GB%"] = 100 * bytes_per_s / peak_bytes_per_s(setting.threads);
 }
 

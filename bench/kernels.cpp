@@ -20,7 +20,8 @@ constexpr std::size_t kWeightBytes = 400'000'000;
 double run_tasks(benchmark::State& state, Workers& workers, int tasks, Workers::Task task) {
   const auto began = std::chrono::steady_clock::now();
   while (state.KeepRunning()) workers.parallel_for(tasks, workers.count(), task);
-  return static_cast<double>(state.iterations()) / std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+  return static_cast<double>(state.iterations()) /
+         std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
 }
 
 const Pages& weight_memory() {
@@ -33,10 +34,12 @@ const Pages& weight_memory() {
 
 void matmul(benchmark::State& state, const Setting& setting, tensor::Width width, int columns, int tokens) {
   tensor::Matrix matrix{.data = weight_memory().as<std::uint8_t>(), .width = width, .columns = columns};
-  const int tasks = static_cast<int>(kWeightBytes / (tokens > kernels::kStreamedTokens ? 8 : 1) / matrix.panel_bytes() / kernels::kTaskPanels);
+  const int tasks = static_cast<int>(kWeightBytes / (tokens > kernels::kStreamedTokens ? 8 : 1) /
+                                     matrix.panel_bytes() / kernels::kTaskPanels);
   matrix.rows = tasks * tensor::kTaskRows;
   const std::vector<std::uint8_t> panel = random_panel(matrix);
-  for (int copy = 0; copy < matrix.panel_count(); ++copy) std::ranges::copy(panel, weight_memory().as<std::uint8_t>() + copy * panel.size());
+  for (int copy = 0; copy < matrix.panel_count(); ++copy)
+    std::ranges::copy(panel, weight_memory().as<std::uint8_t>() + copy * panel.size());
   const std::vector<float> ones(matrix.padded_columns(), 1);
   if (!matrix.is_float()) matrix.multiplier = ones.data();
 
@@ -61,7 +64,8 @@ void attention(benchmark::State& state, const Setting& setting, int count) {
   constexpr graph::AttentionShape kShape = {256, 256, 64, 0.125F};
   const std::vector<float> ones(cache::KeyProfile::floats(kShape), 1);
   cache::Int8Cache cache(*setting.path, kShape, kSlots, ones.data());
-  for (int index = 0; index < kShape.key_heads * kSlots; ++index) cache.append(index % kSlots, index / kSlots, ones.data(), ones.data());
+  for (int index = 0; index < kShape.key_heads * kSlots; ++index)
+    cache.append(index % kSlots, index / kSlots, ones.data(), ones.data());
   graph::Queries first{};
   for (; first.count < count; ++first.count) {
     first.positions[first.count] = kSlots - 1;
@@ -73,22 +77,31 @@ void attention(benchmark::State& state, const Setting& setting, int count) {
     queries.head = head;
     constexpr int kStride = kernels::partial_floats(kShape.head_size);
     float partials[kernels::kQueryTile * kStride];
-    for (int segment = 0; segment < kSlots / kernels::kSegmentSlots; ++segment) cache.attend(queries, segment, {partials, kStride});
+    for (int segment = 0; segment < kSlots / kernels::kSegmentSlots; ++segment)
+      cache.attend(queries, segment, {partials, kStride});
   });
-  report(state, setting, rate * 2 * kShape.key_heads * kSlots * kShape.head_size * count, rate * static_cast<double>(cache::Int8Cache::bytes(kShape, kSlots)));
+  report(state, setting, rate * 2 * kShape.key_heads * kSlots * kShape.head_size * count,
+         rate * static_cast<double>(cache::Int8Cache::bytes(kShape, kSlots)));
 }
 
 void register_all(const Setting& setting) {
-  for (const tensor::Width width : {tensor::Width::k4, tensor::Width::k6, tensor::Width::k8, tensor::Width::kF32}) {
+  for (const tensor::Width width :
+       {tensor::Width::k4, tensor::Width::k6, tensor::Width::k8, tensor::Width::kF32}) {
     for (const int columns : {576, 2048, 8192}) {
       for (const int tokens : {1, 2, 4, 8, 256}) {
-        const std::string name = fmt::format("matmul/bits:{}/columns:{}/tokens:{}", static_cast<int>(width), columns, tokens);
-        benchmark::RegisterBenchmark(name.c_str(), matmul, setting, width, columns, tokens)->UseRealTime()->Unit(benchmark::kMillisecond);
+        const std::string name =
+            fmt::format("matmul/bits:{}/columns:{}/tokens:{}", static_cast<int>(width), columns, tokens);
+        benchmark::RegisterBenchmark(name.c_str(), matmul, setting, width, columns, tokens)
+            ->UseRealTime()
+            ->Unit(benchmark::kMillisecond);
       }
     }
   }
   for (const int count : {1, 3, 8, 12}) {
-    benchmark::RegisterBenchmark(fmt::format("attention/queries:{}", count).c_str(), attention, setting, count)->UseRealTime()->Unit(benchmark::kMillisecond);
+    benchmark::RegisterBenchmark(fmt::format("attention/queries:{}", count).c_str(), attention, setting,
+                                 count)
+        ->UseRealTime()
+        ->Unit(benchmark::kMillisecond);
   }
 }
 

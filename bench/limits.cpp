@@ -14,7 +14,7 @@ namespace kinglet::bench {
 namespace {
 
 constexpr int kRounds = 2'000'000;
-constexpr int kMultipliesPerRound = 12;  // enough independent ones to fill every pipe
+constexpr int kMultipliesPerRound = 12;            // enough independent ones to fill every pipe
 constexpr std::size_t kMemoryBytes = 600'000'000;  // well past any cache
 constexpr std::size_t kLine = 64;
 
@@ -25,13 +25,14 @@ struct Multiplier {
 };
 
 // In assembly, so that this file needs no instruction-set flags.
-#define KINGLET_REPEAT(instruction, ...)                                                              \
-  [] {                                                                                                \
-    for (int round = 0; round < kRounds; ++round) {                                                   \
-      asm volatile(".irp n,0,1,2,3,4,5,6,7,8,9,10,11\n" instruction "\n.endr" : : : __VA_ARGS__);    \
-    }                                                                                                 \
+#define KINGLET_REPEAT(instruction, ...)                                                          \
+  [] {                                                                                            \
+    for (int round = 0; round < kRounds; ++round) {                                               \
+      asm volatile(".irp n,0,1,2,3,4,5,6,7,8,9,10,11\n" instruction "\n.endr" : : : __VA_ARGS__); \
+    }                                                                                             \
   }
-#define KINGLET_REGISTERS(r) r "0", r "1", r "2", r "3", r "4", r "5", r "6", r "7", r "8", r "9", r "10", r "11"
+#define KINGLET_REGISTERS(r) \
+  r "0", r "1", r "2", r "3", r "4", r "5", r "6", r "7", r "8", r "9", r "10", r "11"
 
 #if defined(__x86_64__)
 const Multiplier kMultipliers[] = {
@@ -41,8 +42,10 @@ const Multiplier kMultipliers[] = {
 #elif defined(__aarch64__)
 const Multiplier kMultipliers[] = {
     {"neon", 8, KINGLET_REPEAT("smull v\\n\\().8h, v14.8b, v15.8b", KINGLET_REGISTERS("v"))},
-    {"dotprod", 16, KINGLET_REPEAT(".arch armv8.2-a+dotprod\nsdot v\\n\\().4s, v14.16b, v15.16b", KINGLET_REGISTERS("v"))},
-    {"i8mm", 32, KINGLET_REPEAT(".arch armv8.2-a+i8mm\nsmmla v\\n\\().4s, v14.16b, v15.16b", KINGLET_REGISTERS("v"))},
+    {"dotprod", 16,
+     KINGLET_REPEAT(".arch armv8.2-a+dotprod\nsdot v\\n\\().4s, v14.16b, v15.16b", KINGLET_REGISTERS("v"))},
+    {"i8mm", 32,
+     KINGLET_REPEAT(".arch armv8.2-a+i8mm\nsmmla v\\n\\().4s, v14.16b, v15.16b", KINGLET_REGISTERS("v"))},
 };
 #else
 const Multiplier kMultipliers[] = {{"", 0, nullptr}};
@@ -84,8 +87,11 @@ double measure_bandwidth(int threads) {
   Workers workers(threads);
   const std::size_t share = kMemoryBytes / threads;
   double least = 1e9;
-  for (const auto read : {read_lines<1, 0>, read_lines<1, 2048>, read_lines<2, 0>, read_lines<2, 1024>, read_lines<4, 0>, read_lines<4, 512>, read_lines<8, 512>}) {
-    least = std::min(least, least_seconds(workers, 3, [&](int task, int /*worker*/) { read(memory.as<std::uint8_t>() + task * share, share); }));
+  for (const auto read : {read_lines<1, 0>, read_lines<1, 2048>, read_lines<2, 0>, read_lines<2, 1024>,
+                          read_lines<4, 0>, read_lines<4, 512>, read_lines<8, 512>}) {
+    least = std::min(least, least_seconds(workers, 3, [&](int task, int /*worker*/) {
+                       read(memory.as<std::uint8_t>() + task * share, share);
+                     }));
   }
   return kMemoryBytes / least;
 }

@@ -17,7 +17,8 @@ std::vector<std::uint8_t> random_panel(const tensor::Matrix& shape) {
   std::vector<float> rows(static_cast<std::size_t>(kernels::kPanelRows) * shape.columns);
   for (float& weight : rows) weight = normal(random);
   std::vector<std::uint8_t> panel(shape.panel_bytes());
-  tensor::pack_panel(kernels::kReference, shape, tensor::InputProfile::flat(shape.columns), rows.data(), kernels::kPanelRows, panel.data());
+  tensor::pack_panel(kernels::kReference, shape, tensor::InputProfile::flat(shape.columns), rows.data(),
+                     kernels::kPanelRows, panel.data());
   return panel;
 }
 
@@ -28,7 +29,9 @@ void write_random_model(const Shape& shape, const std::filesystem::path& path) {
       shape.hidden, shape.intermediate, shape.layers, shape.heads, shape.key_heads, shape.vocabulary);
   const graph::Graph graph = models::build_graph(models::Config(config, shape.name));
   format::ContainerWriter out(path, format::kModelFile);
-  const auto add_ones = [&](const std::string& name, std::size_t count) { out.add(name, std::vector<float>(count, 1)); };
+  const auto add_ones = [&](const std::string& name, std::size_t count) {
+    out.add(name, std::vector<float>(count, 1));
+  };
   for (graph::WeightId weight = 0; weight < std::ssize(graph.weights); ++weight) {
     const graph::WeightSpec& spec = graph.weights[weight];
     if (!spec.is_matrix()) {
@@ -44,8 +47,10 @@ void write_random_model(const Shape& shape, const std::filesystem::path& path) {
   for (int layer = 0; layer < graph.layer_count(); ++layer) {
     add_ones(format::key_profile_section(layer), cache::KeyProfile::floats(graph.layers[layer].attention));
   }
-  out.add(format::kTokenizerSection,
-          text::compile_tokenizer(R"({"model": {"type": "BPE", "vocab": {"a": 0}, "merges": []}, "pre_tokenizer": {"type": "ByteLevel"}})"));
+  out.add(
+      format::kTokenizerSection,
+      text::compile_tokenizer(
+          R"({"model": {"type": "BPE", "vocab": {"a": 0}, "merges": []}, "pre_tokenizer": {"type": "ByteLevel"}})"));
   format::ModelDescription description;
   description.config = config;
   description.bits = "4";

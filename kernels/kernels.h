@@ -21,8 +21,8 @@ constexpr int kSegmentBlocks = 4;  // attention is summed in segments that start
 constexpr int kSegmentSlots = kSegmentBlocks * kBlockSlots;
 constexpr int kQueryTile = 12;
 
-// Up to this many tokens, a product waits on memory and not on arithmetic. Kernels then unpack weights as they
-// read them.
+// Up to this many tokens, a product waits on memory and not on arithmetic. Kernels then unpack weights as
+// they read them.
 constexpr int kStreamedTokens = 8;
 
 // A thread most likely gets the panels that follow these next, so kernels prefetch past the end.
@@ -124,8 +124,8 @@ struct Kernels {
   Multiply multiply_4;
   Multiply multiply_6;
   Multiply multiply_8;
-  // Whether streamed products take turns over their panels, and so want them from far apart: four long streams
-  // keep more of memory busy than one.
+  // Whether streamed products take turns over their panels, and so want them from far apart: four long
+  // streams keep more of memory busy than one.
   bool interleaves;
   // If not null, it must be called for each even token, once that and the next (if any) are rounded. It may
   // reorder their two rows of values in any way that this path's Multiply expects.

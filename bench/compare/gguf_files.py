@@ -59,7 +59,11 @@ class GgufFiles:
                     values = tensors.get_tensor(name)
                     stored = values.astype(np.float32 if values.ndim == 1 else np.float16)
                     writer.add_tensor(names.get_name(name.removesuffix(".weight")) + ".weight", stored)
-        for write in (writer.write_header_to_file, writer.write_kv_data_to_file, writer.write_tensors_to_file):
+        for write in (
+            writer.write_header_to_file,
+            writer.write_kv_data_to_file,
+            writer.write_tensors_to_file,
+        ):
             write()
         writer.close()
 

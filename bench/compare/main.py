@@ -52,11 +52,16 @@ def measure(name: str, runtimes: dict[str, Runtime], arguments: argparse.Namespa
     work = WORKS[name]
     files = GgufFiles(work.model, arguments.cache)
     settings = {title: best_setting(title, runtime, work, files) for title, runtime in runtimes.items()}
-    row = Row(name, {title: [] for title in runtimes}, {title: describe(settings[title]) for title in runtimes})
+    row = Row(
+        name, {title: [] for title in runtimes}, {title: describe(settings[title]) for title in runtimes}
+    )
     for _ in range(arguments.rounds):
         for title, runtime in runtimes.items():
             row.rates[title].append(runtime.tokens_per_s(work, files, settings[title]))
-        print("  " + ", ".join(f"{title} {rates[-1]:.1f}" for title, rates in row.rates.items()), file=sys.stderr)
+        print(
+            "  " + ", ".join(f"{title} {rates[-1]:.1f}" for title, rates in row.rates.items()),
+            file=sys.stderr,
+        )
     return row
 
 
@@ -65,8 +70,14 @@ def parse_arguments() -> argparse.Namespace:
     for name in ("--program", "--cache"):
         parser.add_argument(name, type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--kernels", required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--llama-bench", nargs=2, action="append", default=[], metavar=("NAME", "PATH"),
-                        help="a further peer, built for the same instructions")
+    parser.add_argument(
+        "--llama-bench",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("NAME", "PATH"),
+        help="a further peer, built for the same instructions",
+    )
     parser.add_argument("--only", default="", metavar="TEXT", help="the works whose names contain this")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
@@ -88,7 +99,9 @@ def main() -> None:
     runtimes: dict[str, Runtime] = {
         "Kinglet": Kinglet(arguments.program, arguments.kernels, arguments.threads),
         "llama.cpp": LlamaLibrary(arguments.threads),
-        **{name: LlamaBench(Path(path).absolute(), arguments.threads) for name, path in arguments.llama_bench},
+        **{
+            name: LlamaBench(Path(path).absolute(), arguments.threads) for name, path in arguments.llama_bench
+        },
     }
     rows = [measure(name, runtimes, arguments) for name in arguments.works]
     print(table(rows))

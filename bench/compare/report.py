@@ -20,7 +20,9 @@ class Row:
 
 def table(rows: list[Row]) -> str:
     peers = list(rows[0].rates)[1:]
-    lines = [["Work", "Kinglet", *(title for peer in peers for title in (peer, "Ratio (range)", "Its setting"))]]
+    lines = [
+        ["Work", "Kinglet", *(title for peer in peers for title in (peer, "Ratio (range)", "Its setting"))]
+    ]
     lines.append(["---"] * len(lines[0]))
     for row in rows:
         cells = [row.name, f"{statistics.median(row.rates['Kinglet']):.1f}"]

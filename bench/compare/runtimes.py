@@ -52,7 +52,9 @@ class Kinglet:
     def tokens_per_s(self, work: Work, files: GgufFiles, setting: Setting) -> float:
         flags = {"prompt": work.prompt, "generate": work.generate, "depth": work.depth, "runs": 1}
         words = [f"--{name}={value}" for name, value in (flags | {"threads": self.threads}).items()]
-        speed = json.loads(output_of([self.program, "bench", work.model, "--json", "--kernels", self.kernels, *words]))
+        speed = json.loads(
+            output_of([self.program, "bench", work.model, "--json", "--kernels", self.kernels, *words])
+        )
         return float(speed["prefill_tokens_per_s" if work.prompt else "decode_tokens_per_s"])
 
 
@@ -79,7 +81,9 @@ class LlamaLibrary:
             raise RuntimeError(f"llama.cpp could not open {path}")
 
         def feed(count: int) -> None:
-            tokens = (llama_cpp.llama_token * count)(*random.choices(range(files.config["vocab_size"]), k=count))
+            tokens = (llama_cpp.llama_token * count)(
+                *random.choices(range(files.config["vocab_size"]), k=count)
+            )
             if llama_cpp.llama_decode(context, llama_cpp.llama_batch_get_one(tokens, count)) != 0:
                 raise RuntimeError(f"llama.cpp could not run {path}")
 
@@ -112,12 +116,24 @@ class LlamaBench:
 
     def tokens_per_s(self, work: Work, files: GgufFiles, setting: Setting) -> float:
         kind, cache = setting["attention"].split(", ")
-        command: list[str | int | Path] = [self.program, "-m", files.path(setting["weights"]), "-t", self.threads]
+        command: list[str | int | Path] = [
+            self.program,
+            "-m",
+            files.path(setting["weights"]),
+            "-t",
+            self.threads,
+        ]
         command += ["-fa", int(kind == "flash"), "-ctk", cache, "-ctv", cache, "-r", 1, "-o", "json"]
         command += [word for flag, value in setting.items() if flag.startswith("-") for word in (flag, value)]
         if work.depth and "-gp" in self.flags:
             command += ["-p", 0, "-n", 0, "-gp", f"{work.depth},{work.generate}"]
         else:
-            command += ["-p", work.prompt, "-n", work.generate, *(["-d", str(work.depth)] if work.depth else [])]
+            command += [
+                "-p",
+                work.prompt,
+                "-n",
+                work.generate,
+                *(["-d", str(work.depth)] if work.depth else []),
+            ]
         (result,) = json.loads(output_of(command))
         return float(result["avg_ts"])

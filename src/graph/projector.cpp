@@ -51,7 +51,8 @@ void Projector::set_inputs(const Pass& pass, const Projection& step) {
 }
 
 // One linear operation's whole result for a task: product, bias and adapters.
-void Projector::multiply(const Pass& pass, const Projection& step, int linear, const Task& task, int worker, Strided<float> tile) const {
+void Projector::multiply(const Pass& pass, const Projection& step, int linear, const Task& task, int worker,
+                         Strided<float> tile) const {
   const Op& op = pass.graph.ops[step.linears[linear]];
   const tensor::Matrix& matrix = pass.weights[op.weight].matrix;
   operand_.multiply(matrix, task, pass.memory[worker], tile);
@@ -59,9 +60,11 @@ void Projector::multiply(const Pass& pass, const Projection& step, int linear, c
   task.for_each_run(matrix.rows, [&](int place, int first, int count) {
     for (int row = 0; row < pass.row_count(); ++row) {
       float* results = tile.data + row * tile.stride + place;
-      if (op.bias != kNone) pass.path.floats->add(results, pass.weights[op.bias].vector + first, count, results);
+      if (op.bias != kNone)
+        pass.path.floats->add(results, pass.weights[op.bias].vector + first, count, results);
       const Adapter* adapter = pass.rows[row]->adapter;
-      if (adapter != nullptr && adapter->adapts(op.weight)) adapter->add(op.weight, reduced(row, linear), first, count, results);
+      if (adapter != nullptr && adapter->adapts(op.weight))
+        adapter->add(op.weight, reduced(row, linear), first, count, results);
     }
   });
 }
@@ -81,7 +84,8 @@ void Projector::run_task(const Pass& pass, const Projection& step, const Task& t
       const float* results = tile.data + row * tile.stride + place;
       float* target = out.data + row * out.stride + first;
       if (step.finish == kStore) std::copy_n(results, count, target);
-      if (step.finish == kAdd) floats.add(results, residual.data + row * residual.stride + first, count, target);
+      if (step.finish == kAdd)
+        floats.add(results, residual.data + row * residual.stride + first, count, target);
       if (step.finish == kGate) floats.silu_times(results, up.data + row * up.stride + place, count, target);
     }
   });
@@ -94,9 +98,10 @@ void Projector::run(const Pass& pass, const Projection& step) {
     tiling.add(weight_of(pass, step.linears[i]).matrix);
   }
   tiling.balance(pass.threads);
-  pass.workers.parallel_for(tiling.tasks(), pass.threads, [this, &pass, &step, tiling](int index, int worker) {
-    run_task(pass, step, tiling.task(index), worker);
-  });
+  pass.workers.parallel_for(tiling.tasks(), pass.threads,
+                            [this, &pass, &step, tiling](int index, int worker) {
+                              run_task(pass, step, tiling.task(index), worker);
+                            });
 }
 
 void Projector::run_head(const Pass& pass, const Projection& step) {
@@ -116,7 +121,8 @@ void Projector::run_head(const Pass& pass, const Projection& step) {
     }
     task.for_each_run((extra ? head.extra : head.matrix).rows, [&](int place, int first, int count) {
       for (int row = 0; row < pass.row_count(); ++row) {
-        std::copy_n(tile.data + row * tile.stride + place, count, pass.rows[row]->output + (extra ? head.matrix.rows : 0) + first);
+        std::copy_n(tile.data + row * tile.stride + place, count,
+                    pass.rows[row]->output + (extra ? head.matrix.rows : 0) + first);
       }
     });
   });

@@ -94,7 +94,8 @@ void Calibration::run_window(int layer, Window& window, FunctionRef<void()> betw
       for (int row = 0; row < count; ++row) {
         const float* values = seen.data + row * seen.stride;
         const float share = first + row == 0 ? kFirstTokenShare : 1;
-        std::transform(values, values + samples.width, std::back_inserter(samples.values), [&](float x) { return x * share; });
+        std::transform(values, values + samples.width, std::back_inserter(samples.values),
+                       [&](float x) { return x * share; });
       }
     };
     executor_.run(weights_, {.rows = rows,

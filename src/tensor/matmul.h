@@ -26,8 +26,8 @@ struct Task {
   int panels = 0;
   int spacing = 1;
 
-  // Calls body(place, first, count) for each run of neighbours among the matrix's `rows`: `count` of them, from
-  // row `first`, whose results start at `place` in the task's tile.
+  // Calls body(place, first, count) for each run of neighbours among the matrix's `rows`: `count` of them,
+  // from row `first`, whose results start at `place` in the task's tile.
   template <class Body>
   void for_each_run(int rows, const Body& body) const {
     const int length = spacing == 1 ? panels : 1;
@@ -73,7 +73,8 @@ class Operand {
   }
 
   // out: [tokens][panels * 16]
-  void multiply(const Matrix& matrix, const Task& task, const TaskMemory& memory, kernels::Strided<float> out) const;
+  void multiply(const Matrix& matrix, const Task& task, const TaskMemory& memory,
+                kernels::Strided<float> out) const;
 
  private:
   const kernels::Kernels& path_;

@@ -27,7 +27,9 @@ def main():
         messages = [{"role": role, "content": content} for role, content in chat]
         text = template.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
         prompt = tokenizer.encode(text).ids
-        ids = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=MAX_TOKENS)[0, len(prompt) :]
+        ids = model.generate(torch.tensor([prompt]), do_sample=False, max_new_tokens=MAX_TOKENS)[
+            0, len(prompt) :
+        ]
         rows.append({"messages": messages, "prompt": text, "prompt_ids": prompt, "ids": ids.tolist()})
     lines = ",\n".join(json.dumps(row) for row in rows)
     (Path(__file__).parents[1] / "real_model/greedy.json").write_text(f"[\n{lines}\n]\n")

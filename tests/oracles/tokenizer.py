@@ -61,18 +61,14 @@ def train() -> dict[str, Any]:
     """Trains on uncut text: merges then cross the words' edges, so a wrong cut changes the ids."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = bytes_only()
-    trainer = trainers.BpeTrainer(
-        vocab_size=720, initial_alphabet=ByteLevel.alphabet(), show_progress=False
-    )
+    trainer = trainers.BpeTrainer(vocab_size=720, initial_alphabet=ByteLevel.alphabet(), show_progress=False)
     pairs = [text[at : at + 2] for text in TEXTS for at in range(len(text))]
     tokenizer.train_from_iterator(TEXTS + pairs, trainer)
     model: dict[str, Any] = json.loads(tokenizer.to_str())["model"]
     return model
 
 
-def start(
-    trained: dict[str, Any], extra: list[str], lacking: str = "", **options: Any
-) -> Tokenizer:
+def start(trained: dict[str, Any], extra: list[str], lacking: str = "", **options: Any) -> Tokenizer:
     """`extra` joins the vocabulary without merges; `lacking` spells the bytes that leave it."""
     kept = [t for t in trained["vocab"] if not set(t) & set(lacking)]
     vocabulary = {token: index for index, token in enumerate(extra + kept)}
@@ -86,9 +82,7 @@ def smollm2(trained: dict[str, Any]) -> Tokenizer:
     special = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
     tokenizer = start(trained, special, lacking="\u0104\u0106\u00f1")
     tokenizer.add_special_tokens(special)
-    tokenizer.pre_tokenizer = Sequence(
-        [Digits(individual_digits=True), ByteLevel(add_prefix_space=False)]
-    )
+    tokenizer.pre_tokenizer = Sequence([Digits(individual_digits=True), ByteLevel(add_prefix_space=False)])
     return tokenizer
 
 
@@ -125,9 +119,7 @@ def qwen2(trained: dict[str, Any]) -> Tokenizer:
 
 def rare_options(trained: dict[str, Any]) -> Tokenizer:
     """All that the four families leave unused."""
-    tokenizer = start(
-        trained, ["<unk>"], lacking="\u0104\u0106", unk_token="<unk>", fuse_unk=True
-    )
+    tokenizer = start(trained, ["<unk>"], lacking="\u0104\u0106", unk_token="<unk>", fuse_unk=True)
     tokenizer.normalizer = normalizers.Sequence([normalizers.NFC()])
     tokenizer.add_special_tokens(
         [

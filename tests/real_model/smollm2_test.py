@@ -14,7 +14,9 @@ GREEDY = json.loads((HERE / "greedy.json").read_text())
 
 
 def kinglet(*words, stdin=""):
-    output = subprocess.run([PROGRAM, *words, "--json"], input=stdin, stdout=subprocess.PIPE, text=True, check=True)
+    output = subprocess.run(
+        [PROGRAM, *words, "--json"], input=stdin, stdout=subprocess.PIPE, text=True, check=True
+    )
     return [json.loads(line) for line in output.stdout.splitlines()]
 
 
@@ -28,9 +30,13 @@ class SmolLm2(unittest.TestCase):
 
     def test_f32_gives_the_greedy_replies_of_transformers(self):
         for row in GREEDY:
-            self.assertEqual(kinglet("tokenize", self.packed, "-p", row["prompt"])[0]["ids"], row["prompt_ids"])
+            self.assertEqual(
+                kinglet("tokenize", self.packed, "-p", row["prompt"])[0]["ids"], row["prompt_ids"]
+            )
             flags = ["--bits", "f32", "--temperature", "0", "--max-tokens", "48"]
-            (reply,) = kinglet("chat", MODEL, "--messages", "/dev/stdin", *flags, stdin=json.dumps(row["messages"]))
+            (reply,) = kinglet(
+                "chat", MODEL, "--messages", "/dev/stdin", *flags, stdin=json.dumps(row["messages"])
+            )
             self.assertEqual((reply["prompt_tokens"], reply["ids"]), (len(row["prompt_ids"]), row["ids"]))
 
     # The licence is the one long text here that never changes. See docs/quality.md for WikiText-2.
