@@ -26,7 +26,7 @@ struct ChatOptions {
 
 // Use it from one thread at a time. A call that fails leaves it as it was.
 //
-// The history changes when a reply ends: it gains the text that was streamed, also after a cancel. A reply
+// The history changes when a reply ends or is cancelled: it gains the text that was streamed. A reply
 // that is cancelled or fails before any text changes nothing, and the message given to send() is not kept.
 class Chat {
  public:
@@ -44,7 +44,8 @@ class Chat {
   Result<Reply> regenerate(const ReplyOptions& options = {}) noexcept;
   Result<Reply> continue_reply(const ReplyOptions& options = {}) noexcept;
 
-  std::span<const Message> messages() const noexcept;  // the system message too
+  // With the system message. Valid until the next call on the chat, or the end of its reply.
+  std::span<const Message> messages() const noexcept;
   Result<void> set_messages(std::vector<Message> messages) noexcept;
 
   // The length of the prompt that would ask for a reply to these messages.

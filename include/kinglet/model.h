@@ -56,6 +56,7 @@ struct ModelInfo {
   int threads = 0;
   int prompt_threads = 0;
   bool has_chat_template = false;
+  std::vector<Token> end_tokens;  // any of them ends a reply
 };
 
 // Phones can drop mapped pages and read them again. They kill apps for the dirty ones.

@@ -58,9 +58,12 @@ struct ReplyStats {
   double decode_seconds = 0;
 };
 
-// Use a reply, and the chat or session that it came from, from one thread at a time. The exceptions are
-// cancel() and destroying that chat or session, which also cancels: any thread may do either at any moment.
-// A reply is cancelled too when it is destroyed, or when its chat or session is given other work.
+// Use a reply, and the chat or session that it came from, from one thread at a time. There are two
+// exceptions: while one thread is in next(), step() or poll(), another may call cancel(), or destroy that
+// chat or session, which also cancels. The reply itself must not be moved, assigned or destroyed meanwhile.
+//
+// A reply is cancelled too when it is destroyed, or when its chat or session is given other work. Until it
+// has ended, it keeps their memory. Afterwards it holds only its text and tokens.
 class Reply {
  public:
   Reply(Reply&& other) noexcept;

@@ -26,7 +26,8 @@ class Session {
   Session& operator=(Session&& other) noexcept;
   ~Session();
 
-  // Appends tokens and runs the model on all that are pending. Another thread may set `*cancel`.
+  // Appends tokens and runs the model on all that are pending. To end it early, another thread may set
+  // `*cancel`, or destroy the session once the call is under way.
   Result<void> feed(std::span<const Token> tokens, const std::atomic<bool>* cancel = nullptr) noexcept;
   // Scores for the token after the last. Empty while there are no tokens, or some are pending.
   std::span<const float> logits() const noexcept;

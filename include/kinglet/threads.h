@@ -15,7 +15,8 @@ class HostThreads {
   virtual void run(int count, void (*work)(void* context, int index), void* context) noexcept = 0;
 };
 
-// OpenMP's threads, or null in a build without OpenMP.
+// OpenMP's threads, or null in a build without OpenMP. Unlike the built-in pool, OpenMP's runtime ends the
+// process if it cannot start a thread.
 std::shared_ptr<HostThreads> openmp_threads() noexcept;
 
 }  // namespace kinglet

@@ -27,6 +27,9 @@ class Budget {
     std::uint64_t bytes_;
   };
 
+  // The same refusal, without holding anything.
+  void require(std::uint64_t bytes, std::string_view purpose) const { require(used_, bytes, purpose); }
+
  private:
   void require(std::uint64_t used, std::uint64_t bytes, std::string_view purpose) const;
 

@@ -22,6 +22,12 @@ class FairMutex {
     turn_.notify_all();
   }
 
+  // For the thread that holds it.
+  bool has_waiters() {
+    const std::lock_guard lock(mutex_);
+    return issued_ > serving_ + 1;
+  }
+
  private:
   std::mutex mutex_;
   std::condition_variable turn_;

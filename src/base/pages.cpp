@@ -10,6 +10,8 @@
 namespace kinglet {
 namespace {
 
+static_assert(sizeof(void*) == 8, "Kinglet needs a 64-bit target: on Android, leave out armeabi-v7a and x86");
+
 // Only advice: a system that declines is slower, or uses more memory, but works.
 #ifdef MADV_HUGEPAGE
 void advise_huge_pages(void* start, std::size_t bytes, bool wanted) {
@@ -36,7 +38,7 @@ Pages::Pages(const InputFile& file, std::uint64_t offset, std::uint64_t length) 
          with_commas(file.size()), with_commas(length), with_commas(offset));
   }
   if (length == 0) return;
-  if (offset % alignof(float) != 0) {
+  if (!can_map(offset)) {
     Pages copy(length);
     advise_huge_pages(copy.data_, length, true);
     file.read(offset, {copy.data_, length});

@@ -20,6 +20,8 @@ class Pages {
   Pages& operator=(Pages&& other) noexcept;
   ~Pages();
 
+  static bool can_map(std::uint64_t offset) { return offset % alignof(float) == 0; }
+
   template <class T>
   T* as() const {
     return reinterpret_cast<T*>(data_);

@@ -8,8 +8,8 @@
 namespace kinglet::runtime {
 
 // What a handle points to. One that was moved from points to nothing.
-template <class T>
-const std::shared_ptr<T>& live(const std::shared_ptr<T>& pointer) {
+template <class Pointer>
+Pointer& live(Pointer& pointer) {
   if (!pointer) fail(ErrorCode::kInvalidArgument, "this object was moved from");
   return pointer;
 }

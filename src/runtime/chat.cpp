@@ -19,9 +19,11 @@ text::ChatTemplate template_of(const runtime::Engine& engine) {
          engine.file().name());
   }
   try {
-    return {*description.chat_template, description.special_tokens};
+    text::ChatTemplate parsed(*description.chat_template, description.special_tokens);
+    parsed.check_shows_messages();
+    return parsed;
   } catch (const Failure& failure) {
-    fail(failure.code(), "{}: {}. Pack it again with --chat-template.", engine.file().name(), failure.what());
+    fail(failure.code(), "{}. Pack the model again with --chat-template.", failure.what());
   }
 }
 
@@ -130,7 +132,9 @@ Result<int> Chat::count_tokens(std::span<const Message> messages) const noexcept
 }
 
 std::span<const Message> Chat::messages() const noexcept {
-  return conversation_ ? conversation_->messages : std::span<const Message>();
+  if (!conversation_) return {};
+  if (conversation_->running != nullptr) conversation_->running->end_if_cancelled();
+  return conversation_->messages;
 }
 int Chat::context() const noexcept { return conversation_ ? conversation_->sequence.shape().context : 0; }
 

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "cache/int8_cache.h"
 #include "models/architectures.h"
+#include "runtime/sequence.h"
 #include "tensor/cpu_path.h"
 
 namespace kinglet::runtime {
@@ -16,6 +17,12 @@ constexpr int kMostPromptThreads = 8;
 
 // The graph, the directory, the tokenizer's patterns and the threads' stacks.
 constexpr std::uint64_t kBookkeepingBytes = 2'000'000;
+
+// A mapping costs nothing until it is read, so only a copy is refused this early.
+Pages pages_within(const Budget& budget, const InputFile& file, std::uint64_t offset, std::uint64_t length) {
+  if (!Pages::can_map(offset)) budget.require(length, "even the weights of " + file.name());
+  return {file, offset, length};
+}
 
 graph::Weights read_weights(const format::Container& file, const graph::Graph& graph) {
   graph::Weights weights;
@@ -52,6 +59,7 @@ ModelInfo describe(const format::ModelDescription& description, const graph::Gra
   info.prompt_threads = options.threads > 0 ? options.threads : std::min(cores, kMostPromptThreads);
   if (options.prompt_threads > 0) info.prompt_threads = options.prompt_threads;
   info.has_chat_template = description.chat_template.has_value();
+  info.end_tokens = description.end_tokens;
   return info;
 }
 
@@ -72,8 +80,7 @@ bool any_floats(const graph::Weights& weights) {
 Engine::Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length, const ModelOptions& options)
     : path_(tensor::choose_path(options.kernels)),
       budget_(options.memory),
-      file_share_(budget_, length, file.name()),
-      pages_(file, offset, length),
+      pages_(pages_within(budget_, file, offset, length)),
       file_(pages_.bytes(), file.name(), format::kModelFile),
       description_(format::read_description(file_)),
       graph_(models::build_graph(models::Config(description_.config, file.name()))),
@@ -82,8 +89,7 @@ Engine::Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length
       cores_(fast_cores()),
       info_(describe(description_, graph_, options, cores_.count)),
       workers_(start_workers(info_, options, cores_)),
-      executor_(path_, graph_, workers_, {.capacity = kPassRows, .floats = any_floats(weights_)}),
-      scratch_share_(budget_, executor_.bytes() + kBookkeepingBytes, file.name() + " and its scratch") {
+      executor_(path_, graph_, workers_, {.capacity = kPassRows, .floats = any_floats(weights_)}) {
   info_.kernels = path_.name;
   info_.file_bytes = length;
   for (int layer = 0; layer < graph_.layer_count(); ++layer) {
@@ -93,6 +99,9 @@ Engine::Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length
   for (Token token = 0; token < tokenizer_.size(); ++token)
     longest_token_ = std::max(longest_token_, tokenizer_.bytes(token).size());
   rows_.reserve(kPassRows);
+  const std::uint64_t own = memory().mapped + memory().dirty;
+  budget_.require(own + SequenceShape(*this, {}, 0).bytes(*this), file.name() + " with the shortest context");
+  share_.emplace(budget_, own, file.name());
 }
 
 MemoryUse Engine::memory() const {
@@ -109,7 +118,12 @@ void Engine::check_tokens(std::span<const Token> tokens) const {
   }
 }
 
-Engine::Turn::Turn(Engine& engine) : engine_(engine), lock_(engine.turns_) { engine.rows_.clear(); }
+Engine::Turn::Turn(Engine& engine) : engine_(engine), lock_(engine.turns_) {
+  const std::thread::id last = std::exchange(engine.last_turn_, std::this_thread::get_id());
+  // A thread that is decoding may be between two tokens just now.
+  contended_ = engine.turns_.has_waiters() || (last != std::thread::id() && last != engine.last_turn_);
+  engine.rows_.clear();
+}
 
 bool Engine::Turn::run(FunctionRef<bool()> stop) {
   const ModelInfo& info = engine_.info_;

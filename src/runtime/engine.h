@@ -2,7 +2,9 @@
 #pragma once
 
 #include <mutex>
+#include <optional>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "base/budget.h"
@@ -40,6 +42,8 @@ class Engine {
    public:
     explicit Turn(Engine& engine);
 
+    // Whether another thread is using the model too, and so would wait for a long pass.
+    bool is_contended() const { return contended_; }
     void add(const graph::Row& row) { engine_.rows_.push_back(row); }
     // False if it was stopped.
     bool run(FunctionRef<bool()> stop = {});
@@ -47,12 +51,12 @@ class Engine {
    private:
     Engine& engine_;
     std::lock_guard<FairMutex> lock_;
+    bool contended_;
   };
 
  private:
   const kernels::Kernels& path_;
   Budget budget_;
-  Budget::Share file_share_;
   Pages pages_;
   format::Container file_;
   format::ModelDescription description_;
@@ -65,8 +69,9 @@ class Engine {
   ModelInfo info_;
   Workers workers_;
   graph::Executor executor_;
-  Budget::Share scratch_share_;
+  std::optional<Budget::Share> share_;
   FairMutex turns_;
+  std::thread::id last_turn_;
   std::vector<graph::Row> rows_;
 };
 

@@ -27,43 +27,40 @@ void Conversation::interrupt() noexcept {
 Generation::Generation(std::shared_ptr<Conversation> conversation, std::span<const Token> prompt,
                        const ReplyOptions& options, std::vector<Message> history)
     : conversation_(std::move(conversation)),
-      sequence_(conversation_->sequence),
-      max_tokens_(checked_max_tokens(sequence_, prompt, options)),
-      sampler_(sequence_.engine().path(), sequence_.engine().info().vocabulary, options),
-      stream_(options.stop, max_tokens_ * sequence_.engine().longest_token()),
-      history_(std::move(history)) {
+      sampler_(std::in_place, sequence().engine().path(), sequence().engine().info().vocabulary, options),
+      history_(std::move(history)),
+      max_tokens_(checked_max_tokens(sequence(), prompt, options)),
+      stream_(options.stop, max_tokens_ * sequence().engine().longest_token()) {
   tokens_.reserve(max_tokens_);
   conversation_->interrupt();
-  sequence_.replace(prompt);
-  sequence_.checkpoint();
-  stats_.prompt_tokens = sequence_.size();
-  stats_.reused_tokens = sequence_.done();
+  sequence().replace(prompt);
+  sequence().checkpoint();
+  stats_.prompt_tokens = sequence().size();
+  stats_.reused_tokens = sequence().done();
   conversation_->running = this;
 }
 
 void Generation::step(std::size_t count, FunctionRef<Generation&(std::size_t)> at) {
   const Clock::time_point began = Clock::now();
-  const auto is_wanted = [&](std::size_t index) {
-    return at(index).is_running() && !at(index).is_cancelled();
-  };
+
   const auto none_wanted = [&] {
     for (std::size_t index = 0; index < count; ++index) {
-      if (is_wanted(index)) return false;
+      if (at(index).is_wanted()) return false;
     }
     return true;
   };
   Sequence::step(
-      count, [&](std::size_t index) { return is_wanted(index) ? &at(index).sequence_ : nullptr; },
+      count, [&](std::size_t index) { return at(index).is_wanted() ? &at(index).sequence() : nullptr; },
       none_wanted);
   for (std::size_t index = 0; index < count; ++index) {
-    if (is_wanted(index)) at(index).after_pass(began);
+    if (at(index).is_wanted()) at(index).after_pass(began);
   }
 }
 
 void Generation::after_pass(Clock::time_point began) noexcept {
   const bool in_prompt = tokens_.empty();
-  if (in_prompt) progress_ = static_cast<double>(sequence_.done()) / sequence_.size();
-  if (sequence_.pending() == 0) {
+  if (in_prompt) progress_ = static_cast<double>(sequence().done()) / sequence().size();
+  if (sequence().pending() == 0) {
     end_if_failed(guarded([this] { sample(); }));
     if (!in_prompt) ++stats_.decoded_tokens;
   }
@@ -72,14 +69,14 @@ void Generation::after_pass(Clock::time_point began) noexcept {
 }
 
 void Generation::sample() {
-  const Engine& engine = sequence_.engine();
-  const Token token = sampler_.sample(sequence_.logits(), sequence_.tokens());
+  const Engine& engine = sequence().engine();
+  const Token token = sampler_->sample(sequence().logits(), sequence().tokens());
   tokens_.push_back(token);
-  sequence_.queue({&token, 1});
+  sequence().queue({&token, 1});
   const bool is_end = std::ranges::count(engine.description().end_tokens, token) > 0;
   if (!is_end && !engine.tokenizer().is_special(token)) stream_.push(engine.tokenizer().bytes(token));
 
-  const bool is_full = sequence_.size() == sequence_.shape().context;
+  const bool is_full = sequence().size() == sequence().shape().context;
   if (!is_end && !stream_.stopped() && tokens_.size() < max_tokens_ && !is_full) return;
   stream_.finish();
   if (is_end || stream_.stopped()) return end(FinishReason::kStop);
@@ -92,20 +89,29 @@ void Generation::end_if_failed(Result<void> result) noexcept {
   end(FinishReason::kError);
 }
 
+void Generation::end_if_cancelled() noexcept {
+  if (!is_wanted()) end(FinishReason::kCancelled);
+}
+
 void Generation::end(FinishReason reason) noexcept {
   if (!is_running()) return;
   reason_ = reason;
+  if (Result<void> recorded = guarded([this] { record(); }); !recorded) {
+    status_ = std::move(recorded);
+    reason_ = FinishReason::kError;
+  }
   conversation_->running = nullptr;
-  const bool cancelled = reason == FinishReason::kCancelled;
+  conversation_.reset();
+  sampler_.reset();
+  history_.clear();
+}
+
+void Generation::record() {
+  const bool cancelled = reason_ == FinishReason::kCancelled;
   const std::string_view written = cancelled ? text() : stream_.text();
-  if (history_.empty() || (written.empty() && (cancelled || reason == FinishReason::kError))) return;
-  Result<void> recorded = guarded([&] {
-    history_.back().content += written;
-    conversation_->messages = std::move(history_);
-  });
-  if (recorded) return;
-  status_ = std::move(recorded);
-  reason_ = FinishReason::kError;
+  if (history_.empty() || (written.empty() && (cancelled || reason_ == FinishReason::kError))) return;
+  history_.back().content += written;
+  conversation_->messages = std::move(history_);
 }
 
 std::vector<Message> Generation::history_so_far() const {
@@ -116,7 +122,7 @@ std::vector<Message> Generation::history_so_far() const {
 }
 
 std::optional<Event> Generation::poll() noexcept {
-  if (is_cancelled()) end(FinishReason::kCancelled);
+  end_if_cancelled();
   if (reason_ != FinishReason::kCancelled) {
     if (progress_)
       return Event{.kind = Event::Kind::kProgress, .progress = *std::exchange(progress_, std::nullopt)};

@@ -33,7 +33,8 @@ class Generation {
   std::vector<Message> history_so_far() const;
 
   void cancel() noexcept { cancelled_ = true; }  // from any thread
-  void end(FinishReason reason) noexcept;        // the first reason counts
+  void end_if_cancelled() noexcept;
+  void end(FinishReason reason) noexcept;  // the first reason counts
 
   FinishReason finish_reason() const { return reason_; }
   const Result<void>& status() const { return status_; }
@@ -45,17 +46,20 @@ class Generation {
   using Clock = std::chrono::steady_clock;
 
   bool is_running() const { return reason_ == FinishReason::kNone; }
-  bool is_cancelled() const { return cancelled_ || conversation_->closed; }
+  bool is_wanted() const { return is_running() && !cancelled_ && !conversation_->closed; }
+  Sequence& sequence() const { return conversation_->sequence; }
   void after_pass(Clock::time_point began) noexcept;
   void sample();
+  void record();
   void end_if_failed(Result<void> result) noexcept;
 
+  // Let go of at the end, since apps keep replies for their text.
   std::shared_ptr<Conversation> conversation_;
-  Sequence& sequence_;
-  std::size_t max_tokens_;
-  Sampler sampler_;
-  text::TextStream stream_;
+  std::optional<Sampler> sampler_;
   std::vector<Message> history_;
+
+  std::size_t max_tokens_;
+  text::TextStream stream_;
   std::vector<Token> tokens_;
   std::size_t shown_ = 0;  // bytes of the stream's text that events have carried
   std::optional<double> progress_;

@@ -12,7 +12,7 @@ namespace kinglet::runtime {
 namespace {
 
 constexpr int kDefaultContext = 8192;
-// While some sessions decode, all prompts together advance by this many tokens a pass.
+// While other sessions or threads wait, all prompts together advance by this many tokens a pass.
 constexpr int kSharedPromptRows = 32;
 // A token's id, twice, and its text.
 constexpr std::uint64_t kBytesBesideCache = 32;
@@ -23,12 +23,13 @@ struct Member {
 };
 
 // Decoding sessions get their row, and prompts share out the rest evenly.
-void share_rows(std::span<Member> members) {
+void share_rows(std::span<Member> members, bool contended) {
   const auto count = static_cast<int>(members.size());
   const auto decoding = static_cast<int>(
       std::ranges::count_if(members, [](const Member& member) { return member.sequence->pending() == 1; }));
   std::ranges::sort(members, {}, [](const Member& member) { return member.sequence->pending(); });
-  int room = decoding > 0 ? std::clamp(decoding + kSharedPromptRows, count, kPassRows) : kPassRows;
+  int room =
+      decoding > 0 || contended ? std::clamp(decoding + kSharedPromptRows, count, kPassRows) : kPassRows;
   for (int index = 0; index < count; ++index) {
     members[index].rows = std::min(members[index].sequence->pending(), room / (count - index));
     room -= members[index].rows;
@@ -94,7 +95,8 @@ std::span<const float> Sequence::logits() const {
 
 void Sequence::check(std::span<const Token> tokens, int spare) const {
   if (std::ssize(tokens) + spare > shape_.context) {
-    fail(ErrorCode::kContextFull, "the context holds {} tokens, but this needs {}",
+    fail(ErrorCode::kContextFull,
+         "the context holds {} tokens, but this needs {}. Shorten it, or allow a larger context.",
          with_commas(shape_.context), with_commas(tokens.size() + spare));
   }
   engine_->check_tokens(tokens);
@@ -156,9 +158,9 @@ bool Sequence::step(std::size_t count, FunctionRef<Sequence*(std::size_t)> at, F
     members.back() = {sequence, 0};
   }
   if (members.empty()) return true;
-  share_rows(members);
 
   Engine::Turn turn(members[0].sequence->engine());
+  share_rows(members, turn.is_contended());
   for (const auto& [sequence, rows] : members) {
     for (int position = sequence->done_; position < sequence->done_ + rows; ++position) {
       turn.add(

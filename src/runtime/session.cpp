@@ -33,13 +33,14 @@ Result<void> Session::queue(std::span<const Token> tokens) noexcept {
 
 Result<void> Session::feed(std::span<const Token> tokens, const std::atomic<bool>* cancel) noexcept {
   return guarded([&] {
-    Sequence& sequence = live(conversation_)->sequence;
+    const std::shared_ptr<Conversation> conversation = live(conversation_);  // it may be closed meanwhile
+    Sequence& sequence = conversation->sequence;
     const int length = sequence.size();
     const int done = sequence.done();
     sequence.queue(tokens);
-    conversation_->interrupt();
+    conversation->interrupt();
     if (cancel != nullptr) sequence.checkpoint();
-    if (sequence.run([&] { return cancel != nullptr && *cancel; })) return;
+    if (sequence.run([&] { return conversation->closed || (cancel != nullptr && *cancel); })) return;
     sequence.truncate(length, done);
     fail(ErrorCode::kCancelled, "feeding was cancelled");
   });

@@ -68,6 +68,13 @@ TEST_F(Chatting, ACancelledReplyKeepsOnlyWhatWasShown) {
   expect_as_if_fresh(model_, chat_, next);
 }
 
+TEST_F(Chatting, CanBeSavedRightAfterACancel) {
+  Reply reply = unwrap(chat_.send("One", {.temperature = 0}));
+  while (reply.text().empty()) reply.next();
+  reply.cancel();
+  EXPECT_EQ(chat_.messages().back(), (Message{"assistant", std::string(reply.text())}));
+}
+
 TEST_F(Chatting, AFailedCallChangesNothing) {
   EXPECT_TRUE(fails(chat_.send(std::string(2000, '\x01')), ErrorCode::kContextFull, "holds 320"));
   EXPECT_TRUE(fails(chat_.set_messages({{"User", "Hi"}}), ErrorCode::kInvalidArgument, "role of message 1"));

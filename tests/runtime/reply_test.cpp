@@ -144,7 +144,24 @@ TEST(ReplyThreads, CancellingOrClosingEndsALongPromptWithinAStep) {
   }
 }
 
-TEST(ReplyThreads, AChatMayBeDestroyedAtAnyMoment) {
+TEST(ReplyThreads, ClosingASessionEndsItsFeeding) {
+  const auto host = std::make_shared<Interrupter>();
+  auto session = std::make_unique<Session>(
+      unwrap(Session::create(open_model("ragged", "4", {.threads = 2, .host_threads = host}))));
+  host->action = [&] { session.reset(); };
+  EXPECT_TRUE(fails(session->feed(random_tokens(300)), ErrorCode::kCancelled, "cancelled"));
+}
+
+TEST(ReplyThreads, APromptTakesShortTurnsBesideAnotherThread) {
+  const Model model = open_model("ragged", "4");
+  Session session = unwrap(Session::create(model));
+  Reply reply = unwrap(session.generate(random_tokens(300)));
+  std::thread([&] { logits_after(model, random_tokens(1)); }).join();
+  EXPECT_DOUBLE_EQ(reply.next()->progress, 32.0 / 300);
+  EXPECT_DOUBLE_EQ(reply.next()->progress, 288.0 / 300);
+}
+
+TEST(ReplyThreads, AChatMayBeDestroyedWhileItReplies) {
   const Model model = open_model("ragged", "4", {.threads = 2});
   for (int round = 0; round < 20; ++round) {
     std::optional<Chat> chat = unwrap(Chat::create(model));

@@ -151,6 +151,7 @@ TEST(SessionThreads, ShareOneModel) {
   const Model model = open_model("ragged", "4", {.threads = 2});
   std::vector<std::vector<float>> results(3);
   std::vector<std::thread> threads;
+  threads.reserve(results.size());
   for (unsigned seed = 0; seed < results.size(); ++seed) {
     threads.emplace_back([&, seed] {
       Session session = unwrap(Session::create(model));
