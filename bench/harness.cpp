@@ -37,9 +37,6 @@ int run(int argc, char** argv, void (*register_all)(const Setting& setting)) {
     const Setting setting = read_flags({argv + 1, argv + argc});
     benchmark::AddCustomContext("kernels", setting.path->name);
     benchmark::AddCustomContext("threads", std::to_string(setting.threads));
-    benchmark::AddCustomContext("peak GMAC/s",
-                                fmt::format("{:.1f}", peak_macs_per_s(*setting.path, setting.threads) / 1e9));
-    benchmark::AddCustomContext("peak GB/s", fmt::format("{:.1f}", peak_bytes_per_s(setting.threads) / 1e9));
     register_all(setting);
     benchmark::RunSpecifiedBenchmarks();
   });

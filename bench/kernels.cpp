@@ -93,6 +93,7 @@ void register_all(const Setting& setting) {
             fmt::format("matmul/bits:{}/columns:{}/tokens:{}", static_cast<int>(width), columns, tokens);
         benchmark::RegisterBenchmark(name.c_str(), matmul, setting, width, columns, tokens)
             ->UseRealTime()
+            ->Iterations(10)
             ->Unit(benchmark::kMillisecond);
       }
     }
@@ -101,6 +102,7 @@ void register_all(const Setting& setting) {
     benchmark::RegisterBenchmark(fmt::format("attention/queries:{}", count).c_str(), attention, setting,
                                  count)
         ->UseRealTime()
+        ->Iterations(10)
         ->Unit(benchmark::kMillisecond);
   }
 }

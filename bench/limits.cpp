@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
-#include <map>
 #include <string_view>
 
 #include "base/pages.h"
@@ -51,14 +50,16 @@ const Multiplier kMultipliers[] = {
 const Multiplier kMultipliers[] = {{"", 0, nullptr}};
 #endif
 
-double least_seconds(Workers& workers, int tries, Workers::Task task) {
-  double least = 1e9;
-  while (tries-- > 0) {
+// The median, as for the work that is set against these limits.
+double seconds_for(Workers& workers, int tries, Workers::Task task) {
+  std::vector<double> seconds(tries);
+  for (double& elapsed : seconds) {
     const auto began = std::chrono::steady_clock::now();
     workers.parallel_for(workers.count(), workers.count(), task);
-    least = std::min(least, std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
+    elapsed = std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
   }
-  return least;
+  std::ranges::sort(seconds);
+  return seconds[tries / 2];
 }
 
 // It reads every byte: with one load a line, some CPUs prefetch less.
@@ -78,7 +79,9 @@ void read_lines(const std::uint8_t* data, std::size_t bytes) {
   asm volatile("" : : "r"(sum[0] ^ sum[1]));
 }
 
-double measure_bandwidth(int threads) {
+}  // namespace
+
+double peak_bytes_per_s(int threads) {
   const Pages memory(kMemoryBytes);
 #ifdef MADV_HUGEPAGE
   madvise(memory.as<void>(), kMemoryBytes, MADV_HUGEPAGE);
@@ -89,29 +92,19 @@ double measure_bandwidth(int threads) {
   double least = 1e9;
   for (const auto read : {read_lines<1, 0>, read_lines<1, 2048>, read_lines<2, 0>, read_lines<2, 1024>,
                           read_lines<4, 0>, read_lines<4, 512>, read_lines<8, 512>}) {
-    least = std::min(least, least_seconds(workers, 3, [&](int task, int /*worker*/) {
+    least = std::min(least, seconds_for(workers, 3, [&](int task, int /*worker*/) {
                        read(memory.as<std::uint8_t>() + task * share, share);
                      }));
   }
   return kMemoryBytes / least;
 }
 
-}  // namespace
-
 double peak_macs_per_s(const kernels::Kernels& path, int threads) {
-  static std::map<std::pair<std::string_view, int>, double> known;
-  double& peak = known[{path.name, threads}];
   const auto* found = std::ranges::find(kMultipliers, path.name, &Multiplier::path);
-  if (peak > 0 || found == std::end(kMultipliers)) return peak;
+  if (found == std::end(kMultipliers)) return 0;
   Workers workers(threads);
   const double macs = 1.0 * threads * kRounds * kMultipliesPerRound * found->macs;
-  return peak = macs / least_seconds(workers, 20, [&](int /*task*/, int /*worker*/) { found->run(); });
-}
-
-double peak_bytes_per_s(int threads) {
-  static std::map<int, double> known;
-  double& peak = known[threads];
-  return peak > 0 ? peak : peak = measure_bandwidth(threads);
+  return macs / seconds_for(workers, 9, [&](int /*task*/, int /*worker*/) { found->run(); });
 }
 
 }  // namespace kinglet::bench

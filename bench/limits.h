@@ -1,4 +1,4 @@
-// What this machine could do at best. Each limit is measured when it is first asked for.
+// What this machine could do at best. Each call measures afresh, since clocks and neighbours change.
 #pragma once
 
 #include "base/workers.h"
