@@ -46,10 +46,14 @@ Result<std::invoke_result_t<Body>> guarded(Body&& body) noexcept {
 }
 
 // The way back, for code that stands on the public interface.
+inline void unwrap(const Result<void>& result) {
+  if (!result) throw Failure(result.error().code(), result.error().message());
+}
+
 template <class T>
 T unwrap(Result<T> result) {
-  if (!result) throw Failure(result.error().code(), result.error().message());
-  if constexpr (!std::is_void_v<T>) return *std::move(result);
+  if (!result) unwrap(Result<void>(result.error()));
+  return *std::move(result);
 }
 
 // Puts "`subject`: " before the message of any Failure, for code that does not know which file it reads.

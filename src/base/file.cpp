@@ -33,7 +33,9 @@ void fail_with_errno(std::string_view verb, const std::string& name) {
   ErrorCode code = ErrorCode::kIo;
   if (cause == ENOENT) code = ErrorCode::kNotFound;
   if (cause == ENOMEM) code = ErrorCode::kOutOfMemory;
-  fail(code, "cannot {} {}: {}", verb, name, std::generic_category().message(cause));
+  const char* remedy = cause == ENOSPC || cause == EDQUOT ? ". Make room and try again." : "";
+  if (cause == ENOENT && verb == "write") remedy = ". Create its folder first.";
+  fail(code, "cannot {} {}: {}{}", verb, name, std::generic_category().message(cause), remedy);
 }
 
 // O_NONBLOCK, or opening a pipe would wait for ever before it could be refused.

@@ -37,7 +37,8 @@ class LimitChecker final : public Json::json_sax_t {
     std::string_view cause = error.what();
     cause.remove_prefix(cause.find("] ") + 2);           // the library's own error number
     cause = cause.substr(0, cause.find("; last read"));  // which can be the whole file
-    fail(ErrorCode::kDamaged, "{} is not valid JSON: {}", name_, cause.substr(0, 200));
+    fail(ErrorCode::kDamaged, "{} is not valid JSON: {}. Correct it or get it again.", name_,
+         cause.substr(0, 200));
   }
 
  private:

@@ -156,7 +156,7 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
   bench.whole("--prompt", arguments.speed.prompt, 0, kMostTokens, "Prompt tokens to time");
   bench.whole("--generate", arguments.speed.generate, 0, kMostTokens, "Decoded tokens to time");
   bench.whole("--depth", arguments.speed.depth, 0, kMostTokens, "Tokens in the cache beforehand");
-  bench.whole("--batch", arguments.speed.batch, 1, 1024, "Sessions that decode together");
+  bench.whole("--batch", arguments.speed.batch, 1, 256, "Sessions that decode together");
   bench.whole("--runs", arguments.speed.runs, 1, 1000, "Runs to take the median of");
   bench.running_options();
 
@@ -164,7 +164,7 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
                         "Score a text, and compare with a float32 reference", run_eval_perplexity,
                         invocation);
   perplexity.text("--text", "FILE", arguments.input.file, "The UTF-8 file to score")->required();
-  perplexity.whole("--context", arguments.perplexity.context, 2, kMostTokens, "Tokens in a window");
+  perplexity.whole("--context", arguments.perplexity.context, 4, kMostTokens, "Tokens in a window");
   perplexity.whole("--windows", arguments.perplexity.windows, 1, kMostTokens, "The most windows to score");
   perplexity.text("--reference", "MODEL", arguments.reference, "The model to compare with");
   perplexity.running_options();

@@ -38,6 +38,10 @@ Message to_message(const Json& object, const std::string& name) {
 std::vector<Message> read_messages(const std::filesystem::path& path) {
   const Json document = parse_json(read_text_file(path, LineEnds::kKeep), path.string());
   refuse_tools(document, "tools", path.string());
+  if (document.contains("system")) {
+    fail(ErrorCode::kInvalidArgument, R"({} has "system" beside its messages. Make it the first message.)",
+         path.string());
+  }
   const Json& list = document.contains("messages") ? document["messages"] : document;
   if (!list.is_array() || list.empty()) {
     fail(ErrorCode::kInvalidArgument,

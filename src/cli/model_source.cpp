@@ -7,7 +7,9 @@
 #include "cli/hub/names.h"
 #include "cli/interrupt.h"
 #include "cli/pack_cache.h"
+#include "format/hub_file.h"
 #include "kinglet/pack.h"
+#include "models/architectures.h"
 
 namespace kinglet::cli {
 namespace {
@@ -49,8 +51,14 @@ std::optional<std::filesystem::path> source_folder(const std::string& name, Need
          name);
   }
   const CatchInterrupts catching;
-  std::filesystem::path folder =
-      hub::fetch(hub::settings_from_environment(), name, {.weights = needs == Needs::kEverything});
+  hub::FetchOptions fetching{.weights = needs == Needs::kEverything};
+  if (fetching.weights) {
+    fetching.check_config = [&](const std::filesystem::path& config) {
+      models::build_graph(
+          models::Config(format::read_text(config, format::kMaxJsonFileBytes), name + "/config.json"));
+    };
+  }
+  std::filesystem::path folder = hub::fetch(hub::settings_from_environment(), name, fetching);
   fail_if_interrupted();
   return folder;
 }
@@ -59,7 +67,10 @@ Model open_model(const ModelRequest& request) {
   const ModelOptions options = options_of(request);
   const std::optional<std::filesystem::path> folder = source_folder(request.name, Needs::kEverything);
   const CatchInterrupts catching;
-  Model model = folder ? open_cached_pack(*folder, request.bits.value_or(PackOptions().bits), options)
+  const auto open_folder = [&] {
+    return open_cached_pack(*folder, request.bits.value_or(PackOptions().bits), options);
+  };
+  Model model = folder ? unwrap(with_hub_remedy(guarded(open_folder), request.name, *folder))
                        : open_verified(request.name, options);
   fail_if_interrupted();
   if (request.bits && *request.bits != model.info().bits) {

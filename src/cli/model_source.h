@@ -24,4 +24,13 @@ std::optional<std::filesystem::path> source_folder(const std::string& name, Need
 // Downloads, packs and verifies, each only if no earlier run has.
 Model open_model(const ModelRequest& request);
 
+// A file in the hub's cache is never downloaded twice, so if one is damaged the user must be told what to
+// delete.
+template <class T>
+Result<T> with_hub_remedy(Result<T> result, const std::string& name, const std::filesystem::path& folder) {
+  if (result || folder == name || result.error().code() != ErrorCode::kDamaged) return result;
+  return Error(ErrorCode::kDamaged, result.error().message() + " (To download it again, delete " +
+                                        folder.parent_path().parent_path().string() + ")");
+}
+
 }  // namespace kinglet::cli

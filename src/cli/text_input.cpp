@@ -62,6 +62,7 @@ std::optional<std::string> read_line() {
   if (c == EOF && interrupted()) return std::nullopt;
   if (std::ferror(stdin) != 0) fail_with_errno("read", "standard input");
   if (c == EOF && line.empty()) return std::nullopt;
+  if (is_utf16(line)) fail(ErrorCode::kInvalidArgument, "standard input is UTF-16. Convert it to UTF-8.");
   if (line.ends_with('\r')) line.pop_back();
   drop_byte_order_mark(line);
   return line;

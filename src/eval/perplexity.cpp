@@ -70,8 +70,9 @@ std::vector<Token> tokens_to_score(const Model& model, const Model* reference, s
     fail(ErrorCode::kInvalidArgument, "scoring needs at least one window of at least 4 tokens");
   std::vector<Token> tokens = unwrap(model.tokenize(text));
   if (std::ssize(tokens) < options.context) {
-    fail(ErrorCode::kInvalidArgument, "the text has {} tokens, fewer than one window of {}", tokens.size(),
-         options.context);
+    fail(ErrorCode::kInvalidArgument,
+         "the text has {} tokens, fewer than one window of {}. Give more text, or a smaller context.",
+         tokens.size(), options.context);
   }
   if (reference != nullptr && (reference->info().vocabulary != model.info().vocabulary ||
                                unwrap(reference->tokenize(text)) != tokens)) {

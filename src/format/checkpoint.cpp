@@ -114,6 +114,17 @@ std::vector<std::string> Checkpoint::names() const {
   return names;
 }
 
+std::vector<std::string> Checkpoint::last_names() const {
+  std::vector<std::string> names;
+  for (const auto& file : files_) {
+    const auto last = std::ranges::max_element(file->tensors(), {}, [](const auto& entry) {
+      return std::pair(entry.second.end, entry.second.elements);
+    });
+    if (last != file->tensors().end()) names.push_back(last->first);
+  }
+  return names;
+}
+
 std::vector<std::int64_t> Checkpoint::shape(const std::string& name) const {
   return owner(name).tensors().at(name).shape;
 }

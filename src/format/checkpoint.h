@@ -22,7 +22,8 @@ class Checkpoint {
   explicit Checkpoint(const std::filesystem::path& folder);
 
   bool contains(const std::string& name) const { return owners_.contains(name); }
-  std::vector<std::string> names() const;  // sorted
+  std::vector<std::string> names() const;       // sorted
+  std::vector<std::string> last_names() const;  // of the tensor that ends each file
   std::vector<std::int64_t> shape(const std::string& name) const;
 
   // Fills `out` from element `first` on. Refuses NaN, infinities, and types other than BF16, F16 and F32.

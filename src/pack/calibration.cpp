@@ -43,8 +43,8 @@ void Calibration::load(graph::WeightId weight) {
   std::vector<float>& panels = loaded_.emplace_back();
   panels.reserve(matrix.bytes() / sizeof(float));
   pack_matrix(job_, weight, matrix.width, {}, [&](Bytes bytes) {
-    const auto* floats = reinterpret_cast<const float*>(bytes.data());
-    panels.insert(panels.end(), floats, floats + bytes.size() / sizeof(float));
+    const std::span floats(reinterpret_cast<const float*>(bytes.data()), bytes.size() / sizeof(float));
+    panels.insert(panels.end(), floats.begin(), floats.end());
   });
   matrix.data = reinterpret_cast<const std::uint8_t*>(panels.data());
 }

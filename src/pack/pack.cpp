@@ -98,7 +98,11 @@ class WeightWriter {
 // A folder's own template may be beyond Kinglet and the model still of use, so only Chat reports that.
 std::optional<text::ChatTemplate> usable_template(const format::ModelFolder& folder,
                                                   const PackOptions& options) {
-  if (options.chat_template) return text::ChatTemplate(*options.chat_template, folder.special_tokens);
+  if (options.chat_template) {
+    text::ChatTemplate given(*options.chat_template, folder.special_tokens);
+    given.check_shows_messages();
+    return given;
+  }
   if (!folder.chat_template) return std::nullopt;
   auto own = guarded([&] { return text::ChatTemplate(*folder.chat_template, folder.special_tokens); });
   return own ? std::optional(*std::move(own)) : std::nullopt;

@@ -22,6 +22,11 @@ std::vector<std::int64_t> shape_of(const graph::WeightSpec& spec) {
 Source::Source(const std::filesystem::path& folder, const graph::Graph& graph)
     : folder_(folder.string()), graph_(graph), checkpoint_(folder) {
   for (const graph::WeightSpec& spec : graph.weights) match(spec);
+  for (const std::string& name : checkpoint_.last_names()) {
+    const auto found = std::ranges::find(names_, name);
+    if (found != names_.end() && !name.ends_with(".bias"))
+      refuse_zeroed_tail(static_cast<graph::WeightId>(found - names_.begin()));
+  }
   const std::set<std::string> used(names_.begin(), names_.end());
   for (const std::string& name : checkpoint_.names()) {
     if (used.contains(name) || name.ends_with("rotary_emb.inv_freq"))
@@ -55,6 +60,19 @@ void Source::match(const graph::WeightSpec& spec) {
          checkpoint_.shape(name), shape_of(spec));
   }
   names_.push_back(name);
+}
+
+// A downloader may reserve a file's length and then be cut off, and safetensors has no checksum to show it.
+void Source::refuse_zeroed_tail(graph::WeightId weight) const {
+  std::uint64_t end = graph_.weights[weight].size();
+  if (weight == graph_.embedding() || weight == graph_.head())
+    end -= end / 16;  // vocabularies are padded with zeros
+  std::vector<float> tail(std::min<std::uint64_t>(end, 256));
+  checkpoint_.read(names_[weight], end - tail.size(), tail);
+  if (std::ranges::count(tail, 0.0F) < std::ssize(tail)) return;
+  fail(ErrorCode::kDamaged,
+       "{}: the file that ends with {} ends in zeros, so it was not written in full. Download it again.",
+       folder_, names_[weight]);
 }
 
 bool Source::is_copy_of_embedding(const std::string& name) const {

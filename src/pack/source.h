@@ -22,6 +22,7 @@ class Source {
 
  private:
   void match(const graph::WeightSpec& spec);
+  void refuse_zeroed_tail(graph::WeightId weight) const;
   bool is_copy_of_embedding(const std::string& name) const;
 
   std::string folder_;

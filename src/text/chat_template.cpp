@@ -3,6 +3,7 @@
 #include "text/jinja/evaluator.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/string_ops.h"
+#include "text/utf8.h"
 
 namespace kinglet::text {
 namespace {
@@ -94,6 +95,20 @@ MarkedText ChatTemplate::render(std::span<const Message> messages, Ending ending
 
   const Text prompt = jinja::render(parsed_->program, heap, variables);
   return to_marked_text(continues ? cut_at_end_tag(heap, prompt, messages.back().content) : prompt);
+}
+
+void ChatTemplate::check_shows_messages() const {
+  const Message probe[] = {{"system", "Be brief."}, {"user", "Name a small bird."}};
+  // Some templates forbid a system message, and some insist on one.
+  const Result<MarkedText> alone =
+      guarded([&] { return render(std::span(probe).last(1), Ending::kAskForReply); });
+  const MarkedText prompt = alone ? *alone : render(probe, Ending::kAskForReply);
+  if (!is_utf8(prompt.text)) fail(ErrorCode::kTemplate, "the chat template is not UTF-8");
+  if (prompt.text.find(probe[1].content) == std::string::npos) {
+    fail(ErrorCode::kTemplate,
+         "the chat template leaves the user's message out of the prompt, so it is not the Jinja source of "
+         "one");
+  }
 }
 
 }  // namespace kinglet::text

@@ -33,6 +33,9 @@ class ChatTemplate {
   // '_' and '-': some templates spell a control token with it, as in '<|' + role + '|>'.
   MarkedText render(std::span<const Message> messages, Ending ending) const;
 
+  // Fails unless a user's message reaches the prompt. Any text is valid Jinja, the wrong file's too.
+  void check_shows_messages() const;
+
  private:
   struct Parsed;
 

@@ -55,8 +55,8 @@ Utf8Sequence last_sequence(std::string_view text) {
 void require_utf8(std::string_view text, std::string_view what) {
   const std::size_t offset = valid_length(text);
   if (offset == text.size()) return;
-  fail(ErrorCode::kInvalidArgument, "{} is not valid UTF-8 at byte {} (0x{:02X})", what, offset,
-       static_cast<unsigned char>(text[offset]));
+  fail(ErrorCode::kInvalidArgument, "{} is not valid UTF-8 at byte {} (0x{:02X}). Convert it to UTF-8.", what,
+       offset, static_cast<unsigned char>(text[offset]));
 }
 
 bool is_utf8(std::string_view text) { return valid_length(text) == text.size(); }

@@ -137,6 +137,10 @@ TEST_F(Commands, ChatAnswersAFileOfMessages) {
   EXPECT_EQ(essence(run_json(greedy("chat", {"--messages", path}))),
             answer({{"system", "S"}, {"user", "A"}, {"assistant", "B"}, {"user", "C"}}));
   EXPECT_TRUE(refused(run(greedy("chat", {"--messages", path, "--system", "T"})), "has a system message"));
+  EXPECT_TRUE(
+      refused(run(greedy("chat", {"--messages", file("top.json", R"({"system": "S", "messages": []})")})),
+              "first message"));
+  EXPECT_TRUE(refused(run(greedy("chat", {}), std::string("h\0i\0\n\0", 6)), "UTF-16"));
 }
 
 TEST_F(Commands, PipedChatKeepsItsHistoryUntilNew) {
@@ -278,6 +282,10 @@ TEST_F(Commands, PackTakesATemplateAndSparesItsInputs) {
   std::filesystem::remove(model_ + "/chat_template.jinja");
   std::filesystem::remove(model_ + "/tokenizer_config.json");
   EXPECT_TRUE(refused(run({"chat", model_, "--bits", "f32", "-p", "A"}), "--chat-template"));
+  EXPECT_THAT(run({"pack", model_, "-o", packed_}).err,
+              StartsWith("note: this model can generate but not chat"));
+  EXPECT_TRUE(refused(run({"pack", model_, "-o", packed_, "--chat-template", model_ + "/config.json"}),
+                      "config.json: the chat template leaves"));
   const Json result = run_json({"pack", model_, "-o", packed_, "--bits", "f32", "--chat-template",
                                 file("t.jinja", "Q: {{ messages[0].content }}")});
   EXPECT_EQ(result.at("bytes"), std::filesystem::file_size(packed_));

@@ -137,6 +137,21 @@ TEST_F(ModelSource, TokenizingNeitherPacksNorDownloadsWeights) {
   EXPECT_FALSE(fs::exists(home_ / ".cache/kinglet"));
 }
 
+TEST_F(ModelSource, WhatCannotWorkDownloadsNoWeights) {
+  publish_model();
+  EXPECT_TRUE(refused(run({"pack", kMockRepo, "-o", home_ / "absent/a.kinglet"}), "Create its folder"));
+  hub_.put("config.json", R"({"model_type": "mamba"})");
+  EXPECT_TRUE(refused(run({"info", kMockRepo}), "mamba"));
+  for (const MockRequest& request : hub_.take_requests()) EXPECT_EQ(request.file(), "config.json");
+}
+
+TEST_F(ModelSource, ADamagedDownloadSaysWhatToDelete) {
+  publish_model();
+  hub_.put("model.safetensors", "not weights");
+  EXPECT_TRUE(refused(run({"info", kMockRepo}), "models--owner--model)"));
+  EXPECT_TRUE(refused(run({"pack", kMockRepo, "-o", home_ / "a.kinglet"}), "models--owner--model)"));
+}
+
 TEST_F(ModelSource, CtrlCEndsADownloadCleanly) {
   publish_model();
   std::promise<const Process*> started;

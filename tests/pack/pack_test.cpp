@@ -115,6 +115,18 @@ TEST(Pack, RefusesTensorsThatDisagreeWithTheConfig) {
                     ErrorCode::kDamaged, "overflow"));
 }
 
+TEST(Pack, RefusesWeightsWithAZeroedTail) {
+  for (const char* file : {"tiny/model.safetensors", "ragged/model-00001-of-00002.safetensors",
+                           "ragged/model-00002-of-00002.safetensors"}) {
+    const ModelCopy copy(fs::path(file).parent_path());
+    const fs::path path = copy.folder() / fs::path(file).filename();
+    const std::uintmax_t size = fs::file_size(path);
+    fs::resize_file(path, size - 9000);
+    fs::resize_file(path, size);
+    EXPECT_TRUE(fails(copy.pack(), ErrorCode::kDamaged, "ends in zeros")) << file;
+  }
+}
+
 TEST(Pack, LeavesAFoldersOwnTemplateToChat) {
   const ModelCopy copy;
   EXPECT_TRUE(fails(copy.pack({.chat_template = "{% if %}"}), ErrorCode::kTemplate, "line 1"));
@@ -123,7 +135,12 @@ TEST(Pack, LeavesAFoldersOwnTemplateToChat) {
   fs::remove(copy.folder() / "chat_template.jinja");
   EXPECT_FALSE(copy.open().info().has_chat_template);
   EXPECT_TRUE(fails(Chat::create(copy.open()), ErrorCode::kTemplate, "no chat template"));
-  EXPECT_TRUE(Chat::create(copy.open({.chat_template = "{{ raise_exception('never') }}"})));
+  EXPECT_TRUE(Chat::create(copy.open(
+      {.chat_template =
+           "{{ raise_exception('no system') if messages[0].role != 'system' }}{{ messages[1].content }}"})));
+  for (const char* wrong : {"", R"({"eos_token": "x"})", "caf\xE9 {{ messages[0].content }}"}) {
+    EXPECT_TRUE(fails(copy.pack({.chat_template = wrong}), ErrorCode::kTemplate, "chat template"));
+  }
 }
 
 TEST(Pack, ReportsProgressAndCancellingKeepsTheOldFile) {

@@ -14,7 +14,9 @@ class OnEveryPath : public ::testing::TestWithParam<const kernels::Kernels*> {
 
 }  // namespace kinglet::testing
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it names a class
 #define KINGLET_ON_EVERY_PATH(Suite)                                                             \
   class Suite : public ::kinglet::testing::OnEveryPath {};                                       \
   INSTANTIATE_TEST_SUITE_P(Paths, Suite, ::testing::ValuesIn(::kinglet::tensor::usable_paths()), \
                            [](const auto& test) { return std::string(test.param->name); })
+// NOLINTEND(bugprone-macro-parentheses)

@@ -36,7 +36,9 @@ int run_chat(const Arguments& arguments) {
          "FILE`.",
          arguments.model.name);
   }
-  Chat chat = unwrap(Chat::create(model, {.system = arguments.system, .session = arguments.session}));
+  Chat chat = about(arguments.model.name, [&] {
+    return unwrap(Chat::create(model, {.system = arguments.system, .session = arguments.session}));
+  });
   if (messages.empty()) return converse(chat, arguments.reply, arguments.json);
 
   unwrap(chat.set_messages(std::move(messages)));

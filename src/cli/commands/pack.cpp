@@ -1,11 +1,14 @@
 #include "kinglet/pack.h"
 
 #include "base/error.h"
+#include "base/file.h"
 #include "cli/commands/commands.h"
+#include "cli/console.h"
 #include "cli/interrupt.h"
 #include "cli/pack_cache.h"
 #include "cli/progress_bar.h"
 #include "cli/report.h"
+#include "kinglet/chat.h"
 
 namespace kinglet::cli {
 namespace {
@@ -29,6 +32,7 @@ int run_pack(const Arguments& arguments) {
   if (arguments.model.bits) options.bits = *arguments.model.bits;
   if (arguments.template_file)
     options.chat_template = read_text_file(*arguments.template_file, LineEnds::kUnix);
+  std::ignore = AtomicFile(arguments.output);  // fails before a long download, if the file cannot be written
   const std::optional<std::filesystem::path> folder = source_folder(arguments.model.name, Needs::kEverything);
   if (!folder) {
     fail(ErrorCode::kInvalidArgument,
@@ -39,10 +43,17 @@ int run_pack(const Arguments& arguments) {
     const CatchInterrupts catching;
     ProgressBar bar("Packing");
     options.progress = bar.callback();
-    unwrap(pack(*folder, arguments.output, options));
+    const Result<void> packed = pack(*folder, arguments.output, options);
+    if (!packed && packed.error().code() == ErrorCode::kTemplate)
+      about(*arguments.template_file, [&] { unwrap(packed); });
+    unwrap(with_hub_remedy(packed, arguments.model.name, *folder));
   }
 
-  const ModelInfo info = unwrap(Model::open(arguments.output, {.threads = 1})).info();
+  const Model model = unwrap(Model::open(arguments.output, {.threads = 1}));
+  if (const Result<Chat> chat = Chat::create(model, {.session = {.context = 1}}); !chat) {
+    print_note("this model can generate but not chat: " + chat.error().message());
+  }
+  const ModelInfo& info = model.info();
   Report()
       .add("path", arguments.output)
       .add("bits", info.bits)

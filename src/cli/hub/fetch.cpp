@@ -128,9 +128,8 @@ std::filesystem::path fetch(const Settings& settings, const std::string& repo, c
     return cache.snapshot(*commit);
   }
   if (settings.offline) {
-    fail(ErrorCode::kNotFound,
-         "{}{} is not in {}, and HF_HUB_OFFLINE is set. Unset it to download the model.",
-         missing ? *missing + " of " : "", repo, settings.cache.string());
+    fail(ErrorCode::kNotFound, "{} is not in {}, and HF_HUB_OFFLINE is set. Unset it to download the model.",
+         missing ? *missing + " of " + repo : repo + " is no folder here, and it", settings.cache.string());
   }
   return cache.snapshot(Fetcher(settings, repo).fetch_main(options));
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "text/jinja/operators.h"
 #include "text/jinja/string_ops.h"
@@ -88,11 +89,12 @@ bool compare(Heap& heap, std::string_view symbol, const Value& left, const Value
 }
 
 List sort_by(Heap& heap, List items, List keys, bool descending) {
-  std::vector<std::size_t> order(items.size);
-  for (std::size_t i = 0; i < order.size(); ++i) order[i] = i;
-  std::stable_sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
+  const auto before = [&](std::size_t a, std::size_t b) {
     return less(heap, keys[descending ? b : a], keys[descending ? a : b]);
-  });
+  };
+  // Equal keys keep their order, as in Python, and NaN cannot lead it out of bounds as it can std::sort.
+  std::multiset<std::size_t, decltype(before)> order(before);
+  for (std::size_t i = 0; i < items.size; ++i) order.insert(i);
   List sorted;
   for (const std::size_t i : order) heap.push(sorted, items[i]);
   return sorted;

@@ -13,8 +13,9 @@ constexpr std::size_t kShortNeedle = 32;
 
 // Knuth, Morris and Pratt's search: the standard one is quadratic when the needle is long.
 template <class Iterator>
-std::size_t search(Iterator text, std::size_t text_size, Iterator needle, std::size_t needle_size) {
-  const auto at = [](Iterator bytes, std::size_t i) { return bytes[static_cast<std::ptrdiff_t>(i)]; };
+std::size_t search(const Iterator& text, std::size_t text_size, const Iterator& needle,
+                   std::size_t needle_size) {
+  const auto at = [](const Iterator& bytes, std::size_t i) { return bytes[static_cast<std::ptrdiff_t>(i)]; };
   std::vector<std::size_t> borders(needle_size);
   const auto extend = [&](std::size_t matched, char byte) {
     while (matched > 0 && at(needle, matched) != byte) matched = borders[matched - 1];
@@ -180,9 +181,8 @@ bool has_only_case(Heap& heap, Text text, bool upper) {
 std::optional<std::int64_t> parse_integer(std::string_view text, int base) {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
   std::int64_t number = 0;
-  const char* const last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data(), last, number, base);
-  if (error != std::errc() || end != last) return std::nullopt;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
   return number;
 }
 
