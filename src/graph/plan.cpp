@@ -62,18 +62,17 @@ class Fuser {
 
   Step step_for(const Op& first, int layer) {
     if (first.kind == OpKind::kLinear) return projection(first);
-    Step step{Single{first.output}, {}, {first.output}, {}};
+    std::vector<ValueId> reads;
     for (const ValueId input : first.inputs) {
-      if (input != kNone) step.reads.push_back(input);
+      if (input != kNone) reads.push_back(input);
     }
-    if (first.kind != OpKind::kAttention) return step;
+    if (first.kind != OpKind::kAttention) return {Single{first.output}, reads, {first.output}, {}};
     int rope = kNone;
     if (takes_its_ropes(first)) {
       rope = op(first.inputs[0]).rope;
-      for (int i = 0; i < 2; ++i) step.reads[i] = op(first.inputs[i]).inputs[0];
+      for (int i = 0; i < 2; ++i) reads[i] = op(first.inputs[i]).inputs[0];
     }
-    step.work = Attend{step.reads[0], step.reads[1], step.reads[2], rope, layer, first.output};
-    return step;
+    return {Attend{reads[0], reads[1], reads[2], rope, layer, first.output}, reads, {first.output}, {}};
   }
 
   Step projection(const Op& first) {
