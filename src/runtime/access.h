@@ -11,7 +11,7 @@ namespace kinglet::runtime {
 template <class Pointer>
 Pointer& live(Pointer& pointer) {
   if (!pointer) fail(ErrorCode::kInvalidArgument, "this object was moved from");
-  return pointer;
+  return pointer;  // NOLINT(bugprone-return-const-ref-from-parameter): always a member
 }
 
 // One of a list of handles.
