@@ -63,7 +63,7 @@ double seconds_for(Workers& workers, int tries, Workers::Task task) {
 }
 
 // It reads every byte: with one load a line, some CPUs prefetch less.
-template <int kStreams, std::size_t kAhead>
+template <int kStreams, std::size_t kAhead, std::size_t kFarAhead = 0>
 void read_lines(const std::uint8_t* data, std::size_t bytes) {
   const std::size_t each = bytes / kStreams / kLine * kLine;
   using Vector = std::uint64_t __attribute__((vector_size(16)));
@@ -72,6 +72,7 @@ void read_lines(const std::uint8_t* data, std::size_t bytes) {
 #pragma GCC unroll 8
     for (int stream = 0; stream < kStreams; ++stream) {
       if (kAhead > 0) __builtin_prefetch(data + stream * each + offset + kAhead);
+      if (kFarAhead > 0) __builtin_prefetch(data + stream * each + offset + kFarAhead, 0, 2);
       const auto* line = reinterpret_cast<const Vector*>(data + stream * each + offset);
       sum ^= line[0] ^ line[1] ^ line[2] ^ line[3];
     }
@@ -90,8 +91,9 @@ double peak_bytes_per_s(int threads) {
   Workers workers(threads);
   const std::size_t share = kMemoryBytes / threads;
   double least = 1e9;
-  for (const auto read : {read_lines<1, 0>, read_lines<1, 2048>, read_lines<2, 0>, read_lines<2, 1024>,
-                          read_lines<4, 0>, read_lines<4, 512>, read_lines<8, 512>}) {
+  for (const auto read :
+       {read_lines<1, 0>, read_lines<1, 2048>, read_lines<2, 0>, read_lines<2, 1024>, read_lines<4, 0>,
+        read_lines<4, 512>, read_lines<4, 512, 2560>, read_lines<8, 512>}) {
     least = std::min(least, seconds_for(workers, 3, [&](int task, int /*worker*/) {
                        read(memory.as<std::uint8_t>() + task * share, share);
                      }));

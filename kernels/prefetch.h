@@ -22,12 +22,35 @@ KINGLET_INLINE void stream(const void* first, std::size_t bytes) {
     prefetch_far(first, kStreamDistance + offset);
 }
 
-// The same for a loop that takes turns over several panels. See Kernels::interleaves.
-constexpr std::size_t kInterleavedDistance = 512;
+// The same for a loop that reads several panels in turn: see Kernels::interleaves. A second request brings
+// each line on into the first level. With only the near one, a Zen 4 core reads a quarter less.
+constexpr std::size_t kInterleavedFar = 2560;
+constexpr std::size_t kInterleavedNear = 512;
 
 KINGLET_INLINE void interleaved_stream(const void* first, std::size_t bytes = kCacheLine) {
-  for (std::size_t offset = 0; offset < bytes; offset += kCacheLine)
-    __builtin_prefetch(static_cast<const char*>(first) + kInterleavedDistance + offset);
+  for (std::size_t offset = 0; offset < bytes; offset += kCacheLine) {
+    prefetch_far(first, kInterleavedFar + offset);
+    __builtin_prefetch(static_cast<const char*>(first) + kInterleavedNear + offset);
+  }
+}
+
+// Panels that a loop reads a line of in turn. Where a call has too few, its last stands in for the rest.
+template <int kPanels>
+struct SideBySide {
+  const std::uint8_t* data[kPanels];
+  int index[kPanels];
+};
+
+template <int kPanels>
+KINGLET_INLINE SideBySide<kPanels> side_by_side(Width width, const Panels& weights, int first) {
+  SideBySide<kPanels> panels;
+  KINGLET_UNROLL
+  for (int panel = 0; panel < kPanels; ++panel) {
+    panels.index[panel] = smaller(first + panel, weights.count - 1);
+    panels.data[panel] = weights.data + panels.index[panel] * weights.stride;
+    interleaved_stream(panels.data[panel], codes_offset(width, weights.columns));
+  }
+  return panels;
 }
 
 // Calls body(panel, column) for each pair of groups, the panels taking turns.

@@ -26,6 +26,13 @@ KINGLET_INLINE void for_tiles(int count, const Body& body) {
   }
 }
 
+// Hides where a pointer came from, or GCC would keep, and spill, whatever it has once derived from it.
+template <class Value>
+KINGLET_INLINE Value* opaque(Value* pointer) {
+  asm volatile("" : "+r"(pointer));
+  return pointer;
+}
+
 KINGLET_INLINE int smaller(int a, int b) { return a < b ? a : b; }
 
 // Splits `columns` into the fewest blocks of at most `most`, of about equal size, and returns that size.

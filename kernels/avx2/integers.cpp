@@ -27,6 +27,10 @@ constexpr int kBlockColumns = 1024;
 // Integer sums are associative, so compilers would do all the multiplies first and spill them.
 [[gnu::always_inline]] inline void pin(__m256i& sum) { asm volatile("" : "+x"(sum)); }
 
+[[gnu::always_inline]] inline void add_16(__m256i& sum, __m256i more) {
+  asm volatile("vpaddw %1, %0, %0" : "+x"(sum) : "x"(more));
+}
+
 // A few tokens' inputs, from some column on, and their sums for one panel.
 struct Tile {
   const std::int8_t* values;
@@ -44,8 +48,6 @@ struct Tile {
 
 // One pair of groups of a 4-bit panel, read from the file.
 struct PackedPair {
-  static constexpr bool kForPrompts = false;
-
   const std::uint8_t* group_bytes;
   const std::uint8_t* units;
 
@@ -81,7 +83,6 @@ struct PackedPair {
 
 // The same, unpacked once for many tokens.
 struct UnpackedPair {
-  static constexpr bool kForPrompts = true;
   static constexpr int kSteps = 2 * kPairColumns / kUnitColumns;
   static constexpr int kOffsets = kSteps + 4;
   static constexpr int kVectors = kOffsets + 2;
@@ -109,46 +110,46 @@ void unpack(PackedPair source, int pairs, __m256i* out) {
 // Codes stay unsigned. A group's eight `maddubs` sum to at most 30,480, and the `madd` that widens them also
 // applies the step. The zero points come off two groups at a time, against the inputs' group sums. The 32-bit
 // sums are touched so rarely that they stay in memory.
-template <int kTokens, class Pair>
-[[gnu::always_inline]] inline void add_tile_4(Pair weights, int pairs, Tile tile,
+template <int kTokens, int kPanels, class Pair>
+[[gnu::always_inline]] inline void add_pair_4(const Pair* weights, const Tile& tile,
                                               const std::int16_t* group_sums, std::size_t groups) {
-  for (int pair = 0; pair < pairs; ++pair, weights.advance(), tile.values += kPairColumns, group_sums += 2) {
-    if constexpr (Pair::kForPrompts) {
-      KINGLET_UNROLL
-      for (int token = 0; token < kTokens; ++token)
-        __builtin_prefetch(tile.values + (kTileTokens + token) * tile.stride);
-    }
+  const std::int8_t* values[kTokens];
+  KINGLET_UNROLL
+  for (int token = 0; token < kTokens; ++token) values[token] = opaque(tile.values + token * tile.stride);
+  KINGLET_UNROLL
+  for (int group = 0; group < 2; ++group) {
+    __m256i sums[kTokens][2 * kPanels];
     KINGLET_UNROLL
-    for (int group = 0; group < 2; ++group) {
-      __m256i sums[kTokens][2];
+    for (int step = 0; step < 8 * kPanels; ++step) {
+      const int quad = 8 * group + step / kPanels;
+      const int panel = step % kPanels;
+      const __m256i codes[2] = {weights[panel].codes(quad, 0), weights[panel].codes(quad, 1)};
       KINGLET_UNROLL
-      for (int step = 0; step < 8; ++step) {
-        const int quad = 8 * group + step;
-        const __m256i codes[2] = {weights.codes(quad, 0), weights.codes(quad, 1)};
+      for (int token = 0; token < kTokens; ++token) {
+        const __m256i input = broadcast(values[token] + quad * kUnitColumns);
         KINGLET_UNROLL
-        for (int token = 0; token < kTokens; ++token) {
-          const __m256i input = broadcast(tile.values + token * tile.stride + quad * kUnitColumns);
-          KINGLET_UNROLL
-          for (int half = 0; half < 2; ++half) {
-            const __m256i product = _mm256_maddubs_epi16(codes[half], input);
-            sums[token][half] = step == 0 ? product : _mm256_add_epi16(sums[token][half], product);
-            pin(sums[token][half]);
+        for (int half = 0; half < 2; ++half) {
+          __m256i& sum = sums[token][2 * panel + half];
+          const __m256i product = _mm256_maddubs_epi16(codes[half], input);
+          if (step < kPanels) {
+            sum = product;
+          } else {
+            add_16(sum, product);
           }
         }
       }
+    }
+    KINGLET_UNROLL
+    for (int vector = 0; vector < 2 * kPanels; ++vector) {
+      const __m256i steps = weights[vector / 2].steps(group, vector % 2);
+      const __m256i offsets = weights[vector / 2].offsets(vector % 2);
       KINGLET_UNROLL
-      for (int half = 0; half < 2; ++half) {
-        const __m256i steps = weights.steps(group, half);
-        const __m256i offsets = weights.offsets(half);
-        KINGLET_UNROLL
-        for (int token = 0; token < kTokens; ++token) {
-          std::int32_t* out = tile.out + token * tile.out_stride;
-          __m256i total = _mm256_add_epi32(_mm256_madd_epi16(sums[token][half], steps), load(out, half));
-          if (group == 1)
-            total =
-                _mm256_sub_epi32(total, _mm256_madd_epi16(offsets, broadcast(group_sums + token * groups)));
-          store(out, half, total);
-        }
+      for (int token = 0; token < kTokens; ++token) {
+        std::int32_t* out = tile.out + token * tile.out_stride;
+        __m256i total = _mm256_add_epi32(_mm256_madd_epi16(sums[token][vector], steps), load(out, vector));
+        if (group == 1)
+          total = _mm256_sub_epi32(total, _mm256_madd_epi16(offsets, broadcast(group_sums + token * groups)));
+        store(out, vector, total);
       }
     }
   }
@@ -160,12 +161,54 @@ template <int kTokens, class Pair>
           data + codes_offset(Width::k4, weights.columns) + column / 8 * kUnitBytes};
 }
 
-template <int kTokens, class Pair>
-[[gnu::always_inline]] inline void add_columns_4(Pair source, const Activations& inputs, const Tile& tile,
-                                                 int token, int column, int columns) {
+template <int kTokens>
+[[gnu::always_inline]] inline void add_unpacked_4(UnpackedPair weights, const Activations& inputs, Tile tile,
+                                                  int token, int column, int columns) {
   const std::size_t groups = inputs.columns / kGroupColumns;
-  add_tile_4<kTokens>(source, columns / kPairColumns, tile,
-                      inputs.group_sums + token * groups + column / kGroupColumns, groups);
+  const std::int16_t* group_sums = inputs.group_sums + token * groups + column / kGroupColumns;
+  for (int pair = 0; pair < columns / kPairColumns; ++pair, group_sums += 2) {
+    KINGLET_UNROLL
+    for (int next = 0; next < kTokens; ++next)
+      __builtin_prefetch(tile.values + (kTileTokens + next) * tile.stride);
+    add_pair_4<kTokens, 1>(&weights, tile, group_sums, groups);
+    weights.advance();
+    tile.values += kPairColumns;
+  }
+}
+
+// Decoding: as many panels side by side as there are registers for. A second tile of tokens finds its weights
+// in the first-level cache. The arguments are copies, so that the compiler knows that no store changes them.
+template <int kTokens>
+[[gnu::flatten]] void multiply_streamed_4(const Panels weights, const Activations inputs, std::int32_t* out) {
+  constexpr int kPanels = kTokens <= 2 ? kTaskPanels / kTokens : 1;
+  constexpr int kFirst = kTokens <= kTileTokens ? kTokens : (kTokens + 1) / 2;
+  constexpr int kRows = kTaskPanels * kPanelRows;
+  const SideBySide<kTaskPanels> panels = side_by_side<kTaskPanels>(Width::k4, weights, 0);
+  const std::size_t groups = inputs.columns / kGroupColumns;
+  alignas(32) std::int32_t totals[kTokens][kRows] = {};
+  std::size_t codes = codes_offset(Width::k4, weights.columns);
+  for (std::size_t group = 0; group < groups; group += 2, codes += kPairColumns / 8 * kUnitBytes) {
+    for (int first = 0; first < weights.count; first += kPanels) {
+      const auto add = [&]<int kCount>(int token) {
+        PackedPair pairs[kPanels];
+        KINGLET_UNROLL
+        for (int panel = 0; panel < kPanels; ++panel) {
+          const std::uint8_t* data = panels.data[first + panel];
+          pairs[panel] = {data + kRowScaleBytes + group * kPairBytes / 2, opaque(data + codes)};
+        }
+        add_pair_4<kCount, kPanels>(pairs,
+                                    {inputs.values + token * inputs.stride + group * kGroupColumns,
+                                     inputs.stride, totals[token] + first * kPanelRows, kRows},
+                                    inputs.group_sums + token * groups + group, groups);
+      };
+      add.template operator()<kFirst>(0);
+      if constexpr (kTokens > kFirst) add.template operator()<kTokens - kFirst>(kFirst);
+    }
+  }
+  for (int token = 0; token < kTokens; ++token) {
+    for (int vector = 0; vector < 2 * weights.count; ++vector)
+      store(out, token * 2 * weights.count + vector, load(totals[token], vector));
+  }
 }
 
 // Prompts: unpack a block of one panel, then run all the tokens past it.
@@ -180,8 +223,8 @@ void multiply_unpacked_4(const Panels& weights, const Activations& inputs, std::
       unpack(packed_pair(weights, panel, column), columns / kPairColumns, unpacked);
       for_tiles<kTileTokens>(inputs.tokens, [&]<int kTokens>(int token) {
         fetch_share(ahead);
-        add_columns_4<kTokens>(UnpackedPair{unpacked}, inputs,
-                               tile_at(weights, inputs, out, panel, token, column), token, column, columns);
+        add_unpacked_4<kTokens>({unpacked}, inputs, tile_at(weights, inputs, out, panel, token, column),
+                                token, column, columns);
       });
     }
   }
@@ -272,9 +315,7 @@ template <Width kWidth, int kTokens>
   const Tile tile = tile_at(weights, inputs, out, panel, token, column);
   const std::uint8_t* units = weights.data + panel * weights.stride + kRowScaleBytes +
                               column * kPanelRows / 8 * static_cast<int>(kWidth);
-  if constexpr (kWidth == Width::k4) {
-    add_columns_4<kTokens>(packed_pair(weights, panel, column), inputs, tile, token, column, columns);
-  } else if constexpr (kWidth == Width::k6) {
+  if constexpr (kWidth == Width::k6) {
     add_tile_6<kTokens>(units, columns, tile);
   } else {
     tile_8<kTokens, Source::kFile>(reinterpret_cast<const std::int8_t*>(units), columns, tile);
@@ -301,8 +342,13 @@ void multiply(const Panels& weights, const Activations& inputs, std::int32_t* ou
     for (int vector = 0; vector < vectors; ++vector) store(out, token * vectors + vector, start);
   }
   if (inputs.tokens <= kStreamedTokens) {
-    with_constant<kStreamedTokens>(
-        inputs.tokens, [&]<int kTokens>() { multiply_streamed<kWidth, kTokens>(weights, inputs, out); });
+    with_constant<kStreamedTokens>(inputs.tokens, [&]<int kTokens>() {
+      if constexpr (kWidth == Width::k4) {
+        multiply_streamed_4<kTokens>(weights, inputs, out);
+      } else {
+        multiply_streamed<kWidth, kTokens>(weights, inputs, out);
+      }
+    });
   } else if constexpr (kWidth == Width::k4) {
     multiply_unpacked_4(weights, inputs, out, static_cast<__m256i*>(scratch));
   } else {

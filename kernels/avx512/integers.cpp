@@ -70,89 +70,96 @@ struct Bits4 {
   static constexpr int kOffset = 128;
 };
 
-// Decoding: one pair of groups of one panel against all the tokens, straight from the file.
+// Decoding: a few panels side by side against all the tokens, straight from the file.
 
-// The nibbles are summed apart, the high ones unshifted. Each half of a group then fits 16 bits, so `dpwssd`
-// can apply its step.
-template <int kTokens>
-void add_pair(Bits4 /*width*/, const std::uint8_t* panel, int column, const Activations& inputs,
-              __m512i (&totals)[kTokens]) {
-  const int groups = inputs.columns / kGroupColumns;
-  const int pair = column / kPairColumns;
-  const std::uint8_t* units = panel + codes_offset(Width::k4, inputs.columns) + column / 8 * kUnitBytes;
-  const std::int8_t* values = inputs.values + column;
-  const __m512i bytes = group_bytes(panel, pair);
-  const __m512i both_steps = _mm512_and_si512(bytes, _mm512_set1_epi16(15));
-  const __m512i offsets = _mm512_mullo_epi16(both_steps, _mm512_srli_epi16(bytes, 4));
+// A group's sum fits 16 bits once its codes are centred on 8. So a pair's two sums share a lane, and one
+// `dpwssd` applies both steps. A second makes up for the true zero points.
+template <int kPanels, int kTokens>
+void add_pair(Bits4 /*width*/, const SideBySide<kPanels>& panels, int column, const Activations& inputs,
+              __m512i (&totals)[kPanels][kTokens]) {
+  const std::size_t codes = codes_offset(Width::k4, inputs.columns) + column / 8 * kUnitBytes;
+  __m512i sums[kPanels][kTokens] = {};
   KINGLET_UNROLL
-  for (int group = 0; group < 2; ++group) {
-    __m512i low_sums[kTokens] = {};
-    __m512i high_sums[kTokens] = {};
+  for (int step = 0; step < 8; ++step) {
+    const int unit = step ^ 4;  // the second group first, since it moves to the upper halves
+    __m512i low[kPanels];
+    __m512i high[kPanels];
     KINGLET_UNROLL
-    for (int unit = 0; unit < 4; ++unit, units += kUnitBytes, values += 8) {
-      interleaved_stream(units);
-      const __m512i low = masked(load(units), 0x0F);
-      const __m512i high = masked(load(units), 0xF0);
-      KINGLET_UNROLL
-      for (int token = 0; token < kTokens; ++token) {
-        add_dot(low_sums[token], low, broadcast(values + token * inputs.stride));
-        add_dot(high_sums[token], high, broadcast(values + token * inputs.stride + kUnitColumns));
-      }
+    for (int panel = 0; panel < kPanels; ++panel) {
+      interleaved_stream(panels.data[panel] + codes + step * kUnitBytes);
+      const __m512i both = load(panels.data[panel] + codes + unit * kUnitBytes);
+      low[panel] = masked(both, 15);
+      high[panel] = masked(_mm512_srli_epi16(both, 4), 15);
     }
-    const __m512i steps =
-        group == 0 ? _mm512_and_si512(bytes, _mm512_set1_epi32(15)) : _mm512_srli_epi32(both_steps, 16);
     KINGLET_UNROLL
     for (int token = 0; token < kTokens; ++token) {
-      __m512i sum = _mm512_dpwssd_epi32(_mm512_madd_epi16(low_sums[token], steps),
-                                        _mm512_srai_epi32(high_sums[token], 4), steps);
-      if (group == 1)
-        sum = _mm512_sub_epi32(
-            sum, _mm512_madd_epi16(offsets, broadcast(inputs.group_sums + token * groups + 2 * pair)));
-      totals[token] = _mm512_add_epi32(totals[token], sum);
+      const std::int8_t* values = inputs.values + token * inputs.stride + column + 8 * unit;
+      const __m512i input[2] = {broadcast(values), broadcast(values + kUnitColumns)};
+      KINGLET_UNROLL
+      for (int panel = 0; panel < kPanels; ++panel) {
+        if (step == 4) sums[panel][token] = _mm512_slli_epi32(sums[panel][token], 16);
+        add_dot(sums[panel][token], low[panel], input[0]);
+        add_dot(sums[panel][token], high[panel], input[1]);
+      }
+    }
+  }
+  // The lower sum is kept positive until the last, so that it borrows nothing from the upper.
+  const __m512i bias = _mm512_set1_epi32(0x8000);
+  const int groups = inputs.columns / kGroupColumns;
+  KINGLET_UNROLL
+  for (int panel = 0; panel < kPanels; ++panel) {
+    const __m512i bytes = group_bytes(panels.data[panel], column / kPairColumns);
+    const __m512i steps = _mm512_and_si512(bytes, _mm512_set1_epi16(15));
+    const __m512i offsets =
+        _mm512_mullo_epi16(steps, _mm512_sub_epi16(_mm512_set1_epi16(8), _mm512_srli_epi16(bytes, 4)));
+    KINGLET_UNROLL
+    for (int token = 0; token < kTokens; ++token) {
+      const __m512i group_sums = broadcast(inputs.group_sums + token * groups + column / kGroupColumns);
+      const __m512i centring = _mm512_sub_epi16(bias, _mm512_slli_epi16(group_sums, 3));
+      const __m512i centred = _mm512_xor_si512(_mm512_add_epi32(sums[panel][token], centring), bias);
+      totals[panel][token] =
+          _mm512_dpwssd_epi32(_mm512_dpwssd_epi32(totals[panel][token], centred, steps), group_sums, offsets);
     }
   }
 }
 
-template <int kTokens, class Bits>
-void add_pair(Bits /*width*/, const std::uint8_t* panel, int column, const Activations& inputs,
-              __m512i (&totals)[kTokens]) {
-  const std::uint8_t* units = panel + kRowScaleBytes + column / 16 * Bits::kBytes;
-  const std::int8_t* values = inputs.values + column;
-  __m512i sums[kTokens][2] = {};  // two chains hide the latency
-  KINGLET_UNROLL
-  for (int slice = 0; slice < kPairColumns / 16; ++slice, units += Bits::kBytes, values += 16) {
-    interleaved_stream(units, Bits::kBytes);
-    __m512i weights[4];
-    Bits::read(units, weights);
+template <int kPanels, int kTokens, class Bits>
+void add_pair(Bits /*width*/, const SideBySide<kPanels>& panels, int column, const Activations& inputs,
+              __m512i (&totals)[kPanels][kTokens]) {
+  for (int first = column; first < column + kPairColumns; first += 16) {
     KINGLET_UNROLL
-    for (int i = 0; i < 4 * kTokens; ++i) {
-      add_dot(sums[i / 4][i % 2], weights[i % 4],
-              broadcast(values + i / 4 * inputs.stride + i % 4 * kUnitColumns));
+    for (int panel = 0; panel < kPanels; ++panel) {
+      const std::uint8_t* units = panels.data[panel] + kRowScaleBytes + first / 16 * Bits::kBytes;
+      interleaved_stream(units, Bits::kBytes);
+      __m512i weights[4];
+      Bits::read(units, weights);
+      KINGLET_UNROLL
+      for (int i = 0; i < 4 * kTokens; ++i) {
+        add_dot(totals[panel][i / 4], weights[i % 4],
+                broadcast(inputs.values + i / 4 * inputs.stride + first + i % 4 * kUnitColumns));
+      }
     }
   }
-  KINGLET_UNROLL
-  for (int token = 0; token < kTokens; ++token)
-    totals[token] = _mm512_add_epi32(totals[token], _mm512_add_epi32(sums[token][0], sums[token][1]));
 }
 
 // The arguments are copies, so that the compiler knows that no store changes them.
 template <class Bits, int kTokens>
 [[gnu::flatten]] void multiply_streamed(const Panels weights, const Activations inputs, std::int32_t* out) {
-  const int rows = weights.count * kPanelRows;
-  for (int token = 0; token < kTokens; ++token) {
-    const __m512i start =
-        _mm512_set1_epi32(Bits::kWidth == Width::k4 ? 0 : -Bits::kOffset * inputs.sums[token]);
-    for (int row = 0; row < rows; row += kPanelRows) _mm512_storeu_si512(out + token * rows + row, start);
+  constexpr int kPanels = kTokens <= 4 ? 4 : 2;
+  for (int first = 0; first < weights.count; first += kPanels) {
+    const SideBySide<kPanels> panels = side_by_side<kPanels>(Bits::kWidth, weights, first);
+    __m512i totals[kPanels][kTokens] = {};
+    for (int column = 0; column < weights.columns; column += kPairColumns)
+      add_pair(Bits{}, panels, column, inputs, totals);
+    KINGLET_UNROLL
+    for (int i = 0; i < kPanels * kTokens; ++i) {
+      const int token = i / kPanels;
+      const __m512i offset =
+          _mm512_set1_epi32(Bits::kWidth == Width::k4 ? 0 : Bits::kOffset * inputs.sums[token]);
+      _mm512_storeu_si512(out + (token * weights.count + panels.index[i % kPanels]) * kPanelRows,
+                          _mm512_sub_epi32(totals[i % kPanels][token], offset));
+    }
   }
-  take_turns(Bits::kWidth, weights, [&](int panel, int column) {
-    std::int32_t* sums = out + panel * kPanelRows;
-    __m512i totals[kTokens];
-    KINGLET_UNROLL
-    for (int token = 0; token < kTokens; ++token) totals[token] = load(sums + token * rows);
-    add_pair(Bits{}, weights.data + panel * weights.stride, column, inputs, totals);
-    KINGLET_UNROLL
-    for (int token = 0; token < kTokens; ++token) _mm512_storeu_si512(sums + token * rows, totals[token]);
-  });
 }
 
 // Prompts: unpack a block of columns once, then run a plain integer GEMM over it.
