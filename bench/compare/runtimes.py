@@ -11,7 +11,8 @@ from typing import Protocol
 import llama_cpp
 from gguf_files import GgufFiles
 
-# What to try, by name. The first value of each is where the search starts.
+# What to try, by name. The first value of each is where the search starts. Attention is settled before
+# the weights, since at depth a slow kind would hide their differences.
 Choices = dict[str, list[str]]
 Setting = dict[str, str]
 
@@ -65,7 +66,7 @@ class LlamaLibrary:
     threads: int
 
     def choices(self, files: GgufFiles) -> Choices:
-        return {"weights": files.weight_types(), "attention": ATTENTION}
+        return {"attention": ATTENTION, "weights": files.weight_types()}
 
     def tokens_per_s(self, work: Work, files: GgufFiles, setting: Setting) -> float:
         path = files.path(setting["weights"])
@@ -112,7 +113,7 @@ class LlamaBench:
 
     def choices(self, files: GgufFiles) -> Choices:
         switches = {flag: ["1", "0"] for flag in ("-rtr", "-thp") if flag in self.flags}
-        return {"weights": files.weight_types(), "attention": ATTENTION} | switches
+        return {"attention": ATTENTION, "weights": files.weight_types()} | switches
 
     def tokens_per_s(self, work: Work, files: GgufFiles, setting: Setting) -> float:
         kind, cache = setting["attention"].split(", ")

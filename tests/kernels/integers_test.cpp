@@ -128,7 +128,8 @@ TEST_P(IntegerKernels, MultiplyExtremeValues) {
   for (const Width width : kWidths) {
     for (const Fill weights : {Fill::kHighest, Fill::kLowest, Fill::kEitherEnd}) {
       for (const Fill inputs : {Fill::kHighest, Fill::kLowest, Fill::kEitherEnd}) {
-        for (const int tokens : {1, 4, 10}) check_multiply(path(), width, 2, 256, tokens, weights, inputs);
+        for (const int tokens : {1, 2, 4, 8, 10})
+          check_multiply(path(), width, 3, 256, tokens, weights, inputs);
       }
     }
   }
