@@ -53,16 +53,6 @@ KINGLET_INLINE SideBySide<kPanels> side_by_side(Width width, const Panels& weigh
   return panels;
 }
 
-// Calls body(panel, column) for each pair of groups, the panels taking turns.
-template <class Body>
-KINGLET_INLINE void take_turns(Width width, const Panels& weights, const Body& body) {
-  for (int panel = 0; panel < weights.count; ++panel)
-    interleaved_stream(weights.data + panel * weights.stride, codes_offset(width, weights.columns));
-  for (int column = 0; column < weights.columns; column += kPairColumns) {
-    for (int panel = 0; panel < weights.count; ++panel) body(panel, column);
-  }
-}
-
 // For prompts: spreads the fetching of the next call's panels over the tiles of this one.
 struct NextPanels {
   const std::uint8_t* next;

@@ -327,30 +327,34 @@ template <Width kWidth, int kTokens>
 template <Width kWidth, int kTokens>
 [[gnu::flatten]] void multiply_streamed(const Panels weights, const Activations inputs, std::int32_t* out) {
   constexpr int kFirst = kTokens <= kTileTokens ? kTokens : (kTokens + 1) / 2;
-  take_turns(kWidth, weights, [&](int panel, int column) {
-    add_columns<kWidth, kFirst>(weights, inputs, out, panel, 0, column, kPairColumns);
-    if constexpr (kTokens > kFirst)
-      add_columns<kWidth, kTokens - kFirst>(weights, inputs, out, panel, kFirst, column, kPairColumns);
-  });
+  for (int panel = 0; panel < weights.count; ++panel)
+    interleaved_stream(weights.data + panel * weights.stride, kRowScaleBytes);
+  for (int column = 0; column < weights.columns; column += kPairColumns) {
+    for (int panel = 0; panel < weights.count; ++panel) {
+      add_columns<kWidth, kFirst>(weights, inputs, out, panel, 0, column, kPairColumns);
+      if constexpr (kTokens > kFirst)
+        add_columns<kWidth, kTokens - kFirst>(weights, inputs, out, panel, kFirst, column, kPairColumns);
+    }
+  }
 }
 
 template <Width kWidth>
 void multiply(const Panels& weights, const Activations& inputs, std::int32_t* out, void* scratch) {
+  if (kWidth == Width::k4 && inputs.tokens <= kStreamedTokens) {
+    with_constant<kStreamedTokens>(
+        inputs.tokens, [&]<int kTokens>() { multiply_streamed_4<kTokens>(weights, inputs, out); });
+    return;
+  }
   const int vectors = 2 * weights.count;
   for (int token = 0; token < inputs.tokens; ++token) {
     const __m256i start = _mm256_set1_epi32(kWidth == Width::k6 ? -kZeroOf6 * inputs.sums[token] : 0);
     for (int vector = 0; vector < vectors; ++vector) store(out, token * vectors + vector, start);
   }
-  if (inputs.tokens <= kStreamedTokens) {
-    with_constant<kStreamedTokens>(inputs.tokens, [&]<int kTokens>() {
-      if constexpr (kWidth == Width::k4) {
-        multiply_streamed_4<kTokens>(weights, inputs, out);
-      } else {
-        multiply_streamed<kWidth, kTokens>(weights, inputs, out);
-      }
-    });
-  } else if constexpr (kWidth == Width::k4) {
+  if constexpr (kWidth == Width::k4) {
     multiply_unpacked_4(weights, inputs, out, static_cast<__m256i*>(scratch));
+  } else if (inputs.tokens <= kStreamedTokens) {
+    with_constant<kStreamedTokens>(
+        inputs.tokens, [&]<int kTokens>() { multiply_streamed<kWidth, kTokens>(weights, inputs, out); });
   } else {
     for (int panel = 0; panel < weights.count; ++panel) {
       for_tiles<kTileTokens>(inputs.tokens, [&]<int kTokens>(int token) {
