@@ -70,6 +70,8 @@ static constexpr std::size_t float_index(int row, int column, int columns) {
 constexpr int kBlockSlots = 64;
 constexpr std::size_t kSlotScaleBytes = kBlockSlots * sizeof(float);
 
+static constexpr int blocks_for(int slots) { return (slots + kBlockSlots - 1) / kBlockSlots; }
+
 // `channels` is the head size, padded to whole groups.
 static constexpr std::size_t int8_block_bytes(int channels) {
   return kSlotScaleBytes + static_cast<std::size_t>(channels) * kBlockSlots;

@@ -1,6 +1,7 @@
 // All of Kinglet's public interface.
 #pragma once
 
+#include "kinglet/cache.h"
 #include "kinglet/chat.h"
 #include "kinglet/model.h"
 #include "kinglet/pack.h"

@@ -6,8 +6,6 @@
 
 namespace kinglet::kernels::floats {
 
-KINGLET_INLINE int blocks_for(int slots) { return (slots + kBlockSlots - 1) / kBlockSlots; }
-
 KINGLET_INLINE int blocks_seen(const Segment& segment) {
   int most = 0;
   for (int query = 0; query < segment.count; ++query)

@@ -22,6 +22,10 @@ class Pages {
 
   static bool can_map(std::uint64_t offset) { return offset % alignof(float) == 0; }
 
+  // Gives the whole pages inside `part` back to the system. They then read as zeros. Not for a file's view.
+  void release(Bytes part) const noexcept;
+  void release() const noexcept;  // all of them
+
   template <class T>
   T* as() const {
     return reinterpret_cast<T*>(data_);

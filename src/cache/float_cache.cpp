@@ -24,6 +24,13 @@ void FloatCache::append(int position, int head, const float* key, const float* v
   }
 }
 
+void FloatCache::wipe(int first, int end) {
+  constexpr float kZeros[kernels::kMaxChannels] = {};
+  for (int head = 0; head < shape_.key_heads; ++head) {
+    for (int slot = first; slot < end; ++slot) append(slot, head, kZeros, kZeros);
+  }
+}
+
 void FloatCache::set_query(graph::Queries& queries, int index, const float* query) const {
   float* out = queries.values + index * channels_;
   const float scale = score_scale(shape_);

@@ -16,6 +16,11 @@ class FloatCache final : public graph::AttentionState {
   void attend(const graph::Queries& queries, int segment, kernels::Strided<float> partials) const override;
   void finish(float* total, float* out) const override;
 
+  // The block that holds `slot`.
+  std::uint8_t* keys(int head, int slot) const { return blocks_.keys(head, slot); }
+  std::uint8_t* values(int head, int slot) const { return blocks_.values(head, slot); }
+  void wipe(int first, int end);
+
  private:
   const kernels::Kernels& path_;
   graph::AttentionShape shape_;
