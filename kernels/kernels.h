@@ -9,7 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "kernels/layout.h"
+#include "kernels/cache_layout.h"
 
 namespace kinglet::kernels {
 
@@ -65,23 +65,40 @@ struct BlockProduct {
   std::int32_t* out;               // [count][panels * 16]
 };
 
+// Neighbouring slots whose keys were centred alike.
+struct Run {
+  int end;              // in slots from the segment's start; the last run goes on to the segment's end
+  const float* angles;  // [channels]: its dot product with a query's means is what centring took off a score
+};
+
 // Up to kQueryTile queries against one segment of one head's cache.
 struct Segment {
-  const std::uint8_t* keys;    // the segment's first blocks
-  const std::uint8_t* values;  //
-  int channels;
-  int count;
-  const int* visible;  // [count]: how many of the segment's slots each query sees, from 0 to kSegmentSlots
+  const std::uint8_t* keys = nullptr;    // the segment's first blocks
+  const std::uint8_t* values = nullptr;  //
+  int channels = 0;
+  int count = 0;
+  int hidden = 0;                // no query sees the slots before this one
+  const int* visible = nullptr;  // [count]: nor those from this one on. 0, or above `hidden`.
 
   // Queries are scaled so that a slot's weight is 2 to the power of its score.
-  const void* queries;             // [count][channels], int8 or float like the cache
-  const float* query_scales;       // [count]; int8 only
-  const std::int32_t* query_sums;  // [count]; int8 only
+  const void* queries = nullptr;  // [count][channels], int8 or float like the cache
+
+  // For integer blocks only.
+  int key_bits = 8;
+  int value_bits = 8;
+  const float* query_scales = nullptr;       // [count]
+  const std::int32_t* query_sums = nullptr;  // [count]
+  const float* query_means = nullptr;        // [count][channels]
+  const Run* runs = nullptr;
+  int run_count = 0;
+  const std::uint8_t* biases = nullptr;  // one for each slot of the blocks, or null
 
   // A partial result is `channels` weighted sums, then the top score, then the total weight relative to that
   // score. A query that sees nothing gets none.
-  Strided<float> partials;
+  Strided<float> partials{};
 };
+
+constexpr float kNothing = -1e30F;  // a score whose weight is exactly 0
 
 static constexpr int partial_floats(int channels) { return channels + 16; }  // keeps rows on cache lines
 
@@ -112,7 +129,11 @@ struct FloatKernels {
                      Strided<float> out);
   void (*multiply_f32)(const Panels& weights, Strided<const float> inputs, int tokens, Strided<float> out);
 
-  void (*attend_int8)(const Kernels& kernels, const Segment& segment);
+  // A low-bit block's units, after its scales, as signed bytes. `units` counts those that come out.
+  void (*expand)(const std::uint8_t* packed, int bits, int units, std::int8_t* out);
+  void (*attend_integers)(const Kernels& kernels, const Segment& segment);
+  // The same scores, in place of partial results: kSegmentSlots for each query, kNothing where it cannot see.
+  void (*score_integers)(const Kernels& kernels, const Segment& segment);
   void (*attend_f32)(const Segment& segment);
   // Adds the next segment's partial result into `total`.
   void (*merge_partials)(const float* next, int channels, float* total);

@@ -1,5 +1,4 @@
-// How weights and cached keys lie in memory. One order serves every CPU, so files are used as they are
-// mapped.
+// How weights lie in memory. One order serves every CPU, so files are used as they are mapped.
 //
 // Rows come in panels of 16. A unit is 64 bytes: the panel's 16 rows by 4 columns, a row to each 32-bit lane.
 // Kernels broadcast four activations against a unit, and so never sum across lanes.
@@ -63,22 +62,6 @@ static constexpr std::size_t byte_index(int row, int column, int columns) {
 static constexpr std::size_t float_index(int row, int column, int columns) {
   return static_cast<std::size_t>(row / kPanelRows * columns + column) * kPanelRows +
          static_cast<std::size_t>(row % kPanelRows);
-}
-
-// The cache holds each head's keys and values in blocks of 64 slots, as small matrices: keys are slots by
-// channels and values channels by slots. An int8 block opens with a float scale for each slot.
-constexpr int kBlockSlots = 64;
-constexpr std::size_t kSlotScaleBytes = kBlockSlots * sizeof(float);
-
-static constexpr int blocks_for(int slots) { return (slots + kBlockSlots - 1) / kBlockSlots; }
-
-// `channels` is the head size, padded to whole groups.
-static constexpr std::size_t int8_block_bytes(int channels) {
-  return kSlotScaleBytes + static_cast<std::size_t>(channels) * kBlockSlots;
-}
-
-static constexpr std::size_t float_block_bytes(int channels) {
-  return static_cast<std::size_t>(channels) * kBlockSlots * sizeof(float);
 }
 
 }  // namespace kinglet::kernels

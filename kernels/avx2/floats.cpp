@@ -43,6 +43,25 @@ struct Isa {
         _mm_add_epi32(_mm256_castsi256_si128(eighths), _mm256_extracti128_si256(eighths, 1));
     return _mm_cvtsi128_si32(_mm_add_epi32(halves, _mm_unpackhi_epi64(halves, halves))) - 128 * kGroupColumns;
   }
+
+  static __m256i widen(const std::uint8_t* bytes) {
+    return _mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(bytes)));
+  }
+
+  using Bytes [[gnu::vector_size(32)]] = std::uint8_t;
+
+  static Bytes table(const std::int8_t* entries) {
+    return Bytes(_mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(entries))));
+  }
+
+  static Bytes look_up(Bytes table, Bytes nibbles) {
+    return Bytes(_mm256_shuffle_epi8(__m256i(table), __m256i(nibbles)));
+  }
+
+  static Bytes spare_bits(Bytes first, Bytes second, Bytes third) {
+    const auto moved = [](Bytes bytes, int by) { return Bytes(_mm256_srli_epi16(__m256i(bytes & 0x88), by)); };
+    return moved(first, 3) | moved(second, 2) | moved(third, 1);
+  }
 };
 
 }  // namespace

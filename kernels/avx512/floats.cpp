@@ -38,6 +38,29 @@ struct Isa {
     sums = _mm_add_epi32(sums, _mm_unpackhi_epi64(sums, sums));
     return _mm_cvtsi128_si32(_mm_add_epi32(sums, _mm_shuffle_epi32(sums, 1)));
   }
+
+  static __m512i widen(const std::uint8_t* bytes) {
+    return _mm512_cvtepu8_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes)));
+  }
+
+  using Bytes [[gnu::vector_size(64)]] = std::uint8_t;
+
+  static Bytes table(const std::int8_t* entries) {
+    return Bytes(_mm512_broadcast_i32x4(_mm_loadu_si128(reinterpret_cast<const __m128i*>(entries))));
+  }
+
+  static Bytes look_up(Bytes table, Bytes nibbles) {
+    return Bytes(_mm512_shuffle_epi8(__m512i(table), __m512i(nibbles)));
+  }
+
+  // The tables ignore bits 3 and 7, so the last step need not clear them.
+  static Bytes spare_bits(Bytes first, Bytes second, Bytes third) {
+    constexpr int kSelect = 0xCA;
+    const __m512i two = _mm512_ternarylogic_epi32(_mm512_set1_epi8(0x11), _mm512_srli_epi16(__m512i(first), 3),
+                                                  _mm512_srli_epi16(__m512i(second), 2), kSelect);
+    return Bytes(
+        _mm512_ternarylogic_epi32(_mm512_set1_epi8(0x33), two, _mm512_srli_epi16(__m512i(third), 1), kSelect));
+  }
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Attention over one segment, as two matrix products for each block with the softmax between them.
 #pragma once
 
+#include "kernels/floats/expand.h"
 #include "kernels/floats/matrices.h"
 #include "kernels/floats/rows.h"
 
@@ -17,15 +18,20 @@ KINGLET_INLINE float* partial_of(const Segment& segment, int query) {
   return segment.partials.data + query * segment.partials.stride;
 }
 
-// Turns each query's scores into weights, in place, and starts its partial result. Slots that it cannot see
-// get weight 0, so whatever they hold changes nothing.
+// Slots that a query cannot see get weight 0, so whatever they hold changes nothing.
+KINGLET_INLINE void hide(const Segment& segment, int query, int slots, float* scores) {
+  for (int slot = 0; slot < segment.hidden; ++slot) scores[slot] = kNothing;
+  for (int slot = segment.visible[query]; slot < slots; ++slot) scores[slot] = kNothing;
+}
+
+// Turns each query's scores into weights, in place, and starts its partial result.
 template <class Isa>
 void weigh(const Segment& segment, int blocks, float (*scores)[kSegmentSlots]) {
   using V = Floats<Isa>;
   const int slots = blocks * kBlockSlots;
   float tops[kQueryTile];
   for (int query = 0; query < segment.count; ++query) {
-    for (int slot = segment.visible[query]; slot < slots; ++slot) scores[query][slot] = kNothing;
+    hide(segment, query, slots, scores[query]);
     tops[query] = segment.visible[query] > 0 ? largest<Isa>(scores[query], slots) : 0;
   }
   for (int query = 0; query < segment.count; ++query) {
@@ -62,48 +68,109 @@ KINGLET_INLINE float round_weights(const float* weights, const float* value_scal
   return step;
 }
 
-template <class Isa>
-void attend_int8(const Kernels& kernels, const Segment& segment) {
-  using V = Floats<Isa>;
-  const int channels = segment.channels;
-  const int blocks = blocks_seen(segment);
-  alignas(64) float scores[kQueryTile][kSegmentSlots];
+// What the integer kernels keep of one block at a time.
+struct BlockRoom {
+  alignas(64) std::int8_t expanded[kBlockSlots * kMaxChannels];
   alignas(64) std::int32_t sums[kQueryTile * kMaxChannels];
+  alignas(64) float scales[kBlockSlots];
+};
+
+// Decodes a block's scales into the room, and returns its signed bytes.
+template <class Isa>
+KINGLET_INLINE const std::int8_t* open_block(const std::uint8_t* blocks, int index, int channels, int bits,
+                                             BlockRoom& room) {
+  const std::uint8_t* block = blocks + index * integer_block_bytes(channels, bits);
+  stream(block);
+  KINGLET_UNROLL
+  for (int slot = 0; slot < kBlockSlots; slot += kLanes<Isa>) {
+    const Ints<Isa> bytes = Isa::widen(block + slot);
+    as_floats<Isa>((bytes << kScaleShift) + Ints<Isa>(kLeastScaleBits)).store_aligned(room.scales + slot);
+  }
+  if (bits == 8) return reinterpret_cast<const std::int8_t*>(block + kSlotScaleBytes);
+  expand<Isa>(block + kSlotScaleBytes, bits, channels, room.expanded);
+  return room.expanded;
+}
+
+// Starts each score with what centring took off it. A store may pass its run's end, and the row's.
+template <class Isa>
+KINGLET_INLINE void restore_centres(const Segment& segment, int slots, float (*scores)[kSegmentSlots]) {
+  using V = Floats<Isa>;
+  for (int query = 0; query < segment.count; ++query) {
+    const float* means = segment.query_means + query * segment.channels;
+    for (int run = 0, first = 0; run < segment.run_count; first = segment.runs[run++].end) {
+      V sum(0.0F);
+      for (int c = 0; c < segment.channels; c += kLanes<Isa>)
+        sum = xsimd::fma(load<Isa>(means + c), load<Isa>(segment.runs[run].angles + c), sum);
+      const V centre(Isa::sum(sum));
+      const int end = run + 1 < segment.run_count ? segment.runs[run].end : slots;
+      for (int slot = first; slot < end; slot += kLanes<Isa>) centre.store_unaligned(scores[query] + slot);
+    }
+  }
+}
+
+// `scores` has a spare row.
+template <class Isa>
+void score_blocks(const Kernels& kernels, const Segment& segment, int blocks, BlockRoom& room,
+                  float (*scores)[kSegmentSlots]) {
+  using V = Floats<Isa>;
+  restore_centres<Isa>(segment, blocks * kBlockSlots, scores);
   for (int block = 0; block < blocks; ++block) {
-    const std::uint8_t* keys = segment.keys + block * int8_block_bytes(channels);
-    stream(keys, kSlotScaleBytes);
-    kernels.multiply_keys(
-        {reinterpret_cast<const std::int8_t*>(keys + kSlotScaleBytes), kBlockSlots / kPanelRows, channels,
-         static_cast<const std::int8_t*>(segment.queries), segment.query_sums, segment.count, sums});
-    for (int query = 0; query < segment.count; ++query) {
-      const V query_scale(segment.query_scales[query]);
-      KINGLET_UNROLL
-      for (int slot = 0; slot < kBlockSlots; slot += kLanes<Isa>) {
-        const V key_scales = load<Isa>(reinterpret_cast<const float*>(keys) + slot);
-        (load_as_floats<Isa>(sums + query * kBlockSlots + slot) * key_scales * query_scale)
-            .store_aligned(scores[query] + block * kBlockSlots + slot);
+    kernels.multiply_keys({open_block<Isa>(segment.keys, block, segment.channels, segment.key_bits, room),
+                           kBlockSlots / kPanelRows, segment.channels,
+                           static_cast<const std::int8_t*>(segment.queries), segment.query_sums, segment.count,
+                           room.sums});
+    if (segment.biases != nullptr) prefetch_far(segment.biases, block * kBlockSlots + kSegmentSlots);
+    for (int slot = 0; slot < kBlockSlots; slot += kLanes<Isa>) {
+      const int at = block * kBlockSlots + slot;
+      const V key_scales = load<Isa>(room.scales + slot);
+      V biases(0.0F);
+      if (segment.biases != nullptr)
+        biases = xsimd::to_float(Ints<Isa>(Isa::widen(segment.biases + at))) * V(kBiasStep);
+      for (int query = 0; query < segment.count; ++query) {
+        xsimd::fma(load_as_floats<Isa>(room.sums + query * kBlockSlots + slot) * key_scales,
+                   V(segment.query_scales[query]), load<Isa>(scores[query] + at) + biases)
+            .store_aligned(scores[query] + at);
       }
     }
   }
+}
+
+template <class Isa>
+void score_integers(const Kernels& kernels, const Segment& segment) {
+  BlockRoom room;
+  alignas(64) float scores[kQueryTile + 1][kSegmentSlots];
+  score_blocks<Isa>(kernels, segment, blocks_seen(segment), room, scores);
+  for (int query = 0; query < segment.count; ++query) {
+    hide(segment, query, kSegmentSlots, scores[query]);
+    __builtin_memcpy(partial_of(segment, query), scores[query], sizeof scores[query]);
+  }
+}
+
+template <class Isa>
+void attend_integers(const Kernels& kernels, const Segment& segment) {
+  using V = Floats<Isa>;
+  const int channels = segment.channels;
+  const int blocks = blocks_seen(segment);
+  BlockRoom room;
+  alignas(64) float scores[kQueryTile + 1][kSegmentSlots];
+  score_blocks<Isa>(kernels, segment, blocks, room, scores);
   weigh<Isa>(segment, blocks, scores);
   for (int block = 0; block < blocks; ++block) {
-    const std::uint8_t* values = segment.values + block * int8_block_bytes(channels);
-    stream(values, kSlotScaleBytes);
+    const std::int8_t* values = open_block<Isa>(segment.values, block, channels, segment.value_bits, room);
     alignas(64) std::int8_t weights[kQueryTile * kBlockSlots];
     float steps[kQueryTile];
     for (int query = 0; query < segment.count; ++query) {
       steps[query] =
-          round_weights<Isa>(scores[query] + block * kBlockSlots, reinterpret_cast<const float*>(values),
+          round_weights<Isa>(scores[query] + block * kBlockSlots, room.scales,
                              weights + query * kBlockSlots);
     }
-    kernels.multiply_values({reinterpret_cast<const std::int8_t*>(values + kSlotScaleBytes),
-                             channels / kPanelRows, kBlockSlots, weights, nullptr, segment.count, sums});
+    kernels.multiply_values({values, channels / kPanelRows, kBlockSlots, weights, nullptr, segment.count, room.sums});
     for (int query = 0; query < segment.count; ++query) {
       if (segment.visible[query] <= block * kBlockSlots) continue;
       float* partial = partial_of(segment, query);
       const V step(steps[query]);
       for (int c = 0; c < channels; c += kLanes<Isa>) {
-        xsimd::fma(load_as_floats<Isa>(sums + query * channels + c), step, load<Isa>(partial + c))
+        xsimd::fma(load_as_floats<Isa>(room.sums + query * channels + c), step, load<Isa>(partial + c))
             .store_unaligned(partial + c);
       }
     }

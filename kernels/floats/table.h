@@ -20,7 +20,9 @@ constexpr FloatKernels kTable = {
     .exponentials = exponentials<Isa>,
     .scale_sums = scale_sums<Isa>,
     .multiply_f32 = multiply_f32<Isa>,
-    .attend_int8 = attend_int8<Isa>,
+    .expand = expand<Isa>,
+    .attend_integers = attend_integers<Isa>,
+    .score_integers = score_integers<Isa>,
     .attend_f32 = attend_f32<Isa>,
     .merge_partials = merge_partials<Isa>,
 };

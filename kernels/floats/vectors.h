@@ -7,6 +7,11 @@
 //   Floats butterflies(Floats)                  an unscaled Hadamard transform across lanes
 //   Ints nearest(Floats)
 //   int store_group(const Ints*, int8_t*)       narrows 32 integers to bytes, and returns their sum
+//   Ints widen(const uint8_t*)                  one byte for each lane
+//   using Bytes                                 a register of unsigned bytes, as the compiler's vector type
+//   Bytes table(const int8_t*)                  16 entries, ready for:
+//   Bytes look_up(Bytes table, Bytes nibbles)
+//   Bytes spare_bits(Bytes, Bytes, Bytes)       bit 3 of each as bits 0, 1 and 2; bit 7 as bits 4, 5 and 6
 #pragma once
 
 #include <xsimd/xsimd.hpp>
@@ -31,6 +36,12 @@ KINGLET_INLINE Floats<Isa> load(const float* address) {
 template <class Isa>
 KINGLET_INLINE Floats<Isa> load_as_floats(const std::int32_t* address) {
   return xsimd::to_float(Ints<Isa>::load_unaligned(address));
+}
+
+// The same bits.
+template <class Isa>
+KINGLET_INLINE Floats<Isa> as_floats(Ints<Isa> bits) {
+  return __builtin_bit_cast(typename Floats<Isa>::register_type, typename Ints<Isa>::register_type(bits));
 }
 
 // The last `count` values of an array, with `filler` in the other lanes.
@@ -58,7 +69,6 @@ KINGLET_INLINE void map(int count, float* out, const Function& function, const I
 }
 
 constexpr float kLog2OfE = 1.44269504F;
-constexpr float kNothing = -1e30F;  // a score whose weight is exactly 0
 
 // 2^x for x up to 127, within 2 ulp. It is exactly 0 from -127 down, and exactly 1 at 0. xsimd's own takes
 // twice the instructions, for special cases that cannot arise here.
@@ -74,10 +84,9 @@ KINGLET_INLINE Floats<Isa> exp2(Floats<Isa> x) {
   power = xsimd::fma(power, fraction, V(2.4022242e-1F));
   power = xsimd::fma(power, fraction, V(6.9314698e-1F));
   power = xsimd::fma(power, fraction, V(1.0F));
-  using Register = typename V::register_type;
-  const auto exponent = Ints<Isa>(__builtin_bit_cast(typename Ints<Isa>::register_type, Register(shifted)))
-                        << 23;
-  return power * V(__builtin_bit_cast(Register, typename Ints<Isa>::register_type(exponent)));
+  const auto exponent =
+      Ints<Isa>(__builtin_bit_cast(typename Ints<Isa>::register_type, typename V::register_type(shifted)));
+  return power * as_floats<Isa>(exponent << 23);
 }
 
 // Rounds one group, which is `32 / lanes` vectors.

@@ -34,6 +34,22 @@ struct Isa {
     vst1q_s8(out + 16, second);
     return vaddvq_s16(vpadalq_s8(vpaddlq_s8(first), second));
   }
+
+  static int32x4_t widen(const std::uint8_t* bytes) {
+    const uint8x8_t four = vreinterpret_u8_s32(vdup_n_s32(four_bytes(bytes)));
+    return vreinterpretq_s32_u32(vmovl_u16(vget_low_u16(vmovl_u8(four))));
+  }
+
+  using Bytes = uint8x16_t;
+
+  static Bytes table(const std::int8_t* entries) { return vreinterpretq_u8_s8(vld1q_s8(entries)); }
+  static Bytes look_up(Bytes table, Bytes nibbles) { return vqtbl1q_u8(table, nibbles); }
+
+  // The tables ignore bits 3 and 7, so the last step need not clear them.
+  static Bytes spare_bits(Bytes first, Bytes second, Bytes third) {
+    const Bytes two = vbslq_u8(vdupq_n_u8(0x11), vshrq_n_u8(first, 3), vshrq_n_u8(second, 2));
+    return vbslq_u8(vdupq_n_u8(0x33), two, vshrq_n_u8(third, 1));
+  }
 };
 
 }  // namespace

@@ -119,36 +119,65 @@ float* weigh(const Segment& segment, int query, float* scores) {
   return partial;
 }
 
-void attend_int8(const Kernels& /*kernels*/, const Segment& segment) {
+// One number of an integer block, by its place among signed bytes.
+int number_at(const std::uint8_t* numbers, int bits, std::size_t index) {
+  if (bits == 8) return static_cast<std::int8_t>(numbers[index]);
+  const auto unit = static_cast<int>(index / kUnitBytes % kUnitsPerPack);
+  const std::uint8_t* lane = numbers + index / kUnitBytes / kUnitsPerPack * bits * kUnitBytes + index % kUnitBytes;
+  if (bits == 2) return kLevels2[lane[unit / 4 * kUnitBytes] >> (unit % 4 * 2) & 3];
+  if (bits == 4) return kLevels4[lane[unit / 2 * kUnitBytes] >> (unit % 2 * 4) & 15];
+  if (unit < 6) return kLevels3[lane[unit / 2 * kUnitBytes] >> (unit % 2 * 4) & 7];
+  int code = 0;
+  for (int bit = 0; bit < 3; ++bit) code |= (lane[bit * kUnitBytes] >> (unit == 6 ? 3 : 7) & 1) << bit;
+  return kLevels3[code];
+}
+
+void expand(const std::uint8_t* packed, int bits, int units, std::int8_t* out) {
+  for (int index = 0; index < units * kUnitBytes; ++index)
+    out[index] = static_cast<std::int8_t>(number_at(packed, bits, index));
+}
+
+void score(const Segment& segment, int query, float* scores) {
   const int channels = segment.channels;
-  const auto scale_of = [&](const std::uint8_t* blocks, int slot) {
-    return reinterpret_cast<const float*>(blocks + slot / kBlockSlots *
-                                                       int8_block_bytes(channels))[slot % kBlockSlots];
-  };
-  const auto bytes_of = [&](const std::uint8_t* blocks, int slot) {
-    return reinterpret_cast<const std::int8_t*>(blocks + slot / kBlockSlots * int8_block_bytes(channels) +
-                                                kSlotScaleBytes);
+  const std::int8_t* input = static_cast<const std::int8_t*>(segment.queries) + query * channels;
+  std::fill_n(scores, kSegmentSlots, kNothing);
+  for (int slot = segment.hidden, run = 0; slot < segment.visible[query]; ++slot) {
+    while (run + 1 < segment.run_count && slot >= segment.runs[run].end) ++run;
+    const std::uint8_t* block = segment.keys + slot / kBlockSlots * integer_block_bytes(channels, segment.key_bits);
+    int sum = 0;
+    float centre = 0;
+    for (int c = 0; c < channels; ++c) {
+      sum += number_at(block + kSlotScaleBytes, segment.key_bits, byte_index(slot % kBlockSlots, c, channels)) * input[c];
+      centre += segment.query_means[query * channels + c] * segment.runs[run].angles[c];
+    }
+    scores[slot] = static_cast<float>(sum) * scale_of(block[slot % kBlockSlots]) * segment.query_scales[query] + centre;
+    if (segment.biases != nullptr) scores[slot] += static_cast<float>(segment.biases[slot]) * kBiasStep;
+  }
+}
+
+void score_integers(const Kernels& /*kernels*/, const Segment& segment) {
+  for (int query = 0; query < segment.count; ++query)
+    score(segment, query, segment.partials.data + query * segment.partials.stride);
+}
+
+void attend_integers(const Kernels& /*kernels*/, const Segment& segment) {
+  const auto block_of = [&](int slot) {
+    return segment.values + slot / kBlockSlots * integer_block_bytes(segment.channels, segment.value_bits);
   };
   for (int query = 0; query < segment.count; ++query) {
     const int visible = segment.visible[query];
     if (visible == 0) continue;
-    const std::int8_t* input = static_cast<const std::int8_t*>(segment.queries) + query * channels;
-    float weights[kSegmentSlots] = {};
-    for (int slot = 0; slot < visible; ++slot) {
-      int sum = 0;
-      for (int c = 0; c < channels; ++c) {
-        sum += bytes_of(segment.keys, slot)[byte_index(slot % kBlockSlots, c, channels)] * input[c];
-      }
-      weights[slot] = static_cast<float>(sum) * scale_of(segment.keys, slot) * segment.query_scales[query];
-    }
+    float weights[kSegmentSlots];
+    score(segment, query, weights);
     float* partial = weigh(segment, query, weights);
-    for (int slot = 0; slot < visible; ++slot) weights[slot] *= scale_of(segment.values, slot);
+    std::fill(weights + visible, std::end(weights), 0.0F);
+    for (int slot = 0; slot < visible; ++slot) weights[slot] *= scale_of(block_of(slot)[slot % kBlockSlots]);
     for (int slot = 0; slot < visible; ++slot) {
       const float step = largest(weights + slot / kBlockSlots * kBlockSlots, kBlockSlots) / kWeightSteps;
       const float rounded = step > 0 ? std::nearbyint(weights[slot] / step) * step : 0;
-      for (int c = 0; c < channels; ++c) {
-        partial[c] += rounded * static_cast<float>(bytes_of(
-                                    segment.values, slot)[byte_index(c, slot % kBlockSlots, kBlockSlots)]);
+      for (int c = 0; c < segment.channels; ++c) {
+        partial[c] += rounded * static_cast<float>(number_at(block_of(slot) + kSlotScaleBytes, segment.value_bits,
+                                                             byte_index(c, slot % kBlockSlots, kBlockSlots)));
       }
     }
   }
@@ -199,7 +228,9 @@ const FloatKernels kFloats = {
     .exponentials = exponentials,
     .scale_sums = scale_sums,
     .multiply_f32 = multiply_f32,
-    .attend_int8 = attend_int8,
+    .expand = expand,
+    .attend_integers = attend_integers,
+    .score_integers = score_integers,
     .attend_f32 = attend_f32,
     .merge_partials = merge_partials,
 };

@@ -1,15 +1,35 @@
 #include "cache/cache.h"
 
+#include "cache/compressing_cache.h"
 #include "cache/full_cache.h"
 
 namespace kinglet::cache {
+namespace {
 
-std::uint64_t Design::most_bytes() const { return FullCache::bytes(*graph, context); }
-std::uint64_t Design::least_bytes(int /*pinned*/) const { return most_bytes(); }
-std::uint64_t Design::scratch_bytes(std::uint64_t /*bytes*/) const { return 0; }
+std::uint64_t uncompressed_bytes(const Design& design, int tokens) {
+  const Geometry geometry(design);
+  return geometry.header_bytes + kernels::blocks_for(tokens) * geometry.recent_block_bytes;
+}
 
-std::unique_ptr<Cache> make_cache(const Design& design, std::uint64_t /*bytes*/) {
-  return std::make_unique<FullCache>(design);
+}  // namespace
+
+std::uint64_t Design::most_bytes() const {
+  return is_full() ? FullCache::bytes(*graph, context) : uncompressed_bytes(*this, context);
+}
+
+std::uint64_t Design::least_bytes(int pinned) const {
+  constexpr int kLeastFree = 32;
+  if (is_full()) return most_bytes();
+  return uncompressed_bytes(*this, std::min(pinned + std::max(kLeastFree, pinned / 4), context));
+}
+
+std::uint64_t Design::scratch_bytes(std::uint64_t bytes) const {
+  return is_full() ? 0 : CompressingCache::scratch_bytes(*this, bytes);
+}
+
+std::unique_ptr<Cache> make_cache(const Design& design, std::uint64_t bytes) {
+  if (design.is_full()) return std::make_unique<FullCache>(design);
+  return std::make_unique<CompressingCache>(design, bytes);
 }
 
 }  // namespace kinglet::cache

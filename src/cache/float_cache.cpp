@@ -1,5 +1,7 @@
 #include "cache/float_cache.h"
 
+#include "cache/profile.h"
+
 namespace kinglet::cache {
 
 using kernels::kBlockSlots;
@@ -8,15 +10,16 @@ FloatCache::FloatCache(const kernels::Kernels& path, const graph::AttentionShape
     : path_(path),
       shape_(shape),
       channels_(graph::channels_of(shape)),
-      blocks_(shape.key_heads, slots, kernels::float_block_bytes(channels_)) {}
+      run_bytes_(kernels::blocks_for(slots) * kernels::float_block_bytes(channels_)),
+      pages_(bytes(shape, slots)) {}
 
 std::size_t FloatCache::bytes(const graph::AttentionShape& shape, int slots) {
-  return Blocks::bytes(shape.key_heads, slots, kernels::float_block_bytes(graph::channels_of(shape)));
+  return 2 * kernels::float_block_bytes(graph::channels_of(shape)) * shape.key_heads * kernels::blocks_for(slots);
 }
 
 void FloatCache::append(int position, int head, const float* key, const float* value) {
-  auto* keys = reinterpret_cast<float*>(blocks_.keys(head, position));
-  auto* values = reinterpret_cast<float*>(blocks_.values(head, position));
+  auto* keys = reinterpret_cast<float*>(this->keys(head, position));
+  auto* values = reinterpret_cast<float*>(this->values(head, position));
   const int slot = position % kBlockSlots;
   for (int channel = 0; channel < shape_.head_size; ++channel) {
     keys[kernels::float_index(slot, channel, channels_)] = key[channel];
@@ -31,8 +34,8 @@ void FloatCache::wipe(int first, int end) {
   }
 }
 
-void FloatCache::set_query(graph::Queries& queries, int index, const float* query) const {
-  float* out = queries.values + index * channels_;
+void FloatCache::set_query(graph::Queries& queries, int index, const float* query, const float* /*angles*/) const {
+  float* out = queries.own.floats + index * channels_;
   const float scale = score_scale(shape_);
   for (int channel = 0; channel < shape_.head_size; ++channel) out[channel] = query[channel] * scale;
   std::fill(out + shape_.head_size, out + channels_, 0.0F);
@@ -40,10 +43,19 @@ void FloatCache::set_query(graph::Queries& queries, int index, const float* quer
 
 void FloatCache::attend(const graph::Queries& queries, int segment, kernels::Strided<float> partials) const {
   int visible[kernels::kQueryTile];
-  path_.floats->attend_f32(blocks_.segment(queries, segment, channels_, visible, partials));
+  const int first = segment * kernels::kSegmentSlots;
+  for (int query = 0; query < queries.count; ++query)
+    visible[query] = std::clamp(queries.positions[query] + 1 - first, 0, kernels::kSegmentSlots);
+  path_.floats->attend_f32({.keys = keys(queries.head, first),
+                            .values = values(queries.head, first),
+                            .channels = channels_,
+                            .count = queries.count,
+                            .visible = visible,
+                            .queries = queries.own.floats,
+                            .partials = partials});
 }
 
-void FloatCache::finish(float* total, float* out) const {
+void FloatCache::finish(int /*head*/, float* total, float* out) const {
   const float scale = 1 / total[channels_ + 1];
   for (int channel = 0; channel < shape_.head_size; ++channel) out[channel] = total[channel] * scale;
 }

@@ -1,7 +1,9 @@
-// Keys and values exactly as the model made them.
+// One layer's keys and values exactly as the model made them. For each key head, a run of key blocks and a run
+// of value blocks.
 #pragma once
 
-#include "cache/blocks.h"
+#include "base/pages.h"
+#include "graph/modules.h"
 
 namespace kinglet::cache {
 
@@ -10,22 +12,26 @@ class FloatCache final : public graph::AttentionState {
   FloatCache(const kernels::Kernels& path, const graph::AttentionShape& shape, int slots);
   static std::size_t bytes(const graph::AttentionShape& shape, int slots);
 
-  int rewind(int length) override { return length; }  // later slots are simply written again
   void append(int position, int head, const float* key, const float* value) override;
-  void set_query(graph::Queries& queries, int index, const float* query) const override;
+  void set_query(graph::Queries& queries, int index, const float* query, const float* angles) const override;
+  int segments(int /*head*/, int position) const override { return position / kernels::kSegmentSlots + 1; }
   void attend(const graph::Queries& queries, int segment, kernels::Strided<float> partials) const override;
-  void finish(float* total, float* out) const override;
+  void finish(int head, float* total, float* out) const override;
 
   // The block that holds `slot`.
-  std::uint8_t* keys(int head, int slot) const { return blocks_.keys(head, slot); }
-  std::uint8_t* values(int head, int slot) const { return blocks_.values(head, slot); }
+  std::uint8_t* keys(int head, int slot) const {
+    return pages_.as<std::uint8_t>() + 2 * run_bytes_ * head +
+           slot / kernels::kBlockSlots * kernels::float_block_bytes(channels_);
+  }
+  std::uint8_t* values(int head, int slot) const { return keys(head, slot) + run_bytes_; }
   void wipe(int first, int end);
 
  private:
   const kernels::Kernels& path_;
   graph::AttentionShape shape_;
   int channels_;
-  Blocks blocks_;
+  std::size_t run_bytes_;
+  Pages pages_;
 };
 
 }  // namespace kinglet::cache

@@ -7,7 +7,6 @@ namespace {
 
 using kernels::kMaxChannels;
 using kernels::kQueryTile;
-using kernels::kSegmentSlots;
 
 constexpr std::size_t kPartialFloats = 131072;
 constexpr int kTasksPerThread = 8;  // enough to even out
@@ -51,7 +50,8 @@ std::size_t Attender::bytes(const Graph& graph, int capacity) {
   return kPartialFloats * sizeof(float) + most_tiles(graph, capacity) * sizeof(Tile);
 }
 
-void Attender::list_tiles(const Pass& pass, const AttentionShape& shape) {
+void Attender::list_tiles(const Pass& pass, const Attend& step) {
+  const AttentionShape& shape = pass.graph.layers[step.layer].attention;
   tiles_.clear();
   const int group = shape.group();
   tasks_append_ = true;
@@ -61,7 +61,7 @@ void Attender::list_tiles(const Pass& pass, const AttentionShape& shape) {
     for (int head = 0; head < shape.key_heads; ++head) {
       for (int query = first * group; query < end * group; query += kQueryTile) {
         const int count = std::min(kQueryTile, end * group - query);
-        const int segments = pass.rows[(query + count - 1) / group]->position / kSegmentSlots + 1;
+        const int segments = state_of(pass, step, first).segments(head, pass.rows[(query + count - 1) / group]->position);
         tiles_.push_back({query, count, head, segments, 0, 0});
       }
     }
@@ -94,7 +94,7 @@ int Attender::list_tasks(const Pass& pass, const AttentionShape& shape) {
 
 void Attender::run(const Pass& pass, const Attend& step) {
   const AttentionShape& shape = pass.graph.layers[step.layer].attention;
-  list_tiles(pass, shape);
+  list_tiles(pass, step);
   // When decoding, only one task reads each new slot, so that task can write it too and a phase is saved.
   if (!tasks_append_) {
     pass.for_each_row([&](int row, int /*worker*/) {
@@ -116,16 +116,19 @@ void Attender::run_task(const Pass& pass, const Attend& step, int task) {
   const int group = shape.group();
   const auto row_of = [&](int query) { return (tile.first_query + query) / group; };
   const auto head_of = [&](int query) { return tile.head * group + (tile.first_query + query) % group; };
-  const AttentionState& state = state_of(pass, step, row_of(0));
+  AttentionState& state = state_of(pass, step, row_of(0));
   if (tasks_append_ && end == tile.segments) append(pass, step, row_of(0), tile.head);
 
   Queries queries;
+  int seen[kQueryTile];
   queries.count = tile.count;
   queries.head = tile.head;
   for (int query = 0; query < tile.count; ++query) {
     float room[kMaxChannels];
     queries.positions[query] = pass.rows[row_of(query)]->position;
-    state.set_query(queries, query, turned(pass, step, step.queries, row_of(query), head_of(query), room));
+    state.set_query(queries, query, turned(pass, step, step.queries, row_of(query), head_of(query), room), pass.angles_of(row_of(query)));
+    if (end == tile.segments) state.note_query(queries, query, head_of(query) % group);
+    seen[query] = state.segments(tile.head, queries.positions[query]);
   }
 
   const int channels = channels_of(shape);
@@ -137,7 +140,7 @@ void Attender::run_task(const Pass& pass, const Attend& step, int task) {
   };
   const auto merge = [&](int segment) {
     for (int query = 0; query < tile.count; ++query) {
-      if (segment == 0 || queries.positions[query] < segment * kSegmentSlots) continue;
+      if (segment == 0 || segment >= seen[query]) continue;
       pass.path.floats->merge_partials(results_of(segment) + query * stride, channels,
                                        results_of(0) + query * stride);
     }
@@ -151,7 +154,7 @@ void Attender::run_task(const Pass& pass, const Attend& step, int task) {
     for (int segment = 0; segment < tile.segments; ++segment) merge(segment);
   }
   for (int query = 0; query < tile.count; ++query) {
-    state.finish(results_of(0) + query * stride,
+    state.finish(tile.head, results_of(0) + query * stride,
                  pass.value(step.output, row_of(query)) + head_of(query) * shape.head_size);
   }
 }

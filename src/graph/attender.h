@@ -31,7 +31,7 @@ class Attender {
   };
 
   static std::size_t most_tiles(const Graph& graph, int capacity);
-  void list_tiles(const Pass& pass, const AttentionShape& shape);
+  void list_tiles(const Pass& pass, const Attend& step);
   int list_tasks(const Pass& pass, const AttentionShape& shape);
   void run_task(const Pass& pass, const Attend& step, int task);
 

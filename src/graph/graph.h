@@ -81,6 +81,14 @@ struct Graph {
     return layer + 1 == layer_count() ? ops.back().output : layers[layer].output;
   }
 
+  // The rope that the layer's keys have been through, or kNone.
+  int rope_of(int layer) const {
+    for (ValueId id = layers[layer].input + 1; id <= layers[layer].output; ++id) {
+      if (ops[id].kind == OpKind::kAttention) return ops[ops[id].inputs[1]].rope;
+    }
+    return kNone;
+  }
+
   std::uint64_t parameters() const {
     std::uint64_t total = 0;
     for (const WeightSpec& weight : weights) total += weight.size();

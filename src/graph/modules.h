@@ -24,35 +24,40 @@ using Weights = std::vector<Weight>;  // by WeightId
 class LayerState {
  public:
   virtual ~LayerState() = default;
-
-  // The state holds `length` tokens and a turn begins. One that cannot be cut short saves itself here.
-  virtual void checkpoint(int /*length*/) {}
-  // Goes back to `length` tokens or, if it cannot, to an earlier checkpoint. Returns where it is; the session
-  // replays from there.
-  virtual int rewind(int length) = 0;
 };
 
 using LayerStates = std::vector<std::unique_ptr<LayerState>>;
 
 // A few queries for one key head, in whatever form the state wants them.
 struct Queries {
-  alignas(64) float values[kernels::kQueryTile * kernels::kMaxChannels];
-  float scales[kernels::kQueryTile];
-  std::int32_t sums[kernels::kQueryTile];
-  int positions[kernels::kQueryTile];  // each sees the slots up to and with its own
+  struct Form {
+    alignas(64) float floats[kernels::kQueryTile * kernels::kMaxChannels];
+    alignas(64) std::int8_t bytes[kernels::kQueryTile * kernels::kMaxChannels];
+    float scales[kernels::kQueryTile];
+    std::int32_t sums[kernels::kQueryTile];
+  };
+
+  Form own;
+  Form capped;                         // as from an earlier position, for slots that would lie too far back
+  int positions[kernels::kQueryTile];  // rising; each sees the tokens up to and with its own
   int count;
   int head;
 };
 
-// Threads may append to different slots at once, or attend at once.
+// Threads may append or note different things at once, or attend at once. Keys and queries come after RoPE.
 class AttentionState : public LayerState {
  public:
   virtual void append(int position, int head, const float* key, const float* value) = 0;
-  virtual void set_query(Queries& queries, int index, const float* query) const = 0;
+  // `angles` are those of the query's position, from write_angles().
+  virtual void set_query(Queries& queries, int index, const float* query, const float* angles) const = 0;
+  // Once for each query, after set_query(). `member` is its place among those that share its key head.
+  virtual void note_query(const Queries& /*queries*/, int /*index*/, int /*member*/) {}
+  // How many segments a query sees some of: always the first ones. The last holds its own token.
+  virtual int segments(int head, int position) const = 0;
   // Writes a partial result, as kernels::Segment defines it, for each query that sees some of the segment.
   virtual void attend(const Queries& queries, int segment, kernels::Strided<float> partials) const = 0;
-  // One head's output, from the merged partial results, which it may overwrite.
-  virtual void finish(float* total, float* out) const = 0;
+  // One query's output, from the merged partial results, which it may overwrite.
+  virtual void finish(int head, float* total, float* out) const = 0;
 };
 
 // The head size, padded as the cache stores it.

@@ -2,19 +2,25 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 namespace kinglet::graph {
 
-std::size_t angles_per_row(const Graph& graph) {
+std::size_t angles_offset(const Graph& graph, int rope) {
   std::size_t floats = 0;
-  for (const std::vector<float>& rope : graph.ropes) floats += 2 * rope.size();
+  for (int earlier = 0; earlier < rope; ++earlier) floats += 2 * graph.ropes[earlier].size();
   return floats;
 }
+
+std::size_t angles_per_row(const Graph& graph) { return angles_offset(graph, static_cast<int>(graph.ropes.size())); }
 
 void write_angles(const Graph& graph, int position, float* out) {
   for (const std::vector<float>& rope : graph.ropes) {
     for (std::size_t pair = 0; pair < rope.size(); ++pair) {
-      const float angle = static_cast<float>(position) * rope[pair];  // in float, as models are trained
+      // In float, as models are trained. Far beyond that, a float could not tell neighbours apart.
+      const float angle = position < graph.trained_context
+                              ? static_cast<float>(position) * rope[pair]
+                              : static_cast<float>(std::fmod(double{rope[pair]} * position, 2 * std::numbers::pi));
       out[pair] = std::cos(angle);
       out[rope.size() + pair] = std::sin(angle);
     }
@@ -22,9 +28,10 @@ void write_angles(const Graph& graph, int position, float* out) {
   }
 }
 
+const float* Pass::angles_of(int row) const { return angles.data() + row * angles_per_row(graph); }
+
 void Pass::turn(int rope, int row, const float* head, float* out) const {
-  const float* cosines = angles.data() + row * angles_per_row(graph);
-  for (int earlier = 0; earlier < rope; ++earlier) cosines += 2 * graph.ropes[earlier].size();
+  const float* cosines = angles_of(row) + angles_offset(graph, rope);
   const auto half = static_cast<int>(graph.ropes[rope].size());
   path.floats->rope(head, cosines, cosines + half, half, out);
 }

@@ -50,6 +50,7 @@ struct Pass {
   }
   float* value(ValueId id, int row) const { return value(id).data + row * value(id).stride; }
 
+  const float* angles_of(int row) const;
   // Applies a rope to one head of one row.
   void turn(int rope, int row, const float* head, float* out) const;
   // Calls body(row, worker), on threads if there are enough rows. An even row and the next share a thread.
@@ -59,5 +60,7 @@ struct Pass {
 // How many floats of Pass::angles one row takes, and those floats.
 std::size_t angles_per_row(const Graph& graph);
 void write_angles(const Graph& graph, int position, float* out);
+// Where one rope's cosines start among them. Its sines follow.
+std::size_t angles_offset(const Graph& graph, int rope);
 
 }  // namespace kinglet::graph

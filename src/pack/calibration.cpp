@@ -28,6 +28,7 @@ Calibration::Calibration(const Job& job, const std::vector<std::vector<Token>>& 
     Window& window = windows_.emplace_back(
         Window{static_cast<int>(tokens.size()), std::vector<float>(tokens.size() * hidden)});
     for (std::size_t i = 0; i < tokens.size(); ++i) {
+      positions_.push_back(static_cast<int>(i));
       job.source.read(job.graph.embedding(), tokens[i], std::span(window.stream).subspan(i * hidden, hidden));
     }
   }
@@ -59,7 +60,7 @@ void Calibration::run_layer(int layer, FunctionRef<void()> between_passes) {
     for (const graph::WeightId weight : {op.weight, op.bias}) {
       if (weight != kNone && id != head) load(weight);
     }
-    const int watched = op.kind == OpKind::kAttention ? 2 : op.kind == OpKind::kLinear ? 1 : 0;
+    const int watched = op.kind == OpKind::kAttention ? 3 : op.kind == OpKind::kLinear ? 1 : 0;
     for (int input = 0; input < watched; ++input)
       samples_[op.inputs[input]].width = graph.ops[op.inputs[input]].width;
   }

@@ -22,6 +22,7 @@ class Calibration {
   // What the last layer run gave to its linear operations and its attention; after the model's last layer,
   // to the head too.
   const Samples& samples(graph::ValueId value) const { return samples_.at(value); }
+  std::span<const int> positions() const { return positions_; }  // of each sample
 
  private:
   struct Window {
@@ -35,6 +36,7 @@ class Calibration {
   Job job_;
   graph::Executor executor_;
   std::vector<Window> windows_;
+  std::vector<int> positions_;
   graph::Weights weights_;
   std::vector<std::vector<float>> loaded_;
   std::map<graph::ValueId, Samples> samples_;

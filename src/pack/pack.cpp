@@ -48,8 +48,9 @@ class WeightWriter {
   void write_op(const graph::Op& op, int layer, const Calibration& calibration) {
     if (op.kind == graph::OpKind::kAttention) {
       out_.add(format::key_profile_section(layer),
-               balance_keys(job_.graph.layers[layer].attention, calibration.samples(op.inputs[0]),
-                            calibration.samples(op.inputs[1])));
+               profile_attention(job_.path, job_.graph, layer,
+                                 {calibration.samples(op.inputs[0]), calibration.samples(op.inputs[1]),
+                                  calibration.samples(op.inputs[2]), calibration.positions()}));
     } else if (op.kind == graph::OpKind::kLinear) {
       if (job_.graph.weights[op.weight].leader == op.weight && widths_.body != tensor::Width::kF32) {
         input_ = balance_input(job_.path, calibration.samples(op.inputs[0]), column_squares(job_, op.weight));

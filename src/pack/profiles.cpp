@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "cache/int8_cache.h"
+#include "cache/profile.h"
 
 namespace kinglet::packing {
 namespace {
@@ -52,6 +52,38 @@ std::vector<float> balancing(std::span<const double> own_squares, std::span<cons
   return factors;
 }
 
+// The mean square about `centre`. A channel that never moved on the samples may still do so.
+double spread(double mean_square, double centre) { return std::max(mean_square - centre * centre, 1e-8 * mean_square + 1e-20); }
+
+// Without each window's first token, which is like no other.
+Samples before_rope(const kernels::Kernels& path, const graph::Graph& graph, int layer, const AttentionSamples& samples) {
+  const auto size = static_cast<std::size_t>(graph.layers[layer].attention.head_size);
+  Samples plain{samples.keys.width, {}};
+  std::vector<float> back(size);
+  std::vector<float> key(size);
+  for (std::size_t index = 0; index < samples.keys.count(); ++index) {
+    if (samples.positions[index] == 0) continue;
+    cache::write_turn(graph, layer, -samples.positions[index], back.data());
+    for (std::size_t first = 0; first < plain.width; first += size) {
+      path.floats->rope(samples.keys.row(index) + first, back.data(), &back[size / 2], static_cast<int>(size / 2), key.data());
+      plain.values.insert(plain.values.end(), key.begin(), key.end());
+    }
+  }
+  return plain;
+}
+
+// For each pair of channels, how much of a fixed vector is left in its mean over an epoch of turning.
+std::vector<double> damping_of(const graph::Graph& graph, int layer) {
+  const int tokens = cache::epoch_tokens(graph);
+  std::vector<float> turn(graph.layers[layer].attention.head_size);
+  std::vector<double> damping(turn.size() / 2);
+  for (int position = 0; position < tokens; ++position) {
+    cache::write_turn(graph, layer, position - cache::middle_of_epoch(graph, 0), turn.data());
+    for (std::size_t pair = 0; pair < damping.size(); ++pair) damping[pair] += turn[pair] / static_cast<double>(tokens);
+  }
+  return damping;
+}
+
 }  // namespace
 
 tensor::InputProfile balance_input(const kernels::Kernels& path, const Samples& inputs,
@@ -72,31 +104,46 @@ tensor::InputProfile balance_input(const kernels::Kernels& path, const Samples& 
   return profile;
 }
 
-std::vector<float> balance_keys(const graph::AttentionShape& shape, const Samples& queries,
-                                const Samples& keys) {
-  const Moments of_queries(queries);
-  const Moments of_keys(keys);
+std::vector<float> profile_attention(const kernels::Kernels& path, const graph::Graph& graph, int layer,
+                                     const AttentionSamples& samples) {
+  using Profile = cache::KeyProfile;
+  const graph::AttentionShape& shape = graph.layers[layer].attention;
+  const Moments of_queries(samples.queries);
+  const Moments of_keys(before_rope(path, graph, layer, samples));
+  const Moments of_values(samples.values);
+  const std::vector<double> damping = damping_of(graph, layer);
   const int size = shape.head_size;
   const int channels = graph::channels_of(shape);
-  std::vector<float> profile(cache::KeyProfile::floats(shape), 1.0F);
+  std::vector<float> profile(Profile::floats(shape));
   for (int head = 0; head < shape.key_heads; ++head) {
-    float* rows = &profile[head * cache::KeyProfile::kRows * channels];
+    const auto row = [&](Profile::Row name) { return &profile[(head * Profile::kRows + name) * channels]; };
     std::vector<double> key_squares(size);
     std::vector<double> query_squares(size);
+    double value_squares = 0;
     for (int channel = 0; channel < size; ++channel) {
-      const double mean = of_keys.means[head * size + channel];
-      rows[channel] = static_cast<float>(-mean);
+      const int at = head * size + channel;
+      const double mean = of_keys.means[at] * damping[channel % (size / 2)];
+      row(Profile::kMinusKeyMean)[channel] = static_cast<float>(-mean);
+      row(Profile::kMeanScores)[channel] = static_cast<float>(channel < size / 2 ? mean : -mean) * cache::score_scale(shape);
+      row(Profile::kMinusValueMean)[channel] = static_cast<float>(-of_values.means[at]);
+      value_squares += spread(of_values.squares[at], of_values.means[at]);
       // RoPE trades a pair's two channels as positions grow, so they are scaled alike.
       for (const int member : {channel, (channel + size / 2) % size}) {
-        key_squares[member] += of_keys.squares[head * size + channel] - mean * mean;
-        for (int query = head * shape.group(); query < (head + 1) * shape.group(); ++query) {
+        key_squares[member] += spread(of_keys.squares[at], mean) / 2;
+        for (int query = head * shape.group(); query < (head + 1) * shape.group(); ++query)
           query_squares[member] += of_queries.squares[query * size + channel];
-        }
       }
     }
+    // A slot's scale has only one byte, so typical keys and values are brought to the middle of its range.
     const std::vector<float> factors = balancing(key_squares, query_squares);
-    std::ranges::copy(factors, rows + channels);
-    std::ranges::transform(factors, rows + 2 * channels, [](float factor) { return 1 / factor; });
+    double balanced_squares = 0;
+    for (int channel = 0; channel < size; ++channel) balanced_squares += key_squares[channel] * factors[channel] * factors[channel];
+    for (int channel = 0; channel < channels; ++channel) {
+      const double factor = (channel < size ? factors[channel] : 0) * std::sqrt(channels / balanced_squares);
+      row(Profile::kKeyMultiplier)[channel] = static_cast<float>(factor);
+      row(Profile::kQueryMultiplier)[channel] = channel < size ? static_cast<float>(1 / factor) : 0;
+      row(Profile::kValueMultiplier)[channel] = static_cast<float>(std::sqrt(channels / value_squares));
+    }
   }
   return profile;
 }

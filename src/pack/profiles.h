@@ -21,8 +21,16 @@ struct Samples {
 tensor::InputProfile balance_input(const kernels::Kernels& path, const Samples& inputs,
                                    std::span<const double> column_squares);
 
-// A cache::KeyProfile, from queries and keys after RoPE.
-std::vector<float> balance_keys(const graph::AttentionShape& shape, const Samples& queries,
-                                const Samples& keys);
+// What one layer's attention was given. Queries and keys come after RoPE.
+struct AttentionSamples {
+  const Samples& queries;
+  const Samples& keys;
+  const Samples& values;
+  std::span<const int> positions;  // of each sample
+};
+
+// A cache::KeyProfile.
+std::vector<float> profile_attention(const kernels::Kernels& path, const graph::Graph& graph, int layer,
+                                     const AttentionSamples& samples);
 
 }  // namespace kinglet::packing

@@ -1,0 +1,22 @@
+// A compressing cache's sections of a saved session. docs/file-format.md gives the bytes.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "cache/geometry.h"
+
+namespace kinglet::cache {
+
+struct SavedHeads {
+  Timeline timeline;
+  std::vector<Head> heads;  // views of the file, only to be read
+  std::uint64_t bytes = 0;  // the budget that it had
+};
+
+void save_heads(format::ContainerWriter& file, const Timeline& timeline, std::span<const Head> heads, std::uint64_t bytes);
+// None if the file holds another kind of cache. Checks every number that is used as a size or an index.
+std::optional<SavedHeads> read_heads(const format::Container& file, const Geometry& geometry, int length);
+
+}  // namespace kinglet::cache

@@ -1,0 +1,272 @@
+#include "cache/compressing_cache.h"
+
+#include <cstring>
+#include <map>
+
+#include "cache/cache_file.h"
+#include "cache/compressor.h"
+#include "cache/integer_layer.h"
+
+namespace kinglet::cache {
+namespace {
+
+using kernels::blocks_for;
+using kernels::kBlockSlots;
+
+int most_slots(const Geometry& geometry, std::uint64_t bytes) {
+  return std::min(geometry.context, (geometry.most_old_blocks(bytes) + geometry.recent_blocks_within(bytes)) * kBlockSlots);
+}
+
+}  // namespace
+
+CompressingCache::CompressingCache(Design design, std::uint64_t bytes)
+    : design_(std::move(design)),
+      geometry_(design_),
+      bytes_(bytes),
+      heads_(geometry_.heads.size()),
+      memory_(bytes),
+      scratch_(design_.workers->count() * Workbench::bytes(geometry_, most_slots(geometry_, bytes))),
+      plan_(geometry_),
+      offsets_(heads_.size()),
+      whole_from_(heads_.size()) {
+  const graph::Graph& graph = *design_.graph;
+  std::map<std::pair<int, int>, Turns*> kinds;
+  for (int layer = 0; layer < graph.layer_count(); ++layer) {
+    const graph::AttentionShape& shape = graph.layers[layer].attention;
+    Turns*& turns = kinds[{graph.rope_of(layer), shape.head_size}];
+    if (turns == nullptr) turns = &turns_.emplace_back(graph, layer, geometry_);
+    states_.push_back(std::make_unique<IntegerLayer>(design_, layer, geometry_, timeline_, *turns,
+                                                     std::span(heads_).subspan(owners_.size(), shape.key_heads)));
+    for (int head = 0; head < shape.key_heads; ++head) owners_.push_back({layer, head, turns});
+  }
+  plan_start(geometry_, bytes, {}, 0, plan_);
+  timeline_ = plan_.timeline;
+  auto* next = memory_.as<std::uint8_t>();
+  for (std::size_t index = 0; index < heads_.size(); next += heads_[index++].shape.bytes())
+    heads_[index] = {next, plan_.shapes[index]};
+}
+
+std::uint64_t CompressingCache::scratch_bytes(const Design& design, std::uint64_t bytes) {
+  constexpr std::size_t kBookkeepingPerHead = 256;
+  const Geometry geometry(design);
+  return design.workers->count() * Workbench::bytes(geometry, most_slots(geometry, bytes)) +
+         (design.graph->ropes.size() + 1) * Turns::bytes(geometry) + geometry.heads.size() * kBookkeepingPerHead;
+}
+
+CacheStatus CompressingCache::status() const {
+  CacheStatus status{.budget = bytes_, .compressed = timeline_.is_compressed(), .merged = timeline_.whole_from > 0};
+  for (const Head& head : heads_) {
+    HeadShape used = head.shape;
+    used.recent_blocks = blocks_for(timeline_.recent_slots());
+    status.bytes += used.bytes();
+  }
+  return status;
+}
+
+int CompressingCache::make_room() {
+  if (timeline_.length >= full_at(geometry_, timeline_, heads_)) {
+    plan_room(geometry_, bytes_, timeline_, heads_, plan_);
+    rewrite(design_.workers->count());
+  }
+  return full_at(geometry_, timeline_, heads_) - timeline_.length;
+}
+
+void CompressingCache::extend(int count) {
+  const int first = timeline_.length;
+  timeline_.length += count;
+  for (Turns& turns : turns_) turns.prepare(first, timeline_.length);
+  for (int position = first; position < timeline_.length; ++position) {
+    if (is_sampled(position)) timeline_.samples[sample_index(position)] = position;
+  }
+}
+
+int CompressingCache::rewind(int length) {
+  if (length >= timeline_.length) return timeline_.length;
+  if (!timeline_.is_compressed() || length >= timeline_.recent_from()) {
+    for (const Head& head : heads_) wipe_slots(head.recent(), length - timeline_.aged, timeline_.recent_slots());
+    timeline_.length = length;
+    forget_samples(length);
+    return length;
+  }
+  const int earliest_cut = std::max(timeline_.near_from, timeline_.pinned + 1);
+  // Enough to fill the cache again. Replaying more than a trained context would make a turn's cost grow.
+  const int replayed = std::min(geometry_.context / 2, static_cast<int>(bytes_ / geometry_.old_block_bytes) * kBlockSlots);
+  const int epoch_start = (length - replayed) / geometry_.epoch * geometry_.epoch;
+  if (length >= std::max(timeline_.whole_from, earliest_cut)) {
+    cut(length);
+  } else if (length > geometry_.trained && epoch_start >= earliest_cut) {
+    cut(epoch_start);
+    for (const Head& head : heads_) {
+      std::fill_n(head.notes(Note::kAttention), head.old_slots(), 0);
+      head.demand() = 0;
+    }
+  } else {
+    start_over(std::min(length, timeline_.pinned));
+  }
+  return timeline_.length;
+}
+
+void CompressingCache::cut(int length) {
+  forget_samples(0);
+  plan_cut(geometry_, timeline_, heads_, length, plan_);
+  rewrite(1);
+  free_scratch();
+}
+
+void CompressingCache::start_over(int length) {
+  forget_samples(0);
+  plan_start(geometry_, bytes_, timeline_, length, plan_);
+  rewrite(1);
+  for (const Head& head : heads_) head.demand() = 0;
+  free_scratch();
+}
+
+void CompressingCache::forget_samples(int from) {
+  for (int index = 0; index < kSamples; ++index) {
+    if (timeline_.samples[index] == 0 || timeline_.samples[index] < from) continue;
+    timeline_.samples[index] = 0;
+    for (const Head& head : heads_) {
+      const int group = head.shape.group;
+      std::fill_n(&head.sample_scale(index * group), group, 0.0F);
+      std::fill_n(head.sample(index * group), group * head.shape.channels, 0);
+    }
+  }
+}
+
+int CompressingCache::pin(int count) {
+  if (count != timeline_.pinned && timeline_.is_compressed()) start_over(std::min(count, timeline_.pinned));
+  timeline_.pinned = count;
+  return timeline_.length;
+}
+
+void CompressingCache::prepare_turns(const Timeline& timeline) {
+  for (Turns& turns : turns_) {
+    turns.prepare(0, timeline.pinned);
+    turns.prepare(timeline.near_from, timeline.length);
+  }
+}
+
+int CompressingCache::compress(std::size_t index, const Timeline& before, const Head& source, const Head& target,
+                               std::byte* scratch, int slots) const {
+  const Owner& owner = owners_[index];
+  return Compressor{design_, geometry_, *owner.turns, owner.layer, owner.head, before, plan_.timeline, source, target,
+                    plan_.old_slots[index], Workbench(geometry_, slots, scratch)}
+      .run();
+}
+
+// Heads that shrink go first and heads that grow last, and between the two all move to their new places.
+void CompressingCache::rewrite(int threads) {
+  const int slots = most_slots(geometry_, bytes_);
+  const auto grows = [&](std::size_t index) { return plan_.shapes[index].bytes() > heads_[index].shape.bytes(); };
+  const auto rewrite_head = [&](std::size_t index, int worker) {
+    const Head target{heads_[index].data, plan_.shapes[index]};
+    whole_from_[index] = compress(index, timeline_, heads_[index], target,
+                                  scratch_.as<std::byte>() + worker * Workbench::bytes(geometry_, slots), slots);
+    wipe_slots(target.recent(), blocks_for(plan_.timeline.recent_slots()) * kBlockSlots, target.shape.recent_blocks * kBlockSlots);
+    heads_[index] = target;
+  };
+  const auto rewrite_heads = [&](bool growing) {
+    const auto task = [&](int index, int worker) {
+      if (grows(index) == growing) rewrite_head(index, worker);
+    };
+    if (threads > 1) return design_.workers->parallel_for(static_cast<int>(heads_.size()), threads, task);
+    for (int index = 0; index < std::ssize(heads_); ++index) task(index, 0);
+  };
+  const auto move = [&](std::size_t index, bool down) {
+    std::uint8_t* place = memory_.as<std::uint8_t>() + offsets_[index];
+    if (place == heads_[index].data || (place < heads_[index].data) != down) return;
+    std::memmove(place, heads_[index].data, heads_[index].shape.bytes());
+    heads_[index].data = place;
+  };
+
+  std::uint8_t* const old_end = heads_.back().data + heads_.back().shape.bytes();
+  std::size_t end = 0;
+  for (std::size_t index = 0; index < heads_.size(); end += plan_.shapes[index++].bytes()) offsets_[index] = end;
+  rewrite_heads(false);
+  for (std::size_t index = 0; index < heads_.size(); ++index) move(index, true);
+  for (std::size_t index = heads_.size(); index-- > 0;) move(index, false);
+  rewrite_heads(true);
+  std::fill(std::min(memory_.as<std::uint8_t>() + end, old_end), old_end, 0);
+  timeline_ = plan_.timeline;
+  timeline_.whole_from = std::max(timeline_.whole_from, std::ranges::max(whole_from_));
+}
+
+void CompressingCache::take(const Source& source, std::uint64_t bytes, FunctionRef<void(Bytes)> read) {
+  const Timeline& before = source.timeline;
+  const int slots = before.recent_slots() + std::ranges::max(source.heads, {}, &Head::old_slots).old_slots();
+  const int workers = design_.workers->count();
+  const std::size_t bench_bytes = Workbench::bytes(geometry_, slots);
+  const Pages benches(workers * bench_bytes);
+  Pages memory(bytes);
+  scratch_ = Pages(workers * Workbench::bytes(geometry_, most_slots(geometry_, bytes)));
+  if (source.heads.data() != heads_.data()) memory_.release();
+
+  const bool fits = plan_same(geometry_, bytes, before, source.heads, plan_);
+  if (!fits) plan_room(geometry_, bytes, before, source.heads, plan_);
+  if (fits && bytes == source.bytes && before.recent_blocks < plan_.timeline.recent_blocks) {
+    plan_.timeline.recent_blocks = before.recent_blocks;  // so that it compresses where the source would
+    for (HeadShape& shape : plan_.shapes) shape.recent_blocks = before.recent_blocks;
+  }
+  prepare_turns(before);
+  for (std::size_t index = 0, end = 0; index < heads_.size(); end += plan_.shapes[index++].bytes()) offsets_[index] = end;
+  design_.workers->parallel_for(static_cast<int>(heads_.size()), workers, [&](int index, int worker) {
+    const Head from = source.heads[index];
+    const Head to{memory.as<std::uint8_t>() + offsets_[index], plan_.shapes[index]};
+    if (fits && from.shape.key_bits == to.shape.key_bits && from.shape.value_bits == to.shape.value_bits) {
+      std::copy(from.data, from.recent().keys, to.data);
+      pack_blocks(from.recent(), blocks_for(before.recent_slots()), to.recent());
+      whole_from_[index] = 0;
+    } else {
+      whole_from_[index] = compress(index, before, from, to, benches.as<std::byte>() + worker * bench_bytes, slots);
+    }
+    heads_[index] = to;
+    if (read) read(from.bytes());
+  });
+  memory_ = std::move(memory);
+  bytes_ = bytes;
+  timeline_ = plan_.timeline;
+  timeline_.whole_from = std::max(timeline_.whole_from, std::ranges::max(whole_from_));
+}
+
+void CompressingCache::resize(std::uint64_t bytes) {
+  if (bytes != bytes_) take({timeline_, heads_, bytes_}, bytes, [this](Bytes done) { memory_.release(done); });
+}
+
+std::unique_ptr<Cache> CompressingCache::clone(std::uint64_t bytes) const {
+  auto copy = std::make_unique<CompressingCache>(design_, bytes);
+  copy->take({timeline_, heads_, bytes_}, bytes, {});
+  return copy;
+}
+
+// It must read for itself the tokens whose queries it will sample before it first compresses.
+int CompressingCache::can_adopt(const Cache& other) const {
+  const auto* peer = dynamic_cast<const CompressingCache*>(&other);
+  if (peer == nullptr) return 0;
+  const int room = std::min(geometry_.recent_blocks_within(bytes_) * kBlockSlots, geometry_.context);
+  return std::min(peer->timeline_.is_compressed() ? peer->pinned() : peer->length(),
+                  std::max(room - kSampledSpan, pinned()));
+}
+
+void CompressingCache::adopt(const Cache& other, int length) {
+  rewind(0);
+  const auto& peer = static_cast<const CompressingCache&>(other);
+  for (std::size_t index = 0; index < heads_.size(); ++index) {
+    pack_blocks(peer.heads_[index].recent(), blocks_for(length), heads_[index].recent());
+    wipe_slots(heads_[index].recent(), length, blocks_for(length) * kBlockSlots);
+  }
+  timeline_.length = length;
+  prepare_turns(timeline_);
+}
+
+void CompressingCache::save(format::ContainerWriter& file) const { save_heads(file, timeline_, heads_, bytes_); }
+
+bool CompressingCache::load(const format::Container& file, int length, FunctionRef<void(Bytes)> read) {
+  const std::optional<SavedHeads> saved = read_heads(file, geometry_, length);
+  if (!saved) return false;
+  const int pinned = saved->timeline.pinned;
+  if (pinned > design_.most_pinned() || design_.least_bytes(pinned) > bytes_) return false;
+  take({saved->timeline, saved->heads, saved->bytes}, bytes_, read);
+  return true;
+}
+
+}  // namespace kinglet::cache

@@ -1,0 +1,81 @@
+// The cache behind every policy but full(): all heads end to end in one block of memory, which never holds
+// more than the budget. It compresses at lengths that follow from the budget alone, and passes end there, so
+// its content does not depend on threads or batches.
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "base/pages.h"
+#include "cache/planner.h"
+#include "cache/turns.h"
+
+namespace kinglet::cache {
+
+class CompressingCache final : public Cache {
+ public:
+  CompressingCache(Design design, std::uint64_t bytes);
+  CompressingCache(const CompressingCache&) = delete;
+  CompressingCache& operator=(const CompressingCache&) = delete;
+  static std::uint64_t scratch_bytes(const Design& design, std::uint64_t bytes);
+
+  const graph::LayerStates& states() const override { return states_; }
+  int length() const override { return timeline_.length; }
+  int pinned() const override { return timeline_.pinned; }
+  CacheStatus status() const override;
+
+  int make_room() override;
+  void extend(int count) override;
+  int rewind(int length) override;
+  int pin(int count) override;
+  void resize(std::uint64_t bytes) override;
+  void free_scratch() override { scratch_.release(); }
+
+  int can_adopt(const Cache& other) const override;
+  void adopt(const Cache& other, int length) override;
+  std::unique_ptr<Cache> clone(std::uint64_t bytes) const override;
+  void save(format::ContainerWriter& file) const override;
+  bool load(const format::Container& file, int length, FunctionRef<void(Bytes)> read) override;
+
+ private:
+  struct Owner {
+    int layer;
+    int head;
+    Turns* turns;
+  };
+
+  // Another cache's content, or its own.
+  struct Source {
+    Timeline timeline;
+    std::span<const Head> heads;
+    std::uint64_t bytes;
+  };
+
+  void start_over(int length);
+  void cut(int length);
+  void forget_samples(int from);
+  void prepare_turns(const Timeline& timeline);
+  // Follows the plan within its own memory.
+  void rewrite(int threads);
+  // Moves into new memory, and tells `read` of each head that it is done with.
+  void take(const Source& source, std::uint64_t bytes, FunctionRef<void(Bytes)> read);
+  int compress(std::size_t index, const Timeline& before, const Head& source, const Head& target, std::byte* scratch,
+               int slots) const;
+
+  Design design_;
+  Geometry geometry_;
+  std::uint64_t bytes_;
+  Timeline timeline_;
+  std::vector<Head> heads_;
+  Pages memory_;
+  Pages scratch_;  // a Workbench for each worker
+
+  std::deque<Turns> turns_;  // for each kind of layer
+  std::vector<Owner> owners_;
+  graph::LayerStates states_;
+  Plan plan_;
+  std::vector<std::size_t> offsets_;  // of the heads, as planned
+  std::vector<int> whole_from_;       // by head
+};
+
+}  // namespace kinglet::cache

@@ -1,0 +1,42 @@
+// Rewrites one head as a plan says. Its stages are the members of this class, in the order that they run.
+#pragma once
+
+#include "cache/head_reader.h"
+#include "cache/workbench.h"
+
+namespace kinglet::cache {
+
+struct Compressor {
+  const Design& design;
+  const Geometry& geometry;
+  const Turns& turns;  // prepared for `before`
+  int layer;
+  int head;
+  const Timeline& before;
+  const Timeline& after;
+  Head source;
+  Head target;  // it may overlap the source
+  int kept;     // old slots
+  Workbench bench;
+
+  // Returns the position after the latest token that lost its slot, or 0.
+  int run();
+
+ private:
+  Codec codec() const { return {*design.path, design.graph->layers[layer].attention, design.profiles[layer], head}; }
+  const float* turn_of(int position) const {
+    return position < 0 ? turns.none() : turns.of_epoch(position / geometry.epoch);
+  }
+
+  void read_notes();
+  void lay_out();
+  void note_novelty();
+  int choose();
+  void round_survivors();
+  void write();
+  void write_notes();
+
+  int aging() const { return std::max(after.aged - before.aged, 0); }
+};
+
+}  // namespace kinglet::cache

@@ -1,0 +1,120 @@
+#include "cache/head_reader.h"
+
+namespace kinglet::cache {
+namespace {
+
+using kernels::kBlockSlots;
+using kernels::kSegmentSlots;
+
+int block_start(int slot) { return slot / kBlockSlots * kBlockSlots; }
+
+int segments_of(const HeadReader::Place& region) {
+  return region.end > region.first ? (region.end - region.start + kSegmentSlots - 1) / kSegmentSlots : 0;
+}
+
+}  // namespace
+
+void HeadReader::set_query(const Codec& codec, int head_size, const float* query, const float* turn, int index,
+                           graph::Queries& queries) const {
+  codec.set_query(query, index, queries.own);
+  if (!timeline_.is_capped()) return;
+  if (turn == nullptr) return codec.set_query(query, index, queries.capped);
+  const int half = head_size / 2;
+  alignas(64) float moved[kernels::kMaxChannels];
+  alignas(64) float back[kernels::kMaxChannels / 2];
+  for (int pair = 0; pair < half; ++pair) back[pair] = -turn[half + pair];
+  path_.floats->rope(query, turn, back, half, moved);
+  path_.floats->rope(moved, turns_.to_reach(), turns_.to_reach() + half, half, moved);
+  codec.set_query(moved, index, queries.capped);
+}
+
+std::array<HeadReader::Place, 4> HeadReader::regions(int position) const {
+  const int capped = timeline_.is_capped() ? timeline_.pinned : 0;
+  const int far = head_.far_slots();
+  return {{{false, true, 0, 0, capped},
+           {true, true, 0, 0, far},
+           {true, false, block_start(far), far, head_.old_slots()},
+           {false, false, block_start(capped), capped, timeline_.slot_of(position) + 1}}};
+}
+
+int HeadReader::segments(int position) const {
+  int count = 0;
+  for (const Place& region : regions(position)) count += segments_of(region);
+  return count;
+}
+
+HeadReader::Place HeadReader::place_of(int segment, int position) const {
+  const std::array<Place, 4> all = regions(position);
+  const Place* region = all.data();
+  for (; segment >= segments_of(*region); ++region) segment -= segments_of(*region);
+  const int start = region->start + segment * kSegmentSlots;
+  return {region->is_old, region->is_capped, start, std::max(start, region->first),
+          std::min(start + kSegmentSlots, region->end)};
+}
+
+int HeadReader::list_runs(const Place& place, kernels::Run* runs) const {
+  if (place.is_old && place.is_capped) {
+    runs[0] = {kSegmentSlots, turns_.none()};
+    return 1;
+  }
+  int count = 0;
+  const int tokens = geometry_.epoch;
+  const std::int32_t* ends = head_.run_ends() + 1;
+  for (int slot = place.first; slot < place.end; ++count) {
+    int epoch = 0;
+    if (place.is_old) {
+      const std::int32_t* end = std::upper_bound(ends, ends + geometry_.epochs, slot);
+      epoch = timeline_.near_from / tokens + static_cast<int>(end - ends);
+      slot = *end;
+    } else if (slot < timeline_.pinned && timeline_.is_compressed()) {
+      epoch = slot / tokens;
+      slot = std::min((epoch + 1) * tokens, timeline_.pinned);
+    } else {
+      epoch = (slot + timeline_.aged) / tokens;
+      slot = (epoch + 1) * tokens - timeline_.aged;
+    }
+    runs[count] = {slot - place.start, turns_.of_epoch(epoch)};
+  }
+  return count;
+}
+
+HeadReader::Place HeadReader::run(Kernel kernel, const graph::Queries& queries, int segment,
+                                  kernels::Strided<float> out) const {
+  const Place place = place_of(segment, queries.positions[queries.count - 1]);
+  int visible[kernels::kQueryTile];
+  for (int query = 0; query < queries.count; ++query) {
+    const int own_end = timeline_.slot_of(queries.positions[query]) + 1;
+    const int end = place.is_old || place.is_capped ? place.end : std::min(place.end, own_end);
+    visible[query] = std::max(end - place.start, 0);
+  }
+  kernels::Run runs[kSegmentSlots];
+  const Tier tier = place.is_old ? head_.old() : head_.recent();
+  const graph::Queries::Form& form = place.is_capped ? queries.capped : queries.own;
+  kernel(path_, {.keys = tier.key_block(place.start),
+                 .values = tier.value_block(place.start),
+                 .channels = tier.channels,
+                 .count = queries.count,
+                 .hidden = place.first - place.start,
+                 .visible = visible,
+                 .queries = form.bytes,
+                 .key_bits = tier.key_bits,
+                 .value_bits = tier.value_bits,
+                 .query_scales = form.scales,
+                 .query_sums = form.sums,
+                 .query_means = form.floats,
+                 .runs = runs,
+                 .run_count = list_runs(place, runs),
+                 .biases = place.is_old ? head_.notes(Note::kBias) + place.start : nullptr,
+                 .partials = out});
+  return place;
+}
+
+void HeadReader::attend(const graph::Queries& queries, int segment, kernels::Strided<float> partials) const {
+  run(path_.floats->attend_integers, queries, segment, partials);
+}
+
+HeadReader::Place HeadReader::score(const graph::Queries& queries, int segment, kernels::Strided<float> scores) const {
+  return run(path_.floats->score_integers, queries, segment, scores);
+}
+
+}  // namespace kinglet::cache

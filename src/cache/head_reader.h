@@ -1,0 +1,50 @@
+// Attention over one head, cut into the segments that the kernels take. In order, they cover the pinned slots
+// (once those are capped), the far, the near old, and the recent.
+#pragma once
+
+#include "cache/codec.h"
+#include "cache/turns.h"
+
+namespace kinglet::cache {
+
+class HeadReader {
+ public:
+  // Borrows all.
+  HeadReader(const kernels::Kernels& path, const Geometry& geometry, const Timeline& timeline, const Turns& turns,
+             const Head& head)
+      : path_(path), geometry_(geometry), timeline_(timeline), turns_(turns), head_(head) {}
+
+  // `turn` is that of the query's position, or null without RoPE.
+  void set_query(const Codec& codec, int head_size, const float* query, const float* turn, int index,
+                 graph::Queries& queries) const;
+  int segments(int position) const;
+  void attend(const graph::Queries& queries, int segment, kernels::Strided<float> partials) const;
+
+  // Where a segment's slots lie.
+  struct Place {
+    bool is_old = false;
+    bool is_capped = false;
+    int start = 0;  // a block's first slot
+    int first = 0;  // the segment's own slots, within the tier
+    int end = 0;
+  };
+
+  // kernels::kSegmentSlots for each query, from the place's start.
+  Place score(const graph::Queries& queries, int segment, kernels::Strided<float> scores) const;
+
+ private:
+  using Kernel = void (*)(const kernels::Kernels&, const kernels::Segment&);
+
+  std::array<Place, 4> regions(int position) const;
+  Place place_of(int segment, int position) const;
+  int list_runs(const Place& place, kernels::Run* runs) const;
+  Place run(Kernel kernel, const graph::Queries& queries, int segment, kernels::Strided<float> out) const;
+
+  const kernels::Kernels& path_;
+  const Geometry& geometry_;
+  const Timeline& timeline_;
+  const Turns& turns_;
+  const Head& head_;
+};
+
+}  // namespace kinglet::cache

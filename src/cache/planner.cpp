@@ -1,0 +1,131 @@
+#include "cache/planner.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "cache/knob.h"
+
+namespace kinglet::cache {
+namespace {
+
+using kernels::blocks_for;
+using kernels::kBlockSlots;
+
+int most_old_slots(std::span<const Head> heads) {
+  return std::ranges::max(heads, {}, &Head::old_slots).old_slots();
+}
+
+std::uint64_t bytes_of(const Plan& plan) {
+  std::uint64_t total = 0;
+  for (const HeadShape& shape : plan.shapes) total += shape.bytes();
+  return total;
+}
+
+// Gives each head old_slots(head), in as few blocks as hold them.
+template <class Count>
+void assign(Plan& plan, int recent_blocks, const Count& old_slots) {
+  plan.timeline.recent_blocks = recent_blocks;
+  for (std::size_t head = 0; head < plan.shapes.size(); ++head) {
+    plan.old_slots[head] = old_slots(head);
+    plan.shapes[head].old_blocks = blocks_for(plan.old_slots[head]);
+    plan.shapes[head].recent_blocks = recent_blocks;
+  }
+}
+
+// Compressing rewrites all that a cache holds, so a larger one does it less often. Passes end there too.
+int step_for(int free_slots) {
+  const auto eighth = static_cast<int>(std::bit_floor(static_cast<unsigned>(free_slots))) / (int)KNOB(STEPDIV, 8);
+  return std::clamp(eighth, std::clamp(free_slots / 2, 1, 16), 256);
+}
+
+// Some heads fetch single facts from far back, and others hardly look there. Each gets blocks by its demand.
+void share_blocks(const Geometry& geometry, std::uint64_t bytes, std::span<const Head> heads, int aging, int most_slots,
+                  Plan& plan) {
+  double mean = 1e-30;
+  for (const Head& head : heads) mean += head.demand() / static_cast<double>(heads.size());
+  const auto fill_to = [&](double level) {
+    assign(plan, plan.timeline.recent_blocks, [&](std::size_t head) {
+      // The small last term settles ties, so that heads with equal demand need not all move at once.
+      const double weight = (KNOB(FLOOR, 0.1) + std::pow(heads[head].demand() / mean, KNOB(POWER, 0))) * (1 + 1e-7 * static_cast<double>(head));
+      const auto blocks = static_cast<int>(std::min<double>(level * weight + 0.5, blocks_for(geometry.context)));
+      return std::min({heads[head].old_slots() + aging, most_slots, blocks * kBlockSlots});
+    });
+    return bytes_of(plan) <= bytes;
+  };
+  double low = 0;
+  double high = 100.0 * blocks_for(geometry.context);
+  for (int halving = 0; halving < 42; ++halving) (fill_to((low + high) / 2) ? low : high) = (low + high) / 2;
+  fill_to(low);
+}
+
+}  // namespace
+
+int full_at(const Geometry& geometry, const Timeline& timeline, std::span<const Head> heads) {
+  const int recent_slots = std::min(timeline.recent_blocks * kBlockSlots, geometry.context - most_old_slots(heads));
+  return std::min(timeline.aged + recent_slots,
+                  timeline.is_capped() ? timeline.near_from + geometry.reach : geometry.trained);
+}
+
+void plan_start(const Geometry& geometry, std::uint64_t bytes, const Timeline& now, int length, Plan& plan) {
+  plan.timeline = {.length = length, .pinned = now.pinned};
+  assign(plan, geometry.recent_blocks_within(bytes), [](std::size_t /*head*/) { return 0; });
+}
+
+void plan_cut(const Geometry& geometry, const Timeline& now, std::span<const Head> heads, int length, Plan& plan) {
+  plan.timeline = now;
+  plan.timeline.length = length;
+  plan.timeline.aged = length - now.pinned;
+  plan.timeline.whole_from = std::min(now.whole_from, length);
+  plan.timeline.samples = {};
+  const int run = (length - now.near_from) / geometry.epoch;
+  assign(plan, now.recent_blocks, [&](std::size_t index) {
+    const Head& head = heads[index];
+    const std::uint8_t* offsets = head.notes(Note::kOffset);
+    const std::uint8_t* end = std::lower_bound(offsets + head.run_ends()[run], offsets + head.run_ends()[run + 1],
+                                               length % geometry.epoch);
+    return static_cast<int>(end - offsets);
+  });
+}
+
+bool plan_same(const Geometry& geometry, std::uint64_t bytes, const Timeline& now, std::span<const Head> heads,
+               Plan& plan) {
+  plan.timeline = now;
+  const auto all = [&](std::size_t head) { return heads[head].old_slots(); };
+  assign(plan, 0, all);
+  const std::uint64_t taken = bytes_of(plan) - geometry.header_bytes;
+  if (geometry.header_bytes + taken > bytes) return false;
+  const int recent_blocks = geometry.recent_blocks_within(bytes - taken);
+  assign(plan, recent_blocks, all);
+  return now.recent_slots() <= recent_blocks * kBlockSlots && now.recent_slots() + most_old_slots(heads) <= geometry.context &&
+         most_old_slots(heads) <= geometry.most_old_blocks(bytes) * kBlockSlots;
+}
+
+void plan_room(const Geometry& geometry, std::uint64_t bytes, const Timeline& now, std::span<const Head> heads,
+               Plan& plan) {
+  const int most_blocks = geometry.recent_blocks_within(bytes);
+  const int free_slots = std::min(most_blocks * kBlockSlots, geometry.context) - now.pinned;
+  const int step = step_for(free_slots);
+  const int young = std::min((int)KNOB(YOUNG, 48), free_slots / 4);
+  const int least_blocks = std::min(blocks_for(now.pinned + young + step), most_blocks);
+
+  plan.timeline = now;
+  if (now.is_capped() || now.length >= geometry.trained)
+    plan.timeline.near_from = std::max(now.near_from, kernels::round_up(now.length + step - geometry.reach, geometry.epoch));
+  int most_recent = std::min(now.recent_slots(), now.pinned + now.length - plan.timeline.near_from);
+  // Slots must go whatever the bytes, so the policy needs some to choose from.
+  if (now.recent_slots() + most_old_slots(heads) + step > geometry.context)
+    most_recent = std::min(most_recent, now.pinned + (geometry.context - now.pinned - step) / 2);
+
+  for (int blocks = std::clamp(blocks_for(most_recent + step), least_blocks, most_blocks);; --blocks) {
+    const int recent = std::min(most_recent, blocks * kBlockSlots - step);
+    const int aging = now.recent_slots() - recent;
+    const int most_slots = std::min(geometry.context - step - recent, geometry.most_old_blocks(bytes) * kBlockSlots);
+    plan.timeline.aged = now.aged + aging;
+    assign(plan, blocks, [&](std::size_t head) { return std::min(heads[head].old_slots() + aging, most_slots); });
+    if (bytes_of(plan) <= bytes) return;
+    if (blocks == least_blocks) return share_blocks(geometry, bytes, heads, aging, most_slots, plan);
+  }
+}
+
+}  // namespace kinglet::cache

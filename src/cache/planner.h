@@ -1,0 +1,36 @@
+// Decides what a cache will hold after it has been compressed: first the newest tokens get fewer 8-bit slots,
+// and only when those are down to their least do old slots go.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "cache/geometry.h"
+
+namespace kinglet::cache {
+
+struct Plan {
+  explicit Plan(const Geometry& geometry) : shapes(geometry.heads), old_slots(shapes.size()) {}
+
+  Timeline timeline;
+  std::vector<HeadShape> shapes;
+  std::vector<int> old_slots;  // that each head keeps
+};
+
+// The length at which there is no more room.
+int full_at(const Geometry& geometry, const Timeline& timeline, std::span<const Head> heads);
+
+// These fill in `plan` for a cache of `bytes`, and allocate nothing.
+
+// As a new cache would hold the first `length` tokens, none of which may have aged.
+void plan_start(const Geometry& geometry, std::uint64_t bytes, const Timeline& now, int length, Plan& plan);
+// Without the tokens from `length` on, which have aged but are near and whole, or else start an epoch.
+void plan_cut(const Geometry& geometry, const Timeline& now, std::span<const Head> heads, int length, Plan& plan);
+// Losing nothing. False if that does not fit.
+bool plan_same(const Geometry& geometry, std::uint64_t bytes, const Timeline& now, std::span<const Head> heads,
+               Plan& plan);
+// With room for a step of further tokens.
+void plan_room(const Geometry& geometry, std::uint64_t bytes, const Timeline& now, std::span<const Head> heads,
+               Plan& plan);
+
+}  // namespace kinglet::cache

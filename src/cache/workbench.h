@@ -1,0 +1,38 @@
+// One head laid out for compressing: its old slots and then those that are aging, in order and all as bytes.
+// Every worker has one, in memory that is reserved beforehand.
+#pragma once
+
+#include <span>
+
+#include "cache/geometry.h"
+
+namespace kinglet::cache {
+
+struct Workbench {
+  // For heads of up to `slots` in all.
+  Workbench(const Geometry& geometry, int slots, std::byte* memory);
+  static std::size_t bytes(const Geometry& geometry, int slots) { return Workbench(geometry, slots, nullptr).size; }
+
+  int count = 0;
+  Tier slots;
+  Tier recent;
+  std::uint8_t* header;
+  int* positions;  // -1 once a key has been turned to the far position
+  float* attention;
+  float* novelty;
+  float* biases;
+
+  // Working room for the stages.
+  float* scores;  // [kernels::kQueryTile][stride]
+  std::size_t stride;
+  float* use;
+  float* worth;
+  int* order;
+  int* hosts;  // where each slot ends up: itself, another, or kNowhere
+
+  std::size_t size = 0;
+
+  static constexpr int kNowhere = -1;
+};
+
+}  // namespace kinglet::cache
