@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "kinglet/cache.h"
 #include "kinglet/result.h"
 #include "kinglet/threads.h"
 #include "kinglet/types.h"
@@ -30,17 +31,16 @@ struct ModelOptions {
   std::shared_ptr<HostThreads> host_threads{};  // null: the built-in pool
 };
 
-enum class CacheKind : int {
-  kDefault = 0,  // kInt8, or kFull for a model packed as f32
-  kInt8 = 1,
-  kFull = 2,  // float
-};
-
 struct SessionOptions {
-  // The most tokens that the session holds. 0: the model's trained context, at most 8,192, and less if
-  // ModelOptions::memory has no room for that.
+  // The most tokens that are held apart. Past it the cache compresses; only CachePolicy::full() ends there.
+  // 0: the model's trained context, at most 8,192; for full(), less if ModelOptions::memory lacks the room.
   int context = 0;
-  CacheKind cache = CacheKind::kDefault;
+  // The most bytes for the cache. 0: enough for `context` tokens uncompressed.
+  std::uint64_t cache_budget = 0;
+  // Null: tiered(), or full() for a model packed as f32 with no cache_budget.
+  std::shared_ptr<const CachePolicy> cache_policy{};
+  // The first tokens, which are never compressed. At least 4 are, and a Chat adds its system prompt.
+  int pinned_tokens = 0;
 };
 
 struct ModelInfo {

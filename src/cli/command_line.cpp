@@ -15,6 +15,12 @@ namespace {
 constexpr int kMostThreads = 256;
 constexpr int kMostTokens = 100'000'000;
 
+std::shared_ptr<const CachePolicy> policy_named(const std::string& name) {
+  if (name == "tiered") return CachePolicy::tiered();
+  if (name == "merge") return CachePolicy::merge();
+  return name == "window" ? CachePolicy::window() : CachePolicy::full();
+}
+
 // Declares one subcommand's options. Values arrive as text, since CLI11's own conversions read "010" as
 // eight and "" as zero, and let NaN through a range.
 class Subcommand {
@@ -80,7 +86,7 @@ class Subcommand {
   void running_options() {
     packing_options();
     ModelOptions& options = arguments_.model.options;
-    CacheKind& cache = arguments_.session.cache;
+    SessionOptions& session = arguments_.session;
     whole("--prompt-threads", options.prompt_threads, 0, kMostThreads,
           "Threads for prompts; 0 follows --threads");
     app_.add_flag("--openmp", arguments_.model.openmp, "Use OpenMP's threads instead of the built-in pool");
@@ -91,9 +97,13 @@ class Subcommand {
         "--memory", "SIZE", [&](const std::string& size) { options.memory = parse_size("--memory", size); },
         "The most memory for weights and cache, such as 600MB");
     choice(
-        "--cache-policy", "int8|full",
-        [&](const std::string& name) { cache = name == "full" ? CacheKind::kFull : CacheKind::kInt8; },
-        "How keys and values are kept (default int8, or full with f32 weights)");
+        "--cache-policy", "tiered|merge|window|full",
+        [&](const std::string& name) { session.cache_policy = policy_named(name); },
+        "What the cache does once it is full (default tiered, or full with f32 weights)");
+    value(
+        "--cache-budget", "SIZE",
+        [&](const std::string& size) { session.cache_budget = parse_size("--cache-budget", size); },
+        "The most memory for the cache, such as 12MB");
   }
 
   void session_options() {

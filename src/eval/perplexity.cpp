@@ -89,9 +89,12 @@ Perplexity measure_perplexity(const Model& model, const Model* reference, std::s
                               const PerplexityOptions& options) {
   const std::vector<Token> tokens = tokens_to_score(model, reference, text, options);
   const int context = options.context;
-  Reader own(model, {context, options.cache});
+  SessionOptions session = options.session;
+  if (session.context == 0) session.context = std::max(context, cache::kLeastContext);
+  Reader own(model, session);
   std::optional<Reader> exact;
-  if (reference != nullptr) exact.emplace(*reference, SessionOptions{context, CacheKind::kFull});
+  if (reference != nullptr)
+    exact.emplace(*reference, SessionOptions{.context = context, .cache_policy = CachePolicy::full()});
 
   Perplexity result;
   result.windows = static_cast<int>(tokens.size() / context);

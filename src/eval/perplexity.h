@@ -13,8 +13,8 @@ namespace kinglet::eval {
 
 struct PerplexityOptions {
   int context = 512;
-  int windows = 8;  // at most
-  CacheKind cache = CacheKind::kDefault;
+  int windows = 8;           // at most
+  SessionOptions session{};  // with a context of 0, as long as needed
   Progress progress{};
 };
 

@@ -30,8 +30,14 @@ double median_seconds(int runs, FunctionRef<void()> prepare, FunctionRef<void()>
   return (seconds[runs / 2] + seconds[(runs - 1) / 2]) / 2;
 }
 
+SessionOptions session_for(const SpeedOptions& options, int tokens) {
+  SessionOptions session = options.session;
+  if (session.context == 0) session.context = std::max(tokens, cache::kLeastContext);
+  return session;
+}
+
 double prompt_rate(const Model& model, const SpeedOptions& options) {
-  Session session = unwrap(Session::create(model, {options.prompt, options.cache}));
+  Session session = unwrap(Session::create(model, session_for(options, options.prompt)));
   const std::vector<Token> prompt = random_tokens(model, options.prompt);
   unwrap(session.feed(std::span(prompt).first(1)));  // brings the weights into memory
   return options.prompt /
@@ -46,8 +52,8 @@ double decoding_rate(const Model& model, const SpeedOptions& options) {
   sessions.reserve(options.batch);
   std::vector<Session*> batch;
   for (int i = 0; i < options.batch; ++i) {
-    batch.push_back(
-        &sessions.emplace_back(unwrap(Session::create(model, {depth + options.generate, options.cache}))));
+    batch.push_back(&sessions.emplace_back(
+        unwrap(Session::create(model, session_for(options, depth + options.generate)))));
     unwrap(sessions.back().feed(start));
   }
   const auto rewind = [&] {
@@ -66,7 +72,7 @@ double decoding_rate(const Model& model, const SpeedOptions& options) {
   return options.batch / median_seconds(options.runs, rewind, decode) * options.generate;
 }
 
-std::uint64_t bytes_per_token(const runtime::Engine& engine, const SpeedOptions& options) {
+std::uint64_t bytes_per_token(runtime::Engine& engine, const SpeedOptions& options) {
   const graph::Graph& graph = engine.graph();
   std::uint64_t weights = 0;
   for (const graph::Op& op : graph.ops) {
@@ -74,7 +80,7 @@ std::uint64_t bytes_per_token(const runtime::Engine& engine, const SpeedOptions&
   }
   const int slots = std::max(options.depth + options.generate / 2, 1);
   return weights / options.batch +
-         runtime::SequenceShape(engine, {slots, options.cache}, 0).cache_bytes(engine);
+         runtime::SequenceShape(engine, session_for(options, slots), UINT64_MAX).cache_bytes;
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ struct SpeedOptions {
   int depth = 0;      // tokens in the cache before those steps
   int batch = 1;      // sessions that step together
   int runs = 3;
-  CacheKind cache = CacheKind::kDefault;
+  SessionOptions session{};  // with a context of 0, as long as needed
 };
 
 // Medians over the runs, after a warm-up. A rate is 0 if its count is.

@@ -136,6 +136,8 @@ std::span<const Message> Chat::messages() const noexcept {
   if (conversation_->running != nullptr) conversation_->running->end_if_cancelled();
   return conversation_->messages;
 }
-int Chat::context() const noexcept { return conversation_ ? conversation_->sequence.shape().context : 0; }
+int Chat::context() const noexcept {
+  return conversation_ ? conversation_->sequence.shape().design.context : 0;
+}
 
 }  // namespace kinglet

@@ -109,6 +109,10 @@ MemoryUse Engine::memory() const {
   return {mapped, info_.file_bytes - mapped + executor_.bytes() + kBookkeepingBytes};
 }
 
+cache::Design Engine::cache_design(std::shared_ptr<const CachePolicy> policy, int context) {
+  return {&path_, &graph_, key_profiles_, &workers_, std::move(policy), context};
+}
+
 void Engine::check_tokens(std::span<const Token> tokens) const {
   for (const Token token : tokens) {
     if (token < 0 || token >= info_.vocabulary) {

@@ -11,6 +11,7 @@
 #include "base/cores.h"
 #include "base/fair_mutex.h"
 #include "base/pages.h"
+#include "cache/cache.h"
 #include "format/model_file.h"
 #include "graph/executor.h"
 #include "kinglet/model.h"
@@ -29,7 +30,7 @@ class Engine {
   const format::ModelDescription& description() const { return description_; }
   const graph::Graph& graph() const { return graph_; }
   const graph::Weights& weights() const { return weights_; }
-  const float* key_profile(int layer) const { return key_profiles_[layer]; }
+  cache::Design cache_design(std::shared_ptr<const CachePolicy> policy, int context);
   const text::Tokenizer& tokenizer() const { return tokenizer_; }
   std::size_t longest_token() const { return longest_token_; }  // in bytes
   const ModelInfo& info() const { return info_; }

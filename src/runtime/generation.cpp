@@ -14,7 +14,7 @@ std::size_t checked_max_tokens(const Sequence& sequence, std::span<const Token> 
   sequence.check(prompt, 1);
   if (options.max_tokens < 0)
     fail(ErrorCode::kInvalidArgument, "max_tokens must be 0 (no limit) or more, not {}", options.max_tokens);
-  const int context = sequence.shape().context;
+  const int context = sequence.shape().design.context;
   return options.max_tokens > 0 ? std::min(options.max_tokens, context) : context;
 }
 
@@ -34,7 +34,6 @@ Generation::Generation(std::shared_ptr<Conversation> conversation, std::span<con
   tokens_.reserve(max_tokens_);
   conversation_->interrupt();
   sequence().replace(prompt);
-  sequence().checkpoint();
   stats_.prompt_tokens = sequence().size();
   stats_.reused_tokens = sequence().done();
   conversation_->running = this;
@@ -76,7 +75,8 @@ void Generation::sample() {
   const bool is_end = std::ranges::count(engine.description().end_tokens, token) > 0;
   if (!is_end && !engine.tokenizer().is_special(token)) stream_.push(engine.tokenizer().bytes(token));
 
-  const bool is_full = sequence().size() == sequence().shape().context;
+  const bool is_full =
+      sequence().shape().design.is_full() && sequence().size() == sequence().shape().design.context;
   if (!is_end && !stream_.stopped() && tokens_.size() < max_tokens_ && !is_full) return;
   stream_.finish();
   if (is_end || stream_.stopped()) return end(FinishReason::kStop);

@@ -4,8 +4,6 @@
 #include <array>
 
 #include "base/error.h"
-#include "cache/float_cache.h"
-#include "cache/int8_cache.h"
 #include "runtime/sampler.h"
 
 namespace kinglet::runtime {
@@ -38,66 +36,69 @@ void share_rows(std::span<Member> members, bool contended) {
 
 }  // namespace
 
-SequenceShape::SequenceShape(const Engine& engine, const SessionOptions& options, std::uint64_t room)
-    : context(options.context), cache(options.cache) {
-  if (cache == CacheKind::kDefault) cache = engine.info().bits == "f32" ? CacheKind::kFull : CacheKind::kInt8;
-  if (cache != CacheKind::kInt8 && cache != CacheKind::kFull) {
-    fail(ErrorCode::kInvalidArgument, "there is no kind of cache numbered {}", static_cast<int>(cache));
+SequenceShape::SequenceShape(Engine& engine, const SessionOptions& options, std::uint64_t room)
+    : design(engine.cache_design(options.cache_policy, options.context)),
+      pinned(std::max(options.pinned_tokens, cache::kLeastPinned)) {
+  if (!design.policy) {
+    design.policy = engine.info().bits == "f32" && options.cache_budget == 0 ? CachePolicy::full()
+                                                                             : CachePolicy::tiered();
   }
   const int trained = engine.info().trained_context;
-  if (context < 0 || context > trained) {
+  const int least = design.is_full() ? 1 : cache::kLeastContext;
+  if (options.context != 0 && (options.context < least || options.context > trained)) {
     fail(ErrorCode::kInvalidArgument,
-         "the context must be from 0 (automatic) to the {} tokens that the model was trained on, not {}",
-         with_commas(trained), context);
+         "the context must be 0 (automatic), or from {} to the {} tokens that the model was trained on, not "
+         "{}",
+         least, with_commas(trained), options.context);
   }
-  if (context > 0) return;
-  context = std::min(trained, kDefaultContext);
-  while (context > kernels::kBlockSlots && bytes(engine) > room)
-    context = (context - 1) / kernels::kBlockSlots * kernels::kBlockSlots;
-}
-
-std::uint64_t SequenceShape::cache_bytes(const Engine& engine) const {
-  std::uint64_t total = 0;
-  for (const graph::Layer& layer : engine.graph().layers) {
-    total += (cache == CacheKind::kFull ? cache::FloatCache::bytes : cache::Int8Cache::bytes)(layer.attention,
-                                                                                              context);
+  if (options.context == 0) design.context = std::min(trained, kDefaultContext);
+  if (options.pinned_tokens < 0 || options.pinned_tokens > design.most_pinned()) {
+    fail(ErrorCode::kInvalidArgument, "a context of {} tokens can pin up to {}, not {}", design.context,
+         design.most_pinned(), options.pinned_tokens);
   }
-  return total;
+  const std::uint64_t asked = options.cache_budget > 0 ? options.cache_budget : UINT64_MAX;
+  cache_bytes = design.most_bytes();
+  while (design.is_full() && options.context == 0 && design.context > kernels::kBlockSlots &&
+         (bytes(engine) > room || cache_bytes > asked)) {
+    design.context = (design.context - 1) / kernels::kBlockSlots * kernels::kBlockSlots;
+    cache_bytes = design.most_bytes();
+  }
+  const std::uint64_t least_bytes = design.least_bytes(pinned);
+  if (asked < least_bytes) {
+    fail(ErrorCode::kOutOfBudget, "a cache budget of {} bytes is too small: it takes {} bytes",
+         with_commas(asked), with_commas(least_bytes));
+  }
+  cache_bytes = std::min(cache_bytes, asked);
+  if (options.cache_budget == 0 && bytes(engine) > room)
+    cache_bytes -= std::min(bytes(engine) - room, cache_bytes - least_bytes);
 }
 
 std::uint64_t SequenceShape::bytes(const Engine& engine) const {
   const int vocabulary = engine.info().vocabulary;
-  return cache_bytes(engine) + context * kBytesBesideCache + vocabulary * sizeof(float) +
-         Sampler::bytes(vocabulary);
+  return cache_bytes + design.scratch_bytes(cache_bytes) + design.context * kBytesBesideCache +
+         vocabulary * sizeof(float) + Sampler::bytes(vocabulary);
 }
 
 Sequence::Sequence(std::shared_ptr<Engine> engine, const SessionOptions& options)
     : engine_(std::move(engine)),
       shape_(*engine_, options, engine_->budget().left()),
       share_(engine_->budget(), shape_.bytes(*engine_),
-             fmt::format("a context of {} tokens", with_commas(shape_.context))),
+             fmt::format("a context of {} tokens", with_commas(shape_.design.context))),
+      cache_(cache::make_cache(shape_.design, shape_.cache_bytes)),
       logits_(engine_->info().vocabulary) {
-  tokens_.reserve(shape_.context);
-  for (int layer = 0; layer < engine_->info().layers; ++layer) {
-    const graph::AttentionShape& attention = engine_->graph().layers[layer].attention;
-    if (shape_.cache == CacheKind::kFull) {
-      states_.push_back(std::make_unique<cache::FloatCache>(engine_->path(), attention, shape_.context));
-    } else {
-      states_.push_back(std::make_unique<cache::Int8Cache>(engine_->path(), attention, shape_.context,
-                                                           engine_->key_profile(layer)));
-    }
-  }
+  tokens_.reserve(shape_.design.context);
+  if (shape_.pinned > cache::kLeastPinned) cache_->pin(shape_.pinned);
 }
 
 std::span<const float> Sequence::logits() const {
-  return done_ > 0 && pending() == 0 ? std::span(logits_) : std::span<const float>();
+  return done() > 0 && pending() == 0 ? std::span(logits_) : std::span<const float>();
 }
 
 void Sequence::check(std::span<const Token> tokens, int spare) const {
-  if (std::ssize(tokens) + spare > shape_.context) {
+  if (shape_.design.is_full() && std::ssize(tokens) + spare > shape_.design.context) {
     fail(ErrorCode::kContextFull,
          "the context holds {} tokens, but this needs {}. Shorten it, or allow a larger context.",
-         with_commas(shape_.context), with_commas(tokens.size() + spare));
+         with_commas(shape_.design.context), with_commas(tokens.size() + spare));
   }
   engine_->check_tokens(tokens);
 }
@@ -105,6 +106,11 @@ void Sequence::check(std::span<const Token> tokens, int spare) const {
 // Here and in replace(), `tokens` may be a view of tokens_.
 void Sequence::queue(std::span<const Token> tokens) {
   check(tokens, size());
+  if (tokens_.size() + tokens.size() > tokens_.capacity()) {
+    const std::vector<Token> copy(tokens.begin(), tokens.end());
+    tokens_.insert(tokens_.end(), copy.begin(), copy.end());
+    return;
+  }
   for (const Token token : tokens) tokens_.push_back(token);
 }
 
@@ -119,22 +125,13 @@ void Sequence::replace(std::span<const Token> tokens) {
 
 void Sequence::truncate(int length, int done) {
   tokens_.resize(length);
-  done_ = std::min(done_, done);
-  // One layer's checkpoint may send the others further back.
-  for (int asked = -1; asked != done_;) {
-    asked = done_;
-    for (const auto& state : states_) done_ = std::min(done_, state->rewind(asked));
-  }
-}
-
-void Sequence::checkpoint() {
-  for (const auto& state : states_) state->checkpoint(done_);
+  if (done < cache_->length()) cache_->rewind(done);
 }
 
 graph::Row Sequence::row(int position, float* logits) const {
   return {.token = tokens_[position],
           .position = position,
-          .states = &states_,
+          .states = &cache_->states(),
           .want = logits != nullptr ? graph::Want::kLogits : graph::Want::kNothing,
           .output = logits};
 }
@@ -161,19 +158,18 @@ bool Sequence::step(std::size_t count, FunctionRef<Sequence*(std::size_t)> at, F
 
   Engine::Turn turn(members[0].sequence->engine());
   share_rows(members, turn.is_contended());
-  for (const auto& [sequence, rows] : members) {
-    for (int position = sequence->done_; position < sequence->done_ + rows; ++position) {
+  for (auto& [sequence, rows] : members) {
+    rows = std::min(rows, sequence->cache_->make_room());
+    const int first = sequence->done();
+    sequence->cache_->extend(rows);
+    for (int position = first; position < first + rows; ++position) {
       turn.add(
           sequence->row(position, position + 1 == sequence->size() ? sequence->logits_.data() : nullptr));
     }
   }
   const bool finished = turn.run(stop);
-  for (const auto& [sequence, rows] : members) {
-    if (finished) {
-      sequence->done_ += rows;
-    } else {
-      sequence->truncate(sequence->size(), sequence->done_);
-    }
+  if (!finished) {
+    for (const auto& [sequence, rows] : members) sequence->cache_->rewind(sequence->done() - rows);
   }
   return finished;
 }
@@ -188,12 +184,15 @@ bool Sequence::run(FunctionRef<bool()> stop) {
 void Sequence::score(std::span<const Token> tokens, float* logits) {
   run();
   queue(tokens);
-  Engine::Turn turn(*engine_);
-  for (int position = done_; position < size(); ++position)
-    turn.add(row(position, logits + (position - done_) * logits_.size()));
-  turn.run();
+  for (float* next = logits; pending() > 0;) {
+    Engine::Turn turn(*engine_);
+    const int rows = std::min({pending(), cache_->make_room(), kPassRows});
+    const int first = done();
+    cache_->extend(rows);
+    for (int index = 0; index < rows; ++index, next += logits_.size()) turn.add(row(first + index, next));
+    turn.run();
+  }
   std::copy_n(logits + (tokens.size() - 1) * logits_.size(), logits_.size(), logits_.begin());
-  done_ = size();
 }
 
 }  // namespace kinglet::runtime

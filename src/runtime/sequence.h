@@ -11,13 +11,13 @@ namespace kinglet::runtime {
 
 // SessionOptions with its defaults filled in.
 struct SequenceShape {
-  int context = 0;
-  CacheKind cache = CacheKind::kInt8;
+  cache::Design design;
+  int pinned = 0;
+  std::uint64_t cache_bytes = 0;
 
-  // A default context shrinks to fit `room` bytes, if it can.
-  SequenceShape(const Engine& engine, const SessionOptions& options, std::uint64_t room);
+  // A default context or cache budget shrinks to fit `room` bytes, if it can.
+  SequenceShape(Engine& engine, const SessionOptions& options, std::uint64_t room);
 
-  std::uint64_t cache_bytes(const Engine& engine) const;
   std::uint64_t bytes(const Engine& engine) const;  // with the logits and a reply
 };
 
@@ -27,11 +27,11 @@ class Sequence {
 
   Engine& engine() const { return *engine_; }
   const SequenceShape& shape() const { return shape_; }
-  graph::LayerStates& states() { return states_; }
+  CacheStatus cache_status() const { return cache_->status(); }
   std::span<const Token> tokens() const { return tokens_; }
   int size() const { return static_cast<int>(tokens_.size()); }
-  int done() const { return done_; }
-  int pending() const { return size() - done_; }
+  int done() const { return cache_->length(); }
+  int pending() const { return size() - done(); }
   std::span<const float> logits() const;
 
   // Refuses an unknown id, and tokens that leave less than `spare` of the context free.
@@ -41,14 +41,13 @@ class Sequence {
   void replace(std::span<const Token> tokens);
   // Keeps `length` tokens, of which at most `done` stay run.
   void truncate(int length, int done);
-  void checkpoint();
 
   // One pass for several sequences: `at` gives each of `count`, or null for one to leave out. Returns false
   // if it was stopped, and then none has advanced.
   static bool step(std::size_t count, FunctionRef<Sequence*(std::size_t)> at, FunctionRef<bool()> stop = {});
   // Runs all that are pending, unless it is stopped.
   bool run(FunctionRef<bool()> stop = {});
-  // Appends and runs up to kPassRows tokens, and writes the logits after each: [tokens][vocabulary].
+  // Appends and runs tokens, and writes the logits after each: [tokens][vocabulary].
   void score(std::span<const Token> tokens, float* logits);
 
  private:
@@ -57,10 +56,9 @@ class Sequence {
   std::shared_ptr<Engine> engine_;
   SequenceShape shape_;
   Budget::Share share_;
-  graph::LayerStates states_;
+  std::unique_ptr<cache::Cache> cache_;
   std::vector<Token> tokens_;
   std::vector<float> logits_;
-  int done_ = 0;
 };
 
 }  // namespace kinglet::runtime

@@ -39,7 +39,6 @@ Result<void> Session::feed(std::span<const Token> tokens, const std::atomic<bool
     const int done = sequence.done();
     sequence.queue(tokens);
     conversation->interrupt();
-    if (cancel != nullptr) sequence.checkpoint();
     if (sequence.run([&] { return conversation->closed || (cancel != nullptr && *cancel); })) return;
     sequence.truncate(length, done);
     fail(ErrorCode::kCancelled, "feeding was cancelled");
@@ -80,6 +79,8 @@ std::span<const Token> Session::tokens() const noexcept {
   return conversation_ ? conversation_->sequence.tokens() : std::span<const Token>();
 }
 int Session::pending() const noexcept { return conversation_ ? conversation_->sequence.pending() : 0; }
-int Session::context() const noexcept { return conversation_ ? conversation_->sequence.shape().context : 0; }
+int Session::context() const noexcept {
+  return conversation_ ? conversation_->sequence.shape().design.context : 0;
+}
 
 }  // namespace kinglet

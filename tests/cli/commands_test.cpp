@@ -257,9 +257,9 @@ TEST_F(Commands, TokenizeKeepsEveryByte) {
 TEST_F(Commands, InfoFollowsTheOptions) {
   const MemoryUse memory =
       unwrap(Model::open(packed_, {.threads = 3, .prompt_threads = 2, .kernels = "reference"})
-                 ->estimate_memory({.context = 32, .cache = CacheKind::kInt8}));
+                 ->estimate_memory({.context = 32, .cache_policy = CachePolicy::tiered()}));
   const Json info = run_json({"info", packed_, "--kernels", "reference", "--threads", "3", "--prompt-threads",
-                              "2", "--context", "32", "--cache-policy", "int8"});
+                              "2", "--context", "32", "--cache-policy", "tiered"});
   EXPECT_EQ(info.at("architecture"), library_.info().architecture);
   EXPECT_EQ(info.at("bytes"), std::filesystem::file_size(packed_));
   EXPECT_EQ(info.at("memory_estimate"), memory.mapped + memory.dirty);

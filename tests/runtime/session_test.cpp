@@ -1,7 +1,5 @@
 #include <thread>
 
-#include "runtime/access.h"
-#include "runtime/sequence.h"
 #include "support/models.h"
 #include "support/numbers.h"
 #include "support/paths.h"
@@ -12,11 +10,12 @@ namespace {
 using Tokens = std::vector<Token>;
 
 // The worst relative error against transformers' logits.
-double error_of(const std::string& name, const Model& model, CacheKind cache = CacheKind::kDefault) {
+double error_of(const std::string& name, const Model& model,
+                const std::shared_ptr<const CachePolicy>& policy = {}) {
   const Tensors golden = read_tensors(data_path("models/logits"));
   const Tokens tokens(golden.at("tokens").values.begin(), golden.at("tokens").values.end());
   std::span<const float> expected = golden.at(name).values;
-  Session session = unwrap(Session::create(model, {.cache = cache}));
+  Session session = unwrap(Session::create(model, {.cache_policy = policy}));
   double worst = 0;
   for (const float position : golden.at("positions").values) {
     unwrap(session.feed(
@@ -37,7 +36,7 @@ TEST_P(Logits, AreThoseOfTransformersInF32) {
 
 TEST_P(Logits, StayNearWhenRounded) {
   const ModelOptions options = {.kernels = path().name};
-  EXPECT_LT(error_of("ragged", open_model("ragged", "f32", options), CacheKind::kInt8), 0.02);
+  EXPECT_LT(error_of("ragged", open_model("ragged", "f32", options), CachePolicy::tiered()), 0.02);
   EXPECT_LT(error_of("ragged", open_model("ragged", "4", options)), 0.4);
 }
 
@@ -171,55 +170,6 @@ TEST(SessionThreads, SplitALongCache) {
   unwrap(session.feed(std::span(tokens).first(254)));
   for (const Token token : std::span(tokens).last(6)) unwrap(session.feed({&token, 1}));
   EXPECT_EQ(logits_of(session), logits_after(open_model("ragged", "4", {.threads = 1}), tokens));
-}
-
-// Like a recurrent layer, it can go back only to where it saved itself.
-class Checkpointed final : public graph::AttentionState {
- public:
-  explicit Checkpointed(std::unique_ptr<graph::LayerState> inner)
-      : inner_(static_cast<AttentionState*>(inner.release())) {}
-
-  void checkpoint(int length) override { saved_ = length; }
-  int rewind(int length) override {
-    return length_ = length >= length_ ? length_ : saved_ <= length ? saved_ : 0;
-  }
-  void append(int position, int head, const float* key, const float* value) override {
-    if (head == 0) {
-      EXPECT_EQ(position, length_++);
-    }
-    inner_->append(position, head, key, value);
-  }
-  void set_query(graph::Queries& queries, int index, const float* query) const override {
-    inner_->set_query(queries, index, query);
-  }
-  void attend(const graph::Queries& queries, int segment, kernels::Strided<float> partials) const override {
-    inner_->attend(queries, segment, partials);
-  }
-  void finish(float* total, float* out) const override { inner_->finish(total, out); }
-
- private:
-  std::unique_ptr<AttentionState> inner_;
-  int length_ = 0;
-  int saved_ = 0;
-};
-
-TEST(Sequence, ReplaysFromACheckpointWhereAStateCannotBeCut) {
-  const Model model = open_model("ragged", "4", {.threads = 1});
-  runtime::Sequence sequence(runtime::Access::engine(model), {});
-  sequence.states()[1] = std::make_unique<Checkpointed>(std::move(sequence.states()[1]));
-  Tokens tokens = random_tokens(30);
-  sequence.queue(std::span(tokens).first(12));
-  sequence.run();
-  sequence.checkpoint();
-  sequence.queue(std::span(tokens).subspan(12));
-  sequence.run();
-  for (const auto& [changed, done] : {std::pair(20, 12), std::pair(5, 0)}) {
-    ++tokens[changed];
-    sequence.replace(tokens);
-    EXPECT_EQ(sequence.done(), done);
-    sequence.run();
-    EXPECT_THAT(logits_after(model, tokens), ::testing::ElementsAreArray(sequence.logits()));
-  }
 }
 
 }  // namespace

@@ -6,7 +6,7 @@ namespace kinglet::cli {
 int run_bench(const Arguments& arguments) {
   const Model model = open_model(arguments.model);
   eval::SpeedOptions options = arguments.speed;
-  options.cache = arguments.session.cache;
+  options.session = arguments.session;
   const eval::Speed speed = eval::measure_speed(model, options);
   Report()
       .add("prefill_tokens_per_s", speed.prefill_tokens_per_s)

@@ -22,7 +22,7 @@ eval::Perplexity measure(const Arguments& arguments) {
       arguments.reference ? std::optional(open_reference(arguments)) : std::nullopt;
   ProgressBar bar("Scoring");
   eval::PerplexityOptions options = arguments.perplexity;
-  options.cache = arguments.session.cache;
+  options.session = arguments.session;
   options.progress = bar.callback();
   return about("cannot score " + *arguments.input.file, [&] {
     return eval::measure_perplexity(model, reference ? &*reference : nullptr, text, options);
