@@ -170,7 +170,7 @@ void attend_integers(const Kernels& /*kernels*/, const Segment& segment) {
     float weights[kSegmentSlots];
     score(segment, query, weights);
     float* partial = weigh(segment, query, weights);
-    std::fill(weights + visible, std::end(weights), 0.0F);
+    std::fill(weights + visible, weights + kSegmentSlots, 0.0F);
     for (int slot = 0; slot < visible; ++slot) weights[slot] *= scale_of(block_of(slot)[slot % kBlockSlots]);
     for (int slot = 0; slot < visible; ++slot) {
       const float step = largest(weights + slot / kBlockSlots * kBlockSlots, kBlockSlots) / kWeightSteps;

@@ -1,5 +1,6 @@
 #include "cache/observer.h"
 
+#include <cmath>
 #include <numbers>
 
 #include "cache/knob.h"

@@ -170,14 +170,22 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
   bench.whole("--runs", arguments.speed.runs, 1, 1000, "Runs to take the median of");
   bench.running_options();
 
-  Subcommand perplexity(*app.add_subcommand("eval", "Measure a model's quality"), "perplexity",
-                        "Score a text, and compare with a float32 reference", run_eval_perplexity,
-                        invocation);
+  CLI::App& measures = *app.add_subcommand("eval", "Measure a model's quality");
+  Subcommand perplexity(measures, "perplexity", "Score a text, and compare with a float32 reference",
+                        run_eval_perplexity, invocation);
   perplexity.text("--text", "FILE", arguments.input.file, "The UTF-8 file to score")->required();
   perplexity.whole("--context", arguments.perplexity.context, 4, kMostTokens, "Tokens in a window");
   perplexity.whole("--windows", arguments.perplexity.windows, 1, kMostTokens, "The most windows to score");
   perplexity.text("--reference", "MODEL", arguments.reference, "The model to compare with");
   perplexity.running_options();
+
+  Subcommand recall(measures, "recall", "Plant facts in a text, and ask for them at its end", run_eval_recall,
+                    invocation);
+  recall.text("--text", "FILE", arguments.input.file, "The UTF-8 file to plant them in")->required();
+  recall.whole("--context", arguments.recall.context, 1, kMostTokens, "Tokens in a window");
+  recall.whole("--windows", arguments.recall.windows, 1, kMostTokens, "The most windows to read");
+  recall.whole("--facts", arguments.recall.facts, 1, eval::RecallOptions::kMostFacts, "Facts in each window");
+  recall.running_options();
 }
 
 // "kinglet eval perplexity", as far as it was recognised.

@@ -5,8 +5,8 @@
 #include <numbers>
 
 #include "base/progress.h"
+#include "eval/reading.h"
 #include "runtime/access.h"
-#include "runtime/sequence.h"
 
 namespace kinglet::eval {
 namespace {
@@ -22,9 +22,10 @@ class Reader {
         logits_(kScoredRows * vocabulary_),
         weights_(vocabulary_) {}
 
-  void start(std::span<const Token> tokens) {
+  void start(std::span<const Token> tokens, FunctionRef<void(int done)> between) {
     sequence_.truncate(0, 0);
     sequence_.queue(tokens);
+    read_pending(sequence_, [&] { between(sequence_.done()); });
   }
 
   void score(std::span<const Token> tokens) { sequence_.score(tokens, logits_.data()); }
@@ -43,6 +44,7 @@ class Reader {
       fail(ErrorCode::kDamaged, "the scores of {} are not finite", sequence_.engine().file().name());
   }
 
+  CacheStatus cache_status() const { return sequence_.cache_status(); }
   double loss() const { return loss_; }
   auto favourite() const { return std::ranges::max_element(row_) - row_.begin(); }
 
@@ -69,16 +71,12 @@ std::vector<Token> tokens_to_score(const Model& model, const Model* reference, s
   if (options.context < 4 || options.windows < 1)
     fail(ErrorCode::kInvalidArgument, "scoring needs at least one window of at least 4 tokens");
   std::vector<Token> tokens = unwrap(model.tokenize(text));
-  if (std::ssize(tokens) < options.context) {
-    fail(ErrorCode::kInvalidArgument,
-         "the text has {} tokens, fewer than one window of {}. Give more text, or a smaller context.",
-         tokens.size(), options.context);
-  }
+  const int windows = windows_in(tokens, options.context, options.windows);
   if (reference != nullptr && (reference->info().vocabulary != model.info().vocabulary ||
                                unwrap(reference->tokenize(text)) != tokens)) {
     fail(ErrorCode::kInvalidArgument, "the reference has another vocabulary, so the two cannot be compared");
   }
-  tokens.resize(std::min<std::size_t>(tokens.size() / options.context, options.windows) * options.context);
+  tokens.resize(static_cast<std::size_t>(windows) * options.context);
   runtime::Access::engine(model)->check_tokens(tokens);
   return tokens;
 }
@@ -89,9 +87,7 @@ Perplexity measure_perplexity(const Model& model, const Model* reference, std::s
                               const PerplexityOptions& options) {
   const std::vector<Token> tokens = tokens_to_score(model, reference, text, options);
   const int context = options.context;
-  SessionOptions session = options.session;
-  if (session.context == 0) session.context = std::max(context, cache::kLeastContext);
-  Reader own(model, session);
+  Reader own(model, session_for(model, options.session, context));
   std::optional<Reader> exact;
   if (reference != nullptr)
     exact.emplace(*reference, SessionOptions{.context = context, .cache_policy = CachePolicy::full()});
@@ -102,13 +98,18 @@ Perplexity measure_perplexity(const Model& model, const Model* reference, std::s
   std::size_t bytes = 0;
   for (int index = 0; index < result.windows; ++index) {
     const auto window = std::span(tokens).subspan(static_cast<std::size_t>(index) * context, context);
-    own.start(window.first(context / 2));
-    if (exact) exact->start(window.first(context / 2));
+    const auto show = [&](int done) {
+      report(options.progress, (index + static_cast<double>(done) / context) / result.windows, "scoring");
+    };
+    own.start(window.first(context / 2), show);
+    if (exact) exact->start(window.first(context / 2), [&](int /*done*/) { show(context / 2); });
     for (int first = context / 2; first < context - 1; first += kScoredRows) {
-      report(options.progress, (index + static_cast<double>(first) / context) / result.windows, "scoring");
+      show(first);
+      if (first == context / 2) result.compressed_throughout = own.cache_status().compressed;
       const int count = std::min(kScoredRows, context - 1 - first);
       own.score(window.subspan(first, count));
       if (exact) exact->score(window.subspan(first, count));
+      result.cache_bytes = std::max(result.cache_bytes, own.cache_status().bytes);
       for (int row = 0; row < count; ++row, ++result.scored_tokens) {
         const Token actual = window[first + row + 1];
         bytes += runtime::Access::engine(model)->tokenizer().bytes(actual).size();

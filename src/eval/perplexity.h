@@ -29,6 +29,8 @@ struct Perplexity {
   double bits_per_byte = 0;
   int windows = 0;
   int scored_tokens = 0;
+  std::uint64_t cache_bytes = 0;       // the most in use
+  bool compressed_throughout = false;  // the cache had filled before the first scored token
   std::optional<Comparison> comparison;
 };
 

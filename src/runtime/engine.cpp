@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "cache/int8_cache.h"
+#include "cache/profile.h"
 #include "models/architectures.h"
 #include "runtime/sequence.h"
 #include "tensor/cpu_path.h"

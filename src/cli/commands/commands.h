@@ -8,6 +8,7 @@
 #include "cli/model_source.h"
 #include "cli/text_input.h"
 #include "eval/perplexity.h"
+#include "eval/recall.h"
 #include "eval/speed.h"
 #include "kinglet/reply.h"
 
@@ -31,6 +32,8 @@ struct Arguments {
 
   eval::PerplexityOptions perplexity;  // eval perplexity
   std::optional<std::string> reference;
+
+  eval::RecallOptions recall;  // eval recall
 };
 
 int run_chat(const Arguments& arguments);
@@ -40,5 +43,6 @@ int run_info(const Arguments& arguments);
 int run_pack(const Arguments& arguments);
 int run_bench(const Arguments& arguments);
 int run_eval_perplexity(const Arguments& arguments);
+int run_eval_recall(const Arguments& arguments);
 
 }  // namespace kinglet::cli

@@ -1,0 +1,34 @@
+#include "base/error.h"
+#include "cli/commands/commands.h"
+#include "cli/progress_bar.h"
+#include "cli/report.h"
+
+namespace kinglet::cli {
+namespace {
+
+eval::Recall measure(const Arguments& arguments) {
+  const std::string text = read_text(arguments.input, LineEnds::kUnix);
+  const Model model = open_model(arguments.model);
+  ProgressBar bar("Scoring");
+  eval::RecallOptions options = arguments.recall;
+  options.session = arguments.session;
+  options.progress = bar.callback();
+  return about("cannot score " + *arguments.input.file, [&] { return eval::measure_recall(model, text, options); });
+}
+
+}  // namespace
+
+int run_eval_recall(const Arguments& arguments) {
+  const eval::Recall result = measure(arguments);
+  Report()
+      .add("recall", static_cast<double>(result.recalled) / result.facts)
+      .add("recalled", result.recalled)
+      .add("facts", result.facts)
+      .add("nats_per_fact", result.nats_per_fact)
+      .add("windows", result.windows)
+      .add("cache_bytes", result.cache_bytes)
+      .print(arguments.json);
+  return 0;
+}
+
+}  // namespace kinglet::cli
