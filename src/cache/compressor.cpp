@@ -117,6 +117,7 @@ int Compressor::choose() {
 
   for (int slot = 0; slot < count; ++slot) {
     const float size = kNumbersRms * kernels::scale_of(bench.slots.value_block(slot)[slot % kBlockSlots]);
+    if (KNOB(NOVELTY, 0) == 2) { const float r = kNumbersRms * kernels::scale_of(bench.slots.key_block(slot)[slot % kBlockSlots]); bench.novelty[slot] = r / (1 + r); }
     bench.use[slot] = bench.attention[slot] * (KNOB(VSIZE, 1) > 0 ? size : 1);
   }
   const auto all = [&](auto* items) { return std::span(items, count); };

@@ -44,6 +44,12 @@ bool observe(const Design& design, const Geometry& geometry, const Timeline& tim
       float* use = bench.use;
       for (int slot = 0; slot < all; ++slot) use[slot] += weights[slot] * share;
       if (KNOB(DEMAND, 0) == 2) { for (int slot = 0; slot < distant; ++slot) demand += weights[slot] * share; continue; }
+      if (KNOB(DEMAND, 0) >= 3) {
+        for (int slot = 0; slot < distant; ++slot) weights[slot] = std::max(weights[slot] * share - KNOB(PRIOR, 8) * bench.attention[slot], 0.0F);
+        const float e = dot(weights, weights, distant / 16 * 16);
+        demand += KNOB(DEMAND, 0) == 3 ? e : e * e;
+        continue;
+      }
       const float energy = dot(weights, weights, distant / 16 * 16) * share * share;
       demand += KNOB(DEMAND, 0) == 1 ? std::sqrt(energy) : energy;
     }

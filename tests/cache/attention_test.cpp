@@ -1,131 +1,110 @@
-// Both caches, and so the attention kernels, against the textbook formula.
-#include <numeric>
+// Every kind of slot, and so the attention kernels, against the textbook formula.
+#include <algorithm>
 
-#include "cache/float_cache.h"
-#include "cache/int8_cache.h"
+#include "cache/rig.h"
 #include "support/numbers.h"
 #include "support/paths.h"
 
 namespace kinglet::testing {
 namespace {
 
-constexpr int kSlots = 330;
+class Keeps final : public CachePolicy {
+ public:
+  Keeps(int key_bits, int value_bits) : traits_{key_bits, value_bits} {}
 
-struct Head {
-  explicit Head(int head_size)
-      : size(head_size),
-        shape{1, 1, size, 1 / std::sqrt(static_cast<float>(size))},
-        keys(normal_floats(kSlots * size, 1)),
-        values(normal_floats(kSlots * size, 2)),
-        queries(normal_floats(kSlots * size, 3, 2)),
-        profile(cache::KeyProfile::floats(shape), 1.0F) {
-    const int channels = graph::channels_of(shape);
-    std::fill_n(profile.begin(), channels, 0.0F);
-    profile[channels + 1] = 2;
-    profile[2 * channels + 1] = 0.5F;
+  Traits traits() const noexcept override { return traits_; }
+  // The oldest stay.
+  void rank(const CacheSlots& slots, std::span<float> worth) const noexcept override {
+    std::ranges::transform(slots.positions, worth.begin(), [](int position) { return -static_cast<float>(position); });
   }
 
-  std::vector<float> expected(const std::vector<int>& positions) const {
-    std::vector<float> out;
-    for (const int position : positions) {
-      std::vector<double> scores;
-      for (int slot = 0; slot <= position; ++slot) {
-        scores.push_back(shape.scale * std::inner_product(&keys[slot * size], &keys[slot * size] + size,
-                                                          &queries[position * size], 0.0));
-      }
-      const double top = std::ranges::max(scores);
-      double total = 0;
-      for (double& score : scores) total += score = std::exp(score - top);
-      for (int channel = 0; channel < size; ++channel) {
-        double sum = 0;
-        for (int slot = 0; slot <= position; ++slot) sum += scores[slot] * values[slot * size + channel];
-        out.push_back(static_cast<float>(sum / total));
-      }
-    }
-    return out;
-  }
-
-  void fill(graph::AttentionState& state, int slots = kSlots) const {
-    for (int slot = 0; slot < slots; ++slot) state.append(slot, 0, &keys[slot * size], &values[slot * size]);
-  }
-
-  std::vector<float> attend(const kernels::Kernels& path, const graph::AttentionState& state,
-                            const std::vector<int>& positions) const {
-    graph::Queries tile{};
-    for (const int position : positions) {
-      tile.positions[tile.count] = position;
-      state.set_query(tile, tile.count++, &queries[position * size]);
-    }
-    const std::size_t stride = kernels::partial_floats(graph::channels_of(shape));
-    std::vector<float> total(tile.count * stride);
-    std::vector<float> next(total.size());
-    state.attend(tile, 0, {total.data(), stride});
-    if (positions.back() >= kernels::kSegmentSlots) state.attend(tile, 1, {next.data(), stride});
-    std::vector<float> out(tile.count * size);
-    for (int query = 0; query < tile.count; ++query) {
-      if (positions[query] >= kernels::kSegmentSlots) {
-        path.floats->merge_partials(&next[query * stride], graph::channels_of(shape), &total[query * stride]);
-      }
-      state.finish(&total[query * stride], &out[query * size]);
-    }
-    return out;
-  }
-
-  int size;
-  graph::AttentionShape shape;
-  std::vector<float> keys;
-  std::vector<float> values;
-  std::vector<float> queries;
-  std::vector<float> profile;
+ private:
+  Traits traits_;
 };
-
-const std::vector<int> kPositions = {0, 1, 15, 16, 63, 64, 65, 200, 255, 256, 257, 329};
 
 KINGLET_ON_EVERY_PATH(Attention);
 
-TEST_P(Attention, MatchesTheFormula) {
+TEST_P(Attention, MatchesTheFormulaUntilItCompresses) {
   for (const int size : {2, 40, 64, 256}) {
-    const Head head(size);
-    cache::FloatCache floats(path(), head.shape, kSlots);
-    cache::Int8Cache bytes(path(), head.shape, kSlots, head.profile.data());
-    head.fill(floats);
-    head.fill(bytes);
-    const std::vector<float> expected = head.expected(kPositions);
-    EXPECT_LT(relative_error(head.attend(path(), floats, kPositions), expected), 1e-5) << size;
-    EXPECT_LT(relative_error(head.attend(path(), bytes, kPositions), expected), 0.025) << size;
+    const Rig floats(path(), {.head_size = size}, CachePolicy::full());
+    const Rig bytes(path(), {.head_size = size}, CachePolicy::tiered());
+    const auto full = floats.make();
+    const auto tiered = bytes.make();
+    for (const int length : {1, 17, 64, 65, 256, 257, 330}) {
+      const std::vector<int> tokens = counting(length);
+      const std::vector<float> expected = floats.expected(tokens);
+      EXPECT_LT(relative_error(floats.feed(*full, tokens), expected), 1e-4) << size << " " << length;
+      EXPECT_LT(relative_error(bytes.feed(*tiered, tokens), expected), 0.025) << size << " " << length;
+    }
   }
 }
 
-TEST_P(Attention, IgnoresLaterSlotsAndOtherQueries) {
-  const Head head(64);
-  const auto check = [&](const auto& make) {
-    auto whole = make();
-    head.fill(whole);
-    for (int count = 1; count <= kernels::kQueryTile; ++count) {
-      const std::vector<int> positions(kPositions.begin(), kPositions.begin() + count);
-      auto prefix = make();
-      head.fill(prefix, positions.back() + 1);
-      const std::vector<float> together = head.attend(path(), whole, positions);
-      EXPECT_EQ(head.attend(path(), prefix, {positions.back()}),
-                std::vector(together.end() - 64, together.end()))
-          << count;
-    }
+TEST_P(Attention, LosesWhatEachWidthShould) {
+  struct Width {
+    int keys;
+    int values;
+    double least;
+    double most;
   };
-  check([&] { return cache::FloatCache(path(), head.shape, kSlots); });
-  check([&] { return cache::Int8Cache(path(), head.shape, kSlots, head.profile.data()); });
+  const std::vector<int> tokens = counting(500);
+  for (const Width width : {Width{4, 4, 0.02, 0.12}, {4, 3, 0.04, 0.15}, {3, 2, 0.1, 0.3}, {2, 4, 0.1, 0.35}}) {
+    const Rig rig(path(), {.head_size = 96, .group = 6}, std::make_shared<Keeps>(width.keys, width.values));
+    const auto cache = rig.make(rig.bytes_for(384));
+    const double error = relative_error(rig.feed(*cache, tokens), rig.expected(tokens));
+    EXPECT_TRUE(cache->status().compressed && !cache->status().merged);
+    EXPECT_GT(error, width.least) << width.keys << width.values;
+    EXPECT_LT(error, width.most) << width.keys << width.values;
+  }
 }
 
+// Case 17: Qwen2.5's keys have such a bias. RoPE turns it by a radian in about 30,000 tokens.
 TEST_P(Attention, CentringAbsorbsAHugeKeyBias) {
-  Head head(64);
-  for (int slot = 0; slot < kSlots; ++slot) head.keys[slot * 64 + 5] += 600;
-  const auto error = [&] {
-    cache::Int8Cache state(path(), head.shape, kSlots, head.profile.data());
-    head.fill(state);
-    return relative_error(head.attend(path(), state, kPositions), head.expected(kPositions));
+  const Rig rig(path(), {.key_bias = 600}, CachePolicy::tiered());
+  const auto cache = rig.make(rig.bytes_for(640));
+  for (const auto& [length, most] : {std::pair(600, 0.03), std::pair(1000, 0.15)}) {
+    const std::vector<int> tokens = counting(length);
+    EXPECT_LT(relative_error(rig.feed(*cache, tokens), rig.expected(tokens)), most) << length;
+  }
+}
+
+TEST(AttentionAtDepth, CentringFollowsTheBiasAsItTurns) {
+  const Rig rig(tensor::choose_path(""), {.trained = 32768, .context = 32768, .key_bias = 600}, CachePolicy::tiered());
+  const std::vector<int> tokens = counting(20000);
+  EXPECT_LT(relative_error(rig.feed(*rig.make(), tokens, 256), rig.expected(tokens)), 0.04);
+}
+
+TEST_P(Attention, AWindowSeesThePinnedTokensAndTheLatest) {
+  const Rig rig(path(), {.context = 128}, CachePolicy::window());
+  const auto cache = rig.make();
+  cache->pin(10);
+  const std::vector<int> tokens = counting(300);
+  const std::vector<float> actual = rig.feed(*cache, tokens);
+  double least = 1;
+  for (int window = 32; window <= 118; ++window) {
+    const auto distance = [&](int position) { return position < 10 || position >= 300 - window ? 299 - position : -1; };
+    least = std::min(least, relative_error(actual, rig.expected(tokens, distance)));
+  }
+  EXPECT_LT(least, 0.025);
+  EXPECT_GT(relative_error(actual, rig.expected(tokens)), 0.1);
+}
+
+// With a trained context of 512, the reach is 448.
+TEST_P(Attention, FindsFarAndPinnedTokensAtACappedDistance) {
+  Rig rig(path(), {.trained = 512, .context = 512}, std::make_shared<Keeps>(4, 4));
+  const auto cache = rig.make(rig.bytes_for(320));
+  cache->pin(70);
+  std::vector<int> tokens = counting(1500);
+  rig.feed(*cache, tokens);
+  const auto error_of_asking = [&](int position, int distance) {
+    rig.aim_at(distance);
+    tokens.push_back(Rig::kAsks + tokens[position]);
+    const std::vector<float> outputs = rig.feed(*cache, tokens);
+    return relative_error(std::span(outputs).first(64), rig.value(tokens[position], 0));
   };
-  EXPECT_GT(error(), 0.1);
-  head.profile[5] = -600;
-  EXPECT_LT(error(), 0.025);
+  EXPECT_LT(error_of_asking(66, 448 - 66), 0.02) << "pinned";
+  EXPECT_LT(error_of_asking(100, 448), 0.15) << "far";
+  EXPECT_LT(error_of_asking(1490, 12), 0.02) << "recent";
+  EXPECT_GT(error_of_asking(1000, 448), 0.5) << "gone";
 }
 
 }  // namespace

@@ -1,0 +1,126 @@
+// What a compressing cache promises whatever its policy: its bytes, its merges, and going back.
+#include <set>
+
+#include "cache/rig.h"
+#include "support/numbers.h"
+#include "support/paths.h"
+#include "support/support.h"
+
+namespace kinglet::testing {
+namespace {
+
+const kernels::Kernels& path() { return tensor::choose_path(""); }
+
+// Drops the listed positions first, and then the oldest. Remembers what it was last offered.
+class Scripted final : public CachePolicy {
+ public:
+  Scripted(const Traits& traits, std::set<int> unwanted) : traits_(traits), unwanted_(std::move(unwanted)) {}
+
+  Traits traits() const noexcept override { return traits_; }
+  void rank(const CacheSlots& slots, std::span<float> worth) const noexcept override {
+    std::ranges::transform(slots.positions, worth.begin(),
+                           [&](int position) { return unwanted_.contains(position) ? 0.0F : 1.0F; });
+    positions.assign(slots.positions.begin(), slots.positions.end());
+    attention.assign(slots.attention.begin(), slots.attention.end());
+  }
+
+  mutable std::vector<int> positions;
+  mutable std::vector<float> attention;
+
+ private:
+  Traits traits_;
+  std::set<int> unwanted_;
+};
+
+TEST(CompressingCache, LowersThePrecisionBeforeAnySlotGoes) {
+  const Rig rig(path(), {}, CachePolicy::tiered());
+  const auto cache = rig.make(rig.bytes_for(384));
+  const auto status_at = [&](int length) {
+    rig.feed(*cache, counting(length));
+    EXPECT_LE(cache->status().bytes, rig.bytes_for(384));
+    return cache->status();
+  };
+  EXPECT_FALSE(status_at(384).compressed);
+  EXPECT_TRUE(status_at(385).compressed);
+  EXPECT_FALSE(status_at(600).merged);
+  EXPECT_TRUE(status_at(720).merged);
+}
+
+TEST(CompressingCache, MergingTwinKeysKeepsTheirSum) {
+  std::vector<int> tokens = counting(200);
+  std::set<int> echoes;
+  for (int position = 5; position < 128; position += 2) {
+    tokens[position] = Rig::kEchoes + tokens[position - 1];
+    echoes.insert(position);
+  }
+  const auto error = [&](bool merges) {
+    Rig rig(path(), {}, std::make_shared<Scripted>(CachePolicy::Traits{.merges = merges}, echoes));
+    const auto cache = rig.make(rig.bytes_for(192) + 512);
+    double sum = 0;
+    for (std::size_t length = 193; length <= 200; ++length) {
+      const std::span prefix(tokens.data(), length);
+      sum += relative_error(rig.feed(*cache, prefix), rig.expected(prefix));
+    }
+    EXPECT_TRUE(cache->status().merged);
+    return sum;
+  };
+  EXPECT_LT(error(true), 0.6 * error(false));
+}
+
+TEST(CompressingCache, TellsThePolicyWhichSlotsAreUsed) {
+  const auto policy = std::make_shared<Scripted>(CachePolicy::Traits{}, std::set<int>());
+  Rig rig(path(), {.context = 256}, policy);
+  const auto cache = rig.make();
+  std::vector<int> tokens = counting(255);
+  rig.feed(*cache, tokens);
+  rig.aim_at(255 - 40);
+  tokens.insert(tokens.end(), {Rig::kAsks + tokens[40], 999});
+  rig.feed(*cache, tokens);
+  ASSERT_FALSE(policy->positions.empty());
+  EXPECT_EQ(policy->positions.front(), cache::kLeastPinned);
+  EXPECT_EQ(policy->positions[std::ranges::max_element(policy->attention) - policy->attention.begin()], 40);
+}
+
+TEST(CompressingCache, SurvivesAPolicyThatGivesNoNumbers) {
+  struct Lost final : CachePolicy {
+    Traits traits() const noexcept override { return {2, 2, true}; }
+    void rank(const CacheSlots& /*slots*/, std::span<float> worth) const noexcept override {
+      for (std::size_t slot = 0; slot < worth.size(); ++slot) worth[slot] = slot % 2 == 0 ? NAN : -INFINITY;
+    }
+  };
+  const Rig rig(path(), {.context = 200}, std::make_shared<Lost>());
+  EXPECT_THAT(rig.feed(*rig.make(), counting(500)), ::testing::Each(::testing::FloatNear(0, 10)));
+}
+
+TEST(CompressingCache, RefusesAWidthThatItLacks) {
+  const Rig rig(path(), {}, std::make_shared<Scripted>(CachePolicy::Traits{5, 4}, std::set<int>()));
+  EXPECT_TRUE(throws([&] { rig.make(); }, ErrorCode::kInvalidArgument, "not 5"));
+}
+
+TEST(CompressingCache, GoesBackOnlyAsFarAsItMust) {
+  const Rig rig(path(), {.key_heads = 2}, CachePolicy::tiered());
+  const auto left_after = [&](int length, int wanted) {
+    const auto cache = rig.make(rig.bytes_for(256));
+    rig.feed(*cache, counting(length));
+    return cache->rewind(wanted);
+  };
+  EXPECT_EQ(left_after(300, 100), 100) << "fewer bits, but not merged";
+  EXPECT_EQ(left_after(900, 890), 890) << "recent";
+  EXPECT_EQ(left_after(900, 500), cache::kLeastPinned) << "merged";
+  EXPECT_EQ(left_after(3000, 1500), cache::kLeastPinned) << "far";
+  EXPECT_THAT(left_after(3000, 2700), ::testing::AllOf(::testing::Gt(2100), ::testing::Lt(2700))) << "merged, but late";
+}
+
+TEST(CompressingCache, ABoundedReplayKeepsNoValueOfWhatWasTakenBack) {
+  Rig rig(path(), {}, CachePolicy::merge());
+  const auto cache = rig.make(rig.bytes_for(256));
+  std::vector<int> tokens = counting(2700);
+  for (int position = 2700; position < 3000; ++position) tokens.push_back(Rig::kLoud + position);
+  EXPECT_GT(std::ranges::max(rig.feed(*cache, tokens)), 50);
+  ASSERT_GT(cache->rewind(2700), 2000);
+  for (int length = 2701; length < 2720; ++length)
+    EXPECT_THAT(rig.feed(*cache, counting(length)), ::testing::Each(::testing::FloatNear(0, 4)));
+}
+
+}  // namespace
+}  // namespace kinglet::testing

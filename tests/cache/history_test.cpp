@@ -1,0 +1,207 @@
+// Seeded histories of feeding, going back, resizing, copying and saving, with every policy.
+#include <cstring>
+#include <random>
+
+#include "base/pages.h"
+#include "cache/rig.h"
+#include "support/numbers.h"
+#include "support/paths.h"
+#include "support/support.h"
+
+namespace kinglet::testing {
+namespace {
+
+constexpr format::FileKind kKind = {99, 1, "test file"};
+
+class Saved {
+ public:
+  explicit Saved(const cache::Cache& cache) {
+    format::ContainerWriter writer(folder_ / "saved", kKind);
+    cache.save(writer);
+    writer.commit();
+    bytes = read_file(folder_ / "saved", UINT64_MAX);
+  }
+
+  // Its sections' checksums are not looked at.
+  bool load_into(cache::Cache& cache, int length) const {
+    return cache.load(format::Container(std::as_bytes(std::span(bytes)), "saved", kKind), length, {});
+  }
+
+  std::string bytes;
+
+ private:
+  TempFolder folder_;
+};
+
+class History {
+ public:
+  explicit History(unsigned seed)
+      : random_(seed),
+        rig_(tensor::choose_path(""),
+             {.head_size = 32, .key_heads = 3, .trained = pick(0, 1) == 0 ? 512 : 300, .context = pick(16, 300), .threads = pick(1, 2)},
+             std::array{CachePolicy::tiered(), CachePolicy::merge(), CachePolicy::window()}[seed % 3]),
+        pinned_(pick(cache::kLeastPinned, pick(0, 1) == 0 ? 12 : rig_.design().most_pinned())),
+        bytes_(any_bytes()),
+        cache_(fresh()) {}
+
+  void step() {
+    switch (pick(0, 9)) {
+      case 0:
+      case 1:
+        return rewind();
+      case 2:
+        return resize();
+      case 3:
+        return go_on_beside(cache_->clone(bytes_));
+      case 4: {
+        auto restored = rig_.make(bytes_);
+        ASSERT_TRUE(Saved(*cache_).load_into(*restored, cache_->length()));
+        return go_on_beside(std::move(restored));
+      }
+      case 5:
+        return adopt();
+      default:
+        feed();
+    }
+  }
+
+ private:
+  int pick(int least, int most) { return least + static_cast<int>(random_() % (most - least + 1)); }
+
+  std::uint64_t any_bytes() {
+    const std::uint64_t least = rig_.design().least_bytes(pinned_);
+    return least + (rig_.design().most_bytes() - least) * pick(0, 8) / 8;
+  }
+
+  std::unique_ptr<cache::Cache> fresh() const {
+    auto cache = rig_.make(bytes_);
+    cache->pin(pinned_);
+    return cache;
+  }
+
+  std::vector<float> feed() {
+    for (int count = pick(1, pick(0, 2) == 0 ? 400 : 40); count > 0; --count) tokens_.push_back(pick(1, 50));
+    std::vector<float> outputs = rig_.feed(*cache_, tokens_, pick(1, 256));
+    EXPECT_THAT(outputs, ::testing::Each(::testing::FloatNear(0, 10)));
+    EXPECT_LE(cache_->status().bytes, bytes_);
+    if (is_as_fresh_) {
+      EXPECT_EQ(outputs, rig_.feed(*fresh(), tokens_, pick(1, 256)));
+    }
+    return outputs;
+  }
+
+  void rewind() {
+    tokens_.resize(std::max(0, cache_->length() - pick(0, pick(0, 1) == 0 ? 20 : cache_->length())));
+    const auto length = static_cast<int>(tokens_.size());
+    const int left = cache_->rewind(length);
+    EXPECT_LE(left, length);
+    EXPECT_GE(left, std::min(length, pinned_));
+    is_as_fresh_ = !cache_->status().compressed && (left <= pinned_ || is_as_fresh_);
+    feed();
+  }
+
+  // Samples that an earlier rewind took away may count now, so only what starts over is as fresh again.
+  void resize() {
+    bytes_ = any_bytes();
+    const int length = cache_->length();
+    cache_->resize(bytes_);
+    EXPECT_EQ(cache_->length(), length);
+    EXPECT_LE(cache_->status().bytes, bytes_);
+    is_as_fresh_ = length <= pinned_;
+  }
+
+  void go_on_beside(std::unique_ptr<cache::Cache> copy) {
+    const std::vector<float> outputs = feed();
+    EXPECT_EQ(rig_.feed(*copy, tokens_), outputs);
+    EXPECT_EQ(Saved(*copy).bytes, Saved(*cache_).bytes);
+    cache_ = std::move(copy);
+  }
+
+  void adopt() {
+    auto other = fresh();
+    other->adopt(*cache_, other->can_adopt(*cache_));
+    EXPECT_GE(other->length(), std::min(pinned_, cache_->length()));
+    cache_ = std::move(other);
+    is_as_fresh_ = true;
+    feed();
+  }
+
+  std::mt19937 random_;
+  Rig rig_;
+  int pinned_;
+  std::uint64_t bytes_;
+  std::unique_ptr<cache::Cache> cache_;
+  std::vector<int> tokens_;
+  bool is_as_fresh_ = true;
+};
+
+TEST(CacheHistory, KeepsItsPromises) {
+  for (unsigned seed = 0; seed < (unsigned)(getenv("SEEDS") ? atoi(getenv("SEEDS")) : 12) && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    History history(seed);
+    for (int step = 0; step < 16 && !HasFailure(); ++step) history.step();
+  }
+}
+
+TEST(CacheHistory, WhatWasTakenBackIsNotSaved) {
+  const Rig rig(tensor::choose_path(""), {.key_heads = 2}, CachePolicy::tiered());
+  for (const int length : {150, 900}) {
+    const auto saved_after = [&](int secret) {
+      std::vector<int> tokens = counting(length);
+      std::fill(tokens.begin() + 100, tokens.end(), secret);
+      const auto cache = rig.make(rig.bytes_for(256));
+      rig.feed(*cache, tokens);
+      cache->rewind(100);
+      return Saved(*cache).bytes;
+    };
+    EXPECT_EQ(saved_after(1), saved_after(2)) << length;
+  }
+}
+
+TEST(CacheHistory, LoadsUnderAnotherPolicyBudgetAndContext) {
+  const Rig source(tensor::choose_path(""), {}, CachePolicy::tiered());
+  const auto original = source.make(source.bytes_for(512));
+  std::vector<int> tokens = counting(1200);
+  source.feed(*original, tokens);
+  const Saved saved(*original);
+  tokens.push_back(Rig::kAsks + tokens[1100]);
+  for (const int context : {300, 1024}) {
+    Rig rig(tensor::choose_path(""), {.context = context}, CachePolicy::window());
+    const auto cache = rig.make();
+    ASSERT_TRUE(saved.load_into(*cache, 1200));
+    rig.aim_at(100);
+    const std::vector<float> outputs = rig.feed(*cache, tokens);
+    EXPECT_LT(relative_error(std::span(outputs).first(64), rig.value(tokens[1100], 0)), 0.25) << context;
+  }
+  const Rig floats(tensor::choose_path(""), {}, CachePolicy::full());
+  EXPECT_FALSE(saved.load_into(*floats.make(), 1200));
+}
+
+// A checksum guards against accidents, but anyone can compute one.
+TEST(CacheHistory, AnyChangedWordIsRefusedOrHarmless) {
+  const Rig rig(tensor::choose_path(""), {.head_size = 32, .trained = 256, .context = 200}, CachePolicy::tiered());
+  const auto original = rig.make();
+  rig.feed(*original, counting(400));
+  Saved saved(*original);
+  const std::string whole = saved.bytes;
+  int refused = 0;
+  for (std::size_t at = 64; at < 320; at += 4) {
+    for (const std::int32_t word : {-1, 0, 7, 199, 399, 0x7FFFFFFF}) {
+      saved.bytes = whole;
+      std::memcpy(&saved.bytes[at], &word, sizeof word);
+      const auto cache = rig.make();
+      const Result<bool> loaded = guarded([&] { return saved.load_into(*cache, 400); });
+      if (loaded && *loaded) {
+        rig.feed(*cache, counting(420));
+        cache->rewind(330);
+      } else {
+        ++refused;
+        EXPECT_EQ(cache->length(), 0);
+      }
+    }
+  }
+  EXPECT_GT(refused, 80);
+}
+
+}  // namespace
+}  // namespace kinglet::testing
