@@ -1,6 +1,8 @@
 // The message level: a history, the model's chat template, and a session that reuses what is unchanged.
 #pragma once
 
+#include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <span>
@@ -11,6 +13,7 @@
 #include "kinglet/model.h"
 #include "kinglet/reply.h"
 #include "kinglet/result.h"
+#include "kinglet/state.h"
 #include "kinglet/types.h"
 
 namespace kinglet {
@@ -46,11 +49,27 @@ class Chat {
 
   // With the system message. Valid until the next call on the chat, or the end of its reply.
   std::span<const Message> messages() const noexcept;
+  // The cache forgets at once whatever does not match the new messages.
   Result<void> set_messages(std::vector<Message> messages) noexcept;
 
   // The length of the prompt that would ask for a reply to these messages.
   Result<int> count_tokens(std::span<const Message> messages) const noexcept;
   int context() const noexcept;
+
+  CacheStatus cache_status() const noexcept;
+  Result<void> set_cache_budget(std::uint64_t bytes) noexcept;  // as in SessionOptions
+
+  // Saving and forking take a running reply along, and do not disturb it. `path` is replaced only once the
+  // new file is whole.
+  Result<void> save(const std::filesystem::path& path) noexcept;
+  Result<void> save(const StateWriter& write) noexcept;
+  Result<Chat> fork() noexcept;
+  // Replaces the messages and the cache, and keeps this chat's SessionOptions. A chat that is rebuilt treats
+  // the saved reply as cancelled.
+  Result<Restored> restore(const std::filesystem::path& path) noexcept;
+  Result<Restored> restore(const StateReader& read) noexcept;
+  // Goes on with the reply that came along with restore() or fork(). Any other work cancels that reply.
+  Result<Reply> resume() noexcept;
 
  private:
   explicit Chat(std::shared_ptr<runtime::Conversation> conversation) noexcept;

@@ -8,5 +8,6 @@
 #include "kinglet/reply.h"
 #include "kinglet/result.h"
 #include "kinglet/session.h"
+#include "kinglet/state.h"
 #include "kinglet/threads.h"
 #include "kinglet/types.h"

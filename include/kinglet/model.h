@@ -22,7 +22,8 @@ struct Access;
 }  // namespace runtime
 
 struct ModelOptions {
-  // The most bytes for the weights, the scratch and the caches of all sessions together. 0: no limit.
+  // The most bytes for the weights, the scratch and the caches of all sessions together. 0: no limit. The
+  // caches get equal parts of what is left, and compress to stay inside them.
   std::uint64_t memory = 0;
   int threads = 0;         // for decoding; 0: the fast cores, at most 4
   int prompt_threads = 0;  // for prompts; 0: `threads` if that is set, or else the fast cores, at most 8
@@ -63,6 +64,8 @@ struct ModelInfo {
 struct MemoryUse {
   std::uint64_t mapped = 0;
   std::uint64_t dirty = 0;
+  // The smallest ModelOptions::memory that would do, with a system prompt of up to 64 tokens.
+  std::uint64_t least = 0;
 };
 
 // A cheap, copyable handle that any thread may use. Sessions and chats keep their model alive. Those on
@@ -83,6 +86,17 @@ class Model {
   const ModelInfo& info() const noexcept;
   // The most that the model and one full session with these options will use.
   Result<MemoryUse> estimate_memory(const SessionOptions& options = {}) const noexcept;
+  // The same before opening. It reads no weights, and answers even if `options.memory` is too small.
+  static Result<MemoryUse> estimate_memory(const std::filesystem::path& path, const ModelOptions& options,
+                                           const SessionOptions& session = {}) noexcept;
+
+  // These two wait for the pass that is under way, if any. Replies go on afterwards.
+  //
+  // Replaces ModelOptions::memory, and resizes the caches before it returns. Raising it again does not bring
+  // back what they compressed.
+  Result<void> set_memory(std::uint64_t bytes) const noexcept;
+  // Gives working memory back to the system until it is next needed. Nothing is lost.
+  Result<void> free_scratch() const noexcept;
 
   // The ids that Hugging Face's tokenizers gives, with the BOS if the tokenizer adds one. Here text can
   // spell control tokens, so pass what users wrote through Chat instead.

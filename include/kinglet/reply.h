@@ -26,9 +26,9 @@ struct ReplyOptions {
   int top_k = 40;                       // 0: off
   float top_p = 0.95F;                  // 1: off
   float min_p = 0;                      // 0: off
-  float repetition_penalty = 1;         // on every token in the context; 1: off
+  float repetition_penalty = 1;         // on the last `context` tokens; 1: off
   std::optional<std::uint64_t> seed{};  // none: different every time
-  int max_tokens = 0;                   // 0: until the model stops or the context is full
+  int max_tokens = 0;                   // at most 100,000 count; 0: the context, or 8,192 if that is more
   std::vector<std::string> stop{};      // the reply ends just before the first of these
 };
 
@@ -36,14 +36,19 @@ enum class FinishReason : int {
   kNone = 0,         // still running
   kStop = 1,         // an end token or a stop string
   kLength = 2,       // max_tokens
-  kContextFull = 3,  // SessionOptions::context
+  kContextFull = 3,  // SessionOptions::context, under CachePolicy::full()
   kCancelled = 4,
   kError = 5,  // see Reply::status()
 };
 
 struct Event {
   // Later versions may add kinds: ignore those that you do not know.
-  enum class Kind : int { kProgress = 0, kText = 1, kEnd = 2 };
+  enum class Kind : int {
+    kProgress = 0,
+    kText = 1,
+    kEnd = 2,
+    kCompressed = 3,  // once for each chat or session: from now on it may remember its history less well
+  };
 
   Kind kind = Kind::kEnd;
   std::string_view text{};  // kText: whole UTF-8 characters, valid until the next call on the reply
@@ -52,7 +57,7 @@ struct Event {
 
 struct ReplyStats {
   int prompt_tokens = 0;      // the whole prompt
-  int reused_tokens = 0;      // the part of it that was in the cache already
+  int reused_tokens = 0;      // the part of it that was in this cache, or another session's, already
   int decoded_tokens = 0;     // passes after the prompt; the first token of a reply needs none
   double prompt_seconds = 0;  // both times leave out the app's pauses
   double decode_seconds = 0;

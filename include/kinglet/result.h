@@ -16,12 +16,13 @@ enum class ErrorCode : int {
   kTooNew = 5,       // a file comes from a later version of Kinglet
   kUnsupported = 6,  // well-formed, but needs something that this build or CPU lacks
   kTooLarge = 7,     // past a stated limit of size or nesting
-  kOutOfBudget = 8,  // more than ModelOptions::memory allows
+  kOutOfBudget = 8,  // more than ModelOptions::memory or SessionOptions::cache_budget allows
   kOutOfMemory = 9,  // the system refused memory
   kContextFull = 10,
   kCancelled = 11,
   kTemplate = 12,  // the chat template is missing or malformed, or it rejected the messages
   kInternal = 13,
+  kWrongModel = 14,  // a file belongs to another model, and cannot serve this one
 };
 
 class Error {

@@ -2,12 +2,15 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <span>
 
 #include "kinglet/model.h"
 #include "kinglet/reply.h"
 #include "kinglet/result.h"
+#include "kinglet/state.h"
 #include "kinglet/types.h"
 
 namespace kinglet {
@@ -27,11 +30,13 @@ class Session {
   ~Session();
 
   // Appends tokens and runs the model on all that are pending. To end it early, another thread may set
-  // `*cancel`, or destroy the session once the call is under way.
+  // `*cancel`, or destroy the session once the call is under way. If the cache has compressed meanwhile,
+  // some of the earlier tokens may then be pending again.
   Result<void> feed(std::span<const Token> tokens, const std::atomic<bool>* cancel = nullptr) noexcept;
   // Scores for the token after the last. Empty while there are no tokens, or some are pending.
   std::span<const float> logits() const noexcept;
-  // Keeps the first `length` tokens. Their last is left pending, since its logits are gone.
+  // Keeps the first `length` tokens. Their last is left pending, since its logits are gone. So are
+  // earlier ones, if the cache has to read them again to forget the rest.
   Result<void> rewind(int length) noexcept;
 
   // Continues `prompt`, which replaces the session's tokens. The prefix that they share is not run again.
@@ -46,6 +51,18 @@ class Session {
 
   std::span<const Token> tokens() const noexcept;  // the pending ones too
   int context() const noexcept;
+
+  CacheStatus cache_status() const noexcept;
+  Result<void> set_cache_budget(std::uint64_t bytes) noexcept;  // as in SessionOptions
+
+  // As in Chat. A session that is rebuilt has all of its tokens pending, and keeps its reply. One saved with
+  // another tokenizer fails with ErrorCode::kWrongModel.
+  Result<void> save(const std::filesystem::path& path) noexcept;
+  Result<void> save(const StateWriter& write) noexcept;
+  Result<Session> fork() noexcept;
+  Result<Restored> restore(const std::filesystem::path& path) noexcept;
+  Result<Restored> restore(const StateReader& read) noexcept;
+  Result<Reply> resume() noexcept;
 
  private:
   explicit Session(std::shared_ptr<runtime::Conversation> conversation) noexcept;

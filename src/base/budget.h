@@ -1,40 +1,20 @@
-// One count of bytes for a model and all of its sessions. Threads may share it.
+// How a budget of bytes is refused: always with the number that would do.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 namespace kinglet {
 
-class Budget {
- public:
-  explicit Budget(std::uint64_t limit) : limit_(limit == 0 ? UINT64_MAX : limit) {}
+constexpr std::uint64_t kNoLimit = UINT64_MAX;
 
-  std::uint64_t limit() const { return limit_; }
-  std::uint64_t left() const { return limit_ - used_; }
+// Apps write 0 for no limit.
+inline std::uint64_t limit_from(std::uint64_t option) { return option == 0 ? kNoLimit : option; }
 
-  // Holds bytes until it is destroyed. If they do not fit, the error gives the budget that would do.
-  class Share {
-   public:
-    Share(Budget& budget, std::uint64_t bytes, std::string_view purpose);
-    Share(const Share&) = delete;
-    Share& operator=(const Share&) = delete;
-    ~Share() { budget_.used_ -= bytes_; }
+// 1500000 as "1,500,000 bytes (2 MB)". The megabytes are rounded up, so that they would do too.
+std::string bytes_and_megabytes(std::uint64_t bytes);
 
-   private:
-    Budget& budget_;
-    std::uint64_t bytes_;
-  };
-
-  // The same refusal, without holding anything.
-  void require(std::uint64_t bytes, std::string_view purpose) const { require(used_, bytes, purpose); }
-
- private:
-  void require(std::uint64_t used, std::uint64_t bytes, std::string_view purpose) const;
-
-  std::uint64_t limit_;
-  std::atomic<std::uint64_t> used_ = 0;
-};
+void require_memory(std::uint64_t limit, std::uint64_t needed, std::string_view purpose);
 
 }  // namespace kinglet

@@ -92,7 +92,7 @@ std::string read_file(const std::filesystem::path& path, std::uint64_t limit) {
 
 // The partial file has a fixed name, so that the next run reuses what a killed one left. A lock keeps two
 // writers apart: the second waits, finds that the file it locked has moved, and starts a new one.
-AtomicFile::AtomicFile(const std::filesystem::path& path)
+AtomicFile::AtomicFile(const std::filesystem::path& path, Readers readers)
     : path_(path), partial_(path.string() + ".partial") {
   struct stat status{};
   if (stat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
@@ -100,7 +100,8 @@ AtomicFile::AtomicFile(const std::filesystem::path& path)
          S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
   }
   for (;;) {
-    descriptor_ = open(partial_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+    descriptor_ = open(partial_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW,
+                       readers == Readers::kOwner ? 0600 : 0666);
     if (descriptor_ < 0) fail_with_errno("write", path_.string());
     while (flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) {
     }

@@ -45,7 +45,9 @@ std::string read_file(const std::filesystem::path& path, std::uint64_t limit);
 // Writes beside `path`, and takes its place on commit(). Without a commit nothing is left behind.
 class AtomicFile {
  public:
-  explicit AtomicFile(const std::filesystem::path& path);
+  enum class Readers { kAny, kOwner };
+
+  explicit AtomicFile(const std::filesystem::path& path, Readers readers = Readers::kAny);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();

@@ -68,16 +68,21 @@ Pages::~Pages() {
 // Mapping over them works on every system, and madvise() does not.
 void Pages::release(Bytes part) const noexcept {
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  const auto offset = static_cast<std::size_t>(part.data() - data_);
+  const auto offset = lead_ + static_cast<std::size_t>(part.data() - data_);
   const std::size_t first = (offset + page - 1) / page * page;
   const std::size_t end =
-      (offset + part.size() + (offset + part.size() == size_ ? page - 1 : 0)) / page * page;
-  if (is_file_ || first >= end) return;
-  if (mmap(data_ + first, end - first, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
-           0) == MAP_FAILED) {
-    std::fill(data_ + first, data_ + end, std::byte{0});
+      (offset + part.size() + (offset + part.size() == lead_ + size_ ? page - 1 : 0)) / page * page;
+  if (first >= end) return;
+  std::byte* const start = data_ - lead_ + first;
+  if (is_file_) {
+    madvise(start, end - first, MADV_DONTNEED);
+    return;
   }
-  advise_huge_pages(data_ + first, end - first, false);
+  if (mmap(start, end - first, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
+      MAP_FAILED) {
+    std::fill_n(start, end - first, std::byte{0});
+  }
+  advise_huge_pages(start, end - first, false);
 }
 
 void Pages::release() const noexcept { release(bytes()); }

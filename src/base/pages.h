@@ -22,7 +22,8 @@ class Pages {
 
   static bool can_map(std::uint64_t offset) { return offset % alignof(float) == 0; }
 
-  // Gives the whole pages inside `part` back to the system. They then read as zeros. Not for a file's view.
+  // Gives the whole pages inside `part` back to the system. They then read as zeros, or, in a file's
+  // view, come from the file again.
   void release(Bytes part) const noexcept;
   void release() const noexcept;  // all of them
 

@@ -109,7 +109,7 @@ class Subcommand {
   void session_options() {
     running_options();
     whole("--context", arguments_.session.context, 0, kMostTokens,
-          "The most tokens held; 0 is the model's own, up to 8192");
+          "The most tokens held before the cache compresses; 0 is the model's own, up to 8192");
   }
 
   void reply_options() {
@@ -122,9 +122,11 @@ class Subcommand {
     whole("--top-k", reply.top_k, 0, kMostTokens, "Sample from this many tokens; 0 is off");
     real("--top-p", reply.top_p, 0, 1, "Sample from this share of the probability; 1 is off");
     real("--min-p", reply.min_p, 0, 1, "Drop tokens below this share of the likeliest; 0 is off");
-    real("--repetition-penalty", reply.repetition_penalty, 0.001, 1000, "On tokens in the context; 1 is off");
+    real("--repetition-penalty", reply.repetition_penalty, 0.001, 1000,
+         "On the last --context tokens; 1 is off");
     value("--seed", "N", store_seed, "Makes sampling repeatable");
-    whole("--max-tokens", reply.max_tokens, 0, kMostTokens, "The longest reply; 0 is no limit");
+    whole("--max-tokens", reply.max_tokens, 0, kMostTokens,
+          "The longest reply; 0 is the context, or 8192 if more");
     value(
         "--stop", "TEXT", [&](const std::string& stop) { reply.stop.push_back(stop); },
         "End the reply before this text; may be repeated")
@@ -144,6 +146,7 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
       ->excludes(
           chat.text("--messages", "FILE", arguments.messages_file, "Answer the conversation in a JSON file"));
   chat.text("--system", "TEXT", arguments.system, "The system message");
+  chat.text("--session", "FILE", arguments.session_file, "Go on from this file if it exists, and save to it");
   chat.reply_options();
 
   Subcommand generate(app, "generate", "Continue a text, without the chat template", run_generate,

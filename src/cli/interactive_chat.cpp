@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,7 +23,7 @@ constexpr std::string_view kHelp =
     "/continue  write on from the end of the last reply\n"
     "/quit      leave, as Ctrl-D does\n"
     "Ctrl-C stops a reply.\n";
-constexpr std::string_view kMakeRoom = "Type /new to start again, or restart with a larger --context.";
+constexpr std::string_view kMakeRoom = "Type /new to start again, or restart with --cache-policy tiered.";
 
 // One word after a slash, so that "/usr/bin holds what?" is a message.
 bool is_command(std::string_view line) {
@@ -36,11 +37,14 @@ std::string_view trim(std::string_view line) {
 
 class Conversation {
  public:
-  Conversation(Chat& chat, const ReplyOptions& options, bool json)
+  Conversation(Chat& chat, const ReplyOptions& options, bool json, SessionFile session)
       : chat_(chat),
         options_(options),
         json_(json),
-        opening_(chat.messages().begin(), chat.messages().end()) {}
+        session_(std::move(session)),
+        opening_(chat.messages().begin(), std::ranges::find_if(chat.messages(), [](const Message& message) {
+                   return message.role != "system";
+                 })) {}
 
   void take(const std::string& line) {
     const std::string_view word = trim(line);
@@ -50,6 +54,7 @@ class Conversation {
     } else if (word == "/new") {
       unanswered_.reset();
       unwrap(chat_.set_messages(opening_));
+      save();
     } else if (word == "/retry" && unanswered_) {
       send(std::string(*unanswered_));
     } else if (word == "/retry" || word == "/continue") {
@@ -76,12 +81,18 @@ class Conversation {
 
   void show(Result<Reply> reply) {
     if (!reply) return report_error(reply.error());
-    print_reply(*reply, json_);
+    print_reply(*reply, json_, [&] { return chat_.cache_status(); }, session_.take_rebuilt());
     forget_interrupt();
     if (const Result<void> status = reply->status(); !status) return report_error(status.error());
+    save();
     if (reply->finish_reason() == FinishReason::kContextFull) {
       print_note(fmt::format("the context of {} tokens is full. {}", chat_.context(), kMakeRoom));
     }
+  }
+
+  void save() {
+    if (const Result<void> saved = guarded([&] { session_.save(chat_); }); !saved)
+      report_error(saved.error());
   }
 
   void report_error(const Error& error) {
@@ -98,6 +109,7 @@ class Conversation {
   Chat& chat_;
   const ReplyOptions& options_;
   bool json_;
+  SessionFile session_;
   std::vector<Message> opening_;           // the system message, if there is one
   std::optional<std::string> unanswered_;  // the chat keeps no message whose reply ended before any text
   bool any_failed_ = false;
@@ -117,14 +129,14 @@ std::optional<std::string> ask() {
 
 }  // namespace
 
-int converse(Chat& chat, const ReplyOptions& options, bool json) {
+int converse(Chat& chat, const ReplyOptions& options, bool json, SessionFile session) {
   const bool terminal = isatty(STDIN_FILENO) != 0;
   std::optional<CatchInterrupts> catching;
   if (terminal) {
     catching.emplace();
     print_aside("Type a message, or /help. Ctrl-C stops a reply and Ctrl-D leaves.\n");
   }
-  Conversation conversation(chat, options, json);
+  Conversation conversation(chat, options, json, std::move(session));
   while (const std::optional<std::string> line = terminal ? ask() : read_line()) {
     if (trim(*line) == "/quit" || trim(*line) == "/exit") break;
     conversation.take(*line);

@@ -1,12 +1,13 @@
 // A conversation over standard input and output: one line is one message or one slash command.
 #pragma once
 
+#include "cli/session_file.h"
 #include "kinglet/chat.h"
 
 namespace kinglet::cli {
 
 // A turn that fails is reported and the conversation goes on. Returns the exit status, which tells a script
 // that piped its input whether any turn failed.
-int converse(Chat& chat, const ReplyOptions& options, bool json);
+int converse(Chat& chat, const ReplyOptions& options, bool json, SessionFile session = {});
 
 }  // namespace kinglet::cli

@@ -2,6 +2,7 @@
 
 #include <strings.h>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "cli/hub/fetch.h"
 #include "cli/hub/names.h"
@@ -10,6 +11,8 @@
 #include "format/hub_file.h"
 #include "kinglet/pack.h"
 #include "models/architectures.h"
+#include "runtime/access.h"
+#include "runtime/engine.h"
 
 namespace kinglet::cli {
 namespace {
@@ -20,6 +23,7 @@ bool has_extension(const std::filesystem::path& path, const char* extension) {
 
 ModelOptions options_of(const ModelRequest& request) {
   ModelOptions options = request.options;
+  options.memory = 0;
   if (request.openmp) {
     options.host_threads = openmp_threads();
     if (!options.host_threads) fail(ErrorCode::kUnsupported, "this build has no OpenMP. Leave out --openmp.");
@@ -78,6 +82,7 @@ Model open_model(const ModelRequest& request) {
          "{} was packed with --bits {}, but {} is needed here. Give the model's hub name or folder instead.",
          request.name, model.info().bits, *request.bits);
   }
+  runtime::Access::engine(model)->pool().set_limit_unchecked(limit_from(request.options.memory));
   return model;
 }
 

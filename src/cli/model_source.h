@@ -21,7 +21,8 @@ enum class Needs { kTokenizer, kEverything };
 // The folder that `name` stands for, after downloading what is needed of it. None for a packed file.
 std::optional<std::filesystem::path> source_folder(const std::string& name, Needs needs);
 
-// Downloads, packs and verifies, each only if no earlier run has.
+// Downloads, packs and verifies, each only if no earlier run has. A --memory that is too small is refused
+// only by the first session, with the number that its own options take.
 Model open_model(const ModelRequest& request);
 
 // A file in the hub's cache is never downloaded twice, so if one is damaged the user must be told what to

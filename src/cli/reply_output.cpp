@@ -24,24 +24,29 @@ std::string_view name_of(FinishReason reason) {
 
 double rate(int tokens, double seconds) { return seconds > 0 ? tokens / seconds : 0; }
 
-void print_json(const Reply& reply) {
+void print_json(const Reply& reply, const CacheStatus& cache, std::optional<bool> rebuilt) {
   const ReplyStats& stats = reply.stats();
-  Report()
-      .add("text", reply.text())
+  Report report;
+  report.add("text", reply.text())
       .add("ids", reply.tokens())
       .add("finish_reason", name_of(reply.finish_reason()))
       .add("prompt_tokens", stats.prompt_tokens)
       .add("reused_tokens", stats.reused_tokens)
       .add("prefill_tokens_per_s", rate(stats.prompt_tokens - stats.reused_tokens, stats.prompt_seconds))
       .add("decode_tokens_per_s", rate(stats.decoded_tokens, stats.decode_seconds))
-      .print(true);
+      .add("cache_bytes", cache.bytes)
+      .add("compressed", cache.compressed);
+  if (rebuilt) report.add("rebuilt", *rebuilt);
+  report.print(true);
 }
 
 }  // namespace
 
-void print_reply(Reply& reply, bool json) {
+void print_reply(Reply& reply, bool json, FunctionRef<CacheStatus()> cache_status,
+                 std::optional<bool> rebuilt) {
   const CatchInterrupts catching;
   ProgressBar bar("Reading the prompt");
+  bool compressed = false;
   while (const std::optional<Event> event = reply.next()) {
     if (event->kind == Event::Kind::kProgress) {
       bar.show(event->progress);
@@ -49,19 +54,23 @@ void print_reply(Reply& reply, bool json) {
       bar.erase();
     }
     if (event->kind == Event::Kind::kText && !json) print(event->text);
+    compressed = compressed || event->kind == Event::Kind::kCompressed;
     if (interrupted()) reply.cancel();
   }
   const bool failed = reply.finish_reason() == FinishReason::kError;
-  if (json && !failed) print_json(reply);
+  if (json && !failed) print_json(reply, cache_status(), rebuilt);
   if (!json && !(failed && reply.text().empty())) print("\n");
+  // After the text, so as not to break into it.
+  if (compressed)
+    print_note("the cache is full, so older history is now compressed and may be recalled less well.");
 }
 
-void print_only_reply(Reply reply, bool json) {
-  print_reply(reply, json);
+void conclude_only_reply(const Reply& reply, bool json) {
   unwrap(reply.status());
   if (reply.finish_reason() == FinishReason::kCancelled) fail(ErrorCode::kCancelled, "interrupted");
   if (reply.finish_reason() == FinishReason::kContextFull && !json) {
-    print_note("the reply was cut short because the context is full. A larger --context gives it more room.");
+    print_note(
+        "the reply was cut short because the context is full. With --cache-policy tiered it would go on.");
   }
 }
 

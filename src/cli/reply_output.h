@@ -1,14 +1,19 @@
 // Runs a reply to its end, and prints it as it is written or as one JSON object afterwards.
 #pragma once
 
+#include <optional>
+
+#include "base/function_ref.h"
+#include "kinglet/cache.h"
 #include "kinglet/reply.h"
 
 namespace kinglet::cli {
 
 // Ctrl-C cancels the reply and leaves interrupted() set. The caller looks at the reply's status.
-void print_reply(Reply& reply, bool json);
+void print_reply(Reply& reply, bool json, FunctionRef<CacheStatus()> cache_status,
+                 std::optional<bool> rebuilt = std::nullopt);
 
 // For a command that gives one reply and ends: an error or a cancel is its failure.
-void print_only_reply(Reply reply, bool json);
+void conclude_only_reply(const Reply& reply, bool json);
 
 }  // namespace kinglet::cli

@@ -15,6 +15,7 @@ namespace {
 constexpr std::string_view kMagic("KINGLET\0", 8);
 constexpr std::uint64_t kAlignment = 64;
 constexpr std::size_t kBytesBetweenReports = 16 << 20;
+constexpr std::size_t kGatheredBytes = 64 << 10;
 
 struct Header {
   char magic[8];
@@ -27,7 +28,7 @@ struct Header {
   std::uint64_t checksum;  // of all the above
 };
 
-static_assert(sizeof(Header) == kAlignment && sizeof(Section) == 128);
+static_assert(sizeof(Header) == kHeaderBytes && sizeof(Section) == 128);
 static_assert(std::endian::native == std::endian::little);
 
 std::uint64_t padded(std::uint64_t size) { return (size + kAlignment - 1) / kAlignment * kAlignment; }
@@ -35,33 +36,47 @@ std::uint64_t checksum_of(Bytes bytes) { return XXH3_64bits(bytes.data(), bytes.
 std::uint64_t checksum_of(const Header& header) { return XXH3_64bits(&header, offsetof(Header, checksum)); }
 std::string_view text_of(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
 
-}  // namespace
+[[noreturn]] void fail_damaged(const std::string& name, const FileKind& kind, std::string_view cause) {
+  fail(ErrorCode::kDamaged, "{} is damaged: {}. {}.", name, cause, kind.remedy);
+}
 
-Container::Container(Bytes file, std::string name, const FileKind& kind)
-    : file_(file), name_(std::move(name)) {
+Header read_header(Bytes file, const std::string& name, const FileKind& kind) {
   if (!kMagic.starts_with(text_of(file).substr(0, kMagic.size()))) {
     fail(ErrorCode::kDamaged,
-         "{} is not a Kinglet {}: it does not start like one. Make it with the kinglet command.", name_,
+         "{} is not a Kinglet {}: it does not start like one. Check that it is the right file.", name,
          kind.noun);
   }
   Header header{};
   if (file.size() < sizeof header) {
-    fail(ErrorCode::kDamaged, "{} is only {} bytes long. The copy was cut short: copy or pack it again.",
-         name_, file.size());
+    fail(ErrorCode::kDamaged, "{} is only {} bytes long, so it was cut short. {}.", name, file.size(),
+         kind.remedy);
   }
   std::memcpy(&header, file.data(), sizeof header);
-  if (header.checksum != checksum_of(header)) fail_damaged("its header fails its checksum");
+  if (header.checksum != checksum_of(header)) fail_damaged(name, kind, "its header fails its checksum");
   if (header.kind != kind.number)
-    fail(ErrorCode::kInvalidArgument, "{} is a Kinglet file, but not a {}", name_, kind.noun);
+    fail(ErrorCode::kInvalidArgument, "{} is a Kinglet file, but not a {}", name, kind.noun);
   if (header.version > kind.version) {
     fail(ErrorCode::kTooNew, "{} has format version {}, and this Kinglet reads up to {}. Update Kinglet.",
-         name_, header.version, kind.version);
+         name, header.version, kind.version);
   }
+  return header;
+}
+
+}  // namespace
+
+std::uint64_t Container::announced_length(Bytes start, const std::string& name, const FileKind& kind) {
+  return read_header(start, name, kind).length;
+}
+
+Container::Container(Bytes file, std::string name, const FileKind& kind)
+    : file_(file), name_(std::move(name)), kind_(kind) {
+  const Header header = read_header(file, name_, kind);
   if (header.length != file.size()) {
-    fail(ErrorCode::kDamaged, "{} is {} bytes long but its header says {}. {}: copy or pack it again.", name_,
+    fail(ErrorCode::kDamaged, "{} is {} bytes long but its header says {}, so {}. {}.", name_,
          with_commas(file.size()), with_commas(header.length),
-         file.size() < header.length ? "The copy was cut short" : "Something was added to it");
+         file.size() < header.length ? "it was cut short" : "something was added to it", kind.remedy);
   }
+  identity_ = header.directory_checksum;
   if (header.directory_offset > file.size()) fail_damaged("its directory lies outside it");
   const Bytes directory = file.subspan(header.directory_offset);
   if (header.directory_checksum != checksum_of(directory)) fail_damaged("its directory fails its checksum");
@@ -84,9 +99,7 @@ void Container::read_directory(Bytes directory) {
   if (!directory.empty() || next != end) fail_damaged("its directory is malformed");
 }
 
-void Container::fail_damaged(std::string_view cause) const {
-  fail(ErrorCode::kDamaged, "{} is damaged: {}. Copy or pack it again.", name_, cause);
-}
+void Container::fail_damaged(std::string_view cause) const { format::fail_damaged(name_, kind_, cause); }
 
 const Section& Container::section(std::string_view name) const {
   const auto found = sections_.find(name);
@@ -127,8 +140,20 @@ Checksum::Checksum() : state_(XXH3_createState(), XXH3_freeState) {
 void Checksum::add(Bytes bytes) { XXH3_64bits_update(state_.get(), bytes.data(), bytes.size()); }
 std::uint64_t Checksum::value() const { return XXH3_64bits_digest(state_.get()); }
 
-ContainerWriter::ContainerWriter(const std::filesystem::path& path, const FileKind& kind)
-    : file_(path), kind_(kind), length_(sizeof(Header)) {}
+ContainerWriter::ContainerWriter(const std::filesystem::path& path, const FileKind& kind,
+                                 AtomicFile::Readers readers)
+    : file_(std::in_place, path, readers), kind_(kind) {}
+
+void ContainerWriter::stream(const FileKind& kind, FunctionRef<void(ContainerWriter&)> add_sections,
+                             FunctionRef<void(Bytes)> sink) {
+  ContainerWriter rehearsal(kind, {});
+  add_sections(rehearsal);
+  const std::vector<std::byte> header = rehearsal.finish();
+  sink(header);
+  ContainerWriter writer(kind, sink);
+  add_sections(writer);
+  if (writer.finish() != header) fail(ErrorCode::kInternal, "the {} changed while it was written", kind.noun);
+}
 
 void ContainerWriter::begin(std::string_view name, std::uint32_t tag) {
   if (name.size() >= sizeof Section::name)
@@ -139,7 +164,7 @@ void ContainerWriter::begin(std::string_view name, std::uint32_t tag) {
 }
 
 void ContainerWriter::append(Bytes bytes) {
-  file_.write(length_, bytes);
+  put(bytes);
   checksum_.add(bytes);
   length_ += bytes.size();
 }
@@ -153,16 +178,40 @@ void ContainerWriter::end_section() {
   section.checksum = std::exchange(checksum_, Checksum()).value();
 }
 
-void ContainerWriter::commit() {
+void ContainerWriter::put(Bytes bytes) {
+  if (!file_ && !sink_) return;
+  if (gathered_.size() + bytes.size() > kGatheredBytes) flush();
+  if (bytes.size() > kGatheredBytes) return emit(bytes);
+  gathered_.insert(gathered_.end(), bytes.begin(), bytes.end());
+}
+
+void ContainerWriter::flush() {
+  if (!gathered_.empty()) emit(gathered_);
+  gathered_.clear();
+}
+
+void ContainerWriter::emit(Bytes bytes) {
+  if (file_) file_->write(emitted_, bytes);
+  if (sink_) sink_(bytes);
+  emitted_ += bytes.size();
+}
+
+std::vector<std::byte> ContainerWriter::finish() {
   end_section();
   const Bytes directory = std::as_bytes(std::span(sections_));
-  file_.write(length_, directory);
+  put(directory);
+  flush();
   Header header{
       {}, kind_.number, kind_.version, length_ + directory.size(), length_, checksum_of(directory), {}, 0};
   std::ranges::copy(kMagic, header.magic);
   header.checksum = checksum_of(header);
-  file_.write(0, std::as_bytes(std::span(&header, 1)));
-  file_.commit();
+  const Bytes bytes = std::as_bytes(std::span(&header, 1));
+  return {bytes.begin(), bytes.end()};
+}
+
+void ContainerWriter::commit() {
+  file_->write(0, finish());
+  file_->commit();
 }
 
 }  // namespace kinglet::format

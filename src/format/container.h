@@ -6,22 +6,27 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "base/file.h"
+#include "base/function_ref.h"
 #include "kinglet/types.h"
 
 struct XXH3_state_s;
 
 namespace kinglet::format {
 
+constexpr std::size_t kHeaderBytes = 64;  // the first section follows
+
 // Each kind of file counts its own versions.
 struct FileKind {
   std::uint32_t number;
   std::uint32_t version;  // the newest: all from 1 up to it can be read
   const char* noun;
+  const char* remedy = "Copy or pack it again";  // for a damaged file
 };
 
 // An entry of the directory, as it is stored.
@@ -38,7 +43,11 @@ class Container {
   // Checks the header, the length and the directory. `file` is aligned to 4 bytes, and outlives this object.
   Container(Bytes file, std::string name, const FileKind& kind);
 
+  // Checks the header alone, for a reader that has only the start of the file so far.
+  static std::uint64_t announced_length(Bytes start, const std::string& name, const FileKind& kind);
+
   const std::string& name() const { return name_; }
+  std::uint64_t identity() const { return identity_; }  // a checksum of all the sections' checksums
   bool contains(std::string_view section) const { return sections_.contains(section); }
   const Section& section(std::string_view name) const;
 
@@ -56,6 +65,8 @@ class Container {
 
   Bytes file_;
   std::string name_;
+  FileKind kind_;
+  std::uint64_t identity_ = 0;
   std::map<std::string, Section, std::less<>> sections_;
 };
 
@@ -71,7 +82,13 @@ class Checksum {
 
 class ContainerWriter {
  public:
-  ContainerWriter(const std::filesystem::path& path, const FileKind& kind);
+  ContainerWriter(const std::filesystem::path& path, const FileKind& kind,
+                  AtomicFile::Readers readers = AtomicFile::Readers::kAny);
+
+  // Gives `sink` a whole file, first byte first. The header holds checksums of the rest, so `add_sections`
+  // runs twice, and must add the same both times.
+  static void stream(const FileKind& kind, FunctionRef<void(ContainerWriter&)> add_sections,
+                     FunctionRef<void(Bytes)> sink);
 
   // A section runs until the next begins.
   void begin(std::string_view name, std::uint32_t tag = 0);
@@ -86,13 +103,23 @@ class ContainerWriter {
   void commit();
 
  private:
-  void end_section();
+  ContainerWriter(const FileKind& kind, FunctionRef<void(Bytes)> sink) : sink_(sink), kind_(kind) {}
 
-  AtomicFile file_;
+  void end_section();
+  std::vector<std::byte> finish();  // writes all but the header, and returns that
+  void put(Bytes bytes);
+  void flush();
+  void emit(Bytes bytes);
+
+  // With neither, it only sums.
+  std::optional<AtomicFile> file_;
+  FunctionRef<void(Bytes)> sink_;
   FileKind kind_;
   std::vector<Section> sections_;
   Checksum checksum_;
-  std::uint64_t length_;
+  std::vector<std::byte> gathered_;  // small pieces, so that each is not a system call
+  std::uint64_t length_ = kHeaderBytes;
+  std::uint64_t emitted_ = kHeaderBytes;
 };
 
 }  // namespace kinglet::format

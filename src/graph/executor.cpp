@@ -80,6 +80,12 @@ Executor::Executor(const kernels::Kernels& path, const Graph& graph, Workers& wo
   rows_.reserve(options.capacity);
 }
 
+void Executor::free_scratch() const {
+  buffer_.release();
+  for (const tensor::TaskMemory& memory : memory_) memory.free();
+  projector_.free_scratch();
+}
+
 void Executor::enter(const Pass& pass, ValueId value) const {
   const Weight& embedding = pass.weights[graph_.embedding()];
   pass.for_each_row([&](int index, int worker) {

@@ -15,6 +15,10 @@ class Projector {
   void run(const Pass& pass, const Projection& step);
   // The last step, whose results go to each Row::output.
   void run_head(const Pass& pass, const Projection& step);
+  void free_scratch() const {
+    operand_.free();
+    reduced_.release();
+  }
 
  private:
   void set_inputs(const Pass& pass, const Projection& step);

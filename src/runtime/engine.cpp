@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "cache/int8_cache.h"
 #include "models/architectures.h"
@@ -18,9 +19,13 @@ constexpr int kMostPromptThreads = 8;
 // The graph, the directory, the tokenizer's patterns and the threads' stacks.
 constexpr std::uint64_t kBookkeepingBytes = 2'000'000;
 
+// The least budget allows for a template's own system prompt, so that a chat does not then ask for more.
+constexpr int kShortSystemPrompt = 64;
+
 // A mapping costs nothing until it is read, so only a copy is refused this early.
-Pages pages_within(const Budget& budget, const InputFile& file, std::uint64_t offset, std::uint64_t length) {
-  if (!Pages::can_map(offset)) budget.require(length, "even the weights of " + file.name());
+Pages pages_within(std::uint64_t memory, const InputFile& file, std::uint64_t offset, std::uint64_t length) {
+  if (!Pages::can_map(offset))
+    require_memory(limit_from(memory), length, "even the weights of " + file.name());
   return {file, offset, length};
 }
 
@@ -79,8 +84,7 @@ bool any_floats(const graph::Weights& weights) {
 
 Engine::Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length, const ModelOptions& options)
     : path_(tensor::choose_path(options.kernels)),
-      budget_(options.memory),
-      pages_(pages_within(budget_, file, offset, length)),
+      pages_(pages_within(options.memory, file, offset, length)),
       file_(pages_.bytes(), file.name(), format::kModelFile),
       description_(format::read_description(file_)),
       graph_(models::build_graph(models::Config(description_.config, file.name()))),
@@ -89,7 +93,8 @@ Engine::Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length
       cores_(fast_cores()),
       info_(describe(description_, graph_, options, cores_.count)),
       workers_(start_workers(info_, options, cores_)),
-      executor_(path_, graph_, workers_, {.capacity = kPassRows, .floats = any_floats(weights_)}) {
+      executor_(path_, graph_, workers_, {.capacity = kPassRows, .floats = any_floats(weights_)}),
+      pool_(limit_from(options.memory), own_memory().mapped + own_memory().dirty) {
   info_.kernels = path_.name;
   info_.file_bytes = length;
   for (int layer = 0; layer < graph_.layer_count(); ++layer) {
@@ -99,14 +104,41 @@ Engine::Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length
   for (Token token = 0; token < tokenizer_.size(); ++token)
     longest_token_ = std::max(longest_token_, tokenizer_.bytes(token).size());
   rows_.reserve(kPassRows);
-  const std::uint64_t own = memory().mapped + memory().dirty;
-  budget_.require(own + SequenceShape(*this, {}, 0).bytes(*this), file.name() + " with the shortest context");
-  share_.emplace(budget_, own, file.name());
 }
 
-MemoryUse Engine::memory() const {
-  const std::uint64_t mapped = pages_.is_file() ? info_.file_bytes : 0;
-  return {mapped, info_.file_bytes - mapped + executor_.bytes() + kBookkeepingBytes};
+MemoryUse Engine::own_memory() const {
+  const std::uint64_t length = pages_.bytes().size();
+  const std::uint64_t mapped = pages_.is_file() ? length : 0;
+  return {mapped, length - mapped + executor_.bytes() + kBookkeepingBytes};
+}
+
+MemoryUse Engine::estimate_memory(const SessionOptions& options) {
+  MemoryUse use = own_memory();
+  const std::uint64_t own = use.mapped + use.dirty;
+  const std::uint64_t limit = pool_.limit();
+  const std::uint64_t room = limit - std::min(limit, own);
+  use.dirty += SequenceShape(*this, options, room).bytes_alone(room);
+  // Opening does not know a session's options, so it asks for room for the default ones.
+  for (const SessionOptions& session : {options, SessionOptions()}) {
+    SequenceShape shortest(*this, session, 0);
+    if (session.cache_budget == 0)
+      shortest.pin(std::max(shortest.pinned, std::min(kShortSystemPrompt, shortest.design.most_pinned())));
+    use.least = std::max(use.least, own + shortest.bytes_alone(0));
+  }
+  return use;
+}
+
+void Engine::set_memory(std::uint64_t bytes) {
+  const Pause paused = pause();
+  if (pool_.sequences().empty())
+    require_memory(limit_from(bytes), estimate_memory({}).least, file_.name() + " with the smallest cache");
+  pool_.set_limit(limit_from(bytes));
+}
+
+void Engine::free_scratch() {
+  const Pause paused = pause();
+  executor_.free_scratch();
+  for (Sequence* sequence : pool_.sequences()) sequence->free_scratch();
 }
 
 cache::Design Engine::cache_design(std::shared_ptr<const CachePolicy> policy, int context) {

@@ -2,12 +2,10 @@
 #pragma once
 
 #include <mutex>
-#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
 
-#include "base/budget.h"
 #include "base/cores.h"
 #include "base/fair_mutex.h"
 #include "base/pages.h"
@@ -15,6 +13,7 @@
 #include "format/model_file.h"
 #include "graph/executor.h"
 #include "kinglet/model.h"
+#include "runtime/memory_pool.h"
 #include "text/tokenizer.h"
 
 namespace kinglet::runtime {
@@ -23,6 +22,7 @@ constexpr int kPassRows = 256;  // the most tokens in one pass
 
 class Engine {
  public:
+  // Does not refuse a budget that is too small for a session: set_memory() does.
   Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length, const ModelOptions& options);
 
   const kernels::Kernels& path() const { return path_; }
@@ -34,9 +34,16 @@ class Engine {
   const text::Tokenizer& tokenizer() const { return tokenizer_; }
   std::size_t longest_token() const { return longest_token_; }  // in bytes
   const ModelInfo& info() const { return info_; }
-  Budget& budget() { return budget_; }
-  MemoryUse memory() const;  // without any session
   void check_tokens(std::span<const Token> tokens) const;
+
+  MemoryUse estimate_memory(const SessionOptions& options);
+  void set_memory(std::uint64_t bytes);
+  void free_scratch();
+
+  // Keeps all passes out. Its holder may use the pool and the workers.
+  using Pause = std::unique_lock<FairMutex>;
+  Pause pause() { return Pause(turns_); }
+  MemoryPool& pool() { return pool_; }
 
   // The right to make one pass. Add up to kPassRows rows, then run them.
   class Turn {
@@ -56,8 +63,9 @@ class Engine {
   };
 
  private:
+  MemoryUse own_memory() const;  // without any session
+
   const kernels::Kernels& path_;
-  Budget budget_;
   Pages pages_;
   format::Container file_;
   format::ModelDescription description_;
@@ -70,7 +78,7 @@ class Engine {
   ModelInfo info_;
   Workers workers_;
   graph::Executor executor_;
-  std::optional<Budget::Share> share_;
+  MemoryPool pool_;
   FairMutex turns_;
   std::thread::id last_turn_;
   std::vector<graph::Row> rows_;

@@ -7,36 +7,109 @@
 namespace kinglet::runtime {
 namespace {
 
-std::size_t checked_max_tokens(const Sequence& sequence, std::span<const Token> prompt,
-                               const ReplyOptions& options) {
-  if (prompt.empty())
-    fail(ErrorCode::kInvalidArgument, "the prompt is empty, so there is nothing to continue");
-  sequence.check(prompt, 1);
+// Room for a whole reply is reserved when it starts, so each has a limit.
+constexpr int kLeastDefaultMaxTokens = 8192;
+constexpr int kMostMaxTokens = 100'000;
+
+ReplyOptions with_limit(ReplyOptions options, int context) {
   if (options.max_tokens < 0)
-    fail(ErrorCode::kInvalidArgument, "max_tokens must be 0 (no limit) or more, not {}", options.max_tokens);
-  const int context = sequence.shape().design.context;
-  return options.max_tokens > 0 ? std::min(options.max_tokens, context) : context;
+    fail(ErrorCode::kInvalidArgument, "max_tokens must be 0 (automatic) or more, not {}", options.max_tokens);
+  if (options.max_tokens == 0) options.max_tokens = std::max(context, kLeastDefaultMaxTokens);
+  options.max_tokens = std::min(options.max_tokens, kMostMaxTokens);
+  return options;
+}
+
+bool is_end(const Engine& engine, Token token) {
+  return std::ranges::count(engine.description().end_tokens, token) > 0;
+}
+
+void write(const Engine& engine, Token token, text::TextStream& stream) {
+  if (!is_end(engine, token) && !engine.tokenizer().is_special(token))
+    stream.push(engine.tokenizer().bytes(token));
+}
+
+text::TextStream stream_for(const Sequence& sequence, const ReplyOptions& options) {
+  return {options.stop,
+          std::min(options.max_tokens, sequence.most_tokens()) * sequence.engine().longest_token()};
+}
+
+const PausedReply& paused_reply(const Conversation& conversation) {
+  if (!conversation.paused) fail(ErrorCode::kInvalidArgument, "there is no reply to resume");
+  return *conversation.paused;
 }
 
 }  // namespace
 
-void Conversation::interrupt() noexcept {
-  if (running != nullptr) running->end(FinishReason::kCancelled);
-}
-
 Generation::Generation(std::shared_ptr<Conversation> conversation, std::span<const Token> prompt,
-                       const ReplyOptions& options, std::vector<Message> history)
+                       const ReplyOptions& options, Edit history, int system_tokens)
     : conversation_(std::move(conversation)),
       sampler_(std::in_place, sequence().engine().path(), sequence().engine().info().vocabulary, options),
       history_(std::move(history)),
-      max_tokens_(checked_max_tokens(sequence(), prompt, options)),
-      stream_(options.stop, max_tokens_ * sequence().engine().longest_token()) {
-  tokens_.reserve(max_tokens_);
+      options_(with_limit(options, sequence().context())),
+      stream_(stream_for(sequence(), options_)) {
+  if (prompt.empty())
+    fail(ErrorCode::kInvalidArgument, "the prompt is empty, so there is nothing to continue");
+  sequence().check_length(prompt.size() + 1);
+  const int shared = shared_prefix(sequence().tokens(), prompt);
+  // A copy, since `prompt` may be a view of the sequence's own tokens.
+  const std::vector<Token> rest(prompt.begin() + shared, prompt.end());
+  sequence().engine().check_tokens(rest);
+  reserve(prompt.size());
+  if (conversation_->transcript) sequence().pin_system_prompt(system_tokens);
+
   conversation_->interrupt();
-  sequence().replace(prompt);
+  sequence().replace(shared, rest);
+  sequence().adopt_prefix();
   stats_.prompt_tokens = sequence().size();
   stats_.reused_tokens = sequence().done();
+  conversation_->has_unanswered_tokens = false;
   conversation_->running = this;
+}
+
+Generation::Generation(const std::shared_ptr<Conversation>& conversation)
+    : conversation_(conversation),
+      history_(paused_reply(*conversation).history),
+      options_(conversation->paused->options),
+      stream_(stream_for(sequence(), options_)),
+      shown_(conversation->paused->shown.size()),
+      stats_(conversation->paused->stats) {
+  const Engine& engine = sequence().engine();
+  reserve(stats_.prompt_tokens);
+  for (const Token token : sequence().tokens().subspan(stats_.prompt_tokens)) {
+    tokens_.push_back(token);
+    write(engine, token, stream_);
+  }
+  sampler_.emplace(engine.path(), engine.info().vocabulary, options_, tokens_.size());
+  conversation_->paused.reset();
+  conversation_->running = this;
+}
+
+void Generation::reserve(std::size_t prompt_tokens) {
+  const std::size_t most =
+      std::min<std::size_t>(options_.max_tokens, sequence().most_tokens() - prompt_tokens);
+  tokens_.reserve(most);
+  sequence().reserve(prompt_tokens + most);
+}
+
+PausedReply Generation::so_far() const {
+  PausedReply reply = {options_, stats_, std::string(text()), history_};
+  reply.options.seed = sampler_->seed();
+  return reply;
+}
+
+void Generation::check(const Engine& engine, const PausedReply& reply, std::span<const Token> tokens) {
+  Sampler::check(reply.options);
+  const int prompt = reply.stats.prompt_tokens;
+  const int limit = reply.options.max_tokens;
+  if (prompt < 1 || prompt > std::ssize(tokens) || limit > kMostMaxTokens ||
+      std::ssize(tokens) - prompt >= limit || reply.stats.decoded_tokens < 0 ||
+      reply.stats.decoded_tokens > limit) {
+    fail(ErrorCode::kInvalidArgument, "the reply's counts do not fit its tokens");
+  }
+  text::TextStream stream(reply.options.stop, 0);
+  for (const Token token : tokens.subspan(prompt)) write(engine, token, stream);
+  if (stream.stopped() || !stream.text().starts_with(reply.shown))
+    fail(ErrorCode::kInvalidArgument, "the reply's text does not fit its tokens");
 }
 
 void Generation::step(std::size_t count, FunctionRef<Generation&(std::size_t)> at) {
@@ -57,7 +130,7 @@ void Generation::step(std::size_t count, FunctionRef<Generation&(std::size_t)> a
 }
 
 void Generation::after_pass(Clock::time_point began) noexcept {
-  const bool in_prompt = tokens_.empty();
+  const bool in_prompt = tokens_.empty() || sequence().pending() > 0;  // a rebuilt one is read again
   if (in_prompt) progress_ = static_cast<double>(sequence().done()) / sequence().size();
   if (sequence().pending() == 0) {
     end_if_failed(guarded([this] { sample(); }));
@@ -69,18 +142,18 @@ void Generation::after_pass(Clock::time_point began) noexcept {
 
 void Generation::sample() {
   const Engine& engine = sequence().engine();
-  const Token token = sampler_->sample(sequence().logits(), sequence().tokens());
+  const Token token = sampler_->sample(
+      sequence().logits(), sequence().tokens().last(std::min(sequence().size(), sequence().context())));
   tokens_.push_back(token);
   sequence().queue({&token, 1});
-  const bool is_end = std::ranges::count(engine.description().end_tokens, token) > 0;
-  if (!is_end && !engine.tokenizer().is_special(token)) stream_.push(engine.tokenizer().bytes(token));
+  write(engine, token, stream_);
 
-  const bool is_full =
-      sequence().shape().design.is_full() && sequence().size() == sequence().shape().design.context;
-  if (!is_end && !stream_.stopped() && tokens_.size() < max_tokens_ && !is_full) return;
+  const bool is_last = is_end(engine, token);
+  const bool is_longest = std::ssize(tokens_) == options_.max_tokens;
+  if (!is_last && !stream_.stopped() && !is_longest && sequence().size() < sequence().most_tokens()) return;
   stream_.finish();
-  if (is_end || stream_.stopped()) return end(FinishReason::kStop);
-  end(tokens_.size() == max_tokens_ ? FinishReason::kLength : FinishReason::kContextFull);
+  if (is_last || stream_.stopped()) return end(FinishReason::kStop);
+  end(is_longest ? FinishReason::kLength : FinishReason::kContextFull);
 }
 
 void Generation::end_if_failed(Result<void> result) noexcept {
@@ -96,6 +169,8 @@ void Generation::end_if_cancelled() noexcept {
 void Generation::end(FinishReason reason) noexcept {
   if (!is_running()) return;
   reason_ = reason;
+  if (reason != FinishReason::kCancelled) look_for_compression();
+  conversation_->has_unanswered_tokens = conversation_->transcript.has_value();
   if (Result<void> recorded = guarded([this] { record(); }); !recorded) {
     status_ = std::move(recorded);
     reason_ = FinishReason::kError;
@@ -103,26 +178,28 @@ void Generation::end(FinishReason reason) noexcept {
   conversation_->running = nullptr;
   conversation_.reset();
   sampler_.reset();
-  history_.clear();
+  history_ = {};
 }
 
 void Generation::record() {
   const bool cancelled = reason_ == FinishReason::kCancelled;
   const std::string_view written = cancelled ? text() : stream_.text();
-  if (history_.empty() || (written.empty() && (cancelled || reason_ == FinishReason::kError))) return;
-  history_.back().content += written;
-  conversation_->messages = std::move(history_);
+  if (!conversation_->transcript || (written.empty() && (cancelled || reason_ == FinishReason::kError)))
+    return;
+  history_.added.back().content += written;
+  conversation_->transcript->apply(std::move(history_));
+  conversation_->has_unanswered_tokens = false;
 }
 
-std::vector<Message> Generation::history_so_far() const {
-  if (text().empty()) return conversation_->messages;
-  std::vector<Message> history = history_;
-  history.back().content += text();
-  return history;
+void Generation::look_for_compression() noexcept {
+  if (conversation_->told_of_compression || !sequence().cache_status().compressed) return;
+  conversation_->told_of_compression = compression_due_ = true;
 }
 
 std::optional<Event> Generation::poll() noexcept {
   end_if_cancelled();
+  if (is_running()) look_for_compression();
+  if (std::exchange(compression_due_, false)) return Event{.kind = Event::Kind::kCompressed};
   if (reason_ != FinishReason::kCancelled) {
     if (progress_)
       return Event{.kind = Event::Kind::kProgress, .progress = *std::exchange(progress_, std::nullopt)};

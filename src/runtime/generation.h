@@ -17,9 +17,11 @@ namespace kinglet::runtime {
 class Generation {
  public:
   // `history`, for a chat, ends with the assistant message that the text will join. It becomes the chat's
-  // messages when the reply ends. Nothing changes unless all arguments are sound.
+  // when the reply ends. Nothing changes unless all arguments are sound.
   Generation(std::shared_ptr<Conversation> conversation, std::span<const Token> prompt,
-             const ReplyOptions& options, std::vector<Message> history = {});
+             const ReplyOptions& options, Edit history = {}, int system_tokens = 0);
+  // Takes over the conversation's paused reply.
+  explicit Generation(const std::shared_ptr<Conversation>& conversation);
   Generation(const Generation&) = delete;
   Generation& operator=(const Generation&) = delete;
   ~Generation() { end(FinishReason::kCancelled); }
@@ -29,8 +31,9 @@ class Generation {
   std::optional<Event> poll() noexcept;
   std::optional<Event> next() noexcept;
 
-  // What the chat's messages would be if this reply were cancelled now.
-  std::vector<Message> history_so_far() const;
+  PausedReply so_far() const;  // while it runs
+  // Refuses a reply that could not have been running with these tokens, the prompt's included.
+  static void check(const Engine& engine, const PausedReply& reply, std::span<const Token> tokens);
 
   void cancel() noexcept { cancelled_ = true; }  // from any thread
   void end_if_cancelled() noexcept;
@@ -48,21 +51,24 @@ class Generation {
   bool is_running() const { return reason_ == FinishReason::kNone; }
   bool is_wanted() const { return is_running() && !cancelled_ && !conversation_->closed; }
   Sequence& sequence() const { return conversation_->sequence; }
+  void reserve(std::size_t prompt_tokens);
   void after_pass(Clock::time_point began) noexcept;
   void sample();
   void record();
+  void look_for_compression() noexcept;
   void end_if_failed(Result<void> result) noexcept;
 
   // Let go of at the end, since apps keep replies for their text.
   std::shared_ptr<Conversation> conversation_;
   std::optional<Sampler> sampler_;
-  std::vector<Message> history_;
+  Edit history_;
 
-  std::size_t max_tokens_;
+  ReplyOptions options_;  // with the max_tokens that it really has
   text::TextStream stream_;
   std::vector<Token> tokens_;
   std::size_t shown_ = 0;  // bytes of the stream's text that events have carried
   std::optional<double> progress_;
+  bool compression_due_ = false;
   bool end_shown_ = false;
   FinishReason reason_ = FinishReason::kNone;
   Result<void> status_;

@@ -1,7 +1,7 @@
 #include "kinglet/model.h"
 
 #include "runtime/access.h"
-#include "runtime/sequence.h"
+#include "runtime/engine.h"
 #include "text/text_stream.h"
 
 namespace kinglet {
@@ -9,17 +9,27 @@ namespace kinglet {
 using runtime::Engine;
 using runtime::live;
 
+namespace {
+
+std::shared_ptr<Engine> start_engine(const InputFile& file, std::uint64_t offset, std::uint64_t length,
+                                     const ModelOptions& options) {
+  auto engine = std::make_shared<Engine>(file, offset, length, options);
+  engine->set_memory(options.memory);
+  return engine;
+}
+
+}  // namespace
+
 Result<Model> Model::open(const std::filesystem::path& path, const ModelOptions& options) noexcept {
   return guarded([&] {
     const InputFile file(path);
-    return Model(std::make_shared<Engine>(file, 0, file.size(), options));
+    return Model(start_engine(file, 0, file.size(), options));
   });
 }
 
 Result<Model> Model::open(int descriptor, std::uint64_t offset, std::uint64_t length,
                           const ModelOptions& options) noexcept {
-  return guarded(
-      [&] { return Model(std::make_shared<Engine>(InputFile(descriptor), offset, length, options)); });
+  return guarded([&] { return Model(start_engine(InputFile(descriptor), offset, length, options)); });
 }
 
 Result<void> Model::verify(const Progress& progress) const noexcept {
@@ -32,13 +42,23 @@ const ModelInfo& Model::info() const noexcept {
 }
 
 Result<MemoryUse> Model::estimate_memory(const SessionOptions& options) const noexcept {
+  return guarded([&] { return live(engine_)->estimate_memory(options); });
+}
+
+Result<MemoryUse> Model::estimate_memory(const std::filesystem::path& path, const ModelOptions& options,
+                                         const SessionOptions& session) noexcept {
   return guarded([&] {
-    Engine& engine = *live(engine_);
-    MemoryUse use = engine.memory();
-    use.dirty += runtime::SequenceShape(engine, options, engine.budget().limit() - use.mapped - use.dirty)
-                     .bytes(engine);
-    return use;
+    const InputFile file(path);
+    return Engine(file, 0, file.size(), options).estimate_memory(session);
   });
+}
+
+Result<void> Model::set_memory(std::uint64_t bytes) const noexcept {
+  return guarded([&] { live(engine_)->set_memory(bytes); });
+}
+
+Result<void> Model::free_scratch() const noexcept {
+  return guarded([&] { live(engine_)->free_scratch(); });
 }
 
 Result<std::vector<Token>> Model::tokenize(std::string_view text) const noexcept {

@@ -22,19 +22,26 @@ void require(float value, float low, float high, const char* name) {
 
 }  // namespace
 
-Sampler::Sampler(const kernels::Kernels& path, int vocabulary, const ReplyOptions& options)
+Sampler::Sampler(const kernels::Kernels& path, int vocabulary, const ReplyOptions& options,
+                 std::size_t sampled)
     : floats_(*path.floats),
       options_(options),
-      random_(options.seed ? *options.seed : std::random_device()()),
+      seed_(options.seed ? *options.seed : std::random_device()()),
+      random_(seed_),
       scores_(vocabulary) {
+  check(options);
+  if (options.temperature < 1 / kMost) options_.top_k = 1;
+  candidates_.reserve(vocabulary);
+  random_.discard(sampled);  // each took one draw
+}
+
+void Sampler::check(const ReplyOptions& options) {
   require(options.temperature, 0, kMost, "temperature");
   require(options.top_p, 0, 1, "top_p");
   require(options.min_p, 0, 1, "min_p");
   require(options.repetition_penalty, 1 / kMost, kMost, "repetition_penalty");
   if (options.top_k < 0)
     fail(ErrorCode::kInvalidArgument, "top_k must be 0 (off) or more, not {}", options.top_k);
-  if (options.temperature < 1 / kMost) options_.top_k = 1;
-  candidates_.reserve(vocabulary);
 }
 
 std::size_t Sampler::bytes(int vocabulary) { return vocabulary * (sizeof(float) + sizeof(Candidate)); }

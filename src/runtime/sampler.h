@@ -12,10 +12,12 @@ namespace kinglet::runtime {
 
 class Sampler {
  public:
-  // Refuses options out of range.
-  Sampler(const kernels::Kernels& path, int vocabulary, const ReplyOptions& options);
+  // It goes on as if it had picked `sampled` tokens already.
+  Sampler(const kernels::Kernels& path, int vocabulary, const ReplyOptions& options, std::size_t sampled = 0);
+  static void check(const ReplyOptions& options);  // refuses those out of range, as the constructor does
   static std::size_t bytes(int vocabulary);
 
+  std::uint64_t seed() const { return seed_; }
   Token sample(std::span<const float> logits, std::span<const Token> context);
 
  private:
@@ -39,6 +41,7 @@ class Sampler {
 
   const kernels::FloatKernels& floats_;
   ReplyOptions options_;
+  std::uint64_t seed_;
   std::mt19937_64 random_;
   std::vector<float> scores_;
   std::vector<Candidate> candidates_;

@@ -1,46 +1,55 @@
-// Tokens, and what each layer remembers of them. The first `done` have been run and the rest are pending.
+// Tokens, and the cache that remembers them. The first `done` have been run and the rest are pending.
+//
+// Besides its owner, other threads resize a sequence's cache and copy from it. They pause the engine and then
+// take its mutex. So the owner needs only one of the two to make a change, and neither to read the tokens.
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
 #include "runtime/engine.h"
+#include "runtime/sequence_shape.h"
 
 namespace kinglet::runtime {
 
-// SessionOptions with its defaults filled in.
-struct SequenceShape {
-  cache::Design design;
-  int pinned = 0;
-  std::uint64_t cache_bytes = 0;
+constexpr int kMostTokens = 100'000'000;
 
-  // A default context or cache budget shrinks to fit `room` bytes, if it can.
-  SequenceShape(Engine& engine, const SessionOptions& options, std::uint64_t room);
-
-  std::uint64_t bytes(const Engine& engine) const;  // with the logits and a reply
-};
+int shared_prefix(std::span<const Token> first, std::span<const Token> second);
 
 class Sequence {
  public:
-  Sequence(std::shared_ptr<Engine> engine, const SessionOptions& options);
+  Sequence(const std::shared_ptr<Engine>& engine, const SessionOptions& options, int system_tokens = 0)
+      : Sequence(engine->pause(), engine, options, system_tokens) {}
+  Sequence(const Sequence& original);
+  Sequence& operator=(const Sequence&) = delete;
+  ~Sequence();
 
   Engine& engine() const { return *engine_; }
   const SequenceShape& shape() const { return shape_; }
-  CacheStatus cache_status() const { return cache_->status(); }
+  int context() const { return shape_.design.context; }
+  int most_tokens() const { return shape_.design.is_full() ? context() : kMostTokens; }
+  CacheStatus cache_status() const;
   std::span<const Token> tokens() const { return tokens_; }
   int size() const { return static_cast<int>(tokens_.size()); }
-  int done() const { return cache_->length(); }
-  int pending() const { return size() - done(); }
+  int done() const { return done_; }
+  int pending() const { return size() - done_; }
   std::span<const float> logits() const;
 
-  // Refuses an unknown id, and tokens that leave less than `spare` of the context free.
-  void check(std::span<const Token> tokens, int spare) const;
+  // Refuses more than most_tokens(). Afterwards, growing to `length` allocates nothing.
+  void check_length(std::size_t length) const;
+  void reserve(std::size_t length);
   void queue(std::span<const Token> tokens);
-  // Takes checked tokens in place of its own, and keeps the work on the prefix that they share.
-  void replace(std::span<const Token> tokens);
-  // Keeps `length` tokens, of which at most `done` stay run.
+  // Keeps the first `shared` tokens and the work on them, and goes on with `rest`, checked and reserved for.
+  void replace(int shared, std::span<const Token> rest);
+  // Keeps `length` tokens, of which at most `done` stay run, and no trace of the others.
   void truncate(int length, int done);
+  // Copies the work on its pending tokens from another sequence, if one has clearly more of it.
+  void adopt_prefix() noexcept;
+
+  void pin_system_prompt(int tokens);
+  void set_cache_budget(std::uint64_t bytes);
 
   // One pass for several sequences: `at` gives each of `count`, or null for one to leave out. Returns false
   // if it was stopped, and then none has advanced.
@@ -50,15 +59,43 @@ class Sequence {
   // Appends and runs tokens, and writes the logits after each: [tokens][vocabulary].
   void score(std::span<const Token> tokens, float* logits);
 
+  // No other thread changes the cache during `body`.
+  void with_cache(FunctionRef<void(const cache::Cache&)> body) const;
+  // Takes checked tokens, of which `file`'s cache holds `done`, and their logits if there are any. It moves
+  // from `tokens` only if Cache::load() succeeds.
+  bool load(const format::Container& file, std::vector<Token>& tokens, int done,
+            std::span<const float> logits, FunctionRef<void(Bytes)> read);
+
+  // For the thread that has paused the engine.
+  std::uint64_t cache_bytes() const { return cache_bytes_; }
+  void resize(std::uint64_t bytes);
+  void free_scratch();
+
  private:
-  graph::Row row(int position, float* logits) const;
+  struct Member {
+    Sequence* sequence;
+    int rows;
+  };
+
+  Sequence(const Engine::Pause& paused, std::shared_ptr<Engine> engine, const SessionOptions& options,
+           int system_tokens);
+
+  void reshape(const SequenceShape& shape);
+  void drop_logits();
+  static void share_rows(std::span<Member> members, bool contended);
+  // With `all_logits`, for one member, every row's logits go there.
+  static bool pass(Engine::Turn& turn, std::span<Member> members, FunctionRef<bool()> stop,
+                   float* all_logits = nullptr);
 
   std::shared_ptr<Engine> engine_;
   SequenceShape shape_;
-  Budget::Share share_;
+  mutable std::mutex mutex_;
   std::unique_ptr<cache::Cache> cache_;
+  std::uint64_t cache_bytes_ = 0;
   std::vector<Token> tokens_;
+  int done_ = 0;
   std::vector<float> logits_;
+  int logits_length_ = 0;  // of the tokens that they follow; 0: there are none
 };
 
 }  // namespace kinglet::runtime

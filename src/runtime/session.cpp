@@ -2,6 +2,7 @@
 
 #include "runtime/access.h"
 #include "runtime/generation.h"
+#include "runtime/saving.h"
 
 namespace kinglet {
 
@@ -79,8 +80,41 @@ std::span<const Token> Session::tokens() const noexcept {
   return conversation_ ? conversation_->sequence.tokens() : std::span<const Token>();
 }
 int Session::pending() const noexcept { return conversation_ ? conversation_->sequence.pending() : 0; }
-int Session::context() const noexcept {
-  return conversation_ ? conversation_->sequence.shape().design.context : 0;
+int Session::context() const noexcept { return conversation_ ? conversation_->sequence.context() : 0; }
+
+CacheStatus Session::cache_status() const noexcept {
+  return conversation_ ? conversation_->sequence.cache_status() : CacheStatus();
+}
+
+Result<void> Session::set_cache_budget(std::uint64_t bytes) noexcept {
+  return guarded([&] { live(conversation_)->sequence.set_cache_budget(bytes); });
+}
+
+Result<void> Session::save(const std::filesystem::path& path) noexcept {
+  return guarded([&] { runtime::save(*live(conversation_), path); });
+}
+
+Result<void> Session::save(const StateWriter& write) noexcept {
+  return guarded([&] { runtime::save(*live(conversation_), write); });
+}
+
+Result<Restored> Session::restore(const std::filesystem::path& path) noexcept {
+  return guarded([&] { return runtime::restore(*live(conversation_), path); });
+}
+
+Result<Restored> Session::restore(const StateReader& read) noexcept {
+  return guarded([&] { return runtime::restore(*live(conversation_), read); });
+}
+
+Result<Session> Session::fork() noexcept {
+  return guarded([&] {
+    live(conversation_)->end_cancelled_reply();
+    return Session(std::make_shared<Conversation>(*conversation_));
+  });
+}
+
+Result<Reply> Session::resume() noexcept {
+  return guarded([&] { return Access::reply(std::make_shared<runtime::Generation>(live(conversation_))); });
 }
 
 }  // namespace kinglet

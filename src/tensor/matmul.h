@@ -44,6 +44,7 @@ class TaskMemory {
   explicit TaskMemory(const BatchLimits& limits);
   static std::size_t bytes(const BatchLimits& limits);
 
+  void free() const { pages_.release(); }
   void* kernel_scratch() const { return pages_.as<void>(); }
   std::int32_t* sums() const { return pages_.as<std::int32_t>() + kernels::kScratchBytes / 4; }
   // Two places for a task's results, [tokens][kTaskRows].
@@ -63,6 +64,7 @@ class Operand {
   Operand(const kernels::Kernels& path, const BatchLimits& limits);
   static std::size_t bytes(const BatchLimits& limits);
 
+  void free() const { pages_.release(); }
   void begin(const Matrix& matrix, int tokens);
   // A thread sets whole pairs of tokens, each even one and then the next. `x` may be memory.row().
   void set(int token, const float* x, const TaskMemory& memory) const;

@@ -15,19 +15,21 @@ using jinja::Side;
 using jinja::Text;
 using jinja::Value;
 
+using Messages = std::vector<const Message*>;
+
 // Follows the last message through the template, to show where it ends. Its space shows whether the template
 // trims. A template can see it, so it is the one that transformers uses.
 constexpr std::string_view kEndTag = "CONTINUE_FINAL_MESSAGE_TAG ";
 
 // The limits grow with the transcript: no chat is too long, and a short one cannot be made to cost much.
-jinja::Limits limits_for(std::span<const Message> messages) {
+jinja::Limits limits_for(const Messages& messages) {
   constexpr std::uint64_t kStepsPerMessage = 5'000;
   constexpr std::uint64_t kBytesPerMessage = 10'000;
   constexpr std::uint64_t kStepsPerByte = 32;
   constexpr std::uint64_t kBytesPerByte = 64;
   jinja::Limits limits;
-  for (const Message& message : messages) {
-    const std::uint64_t size = message.role.size() + message.content.size();
+  for (const Message* const& message : messages) {
+    const std::uint64_t size = message->role.size() + message->content.size();
     limits.steps += kStepsPerMessage + kStepsPerByte * size;
     limits.bytes += kBytesPerMessage + kBytesPerByte * size;
   }
@@ -39,14 +41,14 @@ Origin origin_of_role(std::string_view role) {
   return role.find_first_not_of(kPlain) == std::string_view::npos ? Origin::kTemplate : Origin::kMessage;
 }
 
-Value to_values(Heap& heap, std::span<const Message> messages, bool tag_last) {
+Value to_values(Heap& heap, const Messages& messages, bool tag_last) {
   const Text role_key = heap.text("role");
   const Text content_key = heap.text("content");
   jinja::List list;
-  for (const Message& message : messages) {
-    const Text role = heap.text(message.role, origin_of_role(message.role));
+  for (const Message* const& message : messages) {
+    const Text role = heap.text(message->role, origin_of_role(message->role));
     jinja::TextBuilder content(heap);
-    content.append(message.content, Origin::kMessage);
+    content.append(message->content, Origin::kMessage);
     if (tag_last && &message == &messages.back()) content.append(kEndTag, Origin::kMessage);
     heap.push(list, heap.sequence(Kind::kDict, {role_key, role, content_key, content.text()}));
   }
@@ -78,7 +80,13 @@ ChatTemplate::ChatTemplate(ChatTemplate&&) noexcept = default;
 ChatTemplate& ChatTemplate::operator=(ChatTemplate&&) noexcept = default;
 ChatTemplate::~ChatTemplate() = default;
 
-MarkedText ChatTemplate::render(std::span<const Message> messages, Ending ending) const {
+MarkedText ChatTemplate::render(std::span<const Message> earlier, std::span<const Message> later,
+                                Ending ending) const {
+  Messages messages;
+  messages.reserve(earlier.size() + later.size());
+  for (const std::span<const Message> part : {earlier, later}) {
+    for (const Message& message : part) messages.push_back(&message);
+  }
   const bool continues = ending == Ending::kContinueLast;
   if (continues && messages.empty()) fail(ErrorCode::kInvalidArgument, "there is no message to continue");
 
@@ -94,7 +102,7 @@ MarkedText ChatTemplate::render(std::span<const Message> messages, Ending ending
   define("add_generation_prompt", Value(ending == Ending::kAskForReply));
 
   const Text prompt = jinja::render(parsed_->program, heap, variables);
-  return to_marked_text(continues ? cut_at_end_tag(heap, prompt, messages.back().content) : prompt);
+  return to_marked_text(continues ? cut_at_end_tag(heap, prompt, messages.back()->content) : prompt);
 }
 
 void ChatTemplate::check_shows_messages() const {

@@ -1,5 +1,7 @@
 #include "text/tokenizer.h"
 
+#include <xxhash.h>
+
 #include <algorithm>
 #include <functional>
 #include <string>
@@ -34,6 +36,12 @@ std::string marks_of(const MarkedText& prompt) {
   return marks;
 }
 
+std::array<std::uint64_t, 2> checksum_of(MarkedView stretch) {
+  const XXH128_hash_t hash = XXH3_128bits_withSeed(stretch.text.data(), stretch.text.size(),
+                                                   XXH3_64bits(stretch.marks.data(), stretch.marks.size()));
+  return {hash.low64, hash.high64};
+}
+
 }  // namespace
 
 Tokenizer::Tokenizer(Bytes compiled, Jit jit)
@@ -47,7 +55,7 @@ Tokenizer::Tokenizer(Bytes compiled, Jit jit)
 
 std::vector<Token> Tokenizer::encode(std::string_view text) const {
   check_text(text, "the text");
-  std::vector<Token> ids = encode_unwrapped({text});
+  std::vector<Token> ids = encode_unwrapped({text}, {}).ids;
   const auto prefix = tables_.prefix;
   if (ids.size() < prefix.size() || !std::equal(prefix.begin(), prefix.end(), ids.begin())) {
     ids.insert(ids.begin(), prefix.begin(), prefix.end());
@@ -56,14 +64,15 @@ std::vector<Token> Tokenizer::encode(std::string_view text) const {
   return ids;
 }
 
-std::vector<Token> Tokenizer::encode(const MarkedText& prompt) const {
+EncodedPrompt Tokenizer::encode(const MarkedText& prompt, const EncodedPrompt& earlier) const {
   check_text(prompt.text, "the prompt");
   const std::string marks = marks_of(prompt);
-  return encode_unwrapped({prompt.text, marks});
+  return encode_unwrapped({prompt.text, marks}, earlier);
 }
 
-std::vector<Token> Tokenizer::encode_unwrapped(MarkedView input) const {
-  std::vector<Token> ids;
+EncodedPrompt Tokenizer::encode_unwrapped(MarkedView input, const EncodedPrompt& earlier) const {
+  EncodedPrompt encoded;
+  std::vector<Token>& ids = encoded.ids;
   // A special token may be in the BPE vocabulary too, and a message must not reach it by merges either.
   const std::vector<bool> none;
   WordEncoder words(tables_, input.marks.empty() ? none : special_);
@@ -74,14 +83,22 @@ std::vector<Token> Tokenizer::encode_unwrapped(MarkedView input) const {
     pre_tokenizer_.split(plain.text, scratch, encode_word);
   };
   raw_tokens_.split(input, ids, [&](MarkedView raw) {
-    if (tables_.has(TokenizerTables::kNfc)) {
+    const std::size_t place = encoded.stretches.size();
+    EncodedPrompt::Stretch stretch = {checksum_of(raw), ids.size(), 0};
+    if (place < earlier.stretches.size() && earlier.stretches[place].checksum == stretch.checksum) {
+      const auto known =
+          std::span(earlier.ids).subspan(earlier.stretches[place].first, earlier.stretches[place].count);
+      ids.insert(ids.end(), known.begin(), known.end());
+    } else if (tables_.has(TokenizerTables::kNfc)) {
       const Normalized normalized = to_nfc(raw);
       normalized_tokens_.split({normalized.text, normalized.marks}, ids, encode_plain);
     } else {
       normalized_tokens_.split(raw, ids, encode_plain);
     }
+    stretch.count = ids.size() - stretch.first;
+    encoded.stretches.push_back(stretch);
   });
-  return ids;
+  return encoded;
 }
 
 std::string_view Tokenizer::bytes(Token token) const {

@@ -1,7 +1,9 @@
 // Byte-level BPE that gives the ids of Hugging Face's tokenizers, in time linear in the text.
 #pragma once
 
+#include <array>
 #include <cstddef>
+#include <cstdint>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -15,6 +17,18 @@
 
 namespace kinglet::text {
 
+// A prompt's ids, and which of them each stretch of text between two added tokens gave.
+struct EncodedPrompt {
+  struct Stretch {
+    std::array<std::uint64_t, 2> checksum;
+    std::size_t first;
+    std::size_t count;
+  };
+
+  std::vector<Token> ids;
+  std::vector<Stretch> stretches;
+};
+
 // Threads may call it at once.
 class Tokenizer {
  public:
@@ -27,7 +41,9 @@ class Tokenizer {
   // refuse invalid UTF-8 and more than kMaxTextBytes.
   std::vector<Token> encode(std::string_view text) const;
   // For a rendered chat. It adds nothing, and no special token takes a byte that came from a message.
-  std::vector<Token> encode(const MarkedText& prompt) const;
+  std::vector<Token> encode(const MarkedText& prompt) const { return encode(prompt, {}).ids; }
+  // The same ids, but copied from `earlier` for each stretch that it has in the same place.
+  EncodedPrompt encode(const MarkedText& prompt, const EncodedPrompt& earlier) const;
 
   int size() const { return tables_.size(); }  // the largest id + 1
   // Not always whole characters. Empty for an id outside the vocabulary: models pad theirs.
@@ -37,7 +53,7 @@ class Tokenizer {
   std::optional<Token> find(std::string_view content) const;
 
  private:
-  std::vector<Token> encode_unwrapped(MarkedView input) const;
+  EncodedPrompt encode_unwrapped(MarkedView input, const EncodedPrompt& earlier) const;
 
   TokenizerTables tables_;
   AddedTokenFinder raw_tokens_;

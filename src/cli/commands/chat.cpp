@@ -5,17 +5,17 @@
 #include "cli/interactive_chat.h"
 #include "cli/messages_file.h"
 #include "cli/reply_output.h"
+#include "cli/session_file.h"
 #include "text/utf8.h"
 
 namespace kinglet::cli {
 namespace {
 
-// Empty if the messages are to come from standard input.
-std::vector<Message> given_messages(const Arguments& arguments) {
-  std::vector<Message> messages;
-  if (arguments.input.text) messages.push_back({"user", read_text(arguments.input, LineEnds::kKeep)});
-  if (arguments.messages_file) messages = read_messages(*arguments.messages_file);
-  if (messages.empty() || !arguments.system) return messages;
+// Empty without --messages.
+std::vector<Message> given_history(const Arguments& arguments) {
+  if (!arguments.messages_file) return {};
+  std::vector<Message> messages = read_messages(*arguments.messages_file);
+  if (!arguments.system) return messages;
   if (messages.front().role == "system") {
     fail(ErrorCode::kInvalidArgument, "{} has a system message already. Leave out --system.",
          *arguments.messages_file);
@@ -24,11 +24,23 @@ std::vector<Message> given_messages(const Arguments& arguments) {
   return messages;
 }
 
+// A restored chat may have another, or none.
+void set_system_message(Chat& chat, const std::string& content) {
+  const Message system = {"system", content};
+  std::span<const Message> rest = chat.messages();
+  if (!rest.empty() && rest.front() == system) return;
+  if (!rest.empty() && rest.front().role == "system") rest = rest.subspan(1);
+  std::vector<Message> messages = {system};
+  messages.insert(messages.end(), rest.begin(), rest.end());
+  unwrap(chat.set_messages(std::move(messages)));
+}
+
 }  // namespace
 
 int run_chat(const Arguments& arguments) {
   if (arguments.system) text::require_utf8(*arguments.system, "the text of --system");
-  std::vector<Message> messages = given_messages(arguments);
+  const std::string question = arguments.input.text ? read_text(arguments.input, LineEnds::kKeep) : "";
+  std::vector<Message> history = given_history(arguments);
   const Model model = open_model(arguments.model);
   if (!model.info().has_chat_template) {
     fail(ErrorCode::kTemplate,
@@ -36,13 +48,24 @@ int run_chat(const Arguments& arguments) {
          "FILE`.",
          arguments.model.name);
   }
-  Chat chat = about(arguments.model.name, [&] {
-    return unwrap(Chat::create(model, {.system = arguments.system, .session = arguments.session}));
-  });
-  if (messages.empty()) return converse(chat, arguments.reply, arguments.json);
+  ChatOptions options = {.system = arguments.system, .session = arguments.session};
+  // So that a budget that is too small is refused once, with the number that this prompt takes.
+  if (!history.empty() && history.front().role == "system") options.system = history.front().content;
+  Chat chat = about(arguments.model.name, [&] { return unwrap(Chat::create(model, options)); });
+  SessionFile session(arguments.session_file, chat);
+  if (arguments.messages_file) {
+    unwrap(chat.set_messages(std::move(history)));
+  } else if (arguments.system) {
+    set_system_message(chat, *arguments.system);
+  }
+  if (!arguments.messages_file && !arguments.input.text)
+    return converse(chat, arguments.reply, arguments.json, std::move(session));
 
-  unwrap(chat.set_messages(std::move(messages)));
-  print_only_reply(unwrap(chat.respond(arguments.reply)), arguments.json);
+  Reply reply =
+      unwrap(arguments.messages_file ? chat.respond(arguments.reply) : chat.send(question, arguments.reply));
+  print_reply(reply, arguments.json, [&] { return chat.cache_status(); }, session.take_rebuilt());
+  if (reply.status()) session.save(chat);
+  conclude_only_reply(reply, arguments.json);
   return 0;
 }
 

@@ -23,6 +23,7 @@ struct Arguments {
 
   std::optional<std::string> system;  // chat
   std::optional<std::string> messages_file;
+  std::optional<std::string> session_file;
 
   std::string output;  // pack
   std::optional<std::string> template_file;

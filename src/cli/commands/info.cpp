@@ -1,3 +1,4 @@
+#include "base/budget.h"
 #include "base/error.h"
 #include "cli/commands/commands.h"
 #include "cli/report.h"
@@ -8,6 +9,8 @@ int run_info(const Arguments& arguments) {
   const Model model = open_model(arguments.model);
   const ModelInfo& info = model.info();
   const MemoryUse memory = unwrap(model.estimate_memory(arguments.session));
+  require_memory(limit_from(arguments.model.options.memory), memory.least,
+                 arguments.model.name + " with these options");
   Report()
       .add("architecture", info.architecture)
       .add("checkpoint", info.checkpoint)
@@ -21,6 +24,7 @@ int run_info(const Arguments& arguments) {
       .add("memory_estimate", memory.mapped + memory.dirty)
       .add("memory_mapped", memory.mapped)
       .add("memory_dirty", memory.dirty)
+      .add("memory_least", memory.least)
       .add("kernels", info.kernels)
       .add("threads", info.threads)
       .add("prompt_threads", info.prompt_threads)

@@ -1,0 +1,25 @@
+// Saving a Chat or a Session to a stream, which the app may encrypt, and what restoring one reports.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <span>
+
+namespace kinglet {
+
+// Both run on the calling thread, and must not use the model or its sessions.
+//
+// Takes the next bytes. Returning false ends the call with ErrorCode::kIo.
+using StateWriter = std::function<bool(std::span<const std::byte> bytes)>;
+// Fills the start of `room` and returns how much, or 0 if there is no more. It is never asked for bytes past
+// the state's end.
+using StateReader = std::function<std::size_t(std::span<std::byte> room)>;
+
+struct Restored {
+  // The saved cache was of no use: it came from another packed model or another kind of cache, or cannot fit.
+  // The history is read again when it is next needed, so what follows may differ from the original.
+  bool rebuilt = false;
+  bool has_reply = false;  // it was saved in mid-reply: see resume()
+};
+
+}  // namespace kinglet

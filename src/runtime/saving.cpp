@@ -1,0 +1,176 @@
+#include "runtime/saving.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "base/error.h"
+#include "runtime/generation.h"
+#include "runtime/state_file.h"
+
+namespace kinglet::runtime {
+namespace {
+
+constexpr const char* kStreamName = "the saved state";
+constexpr std::uint64_t kMostStreamBytes = std::uint64_t{1} << 40;
+
+using AddSections = FunctionRef<void(format::ContainerWriter&)>;
+
+// `write` may add the sections more than once, and gets the same each time.
+void with_sections(Conversation& conversation, FunctionRef<void(AddSections)> write) {
+  conversation.end_cancelled_reply();
+  conversation.drop_unanswered_tokens();
+  const std::optional<PausedReply> reply = conversation.reply_so_far();
+  conversation.sequence.with_cache([&](const cache::Cache& cache) {
+    write([&](format::ContainerWriter& file) {
+      write_state(file, conversation, reply);
+      cache.save(file);
+    });
+  });
+}
+
+// For a state that this model's tokenizer wrote.
+void check_tokens(const Engine& engine, const format::Container& file, const SavedState& state,
+                  bool same_model) {
+  try {
+    engine.check_tokens(state.tokens);
+    if (state.reply) Generation::check(engine, *state.reply, state.tokens);
+  } catch (const Failure& failure) {
+    if (same_model) file.fail_damaged(failure.what());
+    fail(ErrorCode::kWrongModel, "{} was saved with another model: {}", file.name(), failure.what());
+  }
+  if (same_model && !state.logits.empty() && std::ssize(state.logits) != engine.info().vocabulary)
+    file.fail_damaged("its logits are malformed");
+}
+
+// Leaves the messages alone, as if the reply had been cancelled.
+void reduce_to_transcript(SavedState& state) {
+  state.tokens.clear();
+  if (state.reply && !state.reply->shown.empty()) {
+    Edit& history = state.reply->history;
+    history.added.back().content += state.reply->shown;
+    state.messages.resize(history.kept);
+    state.messages.insert(state.messages.end(), history.added.begin(), history.added.end());
+  }
+  state.reply.reset();
+}
+
+Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, const std::string& name) {
+  const format::Container file(bytes, name, kStateFile);
+  file.verify({});
+  SavedState state = read_state(file);
+  Sequence& sequence = conversation.sequence;
+  const Engine& engine = sequence.engine();
+  const bool is_chat = conversation.transcript.has_value();
+  if ((state.summary.is_chat != 0) != is_chat) {
+    fail(ErrorCode::kInvalidArgument, "{} was saved by a {}, so only that can restore it", name,
+         is_chat ? "Session" : "Chat");
+  }
+  const bool same_model = state.summary.model == engine.file().identity();
+  if (!is_chat && state.summary.tokenizer != tokenizer_identity(engine)) {
+    fail(ErrorCode::kWrongModel,
+         "{} was saved with another tokenizer, so its tokens mean nothing to {}. Open the model that saved "
+         "it.",
+         name, engine.file().name());
+  }
+  if (same_model || !is_chat) check_tokens(engine, file, state, same_model);
+  const std::size_t length = state.tokens.size() + (state.reply ? 1 : 0);
+  if (!is_chat) about(name, [&] { sequence.check_length(length); });
+
+  const bool fits = length <= static_cast<std::size_t>(sequence.most_tokens());
+  const bool loaded = same_model && fits &&
+                      sequence.load(file, state.tokens, static_cast<int>(state.summary.done), state.logits,
+                                    [&](Bytes part) { pages.release(part); });
+  if (!loaded) {
+    if (is_chat) reduce_to_transcript(state);
+    sequence.reserve(state.tokens.size());
+    sequence.replace(0, state.tokens);
+  }
+  conversation.interrupt();
+  if (is_chat) {
+    conversation.transcript->replace(std::move(state.messages));
+    conversation.transcript->remember({});
+  }
+  conversation.paused = std::move(state.reply);
+  conversation.told_of_compression = state.summary.told_of_compression != 0;
+  conversation.has_unanswered_tokens = false;
+  return {.rebuilt = !loaded, .has_reply = conversation.paused.has_value()};
+}
+
+// Returns less than all of `room` only at the stream's end.
+std::size_t fill(const StateReader& read, std::span<std::byte> room) {
+  std::size_t filled = 0;
+  while (filled < room.size()) {
+    const std::size_t got = read(room.subspan(filled));
+    if (got == 0) break;
+    if (got > room.size() - filled)
+      fail(ErrorCode::kIo, "cannot read {}: the reader gave more than it was asked for", kStreamName);
+    filled += got;
+  }
+  return filled;
+}
+
+// Room in the model's memory for a stream, which must be whole before it can be verified.
+class Loan {
+ public:
+  Loan(const Sequence& borrower, std::uint64_t bytes) : engine_(borrower.engine()) {
+    // A sampler's part of the session is idle meanwhile. It covers the logits and the directory.
+    bytes -= std::min<std::uint64_t>(bytes, Sampler::bytes(engine_.info().vocabulary));
+    const Engine::Pause paused = engine_.pause();
+    lent_ = engine_.pool().lend(borrower, bytes, "a copy of the saved state while it is checked");
+  }
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+  ~Loan() {
+    const Engine::Pause paused = engine_.pause();
+    engine_.pool().repay(lent_);
+  }
+
+ private:
+  Engine& engine_;
+  std::uint64_t lent_ = 0;
+};
+
+}  // namespace
+
+void save(Conversation& conversation, const std::filesystem::path& path) {
+  format::ContainerWriter file(path, kStateFile, AtomicFile::Readers::kOwner);
+  with_sections(conversation, [&](AddSections add) { add(file); });
+  file.commit();
+}
+
+void save(Conversation& conversation, const StateWriter& write) {
+  if (!write) fail(ErrorCode::kInvalidArgument, "the writer is empty");
+  const auto sink = [&](Bytes bytes) {
+    if (!write(bytes)) fail(ErrorCode::kIo, "cannot write {}: the writer refused it", kStreamName);
+  };
+  with_sections(conversation,
+                [&](AddSections add) { format::ContainerWriter::stream(kStateFile, add, sink); });
+}
+
+Restored restore(Conversation& conversation, const std::filesystem::path& path) {
+  const InputFile file(path);
+  const Pages pages(file, 0, file.size());
+  return restore(conversation, pages, pages.bytes(), file.name());
+}
+
+Restored restore(Conversation& conversation, const StateReader& read) {
+  if (!read) fail(ErrorCode::kInvalidArgument, "the reader is empty");
+  std::array<std::byte, format::kHeaderBytes + sizeof(StateSummary)> start{};
+  std::size_t size = fill(read, start);
+  const std::uint64_t length =
+      format::Container::announced_length(std::span(start).first(size), kStreamName, kStateFile);
+  if (length > kMostStreamBytes)
+    fail(ErrorCode::kTooLarge, "{} claims to be {} bytes long", kStreamName, with_commas(length));
+  StateSummary summary{};
+  std::memcpy(&summary, &start[format::kHeaderBytes], sizeof summary);
+
+  const bool goes_on = size == start.size() && length > size;
+  const Loan loan(conversation.sequence, goes_on ? length - std::min(length, summary.transcript_bytes) : 0);
+  const Pages pages(goes_on ? length : size);
+  std::copy_n(start.begin(), size, pages.as<std::byte>());
+  if (goes_on) size += fill(read, {pages.as<std::byte>() + size, length - size});
+  return restore(conversation, pages, pages.bytes().first(size), kStreamName);
+}
+
+}  // namespace kinglet::runtime

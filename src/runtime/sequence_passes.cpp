@@ -1,0 +1,102 @@
+// Running sequences' pending tokens, one pass over the weights at a time.
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "runtime/sequence.h"
+
+namespace kinglet::runtime {
+namespace {
+
+// While other sessions or threads wait, all prompts together advance by this many tokens a pass.
+constexpr int kSharedPromptRows = 32;
+
+}  // namespace
+
+// Decoding sessions get their row, and prompts share out the rest evenly.
+void Sequence::share_rows(std::span<Member> members, bool contended) {
+  const auto count = static_cast<int>(members.size());
+  const auto decoding = static_cast<int>(
+      std::ranges::count_if(members, [](const Member& member) { return member.sequence->pending() == 1; }));
+  std::ranges::sort(members, {}, [](const Member& member) { return member.sequence->pending(); });
+  int room =
+      decoding > 0 || contended ? std::clamp(decoding + kSharedPromptRows, count, kPassRows) : kPassRows;
+  for (int index = 0; index < count; ++index) {
+    Sequence& sequence = *members[index].sequence;
+    members[index].rows =
+        std::min({sequence.pending(), room / (count - index), sequence.cache_->make_room()});
+    room -= members[index].rows;
+  }
+}
+
+bool Sequence::pass(Engine::Turn& turn, std::span<Member> members, FunctionRef<bool()> stop,
+                    float* all_logits) {
+  for (const auto& [sequence, rows] : members) {
+    sequence->cache_->extend(rows);
+    for (int row = 0; row < rows; ++row) {
+      const int position = sequence->done_ + row;
+      float* logits = position + 1 == sequence->size() ? sequence->logits_.data() : nullptr;
+      if (all_logits != nullptr) logits = all_logits + row * sequence->logits_.size();
+      turn.add({.token = sequence->tokens_[position],
+                .position = position,
+                .states = &sequence->cache_->states(),
+                .want = logits != nullptr ? graph::Want::kLogits : graph::Want::kNothing,
+                .output = logits});
+    }
+  }
+  const Result<bool> ran = guarded([&] { return turn.run(stop); });
+  const bool finished = ran && *ran;
+  for (const auto& [sequence, rows] : members) {
+    sequence->done_ = finished ? sequence->done_ + rows : sequence->cache_->rewind(sequence->done_);
+    if (sequence->pending() == 0) sequence->logits_length_ = sequence->done_;
+  }
+  return unwrap(ran);
+}
+
+bool Sequence::step(std::size_t count, FunctionRef<Sequence*(std::size_t)> at, FunctionRef<bool()> stop) {
+  if (count > kPassRows)
+    fail(ErrorCode::kTooLarge, "one step takes at most {} sessions, not {}", kPassRows, count);
+  std::array<Member, kPassRows> room;
+  std::span<Member> members(room.data(), 0);
+  const Engine* engine = nullptr;
+  for (std::size_t index = 0; index < count; ++index) {
+    Sequence* sequence = at(index);
+    if (sequence == nullptr) continue;
+    if (engine != nullptr && engine != &sequence->engine())
+      fail(ErrorCode::kInvalidArgument, "one step cannot take sessions of different models");
+    engine = &sequence->engine();
+    if (std::ranges::count(members, sequence, &Member::sequence) > 0)
+      fail(ErrorCode::kInvalidArgument, "one step cannot take the same session twice");
+    if (sequence->pending() == 0) continue;
+    members = {room.data(), members.size() + 1};
+    members.back() = {sequence, 0};
+  }
+  if (members.empty()) return true;
+
+  Engine::Turn turn(members[0].sequence->engine());
+  if (stop && stop()) return false;  // before any cache compresses to make room
+  share_rows(members, turn.is_contended());
+  return pass(turn, members, stop);
+}
+
+bool Sequence::run(FunctionRef<bool()> stop) {
+  while (pending() > 0) {
+    if (!step(1, [this](std::size_t) { return this; }, stop)) return false;
+  }
+  return true;
+}
+
+void Sequence::score(std::span<const Token> tokens, float* logits) {
+  run();
+  queue(tokens);
+  while (pending() > 0) {
+    Engine::Turn turn(*engine_);
+    Member member = {this, 0};
+    share_rows({&member, 1}, false);
+    pass(turn, {&member, 1}, {}, logits);
+    logits += member.rows * logits_.size();
+    if (pending() == 0) std::copy_n(logits - logits_.size(), logits_.size(), logits_.begin());
+  }
+}
+
+}  // namespace kinglet::runtime

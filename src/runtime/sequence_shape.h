@@ -1,0 +1,40 @@
+// SessionOptions with its defaults filled in, and the bytes that follow from them.
+#pragma once
+
+#include <cstdint>
+
+#include "cache/cache.h"
+#include "kinglet/model.h"
+
+namespace kinglet::runtime {
+
+class Engine;
+
+struct SequenceShape {
+  // A full() cache's default context shrinks to fit `room` bytes, if it can. `system_tokens` are pinned too.
+  SequenceShape(Engine& engine, const SessionOptions& options, std::uint64_t room, int system_tokens = 0);
+
+  // Both refuse, with the number that would do, if the pinned tokens would not fit.
+  void pin(int count);
+  void set_cache_budget(std::uint64_t budget);
+
+  // The cache's part, when each may have `level` bytes.
+  std::uint64_t cache_bytes_at(std::uint64_t level) const;
+  // With the cache's scratch, the logits and a sampler.
+  std::uint64_t bytes_at(std::uint64_t level) const;
+  // As a model's only session. It is more than `room` if that would be refused.
+  std::uint64_t bytes_alone(std::uint64_t room) const;
+
+  cache::Design design;
+  int vocabulary = 0;
+  int always_pinned = 0;  // whatever the system prompt
+  int pinned = 0;
+  std::uint64_t cache_budget = 0;  // as the app gave it
+  std::uint64_t least_cache_bytes = 0;
+  std::uint64_t cache_bytes = 0;  // the most
+};
+
+// The highest number from `low` to `high` that passes, or else `low`. All below one that passes must pass.
+std::uint64_t highest_that(std::uint64_t low, std::uint64_t high, FunctionRef<bool(std::uint64_t)> passes);
+
+}  // namespace kinglet::runtime

@@ -1,0 +1,203 @@
+#include "runtime/state_file.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <type_traits>
+
+#include "base/error.h"
+#include "text/utf8.h"
+
+namespace kinglet::runtime {
+namespace {
+
+static_assert(sizeof(StateSummary) == 32 && std::has_unique_object_representations_v<StateSummary>);
+
+// Writer and Reader take the same calls, so that each record's fields are listed once.
+class Writer {
+ public:
+  explicit Writer(format::ContainerWriter* file) : file_(file) {}  // null: it only counts
+
+  template <class Number>
+  void number(const Number& value) {
+    put(std::as_bytes(std::span(&value, 1)));
+  }
+  void text(const std::string& text) {
+    number(std::uint64_t{text.size()});
+    put(std::as_bytes(std::span(text)));
+  }
+  template <class List, class Each>
+  void list(const List& items, const Each& each) {
+    number(std::uint64_t{items.size()});
+    for (const auto& item : items) each(item);
+  }
+
+  std::uint64_t bytes() const { return bytes_; }
+
+ private:
+  void put(Bytes bytes) {
+    if (file_ != nullptr) file_->append(bytes);
+    bytes_ += bytes.size();
+  }
+
+  format::ContainerWriter* file_;
+  std::uint64_t bytes_ = 0;
+};
+
+class Reader {
+ public:
+  Reader(const format::Container& file, std::string_view section)
+      : file_(file), section_(section), rest_(file.unchecked(file.section(section))) {}
+
+  template <class Number>
+  void number(Number& value) {
+    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+  }
+  void text(std::string& text) {
+    const Bytes bytes = take(count());
+    text.assign(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  }
+  // It grows as items are read, so a false count cannot make it large.
+  template <class List, class Each>
+  void list(List& items, const Each& each) {
+    for (std::uint64_t left = count(); left > 0; --left) each(items.emplace_back());
+  }
+
+  void finish() const { require(rest_.empty()); }
+
+ private:
+  void require(bool sound) const {
+    if (!sound) file_.fail_damaged(fmt::format("its section {} is malformed", section_));
+  }
+  std::uint64_t count() {
+    std::uint64_t count = 0;
+    number(count);
+    return count;
+  }
+  Bytes take(std::uint64_t size) {
+    require(size <= rest_.size());
+    return std::exchange(rest_, rest_.subspan(size)).first(size);
+  }
+
+  const format::Container& file_;
+  std::string_view section_;
+  Bytes rest_;
+};
+
+template <class Fields, class Messages>
+void transfer_messages(Fields& fields, Messages& messages) {
+  fields.list(messages, [&](auto& message) {
+    fields.text(message.role);
+    fields.text(message.content);
+  });
+}
+
+template <class Fields, class Reply>
+void transfer_reply(Fields& fields, Reply& reply) {
+  fields.number(reply.options.temperature);
+  fields.number(reply.options.top_k);
+  fields.number(reply.options.top_p);
+  fields.number(reply.options.min_p);
+  fields.number(reply.options.repetition_penalty);
+  fields.number(reply.options.max_tokens);
+  fields.number(*reply.options.seed);
+  fields.list(reply.options.stop, [&](auto& stop) { fields.text(stop); });
+  fields.number(reply.stats.prompt_tokens);
+  fields.number(reply.stats.reused_tokens);
+  fields.number(reply.stats.decoded_tokens);
+  fields.number(reply.stats.prompt_seconds);
+  fields.number(reply.stats.decode_seconds);
+  fields.text(reply.shown);
+  fields.number(reply.history.kept);
+  transfer_messages(fields, reply.history.added);
+}
+
+template <class Number>
+std::span<const Number> numbers_in(const format::Container& file, std::string_view section) {
+  const Bytes bytes = file.unchecked(file.section(section));
+  if (bytes.size() % sizeof(Number) != 0)
+    file.fail_damaged(fmt::format("its section {} is malformed", section));
+  return {reinterpret_cast<const Number*>(bytes.data()), bytes.size() / sizeof(Number)};
+}
+
+bool is_sound(std::span<const Message> messages) {
+  const Result<void> checked = guarded([&] { check_messages(messages); });
+  if (!checked && checked.error().code() == ErrorCode::kOutOfMemory) unwrap(checked);
+  return static_cast<bool>(checked);
+}
+
+bool is_sound(const PausedReply& reply, const SavedState& state) {
+  if (!text::is_utf8(reply.shown)) return false;
+  const Edit& history = reply.history;
+  if (state.summary.is_chat == 0) return history.kept == 0 && history.added.empty();
+  return history.kept <= state.messages.size() && !history.added.empty() &&
+         history.added.back().role == "assistant" && is_sound(history.added);
+}
+
+void check(const format::Container& file, const SavedState& state) {
+  const std::size_t size = state.tokens.size();
+  if (size > kMostTokens || state.summary.done > size)
+    file.fail_damaged("its cache is longer than its tokens");
+  // A chat at rest never reads its logits, and any other state that is all run does.
+  const bool all_run = size > 0 && state.summary.done == size;
+  const bool reads_logits = all_run && (state.summary.is_chat == 0 || state.reply);
+  if ((state.logits.empty() ? reads_logits : !all_run) ||
+      !std::ranges::all_of(state.logits, [](float score) { return std::isfinite(score); })) {
+    file.fail_damaged("its logits are malformed");
+  }
+  if (!is_sound(state.messages)) file.fail_damaged("one of its messages is malformed");
+  if (state.reply && !is_sound(*state.reply, state)) file.fail_damaged("its reply is malformed");
+}
+
+}  // namespace
+
+std::uint64_t tokenizer_identity(const Engine& engine) {
+  return engine.file().section(format::kTokenizerSection).checksum;
+}
+
+void write_state(format::ContainerWriter& file, const Conversation& conversation,
+                 const std::optional<PausedReply>& reply) {
+  const Sequence& sequence = conversation.sequence;
+  const auto messages =
+      conversation.transcript ? conversation.transcript->messages() : std::span<const Message>();
+  Writer counter(nullptr);
+  transfer_messages(counter, messages);
+  if (reply) transfer_reply(counter, *reply);
+
+  Writer fields(&file);
+  file.begin("summary");
+  fields.number(StateSummary{sequence.engine().file().identity(), tokenizer_identity(sequence.engine()),
+                             counter.bytes() + sequence.tokens().size_bytes(),
+                             static_cast<std::uint32_t>(sequence.done()), conversation.transcript.has_value(),
+                             conversation.told_of_compression});
+  file.add("tokens", sequence.tokens());
+  file.add("logits", sequence.logits());
+  file.begin("messages");
+  transfer_messages(fields, messages);
+  if (!reply) return;
+  file.begin("reply");
+  transfer_reply(fields, *reply);
+}
+
+SavedState read_state(const format::Container& file) {
+  SavedState state;
+  Reader summary(file, "summary");
+  summary.number(state.summary);
+  summary.finish();
+  const std::span<const Token> tokens = numbers_in<Token>(file, "tokens");
+  state.tokens.assign(tokens.begin(), tokens.end());
+  state.logits = numbers_in<float>(file, "logits");
+  Reader messages(file, "messages");
+  transfer_messages(messages, state.messages);
+  messages.finish();
+  if (file.contains("reply")) {
+    Reader reply(file, "reply");
+    state.reply.emplace().options.seed = 0;
+    transfer_reply(reply, *state.reply);
+    reply.finish();
+  }
+  check(file, state);
+  return state;
+}
+
+}  // namespace kinglet::runtime

@@ -1,0 +1,42 @@
+// The sections of a saved Chat or Session, apart from the cache's own. docs/file-format.md describes them.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "format/container.h"
+#include "runtime/conversation.h"
+
+namespace kinglet::runtime {
+
+constexpr format::FileKind kStateFile = {2, 1, "saved chat",
+                                         "Use an earlier copy, or delete it and start anew"};
+
+// The first section, as it is stored. A stream's reader needs it before the directory has arrived.
+struct StateSummary {
+  std::uint64_t model;             // Container::identity() of the packed file
+  std::uint64_t tokenizer;         // the checksum of its section there
+  std::uint64_t transcript_bytes;  // of the tokens, the messages and the reply, which lie outside the budget
+  std::uint32_t done;              // tokens in the cache
+  std::uint16_t is_chat;
+  std::uint16_t told_of_compression;
+};
+
+struct SavedState {
+  StateSummary summary{};
+  std::vector<Token> tokens;
+  std::span<const float> logits;  // inside the file; empty if there were none
+  std::vector<Message> messages;
+  std::optional<PausedReply> reply;
+};
+
+std::uint64_t tokenizer_identity(const Engine& engine);
+
+void write_state(format::ContainerWriter& file, const Conversation& conversation,
+                 const std::optional<PausedReply>& reply);
+// From a verified file. Checks all that does not depend on the model.
+SavedState read_state(const format::Container& file);
+
+}  // namespace kinglet::runtime

@@ -1,0 +1,107 @@
+#include "runtime/transcript.h"
+
+#include <algorithm>
+#include <iterator>
+#include <optional>
+
+#include "base/error.h"
+#include "runtime/sequence.h"
+#include "text/utf8.h"
+
+namespace kinglet::runtime {
+namespace {
+
+text::ChatTemplate template_of(const Engine& engine) {
+  const format::ModelDescription& description = engine.description();
+  if (!description.chat_template) {
+    fail(ErrorCode::kTemplate, "{} has no chat template. Pack it again with --chat-template.",
+         engine.file().name());
+  }
+  try {
+    text::ChatTemplate parsed(*description.chat_template, description.special_tokens);
+    parsed.check_shows_messages();
+    return parsed;
+  } catch (const Failure& failure) {
+    fail(failure.code(), "{}. Pack the model again with --chat-template.", failure.what());
+  }
+}
+
+bool is_system(const Message& message) { return message.role == "system"; }
+
+// None if the template will not take the messages.
+template <class Encode>
+std::optional<text::EncodedPrompt> if_accepted(const Encode& encode) {
+  try {
+    return encode();
+  } catch (const Failure& failure) {
+    if (failure.code() != ErrorCode::kTemplate && failure.code() != ErrorCode::kTooLarge) throw;
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+void check_messages(std::span<const Message> messages, std::size_t earlier) {
+  for (const Message& message : messages) {
+    ++earlier;
+    if (message.role != "system" && message.role != "user" && message.role != "assistant" &&
+        message.role != "tool") {
+      fail(ErrorCode::kInvalidArgument,
+           "the role of message {} must be system, user, assistant or tool, in lower case", earlier);
+    }
+    text::require_utf8(message.content, fmt::format("message {}", earlier));
+  }
+}
+
+Transcript::Transcript(const Engine& engine)
+    : tokenizer_(&engine.tokenizer()), template_(std::make_shared<text::ChatTemplate>(template_of(engine))) {}
+
+void Transcript::apply(Edit edit) {
+  const std::size_t size = edit.kept + edit.added.size();
+  if (size > messages_.capacity()) messages_.reserve(std::max(size, 2 * messages_.capacity()));
+  messages_.resize(edit.kept);
+  std::ranges::move(edit.added, std::back_inserter(messages_));
+}
+
+text::EncodedPrompt Transcript::encode(std::size_t kept, std::span<const Message> added,
+                                       Ending ending) const {
+  if (kept + added.size() == 0) fail(ErrorCode::kInvalidArgument, "there is no message to answer");
+  check_messages(added, kept);
+  return tokenizer_->encode(template_->render(messages().first(kept), added, ending), last_prompt_);
+}
+
+// What two different questions share is the system prompt as the template writes it, or the template's own.
+std::vector<Token> Transcript::system_prefix(const Edit& history) const {
+  const auto kept = messages().first(history.kept);
+  Edit probe = {.kept = static_cast<std::size_t>(std::ranges::find_if_not(kept, is_system) - kept.begin())};
+  if (probe.kept == history.kept)
+    probe.added.assign(history.added.begin(), std::ranges::find_if_not(history.added, is_system));
+  probe.added.push_back({"user", ""});
+  const auto ask = [&](const char* question) {
+    probe.added.back().content = question;
+    const auto encoded = if_accepted([&] { return encode(probe.kept, probe.added, Ending::kAskForReply); });
+    return encoded ? encoded->ids : std::vector<Token>();
+  };
+  std::vector<Token> prefix = ask("Hello");
+  prefix.resize(shared_prefix(prefix, ask("Why?")));
+  return prefix;
+}
+
+Prompt Transcript::prompt(const Edit& history, Ending ending) const {
+  Prompt prompt = {encode(history.kept, history.added, ending)};
+  prompt.system_tokens = shared_prefix(system_prefix(history), prompt.encoded.ids);
+  return prompt;
+}
+
+Prompt Transcript::opening(const Edit& history) const {
+  check_messages(history.added, history.kept);
+  std::vector<Token> system = system_prefix(history);
+  std::optional<text::EncodedPrompt> whole;
+  if (!std::ranges::all_of(messages().first(history.kept), is_system) ||
+      !std::ranges::all_of(history.added, is_system))
+    whole = if_accepted([&] { return encode(history.kept, history.added, Ending::kAskForReply); });
+  const int system_tokens = shared_prefix(system, whole ? whole->ids : system);
+  return {whole ? std::move(*whole) : text::EncodedPrompt{std::move(system), {}}, system_tokens};
+}
+
+}  // namespace kinglet::runtime

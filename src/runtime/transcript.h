@@ -1,0 +1,54 @@
+// A chat's messages, and the prompts that they make.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "runtime/engine.h"
+#include "text/chat_template.h"
+
+namespace kinglet::runtime {
+
+// Refuses an unknown role or invalid UTF-8. Errors count from `earlier` messages before these.
+void check_messages(std::span<const Message> messages, std::size_t earlier = 0);
+
+// A history, told by how it differs from a transcript's: its first `kept` messages, and then `added`.
+struct Edit {
+  std::size_t kept = 0;
+  std::vector<Message> added{};
+};
+
+struct Prompt {
+  text::EncodedPrompt encoded;
+  int system_tokens = 0;  // how many of its first tokens no message but the leading system ones could change
+};
+
+class Transcript {
+ public:
+  using Ending = text::ChatTemplate::Ending;
+
+  explicit Transcript(const Engine& engine);
+
+  std::span<const Message> messages() const { return messages_; }
+  void apply(Edit edit);
+  void replace(std::vector<Message> messages) noexcept { messages_ = std::move(messages); }
+
+  // The history is its first `kept` messages, and then `added`.
+  text::EncodedPrompt encode(std::size_t kept, std::span<const Message> added, Ending ending) const;
+  Prompt prompt(const Edit& history, Ending ending) const;
+  // The start of any prompt that goes on from `history`, even one that the template would not take as it is.
+  Prompt opening(const Edit& history) const;
+  // Later prompts are tokenised only where they differ from this one.
+  void remember(text::EncodedPrompt encoded) noexcept { last_prompt_ = std::move(encoded); }
+
+ private:
+  std::vector<Token> system_prefix(const Edit& history) const;
+
+  const text::Tokenizer* tokenizer_;
+  std::shared_ptr<const text::ChatTemplate> template_;
+  std::vector<Message> messages_;
+  text::EncodedPrompt last_prompt_;
+};
+
+}  // namespace kinglet::runtime
