@@ -97,14 +97,9 @@ TEST(FairThreads, ExcludeEachOther) {
 }
 
 TEST(Budget, RefusesWithTheSizeThatWouldDo) {
-  Budget budget(1000);
-  {
-    const Budget::Share first(budget, 600, "one");
-    EXPECT_TRUE(throws([&] { const Budget::Share second(budget, 401, "two"); }, ErrorCode::kOutOfBudget,
-                       "two: it takes a budget of 1,001"));
-    EXPECT_EQ(budget.left(), 400U);
-  }
-  EXPECT_EQ(budget.left(), 1000U);
+  require_memory(1000, 1000, "one");
+  EXPECT_TRUE(throws([] { require_memory(1000, 1'000'001, "two"); }, ErrorCode::kOutOfBudget,
+                     "two: it takes a budget of 1,000,001 bytes (2 MB)"));
 }
 
 }  // namespace

@@ -170,6 +170,62 @@ TEST_F(Commands, ChatGoesOnAfterABadLine) {
   EXPECT_GT(replies[1]["prompt_tokens"], replies[0]["prompt_tokens"]);
 }
 
+TEST_F(Commands, ChatGoesOnFromItsSessionFile) {
+  const std::string path = home_ / "chat.state";
+  const Json first = run_json(greedy("chat", {"-p", "A", "--system", "S", "--session", path}));
+  std::vector<Message> history = {{"system", "S"}, {"user", "A"}, {"assistant", first["text"]}, {"user", "B"}};
+  const Json second = run_json(greedy("chat", {"-p", "B", "--session", path}));
+  EXPECT_EQ(essence(second), answer(history));
+  EXPECT_GE(second["reused_tokens"], first["prompt_tokens"]);
+  EXPECT_EQ(second["rebuilt"], false);
+
+  history[0].content = "T";
+  const Outcome retried = run(greedy("chat", {"--json", "--system", "T", "--session", path}), "/retry\n");
+  EXPECT_EQ(essence(Json::parse(retried.out)), answer(history));
+
+  const std::string messages = file("chat.json", R"([{"role": "system", "content": "T"}, {"role": "user", "content": "Secret"}])");
+  const Json replaced = run_json(greedy("chat", {"--messages", messages, "--session", path}));
+  EXPECT_EQ(essence(replaced), answer({{"system", "T"}, {"user", "Secret"}}));
+  EXPECT_GT(replaced["reused_tokens"], 0);
+  EXPECT_THAT(read_file(path, 1'000'000), HasSubstr("Secret"));
+  run(greedy("chat", {"--session", path}), "/new\n");
+  EXPECT_EQ(read_file(path, 1'000'000).find("Secret"), std::string::npos);
+
+  const Outcome rebuilt = run(greedy("chat", {"-p", "C", "--json", "--session", path, "--cache-policy", "tiered"}));
+  EXPECT_THAT(rebuilt.err, HasSubstr("rebuilt from its transcript"));
+  EXPECT_EQ(Json::parse(rebuilt.out)["rebuilt"], true);
+}
+
+TEST_F(Commands, ABadSessionFileIsRefusedBeforeAnyReplyAndKept) {
+  const std::string path = file("notes.txt", "Not a saved chat");
+  EXPECT_TRUE(refused(run(greedy("chat", {"-p", "A", "--session", path})), "notes.txt is not a Kinglet saved chat"));
+  EXPECT_EQ(read_file(path, 100), "Not a saved chat");
+  EXPECT_TRUE(refused(run(greedy("chat", {"-p", "A", "--session", home_ / "absent/chat.state"})), "Create its folder"));
+}
+
+TEST_F(Commands, ChatSaysOnceThatItCompresses) {
+  const Outcome outcome = run(greedy("chat", {"--json", "--context", "32", "--cache-policy", "tiered"}),
+                              "A\n" + long_text(" ") + "\nB\n");
+  EXPECT_THAT(outcome.err, StartsWith("note: the cache is full"));
+  EXPECT_EQ(std::ranges::count(outcome.err, '\n'), 1);
+  const std::vector<Json> replies = replies_in(outcome.out);
+  ASSERT_EQ(replies.size(), 3U);
+  EXPECT_EQ(replies[0]["compressed"], false);
+  EXPECT_EQ(replies[2]["compressed"], true);
+  EXPECT_GT(replies[2]["cache_bytes"], 0);
+}
+
+TEST_F(Commands, TooLittleMemoryIsRefusedOnceWithWhatWouldDo) {
+  const auto chat_within = [&](const std::string& memory) {
+    return run(greedy("chat", {"-p", "A", "--system", std::string(200, '\x01'), "--cache-policy", "tiered", "--memory", memory}));
+  };
+  std::string number = chat_within("1kB").err;
+  number = number.substr(number.rfind("budget of ") + 10);
+  std::erase(number, ',');
+  EXPECT_EQ(chat_within(fmt::format("{}B", std::stoull(number))).status, 0);
+  EXPECT_EQ(chat_within(fmt::format("{}B", std::stoull(number) - 1)).status, 1);
+}
+
 TEST_F(Commands, AFullContextSaysHowToGoOn) {
   const std::string context = std::to_string(answer({{"user", "A"}})["prompt_tokens"].get<int>() + 2);
   const Outcome outcome = run(greedy("chat", {"--json", "--context", context}), "A\nB\n/new\nA\n");
@@ -263,6 +319,7 @@ TEST_F(Commands, InfoFollowsTheOptions) {
   EXPECT_EQ(info.at("architecture"), library_.info().architecture);
   EXPECT_EQ(info.at("bytes"), std::filesystem::file_size(packed_));
   EXPECT_EQ(info.at("memory_estimate"), memory.mapped + memory.dirty);
+  EXPECT_EQ(info.at("memory_least"), memory.least);
   EXPECT_EQ(info.at("kernels"), "reference");
   EXPECT_EQ(info.at("threads"), 3);
   EXPECT_EQ(info.at("prompt_threads"), 2);

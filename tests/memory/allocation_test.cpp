@@ -42,6 +42,41 @@ TEST(Allocation, NoneWhileAReplyRuns) {
   }
 }
 
+TEST(Allocation, NoneWhileAReplyCompresses) {
+  for (const auto& policy : {CachePolicy::tiered(), CachePolicy::merge(), CachePolicy::window()}) {
+    Session session = unwrap(Session::create(open_model("ragged", "4", {.threads = 2}), {.context = 64, .cache_policy = policy}));
+    Reply reply = unwrap(session.generate(random_tokens(100), {.seed = 1, .max_tokens = 50}));
+    const long before = allocations;
+    while (reply.next()) {
+    }
+    EXPECT_EQ(allocations - before, 0);
+    EXPECT_EQ(reply.tokens().size(), 50U);
+    EXPECT_TRUE(session.cache_status().merged);
+  }
+}
+
+TEST(Allocation, AnyThatFailsInARestoreOrAForkLeavesTheSessionAsItWas) {
+  const Model model = open_model("ragged", "4", {.threads = 1});
+  const TempFolder folder;
+  const std::filesystem::path path = folder / "state";
+  Session session = unwrap(Session::create(model, {.context = 64}));
+  unwrap(session.feed(random_tokens(70)));
+  unwrap(session.save(path));
+  unwrap(session.rewind(0));
+  unwrap(session.feed(random_tokens(9, 2)));
+  const std::vector<float> before = logits_of(session);
+  for (long number = 1;; ++number) {
+    failing = allocations + number;
+    const bool restored = session.fork() && session.restore(path);
+    failing = -1;
+    if (restored) break;
+    unwrap(session.rewind(8));
+    unwrap(session.feed(std::span<const Token>(random_tokens(9, 2)).last(1)));
+    ASSERT_EQ(logits_of(session), before) << number;
+  }
+  EXPECT_EQ(logits_of(session), logits_after(model, random_tokens(70), {.context = 64}));
+}
+
 TEST(Allocation, NoneWhileSessionsStep) {
   const Model model = open_model("ragged", "4", {.threads = 2});
   Session first = unwrap(Session::create(model));

@@ -65,30 +65,6 @@ TEST(Model, RefusesBadOptions) {
                     "320"));
 }
 
-TEST(Model, OneBudgetCoversAllSessions) {
-  const MemoryUse use = unwrap(open_model("ragged", "4").estimate_memory({.context = 128}));
-  const Model model = open_model("ragged", "4", {.memory = use.mapped + use.dirty});
-  EXPECT_TRUE(fails(Session::create(model, {.context = 129}), ErrorCode::kOutOfBudget, "129 tokens"));
-  std::optional<Reply> kept;  // once it has ended, it holds none of the budget
-  {
-    Session first = unwrap(Session::create(model));
-    drain(kept.emplace(unwrap(first.generate(random_tokens(3), {.max_tokens = 2}))));
-    EXPECT_EQ(first.context(), 128);
-    EXPECT_TRUE(fails(Session::create(model), ErrorCode::kOutOfBudget, "context"));
-  }
-  EXPECT_TRUE(Session::create(model, {.context = 128}));
-}
-
-TEST(Model, ARefusalNamesABudgetThatWorks) {
-  const MemoryUse use = unwrap(open_model("ragged", "4").estimate_memory({.context = 64}));
-  const std::uint64_t enough = use.mapped + use.dirty;
-  for (const std::uint64_t memory : {std::uint64_t{1}, enough - 1}) {
-    EXPECT_TRUE(fails(Model::open(packed_path("ragged", "4"), {.memory = memory}), ErrorCode::kOutOfBudget,
-                      "takes a budget of " + with_commas(enough)));
-  }
-  EXPECT_TRUE(Chat::create(open_model("ragged", "4", {.memory = enough})));
-}
-
 TEST(Model, TokenizesBothWays) {
   const Model model = open_model("ragged", "4");
   const std::vector<Token> tokens = unwrap(model.tokenize("caf\xC3\xA9 \xF0\x9F\x98\x80"));

@@ -79,7 +79,8 @@ TEST(Session, RewindingLeavesNoTrace) {
 
 TEST(Session, AFailedCallChangesNothing) {
   const Model model = open_model("ragged", "4");
-  Session session = unwrap(Session::create(model, {.context = 20}));
+  const SessionOptions options = {.context = 20, .cache_policy = CachePolicy::full()};
+  Session session = unwrap(Session::create(model, options));
   unwrap(session.feed(random_tokens(10)));
   const std::vector<float> before = logits_of(session);
   const std::atomic<bool> cancel = true;
@@ -97,7 +98,7 @@ TEST(Session, AFailedCallChangesNothing) {
   EXPECT_TRUE(fails(session.generate(Tokens{1}, {.stop = {""}}), ErrorCode::kInvalidArgument, "stop string"));
   EXPECT_EQ(logits_of(session), before);
   unwrap(session.feed(std::span<const Token>(random_tokens(20)).last(10)));
-  EXPECT_EQ(logits_of(session), logits_after(model, random_tokens(20)));
+  EXPECT_EQ(logits_of(session), logits_after(model, random_tokens(20), options));
 }
 
 TEST(Batching, SessionsJoinAndLeaveWithoutChangingABit) {

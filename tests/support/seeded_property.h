@@ -13,10 +13,10 @@
 namespace kinglet {
 
 template <class Property>
-::testing::AssertionResult holds(Property property) {
+::testing::AssertionResult holds(Property property, int cases = 300) {
   rc::detail::TestParams params;
   params.seed = 1;
-  params.maxSuccess = 300;
+  params.maxSuccess = cases;
   const auto result = rc::detail::checkTestable(std::move(property), rc::detail::TestMetadata(), params);
   if (result.template is<rc::detail::SuccessResult>()) return ::testing::AssertionSuccess();
   std::ostringstream message;

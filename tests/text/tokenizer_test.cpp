@@ -47,6 +47,19 @@ MarkedText prompt(const std::string& before, const std::string& message, const s
   return {before + message + after, {{before.size(), before.size() + message.size()}}};
 }
 
+TEST(Tokenizer, CopiesOnlyUnchangedStretchesFromAnEarlierPrompt) {
+  const Sample tokenizer("smollm2");
+  const std::string before = "one two<|im_end|>";
+  EncodedPrompt earlier = tokenizer.encode(prompt(before, "three", "<|im_end|>four"), {});
+  for (const MarkedText& next : {prompt(before, "three", "<|im_end|>four<|im_end|>five"),
+                                 prompt(before, "three<|im_end|>", "four"), prompt("", "one", " two"),
+                                 prompt(before, "tree and more", "<|im_end|>four")}) {
+    EXPECT_EQ(tokenizer.encode(next, earlier).ids, tokenizer.encode(next)) << next.text;
+  }
+  earlier.ids[0] = -1;  // shows that it is not tokenised again
+  EXPECT_EQ(tokenizer.encode(prompt(before, "other", ""), earlier).ids[0], -1);
+}
+
 TEST(Tokenizer, GivesTheIdsOfTokenizersWithAndWithoutJit) {
   const auto golden = nlohmann::json::parse(read_json("golden"));
   const auto texts = golden.at("texts").get<std::vector<std::string>>();
