@@ -4,7 +4,7 @@
 
 #include "base/budget.h"
 #include "base/error.h"
-#include "cache/int8_cache.h"
+#include "cache/profile.h"
 #include "models/architectures.h"
 #include "runtime/sequence.h"
 #include "tensor/cpu_path.h"
