@@ -21,7 +21,8 @@ static constexpr int blocks_for(int slots) { return (slots + kBlockSlots - 1) / 
 
 // `channels` is the head size, padded to whole groups.
 static constexpr std::size_t integer_block_bytes(int channels, int bits) {
-  return kSlotScaleBytes + static_cast<std::size_t>(channels) * kBlockSlots / 8 * static_cast<std::size_t>(bits);
+  return kSlotScaleBytes +
+         static_cast<std::size_t>(channels) * kBlockSlots / 8 * static_cast<std::size_t>(bits);
 }
 
 static constexpr std::size_t float_block_bytes(int channels) {
@@ -41,8 +42,10 @@ constexpr float kBiasStep = 1.0F / 16;  // a bias byte counts these, and is adde
 // The Lloyd-Max levels for a normal distribution, each moved a little so that its low bits are its index. The
 // shorter lists repeat, to suit a lookup by whole nibbles.
 constexpr std::int8_t kLevels4[16] = {-32, 97, 18, -45, -76, -59, 6, -121, 120, -7, 58, 75, 44, -19, -98, 31};
-constexpr std::int8_t kLevels3[16] = {120, 41, -14, 75, -76, 13, -42, -121, 120, 41, -14, 75, -76, 13, -42, -121};
-constexpr std::int8_t kLevels2[16] = {36, 121, -122, -37, 36, 121, -122, -37, 36, 121, -122, -37, 36, 121, -122, -37};
+constexpr std::int8_t kLevels3[16] = {120, 41, -14, 75, -76, 13, -42, -121,
+                                      120, 41, -14, 75, -76, 13, -42, -121};
+constexpr std::int8_t kLevels2[16] = {36, 121, -122, -37, 36, 121, -122, -37,
+                                      36, 121, -122, -37, 36, 121, -122, -37};
 
 static constexpr const std::int8_t* levels_of(int bits) {
   if (bits == 4) return kLevels4;

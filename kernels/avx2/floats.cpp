@@ -59,7 +59,9 @@ struct Isa {
   }
 
   static Bytes spare_bits(Bytes first, Bytes second, Bytes third) {
-    const auto moved = [](Bytes bytes, int by) { return Bytes(_mm256_srli_epi16(__m256i(bytes & 0x88), by)); };
+    const auto moved = [](Bytes bytes, int by) {
+      return Bytes(_mm256_srli_epi16(__m256i(bytes & 0x88), by));
+    };
     return moved(first, 3) | moved(second, 2) | moved(third, 1);
   }
 };

@@ -56,10 +56,11 @@ struct Isa {
   // The tables ignore bits 3 and 7, so the last step need not clear them.
   static Bytes spare_bits(Bytes first, Bytes second, Bytes third) {
     constexpr int kSelect = 0xCA;
-    const __m512i two = _mm512_ternarylogic_epi32(_mm512_set1_epi8(0x11), _mm512_srli_epi16(__m512i(first), 3),
-                                                  _mm512_srli_epi16(__m512i(second), 2), kSelect);
-    return Bytes(
-        _mm512_ternarylogic_epi32(_mm512_set1_epi8(0x33), two, _mm512_srli_epi16(__m512i(third), 1), kSelect));
+    const __m512i two =
+        _mm512_ternarylogic_epi32(_mm512_set1_epi8(0x11), _mm512_srli_epi16(__m512i(first), 3),
+                                  _mm512_srli_epi16(__m512i(second), 2), kSelect);
+    return Bytes(_mm512_ternarylogic_epi32(_mm512_set1_epi8(0x33), two, _mm512_srli_epi16(__m512i(third), 1),
+                                           kSelect));
   }
 };
 

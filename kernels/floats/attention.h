@@ -117,8 +117,8 @@ void score_blocks(const Kernels& kernels, const Segment& segment, int blocks, Bl
   for (int block = 0; block < blocks; ++block) {
     kernels.multiply_keys({open_block<Isa>(segment.keys, block, segment.channels, segment.key_bits, room),
                            kBlockSlots / kPanelRows, segment.channels,
-                           static_cast<const std::int8_t*>(segment.queries), segment.query_sums, segment.count,
-                           room.sums});
+                           static_cast<const std::int8_t*>(segment.queries), segment.query_sums,
+                           segment.count, room.sums});
     if (segment.biases != nullptr) prefetch_far(segment.biases, block * kBlockSlots + kSegmentSlots);
     for (int slot = 0; slot < kBlockSlots; slot += kLanes<Isa>) {
       const int at = block * kBlockSlots + slot;
@@ -161,10 +161,10 @@ void attend_integers(const Kernels& kernels, const Segment& segment) {
     float steps[kQueryTile];
     for (int query = 0; query < segment.count; ++query) {
       steps[query] =
-          round_weights<Isa>(scores[query] + block * kBlockSlots, room.scales,
-                             weights + query * kBlockSlots);
+          round_weights<Isa>(scores[query] + block * kBlockSlots, room.scales, weights + query * kBlockSlots);
     }
-    kernels.multiply_values({values, channels / kPanelRows, kBlockSlots, weights, nullptr, segment.count, room.sums});
+    kernels.multiply_values(
+        {values, channels / kPanelRows, kBlockSlots, weights, nullptr, segment.count, room.sums});
     for (int query = 0; query < segment.count; ++query) {
       if (segment.visible[query] <= block * kBlockSlots) continue;
       float* partial = partial_of(segment, query);

@@ -123,7 +123,8 @@ float* weigh(const Segment& segment, int query, float* scores) {
 int number_at(const std::uint8_t* numbers, int bits, std::size_t index) {
   if (bits == 8) return static_cast<std::int8_t>(numbers[index]);
   const auto unit = static_cast<int>(index / kUnitBytes % kUnitsPerPack);
-  const std::uint8_t* lane = numbers + index / kUnitBytes / kUnitsPerPack * bits * kUnitBytes + index % kUnitBytes;
+  const std::uint8_t* lane =
+      numbers + index / kUnitBytes / kUnitsPerPack * bits * kUnitBytes + index % kUnitBytes;
   if (bits == 2) return kLevels2[lane[unit / 4 * kUnitBytes] >> (unit % 4 * 2) & 3];
   if (bits == 4) return kLevels4[lane[unit / 2 * kUnitBytes] >> (unit % 2 * 4) & 15];
   if (unit < 6) return kLevels3[lane[unit / 2 * kUnitBytes] >> (unit % 2 * 4) & 7];
@@ -143,14 +144,18 @@ void score(const Segment& segment, int query, float* scores) {
   std::fill_n(scores, kSegmentSlots, kNothing);
   for (int slot = segment.hidden, run = 0; slot < segment.visible[query]; ++slot) {
     while (run + 1 < segment.run_count && slot >= segment.runs[run].end) ++run;
-    const std::uint8_t* block = segment.keys + slot / kBlockSlots * integer_block_bytes(channels, segment.key_bits);
+    const std::uint8_t* block =
+        segment.keys + slot / kBlockSlots * integer_block_bytes(channels, segment.key_bits);
     int sum = 0;
     float centre = 0;
     for (int c = 0; c < channels; ++c) {
-      sum += number_at(block + kSlotScaleBytes, segment.key_bits, byte_index(slot % kBlockSlots, c, channels)) * input[c];
+      sum +=
+          number_at(block + kSlotScaleBytes, segment.key_bits, byte_index(slot % kBlockSlots, c, channels)) *
+          input[c];
       centre += segment.query_means[query * channels + c] * segment.runs[run].angles[c];
     }
-    scores[slot] = static_cast<float>(sum) * scale_of(block[slot % kBlockSlots]) * segment.query_scales[query] + centre;
+    scores[slot] =
+        static_cast<float>(sum) * scale_of(block[slot % kBlockSlots]) * segment.query_scales[query] + centre;
     if (segment.biases != nullptr) scores[slot] += static_cast<float>(segment.biases[slot]) * kBiasStep;
   }
 }
@@ -176,8 +181,9 @@ void attend_integers(const Kernels& /*kernels*/, const Segment& segment) {
       const float step = largest(weights + slot / kBlockSlots * kBlockSlots, kBlockSlots) / kWeightSteps;
       const float rounded = step > 0 ? std::nearbyint(weights[slot] / step) * step : 0;
       for (int c = 0; c < segment.channels; ++c) {
-        partial[c] += rounded * static_cast<float>(number_at(block_of(slot) + kSlotScaleBytes, segment.value_bits,
-                                                             byte_index(c, slot % kBlockSlots, kBlockSlots)));
+        partial[c] +=
+            rounded * static_cast<float>(number_at(block_of(slot) + kSlotScaleBytes, segment.value_bits,
+                                                   byte_index(c, slot % kBlockSlots, kBlockSlots)));
       }
     }
   }

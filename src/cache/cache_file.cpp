@@ -22,15 +22,20 @@ struct Layout {
 static_assert(sizeof(Layout) == 72 && std::has_unique_object_representations_v<Layout>);
 
 bool is_sound(const Timeline& timeline, const Geometry& geometry) {
-  const auto within = [](std::int64_t value, std::int64_t least, std::int64_t most) { return value >= least && value <= most; };
+  const auto within = [](std::int64_t value, std::int64_t least, std::int64_t most) {
+    return value >= least && value <= most;
+  };
   const int length = timeline.length;
-  const auto is_sample = [&](int position) { return position == 0 || (within(position, 0, length - 1) && is_sampled(position)); };
+  const auto is_sample = [&](int position) {
+    return position == 0 || (within(position, 0, length - 1) && is_sampled(position));
+  };
   return within(timeline.pinned, kLeastPinned, geometry.trained) &&
          within(timeline.aged, 0, std::max(length - timeline.pinned, 0)) &&
          within(timeline.near_from, 0, timeline.is_compressed() ? timeline.recent_from() : 0) &&
          timeline.near_from % geometry.epoch == 0 && length - timeline.near_from <= geometry.trained &&
          within(timeline.whole_from, 0, length) && timeline.recent_slots() <= geometry.trained &&
-         within(timeline.recent_blocks, std::max(blocks_for(timeline.recent_slots()), 1), blocks_for(geometry.trained)) &&
+         within(timeline.recent_blocks, std::max(blocks_for(timeline.recent_slots()), 1),
+                blocks_for(geometry.trained)) &&
          std::ranges::all_of(timeline.samples, is_sample);
 }
 
@@ -51,7 +56,8 @@ bool has_sound_slots(const Head& head, const Timeline& timeline, const Geometry&
 
 }  // namespace
 
-void save_heads(format::ContainerWriter& file, const Timeline& timeline, std::span<const Head> heads, std::uint64_t bytes) {
+void save_heads(format::ContainerWriter& file, const Timeline& timeline, std::span<const Head> heads,
+                std::uint64_t bytes) {
   const Layout layout{bytes, heads[0].shape.key_bits, heads[0].shape.value_bits, timeline};
   file.add(kLayoutSection, std::span(&layout, 1));
   file.begin(kHeadsSection);

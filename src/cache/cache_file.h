@@ -15,7 +15,8 @@ struct SavedHeads {
   std::uint64_t bytes = 0;  // the budget that it had
 };
 
-void save_heads(format::ContainerWriter& file, const Timeline& timeline, std::span<const Head> heads, std::uint64_t bytes);
+void save_heads(format::ContainerWriter& file, const Timeline& timeline, std::span<const Head> heads,
+                std::uint64_t bytes);
 // None if the file holds another kind of cache. Checks every number that is used as a size or an index.
 std::optional<SavedHeads> read_heads(const format::Container& file, const Geometry& geometry, int length);
 

@@ -6,7 +6,8 @@ namespace kinglet::cache {
 
 using kernels::kMaxChannels;
 
-Codec::Codec(const kernels::Kernels& path, const graph::AttentionShape& shape, const float* layer_profile, int head)
+Codec::Codec(const kernels::Kernels& path, const graph::AttentionShape& shape, const float* layer_profile,
+             int head)
     : path_(path),
       profile_(layer_profile + head * KeyProfile::kRows * graph::channels_of(shape)),
       size_(shape.head_size),
@@ -44,7 +45,8 @@ void Codec::restore_key(const float* rotated, const float* turn, float* key) con
 
 void Codec::restore_query(const std::int8_t* numbers, float scale, float* query) const {
   const float step = scale / score_scale_;
-  for (int channel = 0; channel < channels_; ++channel) query[channel] = step * static_cast<float>(numbers[channel]);
+  for (int channel = 0; channel < channels_; ++channel)
+    query[channel] = step * static_cast<float>(numbers[channel]);
   path_.floats->rotate(query, tensor::ones(), channels_, query);
   path_.floats->multiply(query, row(KeyProfile::kKeyMultiplier), channels_, query);
 }
@@ -53,7 +55,8 @@ void Codec::restore_value(float* sums, float weight, float* value) const {
   path_.floats->rotate(sums, tensor::ones(), channels_, sums);
   const float scale = 1 / (weight * row(KeyProfile::kValueMultiplier)[0]);
   const float* minus_mean = row(KeyProfile::kMinusValueMean);
-  for (int channel = 0, end = size_; channel < end; ++channel) value[channel] = sums[channel] * scale - minus_mean[channel];
+  for (int channel = 0, end = size_; channel < end; ++channel)
+    value[channel] = sums[channel] * scale - minus_mean[channel];
 }
 
 void Codec::set_query(const float* query, int index, graph::Queries::Form& form) const {
@@ -68,8 +71,9 @@ void Codec::set_query(const float* query, int index, graph::Queries::Form& form)
     std::fill(std::copy_n(query, size_, rotated), rotated + channels_, 0.0F);
     query = rotated;
   }
-  const tensor::Rounded rounded = tensor::rotate_and_round(path_, query, row(KeyProfile::kQueryMultiplier), channels_,
-                                                           rotated, form.bytes + index * channels_, group_sums);
+  const tensor::Rounded rounded =
+      tensor::rotate_and_round(path_, query, row(KeyProfile::kQueryMultiplier), channels_, rotated,
+                               form.bytes + index * channels_, group_sums);
   form.scales[index] = rounded.scale * score_scale_;
   form.sums[index] = rounded.sum;
 }

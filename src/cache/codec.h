@@ -8,7 +8,8 @@ namespace kinglet::cache {
 
 class Codec {
  public:
-  Codec(const kernels::Kernels& path, const graph::AttentionShape& shape, const float* layer_profile, int head);
+  Codec(const kernels::Kernels& path, const graph::AttentionShape& shape, const float* layer_profile,
+        int head);
 
   // `turn` is that of the key's epoch. Both return the largest magnitude.
   float rotate_key(const float* key, const float* turn, float* rotated) const;

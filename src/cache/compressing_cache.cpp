@@ -14,7 +14,8 @@ using kernels::blocks_for;
 using kernels::kBlockSlots;
 
 int most_slots(const Geometry& geometry, std::uint64_t bytes) {
-  return std::min(geometry.context, (geometry.most_old_blocks(bytes) + geometry.recent_blocks_within(bytes)) * kBlockSlots);
+  return std::min(geometry.context,
+                  (geometry.most_old_blocks(bytes) + geometry.recent_blocks_within(bytes)) * kBlockSlots);
 }
 
 }  // namespace
@@ -35,8 +36,9 @@ CompressingCache::CompressingCache(Design design, std::uint64_t bytes)
     const graph::AttentionShape& shape = graph.layers[layer].attention;
     Turns*& turns = kinds[{graph.rope_of(layer), shape.head_size}];
     if (turns == nullptr) turns = &turns_.emplace_back(graph, layer, geometry_);
-    states_.push_back(std::make_unique<IntegerLayer>(design_, layer, geometry_, timeline_, *turns,
-                                                     std::span(heads_).subspan(owners_.size(), shape.key_heads)));
+    states_.push_back(
+        std::make_unique<IntegerLayer>(design_, layer, geometry_, timeline_, *turns,
+                                       std::span(heads_).subspan(owners_.size(), shape.key_heads)));
     for (int head = 0; head < shape.key_heads; ++head) owners_.push_back({layer, head, turns});
   }
   plan_start(geometry_, bytes, {}, 0, plan_);
@@ -50,11 +52,13 @@ std::uint64_t CompressingCache::scratch_bytes(const Design& design, std::uint64_
   constexpr std::size_t kBookkeepingPerHead = 256;
   const Geometry geometry(design);
   return design.workers->count() * Workbench::bytes(geometry, most_slots(geometry, bytes)) +
-         (design.graph->ropes.size() + 1) * Turns::bytes(geometry) + geometry.heads.size() * kBookkeepingPerHead;
+         (design.graph->ropes.size() + 1) * Turns::bytes(geometry) +
+         geometry.heads.size() * kBookkeepingPerHead;
 }
 
 CacheStatus CompressingCache::status() const {
-  CacheStatus status{.budget = bytes_, .compressed = timeline_.is_compressed(), .merged = timeline_.whole_from > 0};
+  CacheStatus status{
+      .budget = bytes_, .compressed = timeline_.is_compressed(), .merged = timeline_.whole_from > 0};
   for (const Head& head : heads_) {
     HeadShape used = head.shape;
     used.recent_blocks = blocks_for(timeline_.recent_slots());
@@ -83,14 +87,16 @@ void CompressingCache::extend(int count) {
 int CompressingCache::rewind(int length) {
   if (length >= timeline_.length) return timeline_.length;
   if (!timeline_.is_compressed() || length >= timeline_.recent_from()) {
-    for (const Head& head : heads_) wipe_slots(head.recent(), length - timeline_.aged, timeline_.recent_slots());
+    for (const Head& head : heads_)
+      wipe_slots(head.recent(), length - timeline_.aged, timeline_.recent_slots());
     timeline_.length = length;
     forget_samples(length);
     return length;
   }
   const int earliest_cut = std::max(timeline_.near_from, timeline_.pinned + 1);
   // Enough to fill the cache again. Replaying more than a trained context would make a turn's cost grow.
-  const int replayed = std::min(geometry_.context / 2, static_cast<int>(bytes_ / geometry_.old_block_bytes) * kBlockSlots);
+  const int replayed =
+      std::min(geometry_.context / 2, static_cast<int>(bytes_ / geometry_.old_block_bytes) * kBlockSlots);
   const int epoch_start = (length - replayed) / geometry_.epoch * geometry_.epoch;
   if (length >= std::max(timeline_.whole_from, earliest_cut)) {
     cut(length);
@@ -146,23 +152,36 @@ void CompressingCache::prepare_turns(const Timeline& timeline) {
   }
 }
 
-int CompressingCache::compress(std::size_t index, const Timeline& before, const Head& source, const Head& target,
-                               std::byte* scratch, int slots) const {
+int CompressingCache::compress(std::size_t index, const Timeline& before, const Head& source,
+                               const Head& target, std::byte* scratch, int slots) const {
   const Owner& owner = owners_[index];
-  return Compressor{design_, geometry_, *owner.turns, owner.layer, owner.head, before, plan_.timeline, source, target,
-                    plan_.old_slots[index], Workbench(geometry_, slots, scratch)}
+  return Compressor{design_,
+                    geometry_,
+                    *owner.turns,
+                    owner.layer,
+                    owner.head,
+                    before,
+                    plan_.timeline,
+                    source,
+                    target,
+                    plan_.old_slots[index],
+                    Workbench(geometry_, slots, scratch)}
       .run();
 }
 
 // Heads that shrink go first and heads that grow last, and between the two all move to their new places.
 void CompressingCache::rewrite(int threads) {
   const int slots = most_slots(geometry_, bytes_);
-  const auto grows = [&](std::size_t index) { return plan_.shapes[index].bytes() > heads_[index].shape.bytes(); };
+  const auto grows = [&](std::size_t index) {
+    return plan_.shapes[index].bytes() > heads_[index].shape.bytes();
+  };
   const auto rewrite_head = [&](std::size_t index, int worker) {
     const Head target{heads_[index].data, plan_.shapes[index]};
-    whole_from_[index] = compress(index, timeline_, heads_[index], target,
-                                  scratch_.as<std::byte>() + worker * Workbench::bytes(geometry_, slots), slots);
-    wipe_slots(target.recent(), blocks_for(plan_.timeline.recent_slots()) * kBlockSlots, target.shape.recent_blocks * kBlockSlots);
+    whole_from_[index] =
+        compress(index, timeline_, heads_[index], target,
+                 scratch_.as<std::byte>() + worker * Workbench::bytes(geometry_, slots), slots);
+    wipe_slots(target.recent(), blocks_for(plan_.timeline.recent_slots()) * kBlockSlots,
+               target.shape.recent_blocks * kBlockSlots);
     heads_[index] = target;
   };
   const auto rewrite_heads = [&](bool growing) {
@@ -181,7 +200,8 @@ void CompressingCache::rewrite(int threads) {
 
   std::uint8_t* const old_end = heads_.back().data + heads_.back().shape.bytes();
   std::size_t end = 0;
-  for (std::size_t index = 0; index < heads_.size(); end += plan_.shapes[index++].bytes()) offsets_[index] = end;
+  for (std::size_t index = 0; index < heads_.size(); end += plan_.shapes[index++].bytes())
+    offsets_[index] = end;
   rewrite_heads(false);
   for (std::size_t index = 0; index < heads_.size(); ++index) move(index, true);
   for (std::size_t index = heads_.size(); index-- > 0;) move(index, false);
@@ -208,7 +228,8 @@ void CompressingCache::take(const Source& source, std::uint64_t bytes, FunctionR
     for (HeadShape& shape : plan_.shapes) shape.recent_blocks = before.recent_blocks;
   }
   prepare_turns(before);
-  for (std::size_t index = 0, end = 0; index < heads_.size(); end += plan_.shapes[index++].bytes()) offsets_[index] = end;
+  for (std::size_t index = 0, end = 0; index < heads_.size(); end += plan_.shapes[index++].bytes())
+    offsets_[index] = end;
   design_.workers->parallel_for(static_cast<int>(heads_.size()), workers, [&](int index, int worker) {
     const Head from = source.heads[index];
     const Head to{memory.as<std::uint8_t>() + offsets_[index], plan_.shapes[index]};
@@ -217,7 +238,8 @@ void CompressingCache::take(const Source& source, std::uint64_t bytes, FunctionR
       pack_blocks(from.recent(), blocks_for(before.recent_slots()), to.recent());
       whole_from_[index] = 0;
     } else {
-      whole_from_[index] = compress(index, before, from, to, benches.as<std::byte>() + worker * bench_bytes, slots);
+      whole_from_[index] =
+          compress(index, before, from, to, benches.as<std::byte>() + worker * bench_bytes, slots);
     }
     heads_[index] = to;
     if (read) read(from.bytes());
@@ -229,7 +251,8 @@ void CompressingCache::take(const Source& source, std::uint64_t bytes, FunctionR
 }
 
 void CompressingCache::resize(std::uint64_t bytes) {
-  if (bytes != bytes_) take({timeline_, heads_, bytes_}, bytes, [this](Bytes done) { memory_.release(done); });
+  if (bytes != bytes_)
+    take({timeline_, heads_, bytes_}, bytes, [this](Bytes done) { memory_.release(done); });
 }
 
 std::unique_ptr<Cache> CompressingCache::clone(std::uint64_t bytes) const {
@@ -258,7 +281,9 @@ void CompressingCache::adopt(const Cache& other, int length) {
   prepare_turns(timeline_);
 }
 
-void CompressingCache::save(format::ContainerWriter& file) const { save_heads(file, timeline_, heads_, bytes_); }
+void CompressingCache::save(format::ContainerWriter& file) const {
+  save_heads(file, timeline_, heads_, bytes_);
+}
 
 bool CompressingCache::load(const format::Container& file, int length, FunctionRef<void(Bytes)> read) {
   const std::optional<SavedHeads> saved = read_heads(file, geometry_, length);

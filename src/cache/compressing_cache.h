@@ -59,8 +59,8 @@ class CompressingCache final : public Cache {
   void rewrite(int threads);
   // Moves into new memory, and tells `read` of each head that it is done with.
   void take(const Source& source, std::uint64_t bytes, FunctionRef<void(Bytes)> read);
-  int compress(std::size_t index, const Timeline& before, const Head& source, const Head& target, std::byte* scratch,
-               int slots) const;
+  int compress(std::size_t index, const Timeline& before, const Head& source, const Head& target,
+               std::byte* scratch, int slots) const;
 
   Design design_;
   Geometry geometry_;

@@ -24,7 +24,8 @@ constexpr std::int32_t kLeastShareBits = (127 - 31) << 23;
 float share_of(std::uint8_t byte) { return std::bit_cast<float>((byte << kShareShift) + kLeastShareBits); }
 
 std::uint8_t share_byte(float share) {
-  const std::int32_t steps = (std::bit_cast<std::int32_t>(share) >> (kShareShift - 1)) - (kLeastShareBits >> (kShareShift - 1));
+  const std::int32_t steps =
+      (std::bit_cast<std::int32_t>(share) >> (kShareShift - 1)) - (kLeastShareBits >> (kShareShift - 1));
   return static_cast<std::uint8_t>(std::clamp((steps + 1) / 2, 0, 255));
 }
 
@@ -67,7 +68,8 @@ void Compressor::read_notes() {
   if (!observe(design, geometry, before, turns, layer, codec(), source, bench, demand)) return;
   const float fresh = KNOB(FRESH, 0.2);
   for (int slot = 0; slot < bench.count; ++slot) {
-    const float mixed = bench.attention[slot] + (slot < old ? fresh : KNOB(FIRST, 1)) * (bench.use[slot] - bench.attention[slot]);
+    const float mixed = bench.attention[slot] +
+                        (slot < old ? fresh : KNOB(FIRST, 1)) * (bench.use[slot] - bench.attention[slot]);
     if (mixed > share_of(0)) bench.attention[slot] = mixed;
   }
   float& average = Head{bench.header, source.shape}.demand();
@@ -79,7 +81,8 @@ void Compressor::lay_out() {
   const int old = std::min(source.old_slots(), bench.count);
   expand_blocks(*design.path, source.old(), blocks_for(old), bench.slots);
   const Tier recent = source.recent();
-  for (int slot = old; slot < bench.count; ++slot) copy_slot(recent, before.pinned + slot - old, bench.slots, slot);
+  for (int slot = old; slot < bench.count; ++slot)
+    copy_slot(recent, before.pinned + slot - old, bench.slots, slot);
 
   const int start = blocks_for(bench.count) * kBlockSlots;
   bench.recent = {bench.slots.key_block(start), bench.slots.value_block(start), recent.channels};
@@ -87,7 +90,8 @@ void Compressor::lay_out() {
   if (aging() == 0) {
     pack_blocks(recent, blocks_for(slots), bench.recent);
   } else {
-    for (int slot = 0; slot < slots; ++slot) copy_slot(recent, slot < before.pinned ? slot : slot + aging(), bench.recent, slot);
+    for (int slot = 0; slot < slots; ++slot)
+      copy_slot(recent, slot < before.pinned ? slot : slot + aging(), bench.recent, slot);
   }
   wipe_slots(bench.recent, slots, blocks_for(slots) * kBlockSlots);
 }
@@ -101,7 +105,11 @@ void Compressor::note_novelty() {
     alignas(64) float mean[kMaxChannels];
     read_key(bench.slots, slot, stored);
     to_floats(stored, channels, key);
-    if (KNOB(NOVELTY, 0) == 1) { const float r = std::sqrt(dot(key, key, channels) / (float)channels); bench.novelty[slot] = r / (1 + r); continue; }
+    if (KNOB(NOVELTY, 0) == 1) {
+      const float r = std::sqrt(dot(key, key, channels) / (float)channels);
+      bench.novelty[slot] = r / (1 + r);
+      continue;
+    }
     codec.restore_key(key, turn_of(bench.positions[slot]), key);
     codec.centre(turn_of(bench.positions[slot]), mean);
     const float lengths = std::sqrt(dot(key, key, channels) * dot(mean, mean, channels));
@@ -121,7 +129,8 @@ int Compressor::choose() {
   }
   const auto all = [&](auto* items) { return std::span(items, count); };
   std::ranges::fill(all(bench.worth), 0.0F);
-  design.policy->rank({layer, head, before.length, all(bench.positions), all(bench.use), all(bench.novelty)}, all(bench.worth));
+  design.policy->rank({layer, head, before.length, all(bench.positions), all(bench.use), all(bench.novelty)},
+                      all(bench.worth));
   std::ranges::replace_if(all(bench.worth), [](float worth) { return std::isnan(worth); }, 0.0F);
   std::iota(bench.order, bench.order + count, 0);
   const std::span victims(bench.order, count - kept);
@@ -132,7 +141,9 @@ int Compressor::choose() {
 
   const auto epoch_of = [&](int position) { return position < 0 ? -1 : position / geometry.epoch; };
   for (int first = 0, end = 0; geometry.traits.merges && first < count; first = end) {
-    end = static_cast<int>(std::ranges::upper_bound(all(bench.positions), epoch_of(bench.positions[first]), {}, epoch_of) - all(bench.positions).begin());
+    end = static_cast<int>(
+        std::ranges::upper_bound(all(bench.positions), epoch_of(bench.positions[first]), {}, epoch_of) -
+        all(bench.positions).begin());
     merge_slots(*design.path, target.shape.value_bits, first, end, bench);
   }
   return whole_from;

@@ -23,7 +23,9 @@ struct Compressor {
   int run();
 
  private:
-  Codec codec() const { return {*design.path, design.graph->layers[layer].attention, design.profiles[layer], head}; }
+  Codec codec() const {
+    return {*design.path, design.graph->layers[layer].attention, design.profiles[layer], head};
+  }
   const float* turn_of(int position) const {
     return position < 0 ? turns.none() : turns.of_epoch(position / geometry.epoch);
   }

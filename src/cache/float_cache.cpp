@@ -14,7 +14,8 @@ FloatCache::FloatCache(const kernels::Kernels& path, const graph::AttentionShape
       pages_(bytes(shape, slots)) {}
 
 std::size_t FloatCache::bytes(const graph::AttentionShape& shape, int slots) {
-  return 2 * kernels::float_block_bytes(graph::channels_of(shape)) * shape.key_heads * kernels::blocks_for(slots);
+  return 2 * kernels::float_block_bytes(graph::channels_of(shape)) * shape.key_heads *
+         kernels::blocks_for(slots);
 }
 
 void FloatCache::append(int position, int head, const float* key, const float* value) {
@@ -34,7 +35,8 @@ void FloatCache::wipe(int first, int end) {
   }
 }
 
-void FloatCache::set_query(graph::Queries& queries, int index, const float* query, const float* /*angles*/) const {
+void FloatCache::set_query(graph::Queries& queries, int index, const float* query,
+                           const float* /*angles*/) const {
   float* out = queries.own.floats + index * channels_;
   const float scale = score_scale(shape_);
   for (int channel = 0; channel < shape_.head_size; ++channel) out[channel] = query[channel] * scale;

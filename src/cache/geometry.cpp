@@ -20,11 +20,13 @@ Geometry::Geometry(const Design& design)
       epochs((trained + epoch - 1) / epoch) {
   for (const int bits : {traits.key_bits, traits.value_bits}) {
     if (!is_width(bits))
-      fail(ErrorCode::kInvalidArgument, "a cache policy's keys and values have 2, 3, 4 or 8 bits, not {}", bits);
+      fail(ErrorCode::kInvalidArgument, "a cache policy's keys and values have 2, 3, 4 or 8 bits, not {}",
+           bits);
   }
   for (const graph::Layer& layer : design.graph->layers) {
     const graph::AttentionShape& attention = layer.attention;
-    const HeadShape shape{graph::channels_of(attention), attention.group(), epochs, traits.key_bits, traits.value_bits};
+    const HeadShape shape{graph::channels_of(attention), attention.group(), epochs, traits.key_bits,
+                          traits.value_bits};
     heads.insert(heads.end(), attention.key_heads, shape);
     header_bytes += attention.key_heads * shape.header_bytes();
     recent_block_bytes += attention.key_heads * shape.recent_block_bytes();
@@ -35,11 +37,13 @@ Geometry::Geometry(const Design& design)
 }
 
 int Geometry::most_old_blocks(std::uint64_t bytes) const {
-  return static_cast<int>(std::min<std::uint64_t>(kMostShare * bytes / old_block_bytes, kernels::blocks_for(context)));
+  return static_cast<int>(
+      std::min<std::uint64_t>(kMostShare * bytes / old_block_bytes, kernels::blocks_for(context)));
 }
 
 int Geometry::recent_blocks_within(std::uint64_t bytes) const {
-  return static_cast<int>(std::min<std::uint64_t>((bytes - header_bytes) / recent_block_bytes, kernels::blocks_for(context)));
+  return static_cast<int>(
+      std::min<std::uint64_t>((bytes - header_bytes) / recent_block_bytes, kernels::blocks_for(context)));
 }
 
 }  // namespace kinglet::cache

@@ -23,7 +23,7 @@ struct Geometry {
   int epoch;   // in tokens
   int epochs;  // the most that near slots can span
 
-  std::vector<HeadShape> heads;  // of all layers in turn, without any blocks
+  std::vector<HeadShape> heads;          // of all layers in turn, without any blocks
   std::uint64_t header_bytes = 0;        // of all heads together
   std::uint64_t recent_block_bytes = 0;  //
   std::uint64_t old_block_bytes = 0;     //

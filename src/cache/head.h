@@ -50,8 +50,8 @@ struct HeadShape {
            kernels::round_up(static_cast<int>(sample_count()) * channels, kernels::kUnitBytes);
   }
   std::size_t old_block_bytes() const {
-    return kernels::integer_block_bytes(channels, key_bits) + kernels::integer_block_bytes(channels, value_bits) +
-           kNotes * kernels::kBlockSlots;
+    return kernels::integer_block_bytes(channels, key_bits) +
+           kernels::integer_block_bytes(channels, value_bits) + kNotes * kernels::kBlockSlots;
   }
   std::size_t recent_block_bytes() const { return 2 * kernels::integer_block_bytes(channels, 8); }
   std::size_t bytes() const {
@@ -74,19 +74,23 @@ struct Head {
   // By sample_index() * group + the query head's place in the group.
   float& sample_scale(int index) const { return reinterpret_cast<float*>(data)[2 + shape.epochs + index]; }
   std::int8_t* sample(int index) const {
-    return reinterpret_cast<std::int8_t*>(data + shape.header_bytes() - (shape.sample_count() - index) * shape.channels);
+    return reinterpret_cast<std::int8_t*>(data + shape.header_bytes() -
+                                          (shape.sample_count() - index) * shape.channels);
   }
 
   std::uint8_t* notes(Note note) const {
-    return data + shape.header_bytes() + static_cast<std::size_t>(note) * shape.old_blocks * kernels::kBlockSlots;
+    return data + shape.header_bytes() +
+           static_cast<std::size_t>(note) * shape.old_blocks * kernels::kBlockSlots;
   }
   Tier old() const {
-    Tier tier{notes(Note::kBias) + kNotes * shape.old_blocks * kernels::kBlockSlots, nullptr, shape.channels, shape.key_bits, shape.value_bits};
+    Tier tier{notes(Note::kBias) + kNotes * shape.old_blocks * kernels::kBlockSlots, nullptr, shape.channels,
+              shape.key_bits, shape.value_bits};
     tier.values = tier.keys + shape.old_blocks * tier.key_bytes();
     return tier;
   }
   Tier recent() const {
-    Tier tier{data + shape.header_bytes() + shape.old_blocks * shape.old_block_bytes(), nullptr, shape.channels};
+    Tier tier{data + shape.header_bytes() + shape.old_blocks * shape.old_block_bytes(), nullptr,
+              shape.channels};
     tier.values = tier.keys + shape.recent_blocks * tier.key_bytes();
     return tier;
   }

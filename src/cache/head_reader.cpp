@@ -14,8 +14,8 @@ int segments_of(const HeadReader::Place& region) {
 
 }  // namespace
 
-void HeadReader::set_query(const Codec& codec, int head_size, const float* query, const float* turn, int index,
-                           graph::Queries& queries) const {
+void HeadReader::set_query(const Codec& codec, int head_size, const float* query, const float* turn,
+                           int index, graph::Queries& queries) const {
   codec.set_query(query, index, queries.own);
   if (!timeline_.is_capped()) return;
   if (turn == nullptr) return codec.set_query(query, index, queries.capped);
@@ -113,7 +113,8 @@ void HeadReader::attend(const graph::Queries& queries, int segment, kernels::Str
   run(path_.floats->attend_integers, queries, segment, partials);
 }
 
-HeadReader::Place HeadReader::score(const graph::Queries& queries, int segment, kernels::Strided<float> scores) const {
+HeadReader::Place HeadReader::score(const graph::Queries& queries, int segment,
+                                    kernels::Strided<float> scores) const {
   return run(path_.floats->score_integers, queries, segment, scores);
 }
 

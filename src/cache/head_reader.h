@@ -10,8 +10,8 @@ namespace kinglet::cache {
 class HeadReader {
  public:
   // Borrows all.
-  HeadReader(const kernels::Kernels& path, const Geometry& geometry, const Timeline& timeline, const Turns& turns,
-             const Head& head)
+  HeadReader(const kernels::Kernels& path, const Geometry& geometry, const Timeline& timeline,
+             const Turns& turns, const Head& head)
       : path_(path), geometry_(geometry), timeline_(timeline), turns_(turns), head_(head) {}
 
   // `turn` is that of the query's position, or null without RoPE.

@@ -5,8 +5,8 @@
 
 namespace kinglet::cache {
 
-IntegerLayer::IntegerLayer(const Design& design, int layer, const Geometry& geometry, const Timeline& timeline,
-                           const Turns& turns, std::span<const Head> heads)
+IntegerLayer::IntegerLayer(const Design& design, int layer, const Geometry& geometry,
+                           const Timeline& timeline, const Turns& turns, std::span<const Head> heads)
     : path_(*design.path),
       shape_(design.graph->layers[layer].attention),
       profile_(design.profiles[layer]),
@@ -31,10 +31,11 @@ void IntegerLayer::append(int position, int head, const float* key, const float*
   write_value(tier, slot, vector);
 }
 
-void IntegerLayer::set_query(graph::Queries& queries, int index, const float* query, const float* angles) const {
+void IntegerLayer::set_query(graph::Queries& queries, int index, const float* query,
+                             const float* angles) const {
   reader(queries.head)
-      .set_query(codec(queries.head), shape_.head_size, query, turn_offset_ < 0 ? nullptr : angles + turn_offset_,
-                 index, queries);
+      .set_query(codec(queries.head), shape_.head_size, query,
+                 turn_offset_ < 0 ? nullptr : angles + turn_offset_, index, queries);
 }
 
 void IntegerLayer::note_query(const graph::Queries& queries, int index, int member) {

@@ -21,7 +21,8 @@ float inverse_length(const Vector& key, int channels) {
 }
 
 // bench.worth holds the inverse lengths of the survivors' keys, and 0 for the others.
-void find_hosts(const kernels::Kernels& path, std::span<const int> victims, int first, int end, const Workbench& bench) {
+void find_hosts(const kernels::Kernels& path, std::span<const int> victims, int first, int end,
+                const Workbench& bench) {
   const int channels = bench.slots.channels;
   const auto count = static_cast<int>(victims.size());
   alignas(64) std::int8_t keys[kQueryTile * kMaxChannels];
@@ -36,13 +37,15 @@ void find_hosts(const kernels::Kernels& path, std::span<const int> victims, int 
   }
   for (int start = first / kBlockSlots * kBlockSlots; start < end; start += kBlockSlots) {
     alignas(64) std::int32_t products[kQueryTile * kBlockSlots];
-    const auto* block = reinterpret_cast<const std::int8_t*>(bench.slots.key_block(start) + kernels::kSlotScaleBytes);
+    const auto* block =
+        reinterpret_cast<const std::int8_t*>(bench.slots.key_block(start) + kernels::kSlotScaleBytes);
     path.multiply_keys({block, kBlockSlots / kernels::kPanelRows, channels, keys, sums, count, products});
     const int from = std::max(first, start) - start;
     const int to = std::min(end, start + kBlockSlots) - start;
     for (int i = 0; i < count; ++i) {
       float alike[kBlockSlots];
-      for (int slot = from; slot < to; ++slot) alike[slot] = static_cast<float>(products[i * kBlockSlots + slot]) * bench.worth[start + slot];
+      for (int slot = from; slot < to; ++slot)
+        alike[slot] = static_cast<float>(products[i * kBlockSlots + slot]) * bench.worth[start + slot];
       const float most = path.floats->largest(alike + from, to - from);
       if (most <= best[i]) continue;
       best[i] = most;
@@ -51,9 +54,12 @@ void find_hosts(const kernels::Kernels& path, std::span<const int> victims, int 
   }
 }
 
-void fold(const kernels::Kernels& path, int value_bits, int host, std::span<const int> victims, const Workbench& bench) {
+void fold(const kernels::Kernels& path, int value_bits, int host, std::span<const int> victims,
+          const Workbench& bench) {
   const int channels = bench.slots.channels;
-  const auto weight_of = [&](int slot) { return KNOB(COUNTS, 0) > 0 ? std::exp2(bench.biases[slot]) : bench.attention[slot]; };
+  const auto weight_of = [&](int slot) {
+    return KNOB(COUNTS, 0) > 0 ? std::exp2(bench.biases[slot]) : bench.attention[slot];
+  };
   float total = weight_of(host);
   float sum[kMaxChannels];
   Vector value;
@@ -66,7 +72,8 @@ void fold(const kernels::Kernels& path, int value_bits, int host, std::span<cons
     const float weight = std::min(weight_of(victim), KNOB(CAP, 1e9) * weight_of(host)) * KNOB(DAMP, 1);
     total += weight;
     const float share = weight / total;
-    for (int channel = 0; channel < channels; ++channel) sum[channel] += share * (other[channel] - sum[channel]);
+    for (int channel = 0; channel < channels; ++channel)
+      sum[channel] += share * (other[channel] - sum[channel]);
   }
   round_to_bits(path, sum, channels, value_bits, value);
   write_value(bench.slots, host, value);
@@ -102,7 +109,8 @@ void merge_stretch(const kernels::Kernels& path, int value_bits, int first, int 
 
 void merge_slots(const kernels::Kernels& path, int value_bits, int first, int end, const Workbench& bench) {
   constexpr int kStretch = 256;  // far slots are one long epoch
-  for (; first < end; first += kStretch) merge_stretch(path, value_bits, first, std::min(first + kStretch, end), bench);
+  for (; first < end; first += kStretch)
+    merge_stretch(path, value_bits, first, std::min(first + kStretch, end), bench);
 }
 
 }  // namespace kinglet::cache

@@ -1,5 +1,5 @@
-// Folds each slot that must go into the survivor whose key is most like its own. That one keeps its key, takes
-// the mean of their values, and gains a bias for the attention that the other used to get.
+// Folds each slot that must go into the survivor whose key is most like its own. That one keeps its key,
+// takes the mean of their values, and gains a bias for the attention that the other used to get.
 //
 // Only slots of one epoch merge. Their keys were centred alike, and the cache can be cut at an epoch's start
 // without leaving anything of the later tokens.

@@ -25,7 +25,8 @@ bool observe(const Design& design, const Geometry& geometry, const Timeline& tim
       if (is_old) return slot;
       return slot < timeline.pinned ? all - timeline.pinned + slot : old + slot - timeline.pinned;
     };
-    for (int query = 0; query < queries.count; ++query) std::fill_n(bench.scores + query * bench.stride, all, kernels::kNothing);
+    for (int query = 0; query < queries.count; ++query)
+      std::fill_n(bench.scores + query * bench.stride, all, kernels::kNothing);
     for (int segment = 0; segment < reader.segments(queries.positions[queries.count - 1]); ++segment) {
       float scores[kernels::kQueryTile][kernels::kSegmentSlots];
       const HeadReader::Place place = reader.score(queries, segment, {scores[0], kernels::kSegmentSlots});
@@ -40,10 +41,14 @@ bool observe(const Design& design, const Geometry& geometry, const Timeline& tim
     const int distant = std::max(0, std::min(old, all - timeline.pinned - (int)KNOB(DISTANT, 128)));
     for (int query = 0; query < queries.count; ++query) {
       float* weights = bench.scores + query * bench.stride;
-      const float share = 1 / floats.exponentials(weights, floats.largest(weights, all), std::numbers::ln2_v<float>, all, weights);
+      const float share = 1 / floats.exponentials(weights, floats.largest(weights, all),
+                                                  std::numbers::ln2_v<float>, all, weights);
       float* use = bench.use;
       for (int slot = 0; slot < all; ++slot) use[slot] += weights[slot] * share;
-      if (KNOB(DEMAND, 0) == 2) { for (int slot = 0; slot < distant; ++slot) demand += weights[slot] * share; continue; }
+      if (KNOB(DEMAND, 0) == 2) {
+        for (int slot = 0; slot < distant; ++slot) demand += weights[slot] * share;
+        continue;
+      }
       const float energy = dot(weights, weights, distant / 16 * 16) * share * share;
       demand += KNOB(DEMAND, 0) == 1 ? std::sqrt(energy) : energy;
     }
@@ -62,7 +67,8 @@ bool observe(const Design& design, const Geometry& geometry, const Timeline& tim
       float query[kernels::kMaxChannels];
       codec.restore_query(head.sample(sample), head.sample_scale(sample), query);
       queries.positions[queries.count] = position;
-      reader.set_query(codec, design.graph->layers[layer].attention.head_size, query, turn, queries.count++, queries);
+      reader.set_query(codec, design.graph->layers[layer].attention.head_size, query, turn, queries.count++,
+                       queries);
       if (queries.count == kernels::kQueryTile) run_queries();
     }
   }

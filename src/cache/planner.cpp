@@ -35,20 +35,23 @@ void assign(Plan& plan, int recent_blocks, const Count& old_slots) {
 
 // Compressing rewrites all that a cache holds, so a larger one does it less often. Passes end there too.
 int step_for(int free_slots) {
-  const auto eighth = static_cast<int>(std::bit_floor(static_cast<unsigned>(free_slots))) / (int)KNOB(STEPDIV, 8);
+  const auto eighth =
+      static_cast<int>(std::bit_floor(static_cast<unsigned>(free_slots))) / (int)KNOB(STEPDIV, 8);
   return std::clamp(eighth, std::clamp(free_slots / 2, 1, 16), 256);
 }
 
 // Some heads fetch single facts from far back, and others hardly look there. Each gets blocks by its demand.
-void share_blocks(const Geometry& geometry, std::uint64_t bytes, std::span<const Head> heads, int aging, int most_slots,
-                  Plan& plan) {
+void share_blocks(const Geometry& geometry, std::uint64_t bytes, std::span<const Head> heads, int aging,
+                  int most_slots, Plan& plan) {
   double mean = 1e-30;
   for (const Head& head : heads) mean += head.demand() / static_cast<double>(heads.size());
   const auto fill_to = [&](double level) {
     assign(plan, plan.timeline.recent_blocks, [&](std::size_t head) {
       // The small last term settles ties, so that heads with equal demand need not all move at once.
-      const double weight = (KNOB(FLOOR, 0.1) + std::pow(heads[head].demand() / mean, KNOB(POWER, 0))) * (1 + 1e-7 * static_cast<double>(head));
-      const auto blocks = static_cast<int>(std::min<double>(level * weight + 0.5, blocks_for(geometry.context)));
+      const double weight = (KNOB(FLOOR, 0.1) + std::pow(heads[head].demand() / mean, KNOB(POWER, 0))) *
+                            (1 + 1e-7 * static_cast<double>(head));
+      const auto blocks =
+          static_cast<int>(std::min<double>(level * weight + 0.5, blocks_for(geometry.context)));
       return std::min({heads[head].old_slots() + aging, most_slots, blocks * kBlockSlots});
     });
     return bytes_of(plan) <= bytes;
@@ -62,7 +65,8 @@ void share_blocks(const Geometry& geometry, std::uint64_t bytes, std::span<const
 }  // namespace
 
 int full_at(const Geometry& geometry, const Timeline& timeline, std::span<const Head> heads) {
-  const int recent_slots = std::min(timeline.recent_blocks * kBlockSlots, geometry.context - most_old_slots(heads));
+  const int recent_slots =
+      std::min(timeline.recent_blocks * kBlockSlots, geometry.context - most_old_slots(heads));
   return std::min(timeline.aged + recent_slots,
                   timeline.is_capped() ? timeline.near_from + geometry.reach : geometry.trained);
 }
@@ -72,7 +76,8 @@ void plan_start(const Geometry& geometry, std::uint64_t bytes, const Timeline& n
   assign(plan, geometry.recent_blocks_within(bytes), [](std::size_t /*head*/) { return 0; });
 }
 
-void plan_cut(const Geometry& geometry, const Timeline& now, std::span<const Head> heads, int length, Plan& plan) {
+void plan_cut(const Geometry& geometry, const Timeline& now, std::span<const Head> heads, int length,
+              Plan& plan) {
   plan.timeline = now;
   plan.timeline.length = length;
   plan.timeline.aged = length - now.pinned;
@@ -82,14 +87,14 @@ void plan_cut(const Geometry& geometry, const Timeline& now, std::span<const Hea
   assign(plan, now.recent_blocks, [&](std::size_t index) {
     const Head& head = heads[index];
     const std::uint8_t* offsets = head.notes(Note::kOffset);
-    const std::uint8_t* end = std::lower_bound(offsets + head.run_ends()[run], offsets + head.run_ends()[run + 1],
-                                               length % geometry.epoch);
+    const std::uint8_t* end = std::lower_bound(offsets + head.run_ends()[run],
+                                               offsets + head.run_ends()[run + 1], length % geometry.epoch);
     return static_cast<int>(end - offsets);
   });
 }
 
-bool plan_same(const Geometry& geometry, std::uint64_t bytes, const Timeline& now, std::span<const Head> heads,
-               Plan& plan) {
+bool plan_same(const Geometry& geometry, std::uint64_t bytes, const Timeline& now,
+               std::span<const Head> heads, Plan& plan) {
   plan.timeline = now;
   const auto all = [&](std::size_t head) { return heads[head].old_slots(); };
   assign(plan, 0, all);
@@ -97,12 +102,13 @@ bool plan_same(const Geometry& geometry, std::uint64_t bytes, const Timeline& no
   if (geometry.header_bytes + taken > bytes) return false;
   const int recent_blocks = geometry.recent_blocks_within(bytes - taken);
   assign(plan, recent_blocks, all);
-  return now.recent_slots() <= recent_blocks * kBlockSlots && now.recent_slots() + most_old_slots(heads) <= geometry.context &&
+  return now.recent_slots() <= recent_blocks * kBlockSlots &&
+         now.recent_slots() + most_old_slots(heads) <= geometry.context &&
          most_old_slots(heads) <= geometry.most_old_blocks(bytes) * kBlockSlots;
 }
 
-void plan_room(const Geometry& geometry, std::uint64_t bytes, const Timeline& now, std::span<const Head> heads,
-               Plan& plan) {
+void plan_room(const Geometry& geometry, std::uint64_t bytes, const Timeline& now,
+               std::span<const Head> heads, Plan& plan) {
   const int most_blocks = geometry.recent_blocks_within(bytes);
   const int free_slots = std::min(most_blocks * kBlockSlots, geometry.context) - now.pinned;
   const int step = step_for(free_slots);
@@ -111,7 +117,8 @@ void plan_room(const Geometry& geometry, std::uint64_t bytes, const Timeline& no
 
   plan.timeline = now;
   if (now.is_capped() || now.length >= geometry.trained)
-    plan.timeline.near_from = std::max(now.near_from, kernels::round_up(now.length + step - geometry.reach, geometry.epoch));
+    plan.timeline.near_from =
+        std::max(now.near_from, kernels::round_up(now.length + step - geometry.reach, geometry.epoch));
   int most_recent = std::min(now.recent_slots(), now.pinned + now.length - plan.timeline.near_from);
   // Slots must go whatever the bytes, so the policy needs some to choose from.
   if (now.recent_slots() + most_old_slots(heads) + step > geometry.context)
@@ -120,9 +127,11 @@ void plan_room(const Geometry& geometry, std::uint64_t bytes, const Timeline& no
   for (int blocks = std::clamp(blocks_for(most_recent + step), least_blocks, most_blocks);; --blocks) {
     const int recent = std::min(most_recent, blocks * kBlockSlots - step);
     const int aging = now.recent_slots() - recent;
-    const int most_slots = std::min(geometry.context - step - recent, geometry.most_old_blocks(bytes) * kBlockSlots);
+    const int most_slots =
+        std::min(geometry.context - step - recent, geometry.most_old_blocks(bytes) * kBlockSlots);
     plan.timeline.aged = now.aged + aging;
-    assign(plan, blocks, [&](std::size_t head) { return std::min(heads[head].old_slots() + aging, most_slots); });
+    assign(plan, blocks,
+           [&](std::size_t head) { return std::min(heads[head].old_slots() + aging, most_slots); });
     if (bytes_of(plan) <= bytes) return;
     if (blocks == least_blocks) return share_blocks(geometry, bytes, heads, aging, most_slots, plan);
   }

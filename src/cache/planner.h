@@ -25,12 +25,13 @@ int full_at(const Geometry& geometry, const Timeline& timeline, std::span<const 
 // As a new cache would hold the first `length` tokens, none of which may have aged.
 void plan_start(const Geometry& geometry, std::uint64_t bytes, const Timeline& now, int length, Plan& plan);
 // Without the tokens from `length` on, which have aged but are near and whole, or else start an epoch.
-void plan_cut(const Geometry& geometry, const Timeline& now, std::span<const Head> heads, int length, Plan& plan);
+void plan_cut(const Geometry& geometry, const Timeline& now, std::span<const Head> heads, int length,
+              Plan& plan);
 // Losing nothing. False if that does not fit.
-bool plan_same(const Geometry& geometry, std::uint64_t bytes, const Timeline& now, std::span<const Head> heads,
-               Plan& plan);
+bool plan_same(const Geometry& geometry, std::uint64_t bytes, const Timeline& now,
+               std::span<const Head> heads, Plan& plan);
 // With room for a step of further tokens.
-void plan_room(const Geometry& geometry, std::uint64_t bytes, const Timeline& now, std::span<const Head> heads,
-               Plan& plan);
+void plan_room(const Geometry& geometry, std::uint64_t bytes, const Timeline& now,
+               std::span<const Head> heads, Plan& plan);
 
 }  // namespace kinglet::cache

@@ -32,7 +32,8 @@ struct KeyProfile {
 };
 
 inline int epoch_tokens(const graph::Graph& graph) {
-  return std::clamp(static_cast<int>(std::bit_floor(static_cast<unsigned>(graph.trained_context))) / 8, 1, 256);
+  return std::clamp(static_cast<int>(std::bit_floor(static_cast<unsigned>(graph.trained_context))) / 8, 1,
+                    256);
 }
 
 // The cosines and then the sines of a layer's RoPE, a head's size in all.

@@ -15,9 +15,10 @@ using kernels::kMaxChannels;
 
 // `carry` is added below the bits that are kept: half a step rounds to the nearest, and almost one rounds up.
 std::uint8_t scale_byte(float scale, std::int32_t carry) {
-  const float bounded = scale < kernels::scale_of(255) ? std::max(scale, kernels::scale_of(0)) : kernels::scale_of(255);
-  return static_cast<std::uint8_t>((std::bit_cast<std::int32_t>(bounded) - kernels::kLeastScaleBits + carry) >>
-                                   kernels::kScaleShift);
+  const float bounded =
+      scale < kernels::scale_of(255) ? std::max(scale, kernels::scale_of(0)) : kernels::scale_of(255);
+  return static_cast<std::uint8_t>(
+      (std::bit_cast<std::int32_t>(bounded) - kernels::kLeastScaleBits + carry) >> kernels::kScaleShift);
 }
 
 // The nearest level to each number from -256 to 255.
@@ -27,7 +28,8 @@ constexpr NearestLevels nearest_levels(int bits) {
   NearestLevels nearest{};
   for (int number = -256; number < 256; ++number) {
     const auto distance = [&](int level) { return (level - number) * (level - number); };
-    nearest[number + 256] = *std::ranges::min_element(kernels::levels_of(bits), kernels::levels_of(bits) + 16, {}, distance);
+    nearest[number + 256] =
+        *std::ranges::min_element(kernels::levels_of(bits), kernels::levels_of(bits) + 16, {}, distance);
   }
   return nearest;
 }
@@ -53,7 +55,8 @@ void round_to_bytes(const kernels::Kernels& path, float* rotated, float largest,
   out.scale = scale_byte(largest / 127, (1 << kernels::kScaleShift) - 1);
   const float scale = kernels::scale_of(out.scale);
   if (const float most = 127 * scale; largest > most) {
-    for (int channel = 0; channel < channels; ++channel) rotated[channel] = std::clamp(rotated[channel], -most, most);
+    for (int channel = 0; channel < channels; ++channel)
+      rotated[channel] = std::clamp(rotated[channel], -most, most);
   }
   std::int16_t group_sums[kMaxChannels / kernels::kGroupColumns];
   path.floats->round(rotated, 1 / scale, channels, out.numbers, group_sums);
@@ -61,23 +64,29 @@ void round_to_bytes(const kernels::Kernels& path, float* rotated, float largest,
 
 void round_to_bits(const kernels::Kernels& path, float* rotated, int channels, int bits, Vector& out) {
   float largest = 0;
-  for (int channel = 0; channel < channels; ++channel) largest = std::max(largest, std::abs(rotated[channel]));
+  for (int channel = 0; channel < channels; ++channel)
+    largest = std::max(largest, std::abs(rotated[channel]));
   if (bits == 8) return round_to_bytes(path, rotated, largest, channels, out);
 
   Vector fine;
   round_to_bytes(path, rotated, largest, channels, fine);
   int squares = 0;
-  for (int channel = 0; channel < channels; ++channel) squares += fine.numbers[channel] * fine.numbers[channel];
-  const float suited = kLevelsRms[bits - 2] * std::sqrt(static_cast<float>(channels) / static_cast<float>(squares + 1));
+  for (int channel = 0; channel < channels; ++channel)
+    squares += fine.numbers[channel] * fine.numbers[channel];
+  const float suited =
+      kLevelsRms[bits - 2] * std::sqrt(static_cast<float>(channels) / static_cast<float>(squares + 1));
   float best = -1;
   const int tries = (int)KNOB(TRIES, 3);
   for (int attempt = 0; attempt < tries; ++attempt) {
-    const auto factor = static_cast<int>(256 * suited * (1 + KNOB(SPREAD, 0.08) * ((float)attempt - (float)(tries - 1) / 2)));
+    const auto factor =
+        static_cast<int>(256 * suited * (1 + KNOB(SPREAD, 0.08) * ((float)attempt - (float)(tries - 1) / 2)));
     std::int16_t scaled[kMaxChannels];
     std::int8_t levels[kMaxChannels];
     for (int channel = 0; channel < channels; ++channel)
-      scaled[channel] = static_cast<std::int16_t>(std::clamp((fine.numbers[channel] * factor + 128) >> 8, -256, 255) + 256);
-    for (int channel = 0; channel < channels; ++channel) levels[channel] = kNearest[bits - 2][scaled[channel]];
+      scaled[channel] =
+          static_cast<std::int16_t>(std::clamp((fine.numbers[channel] * factor + 128) >> 8, -256, 255) + 256);
+    for (int channel = 0; channel < channels; ++channel)
+      levels[channel] = kNearest[bits - 2][scaled[channel]];
     int along = 0;
     int own = 0;
     for (int channel = 0; channel < channels; ++channel) {

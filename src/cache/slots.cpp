@@ -43,8 +43,9 @@ void pack_units(const std::uint8_t* units, int count, std::uint8_t* out) {
         return load_lanes(units + unit * kUnitBytes + part) & (((1U << kBits) - 1) * kEachByte);
       };
       for (int i = 0; i < kBits; ++i) {
-        Lanes packed = kBits == 2 ? code(4 * i) | code(4 * i + 1) << 2 | code(4 * i + 2) << 4 | code(4 * i + 3) << 6
-                                  : code(2 * i) | code(2 * i + 1) << 4;
+        Lanes packed = kBits == 2
+                           ? code(4 * i) | code(4 * i + 1) << 2 | code(4 * i + 2) << 4 | code(4 * i + 3) << 6
+                           : code(2 * i) | code(2 * i + 1) << 4;
         if (kBits == 3) packed |= (code(6) >> i & kEachByte) << 3 | (code(7) >> i & kEachByte) << 7;
         store_lanes(out + i * kUnitBytes + part, packed);
       }
@@ -65,7 +66,8 @@ void expand_block(const kernels::Kernels& path, const std::uint8_t* block, int c
                   std::uint8_t* out) {
   std::memcpy(out, block, bits == 8 ? kernels::integer_block_bytes(channels, 8) : kSlotScaleBytes);
   if (bits == 8) return;
-  path.floats->expand(block + kSlotScaleBytes, bits, channels, reinterpret_cast<std::int8_t*>(out + kSlotScaleBytes));
+  path.floats->expand(block + kSlotScaleBytes, bits, channels,
+                      reinterpret_cast<std::int8_t*>(out + kSlotScaleBytes));
 }
 
 }  // namespace
@@ -87,7 +89,8 @@ void write_key(const Tier& tier, int slot, const Vector& key) {
 void read_value(const Tier& tier, int slot, Vector& value) {
   value.scale = tier.value_block(slot)[slot % kBlockSlots];
   const std::uint8_t* lanes = value_unit(tier, slot) + slot % kUnitColumns;
-  for (int first = 0, end = tier.channels; first < end; first += kPanelRows, lanes += kPanelRows * kBlockSlots) {
+  for (int first = 0, end = tier.channels; first < end;
+       first += kPanelRows, lanes += kPanelRows * kBlockSlots) {
 #pragma GCC unroll 16
     for (int row = 0; row < kPanelRows; ++row)
       value.numbers[first + row] = static_cast<std::int8_t>(lanes[row * kUnitColumns]);
@@ -98,7 +101,8 @@ void read_value(const Tier& tier, int slot, Vector& value) {
 void write_value(const Tier& tier, int slot, const Vector& value) {
   tier.value_block(slot)[slot % kBlockSlots] = value.scale;
   std::uint8_t* lanes = value_unit(tier, slot) + slot % kUnitColumns;
-  for (int first = 0, end = tier.channels; first < end; first += kPanelRows, lanes += kPanelRows * kBlockSlots) {
+  for (int first = 0, end = tier.channels; first < end;
+       first += kPanelRows, lanes += kPanelRows * kBlockSlots) {
 #pragma GCC unroll 16
     for (int row = 0; row < kPanelRows; ++row)
       lanes[row * kUnitColumns] = static_cast<std::uint8_t>(value.numbers[first + row]);

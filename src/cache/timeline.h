@@ -25,8 +25,8 @@ constexpr int sample_index(int position) { return position / kSampleStride % kSa
 struct Timeline {
   std::int32_t length = 0;
   std::int32_t pinned = kLeastPinned;
-  std::int32_t aged = 0;       // tokens that have left the recent slots
-  std::int32_t near_from = 0;  // where an epoch starts
+  std::int32_t aged = 0;        // tokens that have left the recent slots
+  std::int32_t near_from = 0;   // where an epoch starts
   std::int32_t whole_from = 0;  // every token from here on still has its own slot in every head
   std::int32_t recent_blocks = 0;
   std::array<std::int32_t, kSamples> samples{};  // their positions; 0: none

@@ -19,7 +19,8 @@ Workbench::Workbench(const Geometry& geometry, int slot_count, std::byte* memory
   // Scores are done with before the slots are laid out.
   scores = reinterpret_cast<float*>(memory == nullptr ? nullptr : memory + size);
   const std::size_t scores_end = size + kernels::kQueryTile * stride * sizeof(float);
-  for (std::uint8_t** part : {&slots.keys, &slots.values}) take(*part, blocks * largest.recent_block_bytes() / 2);
+  for (std::uint8_t** part : {&slots.keys, &slots.values})
+    take(*part, blocks * largest.recent_block_bytes() / 2);
   size = std::max(size, scores_end);
 }
 

@@ -11,7 +11,9 @@ namespace kinglet::cache {
 struct Workbench {
   // For heads of up to `slots` in all.
   Workbench(const Geometry& geometry, int slots, std::byte* memory);
-  static std::size_t bytes(const Geometry& geometry, int slots) { return Workbench(geometry, slots, nullptr).size; }
+  static std::size_t bytes(const Geometry& geometry, int slots) {
+    return Workbench(geometry, slots, nullptr).size;
+  }
 
   int count = 0;
   Tier slots;

@@ -16,10 +16,10 @@ namespace {
 using Tokens = std::vector<Token>;
 
 constexpr std::array<const char*, RecallOptions::kMostFacts> kThings = {
-    "attic",  "barn",    "boat",    "bridge",  "cabin",   "camera",  "castle", "cellar",  "chapel", "clinic",
-    "desk",   "factory", "farm",    "fridge",  "garage",  "garden",  "gate",   "gym",     "harbor", "hotel",
-    "island", "kitchen", "laptop",  "library", "locker",  "market",  "mill",   "museum",  "office", "piano",
-    "pool",   "printer", "radio",   "school",  "stable",  "studio",  "theater", "tower",  "truck",  "vault"};
+    "attic",  "barn",    "boat",   "bridge",  "cabin",  "camera", "castle",  "cellar", "chapel", "clinic",
+    "desk",   "factory", "farm",   "fridge",  "garage", "garden", "gate",    "gym",    "harbor", "hotel",
+    "island", "kitchen", "laptop", "library", "locker", "market", "mill",    "museum", "office", "piano",
+    "pool",   "printer", "radio",  "school",  "stable", "studio", "theater", "tower",  "truck",  "vault"};
 
 struct Fact {
   Tokens sentence;
@@ -34,7 +34,9 @@ void shuffle(Range& items, std::mt19937& random) {
 }
 
 std::vector<Fact> make_facts(const text::Tokenizer& tokenizer, int count, std::mt19937& random) {
-  const auto encode = [&](std::string text) { return tokenizer.encode(text::MarkedText{std::move(text), {}}); };
+  const auto encode = [&](std::string text) {
+    return tokenizer.encode(text::MarkedText{std::move(text), {}});
+  };
   auto things = kThings;
   shuffle(things, random);
   std::vector<Fact> facts;
@@ -100,14 +102,18 @@ Recall measure_recall(const Model& model, std::string_view text, const RecallOpt
   }
   const Tokens tokens = unwrap(model.tokenize(text));
   Recall result{.windows = windows_in(tokens, options.context, options.windows)};
-  runtime::Sequence sequence(runtime::Access::engine(model), session_for(model, options.session, options.context));
+  runtime::Sequence sequence(runtime::Access::engine(model),
+                             session_for(model, options.session, options.context));
   for (int window = 0; window < result.windows; ++window) {
     std::mt19937 random(window);
     std::vector<Fact> facts = make_facts(sequence.engine().tokenizer(), options.facts, random);
     sequence.truncate(0, 0);
-    sequence.queue(plant(std::span(tokens).subspan(static_cast<std::size_t>(window) * options.context, options.context), facts));
+    sequence.queue(
+        plant(std::span(tokens).subspan(static_cast<std::size_t>(window) * options.context, options.context),
+              facts));
     read_pending(sequence, [&] {
-      report(options.progress, (window + static_cast<double>(sequence.done()) / options.context) / result.windows, "scoring");
+      report(options.progress,
+             (window + static_cast<double>(sequence.done()) / options.context) / result.windows, "scoring");
     });
     shuffle(facts, random);
     for (const Fact& fact : facts) ask(sequence, fact, result);

@@ -1,4 +1,5 @@
-// Whether a model can still repeat facts that it read long ago. Perplexity hides forgetting, and this does not.
+// Whether a model can still repeat facts that it read long ago. Perplexity hides forgetting, and this does
+// not.
 //
 // Each window of the text gets sentences such as "The code for the garage is 4821.", spread over its first
 // half, and ends by restating them in another order. A fact is recalled if the model's likeliest tokens spell

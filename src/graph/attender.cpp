@@ -61,7 +61,8 @@ void Attender::list_tiles(const Pass& pass, const Attend& step) {
     for (int head = 0; head < shape.key_heads; ++head) {
       for (int query = first * group; query < end * group; query += kQueryTile) {
         const int count = std::min(kQueryTile, end * group - query);
-        const int segments = state_of(pass, step, first).segments(head, pass.rows[(query + count - 1) / group]->position);
+        const int segments =
+            state_of(pass, step, first).segments(head, pass.rows[(query + count - 1) / group]->position);
         tiles_.push_back({query, count, head, segments, 0, 0});
       }
     }
@@ -126,7 +127,8 @@ void Attender::run_task(const Pass& pass, const Attend& step, int task) {
   for (int query = 0; query < tile.count; ++query) {
     float room[kMaxChannels];
     queries.positions[query] = pass.rows[row_of(query)]->position;
-    state.set_query(queries, query, turned(pass, step, step.queries, row_of(query), head_of(query), room), pass.angles_of(row_of(query)));
+    state.set_query(queries, query, turned(pass, step, step.queries, row_of(query), head_of(query), room),
+                    pass.angles_of(row_of(query)));
     if (end == tile.segments) state.note_query(queries, query, head_of(query) % group);
     seen[query] = state.segments(tile.head, queries.positions[query]);
   }

@@ -12,15 +12,18 @@ std::size_t angles_offset(const Graph& graph, int rope) {
   return floats;
 }
 
-std::size_t angles_per_row(const Graph& graph) { return angles_offset(graph, static_cast<int>(graph.ropes.size())); }
+std::size_t angles_per_row(const Graph& graph) {
+  return angles_offset(graph, static_cast<int>(graph.ropes.size()));
+}
 
 void write_angles(const Graph& graph, int position, float* out) {
   for (const std::vector<float>& rope : graph.ropes) {
     for (std::size_t pair = 0; pair < rope.size(); ++pair) {
       // In float, as models are trained. Far beyond that, a float could not tell neighbours apart.
-      const float angle = position < graph.trained_context
-                              ? static_cast<float>(position) * rope[pair]
-                              : static_cast<float>(std::fmod(double{rope[pair]} * position, 2 * std::numbers::pi));
+      const float angle =
+          position < graph.trained_context
+              ? static_cast<float>(position) * rope[pair]
+              : static_cast<float>(std::fmod(double{rope[pair]} * position, 2 * std::numbers::pi));
       out[pair] = std::cos(angle);
       out[rope.size() + pair] = std::sin(angle);
     }

@@ -53,10 +53,13 @@ std::vector<float> balancing(std::span<const double> own_squares, std::span<cons
 }
 
 // The mean square about `centre`. A channel that never moved on the samples may still do so.
-double spread(double mean_square, double centre) { return std::max(mean_square - centre * centre, 1e-8 * mean_square + 1e-20); }
+double spread(double mean_square, double centre) {
+  return std::max(mean_square - centre * centre, 1e-8 * mean_square + 1e-20);
+}
 
 // Without each window's first token, which is like no other.
-Samples before_rope(const kernels::Kernels& path, const graph::Graph& graph, int layer, const AttentionSamples& samples) {
+Samples before_rope(const kernels::Kernels& path, const graph::Graph& graph, int layer,
+                    const AttentionSamples& samples) {
   const auto size = static_cast<std::size_t>(graph.layers[layer].attention.head_size);
   Samples plain{samples.keys.width, {}};
   std::vector<float> back(size);
@@ -65,7 +68,8 @@ Samples before_rope(const kernels::Kernels& path, const graph::Graph& graph, int
     if (samples.positions[index] == 0) continue;
     cache::write_turn(graph, layer, -samples.positions[index], back.data());
     for (std::size_t first = 0; first < plain.width; first += size) {
-      path.floats->rope(samples.keys.row(index) + first, back.data(), &back[size / 2], static_cast<int>(size / 2), key.data());
+      path.floats->rope(samples.keys.row(index) + first, back.data(), &back[size / 2],
+                        static_cast<int>(size / 2), key.data());
       plain.values.insert(plain.values.end(), key.begin(), key.end());
     }
   }
@@ -79,7 +83,8 @@ std::vector<double> damping_of(const graph::Graph& graph, int layer) {
   std::vector<double> damping(turn.size() / 2);
   for (int position = 0; position < tokens; ++position) {
     cache::write_turn(graph, layer, position - cache::middle_of_epoch(graph, 0), turn.data());
-    for (std::size_t pair = 0; pair < damping.size(); ++pair) damping[pair] += turn[pair] / static_cast<double>(tokens);
+    for (std::size_t pair = 0; pair < damping.size(); ++pair)
+      damping[pair] += turn[pair] / static_cast<double>(tokens);
   }
   return damping;
 }
@@ -124,7 +129,8 @@ std::vector<float> profile_attention(const kernels::Kernels& path, const graph::
       const int at = head * size + channel;
       const double mean = of_keys.means[at] * damping[channel % (size / 2)];
       row(Profile::kMinusKeyMean)[channel] = static_cast<float>(-mean);
-      row(Profile::kMeanScores)[channel] = static_cast<float>(channel < size / 2 ? mean : -mean) * cache::score_scale(shape);
+      row(Profile::kMeanScores)[channel] =
+          static_cast<float>(channel < size / 2 ? mean : -mean) * cache::score_scale(shape);
       row(Profile::kMinusValueMean)[channel] = static_cast<float>(-of_values.means[at]);
       value_squares += spread(of_values.squares[at], of_values.means[at]);
       // RoPE trades a pair's two channels as positions grow, so they are scaled alike.
@@ -137,7 +143,8 @@ std::vector<float> profile_attention(const kernels::Kernels& path, const graph::
     // A slot's scale has only one byte, so typical keys and values are brought to the middle of its range.
     const std::vector<float> factors = balancing(key_squares, query_squares);
     double balanced_squares = 0;
-    for (int channel = 0; channel < size; ++channel) balanced_squares += key_squares[channel] * factors[channel] * factors[channel];
+    for (int channel = 0; channel < size; ++channel)
+      balanced_squares += key_squares[channel] * factors[channel] * factors[channel];
     for (int channel = 0; channel < channels; ++channel) {
       const double factor = (channel < size ? factors[channel] : 0) * std::sqrt(channels / balanced_squares);
       row(Profile::kKeyMultiplier)[channel] = static_cast<float>(factor);

@@ -113,7 +113,8 @@ bool Sequence::load(const format::Container& file, std::vector<Token>& tokens, i
   drop_logits();
   std::ranges::copy(logits, logits_.begin());
   if (!logits.empty()) logits_length_ = done;
-  shape_.pin(cache_->pinned());  // they fit, or the cache would have refused them
+  // It is too late to fail. The cache took the pinned tokens, so the bytes that it has will do for them.
+  if (!guarded([this] { shape_.pin(cache_->pinned()); })) shape_.least_cache_bytes = cache_bytes_;
   engine_->pool().regrow();
   return true;
 }

@@ -173,7 +173,8 @@ TEST_F(Commands, ChatGoesOnAfterABadLine) {
 TEST_F(Commands, ChatGoesOnFromItsSessionFile) {
   const std::string path = home_ / "chat.state";
   const Json first = run_json(greedy("chat", {"-p", "A", "--system", "S", "--session", path}));
-  std::vector<Message> history = {{"system", "S"}, {"user", "A"}, {"assistant", first["text"]}, {"user", "B"}};
+  std::vector<Message> history = {
+      {"system", "S"}, {"user", "A"}, {"assistant", first["text"]}, {"user", "B"}};
   const Json second = run_json(greedy("chat", {"-p", "B", "--session", path}));
   EXPECT_EQ(essence(second), answer(history));
   EXPECT_GE(second["reused_tokens"], first["prompt_tokens"]);
@@ -183,7 +184,8 @@ TEST_F(Commands, ChatGoesOnFromItsSessionFile) {
   const Outcome retried = run(greedy("chat", {"--json", "--system", "T", "--session", path}), "/retry\n");
   EXPECT_EQ(essence(Json::parse(retried.out)), answer(history));
 
-  const std::string messages = file("chat.json", R"([{"role": "system", "content": "T"}, {"role": "user", "content": "Secret"}])");
+  const std::string messages =
+      file("chat.json", R"([{"role": "system", "content": "T"}, {"role": "user", "content": "Secret"}])");
   const Json replaced = run_json(greedy("chat", {"--messages", messages, "--session", path}));
   EXPECT_EQ(essence(replaced), answer({{"system", "T"}, {"user", "Secret"}}));
   EXPECT_GT(replaced["reused_tokens"], 0);
@@ -191,16 +193,19 @@ TEST_F(Commands, ChatGoesOnFromItsSessionFile) {
   run(greedy("chat", {"--session", path}), "/new\n");
   EXPECT_EQ(read_file(path, 1'000'000).find("Secret"), std::string::npos);
 
-  const Outcome rebuilt = run(greedy("chat", {"-p", "C", "--json", "--session", path, "--cache-policy", "tiered"}));
+  const Outcome rebuilt =
+      run(greedy("chat", {"-p", "C", "--json", "--session", path, "--cache-policy", "tiered"}));
   EXPECT_THAT(rebuilt.err, HasSubstr("rebuilt from its transcript"));
   EXPECT_EQ(Json::parse(rebuilt.out)["rebuilt"], true);
 }
 
 TEST_F(Commands, ABadSessionFileIsRefusedBeforeAnyReplyAndKept) {
   const std::string path = file("notes.txt", "Not a saved chat");
-  EXPECT_TRUE(refused(run(greedy("chat", {"-p", "A", "--session", path})), "notes.txt is not a Kinglet saved chat"));
+  EXPECT_TRUE(
+      refused(run(greedy("chat", {"-p", "A", "--session", path})), "notes.txt is not a Kinglet saved chat"));
   EXPECT_EQ(read_file(path, 100), "Not a saved chat");
-  EXPECT_TRUE(refused(run(greedy("chat", {"-p", "A", "--session", home_ / "absent/chat.state"})), "Create its folder"));
+  EXPECT_TRUE(refused(run(greedy("chat", {"-p", "A", "--session", home_ / "absent/chat.state"})),
+                      "Create its folder"));
 }
 
 TEST_F(Commands, ChatSaysOnceThatItCompresses) {
@@ -217,7 +222,8 @@ TEST_F(Commands, ChatSaysOnceThatItCompresses) {
 
 TEST_F(Commands, TooLittleMemoryIsRefusedOnceWithWhatWouldDo) {
   const auto chat_within = [&](const std::string& memory) {
-    return run(greedy("chat", {"-p", "A", "--system", std::string(200, '\x01'), "--cache-policy", "tiered", "--memory", memory}));
+    return run(greedy("chat", {"-p", "A", "--system", std::string(200, '\x01'), "--cache-policy", "tiered",
+                               "--memory", memory}));
   };
   std::string number = chat_within("1kB").err;
   number = number.substr(number.rfind("budget of ") + 10);

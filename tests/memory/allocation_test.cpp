@@ -44,8 +44,9 @@ TEST(Allocation, NoneWhileAReplyRuns) {
 
 TEST(Allocation, NoneWhileAReplyCompresses) {
   for (const auto& policy : {CachePolicy::tiered(), CachePolicy::merge(), CachePolicy::window()}) {
-    Session session = unwrap(Session::create(open_model("ragged", "4", {.threads = 2}), {.context = 64, .cache_policy = policy}));
-    Reply reply = unwrap(session.generate(random_tokens(100), {.seed = 1, .max_tokens = 50}));
+    Session session = unwrap(
+        Session::create(open_model("ragged", "4", {.threads = 2}), {.context = 128, .cache_policy = policy}));
+    Reply reply = unwrap(session.generate(random_tokens(300), {.seed = 1, .max_tokens = 50}));
     const long before = allocations;
     while (reply.next()) {
     }

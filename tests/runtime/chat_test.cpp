@@ -76,7 +76,8 @@ TEST_F(Chatting, CanBeSavedRightAfterACancel) {
 }
 
 TEST_F(Chatting, AFailedCallChangesNothing) {
-  EXPECT_TRUE(fails(chat_.set_messages({{"system", std::string(2000, '\x01')}}), ErrorCode::kContextFull, "Shorten it."));
+  EXPECT_TRUE(fails(chat_.set_messages({{"system", std::string(2000, '\x01')}}), ErrorCode::kContextFull,
+                    "Shorten it."));
   EXPECT_TRUE(fails(chat_.set_messages({{"User", "Hi"}}), ErrorCode::kInvalidArgument, "role of message 1"));
   EXPECT_TRUE(fails(chat_.count_tokens({}), ErrorCode::kInvalidArgument, "no message"));
   EXPECT_THAT(chat_.messages(), ElementsAre(Message{"system", "Be brief."}));

@@ -19,7 +19,9 @@ inline std::vector<std::shared_ptr<const CachePolicy>> compressing_policies() {
 }
 
 inline Tokens copy_of(std::span<const Token> tokens) { return {tokens.begin(), tokens.end()}; }
-inline std::vector<Message> messages_of(const Chat& chat) { return {chat.messages().begin(), chat.messages().end()}; }
+inline std::vector<Message> messages_of(const Chat& chat) {
+  return {chat.messages().begin(), chat.messages().end()};
+}
 
 // Runs a reply to its end.
 inline Tokens tokens_of(Result<Reply> started) {
@@ -32,7 +34,8 @@ inline Tokens tokens_of(Result<Reply> started) {
 inline int compression_events(Result<Reply> started) {
   Reply reply = unwrap(std::move(started));
   int count = 0;
-  while (const std::optional<Event> event = reply.next()) count += event->kind == Event::Kind::kCompressed ? 1 : 0;
+  while (const std::optional<Event> event = reply.next())
+    count += event->kind == Event::Kind::kCompressed ? 1 : 0;
   return count;
 }
 
@@ -57,7 +60,8 @@ std::string saved(Saved& source) {
 template <class Saved>
 Result<Restored> restore(Saved& target, std::string_view state) {
   return target.restore([&](std::span<std::byte> room) {
-    const std::size_t count = state.copy(reinterpret_cast<char*>(room.data()), std::min<std::size_t>(room.size(), 997));
+    const std::size_t count =
+        state.copy(reinterpret_cast<char*>(room.data()), std::min<std::size_t>(room.size(), 997));
     state.remove_prefix(count);
     return count;
   });

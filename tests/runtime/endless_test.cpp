@@ -8,8 +8,8 @@ namespace {
 
 class Endless : public ::testing::Test {
  protected:
-  Chat small_chat(const std::string& system = "Be brief.") const {
-    return unwrap(Chat::create(model_, {.system = system, .session = {.context = 64}}));
+  Chat small_chat() const {
+    return unwrap(Chat::create(model_, {.system = "Be brief.", .session = {.context = 128}}));
   }
 
   Model model_ = open_model("ragged", "4", {.threads = 1});
@@ -66,7 +66,8 @@ TEST_F(Endless, AReplyWithoutALimitHasOne) {
   copy.edit_tensors([](Tensors& tensors) {
     std::erase_if(tensors, [](const auto& entry) { return entry.first.starts_with("model.layers.1."); });
   });
-  Session session = unwrap(Session::create(copy.open(), {.context = 16, .cache_policy = CachePolicy::window()}));
+  Session session =
+      unwrap(Session::create(copy.open(), {.context = 16, .cache_policy = CachePolicy::window()}));
   Reply reply = unwrap(session.generate(Tokens{1}, {.temperature = 0}));
   drain(reply);
   EXPECT_EQ(reply.finish_reason(), FinishReason::kLength);
@@ -76,7 +77,8 @@ TEST_F(Endless, AReplyWithoutALimitHasOne) {
 TEST_F(Endless, ThePenaltyForgetsTokensOutsideTheContext) {
   const ModelCopy copy;
   copy.script({100, 101});
-  Session session = unwrap(Session::create(copy.open(), {.context = 16, .cache_policy = CachePolicy::window()}));
+  Session session =
+      unwrap(Session::create(copy.open(), {.context = 16, .cache_policy = CachePolicy::window()}));
   const auto first_after = [&](int gap) {
     Tokens prompt(1 + gap, 7);
     prompt[0] = 100;
@@ -94,7 +96,8 @@ class Nostalgic final : public CachePolicy {
   void rank(const CacheSlots& slots, std::span<float> worth) const noexcept override {
     for (std::size_t slot = 0; slot < worth.size(); ++slot) {
       worth[slot] = -static_cast<float>(slot);
-      if (slots.positions[slot] >= 0 && slots.positions[slot] < first_offered) first_offered = slots.positions[slot];
+      if (slots.positions[slot] >= 0 && slots.positions[slot] < first_offered)
+        first_offered = slots.positions[slot];
     }
   }
 
@@ -104,9 +107,10 @@ class Nostalgic final : public CachePolicy {
 
 TEST_F(Endless, AnAppsPolicyDecidesWhatGoes) {
   const auto policy = std::make_shared<Nostalgic>();
-  const Tokens tokens = random_tokens(150);
-  EXPECT_NE(logits_after(model_, tokens, {.context = 64, .cache_policy = policy, .pinned_tokens = 9}),
-            logits_after(model_, tokens, {.context = 64, .cache_policy = CachePolicy::window(), .pinned_tokens = 9}));
+  const Tokens tokens = random_tokens(200);
+  EXPECT_NE(logits_after(model_, tokens, {.context = 128, .cache_policy = policy, .pinned_tokens = 9}),
+            logits_after(model_, tokens,
+                         {.context = 128, .cache_policy = CachePolicy::window(), .pinned_tokens = 9}));
   EXPECT_EQ(policy->first_offered, 9);
   policy->key_bits = 5;
   EXPECT_TRUE(fails(Session::create(model_, {.cache_policy = policy}), ErrorCode::kInvalidArgument, "5"));
@@ -119,7 +123,8 @@ TEST(EndlessChat, PinsItsSystemPromptOrTheTemplatesOwn) {
                         "{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}"});
   for (const std::optional<std::string>& system : {std::optional<std::string>(), std::optional(words(9))}) {
     const auto policy = std::make_shared<Nostalgic>();
-    Chat chat = unwrap(Chat::create(model, {.system = system, .session = {.context = 64, .cache_policy = policy}}));
+    Chat chat =
+        unwrap(Chat::create(model, {.system = system, .session = {.context = 64, .cache_policy = policy}}));
     tokens_of(chat.send(words(40), kBrief));
     EXPECT_EQ(policy->first_offered,
               std::ssize(unwrap(model.tokenize(system.value_or("You are a small bird.") + "<|im_end|>"))));
@@ -148,10 +153,11 @@ TEST_F(Endless, ASystemPromptThatCannotBePinnedIsRefusedWithWhatWouldDo) {
 TEST_F(Endless, DeletingAMergedMessageLeavesNoTrace) {
   const auto after_deleting = [&](const std::string& secret) {
     Chat chat = small_chat();
-    unwrap(chat.set_messages({{"system", "Be brief."}, {"user", secret}, {"assistant", "Noted."}, {"user", words(40)}}));
+    unwrap(chat.set_messages(
+        {{"system", "Be brief."}, {"user", secret}, {"assistant", "Noted."}, {"user", words(70)}}));
     tokens_of(chat.respond(kBrief));
     EXPECT_TRUE(chat.cache_status().merged);
-    unwrap(chat.set_messages({{"system", "Be brief."}, {"user", words(40)}}));
+    unwrap(chat.set_messages({{"system", "Be brief."}, {"user", words(70)}}));
     return chat;
   };
   Chat first = after_deleting("My code is 4711.");

@@ -1,4 +1,6 @@
 // Drives sessions at random, against a list of tokens that a fresh session reads from its start.
+#include <cmath>
+
 #include "runtime/conversations.h"
 #include "support/seeded_property.h"
 
@@ -8,7 +10,11 @@ namespace {
 class History {
  public:
   History(const Model& model, const SessionOptions& options)
-      : model_(model), options_(options), least_(least_cache(model, options)), session_(create()), twin_(create()) {}
+      : model_(model),
+        options_(options),
+        least_(least_cache(model, options)),
+        session_(create()),
+        twin_(create()) {}
 
   void act() {
     switch (draw(0, 6)) {
@@ -103,7 +109,7 @@ TEST(History, AgreesWithAFreshSessionAndWithItsCopies) {
         for (int step = 0; step < 12; ++step) history.act();
         history.finish();
       },
-      getenv("CASES") ? atoi(getenv("CASES")) : 20));
+      40));
 }
 
 }  // namespace

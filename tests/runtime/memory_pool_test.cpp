@@ -10,7 +10,9 @@ std::uint64_t total(const Result<MemoryUse>& use) { return use->mapped + use->di
 
 class Memory : public ::testing::Test {
  protected:
-  Session create(const SessionOptions& options = {}) const { return unwrap(Session::create(model_, options)); }
+  Session create(const SessionOptions& options = {}) const {
+    return unwrap(Session::create(model_, options));
+  }
 
   Model model_ = open_model("ragged", "4", {.threads = 2});
   std::uint64_t for_one_ = total(model_.estimate_memory());
@@ -84,18 +86,17 @@ TEST_F(Memory, AnExplicitCacheBudgetMustFitAlone) {
 }
 
 TEST_F(Memory, AFullCacheShrinksItsContextInstead) {
-  const SessionOptions full = {.cache_policy = CachePolicy::full()};
-  unwrap(model_.set_memory(total(model_.estimate_memory({.context = 192, .cache_policy = full.cache_policy}))));
-  EXPECT_TRUE(fails(Session::create(model_, {.context = 193, .cache_policy = full.cache_policy}),
-                    ErrorCode::kOutOfBudget, "193 tokens"));
+  model_ = open_model("ragged", "f32");
+  unwrap(model_.set_memory(total(model_.estimate_memory({.context = 192}))));
+  EXPECT_TRUE(fails(Session::create(model_, {.context = 193}), ErrorCode::kOutOfBudget, "193 tokens"));
   std::optional<Reply> kept;  // once it has ended, it holds none of the budget
   {
-    Session first = create(full);
+    Session first = create();
     drain(kept.emplace(unwrap(first.generate(random_tokens(3), kBrief))));
     EXPECT_EQ(first.context(), 192);
-    EXPECT_TRUE(fails(Session::create(model_, full), ErrorCode::kOutOfBudget, "context"));
+    EXPECT_TRUE(fails(Session::create(model_), ErrorCode::kOutOfBudget, "context"));
   }
-  EXPECT_EQ(create(full).context(), 192);
+  EXPECT_EQ(create().context(), 192);
 }
 
 TEST_F(Memory, ShrinkingAChatTellsItsNextReply) {

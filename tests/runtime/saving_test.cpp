@@ -1,6 +1,6 @@
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
-#include <sys/resource.h>
 
 #include <csignal>
 
@@ -11,22 +11,26 @@
 namespace kinglet::testing {
 namespace {
 
-const ReplyOptions kLively = {.temperature = 3, .repetition_penalty = 1.2F, .max_tokens = 20, .stop = {" never"}};
+const ReplyOptions kLively = {
+    .temperature = 3, .repetition_penalty = 1.2F, .max_tokens = 20, .stop = {" never"}};
 
 class Saving : public ::testing::Test {
  protected:
-  static Chat new_chat(const Model& model) { return unwrap(Chat::create(model, {.session = {.context = 64}})); }
-  static Session new_session(const Model& model) { return unwrap(Session::create(model, {.context = 64})); }
+  static Chat new_chat(const Model& model) {
+    return unwrap(Chat::create(model, {.session = {.context = 128}}));
+  }
+  static Session new_session(const Model& model) { return unwrap(Session::create(model, {.context = 128})); }
 
   Chat long_chat() const {
-    Chat chat = unwrap(Chat::create(model_, {.system = "Be brief.", .session = {.context = 64}}));
-    tokens_of(chat.send(words(30), kBrief));
+    Chat chat = unwrap(Chat::create(model_, {.system = "Be brief.", .session = {.context = 128}}));
+    tokens_of(chat.send(words(50), kBrief));
     EXPECT_TRUE(chat.cache_status().compressed);
     return chat;
   }
 
   // The same state with one section changed, under good checksums.
-  static std::string forged(const std::string& state, std::string_view target, FunctionRef<void(std::string&)> change) {
+  static std::string forged(const std::string& state, std::string_view target,
+                            FunctionRef<void(std::string&)> change) {
     const Bytes bytes = std::as_bytes(std::span(state));
     std::uint64_t directory = 0;
     std::memcpy(&directory, &state[24], sizeof directory);
@@ -57,7 +61,8 @@ TEST_F(Saving, AChatGoesOnBitForBitFromAFileAStreamOrAFork) {
   unwrap(chat.save(path_));
   EXPECT_TRUE(read_file(path_, 1'000'000) == saved(chat));
   using std::filesystem::perms;
-  EXPECT_EQ(std::filesystem::status(path_).permissions() & (perms::group_all | perms::others_all), perms::none);
+  EXPECT_EQ(std::filesystem::status(path_).permissions() & (perms::group_all | perms::others_all),
+            perms::none);
   std::array copies = {new_chat(model_), new_chat(model_), unwrap(chat.fork())};
   tokens_of(copies[0].send("Something else", kBrief));
   EXPECT_FALSE(unwrap(copies[0].restore(path_)).rebuilt);
@@ -120,7 +125,8 @@ TEST_F(Saving, ADamagedStateChangesNothing) {
   write_file(path_, state.substr(0, state.size() - 1));
   EXPECT_TRUE(fails(chat.restore(path_), ErrorCode::kDamaged, "Use an earlier copy"));
   EXPECT_TRUE(fails(chat.restore(folder_ / "absent"), ErrorCode::kNotFound, "absent"));
-  EXPECT_TRUE(fails(chat.restore(packed_path("ragged", "4")), ErrorCode::kInvalidArgument, "not a saved chat"));
+  EXPECT_TRUE(
+      fails(chat.restore(packed_path("ragged", "4")), ErrorCode::kInvalidArgument, "not a saved chat"));
   Session session = new_session(model_);
   EXPECT_TRUE(fails(restore(chat, saved(session)), ErrorCode::kInvalidArgument, "by a Session"));
   EXPECT_TRUE(saved(chat) == before);
@@ -133,7 +139,8 @@ TEST_F(Saving, GoodChecksumsEarnNoTrust) {
   while (reply.text().empty()) reply.next();
   const std::string state = saved(source);
   Chat chat = new_chat(model_);
-  const auto refuses = [&](std::string_view section, FunctionRef<void(std::string&)> change, const char* words) {
+  const auto refuses = [&](std::string_view section, FunctionRef<void(std::string&)> change,
+                           const char* words) {
     EXPECT_TRUE(fails(restore(chat, forged(state, section, change)), ErrorCode::kDamaged, words));
     EXPECT_TRUE(chat.messages().empty());
   };
@@ -145,9 +152,10 @@ TEST_F(Saving, GoodChecksumsEarnNoTrust) {
 
   // Whatever is accepted must run, which the sanitizers watch.
   int refused = 0;
-  for (const auto& [section, size] : {std::pair("summary", 32), std::pair("reply", 160)}) {
+  for (const auto& [section, size] : {std::pair("summary", 32), std::pair("reply", 150)}) {
     for (int at = 3; at < size; at += 4) {
-      const Result<Restored> restored = restore(chat, forged(state, section, [&](std::string& bytes) { bytes.at(at) ^= '\xC0'; }));
+      const Result<Restored> restored =
+          restore(chat, forged(state, section, [&](std::string& bytes) { bytes.at(at) ^= '\xC0'; }));
       refused += restored ? 0 : 1;
       if (!restored || !restored->has_reply) continue;
       EXPECT_LE(tokens_of(chat.resume()).size(), 4U);
@@ -163,8 +171,10 @@ TEST_F(Saving, UnderAnotherModelAChatIsRebuilt) {
   const std::string state = saved(source);
   reply.cancel();
   const SessionOptions full = {.cache_policy = CachePolicy::full()};
-  for (const auto& [model, options] : {std::pair(open_model("ragged", "f32"), SessionOptions{.context = 64, .cache_policy = CachePolicy::tiered()}),
-                                       std::pair(open_model("tiny", "f32"), full), std::pair(model_, full)}) {
+  for (const auto& [model, options] :
+       {std::pair(open_model("ragged", "f32"),
+                  SessionOptions{.context = 128, .cache_policy = CachePolicy::tiered()}),
+        std::pair(open_model("tiny", "f32"), full), std::pair(model_, full)}) {
     Chat chat = unwrap(Chat::create(model, {.session = options}));
     const Restored restored = unwrap(restore(chat, state));
     EXPECT_TRUE(restored.rebuilt && !restored.has_reply);
@@ -198,7 +208,8 @@ TEST_F(Saving, AStreamThatFailsIsReported) {
   Chat chat = long_chat();
   EXPECT_TRUE(fails(chat.save([](std::span<const std::byte>) { return false; }), ErrorCode::kIo, "writer"));
   EXPECT_TRUE(fails(chat.save(StateWriter()), ErrorCode::kInvalidArgument, "writer"));
-  EXPECT_TRUE(fails(chat.restore([](std::span<std::byte> room) { return room.size() + 1; }), ErrorCode::kIo, "reader"));
+  EXPECT_TRUE(fails(chat.restore([](std::span<std::byte> room) { return room.size() + 1; }), ErrorCode::kIo,
+                    "reader"));
   EXPECT_EQ(tokens_of(chat.send("Hi", kBrief)).size(), 6U);
 }
 

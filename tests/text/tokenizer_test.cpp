@@ -51,9 +51,9 @@ TEST(Tokenizer, CopiesOnlyUnchangedStretchesFromAnEarlierPrompt) {
   const Sample tokenizer("smollm2");
   const std::string before = "one two<|im_end|>";
   EncodedPrompt earlier = tokenizer.encode(prompt(before, "three", "<|im_end|>four"), {});
-  for (const MarkedText& next : {prompt(before, "three", "<|im_end|>four<|im_end|>five"),
-                                 prompt(before, "three<|im_end|>", "four"), prompt("", "one", " two"),
-                                 prompt(before, "tree and more", "<|im_end|>four")}) {
+  for (const MarkedText& next :
+       {prompt(before, "three", "<|im_end|>four<|im_end|>five"), prompt(before, "three<|im_end|>", "four"),
+        prompt("", "one", " two"), prompt(before, "tree and more", "<|im_end|>four")}) {
     EXPECT_EQ(tokenizer.encode(next, earlier).ids, tokenizer.encode(next)) << next.text;
   }
   earlier.ids[0] = -1;  // shows that it is not tokenised again

@@ -40,7 +40,8 @@ int run_eval_perplexity(const Arguments& arguments) {
         .add("kl", result.comparison->kl)
         .add("top1", result.comparison->top1);
   }
-  report.add("windows", result.windows).add("scored_tokens", result.scored_tokens)
+  report.add("windows", result.windows)
+      .add("scored_tokens", result.scored_tokens)
       .add("cache_bytes", result.cache_bytes)
       .add("compressed_throughout", result.compressed_throughout)
       .print(arguments.json);

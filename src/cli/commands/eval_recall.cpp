@@ -13,7 +13,8 @@ eval::Recall measure(const Arguments& arguments) {
   eval::RecallOptions options = arguments.recall;
   options.session = arguments.session;
   options.progress = bar.callback();
-  return about("cannot score " + *arguments.input.file, [&] { return eval::measure_recall(model, text, options); });
+  return about("cannot score " + *arguments.input.file,
+               [&] { return eval::measure_recall(model, text, options); });
 }
 
 }  // namespace

@@ -50,7 +50,9 @@ int run_pack(const Arguments& arguments) {
   }
 
   const Model model = unwrap(Model::open(arguments.output, {.threads = 1}));
-  if (const Result<Chat> chat = Chat::create(model, {.session = {.context = 1}}); !chat) {
+  if (const Result<Chat> chat =
+          Chat::create(model, {.session = {.context = 1, .cache_policy = CachePolicy::full()}});
+      !chat) {
     print_note("this model can generate but not chat: " + chat.error().message());
   }
   const ModelInfo& info = model.info();
