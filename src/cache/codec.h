@@ -8,7 +8,8 @@ namespace kinglet::cache {
 
 class Codec {
  public:
-  Codec(const kernels::Kernels& path, const graph::AttentionShape& shape, const float* layer_profile, int head);
+  Codec(const kernels::Kernels& path, const graph::AttentionShape& shape, const float* layer_profile,
+        int head);
 
   // `turn` is that of the key's epoch. Both return the largest magnitude.
   float rotate_key(const float* key, const float* turn, float* rotated) const;
@@ -21,6 +22,7 @@ class Codec {
   void restore_value(float* sums, float weight, float* value) const;
 
   void set_query(const float* query, int index, graph::Queries::Form& form) const;
+  float usual_demand() const { return row(KeyProfile::kDemand)[0]; }
 
  private:
   const float* row(KeyProfile::Row row) const { return profile_ + row * channels_; }

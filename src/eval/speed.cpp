@@ -4,6 +4,7 @@
 #include <chrono>
 #include <random>
 
+#include "eval/reading.h"
 #include "kinglet/session.h"
 #include "runtime/access.h"
 #include "runtime/sequence.h"
@@ -30,14 +31,8 @@ double median_seconds(int runs, FunctionRef<void()> prepare, FunctionRef<void()>
   return (seconds[runs / 2] + seconds[(runs - 1) / 2]) / 2;
 }
 
-SessionOptions session_for(const SpeedOptions& options, int tokens) {
-  SessionOptions session = options.session;
-  if (session.context == 0) session.context = std::max(tokens, cache::kLeastContext);
-  return session;
-}
-
 double prompt_rate(const Model& model, const SpeedOptions& options) {
-  Session session = unwrap(Session::create(model, session_for(options, options.prompt)));
+  Session session = unwrap(Session::create(model, session_for(model, options.session, options.prompt)));
   const std::vector<Token> prompt = random_tokens(model, options.prompt);
   unwrap(session.feed(std::span(prompt).first(1)));  // brings the weights into memory
   return options.prompt /
@@ -53,7 +48,7 @@ double decoding_rate(const Model& model, const SpeedOptions& options) {
   std::vector<Session*> batch;
   for (int i = 0; i < options.batch; ++i) {
     batch.push_back(&sessions.emplace_back(
-        unwrap(Session::create(model, session_for(options, depth + options.generate)))));
+        unwrap(Session::create(model, session_for(model, options.session, depth + options.generate)))));
     unwrap(sessions.back().feed(start));
   }
   const auto rewind = [&] {
@@ -72,7 +67,8 @@ double decoding_rate(const Model& model, const SpeedOptions& options) {
   return options.batch / median_seconds(options.runs, rewind, decode) * options.generate;
 }
 
-std::uint64_t bytes_per_token(runtime::Engine& engine, const SpeedOptions& options) {
+std::uint64_t bytes_per_token(const Model& model, const SpeedOptions& options) {
+  runtime::Engine& engine = *runtime::Access::engine(model);
   const graph::Graph& graph = engine.graph();
   std::uint64_t weights = 0;
   for (const graph::Op& op : graph.ops) {
@@ -80,7 +76,7 @@ std::uint64_t bytes_per_token(runtime::Engine& engine, const SpeedOptions& optio
   }
   const int slots = std::max(options.depth + options.generate / 2, 1);
   return weights / options.batch +
-         runtime::SequenceShape(engine, session_for(options, slots), UINT64_MAX).cache_bytes;
+         runtime::SequenceShape(engine, session_for(model, options.session, slots), UINT64_MAX).cache_bytes;
 }
 
 }  // namespace
@@ -93,16 +89,11 @@ Speed measure_speed(const Model& model, const SpeedOptions& options) {
     fail(ErrorCode::kInvalidArgument, "a batch has from 1 to {} sessions, not {}", runtime::kPassRows,
          options.batch);
   }
-  const std::int64_t needed =
-      std::max<std::int64_t>(options.prompt, std::int64_t{std::max(options.depth, 1)} + options.generate);
-  if (needed > model.info().trained_context) {
-    fail(ErrorCode::kContextFull,
-         "this benchmark needs a context of {} tokens, but the model was trained on {}", with_commas(needed),
-         with_commas(model.info().trained_context));
-  }
+  if (std::int64_t{options.depth} + options.generate > runtime::kMostTokens)
+    fail(ErrorCode::kTooLarge, "a session takes at most {} tokens", with_commas(runtime::kMostTokens));
   return {.prefill_tokens_per_s = options.prompt > 0 ? prompt_rate(model, options) : 0,
           .decode_tokens_per_s = options.generate > 0 ? decoding_rate(model, options) : 0,
-          .bytes_per_token = bytes_per_token(*runtime::Access::engine(model), options)};
+          .bytes_per_token = bytes_per_token(model, options)};
 }
 
 }  // namespace kinglet::eval

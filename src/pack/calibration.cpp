@@ -76,6 +76,11 @@ void Calibration::run_window(int layer, Window& window, FunctionRef<void()> betw
   graph::LayerStates states(graph.layer_count());
   states[layer] =
       std::make_unique<cache::FloatCache>(job_.path, graph.layers[layer].attention, window.tokens);
+  const auto is_attended = [&](ValueId value) {
+    return std::ranges::any_of(graph.ops, [&](const graph::Op& op) {
+      return op.kind == OpKind::kAttention && std::ranges::count(op.inputs, value) > 0;
+    });
+  };
   const graph::Want want = layer + 1 == graph.layer_count() ? graph::Want::kFinal : graph::Want::kHidden;
   for (int first = 0; first < window.tokens; first += kPassRows) {
     std::vector<graph::Row> rows;
@@ -94,7 +99,7 @@ void Calibration::run_window(int layer, Window& window, FunctionRef<void()> betw
       Samples& samples = found->second;
       for (int row = 0; row < count; ++row) {
         const float* values = seen.data + row * seen.stride;
-        const float share = first + row == 0 ? kFirstTokenShare : 1;
+        const float share = first + row == 0 && !is_attended(value) ? kFirstTokenShare : 1;
         std::transform(values, values + samples.width, std::back_inserter(samples.values),
                        [&](float x) { return x * share; });
       }
