@@ -1,9 +1,9 @@
-# Both programs need nothing but themselves, so they can be pushed to a phone.
+# The programs cross-compile, so they can be pushed to a phone.
 add_library(kinglet_bench_parts STATIC harness.cpp limits.cpp random_model.cpp)
 target_link_libraries(kinglet_bench_parts PUBLIC kinglet benchmark::benchmark)
 kinglet_precompile(kinglet_bench_parts)
 
-foreach(name kernels models)
+foreach(name conversations kernels models)
   add_executable(bench_${name} ${name}.cpp)
   target_link_libraries(bench_${name} PRIVATE kinglet_bench_parts)
 endforeach()

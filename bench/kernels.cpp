@@ -8,7 +8,6 @@
 #include "base/workers.h"
 #include "bench/harness.h"
 #include "bench/random_model.h"
-#include "cache/int8_cache.h"
 #include "tensor/matmul.h"
 
 namespace kinglet::bench {
@@ -59,29 +58,43 @@ void matmul(benchmark::State& state, const Setting& setting, tensor::Width width
 }
 
 // `count` queries share each key head. Each head's cache holds 4,096 tokens.
-void attention(benchmark::State& state, const Setting& setting, int count) {
+void attention(benchmark::State& state, const Setting& setting, int key_bits, int value_bits, int count) {
+  constexpr int kHeads = 256;
   constexpr int kSlots = 4096;
-  constexpr graph::AttentionShape kShape = {256, 256, 64, 0.125F};
-  const std::vector<float> ones(cache::KeyProfile::floats(kShape), 1);
-  cache::Int8Cache cache(*setting.path, kShape, kSlots, ones.data());
-  for (int index = 0; index < kShape.key_heads * kSlots; ++index)
-    cache.append(index % kSlots, index / kSlots, ones.data(), ones.data());
-  graph::Queries first{};
-  for (; first.count < count; ++first.count) {
-    first.positions[first.count] = kSlots - 1;
-    cache.set_query(first, first.count, ones.data());
-  }
+  constexpr int kChannels = 64;
+  const std::size_t key_bytes = kernels::kSegmentBlocks * kernels::integer_block_bytes(kChannels, key_bits);
+  const std::size_t value_bytes =
+      kernels::kSegmentBlocks * kernels::integer_block_bytes(kChannels, value_bits);
+  constexpr int kSegments = kSlots / kernels::kSegmentSlots;
+  const std::vector<std::uint8_t> keys(kHeads * kSegments * key_bytes, 1);
+  const std::vector<std::uint8_t> values(kHeads * kSegments * value_bytes, 1);
+  const std::vector<float> ones(kernels::kQueryTile * kChannels, 1);
+  const std::vector<std::int32_t> visible(count, kernels::kSegmentSlots);
+  const kernels::Run whole = {kernels::kSegmentSlots, ones.data()};
   Workers workers(setting.threads);
-  const double rate = run_tasks(state, workers, kShape.key_heads, [&](int head, int /*worker*/) {
-    graph::Queries queries = first;
-    queries.head = head;
-    constexpr int kStride = kernels::partial_floats(kShape.head_size);
+  const double rate = run_tasks(state, workers, kHeads, [&](int head, int /*worker*/) {
+    constexpr int kStride = kernels::partial_floats(kChannels);
     float partials[kernels::kQueryTile * kStride];
-    for (int segment = 0; segment < kSlots / kernels::kSegmentSlots; ++segment)
-      cache.attend(queries, segment, {partials, kStride});
+    for (int segment = head * kSegments; segment < (head + 1) * kSegments; ++segment) {
+      setting.path->floats->attend_integers(*setting.path, {.keys = &keys[segment * key_bytes],
+                                                            .values = &values[segment * value_bytes],
+                                                            .channels = kChannels,
+                                                            .count = count,
+                                                            .visible = visible.data(),
+                                                            .queries = keys.data(),
+                                                            .key_bits = key_bits,
+                                                            .value_bits = value_bits,
+                                                            .query_scales = ones.data(),
+                                                            .query_sums = visible.data(),
+                                                            .query_means = ones.data(),
+                                                            .runs = &whole,
+                                                            .run_count = 1,
+                                                            .biases = key_bits < 8 ? keys.data() : nullptr,
+                                                            .partials = {partials, kStride}});
+    }
   });
-  report(state, setting, rate * 2 * kShape.key_heads * kSlots * kShape.head_size * count,
-         rate * static_cast<double>(cache::Int8Cache::bytes(kShape, kSlots)));
+  report(state, setting, rate * 2 * kHeads * kSlots * kChannels * count,
+         rate * static_cast<double>(keys.size() + values.size()));
 }
 
 void register_all(const Setting& setting) {
@@ -99,11 +112,13 @@ void register_all(const Setting& setting) {
     }
   }
   for (const int count : {1, 3, 8, 12}) {
-    benchmark::RegisterBenchmark(fmt::format("attention/queries:{}", count).c_str(), attention, setting,
-                                 count)
-        ->UseRealTime()
-        ->Iterations(10)
-        ->Unit(benchmark::kMillisecond);
+    for (const auto& [keys, values] : {std::pair(8, 8), std::pair(4, 3)}) {
+      const std::string name = fmt::format("attention/keys:{}/values:{}/queries:{}", keys, values, count);
+      benchmark::RegisterBenchmark(name.c_str(), attention, setting, keys, values, count)
+          ->UseRealTime()
+          ->Iterations(10)
+          ->Unit(benchmark::kMillisecond);
+    }
   }
 }
 

@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "cache/int8_cache.h"
+#include "cache/profile.h"
 #include "format/model_file.h"
 #include "models/architectures.h"
 #include "pack/widths.h"

@@ -14,7 +14,7 @@ struct CacheSlots {
   int tokens = 0;                    // that the session has read
   std::span<const int> positions;    // of each slot's own token; -1 once it is too far back to be told apart
   std::span<const float> attention;  // its recent share of the head's attention, times the size of its value
-  std::span<const float> novelty;    // from 0 to 1: how far its key points away from the head's mean key
+  std::span<const float> novelty;    // its key's distance from the head's mean key; typically about 1
 };
 
 // Sessions share a policy and call it from several threads at once. It must not call Kinglet.
@@ -24,6 +24,8 @@ class CachePolicy {
     int key_bits = 8;  // of older slots: 2, 3, 4 or 8. Slots go only when these too have filled the cache.
     int value_bits = 8;
     bool merges = false;  // whether a slot that goes is folded into the most similar one near it
+    // Whether heads that look up facts from far back keep more slots than others. Packing finds out which.
+    bool favours_heads = false;
   };
 
   static std::shared_ptr<const CachePolicy> tiered() noexcept;  // fewer bits first, and then merging

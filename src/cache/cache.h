@@ -50,6 +50,8 @@ class Cache {
   virtual int make_room() = 0;
   // Before a pass that adds `count` tokens. If the pass is stopped, rewind to the earlier length.
   virtual void extend(int count) = 0;
+  // A reply starts at this token. Apps often take replies back, so that must never cost a long replay.
+  virtual void mark_reply(int first) = 0;
   // Forgets all tokens from `length` on, and earlier ones too if those cannot be kept without a trace of
   // them. Returns how many are left; the session replays from there.
   virtual int rewind(int length) = 0;

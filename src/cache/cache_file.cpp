@@ -17,9 +17,10 @@ struct Layout {
   std::int32_t key_bits;
   std::int32_t value_bits;
   Timeline timeline;
+  std::int32_t reserved = 0;
 };
 
-static_assert(sizeof(Layout) == 72 && std::has_unique_object_representations_v<Layout>);
+static_assert(sizeof(Layout) == 80 && std::has_unique_object_representations_v<Layout>);
 
 bool is_sound(const Timeline& timeline, const Geometry& geometry) {
   const auto within = [](std::int64_t value, std::int64_t least, std::int64_t most) {
@@ -33,7 +34,8 @@ bool is_sound(const Timeline& timeline, const Geometry& geometry) {
          within(timeline.aged, 0, std::max(length - timeline.pinned, 0)) &&
          within(timeline.near_from, 0, timeline.is_compressed() ? timeline.recent_from() : 0) &&
          timeline.near_from % geometry.epoch == 0 && length - timeline.near_from <= geometry.trained &&
-         within(timeline.whole_from, 0, length) && timeline.recent_slots() <= geometry.trained &&
+         within(timeline.whole_from, 0, timeline.recent_from()) &&
+         timeline.recent_slots() <= geometry.trained &&
          within(timeline.recent_blocks, std::max(blocks_for(timeline.recent_slots()), 1),
                 blocks_for(geometry.trained)) &&
          std::ranges::all_of(timeline.samples, is_sample);
@@ -88,7 +90,7 @@ std::optional<SavedHeads> read_heads(const format::Container& file, const Geomet
     // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): one kind of view serves reading and writing
     Head head{const_cast<std::uint8_t*>(reinterpret_cast<const std::uint8_t*>(rest.data())), shape};
     require(head.far_slots() >= 0 && std::is_sorted(head.run_ends(), head.run_ends() + geometry.epochs + 1) &&
-            head.old_slots() <= geometry.trained && head.demand() >= 0 && head.demand() <= 2);
+            head.old_slots() <= geometry.trained);
     head.shape.key_bits = layout.key_bits;
     head.shape.value_bits = layout.value_bits;
     head.shape.old_blocks = blocks_for(head.old_slots());

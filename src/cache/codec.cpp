@@ -28,19 +28,13 @@ float Codec::rotate_value(const float* value, float* rotated) const {
   return path_.floats->rotate(rotated, row(KeyProfile::kValueMultiplier), channels_, rotated);
 }
 
-void Codec::centre(const float* turn, float* out) const {
-  path_.floats->rope(row(KeyProfile::kMinusKeyMean), turn, turn + size_ / 2, size_ / 2, out);
-  for (int channel = 0; channel < size_; ++channel) out[channel] = -out[channel];
-  std::fill(out + size_, out + channels_, 0.0F);
-}
-
 // The rotation is its own inverse.
 void Codec::restore_key(const float* rotated, const float* turn, float* key) const {
-  alignas(64) float mean[kMaxChannels];
-  centre(turn, mean);
+  alignas(64) float minus_mean[kMaxChannels];
+  path_.floats->rope(row(KeyProfile::kMinusKeyMean), turn, turn + size_ / 2, size_ / 2, minus_mean);
   path_.floats->rotate(rotated, tensor::ones(), channels_, key);
   path_.floats->multiply(key, row(KeyProfile::kQueryMultiplier), channels_, key);
-  path_.floats->add(key, mean, channels_, key);
+  for (int channel = 0, end = size_; channel < end; ++channel) key[channel] -= minus_mean[channel];
 }
 
 void Codec::restore_query(const std::int8_t* numbers, float scale, float* query) const {

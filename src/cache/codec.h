@@ -14,15 +14,14 @@ class Codec {
   // `turn` is that of the key's epoch. Both return the largest magnitude.
   float rotate_key(const float* key, const float* turn, float* rotated) const;
   float rotate_value(const float* value, float* rotated) const;
-  // All of these write whole `channels`, and may work in place.
-  void centre(const float* turn, float* out) const;
+  // These two write whole `channels`, and may work in place.
   void restore_key(const float* rotated, const float* turn, float* key) const;
   void restore_query(const std::int8_t* numbers, float scale, float* query) const;
   // From weighted sums of rotated values, which it overwrites. Writes only the head's size.
   void restore_value(float* sums, float weight, float* value) const;
 
   void set_query(const float* query, int index, graph::Queries::Form& form) const;
-  float usual_demand() const { return row(KeyProfile::kDemand)[0]; }
+  float demand() const { return row(KeyProfile::kDemand)[0]; }
 
  private:
   const float* row(KeyProfile::Row row) const { return profile_ + row * channels_; }

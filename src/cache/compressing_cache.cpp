@@ -13,6 +13,9 @@ namespace {
 using kernels::blocks_for;
 using kernels::kBlockSlots;
 
+// After a cut through merged slots, so many tokens are read again to give every head its recent past.
+constexpr int kLeastReplayed = 256;
+
 int most_slots(const Geometry& geometry, std::uint64_t bytes) {
   return std::min(geometry.context,
                   (geometry.most_old_blocks(bytes) + geometry.recent_blocks_within(bytes)) * kBlockSlots);
@@ -32,6 +35,7 @@ CompressingCache::CompressingCache(Design design, std::uint64_t bytes)
       whole_from_(heads_.size()) {
   const graph::Graph& graph = *design_.graph;
   std::map<std::pair<int, int>, Turns*> kinds;
+  std::vector<float> demands;
   for (int layer = 0; layer < graph.layer_count(); ++layer) {
     const graph::AttentionShape& shape = graph.layers[layer].attention;
     Turns*& turns = kinds[{graph.rope_of(layer), shape.head_size}];
@@ -41,9 +45,10 @@ CompressingCache::CompressingCache(Design design, std::uint64_t bytes)
                                        std::span(heads_).subspan(owners_.size(), shape.key_heads)));
     for (int head = 0; head < shape.key_heads; ++head) {
       owners_.push_back({layer, head, turns});
-      plan_.usual_demands.push_back(Codec(*design_.path, shape, design_.profiles[layer], head).usual_demand());
+      demands.push_back(Codec(*design_.path, shape, design_.profiles[layer], head).demand());
     }
   }
+  if (geometry_.traits.favours_heads) plan_.share_by(demands);
   plan_start(geometry_, bytes, {}, 0, plan_);
   timeline_ = plan_.timeline;
   auto* next = memory_.as<std::uint8_t>();
@@ -72,6 +77,7 @@ CacheStatus CompressingCache::status() const {
 
 int CompressingCache::make_room() {
   if (timeline_.length >= full_at(geometry_, timeline_, heads_)) {
+    prepare_turns(timeline_);
     plan_room(geometry_, bytes_, timeline_, heads_, plan_);
     rewrite(design_.workers->count());
   }
@@ -88,6 +94,8 @@ void CompressingCache::extend(int count) {
 }
 
 int CompressingCache::rewind(int length) {
+  const bool within_reply = timeline_.reply_from > 0 && length >= timeline_.reply_from;
+  if (!within_reply) timeline_.reply_from = 0;
   if (length >= timeline_.length) return timeline_.length;
   if (!timeline_.is_compressed() || length >= timeline_.recent_from()) {
     for (const Head& head : heads_)
@@ -97,18 +105,12 @@ int CompressingCache::rewind(int length) {
     return length;
   }
   const int earliest_cut = std::max(timeline_.near_from, timeline_.pinned + 1);
-  // Enough to fill the cache again. Replaying more than a trained context would make a turn's cost grow.
-  const int replayed =
-      std::min(geometry_.context / 2, static_cast<int>(bytes_ / geometry_.old_block_bytes) * kBlockSlots);
-  const int epoch_start = (length - replayed) / geometry_.epoch * geometry_.epoch;
+  const int epoch_start =
+      (length - std::min(kLeastReplayed, geometry_.context / 2)) / geometry_.epoch * geometry_.epoch;
   if (length >= std::max(timeline_.whole_from, earliest_cut)) {
     cut(length);
-  } else if (length > geometry_.trained && epoch_start >= earliest_cut) {
+  } else if ((within_reply || length > geometry_.trained) && epoch_start >= earliest_cut) {
     cut(epoch_start);
-    for (const Head& head : heads_) {
-      std::fill_n(head.notes(Note::kAttention), head.old_slots(), 0);
-      head.demand() = 0;
-    }
   } else {
     start_over(std::min(length, timeline_.pinned));
   }
@@ -119,6 +121,8 @@ void CompressingCache::cut(int length) {
   forget_samples(0);
   plan_cut(geometry_, timeline_, heads_, length, plan_);
   rewrite(1);
+  // The queries of the tokens that are gone had a part in it.
+  for (const Head& head : heads_) std::fill_n(head.notes(Note::kAttention), head.old_slots(), 0);
   free_scratch();
 }
 
@@ -126,7 +130,6 @@ void CompressingCache::start_over(int length) {
   forget_samples(0);
   plan_start(geometry_, bytes_, timeline_, length, plan_);
   rewrite(1);
-  for (const Head& head : heads_) head.demand() = 0;
   free_scratch();
 }
 
@@ -150,6 +153,7 @@ int CompressingCache::pin(int count) {
 
 void CompressingCache::prepare_turns(const Timeline& timeline) {
   for (Turns& turns : turns_) {
+    turns.set_capped(timeline.pinned + (getenv("FARD") ? atoi(getenv("FARD")) : geometry_.far_distance));
     turns.prepare(0, timeline.pinned);
     turns.prepare(timeline.near_from, timeline.length);
   }

@@ -26,6 +26,7 @@ class CompressingCache final : public Cache {
 
   int make_room() override;
   void extend(int count) override;
+  void mark_reply(int first) override { timeline_.reply_from = first; }
   int rewind(int length) override;
   int pin(int count) override;
   void resize(std::uint64_t bytes) override;

@@ -5,7 +5,6 @@
 #include <cstring>
 #include <numeric>
 
-#include "cache/knob.h"
 #include "cache/merger.h"
 #include "cache/observer.h"
 #include "cache/rounding.h"
@@ -16,6 +15,8 @@ namespace {
 using kernels::blocks_for;
 using kernels::kBlockSlots;
 using kernels::kMaxChannels;
+
+constexpr float kFreshShare = 0.2F;  // of each new observation in a slot's average
 
 // A share of attention is stored as five bits of exponent and three of mantissa: from 2^-31 to nearly 2.
 constexpr int kShareShift = 20;
@@ -29,7 +30,9 @@ std::uint8_t share_byte(float share) {
   return static_cast<std::uint8_t>(std::clamp((steps + 1) / 2, 0, 255));
 }
 
-std::uint8_t to_byte(float number) { return static_cast<std::uint8_t>(number < 255 ? number + 0.5F : 255); }
+std::uint8_t bias_byte(float bias) {
+  return static_cast<std::uint8_t>(std::min(bias / kernels::kBiasStep + 0.5F, 255.0F));
+}
 
 }  // namespace
 
@@ -38,8 +41,8 @@ int Compressor::run() {
   bench.count = after.length < before.length ? kept : source.old_slots() + aging();
   std::memcpy(bench.header, source.data, source.shape.header_bytes());
   read_notes();
+  if (after.length == before.length) note_attention();
   lay_out();
-  note_novelty();
   const int whole_from = choose();
   round_survivors();
   write();
@@ -56,24 +59,18 @@ void Compressor::read_notes() {
   }
   std::iota(bench.positions + old, bench.positions + bench.count, before.recent_from());
   std::ranges::transform(std::span(source.notes(Note::kAttention), old), bench.attention, share_of);
-  std::ranges::transform(std::span(source.notes(Note::kNovelty), old), bench.novelty,
-                         [](std::uint8_t byte) { return static_cast<float>(byte) / 255; });
   std::ranges::transform(std::span(source.notes(Note::kBias), old), bench.biases,
                          [](std::uint8_t byte) { return static_cast<float>(byte) * kernels::kBiasStep; });
   std::fill(bench.biases + old, bench.biases + bench.count, 0.0F);
   std::fill(bench.attention + old, bench.attention + bench.count, share_of(0));
+}
 
-  float demand = 0;
-  if (after.length < before.length) return;
-  if (!observe(design, geometry, before, turns, layer, codec(), source, bench, demand)) return;
-  const float fresh = KNOB(FRESH, 0.2);
+void Compressor::note_attention() {
+  if (!observe(design, geometry, before, turns, layer, codec(), source, bench)) return;
   for (int slot = 0; slot < bench.count; ++slot) {
-    const float mixed = bench.attention[slot] +
-                        (slot < old ? fresh : KNOB(FIRST, 1)) * (bench.use[slot] - bench.attention[slot]);
+    const float mixed = bench.attention[slot] + kFreshShare * (bench.use[slot] - bench.attention[slot]);
     if (mixed > share_of(0)) bench.attention[slot] = mixed;
   }
-  float& average = Head{bench.header, source.shape}.demand();
-  if (std::isfinite(demand)) average += KNOB(DFRESH, 0.1) * (demand - average);
 }
 
 // The recent slots that stay follow the others, from the next whole block on.
@@ -96,37 +93,17 @@ void Compressor::lay_out() {
   wipe_slots(bench.recent, slots, blocks_for(slots) * kBlockSlots);
 }
 
-void Compressor::note_novelty() {
-  const Codec codec = this->codec();
-  const int channels = source.shape.channels;
-  for (int slot = source.old_slots(); slot < bench.count; ++slot) {
-    Vector stored;
-    alignas(64) float key[kMaxChannels];
-    alignas(64) float mean[kMaxChannels];
-    read_key(bench.slots, slot, stored);
-    to_floats(stored, channels, key);
-    if (KNOB(NOVELTY, 0) == 1) {
-      const float r = std::sqrt(dot(key, key, channels) / (float)channels);
-      bench.novelty[slot] = r / (1 + r);
-      continue;
-    }
-    codec.restore_key(key, turn_of(bench.positions[slot]), key);
-    codec.centre(turn_of(bench.positions[slot]), mean);
-    const float lengths = std::sqrt(dot(key, key, channels) * dot(mean, mean, channels));
-    const float novelty = (1 - dot(key, mean, channels) / lengths) / 2;
-    bench.novelty[slot] = novelty > 0 ? std::min(novelty, 1.0F) : 0;
-  }
-}
-
 int Compressor::choose() {
   const int count = bench.count;
   std::iota(bench.hosts, bench.hosts + count, 0);
   if (kept == count) return 0;
 
   for (int slot = 0; slot < count; ++slot) {
-    const float size = kNumbersRms * kernels::scale_of(bench.slots.value_block(slot)[slot % kBlockSlots]);
-    if (KNOB(NOVELTY, 0) == 2) { const float r = kNumbersRms * kernels::scale_of(bench.slots.key_block(slot)[slot % kBlockSlots]); bench.novelty[slot] = r / (1 + r); }
-    bench.use[slot] = bench.attention[slot] * (KNOB(VSIZE, 1) > 0 ? size : 1);
+    const auto size_in = [&](const std::uint8_t* block) {
+      return kNumbersRms * kernels::scale_of(block[slot % kBlockSlots]);
+    };
+    bench.use[slot] = bench.attention[slot] * size_in(bench.slots.value_block(slot));
+    bench.novelty[slot] = size_in(bench.slots.key_block(slot));
   }
   const auto all = [&](auto* items) { return std::span(items, count); };
   std::ranges::fill(all(bench.worth), 0.0F);
@@ -150,11 +127,22 @@ int Compressor::choose() {
   return whole_from;
 }
 
+void Compressor::turn_far(int position, Vector& key) const {
+  const Codec codec = this->codec();
+  const int half = design.graph->layers[layer].attention.head_size / 2;
+  alignas(64) float floats[kMaxChannels];
+  float back[kMaxChannels];
+  write_turn(*design.graph, layer, -position, back);
+  to_floats(key, source.shape.channels, floats);
+  codec.restore_key(floats, turns.of_epoch(position / geometry.epoch), floats);
+  design.path->floats->rope(floats, back, back + half, half, floats);
+  round_to_bytes(*design.path, floats, codec.rotate_key(floats, turns.none(), floats), source.shape.channels,
+                 key);
+}
+
 // Closes the gaps too.
 void Compressor::round_survivors() {
-  const Codec codec = this->codec();
   const int channels = source.shape.channels;
-  const int half = design.graph->layers[layer].attention.head_size / 2;
   int next = 0;
   for (int slot = 0; slot < bench.count; ++slot) {
     if (bench.hosts[slot] != slot) continue;
@@ -162,29 +150,20 @@ void Compressor::round_survivors() {
     const bool is_new = slot >= source.old_slots();
     const bool goes_far = position >= 0 && position < after.near_from;
     Vector vector;
-    alignas(64) float rotated[kMaxChannels];
     if (goes_far || (is_new ? 8 : source.shape.key_bits) != target.shape.key_bits) {
       read_key(bench.slots, slot, vector);
-      to_floats(vector, channels, rotated);
-      if (goes_far) {
-        float back[kMaxChannels];
-        write_turn(*design.graph, layer, -position, back);
-        codec.restore_key(rotated, turn_of(position), rotated);
-        design.path->floats->rope(rotated, back, back + half, half, rotated);
-        codec.rotate_key(rotated, turns.none(), rotated);
-      }
-      round_to_bits(*design.path, rotated, channels, target.shape.key_bits, vector);
+      if (goes_far) turn_far(position, vector);
+      narrow(vector, channels, target.shape.key_bits);
       write_key(bench.slots, slot, vector);
     }
     if ((is_new ? 8 : source.shape.value_bits) != target.shape.value_bits) {
       read_value(bench.slots, slot, vector);
-      to_floats(vector, channels, rotated);
-      round_to_bits(*design.path, rotated, channels, target.shape.value_bits, vector);
+      narrow(vector, channels, target.shape.value_bits);
       write_value(bench.slots, slot, vector);
     }
     if (next != slot) copy_slot(bench.slots, slot, bench.slots, next);
     bench.positions[next] = goes_far ? -1 : position;
-    for (float* notes : {bench.attention, bench.novelty, bench.biases}) notes[next] = notes[slot];
+    for (float* notes : {bench.attention, bench.biases}) notes[next] = notes[slot];
     ++next;
   }
   wipe_slots(bench.slots, kept, blocks_for(kept) * kBlockSlots);
@@ -209,10 +188,7 @@ void Compressor::write_notes() {
     return static_cast<std::uint8_t>(std::max(position, 0) & (epoch - 1));
   });
   std::ranges::transform(std::span(bench.attention, kept), target.notes(Note::kAttention), share_byte);
-  std::ranges::transform(std::span(bench.novelty, kept), target.notes(Note::kNovelty),
-                         [](float novelty) { return to_byte(novelty * 255); });
-  std::ranges::transform(std::span(bench.biases, kept), target.notes(Note::kBias),
-                         [](float bias) { return to_byte(bias / kernels::kBiasStep); });
+  std::ranges::transform(std::span(bench.biases, kept), target.notes(Note::kBias), bias_byte);
 }
 
 }  // namespace kinglet::cache

@@ -26,14 +26,12 @@ struct Compressor {
   Codec codec() const {
     return {*design.path, design.graph->layers[layer].attention, design.profiles[layer], head};
   }
-  const float* turn_of(int position) const {
-    return position < 0 ? turns.none() : turns.of_epoch(position / geometry.epoch);
-  }
 
   void read_notes();
+  void note_attention();
   void lay_out();
-  void note_novelty();
   int choose();
+  void turn_far(int position, Vector& key) const;
   void round_survivors();
   void write();
   void write_notes();

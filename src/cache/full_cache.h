@@ -20,6 +20,7 @@ class FullCache final : public Cache {
 
   int make_room() override { return design_.context - length_; }
   void extend(int count) override { length_ += count; }
+  void mark_reply(int /*first*/) override {}
   int rewind(int length) override;
   int pin(int count) override;
   void resize(std::uint64_t /*bytes*/) override {}

@@ -1,7 +1,6 @@
 #include "cache/geometry.h"
 
 #include "base/error.h"
-#include "cache/knob.h"
 #include "cache/profile.h"
 
 namespace kinglet::cache {
@@ -15,7 +14,8 @@ Geometry::Geometry(const Design& design)
     : traits(design.policy->traits()),
       context(design.context),
       trained(design.graph->trained_context),
-      reach(trained - (int)(KNOB(SHORT, 0.125) * (float)trained)),
+      reach(trained - trained / 8),
+      far_distance(trained / 4 - 1),
       epoch(epoch_tokens(*design.graph)),
       epochs((trained + epoch - 1) / epoch) {
   for (const int bits : {traits.key_bits, traits.value_bits}) {

@@ -13,15 +13,16 @@ struct Geometry {
 
   // What one head may hold in a cache of `bytes`, however much it is in demand.
   int most_old_blocks(std::uint64_t bytes) const;
-  // How many tokens such a cache holds uncompressed.
+  // What each holds while nothing is compressed.
   int recent_blocks_within(std::uint64_t bytes) const;
 
   CachePolicy::Traits traits;
   int context;
   int trained;
-  int reach;   // once the length has passed `trained`, no distance is greater
-  int epoch;   // in tokens
-  int epochs;  // the most that near slots can span
+  int reach;         // once the length has passed `trained`, no distance is greater
+  int far_distance;  // from the last pinned token, as a query then sees it
+  int epoch;         // in tokens
+  int epochs;        // the most that near slots can span
 
   std::vector<HeadShape> heads;          // of all layers in turn, without any blocks
   std::uint64_t header_bytes = 0;        // of all heads together

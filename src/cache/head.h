@@ -30,9 +30,8 @@ enum class Note : std::uint8_t {
   kBias,       // in kernels::kBiasStep: for the attention that merged slots used to get
   kOffset,     // of a near slot's position within its epoch
   kAttention,  // a moving average, as a small float
-  kNovelty,    // in 255ths
 };
-constexpr int kNotes = 4;
+constexpr int kNotes = 3;
 
 struct HeadShape {
   int channels = 0;
@@ -45,7 +44,7 @@ struct HeadShape {
 
   std::size_t sample_count() const { return static_cast<std::size_t>(kSamples) * group; }
   std::size_t header_bytes() const {
-    const auto words = static_cast<int>(2 + epochs + sample_count());
+    const auto words = static_cast<int>(1 + epochs + sample_count());
     return kernels::round_up(4 * words, kernels::kUnitBytes) +
            kernels::round_up(static_cast<int>(sample_count()) * channels, kernels::kUnitBytes);
   }
@@ -64,15 +63,13 @@ struct Head {
   std::uint8_t* data = nullptr;
   HeadShape shape;
 
-  // How much of its attention has lately gone to a few old slots.
-  float& demand() const { return *reinterpret_cast<float*>(data); }
   // [epochs + 1]: where the far slots end, and then those of each epoch from Timeline::near_from on.
-  std::int32_t* run_ends() const { return reinterpret_cast<std::int32_t*>(data) + 1; }
+  std::int32_t* run_ends() const { return reinterpret_cast<std::int32_t*>(data); }
   int far_slots() const { return run_ends()[0]; }
   int old_slots() const { return run_ends()[shape.epochs]; }
 
   // By sample_index() * group + the query head's place in the group.
-  float& sample_scale(int index) const { return reinterpret_cast<float*>(data)[2 + shape.epochs + index]; }
+  float& sample_scale(int index) const { return reinterpret_cast<float*>(data)[1 + shape.epochs + index]; }
   std::int8_t* sample(int index) const {
     return reinterpret_cast<std::int8_t*>(data + shape.header_bytes() -
                                           (shape.sample_count() - index) * shape.channels);

@@ -24,7 +24,7 @@ void HeadReader::set_query(const Codec& codec, int head_size, const float* query
   alignas(64) float back[kernels::kMaxChannels / 2];
   for (int pair = 0; pair < half; ++pair) back[pair] = -turn[half + pair];
   path_.floats->rope(query, turn, back, half, moved);
-  path_.floats->rope(moved, turns_.to_reach(), turns_.to_reach() + half, half, moved);
+  path_.floats->rope(moved, turns_.capped(), turns_.capped() + half, half, moved);
   codec.set_query(moved, index, queries.capped);
 }
 

@@ -4,7 +4,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "cache/knob.h"
 #include "cache/rounding.h"
 
 namespace kinglet::cache {
@@ -14,10 +13,10 @@ using kernels::kBlockSlots;
 using kernels::kMaxChannels;
 using kernels::kQueryTile;
 
+constexpr float kLeastCosine = 0.4F;  // a slot that is less like any other is just dropped
+
 float inverse_length(const Vector& key, int channels) {
-  int squares = 1;
-  for (int channel = 0; channel < channels; ++channel) squares += key.numbers[channel] * key.numbers[channel];
-  return 1 / std::sqrt(static_cast<float>(squares));
+  return 1 / std::sqrt(static_cast<float>(sum_of_squares(key.numbers, channels) + 1));
 }
 
 // bench.worth holds the inverse lengths of the survivors' keys, and 0 for the others.
@@ -33,7 +32,7 @@ void find_hosts(const kernels::Kernels& path, std::span<const int> victims, int 
     read_key(bench.slots, victims[i], key);
     std::copy_n(key.numbers, channels, keys + i * channels);
     sums[i] = std::accumulate(key.numbers, key.numbers + channels, 0);
-    best[i] = KNOB(COSINE, 0.5) / inverse_length(key, channels);
+    best[i] = kLeastCosine / inverse_length(key, channels);
   }
   for (int start = first / kBlockSlots * kBlockSlots; start < end; start += kBlockSlots) {
     alignas(64) std::int32_t products[kQueryTile * kBlockSlots];
@@ -57,10 +56,7 @@ void find_hosts(const kernels::Kernels& path, std::span<const int> victims, int 
 void fold(const kernels::Kernels& path, int value_bits, int host, std::span<const int> victims,
           const Workbench& bench) {
   const int channels = bench.slots.channels;
-  const auto weight_of = [&](int slot) {
-    return KNOB(COUNTS, 0) > 0 ? std::exp2(bench.biases[slot]) : bench.attention[slot];
-  };
-  float total = weight_of(host);
+  float total = bench.attention[host];
   float sum[kMaxChannels];
   Vector value;
   read_value(bench.slots, host, value);
@@ -69,17 +65,18 @@ void fold(const kernels::Kernels& path, int value_bits, int host, std::span<cons
     float other[kMaxChannels];
     read_value(bench.slots, victim, value);
     to_floats(value, channels, other);
-    const float weight = std::min(weight_of(victim), KNOB(CAP, 1e9) * weight_of(host)) * KNOB(DAMP, 1);
-    total += weight;
-    const float share = weight / total;
+    total += bench.attention[victim];
+    const float share = bench.attention[victim] / total;
     for (int channel = 0; channel < channels; ++channel)
       sum[channel] += share * (other[channel] - sum[channel]);
   }
-  round_to_bits(path, sum, channels, value_bits, value);
+  float largest = 0;
+  for (int channel = 0; channel < channels; ++channel) largest = std::max(largest, std::abs(sum[channel]));
+  round_to_bytes(path, sum, largest, channels, value);
+  narrow(value, channels, value_bits);
   write_value(bench.slots, host, value);
-  const float gain = total / weight_of(host);
-  bench.biases[host] += std::log2(gain);
-  bench.attention[host] *= gain;
+  bench.biases[host] += std::log2(total / bench.attention[host]);
+  bench.attention[host] = total;
 }
 
 void merge_stretch(const kernels::Kernels& path, int value_bits, int first, int end, const Workbench& bench) {

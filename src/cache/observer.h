@@ -7,12 +7,9 @@
 
 namespace kinglet::cache {
 
-// The part of a slot's share of attention that its usual share would not have led a policy to expect.
-inline float unforeseen(float share, float usual) { return std::max(share - 8 * usual, 0.0F); }
-
 // Writes to bench.use the mean share of attention of each old slot, and then of each recent one that is not
 // pinned. False if there was no sample.
 bool observe(const Design& design, const Geometry& geometry, const Timeline& timeline, const Turns& turns,
-             int layer, const Codec& codec, const Head& head, const Workbench& bench, float& demand);
+             int layer, const Codec& codec, const Head& head, const Workbench& bench);
 
 }  // namespace kinglet::cache

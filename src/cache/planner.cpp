@@ -2,15 +2,16 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
-
-#include "cache/knob.h"
+#include <numeric>
 
 namespace kinglet::cache {
 namespace {
 
 using kernels::blocks_for;
 using kernels::kBlockSlots;
+
+constexpr int kLeastYoung = 48;      // the newest tokens that keep 8 bits, if there is room
+constexpr double kLeastShare = 0.2;  // what a head gets besides its demand, of which the mean is 1
 
 int most_old_slots(std::span<const Head> heads) {
   return std::ranges::max(heads, {}, &Head::old_slots).old_slots();
@@ -35,23 +36,17 @@ void assign(Plan& plan, int recent_blocks, const Count& old_slots) {
 
 // Compressing rewrites all that a cache holds, so a larger one does it less often. Passes end there too.
 int step_for(int free_slots) {
-  const auto eighth =
-      static_cast<int>(std::bit_floor(static_cast<unsigned>(free_slots))) / (int)KNOB(STEPDIV, 8);
-  return std::clamp(eighth, std::clamp(free_slots / 2, 1, 16), 256);
+  const auto quarter = static_cast<int>(std::bit_floor(static_cast<unsigned>(free_slots))) / 4;
+  return std::clamp(quarter, std::clamp(free_slots / 2, 1, 16), 256);
 }
 
-// Some heads fetch single facts from far back, and others hardly look there. Each gets blocks by its demand.
+// Each head gets blocks by its share, or as many as it can fill.
 void share_blocks(const Geometry& geometry, std::uint64_t bytes, std::span<const Head> heads, int aging,
                   int most_slots, Plan& plan) {
-  double mean = 1e-30;
-  for (const Head& head : heads) mean += head.demand() / static_cast<double>(heads.size());
-  double usual = 1e-30;
-  for (float d : plan.usual_demands) usual += d / static_cast<double>(heads.size());
   const auto fill_to = [&](double level) {
     assign(plan, plan.timeline.recent_blocks, [&](std::size_t head) {
-      // The small last term settles ties, so that heads with equal demand need not all move at once.
-      const double weight = (KNOB(FLOOR, 0.1) + KNOB(DYN, 1) * heads[head].demand() / mean + KNOB(USUAL, 1) * plan.usual_demands[head] / usual) *
-                            (1 + 1e-7 * static_cast<double>(head));
+      // The small last term settles ties, so that heads with equal shares need not all move at once.
+      const double weight = plan.shares[head] * (1 + 1e-7 * static_cast<double>(head));
       const auto blocks =
           static_cast<int>(std::min<double>(level * weight + 0.5, blocks_for(geometry.context)));
       return std::min({heads[head].old_slots() + aging, most_slots, blocks * kBlockSlots});
@@ -59,12 +54,20 @@ void share_blocks(const Geometry& geometry, std::uint64_t bytes, std::span<const
     return bytes_of(plan) <= bytes;
   };
   double low = 0;
-  double high = 100.0 * blocks_for(geometry.context);
+  double high = blocks_for(geometry.context) / kLeastShare;
   for (int halving = 0; halving < 42; ++halving) (fill_to((low + high) / 2) ? low : high) = (low + high) / 2;
   fill_to(low);
 }
 
 }  // namespace
+
+void Plan::share_by(std::span<const float> demands) {
+  std::ranges::transform(demands, shares.begin(),
+                         [](float demand) { return demand > 0 ? std::min(demand, 1.0F) : 0.0; });
+  const double mean =
+      std::accumulate(shares.begin(), shares.end(), 1e-30) / static_cast<double>(shares.size());
+  for (double& share : shares) share = kLeastShare + share / mean;
+}
 
 int full_at(const Geometry& geometry, const Timeline& timeline, std::span<const Head> heads) {
   const int recent_slots =
@@ -74,7 +77,7 @@ int full_at(const Geometry& geometry, const Timeline& timeline, std::span<const 
 }
 
 void plan_start(const Geometry& geometry, std::uint64_t bytes, const Timeline& now, int length, Plan& plan) {
-  plan.timeline = {.length = length, .pinned = now.pinned};
+  plan.timeline = {.length = length, .pinned = now.pinned, .reply_from = now.reply_from};
   assign(plan, geometry.recent_blocks_within(bytes), [](std::size_t /*head*/) { return 0; });
 }
 
@@ -114,7 +117,7 @@ void plan_room(const Geometry& geometry, std::uint64_t bytes, const Timeline& no
   const int most_blocks = geometry.recent_blocks_within(bytes);
   const int free_slots = std::min(most_blocks * kBlockSlots, geometry.context) - now.pinned;
   const int step = step_for(free_slots);
-  const int young = std::min((int)KNOB(YOUNG, 48), free_slots / 4);
+  const int young = std::min(kLeastYoung, free_slots / 4);
   const int least_blocks = std::min(blocks_for(now.pinned + young + step), most_blocks);
 
   plan.timeline = now;

@@ -10,9 +10,13 @@
 namespace kinglet::cache {
 
 struct Plan {
-  explicit Plan(const Geometry& geometry) : shapes(geometry.heads), old_slots(shapes.size()) {}
+  explicit Plan(const Geometry& geometry)
+      : shares(geometry.heads.size(), 1), shapes(geometry.heads), old_slots(shapes.size()) {}
 
-  std::vector<float> usual_demands;  // by head, from packing
+  // Call it once, with each head's KeyProfile::kDemand. Without it, all heads get equal shares.
+  void share_by(std::span<const float> demands);
+
+  std::vector<double> shares;  // of the old tier, by head
 
   Timeline timeline;
   std::vector<HeadShape> shapes;

@@ -2,9 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cmath>
 
-#include "cache/knob.h"
 #include "kinglet/cache.h"
 
 namespace kinglet {
@@ -23,8 +21,8 @@ class Ranks {
   }
   float of(float place) const {
     const int bin = bin_of(place);
-    return (below_[bin] + (place - static_cast<float>(bin)) * (below_[bin + 1] - below_[bin])) /
-           below_[kBins];
+    const float within = std::clamp(place - static_cast<float>(bin), 0.0F, 1.0F);
+    return (below_[bin] + within * (below_[bin + 1] - below_[bin])) / below_[kBins];
   }
 
  private:
@@ -33,10 +31,11 @@ class Ranks {
   std::array<float, kBins + 1> below_{};
 };
 
-// About 24 times the logarithm, from 2^-34 on.
-float place_of_attention(float attention) {
-  return static_cast<float>(std::bit_cast<std::int32_t>(attention) - ((127 - 34) << 23)) *
-         (24.0F / (1 << 23));
+// Piecewise linear in the logarithm, with `bins` for each doubling from 2^`least` on.
+float place_of(float number, int least, float bins) {
+  return (static_cast<float>(std::bit_cast<std::int32_t>(number)) / (1 << 23) -
+          static_cast<float>(127 + least)) *
+         bins;
 }
 
 // A slot stays if it is much used, or if its key is unusual: a fact may lie unused until it is asked for.
@@ -48,33 +47,24 @@ class Merging final : public CachePolicy {
 
   void rank(const CacheSlots& slots, std::span<float> worth) const noexcept override {
     const auto count = static_cast<int>(worth.size());
-    const int reach = (int)KNOB(SMOOTH, 2);
-    const int novel_reach = (int)KNOB(NSMOOTH, 0);
-    const auto novelty_of = [&](int slot) {
-      float sum = 0;
-      for (int other = slot - novel_reach; other <= slot + novel_reach; ++other)
-        sum += slots.novelty[std::clamp(other, 0, count - 1)];
-      return sum / (float)(2 * novel_reach + 1) * Ranks::kBins;
-    };
+    const auto place_of_novelty = [&](int slot) { return place_of(slots.novelty[slot], -4, 128); };
     Ranks by_use;
     Ranks by_novelty;
     for (int slot = 0; slot < count; ++slot) {
-      float sum = 0;
-      for (int other = slot - reach; other <= slot + reach; ++other)
-        sum += slots.attention[std::clamp(other, 0, count - 1)];
-      worth[slot] = place_of_attention(sum);
+      float around = 0;  // a word or a number spans several tokens
+      for (int other = slot - 2; other <= slot + 2; ++other)
+        around += slots.attention[std::clamp(other, 0, count - 1)];
+      worth[slot] = place_of(around, -34, 24);
       by_use.add(worth[slot]);
-      by_novelty.add(novelty_of(slot));
+      by_novelty.add(place_of_novelty(slot));
     }
     by_use.finish();
     by_novelty.finish();
-    const int newest = slots.tokens - (int)(KNOB(RECENT, 0.33) * (float)(count + 64));
+    const int newest_third = slots.tokens - count / 3;
     for (int slot = 0; slot < count; ++slot) {
-      const float use = by_use.of(worth[slot]);
-      const float novel = by_novelty.of(novelty_of(slot)) * KNOB(NOVEL, 1);
-      worth[slot] = std::max(use, novel) + KNOB(BOTH, 0) * std::min(use, novel) +
-                    KNOB(AGE, 0) * (float)slot / (float)count;
-      if (slots.positions[slot] >= newest) worth[slot] = 10 + (float)slot;
+      worth[slot] = slots.positions[slot] >= newest_third
+                        ? static_cast<float>(2 + slot)
+                        : std::max(by_use.of(worth[slot]), by_novelty.of(place_of_novelty(slot)));
     }
   }
 
@@ -98,13 +88,12 @@ std::shared_ptr<const CachePolicy> unowned(const CachePolicy& policy) {
 }  // namespace
 
 std::shared_ptr<const CachePolicy> CachePolicy::tiered() noexcept {
-  static const Merging kPolicy(
-      {.key_bits = (int)KNOB(KBITS, 4), .value_bits = (int)KNOB(VBITS, 3), .merges = KNOB(MERGES, 1) > 0});
+  static const Merging kPolicy({.key_bits = 4, .value_bits = 3, .merges = true, .favours_heads = true});
   return unowned(kPolicy);
 }
 
 std::shared_ptr<const CachePolicy> CachePolicy::merge() noexcept {
-  static const Merging kPolicy({.merges = KNOB(MERGES, 1) > 0});
+  static const Merging kPolicy({.merges = true, .favours_heads = true});
   return unowned(kPolicy);
 }
 

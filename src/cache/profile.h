@@ -23,7 +23,7 @@ struct KeyProfile {
     kQueryMultiplier,  // its inverse
     kMinusValueMean,
     kValueMultiplier,  // the same for all channels
-    kDemand,           // only the first: see Head::demand()
+    kDemand,           // only the first: how much it looks up single facts, relative to other heads
     kRows,
   };
 

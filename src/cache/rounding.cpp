@@ -6,8 +6,6 @@
 #include <cmath>
 #include <cstring>
 
-#include "cache/knob.h"
-
 namespace kinglet::cache {
 namespace {
 
@@ -39,18 +37,6 @@ constexpr float kLevelsRms[] = {80.5F, 56, 46.5F};  // of the normal distributio
 
 }  // namespace
 
-float dot(const float* a, const float* b, int channels) {
-  constexpr int kLanes = 16;
-  float sums[kLanes] = {};
-  for (int first = 0; first < channels; first += kLanes) {
-    for (int lane = 0; lane < kLanes; ++lane) sums[lane] += a[first + lane] * b[first + lane];
-  }
-  for (int half = kLanes / 2; half > 0; half /= 2) {
-    for (int lane = 0; lane < half; ++lane) sums[lane] += sums[lane + half];
-  }
-  return sums[0];
-}
-
 void round_to_bytes(const kernels::Kernels& path, float* rotated, float largest, int channels, Vector& out) {
   out.scale = scale_byte(largest / 127, (1 << kernels::kScaleShift) - 1);
   const float scale = kernels::scale_of(out.scale);
@@ -62,44 +48,27 @@ void round_to_bytes(const kernels::Kernels& path, float* rotated, float largest,
   path.floats->round(rotated, 1 / scale, channels, out.numbers, group_sums);
 }
 
-void round_to_bits(const kernels::Kernels& path, float* rotated, int channels, int bits, Vector& out) {
-  float largest = 0;
-  for (int channel = 0; channel < channels; ++channel)
-    largest = std::max(largest, std::abs(rotated[channel]));
-  if (bits == 8) return round_to_bytes(path, rotated, largest, channels, out);
-
-  Vector fine;
-  round_to_bytes(path, rotated, largest, channels, fine);
-  int squares = 0;
-  for (int channel = 0; channel < channels; ++channel)
-    squares += fine.numbers[channel] * fine.numbers[channel];
-  const float suited =
-      kLevelsRms[bits - 2] * std::sqrt(static_cast<float>(channels) / static_cast<float>(squares + 1));
+void narrow(Vector& vector, int channels, int bits) {
+  if (bits == 8) return;
+  const Vector fine = vector;
+  const auto squares = static_cast<float>(sum_of_squares(fine.numbers, channels));
+  const float suited = kLevelsRms[bits - 2] * std::sqrt(static_cast<float>(channels) / (squares + 1));
+  const NearestLevels& nearest = kNearest[bits - 2];
   float best = -1;
-  const int tries = (int)KNOB(TRIES, 3);
-  for (int attempt = 0; attempt < tries; ++attempt) {
-    const auto factor =
-        static_cast<int>(256 * suited * (1 + KNOB(SPREAD, 0.08) * ((float)attempt - (float)(tries - 1) / 2)));
-    std::int16_t scaled[kMaxChannels];
+  for (const float stretch : {0.92F, 1.0F, 1.08F}) {
+    const auto factor = static_cast<int>(256 * suited * stretch);
     std::int8_t levels[kMaxChannels];
     for (int channel = 0; channel < channels; ++channel)
-      scaled[channel] =
-          static_cast<std::int16_t>(std::clamp((fine.numbers[channel] * factor + 128) >> 8, -256, 255) + 256);
-    for (int channel = 0; channel < channels; ++channel)
-      levels[channel] = kNearest[bits - 2][scaled[channel]];
+      levels[channel] = nearest[std::clamp((fine.numbers[channel] * factor + 128) >> 8, -256, 255) + 256];
     int along = 0;
-    int own = 0;
-    for (int channel = 0; channel < channels; ++channel) {
-      along += levels[channel] * fine.numbers[channel];
-      own += levels[channel] * levels[channel];
-    }
-    const float fit = static_cast<float>(along) / std::sqrt(static_cast<float>(own));
+    for (int channel = 0; channel < channels; ++channel) along += levels[channel] * fine.numbers[channel];
+    const float length = std::sqrt(static_cast<float>(sum_of_squares(levels, channels)));
+    const float fit = static_cast<float>(along) / length;
     if (fit <= best) continue;
     best = fit;
-    std::memcpy(out.numbers, levels, channels);
-    float ratio = std::sqrt(static_cast<float>(squares) / static_cast<float>(own));
-    if (KNOB(UNBIASED, 0) > 0 && along > 0) ratio = (float)squares / (float)along;
-    out.scale = scale_byte(kernels::scale_of(fine.scale) * ratio, 1 << (kernels::kScaleShift - 1));
+    std::memcpy(vector.numbers, levels, channels);
+    vector.scale = scale_byte(kernels::scale_of(fine.scale) * std::sqrt(squares) / length,
+                              1 << (kernels::kScaleShift - 1));
   }
 }
 

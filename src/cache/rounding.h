@@ -10,10 +10,14 @@ constexpr float kNumbersRms = 48;
 
 // `largest` is the largest magnitude in `rotated`, which is overwritten.
 void round_to_bytes(const kernels::Kernels& path, float* rotated, float largest, int channels, Vector& out);
-// To any width.
-void round_to_bits(const kernels::Kernels& path, float* rotated, int channels, int bits, Vector& out);
+// From 8 bits to the levels of fewer. It keeps the vector's length, or scores would shrink.
+void narrow(Vector& vector, int channels, int bits);
 void to_floats(const Vector& vector, int channels, float* rotated);
 
-float dot(const float* a, const float* b, int channels);
+inline int sum_of_squares(const std::int8_t* numbers, int channels) {
+  int sum = 0;
+  for (int channel = 0; channel < channels; ++channel) sum += numbers[channel] * numbers[channel];
+  return sum;
+}
 
 }  // namespace kinglet::cache

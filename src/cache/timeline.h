@@ -4,7 +4,8 @@
 //   old slots, any width:    what each head has kept of the tokens between: first the far, then the near
 //
 // A model cannot look further back than it was trained to. Tokens before `near_from` are far: their keys have
-// been turned to position 0. They and the pinned ones meet a query as if it stood at Geometry::reach.
+// been turned to position 0. They and the pinned ones meet a query as if it stood a fixed distance
+// after the last pinned token.
 #pragma once
 
 #include <array>
@@ -28,6 +29,7 @@ struct Timeline {
   std::int32_t aged = 0;        // tokens that have left the recent slots
   std::int32_t near_from = 0;   // where an epoch starts
   std::int32_t whole_from = 0;  // every token from here on still has its own slot in every head
+  std::int32_t reply_from = 0;  // see Cache::mark_reply(); 0: none
   std::int32_t recent_blocks = 0;
   std::array<std::int32_t, kSamples> samples{};  // their positions; 0: none
 

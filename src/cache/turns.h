@@ -18,7 +18,9 @@ class Turns {
 
   const float* of_epoch(int epoch) const { return row(kFixedRows + index_of(epoch)); }
   const float* none() const { return row(0); }
-  const float* to_reach() const { return row(1); }
+  // Where a query stands for the far and the pinned slots.
+  const float* capped() const { return row(1); }
+  void set_capped(int position);
 
  private:
   static constexpr int kFixedRows = 2;

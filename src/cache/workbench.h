@@ -21,13 +21,13 @@ struct Workbench {
   std::uint8_t* header;
   int* positions;  // -1 once a key has been turned to the far position
   float* attention;
-  float* novelty;
   float* biases;
 
   // Working room for the stages.
   float* scores;  // [kernels::kQueryTile][stride]
   std::size_t stride;
   float* use;
+  float* novelty;
   float* worth;
   int* order;
   int* hosts;  // where each slot ends up: itself, another, or kNowhere

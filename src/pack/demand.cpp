@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "cache/observer.h"
+#include "cache/cache.h"
 
 namespace kinglet::packing {
 namespace {
@@ -12,10 +12,12 @@ namespace {
 constexpr int kQueryStride = 4;
 constexpr int kLeastDistance = 48;
 constexpr float kFreshShare = 0.1F;
+// Attention up to this many times a slot's usual share would have kept that slot anyway.
+constexpr float kForeseen = 8;
 
 // One query's attention over the samples from `first` to itself.
-std::vector<float> attention_of(const graph::AttentionShape& shape, int query_head, const AttentionSamples& samples,
-                                std::size_t first, std::size_t own) {
+std::vector<float> attention_of(const graph::AttentionShape& shape, int query_head,
+                                const AttentionSamples& samples, std::size_t first, std::size_t own) {
   const float* query = samples.queries.row(own) + query_head * shape.head_size;
   std::vector<float> weights;
   for (std::size_t index = first; index <= own; ++index) {
@@ -41,9 +43,11 @@ float measure_demand(const graph::AttentionShape& shape, int head, const Attenti
     if (position % kQueryStride != 0) continue;
     usual.resize(position + 1);
     for (int member = 0; member < shape.group(); ++member, ++queries) {
-      const std::vector<float> weights = attention_of(shape, head * shape.group() + member, samples, own - position, own);
+      const std::vector<float> weights =
+          attention_of(shape, head * shape.group() + member, samples, own - position, own);
       for (int slot = cache::kLeastPinned; slot <= position; ++slot) {
-        if (slot + kLeastDistance <= position) demand += std::pow(cache::unforeseen(weights[slot], usual[slot]), 2);
+        if (slot + kLeastDistance <= position)
+          demand += std::pow(std::max(weights[slot] - kForeseen * usual[slot], 0.0F), 2);
         usual[slot] += kFreshShare / static_cast<float>(shape.group()) * (weights[slot] - usual[slot]);
       }
     }

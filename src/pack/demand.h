@@ -1,5 +1,6 @@
-// Which heads look up single facts from far back, as far as the calibration text shows it. A cache goes by
-// this until it has watched its own conversation: see cache/observer.h.
+// Which heads look up single facts from far back, and so need to keep many slots: those that suddenly give
+// much attention to a distant token that had little before. Plain attention to distant tokens is no guide,
+// since heads that spread it thinly, or always give it to the same few, lose little with a small cache.
 #pragma once
 
 #include "pack/profiles.h"

@@ -60,6 +60,7 @@ Generation::Generation(std::shared_ptr<Conversation> conversation, std::span<con
   conversation_->interrupt();
   sequence().replace(shared, rest);
   sequence().adopt_prefix();
+  sequence().mark_reply(sequence().size());
   stats_.prompt_tokens = sequence().size();
   stats_.reused_tokens = sequence().done();
   conversation_->has_unanswered_tokens = false;

@@ -75,6 +75,12 @@ void Sequence::truncate(int length, int done) {
   tokens_.resize(length);
 }
 
+// The token before is run again for its logits.
+void Sequence::mark_reply(int length) {
+  const std::lock_guard lock(mutex_);
+  cache_->mark_reply(length - 1);
+}
+
 // Only uncompressed tokens are copied, and only over such, so no output changes.
 void Sequence::adopt_prefix() noexcept {
   if (pending() <= kLeastAdoptedGain) return;

@@ -45,6 +45,8 @@ class Sequence {
   void replace(int shared, std::span<const Token> rest);
   // Keeps `length` tokens, of which at most `done` stay run, and no trace of the others.
   void truncate(int length, int done);
+  // All tokens after the first `length` are as easily taken back as a reply: see Cache::mark_reply().
+  void mark_reply(int length);
   // Copies the work on its pending tokens from another sequence, if one has clearly more of it.
   void adopt_prefix() noexcept;
 

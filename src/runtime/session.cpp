@@ -41,6 +41,7 @@ Result<void> Session::feed(std::span<const Token> tokens, const std::atomic<bool
     sequence.queue(tokens);
     conversation->interrupt();
     if (sequence.run([&] { return conversation->closed || (cancel != nullptr && *cancel); })) return;
+    sequence.mark_reply(done);
     sequence.truncate(length, done);
     fail(ErrorCode::kCancelled, "feeding was cancelled");
   });

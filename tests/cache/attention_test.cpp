@@ -15,7 +15,8 @@ class Keeps final : public CachePolicy {
   Traits traits() const noexcept override { return traits_; }
   // The oldest stay.
   void rank(const CacheSlots& slots, std::span<float> worth) const noexcept override {
-    std::ranges::transform(slots.positions, worth.begin(), [](int position) { return -static_cast<float>(position); });
+    std::ranges::transform(slots.positions, worth.begin(),
+                           [](int position) { return -static_cast<float>(position); });
   }
 
  private:
@@ -47,7 +48,8 @@ TEST_P(Attention, LosesWhatEachWidthShould) {
     double most;
   };
   const std::vector<int> tokens = counting(500);
-  for (const Width width : {Width{4, 4, 0.02, 0.12}, {4, 3, 0.04, 0.15}, {3, 2, 0.1, 0.3}, {2, 4, 0.1, 0.35}}) {
+  for (const Width width :
+       {Width{4, 4, 0.02, 0.12}, {4, 3, 0.04, 0.15}, {3, 2, 0.1, 0.3}, {2, 4, 0.1, 0.35}}) {
     const Rig rig(path(), {.head_size = 96, .group = 6}, std::make_shared<Keeps>(width.keys, width.values));
     const auto cache = rig.make(rig.bytes_for(384));
     const double error = relative_error(rig.feed(*cache, tokens), rig.expected(tokens));
@@ -68,7 +70,8 @@ TEST_P(Attention, CentringAbsorbsAHugeKeyBias) {
 }
 
 TEST(AttentionAtDepth, CentringFollowsTheBiasAsItTurns) {
-  const Rig rig(tensor::choose_path(""), {.trained = 32768, .context = 32768, .key_bias = 600}, CachePolicy::tiered());
+  const Rig rig(tensor::choose_path(""), {.trained = 32768, .context = 32768, .key_bias = 600},
+                CachePolicy::tiered());
   const std::vector<int> tokens = counting(20000);
   EXPECT_LT(relative_error(rig.feed(*rig.make(), tokens, 256), rig.expected(tokens)), 0.04);
 }
@@ -81,14 +84,16 @@ TEST_P(Attention, AWindowSeesThePinnedTokensAndTheLatest) {
   const std::vector<float> actual = rig.feed(*cache, tokens);
   double least = 1;
   for (int window = 32; window <= 118; ++window) {
-    const auto distance = [&](int position) { return position < 10 || position >= 300 - window ? 299 - position : -1; };
+    const auto distance = [&](int position) {
+      return position < 10 || position >= 300 - window ? 299 - position : -1;
+    };
     least = std::min(least, relative_error(actual, rig.expected(tokens, distance)));
   }
   EXPECT_LT(least, 0.025);
   EXPECT_GT(relative_error(actual, rig.expected(tokens)), 0.1);
 }
 
-// With a trained context of 512, the reach is 448.
+// With a trained context of 512 and 70 pinned tokens, queries then stand at 197.
 TEST_P(Attention, FindsFarAndPinnedTokensAtACappedDistance) {
   Rig rig(path(), {.trained = 512, .context = 512}, std::make_shared<Keeps>(4, 4));
   const auto cache = rig.make(rig.bytes_for(320));
@@ -101,10 +106,10 @@ TEST_P(Attention, FindsFarAndPinnedTokensAtACappedDistance) {
     const std::vector<float> outputs = rig.feed(*cache, tokens);
     return relative_error(std::span(outputs).first(64), rig.value(tokens[position], 0));
   };
-  EXPECT_LT(error_of_asking(66, 448 - 66), 0.02) << "pinned";
-  EXPECT_LT(error_of_asking(100, 448), 0.15) << "far";
+  EXPECT_LT(error_of_asking(66, 197 - 66), 0.02) << "pinned";
+  EXPECT_LT(error_of_asking(100, 197), 0.15) << "far";
   EXPECT_LT(error_of_asking(1490, 12), 0.02) << "recent";
-  EXPECT_GT(error_of_asking(1000, 448), 0.5) << "gone";
+  EXPECT_GT(error_of_asking(1000, 197), 0.5) << "gone";
 }
 
 }  // namespace

@@ -22,10 +22,12 @@ class Scripted final : public CachePolicy {
                            [&](int position) { return unwanted_.contains(position) ? 0.0F : 1.0F; });
     positions.assign(slots.positions.begin(), slots.positions.end());
     attention.assign(slots.attention.begin(), slots.attention.end());
+    counts[slots.head] = positions.size();
   }
 
   mutable std::vector<int> positions;
   mutable std::vector<float> attention;
+  mutable std::array<std::size_t, 4> counts{};  // by head
 
  private:
   Traits traits_;
@@ -81,6 +83,20 @@ TEST(CompressingCache, TellsThePolicyWhichSlotsAreUsed) {
   EXPECT_EQ(policy->positions[std::ranges::max_element(policy->attention) - policy->attention.begin()], 40);
 }
 
+TEST(CompressingCache, FavoursTheHeadsThatLookThingsUp) {
+  const auto counts = [](bool favours) {
+    const auto policy =
+        std::make_shared<Scripted>(CachePolicy::Traits{.favours_heads = favours}, std::set<int>());
+    const Rig rig(path(), {.key_heads = 4, .seeking_head = 1}, policy);
+    rig.feed(*rig.make(rig.bytes_for(320)), counting(1000));
+    return policy->counts;
+  };
+  const auto even = counts(false);
+  EXPECT_LE(std::ranges::max(even) - std::ranges::min(even), 64);
+  const auto uneven = counts(true);
+  EXPECT_GT(uneven[1], 2 * std::max({uneven[0], uneven[2], uneven[3]}));
+}
+
 TEST(CompressingCache, SurvivesAPolicyThatGivesNoNumbers) {
   struct Lost final : CachePolicy {
     Traits traits() const noexcept override { return {2, 2, true}; }
@@ -99,16 +115,20 @@ TEST(CompressingCache, RefusesAWidthThatItLacks) {
 
 TEST(CompressingCache, GoesBackOnlyAsFarAsItMust) {
   const Rig rig(path(), {.key_heads = 2}, CachePolicy::tiered());
-  const auto left_after = [&](int length, int wanted) {
+  const auto left_after = [&](int length, int wanted, int reply_from = 0) {
     const auto cache = rig.make(rig.bytes_for(256));
     rig.feed(*cache, counting(length));
+    cache->mark_reply(reply_from);
     return cache->rewind(wanted);
   };
   EXPECT_EQ(left_after(300, 100), 100) << "fewer bits, but not merged";
   EXPECT_EQ(left_after(900, 890), 890) << "recent";
   EXPECT_EQ(left_after(900, 500), cache::kLeastPinned) << "merged";
+  EXPECT_EQ(left_after(900, 520, 500), 256) << "merged, in a reply";
+  EXPECT_EQ(left_after(900, 499, 500), cache::kLeastPinned) << "merged, before the reply";
   EXPECT_EQ(left_after(3000, 1500), cache::kLeastPinned) << "far";
-  EXPECT_THAT(left_after(3000, 2700), ::testing::AllOf(::testing::Gt(2100), ::testing::Lt(2700))) << "merged, but late";
+  EXPECT_THAT(left_after(3000, 2700), ::testing::AllOf(::testing::Gt(2100), ::testing::Lt(2700)))
+      << "merged, but late";
 }
 
 TEST(CompressingCache, ABoundedReplayKeepsNoValueOfWhatWasTakenBack) {

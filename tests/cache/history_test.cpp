@@ -38,7 +38,11 @@ class History {
   explicit History(unsigned seed)
       : random_(seed),
         rig_(tensor::choose_path(""),
-             {.head_size = 32, .key_heads = 3, .trained = pick(0, 1) == 0 ? 512 : 300, .context = pick(16, 300), .threads = pick(1, 2)},
+             {.head_size = 32,
+              .key_heads = 3,
+              .trained = pick(0, 1) == 0 ? 512 : 300,
+              .context = pick(16, 300),
+              .threads = pick(1, 2)},
              std::array{CachePolicy::tiered(), CachePolicy::merge(), CachePolicy::window()}[seed % 3]),
         pinned_(pick(cache::kLeastPinned, pick(0, 1) == 0 ? 12 : rig_.design().most_pinned())),
         bytes_(any_bytes()),
@@ -136,7 +140,8 @@ class History {
 };
 
 TEST(CacheHistory, KeepsItsPromises) {
-  for (unsigned seed = 0; seed < (unsigned)(getenv("SEEDS") ? atoi(getenv("SEEDS")) : 12) && !HasFailure(); ++seed) {
+  for (unsigned seed = 0; seed < (unsigned)(getenv("SEEDS") ? atoi(getenv("SEEDS")) : 12) && !HasFailure();
+       ++seed) {
     SCOPED_TRACE(seed);
     History history(seed);
     for (int step = 0; step < 16 && !HasFailure(); ++step) history.step();
@@ -179,7 +184,8 @@ TEST(CacheHistory, LoadsUnderAnotherPolicyBudgetAndContext) {
 
 // A checksum guards against accidents, but anyone can compute one.
 TEST(CacheHistory, AnyChangedWordIsRefusedOrHarmless) {
-  const Rig rig(tensor::choose_path(""), {.head_size = 32, .trained = 256, .context = 200}, CachePolicy::tiered());
+  const Rig rig(tensor::choose_path(""), {.head_size = 32, .trained = 256, .context = 200},
+                CachePolicy::tiered());
   const auto original = rig.make();
   rig.feed(*original, counting(400));
   Saved saved(*original);

@@ -35,15 +35,20 @@ graph::Graph one_layer(const RigShape& shape) {
   graph.ops = {{.kind = graph::OpKind::kEmbed},
                {.kind = graph::OpKind::kRope, .rope = 0},
                {.kind = graph::OpKind::kAttention, .inputs = {1, 1, 0}}};
-  graph.layers = {{0, 2, {shape.key_heads * shape.group, shape.key_heads, shape.head_size,
+  graph.layers = {{0,
+                   2,
+                   {shape.key_heads * shape.group, shape.key_heads, shape.head_size,
                     1 / std::sqrt(static_cast<float>(shape.head_size))}}};
   graph.ropes.resize(1);
   for (int pair = 0; pair < shape.head_size / 2; ++pair)
-    graph.ropes[0].push_back(std::pow(1e6F, -2.0F * static_cast<float>(pair) / static_cast<float>(shape.head_size)));
+    graph.ropes[0].push_back(
+        std::pow(1e6F, -2.0F * static_cast<float>(pair) / static_cast<float>(shape.head_size)));
   return graph;
 }
 
-void append(std::vector<float>& to, const std::vector<float>& more) { to.insert(to.end(), more.begin(), more.end()); }
+void append(std::vector<float>& to, const std::vector<float>& more) {
+  to.insert(to.end(), more.begin(), more.end());
+}
 
 }  // namespace
 
@@ -59,12 +64,16 @@ Rig::Rig(const kernels::Kernels& path, const RigShape& shape, std::shared_ptr<co
   packing::Samples queries{width * shape.group, {}};
   packing::Samples keys{width, {}};
   packing::Samples values{width, {}};
-  const std::vector<int> positions = counting(128);
+  std::vector<int> positions(128);
+  std::iota(positions.begin(), positions.end(), 0);
+  aim_ = 60;
   for (const int position : positions) {
     for (int head = 0; head < shape.key_heads; ++head) {
+      const int asking = head == shape.seeking_head && position >= aim_ ? kAsks + position - aim_ : position;
       append(keys.values, turned(key(position, head), position));
       append(values.values, value(position, head));
-      for (int member = 0; member < shape.group; ++member) append(queries.values, turned(query(position, head, member), position));
+      for (int member = 0; member < shape.group; ++member)
+        append(queries.values, turned(query(asking, head, member), position));
     }
   }
   profile_ = packing::profile_attention(path, graph_, 0, {queries, keys, values, positions});
@@ -154,7 +163,8 @@ std::vector<float> Rig::feed(cache::Cache& cache, std::span<const int> tokens, i
     cache.extend(std::min({room, chunk, length - first}));
     for (int position = first; position < cache.length(); ++position) {
       for (int head = 0; head < shape_.key_heads; ++head)
-        state.append(position, head, turned(key(tokens[position], head), position).data(), value(tokens[position], head).data());
+        state.append(position, head, turned(key(tokens[position], head), position).data(),
+                     value(tokens[position], head).data());
       const bool is_last = position + 1 == length;
       if (is_last || cache::is_sampled(position)) out = attend(state, tokens[position], position, is_last);
     }
@@ -173,7 +183,8 @@ std::vector<float> Rig::expected(std::span<const int> tokens, FunctionRef<int(in
         const int back = distance ? distance(position) : length - 1 - position;
         if (back < 0) continue;
         const std::vector<float> seen = turned(key(tokens[position], head), -back);
-        scores[position] = graph_.layers[0].attention.scale * std::inner_product(seen.begin(), seen.end(), asking.begin(), 0.0);
+        scores[position] = graph_.layers[0].attention.scale *
+                           std::inner_product(seen.begin(), seen.end(), asking.begin(), 0.0);
       }
       const double top = std::ranges::max(scores);
       double total = 0;
@@ -181,7 +192,8 @@ std::vector<float> Rig::expected(std::span<const int> tokens, FunctionRef<int(in
       std::vector<float> sum(shape_.head_size);
       for (int position = 0; position < length; ++position) {
         const std::vector<float> own = value(tokens[position], head);
-        for (int channel = 0; channel < shape_.head_size; ++channel) sum[channel] += static_cast<float>(scores[position] / total) * own[channel];
+        for (int channel = 0; channel < shape_.head_size; ++channel)
+          sum[channel] += static_cast<float>(scores[position] / total) * own[channel];
       }
       append(out, sum);
     }

@@ -15,7 +15,8 @@ struct RigShape {
   int group = 2;
   int trained = 1024;
   int context = 1024;
-  float key_bias = 0;  // on one slowly turning channel, before RoPE
+  float key_bias = 0;     // on one slowly turning channel, before RoPE
+  int seeking_head = -1;  // when it was packed, it looked up tokens from far back
   int threads = 1;
 };
 
@@ -33,7 +34,8 @@ class Rig {
   // Reads the tokens that the cache lacks, at most `chunk` in a pass. Returns the last one's outputs.
   std::vector<float> feed(cache::Cache& cache, std::span<const int> tokens, int chunk = 64) const;
   // The last token's outputs, if each token stood `distance(position)` before it. Negative: left out.
-  std::vector<float> expected(std::span<const int> tokens, FunctionRef<int(int position)> distance = {}) const;
+  std::vector<float> expected(std::span<const int> tokens,
+                              FunctionRef<int(int position)> distance = {}) const;
 
   // The queries of token kAsks + t single out token t's key from `distance` back.
   static constexpr int kAsks = 1'000'000;

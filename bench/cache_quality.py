@@ -1,0 +1,143 @@
+"""Perplexity and recall against the cache's bytes, for each policy. Prints a table, and can plot it."""
+
+import argparse
+import json
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+MODELS = {"135M": 23_040, "360M": 40_960}  # the bytes of one token's keys and values in fp16
+FACTS = 120
+
+
+@dataclass(frozen=True)
+class Case:
+    model: str
+    context: int
+    policy: str
+    share: int = 0  # the budget is the fp16 bytes divided by this
+
+
+@dataclass
+class Score:
+    perplexity: float
+    recalled: int
+
+
+def cases() -> list[Case]:
+    listed = []
+    for context in (2048, 8192):
+        for model in MODELS:
+            listed.append(Case(model, context, "full"))
+            if context == 2048:
+                listed += [
+                    Case(model, context, p, s) for p in ("tiered", "merge", "window") for s in (4, 8, 16)
+                ]
+            else:
+                listed += [
+                    Case(model, context, p, s) for p, s in (("tiered", 4), ("tiered", 8), ("merge", 4))
+                ]
+    return listed
+
+
+def measure(case: Case, arguments: argparse.Namespace) -> Score:
+    def run(what: str, *options: object) -> Any:
+        command = [arguments.program, "eval", what, f"HuggingFaceTB/SmolLM2-{case.model}-Instruct", "--json"]
+        command += [
+            "--text",
+            arguments.text,
+            "--context",
+            case.context,
+            "--cache-policy",
+            case.policy,
+            *options,
+        ]
+        if case.share:
+            command += ["--cache-budget", MODELS[case.model] * case.context // case.share]
+        return json.loads(subprocess.check_output([str(word) for word in command]))
+
+    short = case.context == 2048
+    scored = run("perplexity", "--windows", 8 if short else 3)
+    if case.share and not scored["compressed_throughout"]:
+        raise SystemExit(f"{case}: scoring began before the cache had filled")
+    windows = 6 if short else 3
+    return Score(
+        scored["perplexity"], run("recall", "--windows", windows, "--facts", FACTS // windows)["recalled"]
+    )
+
+
+def measure_all(arguments: argparse.Namespace) -> dict[Case, Score]:
+    """Each result is kept as it comes, so that a run can be stopped and resumed."""
+    arguments.results.mkdir(parents=True, exist_ok=True)
+    scores = {}
+    for case in cases():
+        path = arguments.results / f"{case.model}-{case.context}-{case.policy}-{case.share}.json"
+        if not path.exists():
+            partial = path.with_suffix(".partial")
+            partial.write_text(json.dumps(vars(measure(case, arguments))))
+            partial.replace(path)
+        scores[case] = Score(**json.loads(path.read_text()))
+    return scores
+
+
+def rise(scores: dict[Case, Score], case: Case) -> float:
+    return 100 * (scores[case].perplexity / scores[Case(case.model, case.context, "full")].perplexity - 1)
+
+
+def table(scores: dict[Case, Score]) -> str:
+    lines = [
+        "| Tokens | Policy | Bytes | " + " | ".join(f"{m} perplexity | {m} recalled" for m in MODELS) + " |"
+    ]
+    lines.append("|---" * (3 + 2 * len(MODELS)) + "|")
+    for context, policy, share in dict.fromkeys((case.context, case.policy, case.share) for case in scores):
+        cells = [f"{context:,}", f"`{policy}`", f"1/{share}" if share else ""]
+        for model in MODELS:
+            case = Case(model, context, policy, share)
+            perplexity = f"{rise(scores, case):+.2f}%" if share else f"{scores[case].perplexity:.2f}"
+            cells += [perplexity, str(scores[case].recalled)]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def plot(scores: dict[Case, Score], path: Path) -> None:
+    from matplotlib import pyplot  # only a plot needs it
+
+    figure, grid = pyplot.subplots(
+        2, len(MODELS), figsize=(8, 5.5), sharex="col", sharey="row", layout="constrained"
+    )
+    for (model, token_bytes), (above, below) in zip(MODELS.items(), grid.T, strict=True):
+        for policy in ("tiered", "merge", "window"):
+            line = [
+                case for case in scores if (case.model, case.context, case.policy) == (model, 2048, policy)
+            ]
+            megabytes = [token_bytes * 2048 / case.share / 1e6 for case in line]
+            above.plot(megabytes, [rise(scores, case) for case in line], "o-", label=policy)
+            below.plot(megabytes, [scores[case].recalled for case in line], "o-")
+        below.axhline(scores[Case(model, 2048, "full")].recalled, color="black", linestyle=":", linewidth=1)
+        above.axhline(0, color="black", linestyle=":", linewidth=1, label="full")
+        above.set_yscale("symlog", linthresh=1)
+        above.yaxis.set_major_formatter("{x:g}")
+        above.set(title=f"SmolLM2-{model}, 2,048 tokens")
+        below.set(xlabel=f"Cache, MB (fp16 takes {token_bytes * 2048 / 1e6:.0f})", xlim=(0, None))
+    grid[0][0].set(ylabel="Rise in perplexity, %")
+    grid[1][0].set(ylabel=f"Facts recalled, of {FACTS}")
+    grid[0][-1].legend()
+    figure.savefig(path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("text", type=Path, help="a UTF-8 file of at least 25,000 tokens")
+    parser.add_argument("--results", type=Path, required=True, help="a folder for the results so far")
+    parser.add_argument("--program", type=Path, default=Path("build/kinglet"))
+    parser.add_argument("--plot", type=Path, help="a picture to write; needs matplotlib")
+    arguments = parser.parse_args()
+    scores = measure_all(arguments)
+    print(table(scores))
+    if arguments.plot:
+        plot(scores, arguments.plot)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,179 @@
+// Long conversations on a real model and text: see docs/cache.md.
+//
+//   bench_conversations endless|decoding|restoring|turns MODEL.kinglet TEXT [KERNELS]
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdio>
+#include <fstream>
+#include <map>
+
+#include "kinglet/kinglet.h"
+#include "runtime/access.h"
+#include "runtime/sequence.h"
+
+namespace kinglet::bench {
+namespace {
+
+using Tokens = std::span<const Token>;
+
+double seconds_of(FunctionRef<void()> work) {
+  const auto began = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+}
+
+// Of the whole process, on Linux and Android.
+double resident_megabytes() {
+  double pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * static_cast<double>(sysconf(_SC_PAGESIZE)) / 1e6;
+}
+
+std::uint64_t fp16_bytes(const Model& model, int tokens) {
+  std::uint64_t bytes = 0;
+  for (const graph::Layer& layer : runtime::Access::engine(model)->graph().layers)
+    bytes += std::uint64_t{4} * layer.attention.key_heads * layer.attention.head_size * tokens;
+  return bytes;
+}
+
+// Feeds the tokens one by one, and sums the surprise at each.
+double loss_on(Session& session, Tokens tokens) {
+  double loss = 0;
+  for (const Token& token : tokens) {
+    const std::span<const float> logits = session.logits();
+    const float top = std::ranges::max(logits);
+    double total = 0;
+    for (const float logit : logits) total += std::exp(logit - top);
+    loss += std::log(total) + top - logits[token];
+    unwrap(session.feed({&token, 1}));
+  }
+  return loss;
+}
+
+double decoding_seconds(Session& session, Tokens tokens) {
+  return seconds_of([&] {
+    for (const Token& token : tokens) unwrap(session.feed({&token, 1}));
+  });
+}
+
+// The last `scored` tokens' loss, after a new session has read the rest of a window of 1,024.
+double loss_in_fresh_window(const Model& model, Tokens tokens, std::size_t scored) {
+  Session session = unwrap(Session::create(model, {.context = 1024, .cache_policy = CachePolicy::full()}));
+  unwrap(session.feed(tokens.last(1024).first(1024 - scored)));
+  return loss_on(session, tokens.last(scored));
+}
+
+void endless(const Model& model, Tokens text) {
+  constexpr std::size_t kStretch = 7000;
+  constexpr std::size_t kDecoded = 512;
+  constexpr std::size_t kScored = 1000;
+  const SessionOptions options = {.cache_budget = 12_MB};
+  const MemoryUse estimate = unwrap(model.estimate_memory(options));
+  fmt::print("Estimate: {:.1f} MB\n", static_cast<double>(estimate.mapped + estimate.dirty) / 1e6);
+  fmt::print(
+      "| Tokens | Resident MB | Cache MB | Prompt tokens/s | Decoding tokens/s |\n|---|---|---|---|---|\n");
+  Session session = unwrap(Session::create(model, options));
+  const Tokens tokens = text.first(7 * kStretch + kScored);
+  for (std::size_t done = 0; done + kScored < tokens.size(); done += kStretch) {
+    const Tokens stretch = tokens.subspan(done, kStretch);
+    const double prompt = seconds_of([&] { unwrap(session.feed(stretch.first(kStretch - kDecoded))); });
+    const double decoding = decoding_seconds(session, stretch.last(kDecoded));
+    fmt::print("| {} | {:.1f} | {:.2f} | {:.0f} | {:.0f} |\n", with_commas(done + kStretch),
+               resident_megabytes(), static_cast<double>(session.cache_status().bytes) / 1e6,
+               (kStretch - kDecoded) / prompt, kDecoded / decoding);
+  }
+  const double own = loss_on(session, tokens.last(kScored));
+  double sliding = 0;
+  for (std::size_t left = 0; left < kScored; left += 100)
+    sliding += loss_in_fresh_window(model, tokens.first(tokens.size() - left), 100);
+  fmt::print(
+      "Perplexity of the last {}: {:.3f}. In one fresh window: {:.3f}. In a fresh window for each 100: "
+      "{:.3f}\n",
+      kScored, std::exp(own / kScored), std::exp(loss_in_fresh_window(model, tokens, kScored) / kScored),
+      std::exp(sliding / kScored));
+}
+
+// The two take turns, in bursts far shorter than the machine's drift. Compressing is part of the time.
+void decoding(const Model& model, Tokens text) {
+  constexpr int kDecoded = 512;
+  constexpr int kBurst = 16;
+  for (const int depth : {2048, 7680}) {
+    Session plain = unwrap(Session::create(model));
+    Session tiered = unwrap(Session::create(model, {.cache_budget = fp16_bytes(model, depth) / 4}));
+    double seconds[2] = {};
+    double longest = 0;
+    for (Session* session : {&plain, &tiered}) unwrap(session->feed(text.first(depth)));
+    for (int done = depth; done < depth + kDecoded; done += kBurst) {
+      seconds[0] += decoding_seconds(plain, text.subspan(done, kBurst));
+      for (const Token& token : text.subspan(done, kBurst)) {
+        const double step = decoding_seconds(tiered, {&token, 1});
+        seconds[1] += step;
+        longest = std::max(longest, step);
+      }
+    }
+    fmt::print("After {}: int8 {:.1f} tokens/s, tiered {:.1f}, ratio {:.2f}. Longest step: {:.0f} ms\n",
+               depth, kDecoded / seconds[0], kDecoded / seconds[1], seconds[0] / seconds[1], longest * 1000);
+  }
+}
+
+void restoring(const Model& model, Tokens text) {
+  const std::filesystem::path path =
+      std::filesystem::temp_directory_path() / fmt::format("kinglet-{}.state", getpid());
+  for (const std::uint64_t budget : {std::uint64_t{0}, fp16_bytes(model, 4096) / 4}) {
+    Session original = unwrap(Session::create(model, {.cache_budget = budget}));
+    Session restored = unwrap(Session::create(model, {.cache_budget = budget}));
+    const double replay = seconds_of([&] { unwrap(original.feed(text.first(4096))); });
+    const double save = seconds_of([&] { unwrap(original.save(path)); });
+    const double restore = seconds_of([&] { unwrap(restored.restore(path)); });
+    const bool same =
+        loss_on(original, text.subspan(4096, 300)) == loss_on(restored, text.subspan(4096, 300));
+    fmt::print(
+        "{:.1f} MB: replay {:.0f} ms, save {:.0f} ms, restore {:.1f} ms, ratio {:.0f}. Goes on alike: {}\n",
+        static_cast<double>(std::filesystem::file_size(path)) / 1e6, replay * 1000, save * 1000,
+        restore * 1000, replay / restore, same);
+  }
+  std::filesystem::remove(path);
+}
+
+// What send() costs before the model runs: the template, the tokenizer and the search for the shared prefix.
+void turns(const Model& model, Tokens text) {
+  constexpr std::size_t kMessageTokens = 100;
+  for (const std::size_t length : {5'000, 50'000, 500'000}) {
+    std::vector<Message> messages;
+    for (std::size_t done = 0; done < length; done += kMessageTokens) {
+      messages.push_back({messages.size() % 2 == 0 ? "user" : "assistant",
+                          unwrap(model.detokenize(text.subspan(done % 50'000, kMessageTokens)))});
+    }
+    Chat chat = unwrap(Chat::create(model, {.session = {.cache_budget = 12_MB}}));
+    unwrap(chat.set_messages(std::move(messages)));
+    double least = INFINITY;
+    for (int turn = 0; turn < 6; ++turn)
+      least = std::min(least, seconds_of([&] { unwrap(chat.send("And then?")); }));
+    fmt::print("After {} tokens: {:.1f} ms\n", with_commas(length), least * 1000);
+  }
+}
+
+void run(std::span<char*> arguments) {
+  const std::map<std::string, void (*)(const Model&, Tokens)> works = {
+      {"endless", endless}, {"decoding", decoding}, {"restoring", restoring}, {"turns", turns}};
+  if (arguments.size() < 4 || !works.contains(arguments[1]))
+    fail(ErrorCode::kInvalidArgument,
+         "give endless, decoding, restoring or turns, a packed model, and a text");
+  const Model model =
+      unwrap(Model::open(arguments[2], {.kernels = arguments.size() > 4 ? arguments[4] : ""}));
+  const std::vector<Token> tokens = unwrap(model.tokenize(read_file(arguments[3], 64_MB)));
+  if (tokens.size() < 50'000) fail(ErrorCode::kInvalidArgument, "the text has fewer than 50,000 tokens");
+  works.at(arguments[1])(model, tokens);
+}
+
+}  // namespace
+}  // namespace kinglet::bench
+
+int main(int argc, char** argv) {
+  const kinglet::Result<void> result = kinglet::guarded([&] { kinglet::bench::run({argv, argv + argc}); });
+  if (!result) std::fprintf(stderr, "error: %s\n", result.error().message().c_str());
+  return result ? 0 : 1;
+}
