@@ -162,11 +162,12 @@ void run(std::span<char*> arguments) {
   if (arguments.size() < 4 || !works.contains(arguments[1]))
     fail(ErrorCode::kInvalidArgument,
          "give endless, decoding, restoring or turns, a packed model, and a text");
-  const Model model =
-      unwrap(Model::open(arguments[2], {.kernels = arguments.size() > 4 ? arguments[4] : ""}));
-  const std::vector<Token> tokens = unwrap(model.tokenize(read_file(arguments[3], 64_MB)));
+  const ModelOptions options = {.kernels = arguments.size() > 4 ? arguments[4] : ""};
+  const std::vector<Token> tokens =
+      unwrap(unwrap(Model::open(arguments[2], options)).tokenize(read_file(arguments[3], 64_MB)));
   if (tokens.size() < 50'000) fail(ErrorCode::kInvalidArgument, "the text has fewer than 50,000 tokens");
-  works.at(arguments[1])(model, tokens);
+  fmt::print("Resident before the model is opened: {:.1f} MB\n", resident_megabytes());
+  works.at(arguments[1])(unwrap(Model::open(arguments[2], options)), tokens);
 }
 
 }  // namespace

@@ -34,6 +34,7 @@ bool is_sound(const Timeline& timeline, const Geometry& geometry) {
          within(timeline.aged, 0, std::max(length - timeline.pinned, 0)) &&
          within(timeline.near_from, 0, timeline.is_compressed() ? timeline.recent_from() : 0) &&
          timeline.near_from % geometry.epoch == 0 && length - timeline.near_from <= geometry.trained &&
+         within(timeline.reply_from, 0, INT32_MAX) &&
          within(timeline.whole_from, 0, timeline.recent_from()) &&
          timeline.recent_slots() <= geometry.trained &&
          within(timeline.recent_blocks, std::max(blocks_for(timeline.recent_slots()), 1),

@@ -77,7 +77,6 @@ CacheStatus CompressingCache::status() const {
 
 int CompressingCache::make_room() {
   if (timeline_.length >= full_at(geometry_, timeline_, heads_)) {
-    prepare_turns(timeline_);
     plan_room(geometry_, bytes_, timeline_, heads_, plan_);
     rewrite(design_.workers->count());
   }
@@ -153,7 +152,6 @@ int CompressingCache::pin(int count) {
 
 void CompressingCache::prepare_turns(const Timeline& timeline) {
   for (Turns& turns : turns_) {
-    turns.set_capped(timeline.pinned + (getenv("FARD") ? atoi(getenv("FARD")) : geometry_.far_distance));
     turns.prepare(0, timeline.pinned);
     turns.prepare(timeline.near_from, timeline.length);
   }

@@ -117,13 +117,14 @@ int Compressor::choose() {
   for (const int victim : victims) bench.hosts[victim] = Workbench::kNowhere;
   const int whole_from = bench.positions[std::ranges::max(victims)] + 1;
 
-  const auto epoch_of = [&](int position) { return position < 0 ? -1 : position / geometry.epoch; };
-  for (int first = 0, end = 0; geometry.traits.merges && first < count; first = end) {
-    end = static_cast<int>(
-        std::ranges::upper_bound(all(bench.positions), epoch_of(bench.positions[first]), {}, epoch_of) -
-        all(bench.positions).begin());
-    merge_slots(*design.path, target.shape.value_bits, first, end, bench);
-  }
+  // Far slots do not merge. Their biases would stand for ever more tokens, and drown the rest.
+  const auto first_from = [&](int position) {
+    return static_cast<int>(std::ranges::lower_bound(all(bench.positions), position) -
+                            all(bench.positions).begin());
+  };
+  for (int start = after.near_from; geometry.traits.merges && start < whole_from; start += geometry.epoch)
+    merge_slots(*design.path, target.shape.value_bits, first_from(start), first_from(start + geometry.epoch),
+                bench);
   return whole_from;
 }
 
@@ -163,7 +164,8 @@ void Compressor::round_survivors() {
     }
     if (next != slot) copy_slot(bench.slots, slot, bench.slots, next);
     bench.positions[next] = goes_far ? -1 : position;
-    for (float* notes : {bench.attention, bench.biases}) notes[next] = notes[slot];
+    bench.attention[next] = bench.attention[slot];
+    bench.biases[next] = goes_far ? 0 : bench.biases[slot];
     ++next;
   }
   wipe_slots(bench.slots, kept, blocks_for(kept) * kBlockSlots);

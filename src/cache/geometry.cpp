@@ -15,7 +15,6 @@ Geometry::Geometry(const Design& design)
       context(design.context),
       trained(design.graph->trained_context),
       reach(trained - trained / 8),
-      far_distance(trained / 4 - 1),
       epoch(epoch_tokens(*design.graph)),
       epochs((trained + epoch - 1) / epoch) {
   for (const int bits : {traits.key_bits, traits.value_bits}) {

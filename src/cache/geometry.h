@@ -19,10 +19,9 @@ struct Geometry {
   CachePolicy::Traits traits;
   int context;
   int trained;
-  int reach;         // once the length has passed `trained`, no distance is greater
-  int far_distance;  // from the last pinned token, as a query then sees it
-  int epoch;         // in tokens
-  int epochs;        // the most that near slots can span
+  int reach;   // once the length has passed `trained`, no distance is greater
+  int epoch;   // in tokens
+  int epochs;  // the most that near slots can span
 
   std::vector<HeadShape> heads;          // of all layers in turn, without any blocks
   std::uint64_t header_bytes = 0;        // of all heads together

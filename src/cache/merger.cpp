@@ -79,7 +79,9 @@ void fold(const kernels::Kernels& path, int value_bits, int host, std::span<cons
   bench.attention[host] = total;
 }
 
-void merge_stretch(const kernels::Kernels& path, int value_bits, int first, int end, const Workbench& bench) {
+}  // namespace
+
+void merge_slots(const kernels::Kernels& path, int value_bits, int first, int end, const Workbench& bench) {
   int count = 0;
   for (int slot = first; slot < end; ++slot) {
     if (bench.hosts[slot] == Workbench::kNowhere) bench.order[count++] = slot;
@@ -100,14 +102,6 @@ void merge_stretch(const kernels::Kernels& path, int value_bits, int first, int 
     while (next < count && bench.hosts[victims[next]] == host) ++next;
     if (host != Workbench::kNowhere) fold(path, value_bits, host, victims.subspan(done, next - done), bench);
   }
-}
-
-}  // namespace
-
-void merge_slots(const kernels::Kernels& path, int value_bits, int first, int end, const Workbench& bench) {
-  constexpr int kStretch = 256;  // far slots are one long epoch
-  for (; first < end; first += kStretch)
-    merge_stretch(path, value_bits, first, std::min(first + kStretch, end), bench);
 }
 
 }  // namespace kinglet::cache

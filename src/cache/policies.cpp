@@ -60,11 +60,14 @@ class Merging final : public CachePolicy {
     }
     by_use.finish();
     by_novelty.finish();
+    // Far slots get an eighth, or the oddest keys of a long chat would crowd out all that came later.
+    const float far_penalty = slots.positions[count / 8] < 0 ? 1 : 0;
     const int newest_third = slots.tokens - count / 3;
     for (int slot = 0; slot < count; ++slot) {
       worth[slot] = slots.positions[slot] >= newest_third
                         ? static_cast<float>(2 + slot)
                         : std::max(by_use.of(worth[slot]), by_novelty.of(place_of_novelty(slot)));
+      if (slots.positions[slot] < 0) worth[slot] -= far_penalty;
     }
   }
 

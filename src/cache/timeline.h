@@ -4,8 +4,7 @@
 //   old slots, any width:    what each head has kept of the tokens between: first the far, then the near
 //
 // A model cannot look further back than it was trained to. Tokens before `near_from` are far: their keys have
-// been turned to position 0. They and the pinned ones meet a query as if it stood a fixed distance
-// after the last pinned token.
+// been turned to position 0. They and the pinned ones meet a query as if it stood at Geometry::reach.
 #pragma once
 
 #include <array>

@@ -12,9 +12,8 @@ Turns::Turns(const graph::Graph& graph, int layer, const Geometry& geometry)
       rows_(static_cast<std::size_t>(kFixedRows + 2 * epochs_) * channels_),
       held_(2 * epochs_, -1) {
   write_turn(graph, layer, 0, rows_.data());
+  write_turn(graph, layer, geometry.reach, &rows_[channels_]);
 }
-
-void Turns::set_capped(int position) { write_turn(graph_, layer_, position, &rows_[channels_]); }
 
 std::size_t Turns::bytes(const Geometry& geometry) {
   return (kFixedRows + 2 * geometry.epochs) * (geometry.widest * sizeof(float) + sizeof(int));

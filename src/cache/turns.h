@@ -20,7 +20,6 @@ class Turns {
   const float* none() const { return row(0); }
   // Where a query stands for the far and the pinned slots.
   const float* capped() const { return row(1); }
-  void set_capped(int position);
 
  private:
   static constexpr int kFixedRows = 2;

@@ -16,6 +16,7 @@ class Attender {
   Attender(const Graph& graph, int capacity);
   static std::size_t bytes(const Graph& graph, int capacity);
 
+  void free_scratch() const { partials_.release(); }
   void run(const Pass& pass, const Attend& step);
 
  private:

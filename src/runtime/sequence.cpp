@@ -78,7 +78,7 @@ void Sequence::truncate(int length, int done) {
 // The token before is run again for its logits.
 void Sequence::mark_reply(int length) {
   const std::lock_guard lock(mutex_);
-  cache_->mark_reply(length - 1);
+  cache_->mark_reply(std::max(length - 1, 0));
 }
 
 // Only uncompressed tokens are copied, and only over such, so no output changes.
