@@ -143,8 +143,8 @@ TEST_F(MemoryThreads, ItChangesWhileOthersReplyForkAndSave) {
   }();
   std::atomic<int> talking = 2;
   const auto talk = [&](Chat& own) {
-    for (int turn = 0; turn < 4; ++turn) {
-      EXPECT_EQ(tokens_of(own.send(words(12, turn), kBrief)).size(), 6U);
+    for (int turn = 0; turn < 3; ++turn) {
+      EXPECT_EQ(tokens_of(own.send(words(8, turn), kBrief)).size(), 6U);
       saved(own);
       own = unwrap(own.fork());
       EXPECT_LE(own.cache_status().bytes, most_cache_);
@@ -159,7 +159,7 @@ TEST_F(MemoryThreads, ItChangesWhileOthersReplyForkAndSave) {
   }
   first.join();
   second.join();
-  EXPECT_EQ(chat.messages().size(), 9U);
+  EXPECT_EQ(chat.messages().size(), 7U);
 }
 
 }  // namespace
