@@ -69,7 +69,7 @@ void Sequence::replace(int shared, std::span<const Token> rest) {
 
 void Sequence::truncate(int length, int done) {
   const std::lock_guard lock(mutex_);
-  if (done < done_) done_ = cache_->rewind(done);
+  done_ = cache_->rewind(done);  // even if it holds no more: it may have marked a reply further on
   if (done_ < logits_length_) drop_logits();
   std::fill(tokens_.begin() + length, tokens_.end(), 0);
   tokens_.resize(length);
