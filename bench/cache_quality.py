@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -44,24 +46,17 @@ def cases() -> list[Case]:
 def measure(case: Case, arguments: argparse.Namespace) -> Score:
     def run(what: str, *options: object) -> Any:
         command = [arguments.program, "eval", what, f"HuggingFaceTB/SmolLM2-{case.model}-Instruct", "--json"]
-        command += [
-            "--text",
-            arguments.text,
-            "--context",
-            case.context,
-            "--cache-policy",
-            case.policy,
-            *options,
-        ]
+        command += ["--threads", 1, "--text", arguments.text, "--context", case.context]
+        command += ["--cache-policy", case.policy, *options]
         if case.share:
             command += ["--cache-budget", MODELS[case.model] * case.context // case.share]
         return json.loads(subprocess.check_output([str(word) for word in command]))
 
     short = case.context == 2048
-    scored = run("perplexity", "--windows", 8 if short else 3)
+    scored = run("perplexity", "--windows", 6 if short else 2)
     if case.share and not scored["compressed_throughout"]:
         raise SystemExit(f"{case}: scoring began before the cache had filled")
-    windows = 6 if short else 3
+    windows = 5 if short else 3
     return Score(
         scored["perplexity"], run("recall", "--windows", windows, "--facts", FACTS // windows)["recalled"]
     )
@@ -70,15 +65,17 @@ def measure(case: Case, arguments: argparse.Namespace) -> Score:
 def measure_all(arguments: argparse.Namespace) -> dict[Case, Score]:
     """Each result is kept as it comes, so that a run can be stopped and resumed."""
     arguments.results.mkdir(parents=True, exist_ok=True)
-    scores = {}
-    for case in cases():
+
+    def score(case: Case) -> Score:
         path = arguments.results / f"{case.model}-{case.context}-{case.policy}-{case.share}.json"
         if not path.exists():
             partial = path.with_suffix(".partial")
             partial.write_text(json.dumps(vars(measure(case, arguments))))
             partial.replace(path)
-        scores[case] = Score(**json.loads(path.read_text()))
-    return scores
+        return Score(**json.loads(path.read_text()))
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return dict(zip(cases(), pool.map(score, cases()), strict=True))
 
 
 def rise(scores: dict[Case, Score], case: Case) -> float:

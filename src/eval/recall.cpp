@@ -84,9 +84,11 @@ void ask(runtime::Sequence& sequence, const Fact& fact, Recall& result) {
   bool recalled = true;
   for (std::size_t index = 0; index < scored.size(); ++index) {
     float* row = &logits[index * vocabulary];
-    const float top = floats.largest(row, vocabulary);
-    const float wanted = row[sentence[fact.code_start + index]];
-    recalled = recalled && wanted == top;
+    const Token token = sentence[fact.code_start + index];
+    const float* favourite = std::max_element(row, row + vocabulary);
+    const float top = *favourite;
+    const float wanted = row[token];
+    recalled = recalled && favourite == row + token;
     result.nats_per_fact += std::log(floats.exponentials(row, top, 1, vocabulary, row)) + top - wanted;
   }
   ++result.facts;

@@ -140,8 +140,7 @@ class History {
 };
 
 TEST(CacheHistory, KeepsItsPromises) {
-  for (unsigned seed = 0; seed < (unsigned)(getenv("SEEDS") ? atoi(getenv("SEEDS")) : 12) && !HasFailure();
-       ++seed) {
+  for (unsigned seed = 0; seed < 12 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     History history(seed);
     for (int step = 0; step < 16 && !HasFailure(); ++step) history.step();

@@ -381,5 +381,14 @@ TEST_F(Commands, PerplexityComparesWithAFloatReference) {
   EXPECT_TRUE(refused(run({"eval", "perplexity", packed_, "--text", file("short.txt", "Hi")}), "short.txt"));
 }
 
+TEST_F(Commands, RecallReportsWhatItPlanted) {
+  const Json result = run_json({"eval", "recall", packed_, "--text", file("long.txt", std::string(700, 'x')),
+                                "--context", "160", "--windows", "2", "--facts", "1"});
+  EXPECT_EQ(result.at("facts"), 2);
+  EXPECT_EQ(result.at("recall"), result.at("recalled").get<double>() / 2);
+  EXPECT_GT(result.at("nats_per_fact"), 0);
+  EXPECT_GT(result.at("cache_bytes"), 0);
+}
+
 }  // namespace
 }  // namespace kinglet::testing

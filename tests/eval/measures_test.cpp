@@ -1,6 +1,7 @@
 #include <numbers>
 
 #include "eval/perplexity.h"
+#include "eval/recall.h"
 #include "eval/speed.h"
 #include "support/models.h"
 
@@ -66,6 +67,44 @@ TEST(Perplexity, RefusesWhatItCannotScore) {
                      ErrorCode::kInvalidArgument, "vocabulary"));
 }
 
+TEST(Perplexity, SaysWhetherTheCacheWasCompressedThroughout) {
+  const Model model = open_model("ragged", "4");
+  const auto measure = [&](int slots) {
+    return eval::measure_perplexity(model, nullptr, std::string(300, '\x01'),
+                                    {.context = 300, .session = {.context = slots}});
+  };
+  EXPECT_TRUE(measure(64).compressed_throughout);
+  EXPECT_FALSE(measure(192).compressed_throughout);
+  EXPECT_LT(measure(64).cache_bytes, measure(0).cache_bytes);
+}
+
+// tests/real_model has a model that can recall.
+TEST(Recall, AModelThatOnlyGuessesRecallsNothing) {
+  const ModelCopy copy;
+  copy.script({});
+  const Model model = copy.open();
+  const eval::Recall result =
+      eval::measure_recall(model, std::string(700, '\x01'), {.context = 300, .windows = 5, .facts = 2});
+  EXPECT_EQ(result.windows, 2);
+  EXPECT_EQ(result.facts, 4);
+  EXPECT_EQ(result.recalled, 0);
+  const double code_tokens = result.nats_per_fact * result.facts / std::log(model.info().vocabulary);
+  EXPECT_NEAR(code_tokens, std::round(code_tokens), 1e-4);
+  EXPECT_GE(code_tokens, result.facts);
+  EXPECT_LE(code_tokens, 5 * result.facts + 1e-4);  // four digits, and perhaps the space
+}
+
+TEST(Recall, RefusesWhatItCannotPlant) {
+  const Model model = open_model("ragged", "4");
+  const std::string text(300, '\x01');
+  const auto refuses = [&](const eval::RecallOptions& options, std::string_view message) {
+    return throws([&] { eval::measure_recall(model, text, options); }, ErrorCode::kInvalidArgument, message);
+  };
+  EXPECT_TRUE(refuses({.context = 400}, "one window"));
+  EXPECT_TRUE(refuses({.context = 100}, "12 facts need a context of at least"));
+  EXPECT_TRUE(refuses({.context = 300, .facts = 41}, "from 1 to 40"));
+}
+
 TEST(Speed, CountsTheBytesThatAStepReads) {
   const Model model = open_model("ragged", "4");
   const auto bytes = [&](int depth, int batch) {
@@ -73,10 +112,10 @@ TEST(Speed, CountsTheBytesThatAStepReads) {
         .bytes_per_token;
   };
   constexpr int kBlockBytes =
-      2 * 2 * 2 * 64 * (32 + 4);  // layers, heads, keys and values, slots, bytes and a scale
+      2 * 2 * 2 * 64 * (32 + 1);  // layers, heads, keys and values, slots, bytes and a scale
   EXPECT_EQ(bytes(64, 1) - bytes(0, 1), kBlockBytes);
   EXPECT_EQ(2 * (bytes(0, 2) - kBlockBytes), bytes(0, 1) - kBlockBytes);
-  EXPECT_TRUE(throws([&] { bytes(319, 1); }, ErrorCode::kContextFull, "321"));
+  EXPECT_EQ(bytes(1000, 1), bytes(319, 1));  // past the trained context, the cache grows no more
   EXPECT_TRUE(throws([&] { bytes(0, 0); }, ErrorCode::kInvalidArgument, "batch"));
 }
 

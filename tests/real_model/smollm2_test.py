@@ -52,6 +52,26 @@ class SmolLm2(unittest.TestCase):
         self.assertIn("Rome", second["text"])
         self.assertGreater(second["reused_tokens"], first["prompt_tokens"])
 
+    def test_a_quarter_of_the_bytes_keeps_facts_that_a_window_loses(self):
+        def recalled(*flags):
+            text = ["--text", HERE.parents[1] / "LICENSE", "--context", "1024", "--windows", "2"]
+            return kinglet("eval", "recall", self.packed, *text, *flags)[0]["recalled"]
+
+        quarter = ["--cache-budget", str(1024 * 23_040 // 4)]
+        full = recalled("--cache-policy", "full")
+        self.assertGreaterEqual(full, 8)
+        self.assertGreaterEqual(recalled(*quarter), 0.75 * full)
+        self.assertEqual(recalled(*quarter, "--cache-policy", "window"), 0)
+
+    def test_a_saved_chat_goes_on_in_another_process(self):
+        flags = ["--temperature", "0", "--max-tokens", "60", "--context", "64"]
+        lines = ["Describe a small bird.", "What does it eat?", "Where does it live?"]
+        unbroken = kinglet("chat", self.packed, *flags, stdin="\n".join(lines))
+        session = ["--session", self.folder / "chat.state"]
+        resumed = [kinglet("chat", self.packed, *flags, *session, "-p", line)[0] for line in lines]
+        self.assertTrue(resumed[0]["compressed"])
+        self.assertEqual([reply["ids"] for reply in resumed], [reply["ids"] for reply in unbroken])
+
     def test_peak_memory_is_within_the_estimate(self):
         (info,) = kinglet("info", self.packed, "--context", "1100")
         flags = ["--prompt", "1024", "--depth", "1024", "--runs", "1"]
