@@ -66,24 +66,41 @@ double loss_in_fresh_window(const Model& model, Tokens tokens, std::size_t score
   return loss_on(session, tokens.last(scored));
 }
 
+std::filesystem::path state_path() {
+  return std::filesystem::temp_directory_path() / fmt::format("kinglet-{}.state", getpid());
+}
+
+// In turns, so that the machine's drift falls on both alike.
+void compare_speeds(Session& early, Session& late, Tokens tokens) {
+  constexpr std::size_t kPrompt = 256;
+  constexpr std::size_t kDecoded = 64;
+  double prompt[2] = {};
+  double decoding[2] = {};
+  for (; tokens.size() >= kPrompt + kDecoded; tokens = tokens.subspan(kPrompt + kDecoded)) {
+    for (const int side : {0, 1}) {
+      Session& session = side == 0 ? early : late;
+      prompt[side] += seconds_of([&] { unwrap(session.feed(tokens.first(kPrompt))); });
+      decoding[side] += decoding_seconds(session, tokens.subspan(kPrompt, kDecoded));
+    }
+  }
+  fmt::print("Speed at the end over speed after 14,000 tokens: prompts {:.2f}, decoding {:.2f}\n",
+             prompt[0] / prompt[1], decoding[0] / decoding[1]);
+}
+
 void endless(const Model& model, Tokens text) {
   constexpr std::size_t kStretch = 7000;
-  constexpr std::size_t kDecoded = 512;
   constexpr std::size_t kScored = 1000;
   const SessionOptions options = {.cache_budget = 12_MB};
   const MemoryUse estimate = unwrap(model.estimate_memory(options));
   fmt::print("Estimate: {:.1f} MB\n", static_cast<double>(estimate.mapped + estimate.dirty) / 1e6);
-  fmt::print(
-      "| Tokens | Resident MB | Cache MB | Prompt tokens/s | Decoding tokens/s |\n|---|---|---|---|---|\n");
+  fmt::print("| Tokens | Resident MB | Cache MB |\n|---|---|---|\n");
   Session session = unwrap(Session::create(model, options));
   const Tokens tokens = text.first(7 * kStretch + kScored);
   for (std::size_t done = 0; done + kScored < tokens.size(); done += kStretch) {
-    const Tokens stretch = tokens.subspan(done, kStretch);
-    const double prompt = seconds_of([&] { unwrap(session.feed(stretch.first(kStretch - kDecoded))); });
-    const double decoding = decoding_seconds(session, stretch.last(kDecoded));
-    fmt::print("| {} | {:.1f} | {:.2f} | {:.0f} | {:.0f} |\n", with_commas(done + kStretch),
-               resident_megabytes(), static_cast<double>(session.cache_status().bytes) / 1e6,
-               (kStretch - kDecoded) / prompt, kDecoded / decoding);
+    unwrap(session.feed(tokens.subspan(done, kStretch)));
+    fmt::print("| {} | {:.1f} | {:.2f} |\n", with_commas(done + kStretch), resident_megabytes(),
+               static_cast<double>(session.cache_status().bytes) / 1e6);
+    if (done == kStretch) unwrap(session.save(state_path()));
   }
   const double own = loss_on(session, tokens.last(kScored));
   double sliding = 0;
@@ -94,6 +111,10 @@ void endless(const Model& model, Tokens text) {
       "{:.3f}\n",
       kScored, std::exp(own / kScored), std::exp(loss_in_fresh_window(model, tokens, kScored) / kScored),
       std::exp(sliding / kScored));
+  Session early = unwrap(Session::create(model, options));
+  unwrap(early.restore(state_path()));
+  std::filesystem::remove(state_path());
+  compare_speeds(early, session, text.first(3200));
 }
 
 // The two take turns, in bursts far shorter than the machine's drift. Compressing is part of the time.
@@ -120,8 +141,7 @@ void decoding(const Model& model, Tokens text) {
 }
 
 void restoring(const Model& model, Tokens text) {
-  const std::filesystem::path path =
-      std::filesystem::temp_directory_path() / fmt::format("kinglet-{}.state", getpid());
+  const std::filesystem::path path = state_path();
   for (const std::uint64_t budget : {std::uint64_t{0}, fp16_bytes(model, 4096) / 4}) {
     Session original = unwrap(Session::create(model, {.cache_budget = budget}));
     Session restored = unwrap(Session::create(model, {.cache_budget = budget}));

@@ -36,7 +36,7 @@ class CachePolicy {
 
   virtual ~CachePolicy() = default;
 
-  virtual Traits traits() const noexcept = 0;  // asked once for each session
+  virtual Traits traits() const noexcept = 0;  // always the same
   // Writes each slot's worth. The lowest go, and the older of two equals. Pinned tokens and the very newest
   // are never offered.
   virtual void rank(const CacheSlots& slots, std::span<float> worth) const noexcept = 0;

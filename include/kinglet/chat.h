@@ -59,8 +59,8 @@ class Chat {
   CacheStatus cache_status() const noexcept;
   Result<void> set_cache_budget(std::uint64_t bytes) noexcept;  // as in SessionOptions
 
-  // Saving and forking take a running reply along, and do not disturb it. `path` is replaced only once the
-  // new file is whole.
+  // Saving and forking take a running reply along, and do not interrupt it. `path` is replaced only once the
+  // new file is whole. Like any new session, a fork takes its share of ModelOptions::memory from the others.
   Result<void> save(const std::filesystem::path& path) noexcept;
   Result<void> save(const StateWriter& write) noexcept;
   Result<Chat> fork() noexcept;

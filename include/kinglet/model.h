@@ -93,7 +93,7 @@ class Model {
   // These two wait for the pass that is under way, if any. Replies go on afterwards.
   //
   // Replaces ModelOptions::memory, and resizes the caches before it returns. Raising it again does not bring
-  // back what they compressed.
+  // back what they compressed. A cache that is being saved holds it up, and with it the model.
   Result<void> set_memory(std::uint64_t bytes) const noexcept;
   // Gives working memory back to the system until it is next needed. Nothing is lost.
   Result<void> free_scratch() const noexcept;

@@ -7,7 +7,7 @@
 
 namespace kinglet {
 
-// Both run on the calling thread, and must not use the model or its sessions.
+// Both run on the calling thread, and must not use the model or its sessions, or wait for a thread that does.
 //
 // Takes the next bytes. Returning false ends the call with ErrorCode::kIo.
 using StateWriter = std::function<bool(std::span<const std::byte> bytes)>;

@@ -48,12 +48,15 @@ class Cache {
   // How many tokens the next pass may add: at least 1, unless a full() cache is at its context. If there is
   // no room, it compresses first, on the workers. That neither allocates nor fails.
   virtual int make_room() = 0;
-  // Before a pass that adds `count` tokens. If the pass is stopped, rewind to the earlier length.
+  // Before a pass that adds `count` tokens, and after one that was stopped.
   virtual void extend(int count) = 0;
-  // A reply starts at this token. Apps often take replies back, so that must never cost a long replay.
+  virtual void retract(int count) = 0;
+  // A reply starts at this token. Apps often take replies back, so that costs at most a short replay. In
+  // return, the choice of older slots that was made meanwhile stands.
   virtual void mark_reply(int first) = 0;
   // Forgets all tokens from `length` on, and earlier ones too if those cannot be kept without a trace of
-  // them. Returns how many are left; the session replays from there.
+  // them. Returns how many are left, which is at most a trained context fewer; the session replays from
+  // there.
   virtual int rewind(int length) = 0;
   // Keeps the first `count` tokens whole for ever: from kLeastPinned to most_pinned(), and within the bytes.
   // Returns how many tokens are left, like rewind().
@@ -72,11 +75,11 @@ class Cache {
 
   // Its sections' names start with "cache.".
   virtual void save(format::ContainerWriter& file) const = 0;
-  // Takes the place of all that it holds, the pinned count too, from a verified file that the same packed
-  // model saved with `length` tokens. Keeps its own bytes and policy, and uses the workers. Returns false,
-  // with nothing changed, if that cache was of another kind or cannot fit. `read` is told of each part of
-  // the file that is no longer needed.
-  virtual bool load(const format::Container& file, int length, FunctionRef<void(Bytes)> read) = 0;
+  // Takes the place of all that it holds, from a verified file that the same packed model saved with `length`
+  // tokens, and pins `pinned` of them. Keeps its own bytes and policy, and uses the workers. Returns false,
+  // with nothing changed, if that cache was of another kind, cannot fit, or was compressed around other
+  // pinned tokens. `read` is told of each part of the file that is no longer needed.
+  virtual bool load(const format::Container& file, int length, int pinned, FunctionRef<void(Bytes)> read) = 0;
 };
 
 // Refuses a policy whose traits are out of range.

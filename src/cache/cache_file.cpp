@@ -17,7 +17,6 @@ struct Layout {
   std::int32_t key_bits;
   std::int32_t value_bits;
   Timeline timeline;
-  std::int32_t reserved = 0;
 };
 
 static_assert(sizeof(Layout) == 80 && std::has_unique_object_representations_v<Layout>);
@@ -35,6 +34,7 @@ bool is_sound(const Timeline& timeline, const Geometry& geometry) {
          within(timeline.near_from, 0, timeline.is_compressed() ? timeline.recent_from() : 0) &&
          timeline.near_from % geometry.epoch == 0 && length - timeline.near_from <= geometry.trained &&
          within(timeline.reply_from, 0, INT32_MAX) &&
+         (timeline.is_compressed() ? timeline.settled >= timeline.recent_from() : timeline.settled == 0) &&
          within(timeline.whole_from, 0, timeline.recent_from()) &&
          timeline.recent_slots() <= geometry.trained &&
          within(timeline.recent_blocks, std::max(blocks_for(timeline.recent_slots()), 1),

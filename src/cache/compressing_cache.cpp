@@ -92,26 +92,36 @@ void CompressingCache::extend(int count) {
   }
 }
 
+void CompressingCache::retract(int count) {
+  const int slots = timeline_.recent_slots();
+  for (const Head& head : heads_) wipe_slots(head.recent(), slots - count, slots);
+  timeline_.length -= count;
+  forget_samples(timeline_.length);
+}
+
 int CompressingCache::rewind(int length) {
   const bool within_reply = timeline_.reply_from > 0 && length >= timeline_.reply_from;
   if (!within_reply) timeline_.reply_from = 0;
-  if (length >= timeline_.length) return timeline_.length;
-  if (!timeline_.is_compressed() || length >= timeline_.recent_from()) {
-    for (const Head& head : heads_)
-      wipe_slots(head.recent(), length - timeline_.aged, timeline_.recent_slots());
-    timeline_.length = length;
-    forget_samples(length);
-    return length;
+  if (length >= timeline_.settled || (within_reply && length >= timeline_.length)) {
+    retract(std::max(timeline_.length - length, 0));
+    return timeline_.length;
   }
   const int earliest_cut = std::max(timeline_.near_from, timeline_.pinned + 1);
+  // The tokens that are still whole may be all the past that a head has.
+  const int enough_past = timeline_.whole_from + (timeline_.length - timeline_.whole_from) / 2;
+  const bool can_stay = timeline_.whole_from == 0 || (within_reply && length >= enough_past);
   const int epoch_start =
       (length - std::min(kLeastReplayed, geometry_.context / 2)) / geometry_.epoch * geometry_.epoch;
-  if (length >= std::max(timeline_.whole_from, earliest_cut)) {
+  if (can_stay && length >= timeline_.recent_from()) {
+    retract(std::max(timeline_.length - length, 0));
+    forget_attention();
+  } else if (can_stay && length >= earliest_cut) {
     cut(length);
-  } else if ((within_reply || length > geometry_.trained) && epoch_start >= earliest_cut) {
+  } else if (within_reply && epoch_start >= earliest_cut) {
     cut(epoch_start);
   } else {
     start_over(std::min(length, timeline_.pinned));
+    skip_towards(length);
   }
   return timeline_.length;
 }
@@ -120,9 +130,25 @@ void CompressingCache::cut(int length) {
   forget_samples(0);
   plan_cut(geometry_, timeline_, heads_, length, plan_);
   rewrite(1);
-  // The queries of the tokens that are gone had a part in it.
-  for (const Head& head : heads_) std::fill_n(head.notes(Note::kAttention), head.old_slots(), 0);
+  forget_attention();
   free_scratch();
+}
+
+// The queries of the tokens that are gone had a part in it.
+void CompressingCache::forget_attention() {
+  for (const Head& head : heads_) std::fill_n(head.notes(Note::kAttention), head.old_slots(), 0);
+  timeline_.settled = timeline_.length;
+}
+
+// What lies further back would only be far, and is not worth a replay that grows with the transcript.
+void CompressingCache::skip_towards(int length) {
+  if (length <= geometry_.trained) return;
+  const int first = kernels::round_up(length - geometry_.reach, geometry_.epoch);
+  if (first <= timeline_.pinned) return;
+  timeline_.length = timeline_.near_from = timeline_.whole_from = first;
+  timeline_.aged = first - timeline_.pinned;
+  timeline_.settled = length;
+  prepare_turns(timeline_);
 }
 
 void CompressingCache::start_over(int length) {
@@ -290,12 +316,17 @@ void CompressingCache::save(format::ContainerWriter& file) const {
   save_heads(file, timeline_, heads_, bytes_);
 }
 
-bool CompressingCache::load(const format::Container& file, int length, FunctionRef<void(Bytes)> read) {
-  const std::optional<SavedHeads> saved = read_heads(file, geometry_, length);
-  if (!saved) return false;
-  const int pinned = saved->timeline.pinned;
-  if (pinned > design_.most_pinned() || design_.least_bytes(pinned) > bytes_) return false;
-  take({saved->timeline, saved->heads, saved->bytes}, bytes_, read);
+bool CompressingCache::load(const format::Container& file, int length, int pinned,
+                            FunctionRef<void(Bytes)> read) {
+  std::optional<SavedHeads> saved = read_heads(file, geometry_, length);
+  if (!saved || (saved->timeline.is_compressed() && saved->timeline.pinned != pinned)) return false;
+  Timeline& timeline = saved->timeline;
+  timeline.pinned = pinned;
+  const HeadShape& shape = saved->heads[0].shape;
+  const bool is_rounded_again =
+      shape.key_bits != geometry_.traits.key_bits || shape.value_bits != geometry_.traits.value_bits;
+  if (timeline.is_compressed() && is_rounded_again) timeline.settled = std::max(timeline.settled, length);
+  take({timeline, saved->heads, saved->bytes}, bytes_, read);
   return true;
 }
 

@@ -26,6 +26,7 @@ class CompressingCache final : public Cache {
 
   int make_room() override;
   void extend(int count) override;
+  void retract(int count) override;
   void mark_reply(int first) override { timeline_.reply_from = first; }
   int rewind(int length) override;
   int pin(int count) override;
@@ -36,7 +37,7 @@ class CompressingCache final : public Cache {
   void adopt(const Cache& other, int length) override;
   std::unique_ptr<Cache> clone(std::uint64_t bytes) const override;
   void save(format::ContainerWriter& file) const override;
-  bool load(const format::Container& file, int length, FunctionRef<void(Bytes)> read) override;
+  bool load(const format::Container& file, int length, int pinned, FunctionRef<void(Bytes)> read) override;
 
  private:
   struct Owner {
@@ -53,7 +54,9 @@ class CompressingCache final : public Cache {
   };
 
   void start_over(int length);
+  void skip_towards(int length);
   void cut(int length);
+  void forget_attention();
   void forget_samples(int from);
   void prepare_turns(const Timeline& timeline);
   // Follows the plan within its own memory.

@@ -72,7 +72,7 @@ void FullCache::save(format::ContainerWriter& file) const {
   for_each_run(length_, [&](std::size_t /*run*/, std::span<std::byte> bytes) { file.append(bytes); });
 }
 
-bool FullCache::load(const format::Container& file, int length, FunctionRef<void(Bytes)> read) {
+bool FullCache::load(const format::Container& file, int length, int pinned, FunctionRef<void(Bytes)> read) {
   if (!file.contains(kSection) || length > design_.context) return false;
   Bytes saved = file.unchecked(file.section(kSection));
   if (saved.size() != bytes(*design_.graph, length)) file.fail_damaged("its cache has the wrong size");
@@ -83,6 +83,7 @@ bool FullCache::load(const format::Container& file, int length, FunctionRef<void
     saved = saved.subspan(bytes.size());
   });
   length_ = length;
+  pinned_ = pinned;
   return true;
 }
 

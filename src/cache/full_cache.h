@@ -20,6 +20,7 @@ class FullCache final : public Cache {
 
   int make_room() override { return design_.context - length_; }
   void extend(int count) override { length_ += count; }
+  void retract(int count) override { rewind(length_ - count); }
   void mark_reply(int /*first*/) override {}
   int rewind(int length) override;
   int pin(int count) override;
@@ -30,7 +31,7 @@ class FullCache final : public Cache {
   void adopt(const Cache& other, int length) override;
   std::unique_ptr<Cache> clone(std::uint64_t bytes) const override;
   void save(format::ContainerWriter& file) const override;
-  bool load(const format::Container& file, int length, FunctionRef<void(Bytes)> read) override;
+  bool load(const format::Container& file, int length, int pinned, FunctionRef<void(Bytes)> read) override;
 
  private:
   // For each head, the blocks of keys and then those of values that hold the first `slots`.

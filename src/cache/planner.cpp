@@ -135,6 +135,7 @@ void plan_room(const Geometry& geometry, std::uint64_t bytes, const Timeline& no
     const int most_slots =
         std::min(geometry.context - step - recent, geometry.most_old_blocks(bytes) * kBlockSlots);
     plan.timeline.aged = now.aged + aging;
+    plan.timeline.settled = plan.timeline.is_compressed() ? std::max(now.settled, now.length) : 0;
     assign(plan, blocks,
            [&](std::size_t head) { return std::min(heads[head].old_slots() + aging, most_slots); });
     if (bytes_of(plan) <= bytes) return;

@@ -29,6 +29,7 @@ struct Timeline {
   std::int32_t near_from = 0;   // where an epoch starts
   std::int32_t whole_from = 0;  // every token from here on still has its own slot in every head
   std::int32_t reply_from = 0;  // see Cache::mark_reply(); 0: none
+  std::int32_t settled = 0;     // tokens before this had a say in what is kept, or were to be read again
   std::int32_t recent_blocks = 0;
   std::array<std::int32_t, kSamples> samples{};  // their positions; 0: none
 

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view kMagic("KINGLET\0", 8);
 constexpr std::uint64_t kAlignment = 64;
-constexpr std::size_t kBytesBetweenReports = 16 << 20;
+constexpr std::size_t kBytesBetweenReports = 1 << 20;
 constexpr std::size_t kGatheredBytes = 64 << 10;
 
 struct Header {

@@ -1,13 +1,16 @@
 #include "runtime/conversation.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "runtime/generation.h"
 
 namespace kinglet::runtime {
 namespace {
 
-void keep_shared_tokens(Sequence& sequence, std::span<const Token> tokens) {
+void keep_shared_tokens(Sequence& sequence, std::span<const Token> tokens, bool deletes) {
   const int shared = shared_prefix(sequence.tokens(), tokens);
+  if (!deletes && shared < sequence.size()) sequence.mark_reply(shared);
   sequence.truncate(shared, shared);
 }
 
@@ -55,7 +58,10 @@ void Conversation::set_messages(std::vector<Message> messages) {
   Prompt opening = transcript->opening(history);
   sequence.pin_system_prompt(opening.system_tokens);
   interrupt();
-  keep_shared_tokens(sequence, opening.encoded.ids);
+  // A template may rewrite earlier turns, but nothing is deleted by that.
+  const auto earlier = transcript->messages();
+  const bool only_adds = std::ranges::mismatch(earlier, history.added).in1 == earlier.end();
+  keep_shared_tokens(sequence, opening.encoded.ids, !only_adds || has_unanswered_tokens);
   transcript->replace(std::move(history.added));
   transcript->remember(std::move(opening.encoded));
   has_unanswered_tokens = false;
@@ -64,7 +70,8 @@ void Conversation::set_messages(std::vector<Message> messages) {
 // Not as soon as the reply is cancelled: a retry can use them.
 void Conversation::drop_unanswered_tokens() {
   if (!has_unanswered_tokens) return;
-  keep_shared_tokens(sequence, transcript->opening({.kept = transcript->messages().size()}).encoded.ids);
+  keep_shared_tokens(sequence, transcript->opening({.kept = transcript->messages().size()}).encoded.ids,
+                     true);
   has_unanswered_tokens = false;
 }
 

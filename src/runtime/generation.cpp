@@ -58,6 +58,8 @@ Generation::Generation(std::shared_ptr<Conversation> conversation, std::span<con
   if (conversation_->transcript) sequence().pin_system_prompt(system_tokens);
 
   conversation_->interrupt();
+  // Here a chat's tokens go because of a new reply or of its template, and not because they were deleted.
+  if (conversation_->transcript) sequence().mark_reply(shared);
   sequence().replace(shared, rest);
   sequence().adopt_prefix();
   sequence().mark_reply(sequence().size());

@@ -81,19 +81,11 @@ void MemoryPool::remove(Sequence& sequence) noexcept {
   regrow();
 }
 
-std::uint64_t MemoryPool::lend(const Sequence& borrower, std::uint64_t bytes, std::string_view purpose) {
-  const std::uint64_t used = borrower.cache_status().bytes;
-  const auto loan_at = [&](std::uint64_t level) {
-    const std::uint64_t given = borrower.shape().cache_bytes_at(level);
-    return bytes - std::min(bytes, given - std::min(given, used));
-  };
-  const auto falls_short = [&](std::uint64_t limit) {
-    const std::uint64_t even = level_under(limit);
-    return total_at(even) + loan_at(even) > limit;
-  };
-  if (falls_short(limit()))
-    require_memory(limit(), highest_that(limit(), total_at(kNoLimit) + bytes, falls_short) + 1, purpose);
-  const std::uint64_t loan = loan_at(level());
+std::optional<std::uint64_t> MemoryPool::lend(const Sequence& borrower, std::uint64_t bytes) {
+  const CacheStatus status = borrower.cache_status();
+  const std::uint64_t used = borrower.done() > 0 ? status.bytes : 0;
+  const std::uint64_t loan = bytes - std::min(bytes, status.budget - used);
+  if (total_at(level()) + loan > limit()) return std::nullopt;
   lent_ += loan;
   return loan;
 }

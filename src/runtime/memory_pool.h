@@ -4,8 +4,8 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 #include <span>
-#include <string_view>
 #include <vector>
 
 namespace kinglet::runtime {
@@ -40,8 +40,8 @@ class MemoryPool {
   void remove(Sequence& sequence) noexcept;
 
   // Sets aside `bytes` for a short while, from what no cache was given and what the borrower's has not used.
-  // So it costs no session any history. Returns what to repay.
-  std::uint64_t lend(const Sequence& borrower, std::uint64_t bytes, std::string_view purpose);
+  // So it costs no session any history. Returns what to repay, or nothing if there is no room.
+  std::optional<std::uint64_t> lend(const Sequence& borrower, std::uint64_t bytes);
   void repay(std::uint64_t bytes) noexcept;
 
  private:

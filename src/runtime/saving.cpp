@@ -13,6 +13,9 @@ namespace {
 
 constexpr const char* kStreamName = "the saved state";
 constexpr std::uint64_t kMostStreamBytes = std::uint64_t{1} << 40;
+constexpr std::size_t kStreamStep = 256 << 10;
+// More than the header, the summary and the padding at a state's start, or the directory at its end.
+constexpr std::size_t kFrameBytes = 2048;
 
 using AddSections = FunctionRef<void(format::ContainerWriter&)>;
 
@@ -55,9 +58,16 @@ void reduce_to_transcript(SavedState& state) {
   state.reply.reset();
 }
 
-Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, const std::string& name) {
+// Without `has_cache`, the cache's sections were dropped as they came.
+Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, const std::string& name,
+                 bool has_cache) {
   const format::Container file(bytes, name, kStateFile);
-  file.verify({});
+  if (has_cache) {
+    file.verify([&](double /*done*/) {
+      if (pages.is_file()) pages.release();  // mapped pages count against the budget too
+      return true;
+    });
+  }
   SavedState state = read_state(file);
   Sequence& sequence = conversation.sequence;
   const Engine& engine = sequence.engine();
@@ -77,19 +87,22 @@ Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, co
   const std::size_t length = state.tokens.size() + (state.reply ? 1 : 0);
   if (!is_chat) about(name, [&] { sequence.check_length(length); });
 
+  Prompt opening = is_chat ? conversation.transcript->opening({.added = state.messages}) : Prompt();
   const bool fits = length <= static_cast<std::size_t>(sequence.most_tokens());
-  const bool loaded = same_model && fits &&
-                      sequence.load(file, state.tokens, static_cast<int>(state.summary.done), state.logits,
-                                    [&](Bytes part) { pages.release(part); });
+  const bool loaded =
+      has_cache && same_model && fits &&
+      sequence.load(file, state.tokens, static_cast<int>(state.summary.done), opening.system_tokens,
+                    state.logits, [&](Bytes part) { pages.release(part); });
   if (!loaded) {
     if (is_chat) reduce_to_transcript(state);
     sequence.reserve(state.tokens.size());
+    sequence.pin_system_prompt(opening.system_tokens);
     sequence.replace(0, state.tokens);
   }
   conversation.interrupt();
   if (is_chat) {
     conversation.transcript->replace(std::move(state.messages));
-    conversation.transcript->remember({});
+    conversation.transcript->remember(std::move(opening.encoded));
   }
   conversation.paused = std::move(state.reply);
   conversation.told_of_compression = state.summary.told_of_compression != 0;
@@ -114,21 +127,21 @@ std::size_t fill(const StateReader& read, std::span<std::byte> room) {
 class Loan {
  public:
   Loan(const Sequence& borrower, std::uint64_t bytes) : engine_(borrower.engine()) {
-    // A sampler's part of the session is idle meanwhile. It covers the logits and the directory.
-    bytes -= std::min<std::uint64_t>(bytes, Sampler::bytes(engine_.info().vocabulary));
     const Engine::Pause paused = engine_.pause();
-    lent_ = engine_.pool().lend(borrower, bytes, "a copy of the saved state while it is checked");
+    lent_ = engine_.pool().lend(borrower, bytes);
   }
   Loan(const Loan&) = delete;
   Loan& operator=(const Loan&) = delete;
   ~Loan() {
     const Engine::Pause paused = engine_.pause();
-    engine_.pool().repay(lent_);
+    engine_.pool().repay(lent_.value_or(0));
   }
+
+  bool is_granted() const { return lent_.has_value(); }
 
  private:
   Engine& engine_;
-  std::uint64_t lent_ = 0;
+  std::optional<std::uint64_t> lent_;
 };
 
 }  // namespace
@@ -151,7 +164,7 @@ void save(Conversation& conversation, const StateWriter& write) {
 Restored restore(Conversation& conversation, const std::filesystem::path& path) {
   const InputFile file(path);
   const Pages pages(file, 0, file.size());
-  return restore(conversation, pages, pages.bytes(), file.name());
+  return restore(conversation, pages, pages.bytes(), file.name(), true);
 }
 
 Restored restore(Conversation& conversation, const StateReader& read) {
@@ -166,11 +179,20 @@ Restored restore(Conversation& conversation, const StateReader& read) {
   std::memcpy(&summary, &start[format::kHeaderBytes], sizeof summary);
 
   const bool goes_on = size == start.size() && length > size;
-  const Loan loan(conversation.sequence, goes_on ? length - std::min(length, summary.transcript_bytes) : 0);
   const Pages pages(goes_on ? length : size);
   std::copy_n(start.begin(), size, pages.as<std::byte>());
-  if (goes_on) size += fill(read, {pages.as<std::byte>() + size, length - size});
-  return restore(conversation, pages, pages.bytes().first(size), kStreamName);
+  const std::size_t cache_end = pages.bytes().size() - std::min(pages.bytes().size(), kFrameBytes);
+  const std::size_t cache_start =
+      std::min(std::min(summary.transcript_bytes, length) + kFrameBytes, cache_end);
+  const Loan loan(conversation.sequence, cache_end - cache_start);
+  const bool has_cache =
+      loan.is_granted() && summary.model == conversation.sequence.engine().file().identity();
+  for (std::size_t got = 1; got > 0; size += got) {
+    got = fill(read, {pages.as<std::byte>() + size, std::min(pages.bytes().size() - size, kStreamStep)});
+    const std::size_t read_to = std::clamp(size + got, cache_start, cache_end);
+    if (!has_cache) pages.release(pages.bytes().subspan(cache_start, read_to - cache_start));
+  }
+  return restore(conversation, pages, pages.bytes().first(size), kStreamName, has_cache);
 }
 
 }  // namespace kinglet::runtime

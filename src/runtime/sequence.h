@@ -64,8 +64,8 @@ class Sequence {
   // No other thread changes the cache during `body`.
   void with_cache(FunctionRef<void(const cache::Cache&)> body) const;
   // Takes checked tokens, of which `file`'s cache holds `done`, and their logits if there are any. It moves
-  // from `tokens` only if Cache::load() succeeds.
-  bool load(const format::Container& file, std::vector<Token>& tokens, int done,
+  // from `tokens`, and pins the system prompt, only if Cache::load() succeeds.
+  bool load(const format::Container& file, std::vector<Token>& tokens, int done, int system_tokens,
             std::span<const float> logits, FunctionRef<void(Bytes)> read);
 
   // For the thread that has paused the engine.
@@ -82,7 +82,10 @@ class Sequence {
   Sequence(const Engine::Pause& paused, std::shared_ptr<Engine> engine, const SessionOptions& options,
            int system_tokens);
 
+  SequenceShape shape_with(int system_tokens) const;
   void reshape(const SequenceShape& shape);
+  // The shape stays only if `pin` says that the cache has taken its pinned count.
+  bool reshape(const SequenceShape& shape, FunctionRef<bool()> pin);
   void drop_logits();
   static void share_rows(std::span<Member> members, bool contended);
   // With `all_logits`, for one member, every row's logits go there.

@@ -66,14 +66,19 @@ void Sequence::resize(std::uint64_t bytes) {
   cache_bytes_ = bytes;
 }
 
+// One that is being saved could hold up the whole model.
 void Sequence::free_scratch() {
-  const std::lock_guard lock(mutex_);
-  cache_->free_scratch();
+  if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) cache_->free_scratch();
+}
+
+SequenceShape Sequence::shape_with(int system_tokens) const {
+  SequenceShape shape = shape_;
+  shape.pin(std::max(shape.always_pinned, system_tokens));
+  return shape;
 }
 
 void Sequence::pin_system_prompt(int tokens) {
-  SequenceShape shape = shape_;
-  shape.pin(std::max(shape.always_pinned, tokens));
+  const SequenceShape shape = shape_with(tokens);
   if (shape.pinned == shape_.pinned) return;
   const Engine::Pause paused = engine_->pause();
   reshape(shape);
@@ -87,35 +92,38 @@ void Sequence::set_cache_budget(std::uint64_t bytes) {
   reshape(shape);
 }
 
-// Tokens are pinned only once there are bytes for them, and bytes go only once they are unpinned.
 void Sequence::reshape(const SequenceShape& shape) {
+  reshape(shape, [&] {
+    if (shape.pinned != cache_->pinned()) done_ = cache_->pin(shape.pinned);
+    return true;
+  });
+  if (done_ < logits_length_) drop_logits();
+}
+
+// Tokens are pinned only once there are bytes for them, and bytes go only once they are unpinned.
+bool Sequence::reshape(const SequenceShape& shape, FunctionRef<bool()> pin) {
   MemoryPool& pool = engine_->pool();
   pool.require(shape, this);
   const SequenceShape earlier = std::exchange(shape_, shape);
-  try {
+  const Result<bool> pinned = guarded([&] {
     if (shape.pinned >= earlier.pinned) pool.rebalance();
-    if (shape.pinned != earlier.pinned) done_ = cache_->pin(shape.pinned);
-  } catch (...) {
-    shape_ = earlier;
-    pool.regrow();
-    throw;
-  }
-  if (done_ < logits_length_) drop_logits();
+    return pin();
+  });
+  if (!pinned || !*pinned) shape_ = earlier;
   pool.regrow();
+  return unwrap(pinned);
 }
 
-bool Sequence::load(const format::Container& file, std::vector<Token>& tokens, int done,
+bool Sequence::load(const format::Container& file, std::vector<Token>& tokens, int done, int system_tokens,
                     std::span<const float> logits, FunctionRef<void(Bytes)> read) {
+  const SequenceShape shape = shape_with(system_tokens);
   const Engine::Pause paused = engine_->pause();
-  if (!cache_->load(file, done, read)) return false;
+  if (!reshape(shape, [&] { return cache_->load(file, done, shape.pinned, read); })) return false;
   tokens_ = std::move(tokens);
   done_ = done;
   drop_logits();
   std::ranges::copy(logits, logits_.begin());
   if (!logits.empty()) logits_length_ = done;
-  // It is too late to fail. The cache took the pinned tokens, so the bytes that it has will do for them.
-  if (!guarded([this] { shape_.pin(cache_->pinned()); })) shape_.least_cache_bytes = cache_bytes_;
-  engine_->pool().regrow();
   return true;
 }
 

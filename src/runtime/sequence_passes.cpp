@@ -47,7 +47,8 @@ bool Sequence::pass(Engine::Turn& turn, std::span<Member> members, FunctionRef<b
   const Result<bool> ran = guarded([&] { return turn.run(stop); });
   const bool finished = ran && *ran;
   for (const auto& [sequence, rows] : members) {
-    sequence->done_ = finished ? sequence->done_ + rows : sequence->cache_->rewind(sequence->done_);
+    if (!finished) sequence->cache_->retract(rows);
+    sequence->done_ = sequence->cache_->length();
     if (sequence->pending() == 0) sequence->logits_length_ = sequence->done_;
   }
   return unwrap(ran);

@@ -37,7 +37,7 @@ Result<void> Session::feed(std::span<const Token> tokens, const std::atomic<bool
     const std::shared_ptr<Conversation> conversation = live(conversation_);  // it may be closed meanwhile
     Sequence& sequence = conversation->sequence;
     const int length = sequence.size();
-    const int done = sequence.done();
+    const int done = sequence.pending() > 0 ? length - 1 : length;  // work on earlier tokens is kept
     sequence.queue(tokens);
     conversation->interrupt();
     if (sequence.run([&] { return conversation->closed || (cancel != nullptr && *cancel); })) return;

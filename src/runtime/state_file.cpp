@@ -47,7 +47,7 @@ class Writer {
 class Reader {
  public:
   Reader(const format::Container& file, std::string_view section)
-      : file_(file), section_(section), rest_(file.unchecked(file.section(section))) {}
+      : file_(file), section_(section), rest_(file.checked(section)) {}
 
   template <class Number>
   void number(Number& value) {
@@ -114,7 +114,7 @@ void transfer_reply(Fields& fields, Reply& reply) {
 
 template <class Number>
 std::span<const Number> numbers_in(const format::Container& file, std::string_view section) {
-  const Bytes bytes = file.unchecked(file.section(section));
+  const Bytes bytes = file.checked(section);
   if (bytes.size() % sizeof(Number) != 0)
     file.fail_damaged(fmt::format("its section {} is malformed", section));
   return {reinterpret_cast<const Number*>(bytes.data()), bytes.size() / sizeof(Number)};
@@ -166,10 +166,11 @@ void write_state(format::ContainerWriter& file, const Conversation& conversation
 
   Writer fields(&file);
   file.begin("summary");
-  fields.number(StateSummary{sequence.engine().file().identity(), tokenizer_identity(sequence.engine()),
-                             counter.bytes() + sequence.tokens().size_bytes(),
-                             static_cast<std::uint32_t>(sequence.done()), conversation.transcript.has_value(),
-                             conversation.told_of_compression});
+  fields.number(
+      StateSummary{sequence.engine().file().identity(), tokenizer_identity(sequence.engine()),
+                   counter.bytes() + sequence.tokens().size_bytes() + sequence.logits().size_bytes(),
+                   static_cast<std::uint32_t>(sequence.done()), conversation.transcript.has_value(),
+                   conversation.told_of_compression});
   file.add("tokens", sequence.tokens());
   file.add("logits", sequence.logits());
   file.begin("messages");

@@ -18,7 +18,7 @@ constexpr format::FileKind kStateFile = {2, 1, "saved chat",
 struct StateSummary {
   std::uint64_t model;             // Container::identity() of the packed file
   std::uint64_t tokenizer;         // the checksum of its section there
-  std::uint64_t transcript_bytes;  // of the tokens, the messages and the reply, which lie outside the budget
+  std::uint64_t transcript_bytes;  // of the sections between this one and the cache's
   std::uint32_t done;              // tokens in the cache
   std::uint16_t is_chat;
   std::uint16_t told_of_compression;
@@ -36,7 +36,7 @@ std::uint64_t tokenizer_identity(const Engine& engine);
 
 void write_state(format::ContainerWriter& file, const Conversation& conversation,
                  const std::optional<PausedReply>& reply);
-// From a verified file. Checks all that does not depend on the model.
+// Checks these sections' checksums, and all else that does not depend on the model.
 SavedState read_state(const format::Container& file);
 
 }  // namespace kinglet::runtime

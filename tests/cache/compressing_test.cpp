@@ -122,13 +122,23 @@ TEST(CompressingCache, GoesBackOnlyAsFarAsItMust) {
     return cache->rewind(wanted);
   };
   EXPECT_EQ(left_after(300, 100), 100) << "fewer bits, but not merged";
-  EXPECT_EQ(left_after(900, 890), 890) << "recent";
+  EXPECT_EQ(left_after(900, 899), 899) << "since it last compressed";
   EXPECT_EQ(left_after(900, 500), cache::kLeastPinned) << "merged";
   EXPECT_EQ(left_after(900, 520, 500), 256) << "merged, in a reply";
   EXPECT_EQ(left_after(900, 499, 500), cache::kLeastPinned) << "merged, before the reply";
-  EXPECT_EQ(left_after(3000, 1500), cache::kLeastPinned) << "far";
-  EXPECT_THAT(left_after(3000, 2700), ::testing::AllOf(::testing::Gt(2100), ::testing::Lt(2700)))
-      << "merged, but late";
+  EXPECT_EQ(left_after(3000, 1500), 640) << "past the trained context, no further than a query reaches";
+  EXPECT_EQ(left_after(3000, 1500, 1400), 640) << "in a reply that is longer than that";
+}
+
+TEST(CompressingCache, GoingBackLeavesEnoughOfThePast) {
+  const Rig rig(path(), {.context = 512}, CachePolicy::window());
+  const auto cache = rig.make();
+  rig.feed(*cache, counting(3000));
+  cache->mark_reply(2000);
+  EXPECT_LE(cache->rewind(2620), 2620 - 256) << "to where the window starts";
+  const int skipped_to = cache->rewind(1900);
+  rig.feed(*cache, counting(skipped_to + 100));
+  EXPECT_LE(cache->rewind(skipped_to + 110), skipped_to - 256) << "in the middle of a replay";
 }
 
 TEST(CompressingCache, ABoundedReplayKeepsNoValueOfWhatWasTakenBack) {
@@ -137,6 +147,7 @@ TEST(CompressingCache, ABoundedReplayKeepsNoValueOfWhatWasTakenBack) {
   std::vector<int> tokens = counting(2700);
   for (int position = 2700; position < 3000; ++position) tokens.push_back(Rig::kLoud + position);
   EXPECT_GT(std::ranges::max(rig.feed(*cache, tokens)), 50);
+  cache->mark_reply(2700);
   ASSERT_GT(cache->rewind(2700), 2000);
   for (int length = 2701; length < 2720; ++length)
     EXPECT_THAT(rig.feed(*cache, counting(length)), ::testing::Each(::testing::FloatNear(0, 4)));

@@ -23,8 +23,8 @@ class Saved {
   }
 
   // Its sections' checksums are not looked at.
-  bool load_into(cache::Cache& cache, int length) const {
-    return cache.load(format::Container(std::as_bytes(std::span(bytes)), "saved", kKind), length, {});
+  bool load_into(cache::Cache& cache, int length, int pinned = cache::kLeastPinned) const {
+    return cache.load(format::Container(std::as_bytes(std::span(bytes)), "saved", kKind), length, pinned, {});
   }
 
   std::string bytes;
@@ -59,7 +59,7 @@ class History {
         return go_on_beside(cache_->clone(bytes_));
       case 4: {
         auto restored = rig_.make(bytes_);
-        ASSERT_TRUE(Saved(*cache_).load_into(*restored, cache_->length()));
+        ASSERT_TRUE(Saved(*cache_).load_into(*restored, cache_->length(), pinned_));
         return go_on_beside(std::move(restored));
       }
       case 5:
@@ -97,7 +97,9 @@ class History {
   void rewind() {
     tokens_.resize(std::max(0, cache_->length() - pick(0, pick(0, 1) == 0 ? 20 : cache_->length())));
     const auto length = static_cast<int>(tokens_.size());
+    cache_->mark_reply(pick(0, 1) * length);
     const int left = cache_->rewind(length);
+    EXPECT_LE(length - left, rig_.design().graph->trained_context);
     EXPECT_LE(left, length);
     EXPECT_GE(left, std::min(length, pinned_));
     is_as_fresh_ = !cache_->status().compressed && (left <= pinned_ || is_as_fresh_);
@@ -147,18 +149,22 @@ TEST(CacheHistory, KeepsItsPromises) {
   }
 }
 
+// At every stage of compression, and whether or not the cache compressed while it held the secret.
 TEST(CacheHistory, WhatWasTakenBackIsNotSaved) {
-  const Rig rig(tensor::choose_path(""), {.key_heads = 2}, CachePolicy::tiered());
-  for (const int length : {150, 900}) {
-    const auto saved_after = [&](int secret) {
-      std::vector<int> tokens = counting(length);
-      std::fill(tokens.begin() + 100, tokens.end(), secret);
-      const auto cache = rig.make(rig.bytes_for(256));
-      rig.feed(*cache, tokens);
-      cache->rewind(100);
-      return Saved(*cache).bytes;
-    };
-    EXPECT_EQ(saved_after(1), saved_after(2)) << length;
+  const Rig rig(tensor::choose_path(""), {.head_size = 32, .key_heads = 2, .trained = 512},
+                CachePolicy::tiered());
+  for (const int kept : {100, 170, 250, 440, 700}) {
+    for (const int secret_tokens : {3, 40, 450}) {
+      const auto saved_after = [&](int secret) {
+        std::vector<int> tokens = counting(kept);
+        tokens.resize(kept + secret_tokens, Rig::kAsks + secret);
+        const auto cache = rig.make(rig.bytes_for(192));
+        rig.feed(*cache, tokens);
+        cache->rewind(kept);
+        return Saved(*cache).bytes;
+      };
+      EXPECT_TRUE(saved_after(20) == saved_after(60)) << kept << " " << secret_tokens;
+    }
   }
 }
 

@@ -81,6 +81,7 @@ TEST(Perplexity, SaysWhetherTheCacheWasCompressedThroughout) {
 // tests/real_model has a model that can recall.
 TEST(Recall, AModelThatOnlyGuessesRecallsNothing) {
   const ModelCopy copy;
+  copy.patch("config.json", R"({"max_position_embeddings": 300})");
   copy.script({});
   const Model model = copy.open();
   const eval::Recall result =
@@ -114,7 +115,8 @@ TEST(Speed, CountsTheBytesThatAStepReads) {
   constexpr int kBlockBytes =
       2 * 2 * 2 * 64 * (32 + 1);  // layers, heads, keys and values, slots, bytes and a scale
   EXPECT_EQ(bytes(64, 1) - bytes(0, 1), kBlockBytes);
-  EXPECT_EQ(2 * (bytes(0, 2) - kBlockBytes), bytes(0, 1) - kBlockBytes);
+  const std::uint64_t one_block = unwrap(Session::create(model, {.context = 64})).cache_status().budget;
+  EXPECT_EQ(2 * (bytes(0, 2) - one_block), bytes(0, 1) - one_block);
   EXPECT_EQ(bytes(1000, 1), bytes(319, 1));  // past the trained context, the cache grows no more
   EXPECT_TRUE(throws([&] { bytes(0, 0); }, ErrorCode::kInvalidArgument, "batch"));
 }

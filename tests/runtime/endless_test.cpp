@@ -169,6 +169,33 @@ TEST_F(Endless, DeletingAMergedMessageLeavesNoTrace) {
   EXPECT_TRUE(saved(first) == saved(fresh));
 }
 
+TEST_F(Endless, DeletingTheLastMessageOfALongChatLeavesNoTraceAndReadsLittle) {
+  const auto after_deleting = [&](char digit) {
+    Chat chat = small_chat();
+    tokens_of(chat.send(words(300), kBrief));
+    const std::vector<Message> history = messages_of(chat);
+    tokens_of(chat.send("My code is " + std::string(40, digit), kBrief));
+    unwrap(chat.set_messages(history));
+    return chat;
+  };
+  Chat first = after_deleting('4');
+  Chat second = after_deleting('7');
+  EXPECT_TRUE(saved(first) == saved(second));
+  const ReplyStats stats = unwrap(first.respond(kBrief)).stats();
+  EXPECT_GT(stats.prompt_tokens, 2 * model_.info().trained_context);
+  EXPECT_LE(stats.prompt_tokens - stats.reused_tokens, model_.info().trained_context);
+}
+
+TEST_F(Endless, CancellingALongMessageCostsNoLongReplay) {
+  Chat chat = small_chat();
+  tokens_of(chat.send(words(300), kBrief));
+  Reply reply = unwrap(chat.send(words(300), kBrief));
+  for (int pass = 0; pass < 4; ++pass) reply.next();
+  reply.cancel();
+  const ReplyStats stats = unwrap(chat.send("Hi", kBrief)).stats();
+  EXPECT_LT(stats.prompt_tokens - stats.reused_tokens, model_.info().trained_context / 2);
+}
+
 TEST_F(Endless, AMessageThatWasNeverAnsweredIsNotSaved) {
   const auto after_cancelling = [&](const char* secret) {
     Chat chat = small_chat();

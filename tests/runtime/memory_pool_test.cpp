@@ -117,21 +117,29 @@ TEST_F(Memory, FreeingScratchLosesNothing) {
   EXPECT_EQ(logits_of(session), logits_after(model_, tokens, {.context = 64}));
 }
 
-TEST_F(Memory, AStreamThatCannotBeBufferedIsRefusedWithWhatWouldDo) {
+TEST_F(Memory, AStreamThatCannotBeBufferedIsRebuilt) {
   unwrap(model_.set_memory(for_one_));
   Session session = create();
   unwrap(session.feed(random_tokens(320)));
+  const std::vector<float> logits = logits_of(session);
   const std::string state = saved(session);
-  const std::uint64_t enough = budget_named(restore(session, state));
+  EXPECT_TRUE(fails(restore(session, state.substr(0, state.size() / 2)), ErrorCode::kDamaged, "cut short"));
+  EXPECT_TRUE(unwrap(restore(session, state)).rebuilt);
+  unwrap(session.feed({}));
+  EXPECT_EQ(logits_of(session), logits);
   unwrap(session.rewind(0));
   EXPECT_FALSE(unwrap(restore(session, state)).rebuilt);  // an empty session has the room itself
-  unwrap(model_.set_memory(enough - 1));
-  EXPECT_FALSE(restore(session, state));
-  unwrap(model_.set_memory(enough));
-  EXPECT_TRUE(restore(session, state));
 }
 
 using MemoryThreads = Memory;
+
+TEST_F(MemoryThreads, FreeingScratchDoesNotWaitForASave) {
+  Session session = create();
+  EXPECT_TRUE(session.save([&](std::span<const std::byte> /*bytes*/) {
+    std::thread([&] { EXPECT_TRUE(model_.free_scratch()); }).join();
+    return true;
+  }));
+}
 
 TEST_F(MemoryThreads, ItChangesWhileOthersReplyForkAndSave) {
   Chat chat = unwrap(Chat::create(model_, {.system = words(8)}));

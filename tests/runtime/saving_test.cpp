@@ -204,6 +204,27 @@ TEST_F(Saving, UnderAnotherModelASessionNeedsTheSameTokenizer) {
   EXPECT_TRUE(fails(restore(stranger, saved(source)), ErrorCode::kWrongModel, "another tokenizer"));
 }
 
+TEST_F(Saving, ASessionKeepsItsOwnPinnedTokens) {
+  const SessionOptions options = {.context = 128, .pinned_tokens = 50};
+  const Tokens tokens = random_tokens(300);
+  for (const int length : {40, 200}) {
+    Session source = new_session(model_);
+    unwrap(source.feed(std::span(tokens).first(length)));
+    Session session = unwrap(Session::create(model_, options));
+    EXPECT_EQ(unwrap(restore(session, saved(source))).rebuilt, source.cache_status().compressed);
+    unwrap(session.feed(std::span(tokens).subspan(length)));
+    EXPECT_EQ(logits_of(session), logits_after(model_, tokens, options));
+  }
+}
+
+TEST_F(Saving, ASystemPromptThatCannotBePinnedIsRefused) {
+  Chat source = unwrap(Chat::create(model_, {.system = words(50)}));
+  Chat chat = long_chat();
+  const std::string before = saved(chat);
+  EXPECT_TRUE(fails(restore(chat, saved(source)), ErrorCode::kContextFull, "system prompt"));
+  EXPECT_TRUE(saved(chat) == before);
+}
+
 TEST_F(Saving, AStreamThatFailsIsReported) {
   Chat chat = long_chat();
   EXPECT_TRUE(fails(chat.save([](std::span<const std::byte>) { return false; }), ErrorCode::kIo, "writer"));
