@@ -11,6 +11,7 @@ from typing import Any
 
 MODELS = {"135M": 23_040, "360M": 40_960}  # the bytes of one token's keys and values in fp16
 FACTS = 120
+POLICIES = ("tiered", "merge", "window")
 
 
 @dataclass(frozen=True)
@@ -24,23 +25,15 @@ class Case:
 @dataclass
 class Score:
     perplexity: float
-    recalled: int
+    recalled: int | None
 
 
 def cases() -> list[Case]:
-    listed = []
-    for context in (2048, 8192):
-        for model in MODELS:
-            listed.append(Case(model, context, "full"))
-            if context == 2048:
-                listed += [
-                    Case(model, context, p, s) for p in ("tiered", "merge", "window") for s in (4, 8, 16)
-                ]
-            else:
-                listed += [
-                    Case(model, context, p, s) for p, s in (("tiered", 4), ("tiered", 8), ("merge", 4))
-                ]
-    return listed
+    """The plot's cases are on the smaller model and context, since the others take far longer."""
+    kinds = [("full", 0), ("tiered", 4), ("tiered", 8), ("merge", 4)]
+    listed = [Case(model, context, *kind) for context in (2048, 8192) for model in MODELS for kind in kinds]
+    plotted = [Case("135M", 2048, policy, share) for policy in POLICIES for share in (4, 8, 16)]
+    return list(dict.fromkeys(listed + plotted))
 
 
 def measure(case: Case, arguments: argparse.Namespace) -> Score:
@@ -56,6 +49,8 @@ def measure(case: Case, arguments: argparse.Namespace) -> Score:
     scored = run("perplexity", "--windows", 6 if short else 2)
     if case.share and not scored["compressed_throughout"]:
         raise SystemExit(f"{case}: scoring began before the cache had filled")
+    if not short and case.policy == "merge":
+        return Score(scored["perplexity"], None)
     windows = 5 if short else 3
     return Score(
         scored["perplexity"], run("recall", "--windows", windows, "--facts", FACTS // windows)["recalled"]
@@ -87,12 +82,13 @@ def table(scores: dict[Case, Score]) -> str:
         "| Tokens | Policy | Bytes | " + " | ".join(f"{m} perplexity | {m} recalled" for m in MODELS) + " |"
     ]
     lines.append("|---" * (3 + 2 * len(MODELS)) + "|")
-    for context, policy, share in dict.fromkeys((case.context, case.policy, case.share) for case in scores):
+    for context, policy, share in [(c.context, c.policy, c.share) for c in scores if c.model == "360M"]:
         cells = [f"{context:,}", f"`{policy}`", f"1/{share}" if share else ""]
         for model in MODELS:
             case = Case(model, context, policy, share)
             perplexity = f"{rise(scores, case):+.2f}%" if share else f"{scores[case].perplexity:.2f}"
-            cells += [perplexity, str(scores[case].recalled)]
+            recalled = scores[case].recalled
+            cells += [perplexity, "not run" if recalled is None else str(recalled)]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 
@@ -100,26 +96,22 @@ def table(scores: dict[Case, Score]) -> str:
 def plot(scores: dict[Case, Score], path: Path) -> None:
     from matplotlib import pyplot  # only a plot needs it
 
-    figure, grid = pyplot.subplots(
-        2, len(MODELS), figsize=(8, 5.5), sharex="col", sharey="row", layout="constrained"
-    )
-    for (model, token_bytes), (above, below) in zip(MODELS.items(), grid.T, strict=True):
-        for policy in ("tiered", "merge", "window"):
-            line = [
-                case for case in scores if (case.model, case.context, case.policy) == (model, 2048, policy)
-            ]
-            megabytes = [token_bytes * 2048 / case.share / 1e6 for case in line]
-            above.plot(megabytes, [rise(scores, case) for case in line], "o-", label=policy)
-            below.plot(megabytes, [scores[case].recalled for case in line], "o-")
-        below.axhline(scores[Case(model, 2048, "full")].recalled, color="black", linestyle=":", linewidth=1)
-        above.axhline(0, color="black", linestyle=":", linewidth=1, label="full")
-        above.set_yscale("symlog", linthresh=1)
-        above.yaxis.set_major_formatter("{x:g}")
-        above.set(title=f"SmolLM2-{model}, 2,048 tokens")
-        below.set(xlabel=f"Cache, MB (fp16 takes {token_bytes * 2048 / 1e6:.0f})", xlim=(0, None))
-    grid[0][0].set(ylabel="Rise in perplexity, %")
-    grid[1][0].set(ylabel=f"Facts recalled, of {FACTS}")
-    grid[0][-1].legend()
+    figure, (left, right) = pyplot.subplots(1, 2, figsize=(8, 3.4), sharex=True, layout="constrained")
+    fp16_megabytes = MODELS["135M"] * 2048 / 1e6
+    for policy in POLICIES:
+        line = [Case("135M", 2048, policy, share) for share in (4, 8, 16)]
+        megabytes = [fp16_megabytes / case.share for case in line]
+        left.plot(megabytes, [rise(scores, case) for case in line], "o-", label=policy)
+        right.plot(megabytes, [scores[case].recalled for case in line], "o-")
+    left.axhline(0, color="black", linestyle=":", linewidth=1, label="full")
+    right.axhline(scores[Case("135M", 2048, "full")].recalled, color="black", linestyle=":", linewidth=1)
+    left.set_yscale("symlog", linthresh=1)
+    left.yaxis.set_major_formatter("{x:g}")
+    left.set(ylabel="Rise in perplexity, %", xlim=(0, None))
+    right.set(ylabel=f"Facts recalled, of {FACTS}")
+    left.legend()
+    figure.suptitle("SmolLM2-135M, 2,048 tokens")
+    figure.supxlabel(f"Cache, MB (fp16 takes {fp16_megabytes:.0f})", fontsize="medium")
     figure.savefig(path)
 
 

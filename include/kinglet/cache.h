@@ -24,7 +24,8 @@ class CachePolicy {
     int key_bits = 8;  // of older slots: 2, 3, 4 or 8. Slots go only when these too have filled the cache.
     int value_bits = 8;
     bool merges = false;  // whether a slot that goes is folded into the most similar one near it
-    // Whether heads that look up facts from far back keep more slots than others. Packing finds out which.
+    // Whether heads that look up facts from far back keep more slots and bits than others. Packing finds
+    // them.
     bool favours_heads = false;
   };
 

@@ -10,16 +10,15 @@ using kernels::blocks_for;
 using kernels::kBlockSlots;
 
 constexpr std::string_view kLayoutSection = "cache.layout";
+constexpr std::string_view kWidthsSection = "cache.widths";
 constexpr std::string_view kHeadsSection = "cache.heads";
 
 struct Layout {
   std::uint64_t bytes;
-  std::int32_t key_bits;
-  std::int32_t value_bits;
   Timeline timeline;
 };
 
-static_assert(sizeof(Layout) == 80 && std::has_unique_object_representations_v<Layout>);
+static_assert(sizeof(Layout) == 72 && std::has_unique_object_representations_v<Layout>);
 
 bool is_sound(const Timeline& timeline, const Geometry& geometry) {
   const auto within = [](std::int64_t value, std::int64_t least, std::int64_t most) {
@@ -61,8 +60,13 @@ bool has_sound_slots(const Head& head, const Timeline& timeline, const Geometry&
 
 void save_heads(format::ContainerWriter& file, const Timeline& timeline, std::span<const Head> heads,
                 std::uint64_t bytes) {
-  const Layout layout{bytes, heads[0].shape.key_bits, heads[0].shape.value_bits, timeline};
+  const Layout layout{bytes, timeline};
   file.add(kLayoutSection, std::span(&layout, 1));
+  file.begin(kWidthsSection);
+  for (const Head& head : heads) {
+    file.append(std::array{static_cast<std::byte>(head.shape.key_bits),
+                           static_cast<std::byte>(head.shape.value_bits)});
+  }
   file.begin(kHeadsSection);
   const auto blocks = static_cast<std::size_t>(blocks_for(timeline.recent_slots()));
   for (const Head& head : heads) {
@@ -82,7 +86,9 @@ std::optional<SavedHeads> read_heads(const format::Container& file, const Geomet
   require(described.size() == sizeof layout);
   std::memcpy(&layout, described.data(), sizeof layout);
   require(layout.timeline.length == length && is_sound(layout.timeline, geometry));
-  require(is_width(layout.key_bits) && is_width(layout.value_bits));
+  const Bytes widths = file.unchecked(file.section(kWidthsSection));
+  require(widths.size() == 2 * geometry.heads.size() &&
+          std::ranges::all_of(widths, [](std::byte bits) { return is_width(static_cast<int>(bits)); }));
 
   SavedHeads saved{layout.timeline, {}, layout.bytes};
   Bytes rest = file.unchecked(file.section(kHeadsSection));
@@ -92,8 +98,8 @@ std::optional<SavedHeads> read_heads(const format::Container& file, const Geomet
     Head head{const_cast<std::uint8_t*>(reinterpret_cast<const std::uint8_t*>(rest.data())), shape};
     require(head.far_slots() >= 0 && std::is_sorted(head.run_ends(), head.run_ends() + geometry.epochs + 1) &&
             head.old_slots() <= geometry.trained);
-    head.shape.key_bits = layout.key_bits;
-    head.shape.value_bits = layout.value_bits;
+    head.shape.key_bits = static_cast<int>(widths[2 * saved.heads.size()]);
+    head.shape.value_bits = static_cast<int>(widths[2 * saved.heads.size() + 1]);
     head.shape.old_blocks = blocks_for(head.old_slots());
     head.shape.recent_blocks = blocks_for(layout.timeline.recent_slots());
     require(rest.size() >= head.shape.bytes() && has_sound_slots(head, layout.timeline, geometry));

@@ -258,13 +258,18 @@ void CompressingCache::take(const Source& source, std::uint64_t bytes, FunctionR
     plan_.timeline.recent_blocks = before.recent_blocks;  // so that it compresses where the source would
     for (HeadShape& shape : plan_.shapes) shape.recent_blocks = before.recent_blocks;
   }
+  const auto keeps_widths = [](const Head& head, const HeadShape& shape) {
+    return head.shape.key_bits == shape.key_bits && head.shape.value_bits == shape.value_bits;
+  };
+  if (before.is_compressed() && !std::ranges::equal(source.heads, plan_.shapes, keeps_widths))
+    plan_.timeline.settled = std::max(before.settled, before.length);
   prepare_turns(before);
   for (std::size_t index = 0, end = 0; index < heads_.size(); end += plan_.shapes[index++].bytes())
     offsets_[index] = end;
   design_.workers->parallel_for(static_cast<int>(heads_.size()), workers, [&](int index, int worker) {
     const Head from = source.heads[index];
     const Head to{memory.as<std::uint8_t>() + offsets_[index], plan_.shapes[index]};
-    if (fits && from.shape.key_bits == to.shape.key_bits && from.shape.value_bits == to.shape.value_bits) {
+    if (fits && keeps_widths(from, to.shape)) {
       std::copy(from.data, from.recent().keys, to.data);
       pack_blocks(from.recent(), blocks_for(before.recent_slots()), to.recent());
       whole_from_[index] = 0;
@@ -320,13 +325,8 @@ bool CompressingCache::load(const format::Container& file, int length, int pinne
                             FunctionRef<void(Bytes)> read) {
   std::optional<SavedHeads> saved = read_heads(file, geometry_, length);
   if (!saved || (saved->timeline.is_compressed() && saved->timeline.pinned != pinned)) return false;
-  Timeline& timeline = saved->timeline;
-  timeline.pinned = pinned;
-  const HeadShape& shape = saved->heads[0].shape;
-  const bool is_rounded_again =
-      shape.key_bits != geometry_.traits.key_bits || shape.value_bits != geometry_.traits.value_bits;
-  if (timeline.is_compressed() && is_rounded_again) timeline.settled = std::max(timeline.settled, length);
-  take({timeline, saved->heads, saved->bytes}, bytes_, read);
+  saved->timeline.pinned = pinned;
+  take({saved->timeline, saved->heads, saved->bytes}, bytes_, read);
   return true;
 }
 

@@ -12,6 +12,22 @@ using kernels::kBlockSlots;
 
 constexpr int kLeastYoung = 48;      // the newest tokens that keep 8 bits, if there is room
 constexpr double kLeastShare = 0.2;  // what a head gets besides its demand, of which the mean is 1
+constexpr int kHeadsPerFavourite = 8;
+constexpr double kLeastKept = 0.6;  // of the other heads' tokens, while a favourite has 8 bits
+
+bool is_precise(const HeadShape& shape) { return shape.key_bits == 8 && shape.value_bits == 8; }
+
+// The first `count` favourites keep 8 bits if they still have them. With no `heads`, all have.
+void set_widths(const Geometry& geometry, std::span<const Head> heads, std::size_t count, Plan& plan) {
+  for (HeadShape& shape : plan.shapes) {
+    shape.key_bits = geometry.traits.key_bits;
+    shape.value_bits = geometry.traits.value_bits;
+  }
+  for (const int head : std::span(plan.favourites).first(count)) {
+    if (heads.empty() || is_precise(heads[head].shape))
+      plan.shapes[head].key_bits = plan.shapes[head].value_bits = 8;
+  }
+}
 
 int most_old_slots(std::span<const Head> heads) {
   return std::ranges::max(heads, {}, &Head::old_slots).old_slots();
@@ -43,13 +59,24 @@ int step_for(int free_slots) {
 // Each head gets blocks by its share, or as many as it can fill.
 void share_blocks(const Geometry& geometry, std::uint64_t bytes, std::span<const Head> heads, int aging,
                   int most_slots, Plan& plan) {
+  const auto all_of = [&](std::size_t head) { return std::min(heads[head].old_slots() + aging, most_slots); };
+  const auto keeps_all = [&](std::size_t head) {
+    return is_precise(plan.shapes[head]) && !is_precise(geometry.heads[head]);
+  };
+  const auto least_kept = static_cast<int>(kLeastKept * std::min(plan.timeline.aged, most_slots));
+  for (std::size_t count = plan.favourites.size(); count > 0;) {
+    assign(plan, plan.timeline.recent_blocks,
+           [&](std::size_t head) { return keeps_all(head) ? all_of(head) : least_kept; });
+    if (bytes_of(plan) <= bytes) break;
+    set_widths(geometry, heads, --count, plan);
+  }
   const auto fill_to = [&](double level) {
     assign(plan, plan.timeline.recent_blocks, [&](std::size_t head) {
       // The small last term settles ties, so that heads with equal shares need not all move at once.
       const double weight = plan.shares[head] * (1 + 1e-7 * static_cast<double>(head));
       const auto blocks =
           static_cast<int>(std::min<double>(level * weight + 0.5, blocks_for(geometry.context)));
-      return std::min({heads[head].old_slots() + aging, most_slots, blocks * kBlockSlots});
+      return keeps_all(head) ? all_of(head) : std::min(all_of(head), blocks * kBlockSlots);
     });
     return bytes_of(plan) <= bytes;
   };
@@ -67,6 +94,10 @@ void Plan::share_by(std::span<const float> demands) {
   const double mean =
       std::accumulate(shares.begin(), shares.end(), 1e-30) / static_cast<double>(shares.size());
   for (double& share : shares) share = kLeastShare + share / mean;
+  favourites.resize(shares.size());
+  std::iota(favourites.begin(), favourites.end(), 0);
+  std::ranges::stable_sort(favourites, std::greater(), [&](int head) { return shares[head]; });
+  favourites.resize(shares.size() / kHeadsPerFavourite);
 }
 
 int full_at(const Geometry& geometry, const Timeline& timeline, std::span<const Head> heads) {
@@ -78,6 +109,7 @@ int full_at(const Geometry& geometry, const Timeline& timeline, std::span<const 
 
 void plan_start(const Geometry& geometry, std::uint64_t bytes, const Timeline& now, int length, Plan& plan) {
   plan.timeline = {.length = length, .pinned = now.pinned, .reply_from = now.reply_from};
+  set_widths(geometry, {}, plan.favourites.size(), plan);
   assign(plan, geometry.recent_blocks_within(bytes), [](std::size_t /*head*/) { return 0; });
 }
 
@@ -88,6 +120,7 @@ void plan_cut(const Geometry& geometry, const Timeline& now, std::span<const Hea
   plan.timeline.aged = length - now.pinned;
   plan.timeline.whole_from = std::min(now.whole_from, length);
   plan.timeline.samples = {};
+  set_widths(geometry, heads, plan.favourites.size(), plan);
   const int run = (length - now.near_from) / geometry.epoch;
   assign(plan, now.recent_blocks, [&](std::size_t index) {
     const Head& head = heads[index];
@@ -101,6 +134,7 @@ void plan_cut(const Geometry& geometry, const Timeline& now, std::span<const Hea
 bool plan_same(const Geometry& geometry, std::uint64_t bytes, const Timeline& now,
                std::span<const Head> heads, Plan& plan) {
   plan.timeline = now;
+  set_widths(geometry, heads, plan.favourites.size(), plan);
   const auto all = [&](std::size_t head) { return heads[head].old_slots(); };
   assign(plan, 0, all);
   const std::uint64_t taken = bytes_of(plan) - geometry.header_bytes;
@@ -121,6 +155,7 @@ void plan_room(const Geometry& geometry, std::uint64_t bytes, const Timeline& no
   const int least_blocks = std::min(blocks_for(now.pinned + young + step), most_blocks);
 
   plan.timeline = now;
+  set_widths(geometry, heads, plan.favourites.size(), plan);
   if (now.is_capped() || now.length >= geometry.trained)
     plan.timeline.near_from =
         std::max(now.near_from, kernels::round_up(now.length + step - geometry.reach, geometry.epoch));

@@ -1,5 +1,5 @@
 // Decides what a cache will hold after it has been compressed: first the newest tokens get fewer 8-bit slots,
-// and only when those are down to their least do old slots go.
+// and only when those are down to their least do old slots go, or favourite heads lose bits.
 #pragma once
 
 #include <span>
@@ -17,6 +17,9 @@ struct Plan {
   void share_by(std::span<const float> demands);
 
   std::vector<double> shares;  // of the old tier, by head
+  // The heads most in demand, the most first. They keep all their slots at 8 bits while the others can spare
+  // the bytes, since a fact that they miss is lost.
+  std::vector<int> favourites;
 
   Timeline timeline;
   std::vector<HeadShape> shapes;

@@ -97,6 +97,24 @@ TEST(CompressingCache, FavoursTheHeadsThatLookThingsUp) {
   EXPECT_GT(uneven[1], 2 * std::max({uneven[0], uneven[2], uneven[3]}));
 }
 
+TEST(CompressingCache, TheFavouriteHeadKeepsItsBitsWhileTheOthersCanSpareThem) {
+  const Rig rig(path(), {.key_heads = 8, .group = 1, .seeking_head = 1}, CachePolicy::tiered());
+  const auto cache = rig.make(rig.bytes_for(256));
+  const auto errors_after = [&](int length) {
+    const std::vector<int> tokens = counting(length);
+    const std::vector<float> got = rig.feed(*cache, tokens);
+    const std::vector<float> expected = rig.expected(tokens);
+    return std::pair(relative_error(std::span(got).subspan(64, 64), std::span(expected).subspan(64, 64)),
+                     relative_error(std::span(got).first(64), std::span(expected).first(64)));
+  };
+  const auto [favourite, other] = errors_after(380);
+  EXPECT_LT(favourite, 0.025);
+  EXPECT_GT(other, 0.04);
+  const double later = errors_after(900).first;
+  EXPECT_GT(later, 0.04);
+  EXPECT_LT(later, 0.25) << "it has fewer bits now, but still all its slots";
+}
+
 TEST(CompressingCache, SurvivesAPolicyThatGivesNoNumbers) {
   struct Lost final : CachePolicy {
     Traits traits() const noexcept override { return {2, 2, true}; }

@@ -39,7 +39,8 @@ class History {
       : random_(seed),
         rig_(tensor::choose_path(""),
              {.head_size = 32,
-              .key_heads = 3,
+              .key_heads = seed % 2 == 0 ? 8 : 3,  // eight have a favourite
+              .group = seed % 2 == 0 ? 1 : 2,
               .trained = pick(0, 1) == 0 ? 512 : 300,
               .context = pick(16, 300),
               .threads = pick(1, 2)},
@@ -196,7 +197,7 @@ TEST(CacheHistory, AnyChangedWordIsRefusedOrHarmless) {
   Saved saved(*original);
   const std::string whole = saved.bytes;
   int refused = 0;
-  for (std::size_t at = 64; at < 320; at += 4) {
+  for (std::size_t at = 64; at < 384; at += 4) {
     for (const std::int32_t word : {-1, 0, 7, 199, 399, 0x7FFFFFFF}) {
       saved.bytes = whole;
       std::memcpy(&saved.bytes[at], &word, sizeof word);
