@@ -7,7 +7,6 @@ namespace kinglet::cache {
 namespace {
 
 using kernels::blocks_for;
-using kernels::kBlockSlots;
 
 constexpr std::string_view kLayoutSection = "cache.layout";
 constexpr std::string_view kWidthsSection = "cache.widths";

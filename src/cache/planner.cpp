@@ -96,7 +96,7 @@ void Plan::share_by(std::span<const float> demands) {
   for (double& share : shares) share = kLeastShare + share / mean;
   favourites.resize(shares.size());
   std::iota(favourites.begin(), favourites.end(), 0);
-  std::ranges::stable_sort(favourites, std::greater(), [&](int head) { return shares[head]; });
+  std::ranges::sort(favourites, {}, [&](int head) { return std::pair(-shares[head], head); });
   favourites.resize(shares.size() / kHeadsPerFavourite);
 }
 

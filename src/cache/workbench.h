@@ -9,10 +9,10 @@
 namespace kinglet::cache {
 
 struct Workbench {
-  // For heads of up to `slots` in all.
-  Workbench(const Geometry& geometry, int slots, std::byte* memory);
-  static std::size_t bytes(const Geometry& geometry, int slots) {
-    return Workbench(geometry, slots, nullptr).size;
+  // For heads of up to `slot_count` slots in all.
+  Workbench(const Geometry& geometry, int slot_count, std::byte* memory);
+  static std::size_t bytes(const Geometry& geometry, int slot_count) {
+    return Workbench(geometry, slot_count, nullptr).size;
   }
 
   int count = 0;
