@@ -1,0 +1,23 @@
+// An adapter's numbers as plain floats: what readers and the trainer make, and what writers take.
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace kinglet::adapter {
+
+// Adds the sum over i of up[i] * dot(down[i], input) to a linear layer's output. Any scaling is inside `up`.
+struct LowRank {
+  graph::WeightId weight = graph::kNone;
+  int rank = 0;
+  std::vector<float> down;  // [rank][the weight's columns]: PEFT's A
+  std::vector<float> up;    // [rank][the weight's rows]: PEFT's B, transposed
+};
+
+struct Tensors {
+  std::vector<LowRank> layers;  // by rising weight
+  std::vector<float> prompt;    // [virtual tokens][hidden size]: inputs that come before the first token
+};
+
+}  // namespace kinglet::adapter
