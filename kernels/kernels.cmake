@@ -7,7 +7,7 @@ function(kinglet_add_kernels sources)
                                                     SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
-kinglet_add_kernels("reference/floats.cpp;reference/integers.cpp" -ftree-vectorize)
+kinglet_add_kernels("reference/floats.cpp;reference/integers.cpp;reference/training.cpp" -ftree-vectorize)
 
 set(kinglet_processor ${CMAKE_SYSTEM_PROCESSOR})
 if(CMAKE_OSX_ARCHITECTURES)

@@ -105,6 +105,27 @@ static constexpr int partial_floats(int channels) { return channels + 16; }  // 
 // Int8 attention rounds each block's weights, times their values' scales, to this many steps.
 constexpr float kWeightSteps = 127;
 
+// A few long rows, of floats or of signed bytes.
+struct Components {
+  const void* data;
+  bool is_bytes;
+  std::size_t stride;  // in numbers
+  int count;
+};
+
+// out = left x right, where left[row][k] lies at row * row_step + k * depth_step. So it can be transposed.
+struct Product {
+  const float* left;
+  std::size_t row_step;
+  std::size_t depth_step;
+  Strided<const float> right;  // [depth][columns]
+  Strided<float> out;          // [rows][columns]
+  int rows;
+  int depth;
+  int columns;
+  bool adds = false;  // to what `out` holds
+};
+
 struct Kernels;
 
 // `out` may be one of the inputs.
@@ -137,6 +158,20 @@ struct FloatKernels {
   void (*attend_f32)(const Segment& segment);
   // Adds the next segment's partial result into `total`.
   void (*merge_partials)(const float* next, int channels, float* total);
+
+  // For adapters. out[i] = x . row i, and out += the sum of factors[i] * row i.
+  void (*dots)(const float* x, const Components& components, int columns, float* out);
+  void (*add_weighted)(const float* factors, const Components& components, int columns, float* out);
+
+  // For training. A `gradient` is that of the function's result, and `out` gets that of x.
+  void (*product)(const Product& product);
+  // 16 columns of an integer panel, from a multiple of 16, times their rows' scales: out[column][row].
+  void (*unpack_columns)(Width width, const std::uint8_t* panel, int columns, int first, Strided<float> out);
+  void (*softmax)(float* x, float scale, int count);  // of x * scale
+  void (*softmax_gradient)(const float* weights, float scale, int count, float* gradient);
+  void (*rms_norm_gradient)(const float* x, const float* weight, const float* gradient, float epsilon,
+                            int count, float* out);  // `out` is not x
+  void (*silu_gradient)(const float* x, const float* gradient, int count, float* out);
 };
 
 struct Kernels {

@@ -3,6 +3,7 @@
 #include "kernels/floats/attention.h"
 #include "kernels/floats/matrices.h"
 #include "kernels/floats/rows.h"
+#include "kernels/floats/training.h"
 
 namespace kinglet::kernels::floats {
 
@@ -25,6 +26,14 @@ constexpr FloatKernels kTable = {
     .score_integers = score_integers<Isa>,
     .attend_f32 = attend_f32<Isa>,
     .merge_partials = merge_partials<Isa>,
+    .dots = dots<Isa>,
+    .add_weighted = add_weighted<Isa>,
+    .product = product<Isa>,
+    .unpack_columns = unpack_columns<Isa>,
+    .softmax = softmax<Isa>,
+    .softmax_gradient = softmax_gradient<Isa>,
+    .rms_norm_gradient = rms_norm_gradient<Isa>,
+    .silu_gradient = silu_gradient<Isa>,
 };
 
 }  // namespace kinglet::kernels::floats

@@ -5,6 +5,8 @@
 #include <bit>
 #include <cmath>
 
+#include "kernels/reference/training.h"
+
 namespace kinglet::kernels::reference {
 namespace {
 
@@ -239,6 +241,14 @@ const FloatKernels kFloats = {
     .score_integers = score_integers,
     .attend_f32 = attend_f32,
     .merge_partials = merge_partials,
+    .dots = dots,
+    .add_weighted = add_weighted,
+    .product = product,
+    .unpack_columns = unpack_columns,
+    .softmax = softmax,
+    .softmax_gradient = softmax_gradient,
+    .rms_norm_gradient = rms_norm_gradient,
+    .silu_gradient = silu_gradient,
 };
 
 }  // namespace kinglet::kernels::reference

@@ -1,11 +1,11 @@
 // The integer kernels, written to be read. Every other path must give these sums.
 #include "kernels/kernels.h"
 #include "kernels/reference/floats.h"
+#include "kernels/reference/training.h"
 
 namespace kinglet::kernels {
-namespace {
 
-int weight_at(Width width, const std::uint8_t* panel, int row, int column, int columns) {
+int reference::weight_at(Width width, const std::uint8_t* panel, int row, int column, int columns) {
   const std::uint8_t* lane =
       panel + codes_offset(width, columns) + row * kUnitColumns + column % kUnitColumns;
   const int quad = column / kUnitColumns;
@@ -22,6 +22,8 @@ int weight_at(Width width, const std::uint8_t* panel, int row, int column, int c
   }
   return static_cast<std::int8_t>(lane[quad * kUnitBytes]);
 }
+
+namespace {
 
 template <Width kWidth>
 void multiply(const Panels& weights, const Activations& inputs, std::int32_t* out, void* scratch) {
@@ -58,7 +60,7 @@ void multiply_block(const BlockProduct& product) {
 
 void unpack_row(Width width, const std::uint8_t* panel, int row, int columns, std::int8_t* out) {
   for (int column = 0; column < columns; ++column) {
-    out[column] = static_cast<std::int8_t>(weight_at(width, panel, row, column, columns));
+    out[column] = static_cast<std::int8_t>(reference::weight_at(width, panel, row, column, columns));
   }
 }
 

@@ -1,7 +1,9 @@
 // Every path's float kernels against the reference's, on ragged lengths.
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 #include <random>
 
@@ -109,6 +111,88 @@ TEST_P(FloatKernelTest, MatricesOfAnyShape) {
                      {out, rows});
       });
     }
+  }
+}
+
+TEST_P(FloatKernelTest, ComponentsOfFloatsAndOfBytes) {
+  for (const int columns : {1, 7, 16, 45, 130}) {
+    for (const int count : {1, 3, 4, 9}) {
+      const RandomFloats x(columns);
+      const RandomFloats factors(count);
+      const RandomFloats floats(count * columns, 127);
+      const GuardedArray<std::int8_t> bytes(count * columns);
+      std::ranges::transform(floats, bytes.begin(),
+                             [](float value) { return static_cast<std::int8_t>(value); });
+      const auto stride = static_cast<std::size_t>(columns);
+      for (const Components rows :
+           {Components{floats.data(), false, stride, count}, Components{bytes.data(), true, stride, count}}) {
+        expect_alike(path(), count, 2e-4F,
+                     [&](const FloatKernels& k, float* out) { k.dots(x.data(), rows, columns, out); });
+        expect_alike(path(), columns, 1e-4F, [&](const FloatKernels& k, float* out) {
+          std::ranges::copy(x, out);
+          k.add_weighted(factors.data(), rows, columns, out);
+        });
+      }
+    }
+  }
+}
+
+TEST_P(FloatKernelTest, ProductsOfAnyShapeAndOrder) {
+  for (const int columns : {1, 16, 21, 48, 83}) {
+    for (int rows = 1; rows <= 13; ++rows) {
+      const int depth = 2 * rows + 1;
+      const RandomFloats left(rows * depth);
+      const RandomFloats right(depth * columns);
+      const auto stride = static_cast<std::size_t>(columns);
+      expect_alike(path(), rows * columns, 1e-5F, [&](const FloatKernels& k, float* out) {
+        const Strided<const float> factors = {right.data(), stride};
+        k.product(
+            {left.data(), static_cast<std::size_t>(depth), 1, factors, {out, stride}, rows, depth, columns});
+        k.product({left.data(),
+                   1,
+                   static_cast<std::size_t>(rows),
+                   factors,
+                   {out, stride},
+                   rows,
+                   depth,
+                   columns,
+                   true});
+      });
+    }
+  }
+}
+
+TEST_P(FloatKernelTest, UnpacksColumnsOfEveryWidth) {
+  constexpr int kColumns = 192;
+  std::minstd_rand random(5);
+  for (const Width width : {Width::k4, Width::k6, Width::k8}) {
+    const GuardedArray<std::uint8_t> panel(panel_bytes(width, kColumns));
+    for (std::uint8_t& byte : panel) byte = static_cast<std::uint8_t>(random());
+    std::memcpy(panel.data(), RandomFloats(kPanelRows).data(), kRowScaleBytes);
+    expect_alike(path(), kColumns * kPanelRows, 1e-6F, [&](const FloatKernels& k, float* out) {
+      for (int first = 0; first < kColumns; first += kPanelRows)
+        k.unpack_columns(width, panel.data(), kColumns, first, {out + first * kPanelRows, kPanelRows});
+    });
+  }
+}
+
+TEST_P(FloatKernelTest, GradientsOfRowsOfAnyLength) {
+  for (const int count : {1, 3, 16, 17, 100, 577}) {
+    const RandomFloats x(count, 120);
+    const RandomFloats weight(count);
+    const RandomFloats gradient(count);
+    const auto alike = [&](const auto& call) { expect_alike(path(), count, 1e-5F, call); };
+    alike([&](const FloatKernels& k, float* out) { k.silu_gradient(x.data(), gradient.data(), count, out); });
+    alike([&](const FloatKernels& k, float* out) {
+      k.rms_norm_gradient(weight.data(), x.data(), gradient.data(), 1.0F, count, out);
+      for (int i = 0; i < count; ++i) out[i] /= 120;
+    });
+    alike([&](const FloatKernels& k, float* out) {
+      std::vector<float> weights = x.copy();
+      k.softmax(weights.data(), 0.4F, count);
+      std::ranges::copy(gradient, out);
+      k.softmax_gradient(weights.data(), 0.4F, count, out);
+    });
   }
 }
 

@@ -1,0 +1,79 @@
+// A few long rows against one vector: the two halves of a low-rank adapter.
+#pragma once
+
+#include "kernels/floats/vectors.h"
+
+namespace kinglet::kernels::floats {
+
+template <class Isa>
+KINGLET_INLINE Floats<Isa> load_numbers(const float* address) {
+  return load<Isa>(address);
+}
+
+template <class Isa>
+KINGLET_INLINE Floats<Isa> load_numbers(const std::int8_t* address) {
+  const Ints<Isa> bytes = Isa::widen(reinterpret_cast<const std::uint8_t*>(address));
+  return xsimd::to_float((bytes << 24) >> 24);
+}
+
+// Calls body.operator()<size>(first, row) for tiles of up to four rows. `row` points to row `first`.
+template <class Body>
+KINGLET_INLINE void for_component_tiles(const Components& components, const Body& body) {
+  for_tiles<4>(components.count, [&]<int kRows>(int first) {
+    const std::size_t offset = first * components.stride;
+    if (components.is_bytes) {
+      body.template operator()<kRows>(first, static_cast<const std::int8_t*>(components.data) + offset);
+    } else {
+      body.template operator()<kRows>(first, static_cast<const float*>(components.data) + offset);
+    }
+  });
+}
+
+template <class Isa>
+void dots(const float* x, const Components& components, int columns, float* out) {
+  using V = Floats<Isa>;
+  const std::size_t stride = components.stride;
+  for_component_tiles(components, [&]<int kRows>(int first, const auto* rows) {
+    V sums[kRows];
+    KINGLET_UNROLL
+    for (int row = 0; row < kRows; ++row) sums[row] = V(0.0F);
+    const int whole = columns / kLanes<Isa> * kLanes<Isa>;
+    for (int i = 0; i < whole; i += kLanes<Isa>) {
+      const V input = load<Isa>(x + i);
+      KINGLET_UNROLL
+      for (int row = 0; row < kRows; ++row)
+        sums[row] = xsimd::fma(load_numbers<Isa>(rows + row * stride + i), input, sums[row]);
+    }
+    KINGLET_UNROLL
+    for (int row = 0; row < kRows; ++row) {
+      float sum = Isa::sum(sums[row]);
+      for (int i = whole; i < columns; ++i) sum += static_cast<float>(rows[row * stride + i]) * x[i];
+      out[first + row] = sum;
+    }
+  });
+}
+
+template <class Isa>
+void add_weighted(const float* factors, const Components& components, int columns, float* out) {
+  using V = Floats<Isa>;
+  const std::size_t stride = components.stride;
+  for_component_tiles(components, [&]<int kRows>(int first, const auto* rows) {
+    V weights[kRows];
+    KINGLET_UNROLL
+    for (int row = 0; row < kRows; ++row) weights[row] = V(factors[first + row]);
+    int i = 0;
+    for (; i + kLanes<Isa> <= columns; i += kLanes<Isa>) {
+      V sum = load<Isa>(out + i);
+      KINGLET_UNROLL
+      for (int row = 0; row < kRows; ++row)
+        sum = xsimd::fma(load_numbers<Isa>(rows + row * stride + i), weights[row], sum);
+      sum.store_unaligned(out + i);
+    }
+    for (; i < columns; ++i) {
+      for (int row = 0; row < kRows; ++row)
+        out[i] = __builtin_fmaf(static_cast<float>(rows[row * stride + i]), factors[first + row], out[i]);
+    }
+  });
+}
+
+}  // namespace kinglet::kernels::floats
