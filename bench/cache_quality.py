@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 MODELS = {"135M": 23_040, "360M": 40_960}  # the bytes of one token's keys and values in fp16
-FACTS = 120
+RECALL = {2048: (5, 24), 8192: (6, 40)}  # for each context, windows and the facts in each
 POLICIES = ("tiered", "merge", "window")
 
 
@@ -51,10 +52,8 @@ def measure(case: Case, arguments: argparse.Namespace) -> Score:
         raise SystemExit(f"{case}: scoring began before the cache had filled")
     if not short and case.policy == "merge":
         return Score(scored["perplexity"], None)
-    windows = 5 if short else 3
-    return Score(
-        scored["perplexity"], run("recall", "--windows", windows, "--facts", FACTS // windows)["recalled"]
-    )
+    windows, facts = RECALL[case.context]
+    return Score(scored["perplexity"], run("recall", "--windows", windows, "--facts", facts)["recalled"])
 
 
 def measure_all(arguments: argparse.Namespace) -> dict[Case, Score]:
@@ -88,7 +87,10 @@ def table(scores: dict[Case, Score]) -> str:
             case = Case(model, context, policy, share)
             perplexity = f"{rise(scores, case):+.2f}%" if share else f"{scores[case].perplexity:.2f}"
             recalled = scores[case].recalled
-            cells += [perplexity, "not run" if recalled is None else str(recalled)]
+            cells += [
+                perplexity,
+                "not run" if recalled is None else f"{recalled} of {math.prod(RECALL[context])}",
+            ]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 
@@ -108,7 +110,7 @@ def plot(scores: dict[Case, Score], path: Path) -> None:
     left.set_yscale("symlog", linthresh=1)
     left.yaxis.set_major_formatter("{x:g}")
     left.set(ylabel="Rise in perplexity, %", xlim=(0, None))
-    right.set(ylabel=f"Facts recalled, of {FACTS}")
+    right.set(ylabel=f"Facts recalled, of {math.prod(RECALL[2048])}")
     left.legend()
     figure.suptitle("SmolLM2-135M, 2,048 tokens")
     figure.supxlabel(f"Cache, MB (fp16 takes {fp16_megabytes:.0f})", fontsize="medium")
@@ -117,7 +119,7 @@ def plot(scores: dict[Case, Score], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("text", type=Path, help="a UTF-8 file of at least 25,000 tokens")
+    parser.add_argument("text", type=Path, help="a UTF-8 file of at least 50,000 tokens")
     parser.add_argument("--results", type=Path, required=True, help="a folder for the results so far")
     parser.add_argument("--program", type=Path, default=Path("build/kinglet"))
     parser.add_argument("--plot", type=Path, help="a picture to write; needs matplotlib")
