@@ -59,13 +59,17 @@ class Chat {
   CacheStatus cache_status() const noexcept;
   Result<void> set_cache_budget(std::uint64_t bytes) noexcept;  // as in SessionOptions
 
+  // Replaces SessionOptions::adapters. Unless their numbers, scales and order are the same as before, a
+  // running reply is cancelled, and the next one reads the history again.
+  Result<void> set_adapters(const std::vector<ScaledAdapter>& adapters) noexcept;
+
   // Saving and forking take a running reply along, and do not interrupt it. `path` is replaced only once the
   // new file is whole. Like any new session, a fork takes its share of ModelOptions::memory from the others.
   Result<void> save(const std::filesystem::path& path) noexcept;
   Result<void> save(const StateWriter& write) noexcept;
   Result<Chat> fork() noexcept;
-  // Replaces the messages and the cache, and keeps this chat's SessionOptions. A chat that is rebuilt treats
-  // the saved reply as cancelled.
+  // Replaces the messages and the cache, and keeps this chat's SessionOptions and adapters. A chat that is
+  // rebuilt treats the saved reply as cancelled.
   Result<Restored> restore(const std::filesystem::path& path) noexcept;
   Result<Restored> restore(const StateReader& read) noexcept;
   // Goes on with the reply that came along with restore() or fork(). Any other work cancels that reply.

@@ -1,6 +1,7 @@
 // All of Kinglet's public interface.
 #pragma once
 
+#include "kinglet/adapter.h"
 #include "kinglet/cache.h"
 #include "kinglet/chat.h"
 #include "kinglet/model.h"

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "kinglet/adapter.h"
 #include "kinglet/cache.h"
 #include "kinglet/result.h"
 #include "kinglet/threads.h"
@@ -22,7 +23,7 @@ struct Access;
 }  // namespace runtime
 
 struct ModelOptions {
-  // The most bytes for the weights, the scratch and the caches of all sessions together. 0: no limit. The
+  // The most bytes for the weights, the adapters, the scratch and all sessions' caches. 0: no limit. The
   // caches get equal parts of what is left, and compress to stay inside them.
   std::uint64_t memory = 0;
   int threads = 0;         // for decoding; 0: the fast cores, at most 4
@@ -42,6 +43,8 @@ struct SessionOptions {
   std::shared_ptr<const CachePolicy> cache_policy{};
   // The first tokens, which are never compressed. At least 4 are, and a Chat adds its system prompt.
   int pinned_tokens = 0;
+  // Their virtual tokens come before the first token. Those are pinned too, and take up part of `context`.
+  std::vector<ScaledAdapter> adapters{};
 };
 
 struct ModelInfo {

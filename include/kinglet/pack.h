@@ -15,6 +15,9 @@ struct PackOptions {
   std::optional<std::string> chat_template{};  // Jinja source, in place of the folder's own
   int threads = 0;                             // 0: the fast cores
   Progress progress{};
+  // A LoRA adapter of any rank to add to the weights before they are rounded: a PEFT folder, or a file that
+  // Adapter::save() wrote. The result has a ModelInfo::checkpoint of its own.
+  std::optional<std::filesystem::path> merge_adapter{};
 };
 
 // Holds one layer in memory at a time. `output` is replaced only once the new file is whole.

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "kinglet/model.h"
 #include "kinglet/reply.h"
@@ -54,6 +55,9 @@ class Session {
 
   CacheStatus cache_status() const noexcept;
   Result<void> set_cache_budget(std::uint64_t bytes) noexcept;  // as in SessionOptions
+
+  // As in Chat. If they differ from the last ones, all tokens are pending again.
+  Result<void> set_adapters(const std::vector<ScaledAdapter>& adapters) noexcept;
 
   // As in Chat. A session that is rebuilt has all of its tokens pending, and keeps its reply. One saved with
   // another tokenizer fails with ErrorCode::kWrongModel.

@@ -20,6 +20,8 @@ struct Restored {
   // The history is read again when it is next needed, so what follows may differ from the original.
   bool rebuilt = false;
   bool has_reply = false;  // it was saved in mid-reply: see resume()
+  // It was saved under other adapters or scales than are set now, which is one reason for `rebuilt`.
+  bool other_adapters = false;
 };
 
 }  // namespace kinglet

@@ -7,6 +7,10 @@
 
 namespace kinglet::adapter {
 
+// What a file may hold. Running has a lower limit: graph::Adapter::kMaxRank.
+constexpr int kMaxStoredRank = 65'536;
+constexpr int kMaxVirtualTokens = 65'536;
+
 // Adds the sum over i of up[i] * dot(down[i], input) to a linear layer's output. Any scaling is inside `up`.
 struct LowRank {
   graph::WeightId weight = graph::kNone;

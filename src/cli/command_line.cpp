@@ -83,8 +83,25 @@ class Subcommand {
     whole("--threads", model.options.threads, 0, kMostThreads, "Threads; 0 chooses by the CPU");
   }
 
+  CLI::Option* adapter(const char* help) {
+    return value(
+        "--adapter", "PATH", [&](const std::string& path) { arguments_.adapters.paths.push_back(path); },
+        help);
+  }
+
+  void adapter_options() {
+    const auto store_scale = [&](const std::string& given) {
+      arguments_.adapters.scales.push_back(
+          static_cast<float>(parse_real("--adapter-scale", given, -1000, 1000)));
+    };
+    adapter("A PEFT folder or a Kinglet adapter file; may be repeated")->take_all();
+    value("--adapter-scale", "X", store_scale, "One for each --adapter, in their order (default 1)")
+        ->take_all();
+  }
+
   void running_options() {
     packing_options();
+    adapter_options();
     ModelOptions& options = arguments_.model.options;
     SessionOptions& session = arguments_.session;
     whole("--prompt-threads", options.prompt_threads, 0, kMostThreads,
@@ -163,7 +180,15 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
   pack.text("-o,--output", "FILE", arguments.output, "The file to write")->required();
   pack.text("--chat-template", "FILE", arguments.template_file,
             "A Jinja template, in place of the model's own");
+  pack.text("--merge-adapter", "PATH", arguments.merge_adapter,
+            "A LoRA adapter to add to the weights for good");
   pack.packing_options();
+
+  Subcommand convert(app, "convert-adapter", "Turn a PEFT folder into a Kinglet adapter file, or back",
+                     run_convert_adapter, invocation);
+  convert.adapter("The PEFT folder or the Kinglet adapter file to read")->required();
+  convert.text("-o,--output", "PATH", arguments.output, "The file or the folder to write")->required();
+  convert.packing_options();
 
   Subcommand bench(app, "bench", "Measure prompt and decoding speed", run_bench, invocation);
   bench.whole("--prompt", arguments.speed.prompt, 0, kMostTokens, "Prompt tokens to time");

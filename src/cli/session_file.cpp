@@ -21,8 +21,8 @@ SessionFile::SessionFile(const std::optional<std::string>& path, Chat& chat) : p
   rebuilt_ = restored.rebuilt;
   if (rebuilt_) {
     print_note(fmt::format(
-        "{} was saved with another model or other cache options, so the chat is rebuilt from its transcript.",
-        *path));
+        "{} was saved with {}, so the chat is rebuilt from its transcript.", *path,
+        restored.other_adapters ? "other adapters or scales" : "another model or other cache options"));
   }
 }
 

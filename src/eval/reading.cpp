@@ -3,12 +3,17 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "runtime/open_adapter.h"
 
 namespace kinglet::eval {
 
 SessionOptions session_for(const Model& model, SessionOptions options, int tokens) {
-  if (options.context == 0)
-    options.context = std::min(std::max(tokens, cache::kLeastContext), model.info().trained_context);
+  if (options.context != 0) return options;
+  // Virtual tokens are pinned, and so may have only part of a context.
+  const int lead = runtime::virtual_tokens_of(options.adapters);
+  const int trained = model.info().trained_context;
+  options.context =
+      std::min(lead + std::max({std::min(tokens, trained), cache::kLeastContext, lead}), trained);
   return options;
 }
 

@@ -7,6 +7,7 @@
 #include "eval/reading.h"
 #include "kinglet/session.h"
 #include "runtime/access.h"
+#include "runtime/open_adapter.h"
 #include "runtime/sequence.h"
 
 namespace kinglet::eval {
@@ -70,7 +71,7 @@ double decoding_rate(const Model& model, const SpeedOptions& options) {
 std::uint64_t bytes_per_token(const Model& model, const SpeedOptions& options) {
   runtime::Engine& engine = *runtime::Access::engine(model);
   const graph::Graph& graph = engine.graph();
-  std::uint64_t weights = 0;
+  std::uint64_t weights = runtime::bytes_of(options.session.adapters);
   for (const graph::Op& op : graph.ops) {
     if (op.kind == graph::OpKind::kLinear) weights += engine.weights()[op.weight].matrix.bytes();
   }

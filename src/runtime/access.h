@@ -23,6 +23,10 @@ Handle& listed(std::span<Handle* const> handles, std::size_t index) {
 
 struct Access {
   static const std::shared_ptr<Engine>& engine(const Model& model) { return live(model.engine_); }
+  static const std::shared_ptr<const OpenAdapter>& open(const Adapter& adapter) {
+    return live(adapter.open_);
+  }
+  static Adapter adapter(std::shared_ptr<const OpenAdapter> open) { return Adapter(std::move(open)); }
   static Reply reply(std::shared_ptr<Generation> generation) { return Reply(std::move(generation)); }
 };
 

@@ -110,6 +110,12 @@ Result<void> Chat::set_cache_budget(std::uint64_t bytes) noexcept {
   return guarded([&] { live(conversation_)->sequence.set_cache_budget(bytes); });
 }
 
+Result<void> Chat::set_adapters(const std::vector<ScaledAdapter>& adapters) noexcept {
+  return guarded([&] {
+    if (live(conversation_)->sequence.set_adapters(adapters)) conversation_->interrupt();
+  });
+}
+
 Result<void> Chat::save(const std::filesystem::path& path) noexcept {
   return guarded([&] { runtime::save(*live(conversation_), path); });
 }

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "cache/profile.h"
 #include "models/architectures.h"
+#include "runtime/open_adapter.h"
 #include "runtime/sequence.h"
 #include "tensor/cpu_path.h"
 
@@ -114,6 +115,7 @@ MemoryUse Engine::own_memory() const {
 
 MemoryUse Engine::estimate_memory(const SessionOptions& options) {
   MemoryUse use = own_memory();
+  use.dirty += bytes_of(options.adapters);
   const std::uint64_t own = use.mapped + use.dirty;
   const std::uint64_t limit = pool_.limit();
   const std::uint64_t room = limit - std::min(limit, own);
@@ -122,7 +124,7 @@ MemoryUse Engine::estimate_memory(const SessionOptions& options) {
   for (const SessionOptions& session : {options, SessionOptions()}) {
     SequenceShape shortest(*this, session, 0);
     if (session.cache_budget == 0)
-      shortest.pin(std::max(shortest.pinned, std::min(kShortSystemPrompt, shortest.design.most_pinned())));
+      shortest.pin(std::min(kShortSystemPrompt, shortest.design.most_pinned() - shortest.virtual_tokens));
     use.least = std::max(use.least, own + shortest.bytes_alone(0));
   }
   return use;
@@ -130,7 +132,7 @@ MemoryUse Engine::estimate_memory(const SessionOptions& options) {
 
 void Engine::set_memory(std::uint64_t bytes) {
   const Pause paused = pause();
-  if (pool_.sequences().empty())
+  if (pool_.sequences().empty() && pool_.reserved() == 0)
     require_memory(limit_from(bytes), estimate_memory({}).least, file_.name() + " with the smallest cache");
   pool_.set_limit(limit_from(bytes));
 }

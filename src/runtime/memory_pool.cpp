@@ -9,7 +9,8 @@
 namespace kinglet::runtime {
 
 std::uint64_t MemoryPool::total_at(std::uint64_t level, const SequenceShape* newcomer) const {
-  std::uint64_t total = model_bytes_ + lent_ + (newcomer != nullptr ? newcomer->bytes_at(level) : 0);
+  std::uint64_t total =
+      model_bytes_ + reserved_ + lent_ + (newcomer != nullptr ? newcomer->bytes_at(level) : 0);
   for (const Sequence* sequence : sequences_) total += sequence->shape().bytes_at(level);
   return total;
 }
@@ -46,7 +47,7 @@ void MemoryPool::require(const SequenceShape& shape, const Sequence* replaced) c
 
 void MemoryPool::require_alone(const SequenceShape& shape) const {
   if (shape.cache_budget == 0) return;
-  require_memory(limit(), model_bytes_ + shape.bytes_alone(0),
+  require_memory(limit(), model_bytes_ + shape.adapter_bytes + shape.bytes_alone(0),
                  fmt::format("a cache of {} bytes", with_commas(shape.cache_bytes)));
 }
 
@@ -78,6 +79,22 @@ void MemoryPool::add(Sequence& sequence) {
 
 void MemoryPool::remove(Sequence& sequence) noexcept {
   std::erase(sequences_, &sequence);
+  regrow();
+}
+
+void MemoryPool::reserve(std::uint64_t bytes, std::string_view purpose) {
+  require_memory(limit(), total_at(0) + bytes, purpose);
+  reserved_ += bytes;
+  try {
+    rebalance();
+  } catch (...) {
+    release(bytes);
+    throw;
+  }
+}
+
+void MemoryPool::release(std::uint64_t bytes) noexcept {
+  reserved_ -= bytes;
   regrow();
 }
 

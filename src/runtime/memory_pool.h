@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 namespace kinglet::runtime {
@@ -39,6 +40,11 @@ class MemoryPool {
   void add(Sequence& sequence);
   void remove(Sequence& sequence) noexcept;
 
+  // For a Reservation.
+  void reserve(std::uint64_t bytes, std::string_view purpose);
+  void release(std::uint64_t bytes) noexcept;
+  std::uint64_t reserved() const { return reserved_; }
+
   // Sets aside `bytes` for a short while, from what no cache was given and what the borrower's has not used.
   // So it costs no session any history. Returns what to repay, or nothing if there is no room.
   std::optional<std::uint64_t> lend(const Sequence& borrower, std::uint64_t bytes);
@@ -50,6 +56,7 @@ class MemoryPool {
 
   std::atomic<std::uint64_t> limit_;
   std::uint64_t model_bytes_;
+  std::uint64_t reserved_ = 0;
   std::uint64_t lent_ = 0;
   std::vector<Sequence*> sequences_;
 };

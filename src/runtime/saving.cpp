@@ -46,6 +46,14 @@ void check_tokens(const Engine& engine, const format::Container& file, const Sav
     file.fail_damaged("its logits are malformed");
 }
 
+// For a state that was saved under the sequence's adapters.
+int cache_length(const format::Container& file, const StateSummary& summary, const Sequence& sequence) {
+  const std::uint64_t all = sequence.virtual_tokens();
+  if (summary.virtual_done > all || (summary.done > 0 && summary.virtual_done < all))
+    file.fail_damaged("its count of virtual tokens is wrong");
+  return static_cast<int>(summary.virtual_done + summary.done);
+}
+
 // Leaves the messages alone, as if the reply had been cancelled.
 void reduce_to_transcript(SavedState& state) {
   state.tokens.clear();
@@ -89,9 +97,10 @@ Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, co
 
   Prompt opening = is_chat ? conversation.transcript->opening({.added = state.messages}) : Prompt();
   const bool fits = length <= static_cast<std::size_t>(sequence.most_tokens());
+  const bool same_adapters = state.summary.adapters == sequence.adapters().identity();
   const bool loaded =
-      has_cache && same_model && fits &&
-      sequence.load(file, state.tokens, static_cast<int>(state.summary.done), opening.system_tokens,
+      has_cache && same_model && same_adapters && fits &&
+      sequence.load(file, state.tokens, cache_length(file, state.summary, sequence), opening.system_tokens,
                     state.logits, [&](Bytes part) { pages.release(part); });
   if (!loaded) {
     if (is_chat) reduce_to_transcript(state);
@@ -107,7 +116,7 @@ Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, co
   conversation.paused = std::move(state.reply);
   conversation.told_of_compression = state.summary.told_of_compression != 0;
   conversation.has_unanswered_tokens = false;
-  return {.rebuilt = !loaded, .has_reply = conversation.paused.has_value()};
+  return {.rebuilt = !loaded, .has_reply = conversation.paused.has_value(), .other_adapters = !same_adapters};
 }
 
 // Returns less than all of `room` only at the stream's end.

@@ -18,8 +18,8 @@ int shared_prefix(std::span<const Token> first, std::span<const Token> second) {
 }
 
 std::span<const float> Sequence::logits() const {
-  return done_ > 0 && pending() == 0 && logits_length_ == done_ ? std::span(logits_)
-                                                                : std::span<const float>();
+  return done() > 0 && pending() == 0 && logits_length_ == done() ? std::span(logits_)
+                                                                  : std::span<const float>();
 }
 
 void Sequence::drop_logits() {
@@ -36,7 +36,7 @@ void Sequence::check_length(std::size_t length) const {
       ErrorCode::kContextFull,
       "the context holds {} tokens, but this needs {}. Shorten it, or allow a larger context or a cache that "
       "compresses.",
-      with_commas(context()), with_commas(length));
+      with_commas(most_tokens()), with_commas(length));
 }
 
 void Sequence::reserve(std::size_t length) {
@@ -69,8 +69,10 @@ void Sequence::replace(int shared, std::span<const Token> rest) {
 
 void Sequence::truncate(int length, int done) {
   const std::lock_guard lock(mutex_);
-  done_ = cache_->rewind(done);  // even if it holds no more: it may have marked a reply further on
-  if (done_ < logits_length_) drop_logits();
+  retired_.reset();
+  // Even if it holds no more: it may have marked a reply further on.
+  held_ = cache_->rewind(virtual_tokens() + done);
+  if (this->done() < logits_length_) drop_logits();
   std::fill(tokens_.begin() + length, tokens_.end(), 0);
   tokens_.resize(length);
 }
@@ -78,33 +80,36 @@ void Sequence::truncate(int length, int done) {
 // The token before is run again for its logits.
 void Sequence::mark_reply(int length) {
   const std::lock_guard lock(mutex_);
-  cache_->mark_reply(std::max(length - 1, 0));
+  cache_->mark_reply(length > 1 ? virtual_tokens() + length - 1 : 0);
 }
 
 // Only uncompressed tokens are copied, and only over such, so no output changes.
 void Sequence::adopt_prefix() noexcept {
-  if (pending() <= kLeastAdoptedGain) return;
+  if (pending() == 0 || unread() <= kLeastAdoptedGain) return;
   (void)guarded([this] {
     const Engine::Pause paused = engine_->pause();
     if (cache_->status().compressed) return;
     const Sequence* source = nullptr;
     std::unique_lock<std::mutex> source_lock;
-    int best = done_ + kLeastAdoptedGain - 1;
+    int best = held_ + kLeastAdoptedGain - 1;
     for (const Sequence* other : engine_->pool().sequences()) {
       if (other == this) continue;
       // One that is being saved could hold up the whole model.
       std::unique_lock lock(other->mutex_, std::try_to_lock);
-      if (!lock) continue;
-      const int offered = std::min(cache_->can_adopt(*other->cache_), size() - 1);  // the last gives logits
-      const int length = shared_prefix(tokens().first(offered), other->tokens());
+      if (!lock || other->adapters().identity() != adapters().identity()) continue;
+      // The last token is left to give logits.
+      const int offered = std::min(cache_->can_adopt(*other->cache_) - virtual_tokens(), size() - 1);
+      if (offered < 0) continue;
+      const int length = virtual_tokens() + shared_prefix(tokens().first(offered), other->tokens());
       if (length <= best) continue;
       best = length;
       source = other;
       source_lock = std::move(lock);
     }
     if (source == nullptr) return;
+    retired_.reset();
     cache_->adopt(*source->cache_, best);
-    done_ = best;
+    held_ = best;
   });
 }
 

@@ -1,14 +1,17 @@
-// Tokens, and the cache that remembers them. The first `done` have been run and the rest are pending.
+// Tokens, and the cache that remembers them. The first `done` have been run and the rest are pending. The
+// cache holds the adapters' virtual tokens before them, but no count of tokens here includes those.
 //
 // Besides its owner, other threads resize a sequence's cache and copy from it. They pause the engine and then
 // take its mutex. So the owner needs only one of the two to make a change, and neither to read the tokens.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <mutex>
 #include <span>
 #include <vector>
 
+#include "adapter/stack.h"
 #include "runtime/engine.h"
 #include "runtime/sequence_shape.h"
 
@@ -29,12 +32,15 @@ class Sequence {
   Engine& engine() const { return *engine_; }
   const SequenceShape& shape() const { return shape_; }
   int context() const { return shape_.design.context; }
-  int most_tokens() const { return shape_.design.is_full() ? context() : kMostTokens; }
+  int most_tokens() const { return shape_.design.is_full() ? context() - virtual_tokens() : kMostTokens; }
+  const adapter::Stack& adapters() const { return *adapters_; }
+  int virtual_tokens() const { return shape_.virtual_tokens; }
+  int virtual_done() const { return std::min(held_, virtual_tokens()); }
   CacheStatus cache_status() const;
   std::span<const Token> tokens() const { return tokens_; }
   int size() const { return static_cast<int>(tokens_.size()); }
-  int done() const { return done_; }
-  int pending() const { return size() - done_; }
+  int done() const { return held_ - virtual_done(); }
+  int pending() const { return size() - done(); }
   std::span<const float> logits() const;
 
   // Refuses more than most_tokens(). Afterwards, growing to `length` allocates nothing.
@@ -52,6 +58,8 @@ class Sequence {
 
   void pin_system_prompt(int tokens);
   void set_cache_budget(std::uint64_t bytes);
+  // Returns whether they differ from the last ones. Then all tokens are pending.
+  bool set_adapters(std::span<const ScaledAdapter> adapters);
 
   // One pass for several sequences: `at` gives each of `count`, or null for one to leave out. Returns false
   // if it was stopped, and then none has advanced.
@@ -63,9 +71,9 @@ class Sequence {
 
   // No other thread changes the cache during `body`.
   void with_cache(FunctionRef<void(const cache::Cache&)> body) const;
-  // Takes checked tokens, of which `file`'s cache holds `done`, and their logits if there are any. It moves
+  // Takes checked tokens, and their logits if there are any. `file`'s cache has the length `held`. It moves
   // from `tokens`, and pins the system prompt, only if Cache::load() succeeds.
-  bool load(const format::Container& file, std::vector<Token>& tokens, int done, int system_tokens,
+  bool load(const format::Container& file, std::vector<Token>& tokens, int held, int system_tokens,
             std::span<const float> logits, FunctionRef<void(Bytes)> read);
 
   // For the thread that has paused the engine.
@@ -82,23 +90,30 @@ class Sequence {
   Sequence(const Engine::Pause& paused, std::shared_ptr<Engine> engine, const SessionOptions& options,
            int system_tokens);
 
+  int unread() const { return virtual_tokens() + size() - held_; }  // the rows that are still to run
+  std::unique_ptr<cache::Cache> empty_cache() const;
   SequenceShape shape_with(int system_tokens) const;
   void reshape(const SequenceShape& shape);
   // The shape stays only if `pin` says that the cache has taken its pinned count.
   bool reshape(const SequenceShape& shape, FunctionRef<bool()> pin);
   void drop_logits();
+  graph::Row row_at(int position, float* all_logits);
   static void share_rows(std::span<Member> members, bool contended);
-  // With `all_logits`, for one member, every row's logits go there.
+  // With `all_logits`, for one member, the logits after each of its tokens go there.
   static bool pass(Engine::Turn& turn, std::span<Member> members, FunctionRef<bool()> stop,
                    float* all_logits = nullptr);
 
   std::shared_ptr<Engine> engine_;
+  std::shared_ptr<const adapter::Stack> adapters_;
   SequenceShape shape_;
   mutable std::mutex mutex_;
   std::unique_ptr<cache::Cache> cache_;
+  // The cache from before a change of adapters. Unmapping a long one would take most of that call's time, so
+  // it goes when its successor is first used.
+  std::unique_ptr<cache::Cache> retired_;
   std::uint64_t cache_bytes_ = 0;
   std::vector<Token> tokens_;
-  int done_ = 0;
+  int held_ = 0;  // the cache's length
   std::vector<float> logits_;
   int logits_length_ = 0;  // of the tokens that they follow; 0: there are none
 };

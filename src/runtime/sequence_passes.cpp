@@ -17,39 +17,46 @@ constexpr int kSharedPromptRows = 32;
 void Sequence::share_rows(std::span<Member> members, bool contended) {
   const auto count = static_cast<int>(members.size());
   const auto decoding = static_cast<int>(
-      std::ranges::count_if(members, [](const Member& member) { return member.sequence->pending() == 1; }));
-  std::ranges::sort(members, {}, [](const Member& member) { return member.sequence->pending(); });
+      std::ranges::count_if(members, [](const Member& member) { return member.sequence->unread() == 1; }));
+  std::ranges::sort(members, {}, [](const Member& member) { return member.sequence->unread(); });
   int room =
       decoding > 0 || contended ? std::clamp(decoding + kSharedPromptRows, count, kPassRows) : kPassRows;
   for (int index = 0; index < count; ++index) {
     Sequence& sequence = *members[index].sequence;
-    members[index].rows =
-        std::min({sequence.pending(), room / (count - index), sequence.cache_->make_room()});
+    members[index].rows = std::min({sequence.unread(), room / (count - index), sequence.cache_->make_room()});
     room -= members[index].rows;
   }
+}
+
+graph::Row Sequence::row_at(int position, float* all_logits) {
+  graph::Row row = {.position = position,
+                    .states = &cache_->states(),
+                    .adapter = adapters_->has_layers() ? adapters_.get() : nullptr};
+  const int index = position - virtual_tokens();
+  if (index < 0) {
+    row.input = adapters_->virtual_input(position);
+    return row;
+  }
+  row.token = tokens_[index];
+  if (index + 1 == size()) row.output = logits_.data();
+  if (all_logits != nullptr) row.output = all_logits + (index - done()) * logits_.size();
+  if (row.output != nullptr) row.want = graph::Want::kLogits;
+  return row;
 }
 
 bool Sequence::pass(Engine::Turn& turn, std::span<Member> members, FunctionRef<bool()> stop,
                     float* all_logits) {
   for (const auto& [sequence, rows] : members) {
+    sequence->retired_.reset();
     sequence->cache_->extend(rows);
-    for (int row = 0; row < rows; ++row) {
-      const int position = sequence->done_ + row;
-      float* logits = position + 1 == sequence->size() ? sequence->logits_.data() : nullptr;
-      if (all_logits != nullptr) logits = all_logits + row * sequence->logits_.size();
-      turn.add({.token = sequence->tokens_[position],
-                .position = position,
-                .states = &sequence->cache_->states(),
-                .want = logits != nullptr ? graph::Want::kLogits : graph::Want::kNothing,
-                .output = logits});
-    }
+    for (int row = 0; row < rows; ++row) turn.add(sequence->row_at(sequence->held_ + row, all_logits));
   }
   const Result<bool> ran = guarded([&] { return turn.run(stop); });
   const bool finished = ran && *ran;
   for (const auto& [sequence, rows] : members) {
     if (!finished) sequence->cache_->retract(rows);
-    sequence->done_ = sequence->cache_->length();
-    if (sequence->pending() == 0) sequence->logits_length_ = sequence->done_;
+    sequence->held_ = sequence->cache_->length();
+    if (sequence->pending() == 0) sequence->logits_length_ = sequence->done();
   }
   return unwrap(ran);
 }
@@ -94,8 +101,9 @@ void Sequence::score(std::span<const Token> tokens, float* logits) {
     Engine::Turn turn(*engine_);
     Member member = {this, 0};
     share_rows({&member, 1}, false);
+    const int before = done();
     pass(turn, {&member, 1}, {}, logits);
-    logits += member.rows * logits_.size();
+    logits += (done() - before) * logits_.size();
     if (pending() == 0) std::copy_n(logits - logits_.size(), logits_.size(), logits_.begin());
   }
 }

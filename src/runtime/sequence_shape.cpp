@@ -1,10 +1,12 @@
 #include "runtime/sequence_shape.h"
 
 #include <algorithm>
+#include <climits>
 
 #include "base/budget.h"
 #include "base/error.h"
 #include "runtime/engine.h"
+#include "runtime/open_adapter.h"
 #include "runtime/sampler.h"
 
 namespace kinglet::runtime {
@@ -29,14 +31,17 @@ int context_for(const ModelInfo& model, const SessionOptions& options, bool is_f
   return options.context;
 }
 
-[[noreturn]] void fail_to_pin(cache::Design design, int count) {
+[[noreturn]] void fail_to_pin(cache::Design design, int count, int virtual_tokens) {
   const int context = design.context;
   const int most = design.most_pinned();
   while (design.most_pinned() < count && design.context <= design.graph->trained_context) ++design.context;
   fail(ErrorCode::kContextFull,
-       "the system prompt or pinned start has {} tokens, but a context of {} can keep only {} for ever. "
+       "the system prompt or pinned start has {} tokens{}, but a context of {} can keep only {} for ever. "
        "Shorten it{}.",
-       with_commas(count), with_commas(context), with_commas(most),
+       with_commas(count),
+       virtual_tokens > 0 ? fmt::format(" with the adapters' {} virtual ones", with_commas(virtual_tokens))
+                          : "",
+       with_commas(context), with_commas(most),
        design.context > design.graph->trained_context
            ? ""
            : ", or allow a context of " + with_commas(design.context));
@@ -44,26 +49,39 @@ int context_for(const ModelInfo& model, const SessionOptions& options, bool is_f
 
 }  // namespace
 
-SequenceShape::SequenceShape(Engine& engine, const SessionOptions& options, std::uint64_t room,
-                             int system_tokens)
+SequenceShape::SequenceShape(Engine& engine, const SessionOptions& options, std::uint64_t room, int system)
     : design(engine.cache_design(policy_for(engine.info(), options), 0)),
       vocabulary(engine.info().vocabulary),
       always_pinned(std::max(options.pinned_tokens, cache::kLeastPinned)),
+      system_tokens(system),
       cache_budget(options.cache_budget) {
   if (options.pinned_tokens < 0)
     fail(ErrorCode::kInvalidArgument, "pinned_tokens must be 0 or more, not {}", options.pinned_tokens);
   design.context = context_for(engine.info(), options, design.is_full());
-  while (design.is_full() && options.context == 0 && design.context > kernels::kBlockSlots) {
+  const int shortest = kernels::round_up(virtual_tokens_of(options.adapters) + 1, kernels::kBlockSlots);
+  while (design.is_full() && options.context == 0 && design.context > shortest) {
     least_cache_bytes = cache_bytes = design.most_bytes();
     if (bytes_at(0) <= room && cache_bytes <= limit_from(cache_budget)) break;
     design.context = (design.context - 1) / kernels::kBlockSlots * kernels::kBlockSlots;
   }
-  pin(std::max(always_pinned, system_tokens));
+  set_adapters(options.adapters);
+}
+
+void SequenceShape::set_adapters(std::span<const ScaledAdapter> adapters) {
+  virtual_tokens = virtual_tokens_of(adapters);
+  adapter_bytes = bytes_of(adapters);
+  if (virtual_tokens >= design.context) {
+    fail(ErrorCode::kContextFull, "the adapters' {} virtual tokens fill a context of {}. Allow a larger one.",
+         with_commas(virtual_tokens), with_commas(design.context));
+  }
+  pin(system_tokens);
 }
 
 void SequenceShape::pin(int count) {
-  if (!design.is_full() && count > design.most_pinned()) fail_to_pin(design, count);
-  pinned = design.is_full() ? cache::kLeastPinned : count;  // that one keeps all
+  system_tokens = count;
+  const int all = virtual_tokens + std::min(std::max(always_pinned, count), INT_MAX - virtual_tokens);
+  if (!design.is_full() && all > design.most_pinned()) fail_to_pin(design, all, virtual_tokens);
+  pinned = design.is_full() ? cache::kLeastPinned : all;  // that one keeps all
   least_cache_bytes = design.least_bytes(pinned);
   set_cache_budget(cache_budget);
 }

@@ -11,11 +11,12 @@ namespace kinglet::runtime {
 class Engine;
 
 struct SequenceShape {
-  // A full() cache's default context shrinks to fit `room` bytes, if it can. `system_tokens` are pinned too.
-  SequenceShape(Engine& engine, const SessionOptions& options, std::uint64_t room, int system_tokens = 0);
+  // A full() cache's default context shrinks to fit `room` bytes, if it can. `system` tokens are pinned too.
+  SequenceShape(Engine& engine, const SessionOptions& options, std::uint64_t room, int system = 0);
 
-  // Both refuse, with the number that would do, if the pinned tokens would not fit.
-  void pin(int count);
+  // These refuse, with the number that would do, if the pinned tokens would not fit.
+  void pin(int count);  // of the system prompt's tokens
+  void set_adapters(std::span<const ScaledAdapter> adapters);
   void set_cache_budget(std::uint64_t budget);
 
   // The cache's part, when each may have `level` bytes.
@@ -28,8 +29,11 @@ struct SequenceShape {
   cache::Design design;
   int vocabulary = 0;
   int always_pinned = 0;  // whatever the system prompt
-  int pinned = 0;
-  std::uint64_t cache_budget = 0;  // as the app gave it
+  int system_tokens = 0;
+  int virtual_tokens = 0;
+  int pinned = 0;                   // all of the above, as the cache counts them
+  std::uint64_t adapter_bytes = 0;  // which the adapters have reserved for themselves
+  std::uint64_t cache_budget = 0;   // as the app gave it
   std::uint64_t least_cache_bytes = 0;
   std::uint64_t cache_bytes = 0;  // the most
 };

@@ -91,6 +91,12 @@ Result<void> Session::set_cache_budget(std::uint64_t bytes) noexcept {
   return guarded([&] { live(conversation_)->sequence.set_cache_budget(bytes); });
 }
 
+Result<void> Session::set_adapters(const std::vector<ScaledAdapter>& adapters) noexcept {
+  return guarded([&] {
+    if (live(conversation_)->sequence.set_adapters(adapters)) conversation_->interrupt();
+  });
+}
+
 Result<void> Session::save(const std::filesystem::path& path) noexcept {
   return guarded([&] { runtime::save(*live(conversation_), path); });
 }

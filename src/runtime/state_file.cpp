@@ -11,7 +11,7 @@
 namespace kinglet::runtime {
 namespace {
 
-static_assert(sizeof(StateSummary) == 32 && std::has_unique_object_representations_v<StateSummary>);
+static_assert(sizeof(StateSummary) == 48 && std::has_unique_object_representations_v<StateSummary>);
 
 // Writer and Reader take the same calls, so that each record's fields are listed once.
 class Writer {
@@ -170,7 +170,8 @@ void write_state(format::ContainerWriter& file, const Conversation& conversation
       StateSummary{sequence.engine().file().identity(), tokenizer_identity(sequence.engine()),
                    counter.bytes() + sequence.tokens().size_bytes() + sequence.logits().size_bytes(),
                    static_cast<std::uint32_t>(sequence.done()), conversation.transcript.has_value(),
-                   conversation.told_of_compression});
+                   conversation.told_of_compression, sequence.adapters().identity(),
+                   static_cast<std::uint64_t>(sequence.virtual_done())});
   file.add("tokens", sequence.tokens());
   file.add("logits", sequence.logits());
   file.begin("messages");

@@ -22,6 +22,8 @@ struct StateSummary {
   std::uint32_t done;              // tokens in the cache
   std::uint16_t is_chat;
   std::uint16_t told_of_compression;
+  std::uint64_t adapters;      // Stack::identity()
+  std::uint64_t virtual_done;  // virtual tokens in the cache, before the others
 };
 
 struct SavedState {

@@ -4,9 +4,9 @@
 namespace kinglet::cli {
 
 int run_bench(const Arguments& arguments) {
-  const Model model = open_model(arguments.model);
+  const auto [model, session] = open_adapted(arguments.model, arguments.adapters, arguments.session);
   eval::SpeedOptions options = arguments.speed;
-  options.session = arguments.session;
+  options.session = session;
   const eval::Speed speed = eval::measure_speed(model, options);
   Report()
       .add("prefill_tokens_per_s", speed.prefill_tokens_per_s)

@@ -41,14 +41,15 @@ int run_chat(const Arguments& arguments) {
   if (arguments.system) text::require_utf8(*arguments.system, "the text of --system");
   const std::string question = arguments.input.text ? read_text(arguments.input, LineEnds::kKeep) : "";
   std::vector<Message> history = given_history(arguments);
-  const Model model = open_model(arguments.model);
+  const AdaptedModel opened = open_adapted(arguments.model, arguments.adapters, arguments.session);
+  const Model& model = opened.model;
   if (!model.info().has_chat_template) {
     fail(ErrorCode::kTemplate,
          "{} has no chat template. Use `kinglet generate`, or add one with `kinglet pack --chat-template "
          "FILE`.",
          arguments.model.name);
   }
-  ChatOptions options = {.system = arguments.system, .session = arguments.session};
+  ChatOptions options = {.system = arguments.system, .session = opened.session};
   // So that a budget that is too small is refused once, with the number that this prompt takes.
   if (!history.empty() && history.front().role == "system") options.system = history.front().content;
   Chat chat = about(arguments.model.name, [&] { return unwrap(Chat::create(model, options)); });

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "cli/adapted_model.h"
 #include "cli/model_source.h"
 #include "cli/text_input.h"
 #include "eval/perplexity.h"
@@ -17,6 +18,7 @@ namespace kinglet::cli {
 // A subcommand reads the fields whose options it offers.
 struct Arguments {
   ModelRequest model;
+  AdapterRequest adapters;
   SessionOptions session;
   ReplyOptions reply;
   TextSource input;
@@ -26,8 +28,9 @@ struct Arguments {
   std::optional<std::string> messages_file;
   std::optional<std::string> session_file;
 
-  std::string output;  // pack
+  std::string output;  // pack and convert-adapter
   std::optional<std::string> template_file;
+  std::optional<std::string> merge_adapter;
 
   eval::SpeedOptions speed;  // bench
 
@@ -42,6 +45,7 @@ int run_generate(const Arguments& arguments);
 int run_tokenize(const Arguments& arguments);
 int run_info(const Arguments& arguments);
 int run_pack(const Arguments& arguments);
+int run_convert_adapter(const Arguments& arguments);
 int run_bench(const Arguments& arguments);
 int run_eval_perplexity(const Arguments& arguments);
 int run_eval_recall(const Arguments& arguments);

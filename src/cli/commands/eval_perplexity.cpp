@@ -17,12 +17,13 @@ Model open_reference(const Arguments& arguments) {
 
 eval::Perplexity measure(const Arguments& arguments) {
   const std::string text = read_text(arguments.input, LineEnds::kUnix);
-  const Model model = open_model(arguments.model);
+  const AdaptedModel opened = open_adapted(arguments.model, arguments.adapters, arguments.session);
+  const Model& model = opened.model;
   const std::optional<Model> reference =
       arguments.reference ? std::optional(open_reference(arguments)) : std::nullopt;
   ProgressBar bar("Scoring");
   eval::PerplexityOptions options = arguments.perplexity;
-  options.session = arguments.session;
+  options.session = opened.session;
   options.progress = bar.callback();
   return about("cannot score " + *arguments.input.file, [&] {
     return eval::measure_perplexity(model, reference ? &*reference : nullptr, text, options);

@@ -8,13 +8,13 @@ namespace {
 
 eval::Recall measure(const Arguments& arguments) {
   const std::string text = read_text(arguments.input, LineEnds::kUnix);
-  const Model model = open_model(arguments.model);
+  const AdaptedModel opened = open_adapted(arguments.model, arguments.adapters, arguments.session);
   ProgressBar bar("Scoring");
   eval::RecallOptions options = arguments.recall;
-  options.session = arguments.session;
+  options.session = opened.session;
   options.progress = bar.callback();
   return about("cannot score " + *arguments.input.file,
-               [&] { return eval::measure_recall(model, text, options); });
+               [&] { return eval::measure_recall(opened.model, text, options); });
 }
 
 }  // namespace

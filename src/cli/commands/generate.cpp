@@ -7,8 +7,9 @@ namespace kinglet::cli {
 
 int run_generate(const Arguments& arguments) {
   const std::string text = read_text(arguments.input, LineEnds::kUnix);
-  const Model model = open_model(arguments.model);
-  Session session = unwrap(Session::create(model, arguments.session));
+  const AdaptedModel opened = open_adapted(arguments.model, arguments.adapters, arguments.session);
+  const Model& model = opened.model;
+  Session session = unwrap(Session::create(model, opened.session));
   Reply reply = about(arguments.input.file.value_or("-p"), [&] {
     return unwrap(session.generate(unwrap(model.tokenize(text)), arguments.reply));
   });

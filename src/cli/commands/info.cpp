@@ -2,17 +2,18 @@
 #include "base/error.h"
 #include "cli/commands/commands.h"
 #include "cli/report.h"
+#include "runtime/open_adapter.h"
 
 namespace kinglet::cli {
 
 int run_info(const Arguments& arguments) {
-  const Model model = open_model(arguments.model);
+  const auto [model, session] = open_adapted(arguments.model, arguments.adapters, arguments.session);
   const ModelInfo& info = model.info();
-  const MemoryUse memory = unwrap(model.estimate_memory(arguments.session));
+  const MemoryUse memory = unwrap(model.estimate_memory(session));
   require_memory(limit_from(arguments.model.options.memory), memory.least,
                  arguments.model.name + " with these options");
-  Report()
-      .add("architecture", info.architecture)
+  Report report;
+  report.add("architecture", info.architecture)
       .add("checkpoint", info.checkpoint)
       .add("parameters", info.parameters)
       .add("layers", info.layers)
@@ -27,8 +28,12 @@ int run_info(const Arguments& arguments) {
       .add("memory_least", memory.least)
       .add("kernels", info.kernels)
       .add("threads", info.threads)
-      .add("prompt_threads", info.prompt_threads)
-      .print(arguments.json);
+      .add("prompt_threads", info.prompt_threads);
+  if (!session.adapters.empty()) {
+    report.add("adapter_bytes", runtime::bytes_of(session.adapters))
+        .add("virtual_tokens", runtime::virtual_tokens_of(session.adapters));
+  }
+  report.print(arguments.json);
   return 0;
 }
 

@@ -1,0 +1,20 @@
+// The sections of Kinglet's own adapter file. docs/file-format.md describes them.
+#pragma once
+
+#include <filesystem>
+
+#include "adapter/base_model.h"
+#include "adapter/rounded.h"
+#include "format/container.h"
+
+namespace kinglet::adapter {
+
+constexpr format::FileKind kAdapterFile = {3, 1, "model adapter", "Copy or save it again"};
+
+void write_adapter_file(const std::filesystem::path& path, const graph::Graph& graph,
+                        const std::string& checkpoint, const Rounded& rounded);
+// Checks every byte.
+Rounded read_adapter_file(const InputFile& file, std::uint64_t offset, std::uint64_t length,
+                          const BaseModel& base, Reserve reserve);
+
+}  // namespace kinglet::adapter

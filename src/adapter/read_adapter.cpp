@@ -1,0 +1,24 @@
+#include "adapter/read_adapter.h"
+
+#include "adapter/adapter_file.h"
+#include "adapter/peft_config.h"
+#include "adapter/peft_reader.h"
+#include "base/error.h"
+#include "format/hub_file.h"
+
+namespace kinglet::adapter {
+
+Numbers read_adapter(const std::filesystem::path& path, const BaseModel& base, Reserve reserve) {
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored))
+    return {base.graph, read_peft_folder(path, base, reserve)};
+  const InputFile file(path);
+  if (path.filename() == kPeftConfig || path.filename() == kPeftWeights ||
+      path.filename() == "adapter_model.bin") {
+    fail(ErrorCode::kInvalidArgument, "{} is only one file of a PEFT adapter. Give the folder that holds it.",
+         file.name());
+  }
+  format::refuse_lfs_pointer(file);
+  return {base.graph, read_adapter_file(file, 0, file.size(), base, reserve)};
+}
+
+}  // namespace kinglet::adapter

@@ -1,0 +1,56 @@
+// A session's adapters with their scales, as the executor runs them. The model's weights are never touched.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "adapter/numbers.h"
+#include "graph/modules.h"
+
+namespace kinglet::adapter {
+
+class Stack final : public graph::Adapter {
+ public:
+  struct Entry {
+    std::shared_ptr<const Numbers> numbers;
+    float scale;
+  };
+
+  // Refuses a scale that an adapter cannot take, and more than kMaxRank on one layer.
+  Stack(const kernels::Kernels& path, const graph::Graph& graph, std::vector<Entry> entries);
+
+  // The same for the same numbers, scales and order. 0 for a stack that changes nothing.
+  std::uint64_t identity() const { return identity_; }
+  bool has_layers() const { return !terms_.empty(); }
+  int virtual_tokens() const { return static_cast<int>(inputs_.size()); }
+  const float* virtual_input(int position) const { return inputs_[position]; }
+
+  bool adapts(graph::WeightId weight) const override { return starts_[weight] < starts_[weight + 1]; }
+  void reduce(graph::WeightId weight, const float* input, float* reduced) const override;
+  void add(graph::WeightId weight, const float* reduced, int first, int count, float* out) const override;
+
+ private:
+  // One adapter's part in one layer.
+  struct Term {
+    kernels::Components down;
+    kernels::Components up;
+    std::size_t factors;  // where its own start
+  };
+
+  std::span<const Term> terms_of(graph::WeightId weight) const {
+    return std::span(terms_).subspan(starts_[weight], starts_[weight + 1] - starts_[weight]);
+  }
+  void gather_terms(const graph::Graph& graph);
+
+  const kernels::FloatKernels& floats_;
+  std::vector<Entry> entries_;
+  std::vector<int> starts_;  // by weight, into terms_
+  std::vector<Term> terms_;
+  std::vector<float> factors_;  // for each component: all of its scales
+  std::vector<const float*> inputs_;
+  std::uint64_t identity_ = 0;
+};
+
+}  // namespace kinglet::adapter

@@ -1,0 +1,38 @@
+#include "cli/adapted_model.h"
+
+#include "base/budget.h"
+#include "runtime/access.h"
+#include "runtime/engine.h"
+#include "runtime/open_adapter.h"
+
+namespace kinglet::cli {
+
+AdaptedModel open_adapted(const ModelRequest& request, const AdapterRequest& adapters,
+                          SessionOptions session) {
+  const auto& [paths, scales] = adapters;
+  if (!scales.empty() && scales.size() != paths.size()) {
+    fail(ErrorCode::kInvalidArgument,
+         "there are {} of --adapter-scale but {} of --adapter. Give a scale for each adapter, or none.",
+         scales.size(), paths.size());
+  }
+  for (const std::string& path : paths) require_adapter_path(path);
+  ModelRequest unlimited = request;
+  unlimited.options.memory = 0;
+  const Model model = open_model(unlimited);
+  for (std::size_t index = 0; index < paths.size(); ++index)
+    session.adapters.push_back(
+        {unwrap(Adapter::open(model, paths[index])), scales.empty() ? 1 : scales[index]});
+  runtime::Engine& engine = *runtime::Access::engine(model);
+  about("--adapter", [&] { runtime::make_stack(engine, session.adapters); });
+  engine.pool().set_limit_unchecked(limit_from(request.options.memory));
+  return {model, std::move(session)};
+}
+
+void require_adapter_path(const std::string& path) {
+  std::error_code ignored;
+  if (std::filesystem::status(path, ignored).type() != std::filesystem::file_type::not_found) return;
+  fail(ErrorCode::kNotFound, "\"{}\": no such file or folder. Give a PEFT folder or a Kinglet adapter file.",
+       path);
+}
+
+}  // namespace kinglet::cli

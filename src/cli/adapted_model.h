@@ -1,0 +1,28 @@
+// MODEL together with what --adapter and --adapter-scale stand for.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/model_source.h"
+
+namespace kinglet::cli {
+
+struct AdapterRequest {
+  std::vector<std::string> paths;
+  std::vector<float> scales;  // none, or one for each path
+};
+
+struct AdaptedModel {
+  Model model;
+  SessionOptions session;  // with the adapters
+};
+
+// As with open_model(), a --memory that is too small is refused only by the first session.
+AdaptedModel open_adapted(const ModelRequest& request, const AdapterRequest& adapters,
+                          SessionOptions session);
+
+// Fails on a path that leads nowhere. Call it before a long download or packing.
+void require_adapter_path(const std::string& path);
+
+}  // namespace kinglet::cli
