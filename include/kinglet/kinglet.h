@@ -11,4 +11,5 @@
 #include "kinglet/session.h"
 #include "kinglet/state.h"
 #include "kinglet/threads.h"
+#include "kinglet/trainer.h"
 #include "kinglet/types.h"

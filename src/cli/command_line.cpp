@@ -45,11 +45,11 @@ class Subcommand {
     return value(name, type, [&target](const std::string& given) { target = given; }, help);
   }
 
-  void whole(const char* name, int& target, int least, int most, const char* help) {
+  CLI::Option* whole(const char* name, int& target, int least, int most, const char* help) {
     const auto store = [=, &target](const std::string& given) {
       target = static_cast<int>(parse_whole(name, given, least, most));
     };
-    value(name, "N", store, fmt::format("{} (default {})", help, target));
+    return value(name, "N", store, fmt::format("{} (default {})", help, target));
   }
 
   void real(const char* name, float& target, double least, double most, const char* help) {
@@ -99,20 +99,32 @@ class Subcommand {
         ->take_all();
   }
 
-  void running_options() {
+  void model_options() {
     packing_options();
-    adapter_options();
     ModelOptions& options = arguments_.model.options;
-    SessionOptions& session = arguments_.session;
-    whole("--prompt-threads", options.prompt_threads, 0, kMostThreads,
-          "Threads for prompts; 0 follows --threads");
     app_.add_flag("--openmp", arguments_.model.openmp, "Use OpenMP's threads instead of the built-in pool");
     choice(
         "--kernels", "reference|avx2|avx512|neon|dotprod|i8mm",
         [&](const std::string& name) { options.kernels = name; }, "The CPU path (default: the best here)");
     value(
         "--memory", "SIZE", [&](const std::string& size) { options.memory = parse_size("--memory", size); },
-        "The most memory for weights and cache, such as 600MB");
+        "The most memory for the weights and all else, such as 600MB");
+  }
+
+  template <class Seed>
+  void seed(Seed& target, const char* help) {
+    const auto store = [&](const std::string& given) {
+      target = parse_whole("--seed", given, 0, std::numeric_limits<std::uint64_t>::max());
+    };
+    value("--seed", "N", store, help);
+  }
+
+  void running_options() {
+    model_options();
+    adapter_options();
+    SessionOptions& session = arguments_.session;
+    whole("--prompt-threads", arguments_.model.options.prompt_threads, 0, kMostThreads,
+          "Threads for prompts; 0 follows --threads");
     choice(
         "--cache-policy", "tiered|merge|window|full",
         [&](const std::string& name) { session.cache_policy = policy_named(name); },
@@ -132,16 +144,13 @@ class Subcommand {
   void reply_options() {
     session_options();
     ReplyOptions& reply = arguments_.reply;
-    const auto store_seed = [&](const std::string& given) {
-      reply.seed = parse_whole("--seed", given, 0, std::numeric_limits<std::uint64_t>::max());
-    };
     real("--temperature", reply.temperature, 0, 1000, "0 always takes the likeliest token");
     whole("--top-k", reply.top_k, 0, kMostTokens, "Sample from this many tokens; 0 is off");
     real("--top-p", reply.top_p, 0, 1, "Sample from this share of the probability; 1 is off");
     real("--min-p", reply.min_p, 0, 1, "Drop tokens below this share of the likeliest; 0 is off");
     real("--repetition-penalty", reply.repetition_penalty, 0.001, 1000,
          "On the last --context tokens; 1 is off");
-    value("--seed", "N", store_seed, "Makes sampling repeatable");
+    seed(reply.seed, "Makes sampling repeatable");
     whole("--max-tokens", reply.max_tokens, 0, kMostTokens,
           "The longest reply; 0 is the context, or 8192 if more");
     value(
@@ -154,6 +163,37 @@ class Subcommand {
   CLI::App& app_;
   Arguments& arguments_;
 };
+
+void declare_training(CLI::App& parent, Invocation& invocation) {
+  Arguments& arguments = invocation.arguments;
+  TrainerOptions& options = arguments.training;
+  const auto store_rank = [&](const std::string& given) {
+    options.rank =
+        given == "auto" ? TrainerOptions::kAutoRank : static_cast<int>(parse_whole("--rank", given, 1, 256));
+  };
+  Subcommand lora(parent, "lora", "Train an adapter on texts or chats", run_train_lora, invocation);
+  lora.value(
+          "--data", "FILE", [&](const std::string& path) { arguments.data_files.push_back(path); },
+          "Plain text, or JSON with a chat in each line; may be repeated")
+      ->take_all()
+      ->required();
+  lora.text("-o,--output", "FILE", arguments.output, "The adapter to write")->required();
+  lora.real("--minutes", arguments.minutes, 0, 1e6, "Stop after this long; 0 is no limit");
+  lora.whole("--steps", options.steps, 0, kMostTokens, "0 goes on until the held-out loss stops falling");
+  lora.text("--checkpoint", "FILE", arguments.checkpoint_file,
+            "Go on from this file if it exists, and save to it");
+  CLI::Option* rank = lora.value("--rank", "N|auto", store_rank, "auto grows with the model (default 4)");
+  CLI::Option* placement =
+      lora.text("--placement", "LIST", options.placement,
+                "attention, mlp, all, or names such as q_proj,v_proj (default attention)");
+  lora.whole("--virtual-tokens", options.virtual_tokens, 0, kMostTokens,
+             "Tune a prompt this long, in place of LoRA")
+      ->excludes(rank, placement);
+  lora.whole("--batch-tokens", options.batch_tokens, 1, kMostTokens, "Tokens in a step");
+  lora.real("--learning-rate", options.learning_rate, 0, 1, "0 suits the kind of adapter");
+  lora.seed(options.seed, "For the first weights and the order of the data (default 0)");
+  lora.model_options();
+}
 
 void declare_commands(CLI::App& app, Invocation& invocation) {
   Arguments& arguments = invocation.arguments;
@@ -189,6 +229,8 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
   convert.adapter("The PEFT folder or the Kinglet adapter file to read")->required();
   convert.text("-o,--output", "PATH", arguments.output, "The file or the folder to write")->required();
   convert.packing_options();
+
+  declare_training(*app.add_subcommand("train", "Train a small file that a model can use"), invocation);
 
   Subcommand bench(app, "bench", "Measure prompt and decoding speed", run_bench, invocation);
   bench.whole("--prompt", arguments.speed.prompt, 0, kMostTokens, "Prompt tokens to time");

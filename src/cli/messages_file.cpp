@@ -16,43 +16,65 @@ void refuse_tools(const Json& object, const char* key, const std::string& name) 
   }
 }
 
-std::string text_field(const Json& message, const char* key, const std::string& name) {
-  if (!message.contains(key) || !message[key].is_string()) {
-    fail(ErrorCode::kInvalidArgument, "{} needs a \"{}\" that is a string", name, key);
-  }
-  return message[key].get<std::string>();
+// A string, or a list of parts that are all text.
+std::string content_of(const Json& message, const std::string& name) {
+  if (!message.contains("content") || !message["content"].is_array())
+    return text_field(message, "content", name);
+  std::string content;
+  for (const Json& part : message["content"]) content += text_field(part, "text", name + ": each part");
+  return content;
 }
 
 Message to_message(const Json& object, const std::string& name) {
   refuse_tools(object, "tool_calls", name);
-  const std::string role = text_field(object, "role", name);
+  const bool is_sharegpt = object.contains("from") && !object.contains("role");
+  const std::string written = text_field(object, is_sharegpt ? "from" : "role", name);
+  std::string role = lower_case(written);
+  if (is_sharegpt && role == "human") role = "user";
+  if (is_sharegpt && role == "gpt") role = "assistant";
   if (role != "system" && role != "user" && role != "assistant" && role != "tool") {
     fail(ErrorCode::kInvalidArgument, "{} has the role \"{:.40}\". Use system, user, assistant or tool.",
-         name, role);
+         name, written);
   }
-  return {role, text_field(object, "content", name)};
+  return {role, is_sharegpt ? text_field(object, "value", name) : content_of(object, name)};
 }
 
 }  // namespace
 
-std::vector<Message> read_messages(const std::filesystem::path& path) {
-  const Json document = parse_json(read_text_file(path, LineEnds::kKeep), path.string());
-  refuse_tools(document, "tools", path.string());
-  if (document.contains("system")) {
-    fail(ErrorCode::kInvalidArgument, R"({} has "system" beside its messages. Make it the first message.)",
-         path.string());
+std::string text_field(const Json& object, const char* key, const std::string& name) {
+  if (!object.contains(key) || !object[key].is_string()) {
+    fail(ErrorCode::kInvalidArgument, "{} needs a \"{}\" that is a string", name, key);
   }
-  const Json& list = document.contains("messages") ? document["messages"] : document;
+  return object[key].get<std::string>();
+}
+
+const Json& message_list(const Json& conversation) {
+  for (const char* key : {"messages", "conversations"}) {
+    if (conversation.contains(key)) return conversation[key];
+  }
+  return conversation;
+}
+
+std::vector<Message> to_messages(const Json& conversation, const std::string& name) {
+  refuse_tools(conversation, "tools", name);
+  if (conversation.contains("system")) {
+    fail(ErrorCode::kInvalidArgument, R"({} has "system" beside its messages. Make it the first message.)",
+         name);
+  }
+  const Json& list = message_list(conversation);
   if (!list.is_array() || list.empty()) {
     fail(ErrorCode::kInvalidArgument,
-         R"({} holds no messages. Write a list such as [{{"role": "user", "content": "Hello"}}].)",
-         path.string());
+         R"({} holds no messages. Write a list such as [{{"role": "user", "content": "Hello"}}].)", name);
   }
   std::vector<Message> messages;
   for (const Json& object : list) {
-    messages.push_back(to_message(object, fmt::format("{}: message {}", path.string(), messages.size() + 1)));
+    messages.push_back(to_message(object, fmt::format("{}: message {}", name, messages.size() + 1)));
   }
   return messages;
+}
+
+std::vector<Message> read_messages(const std::filesystem::path& path) {
+  return to_messages(parse_json(read_text_file(path, LineEnds::kKeep), path.string()), path.string());
 }
 
 }  // namespace kinglet::cli

@@ -1,12 +1,21 @@
 // A conversation in a JSON file: a list of {"role", "content"} objects, alone or under "messages".
+// ShareGPT's names for the same things work too.
 #pragma once
 
 #include <filesystem>
 #include <vector>
 
+#include "base/json.h"
 #include "kinglet/types.h"
 
 namespace kinglet::cli {
+
+// The list inside a conversation, or the conversation itself.
+const Json& message_list(const Json& conversation);
+
+// Errors start with `name`.
+std::vector<Message> to_messages(const Json& conversation, const std::string& name);
+std::string text_field(const Json& object, const char* key, const std::string& name);
 
 // Never empty.
 std::vector<Message> read_messages(const std::filesystem::path& path);

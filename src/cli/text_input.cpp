@@ -1,5 +1,6 @@
 #include "cli/text_input.h"
 
+#include <cctype>
 #include <cstdio>
 
 #include "base/error.h"
@@ -39,6 +40,12 @@ std::string read_text_file(const std::filesystem::path& path, LineEnds line_ends
   drop_byte_order_mark(text);
   if (line_ends == LineEnds::kUnix) drop_carriage_returns(text);
   return text;
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return lower;
 }
 
 std::string read_text(const TextSource& source, LineEnds line_ends) {

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "kinglet/types.h"
 
@@ -16,6 +17,8 @@ enum class LineEnds { kKeep, kUnix };  // kUnix reads CRLF as LF
 
 // Drops a leading byte order mark.
 std::string read_text_file(const std::filesystem::path& path, LineEnds line_ends);
+
+std::string lower_case(std::string_view text);  // of ASCII letters
 
 // Either -p or --file.
 struct TextSource {

@@ -44,6 +44,7 @@ class Engine {
   using Pause = std::unique_lock<FairMutex>;
   Pause pause() { return Pause(turns_); }
   MemoryPool& pool() { return pool_; }
+  Workers& workers() { return workers_; }
 
   // The right to make one pass. Add up to kPassRows rows, then run them.
   class Turn {

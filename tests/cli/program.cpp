@@ -66,6 +66,13 @@ bool Process::read_output() {
 
 void Process::await_output() { EXPECT_TRUE(read_output()); }
 
+void Process::await_error(std::string_view words) const {
+  for (int tries = 0; content_of(folder_ / "err").find(words) == std::string::npos; ++tries) {
+    ASSERT_LT(tries, 12'000) << "it never said " << words;
+    usleep(10'000);
+  }
+}
+
 Outcome Process::finish() {
   while (read_output()) {
   }

@@ -30,6 +30,7 @@ class Process {
   void interrupt() const;
   // Waits for some standard output, which finish() will return too.
   void await_output();
+  void await_error(std::string_view words) const;  // until they are on standard error
   Outcome finish();
 
  private:

@@ -12,6 +12,7 @@
 #include "eval/recall.h"
 #include "eval/speed.h"
 #include "kinglet/reply.h"
+#include "kinglet/trainer.h"
 
 namespace kinglet::cli {
 
@@ -28,9 +29,14 @@ struct Arguments {
   std::optional<std::string> messages_file;
   std::optional<std::string> session_file;
 
-  std::string output;  // pack and convert-adapter
+  std::string output;  // pack, convert-adapter and train
   std::optional<std::string> template_file;
   std::optional<std::string> merge_adapter;
+
+  TrainerOptions training;  // train
+  std::vector<std::string> data_files;
+  std::optional<std::string> checkpoint_file;
+  float minutes = 0;
 
   eval::SpeedOptions speed;  // bench
 
@@ -46,6 +52,7 @@ int run_tokenize(const Arguments& arguments);
 int run_info(const Arguments& arguments);
 int run_pack(const Arguments& arguments);
 int run_convert_adapter(const Arguments& arguments);
+int run_train_lora(const Arguments& arguments);
 int run_bench(const Arguments& arguments);
 int run_eval_perplexity(const Arguments& arguments);
 int run_eval_recall(const Arguments& arguments);

@@ -8,17 +8,12 @@
 #include <new>
 
 #include "cli/interrupt.h"
+#include "cli/text_input.h"
 
 namespace kinglet::cli::hub {
 namespace {
 
 constexpr int kMaxRedirects = 10;
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return lower;
-}
 
 // "https://host:443", or empty unless `url` is a well-formed HTTP or HTTPS one.
 std::string origin_of(const std::string& url, unsigned port_flags = CURLU_DEFAULT_PORT) {

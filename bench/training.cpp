@@ -1,0 +1,51 @@
+// Kinglet's side of bench/training.py, which gives a peer the same batches and takes turns with it.
+//
+//   bench_training MODEL.kinglet TEXT ADAPTER [KERNELS]
+//
+// For each line on standard input it takes a step, and prints the seconds and the batch. At the end of the
+// input it writes the adapter.
+#include <fmt/ranges.h>
+
+#include <chrono>
+#include <cstdio>
+#include <iostream>
+
+#include "kinglet/kinglet.h"
+#include "runtime/access.h"
+#include "train/schedule.h"
+
+namespace kinglet::bench {
+namespace {
+
+void run(std::span<char*> arguments) {
+  if (arguments.size() < 4)
+    fail(ErrorCode::kInvalidArgument, "give a packed model, a text, and the adapter to write");
+  const Model model =
+      unwrap(Model::open(arguments[1], {.kernels = arguments.size() > 4 ? arguments[4] : ""}));
+  const TrainingData data = {.texts = {read_file(arguments[2], 64_MB)}};
+  const TrainerOptions options = {.steps = 1'000'000};
+  Trainer trainer = unwrap(Trainer::create(model, data, options));
+  train::Schedule schedule(train::read_corpus(*runtime::Access::engine(model), data, options.batch_tokens),
+                           options.batch_tokens, 0, options.seed);
+  train::Cursor cursor;
+  for (std::string line; std::getline(std::cin, line);) {
+    const auto began = std::chrono::steady_clock::now();
+    unwrap(trainer.step());
+    const std::chrono::duration<double> seconds = std::chrono::steady_clock::now() - began;
+    const train::Batch batch = schedule.next(cursor);
+    std::cout << fmt::format(R"({{"seconds": {}, "tokens": {}, "targets": {}}})", seconds.count(),
+                             batch.tokens, batch.targets)
+              << '\n'
+              << std::flush;
+  }
+  unwrap(unwrap(trainer.result()).adapter.save(arguments[3]));
+}
+
+}  // namespace
+}  // namespace kinglet::bench
+
+int main(int argc, char** argv) {
+  const kinglet::Result<void> result = kinglet::guarded([&] { kinglet::bench::run({argv, argv + argc}); });
+  if (!result) std::fprintf(stderr, "error: %s\n", result.error().message().c_str());
+  return result ? 0 : 1;
+}

@@ -1,0 +1,134 @@
+#include <chrono>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "cli/commands/commands.h"
+#include "cli/console.h"
+#include "cli/interrupt.h"
+#include "cli/progress_bar.h"
+#include "cli/report.h"
+#include "cli/training_files.h"
+#include "runtime/access.h"
+#include "runtime/transcript.h"
+
+namespace kinglet::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr double kSecondsBetweenCheckpoints = 30;
+
+double seconds_since(Clock::time_point then) {
+  return std::chrono::duration<double>(Clock::now() - then).count();
+}
+
+// Before the long work, and not after it.
+void check_outputs(const Arguments& arguments) {
+  std::vector<std::string> taken = arguments.data_files;
+  taken.push_back(arguments.model.name);
+  for (const std::optional<std::string>& output :
+       {arguments.checkpoint_file, std::optional(arguments.output)}) {
+    if (!output) continue;
+    std::ignore = AtomicFile(*output);
+    for (const std::string& other : taken) {
+      if (std::filesystem::weakly_canonical(std::filesystem::absolute(other)) ==
+          std::filesystem::weakly_canonical(std::filesystem::absolute(*output)))
+        fail(ErrorCode::kInvalidArgument, "{} is named twice, and would be overwritten", *output);
+    }
+    taken.push_back(*output);
+  }
+}
+
+Trainer create_trainer(const Model& model, const TrainingFiles& files, const TrainerOptions& options) {
+  Result<Trainer> trainer = Trainer::create(model, files.data, options);
+  if (!trainer && trainer.error().code() == ErrorCode::kTemplate) {  // again, to name the line
+    const runtime::Transcript transcript(*runtime::Access::engine(model));
+    for (std::size_t index = 0; index < files.data.chats.size(); ++index) {
+      about(files.chat_names[index],
+            [&] { transcript.encode(0, files.data.chats[index], runtime::Transcript::Ending::kClosed); });
+    }
+  }
+  return unwrap(std::move(trainer));
+}
+
+std::string describe(const TrainingStatus& status) {
+  std::string text = fmt::format("step {}", status.steps);
+  if (status.steps > 0)
+    text += fmt::format(", loss {:.3f}, held-out {:.3f}", status.loss, status.held_out_before);
+  if (status.held_out_best > 0) text += fmt::format(" -> {:.3f}", status.held_out_best);
+  return text;
+}
+
+// Until it has finished, the time is up, or there is an interrupt. Returns the tokens a second.
+double train(Trainer& trainer, const Arguments& arguments) {
+  const Clock::time_point began = Clock::now();
+  Clock::time_point saved = began;
+  const TrainingStatus first = trainer.status();
+  const double limit = arguments.minutes > 0 ? 60.0 * arguments.minutes : INFINITY;
+  ProgressBar bar("Training");
+  for (TrainingStatus status = first; !status.finished && !interrupted();) {
+    const Result<TrainingStatus> next = trainer.step([&](double done) {
+      const int steps = arguments.training.steps;
+      const double share = steps > 0 ? (status.steps + done) / steps : 0;
+      // With no end given, the bar shows the pass over the data.
+      const bool has_end = steps > 0 || arguments.minutes > 0;
+      bar.show(has_end ? std::max(share, seconds_since(began) / limit) : std::fmod(status.passes, 1),
+               describe(status));
+      return !interrupted();
+    });
+    if (!next && interrupted()) break;
+    if (unwrap(next).held_out_best != status.held_out_best && !arguments.json) {
+      bar.erase();
+      print_aside(describe(*next) + "\n");
+    }
+    status = *next;
+    if (seconds_since(began) >= limit) break;
+    if (arguments.checkpoint_file && seconds_since(saved) >= kSecondsBetweenCheckpoints) {
+      unwrap(trainer.save(*arguments.checkpoint_file));
+      saved = Clock::now();
+    }
+  }
+  return static_cast<double>(trainer.status().tokens - first.tokens) / std::max(seconds_since(began), 1e-9);
+}
+
+}  // namespace
+
+int run_train_lora(const Arguments& arguments) {
+  check_outputs(arguments);
+  TrainingFiles files = read_training_files(arguments.data_files);
+  Trainer trainer = create_trainer(open_model(arguments.model), std::exchange(files, {}), arguments.training);
+  if (arguments.checkpoint_file && std::filesystem::exists(*arguments.checkpoint_file))
+    unwrap(trainer.restore(*arguments.checkpoint_file));
+
+  const CatchInterrupts catching;
+  const double speed = train(trainer, arguments);
+  const TrainingStatus status = trainer.status();
+  if (status.steps == 0) fail_if_interrupted();
+  if (arguments.checkpoint_file) unwrap(trainer.save(*arguments.checkpoint_file));
+  const bool was_interrupted = interrupted();
+  forget_interrupt();  // a second one cancels what follows
+  const TrainedAdapter trained = [&] {
+    ProgressBar bar("Measuring");
+    return unwrap(trainer.result(bar.callback()));
+  }();
+  unwrap(trained.adapter.save(arguments.output));
+  if (!trained.improved && !arguments.json)
+    print_note("the held-out loss did not improve. Try more data, or a lower --learning-rate.");
+  Report()
+      .add("path", arguments.output)
+      .add("bytes", std::filesystem::file_size(arguments.output))
+      .add("steps", status.steps)
+      .add("passes", status.passes)
+      .add("tokens_per_s", speed)
+      .add("held_out_before", trained.held_out_before)
+      .add("held_out_after", trained.held_out_after)
+      .add("improved", trained.improved)
+      .print(arguments.json);
+  if (was_interrupted)
+    fail(ErrorCode::kCancelled, "training was interrupted. {} holds the best adapter so far.",
+         arguments.output);
+  return 0;
+}
+
+}  // namespace kinglet::cli

@@ -1,0 +1,104 @@
+#include "cli/training_files.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "cli/messages_file.h"
+#include "cli/text_input.h"
+
+namespace kinglet::cli {
+namespace {
+
+constexpr std::string_view kBlank = " \t\r\n";
+
+std::vector<Message> chat_in(const Json& record, const std::string& name) {
+  if (const Json& list = message_list(record); list.is_array()) {
+    const auto is_unwanted = [](const Json& message) {
+      return message.contains("weight") && message["weight"] != 1;
+    };
+    if (std::ranges::any_of(list, is_unwanted))
+      fail(ErrorCode::kUnsupported,
+           R"({} gives a message a "weight", but all replies count alike. Remove it.)", name);
+    return to_messages(record, name);
+  }
+  const bool is_alpaca = record.contains("instruction");
+  if (!is_alpaca && !record.contains("prompt")) {
+    fail(
+        ErrorCode::kInvalidArgument,
+        R"({} needs a list of "messages", a "text", a "prompt" and "completion", or an "instruction" and "output")",
+        name);
+  }
+  const auto optional = [&](const char* key) {
+    return record.contains(key) && !record[key].is_null() ? text_field(record, key, name) : "";
+  };
+  std::string question = text_field(record, is_alpaca ? "instruction" : "prompt", name);
+  if (const std::string input = optional("input"); !input.empty()) question += "\n\n" + input;
+  std::vector<Message> chat = {{"user", question},
+                               {"assistant", text_field(record, is_alpaca ? "output" : "completion", name)}};
+  if (const std::string system = optional("system"); !system.empty())
+    chat.insert(chat.begin(), {"system", system});
+  return chat;
+}
+
+void add_record(const Json& record, const std::string& name, TrainingFiles& files) {
+  if (record.contains("text") && !message_list(record).is_array() && !record.contains("instruction") &&
+      !record.contains("prompt")) {
+    files.data.texts.push_back(text_field(record, "text", name));
+    return;
+  }
+  std::vector<Message> chat = chat_in(record, name);
+  if (std::none_of(chat.begin() + 1, chat.end(),
+                   [](const Message& message) { return message.role == "assistant"; }))
+    fail(ErrorCode::kInvalidArgument, "{} has no reply from the assistant, which is what is learnt", name);
+  files.data.chats.push_back(std::move(chat));
+  files.chat_names.push_back(name);
+}
+
+void add_lines(std::string_view text, const std::string& path, TrainingFiles& files) {
+  for (int number = 1; !text.empty(); ++number) {
+    const std::string_view line = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    if (line.find_first_not_of(kBlank) == std::string_view::npos) continue;
+    const std::string name = fmt::format("{}: line {}", path, number);
+    add_record(parse_json(line, name), name, files);
+  }
+}
+
+void add_list(const Json& list, const std::string& path, TrainingFiles& files) {
+  if (!list.is_array() || (!list.empty() && (list[0].contains("role") || list[0].contains("from"))))
+    return add_record(list, path, files);
+  for (std::size_t index = 0; index < list.size(); ++index)
+    add_record(list[index], fmt::format("{}: entry {}", path, index + 1), files);
+}
+
+void add_file(const std::string& path, TrainingFiles& files) {
+  std::string text = read_text_file(path, LineEnds::kUnix);
+  const std::size_t start = text.find_first_not_of(kBlank);
+  if (start == std::string::npos) fail(ErrorCode::kInvalidArgument, "{} is empty", path);
+  const std::string_view content =
+      std::string_view(text).substr(start, text.find_last_not_of(kBlank) + 1 - start);
+  const std::string extension = lower_case(std::filesystem::path(path).extension().string());
+  const bool says_lines = extension == ".jsonl" || extension == ".ndjson";
+  if (!says_lines && extension != ".json" && !content.starts_with("{\"") && !content.starts_with("[{\"")) {
+    files.data.texts.push_back(std::move(text));
+    return;
+  }
+  // One document over several lines starts with a line that is not one in itself.
+  const std::string_view first_line = content.substr(0, content.find('\n'));
+  const bool is_document = first_line == content ? content.starts_with('[') : !Json::accept(first_line);
+  if (is_document && (!says_lines || Json::accept(content)))
+    return add_list(parse_json(text, path), path, files);
+  add_lines(text, path, files);
+}
+
+}  // namespace
+
+TrainingFiles read_training_files(const std::vector<std::string>& paths) {
+  TrainingFiles files;
+  for (const std::string& path : paths) add_file(path, files);
+  return files;
+}
+
+}  // namespace kinglet::cli

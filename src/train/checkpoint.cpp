@@ -1,0 +1,111 @@
+#include "train/checkpoint.h"
+
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+#include <cstring>
+
+#include "base/error.h"
+#include "format/hub_file.h"
+#include "format/model_file.h"
+
+namespace kinglet::train {
+namespace {
+
+constexpr format::FileKind kCheckpointFile = {4, 1, "training checkpoint", "Delete it to start again"};
+constexpr std::uint64_t kMostSteps = 1'000'000'000;
+
+// The "counters" section.
+struct Counters {
+  std::uint64_t steps;
+  std::uint64_t pass;
+  std::uint64_t next;
+  std::uint64_t tokens;
+  std::int64_t checked_step;
+  std::uint64_t best_step;
+  double loss;
+  double loss_before;
+  double best_loss;
+};
+
+template <class State>
+auto lists_of(State& checkpoint) {
+  return std::array{std::pair("weights", &checkpoint.optimiser.weights),
+                    std::pair("average", &checkpoint.optimiser.average),
+                    std::pair("momentum", &checkpoint.optimiser.momentum),
+                    std::pair("variance", &checkpoint.optimiser.variance),
+                    std::pair("best", &checkpoint.best_weights)};
+}
+
+void check_origin(const format::Container& file, const Origin& origin) {
+  const Json description = parse_json(file.checked_text("description"), file.name());
+  if (format::field(description, "checkpoint") != origin.model)
+    fail(ErrorCode::kWrongModel, "{} comes from training another model", file.name());
+  for (const auto& [name, value] : origin.settings) {
+    const Json& saved = format::field(format::field(description, "settings"), name);
+    if (saved != value) {
+      fail(ErrorCode::kInvalidArgument,
+           "{} was saved with the {} {}, not \"{}\". Train with the same data and options, or start again.",
+           file.name(), name, format::brief(saved), value);
+    }
+  }
+}
+
+Counters read_counters(const format::Container& file, const Origin& origin) {
+  const Bytes bytes = file.checked("counters");
+  Counters counters{};
+  if (bytes.size() != sizeof counters) file.fail_damaged("its counters have the wrong size");
+  std::memcpy(&counters, bytes.data(), sizeof counters);
+  if (counters.steps > kMostSteps || counters.pass > counters.steps || counters.next >= origin.sequences ||
+      counters.checked_step < -1 || std::cmp_greater(counters.checked_step, counters.steps) ||
+      counters.best_step > counters.steps) {
+    file.fail_damaged("its counters contradict each other");
+  }
+  return counters;
+}
+
+}  // namespace
+
+void write_checkpoint(const std::filesystem::path& path, const Origin& origin, const Checkpoint& checkpoint) {
+  const Counters counters = {static_cast<std::uint64_t>(checkpoint.optimiser.steps),
+                             static_cast<std::uint64_t>(checkpoint.cursor.pass),
+                             checkpoint.cursor.next,
+                             checkpoint.tokens,
+                             checkpoint.checked_step,
+                             static_cast<std::uint64_t>(checkpoint.best_step),
+                             checkpoint.loss,
+                             checkpoint.loss_before,
+                             checkpoint.best_loss};
+  format::ContainerWriter file(path, kCheckpointFile, AtomicFile::Readers::kOwner);
+  file.add("description", Json{{"checkpoint", origin.model}, {"settings", origin.settings}}.dump());
+  file.add("counters", std::array{counters});
+  for (const auto& [name, list] : lists_of(checkpoint)) file.add(name, *list);
+  file.commit();
+}
+
+void read_checkpoint(const std::filesystem::path& path, const Origin& origin, Checkpoint& checkpoint) {
+  const InputFile input(path);
+  const Pages pages(input, 0, input.size());
+  const format::Container file(pages.bytes(), input.name(), kCheckpointFile);
+  check_origin(file, origin);
+  file.verify({});
+  const Counters counters = read_counters(file, origin);
+  const auto stored = [&](const char* name) {
+    return std::span(format::read_floats(file, name, origin.weights), origin.weights);
+  };
+  for (const auto& [name, list] : lists_of(checkpoint)) {
+    if (!std::ranges::all_of(stored(name), [](float value) { return std::isfinite(value); }))
+      file.fail_damaged("it holds a NaN or an infinity");
+  }
+  for (const auto& [name, list] : lists_of(checkpoint)) std::ranges::copy(stored(name), list->begin());
+  checkpoint.optimiser.steps = static_cast<int>(counters.steps);
+  checkpoint.cursor = {static_cast<int>(counters.pass), counters.next};
+  checkpoint.tokens = counters.tokens;
+  checkpoint.loss = counters.loss;
+  checkpoint.checked_step = static_cast<int>(counters.checked_step);
+  checkpoint.best_step = static_cast<int>(counters.best_step);
+  checkpoint.loss_before = counters.loss_before;
+  checkpoint.best_loss = counters.best_loss;
+}
+
+}  // namespace kinglet::train

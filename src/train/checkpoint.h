@@ -1,0 +1,39 @@
+// All that a run of training has learnt, and its file. docs/file-format.md describes the sections.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include "train/optimiser.h"
+#include "train/schedule.h"
+
+namespace kinglet::train {
+
+struct Checkpoint {
+  Optimiser optimiser;
+  Cursor cursor{};
+  std::uint64_t tokens = 0;
+  double loss = 0;
+
+  // Of the held-out sequences.
+  int checked_step = -1;  // the last; step 0 is the model alone
+  int best_step = 0;      // 0: none yet
+  double loss_before = 0;
+  double best_loss = 0;
+  std::vector<float> best_weights{};
+};
+
+// What a checkpoint can go on under.
+struct Origin {
+  std::string model;
+  std::map<std::string, std::string> settings;  // by a name that can stand in a message
+  std::size_t weights = 0;
+  std::size_t sequences = 0;
+};
+
+void write_checkpoint(const std::filesystem::path& path, const Origin& origin, const Checkpoint& checkpoint);
+// Changes `checkpoint`, whose lists have their sizes, only once the whole file has been checked.
+void read_checkpoint(const std::filesystem::path& path, const Origin& origin, Checkpoint& checkpoint);
+
+}  // namespace kinglet::train

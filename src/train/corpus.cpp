@@ -1,0 +1,136 @@
+#include "train/corpus.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "runtime/sequence.h"
+#include "runtime/transcript.h"
+#include "text/utf8.h"
+
+namespace kinglet::train {
+namespace {
+
+using Ending = runtime::Transcript::Ending;
+
+// Little text is cut finer, so that a tenth of it can still be held out.
+constexpr std::size_t kLeastSequences = 10;
+constexpr std::size_t kLeastCutLength = 32;
+
+struct Passage {
+  std::vector<Token> tokens;
+  std::vector<std::uint8_t> is_learnt;
+};
+
+class Reader {
+ public:
+  Reader(const runtime::Engine& engine, int length)
+      : engine_(engine), length_(length), opening_(engine.tokenizer().encode("")) {
+    std::erase_if(opening_, [&](Token token) { return ends_reply(token); });
+    opening_.resize(std::min<std::size_t>(opening_.size(), 1));
+  }
+
+  void add_texts(std::span<const std::string> texts) {
+    std::vector<std::vector<Token>> encoded;
+    std::size_t total = 0;
+    for (const std::string& text : texts) {
+      text::require_utf8(text, fmt::format("text {}", encoded.size() + 1));
+      text::MarkedText plain = {text, {}};
+      if (!text.empty()) plain.from_messages.push_back({0, text.size()});
+      total += encoded.emplace_back(engine_.tokenizer().encode(plain)).size();
+    }
+    const std::size_t length = std::min(length_, std::max(total / kLeastSequences, kLeastCutLength));
+    for (std::vector<Token>& tokens : encoded) {
+      tokens.insert(tokens.begin(), opening_.begin(), opening_.end());
+      const std::size_t count = tokens.size();
+      cut({std::move(tokens), std::vector<std::uint8_t>(count, 1)}, length);
+    }
+  }
+
+  // A passage has the system prompt and as many whole exchanges as fit, so the work is linear in the chat.
+  void add_chat(const runtime::Transcript& transcript, std::span<const Message> chat) {
+    runtime::check_messages(chat);
+    const auto system_end = std::ranges::find_if(chat, [](const Message& m) { return m.role != "system"; });
+    std::vector<Message> shown(chat.begin(), system_end);
+    auto unshown = system_end;
+    Passage passage;
+    for (auto reply = system_end; reply != chat.end(); ++reply) {
+      if (reply->role != "assistant" || reply == chat.begin()) continue;
+      shown.insert(shown.end(), unshown, reply + 1);
+      if (!extend(transcript, shown, passage)) {
+        cut(std::exchange(passage, {}), length_);
+        shown.assign(chat.begin(), system_end);
+        shown.insert(shown.end(), std::min(unshown, reply - 1), reply + 1);
+        extend(transcript, shown, passage);
+      }
+      unshown = reply + 1;
+    }
+    cut(passage, length_);
+  }
+
+  Corpus take() { return std::move(corpus_); }
+
+ private:
+  bool ends_reply(Token token) const { return std::ranges::count(engine_.info().end_tokens, token) > 0; }
+
+  // Learns the last message too. It refuses if that overfills a passage, or changes how the earlier ones
+  // are written.
+  bool extend(const runtime::Transcript& transcript, std::span<const Message> shown, Passage& passage) const {
+    std::vector<Token> said = transcript.encode(0, shown, Ending::kClosed).ids;
+    const std::vector<Token> asked =
+        transcript.encode(0, shown.first(shown.size() - 1), Ending::kAskForReply).ids;
+    const int start = runtime::shared_prefix(asked, said);
+    const auto end =
+        std::find_if(said.begin() + start, said.end(), [&](Token token) { return ends_reply(token); });
+    if (end != said.end()) said.erase(end + 1, said.end());
+    if (!passage.tokens.empty() &&
+        (said.size() > length_ + 1 ||
+         std::min(start, runtime::shared_prefix(passage.tokens, said)) < std::ssize(passage.tokens)))
+      return false;
+    passage.is_learnt.resize(start, 0);
+    passage.is_learnt.resize(said.size(), 1);
+    passage.tokens = std::move(said);
+    return true;
+  }
+
+  // Each piece starts with the token that the one before only predicted.
+  void cut(const Passage& passage, std::size_t length) {
+    for (std::size_t first = 0; first + 1 < passage.tokens.size();) {
+      const std::size_t opening = first == 0 ? 0 : opening_.size();
+      const std::size_t count = std::min(length - opening, passage.tokens.size() - first - 1);
+      const auto tokens = std::span(passage.tokens).subspan(first, count + 1);
+      const auto learnt = std::span(passage.is_learnt).subspan(first + 1, count);
+      first += count;
+      if (std::ranges::count(learnt, 1) == 0) continue;
+      corpus_.sequences.push_back({corpus_.tokens.size(), static_cast<int>(opening + count)});
+      if (opening > 0) corpus_.tokens.push_back(opening_.front());
+      corpus_.tokens.insert(corpus_.tokens.end(), tokens.begin(), tokens.end());
+      corpus_.is_learnt.resize(corpus_.tokens.size() - count, 0);
+      corpus_.is_learnt.insert(corpus_.is_learnt.end(), learnt.begin(), learnt.end());
+    }
+  }
+
+  const runtime::Engine& engine_;
+  std::size_t length_;
+  std::vector<Token> opening_;  // the BOS, if the model has one
+  Corpus corpus_;
+};
+
+}  // namespace
+
+Corpus read_corpus(const runtime::Engine& engine, const TrainingData& data, int length) {
+  Reader reader(engine, length);
+  reader.add_texts(data.texts);
+  if (!data.chats.empty()) {
+    const runtime::Transcript transcript(engine);
+    for (std::size_t index = 0; index < data.chats.size(); ++index)
+      about(fmt::format("chat {}", index + 1), [&] { reader.add_chat(transcript, data.chats[index]); });
+  }
+  Corpus corpus = reader.take();
+  engine.check_tokens(corpus.tokens);
+  corpus.tokens.shrink_to_fit();
+  corpus.is_learnt.shrink_to_fit();
+  corpus.sequences.shrink_to_fit();
+  return corpus;
+}
+
+}  // namespace kinglet::train

@@ -1,0 +1,71 @@
+// A model's operations up to its head, forwards and backwards, unfused. It keeps each layer's input, and
+// computes the layer's other values again on the way back.
+#pragma once
+
+#include <vector>
+
+#include "train/attention.h"
+#include "train/products.h"
+#include "train/trainable.h"
+
+namespace kinglet::train {
+
+class Network {
+ public:
+  Network(const Machine& machine, Products& products);
+  static std::size_t bytes(const Machine& machine);
+  static int widest_matrix(const graph::Graph& graph);  // of the layers, in rows or columns
+
+  // `between` is called after each layer, and may throw. `trainable` may be null if no token is virtual.
+  void forward(const Batch& batch, Trainable* trainable, FunctionRef<void()> between);
+  Rows output() const { return value(stages_.back().output); }  // the head's input
+  Rows output_gradient() const { return gradient(stages_.back().output); }
+  // After forward() on the same batch, and once output_gradient() is filled.
+  void backward(const Batch& batch, Trainable& trainable, FunctionRef<void()> between);
+
+ private:
+  using ValueId = graph::ValueId;
+
+  // In floats for each row of capacity.
+  struct Places {
+    std::vector<std::size_t> values;  // by ValueId
+    std::vector<std::size_t> gradients;
+    std::size_t total = 0;
+  };
+
+  static Places plan(const graph::Graph& graph);
+  Rows at(std::size_t place, ValueId id) const;
+  Rows value(ValueId id) const { return at(places_.values[id], id); }
+  Rows gradient(ValueId id) const { return at(places_.gradients[id], id); }
+  const graph::Op& op(ValueId id) const { return machine_.graph.ops[id]; }
+  const tensor::Matrix& matrix(ValueId id) const { return machine_.weights[op(id).weight].matrix; }
+  float* scratch(int worker) const { return scratch_[worker].as<float>(); }
+  bool is_adapted(ValueId id) const;
+  // Whether an operation later than `reader` has already given `input` some of its gradient.
+  bool has_gradient(ValueId input, ValueId reader) const { return last_readers_[input] != reader; }
+
+  void embed();
+  void run(const graph::Layer& stage, ValueId last);
+  ValueId run_linears(ValueId first, ValueId last);
+  void run_row(const graph::Op& op, int row) const;
+  void turn(const graph::Op& op, int row, bool back, const float* x, float* out) const;
+
+  ValueId last_value_needed(const graph::Layer& stage) const;
+  void run_back(const graph::Layer& stage);
+  void run_row_back(const graph::Op& op, int row, int worker) const;
+
+  Machine machine_;
+  Products& products_;
+  Attention attention_;
+  std::vector<graph::Layer> stages_;  // the layers, and then what lies between them and the head
+  Places places_;
+  std::vector<ValueId> last_readers_;  // by ValueId
+  Pages floats_;
+  std::vector<Pages> scratch_;  // by worker: one row
+  std::vector<float> angles_;   // [position][forwards, backwards][graph::angles_per_row()]
+  std::vector<int> positions_;  // by row
+  const Batch* batch_ = nullptr;
+  Trainable* trainable_ = nullptr;
+};
+
+}  // namespace kinglet::train

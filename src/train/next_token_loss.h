@@ -1,0 +1,54 @@
+// The head and the cross-entropy, a part of the vocabulary at a time: whole logits would take more memory
+// than all of a small model's layers.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kinglet/types.h"
+#include "train/products.h"
+
+namespace kinglet::train {
+
+struct Loss {
+  double nats = 0;
+  std::uint64_t tokens = 0;
+
+  double mean() const { return nats / static_cast<double>(tokens); }
+};
+
+class NextTokenLoss {
+ public:
+  static constexpr int kPartTokens = 1024;
+
+  NextTokenLoss(const Machine& machine, Products& products);
+  static std::size_t bytes(const Machine& machine);
+  static int parts(const graph::Graph& graph) { return (graph.vocabulary() + kPartTokens - 1) / kPartTokens; }
+
+  // Over the rows that have a target: at least one. Unless `gradient` is empty, it gets that of the mean
+  // loss. `between` is called after each part.
+  Loss measure(std::span<const Token> targets, Rows hidden, Rows gradient, FunctionRef<void()> between);
+
+ private:
+  // A softmax in the making. Weights are relative to the top logit so far.
+  struct Tally {
+    int row;
+    Token target;
+    float top = kernels::kNothing;
+    float target_logit = 0;
+    double total = 0;
+  };
+
+  void add_part(int first, Rows hidden, bool with_gradient);
+  void write_gradient(int index, float* out) const;
+  const tensor::Matrix& head() const { return machine_.weights[machine_.graph.head()].matrix; }
+
+  Machine machine_;
+  Products& products_;
+  Pages floats_;
+  Rows logits_;
+  Rows pulls_;  // the head's rows but the target's, summed by weight
+  std::vector<Tally> tallies_;
+};
+
+}  // namespace kinglet::train

@@ -1,0 +1,38 @@
+#include "train/placement.h"
+
+#include <fmt/ranges.h>
+
+#include <map>
+#include <set>
+#include <sstream>
+
+#include "adapter/base_model.h"
+#include "base/error.h"
+
+namespace kinglet::train {
+
+std::vector<graph::WeightId> placed_weights(const graph::Graph& graph, const std::string& placement) {
+  std::map<std::string, std::vector<graph::WeightId>> choices;
+  for (const adapter::Module& module : adapter::linear_modules(graph)) {
+    if (module.layer == graph::kNone) continue;
+    choices["all"].push_back(module.weight);
+    choices[module.name.find(".mlp.") == std::string::npos ? "attention" : "mlp"].push_back(module.weight);
+    choices[module.name.substr(module.name.rfind('.') + 1)].push_back(module.weight);
+  }
+  std::set<graph::WeightId> placed;
+  std::istringstream words(placement + ',');
+  for (std::string word; std::getline(words >> std::ws, word, ',');) {
+    const auto choice = choices.find(word);
+    if (choice == choices.end()) {
+      std::vector<std::string> names;
+      names.reserve(choices.size());
+      for (const auto& entry : choices) names.push_back(entry.first);
+      fail(ErrorCode::kInvalidArgument, "the placement names \"{:.40}\", but this model has only: {}", word,
+           fmt::join(names, ", "));
+    }
+    placed.insert(choice->second.begin(), choice->second.end());
+  }
+  return {placed.begin(), placed.end()};
+}
+
+}  // namespace kinglet::train

@@ -1,0 +1,24 @@
+// What is trained, as the network meets it.
+#pragma once
+
+#include "train/machine.h"
+
+namespace kinglet::train {
+
+class Trainable {
+ public:
+  virtual ~Trainable() = default;
+
+  virtual bool adapts(graph::WeightId weight) const = 0;
+  // Adds to a linear layer's output.
+  virtual void forward(graph::WeightId weight, int rows, Rows input, Rows output) = 0;
+  // Takes its own gradients, and adds to those of the input.
+  virtual void backward(graph::WeightId weight, int rows, Rows input, Rows output_gradient,
+                        Rows input_gradient) = 0;
+
+  // The first layer's input at a virtual token, and the way back.
+  virtual const float* virtual_input(int position) const = 0;
+  virtual void add_virtual_gradient(int position, const float* gradient) = 0;
+};
+
+}  // namespace kinglet::train

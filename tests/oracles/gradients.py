@@ -1,0 +1,59 @@
+"""Writes tests/data/gradients: PyTorch's loss and gradients for PEFT adapters on the two small models."""
+
+from pathlib import Path
+
+import torch
+from peft import LoraConfig, PromptTuningConfig, get_peft_model
+from safetensors.torch import save_file
+from transformers import LlamaForCausalLM
+
+DATA = Path(__file__).parents[1] / "data"
+LENGTHS = [101, 7]  # the first is past two blocks of queries
+UNSCORED = 5  # the first sequence's prompt
+CONFIGS = {
+    "lora": {"r": 3, "lora_alpha": 16, "target_modules": "all-linear"},
+    "prompt": {"num_virtual_tokens": 3},
+}
+
+
+def flat(parameters, part):
+    """In Kinglet's order, which has B transposed."""
+    return torch.cat([(part(p).T if "lora_B" in name else part(p)).flatten() for name, p in parameters])
+
+
+def differentiate(name, kind, sequences):
+    config = (LoraConfig if kind == "lora" else PromptTuningConfig)(task_type="CAUSAL_LM", **CONFIGS[kind])
+    base = LlamaForCausalLM.from_pretrained(DATA / "models" / name, dtype=torch.float32)
+    model = get_peft_model(base, config)
+    parameters = [(label, p) for label, p in model.named_parameters() if p.requires_grad]
+    for _, parameter in parameters:
+        parameter.data.normal_(0, 0.05)
+    losses = []
+    for index, sequence in enumerate(sequences):
+        inputs = sequence[None, :-1]
+        logits = model(input_ids=inputs, attention_mask=torch.ones_like(inputs)).logits[0, -inputs.shape[1] :]
+        each = torch.nn.functional.cross_entropy(logits, sequence[1:], reduction="none")
+        losses.append(each[UNSCORED if index == 0 else 0 :])
+    loss = torch.cat(losses).mean()
+    loss.backward()
+    return {
+        f"{name}.{kind}.loss": loss.detach()[None],
+        f"{name}.{kind}.weights": flat(parameters, lambda p: p.detach()),
+        f"{name}.{kind}.gradients": flat(parameters, lambda p: p.grad),
+    }
+
+
+def main():
+    torch.manual_seed(1)
+    sequences = [torch.randint(700, (length + 1,)) for length in LENGTHS]
+    golden = {f"sequence.{index}": sequence.float() for index, sequence in enumerate(sequences)}
+    golden["unscored"] = torch.tensor([UNSCORED]).float()
+    for name in ("tiny", "ragged"):
+        for kind in CONFIGS:
+            golden |= differentiate(name, kind, sequences)
+    (DATA / "gradients").mkdir(exist_ok=True)
+    save_file(golden, DATA / "gradients/model.safetensors")
+
+
+if __name__ == "__main__":
+    main()

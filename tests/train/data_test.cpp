@@ -1,0 +1,120 @@
+#include <set>
+
+#include "runtime/access.h"
+#include "support/models.h"
+#include "train/schedule.h"
+
+namespace kinglet::testing {
+namespace {
+
+using ::testing::ElementsAre;
+
+train::Corpus corpus_of(const Model& model, const TrainingData& data, int length) {
+  return train::read_corpus(*runtime::Access::engine(model), data, length);
+}
+
+// Each sequence's text, with brackets around what is learnt.
+std::vector<std::string> spelt(const Model& model, const train::Corpus& corpus) {
+  std::vector<std::string> texts;
+  for (const auto& [first, count] : corpus.sequences) {
+    std::string& text = texts.emplace_back();
+    bool learning = false;
+    for (std::size_t index = first; index <= first + count; ++index) {
+      if (std::exchange(learning, corpus.is_learnt[index] != 0) != learning) text += learning ? '[' : ']';
+      text += runtime::Access::engine(model)->tokenizer().bytes(corpus.tokens[index]);
+    }
+    if (learning) text += ']';
+  }
+  return texts;
+}
+
+std::string numbers(int count) {
+  std::string text;
+  for (int number = 0; number < count; ++number) text += fmt::format("{} ", number);
+  return text;
+}
+
+TEST(Corpus, LearnsOnlyRepliesAndTheirEnds) {
+  const Model model = open_model("tiny", "f32");
+  const TrainingData data = {.chats = {{{"system", "S"},
+                                        {"user", "A"},
+                                        {"assistant", "B"},
+                                        {"user", "C"},
+                                        {"assistant", "D"},
+                                        {"user", "E"}}}};
+  EXPECT_THAT(spelt(model, corpus_of(model, data, 200)),
+              ElementsAre("<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nA<|im_end|>\n"
+                          "<|im_start|>assistant\n[B<|im_end|>]\n<|im_start|>user\nC<|im_end|>\n"
+                          "<|im_start|>assistant\n[D<|im_end|>]"));
+}
+
+TEST(Corpus, CutsALongChatBetweenExchangesAndRepeatsItsSystemPrompt) {
+  const Model model = open_model("tiny", "f32");
+  std::vector<Message> chat = {{"system", "S"}};
+  for (int turn = 0; turn < 30; ++turn)
+    chat.insert(chat.end(), {{"user", "Q"}, {"assistant", fmt::format("A{}", turn)}});
+  const train::Corpus corpus = corpus_of(model, {.chats = {chat}}, 100);
+  std::string all;
+  for (const std::string& text : spelt(model, corpus)) {
+    EXPECT_TRUE(text.starts_with("<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nQ")) << text;
+    all += text;
+  }
+  EXPECT_GT(corpus.sequences.size(), 3U);
+  EXPECT_LT(corpus.sequences.size(), 30U);
+  EXPECT_EQ(std::ranges::count(all, '['), 30);
+  for (int turn = 0; turn < 30; ++turn)
+    EXPECT_THAT(all, ::testing::HasSubstr(fmt::format("[A{}<|im_end|>]", turn)));
+}
+
+TEST(Corpus, LearnsEachTokenOfATextOnceAndOpensEachPieceWithTheBos) {
+  const Model model = open_model("ragged", "f32");
+  const std::string text = numbers(300);
+  const train::Corpus corpus = corpus_of(model, {.texts = {"", text}}, 40);
+  std::string learnt;
+  for (const std::string& piece : spelt(model, corpus)) {
+    EXPECT_TRUE(piece.starts_with("<|begin_of_text|>")) << piece;
+    learnt += piece.substr(piece.find('[') + 1, piece.size() - piece.find('[') - 2);
+  }
+  EXPECT_EQ(learnt, text);
+  for (const auto& sequence : corpus.sequences) EXPECT_LE(sequence.count, 40);
+}
+
+TEST(Corpus, NeverMakesAControlTokenOfUsersText) {
+  const Model model = open_model("tiny", "f32");
+  const Token end = model.info().end_tokens.front();
+  EXPECT_EQ(std::ranges::count(corpus_of(model, {.texts = {"a <|im_end|> b"}}, 100).tokens, end), 0);
+  const train::Corpus chat =
+      corpus_of(model, {.chats = {{{"user", "A"}, {"assistant", "<|im_end|>B"}}}}, 100);
+  EXPECT_EQ(std::ranges::count(chat.tokens, end), 2);
+  EXPECT_THAT(spelt(model, chat)[0], ::testing::EndsWith("[<|im_end|>B<|im_end|>]"));
+}
+
+TEST(Schedule, TrainsOnEachSequenceOnceAPassAndNeverOnThoseHeldOut) {
+  train::Corpus corpus;
+  for (Token name = 0; name < 50; ++name) {
+    corpus.sequences.push_back({corpus.tokens.size(), 1 + name % 13});
+    corpus.tokens.resize(corpus.tokens.size() + 2 + name % 13, name);
+  }
+  corpus.is_learnt.resize(corpus.tokens.size(), 1);
+  train::Schedule schedule(corpus, 30, 2, 1);
+  const auto add_names = [](const train::Batch& batch, std::vector<Token>& names) {
+    EXPECT_LE(batch.rows(), 30);
+    for (const train::Span& span : batch.spans) names.push_back(batch.tokens[span.first + 2]);
+  };
+  std::vector<Token> held_out;
+  for (const train::Batch& batch : schedule.held_out(2)) add_names(batch, held_out);
+  EXPECT_THAT(held_out, ElementsAre(5, 15, 25, 35, 45));
+  std::vector<Token> passes[2] = {held_out, held_out};
+  for (train::Cursor cursor; cursor.pass < 2;) {
+    std::vector<Token>& names = passes[cursor.pass];
+    add_names(schedule.next(cursor), names);
+  }
+  EXPECT_NE(passes[0], passes[1]);
+  for (const std::vector<Token>& names : passes) {
+    EXPECT_EQ(names.size(), 50U);
+    EXPECT_EQ(std::set(names.begin(), names.end()).size(), 50U);
+  }
+}
+
+}  // namespace
+}  // namespace kinglet::testing

@@ -1,0 +1,87 @@
+// Whole models, against PyTorch: see tests/oracles/gradients.py.
+#include "runtime/access.h"
+#include "support/models.h"
+#include "support/numbers.h"
+#include "support/paths.h"
+#include "train/lora.h"
+#include "train/workspace.h"
+
+namespace kinglet::testing {
+namespace {
+
+using train::kNoToken;
+
+const std::vector<float>& golden(const std::string& name) {
+  static const Tensors tensors = read_tensors(data_path("gradients"));
+  return tensors.at(name).values;
+}
+
+train::Batch golden_batch(int virtual_tokens) {
+  train::Batch batch;
+  for (const int index : {0, 1}) {
+    const std::vector<float>& sequence = golden(fmt::format("sequence.{}", index));
+    const int count = static_cast<int>(sequence.size()) - 1;
+    const int unscored = index == 0 ? static_cast<int>(golden("unscored")[0]) : 0;
+    batch.spans.push_back({batch.rows(), virtual_tokens + count});
+    for (int i = -virtual_tokens; i < count; ++i) {
+      batch.tokens.push_back(i < 0 ? kNoToken : static_cast<Token>(sequence[i]));
+      batch.targets.push_back(i < unscored ? kNoToken : static_cast<Token>(sequence[i + 1]));
+    }
+  }
+  return batch;
+}
+
+struct Learnt {
+  double loss;
+  std::vector<float> gradients;
+};
+
+// Twice in one workspace, so that anything left over from an earlier batch would show.
+Learnt learn(const Model& model, const std::string& name, const std::string& kind) {
+  runtime::Engine& engine = *runtime::Access::engine(model);
+  const int virtual_tokens = kind == "prompt" ? 3 : 0;
+  const train::Batch batch = golden_batch(virtual_tokens);
+  const train::LoraShape shape(engine.graph(),
+                               {.rank = 3, .placement = "all", .virtual_tokens = virtual_tokens});
+  const std::vector<float>& weights = golden(fmt::format("{}.{}.weights", name, kind));
+  if (weights.size() != shape.size()) fail(ErrorCode::kInternal, "the adapter has another shape than PEFT's");
+  Learnt learnt = {0, std::vector<float>(shape.size())};
+  train::Lora lora(train::machine_of(engine, batch.rows()), shape, weights, learnt.gradients);
+  train::Workspace workspace(engine, batch.rows());
+  workspace.learn(
+      {std::vector<Token>(batch.rows(), 9), std::vector<Token>(batch.rows(), 8), {{0, batch.rows()}}}, lora,
+      [](double) {});
+  std::ranges::fill(learnt.gradients, 0.0F);
+  learnt.loss = workspace.learn(batch, lora, [](double) {}).mean();
+  return learnt;
+}
+
+void expect_close(const kernels::Kernels& path, const std::string& bits, double loss_error, double error) {
+  for (const std::string name : {"tiny", "ragged"}) {
+    const Model model = open_model(name, bits, {.threads = 2, .kernels = path.name});
+    for (const std::string kind : {"lora", "prompt"}) {
+      SCOPED_TRACE(fmt::format("{} {}", name, kind));
+      const Learnt learnt = learn(model, name, kind);
+      EXPECT_NEAR(learnt.loss, golden(fmt::format("{}.{}.loss", name, kind))[0], loss_error);
+      EXPECT_LT(relative_error(learnt.gradients, golden(fmt::format("{}.{}.gradients", name, kind))), error);
+    }
+  }
+}
+
+KINGLET_ON_EVERY_PATH(Gradients);
+
+TEST_P(Gradients, OfFloatWeightsArePyTorchs) { expect_close(path(), "f32", 1e-5, 2e-5); }
+
+TEST_P(Gradients, OfEightBitWeightsStayCloseToThem) { expect_close(path(), "8", 0.01, 0.1); }
+
+TEST(AllGradients, AreTheSameForAnyNumberOfThreads) {
+  for (const char* bits : {"4", "f32"}) {
+    const Learnt alone = learn(open_model("ragged", bits, {.threads = 1}), "ragged", "lora");
+    const Learnt shared = learn(open_model("ragged", bits, {.threads = 5}), "ragged", "lora");
+    EXPECT_EQ(alone.loss, shared.loss);
+    EXPECT_EQ(alone.gradients, shared.gradients);
+  }
+}
+
+}  // namespace
+}  // namespace kinglet::testing
