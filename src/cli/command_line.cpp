@@ -84,15 +84,13 @@ class Subcommand {
   }
 
   CLI::Option* adapter(const char* help) {
-    return value(
-        "--adapter", "PATH", [&](const std::string& path) { arguments_.adapters.paths.push_back(path); },
-        help);
+    std::vector<std::string>& paths = arguments_.adapters.paths;
+    return value("--adapter", "PATH", [&paths](const std::string& path) { paths.push_back(path); }, help);
   }
 
   void adapter_options() {
-    const auto store_scale = [&](const std::string& given) {
-      arguments_.adapters.scales.push_back(
-          static_cast<float>(parse_real("--adapter-scale", given, -1000, 1000)));
+    const auto store_scale = [&scales = arguments_.adapters.scales](const std::string& given) {
+      scales.push_back(static_cast<float>(parse_real("--adapter-scale", given, -1000, 1000)));
     };
     adapter("A PEFT folder or a Kinglet adapter file; may be repeated")->take_all();
     value("--adapter-scale", "X", store_scale, "One for each --adapter, in their order (default 1)")
