@@ -20,7 +20,7 @@ struct PackOptions {
   std::optional<std::filesystem::path> merge_adapter{};
 };
 
-// Holds one layer in memory at a time. `output` is replaced only once the new file is whole.
+// Holds one layer in memory at a time, and any adapter. `output` is replaced only once the new file is whole.
 Result<void> pack(const std::filesystem::path& folder, const std::filesystem::path& output,
                   const PackOptions& options = {}) noexcept;
 

@@ -1,5 +1,6 @@
 #include "cli/adapted_model.h"
 
+#include "adapter/peft_config.h"
 #include "base/budget.h"
 #include "runtime/access.h"
 #include "runtime/engine.h"
@@ -33,6 +34,10 @@ void require_adapter_path(const std::string& path) {
   if (std::filesystem::status(path, ignored).type() != std::filesystem::file_type::not_found) return;
   fail(ErrorCode::kNotFound, "\"{}\": no such file or folder. Give a PEFT folder or a Kinglet adapter file.",
        path);
+}
+
+std::vector<std::filesystem::path> adapter_inputs(const std::filesystem::path& path) {
+  return {path, path / adapter::kPeftConfig, path / adapter::kPeftWeights};
 }
 
 }  // namespace kinglet::cli

@@ -25,4 +25,7 @@ AdaptedModel open_adapted(const ModelRequest& request, const AdapterRequest& ada
 // Fails on a path that leads nowhere. Call it before a long download or packing.
 void require_adapter_path(const std::string& path);
 
+// The files that reading it may open.
+std::vector<std::filesystem::path> adapter_inputs(const std::filesystem::path& path);
+
 }  // namespace kinglet::cli

@@ -9,6 +9,8 @@
 #include "models/architectures.h"
 #include "pack/calibration.h"
 #include "pack/calibration_text.h"
+#include "pack/checkpoint_name.h"
+#include "pack/mergeable.h"
 #include "pack/widths.h"
 #include "tensor/cpu_path.h"
 #include "text/tokenizer_compiler.h"
@@ -28,8 +30,7 @@ class WeightWriter {
   WeightWriter(const Job& job, Widths widths, format::ContainerWriter& out, const Progress& progress)
       : job_(job), widths_(widths), out_(out), progress_(progress) {}
 
-  // Returns a checksum of the source's numbers.
-  std::uint64_t write(const std::vector<std::vector<Token>>& windows) {
+  void write(const std::vector<std::vector<Token>>& windows) {
     const graph::Graph& graph = job_.graph;
     if (graph.embedding() != graph.head()) {
       input_ = tensor::InputProfile::flat(graph.hidden_size());
@@ -41,7 +42,6 @@ class WeightWriter {
       for (graph::ValueId id = graph.layers[layer].input + 1; id <= graph.last_op_with(layer); ++id)
         write_op(graph.ops[id], layer, calibration);
     }
-    return checksum_.value();
   }
 
  private:
@@ -63,9 +63,7 @@ class WeightWriter {
   }
 
   void write_vector(WeightId weight) {
-    const std::vector<float> values = job_.source.read_vector(weight);
-    checksum_.add(std::as_bytes(std::span(values)));
-    out_.add(job_.graph.weights[weight].name, values);
+    out_.add(job_.graph.weights[weight].name, job_.source.read_vector(weight));
   }
 
   void write_matrix(WeightId weight) {
@@ -74,12 +72,11 @@ class WeightWriter {
     if (spec.leader == weight && !shape.is_float())
       out_.add(format::multiplier_section(spec.name), input_.multiplier);
     out_.begin(spec.name, static_cast<std::uint32_t>(shape.width));
-    const std::uint64_t source_checksum = pack_matrix(job_, weight, shape.width, input_, [&](Bytes panels) {
+    pack_matrix(job_, weight, shape.width, input_, [&](Bytes panels) {
       out_.append(panels);
       advance(static_cast<double>(spec.size()) * static_cast<double>(panels.size()) /
               static_cast<double>(shape.bytes()));
     });
-    checksum_.add(std::as_bytes(std::span(&source_checksum, 1)));
   }
 
   void advance(double parameters) {
@@ -92,7 +89,6 @@ class WeightWriter {
   format::ContainerWriter& out_;
   const Progress& progress_;
   tensor::InputProfile input_;  // the last leader's: matrices that share an input stand together
-  format::Checksum checksum_;
   double done_ = 0;
 };
 
@@ -125,7 +121,7 @@ void pack_folder(const std::filesystem::path& path, const std::filesystem::path&
   const format::ModelFolder folder = format::read_model_folder(path);
   const graph::Graph graph =
       models::build_graph(models::Config(folder.config, (path / "config.json").string()));
-  const Source source(path, graph);
+  Source source(path, graph);
 
   const std::string tokenizer_name = (path / "tokenizer.json").string();
   const std::vector<std::byte> compiled =
@@ -142,14 +138,17 @@ void pack_folder(const std::filesystem::path& path, const std::filesystem::path&
 
   Workers workers(options.threads > 0 ? options.threads : std::min(fast_cores().count, kMaxThreads));
   format::ContainerWriter out(output, format::kModelFile);
-  const std::uint64_t checkpoint =
-      WeightWriter({tensor::choose_path(""), graph, source, workers}, widths, out, options.progress)
-          .write(windows);
+  const Job job = {tensor::choose_path(""), graph, source, workers};
+  const auto allow_cancelling = [&] { report(options.progress, 0, "packing"); };
+  if (options.merge_adapter)
+    source.merge(read_mergeable(*options.merge_adapter, job, checkpoint_name(job, allow_cancelling)));
+  const std::string checkpoint = checkpoint_name(job, allow_cancelling);
+  WeightWriter(job, widths, out, options.progress).write(windows);
   out.add(format::kTokenizerSection, compiled);
   format::write_description(
       out, {.config = folder.config,
             .bits = options.bits,
-            .checkpoint = fmt::format("{:016x}", checkpoint),
+            .checkpoint = checkpoint,
             .end_tokens = end_tokens_of(folder, tokenizer),
             .special_tokens = folder.special_tokens,
             .chat_template = options.chat_template ? options.chat_template : folder.chat_template});

@@ -1,7 +1,5 @@
 #include "pack/panels.h"
 
-#include <xxhash.h>
-
 #include <algorithm>
 
 namespace kinglet::packing {
@@ -12,6 +10,8 @@ using kernels::kPanelRows;
 constexpr std::size_t kBatchBytes = 4 << 20;
 constexpr int kColumnShares = 8;  // fixed, so that sums do not depend on the number of threads
 
+}  // namespace
+
 std::vector<float> read_panel(const Job& job, graph::WeightId weight, int panel) {
   const graph::WeightSpec& spec = job.graph.weights[weight];
   std::vector<float> rows(static_cast<std::size_t>(std::min(kPanelRows, spec.rows - panel * kPanelRows)) *
@@ -20,28 +20,23 @@ std::vector<float> read_panel(const Job& job, graph::WeightId weight, int panel)
   return rows;
 }
 
-}  // namespace
-
-std::uint64_t pack_matrix(const Job& job, graph::WeightId weight, tensor::Width width,
-                          const tensor::InputProfile& input, FunctionRef<void(Bytes panels)> sink) {
+void pack_matrix(const Job& job, graph::WeightId weight, tensor::Width width,
+                 const tensor::InputProfile& input, FunctionRef<void(Bytes panels)> sink) {
   const graph::WeightSpec& spec = job.graph.weights[weight];
   const tensor::Matrix shape{.width = width, .rows = spec.rows, .columns = spec.columns};
   const int batch =
       std::min(shape.panel_count(),
                std::max(static_cast<int>(kBatchBytes / shape.panel_bytes()), job.workers.count()));
   std::vector<std::uint8_t> panels(batch * shape.panel_bytes());
-  std::vector<std::uint64_t> checksums(shape.panel_count());
   for (int first = 0; first < shape.panel_count(); first += batch) {
     const int count = std::min(batch, shape.panel_count() - first);
     job.workers.parallel_for(count, job.workers.count(), [&](int panel, int /*worker*/) {
       const std::vector<float> rows = read_panel(job, weight, first + panel);
-      checksums[first + panel] = XXH3_64bits(rows.data(), rows.size() * sizeof(float));
       tensor::pack_panel(job.path, shape, input, rows.data(), static_cast<int>(rows.size() / spec.columns),
                          &panels[panel * shape.panel_bytes()]);
     });
     sink(std::as_bytes(std::span(panels).first(count * shape.panel_bytes())));
   }
-  return XXH3_64bits(checksums.data(), checksums.size() * sizeof checksums[0]);
 }
 
 std::vector<double> column_squares(const Job& job, graph::WeightId leader) {

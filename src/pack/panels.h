@@ -16,9 +16,12 @@ struct Job {
   Workers& workers;
 };
 
-// Gives `sink` the panels in order. Returns a checksum of the source's numbers, whatever their type on disk.
-std::uint64_t pack_matrix(const Job& job, graph::WeightId weight, tensor::Width width,
-                          const tensor::InputProfile& input, FunctionRef<void(Bytes panels)> sink);
+// The rows of one panel. The last may have fewer.
+std::vector<float> read_panel(const Job& job, graph::WeightId weight, int panel);
+
+// Gives `sink` the panels in order.
+void pack_matrix(const Job& job, graph::WeightId weight, tensor::Width width,
+                 const tensor::InputProfile& input, FunctionRef<void(Bytes panels)> sink);
 
 // Each column's mean square, over all the matrices that share this leader's input.
 std::vector<double> column_squares(const Job& job, graph::WeightId leader);

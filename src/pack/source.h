@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "adapter/tensors.h"
 #include "format/checkpoint.h"
 #include "graph/graph.h"
 
@@ -16,6 +17,9 @@ class Source {
   // Refuses a tensor that is missing, has the wrong shape, or would be left out of the model.
   Source(const std::filesystem::path& folder, const graph::Graph& graph);
 
+  // Later reads include these, which are by rising weight.
+  void merge(std::vector<adapter::LowRank> layers) { merged_ = std::move(layers); }
+
   // Whole rows, from row `first` on. Threads may call it at once.
   void read(graph::WeightId weight, int first, std::span<float> out) const;
   std::vector<float> read_vector(graph::WeightId weight) const;
@@ -23,12 +27,14 @@ class Source {
  private:
   void match(const graph::WeightSpec& spec);
   void refuse_zeroed_tail(graph::WeightId weight) const;
+  void add_merged(const adapter::LowRank& layer, int first, std::span<float> out) const;
   bool is_copy_of_embedding(const std::string& name) const;
 
   std::string folder_;
   const graph::Graph& graph_;
   format::Checkpoint checkpoint_;
   std::vector<std::string> names_;  // by WeightId
+  std::vector<adapter::LowRank> merged_;
 };
 
 }  // namespace kinglet::packing

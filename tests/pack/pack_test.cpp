@@ -57,6 +57,12 @@ TEST(Pack, NamesTheCheckpointByEveryNumber) {
   }
 }
 
+// Adapter files that were saved earlier hold these names.
+TEST(Pack, ACheckpointsNameNeverChanges) {
+  EXPECT_EQ(open_model("tiny", "f32").info().checkpoint, "8cc87f09437b8952");
+  EXPECT_EQ(open_model("ragged", "4").info().checkpoint, "24ceb48208b99b2e");
+}
+
 // The function is the same, but one scale for a token or a key could no longer serve all of its channels.
 TEST(Pack, CalibrationAbsorbsOutlierChannels) {
   const ModelCopy copy;

@@ -9,8 +9,9 @@ namespace {
 namespace fs = std::filesystem;
 
 void refuse_to_replace_an_input(const Arguments& arguments, const fs::path& source) {
-  for (const fs::path& input :
-       {fs::path(arguments.model.name), source / adapter::kPeftConfig, source / adapter::kPeftWeights}) {
+  std::vector<fs::path> inputs = adapter_inputs(source);
+  inputs.emplace_back(arguments.model.name);
+  for (const fs::path& input : inputs) {
     if (std::error_code ignored; fs::equivalent(input, arguments.output, ignored))
       fail(ErrorCode::kInvalidArgument, "{} is one of the inputs. Give -o another name.", arguments.output);
   }

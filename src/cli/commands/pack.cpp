@@ -1,5 +1,8 @@
 #include "kinglet/pack.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "base/error.h"
 #include "base/file.h"
 #include "cli/commands/commands.h"
@@ -16,6 +19,8 @@ namespace {
 void refuse_to_replace_an_input(const Arguments& arguments, const std::filesystem::path& folder) {
   std::vector<std::filesystem::path> inputs = packing_inputs(folder);
   if (arguments.template_file) inputs.emplace_back(*arguments.template_file);
+  if (arguments.merge_adapter)
+    std::ranges::copy(adapter_inputs(*arguments.merge_adapter), std::back_inserter(inputs));
   for (const std::filesystem::path& input : inputs) {
     std::error_code ignored;
     if (std::filesystem::equivalent(input, arguments.output, ignored)) {
@@ -32,6 +37,10 @@ int run_pack(const Arguments& arguments) {
   if (arguments.model.bits) options.bits = *arguments.model.bits;
   if (arguments.template_file)
     options.chat_template = read_text_file(*arguments.template_file, LineEnds::kUnix);
+  if (arguments.merge_adapter) {
+    require_adapter_path(*arguments.merge_adapter);
+    options.merge_adapter = *arguments.merge_adapter;
+  }
   std::ignore = AtomicFile(arguments.output);  // fails before a long download, if the file cannot be written
   const std::optional<std::filesystem::path> folder = source_folder(arguments.model.name, Needs::kEverything);
   if (!folder) {
@@ -46,6 +55,9 @@ int run_pack(const Arguments& arguments) {
     const Result<void> packed = pack(*folder, arguments.output, options);
     if (!packed && packed.error().code() == ErrorCode::kTemplate)
       about(*arguments.template_file, [&] { unwrap(packed); });
+    // Downloading the model again would not mend an adapter.
+    if (!packed && arguments.merge_adapter && packed.error().message().starts_with(*arguments.merge_adapter))
+      unwrap(packed);
     unwrap(with_hub_remedy(packed, arguments.model.name, *folder));
   }
 
