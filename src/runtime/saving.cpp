@@ -135,8 +135,9 @@ std::size_t fill(const StateReader& read, std::span<std::byte> room) {
 // Room in the model's memory for a stream, which must be whole before it can be verified.
 class Loan {
  public:
-  Loan(const Sequence& borrower, std::uint64_t bytes) : engine_(borrower.engine()) {
+  Loan(Sequence& borrower, std::uint64_t bytes) : engine_(borrower.engine()) {
     const Engine::Pause paused = engine_.pause();
+    borrower.free_scratch();  // with any cache from before a change of adapters, whose room is lent here
     lent_ = engine_.pool().lend(borrower, bytes);
   }
   Loan(const Loan&) = delete;
