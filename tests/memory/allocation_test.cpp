@@ -2,7 +2,7 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "support/models.h"
+#include "support/adapters.h"
 
 namespace {
 
@@ -76,6 +76,27 @@ TEST(Allocation, AnyThatFailsInARestoreOrAForkLeavesTheSessionAsItWas) {
     ASSERT_EQ(logits_of(session), before) << number;
   }
   EXPECT_EQ(logits_of(session), logits_after(model, random_tokens(70), {.context = 64}));
+}
+
+TEST(Allocation, NoneUnderAdaptersAndAnyThatFailsInASwapChangesNothing) {
+  const Model model = open_model("ragged", "4", {.threads = 2});
+  const std::vector<ScaledAdapter> adapters = {{rounded_adapter(model, "ragged-all")},
+                                               {open_adapter(model, "ragged-prompt")}};
+  const std::vector<Token> tokens = random_tokens(30);
+  Session session = unwrap(Session::create(model));
+  for (long number = 1;; ++number) {
+    unwrap(session.rewind(number == 1 ? 0 : 20));
+    unwrap(session.feed(std::span(tokens).subspan(session.tokens().size())));
+    ASSERT_EQ(logits_of(session), logits_after(model, tokens)) << number;
+    failing = allocations + number;
+    const bool swapped = static_cast<bool>(session.set_adapters(adapters));
+    failing = -1;
+    if (swapped) break;
+  }
+  const long before = allocations;
+  unwrap(session.feed({}));
+  EXPECT_EQ(allocations - before, 0);
+  EXPECT_EQ(logits_of(session), logits_after(model, tokens, {.adapters = adapters}));
 }
 
 TEST(Allocation, NoneWhileSessionsStep) {

@@ -152,7 +152,7 @@ TEST_F(Saving, GoodChecksumsEarnNoTrust) {
 
   // Whatever is accepted must run, which the sanitizers watch.
   int refused = 0;
-  for (const auto& [section, size] : {std::pair("summary", 32), std::pair("reply", 150)}) {
+  for (const auto& [section, size] : {std::pair("summary", 48), std::pair("reply", 150)}) {
     for (int at = 3; at < size; at += 4) {
       const Result<Restored> restored =
           restore(chat, forged(state, section, [&](std::string& bytes) { bytes.at(at) ^= '\xC0'; }));
