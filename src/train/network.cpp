@@ -16,7 +16,7 @@ using graph::stride_for;
 
 std::vector<graph::Layer> stages_of(const graph::Graph& graph) {
   std::vector<graph::Layer> stages = graph.layers;
-  stages.push_back({.input = stages.back().output, .output = graph.ops.back().inputs[0]});
+  stages.push_back({stages.back().output, graph.ops.back().inputs[0], {}});
   return stages;
 }
 
