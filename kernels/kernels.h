@@ -121,7 +121,7 @@ struct Product {
   Strided<const float> right;  // [depth][columns]
   Strided<float> out;          // [rows][columns]
   int rows;
-  int depth;
+  int depth;  // at least 1
   int columns;
   bool adds = false;  // to what `out` holds
 };

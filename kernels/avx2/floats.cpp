@@ -12,6 +12,8 @@ struct Isa {
   static constexpr int kTileVectors = 2;
   static constexpr int kTileTokens = 6;
 
+  static __m256 fma(__m256 a, __m256 b, __m256 c) { return _mm256_fmadd_ps(a, b, c); }
+
   static float sum(__m256 x) {
     __m128 half = _mm_add_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
     half = _mm_add_ps(half, _mm_movehl_ps(half, half));

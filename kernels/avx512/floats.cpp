@@ -12,6 +12,7 @@ struct Isa {
   static constexpr int kTileVectors = 4;
   static constexpr int kTileTokens = 6;
 
+  static __m512 fma(__m512 a, __m512 b, __m512 c) { return _mm512_fmadd_ps(a, b, c); }
   static float sum(__m512 x) { return _mm512_reduce_add_ps(x); }
   static float largest(__m512 x) { return _mm512_reduce_max_ps(x); }
 

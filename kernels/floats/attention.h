@@ -100,7 +100,7 @@ KINGLET_INLINE void restore_centres(const Segment& segment, int slots, float (*s
     for (int run = 0, first = 0; run < segment.run_count; first = segment.runs[run++].end) {
       V sum(0.0F);
       for (int c = 0; c < segment.channels; c += kLanes<Isa>)
-        sum = xsimd::fma(load<Isa>(means + c), load<Isa>(segment.runs[run].angles + c), sum);
+        sum = fma<Isa>(load<Isa>(means + c), load<Isa>(segment.runs[run].angles + c), sum);
       const V centre(Isa::sum(sum));
       const int end = run + 1 < segment.run_count ? segment.runs[run].end : slots;
       for (int slot = first; slot < end; slot += kLanes<Isa>) centre.store_unaligned(scores[query] + slot);
@@ -127,8 +127,8 @@ void score_blocks(const Kernels& kernels, const Segment& segment, int blocks, Bl
       if (segment.biases != nullptr)
         biases = xsimd::to_float(Ints<Isa>(Isa::widen(segment.biases + at))) * V(kBiasStep);
       for (int query = 0; query < segment.count; ++query) {
-        xsimd::fma(load_as_floats<Isa>(room.sums + query * kBlockSlots + slot) * key_scales,
-                   V(segment.query_scales[query]), load<Isa>(scores[query] + at) + biases)
+        fma<Isa>(load_as_floats<Isa>(room.sums + query * kBlockSlots + slot) * key_scales,
+                 V(segment.query_scales[query]), load<Isa>(scores[query] + at) + biases)
             .store_aligned(scores[query] + at);
       }
     }
@@ -170,7 +170,7 @@ void attend_integers(const Kernels& kernels, const Segment& segment) {
       float* partial = partial_of(segment, query);
       const V step(steps[query]);
       for (int c = 0; c < channels; c += kLanes<Isa>) {
-        xsimd::fma(load_as_floats<Isa>(room.sums + query * channels + c), step, load<Isa>(partial + c))
+        fma<Isa>(load_as_floats<Isa>(room.sums + query * channels + c), step, load<Isa>(partial + c))
             .store_unaligned(partial + c);
       }
     }
@@ -207,7 +207,7 @@ void merge_partials(const float* next, int channels, float* total) {
   const V old_share = exp2<Isa>(V(total[channels] - top));
   const V new_share = exp2<Isa>(V(next[channels] - top));
   const auto blend = [&](V old_sums, V new_sums) {
-    return xsimd::fma(new_sums, new_share, old_sums * old_share);
+    return fma<Isa>(new_sums, new_share, old_sums * old_share);
   };
   map<Isa>(channels, total, blend, total, next);
   total[channels] = top;

@@ -42,7 +42,7 @@ void dots(const float* x, const Components& components, int columns, float* out)
       const V input = load<Isa>(x + i);
       KINGLET_UNROLL
       for (int row = 0; row < kRows; ++row)
-        sums[row] = xsimd::fma(load_numbers<Isa>(rows + row * stride + i), input, sums[row]);
+        sums[row] = fma<Isa>(load_numbers<Isa>(rows + row * stride + i), input, sums[row]);
     }
     KINGLET_UNROLL
     for (int row = 0; row < kRows; ++row) {
@@ -66,7 +66,7 @@ void add_weighted(const float* factors, const Components& components, int column
       V sum = load<Isa>(out + i);
       KINGLET_UNROLL
       for (int row = 0; row < kRows; ++row)
-        sum = xsimd::fma(load_numbers<Isa>(rows + row * stride + i), weights[row], sum);
+        sum = fma<Isa>(load_numbers<Isa>(rows + row * stride + i), weights[row], sum);
       sum.store_unaligned(out + i);
     }
     for (; i < columns; ++i) {

@@ -46,7 +46,7 @@ void f32_tile(const float* panels, int columns, Strided<const float> inputs, Str
       const V input(inputs.data[token * inputs.stride + column]);
       KINGLET_UNROLL
       for (int v = 0; v < kVectors; ++v)
-        sums[token * kVectors + v] = xsimd::fma(weights[v], input, sums[token * kVectors + v]);
+        sums[token * kVectors + v] = fma<Isa>(weights[v], input, sums[token * kVectors + v]);
     }
   }
   KINGLET_UNROLL

@@ -12,8 +12,8 @@ void rms_norm(const float* x, const float* weight, float epsilon, int count, flo
   V squares[2] = {V(0.0F), V(0.0F)};
   int i = 0;
   for (; i + 2 * kStep <= count; i += 2 * kStep) {
-    squares[0] = xsimd::fma(load<Isa>(x + i), load<Isa>(x + i), squares[0]);
-    squares[1] = xsimd::fma(load<Isa>(x + i + kStep), load<Isa>(x + i + kStep), squares[1]);
+    squares[0] = fma<Isa>(load<Isa>(x + i), load<Isa>(x + i), squares[0]);
+    squares[1] = fma<Isa>(load<Isa>(x + i + kStep), load<Isa>(x + i + kStep), squares[1]);
   }
   float sum = Isa::sum(squares[0] + squares[1]);
   for (; i < count; ++i) sum += x[i] * x[i];

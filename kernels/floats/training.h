@@ -27,7 +27,7 @@ void product_tile(const Product& product, int row, int column) {
       const V factor(left[r * product.row_step]);
       KINGLET_UNROLL
       for (int v = 0; v < kVectors; ++v)
-        sums[r * kVectors + v] = xsimd::fma(factors[v], factor, sums[r * kVectors + v]);
+        sums[r * kVectors + v] = fma<Isa>(factors[v], factor, sums[r * kVectors + v]);
     }
   }
   KINGLET_UNROLL
@@ -37,11 +37,19 @@ void product_tile(const Product& product, int row, int column) {
 template <class Isa>
 void product(const Product& product) {
   const int vectors = product.columns / kLanes<Isa>;
-  for_tiles<Isa::kTileVectors>(vectors, [&]<int kVectors>(int vector) {
-    for_tiles<Isa::kTileTokens>(product.rows, [&]<int kRows>(int row) {
-      product_tile<Isa, kRows, kVectors>(product, row, vector * kLanes<Isa>);
+  constexpr int kPartDepth = 64;  // so that a tile's part of `right` stays in the first-level cache
+  for (int first = 0; first < product.depth; first += kPartDepth) {
+    Product part = product;
+    part.left += first * product.depth_step;
+    part.right.data += first * product.right.stride;
+    part.depth = smaller(kPartDepth, product.depth - first);
+    part.adds = product.adds || first > 0;
+    for_tiles<Isa::kTileVectors>(vectors, [&]<int kVectors>(int vector) {
+      for_tiles<Isa::kTileTokens>(part.rows, [&]<int kRows>(int row) {
+        product_tile<Isa, kRows, kVectors>(part, row, vector * kLanes<Isa>);
+      });
     });
-  });
+  }
   for (int column = vectors * kLanes<Isa>; column < product.columns; ++column) {
     for (int row = 0; row < product.rows; ++row) {
       float& out = product.out.data[row * product.out.stride + column];
@@ -138,7 +146,7 @@ void silu_gradient(const float* x, const float* gradient, int count, float* out)
   const auto through = [](V value, V slope) {
     const V one(1.0F);
     const V sigmoid = one / (one + exp2<Isa>(xsimd::min(value * V(-kLog2OfE), V(60.0F))));
-    return slope * sigmoid * xsimd::fma(value, one - sigmoid, one);
+    return slope * sigmoid * fma<Isa>(value, one - sigmoid, one);
   };
   map<Isa>(count, out, through, x, gradient);
 }

@@ -3,6 +3,7 @@
 //
 //   using Arch                                  xsimd's name for the instructions
 //   kTileVectors, kTileTokens                   how many sums of the f32 matmul fit the registers
+//   Floats fma(Floats, Floats, Floats)          fused; xsimd 8 has two instructions for it on AVX-512
 //   float sum(Floats), float largest(Floats)    across lanes
 //   Floats butterflies(Floats)                  an unscaled Hadamard transform across lanes
 //   Ints nearest(Floats)
@@ -36,6 +37,11 @@ KINGLET_INLINE Floats<Isa> load(const float* address) {
 template <class Isa>
 KINGLET_INLINE Floats<Isa> load_as_floats(const std::int32_t* address) {
   return xsimd::to_float(Ints<Isa>::load_unaligned(address));
+}
+
+template <class Isa>
+KINGLET_INLINE Floats<Isa> fma(Floats<Isa> a, Floats<Isa> b, Floats<Isa> c) {
+  return Isa::fma(a, b, c);
 }
 
 // The same bits.
@@ -79,11 +85,11 @@ KINGLET_INLINE Floats<Isa> exp2(Floats<Isa> x) {
   const V shifter(12582912.0F + 127);  // leaves the biased exponent in the low bits of a sum
   const V shifted = x + shifter;
   const V fraction = x - (shifted - shifter);
-  V power = xsimd::fma(V(1.3264727e-3F), fraction, V(9.6715129e-3F));
-  power = xsimd::fma(power, fraction, V(5.5507337e-2F));
-  power = xsimd::fma(power, fraction, V(2.4022242e-1F));
-  power = xsimd::fma(power, fraction, V(6.9314698e-1F));
-  power = xsimd::fma(power, fraction, V(1.0F));
+  V power = fma<Isa>(V(1.3264727e-3F), fraction, V(9.6715129e-3F));
+  power = fma<Isa>(power, fraction, V(5.5507337e-2F));
+  power = fma<Isa>(power, fraction, V(2.4022242e-1F));
+  power = fma<Isa>(power, fraction, V(6.9314698e-1F));
+  power = fma<Isa>(power, fraction, V(1.0F));
   const auto exponent =
       Ints<Isa>(__builtin_bit_cast(typename Ints<Isa>::register_type, typename V::register_type(shifted)));
   return power * as_floats<Isa>(exponent << 23);

@@ -13,6 +13,7 @@ struct Isa {
   static constexpr int kTileVectors = 4;
   static constexpr int kTileTokens = 5;
 
+  static float32x4_t fma(float32x4_t a, float32x4_t b, float32x4_t c) { return vfmaq_f32(c, a, b); }
   static float sum(float32x4_t x) { return vaddvq_f32(x); }
   static float largest(float32x4_t x) { return vmaxvq_f32(x); }
 

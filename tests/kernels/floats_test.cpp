@@ -140,7 +140,7 @@ TEST_P(FloatKernelTest, ComponentsOfFloatsAndOfBytes) {
 TEST_P(FloatKernelTest, ProductsOfAnyShapeAndOrder) {
   for (const int columns : {1, 16, 21, 48, 83}) {
     for (int rows = 1; rows <= 13; ++rows) {
-      const int depth = 2 * rows + 1;
+      const int depth = rows == 13 ? 130 : 2 * rows + 1;
       const RandomFloats left(rows * depth);
       const RandomFloats right(depth * columns);
       const auto stride = static_cast<std::size_t>(columns);
@@ -160,6 +160,14 @@ TEST_P(FloatKernelTest, ProductsOfAnyShapeAndOrder) {
       });
     }
   }
+}
+
+// A separate multiplication would round the square's last bit away, and take twice the instructions.
+TEST_P(FloatKernelTest, MultipliesAndAddsInOneInstruction) {
+  const std::vector<float> factors(16, 1 + 0x1p-12F);
+  std::vector<float> sums(16, -1 - 0x1p-11F);
+  path().floats->product({factors.data(), 0, 0, {factors.data(), 0}, {sums.data(), 0}, 1, 1, 16, true});
+  EXPECT_EQ(sums, std::vector(16, 0x1p-24F));
 }
 
 TEST_P(FloatKernelTest, UnpacksColumnsOfEveryWidth) {
