@@ -4,6 +4,7 @@
 #include "train/products.h"
 
 #include "graph/plan.h"
+#include "kernels/prefetch.h"
 #include "tensor/panel_writer.h"
 
 namespace kinglet::train {
@@ -64,6 +65,18 @@ void transpose_integers(const kernels::Kernels& path, const Matrix& matrix, int 
   }
 }
 
+// A task's part of each row is short and far from the last, which the CPU's own prefetcher cannot follow.
+template <class Store>
+void for_each_result(int rows, kernels::Strided<float> results, Rows out, const Store& store) {
+  constexpr int kRowsAhead = 8;
+  for (int row = 0; row < rows; ++row) {
+    const float* const ahead = out[std::min(row + kRowsAhead, rows - 1)];
+    for (int column = 0; column < tensor::kTaskRows; column += 16)
+      kernels::prefetch_far(ahead, column * sizeof(float));
+    store(results.data + row * results.stride, out[row]);
+  }
+}
+
 }  // namespace
 
 Products::Products(const Machine& machine, int width)
@@ -100,11 +113,16 @@ void Products::forward(std::span<const Output> outputs) const {
     const tensor::Task task = tiling.task(index);
     const Output& output = outputs[task.matrix];
     const int first = task.first_panel * kPanelRows;
-    const Rows out = output.rows.from(0, first);
-    operand_.multiply(output.matrix, task, memory_[worker], out.out());
     const int count = std::min(task.panels * kPanelRows, output.matrix.rows - first);
-    for (int row = 0; output.bias != nullptr && row < rows_; ++row)
-      machine_.floats().add(out[row], output.bias + first, count, out[row]);
+    const kernels::Strided<float> results = memory_[worker].tile(0);
+    operand_.multiply(output.matrix, task, memory_[worker], results);
+    for_each_result(rows_, results, output.rows.from(0, first), [&](const float* result, float* out) {
+      if (output.bias != nullptr) {
+        machine_.floats().add(result, output.bias + first, count, out);
+      } else {
+        std::copy_n(result, count, out);
+      }
+    });
   });
 }
 
@@ -137,18 +155,17 @@ void Products::backward(const Matrix& matrix, Rows out, bool adds) const {
     const Matrix tile = transpose(matrix, first, padded, worker);
     const kernels::Strided<float> results = memory_[worker].tile(0);
     operand_.multiply(tile, {.panels = tile.panel_count()}, memory_[worker], results);
-    for (int row = 0; row < rows_; ++row) {
-      float* const result = results.data + row * results.stride;
+    for_each_result(rows_, results, out.from(0, first), [&](float* result, float* total) {
       if (!matrix.is_float()) {
         floats.rotate(result, ones_.data(), padded, result);
         floats.multiply(result, matrix.multiplier + first, count, result);
       }
       if (adds) {
-        floats.add(out[row] + first, result, count, out[row] + first);
+        floats.add(total, result, count, total);
       } else {
-        std::copy_n(result, count, out[row] + first);
+        std::copy_n(result, count, total);
       }
-    }
+    });
   });
 }
 
