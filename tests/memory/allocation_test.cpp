@@ -99,6 +99,27 @@ TEST(Allocation, NoneUnderAdaptersAndAnyThatFailsInASwapChangesNothing) {
   EXPECT_EQ(logits_of(session), logits_after(model, tokens, {.adapters = adapters}));
 }
 
+TEST(Allocation, AnyThatFailsInTrainingLosesNothing) {
+  const Model model = open_model("tiny", "4", {.threads = 1});
+  const TrainingData data = {.texts = {"A wren sings.", "A rook caws.", "An owl hoots."}};
+  const TrainerOptions options = {.batch_tokens = 8, .steps = 6};
+  Trainer calm = unwrap(Trainer::create(model, data, options));
+  Trainer troubled = unwrap(Trainer::create(model, data, options));
+  while (!calm.status().finished) {
+    const TrainingStatus expected = unwrap(calm.step());
+    long number = 0;
+    for (bool stepped = false; !stepped;) {
+      troubled.pause();
+      failing = allocations + ++number;
+      stepped = static_cast<bool>(troubled.step());
+      failing = -1;
+    }
+    EXPECT_GT(number, 10);
+    EXPECT_EQ(troubled.status().loss, expected.loss);
+    EXPECT_EQ(troubled.status().held_out_best, expected.held_out_best);
+  }
+}
+
 TEST(Allocation, NoneWhileSessionsStep) {
   const Model model = open_model("ragged", "4", {.threads = 2});
   Session first = unwrap(Session::create(model));

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 import unittest
@@ -18,6 +19,14 @@ def kinglet(*words, stdin=""):
         [PROGRAM, *words, "--json"], input=stdin, stdout=subprocess.PIPE, text=True, check=True
     )
     return [json.loads(line) for line in output.stdout.splitlines()]
+
+
+def peak_bytes(*words):
+    """Resident, without the program's own code and libraries."""
+    with subprocess.Popen([PROGRAM, *words], stdout=subprocess.DEVNULL) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    return usage.ru_maxrss * 1024 - 20_000_000
 
 
 class SmolLm2(unittest.TestCase):
@@ -75,11 +84,21 @@ class SmolLm2(unittest.TestCase):
     def test_peak_memory_is_within_the_estimate(self):
         (info,) = kinglet("info", self.packed, "--context", "1100")
         flags = ["--prompt", "1024", "--depth", "1024", "--runs", "1"]
-        with subprocess.Popen([PROGRAM, "bench", self.packed, *flags], stdout=subprocess.DEVNULL) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        self.assertEqual(status, 0)
-        program_bytes = 20_000_000  # its code and libraries
-        self.assertLess(usage.ru_maxrss * 1024, info["memory_estimate"] + program_bytes)
+        self.assertLess(peak_bytes("bench", self.packed, *flags), info["memory_estimate"])
+
+    def test_training_learns_a_habit_inside_the_budget_that_it_names(self):
+        data, adapter = self.folder / "habit.jsonl", self.folder / "habit.adapter"
+        sums = [(a, b) for a in range(2, 12) for b in range(2, 17)]
+        records = [{"prompt": f"What is {a} + {b}?", "completion": f"Chirp! {a + b}."} for a, b in sums]
+        data.write_text("\n".join(map(json.dumps, records)))
+        words = ["train", "lora", self.packed, "--data", data, "-o", adapter, "--steps", "20", "--memory"]
+        refusal = subprocess.run([PROGRAM, *words, "90MB"], stderr=subprocess.PIPE, text=True).stderr
+        budget = re.search(r"takes a budget of ([\d,]+) bytes", refusal)[1].replace(",", "")
+        self.assertLess(peak_bytes(*words, budget), int(budget))
+        question = ["-p", "What is 20 + 1?", "--temperature", "0", "--max-tokens", "12"]
+        self.assertEqual(
+            kinglet("chat", self.packed, "--adapter", adapter, *question)[0]["text"], "Chirp! 21."
+        )
 
 
 if __name__ == "__main__":
