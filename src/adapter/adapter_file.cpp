@@ -36,8 +36,8 @@ std::vector<Rounded::Layer> read_layers(const format::Container& file, const Bas
 
 template <class Number>
 std::vector<Number> copy_of(Bytes bytes) {
-  const auto* first = reinterpret_cast<const Number*>(bytes.data());
-  return {first, first + bytes.size() / sizeof(Number)};
+  const std::span numbers(reinterpret_cast<const Number*>(bytes.data()), bytes.size() / sizeof(Number));
+  return {numbers.begin(), numbers.end()};
 }
 
 bool is_finite(float value) { return std::isfinite(value); }

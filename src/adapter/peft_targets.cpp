@@ -86,8 +86,8 @@ class Chooser {
     for (const Json& layer : items_of(config["layers_to_transform"]))
       layers_.insert(config.whole("each of layers_to_transform", layer, 0, INT_MAX));
     limit_patterns(config, "layers_pattern");
-    if (config["layers_pattern"] == "") return;
     for (const std::string& list : texts_in(config, "layers_pattern")) {
+      if (list.empty() && config["layers_pattern"].is_string()) return;  // PEFT takes that for none
       layer_lists_.emplace_back(fmt::format(R"((?:.*\.)?{}\.\d+\.)", list), Covers::kStart,
                                 origin_of(config, "layers_pattern", list));
     }

@@ -80,6 +80,7 @@ TEST_F(Adapters, MayDifferWithinABatch) {
   std::vector<Session> sessions;
   std::vector<Session*> batch;
   sessions.reserve(stacks_.size());
+  batch.reserve(stacks_.size());
   for (const Stack& stack : stacks_) batch.push_back(&sessions.emplace_back(session_under(stack)));
   for (const int count : {1, 50, 1, 1}) {
     for (Session& session : sessions) unwrap(session.queue(random_tokens(count, count)));
