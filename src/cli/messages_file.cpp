@@ -52,7 +52,7 @@ const Json& message_list(const Json& conversation) {
   for (const char* key : {"messages", "conversations"}) {
     if (conversation.contains(key)) return conversation[key];
   }
-  return conversation;
+  return conversation;  // NOLINT(bugprone-return-const-ref-from-parameter): the caller keeps it
 }
 
 std::vector<Message> to_messages(const Json& conversation, const std::string& name) {
