@@ -57,7 +57,7 @@ class Peft:
         self.model = peft.get_peft_model(base, config)
         self.weights = [weight for weight in self.model.parameters() if weight.requires_grad]
         self.average = [weight.detach().clone() for weight in self.weights]
-        self.optimiser = torch.optim.Adam(self.weights, lr=1e-3, betas=(0.9, 0.99), fused=True)
+        self.optimiser = torch.optim.Adam(self.weights, lr=2e-3, betas=(0.9, 0.99), fused=True)
         self.steps = 0
 
     def losses(self, tokens: list[int], targets: list[int]) -> Any:

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int kLeastBatchTokens = 8;
 constexpr int kMostBatchTokens = 8192;
-constexpr float kLoraRate = 1e-3F;
+constexpr float kLoraRate = 2e-3F;
 constexpr float kPromptRate = 3e-2F;
 
 // The held-out loss is measured once in a pass, within these bounds, so it takes about 5% of the time.
