@@ -11,7 +11,7 @@
 namespace kinglet::cli {
 namespace {
 
-constexpr std::string_view kBlank = " \t\r\n";
+constexpr std::string_view kBlank = " \t\n";
 
 std::vector<Message> chat_in(const Json& record, const std::string& name) {
   if (const Json& list = message_list(record); list.is_array()) {
@@ -56,13 +56,26 @@ void add_record(const Json& record, const std::string& name, TrainingFiles& file
   files.chat_names.push_back(name);
 }
 
+// The parser's own count of lines would contradict the name.
+Json parse_line(std::string_view line, const std::string& name) {
+  try {
+    return parse_json(line, name);
+  } catch (const Failure& failure) {
+    constexpr std::string_view kOwnCount = "line 1, ";
+    std::string message = failure.what();
+    if (const std::size_t at = message.find(kOwnCount, name.size()); at != std::string::npos)
+      message.erase(at, kOwnCount.size());
+    throw Failure(failure.code(), message);
+  }
+}
+
 void add_lines(std::string_view text, const std::string& path, TrainingFiles& files) {
   for (int number = 1; !text.empty(); ++number) {
     const std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(line.size() + 1, text.size()));
     if (line.find_first_not_of(kBlank) == std::string_view::npos) continue;
     const std::string name = fmt::format("{}: line {}", path, number);
-    add_record(parse_json(line, name), name, files);
+    add_record(parse_line(line, name), name, files);
   }
 }
 
@@ -75,6 +88,7 @@ void add_list(const Json& list, const std::string& path, TrainingFiles& files) {
 
 void add_file(const std::string& path, TrainingFiles& files) {
   std::string text = read_text_file(path, LineEnds::kUnix);
+  std::ranges::replace(text, '\r', '\n');
   const std::size_t start = text.find_first_not_of(kBlank);
   if (start == std::string::npos) fail(ErrorCode::kInvalidArgument, "{} is empty", path);
   const std::string_view content =
@@ -82,7 +96,7 @@ void add_file(const std::string& path, TrainingFiles& files) {
   const std::string extension = lower_case(std::filesystem::path(path).extension().string());
   const bool says_lines = extension == ".jsonl" || extension == ".ndjson";
   if (!says_lines && extension != ".json" && !content.starts_with("{\"") && !content.starts_with("[{\"")) {
-    files.data.texts.push_back(std::move(text));
+    files.data.texts.emplace_back(content);
     return;
   }
   // One document over several lines starts with a line that is not one in itself.

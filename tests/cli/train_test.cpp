@@ -55,14 +55,14 @@ TEST_F(Training, ReadsChatsHoweverTheyWereSaved) {
 }
 
 TEST_F(Training, ReadsTextAsText) {
-  EXPECT_EQ(read("a.txt", "\xEF\xBB\xBF[Enter a wren]\r\n{aside}\r\n").texts,
-            Words{"[Enter a wren]\n{aside}\n"});
+  EXPECT_EQ(read("a.txt", "\xEF\xBB\xBF\n[Enter a wren]\r\n{aside}\rExit\r\n \n").texts,
+            Words{"[Enter a wren]\n{aside}\nExit"});
   EXPECT_EQ(read("a.jsonl", "{\"text\": \"a\\nb\"}\n{\"text\": \"c\"}").texts, (Words{"a\nb", "c"}));
 }
 
 TEST_F(Training, NamesABadLineByItsNumber) {
   const std::pair<const char*, const char*> lines[] = {
-      {R"({"messages": [)", "line 3 is not valid JSON"},
+      {R"({"messages": [)", "line 3 is not valid JSON: parse error at column 15"},
       {R"({"question": "Q"})", R"(line 3 needs a list of "messages")"},
       {"7", "line 3 needs"},
       {R"({"prompt": "Q"})", R"(line 3 needs a "completion")"},

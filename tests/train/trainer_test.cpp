@@ -127,7 +127,7 @@ TEST(Trainer, LosesNothingToACancelOrAPauseAtAnyPoint) {
   EXPECT_TRUE(state_of(trainer) == state_of(trained(model, options, verses(6))));
 }
 
-TEST(Trainer, TakesTurnsWithSessionsAndChangesNeither) {
+TEST(Trainer, TakesTurnsWithSessionsOnOtherThreads) {
   const Model model = open_model("tiny", "4", {.threads = 2});
   const std::vector<float> alone = logits_after(model, random_tokens(20));
   const std::string expected = state_of(trained(model, {.steps = 3}));
