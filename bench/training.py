@@ -83,9 +83,8 @@ class Peft:
         with self.torch.no_grad():
             for average, weight in zip(self.average, self.weights, strict=True):
                 weight.copy_(average)
-            return statistics.mean(
-                self.losses(w[:-1], w[1:])[CONTEXT // 2 :].mean().item() for w in cut[:windows]
-            )
+            means = [self.losses(w[:-1], w[1:])[CONTEXT // 2 :].mean().item() for w in cut[:windows]]
+        return float(statistics.mean(means))
 
 
 def compare(kinglet: Kinglet, arguments: argparse.Namespace, folder: Path) -> None:
