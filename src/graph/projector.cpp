@@ -29,7 +29,12 @@ float* Projector::reduced(int row, int linear) const {
 }
 
 void Projector::set_inputs(const Pass& pass, const Projection& step) {
-  adapted_ = std::ranges::any_of(pass.rows, [](const Row* row) { return row->adapter != nullptr; });
+  // Most steps have no adapter, and their tasks then need not ask each row.
+  adapted_ = std::ranges::any_of(pass.rows, [&](const Row* row) {
+    return row->adapter != nullptr && std::ranges::any_of(step.linears, [&](ValueId linear) {
+             return row->adapter->adapts(pass.graph.ops[linear].weight);
+           });
+  });
   operand_.begin(weight_of(pass, step.linears[0]).matrix, pass.row_count());
   pass.for_each_row([&](int row, int worker) {
     const tensor::TaskMemory& memory = pass.memory[worker];
@@ -40,7 +45,7 @@ void Projector::set_inputs(const Pass& pass, const Projection& step) {
                                  memory.row());
       input = memory.row();
     }
-    if (const Adapter* adapter = pass.rows[row]->adapter) {
+    if (const Adapter* adapter = pass.rows[row]->adapter; adapted_ && adapter != nullptr) {
       for (int linear = 0; linear < std::ssize(step.linears); ++linear) {
         const WeightId weight = pass.graph.ops[step.linears[linear]].weight;
         if (adapter->adapts(weight)) adapter->reduce(weight, input, reduced(row, linear));
@@ -57,16 +62,16 @@ void Projector::multiply(const Pass& pass, const Projection& step, int linear, c
   const tensor::Matrix& matrix = pass.weights[op.weight].matrix;
   operand_.multiply(matrix, task, pass.memory[worker], tile);
   if (op.bias == kNone && !adapted_) return;
-  task.for_each_run(matrix.rows, [&](int place, int first, int count) {
-    for (int row = 0; row < pass.row_count(); ++row) {
+  for (int row = 0; row < pass.row_count(); ++row) {
+    const Adapter* adapter = pass.rows[row]->adapter;
+    const bool adapts = adapter != nullptr && adapter->adapts(op.weight);
+    task.for_each_run(matrix.rows, [&](int place, int first, int count) {
       float* results = tile.data + row * tile.stride + place;
       if (op.bias != kNone)
         pass.path.floats->add(results, pass.weights[op.bias].vector + first, count, results);
-      const Adapter* adapter = pass.rows[row]->adapter;
-      if (adapter != nullptr && adapter->adapts(op.weight))
-        adapter->add(op.weight, reduced(row, linear), first, count, results);
-    }
-  });
+      if (adapts) adapter->add(op.weight, reduced(row, linear), first, count, results);
+    });
+  }
 }
 
 void Projector::run_task(const Pass& pass, const Projection& step, const Task& task, int worker) const {
