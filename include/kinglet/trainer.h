@@ -59,6 +59,7 @@ struct TrainedAdapter {
 
 // One thread at a time may use it. It takes turns with the model's sessions, a layer at a time, and counts
 // against ModelOptions::memory. A call that fails or is cancelled loses nothing, and can be made again.
+// A progress callback may call status(), pause() and save(), but must not destroy the trainer.
 class Trainer {
  public:
   // Keeps the data's tokens, and not `data`.
@@ -71,14 +72,14 @@ class Trainer {
   // Learns from one batch. Some steps, among them the first, also measure the held-out loss.
   Result<TrainingStatus> step(const Progress& progress = {}) noexcept;
   TrainingStatus status() const noexcept;
-  // The best adapter so far. Training can go on afterwards, as if this had not been called.
+  // The best adapter so far. It also pauses, and changes nothing that later steps learn.
   Result<TrainedAdapter> result(const Progress& progress = {}) noexcept;
 
   // Gives the working memory back, to the system and to the budget, until it is next needed.
   void pause() noexcept;
   // A checkpoint. `path` is replaced only once the file is whole. It holds none of the data.
   Result<void> save(const std::filesystem::path& path) const noexcept;
-  // Needs the same data and options, except `steps`. It then goes on as the trainer that saved would have.
+  // Goes on from a checkpoint. It needs the same data, bits and options, except `steps` and `learning_rate`.
   Result<void> restore(const std::filesystem::path& path) noexcept;
 
  private:

@@ -11,7 +11,7 @@ namespace {
 
 // Leaving these out would silently give the model another prompt than the file describes.
 void refuse_tools(const Json& object, const char* key, const std::string& name) {
-  if (object.contains(key) && !object[key].empty()) {
+  if (is_given(object, key)) {
     fail(ErrorCode::kUnsupported, "{} has \"{}\", which is not supported yet. Remove it.", name, key);
   }
 }
@@ -41,6 +41,12 @@ Message to_message(const Json& object, const std::string& name) {
 
 }  // namespace
 
+bool is_given(const Json& object, const char* key) {
+  if (!object.contains(key)) return false;
+  const Json& value = object[key];
+  return value.is_string() ? !value.get_ref<const std::string&>().empty() : !value.empty();
+}
+
 std::string text_field(const Json& object, const char* key, const std::string& name) {
   if (!object.contains(key) || !object[key].is_string()) {
     fail(ErrorCode::kInvalidArgument, "{} needs a \"{}\" that is a string", name, key);
@@ -57,7 +63,7 @@ const Json& message_list(const Json& conversation) {
 
 std::vector<Message> to_messages(const Json& conversation, const std::string& name) {
   refuse_tools(conversation, "tools", name);
-  if (conversation.contains("system")) {
+  if (is_given(conversation, "system")) {
     fail(ErrorCode::kInvalidArgument, R"({} has "system" beside its messages. Make it the first message.)",
          name);
   }

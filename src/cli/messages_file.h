@@ -13,6 +13,9 @@ namespace kinglet::cli {
 // The list inside a conversation, or the conversation itself.
 const Json& message_list(const Json& conversation);
 
+// Whether it is there, and neither null nor empty.
+bool is_given(const Json& object, const char* key);
+
 // Errors start with `name`.
 std::vector<Message> to_messages(const Json& conversation, const std::string& name);
 std::string text_field(const Json& object, const char* key, const std::string& name);

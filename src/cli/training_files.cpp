@@ -13,14 +13,27 @@ namespace {
 
 constexpr std::string_view kBlank = " \t\n";
 
+// Ignoring these would teach what the file says not to, or a reply without what it answers.
+void refuse_other_meanings(const Json& object, const std::string& name) {
+  const auto refuse = [&](const char* key) {
+    fail(ErrorCode::kUnsupported,
+         R"({} has "{}", which training does not follow. Write only the messages to learn from.)", name, key);
+  };
+  for (const char* key : {"weight", "train", "loss", "label"}) {
+    if (object.contains(key) && (object[key] == false || (object[key].is_number() && object[key] != 1)))
+      refuse(key);
+  }
+  for (const char* key : {"history", "context"}) {
+    if (is_given(object, key)) refuse(key);
+  }
+}
+
 std::vector<Message> chat_in(const Json& record, const std::string& name) {
+  refuse_other_meanings(record, name);
   if (const Json& list = message_list(record); list.is_array()) {
-    const auto is_unwanted = [](const Json& message) {
-      return message.contains("weight") && message["weight"] != 1;
-    };
-    if (std::ranges::any_of(list, is_unwanted))
-      fail(ErrorCode::kUnsupported,
-           R"({} gives a message a "weight", but all replies count alike. Remove it.)", name);
+    for (const Json& message : list) {
+      refuse_other_meanings(message, name);
+    }
     return to_messages(record, name);
   }
   const bool is_alpaca = record.contains("instruction");
@@ -44,7 +57,7 @@ std::vector<Message> chat_in(const Json& record, const std::string& name) {
 
 void add_record(const Json& record, const std::string& name, TrainingFiles& files) {
   if (record.contains("text") && !message_list(record).is_array() && !record.contains("instruction") &&
-      !record.contains("prompt")) {
+      !record.contains("prompt") && !record.contains("role")) {
     files.data.texts.push_back(text_field(record, "text", name));
     return;
   }
@@ -86,6 +99,13 @@ void add_list(const Json& list, const std::string& path, TrainingFiles& files) {
     add_record(list[index], fmt::format("{}: entry {}", path, index + 1), files);
 }
 
+bool opens_an_object(std::string_view content) {
+  const std::size_t brace = content.find_first_not_of(" \t\n[");
+  if (brace == std::string_view::npos || content[brace] != '{') return false;
+  const std::size_t quote = content.find_first_not_of(kBlank, brace + 1);
+  return quote != std::string_view::npos && content[quote] == '"';
+}
+
 void add_file(const std::string& path, TrainingFiles& files) {
   std::string text = read_text_file(path, LineEnds::kUnix);
   std::ranges::replace(text, '\r', '\n');
@@ -95,7 +115,7 @@ void add_file(const std::string& path, TrainingFiles& files) {
       std::string_view(text).substr(start, text.find_last_not_of(kBlank) + 1 - start);
   const std::string extension = lower_case(std::filesystem::path(path).extension().string());
   const bool says_lines = extension == ".jsonl" || extension == ".ndjson";
-  if (!says_lines && extension != ".json" && !content.starts_with("{\"") && !content.starts_with("[{\"")) {
+  if (!says_lines && extension != ".json" && !opens_an_object(content)) {
     files.data.texts.emplace_back(content);
     return;
   }

@@ -34,9 +34,7 @@ class Reader {
     std::size_t total = 0;
     for (const std::string& text : texts) {
       text::require_utf8(text, fmt::format("text {}", encoded.size() + 1));
-      text::MarkedText plain = {text, {}};
-      if (!text.empty()) plain.from_messages.push_back({0, text.size()});
-      total += encoded.emplace_back(engine_.tokenizer().encode(plain)).size();
+      total += encoded.emplace_back(encode_plainly(text)).size();
     }
     const std::size_t length = std::min(length_, std::max(total / kLeastSequences, kLeastCutLength));
     for (std::vector<Token>& tokens : encoded) {
@@ -51,25 +49,53 @@ class Reader {
     runtime::check_messages(chat);
     const auto system_end = std::ranges::find_if(chat, [](const Message& m) { return m.role != "system"; });
     std::vector<Message> shown(chat.begin(), system_end);
+    std::size_t system_tokens = 0;
+    for (const Message& message : shown) system_tokens += encode_plainly(message.content).size();
+    if (system_tokens >= length_) {
+      fail(ErrorCode::kInvalidArgument,
+           "its system prompt has {} tokens, which fill a batch. Shorten it, or raise the tokens in a batch.",
+           with_commas(system_tokens));
+    }
     auto unshown = system_end;
     Passage passage;
     for (auto reply = system_end; reply != chat.end(); ++reply) {
       if (reply->role != "assistant" || reply == chat.begin()) continue;
       shown.insert(shown.end(), unshown, reply + 1);
       if (!extend(transcript, shown, passage)) {
-        cut(std::exchange(passage, {}), length_);
+        cut(abridged(std::exchange(passage, {})), length_);
         shown.assign(chat.begin(), system_end);
         shown.insert(shown.end(), std::min(unshown, reply - 1), reply + 1);
         extend(transcript, shown, passage);
       }
       unshown = reply + 1;
     }
-    cut(passage, length_);
+    cut(abridged(std::move(passage)), length_);
   }
 
   Corpus take() { return std::move(corpus_); }
 
  private:
+  std::vector<Token> encode_plainly(const std::string& text) const {
+    if (text.empty()) return {};
+    return engine_.tokenizer().encode(text::MarkedText{text, {{0, text.size()}}});
+  }
+
+  // An exchange that overfills a batch loses the middle of its prompt, so that the reply still follows the
+  // start and the end of it.
+  Passage abridged(Passage passage) const {
+    const auto start =
+        static_cast<std::size_t>(std::ranges::find(passage.is_learnt, 1) - passage.is_learnt.begin());
+    const std::size_t reply = std::min(passage.tokens.size() - start, length_ / 2);
+    const std::size_t kept = length_ + 1 - reply;
+    if (start <= kept) return passage;
+    const auto drop = [&](auto& list) {
+      list.erase(list.begin() + kept / 2, list.begin() + start - (kept - kept / 2));
+    };
+    drop(passage.tokens);
+    drop(passage.is_learnt);
+    return passage;
+  }
+
   bool ends_reply(Token token) const { return std::ranges::count(engine_.info().end_tokens, token) > 0; }
 
   // Learns the last message too. It refuses if that overfills a passage, or changes how the earlier ones
@@ -96,7 +122,10 @@ class Reader {
   void cut(const Passage& passage, std::size_t length) {
     for (std::size_t first = 0; first + 1 < passage.tokens.size();) {
       const std::size_t opening = first == 0 ? 0 : opening_.size();
-      const std::size_t count = std::min(length - opening, passage.tokens.size() - first - 1);
+      const std::size_t left = passage.tokens.size() - first - 1;
+      const std::size_t room = length - opening;
+      // The last piece gets at least half its room: a scrap could be held out, and then decide everything.
+      const std::size_t count = left <= room ? left : std::min(room, left - room / 2);
       const auto tokens = std::span(passage.tokens).subspan(first, count + 1);
       const auto learnt = std::span(passage.is_learnt).subspan(first + 1, count);
       first += count;

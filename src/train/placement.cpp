@@ -10,6 +10,11 @@
 #include "base/error.h"
 
 namespace kinglet::train {
+namespace {
+
+std::string last_part(const std::string& module) { return module.substr(module.rfind('.') + 1); }
+
+}  // namespace
 
 std::vector<graph::WeightId> placed_weights(const graph::Graph& graph, const std::string& placement) {
   std::map<std::string, std::vector<graph::WeightId>> choices;
@@ -17,7 +22,7 @@ std::vector<graph::WeightId> placed_weights(const graph::Graph& graph, const std
     if (module.layer == graph::kNone) continue;
     choices["all"].push_back(module.weight);
     choices[module.name.find(".mlp.") == std::string::npos ? "attention" : "mlp"].push_back(module.weight);
-    choices[module.name.substr(module.name.rfind('.') + 1)].push_back(module.weight);
+    choices[last_part(module.name)].push_back(module.weight);
   }
   std::set<graph::WeightId> placed;
   std::istringstream words(placement + ',');
@@ -33,6 +38,13 @@ std::vector<graph::WeightId> placed_weights(const graph::Graph& graph, const std
     placed.insert(choice->second.begin(), choice->second.end());
   }
   return {placed.begin(), placed.end()};
+}
+
+std::string placed_names(const graph::Graph& graph, const std::string& placement) {
+  std::set<std::string> names;
+  for (const graph::WeightId weight : placed_weights(graph, placement))
+    names.insert(last_part(adapter::module_name(graph, weight)));
+  return fmt::to_string(fmt::join(names, ","));
 }
 
 }  // namespace kinglet::train

@@ -6,6 +6,7 @@
 
 #include "base/progress.h"
 #include "runtime/open_adapter.h"
+#include "train/placement.h"
 
 namespace kinglet::train {
 namespace {
@@ -36,6 +37,25 @@ TrainerOptions settle(TrainerOptions options, const graph::Graph& graph) {
 }
 
 }  // namespace
+
+// While it lives, the app's progress callback may run, and call the trainer again.
+class Run::Busy {
+ public:
+  explicit Busy(Run& run) : run_(run) {
+    if (std::exchange(run.busy_, true))
+      fail(ErrorCode::kInvalidArgument,
+           "a trainer's progress callback may call only its status, pause and save");
+  }
+  Busy(const Busy&) = delete;
+  Busy& operator=(const Busy&) = delete;
+  ~Busy() {
+    run_.busy_ = false;
+    if (std::exchange(run_.wants_pause_, false)) run_.working_.reset();
+  }
+
+ private:
+  Run& run_;
+};
 
 Run::Working::Working(const Run& run)
     : reservation(run.engine_, run.working_bytes(), "training"),
@@ -78,15 +98,26 @@ Run::Working& Run::working() {
   return *working_;
 }
 
+void Run::pause() {
+  wants_pause_ = busy_;
+  if (!busy_) working_.reset();
+}
+
+void Run::restore(const std::filesystem::path& path) {
+  const Busy busy(*this);
+  read_checkpoint(path, origin(), state_);
+}
+
 Origin Run::origin() const {
   Origin origin = {engine_->info().checkpoint, {}, shape_.size(), schedule_.sequences()};
   origin.settings = {{"batch size", fmt::to_string(options_.batch_tokens)},
                      {"count of virtual tokens", fmt::to_string(options_.virtual_tokens)},
                      {"data checksum", fmt::format("{:016x}", schedule_.checksum())},
-                     {"learning rate", fmt::to_string(options_.learning_rate)},
+                     {"weights' precision", engine_->info().bits},
                      {"seed", fmt::to_string(options_.seed)}};
   if (options_.virtual_tokens == 0)
-    origin.settings.insert({{"placement", options_.placement}, {"rank", fmt::to_string(shape_.rank())}});
+    origin.settings.insert({{"placement", placed_names(machine_.graph, options_.placement)},
+                            {"rank", fmt::to_string(shape_.rank())}});
   return origin;
 }
 
@@ -115,7 +146,7 @@ double Run::held_out_loss(const std::vector<float>* weights, Workspace::Report r
         });
     total = {total.nats + loss.nats, total.tokens + loss.tokens};
   }
-  return total.mean();
+  return std::isnan(total.nats) ? INFINITY : total.mean();  // which any later loss beats
 }
 
 void Run::check(Workspace::Report report) {
@@ -132,6 +163,7 @@ void Run::check(Workspace::Report report) {
 
 // A check that is due comes first, so that a cancel during it cannot split a step.
 void Run::step(const Progress& progress) {
+  const Busy busy(*this);
   if (is_finished()) return;
   double checking = 0;  // its share of the progress
   if (steps() % check_interval_ == 0 && state_.checked_step != steps()) {
@@ -153,6 +185,7 @@ void Run::step(const Progress& progress) {
 }
 
 TrainedAdapter Run::result(const Progress& progress) {
+  const Busy busy(*this);
   if (steps() == 0) fail(ErrorCode::kInvalidArgument, "there is no adapter before the first step");
   const std::vector<float>* weights = &state_.best_weights;
   double loss = state_.best_loss;
@@ -164,7 +197,7 @@ TrainedAdapter Run::result(const Progress& progress) {
       loss = latest;
     }
   }
-  pause();  // the adapter then fits any budget that training did
+  working_.reset();  // the adapter then fits any budget that training did
   return {runtime::make_adapter(engine_, shape_.tensors(*weights)), state_.loss_before, loss,
           loss < state_.loss_before};
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 
 #include "runtime/reservation.h"
 #include "train/checkpoint.h"
@@ -19,11 +18,13 @@ class Run {
   void step(const Progress& progress);
   TrainingStatus status() const;
   TrainedAdapter result(const Progress& progress);
-  void pause() { working_.reset(); }
+  void pause();
   void save(const std::filesystem::path& path) const { write_checkpoint(path, origin(), state_); }
-  void restore(const std::filesystem::path& path) { read_checkpoint(path, origin(), state_); }
+  void restore(const std::filesystem::path& path);
 
  private:
+  class Busy;
+
   struct Working {
     explicit Working(const Run& run);
 
@@ -52,6 +53,8 @@ class Run {
   runtime::Reservation reservation_;
   Checkpoint state_;
   std::unique_ptr<Working> working_;
+  bool busy_ = false;
+  bool wants_pause_ = false;
 };
 
 }  // namespace kinglet::train

@@ -40,11 +40,12 @@ TEST_F(Training, ReadsChatsHoweverTheyWereSaved) {
       {"b.JSONL", fmt::format("\xEF\xBB\xBF\r\n{0}\r\n \t\r\n\r\n  {0}", kChat)},
       {"c.txt", fmt::format("{0}\n{0}\n", kChat)},
       {"d.json", fmt::format("[\n  {0},\n  {0}\n]\n", kChat)},
+      {"piped", fmt::format("[\n  {{\n    {1},\n  {0}\n]\n", kChat, kChat.substr(1))},
       {"e.json", fmt::format("[{0}, {0}]", kChat)},
       {"f.json", fmt::format("{0}\n{0}", kChat)},
       {"g.jsonl",
        R"([{"role": "User", "content": [{"type": "text", "text": "Q"}]}, {"role": "ASSISTANT", "content": "A"}]
-                     {"id": 7, "conversations": [{"from": "human", "value": "Q"}, {"from": "gpt", "value": "A"}]})"},
+                     {"tools": "", "system": "", "conversations": [{"from": "human", "value": "Q"}, {"from": "gpt", "value": "A"}]})"},
       {"h.jsonl", R"({"prompt": "Q", "completion": "A"}
                      {"instruction": "Q", "input": "", "output": "A", "text": "Q A"})"}};
   for (const auto& [name, content] : files) {
@@ -71,7 +72,10 @@ TEST_F(Training, NamesABadLineByItsNumber) {
       {R"([{"role": "user", "content": "Q"}, {"role": "bot", "content": "A"}])",
        "line 3: message 2 has the role"},
       {R"([{"role": "user", "content": [{"type": "image"}]}])", "line 3: message 1: each part needs"},
-      {R"([{"role": "assistant", "content": "A", "weight": 0}])", R"(line 3 gives a message a "weight")"}};
+      {R"([{"role": "assistant", "content": "A", "weight": 0}])", R"(line 3 has "weight")"},
+      {R"({"prompt": "Q", "completion": "A", "label": false})", R"(line 3 has "label")"},
+      {R"({"instruction": "Q", "output": "A", "history": [["P", "B"]]})", R"(line 3 has "history")"},
+      {R"({"role": "user", "text": "Q"})", "line 3 needs"}};
   for (const auto& [line, words] : lines) {
     const std::string data = file("bad.jsonl", fmt::format("{0}\r\n\r\n{1}\r\n{0}", kChat, line));
     EXPECT_TRUE(refused(run(command("out", {"--data", data})), words));
@@ -111,6 +115,18 @@ TEST_F(Training, KeepsItsWorkWhenInterruptedAndGoesOnToTheSameFile) {
   EXPECT_EQ(process.finish().status, 130);
   EXPECT_TRUE(std::filesystem::exists(path("stopped")));
   EXPECT_GT(run_json(command("out", saving))["steps"], 5);
+}
+
+TEST_F(Training, WritesTheAdapterEvenIfItsCheckpointCannotBeSaved) {
+  std::filesystem::create_directory(path("gone"));
+  Process process(command("out", {"--checkpoint", path("gone/state"), "--steps", "100000000"}), STDIN_FILENO);
+  process.await_error("step ");
+  std::filesystem::remove_all(path("gone"));
+  process.interrupt();
+  const Outcome outcome = process.finish();
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, ::testing::HasSubstr("cannot write"));
+  EXPECT_TRUE(std::filesystem::exists(path("out")));
 }
 
 TEST_F(Training, RefusesOutputsThatWouldLoseSomethingBeforeItStarts) {

@@ -66,6 +66,27 @@ TEST(Corpus, CutsALongChatBetweenExchangesAndRepeatsItsSystemPrompt) {
     EXPECT_THAT(all, ::testing::HasSubstr(fmt::format("[A{}<|im_end|>]", turn)));
 }
 
+TEST(Corpus, KeepsBothEndsOfAPromptThatOverfillsABatch) {
+  const Model model = open_model("tiny", "f32");
+  const Message question = {"user", "Start " + numbers(200) + "end?"};
+  const train::Corpus corpus = corpus_of(model, {.chats = {{question, {"assistant", "Yes"}}}}, 64);
+  ASSERT_EQ(corpus.sequences.size(), 1U);
+  EXPECT_EQ(corpus.sequences[0].count, 64);
+  EXPECT_TRUE(spelt(model, corpus)[0].starts_with("<|im_start|>user\nStart 0 1"));
+  EXPECT_TRUE(
+      spelt(model, corpus)[0].ends_with("199 end?<|im_end|>\n<|im_start|>assistant\n[Yes<|im_end|>]"));
+  EXPECT_TRUE(throws([&] { corpus_of(model, {.chats = {{{"system", numbers(200)}, question}}}, 64); },
+                     ErrorCode::kInvalidArgument, "chat 1: its system prompt"));
+}
+
+TEST(Corpus, LeavesNoScrapAtTheEndOfAText) {
+  const Model model = open_model("tiny", "f32");
+  for (int count = 20; count < 60; ++count) {
+    for (const auto& sequence : corpus_of(model, {.texts = {numbers(count)}}, 32).sequences)
+      EXPECT_GE(sequence.count, 16);
+  }
+}
+
 TEST(Corpus, LearnsEachTokenOfATextOnceAndOpensEachPieceWithTheBos) {
   const Model model = open_model("ragged", "f32");
   const std::string text = numbers(300);

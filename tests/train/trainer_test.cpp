@@ -127,6 +127,17 @@ TEST(Trainer, LosesNothingToACancelOrAPauseAtAnyPoint) {
   EXPECT_TRUE(state_of(trainer) == state_of(trained(model, options, verses(6))));
 }
 
+TEST(Trainer, MayBePausedButNotSteppedFromItsCallback) {
+  const Model model = open_model("tiny", "4");
+  Trainer trainer = unwrap(Trainer::create(model, verses(), {.batch_tokens = 64}));
+  unwrap(trainer.step([&](double) {
+    trainer.pause();
+    return static_cast<bool>(fails(trainer.step(), ErrorCode::kInvalidArgument, "callback")) &&
+           static_cast<bool>(fails(trainer.result(), ErrorCode::kInvalidArgument, "callback"));
+  }));
+  EXPECT_TRUE(state_of(trainer) == state_of(trained(model, {.steps = 1})));
+}
+
 TEST(Trainer, TakesTurnsWithSessionsOnOtherThreads) {
   const Model model = open_model("tiny", "4", {.threads = 2});
   const std::vector<float> alone = logits_after(model, random_tokens(20));
@@ -180,7 +191,9 @@ TEST(Trainer, RefusesACheckpointThatIsNotItsOwnAndStaysAsItWas) {
     EXPECT_EQ(state_of(trainer) == before, !result);
     return result;
   };
-  EXPECT_TRUE(restore(open_model("tiny", "8"), verses(), {}));
+  EXPECT_TRUE(restore(model, verses(), {.placement = "v_proj,attention", .learning_rate = kRate}));
+  EXPECT_TRUE(
+      fails(restore(open_model("tiny", "8"), verses(), {}), ErrorCode::kInvalidArgument, "precision"));
   EXPECT_TRUE(
       fails(restore(open_model("ragged", "4"), verses(), {}), ErrorCode::kWrongModel, "another model"));
   EXPECT_TRUE(fails(restore(model, verses(41), {}), ErrorCode::kInvalidArgument, "data checksum"));

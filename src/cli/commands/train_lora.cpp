@@ -102,11 +102,15 @@ int run_train_lora(const Arguments& arguments) {
     unwrap(trainer.restore(*arguments.checkpoint_file));
 
   const CatchInterrupts catching;
-  const double speed = train(trainer, arguments);
+  double speed = 0;
+  // However it ends, what was learnt until then is written.
+  const Result<void> ending = guarded([&] {
+    speed = train(trainer, arguments);
+    if (arguments.checkpoint_file) unwrap(trainer.save(*arguments.checkpoint_file));
+    if (interrupted()) fail(ErrorCode::kCancelled, "training was interrupted");
+  });
   const TrainingStatus status = trainer.status();
-  if (status.steps == 0) fail_if_interrupted();
-  if (arguments.checkpoint_file) unwrap(trainer.save(*arguments.checkpoint_file));
-  const bool was_interrupted = interrupted();
+  if (status.steps == 0) unwrap(ending);
   forget_interrupt();  // a second one cancels what follows
   const TrainedAdapter trained = [&] {
     ProgressBar bar("Measuring");
@@ -125,8 +129,8 @@ int run_train_lora(const Arguments& arguments) {
       .add("held_out_after", trained.held_out_after)
       .add("improved", trained.improved)
       .print(arguments.json);
-  if (was_interrupted)
-    fail(ErrorCode::kCancelled, "training was interrupted. {} holds the best adapter so far.",
+  if (!ending)
+    fail(ending.error().code(), "{} ({} holds the best adapter until then)", ending.error().message(),
          arguments.output);
   return 0;
 }
