@@ -1,6 +1,7 @@
 // What the executor is given besides the graph: weights, each layer's state, and adapters.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <vector>
 
@@ -19,6 +20,11 @@ struct Weight {
 };
 
 using Weights = std::vector<Weight>;  // by WeightId
+
+inline bool any_floats(const Weights& weights) {
+  return std::ranges::any_of(
+      weights, [](const Weight& weight) { return weight.matrix.rows > 0 && weight.matrix.is_float(); });
+}
 
 // What one layer remembers of one session.
 class LayerState {

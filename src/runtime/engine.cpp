@@ -75,12 +75,6 @@ Workers start_workers(const ModelInfo& info, const ModelOptions& options, const 
   return Workers(count, options.host_threads, count <= cores.count ? cores.cpus : std::vector<int>());
 }
 
-bool any_floats(const graph::Weights& weights) {
-  return std::ranges::any_of(weights, [](const graph::Weight& weight) {
-    return weight.matrix.rows > 0 && weight.matrix.is_float();
-  });
-}
-
 }  // namespace
 
 Engine::Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length, const ModelOptions& options)
@@ -94,7 +88,7 @@ Engine::Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length
       cores_(fast_cores()),
       info_(describe(description_, graph_, options, cores_.count)),
       workers_(start_workers(info_, options, cores_)),
-      executor_(path_, graph_, workers_, {.capacity = kPassRows, .floats = any_floats(weights_)}),
+      executor_(path_, graph_, workers_, {.capacity = kPassRows, .floats = graph::any_floats(weights_)}),
       pool_(limit_from(options.memory), own_memory().mapped + own_memory().dirty) {
   info_.kernels = path_.name;
   info_.file_bytes = length;

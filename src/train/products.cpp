@@ -16,14 +16,8 @@ using kernels::round_up;
 using tensor::Matrix;
 using tensor::Width;
 
-bool has_floats(const Machine& machine) {
-  return std::ranges::any_of(machine.weights, [](const graph::Weight& weight) {
-    return weight.matrix.rows > 0 && weight.matrix.is_float();
-  });
-}
-
 tensor::BatchLimits limits_of(const Machine& machine, int width) {
-  return {machine.capacity, width, has_floats(machine)};
+  return {machine.capacity, width, graph::any_floats(machine.weights)};
 }
 
 std::size_t panels_bytes(int width) {
