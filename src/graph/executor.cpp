@@ -46,6 +46,16 @@ void deliver(const Pass& pass, ValueId value, const Asks& asks) {
   }
 }
 
+bool listens(const Row& row, int depth) { return row.listener != nullptr && row.listener->wants(depth); }
+
+void tell(const Pass& pass, ValueId value, int depth) {
+  if (std::ranges::none_of(pass.rows, [&](const Row* row) { return listens(*row, depth); })) return;
+  pass.for_each_row([&](int index, int /*worker*/) {
+    const Row& row = *pass.rows[index];
+    if (listens(row, depth)) row.listener->hear(depth, row.position, pass.value(value, index));
+  });
+}
+
 // Drops the rows that need no more steps, and closes the gaps in the values that are still to be read.
 template <class Wanted>
 void keep_rows(const Pass& pass, const std::vector<ValueId>& live, const Wanted& wanted) {
@@ -130,8 +140,10 @@ bool Executor::run(const Weights& weights, const Request& request) {
     }
     return true;
   };
-  const auto wants_final = [](const Row& row) {
-    return row.want == Want::kFinal || row.want == Want::kLogits;
+  const int layers = graph_.layer_count();
+  const auto wants_final = [&](const Row& row) {
+    return row.want == Want::kFinal || row.want == Want::kLogits ||
+           (request.end_layer == layers && listens(row, layers));
   };
 
   enter(pass, graph_.layers[request.first_layer].input);
@@ -146,6 +158,7 @@ bool Executor::run(const Weights& weights, const Request& request) {
       }
     }
     deliver(pass, graph_.layers[layer].output, wants_this);
+    if (layer + 1 < request.end_layer) tell(pass, graph_.layers[layer].output, layer + 1);
   }
 
   keep_rows(pass, plan_.steps[plan_.layer_starts[request.end_layer] - 1].live, wants_final);
@@ -155,6 +168,7 @@ bool Executor::run(const Weights& weights, const Request& request) {
     if (!advance(plan_.steps[index])) return false;
   }
   deliver(pass, graph_.ops.back().inputs[0], [](const Row& row) { return row.want == Want::kFinal; });
+  tell(pass, graph_.ops.back().inputs[0], layers);
   keep_rows(pass, plan_.steps[head - 1].live, [](const Row& row) { return row.want == Want::kLogits; });
   if (!rows_.empty()) projector_.run_head(pass, std::get<Projection>(plan_.steps[head].work));
   return true;

@@ -71,6 +71,16 @@ inline int channels_of(const AttentionShape& shape) {
   return kernels::round_up(shape.head_size, kernels::kGroupColumns);
 }
 
+// Is shown hidden states as a pass makes them. A state's depth is the number of layers that it has been
+// through, and the deepest is the head's input. Threads may call hear() for different positions at once.
+class Listener {
+ public:
+  virtual ~Listener() = default;
+
+  virtual bool wants(int depth) const = 0;
+  virtual void hear(int depth, int position, const float* state) = 0;
+};
+
 // Adds to linear layers' outputs, before RoPE or the activation, by way of a few numbers for each row.
 class Adapter {
  public:

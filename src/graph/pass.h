@@ -28,6 +28,7 @@ struct Row {
   Want want = Want::kNothing;
   int layer = 0;
   float* output = nullptr;
+  Listener* listener = nullptr;
 };
 
 struct Pass {

@@ -56,6 +56,7 @@ class Sequence {
   // Copies the work on its pending tokens from another sequence, if one has clearly more of it.
   void adopt_prefix() noexcept;
 
+  void set_listener(graph::Listener* listener) { listener_ = listener; }  // borrowed, and not copied
   void pin_system_prompt(int tokens);
   void set_cache_budget(std::uint64_t bytes);
   // Returns whether they differ from the last ones. Then all tokens are pending.
@@ -111,6 +112,7 @@ class Sequence {
   // The cache from before a change of adapters. Unmapping a long one would take most of that call's time, so
   // it goes when its successor is first used.
   std::unique_ptr<cache::Cache> retired_;
+  graph::Listener* listener_ = nullptr;
   std::uint64_t cache_bytes_ = 0;
   std::vector<Token> tokens_;
   int held_ = 0;  // the cache's length

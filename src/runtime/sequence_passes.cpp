@@ -38,6 +38,7 @@ graph::Row Sequence::row_at(int position, float* all_logits) {
     return row;
   }
   row.token = tokens_[index];
+  row.listener = listener_;
   if (index + 1 == size()) row.output = logits_.data();
   if (all_logits != nullptr) row.output = all_logits + (index - done()) * logits_.size();
   if (row.output != nullptr) row.want = graph::Want::kLogits;

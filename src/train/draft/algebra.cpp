@@ -1,0 +1,118 @@
+#include "train/draft/algebra.h"
+
+#include <cstring>
+
+#include "graph/plan.h"
+#include "kernels/prefetch.h"
+#include "tensor/panel_writer.h"
+
+namespace kinglet::train {
+namespace {
+
+using kernels::kPanelRows;
+using tensor::Width;
+
+constexpr int kMostRows = 240;               // of `left` at a time,
+constexpr int kMostOperandBytes = 600'000;  // so that they stay in the second-level cache
+
+Machine with_capacity(Machine machine, int capacity) {
+  machine.capacity = capacity;
+  return machine;
+}
+
+using Quad = float __attribute__((vector_size(16)));
+
+void transpose_four(Rows in, Rows out) {
+  Quad rows[4];
+  for (int row = 0; row < 4; ++row) std::memcpy(&rows[row], in[row], sizeof(Quad));
+  const Quad pairs[4] = {__builtin_shufflevector(rows[0], rows[1], 0, 4, 1, 5),
+                         __builtin_shufflevector(rows[2], rows[3], 0, 4, 1, 5),
+                         __builtin_shufflevector(rows[0], rows[1], 2, 6, 3, 7),
+                         __builtin_shufflevector(rows[2], rows[3], 2, 6, 3, 7)};
+  const Quad columns[4] = {__builtin_shufflevector(pairs[0], pairs[1], 0, 1, 4, 5),
+                           __builtin_shufflevector(pairs[0], pairs[1], 2, 3, 6, 7),
+                           __builtin_shufflevector(pairs[2], pairs[3], 0, 1, 4, 5),
+                           __builtin_shufflevector(pairs[2], pairs[3], 2, 3, 6, 7)};
+  for (int row = 0; row < 4; ++row) std::memcpy(out[row], &columns[row], sizeof(Quad));
+}
+
+}  // namespace
+
+Rows Tables::make(int rows, int columns) {
+  const std::size_t stride = graph::stride_for(columns);
+  return {pages_.emplace_back(rows * stride * sizeof(float)).as<float>(), stride};
+}
+
+Algebra::Algebra(const Machine& machine, int longest)
+    : machine_(with_capacity(machine, kMostRows)),
+      products_(machine_, longest),
+      ones_(kernels::round_up(longest, kernels::kPairColumns), 1) {
+  for (int worker = 0; worker < machine.workers.count(); ++worker)
+    scratch_.push_back(tables_.make(kPanelRows + 2, longest));
+}
+
+// At most a panel's rows.
+Rows Algebra::rows_of(const View& view, int first, int count, int worker) const {
+  if (!view.is_transposed) return view.data.from(first, 0);
+  constexpr int kAhead = 16;
+  const Rows out = scratch_[worker];
+  const int whole = count == kPanelRows ? view.columns / 4 * 4 : 0;
+  for (int column = 0; column < whole; column += 4) {
+    for (int row = 0; row < kPanelRows; row += 4) {
+      kernels::prefetch_far(view.data[column] + first, (kAhead + row / 4) * view.data.stride * sizeof(float));
+      transpose_four(view.data.from(column, first + row), out.from(row, column));
+    }
+  }
+  for (int column = whole; column < view.columns; ++column) {
+    for (int row = 0; row < count; ++row) out[row][column] = view.data[column][first + row];
+  }
+  return out;
+}
+
+void Algebra::pack(const View& view, Packed& packed) {
+  const bool is_float = graph::any_floats(machine_.weights);
+  tensor::Matrix& matrix = packed.matrix_;
+  matrix = {nullptr, is_float ? nullptr : ones(), is_float ? Width::kF32 : Width::k8, view.rows, view.columns};
+  if (packed.pages_.bytes().size() < matrix.bytes()) packed.pages_ = Pages(matrix.bytes() * 5 / 4);
+  matrix.data = packed.pages_.as<std::uint8_t>();
+  const int length = matrix.padded_columns();
+  machine_.for_each_part(view.rows, kPanelRows, [&](int first, int count, int worker) {
+    const Rows rows = rows_of(view, first, count, worker);
+    std::uint8_t* const panel = packed.pages_.as<std::uint8_t>() + first / kPanelRows * matrix.panel_bytes();
+    if (count < kPanelRows) std::fill_n(panel, matrix.panel_bytes(), 0);
+    float* const padded = scratch_[worker][kPanelRows];
+    auto* const bytes = reinterpret_cast<std::int8_t*>(scratch_[worker][kPanelRows + 1]);
+    for (int row = 0; row < count; ++row) {
+      if (is_float) {
+        for (int column = 0; column < length; ++column)
+          reinterpret_cast<float*>(panel)[kernels::float_index(row, column, length)] = rows[row][column];
+        continue;
+      }
+      std::fill(std::copy_n(rows[row], view.columns, padded), padded + length, 0.0F);
+      const tensor::Rounded rounded = tensor::rotate_and_round(machine_.path, padded, ones(), length, padded, bytes,
+                                                               reinterpret_cast<std::int16_t*>(bytes + length));
+      tensor::write_row(Width::k8, row, length, rounded.scale, reinterpret_cast<std::uint8_t*>(bytes), nullptr,
+                        panel);
+    }
+  });
+}
+
+void Algebra::multiply(const View& left, const Packed& right, Rows out, const float* bias) {
+  const int step = std::clamp(kMostOperandBytes / left.columns / 48 * 48, 96, kMostRows);
+  for (int start = 0; start < left.rows; start += step) {
+    const int total = std::min(step, left.rows - start);
+    products_.begin_forward(right.matrix(), total);
+    machine_.for_each_part(total, kPanelRows, [&](int first, int count, int worker) {
+      const Rows rows = rows_of(left, start + first, count, worker);
+      for (int row = 0; row < count; ++row) products_.set(first + row, rows[row], worker);
+    });
+    products_.forward(std::array{Products::Output{right.matrix(), bias, out.from(start, 0)}});
+  }
+}
+
+void Algebra::multiply(const View& left, const View& right, Rows out) {
+  pack(right, temporary_);
+  multiply(left, temporary_, out);
+}
+
+}  // namespace kinglet::train

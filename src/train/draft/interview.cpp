@@ -1,0 +1,122 @@
+#include "train/draft/interview.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "draft/states.h"
+
+namespace kinglet::train {
+namespace {
+
+constexpr int kSeats = 48;  // enough that arithmetic, and not memory, is the limit
+// Many short replies teach more than a few long ones.
+constexpr int kLongestReply = 160;
+constexpr std::uint64_t kTokensInFile = 8192;
+
+}  // namespace
+
+Interview::Seat::Seat(const std::shared_ptr<runtime::Engine>& engine, const Recording& kept, int context)
+    : recording(kept), sequence(engine, {.context = context}) {
+  sequence.set_listener(this);
+}
+
+bool Interview::Seat::wants(int depth) const { return std::ranges::count(recording.depths, depth) > 0; }
+
+void Interview::Seat::hear(int depth, int position, const float* state) {
+  const auto place = std::ranges::find(recording.depths, depth) - recording.depths.begin();
+  draft::store_state(sequence.engine().path(), state, recording.hidden_size,
+                     &record.states[(position - first) * recording.token_bytes() +
+                                    place * draft::state_bytes(recording.hidden_size)]);
+}
+
+Interview::Interview(const std::shared_ptr<runtime::Engine>& engine, const Requests& requests,
+                     Replies& replies, std::uint64_t seed)
+    : engine_(*engine),
+      requests_(requests),
+      replies_(replies),
+      transcript_(*engine),
+      seed_(seed),
+      next_request_(replies.next_request()) {
+  const int context = std::min(kLongestExchange, engine->info().trained_context);
+  // Under a memory budget, fewer seats are better than caches that compress.
+  const std::uint64_t whole = seats_.emplace_back(engine, replies.recording(), context).sequence.cache_bytes();
+  while (seats_.size() < kSeats && guarded([&] { seats_.emplace_back(engine, replies.recording(), context); })) {
+    if (seats_.back().sequence.cache_bytes() == whole) continue;
+    seats_.pop_back();
+    break;
+  }
+}
+
+void Interview::ask(Seat& seat) {
+  runtime::Sequence& sequence = seat.sequence;
+  std::vector<Token> prompt =
+      transcript_.encode(0, requests_.at(next_request_), runtime::Transcript::Ending::kAskForReply).ids;
+  const int room = sequence.context() - std::min(kLongestReply, sequence.context() / 2);
+  if (std::ssize(prompt) > room) prompt.erase(prompt.begin() + room / 2, prompt.end() - room / 2);
+  engine_.check_tokens(prompt);
+  const auto length = static_cast<int>(prompt.size());
+  const int shared = std::min(runtime::shared_prefix(sequence.tokens(), prompt), length - 1);
+  sequence.reserve(sequence.context());
+  sequence.replace(shared, std::span(prompt).subspan(shared));
+  seat.first = sequence.done();
+  seat.record = {.request = next_request_, .reply_from = length - seat.first};
+  seat.record.states.resize((seat.record.reply_from + kLongestReply) * seat.recording.token_bytes());
+  seat.sampler.emplace(engine_.path(), engine_.info().vocabulary, ReplyOptions{.seed = seed_ + next_request_});
+  ++next_request_;
+}
+
+void Interview::step() {
+  for (Seat& seat : seats_) {
+    if (!seat.sampler) ask(seat);
+  }
+  runtime::Sequence::step(seats_.size(), [&](std::size_t index) { return &seats_[index].sequence; });
+  for (Seat& seat : seats_) {
+    runtime::Sequence& sequence = seat.sequence;
+    if (sequence.pending() > 0) continue;
+    const Token token = seat.sampler->sample(sequence.logits(), {});
+    if (std::ranges::count(engine_.info().end_tokens, token) > 0 || sequence.size() == sequence.context() ||
+        sequence.size() == seat.first + seat.record.reply_from + kLongestReply) {
+      close(seat);
+    } else {
+      sequence.queue({&token, 1});
+    }
+  }
+  if (ended_tokens_ >= kTokensInFile) write();
+}
+
+void Interview::close(Seat& seat) {
+  seat.sampler.reset();
+  const auto tokens = seat.sequence.tokens().subspan(seat.first, seat.sequence.done() - seat.first);
+  if (std::ssize(tokens) < seat.record.reply_from) return;
+  seat.record.tokens.assign(tokens.begin(), tokens.end());
+  seat.record.states.resize(tokens.size() * seat.recording.token_bytes());
+  ended_tokens_ += tokens.size();
+  ended_.push_back(std::move(seat.record));
+}
+
+void Interview::write() {
+  std::vector<Exchange> exchanges;
+  for (const Record& record : ended_)
+    exchanges.push_back({record.request, record.reply_from, record.tokens, record.states});
+  replies_.add(exchanges);
+  ended_.clear();
+  ended_tokens_ = 0;
+}
+
+std::uint64_t Interview::tokens() const {
+  std::uint64_t total = replies_.tokens() + ended_tokens_;
+  for (const Seat& seat : seats_) {
+    const int read = seat.sequence.done() - seat.first;
+    if (seat.sampler && read >= seat.record.reply_from) total += read;
+  }
+  return total;
+}
+
+void Interview::finish() {
+  for (Seat& seat : seats_) {
+    if (seat.sampler) close(seat);
+  }
+  write();
+}
+
+}  // namespace kinglet::train

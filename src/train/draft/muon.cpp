@@ -1,0 +1,100 @@
+#include "train/draft/muon.h"
+
+#include <cmath>
+
+#include "base/error.h"
+
+namespace kinglet::train {
+namespace {
+
+constexpr float kAveragePower = 7;  // a step counts as its number to this power
+constexpr int kWarmUpSteps = 10;
+// x becomes a x + b x^3 + c x^5, which drives small singular values up fast and keeps all below 1.2.
+constexpr float kA = 3.4445F;
+constexpr float kB = -4.7750F;
+constexpr float kC = 2.0315F;
+
+double squares_of(const Algebra& algebra, const View& matrix) {
+  double total = 0;
+  for (int row = 0; row < matrix.rows; ++row) {
+    float squares = 0;
+    algebra.floats().dots(matrix.data[row], {matrix.data[row], false, 0, 1}, matrix.columns, &squares);
+    total += squares;
+  }
+  return total;
+}
+
+}  // namespace
+
+Muon::Muon(Algebra& algebra, const draft::Shape& shape, Parameters start, const Settings& settings)
+    : weights(std::move(start)),
+      average(weights),
+      momentum(shape),
+      algebra_(algebra),
+      settings_(settings),
+      gram_(tables_.make(shape.width, shape.width)),
+      factor_(tables_.make(shape.width, shape.width)) {}
+
+// Every matrix has the draft's width as one of its sides.
+void Muon::equalise(const View& matrix) {
+  const bool is_tall = matrix.rows > matrix.columns;
+  const View wide = is_tall ? matrix.transposed() : matrix;
+  const View gram = {gram_, wide.rows, wide.rows};
+  const View factor = {factor_, wide.rows, wide.rows};
+  for (int round = 0; round < settings_.rounds; ++round) {
+    algebra_.multiply(wide, wide, gram_);
+    algebra_.multiply(gram, gram, factor_);
+    // The first round scales the matrix by a bound on its top singular value, and a tight one saves a round.
+    const double bound = round == 0 ? std::pow(squares_of(algebra_, factor), 0.125) * 1.02 + 1e-6 : 1;
+    const auto linear = static_cast<float>(kA / bound);
+    const auto cubic = static_cast<float>(kB / std::pow(bound, 3));
+    const auto quintic = static_cast<float>(kC / std::pow(bound, 5));
+    algebra_.machine().for_each_row(wide.rows, [&](int row, int) {
+      for (int i = 0; i < wide.rows; ++i) factor_[row][i] = cubic * gram_[row][i] + quintic * factor_[row][i];
+      factor_[row][row] += linear;
+    });
+    if (is_tall) {
+      algebra_.multiply(matrix, factor, matrix.data);
+    } else {
+      algebra_.multiply(factor, matrix.transposed(), matrix.data);
+    }
+  }
+}
+
+void Muon::update(Parameters& gradient) {
+  double squares = 0;
+  for (int part = 0; part < gradient.matrices(); ++part) squares += squares_of(algebra_, gradient.matrix(part));
+  if (!std::isfinite(squares)) fail(ErrorCode::kInvalidArgument, "training diverged at step {}", steps + 1);
+  const auto unit = static_cast<float>(1 / std::sqrt(squares + 1e-20));
+  const auto step = static_cast<float>(++steps);
+  const float rate = settings_.rate * std::min(step / kWarmUpSteps, 1.0F);
+  const float share = (kAveragePower + 1) / (kAveragePower + step);
+  const float kept = settings_.momentum;
+  const auto for_each_part = [&](std::size_t first, std::size_t count, const auto& body) {
+    algebra_.machine().for_each_part(static_cast<int>(count), 1 << 14, [&](int start, int size, int) {
+      for (std::size_t i = first + start; i < first + start + size; ++i) body(i);
+    });
+  };
+  float* const direction = gradient.numbers.data();
+  for_each_part(0, gradient.numbers.size(), [&, unit, kept, speed = momentum.numbers.data()](std::size_t i) {
+    speed[i] = kept * speed[i] + unit * direction[i];
+    direction[i] = kept * speed[i] + unit * direction[i];
+  });
+  const auto move = [&](const float* first, std::size_t count, float stride, float fading) {
+    for_each_part(first - direction, count,
+                  [=, weight = weights.numbers.data(), mean = average.numbers.data()](std::size_t i) {
+                    weight[i] = fading * weight[i] - stride * direction[i];
+                    mean[i] += share * (weight[i] - mean[i]);
+                  });
+  };
+  for (int part = 0; part < gradient.matrices(); ++part) {
+    const View matrix = gradient.matrix(part);
+    equalise(matrix);
+    const float tallness = std::max(static_cast<float>(matrix.rows) / static_cast<float>(matrix.columns), 1.0F);
+    move(matrix.data[0], matrix.rows * matrix.data.stride, rate * std::sqrt(tallness), 1 - rate * settings_.decay);
+  }
+  for (float& slope : gradient.bias()) slope = std::copysign(1.0F, slope);
+  move(gradient.bias().data(), gradient.bias().size(), rate / 4, 1);
+}
+
+}  // namespace kinglet::train

@@ -1,0 +1,39 @@
+// Muon (Jordan et al., 2024): each matrix steps along its momentum with all singular values made about equal.
+// Like Optimiser, it keeps a running average of the weights in place of a decaying rate.
+#pragma once
+
+#include "train/draft/parameters.h"
+
+namespace kinglet::train {
+
+class Muon {
+ public:
+  struct Settings {
+    float rate = 0.02F;
+    float decay = 0.1F;  // of the weights, times the rate
+    float momentum = 0.9F;
+    int rounds = 5;
+  };
+
+  Muon(Algebra& algebra, const draft::Shape& shape, Parameters start, const Settings& settings);
+
+  // It overwrites `gradient`. It refuses one that is not finite, and then changes nothing.
+  void update(Parameters& gradient);
+
+  int steps = 0;
+  Parameters weights;
+  Parameters average;
+  Parameters momentum;
+
+ private:
+  void equalise(const View& matrix);
+
+  Algebra& algebra_;
+  Settings settings_;
+  Tables tables_;
+  Rows gram_;
+  Rows factor_;
+  Packed packed_;
+};
+
+}  // namespace kinglet::train
