@@ -4,6 +4,7 @@
 #include "kinglet/adapter.h"
 #include "kinglet/cache.h"
 #include "kinglet/chat.h"
+#include "kinglet/draft.h"
 #include "kinglet/model.h"
 #include "kinglet/pack.h"
 #include "kinglet/reply.h"

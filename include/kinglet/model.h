@@ -11,6 +11,7 @@
 
 #include "kinglet/adapter.h"
 #include "kinglet/cache.h"
+#include "kinglet/draft.h"
 #include "kinglet/result.h"
 #include "kinglet/threads.h"
 #include "kinglet/types.h"
@@ -45,6 +46,7 @@ struct SessionOptions {
   int pinned_tokens = 0;
   // Their virtual tokens come before the first token. Those are pinned too, and take up part of `context`.
   std::vector<ScaledAdapter> adapters{};
+  DraftOptions draft{};  // for replies that are stepped alone
 };
 
 struct ModelInfo {

@@ -58,9 +58,11 @@ struct Event {
 struct ReplyStats {
   int prompt_tokens = 0;      // the whole prompt
   int reused_tokens = 0;      // the part of it that was in this cache, or another session's, already
-  int decoded_tokens = 0;     // passes after the prompt; the first token of a reply needs none
+  int decoded_tokens = 0;     // all but the reply's first, which comes with the prompt
   double prompt_seconds = 0;  // both times leave out the app's pauses
   double decode_seconds = 0;
+  int guessed_tokens = 0;   // that a pass checked: see DraftOptions
+  int accepted_tokens = 0;  // the right ones. Each saved a pass.
 };
 
 // Use a reply, and the chat or session that it came from, from one thread at a time. There are two

@@ -2,14 +2,15 @@
 
 #include "adapter/peft_config.h"
 #include "base/budget.h"
+#include "cli/draft_source.h"
 #include "runtime/access.h"
 #include "runtime/engine.h"
 #include "runtime/open_adapter.h"
 
 namespace kinglet::cli {
 
-AdaptedModel open_adapted(const ModelRequest& request, const AdapterRequest& adapters,
-                          SessionOptions session) {
+AdaptedModel open_adapted(const ModelRequest& request, const AdapterRequest& adapters, SessionOptions session,
+                          const std::string& draft) {
   const auto& [paths, scales] = adapters;
   if (!scales.empty() && scales.size() != paths.size()) {
     fail(ErrorCode::kInvalidArgument,
@@ -17,12 +18,14 @@ AdaptedModel open_adapted(const ModelRequest& request, const AdapterRequest& ada
          scales.size(), paths.size());
   }
   for (const std::string& path : paths) require_adapter_path(path);
+  require_draft_source(draft);
   ModelRequest unlimited = request;
   unlimited.options.memory = 0;
   const Model model = open_model(unlimited);
   for (std::size_t index = 0; index < paths.size(); ++index)
     session.adapters.push_back(
         {unwrap(Adapter::open(model, paths[index])), scales.empty() ? 1 : scales[index]});
+  session.draft = DraftSource(draft, request, model).options();
   runtime::Engine& engine = *runtime::Access::engine(model);
   about("--adapter", [&] { runtime::make_stack(engine, session.adapters); });
   engine.pool().set_limit_unchecked(limit_from(request.options.memory));

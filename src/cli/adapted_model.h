@@ -1,4 +1,4 @@
-// MODEL together with what --adapter and --adapter-scale stand for.
+// MODEL together with what --adapter, --adapter-scale and --draft stand for.
 #pragma once
 
 #include <string>
@@ -15,12 +15,12 @@ struct AdapterRequest {
 
 struct AdaptedModel {
   Model model;
-  SessionOptions session;  // with the adapters
+  SessionOptions session;  // with the adapters and the draft
 };
 
 // As with open_model(), a --memory that is too small is refused only by the first session.
-AdaptedModel open_adapted(const ModelRequest& request, const AdapterRequest& adapters,
-                          SessionOptions session);
+AdaptedModel open_adapted(const ModelRequest& request, const AdapterRequest& adapters, SessionOptions session,
+                          const std::string& draft = "off");
 
 // Fails on a path that leads nowhere. Call it before a long download or packing.
 void require_adapter_path(const std::string& path);

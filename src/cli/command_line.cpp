@@ -139,9 +139,28 @@ class Subcommand {
           "The most tokens held before the cache compresses; 0 is the model's own, up to 8192");
   }
 
+  void draft_option() {
+    text("--draft", "off|lookup|auto|PATH", arguments_.draft,
+         "What guesses ahead: PATH is a trained draft or a smaller model (default auto)");
+  }
+
+  void data_option(const char* help) {
+    value(
+        "--data", "FILE",
+        [&files = arguments_.data_files](const std::string& path) { files.push_back(path); }, help)
+        ->take_all()
+        ->required();
+  }
+
+  void flag(const char* name, bool& target, const char* help) { app_.add_flag(name, target, help); }
+
   void reply_options() {
     session_options();
-    ReplyOptions& reply = arguments_.reply;
+    draft_option();
+    sampling_options(arguments_.reply);
+  }
+
+  void sampling_options(ReplyOptions& reply) {
     real("--temperature", reply.temperature, 0, 1000, "0 always takes the likeliest token");
     whole("--top-k", reply.top_k, 0, kMostTokens, "Sample from this many tokens; 0 is off");
     real("--top-p", reply.top_p, 0, 1, "Sample from this share of the probability; 1 is off");
@@ -170,11 +189,7 @@ void declare_training(CLI::App& parent, Invocation& invocation) {
         given == "auto" ? TrainerOptions::kAutoRank : static_cast<int>(parse_whole("--rank", given, 1, 256));
   };
   Subcommand lora(parent, "lora", "Train an adapter on texts or chats", run_train_lora, invocation);
-  lora.value(
-          "--data", "FILE", [&](const std::string& path) { arguments.data_files.push_back(path); },
-          "Plain text, or JSON with a chat in each line; may be repeated")
-      ->take_all()
-      ->required();
+  lora.data_option("Plain text, or JSON with a chat in each line; may be repeated");
   lora.text("-o,--output", "FILE", arguments.output, "The adapter to write")->required();
   lora.real("--minutes", arguments.minutes, 0, 1e6, "Stop after this long; 0 is no limit");
   lora.whole("--steps", options.steps, 0, kMostTokens, "0 goes on until the held-out loss stops falling");
@@ -191,6 +206,22 @@ void declare_training(CLI::App& parent, Invocation& invocation) {
   lora.real("--learning-rate", options.learning_rate, 0, 1, "0 suits the kind of adapter");
   lora.seed(options.seed, "For the first weights and the order of the data (default 0)");
   lora.model_options();
+
+  Subcommand draft(parent, "draft", "Train a shared draft on the model's own replies", run_train_draft,
+                   invocation);
+  draft.data_option("Chats whose requests it answers, or plain text that it is asked about; may be repeated");
+  draft.text("-o,--output", "FILE", arguments.output,
+             "The draft to write (default: where --draft auto looks)");
+  draft.real("--minutes", arguments.minutes, 0, 1e6, "Stop after this long; 0 is no limit");
+  draft.whole("--tokens", arguments.reply_tokens, 0, kMostTokens,
+              "Of requests and replies; 0 is what --minutes allows, or else 500000");
+  draft.whole("--passes", arguments.passes, 1, 1000, "Over those tokens");
+  draft.whole("--layers", arguments.shared_layers, 0, 1000,
+              "How many of the model's layers each guess goes through");
+  draft.text("--checkpoint", "FOLDER", arguments.checkpoint_file,
+             "Keeps the replies and the progress, to go on from (default: the output with .work added)");
+  draft.seed(options.seed, "For the requests, the first weights and the order (default 0)");
+  draft.model_options();
 }
 
 void declare_commands(CLI::App& app, Invocation& invocation) {
@@ -211,8 +242,9 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
 
   Subcommand(app, "tokenize", "Print the token ids of a text", run_tokenize, invocation).text_source();
 
-  Subcommand(app, "info", "Describe a model and the memory that it needs", run_info, invocation)
-      .session_options();
+  Subcommand info(app, "info", "Describe a model and the memory that it needs", run_info, invocation);
+  info.session_options();
+  info.draft_option();
 
   Subcommand pack(app, "pack", "Write a model as one .kinglet file", run_pack, invocation);
   pack.text("-o,--output", "FILE", arguments.output, "The file to write")->required();
@@ -238,7 +270,7 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
   bench.whole("--runs", arguments.speed.runs, 1, 1000, "Runs to take the median of");
   bench.running_options();
 
-  CLI::App& measures = *app.add_subcommand("eval", "Measure a model's quality");
+  CLI::App& measures = *app.add_subcommand("eval", "Measure a model's quality, or a draft's gain");
   Subcommand perplexity(measures, "perplexity", "Score a text, and compare with a float32 reference",
                         run_eval_perplexity, invocation);
   perplexity.text("--text", "FILE", arguments.input.file, "The UTF-8 file to score")->required();
@@ -254,6 +286,21 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
   recall.whole("--windows", arguments.recall.windows, 1, kMostTokens, "The most windows to read");
   recall.whole("--facts", arguments.recall.facts, 1, eval::RecallOptions::kMostFacts, "Facts in each window");
   recall.running_options();
+
+  Subcommand draft(measures, "draft", "Time replies with drafts against plain decoding", run_eval_draft,
+                   invocation);
+  draft.data_option(
+      "JSON with a prompt and its \"category\" in each line, as in Spec-Bench; may be repeated");
+  draft
+      .value(
+          "--draft", "lookup|auto|PATH",
+          [&](const std::string& choice) { arguments.drafts.push_back(choice); },
+          "A draft to time; may be repeated (default auto)")
+      ->take_all();
+  draft.flag("--alone", arguments.alone, "Also time each draft without prompt lookup");
+  draft.whole("--prompts", arguments.prompts_per_group, 1, kMostTokens, "From each group, evenly spread");
+  draft.sampling_options(arguments.timed_reply);
+  draft.session_options();
 }
 
 // "kinglet eval perplexity", as far as it was recognised.

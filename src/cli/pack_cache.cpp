@@ -28,12 +28,6 @@ constexpr auto kModified = &stat::st_mtim;
 constexpr auto kChanged = &stat::st_ctim;
 #endif
 
-fs::path cache_root() { return cache_folder("KINGLET_CACHE", "kinglet"); }
-
-std::string digest(const std::string& text) {
-  return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));
-}
-
 // Differs after any write to the file, even one that puts its size and modification time back.
 std::string stamp(const fs::path& path) {
   struct stat status{};
@@ -77,6 +71,12 @@ void remove_packs(const fs::path& slot) {
 }
 
 }  // namespace
+
+fs::path cache_root() { return cache_folder("KINGLET_CACHE", "kinglet"); }
+
+std::string digest(const std::string& text) {
+  return fmt::format("{:016x}", XXH3_64bits(text.data(), text.size()));
+}
 
 std::vector<fs::path> packing_inputs(const fs::path& folder) {
   std::error_code error;

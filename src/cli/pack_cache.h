@@ -9,6 +9,9 @@
 
 namespace kinglet::cli {
 
+std::filesystem::path cache_root();
+std::string digest(const std::string& text);  // a short name for a file in the cache
+
 // The files of a Hugging Face folder that packing may read, in a fixed order.
 std::vector<std::filesystem::path> packing_inputs(const std::filesystem::path& folder);
 

@@ -34,6 +34,8 @@ void print_json(const Reply& reply, const CacheStatus& cache, std::optional<bool
       .add("reused_tokens", stats.reused_tokens)
       .add("prefill_tokens_per_s", rate(stats.prompt_tokens - stats.reused_tokens, stats.prompt_seconds))
       .add("decode_tokens_per_s", rate(stats.decoded_tokens, stats.decode_seconds))
+      .add("guessed_tokens", stats.guessed_tokens)
+      .add("accepted_tokens", stats.accepted_tokens)
       .add("cache_bytes", cache.bytes)
       .add("compressed", cache.compressed);
   if (rebuilt) report.add("rebuilt", *rebuilt);

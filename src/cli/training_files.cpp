@@ -13,6 +13,11 @@ namespace {
 
 constexpr std::string_view kBlank = " \t\n";
 
+struct Reading {
+  Wanted wanted;
+  TrainingFiles files{};
+};
+
 // Ignoring these would teach what the file says not to, or a reply without what it answers.
 void refuse_other_meanings(const Json& object, const std::string& name) {
   const auto refuse = [&](const char* key) {
@@ -28,8 +33,14 @@ void refuse_other_meanings(const Json& object, const std::string& name) {
   }
 }
 
-std::vector<Message> chat_in(const Json& record, const std::string& name) {
+std::vector<Message> chat_in(const Json& record, const std::string& name, Wanted wanted) {
   refuse_other_meanings(record, name);
+  if (wanted == Wanted::kRequests && record.contains("turns")) {  // the user's alone, as in MT-Bench
+    const Json& turns = record["turns"];
+    if (!turns.is_array() || turns.empty() || !turns[0].is_string())
+      fail(ErrorCode::kInvalidArgument, R"({} needs "turns" to be a list of strings)", name);
+    return {{"user", turns[0].get<std::string>()}};
+  }
   if (const Json& list = message_list(record); list.is_array()) {
     for (const Json& message : list) {
       refuse_other_meanings(message, name);
@@ -48,25 +59,32 @@ std::vector<Message> chat_in(const Json& record, const std::string& name) {
   };
   std::string question = text_field(record, is_alpaca ? "instruction" : "prompt", name);
   if (const std::string input = optional("input"); !input.empty()) question += "\n\n" + input;
-  std::vector<Message> chat = {{"user", question},
-                               {"assistant", text_field(record, is_alpaca ? "output" : "completion", name)}};
+  std::vector<Message> chat = {{"user", question}};
+  if (wanted == Wanted::kReplies)
+    chat.push_back({"assistant", text_field(record, is_alpaca ? "output" : "completion", name)});
   if (const std::string system = optional("system"); !system.empty())
     chat.insert(chat.begin(), {"system", system});
   return chat;
 }
 
-void add_record(const Json& record, const std::string& name, TrainingFiles& files) {
+void add_record(const Json& record, const std::string& name, Reading& reading) {
+  TrainingFiles& files = reading.files;
   if (record.contains("text") && !message_list(record).is_array() && !record.contains("instruction") &&
       !record.contains("prompt") && !record.contains("role")) {
     files.data.texts.push_back(text_field(record, "text", name));
     return;
   }
-  std::vector<Message> chat = chat_in(record, name);
-  if (std::none_of(chat.begin() + 1, chat.end(),
-                   [](const Message& message) { return message.role == "assistant"; }))
+  std::vector<Message> chat = chat_in(record, name, reading.wanted);
+  if (reading.wanted == Wanted::kRequests) {
+    while (!chat.empty() && chat.back().role == "assistant") chat.pop_back();
+    if (chat.empty()) fail(ErrorCode::kInvalidArgument, "{} has no request to answer", name);
+  } else if (std::none_of(chat.begin() + 1, chat.end(),
+                          [](const Message& message) { return message.role == "assistant"; }))
     fail(ErrorCode::kInvalidArgument, "{} has no reply from the assistant, which is what is learnt", name);
   files.data.chats.push_back(std::move(chat));
   files.chat_names.push_back(name);
+  const bool has_category = record.contains("category") && record["category"].is_string();
+  files.categories.push_back(has_category ? record["category"].get<std::string>() : "");
 }
 
 // The parser's own count of lines would contradict the name.
@@ -82,21 +100,21 @@ Json parse_line(std::string_view line, const std::string& name) {
   }
 }
 
-void add_lines(std::string_view text, const std::string& path, TrainingFiles& files) {
+void add_lines(std::string_view text, const std::string& path, Reading& reading) {
   for (int number = 1; !text.empty(); ++number) {
     const std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(line.size() + 1, text.size()));
     if (line.find_first_not_of(kBlank) == std::string_view::npos) continue;
     const std::string name = fmt::format("{}: line {}", path, number);
-    add_record(parse_line(line, name), name, files);
+    add_record(parse_line(line, name), name, reading);
   }
 }
 
-void add_list(const Json& list, const std::string& path, TrainingFiles& files) {
+void add_list(const Json& list, const std::string& path, Reading& reading) {
   if (!list.is_array() || (!list.empty() && (list[0].contains("role") || list[0].contains("from"))))
-    return add_record(list, path, files);
+    return add_record(list, path, reading);
   for (std::size_t index = 0; index < list.size(); ++index)
-    add_record(list[index], fmt::format("{}: entry {}", path, index + 1), files);
+    add_record(list[index], fmt::format("{}: entry {}", path, index + 1), reading);
 }
 
 bool opens_an_object(std::string_view content) {
@@ -106,7 +124,7 @@ bool opens_an_object(std::string_view content) {
   return quote != std::string_view::npos && content[quote] == '"';
 }
 
-void add_file(const std::string& path, TrainingFiles& files) {
+void add_file(const std::string& path, Reading& reading) {
   std::string text = read_text_file(path, LineEnds::kUnix);
   std::ranges::replace(text, '\r', '\n');
   const std::size_t start = text.find_first_not_of(kBlank);
@@ -116,23 +134,23 @@ void add_file(const std::string& path, TrainingFiles& files) {
   const std::string extension = lower_case(std::filesystem::path(path).extension().string());
   const bool says_lines = extension == ".jsonl" || extension == ".ndjson";
   if (!says_lines && extension != ".json" && !opens_an_object(content)) {
-    files.data.texts.emplace_back(content);
+    reading.files.data.texts.emplace_back(content);
     return;
   }
   // One document over several lines starts with a line that is not one in itself.
   const std::string_view first_line = content.substr(0, content.find('\n'));
   const bool is_document = first_line == content ? content.starts_with('[') : !Json::accept(first_line);
   if (is_document && (!says_lines || Json::accept(content)))
-    return add_list(parse_json(text, path), path, files);
-  add_lines(text, path, files);
+    return add_list(parse_json(text, path), path, reading);
+  add_lines(text, path, reading);
 }
 
 }  // namespace
 
-TrainingFiles read_training_files(const std::vector<std::string>& paths) {
-  TrainingFiles files;
-  for (const std::string& path : paths) add_file(path, files);
-  return files;
+TrainingFiles read_training_files(const std::vector<std::string>& paths, Wanted wanted) {
+  Reading reading = {wanted};
+  for (const std::string& path : paths) add_file(path, reading);
+  return std::move(reading.files);
 }
 
 }  // namespace kinglet::cli

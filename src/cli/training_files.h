@@ -11,8 +11,12 @@ namespace kinglet::cli {
 struct TrainingFiles {
   TrainingData data;
   std::vector<std::string> chat_names;  // for each chat, its file and line
+  std::vector<std::string> categories;  // and its "category", or nothing
 };
 
-TrainingFiles read_training_files(const std::vector<std::string>& paths);
+// Whether a chat must have a reply to learn, or is read for its request.
+enum class Wanted { kReplies, kRequests };
+
+TrainingFiles read_training_files(const std::vector<std::string>& paths, Wanted wanted = Wanted::kReplies);
 
 }  // namespace kinglet::cli

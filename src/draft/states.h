@@ -19,6 +19,10 @@ struct Standard {
   const float* factors = nullptr;  // [hidden size]
   const float* offsets = nullptr;  //
 
+  // One of several that lie end to end.
+  static Standard at(const float* all, int hidden_size, int index) {
+    return {all + 2 * index * hidden_size, all + (2 * index + 1) * hidden_size};
+  }
   void apply(const kernels::Kernels& path, int hidden_size, float* state) const;
 };
 

@@ -96,19 +96,19 @@ void Executor::free_scratch() const {
   projector_.free_scratch();
 }
 
+void Executor::embed(const Weights& weights, int token, float* out, int worker) const {
+  const Weight& embedding = weights[graph_.embedding()];
+  const bool extra = token >= embedding.matrix.rows;
+  tensor::read_row(path_, extra ? embedding.extra : embedding.matrix,
+                   extra ? token - embedding.matrix.rows : token,
+                   static_cast<std::int8_t*>(memory_[worker].kernel_scratch()), out);
+}
+
 void Executor::enter(const Pass& pass, ValueId value) const {
-  const Weight& embedding = pass.weights[graph_.embedding()];
   pass.for_each_row([&](int index, int worker) {
     const Row& row = *pass.rows[index];
-    float* out = pass.value(value, index);
-    if (row.input != nullptr) {
-      std::copy_n(row.input, graph_.hidden_size(), out);
-      return;
-    }
-    const bool extra = row.token >= embedding.matrix.rows;
-    tensor::read_row(path_, extra ? embedding.extra : embedding.matrix,
-                     extra ? row.token - embedding.matrix.rows : row.token,
-                     static_cast<std::int8_t*>(pass.memory[worker].kernel_scratch()), out);
+    if (row.input == nullptr) return embed(pass.weights, row.token, pass.value(value, index), worker);
+    std::copy_n(row.input, graph_.hidden_size(), pass.value(value, index));
   });
 }
 

@@ -37,6 +37,8 @@ class Executor {
   // Needs only the weights that the request touches. Returns false if it was stopped: then no logits were
   // written, and the rows' states must be rewound.
   bool run(const Weights& weights, const Request& request);
+  // `out` has stride_for() the hidden size.
+  void embed(const Weights& weights, int token, float* out, int worker = 0) const;
   // Gives pages back to the system. They hold nothing from one run to the next.
   void free_scratch() const;
 

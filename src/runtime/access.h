@@ -27,6 +27,8 @@ struct Access {
     return live(adapter.open_);
   }
   static Adapter adapter(std::shared_ptr<const OpenAdapter> open) { return Adapter(std::move(open)); }
+  static const std::shared_ptr<const OpenDraft>& open(const SharedDraft& draft) { return live(draft.open_); }
+  static SharedDraft draft(std::shared_ptr<const OpenDraft> open) { return SharedDraft(std::move(open)); }
   static Reply reply(std::shared_ptr<Generation> generation) { return Reply(std::move(generation)); }
 };
 

@@ -25,6 +25,7 @@ Conversation::Conversation(const Conversation& original)
     : transcript(original.transcript),
       paused(original.reply_so_far()),
       sequence(original.sequence),
+      speculator(original.speculator),
       told_of_compression(original.told_of_compression),
       has_unanswered_tokens(original.has_unanswered_tokens) {}
 

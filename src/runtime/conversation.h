@@ -6,7 +6,7 @@
 #include <string>
 
 #include "kinglet/reply.h"
-#include "runtime/sequence.h"
+#include "runtime/speculator.h"
 #include "runtime/transcript.h"
 
 namespace kinglet::runtime {
@@ -52,6 +52,7 @@ class Conversation {
   std::optional<PausedReply> paused;     // it came along with a fork or a restore
 
   Sequence sequence;
+  Speculator speculator;
   Generation* running = nullptr;
   bool told_of_compression = false;
   bool has_unanswered_tokens = false;  // of a message that the transcript did not keep

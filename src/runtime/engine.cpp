@@ -7,6 +7,7 @@
 #include "cache/profile.h"
 #include "models/architectures.h"
 #include "runtime/open_adapter.h"
+#include "runtime/open_draft.h"
 #include "runtime/sequence.h"
 #include "tensor/cpu_path.h"
 
@@ -89,6 +90,9 @@ Engine::Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length
       info_(describe(description_, graph_, options, cores_.count)),
       workers_(start_workers(info_, options, cores_)),
       executor_(path_, graph_, workers_, {.capacity = kPassRows, .floats = graph::any_floats(weights_)}),
+      guess_memory_(sizeof(float) * draft::kMostRows *
+                    (graph_.vocabulary() + graph::stride_for(graph_.hidden_size()))),
+      pass_costs_(path_),
       pool_(limit_from(options.memory), own_memory().mapped + own_memory().dirty) {
   info_.kernels = path_.name;
   info_.file_bytes = length;
@@ -104,12 +108,14 @@ Engine::Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length
 MemoryUse Engine::own_memory() const {
   const std::uint64_t length = pages_.bytes().size();
   const std::uint64_t mapped = pages_.is_file() ? length : 0;
-  return {mapped, length - mapped + executor_.bytes() + kBookkeepingBytes};
+  return {mapped, length - mapped + executor_.bytes() + guess_bytes() + kBookkeepingBytes};
 }
 
 MemoryUse Engine::estimate_memory(const SessionOptions& options) {
   MemoryUse use = own_memory();
-  use.dirty += bytes_of(options.adapters);
+  check_draft_options(*this, options.draft);
+  use.mapped += draft_file_memory(options.draft).mapped;
+  use.dirty += draft_file_memory(options.draft).dirty + bytes_of(options.adapters);
   const std::uint64_t own = use.mapped + use.dirty;
   const std::uint64_t limit = pool_.limit();
   const std::uint64_t room = limit - std::min(limit, own);
@@ -134,6 +140,7 @@ void Engine::set_memory(std::uint64_t bytes) {
 void Engine::free_scratch() {
   const Pause paused = pause();
   executor_.free_scratch();
+  guess_memory_.release();
   for (Sequence* sequence : pool_.sequences()) sequence->free_scratch();
 }
 
@@ -157,11 +164,26 @@ Engine::Turn::Turn(Engine& engine) : engine_(engine), lock_(engine.turns_) {
   engine.rows_.clear();
 }
 
-bool Engine::Turn::run(FunctionRef<bool()> stop) {
+bool Engine::Turn::run(FunctionRef<bool()> stop, Layers layers) {
   const ModelInfo& info = engine_.info_;
   const int threads = engine_.rows_.size() <= kernels::kStreamedTokens ? info.threads : info.prompt_threads;
-  return engine_.executor_.run(
-      engine_.weights_, {.rows = engine_.rows_, .end_layer = info.layers, .threads = threads, .stop = stop});
+  const bool finished =
+      engine_.executor_.run(engine_.weights_, {.rows = engine_.rows_,
+                                               .first_layer = layers.first,
+                                               .end_layer = layers.end > 0 ? layers.end : info.layers,
+                                               .threads = threads,
+                                               .stop = stop});
+  engine_.rows_.clear();
+  return finished;
+}
+
+std::span<float> Engine::Turn::guess_logits(int row) const {
+  const std::size_t count = engine_.info_.vocabulary;
+  return {engine_.guess_memory_.as<float>() + row * count, count};
+}
+
+float* Engine::Turn::guess_state(int row) const {
+  return guess_logits(draft::kMostRows).data() + row * graph::stride_for(engine_.graph_.hidden_size());
 }
 
 }  // namespace kinglet::runtime

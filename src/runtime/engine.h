@@ -10,6 +10,7 @@
 #include "base/fair_mutex.h"
 #include "base/pages.h"
 #include "cache/cache.h"
+#include "draft/pass_costs.h"
 #include "format/model_file.h"
 #include "graph/executor.h"
 #include "kinglet/model.h"
@@ -36,6 +37,9 @@ class Engine {
   const ModelInfo& info() const { return info_; }
   void check_tokens(std::span<const Token> tokens) const;
 
+  draft::PassCosts& pass_costs() { return pass_costs_; }
+  std::uint64_t guess_bytes() const { return guess_memory_.bytes().size(); }  // for checking guesses
+
   MemoryUse estimate_memory(const SessionOptions& options);
   void set_memory(std::uint64_t bytes);
   void free_scratch();
@@ -46,7 +50,12 @@ class Engine {
   MemoryPool& pool() { return pool_; }
   Workers& workers() { return workers_; }
 
-  // The right to make one pass. Add up to kPassRows rows, then run them.
+  struct Layers {
+    int first = 0;
+    int end = 0;  // 0: to the last
+  };
+
+  // The right to make one pass, or one round of speculation. Add up to kPassRows rows, then run them.
   class Turn {
    public:
     explicit Turn(Engine& engine);
@@ -55,7 +64,12 @@ class Engine {
     bool is_contended() const { return contended_; }
     void add(const graph::Row& row) { engine_.rows_.push_back(row); }
     // False if it was stopped.
-    bool run(FunctionRef<bool()> stop = {});
+    bool run(FunctionRef<bool()> stop = {}, Layers layers = {0, 0});
+
+    // Room for each of a round's rows: its logits, which lie end to end, and a hidden state.
+    std::span<float> guess_logits(int row) const;
+    float* guess_state(int row) const;
+    void embed(Token token, float* state) const { engine_.executor_.embed(engine_.weights_, token, state); }
 
    private:
     Engine& engine_;
@@ -79,6 +93,8 @@ class Engine {
   ModelInfo info_;
   Workers workers_;
   graph::Executor executor_;
+  Pages guess_memory_;
+  draft::PassCosts pass_costs_;
   MemoryPool pool_;
   FairMutex turns_;
   std::thread::id last_turn_;

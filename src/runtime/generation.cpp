@@ -116,8 +116,17 @@ void Generation::check(const Engine& engine, const PausedReply& reply, std::span
 }
 
 void Generation::step(std::size_t count, FunctionRef<Generation&(std::size_t)> at) {
-  const Clock::time_point began = Clock::now();
+  // A batch puts the idle arithmetic to use already.
+  Generation* only = nullptr;
+  std::size_t wanted = 0;
+  for (std::size_t index = 0; index < count; ++index) {
+    if (!at(index).is_wanted()) continue;
+    only = &at(index);
+    ++wanted;
+  }
+  if (wanted == 1 && only->can_speculate()) return only->end_if_failed(guarded([&] { only->speculate(); }));
 
+  const Stopwatch stopwatch;
   const auto none_wanted = [&] {
     for (std::size_t index = 0; index < count; ++index) {
       if (at(index).is_wanted()) return false;
@@ -128,35 +137,55 @@ void Generation::step(std::size_t count, FunctionRef<Generation&(std::size_t)> a
       count, [&](std::size_t index) { return at(index).is_wanted() ? &at(index).sequence() : nullptr; },
       none_wanted);
   for (std::size_t index = 0; index < count; ++index) {
-    if (at(index).is_wanted()) at(index).after_pass(began);
+    if (at(index).is_wanted()) at(index).after_pass(stopwatch);
   }
 }
 
-void Generation::after_pass(Clock::time_point began) noexcept {
+void Generation::speculate() {
+  const Stopwatch stopwatch;
+  FinishReason reason = FinishReason::kNone;
+  const auto stop = [this] { return !is_wanted(); };
+  const auto take = [&](std::span<const float> logits) {
+    return (reason = sample(logits)) == FinishReason::kNone;
+  };
+  const int left = std::min(options_.max_tokens - static_cast<int>(tokens_.size()),
+                            sequence().most_tokens() - sequence().size());
+  const Speculator::Outcome outcome =
+      conversation_->speculator.run(sequence(), {left, cancelled_, stop, take});
+  stats_.decoded_tokens += outcome.tokens;
+  stats_.guessed_tokens += outcome.checked;
+  stats_.accepted_tokens += std::max(outcome.tokens - 1, 0);
+  stats_.decode_seconds += stopwatch.seconds();
+  if (reason != FinishReason::kNone) end(reason);
+}
+
+void Generation::after_pass(const Stopwatch& stopwatch) noexcept {
   const bool in_prompt = tokens_.empty() || sequence().pending() > 0;  // a rebuilt one is read again
   if (in_prompt) progress_ = static_cast<double>(sequence().done()) / sequence().size();
   if (sequence().pending() == 0) {
-    end_if_failed(guarded([this] { sample(); }));
+    end_if_failed(guarded([this] {
+      if (const FinishReason reason = sample(sequence().logits()); reason != FinishReason::kNone) end(reason);
+    }));
     if (!in_prompt) ++stats_.decoded_tokens;
   }
-  (in_prompt ? stats_.prompt_seconds : stats_.decode_seconds) +=
-      std::chrono::duration<double>(Clock::now() - began).count();
+  (in_prompt ? stats_.prompt_seconds : stats_.decode_seconds) += stopwatch.seconds();
 }
 
-void Generation::sample() {
+FinishReason Generation::sample(std::span<const float> logits) {
   const Engine& engine = sequence().engine();
-  const Token token = sampler_->sample(
-      sequence().logits(), sequence().tokens().last(std::min(sequence().size(), sequence().context())));
+  const Token token =
+      sampler_->sample(logits, sequence().tokens().last(std::min(sequence().size(), sequence().context())));
   tokens_.push_back(token);
   sequence().queue({&token, 1});
   write(engine, token, stream_);
 
   const bool is_last = is_end(engine, token);
   const bool is_longest = std::ssize(tokens_) == options_.max_tokens;
-  if (!is_last && !stream_.stopped() && !is_longest && sequence().size() < sequence().most_tokens()) return;
+  if (!is_last && !stream_.stopped() && !is_longest && sequence().size() < sequence().most_tokens())
+    return FinishReason::kNone;
   stream_.finish();
-  if (is_last || stream_.stopped()) return end(FinishReason::kStop);
-  end(is_longest ? FinishReason::kLength : FinishReason::kContextFull);
+  if (is_last || stream_.stopped()) return FinishReason::kStop;
+  return is_longest ? FinishReason::kLength : FinishReason::kContextFull;
 }
 
 void Generation::end_if_failed(Result<void> result) noexcept {

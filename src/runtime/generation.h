@@ -2,11 +2,11 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "base/stopwatch.h"
 #include "kinglet/reply.h"
 #include "runtime/conversation.h"
 #include "runtime/sampler.h"
@@ -46,14 +46,14 @@ class Generation {
   const ReplyStats& stats() const { return stats_; }
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   bool is_running() const { return reason_ == FinishReason::kNone; }
   bool is_wanted() const { return is_running() && !cancelled_ && !conversation_->closed; }
   Sequence& sequence() const { return conversation_->sequence; }
   void reserve(std::size_t prompt_tokens);
-  void after_pass(Clock::time_point began) noexcept;
-  void sample();
+  bool can_speculate() const { return !tokens_.empty() && Speculator::has_work(sequence()); }
+  void speculate();
+  void after_pass(const Stopwatch& stopwatch) noexcept;
+  FinishReason sample(std::span<const float> logits);  // kNone unless that was the last token
   void record();
   void look_for_compression() noexcept;
   void end_if_failed(Result<void> result) noexcept;

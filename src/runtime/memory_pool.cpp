@@ -47,7 +47,7 @@ void MemoryPool::require(const SequenceShape& shape, const Sequence* replaced) c
 
 void MemoryPool::require_alone(const SequenceShape& shape) const {
   if (shape.cache_budget == 0) return;
-  require_memory(limit(), model_bytes_ + shape.adapter_bytes + shape.bytes_alone(0),
+  require_memory(limit(), model_bytes_ + shape.adapter_bytes + shape.draft_file_bytes + shape.bytes_alone(0),
                  fmt::format("a cache of {} bytes", with_commas(shape.cache_bytes)));
 }
 

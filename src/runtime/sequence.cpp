@@ -72,6 +72,7 @@ void Sequence::truncate(int length, int done) {
   retired_.reset();
   // Even if it holds no more: it may have marked a reply further on.
   held_ = cache_->rewind(virtual_tokens() + done);
+  if (guesser_) guesser_->forget_from(held_);
   if (this->done() < logits_length_) drop_logits();
   std::fill(tokens_.begin() + length, tokens_.end(), 0);
   tokens_.resize(length);
@@ -97,6 +98,8 @@ void Sequence::adopt_prefix() noexcept {
       // One that is being saved could hold up the whole model.
       std::unique_lock lock(other->mutex_, std::try_to_lock);
       if (!lock || other->adapters().identity() != adapters().identity()) continue;
+      // The shared draft could not learn the tokens without their states.
+      if (guesser_ && (!other->guesser_ || &other->guesser_->weights() != &guesser_->weights())) continue;
       // The last token is left to give logits.
       const int offered = std::min(cache_->can_adopt(*other->cache_) - virtual_tokens(), size() - 1);
       if (offered < 0) continue;
@@ -109,6 +112,7 @@ void Sequence::adopt_prefix() noexcept {
     if (source == nullptr) return;
     retired_.reset();
     cache_->adopt(*source->cache_, best);
+    if (guesser_) guesser_->adopt(*source->guesser_, best);
     held_ = best;
   });
 }

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "adapter/stack.h"
+#include "draft/guesser.h"
 #include "runtime/engine.h"
 #include "runtime/sequence_shape.h"
 
@@ -56,7 +57,8 @@ class Sequence {
   // Copies the work on its pending tokens from another sequence, if one has clearly more of it.
   void adopt_prefix() noexcept;
 
-  void set_listener(graph::Listener* listener) { listener_ = listener; }  // borrowed, and not copied
+  // For a sequence with no shared draft. It is borrowed, and not copied.
+  void set_listener(graph::Listener* listener) { listener_ = listener; }
   void pin_system_prompt(int tokens);
   void set_cache_budget(std::uint64_t bytes);
   // Returns whether they differ from the last ones. Then all tokens are pending.
@@ -69,6 +71,20 @@ class Sequence {
   bool run(FunctionRef<bool()> stop = {});
   // Appends and runs tokens, and writes the logits after each: [tokens][vocabulary].
   void score(std::span<const Token> tokens, float* logits);
+
+  // A round of speculation starts with one pending token, and ends with verify() or keep_guesses(0). The
+  // shared draft's rounds hold one turn throughout.
+  const DraftOptions& draft_options() const { return draft_; }
+  int make_room(Engine::Turn& turn);  // for how many rows; before any guess of the shared draft's
+  bool can_guess() const { return guesser_ && guesser_->can_guess_from(held_); }
+  Drafter::Guess guess(Engine::Turn& turn);
+  void keep_guesses(int count);  // of those that have been queued
+  // Is given the logits after the last token, and queues the next. Returns whether it wants more.
+  using Take = FunctionRef<bool(std::span<const float> logits)>;
+  // Runs the pending token and the guesses. `take` goes on for as long as it picks what was guessed. Returns
+  // false if it was stopped.
+  bool verify(Engine::Turn& turn, FunctionRef<bool()> stop, Take take);
+  double draft_seconds() const { return draft_seconds_; }  // that the shared draft has spent on its slots
 
   // No other thread changes the cache during `body`.
   void with_cache(FunctionRef<void(const cache::Cache&)> body) const;
@@ -99,6 +115,9 @@ class Sequence {
   bool reshape(const SequenceShape& shape, FunctionRef<bool()> pin);
   void drop_logits();
   graph::Row row_at(int position, float* all_logits);
+  int shared_layers() const;
+  void peek(Engine::Turn& turn);
+  void tell_draft(int first);  // of the positions that have been run since this one
   static void share_rows(std::span<Member> members, bool contended);
   // With `all_logits`, for one member, the logits after each of its tokens go there.
   static bool pass(Engine::Turn& turn, std::span<Member> members, FunctionRef<bool()> stop,
@@ -106,13 +125,17 @@ class Sequence {
 
   std::shared_ptr<Engine> engine_;
   std::shared_ptr<const adapter::Stack> adapters_;
+  DraftOptions draft_;
   SequenceShape shape_;
   mutable std::mutex mutex_;
   std::unique_ptr<cache::Cache> cache_;
   // The cache from before a change of adapters. Unmapping a long one would take most of that call's time, so
   // it goes when its successor is first used.
   std::unique_ptr<cache::Cache> retired_;
-  graph::Listener* listener_ = nullptr;
+  std::unique_ptr<draft::Guesser> guesser_;
+  graph::Listener* listener_ = guesser_.get();
+  int peeked_ = 0;  // rows that the cache holds beyond `held_`, for the shared layers alone
+  double draft_seconds_ = 0;
   std::uint64_t cache_bytes_ = 0;
   std::vector<Token> tokens_;
   int held_ = 0;  // the cache's length

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "runtime/open_adapter.h"
+#include "runtime/open_draft.h"
 #include "runtime/sequence.h"
 
 namespace kinglet::runtime {
@@ -12,7 +13,9 @@ Sequence::Sequence(const Engine::Pause& /*paused*/, std::shared_ptr<Engine> engi
                    const SessionOptions& options, int system_tokens)
     : engine_(std::move(engine)),
       adapters_(make_stack(*engine_, options.adapters)),
-      shape_(*engine_, options, engine_->pool().room(), system_tokens) {
+      draft_(options.draft),
+      shape_(*engine_, options, engine_->pool().room(), system_tokens),
+      guesser_(make_guesser(*engine_, draft_)) {
   MemoryPool& pool = engine_->pool();
   pool.require_alone(shape_);
   pool.require(shape_);
@@ -27,7 +30,9 @@ Sequence::Sequence(const Engine::Pause& /*paused*/, std::shared_ptr<Engine> engi
 Sequence::Sequence(const Sequence& original)
     : engine_(original.engine_),
       adapters_(original.adapters_),
+      draft_(original.draft_),
       shape_(original.shape_),
+      guesser_(make_guesser(*engine_, draft_)),
       held_(original.held_),
       logits_(original.logits_),
       logits_length_(original.logits_length_) {
@@ -36,6 +41,7 @@ Sequence::Sequence(const Sequence& original)
   const Engine::Pause paused = engine_->pause();
   MemoryPool& pool = engine_->pool();
   pool.require(shape_);
+  if (guesser_) guesser_->adopt(*original.guesser_, held_);
   try {
     pool.rebalance(&shape_);
     cache_bytes_ = original.cache_bytes_;
@@ -83,6 +89,7 @@ void Sequence::free_scratch() {
   if (!lock) return;
   retired_.reset();
   cache_->free_scratch();
+  if (guesser_) guesser_->free_scratch();
 }
 
 SequenceShape Sequence::shape_with(int system_tokens) const {
@@ -123,6 +130,7 @@ bool Sequence::set_adapters(std::span<const ScaledAdapter> adapters) {
       std::unique_ptr<cache::Cache> earlier = std::exchange(cache_, empty_cache());
       if (!retired_) retired_ = std::move(earlier);
       held_ = 0;
+      if (guesser_) guesser_->forget_from(0);
       drop_logits();
     }
     adapters_.swap(stack);
@@ -161,6 +169,7 @@ bool Sequence::load(const format::Container& file, std::vector<Token>& tokens, i
   if (!reshape(shape, [&] { return cache_->load(file, held, shape.pinned, read); })) return false;
   tokens_ = std::move(tokens);
   held_ = held;
+  if (guesser_) guesser_->forget_from(0);
   drop_logits();
   std::ranges::copy(logits, logits_.begin());
   if (!logits.empty()) logits_length_ = done();

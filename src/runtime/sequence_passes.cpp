@@ -56,7 +56,7 @@ bool Sequence::pass(Engine::Turn& turn, std::span<Member> members, FunctionRef<b
   const bool finished = ran && *ran;
   for (const auto& [sequence, rows] : members) {
     if (!finished) sequence->cache_->retract(rows);
-    sequence->held_ = sequence->cache_->length();
+    sequence->tell_draft(std::exchange(sequence->held_, sequence->cache_->length()));
     if (sequence->pending() == 0) sequence->logits_length_ = sequence->done();
   }
   return unwrap(ran);

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "runtime/engine.h"
 #include "runtime/open_adapter.h"
+#include "runtime/open_draft.h"
 #include "runtime/sampler.h"
 
 namespace kinglet::runtime {
@@ -57,6 +58,9 @@ SequenceShape::SequenceShape(Engine& engine, const SessionOptions& options, std:
       cache_budget(options.cache_budget) {
   if (options.pinned_tokens < 0)
     fail(ErrorCode::kInvalidArgument, "pinned_tokens must be 0 or more, not {}", options.pinned_tokens);
+  check_draft_options(engine, options.draft);
+  draft_file_bytes = draft_file_memory(options.draft).mapped + draft_file_memory(options.draft).dirty;
+  guesser_bytes = runtime::guesser_bytes(engine, options.draft);
   design.context = context_for(engine.info(), options, design.is_full());
   const int shortest = kernels::round_up(virtual_tokens_of(options.adapters) + 1, kernels::kBlockSlots);
   while (design.is_full() && options.context == 0 && design.context > shortest) {
@@ -105,7 +109,8 @@ std::uint64_t SequenceShape::cache_bytes_at(std::uint64_t level) const {
 
 std::uint64_t SequenceShape::bytes_at(std::uint64_t level) const {
   const std::uint64_t cache = cache_bytes_at(level);
-  return cache + design.scratch_bytes(cache) + vocabulary * sizeof(float) + Sampler::bytes(vocabulary);
+  return cache + design.scratch_bytes(cache) + vocabulary * sizeof(float) + Sampler::bytes(vocabulary) +
+         guesser_bytes;
 }
 
 std::uint64_t SequenceShape::bytes_alone(std::uint64_t room) const {

@@ -21,7 +21,7 @@ struct SequenceShape {
 
   // The cache's part, when each may have `level` bytes.
   std::uint64_t cache_bytes_at(std::uint64_t level) const;
-  // With the cache's scratch, the logits and a sampler.
+  // With the cache's scratch, the logits, a sampler and the shared draft's slots.
   std::uint64_t bytes_at(std::uint64_t level) const;
   // As a model's only session. It is more than `room` if that would be refused.
   std::uint64_t bytes_alone(std::uint64_t room) const;
@@ -31,9 +31,11 @@ struct SequenceShape {
   int always_pinned = 0;  // whatever the system prompt
   int system_tokens = 0;
   int virtual_tokens = 0;
-  int pinned = 0;                   // all of the above, as the cache counts them
-  std::uint64_t adapter_bytes = 0;  // which the adapters have reserved for themselves
-  std::uint64_t cache_budget = 0;   // as the app gave it
+  int pinned = 0;                      // all of the above, as the cache counts them
+  std::uint64_t adapter_bytes = 0;     // which the adapters have reserved for themselves
+  std::uint64_t draft_file_bytes = 0;  // likewise
+  std::uint64_t guesser_bytes = 0;
+  std::uint64_t cache_budget = 0;  // as the app gave it
   std::uint64_t least_cache_bytes = 0;
   std::uint64_t cache_bytes = 0;  // the most
 };

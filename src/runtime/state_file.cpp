@@ -107,6 +107,8 @@ void transfer_reply(Fields& fields, Reply& reply) {
   fields.number(reply.stats.decoded_tokens);
   fields.number(reply.stats.prompt_seconds);
   fields.number(reply.stats.decode_seconds);
+  fields.number(reply.stats.guessed_tokens);
+  fields.number(reply.stats.accepted_tokens);
   fields.text(reply.shown);
   fields.number(reply.history.kept);
   transfer_messages(fields, reply.history.added);

@@ -12,4 +12,9 @@ inline std::mt19937_64 random_stream(std::uint64_t seed, std::uint32_t purpose) 
   return std::mt19937_64(seeds);
 }
 
+template <class List>
+void shuffle(List& list, std::mt19937_64& random) {
+  for (std::size_t left = list.size(); left > 1; --left) std::swap(list[left - 1], list[random() % left]);
+}
+
 }  // namespace kinglet::train

@@ -49,8 +49,7 @@ Batch Schedule::next(Cursor& cursor) {
   if (shuffled_pass_ != cursor.pass) {
     std::mt19937_64 random = random_stream(seed_, cursor.pass + 1);
     shuffled_ = trained_;
-    for (std::size_t left = shuffled_.size(); left > 1; --left)
-      std::swap(shuffled_[left - 1], shuffled_[random() % left]);
+    shuffle(shuffled_, random);
     shuffled_pass_ = cursor.pass;
   }
   Batch batch = fill(shuffled_, cursor.next, virtual_tokens_);

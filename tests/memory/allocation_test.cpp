@@ -120,6 +120,21 @@ TEST(Allocation, AnyThatFailsInTrainingLosesNothing) {
   }
 }
 
+TEST(Allocation, NoneWhileAnyDraftGuesses) {
+  const Model model = open_unclocked("tiny", "4", {.threads = 2});
+  const DraftOptions drafts[] = {{.shared = open_draft(model, "tiny")},
+                                 {.drafter = unwrap(Drafter::from_model(model, open_model("tiny", "8")))}};
+  for (const DraftOptions& draft : drafts) {
+    Session session = unwrap(Session::create(model, {.context = 64, .draft = draft}));
+    Reply reply = unwrap(session.generate(random_tokens(30), {.temperature = 0, .max_tokens = 100}));
+    const long before = allocations;
+    while (reply.next()) {
+    }
+    EXPECT_EQ(allocations - before, 0);
+    EXPECT_GT(reply.stats().guessed_tokens, 0);
+  }
+}
+
 TEST(Allocation, NoneWhileSessionsStep) {
   const Model model = open_model("ragged", "4", {.threads = 2});
   Session first = unwrap(Session::create(model));

@@ -41,7 +41,8 @@ int run_chat(const Arguments& arguments) {
   if (arguments.system) text::require_utf8(*arguments.system, "the text of --system");
   const std::string question = arguments.input.text ? read_text(arguments.input, LineEnds::kKeep) : "";
   std::vector<Message> history = given_history(arguments);
-  const AdaptedModel opened = open_adapted(arguments.model, arguments.adapters, arguments.session);
+  const AdaptedModel opened =
+      open_adapted(arguments.model, arguments.adapters, arguments.session, arguments.draft);
   const Model& model = opened.model;
   if (!model.info().has_chat_template) {
     fail(ErrorCode::kTemplate,

@@ -20,6 +20,7 @@ namespace kinglet::cli {
 struct Arguments {
   ModelRequest model;
   AdapterRequest adapters;
+  std::string draft = "auto";
   SessionOptions session;
   ReplyOptions reply;
   TextSource input;
@@ -38,12 +39,21 @@ struct Arguments {
   std::optional<std::string> checkpoint_file;
   float minutes = 0;
 
+  int reply_tokens = 0;  // train draft
+  int passes = 4;
+  int shared_layers = 1;
+
   eval::SpeedOptions speed;  // bench
 
   eval::PerplexityOptions perplexity;  // eval perplexity
   std::optional<std::string> reference;
 
   eval::RecallOptions recall;  // eval recall
+
+  std::vector<std::string> drafts;  // eval draft
+  int prompts_per_group = 10;
+  bool alone = false;
+  ReplyOptions timed_reply = {.temperature = 0, .max_tokens = 128};
 };
 
 int run_chat(const Arguments& arguments);
@@ -53,8 +63,10 @@ int run_info(const Arguments& arguments);
 int run_pack(const Arguments& arguments);
 int run_convert_adapter(const Arguments& arguments);
 int run_train_lora(const Arguments& arguments);
+int run_train_draft(const Arguments& arguments);
 int run_bench(const Arguments& arguments);
 int run_eval_perplexity(const Arguments& arguments);
 int run_eval_recall(const Arguments& arguments);
+int run_eval_draft(const Arguments& arguments);
 
 }  // namespace kinglet::cli

@@ -7,7 +7,8 @@ namespace kinglet::cli {
 
 int run_generate(const Arguments& arguments) {
   const std::string text = read_text(arguments.input, LineEnds::kUnix);
-  const AdaptedModel opened = open_adapted(arguments.model, arguments.adapters, arguments.session);
+  const AdaptedModel opened =
+      open_adapted(arguments.model, arguments.adapters, arguments.session, arguments.draft);
   const Model& model = opened.model;
   Session session = unwrap(Session::create(model, opened.session));
   Reply reply = about(arguments.input.file.value_or("-p"), [&] {

@@ -3,11 +3,13 @@
 #include "cli/commands/commands.h"
 #include "cli/report.h"
 #include "runtime/open_adapter.h"
+#include "runtime/open_draft.h"
 
 namespace kinglet::cli {
 
 int run_info(const Arguments& arguments) {
-  const auto [model, session] = open_adapted(arguments.model, arguments.adapters, arguments.session);
+  const auto [model, session] =
+      open_adapted(arguments.model, arguments.adapters, arguments.session, arguments.draft);
   const ModelInfo& info = model.info();
   const MemoryUse memory = unwrap(model.estimate_memory(session));
   require_memory(limit_from(arguments.model.options.memory), memory.least,
@@ -32,6 +34,10 @@ int run_info(const Arguments& arguments) {
   if (!session.adapters.empty()) {
     report.add("adapter_bytes", runtime::bytes_of(session.adapters))
         .add("virtual_tokens", runtime::virtual_tokens_of(session.adapters));
+  }
+  if (session.draft.shared) {
+    const MemoryUse file = runtime::draft_file_memory(session.draft);
+    report.add("draft_bytes", file.mapped + file.dirty);
   }
   report.print(arguments.json);
   return 0;

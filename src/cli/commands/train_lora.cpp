@@ -1,9 +1,9 @@
-#include <chrono>
 #include <cmath>
 
 #include "base/error.h"
-#include "base/file.h"
+#include "base/stopwatch.h"
 #include "cli/commands/commands.h"
+#include "cli/commands/outputs.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
 #include "cli/progress_bar.h"
@@ -15,30 +15,7 @@
 namespace kinglet::cli {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 constexpr double kSecondsBetweenCheckpoints = 30;
-
-double seconds_since(Clock::time_point then) {
-  return std::chrono::duration<double>(Clock::now() - then).count();
-}
-
-// Before the long work, and not after it.
-void check_outputs(const Arguments& arguments) {
-  std::vector<std::string> taken = arguments.data_files;
-  taken.push_back(arguments.model.name);
-  for (const std::optional<std::string>& output :
-       {arguments.checkpoint_file, std::optional(arguments.output)}) {
-    if (!output) continue;
-    std::ignore = AtomicFile(*output);
-    for (const std::string& other : taken) {
-      if (std::filesystem::weakly_canonical(std::filesystem::absolute(other)) ==
-          std::filesystem::weakly_canonical(std::filesystem::absolute(*output)))
-        fail(ErrorCode::kInvalidArgument, "{} is named twice, and would be overwritten", *output);
-    }
-    taken.push_back(*output);
-  }
-}
 
 Trainer create_trainer(const Model& model, const TrainingFiles& files, const TrainerOptions& options) {
   Result<Trainer> trainer = Trainer::create(model, files.data, options);
@@ -62,8 +39,8 @@ std::string describe(const TrainingStatus& status) {
 
 // Until it has finished, the time is up, or there is an interrupt. Returns the tokens a second.
 double train(Trainer& trainer, const Arguments& arguments) {
-  const Clock::time_point began = Clock::now();
-  Clock::time_point saved = began;
+  const Stopwatch began;
+  Stopwatch saved;
   const TrainingStatus first = trainer.status();
   const double limit = arguments.minutes > 0 ? 60.0 * arguments.minutes : INFINITY;
   ProgressBar bar("Training");
@@ -73,7 +50,7 @@ double train(Trainer& trainer, const Arguments& arguments) {
       const double share = steps > 0 ? (status.steps + done) / steps : 0;
       // With no end given, the bar shows the pass over the data.
       const bool has_end = steps > 0 || arguments.minutes > 0;
-      bar.show(has_end ? std::max(share, seconds_since(began) / limit) : std::fmod(status.passes, 1),
+      bar.show(has_end ? std::max(share, began.seconds() / limit) : std::fmod(status.passes, 1),
                describe(status));
       return !interrupted();
     });
@@ -83,19 +60,19 @@ double train(Trainer& trainer, const Arguments& arguments) {
       print_aside(describe(*next) + "\n");
     }
     status = *next;
-    if (seconds_since(began) >= limit) break;
-    if (arguments.checkpoint_file && seconds_since(saved) >= kSecondsBetweenCheckpoints) {
+    if (began.seconds() >= limit) break;
+    if (arguments.checkpoint_file && saved.seconds() >= kSecondsBetweenCheckpoints) {
       unwrap(trainer.save(*arguments.checkpoint_file));
-      saved = Clock::now();
+      saved = {};
     }
   }
-  return static_cast<double>(trainer.status().tokens - first.tokens) / std::max(seconds_since(began), 1e-9);
+  return static_cast<double>(trainer.status().tokens - first.tokens) / std::max(began.seconds(), 1e-9);
 }
 
 }  // namespace
 
 int run_train_lora(const Arguments& arguments) {
-  check_outputs(arguments);
+  check_outputs(arguments, {arguments.checkpoint_file, arguments.output});
   TrainingFiles files = read_training_files(arguments.data_files);
   Trainer trainer = create_trainer(open_model(arguments.model), std::exchange(files, {}), arguments.training);
   if (arguments.checkpoint_file && std::filesystem::exists(*arguments.checkpoint_file))

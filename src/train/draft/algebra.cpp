@@ -12,7 +12,7 @@ namespace {
 using kernels::kPanelRows;
 using tensor::Width;
 
-constexpr int kMostRows = 240;               // of `left` at a time,
+constexpr int kMostRows = 240;              // of `left` at a time,
 constexpr int kMostOperandBytes = 600'000;  // so that they stay in the second-level cache
 
 Machine with_capacity(Machine machine, int capacity) {
@@ -70,9 +70,13 @@ Rows Algebra::rows_of(const View& view, int first, int count, int worker) const 
 }
 
 void Algebra::pack(const View& view, Packed& packed) {
-  const bool is_float = graph::any_floats(machine_.weights);
+  pack(view, graph::any_floats(machine_.weights) ? Width::kF32 : Width::k8, packed);
+}
+
+void Algebra::pack(const View& view, Width width, Packed& packed) {
+  const bool is_float = width == Width::kF32;
   tensor::Matrix& matrix = packed.matrix_;
-  matrix = {nullptr, is_float ? nullptr : ones(), is_float ? Width::kF32 : Width::k8, view.rows, view.columns};
+  matrix = {nullptr, is_float ? nullptr : ones(), width, view.rows, view.columns};
   if (packed.pages_.bytes().size() < matrix.bytes()) packed.pages_ = Pages(matrix.bytes() * 5 / 4);
   matrix.data = packed.pages_.as<std::uint8_t>();
   const int length = matrix.padded_columns();
@@ -89,10 +93,11 @@ void Algebra::pack(const View& view, Packed& packed) {
         continue;
       }
       std::fill(std::copy_n(rows[row], view.columns, padded), padded + length, 0.0F);
-      const tensor::Rounded rounded = tensor::rotate_and_round(machine_.path, padded, ones(), length, padded, bytes,
-                                                               reinterpret_cast<std::int16_t*>(bytes + length));
-      tensor::write_row(Width::k8, row, length, rounded.scale, reinterpret_cast<std::uint8_t*>(bytes), nullptr,
-                        panel);
+      const tensor::Rounded rounded =
+          tensor::rotate_and_round(machine_.path, padded, ones(), length, padded, bytes,
+                                   reinterpret_cast<std::int16_t*>(bytes + length));
+      tensor::write_row(Width::k8, row, length, rounded.scale, reinterpret_cast<std::uint8_t*>(bytes),
+                        nullptr, panel);
     }
   });
 }

@@ -48,6 +48,7 @@ class Algebra {
   const float* ones() const { return ones_.data(); }
 
   void pack(const View& view, Packed& packed);
+  void pack(const View& view, tensor::Width width, Packed& packed);  // k8 or kF32
   // out[i][j] = left's row i times right's row j, plus bias[j].
   void multiply(const View& left, const Packed& right, Rows out, const float* bias = nullptr);
   void multiply(const View& left, const View& right, Rows out);

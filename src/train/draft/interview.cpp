@@ -8,7 +8,6 @@
 namespace kinglet::train {
 namespace {
 
-constexpr int kSeats = 48;  // enough that arithmetic, and not memory, is the limit
 // Many short replies teach more than a few long ones.
 constexpr int kLongestReply = 160;
 constexpr std::uint64_t kTokensInFile = 8192;
@@ -30,7 +29,7 @@ void Interview::Seat::hear(int depth, int position, const float* state) {
 }
 
 Interview::Interview(const std::shared_ptr<runtime::Engine>& engine, const Requests& requests,
-                     Replies& replies, std::uint64_t seed)
+                     Replies& replies, std::uint64_t seed, std::size_t seats)
     : engine_(*engine),
       requests_(requests),
       replies_(replies),
@@ -39,8 +38,10 @@ Interview::Interview(const std::shared_ptr<runtime::Engine>& engine, const Reque
       next_request_(replies.next_request()) {
   const int context = std::min(kLongestExchange, engine->info().trained_context);
   // Under a memory budget, fewer seats are better than caches that compress.
-  const std::uint64_t whole = seats_.emplace_back(engine, replies.recording(), context).sequence.cache_bytes();
-  while (seats_.size() < kSeats && guarded([&] { seats_.emplace_back(engine, replies.recording(), context); })) {
+  const std::uint64_t whole =
+      seats_.emplace_back(engine, replies.recording(), context).sequence.cache_bytes();
+  while (seats_.size() < seats &&
+         guarded([&] { seats_.emplace_back(engine, replies.recording(), context); })) {
     if (seats_.back().sequence.cache_bytes() == whole) continue;
     seats_.pop_back();
     break;
@@ -61,7 +62,8 @@ void Interview::ask(Seat& seat) {
   seat.first = sequence.done();
   seat.record = {.request = next_request_, .reply_from = length - seat.first};
   seat.record.states.resize((seat.record.reply_from + kLongestReply) * seat.recording.token_bytes());
-  seat.sampler.emplace(engine_.path(), engine_.info().vocabulary, ReplyOptions{.seed = seed_ + next_request_});
+  seat.sampler.emplace(engine_.path(), engine_.info().vocabulary,
+                       ReplyOptions{.seed = seed_ + next_request_});
   ++next_request_;
 }
 

@@ -14,9 +14,11 @@ namespace kinglet::train {
 
 class Interview {
  public:
+  static constexpr std::size_t kSeats = 48;  // enough that arithmetic, and not memory, is the limit
+
   // Borrows `requests` and `replies`, and goes on after the requests that those answer.
   Interview(const std::shared_ptr<runtime::Engine>& engine, const Requests& requests, Replies& replies,
-            std::uint64_t seed);
+            std::uint64_t seed, std::size_t seats = kSeats);
 
   // One pass over the weights. Every so often, the replies that have ended go into a file.
   void step();

@@ -30,9 +30,12 @@ struct Lesson {
 
   int tokens() const { return starts.back(); }
   int size() const { return static_cast<int>(guesses.size()); }
-  bool is_in_reply(const Guess& guess) const { return guess.position + 1 >= exchanges[guess.exchange].reply_from; }
+  bool is_in_reply(const Guess& guess) const {
+    return guess.position + 1 >= exchanges[guess.exchange].reply_from;
+  }
 
-  // Calls body(guess, worker) for each of `rows`. One exchange's share a thread, so they may add to its slots.
+  // Calls body(guess, worker) for each of `rows`. One exchange's share a thread, so they may add to its
+  // slots.
   template <class Body>
   void for_each_by_exchange(const Machine& machine, Span rows, const Body& body) const {
     machine.for_each(static_cast<int>(exchanges.size()), [&](int exchange, int worker) {
@@ -43,7 +46,7 @@ struct Lesson {
   }
 
   std::vector<Exchange> exchanges;
-  std::vector<int> starts;  // of their tokens, as if they lay end to end, and then the end
+  std::vector<int> starts;     // of their tokens, as if they lay end to end, and then the end
   std::vector<Guess> guesses;  // by link, and then by exchange
   std::array<Span, kLongestChain> links;
 };

@@ -13,6 +13,8 @@ constexpr int kWarmUpSteps = 10;
 constexpr float kA = 3.4445F;
 constexpr float kB = -4.7750F;
 constexpr float kC = 2.0315F;
+// Past 1.26 it runs away, and rounding to 8 bits could push one that far.
+constexpr double kMargin = 1.08;
 
 double squares_of(const Algebra& algebra, const View& matrix) {
   double total = 0;
@@ -45,7 +47,7 @@ void Muon::equalise(const View& matrix) {
     algebra_.multiply(wide, wide, gram_);
     algebra_.multiply(gram, gram, factor_);
     // The first round scales the matrix by a bound on its top singular value, and a tight one saves a round.
-    const double bound = round == 0 ? std::pow(squares_of(algebra_, factor), 0.125) * 1.02 + 1e-6 : 1;
+    const double bound = round == 0 ? std::pow(squares_of(algebra_, factor), 0.125) + 1e-6 : kMargin;
     const auto linear = static_cast<float>(kA / bound);
     const auto cubic = static_cast<float>(kB / std::pow(bound, 3));
     const auto quintic = static_cast<float>(kC / std::pow(bound, 5));
@@ -63,7 +65,8 @@ void Muon::equalise(const View& matrix) {
 
 void Muon::update(Parameters& gradient) {
   double squares = 0;
-  for (int part = 0; part < gradient.matrices(); ++part) squares += squares_of(algebra_, gradient.matrix(part));
+  for (int part = 0; part < gradient.matrices(); ++part)
+    squares += squares_of(algebra_, gradient.matrix(part));
   if (!std::isfinite(squares)) fail(ErrorCode::kInvalidArgument, "training diverged at step {}", steps + 1);
   const auto unit = static_cast<float>(1 / std::sqrt(squares + 1e-20));
   const auto step = static_cast<float>(++steps);
@@ -90,8 +93,10 @@ void Muon::update(Parameters& gradient) {
   for (int part = 0; part < gradient.matrices(); ++part) {
     const View matrix = gradient.matrix(part);
     equalise(matrix);
-    const float tallness = std::max(static_cast<float>(matrix.rows) / static_cast<float>(matrix.columns), 1.0F);
-    move(matrix.data[0], matrix.rows * matrix.data.stride, rate * std::sqrt(tallness), 1 - rate * settings_.decay);
+    const float tallness =
+        std::max(static_cast<float>(matrix.rows) / static_cast<float>(matrix.columns), 1.0F);
+    move(matrix.data[0], matrix.rows * matrix.data.stride, rate * std::sqrt(tallness),
+         1 - rate * settings_.decay);
   }
   for (float& slope : gradient.bias()) slope = std::copysign(1.0F, slope);
   move(gradient.bias().data(), gradient.bias().size(), rate / 4, 1);

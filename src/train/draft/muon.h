@@ -12,7 +12,7 @@ class Muon {
     float rate = 0.02F;
     float decay = 0.1F;  // of the weights, times the rate
     float momentum = 0.9F;
-    int rounds = 5;
+    int rounds = 4;
   };
 
   Muon(Algebra& algebra, const draft::Shape& shape, Parameters start, const Settings& settings);

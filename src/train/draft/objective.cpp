@@ -16,7 +16,8 @@ int index_of_largest(const kernels::FloatKernels& floats, const float* x, int co
 }
 
 // x = x * factor + y * y_factor
-void blend(const kernels::FloatKernels& floats, float* x, float factor, const float* y, float y_factor, int count) {
+void blend(const kernels::FloatKernels& floats, float* x, float factor, const float* y, float y_factor,
+           int count) {
   const std::array factors = {factor - 1, y_factor};
   floats.add_weighted(factors.data(), {x, false, 0, 1}, count, x);
   floats.add_weighted(&factors[1], {y, false, 0, 1}, count, x);
@@ -26,11 +27,9 @@ void blend(const kernels::FloatKernels& floats, float* x, float factor, const fl
 
 Marks& Marks::operator+=(const Marks& other) {
   nats += other.nats;
-  covered += other.covered;
   for (int link = 0; link < kLongestChain; ++link) {
     guesses[link] += other.guesses[link];
     right[link] += other.right[link];
-    right_alone[link] += other.right_alone[link];
   }
   return *this;
 }
@@ -58,11 +57,16 @@ Objective::Objective(Algebra& algebra, const draft::Shape& shape, const Statisti
       marks_(capacity) {
   std::iota(tokens_.begin(), tokens_.end(), 0);
   std::iota(columns_.begin(), columns_.begin() + shape.frequent, 0);
-  // What all rows share changes no softmax, and would only coarsen their rounding.
+  read_head();
+}
+
+// What all rows share changes no softmax, and would only coarsen their rounding.
+void Objective::read_head() {
+  std::ranges::fill(mean_row_, 0.0F);
   read_head_rows(0);
-  const std::vector<float> shares(shape.frequent, -1 / static_cast<float>(shape.frequent));
-  algebra.floats().add_weighted(shares.data(), {head_.data, false, head_.stride, shape.frequent}, shape.hidden,
-                                mean_row_.data());
+  const std::vector<float> shares(shape_.frequent, -1 / static_cast<float>(shape_.frequent));
+  algebra_.floats().add_weighted(shares.data(), {head_.data, false, head_.stride, shape_.frequent},
+                                 shape_.hidden, mean_row_.data());
   read_head_rows(0);
 }
 
@@ -103,10 +107,10 @@ Objective::Mark Objective::judge(const Lesson& lesson, const Student& student, i
   const float* const query = student.outputs().value[guess] + shape_.hidden;
   const float* const gates = query + draft::kPointerSize;
   float* const logits = logits_[row];
-  float* const wanted = wanted_[row];                           // the target's chances
-  float* const chances = scratch_[kScratchRows * worker];       // the head's
-  float* const totals = scratch_[kScratchRows * worker + 1];    // with the pointer's weights
-  float* const offered = scratch_[kScratchRows * worker + 2];   // those weights, by slot
+  float* const wanted = wanted_[row];                          // the target's chances
+  float* const chances = scratch_[kScratchRows * worker];      // the head's
+  float* const totals = scratch_[kScratchRows * worker + 1];   // with the pointer's weights
+  float* const offered = scratch_[kScratchRows * worker + 2];  // those weights, by slot
   float* const slopes = pointer_slopes_[guess];
 
   const int best = index_of_largest(floats, wanted, count);
@@ -120,11 +124,9 @@ Objective::Mark Objective::judge(const Lesson& lesson, const Student& student, i
   const double nats_alone = log_total - expected_logit;
 
   // As at run time, only frequent tokens and those of the text can be guessed.
-  int guessed_alone = index_of_largest(floats, chances, shape_.frequent);
-  bool is_covered = best < shape_.frequent;
+  int guessed = index_of_largest(floats, chances, shape_.frequent);
   for (const Token token : text) {
-    if (chances[columns_[token]] > chances[guessed_alone]) guessed_alone = columns_[token];
-    is_covered |= columns_[token] == best;
+    if (chances[columns_[token]] > chances[guessed]) guessed = columns_[token];
     totals[columns_[token]] = 0;
   }
   const auto column_of = [&](int slot) { return columns_[text[slot + 1]]; };
@@ -132,9 +134,10 @@ Objective::Mark Objective::judge(const Lesson& lesson, const Student& student, i
   double sum = 1;
   for (int slot = 0; slot < slots.count; ++slot) {
     const int column = column_of(slot);
-    offered[slot] = std::exp(std::max(
-        draft::Echo(text, slot).log_weight(gates, offered[slot], logits[column] - log_total), -40.0F));
-    if (totals[column] == 0) totals[column] = std::exp(std::max(logits[column] - log_total, -40.0F));
+    offered[slot] =
+        draft::pointer_weight(gates, draft::Echo(text, slot), offered[slot], logits[column] - log_total);
+    if (totals[column] == 0)
+      totals[column] = std::exp(std::max(logits[column] - log_total, draft::kLeastLogWeight));
     totals[column] += offered[slot];
     sum += offered[slot];
   }
@@ -145,7 +148,6 @@ Objective::Mark Objective::judge(const Lesson& lesson, const Student& student, i
   float* const pulls = scratch_[kScratchRows * worker + 3];  // the slopes of the head's log chances
   std::fill_n(pulls, count, 0.0F);
   const float mixed = 1 - weights_.alone;
-  int guessed = guessed_alone;
   float heaviest = chances[guessed];
   double pull = -1;
   for (int slot = 0; slot < slots.count; ++slot) {
@@ -174,7 +176,7 @@ Objective::Mark Objective::judge(const Lesson& lesson, const Student& student, i
   blend(floats, pulls, 1, wanted, -1, count);
   blend(floats, pulls, 1, chances, static_cast<float>(-pull), count);
   std::copy_n(pulls, count, logits);
-  return {nats, mixed * nats + weights_.alone * nats_alone, guessed == best, guessed_alone == best, is_covered};
+  return {nats, mixed * nats + weights_.alone * nats_alone, tokens_[guessed], guessed == best};
 }
 
 void Objective::add_state_error(const Student& student, int guess, int row) {
@@ -190,12 +192,19 @@ void Objective::add_state_error(const Student& student, int guess, int row) {
 
 void Objective::spread_pointer_slopes(const Lesson& lesson, const Student& student) const {
   const Rows slopes = student.slots().slope;
-  algebra_.machine().for_each_row(lesson.tokens(), [&](int row, int) { std::fill_n(slopes[row], shape_.slot(), 0.0F); });
+  algebra_.machine().for_each_row(lesson.tokens(),
+                                  [&](int row, int) { std::fill_n(slopes[row], shape_.slot(), 0.0F); });
   lesson.for_each_by_exchange(algebra_.machine(), {0, lesson.size()}, [&](int row, int) {
     const Lesson::Guess& guess = lesson.guesses[row];
-    algebra_.floats().product({pointer_slopes_[row], 1, 0, {student.outputs().value[row] + shape_.hidden, 0},
+    algebra_.floats().product({pointer_slopes_[row],
+                               1,
+                               0,
+                               {student.outputs().value[row] + shape_.hidden, 0},
                                slopes.from(lesson.starts[guess.exchange], 2 * shape_.attention()).out(),
-                               guess.slots(), 1, draft::kPointerSize, true});
+                               guess.slots(),
+                               1,
+                               draft::kPointerSize,
+                               true});
   });
 }
 
@@ -210,7 +219,8 @@ Marks Objective::measure(const Lesson& lesson, const Student& student, bool lear
     machine.for_each_row(rows, [&](int row, int) {
       const Lesson::Guess& guess = lesson.guesses[first + row];
       float* const state = finals_[row];
-      replies_.read_state(lesson.exchanges[guess.exchange], guess.position, machine.graph.layer_count(), state);
+      replies_.read_state(lesson.exchanges[guess.exchange], guess.position, machine.graph.layer_count(),
+                          state);
       for (int i = 0; i < shape_.hidden; ++i)
         state[i] = (state[i] - statistics_.final_means[i]) / statistics_.final_spreads[i];
     });
@@ -233,10 +243,8 @@ Marks Objective::measure(const Lesson& lesson, const Student& student, bool lear
     total_loss_ += marks_[row].loss;
     if (!lesson.is_in_reply(guess)) continue;
     marks.nats += marks_[row].nats;
-    marks.covered += marks_[row].is_covered;
     ++marks.guesses[guess.link];
     marks.right[guess.link] += marks_[row].is_right ? 1 : 0;
-    marks.right_alone[guess.link] += marks_[row].is_right_alone ? 1 : 0;
   }
   return marks;
 }

@@ -10,8 +10,6 @@ struct Marks {
   double nats = 0;
   std::array<int, kLongestChain> guesses{};  // by link
   std::array<int, kLongestChain> right{};
-  std::array<int, kLongestChain> right_alone{};  // without the pointer
-  int covered = 0;
 
   Marks& operator+=(const Marks& other);
   int total() const;
@@ -24,24 +22,25 @@ class Objective {
   struct Weights {
     float temperature = 0.7F;  // replies are sampled at less than 1
     float alone = 0.3F;        // of the loss without the pointer
-    float state = 1;           // of the squared error in the head's input
+    float state = 8;           // of the squared error in the head's input
   };
 
   Objective(Algebra& algebra, const draft::Shape& shape, const Statistics& statistics, const Replies& replies,
             int capacity, const Weights& weights);
 
+  void read_head();  // again, if the statistics have changed
   // After Student::forward(). If it `learns`, it sets the slopes that Student::backward() needs.
   Marks measure(const Lesson& lesson, const Student& student, bool learns);
   // The sum that those slopes are the gradient of, in the last call.
   double total_loss() const { return total_loss_; }
+  Token guessed(int guess) const { return marks_[guess].token; }
 
  private:
   struct Mark {
     double nats = 0;
     double loss = 0;
+    Token token = 0;
     bool is_right = false;
-    bool is_right_alone = false;
-    bool is_covered = false;
   };
 
   void read_head_rows(int first);

@@ -11,8 +11,8 @@ namespace {
 constexpr int kSampledTokens = 8192;
 
 // The pointer starts out as plain prompt lookup.
-constexpr std::array<float, draft::kAgreementGate + 1> kFirstGates = {-4, -1.5F, -0.5F, 1, 2,    2.5F,  3,
-                                                                      3.5F, 4,   4.5F,  5, 0.5F, -0.5F, 4};
+constexpr std::array<float, draft::kAgreementGate + 1> kFirstGates = {-4,   -1.5F, -0.5F, 1, 2,    2.5F,  3,
+                                                                      3.5F, 4,     4.5F,  5, 0.5F, -0.5F, 4};
 
 struct Spread {
   std::vector<float> means;
@@ -30,7 +30,8 @@ Spread spread_at(const kernels::Kernels& path, const Replies& replies, int depth
     // A text's first state is unlike any other.
     for (int token = 1; token < std::ssize(exchange.tokens) && count < kSampledTokens; ++token, ++count) {
       replies.read_state(exchange, token, depth, state.data());
-      if (normalises) path.floats->rms_norm(state.data(), ones.data(), draft::kNormEpsilon, hidden, state.data());
+      if (normalises)
+        path.floats->rms_norm(state.data(), ones.data(), draft::kNormEpsilon, hidden, state.data());
       for (int i = 0; i < hidden; ++i) {
         sums[i] += state[i];
         squares[i] += double{state[i]} * state[i];
@@ -60,7 +61,8 @@ Parameters Parameters::untrained(const draft::Shape& shape, std::uint64_t seed) 
   std::mt19937_64 random = random_stream(seed, 0);
   for (int part = 0; part < parameters.matrices(); ++part) {
     const View matrix = parameters.matrix(part);
-    const float size = (part == draft::kOutput ? 0.1F : 0.5F) * std::sqrt(3.0F / static_cast<float>(matrix.columns));
+    const float size =
+        (part == draft::kOutput ? 0.1F : 0.5F) * std::sqrt(3.0F / static_cast<float>(matrix.columns));
     for (float& weight : std::span(matrix.data[0], matrix.data[matrix.rows]))
       weight = size * (std::ldexp(static_cast<float>(random() >> 40), -23) - 1);
   }
@@ -73,7 +75,8 @@ View Parameters::matrix(int part) {
   return {{&numbers[starts_[part]], static_cast<std::size_t>(shape.columns)}, shape.rows, shape.columns};
 }
 
-Statistics::Statistics(const kernels::Kernels& path, const draft::Shape& shape, const Replies& replies, int layers)
+Statistics::Statistics(const kernels::Kernels& path, const draft::Shape& shape, const Replies& replies,
+                       int layers)
     : hidden(shape.hidden) {
   for (int input = 0; input <= shape.taps(); ++input) {
     const Spread spread =
@@ -84,10 +87,6 @@ Statistics::Statistics(const kernels::Kernels& path, const draft::Shape& shape, 
   Spread spread = spread_at(path, replies, layers, false);
   final_means = std::move(spread.means);
   final_spreads = std::move(spread.deviations);
-}
-
-draft::Standard Statistics::standard(int input) const {
-  return {&inputs[2 * input * hidden], &inputs[(2 * input + 1) * hidden]};
 }
 
 }  // namespace kinglet::train

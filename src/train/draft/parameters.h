@@ -32,10 +32,10 @@ struct Statistics {
   Statistics(const kernels::Kernels& path, const draft::Shape& shape, const Replies& replies, int layers);
 
   // Each of Shape::depths in turn, and then the shared layers' output.
-  draft::Standard standard(int input) const;
+  draft::Standard standard(int input) const { return draft::Standard::at(inputs.data(), hidden, input); }
 
   int hidden = 0;
-  std::vector<float> inputs;  // [input][factors, offsets][hidden]
+  std::vector<float> inputs;         // [input][factors, offsets][hidden]
   std::vector<float> final_means;    // of the head's input
   std::vector<float> final_spreads;  //
 };

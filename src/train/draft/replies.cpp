@@ -29,11 +29,10 @@ std::span<const T> list_in(const format::Container& file, std::string_view secti
 std::size_t Recording::token_bytes() const { return depths.size() * draft::state_bytes(hidden_size); }
 
 Replies::Replies(const runtime::Engine& engine, std::filesystem::path folder, std::vector<int> depths)
-    : engine_(engine), folder_(std::move(folder)),
-      recording_{engine.info().checkpoint, engine.graph().hidden_size(), engine.info().vocabulary, std::move(depths)} {
-  std::error_code error;
-  std::filesystem::create_directory(folder_, error);
-  if (error) fail(ErrorCode::kIo, "cannot make the folder {}: {}", folder_.string(), error.message());
+    : engine_(engine),
+      folder_(std::move(folder)),
+      recording_{engine.info().checkpoint, engine.graph().hidden_size(), engine.info().vocabulary,
+                 std::move(depths)} {
   while (std::filesystem::exists(next_path())) take_up(next_path());
 }
 
@@ -53,8 +52,8 @@ void Replies::read_state(const Exchange& exchange, int token, int depth, float* 
   }
   const auto place = std::ranges::find(recording_.depths, depth) - recording_.depths.begin();
   draft::load_state(engine_.path(),
-                    &exchange.states[token * recording_.token_bytes() + place * draft::state_bytes(hidden)], hidden,
-                    state);
+                    &exchange.states[token * recording_.token_bytes() + place * draft::state_bytes(hidden)],
+                    hidden, state);
 }
 
 void Replies::add(std::span<const Exchange> exchanges) {
@@ -78,11 +77,15 @@ void Replies::take_up(const std::filesystem::path& path) {
   const InputFile input(path);
   Pages pages(input, 0, input.size());
   const format::Container file(pages.bytes(), input.name(), kRepliesFile);
+  const std::span<const int> depths = list_in<int>(file, "depths");
+  const auto is_recorded = [&](int depth) { return std::ranges::count(depths, depth) == 1; };
   if (file.checked_text("checkpoint") != recording_.checkpoint ||
-      !std::ranges::equal(list_in<int>(file, "depths"), recording_.depths)) {
+      !std::ranges::all_of(recording_.depths, is_recorded) ||
+      (!files_.empty() && !std::ranges::equal(depths, recording_.depths))) {
     fail(ErrorCode::kWrongModel, "{} was made for another model or other layers. Use another folder.",
          input.name());
   }
+  recording_.depths.assign(depths.begin(), depths.end());
   std::span<const Token> tokens = list_in<Token>(file, "tokens");
   Bytes states = file.checked("states");
   const std::size_t count = tokens.size();
@@ -91,7 +94,8 @@ void Replies::take_up(const std::filesystem::path& path) {
     file.fail_damaged("its tokens do not fit its states or the model");
   std::vector<Exchange> found;
   for (const Entry& entry : list_in<Entry>(file, "exchanges")) {
-    if (entry.reply_from < 1 || entry.reply_from > entry.tokens || entry.tokens > std::ssize(tokens) || entry.tokens > kLongestExchange)
+    if (entry.reply_from < 1 || entry.reply_from > entry.tokens || entry.tokens > std::ssize(tokens) ||
+        entry.tokens > kLongestExchange)
       file.fail_damaged("a reply lies outside its tokens");
     const std::size_t bytes = entry.tokens * recording_.token_bytes();
     found.push_back({entry.request, entry.reply_from, tokens.first(entry.tokens), states.first(bytes)});

@@ -33,7 +33,7 @@ struct Exchange {
 
 class Replies {
  public:
-  // Makes the folder, or takes up the files that it has.
+  // Takes up the files that the folder has. Those may hold more depths.
   Replies(const runtime::Engine& engine, std::filesystem::path folder, std::vector<int> depths);
 
   const Recording& recording() const { return recording_; }

@@ -90,8 +90,7 @@ Requests::Requests(TrainingData data, std::uint64_t seed) : seed_(seed) {
     if (!whole.empty() && seen.insert(std::move(whole)).second) chats_.push_back(std::move(chat));
   }
   std::mt19937_64 random = random_stream(seed, 0);
-  for (std::size_t left = chats_.size(); left > 1; --left)
-    std::swap(chats_[left - 1], chats_[random() % left]);
+  shuffle(chats_, random);
 
   for (std::size_t index = 0; index < data.texts.size(); ++index) {
     std::string& text = data.texts[index];

@@ -21,8 +21,8 @@ int first_part(std::size_t branch) { return draft::kQuery + 2 * static_cast<int>
 
 }  // namespace
 
-Student::Student(Algebra& algebra, const draft::Shape& shape, const Statistics& statistics, const Replies& replies,
-                 int capacity)
+Student::Student(Algebra& algebra, const draft::Shape& shape, const Statistics& statistics,
+                 const Replies& replies, int capacity)
     : algebra_(algebra),
       shape_(shape),
       statistics_(statistics),
@@ -34,7 +34,8 @@ Student::Student(Algebra& algebra, const draft::Shape& shape, const Statistics& 
       slots_(make_flow(shape.slot())),
       token_{tables_.make(capacity, shape.hidden), {}},
       outputs_(make_flow(shape.outputs())),
-      scratch_(tables_.make(2 * algebra.machine().workers.count(), std::max({capacity + 1, shape.mlp, shape.width}))) {
+      scratch_(tables_.make(2 * algebra.machine().workers.count(),
+                            std::max({capacity + 1, shape.mlp, shape.width}))) {
   for (int block = 0; block < shape.blocks; ++block) {
     branches_.push_back({make_flow(shape.width), make_flow(shape.width), make_flow(shape.attention()),
                          make_flow(shape.attention())});
@@ -52,7 +53,9 @@ Student::Student(Algebra& algebra, const draft::Shape& shape, const Statistics& 
   }
 }
 
-Flow Student::make_flow(int width) { return {tables_.make(capacity_, width), tables_.make(capacity_, width)}; }
+Flow Student::make_flow(int width) {
+  return {tables_.make(capacity_, width), tables_.make(capacity_, width)};
+}
 
 template <class Body>
 void Student::for_each(Span rows, const Body& body) const {
@@ -90,7 +93,8 @@ void Student::normalise(const Flow& in, const Flow& out, Span rows) {
 void Student::normalise_back(const Flow& in, const Flow& out, Span rows, Rows beside) {
   const kernels::FloatKernels& floats = algebra_.floats();
   for_each(rows, [&](int row, int) {
-    floats.rms_norm_gradient(in.value[row], algebra_.ones(), out.slope[row], kNormEpsilon, shape_.width, in.slope[row]);
+    floats.rms_norm_gradient(in.value[row], algebra_.ones(), out.slope[row], kNormEpsilon, shape_.width,
+                             in.slope[row]);
     if (beside.data != nullptr) floats.add(in.slope[row], beside[row], shape_.width, in.slope[row]);
   });
 }
@@ -108,14 +112,16 @@ Flow Student::state_of(const Lesson& lesson, const Lesson::Guess& guess) const {
 
 void Student::read_inputs(const Lesson& lesson, float dropout, std::uint64_t seed) {
   const auto read = [&](const Exchange& exchange, int token, int input, int row, float* out) {
-    replies_.read_state(exchange, token, input < shape_.taps() ? shape_.depths[input] : shape_.shared_layers, out);
+    replies_.read_state(exchange, token, input < shape_.taps() ? shape_.depths[input] : shape_.shared_layers,
+                        out);
     statistics_.standard(input).apply(algebra_.machine().path, shape_.hidden, out);
     drop_channels(out, shape_.hidden, dropout, (seed + row * 16 + input) * 0x9E3779B97F4A7C15U);
   };
   for_each({0, lesson.tokens()}, [&](int row, int) {
     const auto exchange = std::ranges::upper_bound(lesson.starts, row) - lesson.starts.begin() - 1;
     for (int tap = 0; tap < shape_.taps(); ++tap)
-      read(lesson.exchanges[exchange], row - lesson.starts[exchange], tap, row, taps_.value[row] + tap * shape_.hidden);
+      read(lesson.exchanges[exchange], row - lesson.starts[exchange], tap, row,
+           taps_.value[row] + tap * shape_.hidden);
   });
   for_each({0, lesson.size()}, [&](int row, int) {
     const Lesson::Guess& guess = lesson.guesses[row];
@@ -146,13 +152,15 @@ void Student::forward_link(const Lesson& lesson, Span rows) {
     apply(first_part(index), rows);
     for_each(rows, [&](int row, int worker) {
       const float* const wide = branch.wide.value[row];
-      if (index % 2 == 1) return floats.silu_times(wide, wide + shape_.mlp, shape_.mlp, branch.mixed.value[row]);
+      if (index % 2 == 1)
+        return floats.silu_times(wide, wide + shape_.mlp, shape_.mlp, branch.mixed.value[row]);
       draft::attend(floats, shape_, slots_for(lesson, lesson.guesses[row]), wide, scratch_[2 * worker],
                     branch.mixed.value[row]);
     });
     apply(first_part(index) + 1, rows);
     const Rows next = branches_[index + 1].stream.value;
-    for_each(rows, [&](int row, int) { floats.add(next[row], branch.stream.value[row], shape_.width, next[row]); });
+    for_each(rows,
+             [&](int row, int) { floats.add(next[row], branch.stream.value[row], shape_.width, next[row]); });
   }
   normalise(branches_.back().stream, branches_.back().normed, rows);
 }
@@ -165,7 +173,8 @@ void Student::attend_back(const Lesson& lesson, const Branch& branch, int guess,
   float* const slopes = scratch_[2 * worker + 1];
   // Each slot's part at `column` gains its factor times `x`.
   const auto spread = [&](const float* factors, const float* x, int column) {
-    floats.product({factors, 1, 0, {x, 0}, slot_slopes.from(0, column).out(), slots.count, 1, kHeadSize, true});
+    floats.product(
+        {factors, 1, 0, {x, 0}, slot_slopes.from(0, column).out(), slots.count, 1, kHeadSize, true});
   };
   std::fill_n(branch.wide.slope[guess], shape_.attention(), 0.0F);
   for (int head = 0; head < shape_.heads; ++head) {

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <chrono>
+
+namespace kinglet {
+
+// It starts when it is made.
+class Stopwatch {
+ public:
+  double seconds() const { return std::chrono::duration<double>(Clock::now() - began_).count(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Clock::time_point began_ = Clock::now();
+};
+
+}  // namespace kinglet

@@ -1,0 +1,128 @@
+#include <cmath>
+
+#include "base/error.h"
+#include "base/stopwatch.h"
+#include "cli/cache_files.h"
+#include "cli/commands/outputs.h"
+#include "cli/console.h"
+#include "cli/draft_source.h"
+#include "cli/interrupt.h"
+#include "cli/progress_bar.h"
+#include "cli/report.h"
+#include "cli/training_files.h"
+#include "runtime/access.h"
+#include "train/draft/course.h"
+#include "train/draft/interview.h"
+
+namespace kinglet::cli {
+namespace {
+
+constexpr int kDefaultTokens = 500'000;
+constexpr double kSecondsBetweenCheckpoints = 60;
+constexpr double kPassCost = 0.1;  // about what learning from a token costs, where recording it costs 1
+
+double seconds_allowed(const Arguments& arguments) {
+  return arguments.minutes > 0 ? 60.0 * arguments.minutes : INFINITY;
+}
+
+void record(const Arguments& arguments, const Model& model, const train::Requests& requests,
+            train::Replies& replies, const Stopwatch& began) {
+  double tokens = arguments.reply_tokens;
+  if (tokens == 0) tokens = arguments.minutes > 0 ? INFINITY : kDefaultTokens;
+  const auto earlier = static_cast<double>(replies.tokens());
+  if (earlier >= tokens) return;
+  const double seconds = seconds_allowed(arguments) / (1 + kPassCost * arguments.passes);
+  train::Interview interview(runtime::Access::engine(model), requests, replies, arguments.training.seed);
+  ProgressBar bar("Recording replies");
+  for (double done = 0; done < 1 && !interrupted();) {
+    interview.step();
+    done = std::max(static_cast<double>(interview.tokens()) / tokens, began.seconds() / seconds);
+    bar.show(done, with_commas(interview.tokens()) + " tokens");
+  }
+  interview.finish();
+}
+
+// Until the passes are done, the time is up, or there is an interrupt. Returns the tokens a second.
+double teach(const Arguments& arguments, train::Course& course, const std::filesystem::path& checkpoint,
+             const Stopwatch& began) {
+  const Stopwatch own;
+  Stopwatch saved;
+  const std::uint64_t earlier = course.tokens();
+  ProgressBar bar("Training");
+  while (course.passes() < arguments.passes && !interrupted()) {
+    const double before = course.passes();
+    course.step();
+    bar.show(std::max(course.passes() / arguments.passes, began.seconds() / seconds_allowed(arguments)),
+             fmt::format("step {}", course.steps()));
+    if (!arguments.json && std::floor(course.passes()) > before) {
+      const train::Marks marks = course.measure();
+      bar.erase();
+      print_aside(fmt::format("pass {}: held-out loss {:.3f}, first guess right {:.1f}%\n",
+                              std::floor(course.passes()), marks.loss(), 100 * marks.first_right()));
+    }
+    if (began.seconds() >= seconds_allowed(arguments)) break;
+    if (saved.seconds() >= kSecondsBetweenCheckpoints) {
+      course.save(checkpoint);
+      saved = {};
+    }
+  }
+  if (course.tokens() > earlier) course.save(checkpoint);
+  return static_cast<double>(course.tokens() - earlier) / own.seconds();
+}
+
+}  // namespace
+
+int run_train_draft(const Arguments& arguments) {
+  if (!arguments.output.empty()) check_outputs(arguments, {arguments.output});
+  const train::Requests requests(read_training_files(arguments.data_files, Wanted::kRequests).data,
+                                 arguments.training.seed);
+  const Model model = open_model(arguments.model);
+  runtime::Engine& engine = *runtime::Access::engine(model);
+  std::string output = arguments.output;
+  if (output.empty()) {
+    output = default_draft_path(arguments.model, model).string();
+    if (!is_file(arguments.model.name)) create_folders(std::filesystem::path(output).parent_path());
+    check_outputs(arguments, {output});
+  }
+  const draft::Shape shape =
+      about("--layers", [&] { return train::shape_for(engine.graph(), arguments.shared_layers); });
+  const std::filesystem::path folder = arguments.checkpoint_file.value_or(output + ".work");
+  create_folders(folder);
+  const FileLock lock(folder / "lock", "training in " + folder.string());
+  train::Replies replies(engine, folder, train::depths_to_record(shape, engine.graph()));
+
+  const CatchInterrupts catching;
+  const Stopwatch began;
+  const auto fail_interrupted = [&] {
+    fail(ErrorCode::kCancelled, "training was interrupted. The same command goes on from {}.",
+         folder.string());
+  };
+  record(arguments, model, requests, replies, began);
+  if (interrupted()) fail_interrupted();
+
+  train::Course course(engine, shape, replies, arguments.training.seed);
+  const train::Marks before = course.measure();
+  const std::filesystem::path checkpoint = folder / fmt::format("progress-{}", shape.shared_layers);
+  if (is_file(checkpoint)) course.restore(checkpoint);
+  const double speed = teach(arguments, course, checkpoint, began);
+  if (interrupted()) fail_interrupted();
+  const train::Marks after = course.measure();
+  course.write_draft(output);
+  Report()
+      .add("path", output)
+      .add("bytes", std::filesystem::file_size(output))
+      .add("tokens", replies.tokens())
+      .add("steps", course.steps())
+      .add("passes", course.passes())
+      .add("tokens_per_s", speed)
+      .add("held_out_before", before.loss())
+      .add("held_out_after", after.loss())
+      .add("first_guess_right", after.first_right())
+      .print(arguments.json);
+  if (!arguments.json)
+    print_note(
+        fmt::format("{} keeps the replies, for training on. Delete it to free the space.", folder.string()));
+  return 0;
+}
+
+}  // namespace kinglet::cli

@@ -1,0 +1,86 @@
+#include "cli/draft_source.h"
+
+#include "base/error.h"
+#include "cli/cache_files.h"
+#include "cli/console.h"
+#include "cli/hub/names.h"
+#include "cli/pack_cache.h"
+#include "cli/text_input.h"
+#include "format/model_file.h"
+#include "runtime/access.h"
+#include "runtime/engine.h"
+#include "runtime/open_draft.h"
+
+namespace kinglet::cli {
+namespace {
+
+bool is_keyword(const std::string& choice) {
+  return choice == "off" || choice == "lookup" || choice == "auto";
+}
+
+bool names_a_draft(const std::filesystem::path& path) {
+  if (!is_file(path)) return lower_case(path.extension().string()) == ".draft";
+  std::array<std::byte, format::kHeaderBytes> header{};
+  return !guarded([&] {
+    InputFile(path).read(0, header);
+    format::Container::announced_length(header, "", format::kModelFile);
+  });
+}
+
+}  // namespace
+
+std::filesystem::path default_draft_path(const ModelRequest& request, const Model& model) {
+  if (is_file(request.name)) return std::filesystem::path(request.name).replace_extension(".draft");
+  // The name comes from a file, so it is no part of a path as it stands.
+  return cache_root() / "drafts" / (digest(model.info().checkpoint) + ".draft");
+}
+
+void require_draft_source(const std::string& choice) {
+  std::error_code ignored;
+  if (is_keyword(choice) ||
+      std::filesystem::status(choice, ignored).type() != std::filesystem::file_type::not_found)
+    return;
+  if (hub::is_repo_name(choice) && !names_a_draft(choice)) return;
+  fail(ErrorCode::kNotFound,
+       "--draft \"{}\": no such file or folder. Give off, lookup, auto, a file from `kinglet train draft`, "
+       "or a "
+       "smaller model.",
+       choice);
+}
+
+DraftSource::DraftSource(const std::string& choice, const ModelRequest& request, const Model& model)
+    : model_(model), options_{.lookup = choice != "off"} {
+  if (choice == "auto") {
+    const std::filesystem::path path = default_draft_path(request, model);
+    if (path == request.name || !is_file(path)) return;
+    // Nobody asked for this file, and replies are the same without it.
+    if (Result<SharedDraft> draft = SharedDraft::open(model, path)) {
+      options_.shared = *std::move(draft);
+    } else {
+      print_note("going on without the draft: " + draft.error().message());
+    }
+  } else if (is_keyword(choice)) {
+    return;
+  } else if (names_a_draft(choice)) {
+    options_.shared = unwrap(SharedDraft::open(model, choice));
+  } else {
+    ModelRequest small = {.name = choice, .options = request.options, .openmp = request.openmp};
+    small.options.memory = 0;
+    small_ = open_model(small);
+  }
+}
+
+DraftOptions DraftSource::options() const {
+  DraftOptions options = options_;
+  if (small_) options.drafter = unwrap(Drafter::from_model(model_, *small_));
+  return options;
+}
+
+std::uint64_t DraftSource::extra_bytes() const {
+  if (!options_.lookup) return 0;
+  runtime::Engine& engine = *runtime::Access::engine(model_);
+  const MemoryUse use = small_ ? unwrap(small_->estimate_memory()) : runtime::draft_file_memory(options_);
+  return use.mapped + use.dirty + runtime::guesser_bytes(engine, options_) + engine.guess_bytes();
+}
+
+}  // namespace kinglet::cli

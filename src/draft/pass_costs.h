@@ -1,0 +1,37 @@
+// What a pass of a few rows costs on this device, in passes of one row. It is learnt from the passes that
+// replies make anyway, by a Kalman filter that tells the cost of each further row from the clock's drift.
+#pragma once
+
+#include <array>
+#include <mutex>
+
+#include "kernels/kernels.h"
+
+namespace kinglet::draft {
+
+constexpr int kMostRows = kernels::kStreamedTokens;  // one more, and a pass costs far more
+constexpr int kMostGuesses = kMostRows - 1;
+
+using CostByGuesses = std::array<double, kMostRows>;  // [0] is 1
+
+// Any thread may use it.
+class PassCosts {
+ public:
+  explicit PassCosts(const kernels::Kernels& path);
+
+  CostByGuesses costs() const;
+  // Returns the seconds that the pass would have taken with no guess.
+  double observe(int guesses, double seconds);
+  // For tests, which must not depend on the clock: costs stay as they are, and observe() returns 0.
+  void freeze() { is_frozen_ = true; }
+
+ private:
+  mutable std::mutex mutex_;
+  // Logarithms: of one row's seconds, and then of the factor that each guess adds.
+  std::array<double, kMostRows> state_{};
+  std::array<std::array<double, kMostRows>, kMostRows> covariance_{};
+  bool has_begun_ = false;
+  bool is_frozen_ = false;
+};
+
+}  // namespace kinglet::draft

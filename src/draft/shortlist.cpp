@@ -1,0 +1,105 @@
+#include "draft/shortlist.h"
+
+#include "draft/pointer.h"
+#include "draft/slot_window.h"
+
+namespace kinglet::draft {
+namespace {
+
+using kernels::kPanelRows;
+
+// A place with no slot counts only if it ends like the text, and only the latest few do.
+constexpr int kLeastFarRun = 2;
+constexpr int kMostFarPlaces = 64;
+constexpr int kMostPlaces = SlotWindow::kSlots + kMostFarPlaces;
+
+int first_slotted(const Shortlist::Text& text) {
+  return static_cast<int>(text.tokens.size()) - 1 - text.guessed - text.slots.count;
+}
+
+}  // namespace
+
+Shortlist::Shortlist(const Target& target, const Shape& shape)
+    : target_(target),
+      shape_(shape),
+      frequent_(std::min(kernels::round_up(shape.frequent, kPanelRows), target.head.rows)),
+      logits_(target.head.rows),
+      weights_(target.head.rows),
+      similarities_(SlotWindow::kSlots) {
+  places_.reserve(kMostPlaces);
+  rare_.reserve(kMostPlaces);
+  panels_.reserve(kMostPlaces);
+}
+
+std::size_t Shortlist::bytes(const Target& target) {
+  return (2 * target.head.rows + 4 * kMostPlaces) * sizeof(float);
+}
+
+void Shortlist::list(const Text& text) {
+  const std::span<const Token> tokens = text.tokens;
+  const int first = first_slotted(text);
+  places_.clear();
+  for (int place = first - 1; place >= std::max(first - kEchoReach, 0) && places_.size() < kMostFarPlaces;
+       --place) {
+    if (tokens[place] == tokens.back() && Echo(tokens, place).run >= kLeastFarRun) places_.push_back(place);
+  }
+  for (int slot = 0; slot < text.slots.count; ++slot) places_.push_back(first + slot);
+  rare_.clear();
+  for (const int place : places_) {
+    if (tokens[place + 1] >= frequent_) rare_.push_back(tokens[place + 1]);
+  }
+  std::ranges::sort(rare_);
+  rare_.erase(std::unique(rare_.begin(), rare_.end()), rare_.end());
+  panels_.clear();
+  for (const Token token : rare_) {
+    if (panels_.empty() || panels_.back() != token / kPanelRows) panels_.push_back(token / kPanelRows);
+  }
+}
+
+// Leaves the head's chances as the weights, and returns the logarithm of what normalised them.
+float Shortlist::weigh_by_head(Multiplier& multiplier, float* state) {
+  const kernels::FloatKernels& floats = *target_.path.floats;
+  tensor::Matrix start = target_.head;
+  start.rows = frequent_;
+  multiplier.multiply(start, {state, 0}, 1, {logits_.data(), 0});
+  multiplier.multiply_panels(target_.head, panels_, logits_.data());
+  float top = floats.largest(logits_.data(), frequent_);
+  for (const Token token : rare_) top = std::max(top, logits_[token]);
+  float total = floats.exponentials(logits_.data(), top, 1, frequent_, weights_.data());
+  for (const Token token : rare_) total += weights_[token] = std::exp(logits_[token] - top);
+  for (float& weight : std::span(weights_).first(frequent_)) weight /= total;
+  for (const Token token : rare_) weights_[token] /= total;
+  return top + std::log(total);
+}
+
+// Returns the weight that it added.
+float Shortlist::add_pointer(const float* query, const Text& text, float log_total) {
+  target_.path.floats->dots(query, text.slots.from(2 * shape_.attention()), kPointerSize,
+                            similarities_.data());
+  const int first = first_slotted(text);
+  float added = 0;
+  for (const int place : places_) {
+    const Token token = text.tokens[place + 1];
+    const float weight =
+        pointer_weight(query + kPointerSize, Echo(text.tokens, place),
+                       place >= first ? similarities_[place - first] : 0, logits_[token] - log_total);
+    weights_[token] += weight;
+    added += weight;
+  }
+  return added;
+}
+
+Drafter::Guess Shortlist::choose(Multiplier& multiplier, float* outputs, const Text& text, bool looks_up) {
+  list(text);
+  const float log_total = weigh_by_head(multiplier, outputs);
+  const float total = 1 + (looks_up ? add_pointer(outputs + shape_.hidden, text, log_total) : 0);
+  const float heaviest = target_.path.floats->largest(weights_.data(), frequent_);
+  auto best = static_cast<Token>(std::find(weights_.begin(), weights_.begin() + frequent_ - 1, heaviest) -
+                                 weights_.begin());
+  for (const Token token : rare_) {
+    if (weights_[token] > weights_[best]) best = token;
+  }
+  return {best, weights_[best] / total};
+}
+
+}  // namespace kinglet::draft

@@ -1,0 +1,69 @@
+// Guessing with a smaller model, which has a session of its own.
+#include <mutex>
+
+#include "runtime/access.h"
+#include "runtime/sequence.h"
+
+namespace kinglet {
+namespace {
+
+using runtime::Engine;
+
+class ModelDrafter final : public Drafter {
+ public:
+  explicit ModelDrafter(const std::shared_ptr<Engine>& small, int vocabulary)
+      : sequence_(small, {.cache_policy = CachePolicy::tiered(), .draft = {.lookup = false}}),
+        weights_(std::min(vocabulary, small->info().vocabulary)) {
+    sequence_.reserve(kReservedTokens);
+  }
+
+  std::optional<Guess> guess(const Request& request) override {
+    const std::lock_guard lock(mutex_);
+    const int shared = runtime::shared_prefix(sequence_.tokens(), request.tokens);
+    const auto rest = request.tokens.subspan(shared);
+    const auto is_known = [&](Token token) { return token >= 0 && token < std::ssize(weights_); };
+    if (request.tokens.empty() || !std::ranges::all_of(rest, is_known)) return std::nullopt;
+    sequence_.reserve(request.tokens.size());
+    sequence_.mark_reply(shared);  // so that a cache that has compressed need not start again
+    sequence_.replace(shared, rest);
+    if (!sequence_.run([&] { return request.cancel != nullptr && *request.cancel; })) return std::nullopt;
+
+    const kernels::FloatKernels& floats = *sequence_.engine().path().floats;
+    const auto logits = sequence_.logits().first(weights_.size());
+    const auto count = static_cast<int>(logits.size());
+    const float top = floats.largest(logits.data(), count);
+    const auto best = std::find(logits.begin(), logits.end() - 1, top) - logits.begin();
+    return Guess{static_cast<Token>(best),
+                 1 / floats.exponentials(logits.data(), top, 1 / kTemperature, count, weights_.data())};
+  }
+
+ private:
+  static constexpr int kReservedTokens = 1 << 17;  // it takes up memory only as it is filled
+  static constexpr float kTemperature = 0.7F;      // replies are sampled at less than 1
+
+  std::mutex mutex_;
+  runtime::Sequence sequence_;
+  std::vector<float> weights_;
+};
+
+void require_same_tokens(const Engine& target, const Engine& small) {
+  const Token count = std::min(target.tokenizer().size(), small.tokenizer().size());
+  for (Token token = 0; token < count; ++token) {
+    if (target.tokenizer().bytes(token) == small.tokenizer().bytes(token)) continue;
+    fail(ErrorCode::kWrongModel,
+         "{} cannot draft for {}: their token {} differs. Use a model of the same family.",
+         small.file().name(), target.file().name(), token);
+  }
+}
+
+}  // namespace
+
+Result<std::shared_ptr<Drafter>> Drafter::from_model(const Model& target, const Model& small) noexcept {
+  return guarded([&]() -> std::shared_ptr<Drafter> {
+    const Engine& engine = *runtime::Access::engine(target);
+    require_same_tokens(engine, *runtime::Access::engine(small));
+    return std::make_shared<ModelDrafter>(runtime::Access::engine(small), engine.info().vocabulary);
+  });
+}
+
+}  // namespace kinglet

@@ -1,0 +1,68 @@
+#include "runtime/speculator.h"
+
+#include "base/error.h"
+#include "base/stopwatch.h"
+#include "draft/lookup.h"
+
+namespace kinglet::runtime {
+
+bool Speculator::has_work(const Sequence& sequence) {
+  const DraftOptions& options = sequence.draft_options();
+  return (options.lookup || options.shared || options.drafter) && sequence.pending() == 1 &&
+         sequence.done() > 0;
+}
+
+// With `turn`, the shared draft guesses. An app's drafter may use the model, and so is called without it.
+void Speculator::gather(Sequence& sequence, const Round& round, Engine::Turn* turn, int most) {
+  const DraftOptions& options = sequence.draft_options();
+  const auto guessed = [&] { return sequence.pending() - 1; };
+  const auto look_up = [&] { return draft::look_up(sequence.tokens()); };
+  const auto ask = [&] {
+    const Stopwatch stopwatch;
+    const std::optional<Drafter::Guess> guess =
+        turn != nullptr ? sequence.guess(*turn)
+                        : options.drafter->guess({sequence.tokens(), guessed(), &round.cancel});
+    if (guess) about("the drafter's guess", [&] { sequence.engine().check_tokens({&guess->token, 1}); });
+    return draft::Pacer::Answer{guess, stopwatch.seconds()};
+  };
+  draft::Pacer::Sources sources = {.drafter_looks_up = turn != nullptr};
+  if (options.lookup) sources.lookup = look_up;
+  if (options.drafter || (turn != nullptr && sequence.can_guess())) sources.drafter = ask;
+
+  while (guessed() < most && !round.stop()) {
+    const std::optional<Token> token = pacer_.next(sources);
+    // Nothing follows an end token, so checking it would bring nothing.
+    if (!token || std::ranges::count(sequence.engine().info().end_tokens, *token) > 0) return;
+    sequence.queue({&*token, 1});
+  }
+}
+
+Speculator::Outcome Speculator::run(Sequence& sequence, const Round& round) {
+  Engine& engine = sequence.engine();
+  const int length = sequence.size();
+  int most = round.most_tokens - 1;  // guesses
+  std::optional<Engine::Turn> turn;
+  const auto take_turn = [&] {
+    turn.emplace(engine);
+    if (round.stop()) return false;  // before the cache compresses to make room
+    most = std::min(most, sequence.make_room(*turn) - 1);
+    return true;
+  };
+  if (sequence.draft_options().shared && !take_turn()) return {};
+  pacer_.begin(engine.pass_costs().costs());
+  const Result<void> gathered = guarded([&] { gather(sequence, round, turn ? &*turn : nullptr, most); });
+  if (!gathered || (!turn && !take_turn())) {
+    sequence.keep_guesses(0);
+    unwrap(gathered);
+    return {};
+  }
+  const int checked = pacer_.worth_checking(std::min(most, sequence.pending() - 1));
+  sequence.keep_guesses(checked);
+  const Stopwatch stopwatch;
+  if (!sequence.verify(*turn, round.stop, round.take)) return {};
+  const auto chosen = sequence.tokens().subspan(length);
+  pacer_.end(checked, chosen, engine.pass_costs().observe(checked, stopwatch.seconds()));
+  return {checked, static_cast<int>(chosen.size())};
+}
+
+}  // namespace kinglet::runtime

@@ -1,0 +1,38 @@
+// One round of speculative decoding: it gathers guesses, and checks them in the pass that the sequence's
+// pending token needs anyway. The reply samples each token as it always does, and a guess only lets it go on
+// to the next one without another pass. So the same seed gives the same reply, whatever is guessed.
+#pragma once
+
+#include <atomic>
+#include <optional>
+
+#include "draft/pacer.h"
+#include "runtime/sequence.h"
+
+namespace kinglet::runtime {
+
+class Speculator {
+ public:
+  struct Outcome {
+    int checked = 0;  // guesses
+    int tokens = 0;   // 0 if it was stopped
+  };
+
+  struct Round {
+    int most_tokens = 1;
+    const std::atomic<bool>& cancel;
+    FunctionRef<bool()> stop;
+    Sequence::Take take;
+  };
+
+  static bool has_work(const Sequence& sequence);
+  // For a sequence with one pending token.
+  Outcome run(Sequence& sequence, const Round& round);
+
+ private:
+  void gather(Sequence& sequence, const Round& round, Engine::Turn* turn, int most);
+
+  draft::Pacer pacer_;
+};
+
+}  // namespace kinglet::runtime

@@ -1,0 +1,66 @@
+// Teaches a draft from recorded replies, a lesson at a time. It has the engine to itself meanwhile.
+#pragma once
+
+#include <filesystem>
+
+#include "train/draft/muon.h"
+#include "train/draft/objective.h"
+
+namespace kinglet::train {
+
+// A draft in proportion to its target. It refuses more shared layers than can be.
+draft::Shape shape_for(const graph::Graph& graph, int shared_layers);
+// The states that must be recorded to train it.
+std::vector<int> depths_to_record(const draft::Shape& shape, const graph::Graph& graph);
+
+// With its numbers rounded to 8 bits.
+void export_draft(const std::filesystem::path& path, const runtime::Engine& engine, Algebra& algebra,
+                  const draft::Shape& shape, const Statistics& statistics, Parameters& parameters);
+
+class Course {
+ public:
+  static constexpr int kLessonTokens = 3072;
+
+  // Borrows the engine and `replies`, which must not grow meanwhile. It refuses fewer than two replies.
+  Course(runtime::Engine& engine, const draft::Shape& shape, const Replies& replies, std::uint64_t seed);
+
+  void step();
+  Marks measure();  // on the replies that are held out
+  int steps() const { return muon_.steps; }
+  std::uint64_t tokens() const { return place_.tokens; }  // in all steps
+  // Over the replies that there are now. Work on fewer of them counts for as many tokens as it read.
+  double passes() const { return static_cast<double>(place_.tokens) / static_cast<double>(training_tokens_); }
+
+  void write_draft(const std::filesystem::path& path);
+  void save(const std::filesystem::path& path) const;
+  void restore(const std::filesystem::path& path);
+
+ private:
+  struct Place {
+    std::uint64_t tokens = 0;
+    std::uint64_t round = 0;      // picks the order
+    std::uint64_t next = 0;       // in that
+    std::uint64_t exchanges = 0;  // that it is an order of
+  };
+
+  void shuffle();
+  std::string description() const;
+
+  runtime::Engine& engine_;
+  draft::Shape shape_;
+  std::uint64_t seed_;
+  std::vector<Exchange> held_out_;
+  std::vector<Exchange> training_;
+  std::vector<Exchange> order_;
+  std::uint64_t training_tokens_ = 0;
+  Place place_;
+
+  Algebra algebra_;
+  Statistics statistics_;
+  Student student_;
+  Objective objective_;
+  Muon muon_;
+  Parameters gradient_;
+};
+
+}  // namespace kinglet::train

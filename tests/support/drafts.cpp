@@ -1,0 +1,63 @@
+#include "support/drafts.h"
+
+#include "runtime/access.h"
+#include "train/draft/course.h"
+#include "train/draft/interview.h"
+
+namespace kinglet::testing {
+
+runtime::Engine& engine_of(const Model& model) { return *runtime::Access::engine(model); }
+
+Model open_unclocked(const std::string& name, const std::string& bits, const ModelOptions& options) {
+  Model model = open_model(name, bits, options);
+  engine_of(model).pass_costs().freeze();
+  return model;
+}
+
+void record_replies(const Model& model, train::Replies& replies, std::uint64_t tokens) {
+  const train::Requests requests(
+      {.chats = {{{"user", "A wren, a wren?"}}, {{"user", "Rooks caw."}}, {{"user", "Who? Who? Who?"}}}}, 0);
+  train::Interview interview(runtime::Access::engine(model), requests, replies, 0, 3);
+  for (tokens += replies.tokens(); interview.tokens() < tokens;) interview.step();
+  interview.finish();
+}
+
+std::filesystem::path draft_path(const std::string& name, int shared_layers) {
+  static const TempFolder folder;
+  std::filesystem::path path = folder / fmt::format("{}-{}.draft", name, shared_layers);
+  if (std::filesystem::exists(path)) return path;
+  const Model model = open_model(name, "8");
+  runtime::Engine& engine = engine_of(model);
+  draft::Shape shape = train::shape_for(engine.graph(), shared_layers);
+  shape.frequent = 100;  // so that most tokens are rare
+  const TempFolder work;
+  train::Replies replies(engine, work.path(), train::depths_to_record(shape, engine.graph()));
+  record_replies(model, replies, 200);
+  train::Course(engine, shape, replies, 0).write_draft(path);
+  return path;
+}
+
+SharedDraft open_draft(const Model& model, const std::string& name, int shared_layers) {
+  return unwrap(SharedDraft::open(model, draft_path(name, shared_layers)));
+}
+
+std::shared_ptr<Drafter> drafter_from(GuessFunction guess) {
+  struct Function final : Drafter {
+    explicit Function(GuessFunction given) : function(std::move(given)) {}
+    std::optional<Guess> guess(const Request& request) override { return function(request); }
+
+    GuessFunction function;
+  };
+  return std::make_shared<Function>(std::move(guess));
+}
+
+std::shared_ptr<Drafter> oracle_drafter(std::vector<Token> text, int period) {
+  return drafter_from(
+      [text = std::move(text), period](const Drafter::Request& request) -> std::optional<Drafter::Guess> {
+        const std::size_t place = request.tokens.size();
+        if (place >= text.size()) return std::nullopt;
+        return Drafter::Guess{place % period == 0 ? text[place] ^ 1 : text[place], 0.99F};
+      });
+}
+
+}  // namespace kinglet::testing

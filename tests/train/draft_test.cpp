@@ -1,0 +1,220 @@
+#include <cmath>
+#include <numeric>
+#include <set>
+
+#include "base/file.h"
+#include "runtime/access.h"
+#include "runtime/conversations.h"
+#include "runtime/sequence.h"
+#include "support/drafts.h"
+#include "support/numbers.h"
+#include "text/utf8.h"
+#include "train/draft/course.h"
+#include "train/draft/requests.h"
+#include "train/workspace.h"
+
+namespace kinglet::testing {
+namespace {
+
+using train::Parameters;
+
+// A few replies of the ragged model, and all that learns from them.
+struct Classroom {
+  explicit Classroom(const std::string& bits, int shared_layers = 1)
+      : model(open_unclocked("ragged", bits)),
+        shape{42, shared_layers, shared_layers == 0 ? std::vector{1, 2} : std::vector{2}, 200, 64, 72, 2, 2},
+        replies(engine, folder.path(), train::depths_to_record(shape, engine.graph())),
+        algebra(train::machine_of(engine, 256), 1024),
+        statistics(recorded_statistics()),
+        student(algebra, shape, statistics, replies, 256),
+        objective(algebra, shape, statistics, replies, 256, {}) {}
+
+  train::Statistics recorded_statistics() {
+    record_replies(model, replies, 150);
+    return {engine.path(), shape, replies, 2};
+  }
+
+  double loss(Parameters& weights, const train::Lesson& lesson) {
+    student.set_weights(weights);
+    student.forward(lesson, 0.1F, 7);
+    objective.measure(lesson, student, true);
+    return objective.total_loss();
+  }
+
+  train::Lesson lesson() const {
+    std::mt19937_64 random(1);
+    return {{replies.exchanges().begin(), replies.exchanges().end()}, 1, random};
+  }
+
+  TempFolder folder;
+  Model model;
+  runtime::Engine& engine = engine_of(model);
+  draft::Shape shape;
+  train::Replies replies;
+  train::Algebra algebra;
+  train::Statistics statistics;
+  train::Student student;
+  train::Objective objective;
+};
+
+TEST(DraftTraining, RecordsTheStatesThatGiveTheTargetsLogits) {
+  const Classroom room("f32");
+  const train::Exchange& exchange = room.replies.exchanges().front();
+  const tensor::Matrix& head = room.engine.weights()[room.engine.graph().head()].matrix;
+  for (const int token : {0, exchange.reply_from - 2, static_cast<int>(exchange.tokens.size()) - 1}) {
+    std::vector<float> state(42);
+    std::vector<float> row(42);
+    std::vector<float> logits;
+    room.replies.read_state(exchange, token, 2, state.data());
+    for (int id = 0; id < head.rows; ++id) {
+      tensor::read_row(room.engine.path(), head, id, nullptr, row.data());
+      logits.push_back(std::inner_product(row.begin(), row.end(), state.begin(), 0.0F));
+    }
+    EXPECT_LT(relative_error(logits, logits_after(room.model, exchange.tokens.first(token + 1))), 0.02);
+  }
+}
+
+TEST(DraftTraining, GradientsMatchFiniteDifferencesAndSurviveEightBits) {
+  Classroom room("f32", 0);
+  const train::Lesson lesson = room.lesson();
+  Parameters weights = Parameters::untrained(room.shape, 1);
+  for (float& weight : weights.numbers) weight *= weight * weight < 1 ? 2 : 1;
+  Parameters gradient(room.shape);
+  room.loss(weights, lesson);
+  room.student.backward(lesson, gradient);
+
+  // Along each part's own gradient, with half of its signs turned and the other half tripled.
+  const auto check = [&](std::span<float> part) {
+    const std::size_t first = part.data() - gradient.numbers.data();
+    const double length = std::sqrt(std::inner_product(part.begin(), part.end(), part.begin(), 0.0));
+    double expected = 0;
+    double measured = 0;
+    for (const double side : {-1, 1}) {
+      Parameters moved = weights;
+      for (std::size_t i = 0; i < part.size(); ++i) {
+        const double step = side * 0.004 * (i % 2 == 0 ? 3 : -1) * part[i] / length;
+        moved.numbers[first + i] += static_cast<float>(step);
+        expected += side * step * part[i];
+      }
+      measured += side * room.loss(moved, lesson);
+    }
+    EXPECT_NEAR(measured / expected, 1, 0.03) << first;
+  };
+  for (int part = 0; part < gradient.matrices(); ++part) {
+    const train::View matrix = gradient.matrix(part);
+    check({matrix.data[0], matrix.data[matrix.rows]});
+  }
+  check(gradient.bias().last(draft::kGates));
+  check(gradient.bias().subspan(room.shape.hidden, draft::kPointerSize));
+
+  const Model rounded = open_model("ragged", "8");
+  train::Algebra algebra(train::machine_of(engine_of(rounded), 256), 1024);
+  train::Student student(algebra, room.shape, room.statistics, room.replies, 256);
+  train::Objective objective(algebra, room.shape, room.statistics, room.replies, 256, {});
+  Parameters rough(room.shape);
+  student.set_weights(weights);
+  student.forward(lesson, 0.1F, 7);
+  objective.measure(lesson, student, true);
+  student.backward(lesson, rough);
+  EXPECT_LT(relative_error(rough.numbers, gradient.numbers), 0.08);
+}
+
+// The two are written apart: one for a lesson, one for a guess.
+TEST(DraftTraining, TheFileGuessesAsTheStudentDid) {
+  for (const int shared_layers : {0, 1}) {
+    Classroom room("8", shared_layers);
+    const train::Exchange& exchange = room.replies.exchanges().front();
+    std::mt19937_64 random(2);
+    const train::Lesson lesson({exchange}, 1, random);
+    Parameters weights = Parameters::untrained(room.shape, 1);
+    for (float& weight : weights.numbers) weight *= weight * weight < 1 ? 3 : 1;
+    room.student.set_weights(weights);
+    room.student.forward(lesson, 0, 0);
+    room.objective.measure(lesson, room.student, false);
+    train::export_draft(room.folder / "draft", room.engine, room.algebra, room.shape, room.statistics,
+                        weights);
+
+    runtime::Sequence sequence(
+        runtime::Access::engine(room.model),
+        {.draft = {.shared = unwrap(SharedDraft::open(room.model, room.folder / "draft"))}});
+    int same = 0;
+    for (int row = 0; row < lesson.size(); ++row) {
+      const train::Lesson::Guess& place = lesson.guesses[row];
+      sequence.replace(0, exchange.tokens.first(place.slots()));
+      sequence.run();
+      runtime::Engine::Turn turn(room.engine);
+      Token token = 0;
+      for (int position = place.slots(); position <= place.position; ++position) {
+        sequence.queue(exchange.tokens.subspan(position, 1));
+        token = sequence.guess(turn).token;
+      }
+      sequence.keep_guesses(0);
+      same += token == room.objective.guessed(row) ? 1 : 0;
+    }
+    EXPECT_GT(lesson.links.back().count, 0);
+    EXPECT_GT(same, lesson.size() * 0.8) << lesson.size();
+  }
+}
+
+TEST(DraftTraining, LearnsAndGoesOnFromACheckpointBitForBit) {
+  Classroom room("4");
+  const std::filesystem::path checkpoint = room.folder / "progress";
+  const auto train_to = [&](train::Course& course, int steps) {
+    while (course.steps() < steps) course.step();
+    course.write_draft(room.folder / "draft");
+    return read_file(room.folder / "draft", 10_MB);
+  };
+  train::Course whole(room.engine, room.shape, room.replies, 3);
+  const double before = whole.measure().loss();
+  const std::string early = train_to(whole, 4);
+  whole.save(checkpoint);
+  const std::string late = train_to(whole, 12);
+  EXPECT_NE(early, late);
+  EXPECT_LT(whole.measure().loss(), before);
+
+  const Model single = open_model("ragged", "4", {.threads = 1});
+  const train::Replies again(engine_of(single), room.folder.path(), {2});
+  train::Course resumed(engine_of(single), room.shape, again, 3);
+  resumed.restore(checkpoint);
+  EXPECT_TRUE(train_to(resumed, 12) == late);
+
+  room.shape.shared_layers = 0;
+  train::Course other(room.engine, room.shape, room.replies, 3);
+  EXPECT_TRUE(throws([&] { other.restore(checkpoint); }, ErrorCode::kWrongModel, "another draft"));
+}
+
+TEST(DraftTraining, RecordingGoesOnWithNewRequestsAndRefusesOtherFiles) {
+  Classroom room("4");
+  train::Replies again(room.engine, room.folder.path(), {1, 2});
+  EXPECT_EQ(again.tokens(), room.replies.tokens());
+  record_replies(room.model, again, 30);
+  EXPECT_GE(again.exchanges().back().request, room.replies.next_request());
+  const Model tiny = open_model("tiny", "4");
+  const auto open = [&](const Model& model) {
+    return train::Replies(engine_of(model), room.folder.path(), {2});
+  };
+  EXPECT_TRUE(throws([&] { open(tiny); }, ErrorCode::kWrongModel, "another model"));
+  std::filesystem::resize_file(room.folder / "replies-00001", 1000);
+  EXPECT_TRUE(throws([&] { open(room.model); }, ErrorCode::kDamaged, "replies-00001"));
+}
+
+TEST(DraftTraining, RequestsAreWholeTextWhateverTheyAreCutFrom) {
+  std::string unbroken;
+  for (int count = 0; count < 3000; ++count) unbroken += "\u9E2A";
+  for (const std::string& text : {unbroken, std::string("{0} {} }{"), std::string(" "), words(900)}) {
+    const train::Requests requests({.texts = {text}, .chats = {{{"user", "Q"}, {"assistant", "A"}}}}, 1);
+    std::set<std::string> seen;
+    for (std::uint32_t number = 0; number < 200; ++number) {
+      const std::vector<Message> request = requests.at(number);
+      ASSERT_EQ(request.size(), 1);
+      EXPECT_TRUE(text::is_utf8(request[0].content) && request[0].content.size() < 2500);
+      EXPECT_EQ(request, requests.at(number));
+      seen.insert(request[0].content);
+    }
+    EXPECT_GT(seen.size(), 15);
+  }
+  EXPECT_TRUE(throws([] { train::Requests({.texts = {""}}, 0); }, ErrorCode::kInvalidArgument, "no request"));
+}
+
+}  // namespace
+}  // namespace kinglet::testing
