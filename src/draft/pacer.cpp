@@ -6,7 +6,8 @@
 namespace kinglet::draft {
 namespace {
 
-constexpr double kLearningRate = 0.04;
+constexpr double kLastLearningRate = 0.05;
+constexpr double kOutlookRate = 0.1;
 constexpr double kFading = 0.95;
 constexpr double kProbingShare = 0.01;  // of the time
 constexpr double kLeastReach = 0.02;
@@ -27,8 +28,9 @@ double Pacer::Calibration::chance(double log_odds) const {
 
 void Pacer::Calibration::learn(double log_odds, bool was_right) {
   const double error = (was_right ? 1 : 0) - chance(log_odds);
-  shift = std::clamp(shift + 2 * kLearningRate * error, -6.0, 6.0);
-  slope = std::clamp(slope + kLearningRate / 2 * error * log_odds, 0.0, 2.0);
+  shift = std::clamp(shift + rate * error, -6.0, 6.0);
+  slope = std::clamp(slope + rate / 4 * error * log_odds, 0.0, 2.0);
+  rate = std::max(0.98 * rate, kLastLearningRate);
 }
 
 void Pacer::begin(const CostByGuesses& costs) {
@@ -83,7 +85,7 @@ std::optional<Pacer::Proposal> Pacer::ask_drafter(const Sources& sources,
     if (!found || sources.drafter_looks_up || own.source == kBoth || own.chance >= found->chance) best = own;
   }
   drafter_is_out_ = !answer.guess;
-  outlook() += (1 - kFading) * ((answer.guess ? best->chance : 0) - outlook());
+  outlook() += kOutlookRate * ((answer.guess ? best->chance : 0) - outlook());
   return best;
 }
 

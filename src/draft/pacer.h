@@ -49,6 +49,7 @@ class Pacer {
 
     double slope = 1;
     double shift = 0;
+    double rate = 0.25;  // of learning
   };
 
   struct Proposal {

@@ -26,11 +26,15 @@ class PassCosts {
   void freeze() { is_frozen_ = true; }
 
  private:
+  static constexpr int kLeastPatience = 3;
+
   mutable std::mutex mutex_;
   // Logarithms: of one row's seconds, and then of the factor that each guess adds.
   std::array<double, kMostRows> state_{};
   std::array<std::array<double, kMostRows>, kMostRows> covariance_{};
-  bool has_begun_ = false;
+  int surprises_ = 0;  // on end, and all too long or, if negative, too short
+  int since_plain_ = 0;
+  int patience_ = kLeastPatience;  // for that many passes
   bool is_frozen_ = false;
 };
 

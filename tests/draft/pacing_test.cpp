@@ -36,6 +36,12 @@ TEST(Lookup, FindsTheBestAmongMoreCandidatesThanItTallies) {
   EXPECT_EQ(looked_up(tokens), 6);
 }
 
+const kernels::Kernels kMiddling = [] {
+  kernels::Kernels path{};
+  path.name = "avx2";
+  return path;
+}();
+
 struct World {
   double row_cost = 0;  // of each row after the first, in plain passes
   double drafter_cost = 0;
@@ -85,7 +91,7 @@ class Simulation {
   double uniform() { return std::ldexp(static_cast<double>(random_()), -32); }
 
   Pacer pacer_;
-  PassCosts costs_{kernels::kReference};
+  PassCosts costs_{kMiddling};
   std::mt19937 random_{1};
   int clock_ = 0;
 };
@@ -113,7 +119,7 @@ TEST(Pacer, TakesADrafterBackWhenItStartsToPay) {
 
 TEST(PassCosts, LearnsAStaircaseThroughDrift) {
   constexpr CostByGuesses kTrue = {1, 1.05, 1.1, 1.15, 1.8, 1.85, 1.9, 1.95};
-  PassCosts costs(kernels::kReference);
+  PassCosts costs(kMiddling);
   std::mt19937 random(1);
   for (int pass = 0; pass < 600; ++pass) {
     const auto guesses = static_cast<int>(random() % kMostRows);

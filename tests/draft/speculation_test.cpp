@@ -185,12 +185,13 @@ TEST_F(Guessing, ASharedDraftsRoundCanBeStoppedAnywhere) {
   sequence.run();
   sequence.queue(std::span(plain_.tokens).first(1));
   const std::atomic<bool> cancel = false;
+  const Model second = open_model("ragged", "4");  // the first is in its turn
   int stopped = 0;
   for (int patience = 0; sequence.size() < std::ssize(text_) - 8; patience = (patience + 1) % 23) {
     int left = patience;
     const auto stop = [&] { return --left < 0; };
     const auto take = [&](std::span<const float> logits) {
-      EXPECT_EQ(std::vector(logits.begin(), logits.end()), logits_after(model_, sequence.tokens()));
+      EXPECT_EQ(std::vector(logits.begin(), logits.end()), logits_after(second, sequence.tokens()));
       sequence.queue(std::span(text_).subspan(sequence.size(), 1));
       return true;
     };

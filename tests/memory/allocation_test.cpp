@@ -3,6 +3,7 @@
 #include <cstdlib>
 
 #include "support/adapters.h"
+#include "support/drafts.h"
 
 namespace {
 
