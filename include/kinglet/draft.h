@@ -1,10 +1,10 @@
 // Speculative decoding: something cheap guesses a reply's next few tokens, and one pass of the model checks
-// them all. Guesses change how fast a reply comes, and never what it says.
+// them all. Guesses change how fast a reply comes, and not what it says.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -26,9 +26,9 @@ struct OpenDraft;
 class Drafter {
  public:
   struct Request {
-    std::span<const Token> tokens;              // all of the session's, and then this round's guesses
-    int guessed = 0;                            // how many of them are guesses, by any drafter
-    const std::atomic<bool>* cancel = nullptr;  // set when the reply is cancelled; never null
+    std::span<const Token> tokens;      // all of the session's, and then this round's guesses
+    int guessed = 0;                    // how many of them are guesses, by any drafter
+    std::function<bool()> cancelled{};  // for a slow drafter to ask: the reply is no longer wanted
   };
 
   struct Guess {
@@ -44,6 +44,8 @@ class Drafter {
 
   // The token after `request.tokens`, or none. It is asked only while its guesses save more than they cost.
   virtual std::optional<Guess> guess(const Request& request) = 0;
+  // A session has deleted its tokens from `length` on. One that keeps any should wipe them.
+  virtual void forget(int /*length*/) noexcept {}
 };
 
 // A small network that guesses from the model's own states, lowest layers and head: the file that `kinglet

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <map>
+#include <utility>
 
 #include "cache/cache_file.h"
 #include "cache/compressor.h"
@@ -15,6 +16,12 @@ using kernels::kBlockSlots;
 
 // After a cut through merged slots, so many tokens are read again to give every head its recent past.
 constexpr int kLeastReplayed = 256;
+
+std::size_t displaced_bytes(const Geometry& geometry) {
+  std::size_t bytes = 0;
+  for (const HeadShape& head : geometry.heads) bytes += head.group * (sizeof(float) + head.channels);
+  return bytes;
+}
 
 int most_slots(const Geometry& geometry, std::uint64_t bytes) {
   return std::min(geometry.context,
@@ -32,6 +39,7 @@ CompressingCache::CompressingCache(Design design, std::uint64_t bytes)
       scratch_(design_.workers->count() * Workbench::bytes(geometry_, most_slots(geometry_, bytes))),
       plan_(geometry_),
       offsets_(heads_.size()),
+      displaced_(displaced_bytes(geometry_)),
       whole_from_(heads_.size()) {
   const graph::Graph& graph = *design_.graph;
   std::map<std::pair<int, int>, Turns*> kinds;
@@ -61,7 +69,7 @@ std::uint64_t CompressingCache::scratch_bytes(const Design& design, std::uint64_
   const Geometry geometry(design);
   return design.workers->count() * Workbench::bytes(geometry, most_slots(geometry, bytes)) +
          (design.graph->ropes.size() + 1) * Turns::bytes(geometry) +
-         geometry.heads.size() * kBookkeepingPerHead;
+         geometry.heads.size() * kBookkeepingPerHead + displaced_bytes(geometry);
 }
 
 CacheStatus CompressingCache::status() const {
@@ -88,11 +96,34 @@ void CompressingCache::extend(int count) {
   timeline_.length += count;
   for (Turns& turns : turns_) turns.prepare(first, timeline_.length);
   for (int position = first; position < timeline_.length; ++position) {
-    if (is_sampled(position)) timeline_.samples[sample_index(position)] = position;
+    if (!is_sampled(position)) continue;
+    displacer_ = count <= kSampleStride ? position : 0;
+    if (displacer_ > 0) swap_displaced(position);
+    timeline_.samples[sample_index(position)] = position;
+  }
+}
+
+// The pass writes the position's own queries over whatever this leaves in their place.
+void CompressingCache::swap_displaced(int position) {
+  const int index = sample_index(position);
+  std::swap(timeline_.samples[index], displaced_position_);
+  auto kept = displaced_.begin();
+  for (const Head& head : heads_) {
+    const int group = head.shape.group;
+    auto* const scales = reinterpret_cast<std::int8_t*>(&head.sample_scale(index * group));
+    kept = std::swap_ranges(scales, scales + group * sizeof(float), kept);
+    kept = std::swap_ranges(head.sample(index * group),
+                            head.sample(index * group) + group * head.shape.channels, kept);
   }
 }
 
 void CompressingCache::retract(int count) {
+  if (displacer_ > 0 && displacer_ >= timeline_.length - count && displacer_ < timeline_.length)
+    swap_displaced(std::exchange(displacer_, 0));
+  drop(count);
+}
+
+void CompressingCache::drop(int count) {
   const int slots = timeline_.recent_slots();
   for (const Head& head : heads_) wipe_slots(head.recent(), slots - count, slots);
   timeline_.length -= count;
@@ -100,10 +131,12 @@ void CompressingCache::retract(int count) {
 }
 
 int CompressingCache::rewind(int length) {
+  displacer_ = 0;
+  std::ranges::fill(displaced_, 0);
   const bool within_reply = timeline_.reply_from > 0 && length >= timeline_.reply_from;
   if (!within_reply) timeline_.reply_from = 0;
   if (length >= timeline_.settled || (within_reply && length >= timeline_.length)) {
-    retract(std::max(timeline_.length - length, 0));
+    drop(std::max(timeline_.length - length, 0));
     return timeline_.length;
   }
   const int earliest_cut = std::max(timeline_.near_from, timeline_.pinned + 1);
@@ -113,7 +146,7 @@ int CompressingCache::rewind(int length) {
   const int epoch_start =
       (length - std::min(kLeastReplayed, geometry_.context / 2)) / geometry_.epoch * geometry_.epoch;
   if (can_stay && length >= timeline_.recent_from()) {
-    retract(std::max(timeline_.length - length, 0));
+    drop(std::max(timeline_.length - length, 0));
     forget_attention();
   } else if (can_stay && length >= earliest_cut) {
     cut(length);

@@ -53,6 +53,8 @@ class CompressingCache final : public Cache {
     std::uint64_t bytes;
   };
 
+  void drop(int count);
+  void swap_displaced(int position);
   void start_over(int length);
   void skip_towards(int length);
   void cut(int length);
@@ -79,7 +81,12 @@ class CompressingCache final : public Cache {
   graph::LayerStates states_;
   Plan plan_;
   std::vector<std::size_t> offsets_;  // of the heads, as planned
-  std::vector<int> whole_from_;       // by head
+  // The sampled query that a short pass has pushed out. It comes back if that part of the pass is retracted,
+  // so that wrong guesses have no say in what is kept.
+  std::vector<std::int8_t> displaced_;  // by head: the scales, and then the queries
+  int displaced_position_ = 0;
+  int displacer_ = 0;            // the position that pushed it out; 0: none
+  std::vector<int> whole_from_;  // by head
 };
 
 }  // namespace kinglet::cache

@@ -2,6 +2,7 @@
 
 #include "adapter/peft_config.h"
 #include "base/budget.h"
+#include "cli/console.h"
 #include "cli/draft_source.h"
 #include "runtime/access.h"
 #include "runtime/engine.h"
@@ -28,6 +29,11 @@ AdaptedModel open_adapted(const ModelRequest& request, const AdapterRequest& ada
   session.draft = DraftSource(draft, request, model).options();
   runtime::Engine& engine = *runtime::Access::engine(model);
   about("--adapter", [&] { runtime::make_stack(engine, session.adapters); });
+  if (draft == "auto" && session.draft.shared &&
+      engine.estimate_memory(session).least > limit_from(request.options.memory)) {
+    print_note("going on without the draft: --memory has no room for it");
+    session.draft.shared.reset();
+  }
   engine.pool().set_limit_unchecked(limit_from(request.options.memory));
   return {model, std::move(session)};
 }

@@ -97,13 +97,18 @@ class Subcommand {
         ->take_all();
   }
 
-  void model_options() {
+  void processor_options() {
     packing_options();
     ModelOptions& options = arguments_.model.options;
     app_.add_flag("--openmp", arguments_.model.openmp, "Use OpenMP's threads instead of the built-in pool");
     choice(
         "--kernels", "reference|avx2|avx512|neon|dotprod|i8mm",
         [&](const std::string& name) { options.kernels = name; }, "The CPU path (default: the best here)");
+  }
+
+  void model_options() {
+    processor_options();
+    ModelOptions& options = arguments_.model.options;
     value(
         "--memory", "SIZE", [&](const std::string& size) { options.memory = parse_size("--memory", size); },
         "The most memory for the weights and all else, such as 600MB");
@@ -221,7 +226,7 @@ void declare_training(CLI::App& parent, Invocation& invocation) {
   draft.text("--checkpoint", "FOLDER", arguments.checkpoint_file,
              "Keeps the replies and the progress, to go on from (default: the output with .work added)");
   draft.seed(options.seed, "For the requests, the first weights and the order (default 0)");
-  draft.model_options();
+  draft.processor_options();
 }
 
 void declare_commands(CLI::App& app, Invocation& invocation) {

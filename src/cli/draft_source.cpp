@@ -27,12 +27,16 @@ bool names_a_draft(const std::filesystem::path& path) {
   });
 }
 
+// The checkpoint's name comes from a file, so it is no part of a path as it stands.
+std::filesystem::path cached_draft_path(const Model& model) {
+  return cache_root() / "drafts" / (digest(model.info().checkpoint) + ".draft");
+}
+
 }  // namespace
 
 std::filesystem::path default_draft_path(const ModelRequest& request, const Model& model) {
   if (is_file(request.name)) return std::filesystem::path(request.name).replace_extension(".draft");
-  // The name comes from a file, so it is no part of a path as it stands.
-  return cache_root() / "drafts" / (digest(model.info().checkpoint) + ".draft");
+  return cached_draft_path(model);
 }
 
 void require_draft_source(const std::string& choice) {
@@ -51,9 +55,13 @@ void require_draft_source(const std::string& choice) {
 DraftSource::DraftSource(const std::string& choice, const ModelRequest& request, const Model& model)
     : model_(model), options_{.lookup = choice != "off"} {
   if (choice == "auto") {
-    const std::filesystem::path path = default_draft_path(request, model);
-    if (path == request.name || !is_file(path)) return;
-    // Nobody asked for this file, and replies are the same without it.
+    std::filesystem::path path = default_draft_path(request, model);
+    if (path == request.name || !is_file(path)) {
+      const Result<std::filesystem::path> cached = guarded([&] { return cached_draft_path(model); });
+      if (!cached || !is_file(*cached)) return;
+      path = *cached;
+    }
+    // Nobody asked for this file, so it must not stop the command.
     if (Result<SharedDraft> draft = SharedDraft::open(model, path)) {
       options_.shared = *std::move(draft);
     } else {

@@ -10,7 +10,8 @@
 namespace kinglet::cli {
 
 // Where `train draft` writes unless told otherwise, and where `auto` looks: beside a packed file, with the
-// extension .draft, or else in the cache, under the checkpoint's name.
+// extension .draft, or else in the cache, under the checkpoint's name. `auto` tries the cache last in any
+// case.
 std::filesystem::path default_draft_path(const ModelRequest& request, const Model& model);
 
 // Fails on a path that leads nowhere. Call it before a long download or packing.

@@ -100,6 +100,8 @@ void Guesser::forget_from(int position) {
   window_.cut(position);
   has_state_ = false;
   std::ranges::fill(state_, 0.0F);
+  std::ranges::fill(chain_, 0.0F);
+  shortlist_.wipe();
   free_scratch();
 }
 

@@ -130,6 +130,7 @@ void Pacer::end(int checked, std::span<const Token> chosen, double plain_seconds
   time_ = kFading * time_ + costs_[checked] + spent_;
   savings_ += kProbingShare;
   plain_seconds_ = plain_seconds;
+  round_ = {};  // the app may delete these tokens
 }
 
 }  // namespace kinglet::draft

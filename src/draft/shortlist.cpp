@@ -35,6 +35,11 @@ std::size_t Shortlist::bytes(const Target& target) {
   return (2 * target.head.rows + 4 * kMostPlaces) * sizeof(float);
 }
 
+void Shortlist::wipe() {
+  for (std::vector<int>* list : {&rare_, &panels_}) list->assign(kMostPlaces, 0);
+  for (std::vector<float>* list : {&logits_, &weights_}) std::ranges::fill(*list, 0.0F);
+}
+
 void Shortlist::list(const Text& text) {
   const std::span<const Token> tokens = text.tokens;
   const int first = first_slotted(text);

@@ -24,6 +24,7 @@ class Shortlist {
 
   // `outputs` are the draft's: see Shape::outputs().
   Drafter::Guess choose(Multiplier& multiplier, float* outputs, const Text& text, bool looks_up);
+  void wipe();
 
  private:
   void list(const Text& text);

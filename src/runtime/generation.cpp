@@ -106,7 +106,9 @@ void Generation::check(const Engine& engine, const PausedReply& reply, std::span
   const int limit = reply.options.max_tokens;
   if (prompt < 1 || prompt > std::ssize(tokens) || limit > kMostMaxTokens ||
       std::ssize(tokens) - prompt >= limit || reply.stats.decoded_tokens < 0 ||
-      reply.stats.decoded_tokens > limit) {
+      reply.stats.decoded_tokens > limit || reply.stats.accepted_tokens < 0 ||
+      reply.stats.accepted_tokens > std::min(limit, reply.stats.guessed_tokens) ||
+      reply.stats.guessed_tokens > limit * draft::kMostGuesses) {
     fail(ErrorCode::kInvalidArgument, "the reply's counts do not fit its tokens");
   }
   text::TextStream stream(reply.options.stop, 0);
@@ -150,8 +152,7 @@ void Generation::speculate() {
   };
   const int left = std::min(options_.max_tokens - static_cast<int>(tokens_.size()),
                             sequence().most_tokens() - sequence().size());
-  const Speculator::Outcome outcome =
-      conversation_->speculator.run(sequence(), {left, cancelled_, stop, take});
+  const Speculator::Outcome outcome = conversation_->speculator.run(sequence(), {left, stop, take});
   stats_.decoded_tokens += outcome.tokens;
   stats_.guessed_tokens += outcome.checked;
   stats_.accepted_tokens += std::max(outcome.tokens - 1, 0);

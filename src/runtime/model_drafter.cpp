@@ -26,7 +26,7 @@ class ModelDrafter final : public Drafter {
     sequence_.reserve(request.tokens.size());
     sequence_.mark_reply(shared);  // so that a cache that has compressed need not start again
     sequence_.replace(shared, rest);
-    if (!sequence_.run([&] { return request.cancel != nullptr && *request.cancel; })) return std::nullopt;
+    if (!sequence_.run([&] { return request.cancelled && request.cancelled(); })) return std::nullopt;
 
     const kernels::FloatKernels& floats = *sequence_.engine().path().floats;
     const auto logits = sequence_.logits().first(weights_.size());
@@ -35,6 +35,14 @@ class ModelDrafter final : public Drafter {
     const auto best = std::find(logits.begin(), logits.end() - 1, top) - logits.begin();
     return Guess{static_cast<Token>(best),
                  1 / floats.exponentials(logits.data(), top, 1 / kTemperature, count, weights_.data())};
+  }
+
+  void forget(int length) noexcept override {
+    const std::lock_guard lock(mutex_);
+    if (length >= sequence_.size()) return;
+    sequence_.mark_reply(0);
+    sequence_.truncate(length, length);
+    std::ranges::fill(weights_, 0.0F);
   }
 
  private:

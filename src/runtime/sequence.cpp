@@ -68,6 +68,7 @@ void Sequence::replace(int shared, std::span<const Token> rest) {
 }
 
 void Sequence::truncate(int length, int done) {
+  if (draft_.drafter && length < size()) draft_.drafter->forget(length);
   const std::lock_guard lock(mutex_);
   retired_.reset();
   // Even if it holds no more: it may have marked a reply further on.

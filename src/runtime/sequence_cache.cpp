@@ -164,6 +164,7 @@ bool Sequence::reshape(const SequenceShape& shape, FunctionRef<bool()> pin) {
 bool Sequence::load(const format::Container& file, std::vector<Token>& tokens, int held, int system_tokens,
                     std::span<const float> logits, FunctionRef<void(Bytes)> read) {
   const SequenceShape shape = shape_with(system_tokens);
+  if (draft_.drafter) draft_.drafter->forget(shared_prefix(tokens_, tokens));
   const Engine::Pause paused = engine_->pause();
   retired_.reset();
   if (!reshape(shape, [&] { return cache_->load(file, held, shape.pinned, read); })) return false;

@@ -20,9 +20,11 @@ void Speculator::gather(Sequence& sequence, const Round& round, Engine::Turn* tu
   const auto ask = [&] {
     const Stopwatch stopwatch;
     const std::optional<Drafter::Guess> guess =
-        turn != nullptr ? sequence.guess(*turn)
-                        : options.drafter->guess({sequence.tokens(), guessed(), &round.cancel});
-    if (guess) about("the drafter's guess", [&] { sequence.engine().check_tokens({&guess->token, 1}); });
+        turn != nullptr
+            ? sequence.guess(*turn)
+            : options.drafter->guess({sequence.tokens(), guessed(), [&] { return round.stop(); }});
+    if (guess && (guess->token < 0 || guess->token >= sequence.engine().info().vocabulary))
+      about("the drafter's guess", [&] { sequence.engine().check_tokens({&guess->token, 1}); });
     return draft::Pacer::Answer{guess, stopwatch.seconds()};
   };
   draft::Pacer::Sources sources = {.drafter_looks_up = turn != nullptr};

@@ -3,7 +3,6 @@
 // to the next one without another pass. So the same seed gives the same reply, whatever is guessed.
 #pragma once
 
-#include <atomic>
 #include <optional>
 
 #include "draft/pacer.h"
@@ -20,7 +19,6 @@ class Speculator {
 
   struct Round {
     int most_tokens = 1;
-    const std::atomic<bool>& cancel;
     FunctionRef<bool()> stop;
     Sequence::Take take;
   };

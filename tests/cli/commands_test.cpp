@@ -93,7 +93,7 @@ TEST_F(Commands, AUsageErrorIsOneLine) {
       {{"eval"}, "kinglet eval --help"},
       {{"caht"}, "caht"},
       {{"chat"}, "MODEL is required"},
-      {{"chat", packed_, "--draft", "off"}, "--draft"},
+      {{"bench", packed_, "--draft", "off"}, "--draft"},
       {{"chat", packed_, "-p", "a", "--messages", "b"}, "excludes"},
       {{"chat", packed_, "--temperature", "nan"}, "--temperature must be"},
       {{"info", packed_, "--bits", "5"}, "f32|8|6|4"},

@@ -46,7 +46,7 @@ class Drafts : public ProgramTest {
 };
 
 TEST_F(Drafts, AutoFindsWhatTrainingWroteAndNoDraftChangesAReply) {
-  for (const std::string& model : {model_, packed()}) {
+  for (const std::string& model : {packed(), model_}) {
     EXPECT_FALSE(run_json({"info", model}).contains("draft_bytes"));
     const Json trained = run_json(training(model, "3000"));
     EXPECT_LT(trained["held_out_after"], trained["held_out_before"]);
@@ -60,13 +60,27 @@ TEST_F(Drafts, AutoFindsWhatTrainingWroteAndNoDraftChangesAReply) {
   }
 }
 
+TEST_F(Drafts, AutoFindsACachedDraftAndDropsOneThatHasNoRoom) {
+  run_json(training(model_, "500"));
+  const std::string model = packed();
+  EXPECT_TRUE(run_json({"info", model}).contains("draft_bytes"));
+  Words words = chat(model, "auto");
+  words.insert(words.end(),
+               {"--memory", run_json({"info", model, "--draft", "off"})["memory_least"].dump() + "B"});
+  const Outcome outcome = run(words);
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_THAT(outcome.err, HasSubstr("no room for it"));
+}
+
 TEST_F(Drafts, TrainingGoesOnAfterAnInterrupt) {
   const std::string model = packed();
   Process process(training(model, "100000000"), STDIN_FILENO);
   while (!std::filesystem::exists(path("tiny.draft.work/replies-00000")))
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   process.interrupt();
-  EXPECT_TRUE(refused(process.finish(), "goes on from " + path("tiny.draft.work")));
+  const Outcome outcome = process.finish();
+  EXPECT_EQ(outcome.status, 130);
+  EXPECT_THAT(outcome.err, HasSubstr("goes on from " + path("tiny.draft.work")));
   EXPECT_FALSE(std::filesystem::exists(path("tiny.draft")));
   const Json first = run_json(training(model, "100"));
   EXPECT_GT(first["tokens"], 8000);

@@ -22,7 +22,8 @@ struct Answer {
   Tokens tokens;
   std::string text;
   FinishReason reason = FinishReason::kNone;
-  std::vector<float> logits;  // after it: the cache must be the same too
+  std::vector<float> logits;  // after it
+  std::string state;          // as saved: the cache must be the same too, byte for byte
 
   bool operator==(const Answer&) const = default;
 };
@@ -40,7 +41,8 @@ Answer finish(Session& session, Reply& reply) {
   drain(reply);
   unwrap(reply.status());
   unwrap(session.feed({}));
-  return {copy_of(reply.tokens()), std::string(reply.text()), reply.finish_reason(), logits_of(session)};
+  return {copy_of(reply.tokens()), std::string(reply.text()), reply.finish_reason(), logits_of(session),
+          saved(session)};
 }
 
 Answer answer(const Model& model, SessionOptions options, const DraftOptions& draft, const Tokens& prompt,
@@ -105,10 +107,35 @@ TEST(Speculation, ChangesNoReplyWhileTheCacheRoundsAndMergesWithinABudget) {
   const Answer plain = answer(model, options, kOff, prompt, reply);
   ASSERT_GT(plain.tokens.size(), 700);
   EXPECT_NE(plain.logits, answer(model, {}, kOff, prompt, reply).logits);
-  for (int kind = 0; kind < kDraftKinds; ++kind)
-    EXPECT_EQ(answer(model, options, draft_of_kind(kind, model, "tiny", joined(prompt, plain.tokens)), prompt,
-                     reply),
-              plain);
+  for (int kind = 0; kind < kDraftKinds; ++kind) {
+    ReplyStats stats;
+    const DraftOptions draft = draft_of_kind(kind, model, "tiny", joined(prompt, plain.tokens));
+    EXPECT_EQ(answer(model, options, draft, prompt, reply, &stats), plain);
+    EXPECT_GT(stats.accepted_tokens, 0);
+    EXPECT_GT(stats.guessed_tokens, stats.accepted_tokens);
+  }
+}
+
+TEST(Speculation, ADraftMayShareSeveralLayersOfADeepModel) {
+  const ModelCopy copy;
+  copy.patch("config.json", R"({"num_hidden_layers": 8})");
+  copy.edit_tensors([](Tensors& tensors) {
+    for (const auto& [name, tensor] : Tensors(tensors)) {
+      if (!name.starts_with("model.layers.")) continue;
+      for (int layer = name[13] - '0' + 2; layer < 8; layer += 2)
+        tensors[fmt::format("model.layers.{}{}", layer, name.substr(14))] = tensor;
+    }
+  });
+  const Model model = copy.open({.bits = "4"});
+  engine_of(model).pass_costs().freeze();
+  const TempFolder folder;
+  write_draft(model, 3, folder / "draft");
+  const DraftOptions draft = {.shared = unwrap(SharedDraft::open(model, folder / "draft"))};
+  const ReplyOptions reply = {.temperature = 0, .max_tokens = 150};
+  ReplyStats stats;
+  EXPECT_EQ(answer(model, {}, draft, repetitive_prompt(), reply, &stats),
+            answer(model, {}, kOff, repetitive_prompt(), reply));
+  EXPECT_GT(stats.accepted_tokens, 0);
 }
 
 class Guessing : public ::testing::Test {
@@ -161,7 +188,7 @@ TEST_F(Guessing, ACancelInMidDraftLeavesNoGuessBehind) {
     const auto cancelling =
         drafter_from([&, oracle = oracle_drafter(text_, 6)](const Drafter::Request& request) {
           if (--left == 0) running->cancel();
-          EXPECT_EQ(*request.cancel, left == 0);
+          EXPECT_EQ(request.cancelled(), left == 0);
           return oracle->guess(request);
         });
     Session session = unwrap(Session::create(model_, {.draft = {.lookup = false, .drafter = cancelling}}));
@@ -184,7 +211,6 @@ TEST_F(Guessing, ASharedDraftsRoundCanBeStoppedAnywhere) {
   sequence.queue(prompt_);
   sequence.run();
   sequence.queue(std::span(plain_.tokens).first(1));
-  const std::atomic<bool> cancel = false;
   const Model second = open_model("ragged", "4");  // the first is in its turn
   int stopped = 0;
   for (int patience = 0; sequence.size() < std::ssize(text_) - 8; patience = (patience + 1) % 23) {
@@ -195,7 +221,7 @@ TEST_F(Guessing, ASharedDraftsRoundCanBeStoppedAnywhere) {
       sequence.queue(std::span(text_).subspan(sequence.size(), 1));
       return true;
     };
-    stopped += runtime::Speculator().run(sequence, {8, cancel, stop, take}).tokens == 0 ? 1 : 0;
+    stopped += runtime::Speculator().run(sequence, {8, stop, take}).tokens == 0 ? 1 : 0;
     ASSERT_EQ(sequence.pending(), 1);
   }
   EXPECT_GT(stopped, 20);
@@ -242,6 +268,7 @@ TEST_F(Guessing, ForksRestoresAndBatchesGoOnAlike) {
   Session adopter = unwrap(Session::create(model_, options));
   Reply replies[] = {unwrap(fork.resume()), unwrap(restored.resume()),
                      unwrap(adopter.generate(prompt_, kGreedy))};
+  EXPECT_GT(reply.stats().guessed_tokens, 0);
   EXPECT_EQ(replies[1].stats().guessed_tokens, reply.stats().guessed_tokens);
   EXPECT_GT(replies[2].stats().reused_tokens, 0);
   for (int step = 0; step < 5; ++step) unwrap(Reply::step(std::array{&reply, &replies[0], &replies[2]}));
@@ -250,6 +277,49 @@ TEST_F(Guessing, ForksRestoresAndBatchesGoOnAlike) {
   EXPECT_EQ(finish(restored, replies[1]), plain_);
   EXPECT_EQ(finish(adopter, replies[2]), plain_);
   other.join();
+}
+
+TEST_F(Guessing, OtherThreadsMayResizeFreeAndCopyMeanwhile) {
+  const SessionOptions options = {.draft = {.shared = open_draft(model_, "ragged")}};
+  std::atomic<bool> done = false;
+  std::thread meddler([&] {
+    for (std::uint64_t round = 0; !done; ++round) {
+      unwrap(model_.free_scratch());
+      unwrap(model_.set_memory(100_MB + round));
+      Session other = unwrap(Session::create(model_, options));
+      EXPECT_EQ(tokens_of(other.generate(prompt_, kBrief)), copy_of(std::span(plain_.tokens).first(6)));
+    }
+  });
+  for (int round = 0; round < 5; ++round)
+    EXPECT_EQ(answer(model_, {}, options.draft, prompt_, kGreedy).tokens, plain_.tokens);
+  done = true;
+  meddler.join();
+}
+
+TEST_F(Guessing, ADrafterHearsOfDeletionsAndOfAChatThatIsGone) {
+  struct Listening final : Drafter {
+    std::optional<Guess> guess(const Request& request) override {
+      session.reset();
+      was_cancelled = request.cancelled();
+      return std::nullopt;
+    }
+    void forget(int length) noexcept override { forgotten_from = length; }
+
+    std::optional<Session> session;
+    bool was_cancelled = false;
+    int forgotten_from = -1;
+  };
+  const auto drafter = std::make_shared<Listening>();
+  Session& session =
+      drafter->session.emplace(unwrap(Session::create(model_, {.draft = {.drafter = drafter}})));
+  unwrap(session.feed(prompt_));
+  EXPECT_EQ(drafter->forgotten_from, -1);
+  unwrap(session.rewind(7));
+  EXPECT_EQ(drafter->forgotten_from, 7);
+  Reply reply = unwrap(session.generate(prompt_, kGreedy));
+  drain(reply);
+  EXPECT_TRUE(drafter->was_cancelled);
+  EXPECT_EQ(reply.finish_reason(), FinishReason::kCancelled);
 }
 
 // Pearson's test of four sampled tokens against chances worked out from the logits.

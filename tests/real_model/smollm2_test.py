@@ -81,6 +81,28 @@ class SmolLm2(unittest.TestCase):
         self.assertTrue(resumed[0]["compressed"])
         self.assertEqual([reply["ids"] for reply in resumed], [reply["ids"] for reply in unbroken])
 
+    def test_drafts_save_passes_and_change_no_reply(self):
+        licence = HERE.parents[1] / "LICENSE"
+        draft = self.folder / "licence.draft"
+        (trained,) = kinglet(
+            "train", "draft", self.packed, "--data", licence, "--tokens", "12000", "-o", draft
+        )
+        self.assertLess(trained["held_out_after"], 0.8 * trained["held_out_before"])
+        self.assertLess(trained["bytes"], 0.03 * self.packed.stat().st_size)
+        words = [
+            "chat",
+            self.packed,
+            "-p",
+            "Fix the spelling: " + licence.read_text()[600:900],
+            "--seed",
+            "1",
+        ]
+        (plain,) = kinglet(*words, "--max-tokens", "80", "--draft", "off")
+        for choice in ["lookup", draft]:
+            (reply,) = kinglet(*words, "--max-tokens", "80", "--draft", choice)
+            self.assertEqual(reply["ids"], plain["ids"])
+            self.assertGreater(reply["accepted_tokens"], 0)
+
     def test_peak_memory_is_within_the_estimate(self):
         (info,) = kinglet("info", self.packed, "--context", "1100")
         flags = ["--prompt", "1024", "--depth", "1024", "--runs", "1"]

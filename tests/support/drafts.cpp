@@ -22,11 +22,7 @@ void record_replies(const Model& model, train::Replies& replies, std::uint64_t t
   interview.finish();
 }
 
-std::filesystem::path draft_path(const std::string& name, int shared_layers) {
-  static const TempFolder folder;
-  std::filesystem::path path = folder / fmt::format("{}-{}.draft", name, shared_layers);
-  if (std::filesystem::exists(path)) return path;
-  const Model model = open_model(name, "8");
+void write_draft(const Model& model, int shared_layers, const std::filesystem::path& path) {
   runtime::Engine& engine = engine_of(model);
   draft::Shape shape = train::shape_for(engine.graph(), shared_layers);
   shape.frequent = 100;  // so that most tokens are rare
@@ -34,6 +30,12 @@ std::filesystem::path draft_path(const std::string& name, int shared_layers) {
   train::Replies replies(engine, work.path(), train::depths_to_record(shape, engine.graph()));
   record_replies(model, replies, 200);
   train::Course(engine, shape, replies, 0).write_draft(path);
+}
+
+std::filesystem::path draft_path(const std::string& name, int shared_layers) {
+  static const TempFolder folder;
+  std::filesystem::path path = folder / fmt::format("{}-{}.draft", name, shared_layers);
+  if (!std::filesystem::exists(path)) write_draft(open_model(name, "8"), shared_layers, path);
   return path;
 }
 

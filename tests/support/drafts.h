@@ -15,7 +15,9 @@ Model open_unclocked(const std::string& name, const std::string& bits, const Mod
 
 // At least `tokens` more of them.
 void record_replies(const Model& model, train::Replies& replies, std::uint64_t tokens);
-// Untrained, so only its pointer guesses well. It is made once in each test program.
+// Untrained, so only its pointer guesses well.
+void write_draft(const Model& model, int shared_layers, const std::filesystem::path& path);
+// Made once in each test program.
 std::filesystem::path draft_path(const std::string& name, int shared_layers = 1);
 SharedDraft open_draft(const Model& model, const std::string& name, int shared_layers = 1);
 

@@ -105,7 +105,7 @@ int run_eval_draft(const Arguments& arguments) {
   std::vector<Variant> variants;
   for (const std::string& choice : choices) {
     const DraftSource source(choice, arguments.model, model);
-    variants.push_back({choice, source});
+    variants.push_back({choice == "auto" && !source.has_drafter() ? "lookup" : choice, source});
     if (arguments.alone && source.has_drafter()) variants.push_back({choice, source, false});
   }
 

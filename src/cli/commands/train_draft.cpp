@@ -19,24 +19,36 @@ namespace {
 
 constexpr int kDefaultTokens = 500'000;
 constexpr double kSecondsBetweenCheckpoints = 60;
-constexpr double kPassCost = 0.1;  // about what learning from a token costs, where recording it costs 1
+constexpr double kTokensToTime = 2000;  // fewer do not show the speed of recording
+constexpr double kPassCost = 0.1;       // about what learning from a token costs, where recording it costs 1
 
 double seconds_allowed(const Arguments& arguments) {
   return arguments.minutes > 0 ? 60.0 * arguments.minutes : INFINITY;
 }
 
+// `trained` counts the tokens that earlier runs have learnt from, in all their passes.
 void record(const Arguments& arguments, const Model& model, const train::Requests& requests,
-            train::Replies& replies, const Stopwatch& began) {
+            train::Replies& replies, std::uint64_t trained, const Stopwatch& began) {
   double tokens = arguments.reply_tokens;
   if (tokens == 0) tokens = arguments.minutes > 0 ? INFINITY : kDefaultTokens;
   const auto earlier = static_cast<double>(replies.tokens());
-  if (earlier >= tokens) return;
-  const double seconds = seconds_allowed(arguments) / (1 + kPassCost * arguments.passes);
+  if (earlier >= tokens) {
+    if (!arguments.json)
+      print_note(
+          fmt::format("{} tokens are recorded already, so --data is not used. Raise --tokens to add more.",
+                      with_commas(replies.tokens())));
+    return;
+  }
   train::Interview interview(runtime::Access::engine(model), requests, replies, arguments.training.seed);
   ProgressBar bar("Recording replies");
   for (double done = 0; done < 1 && !interrupted();) {
     interview.step();
-    done = std::max(static_cast<double>(interview.tokens()) / tokens, began.seconds() / seconds);
+    const auto recorded = static_cast<double>(interview.tokens());
+    const double to_learn = std::max(recorded * arguments.passes - static_cast<double>(trained), 0.0);
+    const double seconds_to_learn = recorded - earlier < kTokensToTime
+                                        ? 0
+                                        : to_learn * kPassCost * began.seconds() / (recorded - earlier);
+    done = std::max(recorded / tokens, (began.seconds() + seconds_to_learn) / seconds_allowed(arguments));
     bar.show(done, with_commas(interview.tokens()) + " tokens");
   }
   interview.finish();
@@ -94,15 +106,16 @@ int run_train_draft(const Arguments& arguments) {
   const CatchInterrupts catching;
   const Stopwatch began;
   const auto fail_interrupted = [&] {
-    fail(ErrorCode::kCancelled, "training was interrupted. The same command goes on from {}.",
-         folder.string());
+    print_note(fmt::format("the same command goes on from {}", folder.string()));
+    fail_if_interrupted();
   };
-  record(arguments, model, requests, replies, began);
+  const std::filesystem::path checkpoint = folder / fmt::format("progress-{}", shape.shared_layers);
+  record(arguments, model, requests, replies, is_file(checkpoint) ? train::Course::tokens_in(checkpoint) : 0,
+         began);
   if (interrupted()) fail_interrupted();
 
   train::Course course(engine, shape, replies, arguments.training.seed);
   const train::Marks before = course.measure();
-  const std::filesystem::path checkpoint = folder / fmt::format("progress-{}", shape.shared_layers);
   if (is_file(checkpoint)) course.restore(checkpoint);
   const double speed = teach(arguments, course, checkpoint, began);
   if (interrupted()) fail_interrupted();

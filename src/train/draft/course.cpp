@@ -39,6 +39,14 @@ auto lists_of(AnyMuon& muon, AnyStatistics& statistics) {
       std::pair("means", &statistics.final_means),   std::pair("spreads", &statistics.final_spreads)};
 }
 
+std::array<std::uint64_t, 5> read_counters(const format::Container& file) {
+  std::array<std::uint64_t, 5> counters{};
+  const Bytes bytes = file.checked("counters");
+  if (bytes.size() != sizeof counters) file.fail_damaged("its counters have the wrong size");
+  std::memcpy(counters.data(), bytes.data(), sizeof counters);
+  return counters;
+}
+
 }  // namespace
 
 draft::Shape shape_for(const graph::Graph& graph, int shared_layers) {
@@ -167,6 +175,12 @@ void Course::save(const std::filesystem::path& path) const {
   file.commit();
 }
 
+std::uint64_t Course::tokens_in(const std::filesystem::path& path) {
+  const InputFile input(path);
+  const Pages pages(input, 0, input.size());
+  return read_counters(format::Container(pages.bytes(), input.name(), kProgressFile))[1];
+}
+
 void Course::restore(const std::filesystem::path& path) {
   const InputFile input(path);
   const Pages pages(input, 0, input.size());
@@ -175,9 +189,7 @@ void Course::restore(const std::filesystem::path& path) {
     fail(ErrorCode::kWrongModel, "{} comes from training another draft. Delete it to start again.",
          file.name());
   file.verify({});
-  std::array<std::uint64_t, 5> counters{};
-  std::memcpy(counters.data(), format::read_floats(file, "counters", 2 * counters.size()), sizeof counters);
-  const auto [steps, tokens, round, next, exchanges] = counters;
+  const auto [steps, tokens, round, next, exchanges] = read_counters(file);
   if (steps > INT_MAX / 2 || next > exchanges) file.fail_damaged("its counters contradict each other");
   const auto lists = lists_of(muon_, statistics_);
   for (const auto& [name, list] : lists) format::read_floats(file, name, list->size());

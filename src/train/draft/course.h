@@ -33,6 +33,7 @@ class Course {
 
   void write_draft(const std::filesystem::path& path);
   void save(const std::filesystem::path& path) const;
+  static std::uint64_t tokens_in(const std::filesystem::path& path);  // as tokens() would be, once restored
   void restore(const std::filesystem::path& path);
 
  private:

@@ -37,15 +37,7 @@ Interview::Interview(const std::shared_ptr<runtime::Engine>& engine, const Reque
       seed_(seed),
       next_request_(replies.next_request()) {
   const int context = std::min(kLongestExchange, engine->info().trained_context);
-  // Under a memory budget, fewer seats are better than caches that compress.
-  const std::uint64_t whole =
-      seats_.emplace_back(engine, replies.recording(), context).sequence.cache_bytes();
-  while (seats_.size() < seats &&
-         guarded([&] { seats_.emplace_back(engine, replies.recording(), context); })) {
-    if (seats_.back().sequence.cache_bytes() == whole) continue;
-    seats_.pop_back();
-    break;
-  }
+  while (seats_.size() < seats) seats_.emplace_back(engine, replies.recording(), context);
 }
 
 void Interview::ask(Seat& seat) {
