@@ -2,10 +2,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
 #include <optional>
 
 #include "adapter/base_model.h"
+#include "base/stopwatch.h"
 #include "bench/harness.h"
 #include "bench/random_model.h"
 #include "kinglet/kinglet.h"
@@ -19,12 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kRank = 4;
-
-double seconds_of(FunctionRef<void()> work) {
-  const auto began = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
-}
 
 double median(std::vector<double> values) {
   std::ranges::sort(values);

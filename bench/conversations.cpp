@@ -4,12 +4,12 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <cstdio>
 #include <fstream>
 #include <map>
 
+#include "base/stopwatch.h"
 #include "kinglet/kinglet.h"
 #include "runtime/access.h"
 #include "runtime/sequence.h"
@@ -18,12 +18,6 @@ namespace kinglet::bench {
 namespace {
 
 using Tokens = std::span<const Token>;
-
-double seconds_of(FunctionRef<void()> work) {
-  const auto began = std::chrono::steady_clock::now();
-  work();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
-}
 
 // Of the whole process, on Linux and Android.
 double resident_megabytes() {

@@ -15,4 +15,11 @@ class Stopwatch {
   Clock::time_point began_ = Clock::now();
 };
 
+template <class Work>
+double seconds_of(const Work& work) {
+  const Stopwatch stopwatch;
+  work();
+  return stopwatch.seconds();
+}
+
 }  // namespace kinglet

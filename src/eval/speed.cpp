@@ -1,9 +1,9 @@
 #include "eval/speed.h"
 
 #include <algorithm>
-#include <chrono>
 #include <random>
 
+#include "base/stopwatch.h"
 #include "eval/reading.h"
 #include "kinglet/session.h"
 #include "runtime/access.h"
@@ -24,9 +24,7 @@ double median_seconds(int runs, FunctionRef<void()> prepare, FunctionRef<void()>
   std::vector<double> seconds;
   for (int run = 0; run < runs; ++run) {
     prepare();
-    const auto began = std::chrono::steady_clock::now();
-    work();
-    seconds.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count());
+    seconds.push_back(seconds_of(work));
   }
   std::ranges::sort(seconds);
   return (seconds[runs / 2] + seconds[(runs - 1) / 2]) / 2;

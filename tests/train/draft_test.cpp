@@ -27,7 +27,7 @@ struct Classroom {
         algebra(train::machine_of(engine, 256), 1024),
         statistics(recorded_statistics()),
         student(algebra, shape, statistics, replies, 256),
-        objective(algebra, shape, statistics, replies, 256, {}) {}
+        objective(algebra, shape, statistics, replies, 256) {}
 
   train::Statistics recorded_statistics() {
     record_replies(model, replies, 150);
@@ -43,7 +43,7 @@ struct Classroom {
 
   train::Lesson lesson() const {
     std::mt19937_64 random(1);
-    return {{replies.exchanges().begin(), replies.exchanges().end()}, 1, random};
+    return {{replies.exchanges().begin(), replies.exchanges().end()}, train::Lesson::From::kAll, random};
   }
 
   TempFolder folder;
@@ -110,7 +110,7 @@ TEST(DraftTraining, GradientsMatchFiniteDifferencesAndSurviveEightBits) {
   const Model rounded = open_model("ragged", "8");
   train::Algebra algebra(train::machine_of(engine_of(rounded), 256), 1024);
   train::Student student(algebra, room.shape, room.statistics, room.replies, 256);
-  train::Objective objective(algebra, room.shape, room.statistics, room.replies, 256, {});
+  train::Objective objective(algebra, room.shape, room.statistics, room.replies, 256);
   Parameters rough(room.shape);
   student.set_weights(weights);
   student.forward(lesson, 0.1F, 7);
@@ -125,7 +125,7 @@ TEST(DraftTraining, TheFileGuessesAsTheStudentDid) {
     Classroom room("8", shared_layers);
     const train::Exchange& exchange = room.replies.exchanges().front();
     std::mt19937_64 random(2);
-    const train::Lesson lesson({exchange}, 1, random);
+    const train::Lesson lesson({exchange}, train::Lesson::From::kAll, random);
     Parameters weights = Parameters::untrained(room.shape, 1);
     for (float& weight : weights.numbers) weight *= weight * weight < 1 ? 3 : 1;
     room.student.set_weights(weights);

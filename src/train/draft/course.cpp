@@ -17,7 +17,6 @@ constexpr format::FileKind kProgressFile = {7, 1, "draft's training checkpoint",
 constexpr int kFrequentTokens = 8192;
 constexpr std::size_t kHeldOutEvery = 16;
 constexpr std::size_t kMostHeldOutTokens = 16384;
-constexpr double kPromptShare = 1;
 constexpr float kDropout = 0.2F;
 
 // The next few, as many as fit.
@@ -99,8 +98,8 @@ Course::Course(runtime::Engine& engine, const draft::Shape& shape, const Replies
                          shape.outputs()})),
       statistics_(engine.path(), shape, replies, engine.graph().layer_count()),
       student_(algebra_, shape, statistics_, replies, kLessonTokens),
-      objective_(algebra_, shape, statistics_, replies, kLessonTokens, {}),
-      muon_(algebra_, shape, Parameters::untrained(shape, seed), {}),
+      objective_(algebra_, shape, statistics_, replies, kLessonTokens),
+      muon_(algebra_, shape, Parameters::untrained(shape, seed)),
       gradient_(shape) {
   std::size_t held_out_tokens = 0;
   for (const Exchange& exchange : replies.exchanges()) {
@@ -133,7 +132,7 @@ void Course::step() {
     shuffle();
     chosen = take(order_, place_.next);
   }
-  const Lesson lesson(std::move(chosen), kPromptShare, random);
+  const Lesson lesson(std::move(chosen), Lesson::From::kAll, random);
   student_.set_weights(muon_.weights);
   student_.forward(lesson, kDropout, random());
   objective_.measure(lesson, student_, true);
@@ -148,7 +147,7 @@ Marks Course::measure() {
   student_.set_weights(muon_.average);
   Marks marks;
   for (std::uint64_t next = 0; next < held_out_.size();) {
-    const Lesson lesson(take(held_out_, next), 0, random);
+    const Lesson lesson(take(held_out_, next), Lesson::From::kReplies, random);
     student_.forward(lesson, 0, 0);
     marks += objective_.measure(lesson, student_, false);
   }

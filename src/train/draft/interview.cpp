@@ -90,6 +90,7 @@ void Interview::close(Seat& seat) {
 
 void Interview::write() {
   std::vector<Exchange> exchanges;
+  exchanges.reserve(ended_.size());
   for (const Record& record : ended_)
     exchanges.push_back({record.request, record.reply_from, record.tokens, record.states});
   replies_.add(exchanges);

@@ -2,7 +2,7 @@
 
 namespace kinglet::train {
 
-Lesson::Lesson(std::vector<Exchange> chosen, double prompts, std::mt19937_64& random)
+Lesson::Lesson(std::vector<Exchange> chosen, From from, std::mt19937_64& random)
     : exchanges(std::move(chosen)), starts(1, 0) {
   std::vector<int> lengths;  // by guess: of its chain
   for (int index = 0; index < std::ssize(exchanges); ++index) {
@@ -12,7 +12,7 @@ Lesson::Lesson(std::vector<Exchange> chosen, double prompts, std::mt19937_64& ra
       const Guess first = {index, position};
       const int length = std::min(static_cast<int>(random() % kLongestChain) + 1, count - position);
       position += length;
-      if (static_cast<double>(random() % 1000) >= prompts * 1000 && !is_in_reply(first)) continue;
+      if (from == From::kReplies && !is_in_reply(first)) continue;
       guesses.push_back(first);
       lengths.push_back(length);
     }

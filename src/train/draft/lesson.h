@@ -25,8 +25,9 @@ struct Lesson {
     int slots() const { return position - link; }  // how many tokens the target has read by then
   };
 
-  // `prompts` is the share of chains that are kept where the target only read, and did not write.
-  Lesson(std::vector<Exchange> chosen, double prompts, std::mt19937_64& random);
+  enum class From { kAll, kReplies };  // where chains may start
+
+  Lesson(std::vector<Exchange> chosen, From from, std::mt19937_64& random);
 
   int tokens() const { return starts.back(); }
   int size() const { return static_cast<int>(guesses.size()); }

@@ -7,9 +7,13 @@
 namespace kinglet::train {
 namespace {
 
+constexpr float kRate = 0.02F;
+constexpr float kDecay = 0.1F;  // of the weights, times the rate
+constexpr float kMomentumKept = 0.9F;
 constexpr float kAveragePower = 7;  // a step counts as its number to this power
 constexpr int kWarmUpSteps = 10;
-// x becomes a x + b x^3 + c x^5, which drives small singular values up fast and keeps all below 1.2.
+constexpr int kRounds = 4;
+// In each, x becomes a x + b x^3 + c x^5, which drives small singular values up fast and keeps all below 1.2.
 constexpr float kA = 3.4445F;
 constexpr float kB = -4.7750F;
 constexpr float kC = 2.0315F;
@@ -28,12 +32,11 @@ double squares_of(const Algebra& algebra, const View& matrix) {
 
 }  // namespace
 
-Muon::Muon(Algebra& algebra, const draft::Shape& shape, Parameters start, const Settings& settings)
+Muon::Muon(Algebra& algebra, const draft::Shape& shape, Parameters start)
     : weights(std::move(start)),
       average(weights),
       momentum(shape),
       algebra_(algebra),
-      settings_(settings),
       gram_(tables_.make(shape.width, shape.width)),
       factor_(tables_.make(shape.width, shape.width)) {}
 
@@ -43,7 +46,7 @@ void Muon::equalise(const View& matrix) {
   const View wide = is_tall ? matrix.transposed() : matrix;
   const View gram = {gram_, wide.rows, wide.rows};
   const View factor = {factor_, wide.rows, wide.rows};
-  for (int round = 0; round < settings_.rounds; ++round) {
+  for (int round = 0; round < kRounds; ++round) {
     algebra_.multiply(wide, wide, gram_);
     algebra_.multiply(gram, gram, factor_);
     // The first round scales the matrix by a bound on its top singular value, and a tight one saves a round.
@@ -70,18 +73,17 @@ void Muon::update(Parameters& gradient) {
   if (!std::isfinite(squares)) fail(ErrorCode::kInvalidArgument, "training diverged at step {}", steps + 1);
   const auto unit = static_cast<float>(1 / std::sqrt(squares + 1e-20));
   const auto step = static_cast<float>(++steps);
-  const float rate = settings_.rate * std::min(step / kWarmUpSteps, 1.0F);
+  const float rate = kRate * std::min(step / kWarmUpSteps, 1.0F);
   const float share = (kAveragePower + 1) / (kAveragePower + step);
-  const float kept = settings_.momentum;
   const auto for_each_part = [&](std::size_t first, std::size_t count, const auto& body) {
     algebra_.machine().for_each_part(static_cast<int>(count), 1 << 14, [&](int start, int size, int) {
       for (std::size_t i = first + start; i < first + start + size; ++i) body(i);
     });
   };
   float* const direction = gradient.numbers.data();
-  for_each_part(0, gradient.numbers.size(), [&, unit, kept, speed = momentum.numbers.data()](std::size_t i) {
-    speed[i] = kept * speed[i] + unit * direction[i];
-    direction[i] = kept * speed[i] + unit * direction[i];
+  for_each_part(0, gradient.numbers.size(), [&, unit, speed = momentum.numbers.data()](std::size_t i) {
+    speed[i] = kMomentumKept * speed[i] + unit * direction[i];
+    direction[i] = kMomentumKept * speed[i] + unit * direction[i];
   });
   const auto move = [&](const float* first, std::size_t count, float stride, float fading) {
     for_each_part(first - direction, count,
@@ -95,8 +97,7 @@ void Muon::update(Parameters& gradient) {
     equalise(matrix);
     const float tallness =
         std::max(static_cast<float>(matrix.rows) / static_cast<float>(matrix.columns), 1.0F);
-    move(matrix.data[0], matrix.rows * matrix.data.stride, rate * std::sqrt(tallness),
-         1 - rate * settings_.decay);
+    move(matrix.data[0], matrix.rows * matrix.data.stride, rate * std::sqrt(tallness), 1 - rate * kDecay);
   }
   for (float& slope : gradient.bias()) slope = std::copysign(1.0F, slope);
   move(gradient.bias().data(), gradient.bias().size(), rate / 4, 1);

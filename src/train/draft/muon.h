@@ -8,14 +8,7 @@ namespace kinglet::train {
 
 class Muon {
  public:
-  struct Settings {
-    float rate = 0.02F;
-    float decay = 0.1F;  // of the weights, times the rate
-    float momentum = 0.9F;
-    int rounds = 4;
-  };
-
-  Muon(Algebra& algebra, const draft::Shape& shape, Parameters start, const Settings& settings);
+  Muon(Algebra& algebra, const draft::Shape& shape, Parameters start);
 
   // It overwrites `gradient`. It refuses one that is not finite, and then changes nothing.
   void update(Parameters& gradient);
@@ -29,7 +22,6 @@ class Muon {
   void equalise(const View& matrix);
 
   Algebra& algebra_;
-  Settings settings_;
   Tables tables_;
   Rows gram_;
   Rows factor_;

@@ -1,6 +1,7 @@
-// How far the draft's guesses are from the target's own choices: the shared head, the pointer, and the loss.
+// How far the draft's guesses are from the target's own choices: the shared head, and the sum of the losses.
 #pragma once
 
+#include "train/draft/judge.h"
 #include "train/draft/student.h"
 
 namespace kinglet::train {
@@ -19,33 +20,20 @@ struct Marks {
 
 class Objective {
  public:
-  struct Weights {
-    float temperature = 0.7F;  // replies are sampled at less than 1
-    float alone = 0.3F;        // of the loss without the pointer
-    float state = 8;           // of the squared error in the head's input
-  };
-
   Objective(Algebra& algebra, const draft::Shape& shape, const Statistics& statistics, const Replies& replies,
-            int capacity, const Weights& weights);
+            int capacity);
 
   void read_head();  // again, if the statistics have changed
   // After Student::forward(). If it `learns`, it sets the slopes that Student::backward() needs.
   Marks measure(const Lesson& lesson, const Student& student, bool learns);
   // The sum that those slopes are the gradient of, in the last call.
   double total_loss() const { return total_loss_; }
-  Token guessed(int guess) const { return marks_[guess].token; }
+  Token guessed(int guess) const { return tokens_[marks_[guess].guessed]; }
 
  private:
-  struct Mark {
-    double nats = 0;
-    double loss = 0;
-    Token token = 0;
-    bool is_right = false;
-  };
-
   void read_head_rows(int first);
   void choose_tokens(const Lesson& lesson);
-  Mark judge(const Lesson& lesson, const Student& student, int guess, int row, int worker) const;
+  Mark judge(const Lesson& lesson, const Student& student, int guess, int row, int worker);
   void add_state_error(const Student& student, int guess, int row);
   void spread_pointer_slopes(const Lesson& lesson, const Student& student) const;
 
@@ -53,7 +41,6 @@ class Objective {
   draft::Shape shape_;
   const Statistics& statistics_;
   const Replies& replies_;
-  Weights weights_;
   Tables tables_;
 
   // The softmax is over the frequent tokens and the lesson's own. Each has a column.
@@ -68,9 +55,10 @@ class Objective {
   Rows finals_;  // these three for a part of the guesses
   Rows wanted_;
   Rows logits_;
-  Rows pointer_slopes_;  // [guess][slot]
-  Rows scratch_;
-  std::vector<Mark> marks_;  // by guess
+  Rows pointer_slopes_;        // [guess][slot]
+  Rows scratch_;               // by worker
+  std::vector<Judge> judges_;  //
+  std::vector<Mark> marks_;    // by guess
   double total_loss_ = 0;
 };
 
