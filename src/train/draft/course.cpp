@@ -111,7 +111,6 @@ Course::Course(runtime::Engine& engine, const draft::Shape& shape, const Replies
   if (training_.empty())
     fail(ErrorCode::kInvalidArgument, "there are too few replies to train on. Allow more tokens or time.");
   training_tokens_ = replies.tokens() - held_out_tokens;
-  place_.exchanges = training_.size();
   shuffle();
 }
 
@@ -169,7 +168,7 @@ void Course::save(const std::filesystem::path& path) const {
   format::ContainerWriter file(path, kProgressFile, AtomicFile::Readers::kOwner);
   file.add("description", description());
   file.add("counters", std::array<std::uint64_t, 5>{static_cast<std::uint64_t>(muon_.steps), place_.tokens,
-                                                    place_.round, place_.next, place_.exchanges});
+                                                    place_.round, place_.next, training_.size()});
   for (const auto& [name, list] : lists_of(muon_, statistics_)) file.add(name, *list);
   file.commit();
 }
@@ -197,7 +196,7 @@ void Course::restore(const std::filesystem::path& path) {
     std::copy_n(format::read_floats(file, name, list->size()), list->size(), list->begin());
   objective_.read_head();
   muon_.steps = static_cast<int>(steps);
-  place_ = {tokens, round, exchanges == training_.size() ? next : 0, training_.size()};
+  place_ = {tokens, round, exchanges == training_.size() ? next : 0};
   shuffle();
 }
 

@@ -39,9 +39,8 @@ class Course {
  private:
   struct Place {
     std::uint64_t tokens = 0;
-    std::uint64_t round = 0;      // picks the order
-    std::uint64_t next = 0;       // in that
-    std::uint64_t exchanges = 0;  // that it is an order of
+    std::uint64_t round = 0;  // picks the order
+    std::uint64_t next = 0;   // in that
   };
 
   void shuffle();

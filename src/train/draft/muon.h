@@ -25,7 +25,6 @@ class Muon {
   Tables tables_;
   Rows gram_;
   Rows factor_;
-  Packed packed_;
 };
 
 }  // namespace kinglet::train
