@@ -99,7 +99,7 @@ void attention(benchmark::State& state, const Setting& setting, int key_bits, in
 
 void register_all(const Setting& setting) {
   for (const tensor::Width width :
-       {tensor::Width::k4, tensor::Width::k6, tensor::Width::k8, tensor::Width::kF32}) {
+       {tensor::Width::k4, tensor::Width::k5, tensor::Width::k6, tensor::Width::k8, tensor::Width::kF32}) {
     for (const int columns : {576, 2048, 8192}) {
       for (const int tokens : {1, 2, 4, 8, 256}) {
         const std::string name =

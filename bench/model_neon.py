@@ -23,7 +23,7 @@ PROMPT_TOKENS = 128  # that share one unpacking of the weights
 BATCHES = range(1, 9)
 SHOWN_BATCHES = (1, 4, 8)
 GROUP_WEIGHTS = 16 * 32
-BYTES_PER_WEIGHT = {4: 0.5 + 1 / 32, 6: 0.75, 8: 1.0}
+BYTES_PER_WEIGHT = {4: 0.5 + 1 / 32, 5: 0.625 + 1 / 32, 6: 0.75, 8: 1.0}
 PRODUCTS = {r"sm(ull|lal)2?\s+v\d+\.8h": 8, r"sdot\s": 16, r"smmla\s": 32}
 
 Loop = tuple[str, ...]
@@ -126,8 +126,8 @@ class Build:
         for name, body in functions.items():
             if found := re.search(r"multiply_quarters.*?(Bits\d|Unpacked)ELi(\d+)E", name):
                 self.loops[f"{found[1]} x {found[2]}"] = inner_loop(name, body)
-            elif found := re.search(r"start_groupsILi(\d)E", name):
-                self.loops[f"zero points x {found[1]}"] = inner_loop(name, body)
+            elif found := re.search(r"start_groups.*?(Bits\d)ELi(\d)E", name):
+                self.loops[f"{found[1]} zero points x {found[2]}"] = inner_loop(name, body)
             elif found := re.search(r"6unpackI.*?(Bits\d)", name):
                 self.loops[f"unpack {found[1]}"] = inner_loop(name, body)
         linked = re.findall(r"^\s*\.(?:weak|globa?l)\s+(\S+)", assembly, re.MULTILINE)
@@ -156,9 +156,9 @@ class Build:
         loop = self.loop(f"Bits{bits} x {tokens}")
         lanes = tokens + tokens % 2 if any(line.startswith("smmla") for line in loop) else tokens
         steps = [(loop, total(loop, PRODUCTS) / lanes)]
-        for first in range(0, tokens, 4) if bits == 4 else ():
+        for first in range(0, tokens, 4) if bits in (4, 5) else ():
             count = min(4, tokens - first)
-            loop = self.loop(f"zero points x {count}")
+            loop = self.loop(f"Bits{bits} zero points x {count}")
             steps.append((loop, total(loop, {"smlsl": 4 * 32}) / count))  # four rows, a group of each
         return steps
 

@@ -178,6 +178,7 @@ struct Kernels {
   const char* name;
   const FloatKernels* floats;
   Multiply multiply_4;
+  Multiply multiply_5;
   Multiply multiply_6;
   Multiply multiply_8;
   // Whether streamed products take turns over their panels, and so want them from far apart: four long
@@ -192,6 +193,7 @@ struct Kernels {
 
 static constexpr Multiply multiplier(const Kernels& kernels, Width width) {
   if (width == Width::k4) return kernels.multiply_4;
+  if (width == Width::k5) return kernels.multiply_5;
   return width == Width::k6 ? kernels.multiply_6 : kernels.multiply_8;
 }
 

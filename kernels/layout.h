@@ -15,7 +15,7 @@ namespace kinglet::kernels {
 constexpr int kPanelRows = 16;
 constexpr int kUnitColumns = 4;
 constexpr int kUnitBytes = 64;
-constexpr int kGroupColumns = 32;  // share a Hadamard block and, at 4 bits, a group byte
+constexpr int kGroupColumns = 32;  // share a Hadamard block and, at 4 and 5 bits, a group byte
 constexpr int kPairColumns = 64;   // integer matrices are padded with zeros to whole pairs of groups
 
 // Every integer width is exactly a matrix of int8 weights in [-127, 127], times one float for each row. A
@@ -24,17 +24,27 @@ constexpr int kPairColumns = 64;   // integer matrices are padded with zeros to 
 // k4: then the group bytes as [pair of groups][row][2], padded to whole units, then one unit for each 8
 //     columns, with the first four in the low nibbles. weight = (code - zero) * step, where a group byte is
 //     zero << 4 | step.
+// k5: then group bytes as for k4, but of zero << 3 | step, then five units for each 32 columns. Their low 5
+//     bits are the codes of the first five quads of columns. Their top bits make up those of the other three,
+//     highest first: 3 from unit 0 and 2 from unit 3; 3 from unit 1 and 2 from unit 4; 3 from unit 2, then
+//     bit 5 of unit 3 and that of unit 4.
 // k6: three units for each 16 columns. Their low 6 bits are the codes of columns 0-3, 4-7 and 8-11. Their top
 //     2 bits, the first unit's highest, make up those of columns 12-15. weight = code - 32.
 // k8: one unit for each 4 columns, of signed bytes.
 // kF32: [column][row] floats, with no scales and no padding of columns.
-enum class Width : std::uint8_t { k4 = 4, k6 = 6, k8 = 8, kF32 = 32 };
+enum class Width : std::uint8_t { k4 = 4, k5 = 5, k6 = 6, k8 = 8, kF32 = 32 };
 
 constexpr std::size_t kRowScaleBytes = kPanelRows * sizeof(float);
 constexpr std::size_t kPairBytes = 2 * kPanelRows;  // the group bytes of one pair
 constexpr int kZeroOf6 = 32;
 
 static constexpr int round_up(int count, int step) { return (count + step - 1) / step * step; }
+
+static constexpr bool is_grouped(Width width) { return width == Width::k4 || width == Width::k5; }
+
+// A group byte's low bits, which are its step.
+static constexpr int step_bits(Width width) { return 8 - static_cast<int>(width); }
+static constexpr int largest_step(Width width) { return (1 << step_bits(width)) - 1; }
 
 static constexpr int padded_columns(Width width, int columns) {
   return width == Width::kF32 ? columns : round_up(columns, kPairColumns);
@@ -43,13 +53,16 @@ static constexpr int padded_columns(Width width, int columns) {
 // From a panel's start. `columns` is padded, here and below.
 static constexpr std::size_t codes_offset(Width width, int columns) {
   if (width == Width::kF32) return 0;
-  if (width != Width::k4) return kRowScaleBytes;
+  if (!is_grouped(width)) return kRowScaleBytes;
   return kRowScaleBytes + static_cast<std::size_t>(round_up(columns / kPairColumns, 2)) * kPairBytes;
 }
 
+static constexpr std::size_t code_bytes(Width width, int columns) {
+  return static_cast<std::size_t>(columns) * (kPanelRows / 8) * static_cast<std::size_t>(width);
+}
+
 static constexpr std::size_t panel_bytes(Width width, int columns) {
-  return codes_offset(width, columns) +
-         static_cast<std::size_t>(columns) * kPanelRows * static_cast<std::size_t>(width) / 8;
+  return codes_offset(width, columns) + code_bytes(width, columns);
 }
 
 // Where (row, column) lies among panels of signed bytes that have nothing between them.

@@ -52,7 +52,7 @@ struct SessionOptions {
 struct ModelInfo {
   std::string architecture;
   std::string checkpoint;  // names the source weights; the same however they are packed
-  std::string bits;        // "4", "6", "8" or "f32"
+  std::string bits;        // "4", "5", "6", "8", "f32", or "mixed" if it was packed to a size
   std::string kernels;     // the CPU path in use
   std::uint64_t file_bytes = 0;
   std::uint64_t parameters = 0;

@@ -11,7 +11,7 @@
 namespace kinglet {
 
 struct PackOptions {
-  std::string bits = "4";                      // "4" (with a 6-bit head), "6", "8" or "f32"
+  std::string bits = "4";                      // "4" or "5" (with a 6-bit head), "6", "8" or "f32"
   std::optional<std::string> chat_template{};  // Jinja source, in place of the folder's own
   int threads = 0;                             // 0: the fast cores
   Progress progress{};

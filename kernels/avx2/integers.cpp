@@ -46,16 +46,33 @@ struct Tile {
           out + token * rows + panel * kPanelRows, rows};
 }
 
-// One pair of groups of a 4-bit panel, read from the file.
+[[gnu::always_inline]] inline __m256i bits_of(__m256i bytes, int shift, char mask) {
+  return _mm256_and_si256(shift == 0 ? bytes : _mm256_srli_epi16(bytes, shift), _mm256_set1_epi8(mask));
+}
+
+// One pair of groups of a 4- or 5-bit panel, read from the file.
+template <Width kWidth>
 struct PackedPair {
   const std::uint8_t* group_bytes;
   const std::uint8_t* units;
 
   __m256i codes(int quad, int half) const {
-    const std::uint8_t* unit = units + quad / 2 * kUnitBytes;
-    if (quad % 2 == 0 && half == 0) interleaved_stream(unit);
-    const __m256i both = load(unit, half);
-    return _mm256_and_si256(quad % 2 == 0 ? both : _mm256_srli_epi16(both, 4), _mm256_set1_epi8(15));
+    if constexpr (kWidth == Width::k4) {
+      const std::uint8_t* unit = units + quad / 2 * kUnitBytes;
+      if (quad % 2 == 0 && half == 0) interleaved_stream(unit);
+      return bits_of(load(unit, half), quad % 2 * 4, 15);
+    } else {
+      const std::uint8_t* group = units + quad / 8 * code_bytes(kWidth, kGroupColumns);
+      const auto bits = [&](int unit, int shift, char mask) {
+        return bits_of(load(group + unit * kUnitBytes, half), shift, mask);
+      };
+      const int place = quad % 8;
+      if (place < 5 && half == 0) interleaved_stream(group + place * kUnitBytes);
+      if (place < 5) return bits(place, 0, 31);
+      return _mm256_or_si256(bits(place - 5, 3, 28), place < 7
+                                                         ? bits(place - 2, 6, 3)
+                                                         : _mm256_or_si256(bits(3, 4, 2), bits(4, 5, 1)));
+    }
   }
 
   // The two groups' bytes, in the two halves of each row's lane.
@@ -66,18 +83,19 @@ struct PackedPair {
   __m256i steps(int group, int half) const {
     const __m256i first = _mm256_setr_epi32(0x01000100, 0x05040504, 0x09080908, 0x0D0C0D0C, 0x01000100,
                                             0x05040504, 0x09080908, 0x0D0C0D0C);
-    return _mm256_shuffle_epi8(_mm256_and_si256(widened(half), _mm256_set1_epi16(15)),
+    return _mm256_shuffle_epi8(_mm256_and_si256(widened(half), _mm256_set1_epi16(largest_step(kWidth))),
                                _mm256_add_epi8(first, _mm256_set1_epi8(static_cast<char>(2 * group))));
   }
 
   __m256i offsets(int half) const {
     const __m256i bytes = widened(half);
-    return _mm256_mullo_epi16(_mm256_and_si256(bytes, _mm256_set1_epi16(15)), _mm256_srli_epi16(bytes, 4));
+    return _mm256_mullo_epi16(_mm256_and_si256(bytes, _mm256_set1_epi16(largest_step(kWidth))),
+                              _mm256_srli_epi16(bytes, step_bits(kWidth)));
   }
 
   void advance() {
     group_bytes += kPairBytes;
-    units += kPairColumns / 8 * kUnitBytes;
+    units += code_bytes(kWidth, kPairColumns);
   }
 };
 
@@ -96,7 +114,8 @@ struct UnpackedPair {
 };
 static_assert(kBlockColumns / kPairColumns * UnpackedPair::kVectors * sizeof(__m256i) <= kScratchBytes);
 
-void unpack(PackedPair source, int pairs, __m256i* out) {
+template <Width kWidth>
+void unpack(PackedPair<kWidth> source, int pairs, __m256i* out) {
   for (int pair = 0; pair < pairs; ++pair, source.advance(), out += UnpackedPair::kVectors) {
     KINGLET_UNROLL
     for (int i = 0; i < UnpackedPair::kSteps; ++i) out[i] = source.codes(i / 2, i % 2);
@@ -107,21 +126,23 @@ void unpack(PackedPair source, int pairs, __m256i* out) {
   }
 }
 
-// Codes stay unsigned. A group's eight `maddubs` sum to at most 30,480, and the `madd` that widens them also
-// applies the step. The zero points come off two groups at a time, against the inputs' group sums. The 32-bit
-// sums are touched so rarely that they stay in memory.
-template <int kTokens, int kPanels, class Pair>
-[[gnu::always_inline]] inline void add_pair_4(const Pair* weights, const Tile& tile,
-                                              const std::int16_t* group_sums, std::size_t groups) {
+// Codes stay unsigned. A run of `maddubs`, eight at 4 bits and four at 5, sums to at most 31,496, and the
+// `madd` that widens them also applies the step. The zero points come off two groups at a time, against the
+// inputs' group sums. The 32-bit sums are touched so rarely that they stay in memory.
+template <Width kWidth, int kTokens, int kPanels, class Pair>
+[[gnu::always_inline]] inline void add_pair(const Pair* weights, const Tile& tile,
+                                            const std::int16_t* group_sums, std::size_t groups) {
+  constexpr int kRunQuads = kWidth == Width::k4 ? 8 : 4;
+  constexpr int kRuns = kPairColumns / kUnitColumns / kRunQuads;
   const std::int8_t* values[kTokens];
   KINGLET_UNROLL
   for (int token = 0; token < kTokens; ++token) values[token] = opaque(tile.values + token * tile.stride);
   KINGLET_UNROLL
-  for (int group = 0; group < 2; ++group) {
+  for (int run = 0; run < kRuns; ++run) {
     __m256i sums[kTokens][2 * kPanels];
     KINGLET_UNROLL
-    for (int step = 0; step < 8 * kPanels; ++step) {
-      const int quad = 8 * group + step / kPanels;
+    for (int step = 0; step < kRunQuads * kPanels; ++step) {
+      const int quad = kRunQuads * run + step / kPanels;
       const int panel = step % kPanels;
       const __m256i codes[2] = {weights[panel].codes(quad, 0), weights[panel].codes(quad, 1)};
       KINGLET_UNROLL
@@ -141,13 +162,13 @@ template <int kTokens, int kPanels, class Pair>
     }
     KINGLET_UNROLL
     for (int vector = 0; vector < 2 * kPanels; ++vector) {
-      const __m256i steps = weights[vector / 2].steps(group, vector % 2);
+      const __m256i steps = weights[vector / 2].steps(2 * run / kRuns, vector % 2);
       const __m256i offsets = weights[vector / 2].offsets(vector % 2);
       KINGLET_UNROLL
       for (int token = 0; token < kTokens; ++token) {
         std::int32_t* out = tile.out + token * tile.out_stride;
         __m256i total = _mm256_add_epi32(_mm256_madd_epi16(sums[token][vector], steps), load(out, vector));
-        if (group == 1)
+        if (run + 1 == kRuns)
           total = _mm256_sub_epi32(total, _mm256_madd_epi16(offsets, broadcast(group_sums + token * groups)));
         store(out, vector, total);
       }
@@ -155,22 +176,23 @@ template <int kTokens, int kPanels, class Pair>
   }
 }
 
-[[gnu::always_inline]] inline PackedPair packed_pair(const Panels& weights, int panel, int column) {
+template <Width kWidth>
+[[gnu::always_inline]] inline PackedPair<kWidth> packed_pair(const Panels& weights, int panel, int column) {
   const std::uint8_t* data = weights.data + panel * weights.stride;
   return {data + kRowScaleBytes + column / kPairColumns * kPairBytes,
-          data + codes_offset(Width::k4, weights.columns) + column / 8 * kUnitBytes};
+          data + codes_offset(kWidth, weights.columns) + code_bytes(kWidth, column)};
 }
 
-template <int kTokens>
-[[gnu::always_inline]] inline void add_unpacked_4(UnpackedPair weights, const Activations& inputs, Tile tile,
-                                                  int token, int column, int columns) {
+template <Width kWidth, int kTokens>
+[[gnu::always_inline]] inline void add_unpacked(UnpackedPair weights, const Activations& inputs, Tile tile,
+                                                int token, int column, int columns) {
   const std::size_t groups = inputs.columns / kGroupColumns;
   const std::int16_t* group_sums = inputs.group_sums + token * groups + column / kGroupColumns;
   for (int pair = 0; pair < columns / kPairColumns; ++pair, group_sums += 2) {
     KINGLET_UNROLL
     for (int next = 0; next < kTokens; ++next)
       __builtin_prefetch(tile.values + (kTileTokens + next) * tile.stride);
-    add_pair_4<kTokens, 1>(&weights, tile, group_sums, groups);
+    add_pair<kWidth, kTokens, 1>(&weights, tile, group_sums, groups);
     weights.advance();
     tile.values += kPairColumns;
   }
@@ -178,28 +200,29 @@ template <int kTokens>
 
 // Decoding: as many panels side by side as there are registers for. A second tile of tokens finds its weights
 // in the first-level cache. The arguments are copies, so that the compiler knows that no store changes them.
-template <int kTokens>
-[[gnu::flatten]] void multiply_streamed_4(const Panels weights, const Activations inputs, std::int32_t* out) {
+template <Width kWidth, int kTokens>
+[[gnu::flatten]] void multiply_streamed_groups(const Panels weights, const Activations inputs,
+                                               std::int32_t* out) {
   constexpr int kPanels = kTokens <= 2 ? kTaskPanels / kTokens : 1;
   constexpr int kFirst = kTokens <= kTileTokens ? kTokens : (kTokens + 1) / 2;
   constexpr int kRows = kTaskPanels * kPanelRows;
-  const SideBySide<kTaskPanels> panels = side_by_side<kTaskPanels>(Width::k4, weights, 0);
+  const SideBySide<kTaskPanels> panels = side_by_side<kTaskPanels>(kWidth, weights, 0);
   const std::size_t groups = inputs.columns / kGroupColumns;
   alignas(32) std::int32_t totals[kTokens][kRows] = {};
-  std::size_t codes = codes_offset(Width::k4, weights.columns);
-  for (std::size_t group = 0; group < groups; group += 2, codes += kPairColumns / 8 * kUnitBytes) {
+  std::size_t codes = codes_offset(kWidth, weights.columns);
+  for (std::size_t group = 0; group < groups; group += 2, codes += code_bytes(kWidth, kPairColumns)) {
     for (int first = 0; first < weights.count; first += kPanels) {
       const auto add = [&]<int kCount>(int token) {
-        PackedPair pairs[kPanels];
+        PackedPair<kWidth> pairs[kPanels];
         KINGLET_UNROLL
         for (int panel = 0; panel < kPanels; ++panel) {
           const std::uint8_t* data = panels.data[first + panel];
           pairs[panel] = {data + kRowScaleBytes + group * kPairBytes / 2, opaque(data + codes)};
         }
-        add_pair_4<kCount, kPanels>(pairs,
-                                    {inputs.values + token * inputs.stride + group * kGroupColumns,
-                                     inputs.stride, totals[token] + first * kPanelRows, kRows},
-                                    inputs.group_sums + token * groups + group, groups);
+        add_pair<kWidth, kCount, kPanels>(pairs,
+                                          {inputs.values + token * inputs.stride + group * kGroupColumns,
+                                           inputs.stride, totals[token] + first * kPanelRows, kRows},
+                                          inputs.group_sums + token * groups + group, groups);
       };
       add.template operator()<kFirst>(0);
       if constexpr (kTokens > kFirst) add.template operator()<kTokens - kFirst>(kFirst);
@@ -212,19 +235,20 @@ template <int kTokens>
 }
 
 // Prompts: unpack a block of one panel, then run all the tokens past it.
-void multiply_unpacked_4(const Panels& weights, const Activations& inputs, std::int32_t* out,
-                         __m256i* unpacked) {
+template <Width kWidth>
+void multiply_unpacked(const Panels& weights, const Activations& inputs, std::int32_t* out,
+                       __m256i* unpacked) {
   const int block = block_size(weights.columns, kBlockColumns, kPairColumns);
   NextPanels ahead = next_panels(
       weights, (weights.columns + block - 1) / block * weights.count * (inputs.tokens / kTileTokens));
   for (int column = 0; column < weights.columns; column += block) {
     const int columns = smaller(block, weights.columns - column);
     for (int panel = 0; panel < weights.count; ++panel) {
-      unpack(packed_pair(weights, panel, column), columns / kPairColumns, unpacked);
+      unpack(packed_pair<kWidth>(weights, panel, column), columns / kPairColumns, unpacked);
       for_tiles<kTileTokens>(inputs.tokens, [&]<int kTokens>(int token) {
         fetch_share(ahead);
-        add_unpacked_4<kTokens>({unpacked}, inputs, tile_at(weights, inputs, out, panel, token, column),
-                                token, column, columns);
+        add_unpacked<kWidth, kTokens>({unpacked}, inputs, tile_at(weights, inputs, out, panel, token, column),
+                                      token, column, columns);
       });
     }
   }
@@ -313,8 +337,8 @@ template <Width kWidth, int kTokens>
                                                std::int32_t* out, int panel, int token, int column,
                                                int columns) {
   const Tile tile = tile_at(weights, inputs, out, panel, token, column);
-  const std::uint8_t* units = weights.data + panel * weights.stride + kRowScaleBytes +
-                              column * kPanelRows / 8 * static_cast<int>(kWidth);
+  const std::uint8_t* units =
+      weights.data + panel * weights.stride + kRowScaleBytes + code_bytes(kWidth, column);
   if constexpr (kWidth == Width::k6) {
     add_tile_6<kTokens>(units, columns, tile);
   } else {
@@ -340,18 +364,21 @@ template <Width kWidth, int kTokens>
 
 template <Width kWidth>
 void multiply(const Panels& weights, const Activations& inputs, std::int32_t* out, void* scratch) {
-  if (kWidth == Width::k4 && inputs.tokens <= kStreamedTokens) {
-    with_constant<kStreamedTokens>(
-        inputs.tokens, [&]<int kTokens>() { multiply_streamed_4<kTokens>(weights, inputs, out); });
-    return;
+  if constexpr (is_grouped(kWidth)) {
+    if (inputs.tokens <= kStreamedTokens) {
+      with_constant<kStreamedTokens>(inputs.tokens, [&]<int kTokens>() {
+        multiply_streamed_groups<kWidth, kTokens>(weights, inputs, out);
+      });
+      return;
+    }
   }
   const int vectors = 2 * weights.count;
   for (int token = 0; token < inputs.tokens; ++token) {
     const __m256i start = _mm256_set1_epi32(kWidth == Width::k6 ? -kZeroOf6 * inputs.sums[token] : 0);
     for (int vector = 0; vector < vectors; ++vector) store(out, token * vectors + vector, start);
   }
-  if constexpr (kWidth == Width::k4) {
-    multiply_unpacked_4(weights, inputs, out, static_cast<__m256i*>(scratch));
+  if constexpr (is_grouped(kWidth)) {
+    multiply_unpacked<kWidth>(weights, inputs, out, static_cast<__m256i*>(scratch));
   } else if (inputs.tokens <= kStreamedTokens) {
     with_constant<kStreamedTokens>(
         inputs.tokens, [&]<int kTokens>() { multiply_streamed<kWidth, kTokens>(weights, inputs, out); });
@@ -383,6 +410,7 @@ const Kernels kAvx2 = {
     .name = "avx2",
     .floats = &avx2::kFloats,
     .multiply_4 = multiply<Width::k4>,
+    .multiply_5 = multiply<Width::k5>,
     .multiply_6 = multiply<Width::k6>,
     .multiply_8 = multiply<Width::k8>,
     .interleaves = true,

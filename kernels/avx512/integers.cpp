@@ -29,13 +29,12 @@ static_assert(kBlockColumns * kTaskPanels * kPanelRows <= kScratchBytes);
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigned_bytes), "v"(signed_bytes));
 }
 
-// A pair's two group bytes, in the two halves of each row's lane.
-[[gnu::always_inline]] inline __m512i group_bytes(const std::uint8_t* panel, int pair) {
-  return _mm512_cvtepu8_epi16(
-      _mm256_loadu_si256(reinterpret_cast<const __m256i*>(panel + kRowScaleBytes + pair * kPairBytes)));
+[[gnu::always_inline]] inline __m512i with_masked(__m512i bytes, __m512i more, char mask) {
+  constexpr int kFirstOrSecondAndThird = 0xF8;
+  return _mm512_ternarylogic_epi32(bytes, more, _mm512_set1_epi8(mask), kFirstOrSecondAndThird);
 }
 
-// Each width reads 16 columns as four unsigned vectors.
+// The widths without groups read 16 columns as four unsigned vectors.
 struct Bits6 {
   static constexpr Width kWidth = Width::k6;
   static constexpr int kOffset = kZeroOf6;
@@ -43,12 +42,9 @@ struct Bits6 {
 
   static void read(const std::uint8_t* units, __m512i (&out)[4]) {
     const __m512i bytes[3] = {load(units), load(units + kUnitBytes), load(units + 2 * kUnitBytes)};
-    constexpr int kFirstOrSecondAndThird = 0xF8;
     out[3] = masked(_mm512_srli_epi16(bytes[0], 2), 0x30);
-    out[3] = _mm512_ternarylogic_epi32(out[3], _mm512_srli_epi16(bytes[1], 4), _mm512_set1_epi8(0x0C),
-                                       kFirstOrSecondAndThird);
-    out[3] = _mm512_ternarylogic_epi32(out[3], _mm512_srli_epi16(bytes[2], 6), _mm512_set1_epi8(0x03),
-                                       kFirstOrSecondAndThird);
+    out[3] = with_masked(out[3], _mm512_srli_epi16(bytes[1], 4), 0x0C);
+    out[3] = with_masked(out[3], _mm512_srli_epi16(bytes[2], 6), 0x03);
     KINGLET_UNROLL
     for (int i = 0; i < 3; ++i) out[i] = masked(bytes[i], 63);
   }
@@ -65,9 +61,65 @@ struct Bits8 {
   }
 };
 
+// Those with groups read the codes of one.
 struct Bits4 {
   static constexpr Width kWidth = Width::k4;
   static constexpr int kOffset = 128;
+
+  static void read(const std::uint8_t* units, __m512i (&out)[8]) {
+    KINGLET_UNROLL
+    for (int quad = 0; quad < 8; ++quad) {
+      const __m512i unit = load(units + quad / 2 * kUnitBytes);
+      out[quad] = masked(quad % 2 == 0 ? unit : _mm512_srli_epi16(unit, 4), 15);
+    }
+  }
+};
+
+struct Bits5 {
+  static constexpr Width kWidth = Width::k5;
+  static constexpr int kOffset = 128;
+
+  static void read(const std::uint8_t* units, __m512i (&out)[8]) {
+    KINGLET_UNROLL
+    for (int unit = 0; unit < 5; ++unit) out[unit] = load(units + unit * kUnitBytes);
+    KINGLET_UNROLL
+    for (int unit = 0; unit < 3; ++unit) out[5 + unit] = masked(_mm512_srli_epi16(out[unit], 3), 28);
+    out[5] = with_masked(out[5], _mm512_srli_epi16(out[3], 6), 3);
+    out[6] = with_masked(out[6], _mm512_srli_epi16(out[4], 6), 3);
+    out[7] =
+        with_masked(with_masked(out[7], _mm512_srli_epi16(out[3], 4), 2), _mm512_srli_epi16(out[4], 5), 1);
+    KINGLET_UNROLL
+    for (int unit = 0; unit < 5; ++unit) out[unit] = masked(out[unit], 31);
+  }
+};
+
+// A pair's two group bytes, taken apart, in the two halves of each row's lane.
+template <class Bits>
+struct Groups {
+  __m512i steps;
+  __m512i offsets;  // zero * step
+
+  Groups(const std::uint8_t* panel, int pair) {
+    const __m512i bytes = _mm512_cvtepu8_epi16(
+        _mm256_loadu_si256(reinterpret_cast<const __m256i*>(panel + kRowScaleBytes + pair * kPairBytes)));
+    steps = _mm512_and_si512(bytes, _mm512_set1_epi16(largest_step(Bits::kWidth)));
+    offsets = _mm512_mullo_epi16(steps, _mm512_srli_epi16(bytes, step_bits(Bits::kWidth)));
+  }
+
+  // One group's byte of `both`, in all four of each row's.
+  static __m512i spread(__m512i both, int group) {
+    const __m512i lane_starts = _mm512_set4_epi32(0x0C0C0C0C, 0x08080808, 0x04040404, 0);
+    return _mm512_shuffle_epi8(both,
+                               _mm512_add_epi8(lane_starts, _mm512_set1_epi8(static_cast<char>(2 * group))));
+  }
+
+  // code * step is at most 225, so a 16-bit multiply does two bytes at once.
+  void read_scaled(const std::uint8_t* units, int group, __m512i (&out)[8]) const {
+    const __m512i own = _mm512_srli_epi16(spread(steps, group), 8);
+    Bits::read(units, out);
+    KINGLET_UNROLL
+    for (__m512i& quad : out) quad = _mm512_mullo_epi16(quad, own);
+  }
 };
 
 // Decoding: a few panels side by side against all the tokens, straight from the file.
@@ -108,17 +160,49 @@ void add_pair(Bits4 /*width*/, const SideBySide<kPanels>& panels, int column, co
   const int groups = inputs.columns / kGroupColumns;
   KINGLET_UNROLL
   for (int panel = 0; panel < kPanels; ++panel) {
-    const __m512i bytes = group_bytes(panels.data[panel], column / kPairColumns);
-    const __m512i steps = _mm512_and_si512(bytes, _mm512_set1_epi16(15));
-    const __m512i offsets =
-        _mm512_mullo_epi16(steps, _mm512_sub_epi16(_mm512_set1_epi16(8), _mm512_srli_epi16(bytes, 4)));
+    const Groups<Bits4> pair(panels.data[panel], column / kPairColumns);
+    const __m512i offsets = _mm512_sub_epi16(_mm512_slli_epi16(pair.steps, 3), pair.offsets);
     KINGLET_UNROLL
     for (int token = 0; token < kTokens; ++token) {
       const __m512i group_sums = broadcast(inputs.group_sums + token * groups + column / kGroupColumns);
       const __m512i centring = _mm512_sub_epi16(bias, _mm512_slli_epi16(group_sums, 3));
       const __m512i centred = _mm512_xor_si512(_mm512_add_epi32(sums[panel][token], centring), bias);
-      totals[panel][token] =
-          _mm512_dpwssd_epi32(_mm512_dpwssd_epi32(totals[panel][token], centred, steps), group_sums, offsets);
+      totals[panel][token] = _mm512_dpwssd_epi32(
+          _mm512_dpwssd_epi32(totals[panel][token], centred, pair.steps), group_sums, offsets);
+    }
+  }
+}
+
+// Sums of 5-bit codes are too large for that, so the steps go onto the codes.
+template <int kPanels, int kTokens>
+void add_pair(Bits5 /*width*/, const SideBySide<kPanels>& panels, int column, const Activations& inputs,
+              __m512i (&totals)[kPanels][kTokens]) {
+  constexpr std::size_t kGroupBytes = code_bytes(Width::k5, kGroupColumns);
+  const std::size_t codes = codes_offset(Width::k5, inputs.columns) + code_bytes(Width::k5, column);
+  const std::int16_t* const group_sums = inputs.group_sums + column / kGroupColumns;
+  KINGLET_UNROLL
+  for (int panel = 0; panel < kPanels; ++panel) {
+    const Groups<Bits5> groups(panels.data[panel], column / kPairColumns);
+    KINGLET_UNROLL
+    for (int group = 0; group < 2; ++group) {
+      const std::uint8_t* units = panels.data[panel] + codes + group * kGroupBytes;
+      interleaved_stream(units, kGroupBytes);
+      __m512i weights[8];
+      groups.read_scaled(units, group, weights);
+      const std::int8_t* const values = opaque(inputs.values + column + group * kGroupColumns);
+      KINGLET_UNROLL
+      for (int quad = 0; quad < 8; ++quad) {
+        KINGLET_UNROLL
+        for (int token = 0; token < kTokens; ++token)
+          add_dot(totals[panel][token], weights[quad],
+                  broadcast(values + token * inputs.stride + quad * kUnitColumns));
+      }
+    }
+    const __m512i lowered = _mm512_sub_epi16(_mm512_setzero_si512(), groups.offsets);
+    KINGLET_UNROLL
+    for (int token = 0; token < kTokens; ++token) {
+      totals[panel][token] = _mm512_dpwssd_epi32(
+          totals[panel][token], broadcast(group_sums + token * (inputs.columns / kGroupColumns)), lowered);
     }
   }
 }
@@ -155,7 +239,7 @@ template <class Bits, int kTokens>
     for (int i = 0; i < kPanels * kTokens; ++i) {
       const int token = i / kPanels;
       const __m512i offset =
-          _mm512_set1_epi32(Bits::kWidth == Width::k4 ? 0 : Bits::kOffset * inputs.sums[token]);
+          _mm512_set1_epi32(is_grouped(Bits::kWidth) ? 0 : Bits::kOffset * inputs.sums[token]);
       _mm512_storeu_si512(out + (token * weights.count + panels.index[i % kPanels]) * kPanelRows,
                           _mm512_sub_epi32(totals[i % kPanels][token], offset));
     }
@@ -165,28 +249,22 @@ template <class Bits, int kTokens>
 // Prompts: unpack a block of columns once, then run a plain integer GEMM over it.
 
 // `out` gets a vector for each four columns, `panels` vectors apart.
-void unpack(Bits4 /*width*/, const std::uint8_t* panel, int all_columns, int first, int columns, int panels,
+template <class Bits>
+  requires(is_grouped(Bits::kWidth))
+void unpack(Bits /*width*/, const std::uint8_t* panel, int all_columns, int first, int columns, int panels,
             __m512i* out) {
-  const std::uint8_t* units = panel + codes_offset(Width::k4, all_columns) + first / 8 * kUnitBytes;
-  const __m512i lane_starts = _mm512_set4_epi32(0x0C0C0C0C, 0x08080808, 0x04040404, 0);
+  const std::uint8_t* units =
+      panel + codes_offset(Bits::kWidth, all_columns) + code_bytes(Bits::kWidth, first);
   for (int pair = first / kPairColumns; pair < (first + columns) / kPairColumns; ++pair) {
-    const __m512i bytes = group_bytes(panel, pair);
-    const __m512i both_steps = _mm512_and_si512(bytes, _mm512_set1_epi16(15));
-    const __m512i both_bases = _mm512_sub_epi16(_mm512_set1_epi16(Bits4::kOffset),
-                                                _mm512_mullo_epi16(both_steps, _mm512_srli_epi16(bytes, 4)));
+    const Groups<Bits> groups(panel, pair);
+    const __m512i both_bases = _mm512_sub_epi16(_mm512_set1_epi16(Bits::kOffset), groups.offsets);
     KINGLET_UNROLL
-    for (int group = 0; group < 2; ++group) {
-      const __m512i pick = _mm512_add_epi8(lane_starts, _mm512_set1_epi8(static_cast<char>(2 * group)));
-      const __m512i bases = _mm512_shuffle_epi8(both_bases, pick);
-      const __m512i steps = _mm512_srli_epi16(_mm512_shuffle_epi8(both_steps, pick), 8);
+    for (int group = 0; group < 2; ++group, units += code_bytes(Bits::kWidth, kGroupColumns)) {
+      const __m512i bases = Groups<Bits>::spread(both_bases, group);
+      __m512i weights[8];
+      groups.read_scaled(units, group, weights);
       KINGLET_UNROLL
-      for (int quad = 0; quad < 8; ++quad, out += panels) {
-        const __m512i unit = load(units + quad / 2 * kUnitBytes);
-        // code * step is at most 225, so a 16-bit multiply does two bytes at once.
-        *out = _mm512_add_epi8(
-            _mm512_mullo_epi16(masked(quad % 2 == 0 ? unit : _mm512_srli_epi16(unit, 4), 15), steps), bases);
-      }
-      units += 4 * kUnitBytes;
+      for (int quad = 0; quad < 8; ++quad, out += panels) *out = _mm512_add_epi8(weights[quad], bases);
     }
   }
 }
@@ -313,6 +391,7 @@ const Kernels kAvx512 = {
     .name = "avx512",
     .floats = &avx512::kFloats,
     .multiply_4 = multiply<Bits4>,
+    .multiply_5 = multiply<Bits5>,
     .multiply_6 = multiply<Bits6>,
     .multiply_8 = multiply<Bits8>,
     .interleaves = true,

@@ -68,10 +68,10 @@ template <class Isa>
 void unpack_columns(Width width, const std::uint8_t* panel, int columns, int first, Strided<float> out) {
   using I = Ints<Isa>;
   using V = Floats<Isa>;
-  const std::uint8_t* units =
-      panel + codes_offset(width, columns) + first * kPanelRows / 8 * static_cast<int>(width);
+  const std::uint8_t* units = panel + codes_offset(width, columns) +
+                              code_bytes(width, width == Width::k5 ? first - first % kGroupColumns : first);
   std::int32_t group_bytes[kPanelRows] = {};
-  if (width == Width::k4) {
+  if (is_grouped(width)) {
     std::uint16_t pairs[kPanelRows];
     __builtin_memcpy(pairs, panel + kRowScaleBytes + first / kPairColumns * kPairBytes, sizeof pairs);
     for (int row = 0; row < kPanelRows; ++row) group_bytes[row] = pairs[row];
@@ -84,13 +84,24 @@ void unpack_columns(Width width, const std::uint8_t* panel, int columns, int fir
     const auto store = [&](int column, I weights, V factor) {
       (xsimd::to_float(weights) * factor).store_unaligned(out.data + column * out.stride + row);
     };
-    if (width == Width::k4) {
-      const I group = I::load_unaligned(group_bytes + row) >> (first / kGroupColumns % 2 * 8);
-      const I zero = (group >> 4) & I(15);
-      const V step = xsimd::to_float(group & I(15)) * scale;
+    if (is_grouped(width)) {
+      const I group = (I::load_unaligned(group_bytes + row) >> (first / kGroupColumns % 2 * 8)) & I(255);
+      const I zero = group >> step_bits(width);
+      const V step = xsimd::to_float(group & I(largest_step(width))) * scale;
+      const auto bits = [&](int index, int shift, int mask) {
+        return (unit(index) >> shift) & I(mask * 0x01010101);
+      };
+      I quads[4];
       KINGLET_UNROLL
-      for (int c = 0; c < kPanelRows; ++c)
-        store(c, ((unit(c / 8) >> (c % 4 * 8 + c / 4 % 2 * 4)) & I(15)) - zero, step);
+      for (int i = 0; i < 4; ++i) quads[i] = width == Width::k4 ? bits(i / 2, i % 2 * 4, 15) : bits(i, 0, 31);
+      if (width == Width::k5 && first % kGroupColumns != 0) {
+        quads[0] = bits(4, 0, 31);
+        quads[1] = bits(0, 3, 28) | bits(3, 6, 3);
+        quads[2] = bits(1, 3, 28) | bits(4, 6, 3);
+        quads[3] = bits(2, 3, 28) | bits(3, 4, 2) | bits(4, 5, 1);
+      }
+      KINGLET_UNROLL
+      for (int c = 0; c < kPanelRows; ++c) store(c, ((quads[c / 4] >> (c % 4 * 8)) & I(255)) - zero, step);
     } else if (width == Width::k6) {
       const I tops = ((unit(0) >> 2) & I(0x30303030)) | ((unit(1) >> 4) & I(0x0C0C0C0C)) |
                      ((unit(2) >> 6) & I(0x03030303));

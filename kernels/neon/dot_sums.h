@@ -20,20 +20,20 @@ struct DotSums {
   static constexpr int kQuarterSums = kGrouped<Bits> ? 2 * kTokens : kTokens;
   static constexpr int kQuarters = kQuarterSums <= 2 ? 4 : kQuarterSums <= 8 ? 2 : 1;
   static constexpr int kRows = kPaired ? 2 : kTokens;
-  // Tokens that take turns. Eight sums hide the latency, but the largest 4-bit tile lacks the registers.
+  // Tokens that take turns. Eight sums hide the latency, but the largest grouped tile lacks the registers.
   static constexpr int kTogether = kQuarterSums < 16 ? 8 / kQuarters : 4;
   using Inputs = InputRows<kRows>;
 
   int32x4_t sums[kTokens][kQuarters] = {};
   int32x4_t totals[kTokens][kQuarters] = {};
 
-  [[gnu::always_inline]] void add(const std::uint8_t* units, const Inputs& inputs) {
+  [[gnu::always_inline]] void add(const std::uint8_t* units, int slice, const Inputs& inputs) {
     int8x16_t values[kRows];
     KINGLET_UNROLL
     for (int row = 0; row < (kTogether < kRows ? kTogether : kRows); ++row)
       values[row] = load(inputs.at(row));
     int8x16_t weights[4][kQuarters];
-    read_quads<Bits>(units, 0, weights);
+    read_quads<Bits>(units, 4 * slice, weights);
     KINGLET_UNROLL
     for (int first = 0; first < kTokens; first += kTogether) {
       KINGLET_UNROLL

@@ -24,6 +24,7 @@ const Kernels kDotProduct = {
     .name = "dotprod",
     .floats = &neon::kFloats,
     .multiply_4 = neon::multiply<neon::DotProduct, neon::Bits4>,
+    .multiply_5 = neon::multiply<neon::DotProduct, neon::Bits5>,
     .multiply_6 = neon::multiply<neon::DotProduct, neon::Bits6>,
     .multiply_8 = neon::multiply<neon::DotProduct, neon::Bits8>,
     .interleaves = false,

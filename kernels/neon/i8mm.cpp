@@ -17,13 +17,16 @@ namespace {
 }
 
 template <class Bits>
-[[gnu::always_inline]] inline int8x16_t read_two_rows(const std::uint8_t* quarter, int half, int side) {
+[[gnu::always_inline]] inline int8x16_t read_two_rows(const std::uint8_t* quarter, int slice, int half,
+                                                      int side) {
   if constexpr (!kFromFile<Bits>) {
     return Bits::read(quarter, 2 * half + side);
-  } else if constexpr (kGrouped<Bits>) {
-    return nibbles(two_rows(load(quarter), load(quarter + kUnitBytes), side == 1), half == 1);
+  } else if constexpr (Bits::kWidth == Width::k4) {
+    const std::uint8_t* const first = quarter + 2 * slice * kUnitBytes;
+    return nibbles(two_rows(load(first), load(first + kUnitBytes), side == 1), half == 1);
   } else {
-    return two_rows(Bits::read(quarter, half), Bits::read(quarter, half + 2), side == 1);
+    return two_rows(Bits::read(quarter, 4 * slice + half), Bits::read(quarter, 4 * slice + half + 2),
+                    side == 1);
   }
 }
 
@@ -57,12 +60,12 @@ struct MatrixSums {
   int32x4_t sums[kPairs][kVectors] = {};
   int32x4_t totals[kPairs][kVectors] = {};
 
-  [[gnu::always_inline]] static void read_halves(const std::uint8_t* units, int first,
+  [[gnu::always_inline]] static void read_halves(const std::uint8_t* units, int slice, int first,
                                                  int8x16_t (&out)[2][kVectors]) {
     KINGLET_UNROLL
     for (int i = first * kVectors; i < (first + kHalvesAtOnce) * kVectors; ++i) {
       out[i / kVectors][i % kVectors] =
-          read_two_rows<Bits>(units + i % kVectors / 2 * kVectorBytes, i / kVectors, i % 2);
+          read_two_rows<Bits>(units + i % kVectors / 2 * kVectorBytes, slice, i / kVectors, i % 2);
     }
     if constexpr (kFromFile<Bits>) {
       KINGLET_UNROLL
@@ -71,12 +74,12 @@ struct MatrixSums {
     }
   }
 
-  [[gnu::always_inline]] void add(const std::uint8_t* units, const Inputs& inputs) {
+  [[gnu::always_inline]] void add(const std::uint8_t* units, int slice, const Inputs& inputs) {
     int8x16_t weights[2][kVectors];
     int8x16_t next = load(inputs.at(0));
     KINGLET_UNROLL
     for (int half = 0; half < 2; ++half) {
-      if (half % kHalvesAtOnce == 0) read_halves(units, half, weights);
+      if (half % kHalvesAtOnce == 0) read_halves(units, slice, half, weights);
       KINGLET_UNROLL
       for (int pair = 0; pair < kPairs; ++pair) {
         const int8x16_t tokens = next;
@@ -157,6 +160,7 @@ const Kernels kI8mm = {
     .name = "i8mm",
     .floats = &neon::kFloats,
     .multiply_4 = neon::multiply<neon::I8mm, neon::Bits4>,
+    .multiply_5 = neon::multiply<neon::I8mm, neon::Bits5>,
     .multiply_6 = neon::multiply<neon::I8mm, neon::Bits6>,
     .multiply_8 = neon::multiply<neon::I8mm, neon::Bits8>,
     .interleaves = false,

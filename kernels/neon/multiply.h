@@ -5,8 +5,8 @@
 //   Sums<Bits, kTokens>              a tile's registers, with:
 //     kQuarters                      how many quarters of a panel it covers: 1, 2 or 4
 //     Inputs                         the InputRows that it reads
-//     add(units, inputs)             multiplies one slice
-//     end_group(quarter, steps)      4 bits only: scales the group's sums into the totals
+//     add(units, slice, inputs)      multiplies one slice of a stretch
+//     end_group(quarter, steps)      scales a group's sums into the totals
 //     total(token, quarter)
 #pragma once
 
@@ -26,7 +26,7 @@ static_assert(kBlockColumns * kTaskPanels * kPanelRows <= kScratchBytes);
 // Some columns of one panel against a few tokens.
 struct Tile {
   const std::uint8_t* units;
-  const std::uint8_t* group_bytes;  // 4 bits only
+  const std::uint8_t* group_bytes;  // of a width that has groups
   int columns;
   const std::int8_t* inputs;
   std::size_t input_stride;
@@ -36,23 +36,26 @@ struct Tile {
 };
 
 template <class Bits, class Sums>
-[[gnu::always_inline]] inline void add_slice(Sums& sums, const std::uint8_t*& units,
-                                             typename Sums::Inputs& inputs) {
+[[gnu::always_inline]] inline void add_stretch(Sums& sums, const std::uint8_t*& units,
+                                               typename Sums::Inputs& inputs) {
   if constexpr (kFromFile<Bits>) {
     KINGLET_UNROLL
-    for (int line = 0; line < Bits::kSliceBytes; line += kUnitBytes) stream(units + line);
+    for (std::size_t line = 0; line < kStretchBytes<Bits>; line += kUnitBytes) stream(units + line);
   }
-  sums.add(units, inputs);
-  inputs.advance(kSliceColumns);
-  units += Bits::kSliceBytes;
+  KINGLET_UNROLL
+  for (int slice = 0; slice < kStretchSlices<Bits>; ++slice) {
+    sums.add(units, slice, inputs);
+    inputs.advance(kSliceColumns);
+  }
+  units += kStretchBytes<Bits>;
 }
 
-template <class Sums>
+template <class Bits, class Sums>
 [[gnu::always_inline]] inline void end_group(Sums& sums, const std::uint8_t* pair, int group) {
   int32x4_t steps[Sums::kQuarters];
   KINGLET_UNROLL
   for (int quarter = 0; quarter < Sums::kQuarters; ++quarter)
-    steps[quarter] = group_steps(pair, group, quarter);
+    steps[quarter] = group_steps<Bits>(pair, group, quarter);
   KINGLET_UNROLL
   for (int quarter = 0; quarter < Sums::kQuarters; ++quarter) pin(steps[quarter]);
   KINGLET_UNROLL
@@ -86,15 +89,14 @@ template <class Path, class Bits, int kTokens>
     do {
       KINGLET_UNROLL
       for (int group = 0; group < 2; ++group) {
-        add_slice<Bits>(sums, units, inputs);
-        add_slice<Bits>(sums, units, inputs);
-        end_group(sums, pair, group);
+        add_stretch<Bits>(sums, units, inputs);
+        end_group<Bits>(sums, pair, group);
       }
       pair += kPairBytes;
     } while (inputs.column != end);
   } else {
     do {
-      add_slice<Bits>(sums, units, inputs);
+      add_stretch<Bits>(sums, units, inputs);
     } while (inputs.column != end);
   }
   std::int32_t* out = tile.out + first * kQuarterRows;
@@ -115,9 +117,9 @@ template <class Path, class Bits, int kTokens>
     multiply_quarters<Path, Bits, kTokens>(tile, first);
 }
 
-// Decoding multiplies the codes as they are stored, so sums start at minus the zero points' share. At 4 bits
-// that is a small product of its own: each group's zero * step, against the inputs' group sums.
-template <int kTokens>
+// Decoding multiplies the codes as they are stored, so sums start at minus the zero points' share. With
+// groups that is a small product of its own: each group's zero * step, against the inputs' group sums.
+template <class Bits, int kTokens>
 [[gnu::noinline]] void start_groups(const std::uint8_t* pair, const std::int16_t* group_sums,
                                     std::size_t groups, std::int32_t* out, std::size_t rows) {
   int32x4_t sums[kTokens][kPanelQuarters] = {};
@@ -128,7 +130,7 @@ template <int kTokens>
     KINGLET_UNROLL
     for (int half = 0; half < 2; ++half) {
       const int8x16_t bytes = load(pair + half * kVectorBytes);
-      offsets[half] = vreinterpretq_u16_s8(vmulq_s8(nibbles(bytes, true), nibbles(bytes, false)));
+      offsets[half] = vreinterpretq_u16_s8(vmulq_s8(zeros_of<Bits>(bytes), steps_of<Bits>(bytes)));
     }
     KINGLET_UNROLL
     for (int token = 0; token < kTokens; ++token) {
@@ -162,8 +164,8 @@ template <class Bits>
   if constexpr (kGrouped<Bits>) {
     const std::size_t groups = inputs.columns / kGroupColumns;
     for_tiles<4>(inputs.tokens, [&]<int kTokens>(int token) {
-      start_groups<kTokens>(group_bytes_at(panel, 0), inputs.group_sums + token * groups, groups,
-                            out + token * rows, rows);
+      start_groups<Bits, kTokens>(group_bytes_at(panel, 0), inputs.group_sums + token * groups, groups,
+                                  out + token * rows, rows);
     });
   } else {
     for (int token = 0; token < inputs.tokens; ++token) {

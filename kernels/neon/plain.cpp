@@ -35,7 +35,7 @@ template <int kRows>
   KINGLET_IN_ORDER("sadalp %0.4s, %1.8h", "+w"(sums), "w"(products));
 }
 
-// Multiplies `kQuads` quads of a slice, from `first` on, and calls done(token) after each token. Each input
+// Multiplies `kQuads` quads of a stretch, from `first` on, and calls done(token) after each token. Each input
 // is loaded a token ahead, into the register that its forerunner has just left.
 template <class Bits, int kQuads, int kTokens, int kQuarters, class Done>
 [[gnu::always_inline]] inline void multiply_quads(const std::uint8_t* units, InputRows<kTokens>& inputs,
@@ -74,7 +74,7 @@ struct WideningSums {
 
   int32x4_t sums[kTokens][kQuarters][2] = {};  // two lanes for each row
 
-  [[gnu::always_inline]] void add(const std::uint8_t* units, Inputs& inputs) {
+  [[gnu::always_inline]] void add(const std::uint8_t* units, int /*slice*/, Inputs& inputs) {
     KINGLET_UNROLL
     for (int first = 0; first < 4; first += kQuads) {
       Products products[kTokens][kQuarters];
@@ -94,26 +94,31 @@ struct WideningSums {
   }
 };
 
-// Sixteen products of 4-bit codes sum to at most 30,480, so a group is widened only once.
-template <int kTokens>
-struct WideningSums<Bits4, kTokens> {
+// Sixteen products of 4-bit codes sum to at most 30,480, and eight of 5-bit ones to 31,496, so a group is
+// widened only once.
+template <class Bits, int kTokens>
+  requires kGrouped<Bits>
+struct WideningSums<Bits, kTokens> {
   static constexpr int kQuarters = kTokens == 1 ? 4 : kTokens <= 3 ? 2 : 1;
   using Inputs = InputRows<kTokens>;
 
   Products sums[kTokens][kQuarters] = {};
   int32x4_t totals[kTokens][kQuarters] = {};
 
-  [[gnu::always_inline]] void add(const std::uint8_t* units, Inputs& inputs) {
+  [[gnu::always_inline]] void add(const std::uint8_t* units, int slice, Inputs& inputs) {
     KINGLET_UNROLL
     for (int first = 0; first < 4; first += 2)
-      multiply_quads<Bits4, 2>(units, inputs, first, sums, [](int /*token*/) {});
+      multiply_quads<Bits, 2>(units, inputs, 4 * slice + first, sums, [](int /*token*/) {});
   }
 
   [[gnu::always_inline]] void end_group(int quarter, int32x4_t steps) {
     KINGLET_UNROLL
     for (int token = 0; token < kTokens; ++token) {
       Products& group = sums[token][quarter];
-      add_scaled(totals[token][quarter], vpaddlq_s16(vpaddq_s16(group.low, group.high)), steps);
+      add_scaled(totals[token][quarter],
+                 Bits::kWidth == Width::k4 ? vpaddlq_s16(vpaddq_s16(group.low, group.high))
+                                           : vpaddq_s32(vpaddlq_s16(group.low), vpaddlq_s16(group.high)),
+                 steps);
       clear(group.low);
       clear(group.high);
     }
@@ -139,6 +144,7 @@ const Kernels kNeon = {
     .name = "neon",
     .floats = &neon::kFloats,
     .multiply_4 = neon::multiply<neon::Plain, neon::Bits4>,
+    .multiply_5 = neon::multiply<neon::Plain, neon::Bits5>,
     .multiply_6 = neon::multiply<neon::Plain, neon::Bits6>,
     .multiply_8 = neon::multiply<neon::Plain, neon::Bits8>,
     .interleaves = false,

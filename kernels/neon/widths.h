@@ -35,20 +35,31 @@ template <int kBits>
   return high ? shifted_down<4>(bytes) : masked(bytes, 15);
 }
 
-// `read` returns one quad's codes, given the address of a quarter in a slice's first unit.
+// `read` returns one quad's codes, given the address of a quarter in the first unit of a stretch. That is a
+// group for the widths that have them, and else a slice.
 
 struct Bits4 {
   static constexpr Width kWidth = Width::k4;
-  static constexpr int kSliceBytes = 2 * kUnitBytes;
 
   static int8x16_t read(const std::uint8_t* quarter, int quad) {
     return nibbles(load(quarter + quad / 2 * kUnitBytes), quad % 2 == 1);
   }
 };
 
+struct Bits5 {
+  static constexpr Width kWidth = Width::k5;
+
+  [[gnu::always_inline]] static int8x16_t read(const std::uint8_t* quarter, int quad) {
+    if (quad < 5) return masked(load(quarter + quad * kUnitBytes), 31);
+    const int8x16_t low = quad < 7 ? load(quarter + (quad - 2) * kUnitBytes)
+                                   : vsriq_n_s8(vshlq_n_s8(load(quarter + 3 * kUnitBytes), 2),
+                                                vshlq_n_s8(load(quarter + 4 * kUnitBytes), 2), 1);
+    return shifted_down<3>(vsriq_n_s8(load(quarter + (quad - 5) * kUnitBytes), low, 3));
+  }
+};
+
 struct Bits6 {
   static constexpr Width kWidth = Width::k6;
-  static constexpr int kSliceBytes = 3 * kUnitBytes;
 
   static int8x16_t read(const std::uint8_t* quarter, int quad) {
     if (quad < 3) return masked(load(quarter + quad * kUnitBytes), 63);
@@ -59,12 +70,11 @@ struct Bits6 {
 
 struct Bits8 {
   static constexpr Width kWidth = Width::k8;
-  static constexpr int kSliceBytes = 4 * kUnitBytes;
 
   static int8x16_t read(const std::uint8_t* quarter, int quad) { return load(quarter + quad * kUnitBytes); }
 };
 
-// Reads `kQuads` quads of a slice, for a tile's quarters.
+// Reads `kQuads` quads of a stretch, for a tile's quarters.
 template <class Bits, int kQuads, int kQuarters>
 [[gnu::always_inline]] inline void read_quads(const std::uint8_t* units, int first,
                                               int8x16_t (&out)[kQuads][kQuarters]) {
@@ -82,7 +92,13 @@ template <class Bits, int kQuads, int kQuarters>
 struct Unpacked : Bits8 {};
 
 template <class Bits>
-constexpr bool kGrouped = Bits::kWidth == Width::k4;
+constexpr bool kGrouped = is_grouped(Bits::kWidth);
+
+template <class Bits>
+constexpr int kStretchSlices = kGrouped<Bits> ? kGroupColumns / kSliceColumns : 1;
+
+template <class Bits>
+constexpr std::size_t kStretchBytes = code_bytes(Bits::kWidth, kStretchSlices<Bits>* kSliceColumns);
 
 template <class Bits>
 constexpr bool kFromFile = !__is_same(Bits, Unpacked);
@@ -90,17 +106,28 @@ constexpr bool kFromFile = !__is_same(Bits, Unpacked);
 template <class Bits>
 [[gnu::always_inline]] inline const std::uint8_t* units_at(const std::uint8_t* panel, int all_columns,
                                                            int column) {
-  return panel + codes_offset(Bits::kWidth, all_columns) + column / kSliceColumns * Bits::kSliceBytes;
+  return panel + codes_offset(Bits::kWidth, all_columns) + code_bytes(Bits::kWidth, column);
 }
 
 [[gnu::always_inline]] inline const std::uint8_t* group_bytes_at(const std::uint8_t* panel, int column) {
   return panel + kRowScaleBytes + column / kPairColumns * kPairBytes;
 }
 
-// A 4-bit group's step for each row of a quarter. Loads of group bytes may run a little into the codes.
+template <class Bits>
+[[gnu::always_inline]] inline int8x16_t zeros_of(int8x16_t group_bytes) {
+  return shifted_down<step_bits(Bits::kWidth)>(group_bytes);
+}
+
+template <class Bits>
+[[gnu::always_inline]] inline int8x16_t steps_of(int8x16_t group_bytes) {
+  return masked(group_bytes, largest_step(Bits::kWidth));
+}
+
+// A group's step for each row of a quarter. Loads of group bytes may run a little into the codes.
+template <class Bits>
 [[gnu::always_inline]] inline int32x4_t group_steps(const std::uint8_t* pair, int group, int quarter) {
   const int16x8_t both = vreinterpretq_s16_s8(load(pair + quarter / 2 * kVectorBytes + group));
-  const int16x8_t steps = vandq_s16(both, vdupq_n_s16(15));
+  const int16x8_t steps = vandq_s16(both, vdupq_n_s16(largest_step(Bits::kWidth)));
   const int16x8_t zero = vdupq_n_s16(0);
   return vreinterpretq_s32_s16(quarter % 2 == 0 ? vzip1q_s16(steps, zero) : vzip2q_s16(steps, zero));
 }
@@ -125,9 +152,11 @@ template <class Path, class Bits>
         int8x16_t quads[4];
         KINGLET_UNROLL
         for (int quad = 0; quad < 4; ++quad) {
-          quads[quad] = Bits::read(units + slice * Bits::kSliceBytes + quarter * kVectorBytes, quad);
+          quads[quad] =
+              Bits::read(units + slice / kStretchSlices<Bits> * kStretchBytes<Bits> + quarter * kVectorBytes,
+                         slice % kStretchSlices<Bits> * 4 + quad);
           if constexpr (kGrouped<Bits>) {
-            quads[quad] = vmulq_s8(vsubq_s8(quads[quad], nibbles(bytes, true)), nibbles(bytes, false));
+            quads[quad] = vmulq_s8(vsubq_s8(quads[quad], zeros_of<Bits>(bytes)), steps_of<Bits>(bytes));
           } else if constexpr (Bits::kWidth == Width::k6) {
             quads[quad] = vsubq_s8(quads[quad], vdupq_n_s8(kZeroOf6));
           }
@@ -136,12 +165,12 @@ template <class Path, class Bits>
         for (int i = 0; i < 4; ++i) {
           uint8x16_t weights = vreinterpretq_u8_s8(Path::arrange(quads, i));
           pin(weights);  // or Clang interleaves with `st2`, which takes no offset
-          vst1q_u8(out + slice * Unpacked::kSliceBytes + i * kUnitBytes + quarter * kVectorBytes, weights);
+          vst1q_u8(out + slice * kStretchBytes<Unpacked> + i * kUnitBytes + quarter * kVectorBytes, weights);
         }
       }
     }
-    units += kGroupSlices * Bits::kSliceBytes;
-    out += kGroupSlices * Unpacked::kSliceBytes;
+    units += code_bytes(Bits::kWidth, kGroupColumns);
+    out += kGroupSlices * kStretchBytes<Unpacked>;
   }
 }
 

@@ -5,15 +5,28 @@
 
 namespace kinglet::kernels {
 
+namespace {
+
+int code_of_5(const std::uint8_t* lane, int quad) {
+  const auto unit = [&](int index) { return lane[(quad / 8 * 5 + index) * kUnitBytes]; };
+  const int place = quad % 8;
+  if (place < 5) return unit(place) & 31;
+  const int low = place < 7 ? unit(place - 2) >> 6 : (unit(3) >> 5 & 1) << 1 | (unit(4) >> 5 & 1);
+  return (unit(place - 5) >> 5) << 2 | low;
+}
+
+}  // namespace
+
 int reference::weight_at(Width width, const std::uint8_t* panel, int row, int column, int columns) {
   const std::uint8_t* lane =
       panel + codes_offset(width, columns) + row * kUnitColumns + column % kUnitColumns;
   const int quad = column / kUnitColumns;
-  if (width == Width::k4) {
-    const int code = lane[quad / 2 * kUnitBytes] >> (quad % 2 * 4) & 15;
+  if (is_grouped(width)) {
+    const int code =
+        width == Width::k4 ? lane[quad / 2 * kUnitBytes] >> (quad % 2 * 4) & 15 : code_of_5(lane, quad);
     const int group = column / kGroupColumns;
     const int group_byte = panel[kRowScaleBytes + group / 2 * kPairBytes + row * 2 + group % 2];
-    return (code - (group_byte >> 4)) * (group_byte & 15);
+    return (code - (group_byte >> step_bits(width))) * (group_byte & largest_step(width));
   }
   if (width == Width::k6) {
     const std::uint8_t* units = lane + quad / 4 * 3 * kUnitBytes;
@@ -68,6 +81,7 @@ const Kernels kReference = {
     .name = "reference",
     .floats = &reference::kFloats,
     .multiply_4 = multiply<Width::k4>,
+    .multiply_5 = multiply<Width::k5>,
     .multiply_6 = multiply<Width::k6>,
     .multiply_8 = multiply<Width::k8>,
     .interleaves = false,

@@ -78,7 +78,7 @@ class Subcommand {
   void packing_options() {
     ModelRequest& model = arguments_.model;
     choice(
-        "--bits", "f32|8|6|4", [&](const std::string& bits) { model.bits = bits; },
+        "--bits", "f32|8|6|5|4", [&](const std::string& bits) { model.bits = bits; },
         "The precision of the weights (default 4)");
     whole("--threads", model.options.threads, 0, kMostThreads, "Threads; 0 chooses by the CPU");
   }

@@ -47,8 +47,7 @@ void require_draft_source(const std::string& choice) {
   if (hub::is_repo_name(choice) && !names_a_draft(choice)) return;
   fail(ErrorCode::kNotFound,
        "--draft \"{}\": no such file or folder. Give off, lookup, auto, a file from `kinglet train draft`, "
-       "or a "
-       "smaller model.",
+       "or a smaller model.",
        choice);
 }
 

@@ -31,8 +31,6 @@ struct Shape {
   int heads = 0;
   int blocks = 0;
 
-  bool operator==(const Shape&) const = default;
-
   int taps() const { return static_cast<int>(depths.size()); }
   int attention() const { return heads * kHeadSize; }
   // A slot is a token's keys, its values, and the key by which the pointer finds it.

@@ -98,9 +98,7 @@ Drafter::Guess Shortlist::choose(Multiplier& multiplier, float* outputs, const T
   list(text);
   const float log_total = weigh_by_head(multiplier, outputs);
   const float total = 1 + (looks_up ? add_pointer(outputs + shape_.hidden, text, log_total) : 0);
-  const float heaviest = target_.path.floats->largest(weights_.data(), frequent_);
-  auto best = static_cast<Token>(std::find(weights_.begin(), weights_.begin() + frequent_ - 1, heaviest) -
-                                 weights_.begin());
+  Token best = tensor::index_of_largest(*target_.path.floats, std::span(weights_).first(frequent_));
   for (const Token token : rare_) {
     if (weights_[token] > weights_[best]) best = token;
   }

@@ -54,7 +54,7 @@ const float* read_floats(const Container& file, const std::string& section, std:
 tensor::Matrix read_matrix(const Container& file, const std::string& name, const std::string& leader,
                            int rows, int columns) {
   const Section& section = file.section(name);
-  if (section.tag != 4 && section.tag != 6 && section.tag != 8 && section.tag != 32) {
+  if ((section.tag < 4 || section.tag > 6) && section.tag != 8 && section.tag != 32) {
     file.fail_damaged(fmt::format("{} has a width of {} bits", name, section.tag));
   }
   tensor::Matrix matrix{.width = static_cast<tensor::Width>(section.tag), .rows = rows, .columns = columns};

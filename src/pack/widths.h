@@ -16,10 +16,11 @@ struct Widths {
   static Widths named(std::string_view bits) {
     using enum tensor::Width;
     if (bits == "4") return {k4, k6};
+    if (bits == "5") return {k5, k6};
     if (bits == "6") return {k6, k6};
     if (bits == "8") return {k8, k8};
     if (bits == "f32") return {kF32, kF32};
-    fail(ErrorCode::kInvalidArgument, "bits must be 4, 6, 8 or f32, not \"{}\"", bits);
+    fail(ErrorCode::kInvalidArgument, "bits must be 4, 5, 6, 8 or f32, not \"{}\"", bits);
   }
 
   tensor::Matrix shape(const graph::Graph& graph, graph::WeightId weight) const {

@@ -24,11 +24,7 @@ Adapter open_with(const Model& model, const std::string& name,
   const std::shared_ptr<Engine>& engine = Access::engine(model);
   const tensor::Matrix& head = engine->weights()[engine->graph().head()].matrix;
   const auto read_row = [&](graph::WeightId weight, int row, std::span<float> out) {
-    const tensor::Matrix& matrix = engine->weights()[weight].matrix;
-    std::vector<std::int8_t> bytes(matrix.padded_columns());
-    std::vector<float> padded(matrix.padded_columns());
-    tensor::read_row(engine->path(), matrix, row, bytes.data(), padded.data());
-    std::copy_n(padded.begin(), out.size(), out.begin());
+    tensor::read_row(engine->path(), engine->weights()[weight].matrix, row, out);
   };
   std::optional<runtime::Reservation> reservation;
   adapter::Numbers numbers = read({engine->graph(), engine->info().checkpoint, read_row, !head.is_float()},

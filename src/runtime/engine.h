@@ -1,6 +1,7 @@
 // What a Model handle points to: the mapped file, and the one executor that its sessions take turns on.
 #pragma once
 
+#include <algorithm>
 #include <mutex>
 #include <string>
 #include <thread>
@@ -35,6 +36,7 @@ class Engine {
   const text::Tokenizer& tokenizer() const { return tokenizer_; }
   std::size_t longest_token() const { return longest_token_; }  // in bytes
   const ModelInfo& info() const { return info_; }
+  bool is_end(Token token) const { return std::ranges::count(info_.end_tokens, token) > 0; }
   void check_tokens(std::span<const Token> tokens) const;
 
   draft::PassCosts& pass_costs() { return pass_costs_; }

@@ -19,12 +19,8 @@ ReplyOptions with_limit(ReplyOptions options, int context) {
   return options;
 }
 
-bool is_end(const Engine& engine, Token token) {
-  return std::ranges::count(engine.description().end_tokens, token) > 0;
-}
-
 void write(const Engine& engine, Token token, text::TextStream& stream) {
-  if (!is_end(engine, token) && !engine.tokenizer().is_special(token))
+  if (!engine.is_end(token) && !engine.tokenizer().is_special(token))
     stream.push(engine.tokenizer().bytes(token));
 }
 
@@ -180,7 +176,7 @@ FinishReason Generation::sample(std::span<const float> logits) {
   sequence().queue({&token, 1});
   write(engine, token, stream_);
 
-  const bool is_last = is_end(engine, token);
+  const bool is_last = engine.is_end(token);
   const bool is_longest = std::ssize(tokens_) == options_.max_tokens;
   if (!is_last && !stream_.stopped() && !is_longest && sequence().size() < sequence().most_tokens())
     return FinishReason::kNone;

@@ -31,10 +31,9 @@ class ModelDrafter final : public Drafter {
     const kernels::FloatKernels& floats = *sequence_.engine().path().floats;
     const auto logits = sequence_.logits().first(weights_.size());
     const auto count = static_cast<int>(logits.size());
-    const float top = floats.largest(logits.data(), count);
-    const auto best = std::find(logits.begin(), logits.end() - 1, top) - logits.begin();
-    return Guess{static_cast<Token>(best),
-                 1 / floats.exponentials(logits.data(), top, 1 / kTemperature, count, weights_.data())};
+    const Token best = tensor::index_of_largest(floats, logits);
+    return Guess{
+        best, 1 / floats.exponentials(logits.data(), logits[best], 1 / kTemperature, count, weights_.data())};
   }
 
   void forget(int length) noexcept override {

@@ -34,7 +34,7 @@ void Speculator::gather(Sequence& sequence, const Round& round, Engine::Turn* tu
   while (guessed() < most && !round.stop()) {
     const std::optional<Token> token = pacer_.next(sources);
     // Nothing follows an end token, so checking it would bring nothing.
-    if (!token || std::ranges::count(sequence.engine().info().end_tokens, *token) > 0) return;
+    if (!token || sequence.engine().is_end(*token)) return;
     sequence.queue({&*token, 1});
   }
 }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
+#include <vector>
 
 namespace kinglet::tensor {
 
@@ -32,6 +32,18 @@ void read_row(const kernels::Kernels& path, const Matrix& matrix, int row, std::
     path.floats->rotate(out + first, ones(), kernels::kPairColumns, out + first);
   }
   path.floats->multiply(out, matrix.multiplier, columns, out);
+}
+
+void read_row(const kernels::Kernels& path, const Matrix& matrix, int row, std::span<float> out) {
+  std::vector<std::int8_t> bytes(matrix.padded_columns());
+  std::vector<float> padded(matrix.padded_columns());
+  read_row(path, matrix, row, bytes.data(), padded.data());
+  std::copy_n(padded.begin(), out.size(), out.begin());
+}
+
+int index_of_largest(const kernels::FloatKernels& floats, std::span<const float> x) {
+  const float top = floats.largest(x.data(), static_cast<int>(x.size()));
+  return static_cast<int>(std::find(x.begin(), x.end() - 1, top) - x.begin());
 }
 
 Rounded rotate_and_round(const kernels::Kernels& path, const float* x, const float* multiplier, int count,

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "kernels/kernels.h"
 
@@ -34,6 +35,11 @@ struct Matrix {
 // A row with the transform undone, as an embedding needs it. `out` has room for the padded columns, and
 // `bytes` is as many bytes of scratch.
 void read_row(const kernels::Kernels& path, const Matrix& matrix, int row, std::int8_t* bytes, float* out);
+// The same, where speed does not matter. `out` has the matrix's columns.
+void read_row(const kernels::Kernels& path, const Matrix& matrix, int row, std::span<float> out);
+
+// The first, where several are.
+int index_of_largest(const kernels::FloatKernels& floats, std::span<const float> x);
 
 // kernels::kMaxChannels of them, for rotating without a multiplier.
 const float* ones();

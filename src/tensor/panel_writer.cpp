@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "tensor/matrix.h"
+
 namespace kinglet::tensor {
 
 using kernels::kUnitBytes;
@@ -23,14 +25,21 @@ void write_row(Width width, int row, int columns, float scale, const std::uint8_
     lane += kUnitBytes;
   };
   const std::uint8_t* const end = codes + columns;
+  for (int group = 0; is_grouped(width) && group < columns / kernels::kGroupColumns; ++group) {
+    panel[kernels::kRowScaleBytes + group / 2 * kernels::kPairBytes + row * 2 + group % 2] =
+        group_bytes[group];
+  }
   if (width == Width::k4) {
-    for (int group = 0; group < columns / kernels::kGroupColumns; ++group) {
-      panel[kernels::kRowScaleBytes + group / 2 * kernels::kPairBytes + row * 2 + group % 2] =
-          group_bytes[group];
-    }
     while (codes != end) {
       const std::uint32_t low = read();
       write(low | read() << 4);
+    }
+  } else if (width == Width::k5) {
+    while (codes != end) {
+      const std::uint32_t quads[8] = {read(), read(), read(), read(), read(), read(), read(), read()};
+      for (int unit = 0; unit < 3; ++unit) write(quads[unit] | (quads[5 + unit] << 3 & 0xE0E0E0E0));
+      for (int unit = 3; unit < 5; ++unit)
+        write(quads[unit] | (quads[2 + unit] << 6 & 0xC0C0C0C0) | (quads[7] << (1 + unit) & 0x20202020));
     }
   } else if (width == Width::k6) {
     while (codes != end) {
@@ -40,6 +49,13 @@ void write_row(Width width, int row, int columns, float scale, const std::uint8_
   } else {
     while (codes != end) write(read());
   }
+}
+
+void round_into_row(const kernels::Kernels& path, float* floats, const float* ones, int row, int columns,
+                    std::int8_t* scratch, std::uint8_t* panel) {
+  const Rounded rounded = rotate_and_round(path, floats, ones, columns, floats, scratch,
+                                           reinterpret_cast<std::int16_t*>(scratch + columns));
+  write_row(Width::k8, row, columns, rounded.scale, reinterpret_cast<std::uint8_t*>(scratch), nullptr, panel);
 }
 
 }  // namespace kinglet::tensor

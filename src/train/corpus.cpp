@@ -25,7 +25,7 @@ class Reader {
  public:
   Reader(const runtime::Engine& engine, int length)
       : engine_(engine), length_(length), opening_(engine.tokenizer().encode("")) {
-    std::erase_if(opening_, [&](Token token) { return ends_reply(token); });
+    std::erase_if(opening_, [&](Token token) { return engine_.is_end(token); });
     opening_.resize(std::min<std::size_t>(opening_.size(), 1));
   }
 
@@ -96,8 +96,6 @@ class Reader {
     return passage;
   }
 
-  bool ends_reply(Token token) const { return std::ranges::count(engine_.info().end_tokens, token) > 0; }
-
   // Learns the last message too. It refuses if that overfills a passage, or changes how the earlier ones
   // are written.
   bool extend(const runtime::Transcript& transcript, std::span<const Message> shown, Passage& passage) const {
@@ -106,7 +104,7 @@ class Reader {
         transcript.encode(0, shown.first(shown.size() - 1), Ending::kAskForReply).ids;
     const int start = runtime::shared_prefix(asked, said);
     const auto end =
-        std::find_if(said.begin() + start, said.end(), [&](Token token) { return ends_reply(token); });
+        std::find_if(said.begin() + start, said.end(), [&](Token token) { return engine_.is_end(token); });
     if (end != said.end()) said.erase(end + 1, said.end());
     if (!passage.tokens.empty() &&
         (said.size() > length_ + 1 ||

@@ -12,7 +12,6 @@ constexpr float kMomentumKept = 0.9F;
 constexpr float kVarianceKept = 0.99F;
 constexpr float kEpsilon = 1e-8F;
 constexpr double kLongestGradient = 1;
-constexpr float kAveragePower = 7;  // a step counts as its number to this power
 
 }  // namespace
 
@@ -28,7 +27,7 @@ void Optimiser::update(std::span<const float> gradient, float rate) {
   const auto step = static_cast<float>(++steps);
   const float stride = rate / (1 - std::pow(kMomentumKept, step));
   const float unbias = 1 / (1 - std::pow(kVarianceKept, step));
-  const float share = (kAveragePower + 1) / (kAveragePower + step);
+  const float share = share_in_average(step);
   for (std::size_t i = 0; i < weights.size(); ++i) {
     const float slope = gradient[i] * clip;
     momentum[i] += (1 - kMomentumKept) * (slope - momentum[i]);

@@ -8,6 +8,9 @@
 
 namespace kinglet::train {
 
+// For a running average of weights, in which a step counts as its number to the seventh power.
+constexpr float share_in_average(float step) { return 8 / (7 + step); }
+
 struct Optimiser {
   explicit Optimiser(std::vector<float> start);
 

@@ -52,10 +52,7 @@ void transpose_integers(const kernels::Kernels& path, const Matrix& matrix, int 
   auto* const bytes = reinterpret_cast<std::int8_t*>(floats[kPanelRows]);
   for (int row = 0; row < kPanelRows; ++row) {
     std::fill(floats[row] + matrix.rows, floats[row] + length, 0.0F);
-    const tensor::Rounded rounded = tensor::rotate_and_round(
-        path, floats[row], ones, length, floats[row], bytes, reinterpret_cast<std::int16_t*>(bytes + length));
-    tensor::write_row(Width::k8, row, length, rounded.scale, reinterpret_cast<std::uint8_t*>(bytes), nullptr,
-                      panel);
+    tensor::round_into_row(path, floats[row], ones, row, length, bytes, panel);
   }
 }
 

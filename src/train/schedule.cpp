@@ -19,8 +19,7 @@ Schedule::Schedule(Corpus corpus, int capacity, int virtual_tokens, std::uint64_
   if (count < 2) {
     fail(ErrorCode::kInvalidArgument,
          "there is too little to learn from and also hold some out. Give a few paragraphs of text, or at "
-         "least "
-         "two chats that have an assistant's reply.");
+         "least two chats that have an assistant's reply.");
   }
   const std::size_t spacing =
       std::min(count, std::max(kHeldOutShare, corpus_.tokens.size() / kMostHeldOutTokens));

@@ -173,7 +173,7 @@ TEST_P(FloatKernelTest, MultipliesAndAddsInOneInstruction) {
 TEST_P(FloatKernelTest, UnpacksColumnsOfEveryWidth) {
   constexpr int kColumns = 192;
   std::minstd_rand random(5);
-  for (const Width width : {Width::k4, Width::k6, Width::k8}) {
+  for (const Width width : {Width::k4, Width::k5, Width::k6, Width::k8}) {
     const GuardedArray<std::uint8_t> panel(panel_bytes(width, kColumns));
     for (std::uint8_t& byte : panel) byte = static_cast<std::uint8_t>(random());
     std::memcpy(panel.data(), RandomFloats(kPanelRows).data(), kRowScaleBytes);

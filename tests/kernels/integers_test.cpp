@@ -37,17 +37,19 @@ std::vector<int> make_row(Width width, int row, int columns, Numbers& numbers, s
   std::vector<int> weights(columns);
   std::vector<std::uint8_t> codes(columns);
   std::vector<std::uint8_t> group_bytes(columns / kGroupColumns);
+  const int top = width == Width::k4 ? 15 : 31;
+  const int steps = width == Width::k4 ? 16 : 8;
   for (std::uint8_t& byte : group_bytes) {
-    const int step = row % 2 == 0 ? numbers.any(0, 15) : 15;
-    const int reach = std::min(15, 127 / std::max(step, 1));
-    byte = static_cast<std::uint8_t>(numbers.any(15 - reach, reach) << 4 | step);
+    const int step = row % 2 == 0 ? numbers.any(0, steps - 1) : steps - 1;
+    const int reach = std::min(top, 127 / std::max(step, 1));
+    byte = static_cast<std::uint8_t>(numbers.any(top - reach, reach) * steps + step);
   }
   for (int column = 0; column < columns; ++column) {
     int code = 0;
-    if (width == Width::k4) {
+    if (is_grouped(width)) {
       const int byte = group_bytes[column / kGroupColumns];
-      code = numbers.between(0, 15);
-      weights[column] = (code - (byte >> 4)) * (byte & 15);
+      code = numbers.between(0, top);
+      weights[column] = (code - byte / steps) * (byte % steps);
     } else if (width == Width::k6) {
       code = numbers.between(0, 63);
       weights[column] = code - 32;
@@ -101,7 +103,7 @@ void check_multiply(const Kernels& path, Width width, int panels, int columns, i
   ASSERT_EQ(out.copy(), expected);
 }
 
-constexpr Width kWidths[] = {Width::k4, Width::k6, Width::k8};
+constexpr Width kWidths[] = {Width::k4, Width::k5, Width::k6, Width::k8};
 
 KINGLET_ON_EVERY_PATH(IntegerKernels);
 

@@ -32,13 +32,14 @@ std::string packed_bytes(const ModelCopy& copy, const PackOptions& options) {
 TEST(Pack, MoreBitsComeCloser) {
   const ModelCopy copy;
   const Model exact = copy.open();
-  for (const auto& [bits, error] : {std::pair("4", 0.5), std::pair("6", 0.2), std::pair("8", 0.07)}) {
+  for (const auto& [bits, error] :
+       {std::pair("4", 0.5), std::pair("5", 0.3), std::pair("6", 0.2), std::pair("8", 0.07)}) {
     const Model model = copy.open({.bits = bits});
     EXPECT_LT(relative_error(some_logits(model), some_logits(exact)), error) << bits;
     EXPECT_EQ(model.info().bits, bits);
     EXPECT_EQ(model.info().checkpoint, exact.info().checkpoint);
   }
-  EXPECT_TRUE(fails(copy.pack({.bits = "3"}), ErrorCode::kInvalidArgument, "4, 6, 8 or f32"));
+  EXPECT_TRUE(fails(copy.pack({.bits = "3"}), ErrorCode::kInvalidArgument, "4, 5, 6, 8 or f32"));
 }
 
 TEST(Pack, GivesTheSameFileFromAnyThreadsTypeOrSharding) {

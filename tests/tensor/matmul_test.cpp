@@ -16,7 +16,7 @@ constexpr int kColumns = 150;
 
 // What rounding normal numbers should cost: about 0.095 at 4 bits, and a quarter for each two bits more.
 const std::map<Width, double> kErrors = {
-    {Width::k4, 0.1}, {Width::k6, 0.027}, {Width::k8, 0.008}, {Width::kF32, 1e-6}};
+    {Width::k4, 0.1}, {Width::k5, 0.05}, {Width::k6, 0.027}, {Width::k8, 0.008}, {Width::kF32, 1e-6}};
 
 InputProfile uneven_profile() {
   InputProfile profile = InputProfile::flat(kColumns);

@@ -60,7 +60,7 @@ class OneMatrix {
 KINGLET_ON_EVERY_PATH(Backward);
 
 TEST_P(Backward, ProductIsTheTransposedOneAtEveryWidth) {
-  for (const Width width : {Width::k4, Width::k6, Width::k8, Width::kF32}) {
+  for (const Width width : {Width::k4, Width::k5, Width::k6, Width::k8, Width::kF32}) {
     for (const auto& [rows, columns] : {std::pair(1, 1), {71, 42}, {200, 330}, {192, 64}}) {
       OneMatrix one(path(), width, rows, columns);
       const std::vector<float> gradient = normal_floats(kTokens * rows, 2);

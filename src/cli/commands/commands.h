@@ -2,6 +2,7 @@
 // throws a Failure or returns the exit status.
 #pragma once
 
+#include <cmath>
 #include <optional>
 #include <string>
 
@@ -38,6 +39,7 @@ struct Arguments {
   std::vector<std::string> data_files;
   std::optional<std::string> checkpoint_file;
   float minutes = 0;
+  double seconds_allowed() const { return minutes > 0 ? 60.0 * minutes : INFINITY; }
 
   int reply_tokens = 0;  // train draft
   int passes = 4;

@@ -20,11 +20,7 @@ namespace {
 constexpr int kDefaultTokens = 500'000;
 constexpr double kSecondsBetweenCheckpoints = 60;
 constexpr double kTokensToTime = 2000;  // fewer do not show the speed of recording
-constexpr double kPassCost = 0.1;       // about what learning from a token costs, where recording it costs 1
-
-double seconds_allowed(const Arguments& arguments) {
-  return arguments.minutes > 0 ? 60.0 * arguments.minutes : INFINITY;
-}
+constexpr double kPassCost = 0.15;      // about what learning from a token costs, where recording it costs 1
 
 // `trained` counts the tokens that earlier runs have learnt from, in all their passes.
 void record(const Arguments& arguments, const Model& model, const train::Requests& requests,
@@ -48,7 +44,7 @@ void record(const Arguments& arguments, const Model& model, const train::Request
     const double seconds_to_learn = recorded - earlier < kTokensToTime
                                         ? 0
                                         : to_learn * kPassCost * began.seconds() / (recorded - earlier);
-    done = std::max(recorded / tokens, (began.seconds() + seconds_to_learn) / seconds_allowed(arguments));
+    done = std::max(recorded / tokens, (began.seconds() + seconds_to_learn) / arguments.seconds_allowed());
     bar.show(done, with_commas(interview.tokens()) + " tokens");
   }
   interview.finish();
@@ -64,7 +60,7 @@ double teach(const Arguments& arguments, train::Course& course, const std::files
   while (course.passes() < arguments.passes && !interrupted()) {
     const double before = course.passes();
     course.step();
-    bar.show(std::max(course.passes() / arguments.passes, began.seconds() / seconds_allowed(arguments)),
+    bar.show(std::max(course.passes() / arguments.passes, began.seconds() / arguments.seconds_allowed()),
              fmt::format("step {}", course.steps()));
     if (!arguments.json && std::floor(course.passes()) > before) {
       const train::Marks marks = course.measure();
@@ -72,7 +68,7 @@ double teach(const Arguments& arguments, train::Course& course, const std::files
       print_aside(fmt::format("pass {}: held-out loss {:.3f}, first guess right {:.1f}%\n",
                               std::floor(course.passes()), marks.loss(), 100 * marks.first_right()));
     }
-    if (began.seconds() >= seconds_allowed(arguments)) break;
+    if (began.seconds() >= arguments.seconds_allowed()) break;
     if (saved.seconds() >= kSecondsBetweenCheckpoints) {
       course.save(checkpoint);
       saved = {};

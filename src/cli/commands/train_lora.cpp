@@ -42,7 +42,7 @@ double train(Trainer& trainer, const Arguments& arguments) {
   const Stopwatch began;
   Stopwatch saved;
   const TrainingStatus first = trainer.status();
-  const double limit = arguments.minutes > 0 ? 60.0 * arguments.minutes : INFINITY;
+  const double limit = arguments.seconds_allowed();
   ProgressBar bar("Training");
   for (TrainingStatus status = first; !status.finished && !interrupted();) {
     const Result<TrainingStatus> next = trainer.step([&](double done) {

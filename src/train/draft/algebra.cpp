@@ -93,11 +93,7 @@ void Algebra::pack(const View& view, Width width, Packed& packed) {
         continue;
       }
       std::fill(std::copy_n(rows[row], view.columns, padded), padded + length, 0.0F);
-      const tensor::Rounded rounded =
-          tensor::rotate_and_round(machine_.path, padded, ones(), length, padded, bytes,
-                                   reinterpret_cast<std::int16_t*>(bytes + length));
-      tensor::write_row(Width::k8, row, length, rounded.scale, reinterpret_cast<std::uint8_t*>(bytes),
-                        nullptr, panel);
+      tensor::round_into_row(machine_.path, padded, ones(), row, length, bytes, panel);
     }
   });
 }

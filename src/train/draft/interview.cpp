@@ -68,7 +68,7 @@ void Interview::step() {
     runtime::Sequence& sequence = seat.sequence;
     if (sequence.pending() > 0) continue;
     const Token token = seat.sampler->sample(sequence.logits(), {});
-    if (std::ranges::count(engine_.info().end_tokens, token) > 0 || sequence.size() == sequence.context() ||
+    if (engine_.is_end(token) || sequence.size() == sequence.context() ||
         sequence.size() == seat.first + seat.record.reply_from + kLongestReply) {
       close(seat);
     } else {

@@ -1,6 +1,7 @@
 #include "train/draft/judge.h"
 
 #include "draft/pointer.h"
+#include "tensor/matrix.h"
 
 namespace kinglet::train {
 namespace {
@@ -8,11 +9,6 @@ namespace {
 constexpr float kTemperature = 0.7F;  // replies are sampled at less than 1
 constexpr float kAloneShare = 0.3F;   // of the loss
 constexpr float kMixedShare = 1 - kAloneShare;
-
-int index_of_largest(const kernels::FloatKernels& floats, std::span<const float> x) {
-  const float top = floats.largest(x.data(), static_cast<int>(x.size()));
-  return static_cast<int>(std::find(x.begin(), x.end() - 1, top) - x.begin());
-}
 
 }  // namespace
 
@@ -59,7 +55,7 @@ void Judge::weigh_by_pointer(const Case& given) {
 // As at run time, only frequent tokens and those of the text can be guessed.
 int Judge::likeliest() const {
   const auto weight = [&](int column) { return std::max(totals_[column], chances_[column]); };
-  int best = index_of_largest(floats_, std::span(chances_).first(frequent_));
+  int best = tensor::index_of_largest(floats_, std::span(chances_).first(frequent_));
   for (const int column : offering_) {
     if (weight(column) > weight(best)) best = column;
   }
@@ -101,7 +97,7 @@ void Judge::pull_back(const Case& given) {
 }
 
 Mark Judge::judge(const Case& given) {
-  const int best = index_of_largest(floats_, given.wanted);
+  const int best = tensor::index_of_largest(floats_, given.wanted);
   floats_.softmax(given.wanted.data(), 1 / kTemperature, static_cast<int>(given.wanted.size()));
   const double alone = weigh_by_head(given);
   weigh_by_pointer(given);

@@ -12,8 +12,8 @@ namespace kinglet::train {
 
 struct Mark {
   double nats = 0;
-  double loss =
-      0;  // what is learnt from: partly that of the head alone, so that it can do without the pointer
+  // What is learnt from: partly that of the head alone, so that it can do without the pointer.
+  double loss = 0;
   int guessed = 0;  // a column
   bool is_right = false;
 };

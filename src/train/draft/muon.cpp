@@ -4,13 +4,14 @@
 
 #include "base/error.h"
 
+#include "train/optimiser.h"
+
 namespace kinglet::train {
 namespace {
 
 constexpr float kRate = 0.02F;
 constexpr float kDecay = 0.1F;  // of the weights, times the rate
 constexpr float kMomentumKept = 0.9F;
-constexpr float kAveragePower = 7;  // a step counts as its number to this power
 constexpr int kWarmUpSteps = 10;
 constexpr int kRounds = 4;
 // In each, x becomes a x + b x^3 + c x^5, which drives small singular values up fast and keeps all below 1.2.
@@ -74,7 +75,7 @@ void Muon::update(Parameters& gradient) {
   const auto unit = static_cast<float>(1 / std::sqrt(squares + 1e-20));
   const auto step = static_cast<float>(++steps);
   const float rate = kRate * std::min(step / kWarmUpSteps, 1.0F);
-  const float share = (kAveragePower + 1) / (kAveragePower + step);
+  const float share = share_in_average(step);
   const auto for_each_part = [&](std::size_t first, std::size_t count, const auto& body) {
     algebra_.machine().for_each_part(static_cast<int>(count), 1 << 14, [&](int start, int size, int) {
       for (std::size_t i = first + start; i < first + start + size; ++i) body(i);

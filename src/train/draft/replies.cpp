@@ -44,10 +44,7 @@ void Replies::read_state(const Exchange& exchange, int token, int depth, float* 
   const int hidden = recording_.hidden_size;
   if (depth == 0) {
     const tensor::Matrix& embedding = engine_.weights()[engine_.graph().embedding()].matrix;
-    std::vector<std::int8_t> bytes(embedding.padded_columns());
-    std::vector<float> padded(embedding.padded_columns());
-    tensor::read_row(engine_.path(), embedding, exchange.tokens[token], bytes.data(), padded.data());
-    std::copy_n(padded.begin(), hidden, state);
+    tensor::read_row(engine_.path(), embedding, exchange.tokens[token], std::span(state, hidden));
     return;
   }
   const auto place = std::ranges::find(recording_.depths, depth) - recording_.depths.begin();

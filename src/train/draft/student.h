@@ -69,8 +69,8 @@ class Student {
   Flow recalled_;  // its norm
   Flow slots_;
   Flow token_;
-  std::vector<Branch>
-      branches_;  // attention and then the MLP, for each block. The last has no more than a norm.
+  // Attention and then the MLP, for each block. The last has no more than a norm.
+  std::vector<Branch> branches_;
   Flow outputs_;
   Rows scratch_;                 // two for each worker
   std::vector<Linear> linears_;  // by draft::Part

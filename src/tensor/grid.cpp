@@ -1,0 +1,134 @@
+#include "tensor/grid.h"
+
+#include <xsimd/xsimd.hpp>
+
+#include <cmath>
+#include <limits>
+
+namespace kinglet::tensor {
+namespace {
+
+using kernels::kGroupColumns;
+using kernels::Width;
+using Floats = xsimd::batch<float>;
+
+constexpr float kTiny = 1e-30F;
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+int top_code(Width width) { return (1 << static_cast<int>(width)) - 1; }
+
+}  // namespace
+
+Grid Grid::of(Width width, float scale, std::uint8_t group_byte) {
+  if (width == Width::k8) return {scale, -127, 127};
+  if (width == Width::k6) return {scale, -kernels::kZeroOf6, kernels::kZeroOf6 - 1};
+  const int zero = group_byte >> step_bits(width);
+  return {scale * static_cast<float>(group_byte & largest_step(width)), -zero, top_code(width) - zero};
+}
+
+float Grid::error(const float* weights, const float* importance, int count) const {
+  const Floats inverse(1 / step);
+  Floats sum(0.0F);
+  for (int i = 0; i < count; i += Floats::size) {
+    const Floats exact = Floats::load_unaligned(weights + i) * inverse;
+    const Floats inside =
+        xsimd::min(xsimd::max(exact, Floats(static_cast<float>(low))), Floats(static_cast<float>(high)));
+    const Floats miss = inside + Floats(kRounder) - Floats(kRounder) - exact;
+    sum += miss * miss * Floats::load_unaligned(importance + i);
+  }
+  float lanes[Floats::size];
+  sum.store_unaligned(lanes);
+  float total = 0;
+  for (const float lane : lanes) total += lane;
+  return total * step * step;
+}
+
+GridSearch::GridSearch(Width width, std::span<const float> importance)
+    : width_(width),
+      importance_(importance),
+      ranges_(importance.size() / kGroupColumns),
+      group_bytes_(ranges_.size()),
+      trial_(ranges_.size()) {}
+
+GridSearch::Range GridSearch::range_of(const float* group) {
+  Range range;
+  for (const float weight : std::span(group, kGroupColumns))
+    range = {std::min(range.low, weight), std::max(range.high, weight)};
+  return range;
+}
+
+float GridSearch::search_row(const float* weights) {
+  for (std::size_t group = 0; group < ranges_.size(); ++group)
+    ranges_[group] = range_of(weights + group * kGroupColumns);
+  return is_grouped(width_) ? search_groups(weights) : search_whole(weights);
+}
+
+float GridSearch::search_whole(const float* weights) const {
+  float largest = kTiny;
+  for (const Range& range : ranges_) largest = std::max({largest, range.high, -range.low});
+  const float covering = largest / static_cast<float>(Grid::of(width_, 1, 0).high);
+  float best = covering;
+  float least = kInfinity;
+  for (int trial = 0; trial < 16; ++trial) {
+    const float scale = covering * (1 - static_cast<float>(trial) * (width_ == Width::k6 ? 0.015F : 0.004F));
+    const float error =
+        Grid::of(width_, scale, 0).error(weights, importance_.data(), static_cast<int>(importance_.size()));
+    if (error < least) std::tie(least, best) = std::pair(error, scale);
+  }
+  return best;
+}
+
+// The row's scale decides which steps its groups can have, so it is searched too.
+float GridSearch::search_groups(const float* weights) {
+  const auto top = static_cast<float>(top_code(width_));
+  const auto steps = static_cast<float>(largest_step(width_));
+  const float reach = std::round(2 * 127 / steps) / 2;  // about how many of the largest steps fit a byte
+  float widest = kTiny;
+  for (const Range& range : ranges_)
+    widest = std::max({widest, (range.high - range.low) / top, range.high / reach, -range.low / reach});
+  float best = 0;
+  float least = kInfinity;
+  for (const float share : {1.0F, 0.94F, 0.88F}) {
+    const float scale = widest / steps * share;
+    float error = 0;
+    for (int group = 0; group < std::ssize(ranges_); ++group) {
+      const Group found = search_group(weights + group * kGroupColumns, group, scale, ranges_[group]);
+      trial_[group] = found.byte;
+      error += found.error;
+    }
+    if (error < least || best == 0) {
+      std::tie(least, best) = std::pair(error, scale);
+      group_bytes_.swap(trial_);
+    }
+  }
+  return best;
+}
+
+GridSearch::Group GridSearch::search_group(const float* weights, int group, float scale) const {
+  return search_group(weights, group, scale, range_of(weights));
+}
+
+GridSearch::Group GridSearch::search_group(const float* weights, int group, float scale, Range range) const {
+  const int top = top_code(width_);
+  const int steps = largest_step(width_);
+  const auto whole = [](float value, int low, int high) {
+    return static_cast<int>(std::clamp(value, static_cast<float>(low), static_cast<float>(high)));
+  };
+  const int covering = whole((range.high - range.low) / static_cast<float>(top) / scale, 0, steps - 1) + 1;
+  Group best = {0, kInfinity};
+  for (int step = std::max(covering - 2, 1); step <= std::min(covering + 1, steps); ++step) {
+    const float size = scale * static_cast<float>(step);
+    const int reach = std::min(127 / step, top);  // (code - zero) * step must fit a byte
+    const int centred =
+        whole(static_cast<float>(top) / 2 - (range.high + range.low) / 2 / size, top - reach, reach - 1);
+    for (int zero = centred; zero <= centred + 1; ++zero) {
+      const float error =
+          Grid{size, -zero, top - zero}.error(weights, &importance_[group * kGroupColumns], kGroupColumns);
+      if (error < best.error || best.byte == 0)
+        best = {static_cast<std::uint8_t>(zero << step_bits(width_) | step), error};
+    }
+  }
+  return best;
+}
+
+}  // namespace kinglet::tensor
