@@ -47,8 +47,9 @@ target_link_libraries(kinglet PRIVATE $<BUILD_INTERFACE:kinglet_internals>)
 target_link_options(kinglet INTERFACE ${sanitizer_flags})
 kinglet_precompile(kinglet)
 include(kernels/kernels.cmake)
-# Compressing a cache, drafting and merging an adapter are plain loops, which GCC leaves scalar at -O2.
-list(FILTER library_sources INCLUDE REGEX "^src/(cache/|draft/|pack/source|train/draft/)")
+# Compressing a cache, drafting, merging an adapter, careful packing and distilling are plain loops, which
+# GCC leaves scalar at -O2.
+list(FILTER library_sources INCLUDE REGEX "^src/(cache/|draft/|pack/(source|careful/|distill/)|train/(algebra|draft/))")
 set_source_files_properties(${library_sources} PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>"
                                                           SKIP_PRECOMPILE_HEADERS ON)
 

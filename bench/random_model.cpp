@@ -1,5 +1,7 @@
 #include "bench/random_model.h"
 
+#include <fmt/format.h>
+
 #include <random>
 
 #include "cache/profile.h"
@@ -29,6 +31,7 @@ void write_random_model(const Shape& shape, const std::filesystem::path& path) {
       shape.hidden, shape.intermediate, shape.layers, shape.heads, shape.key_heads, shape.vocabulary);
   const graph::Graph graph = models::build_graph(models::Config(config, shape.name));
   format::ContainerWriter out(path, format::kModelFile);
+  const packing::Widths widths = packing::Bits::named("4").widths(graph);
   const auto add_ones = [&](const std::string& name, std::size_t count) {
     out.add(name, std::vector<float>(count, 1));
   };
@@ -38,7 +41,7 @@ void write_random_model(const Shape& shape, const std::filesystem::path& path) {
       add_ones(spec.name, spec.columns);
       continue;
     }
-    const tensor::Matrix matrix = packing::Widths::named("4").shape(graph, weight);
+    const tensor::Matrix matrix = packing::shape_of(spec, widths[weight]);
     if (spec.leader == weight) add_ones(format::multiplier_section(spec.name), matrix.padded_columns());
     out.begin(spec.name, static_cast<std::uint32_t>(matrix.width));
     const std::vector<std::uint8_t> panel = random_panel(matrix);

@@ -57,6 +57,11 @@ static constexpr std::size_t codes_offset(Width width, int columns) {
   return kRowScaleBytes + static_cast<std::size_t>(round_up(columns / kPairColumns, 2)) * kPairBytes;
 }
 
+static constexpr std::size_t group_byte_index(int row, int group) {
+  return kRowScaleBytes + static_cast<std::size_t>(group / 2) * kPairBytes +
+         static_cast<std::size_t>(row * 2 + group % 2);
+}
+
 static constexpr std::size_t code_bytes(Width width, int columns) {
   return static_cast<std::size_t>(columns) * (kPanelRows / 8) * static_cast<std::size_t>(width);
 }

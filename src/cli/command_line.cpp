@@ -149,12 +149,20 @@ class Subcommand {
          "What guesses ahead: PATH is a trained draft or a smaller model (default auto)");
   }
 
-  void data_option(const char* help) {
-    value(
-        "--data", "FILE",
-        [&files = arguments_.data_files](const std::string& path) { files.push_back(path); }, help)
-        ->take_all()
-        ->required();
+  CLI::Option* optional_data(const char* help) {
+    std::vector<std::string>& files = arguments_.data_files;
+    return value(
+               "--data", "FILE", [&files](const std::string& path) { files.push_back(path); }, help)
+        ->take_all();
+  }
+
+  void data_option(const char* help) { optional_data(help)->required(); }
+
+  void exam_options() {
+    text("--replies", "FILE", arguments_.replies, "Keeps the model's replies, to go on from or compare with");
+    text("--reference-replies", "FILE", arguments_.reference_replies, "The replies to compare with");
+    whole("--prompts", arguments_.exam_prompts, 1, kMostTokens, "The most prompts, evenly spread");
+    whole("--max-tokens", arguments_.answer_tokens, 1, 8192, "The longest reply");
   }
 
   void flag(const char* name, bool& target, const char* help) { app_.add_flag(name, target, help); }
@@ -229,28 +237,8 @@ void declare_training(CLI::App& parent, Invocation& invocation) {
   draft.processor_options();
 }
 
-void declare_commands(CLI::App& app, Invocation& invocation) {
+void declare_packing(CLI::App& app, Invocation& invocation) {
   Arguments& arguments = invocation.arguments;
-
-  Subcommand chat(app, "chat", "Talk to a model; interactive without a message", run_chat, invocation);
-  chat.text("-p,--prompt", "TEXT", arguments.input.text, "Answer this message and end")
-      ->excludes(
-          chat.text("--messages", "FILE", arguments.messages_file, "Answer the conversation in a JSON file"));
-  chat.text("--system", "TEXT", arguments.system, "The system message");
-  chat.text("--session", "FILE", arguments.session_file, "Go on from this file if it exists, and save to it");
-  chat.reply_options();
-
-  Subcommand generate(app, "generate", "Continue a text, without the chat template", run_generate,
-                      invocation);
-  generate.text_source();
-  generate.reply_options();
-
-  Subcommand(app, "tokenize", "Print the token ids of a text", run_tokenize, invocation).text_source();
-
-  Subcommand info(app, "info", "Describe a model and the memory that it needs", run_info, invocation);
-  info.session_options();
-  info.draft_option();
-
   Subcommand pack(app, "pack", "Write a model as one .kinglet file", run_pack, invocation);
   pack.text("-o,--output", "FILE", arguments.output, "The file to write")->required();
   pack.text("--chat-template", "FILE", arguments.template_file,
@@ -258,31 +246,68 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
   pack.text("--merge-adapter", "PATH", arguments.merge_adapter,
             "A LoRA adapter to add to the weights for good");
   pack.packing_options();
+  const auto store_size = [&](const std::string& size) {
+    arguments.size = parse_size("--size", size);
+    if (arguments.size == 0) fail(ErrorCode::kInvalidArgument, "--size must be above 0, such as 700MB");
+  };
+  pack.value("--size", "SIZE", store_size, "The most bytes, such as 700MB; each matrix gets its own width")
+      ->excludes("--bits");
+  const auto store_effort = [&](const std::string& name) {
+    arguments.effort = name == "fast" ? Effort::kFast : (name == "good" ? Effort::kGood : Effort::kBest);
+  };
+  pack.choice("--effort", "fast|good|best", store_effort,
+              "Each is more faithful than the last, and takes over ten times as long (default fast)");
+  pack.optional_data("Text or chats to be faithful on, in place of the model's own; may be repeated");
 
-  Subcommand convert(app, "convert-adapter", "Turn a PEFT folder into a Kinglet adapter file, or back",
-                     run_convert_adapter, invocation);
-  convert.adapter("The PEFT folder or the Kinglet adapter file to read")->required();
-  convert.text("-o,--output", "PATH", arguments.output, "The file or the folder to write")->required();
-  convert.packing_options();
+  Subcommand distill(app, "distill", "Train a rounded model on a teacher's predictions", run_distill,
+                     invocation);
+  distill
+      .text("--teacher", "MODEL", arguments.teacher,
+            "The model's own source, or a larger one with its vocabulary")
+      ->required();
+  distill.data_option("Plain text, or JSON with a chat in each line; may be repeated");
+  distill.text("-o,--output", "FILE", arguments.output, "The model to write")->required();
+  distill.real("--minutes", arguments.minutes, 0, 1e6, "Train for this long; 0 is no limit");
+  distill.whole("--steps", arguments.training.steps, 0, kMostTokens,
+                "0 is two passes over the data, or up to four with --minutes");
+  distill.real("--rate", arguments.rate, 0.001, 1000, "Times the usual learning rate");
+  distill.seed(arguments.training.seed, "For the order of the data (default 0)");
+  distill.processor_options();
 
-  declare_training(*app.add_subcommand("train", "Train a small file that a model can use"), invocation);
+  Subcommand card(app, "card", "Measure a packed model, and describe it in Markdown", run_card, invocation);
+  card.text("-o,--output", "FILE", arguments.output, "The file to write (default: print it)");
+  card.text("--reference", "MODEL", arguments.reference, "The unrounded model, for KL and for speed");
+  card.text("--text", "FILE", arguments.input.file, "A text to score");
+  card.optional_data("Chats whose replies to score");
+  card.whole("--windows", arguments.card_windows, 1, kMostTokens,
+             "The most windows of that text, and the most chats");
+  card.text("--instructions", "FILE", arguments.exam_file, "IFEval's prompts");
+  card.exam_options();
+  card.text("--source", "NAME", arguments.source, "Where the model is from, if the file does not say");
+  card.text("--licence", "NAME", arguments.licence, "Its licence, if the file does not say");
+  card.processor_options();
+}
 
-  Subcommand bench(app, "bench", "Measure prompt and decoding speed", run_bench, invocation);
-  bench.whole("--prompt", arguments.speed.prompt, 0, kMostTokens, "Prompt tokens to time");
-  bench.whole("--generate", arguments.speed.generate, 0, kMostTokens, "Decoded tokens to time");
-  bench.whole("--depth", arguments.speed.depth, 0, kMostTokens, "Tokens in the cache beforehand");
-  bench.whole("--batch", arguments.speed.batch, 1, 256, "Sessions that decode together");
-  bench.whole("--runs", arguments.speed.runs, 1, 1000, "Runs to take the median of");
-  bench.running_options();
-
-  CLI::App& measures = *app.add_subcommand("eval", "Measure a model's quality, or a draft's gain");
+void declare_measures(CLI::App& measures, Invocation& invocation) {
+  Arguments& arguments = invocation.arguments;
   Subcommand perplexity(measures, "perplexity", "Score a text, and compare with a float32 reference",
                         run_eval_perplexity, invocation);
-  perplexity.text("--text", "FILE", arguments.input.file, "The UTF-8 file to score")->required();
+  CLI::Option* scored_text =
+      perplexity.text("--text", "FILE", arguments.input.file, "The UTF-8 file to score");
+  perplexity.optional_data("Chats whose replies to score in its place, each as a window")
+      ->excludes(scored_text);
   perplexity.whole("--context", arguments.perplexity.context, 4, kMostTokens, "Tokens in a window");
   perplexity.whole("--windows", arguments.perplexity.windows, 1, kMostTokens, "The most windows to score");
   perplexity.text("--reference", "MODEL", arguments.reference, "The model to compare with");
   perplexity.running_options();
+
+  Subcommand instructions(measures, "instructions", "Check replies against IFEval's rules",
+                          run_eval_instructions, invocation);
+  instructions.data_option("JSON with a prompt and its rules in each line, as in IFEval");
+  instructions.text("--reference", "MODEL", arguments.reference,
+                    "The model to compare with; f32, unless it is packed");
+  instructions.exam_options();
+  instructions.processor_options();
 
   Subcommand recall(measures, "recall", "Plant facts in a text, and ask for them at its end", run_eval_recall,
                     invocation);
@@ -306,6 +331,49 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
   draft.whole("--prompts", arguments.prompts_per_group, 1, kMostTokens, "From each group, evenly spread");
   draft.sampling_options(arguments.timed_reply);
   draft.session_options();
+}
+
+void declare_commands(CLI::App& app, Invocation& invocation) {
+  Arguments& arguments = invocation.arguments;
+
+  Subcommand chat(app, "chat", "Talk to a model; interactive without a message", run_chat, invocation);
+  chat.text("-p,--prompt", "TEXT", arguments.input.text, "Answer this message and end")
+      ->excludes(
+          chat.text("--messages", "FILE", arguments.messages_file, "Answer the conversation in a JSON file"));
+  chat.text("--system", "TEXT", arguments.system, "The system message");
+  chat.text("--session", "FILE", arguments.session_file, "Go on from this file if it exists, and save to it");
+  chat.reply_options();
+
+  Subcommand generate(app, "generate", "Continue a text, without the chat template", run_generate,
+                      invocation);
+  generate.text_source();
+  generate.reply_options();
+
+  Subcommand(app, "tokenize", "Print the token ids of a text", run_tokenize, invocation).text_source();
+
+  Subcommand info(app, "info", "Describe a model and the memory that it needs", run_info, invocation);
+  info.session_options();
+  info.draft_option();
+
+  declare_packing(app, invocation);
+
+  Subcommand convert(app, "convert-adapter", "Turn a PEFT folder into a Kinglet adapter file, or back",
+                     run_convert_adapter, invocation);
+  convert.adapter("The PEFT folder or the Kinglet adapter file to read")->required();
+  convert.text("-o,--output", "PATH", arguments.output, "The file or the folder to write")->required();
+  convert.packing_options();
+
+  declare_training(*app.add_subcommand("train", "Train a small file that a model can use"), invocation);
+
+  Subcommand bench(app, "bench", "Measure prompt and decoding speed", run_bench, invocation);
+  bench.whole("--prompt", arguments.speed.prompt, 0, kMostTokens, "Prompt tokens to time");
+  bench.whole("--generate", arguments.speed.generate, 0, kMostTokens, "Decoded tokens to time");
+  bench.whole("--depth", arguments.speed.depth, 0, kMostTokens, "Tokens in the cache beforehand");
+  bench.whole("--batch", arguments.speed.batch, 1, 256, "Sessions that decode together");
+  bench.whole("--runs", arguments.speed.runs, 1, 1000, "Runs to take the median of");
+  bench.running_options();
+
+  declare_measures(*app.add_subcommand("eval", "Measure a model's quality, or a draft's gain"), invocation);
 }
 
 // "kinglet eval perplexity", as far as it was recognised.

@@ -9,7 +9,7 @@ namespace kinglet::cli {
 
 struct Invocation {
   int (*run)(const Arguments&) = nullptr;
-  Arguments arguments{};
+  Arguments arguments;
 };
 
 // None if the help or the version was asked for, and has been printed. Fails on a usage error.

@@ -86,4 +86,12 @@ Model open_model(const ModelRequest& request) {
   return model;
 }
 
+Model open_beside(const ModelRequest& first, const std::string& name, const char* bits) {
+  ModelRequest request = first;
+  request.name = name;
+  request.bits = source_folder(name, Needs::kEverything) ? std::optional(bits) : std::nullopt;
+  request.options.memory = 0;
+  return open_model(request);
+}
+
 }  // namespace kinglet::cli

@@ -25,6 +25,10 @@ std::optional<std::filesystem::path> source_folder(const std::string& name, Need
 // only by the first session, with the number that its own options take.
 Model open_model(const ModelRequest& request);
 
+// A second model, as a yardstick or a teacher, with the first one's threads and kernels but outside its
+// --memory. Unless it is packed already, it gets these `bits`.
+Model open_beside(const ModelRequest& first, const std::string& name, const char* bits);
+
 // A file in the hub's cache is never downloaded twice, so if one is damaged the user must be told what to
 // delete.
 template <class T>

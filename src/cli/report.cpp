@@ -18,6 +18,9 @@ struct AsJson {
   std::string operator()(std::span<const Token> ids) const {
     return fmt::format("[{}]", fmt::join(ids, ","));
   }
+  std::string operator()(std::span<const std::string> texts) const {
+    return (*this)(std::vector(texts.begin(), texts.end()));
+  }
 };
 
 struct AsText {
@@ -26,6 +29,9 @@ struct AsText {
   std::string operator()(double value) const { return fmt::format("{:.5g}", value); }
   std::string operator()(std::string_view value) const { return std::string(value); }
   std::string operator()(std::span<const Token> ids) const { return fmt::format("{}", fmt::join(ids, " ")); }
+  std::string operator()(std::span<const std::string> texts) const {
+    return fmt::format("{}", fmt::join(texts, " "));
+  }
 };
 
 }  // namespace

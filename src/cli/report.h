@@ -16,7 +16,7 @@ namespace kinglet::cli {
 
 class Report {
  public:
-  // Takes a bool, a number, a text or a list of tokens.
+  // Takes a bool, a number, a text or a list of tokens or texts.
   template <class T>
   Report& add(const char* name, const T& value) {
     if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
@@ -31,7 +31,8 @@ class Report {
   void print(bool json) const;
 
  private:
-  using Value = std::variant<bool, std::int64_t, double, std::string_view, std::span<const Token>>;
+  using Value = std::variant<bool, std::int64_t, double, std::string_view, std::span<const Token>,
+                             std::span<const std::string>>;
 
   std::vector<std::pair<const char*, Value>> fields_;
 };

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "cli/json_lines.h"
 #include "cli/messages_file.h"
 #include "cli/text_input.h"
 
@@ -60,8 +61,10 @@ std::vector<Message> chat_in(const Json& record, const std::string& name, Wanted
   std::string question = text_field(record, is_alpaca ? "instruction" : "prompt", name);
   if (const std::string input = optional("input"); !input.empty()) question += "\n\n" + input;
   std::vector<Message> chat = {{"user", question}};
+  const char* const reply =
+      record.contains("chosen") && !record.contains("completion") ? "chosen" : "completion";
   if (wanted == Wanted::kReplies)
-    chat.push_back({"assistant", text_field(record, is_alpaca ? "output" : "completion", name)});
+    chat.push_back({"assistant", text_field(record, is_alpaca ? "output" : reply, name)});
   if (const std::string system = optional("system"); !system.empty())
     chat.insert(chat.begin(), {"system", system});
   return chat;
@@ -85,29 +88,6 @@ void add_record(const Json& record, const std::string& name, Reading& reading) {
   files.chat_names.push_back(name);
   const bool has_category = record.contains("category") && record["category"].is_string();
   files.categories.push_back(has_category ? record["category"].get<std::string>() : "");
-}
-
-// The parser's own count of lines would contradict the name.
-Json parse_line(std::string_view line, const std::string& name) {
-  try {
-    return parse_json(line, name);
-  } catch (const Failure& failure) {
-    constexpr std::string_view kOwnCount = "line 1, ";
-    std::string message = failure.what();
-    if (const std::size_t at = message.find(kOwnCount, name.size()); at != std::string::npos)
-      message.erase(at, kOwnCount.size());
-    throw Failure(failure.code(), message);
-  }
-}
-
-void add_lines(std::string_view text, const std::string& path, Reading& reading) {
-  for (int number = 1; !text.empty(); ++number) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
-    if (line.find_first_not_of(kBlank) == std::string_view::npos) continue;
-    const std::string name = fmt::format("{}: line {}", path, number);
-    add_record(parse_line(line, name), name, reading);
-  }
 }
 
 void add_list(const Json& list, const std::string& path, Reading& reading) {
@@ -142,7 +122,8 @@ void add_file(const std::string& path, Reading& reading) {
   const bool is_document = first_line == content ? content.starts_with('[') : !Json::accept(first_line);
   if (is_document && (!says_lines || Json::accept(content)))
     return add_list(parse_json(text, path), path, reading);
-  add_lines(text, path, reading);
+  for_each_json_line(text, path,
+                     [&](const Json& record, const std::string& name) { add_record(record, name, reading); });
 }
 
 }  // namespace

@@ -66,16 +66,17 @@ class Reader {
   double loss_ = 0;
 };
 
+[[noreturn]] void fail_other_vocabulary() {
+  fail(ErrorCode::kInvalidArgument, "the reference has another vocabulary, so the two cannot be compared");
+}
+
 std::vector<Token> tokens_to_score(const Model& model, const Model* reference, std::string_view text,
                                    const PerplexityOptions& options) {
   if (options.context < 4 || options.windows < 1)
     fail(ErrorCode::kInvalidArgument, "scoring needs at least one window of at least 4 tokens");
   std::vector<Token> tokens = unwrap(model.tokenize(text));
   const int windows = windows_in(tokens, options.context, options.windows);
-  if (reference != nullptr && (reference->info().vocabulary != model.info().vocabulary ||
-                               unwrap(reference->tokenize(text)) != tokens)) {
-    fail(ErrorCode::kInvalidArgument, "the reference has another vocabulary, so the two cannot be compared");
-  }
+  if (reference != nullptr && unwrap(reference->tokenize(text)) != tokens) fail_other_vocabulary();
   tokens.resize(static_cast<std::size_t>(windows) * options.context);
   runtime::Access::engine(model)->check_tokens(tokens);
   return tokens;
@@ -86,6 +87,20 @@ std::vector<Token> tokens_to_score(const Model& model, const Model* reference, s
 Perplexity measure_perplexity(const Model& model, const Model* reference, std::string_view text,
                               const PerplexityOptions& options) {
   const std::vector<Token> tokens = tokens_to_score(model, reference, text, options);
+  std::vector<std::uint8_t> is_scored(options.context / 2 + 1, 0);
+  is_scored.resize(options.context, 1);
+  std::vector<Passage> windows;
+  for (auto first = tokens.begin(); first != tokens.end(); first += options.context)
+    windows.push_back({{first, first + options.context}, is_scored});
+  return measure_perplexity(model, reference, windows, options);
+}
+
+Perplexity measure_perplexity(const Model& model, const Model* reference, std::span<const Passage> passages,
+                              const PerplexityOptions& options) {
+  if (reference != nullptr && (reference->info().vocabulary != model.info().vocabulary ||
+                               runtime::Access::engine(model)->tokenizer().first_difference(
+                                   runtime::Access::engine(*reference)->tokenizer())))
+    fail_other_vocabulary();
   const int context = options.context;
   Reader own(model, session_for(model, options.session, context));
   std::optional<Reader> exact;
@@ -93,24 +108,29 @@ Perplexity measure_perplexity(const Model& model, const Model* reference, std::s
     exact.emplace(*reference, SessionOptions{.context = context, .cache_policy = CachePolicy::full()});
 
   Perplexity result;
-  result.windows = static_cast<int>(tokens.size() / context);
+  result.windows = static_cast<int>(passages.size());
   Comparison sums;
   std::size_t bytes = 0;
   for (int index = 0; index < result.windows; ++index) {
-    const auto window = std::span(tokens).subspan(static_cast<std::size_t>(index) * context, context);
+    const std::span<const Token> window = passages[index].tokens;
+    const std::vector<std::uint8_t>& is_scored = passages[index].is_scored;
+    const auto length = static_cast<int>(window.size());
+    const auto start = static_cast<int>(std::ranges::find(is_scored, 1) - is_scored.begin()) - 1;
     const auto show = [&](int done) {
-      report(options.progress, (index + static_cast<double>(done) / context) / result.windows, "scoring");
+      report(options.progress, (index + static_cast<double>(done) / length) / result.windows, "scoring");
     };
-    own.start(window.first(context / 2), show);
-    if (exact) exact->start(window.first(context / 2), [&](int /*done*/) { show(context / 2); });
-    for (int first = context / 2; first < context - 1; first += kScoredRows) {
+    own.start(window.first(start), show);
+    if (exact) exact->start(window.first(start), [&](int /*done*/) { show(start); });
+    for (int first = start; first < length - 1; first += kScoredRows) {
       show(first);
-      if (first == context / 2) result.compressed_throughout = own.cache_status().compressed;
-      const int count = std::min(kScoredRows, context - 1 - first);
+      if (first == start) result.compressed_throughout = own.cache_status().compressed;
+      const int count = std::min(kScoredRows, length - 1 - first);
       own.score(window.subspan(first, count));
       if (exact) exact->score(window.subspan(first, count));
       result.cache_bytes = std::max(result.cache_bytes, own.cache_status().bytes);
-      for (int row = 0; row < count; ++row, ++result.scored_tokens) {
+      for (int row = 0; row < count; ++row) {
+        if (is_scored[first + row + 1] == 0) continue;
+        ++result.scored_tokens;
         const Token actual = window[first + row + 1];
         bytes += runtime::Access::engine(model)->tokenizer().bytes(actual).size();
         own.predict(row, actual);

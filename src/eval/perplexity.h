@@ -38,4 +38,14 @@ struct Perplexity {
 Perplexity measure_perplexity(const Model& model, const Model* reference, std::string_view text,
                               const PerplexityOptions& options);
 
+struct Passage {
+  std::vector<Token> tokens;
+  std::vector<std::uint8_t> is_scored;  // by token: never the first, and at least one
+};
+
+// The same for passages that say which of their tokens count, such as the replies of chats. They are no
+// longer than the options' context, and all are scored.
+Perplexity measure_perplexity(const Model& model, const Model* reference, std::span<const Passage> passages,
+                              const PerplexityOptions& options);
+
 }  // namespace kinglet::eval

@@ -107,6 +107,14 @@ const Section& Container::section(std::string_view name) const {
   return found->second;
 }
 
+std::vector<Section> Container::sections() const {
+  std::vector<Section> all;
+  all.reserve(sections_.size());
+  for (const auto& [name, section] : sections_) all.push_back(section);
+  std::ranges::stable_sort(all, {}, &Section::offset);
+  return all;
+}
+
 Bytes Container::checked(std::string_view section) const {
   const Section& entry = this->section(section);
   check(entry, {});
@@ -208,6 +216,13 @@ std::vector<std::byte> ContainerWriter::finish() {
   const Bytes bytes = std::as_bytes(std::span(&header, 1));
   return {bytes.begin(), bytes.end()};
 }
+
+void ContainerWriter::copy(const Container& from, std::string_view section) {
+  begin(section, from.section(section).tag);
+  append(from.checked(section));
+}
+
+std::uint64_t ContainerWriter::bytes_for(std::uint64_t size) { return padded(size) + sizeof(Section); }
 
 void ContainerWriter::commit() {
   file_->write(0, finish());

@@ -50,6 +50,7 @@ class Container {
   std::uint64_t identity() const { return identity_; }  // a checksum of all the sections' checksums
   bool contains(std::string_view section) const { return sections_.contains(section); }
   const Section& section(std::string_view name) const;
+  std::vector<Section> sections() const;  // as they lie in the file
 
   // Touches none of the bytes.
   Bytes unchecked(const Section& section) const { return file_.subspan(section.offset, section.size); }
@@ -99,6 +100,11 @@ class ContainerWriter {
     begin(name);
     append(std::as_bytes(std::span(content)));
   }
+
+  void copy(const Container& from, std::string_view section);  // checks it
+
+  // What a section of this size adds to a file.
+  static std::uint64_t bytes_for(std::uint64_t size);
 
   void commit();
 

@@ -8,6 +8,23 @@
 namespace kinglet::format {
 namespace {
 
+Json to_fields(const History& history) {
+  Json steps = Json::array();
+  for (const History::Step& step : history.steps)
+    steps.push_back({{"command", step.command}, {"options", step.options}});
+  return {{"source", history.source},
+          {"revision", history.revision},
+          {"licence", history.licence},
+          {"steps", steps}};
+}
+
+History to_history(const Json& fields) {
+  History history = {fields.at("source"), fields.at("revision"), fields.at("licence"), {}};
+  for (const Json& step : fields.at("steps"))
+    history.steps.push_back({step.at("command"), step.at("options").get<std::vector<std::string>>()});
+  return history;
+}
+
 Bytes sized(const Container& file, const Section& section, std::size_t size) {
   if (section.size != size) {
     file.fail_damaged(fmt::format("{} has {} bytes where its shape takes {}", section.name,
@@ -16,16 +33,31 @@ Bytes sized(const Container& file, const Section& section, std::size_t size) {
   return file.unchecked(section);
 }
 
-}  // namespace
-
-void write_description(ContainerWriter& writer, const ModelDescription& description) {
+std::string fields_of(const ModelDescription& description) {
   const Json fields = {{"bits", description.bits},
                        {"checkpoint", description.checkpoint},
                        {"end_tokens", description.end_tokens},
+                       {"history", to_fields(description.history)},
                        {"special_tokens", description.special_tokens}};
-  writer.add("description", fields.dump());
+  return fields.dump(-1, ' ', false, Json::error_handler_t::replace);  // a folder's name can be any bytes
+}
+
+}  // namespace
+
+void write_description(ContainerWriter& writer, const ModelDescription& description) {
+  writer.add("description", fields_of(description));
   writer.add("config", description.config);
   if (description.chat_template) writer.add("chat_template", *description.chat_template);
+}
+
+bool is_of_description(std::string_view section) {
+  return section == "description" || section == "config" || section == "chat_template";
+}
+
+std::uint64_t description_bytes(const ModelDescription& description) {
+  return ContainerWriter::bytes_for(fields_of(description).size()) +
+         ContainerWriter::bytes_for(description.config.size()) +
+         (description.chat_template ? ContainerWriter::bytes_for(description.chat_template->size()) : 0);
 }
 
 ModelDescription read_description(const Container& file) {
@@ -36,6 +68,7 @@ ModelDescription read_description(const Container& file) {
     fields.at("checkpoint").get_to(description.checkpoint);
     fields.at("end_tokens").get_to(description.end_tokens);
     fields.at("special_tokens").get_to(description.special_tokens);
+    if (fields.contains("history")) description.history = to_history(fields["history"]);
   } catch (const Json::exception&) {
     file.fail_damaged("its description is malformed");
   }

@@ -14,6 +14,19 @@ namespace kinglet::format {
 constexpr FileKind kModelFile = {1, 1, "model"};
 constexpr std::string_view kTokenizerSection = "tokenizer";
 
+// Where a model came from, for its card. Nothing that runs it reads this.
+struct History {
+  struct Step {
+    std::string command;               // "pack" or "distill"
+    std::vector<std::string> options;  // as the command takes them, with capitals for the user's own files
+  };
+
+  std::string source;  // these three are empty if unknown
+  std::string revision;
+  std::string licence;
+  std::vector<Step> steps;
+};
+
 // All but the tokenizer and the numbers.
 struct ModelDescription {
   std::string config;  // the source's config.json
@@ -22,9 +35,12 @@ struct ModelDescription {
   std::vector<Token> end_tokens;
   std::map<std::string, std::string> special_tokens;
   std::optional<std::string> chat_template;
+  History history{};
 };
 
 void write_description(ContainerWriter& writer, const ModelDescription& description);
+bool is_of_description(std::string_view section);
+std::uint64_t description_bytes(const ModelDescription& description);  // what it adds to a file
 ModelDescription read_description(const Container& file);
 
 // A weight's own section has the name that the checkpoint gave it, and a matrix's has its width as the tag.

@@ -6,6 +6,7 @@
 #include <array>
 #include <limits>
 #include <set>
+#include <sstream>
 
 #include "base/error.h"
 #include "format/hub_file.h"
@@ -17,6 +18,7 @@ namespace fs = std::filesystem;
 
 using SpecialTokens = std::map<std::string, std::string>;
 
+constexpr std::size_t kMaxLicenceBytes = 200;
 constexpr std::array<std::string_view, 7> kStandardTokens = {
     "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"};
 
@@ -131,6 +133,44 @@ void add_end_tokens(const std::string& file, const Json& settings, std::set<Toke
   }
 }
 
+std::string_view without(std::string_view text, std::string_view around) {
+  text.remove_prefix(std::min(text.find_first_not_of(around), text.size()));
+  return text.substr(0, text.find_last_not_of(around) + 1);
+}
+
+// The hub's cards open with YAML between two lines of dashes. A model is of use without one.
+std::string read_licence(const fs::path& folder) {
+  const Result<std::string> card =
+      guarded([&] { return read_text(folder / "README.md", kMaxJsonFileBytes); });
+  if (!card) return "";
+  std::istringstream lines(std::string(without(*card, " \n")));
+  std::map<std::string, std::string, std::less<>> fields;
+  std::string line;
+  if (!std::getline(lines, line) || without(line, " ") != "---") return "";
+  for (std::string key; std::getline(lines, line) && without(line, " ") != "---";) {
+    line = line.substr(0, line.find(" #"));
+    if (const std::size_t colon = line.find(':'); without(line, " ").starts_with("- ")) {
+      fields[key] += (fields[key].empty() ? "" : ", ") + std::string(without(line, " -\"'"));
+    } else if (colon != std::string::npos) {
+      key = line.substr(0, colon);
+      fields[key] = without(std::string_view(line).substr(colon + 1), " \t\"'[]");
+    }
+  }
+  return fields[fields["license_name"].empty() ? "license" : "license_name"].substr(0, kMaxLicenceBytes);
+}
+
+// The cache keeps a revision in models--OWNER--NAME/snapshots/REVISION.
+void read_hub_name(const fs::path& folder, ModelFolder& model) {
+  constexpr std::string_view kPrefix = "models--";
+  const fs::path whole = fs::weakly_canonical(fs::absolute(folder));
+  const std::string name = whole.parent_path().parent_path().filename().string();
+  const std::size_t gap = name.find("--", kPrefix.size());
+  if (whole.parent_path().filename() != "snapshots" || !name.starts_with(kPrefix) || gap == std::string::npos)
+    return;
+  model.hub_name = name.substr(kPrefix.size(), gap - kPrefix.size()) + "/" + name.substr(gap + 2);
+  model.revision = whole.filename().string();
+}
+
 }  // namespace
 
 ModelFolder read_model_folder(const fs::path& folder) {
@@ -149,6 +189,8 @@ ModelFolder read_model_folder(const fs::path& folder) {
   const Settings tokenizer_config(folder / "tokenizer_config.json");
   model.chat_template = read_template(folder, tokenizer_config);
   model.special_tokens = read_special_tokens(folder, tokenizer_config);
+  model.licence = read_licence(folder);
+  read_hub_name(folder, model);
   return model;
 }
 

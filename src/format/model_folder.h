@@ -24,6 +24,9 @@ struct ModelFolder {
   std::optional<std::string> chat_template;
   std::map<std::string, std::string> special_tokens;  // a template's variables: "bos_token" -> "<s>"
   std::vector<Token> end_tokens;  // every eos_token_id of config.json and generation_config.json, sorted
+  std::string licence;            // as the head of README.md names it, if it does
+  std::string hub_name;           // these two only for a folder in the hub's cache
+  std::string revision;
 };
 
 ModelFolder read_model_folder(const std::filesystem::path& folder);

@@ -13,11 +13,6 @@ using graph::ValueId;
 
 constexpr int kPassRows = 128;
 
-// A text's first token becomes the sink that all attention leans on, by way of a few channels that are
-// hundreds of times larger than for any other token. Leaving it out doubles SmolLM2-135M's KL at 4 bits. At
-// full size it would speak for all tokens.
-constexpr float kFirstTokenShare = 0.125F;
-
 }  // namespace
 
 Calibration::Calibration(const Job& job, const std::vector<std::vector<Token>>& windows)

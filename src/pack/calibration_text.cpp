@@ -137,12 +137,11 @@ std::vector<Token> conversation(std::span<const std::string_view> turns, const t
 
 }  // namespace
 
-std::vector<std::vector<Token>> calibration_windows(const text::Tokenizer& tokenizer,
-                                                    const text::ChatTemplate* chat_template,
-                                                    std::size_t most_tokens) {
-  std::vector<std::vector<Token>> windows = {tokenizer.encode(kArticle), tokenizer.encode(kMiscellany),
-                                             conversation(kEverydayChat, tokenizer, chat_template),
-                                             conversation(kWorkingChat, tokenizer, chat_template)};
+Windows calibration_windows(const text::Tokenizer& tokenizer, const text::ChatTemplate* chat_template,
+                            std::size_t most_tokens) {
+  Windows windows = {tokenizer.encode(kArticle), tokenizer.encode(kMiscellany),
+                     conversation(kEverydayChat, tokenizer, chat_template),
+                     conversation(kWorkingChat, tokenizer, chat_template)};
   for (std::vector<Token>& window : windows)
     window.resize(std::max<std::size_t>(std::min(window.size(), most_tokens), 2));
   return windows;

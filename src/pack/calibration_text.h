@@ -8,9 +8,10 @@
 
 namespace kinglet::packing {
 
+using Windows = std::vector<std::vector<Token>>;  // texts that each start at position 0
+
 // A few windows of 2 to `most_tokens` ids. Without a template, conversations are plain text.
-std::vector<std::vector<Token>> calibration_windows(const text::Tokenizer& tokenizer,
-                                                    const text::ChatTemplate* chat_template,
-                                                    std::size_t most_tokens);
+Windows calibration_windows(const text::Tokenizer& tokenizer, const text::ChatTemplate* chat_template,
+                            std::size_t most_tokens);
 
 }  // namespace kinglet::packing

@@ -16,6 +16,9 @@ struct Job {
   Workers& workers;
 };
 
+// Is told the share of a stage that is done. It may throw, to give up.
+using Report = FunctionRef<void(double done)>;
+
 // The rows of one panel. The last may have fewer.
 std::vector<float> read_panel(const Job& job, graph::WeightId weight, int panel);
 

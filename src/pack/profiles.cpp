@@ -99,9 +99,7 @@ tensor::InputProfile balance_input(const kernels::Kernels& path, const Samples& 
   std::vector<float> rotated(profile.multiplier.size());
   std::vector<double> squares(rotated.size(), 1e-30);
   for (std::size_t index = 0; index < inputs.count(); ++index) {
-    std::fill(std::copy_n(inputs.row(index), inputs.width, rotated.begin()), rotated.end(), 0.0F);
-    path.floats->rotate(rotated.data(), profile.multiplier.data(), static_cast<int>(rotated.size()),
-                        rotated.data());
+    tensor::transform(path, {inputs.row(index), inputs.width}, profile.multiplier, rotated.data());
     for (std::size_t i = 0; i < rotated.size(); ++i) squares[i] += double{rotated[i]} * rotated[i];
   }
   const double largest = std::ranges::max(squares);

@@ -9,6 +9,11 @@
 
 namespace kinglet::packing {
 
+// A text's first token becomes the sink that all attention leans on, by way of a few channels that are
+// hundreds of times larger than for any other token. Leaving it out doubles SmolLM2-135M's KL at 4 bits. At
+// full size it would speak for all tokens.
+constexpr float kFirstTokenShare = 0.125F;
+
 struct Samples {
   std::size_t width = 0;
   std::vector<float> values;  // [count][width]

@@ -21,15 +21,15 @@ std::vector<std::int64_t> shape_of(const graph::WeightSpec& spec) {
 }  // namespace
 
 Source::Source(const std::filesystem::path& folder, const graph::Graph& graph)
-    : folder_(folder.string()), graph_(graph), checkpoint_(folder) {
+    : folder_(folder.string()), graph_(graph), checkpoint_(std::in_place, folder) {
   for (const graph::WeightSpec& spec : graph.weights) match(spec);
-  for (const std::string& name : checkpoint_.last_names()) {
+  for (const std::string& name : checkpoint_->last_names()) {
     const auto found = std::ranges::find(names_, name);
     if (found != names_.end() && !name.ends_with(".bias"))
       refuse_zeroed_tail(static_cast<graph::WeightId>(found - names_.begin()));
   }
   const std::set<std::string> used(names_.begin(), names_.end());
-  for (const std::string& name : checkpoint_.names()) {
+  for (const std::string& name : checkpoint_->names()) {
     if (used.contains(name) || name.ends_with("rotary_emb.inv_freq"))
       continue;  // old files kept these tables
     if (name != kHead) {
@@ -51,14 +51,14 @@ void Source::match(const graph::WeightSpec& spec) {
   // Of two tied tensors, a file may keep either.
   const bool is_tied = &spec == &graph_.weights[graph_.head()] && graph_.head() == graph_.embedding();
   const std::string name =
-      is_tied && !checkpoint_.contains(spec.name) && checkpoint_.contains(kHead) ? kHead : spec.name;
-  if (!checkpoint_.contains(name)) {
+      is_tied && !checkpoint_->contains(spec.name) && checkpoint_->contains(kHead) ? kHead : spec.name;
+  if (!checkpoint_->contains(name)) {
     fail(ErrorCode::kDamaged, "{} lacks the tensor {}, which its config.json calls for{}", folder_, name,
          name == kHead ? " unless tie_word_embeddings is true" : "");
   }
-  if (checkpoint_.shape(name) != shape_of(spec)) {
+  if (checkpoint_->shape(name) != shape_of(spec)) {
     fail(ErrorCode::kDamaged, "{}: {} has the shape {}, but its config.json makes it {}", folder_, name,
-         checkpoint_.shape(name), shape_of(spec));
+         checkpoint_->shape(name), shape_of(spec));
   }
   names_.push_back(name);
 }
@@ -69,7 +69,7 @@ void Source::refuse_zeroed_tail(graph::WeightId weight) const {
   if (weight == graph_.embedding() || weight == graph_.head())
     end -= end / 16;  // vocabularies are padded with zeros
   std::vector<float> tail(std::min<std::uint64_t>(end, 256));
-  checkpoint_.read(names_[weight], end - tail.size(), tail);
+  checkpoint_->read(names_[weight], end - tail.size(), tail);
   if (std::ranges::count(tail, 0.0F) < std::ssize(tail)) return;
   fail(ErrorCode::kDamaged,
        "{}: the file that ends with {} ends in zeros, so it was not written in full. Download it again.",
@@ -78,21 +78,35 @@ void Source::refuse_zeroed_tail(graph::WeightId weight) const {
 
 bool Source::is_copy_of_embedding(const std::string& name) const {
   const graph::WeightSpec& spec = graph_.weights[graph_.embedding()];
-  if (checkpoint_.shape(name) != shape_of(spec)) return false;
+  if (checkpoint_->shape(name) != shape_of(spec)) return false;
   std::vector<float> embedding(spec.columns);
   std::vector<float> copy(spec.columns);
   for (int row = 0; row < spec.rows; ++row) {
     read(graph_.embedding(), row, embedding);
-    checkpoint_.read(name, static_cast<std::uint64_t>(row) * spec.columns, copy);
+    checkpoint_->read(name, static_cast<std::uint64_t>(row) * spec.columns, copy);
     if (embedding != copy) return false;
   }
   return true;
 }
 
 void Source::read(graph::WeightId weight, int first, std::span<float> out) const {
-  checkpoint_.read(names_[weight], static_cast<std::uint64_t>(first) * graph_.weights[weight].columns, out);
+  if (packed_ != nullptr) {
+    read_packed(weight, first, out);
+  } else {
+    checkpoint_->read(names_[weight], static_cast<std::uint64_t>(first) * graph_.weights[weight].columns,
+                      out);
+  }
   const auto layer = std::ranges::lower_bound(merged_, weight, {}, &adapter::LowRank::weight);
   if (layer != merged_.end() && layer->weight == weight) add_merged(*layer, first, out);
+}
+
+void Source::read_packed(graph::WeightId weight, int first, std::span<float> out) const {
+  const graph::Weight& packed = packed_->weights()[weight];
+  const std::size_t columns = graph_.weights[weight].columns;
+  if (packed.vector != nullptr) std::copy_n(packed.vector, out.size(), out.begin());
+  for (std::size_t row = 0; packed.vector == nullptr && row < out.size() / columns; ++row)
+    tensor::read_row(packed_->path(), packed.matrix, first + static_cast<int>(row),
+                     out.subspan(row * columns, columns));
 }
 
 // The build forbids contraction, so these sums, and the checkpoint's name, are the same on every CPU.

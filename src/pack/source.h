@@ -8,7 +8,7 @@
 
 #include "adapter/tensors.h"
 #include "format/checkpoint.h"
-#include "graph/graph.h"
+#include "runtime/engine.h"
 
 namespace kinglet::packing {
 
@@ -16,6 +16,8 @@ class Source {
  public:
   // Refuses a tensor that is missing, has the wrong shape, or would be left out of the model.
   Source(const std::filesystem::path& folder, const graph::Graph& graph);
+  // A packed model's weights, as floats again. It must outlive this.
+  explicit Source(const runtime::Engine& packed) : graph_(packed.graph()), packed_(&packed) {}
 
   // Later reads include these, which are by rising weight.
   void merge(std::vector<adapter::LowRank> layers) { merged_ = std::move(layers); }
@@ -27,13 +29,15 @@ class Source {
  private:
   void match(const graph::WeightSpec& spec);
   void refuse_zeroed_tail(graph::WeightId weight) const;
+  void read_packed(graph::WeightId weight, int first, std::span<float> out) const;
   void add_merged(const adapter::LowRank& layer, int first, std::span<float> out) const;
   bool is_copy_of_embedding(const std::string& name) const;
 
   std::string folder_;
   const graph::Graph& graph_;
-  format::Checkpoint checkpoint_;
-  std::vector<std::string> names_;  // by WeightId
+  std::optional<format::Checkpoint> checkpoint_;
+  const runtime::Engine* packed_ = nullptr;  // in its place
+  std::vector<std::string> names_;           // by WeightId
   std::vector<adapter::LowRank> merged_;
 };
 

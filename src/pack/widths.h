@@ -1,32 +1,39 @@
 // How many bits each matrix gets.
 #pragma once
 
+#include <array>
 #include <string_view>
+#include <vector>
 
-#include "base/error.h"
 #include "graph/graph.h"
 #include "tensor/matrix.h"
 
 namespace kinglet::packing {
 
-struct Widths {
+using Widths = std::vector<tensor::Width>;  // by WeightId; those of vectors mean nothing
+
+// What PackOptions::bits stands for.
+struct Bits {
   tensor::Width body;
   tensor::Width head;  // at 4 bits it would add half as much error again as all the rest
 
-  static Widths named(std::string_view bits) {
-    using enum tensor::Width;
-    if (bits == "4") return {k4, k6};
-    if (bits == "5") return {k5, k6};
-    if (bits == "6") return {k6, k6};
-    if (bits == "8") return {k8, k8};
-    if (bits == "f32") return {kF32, kF32};
-    fail(ErrorCode::kInvalidArgument, "bits must be 4, 5, 6, 8 or f32, not \"{}\"", bits);
-  }
-
-  tensor::Matrix shape(const graph::Graph& graph, graph::WeightId weight) const {
-    const graph::WeightSpec& spec = graph.weights[weight];
-    return {.width = weight == graph.head() ? head : body, .rows = spec.rows, .columns = spec.columns};
-  }
+  static Bits named(std::string_view name);
+  Widths widths(const graph::Graph& graph) const;
 };
+
+inline tensor::Matrix shape_of(const graph::WeightSpec& spec, tensor::Width width) {
+  return {.width = width, .rows = spec.rows, .columns = spec.columns};
+}
+
+constexpr std::array kIntegerWidths = {tensor::Width::k4, tensor::Width::k5, tensor::Width::k6,
+                                       tensor::Width::k8};
+
+// The KL divergence that one matrix alone is expected to add, at each of those widths.
+using Harm = std::array<double, kIntegerWidths.size()>;
+
+std::uint64_t matrix_bytes(const graph::Graph& graph, const Widths& widths);
+
+// For the least harm within `bytes` for all matrices, which must be enough for 4 bits.
+Widths choose_widths(const graph::Graph& graph, std::span<const Harm> harms, std::uint64_t bytes);
 
 }  // namespace kinglet::packing

@@ -31,20 +31,6 @@ Pages pages_within(std::uint64_t memory, const InputFile& file, std::uint64_t of
   return {file, offset, length};
 }
 
-graph::Weights read_weights(const format::Container& file, const graph::Graph& graph) {
-  graph::Weights weights;
-  for (const graph::WeightSpec& spec : graph.weights) {
-    graph::Weight& weight = weights.emplace_back();
-    if (spec.is_matrix()) {
-      weight.matrix =
-          format::read_matrix(file, spec.name, graph.weights[spec.leader].name, spec.rows, spec.columns);
-    } else {
-      weight.vector = format::read_floats(file, spec.name, spec.columns);
-    }
-  }
-  return weights;
-}
-
 text::Tokenizer read_tokenizer(const format::Container& file) {
   const Bytes compiled = file.checked(format::kTokenizerSection);
   return about(file.name(), [&] { return text::Tokenizer(compiled); });
@@ -77,6 +63,20 @@ Workers start_workers(const ModelInfo& info, const ModelOptions& options, const 
 }
 
 }  // namespace
+
+graph::Weights read_weights(const format::Container& file, const graph::Graph& graph) {
+  graph::Weights weights;
+  for (const graph::WeightSpec& spec : graph.weights) {
+    graph::Weight& weight = weights.emplace_back();
+    if (spec.is_matrix()) {
+      weight.matrix =
+          format::read_matrix(file, spec.name, graph.weights[spec.leader].name, spec.rows, spec.columns);
+    } else {
+      weight.vector = format::read_floats(file, spec.name, spec.columns);
+    }
+  }
+  return weights;
+}
 
 Engine::Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length, const ModelOptions& options)
     : path_(tensor::choose_path(options.kernels)),

@@ -22,6 +22,9 @@ namespace kinglet::runtime {
 
 constexpr int kPassRows = 256;  // the most tokens in one pass
 
+// Views of the file's sections.
+graph::Weights read_weights(const format::Container& file, const graph::Graph& graph);
+
 class Engine {
  public:
   // Does not refuse a budget that is too small for a session: set_memory() does.

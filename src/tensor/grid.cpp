@@ -3,7 +3,7 @@
 #include <xsimd/xsimd.hpp>
 
 #include <cmath>
-#include <limits>
+#include <tuple>
 
 namespace kinglet::tensor {
 namespace {
@@ -13,7 +13,6 @@ using kernels::Width;
 using Floats = xsimd::batch<float>;
 
 constexpr float kTiny = 1e-30F;
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 int top_code(Width width) { return (1 << static_cast<int>(width)) - 1; }
 
@@ -50,85 +49,78 @@ GridSearch::GridSearch(Width width, std::span<const float> importance)
       group_bytes_(ranges_.size()),
       trial_(ranges_.size()) {}
 
-GridSearch::Range GridSearch::range_of(const float* group) {
-  Range range;
-  for (const float weight : std::span(group, kGroupColumns))
-    range = {std::min(range.low, weight), std::max(range.high, weight)};
-  return range;
+GroupChoices::GroupChoices(Width width, float scale, Range range) {
+  const int top = top_code(width);
+  const int steps = largest_step(width);
+  const auto whole = [](float value, int low, int high) {
+    return static_cast<int>(std::max(static_cast<float>(low), std::min(value, static_cast<float>(high))));
+  };
+  const int covering = whole((range.high - range.low) / static_cast<float>(top) / scale, 0, steps - 1) + 1;
+  for (int step = std::max(covering - 2, 1); step <= std::min(covering + 1, steps); ++step) {
+    const float size = scale * static_cast<float>(step);
+    const int reach = std::min(127 / step, top);  // (code - zero) * step must fit a byte
+    const int centred =
+        whole(static_cast<float>(top) / 2 - (range.high + range.low) / 2 / size, top - reach, reach - 1);
+    for (int zero = centred; zero <= centred + 1; ++zero)
+      bytes[count++] = static_cast<std::uint8_t>(zero << step_bits(width) | step);
+  }
 }
 
-float GridSearch::search_row(const float* weights) {
-  for (std::size_t group = 0; group < ranges_.size(); ++group)
-    ranges_[group] = range_of(weights + group * kGroupColumns);
-  return is_grouped(width_) ? search_groups(weights) : search_whole(weights);
+GridSearch::Found GridSearch::search(const float* row) {
+  for (std::size_t group = 0; group < ranges_.size(); ++group) {
+    Range range;
+    for (const float weight : std::span(row + group * kGroupColumns, kGroupColumns)) range.include(weight);
+    ranges_[group] = range;
+  }
+  return is_grouped(width_) ? search_groups(row) : search_whole(row);
 }
 
-float GridSearch::search_whole(const float* weights) const {
+GridSearch::Found GridSearch::search_whole(const float* row) const {
   float largest = kTiny;
   for (const Range& range : ranges_) largest = std::max({largest, range.high, -range.low});
   const float covering = largest / static_cast<float>(Grid::of(width_, 1, 0).high);
-  float best = covering;
-  float least = kInfinity;
+  Found best{};
   for (int trial = 0; trial < 16; ++trial) {
     const float scale = covering * (1 - static_cast<float>(trial) * (width_ == Width::k6 ? 0.015F : 0.004F));
     const float error =
-        Grid::of(width_, scale, 0).error(weights, importance_.data(), static_cast<int>(importance_.size()));
-    if (error < least) std::tie(least, best) = std::pair(error, scale);
+        Grid::of(width_, scale, 0).error(row, importance_.data(), static_cast<int>(importance_.size()));
+    if (trial == 0 || error < best.error) best = {scale, error};
   }
   return best;
 }
 
 // The row's scale decides which steps its groups can have, so it is searched too.
-float GridSearch::search_groups(const float* weights) {
+GridSearch::Found GridSearch::search_groups(const float* row) {
   const auto top = static_cast<float>(top_code(width_));
   const auto steps = static_cast<float>(largest_step(width_));
   const float reach = std::round(2 * 127 / steps) / 2;  // about how many of the largest steps fit a byte
   float widest = kTiny;
   for (const Range& range : ranges_)
     widest = std::max({widest, (range.high - range.low) / top, range.high / reach, -range.low / reach});
-  float best = 0;
-  float least = kInfinity;
+  Found best{};
   for (const float share : {1.0F, 0.94F, 0.88F}) {
-    const float scale = widest / steps * share;
-    float error = 0;
-    for (int group = 0; group < std::ssize(ranges_); ++group) {
-      const Group found = search_group(weights + group * kGroupColumns, group, scale, ranges_[group]);
-      trial_[group] = found.byte;
-      error += found.error;
-    }
-    if (error < least || best == 0) {
-      std::tie(least, best) = std::pair(error, scale);
+    Found trial = {widest / steps * share, 0};
+    for (std::size_t group = 0; group < ranges_.size(); ++group)
+      trial.error += search_group(row, group, trial.scale);
+    if (share == 1 || trial.error < best.error) {
+      best = trial;
       group_bytes_.swap(trial_);
     }
   }
   return best;
 }
 
-GridSearch::Group GridSearch::search_group(const float* weights, int group, float scale) const {
-  return search_group(weights, group, scale, range_of(weights));
-}
-
-GridSearch::Group GridSearch::search_group(const float* weights, int group, float scale, Range range) const {
-  const int top = top_code(width_);
-  const int steps = largest_step(width_);
-  const auto whole = [](float value, int low, int high) {
-    return static_cast<int>(std::clamp(value, static_cast<float>(low), static_cast<float>(high)));
-  };
-  const int covering = whole((range.high - range.low) / static_cast<float>(top) / scale, 0, steps - 1) + 1;
-  Group best = {0, kInfinity};
-  for (int step = std::max(covering - 2, 1); step <= std::min(covering + 1, steps); ++step) {
-    const float size = scale * static_cast<float>(step);
-    const int reach = std::min(127 / step, top);  // (code - zero) * step must fit a byte
-    const int centred =
-        whole(static_cast<float>(top) / 2 - (range.high + range.low) / 2 / size, top - reach, reach - 1);
-    for (int zero = centred; zero <= centred + 1; ++zero) {
-      const float error =
-          Grid{size, -zero, top - zero}.error(weights, &importance_[group * kGroupColumns], kGroupColumns);
-      if (error < best.error || best.byte == 0)
-        best = {static_cast<std::uint8_t>(zero << step_bits(width_) | step), error};
-    }
+float GridSearch::search_group(const float* row, std::size_t group, float scale) {
+  const GroupChoices choices(width_, scale, ranges_[group]);
+  const std::size_t first = group * kGroupColumns;
+  float least = 0;
+  for (int choice = 0; choice < choices.count; ++choice) {
+    const float error =
+        Grid::of(width_, scale, choices.bytes[choice]).error(row + first, &importance_[first], kGroupColumns);
+    if (choice == 0 || error < least)
+      std::tie(least, trial_[group]) = std::pair(error, choices.bytes[choice]);
   }
-  return best;
+  return least;
 }
 
 }  // namespace kinglet::tensor

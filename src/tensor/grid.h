@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -34,33 +35,42 @@ struct Grid {
   float error(const float* weights, const float* importance, int count) const;
 };
 
+// Of a group's weights, and of zero.
+struct Range {
+  float low = 0;
+  float high = 0;
+
+  void include(float weight) { *this = {std::min(low, weight), std::max(high, weight)}; }
+};
+
+// The group bytes that are worth trying, in a row with this scale.
+struct GroupChoices {
+  static constexpr int kMost = 8;
+
+  GroupChoices(kernels::Width width, float scale, Range range);
+
+  std::array<std::uint8_t, kMost> bytes{};
+  int count = 0;
+};
+
 // Tries a few scales, steps and zeros, for the least error.
 class GridSearch {
  public:
   // `importance` has one number for each padded column, and must outlive this.
   GridSearch(kernels::Width width, std::span<const float> importance);
 
-  // Returns the row's scale, and leaves its group_bytes().
-  float search_row(const float* weights);
-  std::span<const std::uint8_t> group_bytes() const { return group_bytes_; }
-
-  struct Group {
-    std::uint8_t byte;
+  struct Found {
+    float scale;
     float error;
   };
-  // For one group's own weights, in a row whose scale is settled.
-  Group search_group(const float* weights, int group, float scale) const;
+
+  Found search(const float* row);
+  std::span<const std::uint8_t> group_bytes() const { return group_bytes_; }  // of the last row
 
  private:
-  struct Range {
-    float low = 0;
-    float high = 0;
-  };
-
-  static Range range_of(const float* group);
-  float search_whole(const float* weights) const;
-  float search_groups(const float* weights);
-  Group search_group(const float* weights, int group, float scale, Range range) const;
+  Found search_whole(const float* row) const;
+  Found search_groups(const float* row);
+  float search_group(const float* row, std::size_t group, float scale);
 
   kernels::Width width_;
   std::span<const float> importance_;

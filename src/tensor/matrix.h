@@ -1,6 +1,7 @@
 // A view of packed weights.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -29,6 +30,12 @@ struct Matrix {
 
   kernels::Panels panels(int first, int count, int spacing = 1) const {
     return {data + first * panel_bytes(), panel_bytes() * spacing, count, padded_columns()};
+  }
+
+  // Up to `count` rows, from the start of a panel.
+  Matrix part(int first, int count) const {
+    return {panels(first / kernels::kPanelRows, 1).data, multiplier, width, std::min(count, rows - first),
+            columns};
   }
 };
 

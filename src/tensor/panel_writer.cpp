@@ -26,8 +26,7 @@ void write_row(Width width, int row, int columns, float scale, const std::uint8_
   };
   const std::uint8_t* const end = codes + columns;
   for (int group = 0; is_grouped(width) && group < columns / kernels::kGroupColumns; ++group) {
-    panel[kernels::kRowScaleBytes + group / 2 * kernels::kPairBytes + row * 2 + group % 2] =
-        group_bytes[group];
+    panel[kernels::group_byte_index(row, group)] = group_bytes[group];
   }
   if (width == Width::k4) {
     while (codes != end) {

@@ -14,6 +14,18 @@ InputProfile InputProfile::flat(int columns) {
   return {ones, ones};
 }
 
+std::vector<float> inverse_of(std::span<const float> multiplier) {
+  std::vector<float> inverse(multiplier.size());
+  std::ranges::transform(multiplier, inverse.begin(), [](float value) { return 1 / value; });
+  return inverse;
+}
+
+void transform(const kernels::Kernels& path, std::span<const float> x, std::span<const float> factors,
+               float* out) {
+  std::fill(std::ranges::copy(x, out).out, out + factors.size(), 0.0F);
+  path.floats->rotate(out, factors.data(), static_cast<int>(factors.size()), out);
+}
+
 void pack_panel(const kernels::Kernels& path, const Matrix& shape, const InputProfile& input,
                 const float* rows, int count, std::uint8_t* panel) {
   std::fill_n(panel, shape.panel_bytes(), std::uint8_t{0});
@@ -26,15 +38,13 @@ void pack_panel(const kernels::Kernels& path, const Matrix& shape, const InputPr
     }
     return;
   }
-  std::vector<float> inverse(input.multiplier.size());
-  std::ranges::transform(input.multiplier, inverse.begin(), [](float value) { return 1 / value; });
+  const std::vector<float> inverse = inverse_of(input.multiplier);
   std::vector<float> rotated(inverse.size());
   std::vector<std::uint8_t> codes(inverse.size());
   GridSearch search(shape.width, input.importance);
   for (int row = 0; row < count; ++row) {
-    std::fill(std::copy_n(rows + row * columns, columns, rotated.begin()), rotated.end(), 0.0F);
-    path.floats->rotate(rotated.data(), inverse.data(), shape.padded_columns(), rotated.data());
-    const float scale = search.search_row(rotated.data());
+    transform(path, {rows + row * columns, columns}, inverse, rotated.data());
+    const float scale = search.search(rotated.data()).scale;
     for (std::size_t first = 0; first < codes.size(); first += kGroupColumns) {
       const Grid grid = Grid::of(shape.width, scale, search.group_bytes()[first / kGroupColumns]);
       for (std::size_t i = first; i < first + kGroupColumns; ++i)

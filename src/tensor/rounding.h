@@ -16,6 +16,13 @@ struct InputProfile {
   static InputProfile flat(int columns);
 };
 
+std::vector<float> inverse_of(std::span<const float> multiplier);
+
+// Pads x to the length of `factors`, multiplies it by them and rotates it: an input by the multiplier, or a
+// row of weights by its inverse.
+void transform(const kernels::Kernels& path, std::span<const float> x, std::span<const float> factors,
+               float* out);
+
 // Packs up to 16 rows, each `shape.columns` long. Integer widths search a few scales for the least weighted
 // error; f32 ignores `input`.
 void pack_panel(const kernels::Kernels& path, const Matrix& shape, const InputProfile& input,

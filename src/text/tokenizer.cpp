@@ -107,6 +107,13 @@ std::string_view Tokenizer::bytes(Token token) const {
 
 bool Tokenizer::is_special(Token token) const { return token >= 0 && token < size() && special_[token]; }
 
+std::optional<Token> Tokenizer::first_difference(const Tokenizer& other) const {
+  for (Token token = 0; token < std::max(size(), other.size()); ++token) {
+    if (bytes(token) != other.bytes(token)) return token;
+  }
+  return std::nullopt;
+}
+
 std::optional<Token> Tokenizer::find(std::string_view content) const {
   if (content.empty()) return std::nullopt;  // what an unused id has
   for (const AddedToken& token : tables_.added) {

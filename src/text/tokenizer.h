@@ -51,6 +51,8 @@ class Tokenizer {
   bool is_special(Token token) const;
   // The added token with this content, or else the token with these bytes. It walks the vocabulary.
   std::optional<Token> find(std::string_view content) const;
+  // The first token that has other bytes in the other's vocabulary.
+  std::optional<Token> first_difference(const Tokenizer& other) const;
 
  private:
   EncodedPrompt encode_unwrapped(MarkedView input, const EncodedPrompt& earlier) const;

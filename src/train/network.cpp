@@ -94,16 +94,27 @@ bool Network::is_adapted(ValueId id) const {
   return op(id).kind == OpKind::kLinear && trainable_ != nullptr && trainable_->adapts(op(id).weight);
 }
 
-void Network::forward(const Batch& batch, Trainable* trainable, FunctionRef<void()> between) {
+void Network::begin(const Batch& batch, Trainable* trainable) {
   batch_ = &batch;
   trainable_ = trainable;
   for (const Span& span : batch.spans)
     std::iota(positions_.begin() + span.first, positions_.begin() + span.first + span.count, 0);
+}
+
+void Network::forward(const Batch& batch, Trainable* trainable, FunctionRef<void()> between) {
+  begin(batch, trainable);
   embed();
   for (const graph::Layer& stage : stages_) {
-    run(stage, stage.output);
+    run(stage, stage.input + 1, stage.output);
     between();
   }
+}
+
+void Network::run_part(const Batch& batch, ValueId first, ValueId end) {
+  begin(batch, nullptr);
+  if (first == 0) embed();
+  for (const graph::Layer& stage : stages_)
+    run(stage, std::max(first, stage.input + 1), std::min(end - 1, stage.output));
 }
 
 void Network::embed() {
@@ -117,9 +128,9 @@ void Network::embed() {
   });
 }
 
-void Network::run(const graph::Layer& stage, ValueId last) {
+void Network::run(const graph::Layer& stage, ValueId first, ValueId last) {
   const int rows = batch_->rows();
-  for (ValueId first = stage.input + 1; first <= last;) {
+  while (first <= last) {
     ValueId next = first;
     while (next <= last && stays_in_row(op(next))) ++next;
     const bool before_linear = next <= last && op(next).kind == OpKind::kLinear;
@@ -194,7 +205,7 @@ void Network::backward(const Batch& batch, Trainable& trainable, FunctionRef<voi
   batch_ = &batch;
   trainable_ = &trainable;
   for (auto stage = stages_.rbegin(); stage != stages_.rend(); ++stage) {
-    run(*stage, last_value_needed(*stage));
+    run(*stage, stage->input + 1, last_value_needed(*stage));
     run_back(*stage);
     between();
   }

@@ -12,6 +12,8 @@ namespace kinglet::train {
 
 class Network {
  public:
+  using ValueId = graph::ValueId;
+
   Network(const Machine& machine, Products& products);
   static std::size_t bytes(const Machine& machine);
   static int widest_matrix(const graph::Graph& graph);  // of the layers, in rows or columns
@@ -22,10 +24,15 @@ class Network {
   Rows output_gradient() const { return gradient(stages_.back().output); }
   // After forward() on the same batch, and once output_gradient() is filled.
   void backward(const Batch& batch, Trainable& trainable, FunctionRef<void()> between);
+  Rows input_gradient() const { return gradient(0); }  // the embedding's, after backward()
+
+  // For taking many batches through the model abreast: runs the operations from `first` to before `end` on
+  // what value() holds. A later layer overwrites the values inside an earlier one.
+  void run_part(const Batch& batch, ValueId first, ValueId end);
+  Rows value(ValueId id) const { return at(places_.values[id], id); }
+  ValueId last_reader(ValueId id) const { return last_readers_[id]; }
 
  private:
-  using ValueId = graph::ValueId;
-
   // In floats for each row of capacity.
   struct Places {
     std::vector<std::size_t> values;  // by ValueId
@@ -35,7 +42,6 @@ class Network {
 
   static Places plan(const graph::Graph& graph);
   Rows at(std::size_t place, ValueId id) const;
-  Rows value(ValueId id) const { return at(places_.values[id], id); }
   Rows gradient(ValueId id) const { return at(places_.gradients[id], id); }
   const graph::Op& op(ValueId id) const { return machine_.graph.ops[id]; }
   const tensor::Matrix& matrix(ValueId id) const { return machine_.weights[op(id).weight].matrix; }
@@ -44,8 +50,9 @@ class Network {
   // Whether an operation later than `reader` has already given `input` some of its gradient.
   bool has_gradient(ValueId input, ValueId reader) const { return last_readers_[input] != reader; }
 
+  void begin(const Batch& batch, Trainable* trainable);
   void embed();
-  void run(const graph::Layer& stage, ValueId last);
+  void run(const graph::Layer& stage, ValueId first, ValueId last);
   ValueId run_linears(ValueId first, ValueId last);
   void run_row(const graph::Op& op, int row) const;
   void turn(const graph::Op& op, int row, bool back, const float* x, float* out) const;

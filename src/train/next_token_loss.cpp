@@ -65,9 +65,7 @@ Loss NextTokenLoss::measure(std::span<const Token> targets, Rows hidden, Rows gr
 
 void NextTokenLoss::add_part(int first, Rows hidden, bool with_gradient) {
   const auto rows = static_cast<int>(tallies_.size());
-  tensor::Matrix part = head();
-  part.data = head().panels(first / kernels::kPanelRows, 1).data;
-  part.rows = std::min(kPartTokens, head().rows - first);
+  const tensor::Matrix part = head().part(first, kPartTokens);
 
   products_.begin_forward(part, rows);
   machine_.for_each_row(

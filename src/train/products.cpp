@@ -108,8 +108,8 @@ void Products::forward(std::span<const Output> outputs) const {
     const kernels::Strided<float> results = memory_[worker].tile(0);
     operand_.multiply(output.matrix, task, memory_[worker], results);
     for_each_result(rows_, results, output.rows.from(0, first), [&](const float* result, float* out) {
-      if (output.bias != nullptr) {
-        machine_.floats().add(result, output.bias + first, count, out);
+      if (output.adds || output.bias != nullptr) {
+        machine_.floats().add(result, output.adds ? out : output.bias + first, count, out);
       } else {
         std::copy_n(result, count, out);
       }

@@ -20,6 +20,7 @@ class Products {
     tensor::Matrix matrix;
     const float* bias = nullptr;
     Rows rows;
+    bool adds = false;  // to what `rows` holds, in place of a bias
   };
 
   void begin_forward(const tensor::Matrix& matrix, int rows);

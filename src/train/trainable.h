@@ -11,14 +11,14 @@ class Trainable {
 
   virtual bool adapts(graph::WeightId weight) const = 0;
   // Adds to a linear layer's output.
-  virtual void forward(graph::WeightId weight, int rows, Rows input, Rows output) = 0;
+  virtual void forward(graph::WeightId /*weight*/, int /*rows*/, Rows /*input*/, Rows /*output*/) {}
   // Takes its own gradients, and adds to those of the input.
   virtual void backward(graph::WeightId weight, int rows, Rows input, Rows output_gradient,
                         Rows input_gradient) = 0;
 
-  // The first layer's input at a virtual token, and the way back.
-  virtual const float* virtual_input(int position) const = 0;
-  virtual void add_virtual_gradient(int position, const float* gradient) = 0;
+  // The first layer's input at a virtual token, and the way back, for those that have any.
+  virtual const float* virtual_input(int /*position*/) const { return nullptr; }
+  virtual void add_virtual_gradient(int /*position*/, const float* /*gradient*/) {}
 };
 
 }  // namespace kinglet::train

@@ -355,7 +355,8 @@ TEST_F(Commands, PackTakesATemplateAndSparesItsInputs) {
   EXPECT_GE(result.at("bits_per_weight"), 32);
   EXPECT_EQ(run_ids(greedy("chat", {"-p", "A"})), run_ids(greedy("generate", {"-p", "Q: A"})));
   EXPECT_TRUE(refused(run({"pack", model_, "-o", model_ + "/model.safetensors"}), "another name"));
-  EXPECT_TRUE(refused(run({"pack", packed_, "-o", home_ / "again.kinglet"}), "is a file"));
+  EXPECT_EQ(run_json({"pack", packed_, "-o", home_ / "again.kinglet"}).at("bits"), "4");
+  EXPECT_TRUE(refused(run({"pack", home_ / "again.kinglet", "-o", packed_}), "rounded already"));
 }
 
 TEST_F(Commands, BenchReportsWhatItWasAskedFor) {

@@ -90,7 +90,8 @@ TEST_F(Hub, WritesTheSharedLayoutAndOnlyWhatPackingNeeds) {
   EXPECT_EQ(fs::read_symlink(snapshot / kWeights), "../../blobs" / blob().filename());
   EXPECT_TRUE(content_of(blob()) == weights_);
   EXPECT_TRUE(fs::exists(repo() / ".no_exist" / kMockCommit / "tokenizer_config.json"));
-  EXPECT_THAT(downloads(), ElementsAre("config.json", "tokenizer.json", "chat_template.jinja", kWeights));
+  EXPECT_THAT(downloads(),
+              ElementsAre("config.json", "tokenizer.json", "chat_template.jinja", "README.md", kWeights));
   EXPECT_THAT(files_in(cache(), ".incomplete"), IsEmpty());
 }
 

@@ -16,6 +16,12 @@ namespace fs = std::filesystem;
 using ::testing::IsEmpty;
 using ::testing::SizeIs;
 
+// A hub model's file also records its name and revision.
+Json without_sizes(Json info) {
+  for (const char* field : {"bytes", "memory_estimate", "memory_mapped", "memory_least"}) info.erase(field);
+  return info;
+}
+
 class ModelSource : public ProgramTest {
  protected:
   std::vector<fs::path> packs() const { return files_in(home_ / ".cache/kinglet", ".kinglet"); }
@@ -123,10 +129,10 @@ TEST_F(ModelSource, WhatIsNoModelIsNamed) {
 
 TEST_F(ModelSource, AHubModelIsDownloadedOnceAndThenNeedsNoNetwork) {
   publish_model();
-  const Json expected = run_json({"info", model_});
-  EXPECT_EQ(run_json({"info", kMockRepo}), expected);
+  const Json downloaded = run_json({"info", kMockRepo});
+  EXPECT_EQ(without_sizes(downloaded), without_sizes(run_json({"info", model_})));
   hub_.take_requests();
-  EXPECT_EQ(run_json({"info", kMockRepo}), expected);
+  EXPECT_EQ(run_json({"info", kMockRepo}), downloaded);
   EXPECT_TRUE(hub_.take_requests().empty());
 }
 
@@ -167,7 +173,7 @@ TEST_F(ModelSource, CtrlCEndsADownloadCleanly) {
   hub_.spoil({});
   EXPECT_TRUE(refused(outcome, "interrupted"));
   EXPECT_EQ(outcome.status, 130);
-  EXPECT_EQ(run_json({"info", kMockRepo}), run_json({"info", model_}));
+  EXPECT_EQ(without_sizes(run_json({"info", kMockRepo})), without_sizes(run_json({"info", model_})));
 }
 
 TEST_F(ModelSource, CtrlCEndsPackingAndLeavesNothing) {

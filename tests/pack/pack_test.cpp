@@ -3,7 +3,7 @@
 #include <csignal>
 
 #include "base/file.h"
-#include "support/models.h"
+#include "fidelity.h"
 #include "support/numbers.h"
 
 namespace kinglet::testing {
@@ -22,11 +22,6 @@ std::vector<float> some_logits(const Model& model) {
     all.insert(all.end(), session.logits().begin(), session.logits().end());
   }
   return all;
-}
-
-std::string packed_bytes(const ModelCopy& copy, const PackOptions& options) {
-  unwrap(copy.pack(options));
-  return read_file(copy.output(), 10'000'000);
 }
 
 TEST(Pack, MoreBitsComeCloser) {

@@ -54,6 +54,13 @@ class SmolLm2(unittest.TestCase):
         flags = ["--text", HERE.parents[1] / "LICENSE", "--reference", MODEL]
         self.assertLess(kinglet("eval", "perplexity", self.packed, *flags)[0]["kl"], 0.11)
 
+    def test_chosen_widths_beat_uniform_ones_at_equal_bytes(self):
+        uniform, chosen = self.folder / "uniform.kinglet", self.folder / "chosen.kinglet"
+        size = kinglet("pack", MODEL, "-o", uniform, "--bits", "6")[0]["bytes"]
+        self.assertLessEqual(kinglet("pack", MODEL, "-o", chosen, "--size", str(size))[0]["bytes"], size)
+        flags = ["--text", HERE.parents[1] / "LICENSE", "--reference", MODEL]
+        self.assertLess(*(kinglet("eval", "perplexity", file, *flags)[0]["kl"] for file in (chosen, uniform)))
+
     def test_a_chat_remembers_its_first_turn(self):
         lines = "What is the capital of France?\nAnd of Italy?\n"
         first, second = kinglet("chat", self.packed, "--temperature", "0", "--max-tokens", "40", stdin=lines)

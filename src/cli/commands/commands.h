@@ -12,6 +12,7 @@
 #include "eval/perplexity.h"
 #include "eval/recall.h"
 #include "eval/speed.h"
+#include "kinglet/pack.h"
 #include "kinglet/reply.h"
 #include "kinglet/trainer.h"
 
@@ -34,12 +35,17 @@ struct Arguments {
   std::string output;  // pack, convert-adapter and train
   std::optional<std::string> template_file;
   std::optional<std::string> merge_adapter;
+  std::uint64_t size = 0;
+  Effort effort = Effort::kFast;
 
   TrainerOptions training;  // train
   std::vector<std::string> data_files;
   std::optional<std::string> checkpoint_file;
   float minutes = 0;
   double seconds_allowed() const { return minutes > 0 ? 60.0 * minutes : INFINITY; }
+
+  std::string teacher;  // distill
+  float rate = 1;
 
   int reply_tokens = 0;  // train draft
   int passes = 4;
@@ -49,6 +55,16 @@ struct Arguments {
 
   eval::PerplexityOptions perplexity;  // eval perplexity
   std::optional<std::string> reference;
+
+  std::optional<std::string> replies;  // eval instructions
+  std::optional<std::string> reference_replies;
+  int exam_prompts = 100'000;
+  int answer_tokens = 1280;
+
+  std::optional<std::string> exam_file;  // card
+  int card_windows = 40;
+  std::optional<std::string> source;
+  std::optional<std::string> licence;
 
   eval::RecallOptions recall;  // eval recall
 
@@ -63,11 +79,14 @@ int run_generate(const Arguments& arguments);
 int run_tokenize(const Arguments& arguments);
 int run_info(const Arguments& arguments);
 int run_pack(const Arguments& arguments);
+int run_distill(const Arguments& arguments);
 int run_convert_adapter(const Arguments& arguments);
 int run_train_lora(const Arguments& arguments);
 int run_train_draft(const Arguments& arguments);
 int run_bench(const Arguments& arguments);
 int run_eval_perplexity(const Arguments& arguments);
+int run_eval_instructions(const Arguments& arguments);
+int run_card(const Arguments& arguments);
 int run_eval_recall(const Arguments& arguments);
 int run_eval_draft(const Arguments& arguments);
 

@@ -1,33 +1,22 @@
 #include "base/error.h"
-#include "cli/commands/commands.h"
-#include "cli/progress_bar.h"
 #include "cli/report.h"
+#include "cli/scoring.h"
 
 namespace kinglet::cli {
 namespace {
 
-// The reference is only the yardstick, so --memory does not bind it.
-Model open_reference(const Arguments& arguments) {
-  ModelRequest request = arguments.model;
-  request.name = *arguments.reference;
-  request.bits = "f32";
-  request.options.memory = 0;
-  return about("--reference", [&] { return open_model(request); });
-}
-
 eval::Perplexity measure(const Arguments& arguments) {
-  const std::string text = read_text(arguments.input, LineEnds::kUnix);
+  const std::optional<std::string>& file = arguments.input.file;
+  if (!file && arguments.data_files.empty())
+    fail(ErrorCode::kInvalidArgument, "--text is required, or else --data");
+  const std::string text = file ? read_text(arguments.input, LineEnds::kUnix) : "";
+  const TrainingFiles chats = read_training_files(arguments.data_files);
   const AdaptedModel opened = open_adapted(arguments.model, arguments.adapters, arguments.session);
-  const Model& model = opened.model;
-  const std::optional<Model> reference =
-      arguments.reference ? std::optional(open_reference(arguments)) : std::nullopt;
-  ProgressBar bar("Scoring");
+  const std::optional<Model> reference = open_reference(arguments);
   eval::PerplexityOptions options = arguments.perplexity;
   options.session = opened.session;
-  options.progress = bar.callback();
-  return about("cannot score " + *arguments.input.file, [&] {
-    return eval::measure_perplexity(model, reference ? &*reference : nullptr, text, options);
-  });
+  if (!file) return score_chats(opened.model, reference, chats.data, options);
+  return about("cannot score " + *file, [&] { return score_text(opened.model, reference, text, options); });
 }
 
 }  // namespace

@@ -11,13 +11,14 @@
 #include "cli/pack_cache.h"
 #include "cli/progress_bar.h"
 #include "cli/report.h"
+#include "cli/training_files.h"
 #include "kinglet/chat.h"
 
 namespace kinglet::cli {
 namespace {
 
-void refuse_to_replace_an_input(const Arguments& arguments, const std::filesystem::path& folder) {
-  std::vector<std::filesystem::path> inputs = packing_inputs(folder);
+void refuse_to_replace_an_input(const Arguments& arguments, std::vector<std::filesystem::path> inputs) {
+  inputs.insert(inputs.end(), arguments.data_files.begin(), arguments.data_files.end());
   if (arguments.template_file) inputs.emplace_back(*arguments.template_file);
   if (arguments.merge_adapter)
     std::ranges::copy(adapter_inputs(*arguments.merge_adapter), std::back_inserter(inputs));
@@ -33,7 +34,9 @@ void refuse_to_replace_an_input(const Arguments& arguments, const std::filesyste
 }  // namespace
 
 int run_pack(const Arguments& arguments) {
-  PackOptions options{.threads = arguments.model.options.threads};
+  PackOptions options{
+      .threads = arguments.model.options.threads, .size = arguments.size, .effort = arguments.effort};
+  if (!arguments.data_files.empty()) options.data = read_training_files(arguments.data_files).data;
   if (arguments.model.bits) options.bits = *arguments.model.bits;
   if (arguments.template_file)
     options.chat_template = read_text_file(*arguments.template_file, LineEnds::kUnix);
@@ -43,22 +46,19 @@ int run_pack(const Arguments& arguments) {
   }
   std::ignore = AtomicFile(arguments.output);  // fails before a long download, if the file cannot be written
   const std::optional<std::filesystem::path> folder = source_folder(arguments.model.name, Needs::kEverything);
-  if (!folder) {
-    fail(ErrorCode::kInvalidArgument,
-         "{} is a file. Packing starts from a Hugging Face folder or a hub name.", arguments.model.name);
-  }
-  refuse_to_replace_an_input(arguments, *folder);
+  const std::filesystem::path source = folder.value_or(arguments.model.name);
+  refuse_to_replace_an_input(arguments, folder ? packing_inputs(source) : std::vector{source});
   {
     const CatchInterrupts catching;
     ProgressBar bar("Packing");
     options.progress = bar.callback();
-    const Result<void> packed = pack(*folder, arguments.output, options);
+    const Result<void> packed = pack(source, arguments.output, options);
     if (!packed && packed.error().code() == ErrorCode::kTemplate)
       about(*arguments.template_file, [&] { unwrap(packed); });
     // Downloading the model again would not mend an adapter.
     if (!packed && arguments.merge_adapter && packed.error().message().starts_with(*arguments.merge_adapter))
       unwrap(packed);
-    unwrap(with_hub_remedy(packed, arguments.model.name, *folder));
+    unwrap(with_hub_remedy(packed, arguments.model.name, source));
   }
 
   const Model model = unwrap(Model::open(arguments.output, {.threads = 1}));

@@ -5,7 +5,7 @@
 
 #include "draft/shape.h"
 #include "draft/states.h"
-#include "train/draft/algebra.h"
+#include "train/algebra.h"
 #include "train/draft/replies.h"
 
 namespace kinglet::train {

@@ -1,4 +1,4 @@
-#include "train/draft/algebra.h"
+#include "train/algebra.h"
 
 #include <cstring>
 
@@ -99,15 +99,20 @@ void Algebra::pack(const View& view, Width width, Packed& packed) {
 }
 
 void Algebra::multiply(const View& left, const Packed& right, Rows out, const float* bias) {
+  multiply(left, {right.matrix(), bias, out});
+}
+
+void Algebra::multiply(const View& left, const Products::Output& right) {
   const int step = std::clamp(kMostOperandBytes / left.columns / 48 * 48, 96, kMostRows);
   for (int start = 0; start < left.rows; start += step) {
     const int total = std::min(step, left.rows - start);
-    products_.begin_forward(right.matrix(), total);
+    products_.begin_forward(right.matrix, total);
     machine_.for_each_part(total, kPanelRows, [&](int first, int count, int worker) {
       const Rows rows = rows_of(left, start + first, count, worker);
       for (int row = 0; row < count; ++row) products_.set(first + row, rows[row], worker);
     });
-    products_.forward(std::array{Products::Output{right.matrix(), bias, out.from(start, 0)}});
+    products_.forward(
+        std::array{Products::Output{right.matrix, right.bias, right.rows.from(start, 0), right.adds}});
   }
 }
 

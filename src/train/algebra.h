@@ -52,6 +52,8 @@ class Algebra {
   // out[i][j] = left's row i times right's row j, plus bias[j].
   void multiply(const View& left, const Packed& right, Rows out, const float* bias = nullptr);
   void multiply(const View& left, const View& right, Rows out);
+  // The same with any packed matrix, and with the choice of adding to `out`.
+  void multiply(const View& left, const Products::Output& right);
 
  private:
   Rows rows_of(const View& view, int first, int count, int worker) const;

@@ -1,0 +1,98 @@
+#include "base/error.h"
+#include "cli/commands/outputs.h"
+#include "cli/console.h"
+#include "cli/interrupt.h"
+#include "cli/progress_bar.h"
+#include "cli/report.h"
+#include "cli/training_files.h"
+#include "pack/distill/distillation.h"
+#include "runtime/access.h"
+
+namespace kinglet::cli {
+namespace {
+
+using packing::Distillation;
+using packing::Source;
+
+// The weights that the student was rounded from, as far as either model's name leads to them.
+std::optional<Source> find_floats(const Arguments& arguments, const runtime::Engine& student,
+                                  const runtime::Engine& teacher) {
+  const bool is_own = student.info().checkpoint == teacher.info().checkpoint;
+  for (const std::string& name : {arguments.model.name, is_own ? arguments.teacher : arguments.model.name}) {
+    if (const auto folder = source_folder(name, Needs::kEverything))
+      return std::optional<Source>(std::in_place, *folder, student.graph());
+  }
+  return is_own ? std::optional<Source>(teacher) : std::nullopt;
+}
+
+format::ModelDescription describe(const Arguments& arguments, const runtime::Engine& student,
+                                  const runtime::Engine& teacher, const Distillation& distillation) {
+  const Distillation::Progress& progress = distillation.progress();
+  format::ModelDescription description = student.description();
+  const std::string& source = teacher.description().history.source;
+  std::vector<std::string> options = {"--teacher", source.empty() ? "TEACHER" : source, "--data", "DATA",
+                                      "--steps",   std::to_string(progress.step)};
+  if (arguments.rate != 1) options.insert(options.end(), {"--rate", fmt::format("{}", arguments.rate)});
+  if (arguments.training.seed != 0)
+    options.insert(options.end(), {"--seed", std::to_string(arguments.training.seed)});
+  description.history.steps.push_back({"distill", options});
+  // Adapters and drafts fit any rounding of their checkpoint, but this is now another model.
+  if (!distillation.has_own_teacher() && progress.best_step > 0)
+    description.checkpoint = distillation.checkpoint_name();
+  return description;
+}
+
+}  // namespace
+
+int run_distill(const Arguments& arguments) {
+  check_outputs(arguments, {arguments.output});
+  const TrainingFiles files = read_training_files(arguments.data_files);
+  const std::shared_ptr<runtime::Engine> student = runtime::Access::engine(open_model(arguments.model));
+  // At 8 bits a teacher predicts all but the same as in floats, and four times as fast.
+  const std::shared_ptr<runtime::Engine> teacher = runtime::Access::engine(
+      about("--teacher", [&] { return open_beside(arguments.model, arguments.teacher, "8"); }));
+  Distillation::check(*student, *teacher);
+  const std::optional<Source> floats = find_floats(arguments, *student, *teacher);
+  train::Corpus corpus =
+      train::read_corpus(*student, files.data, Distillation::longest_sequence(*student, *teacher));
+
+  packing::WorkFolder work(arguments.output);
+  Distillation distillation(
+      *student, *teacher, floats ? &*floats : nullptr, std::move(corpus),
+      {arguments.training.steps, arguments.seconds_allowed(), arguments.rate, arguments.training.seed}, work);
+  const Distillation::Progress& progress = distillation.progress();
+  const CatchInterrupts catching;
+  ProgressBar bar("Distilling");
+  distillation.run([&](double done) {
+    bar.show(done, fmt::format("step {}, held-out KL {:.4f} from {:.4f}", progress.step, progress.best,
+                               progress.before));
+    if (!interrupted()) return;
+    bar.erase();
+    print_note("the same command goes on from here");
+    fail_if_interrupted();
+  });
+  bar.erase();
+
+  format::ContainerWriter out(arguments.output, format::kModelFile);
+  distillation.write_best(out);
+  format::write_description(out, describe(arguments, *student, *teacher, distillation));
+  out.commit();
+  work.remove();
+  if (progress.best_step == 0)
+    print_note(
+        "no step did better on the held-out text, so the weights are unchanged. Give more data or time, or "
+        "lower --rate.");
+  Report()
+      .add("path", arguments.output)
+      .add("bytes", std::filesystem::file_size(arguments.output))
+      .add("steps", progress.step)
+      .add("best_step", progress.best_step)
+      .add("tokens", progress.tokens)
+      .add("tokens_per_s", static_cast<double>(progress.tokens) / progress.seconds)
+      .add("held_out_before", progress.before)
+      .add("held_out_after", progress.best)
+      .print(arguments.json);
+  return 0;
+}
+
+}  // namespace kinglet::cli

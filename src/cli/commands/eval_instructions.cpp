@@ -1,0 +1,53 @@
+#include "base/error.h"
+#include "cli/commands/outputs.h"
+#include "cli/exam.h"
+#include "cli/report.h"
+
+namespace kinglet::cli {
+namespace {
+
+std::optional<Sitting> sit_reference(const Arguments& arguments, const Exam& exam) {
+  if (!arguments.reference && !arguments.reference_replies) return std::nullopt;
+  std::optional<Model> reference;
+  if (arguments.reference)
+    reference =
+        about("--reference", [&] { return open_beside(arguments.model, *arguments.reference, "f32"); });
+  return sit(exam, reference ? &*reference : nullptr, arguments.reference_replies, arguments.answer_tokens);
+}
+
+}  // namespace
+
+int run_eval_instructions(const Arguments& arguments) {
+  check_outputs(arguments,
+                {arguments.replies, arguments.reference ? arguments.reference_replies : std::nullopt});
+  const Exam exam = read_exam(arguments.data_files, arguments.exam_prompts);
+  const Model model = open_model(arguments.model);
+  const std::optional<Sitting> reference = sit_reference(arguments, exam);
+  const Sitting own = sit(exam, &model, arguments.replies, arguments.answer_tokens);
+
+  const eval::Scores scores = eval::score(own.marks);
+  Report report;
+  report.add("score", scores.mean())
+      .add("prompts_strict", scores.prompts_strict)
+      .add("rules_strict", scores.rules_strict)
+      .add("prompts_loose", scores.prompts_loose)
+      .add("rules_loose", scores.rules_loose);
+  if (reference) {
+    const eval::Paired paired = eval::compare(own.marks, reference->marks);
+    report.add("reference_score", eval::score(reference->marks).mean())
+        .add("difference", paired.difference.value)
+        .add("difference_low", paired.difference.low)
+        .add("difference_high", paired.difference.high)
+        .add("kept", paired.kept.value)
+        .add("kept_low", paired.kept.low)
+        .add("kept_high", paired.kept.high);
+  }
+  std::vector<std::string> left_out;
+  for (const auto& [type, count] : exam.left_out) left_out.push_back(type);
+  report.add("prompts", exam.tasks.size())
+      .add("left_out", std::span<const std::string>(left_out))
+      .print(arguments.json);
+  return 0;
+}
+
+}  // namespace kinglet::cli

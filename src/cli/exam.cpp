@@ -1,0 +1,149 @@
+#include "cli/exam.h"
+
+#include <nlohmann/json.hpp>
+
+#include <set>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/stopwatch.h"
+#include "cli/cache_files.h"
+#include "cli/interrupt.h"
+#include "cli/json_lines.h"
+#include "cli/messages_file.h"
+#include "cli/progress_bar.h"
+#include "cli/text_input.h"
+#include "eval/instructions/answers.h"
+#include "format/hub_file.h"
+#include "runtime/access.h"
+#include "runtime/engine.h"
+
+namespace kinglet::cli {
+namespace {
+
+constexpr std::size_t kMaxReplyBytes = 200'000;
+constexpr double kSecondsBetweenSaves = 30;
+
+void add_task(const Json& record, const std::string& name, Exam& exam) {
+  const Json& types = format::field(record, "instruction_id_list");
+  const Json& arguments = format::field(record, "kwargs");
+  if (!types.is_array() || !arguments.is_array() || types.size() != arguments.size()) {
+    fail(ErrorCode::kInvalidArgument,
+         R"({} needs a "prompt", and "instruction_id_list" and "kwargs" of one length, as in IFEval)", name);
+  }
+  eval::Task task = {text_field(record, "prompt", name), {}};
+  for (std::size_t index = 0; index < types.size(); ++index) {
+    if (!types[index].is_string()) format::fail_field(name, "each instruction id", "a string", types[index]);
+    const std::string type = lower_case(types[index].get<std::string>());
+    if (eval::Rule rule = about(name, [&] { return eval::make_rule(type, arguments[index]); })) {
+      task.rules.push_back(std::move(rule));
+    } else {
+      ++exam.left_out[type];
+    }
+  }
+  if (!task.rules.empty()) exam.tasks.push_back(std::move(task));
+}
+
+class Replies {
+ public:
+  // `author` names the model and its limit. If it is empty, any replies will do.
+  Replies(std::optional<std::string> file, std::string author, std::string bits)
+      : file_(std::move(file)), author_(std::move(author)), bits_(std::move(bits)) {
+    if (!file_ || (!author_.empty() && !is_file(*file_))) return;
+    for_each_json_line(read_text_file(*file_, LineEnds::kUnix), *file_,
+                       [this](const Json& line, const std::string& name) { read(line, name); });
+  }
+
+  void save() const {
+    std::string lines;
+    for (const auto& [prompt, reply] : texts)
+      lines +=
+          Json{{"prompt", prompt}, {"response", reply}, {"model", author_}, {"bits", bits_}}.dump() + "\n";
+    if (file_) write_file(*file_, lines);
+  }
+
+  const std::string& bits() const { return bits_; }
+
+  std::map<std::string, std::string> texts;  // by prompt
+
+ private:
+  void read(const Json& line, const std::string& name) {
+    if (!author_.empty() && format::field(line, "model") != author_)
+      fail(ErrorCode::kInvalidArgument,
+           "{} is not from this model with this --max-tokens. Name another file for its replies.", name);
+    const std::string& reply = texts[text_field(line, "prompt", name)] = text_field(line, "response", name);
+    if (reply.size() > kMaxReplyBytes)
+      fail(ErrorCode::kInvalidArgument, "{} has a reply of over {} bytes", name, with_commas(kMaxReplyBytes));
+    if (format::field(line, "bits").is_string()) bits_ = line["bits"];
+  }
+
+  std::optional<std::string> file_;
+  std::string author_;
+  std::string bits_;
+};
+
+void write_replies(const Model& model, const std::vector<std::string>& prompts, int max_tokens,
+                   Replies& replies) {
+  replies.save();  // fails before the long work, if it cannot be written
+  const CatchInterrupts catching;
+  ProgressBar bar("Answering");
+  Stopwatch saved;
+  std::size_t done = 0;
+  const auto take = [&](std::size_t prompt, std::string_view reply) {
+    replies.texts[prompts[prompt]] = reply;
+    ++done;
+  };
+  eval::answer(model, prompts, max_tokens, take, [&] {
+    bar.show(static_cast<double>(done) / static_cast<double>(prompts.size()));
+    const bool is_interrupted = interrupted();
+    if (is_interrupted || done == prompts.size() || saved.seconds() > kSecondsBetweenSaves) {
+      replies.save();
+      saved = {};
+    }
+    if (is_interrupted) fail_if_interrupted();
+  });
+}
+
+}  // namespace
+
+Exam read_exam(const std::vector<std::string>& paths, std::size_t most) {
+  Exam exam;
+  for (const std::string& path : paths) {
+    for_each_json_line(read_text_file(path, LineEnds::kUnix), path,
+                       [&](const Json& record, const std::string& name) { add_task(record, name, exam); });
+  }
+  if (exam.tasks.empty())
+    fail(ErrorCode::kInvalidArgument, "{} has no prompt with a rule that can be checked", paths.front());
+  const std::size_t count = std::min(most, exam.tasks.size());
+  for (std::size_t index = 0; index < count; ++index)
+    exam.tasks[index] = exam.tasks[index * exam.tasks.size() / count];
+  exam.tasks.resize(count);
+  return exam;
+}
+
+Sitting sit(const Exam& exam, const Model* model, const std::optional<std::string>& file, int max_tokens) {
+  Replies replies =
+      model == nullptr
+          ? Replies(file, "", "")
+          : Replies(file,
+                    fmt::format("{:016x}/{}", runtime::Access::engine(*model)->file().identity(), max_tokens),
+                    model->info().bits);
+  std::vector<std::string> lacking;
+  std::set<std::string_view> seen;
+  for (const eval::Task& task : exam.tasks) {
+    if (!replies.texts.contains(task.prompt) && seen.insert(task.prompt).second)
+      lacking.push_back(task.prompt);
+  }
+  if (!lacking.empty()) {
+    if (model == nullptr)
+      fail(ErrorCode::kInvalidArgument, "{} lacks replies to {} of the prompts, such as {}",
+           file.value_or(""), lacking.size(), format::brief(lacking.front()));
+    write_replies(*model, lacking, max_tokens, replies);
+  }
+  Sitting sitting = {{}, replies.bits()};
+  for (const eval::Task& task : exam.tasks)
+    sitting.marks.push_back(eval::mark(task, replies.texts[task.prompt]));
+  return sitting;
+}
+
+}  // namespace kinglet::cli

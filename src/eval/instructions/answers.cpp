@@ -1,0 +1,50 @@
+#include "eval/instructions/answers.h"
+
+#include <list>
+
+#include "base/error.h"
+#include "eval/reading.h"
+#include "kinglet/chat.h"
+
+namespace kinglet::eval {
+namespace {
+
+constexpr std::size_t kSeats = 32;
+constexpr int kPromptTokens = 1024;
+
+struct Seat {
+  std::size_t prompt;
+  Chat chat;
+  Reply reply;
+};
+
+}  // namespace
+
+void answer(const Model& model, std::span<const std::string> prompts, int max_tokens,
+            FunctionRef<void(std::size_t prompt, std::string_view reply)> take, FunctionRef<void()> between) {
+  const ChatOptions options = {
+      .session = session_for(model, {.draft = {.lookup = false}}, kPromptTokens + max_tokens)};
+  std::list<Seat> seats;
+  for (std::size_t next = 0; next < prompts.size() || !seats.empty();) {
+    for (; next < prompts.size() && seats.size() < kSeats; ++next) {
+      Chat chat = unwrap(Chat::create(model, options));
+      Reply reply = unwrap(chat.send(prompts[next], {.temperature = 0, .max_tokens = max_tokens}));
+      seats.push_back({next, std::move(chat), std::move(reply)});
+    }
+    std::vector<Reply*> replies;
+    for (Seat& seat : seats) replies.push_back(&seat.reply);
+    unwrap(Reply::step(replies));
+    seats.remove_if([&](Seat& seat) {
+      bool has_ended = false;
+      while (const std::optional<Event> event = seat.reply.poll())
+        has_ended = event->kind == Event::Kind::kEnd;
+      if (!has_ended) return false;
+      unwrap(seat.reply.status());
+      take(seat.prompt, seat.reply.text());
+      return true;
+    });
+    between();
+  }
+}
+
+}  // namespace kinglet::eval

@@ -1,0 +1,17 @@
+// Greedy replies to many prompts, a few dozen at a time.
+#pragma once
+
+#include <span>
+#include <string>
+
+#include "base/function_ref.h"
+#include "kinglet/model.h"
+
+namespace kinglet::eval {
+
+// Each prompt opens a chat of its own. `take` gets the replies as they end, and `between` is called after
+// each pass. Both may throw.
+void answer(const Model& model, std::span<const std::string> prompts, int max_tokens,
+            FunctionRef<void(std::size_t prompt, std::string_view reply)> take, FunctionRef<void()> between);
+
+}  // namespace kinglet::eval

@@ -1,0 +1,51 @@
+// How well replies follow their prompts' rules, and how sure a comparison of two models is.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "eval/instructions/rules.h"
+
+namespace kinglet::eval {
+
+struct Task {
+  std::string prompt;
+  std::vector<Rule> rules;  // at least one
+};
+
+// Loosely, a reply may also pass without its first line, its last, or its asterisks.
+struct Mark {
+  int rules = 0;
+  int strict = 0;
+  int loose = 0;
+};
+
+Mark mark(const Task& task, std::string_view reply);
+
+// The shares of prompts that had all their rules followed, and of rules that were.
+struct Scores {
+  double prompts_strict = 0;
+  double rules_strict = 0;
+  double prompts_loose = 0;
+  double rules_loose = 0;
+
+  double mean() const { return (prompts_strict + rules_strict + prompts_loose + rules_loose) / 4; }
+};
+
+Scores score(std::span<const Mark> marks);
+
+struct Interval {
+  double value = 0;
+  double low = 0;  // 95%
+  double high = 0;
+};
+
+struct Paired {
+  Interval difference;
+  Interval kept;  // the ratio; NaN where the reference can score nothing
+};
+
+// Of the mean score, by drawing prompts with replacement, the same for both models.
+Paired compare(std::span<const Mark> own, std::span<const Mark> reference);
+
+}  // namespace kinglet::eval

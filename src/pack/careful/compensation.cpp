@@ -1,0 +1,147 @@
+#include "pack/careful/compensation.h"
+
+#include <cmath>
+
+#include "pack/careful/evidence.h"
+#include "runtime/engine.h"
+
+namespace kinglet::packing {
+namespace {
+
+using graph::ValueId;
+using graph::WeightId;
+
+constexpr float kDamping = 0.02F;
+constexpr std::size_t kBatchesForOneOfHead = 4;
+
+class Compensation {
+ public:
+  Compensation(const Job& job, const Piece& guide, const Widths& widths,
+               std::span<const train::Batch> batches, const WorkFolder& work, Report report)
+      : job_(job),
+        guide_(guide),
+        widths_(widths),
+        batches_(batches),
+        work_(work),
+        report_(report),
+        exact_weights_(runtime::read_weights(guide.file(), job.graph)),
+        rounded_weights_(exact_weights_) {}
+
+  std::vector<Piece> run() && {
+    const graph::Graph& graph = job_.graph;
+    std::vector<ValueId> leaders = leading_ops(graph);
+    leaders.pop_back();
+    round_head();
+    if (graph.embedding() != graph.head()) round_embedding();
+    Front exact(machine(exact_weights_), batches_);
+    Front rounded(machine(rounded_weights_), batches_);
+    for (const ValueId leader : leaders) {
+      exact.advance(leader, [&] { report_(done_); });
+      rounded.advance(leader, [&] { report_(done_); });
+      guide_.release();
+      for (const Piece& piece : pieces_) piece.release();
+      const std::span<const graph::Op> ops = ops_led_by(leader);
+      take(ops, [&](format::ContainerWriter& out) { round(ops, exact, rounded, out); });
+    }
+    return std::move(pieces_);
+  }
+
+ private:
+  train::Machine machine(const graph::Weights& weights) const {
+    const int capacity = std::ranges::max_element(batches_, {}, &train::Batch::rows)->rows();
+    return {job_.path, job_.graph, weights, job_.workers, job_.workers.count(), capacity};
+  }
+
+  const graph::WeightSpec& spec(WeightId weight) const { return job_.graph.weights[weight]; }
+
+  std::span<const graph::Op> ops_led_by(ValueId leader) const {
+    const std::span<const graph::Op> rest = std::span(job_.graph.ops).subspan(leader);
+    return {rest.begin(), std::ranges::find_if(rest, [&](const graph::Op& op) {
+              return op.kind != graph::OpKind::kLinear || spec(op.weight).leader != rest.front().weight;
+            })};
+  }
+
+  // It comes first, on the guide's inputs, because it may be the embedding too.
+  void round_head() {
+    const std::span<const graph::Op> head = std::span(job_.graph.ops).last(1);
+    take(head, [&](format::ContainerWriter& out) {
+      Front exact(machine(exact_weights_), batches_.first((batches_.size() - 1) / kBatchesForOneOfHead + 1));
+      exact.advance(head.front().output, [&] { report_(done_); });
+      guide_.release();
+      round(head, exact, exact, out);
+    });
+  }
+
+  // A lookup has no other columns that could make up for an error.
+  void round_embedding() {
+    const WeightId weight = job_.graph.embedding();
+    take(std::span(job_.graph.ops).first(1), [&](format::ContainerWriter& out) {
+      const tensor::InputProfile input = tensor::InputProfile::flat(spec(weight).columns);
+      out.add(format::multiplier_section(spec(weight).name), input.multiplier);
+      out.begin(spec(weight).name, static_cast<std::uint32_t>(widths_[weight]));
+      pack_matrix(job_, weight, widths_[weight], input, [&](Bytes panels) { append(panels, out); });
+    });
+  }
+
+  // Feedback makes large inputs less harmful, so less of their size needs to move into the weights.
+  std::vector<float> multiplier_for(WeightId leader) const {
+    const tensor::Matrix& matrix = exact_weights_[leader].matrix;
+    std::vector<float> multiplier(matrix.multiplier, matrix.multiplier + matrix.padded_columns());
+    for (float& value : multiplier) value = std::sqrt(value);
+    return multiplier;
+  }
+
+  void round(std::span<const graph::Op> ops, const Front& exact, const Front& rounded,
+             format::ContainerWriter& out) {
+    const WeightId leader = ops.front().weight;
+    const std::vector<float> multiplier = multiplier_for(leader);
+    const train::Machine guide = machine(exact_weights_);
+    const Evidence evidence =
+        gather_evidence(guide, exact, rounded, ops, multiplier, [&] { report_(done_); });
+    const Curvature curvature(guide, evidence.products, spec(leader).columns, kDamping);
+    out.add(format::multiplier_section(spec(leader).name), multiplier);
+    for (std::size_t index = 0; index < ops.size(); ++index) {
+      const WeightId weight = ops[index].weight;
+      out.begin(spec(weight).name, static_cast<std::uint32_t>(widths_[weight]));
+      round_with_feedback(job_, curvature, {weight, widths_[weight], multiplier, evidence.shortfalls[index]},
+                          [&](Bytes panels) { append(panels, out); });
+    }
+  }
+
+  void append(Bytes panels, format::ContainerWriter& out) const {
+    out.append(panels);
+    report_(done_);
+  }
+
+  // Has these operations' matrices made, or finds them made, and puts them into the rounded model.
+  void take(std::span<const graph::Op> ops, WorkFolder::Make make) {
+    const std::string& leader = spec(ops.front().weight).name;
+    const Piece& piece = pieces_.emplace_back(work_.piece(leader, make));
+    for (const graph::Op& op : ops) {
+      const graph::WeightSpec& own = spec(op.weight);
+      rounded_weights_[op.weight].matrix =
+          format::read_matrix(piece.file(), own.name, leader, own.rows, own.columns);
+      done_ += static_cast<double>(own.size()) / static_cast<double>(job_.graph.parameters());
+    }
+  }
+
+  const Job& job_;
+  const Piece& guide_;
+  const Widths& widths_;
+  std::span<const train::Batch> batches_;
+  const WorkFolder& work_;
+  Report report_;
+  graph::Weights exact_weights_;
+  graph::Weights rounded_weights_;  // the guide's, where the fronts have not yet been
+  std::vector<Piece> pieces_;
+  double done_ = 0;
+};
+
+}  // namespace
+
+std::vector<Piece> compensate(const Job& job, const Piece& guide, const Widths& widths,
+                              std::span<const train::Batch> batches, const WorkFolder& work, Report report) {
+  return Compensation(job, guide, widths, batches, work, report).run();
+}
+
+}  // namespace kinglet::packing

@@ -1,0 +1,19 @@
+// How much each matrix's rounding would move the model's predictions.
+//
+// To second order, noise in a layer's output adds half its squared product with the gradient to the KL
+// divergence, if the gradient is that of a token which the model itself has drawn. So one backward pass
+// answers for all matrices and widths at once.
+#pragma once
+
+#include "pack/panels.h"
+#include "pack/widths.h"
+#include "train/batch.h"
+#include "train/machine.h"
+
+namespace kinglet::packing {
+
+// By WeightId. `guide` runs the model at 8 bits.
+std::vector<Harm> measure_harms(const train::Machine& guide, const Source& source,
+                                std::span<const train::Batch> batches, Report report);
+
+}  // namespace kinglet::packing

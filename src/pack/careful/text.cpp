@@ -1,0 +1,148 @@
+#include "pack/careful/text.h"
+
+#include <deque>
+
+#include "base/error.h"
+#include "runtime/sampler.h"
+#include "runtime/sequence.h"
+#include "runtime/transcript.h"
+#include "train/random.h"
+
+namespace kinglet::packing {
+namespace {
+
+constexpr std::size_t kWriters = 32;  // enough that arithmetic, and not memory, is the limit
+constexpr std::size_t kBorrowedTokens = 6;
+
+// All that comes before the user's first word. Nothing, if the model cannot chat.
+std::vector<Token> chat_opening(const runtime::Engine& engine) {
+  const auto opening = guarded([&] {
+    const runtime::Transcript transcript(engine);
+    const auto asking = [&](const char* text) {
+      return transcript
+          .encode(0, std::array{Message{"user", text}}, runtime::Transcript::Ending::kAskForReply)
+          .ids;
+    };
+    std::vector<Token> tokens = asking("a");
+    tokens.resize(runtime::shared_prefix(tokens, asking("Z")));
+    return tokens;
+  });
+  return opening ? *opening : std::vector<Token>();
+}
+
+Windows openings(const runtime::Engine& engine, const Windows& built_in, std::size_t count) {
+  std::mt19937_64 random = train::random_stream(0, 1);
+  const std::vector<Token> chat = chat_opening(engine);
+  Windows windows(count, engine.tokenizer().encode(""));  // the BOS, if there is one
+  for (std::size_t index = 0; index < count; ++index) {
+    std::vector<Token>& window = windows[index];
+    if (index % 4 >= 2 && !chat.empty()) {
+      window = chat;
+    } else if (index % 2 == 0) {
+      window.push_back(static_cast<Token>(random() % engine.info().vocabulary));
+    } else {
+      const std::span<const Token> text = built_in[random() % built_in.size()];
+      const std::span<const Token> rest = text.subspan(random() % text.size());
+      std::copy_n(rest.begin(), std::min(rest.size(), kBorrowedTokens), std::back_inserter(window));
+    }
+  }
+  return windows;
+}
+
+// `report` is told how far they all are.
+void go_on(const std::shared_ptr<runtime::Engine>& engine, std::span<std::vector<Token>> windows, int length,
+           std::uint64_t seed, Report report) {
+  std::deque<runtime::Sequence> writers;
+  for (std::vector<Token>& window : windows) {
+    window.resize(std::min<std::size_t>(window.size(), length / 2));
+    writers.emplace_back(engine, SessionOptions{.context = length, .cache_policy = CachePolicy::full()})
+        .queue(window);
+  }
+  runtime::Sampler sampler(engine->path(), engine->info().vocabulary,
+                           {.temperature = 1, .top_k = 0, .top_p = 1, .seed = seed});
+  const auto unfinished = [&](std::size_t index) {
+    return std::ssize(windows[index]) < length ? &writers[index] : nullptr;
+  };
+  for (const std::size_t total = windows.size() * length; tokens_in(windows) < total;) {
+    runtime::Sequence::step(writers.size(), unfinished);
+    for (std::size_t index = 0; index < writers.size(); ++index) {
+      runtime::Sequence* const writer = unfinished(index);
+      if (writer == nullptr || writer->pending() > 0) continue;
+      writer->queue({&windows[index].emplace_back(sampler.sample(writer->logits(), {})), 1});
+    }
+    report(static_cast<double>(tokens_in(windows)) / static_cast<double>(total));
+  }
+}
+
+}  // namespace
+
+std::size_t tokens_in(std::span<const std::vector<Token>> windows) {
+  std::size_t tokens = 0;
+  for (const std::vector<Token>& window : windows) tokens += window.size();
+  return tokens;
+}
+
+Windows draw_windows(const runtime::Engine& engine, const TrainingData& data, int length,
+                     std::size_t tokens) {
+  train::Corpus corpus = train::read_corpus(engine, data, length);
+  std::mt19937_64 random = train::random_stream(0, 0);
+  train::shuffle(corpus.sequences, random);
+  Windows windows;
+  std::size_t drawn = 0;
+  for (const train::Corpus::Sequence& sequence : corpus.sequences) {
+    if (drawn >= tokens) break;
+    const Token* const first = &corpus.tokens[sequence.first];
+    drawn += windows.emplace_back(first, first + sequence.count).size();
+  }
+  return windows;
+}
+
+Windows write_windows(const std::shared_ptr<runtime::Engine>& engine, const Windows& built_in, int length,
+                      std::size_t tokens, const WorkFolder& work, Report report) {
+  Windows windows = openings(*engine, built_in, (tokens + length - 1) / length);
+  for (std::size_t first = 0; first < windows.size(); first += kWriters) {
+    const auto some = std::span(windows).subspan(first, std::min(kWriters, windows.size() - first));
+    const auto make = [&](format::ContainerWriter& out) {
+      go_on(engine, some, length, first, [&](double done) {
+        report((static_cast<double>(first) + done * static_cast<double>(some.size())) /
+               static_cast<double>(windows.size()));
+      });
+      for (std::size_t index = 0; index < some.size(); ++index) out.add(std::to_string(index), some[index]);
+    };
+    const Piece piece = work.piece(fmt::format("text-{}-{}", first, some.size()), make);
+    for (std::size_t index = 0; index < some.size(); ++index) {
+      const std::span<const Token> written = piece.array<Token>(std::to_string(index));
+      some[index].assign(written.begin(), written.end());
+    }
+  }
+  return windows;
+}
+
+std::vector<train::Batch> batches_of(std::span<const std::vector<Token>> windows, int capacity,
+                                     std::size_t tokens) {
+  std::vector<train::Batch> batches;
+  std::size_t taken = 0;
+  for (const std::vector<Token>& window : windows) {
+    if (taken >= tokens) break;
+    taken += window.size();
+    const auto count = static_cast<int>(window.size());
+    if (batches.empty() || batches.back().rows() + count > capacity) batches.emplace_back();
+    train::Batch& batch = batches.back();
+    batch.spans.push_back({batch.rows(), count});
+    batch.tokens.insert(batch.tokens.end(), window.begin(), window.end());
+  }
+  return batches;
+}
+
+train::Corpus corpus_of(const Windows& windows) {
+  train::Corpus corpus;
+  for (const std::vector<Token>& window : windows) {
+    corpus.sequences.push_back({corpus.tokens.size(), static_cast<int>(window.size())});
+    corpus.tokens.insert(corpus.tokens.end(), window.begin(), window.end());
+  }
+  corpus.tokens.push_back(0);  // the last one's target
+  corpus.is_learnt.resize(corpus.tokens.size(), 1);
+  return corpus;
+}
+
+}  // namespace kinglet::packing

@@ -1,0 +1,61 @@
+#include "pack/careful/work_folder.h"
+
+#include "base/error.h"
+
+namespace kinglet::packing {
+namespace {
+
+constexpr std::string_view kExtension = ".piece";
+
+Pages map_whole(const std::filesystem::path& path) {
+  const InputFile file(path);
+  return {file, 0, file.size()};
+}
+
+}  // namespace
+
+Piece::Piece(const std::filesystem::path& path, const format::FileKind& kind)
+    : pages_(map_whole(path)), file_(pages_.bytes(), path.string(), kind) {
+  file_.verify({});
+  release();
+}
+
+WorkFolder::WorkFolder(const std::filesystem::path& output) : folder_(output.string() + ".work") {
+  std::error_code error;
+  std::filesystem::create_directory(folder_, error);
+  if (error) fail(ErrorCode::kIo, "cannot create the folder {}: {}", folder_.string(), error.message());
+}
+
+std::filesystem::path WorkFolder::path_of(std::string_view name) const {
+  return folder_ / fmt::format("{}-{:016x}{}", name, inputs_.value(), kExtension);
+}
+
+std::optional<Piece> WorkFolder::find(std::string_view name, const format::FileKind& kind) const {
+  Result<Piece> earlier = guarded([&] { return Piece(path_of(name), kind); });
+  return earlier ? std::optional(*std::move(earlier)) : std::nullopt;
+}
+
+void WorkFolder::replace(std::string_view name, Make make, const format::FileKind& kind) const {
+  format::ContainerWriter out(path_of(name), kind);
+  make(out);
+  out.commit();
+}
+
+Piece WorkFolder::piece(std::string_view name, Make make, const format::FileKind& kind) const {
+  if (std::optional<Piece> earlier = find(name, kind)) return *std::move(earlier);
+  replace(name, make, kind);
+  return {path_of(name), kind};
+}
+
+// The job has succeeded by now, so what cannot be removed is only left behind.
+void WorkFolder::remove() const noexcept {
+  (void)guarded([&] {
+    for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(folder_)) {
+      if (entry.path().filename().string().find(kExtension) != std::string::npos)
+        std::filesystem::remove(entry);
+    }
+    std::filesystem::remove(folder_);
+  });
+}
+
+}  // namespace kinglet::packing

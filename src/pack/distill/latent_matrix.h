@@ -1,0 +1,56 @@
+// A packed matrix that learns. Behind each weight stands a finer, latent one, which takes the gradient as if
+// there were no rounding, and the weight is always its nearest value on the grid that packing chose.
+#pragma once
+
+#include <vector>
+
+#include "pack/source.h"
+#include "train/machine.h"
+
+namespace kinglet::packing {
+
+// How far a step goes, for a gradient of the usual size.
+struct Rates {
+  float in_steps = 0;    // of the grid
+  float in_weights = 0;  // of the row's typical weight
+  float of_scales = 0;   // as a share of each scale and multiplier
+};
+
+// The running mean square of a gradient.
+inline float running_square(float& mean, float square, int step) {
+  constexpr float kLeastShare = 0.02F;
+  return mean += (square - mean) * std::max(1 / static_cast<float>(step), kLeastShare);
+}
+
+// Multiplies a scale by a little more or less than 1. `slope` is the gradient of its logarithm.
+void nudge(float& scale, float slope, float& mean_square, float rate, int step);
+
+class LatentMatrix {
+ public:
+  // It rewrites `panels`, which are the matrix's. With `floats`, from which they were rounded, a latent
+  // weight starts towards the side that it was rounded from. Those near an edge cost least to move.
+  LatentMatrix(const train::Machine& machine, graph::WeightId weight, std::uint8_t* panels,
+               const Source* floats);
+
+  // `gradient` is in the transformed space. Steps count from 1.
+  void learn(const train::Machine& machine, train::Rows gradient, const Rates& rates, int step);
+
+  std::span<std::int16_t> latents() { return latents_; }
+  std::span<float> mean_squares() { return mean_squares_; }
+
+ private:
+  std::uint8_t* panel_of(int row) const {
+    return panels_ + row / kernels::kPanelRows * matrix_.panel_bytes();
+  }
+  void start_row(const kernels::Kernels& path, graph::WeightId weight, int row, const Source* floats);
+  void learn_row(int row, const float* gradient, float inverse_size, const Rates& rates, int step,
+                 std::uint8_t* codes);
+
+  tensor::Matrix matrix_;
+  std::uint8_t* panels_;
+  int columns_;                        // padded
+  std::vector<std::int16_t> latents_;  // in 256ths of the row's scale
+  std::vector<float> mean_squares_;    // of the gradients of each row's weights, and then of each row's scale
+};
+
+}  // namespace kinglet::packing

@@ -1,0 +1,101 @@
+#include "pack/origin.h"
+
+#include "base/cores.h"
+#include "base/progress.h"
+#include "models/architectures.h"
+#include "pack/checkpoint_name.h"
+#include "pack/mergeable.h"
+#include "runtime/access.h"
+#include "tensor/cpu_path.h"
+#include "text/tokenizer_compiler.h"
+
+namespace kinglet::packing {
+namespace {
+
+// A folder's own template may be beyond Kinglet and the model still of use, so only Chat reports that.
+std::optional<text::ChatTemplate> usable_template(const format::ModelFolder& folder,
+                                                  const PackOptions& options) {
+  if (options.chat_template) {
+    text::ChatTemplate given(*options.chat_template, folder.special_tokens);
+    given.check_shows_messages();
+    return given;
+  }
+  if (!folder.chat_template) return std::nullopt;
+  auto own = guarded([&] { return text::ChatTemplate(*folder.chat_template, folder.special_tokens); });
+  return own ? std::optional(*std::move(own)) : std::nullopt;
+}
+
+std::vector<Token> end_tokens_of(const format::ModelFolder& folder, const text::Tokenizer& tokenizer) {
+  std::vector<Token> tokens = folder.end_tokens;
+  const auto named = folder.special_tokens.find("eos_token");
+  const std::optional<Token> own =
+      named == folder.special_tokens.end() ? std::nullopt : tokenizer.find(named->second);
+  if (own && std::ranges::count(tokens, *own) == 0) tokens.push_back(*own);
+  return tokens;
+}
+
+std::shared_ptr<runtime::Engine> open_if_packed(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) return nullptr;
+  const Model model = unwrap(Model::open(path, {.threads = 1}));
+  if (model.info().bits != "8" && model.info().bits != "f32") {
+    fail(ErrorCode::kInvalidArgument,
+         "{} is rounded already, and rounding it again would add to its errors. Start from its Hugging Face "
+         "folder, or from 8 bits or f32.",
+         path.string());
+  }
+  unwrap(model.verify());
+  return runtime::Access::engine(model);
+}
+
+format::ModelFolder as_folder(const format::ModelDescription& description) {
+  format::ModelFolder folder;
+  folder.config = description.config;
+  folder.chat_template = description.chat_template;
+  folder.special_tokens = description.special_tokens;
+  folder.end_tokens = description.end_tokens;
+  return folder;
+}
+
+}  // namespace
+
+Origin::Origin(const std::filesystem::path& path, const PackOptions& options)
+    : packed_(open_if_packed(path)),
+      folder_(packed_ ? as_folder(packed_->description()) : format::read_model_folder(path)),
+      graph_(models::build_graph(models::Config(folder_.config, (path / "config.json").string()))),
+      source_(packed_ ? Source(*packed_) : Source(path, graph_)),
+      workers_(options.threads > 0 ? options.threads : std::min(fast_cores().count, kMaxThreads)),
+      job_{tensor::choose_path(""), graph_, source_, workers_} {
+  const format::ModelFolder& folder = folder_;
+  const std::string tokenizer_name = (path / "tokenizer.json").string();
+  if (packed_) {
+    const Bytes compiled = packed_->file().checked(format::kTokenizerSection);
+    tokenizer_.assign(compiled.begin(), compiled.end());
+  } else {
+    tokenizer_ =
+        about(tokenizer_name, [&] { return text::compile_tokenizer(std::exchange(folder_.tokenizer, {})); });
+  }
+  const text::Tokenizer tokenizer(tokenizer_);
+  const std::optional<text::ChatTemplate> chat_template = usable_template(folder, options);
+  windows_ = calibration_windows(tokenizer, chat_template ? &*chat_template : nullptr, window_tokens());
+  for (const std::vector<Token>& window : windows_) {
+    if (std::ranges::max(window) < graph_.vocabulary()) continue;
+    fail(ErrorCode::kDamaged, "{} gives the id {}, but vocab_size is {}. It belongs to another model.",
+         tokenizer_name, std::ranges::max(window), graph_.vocabulary());
+  }
+
+  const auto allow_cancelling = [&] { report(options.progress, 0, "packing"); };
+  description_.checkpoint = packed_ ? packed_->info().checkpoint : checkpoint_name(job_, allow_cancelling);
+  if (options.merge_adapter) {
+    source_.merge(read_mergeable(*options.merge_adapter, job_, description_.checkpoint));
+    description_.checkpoint = checkpoint_name(job_, allow_cancelling);
+  }
+  description_.history = packed_ ? packed_->description().history
+                                 : format::History{folder.hub_name, folder.revision, folder.licence, {}};
+  description_.config = folder.config;
+  description_.end_tokens = end_tokens_of(folder, tokenizer);
+  description_.special_tokens = folder.special_tokens;
+  description_.chat_template = options.chat_template ? options.chat_template : folder.chat_template;
+}
+
+}  // namespace kinglet::packing

@@ -1,0 +1,38 @@
+// A Hugging Face folder or a finely packed model, read and checked, with any adapter merged.
+#pragma once
+
+#include "format/model_file.h"
+#include "format/model_folder.h"
+#include "kinglet/pack.h"
+#include "pack/calibration_text.h"
+#include "pack/panels.h"
+
+namespace kinglet::packing {
+
+class Origin {
+ public:
+  Origin(const std::filesystem::path& path, const PackOptions& options);
+  Origin(const Origin&) = delete;
+  Origin& operator=(const Origin&) = delete;
+
+  const Job& job() const { return job_; }
+  const format::ModelDescription& description() const { return description_; }  // but for `bits`
+  const std::vector<std::byte>& compiled_tokenizer() const { return tokenizer_; }
+  const Windows& built_in_windows() const { return windows_; }
+  int window_tokens() const { return std::min(kWindowTokens, graph_.trained_context); }
+
+ private:
+  static constexpr int kWindowTokens = 512;
+
+  std::shared_ptr<runtime::Engine> packed_;  // null for a folder
+  format::ModelFolder folder_;
+  graph::Graph graph_;
+  Source source_;
+  Workers workers_;
+  Job job_;
+  std::vector<std::byte> tokenizer_;
+  Windows windows_;
+  format::ModelDescription description_;
+};
+
+}  // namespace kinglet::packing

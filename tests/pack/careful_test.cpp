@@ -1,0 +1,192 @@
+#include <numeric>
+
+#include "fidelity.h"
+#include "pack/careful/curvature.h"
+#include "pack/widths.h"
+#include "runtime/access.h"
+#include "runtime/engine.h"
+#include "support/numbers.h"
+
+namespace kinglet::testing {
+namespace {
+
+namespace fs = std::filesystem;
+using tensor::Width;
+
+fs::path work_of(const ModelCopy& copy) { return copy.output().string() + ".work"; }
+
+Width width_of(const Model& model, std::string_view name) {
+  return static_cast<Width>(runtime::Access::engine(model)->file().section(name).tag);
+}
+
+TEST(Curvature, IsTheFactorOfTheProductsAndDividesByIt) {
+  constexpr int kSize = 192;
+  constexpr int kSamples = 400;
+  const Model model = open_model("tiny", "8");
+  runtime::Engine& engine = *runtime::Access::engine(model);
+  const train::Machine machine = {engine.path(), engine.graph(), engine.weights(), engine.workers(), 1, 1};
+  const std::vector<float> inputs = normal_floats(kSize * kSamples, 1);
+  train::Tables tables;
+  const train::Rows products = tables.make(kSize, kSize);
+  const auto size_of = [](int column) { return static_cast<float>(1 + column / 32 * 5 % 6); };
+  for (int i = 0; i < kSize; ++i) {
+    for (int j = 0; j <= i; ++j)
+      products[i][j] = std::inner_product(&inputs[i * kSamples], &inputs[i * kSamples] + kSamples,
+                                          &inputs[j * kSamples], 0.0F) *
+                       size_of(i) * size_of(j);
+  }
+  const packing::Curvature curvature(machine, products, kSize, 0);
+
+  const std::vector<float> tile = normal_floats(kSize * packing::kLanes, 2);
+  std::vector<float> whitened = tile;
+  curvature.whiten(whitened.data());
+  std::vector<float> expected;
+  std::vector<float> actual;
+  std::vector<float> restored(tile.size());
+  for (int i = 0; i < kSize; ++i) {
+    if (i > 0) {
+      EXPECT_LE(size_of(curvature.column_at(i - 1)), size_of(curvature.column_at(i)));
+    }
+    for (int j = 0; j <= i; ++j) {
+      const auto [column, row] = std::minmax({curvature.column_at(i), curvature.column_at(j)});
+      expected.push_back(products[row][column]);
+      actual.push_back(
+          std::inner_product(curvature.line(j), curvature.line(j) + j + 1, curvature.line(i), 0.0F));
+      for (int lane = 0; lane < packing::kLanes; ++lane)
+        restored[i * packing::kLanes + lane] += curvature.line(i)[j] * whitened[j * packing::kLanes + lane];
+    }
+  }
+  EXPECT_LT(relative_error(actual, expected), 1e-5);
+  EXPECT_LT(relative_error(restored, tile), 1e-5);
+}
+
+TEST(Size, IsNeverExceededAndLeavesLittleUnused) {
+  const ModelCopy copy("ragged");
+  const std::size_t least = packed_bytes(copy, {}).size();
+  const std::size_t most = packed_bytes(copy, {.bits = "8"}).size();
+  for (std::size_t size = least; size < most; size += (most - least) / 5 + 1) {
+    const std::size_t bytes = packed_bytes(copy, {.size = size}).size();
+    EXPECT_LE(bytes, size);
+    EXPECT_GT(bytes + 14'000, size);  // the embedding's next width
+  }
+  const Model roomy = copy.open({.size = 1'000'000'000});
+  EXPECT_EQ(roomy.info().bits, "mixed");
+  EXPECT_NEAR(roomy.info().file_bytes, most, 64);
+  EXPECT_FALSE(fs::exists(work_of(copy)));
+}
+
+TEST(Size, TooSmallIsRefusedWithOneThatWouldDo) {
+  const ModelCopy copy;
+  const Result<void> refusal = copy.pack({.size = 1000});
+  ASSERT_TRUE(fails(refusal, ErrorCode::kInvalidArgument, "too small"));
+  EXPECT_FALSE(fs::exists(copy.output()) || fs::exists(work_of(copy)));
+  std::string number = refusal.error().message().substr(refusal.error().message().rfind(' '));
+  std::erase(number, ',');
+  EXPECT_TRUE(copy.pack({.size = std::stoull(number)}));
+  EXPECT_FALSE(copy.pack({.size = std::stoull(number) - 1200}));
+}
+
+TEST(Size, GoesToTheMatricesThatMatter) {
+  const ModelCopy copy;
+  copy.edit_tensors([](Tensors& tensors) {
+    for (const char* name :
+         {"model.layers.0.mlp.down_proj.weight", "model.layers.1.self_attn.o_proj.weight"}) {
+      for (float& value : tensors.at(name).values) value /= 50;
+    }
+  });
+  const Model exact = copy.open();
+  const Model uniform = copy.open({.bits = "5"});
+  const Model chosen = copy.open({.size = uniform.info().file_bytes + 64});
+  EXPECT_EQ(width_of(chosen, "model.layers.0.mlp.up_proj.weight"), Width::k4);
+  EXPECT_EQ(width_of(chosen, "model.layers.1.self_attn.v_proj.weight"), Width::k4);
+  EXPECT_GT(width_of(chosen, "model.layers.0.self_attn.v_proj.weight"), Width::k5);
+  EXPECT_LT(kl_on_verses(chosen, exact), 0.8 * kl_on_verses(uniform, exact));
+}
+
+TEST(Effort, MoreComesCloserAtTheSameSize) {
+  for (const char* name : {"tiny", "ragged"}) {
+    const ModelCopy copy(name);
+    const Model exact = copy.open();
+    const Model fast = copy.open({});
+    const Model good = copy.open({.effort = Effort::kGood, .data = {.texts = {verses(3000, 1)}}});
+    EXPECT_LT(kl_on_verses(good, exact), 0.75 * kl_on_verses(fast, exact)) << name;
+    EXPECT_NEAR(good.info().file_bytes, fast.info().file_bytes, 64);
+    EXPECT_EQ(good.info().checkpoint, exact.info().checkpoint);
+  }
+}
+
+TEST(Effort, EveryWidthStaysCloseWithoutData) {
+  const ModelCopy copy;
+  const Model exact = copy.open();
+  for (const char* bits : {"5", "6", "8"}) {
+    EXPECT_LT(kl_on_verses(copy.open({.bits = bits, .effort = Effort::kGood}), exact),
+              1.3 * kl_on_verses(copy.open({.bits = bits}), exact))
+        << bits;
+  }
+}
+
+TEST(Effort, GoesOnAfterACancelOrDamageAndGivesTheSameFile) {
+  const ModelCopy copy;
+  PackOptions options = {.threads = 1, .size = 95'000, .effort = Effort::kBest};
+  int reports = 0;
+  options.progress = [&](double /*done*/) { return ++reports > 0; };
+  const std::string expected = packed_bytes(copy, options);
+  const int reports_in_all = reports;
+
+  options.threads = 3;
+  for (const double limit : {0.02, 0.07, 0.2, 0.7}) {
+    options.progress = [=](double done) { return done < limit; };
+    EXPECT_TRUE(fails(copy.pack(options), ErrorCode::kCancelled, "cancelled")) << limit;
+    EXPECT_TRUE(read_file(copy.output(), 10'000'000) == expected);
+  }
+  for (const fs::directory_entry& piece : fs::directory_iterator(work_of(copy))) {
+    if (piece.path().filename().string().starts_with("guide")) fs::resize_file(piece, piece.file_size() - 1);
+  }
+  write_file(work_of(copy) / "notes.txt", "mine");
+  reports = 0;
+  options.progress = [&](double /*done*/) { return ++reports > 0; };
+  EXPECT_TRUE(packed_bytes(copy, options) == expected);
+  EXPECT_LT(reports, reports_in_all / 4);
+  EXPECT_EQ(std::distance(fs::directory_iterator(work_of(copy)), {}), 1);
+}
+
+TEST(Effort, TakesNothingFromARunWithOtherDataOrWeights) {
+  const ModelCopy copy;
+  const PackOptions options = {.effort = Effort::kGood, .data = {.texts = {verses(3000, 1)}}};
+  const auto leave_work = [&](PackOptions other) {
+    other.progress = [](double done) { return done < 0.9; };
+    EXPECT_TRUE(fails(copy.pack(other), ErrorCode::kCancelled, "cancelled"));
+  };
+  leave_work(options);
+  copy.edit_tensors(
+      [](Tensors& tensors) { tensors.at("model.layers.0.self_attn.q_proj.weight").values[0] += 1; });
+  leave_work({.effort = Effort::kGood, .data = {.texts = {verses(3000, 2)}}});
+  const std::string first = packed_bytes(copy, options);
+  EXPECT_TRUE(packed_bytes(copy, options) == first);
+}
+
+TEST(Effort, RefusesWhatWouldDoNothing) {
+  const ModelCopy copy;
+  EXPECT_TRUE(
+      fails(copy.pack({.bits = "f32", .effort = Effort::kGood}), ErrorCode::kInvalidArgument, "not rounded"));
+  EXPECT_TRUE(
+      fails(copy.pack({.data = {.texts = {"A wren."}}}), ErrorCode::kInvalidArgument, "no use for data"));
+}
+
+TEST(Repack, AFileOfFloatsGivesTheWeightsOfItsFolder) {
+  const ModelCopy copy("ragged");
+  const std::vector<float> expected = logits_after(copy.open({}), random_tokens(20));
+  const TempFolder folder;
+  EXPECT_TRUE(fails(pack(copy.output(), folder / "again"), ErrorCode::kInvalidArgument, "rounded already"));
+  for (const auto& [bits, error] : {std::pair("f32", 0.0), std::pair("8", 0.5)}) {
+    const Model fine = copy.open({.bits = bits});
+    unwrap(pack(copy.output(), folder / "again"));
+    const Model again = unwrap(Model::open(folder / "again"));
+    EXPECT_LE(relative_error(logits_after(again, random_tokens(20)), expected), error) << bits;
+    EXPECT_EQ(again.info().checkpoint, fine.info().checkpoint);
+    EXPECT_TRUE(again.info().has_chat_template);
+  }
+}
+
+}  // namespace
+}  // namespace kinglet::testing
