@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kept import kept_fields
+
 MODELS = {"135M": 23_040, "360M": 40_960}  # the bytes of one token's keys and values in fp16
 RECALL = {2048: (5, 24), 8192: (6, 40)}  # for each context, windows and the facts in each
 POLICIES = ("tiered", "merge", "window")
@@ -57,16 +59,9 @@ def measure(case: Case, arguments: argparse.Namespace) -> Score:
 
 
 def measure_all(arguments: argparse.Namespace) -> dict[Case, Score]:
-    """Each result is kept as it comes, so that a run can be stopped and resumed."""
-    arguments.results.mkdir(parents=True, exist_ok=True)
-
     def score(case: Case) -> Score:
         path = arguments.results / f"{case.model}-{case.context}-{case.policy}-{case.share}.json"
-        if not path.exists():
-            partial = path.with_suffix(".partial")
-            partial.write_text(json.dumps(vars(measure(case, arguments))))
-            partial.replace(path)
-        return Score(**json.loads(path.read_text()))
+        return Score(**kept_fields(path, lambda: measure(case, arguments)))
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return dict(zip(cases(), pool.map(score, cases()), strict=True))
