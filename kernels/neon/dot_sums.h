@@ -22,6 +22,8 @@ struct DotSums {
   static constexpr int kRows = kPaired ? 2 : kTokens;
   // Tokens that take turns. Eight sums hide the latency, but the largest grouped tile lacks the registers.
   static constexpr int kTogether = kQuarterSums < 16 ? 8 / kQuarters : 4;
+  // Five bits need more registers to unpack, which the tile of four tokens has for half a slice only.
+  static constexpr int kQuads = Bits::kWidth == Width::k5 && kTokens == 4 ? 2 : 4;
   using Inputs = InputRows<kRows>;
 
   int32x4_t sums[kTokens][kQuarters] = {};
@@ -32,18 +34,25 @@ struct DotSums {
     KINGLET_UNROLL
     for (int row = 0; row < (kTogether < kRows ? kTogether : kRows); ++row)
       values[row] = load(inputs.at(row));
-    int8x16_t weights[4][kQuarters];
-    read_quads<Bits>(units, 4 * slice, weights);
+    KINGLET_UNROLL
+    for (int from = 0; from < 4; from += kQuads) add_quads(units, slice, from, inputs, values);
+  }
+
+  [[gnu::always_inline]] void add_quads(const std::uint8_t* units, int slice, int from, const Inputs& inputs,
+                                        int8x16_t (&values)[kRows]) {
+    static_assert(kQuads == 4 || kTokens <= kTogether);
+    int8x16_t weights[kQuads][kQuarters];
+    read_quads<Bits>(units, 4 * slice + from, weights);
     KINGLET_UNROLL
     for (int first = 0; first < kTokens; first += kTogether) {
       KINGLET_UNROLL
-      for (int i = 0; i < 4 * kTogether; ++i) {
-        const int quad = i / kTogether;
+      for (int i = 0; i < kQuads * kTogether; ++i) {
+        const int quad = from + i / kTogether;
         const int token = first + i % kTogether;
         if (token >= kTokens) continue;
         KINGLET_UNROLL
         for (int quarter = 0; quarter < kQuarters; ++quarter) {
-          add_dot(sums[token][quarter], weights[quad][quarter], values[kPaired ? quad % 2 : token],
+          add_dot(sums[token][quarter], weights[quad - from][quarter], values[kPaired ? quad % 2 : token],
                   kPaired ? quad / 2 : quad);
         }
         // This token's register is free now.

@@ -33,6 +33,13 @@ template <class Vector>
   asm volatile(KINGLET_CLEAR : "+w"(sums));
 }
 
+// Made where they are needed, so that they hold no register for the whole loop.
+[[gnu::always_inline]] inline int16x8_t fresh_zeros() {
+  int16x8_t zeros;
+  asm volatile(KINGLET_CLEAR : "=w"(zeros));
+  return zeros;
+}
+
 [[gnu::always_inline]] inline void add_scaled(int32x4_t& totals, int32x4_t sums, int32x4_t steps) {
   KINGLET_IN_ORDER("mla %0.4s, %1.4s, %2.4s", "+w"(totals), "w"(sums), "w"(steps));
 }

@@ -52,10 +52,11 @@ template <class Bits, class Sums>
 
 template <class Bits, class Sums>
 [[gnu::always_inline]] inline void end_group(Sums& sums, const std::uint8_t* pair, int group) {
+  const int16x8_t zero = fresh_zeros();
   int32x4_t steps[Sums::kQuarters];
   KINGLET_UNROLL
   for (int quarter = 0; quarter < Sums::kQuarters; ++quarter)
-    steps[quarter] = group_steps<Bits>(pair, group, quarter);
+    steps[quarter] = group_steps<Bits>(pair, group, quarter, zero);
   KINGLET_UNROLL
   for (int quarter = 0; quarter < Sums::kQuarters; ++quarter) pin(steps[quarter]);
   KINGLET_UNROLL

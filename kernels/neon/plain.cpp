@@ -111,14 +111,20 @@ struct WideningSums<Bits, kTokens> {
       multiply_quads<Bits, 2>(units, inputs, 4 * slice + first, sums, [](int /*token*/) {});
   }
 
+  [[gnu::always_inline]] static int32x4_t row_sums(Products& group) {
+    if (Bits::kWidth == Width::k4) return vpaddlq_s16(vpaddq_s16(group.low, group.high));
+    if (kTokens <= 6) return vpaddq_s32(vpaddlq_s16(group.low), vpaddlq_s16(group.high));
+    // In place, since the largest tiles have no register to spare.
+    asm volatile("saddlp %0.4s, %0.8h\nsaddlp %1.4s, %1.8h\naddp %0.4s, %0.4s, %1.4s"
+                 : "+w"(group.low), "+w"(group.high));
+    return vreinterpretq_s32_s16(group.low);
+  }
+
   [[gnu::always_inline]] void end_group(int quarter, int32x4_t steps) {
     KINGLET_UNROLL
     for (int token = 0; token < kTokens; ++token) {
       Products& group = sums[token][quarter];
-      add_scaled(totals[token][quarter],
-                 Bits::kWidth == Width::k4 ? vpaddlq_s16(vpaddq_s16(group.low, group.high))
-                                           : vpaddq_s32(vpaddlq_s16(group.low), vpaddlq_s16(group.high)),
-                 steps);
+      add_scaled(totals[token][quarter], row_sums(group), steps);
       clear(group.low);
       clear(group.high);
     }

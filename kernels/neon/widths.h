@@ -125,10 +125,10 @@ template <class Bits>
 
 // A group's step for each row of a quarter. Loads of group bytes may run a little into the codes.
 template <class Bits>
-[[gnu::always_inline]] inline int32x4_t group_steps(const std::uint8_t* pair, int group, int quarter) {
+[[gnu::always_inline]] inline int32x4_t group_steps(const std::uint8_t* pair, int group, int quarter,
+                                                    int16x8_t zero) {
   const int16x8_t both = vreinterpretq_s16_s8(load(pair + quarter / 2 * kVectorBytes + group));
   const int16x8_t steps = vandq_s16(both, vdupq_n_s16(largest_step(Bits::kWidth)));
-  const int16x8_t zero = vdupq_n_s16(0);
   return vreinterpretq_s32_s16(quarter % 2 == 0 ? vzip1q_s16(steps, zero) : vzip2q_s16(steps, zero));
 }
 
