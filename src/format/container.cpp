@@ -111,7 +111,7 @@ std::vector<Section> Container::sections() const {
   std::vector<Section> all;
   all.reserve(sections_.size());
   for (const auto& [name, section] : sections_) all.push_back(section);
-  std::ranges::stable_sort(all, {}, &Section::offset);
+  std::ranges::sort(all, {}, [](const Section& section) { return std::tie(section.offset, section.name); });
   return all;
 }
 

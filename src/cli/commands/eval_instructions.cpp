@@ -18,8 +18,10 @@ std::optional<Sitting> sit_reference(const Arguments& arguments, const Exam& exa
 }  // namespace
 
 int run_eval_instructions(const Arguments& arguments) {
-  check_outputs(arguments,
-                {arguments.replies, arguments.reference ? arguments.reference_replies : std::nullopt});
+  // The reference writes its replies. Without it, they are an input.
+  Arguments inputs = arguments;
+  check_outputs(inputs, {arguments.replies,
+                         arguments.reference ? std::exchange(inputs.reference_replies, {}) : std::nullopt});
   const Exam exam = read_exam(arguments.data_files, arguments.exam_prompts);
   const Model model = open_model(arguments.model);
   const std::optional<Sitting> reference = sit_reference(arguments, exam);
@@ -43,6 +45,7 @@ int run_eval_instructions(const Arguments& arguments) {
         .add("kept_high", paired.kept.high);
   }
   std::vector<std::string> left_out;
+  left_out.reserve(exam.left_out.size());
   for (const auto& [type, count] : exam.left_out) left_out.push_back(type);
   report.add("prompts", exam.tasks.size())
       .add("left_out", std::span<const std::string>(left_out))

@@ -23,7 +23,7 @@ Curvature::Curvature(const train::Machine& machine, train::Rows products, int co
   for (int column = 0; column < size_; ++column) sizes[column / kGroupColumns] += products[column][column];
   if (std::isfinite(std::accumulate(sizes.begin(), sizes.end(), 0.0))) {
     std::iota(groups_.begin(), groups_.end(), 0);
-    std::ranges::stable_sort(groups_, {}, [&](int group) { return sizes[group]; });
+    std::ranges::sort(groups_, {}, [&](int group) { return std::pair(sizes[group], group); });
     // The median, since a few channels can outweigh all the others.
     const double typical = sizes[groups_[(size_ - 1 - columns / 2) / kGroupColumns]] / kGroupColumns;
     auto ridge = static_cast<float>(std::max({typical * damping, sizes[groups_.back()] * 1e-9, 1e-20}));

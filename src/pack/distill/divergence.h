@@ -15,7 +15,7 @@ class Divergence {
 
  private:
   struct Side {
-    explicit Side(const train::Machine& machine, train::Tables& tables);
+    Side(const train::Machine& whole, train::Tables& tables);
     void score(int rows, train::Rows hidden);
 
     train::Machine machine;
