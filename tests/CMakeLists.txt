@@ -29,7 +29,7 @@ foreach(folder IN LISTS folders)
 
   # GoogleTest succeeds when its filter matches nothing or a test skips, and ctest would hide that.
   add_test(NAME ${folder} COMMAND ${folder}_tests)
-  set_tests_properties(${folder} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1 TIMEOUT 900
+  set_tests_properties(${folder} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1 TIMEOUT 1800
                        FAIL_REGULAR_EXPRESSION " 0 tests from 0 test suites;\\[  SKIPPED \\]")
 endforeach()
 

@@ -212,7 +212,7 @@ class Card {
       add({history_.steps[index].command, input, "-o", output}, history_.steps[index].options);
       input = output;
     }
-    if (const auto& other = found_.reference_sitting; other && !other->bits.empty()) {
+    if (const auto& other = found_.reference_sitting; other && (other->bits == "f32" || other->bits == "8")) {
       add({"eval", "instructions", source, "--bits", other->bits, "--data",
            file_name(arguments_.exam_file.value_or("")), "--max-tokens",
            std::to_string(arguments_.answer_tokens)},

@@ -46,9 +46,13 @@ void add_task(const Json& record, const std::string& name, Exam& exam) {
 
 class Replies {
  public:
-  // `author` names the model and its limit. If it is empty, any replies will do.
-  Replies(std::optional<std::string> file, std::string author, std::string bits)
-      : file_(std::move(file)), author_(std::move(author)), bits_(std::move(bits)) {
+  // Without a model, anyone's replies will do.
+  Replies(std::optional<std::string> file, const Model* model, int max_tokens)
+      : file_(std::move(file)), limit_(fmt::format("/{}", max_tokens)) {
+    if (model != nullptr) {
+      author_ = fmt::format("{:016x}{}", runtime::Access::engine(*model)->file().identity(), limit_);
+      bits_ = model->info().bits;
+    }
     if (!file_ || (!author_.empty() && !is_file(*file_))) return;
     for_each_json_line(read_text_file(*file_, LineEnds::kUnix), *file_,
                        [this](const Json& line, const std::string& name) { read(line, name); });
@@ -74,11 +78,16 @@ class Replies {
     const std::string& reply = texts[text_field(line, "prompt", name)] = text_field(line, "response", name);
     if (reply.size() > kMaxReplyBytes)
       fail(ErrorCode::kInvalidArgument, "{} has a reply of over {} bytes", name, with_commas(kMaxReplyBytes));
-    if (format::field(line, "bits").is_string()) bits_ = line["bits"];
+    if (!format::field(line, "bits").is_string()) return;  // another program's
+    bits_ = line["bits"];
+    if (!text_field(line, "model", name).ends_with(limit_))
+      fail(ErrorCode::kInvalidArgument, "{} was written with another --max-tokens, so it cannot be compared",
+           name);
   }
 
   std::optional<std::string> file_;
-  std::string author_;
+  std::string limit_;
+  std::string author_;  // the model and its limit
   std::string bits_;
 };
 
@@ -122,12 +131,7 @@ Exam read_exam(const std::vector<std::string>& paths, std::size_t most) {
 }
 
 Sitting sit(const Exam& exam, const Model* model, const std::optional<std::string>& file, int max_tokens) {
-  Replies replies =
-      model == nullptr
-          ? Replies(file, "", "")
-          : Replies(file,
-                    fmt::format("{:016x}/{}", runtime::Access::engine(*model)->file().identity(), max_tokens),
-                    model->info().bits);
+  Replies replies(file, model, max_tokens);
   std::vector<std::string> lacking;
   std::set<std::string_view> seen;
   for (const eval::Task& task : exam.tasks) {

@@ -98,4 +98,6 @@ Origin::Origin(const std::filesystem::path& path, const PackOptions& options)
   description_.chat_template = options.chat_template ? options.chat_template : folder.chat_template;
 }
 
+std::uint64_t Origin::packed_identity() const { return packed_ ? packed_->file().identity() : 0; }
+
 }  // namespace kinglet::packing

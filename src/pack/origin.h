@@ -18,6 +18,7 @@ class Origin {
   const Job& job() const { return job_; }
   const format::ModelDescription& description() const { return description_; }  // but for `bits`
   const std::vector<std::byte>& compiled_tokenizer() const { return tokenizer_; }
+  std::uint64_t packed_identity() const;  // 0 for a folder
   const Windows& built_in_windows() const { return windows_; }
   int window_tokens() const { return std::min(kWindowTokens, graph_.trained_context); }
 

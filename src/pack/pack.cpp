@@ -21,6 +21,9 @@ void check(const PackOptions& options) {
     fail(ErrorCode::kInvalidArgument, "there is no effort {}", static_cast<int>(options.effort));
   if (is_float && options.size == 0 && options.effort != Effort::kFast)
     fail(ErrorCode::kInvalidArgument, "f32 weights are not rounded, so more effort cannot improve them");
+  if (options.bits == "8" && options.size == 0 && options.effort == Effort::kBest)
+    fail(ErrorCode::kInvalidArgument,
+         "the best effort learns from the 8-bit model, so it cannot improve that. Ask for good.");
   if (has_data(options) && !is_careful(options))
     fail(ErrorCode::kInvalidArgument, "fast packing has no use for data. Ask for a size or for more effort.");
 }

@@ -53,7 +53,8 @@ class Reader {
     for (const Message& message : shown) system_tokens += encode_plainly(message.content).size();
     if (system_tokens >= length_) {
       fail(ErrorCode::kInvalidArgument,
-           "its system prompt has {} tokens, which fill a batch. Shorten it, or raise the tokens in a batch.",
+           "its system prompt has {} tokens, which fill a batch. Shorten it, or give an adapter's training "
+           "more tokens in a batch.",
            with_commas(system_tokens));
     }
     auto unshown = system_end;

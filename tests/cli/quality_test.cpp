@@ -52,6 +52,13 @@ TEST_F(Quality, PacksToASizeWithData) {
       refused(run({"pack", model_, "-o", text(), "--effort", "good", "--data", text()}), "another name"));
 }
 
+TEST_F(Quality, ChatsAsDataNeedATemplate) {
+  std::filesystem::remove(model_ + "/chat_template.jinja");
+  write_file(model_ + "/tokenizer_config.json", "{}");
+  EXPECT_TRUE(refused(run({"pack", model_, "-o", path("m"), "--size", "110kB", "--data", chats()}),
+                      "the data has chats"));
+}
+
 TEST_F(Quality, DistillsAndKeepsTheCheckpointsName) {
   const Json student = run_json({"pack", model_, "-o", path("student")});
   const Json result = run_json({"distill", path("student"), "--teacher", model_, "--data", text(), "-o",
@@ -66,6 +73,13 @@ TEST_F(Quality, DistillsAndKeepsTheCheckpointsName) {
               "overwritten"));
   EXPECT_TRUE(refused(run({"distill", model_, "--teacher", path("none"), "--data", text(), "-o", path("x")}),
                       "--teacher"));
+  EXPECT_TRUE(refused(run({"distill", path("student"), "--teacher", model_, "--data", text(), "-o",
+                           model_ + "/model.safetensors"}),
+                      "overwritten"));
+  EXPECT_TRUE(refused(
+      run({"distill", path("student"), "--teacher", path("student"), "--data", text(), "-o", path("x")}),
+      "nothing to learn"));
+  EXPECT_FALSE(std::filesystem::exists(path("x.work")));
 }
 
 TEST_F(Quality, ScoresOnlyTheRepliesOfChats) {
@@ -107,6 +121,13 @@ TEST_F(Quality, KeepsRepliesAndComparesWithThem) {
 
   EXPECT_TRUE(refused(run(exam(tasks(), {"--replies", path("own"), "--bits", "8"})), "not from this model"));
   EXPECT_TRUE(refused(run(exam(tasks(), {"--replies", tasks()})), "overwritten"));
+  EXPECT_TRUE(refused(run(exam(tasks(), {"--replies", given, "--reference-replies", given})), "overwritten"));
+  EXPECT_TRUE(
+      refused(run({"card", model_, "--instructions", tasks(), "--reference-replies", given, "-o", given}),
+              "overwritten"));
+  EXPECT_TRUE(
+      refused(run({"eval", "instructions", model_, "--data", tasks(), "--reference-replies", path("own")}),
+              "another --max-tokens"));
   EXPECT_TRUE(
       refused(run(exam(tasks(), {"--reference-replies", file("few", R"({"prompt": "A", "response": ""})")})),
               "lacks replies to 1"));

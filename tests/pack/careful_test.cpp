@@ -165,12 +165,28 @@ TEST(Effort, TakesNothingFromARunWithOtherDataOrWeights) {
   EXPECT_TRUE(packed_bytes(copy, options) == first);
 }
 
+TEST(Effort, TakesNothingFromARunOnAnotherPackingOfItsCheckpoint) {
+  const ModelCopy copy;
+  const TempFolder folder;
+  unwrap(copy.pack({.bits = "8"}));
+  fs::rename(copy.output(), folder / "eight");
+  const std::string expected = packed_bytes(copy, {.size = 95'000});
+  const PackOptions cancelled = {.progress = [](double done) { return done < 0.9; }, .size = 95'000};
+  EXPECT_TRUE(fails(pack(folder / "eight", copy.output(), cancelled), ErrorCode::kCancelled, "cancelled"));
+  const auto pieces = [&] { return std::distance(fs::directory_iterator(work_of(copy)), {}); };
+  const auto pieces_of_one_run = pieces();
+  EXPECT_TRUE(fails(copy.pack(cancelled), ErrorCode::kCancelled, "cancelled"));
+  EXPECT_EQ(pieces(), 2 * pieces_of_one_run);
+  EXPECT_TRUE(packed_bytes(copy, {.size = 95'000}) == expected);
+}
+
 TEST(Effort, RefusesWhatWouldDoNothing) {
   const ModelCopy copy;
   EXPECT_TRUE(
       fails(copy.pack({.bits = "f32", .effort = Effort::kGood}), ErrorCode::kInvalidArgument, "not rounded"));
   EXPECT_TRUE(
       fails(copy.pack({.data = {.texts = {"A wren."}}}), ErrorCode::kInvalidArgument, "no use for data"));
+  EXPECT_TRUE(fails(copy.pack({.bits = "8", .effort = Effort::kBest}), ErrorCode::kInvalidArgument, "8-bit"));
 }
 
 TEST(Repack, AFileOfFloatsGivesTheWeightsOfItsFolder) {

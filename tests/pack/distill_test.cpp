@@ -142,6 +142,13 @@ TEST_F(Distilling, KeepsTheStudentIfNoStepDoesBetter) {
   EXPECT_EQ(progress_.best_step, 0);
 }
 
+TEST_F(Distilling, KeepsTheBestStudentIfTheLossOverflows) {
+  const Model student = copy_.open({});
+  EXPECT_EQ(identity(distill(student, exact_, {.steps = 20, .rate = INFINITY})), identity(student));
+  EXPECT_TRUE(progress_.has_diverged);
+  EXPECT_LT(progress_.step, 20);
+}
+
 TEST_F(Distilling, GoesOnWhereItStoppedWithAnyThreads) {
   const packing::DistillOptions options = {.steps = 30, .rate = 5};
   unwrap(copy_.pack({}));

@@ -42,7 +42,7 @@ Findings measure(const Arguments& arguments, const Model& model) {
   const TrainingFiles chats = read_training_files(arguments.data_files);
   if (arguments.exam_file) found.exam = read_exam({*arguments.exam_file}, arguments.exam_prompts);
   if (found.exam && arguments.reference_replies)
-    found.reference_sitting = sit(*found.exam, nullptr, arguments.reference_replies, 0);
+    found.reference_sitting = sit(*found.exam, nullptr, arguments.reference_replies, arguments.answer_tokens);
 
   const int trained = model.info().trained_context;
   found.timed.prompt = std::min(found.timed.prompt, trained);

@@ -14,6 +14,8 @@ namespace {
 using packing::Distillation;
 using packing::Source;
 
+constexpr double kNoDifference = 1e-7;  // in KL
+
 // The weights that the student was rounded from, as far as either model's name leads to them.
 std::optional<Source> find_floats(const Arguments& arguments, const runtime::Engine& student,
                                   const runtime::Engine& teacher) {
@@ -61,6 +63,12 @@ int run_distill(const Arguments& arguments) {
       *student, *teacher, floats ? &*floats : nullptr, std::move(corpus),
       {arguments.training.steps, arguments.seconds_allowed(), arguments.rate, arguments.training.seed}, work);
   const Distillation::Progress& progress = distillation.progress();
+  if (progress.before < kNoDifference) {
+    work.remove();
+    fail(ErrorCode::kInvalidArgument,
+         "the student predicts just as the teacher does, which runs at 8 bits unless it is a packed file. "
+         "There is nothing to learn.");
+  }
   const CatchInterrupts catching;
   ProgressBar bar("Distilling");
   distillation.run([&](double done) {
@@ -78,6 +86,9 @@ int run_distill(const Arguments& arguments) {
   format::write_description(out, describe(arguments, *student, *teacher, distillation));
   out.commit();
   work.remove();
+  if (progress.has_diverged)
+    print_note(
+        fmt::format("it stopped after step {}, since the loss was not finite. Lower --rate.", progress.step));
   if (progress.best_step == 0)
     print_note(
         "no step did better on the held-out text, so the weights are unchanged. Give more data or time, or "

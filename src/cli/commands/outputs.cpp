@@ -4,28 +4,31 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "cli/pack_cache.h"
 
 namespace kinglet::cli {
 
 void check_outputs(const Arguments& arguments, std::initializer_list<std::optional<std::string>> outputs) {
-  std::vector<std::string> taken = arguments.data_files;
-  taken.push_back(arguments.model.name);
-  if (!arguments.teacher.empty()) taken.push_back(arguments.teacher);
-  for (const std::optional<std::string>& input :
-       {arguments.reference, arguments.input.file, arguments.exam_file}) {
-    if (input) taken.push_back(*input);
+  std::vector<std::filesystem::path> taken(arguments.data_files.begin(), arguments.data_files.end());
+  for (const std::string& model :
+       {arguments.model.name, arguments.teacher, arguments.reference.value_or("")}) {
+    if (!model.empty()) taken.emplace_back(model);
+    if (std::error_code ignored; std::filesystem::is_directory(model, ignored))
+      std::ranges::copy(packing_inputs(model), std::back_inserter(taken));
   }
-  if (arguments.reference_replies && std::ranges::count(outputs, arguments.reference_replies) == 0)
-    taken.push_back(*arguments.reference_replies);
+  for (const std::optional<std::string>& input :
+       {arguments.input.file, arguments.exam_file, arguments.reference_replies}) {
+    if (input) taken.emplace_back(*input);
+  }
   for (const std::optional<std::string>& output : outputs) {
     if (!output) continue;
     std::ignore = AtomicFile(*output);
-    for (const std::string& other : taken) {
+    for (const std::filesystem::path& other : taken) {
       if (std::filesystem::weakly_canonical(std::filesystem::absolute(other)) ==
           std::filesystem::weakly_canonical(std::filesystem::absolute(*output)))
         fail(ErrorCode::kInvalidArgument, "{} is named twice, and would be overwritten", *output);
     }
-    taken.push_back(*output);
+    taken.emplace_back(*output);
   }
 }
 

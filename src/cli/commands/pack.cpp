@@ -53,7 +53,7 @@ int run_pack(const Arguments& arguments) {
     ProgressBar bar("Packing");
     options.progress = bar.callback();
     const Result<void> packed = pack(source, arguments.output, options);
-    if (!packed && packed.error().code() == ErrorCode::kTemplate)
+    if (!packed && arguments.template_file && packed.error().code() == ErrorCode::kTemplate)
       about(*arguments.template_file, [&] { unwrap(packed); });
     // Downloading the model again would not mend an adapter.
     if (!packed && arguments.merge_adapter && packed.error().message().starts_with(*arguments.merge_adapter))

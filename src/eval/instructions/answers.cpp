@@ -1,5 +1,6 @@
 #include "eval/instructions/answers.h"
 
+#include <algorithm>
 #include <list>
 
 #include "base/error.h"
@@ -9,7 +10,8 @@
 namespace kinglet::eval {
 namespace {
 
-constexpr std::size_t kSeats = 32;
+constexpr std::uint64_t kMostSeats = 32;
+constexpr std::uint64_t kMostBytes = 8'000'000'000;  // if all replies ran to the limit, as few do
 constexpr int kPromptTokens = 1024;
 
 struct Seat {
@@ -24,9 +26,11 @@ void answer(const Model& model, std::span<const std::string> prompts, int max_to
             FunctionRef<void(std::size_t prompt, std::string_view reply)> take, FunctionRef<void()> between) {
   const ChatOptions options = {
       .session = session_for(model, {.draft = {.lookup = false}}, kPromptTokens + max_tokens)};
+  const std::uint64_t most_seats = std::clamp<std::uint64_t>(
+      kMostBytes / unwrap(model.estimate_memory(options.session)).dirty, 1, kMostSeats);
   std::list<Seat> seats;
   for (std::size_t next = 0; next < prompts.size() || !seats.empty();) {
-    for (; next < prompts.size() && seats.size() < kSeats; ++next) {
+    for (; next < prompts.size() && seats.size() < most_seats; ++next) {
       Chat chat = unwrap(Chat::create(model, options));
       Reply reply = unwrap(chat.send(prompts[next], {.temperature = 0, .max_tokens = max_tokens}));
       seats.push_back({next, std::move(chat), std::move(reply)});

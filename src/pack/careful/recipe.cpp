@@ -114,7 +114,9 @@ class Recipe {
 
   Piece make_guide() {
     const format::ModelDescription description = description_with("8");
-    work_.depend_on(fmt::format("{} {} {} {}", kPackVersion, description.checkpoint, description.end_tokens,
+    // A checkpoint's name is shared by all its packings, whose weights differ.
+    work_.depend_on(fmt::format("{} {} {} {} {}", kPackVersion, description.checkpoint,
+                                origin_.packed_identity(), description.end_tokens,
                                 description.special_tokens));
     work_.depend_on(description.config);
     work_.depend_on(description.chat_template.value_or(""));
@@ -178,6 +180,9 @@ std::uint64_t room_in(std::uint64_t size, const Origin& origin, const format::Mo
 
 void pack_carefully(const Origin& origin, const format::ModelDescription& description,
                     const std::filesystem::path& output, const PackOptions& options, Report report) {
+  if (!options.data.chats.empty() && !description.chat_template)
+    fail(ErrorCode::kTemplate,
+         "the data has chats, but the model has no chat template. Give it one, or give plain text.");
   const std::uint64_t room = options.size > 0 ? room_in(options.size, origin, description) : 0;
   std::ignore = AtomicFile(output);  // fails before the long work, if it cannot be written
   Recipe recipe(origin, output, options, report);

@@ -55,7 +55,8 @@ void go_on(const std::shared_ptr<runtime::Engine>& engine, std::span<std::vector
   std::deque<runtime::Sequence> writers;
   for (std::vector<Token>& window : windows) {
     window.resize(std::min<std::size_t>(window.size(), length / 2));
-    writers.emplace_back(engine, SessionOptions{.context = length, .cache_policy = CachePolicy::full()})
+    // The default cache has 8 bits. In floats, the writers' caches would outweigh the guide several times.
+    writers.emplace_back(engine, SessionOptions{.context = length < cache::kLeastContext ? 0 : length})
         .queue(window);
   }
   runtime::Sampler sampler(engine->path(), engine->info().vocabulary,
@@ -140,6 +141,9 @@ train::Corpus corpus_of(const Windows& windows) {
     corpus.sequences.push_back({corpus.tokens.size(), static_cast<int>(window.size())});
     corpus.tokens.insert(corpus.tokens.end(), window.begin(), window.end());
   }
+  // Kinds of text take turns, so sequences held out at even steps could all be of one kind.
+  std::mt19937_64 random = train::random_stream(0, 2);
+  train::shuffle(corpus.sequences, random);
   corpus.tokens.push_back(0);  // the last one's target
   corpus.is_learnt.resize(corpus.tokens.size(), 1);
   return corpus;

@@ -12,6 +12,7 @@ constexpr int kSequencesInBatch = 2;
 constexpr int kWarmingSteps = 12;
 constexpr int kMeasurements = 5;
 constexpr double kSecondsBetweenCheckpoints = 120;
+constexpr double kShareForSaving = 0.05;  // of the time, at most: a large model's state has gigabytes
 constexpr std::string_view kCheckpoint = "distillation";
 
 }  // namespace
@@ -73,17 +74,13 @@ Rates Distillation::rates() const {
 double Distillation::loss_on(const train::Batch& batch, train::Rows gradient) {
   teacher_network_.forward(batch, nullptr, [] {});
   student_network_.forward(batch, nullptr, [] {});
-  const double loss =
-      divergence_.measure(batch.rows(), student_network_.output(), teacher_network_.output(), gradient);
-  if (!std::isfinite(loss))
-    fail(ErrorCode::kDamaged,
-         "the loss is not finite at step {}. A model is damaged, or the rate is too high.", progress_.step);
-  return loss;
+  return divergence_.measure(batch.rows(), student_network_.output(), teacher_network_.output(), gradient);
 }
 
 void Distillation::step() {
   const train::Batch batch = schedule_.next(progress_.cursor);
-  loss_on(batch, student_network_.output_gradient());
+  progress_.has_diverged = !std::isfinite(loss_on(batch, student_network_.output_gradient()));
+  if (progress_.has_diverged) return;
   student_.begin_step(progress_.step + 1, rates(), batch.rows(), student_network_.output(),
                       student_network_.output_gradient());
   student_network_.backward(batch, student_, [] {});
@@ -100,8 +97,11 @@ void Distillation::measure() {
   }
   const double mean = std::max(sum / rows, 0.0);
   progress_.measured_at = done();
-  if (progress_.step == 0) progress_.before = progress_.best = mean;
-  if (mean >= progress_.best) return;
+  if (progress_.step == 0) {
+    if (!std::isfinite(mean)) fail(ErrorCode::kDamaged, "the loss is not finite, so a model is damaged");
+    progress_.before = progress_.best = mean;
+  }
+  if (!std::isfinite(mean) || mean >= progress_.best) return;
   progress_.best = mean;
   progress_.best_step = progress_.step;
   std::ranges::copy(student_.learnt(), best_.begin());
@@ -110,7 +110,7 @@ void Distillation::measure() {
 void Distillation::run(FunctionRef<void(double done)> tell) {
   const Stopwatch clock;
   const double earlier = progress_.seconds;
-  for (Stopwatch saved; progress_.measured_at < 1;) {
+  for (double save_at = kSecondsBetweenCheckpoints; progress_.measured_at < 1 && !progress_.has_diverged;) {
     try {
       tell(done());
     } catch (...) {
@@ -120,9 +120,10 @@ void Distillation::run(FunctionRef<void(double done)> tell) {
     step();
     progress_.seconds = earlier + clock.seconds();
     if (std::floor(done() * kMeasurements) > std::floor(progress_.measured_at * kMeasurements)) measure();
-    if (saved.seconds() >= kSecondsBetweenCheckpoints) {
+    if (clock.seconds() >= save_at) {
+      const Stopwatch saving;
       save();
-      saved = {};
+      save_at = clock.seconds() + std::max(kSecondsBetweenCheckpoints, saving.seconds() / kShareForSaving);
     }
   }
 }

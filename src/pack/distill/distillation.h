@@ -31,7 +31,8 @@ class Distillation {
     double seconds = 0;
     double before = 0;
     double best = 0;
-    double measured_at = 0;  // a share of the whole
+    double measured_at = 0;     // a share of the whole
+    bool has_diverged = false;  // the loss was not finite, which ends the run
   };
 
   // The most inputs in one of the corpus's sequences.
