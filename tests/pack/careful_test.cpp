@@ -1,7 +1,10 @@
 #include <numeric>
 
 #include "fidelity.h"
+#include "pack/careful/compensation.h"
 #include "pack/careful/curvature.h"
+#include "pack/careful/text.h"
+#include "pack/origin.h"
 #include "pack/widths.h"
 #include "runtime/access.h"
 #include "runtime/engine.h"
@@ -112,6 +115,28 @@ TEST(Effort, MoreComesCloserAtTheSameSize) {
     EXPECT_LT(kl_on_verses(good, exact), 0.75 * kl_on_verses(fast, exact)) << name;
     EXPECT_NEAR(good.info().file_bytes, fast.info().file_bytes, 64);
     EXPECT_EQ(good.info().checkpoint, exact.info().checkpoint);
+  }
+}
+
+TEST(Effort, LayersDoNotLearnTheEmbeddingsRoundingErrors) {
+  for (const char* name : {"tiny", "ragged"}) {
+    const ModelCopy copy(name);
+    unwrap(copy.pack({.bits = "8"}));
+    const packing::Piece guide(copy.output(), format::kModelFile);
+    const packing::Origin origin(copy.folder(), {});
+    const graph::Graph& graph = origin.job().graph;
+    const auto last_layers_with = [&](Width embedding) {
+      packing::Widths widths(graph.weights.size(), Width::k6);
+      widths[graph.embedding()] = embedding;
+      const TempFolder folder;
+      const auto batches = packing::batches_of(origin.built_in_windows(), origin.window_tokens());
+      return packing::compensate(origin.job(), guide, widths, batches, packing::WorkFolder(folder / "model"),
+                                 [](double /*done*/) {})
+          .back()
+          .file()
+          .identity();
+    };
+    EXPECT_EQ(last_layers_with(Width::k4), last_layers_with(Width::k8)) << name;
   }
 }
 

@@ -11,7 +11,7 @@ namespace {
 using graph::ValueId;
 using graph::WeightId;
 
-constexpr float kDamping = 0.02F;
+constexpr float kDamping = 0.5F;  // of a typical column's curvature: the text is short, and not the user's
 constexpr std::size_t kBatchesForOneOfHead = 4;
 
 class Compensation {
@@ -42,6 +42,7 @@ class Compensation {
       for (const Piece& piece : pieces_) piece.release();
       const std::span<const graph::Op> ops = ops_led_by(leader);
       take(ops, [&](format::ContainerWriter& out) { round(ops, exact, rounded, out); });
+      run_rounded(ops, pieces_.back());
     }
     return std::move(pieces_);
   }
@@ -61,7 +62,7 @@ class Compensation {
             })};
   }
 
-  // It comes first, on the guide's inputs, because it may be the embedding too.
+  // On the guide's inputs, since it may be the embedding too.
   void round_head() {
     const std::span<const graph::Op> head = std::span(job_.graph.ops).last(1);
     take(head, [&](format::ContainerWriter& out) {
@@ -113,15 +114,21 @@ class Compensation {
     report_(done_);
   }
 
-  // Has these operations' matrices made, or finds them made, and puts them into the rounded model.
+  // Has these operations' matrices made, or finds them made.
   void take(std::span<const graph::Op> ops, WorkFolder::Make make) {
+    pieces_.push_back(work_.piece(spec(ops.front().weight).name, make));
+    for (const graph::Op& op : ops)
+      done_ += static_cast<double>(spec(op.weight).size()) / static_cast<double>(job_.graph.parameters());
+  }
+
+  // Never the embedding: its error is each token's own, so layers that undid it on the text's few tokens
+  // would harm all others.
+  void run_rounded(std::span<const graph::Op> ops, const Piece& piece) {
     const std::string& leader = spec(ops.front().weight).name;
-    const Piece& piece = pieces_.emplace_back(work_.piece(leader, make));
     for (const graph::Op& op : ops) {
       const graph::WeightSpec& own = spec(op.weight);
       rounded_weights_[op.weight].matrix =
           format::read_matrix(piece.file(), own.name, leader, own.rows, own.columns);
-      done_ += static_cast<double>(own.size()) / static_cast<double>(job_.graph.parameters());
     }
   }
 
