@@ -70,7 +70,7 @@ int run_card(const Arguments& arguments) {
     fail(ErrorCode::kInvalidArgument, "replies need --instructions, which holds their prompts");
   const std::optional<std::string> output =
       arguments.output.empty() ? std::nullopt : std::optional(arguments.output);
-  check_outputs(arguments, {output, arguments.replies});
+  check_outputs(arguments, {output, arguments.replies}, arguments.reference_replies);
   if (source_folder(arguments.model.name, Needs::kTokenizer))
     fail(ErrorCode::kInvalidArgument, "a card describes a packed file. Run `kinglet pack {}` first.",
          arguments.model.name);

@@ -19,9 +19,11 @@ std::optional<Sitting> sit_reference(const Arguments& arguments, const Exam& exa
 
 int run_eval_instructions(const Arguments& arguments) {
   // The reference writes its replies. Without it, they are an input.
-  Arguments inputs = arguments;
-  check_outputs(inputs, {arguments.replies,
-                         arguments.reference ? std::exchange(inputs.reference_replies, {}) : std::nullopt});
+  if (arguments.reference) {
+    check_outputs(arguments, {arguments.replies, arguments.reference_replies});
+  } else {
+    check_outputs(arguments, {arguments.replies}, arguments.reference_replies);
+  }
   const Exam exam = read_exam(arguments.data_files, arguments.exam_prompts);
   const Model model = open_model(arguments.model);
   const std::optional<Sitting> reference = sit_reference(arguments, exam);

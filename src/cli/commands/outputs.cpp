@@ -8,7 +8,8 @@
 
 namespace kinglet::cli {
 
-void check_outputs(const Arguments& arguments, std::initializer_list<std::optional<std::string>> outputs) {
+void check_outputs(const Arguments& arguments, std::initializer_list<std::optional<std::string>> outputs,
+                   const std::optional<std::string>& also_read) {
   std::vector<std::filesystem::path> taken(arguments.data_files.begin(), arguments.data_files.end());
   for (const std::string& model :
        {arguments.model.name, arguments.teacher, arguments.reference.value_or("")}) {
@@ -16,8 +17,7 @@ void check_outputs(const Arguments& arguments, std::initializer_list<std::option
     if (std::error_code ignored; std::filesystem::is_directory(model, ignored))
       std::ranges::copy(packing_inputs(model), std::back_inserter(taken));
   }
-  for (const std::optional<std::string>& input :
-       {arguments.input.file, arguments.exam_file, arguments.reference_replies}) {
+  for (const std::optional<std::string>& input : {arguments.input.file, arguments.exam_file, also_read}) {
     if (input) taken.emplace_back(*input);
   }
   for (const std::optional<std::string>& output : outputs) {
