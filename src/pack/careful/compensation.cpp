@@ -42,7 +42,7 @@ class Compensation {
       for (const Piece& piece : pieces_) piece.release();
       const std::span<const graph::Op> ops = ops_led_by(leader);
       take(ops, [&](format::ContainerWriter& out) { round(ops, exact, rounded, out); });
-      run_rounded(ops, pieces_.back());
+      put_into_rounded_model(ops, pieces_.back());
     }
     return std::move(pieces_);
   }
@@ -62,7 +62,7 @@ class Compensation {
             })};
   }
 
-  // On the guide's inputs, since it may be the embedding too.
+  // On the guide's inputs, so it makes up for no layer's errors.
   void round_head() {
     const std::span<const graph::Op> head = std::span(job_.graph.ops).last(1);
     take(head, [&](format::ContainerWriter& out) {
@@ -123,7 +123,7 @@ class Compensation {
 
   // Never the embedding: its error is each token's own, so layers that undid it on the text's few tokens
   // would harm all others.
-  void run_rounded(std::span<const graph::Op> ops, const Piece& piece) {
+  void put_into_rounded_model(std::span<const graph::Op> ops, const Piece& piece) {
     const std::string& leader = spec(ops.front().weight).name;
     for (const graph::Op& op : ops) {
       const graph::WeightSpec& own = spec(op.weight);
