@@ -25,6 +25,8 @@ class Conversation;
 struct ChatOptions {
   std::optional<std::string> system{};  // none: the template's own, if it has one
   SessionOptions session{};
+  std::vector<Tool> tools{};
+  std::optional<bool> thinking{};  // for a template that has such a switch; none: its own choice
 };
 
 // Use it from one thread at a time. A call that fails leaves it as it was.
@@ -68,7 +70,7 @@ class Chat {
   Result<void> save(const std::filesystem::path& path) noexcept;
   Result<void> save(const StateWriter& write) noexcept;
   Result<Chat> fork() noexcept;
-  // Replaces the messages and the cache, and keeps this chat's SessionOptions and adapters. A chat that is
+  // Replaces the messages and the cache, and keeps this chat's options, tools and adapters. A chat that is
   // rebuilt treats the saved reply as cancelled.
   Result<Restored> restore(const std::filesystem::path& path) noexcept;
   Result<Restored> restore(const StateReader& read) noexcept;

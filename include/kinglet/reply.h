@@ -30,11 +30,15 @@ struct ReplyOptions {
   std::optional<std::uint64_t> seed{};  // none: different every time
   int max_tokens = 0;                   // at most 100,000 count; 0: the context, or 8,192 if that is more
   std::vector<std::string> stop{};      // the reply ends just before the first of these
+  // A JSON schema, which the text will fit if the reply ends with kStop and calls no tool. Empty: any text.
+  // It only rules out tokens, so say in the prompt what the fields mean.
+  std::string schema{};
+  ToolChoice tool_choice = ToolChoice::kAuto;  // among ChatOptions::tools
 };
 
 enum class FinishReason : int {
   kNone = 0,         // still running
-  kStop = 1,         // an end token or a stop string
+  kStop = 1,         // an end token, a stop string, or the end of the JSON
   kLength = 2,       // max_tokens
   kContextFull = 3,  // SessionOptions::context, under CachePolicy::full()
   kCancelled = 4,
@@ -48,11 +52,14 @@ struct Event {
     kText = 1,
     kEnd = 2,
     kCompressed = 3,  // once for each chat or session: from now on it may remember its history less well
+    kThinking = 4,    // what a reasoning model writes before its text
+    kToolCall = 5,    // after all text. Its arguments fit the tool's schema.
   };
 
   Kind kind = Kind::kEnd;
-  std::string_view text{};  // kText: whole UTF-8 characters, valid until the next call on the reply
+  std::string_view text{};  // kText, kThinking: whole characters, valid until the next call on the reply
   double progress = 1;      // kProgress: the share of the prompt that has been read
+  const ToolCall* call = nullptr;  // kToolCall: one of Reply::tool_calls()
 };
 
 struct ReplyStats {
@@ -89,6 +96,8 @@ class Reply {
   FinishReason finish_reason() const noexcept;
   Result<void> status() const noexcept;            // the cause of FinishReason::kError
   std::string_view text() const noexcept;          // all kText events so far
+  std::string_view thinking() const noexcept;      // all kThinking events so far
+  std::span<const ToolCall> tool_calls() const noexcept;  // once it has ended, unless it was cancelled
   std::span<const Token> tokens() const noexcept;  // all that were sampled, the end token too
   const ReplyStats& stats() const noexcept;
 

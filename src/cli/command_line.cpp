@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "cli/console.h"
 #include "cli/numbers.h"
+#include "cli/tool_files.h"
 
 namespace kinglet::cli {
 namespace {
@@ -171,6 +172,9 @@ class Subcommand {
     session_options();
     draft_option();
     sampling_options(arguments_.reply);
+    value(
+        "--schema", "FILE", [&](const std::string& path) { arguments_.reply.schema = read_schema(path); },
+        "A JSON schema that the reply will fit");
   }
 
   void sampling_options(ReplyOptions& reply) {
@@ -342,6 +346,14 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
           chat.text("--messages", "FILE", arguments.messages_file, "Answer the conversation in a JSON file"));
   chat.text("--system", "TEXT", arguments.system, "The system message");
   chat.text("--session", "FILE", arguments.session_file, "Go on from this file if it exists, and save to it");
+  chat.text("--tools", "FILE", arguments.tools_file, "A JSON list of functions that the model may call");
+  const auto store_choice = [&](const std::string& name) {
+    arguments.reply.tool_choice = name == "auto" ? ToolChoice::kAuto : (name == "none" ? ToolChoice::kNone : ToolChoice::kRequired);
+  };
+  chat.choice("--tool-choice", "auto|none|required", store_choice, "Whether it calls one (default auto)");
+  chat.choice(
+      "--thinking", "on|off", [&](const std::string& name) { arguments.thinking = name == "on"; },
+      "For a model that can think before it replies (default: its own choice)");
   chat.reply_options();
 
   Subcommand generate(app, "generate", "Continue a text, without the chat template", run_generate,

@@ -21,8 +21,10 @@ constexpr std::string_view kHelp =
     "/new       start a new conversation\n"
     "/retry     answer the last message again\n"
     "/continue  write on from the end of the last reply\n"
+    "/result X  give X as the result of the next tool call\n"
     "/quit      leave, as Ctrl-D does\n"
     "Ctrl-C stops a reply.\n";
+constexpr std::string_view kResult = "/result ";
 constexpr std::string_view kMakeRoom = "Type /new to start again, or restart with --cache-policy tiered.";
 
 // One word after a slash, so that "/usr/bin holds what?" is a message.
@@ -49,7 +51,9 @@ class Conversation {
   void take(const std::string& line) {
     const std::string_view word = trim(line);
     if (word.empty()) return;
-    if (!is_command(word)) {
+    if (word.starts_with(kResult)) {
+      give_result(std::string(word.substr(kResult.size())));
+    } else if (!is_command(word)) {
       send(line);
     } else if (word == "/new") {
       unanswered_.reset();
@@ -77,6 +81,17 @@ class Conversation {
     const std::size_t before = chat_.messages().size();
     show(chat_.send(message, options_));
     unanswered_ = chat_.messages().size() == before ? std::optional(message) : std::nullopt;
+  }
+
+  // The model goes on once each of its calls has one.
+  void give_result(std::string result) {
+    std::vector<Message> messages(chat_.messages().begin(), chat_.messages().end());
+    const auto caller = std::find_if(messages.rbegin(), messages.rend(), [](const Message& message) { return message.role != "tool"; });
+    const std::ptrdiff_t waiting = caller == messages.rend() ? 0 : std::ssize(caller->tool_calls) - (caller - messages.rbegin());
+    if (waiting < 1) return report_error("no tool call is waiting for a result");
+    messages.push_back({"tool", std::move(result)});
+    if (const Result<void> set = chat_.set_messages(std::move(messages)); !set) return report_error(set.error());
+    if (waiting == 1) show(chat_.respond(options_));
   }
 
   void show(Result<Reply> reply) {

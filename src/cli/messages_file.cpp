@@ -5,16 +5,10 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "cli/text_input.h"
+#include "cli/tool_files.h"
 
 namespace kinglet::cli {
 namespace {
-
-// Leaving these out would silently give the model another prompt than the file describes.
-void refuse_tools(const Json& object, const char* key, const std::string& name) {
-  if (is_given(object, key)) {
-    fail(ErrorCode::kUnsupported, "{} has \"{}\", which is not supported yet. Remove it.", name, key);
-  }
-}
 
 // A string, or a list of parts that are all text.
 std::string content_of(const Json& message, const std::string& name) {
@@ -26,7 +20,6 @@ std::string content_of(const Json& message, const std::string& name) {
 }
 
 Message to_message(const Json& object, const std::string& name) {
-  refuse_tools(object, "tool_calls", name);
   const bool is_sharegpt = object.contains("from") && !object.contains("role");
   const std::string written = text_field(object, is_sharegpt ? "from" : "role", name);
   std::string role = lower_case(written);
@@ -36,7 +29,14 @@ Message to_message(const Json& object, const std::string& name) {
     fail(ErrorCode::kInvalidArgument, "{} has the role \"{:.40}\". Use system, user, assistant or tool.",
          name, written);
   }
-  return {role, is_sharegpt ? text_field(object, "value", name) : content_of(object, name)};
+  if (is_sharegpt) return {role, text_field(object, "value", name)};
+  Message message = {role, ""};
+  if (is_given(object, "tool_calls")) message.tool_calls = to_calls(object["tool_calls"], name);
+  if (message.tool_calls.empty() || is_given(object, "content")) message.content = content_of(object, name);
+  for (const char* key : {"thinking", "reasoning_content"}) {
+    if (is_given(object, key)) message.thinking = text_field(object, key, name);
+  }
+  return message;
 }
 
 }  // namespace
@@ -62,7 +62,6 @@ const Json& message_list(const Json& conversation) {
 }
 
 std::vector<Message> to_messages(const Json& conversation, const std::string& name) {
-  refuse_tools(conversation, "tools", name);
   if (is_given(conversation, "system")) {
     fail(ErrorCode::kInvalidArgument, R"({} has "system" beside its messages. Make it the first message.)",
          name);
@@ -79,8 +78,10 @@ std::vector<Message> to_messages(const Json& conversation, const std::string& na
   return messages;
 }
 
-std::vector<Message> read_messages(const std::filesystem::path& path) {
-  return to_messages(parse_json(read_text_file(path, LineEnds::kKeep), path.string()), path.string());
+MessagesFile read_messages(const std::filesystem::path& path) {
+  const Json file = parse_json(read_text_file(path, LineEnds::kKeep), path.string());
+  return {to_messages(file, path.string()),
+          is_given(file, "tools") ? to_tools(file["tools"], path.string()) : std::vector<Tool>()};
 }
 
 }  // namespace kinglet::cli

@@ -20,7 +20,11 @@ bool is_given(const Json& object, const char* key);
 std::vector<Message> to_messages(const Json& conversation, const std::string& name);
 std::string text_field(const Json& object, const char* key, const std::string& name);
 
-// Never empty.
-std::vector<Message> read_messages(const std::filesystem::path& path);
+struct MessagesFile {
+  std::vector<Message> messages;  // never empty
+  std::vector<Tool> tools;
+};
+
+MessagesFile read_messages(const std::filesystem::path& path);
 
 }  // namespace kinglet::cli

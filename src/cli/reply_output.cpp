@@ -28,6 +28,8 @@ void print_json(const Reply& reply, const CacheStatus& cache, std::optional<bool
   const ReplyStats& stats = reply.stats();
   Report report;
   report.add("text", reply.text())
+      .add("thinking", reply.thinking())
+      .add("tool_calls", reply.tool_calls())
       .add("ids", reply.tokens())
       .add("finish_reason", name_of(reply.finish_reason()))
       .add("prompt_tokens", stats.prompt_tokens)
@@ -42,12 +44,34 @@ void print_json(const Reply& reply, const CacheStatus& cache, std::optional<bool
   report.print(true);
 }
 
+// Thinking goes to standard error, so that a pipe gets the reply alone.
+class EventPrinter {
+ public:
+  void show(const Event& event) {
+    const bool is_thinking = event.kind == Event::Kind::kThinking;
+    if (std::exchange(was_thinking_, is_thinking) && !is_thinking) print_aside("\n");
+    if (is_thinking) print_aside(event.text);
+    if (event.kind == Event::Kind::kText) write(event.text);
+    if (event.kind == Event::Kind::kToolCall) write((is_in_a_line_ ? "\n" : "") + json_of(*event.call));
+  }
+
+ private:
+  void write(std::string_view text) {
+    print(text);
+    is_in_a_line_ = !text.ends_with('\n');
+  }
+
+  bool was_thinking_ = false;
+  bool is_in_a_line_ = false;
+};
+
 }  // namespace
 
 void print_reply(Reply& reply, bool json, FunctionRef<CacheStatus()> cache_status,
                  std::optional<bool> rebuilt) {
   const CatchInterrupts catching;
   ProgressBar bar("Reading the prompt");
+  EventPrinter printer;
   bool compressed = false;
   while (const std::optional<Event> event = reply.next()) {
     if (event->kind == Event::Kind::kProgress) {
@@ -55,7 +79,7 @@ void print_reply(Reply& reply, bool json, FunctionRef<CacheStatus()> cache_statu
     } else {
       bar.erase();
     }
-    if (event->kind == Event::Kind::kText && !json) print(event->text);
+    if (!json) printer.show(*event);
     compressed = compressed || event->kind == Event::Kind::kCompressed;
     if (interrupted()) reply.cancel();
   }
@@ -67,9 +91,12 @@ void print_reply(Reply& reply, bool json, FunctionRef<CacheStatus()> cache_statu
     print_note("the cache is full, so older history is now compressed and may be recalled less well.");
 }
 
-void conclude_only_reply(const Reply& reply, bool json) {
+void conclude_only_reply(const Reply& reply, const ReplyOptions& options, bool json) {
+  const bool is_constrained = !options.schema.empty() || options.tool_choice == ToolChoice::kRequired;
   unwrap(reply.status());
   if (reply.finish_reason() == FinishReason::kCancelled) fail(ErrorCode::kCancelled, "interrupted");
+  if (reply.finish_reason() == FinishReason::kLength && is_constrained && !json)
+    print_note("the JSON is unfinished because the reply reached its limit. Raise --max-tokens.");
   if (reply.finish_reason() == FinishReason::kContextFull && !json) {
     print_note(
         "the reply was cut short because the context is full. With --cache-policy tiered it would go on.");

@@ -14,6 +14,6 @@ void print_reply(Reply& reply, bool json, FunctionRef<CacheStatus()> cache_statu
                  std::optional<bool> rebuilt = std::nullopt);
 
 // For a command that gives one reply and ends: an error or a cancel is its failure.
-void conclude_only_reply(const Reply& reply, bool json);
+void conclude_only_reply(const Reply& reply, const ReplyOptions& options, bool json);
 
 }  // namespace kinglet::cli

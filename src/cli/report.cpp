@@ -21,6 +21,11 @@ struct AsJson {
   std::string operator()(std::span<const std::string> texts) const {
     return (*this)(std::vector(texts.begin(), texts.end()));
   }
+  std::string operator()(std::span<const ToolCall> calls) const {
+    std::vector<std::string> parts(calls.size());
+    std::ranges::transform(calls, parts.begin(), json_of);
+    return fmt::format("[{}]", fmt::join(parts, ","));
+  }
 };
 
 struct AsText {
@@ -32,9 +37,14 @@ struct AsText {
   std::string operator()(std::span<const std::string> texts) const {
     return fmt::format("{}", fmt::join(texts, " "));
   }
+  std::string operator()(std::span<const ToolCall> calls) const { return AsJson()(calls); }
 };
 
 }  // namespace
+
+std::string json_of(const ToolCall& call) {
+  return Json{{"name", call.name}, {"arguments", Json::parse(call.arguments)}}.dump();
+}
 
 void Report::print(bool json) const {
   std::vector<std::string> parts;

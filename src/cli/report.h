@@ -14,9 +14,12 @@
 
 namespace kinglet::cli {
 
+// One line of JSON, with the name and the arguments.
+std::string json_of(const ToolCall& call);
+
 class Report {
  public:
-  // Takes a bool, a number, a text or a list of tokens or texts.
+  // Takes a bool, a number, a text or a list of tokens, texts or calls.
   template <class T>
   Report& add(const char* name, const T& value) {
     if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
@@ -32,7 +35,7 @@ class Report {
 
  private:
   using Value = std::variant<bool, std::int64_t, double, std::string_view, std::span<const Token>,
-                             std::span<const std::string>>;
+                             std::span<const std::string>, std::span<const ToolCall>>;
 
   std::vector<std::pair<const char*, Value>> fields_;
 };

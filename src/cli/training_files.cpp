@@ -46,6 +46,9 @@ std::vector<Message> chat_in(const Json& record, const std::string& name, Wanted
     for (const Json& message : list) {
       refuse_other_meanings(message, name);
     }
+    if (is_given(record, "tools")) {
+      fail(ErrorCode::kUnsupported, R"({} has "tools", which training would leave out. Describe them in the system message.)", name);
+    }
     return to_messages(record, name);
   }
   const bool is_alpaca = record.contains("instruction");

@@ -49,7 +49,7 @@ Chat& Chat::operator=(Chat&& other) noexcept {
 Result<Chat> Chat::create(const Model& model, const ChatOptions& options) noexcept {
   return guarded([&] {
     const std::shared_ptr<runtime::Engine>& engine = Access::engine(model);
-    runtime::Transcript transcript(*engine);
+    runtime::Transcript transcript(*engine, options.tools, options.thinking);
     if (options.system) transcript.replace({{"system", *options.system}});
     runtime::check_messages(transcript.messages());
     return Chat(std::make_shared<Conversation>(engine, options.session, std::move(transcript)));
@@ -80,7 +80,10 @@ Result<Reply> Chat::regenerate(const ReplyOptions& options) noexcept {
 
 Result<Reply> Chat::continue_reply(const ReplyOptions& options) noexcept {
   return guarded([&] {
-    return answer(conversation_, history_with_reply(*live(conversation_)), Ending::kContinueLast, options);
+    Edit history = history_with_reply(*live(conversation_));
+    if (!history.added.back().tool_calls.empty())
+      fail(ErrorCode::kInvalidArgument, "the last message calls a tool, so its result must come next");
+    return answer(conversation_, std::move(history), Ending::kContinueLast, options);
   });
 }
 

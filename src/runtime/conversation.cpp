@@ -50,8 +50,7 @@ std::optional<PausedReply> Conversation::reply_so_far() const {
 Edit Conversation::history_so_far() const {
   std::optional<PausedReply> reply = reply_so_far();
   if (!reply || reply->shown.empty()) return {.kept = transcript->messages().size()};
-  reply->history.added.back().content += reply->shown;
-  return std::move(reply->history);
+  return std::move(*reply).history_if_cancelled();
 }
 
 void Conversation::set_messages(std::vector<Message> messages) {

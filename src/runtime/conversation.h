@@ -19,6 +19,15 @@ struct PausedReply {
   ReplyStats stats;
   std::string shown;  // the text that events have carried
   Edit history;       // a chat's, ending with the assistant message that the text will join
+  std::string shown_thinking{};
+  std::vector<Tool> tools{};
+
+  // For a chat: `history` with what was shown.
+  Edit history_if_cancelled() && {
+    history.added.back().content += shown;
+    history.added.back().thinking += shown_thinking;
+    return std::move(history);
+  }
 };
 
 class Conversation {

@@ -102,13 +102,23 @@ Engine::Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length
   }
   for (Token token = 0; token < tokenizer_.size(); ++token)
     longest_token_ = std::max(longest_token_, tokenizer_.bytes(token).size());
+  const std::optional<Token> open = tokenizer_.find("<think>");
+  const std::optional<Token> close = open ? tokenizer_.find("</think>") : std::nullopt;
+  if (open && close && std::max(*open, *close) < info_.vocabulary) thinking_marks_ = {*open, *close};
   rows_.reserve(kPassRows);
+}
+
+const text::schema::TokenIndex& Engine::token_index() const {
+  const std::lock_guard lock(indexing_);
+  if (!token_index_) token_index_.emplace(tokenizer_, info_.vocabulary);
+  return *token_index_;
 }
 
 MemoryUse Engine::own_memory() const {
   const std::uint64_t length = pages_.bytes().size();
   const std::uint64_t mapped = pages_.is_file() ? length : 0;
-  return {mapped, length - mapped + executor_.bytes() + guess_bytes() + kBookkeepingBytes};
+  return {mapped, length - mapped + executor_.bytes() + guess_bytes() +
+ text::schema::TokenIndex::bytes(graph_.vocabulary()) + kBookkeepingBytes};
 }
 
 MemoryUse Engine::estimate_memory(const SessionOptions& options) {

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -16,6 +17,7 @@
 #include "graph/executor.h"
 #include "kinglet/model.h"
 #include "runtime/memory_pool.h"
+#include "text/schema/token_index.h"
 #include "text/tokenizer.h"
 
 namespace kinglet::runtime {
@@ -38,6 +40,12 @@ class Engine {
   cache::Design cache_design(std::shared_ptr<const CachePolicy> policy, int context);
   const text::Tokenizer& tokenizer() const { return tokenizer_; }
   std::size_t longest_token() const { return longest_token_; }  // in bytes
+  const text::schema::TokenIndex& token_index() const;  // made by the first call
+  struct ThinkingMarks {
+    Token open;
+    Token close;
+  };
+  const std::optional<ThinkingMarks>& thinking_marks() const { return thinking_marks_; }
   const ModelInfo& info() const { return info_; }
   bool is_end(Token token) const { return std::ranges::count(info_.end_tokens, token) > 0; }
   void check_tokens(std::span<const Token> tokens) const;
@@ -94,6 +102,9 @@ class Engine {
   std::vector<const float*> key_profiles_;
   text::Tokenizer tokenizer_;
   std::size_t longest_token_ = 0;
+  std::optional<ThinkingMarks> thinking_marks_;
+  mutable std::mutex indexing_;
+  mutable std::optional<text::schema::TokenIndex> token_index_;
   FastCores cores_;
   ModelInfo info_;
   Workers workers_;

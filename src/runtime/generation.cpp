@@ -19,14 +19,17 @@ ReplyOptions with_limit(ReplyOptions options, int context) {
   return options;
 }
 
-void write(const Engine& engine, Token token, text::TextStream& stream) {
-  if (!engine.is_end(token) && !engine.tokenizer().is_special(token))
-    stream.push(engine.tokenizer().bytes(token));
+std::string_view lead_of(const Edit& history) {
+  return history.added.empty() ? std::string_view() : history.added.back().content;
 }
 
-text::TextStream stream_for(const Sequence& sequence, const ReplyOptions& options) {
-  return {options.stop,
-          std::min(options.max_tokens, sequence.most_tokens()) * sequence.engine().longest_token()};
+ReplyText text_for(const Sequence& sequence, const ReplyOptions& options, const ReplyText::Start& start) {
+  return {sequence.engine(), options, start, std::min(options.max_tokens, sequence.most_tokens())};
+}
+
+std::vector<Tool> tools_of(const Conversation& conversation) {
+  if (!conversation.transcript) return {};
+  return {conversation.transcript->tools().begin(), conversation.transcript->tools().end()};
 }
 
 const PausedReply& paused_reply(const Conversation& conversation) {
@@ -41,8 +44,9 @@ Generation::Generation(std::shared_ptr<Conversation> conversation, std::span<con
     : conversation_(std::move(conversation)),
       sampler_(std::in_place, sequence().engine().path(), sequence().engine().info().vocabulary, options),
       history_(std::move(history)),
+      tools_(tools_of(*conversation_)),
       options_(with_limit(options, sequence().context())),
-      stream_(stream_for(sequence(), options_)) {
+      written_(text_for(sequence(), options_, {prompt, lead_of(history_), tools_})) {
   if (prompt.empty())
     fail(ErrorCode::kInvalidArgument, "the prompt is empty, so there is nothing to continue");
   sequence().check_length(prompt.size() + 1);
@@ -68,15 +72,17 @@ Generation::Generation(std::shared_ptr<Conversation> conversation, std::span<con
 Generation::Generation(const std::shared_ptr<Conversation>& conversation)
     : conversation_(conversation),
       history_(paused_reply(*conversation).history),
+      tools_(conversation->paused->tools),
       options_(conversation->paused->options),
-      stream_(stream_for(sequence(), options_)),
+      written_(text_for(sequence(), options_, {sequence().tokens().first(conversation->paused->stats.prompt_tokens), lead_of(history_), tools_})),
       shown_(conversation->paused->shown.size()),
+      shown_thinking_(conversation->paused->shown_thinking.size()),
       stats_(conversation->paused->stats) {
   const Engine& engine = sequence().engine();
   reserve(stats_.prompt_tokens);
   for (const Token token : sequence().tokens().subspan(stats_.prompt_tokens)) {
     tokens_.push_back(token);
-    write(engine, token, stream_);
+    written_.push(engine, token);
   }
   sampler_.emplace(engine.path(), engine.info().vocabulary, options_, tokens_.size());
   conversation_->paused.reset();
@@ -91,7 +97,7 @@ void Generation::reserve(std::size_t prompt_tokens) {
 }
 
 PausedReply Generation::so_far() const {
-  PausedReply reply = {options_, stats_, std::string(text()), history_};
+  PausedReply reply = {options_, stats_, std::string(text()), history_, std::string(thinking()), tools_};
   reply.options.seed = sampler_->seed();
   return reply;
 }
@@ -107,9 +113,10 @@ void Generation::check(const Engine& engine, const PausedReply& reply, std::span
       reply.stats.guessed_tokens > limit * draft::kMostGuesses) {
     fail(ErrorCode::kInvalidArgument, "the reply's counts do not fit its tokens");
   }
-  text::TextStream stream(reply.options.stop, 0);
-  for (const Token token : tokens.subspan(prompt)) write(engine, token, stream);
-  if (stream.stopped() || !stream.text().starts_with(reply.shown))
+  ReplyText written(engine, reply.options, {tokens.first(prompt), lead_of(reply.history), reply.tools}, 0);
+  for (const Token token : tokens.subspan(prompt)) written.push(engine, token);
+  if ((written.is_complete() && std::ssize(tokens) > prompt) || !written.text().starts_with(reply.shown) ||
+      !written.thinking().starts_with(reply.shown_thinking))
     fail(ErrorCode::kInvalidArgument, "the reply's text does not fit its tokens");
 }
 
@@ -171,17 +178,17 @@ void Generation::after_pass(const Stopwatch& stopwatch) noexcept {
 FinishReason Generation::sample(std::span<const float> logits) {
   const Engine& engine = sequence().engine();
   const Token token =
-      sampler_->sample(logits, sequence().tokens().last(std::min(sequence().size(), sequence().context())));
+      sampler_->sample(logits, sequence().tokens().last(std::min(sequence().size(), sequence().context())), written_.allowed(engine));
   tokens_.push_back(token);
   sequence().queue({&token, 1});
-  write(engine, token, stream_);
+  written_.push(engine, token);
 
-  const bool is_last = engine.is_end(token);
+  const bool is_last = engine.is_end(token) || written_.is_complete();
   const bool is_longest = std::ssize(tokens_) == options_.max_tokens;
-  if (!is_last && !stream_.stopped() && !is_longest && sequence().size() < sequence().most_tokens())
+  if (!is_last && !is_longest && sequence().size() < sequence().most_tokens())
     return FinishReason::kNone;
-  stream_.finish();
-  if (is_last || stream_.stopped()) return FinishReason::kStop;
+  written_.finish();
+  if (is_last) return FinishReason::kStop;
   return is_longest ? FinishReason::kLength : FinishReason::kContextFull;
 }
 
@@ -203,19 +210,27 @@ void Generation::end(FinishReason reason) noexcept {
   if (Result<void> recorded = guarded([this] { record(); }); !recorded) {
     status_ = std::move(recorded);
     reason_ = FinishReason::kError;
+    calls_.clear();
   }
   conversation_->running = nullptr;
   conversation_.reset();
   sampler_.reset();
+  written_.release();
   history_ = {};
+  tools_ = std::vector<Tool>();
+  std::string().swap(options_.schema);
 }
 
 void Generation::record() {
   const bool cancelled = reason_ == FinishReason::kCancelled;
-  const std::string_view written = cancelled ? text() : stream_.text();
-  if (!conversation_->transcript || (written.empty() && (cancelled || reason_ == FinishReason::kError)))
-    return;
-  history_.added.back().content += written;
+  const bool is_cut_off = cancelled || reason_ == FinishReason::kError;
+  const std::string_view written = cancelled ? text() : written_.text();
+  if (!conversation_->transcript || (written.empty() && is_cut_off)) return;
+  if (!is_cut_off) calls_ = written_.calls();
+  Message& message = history_.added.back();
+  message.content += written;
+  message.thinking += cancelled ? thinking() : written_.thinking();
+  message.tool_calls = calls_;
   conversation_->transcript->apply(std::move(history_));
   conversation_->has_unanswered_tokens = false;
 }
@@ -225,17 +240,25 @@ void Generation::look_for_compression() noexcept {
   conversation_->told_of_compression = compression_due_ = true;
 }
 
+std::optional<Event> Generation::fresh_output() noexcept {
+  const auto take = [](Event::Kind kind, std::string_view all, std::size_t& shown) {
+    return Event{.kind = kind, .text = all.substr(std::exchange(shown, all.size()))};
+  };
+  if (progress_)
+    return Event{.kind = Event::Kind::kProgress, .progress = *std::exchange(progress_, std::nullopt)};
+  if (shown_thinking_ < written_.thinking().size())
+    return take(Event::Kind::kThinking, written_.thinking(), shown_thinking_);
+  if (shown_ < written_.text().size()) return take(Event::Kind::kText, written_.text(), shown_);
+  if (shown_calls_ < calls_.size()) return Event{.kind = Event::Kind::kToolCall, .call = &calls_[shown_calls_++]};
+  return std::nullopt;
+}
+
 std::optional<Event> Generation::poll() noexcept {
   end_if_cancelled();
   if (is_running()) look_for_compression();
   if (std::exchange(compression_due_, false)) return Event{.kind = Event::Kind::kCompressed};
   if (reason_ != FinishReason::kCancelled) {
-    if (progress_)
-      return Event{.kind = Event::Kind::kProgress, .progress = *std::exchange(progress_, std::nullopt)};
-    if (const std::string_view fresh = stream_.text().substr(shown_); !fresh.empty()) {
-      shown_ += fresh.size();
-      return Event{.kind = Event::Kind::kText, .text = fresh};
-    }
+    if (const std::optional<Event> event = fresh_output()) return event;
   }
   if (is_running() || std::exchange(end_shown_, true)) return std::nullopt;
   return Event{.kind = Event::Kind::kEnd};

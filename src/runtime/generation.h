@@ -9,8 +9,8 @@
 #include "base/stopwatch.h"
 #include "kinglet/reply.h"
 #include "runtime/conversation.h"
+#include "runtime/reply_text.h"
 #include "runtime/sampler.h"
-#include "text/text_stream.h"
 
 namespace kinglet::runtime {
 
@@ -41,7 +41,9 @@ class Generation {
 
   FinishReason finish_reason() const { return reason_; }
   const Result<void>& status() const { return status_; }
-  std::string_view text() const { return stream_.text().substr(0, shown_); }
+  std::string_view text() const { return written_.text().substr(0, shown_); }
+  std::string_view thinking() const { return written_.thinking().substr(0, shown_thinking_); }
+  std::span<const ToolCall> calls() const { return calls_; }
   std::span<const Token> tokens() const { return tokens_; }
   const ReplyStats& stats() const { return stats_; }
 
@@ -55,6 +57,7 @@ class Generation {
   void after_pass(const Stopwatch& stopwatch) noexcept;
   FinishReason sample(std::span<const float> logits);  // kNone unless that was the last token
   void record();
+  std::optional<Event> fresh_output() noexcept;
   void look_for_compression() noexcept;
   void end_if_failed(Result<void> result) noexcept;
 
@@ -62,11 +65,15 @@ class Generation {
   std::shared_ptr<Conversation> conversation_;
   std::optional<Sampler> sampler_;
   Edit history_;
+  std::vector<Tool> tools_;
 
   ReplyOptions options_;  // with the max_tokens that it really has
-  text::TextStream stream_;
+  ReplyText written_;
+  std::vector<ToolCall> calls_;
   std::vector<Token> tokens_;
-  std::size_t shown_ = 0;  // bytes of the stream's text that events have carried
+  std::size_t shown_ = 0;  // how much of each events have carried
+  std::size_t shown_thinking_ = 0;
+  std::size_t shown_calls_ = 0;
   std::optional<double> progress_;
   bool compression_due_ = false;
   bool end_shown_ = false;

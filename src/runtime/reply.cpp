@@ -38,6 +38,12 @@ FinishReason Reply::finish_reason() const noexcept {
 std::string_view Reply::text() const noexcept {
   return generation_ ? generation_->text() : std::string_view();
 }
+std::string_view Reply::thinking() const noexcept {
+  return generation_ ? generation_->thinking() : std::string_view();
+}
+std::span<const ToolCall> Reply::tool_calls() const noexcept {
+  return generation_ ? generation_->calls() : std::span<const ToolCall>();
+}
 std::span<const Token> Reply::tokens() const noexcept {
   return generation_ ? generation_->tokens() : std::span<const Token>();
 }

@@ -10,6 +10,7 @@ namespace kinglet::runtime {
 namespace {
 
 constexpr float kMost = 1e6F;
+constexpr float kLeastWeight = 1e-30F;  // more than a masked token has
 
 void require(float value, float low, float high, const char* name) {
   if (!(value >= low && value <= high))
@@ -46,8 +47,8 @@ void Sampler::check(const ReplyOptions& options) {
 
 std::size_t Sampler::bytes(int vocabulary) { return vocabulary * (sizeof(float) + sizeof(Candidate)); }
 
-Token Sampler::sample(std::span<const float> logits, std::span<const Token> context) {
-  const std::span<const float> scores = penalized(logits, context);
+Token Sampler::sample(std::span<const float> logits, std::span<const Token> context, std::span<const std::uint8_t> allowed) {
+  const std::span<const float> scores = masked(penalized(logits, context), allowed);
   if (options_.top_k == 1) {
     keep_highest(scores, 1);
     return candidates_[0].token;
@@ -63,6 +64,14 @@ std::span<const float> Sampler::penalized(std::span<const float> logits, std::sp
   std::ranges::copy(logits, scores_.begin());
   for (const Token token : context)
     scores_[token] = logits[token] < 0 ? logits[token] * penalty : logits[token] / penalty;
+  return scores_;
+}
+
+std::span<const float> Sampler::masked(std::span<const float> scores, std::span<const std::uint8_t> allowed) {
+  if (allowed.empty()) return scores;
+  std::transform(scores.begin(), scores.end(), allowed.begin(), scores_.begin(), [](float score, std::uint8_t is_allowed) {
+    return is_allowed != 0 ? score : -std::numeric_limits<float>::infinity();
+  });
   return scores_;
 }
 
@@ -109,7 +118,7 @@ double Sampler::weigh_all(std::span<const float> scores) {
   if (!std::isfinite(top) || !std::isfinite(total) || total < 1) fail_not_finite();
   // Tokens below this share cannot together reach into the nucleus, so they need no sorting.
   const float least =
-      std::min(std::max((1 - options_.top_p) * total / static_cast<float>(size), options_.min_p), 1.0F);
+      std::clamp(std::max((1 - options_.top_p) * total / static_cast<float>(size), options_.min_p), kLeastWeight, 1.0F);
   candidates_.clear();
   for (Token token = 0; token < size; ++token) {
     if (scores_[token] >= least) candidates_.push_back({scores_[token], token});

@@ -18,7 +18,9 @@ class Sampler {
   static std::size_t bytes(int vocabulary);
 
   std::uint64_t seed() const { return seed_; }
-  Token sample(std::span<const float> logits, std::span<const Token> context);
+  // `allowed` has 1 or 0 for each token, or is empty.
+  Token sample(std::span<const float> logits, std::span<const Token> context,
+ std::span<const std::uint8_t> allowed = {});
 
  private:
   struct Candidate {
@@ -31,6 +33,7 @@ class Sampler {
   };
 
   std::span<const float> penalized(std::span<const float> logits, std::span<const Token> context);
+  std::span<const float> masked(std::span<const float> scores, std::span<const std::uint8_t> allowed);
   void keep_highest(std::span<const float> scores, std::size_t count);
   // Both fill candidates_ with weights relative to the likeliest, and return the weight of all that top-k
   // left.

@@ -58,8 +58,7 @@ int cache_length(const format::Container& file, const StateSummary& summary, con
 void reduce_to_transcript(SavedState& state) {
   state.tokens.clear();
   if (state.reply && !state.reply->shown.empty()) {
-    Edit& history = state.reply->history;
-    history.added.back().content += state.reply->shown;
+    const Edit history = std::move(*state.reply).history_if_cancelled();
     state.messages.resize(history.kept);
     state.messages.insert(state.messages.end(), history.added.begin(), history.added.end());
   }

@@ -89,6 +89,11 @@ void transfer_messages(Fields& fields, Messages& messages) {
   fields.list(messages, [&](auto& message) {
     fields.text(message.role);
     fields.text(message.content);
+    fields.text(message.thinking);
+    fields.list(message.tool_calls, [&](auto& call) {
+      fields.text(call.name);
+      fields.text(call.arguments);
+    });
   });
 }
 
@@ -102,6 +107,12 @@ void transfer_reply(Fields& fields, Reply& reply) {
   fields.number(reply.options.max_tokens);
   fields.number(*reply.options.seed);
   fields.list(reply.options.stop, [&](auto& stop) { fields.text(stop); });
+  fields.text(reply.options.schema);
+  fields.number(reply.options.tool_choice);
+  fields.list(reply.tools, [&](auto& tool) {
+    fields.text(tool.name);
+    fields.text(tool.parameters);
+  });
   fields.number(reply.stats.prompt_tokens);
   fields.number(reply.stats.reused_tokens);
   fields.number(reply.stats.decoded_tokens);
@@ -110,6 +121,7 @@ void transfer_reply(Fields& fields, Reply& reply) {
   fields.number(reply.stats.guessed_tokens);
   fields.number(reply.stats.accepted_tokens);
   fields.text(reply.shown);
+  fields.text(reply.shown_thinking);
   fields.number(reply.history.kept);
   transfer_messages(fields, reply.history.added);
 }
@@ -129,7 +141,7 @@ bool is_sound(std::span<const Message> messages) {
 }
 
 bool is_sound(const PausedReply& reply, const SavedState& state) {
-  if (!text::is_utf8(reply.shown)) return false;
+  if (!text::is_utf8(reply.shown) || !text::is_utf8(reply.shown_thinking)) return false;
   const Edit& history = reply.history;
   if (state.summary.is_chat == 0) return history.kept == 0 && history.added.empty();
   return history.kept <= state.messages.size() && !history.added.empty() &&

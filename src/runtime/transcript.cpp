@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "runtime/sequence.h"
+#include "text/schema/grammar.h"
 #include "text/utf8.h"
 
 namespace kinglet::runtime {
@@ -24,6 +25,12 @@ text::ChatTemplate template_of(const Engine& engine) {
   } catch (const Failure& failure) {
     fail(failure.code(), "{}. Pack the model again with --chat-template.", failure.what());
   }
+}
+
+const std::vector<Tool>& checked(const std::vector<Tool>& tools) {
+  text::schema::compile("", tools, ToolChoice::kAuto);
+  for (const Tool& tool : tools) text::require_utf8(tool.description, "the description of " + tool.name);
+  return tools;
 }
 
 bool is_system(const Message& message) { return message.role == "system"; }
@@ -49,12 +56,21 @@ void check_messages(std::span<const Message> messages, std::size_t earlier) {
       fail(ErrorCode::kInvalidArgument,
            "the role of message {} must be system, user, assistant or tool, in lower case", earlier);
     }
-    text::require_utf8(message.content, fmt::format("message {}", earlier));
+    const std::string name = fmt::format("message {}", earlier);
+    if (message.role != "assistant" && (!message.thinking.empty() || !message.tool_calls.empty()))
+      fail(ErrorCode::kInvalidArgument, "{} has thinking or tool calls, but is not the assistant's", name);
+    text::require_utf8(message.content, name);
+    text::require_utf8(message.thinking, name);
+    for (const ToolCall& call : message.tool_calls) {
+      text::require_utf8(call.name, name);
+      text::require_utf8(call.arguments, name);
+    }
   }
 }
 
-Transcript::Transcript(const Engine& engine)
-    : tokenizer_(&engine.tokenizer()), template_(std::make_shared<text::ChatTemplate>(template_of(engine))) {}
+Transcript::Transcript(const Engine& engine, const std::vector<Tool>& tools, std::optional<bool> thinking)
+    : tokenizer_(&engine.tokenizer()),
+      writer_(std::make_shared<text::PromptWriter>(template_of(engine), checked(tools), thinking)) {}
 
 void Transcript::apply(Edit edit) {
   const std::size_t size = edit.kept + edit.added.size();
@@ -67,7 +83,7 @@ text::EncodedPrompt Transcript::encode(std::size_t kept, std::span<const Message
                                        Ending ending) const {
   if (kept + added.size() == 0) fail(ErrorCode::kInvalidArgument, "there is no message to answer");
   check_messages(added, kept);
-  return tokenizer_->encode(template_->render(messages().first(kept), added, ending), last_prompt_);
+  return tokenizer_->encode(writer_->render(messages().first(kept), added, ending), last_prompt_);
 }
 
 // What two different questions share is the system prompt as the template writes it, or the template's own.

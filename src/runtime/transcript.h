@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "runtime/engine.h"
-#include "text/chat_template.h"
+#include "text/prompt_writer.h"
 
 namespace kinglet::runtime {
 
@@ -28,8 +28,9 @@ class Transcript {
  public:
   using Ending = text::ChatTemplate::Ending;
 
-  explicit Transcript(const Engine& engine);
+  explicit Transcript(const Engine& engine, const std::vector<Tool>& tools = {}, std::optional<bool> thinking = {});
 
+  std::span<const Tool> tools() const { return writer_->tools(); }
   std::span<const Message> messages() const { return messages_; }
   void apply(Edit edit);
   void replace(std::vector<Message> messages) noexcept { messages_ = std::move(messages); }
@@ -46,7 +47,7 @@ class Transcript {
   std::vector<Token> system_prefix(const Edit& history) const;
 
   const text::Tokenizer* tokenizer_;
-  std::shared_ptr<const text::ChatTemplate> template_;
+  std::shared_ptr<const text::PromptWriter> writer_;
   std::vector<Message> messages_;
   text::EncodedPrompt last_prompt_;
 };

@@ -1,5 +1,7 @@
 #include "text/chat_template.h"
 
+#include <nlohmann/json.hpp>
+
 #include "text/jinja/evaluator.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/string_ops.h"
@@ -29,7 +31,7 @@ jinja::Limits limits_for(const Messages& messages) {
   constexpr std::uint64_t kBytesPerByte = 64;
   jinja::Limits limits;
   for (const Message* const& message : messages) {
-    const std::uint64_t size = message->role.size() + message->content.size();
+    const std::uint64_t size = message->role.size() + message->content.size() + message->thinking.size();
     limits.steps += kStepsPerMessage + kStepsPerByte * size;
     limits.bytes += kBytesPerMessage + kBytesPerByte * size;
   }
@@ -50,9 +52,29 @@ Value to_values(Heap& heap, const Messages& messages, bool tag_last) {
     jinja::TextBuilder content(heap);
     content.append(message->content, Origin::kMessage);
     if (tag_last && &message == &messages.back()) content.append(kEndTag, Origin::kMessage);
-    heap.push(list, heap.sequence(Kind::kDict, {role_key, role, content_key, content.text()}));
+    Value fields = heap.sequence(Kind::kDict, {role_key, role, content_key, content.text()});
+    if (!message->thinking.empty())
+      store(heap, fields, heap.text("reasoning_content"), heap.text(message->thinking, Origin::kMessage));
+    heap.push(list, fields);
   }
   return {Kind::kList, list};
+}
+
+// An app may pass on tools that others wrote, so their text counts as a message's.
+Value to_value(Heap& heap, const Json& json) {
+  if (json.is_null()) return {};
+  if (json.is_boolean()) return Value(json.get<bool>());
+  if (json.is_string()) return heap.text(json.get_ref<const std::string&>(), Origin::kMessage);
+  if (json.is_number()) {
+    const bool is_integer = json.is_number_unsigned() ? json.get<std::uint64_t>() <= INT64_MAX : !json.is_number_float();
+    return is_integer ? Value(json.get<std::int64_t>()) : Value(json.get<double>());
+  }
+  Value whole = heap.sequence(json.is_object() ? Kind::kDict : Kind::kList);
+  for (const auto& item : json.items()) {
+    if (json.is_object()) heap.push(whole.list, heap.text(item.key(), Origin::kMessage));
+    heap.push(whole.list, to_value(heap, item.value()));
+  }
+  return whole;
 }
 
 Text cut_at_end_tag(Heap& heap, Text prompt, std::string_view last_message) {
@@ -81,7 +103,7 @@ ChatTemplate& ChatTemplate::operator=(ChatTemplate&&) noexcept = default;
 ChatTemplate::~ChatTemplate() = default;
 
 MarkedText ChatTemplate::render(std::span<const Message> earlier, std::span<const Message> later,
-                                Ending ending) const {
+                                Ending ending, const Setup& setup) const {
   Messages messages;
   messages.reserve(earlier.size() + later.size());
   for (const std::span<const Message> part : {earlier, later}) {
@@ -97,7 +119,8 @@ MarkedText ChatTemplate::render(std::span<const Message> earlier, std::span<cons
   };
   for (const auto& [name, token] : parsed_->special_tokens) define(name, heap.text(token));
   define("messages", to_values(heap, messages, continues));
-  define("tools", Value());
+  define("tools", setup.tools ? to_value(heap, *setup.tools) : Value());
+  if (setup.thinking) define("enable_thinking", Value(*setup.thinking));
   define("documents", Value());
   define("add_generation_prompt", Value(ending == Ending::kAskForReply));
 

@@ -4,10 +4,12 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 
+#include "base/json.h"
 #include "kinglet/types.h"
 #include "text/marked_text.h"
 
@@ -29,13 +31,19 @@ class ChatTemplate {
     kClosed,
   };
 
+  struct Setup {
+    std::shared_ptr<const Json> tools{};
+    std::optional<bool> thinking{};  // enable_thinking
+  };
+
   // Threads may call it at once. Contents are marked. So is a role, unless it has only ASCII letters, digits,
   // '_' and '-': some templates spell a control token with it, as in '<|' + role + '|>'.
   MarkedText render(std::span<const Message> messages, Ending ending) const {
-    return render(messages, {}, ending);
+    return render(messages, {}, ending, {});
   }
   // The messages of `earlier` and then those of `later`, so that a long history need not be copied.
-  MarkedText render(std::span<const Message> earlier, std::span<const Message> later, Ending ending) const;
+  MarkedText render(std::span<const Message> earlier, std::span<const Message> later, Ending ending,
+ const Setup& setup) const;
 
   // Fails unless a user's message reaches the prompt. Any text is valid Jinja, the wrong file's too.
   void check_shows_messages() const;

@@ -53,21 +53,22 @@ void TextStream::decode(char byte) {
 }
 
 void TextStream::append(std::string_view character) {
-  if (stopped_) return;
+  if (stopped()) return;
   text_ += character;
   std::size_t stop_length = 0;
   for (StopMatcher& stop : stops_) {
     // Both sides are valid UTF-8, so a match can end only at the character's last byte.
     for (const char byte : character) stop.feed(byte);
-    if (stop.complete()) stop_length = std::max(stop_length, stop.matched());
+    if (!stop.complete() || stop.matched() <= stop_length) continue;
+    stop_length = stop.matched();
+    stop_ = static_cast<int>(&stop - stops_.data());
   }
   text_.resize(text_.size() - stop_length);
-  stopped_ = stop_length > 0;
 }
 
 std::string_view TextStream::release() {
   std::size_t held = 0;
-  if (!stopped_) {
+  if (!stopped()) {
     for (const StopMatcher& stop : stops_) held = std::max(held, stop.matched());
   }
   const std::size_t begin = std::exchange(released_, text_.size() - held);

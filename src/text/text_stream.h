@@ -21,7 +21,8 @@ class TextStream {
   // What was held back.
   std::string_view finish();
 
-  bool stopped() const { return stopped_; }
+  bool stopped() const { return stop_ >= 0; }
+  std::string_view stop() const { return stopped() ? stops_[stop_].text() : ""; }  // the one that ended it
   // All that has been released.
   std::string_view text() const { return std::string_view(text_).substr(0, released_); }
 
@@ -33,6 +34,7 @@ class TextStream {
 
     void feed(char byte) { matched_ = advance(matched_, byte); }
     void reset() { matched_ = 0; }
+    std::string_view text() const { return stop_; }
     std::size_t matched() const { return matched_; }
     bool complete() const { return matched_ == stop_.size(); }
 
@@ -52,7 +54,7 @@ class TextStream {
   std::string unfinished_;  // the first bytes of a character
   std::string text_;
   std::size_t released_ = 0;
-  bool stopped_ = false;
+  int stop_ = -1;  // into stops_
 };
 
 }  // namespace kinglet::text

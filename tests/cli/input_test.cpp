@@ -19,7 +19,7 @@ std::string text_of(const std::string& content, LineEnds line_ends = LineEnds::k
 std::vector<Message> messages_of(const std::string& content) {
   const TempFolder folder;
   write_file(folder / "in.json", content);
-  return cli::read_messages(folder / "in.json");
+  return cli::read_messages(folder / "in.json").messages;
 }
 
 TEST(TextFile, DropsOnlyTheLeadingMark) {
@@ -60,13 +60,21 @@ TEST(MessagesFile, NamesWhatIsWrong) {
       {R"(["Hi"])", R"(message 1 needs a "role")"},
       {R"([{"role": "user", "content": ""}, {"role": "user", "content": 1}])",
        R"(message 2 needs a "content")"},
+      {R"([{"role": "assistant", "tool_calls": [{}]}])", R"(message 1: tool call 1 needs a "name")"},
+      {R"({"messages": [{"role": "user", "content": ""}], "tools": [{"name": "a b"}]})", "name of tool 1"},
       {R"([{"role": "human", "content": "Hi"}])", R"(the role "human")"}};
   for (const auto& entry : cases) {
     EXPECT_TRUE(throws([&] { messages_of(entry.first); }, ErrorCode::kInvalidArgument, entry.second));
   }
   EXPECT_TRUE(throws([] { messages_of("[{"); }, ErrorCode::kDamaged, "in.json is not valid JSON"));
-  EXPECT_TRUE(
-      throws([] { messages_of(R"([{"tool_calls": [{}]}])"); }, ErrorCode::kUnsupported, "tool_calls"));
+}
+
+TEST(MessagesFile, TakesCallsInBothUsualForms) {
+  const std::vector<Message> expected = {{"assistant", "", "Hm.", {{"f", R"({"a":1})"}, {"g", "{ }"}}}};
+  EXPECT_EQ(messages_of(R"([{"role": "assistant", "content": null, "reasoning_content": "Hm.", "tool_calls": [
+      {"name": "f", "arguments": {"a": 1}},
+      {"id": "x", "type": "function", "function": {"name": "g", "arguments": "{ }"}}]}])"),
+            expected);
 }
 
 TEST(Numbers, SizesHaveUnits) {

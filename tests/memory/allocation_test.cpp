@@ -43,6 +43,16 @@ TEST(Allocation, NoneWhileAReplyRuns) {
   }
 }
 
+TEST(Allocation, NoneUnderASchema) {
+  Session session = unwrap(Session::create(open_model("ragged", "4", {.threads = 2})));
+  Reply reply = unwrap(session.generate(random_tokens(9), {.seed = 1, .max_tokens = 80, .schema = R"({"minItems": 99})"}));
+  const long before = allocations;
+  while (reply.next()) {
+  }
+  EXPECT_EQ(allocations - before, 0);
+  EXPECT_EQ(reply.tokens().size(), 80U);
+}
+
 TEST(Allocation, NoneWhileAReplyCompresses) {
   for (const auto& policy : {CachePolicy::tiered(), CachePolicy::merge(), CachePolicy::window()}) {
     Session session = unwrap(

@@ -6,22 +6,27 @@
 #include "cli/messages_file.h"
 #include "cli/reply_output.h"
 #include "cli/session_file.h"
+#include "cli/tool_files.h"
 #include "text/utf8.h"
 
 namespace kinglet::cli {
 namespace {
 
-// Empty without --messages.
-std::vector<Message> given_history(const Arguments& arguments) {
-  if (!arguments.messages_file) return {};
-  std::vector<Message> messages = read_messages(*arguments.messages_file);
-  if (!arguments.system) return messages;
-  if (messages.front().role == "system") {
+// No messages without --messages.
+MessagesFile given_history(const Arguments& arguments) {
+  MessagesFile given = arguments.messages_file ? read_messages(*arguments.messages_file) : MessagesFile();
+  if (arguments.tools_file) {
+    if (!given.tools.empty())
+      fail(ErrorCode::kInvalidArgument, "{} has tools already. Leave out --tools.", *arguments.messages_file);
+    given.tools = read_tools(*arguments.tools_file);
+  }
+  if (!arguments.messages_file || !arguments.system) return given;
+  if (given.messages.front().role == "system") {
     fail(ErrorCode::kInvalidArgument, "{} has a system message already. Leave out --system.",
          *arguments.messages_file);
   }
-  messages.insert(messages.begin(), {"system", *arguments.system});
-  return messages;
+  given.messages.insert(given.messages.begin(), {"system", *arguments.system});
+  return given;
 }
 
 // A restored chat may have another, or none.
@@ -40,7 +45,7 @@ void set_system_message(Chat& chat, const std::string& content) {
 int run_chat(const Arguments& arguments) {
   if (arguments.system) text::require_utf8(*arguments.system, "the text of --system");
   const std::string question = arguments.input.text ? read_text(arguments.input, LineEnds::kKeep) : "";
-  std::vector<Message> history = given_history(arguments);
+  auto [history, tools] = given_history(arguments);
   const AdaptedModel opened =
       open_adapted(arguments.model, arguments.adapters, arguments.session, arguments.draft);
   const Model& model = opened.model;
@@ -50,7 +55,7 @@ int run_chat(const Arguments& arguments) {
          "FILE`.",
          arguments.model.name);
   }
-  ChatOptions options = {.system = arguments.system, .session = opened.session};
+  ChatOptions options = {.system = arguments.system, .session = opened.session, .tools = tools, .thinking = arguments.thinking};
   // So that a budget that is too small is refused once, with the number that this prompt takes.
   if (!history.empty() && history.front().role == "system") options.system = history.front().content;
   Chat chat = about(arguments.model.name, [&] { return unwrap(Chat::create(model, options)); });
@@ -67,7 +72,7 @@ int run_chat(const Arguments& arguments) {
       unwrap(arguments.messages_file ? chat.respond(arguments.reply) : chat.send(question, arguments.reply));
   print_reply(reply, arguments.json, [&] { return chat.cache_status(); }, session.take_rebuilt());
   if (reply.status()) session.save(chat);
-  conclude_only_reply(reply, arguments.json);
+  conclude_only_reply(reply, arguments.reply, arguments.json);
   return 0;
 }
 

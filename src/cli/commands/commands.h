@@ -31,6 +31,8 @@ struct Arguments {
   std::optional<std::string> system;  // chat
   std::optional<std::string> messages_file;
   std::optional<std::string> session_file;
+  std::optional<std::string> tools_file;
+  std::optional<bool> thinking;
 
   std::string output;  // pack, convert-adapter and train
   std::optional<std::string> template_file;

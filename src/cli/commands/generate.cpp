@@ -15,7 +15,7 @@ int run_generate(const Arguments& arguments) {
     return unwrap(session.generate(unwrap(model.tokenize(text)), arguments.reply));
   });
   print_reply(reply, arguments.json, [&] { return session.cache_status(); });
-  conclude_only_reply(reply, arguments.json);
+  conclude_only_reply(reply, arguments.reply, arguments.json);
   return 0;
 }
 

@@ -1,0 +1,63 @@
+#include "cli/tool_files.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "cli/messages_file.h"
+#include "cli/text_input.h"
+#include "text/schema/grammar.h"
+
+namespace kinglet::cli {
+namespace {
+
+template <class Read>
+auto each_function(const Json& list, const std::string& name, const char* noun, const Read& read) {
+  if (!list.is_array()) fail(ErrorCode::kInvalidArgument, "{}: the {}s must be a list", name, noun);
+  std::vector<decltype(read(list, name))> items;
+  for (const Json& item : list) {
+    items.push_back(read(item.contains("function") ? item["function"] : item,
+                         fmt::format("{}: {} {}", name, noun, items.size() + 1)));
+  }
+  return items;
+}
+
+Tool to_tool(const Json& function, const std::string& name) {
+  Tool tool = {text_field(function, "name", name)};
+  if (is_given(function, "description")) tool.description = text_field(function, "description", name);
+  for (const char* key : {"parameters", "input_schema", "inputSchema"}) {  // the last is MCP's
+    if (is_given(function, key)) tool.parameters = function[key].dump();
+  }
+  return tool;
+}
+
+ToolCall to_call(const Json& function, const std::string& name) {
+  const bool has_object = function.contains("arguments") && function["arguments"].is_object();
+  return {text_field(function, "name", name),
+          has_object ? function["arguments"].dump() : text_field(function, "arguments", name)};
+}
+
+}  // namespace
+
+std::string read_schema(const std::filesystem::path& path) {
+  std::string schema = read_text_file(path, LineEnds::kKeep);
+  if (schema.empty()) fail(ErrorCode::kInvalidArgument, "{} is empty. For any JSON, write {{}}.", path.string());
+  about(path.string(), [&] { text::schema::compile(schema, {}, ToolChoice::kAuto); });
+  return schema;
+}
+
+std::vector<Tool> read_tools(const std::filesystem::path& path) {
+  const Json file = parse_json(read_text_file(path, LineEnds::kKeep), path.string());
+  return to_tools(file.contains("tools") ? file["tools"] : file, path.string());
+}
+
+std::vector<Tool> to_tools(const Json& list, const std::string& name) {
+  std::vector<Tool> tools = each_function(list, name, "tool", to_tool);
+  about(name, [&] { text::schema::compile("", tools, ToolChoice::kAuto); });
+  return tools;
+}
+
+std::vector<ToolCall> to_calls(const Json& list, const std::string& name) {
+  return each_function(list, name, "tool call", to_call);
+}
+
+}  // namespace kinglet::cli

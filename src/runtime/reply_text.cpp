@@ -1,0 +1,151 @@
+#include "runtime/reply_text.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+
+namespace kinglet::runtime {
+namespace {
+
+using text::schema::kCallOpener;
+
+constexpr std::string_view kSpaces = " \t\n";
+
+std::vector<std::string> stops_for(const ReplyOptions& options, bool prose_may_call) {
+  std::vector<std::string> stops = options.stop;
+  if (prose_may_call) stops.emplace_back(kCallOpener);
+  return stops;
+}
+
+std::size_t find_outside_strings(std::string_view json, char wanted) {
+  bool is_inside = false;
+  for (std::size_t at = 0; at < json.size(); ++at) {
+    if (json[at] == wanted && !is_inside) return at;
+    if (json[at] == '"') is_inside = !is_inside;
+    if (json[at] == '\\') ++at;
+  }
+  return json.npos;
+}
+
+// The matcher has seen to its form. The arguments stay as they were written, so that the cache still fits them.
+ToolCall call_in(std::string_view json) {
+  const std::size_t name = json.find('"', json.find(':')) + 1;
+  const std::size_t arguments = json.find('{', name);
+  const std::size_t last = json.rfind('}', json.rfind('}') - 1);
+  return {std::string(json.substr(name, json.find('"', name) - name)),
+          std::string(json.substr(arguments, last + 1 - arguments))};
+}
+
+}  // namespace
+
+ReplyText::ReplyText(const Engine& engine, const ReplyOptions& options, const Start& start, int most_tokens)
+    : allows_prose_(options.schema.empty() && options.tool_choice != ToolChoice::kRequired),
+      part_(first_part(engine, start)),
+      thinking_({}, engine.thinking_marks() ? most_tokens * engine.longest_token() : 0),
+      text_(stops_for(options, allows_prose_ && !start.tools.empty()), most_tokens * engine.longest_token()) {
+  if (!options.schema.empty() && !options.stop.empty())
+    fail(ErrorCode::kInvalidArgument, "a stop string could cut the JSON short. Give stop or a schema, not both.");
+  text::schema::Grammar grammar = text::schema::compile(options.schema, start.tools, options.tool_choice);
+  if (allows_prose_ && start.tools.empty()) return;
+  const bool goes_on_with_json = grammar.answer != text::schema::kNoRule && !start.lead.empty();
+  matcher_.emplace(std::move(grammar));
+  allowed_.resize(engine.info().vocabulary);
+  engine.token_index();
+  if (!start.tools.empty()) calls_.reserve(most_tokens * engine.longest_token());
+  if (goes_on_with_json && (start.lead.starts_with('<') || !matcher_->accept(start.lead)))
+    fail(ErrorCode::kInvalidArgument, "the message to continue is not the start of JSON that fits the schema");
+  if (!allows_prose_ && !goes_on_with_json && part_ == Part::kText) part_ = Part::kBeforeText;
+}
+
+// A template may have opened the thinking already, or closed it to switch it off.
+ReplyText::Part ReplyText::first_part(const Engine& engine, const Start& start) {
+  const std::optional<Engine::ThinkingMarks>& marks = engine.thinking_marks();
+  if (!marks || !start.lead.empty()) return Part::kText;
+  for (auto token = start.prompt.rbegin(); token != start.prompt.rend(); ++token) {
+    if (*token == marks->open) return Part::kThinking;
+    if (*token == marks->close) return Part::kText;
+    if (engine.tokenizer().is_special(*token)) break;
+  }
+  return Part::kUndecided;
+}
+
+std::span<const std::uint8_t> ReplyText::allowed(const Engine& engine) {
+  if (!matcher_) return {};
+  const bool thinks = part_ == Part::kThinking;
+  if (thinks) {
+    std::ranges::fill(allowed_, 1);
+  } else {
+    engine.token_index().mark_allowed(*matcher_, allowed_);
+  }
+  if (part_ == Part::kUndecided) allowed_[engine.thinking_marks()->open] = 1;
+  const bool may_end = thinks ? allows_prose_ : matcher_->may_end();
+  for (const Token token : engine.info().end_tokens) {
+    if (token >= 0 && token < std::ssize(allowed_)) allowed_[token] = may_end ? 1 : 0;
+  }
+  if (std::memchr(allowed_.data(), 1, allowed_.size()) == nullptr)
+    fail(ErrorCode::kUnsupported, "this model has no token for what the schema needs next");
+  return allowed_;
+}
+
+void ReplyText::push(const Engine& engine, Token token) {
+  if (part_ == Part::kUndecided) {
+    part_ = allows_prose_ ? Part::kText : Part::kBeforeText;
+    if (token == engine.thinking_marks()->open) part_ = Part::kThinking;
+  }
+  const bool is_text = !engine.is_end(token) && !engine.tokenizer().is_special(token);
+  std::string_view bytes = is_text ? engine.tokenizer().bytes(token) : "";
+  if (part_ != Part::kThinking) return push_answer(bytes);
+  if (token == engine.thinking_marks()->close) {
+    thinking_.finish();
+    part_ = Part::kBeforeText;
+  } else if (token != engine.thinking_marks()->open) {
+    if (thinking().empty()) bytes.remove_prefix(std::min(bytes.find_first_not_of('\n'), bytes.size()));
+    thinking_.push(bytes);
+  }
+}
+
+void ReplyText::push_answer(std::string_view bytes) {
+  if (matcher_ && !matcher_->accept(bytes))
+    fail(ErrorCode::kInvalidArgument, "the reply's tokens do not fit its schema");
+  for (const char& byte : bytes) {
+    if (part_ == Part::kBeforeText) {
+      if (allows_prose_ ? byte == '\n' : kSpaces.find(byte) != kSpaces.npos) continue;
+      part_ = byte == kCallOpener[0] && !allows_prose_ ? Part::kCalls : Part::kText;
+    }
+    if (part_ == Part::kCalls) {
+      calls_ += byte;
+    } else {
+      text_.push({&byte, 1});
+      if (matcher_ && text_.stop() == kCallOpener) part_ = Part::kCalls;
+    }
+  }
+}
+
+bool ReplyText::is_complete() const {
+  return part_ != Part::kCalls && (text_.stopped() || (matcher_ && matcher_->must_end()));
+}
+
+void ReplyText::finish() {
+  thinking_.finish();
+  if (allows_prose_) text_.finish();  // JSON that was cut inside a character can be continued without it
+}
+
+void ReplyText::release() noexcept {
+  matcher_.reset();
+  allowed_ = std::vector<std::uint8_t>();
+  std::string().swap(calls_);
+}
+
+std::vector<ToolCall> ReplyText::calls() const {
+  std::vector<ToolCall> calls;
+  for (std::string_view rest = calls_;;) {
+    rest.remove_prefix(std::min(rest.find('{'), rest.size()));
+    const std::size_t end = find_outside_strings(rest, text::schema::kCallCloser[0]);
+    if (end == rest.npos) return calls;
+    calls.push_back(call_in(rest.substr(0, end)));
+    rest.remove_prefix(end);
+  }
+}
+
+}  // namespace kinglet::runtime

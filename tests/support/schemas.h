@@ -1,0 +1,13 @@
+// Schemas that between them use every keyword, and a plain validator that shares no code with the matcher.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kinglet::testing {
+
+std::vector<std::string> sample_schemas();
+bool fits_schema(std::string_view json, std::string_view schema);
+
+}  // namespace kinglet::testing
