@@ -126,6 +126,10 @@ struct Product {
   bool adds = false;  // to what `out` holds
 };
 
+// GELU by way of tanh is x * sigmoid(kGeluLinear * x + kGeluCubic * x^3).
+constexpr float kGeluLinear = 1.5957691216F;
+constexpr float kGeluCubic = kGeluLinear * 0.044715F;
+
 struct Kernels;
 
 // `out` may be one of the inputs.
@@ -141,6 +145,8 @@ struct FloatKernels {
   void (*multiply)(const float* a, const float* b, int count, float* out);
   void (*silu)(const float* x, int count, float* out);
   void (*silu_times)(const float* gate, const float* up, int count, float* out);
+  void (*gelu)(const float* x, int count, float* out);
+  void (*gelu_times)(const float* gate, const float* up, int count, float* out);
   float (*largest)(const float* x, int count);
   // out = e^((x - top) * scale), where no x is above `top`. Returns the sum.
   float (*exponentials)(const float* x, float top, float scale, int count, float* out);
@@ -172,6 +178,7 @@ struct FloatKernels {
   void (*rms_norm_gradient)(const float* x, const float* weight, const float* gradient, float epsilon,
                             int count, float* out);  // `out` is not x
   void (*silu_gradient)(const float* x, const float* gradient, int count, float* out);
+  void (*gelu_gradient)(const float* x, const float* gradient, int count, float* out);
 };
 
 struct Kernels {

@@ -110,6 +110,24 @@ void silu_times(const float* gate, const float* up, int count, float* out) {
       up);
 }
 
+// 1 / sigmoid of GELU's cubic.
+template <class Isa>
+KINGLET_INLINE Floats<Isa> gelu_divisor(Floats<Isa> x) {
+  using V = Floats<Isa>;
+  const V exponent = x * fma<Isa>(x * x, V(-kLog2OfE * kGeluCubic), V(-kLog2OfE * kGeluLinear));
+  return V(1.0F) + exp2<Isa>(xsimd::min(exponent, V(100.0F)));
+}
+
+template <class Isa>
+void gelu(const float* x, int count, float* out) {
+  map<Isa>(count, out, [](Floats<Isa> value) { return value / gelu_divisor<Isa>(value); }, x);
+}
+
+template <class Isa>
+void gelu_times(const float* gate, const float* up, int count, float* out) {
+  map<Isa>(count, out, [](Floats<Isa> value, Floats<Isa> factor) { return value / gelu_divisor<Isa>(value) * factor; }, gate, up);
+}
+
 template <class Isa>
 float largest(const float* x, int count) {
   Floats<Isa> top(x[0]);

@@ -17,6 +17,8 @@ constexpr FloatKernels kTable = {
     .multiply = multiply<Isa>,
     .silu = silu<Isa>,
     .silu_times = silu_times<Isa>,
+    .gelu = gelu<Isa>,
+    .gelu_times = gelu_times<Isa>,
     .largest = largest<Isa>,
     .exponentials = exponentials<Isa>,
     .scale_sums = scale_sums<Isa>,
@@ -34,6 +36,7 @@ constexpr FloatKernels kTable = {
     .softmax_gradient = softmax_gradient<Isa>,
     .rms_norm_gradient = rms_norm_gradient<Isa>,
     .silu_gradient = silu_gradient<Isa>,
+    .gelu_gradient = gelu_gradient<Isa>,
 };
 
 }  // namespace kinglet::kernels::floats

@@ -162,4 +162,16 @@ void silu_gradient(const float* x, const float* gradient, int count, float* out)
   map<Isa>(count, out, through, x, gradient);
 }
 
+template <class Isa>
+void gelu_gradient(const float* x, const float* gradient, int count, float* out) {
+  using V = Floats<Isa>;
+  const auto through = [](V value, V slope) {
+    const V one(1.0F);
+    const V sigmoid = one / gelu_divisor<Isa>(value);
+    const V steepness = fma<Isa>(value * value, V(3 * kGeluCubic), V(kGeluLinear));
+    return slope * sigmoid * fma<Isa>(value * steepness, one - sigmoid, one);
+  };
+  map<Isa>(count, out, through, x, gradient);
+}
+
 }  // namespace kinglet::kernels::floats

@@ -73,6 +73,16 @@ void silu_times(const float* gate, const float* up, int count, float* out) {
   for (int i = 0; i < count; ++i) out[i] = gate[i] / (1 + std::exp(-gate[i])) * up[i];
 }
 
+float gelu_of(float x) { return x / (1 + std::exp(-kGeluLinear * x - kGeluCubic * x * x * x)); }
+
+void gelu(const float* x, int count, float* out) {
+  for (int i = 0; i < count; ++i) out[i] = gelu_of(x[i]);
+}
+
+void gelu_times(const float* gate, const float* up, int count, float* out) {
+  for (int i = 0; i < count; ++i) out[i] = gelu_of(gate[i]) * up[i];
+}
+
 float largest(const float* x, int count) { return *std::max_element(x, x + count); }
 
 float exponentials(const float* x, float top, float scale, int count, float* out) {
@@ -199,7 +209,8 @@ void attend_f32(const Segment& segment) {
     if (visible == 0) continue;
     const float* input = static_cast<const float*>(segment.queries) + query * channels;
     float weights[kSegmentSlots] = {};
-    for (int slot = 0; slot < visible; ++slot) {
+    std::fill_n(weights, segment.hidden, kNothing);
+    for (int slot = segment.hidden; slot < visible; ++slot) {
       for (int c = 0; c < channels; ++c) weights[slot] += keys[float_index(slot, c, channels)] * input[c];
     }
     float* partial = weigh(segment, query, weights);
@@ -232,6 +243,8 @@ const FloatKernels kFloats = {
     .multiply = multiply,
     .silu = silu,
     .silu_times = silu_times,
+    .gelu = gelu,
+    .gelu_times = gelu_times,
     .largest = largest,
     .exponentials = exponentials,
     .scale_sums = scale_sums,
@@ -249,6 +262,7 @@ const FloatKernels kFloats = {
     .softmax_gradient = softmax_gradient,
     .rms_norm_gradient = rms_norm_gradient,
     .silu_gradient = silu_gradient,
+    .gelu_gradient = gelu_gradient,
 };
 
 }  // namespace kinglet::kernels::reference

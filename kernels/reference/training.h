@@ -16,5 +16,6 @@ void softmax_gradient(const float* weights, float scale, int count, float* gradi
 void rms_norm_gradient(const float* x, const float* weight, const float* gradient, float epsilon, int count,
                        float* out);
 void silu_gradient(const float* x, const float* gradient, int count, float* out);
+void gelu_gradient(const float* x, const float* gradient, int count, float* out);
 
 }  // namespace kinglet::kernels::reference

@@ -40,7 +40,7 @@ class Cache {
  public:
   virtual ~Cache() = default;
 
-  virtual const graph::LayerStates& states() const = 0;
+  virtual graph::LayerStates& states() = 0;
   virtual int length() const = 0;  // in tokens
   virtual int pinned() const = 0;
   virtual CacheStatus status() const = 0;

@@ -1,5 +1,6 @@
 #include "cache/codec.h"
 
+#include "cache/rounding.h"
 #include "tensor/matmul.h"
 
 namespace kinglet::cache {
@@ -26,6 +27,15 @@ float Codec::rotate_value(const float* value, float* rotated) const {
   path_.floats->add(value, row(KeyProfile::kMinusValueMean), size_, rotated);
   std::fill(rotated + size_, rotated + channels_, 0.0F);
   return path_.floats->rotate(rotated, row(KeyProfile::kValueMultiplier), channels_, rotated);
+}
+
+void Codec::write(const float* key, const float* value, const float* turn, const Tier& tier, int slot) const {
+  alignas(64) float rotated[kMaxChannels];
+  Vector vector;
+  round_to_bytes(path_, rotated, rotate_key(key, turn, rotated), channels_, vector);
+  write_key(tier, slot, vector);
+  round_to_bytes(path_, rotated, rotate_value(value, rotated), channels_, vector);
+  write_value(tier, slot, vector);
 }
 
 // The rotation is its own inverse.

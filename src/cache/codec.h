@@ -14,6 +14,8 @@ class Codec {
   // `turn` is that of the key's epoch. Both return the largest magnitude.
   float rotate_key(const float* key, const float* turn, float* rotated) const;
   float rotate_value(const float* value, float* rotated) const;
+  // Both of those, rounded into a slot of an 8-bit tier.
+  void write(const float* key, const float* value, const float* turn, const Tier& tier, int slot) const;
   // These two write whole `channels`, and may work in place.
   void restore_key(const float* rotated, const float* turn, float* key) const;
   void restore_query(const std::int8_t* numbers, float scale, float* query) const;

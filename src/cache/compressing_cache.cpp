@@ -45,12 +45,13 @@ CompressingCache::CompressingCache(Design design, std::uint64_t bytes)
   std::map<std::pair<int, int>, Turns*> kinds;
   std::vector<float> demands;
   for (int layer = 0; layer < graph.layer_count(); ++layer) {
+    states_.emplace_back();
+    if (!graph.layers[layer].keeps_all()) continue;
     const graph::AttentionShape& shape = graph.layers[layer].attention;
     Turns*& turns = kinds[{graph.rope_of(layer), shape.head_size}];
     if (turns == nullptr) turns = &turns_.emplace_back(graph, layer, geometry_);
-    states_.push_back(
-        std::make_unique<IntegerLayer>(design_, layer, geometry_, timeline_, *turns,
-                                       std::span(heads_).subspan(owners_.size(), shape.key_heads)));
+    states_.back() = std::make_unique<IntegerLayer>(design_, layer, geometry_, timeline_, *turns,
+                                       std::span(heads_).subspan(owners_.size(), shape.key_heads));
     for (int head = 0; head < shape.key_heads; ++head) {
       owners_.push_back({layer, head, turns});
       demands.push_back(Codec(*design_.path, shape, design_.profiles[layer], head).demand());

@@ -19,7 +19,7 @@ class CompressingCache final : public Cache {
   CompressingCache& operator=(const CompressingCache&) = delete;
   static std::uint64_t scratch_bytes(const Design& design, std::uint64_t bytes);
 
-  const graph::LayerStates& states() const override { return states_; }
+  graph::LayerStates& states() override { return states_; }
   int length() const override { return timeline_.length; }
   int pinned() const override { return timeline_.pinned; }
   CacheStatus status() const override;

@@ -11,19 +11,21 @@ constexpr std::string_view kSection = "cache.floats";
 
 FullCache::FullCache(const Design& design) : design_(design) {
   for (const graph::Layer& layer : design.graph->layers) {
+    states_.emplace_back();
+    if (!layer.keeps_all()) continue;
     auto state = std::make_unique<FloatCache>(*design.path, layer.attention, design.context);
     const std::size_t block = kernels::float_block_bytes(graph::channels_of(layer.attention));
     for (int head = 0; head < layer.attention.key_heads; ++head) {
       runs_.emplace_back(reinterpret_cast<std::byte*>(state->keys(head, 0)), block);
       runs_.emplace_back(reinterpret_cast<std::byte*>(state->values(head, 0)), block);
     }
-    states_.push_back(std::move(state));
+    states_.back() = std::move(state);
   }
 }
 
 std::uint64_t FullCache::bytes(const graph::Graph& graph, int slots) {
   std::uint64_t total = 0;
-  for (const graph::Layer& layer : graph.layers) total += FloatCache::bytes(layer.attention, slots);
+  for (const graph::Layer& layer : graph.layers) total += layer.keeps_all() ? FloatCache::bytes(layer.attention, slots) : 0;
   return total;
 }
 
@@ -38,7 +40,9 @@ void FullCache::for_each_run(int slots, FunctionRef<void(std::size_t, std::span<
 
 int FullCache::rewind(int length) {
   if (length >= length_) return length_;
-  for (const auto& state : states_) static_cast<FloatCache&>(*state).wipe(length, length_);
+  for (std::size_t layer = 0; layer < states_.size(); ++layer) {
+    if (design_.graph->layers[layer].keeps_all()) static_cast<FloatCache&>(*states_[layer]).wipe(length, length_);
+  }
   return length_ = length;
 }
 

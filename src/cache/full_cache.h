@@ -13,7 +13,7 @@ class FullCache final : public Cache {
   explicit FullCache(const Design& design);
   static std::uint64_t bytes(const graph::Graph& graph, int slots);
 
-  const graph::LayerStates& states() const override { return states_; }
+  graph::LayerStates& states() override { return states_; }
   int length() const override { return length_; }
   int pinned() const override { return pinned_; }
   CacheStatus status() const override;

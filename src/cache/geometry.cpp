@@ -23,6 +23,7 @@ Geometry::Geometry(const Design& design)
            bits);
   }
   for (const graph::Layer& layer : design.graph->layers) {
+    if (!layer.keeps_all()) continue;
     const graph::AttentionShape& attention = layer.attention;
     const HeadShape shape{graph::channels_of(attention), attention.group(), epochs, traits.key_bits,
                           traits.value_bits};

@@ -1,6 +1,5 @@
 #include "cache/integer_layer.h"
 
-#include "cache/rounding.h"
 #include "graph/pass.h"
 
 namespace kinglet::cache {
@@ -19,16 +18,7 @@ IntegerLayer::IntegerLayer(const Design& design, int layer, const Geometry& geom
 }
 
 void IntegerLayer::append(int position, int head, const float* key, const float* value) {
-  const Codec codec = this->codec(head);
-  const Tier tier = heads_[head].recent();
-  const int slot = timeline_.slot_of(position);
-  alignas(64) float rotated[kernels::kMaxChannels];
-  Vector vector;
-  const float* turn = turns_.of_epoch(position / geometry_.epoch);
-  round_to_bytes(path_, rotated, codec.rotate_key(key, turn, rotated), tier.channels, vector);
-  write_key(tier, slot, vector);
-  round_to_bytes(path_, rotated, codec.rotate_value(value, rotated), tier.channels, vector);
-  write_value(tier, slot, vector);
+  codec(head).write(key, value, turns_.of_epoch(position / geometry_.epoch), heads_[head].recent(), timeline_.slot_of(position));
 }
 
 void IntegerLayer::set_query(graph::Queries& queries, int index, const float* query,

@@ -161,7 +161,8 @@ class Card {
             ? fmt::format("The embedding, which is also the head, has {}.", bits_of(graph.head()))
             : fmt::format("The embedding has {}, and the head {}.", bits_of(graph.embedding()),
                           bits_of(graph.head()));
-    text += " Norms and biases have 32.\n\n";
+    text += " Norms and biases have 32.\n";
+    std::map<Words, std::string> tables;  // one for each kind of layer
     for (int index = 0; index < graph.layer_count(); ++index) {
       Words names = {"Layer"};
       Words cells = {std::to_string(index)};
@@ -172,8 +173,9 @@ class Card {
         names.push_back(name.stem().extension().string().substr(1));
         cells.push_back(bits_of(graph.ops[id].weight));
       }
-      text += (index == 0 ? heading_row(names) : "") + row(cells);
+      tables[names] += row(cells);
     }
+    for (const auto& [names, rows] : tables) text += '\n' + heading_row(names) + rows;
     return text;
   }
 

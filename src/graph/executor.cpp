@@ -16,7 +16,9 @@ void run_single(const Pass& pass, const Op& op) {
     float* out = pass.value(op.output, row);
     switch (op.kind) {
       case OpKind::kRmsNorm:
-        return floats.rms_norm(x, pass.weights[op.weight].vector, op.epsilon, op.width, out);
+        for (int first = 0, size = pass.graph.weights[op.weight].columns; first < op.width; first += size)
+          floats.rms_norm(x + first, pass.weights[op.weight].vector, op.epsilon, size, out + first);
+        return;
       case OpKind::kRope:
         for (int first = 0; first < op.width;
              first += 2 * static_cast<int>(pass.graph.ropes[op.rope].size())) {
@@ -25,6 +27,8 @@ void run_single(const Pass& pass, const Op& op) {
         return;
       case OpKind::kSilu:
         return floats.silu(x, op.width, out);
+      case OpKind::kGelu:
+        return floats.gelu(x, op.width, out);
       case OpKind::kMultiply:
         return floats.multiply(x, pass.value(op.inputs[1], row), op.width, out);
       case OpKind::kAdd:
@@ -32,8 +36,35 @@ void run_single(const Pass& pass, const Op& op) {
       case OpKind::kEmbed:
       case OpKind::kLinear:
       case OpKind::kAttention:
+      case OpKind::kConvolution:
         return;  // never planned as Single, apart from step 0, which enter() does
     }
+  });
+}
+
+void convolve(const Pass& pass, const Convolve& step) {
+  const kernels::FloatKernels& floats = *pass.path.floats;
+  const Op& op = pass.graph.ops[step.op];
+  const int width = op.width;
+  const int taps = pass.graph.layers[step.layer].taps;
+  const auto input = [&](int row, int back) {
+    return static_cast<ConvolutionState&>(*(*pass.rows[row]->states)[step.layer]).input(pass.rows[row]->position - back);
+  };
+  pass.for_each_row([&](int row, int /*worker*/) {
+    const float* const x = pass.value(op.inputs[0], row);
+    floats.multiply(x, x + 2 * width, width, input(row, 0));
+  });
+  pass.for_each_row([&](int row, int worker) {
+    const float* const weights = pass.weights[op.weight].vector + (taps - 1) * width;
+    float* const out = pass.value(op.output, row);
+    float* const term = pass.memory[worker].row();
+    floats.multiply(input(row, 0), weights, width, out);
+    for (int back = 1; back < taps && input(row, back) != nullptr; ++back) {
+      floats.multiply(input(row, back), weights - back * width, width, term);
+      floats.add(out, term, width, out);
+    }
+    if (op.bias != kNone) floats.add(out, pass.weights[op.bias].vector, width, out);
+    floats.multiply(out, pass.value(op.inputs[0], row) + width, width, out);
   });
 }
 
@@ -102,6 +133,7 @@ void Executor::embed(const Weights& weights, int token, float* out, int worker) 
   tensor::read_row(path_, extra ? embedding.extra : embedding.matrix,
                    extra ? token - embedding.matrix.rows : token,
                    static_cast<std::int8_t*>(memory_[worker].kernel_scratch()), out);
+  graph_.scale_embedding(out);
 }
 
 void Executor::enter(const Pass& pass, ValueId value) const {
@@ -117,6 +149,8 @@ void Executor::run_step(const Pass& pass, const Step& step) {
     projector_.run(pass, *projection);
   } else if (const auto* attend = std::get_if<Attend>(&step.work)) {
     attender_.run(pass, *attend);
+  } else if (const auto* convolution = std::get_if<Convolve>(&step.work)) {
+    convolve(pass, *convolution);
   } else {
     run_single(pass, graph_.ops[std::get<Single>(step.work).op]);
   }
@@ -153,7 +187,7 @@ bool Executor::run(const Weights& weights, const Request& request) {
       const Step& step = plan_.steps[index];
       if (!advance(step)) return false;
       // Once the last state is written, the rest of the layer matters only to rows that want something of it.
-      if (layer + 1 == request.end_layer && std::holds_alternative<Attend>(step.work)) {
+      if (layer + 1 == request.end_layer && (std::holds_alternative<Attend>(step.work) || std::holds_alternative<Convolve>(step.work))) {
         keep_rows(pass, step.live, [&](const Row& row) { return wants_this(row) || wants_final(row); });
       }
     }

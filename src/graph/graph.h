@@ -14,12 +14,15 @@ using WeightId = int;
 constexpr int kNone = -1;
 
 enum class OpKind : std::uint8_t {
-  kEmbed,      // weight[token]
-  kRmsNorm,    // of inputs[0], times weight
+  kEmbed,      // weight[token], times Graph::embedding_scale
+  kRmsNorm,    // of each part of inputs[0] that is as long as weight, times weight
   kLinear,     // weight * inputs[0] + bias + the row's adapter
   kRope,       // of each head of inputs[0]
   kAttention,  // of queries, keys and values, over the layer's state
+  // inputs[0] is B, C and x, end to end. C * (bias + weight's sum over B * x of this row and the last few).
+  kConvolution,
   kSilu,
+  kGelu,  // by way of tanh
   kMultiply,
   kAdd,
 };
@@ -41,6 +44,9 @@ struct WeightSpec {
   int columns = 0;
   // The first matrix with the same input. They share a multiplier, so the input is rounded once.
   WeightId leader = kNone;
+  // How a vector differs from the checkpoint's. With taps, it is [tap][channel] here and [channel][1][tap] there.
+  float offset = 0;
+  int taps = 0;
 
   bool is_matrix() const { return rows > 0; }
   std::uint64_t size() const { return std::uint64_t{1} * (is_matrix() ? rows : 1) * columns; }
@@ -51,15 +57,19 @@ struct AttentionShape {
   int key_heads = 0;
   int head_size = 0;
   float scale = 0;  // of the scores
+  int window = 0;   // how many tokens a query sees, its own too; 0: all
 
-  int group() const { return heads / key_heads; }
+  int group() const { return key_heads > 0 ? heads / key_heads : 0; }
 };
 
 // The operations after `input`, up to and with `output`. They read no earlier value but `input`.
 struct Layer {
   ValueId input = kNone;
   ValueId output = kNone;
-  AttentionShape attention;
+  AttentionShape attention{};  // without any heads in a convolution's layer
+  int taps = 0;              // of that convolution
+
+  bool keeps_all() const { return taps == 0 && attention.window == 0; }
 };
 
 // The first operation is the embedding, and the last is the head.
@@ -70,6 +80,7 @@ struct Graph {
   std::vector<Layer> layers;
   std::vector<std::vector<float>> ropes;  // radians for each position, for each pair of a head's channels
   int trained_context = 0;
+  float embedding_scale = 1;
 
   WeightId embedding() const { return ops.front().weight; }
   WeightId head() const { return ops.back().weight; }  // the embedding's, if they are tied
@@ -87,6 +98,11 @@ struct Graph {
       if (ops[id].kind == OpKind::kAttention) return ops[ops[id].inputs[1]].rope;
     }
     return kNone;
+  }
+
+  // Makes a row of the embedding the first layer's input.
+  void scale_embedding(float* row) const {
+    for (int i = 0; embedding_scale != 1 && i < hidden_size(); ++i) row[i] *= embedding_scale;
   }
 
   std::uint64_t parameters() const {

@@ -66,6 +66,12 @@ class AttentionState : public LayerState {
   virtual void finish(int head, float* total, float* out) const = 0;
 };
 
+class ConvolutionState : public LayerState {
+ public:
+  // Where a position's input to the convolution lies, to be written or read. Null before the text's start.
+  virtual float* input(int position) = 0;
+};
+
 // The head size, padded as the cache stores it.
 inline int channels_of(const AttentionShape& shape) {
   return kernels::round_up(shape.head_size, kernels::kGroupColumns);

@@ -66,6 +66,7 @@ class Fuser {
     for (const ValueId input : first.inputs) {
       if (input != kNone) reads.push_back(input);
     }
+    if (first.kind == OpKind::kConvolution) return {Convolve{first.output, layer}, reads, {first.output}, {}};
     if (first.kind != OpKind::kAttention) return {Single{first.output}, reads, {first.output}, {}};
     int rope = kNone;
     if (takes_its_ropes(first)) {
@@ -100,12 +101,13 @@ class Fuser {
   }
 
   void take_gate(Projection& work) {
-    const ValueId silu = only_reader(work.linears[0], OpKind::kSilu);
+    const ValueId gate = std::max(only_reader(work.linears[0], OpKind::kSilu), only_reader(work.linears[0], OpKind::kGelu));
     const ValueId product = only_reader(work.linears[1], OpKind::kMultiply);
-    if (silu == kNone || product == kNone || only_reader(silu, OpKind::kMultiply) != product) return;
+    if (gate == kNone || product == kNone || only_reader(gate, OpKind::kMultiply) != product) return;
     work.finish = Projection::Finish::kGate;
+    work.activation = op(gate).kind;
     work.output = product;
-    taken_[silu] = taken_[product] = true;
+    taken_[gate] = taken_[product] = true;
   }
 
   const Graph& graph_;

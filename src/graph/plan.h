@@ -15,13 +15,14 @@ struct Projection {
   enum class Finish : std::uint8_t {
     kStore,  // each linear's own output
     kAdd,    // output = residual + the one linear
-    kGate,   // output = silu(the first linear) * the second
+    kGate,   // output = activation(the first linear) * the second
   };
 
   ValueId input = kNone;
   ValueId norm = kNone;  // applied to `input` on the way in
   std::vector<ValueId> linears;
   Finish finish = Finish::kStore;
+  OpKind activation = OpKind::kSilu;
   ValueId residual = kNone;
   ValueId output = kNone;
 };
@@ -35,13 +36,18 @@ struct Attend {
   ValueId output = kNone;
 };
 
+struct Convolve {
+  ValueId op = kNone;
+  int layer = 0;
+};
+
 // Any other operation, row by row.
 struct Single {
   ValueId op = kNone;
 };
 
 struct Step {
-  std::variant<Projection, Attend, Single> work;
+  std::variant<Projection, Attend, Convolve, Single> work;
   std::vector<ValueId> reads;
   std::vector<ValueId> writes;
   std::vector<ValueId> live;  // what later steps still read

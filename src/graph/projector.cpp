@@ -84,6 +84,7 @@ void Projector::run_task(const Pass& pass, const Projection& step, const Task& t
   const Strided<float> out = pass.value(output);
   const Strided<float> residual = step.finish == kAdd ? pass.value(step.residual) : out;
   const kernels::FloatKernels& floats = *pass.path.floats;
+  const auto gated = step.activation == OpKind::kGelu ? floats.gelu_times : floats.silu_times;
   task.for_each_run(pass.graph.ops[output].width, [&](int place, int first, int count) {
     for (int row = 0; row < pass.row_count(); ++row) {
       const float* results = tile.data + row * tile.stride + place;
@@ -91,7 +92,7 @@ void Projector::run_task(const Pass& pass, const Projection& step, const Task& t
       if (step.finish == kStore) std::copy_n(results, count, target);
       if (step.finish == kAdd)
         floats.add(results, residual.data + row * residual.stride + first, count, target);
-      if (step.finish == kGate) floats.silu_times(results, up.data + row * up.stride + place, count, target);
+      if (step.finish == kGate) gated(results, up.data + row * up.stride + place, count, target);
     }
   });
 }

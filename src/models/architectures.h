@@ -10,5 +10,10 @@ namespace kinglet::models {
 graph::Graph build_graph(const Config& config);
 
 graph::Graph build_llama(const Config& config);
+graph::Graph build_qwen2(const Config& given);
+graph::Graph build_qwen3(const Config& given);
+graph::Graph build_gemma3(const Config& given);
+graph::Graph build_smollm3(const Config& given);
+graph::Graph build_lfm2(const Config& given);
 
 }  // namespace kinglet::models

@@ -12,6 +12,15 @@ namespace kinglet::models {
 Config::Config(std::string_view text, std::string file)
     : file_(std::move(file)), fields_(std::make_shared<Json>(format::parse_object(text, file_))) {}
 
+Config Config::with_defaults(std::string_view defaults) const {
+  Json fields = *fields_;
+  const Json others = Json::parse(defaults);
+  for (const auto& [key, value] : others.items()) fields.emplace(key, value);
+  Config whole = *this;
+  whole.fields_ = std::make_shared<Json>(std::move(fields));
+  return whole;
+}
+
 const Json& Config::value(const std::string& key) const { return format::field(*fields_, key); }
 bool Config::has(const std::string& key) const { return !value(key).is_null(); }
 
@@ -58,6 +67,13 @@ std::vector<std::string> Config::texts(const std::string& key) const {
   if (!value(key).is_array() || !std::ranges::all_of(value(key), &Json::is_string))
     fail_field(key, "a list of strings");
   return value(key).get<std::vector<std::string>>();
+}
+
+std::vector<double> Config::numbers(const std::string& key) const {
+  if (!has(key)) return {};
+  if (!value(key).is_array() || !std::ranges::all_of(value(key), &Json::is_number))
+    fail_field(key, "a list of numbers");
+  return value(key).get<std::vector<double>>();
 }
 
 void Config::refuse(const std::string& key, std::string_view limit) const {

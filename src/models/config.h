@@ -1,6 +1,7 @@
 // Typed reading of config.json, or of an object inside it. A field that is null counts as absent.
 #pragma once
 
+#include <climits>
 #include <memory>
 #include <optional>
 #include <string>
@@ -15,6 +16,9 @@ class Config {
  public:
   Config(std::string_view text, std::string file);
 
+  // With the fields of a JSON object for those that it lacks. As in transformers, a null stays.
+  Config with_defaults(std::string_view defaults) const;
+
   bool has(const std::string& key) const;
   Config object(const std::string& key) const;  // empty if absent
 
@@ -23,7 +27,8 @@ class Config {
   double positive(const std::string& key, std::optional<double> otherwise = {}) const;
   bool flag(const std::string& key, bool otherwise) const;
   std::string text(const std::string& key, const std::optional<std::string>& otherwise = {}) const;
-  std::vector<std::string> texts(const std::string& key) const;
+  std::vector<std::string> texts(const std::string& key) const;  // these two are empty if it is absent
+  std::vector<double> numbers(const std::string& key) const;
 
   // "`file`: `key` is `value`, but `limit`."
   [[noreturn]] void refuse(const std::string& key, std::string_view limit) const;

@@ -1,11 +1,12 @@
 #include "models/decoder.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
 #include "kernels/kernels.h"
-#include "models/rope.h"
 
 namespace kinglet::models {
 namespace {
@@ -39,53 +40,100 @@ graph::AttentionShape attention_shape(const Config& config, int hidden) {
 
 }  // namespace
 
-Decoder::Decoder(const Config& config)
+Decoder::Decoder(const Config& config, const Family& family)
     : config_(config),
+      family_(family),
       layers_(config.count("num_hidden_layers", kMaxLayers)),
       hidden_(config.count("hidden_size", kMaxColumns)),
       vocabulary_(config.count("vocab_size", kMaxVocabulary)),
       shape_(attention_shape(config, hidden_)) {
   graph_.trained_context = config.count("max_position_embeddings", kMaxContext, 2048);
-  graph_.ropes.push_back(rope_frequencies(config, shape_.head_size, graph_.trained_context));
+  if (family.scales_embedding) graph_.embedding_scale = std::sqrt(static_cast<float>(hidden_));
   stream_ = add({.kind = OpKind::kEmbed,
                  .weight = matrix("model.embed_tokens", vocabulary_, hidden_),
                  .width = hidden_});
+}
+
+int Decoder::add_rope(const Rope& rope) {
+  graph_.ropes.push_back(rope_frequencies(rope, shape_.head_size, graph_.trained_context));
+  return static_cast<int>(graph_.ropes.size()) - 1;
+}
+
+OpKind Decoder::activation(const std::string& key) const {
+  const std::string name = config_.text(key, "silu");
+  if (name == "silu" || name == "swish") return OpKind::kSilu;
+  if (name != "gelu_pytorch_tanh") config_.refuse(key, "only silu and gelu_pytorch_tanh are supported");
+  return OpKind::kGelu;
+}
+
+std::vector<std::string> Decoder::layer_types(std::initializer_list<std::string_view> known) const {
+  std::vector<std::string> types = config_.texts("layer_types");
+  if (config_.has("layer_types") && std::ssize(types) != layers_)
+    config_.fail_field("layer_types", "as long as num_hidden_layers");
+  for (const std::string& type : types) {
+    if (std::ranges::count(known, type) == 0)
+      config_.refuse("layer_types", fmt::format("this architecture has only {}", fmt::join(known, " and ")));
+  }
+  return types;
+}
+
+void Decoder::refuse_windows() const {
+  if (config_.flag("use_sliding_window", false))
+    config_.refuse("use_sliding_window", "this architecture is supported only with full attention");
+  layer_types({"full_attention"});
 }
 
 bool Decoder::next_layer() {
   if (!graph_.layers.empty()) graph_.layers.back().output = stream_;
   if (graph_.layer_count() == layers_) return false;
   prefix_ = fmt::format("model.layers.{}.", graph_.layer_count());
-  graph_.layers.push_back({.input = stream_, .attention = shape_});
+  graph_.layers.push_back({.input = stream_});
   return true;
 }
 
-void Decoder::attention(const Options& options) {
-  const ValueId input = norm(prefix_ + "input_layernorm");
-  const int width = shape_.heads * shape_.head_size;
-  const ValueId queries = linear(prefix_ + "self_attn.q_proj", input, width, options.bias);
-  const ValueId keys = linear(prefix_ + "self_attn.k_proj", input, width / shape_.group(), options.bias);
-  const ValueId values = linear(prefix_ + "self_attn.v_proj", input, width / shape_.group(), options.bias);
-  const ValueId mixed =
-      add({.kind = OpKind::kAttention, .inputs = {rope(queries), rope(keys), values}, .width = width});
-  stream_ = apply(OpKind::kAdd, stream_, linear(prefix_ + "self_attn.o_proj", mixed, hidden_, options.bias));
+void Decoder::attention(const Attention& options) {
+  graph::AttentionShape& shape = graph_.layers.back().attention = shape_;
+  if (options.window < graph_.trained_context) shape.window = options.window;
+  if (options.scale > 0) shape.scale = options.scale;
+  const ValueId input = norm(prefix_ + options.norm, stream_, hidden_);
+  const int width = shape.heads * shape.head_size;
+  const std::string owner = prefix_ + "self_attn.";
+  const ValueId queries = linear(owner + "q_proj", input, width, options.input_bias);
+  const ValueId keys = linear(owner + "k_proj", input, width / shape.group(), options.input_bias);
+  const ValueId values = linear(owner + "v_proj", input, width / shape.group(), options.input_bias);
+  const ValueId mixed = add({.kind = OpKind::kAttention,
+                             .inputs = {placed(queries, options.query_norm, options.rope), placed(keys, options.key_norm, options.rope), values},
+                             .width = width});
+  add_to_stream(linear(owner + options.output, mixed, hidden_, options.output_bias), options.output_norm);
 }
 
-void Decoder::gated_mlp(const Options& options) {
-  const std::string activation = config_.text("hidden_act", "silu");
-  if (activation != "silu" && activation != "swish") config_.refuse("hidden_act", "only silu is supported");
-  const int width = config_.count("intermediate_size", kMaxColumns);
-  const ValueId input = norm(prefix_ + "post_attention_layernorm");
-  const ValueId gate = linear(prefix_ + "mlp.gate_proj", input, width, options.bias);
-  const ValueId up = linear(prefix_ + "mlp.up_proj", input, width, options.bias);
-  const ValueId gated = apply(OpKind::kMultiply, apply(OpKind::kSilu, gate), up);
-  stream_ = apply(OpKind::kAdd, stream_, linear(prefix_ + "mlp.down_proj", gated, hidden_, options.bias));
+void Decoder::convolution(const Convolution& options) {
+  if (3 * hidden_ > kMaxColumns) config_.refuse("hidden_size", "that is too wide for a convolution");
+  graph_.layers.back().taps = options.taps;
+  const std::string owner = prefix_ + "conv.";
+  const ValueId input = norm(prefix_ + options.norm, stream_, hidden_);
+  const ValueId mixed = add({.kind = OpKind::kConvolution,
+                             .inputs = {linear(owner + "in_proj", input, 3 * hidden_, options.bias), kNone, kNone},
+                             .weight = weight({.name = owner + "conv.weight", .columns = options.taps * hidden_, .taps = options.taps}),
+                             .bias = bias(owner + "conv", hidden_, options.bias),
+                             .width = hidden_});
+  add_to_stream(linear(owner + "out_proj", mixed, hidden_, options.bias), nullptr);
+}
+
+void Decoder::gated_mlp(const Mlp& options) {
+  const int width = options.width > 0 ? options.width : config_.count("intermediate_size", kMaxColumns);
+  const ValueId input = norm(prefix_ + options.norm, stream_, hidden_);
+  const ValueId gate = linear(prefix_ + options.gate, input, width, options.bias);
+  const ValueId up = linear(prefix_ + options.up, input, width, options.bias);
+  const ValueId gated = apply(OpKind::kMultiply, apply(options.activation, gate), up);
+  add_to_stream(linear(prefix_ + options.down, gated, hidden_, options.bias), options.output_norm);
 }
 
 graph::Graph Decoder::finish() {
-  const ValueId input = norm("model.norm");
-  const WeightId head = config_.flag("tie_word_embeddings", false) ? graph_.embedding()
-                                                                   : matrix("lm_head", vocabulary_, hidden_);
+  if (std::ranges::none_of(graph_.layers, &graph::Layer::keeps_all))
+    config_.refuse("num_hidden_layers", "at least one layer must attend to the whole context");
+  const ValueId input = norm(family_.last_norm, stream_, hidden_);
+  const WeightId head = config_.flag(family_.tying_key, false) ? graph_.embedding() : matrix("lm_head", vocabulary_, hidden_);
   add({.kind = OpKind::kLinear, .inputs = {input, kNone, kNone}, .weight = head, .width = vocabulary_});
   return std::move(graph_);
 }
@@ -96,35 +144,35 @@ ValueId Decoder::add(graph::Op op) {
   return op.output;
 }
 
-WeightId Decoder::vector(const std::string& name, int size) {
-  graph_.weights.push_back({.name = name, .columns = size});
+WeightId Decoder::weight(graph::WeightSpec spec) {
+  graph_.weights.push_back(std::move(spec));
   return static_cast<WeightId>(graph_.weights.size() - 1);
 }
 
 WeightId Decoder::matrix(const std::string& name, int rows, int columns, WeightId leader) {
-  const auto id = static_cast<WeightId>(graph_.weights.size());
-  graph_.weights.push_back({name + ".weight", rows, columns, leader == kNone ? id : leader});
-  return id;
+  return weight({name + ".weight", rows, columns, leader == kNone ? static_cast<WeightId>(graph_.weights.size()) : leader});
 }
 
-ValueId Decoder::norm(const std::string& name) {
+WeightId Decoder::bias(const std::string& name, int size, bool is_wanted) {
+  return is_wanted ? weight({.name = name + ".bias", .columns = size}) : kNone;
+}
+
+ValueId Decoder::norm(const std::string& name, ValueId input, int size) {
   return add({.kind = OpKind::kRmsNorm,
-              .inputs = {stream_, kNone, kNone},
-              .weight = vector(name + ".weight", hidden_),
-              .epsilon = static_cast<float>(config_.positive("rms_norm_eps", 1e-6)),
-              .width = hidden_});
+              .inputs = {input, kNone, kNone},
+              .weight = weight({.name = name + ".weight", .columns = size, .offset = family_.norm_offset}),
+              .epsilon = static_cast<float>(config_.positive(family_.epsilon_key, 1e-6)),
+              .width = graph_.ops[input].width});
 }
 
-ValueId Decoder::linear(const std::string& name, ValueId input, int rows, bool bias) {
+ValueId Decoder::linear(const std::string& name, ValueId input, int rows, bool has_bias) {
   const auto first = std::find_if(graph_.ops.begin() + input, graph_.ops.end(), [&](const graph::Op& op) {
     return op.kind == OpKind::kLinear && op.inputs[0] == input;
   });
-  const WeightId weight =
-      matrix(name, rows, graph_.ops[input].width, first == graph_.ops.end() ? kNone : first->weight);
   return add({.kind = OpKind::kLinear,
               .inputs = {input, kNone, kNone},
-              .weight = weight,
-              .bias = bias ? vector(name + ".bias", rows) : kNone,
+              .weight = matrix(name, rows, graph_.ops[input].width, first == graph_.ops.end() ? kNone : first->weight),
+              .bias = bias(name, rows, has_bias),
               .width = rows});
 }
 
@@ -132,9 +180,15 @@ ValueId Decoder::apply(OpKind kind, ValueId first, ValueId second) {
   return add({.kind = kind, .inputs = {first, second, kNone}, .width = graph_.ops[first].width});
 }
 
-ValueId Decoder::rope(ValueId input) {
-  return add(
-      {.kind = OpKind::kRope, .inputs = {input, kNone, kNone}, .rope = 0, .width = graph_.ops[input].width});
+ValueId Decoder::placed(ValueId heads, const char* head_norm, int rope) {
+  if (head_norm != nullptr) heads = norm(prefix_ + "self_attn." + head_norm, heads, shape_.head_size);
+  if (rope == kNone) return heads;
+  return add({.kind = OpKind::kRope, .inputs = {heads, kNone, kNone}, .rope = rope, .width = graph_.ops[heads].width});
+}
+
+void Decoder::add_to_stream(ValueId result, const char* result_norm) {
+  if (result_norm != nullptr) result = norm(prefix_ + result_norm, result, hidden_);
+  stream_ = apply(OpKind::kAdd, stream_, result);
 }
 
 }  // namespace kinglet::models

@@ -9,9 +9,11 @@ graph::Graph build_llama(const Config& config) {
     config.refuse("sliding_window", "Llama attends to its whole context");
   }
   Decoder decoder(config);
+  const int rope = decoder.add_rope(usual_rope(config, 1e4));
+  const bool bias = config.flag("attention_bias", false);
   while (decoder.next_layer()) {
-    decoder.attention({.bias = config.flag("attention_bias", false)});
-    decoder.gated_mlp({.bias = config.flag("mlp_bias", false)});
+    decoder.attention({.rope = rope, .input_bias = bias, .output_bias = bias});
+    decoder.gated_mlp({.activation = decoder.activation("hidden_act"), .bias = config.flag("mlp_bias", false)});
   }
   return decoder.finish();
 }

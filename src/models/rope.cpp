@@ -21,18 +21,25 @@ void scale_as_llama3(const Config& rope, int trained_context, std::vector<float>
   }
 }
 
+void refuse_parts_of_heads(const Config& config) {
+  if (config.positive("partial_rotary_factor", 1) != 1)
+    config.refuse("partial_rotary_factor", "only whole heads can be rotated");
+}
+
 }  // namespace
 
-std::vector<float> rope_frequencies(const Config& config, int head_size, int trained_context) {
-  const Config rope = config.object(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
-  for (const Config* source : {&config, &rope}) {
-    if (source->positive("partial_rotary_factor", 1) != 1)
-      source->refuse("partial_rotary_factor", "only whole heads can be rotated");
-  }
+Rope usual_rope(const Config& config, double default_base) {
+  refuse_parts_of_heads(config);
   if (config.flag("rope_interleaved", false))
     config.refuse("rope_interleaved", "only transformers' order of channels is supported");
+  return {config.object(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters"),
+          config.positive("rope_theta", default_base)};
+}
 
-  const auto base = static_cast<float>(rope.positive("rope_theta", config.positive("rope_theta", 10000)));
+std::vector<float> rope_frequencies(const Rope& source, int head_size, int trained_context) {
+  const Config& rope = source.settings;
+  refuse_parts_of_heads(rope);
+  const auto base = static_cast<float>(rope.positive("rope_theta", source.base));
   std::vector<float> frequencies;
   for (int channel = 0; channel < head_size; channel += 2) {
     frequencies.push_back(1 / std::pow(base, static_cast<float>(channel) / static_cast<float>(head_size)));

@@ -7,6 +7,12 @@
 
 namespace kinglet::models {
 
-std::vector<float> rope_frequencies(const Config& config, int head_size, int trained_context);
+struct Rope {
+  Config settings;
+  double base;  // unless they have one
+};
+
+Rope usual_rope(const Config& config, double default_base);
+std::vector<float> rope_frequencies(const Rope& source, int head_size, int trained_context);
 
 }  // namespace kinglet::models

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "cache/float_cache.h"
+#include "cache/ring.h"
 
 namespace kinglet::packing {
 namespace {
@@ -11,7 +11,7 @@ using graph::kNone;
 using graph::OpKind;
 using graph::ValueId;
 
-constexpr int kPassRows = 128;
+constexpr int kPassRows = 128;  // no ring has room for fewer
 
 }  // namespace
 
@@ -25,6 +25,7 @@ Calibration::Calibration(const Job& job, const std::vector<std::vector<Token>>& 
     for (std::size_t i = 0; i < tokens.size(); ++i) {
       positions_.push_back(static_cast<int>(i));
       job.source.read(job.graph.embedding(), tokens[i], std::span(window.stream).subspan(i * hidden, hidden));
+      job.graph.scale_embedding(&window.stream[i * hidden]);
     }
   }
 }
@@ -69,8 +70,7 @@ void Calibration::run_layer(int layer, FunctionRef<void()> between_passes) {
 void Calibration::run_window(int layer, Window& window, FunctionRef<void()> between_passes) {
   const graph::Graph& graph = job_.graph;
   graph::LayerStates states(graph.layer_count());
-  states[layer] =
-      std::make_unique<cache::FloatCache>(job_.path, graph.layers[layer].attention, window.tokens);
+  states[layer] = cache::make_float_state(job_.path, graph, layer, window.tokens);
   const auto is_attended = [&](ValueId value) {
     return std::ranges::any_of(graph.ops, [&](const graph::Op& op) {
       return op.kind == OpKind::kAttention && std::ranges::count(op.inputs, value) > 0;

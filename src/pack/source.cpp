@@ -15,6 +15,7 @@ constexpr const char* kHead = "lm_head.weight";
 
 std::vector<std::int64_t> shape_of(const graph::WeightSpec& spec) {
   if (spec.is_matrix()) return {spec.rows, spec.columns};
+  if (spec.taps > 0) return {spec.columns / spec.taps, 1, spec.taps};
   return {spec.columns};
 }
 
@@ -25,7 +26,7 @@ Source::Source(const std::filesystem::path& folder, const graph::Graph& graph)
   for (const graph::WeightSpec& spec : graph.weights) match(spec);
   for (const std::string& name : checkpoint_->last_names()) {
     const auto found = std::ranges::find(names_, name);
-    if (found != names_.end() && !name.ends_with(".bias"))
+    if (found != names_.end() && !name.ends_with(".bias") && graph.weights[found - names_.begin()].offset == 0)
       refuse_zeroed_tail(static_cast<graph::WeightId>(found - names_.begin()));
   }
   const std::set<std::string> used(names_.begin(), names_.end());
@@ -127,8 +128,13 @@ void Source::add_merged(const adapter::LowRank& layer, int first, std::span<floa
 }
 
 std::vector<float> Source::read_vector(graph::WeightId weight) const {
-  std::vector<float> values(graph_.weights[weight].columns);
-  read(weight, 0, values);
+  const graph::WeightSpec& spec = graph_.weights[weight];
+  std::vector<float> stored(spec.columns);
+  read(weight, 0, stored);
+  if (packed_ != nullptr || (spec.taps == 0 && spec.offset == 0)) return stored;
+  const int taps = std::max(spec.taps, 1);
+  std::vector<float> values(stored.size());
+  for (int i = 0; i < spec.columns; ++i) values[i % taps * (spec.columns / taps) + i / taps] = stored[i] + spec.offset;
   return values;
 }
 

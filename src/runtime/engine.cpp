@@ -97,8 +97,8 @@ Engine::Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length
   info_.kernels = path_.name;
   info_.file_bytes = length;
   for (int layer = 0; layer < graph_.layer_count(); ++layer) {
-    key_profiles_.push_back(format::read_floats(file_, format::key_profile_section(layer),
-                                                cache::KeyProfile::floats(graph_.layers[layer].attention)));
+    const std::size_t floats = cache::KeyProfile::floats(graph_.layers[layer].attention);
+    key_profiles_.push_back(floats > 0 ? format::read_floats(file_, format::key_profile_section(layer), floats) : nullptr);
   }
   for (Token token = 0; token < tokenizer_.size(); ++token)
     longest_token_ = std::max(longest_token_, tokenizer_.bytes(token).size());

@@ -20,6 +20,7 @@ class Head {
         size_(shape.head_size),
         scale_(shape.scale),
         length_(span.count),
+        window_(shape.window > 0 ? shape.window : span.count),
         queries_(inputs.queries.from(span.first, head * size_)),
         keys_(inputs.keys.from(span.first, head / shape.group() * size_)),
         values_(inputs.values.from(span.first, head / shape.group() * size_)),
@@ -84,7 +85,9 @@ class Head {
   void weigh(int first, int count) const {
     score(queries_, first, count, turned_keys_, weights_);
     for (int query = 0; query < count; ++query) {
-      floats_.softmax(weights_[query], scale_, first + query + 1);
+      const int hidden = std::max(first + query + 1 - window_, 0);
+      std::fill_n(weights_[query], hidden, 0.0F);
+      floats_.softmax(weights_[query] + hidden, scale_, first + query + 1 - hidden);
       std::fill(weights_[query] + first + query + 1, weights_[query] + first + count, 0.0F);
     }
   }
@@ -105,6 +108,7 @@ class Head {
   int size_;
   float scale_;
   int length_;
+  int window_;
   Rows queries_;
   Rows keys_;
   Rows values_;

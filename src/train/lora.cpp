@@ -53,6 +53,7 @@ std::vector<float> LoraShape::start(const Machine& machine, std::span<const Toke
   for (int position = 0; position < virtual_tokens_; ++position) {
     tensor::read_row(machine.path, machine.weights[graph_.embedding()].matrix,
                      tokens[random() % tokens.size()], bytes.data(), row.data());
+    graph_.scale_embedding(row.data());
     std::copy_n(row.begin(), hidden, weights.begin() + position * hidden);
   }
   for (WeightId weight = 0; weight < std::ssize(offsets_); ++weight) {

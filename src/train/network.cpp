@@ -16,11 +16,11 @@ using graph::stride_for;
 
 std::vector<graph::Layer> stages_of(const graph::Graph& graph) {
   std::vector<graph::Layer> stages = graph.layers;
-  stages.push_back({stages.back().output, graph.ops.back().inputs[0], {}});
+  stages.push_back({stages.back().output, graph.ops.back().inputs[0]});
   return stages;
 }
 
-bool stays_in_row(const Op& op) { return op.kind != OpKind::kLinear && op.kind != OpKind::kAttention; }
+bool stays_in_row(const Op& op) { return op.kind != OpKind::kLinear && op.kind != OpKind::kAttention && op.kind != OpKind::kConvolution; }
 
 std::size_t row_bytes(const graph::Graph& graph) {
   return stride_for(Network::widest_matrix(graph)) * sizeof(float);
@@ -90,6 +90,10 @@ Rows Network::at(std::size_t place, ValueId id) const {
   return {floats_.as<float>() + place * machine_.capacity, stride_for(op(id).width)};
 }
 
+Convolution Network::convolution(ValueId id) const {
+  return {machine_, op(id), std::span(positions_).first(batch_->rows()), value(op(id).inputs[0])};
+}
+
 bool Network::is_adapted(ValueId id) const {
   return op(id).kind == OpKind::kLinear && trainable_ != nullptr && trainable_->adapts(op(id).weight);
 }
@@ -124,6 +128,7 @@ void Network::embed() {
       std::copy_n(trainable_->virtual_input(positions_[row]), op(0).width, value(0)[row]);
     } else {
       tensor::read_row(machine_.path, matrix(0), token, scratch_[worker].as<std::int8_t>(), value(0)[row]);
+      machine_.graph.scale_embedding(value(0)[row]);
     }
   });
 }
@@ -142,6 +147,9 @@ void Network::run(const graph::Layer& stage, ValueId first, ValueId last) {
     if (next > last) return;
     if (before_linear) {
       first = run_linears(next, last);
+    } else if (op(next).kind == OpKind::kConvolution) {
+      convolution(next).forward(value(next));
+      first = next + 1;
     } else {
       const auto [queries, keys, values] = op(next).inputs;
       attention_.forward(stage.attention, batch_->spans, {value(queries), value(keys), value(values)},
@@ -175,11 +183,15 @@ void Network::run_row(const Op& op, int row) const {
   float* const out = value(op.output)[row];
   switch (op.kind) {
     case OpKind::kRmsNorm:
-      return floats.rms_norm(x, machine_.weights[op.weight].vector, op.epsilon, op.width, out);
+      for (int first = 0, size = machine_.graph.weights[op.weight].columns; first < op.width; first += size)
+        floats.rms_norm(x + first, machine_.weights[op.weight].vector, op.epsilon, size, out + first);
+      return;
     case OpKind::kRope:
       return turn(op, row, false, x, out);
     case OpKind::kSilu:
       return floats.silu(x, op.width, out);
+    case OpKind::kGelu:
+      return floats.gelu(x, op.width, out);
     case OpKind::kMultiply:
       return floats.multiply(x, value(op.inputs[1])[row], op.width, out);
     case OpKind::kAdd:
@@ -187,6 +199,7 @@ void Network::run_row(const Op& op, int row) const {
     case OpKind::kEmbed:
     case OpKind::kLinear:
     case OpKind::kAttention:
+    case OpKind::kConvolution:
       return;
   }
 }
@@ -241,6 +254,8 @@ void Network::run_back(const graph::Layer& stage) {
       products_.backward(matrix(next), gradient(input), has_gradient(input, next));
       if (is_adapted(next))
         trainable_->backward(op(next).weight, rows, value(input), gradient(next), gradient(input));
+    } else if (op(next).kind == OpKind::kConvolution) {
+      convolution(next).backward(gradient(next), gradient(input));
     } else {
       // Nothing else reads attention's inputs.
       attention_.backward(stage.attention, batch_->spans, {value(input), value(keys), value(values)},
@@ -260,13 +275,17 @@ void Network::run_row_back(const Op& op, int row, int worker) const {
     float* const out = has_gradient(input, op.output) ? scratch(worker) : total;
     switch (op.kind) {
       case OpKind::kRmsNorm:
-        floats.rms_norm_gradient(x, machine_.weights[op.weight].vector, slope, op.epsilon, op.width, out);
+        for (int first = 0, size = machine_.graph.weights[op.weight].columns; first < op.width; first += size)
+          floats.rms_norm_gradient(x + first, machine_.weights[op.weight].vector, slope + first, op.epsilon, size, out + first);
         break;
       case OpKind::kRope:
         turn(op, row, true, slope, out);
         break;
       case OpKind::kSilu:
         floats.silu_gradient(x, slope, op.width, out);
+        break;
+      case OpKind::kGelu:
+        floats.gelu_gradient(x, slope, op.width, out);
         break;
       case OpKind::kMultiply:
         floats.multiply(slope, value(op.inputs[1 - side])[row], op.width, out);
@@ -277,6 +296,7 @@ void Network::run_row_back(const Op& op, int row, int worker) const {
       case OpKind::kEmbed:
       case OpKind::kLinear:
       case OpKind::kAttention:
+      case OpKind::kConvolution:
         break;
     }
     if (out != total) floats.add(total, out, op.width, total);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "train/attention.h"
+#include "train/convolution.h"
 #include "train/products.h"
 #include "train/trainable.h"
 
@@ -46,6 +47,7 @@ class Network {
   const graph::Op& op(ValueId id) const { return machine_.graph.ops[id]; }
   const tensor::Matrix& matrix(ValueId id) const { return machine_.weights[op(id).weight].matrix; }
   float* scratch(int worker) const { return scratch_[worker].as<float>(); }
+  Convolution convolution(ValueId id) const;
   bool is_adapted(ValueId id) const;
   // Whether an operation later than `reader` has already given `input` some of its gradient.
   bool has_gradient(ValueId input, ValueId reader) const { return last_readers_[input] != reader; }

@@ -49,6 +49,8 @@ TEST_P(FloatKernelTest, RowsOfAnyLength) {
     alike([&](const FloatKernels& k, float* out) { k.multiply(a.data(), b.data(), count, out); });
     alike([&](const FloatKernels& k, float* out) { k.silu(a.data(), count, out); });
     alike([&](const FloatKernels& k, float* out) { k.silu_times(a.data(), b.data(), count, out); });
+    alike([&](const FloatKernels& k, float* out) { k.gelu(a.data(), count, out); });
+    alike([&](const FloatKernels& k, float* out) { k.gelu_times(a.data(), b.data(), count, out); });
     expect_alike(path(), 2 * count, 1e-6F, [&](const FloatKernels& k, float* out) {
       k.rope(pairs.data(), a.data(), b.data(), count, out);
     });
@@ -62,6 +64,7 @@ TEST_P(FloatKernelTest, RowsOfAnyLength) {
 TEST_P(FloatKernelTest, HugeInputsStayFinite) {
   const float x[] = {-1e30F, -1e5F, -200, -88, 0, 88, 200, 1e5F};
   expect_alike(path(), 8, 1e-6F, [&](const FloatKernels& k, float* out) { k.silu(x + 1, 7, out); });
+  expect_alike(path(), 8, 1e-6F, [&](const FloatKernels& k, float* out) { k.gelu(x + 1, 7, out); });
   expect_alike(path(), 8, 1e-6F,
                [&](const FloatKernels& k, float* out) { k.exponentials(x, 1e5F, 1, 8, out); });
 }
@@ -191,6 +194,7 @@ TEST_P(FloatKernelTest, GradientsOfRowsOfAnyLength) {
     const RandomFloats gradient(count);
     const auto alike = [&](const auto& call) { expect_alike(path(), count, 1e-5F, call); };
     alike([&](const FloatKernels& k, float* out) { k.silu_gradient(x.data(), gradient.data(), count, out); });
+    alike([&](const FloatKernels& k, float* out) { k.gelu_gradient(x.data(), gradient.data(), count, out); });
     alike([&](const FloatKernels& k, float* out) {
       k.rms_norm_gradient(weight.data(), x.data(), gradient.data(), 1.0F, count, out);
       for (int i = 0; i < count; ++i) out[i] /= 120;

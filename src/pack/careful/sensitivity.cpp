@@ -51,9 +51,10 @@ class Probe final : public train::Trainable {
     gradient_share_ = static_cast<double>(batch.rows()) * batch.rows() / tokens_ / 2;
     network_.backward(batch, *this, between);
     const WeightId embedding = guide_.graph.embedding();
+    const double gain = guide_.graph.embedding_scale;
     for (int row = 0; row < batch.rows(); ++row) {
       costs_[embedding][batch.tokens[row]] +=
-          gradient_share_ * squared_length(matrix(embedding), network_.input_gradient()[row]);
+          gradient_share_ * gain * gain * squared_length(matrix(embedding), network_.input_gradient()[row]);
     }
   }
 

@@ -45,6 +45,7 @@ void Replies::read_state(const Exchange& exchange, int token, int depth, float* 
   if (depth == 0) {
     const tensor::Matrix& embedding = engine_.weights()[engine_.graph().embedding()].matrix;
     tensor::read_row(engine_.path(), embedding, exchange.tokens[token], std::span(state, hidden));
+    engine_.graph().scale_embedding(state);
     return;
   }
   const auto place = std::ranges::find(recording_.depths, depth) - recording_.depths.begin();

@@ -1,0 +1,68 @@
+// The cache of a model in which some layers look only a fixed way back. Those have rings, and another cache has
+// the rest. A ring can go back only by about a pass, so a copy is kept from the start of the last reply. Any
+// other rewind reads the tokens again.
+#pragma once
+
+#include <vector>
+
+#include "base/pages.h"
+#include "cache/ring.h"
+
+namespace kinglet::cache {
+
+class HybridCache final : public Cache {
+ public:
+  HybridCache(Design design, std::unique_ptr<Cache> global);
+  static std::uint64_t own_bytes(const Design& design);  // 0 if all layers keep all
+
+  graph::LayerStates& states() override { return global_->states(); }
+  int length() const override { return live_.length; }
+  int pinned() const override { return global_->pinned(); }
+  CacheStatus status() const override;
+
+  int make_room() override;
+  void extend(int count) override;
+  void retract(int count) override;
+  void mark_reply(int first) override;
+  int rewind(int length) override;
+  int pin(int count) override;
+  void resize(std::uint64_t bytes) override { global_->resize(bytes - own_bytes(design_)); }
+  void free_scratch() override { global_->free_scratch(); }
+
+  int can_adopt(const Cache& other) const override;
+  void adopt(const Cache& other, int length) override;
+  std::unique_ptr<Cache> clone(std::uint64_t bytes) const override;
+  void save(format::ContainerWriter& file) const override;
+  bool load(const format::Container& file, int length, int pinned, FunctionRef<void(Bytes)> read) override;
+
+ private:
+  // The lengths that rings can be cut to.
+  struct Extent {
+    std::int32_t start = 0;  // see Ring::start_at()
+    std::int32_t earliest = 0;
+    std::int32_t length = 0;
+
+    bool covers(int cut) const { return earliest <= cut && cut <= length; }
+  };
+  struct Layout;
+
+  void for_each_run(int length, FunctionRef<void(std::span<std::byte>)> body) const;
+  std::size_t bytes_at(int length) const;
+  void copy_out(std::byte* out) const;
+  void copy_in(const Extent& extent, const std::byte* bytes);
+  void copy_from(const HybridCache& other);
+  void set_extent(const Extent& extent);
+  void cut(int length);
+  void forget_checkpoint();
+  int follow(int kept, int wanted);
+
+  Design design_;
+  std::unique_ptr<Cache> global_;
+  std::vector<Ring*> rings_;  // among its states
+  Extent live_;
+  Extent checkpoint_;
+  Pages checkpoint_bytes_;
+  std::int32_t reply_from_ = 0;
+};
+
+}  // namespace kinglet::cache

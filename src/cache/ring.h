@@ -1,0 +1,51 @@
+// The state of a layer that looks only a fixed way back. Each position has one place, until a later one takes it.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "base/function_ref.h"
+#include "cache/cache.h"
+
+namespace kinglet::cache {
+
+class Ring {
+ public:
+  struct Shape {
+    int reach = 0;     // how many earlier positions one needs
+    int capacity = 0;  // that, and a pass
+  };
+
+  explicit Ring(Shape shape) : shape_(shape) {}
+  Ring(const Ring&) = delete;
+  Ring& operator=(const Ring&) = delete;
+  virtual ~Ring() = default;
+
+  const Shape& shape() const { return shape_; }
+  // The layer acts as if the text began there.
+  void start_at(int position) { start_ = position; }
+
+  // Before these positions are written, or read after a copy.
+  virtual void prepare(int /*first*/, int /*end*/) {}
+  virtual void wipe(int place) = 0;
+  // The bytes that hold its first `places`.
+  virtual void for_each_run(int places, FunctionRef<void(std::span<std::byte>)> body) const = 0;
+
+ protected:
+  int start() const { return start_; }
+  int place_of(int position) const { return position % shape_.capacity; }
+
+ private:
+  Shape shape_;
+  int start_ = 0;
+};
+
+// Any layer's state, in floats. One that keeps all has room for `slots` positions.
+std::unique_ptr<graph::LayerState> make_float_state(const kernels::Kernels& path, const graph::Graph& graph, int layer,
+                                                    int slots);
+
+// These two are for layers that do not keep all. The state is a Ring too.
+std::unique_ptr<graph::LayerState> make_ring(const Design& design, int layer);
+std::uint64_t ring_bytes(const Design& design, int layer);
+
+}  // namespace kinglet::cache

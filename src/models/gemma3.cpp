@@ -1,0 +1,53 @@
+// Gemma 3's text models. Five layers in six see only a window, and have a RoPE of their own. Each block has a
+// norm after it as well as before.
+#include <cmath>
+
+#include "models/architectures.h"
+#include "models/decoder.h"
+
+namespace kinglet::models {
+namespace {
+
+// transformers 5 keeps both in rope_parameters. In 4, rope_scaling is for the full layers alone.
+Rope rope_for(const Config& config, bool slides) {
+  const Config own = config.object("rope_parameters").object(slides ? "sliding_attention" : "full_attention");
+  const double base = slides ? config.positive("rope_local_base_freq", 1e4) : config.positive("rope_theta", 1e6);
+  return {!slides && config.has("rope_scaling") ? config.object("rope_scaling") : own, own.positive("rope_theta", base)};
+}
+
+}  // namespace
+
+graph::Graph build_gemma3(const Config& given) {
+  const Config config = given.with_defaults(
+      R"({"max_position_embeddings": 131072, "num_key_value_heads": 4, "head_dim": 256, "vocab_size": 262208,
+          "tie_word_embeddings": true, "hidden_activation": "gelu_pytorch_tanh"})");
+  for (const char* key : {"final_logit_softcapping", "attn_logit_softcapping"}) {
+    if (config.has(key)) config.refuse(key, "Gemma 3 caps no scores");
+  }
+  if (config.flag("use_bidirectional_attention", false))
+    config.refuse("use_bidirectional_attention", "only a causal model writes text");
+
+  Decoder decoder(config, {.norm_offset = 1, .scales_embedding = true});
+  const int local_rope = decoder.add_rope(rope_for(config, true));
+  const int global_rope = decoder.add_rope(rope_for(config, false));
+  const std::vector<std::string> types = decoder.layer_types({"sliding_attention", "full_attention"});
+  const int pattern = config.count("sliding_window_pattern", INT_MAX, 6);
+  const bool bias = config.flag("attention_bias", false);
+  while (decoder.next_layer()) {
+    const bool slides = types.empty() ? (decoder.layer() + 1) % pattern != 0 : types[decoder.layer()] == "sliding_attention";
+    decoder.attention({.rope = slides ? local_rope : global_rope,
+                       .window = slides ? config.count("sliding_window", INT_MAX, 4096) : 0,
+                       .scale = static_cast<float>(1 / std::sqrt(config.positive("query_pre_attn_scalar", 256))),
+                       .input_bias = bias,
+                       .output_bias = bias,
+                       .query_norm = "q_norm",
+                       .key_norm = "k_norm",
+                       .output_norm = "post_attention_layernorm"});
+    decoder.gated_mlp({.activation = decoder.activation("hidden_activation"),
+                       .norm = "pre_feedforward_layernorm",
+                       .output_norm = "post_feedforward_layernorm"});
+  }
+  return decoder.finish();
+}
+
+}  // namespace kinglet::models

@@ -1,0 +1,59 @@
+// LFM2. Most of its layers have a short, gated convolution in place of attention.
+#include <algorithm>
+
+#include "kernels/kernels.h"
+#include "models/architectures.h"
+#include "models/decoder.h"
+
+namespace kinglet::models {
+namespace {
+
+constexpr int kMostTaps = 64;
+
+int mlp_width(const Config& config) {
+  const char* const key = config.has("block_ff_dim") ? "block_ff_dim" : "intermediate_size";
+  const int given = config.count(key, kernels::kMaxColumns);
+  if (!config.flag("block_auto_adjust_ff_dim", true)) return given;
+  const int two_thirds = 2 * given / 3;
+  const bool is_rounded = config.has("block_ffn_dim_multiplier");
+  const double width = two_thirds * config.positive("block_ffn_dim_multiplier", 1);
+  const int multiple = is_rounded ? config.count("block_multiple_of", kernels::kMaxColumns, 256) : 1;
+  if (width < 1 || width + multiple > kernels::kMaxColumns) config.fail_field(key, "a width that can be adjusted");
+  return kernels::round_up(static_cast<int>(width), multiple);
+}
+
+}  // namespace
+
+graph::Graph build_lfm2(const Config& given) {
+  const Config config = given.with_defaults(
+      R"({"max_position_embeddings": 128000, "num_key_value_heads": 8, "norm_eps": 1e-5, "tie_word_embeddings": true,
+          "block_ffn_dim_multiplier": 1})");
+  Decoder decoder(config, {.epsilon_key = "norm_eps",
+                           .tying_key = config.has("tie_embedding") ? "tie_embedding" : "tie_word_embeddings",
+                           .last_norm = "model.embedding_norm"});
+  const int rope = decoder.add_rope(usual_rope(config, 1e6));
+  const std::vector<std::string> types = decoder.layer_types({"conv", "full_attention"});
+  const std::vector<double> attending = config.numbers("full_attn_idxs");
+  while (decoder.next_layer()) {
+    const bool is_listed = !config.has("full_attn_idxs") || std::ranges::count(attending, decoder.layer()) > 0;
+    if (types.empty() ? is_listed : types[decoder.layer()] == "full_attention") {
+      decoder.attention({.rope = rope,
+                         .norm = "operator_norm",
+                         .query_norm = "q_layernorm",
+                         .key_norm = "k_layernorm",
+                         .output = "out_proj"});
+    } else {
+      decoder.convolution({.taps = config.count("conv_L_cache", kMostTaps, 3),
+                           .bias = config.flag("conv_bias", false),
+                           .norm = "operator_norm"});
+    }
+    decoder.gated_mlp({.width = mlp_width(config),
+                       .norm = "ffn_norm",
+                       .gate = "feed_forward.w1",
+                       .up = "feed_forward.w3",
+                       .down = "feed_forward.w2"});
+  }
+  return decoder.finish();
+}
+
+}  // namespace kinglet::models
