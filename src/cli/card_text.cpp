@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <cctype>
+#include <map>
 
 #include "base/error.h"
 #include "runtime/access.h"

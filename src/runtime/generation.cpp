@@ -19,8 +19,9 @@ ReplyOptions with_limit(ReplyOptions options, int context) {
   return options;
 }
 
-std::string_view lead_of(const Edit& history) {
-  return history.added.empty() ? std::string_view() : history.added.back().content;
+ReplyText::Start start_of(std::span<const Token> prompt, const Edit& history, std::span<const Tool> tools) {
+  const bool is_chat = !history.added.empty();
+  return {prompt, is_chat ? history.added.back().content : std::string_view(), tools, is_chat};
 }
 
 ReplyText text_for(const Sequence& sequence, const ReplyOptions& options, const ReplyText::Start& start) {
@@ -46,7 +47,7 @@ Generation::Generation(std::shared_ptr<Conversation> conversation, std::span<con
       history_(std::move(history)),
       tools_(tools_of(*conversation_)),
       options_(with_limit(options, sequence().context())),
-      written_(text_for(sequence(), options_, {prompt, lead_of(history_), tools_})) {
+      written_(text_for(sequence(), options_, start_of(prompt, history_, tools_))) {
   if (prompt.empty())
     fail(ErrorCode::kInvalidArgument, "the prompt is empty, so there is nothing to continue");
   sequence().check_length(prompt.size() + 1);
@@ -74,7 +75,7 @@ Generation::Generation(const std::shared_ptr<Conversation>& conversation)
       history_(paused_reply(*conversation).history),
       tools_(conversation->paused->tools),
       options_(conversation->paused->options),
-      written_(text_for(sequence(), options_, {sequence().tokens().first(conversation->paused->stats.prompt_tokens), lead_of(history_), tools_})),
+      written_(text_for(sequence(), options_, start_of(sequence().tokens().first(conversation->paused->stats.prompt_tokens), history_, tools_))),
       shown_(conversation->paused->shown.size()),
       shown_thinking_(conversation->paused->shown_thinking.size()),
       stats_(conversation->paused->stats) {
@@ -113,7 +114,7 @@ void Generation::check(const Engine& engine, const PausedReply& reply, std::span
       reply.stats.guessed_tokens > limit * draft::kMostGuesses) {
     fail(ErrorCode::kInvalidArgument, "the reply's counts do not fit its tokens");
   }
-  ReplyText written(engine, reply.options, {tokens.first(prompt), lead_of(reply.history), reply.tools}, 0);
+  ReplyText written(engine, reply.options, start_of(tokens.first(prompt), reply.history, reply.tools), 0);
   for (const Token token : tokens.subspan(prompt)) written.push(engine, token);
   if ((written.is_complete() && std::ssize(tokens) > prompt) || !written.text().starts_with(reply.shown) ||
       !written.thinking().starts_with(reply.shown_thinking))

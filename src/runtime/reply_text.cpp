@@ -41,6 +41,7 @@ ToolCall call_in(std::string_view json) {
 
 ReplyText::ReplyText(const Engine& engine, const ReplyOptions& options, const Start& start, int most_tokens)
     : allows_prose_(options.schema.empty() && options.tool_choice != ToolChoice::kRequired),
+      strips_space_(start.is_chat && start.lead.empty() && engine.tokenizer().strips_space()),
       part_(first_part(engine, start)),
       thinking_({}, engine.thinking_marks() ? most_tokens * engine.longest_token() : 0),
       text_(stops_for(options, allows_prose_ && !start.tools.empty()), most_tokens * engine.longest_token()) {
@@ -109,6 +110,7 @@ void ReplyText::push_answer(std::string_view bytes) {
   if (matcher_ && !matcher_->accept(bytes))
     fail(ErrorCode::kInvalidArgument, "the reply's tokens do not fit its schema");
   for (const char& byte : bytes) {
+    if (std::exchange(strips_space_, false) && byte == ' ') continue;
     if (part_ == Part::kBeforeText) {
       if (allows_prose_ ? byte == '\n' : kSpaces.find(byte) != kSpaces.npos) continue;
       part_ = byte == kCallOpener[0] && !allows_prose_ ? Part::kCalls : Part::kText;

@@ -18,6 +18,7 @@ class ReplyText {
     std::span<const Token> prompt;
     std::string_view lead;  // the text that the reply goes on from
     std::span<const Tool> tools;
+    bool is_chat;
   };
 
   ReplyText(const Engine& engine, const ReplyOptions& options, const Start& start, int most_tokens);
@@ -42,6 +43,7 @@ class ReplyText {
   std::optional<text::schema::Matcher> matcher_;
   std::vector<std::uint8_t> allowed_;
   bool allows_prose_;
+  bool strips_space_;
   Part part_;
   text::TextStream thinking_;
   text::TextStream text_;

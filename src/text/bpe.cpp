@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <functional>
 
+#include "text/utf8.h"
+
 namespace kinglet::text {
 
 void WordEncoder::encode(std::string_view word, std::vector<Token>& out) {
-  if (const Token whole = find_whole_word(word); whole != kNoToken) {
+  if (const Token whole = find_in(tables_.whole_words, word); whole != kNoToken) {
     out.push_back(whole);
     return;
   }
@@ -18,11 +20,10 @@ void WordEncoder::encode(std::string_view word, std::vector<Token>& out) {
   for (const Piece& piece : pieces_) out.push_back(piece.token);
 }
 
-Token WordEncoder::find_whole_word(std::string_view word) const {
-  const auto bytes = [this](Token token) { return tables_.bytes(token); };
-  const auto found = std::ranges::lower_bound(tables_.whole_words, word, {}, bytes);
-  return found != tables_.whole_words.end() && bytes(*found) == word && !is_banned(*found) ? *found
-                                                                                           : kNoToken;
+Token WordEncoder::find_in(std::span<const Token> sorted, std::string_view bytes) const {
+  const auto bytes_of = [this](Token token) { return tables_.bytes(token); };
+  const auto found = std::ranges::lower_bound(sorted, bytes, {}, bytes_of);
+  return found != sorted.end() && bytes_of(*found) == bytes && !is_banned(*found) ? *found : kNoToken;
 }
 
 const Merge* WordEncoder::find_merge(Token left, Token right) const {
@@ -33,19 +34,35 @@ const Merge* WordEncoder::find_merge(Token left, Token right) const {
   return found != last && found->right() == right && !is_banned(found->merged()) ? found : nullptr;
 }
 
-// A dropped byte leaves no gap: its neighbours can merge, as they do in tokenizers.
-void WordEncoder::spell(std::string_view word) {
-  symbols_.clear();
-  bool after_unknown = false;
-  for (const char byte : word) {
-    const Token token = tables_.byte_tokens[static_cast<unsigned char>(byte)];
+// For a byte or a character. False, with nothing added, if the vocabulary cannot spell it.
+bool WordEncoder::add_symbols(std::string_view unit) {
+  const auto first_byte = [](std::string_view bytes) { return static_cast<unsigned char>(bytes[0]); };
+  if (!tables_.characters.empty()) {
+    const std::string_view plain = unit == kSpaceMark ? " " : unit;
+    const Token token = plain.size() == 1 ? tables_.characters[first_byte(plain)]
+                                          : find_in(tables_.characters.subspan(kAsciiCharacters), plain);
     if (token != kNoToken) {
       symbols_.push_back(token);
-    } else if (tables_.unknown != kNoToken &&
-               !(after_unknown && tables_.has(TokenizerTables::kFuseUnknown))) {
-      symbols_.push_back(tables_.unknown);
+      return true;
     }
-    after_unknown = token == kNoToken;
+    if (unit == " ") unit = kSpaceMark;
+  }
+  const auto token_of = [&](const char& byte) { return tables_.byte_tokens[first_byte({&byte, 1})]; };
+  if (std::ranges::count(unit, kNoToken, token_of) > 0) return false;
+  for (const char& byte : unit) symbols_.push_back(token_of(byte));
+  return true;
+}
+
+// What is dropped leaves no gap: its neighbours can merge, as they do in tokenizers.
+void WordEncoder::spell(std::string_view word) {
+  symbols_.clear();
+  for (bool after_unknown = false; !word.empty();) {
+    const std::size_t size = tables_.characters.empty() ? 1 : first_sequence(word).length;
+    const bool is_known = add_symbols(word.substr(0, size));
+    if (!is_known && tables_.unknown != kNoToken && !(after_unknown && tables_.has(TokenizerTables::kFuseUnknown)))
+      symbols_.push_back(tables_.unknown);
+    after_unknown = !is_known;
+    word.remove_prefix(size);
   }
 }
 

@@ -41,8 +41,9 @@ class WordEncoder {
   bool is_banned(Token token) const {
     return static_cast<std::size_t>(token) < banned_.size() && banned_[token];
   }
-  Token find_whole_word(std::string_view word) const;
   const Merge* find_merge(Token left, Token right) const;
+  Token find_in(std::span<const Token> sorted, std::string_view bytes) const;
+  bool add_symbols(std::string_view unit);
   void spell(std::string_view word);
   void extend(std::size_t begin, std::size_t end);
   void merge(std::span<const Token> symbols);

@@ -27,6 +27,14 @@ Match find_digits(std::string_view text, std::size_t from, Kind kind) {
   return {begin, skip_while_numeric_is(true, text, begin)};
 }
 
+bool starts_with_mark(std::string_view text) { return text.starts_with(' ') || text.starts_with(kSpaceMark); }
+
+Match find_marked_word(std::string_view text, std::size_t from) {
+  std::size_t end = from + 1;
+  while (end < text.size() && !starts_with_mark(text.substr(end))) ++end;
+  return {from, end};
+}
+
 }  // namespace
 
 PreTokenizer::PreTokenizer(const TokenizerTables& tables, Jit jit) {
@@ -39,7 +47,7 @@ PreTokenizer::PreTokenizer(const TokenizerTables& tables, Jit jit) {
 }
 
 // Each step sees one piece of the step before as its whole text: a lookahead cannot see past the piece.
-void PreTokenizer::split_from(std::size_t first_step, std::string_view text, SplitPattern::Scratch& scratch,
+void PreTokenizer::split_from(std::size_t first_step, std::string_view text, bool is_start, SplitPattern::Scratch& scratch,
                               const WordSink& sink) const {
   if (text.empty()) return;
   if (first_step == steps_.size()) {
@@ -47,14 +55,20 @@ void PreTokenizer::split_from(std::size_t first_step, std::string_view text, Spl
     return;
   }
   const Step& step = steps_[first_step];
-  const auto pass_on = [&](std::string_view piece) { split_from(first_step + 1, piece, scratch, sink); };
-  if (step.kind == Kind::kPrefixSpace) {
-    pass_on(std::string(text.starts_with(' ') ? "" : " ").append(text));
-    return;
+  if (step.kind == Kind::kPrefixSpace || step.kind == Kind::kPrefixMark || step.kind == Kind::kPrefixFirstMark) {
+    const bool has_one = step.kind == Kind::kPrefixSpace ? text.starts_with(' ') : starts_with_mark(text);
+    const bool needs_one = !has_one && (is_start || step.kind != Kind::kPrefixFirstMark);
+    return split_from(first_step + 1, std::string(needs_one ? " " : "").append(text), is_start, scratch, sink);
   }
+  const auto pass_on = [&](std::string_view piece) {
+    split_from(first_step + 1, piece, is_start && piece.data() == text.data(), scratch, sink);
+  };
+  const auto find = [&](std::size_t from) {
+    if (step.pattern) return step.pattern->find(text, from, scratch);
+    return step.kind == Kind::kSplitAtMarks ? find_marked_word(text, from) : find_digits(text, from, step.kind);
+  };
   for (std::size_t at = 0; at < text.size();) {
-    const Match match =
-        step.pattern ? step.pattern->find(text, at, scratch) : find_digits(text, at, step.kind);
+    const Match match = find(at);
     if (step.kind != Kind::kKeepMatches) pass_on(text.substr(at, match.begin - at));
     if (step.kind != Kind::kRemoveMatches) pass_on(text.substr(match.begin, match.end - match.begin));
     at = match.end;

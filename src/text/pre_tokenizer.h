@@ -18,9 +18,9 @@ class PreTokenizer {
 
   PreTokenizer(const TokenizerTables& tables, Jit jit);
 
-  // Passes on each word of valid UTF-8 `text`, in order. No word is empty.
-  void split(std::string_view text, SplitPattern::Scratch& scratch, const WordSink& sink) const {
-    split_from(0, text, scratch, sink);
+  // Passes on each word of valid UTF-8 `text`, in order. No word is empty. `is_start`: nothing came before it.
+  void split(std::string_view text, bool is_start, SplitPattern::Scratch& scratch, const WordSink& sink) const {
+    split_from(0, text, is_start, scratch, sink);
   }
 
  private:
@@ -29,7 +29,7 @@ class PreTokenizer {
     std::optional<SplitPattern> pattern;
   };
 
-  void split_from(std::size_t first_step, std::string_view text, SplitPattern::Scratch& scratch,
+  void split_from(std::size_t first_step, std::string_view text, bool is_start, SplitPattern::Scratch& scratch,
                   const WordSink& sink) const;
 
   std::vector<Step> steps_;

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "text/bpe.h"
-#include "text/unicode.h"
+#include "text/normalizer.h"
 #include "text/utf8.h"
 
 namespace kinglet::text {
@@ -36,10 +36,10 @@ std::string marks_of(const MarkedText& prompt) {
   return marks;
 }
 
-std::array<std::uint64_t, 2> checksum_of(MarkedView stretch) {
+std::array<std::uint64_t, 2> checksum_of(MarkedView stretch, bool is_start) {
   const XXH128_hash_t hash = XXH3_128bits_withSeed(stretch.text.data(), stretch.text.size(),
                                                    XXH3_64bits(stretch.marks.data(), stretch.marks.size()));
-  return {hash.low64, hash.high64};
+  return {hash.low64 + (is_start ? 1 : 0), hash.high64};
 }
 
 }  // namespace
@@ -80,17 +80,17 @@ EncodedPrompt Tokenizer::encode_unwrapped(MarkedView input, const EncodedPrompt&
 
   const PreTokenizer::WordSink encode_word = [&](std::string_view word) { words.encode(word, ids); };
   const std::function<void(MarkedView)> encode_plain = [&](MarkedView plain) {
-    pre_tokenizer_.split(plain.text, scratch, encode_word);
+    pre_tokenizer_.split(plain.text, ids.empty(), scratch, encode_word);
   };
   raw_tokens_.split(input, ids, [&](MarkedView raw) {
     const std::size_t place = encoded.stretches.size();
-    EncodedPrompt::Stretch stretch = {checksum_of(raw), ids.size(), 0};
+    EncodedPrompt::Stretch stretch = {checksum_of(raw, ids.empty()), ids.size(), 0};
     if (place < earlier.stretches.size() && earlier.stretches[place].checksum == stretch.checksum) {
       const auto known =
           std::span(earlier.ids).subspan(earlier.stretches[place].first, earlier.stretches[place].count);
       ids.insert(ids.end(), known.begin(), known.end());
-    } else if (tables_.has(TokenizerTables::kNfc)) {
-      const Normalized normalized = to_nfc(raw);
+    } else if (tables_.has(kNormalizing)) {
+      const Normalized normalized = normalize(tables_.flags, raw);
       normalized_tokens_.split({normalized.text, normalized.marks}, ids, encode_plain);
     } else {
       normalized_tokens_.split(raw, ids, encode_plain);

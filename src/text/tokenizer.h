@@ -1,4 +1,4 @@
-// Byte-level BPE that gives the ids of Hugging Face's tokenizers, in time linear in the text.
+// BPE that gives the ids of Hugging Face's tokenizers, in time linear in the text.
 #pragma once
 
 #include <array>
@@ -48,6 +48,8 @@ class Tokenizer {
   int size() const { return tables_.size(); }  // the largest id + 1
   // Not always whole characters. Empty for an id outside the vocabulary: models pad theirs.
   std::string_view bytes(Token token) const;
+  // Whether a space that starts a text is the tokenizer's own, and no part of it.
+  bool strips_space() const { return tables_.has(TokenizerTables::kStripsSpace); }
   bool is_special(Token token) const;
   // The added token with this content, or else the token with these bytes. It walks the vocabulary.
   std::optional<Token> find(std::string_view content) const;

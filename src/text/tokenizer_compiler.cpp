@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <map>
 #include <numeric>
 #include <optional>
@@ -10,10 +11,10 @@
 #include <utility>
 
 #include "base/error.h"
+#include "text/normalizer.h"
 #include "text/pre_tokenizer.h"
 #include "text/tokenizer_spec.h"
 #include "text/tokenizer_tables.h"
-#include "text/unicode.h"
 #include "text/utf8.h"
 
 namespace kinglet::text {
@@ -45,11 +46,32 @@ std::optional<std::string> bytes_of_spelling(std::string_view spelling) {
   return bytes;
 }
 
+// As in <0x0A>.
+std::optional<unsigned char> lone_byte(std::string_view spelling) {
+  unsigned char byte = 0;
+  if (spelling.size() != 6) return std::nullopt;
+  std::from_chars(&spelling[3], &spelling[5], byte, 16);
+  return spelling == fmt::format("<0x{:02X}>", byte) ? std::optional(byte) : std::nullopt;
+}
+
+std::string with_spaces(std::string_view spelling) { return normalize(TokenizerTables::kMarksSpaces, {spelling}).text; }
+
+std::uint32_t flags_of(const TokenizerSpec& spec) {
+  return (spec.nfc ? TokenizerTables::kNfc : 0) | (spec.fuse_unknown ? TokenizerTables::kFuseUnknown : 0) |
+         (spec.marks_spaces ? TokenizerTables::kMarksSpaces : 0) |
+         (spec.prepends_space ? TokenizerTables::kPrependsSpace : 0) |
+         (spec.strips_space ? TokenizerTables::kStripsSpace : 0);
+}
+
 class Compiler {
  public:
   explicit Compiler(const TokenizerSpec& spec) : spec_(spec) {
     byte_tokens_.fill(kNoToken);
-    place_vocabulary();
+    if (spec.by_characters) {
+      place_pieces();
+    } else {
+      place_vocabulary();
+    }
     place_added_tokens();
     lay_out_strings();
     index_merges();
@@ -66,8 +88,7 @@ class Compiler {
     // An unknown token that can never be needed may be missing from the vocabulary.
     const bool needs_unknown = spec_.unknown && std::ranges::count(byte_tokens_, kNoToken) > 0;
     return {
-        .flags = (spec_.nfc ? TokenizerTables::kNfc : 0) |
-                 (spec_.fuse_unknown ? TokenizerTables::kFuseUnknown : 0),
+        .flags = flags_of(spec_),
         .unknown = needs_unknown ? id_of(*spec_.unknown, "unk_token") : kNoToken,
         .strings = strings_,
         .token_starts = token_starts_,
@@ -79,6 +100,7 @@ class Compiler {
         .steps = steps_,
         .prefix = spec_.prefix,
         .suffix = spec_.suffix,
+        .characters = characters_,
     };
   }
 
@@ -113,6 +135,19 @@ class Compiler {
     for (const auto& word : words) whole_words_.push_back(word.second);
   }
 
+  void place_pieces() {
+    characters_.assign(kAsciiCharacters, kNoToken);
+    for (const auto& [spelling, id] : spec_.vocabulary) {
+      const std::optional<unsigned char> byte = spec_.byte_fallback ? lone_byte(spelling) : std::nullopt;
+      const std::string bytes = byte ? std::string(1, static_cast<char>(*byte)) : with_spaces(spelling);
+      place(id, bytes);
+      if (byte) byte_tokens_[*byte] = id;
+      if (spelling.empty() || spelling == " " || first_sequence(spelling).length < spelling.size()) continue;
+      (bytes.size() == 1 ? characters_[static_cast<unsigned char>(bytes[0])] : characters_.emplace_back()) = id;
+    }
+    std::ranges::sort(std::span(characters_).subspan(kAsciiCharacters), {}, [&](Token id) { return tokens_[id]; });
+  }
+
   // Like tokenizers, this numbers them in order and takes no notice of the ids that the file gives them.
   void place_added_tokens() {
     std::unordered_map<std::string_view, Token> new_ids;
@@ -124,14 +159,19 @@ class Compiler {
       } else {
         const auto [entry, is_new] = new_ids.emplace(token.content, next_id);
         id = entry->second;
-        if (is_new) place(next_id++, token.content);
+        if (is_new) place(next_id++, spec_.by_characters ? with_spaces(token.content) : token.content);
       }
-      if ((token.flags & AddedToken::kSpecial) != 0 && std::ranges::count(byte_tokens_, id) > 0) {
-        fail(ErrorCode::kUnsupported, "the special token {} is also a byte, so messages could spell it",
+      if ((token.flags & AddedToken::kSpecial) != 0 && is_symbol(token.content, id)) {
+        fail(ErrorCode::kUnsupported, "the special token {} is also a byte or a character, so messages could spell it",
              quoted_excerpt(token.content));
       }
       added_by_id_[id] = &token;
     }
+  }
+
+  bool is_symbol(std::string_view content, Token id) const {
+    const bool is_character = spec_.by_characters && first_sequence(content).length == content.size();
+    return is_character || std::ranges::count(byte_tokens_, id) > 0;
   }
 
   StringRef intern(std::string_view text) {
@@ -144,8 +184,8 @@ class Compiler {
     for (const auto& bytes : tokens_) token_starts_.push_back(intern(bytes.value_or("")).offset);
     token_starts_.push_back(intern("").offset);
     for (const auto& [id, token] : added_by_id_) {
-      const bool normalize = spec_.nfc && (token->flags & AddedToken::kNormalized) != 0;
-      const std::string content = normalize ? to_nfc({token->content}).text : token->content;
+      const bool is_normalized = (token->flags & AddedToken::kNormalized) != 0;
+      const std::string content = is_normalized ? normalize(flags_of(spec_), {token->content}).text : token->content;
       if (content.size() > kMaxAddedTokenBytes) {
         fail(ErrorCode::kTooLarge, "the added token {} is longer than {} bytes", quoted_excerpt(content),
              kMaxAddedTokenBytes);
@@ -181,6 +221,7 @@ class Compiler {
   std::vector<std::uint32_t> merge_starts_;
   std::vector<Merge> merges_;
   std::vector<Token> whole_words_;
+  std::vector<Token> characters_;
   std::vector<AddedToken> added_;
   std::vector<SplitStep> steps_;
 };
@@ -188,7 +229,10 @@ class Compiler {
 }  // namespace
 
 std::vector<std::byte> compile_tokenizer(std::string_view tokenizer_json) {
-  const TokenizerSpec spec = read_tokenizer_json(tokenizer_json);
+  return compile_tokenizer(read_tokenizer_json(tokenizer_json));
+}
+
+std::vector<std::byte> compile_tokenizer(const TokenizerSpec& spec) {
   const Compiler compiler(spec);
   const TokenizerTables tables = compiler.tables();
   const PreTokenizer patterns(tables, Jit::kOff);  // refuses a pattern now, rather than on a phone

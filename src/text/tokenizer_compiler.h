@@ -7,8 +7,11 @@
 
 namespace kinglet::text {
 
+struct TokenizerSpec;
+
 // The bytes that Tokenizer opens. A setting that is not implemented and would change the ids fails with
 // kUnsupported, by name. Messages leave the file's name to the caller.
 std::vector<std::byte> compile_tokenizer(std::string_view tokenizer_json);
+std::vector<std::byte> compile_tokenizer(const TokenizerSpec& spec);
 
 }  // namespace kinglet::text

@@ -15,9 +15,6 @@ using Type = Value::value_t;
 using Kind = SplitStep::Kind;
 
 constexpr std::size_t kMaxFileBytes = 256'000'000;
-// The pattern that ByteLevel stands for.
-constexpr std::string_view kGpt2Pattern =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
 // A value with its path in the file, for messages. A missing key reads as null.
 class Field {
@@ -103,20 +100,26 @@ void read_merges(const Field& field, TokenizerSpec& spec) {
   }
 }
 
-void read_model(const Field& model, TokenizerSpec& spec) {
-  constexpr std::string_view kAdvice = "Kinglet reads plain byte-level BPE";
+void check_kind(const Field& model) {
+  constexpr std::string_view kAdvice = "Kinglet reads plain BPE";
   // GPT-2's file is older than the "type" key.
   if (!model["type"].is("BPE") && (!model["type"].is_null() || model["merges"].is_null())) {
     model["type"].refuse(kAdvice);
   }
-  if (model["byte_fallback"].flag()) model["byte_fallback"].refuse(kAdvice);
   if (!model["dropout"].is_null() && !model["dropout"].is(0)) model["dropout"].refuse(kAdvice);
   for (const Field& affix : {model["continuing_subword_prefix"], model["end_of_word_suffix"]}) {
     if (!affix.is_null() && !affix.string().empty()) affix.refuse(kAdvice);
   }
+}
+
+// After the pre-tokenizer.
+void read_model(const Field& model, TokenizerSpec& spec) {
   if (!model["unk_token"].is_null()) spec.unknown = model["unk_token"].string();
   spec.fuse_unknown = model["fuse_unk"].flag();
   spec.ignore_merges = model["ignore_merges"].flag();
+  spec.byte_fallback = model["byte_fallback"].flag();
+  const Field unfitting = model[spec.by_characters ? "ignore_merges" : "byte_fallback"];
+  if (unfitting.flag()) unfitting.refuse(spec.by_characters ? "it needs ByteLevel" : "ByteLevel has no use for it");
 
   const Field vocabulary = model["vocab"];
   const auto& entries = vocabulary.as(Type::object).get_ref<const Value::object_t&>();
@@ -161,25 +164,59 @@ TokenizerSpec::Step read_split(const Field& split) {
           literal.is_null() ? split["pattern"]["Regex"].string() : pattern_for_literal(literal.string())};
 }
 
+bool replaces(const Field& stage, std::string_view from, std::string_view to) {
+  return stage["type"].is("Replace") && stage["pattern"]["String"].is(from) && stage["content"].is(to);
+}
+
+void read_normalizer(const Field& field, TokenizerSpec& spec) {
+  for (const Field& stage : stages(field, "normalizers")) {
+    if (stage["type"].is("NFC")) {
+      spec.nfc = true;
+    } else if (replaces(stage, " ", kSpaceMark)) {
+      spec.marks_spaces = true;
+    } else if (!stage["type"].is("Prepend") || !stage["prepend"].is(kSpaceMark) || std::exchange(spec.prepends_space, true)) {
+      stage["type"].refuse("Kinglet has NFC, and Prepend and Replace for SentencePiece's spaces");
+    }
+  }
+}
+
+// None if it adds no space.
+std::optional<Kind> prefix_of_metaspace(const Field& stage) {
+  if (!stage["replacement"].is(kSpaceMark)) stage["replacement"].refuse("Metaspace must use U+2581");
+  const Field scheme = stage["prepend_scheme"];
+  if (scheme.is("never") || !stage["add_prefix_space"].flag(true)) return std::nullopt;
+  if (!scheme.is_null() && !scheme.is("first") && !scheme.is("always")) scheme.refuse("it can be always, first or never");
+  return scheme.is("first") ? Kind::kPrefixFirstMark : Kind::kPrefixMark;
+}
+
 void read_pre_tokenizer(const Field& field, TokenizerSpec& spec) {
   bool byte_level = false;
+  spec.by_characters = spec.marks_spaces;
   for (const Field& stage : stages(field, "pretokenizers")) {
     const Field type = stage["type"];
     if (byte_level) type.refuse("ByteLevel must be the last pre-tokenizer");
-    if (type.is("ByteLevel")) {
+    if (type.is("Digits")) {
+      spec.steps.push_back({stage["individual_digits"].flag() ? Kind::kEachDigit : Kind::kDigitRuns});
+    } else if (type.is("Metaspace")) {
+      spec.by_characters = true;
+      if (const std::optional<Kind> prefix = prefix_of_metaspace(stage)) spec.steps.push_back({*prefix});
+      if (stage["split"].flag(true)) spec.steps.push_back({Kind::kSplitAtMarks});
+    } else if (spec.by_characters || spec.prepends_space) {
+      // Gemma's splits at spaces, of which none is left.
+      if (!type.is("Split") || !stage["pattern"]["String"].is(" ") || stage["invert"].flag() || !spec.marks_spaces)
+        type.refuse("only Digits and Metaspace can follow SentencePiece's spaces");
+    } else if (type.is("ByteLevel")) {
       byte_level = true;
       if (stage["add_prefix_space"].flag()) spec.steps.push_back({Kind::kPrefixSpace});
       if (stage["use_regex"].flag(true))
         spec.steps.push_back({Kind::kIsolateMatches, std::string(kGpt2Pattern)});
-    } else if (type.is("Digits")) {
-      spec.steps.push_back({stage["individual_digits"].flag() ? Kind::kEachDigit : Kind::kDigitRuns});
     } else if (type.is("Split")) {
       spec.steps.push_back(read_split(stage));
     } else {
-      type.refuse("Kinglet has ByteLevel, Digits and Split");
+      type.refuse("Kinglet has ByteLevel, Digits, Metaspace and Split");
     }
   }
-  if (!byte_level) field.refuse("it must end with ByteLevel");
+  if (!byte_level && !spec.by_characters) field.refuse("it must end with ByteLevel, unless spaces become U+2581");
   if (spec.steps.size() > kMaxSplitSteps) {
     fail(ErrorCode::kTooLarge, "pre_tokenizer has more than {} steps", kMaxSplitSteps);
   }
@@ -216,6 +253,21 @@ void read_post_processor(const Field& field, TokenizerSpec& spec) {
   }
 }
 
+void read_decoder(const Field& field, TokenizerSpec& spec) {
+  for (const Field& stage : stages(field, "decoders")) {
+    const Field type = stage["type"];
+    if (!spec.by_characters) {
+      if (!type.is("ByteLevel")) type.refuse("Kinglet has ByteLevel");
+    } else if (type.is("Metaspace")) {
+      spec.strips_space = prefix_of_metaspace(stage).has_value();
+    } else if (type.is("Strip") && stage["content"].is(" ") && stage["start"].is(1) && stage["stop"].is(0)) {
+      spec.strips_space = true;
+    } else if (!replaces(stage, kSpaceMark, " ") && !type.is("ByteFallback") && !type.is("Fuse")) {
+      type.refuse("Kinglet has Metaspace, Replace, ByteFallback, Fuse and Strip as SentencePiece needs them");
+    }
+  }
+}
+
 }  // namespace
 
 TokenizerSpec read_tokenizer_json(std::string_view text) {
@@ -227,17 +279,13 @@ TokenizerSpec read_tokenizer_json(std::string_view text) {
   const Field root(document, "");
 
   TokenizerSpec spec;
+  check_kind(root["model"]);
+  read_normalizer(root["normalizer"], spec);
+  read_pre_tokenizer(root["pre_tokenizer"], spec);
   read_model(root["model"], spec);
   read_added_tokens(root["added_tokens"], spec);
-  for (const Field& stage : stages(root["normalizer"], "normalizers")) {
-    if (!stage["type"].is("NFC")) stage["type"].refuse("Kinglet has NFC");
-    spec.nfc = true;
-  }
-  read_pre_tokenizer(root["pre_tokenizer"], spec);
   read_post_processor(root["post_processor"], spec);
-  for (const Field& stage : stages(root["decoder"], "decoders")) {
-    if (!stage["type"].is("ByteLevel")) stage["type"].refuse("Kinglet has ByteLevel");
-  }
+  read_decoder(root["decoder"], spec);
   return spec;
 }
 

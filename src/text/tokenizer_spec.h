@@ -13,7 +13,12 @@
 
 namespace kinglet::text {
 
-// The vocabulary and the merges spell each byte as one printable character, as GPT-2's do.
+// The pattern that ByteLevel stands for.
+constexpr std::string_view kGpt2Pattern =
+    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+
+// The vocabulary and the merges spell each byte as one printable character, as GPT-2's do. Or else they go by
+// characters as SentencePiece's do, with kSpaceMark for a space and <0x0A> for a lone byte.
 struct TokenizerSpec {
   struct Added {
     std::string content;
@@ -31,6 +36,11 @@ struct TokenizerSpec {
   bool fuse_unknown = false;
   bool ignore_merges = false;
   bool nfc = false;
+  bool by_characters = false;
+  bool byte_fallback = false;
+  bool marks_spaces = false;  // these two are the normalizer's
+  bool prepends_space = false;
+  bool strips_space = false;  // the decoder's
   std::vector<Added> added;
   std::vector<Step> steps;
   std::vector<Token> prefix;

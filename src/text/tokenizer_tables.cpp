@@ -35,6 +35,7 @@ void for_each_array(Tables& tables, Visit visit) {
   visit(tables.steps);
   visit(tables.prefix);
   visit(tables.suffix);
+  visit(tables.characters);
 }
 
 template <class T>
@@ -49,7 +50,7 @@ std::uint32_t take_word(Bytes& rest) { return take<std::uint32_t>(rest, 1)[0]; }
 
 void check_vocabulary(const TokenizerTables& tables) {
   require(tables.token_starts.size() >= 2 && tables.token_starts.size() - 1 <= kMaxTokens &&
-              tables.merge_starts.size() == tables.token_starts.size() && tables.byte_tokens.size() == 256,
+              tables.merge_starts.size() == tables.token_starts.size() && tables.byte_tokens.size() == 256 && (tables.characters.empty() || tables.characters.size() >= kAsciiCharacters),
           "a table has the wrong length");
   require(
       std::ranges::is_sorted(tables.token_starts) && tables.token_starts.back() <= tables.strings.size() &&
@@ -58,7 +59,9 @@ void check_vocabulary(const TokenizerTables& tables) {
 
   const auto is_token = [size = tables.size()](Token token) { return token >= 0 && token < size; };
   const auto is_optional = [&](Token token) { return token == kNoToken || is_token(token); };
-  require(is_optional(tables.unknown) && std::ranges::all_of(tables.byte_tokens, is_optional) &&
+  const std::size_t ascii = std::min(kAsciiCharacters, tables.characters.size());
+  require(is_optional(tables.unknown) && std::ranges::all_of(tables.characters.first(ascii), is_optional) &&
+ std::ranges::all_of(tables.characters.subspan(ascii), is_token) && std::ranges::all_of(tables.byte_tokens, is_optional) &&
               std::ranges::all_of(tables.merges, is_token, &Merge::merged) &&
               std::ranges::all_of(tables.whole_words, is_token) &&
               std::ranges::all_of(tables.added, is_token, &AddedToken::id) &&
@@ -67,7 +70,7 @@ void check_vocabulary(const TokenizerTables& tables) {
 }
 
 void check_rules(const TokenizerTables& tables) {
-  require(tables.flags <= (TokenizerTables::kNfc | TokenizerTables::kFuseUnknown), "it has unknown flags");
+  require(tables.flags < 2 * TokenizerTables::kStripsSpace, "it has unknown flags");
   // An added token that ended inside a character would hand invalid text to PCRE2, which does not check.
   const auto is_text = [&](StringRef ref) {
     return std::uint64_t{ref.offset} + ref.length <= tables.strings.size() && is_utf8(tables.string(ref));
@@ -78,7 +81,7 @@ void check_rules(const TokenizerTables& tables) {
   }
   require(tables.steps.size() <= kMaxSplitSteps, "it has too many pre-tokenizers");
   for (const SplitStep& step : tables.steps) {
-    require(step.kind <= SplitStep::Kind::kPrefixSpace && is_text(step.pattern),
+    require(step.kind <= SplitStep::Kind::kSplitAtMarks && is_text(step.pattern),
             "a pre-tokenizer is malformed");
   }
 }

@@ -18,6 +18,8 @@ constexpr int kMaxTokens = 1 << 21;
 constexpr int kMaxMerges = 1 << 22;
 constexpr std::size_t kMaxAddedTokenBytes = 256;
 constexpr std::size_t kMaxSplitSteps = 16;
+constexpr std::string_view kSpaceMark = "\xE2\x96\x81";  // U+2581
+constexpr std::size_t kAsciiCharacters = 128;
 
 // From the low bits up: the merged token (21 bits), the rank (22) and the right-hand token (21).
 class Merge {
@@ -63,6 +65,10 @@ struct SplitStep {
     kKeepMatches,
     kRemoveMatches,
     kPrefixSpace,
+    // To these three, kSpaceMark is a space too.
+    kPrefixMark,
+    kPrefixFirstMark,  // only at the very start of the text
+    kSplitAtMarks,
   };
 
   Kind kind = Kind::kEachDigit;
@@ -72,6 +78,9 @@ struct SplitStep {
 struct TokenizerTables {
   static constexpr std::uint32_t kNfc = 1;
   static constexpr std::uint32_t kFuseUnknown = 2;
+  static constexpr std::uint32_t kMarksSpaces = 4;  // see TokenizerSpec
+  static constexpr std::uint32_t kPrependsSpace = 8;
+  static constexpr std::uint32_t kStripsSpace = 16;
 
   bool has(std::uint32_t flag) const { return (flags & flag) != 0; }
   int size() const { return static_cast<int>(token_starts.size()) - 1; }
@@ -92,6 +101,8 @@ struct TokenizerTables {
   std::span<const SplitStep> steps;
   std::span<const Token> prefix;  // what the post-processor puts around a text
   std::span<const Token> suffix;
+  // Empty unless words start as characters. Each ASCII one's token or kNoToken, and then the others by their bytes.
+  std::span<const Token> characters;
 };
 
 std::vector<std::byte> write_tables(const TokenizerTables& tables);

@@ -20,7 +20,7 @@ using ::testing::Not;
 using testing::throws;
 using Ids = std::vector<Token>;
 
-constexpr std::array kStyles = {"smollm2", "gpt2", "llama3", "qwen2", "rare_options"};
+constexpr std::array kStyles = {"smollm2", "gpt2", "llama3", "qwen2", "rare_options", "gemma", "llama2", "metaspace", "old_metaspace"};
 
 std::string read_json(const std::string& name) {
   return read_file(testing::data_path("tokenizer/" + name + ".json"), 1_MB);
