@@ -1,4 +1,4 @@
-// Turns a Hugging Face folder into one .kinglet file.
+// Turns a Hugging Face folder or a GGUF file into one .kinglet file.
 #pragma once
 
 #include <cstdint>
@@ -24,8 +24,8 @@ struct PackOptions {
   std::optional<std::string> chat_template{};  // Jinja source, in place of the folder's own
   int threads = 0;                             // 0: the fast cores
   Progress progress{};
-  // A LoRA adapter of any rank to add to the weights before they are rounded: a PEFT folder, or a file that
-  // Adapter::save() wrote. The result has a ModelInfo::checkpoint of its own.
+  // A LoRA adapter of any rank to add to the weights before they are rounded: whatever Adapter::open()
+  // takes. The result has a ModelInfo::checkpoint of its own.
   std::optional<std::filesystem::path> merge_adapter{};
 
   // Above 0: the most bytes for the file. Each matrix then gets a width of its own, and `bits` does not
@@ -36,7 +36,7 @@ struct PackOptions {
   TrainingData data{};
 };
 
-// In place of a folder it takes a model that was packed with 8 bits or f32. `output` is replaced only once
+// In place of a folder it takes a GGUF file, or a model that was packed with 8 bits or f32. `output` is replaced only once
 // the new file is whole. Fast packing holds one layer in memory at a time, and any adapter.
 //
 // With a size or more effort, it keeps its work in a folder named `output` with ".work" added, until it

@@ -1,9 +1,11 @@
 #include "adapter/read_adapter.h"
 
 #include "adapter/adapter_file.h"
+#include "adapter/gguf_reader.h"
 #include "adapter/peft_config.h"
 #include "adapter/peft_reader.h"
 #include "base/error.h"
+#include "format/gguf/file.h"
 #include "format/hub_file.h"
 
 namespace kinglet::adapter {
@@ -11,6 +13,7 @@ namespace kinglet::adapter {
 Numbers read_adapter(const std::filesystem::path& path, const BaseModel& base, Reserve reserve) {
   if (std::error_code ignored; std::filesystem::is_directory(path, ignored))
     return {base.graph, read_peft_folder(path, base, reserve)};
+  if (format::gguf::is_gguf(path)) return {base.graph, read_gguf_adapter(path, base, reserve)};
   const InputFile file(path);
   if (path.filename() == kPeftConfig || path.filename() == kPeftWeights ||
       path.filename() == "adapter_model.bin") {

@@ -8,6 +8,7 @@
 #include "cli/hub/names.h"
 #include "cli/interrupt.h"
 #include "cli/pack_cache.h"
+#include "format/gguf/file.h"
 #include "format/hub_file.h"
 #include "kinglet/pack.h"
 #include "models/architectures.h"
@@ -37,10 +38,7 @@ std::optional<std::filesystem::path> source_folder(const std::string& name, Need
   std::error_code error;
   const std::filesystem::file_type type = std::filesystem::status(name, error).type();
   if (type == std::filesystem::file_type::directory) return name;
-  if (has_extension(name, ".gguf")) {
-    fail(ErrorCode::kUnsupported,
-         "{}: GGUF files are not supported yet. Give the model's hub name or its folder.", name);
-  }
+  if (format::gguf::is_gguf(name)) return name;
   if (type != std::filesystem::file_type::not_found) {
     if (has_extension(name, ".safetensors") || has_extension(name, ".json")) {
       fail(ErrorCode::kInvalidArgument, "{} is only one file of a model. Give the folder that holds it.",
@@ -48,9 +46,9 @@ std::optional<std::filesystem::path> source_folder(const std::string& name, Need
     }
     return std::nullopt;
   }
-  if (has_extension(name, ".kinglet") || !hub::is_repo_name(name)) {
+  if (has_extension(name, ".kinglet") || has_extension(name, ".gguf") || !hub::is_repo_name(name)) {
     fail(ErrorCode::kNotFound,
-         "\"{}\": no such file or folder. Give a .kinglet file, a Hugging Face folder or a hub name "
+         "\"{}\": no such file or folder. Give a .kinglet or .gguf file, a Hugging Face folder or a hub name "
          "(OWNER/MODEL).",
          name);
   }

@@ -1,4 +1,4 @@
-// What MODEL on the command line stands for: a .kinglet file, a Hugging Face folder or a hub name.
+// What MODEL on the command line stands for: a .kinglet or .gguf file, a Hugging Face folder or a hub name.
 #pragma once
 
 #include <filesystem>
@@ -18,7 +18,7 @@ struct ModelRequest {
 
 enum class Needs { kTokenizer, kEverything };
 
-// The folder that `name` stands for, after downloading what is needed of it. None for a packed file.
+// The folder or GGUF file that `name` stands for, after downloading what is needed of it. None for a packed file.
 std::optional<std::filesystem::path> source_folder(const std::string& name, Needs needs);
 
 // Downloads, packs and verifies, each only if no earlier run has. A --memory that is too small is refused

@@ -80,6 +80,7 @@ std::string digest(const std::string& text) {
 
 std::vector<fs::path> packing_inputs(const fs::path& folder) {
   std::error_code error;
+  if (fs::is_regular_file(folder, error)) return {folder};
   const fs::directory_iterator entries(folder, error);
   if (error) fail(ErrorCode::kIo, "cannot read {}: {}", folder.string(), error.message());
   std::vector<fs::path> files;

@@ -10,25 +10,24 @@
 #include <string>
 #include <vector>
 
+#include "format/named_tensors.h"
 #include "format/safetensors.h"
 
 namespace kinglet::format {
 
 constexpr std::size_t kMaxShards = 200;  // each stays open, and macOS allows 256 open files
 
-class Checkpoint {
+class Checkpoint final : public NamedTensors {
  public:
   // Checks every header, offset and file length.
   explicit Checkpoint(const std::filesystem::path& folder);
 
-  bool contains(const std::string& name) const { return owners_.contains(name); }
-  std::vector<std::string> names() const;       // sorted
-  std::vector<std::string> last_names() const;  // of the tensor that ends each file
-  std::vector<std::int64_t> shape(const std::string& name) const;
-
-  // Fills `out` from element `first` on. Refuses NaN, infinities, and types other than BF16, F16 and F32.
-  // Threads may call it at once.
-  void read(const std::string& name, std::uint64_t first, std::span<float> out) const;
+  bool contains(const std::string& name) const override { return owners_.contains(name); }
+  std::vector<std::string> names() const override;
+  std::vector<std::string> last_names() const override;
+  std::vector<std::int64_t> shape(const std::string& name) const override;
+  void read(const std::string& name, std::uint64_t first, std::span<float> out) const override;
+  const char* config_name() const override { return "config.json"; }
 
  private:
   const SafetensorsFile& add_file(const std::filesystem::path& path);

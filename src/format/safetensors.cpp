@@ -5,11 +5,12 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cmath>
 #include <tuple>
 
 #include "base/error.h"
+#include "format/halves.h"
 #include "format/hub_file.h"
+#include "format/named_tensors.h"
 
 namespace kinglet::format {
 namespace {
@@ -72,17 +73,6 @@ Tensor parse_tensor(const std::string& file, const std::string& name, const Json
          with_commas(tensor.end - tensor.begin), "Download it again.");
   }
   return tensor;
-}
-
-float from_bf16(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
-
-float from_f16(std::uint16_t bits) {
-  const std::uint32_t sign = (bits & 0x8000U) << 16;
-  const std::uint32_t magnitude = bits & 0x7FFFU;
-  std::uint32_t wide = (magnitude << 13) + ((127U - 15U) << 23);  // moves the exponent's bias
-  if (magnitude < 0x0400) wide = std::bit_cast<std::uint32_t>(static_cast<float>(magnitude) * 0x1p-24F);
-  if (magnitude >= 0x7C00) wide |= 0x7F800000;
-  return std::bit_cast<float>(sign | wide);
 }
 
 template <auto Convert>
@@ -186,12 +176,7 @@ void SafetensorsFile::read(const std::string& tensor_name, std::uint64_t first, 
     } else {
       file_.read(offset, std::as_writable_bytes(chunk));
     }
-    const auto bad = std::ranges::find_if_not(chunk, [](float value) { return std::isfinite(value); });
-    if (bad != chunk.end()) {
-      fail(ErrorCode::kDamaged, "{}: tensor {} holds {} at element {}. Download or export the model again.",
-           name(), brief(tensor_name), std::isnan(*bad) ? "a NaN" : "an infinity",
-           with_commas(first + done + static_cast<std::uint64_t>(bad - chunk.begin())));
-    }
+    require_finite(chunk, name(), tensor_name, first + done);
   }
 }
 

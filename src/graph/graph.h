@@ -2,6 +2,7 @@
 // it for inference, and the packer watches it run unfused.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string>
@@ -86,6 +87,9 @@ struct Graph {
   WeightId head() const { return ops.back().weight; }  // the embedding's, if they are tied
   int hidden_size() const { return ops.front().width; }
   int vocabulary() const { return ops.back().width; }
+  int head_size() const {  // the same in all layers that attend
+    return std::ranges::find_if(layers, &Layer::keeps_all)->attention.head_size;
+  }
   int layer_count() const { return static_cast<int>(layers.size()); }
   // The layer's output or, for the last layer, the head.
   ValueId last_op_with(int layer) const {

@@ -21,6 +21,14 @@ void scale_as_llama3(const Config& rope, int trained_context, std::vector<float>
   }
 }
 
+// A GGUF file has the result of Llama 3's scaling, and not its settings.
+void divide(const Config& rope, std::vector<float>& frequencies) {
+  const std::vector<double> divisors = rope.numbers("divisors");
+  if (divisors.size() != frequencies.size() || std::ranges::min(divisors) < 1e-20)
+    rope.fail_field("divisors", "a positive number for each pair of a head's channels");
+  for (std::size_t pair = 0; pair < divisors.size(); ++pair) frequencies[pair] = static_cast<float>(frequencies[pair] / divisors[pair]);
+}
+
 void refuse_parts_of_heads(const Config& config) {
   if (config.positive("partial_rotary_factor", 1) != 1)
     config.refuse("partial_rotary_factor", "only whole heads can be rotated");
@@ -51,6 +59,8 @@ std::vector<float> rope_frequencies(const Rope& source, int head_size, int train
     for (float& frequency : frequencies) frequency /= static_cast<float>(rope.positive("factor"));
   } else if (type == "llama3") {
     scale_as_llama3(rope, trained_context, frequencies);
+  } else if (type == "divided") {
+    divide(rope, frequencies);
   } else if (type != "default") {
     rope.refuse(type_key, "only default, linear and llama3 are supported");
   }

@@ -2,11 +2,13 @@
 
 #include "base/cores.h"
 #include "base/progress.h"
+#include "format/gguf/model.h"
 #include "models/architectures.h"
 #include "pack/checkpoint_name.h"
 #include "pack/mergeable.h"
 #include "runtime/access.h"
 #include "tensor/cpu_path.h"
+#include "text/gguf_vocabulary.h"
 #include "text/tokenizer_compiler.h"
 
 namespace kinglet::packing {
@@ -57,24 +59,44 @@ format::ModelFolder as_folder(const format::ModelDescription& description) {
   return folder;
 }
 
+// For messages.
+std::string part_of(const std::filesystem::path& path, const char* file) {
+  std::error_code ignored;
+  return (std::filesystem::is_directory(path, ignored) ? path / file : path).string();
+}
+
 }  // namespace
 
+format::ModelFolder Origin::read_description(const std::filesystem::path& path) const {
+  if (gguf_) return format::gguf::describe(*gguf_);
+  return packed_ ? as_folder(packed_->description()) : format::read_model_folder(path);
+}
+
+Source Origin::open_source(const std::filesystem::path& path) const {
+  if (gguf_) return {gguf_->name(), format::gguf::tensors_of(*gguf_, graph_.head_size()), graph_};
+  return packed_ ? Source(*packed_) : Source(path, graph_);
+}
+
+std::vector<std::byte> Origin::read_tokenizer(const std::string& name) {
+  if (packed_) {
+    const Bytes compiled = packed_->file().checked(format::kTokenizerSection);
+    return {compiled.begin(), compiled.end()};
+  }
+  if (gguf_) return text::compile_gguf_tokenizer(*gguf_);
+  return about(name, [&] { return text::compile_tokenizer(std::exchange(folder_.tokenizer, {})); });
+}
+
 Origin::Origin(const std::filesystem::path& path, const PackOptions& options)
-    : packed_(open_if_packed(path)),
-      folder_(packed_ ? as_folder(packed_->description()) : format::read_model_folder(path)),
-      graph_(models::build_graph(models::Config(folder_.config, (path / "config.json").string()))),
-      source_(packed_ ? Source(*packed_) : Source(path, graph_)),
+    : gguf_(format::gguf::is_gguf(path) ? std::make_unique<format::gguf::File>(path) : nullptr),
+      packed_(gguf_ ? nullptr : open_if_packed(path)),
+      folder_(read_description(path)),
+      graph_(models::build_graph(models::Config(folder_.config, part_of(path, "config.json")))),
+      source_(open_source(path)),
       workers_(options.threads > 0 ? options.threads : std::min(fast_cores().count, kMaxThreads)),
       job_{tensor::choose_path(""), graph_, source_, workers_} {
   const format::ModelFolder& folder = folder_;
-  const std::string tokenizer_name = (path / "tokenizer.json").string();
-  if (packed_) {
-    const Bytes compiled = packed_->file().checked(format::kTokenizerSection);
-    tokenizer_.assign(compiled.begin(), compiled.end());
-  } else {
-    tokenizer_ =
-        about(tokenizer_name, [&] { return text::compile_tokenizer(std::exchange(folder_.tokenizer, {})); });
-  }
+  const std::string tokenizer_name = part_of(path, "tokenizer.json");
+  tokenizer_ = read_tokenizer(tokenizer_name);
   const text::Tokenizer tokenizer(tokenizer_);
   const std::optional<text::ChatTemplate> chat_template = usable_template(folder, options);
   windows_ = calibration_windows(tokenizer, chat_template ? &*chat_template : nullptr, window_tokens());

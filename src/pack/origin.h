@@ -1,6 +1,7 @@
-// A Hugging Face folder or a finely packed model, read and checked, with any adapter merged.
+// A Hugging Face folder, a GGUF file or a finely packed model, read and checked, with any adapter merged.
 #pragma once
 
+#include "format/gguf/file.h"
 #include "format/model_file.h"
 #include "format/model_folder.h"
 #include "kinglet/pack.h"
@@ -18,14 +19,19 @@ class Origin {
   const Job& job() const { return job_; }
   const format::ModelDescription& description() const { return description_; }  // but for `bits`
   const std::vector<std::byte>& compiled_tokenizer() const { return tokenizer_; }
-  std::uint64_t packed_identity() const;  // 0 for a folder
+  std::uint64_t packed_identity() const;  // 0 unless it was packed
   const Windows& built_in_windows() const { return windows_; }
   int window_tokens() const { return std::min(kWindowTokens, graph_.trained_context); }
 
  private:
   static constexpr int kWindowTokens = 512;
 
-  std::shared_ptr<runtime::Engine> packed_;  // null for a folder
+  format::ModelFolder read_description(const std::filesystem::path& path) const;
+  Source open_source(const std::filesystem::path& path) const;
+  std::vector<std::byte> read_tokenizer(const std::string& name);
+
+  std::unique_ptr<format::gguf::File> gguf_;  // at most one of these two
+  std::shared_ptr<runtime::Engine> packed_;
   format::ModelFolder folder_;
   graph::Graph graph_;
   Source source_;

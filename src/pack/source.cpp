@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "format/checkpoint.h"
 
 namespace kinglet::packing {
 namespace {
@@ -22,7 +23,10 @@ std::vector<std::int64_t> shape_of(const graph::WeightSpec& spec) {
 }  // namespace
 
 Source::Source(const std::filesystem::path& folder, const graph::Graph& graph)
-    : folder_(folder.string()), graph_(graph), checkpoint_(std::in_place, folder) {
+    : Source(folder.string(), std::make_unique<format::Checkpoint>(folder), graph) {}
+
+Source::Source(std::string place, std::unique_ptr<format::NamedTensors> tensors, const graph::Graph& graph)
+    : folder_(std::move(place)), graph_(graph), checkpoint_(std::move(tensors)) {
   for (const graph::WeightSpec& spec : graph.weights) match(spec);
   for (const std::string& name : checkpoint_->last_names()) {
     const auto found = std::ranges::find(names_, name);
@@ -35,9 +39,8 @@ Source::Source(const std::filesystem::path& folder, const graph::Graph& graph)
       continue;  // old files kept these tables
     if (name != kHead) {
       fail(ErrorCode::kUnsupported,
-           "{} has the tensor {}, which its config.json gives no place. Leaving it out would change the "
-           "result.",
-           folder_, name);
+           "{} has the tensor {}, which its {} gives no place. Leaving it out would change the result.",
+           folder_, name, checkpoint_->config_name());
     }
     if (!is_copy_of_embedding(name)) {
       fail(ErrorCode::kUnsupported,
@@ -54,12 +57,12 @@ void Source::match(const graph::WeightSpec& spec) {
   const std::string name =
       is_tied && !checkpoint_->contains(spec.name) && checkpoint_->contains(kHead) ? kHead : spec.name;
   if (!checkpoint_->contains(name)) {
-    fail(ErrorCode::kDamaged, "{} lacks the tensor {}, which its config.json calls for{}", folder_, name,
+    fail(ErrorCode::kDamaged, "{} lacks the tensor {}, which its {} calls for{}", folder_, name, checkpoint_->config_name(),
          name == kHead ? " unless tie_word_embeddings is true" : "");
   }
   if (checkpoint_->shape(name) != shape_of(spec)) {
-    fail(ErrorCode::kDamaged, "{}: {} has the shape {}, but its config.json makes it {}", folder_, name,
-         checkpoint_->shape(name), shape_of(spec));
+    fail(ErrorCode::kDamaged, "{}: {} has the shape {}, but its {} makes it {}", folder_, name,
+         checkpoint_->shape(name), checkpoint_->config_name(), shape_of(spec));
   }
   names_.push_back(name);
 }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "adapter/tensors.h"
-#include "format/checkpoint.h"
+#include "format/named_tensors.h"
 #include "runtime/engine.h"
 
 namespace kinglet::packing {
@@ -15,6 +15,7 @@ namespace kinglet::packing {
 class Source {
  public:
   // Refuses a tensor that is missing, has the wrong shape, or would be left out of the model.
+  Source(std::string place, std::unique_ptr<format::NamedTensors> tensors, const graph::Graph& graph);
   Source(const std::filesystem::path& folder, const graph::Graph& graph);
   // A packed model's weights, as floats again. It must outlive this.
   explicit Source(const runtime::Engine& packed) : graph_(packed.graph()), packed_(&packed) {}
@@ -35,7 +36,7 @@ class Source {
 
   std::string folder_;
   const graph::Graph& graph_;
-  std::optional<format::Checkpoint> checkpoint_;
+  std::unique_ptr<format::NamedTensors> checkpoint_;
   const runtime::Engine* packed_ = nullptr;  // in its place
   std::vector<std::string> names_;           // by WeightId
   std::vector<adapter::LowRank> merged_;

@@ -117,7 +117,7 @@ TEST_F(ModelSource, BitsMustAgreeWithAPackedFile) {
 }
 
 TEST_F(ModelSource, WhatIsNoModelIsNamed) {
-  EXPECT_TRUE(refused(run({"info", file("a.gguf", "GGUF")}), "a.gguf: GGUF files are not supported yet"));
+  EXPECT_TRUE(refused(run({"info", file("a.gguf", "GGUF")}), "a.gguf was cut short in its header"));
   EXPECT_TRUE(refused(run({"info", "models/missing.kinglet"}), "no such file"));
   EXPECT_TRUE(refused(run({"info", "two\nlines"}), "two lines"));
   EXPECT_TRUE(refused(run({"info", model_ + "/model.safetensors"}), "Give the folder"));

@@ -1,11 +1,11 @@
-"""Writes tests/data/gradients: PyTorch's loss and gradients for PEFT adapters on the two small models."""
+"""Writes tests/data/gradients: PyTorch's loss and gradients for PEFT adapters on the small models."""
 
 from pathlib import Path
 
 import torch
 from peft import LoraConfig, PromptTuningConfig, get_peft_model
 from safetensors.torch import save_file
-from transformers import LlamaForCausalLM
+from transformers import AutoModelForCausalLM
 
 DATA = Path(__file__).parents[1] / "data"
 LENGTHS = [101, 7]  # the first is past two blocks of queries
@@ -23,7 +23,7 @@ def flat(parameters, part):
 
 def differentiate(name, kind, sequences):
     config = (LoraConfig if kind == "lora" else PromptTuningConfig)(task_type="CAUSAL_LM", **CONFIGS[kind])
-    base = LlamaForCausalLM.from_pretrained(DATA / "models" / name, dtype=torch.float32)
+    base = AutoModelForCausalLM.from_pretrained(DATA / "models" / name, dtype=torch.float32)
     model = get_peft_model(base, config)
     parameters = [(label, p) for label, p in model.named_parameters() if p.requires_grad]
     for _, parameter in parameters:
@@ -48,7 +48,7 @@ def main():
     sequences = [torch.randint(700, (length + 1,)) for length in LENGTHS]
     golden = {f"sequence.{index}": sequence.float() for index, sequence in enumerate(sequences)}
     golden["unscored"] = torch.tensor([UNSCORED]).float()
-    for name in ("tiny", "ragged"):
+    for name in ("tiny", "ragged", "gemma3", "lfm2"):
         for kind in CONFIGS:
             golden |= differentiate(name, kind, sequences)
     (DATA / "gradients").mkdir(exist_ok=True)

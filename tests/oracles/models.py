@@ -1,4 +1,4 @@
-"""Writes tests/data/models: two small Llama models with random weights, and the logits transformers gives."""
+"""Writes tests/data/models: small models of each family with random weights, and the logits transformers gives."""
 
 import json
 import shutil
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 DATA = Path(__file__).parents[1] / "data"
 TOKENS = 300
@@ -73,9 +73,64 @@ MODELS = {
     },
 }
 
+SMALL = {
+    "vocab_size": 727,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "tie_word_embeddings": True,
+    "max_position_embeddings": 1024,
+    "bos_token_id": None,
+    "pad_token_id": None,
+    "eos_token_id": None,
+}
+
+
+def family(model_type, tokenizer="qwen2", **config):
+    return {
+        "type": model_type,
+        "config": SMALL | config,
+        "dtype": torch.bfloat16,
+        "shard": "1GB",
+        "tokenizer": tokenizer,
+        "special": {"eos_token": "<|im_end|>"},
+        "template": CHAT_ML,
+    }
+
+
+# Each has as few layers as show its kinds.
+FAMILIES = {
+    "qwen2": family("qwen2"),
+    "qwen3": family("qwen3", head_dim=12),
+    "smollm3": family("smollm3", num_hidden_layers=4),
+    "gemma3": family(
+        "gemma3_text",
+        "gemma",
+        num_hidden_layers=3,
+        head_dim=16,
+        query_pre_attn_scalar=16,
+        sliding_window=37,
+        layer_types=["sliding_attention", "full_attention", "sliding_attention"],
+        rope_parameters={
+            "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 5000.0},
+            "sliding_attention": {"rope_type": "default", "rope_theta": 100.0},
+        },
+    ),
+    "lfm2": family(
+        "lfm2",
+        num_hidden_layers=3,
+        layer_types=["conv", "full_attention", "conv"],
+        conv_bias=True,
+        block_multiple_of=20,
+        block_ffn_dim_multiplier=1.5,
+    ),
+}
+
 
 def write_model(folder, spec):
-    model = LlamaForCausalLM(LlamaConfig(num_hidden_layers=2, **spec["config"]))
+    config = AutoConfig.for_model(spec.get("type", "llama"), **{"num_hidden_layers": 2} | spec["config"])
+    model = AutoModelForCausalLM.from_config(config)
     for name, weight in model.named_parameters():
         if "norm" in name:
             weight.uniform_(0.5, 1.5)
@@ -93,9 +148,9 @@ def main():
     shutil.rmtree(DATA / "models", ignore_errors=True)
     tokens = torch.randint(700, (TOKENS,))
     golden = {"tokens": tokens.float(), "positions": torch.tensor(POSITIONS).float()}
-    for name, spec in MODELS.items():
+    for name, spec in (MODELS | FAMILIES).items():
         write_model(DATA / "models" / name, spec)
-        model = LlamaForCausalLM.from_pretrained(DATA / "models" / name, dtype=torch.float32)
+        model = AutoModelForCausalLM.from_pretrained(DATA / "models" / name, dtype=torch.float32)
         golden[name] = model(tokens[None]).logits[0, POSITIONS].contiguous()
     (DATA / "models/logits").mkdir()
     save_file(golden, DATA / "models/logits/model.safetensors")

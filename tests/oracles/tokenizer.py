@@ -15,9 +15,10 @@ from tokenizers import (
     processors,
     trainers,
 )
-from tokenizers.pre_tokenizers import ByteLevel, Digits, Sequence, Split
+from tokenizers.pre_tokenizers import ByteLevel, Digits, Metaspace, Sequence, Split
 
 OUTPUT = Path(__file__).parents[1] / "data/tokenizer"
+MARK = "\u2581"
 
 TEXTS = [
     "",
@@ -151,6 +152,63 @@ def rare_options(trained: dict[str, Any]) -> Tokenizer:
     return tokenizer
 
 
+def pieces(byte_fallback: bool = True) -> Tokenizer:
+    """Characters and their merges, as SentencePiece has them. Rare characters are left out."""
+    learner = Tokenizer(models.BPE())
+    trainer = trainers.BpeTrainer(vocab_size=400, limit_alphabet=60, show_progress=False)
+    learner.train_from_iterator([text.replace(" ", MARK) for text in TEXTS * 2], trainer)
+    trained = json.loads(learner.to_str())["model"]
+    special = ["<unk>", "<s>", "</s>"]
+    lone_bytes = [f"<0x{byte:02X}>" for byte in range(256 if byte_fallback else 0)]
+    vocabulary = {token: index for index, token in enumerate(special + lone_bytes + list(trained["vocab"]))}
+    merges = [(a, b) for a, b in trained["merges"]]
+    tokenizer = Tokenizer(
+        models.BPE(vocabulary, merges, unk_token="<unk>", fuse_unk=True, byte_fallback=byte_fallback)
+    )
+    tokenizer.add_special_tokens(special)
+    tokenizer.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
+    return tokenizer
+
+
+def undo_marks(*last: decoders.Decoder) -> decoders.Decoder:
+    return decoders.Sequence([decoders.Replace(MARK, " "), decoders.ByteFallback(), decoders.Fuse(), *last])
+
+
+def gemma(_: dict[str, Any]) -> Tokenizer:
+    tokenizer = pieces()
+    tokenizer.normalizer = normalizers.Replace(" ", MARK)
+    tokenizer.pre_tokenizer = Split(" ", "merged_with_previous")
+    tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>"])
+    tokenizer.add_tokens([AddedToken(text, normalized=False) for text in ("\n\n", MARK * 2, "<ab>")])
+    tokenizer.decoder = undo_marks()
+    return tokenizer
+
+
+def llama2(_: dict[str, Any]) -> Tokenizer:
+    tokenizer = pieces()
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend(MARK), normalizers.Replace(" ", MARK)])
+    tokenizer.add_special_tokens(["<|im_start|>", AddedToken("<|im_end|>", normalized=True), "<left>"])
+    tokenizer.decoder = undo_marks(decoders.Strip(" ", 1, 0))
+    return tokenizer
+
+
+def metaspace(_: dict[str, Any]) -> Tokenizer:
+    tokenizer = pieces()
+    tokenizer.pre_tokenizer = Metaspace(prepend_scheme="first", split=False)
+    tokenizer.add_special_tokens(["<|im_start|>", "<|im_end|>", "<left>"])
+    tokenizer.decoder = undo_marks(decoders.Strip(" ", 1, 0))
+    return tokenizer
+
+
+def old_metaspace(_: dict[str, Any]) -> Tokenizer:
+    tokenizer = pieces(byte_fallback=False)
+    tokenizer.normalizer = normalizers.NFC()
+    tokenizer.pre_tokenizer = Sequence([Digits(individual_digits=True), Metaspace()])
+    tokenizer.add_special_tokens(["<|im_end|>"])
+    tokenizer.decoder = decoders.Metaspace()
+    return tokenizer
+
+
 def write(name: str, value: Any) -> None:
     text = json.dumps(value, separators=(",", ":"))
     (OUTPUT / f"{name}.json").write_text(text + "\n")
@@ -161,8 +219,9 @@ def main() -> None:
     trained = train()
     added = ["<|im_end|>", "<|eot_id|>", "<left>", "<right>", "<both>", "wren"]
     texts = TEXTS + [random_text(seed, 60, added) for seed in range(12)]
+    texts += ["The cat", f"{MARK}a{MARK}{MARK} b {MARK}", "a<s> b</s>c <|im_end|> <0x41>"]
     ids = {}
-    for build in (smollm2, gpt2, llama3, qwen2, rare_options):
+    for build in (smollm2, gpt2, llama3, qwen2, rare_options, gemma, llama2, metaspace, old_metaspace):
         document = json.loads(build(trained).to_str())
         if build in (smollm2, gpt2):  # as older versions of tokenizers wrote them
             merges = document["model"]["merges"]

@@ -57,7 +57,7 @@ Learnt learn(const Model& model, const std::string& name, const std::string& kin
 }
 
 void expect_close(const kernels::Kernels& path, const std::string& bits, double loss_error, double error) {
-  for (const std::string name : {"tiny", "ragged"}) {
+  for (const std::string name : {"tiny", "ragged", "gemma3", "lfm2"}) {
     const Model model = open_model(name, bits, {.threads = 2, .kernels = path.name});
     for (const std::string kind : {"lora", "prompt"}) {
       SCOPED_TRACE(fmt::format("{} {}", name, kind));

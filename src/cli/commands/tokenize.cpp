@@ -7,6 +7,7 @@
 #include "cli/report.h"
 #include "format/hub_file.h"
 #include "format/model_folder.h"
+#include "text/gguf_vocabulary.h"
 #include "text/tokenizer.h"
 #include "text/tokenizer_compiler.h"
 
@@ -17,6 +18,8 @@ namespace {
 std::vector<Token> tokenize(const ModelRequest& request, std::string_view input) {
   const std::optional<std::filesystem::path> folder = source_folder(request.name, Needs::kTokenizer);
   if (!folder) return unwrap(open_model(request).tokenize(input));
+  if (format::gguf::is_gguf(*folder))
+    return text::Tokenizer(text::compile_gguf_tokenizer(format::gguf::File(*folder))).encode(input);
   const std::filesystem::path path = *folder / kTokenizerFile;
   const std::string source = format::read_text(path, format::kMaxTokenizerBytes);
   const std::vector<std::byte> compiled =

@@ -1,0 +1,24 @@
+// The ways in which GGUF stores numbers: in blocks, most of which are small integers and their scales.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace kinglet::format::gguf {
+
+struct BlockType {
+  static constexpr int kMostValues = 256;
+
+  std::uint32_t id;
+  std::string_view name;
+  int values;
+  int bytes;
+  void (*decode)(const std::uint8_t* blocks, int count, float* out);
+};
+
+const BlockType* block_type(std::uint32_t id);  // null if it cannot be read
+std::string name_of_type(std::uint32_t id);
+std::string readable_types();
+
+}  // namespace kinglet::format::gguf

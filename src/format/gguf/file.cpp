@@ -1,0 +1,224 @@
+#include "format/gguf/file.h"
+
+#include <strings.h>
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "base/error.h"
+#include "format/hub_file.h"
+#include "format/named_tensors.h"
+
+namespace kinglet::format::gguf {
+namespace {
+
+constexpr std::string_view kMagic = "GGUF";
+constexpr std::uint64_t kMostHeaderBytes = 128'000'000;
+constexpr std::uint64_t kMostValues = 4'000'000;
+constexpr std::uint64_t kMostEntries = 65'536;  // keys, and tensors
+constexpr int kMostNesting = 4;
+constexpr std::uint32_t kMostDimensions = 4;
+constexpr std::uint64_t kMostElements = std::uint64_t{1} << 48;
+
+class HeaderReader {
+ public:
+  explicit HeaderReader(const InputFile& file) : file_(file) {}
+
+  std::uint64_t position() const { return position_; }
+
+  template <class Number>
+  Number number() {
+    Number value{};
+    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
+    return value;
+  }
+
+  std::string text() { return std::string(take(number<std::uint64_t>())); }
+
+  std::uint64_t count(std::uint64_t most, const char* what) {
+    const auto count = number<std::uint64_t>();
+    if (count > most) fail_past(most, what);
+    return count;
+  }
+
+  Json value(std::uint32_t type, int depth = 0) {
+    switch (type) {
+      case 0: return number<std::uint8_t>();
+      case 1: return number<std::int8_t>();
+      case 2: return number<std::uint16_t>();
+      case 3: return number<std::int16_t>();
+      case 4: return number<std::uint32_t>();
+      case 5: return number<std::int32_t>();
+      case 6: return number<float>();
+      case 7: return number<std::uint8_t>() != 0;
+      case 8: return text();
+      case 9: return list(depth);
+      case 10: return number<std::uint64_t>();
+      case 11: return number<std::int64_t>();
+      case 12: return number<double>();
+      default:
+        fail(ErrorCode::kDamaged, "{} has a value of the unknown type {}. Download it again.", file_.name(), type);
+    }
+  }
+
+  std::string_view take(std::uint64_t size) {
+    constexpr std::uint64_t kStep = 1 << 16;
+    if (size > file_.size() - position_)
+      fail(ErrorCode::kDamaged, "{} was cut short in its header. Download it again.", file_.name());
+    if (position_ + size > kMostHeaderBytes) fail_past(kMostHeaderBytes, "bytes in its header");
+    if (position_ + size > start_ + buffer_.size()) {
+      start_ = position_;
+      buffer_.resize(std::min(std::max(size, kStep), file_.size() - start_));
+      file_.read(start_, std::as_writable_bytes(std::span(buffer_)));
+    }
+    return std::string_view(buffer_).substr(std::exchange(position_, position_ + size) - start_, size);
+  }
+
+ private:
+  Json list(int depth) {
+    if (depth == kMostNesting) fail_past(kMostNesting, "lists inside each other");
+    const auto type = number<std::uint32_t>();
+    const std::uint64_t size = count(kMostValues, "values");
+    if ((values_ += size) > kMostValues) fail_past(kMostValues, "values");
+    Json items = Json::array();
+    while (items.size() < size) items.push_back(value(type, depth + 1));
+    return items;
+  }
+
+  [[noreturn]] void fail_past(std::uint64_t most, const char* what) const {
+    fail(ErrorCode::kTooLarge, "{} has more than {} {}. It may be damaged.", file_.name(), with_commas(most), what);
+  }
+
+  const InputFile& file_;
+  std::string buffer_;
+  std::uint64_t start_ = 0;  // of the buffer
+  std::uint64_t position_ = 0;
+  std::uint64_t values_ = 0;
+};
+
+void check_version(std::uint32_t version, const std::string& file) {
+  if (version == 2 || version == 3) return;
+  if (version % 65536 == 0 && version > 0)
+    fail(ErrorCode::kUnsupported, "{} is big-endian. Use the usual, little-endian file.", file);
+  fail(ErrorCode::kUnsupported, "{} has GGUF version {}, but only 2 and 3 can be read", file, version);
+}
+
+File::Tensor read_tensor(HeaderReader& header, const std::string& label) {
+  File::Tensor tensor;
+  const auto dimensions = header.number<std::uint32_t>();
+  if (dimensions < 1 || dimensions > kMostDimensions)
+    fail(ErrorCode::kDamaged, "{} has {} dimensions. Download it again.", label, dimensions);
+  while (tensor.shape.size() < dimensions) {
+    const auto size = header.number<std::uint64_t>();
+    if (size == 0 || size > kMostElements / tensor.elements)
+      fail(ErrorCode::kDamaged, "{} has a dimension of {}. Download it again.", label, size);
+    tensor.elements *= size;
+    tensor.shape.insert(tensor.shape.begin(), static_cast<std::int64_t>(size));
+  }
+  const auto type = header.number<std::uint32_t>();
+  tensor.type = block_type(type);
+  if (tensor.type == nullptr)
+    fail(ErrorCode::kUnsupported, "{} has the type {}, but only {} can be read", label, name_of_type(type), readable_types());
+  if (tensor.shape.back() % tensor.type->values != 0)
+    fail(ErrorCode::kDamaged, "{} has rows that are not whole blocks of {}. Download it again.", label, tensor.type->name);
+  tensor.offset = header.number<std::uint64_t>();
+  return tensor;
+}
+
+}  // namespace
+
+bool is_gguf(const std::filesystem::path& path) {
+  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) return false;
+  const InputFile file(path);
+  std::string start(std::min<std::uint64_t>(kMagic.size(), file.size()), 0);
+  file.read(0, std::as_writable_bytes(std::span(start)));
+  return start == kMagic || strcasecmp(path.extension().c_str(), ".gguf") == 0;
+}
+
+File::File(const std::filesystem::path& path) : file_(path) {
+  refuse_lfs_pointer(file_);
+  HeaderReader header(file_);
+  if (header.take(kMagic.size()) != kMagic) fail(ErrorCode::kDamaged, "{} is not a GGUF file. Download it again.", name());
+  check_version(header.number<std::uint32_t>(), name());
+  const std::uint64_t tensors = header.count(kMostEntries, "tensors");
+  const std::uint64_t keys = header.count(kMostEntries, "keys");
+  const auto require_new = [&](bool is_new, const std::string& entry) {
+    if (!is_new) fail(ErrorCode::kDamaged, "{} has {} twice. Download it again.", name(), brief(entry));
+  };
+  while (keys_.size() < keys) {
+    const std::string key = header.text();
+    require_new(keys_.emplace(key, std::make_unique<Json>(header.value(header.number<std::uint32_t>()))).second, key);
+  }
+  if ((*this)["split.count"] > 1) refuse("split.count", "only a whole file can be read. Merge its parts with llama-gguf-split");
+  while (tensors_.size() < tensors) {
+    const std::string tensor = header.text();
+    require_new(tensors_.emplace(tensor, read_tensor(header, name() + ": tensor " + brief(tensor))).second, tensor);
+  }
+  place_tensors(header.position());
+}
+
+File::~File() = default;
+
+// Tensors that overlapped could make a small file a huge job.
+void File::place_tensors(std::uint64_t header_bytes) {
+  const Json& given = (*this)["general.alignment"];
+  if (!given.is_null() && !(given.is_number_unsigned() && given <= 65536 && std::has_single_bit(given.get<unsigned>())))
+    fail_field(name(), "general.alignment", "a power of two", given);
+  const std::uint64_t alignment = given.is_null() ? 32 : given.get<unsigned>();
+  const std::uint64_t start = (header_bytes + alignment - 1) / alignment * alignment;
+  std::vector<Tensor*> in_order;
+  for (auto& [tensor_name, tensor] : tensors_) in_order.push_back(&tensor);
+  std::ranges::sort(in_order, {}, &Tensor::offset);
+  std::uint64_t end = 0;
+  for (Tensor* tensor : in_order) {
+    tensor->offset = start + std::min(tensor->offset, kMostElements);
+    if (tensor->offset < end) fail(ErrorCode::kDamaged, "{} has tensors that overlap. Download it again.", name());
+    end = tensor->offset + tensor->elements / tensor->type->values * tensor->type->bytes;
+  }
+  if (end > file_.size()) {
+    fail(ErrorCode::kDamaged, "{} is {} bytes long but its header says {}. It was cut short: download it again.", name(),
+         with_commas(file_.size()), with_commas(end));
+  }
+}
+
+const Json& File::operator[](const std::string& key) const {
+  static const Json kNull;
+  const auto found = keys_.find(key);
+  return found == keys_.end() ? kNull : *found->second;
+}
+
+std::string File::text(const std::string& key) const {
+  const Json& value = (*this)[key];
+  if (!value.is_null() && !value.is_string()) fail_field(name(), key, "a string", value);
+  return value.is_null() ? "" : value.get<std::string>();
+}
+
+void File::refuse(const std::string& key, std::string_view limit) const {
+  fail(ErrorCode::kUnsupported, "{}: {} is {}, but {}.", name(), key, brief((*this)[key]), limit);
+}
+
+void File::read(const std::string& tensor_name, std::uint64_t first, std::span<float> out) const {
+  constexpr int kChunkValues = 16 * BlockType::kMostValues;
+  const Tensor& tensor = tensors_.at(tensor_name);
+  const BlockType& type = *tensor.type;
+  if (first > tensor.elements || out.size() > tensor.elements - first)
+    fail(ErrorCode::kInternal, "{}: a read passes the end of tensor {}", name(), brief(tensor_name));
+  std::array<std::uint8_t, kChunkValues * sizeof(float)> bytes;
+  std::array<float, kChunkValues> values;
+  while (!out.empty()) {
+    const std::size_t skipped = first % type.values;
+    const std::size_t count = std::min(out.size(), kChunkValues - skipped);
+    const auto blocks = static_cast<int>((skipped + count + type.values - 1) / type.values);
+    file_.read(tensor.offset + first / type.values * type.bytes, std::as_writable_bytes(std::span(bytes).first(blocks * type.bytes)));
+    type.decode(bytes.data(), blocks, values.data());
+    std::copy_n(values.begin() + skipped, count, out.begin());
+    require_finite(out.first(count), name(), tensor_name, first);
+    out = out.subspan(count);
+    first += count;
+  }
+}
+
+}  // namespace kinglet::format::gguf

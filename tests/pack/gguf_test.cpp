@@ -1,0 +1,112 @@
+// Against files that the gguf package wrote: see tests/oracles/gguf_files.py.
+#include <nlohmann/json.hpp>
+
+#include "format/gguf/file.h"
+#include "format/hub_file.h"
+#include "runtime/conversations.h"
+#include "support/numbers.h"
+
+namespace kinglet::testing {
+namespace {
+
+using format::gguf::File;
+using namespace std::string_literals;
+
+std::filesystem::path gguf_path(const std::string& name) { return data_path("gguf/" + name + ".gguf"); }
+
+class Gguf : public ::testing::Test {
+ protected:
+  Result<void> packed(const std::filesystem::path& path) const { return pack(path, folder_ / "out", {.bits = "f32"}); }
+
+  Model opened(const std::string& name) const {
+    unwrap(packed(gguf_path(name)));
+    return unwrap(Model::open(folder_ / "out"));
+  }
+
+  std::filesystem::path edited(const std::string& name, const std::function<void(std::string&)>& edit) const {
+    std::string bytes = read_file(gguf_path(name), 1_MB);
+    edit(bytes);
+    write_file(folder_ / "edited.gguf", bytes);
+    return folder_ / "edited.gguf";
+  }
+
+  // Overwrites the bytes that lie `offset` after the first `mark`'s start.
+  std::filesystem::path with(const std::string& name, std::string_view mark, std::size_t offset, std::string_view text) const {
+    return edited(name, [&](std::string& bytes) { bytes.replace(bytes.find(mark) + offset, text.size(), text); });
+  }
+
+ private:
+  TempFolder folder_;
+};
+
+TEST_F(Gguf, DecodesEachTypeFromAnyElement) {
+  const File file(gguf_path("blocks"));
+  ASSERT_EQ(file.tensors().size(), 28U);
+  for (const auto& [name, tensor] : file.tensors()) {
+    if (name.ends_with(".floats")) continue;
+    EXPECT_EQ(tensor.type->name, name);
+    for (const auto& [first, count] : {std::pair(0, 512), {255, 2}, {37, 400}}) {
+      std::vector<float> decoded(count);
+      std::vector<float> expected(count);
+      file.read(name, first, decoded);
+      file.read(name + ".floats", first, expected);
+      EXPECT_EQ(decoded, expected) << name;
+    }
+  }
+}
+
+TEST_F(Gguf, GivesTheLogitsAndIdsOfTheFolderThatItCameFrom) {
+  const Json texts = format::read_object(data_path("tokenizer/golden.json"))["texts"];
+  for (const char* name : {"ragged", "qwen2", "qwen3", "smollm3", "gemma3", "lfm2"}) {
+    SCOPED_TRACE(name);
+    const Model model = opened(name);
+    const Model original = open_model(name, "f32");
+    EXPECT_LT(relative_error(logits_after(model, random_tokens(90)), logits_after(original, random_tokens(90))), 1e-5);
+    EXPECT_EQ(model.info().checkpoint, original.info().checkpoint);
+    EXPECT_THAT(model.info().end_tokens, ::testing::IsSupersetOf(original.info().end_tokens));
+    for (const std::string text : texts) EXPECT_EQ(unwrap(model.tokenize(text)), unwrap(original.tokenize(text))) << text;
+    Chat chat = unwrap(Chat::create(model));
+    Chat other = unwrap(Chat::create(original));
+    EXPECT_EQ(tokens_of(chat.send("Hello", kBrief)), tokens_of(other.send("Hello", kBrief)));
+  }
+}
+
+TEST_F(Gguf, AnAdapterActsAsItsPeftFolderDoes) {
+  const Model model = open_model("ragged", "f32");
+  const auto logits_under = [&](const std::filesystem::path& path) {
+    return logits_after(model, random_tokens(20), {.adapters = {{unwrap(Adapter::open(model, path))}}});
+  };
+  EXPECT_EQ(logits_under(gguf_path("adapter")), logits_under(data_path("gguf")));
+  EXPECT_NE(logits_under(gguf_path("adapter")), logits_after(model, random_tokens(20)));
+}
+
+TEST_F(Gguf, AnAdapterThatDoesNotFitIsRefused) {
+  const Model model = open_model("ragged", "f32");
+  EXPECT_TRUE(fails(Adapter::open(open_model("tiny", "f32"), gguf_path("adapter")), ErrorCode::kWrongModel, "shapes"));
+  EXPECT_TRUE(fails(Adapter::open(open_model("qwen2", "f32"), gguf_path("adapter")), ErrorCode::kWrongModel, "is qwen2"));
+  EXPECT_TRUE(fails(Adapter::open(model, with("adapter", "blk.1", 4, "7")), ErrorCode::kWrongModel, "blk.7"));
+  EXPECT_TRUE(fails(Adapter::open(model, gguf_path("ragged")), ErrorCode::kUnsupported, "an adapter is needed"));
+  EXPECT_TRUE(fails(packed(gguf_path("adapter")), ErrorCode::kUnsupported, "a model is needed"));
+}
+
+TEST_F(Gguf, RefusesByNameWhatItCannotRead) {
+  EXPECT_TRUE(fails(packed(with("qwen3", "qwen3", 0, "mamba")), ErrorCode::kUnsupported, R"(architecture is "mamba")"));
+  EXPECT_TRUE(fails(packed(with("qwen3", "qwen2", 0, "jais2")), ErrorCode::kUnsupported, R"(pre is "jais2")"));
+  EXPECT_TRUE(fails(packed(with("qwen3", "token_embd.weight", 17 + 20, "\x13")), ErrorCode::kUnsupported, "IQ1_S"));
+  EXPECT_TRUE(fails(packed(with("qwen3", "GGUF", 4, "\1")), ErrorCode::kUnsupported, "version 1"));
+  EXPECT_TRUE(fails(packed(with("qwen3", "GGUF", 4, "\0\0\0\3"s)), ErrorCode::kUnsupported, "big-endian"));
+  EXPECT_TRUE(fails(packed(with("qwen3", "GGUF", 15, "\1")), ErrorCode::kTooLarge, "65,536 tensors"));
+}
+
+TEST_F(Gguf, SaysWhenAFileIsNotWhole) {
+  const auto cut_to = [&](std::size_t size) { return packed(edited("qwen3", [&](std::string& bytes) { bytes.resize(size); })); };
+  const std::size_t size = std::filesystem::file_size(gguf_path("qwen3"));
+  for (const std::size_t length : {std::size_t{2}, std::size_t{3000}, size / 2, size - 1})
+    EXPECT_TRUE(fails(cut_to(length), ErrorCode::kDamaged, "cut short"));
+  EXPECT_TRUE(fails(packed(edited("qwen3", [](std::string& bytes) { std::fill(bytes.end() - 9000, bytes.end(), 0); })),
+                    ErrorCode::kDamaged, "ends in zeros"));
+  EXPECT_TRUE(fails(packed(with("qwen3", "GGUF", 0, "<htm")), ErrorCode::kDamaged, "not a GGUF file"));
+}
+
+}  // namespace
+}  // namespace kinglet::testing
