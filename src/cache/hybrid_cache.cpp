@@ -1,6 +1,7 @@
 #include "cache/hybrid_cache.h"
 
 #include <cstring>
+#include <utility>
 
 namespace kinglet::cache {
 namespace {

@@ -1,5 +1,7 @@
 #include "cache/sliding_layer.h"
 
+#include <utility>
+
 namespace kinglet::cache {
 
 using kernels::kBlockSlots;

@@ -15,7 +15,7 @@ Config::Config(std::string_view text, std::string file)
 Config Config::with_defaults(std::string_view defaults) const {
   Json fields = *fields_;
   const Json others = Json::parse(defaults);
-  for (const auto& [key, value] : others.items()) fields.emplace(key, value);
+  for (const auto& [key, value] : others.items()) fields.emplace(key, Json(value));
   Config whole = *this;
   whole.fields_ = std::make_shared<Json>(std::move(fields));
   return whole;
