@@ -8,7 +8,10 @@ option(KINGLET_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(KINGLET_EXAMPLES "Build the examples" OFF)
 option(KINGLET_BENCHMARKS "Build the benchmarks" OFF)
 option(KINGLET_INSTALL "Add the rules for cmake --install" ${PROJECT_IS_TOP_LEVEL})
-option(KINGLET_OPENMP "Offer OpenMP's threads, if the compiler has them" ${PROJECT_IS_TOP_LEVEL})
+option(KINGLET_BUNDLE "Make one archive with the dependencies inside" OFF)
+option(KINGLET_JNI "Build the library that the Kotlin interface loads" OFF)
+cmake_dependent_option(KINGLET_OPENMP "Offer OpenMP's threads, if the compiler has them" ${PROJECT_IS_TOP_LEVEL}
+                       "NOT KINGLET_BUNDLE" OFF)
 option(KINGLET_WERROR "Treat warnings as errors" OFF)
 option(KINGLET_PRECOMPILE "Precompile common headers: quicker from scratch, but ccache stands aside" OFF)
 set(KINGLET_SANITIZE "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
@@ -34,7 +37,7 @@ target_link_libraries(kinglet_internals INTERFACE kinglet_dependencies)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}" src/*.cpp)
 set(cli_sources ${library_sources})
-list(FILTER library_sources EXCLUDE REGEX "^src/cli/")
+list(FILTER library_sources EXCLUDE REGEX "^src/(cli|bindings/jni)/")
 list(FILTER cli_sources INCLUDE REGEX "^src/cli/")
 list(REMOVE_ITEM cli_sources src/cli/main.cpp)
 
@@ -52,6 +55,14 @@ include(kernels/kernels.cmake)
 list(FILTER library_sources INCLUDE REGEX "^src/(cache/|draft/|pack/(source|careful/|distill/)|train/(algebra|draft/))")
 set_source_files_properties(${library_sources} PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-O3>"
                                                           SKIP_PRECOMPILE_HEADERS ON)
+
+if(KINGLET_BUNDLE)
+  include(cmake/bundle.cmake)
+endif()
+
+if(KINGLET_JNI)
+  include(cmake/jni.cmake)
+endif()
 
 if(KINGLET_EXAMPLES)
   add_subdirectory(examples)

@@ -58,6 +58,25 @@ need_benchmark_library() {
   if is_macos; then brew_install google-benchmark; else apt_install libbenchmark-dev; fi
 }
 
+need_sanitizers() { apt_install clang-22 llvm-22 libclang-rt-22-dev; }
+
+need_libcxx() { apt_install clang-22 lld-22 llvm-22 libc++-22-dev libc++abi-22-dev; }
+
+need_java() {
+  if is_macos; then brew_install openjdk; else apt_install default-jdk-headless; fi
+}
+
+# Sets KOTLIN_HOME, unless that is set. Debian's Kotlin is too old, so this one is conda-forge's.
+need_kotlin() {
+  need_java
+  [[ -z ${KOTLIN_HOME:-} ]] || return 0
+  local prefix=$KINGLET_DEV_CACHE/kotlin
+  KOTLIN_HOME=$prefix/libexec/kotlin
+  [[ ! -x $KOTLIN_HOME/bin/kotlinc ]] || return 0
+  command -v micromamba >/dev/null || die "set KOTLIN_HOME to a Kotlin compiler's folder, or install micromamba"
+  micromamba create -y -q -p "$prefix" -c conda-forge --no-deps kotlin=2.3.20 >&2
+}
+
 need_shellcheck() {
   if is_macos; then brew_install shellcheck; else apt_install shellcheck; fi
 }

@@ -17,6 +17,11 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     -Wno-psabi) # notes on how structs were passed before GCC 10
 endif()
 
+if(KINGLET_BUNDLE)
+  # It is one object, so the app's linker can drop only sections. GCC's unique symbols could not be hidden.
+  add_compile_options(-ffunction-sections -fdata-sections $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
+endif()
+
 set(sanitizer_flags "")
 if(KINGLET_SANITIZE)
   set(sanitizer_flags -fsanitize=${KINGLET_SANITIZE})

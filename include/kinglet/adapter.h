@@ -21,8 +21,8 @@ struct OpenAdapter;
 // session let go of it. Opening it and letting go wait for the pass that is under way, if any.
 class Adapter {
  public:
-  // Reads all of a PEFT folder, a GGUF adapter or a file that save() wrote. The last fails with ErrorCode::kWrongModel
-  // unless the model has the same ModelInfo::checkpoint.
+  // Reads all of a PEFT folder, a GGUF adapter or a file that save() wrote. The last fails with
+  // ErrorCode::kWrongModel unless the model has the same ModelInfo::checkpoint.
   static Result<Adapter> open(const Model& model, const std::filesystem::path& path) noexcept;
   // Reads what save() wrote from inside a larger file, such as an APK.
   static Result<Adapter> open(const Model& model, int descriptor, std::uint64_t offset,

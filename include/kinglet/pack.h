@@ -36,8 +36,9 @@ struct PackOptions {
   TrainingData data{};
 };
 
-// In place of a folder it takes a GGUF file, or a model that was packed with 8 bits or f32. `output` is replaced only once
-// the new file is whole. Fast packing holds one layer in memory at a time, and any adapter.
+// In place of a folder it takes a GGUF file, or a model that was packed with 8 bits or f32. `output` is
+// replaced only once the new file is whole. Fast packing holds one layer in memory at a time, and any
+// adapter.
 //
 // With a size or more effort, it keeps its work in a folder named `output` with ".work" added, until it
 // succeeds. After a failure or a cancel, the same call goes on from there.

@@ -94,11 +94,11 @@ class Reply {
   std::optional<Event> poll() noexcept;
 
   FinishReason finish_reason() const noexcept;
-  Result<void> status() const noexcept;            // the cause of FinishReason::kError
-  std::string_view text() const noexcept;          // all kText events so far
-  std::string_view thinking() const noexcept;      // all kThinking events so far
+  Result<void> status() const noexcept;                   // the cause of FinishReason::kError
+  std::string_view text() const noexcept;                 // all kText events so far
+  std::string_view thinking() const noexcept;             // all kThinking events so far
   std::span<const ToolCall> tool_calls() const noexcept;  // once it has ended, unless it was cancelled
-  std::span<const Token> tokens() const noexcept;  // all that were sampled, the end token too
+  std::span<const Token> tokens() const noexcept;         // all that were sampled, the end token too
   const ReplyStats& stats() const noexcept;
 
  private:

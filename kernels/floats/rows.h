@@ -125,7 +125,10 @@ void gelu(const float* x, int count, float* out) {
 
 template <class Isa>
 void gelu_times(const float* gate, const float* up, int count, float* out) {
-  map<Isa>(count, out, [](Floats<Isa> value, Floats<Isa> factor) { return value / gelu_divisor<Isa>(value) * factor; }, gate, up);
+  map<Isa>(
+      count, out,
+      [](Floats<Isa> value, Floats<Isa> factor) { return value / gelu_divisor<Isa>(value) * factor; }, gate,
+      up);
 }
 
 template <class Isa>

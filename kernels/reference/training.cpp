@@ -88,7 +88,8 @@ void silu_gradient(const float* x, const float* gradient, int count, float* out)
 void gelu_gradient(const float* x, const float* gradient, int count, float* out) {
   for (int i = 0; i < count; ++i) {
     const float sigmoid = 1 / (1 + std::exp(-kGeluLinear * x[i] - kGeluCubic * x[i] * x[i] * x[i]));
-    out[i] = gradient[i] * sigmoid * (1 + x[i] * (kGeluLinear + 3 * kGeluCubic * x[i] * x[i]) * (1 - sigmoid));
+    out[i] =
+        gradient[i] * sigmoid * (1 + x[i] * (kGeluLinear + 3 * kGeluCubic * x[i] * x[i]) * (1 - sigmoid));
   }
 }
 

@@ -1,11 +1,10 @@
 #include "adapter/adapter_file.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
+#include "base/json_value.h"
 #include "base/pages.h"
 #include "format/hub_file.h"
 

@@ -2,9 +2,8 @@
 
 #include <fmt/ranges.h>
 
-#include <nlohmann/json.hpp>
-
 #include "base/error.h"
+#include "base/json_value.h"
 #include "format/gguf/dialect.h"
 #include "format/hub_file.h"
 #include "format/named_tensors.h"
@@ -38,28 +37,35 @@ std::map<graph::WeightId, std::string> stems_in(const File& file, const graph::G
   for (const Module& module : linear_modules(graph)) weights[module.name + ".weight"] = module.weight;
   std::map<graph::WeightId, std::string> stems;
   for (const auto& [name, tensor] : file.tensors()) {
-    const std::string stem = name.ends_with(kDown) || name.ends_with(kUp) ? name.substr(0, name.size() - kUp.size()) : "";
+    const std::string stem =
+        name.ends_with(kDown) || name.ends_with(kUp) ? name.substr(0, name.size() - kUp.size()) : "";
     const auto found = weights.find(Dialect::of(file).original_name(stem));
     if (found == weights.end() || stems.emplace(found->second, stem).first->second != stem)
-      fail(ErrorCode::kWrongModel, "{}: the tensor {} matches no linear layer of this model", file.name(), brief(name));
+      fail(ErrorCode::kWrongModel, "{}: the tensor {} matches no linear layer of this model", file.name(),
+           brief(name));
   }
-  if (stems.empty()) fail(ErrorCode::kWrongModel, "{} has no tensors, so it would change nothing", file.name());
+  if (stems.empty())
+    fail(ErrorCode::kWrongModel, "{} has no tensors, so it would change nothing", file.name());
   return stems;
 }
 
 int rank_of(const File& file, const std::string& stem, const graph::WeightSpec& spec) {
   const auto shape = [&](std::string_view half) {
     const auto found = file.tensors().find(stem + std::string(half));
-    if (found == file.tensors().end()) fail(ErrorCode::kDamaged, "{} lacks the tensor {}{}", file.name(), stem, half);
+    if (found == file.tensors().end())
+      fail(ErrorCode::kDamaged, "{} lacks the tensor {}{}", file.name(), stem, half);
     return found->second.shape;
   };
   const std::int64_t rank = shape(kDown)[0];
-  if (shape(kDown) != std::vector<std::int64_t>{rank, spec.columns} || shape(kUp) != std::vector<std::int64_t>{spec.rows, rank}) {
-    fail(ErrorCode::kWrongModel, "{}: the halves of {} have the shapes {} and {}, but this model's matrix is [{}, {}]",
-         file.name(), stem, shape(kUp), shape(kDown), spec.rows, spec.columns);
+  if (shape(kDown) != std::vector<std::int64_t>{rank, spec.columns} ||
+      shape(kUp) != std::vector<std::int64_t>{spec.rows, rank}) {
+    fail(ErrorCode::kWrongModel,
+         "{}: the halves of {} have the shapes {} and {}, but this model's matrix is [{}, {}]", file.name(),
+         stem, shape(kUp), shape(kDown), spec.rows, spec.columns);
   }
   if (rank > kMaxStoredRank)
-    fail(ErrorCode::kTooLarge, "{}: {} has a rank past the limit of {}", file.name(), stem, with_commas(kMaxStoredRank));
+    fail(ErrorCode::kTooLarge, "{}: {} has a rank past the limit of {}", file.name(), stem,
+         with_commas(kMaxStoredRank));
   return static_cast<int>(rank);
 }
 
@@ -77,7 +83,8 @@ void read_layer(const File& file, const std::string& stem, const graph::Graph& g
   layer.up.resize(stored.size());
   for (std::size_t row = 0; row < rows; ++row) {
     const float* const from = &stored[dialect.stored_row(spec.name, row, graph.head_size()) * rank];
-    for (std::size_t component = 0; component < rank; ++component) layer.up[component * rows + row] = from[component] * scale;
+    for (std::size_t component = 0; component < rank; ++component)
+      layer.up[component * rows + row] = from[component] * scale;
   }
   format::require_finite(layer.up, file.name(), stem + " times its alpha", 0);
 }

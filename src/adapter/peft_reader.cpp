@@ -2,14 +2,13 @@
 
 #include <fmt/ranges.h>
 
-#include <nlohmann/json.hpp>
-
 #include <cfloat>
 #include <cmath>
 #include <map>
 
 #include "adapter/peft_targets.h"
 #include "base/error.h"
+#include "base/json_value.h"
 #include "format/hub_file.h"
 #include "format/safetensors.h"
 

@@ -2,8 +2,6 @@
 
 #include <strings.h>
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <climits>
 #include <cmath>
@@ -13,6 +11,7 @@
 #include "adapter/name_pattern.h"
 #include "adapter/tensors.h"
 #include "base/error.h"
+#include "base/json_value.h"
 #include "format/hub_file.h"
 
 namespace kinglet::adapter {

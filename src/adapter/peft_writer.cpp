@@ -3,8 +3,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <nlohmann/json.hpp>
-
 #include <cerrno>
 #include <cstdio>
 #include <set>
@@ -13,6 +11,7 @@
 #include "adapter/peft_config.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/json_value.h"
 #include "format/safetensors_writer.h"
 
 namespace kinglet::adapter {

@@ -1,10 +1,9 @@
 #include "base/json.h"
 
-#include <nlohmann/json.hpp>
-
 #include <vector>
 
 #include "base/error.h"
+#include "base/json_value.h"
 
 namespace kinglet {
 namespace {

@@ -1,4 +1,4 @@
-// JSON with its keys in order. Include <nlohmann/json.hpp> only in source files: it is slow to compile.
+// JSON with its keys in order. Include "base/json_value.h" only in source files: it is slow to compile.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -8,7 +8,16 @@
 
 namespace kinglet {
 
-using Json = nlohmann::ordered_json;
+// It only sets the two types below apart from an app's own: see json_value.h.
+template <class T, class = void>
+struct JsonSerializer : nlohmann::adl_serializer<T, void> {};
+
+template <template <class, class, class...> class Object>
+using JsonWith = nlohmann::basic_json<Object, std::vector, std::string, bool, std::int64_t, std::uint64_t,
+                                      double, std::allocator, JsonSerializer>;
+
+using Json = JsonWith<nlohmann::ordered_map>;
+using SortedJson = JsonWith<std::map>;  // for objects with many keys
 
 constexpr int kMaxJsonDepth = 64;
 

@@ -15,13 +15,15 @@ std::uint64_t uncompressed_bytes(const Design& design, int tokens) {
 }  // namespace
 
 std::uint64_t Design::most_bytes() const {
-  return HybridCache::own_bytes(*this) + (is_full() ? FullCache::bytes(*graph, context) : uncompressed_bytes(*this, context));
+  return HybridCache::own_bytes(*this) +
+         (is_full() ? FullCache::bytes(*graph, context) : uncompressed_bytes(*this, context));
 }
 
 std::uint64_t Design::least_bytes(int pinned) const {
   constexpr int kLeastFree = 32;
   if (is_full()) return most_bytes();
-  return HybridCache::own_bytes(*this) + uncompressed_bytes(*this, std::min(pinned + std::max(kLeastFree, pinned / 4), context));
+  return HybridCache::own_bytes(*this) +
+         uncompressed_bytes(*this, std::min(pinned + std::max(kLeastFree, pinned / 4), context));
 }
 
 std::uint64_t Design::scratch_bytes(std::uint64_t bytes) const {

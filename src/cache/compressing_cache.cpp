@@ -50,7 +50,8 @@ CompressingCache::CompressingCache(Design design, std::uint64_t bytes)
     const graph::AttentionShape& shape = graph.layers[layer].attention;
     Turns*& turns = kinds[{graph.rope_of(layer), shape.head_size}];
     if (turns == nullptr) turns = &turns_.emplace_back(graph, layer, geometry_);
-    states_.back() = std::make_unique<IntegerLayer>(design_, layer, geometry_, timeline_, *turns,
+    states_.back() =
+        std::make_unique<IntegerLayer>(design_, layer, geometry_, timeline_, *turns,
                                        std::span(heads_).subspan(owners_.size(), shape.key_heads));
     for (int head = 0; head < shape.key_heads; ++head) {
       owners_.push_back({layer, head, turns});

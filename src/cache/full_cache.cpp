@@ -25,7 +25,8 @@ FullCache::FullCache(const Design& design) : design_(design) {
 
 std::uint64_t FullCache::bytes(const graph::Graph& graph, int slots) {
   std::uint64_t total = 0;
-  for (const graph::Layer& layer : graph.layers) total += layer.keeps_all() ? FloatCache::bytes(layer.attention, slots) : 0;
+  for (const graph::Layer& layer : graph.layers)
+    total += layer.keeps_all() ? FloatCache::bytes(layer.attention, slots) : 0;
   return total;
 }
 
@@ -41,7 +42,8 @@ void FullCache::for_each_run(int slots, FunctionRef<void(std::size_t, std::span<
 int FullCache::rewind(int length) {
   if (length >= length_) return length_;
   for (std::size_t layer = 0; layer < states_.size(); ++layer) {
-    if (design_.graph->layers[layer].keeps_all()) static_cast<FloatCache&>(*states_[layer]).wipe(length, length_);
+    if (design_.graph->layers[layer].keeps_all())
+      static_cast<FloatCache&>(*states_[layer]).wipe(length, length_);
   }
   return length_ = length;
 }

@@ -138,7 +138,8 @@ int HybridCache::follow(int kept, int wanted) {
   while (!live_.covers(kept)) {
     const int earlier = kept >= checkpoint_.earliest ? std::min(kept, checkpoint_.length) : 0;
     if (wanted - earlier > trained) {  // too far to read again, and compressed besides
-      if (const int warm = wanted - std::min(kWarmingTokens, trained / 2); kept > warm) kept = global_->rewind(warm);
+      if (const int warm = wanted - std::min(kWarmingTokens, trained / 2); kept > warm)
+        kept = global_->rewind(warm);
       set_extent({kept, kept, kept});
     } else if (earlier < kept) {
       kept = global_->rewind(earlier);
@@ -177,7 +178,8 @@ void HybridCache::adopt(const Cache& other, int length) {
 std::unique_ptr<Cache> HybridCache::clone(std::uint64_t bytes) const {
   auto copy = std::make_unique<HybridCache>(design_, global_->clone(bytes - own_bytes(design_)));
   copy->copy_from(*this);
-  std::copy_n(checkpoint_bytes_.as<std::byte>(), bytes_at(checkpoint_.length), copy->checkpoint_bytes_.as<std::byte>());
+  std::copy_n(checkpoint_bytes_.as<std::byte>(), bytes_at(checkpoint_.length),
+              copy->checkpoint_bytes_.as<std::byte>());
   copy->checkpoint_ = checkpoint_;
   copy->reply_from_ = reply_from_;
   return copy;

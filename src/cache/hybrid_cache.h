@@ -1,6 +1,6 @@
-// The cache of a model in which some layers look only a fixed way back. Those have rings, and another cache has
-// the rest. A ring can go back only by about a pass, so a copy is kept from the start of the last reply. Any
-// other rewind reads the tokens again.
+// The cache of a model in which some layers look only a fixed way back. Those have rings, and another cache
+// has the rest. A ring can go back only by about a pass, so a copy is kept from the start of the last reply.
+// Any other rewind reads the tokens again.
 #pragma once
 
 #include <vector>

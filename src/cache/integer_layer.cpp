@@ -18,7 +18,8 @@ IntegerLayer::IntegerLayer(const Design& design, int layer, const Geometry& geom
 }
 
 void IntegerLayer::append(int position, int head, const float* key, const float* value) {
-  codec(head).write(key, value, turns_.of_epoch(position / geometry_.epoch), heads_[head].recent(), timeline_.slot_of(position));
+  codec(head).write(key, value, turns_.of_epoch(position / geometry_.epoch), heads_[head].recent(),
+                    timeline_.slot_of(position));
 }
 
 void IntegerLayer::set_query(graph::Queries& queries, int index, const float* query,

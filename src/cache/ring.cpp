@@ -28,8 +28,8 @@ class ConvolutionRing final : public graph::ConvolutionState, public Ring {
 
 }  // namespace
 
-std::unique_ptr<graph::LayerState> make_float_state(const kernels::Kernels& path, const graph::Graph& graph, int layer,
-                                                    int slots) {
+std::unique_ptr<graph::LayerState> make_float_state(const kernels::Kernels& path, const graph::Graph& graph,
+                                                    int layer, int slots) {
   const graph::Layer& own = graph.layers[layer];
   if (own.taps > 0) return std::make_unique<ConvolutionRing>(own.taps, graph.hidden_size());
   if (own.keeps_all()) return std::make_unique<FloatCache>(path, own.attention, slots);

@@ -1,4 +1,5 @@
-// The state of a layer that looks only a fixed way back. Each position has one place, until a later one takes it.
+// The state of a layer that looks only a fixed way back. Each position has one place, until a later one takes
+// it.
 #pragma once
 
 #include <memory>
@@ -41,8 +42,8 @@ class Ring {
 };
 
 // Any layer's state, in floats. One that keeps all has room for `slots` positions.
-std::unique_ptr<graph::LayerState> make_float_state(const kernels::Kernels& path, const graph::Graph& graph, int layer,
-                                                    int slots);
+std::unique_ptr<graph::LayerState> make_float_state(const kernels::Kernels& path, const graph::Graph& graph,
+                                                    int layer, int slots);
 
 // These two are for layers that do not keep all. The state is a Ring too.
 std::unique_ptr<graph::LayerState> make_ring(const Design& design, int layer);

@@ -17,8 +17,10 @@ int SlidingLayer::segments(int /*head*/, int position) const {
   return std::min(position / kSegmentSlots + 1, shape().capacity / kSegmentSlots);
 }
 
-// The kernels hide the same first slots from all of their queries, so the window's edge takes one call for each token.
-void SlidingLayer::attend(const graph::Queries& queries, int segment, kernels::Strided<float> partials) const {
+// The kernels hide the same first slots from all of their queries, so the window's edge takes one call for
+// each token.
+void SlidingLayer::attend(const graph::Queries& queries, int segment,
+                          kernels::Strided<float> partials) const {
   const int channels = graph::channels_of(attention_);
   int firsts[kernels::kQueryTile];
   int visible[kernels::kQueryTile];
@@ -47,7 +49,8 @@ void SlidingLayer::attend(const graph::Queries& queries, int segment, kernels::S
   }
 }
 
-void SlidingFloats::run(kernels::Segment segment, const graph::Queries& queries, int first_query, int position) const {
+void SlidingFloats::run(kernels::Segment segment, const graph::Queries& queries, int first_query,
+                        int position) const {
   segment.keys = slots_.keys(queries.head, place_of(position));
   segment.values = slots_.values(queries.head, place_of(position));
   segment.queries = queries.own.floats + first_query * segment.channels;
@@ -55,7 +58,8 @@ void SlidingFloats::run(kernels::Segment segment, const graph::Queries& queries,
 }
 
 void SlidingFloats::for_each_run(int places, FunctionRef<void(std::span<std::byte>)> body) const {
-  const std::size_t size = kernels::blocks_for(places) * kernels::float_block_bytes(graph::channels_of(attention()));
+  const std::size_t size =
+      kernels::blocks_for(places) * kernels::float_block_bytes(graph::channels_of(attention()));
   for (int head = 0; head < attention().key_heads; ++head) {
     for (std::uint8_t* const run : {slots_.keys(head, 0), slots_.values(head, 0)})
       body(std::as_writable_bytes(std::span(run, size)));
@@ -96,7 +100,8 @@ void SlidingIntegers::append(int position, int head, const float* key, const flo
   codec(head).write(key, value, &turns_[turn_of(position / epoch_tokens_)], tier(head), place_of(position));
 }
 
-void SlidingIntegers::set_query(graph::Queries& queries, int index, const float* query, const float* /*angles*/) const {
+void SlidingIntegers::set_query(graph::Queries& queries, int index, const float* query,
+                                const float* /*angles*/) const {
   codec(queries.head).set_query(query, index, queries.own);
 }
 
@@ -104,7 +109,8 @@ void SlidingIntegers::finish(int head, float* total, float* out) const {
   codec(head).restore_value(total, total[channels_ + 1], out);
 }
 
-void SlidingIntegers::run(kernels::Segment segment, const graph::Queries& queries, int first_query, int position) const {
+void SlidingIntegers::run(kernels::Segment segment, const graph::Queries& queries, int first_query,
+                          int position) const {
   kernels::Run runs[kSegmentSlots];
   for (int slot = segment.hidden; slot < segment.visible[segment.count - 1]; ++segment.run_count) {
     const int epoch = (position + slot) / epoch_tokens_;

@@ -1,5 +1,5 @@
-// Attention over the last few hundred tokens. Its segments start at fixed positions, as a whole cache's do, so
-// that results do not depend on the batch.
+// Attention over the last few hundred tokens. Its segments start at fixed positions, as a whole cache's do,
+// so that results do not depend on the batch.
 #pragma once
 
 #include <vector>
@@ -20,7 +20,8 @@ class SlidingLayer : public graph::AttentionState, public Ring {
   static Shape shape_for(const graph::AttentionShape& shape);
 
   // Fills in the rest of `segment`, for the queries from `first_query` on and the blocks from `position` on.
-  virtual void run(kernels::Segment segment, const graph::Queries& queries, int first_query, int position) const = 0;
+  virtual void run(kernels::Segment segment, const graph::Queries& queries, int first_query,
+                   int position) const = 0;
 
   const graph::AttentionShape& attention() const { return attention_; }
 
@@ -47,7 +48,8 @@ class SlidingFloats final : public SlidingLayer {
   void for_each_run(int places, FunctionRef<void(std::span<std::byte>)> body) const override;
 
  private:
-  void run(kernels::Segment segment, const graph::Queries& queries, int first_query, int position) const override;
+  void run(kernels::Segment segment, const graph::Queries& queries, int first_query,
+           int position) const override;
 
   const kernels::Kernels& path_;
   FloatCache slots_;
@@ -67,7 +69,8 @@ class SlidingIntegers final : public SlidingLayer {
   void for_each_run(int places, FunctionRef<void(std::span<std::byte>)> body) const override;
 
  private:
-  void run(kernels::Segment segment, const graph::Queries& queries, int first_query, int position) const override;
+  void run(kernels::Segment segment, const graph::Queries& queries, int first_query,
+           int position) const override;
   Codec codec(int head) const { return {path_, attention(), profile_, head}; }
   Tier tier(int head) const;
   std::size_t turn_of(int epoch) const { return epoch % epochs_.size() * channels_; }

@@ -348,7 +348,8 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
   chat.text("--session", "FILE", arguments.session_file, "Go on from this file if it exists, and save to it");
   chat.text("--tools", "FILE", arguments.tools_file, "A JSON list of functions that the model may call");
   const auto store_choice = [&](const std::string& name) {
-    arguments.reply.tool_choice = name == "auto" ? ToolChoice::kAuto : (name == "none" ? ToolChoice::kNone : ToolChoice::kRequired);
+    arguments.reply.tool_choice =
+        name == "auto" ? ToolChoice::kAuto : (name == "none" ? ToolChoice::kNone : ToolChoice::kRequired);
   };
   chat.choice("--tool-choice", "auto|none|required", store_choice, "Whether it calls one (default auto)");
   chat.choice(

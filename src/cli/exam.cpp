@@ -1,11 +1,10 @@
 #include "cli/exam.h"
 
-#include <nlohmann/json.hpp>
-
 #include <set>
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/json_value.h"
 #include "base/stopwatch.h"
 #include "cli/cache_files.h"
 #include "cli/interrupt.h"

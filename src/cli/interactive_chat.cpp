@@ -86,11 +86,14 @@ class Conversation {
   // The model goes on once each of its calls has one.
   void give_result(std::string result) {
     std::vector<Message> messages(chat_.messages().begin(), chat_.messages().end());
-    const auto caller = std::find_if(messages.rbegin(), messages.rend(), [](const Message& message) { return message.role != "tool"; });
-    const std::ptrdiff_t waiting = caller == messages.rend() ? 0 : std::ssize(caller->tool_calls) - (caller - messages.rbegin());
+    const auto caller = std::find_if(messages.rbegin(), messages.rend(),
+                                     [](const Message& message) { return message.role != "tool"; });
+    const std::ptrdiff_t waiting =
+        caller == messages.rend() ? 0 : std::ssize(caller->tool_calls) - (caller - messages.rbegin());
     if (waiting < 1) return report_error("no tool call is waiting for a result");
     messages.push_back({"tool", std::move(result)});
-    if (const Result<void> set = chat_.set_messages(std::move(messages)); !set) return report_error(set.error());
+    if (const Result<void> set = chat_.set_messages(std::move(messages)); !set)
+      return report_error(set.error());
     if (waiting == 1) show(chat_.respond(options_));
   }
 

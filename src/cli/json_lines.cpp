@@ -1,8 +1,7 @@
 #include "cli/json_lines.h"
 
-#include <nlohmann/json.hpp>
-
 #include "base/error.h"
+#include "base/json_value.h"
 
 namespace kinglet::cli {
 namespace {

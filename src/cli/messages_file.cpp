@@ -1,9 +1,7 @@
 #include "cli/messages_file.h"
 
-#include <nlohmann/json.hpp>
-
 #include "base/error.h"
-#include "base/json.h"
+#include "base/json_value.h"
 #include "cli/text_input.h"
 #include "cli/tool_files.h"
 

@@ -18,7 +18,8 @@ struct ModelRequest {
 
 enum class Needs { kTokenizer, kEverything };
 
-// The folder or GGUF file that `name` stands for, after downloading what is needed of it. None for a packed file.
+// The folder or GGUF file that `name` stands for, after downloading what is needed of it. None for a packed
+// file.
 std::optional<std::filesystem::path> source_folder(const std::string& name, Needs needs);
 
 // Downloads, packs and verifies, each only if no earlier run has. A --memory that is too small is refused

@@ -1,8 +1,7 @@
 #include "cli/tool_files.h"
 
-#include <nlohmann/json.hpp>
-
 #include "base/error.h"
+#include "base/json_value.h"
 #include "cli/messages_file.h"
 #include "cli/text_input.h"
 #include "text/schema/grammar.h"
@@ -40,7 +39,8 @@ ToolCall to_call(const Json& function, const std::string& name) {
 
 std::string read_schema(const std::filesystem::path& path) {
   std::string schema = read_text_file(path, LineEnds::kKeep);
-  if (schema.empty()) fail(ErrorCode::kInvalidArgument, "{} is empty. For any JSON, write {{}}.", path.string());
+  if (schema.empty())
+    fail(ErrorCode::kInvalidArgument, "{} is empty. For any JSON, write {{}}.", path.string());
   about(path.string(), [&] { text::schema::compile(schema, {}, ToolChoice::kAuto); });
   return schema;
 }

@@ -1,10 +1,9 @@
 #include "cli/training_files.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/json_value.h"
 #include "cli/json_lines.h"
 #include "cli/messages_file.h"
 #include "cli/text_input.h"
@@ -47,7 +46,8 @@ std::vector<Message> chat_in(const Json& record, const std::string& name, Wanted
       refuse_other_meanings(message, name);
     }
     if (is_given(record, "tools")) {
-      fail(ErrorCode::kUnsupported, R"({} has "tools", which training would leave out. Describe them in the system message.)", name);
+      fail(ErrorCode::kUnsupported,
+           R"({} has "tools", which training would leave out. Describe them in the system message.)", name);
     }
     return to_messages(record, name);
   }

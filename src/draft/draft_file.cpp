@@ -1,12 +1,11 @@
 #include "draft/draft_file.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <array>
 #include <climits>
 
 #include "base/error.h"
+#include "base/json_value.h"
 #include "format/hub_file.h"
 #include "format/model_file.h"
 

@@ -1,8 +1,7 @@
 #include "format/hub_file.h"
 
-#include <nlohmann/json.hpp>
-
 #include "base/error.h"
+#include "base/json_value.h"
 
 namespace kinglet::format {
 namespace {

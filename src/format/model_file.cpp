@@ -1,9 +1,7 @@
 #include "format/model_file.h"
 
-#include <nlohmann/json.hpp>
-
 #include "base/error.h"
-#include "base/json.h"
+#include "base/json_value.h"
 
 namespace kinglet::format {
 namespace {

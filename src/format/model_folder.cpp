@@ -1,7 +1,5 @@
 #include "format/model_folder.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <array>
 #include <limits>
@@ -9,6 +7,7 @@
 #include <sstream>
 
 #include "base/error.h"
+#include "base/json_value.h"
 #include "format/hub_file.h"
 
 namespace kinglet::format {

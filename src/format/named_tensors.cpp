@@ -1,11 +1,10 @@
 #include "format/named_tensors.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
+#include "base/json_value.h"
 #include "format/hub_file.h"
 
 namespace kinglet::format {

@@ -16,7 +16,8 @@ class NamedTensors {
   virtual std::vector<std::string> names() const = 0;       // sorted
   virtual std::vector<std::string> last_names() const = 0;  // of the tensor that ends each file
   virtual std::vector<std::int64_t> shape(const std::string& name) const = 0;
-  // Fills `out` from element `first` on. Refuses NaN, infinities and unknown types. Threads may call it at once.
+  // Fills `out` from element `first` on. Refuses NaN, infinities and unknown types. Threads may call it at
+  // once.
   virtual void read(const std::string& name, std::uint64_t first, std::span<float> out) const = 0;
   virtual const char* config_name() const = 0;  // for messages
 };

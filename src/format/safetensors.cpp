@@ -1,13 +1,12 @@
 #include "format/safetensors.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <tuple>
 
 #include "base/error.h"
+#include "base/json_value.h"
 #include "format/halves.h"
 #include "format/hub_file.h"
 #include "format/named_tensors.h"

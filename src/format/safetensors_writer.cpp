@@ -1,9 +1,7 @@
 #include "format/safetensors_writer.h"
 
-#include <nlohmann/json.hpp>
-
 #include "base/file.h"
-#include "base/json.h"
+#include "base/json_value.h"
 
 namespace kinglet::format {
 

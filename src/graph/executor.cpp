@@ -48,7 +48,8 @@ void convolve(const Pass& pass, const Convolve& step) {
   const int width = op.width;
   const int taps = pass.graph.layers[step.layer].taps;
   const auto input = [&](int row, int back) {
-    return static_cast<ConvolutionState&>(*(*pass.rows[row]->states)[step.layer]).input(pass.rows[row]->position - back);
+    return static_cast<ConvolutionState&>(*(*pass.rows[row]->states)[step.layer])
+        .input(pass.rows[row]->position - back);
   };
   pass.for_each_row([&](int row, int /*worker*/) {
     const float* const x = pass.value(op.inputs[0], row);
@@ -187,7 +188,8 @@ bool Executor::run(const Weights& weights, const Request& request) {
       const Step& step = plan_.steps[index];
       if (!advance(step)) return false;
       // Once the last state is written, the rest of the layer matters only to rows that want something of it.
-      if (layer + 1 == request.end_layer && (std::holds_alternative<Attend>(step.work) || std::holds_alternative<Convolve>(step.work))) {
+      if (layer + 1 == request.end_layer &&
+          (std::holds_alternative<Attend>(step.work) || std::holds_alternative<Convolve>(step.work))) {
         keep_rows(pass, step.live, [&](const Row& row) { return wants_this(row) || wants_final(row); });
       }
     }

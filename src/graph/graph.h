@@ -45,7 +45,8 @@ struct WeightSpec {
   int columns = 0;
   // The first matrix with the same input. They share a multiplier, so the input is rounded once.
   WeightId leader = kNone;
-  // How a vector differs from the checkpoint's. With taps, it is [tap][channel] here and [channel][1][tap] there.
+  // How a vector differs from the checkpoint's. With taps, it is [tap][channel] here and [channel][1][tap]
+  // there.
   float offset = 0;
   int taps = 0;
 
@@ -68,7 +69,7 @@ struct Layer {
   ValueId input = kNone;
   ValueId output = kNone;
   AttentionShape attention{};  // without any heads in a convolution's layer
-  int taps = 0;              // of that convolution
+  int taps = 0;                // of that convolution
 
   bool keeps_all() const { return taps == 0 && attention.window == 0; }
 };

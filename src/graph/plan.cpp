@@ -101,7 +101,8 @@ class Fuser {
   }
 
   void take_gate(Projection& work) {
-    const ValueId gate = std::max(only_reader(work.linears[0], OpKind::kSilu), only_reader(work.linears[0], OpKind::kGelu));
+    const ValueId gate =
+        std::max(only_reader(work.linears[0], OpKind::kSilu), only_reader(work.linears[0], OpKind::kGelu));
     const ValueId product = only_reader(work.linears[1], OpKind::kMultiply);
     if (gate == kNone || product == kNone || only_reader(gate, OpKind::kMultiply) != product) return;
     work.finish = Projection::Finish::kGate;

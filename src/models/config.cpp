@@ -1,10 +1,9 @@
 #include "models/config.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/json_value.h"
 #include "format/hub_file.h"
 
 namespace kinglet::models {

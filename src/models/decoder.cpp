@@ -102,7 +102,8 @@ void Decoder::attention(const Attention& options) {
   const ValueId keys = linear(owner + "k_proj", input, width / shape.group(), options.input_bias);
   const ValueId values = linear(owner + "v_proj", input, width / shape.group(), options.input_bias);
   const ValueId mixed = add({.kind = OpKind::kAttention,
-                             .inputs = {placed(queries, options.query_norm, options.rope), placed(keys, options.key_norm, options.rope), values},
+                             .inputs = {placed(queries, options.query_norm, options.rope),
+                                        placed(keys, options.key_norm, options.rope), values},
                              .width = width});
   add_to_stream(linear(owner + options.output, mixed, hidden_, options.output_bias), options.output_norm);
 }
@@ -112,11 +113,13 @@ void Decoder::convolution(const Convolution& options) {
   graph_.layers.back().taps = options.taps;
   const std::string owner = prefix_ + "conv.";
   const ValueId input = norm(prefix_ + options.norm, stream_, hidden_);
-  const ValueId mixed = add({.kind = OpKind::kConvolution,
-                             .inputs = {linear(owner + "in_proj", input, 3 * hidden_, options.bias), kNone, kNone},
-                             .weight = weight({.name = owner + "conv.weight", .columns = options.taps * hidden_, .taps = options.taps}),
-                             .bias = bias(owner + "conv", hidden_, options.bias),
-                             .width = hidden_});
+  const ValueId mixed =
+      add({.kind = OpKind::kConvolution,
+           .inputs = {linear(owner + "in_proj", input, 3 * hidden_, options.bias), kNone, kNone},
+           .weight = weight(
+               {.name = owner + "conv.weight", .columns = options.taps * hidden_, .taps = options.taps}),
+           .bias = bias(owner + "conv", hidden_, options.bias),
+           .width = hidden_});
   add_to_stream(linear(owner + "out_proj", mixed, hidden_, options.bias), nullptr);
 }
 
@@ -133,7 +136,8 @@ graph::Graph Decoder::finish() {
   if (std::ranges::none_of(graph_.layers, &graph::Layer::keeps_all))
     config_.refuse("num_hidden_layers", "at least one layer must attend to the whole context");
   const ValueId input = norm(family_.last_norm, stream_, hidden_);
-  const WeightId head = config_.flag(family_.tying_key, false) ? graph_.embedding() : matrix("lm_head", vocabulary_, hidden_);
+  const WeightId head =
+      config_.flag(family_.tying_key, false) ? graph_.embedding() : matrix("lm_head", vocabulary_, hidden_);
   add({.kind = OpKind::kLinear, .inputs = {input, kNone, kNone}, .weight = head, .width = vocabulary_});
   return std::move(graph_);
 }
@@ -150,7 +154,8 @@ WeightId Decoder::weight(graph::WeightSpec spec) {
 }
 
 WeightId Decoder::matrix(const std::string& name, int rows, int columns, WeightId leader) {
-  return weight({name + ".weight", rows, columns, leader == kNone ? static_cast<WeightId>(graph_.weights.size()) : leader});
+  return weight({name + ".weight", rows, columns,
+                 leader == kNone ? static_cast<WeightId>(graph_.weights.size()) : leader});
 }
 
 WeightId Decoder::bias(const std::string& name, int size, bool is_wanted) {
@@ -171,7 +176,8 @@ ValueId Decoder::linear(const std::string& name, ValueId input, int rows, bool h
   });
   return add({.kind = OpKind::kLinear,
               .inputs = {input, kNone, kNone},
-              .weight = matrix(name, rows, graph_.ops[input].width, first == graph_.ops.end() ? kNone : first->weight),
+              .weight = matrix(name, rows, graph_.ops[input].width,
+                               first == graph_.ops.end() ? kNone : first->weight),
               .bias = bias(name, rows, has_bias),
               .width = rows});
 }
@@ -183,7 +189,10 @@ ValueId Decoder::apply(OpKind kind, ValueId first, ValueId second) {
 ValueId Decoder::placed(ValueId heads, const char* head_norm, int rope) {
   if (head_norm != nullptr) heads = norm(prefix_ + "self_attn." + head_norm, heads, shape_.head_size);
   if (rope == kNone) return heads;
-  return add({.kind = OpKind::kRope, .inputs = {heads, kNone, kNone}, .rope = rope, .width = graph_.ops[heads].width});
+  return add({.kind = OpKind::kRope,
+              .inputs = {heads, kNone, kNone},
+              .rope = rope,
+              .width = graph_.ops[heads].width});
 }
 
 void Decoder::add_to_stream(ValueId result, const char* result_norm) {

@@ -74,7 +74,8 @@ class Decoder {
  private:
   graph::ValueId add(graph::Op op);
   graph::WeightId weight(graph::WeightSpec spec);
-  graph::WeightId matrix(const std::string& name, int rows, int columns, graph::WeightId leader = graph::kNone);
+  graph::WeightId matrix(const std::string& name, int rows, int columns,
+                         graph::WeightId leader = graph::kNone);
   graph::WeightId bias(const std::string& name, int size, bool is_wanted);
   graph::ValueId norm(const std::string& name, graph::ValueId input, int size);
   graph::ValueId linear(const std::string& name, graph::ValueId input, int rows, bool has_bias);

@@ -11,8 +11,10 @@ namespace {
 // transformers 5 keeps both in rope_parameters. In 4, rope_scaling is for the full layers alone.
 Rope rope_for(const Config& config, bool slides) {
   const Config own = config.object("rope_parameters").object(slides ? "sliding_attention" : "full_attention");
-  const double base = slides ? config.positive("rope_local_base_freq", 1e4) : config.positive("rope_theta", 1e6);
-  return {!slides && config.has("rope_scaling") ? config.object("rope_scaling") : own, own.positive("rope_theta", base)};
+  const double base =
+      slides ? config.positive("rope_local_base_freq", 1e4) : config.positive("rope_theta", 1e6);
+  return {!slides && config.has("rope_scaling") ? config.object("rope_scaling") : own,
+          own.positive("rope_theta", base)};
 }
 
 }  // namespace
@@ -34,15 +36,17 @@ graph::Graph build_gemma3(const Config& given) {
   const int pattern = config.count("sliding_window_pattern", INT_MAX, 6);
   const bool bias = config.flag("attention_bias", false);
   while (decoder.next_layer()) {
-    const bool slides = types.empty() ? (decoder.layer() + 1) % pattern != 0 : types[decoder.layer()] == "sliding_attention";
-    decoder.attention({.rope = slides ? local_rope : global_rope,
-                       .window = slides ? config.count("sliding_window", INT_MAX, 4096) : 0,
-                       .scale = static_cast<float>(1 / std::sqrt(config.positive("query_pre_attn_scalar", 256))),
-                       .input_bias = bias,
-                       .output_bias = bias,
-                       .query_norm = "q_norm",
-                       .key_norm = "k_norm",
-                       .output_norm = "post_attention_layernorm"});
+    const bool slides =
+        types.empty() ? (decoder.layer() + 1) % pattern != 0 : types[decoder.layer()] == "sliding_attention";
+    decoder.attention(
+        {.rope = slides ? local_rope : global_rope,
+         .window = slides ? config.count("sliding_window", INT_MAX, 4096) : 0,
+         .scale = static_cast<float>(1 / std::sqrt(config.positive("query_pre_attn_scalar", 256))),
+         .input_bias = bias,
+         .output_bias = bias,
+         .query_norm = "q_norm",
+         .key_norm = "k_norm",
+         .output_norm = "post_attention_layernorm"});
     decoder.gated_mlp({.activation = decoder.activation("hidden_activation"),
                        .norm = "pre_feedforward_layernorm",
                        .output_norm = "post_feedforward_layernorm"});

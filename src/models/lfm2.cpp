@@ -18,7 +18,8 @@ int mlp_width(const Config& config) {
   const bool is_rounded = config.has("block_ffn_dim_multiplier");
   const double width = two_thirds * config.positive("block_ffn_dim_multiplier", 1);
   const int multiple = is_rounded ? config.count("block_multiple_of", kernels::kMaxColumns, 256) : 1;
-  if (width < 1 || width + multiple > kernels::kMaxColumns) config.fail_field(key, "a width that can be adjusted");
+  if (width < 1 || width + multiple > kernels::kMaxColumns)
+    config.fail_field(key, "a width that can be adjusted");
   return kernels::round_up(static_cast<int>(width), multiple);
 }
 
@@ -35,7 +36,8 @@ graph::Graph build_lfm2(const Config& given) {
   const std::vector<std::string> types = decoder.layer_types({"conv", "full_attention"});
   const std::vector<double> attending = config.numbers("full_attn_idxs");
   while (decoder.next_layer()) {
-    const bool is_listed = !config.has("full_attn_idxs") || std::ranges::count(attending, decoder.layer()) > 0;
+    const bool is_listed =
+        !config.has("full_attn_idxs") || std::ranges::count(attending, decoder.layer()) > 0;
     if (types.empty() ? is_listed : types[decoder.layer()] == "full_attention") {
       decoder.attention({.rope = rope,
                          .norm = "operator_norm",

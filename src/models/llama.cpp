@@ -13,7 +13,8 @@ graph::Graph build_llama(const Config& config) {
   const bool bias = config.flag("attention_bias", false);
   while (decoder.next_layer()) {
     decoder.attention({.rope = rope, .input_bias = bias, .output_bias = bias});
-    decoder.gated_mlp({.activation = decoder.activation("hidden_act"), .bias = config.flag("mlp_bias", false)});
+    decoder.gated_mlp(
+        {.activation = decoder.activation("hidden_act"), .bias = config.flag("mlp_bias", false)});
   }
   return decoder.finish();
 }

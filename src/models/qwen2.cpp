@@ -5,7 +5,8 @@
 namespace kinglet::models {
 
 graph::Graph build_qwen2(const Config& given) {
-  const Config config = given.with_defaults(R"({"max_position_embeddings": 32768, "num_key_value_heads": 32})");
+  const Config config =
+      given.with_defaults(R"({"max_position_embeddings": 32768, "num_key_value_heads": 32})");
   Decoder decoder(config);
   decoder.refuse_windows();
   const int rope = decoder.add_rope(usual_rope(config, 1e4));

@@ -5,14 +5,18 @@
 namespace kinglet::models {
 
 graph::Graph build_qwen3(const Config& given) {
-  const Config config =
-      given.with_defaults(R"({"max_position_embeddings": 32768, "num_key_value_heads": 32, "head_dim": 128})");
+  const Config config = given.with_defaults(
+      R"({"max_position_embeddings": 32768, "num_key_value_heads": 32, "head_dim": 128})");
   Decoder decoder(config);
   decoder.refuse_windows();
   const int rope = decoder.add_rope(usual_rope(config, 1e4));
   const bool bias = config.flag("attention_bias", false);
   while (decoder.next_layer()) {
-    decoder.attention({.rope = rope, .input_bias = bias, .output_bias = bias, .query_norm = "q_norm", .key_norm = "k_norm"});
+    decoder.attention({.rope = rope,
+                       .input_bias = bias,
+                       .output_bias = bias,
+                       .query_norm = "q_norm",
+                       .key_norm = "k_norm"});
     decoder.gated_mlp({.activation = decoder.activation("hidden_act")});
   }
   return decoder.finish();

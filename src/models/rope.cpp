@@ -26,7 +26,8 @@ void divide(const Config& rope, std::vector<float>& frequencies) {
   const std::vector<double> divisors = rope.numbers("divisors");
   if (divisors.size() != frequencies.size() || std::ranges::min(divisors) < 1e-20)
     rope.fail_field("divisors", "a positive number for each pair of a head's channels");
-  for (std::size_t pair = 0; pair < divisors.size(); ++pair) frequencies[pair] = static_cast<float>(frequencies[pair] / divisors[pair]);
+  for (std::size_t pair = 0; pair < divisors.size(); ++pair)
+    frequencies[pair] = static_cast<float>(frequencies[pair] / divisors[pair]);
 }
 
 void refuse_parts_of_heads(const Config& config) {

@@ -18,7 +18,8 @@ graph::Graph build_smollm3(const Config& given) {
   while (decoder.next_layer()) {
     const bool has_rope = turns.empty() ? (decoder.layer() + 1) % interval != 0 : turns[decoder.layer()] != 0;
     decoder.attention({.rope = has_rope ? rope : graph::kNone, .input_bias = bias, .output_bias = bias});
-    decoder.gated_mlp({.activation = decoder.activation("hidden_act"), .bias = config.flag("mlp_bias", false)});
+    decoder.gated_mlp(
+        {.activation = decoder.activation("hidden_act"), .bias = config.flag("mlp_bias", false)});
   }
   return decoder.finish();
 }

@@ -30,7 +30,8 @@ Source::Source(std::string place, std::unique_ptr<format::NamedTensors> tensors,
   for (const graph::WeightSpec& spec : graph.weights) match(spec);
   for (const std::string& name : checkpoint_->last_names()) {
     const auto found = std::ranges::find(names_, name);
-    if (found != names_.end() && !name.ends_with(".bias") && graph.weights[found - names_.begin()].offset == 0)
+    if (found != names_.end() && !name.ends_with(".bias") &&
+        graph.weights[found - names_.begin()].offset == 0)
       refuse_zeroed_tail(static_cast<graph::WeightId>(found - names_.begin()));
   }
   const std::set<std::string> used(names_.begin(), names_.end());
@@ -57,8 +58,8 @@ void Source::match(const graph::WeightSpec& spec) {
   const std::string name =
       is_tied && !checkpoint_->contains(spec.name) && checkpoint_->contains(kHead) ? kHead : spec.name;
   if (!checkpoint_->contains(name)) {
-    fail(ErrorCode::kDamaged, "{} lacks the tensor {}, which its {} calls for{}", folder_, name, checkpoint_->config_name(),
-         name == kHead ? " unless tie_word_embeddings is true" : "");
+    fail(ErrorCode::kDamaged, "{} lacks the tensor {}, which its {} calls for{}", folder_, name,
+         checkpoint_->config_name(), name == kHead ? " unless tie_word_embeddings is true" : "");
   }
   if (checkpoint_->shape(name) != shape_of(spec)) {
     fail(ErrorCode::kDamaged, "{}: {} has the shape {}, but its {} makes it {}", folder_, name,
@@ -137,7 +138,8 @@ std::vector<float> Source::read_vector(graph::WeightId weight) const {
   if (packed_ != nullptr || (spec.taps == 0 && spec.offset == 0)) return stored;
   const int taps = std::max(spec.taps, 1);
   std::vector<float> values(stored.size());
-  for (int i = 0; i < spec.columns; ++i) values[i % taps * (spec.columns / taps) + i / taps] = stored[i] + spec.offset;
+  for (int i = 0; i < spec.columns; ++i)
+    values[i % taps * (spec.columns / taps) + i / taps] = stored[i] + spec.offset;
   return values;
 }
 

@@ -98,7 +98,8 @@ Engine::Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length
   info_.file_bytes = length;
   for (int layer = 0; layer < graph_.layer_count(); ++layer) {
     const std::size_t floats = cache::KeyProfile::floats(graph_.layers[layer].attention);
-    key_profiles_.push_back(floats > 0 ? format::read_floats(file_, format::key_profile_section(layer), floats) : nullptr);
+    key_profiles_.push_back(
+        floats > 0 ? format::read_floats(file_, format::key_profile_section(layer), floats) : nullptr);
   }
   for (Token token = 0; token < tokenizer_.size(); ++token)
     longest_token_ = std::max(longest_token_, tokenizer_.bytes(token).size());
@@ -118,7 +119,7 @@ MemoryUse Engine::own_memory() const {
   const std::uint64_t length = pages_.bytes().size();
   const std::uint64_t mapped = pages_.is_file() ? length : 0;
   return {mapped, length - mapped + executor_.bytes() + guess_bytes() +
- text::schema::TokenIndex::bytes(graph_.vocabulary()) + kBookkeepingBytes};
+                      text::schema::TokenIndex::bytes(graph_.vocabulary()) + kBookkeepingBytes};
 }
 
 MemoryUse Engine::estimate_memory(const SessionOptions& options) {

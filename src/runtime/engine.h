@@ -40,7 +40,7 @@ class Engine {
   cache::Design cache_design(std::shared_ptr<const CachePolicy> policy, int context);
   const text::Tokenizer& tokenizer() const { return tokenizer_; }
   std::size_t longest_token() const { return longest_token_; }  // in bytes
-  const text::schema::TokenIndex& token_index() const;  // made by the first call
+  const text::schema::TokenIndex& token_index() const;          // made by the first call
   struct ThinkingMarks {
     Token open;
     Token close;

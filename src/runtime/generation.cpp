@@ -75,7 +75,9 @@ Generation::Generation(const std::shared_ptr<Conversation>& conversation)
       history_(paused_reply(*conversation).history),
       tools_(conversation->paused->tools),
       options_(conversation->paused->options),
-      written_(text_for(sequence(), options_, start_of(sequence().tokens().first(conversation->paused->stats.prompt_tokens), history_, tools_))),
+      written_(text_for(
+          sequence(), options_,
+          start_of(sequence().tokens().first(conversation->paused->stats.prompt_tokens), history_, tools_))),
       shown_(conversation->paused->shown.size()),
       shown_thinking_(conversation->paused->shown_thinking.size()),
       stats_(conversation->paused->stats) {
@@ -179,15 +181,15 @@ void Generation::after_pass(const Stopwatch& stopwatch) noexcept {
 FinishReason Generation::sample(std::span<const float> logits) {
   const Engine& engine = sequence().engine();
   const Token token =
-      sampler_->sample(logits, sequence().tokens().last(std::min(sequence().size(), sequence().context())), written_.allowed(engine));
+      sampler_->sample(logits, sequence().tokens().last(std::min(sequence().size(), sequence().context())),
+                       written_.allowed(engine));
   tokens_.push_back(token);
   sequence().queue({&token, 1});
   written_.push(engine, token);
 
   const bool is_last = engine.is_end(token) || written_.is_complete();
   const bool is_longest = std::ssize(tokens_) == options_.max_tokens;
-  if (!is_last && !is_longest && sequence().size() < sequence().most_tokens())
-    return FinishReason::kNone;
+  if (!is_last && !is_longest && sequence().size() < sequence().most_tokens()) return FinishReason::kNone;
   written_.finish();
   if (is_last) return FinishReason::kStop;
   return is_longest ? FinishReason::kLength : FinishReason::kContextFull;
@@ -250,7 +252,8 @@ std::optional<Event> Generation::fresh_output() noexcept {
   if (shown_thinking_ < written_.thinking().size())
     return take(Event::Kind::kThinking, written_.thinking(), shown_thinking_);
   if (shown_ < written_.text().size()) return take(Event::Kind::kText, written_.text(), shown_);
-  if (shown_calls_ < calls_.size()) return Event{.kind = Event::Kind::kToolCall, .call = &calls_[shown_calls_++]};
+  if (shown_calls_ < calls_.size())
+    return Event{.kind = Event::Kind::kToolCall, .call = &calls_[shown_calls_++]};
   return std::nullopt;
 }
 

@@ -72,7 +72,8 @@ Result<std::string> Model::detokenize(std::span<const Token> tokens) const noexc
     text::TextStream stream({}, 0);
     for (const Token token : tokens) stream.push(engine.tokenizer().bytes(token));
     stream.finish();
-    return std::string(stream.text().substr(engine.tokenizer().strips_space() && stream.text().starts_with(' ') ? 1 : 0));
+    return std::string(
+        stream.text().substr(engine.tokenizer().strips_space() && stream.text().starts_with(' ') ? 1 : 0));
   });
 }
 

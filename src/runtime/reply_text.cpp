@@ -28,7 +28,8 @@ std::size_t find_outside_strings(std::string_view json, char wanted) {
   return json.npos;
 }
 
-// The matcher has seen to its form. The arguments stay as they were written, so that the cache still fits them.
+// The matcher has seen to its form. The arguments stay as they were written, so that the cache still fits
+// them.
 ToolCall call_in(std::string_view json) {
   const std::size_t name = json.find('"', json.find(':')) + 1;
   const std::size_t arguments = json.find('{', name);
@@ -46,7 +47,8 @@ ReplyText::ReplyText(const Engine& engine, const ReplyOptions& options, const St
       thinking_({}, engine.thinking_marks() ? most_tokens * engine.longest_token() : 0),
       text_(stops_for(options, allows_prose_ && !start.tools.empty()), most_tokens * engine.longest_token()) {
   if (!options.schema.empty() && !options.stop.empty())
-    fail(ErrorCode::kInvalidArgument, "a stop string could cut the JSON short. Give stop or a schema, not both.");
+    fail(ErrorCode::kInvalidArgument,
+         "a stop string could cut the JSON short. Give stop or a schema, not both.");
   text::schema::Grammar grammar = text::schema::compile(options.schema, start.tools, options.tool_choice);
   if (allows_prose_ && start.tools.empty()) return;
   const bool goes_on_with_json = grammar.answer != text::schema::kNoRule && !start.lead.empty();
@@ -55,7 +57,8 @@ ReplyText::ReplyText(const Engine& engine, const ReplyOptions& options, const St
   engine.token_index();
   if (!start.tools.empty()) calls_.reserve(most_tokens * engine.longest_token());
   if (goes_on_with_json && (start.lead.starts_with('<') || !matcher_->accept(start.lead)))
-    fail(ErrorCode::kInvalidArgument, "the message to continue is not the start of JSON that fits the schema");
+    fail(ErrorCode::kInvalidArgument,
+         "the message to continue is not the start of JSON that fits the schema");
   if (!allows_prose_ && !goes_on_with_json && part_ == Part::kText) part_ = Part::kBeforeText;
 }
 

@@ -47,7 +47,8 @@ void Sampler::check(const ReplyOptions& options) {
 
 std::size_t Sampler::bytes(int vocabulary) { return vocabulary * (sizeof(float) + sizeof(Candidate)); }
 
-Token Sampler::sample(std::span<const float> logits, std::span<const Token> context, std::span<const std::uint8_t> allowed) {
+Token Sampler::sample(std::span<const float> logits, std::span<const Token> context,
+                      std::span<const std::uint8_t> allowed) {
   const std::span<const float> scores = masked(penalized(logits, context), allowed);
   if (options_.top_k == 1) {
     keep_highest(scores, 1);
@@ -69,9 +70,10 @@ std::span<const float> Sampler::penalized(std::span<const float> logits, std::sp
 
 std::span<const float> Sampler::masked(std::span<const float> scores, std::span<const std::uint8_t> allowed) {
   if (allowed.empty()) return scores;
-  std::transform(scores.begin(), scores.end(), allowed.begin(), scores_.begin(), [](float score, std::uint8_t is_allowed) {
-    return is_allowed != 0 ? score : -std::numeric_limits<float>::infinity();
-  });
+  std::transform(scores.begin(), scores.end(), allowed.begin(), scores_.begin(),
+                 [](float score, std::uint8_t is_allowed) {
+                   return is_allowed != 0 ? score : -std::numeric_limits<float>::infinity();
+                 });
   return scores_;
 }
 
@@ -117,8 +119,8 @@ double Sampler::weigh_all(std::span<const float> scores) {
       floats_.exponentials(scores.data(), top, 1 / options_.temperature, size, scores_.data());
   if (!std::isfinite(top) || !std::isfinite(total) || total < 1) fail_not_finite();
   // Tokens below this share cannot together reach into the nucleus, so they need no sorting.
-  const float least =
-      std::clamp(std::max((1 - options_.top_p) * total / static_cast<float>(size), options_.min_p), kLeastWeight, 1.0F);
+  const float least = std::clamp(
+      std::max((1 - options_.top_p) * total / static_cast<float>(size), options_.min_p), kLeastWeight, 1.0F);
   candidates_.clear();
   for (Token token = 0; token < size; ++token) {
     if (scores_[token] >= least) candidates_.push_back({scores_[token], token});

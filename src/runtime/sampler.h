@@ -20,7 +20,7 @@ class Sampler {
   std::uint64_t seed() const { return seed_; }
   // `allowed` has 1 or 0 for each token, or is empty.
   Token sample(std::span<const float> logits, std::span<const Token> context,
- std::span<const std::uint8_t> allowed = {});
+               std::span<const std::uint8_t> allowed = {});
 
  private:
   struct Candidate {

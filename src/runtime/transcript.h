@@ -28,7 +28,8 @@ class Transcript {
  public:
   using Ending = text::ChatTemplate::Ending;
 
-  explicit Transcript(const Engine& engine, const std::vector<Tool>& tools = {}, std::optional<bool> thinking = {});
+  explicit Transcript(const Engine& engine, const std::vector<Tool>& tools = {},
+                      std::optional<bool> thinking = {});
 
   std::span<const Tool> tools() const { return writer_->tools(); }
   std::span<const Message> messages() const { return messages_; }

@@ -59,7 +59,8 @@ void WordEncoder::spell(std::string_view word) {
   for (bool after_unknown = false; !word.empty();) {
     const std::size_t size = tables_.characters.empty() ? 1 : first_sequence(word).length;
     const bool is_known = add_symbols(word.substr(0, size));
-    if (!is_known && tables_.unknown != kNoToken && !(after_unknown && tables_.has(TokenizerTables::kFuseUnknown)))
+    if (!is_known && tables_.unknown != kNoToken &&
+        !(after_unknown && tables_.has(TokenizerTables::kFuseUnknown)))
       symbols_.push_back(tables_.unknown);
     after_unknown = !is_known;
     word.remove_prefix(size);

@@ -1,7 +1,6 @@
 #include "text/chat_template.h"
 
-#include <nlohmann/json.hpp>
-
+#include "base/json_value.h"
 #include "text/jinja/evaluator.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/string_ops.h"
@@ -66,7 +65,8 @@ Value to_value(Heap& heap, const Json& json) {
   if (json.is_boolean()) return Value(json.get<bool>());
   if (json.is_string()) return heap.text(json.get_ref<const std::string&>(), Origin::kMessage);
   if (json.is_number()) {
-    const bool is_integer = json.is_number_unsigned() ? json.get<std::uint64_t>() <= INT64_MAX : !json.is_number_float();
+    const bool is_integer =
+        json.is_number_unsigned() ? json.get<std::uint64_t>() <= INT64_MAX : !json.is_number_float();
     return is_integer ? Value(json.get<std::int64_t>()) : Value(json.get<double>());
   }
   Value whole = heap.sequence(json.is_object() ? Kind::kDict : Kind::kList);

@@ -43,7 +43,7 @@ class ChatTemplate {
   }
   // The messages of `earlier` and then those of `later`, so that a long history need not be copied.
   MarkedText render(std::span<const Message> earlier, std::span<const Message> later, Ending ending,
- const Setup& setup) const;
+                    const Setup& setup) const;
 
   // Fails unless a user's message reaches the prompt. Any text is valid Jinja, the wrong file's too.
   void check_shows_messages() const;

@@ -1,11 +1,10 @@
 #include "text/gguf_vocabulary.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <numeric>
 
 #include "base/error.h"
+#include "base/json_value.h"
 #include "format/hub_file.h"
 #include "text/tokenizer_compiler.h"
 #include "text/tokenizer_spec.h"
@@ -21,7 +20,8 @@ enum TokenType { kNormal = 1, kUnknown = 2, kControl = 3, kUserDefined = 4, kUnu
 
 std::string key_of(const char* name) { return std::string("tokenizer.ggml.") + name; }
 
-const Json& list_of(const File& file, const char* name, bool (Json::*is_item)() const noexcept, std::size_t size = 0) {
+const Json& list_of(const File& file, const char* name, bool (Json::*is_item)() const noexcept,
+                    std::size_t size = 0) {
   const Json& list = file[key_of(name)];
   if (!list.is_array() || !std::ranges::all_of(list, is_item) || (size > 0 && list.size() != size))
     format::fail_field(file.name(), key_of(name), "a whole list of the right type", list);
@@ -33,7 +33,9 @@ bool flag(const File& file, const char* name, bool otherwise) {
 }
 
 std::string word_pattern(std::string_view digits) {
-  return fmt::format(R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|{}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)", digits);
+  return fmt::format(
+      R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|{}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+      digits);
 }
 
 // Returns whether texts start with a BOS unless the file says otherwise.
@@ -55,7 +57,8 @@ bool read_byte_level(const File& file, TokenizerSpec& spec) {
   for (const Json& merge : list_of(file, "merges", &Json::is_string)) {
     const auto& line = merge.get_ref<const std::string&>();
     const std::size_t space = line.find(' ', 1);
-    if (space == std::string::npos) format::fail_field(file.name(), key_of("merges"), "pairs of tokens", merge);
+    if (space == std::string::npos)
+      format::fail_field(file.name(), key_of("merges"), "pairs of tokens", merge);
     spec.merges.emplace_back(line.substr(0, space), line.substr(space + 1));
   }
   return is_llama3;
@@ -73,7 +76,7 @@ void read_pieces(const File& file, const Json& tokens, const Json& types, Tokeni
   std::ranges::stable_sort(ids, std::greater(), [&](Token id) { return scores[id]; });
   for (const Token id : ids) {
     const auto& piece = tokens[id].get_ref<const std::string&>();
-    if (types[id] != kNormal || piece.size() > kMaxAddedTokenBytes) continue;
+    if ((types[id] != kNormal && types[id] != kUserDefined) || piece.size() > kMaxAddedTokenBytes) continue;
     for (std::size_t cut = piece.size(); cut-- > 1;) {
       if (spec.vocabulary.contains(piece.substr(0, cut)) && spec.vocabulary.contains(piece.substr(cut)))
         spec.merges.emplace_back(piece.substr(0, cut), piece.substr(cut));
@@ -85,7 +88,8 @@ void read_pieces(const File& file, const Json& tokens, const Json& types, Tokeni
 
 void add_id(const File& file, const char* name, std::size_t tokens, std::vector<Token>& ids) {
   const Json& id = file[key_of(name)];
-  if (!id.is_number_integer() || id < 0 || id >= tokens) format::fail_field(file.name(), key_of(name), "a token's id", id);
+  if (!id.is_number_integer() || id < 0 || id >= tokens)
+    format::fail_field(file.name(), key_of(name), "a token's id", id);
   ids.push_back(id.get<Token>());
 }
 
@@ -99,8 +103,11 @@ std::vector<std::byte> compile_gguf_tokenizer(const File& file) {
   TokenizerSpec spec;
   for (std::size_t id = 0; id < tokens.size(); ++id) {
     const auto& piece = tokens[id].get_ref<const std::string&>();
-    if (!is_utf8(piece)) fail(ErrorCode::kDamaged, "{}: token {} is not UTF-8. Download it again.", file.name(), id);
-    if (piece.empty() || types[id] == kUnused || !spec.vocabulary.emplace(piece, static_cast<Token>(id)).second) continue;
+    if (!is_utf8(piece))
+      fail(ErrorCode::kDamaged, "{}: token {} is not UTF-8. Download it again.", file.name(), id);
+    if (piece.empty() || types[id] == kUnused ||
+        !spec.vocabulary.emplace(piece, static_cast<Token>(id)).second)
+      continue;
     if (types[id] == kUnknown) spec.unknown = piece;
     if (types[id] == kUnknown || types[id] == kControl) spec.added.push_back({piece, AddedToken::kSpecial});
     if (types[id] == kUserDefined) spec.added.push_back({piece, 0});

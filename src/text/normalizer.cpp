@@ -16,7 +16,8 @@ Normalized normalize(std::uint32_t flags, MarkedView input) {
   };
   if ((flags & TokenizerTables::kPrependsSpace) != 0 && !input.text.empty()) add(' ', 0);
   for (std::size_t at = 0; at < input.text.size();) {
-    const bool is_mark = (flags & TokenizerTables::kMarksSpaces) != 0 && input.text.substr(at).starts_with(kSpaceMark);
+    const bool is_mark =
+        (flags & TokenizerTables::kMarksSpaces) != 0 && input.text.substr(at).starts_with(kSpaceMark);
     add(is_mark ? ' ' : input.text[at], at);
     at += is_mark ? kSpaceMark.size() : 1;
   }

@@ -6,7 +6,8 @@
 
 namespace kinglet::text {
 
-constexpr std::uint32_t kNormalizing = TokenizerTables::kNfc | TokenizerTables::kMarksSpaces | TokenizerTables::kPrependsSpace;
+constexpr std::uint32_t kNormalizing =
+    TokenizerTables::kNfc | TokenizerTables::kMarksSpaces | TokenizerTables::kPrependsSpace;
 
 // Under TokenizerTables::flags. Where tokenizers makes a mark of each space, this makes a space of each mark:
 // either way the two become one, and tokens' bytes have spaces.

@@ -47,25 +47,28 @@ PreTokenizer::PreTokenizer(const TokenizerTables& tables, Jit jit) {
 }
 
 // Each step sees one piece of the step before as its whole text: a lookahead cannot see past the piece.
-void PreTokenizer::split_from(std::size_t first_step, std::string_view text, bool is_start, SplitPattern::Scratch& scratch,
-                              const WordSink& sink) const {
+void PreTokenizer::split_from(std::size_t first_step, std::string_view text, bool is_start,
+                              SplitPattern::Scratch& scratch, const WordSink& sink) const {
   if (text.empty()) return;
   if (first_step == steps_.size()) {
     sink(text);
     return;
   }
   const Step& step = steps_[first_step];
-  if (step.kind == Kind::kPrefixSpace || step.kind == Kind::kPrefixMark || step.kind == Kind::kPrefixFirstMark) {
+  if (step.kind == Kind::kPrefixSpace || step.kind == Kind::kPrefixMark ||
+      step.kind == Kind::kPrefixFirstMark) {
     const bool has_one = step.kind == Kind::kPrefixSpace ? text.starts_with(' ') : starts_with_mark(text);
     const bool needs_one = !has_one && (is_start || step.kind != Kind::kPrefixFirstMark);
-    return split_from(first_step + 1, std::string(needs_one ? " " : "").append(text), is_start, scratch, sink);
+    return split_from(first_step + 1, std::string(needs_one ? " " : "").append(text), is_start, scratch,
+                      sink);
   }
   const auto pass_on = [&](std::string_view piece) {
     split_from(first_step + 1, piece, is_start && piece.data() == text.data(), scratch, sink);
   };
   const auto find = [&](std::size_t from) {
     if (step.pattern) return step.pattern->find(text, from, scratch);
-    return step.kind == Kind::kSplitAtMarks ? find_marked_word(text, from) : find_digits(text, from, step.kind);
+    return step.kind == Kind::kSplitAtMarks ? find_marked_word(text, from)
+                                            : find_digits(text, from, step.kind);
   };
   for (std::size_t at = 0; at < text.size();) {
     const Match match = find(at);

@@ -18,8 +18,10 @@ class PreTokenizer {
 
   PreTokenizer(const TokenizerTables& tables, Jit jit);
 
-  // Passes on each word of valid UTF-8 `text`, in order. No word is empty. `is_start`: nothing came before it.
-  void split(std::string_view text, bool is_start, SplitPattern::Scratch& scratch, const WordSink& sink) const {
+  // Passes on each word of valid UTF-8 `text`, in order. No word is empty. `is_start`: nothing came before
+  // it.
+  void split(std::string_view text, bool is_start, SplitPattern::Scratch& scratch,
+             const WordSink& sink) const {
     split_from(0, text, is_start, scratch, sink);
   }
 
@@ -29,8 +31,8 @@ class PreTokenizer {
     std::optional<SplitPattern> pattern;
   };
 
-  void split_from(std::size_t first_step, std::string_view text, bool is_start, SplitPattern::Scratch& scratch,
-                  const WordSink& sink) const;
+  void split_from(std::size_t first_step, std::string_view text, bool is_start,
+                  SplitPattern::Scratch& scratch, const WordSink& sink) const;
 
   std::vector<Step> steps_;
 };

@@ -1,10 +1,9 @@
 #include "text/prompt_writer.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/json_value.h"
 #include "text/schema/grammar.h"
 
 namespace kinglet::text {
@@ -18,15 +17,16 @@ Json descriptions_of(std::span<const Tool> tools) {
   Json list = Json::array();
   for (const Tool& tool : tools) {
     const Json parameters = Json::parse(tool.parameters.empty() ? schema::kNoParameters : tool.parameters);
-    const Json function = {{"name", tool.name}, {"description", tool.description}, {"parameters", parameters}};
+    const Json function = {
+        {"name", tool.name}, {"description", tool.description}, {"parameters", parameters}};
     list.push_back({{"type", "function"}, {"function", function}});
   }
   return list;
 }
 
 std::string text_of(const ToolCall& call) {
-  return fmt::format("{}\n{{\"name\": \"{}\", \"arguments\": {}}}\n{}", kCallOpener, call.name, call.arguments,
-                     kCallCloser);
+  return fmt::format("{}\n{{\"name\": \"{}\", \"arguments\": {}}}\n{}", kCallOpener, call.name,
+                     call.arguments, kCallCloser);
 }
 
 bool teaches_calls(const ChatTemplate& chat_template) {
@@ -37,7 +37,8 @@ bool teaches_calls(const ChatTemplate& chat_template) {
     const std::string prompt =
         chat_template.render({&question, 1}, {}, ChatTemplate::Ending::kAskForReply, setup).text;
     const std::string_view signs[] = {tool.name, kCallOpener, "\"arguments\""};
-    return std::ranges::all_of(signs, [&](std::string_view sign) { return prompt.find(sign) != prompt.npos; });
+    return std::ranges::all_of(signs,
+                               [&](std::string_view sign) { return prompt.find(sign) != prompt.npos; });
   } catch (const Failure&) {
     return false;
   }
@@ -63,7 +64,8 @@ PromptWriter::PromptWriter(ChatTemplate chat_template, std::vector<Tool> tools, 
 }
 
 // Results in a row make one message, since some templates insist that the roles alternate.
-void PromptWriter::add_plainly(const Message& message, bool follows_a_result, std::vector<Message>& messages) const {
+void PromptWriter::add_plainly(const Message& message, bool follows_a_result,
+                               std::vector<Message>& messages) const {
   const auto add_line = [&](const std::string& line) {
     std::string& content = messages.back().content;
     if (!content.empty() && !content.ends_with('\n')) content += '\n';
@@ -80,7 +82,8 @@ void PromptWriter::add_plainly(const Message& message, bool follows_a_result, st
 MarkedText PromptWriter::render(std::span<const Message> earlier, std::span<const Message> later,
                                 ChatTemplate::Ending ending) const {
   const auto has_calls = [](const Message& message) { return !message.tool_calls.empty(); };
-  if (instructions_.empty() && std::ranges::none_of(earlier, has_calls) && std::ranges::none_of(later, has_calls))
+  if (instructions_.empty() && std::ranges::none_of(earlier, has_calls) &&
+      std::ranges::none_of(later, has_calls))
     return template_.render(earlier, later, ending, setup_);
   std::vector<Message> messages;
   bool follows_a_result = false;

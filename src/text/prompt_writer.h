@@ -1,5 +1,5 @@
-// A chat template with a chat's tools. Calls have one form for all models, that of Qwen and SmolLM3. A template
-// that does not teach it has the tools and their results written into plain messages.
+// A chat template with a chat's tools. Calls have one form for all models, that of Qwen and SmolLM3. A
+// template that does not teach it has the tools and their results written into plain messages.
 #pragma once
 
 #include <optional>

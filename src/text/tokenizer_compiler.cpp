@@ -54,7 +54,9 @@ std::optional<unsigned char> lone_byte(std::string_view spelling) {
   return spelling == fmt::format("<0x{:02X}>", byte) ? std::optional(byte) : std::nullopt;
 }
 
-std::string with_spaces(std::string_view spelling) { return normalize(TokenizerTables::kMarksSpaces, {spelling}).text; }
+std::string with_spaces(std::string_view spelling) {
+  return normalize(TokenizerTables::kMarksSpaces, {spelling}).text;
+}
 
 std::uint32_t flags_of(const TokenizerSpec& spec) {
   return (spec.nfc ? TokenizerTables::kNfc : 0) | (spec.fuse_unknown ? TokenizerTables::kFuseUnknown : 0) |
@@ -143,9 +145,11 @@ class Compiler {
       place(id, bytes);
       if (byte) byte_tokens_[*byte] = id;
       if (spelling.empty() || spelling == " " || first_sequence(spelling).length < spelling.size()) continue;
-      (bytes.size() == 1 ? characters_[static_cast<unsigned char>(bytes[0])] : characters_.emplace_back()) = id;
+      (bytes.size() == 1 ? characters_[static_cast<unsigned char>(bytes[0])] : characters_.emplace_back()) =
+          id;
     }
-    std::ranges::sort(std::span(characters_).subspan(kAsciiCharacters), {}, [&](Token id) { return tokens_[id]; });
+    std::ranges::sort(std::span(characters_).subspan(kAsciiCharacters), {},
+                      [&](Token id) { return tokens_[id]; });
   }
 
   // Like tokenizers, this numbers them in order and takes no notice of the ids that the file gives them.
@@ -162,7 +166,8 @@ class Compiler {
         if (is_new) place(next_id++, spec_.by_characters ? with_spaces(token.content) : token.content);
       }
       if ((token.flags & AddedToken::kSpecial) != 0 && is_symbol(token.content, id)) {
-        fail(ErrorCode::kUnsupported, "the special token {} is also a byte or a character, so messages could spell it",
+        fail(ErrorCode::kUnsupported,
+             "the special token {} is also a byte or a character, so messages could spell it",
              quoted_excerpt(token.content));
       }
       added_by_id_[id] = &token;
@@ -185,7 +190,8 @@ class Compiler {
     token_starts_.push_back(intern("").offset);
     for (const auto& [id, token] : added_by_id_) {
       const bool is_normalized = (token->flags & AddedToken::kNormalized) != 0;
-      const std::string content = is_normalized ? normalize(flags_of(spec_), {token->content}).text : token->content;
+      const std::string content =
+          is_normalized ? normalize(flags_of(spec_), {token->content}).text : token->content;
       if (content.size() > kMaxAddedTokenBytes) {
         fail(ErrorCode::kTooLarge, "the added token {} is longer than {} bytes", quoted_excerpt(content),
              kMaxAddedTokenBytes);

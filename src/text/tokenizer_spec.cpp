@@ -1,16 +1,14 @@
 #include "text/tokenizer_spec.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/json.h"
+#include "base/json_value.h"
 
 namespace kinglet::text {
 namespace {
 
-using Value = nlohmann::json;  // ordered_json would take quadratic time on the vocabulary
+using Value = SortedJson;  // Json would take quadratic time on the vocabulary
 using Type = Value::value_t;
 using Kind = SplitStep::Kind;
 
@@ -119,7 +117,8 @@ void read_model(const Field& model, TokenizerSpec& spec) {
   spec.ignore_merges = model["ignore_merges"].flag();
   spec.byte_fallback = model["byte_fallback"].flag();
   const Field unfitting = model[spec.by_characters ? "ignore_merges" : "byte_fallback"];
-  if (unfitting.flag()) unfitting.refuse(spec.by_characters ? "it needs ByteLevel" : "ByteLevel has no use for it");
+  if (unfitting.flag())
+    unfitting.refuse(spec.by_characters ? "it needs ByteLevel" : "ByteLevel has no use for it");
 
   const Field vocabulary = model["vocab"];
   const auto& entries = vocabulary.as(Type::object).get_ref<const Value::object_t&>();
@@ -174,7 +173,8 @@ void read_normalizer(const Field& field, TokenizerSpec& spec) {
       spec.nfc = true;
     } else if (replaces(stage, " ", kSpaceMark)) {
       spec.marks_spaces = true;
-    } else if (!stage["type"].is("Prepend") || !stage["prepend"].is(kSpaceMark) || std::exchange(spec.prepends_space, true)) {
+    } else if (!stage["type"].is("Prepend") || !stage["prepend"].is(kSpaceMark) ||
+               std::exchange(spec.prepends_space, true)) {
       stage["type"].refuse("Kinglet has NFC, and Prepend and Replace for SentencePiece's spaces");
     }
   }
@@ -185,7 +185,8 @@ std::optional<Kind> prefix_of_metaspace(const Field& stage) {
   if (!stage["replacement"].is(kSpaceMark)) stage["replacement"].refuse("Metaspace must use U+2581");
   const Field scheme = stage["prepend_scheme"];
   if (scheme.is("never") || !stage["add_prefix_space"].flag(true)) return std::nullopt;
-  if (!scheme.is_null() && !scheme.is("first") && !scheme.is("always")) scheme.refuse("it can be always, first or never");
+  if (!scheme.is_null() && !scheme.is("first") && !scheme.is("always"))
+    scheme.refuse("it can be always, first or never");
   return scheme.is("first") ? Kind::kPrefixFirstMark : Kind::kPrefixMark;
 }
 
@@ -203,7 +204,8 @@ void read_pre_tokenizer(const Field& field, TokenizerSpec& spec) {
       if (stage["split"].flag(true)) spec.steps.push_back({Kind::kSplitAtMarks});
     } else if (spec.by_characters || spec.prepends_space) {
       // Gemma's splits at spaces, of which none is left.
-      if (!type.is("Split") || !stage["pattern"]["String"].is(" ") || stage["invert"].flag() || !spec.marks_spaces)
+      if (!type.is("Split") || !stage["pattern"]["String"].is(" ") || stage["invert"].flag() ||
+          !spec.marks_spaces)
         type.refuse("only Digits and Metaspace can follow SentencePiece's spaces");
     } else if (type.is("ByteLevel")) {
       byte_level = true;
@@ -216,7 +218,8 @@ void read_pre_tokenizer(const Field& field, TokenizerSpec& spec) {
       type.refuse("Kinglet has ByteLevel, Digits, Metaspace and Split");
     }
   }
-  if (!byte_level && !spec.by_characters) field.refuse("it must end with ByteLevel, unless spaces become U+2581");
+  if (!byte_level && !spec.by_characters)
+    field.refuse("it must end with ByteLevel, unless spaces become U+2581");
   if (spec.steps.size() > kMaxSplitSteps) {
     fail(ErrorCode::kTooLarge, "pre_tokenizer has more than {} steps", kMaxSplitSteps);
   }

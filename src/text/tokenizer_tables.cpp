@@ -50,7 +50,8 @@ std::uint32_t take_word(Bytes& rest) { return take<std::uint32_t>(rest, 1)[0]; }
 
 void check_vocabulary(const TokenizerTables& tables) {
   require(tables.token_starts.size() >= 2 && tables.token_starts.size() - 1 <= kMaxTokens &&
-              tables.merge_starts.size() == tables.token_starts.size() && tables.byte_tokens.size() == 256 && (tables.characters.empty() || tables.characters.size() >= kAsciiCharacters),
+              tables.merge_starts.size() == tables.token_starts.size() && tables.byte_tokens.size() == 256 &&
+              (tables.characters.empty() || tables.characters.size() >= kAsciiCharacters),
           "a table has the wrong length");
   require(
       std::ranges::is_sorted(tables.token_starts) && tables.token_starts.back() <= tables.strings.size() &&
@@ -61,7 +62,8 @@ void check_vocabulary(const TokenizerTables& tables) {
   const auto is_optional = [&](Token token) { return token == kNoToken || is_token(token); };
   const std::size_t ascii = std::min(kAsciiCharacters, tables.characters.size());
   require(is_optional(tables.unknown) && std::ranges::all_of(tables.characters.first(ascii), is_optional) &&
- std::ranges::all_of(tables.characters.subspan(ascii), is_token) && std::ranges::all_of(tables.byte_tokens, is_optional) &&
+              std::ranges::all_of(tables.characters.subspan(ascii), is_token) &&
+              std::ranges::all_of(tables.byte_tokens, is_optional) &&
               std::ranges::all_of(tables.merges, is_token, &Merge::merged) &&
               std::ranges::all_of(tables.whole_words, is_token) &&
               std::ranges::all_of(tables.added, is_token, &AddedToken::id) &&

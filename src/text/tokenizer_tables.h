@@ -101,7 +101,8 @@ struct TokenizerTables {
   std::span<const SplitStep> steps;
   std::span<const Token> prefix;  // what the post-processor puts around a text
   std::span<const Token> suffix;
-  // Empty unless words start as characters. Each ASCII one's token or kNoToken, and then the others by their bytes.
+  // Empty unless words start as characters. Each ASCII one's token or kNoToken, and then the others by their
+  // bytes.
   std::span<const Token> characters;
 };
 

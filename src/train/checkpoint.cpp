@@ -1,11 +1,10 @@
 #include "train/checkpoint.h"
 
-#include <nlohmann/json.hpp>
-
 #include <cmath>
 #include <cstring>
 
 #include "base/error.h"
+#include "base/json_value.h"
 #include "format/hub_file.h"
 #include "format/model_file.h"
 

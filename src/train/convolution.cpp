@@ -40,7 +40,9 @@ void Convolution::backward(Rows gradient, Rows out) const {
     mix(*this, row, slopes + width);
     floats.multiply(slopes + width, gradient[row], width, slopes + width);
     std::fill_n(slopes, width, 0.0F);  // of the product that goes in, at first
-    for (int back = 0; back < taps_of(*this) && row + back < rows && positions[row + back] == positions[row] + back; ++back) {
+    for (int back = 0;
+         back < taps_of(*this) && row + back < rows && positions[row + back] == positions[row] + back;
+         ++back) {
       const float* const gate = input[row + back] + width;
       const float* const later = gradient[row + back];
       const float* const weights = tap(*this, back);

@@ -20,7 +20,9 @@ std::vector<graph::Layer> stages_of(const graph::Graph& graph) {
   return stages;
 }
 
-bool stays_in_row(const Op& op) { return op.kind != OpKind::kLinear && op.kind != OpKind::kAttention && op.kind != OpKind::kConvolution; }
+bool stays_in_row(const Op& op) {
+  return op.kind != OpKind::kLinear && op.kind != OpKind::kAttention && op.kind != OpKind::kConvolution;
+}
 
 std::size_t row_bytes(const graph::Graph& graph) {
   return stride_for(Network::widest_matrix(graph)) * sizeof(float);
@@ -276,7 +278,8 @@ void Network::run_row_back(const Op& op, int row, int worker) const {
     switch (op.kind) {
       case OpKind::kRmsNorm:
         for (int first = 0, size = machine_.graph.weights[op.weight].columns; first < op.width; first += size)
-          floats.rms_norm_gradient(x + first, machine_.weights[op.weight].vector, slope + first, op.epsilon, size, out + first);
+          floats.rms_norm_gradient(x + first, machine_.weights[op.weight].vector, slope + first, op.epsilon,
+                                   size, out + first);
         break;
       case OpKind::kRope:
         turn(op, row, true, slope, out);

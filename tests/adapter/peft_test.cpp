@@ -1,9 +1,7 @@
-#include <nlohmann/json.hpp>
-
 #include <fstream>
 
 #include "base/file.h"
-#include "base/json.h"
+#include "base/json_value.h"
 #include "support/adapters.h"
 #include "support/numbers.h"
 #include "support/paths.h"

@@ -1,8 +1,8 @@
-#include "base/json.h"
 
-#include <nlohmann/json.hpp>
 
 #include "support/support.h"
+
+#include "base/json_value.h"
 
 namespace kinglet {
 namespace {

@@ -1,7 +1,6 @@
 #include "support/adapters.h"
 
-#include <nlohmann/json.hpp>
-
+#include "base/json_value.h"
 #include "program.h"
 #include "support/numbers.h"
 

@@ -1,14 +1,13 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <nlohmann/json.hpp>
-
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <sstream>
 
 #include "base/file.h"
+#include "base/json_value.h"
 #include "cli/console.h"
 #include "cli/interactive_chat.h"
 #include "cli/interrupt.h"

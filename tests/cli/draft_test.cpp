@@ -1,11 +1,10 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
-#include <nlohmann/json.hpp>
-
 #include <thread>
 
 #include "base/file.h"
+#include "base/json_value.h"
 #include "program.h"
 #include "support/drafts.h"
 

@@ -1,10 +1,9 @@
-#include <nlohmann/json.hpp>
-
 #include <csignal>
 #include <fstream>
 #include <future>
 
 #include "base/file.h"
+#include "base/json_value.h"
 #include "cli/interrupt.h"
 #include "cli/pack_cache.h"
 #include "program.h"

@@ -5,13 +5,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <nlohmann/json.hpp>
-
 #include <array>
 #include <csignal>
 #include <utility>
 
 #include "base/file.h"
+#include "base/json_value.h"
 
 extern char** environ;  // NOLINT(readability-redundant-declaration): macOS declares it nowhere
 

@@ -1,7 +1,6 @@
 // Packing to a size, distilling, and the evidence for both.
-#include <nlohmann/json.hpp>
-
 #include "base/file.h"
+#include "base/json_value.h"
 #include "program.h"
 
 namespace kinglet::testing {

@@ -1,8 +1,7 @@
 #include <unistd.h>
 
-#include <nlohmann/json.hpp>
-
 #include "base/file.h"
+#include "base/json_value.h"
 #include "cli/training_files.h"
 #include "program.h"
 

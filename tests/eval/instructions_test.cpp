@@ -1,8 +1,7 @@
-#include <nlohmann/json.hpp>
-
 #include <sstream>
 
 #include "base/file.h"
+#include "base/json_value.h"
 #include "eval/instructions/answers.h"
 #include "eval/instructions/marks.h"
 #include "support/models.h"

@@ -2,6 +2,7 @@
 #include <atomic>
 #include <cstdlib>
 
+#include "kinglet/c.h"
 #include "support/adapters.h"
 #include "support/drafts.h"
 
@@ -45,12 +46,61 @@ TEST(Allocation, NoneWhileAReplyRuns) {
 
 TEST(Allocation, NoneUnderASchema) {
   Session session = unwrap(Session::create(open_model("ragged", "4", {.threads = 2})));
-  Reply reply = unwrap(session.generate(random_tokens(9), {.seed = 1, .max_tokens = 80, .schema = R"({"minItems": 99})"}));
+  Reply reply = unwrap(
+      session.generate(random_tokens(9), {.seed = 1, .max_tokens = 80, .schema = R"({"minItems": 99})"}));
   const long before = allocations;
   while (reply.next()) {
   }
   EXPECT_EQ(allocations - before, 0);
   EXPECT_EQ(reply.tokens().size(), 80U);
+}
+
+TEST(Allocation, AnyThatFailsInTheCInterfaceIsAnError) {
+  kinglet_model_options options = kinglet_default_model_options();
+  options.threads = 1;
+  kinglet_model model;
+  ASSERT_EQ(kinglet_model_open(packed_path("tiny", "8").c_str(), &options, &model), KINGLET_OK);
+  kinglet_reply_options asking = kinglet_default_reply_options();
+  asking.schema = R"({"enum": ["a reply that is too long for a string's own room"]})";
+  long number = 0;
+  for (kinglet_status status = KINGLET_OUT_OF_MEMORY; status != KINGLET_OK;) {
+    kinglet_chat chat = {};
+    kinglet_reply reply = {};
+    kinglet_event event = {};
+    event.size = sizeof event;
+    failing = allocations + ++number;
+    status = kinglet_chat_create(model, nullptr, &chat);
+    if (status == KINGLET_OK) status = kinglet_chat_send(chat, "Hi", 2, &asking, &reply);
+    while (status == KINGLET_OK && event.kind != KINGLET_EVENT_END)
+      status = kinglet_reply_next(reply, &event);
+    const bool has_failed = allocations >= failing.exchange(-1);
+    ASSERT_TRUE(status == KINGLET_OK || status == KINGLET_OUT_OF_MEMORY)
+        << number << ": " << kinglet_last_error();
+    if (has_failed) status = KINGLET_OUT_OF_MEMORY;
+    kinglet_reply_close(reply);
+    kinglet_chat_close(chat);
+  }
+  EXPECT_GT(number, 100);
+  kinglet_model_close(model);
+}
+
+TEST(Allocation, AnyThatFailsInReadingAFileIsAnError) {
+  const std::filesystem::path path = packed_path("gemma3", "8");
+  const Model model = open_model("ragged", "8", {.threads = 1});
+  const std::function<bool()> readers[] = {
+      [&] { return static_cast<bool>(Model::open(path, {.threads = 1})); },
+      [&, folder = data_path("gguf")] { return static_cast<bool>(Adapter::open(model, folder)); },
+      [&, file = data_path("gguf/adapter.gguf")] { return static_cast<bool>(Adapter::open(model, file)); }};
+  for (const auto& read : readers) {
+    int failures = 0;
+    for (long number = 1;; ++number) {
+      failing = allocations + number;
+      failures += read() ? 0 : 1;
+      if (allocations < failing.exchange(-1)) break;
+    }
+    EXPECT_GT(failures, 100);
+    EXPECT_TRUE(read());
+  }
 }
 
 TEST(Allocation, NoneWhileAReplyCompresses) {

@@ -1,5 +1,4 @@
-#include <nlohmann/json.hpp>
-
+#include "base/json_value.h"
 #include "format/hub_file.h"
 #include "models/architectures.h"
 #include "support/support.h"

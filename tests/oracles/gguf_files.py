@@ -11,7 +11,20 @@ from safetensors.torch import load_file
 
 DATA = Path(__file__).parents[1] / "data"
 OUTPUT = DATA / "gguf"
-QUANTISED = ["Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
+QUANTISED = [
+    "Q8_0",
+    "Q4_0",
+    "Q4_1",
+    "Q5_0",
+    "Q5_1",
+    "Q2_K",
+    "Q3_K",
+    "Q4_K",
+    "Q5_K",
+    "Q6_K",
+    "IQ4_NL",
+    "IQ4_XS",
+]
 # The architecture, and the name of the tokenizer's rules.
 MODELS = {
     "ragged": ("llama", "llama-bpe"),
@@ -108,7 +121,10 @@ def add_vocabulary(writer, folder, config, rules):
     tokens = [f"[PAD{index}]" for index in range(config["vocab_size"])]
     kinds = [gguf.TokenType.UNUSED] * len(tokens)
     for text, index in tokenizer["model"]["vocab"].items():
-        tokens[index], kinds[index] = text, gguf.TokenType.BYTE if text.startswith("<0x") else gguf.TokenType.NORMAL
+        tokens[index], kinds[index] = (
+            text,
+            gguf.TokenType.BYTE if text.startswith("<0x") else gguf.TokenType.NORMAL,
+        )
     for added in tokenizer["added_tokens"]:
         tokens[added["id"]] = added["content"]
         kinds[added["id"]] = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED

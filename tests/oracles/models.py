@@ -133,7 +133,9 @@ def write_model(folder, spec):
     model = AutoModelForCausalLM.from_config(config)
     for name, weight in model.named_parameters():
         if "norm" in name:
-            weight.uniform_(0.5, 1.5)
+            weight.uniform_(0.5, 1.5).sub_(
+                1 if spec.get("type") == "gemma3_text" else 0
+            )  # Gemma adds it again
         else:
             weight.normal_(0, 0.15)
     model.to(spec["dtype"]).save_pretrained(folder, max_shard_size=spec["shard"])

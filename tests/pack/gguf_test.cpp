@@ -1,6 +1,5 @@
 // Against files that the gguf package wrote: see tests/oracles/gguf_files.py.
-#include <nlohmann/json.hpp>
-
+#include "base/json_value.h"
 #include "format/gguf/file.h"
 #include "format/hub_file.h"
 #include "runtime/conversations.h"
@@ -16,7 +15,9 @@ std::filesystem::path gguf_path(const std::string& name) { return data_path("ggu
 
 class Gguf : public ::testing::Test {
  protected:
-  Result<void> packed(const std::filesystem::path& path) const { return pack(path, folder_ / "out", {.bits = "f32"}); }
+  Result<void> packed(const std::filesystem::path& path) const {
+    return pack(path, folder_ / "out", {.bits = "f32"});
+  }
 
   Model opened(const std::string& name) const {
     unwrap(packed(gguf_path(name)));
@@ -31,8 +32,10 @@ class Gguf : public ::testing::Test {
   }
 
   // Overwrites the bytes that lie `offset` after the first `mark`'s start.
-  std::filesystem::path with(const std::string& name, std::string_view mark, std::size_t offset, std::string_view text) const {
-    return edited(name, [&](std::string& bytes) { bytes.replace(bytes.find(mark) + offset, text.size(), text); });
+  std::filesystem::path with(const std::string& name, std::string_view mark, std::size_t offset,
+                             std::string_view text) const {
+    return edited(name,
+                  [&](std::string& bytes) { bytes.replace(bytes.find(mark) + offset, text.size(), text); });
   }
 
  private:
@@ -61,10 +64,13 @@ TEST_F(Gguf, GivesTheLogitsAndIdsOfTheFolderThatItCameFrom) {
     SCOPED_TRACE(name);
     const Model model = opened(name);
     const Model original = open_model(name, "f32");
-    EXPECT_LT(relative_error(logits_after(model, random_tokens(90)), logits_after(original, random_tokens(90))), 1e-5);
+    EXPECT_LT(
+        relative_error(logits_after(model, random_tokens(90)), logits_after(original, random_tokens(90))),
+        1e-5);
     EXPECT_EQ(model.info().checkpoint, original.info().checkpoint);
     EXPECT_THAT(model.info().end_tokens, ::testing::IsSupersetOf(original.info().end_tokens));
-    for (const std::string text : texts) EXPECT_EQ(unwrap(model.tokenize(text)), unwrap(original.tokenize(text))) << text;
+    for (const std::string text : texts)
+      EXPECT_EQ(unwrap(model.tokenize(text)), unwrap(original.tokenize(text))) << text;
     Chat chat = unwrap(Chat::create(model));
     Chat other = unwrap(Chat::create(original));
     EXPECT_EQ(tokens_of(chat.send("Hello", kBrief)), tokens_of(other.send("Hello", kBrief)));
@@ -82,29 +88,38 @@ TEST_F(Gguf, AnAdapterActsAsItsPeftFolderDoes) {
 
 TEST_F(Gguf, AnAdapterThatDoesNotFitIsRefused) {
   const Model model = open_model("ragged", "f32");
-  EXPECT_TRUE(fails(Adapter::open(open_model("tiny", "f32"), gguf_path("adapter")), ErrorCode::kWrongModel, "shapes"));
-  EXPECT_TRUE(fails(Adapter::open(open_model("qwen2", "f32"), gguf_path("adapter")), ErrorCode::kWrongModel, "is qwen2"));
+  EXPECT_TRUE(fails(Adapter::open(open_model("tiny", "f32"), gguf_path("adapter")), ErrorCode::kWrongModel,
+                    "shapes"));
+  EXPECT_TRUE(fails(Adapter::open(open_model("qwen2", "f32"), gguf_path("adapter")), ErrorCode::kWrongModel,
+                    "is qwen2"));
   EXPECT_TRUE(fails(Adapter::open(model, with("adapter", "blk.1", 4, "7")), ErrorCode::kWrongModel, "blk.7"));
-  EXPECT_TRUE(fails(Adapter::open(model, gguf_path("ragged")), ErrorCode::kUnsupported, "an adapter is needed"));
+  EXPECT_TRUE(
+      fails(Adapter::open(model, gguf_path("ragged")), ErrorCode::kUnsupported, "an adapter is needed"));
   EXPECT_TRUE(fails(packed(gguf_path("adapter")), ErrorCode::kUnsupported, "a model is needed"));
 }
 
 TEST_F(Gguf, RefusesByNameWhatItCannotRead) {
-  EXPECT_TRUE(fails(packed(with("qwen3", "qwen3", 0, "mamba")), ErrorCode::kUnsupported, R"(architecture is "mamba")"));
-  EXPECT_TRUE(fails(packed(with("qwen3", "qwen2", 0, "jais2")), ErrorCode::kUnsupported, R"(pre is "jais2")"));
-  EXPECT_TRUE(fails(packed(with("qwen3", "token_embd.weight", 17 + 20, "\x13")), ErrorCode::kUnsupported, "IQ1_S"));
+  EXPECT_TRUE(fails(packed(with("qwen3", "qwen3", 0, "mamba")), ErrorCode::kUnsupported,
+                    R"(architecture is "mamba")"));
+  EXPECT_TRUE(
+      fails(packed(with("qwen3", "qwen2", 0, "jais2")), ErrorCode::kUnsupported, R"(pre is "jais2")"));
+  EXPECT_TRUE(
+      fails(packed(with("qwen3", "token_embd.weight", 17 + 20, "\x13")), ErrorCode::kUnsupported, "IQ1_S"));
   EXPECT_TRUE(fails(packed(with("qwen3", "GGUF", 4, "\1")), ErrorCode::kUnsupported, "version 1"));
   EXPECT_TRUE(fails(packed(with("qwen3", "GGUF", 4, "\0\0\0\3"s)), ErrorCode::kUnsupported, "big-endian"));
   EXPECT_TRUE(fails(packed(with("qwen3", "GGUF", 15, "\1")), ErrorCode::kTooLarge, "65,536 tensors"));
 }
 
 TEST_F(Gguf, SaysWhenAFileIsNotWhole) {
-  const auto cut_to = [&](std::size_t size) { return packed(edited("qwen3", [&](std::string& bytes) { bytes.resize(size); })); };
+  const auto cut_to = [&](std::size_t size) {
+    return packed(edited("qwen3", [&](std::string& bytes) { bytes.resize(size); }));
+  };
   const std::size_t size = std::filesystem::file_size(gguf_path("qwen3"));
   for (const std::size_t length : {std::size_t{2}, std::size_t{3000}, size / 2, size - 1})
     EXPECT_TRUE(fails(cut_to(length), ErrorCode::kDamaged, "cut short"));
-  EXPECT_TRUE(fails(packed(edited("qwen3", [](std::string& bytes) { std::fill(bytes.end() - 9000, bytes.end(), 0); })),
-                    ErrorCode::kDamaged, "ends in zeros"));
+  EXPECT_TRUE(fails(
+      packed(edited("qwen3", [](std::string& bytes) { std::fill(bytes.end() - 9000, bytes.end(), 0); })),
+      ErrorCode::kDamaged, "ends in zeros"));
   EXPECT_TRUE(fails(packed(with("qwen3", "GGUF", 0, "<htm")), ErrorCode::kDamaged, "not a GGUF file"));
 }
 

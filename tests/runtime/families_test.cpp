@@ -12,7 +12,8 @@ class ShortMemory : public ::testing::TestWithParam<std::string> {
   const Model model_ = open_model(GetParam(), "8", {.threads = 2});
 };
 
-INSTANTIATE_TEST_SUITE_P(, ShortMemory, ::testing::Values("gemma3", "lfm2"), [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(, ShortMemory, ::testing::Values("gemma3", "lfm2"),
+                         [](const auto& test) { return test.param; });
 
 const std::shared_ptr<const CachePolicy> kKinds[] = {CachePolicy::tiered(), CachePolicy::full()};
 
@@ -40,7 +41,9 @@ TEST_P(ShortMemory, ARewindLeavesNoTraceHoweverFarItGoes) {
       Session fresh = unwrap(Session::create(model_, {.cache_policy = policy}));
       unwrap(fresh.feed(std::span(tokens).first(length)));
       EXPECT_EQ(logits_of(session), logits_of(fresh));
-      if (length == 40 && policy == CachePolicy::full()) { EXPECT_TRUE(saved(session) == saved(fresh)); }
+      if (length == 40 && policy == CachePolicy::full()) {
+        EXPECT_TRUE(saved(session) == saved(fresh));
+      }
     }
   }
 }
@@ -98,7 +101,8 @@ TEST_P(ShortMemory, GuessesChangeNoToken) {
     DraftOptions draft = {.lookup = guesses};
     if (guesses) draft.drafter = unwrap(Drafter::from_model(model_, open_model(GetParam(), "4")));
     Session session = unwrap(Session::create(model_, {.draft = draft}));
-    Reply running = unwrap(session.generate(random_tokens(120), {.temperature = 0.3F, .seed = 1, .max_tokens = 60}));
+    Reply running =
+        unwrap(session.generate(random_tokens(120), {.temperature = 0.3F, .seed = 1, .max_tokens = 60}));
     drain(running);
     EXPECT_EQ(running.stats().guessed_tokens > 0, guesses);
     return copy_of(running.tokens());

@@ -1,6 +1,5 @@
 // Replies with more to them than text: JSON, tool calls and thinking.
-#include <nlohmann/json.hpp>
-
+#include "base/json_value.h"
 #include "format/hub_file.h"
 #include "runtime/conversations.h"
 #include "support/schemas.h"
@@ -14,20 +13,23 @@ using ::testing::IsEmpty;
 using Kind = Event::Kind;
 
 const std::vector<Tool> kTools = {
-    {"weather", "Looks outside.", R"({"properties": {"town": {"type": "string", "maxLength": 20}}, "required": ["town"]})"},
+    {"weather", "Looks outside.",
+     R"({"properties": {"town": {"type": "string", "maxLength": 20}}, "required": ["town"]})"},
     {"time"}};
 
 // A model that says these pieces, each as one token, after anything else.
-Model model_that_says(const std::vector<std::string>& pieces, const std::optional<std::string>& chat_template = {}) {
+Model model_that_says(const std::vector<std::string>& pieces,
+                      const std::optional<std::string>& chat_template = {}) {
   const ModelCopy copy;
   Json added = format::read_object(copy.folder() / "tokenizer.json")["added_tokens"];
+  Json ids;
   Tokens script;
   for (const std::string& piece : pieces) {
     added.push_back({{"content", piece}});
-    script.push_back(712 + static_cast<Token>(script.size()));
+    script.push_back(ids[piece] = 720 + script.size());
   }
   script.push_back(353);
-  copy.patch("tokenizer.json", Json{{"added_tokens", added}}.dump());
+  copy.patch("tokenizer.json", Json{{"added_tokens", added}, {"model", {{"vocab", ids}}}}.dump());
   copy.patch("config.json", R"({"vocab_size": 736, "max_position_embeddings": 1024})");
   copy.edit_tensors([](Tensors& tensors) {
     tensors.at("model.embed_tokens.weight") = {{736, 64}, std::vector<float>(736 * 64)};
@@ -39,7 +41,8 @@ Model model_that_says(const std::vector<std::string>& pieces, const std::optiona
 std::vector<Kind> output_kinds(Reply& reply) {
   std::vector<Kind> kinds;
   while (const std::optional<Event> event = reply.next()) {
-    if (event->kind != Kind::kProgress && (kinds.empty() || kinds.back() != event->kind)) kinds.push_back(event->kind);
+    if (event->kind != Kind::kProgress && (kinds.empty() || kinds.back() != event->kind))
+      kinds.push_back(event->kind);
   }
   return kinds;
 }
@@ -50,7 +53,13 @@ TEST(SchemaReply, FitsUnlessItHitsTheLimitUnderAnySampling) {
   std::uint64_t seed = 0;
   for (const std::string& schema : sample_schemas()) {
     for (const auto& [top_k, top_p] : {std::pair(1, 1.0F), {40, 0.9F}, {0, 0.9F}, {0, 1.0F}}) {
-      Reply reply = unwrap(session.generate(random_tokens(5), {.temperature = 2, .top_k = top_k, .top_p = top_p, .repetition_penalty = 1.1F, .seed = ++seed, .max_tokens = 150, .schema = schema}));
+      Reply reply = unwrap(session.generate(random_tokens(5), {.temperature = 2,
+                                                               .top_k = top_k,
+                                                               .top_p = top_p,
+                                                               .repetition_penalty = 1.1F,
+                                                               .seed = ++seed,
+                                                               .max_tokens = 150,
+                                                               .schema = schema}));
       drain(reply);
       if (reply.finish_reason() == FinishReason::kLength) continue;
       ++finished;
@@ -63,7 +72,8 @@ TEST(SchemaReply, FitsUnlessItHitsTheLimitUnderAnySampling) {
 
 TEST(SchemaReply, IsTheSameWithGuessesAndAfterARestore) {
   const Model model = open_model("tiny", "8");
-  const ReplyOptions options = {.seed = 1, .schema = R"({"items": {"enum": ["wren", "kinglet"]}, "minItems": 12, "maxItems": 12})"};
+  const ReplyOptions options = {
+      .seed = 1, .schema = R"({"items": {"enum": ["wren", "kinglet"]}, "minItems": 12, "maxItems": 12})"};
   Chat plain = unwrap(Chat::create(model, {.session = {.draft = {.lookup = false}}}));
   const Tokens expected = tokens_of(plain.send("Go", options));
   Chat guessing = unwrap(Chat::create(model, {.session = {.draft = {.lookup = true}}}));
@@ -80,7 +90,8 @@ TEST(SchemaReply, GoesOnFromWhereTheLimitCutIt) {
   const std::string schema = R"({"items": {"maxLength": 3}, "minItems": 6, "maxItems": 6})";
   tokens_of(chat.send("Go", {.seed = 1, .max_tokens = 9, .schema = schema}));
   EXPECT_FALSE(fits_schema(chat.messages().back().content, schema));
-  EXPECT_TRUE(fails(chat.continue_reply({.schema = R"({"type": "null"})"}), ErrorCode::kInvalidArgument, "not the start of JSON"));
+  EXPECT_TRUE(fails(chat.continue_reply({.schema = R"({"type": "null"})"}), ErrorCode::kInvalidArgument,
+                    "not the start of JSON"));
   tokens_of(chat.continue_reply({.seed = 1, .schema = schema}));
   EXPECT_TRUE(fits_schema(chat.messages().back().content, schema)) << chat.messages().back().content;
 }
@@ -89,14 +100,16 @@ TEST(SchemaReply, BadOptionsChangeNothing) {
   Chat chat = unwrap(Chat::create(open_model("tiny", "8")));
   EXPECT_TRUE(fails(chat.send("Go", {.schema = R"({"not": {}})"}), ErrorCode::kUnsupported, R"("not")"));
   EXPECT_TRUE(fails(chat.send("Go", {.stop = {"}"}, .schema = "{}"}), ErrorCode::kInvalidArgument, "stop"));
-  EXPECT_TRUE(fails(chat.send("Go", {.tool_choice = ToolChoice::kRequired}), ErrorCode::kInvalidArgument, "no tools"));
+  EXPECT_TRUE(fails(chat.send("Go", {.tool_choice = ToolChoice::kRequired}), ErrorCode::kInvalidArgument,
+                    "no tools"));
   EXPECT_THAT(chat.messages(), IsEmpty());
 }
 
 TEST(Tools, CallsComeApartFromTheTextAndStayInTheHistory) {
   const std::string arguments = R"({"town": "}</tool_call>\"<"})";
-  const Model model = model_that_says({"One moment.<tool", "_call>\n{\"name\": \"weather\", \"arguments\": ", arguments,
-                                       "}\n</tool_call>\n", R"(<tool_call>{"name":"time","arguments":{}}</tool_call>)"});
+  const Model model =
+      model_that_says({"One moment.<tool", "_call>\n{\"name\": \"weather\", \"arguments\": ", arguments,
+                       "}\n</tool_call>\n", R"(<tool_call>{"name":"time","arguments":{}}</tool_call>)"});
   Chat chat = unwrap(Chat::create(model, {.tools = kTools}));
   Reply reply = unwrap(chat.send("Go", {.temperature = 0}));
   EXPECT_THAT(output_kinds(reply), ElementsAre(Kind::kText, Kind::kToolCall, Kind::kEnd));
@@ -117,11 +130,13 @@ TEST(Tools, ARequiredCallFitsItsSchemaWhateverTheModel) {
   Chat chat = unwrap(Chat::create(open_model("tiny", "8"), {.tools = {kTools[0]}}));
   for (std::uint64_t seed = 0; seed < 5; ++seed) {
     unwrap(chat.set_messages({}));
-    Reply reply = unwrap(chat.send("Go", {.seed = seed, .max_tokens = 200, .tool_choice = ToolChoice::kRequired}));
+    Reply reply =
+        unwrap(chat.send("Go", {.seed = seed, .max_tokens = 200, .tool_choice = ToolChoice::kRequired}));
     drain(reply);
     EXPECT_EQ(reply.text(), "");
     ASSERT_FALSE(reply.tool_calls().empty());
-    for (const ToolCall& call : reply.tool_calls()) EXPECT_TRUE(fits_schema(call.arguments, kTools[0].parameters));
+    for (const ToolCall& call : reply.tool_calls())
+      EXPECT_TRUE(fits_schema(call.arguments, kTools[0].parameters));
   }
 }
 
@@ -132,7 +147,8 @@ TEST(Tools, AreCheckedWhenTheChatIsMade) {
   EXPECT_TRUE(fails(make({{"a\"b"}}), ErrorCode::kInvalidArgument, "the name of tool 1"));
   EXPECT_TRUE(fails(make({{"a"}, {"a"}}), ErrorCode::kInvalidArgument, "two tools are named a"));
   EXPECT_TRUE(fails(make({{"a", "\xFF"}}), ErrorCode::kInvalidArgument, "the description of a"));
-  EXPECT_TRUE(fails(make({{"a", "", R"({"type": "string"})"}}), ErrorCode::kInvalidArgument, "the schema of a allows no object"));
+  EXPECT_TRUE(fails(make({{"a", "", R"({"type": "string"})"}}), ErrorCode::kInvalidArgument,
+                    "the schema of a allows no object"));
 }
 
 const std::vector<std::string> kThought = {"<think>", "\nLet me see.", "</think>", "\n\n[7]"};

@@ -1,7 +1,6 @@
 #include "support/adapters.h"
 
-#include <nlohmann/json.hpp>
-
+#include "base/json_value.h"
 #include "format/hub_file.h"
 #include "format/safetensors.h"
 #include "format/safetensors_writer.h"

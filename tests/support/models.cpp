@@ -1,10 +1,9 @@
 #include "support/models.h"
 
-#include <nlohmann/json.hpp>
-
 #include <numeric>
 #include <random>
 
+#include "base/json_value.h"
 #include "format/checkpoint.h"
 #include "format/hub_file.h"
 #include "support/safetensors_writer.h"

@@ -1,17 +1,16 @@
 #include "support/schemas.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <cmath>
 
 #include "base/file.h"
+#include "base/json_value.h"
 #include "support/support.h"
 
 namespace kinglet::testing {
 namespace {
 
-using Value = nlohmann::json;
+using Value = SortedJson;
 
 class Validator {
  public:
@@ -27,25 +26,29 @@ class Validator {
           (value.is_string() && !fits_string(value.get<std::string>(), keyword, limit)))
         return false;
     }
-    return (!value.is_array() || fits_array(value, schema)) && (!value.is_object() || fits_object(value, schema));
+    return (!value.is_array() || fits_array(value, schema)) &&
+           (!value.is_object() || fits_object(value, schema));
   }
 
   bool fits_any(const Value& value, const std::string& keyword, const Value& limit) const {
     const auto fits_part = [&](const Value& part) { return fits(value, part); };
     const auto has_type = [&](const Value& name) {
-      return name == value.type_name() || (name == "integer" && value.is_number() && std::fmod(value.get<double>(), 1) == 0);
+      return name == value.type_name() ||
+             (name == "integer" && value.is_number() && std::fmod(value.get<double>(), 1) == 0);
     };
     if (keyword == "type") return std::any_of(limit.begin(), limit.end(), has_type);
     if (keyword == "enum") return std::count(limit.begin(), limit.end(), value) > 0;
     if (keyword == "anyOf") return std::any_of(limit.begin(), limit.end(), fits_part);
     if (keyword == "allOf") return std::all_of(limit.begin(), limit.end(), fits_part);
-    if (keyword == "$ref") return fits_part(root_.at(Value::json_pointer(limit.get<std::string>().substr(1))));
+    if (keyword == "$ref")
+      return fits_part(root_.at(Value::json_pointer(limit.get<std::string>().substr(1))));
     return keyword != "const" || value == limit;
   }
 
   static bool fits_number(const Value& value, const std::string& keyword, const Value& limit) {
     return (keyword != "minimum" || value >= limit) && (keyword != "maximum" || value <= limit) &&
-           (keyword != "exclusiveMinimum" || value > limit) && (keyword != "exclusiveMaximum" || value < limit);
+           (keyword != "exclusiveMinimum" || value > limit) &&
+           (keyword != "exclusiveMaximum" || value < limit);
   }
 
   static bool fits_string(const std::string& text, const std::string& keyword, const Value& limit) {
@@ -56,7 +59,8 @@ class Validator {
   bool fits_array(const Value& items, const Value& schema) const {
     const Value first = schema.value("prefixItems", Value::array());
     for (std::size_t index = 0; index < items.size(); ++index) {
-      if (!fits(items[index], index < first.size() ? first[index] : schema.value("items", Value(true)))) return false;
+      if (!fits(items[index], index < first.size() ? first[index] : schema.value("items", Value(true))))
+        return false;
     }
     return items.size() >= schema.value("minItems", 0U) && items.size() <= schema.value("maxItems", ~0U);
   }
@@ -79,7 +83,7 @@ class Validator {
 
 std::vector<std::string> sample_schemas() {
   std::vector<std::string> schemas;
-  for (const auto& sample : nlohmann::ordered_json::parse(read_file(data_path("schemas.json"), 1'000'000)))
+  for (const auto& sample : Json::parse(read_file(data_path("schemas.json"), 1'000'000)))
     schemas.push_back(sample.at("schema").dump());
   return schemas;
 }

@@ -10,22 +10,35 @@ using ::testing::HasSubstr;
 using ::testing::StartsWith;
 
 constexpr std::string_view kTurns = "{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}";
-constexpr std::string_view kCall = "<tool_call>\n{\"name\": \"ring\", \"arguments\": {\"times\": 2}}\n</tool_call>";
+constexpr std::string_view kCall =
+    "<tool_call>\n{\"name\": \"ring\", \"arguments\": {\"times\": 2}}\n</tool_call>";
 
 MarkedText prompt_by(const std::string& source) {
-  const Tool tool = {"ring", "Rings <|bell|>.", R"({"properties": {"times": {"maximum": 2.5, "minimum": 1}}})"};
+  const Tool tool = {"ring", "Rings <|bell|>.",
+                     R"({"properties": {"times": {"maximum": 2.5, "minimum": 1}}})"};
   const ToolCall call = {"ring", R"({"times": 2})"};
-  const Message messages[] = {{"system", "Be brief."}, {"user", "Go"}, {"assistant", "Now.", "", {call, call}}, {"tool", "a"}, {"tool", "b"}};
-  return PromptWriter(ChatTemplate(source, {}), {tool}, {}).render(messages, {}, ChatTemplate::Ending::kAskForReply);
+  const Message messages[] = {{"system", "Be brief."},
+                              {"user", "Go"},
+                              {"assistant", "Now.", "", {call, call}},
+                              {"tool", "a"},
+                              {"tool", "b"}};
+  return PromptWriter(ChatTemplate(source, {}), {tool}, {})
+      .render(messages, {}, ChatTemplate::Ending::kAskForReply);
 }
 
 TEST(PromptWriter, GivesToolsToATemplateThatTeachesCalls) {
-  const MarkedText prompt = prompt_by(R"({{ tools | tojson }} Write <tool_call>{"arguments": 1}.)" + std::string(kTurns));
-  EXPECT_THAT(prompt.text, StartsWith(R"([{"type": "function", "function": {"name": "ring", "description": "Rings <|bell|>.", )"
-                                      R"("parameters": {"properties": {"times": {"maximum": 2.5, "minimum": 1}}}}}])"));
-  EXPECT_THAT(prompt.text, EndsWith(fmt::format("[system]Be brief.[user]Go[assistant]Now.\n{0}\n{0}[tool]a[tool]b", kCall)));
+  const MarkedText prompt =
+      prompt_by(R"({{ tools | tojson }} Write <tool_call>{"arguments": 1}.)" + std::string(kTurns));
+  EXPECT_THAT(
+      prompt.text,
+      StartsWith(R"([{"type": "function", "function": {"name": "ring", "description": "Rings <|bell|>.", )"
+                 R"("parameters": {"properties": {"times": {"maximum": 2.5, "minimum": 1}}}}}])"));
+  EXPECT_THAT(prompt.text, EndsWith(fmt::format(
+                               "[system]Be brief.[user]Go[assistant]Now.\n{0}\n{0}[tool]a[tool]b", kCall)));
   const std::size_t bell = prompt.text.find("<|bell|>");
-  EXPECT_TRUE(std::ranges::any_of(prompt.from_messages, [&](MarkedText::Range range) { return range.begin <= bell && bell < range.end; }));
+  EXPECT_TRUE(std::ranges::any_of(prompt.from_messages, [&](MarkedText::Range range) {
+    return range.begin <= bell && bell < range.end;
+  }));
 }
 
 TEST(PromptWriter, WritesThemIntoMessagesForAnyOther) {
@@ -33,7 +46,9 @@ TEST(PromptWriter, WritesThemIntoMessagesForAnyOther) {
     const std::string prompt = prompt_by(opening + std::string(kTurns)).text;
     EXPECT_THAT(prompt, StartsWith("[system]Be brief.\n\n"));
     EXPECT_THAT(prompt, HasSubstr(R"({"name":"ring","description":"Rings <|bell|>.")"));
-    EXPECT_THAT(prompt, EndsWith(std::string(kCall) + "[user]<tool_response>\na\n</tool_response>\n<tool_response>\nb\n</tool_response>"));
+    EXPECT_THAT(prompt,
+                EndsWith(std::string(kCall) +
+                         "[user]<tool_response>\na\n</tool_response>\n<tool_response>\nb\n</tool_response>"));
   }
 }
 

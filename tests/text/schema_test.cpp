@@ -1,8 +1,7 @@
-#include <nlohmann/json.hpp>
-
 #include <numeric>
 #include <random>
 
+#include "base/json_value.h"
 #include "support/schemas.h"
 #include "support/support.h"
 #include "text/schema/token_index.h"
@@ -32,14 +31,16 @@ std::string allowed_bytes(Matcher& matcher) {
 }
 
 // Half of its bytes are the rare ones that open or close something. Empty if it does not end in time.
-std::string wander(Matcher& matcher, std::mt19937& random, const std::function<void()>& at_each_byte = [] {}) {
+std::string wander(
+    Matcher& matcher, std::mt19937& random, const std::function<void()>& at_each_byte = [] {}) {
   for (std::string text; text.size() < 400;) {
     at_each_byte();
     std::string bytes = allowed_bytes(matcher);
     if (matcher.may_end() && (bytes.empty() || random() % 4 == 0)) return text;
     if (bytes.empty()) fail(ErrorCode::kInternal, "nothing can follow {}", text);
     std::string marks = bytes;
-    std::erase_if(marks, [](char byte) { return std::string_view("\"\\]},.-eud").find(byte) == std::string::npos; });
+    std::erase_if(marks,
+                  [](char byte) { return std::string_view("\"\\]},.-eud").find(byte) == std::string::npos; });
     if (!marks.empty() && random() % 2 == 0) bytes = marks;
     text += bytes[random() % bytes.size()];
     EXPECT_TRUE(matcher.accept({&text.back(), 1}));
@@ -62,9 +63,11 @@ TEST(Schema, WhateverItAllowsCanBeFinishedAndIsValid) {
 }
 
 TEST(Schema, TakesWhatPrettyPrintersWrite) {
-  const auto value = Json::parse(R"({"a": [1, -0.25, 6.022e+23, {"b": [], "c": {}}], "é😀\n": [true, null, "\"\\/"]})");
+  const auto value =
+      Json::parse(R"({"a": [1, -0.25, 6.022e+23, {"b": [], "c": {}}], "é😀\n": [true, null, "\"\\/"]})");
   for (const int indent : {-1, 2, 4}) {
-    for (const bool escapes : {false, true}) EXPECT_TRUE(takes("{}", value.dump(indent, ' ', escapes))) << indent;
+    for (const bool escapes : {false, true})
+      EXPECT_TRUE(takes("{}", value.dump(indent, ' ', escapes))) << indent;
   }
   EXPECT_TRUE(takes("{}", R"({"a": 1, "b": [ 2 ]})"));
   EXPECT_FALSE(takes("{}", "[1,  2]"));
@@ -75,10 +78,10 @@ TEST(Schema, NumbersAreExactlyThoseBetweenTheBounds) {
   std::mt19937 random(2);
   for (int round = 0; round < 40; ++round) {
     const int low = static_cast<int>(random() % 2400) - 1300;
-    const std::string schema = fmt::format(
-        R"({{"type": "{}", "{}": {}, "{}": {}}})", round % 2 == 0 ? "number" : "integer",
-        round % 3 == 0 ? "exclusiveMinimum" : "minimum", low / 100.0,
-        round % 5 == 0 ? "exclusiveMaximum" : "maximum", (low + 200 + round * round) / 100.0);
+    const std::string schema =
+        fmt::format(R"({{"type": "{}", "{}": {}, "{}": {}}})", round % 2 == 0 ? "number" : "integer",
+                    round % 3 == 0 ? "exclusiveMinimum" : "minimum", low / 100.0,
+                    round % 5 == 0 ? "exclusiveMaximum" : "maximum", (low + 200 + round * round) / 100.0);
     Matcher matcher = matcher_for(schema);
     for (int hundredths = low - 20; hundredths < low + 220 + round * round; ++hundredths) {
       const std::string number = fmt::format("{}", hundredths / 100.0);
@@ -91,21 +94,26 @@ TEST(Schema, NumbersAreExactlyThoseBetweenTheBounds) {
 
 TEST(Schema, CountsCharactersHoweverTheyAreWritten) {
   constexpr std::string_view kTwo = R"({"minLength": 2, "maxLength": 2})";
-  for (const char* text : {R"("ab")", R"("é😀")", R"("\n\ud83d\ude00")"}) EXPECT_TRUE(takes(kTwo, text)) << text;
-  for (const char* text : {R"("a")", R"("abc")", R"("a\ud83d")", R"("a\ude00")", "\"a\xC0\x80\"", "\"a\xED\xA0\x80\"", "\"a\n\""})
+  for (const char* text : {R"("ab")", R"("é😀")", R"("\n\ud83d\ude00")"})
+    EXPECT_TRUE(takes(kTwo, text)) << text;
+  for (const char* text : {R"("a")", R"("abc")", R"("a\ud83d")", R"("a\ude00")", "\"a\xC0\x80\"",
+                           "\"a\xED\xA0\x80\"", "\"a\n\""})
     EXPECT_FALSE(takes(kTwo, text)) << text;
 }
 
 TEST(Schema, OptionalKeysMayBeLeftOutAndNoneComesTwice) {
-  constexpr std::string_view kSchema = R"({"properties": {"z": {}, "zz": {}, "m": {}, "a": {}}, "required": ["m"]})";
+  constexpr std::string_view kSchema =
+      R"({"properties": {"z": {}, "zz": {}, "m": {}, "a": {}}, "required": ["m"]})";
   for (const char* json : {R"({"m":1})", R"({"zz":1,"m":1})", R"({"z":1,"zz":1,"m":1,"a":1})"})
     EXPECT_TRUE(takes(kSchema, json)) << json;
-  for (const char* json : {"{}", R"({"a":1})", R"({"z":1})", R"({"m":1,"m":1})", R"({"m":1,})", R"({"m":1,"b":1})"})
+  for (const char* json :
+       {"{}", R"({"a":1})", R"({"z":1})", R"({"m":1,"m":1})", R"({"m":1,})", R"({"m":1,"b":1})"})
     EXPECT_FALSE(takes(kSchema, json)) << json;
 }
 
 TEST(Schema, StopsNestingAtTheLimitEvenWhereAlternativesMultiply) {
-  Matcher matcher = matcher_for(R"({"anyOf": [{"items": {"$ref": "#"}}, {"items": {"$ref": "#"}, "maxItems": 3}]})");
+  Matcher matcher =
+      matcher_for(R"({"anyOf": [{"items": {"$ref": "#"}}, {"items": {"$ref": "#"}, "maxItems": 3}]})");
   ASSERT_TRUE(matcher.accept(std::string(kMaxJsonDepth, '[')));
   EXPECT_EQ(allowed_bytes(matcher), "\t\n ]");
   ASSERT_TRUE(matcher.accept(std::string(kMaxJsonDepth, ']')));
@@ -113,7 +121,8 @@ TEST(Schema, StopsNestingAtTheLimitEvenWhereAlternativesMultiply) {
 }
 
 TEST(Schema, ALongReplyNeverRunsOutOfRoom) {
-  Matcher matcher = matcher_for(R"({"items": {"items": {"anyOf": [{"type": "integer"}, {"type": "number"}]}}})");
+  Matcher matcher =
+      matcher_for(R"({"items": {"items": {"anyOf": [{"type": "integer"}, {"type": "number"}]}}})");
   ASSERT_TRUE(matcher.accept("["));
   for (int item = 0; item < 30'000; ++item) ASSERT_TRUE(matcher.accept("[1,2],"));
   EXPECT_TRUE(matcher.accept("[]]") && matcher.must_end());
@@ -130,7 +139,8 @@ TEST(Schema, RefusesByNameWhatItCannotEnforce) {
       {R"({"items": [{}]})", "prefixItems"},
       {R"({"items": {"$id": "x"}})", "$id"},
       {R"({"$ref": "other.json"})", "start with #"},
-      {R"({"enum": ["a"], "minLength": 2})", R"("minLength" at # is not supported: it cannot stand beside enum)"},
+      {R"({"enum": ["a"], "minLength": 2})",
+       R"("minLength" at # is not supported: it cannot stand beside enum)"},
       {R"({"anyOf": [{}], "required": ["a"]})", "beside anyOf"},
       {R"({"required": ["a"], "propertyNames": {}})", "propertyNames"}};
   for (const auto& test : cases)
@@ -153,7 +163,8 @@ TEST(Schema, NamesWhatIsMalformedOrAllowsNothing) {
       {R"({"type": "string", "enum": [1]})", "allows no value"},
       {"false", "allows no value"}};
   for (const auto& test : cases)
-    EXPECT_TRUE(throws([&] { matcher_for(test.first); }, ErrorCode::kInvalidArgument, test.second)) << test.first;
+    EXPECT_TRUE(throws([&] { matcher_for(test.first); }, ErrorCode::kInvalidArgument, test.second))
+        << test.first;
   EXPECT_TRUE(throws([] { matcher_for("{"); }, ErrorCode::kDamaged, "the schema is not valid JSON"));
 }
 
@@ -161,7 +172,8 @@ TEST(Schema, HasLimits) {
   Json wide = {{"anyOf", Json::array()}};
   for (int value = 0; value <= kMostAlternatives; ++value) wide["anyOf"].push_back({{"const", value}});
   EXPECT_TRUE(throws([&] { matcher_for(wide.dump()); }, ErrorCode::kTooLarge, "256 alternatives"));
-  EXPECT_TRUE(throws([] { matcher_for(std::string(kMostSchemaBytes + 1, ' ')); }, ErrorCode::kTooLarge, "1,000,000"));
+  EXPECT_TRUE(
+      throws([] { matcher_for(std::string(kMostSchemaBytes + 1, ' ')); }, ErrorCode::kTooLarge, "1,000,000"));
   EXPECT_TRUE(throws([] { matcher_for(std::string(100, '[')); }, ErrorCode::kTooLarge, "64 levels"));
 }
 
@@ -170,13 +182,15 @@ TEST(Schema, FollowsEscapedReferences) {
 }
 
 TEST(TokenIndex, AllowsWhatTheMatcherTakes) {
-  const std::vector<std::byte> compiled = compile_tokenizer(read_file(testing::data_path("tokenizer/qwen2.json"), 1_MB));
+  const std::vector<std::byte> compiled =
+      compile_tokenizer(read_file(testing::data_path("tokenizer/qwen2.json"), 1_MB));
   const Tokenizer tokenizer(compiled);
   const TokenIndex index(tokenizer, tokenizer.size() + 3);
   std::vector<std::uint8_t> allowed(tokenizer.size() + 3);
   std::mt19937 random(3);
   const Tool tool = {"f"};
-  for (const std::string& schema : {sample_schemas()[0], sample_schemas()[1], std::string("{}"), std::string()}) {
+  for (const std::string& schema :
+       {sample_schemas()[0], sample_schemas()[1], std::string("{}"), std::string()}) {
     for (int attempt = 0; attempt < 4; ++attempt) {
       Matcher matcher(compile(schema, {&tool, 1}, ToolChoice::kAuto));
       wander(matcher, random, [&] {

@@ -1,13 +1,12 @@
 #include "text/tokenizer.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <array>
 #include <future>
 #include <string>
 #include <vector>
 
+#include "base/json_value.h"
 #include "support/support.h"
 #include "text/tokenizer_compiler.h"
 
@@ -20,7 +19,8 @@ using ::testing::Not;
 using testing::throws;
 using Ids = std::vector<Token>;
 
-constexpr std::array kStyles = {"smollm2", "gpt2", "llama3", "qwen2", "rare_options", "gemma", "llama2", "metaspace", "old_metaspace"};
+constexpr std::array kStyles = {"smollm2", "gpt2",   "llama3",    "qwen2",        "rare_options",
+                                "gemma",   "llama2", "metaspace", "old_metaspace"};
 
 std::string read_json(const std::string& name) {
   return read_file(testing::data_path("tokenizer/" + name + ".json"), 1_MB);
@@ -61,7 +61,7 @@ TEST(Tokenizer, CopiesOnlyUnchangedStretchesFromAnEarlierPrompt) {
 }
 
 TEST(Tokenizer, GivesTheIdsOfTokenizersWithAndWithoutJit) {
-  const auto golden = nlohmann::json::parse(read_json("golden"));
+  const auto golden = SortedJson::parse(read_json("golden"));
   const auto texts = golden.at("texts").get<std::vector<std::string>>();
   ASSERT_GT(texts.size(), 30U);
   for (const char* style : kStyles) {

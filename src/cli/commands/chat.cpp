@@ -55,7 +55,8 @@ int run_chat(const Arguments& arguments) {
          "FILE`.",
          arguments.model.name);
   }
-  ChatOptions options = {.system = arguments.system, .session = opened.session, .tools = tools, .thinking = arguments.thinking};
+  ChatOptions options = {
+      .system = arguments.system, .session = opened.session, .tools = tools, .thinking = arguments.thinking};
   // So that a budget that is too small is refused once, with the number that this prompt takes.
   if (!history.empty() && history.front().role == "system") options.system = history.front().content;
   Chat chat = about(arguments.model.name, [&] { return unwrap(Chat::create(model, options)); });

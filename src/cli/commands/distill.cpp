@@ -21,7 +21,8 @@ std::optional<Source> find_floats(const Arguments& arguments, const runtime::Eng
                                   const runtime::Engine& teacher) {
   const bool is_own = student.info().checkpoint == teacher.info().checkpoint;
   for (const std::string& name : {arguments.model.name, is_own ? arguments.teacher : arguments.model.name}) {
-    if (const auto folder = source_folder(name, Needs::kEverything); folder && std::filesystem::is_directory(*folder))
+    if (const auto folder = source_folder(name, Needs::kEverything);
+        folder && std::filesystem::is_directory(*folder))
       return std::optional<Source>(std::in_place, *folder, student.graph());
   }
   return is_own ? std::optional<Source>(teacher) : std::nullopt;

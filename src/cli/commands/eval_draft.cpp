@@ -1,10 +1,8 @@
-#include <nlohmann/json.hpp>
-
 #include <array>
 #include <map>
 
 #include "base/error.h"
-#include "base/json.h"
+#include "base/json_value.h"
 #include "cli/commands/commands.h"
 #include "cli/console.h"
 #include "cli/draft_source.h"

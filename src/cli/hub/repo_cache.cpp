@@ -1,12 +1,10 @@
 #include "cli/hub/repo_cache.h"
 
-#include <nlohmann/json.hpp>
-
 #include <set>
 
 #include "base/error.h"
 #include "base/file.h"
-#include "base/json.h"
+#include "base/json_value.h"
 #include "cli/cache_files.h"
 #include "cli/folder_files.h"
 #include "cli/hub/names.h"

@@ -1,11 +1,10 @@
 #include "eval/instructions/rules.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <map>
 
 #include "base/error.h"
+#include "base/json_value.h"
 #include "eval/instructions/pattern.h"
 #include "format/hub_file.h"
 #include "text/unicode.h"

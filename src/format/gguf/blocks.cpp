@@ -1,4 +1,5 @@
-// Each format is a function from a block and an index to one value. The offsets are those of the block's fields.
+// Each format is a function from a block and an index to one value. The offsets are those of the block's
+// fields.
 #include "format/gguf/blocks.h"
 
 #include <algorithm>
@@ -15,11 +16,13 @@ std::uint16_t pair_at(Block bytes) { return static_cast<std::uint16_t>(bytes[0] 
 float half_at(Block bytes) { return from_f16(pair_at(bytes)); }
 float real(int number) { return static_cast<float>(number); }
 
-// Fields of `Bits` bits. Each `Run` bytes hold a run of fields in their lowest bits, the next run above, and so on.
+// Fields of `Bits` bits. Each `Run` bytes hold a run of fields in their lowest bits, the next run above, and
+// so on.
 template <int Bits, int Run>
 int field(Block bytes, int index) {
   constexpr int kInByte = 8 / Bits;
-  return bytes[index / (Run * kInByte) * Run + index % Run] >> (index / Run % kInByte * Bits) & ((1 << Bits) - 1);
+  return bytes[index / (Run * kInByte) * Run + index % Run] >> (index / Run % kInByte * Bits) &
+         ((1 << Bits) - 1);
 }
 
 float f32(Block block, int /*index*/) {
@@ -32,7 +35,9 @@ float bf16(Block block, int /*index*/) { return from_bf16(pair_at(block)); }
 
 float q8_0(Block block, int i) { return half_at(block) * real(static_cast<std::int8_t>(block[2 + i])); }
 float q4_0(Block block, int i) { return half_at(block) * real(field<4, 16>(block + 2, i) - 8); }
-float q4_1(Block block, int i) { return half_at(block) * real(field<4, 16>(block + 4, i)) + half_at(block + 2); }
+float q4_1(Block block, int i) {
+  return half_at(block) * real(field<4, 16>(block + 4, i)) + half_at(block + 2);
+}
 
 int five_bits(Block codes, int i) { return 16 * field<1, 1>(codes, i) + field<4, 16>(codes + 4, i); }
 float q5_0(Block block, int i) { return half_at(block) * real(five_bits(block + 2, i) - 16); }
@@ -40,12 +45,14 @@ float q5_1(Block block, int i) { return half_at(block) * real(five_bits(block + 
 
 float q2_k(Block block, int i) {
   const int both = block[i / 16];
-  return half_at(block + 80) * real(both % 16) * real(field<2, 32>(block + 16, i)) - half_at(block + 82) * real(both / 16);
+  return half_at(block + 80) * real(both % 16) * real(field<2, 32>(block + 16, i)) -
+         half_at(block + 82) * real(both / 16);
 }
 
 float q3_k(Block block, int i) {
   const int scale = field<4, 8>(block + 96, i / 16) + 16 * field<2, 4>(block + 104, i / 16) - 32;
-  return half_at(block + 108) * real(scale) * real(field<2, 32>(block + 32, i) + 4 * field<1, 32>(block, i) - 4);
+  return half_at(block + 108) * real(scale) *
+         real(field<2, 32>(block + 32, i) + 4 * field<1, 32>(block, i) - 4);
 }
 
 // Q4_K and Q5_K have a 6-bit scale and a 6-bit minimum for each 32 values, in 12 bytes.
@@ -87,12 +94,14 @@ constexpr BlockType type(std::uint32_t id, std::string_view name) {
   return {id, name, Values, Bytes, decode};
 }
 
-constexpr BlockType kTypes[] = {
-    type<1, 4, f32>(0, "F32"),         type<1, 2, f16>(1, "F16"),          type<1, 2, bf16>(30, "BF16"),
-    type<32, 34, q8_0>(8, "Q8_0"),     type<32, 18, q4_0>(2, "Q4_0"),      type<32, 20, q4_1>(3, "Q4_1"),
-    type<32, 22, q5_0>(6, "Q5_0"),     type<32, 24, q5_1>(7, "Q5_1"),      type<256, 84, q2_k>(10, "Q2_K"),
-    type<256, 110, q3_k>(11, "Q3_K"),  type<256, 144, q4_k>(12, "Q4_K"),   type<256, 176, q5_k>(13, "Q5_K"),
-    type<256, 210, q6_k>(14, "Q6_K"),  type<32, 18, iq4_nl>(20, "IQ4_NL"), type<256, 136, iq4_xs>(23, "IQ4_XS")};
+constexpr BlockType kTypes[] = {type<1, 4, f32>(0, "F32"),           type<1, 2, f16>(1, "F16"),
+                                type<1, 2, bf16>(30, "BF16"),        type<32, 34, q8_0>(8, "Q8_0"),
+                                type<32, 18, q4_0>(2, "Q4_0"),       type<32, 20, q4_1>(3, "Q4_1"),
+                                type<32, 22, q5_0>(6, "Q5_0"),       type<32, 24, q5_1>(7, "Q5_1"),
+                                type<256, 84, q2_k>(10, "Q2_K"),     type<256, 110, q3_k>(11, "Q3_K"),
+                                type<256, 144, q4_k>(12, "Q4_K"),    type<256, 176, q5_k>(13, "Q5_K"),
+                                type<256, 210, q6_k>(14, "Q6_K"),    type<32, 18, iq4_nl>(20, "IQ4_NL"),
+                                type<256, 136, iq4_xs>(23, "IQ4_XS")};
 
 }  // namespace
 

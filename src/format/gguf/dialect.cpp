@@ -67,10 +67,12 @@ std::string Dialect::original_name(const std::string& name) const {
   const std::size_t end = name.rfind('.');
   if (end == std::string::npos || end < start) return name;
   const auto* const found = std::ranges::find_if(kNames, [&](const Name& entry) {
-    return name.compare(start, end - start, entry.stored) == 0 && (entry.architecture.empty() || entry.architecture == architecture);
+    return name.compare(start, end - start, entry.stored) == 0 &&
+           (entry.architecture.empty() || entry.architecture == architecture);
   });
   if (found == std::end(kNames)) return name;
-  const std::string layer = start > 0 ? "model.layers." + name.substr(kLayer.size(), start - kLayer.size()) : "";
+  const std::string layer =
+      start > 0 ? "model.layers." + name.substr(kLayer.size(), start - kLayer.size()) : "";
   return layer + std::string(found->original) + name.substr(end);
 }
 

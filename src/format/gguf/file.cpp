@@ -2,13 +2,12 @@
 
 #include <strings.h>
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <array>
 #include <bit>
 
 #include "base/error.h"
+#include "base/json_value.h"
 #include "format/hub_file.h"
 #include "format/named_tensors.h"
 
@@ -46,21 +45,35 @@ class HeaderReader {
 
   Json value(std::uint32_t type, int depth = 0) {
     switch (type) {
-      case 0: return number<std::uint8_t>();
-      case 1: return number<std::int8_t>();
-      case 2: return number<std::uint16_t>();
-      case 3: return number<std::int16_t>();
-      case 4: return number<std::uint32_t>();
-      case 5: return number<std::int32_t>();
-      case 6: return number<float>();
-      case 7: return number<std::uint8_t>() != 0;
-      case 8: return text();
-      case 9: return list(depth);
-      case 10: return number<std::uint64_t>();
-      case 11: return number<std::int64_t>();
-      case 12: return number<double>();
+      case 0:
+        return number<std::uint8_t>();
+      case 1:
+        return number<std::int8_t>();
+      case 2:
+        return number<std::uint16_t>();
+      case 3:
+        return number<std::int16_t>();
+      case 4:
+        return number<std::uint32_t>();
+      case 5:
+        return number<std::int32_t>();
+      case 6:
+        return number<float>();
+      case 7:
+        return number<std::uint8_t>() != 0;
+      case 8:
+        return text();
+      case 9:
+        return list(depth);
+      case 10:
+        return number<std::uint64_t>();
+      case 11:
+        return number<std::int64_t>();
+      case 12:
+        return number<double>();
       default:
-        fail(ErrorCode::kDamaged, "{} has a value of the unknown type {}. Download it again.", file_.name(), type);
+        fail(ErrorCode::kDamaged, "{} has a value of the unknown type {}. Download it again.", file_.name(),
+             type);
     }
   }
 
@@ -89,7 +102,8 @@ class HeaderReader {
   }
 
   [[noreturn]] void fail_past(std::uint64_t most, const char* what) const {
-    fail(ErrorCode::kTooLarge, "{} has more than {} {}. It may be damaged.", file_.name(), with_commas(most), what);
+    fail(ErrorCode::kTooLarge, "{} has more than {} {}. It may be damaged.", file_.name(), with_commas(most),
+         what);
   }
 
   const InputFile& file_;
@@ -121,9 +135,11 @@ File::Tensor read_tensor(HeaderReader& header, const std::string& label) {
   const auto type = header.number<std::uint32_t>();
   tensor.type = block_type(type);
   if (tensor.type == nullptr)
-    fail(ErrorCode::kUnsupported, "{} has the type {}, but only {} can be read", label, name_of_type(type), readable_types());
+    fail(ErrorCode::kUnsupported, "{} has the type {}, but only {} can be read", label, name_of_type(type),
+         readable_types());
   if (tensor.shape.back() % tensor.type->values != 0)
-    fail(ErrorCode::kDamaged, "{} has rows that are not whole blocks of {}. Download it again.", label, tensor.type->name);
+    fail(ErrorCode::kDamaged, "{} has rows that are not whole blocks of {}. Download it again.", label,
+         tensor.type->name);
   tensor.offset = header.number<std::uint64_t>();
   return tensor;
 }
@@ -141,7 +157,8 @@ bool is_gguf(const std::filesystem::path& path) {
 File::File(const std::filesystem::path& path) : file_(path) {
   refuse_lfs_pointer(file_);
   HeaderReader header(file_);
-  if (header.take(kMagic.size()) != kMagic) fail(ErrorCode::kDamaged, "{} is not a GGUF file. Download it again.", name());
+  if (header.take(kMagic.size()) != kMagic)
+    fail(ErrorCode::kDamaged, "{} is not a GGUF file. Download it again.", name());
   check_version(header.number<std::uint32_t>(), name());
   const std::uint64_t tensors = header.count(kMostEntries, "tensors");
   const std::uint64_t keys = header.count(kMostEntries, "keys");
@@ -150,12 +167,15 @@ File::File(const std::filesystem::path& path) : file_(path) {
   };
   while (keys_.size() < keys) {
     const std::string key = header.text();
-    require_new(keys_.emplace(key, std::make_unique<Json>(header.value(header.number<std::uint32_t>()))).second, key);
+    require_new(
+        keys_.emplace(key, std::make_unique<Json>(header.value(header.number<std::uint32_t>()))).second, key);
   }
-  if ((*this)["split.count"] > 1) refuse("split.count", "only a whole file can be read. Merge its parts with llama-gguf-split");
+  if ((*this)["split.count"] > 1)
+    refuse("split.count", "only a whole file can be read. Merge its parts with llama-gguf-split");
   while (tensors_.size() < tensors) {
     const std::string tensor = header.text();
-    require_new(tensors_.emplace(tensor, read_tensor(header, name() + ": tensor " + brief(tensor))).second, tensor);
+    require_new(tensors_.emplace(tensor, read_tensor(header, name() + ": tensor " + brief(tensor))).second,
+                tensor);
   }
   place_tensors(header.position());
 }
@@ -165,7 +185,8 @@ File::~File() = default;
 // Tensors that overlapped could make a small file a huge job.
 void File::place_tensors(std::uint64_t header_bytes) {
   const Json& given = (*this)["general.alignment"];
-  if (!given.is_null() && !(given.is_number_unsigned() && given <= 65536 && std::has_single_bit(given.get<unsigned>())))
+  if (!given.is_null() &&
+      !(given.is_number_unsigned() && given <= 65536 && std::has_single_bit(given.get<unsigned>())))
     fail_field(name(), "general.alignment", "a power of two", given);
   const std::uint64_t alignment = given.is_null() ? 32 : given.get<unsigned>();
   const std::uint64_t start = (header_bytes + alignment - 1) / alignment * alignment;
@@ -175,11 +196,13 @@ void File::place_tensors(std::uint64_t header_bytes) {
   std::uint64_t end = 0;
   for (Tensor* tensor : in_order) {
     tensor->offset = start + std::min(tensor->offset, kMostElements);
-    if (tensor->offset < end) fail(ErrorCode::kDamaged, "{} has tensors that overlap. Download it again.", name());
+    if (tensor->offset < end)
+      fail(ErrorCode::kDamaged, "{} has tensors that overlap. Download it again.", name());
     end = tensor->offset + tensor->elements / tensor->type->values * tensor->type->bytes;
   }
   if (end > file_.size()) {
-    fail(ErrorCode::kDamaged, "{} is {} bytes long but its header says {}. It was cut short: download it again.", name(),
+    fail(ErrorCode::kDamaged,
+         "{} is {} bytes long but its header says {}. It was cut short: download it again.", name(),
          with_commas(file_.size()), with_commas(end));
   }
 }
@@ -212,7 +235,8 @@ void File::read(const std::string& tensor_name, std::uint64_t first, std::span<f
     const std::size_t skipped = first % type.values;
     const std::size_t count = std::min(out.size(), kChunkValues - skipped);
     const auto blocks = static_cast<int>((skipped + count + type.values - 1) / type.values);
-    file_.read(tensor.offset + first / type.values * type.bytes, std::as_writable_bytes(std::span(bytes).first(blocks * type.bytes)));
+    file_.read(tensor.offset + first / type.values * type.bytes,
+               std::as_writable_bytes(std::span(bytes).first(blocks * type.bytes)));
     type.decode(bytes.data(), blocks, values.data());
     std::copy_n(values.begin() + skipped, count, out.begin());
     require_finite(out.first(count), name(), tensor_name, first);

@@ -1,11 +1,10 @@
 #include "format/gguf/model.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <set>
 
 #include "base/error.h"
+#include "base/json_value.h"
 #include "format/hub_file.h"
 
 namespace kinglet::format::gguf {
@@ -23,8 +22,10 @@ class ConfigWriter {
   std::string write() {
     const auto embedding = file_.tensors().find("token_embd.weight");
     if (embedding == file_.tensors().end())
-      fail(ErrorCode::kDamaged, "{} lacks the tensor token_embd.weight, so it is not a whole model", file_.name());
-    if (own("expert_count") > 0) file_.refuse(key_of("expert_count"), "mixtures of experts are not supported");
+      fail(ErrorCode::kDamaged, "{} lacks the tensor token_embd.weight, so it is not a whole model",
+           file_.name());
+    if (own("expert_count") > 0)
+      file_.refuse(key_of("expert_count"), "mixtures of experts are not supported");
     config_ = {{"model_type", dialect_.model_type},
                {"vocab_size", embedding->second.shape[0]},
                {"tie_word_embeddings", !has("output.weight")},
@@ -69,7 +70,8 @@ class ConfigWriter {
     if (!scaling.empty() && scaling != "none")
       config_["rope_scaling"] = {{"rope_type", scaling}, {"factor", own("rope.scaling.factor")}};
     if (!has(kRopeDivisors)) return;
-    if (config_.contains("rope_scaling")) file_.refuse(key_of("rope.scaling.type"), "its frequencies are scaled already");
+    if (config_.contains("rope_scaling"))
+      file_.refuse(key_of("rope.scaling.type"), "its frequencies are scaled already");
     std::vector<float> divisors(std::min(file_.tensors().at(kRopeDivisors).elements, kMostDivisors));
     file_.read(kRopeDivisors, 0, divisors);
     config_["rope_scaling"] = {{"rope_type", "divided"}, {"divisors", divisors}};
@@ -77,7 +79,8 @@ class ConfigWriter {
 
   // The file leaves out the scale of the scores, which differs from the usual in the 62 layers of 27B alone.
   void write_gemma3() {
-    config_["query_pre_attn_scalar"] = own("block_count") == 62 ? number("embedding_length") / number("attention.head_count") : head_size();
+    config_["query_pre_attn_scalar"] =
+        own("block_count") == 62 ? number("embedding_length") / number("attention.head_count") : head_size();
     copy("rope.freq_base_swa", "rope_local_base_freq");
     copy("attention.sliding_window_pattern", "sliding_window_pattern");
     copy("final_logit_softcapping", "final_logit_softcapping");
@@ -104,14 +107,23 @@ class ConfigWriter {
 
 // Files often name only one of the tokens that end a turn.
 void add_tokens(const File& file, ModelFolder& model) {
-  constexpr std::string_view kEndings[] = {"<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<end_of_turn>", "<eos>"};
+  constexpr std::string_view kEndings[] = {"<|im_end|>",      "<|endoftext|>", "<|eot_id|>", "<|eom_id|>",
+                                           "<|end_of_text|>", "<end_of_turn>", "<eos>"};
   const Json& tokens = file["tokenizer.ggml.tokens"];
   if (!tokens.is_array()) return;
   std::set<Token> ends;
-  for (const auto& [stored, name] : {std::pair("bos", "bos"), {"eos", "eos"}, {"unknown", "unk"}, {"padding", "pad"}, {"eot", ""}, {"eom", ""}}) {
+  for (const auto& [stored, name] : {std::pair("bos", "bos"),
+                                     {"eos", "eos"},
+                                     {"unknown", "unk"},
+                                     {"padding", "pad"},
+                                     {"eot", ""},
+                                     {"eom", ""}}) {
     const Json& id = file[fmt::format("tokenizer.ggml.{}_token_id", stored)];
-    if (!id.is_number_integer() || id < 0 || id >= tokens.size() || !tokens[id.get<std::size_t>()].is_string()) continue;
-    if (*name != 0) model.special_tokens[fmt::format("{}_token", name)] = tokens[id.get<std::size_t>()].get<std::string>();
+    if (!id.is_number_integer() || id < 0 || id >= tokens.size() ||
+        !tokens[id.get<std::size_t>()].is_string())
+      continue;
+    if (*name != 0)
+      model.special_tokens[fmt::format("{}_token", name)] = tokens[id.get<std::size_t>()].get<std::string>();
     if (std::string_view(stored).starts_with("eo")) ends.insert(id.get<Token>());
   }
   for (std::size_t id = 0; id < tokens.size(); ++id) {
@@ -154,8 +166,11 @@ class Tensors final : public NamedTensors {
     const std::uint64_t columns = tensor(name).elements / tensor(name).shape[0];
     const bool by_rows = dialect_.stored_row(name, 1, head_size_) != 1;
     for (std::span<float> rest = out; !rest.empty();) {
-      const std::size_t count = by_rows ? std::min<std::size_t>(rest.size(), columns - first % columns) : rest.size();
-      file_.read(stored_.at(name), dialect_.stored_row(name, first / columns, head_size_) * columns + first % columns, rest.first(count));
+      const std::size_t count =
+          by_rows ? std::min<std::size_t>(rest.size(), columns - first % columns) : rest.size();
+      file_.read(stored_.at(name),
+                 dialect_.stored_row(name, first / columns, head_size_) * columns + first % columns,
+                 rest.first(count));
       rest = rest.subspan(count);
       first += count;
     }
@@ -175,7 +190,8 @@ class Tensors final : public NamedTensors {
 }  // namespace
 
 ModelFolder describe(const File& file) {
-  if (file.text("general.type") == "adapter") file.refuse("general.type", "a model is needed here. Attach it to one");
+  if (file.text("general.type") == "adapter")
+    file.refuse("general.type", "a model is needed here. Attach it to one");
   ModelFolder model;
   model.config = ConfigWriter(file).write();
   if (!file["tokenizer.chat_template"].is_null()) model.chat_template = file.text("tokenizer.chat_template");
@@ -185,6 +201,8 @@ ModelFolder describe(const File& file) {
   return model;
 }
 
-std::unique_ptr<NamedTensors> tensors_of(const File& file, int head_size) { return std::make_unique<Tensors>(file, head_size); }
+std::unique_ptr<NamedTensors> tensors_of(const File& file, int head_size) {
+  return std::make_unique<Tensors>(file, head_size);
+}
 
 }  // namespace kinglet::format::gguf

@@ -1,4 +1,5 @@
-// The characters inside a JSON string, read a byte at a time: whole UTF-8, and escapes with paired surrogates.
+// The characters inside a JSON string, read a byte at a time: whole UTF-8, and escapes with paired
+// surrogates.
 #pragma once
 
 #include <cstdint>

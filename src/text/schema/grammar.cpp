@@ -93,10 +93,12 @@ void check_tools(std::span<const Tool> tools) {
   for (const Tool& tool : tools) {
     if (tool.name.empty() || tool.name.size() > kMostToolName ||
         tool.name.find_first_not_of(kNameBytes) != std::string::npos) {
-      fail(ErrorCode::kInvalidArgument, "the name of tool {} must be 1 to {} ASCII letters, digits, _, - or .",
-           names.size() + 1, kMostToolName);
+      fail(ErrorCode::kInvalidArgument,
+           "the name of tool {} must be 1 to {} ASCII letters, digits, _, - or .", names.size() + 1,
+           kMostToolName);
     }
-    if (!names.insert(tool.name).second) fail(ErrorCode::kInvalidArgument, "two tools are named {}", tool.name);
+    if (!names.insert(tool.name).second)
+      fail(ErrorCode::kInvalidArgument, "two tools are named {}", tool.name);
     bytes += tool.description.size() + tool.parameters.size();
   }
   if (bytes > kMostSchemaBytes) {
@@ -129,7 +131,8 @@ Grammar compile(std::string_view schema, std::span<const Tool> tools, ToolChoice
   const bool must_call = choice == ToolChoice::kRequired;
   if (choice != ToolChoice::kAuto && choice != ToolChoice::kNone && !must_call)
     fail(ErrorCode::kInvalidArgument, "tool_choice is {}, which means nothing", static_cast<int>(choice));
-  if (must_call && tools.empty()) fail(ErrorCode::kInvalidArgument, "a tool call is required, but there are no tools");
+  if (must_call && tools.empty())
+    fail(ErrorCode::kInvalidArgument, "a tool call is required, but there are no tools");
   Grammar grammar;
   if (!schema.empty()) grammar.answer = add_schema(grammar, schema, "the schema", Values::kAny);
   if (!tools.empty() && choice != ToolChoice::kNone) grammar.call = add_calls(grammar, tools);

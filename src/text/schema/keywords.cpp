@@ -1,12 +1,11 @@
 #include "text/schema/keywords.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <climits>
 #include <cmath>
 
 #include "base/error.h"
+#include "base/json_value.h"
 #include "format/hub_file.h"
 
 namespace kinglet::text::schema {
@@ -37,7 +36,7 @@ constexpr Named kTypeKeywords[] = {{"minimum", kNumber},
                                    {"propertyNames", kObject}};
 // Each says all that there is to say, but for the type.
 constexpr std::string_view kLoneKeywords[] = {"$ref", "anyOf", "allOf", "enum", "const"};
-constexpr std::string_view kAnnotations[] = {"title",       "description", "default",  "examples",
+constexpr std::string_view kAnnotations[] = {"title",       "description", "default",   "examples",
                                              "deprecated",  "readOnly",    "writeOnly", "$comment",
                                              "definitions", "$defs",       "$schema"};
 constexpr std::size_t kMostPathBytes = 200;
@@ -117,8 +116,8 @@ Types Node::types() const {
 }
 
 void Node::refuse(std::string_view keyword, std::string_view limit) const {
-  fail(ErrorCode::kUnsupported, "{}: the keyword {} at {} is not supported: {}.", name_, format::brief(keyword),
-       path_, limit);
+  fail(ErrorCode::kUnsupported, "{}: the keyword {} at {} is not supported: {}.", name_,
+       format::brief(keyword), path_, limit);
 }
 
 void Node::fail_keyword(const char* keyword, std::string_view expected) const {

@@ -90,7 +90,8 @@ void Matcher::start_value(RuleId rule, const Place& after, char byte) {
   const auto parent = static_cast<int>(parents_.size());
   parents_.push_back(after);
   const Rule& whole = grammar_.rules[rule];
-  for (const RuleId part : whole.kind == Rule::Kind::kChoice ? std::span(whole.parts) : std::span<const RuleId>(&rule, 1)) {
+  for (const RuleId part :
+       whole.kind == Rule::Kind::kChoice ? std::span(whole.parts) : std::span<const RuleId>(&rule, 1)) {
     if (fits(after, part)) advance({.rule = part, .parent = parent, .depth = after.depth}, byte);
   }
   if (places_.size() == before) parents_.pop_back();

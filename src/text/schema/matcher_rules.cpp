@@ -38,8 +38,9 @@ Place moved_to(const Place& place, Phase phase, int count) {
 bool Matcher::take_space(const Place& place, char byte) {
   if (byte != ' ' && byte != '\t' && byte != '\n') return false;
   Place next = place;
-  const bool is_allowed = byte == '\n' ? place.spaces == 0 && ++next.newlines <= kMostNewlines
-                                       : ++next.spaces <= (place.newlines > 0 ? std::min(kIndent * (place.depth + 1), 200) : 1);
+  const bool is_allowed =
+      byte == '\n' ? place.spaces == 0 && ++next.newlines <= kMostNewlines
+                   : ++next.spaces <= (place.newlines > 0 ? std::min(kIndent * (place.depth + 1), 200) : 1);
   if (is_allowed) add(next);
   return true;
 }
@@ -80,7 +81,8 @@ void Matcher::in_marker(Place place, char byte) {
   const bool closes = place.phase == Phase::kCloser;
   const std::string_view marker = closes ? kCallCloser : kCallOpener;
   if (grammar_.call == kNoRule || byte != marker[place.offset]) return;
-  if (place.offset + 1 == std::ssize(marker)) return add({.phase = closes ? Phase::kBetweenCalls : Phase::kCall});
+  if (place.offset + 1 == std::ssize(marker))
+    return add({.phase = closes ? Phase::kBetweenCalls : Phase::kCall});
   add({.phase = closes ? Phase::kCloser : Phase::kOpener, .offset = place.offset + 1});
 }
 
@@ -122,7 +124,8 @@ void Matcher::in_array(Place place, const Rule& rule, char byte) {
   if (byte == ']' && may_close) return end_value(place);
   if (place.phase == Phase::kComma) {
     if (may_close && take_space(place, byte)) return;
-    if (byte == ',' && has_more && place.spaces + place.newlines == 0) add(moved_to(place, Phase::kNext, place.count));
+    if (byte == ',' && has_more && place.spaces + place.newlines == 0)
+      add(moved_to(place, Phase::kNext, place.count));
   } else if (!take_space(place, byte) && has_more) {
     start_value(rule.item(place.count), moved_to(place, Phase::kComma, place.count + 1), byte);
   }
@@ -168,7 +171,8 @@ void Matcher::in_object(Place place, const Rule& rule, char byte) {
       return;
     case Phase::kValue:
       if (take_space(place, byte)) return;
-      return start_value(rule.item(place.count), moved_to(place, Phase::kComma, std::min(place.count + 1, keys)), byte);
+      return start_value(rule.item(place.count),
+                         moved_to(place, Phase::kComma, std::min(place.count + 1, keys)), byte);
     default:
       break;
   }

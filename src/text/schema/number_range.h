@@ -18,8 +18,8 @@ struct Numeral {
   std::int8_t power = 0;
 };
 
-// Whole numbers have up to 18 digits, and so fit 64 bits. Others have up to 15, and so compare here exactly as
-// they will once a parser has made doubles of them.
+// Whole numbers have up to 18 digits, and so fit 64 bits. Others have up to 15, and so compare here exactly
+// as they will once a parser has made doubles of them.
 class NumberRange {
  public:
   NumberRange(double low, double high, bool is_whole);  // with both bounds

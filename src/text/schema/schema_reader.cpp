@@ -1,7 +1,5 @@
 #include "text/schema/schema_reader.h"
 
-#include <nlohmann/json.hpp>
-
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -10,6 +8,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/json_value.h"
 #include "text/schema/keywords.h"
 
 namespace kinglet::text::schema {
@@ -24,7 +23,8 @@ std::string percent_decoded(std::string_view text) {
   for (std::size_t at = 0; at < text.size(); ++at) {
     const std::string_view hex = text[at] == '%' ? text.substr(at + 1, 2) : "";
     unsigned char byte = 0;
-    const bool is_escape = hex.size() == 2 && std::from_chars(hex.begin(), hex.end(), byte, 16).ptr == hex.end();
+    const bool is_escape =
+        hex.size() == 2 && std::from_chars(hex.data(), hex.data() + 2, byte, 16).ptr == hex.data() + 2;
     decoded += is_escape ? static_cast<char>(byte) : text[at];
     if (is_escape) at += 2;
   }

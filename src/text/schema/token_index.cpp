@@ -50,7 +50,8 @@ std::vector<TokenIndex::Entry> TokenIndex::sorted(std::span<const Token> tokens)
   return entries;
 }
 
-void TokenIndex::walk(std::span<const Entry> entries, Matcher& matcher, std::span<std::uint8_t> allowed) const {
+void TokenIndex::walk(std::span<const Entry> entries, Matcher& matcher,
+                      std::span<std::uint8_t> allowed) const {
   for (std::size_t index = 0; index < entries.size();) {
     const Entry entry = entries[index++];
     const std::string_view bytes = tokenizer_.bytes(entry.token);

@@ -1,5 +1,6 @@
-// Finds the tokens that a matcher would take, without trying each. Inside a string nearly all are allowed, and
-// it takes a table to tell. Elsewhere nearly none are, and one refused byte rules out all that start with it.
+// Finds the tokens that a matcher would take, without trying each. Inside a string nearly all are allowed,
+// and it takes a table to tell. Elsewhere nearly none are, and one refused byte rules out all that start with
+// it.
 #pragma once
 
 #include <cstdint>

@@ -1,0 +1,419 @@
+// Kinglet for C, Swift and any other language that can call C. The C++ headers beside this one say what each
+// option and call means; docs/apps.md has an example.
+//
+// - A call returns KINGLET_OK or the cause of its failure. It then leaves all as it was, and its outputs
+// unset.
+// - A handle is a number that is never used twice. One that is zero or closed gives KINGLET_INVALID_ARGUMENT.
+// - Any thread may make any call. Those on one chat and its replies, or on one trainer, wait for each other.
+// - Kinglet keeps no pointer that it is given. Those that it gives last until that thread's next call.
+// - Options may be null, for the defaults. Otherwise start from kinglet_default_...(), which sets `size`:
+// that is
+//   how a later library knows which fields the app has. Set `size` in a struct that is to be filled, too.
+#ifndef KINGLET_C_H_
+#define KINGLET_C_H_
+
+// NOLINTBEGIN(modernize-*, readability-identifier-naming): this is C
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef int32_t kinglet_status;  // later versions may add to these
+enum {
+  KINGLET_OK = 0,
+  KINGLET_INVALID_ARGUMENT = 1,
+  KINGLET_NOT_FOUND = 2,
+  KINGLET_IO = 3,
+  KINGLET_DAMAGED = 4,
+  KINGLET_TOO_NEW = 5,
+  KINGLET_UNSUPPORTED = 6,
+  KINGLET_TOO_LARGE = 7,
+  KINGLET_OUT_OF_BUDGET = 8,
+  KINGLET_OUT_OF_MEMORY = 9,
+  KINGLET_CONTEXT_FULL = 10,
+  KINGLET_CANCELLED = 11,
+  KINGLET_TEMPLATE = 12,
+  KINGLET_INTERNAL = 13,
+  KINGLET_WRONG_MODEL = 14
+};
+
+// One line on this thread's last failure. Never null.
+const char* kinglet_last_error(void);
+
+typedef struct {
+  uint64_t id;
+} kinglet_model;
+typedef struct {
+  uint64_t id;
+} kinglet_adapter;
+typedef struct {
+  uint64_t id;
+} kinglet_draft;
+typedef struct {
+  uint64_t id;
+} kinglet_chat;
+typedef struct {
+  uint64_t id;
+} kinglet_reply;
+typedef struct {
+  uint64_t id;
+} kinglet_trainer;
+
+// UTF-8 that may hold NULs. One that Kinglet gives also has a NUL after its end.
+typedef struct {
+  const char* data;
+  size_t size;
+} kinglet_text;
+
+// Callbacks run on the calling thread. Returning false ends the call with KINGLET_CANCELLED, or for a writer
+// with KINGLET_IO. A reader returns how much it has filled, or 0 at the end. Neither of those may call
+// Kinglet.
+typedef bool (*kinglet_progress)(void* context, double done);
+typedef bool (*kinglet_writer)(void* context, const void* bytes, size_t size);
+typedef size_t (*kinglet_reader)(void* context, void* room, size_t size);
+
+// ---- Models
+
+typedef struct {
+  size_t size;
+  uint64_t memory;
+  int32_t threads;
+  int32_t prompt_threads;
+  const char* kernels;
+} kinglet_model_options;
+
+static inline kinglet_model_options kinglet_default_model_options(void) {
+  const kinglet_model_options options = {sizeof options, 0, 0, 0, NULL};
+  return options;
+}
+
+typedef struct {
+  size_t size;
+  const char* architecture;
+  const char* checkpoint;
+  const char* bits;
+  const char* kernels;
+  uint64_t file_bytes;
+  uint64_t parameters;
+  int32_t trained_context;
+  bool has_chat_template;
+} kinglet_model_info;
+
+kinglet_status kinglet_model_open(const char* path, const kinglet_model_options* options,
+                                  kinglet_model* model);
+kinglet_status kinglet_model_open_descriptor(int descriptor, uint64_t offset, uint64_t length,
+                                             const kinglet_model_options* options, kinglet_model* model);
+// What was made from it keeps it in memory, and goes on working.
+kinglet_status kinglet_model_close(kinglet_model model);
+kinglet_status kinglet_model_verify(kinglet_model model, kinglet_progress progress, void* context);
+kinglet_status kinglet_model_get_info(kinglet_model model, kinglet_model_info* info);
+kinglet_status kinglet_model_set_memory(kinglet_model model, uint64_t bytes);
+kinglet_status kinglet_model_free_scratch(kinglet_model model);
+
+enum { KINGLET_EFFORT_FAST = 0, KINGLET_EFFORT_GOOD = 1, KINGLET_EFFORT_BEST = 2 };
+
+typedef struct {
+  size_t size;
+  const char* bits;    // null: "4"
+  uint64_t file_size;  // PackOptions::size
+  int32_t effort;
+  int32_t threads;
+  const char* chat_template;
+  const char* merge_adapter;
+} kinglet_pack_options;
+
+static inline kinglet_pack_options kinglet_default_pack_options(void) {
+  const kinglet_pack_options options = {sizeof options, NULL, 0, KINGLET_EFFORT_FAST, 0, NULL, NULL};
+  return options;
+}
+
+// From a Hugging Face folder or a GGUF file.
+kinglet_status kinglet_pack(const char* source, const char* output, const kinglet_pack_options* options,
+                            kinglet_progress progress, void* context);
+
+typedef struct {
+  size_t size;
+  int32_t prompt;    // tokens fed to an empty session
+  int32_t generate;  // single steps
+  int32_t depth;     // tokens in the cache before those steps
+  int32_t runs;
+} kinglet_benchmark_options;
+
+static inline kinglet_benchmark_options kinglet_default_benchmark_options(void) {
+  const kinglet_benchmark_options options = {sizeof options, 512, 64, 0, 3};
+  return options;
+}
+
+typedef struct {
+  size_t size;
+  double prefill_tokens_per_s;
+  double decode_tokens_per_s;
+  uint64_t bytes_per_token;
+} kinglet_speed;
+
+// What `kinglet bench` measures: medians over the runs, after a warm-up.
+kinglet_status kinglet_benchmark(kinglet_model model, const kinglet_benchmark_options* options,
+                                 kinglet_speed* speed);
+
+// ---- Adapters and drafts
+
+typedef struct {
+  kinglet_adapter adapter;
+  float scale;
+} kinglet_scaled_adapter;
+
+kinglet_status kinglet_adapter_open(kinglet_model model, const char* path, kinglet_adapter* adapter);
+kinglet_status kinglet_adapter_open_descriptor(kinglet_model model, int descriptor, uint64_t offset,
+                                               uint64_t length, kinglet_adapter* adapter);
+kinglet_status kinglet_adapter_save(kinglet_adapter adapter, const char* path);
+kinglet_status kinglet_adapter_close(kinglet_adapter adapter);
+
+kinglet_status kinglet_draft_open(kinglet_model model, const char* path, kinglet_draft* draft);
+kinglet_status kinglet_draft_open_descriptor(kinglet_model model, int descriptor, uint64_t offset,
+                                             uint64_t length, kinglet_draft* draft);
+kinglet_status kinglet_draft_close(kinglet_draft draft);
+
+// ---- Chats
+
+typedef struct {
+  const char* name;
+  const char* description;
+  const char* parameters;
+} kinglet_tool;
+
+typedef struct {
+  const char* name;
+  const char* arguments;
+} kinglet_tool_call;
+
+typedef struct {
+  const char* role;
+  kinglet_text content;
+  kinglet_text thinking;
+  const kinglet_tool_call* tool_calls;
+  size_t tool_call_count;
+} kinglet_message;
+
+enum {
+  KINGLET_CACHE_DEFAULT = 0,
+  KINGLET_CACHE_TIERED = 1,
+  KINGLET_CACHE_MERGE = 2,
+  KINGLET_CACHE_WINDOW = 3,
+  KINGLET_CACHE_FULL = 4
+};
+enum { KINGLET_THINKING_DEFAULT = 0, KINGLET_THINKING_ON = 1, KINGLET_THINKING_OFF = 2 };
+
+typedef struct {
+  size_t size;
+  kinglet_text system;  // null data: the template's own
+  const kinglet_tool* tools;
+  size_t tool_count;
+  int32_t thinking;
+  int32_t context;
+  uint64_t cache_budget;
+  int32_t cache_policy;
+  bool lookup;
+  kinglet_draft draft;  // zero: none
+  const kinglet_scaled_adapter* adapters;
+  size_t adapter_count;
+} kinglet_chat_options;
+
+static inline kinglet_chat_options kinglet_default_chat_options(void) {
+  const kinglet_chat_options options = {sizeof options, {NULL, 0}, NULL, 0, 0, 0, 0, 0, true, {0}, NULL, 0};
+  return options;
+}
+
+typedef struct {
+  size_t size;
+  uint64_t mapped;
+  uint64_t dirty;
+  uint64_t least;
+} kinglet_memory_use;
+
+// Before the model is opened.
+kinglet_status kinglet_estimate_memory(const char* path, const kinglet_model_options* model_options,
+                                       const kinglet_chat_options* chat_options, kinglet_memory_use* use);
+
+kinglet_status kinglet_chat_create(kinglet_model model, const kinglet_chat_options* options,
+                                   kinglet_chat* chat);
+kinglet_status kinglet_chat_fork(kinglet_chat chat, kinglet_chat* fork);
+// It cancels a running reply, and does not wait for it.
+kinglet_status kinglet_chat_close(kinglet_chat chat);
+
+kinglet_status kinglet_chat_get_messages(kinglet_chat chat, const kinglet_message** messages, size_t* count);
+kinglet_status kinglet_chat_set_messages(kinglet_chat chat, const kinglet_message* messages, size_t count);
+kinglet_status kinglet_chat_count_tokens(kinglet_chat chat, const kinglet_message* messages, size_t count,
+                                         int32_t* tokens);
+kinglet_status kinglet_chat_set_adapters(kinglet_chat chat, const kinglet_scaled_adapter* adapters,
+                                         size_t count);
+
+typedef struct {
+  size_t size;
+  uint64_t budget;
+  uint64_t bytes;
+  int32_t context;
+  bool compressed;
+  bool merged;
+} kinglet_cache_status;
+
+kinglet_status kinglet_chat_get_cache_status(kinglet_chat chat, kinglet_cache_status* status);
+kinglet_status kinglet_chat_set_cache_budget(kinglet_chat chat, uint64_t bytes);
+
+typedef struct {
+  size_t size;
+  bool rebuilt;
+  bool has_reply;
+  bool other_adapters;
+} kinglet_restored;
+
+// `restored` may be null.
+kinglet_status kinglet_chat_save(kinglet_chat chat, const char* path);
+kinglet_status kinglet_chat_restore(kinglet_chat chat, const char* path, kinglet_restored* restored);
+kinglet_status kinglet_chat_save_stream(kinglet_chat chat, kinglet_writer write, void* context);
+kinglet_status kinglet_chat_restore_stream(kinglet_chat chat, kinglet_reader read, void* context,
+                                           kinglet_restored* restored);
+
+// ---- Replies
+
+enum { KINGLET_TOOLS_AUTO = 0, KINGLET_TOOLS_NONE = 1, KINGLET_TOOLS_REQUIRED = 2 };
+
+typedef struct {
+  size_t size;
+  float temperature;
+  int32_t top_k;
+  float top_p;
+  float min_p;
+  float repetition_penalty;
+  bool has_seed;
+  uint64_t seed;
+  int32_t max_tokens;
+  int32_t tool_choice;
+  const kinglet_text* stops;
+  size_t stop_count;
+  const char* schema;
+} kinglet_reply_options;
+
+static inline kinglet_reply_options kinglet_default_reply_options(void) {
+  const kinglet_reply_options options = {sizeof options, 0.6F, 40,  0.95F, 0, 1, false, 0, 0, 0,
+                                         NULL,           0,    NULL};
+  return options;
+}
+
+// These do no work yet. Close each reply, even one that has ended.
+kinglet_status kinglet_chat_send(kinglet_chat chat, const char* text, size_t size,
+                                 const kinglet_reply_options* options, kinglet_reply* reply);
+kinglet_status kinglet_chat_respond(kinglet_chat chat, const kinglet_reply_options* options,
+                                    kinglet_reply* reply);
+kinglet_status kinglet_chat_regenerate(kinglet_chat chat, const kinglet_reply_options* options,
+                                       kinglet_reply* reply);
+kinglet_status kinglet_chat_continue(kinglet_chat chat, const kinglet_reply_options* options,
+                                     kinglet_reply* reply);
+kinglet_status kinglet_chat_resume(kinglet_chat chat, kinglet_reply* reply);
+// Continues a text, with no template and no history. The text can spell control tokens.
+kinglet_status kinglet_generate(kinglet_model model, const char* text, size_t size,
+                                const kinglet_reply_options* options, kinglet_reply* reply);
+
+enum {  // later versions may add kinds: ignore those that you do not know
+  KINGLET_EVENT_PROGRESS = 0,
+  KINGLET_EVENT_TEXT = 1,
+  KINGLET_EVENT_END = 2,
+  KINGLET_EVENT_COMPRESSED = 3,
+  KINGLET_EVENT_THINKING = 4,
+  KINGLET_EVENT_TOOL_CALL = 5
+};
+enum {
+  KINGLET_FINISH_NONE = 0,
+  KINGLET_FINISH_STOP = 1,
+  KINGLET_FINISH_LENGTH = 2,
+  KINGLET_FINISH_CONTEXT_FULL = 3,
+  KINGLET_FINISH_CANCELLED = 4
+};
+
+typedef struct {
+  size_t size;
+  int32_t kind;
+  int32_t finish_reason;  // at the end
+  kinglet_text text;      // of text or thinking, in whole characters
+  kinglet_tool_call call;
+  double progress;
+  // For the reply so far.
+  int32_t prompt_tokens;
+  int32_t reused_tokens;
+  int32_t decoded_tokens;
+  double prompt_seconds;
+  double decode_seconds;
+} kinglet_event;
+
+// Runs the model until there is an event. The last is the end, or else a failure; later calls repeat it.
+kinglet_status kinglet_reply_next(kinglet_reply reply, kinglet_event* event);
+// It does not wait. The reply soon ends, even in the middle of a prompt.
+kinglet_status kinglet_reply_cancel(kinglet_reply reply);
+// It cancels too.
+kinglet_status kinglet_reply_close(kinglet_reply reply);
+
+// ---- Training
+
+typedef struct {
+  const kinglet_message* messages;
+  size_t count;
+} kinglet_conversation;
+
+typedef struct {
+  size_t size;
+  const kinglet_text* texts;
+  size_t text_count;
+  const kinglet_conversation* chats;
+  size_t chat_count;
+  int32_t rank;
+  int32_t virtual_tokens;
+  const char* placement;  // null: "attention"
+  int32_t batch_tokens;
+  int32_t steps;
+  float learning_rate;
+  uint64_t seed;
+} kinglet_trainer_options;
+
+static inline kinglet_trainer_options kinglet_default_trainer_options(void) {
+  const kinglet_trainer_options options = {sizeof options, NULL, 0, NULL, 0, 4, 0, NULL, 512, 0, 0, 0};
+  return options;
+}
+
+typedef struct {
+  size_t size;
+  int32_t steps;
+  bool finished;
+  uint64_t tokens;
+  double passes;
+  double loss;
+  double held_out_before;
+  double held_out_best;
+} kinglet_training_status;
+
+typedef struct {
+  size_t size;
+  kinglet_adapter adapter;  // for the caller to close
+  double held_out_before;
+  double held_out_after;
+  bool improved;
+} kinglet_trained_adapter;
+
+kinglet_status kinglet_trainer_create(kinglet_model model, const kinglet_trainer_options* options,
+                                      kinglet_trainer* trainer);
+kinglet_status kinglet_trainer_step(kinglet_trainer trainer, kinglet_progress progress, void* context,
+                                    kinglet_training_status* status);
+kinglet_status kinglet_trainer_result(kinglet_trainer trainer, kinglet_progress progress, void* context,
+                                      kinglet_trained_adapter* result);
+kinglet_status kinglet_trainer_pause(kinglet_trainer trainer);
+kinglet_status kinglet_trainer_save(kinglet_trainer trainer, const char* path);
+kinglet_status kinglet_trainer_restore(kinglet_trainer trainer, const char* path);
+kinglet_status kinglet_trainer_close(kinglet_trainer trainer);
+
+#ifdef __cplusplus
+}
+#endif
+// NOLINTEND(modernize-*, readability-identifier-naming)
+
+#endif  // KINGLET_C_H_

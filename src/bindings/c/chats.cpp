@@ -1,0 +1,129 @@
+// Chats, but for their replies.
+#include "bindings/c/arguments.h"
+
+using namespace kinglet;
+using namespace kinglet::bindings;
+
+namespace {
+
+kinglet_status with_chat(kinglet_chat handle, FunctionRef<void(Chat&)> body) {
+  return call([&] {
+    const std::shared_ptr<OpenChat> open = find(handle);
+    const std::lock_guard lock(*open->turns);
+    body(open->chat);
+  });
+}
+
+kinglet_status restore(kinglet_chat chat, kinglet_restored* restored,
+                       FunctionRef<Result<Restored>(Chat&)> from) {
+  return with_chat(chat, [&](Chat& own) {
+    if (restored != nullptr) output(restored, "restored");
+    const Restored result = unwrap(from(own));
+    if (restored != nullptr)
+      *restored = {sizeof *restored, result.rebuilt, result.has_reply, result.other_adapters};
+  });
+}
+
+// A copy, so that another thread may change the chat while this one reads.
+class History {
+ public:
+  std::span<const kinglet_message> hold(std::span<const Message> messages) {
+    messages_.assign(messages.begin(), messages.end());
+    calls_.assign(messages.size(), {});
+    views_.clear();
+    for (const Message& message : messages_) {
+      std::vector<kinglet_tool_call>& calls = calls_[views_.size()];
+      for (const ToolCall& one : message.tool_calls)
+        calls.push_back({one.name.c_str(), one.arguments.c_str()});
+      views_.push_back({message.role.c_str(), from_text(message.content), from_text(message.thinking),
+                        calls.data(), calls.size()});
+    }
+    return views_;
+  }
+
+ private:
+  std::vector<Message> messages_;
+  std::vector<std::vector<kinglet_tool_call>> calls_;
+  std::vector<kinglet_message> views_;
+};
+
+}  // namespace
+
+kinglet_status kinglet_chat_create(kinglet_model model, const kinglet_chat_options* options,
+                                   kinglet_chat* chat) {
+  return call([&] {
+    required(chat, "chat");
+    open(chat, {unwrap(Chat::create(*find(model), to_chat_options(options)))});
+  });
+}
+
+kinglet_status kinglet_chat_fork(kinglet_chat chat, kinglet_chat* fork) {
+  return with_chat(chat, [&](Chat& own) {
+    required(fork, "fork");
+    open(fork, {unwrap(own.fork())});
+  });
+}
+
+kinglet_status kinglet_chat_close(kinglet_chat chat) { return close(chat); }
+
+kinglet_status kinglet_chat_get_messages(kinglet_chat chat, const kinglet_message** messages, size_t* count) {
+  return with_chat(chat, [&](const Chat& own) {
+    thread_local History history;
+    required(count, "count");
+    const std::span<const kinglet_message> views = history.hold(own.messages());
+    *required(messages, "messages") = views.data();
+    *count = views.size();
+  });
+}
+
+kinglet_status kinglet_chat_set_messages(kinglet_chat chat, const kinglet_message* messages, size_t count) {
+  return with_chat(chat, [&](Chat& own) { unwrap(own.set_messages(to_messages(messages, count))); });
+}
+
+kinglet_status kinglet_chat_count_tokens(kinglet_chat chat, const kinglet_message* messages, size_t count,
+                                         int32_t* tokens) {
+  return with_chat(chat, [&](const Chat& own) {
+    *required(tokens, "tokens") = unwrap(own.count_tokens(to_messages(messages, count)));
+  });
+}
+
+kinglet_status kinglet_chat_set_adapters(kinglet_chat chat, const kinglet_scaled_adapter* adapters,
+                                         size_t count) {
+  return with_chat(chat, [&](Chat& own) { unwrap(own.set_adapters(to_adapters(adapters, count))); });
+}
+
+kinglet_status kinglet_chat_get_cache_status(kinglet_chat chat, kinglet_cache_status* status) {
+  return with_chat(chat, [&](const Chat& own) {
+    const CacheStatus cache = own.cache_status();
+    output(status, "status") = {sizeof *status, cache.budget,     cache.bytes,
+                                own.context(),  cache.compressed, cache.merged};
+  });
+}
+
+kinglet_status kinglet_chat_set_cache_budget(kinglet_chat chat, uint64_t bytes) {
+  return with_chat(chat, [&](Chat& own) { unwrap(own.set_cache_budget(bytes)); });
+}
+
+kinglet_status kinglet_chat_save(kinglet_chat chat, const char* path) {
+  return with_chat(chat, [&](Chat& own) { unwrap(own.save(path_of(path))); });
+}
+
+kinglet_status kinglet_chat_restore(kinglet_chat chat, const char* path, kinglet_restored* restored) {
+  return restore(chat, restored, [&](Chat& own) { return own.restore(path_of(path)); });
+}
+
+kinglet_status kinglet_chat_save_stream(kinglet_chat chat, kinglet_writer write, void* context) {
+  return with_chat(chat, [&](Chat& own) {
+    required(write, "the writer");
+    unwrap(own.save(
+        [=](std::span<const std::byte> bytes) { return write(context, bytes.data(), bytes.size()); }));
+  });
+}
+
+kinglet_status kinglet_chat_restore_stream(kinglet_chat chat, kinglet_reader read, void* context,
+                                           kinglet_restored* restored) {
+  return restore(chat, restored, [&](Chat& own) {
+    required(read, "the reader");
+    return own.restore([=](std::span<std::byte> room) { return read(context, room.data(), room.size()); });
+  });
+}

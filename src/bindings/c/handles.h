@@ -1,0 +1,109 @@
+// What the C interface's numbers stand for. A call holds on to its object, so another thread may close it
+// meanwhile.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
+
+#include "base/error.h"
+#include "kinglet/c.h"
+#include "kinglet/kinglet.h"
+
+namespace kinglet::bindings {
+
+// Recursive, since a callback may call back in.
+using Turns = std::recursive_mutex;
+
+struct OpenChat {
+  Chat chat;
+  std::shared_ptr<Turns> turns = std::make_shared<Turns>();  // with its replies
+};
+
+struct OpenReply {
+  explicit OpenReply(std::shared_ptr<Turns> shared) : turns(std::move(shared)) {}
+  OpenReply(const OpenReply&) = delete;
+  OpenReply& operator=(const OpenReply&) = delete;
+  ~OpenReply() {
+    const std::lock_guard lock(*turns);
+    reply.reset();
+  }
+
+  std::shared_ptr<Turns> turns;
+  std::optional<Session> session;  // unless it is a chat's
+  std::optional<Reply> reply;
+  std::optional<Event> undelivered;
+};
+
+struct OpenTrainer {
+  Trainer trainer;
+  std::unique_ptr<Turns> turns = std::make_unique<Turns>();
+};
+
+template <class Handle>
+struct Kind;
+template <>
+struct Kind<kinglet_model> {
+  using Object = Model;
+  static constexpr const char* kName = "model";
+};
+template <>
+struct Kind<kinglet_adapter> {
+  using Object = Adapter;
+  static constexpr const char* kName = "adapter";
+};
+template <>
+struct Kind<kinglet_draft> {
+  using Object = SharedDraft;
+  static constexpr const char* kName = "draft";
+};
+template <>
+struct Kind<kinglet_chat> {
+  using Object = OpenChat;
+  static constexpr const char* kName = "chat";
+};
+template <>
+struct Kind<kinglet_reply> {
+  using Object = OpenReply;
+  static constexpr const char* kName = "reply";
+};
+template <>
+struct Kind<kinglet_trainer> {
+  using Object = OpenTrainer;
+  static constexpr const char* kName = "trainer";
+};
+
+template <class Handle>
+using ObjectOf = typename Kind<Handle>::Object;
+
+enum class Afterwards { kKeep, kClose };
+
+// A number is taken before its object is made, so that nothing can fail once that has changed anything.
+class NewHandle {
+ public:
+  explicit NewHandle(const char* kind);
+  NewHandle(const NewHandle&) = delete;
+  NewHandle& operator=(const NewHandle&) = delete;
+  ~NewHandle();
+
+  std::uint64_t give(std::shared_ptr<void> object) noexcept;
+
+ private:
+  std::uint64_t id_;
+};
+
+std::shared_ptr<void> find_object(std::uint64_t id, const char* kind, Afterwards afterwards);
+
+template <class Handle>
+std::shared_ptr<ObjectOf<Handle>> find(Handle handle, Afterwards afterwards = Afterwards::kKeep) {
+  return std::static_pointer_cast<ObjectOf<Handle>>(find_object(handle.id, Kind<Handle>::kName, afterwards));
+}
+
+template <class Handle>
+void open(Handle* out, ObjectOf<Handle> object) {
+  NewHandle handle(Kind<Handle>::kName);
+  out->id = handle.give(std::make_shared<ObjectOf<Handle>>(std::move(object)));
+}
+
+}  // namespace kinglet::bindings

@@ -1,0 +1,112 @@
+// Models, and the files that go with them.
+#include "bindings/c/arguments.h"
+#include "eval/speed.h"
+
+using namespace kinglet;
+using namespace kinglet::bindings;
+
+kinglet_status kinglet_model_open(const char* path, const kinglet_model_options* options,
+                                  kinglet_model* model) {
+  return call(
+      [&] { open(required(model, "model"), unwrap(Model::open(path_of(path), to_model_options(options)))); });
+}
+
+kinglet_status kinglet_model_open_descriptor(int descriptor, uint64_t offset, uint64_t length,
+                                             const kinglet_model_options* options, kinglet_model* model) {
+  return call([&] {
+    open(required(model, "model"),
+         unwrap(Model::open(descriptor, offset, length, to_model_options(options))));
+  });
+}
+
+kinglet_status kinglet_model_close(kinglet_model model) { return close(model); }
+
+kinglet_status kinglet_model_verify(kinglet_model model, kinglet_progress progress, void* context) {
+  return call([&] { unwrap(find(model)->verify(to_progress(progress, context))); });
+}
+
+kinglet_status kinglet_model_get_info(kinglet_model model, kinglet_model_info* info) {
+  return call([&] {
+    thread_local ModelInfo own;
+    own = find(model)->info();
+    output(info, "info") = {sizeof *info,     own.architecture.c_str(), own.checkpoint.c_str(),
+                            own.bits.c_str(), own.kernels.c_str(),      own.file_bytes,
+                            own.parameters,   own.trained_context,      own.has_chat_template};
+  });
+}
+
+kinglet_status kinglet_model_set_memory(kinglet_model model, uint64_t bytes) {
+  return call([&] { unwrap(find(model)->set_memory(bytes)); });
+}
+
+kinglet_status kinglet_model_free_scratch(kinglet_model model) {
+  return call([&] { unwrap(find(model)->free_scratch()); });
+}
+
+kinglet_status kinglet_estimate_memory(const char* path, const kinglet_model_options* model_options,
+                                       const kinglet_chat_options* chat_options, kinglet_memory_use* use) {
+  return call([&] {
+    const MemoryUse own = unwrap(Model::estimate_memory(path_of(path), to_model_options(model_options),
+                                                        to_chat_options(chat_options).session));
+    output(use, "use") = {sizeof *use, own.mapped, own.dirty, own.least};
+  });
+}
+
+kinglet_status kinglet_pack(const char* source, const char* output, const kinglet_pack_options* options,
+                            kinglet_progress progress, void* context) {
+  return call([&] {
+    const kinglet_pack_options given = options_of(options, kinglet_default_pack_options());
+    PackOptions own = {.threads = given.threads,
+                       .progress = to_progress(progress, context),
+                       .size = given.file_size,
+                       .effort = static_cast<Effort>(given.effort)};
+    if (given.bits != nullptr) own.bits = given.bits;
+    if (given.chat_template != nullptr) own.chat_template = given.chat_template;
+    if (given.merge_adapter != nullptr) own.merge_adapter = given.merge_adapter;
+    unwrap(pack(path_of(source), path_of(output), own));
+  });
+}
+
+kinglet_status kinglet_benchmark(kinglet_model model, const kinglet_benchmark_options* options,
+                                 kinglet_speed* speed) {
+  return call([&] {
+    kinglet_speed& out = output(speed, "speed");
+    const kinglet_benchmark_options given = options_of(options, kinglet_default_benchmark_options());
+    const eval::Speed own = eval::measure_speed(
+        *find(model),
+        {.prompt = given.prompt, .generate = given.generate, .depth = given.depth, .runs = given.runs});
+    out = {sizeof out, own.prefill_tokens_per_s, own.decode_tokens_per_s, own.bytes_per_token};
+  });
+}
+
+kinglet_status kinglet_adapter_open(kinglet_model model, const char* path, kinglet_adapter* adapter) {
+  return call(
+      [&] { open(required(adapter, "adapter"), unwrap(Adapter::open(*find(model), path_of(path)))); });
+}
+
+kinglet_status kinglet_adapter_open_descriptor(kinglet_model model, int descriptor, uint64_t offset,
+                                               uint64_t length, kinglet_adapter* adapter) {
+  return call([&] {
+    open(required(adapter, "adapter"), unwrap(Adapter::open(*find(model), descriptor, offset, length)));
+  });
+}
+
+kinglet_status kinglet_adapter_save(kinglet_adapter adapter, const char* path) {
+  return call([&] { unwrap(find(adapter)->save(path_of(path))); });
+}
+
+kinglet_status kinglet_adapter_close(kinglet_adapter adapter) { return close(adapter); }
+
+kinglet_status kinglet_draft_open(kinglet_model model, const char* path, kinglet_draft* draft) {
+  return call(
+      [&] { open(required(draft, "draft"), unwrap(SharedDraft::open(*find(model), path_of(path)))); });
+}
+
+kinglet_status kinglet_draft_open_descriptor(kinglet_model model, int descriptor, uint64_t offset,
+                                             uint64_t length, kinglet_draft* draft) {
+  return call([&] {
+    open(required(draft, "draft"), unwrap(SharedDraft::open(*find(model), descriptor, offset, length)));
+  });
+}
+
+kinglet_status kinglet_draft_close(kinglet_draft draft) { return close(draft); }

@@ -1,0 +1,106 @@
+#include "bindings/c/arguments.h"
+
+using namespace kinglet;
+using namespace kinglet::bindings;
+
+namespace {
+
+static_assert(KINGLET_EVENT_TOOL_CALL == static_cast<int>(Event::Kind::kToolCall) &&
+              KINGLET_FINISH_CANCELLED == static_cast<int>(FinishReason::kCancelled));
+
+void open_reply(std::shared_ptr<Turns> turns, kinglet_reply* out,
+                FunctionRef<Result<Reply>(OpenReply&)> start) {
+  required(out, "reply");
+  NewHandle handle(Kind<kinglet_reply>::kName);
+  const auto open = std::make_shared<OpenReply>(std::move(turns));
+  const std::lock_guard lock(*open->turns);
+  open->reply = unwrap(start(*open));
+  out->id = handle.give(open);
+}
+
+kinglet_status answer(kinglet_chat chat, kinglet_reply* reply, FunctionRef<Result<Reply>(Chat&)> start) {
+  return call([&] {
+    const std::shared_ptr<OpenChat> open = find(chat);
+    open_reply(open->turns, reply, [&](OpenReply& /*own*/) { return start(open->chat); });
+  });
+}
+
+// Copies, so that another thread may close the reply while this one reads.
+kinglet_event describe(const Event& event, const Reply& reply) {
+  thread_local std::string text;
+  thread_local ToolCall call;
+  text = event.text;
+  call = event.call != nullptr ? *event.call : ToolCall();
+  const ReplyStats& stats = reply.stats();
+  return {
+      .size = sizeof(kinglet_event),
+      .kind = static_cast<std::int32_t>(event.kind),
+      .finish_reason = event.kind == Event::Kind::kEnd ? static_cast<std::int32_t>(reply.finish_reason()) : 0,
+      .text = from_text(text),
+      .call = {call.name.c_str(), call.arguments.c_str()},
+      .progress = event.progress,
+      .prompt_tokens = stats.prompt_tokens,
+      .reused_tokens = stats.reused_tokens,
+      .decoded_tokens = stats.decoded_tokens,
+      .prompt_seconds = stats.prompt_seconds,
+      .decode_seconds = stats.decode_seconds};
+}
+
+}  // namespace
+
+kinglet_status kinglet_chat_send(kinglet_chat chat, const char* text, size_t size,
+                                 const kinglet_reply_options* options, kinglet_reply* reply) {
+  return answer(chat, reply, [&](Chat& own) {
+    return own.send(view_of({text, size}, "the text"), to_reply_options(options));
+  });
+}
+
+kinglet_status kinglet_chat_respond(kinglet_chat chat, const kinglet_reply_options* options,
+                                    kinglet_reply* reply) {
+  return answer(chat, reply, [&](Chat& own) { return own.respond(to_reply_options(options)); });
+}
+
+kinglet_status kinglet_chat_regenerate(kinglet_chat chat, const kinglet_reply_options* options,
+                                       kinglet_reply* reply) {
+  return answer(chat, reply, [&](Chat& own) { return own.regenerate(to_reply_options(options)); });
+}
+
+kinglet_status kinglet_chat_continue(kinglet_chat chat, const kinglet_reply_options* options,
+                                     kinglet_reply* reply) {
+  return answer(chat, reply, [&](Chat& own) { return own.continue_reply(to_reply_options(options)); });
+}
+
+kinglet_status kinglet_chat_resume(kinglet_chat chat, kinglet_reply* reply) {
+  return answer(chat, reply, [](Chat& own) { return own.resume(); });
+}
+
+kinglet_status kinglet_generate(kinglet_model model, const char* text, size_t size,
+                                const kinglet_reply_options* options, kinglet_reply* reply) {
+  return call([&] {
+    const std::shared_ptr<Model> own = find(model);
+    const std::vector<Token> prompt = unwrap(own->tokenize(view_of({text, size}, "the text")));
+    open_reply(std::make_shared<Turns>(), reply, [&](OpenReply& open) {
+      return open.session.emplace(unwrap(Session::create(*own))).generate(prompt, to_reply_options(options));
+    });
+  });
+}
+
+kinglet_status kinglet_reply_next(kinglet_reply reply, kinglet_event* event) {
+  return call([&] {
+    kinglet_event& out = output(event, "event");
+    const std::shared_ptr<OpenReply> open = find(reply);
+    const std::lock_guard lock(*open->turns);
+    if (!open->undelivered) open->undelivered = open->reply->next().value_or(Event());
+    if (open->undelivered->kind == Event::Kind::kEnd) unwrap(open->reply->status());
+    out = describe(*open->undelivered, *open->reply);
+    open->undelivered.reset();
+  });
+}
+
+kinglet_status kinglet_reply_cancel(kinglet_reply reply) {
+  return call([&] { find(reply)->reply->cancel(); });
+}
+
+kinglet_status kinglet_reply_close(kinglet_reply reply) {
+  return call([&] { find(reply, Afterwards::kClose)->reply->cancel(); });
+}

@@ -1,0 +1,70 @@
+#include "bindings/c/arguments.h"
+
+using namespace kinglet;
+using namespace kinglet::bindings;
+
+namespace {
+
+kinglet_status with_trainer(kinglet_trainer handle, FunctionRef<void(Trainer&)> body) {
+  return call([&] {
+    const std::shared_ptr<OpenTrainer> open = find(handle);
+    const std::lock_guard lock(*open->turns);
+    body(open->trainer);
+  });
+}
+
+}  // namespace
+
+kinglet_status kinglet_trainer_create(kinglet_model model, const kinglet_trainer_options* options,
+                                      kinglet_trainer* trainer) {
+  return call([&] {
+    required(trainer, "trainer");
+    const kinglet_trainer_options given = options_of(options, kinglet_default_trainer_options());
+    TrainingData data = {.texts = to_texts(given.texts, given.text_count, "texts")};
+    for (const kinglet_conversation& chat : list_of(given.chats, given.chat_count, "chats"))
+      data.chats.push_back(to_messages(chat.messages, chat.count));
+    TrainerOptions own = {.rank = given.rank,
+                          .virtual_tokens = given.virtual_tokens,
+                          .batch_tokens = given.batch_tokens,
+                          .steps = given.steps,
+                          .learning_rate = given.learning_rate,
+                          .seed = given.seed};
+    if (given.placement != nullptr) own.placement = given.placement;
+    open(trainer, {unwrap(Trainer::create(*find(model), data, own))});
+  });
+}
+
+kinglet_status kinglet_trainer_step(kinglet_trainer trainer, kinglet_progress progress, void* context,
+                                    kinglet_training_status* status) {
+  return with_trainer(trainer, [&](Trainer& own) {
+    kinglet_training_status& out = output(status, "status");
+    const TrainingStatus now = unwrap(own.step(to_progress(progress, context)));
+    out = {sizeof out, now.steps, now.finished,        now.tokens,
+           now.passes, now.loss,  now.held_out_before, now.held_out_best};
+  });
+}
+
+kinglet_status kinglet_trainer_result(kinglet_trainer trainer, kinglet_progress progress, void* context,
+                                      kinglet_trained_adapter* result) {
+  return with_trainer(trainer, [&](Trainer& own) {
+    kinglet_trained_adapter& out = output(result, "result");
+    const TrainedAdapter trained = unwrap(own.result(to_progress(progress, context)));
+    kinglet_adapter adapter = {};
+    open(&adapter, trained.adapter);
+    out = {sizeof out, adapter, trained.held_out_before, trained.held_out_after, trained.improved};
+  });
+}
+
+kinglet_status kinglet_trainer_pause(kinglet_trainer trainer) {
+  return with_trainer(trainer, [](Trainer& own) { own.pause(); });
+}
+
+kinglet_status kinglet_trainer_save(kinglet_trainer trainer, const char* path) {
+  return with_trainer(trainer, [&](const Trainer& own) { unwrap(own.save(path_of(path))); });
+}
+
+kinglet_status kinglet_trainer_restore(kinglet_trainer trainer, const char* path) {
+  return with_trainer(trainer, [&](Trainer& own) { unwrap(own.restore(path_of(path))); });
+}
+
+kinglet_status kinglet_trainer_close(kinglet_trainer trainer) { return close(trainer); }

@@ -1,0 +1,180 @@
+#include "bindings/jni/java.h"
+
+#include <algorithm>
+
+namespace kinglet::jni {
+namespace {
+
+struct JavaHasThrown {};
+
+constexpr std::size_t kMostStreamed = 1 << 16;
+
+}  // namespace
+
+void Call::check(kinglet_status status) const {
+  if (env_->ExceptionCheck()) throw JavaHasThrown();
+  if (status != KINGLET_OK) raise(status, kinglet_last_error());
+}
+
+void Call::raise(kinglet_status status, std::string_view message) const {
+  jbyteArray text = bytes(message);
+  jclass type = env_->FindClass("kinglet/KingletException");
+  check();
+  jmethodID constructor = env_->GetMethodID(type, "<init>", "(I[B)V");
+  check();
+  jobject exception = env_->NewObject(type, constructor, status, text);
+  check();
+  env_->Throw(static_cast<jthrowable>(exception));
+  throw JavaHasThrown();
+}
+
+// All else that can be thrown here is a failure to allocate.
+void Call::pass_on_exception() const noexcept {
+  try {
+    check();
+    raise(KINGLET_OUT_OF_MEMORY, "out of memory");
+  } catch (...) {  // Java has it now
+  }
+}
+
+kinglet_text Call::text(jbyteArray bytes) {
+  if (bytes == nullptr) return {};
+  const jsize size = env_->GetArrayLength(bytes);
+  std::string& copy = texts_.emplace_back(size, '\0');
+  env_->GetByteArrayRegion(bytes, 0, size, reinterpret_cast<jbyte*>(copy.data()));
+  check();
+  return {copy.c_str(), copy.size()};
+}
+
+const char* Call::c_string(kinglet_text text) const {
+  if (std::count(text.data, text.data + text.size, '\0') > 0)
+    raise(KINGLET_INVALID_ARGUMENT, "a path, a name or a schema cannot hold a NUL");
+  return text.data;
+}
+
+const char* Call::c_string(jbyteArray bytes) { return c_string(text(bytes)); }
+
+std::vector<kinglet_text> Call::texts(jobjectArray arrays) {
+  std::vector<kinglet_text> list(env_->GetArrayLength(arrays));
+  for (jsize index = 0; index < std::ssize(list); ++index) {
+    jobject item = env_->GetObjectArrayElement(arrays, index);
+    check();
+    list[index] = text(static_cast<jbyteArray>(item));
+    env_->DeleteLocalRef(item);
+  }
+  return list;
+}
+
+std::vector<jint> Call::integers(jintArray array) const {
+  std::vector<jint> list(env_->GetArrayLength(array));
+  env_->GetIntArrayRegion(array, 0, static_cast<jsize>(list.size()), list.data());
+  check();
+  return list;
+}
+
+std::vector<kinglet_message> Call::messages(jobjectArray fields, jintArray call_counts) {
+  const std::vector<kinglet_text> all = texts(fields);
+  std::size_t at = 0;
+  std::vector<kinglet_message> list;
+  for (const jint count : integers(call_counts)) {
+    list.push_back({c_string(all.at(at)), all.at(at + 1), all.at(at + 2), nullptr, 0});
+    std::vector<kinglet_tool_call>& calls = calls_.emplace_back();
+    for (at += 3; std::ssize(calls) < count; at += 2)
+      calls.push_back({c_string(all.at(at)), c_string(all.at(at + 1))});
+    list.back().tool_calls = calls.data();
+    list.back().tool_call_count = calls.size();
+  }
+  return list;
+}
+
+std::vector<kinglet_scaled_adapter> Call::adapters(jlongArray ids, jfloatArray scales) const {
+  std::vector<kinglet_scaled_adapter> list(env_->GetArrayLength(ids));
+  for (jsize index = 0; index < std::ssize(list); ++index) {
+    jlong id = 0;
+    env_->GetLongArrayRegion(ids, index, 1, &id);
+    check();
+    list[index].adapter = handle<kinglet_adapter>(id);
+    env_->GetFloatArrayRegion(scales, index, 1, &list[index].scale);
+    check();
+  }
+  return list;
+}
+
+jbyteArray Call::bytes(std::string_view text) const {
+  jbyteArray array = env_->NewByteArray(static_cast<jsize>(text.size()));
+  check();
+  env_->SetByteArrayRegion(array, 0, static_cast<jsize>(text.size()),
+                           reinterpret_cast<const jbyte*>(text.data()));
+  check();
+  return array;
+}
+
+jobjectArray Call::arrays(std::span<const std::string_view> texts) const {
+  jclass type = env_->FindClass("[B");
+  check();
+  jobjectArray list = env_->NewObjectArray(static_cast<jsize>(texts.size()), type, nullptr);
+  check();
+  for (jsize index = 0; index < std::ssize(texts); ++index) {
+    jbyteArray item = bytes(texts[index]);
+    env_->SetObjectArrayElement(list, index, item);
+    check();
+    env_->DeleteLocalRef(item);
+  }
+  return list;
+}
+
+jdoubleArray Call::numbers(std::initializer_list<double> values) const {
+  jdoubleArray array = env_->NewDoubleArray(static_cast<jsize>(values.size()));
+  check();
+  env_->SetDoubleArrayRegion(array, 0, static_cast<jsize>(values.size()), values.begin());
+  check();
+  return array;
+}
+
+void* Call::context_for(jobject callback) {
+  callback_ = callback;
+  return this;
+}
+
+jmethodID Call::method(const char* name, const char* signature) const {
+  check();
+  jclass type = env_->GetObjectClass(callback_);
+  jmethodID found = env_->GetMethodID(type, name, signature);
+  env_->DeleteLocalRef(type);
+  check();
+  return found;
+}
+
+// What these three throw ends Kinglet's call with an error.
+bool Call::progress(void* context, double done) {
+  const Call& call = *static_cast<Call*>(context);
+  call.env_->CallVoidMethod(call.callback_, call.method("progress", "(D)V"), done);
+  call.check();
+  return true;
+}
+
+bool Call::write(void* context, const void* bytes, std::size_t size) {
+  const Call& call = *static_cast<Call*>(context);
+  const std::string_view all(static_cast<const char*>(bytes), size);
+  for (std::size_t at = 0; at < size; at += kMostStreamed) {
+    jbyteArray piece = call.bytes(all.substr(at, kMostStreamed));
+    call.env_->CallVoidMethod(call.callback_, call.method("write", "([B)V"), piece);
+    call.check();
+    call.env_->DeleteLocalRef(piece);
+  }
+  return true;
+}
+
+std::size_t Call::read(void* context, void* room, std::size_t size) {
+  const Call& call = *static_cast<Call*>(context);
+  jbyteArray piece = call.env_->NewByteArray(static_cast<jsize>(std::min(size, kMostStreamed)));
+  const jint count =
+      std::max(call.env_->CallIntMethod(call.callback_, call.method("read", "([B)I"), piece), 0);
+  call.check();
+  call.env_->GetByteArrayRegion(piece, 0, count, static_cast<jbyte*>(room));
+  call.check();
+  call.env_->DeleteLocalRef(piece);
+  return count;
+}
+
+}  // namespace kinglet::jni

@@ -1,0 +1,85 @@
+// Between Java's values and the C interface's. Text crosses as arrays of UTF-8, since JNI's own strings have
+// another encoding for NUL and for all past U+FFFF.
+#pragma once
+
+#include <jni.h>
+
+#include <deque>
+#include <initializer_list>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kinglet/c.h"
+
+namespace kinglet::jni {
+
+// One native call. It owns the copies that it hands out.
+class Call {
+ public:
+  explicit Call(JNIEnv* env) : env_(env) {}
+
+  // Throws unless all is well. An exception from the app's callback comes before Kinglet's own.
+  void check(kinglet_status status = KINGLET_OK) const;
+  // For the handler of any exception: makes it Java's.
+  void pass_on_exception() const noexcept;
+
+  kinglet_text text(jbyteArray bytes);     // null stays null, here too:
+  const char* c_string(jbyteArray bytes);  // refuses a NUL
+  std::vector<kinglet_text> texts(jobjectArray arrays);
+  // `fields` has each message's role, content and thinking, and then the name and arguments of each of its
+  // calls.
+  std::vector<kinglet_message> messages(jobjectArray fields, jintArray call_counts);
+  std::vector<kinglet_scaled_adapter> adapters(jlongArray ids, jfloatArray scales) const;
+  std::vector<jint> integers(jintArray array) const;
+  const char* c_string(kinglet_text text) const;
+
+  jbyteArray bytes(std::string_view text) const;
+  jobjectArray arrays(std::span<const std::string_view> texts) const;
+  jdoubleArray numbers(std::initializer_list<double> values) const;
+
+  // With this call as their context, they call the methods of kinglet.Native.Callback.
+  void* context_for(jobject callback);
+  static bool progress(void* context, double done);
+  static bool write(void* context, const void* bytes, std::size_t size);
+  static std::size_t read(void* context, void* room, std::size_t size);
+
+ private:
+  [[noreturn]] void raise(kinglet_status status, std::string_view message) const;
+  jmethodID method(const char* name, const char* signature) const;
+
+  JNIEnv* env_;
+  jobject callback_ = nullptr;
+  std::deque<std::string> texts_;
+  std::deque<std::vector<kinglet_tool_call>> calls_;
+};
+
+template <class Body>
+auto run(JNIEnv* env, const Body& body) noexcept -> decltype(body(std::declval<Call&>())) {
+  try {
+    Call call(env);
+    try {
+      return body(call);
+    } catch (...) {
+      call.pass_on_exception();
+    }
+  } catch (...) {  // from making the call's own lists
+    if (jclass type = env->FindClass("java/lang/OutOfMemoryError")) env->ThrowNew(type, "in Kinglet");
+  }
+  return decltype(body(std::declval<Call&>()))();
+}
+
+template <class Handle>
+Handle handle(jlong id) {
+  return {static_cast<std::uint64_t>(id)};
+}
+
+template <class Output>
+Output blank() {
+  Output output{};
+  output.size = sizeof output;
+  return output;
+}
+
+}  // namespace kinglet::jni

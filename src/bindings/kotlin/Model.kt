@@ -1,0 +1,99 @@
+// The C++ headers in include/kinglet say what each option means.
+package kinglet
+
+import kotlinx.coroutines.Dispatchers
+import kotlinx.coroutines.withContext
+import java.io.File
+
+/** Part of an open file, such as an asset inside an APK. The descriptor may be closed once that is opened. */
+class Region(val descriptor: Int, val offset: Long, val length: Long)
+
+class ModelOptions(val memory: Long = 0, val threads: Int = 0, val promptThreads: Int = 0, val kernels: String? = null)
+
+class ModelInfo internal constructor(texts: Array<ByteArray>, numbers: DoubleArray) {
+    val architecture = texts[0].decodeToString()
+    val checkpoint = texts[1].decodeToString()
+    val bits = texts[2].decodeToString()
+    val kernels = texts[3].decodeToString()
+    val fileBytes = numbers[0].toLong()
+    val parameters = numbers[1].toLong()
+    val trainedContext = numbers[2].toInt()
+    val hasChatTemplate = numbers[3] != 0.0
+}
+
+class MemoryUse internal constructor(numbers: DoubleArray) {
+    val mapped = numbers[0].toLong()
+    val dirty = numbers[1].toLong()
+    val least = numbers[2].toLong()
+}
+
+class Speed internal constructor(numbers: DoubleArray) {
+    val prefillTokensPerSecond = numbers[0]
+    val decodeTokensPerSecond = numbers[1]
+    val bytesPerToken = numbers[2].toLong()
+}
+
+enum class Effort { FAST, GOOD, BEST }
+
+class PackOptions(
+    val bits: String = "4",
+    val size: Long = 0,
+    val effort: Effort = Effort.FAST,
+    val threads: Int = 0,
+    val chatTemplate: String? = null,
+    val mergeAdapter: File? = null,
+)
+
+/** What was made from it keeps it in memory after it is closed, and goes on working. */
+class Model private constructor(id: Long) : Handle(Native.Kind.MODEL, id) {
+    val info: ModelInfo get() = DoubleArray(4).let { ModelInfo(Native.info(id, it), it) }
+
+    suspend fun verify(onProgress: (Double) -> Unit = {}) = withProgress(onProgress) { Native.verify(id, it) }
+
+    /** These two wait for the pass that is under way, if any. */
+    fun setMemory(bytes: Long) = Native.setMemory(id, bytes)
+    fun freeScratch() = Native.freeScratch(id)
+
+    /** Continues a text, with no template and no history. The text can spell control tokens. */
+    fun generate(text: String, options: ReplyOptions = ReplyOptions()) = Reply(Native.Start.GENERATE, id, text, options)
+
+    suspend fun benchmark(prompt: Int = 512, generate: Int = 64, depth: Int = 0, runs: Int = 3) =
+        withContext(Dispatchers.IO) { Speed(Native.benchmark(id, prompt, generate, depth, runs)) }
+
+    companion object {
+        fun open(file: File, options: ModelOptions = ModelOptions()) = open(file.utf8(), Region(-1, 0, 0), options)
+        fun open(region: Region, options: ModelOptions = ModelOptions()) = open(null, region, options)
+
+        private fun open(path: ByteArray?, region: Region, options: ModelOptions) = with(options) {
+            Model(Native.openModel(path, region.descriptor, region.offset, region.length, memory, threads, promptThreads, kernels?.utf8()))
+        }
+
+        /** With one chat, before the model is opened. */
+        fun estimateMemory(file: File, context: Int = 0, cacheBudget: Long = 0) =
+            MemoryUse(Native.estimateMemory(file.utf8(), context, cacheBudget))
+
+        /** From a Hugging Face folder or a GGUF file. */
+        suspend fun pack(source: File, output: File, options: PackOptions = PackOptions(), onProgress: (Double) -> Unit = {}) =
+            withProgress(onProgress) {
+                with(options) {
+                    Native.pack(source.utf8(), output.utf8(), bits.utf8(), size, effort.ordinal, threads, chatTemplate?.utf8(), mergeAdapter?.utf8(), it)
+                }
+            }
+    }
+}
+
+class Adapter internal constructor(id: Long) : Handle(Native.Kind.ADAPTER, id) {
+    fun save(file: File) = Native.saveAdapter(id, file.utf8())
+
+    companion object {
+        fun open(model: Model, file: File) = Adapter(Native.openAdapter(model.id, file.utf8(), -1, 0, 0))
+        fun open(model: Model, region: Region) = with(region) { Adapter(Native.openAdapter(model.id, null, descriptor, offset, length)) }
+    }
+}
+
+class Draft private constructor(id: Long) : Handle(Native.Kind.DRAFT, id) {
+    companion object {
+        fun open(model: Model, file: File) = Draft(Native.openDraft(model.id, file.utf8(), -1, 0, 0))
+        fun open(model: Model, region: Region) = with(region) { Draft(Native.openDraft(model.id, null, descriptor, offset, length)) }
+    }
+}

@@ -1,0 +1,123 @@
+// The JNI layer, and the ways in which coroutines wait for it.
+package kinglet
+
+import kotlinx.coroutines.CoroutineScope
+import kotlinx.coroutines.CoroutineStart
+import kotlinx.coroutines.Dispatchers
+import kotlinx.coroutines.awaitCancellation
+import kotlinx.coroutines.coroutineScope
+import kotlinx.coroutines.ensureActive
+import kotlinx.coroutines.job
+import kotlinx.coroutines.launch
+import kotlinx.coroutines.withContext
+import java.io.File
+
+internal object Native {
+    init {
+        System.loadLibrary("kinglet_jni")
+    }
+
+    enum class Kind { MODEL, ADAPTER, DRAFT, CHAT, REPLY, TRAINER }
+
+    enum class Start { SEND, RESPOND, REGENERATE, CONTINUE, RESUME, GENERATE }
+
+    /** What a method throws ends the native call, which then throws the same. */
+    interface Callback {
+        fun progress(done: Double) {}
+        fun write(bytes: ByteArray) {}
+        fun read(room: ByteArray): Int = 0
+    }
+
+    external fun close(kind: Int, id: Long)
+    external fun openModel(
+        path: ByteArray?, descriptor: Int, offset: Long, length: Long,
+        memory: Long, threads: Int, promptThreads: Int, kernels: ByteArray?,
+    ): Long
+    external fun estimateMemory(path: ByteArray, context: Int, cacheBudget: Long): DoubleArray
+    external fun pack(
+        source: ByteArray, output: ByteArray, bits: ByteArray, size: Long, effort: Int, threads: Int,
+        chatTemplate: ByteArray?, adapter: ByteArray?, callback: Callback,
+    )
+    external fun verify(model: Long, callback: Callback)
+    external fun info(model: Long, numbers: DoubleArray): Array<ByteArray>
+    external fun setMemory(model: Long, bytes: Long)
+    external fun freeScratch(model: Long)
+    external fun benchmark(model: Long, prompt: Int, generate: Int, depth: Int, runs: Int): DoubleArray
+    external fun openAdapter(model: Long, path: ByteArray?, descriptor: Int, offset: Long, length: Long): Long
+    external fun saveAdapter(adapter: Long, path: ByteArray)
+    external fun openDraft(model: Long, path: ByteArray?, descriptor: Int, offset: Long, length: Long): Long
+    external fun createChat(
+        model: Long, system: ByteArray?, tools: Array<ByteArray>, thinking: Int, context: Int, cacheBudget: Long,
+        cachePolicy: Int, lookup: Boolean, draft: Long, adapters: LongArray, scales: FloatArray,
+    ): Long
+    external fun fork(chat: Long): Long
+    external fun messages(chat: Long): Array<ByteArray>
+    external fun setMessages(chat: Long, fields: Array<ByteArray>, callCounts: IntArray)
+    external fun countTokens(chat: Long, fields: Array<ByteArray>, callCounts: IntArray): Int
+    external fun setAdapters(chat: Long, adapters: LongArray, scales: FloatArray)
+    external fun cacheStatus(chat: Long): DoubleArray
+    external fun setCacheBudget(chat: Long, bytes: Long)
+    external fun saveChat(chat: Long, path: ByteArray?, callback: Callback?)
+    external fun restoreChat(chat: Long, path: ByteArray?, callback: Callback?): DoubleArray
+    external fun startReply(
+        start: Int, owner: Long, text: ByteArray?, temperature: Float, topK: Int, topP: Float, minP: Float,
+        penalty: Float, hasSeed: Boolean, seed: Long, maxTokens: Int, toolChoice: Int, stops: Array<ByteArray>,
+        schema: ByteArray?,
+    ): Long
+    external fun next(reply: Long, numbers: DoubleArray): Array<ByteArray>
+    external fun cancel(reply: Long)
+    external fun createTrainer(
+        model: Long, texts: Array<ByteArray>, fields: Array<ByteArray>, callCounts: IntArray, chatSizes: IntArray,
+        rank: Int, virtualTokens: Int, placement: ByteArray, batchTokens: Int, steps: Int, learningRate: Float,
+        seed: Long,
+    ): Long
+    external fun step(trainer: Long, callback: Callback): DoubleArray
+    external fun result(trainer: Long, callback: Callback): DoubleArray
+    external fun pause(trainer: Long)
+    external fun saveTrainer(trainer: Long, path: ByteArray)
+    external fun restoreTrainer(trainer: Long, path: ByteArray)
+}
+
+/** Something in native memory. Closing it twice does nothing; any other use after that throws. */
+abstract class Handle internal constructor(private val kind: Native.Kind, internal val id: Long) : AutoCloseable {
+    override fun close() = Native.close(kind.ordinal, id)
+}
+
+internal fun String.utf8() = toByteArray()
+internal fun File.utf8() = path.toByteArray()
+internal fun List<String>.utf8() = Array(size) { this[it].toByteArray() }
+
+/** Cancelling the scope ends a long call at its next report of progress. */
+internal fun CoroutineScope.reporting(onProgress: (Double) -> Unit) = object : Native.Callback {
+    override fun progress(done: Double) {
+        ensureActive()
+        onProgress(done)
+    }
+}
+
+internal suspend fun <T> withProgress(onProgress: (Double) -> Unit, call: (Native.Callback) -> T): T =
+    withContext(Dispatchers.IO) { call(reporting(onProgress)) }
+
+/** A long call off the caller's thread. Cancelling runs [interrupt] at once. */
+internal suspend fun <T> interruptibly(interrupt: () -> Unit, call: () -> T): T = coroutineScope {
+    val scope = coroutineContext.job
+    val watcher = launch(Dispatchers.Unconfined, CoroutineStart.UNDISPATCHED) {
+        try {
+            awaitCancellation()
+        } finally {
+            if (scope.isCancelled) interrupt()
+        }
+    }
+    withContext(Dispatchers.IO) { call() }.also { watcher.cancel() }
+}
+
+/** Makes a handle off the caller's thread, and closes it if the caller is cancelled before it has arrived. */
+internal suspend fun <T : AutoCloseable> opening(make: CoroutineScope.() -> T): T {
+    var made: T? = null
+    try {
+        return withContext(Dispatchers.IO) { make().also { made = it } }
+    } catch (failure: Throwable) {
+        made?.close()
+        throw failure
+    }
+}

@@ -1,0 +1,98 @@
+package kinglet
+
+import kotlinx.coroutines.Dispatchers
+import kotlinx.coroutines.NonCancellable
+import kotlinx.coroutines.flow.Flow
+import kotlinx.coroutines.flow.FlowCollector
+import kotlinx.coroutines.flow.flow
+import kotlinx.coroutines.withContext
+
+enum class ToolChoice { AUTO, NONE, REQUIRED }
+
+class ReplyOptions(
+    val temperature: Float = 0.6f,
+    val topK: Int = 40,
+    val topP: Float = 0.95f,
+    val minP: Float = 0f,
+    val repetitionPenalty: Float = 1f,
+    val seed: Long? = null,
+    val maxTokens: Int = 0,
+    val stop: List<String> = emptyList(),
+    val schema: String? = null,
+    val toolChoice: ToolChoice = ToolChoice.AUTO,
+)
+
+enum class FinishReason { STOP, LENGTH, CONTEXT_FULL, CANCELLED }
+
+/** Not sealed, since later versions may add kinds. */
+interface Event {
+    class Progress internal constructor(val done: Double) : Event
+    class Text internal constructor(val text: String) : Event
+    class Thinking internal constructor(val text: String) : Event
+    class Call internal constructor(val call: ToolCall) : Event
+    object Compressed : Event
+
+    class End internal constructor(numbers: DoubleArray) : Event {
+        val reason = FinishReason.entries[numbers[2].toInt() - 1]
+        val promptTokens = numbers[3].toInt()
+        val reusedTokens = numbers[4].toInt()
+        val decodedTokens = numbers[5].toInt()
+        val promptSeconds = numbers[6]
+        val decodeSeconds = numbers[7]
+    }
+}
+
+/**
+ * A cold flow of a reply's text: each collection asks anew. The model runs off the collector's thread, and only
+ * while the collector waits. Cancelling that ends the reply, even in the middle of a prompt.
+ */
+class Reply internal constructor(
+    private val start: Native.Start,
+    private val owner: Long,
+    private val text: String?,
+    private val options: ReplyOptions,
+) : Flow<String> {
+    /** The same reply, with all that there is to know of it. */
+    val events: Flow<Event> = flow {
+        val reply = opening { begin() }
+        try {
+            do {
+                val event = interruptibly({ Native.cancel(reply.id) }) { reply.next() }
+                event?.let { emit(it) }
+            } while (event !is Event.End)
+        } finally {
+            withContext(NonCancellable + Dispatchers.IO) { reply.close() }
+        }
+    }
+
+    override suspend fun collect(collector: FlowCollector<String>) =
+        events.collect { if (it is Event.Text) collector.emit(it.text) }
+
+    /** Waits for all of its text. */
+    suspend fun text() = buildString { this@Reply.collect { append(it) } }
+
+    private fun begin() = with(options) {
+        Running(
+            Native.startReply(
+                start.ordinal, owner, text?.utf8(), temperature, topK, topP, minP, repetitionPenalty,
+                seed != null, seed ?: 0, maxTokens, toolChoice.ordinal, stop.utf8(), schema?.utf8(),
+            ),
+        )
+    }
+
+    private class Running(id: Long) : Handle(Native.Kind.REPLY, id) {
+        fun next(): Event? {
+            val numbers = DoubleArray(8)
+            val (text, name, arguments) = Native.next(id, numbers).map { it.decodeToString() }
+            return when (numbers[0].toInt()) {
+                0 -> Event.Progress(numbers[1])
+                1 -> Event.Text(text)
+                2 -> Event.End(numbers)
+                3 -> Event.Compressed
+                4 -> Event.Thinking(text)
+                5 -> Event.Call(ToolCall(name, arguments))
+                else -> null
+            }
+        }
+    }
+}

@@ -1,0 +1,273 @@
+#include "kinglet/c.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "runtime/conversations.h"
+#include "support/adapters.h"
+#include "support/drafts.h"
+
+namespace kinglet::testing {
+namespace {
+
+using namespace std::string_literals;
+
+void must(kinglet_status status) {
+  unwrap(status == KINGLET_OK ? Result<void>() : Error(ErrorCode::kInternal, kinglet_last_error()));
+}
+
+::testing::AssertionResult gives(kinglet_status status, kinglet_status expected, std::string_view words) {
+  if (status == expected && std::string_view(kinglet_last_error()).find(words) != std::string_view::npos)
+    return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure() << status << ": " << kinglet_last_error();
+}
+
+template <class Output>
+Output blank() {
+  Output output{};
+  output.size = sizeof output;
+  return output;
+}
+
+kinglet_reply_options brief() {
+  kinglet_reply_options options = kinglet_default_reply_options();
+  options.temperature = kBrief.temperature;
+  options.max_tokens = kBrief.max_tokens;
+  return options;
+}
+
+// Closes it too.
+std::string text_of(kinglet_reply reply) {
+  std::string text;
+  auto event = blank<kinglet_event>();
+  do {
+    must(kinglet_reply_next(reply, &event));
+    if (event.kind == KINGLET_EVENT_TEXT) text.append(event.text.data, event.text.size);
+  } while (event.kind != KINGLET_EVENT_END);
+  must(kinglet_reply_close(reply));
+  return text;
+}
+
+std::string answer(kinglet_chat chat, const std::string& question,
+                   const kinglet_reply_options& options = brief()) {
+  kinglet_reply reply;
+  must(kinglet_chat_send(chat, question.data(), question.size(), &options, &reply));
+  return text_of(reply);
+}
+
+class CInterface : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    must(kinglet_model_open(packed_path("tiny", "8").c_str(), nullptr, &model_));
+    must(kinglet_chat_create(model_, nullptr, &chat_));
+  }
+  void TearDown() override {
+    kinglet_chat_close(chat_);
+    kinglet_model_close(model_);
+  }
+
+  kinglet_model model_{};
+  kinglet_chat chat_{};
+  TempFolder folder_;
+};
+
+TEST_F(CInterface, ChatsAsCppDoesAndKeepsNuls) {
+  const std::string question = "a\xF0\x9F\x98\x80\0b"s;
+  Chat chat = unwrap(Chat::create(open_model("tiny", "8")));
+  tokens_of(chat.send(question, {.seed = 7, .max_tokens = 20}));
+  kinglet_reply_options options = kinglet_default_reply_options();
+  options.has_seed = true;
+  options.seed = 7;
+  options.max_tokens = 20;
+  must(kinglet_model_close(model_));
+  EXPECT_EQ(answer(chat_, question, options), chat.messages()[1].content);
+  const kinglet_message* messages = nullptr;
+  std::size_t count = 0;
+  must(kinglet_chat_get_messages(chat_, &messages, &count));
+  ASSERT_EQ(count, 2U);
+  EXPECT_EQ(std::string(messages[0].content.data, messages[0].content.size), question);
+  std::int32_t tokens = 0;
+  must(kinglet_chat_count_tokens(chat_, messages, count, &tokens));
+  EXPECT_EQ(tokens, unwrap(chat.count_tokens(chat.messages())));
+}
+
+TEST_F(CInterface, ANullClosedOrForeignHandleIsAnError) {
+  kinglet_chat other;
+  EXPECT_TRUE(gives(kinglet_chat_create({}, nullptr, &other), KINGLET_INVALID_ARGUMENT, "the model is null"));
+  EXPECT_TRUE(
+      gives(kinglet_chat_close({model_.id}), KINGLET_INVALID_ARGUMENT, "the chat is closed, or was never"));
+  must(kinglet_chat_close(chat_));
+  must(kinglet_chat_create(model_, nullptr, &other));
+  EXPECT_TRUE(gives(kinglet_chat_set_cache_budget(chat_, 0), KINGLET_INVALID_ARGUMENT, "closed"));
+  EXPECT_TRUE(gives(kinglet_chat_close(std::exchange(chat_, other)), KINGLET_INVALID_ARGUMENT, "closed"));
+}
+
+TEST_F(CInterface, NullPointersAndUnsetSizesAreErrors) {
+  kinglet_reply reply;
+  kinglet_model model;
+  EXPECT_TRUE(
+      gives(kinglet_model_open(nullptr, nullptr, &model), KINGLET_INVALID_ARGUMENT, "the path is null"));
+  EXPECT_TRUE(gives(kinglet_model_open("absent", nullptr, &model), KINGLET_NOT_FOUND, "absent"));
+  EXPECT_TRUE(gives(kinglet_chat_send(chat_, nullptr, 3, nullptr, &reply), KINGLET_INVALID_ARGUMENT,
+                    "the text is null"));
+  EXPECT_TRUE(
+      gives(kinglet_chat_send(chat_, "a", 1, nullptr, nullptr), KINGLET_INVALID_ARGUMENT, "reply is null"));
+  EXPECT_TRUE(
+      gives(kinglet_chat_set_messages(chat_, nullptr, 1), KINGLET_INVALID_ARGUMENT, "messages is null"));
+  const kinglet_reply_options zeros = {};
+  EXPECT_TRUE(
+      gives(kinglet_chat_send(chat_, "a", 1, &zeros, &reply), KINGLET_INVALID_ARGUMENT, "size field"));
+  kinglet_chat_options options = kinglet_default_chat_options();
+  options.cache_policy = 9;
+  EXPECT_TRUE(
+      gives(kinglet_chat_create(model_, &options, &chat_), KINGLET_INVALID_ARGUMENT, "cache_policy is 9"));
+}
+
+TEST_F(CInterface, ACallbackMayCancelOrThrow) {
+  const kinglet_progress refuse = [](void*, double) { return false; };
+  const kinglet_progress raise = [](void*, double) -> bool { throw std::runtime_error("from the app"); };
+  const kinglet_writer raise_anything = [](void*, const void*, std::size_t) -> bool {
+    throw std::exception();
+  };
+  EXPECT_EQ(kinglet_model_verify(model_, refuse, nullptr), KINGLET_CANCELLED);
+  EXPECT_TRUE(gives(kinglet_model_verify(model_, raise, nullptr), KINGLET_INTERNAL, "from the app"));
+  EXPECT_EQ(kinglet_chat_save_stream(chat_, raise_anything, nullptr), KINGLET_INTERNAL);
+  EXPECT_FALSE(answer(chat_, "Still there?").empty());
+}
+
+TEST_F(CInterface, OtherThreadsMayCancelOrCloseWhileAReplyRuns) {
+  const std::string question = words(3000);
+  for (int way = 0; way < 3; ++way) {
+    kinglet_reply reply;
+    must(kinglet_chat_send(chat_, question.data(), question.size(), nullptr, &reply));
+    auto event = blank<kinglet_event>();
+    must(kinglet_reply_next(reply, &event));
+    std::thread other([&] {
+      must(way == 0   ? kinglet_reply_cancel(reply)
+           : way == 1 ? kinglet_reply_close(reply)
+                      : kinglet_chat_close(chat_));
+    });
+    if (kinglet_reply_next(reply, &event) != KINGLET_OK) {
+      EXPECT_EQ(way, 1);
+    }
+    other.join();
+    EXPECT_EQ(kinglet_reply_next(reply, &event), way == 1 ? KINGLET_INVALID_ARGUMENT : KINGLET_OK);
+    if (way == 1) continue;
+    EXPECT_EQ(event.finish_reason, KINGLET_FINISH_CANCELLED);
+    must(kinglet_reply_close(reply));
+  }
+}
+
+TEST_F(CInterface, SavesRestoresAndForks) {
+  answer(chat_, "One");
+  std::string state;
+  const kinglet_writer append = [](void* to, const void* bytes, std::size_t size) {
+    static_cast<std::string*>(to)->append(static_cast<const char*>(bytes), size);
+    return true;
+  };
+  const kinglet_reader take = [](void* from, void* room, std::size_t size) {
+    const std::size_t count = static_cast<std::string*>(from)->copy(static_cast<char*>(room), size);
+    static_cast<std::string*>(from)->erase(0, count);
+    return count;
+  };
+  must(kinglet_chat_save_stream(chat_, append, &state));
+  must(kinglet_chat_save(chat_, (folder_ / "chat").c_str()));
+  kinglet_chat fork;
+  must(kinglet_chat_fork(chat_, &fork));
+  const std::string second = answer(fork, "Two");
+  must(kinglet_chat_restore(fork, (folder_ / "chat").c_str(), nullptr));
+  EXPECT_EQ(answer(fork, "Two"), second);
+  auto restored = blank<kinglet_restored>();
+  restored.rebuilt = true;
+  must(kinglet_chat_restore_stream(fork, take, &state, &restored));
+  EXPECT_FALSE(restored.rebuilt);
+  EXPECT_EQ(answer(fork, "Two"), second);
+  must(kinglet_chat_close(fork));
+}
+
+TEST_F(CInterface, KeepsToBudgets) {
+  auto use = blank<kinglet_memory_use>();
+  must(kinglet_estimate_memory(packed_path("tiny", "8").c_str(), nullptr, nullptr, &use));
+  EXPECT_EQ(kinglet_model_set_memory(model_, use.least / 2), KINGLET_OUT_OF_BUDGET);
+  must(kinglet_chat_set_cache_budget(chat_, 30'000));
+  answer(chat_, words(200));
+  auto status = blank<kinglet_cache_status>();
+  must(kinglet_chat_get_cache_status(chat_, &status));
+  EXPECT_TRUE(status.compressed);
+  EXPECT_LE(status.bytes, 30'000U);
+}
+
+TEST_F(CInterface, CallsToolsWithADraft) {
+  const kinglet_tool tool = {"ring", nullptr, nullptr};
+  kinglet_chat_options options = kinglet_default_chat_options();
+  options.tools = &tool;
+  options.tool_count = 1;
+  must(kinglet_draft_open(model_, draft_path("tiny").c_str(), &options.draft));
+  must(kinglet_chat_close(chat_));
+  must(kinglet_chat_create(model_, &options, &chat_));
+  must(kinglet_draft_close(options.draft));
+  kinglet_reply_options asking = brief();
+  asking.max_tokens = 120;
+  asking.tool_choice = KINGLET_TOOLS_REQUIRED;
+  kinglet_reply reply;
+  must(kinglet_chat_send(chat_, "Go", 2, &asking, &reply));
+  auto event = blank<kinglet_event>();
+  while (event.kind != KINGLET_EVENT_TOOL_CALL && event.kind != KINGLET_EVENT_END)
+    must(kinglet_reply_next(reply, &event));
+  EXPECT_STREQ(event.call.name, "ring");
+  must(kinglet_reply_close(reply));
+}
+
+TEST_F(CInterface, TrainsAnAdapterThatChangesTheReply) {
+  const std::string before = answer(chat_, "w1 w2");
+  const std::string text =
+      words(9) + words(9) + words(9) + words(9) + words(9) + words(9) + words(9) + words(9);
+  const kinglet_text data = {text.data(), text.size()};
+  kinglet_trainer_options options = kinglet_default_trainer_options();
+  options.texts = &data;
+  options.text_count = 1;
+  options.batch_tokens = 64;
+  options.steps = 20;
+  options.learning_rate = 0.01F;
+  kinglet_trainer trainer;
+  must(kinglet_trainer_create(model_, &options, &trainer));
+  for (auto status = blank<kinglet_training_status>(); !status.finished;)
+    must(kinglet_trainer_step(trainer, nullptr, nullptr, &status));
+  auto result = blank<kinglet_trained_adapter>();
+  must(kinglet_trainer_result(trainer, nullptr, nullptr, &result));
+  must(kinglet_trainer_close(trainer));
+  EXPECT_LT(result.held_out_after, result.held_out_before);
+  must(kinglet_adapter_save(result.adapter, (folder_ / "adapter").c_str()));
+  must(kinglet_adapter_close(result.adapter));
+  kinglet_scaled_adapter scaled = {{}, 1};
+  must(kinglet_adapter_open(model_, (folder_ / "adapter").c_str(), &scaled.adapter));
+  must(kinglet_chat_set_adapters(chat_, &scaled, 1));
+  must(kinglet_adapter_close(scaled.adapter));
+  must(kinglet_chat_set_messages(chat_, nullptr, 0));
+  EXPECT_NE(answer(chat_, "w1 w2"), before);
+}
+
+TEST_F(CInterface, PacksAGgufFileAndRunsItFromADescriptor) {
+  const std::filesystem::path path = folder_ / "packed";
+  must(kinglet_pack(data_path("gguf/qwen3.gguf").c_str(), path.c_str(), nullptr, nullptr, nullptr));
+  const int descriptor = open(path.c_str(), O_RDONLY);
+  kinglet_model model;
+  must(kinglet_model_open_descriptor(descriptor, 0, std::filesystem::file_size(path), nullptr, &model));
+  close(descriptor);
+  auto info = blank<kinglet_model_info>();
+  must(kinglet_model_get_info(model, &info));
+  EXPECT_STREQ(info.architecture, "qwen3");
+  auto speed = blank<kinglet_speed>();
+  must(kinglet_benchmark(model, nullptr, &speed));
+  EXPECT_GT(speed.decode_tokens_per_s, 0);
+  const kinglet_reply_options options = brief();
+  kinglet_reply reply;
+  must(kinglet_generate(model, "The", 3, &options, &reply));
+  must(kinglet_model_close(model));
+  EXPECT_FALSE(text_of(reply).empty());
+}
+
+}  // namespace
+}  // namespace kinglet::testing

@@ -1,0 +1,174 @@
+// The parsers of binary files.
+#include <cstring>
+
+#include "format/gguf/model.h"
+#include "format/safetensors.h"
+#include "fuzz/fuzz.h"
+#include "models/architectures.h"
+#include "pack/source.h"
+#include "runtime/conversations.h"
+#include "support/adapters.h"
+#include "support/drafts.h"
+#include "text/gguf_vocabulary.h"
+
+namespace kinglet::fuzz {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace kinglet::testing;
+
+constexpr std::size_t kMostSeedBytes = 20'000;
+const ModelOptions kFrugal = {.memory = 200_MB, .threads = 1};
+
+Target safetensors() {
+  return {{contents(data_path("gguf/adapter_model.safetensors"))}, [](std::string_view input) {
+            const format::SafetensorsFile file(as_file("file", input));
+            for (const auto& [name, tensor] : file.tensors()) {
+              std::vector<float> values(std::min<std::uint64_t>(tensor.elements, 300));
+              file.read(name, tensor.elements - values.size(), values);
+            }
+          }};
+}
+
+Target gguf() {
+  Target target = {{}, [model = open_model("ragged", "8", kFrugal)](std::string_view input) {
+                     const fs::path path = as_file("file.gguf", input);
+                     const format::gguf::File file(path);
+                     if (file.text("general.type") == "adapter")
+                       return (void)unwrap(Adapter::open(model, path));
+                     for (const auto& [name, tensor] : file.tensors()) {
+                       float last = 0;
+                       file.read(name, tensor.elements - 1, {&last, 1});
+                     }
+                     const graph::Graph graph =
+                         models::build_graph(models::Config(format::gguf::describe(file).config, "it"));
+                     const packing::Source source("it", format::gguf::tensors_of(file, graph.head_size()),
+                                                  graph);
+                     text::compile_gguf_tokenizer(file);
+                   }};
+  for (const char* name : {"adapter", "blocks", "gemma3", "lfm2", "smollm3"})
+    target.seeds.push_back(contents(data_path(fmt::format("gguf/{}.gguf", name))));
+  return target;
+}
+
+format::FileKind kind_of(const std::string& file) {
+  format::FileKind kind = {0, 1, "file"};
+  std::memcpy(&kind.number, &file[8], sizeof kind.number);
+  return kind;
+}
+
+Target container() {
+  Session session = unwrap(Session::create(open_model("tiny", "8", kFrugal)));
+  const std::string seed = saved(session);
+  return {{seed}, [kind = kind_of(seed)](std::string_view input) {
+            const std::vector<char> aligned(input.begin(), input.end());
+            format::Container(std::as_bytes(std::span(aligned)), "it", kind).verify({});
+          }};
+}
+
+// Chance would never get past the checksums. So an input is one of the sound files' number, a section's
+// number, its tag and its bytes, and the file is written again around those.
+Target sections_of(const std::vector<std::string>& sound,
+                   const std::function<void(const std::string& file)>& use) {
+  const auto open = [](const std::string& file) {
+    return format::Container(std::as_bytes(std::span(file)), "it", kind_of(file));
+  };
+  std::vector<std::string> seeds;
+  for (std::size_t number = 0; number < sound.size(); ++number) {
+    char index = 0;
+    for (const format::Section& section : open(sound[number]).sections()) {
+      const std::string head = {static_cast<char>(number), index++, static_cast<char>(section.tag)};
+      if (section.size < kMostSeedBytes)
+        seeds.push_back(head + sound[number].substr(section.offset, section.size));
+    }
+  }
+  return {seeds, [=](std::string_view input) {
+            if (input.size() < 3) return;
+            const auto byte = [&](int at) { return static_cast<unsigned char>(input[at]); };
+            const std::string& original = sound[byte(0) % sound.size()];
+            const std::vector<format::Section> sections = open(original).sections();
+            const auto add_sections = [&](format::ContainerWriter& out) {
+              for (const format::Section& section : sections) {
+                const bool is_chosen = &section == &sections[byte(1) % sections.size()];
+                const std::string_view bytes =
+                    is_chosen ? input.substr(3)
+                              : std::string_view(original).substr(section.offset, section.size);
+                out.begin(section.name, is_chosen ? byte(2) : section.tag);
+                out.append(std::as_bytes(std::span(bytes)));
+              }
+            };
+            std::string file;
+            format::ContainerWriter::stream(kind_of(original), add_sections, [&](Bytes part) {
+              file.append(reinterpret_cast<const char*>(part.data()), part.size());
+            });
+            use(file);
+          }};
+}
+
+void talk(const Model& model, const SessionOptions& options) {
+  Session session = unwrap(Session::create(model, options));
+  tokens_of(session.generate(Tokens{1, 2}, {.temperature = 0, .max_tokens = 3}));
+}
+
+Target model_file() {
+  return sections_of({contents(packed_path("gemma3", "4")), contents(packed_path("lfm2", "8"))},
+                     [](const std::string& file) {
+                       talk(unwrap(Model::open(as_file("file", file), kFrugal)), {.context = 16});
+                     });
+}
+
+Target state_file() {
+  const Model model = open_model("gemma3", "8", kFrugal);
+  const ChatOptions options = {.session = {.context = 32}};
+  Chat source = unwrap(Chat::create(model, options));
+  unwrap(source.set_messages({{"user", words(9)}, {"assistant", "a", "b", {{"f", "{}"}}}}));
+  Reply reply = unwrap(source.send("Go", {.seed = 1, .max_tokens = 6, .schema = R"({"minItems": 9})"}));
+  while (reply.text().empty()) reply.next();
+  return sections_of({saved(source)}, [=](const std::string& file) {
+    Chat chat = unwrap(Chat::create(model, options));
+    if (!unwrap(restore(chat, file)).has_reply) return;
+    Reply resumed = unwrap(chat.resume());
+    for (int events = 0; events < 4; ++events) resumed.next();
+  });
+}
+
+Target adapter_file() {
+  const Model model = open_model("ragged", "8", kFrugal);
+  std::vector<std::string> sound;
+  for (const char* name : {"ragged-all", "ragged-prompt"}) {
+    unwrap(open_adapter(model, name).save(scratch("sound")));
+    sound.push_back(contents(scratch("sound")));
+  }
+  return sections_of(sound, [=](const std::string& file) {
+    talk(model, {.adapters = {{unwrap(Adapter::open(model, as_file("file", file)))}}});
+  });
+}
+
+Target draft_file() {
+  return sections_of({contents(draft_path("tiny"))}, [model = open_unclocked("tiny", "8", kFrugal)](
+                                                         const std::string& file) {
+    talk(model, {.draft = {.shared = unwrap(SharedDraft::open(model, as_file("file", file)))}});
+  });
+}
+
+Target training_checkpoint() {
+  const auto trainer = std::make_shared<Trainer>(unwrap(Trainer::create(
+      open_model("qwen2", "8", kFrugal), {.texts = {words(40)}}, {.rank = 1, .batch_tokens = 8})));
+  unwrap(trainer->step());
+  unwrap(trainer->save(scratch("sound")));
+  return sections_of({contents(scratch("sound"))}, [=](const std::string& file) {
+    unwrap(trainer->restore(as_file("file", file)));
+    unwrap(trainer->step());
+  });
+}
+
+}  // namespace
+
+Targets file_targets() {
+  return {{"safetensors", safetensors}, {"gguf", gguf},
+          {"container", container},     {"model-file", model_file},
+          {"state-file", state_file},   {"adapter-file", adapter_file},
+          {"draft-file", draft_file},   {"training-checkpoint", training_checkpoint}};
+}
+
+}  // namespace kinglet::fuzz

@@ -1,0 +1,202 @@
+// The parsers of text.
+#include <random>
+#include <sstream>
+
+#include "base/json_value.h"
+#include "cli/exam.h"
+#include "cli/messages_file.h"
+#include "cli/numbers.h"
+#include "cli/tool_files.h"
+#include "cli/training_files.h"
+#include "format/checkpoint.h"
+#include "format/model_folder.h"
+#include "fuzz/fuzz.h"
+#include "graph/plan.h"
+#include "models/architectures.h"
+#include "support/adapters.h"
+#include "support/schemas.h"
+#include "text/prompt_writer.h"
+#include "text/schema/matcher.h"
+#include "text/tokenizer.h"
+#include "text/tokenizer_compiler.h"
+
+namespace kinglet::fuzz {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::data_path;
+
+constexpr std::string_view kSample =
+    "It's 12 o'clock,\r\n  caf\xC3\xA9 e\xCC\x81 \xF0\x9F\x90\xA6<|im_end|> <s>a\xE2\x96\x81 b";
+
+// Runs each, whatever the others refuse.
+void try_all(std::initializer_list<std::function<void()>> bodies) {
+  for (const auto& body : bodies) {
+    if (const Result<void> result = guarded(body); !result && result.error().code() == ErrorCode::kInternal)
+      unwrap(result);
+  }
+}
+
+// It also walks the schema at random, which must never be a dead end and must give JSON.
+Target schema() {
+  return {testing::sample_schemas(), [](std::string_view input) {
+            if (input.empty()) return;
+            text::schema::Matcher matcher(text::schema::compile(input, {}, ToolChoice::kAuto));
+            std::minstd_rand random(input.size());
+            std::string json;
+            while (json.size() < 40 && !matcher.may_end()) {
+              const unsigned first = random();
+              unsigned tried = 0;
+              while (tried < 256 && !matcher.try_byte(static_cast<char>(first + tried))) ++tried;
+              json += static_cast<char>(first + tried);
+              if (!matcher.accept({&json.back(), 1})) fail(ErrorCode::kInternal, "a dead end: {}", json);
+            }
+            if (matcher.may_end() && !Json::accept(json)) fail(ErrorCode::kInternal, "not JSON: {}", json);
+          }};
+}
+
+Target chat_template() {
+  Target target = {{}, [](std::string_view input) {
+                     const Message messages[] = {{"system", "Be brief."},
+                                                 {"user", std::string(kSample)},
+                                                 {"assistant", "Now.", "Hm.", {{"f", "{}"}}},
+                                                 {"tool", "1"}};
+                     text::PromptWriter(text::ChatTemplate(input, {{"eos_token", "</s>"}}), {{"f"}}, true)
+                         .render(messages, {}, text::ChatTemplate::Ending::kAskForReply);
+                   }};
+  for (const char* name : {"alternating", "thinking", "turns"})
+    target.seeds.push_back(contents(data_path(fmt::format("templates/{}.jinja", name))));
+  std::istringstream lines(contents(data_path("templates/snippets.tsv")));
+  for (std::string line; std::getline(lines, line);) target.seeds.push_back(line.substr(0, line.find('\t')));
+  return target;
+}
+
+// Each with a vocabulary of a few tokens, so that most changes fall on its settings.
+std::vector<std::string> small_tokenizers() {
+  std::vector<std::string> seeds;
+  for (const char* style : {"llama3", "rare_options", "gemma", "llama2", "metaspace", "old_metaspace"}) {
+    SortedJson file = SortedJson::parse(contents(data_path(fmt::format("tokenizer/{}.json", style))));
+    file["model"]["vocab"] = {{"<unk>", 0}, {"<s>", 1},    {"a", 2},           {"c", 3},
+                              {"ca", 4},    {"<0x0A>", 5}, {"\xE2\x96\x81", 6}};
+    file["model"]["merges"] = {"c a"};
+    if (file["model"]["byte_fallback"] != true) file["post_processor"] = nullptr;
+    seeds.push_back(file.dump());
+  }
+  return seeds;
+}
+
+void encode_with(const std::vector<std::byte>& compiled) {
+  const text::Tokenizer tokenizer(compiled, text::Jit::kOff);
+  for (const Token token : tokenizer.encode(kSample)) tokenizer.bytes(token);
+  tokenizer.encode(text::MarkedText{std::string(kSample), {{0, kSample.size()}}});
+}
+
+Target tokenizer_json() {
+  return {small_tokenizers(), [](std::string_view input) { encode_with(text::compile_tokenizer(input)); }};
+}
+
+Target tokenizer_tables() {
+  Target target = {{}, [](std::string_view input) {
+                     const Bytes bytes = std::as_bytes(std::span(input));
+                     encode_with({bytes.begin(), bytes.end()});
+                   }};
+  for (const std::string& json : small_tokenizers()) {
+    const std::vector<std::byte> compiled = text::compile_tokenizer(json);
+    target.seeds.emplace_back(reinterpret_cast<const char*>(compiled.data()), compiled.size());
+  }
+  return target;
+}
+
+Target split_pattern() {
+  return {
+      {R"((?i:'s|'t)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}]+[\r\n]*|\s+(?!\S)|(?>\d\D)|[\x{41}-Z])"},
+      [](std::string_view input) {
+        text::SplitPattern::Scratch room;
+        const text::SplitPattern pattern(input, text::Jit::kOff);
+        for (std::size_t at = 0; at < kSample.size();) at = pattern.find(kSample, at, room).end;
+      }};
+}
+
+Target config() {
+  Target target = {{}, [](std::string_view input) {
+                     graph::make_plan(models::build_graph(models::Config(input, "config.json")), true);
+                   }};
+  for (const char* name : {"ragged", "qwen2", "qwen3", "smollm3", "gemma3", "lfm2"})
+    target.seeds.push_back(contents(data_path(fmt::format("models/{}/config.json", name))));
+  return target;
+}
+
+// The input's first byte says which file it is.
+Target model_folder() {
+  static constexpr const char* kFiles[] = {"generation_config.json",       "tokenizer_config.json",
+                                           "model.safetensors.index.json", "README.md",
+                                           "special_tokens_map.json",      "chat_template.json"};
+  fs::copy(data_path("models/ragged"), scratch("model"));
+  fs::remove(scratch("model/chat_template.jinja"));
+  as_file("model/tokenizer.json", "{}");
+  as_file("model/README.md", "---\nlicense: other # see below\nlicense_name:\n- 'a'\n---\n");
+  as_file("model/special_tokens_map.json",
+          R"({"bos_token": {"content": "<s>"}, "extra_special_tokens": {"a": "b"}})");
+  as_file("model/chat_template.json", R"({"chat_template": [{"name": "default", "template": "x"}]})");
+  std::vector<std::string> seeds;
+  for (const char* file : kFiles)
+    seeds.push_back(static_cast<char>(seeds.size()) + contents(scratch("model") / file));
+  return {seeds, [seeds](std::string_view input) {
+            if (input.empty()) return;
+            const std::size_t index = static_cast<unsigned char>(input[0]) % seeds.size();
+            const std::string name = fmt::format("model/{}", kFiles[index]);
+            as_file(name, input.substr(1));
+            try_all({[] { format::read_model_folder(scratch("model")); },
+                     [] { (void)format::Checkpoint(scratch("model")); }});
+            as_file(name, seeds[index].substr(1));
+          }};
+}
+
+Target peft_config() {
+  fs::copy(testing::adapter_path("ragged-all"), scratch("peft"));
+  Target target = {{}, [model = testing::open_model("ragged", "8", {.threads = 1})](std::string_view input) {
+                     as_file("peft/adapter_config.json", input);
+                     unwrap(Adapter::open(model, scratch("peft")));
+                   }};
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(data_path("adapters"))) {
+    if (entry.path().filename() == "adapter_config.json") target.seeds.push_back(contents(entry.path()));
+  }
+  return target;
+}
+
+Target command_input() {
+  return {
+      {R"({"messages": [{"role": "user", "content": [{"text": "a"}]}, {"role": "assistant", "tool_calls": [{"name": "f", "arguments": {}}]}]})",
+       R"({"tools": [{"function": {"name": "f", "parameters": {"required": ["a"]}}}], "conversations": [{"from": "human", "value": "a"}]})",
+       "{\"prompt\": \"a\", \"completion\": \"b\"}\r\n{\"instruction\": \"a\", \"input\": \"\", \"output\": "
+       "\"b\"}\n{\"text\": \"c\"}",
+       R"({"prompt": "a", "instruction_id_list": ["keywords:frequency"], "kwargs": [{"keyword": "a", "frequency": 2, "relation": "at least"}]})",
+       "1.5 GB"},
+      [](std::string_view input) {
+        const fs::path path = as_file("input.jsonl", input);
+        const std::string text(input);
+        try_all({[&] { cli::read_messages(path); }, [&] { cli::read_tools(path); },
+                 [&] { cli::read_training_files({path}); },
+                 [&] {
+                   for (const eval::Task& task : cli::read_exam({path}, 4).tasks)
+                     eval::mark(task, std::string(kSample));
+                 },
+                 [&] { cli::parse_size("-s", text); }, [&] { cli::parse_real("-r", text, 0, 1); }});
+      }};
+}
+
+}  // namespace
+
+Targets text_targets() {
+  return {{"schema", schema},
+          {"template", chat_template},
+          {"tokenizer-json", tokenizer_json},
+          {"tokenizer-tables", tokenizer_tables},
+          {"split-pattern", split_pattern},
+          {"config", config},
+          {"model-folder", model_folder},
+          {"peft-config", peft_config},
+          {"command-input", command_input}};
+}
+
+}  // namespace kinglet::fuzz

@@ -1,0 +1,160 @@
+// The Kotlin interface on a real model: give the path of SmolLM2-135M-Instruct, packed, and of tests/data.
+import kinglet.*
+import kotlinx.coroutines.*
+import kotlinx.coroutines.flow.*
+import java.io.*
+import kotlin.io.path.createTempDirectory
+import kotlin.test.*
+
+private val GREEDY = ReplyOptions(temperature = 0f, maxTokens = 24)
+private const val QUESTION = "What is the capital of France?"
+
+private class Tests(val file: File, val data: File, val folder: File, val model: Model) {
+    val all = listOf(
+        ::streamsText, ::keepsEmojiAndNulBothWays, ::aClosedHandleThrows, ::anErrorHasItsCodeAndMessage,
+        ::anExceptionInACallbackComesThrough, ::cancellingEndsALongPrompt, ::aCollectorThatStopsKeepsWhatItTook,
+        ::closingFromAnotherThreadEndsTheReply, ::savesToAStreamAndForks, ::writesJsonAndCallsTools, ::keepsToBudgets,
+        ::packsAndMeasuresAGgufFile, ::trainsAnAdapter,
+    )
+
+    suspend fun streamsText() = Chat(model).use { chat ->
+        val pieces = chat.send(QUESTION, GREEDY).toList()
+        assertContains(pieces.joinToString(""), "Paris")
+        assertTrue(pieces.size > 3)
+        assertEquals(pieces.joinToString(""), chat.messages.last().content)
+        val end = chat.regenerate(GREEDY).events.last() as Event.End
+        assertEquals(FinishReason.STOP, end.reason)
+        assertEquals(end.promptTokens - 1, end.reusedTokens)
+    }
+
+    suspend fun keepsEmojiAndNulBothWays() = Chat(model).use { chat ->
+        val text = "a\uD83D\uDE00\u0000b"
+        val reply = chat.send(text, ReplyOptions(schema = """{"const": "😀"}""")).text()
+        assertEquals(listOf(Message("user", text), Message("assistant", "\"😀\"")), chat.messages)
+        assertEquals("\"😀\"", reply)
+        assertEquals(ErrorCode.INVALID_ARGUMENT, failure { chat.save(File("a\u0000b")) }.code)
+    }
+
+    suspend fun aClosedHandleThrows() {
+        val chat = Chat(model)
+        chat.close()
+        chat.close()
+        assertContains(failure { chat.send("Hi").text() }.message!!, "the chat is closed")
+    }
+
+    suspend fun anErrorHasItsCodeAndMessage() {
+        val error = failure { Model.open(File(folder, "😀.kinglet")) }
+        assertEquals(ErrorCode.NOT_FOUND, error.code)
+        assertContains(error.message!!, "😀.kinglet")
+    }
+
+    suspend fun anExceptionInACallbackComesThrough() = Chat(model).use { chat ->
+        assertFailsWith<ArithmeticException> { model.verify { throw ArithmeticException() } }
+        val full = object : OutputStream() {
+            override fun write(byte: Int) = throw IOException("full")
+        }
+        assertEquals("full", assertFailsWith<IOException> { chat.save(full) }.message)
+        assertContains(chat.send(QUESTION, GREEDY).text(), "Paris")
+    }
+
+    suspend fun cancellingEndsALongPrompt() = Chat(model).use { chat ->
+        var done = 0.0
+        coroutineScope {
+            val started = CompletableDeferred<Unit>()
+            val job = launch {
+                chat.send("word ".repeat(100_000)).events.filterIsInstance<Event.Progress>().collect {
+                    done = it.done
+                    started.complete(Unit)
+                }
+            }
+            started.await()
+            job.cancel()
+        }
+        assertTrue(done < 0.1)
+        assertEquals(emptyList(), chat.messages)
+        assertContains(chat.send(QUESTION, GREEDY).text(), "Paris")
+    }
+
+    suspend fun aCollectorThatStopsKeepsWhatItTook() = Chat(model).use { chat ->
+        val taken = chat.send(QUESTION, GREEDY).take(2).toList()
+        assertEquals(taken.joinToString(""), chat.messages.last().content)
+    }
+
+    suspend fun closingFromAnotherThreadEndsTheReply() {
+        val chat = Chat(model)
+        val end = chat.send("word ".repeat(100_000)).events.onEach { withContext(Dispatchers.Default) { chat.close() } }.last()
+        assertEquals(FinishReason.CANCELLED, (end as Event.End).reason)
+    }
+
+    suspend fun savesToAStreamAndForks() = Chat(model, ChatOptions(system = "Be brief.")).use { chat ->
+        chat.send("My name is Ada.", GREEDY).text()
+        val saved = ByteArrayOutputStream().also { chat.save(it) }
+        val expected = chat.fork().use { it.send("What is my name?", GREEDY).text() }
+        Chat(model).use { other ->
+            assertFalse(other.restore(saved.toByteArray().inputStream()).rebuilt)
+            assertEquals(expected, other.send("What is my name?", GREEDY).text())
+            assertEquals(ErrorCode.DAMAGED, failure { other.restore(saved.toByteArray().inputStream(0, 999)) }.code)
+        }
+    }
+
+    suspend fun writesJsonAndCallsTools() {
+        val tool = Tool("weather", "The weather in a town.", """{"properties": {"town": {"enum": ["Oslo"]}}, "required": ["town"]}""")
+        Chat(model, ChatOptions(tools = listOf(tool))).use { chat ->
+            val options = ReplyOptions(temperature = 0f, maxTokens = 80, toolChoice = ToolChoice.REQUIRED)
+            val calls = chat.send("Is it raining?", options).events.filterIsInstance<Event.Call>().map { it.call }.toList()
+            assertEquals("""weather{"town":"Oslo"}""", (calls[0].name + calls[0].arguments).filterNot { it.isWhitespace() })
+            chat.messages += Message("tool", "Rain.")
+            assertEquals(calls, chat.messages[1].toolCalls)
+            assertEquals("true", chat.respond(ReplyOptions(schema = """{"const": true}""", toolChoice = ToolChoice.NONE)).text())
+        }
+    }
+
+    suspend fun keepsToBudgets() {
+        val least = Model.estimateMemory(file).least
+        assertEquals(ErrorCode.OUT_OF_BUDGET, failure { Model.open(file, ModelOptions(memory = least - 1)) }.code)
+        Model.open(file, ModelOptions(memory = least)).use { Chat(it) }.use { chat ->
+            assertContains(chat.send("word ".repeat(300), GREEDY).events.toList(), Event.Compressed)
+            assertTrue(chat.cacheStatus.run { compressed && bytes <= budget })
+        }
+    }
+
+    suspend fun packsAndMeasuresAGgufFile() {
+        val packed = File(folder, "small.kinglet")
+        var done = 0.0
+        Model.pack(File(data, "gguf/gemma3.gguf"), packed, PackOptions(bits = "8")) { done = it }
+        assertEquals(1.0, done)
+        Model.open(packed).use {
+            assertEquals("gemma3_text" to packed.length(), it.info.architecture to it.info.fileBytes)
+            assertTrue(it.benchmark(prompt = 8, generate = 4).decodeTokensPerSecond > 0)
+        }
+    }
+
+    suspend fun trainsAnAdapter() {
+        val chats = List(20) { listOf(Message("user", "What is $it plus $it?"), Message("assistant", "Tweet!")) }
+        val saved = File(folder, "adapter")
+        Trainer(model, TrainingData(chats = chats), TrainerOptions(steps = 12, batchTokens = 128, learningRate = 0.003f)).use { trainer ->
+            while (!trainer.step().finished) continue
+            trainer.result().use { it.adapter.save(saved) }
+        }
+        Adapter.open(model, saved).use { Chat(model, ChatOptions(adapters = listOf(ScaledAdapter(it)))) }.use { chat ->
+            assertEquals("Tweet!", chat.send("What is 30 plus 2?", GREEDY).text())
+        }
+    }
+
+    inline fun failure(body: () -> Unit) = assertFailsWith<KingletException> { body() }
+}
+
+fun main(arguments: Array<String>) = runBlocking {
+    val (file, data) = arguments.map(::File)
+    val folder = createTempDirectory().toFile()
+    try {
+        Model.open(file).use { model ->
+            for (test in Tests(file, data, folder, model).all) {
+                test()
+                println("passed: ${test.name}")
+            }
+        }
+    } finally {
+        folder.deleteRecursively()
+    }
+}

@@ -1,0 +1,61 @@
+// What is built on the graph, for the families whose graphs differ most from Llama's.
+#include "fidelity.h"
+#include "runtime/conversations.h"
+#include "support/drafts.h"
+
+namespace kinglet::testing {
+namespace {
+
+class Family : public ::testing::TestWithParam<std::string> {};
+
+INSTANTIATE_TEST_SUITE_P(, Family, ::testing::Values("gemma3", "lfm2", "smollm3"),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(Family, IsMoreFaithfulWithMoreEffortAndPacksAgainFromFloats) {
+  const ModelCopy copy(GetParam());
+  const Model exact = copy.open();
+  const std::filesystem::path again = copy.folder() / "again";
+  unwrap(pack(copy.output(), again, {.bits = "f32"}));
+  EXPECT_EQ(logits_after(unwrap(Model::open(again)), random_tokens(50)),
+            logits_after(exact, random_tokens(50)));
+  const double fast = kl_on_verses(copy.open({}), exact);
+  const Model careful = copy.open({.size = std::filesystem::file_size(copy.output()) + 200,
+                                   .effort = Effort::kGood,
+                                   .data = {{verses(3000, 1)}}});
+  EXPECT_LT(kl_on_verses(careful, exact), 0.9 * fast);
+}
+
+TEST_P(Family, TakesADraftThatSharesItsLayers) {
+  const Model model = open_unclocked(GetParam(), "8");
+  const Tokens prompt = unwrap(model.tokenize(verses(60, 1)));
+  const ReplyOptions options = {.temperature = 0, .max_tokens = 200};
+  Session plain = unwrap(Session::create(model, {.draft = {.lookup = false}}));
+  Session drafted = unwrap(Session::create(model, {.draft = {.shared = open_draft(model, GetParam())}}));
+  Reply reply = unwrap(drafted.generate(prompt, options));
+  drain(reply);
+  EXPECT_EQ(copy_of(reply.tokens()), tokens_of(plain.generate(prompt, options)));
+  EXPECT_GT(reply.stats().guessed_tokens, 0);
+}
+
+TEST_P(Family, LearnsAnAdapterThatSurvivesPeftsFormat) {
+  const Model model = open_model(GetParam(), "8");
+  Trainer trainer =
+      unwrap(Trainer::create(model, {{verses(400, 1)}},
+                             {.placement = "mlp", .batch_tokens = 64, .steps = 8, .learning_rate = 0.01F}));
+  while (!unwrap(trainer.step()).finished) {
+  }
+  const TrainedAdapter trained = unwrap(trainer.result());
+  EXPECT_TRUE(trained.improved);
+  const TempFolder folder;
+  unwrap(trained.adapter.export_peft(folder / "peft"));
+  const auto logits_under = [&](const Adapter& adapter) {
+    return logits_after(model, random_tokens(9), {.adapters = {{adapter}}});
+  };
+  const std::vector<float> adapted = logits_under(trained.adapter);
+  EXPECT_THAT(logits_under(unwrap(Adapter::open(model, folder / "peft"))),
+              ::testing::Pointwise(::testing::FloatNear(0.05F), adapted));
+  EXPECT_NE(adapted, logits_after(model, random_tokens(9)));
+}
+
+}  // namespace
+}  // namespace kinglet::testing
