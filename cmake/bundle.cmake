@@ -16,15 +16,18 @@ endforeach()
 
 if(APPLE)
   file(CONFIGURE OUTPUT "${bundle_symbols}" CONTENT "_kinglet_*\n__ZN7kinglet*\n__ZNK7kinglet*\n")
-  set(architectures ${CMAKE_OSX_ARCHITECTURES})
-  list(TRANSFORM architectures PREPEND "-arch;")
+  set(target_flags ${CMAKE_OSX_ARCHITECTURES})
+  list(TRANSFORM target_flags PREPEND "-arch;")
+  if(CMAKE_OSX_SYSROOT)
+    list(APPEND target_flags -isysroot "${CMAKE_OSX_SYSROOT}")
+  endif()
   set(system MACOSX)
   if(IOS)
     set(system IPHONEOS)
   endif()
   set(join_objects
       COMMAND ${CMAKE_COMMAND} -E env ${system}_DEPLOYMENT_TARGET=${CMAKE_OSX_DEPLOYMENT_TARGET} ${CMAKE_CXX_COMPILER}
-              -r -nostdlib ${architectures} -isysroot "${CMAKE_OSX_SYSROOT}" -force_load $<TARGET_FILE:kinglet>
+              -r -nostdlib ${target_flags} -force_load $<TARGET_FILE:kinglet>
               ${bundled_files} -exported_symbols_list "${bundle_symbols}" -o "${bundle_object}")
 else()
   file(CONFIGURE OUTPUT "${bundle_symbols}" CONTENT "kinglet_*\n_ZN7kinglet*\n_ZNK7kinglet*\n")

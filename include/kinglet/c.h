@@ -1,14 +1,12 @@
-// Kinglet for C, Swift and any other language that can call C. The C++ headers beside this one say what each
-// option and call means; docs/apps.md has an example.
+// Kinglet for C and Swift. The C++ headers beside this one say what each option and call means, and
+// docs/apps.md has examples.
 //
-// - A call returns KINGLET_OK or the cause of its failure. It then leaves all as it was, and its outputs
-// unset.
+// - A call returns KINGLET_OK or the cause of its failure. It then leaves all as it was.
 // - A handle is a number that is never used twice. One that is zero or closed gives KINGLET_INVALID_ARGUMENT.
 // - Any thread may make any call. Those on one chat and its replies, or on one trainer, wait for each other.
 // - Kinglet keeps no pointer that it is given. Those that it gives last until that thread's next call.
-// - Options may be null, for the defaults. Otherwise start from kinglet_default_...(), which sets `size`:
-// that is
-//   how a later library knows which fields the app has. Set `size` in a struct that is to be filled, too.
+// - Options may be null, for the defaults. Otherwise start from kinglet_default_...().
+// - Set each struct's `size` to its sizeof, as those functions do. So a later library knows the app's fields.
 #ifndef KINGLET_C_H_
 #define KINGLET_C_H_
 
@@ -22,23 +20,21 @@ extern "C" {
 #endif
 
 typedef int32_t kinglet_status;  // later versions may add to these
-enum {
-  KINGLET_OK = 0,
-  KINGLET_INVALID_ARGUMENT = 1,
-  KINGLET_NOT_FOUND = 2,
-  KINGLET_IO = 3,
-  KINGLET_DAMAGED = 4,
-  KINGLET_TOO_NEW = 5,
-  KINGLET_UNSUPPORTED = 6,
-  KINGLET_TOO_LARGE = 7,
-  KINGLET_OUT_OF_BUDGET = 8,
-  KINGLET_OUT_OF_MEMORY = 9,
-  KINGLET_CONTEXT_FULL = 10,
-  KINGLET_CANCELLED = 11,
-  KINGLET_TEMPLATE = 12,
-  KINGLET_INTERNAL = 13,
-  KINGLET_WRONG_MODEL = 14
-};
+#define KINGLET_OK 0
+#define KINGLET_INVALID_ARGUMENT 1
+#define KINGLET_NOT_FOUND 2
+#define KINGLET_IO 3
+#define KINGLET_DAMAGED 4
+#define KINGLET_TOO_NEW 5
+#define KINGLET_UNSUPPORTED 6
+#define KINGLET_TOO_LARGE 7
+#define KINGLET_OUT_OF_BUDGET 8
+#define KINGLET_OUT_OF_MEMORY 9
+#define KINGLET_CONTEXT_FULL 10
+#define KINGLET_CANCELLED 11
+#define KINGLET_TEMPLATE 12
+#define KINGLET_INTERNAL 13
+#define KINGLET_WRONG_MODEL 14
 
 // One line on this thread's last failure. Never null.
 const char* kinglet_last_error(void);
@@ -113,7 +109,9 @@ kinglet_status kinglet_model_get_info(kinglet_model model, kinglet_model_info* i
 kinglet_status kinglet_model_set_memory(kinglet_model model, uint64_t bytes);
 kinglet_status kinglet_model_free_scratch(kinglet_model model);
 
-enum { KINGLET_EFFORT_FAST = 0, KINGLET_EFFORT_GOOD = 1, KINGLET_EFFORT_BEST = 2 };
+#define KINGLET_EFFORT_FAST 0
+#define KINGLET_EFFORT_GOOD 1
+#define KINGLET_EFFORT_BEST 2
 
 typedef struct {
   size_t size;
@@ -179,17 +177,20 @@ kinglet_status kinglet_draft_close(kinglet_draft draft);
 // ---- Chats
 
 typedef struct {
+  size_t size;
   const char* name;
   const char* description;
   const char* parameters;
 } kinglet_tool;
 
 typedef struct {
+  size_t size;
   const char* name;
   const char* arguments;
 } kinglet_tool_call;
 
 typedef struct {
+  size_t size;
   const char* role;
   kinglet_text content;
   kinglet_text thinking;
@@ -197,14 +198,15 @@ typedef struct {
   size_t tool_call_count;
 } kinglet_message;
 
-enum {
-  KINGLET_CACHE_DEFAULT = 0,
-  KINGLET_CACHE_TIERED = 1,
-  KINGLET_CACHE_MERGE = 2,
-  KINGLET_CACHE_WINDOW = 3,
-  KINGLET_CACHE_FULL = 4
-};
-enum { KINGLET_THINKING_DEFAULT = 0, KINGLET_THINKING_ON = 1, KINGLET_THINKING_OFF = 2 };
+#define KINGLET_CACHE_DEFAULT 0
+#define KINGLET_CACHE_TIERED 1
+#define KINGLET_CACHE_MERGE 2
+#define KINGLET_CACHE_WINDOW 3
+#define KINGLET_CACHE_FULL 4
+
+#define KINGLET_THINKING_DEFAULT 0
+#define KINGLET_THINKING_ON 1
+#define KINGLET_THINKING_OFF 2
 
 typedef struct {
   size_t size;
@@ -243,6 +245,8 @@ kinglet_status kinglet_chat_fork(kinglet_chat chat, kinglet_chat* fork);
 // It cancels a running reply, and does not wait for it.
 kinglet_status kinglet_chat_close(kinglet_chat chat);
 
+// The messages and their calls lie their own `size` apart, which a later library may make larger than the
+// app's.
 kinglet_status kinglet_chat_get_messages(kinglet_chat chat, const kinglet_message** messages, size_t* count);
 kinglet_status kinglet_chat_set_messages(kinglet_chat chat, const kinglet_message* messages, size_t count);
 kinglet_status kinglet_chat_count_tokens(kinglet_chat chat, const kinglet_message* messages, size_t count,
@@ -278,7 +282,9 @@ kinglet_status kinglet_chat_restore_stream(kinglet_chat chat, kinglet_reader rea
 
 // ---- Replies
 
-enum { KINGLET_TOOLS_AUTO = 0, KINGLET_TOOLS_NONE = 1, KINGLET_TOOLS_REQUIRED = 2 };
+#define KINGLET_TOOLS_AUTO 0
+#define KINGLET_TOOLS_NONE 1
+#define KINGLET_TOOLS_REQUIRED 2
 
 typedef struct {
   size_t size;
@@ -313,31 +319,30 @@ kinglet_status kinglet_chat_continue(kinglet_chat chat, const kinglet_reply_opti
                                      kinglet_reply* reply);
 kinglet_status kinglet_chat_resume(kinglet_chat chat, kinglet_reply* reply);
 // Continues a text, with no template and no history. The text can spell control tokens.
-kinglet_status kinglet_generate(kinglet_model model, const char* text, size_t size,
-                                const kinglet_reply_options* options, kinglet_reply* reply);
+// Of `session`, the system prompt, tools and thinking do not count.
+kinglet_status kinglet_generate(kinglet_model model, const kinglet_chat_options* session, const char* text,
+                                size_t size, const kinglet_reply_options* options, kinglet_reply* reply);
 
-enum {  // later versions may add kinds: ignore those that you do not know
-  KINGLET_EVENT_PROGRESS = 0,
-  KINGLET_EVENT_TEXT = 1,
-  KINGLET_EVENT_END = 2,
-  KINGLET_EVENT_COMPRESSED = 3,
-  KINGLET_EVENT_THINKING = 4,
-  KINGLET_EVENT_TOOL_CALL = 5
-};
-enum {
-  KINGLET_FINISH_NONE = 0,
-  KINGLET_FINISH_STOP = 1,
-  KINGLET_FINISH_LENGTH = 2,
-  KINGLET_FINISH_CONTEXT_FULL = 3,
-  KINGLET_FINISH_CANCELLED = 4
-};
+// Later versions may add to these two lists: ignore a kind that you do not know.
+#define KINGLET_EVENT_PROGRESS 0
+#define KINGLET_EVENT_TEXT 1
+#define KINGLET_EVENT_END 2
+#define KINGLET_EVENT_COMPRESSED 3
+#define KINGLET_EVENT_THINKING 4
+#define KINGLET_EVENT_TOOL_CALL 5
+
+#define KINGLET_FINISH_NONE 0
+#define KINGLET_FINISH_STOP 1
+#define KINGLET_FINISH_LENGTH 2
+#define KINGLET_FINISH_CONTEXT_FULL 3
+#define KINGLET_FINISH_CANCELLED 4
 
 typedef struct {
   size_t size;
   int32_t kind;
   int32_t finish_reason;  // at the end
   kinglet_text text;      // of text or thinking, in whole characters
-  kinglet_tool_call call;
+  const kinglet_tool_call* call;
   double progress;
   // For the reply so far.
   int32_t prompt_tokens;

@@ -137,7 +137,9 @@ int HybridCache::follow(int kept, int wanted) {
   const int trained = design_.graph->trained_context;
   while (!live_.covers(kept)) {
     const int earlier = kept >= checkpoint_.earliest ? std::min(kept, checkpoint_.length) : 0;
-    if (wanted - earlier > trained) {  // too far to read again, and compressed besides
+    if (earlier == 0 && kept < wanted && global_->status().compressed) {  // the replay will fill them
+      set_extent({kept, kept, kept});
+    } else if (wanted - earlier > trained) {  // too far to read again
       if (const int warm = wanted - std::min(kWarmingTokens, trained / 2); kept > warm)
         kept = global_->rewind(warm);
       set_extent({kept, kept, kept});

@@ -61,6 +61,8 @@ class Conversation {
       save();
     } else if (word == "/retry" && unanswered_) {
       send(std::string(*unanswered_));
+    } else if (word == "/retry" && !chat_.messages().empty() && chat_.messages().back().role == "tool") {
+      answer_results();
     } else if (word == "/retry" || word == "/continue") {
       if (chat_.messages().size() == opening_.size())
         return report_error("there is no reply yet. Type a message.");
@@ -94,7 +96,16 @@ class Conversation {
     messages.push_back({"tool", std::move(result)});
     if (const Result<void> set = chat_.set_messages(std::move(messages)); !set)
       return report_error(set.error());
-    if (waiting == 1) show(chat_.respond(options_));
+    if (waiting == 1) answer_results();
+  }
+
+  void answer_results() {
+    ReplyOptions options = options_;
+    if (options.tool_choice == ToolChoice::kRequired)
+      options.tool_choice = ToolChoice::kAuto;  // it has called
+    Result<Reply> reply = chat_.respond(options);
+    if (!reply) unwrap(chat_.set_messages({chat_.messages().begin(), chat_.messages().end() - 1}));
+    show(std::move(reply));
   }
 
   void show(Result<Reply> reply) {

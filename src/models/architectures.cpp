@@ -1,5 +1,7 @@
 #include "models/architectures.h"
 
+#include <strings.h>
+
 #include <algorithm>
 
 #include "base/error.h"
@@ -9,7 +11,7 @@ namespace {
 
 struct Architecture {
   std::string_view model_type;
-  std::string_view class_name;
+  const char* class_name;
   graph::Graph (*build)(const Config&);
 };
 
@@ -31,7 +33,11 @@ graph::Graph build_graph(const Config& config) {
     config.refuse("model_type", "the supported architectures are:" + known);
   }
   const std::vector<std::string> classes = config.texts("architectures");
-  if (!classes.empty() && std::ranges::count(classes, found->class_name) == 0) {
+  // LFM2 was published under two spellings.
+  const auto is_its_class = [&](const std::string& name) {
+    return strcasecmp(name.c_str(), found->class_name) == 0;
+  };
+  if (!classes.empty() && std::ranges::none_of(classes, is_its_class)) {
     config.refuse("architectures", fmt::format("only {} writes text", found->class_name));
   }
   for (const char* key : {"quantization_config", "quantization"}) {

@@ -83,6 +83,9 @@ Result<Reply> Chat::continue_reply(const ReplyOptions& options) noexcept {
     Edit history = history_with_reply(*live(conversation_));
     if (!history.added.back().tool_calls.empty())
       fail(ErrorCode::kInvalidArgument, "the last message calls a tool, so its result must come next");
+    if (history.added.back().content.empty() && !history.added.back().thinking.empty())
+      fail(ErrorCode::kInvalidArgument,
+           "the last reply ended in its thinking. Regenerate it with more tokens.");
     return answer(conversation_, std::move(history), Ending::kContinueLast, options);
   });
 }

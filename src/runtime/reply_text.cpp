@@ -69,7 +69,7 @@ ReplyText::Part ReplyText::first_part(const Engine& engine, const Start& start) 
   for (auto token = start.prompt.rbegin(); token != start.prompt.rend(); ++token) {
     if (*token == marks->open) return Part::kThinking;
     if (*token == marks->close) return Part::kText;
-    if (engine.tokenizer().is_special(*token)) break;
+    if (engine.tokenizer().bytes(*token).find_first_not_of(kSpaces) != kSpaces.npos) break;
   }
   return Part::kUndecided;
 }

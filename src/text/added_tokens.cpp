@@ -4,10 +4,15 @@
 #include <span>
 #include <utility>
 
+#include "text/marked_text.h"
 #include "text/utf8.h"
 
 namespace kinglet::text {
 namespace {
+
+bool is_control(const AddedToken& token, std::string_view content) {
+  return token.has(AddedToken::kSpecial) || std::ranges::count(kSectionMarks, content) > 0;
+}
 
 bool touches_word(std::string_view before, std::string_view after) {
   return (!before.empty() && is_word_character(last_sequence(before).code_point)) ||
@@ -61,7 +66,7 @@ const AddedTokenFinder::Entry* AddedTokenFinder::longest_at(MarkedView input, st
     }
     marked = marked || (!input.marks.empty() && input.marks[at + depth] != 0);
     const Entry& shortest = candidates.front();
-    if (shortest.content.size() == depth + 1 && !(marked && shortest.token->has(AddedToken::kSpecial))) {
+    if (shortest.content.size() == depth + 1 && !(marked && is_control(*shortest.token, shortest.content))) {
       longest = &shortest;
     }
   }

@@ -42,6 +42,23 @@ Origin origin_of_role(std::string_view role) {
   return role.find_first_not_of(kPlain) == std::string_view::npos ? Origin::kTemplate : Origin::kMessage;
 }
 
+void append_content(const Message& message, jinja::TextBuilder& out) {
+  std::string_view rest = message.content;
+  for (std::size_t at = 0;
+       message.role == "assistant" && (at = rest.find('<', at)) != std::string_view::npos;) {
+    const auto* const mark = std::ranges::find_if(
+        kSectionMarks, [&](std::string_view one) { return rest.substr(at).starts_with(one); });
+    if (mark == std::end(kSectionMarks)) {
+      ++at;
+      continue;
+    }
+    out.append(rest.substr(0, at), Origin::kMessage);
+    out.append(*mark);
+    rest.remove_prefix(std::exchange(at, 0) + mark->size());
+  }
+  out.append(rest, Origin::kMessage);
+}
+
 Value to_values(Heap& heap, const Messages& messages, bool tag_last) {
   const Text role_key = heap.text("role");
   const Text content_key = heap.text("content");
@@ -49,7 +66,7 @@ Value to_values(Heap& heap, const Messages& messages, bool tag_last) {
   for (const Message* const& message : messages) {
     const Text role = heap.text(message->role, origin_of_role(message->role));
     jinja::TextBuilder content(heap);
-    content.append(message->content, Origin::kMessage);
+    append_content(*message, content);
     if (tag_last && &message == &messages.back()) content.append(kEndTag, Origin::kMessage);
     Value fields = heap.sequence(Kind::kDict, {role_key, role, content_key, content.text()});
     if (!message->thinking.empty())

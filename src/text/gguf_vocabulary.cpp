@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "format/gguf/model.h"
 #include "format/hub_file.h"
 #include "text/tokenizer_compiler.h"
 #include "text/tokenizer_spec.h"
@@ -73,7 +74,7 @@ void read_pieces(const File& file, const Json& tokens, const Json& types, Tokeni
     fail(ErrorCode::kDamaged, "{}: a token's score is not a number. Download it again.", file.name());
   std::vector<Token> ids(tokens.size());
   std::iota(ids.begin(), ids.end(), 0);
-  std::ranges::stable_sort(ids, std::greater(), [&](Token id) { return scores[id]; });
+  std::ranges::sort(ids, {}, [&](Token id) { return std::pair(-scores[id], id); });
   for (const Token id : ids) {
     const auto& piece = tokens[id].get_ref<const std::string&>();
     if ((types[id] != kNormal && types[id] != kUserDefined) || piece.size() > kMaxAddedTokenBytes) continue;
@@ -84,6 +85,12 @@ void read_pieces(const File& file, const Json& tokens, const Json& types, Tokeni
     if (spec.merges.size() > kMaxMerges)
       fail(ErrorCode::kTooLarge, "{} makes more than {} merges", file.name(), with_commas(kMaxMerges));
   }
+}
+
+// Some exporters give these the type of ordinary pieces.
+bool marks_a_turn(std::string_view piece) {
+  return piece == "<start_of_turn>" || piece == "<|im_start|>" ||
+         std::ranges::count(format::gguf::kEndings, piece) > 0;
 }
 
 void add_id(const File& file, const char* name, std::size_t tokens, std::vector<Token>& ids) {
@@ -109,8 +116,9 @@ std::vector<std::byte> compile_gguf_tokenizer(const File& file) {
         !spec.vocabulary.emplace(piece, static_cast<Token>(id)).second)
       continue;
     if (types[id] == kUnknown) spec.unknown = piece;
-    if (types[id] == kUnknown || types[id] == kControl) spec.added.push_back({piece, AddedToken::kSpecial});
-    if (types[id] == kUserDefined) spec.added.push_back({piece, 0});
+    const bool is_special = types[id] == kUnknown || types[id] == kControl || marks_a_turn(piece);
+    if (is_special || types[id] == kUserDefined)
+      spec.added.push_back({piece, is_special ? AddedToken::kSpecial : 0});
   }
   if (spec.vocabulary.empty()) fail(ErrorCode::kDamaged, "{} has no tokens", file.name());
   if (model == "llama") read_pieces(file, tokens, types, spec);

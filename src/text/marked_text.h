@@ -3,9 +3,14 @@
 
 #include <cstddef>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace kinglet::text {
+
+// Tokenizers do not call these special, yet they are control tokens. The model's own messages may hold them.
+constexpr std::string_view kSectionMarks[] = {"<think>",      "</think>",        "<tool_call>",
+                                              "</tool_call>", "<tool_response>", "</tool_response>"};
 
 struct MarkedText {
   struct Range {

@@ -44,6 +44,12 @@ bool teaches_calls(const ChatTemplate& chat_template) {
   }
 }
 
+bool shows_thinking(const ChatTemplate& chat_template) {
+  const Message messages[] = {{"user", "How many?"}, {"assistant", "Two.", "One and one."}};
+  return chat_template.render(messages, ChatTemplate::Ending::kClosed).text.find(messages[1].thinking) !=
+         std::string::npos;
+}
+
 std::string instructions_for(const Json& descriptions) {
   std::string text = "You have these functions:\n<tools>\n";
   for (const Json& description : descriptions) text += description["function"].dump() + '\n';
@@ -63,7 +69,8 @@ PromptWriter::PromptWriter(ChatTemplate chat_template, std::vector<Tool> tools, 
   }
 }
 
-// Results in a row make one message, since some templates insist that the roles alternate.
+// Results in a row make one message with any of the user's, since some templates insist that the roles
+// alternate.
 void PromptWriter::add_plainly(const Message& message, bool follows_a_result,
                                std::vector<Message>& messages) const {
   const auto add_line = [&](const std::string& line) {
@@ -75,12 +82,27 @@ void PromptWriter::add_plainly(const Message& message, bool follows_a_result,
     if (!follows_a_result) messages.push_back({"user", ""});
     return add_line("<tool_response>\n" + message.content + "\n</tool_response>");
   }
+  if (message.role == "user" && follows_a_result && !instructions_.empty()) return add_line(message.content);
   messages.push_back({message.role, message.content, message.thinking});
   for (const ToolCall& call : message.tool_calls) add_line(text_of(call));
 }
 
+// A reply that is to be learnt or continued must come with its thinking, even if the template has no place
+// for that.
 MarkedText PromptWriter::render(std::span<const Message> earlier, std::span<const Message> later,
                                 ChatTemplate::Ending ending) const {
+  if (ending == ChatTemplate::Ending::kAskForReply || later.empty() || later.back().thinking.empty() ||
+      shows_thinking(template_))
+    return render_with_tools(earlier, later, ending);
+  std::vector<Message> messages(later.begin(), later.end());
+  Message& last = messages.back();
+  last.content = fmt::format("<think>\n{}{}</think>\n{}", last.thinking,
+                             last.thinking.ends_with('\n') ? "" : "\n", last.content);
+  return render_with_tools(earlier, messages, ending);
+}
+
+MarkedText PromptWriter::render_with_tools(std::span<const Message> earlier, std::span<const Message> later,
+                                           ChatTemplate::Ending ending) const {
   const auto has_calls = [](const Message& message) { return !message.tool_calls.empty(); };
   if (instructions_.empty() && std::ranges::none_of(earlier, has_calls) &&
       std::ranges::none_of(later, has_calls))

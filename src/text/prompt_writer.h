@@ -19,6 +19,8 @@ class PromptWriter {
                     ChatTemplate::Ending ending) const;
 
  private:
+  MarkedText render_with_tools(std::span<const Message> earlier, std::span<const Message> later,
+                               ChatTemplate::Ending ending) const;
   void add_plainly(const Message& message, bool follows_a_result, std::vector<Message>& messages) const;
 
   ChatTemplate template_;

@@ -200,7 +200,7 @@ TEST_F(CInterface, KeepsToBudgets) {
 }
 
 TEST_F(CInterface, CallsToolsWithADraft) {
-  const kinglet_tool tool = {"ring", nullptr, nullptr};
+  const kinglet_tool tool = {sizeof tool, "ring", nullptr, nullptr};
   kinglet_chat_options options = kinglet_default_chat_options();
   options.tools = &tool;
   options.tool_count = 1;
@@ -216,7 +216,8 @@ TEST_F(CInterface, CallsToolsWithADraft) {
   auto event = blank<kinglet_event>();
   while (event.kind != KINGLET_EVENT_TOOL_CALL && event.kind != KINGLET_EVENT_END)
     must(kinglet_reply_next(reply, &event));
-  EXPECT_STREQ(event.call.name, "ring");
+  ASSERT_NE(event.call, nullptr);
+  EXPECT_STREQ(event.call->name, "ring");
   must(kinglet_reply_close(reply));
 }
 
@@ -264,7 +265,7 @@ TEST_F(CInterface, PacksAGgufFileAndRunsItFromADescriptor) {
   EXPECT_GT(speed.decode_tokens_per_s, 0);
   const kinglet_reply_options options = brief();
   kinglet_reply reply;
-  must(kinglet_generate(model, "The", 3, &options, &reply));
+  must(kinglet_generate(model, nullptr, "The", 3, &options, &reply));
   must(kinglet_model_close(model));
   EXPECT_FALSE(text_of(reply).empty());
 }

@@ -142,6 +142,26 @@ TEST_F(Commands, ChatAnswersAFileOfMessages) {
   EXPECT_TRUE(refused(run(greedy("chat", {}), std::string("h\0i\0\n\0", 6)), "UTF-16"));
 }
 
+TEST_F(Commands, ASchemaIsAFileAsUsersSaveIt) {
+  const std::string schema = file("schema.json", "\xEF\xBB\xBF{\r\n\"const\": 7\r\n}\r\n");
+  for (const char* command : {"chat", "generate"})
+    EXPECT_EQ(run_json(greedy(command, {"-p", "A", "--schema", schema}))["text"], "7");
+  EXPECT_TRUE(refused(run(greedy("chat", {"--schema", file("bad.json", R"({"not": {}})")})),
+                      R"(bad.json: the schema: the keyword "not")"));
+}
+
+TEST_F(Commands, PipedChatTakesAResultForEachCall) {
+  const std::string tools = file("tools.json", R"([{"type": "function", "function": {"name": "f"}}])");
+  const Outcome outcome = run({"chat", model_, "--json", "--tools", tools, "--tool-choice", "required",
+                               "--temperature", "0", "--max-tokens", "75"},
+                              "/result early\nA\n/result 1\n");
+  EXPECT_THAT(outcome.err, ::testing::HasSubstr("no tool call is waiting"));
+  const std::vector<Json> replies = replies_in(outcome.out);
+  ASSERT_EQ(replies.size(), 2U);
+  EXPECT_EQ(replies[0]["tool_calls"].dump(), R"([{"name":"f","arguments":{}}])");
+  EXPECT_NE(replies[1]["text"], "");
+}
+
 TEST_F(Commands, PipedChatKeepsItsHistoryUntilNew) {
   const Outcome outcome =
       run(greedy("chat", {"--json", "--system", "S"}), "A\r\n\n/usr/bin?\n/retry\n/new\nA\n/quit\nunread\n");

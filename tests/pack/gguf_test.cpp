@@ -2,7 +2,9 @@
 #include "base/json_value.h"
 #include "format/gguf/file.h"
 #include "format/hub_file.h"
+#include "runtime/access.h"
 #include "runtime/conversations.h"
+#include "runtime/engine.h"
 #include "support/numbers.h"
 
 namespace kinglet::testing {
@@ -21,8 +23,10 @@ class Gguf : public ::testing::Test {
 
   Model opened(const std::string& name) const {
     unwrap(packed(gguf_path(name)));
-    return unwrap(Model::open(folder_ / "out"));
+    return output();
   }
+
+  Model output() const { return unwrap(Model::open(folder_ / "out")); }
 
   std::filesystem::path edited(const std::string& name, const std::function<void(std::string&)>& edit) const {
     std::string bytes = read_file(gguf_path(name), 1_MB);
@@ -75,6 +79,15 @@ TEST_F(Gguf, GivesTheLogitsAndIdsOfTheFolderThatItCameFrom) {
     Chat other = unwrap(Chat::create(original));
     EXPECT_EQ(tokens_of(chat.send("Hello", kBrief)), tokens_of(other.send("Hello", kBrief)));
   }
+}
+
+TEST_F(Gguf, TurnsKeepTheirMarksWhateverTypeTheFileGivesThem) {
+  const Token end = open_model("qwen3", "f32").info().end_tokens[0];
+  const std::string_view key = "tokenizer.ggml.token_type";
+  unwrap(packed(with("qwen3", key, key.size() + 16 + 4 * end, "\1")));
+  const Model model = output();
+  EXPECT_EQ(unwrap(model.tokenize("<|im_end|>")), Tokens{end});
+  EXPECT_TRUE(runtime::Access::engine(model)->tokenizer().is_special(end));
 }
 
 TEST_F(Gguf, AnAdapterActsAsItsPeftFolderDoes) {

@@ -67,6 +67,16 @@ TEST_P(ShortMemory, ALongReplyIsTakenBackWithoutReadingThePromptAgainEvenByACopy
   }
 }
 
+TEST_P(ShortMemory, ACompressedCacheTakesAReplyBackWithAShortReplay) {
+  const Tokens prompt = random_tokens(700);
+  Session session = unwrap(Session::create(model_, {.context = 512}));
+  tokens_of(session.generate(prompt, kBrief));
+  unwrap(session.feed(random_tokens(300, 2)));
+  unwrap(session.rewind(700));
+  EXPECT_LE(session.pending(), 512);
+  EXPECT_EQ(tokens_of(session.generate(prompt, kBrief)).size(), 6U);
+}
+
 TEST_P(ShortMemory, ANewChatAfterAnOldOneIsLikeAFreshOne) {
   Chat chat = unwrap(Chat::create(model_, {.system = words(9)}));
   const std::vector<Message> start = messages_of(chat);

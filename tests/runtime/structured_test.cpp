@@ -163,6 +163,21 @@ TEST(Thinking, ComesApartFromTheText) {
   }
 }
 
+TEST(Thinking, IsNotOpenedByATagInTheMiddleOfAText) {
+  const Model model = model_that_says(kThought);
+  Session session = unwrap(Session::create(model));
+  Reply reply = unwrap(session.generate(
+      unwrap(model.tokenize("The <think> tag.</think> Or <think> so:\nLet me see.")), {.temperature = 0}));
+  drain(reply);
+  EXPECT_THAT(reply.text(), HasSubstr("</think>"));
+}
+
+TEST(Thinking, ThatWasCutOffCannotBeContinued) {
+  Chat chat = unwrap(Chat::create(model_that_says(kThought)));
+  tokens_of(chat.send("Go", {.temperature = 0, .max_tokens = 2}));
+  EXPECT_TRUE(fails(chat.continue_reply(), ErrorCode::kInvalidArgument, "ended in its thinking"));
+}
+
 TEST(Thinking, MayBeOpenedOrSwitchedOffByTheTemplate) {
   const Model model = model_that_says(
       kThought, "{{ messages[0].content }}<|im_start|><think>{{ '</think>' if enable_thinking is false }}");

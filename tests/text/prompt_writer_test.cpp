@@ -52,5 +52,27 @@ TEST(PromptWriter, WritesThemIntoMessagesForAnyOther) {
   }
 }
 
+TEST(PromptWriter, KeepsTheThinkingOfAReplyToLearn) {
+  const Message messages[] = {{"user", "<think>"}, {"assistant", "Yes.", "Hm."}};
+  const auto closed = [&](std::string_view source) {
+    return PromptWriter(ChatTemplate(source, {}), {}, {}).render({}, messages, ChatTemplate::Ending::kClosed);
+  };
+  const MarkedText prompt = closed(kTurns);
+  EXPECT_EQ(prompt.text, "[user]<think>[assistant]<think>\nHm.\n</think>\nYes.");
+  const std::vector<MarkedText::Range> plain = {
+      {6, 13}, {31, 36}, {44, 49}};  // the user's mark, but not the model's
+  EXPECT_EQ(prompt.from_messages, plain);
+  EXPECT_EQ(closed("{{ messages[1].reasoning_content }}|{{ messages[1].content }}").text, "Hm.|Yes.");
+}
+
+TEST(PromptWriter, KeepsTheRolesAlternatingAfterAResult) {
+  const Message messages[] = {
+      {"user", "Go"}, {"assistant", "", "", {{"f", "{}"}}}, {"tool", "a"}, {"user", "Well?"}};
+  EXPECT_THAT(PromptWriter(ChatTemplate(kTurns, {}), {{"f"}}, {})
+                  .render(messages, {}, ChatTemplate::Ending::kAskForReply)
+                  .text,
+              EndsWith("</tool_response>\nWell?"));
+}
+
 }  // namespace
 }  // namespace kinglet::text

@@ -177,6 +177,13 @@ TEST(Schema, HasLimits) {
   EXPECT_TRUE(throws([] { matcher_for(std::string(100, '[')); }, ErrorCode::kTooLarge, "64 levels"));
 }
 
+TEST(Schema, KeepsToANumbersFormat) {
+  EXPECT_TRUE(takes(R"({"type": "integer", "format": "uint8"})", "255"));
+  EXPECT_FALSE(takes(R"({"type": "integer", "format": "uint8"})", "256"));
+  EXPECT_TRUE(throws([] { matcher_for(R"({"const": 123456789012345678901234})"); }, ErrorCode::kUnsupported,
+                     "64 bits"));
+}
+
 TEST(Schema, FollowsEscapedReferences) {
   EXPECT_TRUE(takes(R"({"$defs": {"a<b>%": {"const": 7}}, "$ref": "#/$defs/a%3Cb%3E%"})", "7"));
 }

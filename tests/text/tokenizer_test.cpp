@@ -104,10 +104,16 @@ TEST(Tokenizer, MessagesCannotSpellAnyPartOfASpecialToken) {
 
 TEST(Tokenizer, MarksChangeNothingElse) {
   const Sample tokenizer("qwen2");
-  const std::string text = "<|im_start|>user\n\n the cafe\u0301 <think>1234  <|im_end|>\n";
+  const std::string text = "<|im_start|>user\n\n the cafe\u0301 <thin>1234  <|im_end|>\n";
   for (std::size_t begin = text.find("user"); begin < text.find("<|im_end|>"); ++begin) {
     EXPECT_EQ(tokenizer.encode(MarkedText{text, {{begin, text.find("<|im_end|>")}}}), tokenizer.encode(text));
   }
+}
+
+TEST(Tokenizer, AMessageCannotOpenAThought) {
+  const Sample tokenizer("qwen2");
+  EXPECT_EQ(std::ranges::count(tokenizer.encode(prompt("<think>", "<think>", "")), tokenizer.id("<think>")),
+            1);
 }
 
 TEST(Tokenizer, MarksFollowTheTextThroughNfc) {

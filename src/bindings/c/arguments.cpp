@@ -10,6 +10,7 @@ static_assert(KINGLET_WRONG_MODEL == static_cast<int>(ErrorCode::kWrongModel));
 
 // Of a fixed size, so that there is room to say that memory has run out.
 thread_local std::array<char, 1024> last_error = {};
+thread_local std::shared_ptr<void> lent;
 
 template <class Value, std::size_t Count>
 Value choose(const Value (&choices)[Count], std::int32_t given, const char* name) {
@@ -20,7 +21,10 @@ Value choose(const Value (&choices)[Count], std::int32_t given, const char* name
 
 }  // namespace
 
+void keep_until_next_call(std::shared_ptr<void> object) noexcept { lent = std::move(object); }
+
 kinglet_status call(FunctionRef<void()> body) noexcept {
+  const std::shared_ptr<void> earlier = std::move(lent);  // the arguments may point into it
   const Result<void> result = guarded(body);
   if (result) return KINGLET_OK;
   const std::string& message = result.error().message();
@@ -69,7 +73,7 @@ ChatOptions to_chat_options(const kinglet_chat_options* given) {
                       .thinking = choose(switches, options.thinking, "thinking")};
   if (options.system.data != nullptr) chat.system = view_of(options.system, "system");
   if (options.draft.id != 0) chat.session.draft.shared = *find(options.draft);
-  for (const kinglet_tool& tool : list_of(options.tools, options.tool_count, "tools"))
+  for (const kinglet_tool& tool : sized_list_of(options.tools, options.tool_count, "tools"))
     chat.tools.push_back({or_empty(tool.name), or_empty(tool.description), or_empty(tool.parameters)});
   return chat;
 }
@@ -97,11 +101,12 @@ std::vector<ScaledAdapter> to_adapters(const kinglet_scaled_adapter* adapters, s
 
 std::vector<Message> to_messages(const kinglet_message* messages, std::size_t count) {
   std::vector<Message> list;
-  for (const kinglet_message& message : list_of(messages, count, "messages")) {
+  for (const kinglet_message& message : sized_list_of(messages, count, "messages")) {
     list.push_back({required(message.role, "a role"),
                     std::string(view_of(message.content, "a message's content")),
                     std::string(view_of(message.thinking, "a message's thinking"))});
-    for (const kinglet_tool_call& call : list_of(message.tool_calls, message.tool_call_count, "tool_calls"))
+    for (const kinglet_tool_call& call :
+         sized_list_of(message.tool_calls, message.tool_call_count, "tool_calls"))
       list.back().tool_calls.push_back(
           {required(call.name, "a call's name"), required(call.arguments, "arguments")});
   }

@@ -13,6 +13,16 @@ namespace kinglet::bindings {
 // Runs the body of a call, and keeps any failure for kinglet_last_error().
 kinglet_status call(FunctionRef<void()> body) noexcept;
 
+void keep_until_next_call(std::shared_ptr<void> object) noexcept;
+
+// A copy for the app to point into, whatever other threads do to the original.
+template <class T>
+T& lend(T value) {
+  const auto copy = std::make_shared<T>(std::move(value));
+  keep_until_next_call(copy);
+  return *copy;
+}
+
 template <class Handle>
 kinglet_status close(Handle handle) noexcept {
   return call([&] { find(handle, Afterwards::kClose); });
@@ -31,6 +41,12 @@ std::span<const T> list_of(const T* items, std::size_t count, const char* name) 
 
 // Each struct has had one size so far. When one grows, its earlier sizes must be accepted too.
 void check_size(std::size_t given, std::size_t own, const char* name);
+
+template <class T>
+std::span<const T> sized_list_of(const T* items, std::size_t count, const char* name) {
+  for (const T& item : list_of(items, count, name)) check_size(item.size, sizeof(T), name);
+  return {items, count};
+}
 
 template <class Options>
 Options options_of(const Options* given, const Options& defaults) {

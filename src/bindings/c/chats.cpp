@@ -24,7 +24,6 @@ kinglet_status restore(kinglet_chat chat, kinglet_restored* restored,
   });
 }
 
-// A copy, so that another thread may change the chat while this one reads.
 class History {
  public:
   std::span<const kinglet_message> hold(std::span<const Message> messages) {
@@ -34,9 +33,9 @@ class History {
     for (const Message& message : messages_) {
       std::vector<kinglet_tool_call>& calls = calls_[views_.size()];
       for (const ToolCall& one : message.tool_calls)
-        calls.push_back({one.name.c_str(), one.arguments.c_str()});
-      views_.push_back({message.role.c_str(), from_text(message.content), from_text(message.thinking),
-                        calls.data(), calls.size()});
+        calls.push_back({sizeof(kinglet_tool_call), one.name.c_str(), one.arguments.c_str()});
+      views_.push_back({sizeof(kinglet_message), message.role.c_str(), from_text(message.content),
+                        from_text(message.thinking), calls.data(), calls.size()});
     }
     return views_;
   }
@@ -68,9 +67,8 @@ kinglet_status kinglet_chat_close(kinglet_chat chat) { return close(chat); }
 
 kinglet_status kinglet_chat_get_messages(kinglet_chat chat, const kinglet_message** messages, size_t* count) {
   return with_chat(chat, [&](const Chat& own) {
-    thread_local History history;
     required(count, "count");
-    const std::span<const kinglet_message> views = history.hold(own.messages());
+    const std::span<const kinglet_message> views = lend(History()).hold(own.messages());
     *required(messages, "messages") = views.data();
     *count = views.size();
   });

@@ -8,13 +8,14 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/fair_mutex.h"
 #include "kinglet/c.h"
 #include "kinglet/kinglet.h"
 
 namespace kinglet::bindings {
 
-// Recursive, since a callback may call back in.
-using Turns = std::recursive_mutex;
+// Fair, or a loop that pulls a reply would keep other threads from its chat.
+using Turns = FairMutex;
 
 struct OpenChat {
   Chat chat;
@@ -38,7 +39,8 @@ struct OpenReply {
 
 struct OpenTrainer {
   Trainer trainer;
-  std::unique_ptr<Turns> turns = std::make_unique<Turns>();
+  // Its callback may call back in.
+  std::unique_ptr<std::recursive_mutex> turns = std::make_unique<std::recursive_mutex>();
 };
 
 template <class Handle>

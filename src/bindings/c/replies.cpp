@@ -25,19 +25,21 @@ kinglet_status answer(kinglet_chat chat, kinglet_reply* reply, FunctionRef<Resul
   });
 }
 
-// Copies, so that another thread may close the reply while this one reads.
 kinglet_event describe(const Event& event, const Reply& reply) {
-  thread_local std::string text;
-  thread_local ToolCall call;
-  text = event.text;
-  call = event.call != nullptr ? *event.call : ToolCall();
+  struct Parts {
+    std::string text;
+    ToolCall call;
+    kinglet_tool_call view{};
+  };
+  Parts& parts = lend(Parts{std::string(event.text), event.call != nullptr ? *event.call : ToolCall()});
+  parts.view = {sizeof parts.view, parts.call.name.c_str(), parts.call.arguments.c_str()};
   const ReplyStats& stats = reply.stats();
   return {
       .size = sizeof(kinglet_event),
       .kind = static_cast<std::int32_t>(event.kind),
       .finish_reason = event.kind == Event::Kind::kEnd ? static_cast<std::int32_t>(reply.finish_reason()) : 0,
-      .text = from_text(text),
-      .call = {call.name.c_str(), call.arguments.c_str()},
+      .text = from_text(parts.text),
+      .call = event.call != nullptr ? &parts.view : nullptr,
       .progress = event.progress,
       .prompt_tokens = stats.prompt_tokens,
       .reused_tokens = stats.reused_tokens,
@@ -74,13 +76,14 @@ kinglet_status kinglet_chat_resume(kinglet_chat chat, kinglet_reply* reply) {
   return answer(chat, reply, [](Chat& own) { return own.resume(); });
 }
 
-kinglet_status kinglet_generate(kinglet_model model, const char* text, size_t size,
-                                const kinglet_reply_options* options, kinglet_reply* reply) {
+kinglet_status kinglet_generate(kinglet_model model, const kinglet_chat_options* session, const char* text,
+                                size_t size, const kinglet_reply_options* options, kinglet_reply* reply) {
   return call([&] {
     const std::shared_ptr<Model> own = find(model);
     const std::vector<Token> prompt = unwrap(own->tokenize(view_of({text, size}, "the text")));
     open_reply(std::make_shared<Turns>(), reply, [&](OpenReply& open) {
-      return open.session.emplace(unwrap(Session::create(*own))).generate(prompt, to_reply_options(options));
+      return open.session.emplace(unwrap(Session::create(*own, to_chat_options(session).session)))
+          .generate(prompt, to_reply_options(options));
     });
   });
 }

@@ -77,10 +77,11 @@ std::vector<kinglet_message> Call::messages(jobjectArray fields, jintArray call_
   std::size_t at = 0;
   std::vector<kinglet_message> list;
   for (const jint count : integers(call_counts)) {
-    list.push_back({c_string(all.at(at)), all.at(at + 1), all.at(at + 2), nullptr, 0});
+    list.push_back(
+        {sizeof(kinglet_message), c_string(all.at(at)), all.at(at + 1), all.at(at + 2), nullptr, 0});
     std::vector<kinglet_tool_call>& calls = calls_.emplace_back();
     for (at += 3; std::ssize(calls) < count; at += 2)
-      calls.push_back({c_string(all.at(at)), c_string(all.at(at + 1))});
+      calls.push_back({sizeof(kinglet_tool_call), c_string(all.at(at)), c_string(all.at(at + 1))});
     list.back().tool_calls = calls.data();
     list.back().tool_call_count = calls.size();
   }

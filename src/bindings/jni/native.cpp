@@ -49,7 +49,7 @@ kinglet_status begin(Start start, jlong owner, kinglet_text text, const kinglet_
     case Start::kResume:
       return kinglet_chat_resume(chat, &reply);
     default:
-      return kinglet_generate(handle<kinglet_model>(owner), text.data, text.size, &options, &reply);
+      return kinglet_generate(handle<kinglet_model>(owner), nullptr, text.data, text.size, &options, &reply);
   }
 }
 
@@ -176,8 +176,8 @@ KINGLET_NATIVE(jlong, createChat, jlong model, jbyteArray system, jobjectArray t
     const std::vector<kinglet_text> fields = call.texts(tool_fields);
     std::vector<kinglet_tool> tools;
     for (std::size_t at = 0; at + 2 < fields.size(); at += 3)
-      tools.push_back(
-          {call.c_string(fields[at]), call.c_string(fields[at + 1]), call.c_string(fields[at + 2])});
+      tools.push_back({sizeof(kinglet_tool), call.c_string(fields[at]), call.c_string(fields[at + 1]),
+                       call.c_string(fields[at + 2])});
     const std::vector<kinglet_scaled_adapter> adapters = call.adapters(adapter_ids, scales);
     const kinglet_chat_options options = {sizeof options,
                                           call.text(system),
@@ -311,8 +311,9 @@ KINGLET_NATIVE(jobjectArray, next, jlong reply, jdoubleArray numbers) {
   return run(env, [&](const Call& call) {
     auto event = blank<kinglet_event>();
     call.check(kinglet_reply_next(handle<kinglet_reply>(reply), &event));
+    const kinglet_tool_call asked = event.call != nullptr ? *event.call : kinglet_tool_call{0, "", ""};
     return answer(
-        env, call, {{event.text.data, event.text.size}, event.call.name, event.call.arguments}, numbers,
+        env, call, {{event.text.data, event.text.size}, asked.name, asked.arguments}, numbers,
         {1.0 * event.kind, event.progress, 1.0 * event.finish_reason, 1.0 * event.prompt_tokens,
          1.0 * event.reused_tokens, 1.0 * event.decoded_tokens, event.prompt_seconds, event.decode_seconds});
   });

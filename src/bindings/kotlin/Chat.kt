@@ -40,7 +40,7 @@ class Restored internal constructor(numbers: DoubleArray) {
     val otherAdapters = numbers[2] != 0.0
 }
 
-/** Any thread may use it. Its calls wait for the pass that its reply has under way, if any. */
+/** Any thread may use it. Its calls wait for its running reply's next event, if any. */
 class Chat private constructor(id: Long) : Handle(Native.Kind.CHAT, id) {
     constructor(model: Model, options: ChatOptions = ChatOptions()) : this(
         with(options) {

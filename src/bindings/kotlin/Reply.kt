@@ -22,6 +22,7 @@ class ReplyOptions(
     val toolChoice: ToolChoice = ToolChoice.AUTO,
 )
 
+/** Later versions may add to these. */
 enum class FinishReason { STOP, LENGTH, CONTEXT_FULL, CANCELLED }
 
 /** Not sealed, since later versions may add kinds. */

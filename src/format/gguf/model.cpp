@@ -67,8 +67,10 @@ class ConfigWriter {
     if (!own("rope.dimension_count").is_null() && own("rope.dimension_count") != head_size())
       file_.refuse(key_of("rope.dimension_count"), "only whole heads can be rotated");
     const std::string scaling = file_.text(key_of("rope.scaling.type"));
-    if (!scaling.empty() && scaling != "none")
-      config_["rope_scaling"] = {{"rope_type", scaling}, {"factor", own("rope.scaling.factor")}};
+    const Json& factor =
+        own(own("rope.scaling.factor").is_null() ? "rope.scale_linear" : "rope.scaling.factor");
+    if (scaling.empty() ? factor > 0 : scaling != "none")
+      config_["rope_scaling"] = {{"rope_type", scaling.empty() ? "linear" : scaling}, {"factor", factor}};
     if (!has(kRopeDivisors)) return;
     if (config_.contains("rope_scaling"))
       file_.refuse(key_of("rope.scaling.type"), "its frequencies are scaled already");
@@ -105,10 +107,7 @@ class ConfigWriter {
   Json config_;
 };
 
-// Files often name only one of the tokens that end a turn.
 void add_tokens(const File& file, ModelFolder& model) {
-  constexpr std::string_view kEndings[] = {"<|im_end|>",      "<|endoftext|>", "<|eot_id|>", "<|eom_id|>",
-                                           "<|end_of_text|>", "<end_of_turn>", "<eos>"};
   const Json& tokens = file["tokenizer.ggml.tokens"];
   if (!tokens.is_array()) return;
   std::set<Token> ends;

@@ -9,6 +9,10 @@
 
 namespace kinglet::format::gguf {
 
+// Files often name only one of the tokens that end a turn.
+constexpr std::string_view kEndings[] = {"<|im_end|>",      "<|endoftext|>", "<|eot_id|>", "<|eom_id|>",
+                                         "<|end_of_text|>", "<end_of_turn>", "<eos>"};
+
 // All but the tokenizer.
 ModelFolder describe(const File& file);
 

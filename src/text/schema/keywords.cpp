@@ -41,6 +41,30 @@ constexpr std::string_view kAnnotations[] = {"title",       "description", "defa
                                              "definitions", "$defs",       "$schema"};
 constexpr std::size_t kMostPathBytes = 200;
 
+struct NumberFormat {
+  std::string_view name;
+  double least;
+  double most;
+};
+
+constexpr NumberFormat kNumberFormats[] = {
+    {"int8", INT8_MIN, INT8_MAX}, {"int16", INT16_MIN, INT16_MAX}, {"int32", INT32_MIN, INT32_MAX},
+    {"uint8", 0, UINT8_MAX},      {"uint16", 0, UINT16_MAX},       {"uint32", 0, UINT32_MAX},
+    {"uint64", 0, INFINITY},      {"uint", 0, INFINITY},           {"int64", -INFINITY, INFINITY},
+    {"int", -INFINITY, INFINITY}, {"double", -INFINITY, INFINITY}, {"float", -3e38, 3e38}};
+
+const NumberFormat* number_format(const Json& name) {
+  const auto* const found =
+      std::ranges::find(kNumberFormats, name.is_string() ? name.get<std::string>() : "", &NumberFormat::name);
+  return found == std::end(kNumberFormats) ? nullptr : found;
+}
+
+std::string_view remedy_for(std::string_view keyword) {
+  if (keyword == "name" || keyword == "strict" || keyword == "schema" || keyword == "json_schema")
+    return "give the schema alone, without what an API wraps it in";
+  return keyword == "oneOf" ? "use anyOf" : "remove it, and check it in the app";
+}
+
 bool says_nothing(std::string_view keyword, const Json& value, bool is_root) {
   return std::ranges::count(kAnnotations, keyword) > 0 || keyword.starts_with("x-") ||
          (keyword == "$id" && is_root) || (keyword == "uniqueItems" && value == false);
@@ -68,12 +92,14 @@ Node::Node(const Json& schema, const std::string& name, const std::string& path,
   const auto* const lone =
       std::ranges::find_if(kLoneKeywords, [&](std::string_view keyword) { return has(keyword.data()); });
   for (const auto& [keyword, value] : schema.items()) {
-    if (keyword == "type" || says_nothing(keyword, value, is_root)) continue;
+    if (keyword == "type" || (keyword == "format" && number_format(value) != nullptr) ||
+        says_nothing(keyword, value, is_root))
+      continue;
     const auto* const typed = std::ranges::find(kTypeKeywords, keyword, &Named::name);
     if (typed != std::end(kTypeKeywords)) {
       if (!has("type")) implied_types_ |= typed->types;
     } else if (std::ranges::count(kLoneKeywords, keyword) == 0) {
-      refuse(keyword, keyword == "oneOf" ? "use anyOf" : "remove it, and check it in the app");
+      refuse(keyword, remedy_for(keyword));
     }
     if (lone != std::end(kLoneKeywords) && keyword != *lone && (keyword != "const" || *lone != "enum"))
       refuse(keyword, fmt::format("it cannot stand beside {}", *lone));
@@ -100,6 +126,11 @@ int Node::count(const char* keyword, int otherwise) const {
   const Json& value = schema_[keyword];
   if (type_of(value) != kInteger || value.get<double>() < 0) fail_keyword(keyword, "a whole number from 0");
   return static_cast<int>(std::min<double>(value.get<double>(), INT_MAX));
+}
+
+std::pair<double, double> Node::range_of_format() const {
+  if (!has("format")) return {-INFINITY, INFINITY};
+  return {number_format(schema_["format"])->least, number_format(schema_["format"])->most};
 }
 
 Types Node::types() const {

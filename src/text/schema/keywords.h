@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "base/json.h"
 
@@ -30,6 +31,8 @@ class Node {
   const Json& list(const char* keyword) const;  // these two are empty if it is absent
   const Json& object(const char* keyword) const;
   int count(const char* keyword, int otherwise) const;
+
+  std::pair<double, double> range_of_format() const;  // such as "uint8"
 
   Types types() const;
   // Without "type", those that its keywords speak of: one who writes "properties" wants an object.

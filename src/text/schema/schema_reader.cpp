@@ -64,7 +64,8 @@ class Reader {
   };
 
   RuleId rule_for(const Json& schema, const std::string& path, Types types = kAllTypes) {
-    const auto [known, is_new] = known_.try_emplace({&schema, types});
+    const bool is_anything = schema == true || (schema.is_object() && schema.empty());
+    const auto [known, is_new] = known_.try_emplace({is_anything ? &anything_ : &schema, types});
     if (is_new) {
       known->second = add_rule(grammar_, {});
       waiting_.push_back({Node(schema, name_, path, &schema == &root_), types, known->second});
@@ -115,6 +116,12 @@ class Reader {
   }
 
   static Rule literals_for(const Node& node, Types types) {
+    const char* const keyword = node.has("const") ? "const" : "enum";
+    const auto is_rounded = [](const Json& value) {
+      return value.is_number_float() && std::abs(value.get<double>()) >= 0x1p63;
+    };
+    if (std::any_of(node[keyword].begin(), node[keyword].end(), is_rounded))
+      node.refuse(keyword, "a number in it is past 64 bits");
     if (!node.has("const")) return words_of(node.list("enum"), types);
     const bool is_listed = !node.has("enum") || std::ranges::count(node.list("enum"), node["const"]) > 0;
     return words_of(Json(is_listed ? 1 : 0, node["const"]), types);
@@ -128,9 +135,11 @@ class Reader {
       // From 2^53 on, the double may lie on either side of a whole bound.
       return is_excluded || std::abs(value) >= 0x1p53 ? std::nextafter(value, inwards) : value;
     };
+    const auto [least, most] = node.range_of_format();
     grammar_.ranges.emplace_back(
-        std::max(bound("minimum", INFINITY, false), bound("exclusiveMinimum", INFINITY, true)),
-        std::min(bound("maximum", -INFINITY, false), bound("exclusiveMaximum", -INFINITY, true)), is_whole);
+        std::max({least, bound("minimum", INFINITY, false), bound("exclusiveMinimum", INFINITY, true)}),
+        std::min({most, bound("maximum", -INFINITY, false), bound("exclusiveMaximum", -INFINITY, true)}),
+        is_whole);
     return {.kind = Kind::kNumber, .range = static_cast<int>(grammar_.ranges.size()) - 1};
   }
 
