@@ -26,6 +26,9 @@ set(sanitizer_flags "")
 if(KINGLET_SANITIZE)
   set(sanitizer_flags -fsanitize=${KINGLET_SANITIZE})
   add_compile_options(${sanitizer_flags} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  if(KINGLET_SANITIZE MATCHES fuzzer-no-link)
+    add_compile_options("-fsanitize-coverage-ignorelist=${PROJECT_SOURCE_DIR}/tests/fuzz/untraced.txt")
+  endif()
   add_compile_definitions(_GLIBCXX_ASSERTIONS) # an index past a span can still be inside its allocation
 endif()
 

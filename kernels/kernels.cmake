@@ -3,9 +3,6 @@
 function(kinglet_add_kernels sources)
   list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
   target_sources(kinglet PRIVATE ${sources})
-  if(KINGLET_SANITIZE MATCHES fuzzer-no-link)
-    list(APPEND ARGN -fno-sanitize=fuzzer-no-link) # they parse nothing, and tracing them would slow every test
-  endif()
   set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "-O2;-fno-math-errno;${ARGN}"
                                                     SKIP_PRECOMPILE_HEADERS ON)
 endfunction()

@@ -35,3 +35,12 @@ template <>
 inline void kinglet::SortedJson::json_value::destroy(value_t t) {
   kinglet::destroy_json(*this, t);
 }
+
+namespace nlohmann {
+
+// Its own would allocate too, and is noexcept. Here, only an argument of its types leads to this one.
+inline bool operator==(const kinglet::Json& value, const char* text) {
+  return value.is_string() && value.get_ref<const std::string&>() == text;
+}
+
+}  // namespace nlohmann

@@ -173,7 +173,8 @@ class Subcommand {
     draft_option();
     sampling_options(arguments_.reply);
     value(
-        "--schema", "FILE", [&](const std::string& path) { arguments_.reply.schema = read_schema(path); },
+        "--schema", "FILE",
+        [&reply = arguments_.reply](const std::string& path) { reply.schema = read_schema(path); },
         "A JSON schema that the reply will fit");
   }
 
