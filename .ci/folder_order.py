@@ -35,7 +35,7 @@ STANDARD_LIBRARY_ONLY = {PUBLIC, "examples"}
 SUFFIXES = {".h", ".hpp", ".inc", ".c", ".cc", ".cpp"}
 SEARCH_PATH = ["include", "src", ".", "tests"]
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)')
-STANDARD_HEADER = re.compile(r"[a-z_0-9]+|std[a-z]+\.h")
+STANDARD_HEADER = re.compile(r"[a-z_0-9]+|(std[a-z]+|string)\.h")
 
 
 def folder_of(root: Path, file: Path) -> str | None:

@@ -7,8 +7,7 @@
 // - Kinglet keeps no pointer that it is given. Those that it gives last until that thread's next call.
 // - Options may be null, for the defaults. Otherwise start from kinglet_default_...().
 // - Set each struct's `size` to its sizeof, as those functions do. So a later library knows the app's fields.
-#ifndef KINGLET_C_H_
-#define KINGLET_C_H_
+#pragma once
 
 // NOLINTBEGIN(modernize-*, readability-identifier-naming): this is C
 #include <stdbool.h>
@@ -420,5 +419,3 @@ kinglet_status kinglet_trainer_close(kinglet_trainer trainer);
 }
 #endif
 // NOLINTEND(modernize-*, readability-identifier-naming)
-
-#endif  // KINGLET_C_H_

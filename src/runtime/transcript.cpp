@@ -27,7 +27,7 @@ text::ChatTemplate template_of(const Engine& engine) {
   }
 }
 
-const std::vector<Tool>& checked(const std::vector<Tool>& tools) {
+std::vector<Tool> checked(std::vector<Tool> tools) {
   text::schema::compile("", tools, ToolChoice::kAuto);
   for (const Tool& tool : tools) text::require_utf8(tool.description, "the description of " + tool.name);
   return tools;

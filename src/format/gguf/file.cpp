@@ -95,7 +95,8 @@ class HeaderReader {
     if (depth == kMostNesting) fail_past(kMostNesting, "lists inside each other");
     const auto type = number<std::uint32_t>();
     const std::uint64_t size = count(kMostValues, "values");
-    if ((values_ += size) > kMostValues) fail_past(kMostValues, "values");
+    values_ += size;
+    if (values_ > kMostValues) fail_past(kMostValues, "values");
     Json items = Json::array();
     while (items.size() < size) items.push_back(value(type, depth + 1));
     return items;
@@ -191,6 +192,7 @@ void File::place_tensors(std::uint64_t header_bytes) {
   const std::uint64_t alignment = given.is_null() ? 32 : given.get<unsigned>();
   const std::uint64_t start = (header_bytes + alignment - 1) / alignment * alignment;
   std::vector<Tensor*> in_order;
+  in_order.reserve(tensors_.size());
   for (auto& [tensor_name, tensor] : tensors_) in_order.push_back(&tensor);
   std::ranges::sort(in_order, {}, &Tensor::offset);
   std::uint64_t end = 0;

@@ -35,7 +35,7 @@ constexpr Named kTypeKeywords[] = {{"minimum", kNumber},
                                    {"additionalProperties", kObject},
                                    {"propertyNames", kObject}};
 // Each says all that there is to say, but for the type.
-constexpr std::string_view kLoneKeywords[] = {"$ref", "anyOf", "allOf", "enum", "const"};
+constexpr const char* kLoneKeywords[] = {"$ref", "anyOf", "allOf", "enum", "const"};
 constexpr std::string_view kAnnotations[] = {"title",       "description", "default",   "examples",
                                              "deprecated",  "readOnly",    "writeOnly", "$comment",
                                              "definitions", "$defs",       "$schema"};
@@ -90,7 +90,7 @@ Node::Node(const Json& schema, const std::string& name, const std::string& path,
          format::brief(schema));
   }
   const auto* const lone =
-      std::ranges::find_if(kLoneKeywords, [&](std::string_view keyword) { return has(keyword.data()); });
+      std::ranges::find_if(kLoneKeywords, [&](const char* keyword) { return has(keyword); });
   for (const auto& [keyword, value] : schema.items()) {
     if (keyword == "type" || (keyword == "format" && number_format(value) != nullptr) ||
         says_nothing(keyword, value, is_root))
@@ -101,7 +101,8 @@ Node::Node(const Json& schema, const std::string& name, const std::string& path,
     } else if (std::ranges::count(kLoneKeywords, keyword) == 0) {
       refuse(keyword, remedy_for(keyword));
     }
-    if (lone != std::end(kLoneKeywords) && keyword != *lone && (keyword != "const" || *lone != "enum"))
+    if (lone != std::end(kLoneKeywords) && keyword != *lone &&
+        (keyword != "const" || std::string_view(*lone) != "enum"))
       refuse(keyword, fmt::format("it cannot stand beside {}", *lone));
   }
 }

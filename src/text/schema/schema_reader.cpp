@@ -24,7 +24,8 @@ std::string percent_decoded(std::string_view text) {
     const std::string_view hex = text[at] == '%' ? text.substr(at + 1, 2) : "";
     unsigned char byte = 0;
     const bool is_escape =
-        hex.size() == 2 && std::from_chars(hex.data(), hex.data() + 2, byte, 16).ptr == hex.data() + 2;
+        hex.size() == 2 &&
+        std::from_chars(hex.data(), hex.data() + hex.size(), byte, 16).ptr == &hex.back() + 1;
     decoded += is_escape ? static_cast<char>(byte) : text[at];
     if (is_escape) at += 2;
   }
