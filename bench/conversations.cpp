@@ -10,6 +10,7 @@
 #include <map>
 
 #include "base/stopwatch.h"
+#include "bench/harness.h"
 #include "kinglet/kinglet.h"
 #include "runtime/access.h"
 #include "runtime/sequence.h"
@@ -170,25 +171,21 @@ void turns(const Model& model, Tokens text) {
   }
 }
 
-void run(std::span<char*> arguments) {
+void measure(std::span<char*> arguments) {
   const std::map<std::string, void (*)(const Model&, Tokens)> works = {
       {"endless", endless}, {"decoding", decoding}, {"restoring", restoring}, {"turns", turns}};
-  if (arguments.size() < 4 || !works.contains(arguments[1]))
+  if (arguments.size() < 3 || !works.contains(arguments[0]))
     fail(ErrorCode::kInvalidArgument,
          "give endless, decoding, restoring or turns, a packed model, and a text");
-  const ModelOptions options = {.kernels = arguments.size() > 4 ? arguments[4] : ""};
+  const ModelOptions options = {.kernels = arguments.size() > 3 ? arguments[3] : ""};
   const std::vector<Token> tokens =
-      unwrap(unwrap(Model::open(arguments[2], options)).tokenize(read_file(arguments[3], 64_MB)));
+      unwrap(unwrap(Model::open(arguments[1], options)).tokenize(read_file(arguments[2], 64_MB)));
   if (tokens.size() < 50'000) fail(ErrorCode::kInvalidArgument, "the text has fewer than 50,000 tokens");
   fmt::print("Resident before the model is opened: {:.1f} MB\n", resident_megabytes());
-  works.at(arguments[1])(unwrap(Model::open(arguments[2], options)), tokens);
+  works.at(arguments[0])(unwrap(Model::open(arguments[1], options)), tokens);
 }
 
 }  // namespace
 }  // namespace kinglet::bench
 
-int main(int argc, char** argv) {
-  const kinglet::Result<void> result = kinglet::guarded([&] { kinglet::bench::run({argv, argv + argc}); });
-  if (!result) std::fprintf(stderr, "error: %s\n", result.error().message().c_str());
-  return result ? 0 : 1;
-}
+int main(int argc, char** argv) { return kinglet::bench::run_program(argc, argv, &kinglet::bench::measure); }

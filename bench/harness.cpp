@@ -15,13 +15,11 @@ namespace {
 Setting read_flags(std::span<char*> flags) {
   Setting setting{&tensor::choose_path(""), fast_cores().count};
   for (const std::string_view flag : flags) {
-    const std::string_view value = flag.substr(flag.find('=') + 1);
     if (flag.starts_with("--kernels=")) {
-      setting.path = &tensor::choose_path(value);
-    } else if (!flag.starts_with("--threads=") ||
-               std::from_chars(value.data(), value.data() + value.size(), setting.threads).ptr !=
-                   value.data() + value.size() ||
-               setting.threads < 1 || setting.threads > kMaxThreads) {
+      setting.path = &tensor::choose_path(flag.substr(flag.find('=') + 1));
+    } else if (flag.starts_with("--threads=")) {
+      setting.threads = whole_in(flag, 1, kMaxThreads);
+    } else {
       fail(ErrorCode::kInvalidArgument, "cannot use {}: give --kernels=NAME, --threads=N or a flag of --help",
            flag);
     }
@@ -31,17 +29,30 @@ Setting read_flags(std::span<char*> flags) {
 
 }  // namespace
 
+int whole_in(std::string_view flag, int least, int most) {
+  const std::string_view value = flag.substr(flag.find('=') + 1);
+  int number = 0;
+  const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
+  if (error != std::errc() || end != value.data() + value.size() || number < least || number > most)
+    fail(ErrorCode::kInvalidArgument, "cannot use {}: give a whole number from {} to {}", flag, least, most);
+  return number;
+}
+
+int run_program(int argc, char** argv, FunctionRef<void(std::span<char*>)> body) {
+  const Result<void> result = guarded([&] { body({argv + 1, argv + argc}); });
+  if (!result) fmt::print(stderr, "error: {}\n", result.error().message());
+  return result ? 0 : 1;
+}
+
 int run(int argc, char** argv, void (*register_all)(const Setting& setting)) {
   benchmark::Initialize(&argc, argv);
-  const Result<void> result = guarded([&] {
-    const Setting setting = read_flags({argv + 1, argv + argc});
+  return run_program(argc, argv, [&](std::span<char*> flags) {
+    const Setting setting = read_flags(flags);
     benchmark::AddCustomContext("kernels", setting.path->name);
     benchmark::AddCustomContext("threads", std::to_string(setting.threads));
     register_all(setting);
     benchmark::RunSpecifiedBenchmarks();
   });
-  if (!result) fmt::print(stderr, "error: {}\n", result.error().message());
-  return result ? 0 : 1;
 }
 
 void report(benchmark::State& state, const Setting& setting, double macs_per_s, double bytes_per_s) {

@@ -1,10 +1,10 @@
-// Whole models with random weights. Each is written to the temporary folder, mapped, and unlinked.
-#include <unistd.h>
-
+// Whole models with random weights.
 #include <optional>
 
 #include "bench/harness.h"
 #include "bench/random_model.h"
+#include "device/measure.h"
+#include "device/meters.h"
 #include "eval/speed.h"
 #include "runtime/access.h"
 #include "runtime/engine.h"
@@ -18,43 +18,35 @@ const Model& model_of(const Shape& shape, const Setting& setting) {
   static const Shape* current = nullptr;
   if (current == &shape) return *model;
   model.reset();
-  const std::filesystem::path path =
-      std::filesystem::temp_directory_path() / fmt::format("random-{}.kinglet", getpid());
-  write_random_model(shape, path);
-  Result<Model> opened = Model::open(path, {.threads = setting.threads, .kernels = setting.path->name});
-  std::filesystem::remove(path);
-  model = unwrap(std::move(opened));
+  model = open_random_model(shape, {.threads = setting.threads, .kernels = setting.path->name});
   current = &shape;
   return *model;
 }
 
-// Of the layers' matrices, and of attention over `slots` tokens.
-double body_macs(const graph::Graph& graph, double slots) {
-  auto macs = static_cast<double>(graph.parameters() - graph.weights[graph.head()].size());
-  for (const graph::Layer& layer : graph.layers)
-    macs += 2 * slots * layer.attention.heads * layer.attention.head_size;
-  return macs;
+// A spell of the same work, for the meter and the counters.
+TokenCost cost_of(const Model& model, const eval::SpeedOptions& options, EnergyMeter* meter) {
+  const double seconds = meter != nullptr ? 4 : 0.1;
+  device::Workload workload(
+      runtime::Access::engine(model),
+      options.prompt > 0 ? device::Workload::Shape{runtime::Phase::kPrompt, options.prompt}
+                         : device::Workload::Shape{runtime::Phase::kDecoding, options.depth, options.batch});
+  const device::Spell spell = device::watch(workload, meter, seconds);
+  return spell.per_token(meter != nullptr ? std::optional(device::idle_watts(*meter, seconds))
+                                          : std::nullopt);
 }
 
 void whole_model(benchmark::State& state, const Setting& setting, const Shape* shape,
                  const eval::SpeedOptions& options) {
+  static const std::shared_ptr<EnergyMeter> kMeter = device::choose_meter("auto", "/sys").meter;
   const Model& model = model_of(*shape, setting);
-  const graph::Graph& graph = runtime::Access::engine(model)->graph();
   while (state.KeepRunning()) {
+    const TokenCost cost = cost_of(model, options, kMeter.get());
+    state.counters["mJ/token"] = 1e3 * cost.joules;
+    state.SetLabel(kMeter ? "measured" : "modelled");
     const eval::Speed speed = eval::measure_speed(model, options);
-    const auto bytes = static_cast<double>(speed.bytes_per_token);
     const double rate = state.counters["tokens/s"] = speed.prefill_tokens_per_s + speed.decode_tokens_per_s;
     state.SetIterationTime((options.prompt + options.generate * options.batch) / rate);
-    if (options.prompt > 0) {
-      // The last layer needs only its keys and values for all tokens but the last.
-      const double layers = (graph.layer_count() - 1.0) / graph.layer_count();
-      report(state, setting, rate * layers * body_macs(graph, options.prompt / 2.0),
-             rate * bytes / runtime::kPassRows);
-    } else {
-      const auto head = static_cast<double>(graph.weights[graph.head()].size());
-      report(state, setting, rate * (head + body_macs(graph, options.depth + options.generate / 2.0)),
-             rate * bytes);
-    }
+    report(state, setting, rate * cost.operations, rate * cost.bytes);
   }
 }
 

@@ -1,9 +1,11 @@
 #include "bench/random_model.h"
 
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <random>
 
+#include "base/error.h"
 #include "cache/profile.h"
 #include "format/model_file.h"
 #include "models/architectures.h"
@@ -59,6 +61,15 @@ void write_random_model(const Shape& shape, const std::filesystem::path& path) {
   description.bits = "4";
   format::write_description(out, description);
   out.commit();
+}
+
+Model open_random_model(const Shape& shape, const ModelOptions& options) {
+  const std::filesystem::path path =
+      std::filesystem::temp_directory_path() / fmt::format("random-{}.kinglet", getpid());
+  write_random_model(shape, path);
+  Result<Model> opened = Model::open(path, options);
+  std::filesystem::remove(path);
+  return unwrap(std::move(opened));
 }
 
 }  // namespace kinglet::bench

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <vector>
 
+#include "kinglet/model.h"
 #include "tensor/matrix.h"
 
 namespace kinglet::bench {
@@ -31,5 +32,7 @@ std::vector<std::uint8_t> random_panel(const tensor::Matrix& shape);
 
 // With the default widths.
 void write_random_model(const Shape& shape, const std::filesystem::path& path);
+// It is written to the temporary folder, mapped, and unlinked.
+Model open_random_model(const Shape& shape, const ModelOptions& options);
 
 }  // namespace kinglet::bench

@@ -29,6 +29,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("--replies", type=int, default=500)
+    parser.add_argument("--timed", type=int, default=60, help="how many of them to time")
     parser.add_argument("--program", type=Path, default=Path("build/kinglet"))
     arguments = parser.parse_args()
     samples = json.loads(SAMPLES.read_text(encoding="utf-8"))
@@ -57,6 +58,8 @@ def main() -> None:
             file.write_text(json.dumps(sample["schema"]), encoding="utf-8")
             masked = chat(sample["request"], seed, 200, "--schema", file)
             verdicts[verdict(masked, sample["schema"])] += 1
+            if seed >= arguments.timed:
+                continue
             # Straight after it, as many steps without the schema.
             count = len(masked["ids"])
             free = chat(sample["request"], seed, count)

@@ -10,6 +10,7 @@
 #include <cstdio>
 #include <iostream>
 
+#include "bench/harness.h"
 #include "kinglet/kinglet.h"
 #include "runtime/access.h"
 #include "train/schedule.h"
@@ -17,12 +18,12 @@
 namespace kinglet::bench {
 namespace {
 
-void run(std::span<char*> arguments) {
-  if (arguments.size() < 4)
+void measure(std::span<char*> arguments) {
+  if (arguments.size() < 3)
     fail(ErrorCode::kInvalidArgument, "give a packed model, a text, and the adapter to write");
   const Model model =
-      unwrap(Model::open(arguments[1], {.kernels = arguments.size() > 4 ? arguments[4] : ""}));
-  const TrainingData data = {.texts = {read_file(arguments[2], 64_MB)}};
+      unwrap(Model::open(arguments[0], {.kernels = arguments.size() > 3 ? arguments[3] : ""}));
+  const TrainingData data = {.texts = {read_file(arguments[1], 64_MB)}};
   const TrainerOptions options = {.steps = 1'000'000};
   Trainer trainer = unwrap(Trainer::create(model, data, options));
   train::Schedule schedule(train::read_corpus(*runtime::Access::engine(model), data, options.batch_tokens),
@@ -38,14 +39,10 @@ void run(std::span<char*> arguments) {
               << '\n'
               << std::flush;
   }
-  unwrap(unwrap(trainer.result()).adapter.save(arguments[3]));
+  unwrap(unwrap(trainer.result()).adapter.save(arguments[2]));
 }
 
 }  // namespace
 }  // namespace kinglet::bench
 
-int main(int argc, char** argv) {
-  const kinglet::Result<void> result = kinglet::guarded([&] { kinglet::bench::run({argv, argv + argc}); });
-  if (!result) std::fprintf(stderr, "error: %s\n", result.error().message().c_str());
-  return result ? 0 : 1;
-}
+int main(int argc, char** argv) { return kinglet::bench::run_program(argc, argv, &kinglet::bench::measure); }

@@ -78,10 +78,11 @@ typedef struct {
   int32_t threads;
   int32_t prompt_threads;
   const char* kernels;
+  const char* profile;
 } kinglet_model_options;
 
 static inline kinglet_model_options kinglet_default_model_options(void) {
-  const kinglet_model_options options = {sizeof options, 0, 0, 0, NULL};
+  const kinglet_model_options options = {sizeof options, 0, 0, 0, NULL, NULL};
   return options;
 }
 
@@ -95,6 +96,7 @@ typedef struct {
   uint64_t parameters;
   int32_t trained_context;
   bool has_chat_template;
+  bool tuned;
 } kinglet_model_info;
 
 kinglet_status kinglet_model_open(const char* path, const kinglet_model_options* options,
@@ -154,6 +156,89 @@ typedef struct {
 // What `kinglet bench` measures: medians over the runs, after a warm-up.
 kinglet_status kinglet_benchmark(kinglet_model model, const kinglet_benchmark_options* options,
                                  kinglet_speed* speed);
+
+// ---- Energy
+
+#define KINGLET_THERMAL_NOMINAL 0
+#define KINGLET_THERMAL_FAIR 1
+#define KINGLET_THERMAL_SERIOUS 2
+#define KINGLET_THERMAL_CRITICAL 3
+
+kinglet_status kinglet_model_set_thermal(kinglet_model model, int32_t state);
+
+typedef struct {
+  size_t size;
+  uint64_t bytes;
+  uint64_t operations;
+  uint64_t tokens;
+  double seconds;
+  double modelled_joules;
+} kinglet_traffic;
+
+// Since the model was opened.
+kinglet_status kinglet_model_get_traffic(kinglet_model model, kinglet_traffic* prompt,
+                                         kinglet_traffic* decoding);
+
+// Give one of these. Each returns false if it cannot be read, which ends the call with KINGLET_IO.
+typedef struct {
+  size_t size;
+  bool (*read_joules)(void* context, double* joules);
+  bool (*read_battery)(void* context, double* current, double* voltage, bool* charging);
+  void* context;
+} kinglet_meter;
+
+typedef struct {
+  size_t size;
+  const kinglet_meter* meter;  // null: the joules are modelled
+  double seconds;
+  int32_t prompt;
+  int32_t depth;
+} kinglet_energy_options;
+
+static inline kinglet_energy_options kinglet_default_energy_options(void) {
+  const kinglet_energy_options options = {sizeof options, NULL, 5, 512, 0};
+  return options;
+}
+
+typedef struct {
+  size_t size;
+  double prefill_tokens_per_s;
+  double decode_tokens_per_s;
+  double prefill_joules_per_token;
+  double decode_joules_per_token;
+  double idle_watts;
+  bool measured;
+} kinglet_energy_use;
+
+kinglet_status kinglet_measure_energy(kinglet_model model, const kinglet_energy_options* options,
+                                      kinglet_progress progress, void* context, kinglet_energy_use* use);
+
+#define KINGLET_GOAL_SPEED 0
+#define KINGLET_GOAL_ENERGY 1
+
+typedef struct {
+  size_t size;
+  const kinglet_meter* meter;
+  double seconds;
+  int32_t goal;
+} kinglet_tune_options;
+
+static inline kinglet_tune_options kinglet_default_tune_options(void) {
+  const kinglet_tune_options options = {sizeof options, NULL, 45, KINGLET_GOAL_SPEED};
+  return options;
+}
+
+typedef struct {
+  size_t size;
+  int32_t threads;
+  int32_t prompt_threads;
+  int32_t prompt_chunk;
+  double prefill_tokens_per_s;
+  double decode_tokens_per_s;
+} kinglet_tuning;
+
+kinglet_status kinglet_tune(kinglet_model model, const char* profile, const kinglet_tune_options* options,
+                            kinglet_progress progress, void* context, kinglet_tuning* tuning);
 
 // ---- Adapters and drafts
 
@@ -299,11 +384,12 @@ typedef struct {
   const kinglet_text* stops;
   size_t stop_count;
   const char* schema;
+  float pace;
 } kinglet_reply_options;
 
 static inline kinglet_reply_options kinglet_default_reply_options(void) {
-  const kinglet_reply_options options = {sizeof options, 0.6F, 40,  0.95F, 0, 1, false, 0, 0, 0,
-                                         NULL,           0,    NULL};
+  const kinglet_reply_options options = {sizeof options, 0.6F, 40,   0.95F, 0, 1, false, 0, 0, 0,
+                                         NULL,           0,    NULL, 0};
   return options;
 }
 

@@ -14,6 +14,7 @@
 #include "kinglet/draft.h"
 #include "kinglet/result.h"
 #include "kinglet/threads.h"
+#include "kinglet/traffic.h"
 #include "kinglet/types.h"
 
 namespace kinglet {
@@ -32,6 +33,9 @@ struct ModelOptions {
   // "reference", "avx2", "avx512", "neon", "dotprod" or "i8mm". Empty: the best for this CPU.
   std::string kernels{};
   std::shared_ptr<HostThreads> host_threads{};  // null: the built-in pool
+  // What tune() has saved. It counts unless threads are given above, or the file is missing, is from another
+  // device or lacks this model: see ModelInfo::tuned.
+  std::filesystem::path profile{};
 };
 
 struct SessionOptions {
@@ -61,6 +65,7 @@ struct ModelInfo {
   int trained_context = 0;
   int threads = 0;
   int prompt_threads = 0;
+  bool tuned = false;  // whether the threads are from ModelOptions::profile
   bool has_chat_template = false;
   std::vector<Token> end_tokens;  // any of them ends a reply
 };
@@ -72,6 +77,9 @@ struct MemoryUse {
   // The smallest ModelOptions::memory that would do, with a system prompt of up to 64 tokens.
   std::uint64_t least = 0;
 };
+
+// How hot the device is. The model then rests for none, a quarter, half or three quarters of its time.
+enum class Thermal : int { kNominal = 0, kFair = 1, kSerious = 2, kCritical = 3 };
 
 // A cheap, copyable handle that any thread may use. Sessions and chats keep their model alive. Those on
 // different threads take turns, one pass over the weights at a time.
@@ -102,6 +110,12 @@ class Model {
   Result<void> set_memory(std::uint64_t bytes) const noexcept;
   // Gives working memory back to the system until it is next needed. Nothing is lost.
   Result<void> free_scratch() const noexcept;
+
+  // These two do not wait for a pass.
+  //
+  // It slows replies and sessions at once, and changes no output.
+  Result<void> set_thermal(Thermal state) const noexcept;
+  Traffic traffic() const noexcept;  // of all its sessions since it was opened, but not of training
 
   // The ids that Hugging Face's tokenizers gives, with the BOS if the tokenizer adds one. Here text can
   // spell control tokens, so pass what users wrote through Chat instead.

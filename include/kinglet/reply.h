@@ -34,6 +34,8 @@ struct ReplyOptions {
   // It only rules out tokens, so say in the prompt what the fields mean.
   std::string schema{};
   ToolChoice tool_choice = ToolChoice::kAuto;  // among ChatOptions::tools
+  float pace =
+      0;  // the most tokens a second, at least 0.01; next() and step() sleep in between. 0: no limit.
 };
 
 enum class FinishReason : int {
@@ -66,7 +68,7 @@ struct ReplyStats {
   int prompt_tokens = 0;      // the whole prompt
   int reused_tokens = 0;      // the part of it that was in this cache, or another session's, already
   int decoded_tokens = 0;     // all but the reply's first, which comes with the prompt
-  double prompt_seconds = 0;  // both times leave out the app's pauses
+  double prompt_seconds = 0;  // both times leave out the app's pauses, pacing and rests
   double decode_seconds = 0;
   int guessed_tokens = 0;   // that a pass checked: see DraftOptions
   int accepted_tokens = 0;  // the right ones. Each saved a pass.

@@ -78,4 +78,15 @@ void Stack::add(graph::WeightId weight, const float* reduced, int first, int cou
   }
 }
 
+Work Stack::work_for(graph::WeightId weight) const {
+  Work work;
+  for (const Term& term : terms_of(weight)) {
+    for (const kernels::Components& rows : {term.down, term.up}) {
+      const std::uint64_t numbers = rows.stride * rows.count;
+      work += {numbers * (rows.is_bytes ? 1 : sizeof(float)), numbers};
+    }
+  }
+  return work;
+}
+
 }  // namespace kinglet::adapter

@@ -30,6 +30,7 @@ class Stack final : public graph::Adapter {
   bool adapts(graph::WeightId weight) const override { return starts_[weight] < starts_[weight + 1]; }
   void reduce(graph::WeightId weight, const float* input, float* reduced) const override;
   void add(graph::WeightId weight, const float* reduced, int first, int count, float* out) const override;
+  Work work_for(graph::WeightId weight) const override;
 
  private:
   // One adapter's part in one layer.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <map>
 #include <set>
 #include <string>
 #include <thread>
@@ -15,6 +16,9 @@
 
 namespace kinglet {
 namespace {
+
+constexpr const char* kCapacity = "cpu_capacity";
+constexpr const char* kClock = "cpufreq/cpuinfo_max_freq";
 
 // The file's first number, or `otherwise`.
 long long number_in(const std::filesystem::path& tree, int cpu, const char* name, long long otherwise) {
@@ -38,17 +42,62 @@ std::vector<int> without_little(const std::filesystem::path& tree, const std::ve
   return kept;
 }
 
+int count_cores(const std::filesystem::path& tree, const std::vector<int>& cpus) {
+  std::set<long long> cores;
+  for (const int cpu : cpus) cores.insert(number_in(tree, cpu, "topology/thread_siblings_list", cpu));
+  return static_cast<int>(cores.size());
+}
+
+long long speed_of(const std::filesystem::path& tree, int cpu) {
+  return std::max(number_in(tree, cpu, kCapacity, number_in(tree, cpu, kClock, 1)), 1LL);
+}
+
 }  // namespace
 
 FastCores fast_cores(const std::filesystem::path& tree, const std::vector<int>& allowed) {
   if (allowed.empty()) return {};
   // Capacity counts work for each cycle too, so it tells cores apart far better than their clocks do.
-  std::vector<int> cpus = without_little(tree, allowed, "cpu_capacity", 0.55);
-  if (cpus.empty()) cpus = without_little(tree, allowed, "cpufreq/cpuinfo_max_freq", 0.85);
+  std::vector<int> cpus = without_little(tree, allowed, kCapacity, 0.55);
+  if (cpus.empty()) cpus = without_little(tree, allowed, kClock, 0.85);
   if (cpus.empty()) cpus = allowed;
-  std::set<long long> cores;
-  for (const int cpu : cpus) cores.insert(number_in(tree, cpu, "topology/thread_siblings_list", cpu));
-  return {static_cast<int>(cores.size()), cpus == allowed ? std::vector<int>() : cpus};
+  return {count_cores(tree, cpus), cpus == allowed ? std::vector<int>() : cpus};
+}
+
+std::vector<Cluster> clusters(const std::filesystem::path& tree, const std::vector<int>& allowed) {
+  constexpr double kAlike = 0.9;  // a desktop's cores differ a little in their top clocks
+  if (allowed.empty()) return {Cluster()};
+  std::multimap<long long, int, std::greater<>> by_speed;
+  for (const int cpu : allowed) by_speed.emplace(speed_of(tree, cpu), cpu);
+  std::vector<Cluster> all;
+  for (const auto& [speed, cpu] : by_speed) {
+    const double share = static_cast<double>(speed) / static_cast<double>(by_speed.begin()->first);
+    if (all.empty() || share < kAlike * all.back().speed) all.emplace_back().speed = share;
+    all.back().cpus.push_back(cpu);
+  }
+  const std::vector<int> fast = fast_cores(tree, allowed).cpus;
+  for (Cluster& cluster : all) {
+    cluster.count = count_cores(tree, cluster.cpus);
+    cluster.is_little = !fast.empty() && std::ranges::count(fast, cluster.cpus[0]) == 0;
+  }
+  return all;
+}
+
+// Sets, since the system may have turned some cores off.
+std::string describe_processor(const std::filesystem::path& tree, const std::filesystem::path& cpuinfo) {
+  std::set<std::string> facts;
+  std::ifstream lines(cpuinfo);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.starts_with("model name") || line.starts_with("CPU part") || line.starts_with("Hardware"))
+      facts.insert(line.substr(std::min(line.find(':') + 2, line.size())));
+  }
+  int cpus = 0;
+  for (std::error_code ignored; std::filesystem::exists(tree / ("cpu" + std::to_string(cpus)), ignored);
+       ++cpus) {
+    if (const long long speed = speed_of(tree, cpus); speed > 1) facts.insert(std::to_string(speed));
+  }
+  std::string text = std::to_string(cpus) + " CPUs";
+  for (const std::string& fact : facts) text += ", " + fact;
+  return text;
 }
 
 #ifdef __APPLE__
@@ -62,21 +111,61 @@ FastCores fast_cores() {
   return {std::max(count, 1), {}};
 }
 
+std::vector<Cluster> clusters() { return {{fast_cores().count, {}}}; }
+
+std::string describe_processor() {
+  std::string text;
+  for (const char* name : {"hw.machine", "hw.model"}) {
+    char value[128] = {};
+    size_t size = sizeof value - 1;
+    if (sysctlbyname(name, value, &size, nullptr, 0) == 0) text.append(value).push_back(' ');
+  }
+  return text;
+}
+
+Visit::Visit(const std::vector<int>& /*cpus*/) {}
+Visit::~Visit() {}
+
 // Apple's systems place threads by their class of service alone.
 void run_on(const std::vector<int>& /*cpus*/) { pthread_set_qos_class_self_np(QOS_CLASS_USER_INITIATED, 0); }
 
 #else
 
-FastCores fast_cores() {
+namespace {
+
+constexpr const char* kCpuTree = "/sys/devices/system/cpu";
+
+// None if the system does not say.
+std::vector<int> allowed_cpus() {
   cpu_set_t mask;
-  if (sched_getaffinity(0, sizeof mask, &mask) != 0) {
-    return {std::max(static_cast<int>(std::thread::hardware_concurrency()), 1), {}};
-  }
+  if (sched_getaffinity(0, sizeof mask, &mask) != 0) return {};
   std::vector<int> allowed;
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
     if (CPU_ISSET(cpu, &mask)) allowed.push_back(cpu);
   }
-  return fast_cores("/sys/devices/system/cpu", allowed);
+  return allowed;
+}
+
+}  // namespace
+
+FastCores fast_cores() {
+  const std::vector<int> allowed = allowed_cpus();
+  if (allowed.empty()) return {std::max(static_cast<int>(std::thread::hardware_concurrency()), 1), {}};
+  return fast_cores(kCpuTree, allowed);
+}
+
+std::vector<Cluster> clusters() { return clusters(kCpuTree, allowed_cpus()); }
+
+std::string describe_processor() { return describe_processor(kCpuTree, "/proc/cpuinfo"); }
+
+Visit::Visit(const std::vector<int>& cpus)
+    : has_moved_(!cpus.empty() &&
+                 sched_getaffinity(0, sizeof home_, reinterpret_cast<cpu_set_t*>(home_)) == 0) {
+  if (has_moved_) run_on(cpus);
+}
+
+Visit::~Visit() {
+  if (has_moved_) sched_setaffinity(0, sizeof home_, reinterpret_cast<cpu_set_t*>(home_));
 }
 
 void run_on(const std::vector<int>& cpus) {

@@ -91,15 +91,19 @@ void Workers::wake(Lane& lane) {
 void Workers::serve(int worker) {
   Lane& lane = lanes_[worker];
   std::uint32_t seen = 0;
+  const std::vector<int>* cpus = nullptr;
   const auto called = [&] { return lane.loops != seen; };
   while (!stopping_) {
-    if (!spin_until(called)) {
+    spin_until([&] { return called() || pausing_.load(std::memory_order_relaxed); });
+    if (!called()) {
       std::unique_lock lock(lane.mutex);
       lane.asleep = true;
       lane.woken.wait(lock, called);
       lane.asleep = false;
     }
     seen = lane.loops;
+    if (const auto* wanted = cpus_.load(std::memory_order_acquire); std::exchange(cpus, wanted) != wanted)
+      run_on(*cpus);
     drain(worker);
   }
 }
@@ -125,6 +129,7 @@ void Workers::drain(int worker) {
 
 void Workers::parallel_for(int tasks, int threads, Task task) {
   threads = std::min({threads, tasks, count()});
+  if (pausing_.load(std::memory_order_relaxed)) pausing_.store(false, std::memory_order_relaxed);
   unfinished_.store(tasks, std::memory_order_relaxed);
   for (int worker = threads - 1; worker >= 0; --worker) {
     Lane& lane = lanes_[worker];

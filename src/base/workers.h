@@ -36,6 +36,12 @@ class Workers {
 
   int count() const { return static_cast<int>(lanes_.size()); }
 
+  // Moves the pool's threads as each is next needed. The list must outlive the pool.
+  void place(const std::vector<int>& cpus) { cpus_.store(&cpus, std::memory_order_release); }
+
+  // Any thread may say that no loop is coming soon, so that the pool sleeps without spinning first.
+  void expect_a_pause() { pausing_.store(true, std::memory_order_relaxed); }
+
   // One loop at a time. Calls that overlap get different `worker` numbers, all below count(). If tasks throw,
   // the rest still run, and one of the exceptions is thrown from here.
   void parallel_for(int tasks, int threads, Task task);
@@ -61,6 +67,8 @@ class Workers {
   std::shared_ptr<HostThreads> host_;
   std::vector<Lane> lanes_;
   std::vector<std::thread> threads_;
+  std::atomic<const std::vector<int>*> cpus_ = nullptr;
+  std::atomic<bool> pausing_ = false;
   std::atomic<bool> stopping_ = false;
   std::mutex failure_mutex_;
   std::exception_ptr failure_;

@@ -22,7 +22,8 @@ struct Design {
   std::span<const float* const> profiles;  // by layer
   Workers* workers = nullptr;              // used by the calls that say so, which need the model's turn
   std::shared_ptr<const CachePolicy> policy;
-  int context = 0;  // the most slots in a head; at least kLeastContext, unless the policy is full()
+  int context = 0;       // the most slots in a head; at least kLeastContext, unless the policy is full()
+  Work* work = nullptr;  // make_room() adds what it reads
 
   bool is_full() const { return policy == CachePolicy::full(); }
   int most_pinned() const { return context - context / 4; }

@@ -87,6 +87,7 @@ CacheStatus CompressingCache::status() const {
 
 int CompressingCache::make_room() {
   if (timeline_.length >= full_at(geometry_, timeline_, heads_)) {
+    if (design_.work != nullptr) design_.work->bytes += status().bytes;
     plan_room(geometry_, bytes_, timeline_, heads_, plan_);
     rewrite(design_.workers->count());
   }

@@ -43,6 +43,14 @@ int HeadReader::segments(int position) const {
   return count;
 }
 
+graph::AttentionState::View HeadReader::view(int position) const {
+  const int old = head_.old_slots();
+  const int recent = timeline_.slot_of(position) + 1;
+  const Tier tier = head_.old();
+  const std::size_t old_block = tier.key_bytes() + tier.value_bytes() + kBlockSlots;  // with the biases
+  return {old + recent, (old * old_block + recent * head_.shape.recent_block_bytes()) / kBlockSlots};
+}
+
 HeadReader::Place HeadReader::place_of(int segment, int position) const {
   const std::array<Place, 4> all = regions(position);
   const Place* region = all.data();

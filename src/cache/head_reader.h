@@ -18,6 +18,7 @@ class HeadReader {
   void set_query(const Codec& codec, int head_size, const float* query, const float* turn, int index,
                  graph::Queries& queries) const;
   int segments(int position) const;
+  graph::AttentionState::View view(int position) const;
   void attend(const graph::Queries& queries, int segment, kernels::Strided<float> partials) const;
 
   // Where a segment's slots lie.

@@ -17,6 +17,7 @@ class IntegerLayer final : public graph::AttentionState {
   void set_query(graph::Queries& queries, int index, const float* query, const float* angles) const override;
   void note_query(const graph::Queries& queries, int index, int member) override;
   int segments(int head, int position) const override { return reader(head).segments(position); }
+  View view(int head, int position) const override { return reader(head).view(position); }
   void attend(const graph::Queries& queries, int segment, kernels::Strided<float> partials) const override {
     reader(queries.head).attend(queries, segment, partials);
   }

@@ -17,6 +17,11 @@ int SlidingLayer::segments(int /*head*/, int position) const {
   return std::min(position / kSegmentSlots + 1, shape().capacity / kSegmentSlots);
 }
 
+SlidingLayer::View SlidingLayer::view(int /*head*/, int position) const {
+  const int slots = position + 1 - std::max(position - shape().reach, start());
+  return {slots, 2 * block_bytes() * slots / kBlockSlots};
+}
+
 // The kernels hide the same first slots from all of their queries, so the window's edge takes one call for
 // each token.
 void SlidingLayer::attend(const graph::Queries& queries, int segment,

@@ -13,6 +13,7 @@ namespace kinglet::cache {
 class SlidingLayer : public graph::AttentionState, public Ring {
  public:
   int segments(int head, int position) const final;
+  View view(int head, int position) const final;
   void attend(const graph::Queries& queries, int segment, kernels::Strided<float> partials) const final;
 
  protected:
@@ -22,6 +23,8 @@ class SlidingLayer : public graph::AttentionState, public Ring {
   // Fills in the rest of `segment`, for the queries from `first_query` on and the blocks from `position` on.
   virtual void run(kernels::Segment segment, const graph::Queries& queries, int first_query,
                    int position) const = 0;
+
+  virtual std::size_t block_bytes() const = 0;  // of keys, and as many of values
 
   const graph::AttentionShape& attention() const { return attention_; }
 
@@ -50,6 +53,9 @@ class SlidingFloats final : public SlidingLayer {
  private:
   void run(kernels::Segment segment, const graph::Queries& queries, int first_query,
            int position) const override;
+  std::size_t block_bytes() const override {
+    return kernels::float_block_bytes(graph::channels_of(attention()));
+  }
 
   const kernels::Kernels& path_;
   FloatCache slots_;
@@ -71,6 +77,7 @@ class SlidingIntegers final : public SlidingLayer {
  private:
   void run(kernels::Segment segment, const graph::Queries& queries, int first_query,
            int position) const override;
+  std::size_t block_bytes() const override { return kernels::integer_block_bytes(channels_, 8); }
   Codec codec(int head) const { return {path_, attention(), profile_, head}; }
   Tier tier(int head) const;
   std::size_t turn_of(int epoch) const { return epoch % epochs_.size() * channels_; }

@@ -14,6 +14,8 @@ namespace kinglet::cli {
 namespace {
 
 constexpr int kMostThreads = 256;
+constexpr int kMostModels = 1000;
+constexpr const char* kWidths = "f32|8|6|5|4";
 constexpr int kMostTokens = 100'000'000;
 
 std::shared_ptr<const CachePolicy> policy_named(const std::string& name) {
@@ -61,14 +63,14 @@ class Subcommand {
   }
 
   // `choices` has bars between them.
-  void choice(const char* name, const char* choices, const Store& store, const char* help) {
+  CLI::Option* choice(const char* name, const char* choices, const Store& store, const char* help) {
     const auto checked = [=](const std::string& given) {
       if (std::ranges::count(CLI::detail::split(choices, '|'), given) == 0) {
         fail(ErrorCode::kInvalidArgument, "{} must be one of {}, not \"{}\"", name, choices, given);
       }
       store(given);
     };
-    value(name, choices, checked, help);
+    return value(name, choices, checked, help);
   }
 
   void text_source() {
@@ -76,12 +78,43 @@ class Subcommand {
         ->excludes(text("--file", "FILE", arguments_.input.file, "A UTF-8 file that holds the text"));
   }
 
-  void packing_options() {
-    ModelRequest& model = arguments_.model;
+  void several_models() {
+    app_.get_option("MODEL")
+        ->expected(1, kMostModels)
+        ->allow_extra_args()
+        ->take_all()
+        ->each([&models = arguments_.models](const std::string& name) { models.push_back(name); });
+  }
+
+  void bits_option() {
     choice(
-        "--bits", "f32|8|6|5|4", [&](const std::string& bits) { model.bits = bits; },
+        "--bits", kWidths, [&model = arguments_.model](const std::string& bits) { model.bits = bits; },
         "The precision of the weights (default 4)");
-    whole("--threads", model.options.threads, 0, kMostThreads, "Threads; 0 chooses by the CPU");
+  }
+
+  void kernels_option() {
+    choice(
+        "--kernels", "reference|avx2|avx512|neon|dotprod|i8mm",
+        [&options = arguments_.model.options](const std::string& name) { options.kernels = name; },
+        "The CPU path (default: the best here)");
+  }
+
+  void profile_option() {
+    text("--profile", "FILE|off", arguments_.model.profile,
+         "What tune has saved (default: the one in the cache)");
+  }
+
+  void meter_options() {
+    choice(
+        "--meter", "auto|battery|rapl|none",
+        [&meter = arguments_.meter](const std::string& name) { meter = name; },
+        "With none, or if auto finds none, energy is modelled (default auto)");
+    text("--sysfs", "FOLDER", arguments_.sysfs, "Where the meters' files are (default /sys)");
+  }
+
+  void packing_options() {
+    bits_option();
+    whole("--threads", arguments_.model.options.threads, 0, kMostThreads, "Threads; 0 chooses by the CPU");
   }
 
   CLI::Option* adapter(const char* help) {
@@ -100,11 +133,9 @@ class Subcommand {
 
   void processor_options() {
     packing_options();
-    ModelOptions& options = arguments_.model.options;
     app_.add_flag("--openmp", arguments_.model.openmp, "Use OpenMP's threads instead of the built-in pool");
-    choice(
-        "--kernels", "reference|avx2|avx512|neon|dotprod|i8mm",
-        [&](const std::string& name) { options.kernels = name; }, "The CPU path (default: the best here)");
+    kernels_option();
+    profile_option();
   }
 
   void model_options() {
@@ -172,6 +203,7 @@ class Subcommand {
     session_options();
     draft_option();
     sampling_options(arguments_.reply);
+    real("--pace", arguments_.reply.pace, 0, 1e6, "The most tokens a second; 0 is no limit");
     value(
         "--schema", "FILE",
         [&reply = arguments_.reply](const std::string& path) { reply.schema = read_schema(path); },
@@ -293,6 +325,48 @@ void declare_packing(CLI::App& app, Invocation& invocation) {
   card.processor_options();
 }
 
+void declare_device(CLI::App& app, Invocation& invocation) {
+  Arguments& arguments = invocation.arguments;
+  Subcommand energy(app, "energy", "Measure or model the joules for each token, of one or more models",
+                    run_energy, invocation);
+  energy.several_models();
+  const auto store_threads = [&](const std::string& given) {
+    arguments.thread_counts.push_back(static_cast<int>(parse_whole("--threads", given, 0, kMostThreads)));
+  };
+  energy
+      .choice(
+          "--bits", kWidths, [&](const std::string& bits) { arguments.widths.push_back(bits); },
+          "With commas between several, for each model that is not packed yet (default 4)")
+      ->delimiter(',')
+      ->take_all();
+  energy.value("--threads", "N", store_threads, "With commas between several; 0 chooses by the CPU")
+      ->delimiter(',')
+      ->take_all();
+  energy.whole("--prompt", arguments.energy.prompt, 1, kMostTokens, "Tokens in a prompt");
+  energy.whole("--depth", arguments.energy.depth, 0, kMostTokens, "Tokens in the cache before decoding");
+  energy.real("--seconds", arguments.measured_seconds, 0.01, 3600,
+              "For each of prompts, decoding and idling");
+  energy.text("--plot", "FILE", arguments.plot_file, "An SVG file to write");
+  energy.meter_options();
+  energy.kernels_option();
+  energy.profile_option();
+
+  Subcommand tune(app, "tune", "Find this device's best threads, cores and prompt chunk, for later runs",
+                  run_tune, invocation);
+  tune.choice(
+      "--goal", "speed|energy",
+      [&](const std::string& name) {
+        arguments.goal = name == "speed" ? TuneGoal::kSpeed : TuneGoal::kEnergy;
+      },
+      "energy is the least within 8% of the best speed (default speed)");
+  tune.real("--seconds", arguments.tuning_seconds, 0.01, 3600, "The most that it takes");
+  tune.text("--profile", "FILE", arguments.model.profile,
+            "The file to write (default: the one in the cache)");
+  tune.meter_options();
+  tune.bits_option();
+  tune.kernels_option();
+}
+
 void declare_measures(CLI::App& measures, Invocation& invocation) {
   Arguments& arguments = invocation.arguments;
   Subcommand perplexity(measures, "perplexity", "Score a text, and compare with a float32 reference",
@@ -387,6 +461,7 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
   bench.whole("--runs", arguments.speed.runs, 1, 1000, "Runs to take the median of");
   bench.running_options();
 
+  declare_device(app, invocation);
   declare_measures(*app.add_subcommand("eval", "Measure a model's quality, or a draft's gain"), invocation);
 }
 

@@ -39,8 +39,9 @@ std::string_view trim(std::string_view line) {
 
 class Conversation {
  public:
-  Conversation(Chat& chat, const ReplyOptions& options, bool json, SessionFile session)
-      : chat_(chat),
+  Conversation(const Model& model, Chat& chat, const ReplyOptions& options, bool json, SessionFile session)
+      : model_(model),
+        chat_(chat),
         options_(options),
         json_(json),
         session_(std::move(session)),
@@ -110,7 +111,7 @@ class Conversation {
 
   void show(Result<Reply> reply) {
     if (!reply) return report_error(reply.error());
-    print_reply(*reply, json_, [&] { return chat_.cache_status(); }, session_.take_rebuilt());
+    print_reply(model_, *reply, json_, [&] { return chat_.cache_status(); }, session_.take_rebuilt());
     forget_interrupt();
     if (const Result<void> status = reply->status(); !status) return report_error(status.error());
     save();
@@ -135,6 +136,7 @@ class Conversation {
     any_failed_ = true;
   }
 
+  const Model& model_;
   Chat& chat_;
   const ReplyOptions& options_;
   bool json_;
@@ -158,14 +160,14 @@ std::optional<std::string> ask() {
 
 }  // namespace
 
-int converse(Chat& chat, const ReplyOptions& options, bool json, SessionFile session) {
+int converse(const Model& model, Chat& chat, const ReplyOptions& options, bool json, SessionFile session) {
   const bool terminal = isatty(STDIN_FILENO) != 0;
   std::optional<CatchInterrupts> catching;
   if (terminal) {
     catching.emplace();
     print_aside("Type a message, or /help. Ctrl-C stops a reply and Ctrl-D leaves.\n");
   }
-  Conversation conversation(chat, options, json, std::move(session));
+  Conversation conversation(model, chat, options, json, std::move(session));
   while (const std::optional<std::string> line = terminal ? ask() : read_line()) {
     if (trim(*line) == "/quit" || trim(*line) == "/exit") break;
     conversation.take(*line);

@@ -4,6 +4,7 @@
 
 #include "base/budget.h"
 #include "base/error.h"
+#include "cli/console.h"
 #include "cli/hub/fetch.h"
 #include "cli/hub/names.h"
 #include "cli/interrupt.h"
@@ -25,6 +26,16 @@ bool has_extension(const std::filesystem::path& path, const char* extension) {
 ModelOptions options_of(const ModelRequest& request) {
   ModelOptions options = request.options;
   options.memory = 0;
+  if (!request.profile) {
+    // With no folder for a cache, there is no profile either.
+    if (const Result<std::filesystem::path> path = guarded(default_profile)) options.profile = *path;
+  } else if (*request.profile != "off") {
+    options.profile = *request.profile;
+    if (!format::is_listed(options.profile))
+      fail(ErrorCode::kNotFound, "\"{}\": no such file. `kinglet tune` writes a profile.", *request.profile);
+  }
+  // A fault in it must not pass for one in a cached pack, which would be made again.
+  if (!options.profile.empty()) runtime::read_profile(options.profile, {}, {});
   if (request.openmp) {
     options.host_threads = openmp_threads();
     if (!options.host_threads) fail(ErrorCode::kUnsupported, "this build has no OpenMP. Leave out --openmp.");
@@ -33,6 +44,8 @@ ModelOptions options_of(const ModelRequest& request) {
 }
 
 }  // namespace
+
+std::filesystem::path default_profile() { return cache_root() / "profile.json"; }
 
 std::optional<std::filesystem::path> source_folder(const std::string& name, Needs needs) {
   std::error_code error;
@@ -80,6 +93,8 @@ Model open_model(const ModelRequest& request) {
          "{} was packed with --bits {}, but {} is needed here. Give the model's hub name or folder instead.",
          request.name, model.info().bits, *request.bits);
   }
+  if (request.profile && *request.profile != "off" && !model.info().tuned)
+    print_note(*request.profile + " is not used: it is for another device or model, or threads are given.");
   runtime::Access::engine(model)->pool().set_limit_unchecked(limit_from(request.options.memory));
   return model;
 }
@@ -89,6 +104,7 @@ Model open_beside(const ModelRequest& first, const std::string& name, const char
   request.name = name;
   request.bits = source_folder(name, Needs::kEverything) ? std::optional(bits) : std::nullopt;
   request.options.memory = 0;
+  if (request.profile) request.profile = "off";
   return open_model(request);
 }
 

@@ -14,7 +14,10 @@ struct ModelRequest {
   std::optional<std::string> bits{};  // none: a packed file's own, or else the packer's default
   ModelOptions options{};
   bool openmp = false;
+  std::optional<std::string> profile{};  // a file, or "off"; none: default_profile()
 };
+
+std::filesystem::path default_profile();
 
 enum class Needs { kTokenizer, kEverything };
 

@@ -24,7 +24,12 @@ std::string_view name_of(FinishReason reason) {
 
 double rate(int tokens, double seconds) { return seconds > 0 ? tokens / seconds : 0; }
 
-void print_json(const Reply& reply, const CacheStatus& cache, std::optional<bool> rebuilt) {
+Work work_since(const Traffic& before, const Model& model) {
+  const Traffic now = model.traffic();
+  return now.prompt.since(before.prompt).total() += now.decoding.since(before.decoding).total();
+}
+
+void print_json(const Reply& reply, const Work& work, const CacheStatus& cache, std::optional<bool> rebuilt) {
   const ReplyStats& stats = reply.stats();
   Report report;
   report.add("text", reply.text())
@@ -38,6 +43,8 @@ void print_json(const Reply& reply, const CacheStatus& cache, std::optional<bool
       .add("decode_tokens_per_s", rate(stats.decoded_tokens, stats.decode_seconds))
       .add("guessed_tokens", stats.guessed_tokens)
       .add("accepted_tokens", stats.accepted_tokens)
+      .add("bytes_read", work.bytes)
+      .add("operations", work.operations)
       .add("cache_bytes", cache.bytes)
       .add("compressed", cache.compressed);
   if (rebuilt) report.add("rebuilt", *rebuilt);
@@ -67,10 +74,11 @@ class EventPrinter {
 
 }  // namespace
 
-void print_reply(Reply& reply, bool json, FunctionRef<CacheStatus()> cache_status,
+void print_reply(const Model& model, Reply& reply, bool json, FunctionRef<CacheStatus()> cache_status,
                  std::optional<bool> rebuilt) {
   const CatchInterrupts catching;
   ProgressBar bar("Reading the prompt");
+  const Traffic before = model.traffic();
   EventPrinter printer;
   bool compressed = false;
   while (const std::optional<Event> event = reply.next()) {
@@ -84,7 +92,7 @@ void print_reply(Reply& reply, bool json, FunctionRef<CacheStatus()> cache_statu
     if (interrupted()) reply.cancel();
   }
   const bool failed = reply.finish_reason() == FinishReason::kError;
-  if (json && !failed) print_json(reply, cache_status(), rebuilt);
+  if (json && !failed) print_json(reply, work_since(before, model), cache_status(), rebuilt);
   if (!json && !(failed && reply.text().empty())) print("\n");
   // After the text, so as not to break into it.
   if (compressed)

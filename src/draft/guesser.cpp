@@ -123,6 +123,11 @@ Drafter::Guess Guesser::guess(std::span<const Token> tokens, int guessed, const 
     multiplier_.multiply(weights_.matrices[part], {x, 0}, 1, {out, 0});
   };
 
+  // Every block reads the same keys and values, and the pointer its own.
+  const std::uint64_t slots = window_.slots().count;
+  target_.work +=
+      {slots * window_.slots().stride * sizeof(float), 2 * slots * shape_.attention() * shape_.blocks};
+
   std::copy_n(state, shape_.hidden, input);
   weights_.standard(shape_.taps()).apply(target_.path, shape_.hidden, input);
   apply(kToken, input, stream);

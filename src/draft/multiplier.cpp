@@ -28,6 +28,7 @@ void Multiplier::run(const tensor::Matrix& matrix, const tensor::Task& task, int
 
 void Multiplier::multiply(const tensor::Matrix& matrix, kernels::Strided<float> in, int rows,
                           kernels::Strided<float> out) {
+  target_.work += matrix.work_for(rows);
   operand_.begin(matrix, rows);
   for (int row = 0; row < rows; ++row) operand_.set(row, in.data + row * in.stride, memory_[0]);
   tensor::Tiling tiling(operand_.wants_spacing());
@@ -40,6 +41,7 @@ void Multiplier::multiply(const tensor::Matrix& matrix, kernels::Strided<float> 
 
 void Multiplier::multiply_panels(const tensor::Matrix& matrix, std::span<const int> panels,
                                  float* out) const {
+  target_.work += matrix.part(0, static_cast<int>(panels.size()) * kernels::kPanelRows).work_for(1);
   target_.workers.parallel_for(static_cast<int>(panels.size()), target_.threads, [&](int index, int worker) {
     run(matrix, {.first_panel = panels[index], .panels = 1}, 1, {out, 0}, worker);
   });

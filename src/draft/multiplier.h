@@ -16,6 +16,7 @@ struct Target {
   const tensor::Matrix& head;
   Workers& workers;
   int threads;
+  Work& work;  // to add to
 };
 
 class Multiplier {

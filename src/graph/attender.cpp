@@ -30,6 +30,17 @@ void append(const Pass& pass, const Attend& step, int row, int head) {
               pass.value(step.values, row) + head * pass.graph.layers[step.layer].attention.head_size);
 }
 
+// For one session's rows, which read the head's slots together.
+void count_work(const Pass& pass, const Attend& step, int head, int first, int end) {
+  const AttentionShape& shape = pass.graph.layers[step.layer].attention;
+  AttentionState::View view;
+  for (int row = first; row < end; ++row) {
+    view = state_of(pass, step, row).view(head, pass.rows[row]->position);
+    pass.traffic.cache.operations += std::uint64_t{2} * view.slots * shape.group() * shape.head_size;
+  }
+  pass.traffic.cache.bytes += view.bytes;
+}
+
 }  // namespace
 
 Attender::Attender(const Graph& graph, int capacity)
@@ -59,6 +70,7 @@ void Attender::list_tiles(const Pass& pass, const Attend& step) {
     while (end < pass.row_count() && pass.rows[end]->states == pass.rows[first]->states) ++end;
     tasks_append_ = tasks_append_ && end - first == 1 && group <= kQueryTile;
     for (int head = 0; head < shape.key_heads; ++head) {
+      count_work(pass, step, head, first, end);
       for (int query = first * group; query < end * group; query += kQueryTile) {
         const int count = std::min(kQueryTile, end * group - query);
         const int segments =

@@ -51,6 +51,8 @@ void convolve(const Pass& pass, const Convolve& step) {
     return static_cast<ConvolutionState&>(*(*pass.rows[row]->states)[step.layer])
         .input(pass.rows[row]->position - back);
   };
+  const std::uint64_t products = std::uint64_t{1} * taps * width;
+  pass.traffic.weights += {products * sizeof(float), products * pass.row_count()};
   pass.for_each_row([&](int row, int /*worker*/) {
     const float* const x = pass.value(op.inputs[0], row);
     floats.multiply(x, x + 2 * width, width, input(row, 0));
@@ -163,9 +165,11 @@ bool Executor::run(const Weights& weights, const Request& request) {
     write_angles(graph_, row.position, angles_.data() + rows_.size() * angles_per_row(graph_));
     rows_.push_back(&row);
   }
-  const Pass pass{
-      path_,   graph_, plan_, weights, workers_, memory_, request.threads, capacity(), buffer_.as<float>(),
-      angles_, rows_};
+  PhaseTraffic unwanted;
+  const Pass pass{path_,           graph_,     plan_,
+                  weights,         workers_,   memory_,
+                  request.threads, capacity(), buffer_.as<float>(),
+                  angles_,         rows_,      request.traffic != nullptr ? *request.traffic : unwanted};
   const auto advance = [&](const Step& step) {
     if (request.stop && request.stop()) return false;
     if (rows_.empty()) return true;

@@ -18,6 +18,7 @@ struct Request {
   FunctionRef<bool()> stop{};  // asked between steps
   // Sees each value that the plan stores, as [rows][width].
   FunctionRef<void(ValueId, kernels::Strided<float>, int rows)> observer{};
+  PhaseTraffic* traffic = nullptr;  // is given the work on weights, caches and adapters
 };
 
 class Executor {

@@ -60,6 +60,12 @@ class AttentionState : public LayerState {
   virtual void note_query(const Queries& /*queries*/, int /*index*/, int /*member*/) {}
   // How many segments a query sees some of: always the first ones. The last holds its own token.
   virtual int segments(int head, int position) const = 0;
+  // The slots that a query sees, and the bytes that hold their keys and values.
+  struct View {
+    int slots = 0;
+    std::size_t bytes = 0;
+  };
+  virtual View view(int head, int position) const = 0;
   // Writes a partial result, as kernels::Segment defines it, for each query that sees some of the segment.
   virtual void attend(const Queries& queries, int segment, kernels::Strided<float> partials) const = 0;
   // One query's output, from the merged partial results, which it may overwrite.
@@ -99,6 +105,7 @@ class Adapter {
   virtual void reduce(WeightId weight, const float* input, float* reduced) const = 0;
   // Adds to `count` outputs, of which out[0] is number `first`.
   virtual void add(WeightId weight, const float* reduced, int first, int count, float* out) const = 0;
+  virtual Work work_for(WeightId weight) const = 0;  // for one row
 };
 
 }  // namespace kinglet::graph

@@ -43,6 +43,7 @@ struct Pass {
   float* buffer;
   std::span<const float> angles;  // [capacity][all ropes' cosines and sines]
   std::vector<const Row*>& rows;  // those that are still wanted
+  PhaseTraffic& traffic;          // for the calling thread to add to
 
   int row_count() const { return static_cast<int>(rows.size()); }
 

@@ -1,6 +1,7 @@
 #include "graph/projector.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace kinglet::graph {
 namespace {
@@ -13,6 +14,23 @@ constexpr std::size_t kReducedPerRow = Tiling::kMaxMatrices * Adapter::kMaxRank;
 
 const Weight& weight_of(const Pass& pass, ValueId linear) {
   return pass.weights[pass.graph.ops[linear].weight];
+}
+
+void count_work(const Pass& pass, const Projection& step, bool adapted) {
+  const tensor::Matrix& first = weight_of(pass, step.linears[0]).matrix;
+  const int vectors =
+      (first.is_float() ? 0 : 1) + (step.norm == kNone ? 0 : 1);  // the multiplier and the norm
+  pass.traffic.weights.bytes += sizeof(float) * first.columns * vectors;
+  for (const ValueId linear : step.linears) {
+    pass.traffic.weights += weight_of(pass, linear).matrix.work_for(pass.row_count());
+    const Adapter* last = nullptr;
+    for (int row = 0; adapted && row < pass.row_count(); ++row) {
+      const Adapter* const adapter = pass.rows[row]->adapter;
+      if (adapter == nullptr) continue;
+      const Work work = adapter->work_for(pass.graph.ops[linear].weight);
+      pass.traffic.adapters += {std::exchange(last, adapter) == adapter ? 0 : work.bytes, work.operations};
+    }
+  }
 }
 
 }  // namespace
@@ -35,6 +53,7 @@ void Projector::set_inputs(const Pass& pass, const Projection& step) {
              return row->adapter->adapts(pass.graph.ops[linear].weight);
            });
   });
+  count_work(pass, step, adapted_);
   operand_.begin(weight_of(pass, step.linears[0]).matrix, pass.row_count());
   pass.for_each_row([&](int row, int worker) {
     const tensor::TaskMemory& memory = pass.memory[worker];

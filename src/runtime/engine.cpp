@@ -14,10 +14,6 @@
 namespace kinglet::runtime {
 namespace {
 
-// Decoding saturates a phone's memory with a few cores, and more only cost energy.
-constexpr int kMostDecodingThreads = 4;
-constexpr int kMostPromptThreads = 8;
-
 // The graph, the directory, the tokenizer's patterns and the threads' stacks.
 constexpr std::uint64_t kBookkeepingBytes = 2'000'000;
 
@@ -25,10 +21,11 @@ constexpr std::uint64_t kBookkeepingBytes = 2'000'000;
 constexpr int kShortSystemPrompt = 64;
 
 // A mapping costs nothing until it is read, so only a copy is refused this early.
-Pages pages_within(std::uint64_t memory, const InputFile& file, std::uint64_t offset, std::uint64_t length) {
+std::shared_ptr<const Pages> pages_within(std::uint64_t memory, const InputFile& file, std::uint64_t offset,
+                                          std::uint64_t length) {
   if (!Pages::can_map(offset))
     require_memory(limit_from(memory), length, "even the weights of " + file.name());
-  return {file, offset, length};
+  return std::make_shared<Pages>(file, offset, length);
 }
 
 text::Tokenizer read_tokenizer(const format::Container& file) {
@@ -37,10 +34,10 @@ text::Tokenizer read_tokenizer(const format::Container& file) {
 }
 
 ModelInfo describe(const format::ModelDescription& description, const graph::Graph& graph,
-                   const ModelOptions& options, int cores) {
-  check_thread_count(options.threads);
-  check_thread_count(options.prompt_threads);
+                   const kernels::Kernels& path, std::uint64_t file_bytes) {
   ModelInfo info;
+  info.kernels = path.name;
+  info.file_bytes = file_bytes;
   info.architecture = graph.architecture;
   info.checkpoint = description.checkpoint;
   info.bits = description.bits;
@@ -48,9 +45,6 @@ ModelInfo describe(const format::ModelDescription& description, const graph::Gra
   info.layers = graph.layer_count();
   info.vocabulary = graph.vocabulary();
   info.trained_context = graph.trained_context;
-  info.threads = options.threads > 0 ? options.threads : std::min(cores, kMostDecodingThreads);
-  info.prompt_threads = options.threads > 0 ? options.threads : std::min(cores, kMostPromptThreads);
-  if (options.prompt_threads > 0) info.prompt_threads = options.prompt_threads;
   info.has_chat_template = description.chat_template.has_value();
   info.end_tokens = description.end_tokens;
   return info;
@@ -79,23 +73,28 @@ graph::Weights read_weights(const format::Container& file, const graph::Graph& g
 }
 
 Engine::Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length, const ModelOptions& options)
+    : Engine(pages_within(options.memory, file, offset, length), file.name(), options) {}
+
+Engine::Engine(const Engine& original, int threads)
+    : Engine(original.pages_, original.file_.name(), {.threads = threads, .kernels = original.path_.name}) {}
+
+Engine::Engine(std::shared_ptr<const Pages> pages, const std::string& name, const ModelOptions& options)
     : path_(tensor::choose_path(options.kernels)),
-      pages_(pages_within(options.memory, file, offset, length)),
-      file_(pages_.bytes(), file.name(), format::kModelFile),
+      pages_(std::move(pages)),
+      file_(pages_->bytes(), name, format::kModelFile),
       description_(format::read_description(file_)),
-      graph_(models::build_graph(models::Config(description_.config, file.name()))),
+      graph_(models::build_graph(models::Config(description_.config, name))),
       weights_(read_weights(file_, graph_)),
       tokenizer_(read_tokenizer(file_)),
       cores_(fast_cores()),
-      info_(describe(description_, graph_, options, cores_.count)),
+      info_(describe(description_, graph_, path_, pages_->bytes().size())),
+      settings_{choose_settings(options)},
       workers_(start_workers(info_, options, cores_)),
       executor_(path_, graph_, workers_, {.capacity = kPassRows, .floats = graph::any_floats(weights_)}),
       guess_memory_(sizeof(float) * draft::kMostRows *
                     (graph_.vocabulary() + graph::stride_for(graph_.hidden_size()))),
       pass_costs_(path_),
       pool_(limit_from(options.memory), own_memory().mapped + own_memory().dirty) {
-  info_.kernels = path_.name;
-  info_.file_bytes = length;
   for (int layer = 0; layer < graph_.layer_count(); ++layer) {
     const std::size_t floats = cache::KeyProfile::floats(graph_.layers[layer].attention);
     key_profiles_.push_back(
@@ -109,6 +108,44 @@ Engine::Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length
   rows_.reserve(kPassRows);
 }
 
+// It tells `info_` too.
+Settings Engine::choose_settings(const ModelOptions& options) {
+  check_thread_count(options.threads);
+  check_thread_count(options.prompt_threads);
+  const bool is_told = options.threads > 0 || options.prompt_threads > 0 || options.host_threads;
+  std::optional<Settings> tuned;
+  if (!is_told && !options.profile.empty()) tuned = read_profile(options.profile, profile_key(), clusters());
+  Settings settings = tuned.value_or(default_settings(cores_.count));
+  if (options.threads > 0) settings.decoding.threads = settings.prompt.threads = options.threads;
+  if (options.prompt_threads > 0) settings.prompt.threads = options.prompt_threads;
+  info_.tuned = tuned.has_value();
+  info_.threads = settings.decoding.threads;
+  info_.prompt_threads = settings.prompt.threads;
+  return settings;
+}
+
+ProfileKey Engine::profile_key() const {
+  return {describe_processor(),
+          fmt::format("{} {} {} {}", info_.checkpoint, info_.bits, info_.file_bytes, info_.kernels)};
+}
+
+void Engine::use(const Settings& settings) {
+  const Pause paused = pause();
+  const auto known = std::ranges::find(settings_, settings);
+  if (known == settings_.end()) return settings_.push_back(settings);
+  settings_.splice(settings_.end(), settings_, known);
+}
+
+Engine::Pause Engine::pause() {
+  Pause paused(turns_);
+  workers_.place(settings().prompt.cpus);  // since its holder may use all of them
+  return paused;
+}
+
+void Engine::rest(FunctionRef<bool()> stop) const {
+  sleep_until([&] { return stop && stop() ? Cadence::Time() : ledger_.rested_at(); });
+}
+
 const text::schema::TokenIndex& Engine::token_index() const {
   const std::lock_guard lock(indexing_);
   if (!token_index_) token_index_.emplace(tokenizer_, info_.vocabulary);
@@ -116,8 +153,8 @@ const text::schema::TokenIndex& Engine::token_index() const {
 }
 
 MemoryUse Engine::own_memory() const {
-  const std::uint64_t length = pages_.bytes().size();
-  const std::uint64_t mapped = pages_.is_file() ? length : 0;
+  const std::uint64_t length = pages_->bytes().size();
+  const std::uint64_t mapped = pages_->is_file() ? length : 0;
   return {mapped, length - mapped + executor_.bytes() + guess_bytes() +
                       text::schema::TokenIndex::bytes(graph_.vocabulary()) + kBookkeepingBytes};
 }
@@ -156,7 +193,7 @@ void Engine::free_scratch() {
 }
 
 cache::Design Engine::cache_design(std::shared_ptr<const CachePolicy> policy, int context) {
-  return {&path_, &graph_, key_profiles_, &workers_, std::move(policy), context};
+  return {&path_, &graph_, key_profiles_, &workers_, std::move(policy), context, &ledger_.open().cache};
 }
 
 void Engine::check_tokens(std::span<const Token> tokens) const {
@@ -168,22 +205,29 @@ void Engine::check_tokens(std::span<const Token> tokens) const {
   }
 }
 
-Engine::Turn::Turn(Engine& engine) : engine_(engine), lock_(engine.turns_) {
+Engine::Turn::Turn(Engine& engine, Phase phase) : engine_(engine), lock_(engine.turns_), phase_(phase) {
   const std::thread::id last = std::exchange(engine.last_turn_, std::this_thread::get_id());
   // A thread that is decoding may be between two tokens just now.
   contended_ = engine.turns_.has_waiters() || (last != std::thread::id() && last != engine.last_turn_);
   engine.rows_.clear();
 }
 
+Engine::Turn::~Turn() { engine_.ledger_.close(phase_, began_, Cadence::Clock::now(), threads_); }
+
 bool Engine::Turn::run(FunctionRef<bool()> stop, Layers layers) {
-  const ModelInfo& info = engine_.info_;
-  const int threads = engine_.rows_.size() <= kernels::kStreamedTokens ? info.threads : info.prompt_threads;
-  const bool finished =
-      engine_.executor_.run(engine_.weights_, {.rows = engine_.rows_,
-                                               .first_layer = layers.first,
-                                               .end_layer = layers.end > 0 ? layers.end : info.layers,
-                                               .threads = threads,
-                                               .stop = stop});
+  const Settings& settings = engine_.settings();
+  const Placement& placement =
+      engine_.rows_.size() <= kernels::kStreamedTokens ? settings.decoding : settings.prompt;
+  const Visit visit(placement.cpus);
+  engine_.workers_.place(placement.cpus);
+  threads_ = placement.threads;
+  const bool finished = engine_.executor_.run(
+      engine_.weights_, {.rows = engine_.rows_,
+                         .first_layer = layers.first,
+                         .end_layer = layers.end > 0 ? layers.end : engine_.info_.layers,
+                         .threads = threads_,
+                         .stop = stop,
+                         .traffic = &engine_.ledger_.open()});
   engine_.rows_.clear();
   return finished;
 }

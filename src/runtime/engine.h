@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <list>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -16,13 +17,13 @@
 #include "format/model_file.h"
 #include "graph/executor.h"
 #include "kinglet/model.h"
+#include "runtime/ledger.h"
 #include "runtime/memory_pool.h"
+#include "runtime/settings.h"
 #include "text/schema/token_index.h"
 #include "text/tokenizer.h"
 
 namespace kinglet::runtime {
-
-constexpr int kPassRows = 256;  // the most tokens in one pass
 
 // Views of the file's sections.
 graph::Weights read_weights(const format::Container& file, const graph::Graph& graph);
@@ -31,6 +32,8 @@ class Engine {
  public:
   // Does not refuse a budget that is too small for a session: set_memory() does.
   Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length, const ModelOptions& options);
+  // Another one on the same weights and kernels, with no budget, for trying settings.
+  Engine(const Engine& original, int threads);
 
   const kernels::Kernels& path() const { return path_; }
   const format::Container& file() const { return file_; }
@@ -57,9 +60,17 @@ class Engine {
   void set_memory(std::uint64_t bytes);
   void free_scratch();
 
+  Ledger& ledger() { return ledger_; }
+  // Sleeps while a hot device is owed a rest. It is for before a turn.
+  void rest(FunctionRef<bool()> stop = {}) const;
+
+  ProfileKey profile_key() const;
+  const Settings& settings() const { return settings_.back(); }  // for the thread that has the turn
+  void use(const Settings& settings);  // with no more threads than it was opened with
+
   // Keeps all passes out. Its holder may use the pool and the workers.
   using Pause = std::unique_lock<FairMutex>;
-  Pause pause() { return Pause(turns_); }
+  Pause pause();
   MemoryPool& pool() { return pool_; }
   Workers& workers() { return workers_; }
 
@@ -71,11 +82,15 @@ class Engine {
   // The right to make one pass, or one round of speculation. Add up to kPassRows rows, then run them.
   class Turn {
    public:
-    explicit Turn(Engine& engine);
+    Turn(Engine& engine, Phase phase);
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn();
 
     // Whether another thread is using the model too, and so would wait for a long pass.
     bool is_contended() const { return contended_; }
     void add(const graph::Row& row) { engine_.rows_.push_back(row); }
+    void count_tokens(int count) { engine_.ledger_.open().tokens += count; }  // that are there to stay
     // False if it was stopped.
     bool run(FunctionRef<bool()> stop = {}, Layers layers = {0, 0});
 
@@ -87,14 +102,20 @@ class Engine {
    private:
     Engine& engine_;
     std::lock_guard<FairMutex> lock_;
+    Phase phase_;
+    Cadence::Time began_ = Cadence::Clock::now();
+    int threads_ = 1;
     bool contended_;
   };
 
  private:
+  Engine(std::shared_ptr<const Pages> pages, const std::string& name, const ModelOptions& options);
+
+  Settings choose_settings(const ModelOptions& options);
   MemoryUse own_memory() const;  // without any session
 
   const kernels::Kernels& path_;
-  Pages pages_;
+  std::shared_ptr<const Pages> pages_;
   format::Container file_;
   format::ModelDescription description_;
   graph::Graph graph_;
@@ -107,6 +128,8 @@ class Engine {
   mutable std::optional<text::schema::TokenIndex> token_index_;
   FastCores cores_;
   ModelInfo info_;
+  std::list<Settings> settings_;  // the last counts; sleeping workers may still point to the others
+  Ledger ledger_;
   Workers workers_;
   graph::Executor executor_;
   Pages guess_memory_;

@@ -123,33 +123,54 @@ void Generation::check(const Engine& engine, const PausedReply& reply, std::span
     fail(ErrorCode::kInvalidArgument, "the reply's text does not fit its tokens");
 }
 
-void Generation::step(std::size_t count, FunctionRef<Generation&(std::size_t)> at) {
+void Generation::await_first_due(std::size_t count, At at) {
+  sleep_until([&] {
+    std::optional<Cadence::Time> first;
+    Engine* engine = nullptr;
+    for (std::size_t index = 0; index < count; ++index) {
+      Generation& reply = at(index);
+      if (!reply.is_wanted()) continue;
+      engine = &reply.sequence().engine();
+      const Cadence::Time due = std::max(reply.cadence_.due(), engine->ledger().rested_at());
+      first = std::min(first.value_or(due), due);
+    }
+    if (engine != nullptr && first > Cadence::Clock::now()) engine->workers().expect_a_pause();
+    return first.value_or(Cadence::Time());
+  });
+}
+
+void Generation::step(std::size_t count, At at) {
+  await_first_due(count, at);
+  const Cadence::Time began = Cadence::Clock::now();
+  const auto takes_part = [&](std::size_t index) { return at(index).is_wanted() && at(index).is_due(began); };
+
   // A batch puts the idle arithmetic to use already.
   Generation* only = nullptr;
   std::size_t wanted = 0;
   for (std::size_t index = 0; index < count; ++index) {
-    if (!at(index).is_wanted()) continue;
+    if (!takes_part(index)) continue;
     only = &at(index);
     ++wanted;
   }
-  if (wanted == 1 && only->can_speculate()) return only->end_if_failed(guarded([&] { only->speculate(); }));
+  if (wanted == 1 && only->can_speculate())
+    return only->end_if_failed(guarded([&] { only->speculate(began); }));
 
   const Stopwatch stopwatch;
   const auto none_wanted = [&] {
     for (std::size_t index = 0; index < count; ++index) {
-      if (at(index).is_wanted()) return false;
+      if (takes_part(index)) return false;
     }
     return true;
   };
   Sequence::step(
-      count, [&](std::size_t index) { return at(index).is_wanted() ? &at(index).sequence() : nullptr; },
+      count, [&](std::size_t index) { return takes_part(index) ? &at(index).sequence() : nullptr; },
       none_wanted);
   for (std::size_t index = 0; index < count; ++index) {
-    if (at(index).is_wanted()) at(index).after_pass(stopwatch);
+    if (takes_part(index)) at(index).after_pass(began, stopwatch);
   }
 }
 
-void Generation::speculate() {
+void Generation::speculate(Cadence::Time began) {
   const Stopwatch stopwatch;
   FinishReason reason = FinishReason::kNone;
   const auto stop = [this] { return !is_wanted(); };
@@ -159,6 +180,7 @@ void Generation::speculate() {
   const int left = std::min(options_.max_tokens - static_cast<int>(tokens_.size()),
                             sequence().most_tokens() - sequence().size());
   const Speculator::Outcome outcome = conversation_->speculator.run(sequence(), {left, stop, take});
+  cadence_.charge(began, outcome.tokens * interval());
   stats_.decoded_tokens += outcome.tokens;
   stats_.guessed_tokens += outcome.checked;
   stats_.accepted_tokens += std::max(outcome.tokens - 1, 0);
@@ -166,7 +188,7 @@ void Generation::speculate() {
   if (reason != FinishReason::kNone) end(reason);
 }
 
-void Generation::after_pass(const Stopwatch& stopwatch) noexcept {
+void Generation::after_pass(Cadence::Time began, const Stopwatch& stopwatch) noexcept {
   const bool in_prompt = tokens_.empty() || sequence().pending() > 0;  // a rebuilt one is read again
   if (in_prompt) progress_ = static_cast<double>(sequence().done()) / sequence().size();
   if (sequence().pending() == 0) {
@@ -174,6 +196,7 @@ void Generation::after_pass(const Stopwatch& stopwatch) noexcept {
       if (const FinishReason reason = sample(sequence().logits()); reason != FinishReason::kNone) end(reason);
     }));
     if (!in_prompt) ++stats_.decoded_tokens;
+    if (options_.pace > 0) cadence_.charge(in_prompt ? Cadence::Clock::now() : began, interval());
   }
   (in_prompt ? stats_.prompt_seconds : stats_.decode_seconds) += stopwatch.seconds();
 }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/cadence.h"
 #include "base/stopwatch.h"
 #include "kinglet/reply.h"
 #include "runtime/conversation.h"
@@ -51,10 +52,15 @@ class Generation {
   bool is_running() const { return reason_ == FinishReason::kNone; }
   bool is_wanted() const { return is_running() && !cancelled_ && !conversation_->closed; }
   Sequence& sequence() const { return conversation_->sequence; }
+  using At = FunctionRef<Generation&(std::size_t)>;
+  static void await_first_due(std::size_t count, At at);
+  double interval() const { return options_.pace > 0 ? 1.0 / options_.pace : 0; }
+  // A little early is better than a pass of its own.
+  bool is_due(Cadence::Time now) const { return cadence_.due() <= now + Cadence::span(interval() / 2); }
   void reserve(std::size_t prompt_tokens);
   bool can_speculate() const { return !tokens_.empty() && Speculator::has_work(sequence()); }
-  void speculate();
-  void after_pass(const Stopwatch& stopwatch) noexcept;
+  void speculate(Cadence::Time began);
+  void after_pass(Cadence::Time began, const Stopwatch& stopwatch) noexcept;
   FinishReason sample(std::span<const float> logits);  // kNone unless that was the last token
   void record();
   std::optional<Event> fresh_output() noexcept;
@@ -74,6 +80,7 @@ class Generation {
   std::size_t shown_ = 0;  // how much of each events have carried
   std::size_t shown_thinking_ = 0;
   std::size_t shown_calls_ = 0;
+  Cadence cadence_;
   std::optional<double> progress_;
   bool compression_due_ = false;
   bool end_shown_ = false;

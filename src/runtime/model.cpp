@@ -61,6 +61,12 @@ Result<void> Model::free_scratch() const noexcept {
   return guarded([&] { live(engine_)->free_scratch(); });
 }
 
+Result<void> Model::set_thermal(Thermal state) const noexcept {
+  return guarded([&] { live(engine_)->ledger().set_thermal(state); });
+}
+
+Traffic Model::traffic() const noexcept { return engine_ ? engine_->ledger().traffic() : Traffic(); }
+
 Result<std::vector<Token>> Model::tokenize(std::string_view text) const noexcept {
   return guarded([&] { return live(engine_)->tokenizer().encode(text); });
 }

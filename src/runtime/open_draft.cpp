@@ -9,7 +9,7 @@ namespace {
 
 draft::Target target_of(Engine& engine) {
   return {engine.path(), engine.weights()[engine.graph().head()].matrix, engine.workers(),
-          engine.info().threads};
+          engine.info().threads, engine.ledger().open().draft};
 }
 
 SharedDraft open_draft(const Model& model, const InputFile& file, std::uint64_t offset,

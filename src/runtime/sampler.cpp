@@ -41,6 +41,7 @@ void Sampler::check(const ReplyOptions& options) {
   require(options.top_p, 0, 1, "top_p");
   require(options.min_p, 0, 1, "min_p");
   require(options.repetition_penalty, 1 / kMost, kMost, "repetition_penalty");
+  if (options.pace != 0) require(options.pace, 0.01F, kMost, "a pace other than 0");
   if (options.top_k < 0)
     fail(ErrorCode::kInvalidArgument, "top_k must be 0 (off) or more, not {}", options.top_k);
 }

@@ -77,6 +77,7 @@ void Sequence::truncate(int length, int done) {
   if (this->done() < logits_length_) drop_logits();
   std::fill(tokens_.begin() + length, tokens_.end(), 0);
   tokens_.resize(length);
+  in_prompt_ = false;
 }
 
 // The token before is run again for its logits.

@@ -108,6 +108,7 @@ class Sequence {
            int system_tokens);
 
   int unread() const { return virtual_tokens() + size() - held_; }  // the rows that are still to run
+  bool is_decoding() const { return pending() == 1 && done() > 0 && !in_prompt_; }
   std::unique_ptr<cache::Cache> empty_cache() const;
   SequenceShape shape_with(int system_tokens) const;
   void reshape(const SequenceShape& shape);
@@ -138,7 +139,8 @@ class Sequence {
   double draft_seconds_ = 0;
   std::uint64_t cache_bytes_ = 0;
   std::vector<Token> tokens_;
-  int held_ = 0;  // the cache's length
+  int held_ = 0;            // the cache's length
+  bool in_prompt_ = false;  // the last pass left some tokens pending
   std::vector<float> logits_;
   int logits_length_ = 0;  // of the tokens that they follow; 0: there are none
 };

@@ -75,6 +75,7 @@ bool Sequence::verify(Engine::Turn& turn, FunctionRef<bool()> stop, Take take) {
   peeked_ = 0;
   if (pending() > 1) keep_guesses(0);
   cache_->retract(cache_->length() - held_);
+  turn.count_tokens(held_ - first);
   tell_draft(first);
   return unwrap(finished);
 }

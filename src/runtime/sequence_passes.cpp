@@ -19,8 +19,9 @@ void Sequence::share_rows(std::span<Member> members, bool contended) {
   const auto decoding = static_cast<int>(
       std::ranges::count_if(members, [](const Member& member) { return member.sequence->unread() == 1; }));
   std::ranges::sort(members, {}, [](const Member& member) { return member.sequence->unread(); });
-  int room =
-      decoding > 0 || contended ? std::clamp(decoding + kSharedPromptRows, count, kPassRows) : kPassRows;
+  const int chunk =
+      decoding > 0 || contended ? kSharedPromptRows : members[0].sequence->engine().settings().prompt_chunk;
+  int room = std::clamp(decoding + chunk, count, kPassRows);
   for (int index = 0; index < count; ++index) {
     Sequence& sequence = *members[index].sequence;
     members[index].rows = std::min({sequence.unread(), room / (count - index), sequence.cache_->make_room()});
@@ -56,7 +57,9 @@ bool Sequence::pass(Engine::Turn& turn, std::span<Member> members, FunctionRef<b
   const bool finished = ran && *ran;
   for (const auto& [sequence, rows] : members) {
     if (!finished) sequence->cache_->retract(rows);
+    turn.count_tokens(finished ? rows : 0);
     sequence->tell_draft(std::exchange(sequence->held_, sequence->cache_->length()));
+    sequence->in_prompt_ = sequence->pending() > 0;
     if (sequence->pending() == 0) sequence->logits_length_ = sequence->done();
   }
   return unwrap(ran);
@@ -82,7 +85,10 @@ bool Sequence::step(std::size_t count, FunctionRef<Sequence*(std::size_t)> at, F
   }
   if (members.empty()) return true;
 
-  Engine::Turn turn(members[0].sequence->engine());
+  const bool is_decoding =
+      std::ranges::all_of(members, [](const Member& member) { return member.sequence->is_decoding(); });
+  engine->rest(stop);
+  Engine::Turn turn(members[0].sequence->engine(), is_decoding ? Phase::kDecoding : Phase::kPrompt);
   if (stop && stop()) return false;  // before any cache compresses to make room
   share_rows(members, turn.is_contended());
   return pass(turn, members, stop);
@@ -99,7 +105,7 @@ void Sequence::score(std::span<const Token> tokens, float* logits) {
   run();
   queue(tokens);
   while (pending() > 0) {
-    Engine::Turn turn(*engine_);
+    Engine::Turn turn(*engine_, Phase::kPrompt);
     Member member = {this, 0};
     share_rows({&member, 1}, false);
     const int before = done();

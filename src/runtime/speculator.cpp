@@ -45,7 +45,7 @@ Speculator::Outcome Speculator::run(Sequence& sequence, const Round& round) {
   int most = round.most_tokens - 1;  // guesses
   std::optional<Engine::Turn> turn;
   const auto take_turn = [&] {
-    turn.emplace(engine);
+    turn.emplace(engine, Phase::kDecoding);
     if (round.stop()) return false;  // before the cache compresses to make room
     most = std::min(most, sequence.make_room(*turn) - 1);
     return true;

@@ -109,6 +109,7 @@ void transfer_reply(Fields& fields, Reply& reply) {
   fields.list(reply.options.stop, [&](auto& stop) { fields.text(stop); });
   fields.text(reply.options.schema);
   fields.number(reply.options.tool_choice);
+  fields.number(reply.options.pace);
   fields.list(reply.tools, [&](auto& tool) {
     fields.text(tool.name);
     fields.text(tool.parameters);

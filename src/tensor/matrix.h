@@ -7,6 +7,7 @@
 #include <span>
 
 #include "kernels/kernels.h"
+#include "kinglet/traffic.h"
 
 namespace kinglet::tensor {
 
@@ -27,6 +28,8 @@ struct Matrix {
   int panel_count() const { return (rows + kernels::kPanelRows - 1) / kernels::kPanelRows; }
   std::size_t panel_bytes() const { return kernels::panel_bytes(width, padded_columns()); }
   std::size_t bytes() const { return panel_bytes() * panel_count(); }
+
+  Work work_for(int tokens) const { return {bytes(), std::uint64_t{1} * rows * columns * tokens}; }
 
   kernels::Panels panels(int first, int count, int spacing = 1) const {
     return {data + first * panel_bytes(), panel_bytes() * spacing, count, padded_columns()};

@@ -270,5 +270,40 @@ TEST_F(CInterface, PacksAGgufFileAndRunsItFromADescriptor) {
   EXPECT_FALSE(text_of(reply).empty());
 }
 
+TEST_F(CInterface, CountsMeasuresAndTunes) {
+  must(kinglet_model_set_thermal(model_, KINGLET_THERMAL_FAIR));
+  answer(chat_, "Hi");
+  auto prompt = blank<kinglet_traffic>();
+  auto decoding = blank<kinglet_traffic>();
+  must(kinglet_model_get_traffic(model_, &prompt, &decoding));
+  EXPECT_EQ(decoding.tokens, kBrief.max_tokens - 1);
+
+  auto meter = blank<kinglet_meter>();
+  auto use = blank<kinglet_energy_use>();
+  const kinglet_energy_options options = {sizeof options, &meter, 0.01, 8, 0};
+  const auto measure = [&] { return kinglet_measure_energy(model_, &options, nullptr, nullptr, &use); };
+  EXPECT_TRUE(gives(measure(), KINGLET_INVALID_ARGUMENT, "exactly one"));
+  meter.read_joules = [](void*, double*) { return false; };
+  EXPECT_TRUE(gives(measure(), KINGLET_IO, "meter"));
+  meter.read_joules = nullptr;
+  meter.read_battery = [](void*, double* current, double* voltage, bool*) {
+    return (*current = *voltage = 4000) > 0;
+  };
+  must(measure());
+  EXPECT_TRUE(use.measured);
+
+  const std::string profile = folder_ / "profile.json";
+  const kinglet_tune_options tuning_options = {sizeof tuning_options, &meter, 4, KINGLET_GOAL_ENERGY};
+  auto tuning = blank<kinglet_tuning>();
+  must(kinglet_tune(model_, profile.c_str(), &tuning_options, nullptr, nullptr, &tuning));
+  kinglet_model_options model_options = kinglet_default_model_options();
+  model_options.profile = profile.c_str();
+  must(kinglet_model_close(model_));
+  must(kinglet_model_open(packed_path("tiny", "8").c_str(), &model_options, &model_));
+  auto info = blank<kinglet_model_info>();
+  must(kinglet_model_get_info(model_, &info));
+  EXPECT_TRUE(info.tuned);
+}
+
 }  // namespace
 }  // namespace kinglet::testing

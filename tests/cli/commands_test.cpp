@@ -269,7 +269,7 @@ TEST_F(Commands, CtrlCCancelsOneReply) {
   const cli::CatchInterrupts catching;
   std::raise(SIGINT);
   ::testing::internal::CaptureStdout();
-  const int status = cli::converse(chat, kGreedy, true);
+  const int status = cli::converse(library_, chat, kGreedy, true);
   const std::vector<Json> replies = replies_in(::testing::internal::GetCapturedStdout());
   EXPECT_EQ(status, 0);
   ASSERT_EQ(replies.size(), 2U);

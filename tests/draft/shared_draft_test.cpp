@@ -84,7 +84,7 @@ std::pair<Token, float> guess_after(runtime::Sequence& sequence, const Tokens& t
   sequence.adopt_prefix();
   sequence.run();
   sequence.queue({&tokens.back(), 1});
-  runtime::Engine::Turn turn(sequence.engine());
+  runtime::Engine::Turn turn(sequence.engine(), runtime::Phase::kDecoding);
   EXPECT_TRUE(sequence.can_guess());
   const Drafter::Guess guess = sequence.guess(turn);
   sequence.keep_guesses(0);

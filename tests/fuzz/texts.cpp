@@ -13,6 +13,7 @@
 #include "fuzz/fuzz.h"
 #include "graph/plan.h"
 #include "models/architectures.h"
+#include "runtime/settings.h"
 #include "support/adapters.h"
 #include "support/schemas.h"
 #include "text/prompt_writer.h"
@@ -185,6 +186,22 @@ Target command_input() {
       }};
 }
 
+// A profile, and the same bytes in each file of a meter.
+Target device_files() {
+  return {
+      {R"({"format": "kinglet-profile", "version": 1, "processor": "p", "models": {"m": {"decoding": {"threads": 2, "cpus": [0]},
+              "prompt": {"threads": 1, "cpus": []}, "prompt_chunk": 64}}})",
+       "-123456\n"},
+      [](std::string_view input) {
+        fs::create_directories(scratch("class/power_supply/battery"));
+        as_file("class/power_supply/battery/status", "Discharging");
+        as_file("class/power_supply/battery/current_now", input);
+        as_file("class/power_supply/battery/voltage_now", input);
+        try_all({[&] { runtime::read_profile(as_file("profile.json", input), {"p", "m"}, {{1, {0}}}); },
+                 [] { unwrap(EnergyMeter::battery(scratch(""))); }});
+      }};
+}
+
 }  // namespace
 
 Targets text_targets() {
@@ -196,7 +213,8 @@ Targets text_targets() {
           {"config", config},
           {"model-folder", model_folder},
           {"peft-config", peft_config},
-          {"command-input", command_input}};
+          {"command-input", command_input},
+          {"device-files", device_files}};
 }
 
 }  // namespace kinglet::fuzz

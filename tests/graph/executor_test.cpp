@@ -167,6 +167,8 @@ class RankOne final : public graph::Adapter {
     for (int i = 0; i < count; ++i) out[i] += *reduced * factors_[first + i];
   }
 
+  Work work_for(WeightId /*weight*/) const override { return {}; }
+
   void merge_into(Rig& rig) const {
     for (WeightId weight = 0; weight < std::ssize(rig.numbers); ++weight) {
       const graph::WeightSpec& spec = graph_.weights[weight];

@@ -14,7 +14,7 @@ private class Tests(val file: File, val data: File, val folder: File, val model:
         ::streamsText, ::keepsEmojiAndNulBothWays, ::aClosedHandleThrows, ::anErrorHasItsCodeAndMessage,
         ::anExceptionInACallbackComesThrough, ::cancellingEndsALongPrompt, ::aCollectorThatStopsKeepsWhatItTook,
         ::closingFromAnotherThreadEndsTheReply, ::savesToAStreamAndForks, ::writesJsonAndCallsTools, ::keepsToBudgets,
-        ::packsAndMeasuresAGgufFile, ::trainsAnAdapter,
+        ::packsAndMeasuresAGgufFile, ::trainsAnAdapter, ::pacesMeasuresAndTunes,
     )
 
     suspend fun streamsText() = Chat(model).use { chat ->
@@ -139,6 +139,25 @@ private class Tests(val file: File, val data: File, val folder: File, val model:
         Adapter.open(model, saved).use { Chat(model, ChatOptions(adapters = listOf(ScaledAdapter(it)))) }.use { chat ->
             assertEquals("Tweet!", chat.send("What is 30 plus 2?", GREEDY).text())
         }
+    }
+
+    suspend fun pacesMeasuresAndTunes() {
+        val before = model.traffic.decoding.tokens
+        val began = System.nanoTime()
+        model.generate("One, two,", ReplyOptions(temperature = 0f, maxTokens = 2, pace = 1f)).text()
+        assertTrue(System.nanoTime() - began >= 1e9)
+        assertEquals(1, model.traffic.decoding.tokens - before)
+        model.setThermal(Thermal.NOMINAL)
+
+        val meter = Meter.joules { 3.0 * model.traffic.decoding.tokens + model.traffic.prompt.tokens }
+        assertEquals(3.0, model.measureEnergy(meter, seconds = 0.1, prompt = 9).decodeJoulesPerToken)
+        val charging = Meter.battery { BatteryReading(500, 4000, charging = true) }
+        assertContains(failure { model.measureEnergy(charging) }.message!!, "plugged in")
+        assertFailsWith<IOException> { model.measureEnergy(Meter.joules { throw IOException() }) }
+
+        val profile = File(folder, "profile.json")
+        assertTrue(model.tune(profile, seconds = 10.0).threads > 0)
+        assertTrue(Model.open(file, ModelOptions(profile = profile)).use { it.info.tuned })
     }
 
     inline fun failure(body: () -> Unit) = assertFailsWith<KingletException> { body() }

@@ -142,7 +142,7 @@ TEST(DraftTraining, TheFileGuessesAsTheStudentDid) {
       const train::Lesson::Guess& place = lesson.guesses[row];
       sequence.replace(0, exchange.tokens.first(place.slots()));
       sequence.run();
-      runtime::Engine::Turn turn(room.engine);
+      runtime::Engine::Turn turn(room.engine, runtime::Phase::kDecoding);
       Token token = 0;
       for (int position = place.slots(); position <= place.position; ++position) {
         sequence.queue(exchange.tokens.subspan(position, 1));

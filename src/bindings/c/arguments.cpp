@@ -57,7 +57,8 @@ Progress to_progress(kinglet_progress progress, void* context) {
 
 ModelOptions to_model_options(const kinglet_model_options* given) {
   const kinglet_model_options options = options_of(given, kinglet_default_model_options());
-  return {options.memory, options.threads, options.prompt_threads, or_empty(options.kernels)};
+  return {options.memory, options.threads,          options.prompt_threads, or_empty(options.kernels),
+          nullptr,        or_empty(options.profile)};
 }
 
 ChatOptions to_chat_options(const kinglet_chat_options* given) {
@@ -89,7 +90,8 @@ ReplyOptions to_reply_options(const kinglet_reply_options* given) {
           .max_tokens = options.max_tokens,
           .stop = to_texts(options.stops, options.stop_count, "stops"),
           .schema = or_empty(options.schema),
-          .tool_choice = static_cast<ToolChoice>(options.tool_choice)};
+          .tool_choice = static_cast<ToolChoice>(options.tool_choice),
+          .pace = options.pace};
 }
 
 std::vector<ScaledAdapter> to_adapters(const kinglet_scaled_adapter* adapters, std::size_t count) {

@@ -30,7 +30,8 @@ kinglet_status kinglet_model_get_info(kinglet_model model, kinglet_model_info* i
     const ModelInfo& own = lend(find(model)->info());
     output(info, "info") = {sizeof *info,     own.architecture.c_str(), own.checkpoint.c_str(),
                             own.bits.c_str(), own.kernels.c_str(),      own.file_bytes,
-                            own.parameters,   own.trained_context,      own.has_chat_template};
+                            own.parameters,   own.trained_context,      own.has_chat_template,
+                            own.tuned};
   });
 }
 

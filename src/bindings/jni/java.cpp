@@ -146,12 +146,19 @@ jmethodID Call::method(const char* name, const char* signature) const {
   return found;
 }
 
-// What these three throw ends Kinglet's call with an error.
+// What these throw ends Kinglet's call with an error.
 bool Call::progress(void* context, double done) {
   const Call& call = *static_cast<Call*>(context);
   call.env_->CallVoidMethod(call.callback_, call.method("progress", "(D)V"), done);
   call.check();
   return true;
+}
+
+double Call::meter(void* context, int field) {
+  const Call& call = *static_cast<Call*>(context);
+  const double value = call.env_->CallDoubleMethod(call.callback_, call.method("meter", "(I)D"), field);
+  call.check();
+  return value;
 }
 
 bool Call::write(void* context, const void* bytes, std::size_t size) {

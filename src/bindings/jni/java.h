@@ -13,7 +13,13 @@
 
 #include "kinglet/c.h"
 
+#define KINGLET_NATIVE(Type, name, ...) \
+  extern "C" JNIEXPORT Type JNICALL Java_kinglet_Native_##name(JNIEnv* env, jobject /*self*/, __VA_ARGS__)
+
 namespace kinglet::jni {
+
+inline double real(std::uint64_t number) { return static_cast<double>(number); }
+inline double real(bool flag) { return flag ? 1 : 0; }
 
 // One native call. It owns the copies that it hands out.
 class Call {
@@ -44,6 +50,7 @@ class Call {
   static bool progress(void* context, double done);
   static bool write(void* context, const void* bytes, std::size_t size);
   static std::size_t read(void* context, void* room, std::size_t size);
+  static double meter(void* context, int field);
 
  private:
   [[noreturn]] void raise(kinglet_status status, std::string_view message) const;

@@ -1,4 +1,5 @@
-// The methods of kinglet.Native, in its order. Numbers come back as doubles, which hold them exactly.
+// The methods of kinglet.Native, in its order, up to those in energy.cpp. Numbers come back as doubles, which
+// hold them exactly.
 #include <string>
 #include <utility>
 
@@ -6,16 +7,10 @@
 
 using namespace kinglet::jni;
 
-#define KINGLET_NATIVE(Type, name, ...) \
-  extern "C" JNIEXPORT Type JNICALL Java_kinglet_Native_##name(JNIEnv* env, jobject /*self*/, __VA_ARGS__)
-
 namespace {
 
 enum class Kind : jint { kModel, kAdapter, kDraft, kChat, kReply, kTrainer };
 enum class Start : jint { kSend, kRespond, kRegenerate, kContinue, kResume, kGenerate };
-
-double real(std::uint64_t number) { return static_cast<double>(number); }
-double real(bool flag) { return flag ? 1 : 0; }
 
 kinglet_status close(Kind kind, jlong id) {
   switch (kind) {
@@ -70,10 +65,14 @@ KINGLET_NATIVE(void, close, jint kind, jlong id) {
 }
 
 KINGLET_NATIVE(jlong, openModel, jbyteArray path, jint descriptor, jlong offset, jlong length, jlong memory,
-               jint threads, jint prompt_threads, jbyteArray kernels) {
+               jint threads, jint prompt_threads, jbyteArray kernels, jbyteArray profile) {
   return run(env, [&](Call& call) {
-    const kinglet_model_options options = {sizeof options, static_cast<std::uint64_t>(memory), threads,
-                                           prompt_threads, call.c_string(kernels)};
+    const kinglet_model_options options = {sizeof options,
+                                           static_cast<std::uint64_t>(memory),
+                                           threads,
+                                           prompt_threads,
+                                           call.c_string(kernels),
+                                           call.c_string(profile)};
     kinglet_model model = {};
     call.check(path != nullptr ? kinglet_model_open(call.c_string(path), &options, &model)
                                : kinglet_model_open_descriptor(descriptor, offset, length, &options, &model));
@@ -120,7 +119,7 @@ KINGLET_NATIVE(jobjectArray, info, jlong model, jdoubleArray numbers) {
     call.check(kinglet_model_get_info(handle<kinglet_model>(model), &info));
     return answer(env, call, {info.architecture, info.checkpoint, info.bits, info.kernels}, numbers,
                   {real(info.file_bytes), real(info.parameters), 1.0 * info.trained_context,
-                   real(info.has_chat_template)});
+                   real(info.has_chat_template), real(info.tuned)});
   });
 }
 
@@ -285,7 +284,7 @@ KINGLET_NATIVE(jdoubleArray, restoreChat, jlong id, jbyteArray path, jobject cal
 
 KINGLET_NATIVE(jlong, startReply, jint start, jlong owner, jbyteArray text, jfloat temperature, jint top_k,
                jfloat top_p, jfloat min_p, jfloat penalty, jboolean has_seed, jlong seed, jint max_tokens,
-               jint tool_choice, jobjectArray stop_texts, jbyteArray schema) {
+               jint tool_choice, jobjectArray stop_texts, jbyteArray schema, jfloat pace) {
   return run(env, [&](Call& call) {
     const std::vector<kinglet_text> stops = call.texts(stop_texts);
     const kinglet_reply_options options = {sizeof options,
@@ -300,7 +299,8 @@ KINGLET_NATIVE(jlong, startReply, jint start, jlong owner, jbyteArray text, jflo
                                            tool_choice,
                                            stops.data(),
                                            stops.size(),
-                                           call.c_string(schema)};
+                                           call.c_string(schema),
+                                           pace};
     kinglet_reply reply = {};
     call.check(begin(static_cast<Start>(start), owner, call.text(text), options, reply));
     return static_cast<jlong>(reply.id);

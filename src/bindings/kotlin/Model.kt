@@ -8,7 +8,13 @@ import java.io.File
 /** Part of an open file, such as an asset inside an APK. The descriptor may be closed once that is opened. */
 class Region(val descriptor: Int, val offset: Long, val length: Long)
 
-class ModelOptions(val memory: Long = 0, val threads: Int = 0, val promptThreads: Int = 0, val kernels: String? = null)
+class ModelOptions(
+    val memory: Long = 0,
+    val threads: Int = 0,
+    val promptThreads: Int = 0,
+    val kernels: String? = null,
+    val profile: File? = null,
+)
 
 class ModelInfo internal constructor(texts: Array<ByteArray>, numbers: DoubleArray) {
     val architecture = texts[0].decodeToString()
@@ -19,6 +25,7 @@ class ModelInfo internal constructor(texts: Array<ByteArray>, numbers: DoubleArr
     val parameters = numbers[1].toLong()
     val trainedContext = numbers[2].toInt()
     val hasChatTemplate = numbers[3] != 0.0
+    val tuned = numbers[4] != 0.0
 }
 
 class MemoryUse internal constructor(numbers: DoubleArray) {
@@ -46,7 +53,7 @@ class PackOptions(
 
 /** What was made from it keeps it in memory after it is closed, and goes on working. */
 class Model private constructor(id: Long) : Handle(Native.Kind.MODEL, id) {
-    val info: ModelInfo get() = DoubleArray(4).let { ModelInfo(Native.info(id, it), it) }
+    val info: ModelInfo get() = DoubleArray(5).let { ModelInfo(Native.info(id, it), it) }
 
     suspend fun verify(onProgress: (Double) -> Unit = {}) = withProgress(onProgress) { Native.verify(id, it) }
 
@@ -54,18 +61,30 @@ class Model private constructor(id: Long) : Handle(Native.Kind.MODEL, id) {
     fun setMemory(bytes: Long) = Native.setMemory(id, bytes)
     fun freeScratch() = Native.freeScratch(id)
 
+    /** These two do not. */
+    fun setThermal(state: Thermal) = Native.setThermal(id, state.ordinal)
+    val traffic: Traffic get() = Traffic(Native.traffic(id))
+
     /** Continues a text, with no template and no history. The text can spell control tokens. */
     fun generate(text: String, options: ReplyOptions = ReplyOptions()) = Reply(Native.Start.GENERATE, id, text, options)
 
     suspend fun benchmark(prompt: Int = 512, generate: Int = 64, depth: Int = 0, runs: Int = 3) =
         withContext(Dispatchers.IO) { Speed(Native.benchmark(id, prompt, generate, depth, runs)) }
 
+    /** With no meter, the joules are modelled. */
+    suspend fun measureEnergy(meter: Meter? = null, seconds: Double = 5.0, prompt: Int = 512, depth: Int = 0, onProgress: (Double) -> Unit = {}) =
+        withProgress(onProgress) { EnergyUse(Native.measureEnergy(id, meter?.kind ?: 0, seconds, prompt, depth, it.with(meter))) }
+
+    /** It counts once the model is opened with this profile. */
+    suspend fun tune(profile: File, goal: TuneGoal = TuneGoal.SPEED, meter: Meter? = null, seconds: Double = 45.0, onProgress: (Double) -> Unit = {}) =
+        withProgress(onProgress) { Tuning(Native.tune(id, profile.utf8(), goal.ordinal, meter?.kind ?: 0, seconds, it.with(meter))) }
+
     companion object {
         fun open(file: File, options: ModelOptions = ModelOptions()) = open(file.utf8(), Region(-1, 0, 0), options)
         fun open(region: Region, options: ModelOptions = ModelOptions()) = open(null, region, options)
 
         private fun open(path: ByteArray?, region: Region, options: ModelOptions) = with(options) {
-            Model(Native.openModel(path, region.descriptor, region.offset, region.length, memory, threads, promptThreads, kernels?.utf8()))
+            Model(Native.openModel(path, region.descriptor, region.offset, region.length, memory, threads, promptThreads, kernels?.utf8(), profile?.utf8()))
         }
 
         /** With one chat, before the model is opened. */

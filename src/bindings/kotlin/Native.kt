@@ -26,12 +26,13 @@ internal object Native {
         fun progress(done: Double) {}
         fun write(bytes: ByteArray) {}
         fun read(room: ByteArray): Int = 0
+        fun meter(field: Int): Double = 0.0
     }
 
     external fun close(kind: Int, id: Long)
     external fun openModel(
         path: ByteArray?, descriptor: Int, offset: Long, length: Long,
-        memory: Long, threads: Int, promptThreads: Int, kernels: ByteArray?,
+        memory: Long, threads: Int, promptThreads: Int, kernels: ByteArray?, profile: ByteArray?,
     ): Long
     external fun estimateMemory(path: ByteArray, context: Int, cacheBudget: Long): DoubleArray
     external fun pack(
@@ -62,7 +63,7 @@ internal object Native {
     external fun startReply(
         start: Int, owner: Long, text: ByteArray?, temperature: Float, topK: Int, topP: Float, minP: Float,
         penalty: Float, hasSeed: Boolean, seed: Long, maxTokens: Int, toolChoice: Int, stops: Array<ByteArray>,
-        schema: ByteArray?,
+        schema: ByteArray?, pace: Float,
     ): Long
     external fun next(reply: Long, numbers: DoubleArray): Array<ByteArray>
     external fun cancel(reply: Long)
@@ -76,6 +77,10 @@ internal object Native {
     external fun pause(trainer: Long)
     external fun saveTrainer(trainer: Long, path: ByteArray)
     external fun restoreTrainer(trainer: Long, path: ByteArray)
+    external fun setThermal(model: Long, state: Int)
+    external fun traffic(model: Long): DoubleArray
+    external fun measureEnergy(model: Long, meter: Int, seconds: Double, prompt: Int, depth: Int, callback: Callback): DoubleArray
+    external fun tune(model: Long, profile: ByteArray, goal: Int, meter: Int, seconds: Double, callback: Callback): DoubleArray
 }
 
 /** Something in native memory. Closing it twice does nothing; any other use after that throws. */

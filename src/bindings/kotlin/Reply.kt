@@ -20,6 +20,7 @@ class ReplyOptions(
     val stop: List<String> = emptyList(),
     val schema: String? = null,
     val toolChoice: ToolChoice = ToolChoice.AUTO,
+    val pace: Float = 0f,
 )
 
 /** Later versions may add to these. */
@@ -76,7 +77,7 @@ class Reply internal constructor(
         Running(
             Native.startReply(
                 start.ordinal, owner, text?.utf8(), temperature, topK, topP, minP, repetitionPenalty,
-                seed != null, seed ?: 0, maxTokens, toolChoice.ordinal, stop.utf8(), schema?.utf8(),
+                seed != null, seed ?: 0, maxTokens, toolChoice.ordinal, stop.utf8(), schema?.utf8(), pace,
             ),
         )
     }

@@ -16,6 +16,7 @@ int run_bench(const Arguments& arguments) {
       .add("bits", model.info().bits)
       .add("threads", model.info().threads)
       .add("prompt_threads", model.info().prompt_threads)
+      .add("tuned", model.info().tuned)
       .print(arguments.json);
   return 0;
 }

@@ -67,11 +67,11 @@ int run_chat(const Arguments& arguments) {
     set_system_message(chat, *arguments.system);
   }
   if (!arguments.messages_file && !arguments.input.text)
-    return converse(chat, arguments.reply, arguments.json, std::move(session));
+    return converse(model, chat, arguments.reply, arguments.json, std::move(session));
 
   Reply reply =
       unwrap(arguments.messages_file ? chat.respond(arguments.reply) : chat.send(question, arguments.reply));
-  print_reply(reply, arguments.json, [&] { return chat.cache_status(); }, session.take_rebuilt());
+  print_reply(model, reply, arguments.json, [&] { return chat.cache_status(); }, session.take_rebuilt());
   if (reply.status()) session.save(chat);
   conclude_only_reply(reply, arguments.reply, arguments.json);
   return 0;

@@ -12,6 +12,7 @@
 #include "eval/perplexity.h"
 #include "eval/recall.h"
 #include "eval/speed.h"
+#include "kinglet/energy.h"
 #include "kinglet/pack.h"
 #include "kinglet/reply.h"
 #include "kinglet/trainer.h"
@@ -55,6 +56,18 @@ struct Arguments {
 
   eval::SpeedOptions speed;  // bench
 
+  std::vector<std::string> models;  // energy
+  std::vector<std::string> widths;
+  std::vector<int> thread_counts;
+  EnergyOptions energy;
+  float measured_seconds = 5;
+  std::optional<std::string> plot_file;
+  std::string meter = "auto";
+  std::string sysfs = "/sys";
+
+  TuneGoal goal = TuneGoal::kSpeed;  // tune
+  float tuning_seconds = 45;
+
   eval::PerplexityOptions perplexity;  // eval perplexity
   std::optional<std::string> reference;
 
@@ -86,6 +99,8 @@ int run_convert_adapter(const Arguments& arguments);
 int run_train_lora(const Arguments& arguments);
 int run_train_draft(const Arguments& arguments);
 int run_bench(const Arguments& arguments);
+int run_energy(const Arguments& arguments);
+int run_tune(const Arguments& arguments);
 int run_eval_perplexity(const Arguments& arguments);
 int run_eval_instructions(const Arguments& arguments);
 int run_card(const Arguments& arguments);

@@ -14,7 +14,7 @@ int run_generate(const Arguments& arguments) {
   Reply reply = about(arguments.input.file.value_or("-p"), [&] {
     return unwrap(session.generate(unwrap(model.tokenize(text)), arguments.reply));
   });
-  print_reply(reply, arguments.json, [&] { return session.cache_status(); });
+  print_reply(model, reply, arguments.json, [&] { return session.cache_status(); });
   conclude_only_reply(reply, arguments.reply, arguments.json);
   return 0;
 }

@@ -30,7 +30,8 @@ int run_info(const Arguments& arguments) {
       .add("memory_least", memory.least)
       .add("kernels", info.kernels)
       .add("threads", info.threads)
-      .add("prompt_threads", info.prompt_threads);
+      .add("prompt_threads", info.prompt_threads)
+      .add("tuned", info.tuned);
   if (!session.adapters.empty()) {
     report.add("adapter_bytes", runtime::bytes_of(session.adapters))
         .add("virtual_tokens", runtime::virtual_tokens_of(session.adapters));

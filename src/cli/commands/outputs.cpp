@@ -11,6 +11,7 @@ namespace kinglet::cli {
 void check_outputs(const Arguments& arguments, std::initializer_list<std::optional<std::string>> outputs,
                    const std::optional<std::string>& also_read) {
   std::vector<std::filesystem::path> taken(arguments.data_files.begin(), arguments.data_files.end());
+  taken.insert(taken.end(), arguments.models.begin(), arguments.models.end());
   for (const std::string& model :
        {arguments.model.name, arguments.teacher, arguments.reference.value_or("")}) {
     if (!model.empty()) taken.emplace_back(model);

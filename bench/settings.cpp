@@ -1,0 +1,82 @@
+// Every setting that tuning could choose, and more chunks, against the one in a profile. They take turns.
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/stopwatch.h"
+#include "bench/harness.h"
+#include "device/search.h"
+#include "device/workload.h"
+#include "runtime/access.h"
+
+namespace kinglet::bench {
+namespace {
+
+using runtime::Engine;
+using runtime::Phase;
+using runtime::Settings;
+
+constexpr int kPrompt = 512;
+constexpr int kDecoded = 32;
+
+double rate_of(device::Workload& workload, Phase phase) {
+  workload.restart();
+  const Stopwatch stopwatch;
+  for (int pass = 0; pass < (phase == Phase::kDecoding ? kDecoded : 1) || workload.is_in_a_prompt(); ++pass)
+    workload.pass();
+  return (phase == Phase::kDecoding ? kDecoded : kPrompt) / stopwatch.seconds();
+}
+
+void sweep(const std::shared_ptr<Engine>& engine, Phase phase, const Settings& tuned, int rounds) {
+  const bool is_prompt = phase == Phase::kPrompt;
+  std::vector<Settings> all;
+  for (const device::Candidate& candidate : device::candidates_for(clusters())) {
+    for (int chunk = runtime::kPassRows;
+         chunk >= (is_prompt ? runtime::kLeastPromptChunk : runtime::kPassRows); chunk /= 2)
+      all.push_back({candidate.placement, candidate.placement, chunk});
+  }
+  device::Workload workload(engine, {phase, is_prompt ? kPrompt : 0});
+  std::vector<std::vector<double>> rates(all.size());
+  for (int round = 0; round < rounds; ++round) {
+    for (std::size_t index = 0; index < all.size(); ++index) {
+      engine->use(all[index]);
+      rates[index].push_back(rate_of(workload, phase));
+    }
+  }
+  double best = 0;
+  for (std::vector<double>& own : rates) {
+    std::ranges::sort(own);
+    best = std::max(best, own[rounds / 2]);
+  }
+  for (std::size_t index = 0; index < all.size(); ++index) {
+    const Settings& one = all[index];
+    const bool is_tuned = is_prompt ? one.prompt == tuned.prompt && one.prompt_chunk == tuned.prompt_chunk
+                                    : one.decoding == tuned.decoding;
+    fmt::print("{:<9} threads {:2} chunk {:3} {:8.1f} tokens/s {:6.1f}% of the best, CPUs [{}]{}\n",
+               is_prompt ? "prompt" : "decoding", one.prompt.threads, one.prompt_chunk,
+               rates[index][rounds / 2], 100 * rates[index][rounds / 2] / best,
+               fmt::join(one.prompt.cpus, " "), is_tuned ? "  <- tuned" : "");
+  }
+}
+
+void measure(std::span<char*> arguments) {
+  if (arguments.size() < 2 || arguments.size() > 3)
+    fail(ErrorCode::kInvalidArgument, "give a packed model, a profile, and perhaps --rounds=N");
+  const int rounds = arguments.size() == 3 ? whole_in(arguments[2], 1, 1000) : 5;
+  const auto open = [&] { return unwrap(Model::open(arguments[0], {.profile = arguments[1]})); };
+  if (!open().info().tuned) {
+    const Stopwatch stopwatch;
+    unwrap(tune(open(), arguments[1]));
+    fmt::print("Tuned in {:.0f} s\n", stopwatch.seconds());
+  }
+  const Model model = open();
+  const Engine& tuned = *runtime::Access::engine(model);
+  const auto engine =
+      std::make_shared<Engine>(tuned, device::most_threads(device::candidates_for(clusters())));
+  for (const Phase phase : {Phase::kDecoding, Phase::kPrompt}) sweep(engine, phase, tuned.settings(), rounds);
+}
+
+}  // namespace
+}  // namespace kinglet::bench
+
+int main(int argc, char** argv) { return kinglet::bench::run_program(argc, argv, &kinglet::bench::measure); }

@@ -1,0 +1,134 @@
+#include "device/measure.h"
+
+#include <cmath>
+#include <thread>
+
+#include "base/progress.h"
+#include "base/stopwatch.h"
+#include "runtime/access.h"
+
+namespace kinglet {
+namespace device {
+namespace {
+
+constexpr double kPollSeconds = 0.1;  // a phone's gauge changes about every quarter of a second
+
+// A gauge lags, and a processor takes a moment to change its clock.
+double lead_in(double seconds) { return std::min(seconds / 4, 1.0); }
+
+class Reading {
+ public:
+  explicit Reading(EnergyMeter* meter) : meter_(meter), first_(read()) {}
+
+  double seconds() const { return stopwatch_.seconds(); }
+  void poll() {
+    if (seconds() - polled_ < kPollSeconds) return;
+    polled_ = seconds();
+    read();
+  }
+  double joules() {
+    const double used = read() - first_;
+    if (!std::isfinite(used) || used < 0)
+      fail(ErrorCode::kInvalidArgument, "the {} meter went from {} to {} joules, but must only rise",
+           meter_->name(), first_, first_ + used);
+    return used;
+  }
+
+ private:
+  double read() { return meter_ != nullptr ? unwrap(meter_->joules()) : 0; }
+
+  EnergyMeter* meter_;
+  double first_;
+  Stopwatch stopwatch_;
+  double polled_ = 0;
+};
+
+}  // namespace
+
+void check_seconds(double seconds) {
+  if (!(seconds > 0 && seconds <= 3600))
+    fail(ErrorCode::kInvalidArgument, "the seconds must be above 0 and at most 3,600, not {}", seconds);
+}
+
+Spell watch(Workload& workload, EnergyMeter* meter, double seconds, FunctionRef<void()> between) {
+  const auto pass = [&](Reading& reading) {
+    if (between) between();
+    workload.pass();
+    reading.poll();
+  };
+  Reading lead(meter);
+  do pass(lead);
+  while (meter != nullptr && lead.seconds() < lead_in(seconds));  // one pass brings in the weights
+  workload.restart();
+
+  const PhaseTraffic before = workload.traffic();
+  Reading reading(meter);
+  do pass(reading);
+  while (reading.seconds() < seconds - (meter != nullptr ? lead_in(seconds) : 0) ||
+         workload.is_in_a_prompt());
+  const Spell spell = {workload.traffic().since(before), reading.seconds(), reading.joules()};
+  if (meter != nullptr && spell.joules == 0)
+    fail(ErrorCode::kUnsupported,
+         "the {} meter did not move in {:.2g} seconds of work. Measure for longer, or use another.",
+         meter->name(), spell.seconds);
+  return spell;
+}
+
+double idle_watts(EnergyMeter& meter, double seconds, FunctionRef<void()> between) {
+  const auto wait = [&](double span) {
+    Reading reading(&meter);
+    do {
+      if (between) between();
+      std::this_thread::sleep_for(Cadence::span(std::min(kPollSeconds, span)));
+      reading.poll();
+    } while (reading.seconds() < span);
+    return reading.joules() / reading.seconds();
+  };
+  wait(lead_in(seconds));
+  return wait(seconds - lead_in(seconds));
+}
+
+TokenCost Spell::per_token(std::optional<double> idle_watts) const {
+  const auto tokens = static_cast<double>(traffic.tokens);
+  const double above_idle = idle_watts ? joules - *idle_watts * seconds : EnergyModel().joules(traffic);
+  return {tokens / seconds, above_idle / tokens, static_cast<double>(traffic.total().bytes) / tokens,
+          static_cast<double>(traffic.total().operations) / tokens};
+}
+
+}  // namespace device
+
+double EnergyModel::joules(const PhaseTraffic& traffic) const noexcept {
+  return watts_per_thread * traffic.thread_seconds +
+         joules_per_byte * static_cast<double>(traffic.total().bytes) +
+         joules_per_operation * static_cast<double>(traffic.total().operations);
+}
+
+Result<EnergyUse> measure_energy(const Model& model, const EnergyOptions& options) noexcept {
+  return guarded([&] {
+    device::check_seconds(options.seconds);
+    if (options.prompt < 1 || options.depth < 0)
+      fail(ErrorCode::kInvalidArgument,
+           "the prompt needs at least one token, and the depth may not be negative");
+    EnergyMeter* const meter = options.meter.get();
+    const Stopwatch stopwatch;
+    const auto tell = [&] {
+      report(options.progress,
+             std::min(stopwatch.seconds() / options.seconds / (meter != nullptr ? 3 : 2), 1.0), "measuring");
+    };
+    const auto watch = [&](runtime::Phase phase, int tokens) {
+      const auto tell_and_go_on = [&] {
+        tell();
+        return false;
+      };
+      device::Workload workload(runtime::Access::engine(model), {phase, tokens}, tell_and_go_on);
+      return device::watch(workload, meter, options.seconds, tell);
+    };
+    const device::Spell decoding = watch(runtime::Phase::kDecoding, options.depth);
+    const device::Spell prompt = watch(runtime::Phase::kPrompt, options.prompt);
+    std::optional<double> idle;
+    if (meter != nullptr) idle = device::idle_watts(*meter, options.seconds, tell);
+    return EnergyUse{prompt.per_token(idle), decoding.per_token(idle), idle.has_value(), idle.value_or(0)};
+  });
+}
+
+}  // namespace kinglet

@@ -1,0 +1,48 @@
+// The search for a device's best settings. Candidates take turns, so that heat and other apps slow them
+// alike.
+#pragma once
+
+#include <optional>
+
+#include "kinglet/energy.h"
+#include "runtime/ledger.h"
+#include "runtime/settings.h"
+
+namespace kinglet::device {
+
+struct Candidate {
+  runtime::Placement placement;
+  double core_speed = 1;  // the mean of its cores', over the fastest's
+};
+
+// From each cluster but a little one downwards, with more and more cores.
+std::vector<Candidate> candidates_for(const std::vector<Cluster>& clusters);
+int most_threads(const std::vector<Candidate>& candidates);
+
+struct Trial {
+  runtime::Phase phase;
+  Candidate candidate;
+  int tokens;
+  int prompt_chunk = runtime::kPassRows;
+};
+
+// A model on a device.
+class Subject {
+ public:
+  virtual ~Subject() = default;
+
+  virtual double seconds_so_far() const = 0;
+  // None if that would take longer.
+  virtual std::optional<PhaseTraffic> run(const Trial& trial, double most_seconds) = 0;
+  virtual double joules_per_token(const Trial& trial, double seconds) = 0;  // only with a meter
+};
+
+struct Found {
+  runtime::Settings settings;
+  double decode_tokens_per_s = 0;
+  double prefill_tokens_per_s = 0;
+};
+
+Found search(Subject& subject, const std::vector<Candidate>& candidates, const TuneOptions& options);
+
+}  // namespace kinglet::device

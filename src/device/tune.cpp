@@ -1,0 +1,90 @@
+// The search, on a real model. It has an engine of its own, so the app's keeps its settings and its counters.
+#include <map>
+
+#include "base/progress.h"
+#include "base/stopwatch.h"
+#include "device/measure.h"
+#include "device/search.h"
+#include "runtime/access.h"
+
+namespace kinglet {
+namespace device {
+namespace {
+
+using runtime::Engine;
+using runtime::Phase;
+
+class RealSubject final : public Subject {
+ public:
+  RealSubject(const Engine& original, int threads, const TuneOptions& options)
+      : options_(options), engine_(std::make_shared<Engine>(original, threads)), decoding_(engine_, {}) {}
+
+  double seconds_so_far() const override { return stopwatch_.seconds(); }
+
+  std::optional<PhaseTraffic> run(const Trial& trial, double most_seconds) override {
+    Workload& workload = prepare(trial);
+    const PhaseTraffic before = workload.traffic();
+    const Stopwatch stopwatch;
+    const auto is_late = [&] { return stopwatch.seconds() > most_seconds; };
+    const int passes = trial.phase == Phase::kDecoding ? trial.tokens : 1;
+    for (int pass = 0; pass < passes || workload.is_in_a_prompt(); ++pass) {
+      tell();
+      if (!workload.pass(is_late)) return std::nullopt;
+    }
+    return workload.traffic().since(before);
+  }
+
+  // With the idle power, which a quicker token saves too.
+  double joules_per_token(const Trial& trial, double seconds) override {
+    return watch(prepare(trial), options_.meter.get(), seconds, [this] { tell(); }).per_token(0.0).joules;
+  }
+
+ private:
+  void tell() const {
+    report(options_.progress, std::min(seconds_so_far() / options_.seconds, 1.0), "tuning");
+  }
+
+  Workload& prepare(const Trial& trial) {
+    engine_->use({trial.candidate.placement, trial.candidate.placement, trial.prompt_chunk});
+    Workload& workload =
+        trial.phase == Phase::kDecoding
+            ? decoding_
+            : prompts_.try_emplace(trial.tokens, engine_, Workload::Shape{Phase::kPrompt, trial.tokens})
+                  .first->second;
+    workload.restart();
+    return workload;
+  }
+
+  const TuneOptions& options_;
+  Stopwatch stopwatch_;
+  std::shared_ptr<Engine> engine_;
+  Workload decoding_;
+  std::map<int, Workload> prompts_;
+};
+
+}  // namespace
+}  // namespace device
+
+Result<Tuning> tune(const Model& model, const std::filesystem::path& profile,
+                    const TuneOptions& options) noexcept {
+  return guarded([&] {
+    const runtime::Engine& engine = *runtime::Access::engine(model);
+    device::check_seconds(options.seconds);
+    if (options.goal != TuneGoal::kSpeed && options.goal != TuneGoal::kEnergy)
+      fail(ErrorCode::kInvalidArgument, "the goal is {}, which means nothing",
+           static_cast<int>(options.goal));
+    if (profile.empty()) fail(ErrorCode::kInvalidArgument, "the profile's path is empty");
+    // What would stop the saving shows before the long work.
+    std::ignore = AtomicFile(profile);
+    runtime::read_profile(profile, {}, {});
+
+    const std::vector<device::Candidate> candidates = device::candidates_for(clusters());
+    device::RealSubject subject(engine, device::most_threads(candidates), options);
+    const auto [settings, decode_rate, prefill_rate] = device::search(subject, candidates, options);
+    runtime::write_profile(profile, engine.profile_key(), settings);
+    return Tuning{settings.decoding.threads, settings.prompt.threads, settings.prompt_chunk, decode_rate,
+                  prefill_rate};
+  });
+}
+
+}  // namespace kinglet

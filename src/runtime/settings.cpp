@@ -1,0 +1,108 @@
+#include "runtime/settings.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/json_value.h"
+#include "base/workers.h"
+#include "format/hub_file.h"
+
+namespace kinglet::runtime {
+namespace {
+
+using format::field;
+
+// Decoding saturates a phone's memory with a few cores, and more only cost energy.
+constexpr int kMostDecodingThreads = 4;
+constexpr int kMostPromptThreads = 8;
+
+constexpr const char* kFormat = "kinglet-profile";
+constexpr int kVersion = 1;
+constexpr std::uint64_t kMostBytes = 1'000'000;
+constexpr std::size_t kMostModels = 100;
+constexpr int kLastCpu = 1023;
+
+int whole(const Json& value, const char* name, int least, int most, const std::string& file) {
+  if (!value.is_number_integer() || value < least || value > most)
+    fail(ErrorCode::kDamaged, "{}: {} must be a whole number from {} to {}", file, name, least, most);
+  return value.get<int>();
+}
+
+Placement placement_from(const Json& entry, const std::string& file) {
+  Placement placement = {whole(field(entry, "threads"), "threads", 1, kMaxThreads, file)};
+  const Json& cpus = field(entry, "cpus");
+  if (!cpus.is_array()) fail(ErrorCode::kDamaged, "{}: cpus must be a list", file);
+  for (const Json& cpu : cpus) placement.cpus.push_back(whole(cpu, "a CPU", 0, kLastCpu, file));
+  return placement;
+}
+
+Json json_of(const Placement& placement) {
+  return {{"threads", placement.threads}, {"cpus", placement.cpus}};
+}
+
+Json models_in(const std::filesystem::path& path, const std::string& processor) {
+  if (!format::is_listed(path)) return Json::object();
+  const std::string file = path.string();
+  const Json profile = parse_json(read_file(path, kMostBytes), file);
+  if (field(profile, "format") != kFormat) fail(ErrorCode::kDamaged, "{} is not a Kinglet profile", file);
+  if (const int version = whole(field(profile, "version"), "version", 1, INT32_MAX, file); version > kVersion)
+    fail(ErrorCode::kTooNew, "{} has version {}, but this Kinglet reads only up to {}", file, version,
+         kVersion);
+  const Json& models = field(profile, "models");
+  if (!models.is_object()) fail(ErrorCode::kDamaged, "{}: models must be an object", file);
+  return field(profile, "processor") == processor ? models : Json::object();
+}
+
+template <class Body>
+auto with_remedy(const Body& body) {
+  try {
+    return body();
+  } catch (const Failure& failure) {
+    if (failure.code() == ErrorCode::kIo) throw;
+    fail(failure.code(), "{}. Name another profile, or delete this one and tune again.", failure.what());
+  }
+}
+
+}  // namespace
+
+Settings default_settings(int fast_cores) {
+  return {{std::min(fast_cores, kMostDecodingThreads)}, {std::min(fast_cores, kMostPromptThreads)}};
+}
+
+std::optional<Settings> read_profile(const std::filesystem::path& path, const ProfileKey& key,
+                                     const std::vector<Cluster>& clusters) {
+  const auto is_allowed = [&](int cpu) {
+    return std::ranges::any_of(
+        clusters, [&](const Cluster& cluster) { return std::ranges::count(cluster.cpus, cpu) > 0; });
+  };
+  return with_remedy([&]() -> std::optional<Settings> {
+    const Json models = models_in(path, key.processor);
+    if (!models.contains(key.model)) return std::nullopt;
+    const Json& entry = models[key.model];
+    const std::string file = path.string();
+    Settings settings = {
+        placement_from(field(entry, "decoding"), file), placement_from(field(entry, "prompt"), file),
+        whole(field(entry, "prompt_chunk"), "prompt_chunk", kLeastPromptChunk, kPassRows, file)};
+    if (!std::ranges::all_of(settings.decoding.cpus, is_allowed) ||
+        !std::ranges::all_of(settings.prompt.cpus, is_allowed))
+      return std::nullopt;
+    return settings;
+  });
+}
+
+void write_profile(const std::filesystem::path& path, const ProfileKey& key, const Settings& settings) {
+  AtomicFile file(path);  // first, since its lock keeps another writer's entry from being lost
+  Json models = with_remedy([&] { return models_in(path, key.processor); });
+  models.erase(key.model);
+  while (models.size() >= kMostModels) models.erase(models.begin());
+  models[key.model] = {{"decoding", json_of(settings.decoding)},
+                       {"prompt", json_of(settings.prompt)},
+                       {"prompt_chunk", settings.prompt_chunk}};
+  const Json profile = {
+      {"format", kFormat}, {"version", kVersion}, {"processor", key.processor}, {"models", models}};
+  const std::string text = profile.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
+  file.write(0, std::as_bytes(std::span(text)));
+  file.commit();
+}
+
+}  // namespace kinglet::runtime

@@ -1,0 +1,45 @@
+// How a model uses the processor, and the profile file in which tuning keeps that for one device.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/cores.h"
+
+namespace kinglet::runtime {
+
+constexpr int kPassRows = 256;  // the most tokens in one pass
+constexpr int kLeastPromptChunk = 32;
+
+struct Placement {
+  int threads = 1;
+  std::vector<int> cpus{};  // for the calling thread too; empty: threads stay where they are
+
+  bool operator==(const Placement&) const = default;
+};
+
+struct Settings {
+  Placement decoding{};
+  Placement prompt{};
+  int prompt_chunk = kPassRows;
+
+  bool operator==(const Settings&) const = default;
+};
+
+Settings default_settings(int fast_cores);
+
+// What an entry of a profile is good for.
+struct ProfileKey {
+  std::string processor;
+  std::string model;
+};
+
+// None if the file is missing, is from another processor, lacks the model, or names a CPU outside `clusters`.
+std::optional<Settings> read_profile(const std::filesystem::path& path, const ProfileKey& key,
+                                     const std::vector<Cluster>& clusters);
+// Keeps the entries of other models on this processor. It refuses to replace a file that is no profile.
+void write_profile(const std::filesystem::path& path, const ProfileKey& key, const Settings& settings);
+
+}  // namespace kinglet::runtime
