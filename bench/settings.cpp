@@ -1,5 +1,5 @@
 // Every setting that tuning could choose, and more chunks, against the one in a profile. They take turns.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -82,12 +82,12 @@ std::vector<Cluster> clusters(const std::filesystem::path& tree, const std::vect
   return all;
 }
 
-// Sets, since the system may have turned some cores off.
+// The system may have turned some cores off, and then `cpuinfo` lacks them. So only its first one counts.
 std::string describe_processor(const std::filesystem::path& tree, const std::filesystem::path& cpuinfo) {
   std::set<std::string> facts;
   std::ifstream lines(cpuinfo);
-  for (std::string line; std::getline(lines, line);) {
-    if (line.starts_with("model name") || line.starts_with("CPU part") || line.starts_with("Hardware"))
+  for (std::string line; facts.empty() && std::getline(lines, line);) {
+    if (line.starts_with("model name") || line.starts_with("CPU part"))
       facts.insert(line.substr(std::min(line.find(':') + 2, line.size())));
   }
   int cpus = 0;

@@ -10,8 +10,12 @@ namespace kinglet::cli {
 namespace {
 
 std::atomic<bool> interrupt_seen = false;
+std::atomic<Reply*> running_reply = nullptr;
 
-void note_interrupt(int /*signal*/) { interrupt_seen = true; }
+void note_interrupt(int /*signal*/) {
+  interrupt_seen = true;
+  if (Reply* const reply = running_reply) reply->cancel();  // which only sets a flag
+}
 
 }  // namespace
 
@@ -22,6 +26,9 @@ CatchInterrupts::CatchInterrupts() {
 }
 
 CatchInterrupts::~CatchInterrupts() { sigaction(SIGINT, &previous_, nullptr); }
+
+CancelOnInterrupt::CancelOnInterrupt(Reply& reply) { running_reply = &reply; }
+CancelOnInterrupt::~CancelOnInterrupt() { running_reply = nullptr; }
 
 bool interrupted() { return interrupt_seen; }
 

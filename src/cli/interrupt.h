@@ -4,6 +4,8 @@
 #include <chrono>
 #include <csignal>
 
+#include "kinglet/reply.h"
+
 namespace kinglet::cli {
 
 // While one lives, Ctrl-C only sets interrupted() and breaks off a read that is waiting.
@@ -16,6 +18,15 @@ class CatchInterrupts {
 
  private:
   struct sigaction previous_{};
+};
+
+// While one lives, a Ctrl-C that is caught also cancels the reply, which may be asleep.
+class CancelOnInterrupt {
+ public:
+  explicit CancelOnInterrupt(Reply& reply);
+  CancelOnInterrupt(const CancelOnInterrupt&) = delete;
+  CancelOnInterrupt& operator=(const CancelOnInterrupt&) = delete;
+  ~CancelOnInterrupt();
 };
 
 bool interrupted();

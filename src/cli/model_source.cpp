@@ -4,6 +4,7 @@
 
 #include "base/budget.h"
 #include "base/error.h"
+#include "cli/cache_files.h"
 #include "cli/console.h"
 #include "cli/hub/fetch.h"
 #include "cli/hub/names.h"
@@ -27,15 +28,16 @@ ModelOptions options_of(const ModelRequest& request) {
   ModelOptions options = request.options;
   options.memory = 0;
   if (!request.profile) {
-    // With no folder for a cache, there is no profile either.
-    if (const Result<std::filesystem::path> path = guarded(default_profile)) options.profile = *path;
+    // A packed model runs even if there is no folder for a cache, or it is closed.
+    if (const Result<std::filesystem::path> path = guarded(default_profile); path && is_file(*path))
+      options.profile = *path;
   } else if (*request.profile != "off") {
     options.profile = *request.profile;
     if (!format::is_listed(options.profile))
       fail(ErrorCode::kNotFound, "\"{}\": no such file. `kinglet tune` writes a profile.", *request.profile);
   }
   // A fault in it must not pass for one in a cached pack, which would be made again.
-  if (!options.profile.empty()) runtime::read_profile(options.profile, {}, {});
+  if (!options.profile.empty()) runtime::read_profile(options.profile, {});
   if (request.openmp) {
     options.host_threads = openmp_threads();
     if (!options.host_threads) fail(ErrorCode::kUnsupported, "this build has no OpenMP. Leave out --openmp.");
@@ -94,7 +96,8 @@ Model open_model(const ModelRequest& request) {
          request.name, model.info().bits, *request.bits);
   }
   if (request.profile && *request.profile != "off" && !model.info().tuned)
-    print_note(*request.profile + " is not used: it is for another device or model, or threads are given.");
+    print_note(*request.profile +
+               " is not used: it is for another device, cores or model, or threads are given.");
   runtime::Access::engine(model)->pool().set_limit_unchecked(limit_from(request.options.memory));
   return model;
 }

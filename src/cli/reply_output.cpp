@@ -77,6 +77,7 @@ class EventPrinter {
 void print_reply(const Model& model, Reply& reply, bool json, FunctionRef<CacheStatus()> cache_status,
                  std::optional<bool> rebuilt) {
   const CatchInterrupts catching;
+  const CancelOnInterrupt cancelling(reply);
   ProgressBar bar("Reading the prompt");
   const Traffic before = model.traffic();
   EventPrinter printer;

@@ -1,6 +1,6 @@
 #include "cli/report.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "base/json_value.h"
 #include "cli/console.h"

@@ -66,12 +66,7 @@ Spell watch(Workload& workload, EnergyMeter* meter, double seconds, FunctionRef<
   do pass(reading);
   while (reading.seconds() < seconds - (meter != nullptr ? lead_in(seconds) : 0) ||
          workload.is_in_a_prompt());
-  const Spell spell = {workload.traffic().since(before), reading.seconds(), reading.joules()};
-  if (meter != nullptr && spell.joules == 0)
-    fail(ErrorCode::kUnsupported,
-         "the {} meter did not move in {:.2g} seconds of work. Measure for longer, or use another.",
-         meter->name(), spell.seconds);
-  return spell;
+  return {workload.traffic().since(before), reading.seconds(), reading.joules()};
 }
 
 double idle_watts(EnergyMeter& meter, double seconds, FunctionRef<void()> between) {
@@ -121,7 +116,12 @@ Result<EnergyUse> measure_energy(const Model& model, const EnergyOptions& option
         return false;
       };
       device::Workload workload(runtime::Access::engine(model), {phase, tokens}, tell_and_go_on);
-      return device::watch(workload, meter, options.seconds, tell);
+      const device::Spell spell = device::watch(workload, meter, options.seconds, tell);
+      if (meter != nullptr && spell.joules == 0)
+        fail(ErrorCode::kUnsupported,
+             "the {} meter did not move in {:.2g} seconds of work. Measure for longer, or use another.",
+             meter->name(), spell.seconds);
+      return spell;
     };
     const device::Spell decoding = watch(runtime::Phase::kDecoding, options.depth);
     const device::Spell prompt = watch(runtime::Phase::kPrompt, options.prompt);

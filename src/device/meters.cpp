@@ -75,14 +75,28 @@ std::vector<fs::path> batteries_in(const fs::path& folder) {
   return found;
 }
 
+// None if no charger says. A battery's own status is a poorer guide: some say "Not charging" with no cable,
+// and others "Discharging" on a weak one.
+std::optional<bool> is_plugged_in(const fs::path& folder) {
+  std::optional<bool> plugged;
+  for (const fs::path& supply : entries_of(folder)) {
+    const std::string type = word_if_any(supply / "type");
+    if (type != "Mains" && type != "Wireless" && !type.starts_with("USB")) continue;
+    if (const std::string online = word_if_any(supply / "online"); !online.empty())
+      plugged = plugged.value_or(false) || online != "0";
+  }
+  return plugged;
+}
+
 // Those that discharge, as one battery.
 BatteryReading read_batteries(const std::vector<fs::path>& batteries) {
+  const std::optional<bool> plugged = is_plugged_in(batteries[0].parent_path());
   BatteryReading all = {.charging = true};
   double power = 0;
   for (const fs::path& battery : batteries) {
     const std::string status = word_in(battery / "status");
-    if (status == "Charging") return {.charging = true};
-    if (status != "Discharging") continue;  // "Full" and "Not charging" mean that a cable bears the load
+    if (status == "Charging" || plugged.value_or(false)) return {.charging = true};
+    if (status != "Discharging" && !plugged.has_value()) continue;
     all = {.voltage = volts_of(number_in(battery / "voltage_now"))};
     power += fs::exists(battery / "power_now") && !fs::exists(battery / "current_now")
                  ? std::abs(number_in(battery / "power_now"))
@@ -138,7 +152,8 @@ double Drain::add(const BatteryReading& reading, double seconds) {
   if (reading.charging)
     fail(ErrorCode::kUnsupported,
          "the device is plugged in, so its battery's current means nothing. Unplug it.");
-  if (!std::isfinite(reading.current) || !std::isfinite(reading.voltage) || reading.voltage <= 0)
+  // Android gives the least integer for a current that it does not know.
+  if (!(std::abs(reading.current) < 1e8) || !std::isfinite(reading.voltage) || reading.voltage <= 0)
     fail(ErrorCode::kInvalidArgument, "a battery cannot have a current of {} at a voltage of {}",
          reading.current, reading.voltage);
   in_microamps_ = in_microamps_ || std::abs(reading.current) >= kMostMilliamps;

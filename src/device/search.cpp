@@ -79,7 +79,11 @@ Runner choose(Subject& subject, std::vector<Runner> runners, TuneGoal goal, doub
   const double each =
       metering / static_cast<double>(runners.size()) - 2 * runners[0].trial.tokens / (kLeastSpeed * best);
   if (runners.size() == 1 || each <= 0) return runners[0];
-  for (Runner& runner : runners) runner.joules = subject.joules_per_token(runner.trial, each);
+  for (Runner& runner : runners) {
+    const std::optional<double> joules = subject.joules_per_token(runner.trial, each);
+    if (!joules) return runners[0];
+    runner.joules = *joules;
+  }
   return std::ranges::min(runners, {}, &Runner::joules);
 }
 
@@ -120,8 +124,9 @@ Found search(Subject& subject, const std::vector<Candidate>& candidates, const T
     std::vector<Runner> runners;
     runners.reserve(candidates.size());
     for (const Candidate& candidate : candidates) runners.push_back({{phase, candidate, tokens}});
-    std::ranges::stable_sort(runners, {}, [&](const Runner& runner) {
-      return std::abs(runner.trial.candidate.placement.threads - likeliest_threads);
+    std::ranges::sort(runners, {}, [&](const Runner& runner) {
+      const Candidate& candidate = runner.trial.candidate;
+      return std::pair(std::abs(candidate.placement.threads - likeliest_threads), -candidate.core_speed);
     });
     const double now = subject.seconds_so_far();
     const double seconds = share * (options.seconds - now);

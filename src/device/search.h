@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "base/cores.h"
 #include "kinglet/energy.h"
 #include "runtime/ledger.h"
 #include "runtime/settings.h"
@@ -34,7 +35,8 @@ class Subject {
   virtual double seconds_so_far() const = 0;
   // None if that would take longer.
   virtual std::optional<PhaseTraffic> run(const Trial& trial, double most_seconds) = 0;
-  virtual double joules_per_token(const Trial& trial, double seconds) = 0;  // only with a meter
+  // Only with a meter. None if that is too coarse for so short a time.
+  virtual std::optional<double> joules_per_token(const Trial& trial, double seconds) = 0;
 };
 
 struct Found {

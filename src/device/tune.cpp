@@ -35,8 +35,9 @@ class RealSubject final : public Subject {
   }
 
   // With the idle power, which a quicker token saves too.
-  double joules_per_token(const Trial& trial, double seconds) override {
-    return watch(prepare(trial), options_.meter.get(), seconds, [this] { tell(); }).per_token(0.0).joules;
+  std::optional<double> joules_per_token(const Trial& trial, double seconds) override {
+    const Spell spell = watch(prepare(trial), options_.meter.get(), seconds, [this] { tell(); });
+    return spell.joules > 0 ? std::optional(spell.per_token(0.0).joules) : std::nullopt;
   }
 
  private:
@@ -76,7 +77,7 @@ Result<Tuning> tune(const Model& model, const std::filesystem::path& profile,
     if (profile.empty()) fail(ErrorCode::kInvalidArgument, "the profile's path is empty");
     // What would stop the saving shows before the long work.
     std::ignore = AtomicFile(profile);
-    runtime::read_profile(profile, {}, {});
+    runtime::read_profile(profile, {});
 
     const std::vector<device::Candidate> candidates = device::candidates_for(clusters());
     device::RealSubject subject(engine, device::most_threads(candidates), options);

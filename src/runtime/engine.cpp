@@ -114,7 +114,7 @@ Settings Engine::choose_settings(const ModelOptions& options) {
   check_thread_count(options.prompt_threads);
   const bool is_told = options.threads > 0 || options.prompt_threads > 0 || options.host_threads;
   std::optional<Settings> tuned;
-  if (!is_told && !options.profile.empty()) tuned = read_profile(options.profile, profile_key(), clusters());
+  if (!is_told && !options.profile.empty()) tuned = read_profile(options.profile, profile_key());
   Settings settings = tuned.value_or(default_settings(cores_.count));
   if (options.threads > 0) settings.decoding.threads = settings.prompt.threads = options.threads;
   if (options.prompt_threads > 0) settings.prompt.threads = options.prompt_threads;
@@ -124,9 +124,14 @@ Settings Engine::choose_settings(const ModelOptions& options) {
   return settings;
 }
 
+// What was best on the little cores of a background job says nothing of the others.
 ProfileKey Engine::profile_key() const {
-  return {describe_processor(),
-          fmt::format("{} {} {} {}", info_.checkpoint, info_.bits, info_.file_bytes, info_.kernels)};
+  std::string model =
+      fmt::format("{} {} {} {} on", info_.checkpoint, info_.bits, info_.file_bytes, info_.kernels);
+  for (const Cluster& cluster : clusters()) {
+    for (const int cpu : cluster.cpus) model += fmt::format(" {}", cpu);
+  }
+  return {describe_processor(), model};
 }
 
 void Engine::use(const Settings& settings) {

@@ -123,19 +123,23 @@ void Generation::check(const Engine& engine, const PausedReply& reply, std::span
     fail(ErrorCode::kInvalidArgument, "the reply's text does not fit its tokens");
 }
 
+// A cancel ends the wait, so that the app soon hears of it.
 void Generation::await_first_due(std::size_t count, At at) {
+  std::size_t wanted_before = 0;
   sleep_until([&] {
-    std::optional<Cadence::Time> first;
+    Cadence::Time first = Cadence::Time::max();
     Engine* engine = nullptr;
+    std::size_t wanted = 0;
     for (std::size_t index = 0; index < count; ++index) {
-      Generation& reply = at(index);
+      const Generation& reply = at(index);
       if (!reply.is_wanted()) continue;
+      ++wanted;
       engine = &reply.sequence().engine();
-      const Cadence::Time due = std::max(reply.cadence_.due(), engine->ledger().rested_at());
-      first = std::min(first.value_or(due), due);
+      first = std::min(first, std::max(reply.cadence_.due(), engine->ledger().rested_at()));
     }
-    if (engine != nullptr && first > Cadence::Clock::now()) engine->workers().expect_a_pause();
-    return first.value_or(Cadence::Time());
+    if (engine == nullptr || std::exchange(wanted_before, wanted) > wanted) return Cadence::Time();
+    if (first > Cadence::Clock::now()) engine->workers().expect_a_pause();
+    return first;
   });
 }
 

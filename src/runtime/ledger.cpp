@@ -7,6 +7,8 @@
 namespace kinglet {
 namespace {
 
+constexpr double kLongestRest = 15;  // a pass in which the app was suspended seems to have taken hours
+
 constexpr Work PhaseTraffic::* kParts[] = {&PhaseTraffic::weights, &PhaseTraffic::cache,
                                            &PhaseTraffic::adapters, &PhaseTraffic::draft};
 
@@ -33,7 +35,7 @@ void Ledger::close(Phase phase, Cadence::Time began, Cadence::Time ended, int th
   sum.tokens += turn.tokens;
   sum.seconds += seconds;
   sum.thread_seconds += seconds * threads;
-  if (duty_ < 1) rest_.charge(began, seconds / duty_);
+  if (duty_ < 1) rest_.charge(began, std::min(seconds / duty_, seconds + kLongestRest));
 }
 
 Traffic Ledger::traffic() const {

@@ -69,24 +69,15 @@ Settings default_settings(int fast_cores) {
   return {{std::min(fast_cores, kMostDecodingThreads)}, {std::min(fast_cores, kMostPromptThreads)}};
 }
 
-std::optional<Settings> read_profile(const std::filesystem::path& path, const ProfileKey& key,
-                                     const std::vector<Cluster>& clusters) {
-  const auto is_allowed = [&](int cpu) {
-    return std::ranges::any_of(
-        clusters, [&](const Cluster& cluster) { return std::ranges::count(cluster.cpus, cpu) > 0; });
-  };
+std::optional<Settings> read_profile(const std::filesystem::path& path, const ProfileKey& key) {
   return with_remedy([&]() -> std::optional<Settings> {
     const Json models = models_in(path, key.processor);
     if (!models.contains(key.model)) return std::nullopt;
     const Json& entry = models[key.model];
     const std::string file = path.string();
-    Settings settings = {
-        placement_from(field(entry, "decoding"), file), placement_from(field(entry, "prompt"), file),
-        whole(field(entry, "prompt_chunk"), "prompt_chunk", kLeastPromptChunk, kPassRows, file)};
-    if (!std::ranges::all_of(settings.decoding.cpus, is_allowed) ||
-        !std::ranges::all_of(settings.prompt.cpus, is_allowed))
-      return std::nullopt;
-    return settings;
+    return Settings{placement_from(field(entry, "decoding"), file),
+                    placement_from(field(entry, "prompt"), file),
+                    whole(field(entry, "prompt_chunk"), "prompt_chunk", kLeastPromptChunk, kPassRows, file)};
   });
 }
 

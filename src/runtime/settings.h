@@ -6,8 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "base/cores.h"
-
 namespace kinglet::runtime {
 
 constexpr int kPassRows = 256;  // the most tokens in one pass
@@ -33,12 +31,11 @@ Settings default_settings(int fast_cores);
 // What an entry of a profile is good for.
 struct ProfileKey {
   std::string processor;
-  std::string model;
+  std::string model;  // with its kernels, and the CPUs that the app may use
 };
 
-// None if the file is missing, is from another processor, lacks the model, or names a CPU outside `clusters`.
-std::optional<Settings> read_profile(const std::filesystem::path& path, const ProfileKey& key,
-                                     const std::vector<Cluster>& clusters);
+// None if the file is missing, is from another processor, or lacks the model.
+std::optional<Settings> read_profile(const std::filesystem::path& path, const ProfileKey& key);
 // Keeps the entries of other models on this processor. It refuses to replace a file that is no profile.
 void write_profile(const std::filesystem::path& path, const ProfileKey& key, const Settings& settings);
 

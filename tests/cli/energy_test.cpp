@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include "base/json_value.h"
 #include "program.h"
 #include "support/sysfs.h"
@@ -53,6 +55,15 @@ TEST_F(EnergyCommands, LaterRunsUseWhatTuneSaved) {
   EXPECT_TRUE(refused(run({"info", model_, "--profile", file("cut.json", "{")}), "tune again"));
   EXPECT_GT(run_json({"generate", model_, "-p", "a", "--max-tokens", "2", "--pace", "500"})["bytes_read"],
             100'000);
+}
+
+TEST_F(EnergyCommands, CtrlCWakesAPacedReply) {
+  Process process({"generate", model_, "-p", "a", "--temperature", "0", "--pace", "0.01"}, STDIN_FILENO);
+  process.await_output();
+  process.interrupt();
+  const Outcome outcome = process.finish();
+  EXPECT_EQ(outcome.status, 130);
+  EXPECT_EQ(outcome.out, run({"generate", model_, "-p", "a", "--temperature", "0", "--max-tokens", "1"}).out);
 }
 
 }  // namespace

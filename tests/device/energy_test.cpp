@@ -32,14 +32,14 @@ EnergyOptions briefly(std::function<double()> read = {}) {
 // Three sizes of model at three widths on one to four threads, in both phases.
 std::vector<device::Observation> observations(const ByTerm& truth, double noise, unsigned seed) {
   std::mt19937 random(seed);
-  std::normal_distribution<double> normal(1, noise);
+  std::normal_distribution<double> normal;
   std::vector<device::Observation> all;
   for (const double weights : {135e6, 360e6, 1700e6}) {
     for (const double bytes : {0.6 * weights, 0.8 * weights, 1.05 * weights}) {
       for (const double threads : {1, 2, 3, 4}) {
         for (const ByTerm& amounts : {ByTerm{threads * bytes / std::min(threads * 9e9, 18e9), bytes, weights},
                                       ByTerm{weights / 40e9, bytes / 256, weights}})
-          all.push_back({amounts, normal(random) *
+          all.push_back({amounts, (1 + noise * normal(random)) *
                                       std::inner_product(truth.begin(), truth.end(), amounts.begin(), 0.0)});
       }
     }

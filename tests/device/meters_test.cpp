@@ -60,6 +60,17 @@ TEST(Battery, RefusesWhilePluggedInAndThenGoesOn) {
   }
 }
 
+TEST(Battery, BelievesTheChargerOverItsOwnStatus) {
+  const Sysfs sysfs;
+  sysfs.battery("battery", "Not charging", 500, 4000);
+  sysfs.put("class/power_supply/usb/type", "USB_PD");
+  sysfs.put("class/power_supply/usb/online", 0);
+  EXPECT_TRUE(draws(sysfs, 2));
+  sysfs.battery("battery", "Discharging", 500, 4000);
+  sysfs.put("class/power_supply/usb/online", 1);
+  EXPECT_TRUE(fails(EnergyMeter::battery(sysfs.path()), ErrorCode::kUnsupported, "plugged in"));
+}
+
 TEST(Battery, SumsPowerAndKeepsItsUnitThroughAQuietSpell) {
   device::Drain drain;
   EXPECT_EQ(drain.add({-1'000'000, 4000}, 7), 0);
@@ -68,6 +79,8 @@ TEST(Battery, SumsPowerAndKeepsItsUnitThroughAQuietSpell) {
   EXPECT_NEAR(drain.add({-5000, 4000}, 19) - before, 0.2, 1e-9);
   EXPECT_TRUE(throws([&] { drain.add({1, 0}, 20); }, ErrorCode::kInvalidArgument, "voltage of 0"));
   EXPECT_TRUE(throws([&] { drain.add({NAN, 4}, 20); }, ErrorCode::kInvalidArgument, "nan"));
+  EXPECT_TRUE(
+      throws([&] { drain.add({INT32_MIN, 4}, 20); }, ErrorCode::kInvalidArgument, "current of -2147483648"));
 }
 
 TEST(Rapl, AddsPackagesAndMemoryAcrossAWrap) {

@@ -125,7 +125,7 @@ TEST(Pace, SlowsAReplyWithOrWithoutGuessesAndChangesNoToken) {
     EXPECT_TRUE(fails(plain.generate(prompt, {.pace = pace}), ErrorCode::kInvalidArgument, "pace"));
 }
 
-TEST(Pace, ASlowReplyHoldsUpNoOtherSurvivesSavingAndWakesToBeCancelled) {
+TEST(Pace, ASlowReplyHoldsUpNoOtherSurvivesSavingAndWakesForOtherThreadsCancels) {
   const Model model = open_model("tiny", "8");
   Session slow = unwrap(Session::create(model));
   Session quick = unwrap(Session::create(model));
@@ -142,8 +142,10 @@ TEST(Pace, ASlowReplyHoldsUpNoOtherSurvivesSavingAndWakesToBeCancelled) {
     std::this_thread::sleep_for(std::chrono::milliseconds(30));
     resumed.cancel();
   });
-  drain(resumed);
+  unwrap(Reply::step(std::array{&resumed, &paced}));
   canceller.join();
+  drain(resumed);
+  EXPECT_EQ(paced.tokens().size(), 1);
   EXPECT_EQ(resumed.finish_reason(), FinishReason::kCancelled);
   EXPECT_EQ(resumed.tokens().size(), tokens);
 }
@@ -164,6 +166,24 @@ TEST(Thermal, WorkEarnsARestUntilTheDeviceCools) {
   ledger.set_thermal(Thermal::kFair);
   EXPECT_EQ(ledger.rested_at(), at(0));
   EXPECT_EQ(ledger.traffic().prompt.thread_seconds, 6);
+  work(20, 4000);  // suspended
+  EXPECT_EQ(ledger.rested_at(), at(4015));
+}
+
+TEST(Thermal, OtherThreadsMayReportHeatAndReadTheCounters) {
+  const Model model = open_model("tiny", "8");
+  Session session = unwrap(Session::create(model));
+  std::atomic<bool> done = false;
+  std::thread watcher([&] {
+    for (std::uint64_t last = 0; !done; std::this_thread::yield()) {
+      EXPECT_TRUE(model.set_thermal(static_cast<Thermal>(last % 4)));
+      const std::uint64_t tokens = model.traffic().decoding.tokens;
+      EXPECT_LE(std::exchange(last, tokens), tokens);
+    }
+  });
+  EXPECT_EQ(tokens_of(session.generate(random_tokens(5), kBrief)).size(), kBrief.max_tokens);
+  done = true;
+  watcher.join();
 }
 
 TEST(Thermal, SessionsAndRepliesRest) {

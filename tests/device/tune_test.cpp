@@ -50,7 +50,7 @@ class Phone final : public device::Subject {
   }
 
   // Here the prime core is the frugal one, which only a meter can tell.
-  double joules_per_token(const Trial& trial, double seconds) override {
+  std::optional<double> joules_per_token(const Trial& trial, double seconds) override {
     clock_ += seconds;
     return (trial.candidate.placement.cpus.back() == 7 ? 1 : 2) * trial.candidate.placement.threads /
            rate(trial);
@@ -156,7 +156,7 @@ TEST_F(Profile, TuningWritesOneThatLaterRunsUse) {
   EXPECT_EQ(engine_of(later).settings().prompt_chunk, tuning.prompt_chunk);
 }
 
-TEST_F(Profile, ItsCoresAndChunkChangeNoOutputAndTheCallerGetsItsCoresBack) {
+TEST_F(Profile, ItsThreadsCoresAndChunkChangeNoOutputAndTheCallerGetsItsCoresBack) {
   const std::vector<Cluster> before = clusters();
   std::vector<int> one = before[0].cpus;
   one.resize(std::min<std::size_t>(one.size(), 1));
@@ -186,7 +186,15 @@ TEST_F(Profile, OneFromAnotherDeviceIsIgnored) {
   write({{3}, {3}});
   patch({{"processor", "8 CPUs, 0xd46"}});
   EXPECT_FALSE(unwrap(open()).info().tuned);
-  write({{3, {1023}}, {3}});
+}
+
+TEST_F(Profile, OneMadeOnOtherCoresIsIgnored) {
+  runtime::ProfileKey key = engine_of(open_model("tiny", "8")).profile_key();
+  for (const Cluster& cluster : clusters()) {
+    for (const int cpu : cluster.cpus) EXPECT_THAT(key.model, ::testing::HasSubstr(fmt::format(" {}", cpu)));
+  }
+  key.model += " 1023";
+  runtime::write_profile(path_, key, {{3}, {3}});
   EXPECT_FALSE(unwrap(open()).info().tuned);
 }
 
@@ -197,7 +205,7 @@ TEST_F(Profile, ADeviceIsKnownByItsCoresWhicheverAreOn) {
     return describe_processor(tree.path(), tree / "cpuinfo");
   };
   tree.put("cpu0/cpu_capacity", 1024);
-  const std::string own = describe("CPU part\t: 0xd46\nBogoMIPS\t: 38\nCPU part\t: 0xd46");
+  const std::string own = describe("CPU part\t: 0xd46\nBogoMIPS\t: 38\nCPU part\t: 0xd4e");
   EXPECT_EQ(describe("CPU part\t: 0xd46\nBogoMIPS\t: 39"), own);
   EXPECT_NE(describe("CPU part\t: 0xd05"), own);
   tree.put("cpu0/cpu_capacity", 900);

@@ -197,7 +197,7 @@ Target device_files() {
         as_file("class/power_supply/battery/status", "Discharging");
         as_file("class/power_supply/battery/current_now", input);
         as_file("class/power_supply/battery/voltage_now", input);
-        try_all({[&] { runtime::read_profile(as_file("profile.json", input), {"p", "m"}, {{1, {0}}}); },
+        try_all({[&] { runtime::read_profile(as_file("profile.json", input), {"p", "m"}); },
                  [] { unwrap(EnergyMeter::battery(scratch(""))); }});
       }};
 }
