@@ -58,6 +58,18 @@ need_benchmark_library() {
   if is_macos; then brew_install google-benchmark; else apt_install libbenchmark-dev; fi
 }
 
+# Sets CLANG_CXX to the compiler whose precompiled headers clang-tidy can read.
+# shellcheck disable=SC2034
+need_clang() {
+  if is_macos; then
+    need_llvm_tool clang++
+    CLANG_CXX=$LLVM_TOOL
+  else
+    apt_install clang-22 libomp-22-dev
+    CLANG_CXX=clang++-22
+  fi
+}
+
 need_sanitizers() { apt_install clang-22 llvm-22 libclang-rt-22-dev; }
 
 need_libcxx() { apt_install clang-22 lld-22 llvm-22 libc++-22-dev libc++abi-22-dev; }

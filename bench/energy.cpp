@@ -74,4 +74,4 @@ void measure(std::span<char*> arguments) {
 }  // namespace
 }  // namespace kinglet::bench
 
-int main(int argc, char** argv) { return kinglet::bench::run_program(argc, argv, &kinglet::bench::measure); }
+int main(int argc, char** argv) { return kinglet::bench::run_program(argc, argv, kinglet::bench::measure); }

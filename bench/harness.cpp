@@ -38,7 +38,7 @@ int whole_in(std::string_view flag, int least, int most) {
   return number;
 }
 
-int run_program(int argc, char** argv, FunctionRef<void(std::span<char*>)> body) {
+int run_program(int argc, char** argv, const std::function<void(std::span<char*>)>& body) {
   const Result<void> result = guarded([&] { body({argv + 1, argv + argc}); });
   if (!result) fmt::print(stderr, "error: {}\n", result.error().message());
   return result ? 0 : 1;

@@ -3,10 +3,10 @@
 
 #include <benchmark/benchmark.h>
 
+#include <functional>
 #include <span>
 #include <string_view>
 
-#include "base/function_ref.h"
 #include "kernels/kernels.h"
 
 namespace kinglet::bench {
@@ -17,7 +17,7 @@ struct Setting {
 };
 
 // A whole main(). `body` gets the arguments after the program's name, and a Failure becomes one line.
-int run_program(int argc, char** argv, FunctionRef<void(std::span<char*> arguments)> body);
+int run_program(int argc, char** argv, const std::function<void(std::span<char*> arguments)>& body);
 
 // Takes --kernels=NAME and --threads=N beside Google Benchmark's own flags.
 int run(int argc, char** argv, void (*register_all)(const Setting& setting));
