@@ -18,7 +18,7 @@ STORY = "Tell me a long story."
 
 class Counter:
     def __init__(self, arguments: argparse.Namespace, folder: Path) -> None:
-        self.chat = [arguments.program, "chat", arguments.model, "--json", "--temperature", "0"]
+        self.chat = [arguments.program.resolve(), "chat", arguments.model, "--json", "--temperature", "0"]
         self.chat += ["--threads", "1", "--kernels", "avx2"]
         self.cache = f"--LL={arguments.cache_mb << 20},16,{LINE_BYTES}"
         self.folder = folder
