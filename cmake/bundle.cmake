@@ -5,6 +5,28 @@ set(bundle_archive "${bundle_folder}/libkinglet.a")
 set(bundle_object "${bundle_folder}/kinglet.o")
 set(bundle_symbols "${bundle_folder}/visible.txt")
 
+# What reads files, writes prompts and keeps the books takes little of the time, and most of the space.
+set(cold_patterns
+    "adapter/(adapter_file|base_model|gguf_reader|name_pattern|numbers|peft_.*|read_adapter)"
+    "base/(budget|cores|error|file|json)"
+    "(bindings/c|device|models|text/jinja)/.*"
+    "cache/cache_file"
+    "draft/draft_file"
+    "format/(container|hub_file|model_file|model_folder|named_tensors|safetensors_writer|gguf/(dialect|file|model))"
+    "graph/plan"
+    "pack/(calibration_text|checkpoint_name|mergeable|origin|pack|widths|careful/(recipe|text|work_folder))"
+    "runtime/(adapter|chat|conversation|engine|memory_pool|model|open_.*|saving|sequence_(cache|shape)|session|settings|state_file|transcript)"
+    "text/(chat_template|gguf_vocabulary|prompt_writer|tokenizer_(compiler|spec)|schema/(grammar|keywords|schema_reader))"
+    "train/(checkpoint|corpus|placement|run|schedule|trainer)")
+if(CMAKE_BUILD_TYPE STREQUAL "Release" OR CMAKE_CONFIGURATION_TYPES)
+  foreach(pattern IN LISTS cold_patterns)
+    get_target_property(cold_sources kinglet SOURCES)
+    list(FILTER cold_sources INCLUDE REGEX "^src/${pattern}\\.cpp$")
+    set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-Os>"
+                                                           SKIP_PRECOMPILE_HEADERS ON)
+  endforeach()
+endif()
+
 set(bundled_files "")
 foreach(library PCRE2::8BIT utf8proc::utf8proc xxHash::xxhash)
   get_target_property(type ${library} TYPE)
@@ -32,8 +54,9 @@ if(APPLE)
 else()
   file(CONFIGURE OUTPUT "${bundle_symbols}" CONTENT "kinglet_*\n_ZN7kinglet*\n_ZNK7kinglet*\n")
   # The app's linker would drop a group that it has a copy of, and with it what is now local in there.
+  # Without --unique, each file's copy of a local function would join one section, which is kept or dropped whole.
   set(join_objects
-      COMMAND ${CMAKE_LINKER} -r --whole-archive $<TARGET_FILE:kinglet> --no-whole-archive ${bundled_files}
+      COMMAND ${CMAKE_LINKER} -r --unique --whole-archive $<TARGET_FILE:kinglet> --no-whole-archive ${bundled_files}
               -o "${bundle_object}"
       COMMAND ${CMAKE_OBJCOPY} --remove-section=.group --wildcard "--keep-global-symbols=${bundle_symbols}"
               "${bundle_object}")
