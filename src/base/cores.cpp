@@ -1,11 +1,15 @@
 #include "base/cores.h"
 
 #include <algorithm>
-#include <fstream>
+#include <charconv>
+#include <cstdio>
 #include <map>
+#include <memory>
 #include <set>
 #include <string>
 #include <thread>
+
+#include "base/split.h"
 
 #ifdef __APPLE__
 #include <pthread.h>
@@ -20,10 +24,20 @@ namespace {
 constexpr const char* kCapacity = "cpu_capacity";
 constexpr const char* kClock = "cpufreq/cpuinfo_max_freq";
 
+// Nothing if the system hides the file. Making all of /proc/cpuinfo would take it long.
+std::string start_of(const std::filesystem::path& path) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
+  std::string text(4096, '\0');
+  text.resize(file ? std::fread(text.data(), 1, text.size(), file.get()) : 0);
+  return text;
+}
+
 // The file's first number, or `otherwise`.
 long long number_in(const std::filesystem::path& tree, int cpu, const char* name, long long otherwise) {
-  long long number = 0;
-  return std::ifstream(tree / ("cpu" + std::to_string(cpu)) / name) >> number ? number : otherwise;
+  const std::string text = start_of(tree / ("cpu" + std::to_string(cpu)) / name);
+  long long number = otherwise;
+  std::from_chars(text.data(), text.data() + text.size(), number);
+  return number;
 }
 
 // The slowest cluster is little if it is below `share` of the fastest. Middle cores always stay.
@@ -85,10 +99,11 @@ std::vector<Cluster> clusters(const std::filesystem::path& tree, const std::vect
 // The system may have turned some cores off, and then `cpuinfo` lacks them. So only its first one counts.
 std::string describe_processor(const std::filesystem::path& tree, const std::filesystem::path& cpuinfo) {
   std::set<std::string> facts;
-  std::ifstream lines(cpuinfo);
-  for (std::string line; facts.empty() && std::getline(lines, line);) {
+  const std::string start = start_of(cpuinfo);
+  for (std::string_view lines = start; facts.empty() && !lines.empty();) {
+    const std::string_view line = take_until(lines, '\n');
     if (line.starts_with("model name") || line.starts_with("CPU part"))
-      facts.insert(line.substr(std::min(line.find(':') + 2, line.size())));
+      facts.emplace(line.substr(std::min(line.find(':') + 2, line.size())));
   }
   int cpus = 0;
   for (std::error_code ignored; std::filesystem::exists(tree / ("cpu" + std::to_string(cpus)), ignored);

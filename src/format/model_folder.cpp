@@ -4,10 +4,10 @@
 #include <array>
 #include <limits>
 #include <set>
-#include <sstream>
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "base/split.h"
 #include "format/hub_file.h"
 
 namespace kinglet::format {
@@ -142,17 +142,18 @@ std::string read_licence(const fs::path& folder) {
   const Result<std::string> card =
       guarded([&] { return read_text(folder / "README.md", kMaxJsonFileBytes); });
   if (!card) return "";
-  std::istringstream lines(std::string(without(*card, " \n")));
+  std::string_view lines = without(*card, " \n");
   std::map<std::string, std::string, std::less<>> fields;
-  std::string line;
-  if (!std::getline(lines, line) || without(line, " ") != "---") return "";
-  for (std::string key; std::getline(lines, line) && without(line, " ") != "---";) {
+  if (without(take_until(lines, '\n'), " ") != "---") return "";
+  for (std::string key; !lines.empty();) {
+    std::string_view line = take_until(lines, '\n');
+    if (without(line, " ") == "---") break;
     line = line.substr(0, line.find(" #"));
     if (const std::size_t colon = line.find(':'); without(line, " ").starts_with("- ")) {
       fields[key] += (fields[key].empty() ? "" : ", ") + std::string(without(line, " -\"'"));
     } else if (colon != std::string::npos) {
       key = line.substr(0, colon);
-      fields[key] = without(std::string_view(line).substr(colon + 1), " \t\"'[]");
+      fields[key] = without(line.substr(colon + 1), " \t\"'[]");
     }
   }
   return fields[fields["license_name"].empty() ? "license" : "license_name"].substr(0, kMaxLicenceBytes);

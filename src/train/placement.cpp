@@ -4,10 +4,10 @@
 
 #include <map>
 #include <set>
-#include <sstream>
 
 #include "adapter/base_model.h"
 #include "base/error.h"
+#include "base/split.h"
 
 namespace kinglet::train {
 namespace {
@@ -27,8 +27,10 @@ std::vector<graph::WeightId> placed_weights(const graph::Graph& graph, const std
     choices[last_part(module.name)].push_back(module.weight);
   }
   std::set<graph::WeightId> placed;
-  std::istringstream words(placement + ',');
-  for (std::string word; std::getline(words >> std::ws, word, ',');) {
+  const std::string list = placement + ',';
+  for (std::string_view words = list; !words.empty();) {
+    words.remove_prefix(words.find_first_not_of(" \t\r\n"));
+    const std::string word(take_until(words, ','));
     const auto choice = choices.find(word);
     if (choice == choices.end()) {
       std::vector<std::string> names;

@@ -58,6 +58,13 @@ void on_small_stack(void (*body)()) {
   pthread_attr_destroy(&attributes);
 }
 
+TEST(Jinja, ReadsAFloatOnlyIfItIsWhole) {
+  for (const char* text : {"", ".", "-", "1e", "1e+", "e1", "1-2", "1e999"})
+    EXPECT_EQ(run("{{ (m | float(7)) == 7 }}", text), "True") << text;
+  for (const char* text : {"+.5", "0.50", "5.e-1", "50E-2"})
+    EXPECT_EQ(run("{{ (m | float) == 0.5 }}", text), "True") << text;
+}
+
 TEST(Jinja, RendersAsTransformersDoes) {
   const auto rows = testing::read_template_table("snippets.tsv");
   ASSERT_GT(rows.size(), 100U);

@@ -1,8 +1,14 @@
 #include "text/jinja/string_ops.h"
 
 #include <charconv>
+#include <clocale>
 #include <cmath>
-#include <sstream>
+#include <cstdlib>
+#include <new>
+
+#ifdef __APPLE__
+#include <xlocale.h>
+#endif
 
 #include "text/jinja/unicode.h"
 
@@ -188,11 +194,14 @@ std::optional<std::int64_t> parse_integer(std::string_view text, int base) {
 
 // Apple's library has no std::from_chars for floats.
 std::optional<double> parse_float(std::string_view text) {
-  if (text.find_first_not_of("0123456789+-.eE") != kNowhere) return std::nullopt;
-  std::istringstream stream{std::string(text)};
-  stream.imbue(std::locale::classic());
-  double number = 0;
-  if (!(stream >> number) || !stream.eof() || !std::isfinite(number)) return std::nullopt;
+  if (text.empty() || text.find_first_not_of("0123456789+-.eE") != kNowhere) return std::nullopt;
+  const std::string ended(text);
+  auto* const plain = newlocale(LC_ALL_MASK, "C", nullptr);
+  if (plain == nullptr) throw std::bad_alloc();
+  char* end = nullptr;
+  const double number = strtod_l(ended.c_str(), &end, plain);
+  freelocale(plain);
+  if (*end != '\0' || !std::isfinite(number)) return std::nullopt;
   return number;
 }
 
