@@ -62,7 +62,8 @@ TEST_F(Quality, DistillsAndKeepsTheCheckpointsName) {
   const Json student = run_json({"pack", model_, "-o", path("student")});
   const Json result = run_json({"distill", path("student"), "--teacher", model_, "--data", text(), "-o",
                                 path("better"), "--steps", "20", "--rate", "5"});
-  EXPECT_LT(result["held_out_after"], result["held_out_before"]);
+  EXPECT_LT(result["held_out_matched"], 0.8 * result["held_out_before"].get<double>());
+  EXPECT_LT(result["held_out_after"], result["held_out_matched"]);
   EXPECT_GT(result["tokens_per_s"], 0);
   EXPECT_NEAR(result["bytes"], student["bytes"], 128);
   EXPECT_EQ(run_json({"info", path("better")})["checkpoint"], run_json({"info", model_})["checkpoint"]);
@@ -79,6 +80,26 @@ TEST_F(Quality, DistillsAndKeepsTheCheckpointsName) {
       run({"distill", path("student"), "--teacher", path("student"), "--data", text(), "-o", path("x")}),
       "nothing to learn"));
   EXPECT_FALSE(std::filesystem::exists(path("x.work")));
+}
+
+TEST_F(Quality, MatchesLayersOnceAndKeepsTheWidths) {
+  const auto distill = [&](const std::string& student, const std::string& teacher) {
+    // So few steps may do no better, which prints a note.
+    return Json::parse(run({"distill", path(student), "--teacher", teacher, "--data", text(), "-o",
+                            path(student + "+"), "--steps", "3", "--json"})
+                           .out);
+  };
+  const Json mixed = run_json({"pack", model_, "-o", path("mixed"), "--size", "110kB"});
+  run_json({"pack", model_, "-o", path("8"), "--bits", "8"});
+  const Json matched = distill("mixed", path("8"));
+  EXPECT_LT(matched["held_out_matched"], matched["held_out_before"]);
+  EXPECT_NEAR(matched["bytes"], mixed["bytes"], 128);
+
+  run_json({"pack", model_, "-o", path("good"), "--effort", "good", "--data", text()});
+  run_json({"pack", model_, "-o", path("4")});
+  run_json({"pack", model_, "-o", path("6"), "--bits", "6"});
+  for (const Json& result : {distill("mixed+", model_), distill("good", model_), distill("4", path("6"))})
+    EXPECT_EQ(result["held_out_matched"], result["held_out_before"]);
 }
 
 TEST_F(Quality, ScoresOnlyTheRepliesOfChats) {

@@ -1,6 +1,8 @@
 #include <numeric>
+#include <set>
 
 #include "fidelity.h"
+#include "pack/careful/text.h"
 #include "pack/distill/distillation.h"
 #include "runtime/access.h"
 #include "support/numbers.h"
@@ -81,6 +83,21 @@ TEST(Whitener, FlattensALargeDirectionAndLeavesSmallOnes) {
   const auto count = static_cast<double>(rows.size());
   EXPECT_NEAR(std::accumulate(rows.begin(), rows.end(), 0.0) / count, 1 / std::sqrt(kWidth), 0.04);
   EXPECT_NEAR(std::inner_product(rows.begin(), rows.end(), rows.begin(), 0.0) / count, 1, 0.1);
+}
+
+TEST(MatchingLayers, SeesAllButWhatIsHeldOut) {
+  constexpr int kLength = 8;
+  packing::Windows all(40, std::vector<Token>(kLength));
+  for (std::size_t index = 0; index < all.size(); ++index)
+    std::ranges::fill(all[index], static_cast<Token>(index));
+  const train::Corpus corpus = packing::corpus_of(all);
+  std::multiset<Token> seen;
+  for (const std::vector<Token>& window : packing::draw_trained_windows(corpus, kLength, SIZE_MAX))
+    seen.insert(window.begin(), window.end());
+  for (const train::Batch& batch : train::Schedule(corpus, 2 * kLength, 0, 7).held_out(0))
+    seen.insert(batch.tokens.begin(), batch.tokens.end());
+  for (const std::vector<Token>& window : all) EXPECT_EQ(seen.count(window.front()), kLength);
+  EXPECT_EQ(packing::draw_trained_windows(corpus, kLength, 20).size(), 3);
 }
 
 class Distilling : public ::testing::Test {

@@ -5,6 +5,7 @@
 #include "cli/progress_bar.h"
 #include "cli/report.h"
 #include "cli/training_files.h"
+#include "pack/careful/recipe.h"
 #include "pack/distill/distillation.h"
 #include "runtime/access.h"
 
@@ -15,6 +16,50 @@ using packing::Distillation;
 using packing::Source;
 
 constexpr double kNoDifference = 1e-7;  // in KL
+
+using Engine = std::shared_ptr<runtime::Engine>;
+
+void refuse_if_alike(double kl, const packing::WorkFolder& work) {
+  if (!(kl < kNoDifference)) return;
+  work.remove();
+  fail(ErrorCode::kInvalidArgument,
+       "the student predicts just as the teacher does, which runs at 8 bits unless it is a packed file. "
+       "There is nothing to learn.");
+}
+
+void stop_if_interrupted(ProgressBar& bar) {
+  if (!interrupted()) return;
+  bar.erase();
+  print_note("the same command goes on from here");
+  fail_if_interrupted();
+}
+
+bool is_rounded_to_nearest(const runtime::Engine& model) {
+  const std::vector<format::History::Step>& steps = model.description().history.steps;
+  return !steps.empty() && steps.back().command == "pack" &&
+         std::ranges::count(steps.back().options, "--effort") == 0;
+}
+
+bool can_match_layers(const runtime::Engine& student, const runtime::Engine& teacher) {
+  return is_rounded_to_nearest(student) && student.info().checkpoint == teacher.info().checkpoint &&
+         (teacher.info().bits == "8" || teacher.info().bits == "f32");
+}
+
+// A matrix's own error is lost in the noise of all others' by the time it reaches the logits. So matching
+// each layer's output first gains more in minutes than gradients do in hours.
+Engine match_layers(const Arguments& arguments, const runtime::Engine& student, const train::Corpus& corpus) {
+  const packing::Origin origin(
+      source_folder(arguments.teacher, Needs::kEverything).value_or(arguments.teacher),
+      {.threads = student.info().prompt_threads});
+  const CatchInterrupts catching;
+  ProgressBar bar("Matching layers");
+  const packing::Piece matched =
+      packing::round_again(origin, student, corpus, arguments.output, [&](double done) {
+        bar.show(done);
+        stop_if_interrupted(bar);
+      });
+  return runtime::Access::engine(open_beside(arguments.model, matched.file().name(), "8"));
+}
 
 // The weights that the student was rounded from, as far as either model's name leads to them.
 std::optional<Source> find_floats(const Arguments& arguments, const runtime::Engine& student,
@@ -50,35 +95,38 @@ format::ModelDescription describe(const Arguments& arguments, const runtime::Eng
 int run_distill(const Arguments& arguments) {
   check_outputs(arguments, {arguments.output});
   const TrainingFiles files = read_training_files(arguments.data_files);
-  const std::shared_ptr<runtime::Engine> student = runtime::Access::engine(open_model(arguments.model));
+  const Engine student = runtime::Access::engine(open_model(arguments.model));
   // At 8 bits a teacher predicts all but the same as in floats, and four times as fast.
-  const std::shared_ptr<runtime::Engine> teacher = runtime::Access::engine(
+  const Engine teacher = runtime::Access::engine(
       about("--teacher", [&] { return open_beside(arguments.model, arguments.teacher, "8"); }));
   Distillation::check(*student, *teacher);
-  const std::optional<Source> floats = find_floats(arguments, *student, *teacher);
   train::Corpus corpus =
       train::read_corpus(*student, files.data, Distillation::longest_sequence(*student, *teacher));
 
   packing::WorkFolder work(arguments.output);
+  Engine start = student;
+  std::optional<double> unmatched_kl;
+  if (can_match_layers(*student, *teacher)) {
+    unmatched_kl = Distillation::held_out_loss(*student, *teacher, corpus);
+    refuse_if_alike(*unmatched_kl, work);
+    const Engine matched = match_layers(arguments, *student, corpus);
+    if (Distillation::held_out_loss(*matched, *teacher, corpus) < *unmatched_kl) start = matched;
+  }
+  const std::optional<Source> floats = start == student && is_rounded_to_nearest(*student)
+                                           ? find_floats(arguments, *student, *teacher)
+                                           : std::nullopt;
   Distillation distillation(
-      *student, *teacher, floats ? &*floats : nullptr, std::move(corpus),
+      *start, *teacher, floats ? &*floats : nullptr, std::move(corpus),
       {arguments.training.steps, arguments.seconds_allowed(), arguments.rate, arguments.training.seed}, work);
   const Distillation::Progress& progress = distillation.progress();
-  if (progress.before < kNoDifference) {
-    work.remove();
-    fail(ErrorCode::kInvalidArgument,
-         "the student predicts just as the teacher does, which runs at 8 bits unless it is a packed file. "
-         "There is nothing to learn.");
-  }
+  const double before = unmatched_kl.value_or(progress.before);
+  refuse_if_alike(before, work);
   const CatchInterrupts catching;
   ProgressBar bar("Distilling");
   distillation.run([&](double done) {
-    bar.show(done, fmt::format("step {}, held-out KL {:.4f} from {:.4f}", progress.step, progress.best,
-                               progress.before));
-    if (!interrupted()) return;
-    bar.erase();
-    print_note("the same command goes on from here");
-    fail_if_interrupted();
+    bar.show(done,
+             fmt::format("step {}, held-out KL {:.4f} from {:.4f}", progress.step, progress.best, before));
+    stop_if_interrupted(bar);
   });
   bar.erase();
 
@@ -90,7 +138,7 @@ int run_distill(const Arguments& arguments) {
   if (progress.has_diverged)
     print_note(
         fmt::format("it stopped after step {}, since the loss was not finite. Lower --rate.", progress.step));
-  if (progress.best_step == 0)
+  if (progress.best_step == 0 && start == student)
     print_note(
         "no step did better on the held-out text, so the weights are unchanged. Give more data or time, or "
         "lower --rate.");
@@ -101,7 +149,8 @@ int run_distill(const Arguments& arguments) {
       .add("best_step", progress.best_step)
       .add("tokens", progress.tokens)
       .add("tokens_per_s", static_cast<double>(progress.tokens) / progress.seconds)
-      .add("held_out_before", progress.before)
+      .add("held_out_before", before)
+      .add("held_out_matched", progress.before)
       .add("held_out_after", progress.best)
       .print(arguments.json);
   return 0;

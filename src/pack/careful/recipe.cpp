@@ -31,14 +31,18 @@ constexpr std::array<Timetable, 3> kTimetables = {{// by Effort
                                                    {0.05, 0.3, 0.36, 1, 1},
                                                    {0.005, 0.03, 0.036, 0.1, 0.35}}};
 
+// Up to about so many tokens of the user's text.
+using Draw = FunctionRef<Windows(const runtime::Engine& guide, std::size_t tokens)>;
+
 class Recipe {
  public:
-  Recipe(const Origin& origin, const std::filesystem::path& output, const PackOptions& options, Report report)
+  Recipe(const Origin& origin, const std::filesystem::path& output, Effort effort, Draw draw, Report report)
       : origin_(origin),
         job_(origin.job()),
-        options_(options),
+        effort_(effort),
+        draw_(draw),
         report_(report),
-        times_(kTimetables.at(static_cast<std::size_t>(options.effort))),
+        times_(kTimetables.at(static_cast<std::size_t>(effort))),
         work_(output),
         guide_(make_guide()),
         windows_(gather_text(tokens_wanted(), between(times_.guide, times_.text))) {}
@@ -58,15 +62,19 @@ class Recipe {
 
   // All of the model file but its description.
   void write(const Widths& widths, format::ContainerWriter& out) {
-    if (options_.effort == Effort::kFast)
-      return write_nearest(origin_, widths, out, between(times_.widths, 1));
+    if (effort_ == Effort::kFast) return write_nearest(origin_, widths, out, between(times_.widths, 1));
+    if (effort_ == Effort::kBest) return write_distilled(compensated_model(widths), out);
     work_.depend_on(widths);
-    if (options_.effort == Effort::kGood) return write_compensated(widths, out);
+    write_compensated(widths, out);
+  }
+
+  Piece compensated_model(const Widths& widths) {
+    work_.depend_on(widths);
     const auto make = [&](format::ContainerWriter& piece) {
       write_compensated(widths, piece);
       format::write_description(piece, description_with("mixed"));
     };
-    write_distilled(work_.piece("student", make, format::kModelFile), out);
+    return work_.piece("student", make, format::kModelFile);
   }
 
   const WorkFolder& work() const { return work_; }
@@ -92,7 +100,7 @@ class Recipe {
     const std::shared_ptr<runtime::Engine> student = open(rounded);
     const std::shared_ptr<runtime::Engine> teacher = open(guide_);
     const auto steps = static_cast<int>(batches_of(windows, 2 * origin_.window_tokens()).size());
-    Distillation distillation(*student, *teacher, &job_.source, corpus_of(windows), {.steps = steps}, work_);
+    Distillation distillation(*student, *teacher, nullptr, corpus_of(windows), {.steps = steps}, work_);
     distillation.run(between(times_.more_text, 1));
     distillation.write_best(out);
   }
@@ -129,7 +137,7 @@ class Recipe {
   }
 
   std::size_t tokens_wanted() const {
-    if (options_.effort == Effort::kFast) return kSensitivityTokens;
+    if (effort_ == Effort::kFast) return kSensitivityTokens;
     const int columns = std::ranges::max(job_.graph.weights, {}, &graph::WeightSpec::columns).columns;
     return std::min(kMostTokens, kTokensForColumn * columns);
   }
@@ -138,12 +146,11 @@ class Recipe {
   Windows gather_text(std::size_t tokens, Report report) {
     const std::shared_ptr<runtime::Engine> engine = open(guide_);
     const int length = origin_.window_tokens();
-    Windows windows = draw_windows(*engine, options_.data, length, tokens);
+    Windows windows = draw_(*engine, tokens);
     if (const std::size_t drawn = tokens_in(windows); drawn < tokens) {
-      const Windows more =
-          options_.effort == Effort::kFast
-              ? origin_.built_in_windows()
-              : write_windows(engine, origin_.built_in_windows(), length, tokens - drawn, work_, report);
+      const Windows more = effort_ == Effort::kFast ? origin_.built_in_windows()
+                                                    : write_windows(engine, origin_.built_in_windows(),
+                                                                    length, tokens - drawn, work_, report);
       windows.insert(windows.end(), more.begin(), more.end());
     }
     for (const std::vector<Token>& window : windows) work_.depend_on(window);
@@ -152,7 +159,8 @@ class Recipe {
 
   const Origin& origin_;
   const Job& job_;
-  const PackOptions& options_;
+  Effort effort_;
+  Draw draw_;
   Report report_;
   Timetable times_;
   WorkFolder work_;
@@ -185,7 +193,10 @@ void pack_carefully(const Origin& origin, const format::ModelDescription& descri
          "the data has chats, but the model has no chat template. Give it one, or give plain text.");
   const std::uint64_t room = options.size > 0 ? room_in(options.size, origin, description) : 0;
   std::ignore = AtomicFile(output);  // fails before the long work, if it cannot be written
-  Recipe recipe(origin, output, options, report);
+  const auto draw = [&](const runtime::Engine& guide, std::size_t tokens) {
+    return draw_windows(guide, options.data, origin.window_tokens(), tokens);
+  };
+  Recipe recipe(origin, output, options.effort, draw, report);
   const Widths widths =
       options.size > 0 ? recipe.widths_within(room) : Bits::named(options.bits).widths(origin.job().graph);
   format::ContainerWriter out(output, format::kModelFile);
@@ -194,6 +205,17 @@ void pack_carefully(const Origin& origin, const format::ModelDescription& descri
   report(1);
   out.commit();
   recipe.work().remove();
+}
+
+Piece round_again(const Origin& origin, const runtime::Engine& model, const train::Corpus& corpus,
+                  const std::filesystem::path& output, Report report) {
+  Widths widths(model.weights().size());
+  std::ranges::transform(model.weights(), widths.begin(),
+                         [](const auto& weight) { return weight.matrix.width; });
+  const auto draw = [&](const runtime::Engine& /*guide*/, std::size_t tokens) {
+    return draw_trained_windows(corpus, origin.window_tokens(), tokens);
+  };
+  return Recipe(origin, output, Effort::kGood, draw, report).compensated_model(widths);
 }
 
 }  // namespace kinglet::packing

@@ -7,6 +7,7 @@
 #include "runtime/sequence.h"
 #include "runtime/transcript.h"
 #include "train/random.h"
+#include "train/schedule.h"
 
 namespace kinglet::packing {
 namespace {
@@ -94,6 +95,20 @@ Windows draw_windows(const runtime::Engine& engine, const TrainingData& data, in
     if (drawn >= tokens) break;
     const Token* const first = &corpus.tokens[sequence.first];
     drawn += windows.emplace_back(first, first + sequence.count).size();
+  }
+  return windows;
+}
+
+Windows draw_trained_windows(train::Corpus corpus, int length, std::size_t tokens) {
+  train::Schedule schedule(std::move(corpus), length, 0, 0);
+  Windows windows;
+  std::size_t drawn = 0;
+  for (train::Cursor cursor; cursor.pass == 0 && drawn < tokens;) {
+    const train::Batch batch = schedule.next(cursor);
+    for (const train::Span span : batch.spans) {
+      const Token* const first = &batch.tokens[span.first];
+      drawn += windows.emplace_back(first, first + span.count).size();
+    }
   }
   return windows;
 }

@@ -16,6 +16,9 @@ std::size_t tokens_in(std::span<const std::vector<Token>> windows);
 // Shuffled, and as many as it takes for `tokens`, if there are enough.
 Windows draw_windows(const runtime::Engine& engine, const TrainingData& data, int length, std::size_t tokens);
 
+// The same, but never from what training on `corpus` holds out.
+Windows draw_trained_windows(train::Corpus corpus, int length, std::size_t tokens);
+
 // The model goes on from short openings, in turn: a random token, a few from `built_in`, and twice the start
 // of a chat, in which it plays both parts.
 Windows write_windows(const std::shared_ptr<runtime::Engine>& engine, const Windows& built_in, int length,

@@ -11,6 +11,7 @@ constexpr int kLongestSequence = 512;
 constexpr int kSequencesInBatch = 2;
 constexpr int kWarmingSteps = 12;
 constexpr int kMeasurements = 5;
+constexpr int kLeastStepsBetweenMeasurements = 40;  // one costs as much as four steps
 constexpr double kSecondsBetweenCheckpoints = 120;
 constexpr double kShareForSaving = 0.05;  // of the time, at most: a large model's state has gigabytes
 constexpr std::string_view kCheckpoint = "distillation";
@@ -30,6 +31,17 @@ void Distillation::check(const runtime::Engine& student, const runtime::Engine& 
          "the teacher has another vocabulary than the student: they differ at token {}", *token);
 }
 
+double Distillation::held_out_loss(runtime::Engine& student, const runtime::Engine& teacher,
+                                   train::Corpus corpus) {
+  const int capacity = kSequencesInBatch * longest_sequence(student, teacher);
+  const train::Schedule schedule(std::move(corpus), capacity, 0, 0);
+  teacher.check_tokens(schedule.tokens());
+  return Pairing({student.path(), student.graph(), student.weights(), student.workers(),
+                  student.info().prompt_threads, capacity},
+                 teacher)
+      .held_out_loss(schedule);
+}
+
 Distillation::Distillation(runtime::Engine& student, runtime::Engine& teacher, const Source* floats,
                            train::Corpus corpus, const DistillOptions& options, WorkFolder& work)
     : options_(options),
@@ -38,17 +50,7 @@ Distillation::Distillation(runtime::Engine& student, runtime::Engine& teacher, c
       schedule_(std::move(corpus), capacity_, 0, options.seed),
       work_(work),
       student_(student, floats, capacity_),
-      teacher_{teacher.path(),
-               teacher.graph(),
-               teacher.weights(),
-               student.workers(),
-               student.info().prompt_threads,
-               capacity_},
-      student_products_(student_.machine(), train::Network::widest_matrix(student.graph())),
-      teacher_products_(teacher_, train::Network::widest_matrix(teacher.graph())),
-      student_network_(student_.machine(), student_products_),
-      teacher_network_(teacher_, teacher_products_),
-      divergence_(student_.machine(), teacher_),
+      pairing_(student_.machine(), teacher),
       best_(student_.learnt().begin(), student_.learnt().end()) {
   teacher.check_tokens(schedule_.tokens());
   if (options_.steps == 0)
@@ -71,32 +73,27 @@ Rates Distillation::rates() const {
   return {.in_weights = share * 0.004F, .of_scales = share * 0.001F};
 }
 
-double Distillation::loss_on(const train::Batch& batch, train::Rows gradient) {
-  teacher_network_.forward(batch, nullptr, [] {});
-  student_network_.forward(batch, nullptr, [] {});
-  return divergence_.measure(batch.rows(), student_network_.output(), teacher_network_.output(), gradient);
-}
-
 void Distillation::step() {
   const train::Batch batch = schedule_.next(progress_.cursor);
-  progress_.has_diverged = !std::isfinite(loss_on(batch, student_network_.output_gradient()));
+  progress_.has_diverged = !std::isfinite(pairing_.learn_from(batch));
   if (progress_.has_diverged) return;
-  student_.begin_step(progress_.step + 1, rates(), batch.rows(), student_network_.output(),
-                      student_network_.output_gradient());
-  student_network_.backward(batch, student_, [] {});
+  train::Network& network = pairing_.student();
+  student_.begin_step(progress_.step + 1, rates(), batch.rows(), network.output(), network.output_gradient());
+  network.backward(batch, student_, [] {});
   ++progress_.step;
   progress_.tokens += batch.rows();
 }
 
+bool Distillation::is_time_to_measure() const {
+  return done() >= 1 ||
+         (std::floor(done() * kMeasurements) > std::floor(progress_.measured_at * kMeasurements) &&
+          progress_.step >= progress_.measured_step + kLeastStepsBetweenMeasurements);
+}
+
 void Distillation::measure() {
-  double sum = 0;
-  int rows = 0;
-  for (const train::Batch& batch : schedule_.held_out(0)) {
-    sum += loss_on(batch, {});
-    rows += batch.rows();
-  }
-  const double mean = std::max(sum / rows, 0.0);
+  const double mean = pairing_.held_out_loss(schedule_);
   progress_.measured_at = done();
+  progress_.measured_step = progress_.step;
   if (progress_.step == 0) {
     if (!std::isfinite(mean)) fail(ErrorCode::kDamaged, "the loss is not finite, so a model is damaged");
     progress_.before = progress_.best = mean;
@@ -119,7 +116,7 @@ void Distillation::run(FunctionRef<void(double done)> tell) {
     }
     step();
     progress_.seconds = earlier + clock.seconds();
-    if (std::floor(done() * kMeasurements) > std::floor(progress_.measured_at * kMeasurements)) measure();
+    if (is_time_to_measure()) measure();
     if (clock.seconds() >= save_at) {
       const Stopwatch saving;
       save();

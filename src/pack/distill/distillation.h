@@ -5,10 +5,8 @@
 #include <cmath>
 
 #include "pack/careful/work_folder.h"
-#include "pack/distill/divergence.h"
+#include "pack/distill/pairing.h"
 #include "pack/distill/student.h"
-#include "train/network.h"
-#include "train/schedule.h"
 
 namespace kinglet::packing {
 
@@ -26,6 +24,7 @@ class Distillation {
   struct Progress {
     int step = 0;
     int best_step = 0;
+    int measured_step = 0;
     train::Cursor cursor{};
     std::uint64_t tokens = 0;
     double seconds = 0;
@@ -39,8 +38,10 @@ class Distillation {
   static int longest_sequence(const runtime::Engine& student, const runtime::Engine& teacher);
   // Refuses a student in floats, and a teacher with another vocabulary.
   static void check(const runtime::Engine& student, const runtime::Engine& teacher);
+  // What a run on this corpus would start from.
+  static double held_out_loss(runtime::Engine& student, const runtime::Engine& teacher, train::Corpus corpus);
 
-  // `floats` are those that the student was rounded from, or null. It goes on from what `work` holds of a run
+  // `floats` may be null: see LatentMatrix. It goes on from what `work` holds of a run
   // with the same models, corpus and options. Nothing else may use the engines meanwhile.
   Distillation(runtime::Engine& student, runtime::Engine& teacher, const Source* floats, train::Corpus corpus,
                const DistillOptions& options, WorkFolder& work);
@@ -58,8 +59,8 @@ class Distillation {
  private:
   double done() const;
   Rates rates() const;
-  double loss_on(const train::Batch& batch, train::Rows gradient);
   void step();
+  bool is_time_to_measure() const;
   void measure();
   std::vector<std::span<std::byte>> state();
   void save();
@@ -71,12 +72,7 @@ class Distillation {
   train::Schedule schedule_;
   WorkFolder& work_;
   Student student_;
-  train::Machine teacher_;
-  train::Products student_products_;
-  train::Products teacher_products_;
-  train::Network student_network_;
-  train::Network teacher_network_;
-  Divergence divergence_;
+  Pairing pairing_;
   std::vector<std::byte> best_;
   Progress progress_;
 };

@@ -69,14 +69,10 @@ void LatentMatrix::start_row(const kernels::Kernels& path, graph::WeightId weigh
                       misses.data());
     const float scale = scale_in(panel_of(row), row);
     for (int i = 0; i < columns_; ++i)
-      misses[i] = within((misses[i] / scale - integers[i]) / step_at(i), -1, 1);
+      misses[i] = within((misses[i] / scale - integers[i]) / step_at(i), -kReach, kReach);
   }
-  // Misses beyond those of nearest rounding were made on purpose, and say less about what is cheap to move.
-  const float mean_square =
-      std::inner_product(misses.begin(), misses.end(), misses.begin(), 1e-9F) / static_cast<float>(columns_);
-  const float trust = std::min(1 / (11 * mean_square), 1.0F);
   for (int i = 0; i < columns_; ++i) {
-    const float latent = (integers[i] + within(misses[i] * trust, -kReach, kReach) * step_at(i)) * kFineness;
+    const float latent = (integers[i] + misses[i] * step_at(i)) * kFineness;
     latents_[static_cast<std::size_t>(row) * columns_ + i] =
         static_cast<std::int16_t>(whole(within(latent, -INT16_MAX, INT16_MAX)));
   }

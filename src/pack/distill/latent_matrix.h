@@ -27,8 +27,9 @@ void nudge(float& scale, float slope, float& mean_square, float rate, int step);
 
 class LatentMatrix {
  public:
-  // It rewrites `panels`, which are the matrix's. With `floats`, from which they were rounded, a latent
-  // weight starts towards the side that it was rounded from. Those near an edge cost least to move.
+  // It rewrites `panels`, which are the matrix's. If they are `floats` rounded to the nearest, a latent
+  // weight starts where its float was, and those near an edge move for free. After compensation no move is
+  // free, so give null: they then start in the middle, and only lasting evidence moves them.
   LatentMatrix(const train::Machine& machine, graph::WeightId weight, std::uint8_t* panels,
                const Source* floats);
 
