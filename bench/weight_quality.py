@@ -3,15 +3,15 @@
 import argparse
 import json
 import subprocess
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from kept import kept_fields
 
-SIZES = {"135M": ("85MB", "92MB", "105MB"), "360M": ("229MB", "271MB")}
 BITS = ("4", "5", "6", "8")
+# Those of llama.cpp's 4-bit files.
+SIZES = {"135M": "92MB", "360M": "229MB"}
 
 # MB, and KL on the same eight windows. All but Q8_0 were made with an importance matrix.
 LLAMA_CPP = {
@@ -32,52 +32,51 @@ class Case:
 class Score:
     megabytes: float
     kl: float
-    kl_wide: float
-    kl_chat: float
+    kl_wide: float | None
+    kl_chat: float | None
 
 
 def cases(model: str) -> list[Case]:
     uniform = [Case(model, "bits", bits, "fast") for bits in BITS]
-    careful = [Case(model, "bits", bits, "good") for bits in BITS[:2]]
-    return uniform + careful + [Case(model, "size", size, "good") for size in SIZES[model]]
+    chosen = [Case(model, "size", SIZES[model], effort) for effort in ("fast", "good")]
+    # The one uniform width that comes to about the same bytes as the chosen ones.
+    rival = [Case(model, "bits", "5", "good")] if model == "135M" else []
+    return chosen + uniform + rival
 
 
-def measure(case: Case, arguments: argparse.Namespace) -> Score:
+def measure(case: Case, file: Path, arguments: argparse.Namespace) -> Score:
     def run(*words: object) -> Any:
         return json.loads(
             subprocess.check_output([str(word) for word in (arguments.program, *words, "--json")])
         )
 
-    source = f"HuggingFaceTB/SmolLM2-{case.model}-Instruct"
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder) / "model.kinglet"
-        packed = run("pack", source, "-o", file, f"--{case.option}", case.value, "--effort", case.effort)
-
-        def kl(option: str, path: Path, windows: int) -> float:
-            return float(
-                run("eval", "perplexity", file, "--reference", source, option, path, "--windows", windows)[
-                    "kl"
-                ]
-            )
-
-        return Score(
-            packed["bytes"] / 1e6,
-            kl("--text", arguments.text, 8),
-            kl("--text", arguments.text, 40),
-            kl("--data", arguments.chats, 40),
+    def kl(option: str, path: Path, windows: int) -> float:
+        return float(
+            run("eval", "perplexity", file, "--reference", source, option, path, "--windows", windows)["kl"]
         )
+
+    source = f"HuggingFaceTB/SmolLM2-{case.model}-Instruct"
+    if not file.exists():
+        run("pack", source, "-o", file, f"--{case.option}", case.value, "--effort", case.effort)
+    confirm = case.effort == "good"
+    return Score(
+        file.stat().st_size / 1e6,
+        kl("--text", arguments.text, 8),
+        kl("--text", arguments.text, 40) if confirm else None,
+        kl("--data", arguments.chats, 40) if confirm else None,
+    )
 
 
 def kept_score(case: Case, arguments: argparse.Namespace) -> Score:
-    path = arguments.results / f"{case.model}-{case.value}-{case.effort}.json"
-    return Score(**kept_fields(path, lambda: measure(case, arguments)))
+    file = arguments.results / f"{case.model}-{case.value}-{case.effort}.kinglet"
+    return Score(**kept_fields(file.with_suffix(".json"), lambda: measure(case, file, arguments)))
 
 
 def table(scores: dict[Case, Score]) -> str:
-    lines = ["| Model | Widths | `--effort` | MB | KL, 8 windows | 40 windows | Chat |", "|---" * 7 + "|"]
+    lines = ["| Model | Widths | `--effort` | MB | KL, 8 windows | 40 windows | 40 chats |", "|---" * 7 + "|"]
     for case, score in scores.items():
         cells = [case.model, f"`--{case.option} {case.value}`", f"`{case.effort}`", f"{score.megabytes:.1f}"]
-        cells += [f"{kl:.4f}" for kl in (score.kl, score.kl_wide, score.kl_chat)]
+        cells += ["" if kl is None else f"{kl:.4f}" for kl in (score.kl, score.kl_wide, score.kl_chat)]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 
@@ -89,18 +88,18 @@ def plot(scores: dict[Case, Score], models: list[str], path: Path) -> None:
         1, len(models), figsize=(8, 3.6), sharey=True, squeeze=False, layout="constrained"
     )
     lines = {
-        ("bits", "fast"): "Kinglet",
-        ("bits", "good"): "--effort good",
-        ("size", "good"): "--size, --effort good",
+        ("bits", "fast"): ("Kinglet, --bits", "o-"),
+        ("size", "fast"): ("--size", "^"),
+        ("size", "good"): ("--size, --effort good", "D"),
     }
     for model, panel in zip(models, panels[0], strict=True):
-        for kind, label in lines.items():
+        for kind, (label, style) in lines.items():
             line = [
                 score
                 for case, score in scores.items()
                 if (case.model, case.option, case.effort) == (model, *kind)
             ]
-            panel.plot([score.megabytes for score in line], [score.kl for score in line], "o-", label=label)
+            panel.plot([score.megabytes for score in line], [score.kl for score in line], style, label=label)
         panel.plot(*zip(*LLAMA_CPP[model].values(), strict=True), "ks", label="llama.cpp")
         for name, point in LLAMA_CPP[model].items():
             panel.annotate(
@@ -118,7 +117,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="WikiText-2's raw test split")
     parser.add_argument("chats", type=Path, help="held-out chats, one JSON record a line")
-    parser.add_argument("--results", type=Path, required=True, help="a folder for the results so far")
+    parser.add_argument("--results", type=Path, required=True, help="a folder for the packed files and the results so far")
     parser.add_argument("--models", nargs="+", choices=list(SIZES), default=list(SIZES))
     parser.add_argument("--program", type=Path, default=Path("build/kinglet"))
     parser.add_argument("--plot", type=Path, help="a picture to write; needs matplotlib")
