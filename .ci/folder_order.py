@@ -17,7 +17,7 @@ ROWS = [
     ["src/text"],
     ["src/graph"],
     ["src/models"],
-    ["src/cache", "src/adapter", "src/draft"],
+    ["src/cache", "src/adapter", "src/draft", "src/vocabulary"],
     ["src/runtime"],
     ["src/eval", "src/device"],
     ["src/train"],

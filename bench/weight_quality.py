@@ -117,7 +117,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="WikiText-2's raw test split")
     parser.add_argument("chats", type=Path, help="held-out chats, one JSON record a line")
-    parser.add_argument("--results", type=Path, required=True, help="a folder for the packed files and the results so far")
+    parser.add_argument(
+        "--results", type=Path, required=True, help="a folder for the packed files and the results so far"
+    )
     parser.add_argument("--models", nargs="+", choices=list(SIZES), default=list(SIZES))
     parser.add_argument("--program", type=Path, default=Path("build/kinglet"))
     parser.add_argument("--plot", type=Path, help="a picture to write; needs matplotlib")

@@ -13,11 +13,12 @@ set(cold_patterns
     "cache/cache_file"
     "draft/draft_file"
     "format/(container|hub_file|model_file|model_folder|named_tensors|safetensors_writer|gguf/(dialect|file|model))"
-    "graph/plan"
+    "graph/(front|plan)"
     "pack/(calibration_text|checkpoint_name|mergeable|origin|pack|widths|careful/(recipe|text|work_folder))"
-    "runtime/(adapter|chat|conversation|engine|memory_pool|model|open_.*|saving|sequence_(cache|shape)|session|settings|state_file|transcript)"
-    "text/(chat_template|gguf_vocabulary|prompt_writer|tokenizer_(compiler|spec)|schema/(grammar|keywords|schema_reader))"
-    "train/(checkpoint|corpus|placement|run|schedule|trainer)")
+    "runtime/(adapter|best_of|reward/.*|chat|conversation|engine|memory_pool|model|open_.*|saving|sequence_(cache|shape)|session|settings|state_file|transcript)"
+    "text/(chat_template|extension|gguf_vocabulary|prompt_writer|tokenizer_(compiler|spec)|schema/(grammar|keywords|schema_reader))"
+    "train/(adapter_subject|checkpoint|corpus|placement|run|schedule|trainer|writing|reward/.*|vocabulary/.*)"
+    "vocabulary/.*")
 if(CMAKE_BUILD_TYPE STREQUAL "Release" OR CMAKE_CONFIGURATION_TYPES)
   foreach(pattern IN LISTS cold_patterns)
     get_target_property(cold_sources kinglet SOURCES)

@@ -56,6 +56,9 @@ typedef struct {
 typedef struct {
   uint64_t id;
 } kinglet_trainer;
+typedef struct {
+  uint64_t id;
+} kinglet_reward;
 
 // UTF-8 that may hold NULs. One that Kinglet gives also has a NUL after its end.
 typedef struct {
@@ -79,10 +82,11 @@ typedef struct {
   int32_t prompt_threads;
   const char* kernels;
   const char* profile;
+  const char* vocabulary;
 } kinglet_model_options;
 
 static inline kinglet_model_options kinglet_default_model_options(void) {
-  const kinglet_model_options options = {sizeof options, 0, 0, 0, NULL, NULL};
+  const kinglet_model_options options = {sizeof options, 0, 0, 0, NULL, NULL, NULL};
   return options;
 }
 
@@ -444,6 +448,33 @@ kinglet_status kinglet_reply_cancel(kinglet_reply reply);
 // It cancels too.
 kinglet_status kinglet_reply_close(kinglet_reply reply);
 
+// ---- Reward models
+
+kinglet_status kinglet_reward_open(kinglet_model model, const char* path, kinglet_reward* reward);
+kinglet_status kinglet_reward_open_descriptor(kinglet_model model, int descriptor, uint64_t offset,
+                                              uint64_t length, kinglet_reward* reward);
+kinglet_status kinglet_reward_from_model(kinglet_model model, kinglet_reward* reward);
+// `scores` has room for one of each reply.
+kinglet_status kinglet_reward_score(kinglet_reward reward, const kinglet_message* messages,
+                                    size_t message_count, const kinglet_text* replies, size_t reply_count,
+                                    kinglet_progress progress, void* context, float* scores);
+kinglet_status kinglet_reward_close(kinglet_reward reward);
+
+typedef struct {
+  size_t size;
+  const kinglet_message* message;
+  float score;
+  int32_t finish_reason;
+} kinglet_candidate;
+
+// It gives `count` candidates, which lie their own `size` apart. With a null `text`, they answer the history
+// as it stands. `reward` may be zero. `progress` must not use this chat.
+kinglet_status kinglet_chat_best_of(kinglet_chat chat, const char* text, size_t size, int32_t count,
+                                    kinglet_reward reward, const kinglet_reply_options* options,
+                                    kinglet_progress progress, void* context,
+                                    const kinglet_candidate** candidates);
+kinglet_status kinglet_chat_keep(kinglet_chat chat, const kinglet_message* reply);
+
 // ---- Training
 
 typedef struct {
@@ -471,6 +502,54 @@ static inline kinglet_trainer_options kinglet_default_trainer_options(void) {
   return options;
 }
 
+#define KINGLET_START_MEAN 0
+#define KINGLET_START_DISTILLED 1
+#define KINGLET_START_RANDOM 2
+
+typedef struct {
+  size_t size;
+  const kinglet_text* texts;
+  size_t text_count;
+  int32_t tokens;
+  int32_t start;
+  bool input_only;
+  int32_t steps;
+  float learning_rate;
+  uint64_t seed;
+} kinglet_vocabulary_options;
+
+static inline kinglet_vocabulary_options kinglet_default_vocabulary_options(void) {
+  const kinglet_vocabulary_options options = {sizeof options, NULL, 0, 0, KINGLET_START_MEAN, false, 0, 0, 0};
+  return options;
+}
+
+typedef struct {
+  size_t size;
+  kinglet_conversation request;
+  kinglet_text chosen;
+  kinglet_text rejected;
+  bool has_margin;
+  float margin;
+} kinglet_preference;
+
+typedef struct {
+  size_t size;
+  const kinglet_preference* preferences;
+  size_t preference_count;
+  int32_t layers;
+  int32_t rank;
+  const char* placement;  // null: "attention"
+  int32_t batch_tokens;
+  int32_t steps;
+  float learning_rate;
+  uint64_t seed;
+} kinglet_reward_options;
+
+static inline kinglet_reward_options kinglet_default_reward_options(void) {
+  const kinglet_reward_options options = {sizeof options, NULL, 0, 0, 0, NULL, 1024, 0, 0, 0};
+  return options;
+}
+
 typedef struct {
   size_t size;
   int32_t steps;
@@ -490,12 +569,26 @@ typedef struct {
   bool improved;
 } kinglet_trained_adapter;
 
+typedef struct {
+  size_t size;
+  double held_out_before;
+  double held_out_after;
+  bool improved;
+} kinglet_trained_file;
+
 kinglet_status kinglet_trainer_create(kinglet_model model, const kinglet_trainer_options* options,
                                       kinglet_trainer* trainer);
+kinglet_status kinglet_trainer_for_vocabulary(kinglet_model model, const kinglet_vocabulary_options* options,
+                                              kinglet_progress progress, void* context,
+                                              kinglet_trainer* trainer);
+kinglet_status kinglet_trainer_for_reward(kinglet_model model, const kinglet_reward_options* options,
+                                          kinglet_trainer* trainer);
 kinglet_status kinglet_trainer_step(kinglet_trainer trainer, kinglet_progress progress, void* context,
                                     kinglet_training_status* status);
 kinglet_status kinglet_trainer_result(kinglet_trainer trainer, kinglet_progress progress, void* context,
                                       kinglet_trained_adapter* result);
+kinglet_status kinglet_trainer_write(kinglet_trainer trainer, const char* path, kinglet_progress progress,
+                                     void* context, kinglet_trained_file* result);
 kinglet_status kinglet_trainer_pause(kinglet_trainer trainer);
 kinglet_status kinglet_trainer_save(kinglet_trainer trainer, const char* path);
 kinglet_status kinglet_trainer_restore(kinglet_trainer trainer, const char* path);

@@ -13,6 +13,7 @@
 #include "kinglet/model.h"
 #include "kinglet/reply.h"
 #include "kinglet/result.h"
+#include "kinglet/reward.h"
 #include "kinglet/state.h"
 #include "kinglet/types.h"
 
@@ -27,6 +28,20 @@ struct ChatOptions {
   SessionOptions session{};
   std::vector<Tool> tools{};
   std::optional<bool> thinking{};  // for a template that has such a switch; none: its own choice
+};
+
+struct BestOfOptions {
+  int count = 4;                        // at most 64
+  std::optional<RewardModel> reward{};  // none: every score is 0, for the user to pick
+  ReplyOptions reply{};                 // each candidate's seed follows from this one
+};
+
+struct Candidate {
+  Message message;
+  float score = 0;
+  FinishReason finish_reason = FinishReason::kNone;
+  std::vector<Token> tokens{};
+  ReplyStats stats{};  // its times are the whole batch's, until it ended
 };
 
 // Use it from one thread at a time. A call that fails leaves it as it was.
@@ -48,6 +63,14 @@ class Chat {
   // These two need a history that ends with an assistant message. They replace it, or write on from its end.
   Result<Reply> regenerate(const ReplyOptions& options = {}) noexcept;
   Result<Reply> continue_reply(const ReplyOptions& options = {}) noexcept;
+
+  // Reads the prompt once, samples several replies in one batch, and returns them with the best first. The
+  // history gains `text`, if there is one, and the best. Meanwhile each takes memory as a fork() does.
+  Result<std::vector<Candidate>> best_of(std::optional<std::string_view> text,
+                                         const BestOfOptions& options = {},
+                                         const Progress& progress = {}) noexcept;
+  // Puts another candidate in place of the last message, which must be the assistant's.
+  Result<void> keep(const Message& reply) noexcept;
 
   // With the system message. Valid until the next call on the chat, or the end of its reply.
   std::span<const Message> messages() const noexcept;

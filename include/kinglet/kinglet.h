@@ -10,6 +10,7 @@
 #include "kinglet/pack.h"
 #include "kinglet/reply.h"
 #include "kinglet/result.h"
+#include "kinglet/reward.h"
 #include "kinglet/session.h"
 #include "kinglet/state.h"
 #include "kinglet/threads.h"

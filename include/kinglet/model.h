@@ -36,6 +36,9 @@ struct ModelOptions {
   // What tune() has saved. It counts unless threads are given above, or the file is missing, is from another
   // device or lacks this model: see ModelInfo::tuned.
   std::filesystem::path profile{};
+  // A vocabulary pack, whose tokens then follow the model's own. One that was trained on another
+  // ModelInfo::checkpoint fails with ErrorCode::kWrongModel.
+  std::filesystem::path vocabulary{};
 };
 
 struct SessionOptions {

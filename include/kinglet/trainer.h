@@ -1,9 +1,11 @@
-// Trains an adapter on the device, a step at a time.
+// Trains an adapter, a vocabulary pack or a reward model on the device, a step at a time.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -38,13 +40,46 @@ struct TrainerOptions {
   std::uint64_t seed = 0;
 };
 
-// Losses are in nats for each token that is learnt.
+// Where a new token's rows start. kMean is that of its old pieces. kDistilled goes on from there: in the
+// first pass, it learns to leave the model in the state that those pieces do.
+enum class VocabularyStart : int { kMean = 0, kDistilled = 1, kRandom = 2 };
+
+struct VocabularyOptions {
+  int tokens = 0;  // the most new ones, up to 16,384; 0: all that the text has often enough to learn
+  VocabularyStart start = VocabularyStart::kMean;
+  bool input_only = false;  // the model reads the new tokens, but goes on writing the old ones
+  int steps = 0;            // these three are as in TrainerOptions
+  float learning_rate = 0;
+  std::uint64_t seed = 0;
+};
+
+// Two replies to the same messages, of which the first is the better.
+struct Preference {
+  std::vector<Message> messages;
+  std::string chosen;
+  std::string rejected;
+  // To learn from a teacher: its score for `chosen` less that for `rejected`, which may be below 0.
+  std::optional<float> margin{};
+};
+
+struct RewardOptions {
+  int layers = 0;  // how many of the model's first layers it runs; 0: half
+  int rank = 0;    // of LoRA on those layers; 0: it learns only a head
+  std::string placement = "attention";
+  int batch_tokens = 1024;  // a request and a reply may have half
+  int steps = 0;            // 0: one pass over the pairs, or two with LoRA
+  float learning_rate = 0;
+  std::uint64_t seed = 0;
+};
+
+// Losses are in nats for each token of an adapter, bits for each byte of a vocabulary pack, and nats for each
+// pair of a reward model.
 struct TrainingStatus {
   int steps = 0;
   std::uint64_t tokens = 0;  // read in those steps
   double passes = 0;         // over the data
   double loss = 0;           // in the last step
-  // The model's own loss, and the lowest with the adapter so far. 0 until they are first measured.
+  // The model's own loss, and the lowest with what is trained so far. 0 until they are first measured.
   double held_out_before = 0;
   double held_out_best = 0;
   bool finished = false;  // further steps do nothing
@@ -57,6 +92,12 @@ struct TrainedAdapter {
   bool improved = false;  // if not, the model is better without the adapter
 };
 
+struct TrainedFile {
+  double held_out_before = 0;
+  double held_out_after = 0;
+  bool improved = false;
+};
+
 // One thread at a time may use it. It takes turns with the model's sessions, a layer at a time, and counts
 // against ModelOptions::memory. A call that fails or is cancelled loses nothing, and can be made again.
 // A progress callback may call status(), pause() and save(), but must not destroy the trainer.
@@ -65,6 +106,13 @@ class Trainer {
   // Keeps the data's tokens, and not `data`.
   static Result<Trainer> create(const Model& model, const TrainingData& data,
                                 const TrainerOptions& options = {}) noexcept;
+  // The model, which must have no pack yet, first writes some text of its own, so as not to lose its old
+  // languages.
+  static Result<Trainer> for_vocabulary(const Model& model, std::span<const std::string> texts,
+                                        const VocabularyOptions& options = {},
+                                        const Progress& progress = {}) noexcept;
+  static Result<Trainer> for_reward(const Model& model, std::span<const Preference> preferences,
+                                    const RewardOptions& options = {}) noexcept;
   Trainer(Trainer&&) noexcept;
   Trainer& operator=(Trainer&&) noexcept;
   ~Trainer();
@@ -72,12 +120,14 @@ class Trainer {
   // Learns from one batch. Some steps, among them the first, also measure the held-out loss.
   Result<TrainingStatus> step(const Progress& progress = {}) noexcept;
   TrainingStatus status() const noexcept;
-  // The best adapter so far. It also pauses, and changes nothing that later steps learn.
+  // These two give the best so far: as a file of any kind, which replaces `path` only once it is whole, or as
+  // an adapter. They also pause, and change nothing that later steps learn.
+  Result<TrainedFile> write(const std::filesystem::path& path, const Progress& progress = {}) noexcept;
   Result<TrainedAdapter> result(const Progress& progress = {}) noexcept;
 
   // Gives the working memory back, to the system and to the budget, until it is next needed.
   void pause() noexcept;
-  // A checkpoint. `path` is replaced only once the file is whole. It holds none of the data.
+  // A checkpoint. `path` is replaced only once the file is whole. It holds no text of the data.
   Result<void> save(const std::filesystem::path& path) const noexcept;
   // Goes on from a checkpoint. It needs the same data, bits and options, except `steps` and `learning_rate`.
   Result<void> restore(const std::filesystem::path& path) noexcept;

@@ -11,9 +11,14 @@ namespace kinglet::adapter {
 
 constexpr format::FileKind kAdapterFile = {3, 1, "model adapter", "Copy or save it again"};
 
+// For any file that holds an adapter, which may adapt nothing. Reading checks every byte of the file.
+void write_sections(format::ContainerWriter& file, const graph::Graph& graph, const std::string& checkpoint,
+                    const Rounded& rounded);
+Rounded read_sections(const format::Container& container, const graph::Graph& graph,
+                      const std::string& checkpoint, Reserve reserve);
+
 void write_adapter_file(const std::filesystem::path& path, const graph::Graph& graph,
                         const std::string& checkpoint, const Rounded& rounded);
-// Checks every byte.
 Rounded read_adapter_file(const InputFile& file, std::uint64_t offset, std::uint64_t length,
                           const BaseModel& base, Reserve reserve);
 

@@ -1,235 +1,18 @@
 #include "cli/command_line.h"
 
-#include <CLI/CLI.hpp>
-
-#include <limits>
 #include <sstream>
 
-#include "base/error.h"
 #include "cli/console.h"
-#include "cli/numbers.h"
-#include "cli/tool_files.h"
+#include "cli/subcommand.h"
 
 namespace kinglet::cli {
 namespace {
 
-constexpr int kMostThreads = 256;
-constexpr int kMostModels = 1000;
-constexpr const char* kWidths = "f32|8|6|5|4";
-constexpr int kMostTokens = 100'000'000;
-
-std::shared_ptr<const CachePolicy> policy_named(const std::string& name) {
-  if (name == "tiered") return CachePolicy::tiered();
-  if (name == "merge") return CachePolicy::merge();
-  return name == "window" ? CachePolicy::window() : CachePolicy::full();
-}
-
-// Declares one subcommand's options. Values arrive as text, since CLI11's own conversions read "010" as
-// eight and "" as zero, and let NaN through a range.
-class Subcommand {
- public:
-  using Store = std::function<void(const std::string&)>;
-
-  Subcommand(CLI::App& parent, const char* name, const char* help, decltype(Invocation::run) run,
-             Invocation& invocation)
-      : app_(*parent.add_subcommand(name, help)), arguments_(invocation.arguments) {
-    app_.callback([&invocation, run] { invocation.run = run; });
-    text("MODEL", "", arguments_.model.name, "A hub name, a Hugging Face folder or a .kinglet file")
-        ->required();
-    app_.add_flag("--json", arguments_.json, "Print the result as one JSON object");
-  }
-
-  CLI::Option* value(const char* name, const char* type, const Store& store, const std::string& help) {
-    return app_.add_option(name, help)->type_name(type)->each(store);
-  }
-
-  template <class Text>
-  CLI::Option* text(const char* name, const char* type, Text& target, const char* help) {
-    return value(name, type, [&target](const std::string& given) { target = given; }, help);
-  }
-
-  CLI::Option* whole(const char* name, int& target, int least, int most, const char* help) {
-    const auto store = [=, &target](const std::string& given) {
-      target = static_cast<int>(parse_whole(name, given, least, most));
-    };
-    return value(name, "N", store, fmt::format("{} (default {})", help, target));
-  }
-
-  void real(const char* name, float& target, double least, double most, const char* help) {
-    const auto store = [=, &target](const std::string& given) {
-      target = static_cast<float>(parse_real(name, given, least, most));
-    };
-    value(name, "X", store, fmt::format("{} (default {})", help, target));
-  }
-
-  // `choices` has bars between them.
-  CLI::Option* choice(const char* name, const char* choices, const Store& store, const char* help) {
-    const auto checked = [=](const std::string& given) {
-      if (std::ranges::count(CLI::detail::split(choices, '|'), given) == 0) {
-        fail(ErrorCode::kInvalidArgument, "{} must be one of {}, not \"{}\"", name, choices, given);
-      }
-      store(given);
-    };
-    return value(name, choices, checked, help);
-  }
-
-  void text_source() {
-    text("-p,--prompt", "TEXT", arguments_.input.text, "The text")
-        ->excludes(text("--file", "FILE", arguments_.input.file, "A UTF-8 file that holds the text"));
-  }
-
-  void several_models() {
-    app_.get_option("MODEL")
-        ->expected(1, kMostModels)
-        ->allow_extra_args()
-        ->take_all()
-        ->each([&models = arguments_.models](const std::string& name) { models.push_back(name); });
-  }
-
-  void bits_option() {
-    choice(
-        "--bits", kWidths, [&model = arguments_.model](const std::string& bits) { model.bits = bits; },
-        "The precision of the weights (default 4)");
-  }
-
-  void kernels_option() {
-    choice(
-        "--kernels", "reference|avx2|avx512|neon|dotprod|i8mm",
-        [&options = arguments_.model.options](const std::string& name) { options.kernels = name; },
-        "The CPU path (default: the best here)");
-  }
-
-  void profile_option() {
-    text("--profile", "FILE|off", arguments_.model.profile,
-         "What tune has saved (default: the one in the cache)");
-  }
-
-  void meter_options() {
-    choice(
-        "--meter", "auto|battery|rapl|none",
-        [&meter = arguments_.meter](const std::string& name) { meter = name; },
-        "With none, or if auto finds none, energy is modelled (default auto)");
-    text("--sysfs", "FOLDER", arguments_.sysfs, "Where the meters' files are (default /sys)");
-  }
-
-  void packing_options() {
-    bits_option();
-    whole("--threads", arguments_.model.options.threads, 0, kMostThreads, "Threads; 0 chooses by the CPU");
-  }
-
-  CLI::Option* adapter(const char* help) {
-    std::vector<std::string>& paths = arguments_.adapters.paths;
-    return value("--adapter", "PATH", [&paths](const std::string& path) { paths.push_back(path); }, help);
-  }
-
-  void adapter_options() {
-    const auto store_scale = [&scales = arguments_.adapters.scales](const std::string& given) {
-      scales.push_back(static_cast<float>(parse_real("--adapter-scale", given, -1000, 1000)));
-    };
-    adapter("A PEFT folder or a Kinglet adapter file; may be repeated")->take_all();
-    value("--adapter-scale", "X", store_scale, "One for each --adapter, in their order (default 1)")
-        ->take_all();
-  }
-
-  void processor_options() {
-    packing_options();
-    app_.add_flag("--openmp", arguments_.model.openmp, "Use OpenMP's threads instead of the built-in pool");
-    kernels_option();
-    profile_option();
-  }
-
-  void model_options() {
-    processor_options();
-    ModelOptions& options = arguments_.model.options;
-    value(
-        "--memory", "SIZE", [&](const std::string& size) { options.memory = parse_size("--memory", size); },
-        "The most memory for the weights and all else, such as 600MB");
-  }
-
-  template <class Seed>
-  void seed(Seed& target, const char* help) {
-    const auto store = [&](const std::string& given) {
-      target = parse_whole("--seed", given, 0, std::numeric_limits<std::uint64_t>::max());
-    };
-    value("--seed", "N", store, help);
-  }
-
-  void running_options() {
-    model_options();
-    adapter_options();
-    SessionOptions& session = arguments_.session;
-    whole("--prompt-threads", arguments_.model.options.prompt_threads, 0, kMostThreads,
-          "Threads for prompts; 0 follows --threads");
-    choice(
-        "--cache-policy", "tiered|merge|window|full",
-        [&](const std::string& name) { session.cache_policy = policy_named(name); },
-        "What the cache does once it is full (default tiered, or full with f32 weights)");
-    value(
-        "--cache-budget", "SIZE",
-        [&](const std::string& size) { session.cache_budget = parse_size("--cache-budget", size); },
-        "The most memory for the cache, such as 12MB");
-  }
-
-  void session_options() {
-    running_options();
-    whole("--context", arguments_.session.context, 0, kMostTokens,
-          "The most tokens held before the cache compresses; 0 is the model's own, up to 8192");
-  }
-
-  void draft_option() {
-    text("--draft", "off|lookup|auto|PATH", arguments_.draft,
-         "What guesses ahead: PATH is a trained draft or a smaller model (default auto)");
-  }
-
-  CLI::Option* optional_data(const char* help) {
-    std::vector<std::string>& files = arguments_.data_files;
-    return value(
-               "--data", "FILE", [&files](const std::string& path) { files.push_back(path); }, help)
-        ->take_all();
-  }
-
-  void data_option(const char* help) { optional_data(help)->required(); }
-
-  void exam_options() {
-    text("--replies", "FILE", arguments_.replies, "Keeps the model's replies, to go on from or compare with");
-    text("--reference-replies", "FILE", arguments_.reference_replies, "The replies to compare with");
-    whole("--prompts", arguments_.exam_prompts, 1, kMostTokens, "The most prompts, evenly spread");
-    whole("--max-tokens", arguments_.answer_tokens, 1, 8192, "The longest reply");
-  }
-
-  void flag(const char* name, bool& target, const char* help) { app_.add_flag(name, target, help); }
-
-  void reply_options() {
-    session_options();
-    draft_option();
-    sampling_options(arguments_.reply);
-    real("--pace", arguments_.reply.pace, 0, 1e6, "The most tokens a second; 0 is no limit");
-    value(
-        "--schema", "FILE",
-        [&reply = arguments_.reply](const std::string& path) { reply.schema = read_schema(path); },
-        "A JSON schema that the reply will fit");
-  }
-
-  void sampling_options(ReplyOptions& reply) {
-    real("--temperature", reply.temperature, 0, 1000, "0 always takes the likeliest token");
-    whole("--top-k", reply.top_k, 0, kMostTokens, "Sample from this many tokens; 0 is off");
-    real("--top-p", reply.top_p, 0, 1, "Sample from this share of the probability; 1 is off");
-    real("--min-p", reply.min_p, 0, 1, "Drop tokens below this share of the likeliest; 0 is off");
-    real("--repetition-penalty", reply.repetition_penalty, 0.001, 1000,
-         "On the last --context tokens; 1 is off");
-    seed(reply.seed, "Makes sampling repeatable");
-    whole("--max-tokens", reply.max_tokens, 0, kMostTokens,
-          "The longest reply; 0 is the context, or 8192 if more");
-    value(
-        "--stop", "TEXT", [&](const std::string& stop) { reply.stop.push_back(stop); },
-        "End the reply before this text; may be repeated")
-        ->take_all();
-  }
-
- private:
-  CLI::App& app_;
-  Arguments& arguments_;
-};
+constexpr const char* kUntilBest = "0 goes on until the held-out loss stops falling";
+constexpr const char* kPlacementHelp =
+    "attention, mlp, all, or names such as q_proj,v_proj (default attention)";
+constexpr const char* kPairsHelp =
+    "JSON with a prompt, a chosen reply and a rejected one in each line; may be repeated";
 
 void declare_training(CLI::App& parent, Invocation& invocation) {
   Arguments& arguments = invocation.arguments;
@@ -240,22 +23,45 @@ void declare_training(CLI::App& parent, Invocation& invocation) {
   };
   Subcommand lora(parent, "lora", "Train an adapter on texts or chats", run_train_lora, invocation);
   lora.data_option("Plain text, or JSON with a chat in each line; may be repeated");
-  lora.text("-o,--output", "FILE", arguments.output, "The adapter to write")->required();
-  lora.real("--minutes", arguments.minutes, 0, 1e6, "Stop after this long; 0 is no limit");
-  lora.whole("--steps", options.steps, 0, kMostTokens, "0 goes on until the held-out loss stops falling");
-  lora.text("--checkpoint", "FILE", arguments.checkpoint_file,
-            "Go on from this file if it exists, and save to it");
+  lora.course_options("The adapter to write", kUntilBest);
   CLI::Option* rank = lora.value("--rank", "N|auto", store_rank, "auto grows with the model (default 4)");
-  CLI::Option* placement =
-      lora.text("--placement", "LIST", options.placement,
-                "attention, mlp, all, or names such as q_proj,v_proj (default attention)");
+  CLI::Option* placement = lora.text("--placement", "LIST", options.placement, kPlacementHelp);
   lora.whole("--virtual-tokens", options.virtual_tokens, 0, kMostTokens,
              "Tune a prompt this long, in place of LoRA")
       ->excludes(rank, placement);
   lora.whole("--batch-tokens", options.batch_tokens, 1, kMostTokens, "Tokens in a step");
-  lora.real("--learning-rate", options.learning_rate, 0, 1, "0 suits the kind of adapter");
-  lora.seed(options.seed, "For the first weights and the order of the data (default 0)");
+  lora.candidate_options();
   lora.model_options();
+
+  Subcommand vocabulary(parent, "vocabulary", "Learn new tokens from plain text", run_train_vocabulary,
+                        invocation);
+  vocabulary.data_option("Text in the new language; may be repeated");
+  vocabulary.course_options("The vocabulary pack to write", kUntilBest);
+  vocabulary.whole("--tokens", arguments.vocabulary.tokens, 0, kMostTokens,
+                   "The most new tokens; 0 takes all that are frequent enough");
+  const auto store_start = [&](const std::string& name) {
+    using enum VocabularyStart;
+    arguments.vocabulary.start = name == "mean" ? kMean : (name == "distilled" ? kDistilled : kRandom);
+  };
+  vocabulary.choice("--init", "mean|distilled|random", store_start, "Where their rows start (default mean)");
+  vocabulary.flag("--input-only", arguments.vocabulary.input_only,
+                  "The model reads them, but never writes them");
+  vocabulary.budgeted_options();
+
+  RewardOptions& scoring = arguments.reward_training;
+  Subcommand reward(parent, "reward", "Learn to rank replies, from pairs or from a teacher", run_train_reward,
+                    invocation);
+  reward.data_option(kPairsHelp);
+  reward.course_options("The reward model to write", "0 is one pass over the pairs, or two with LoRA");
+  reward.whole("--layers", scoring.layers, 0, 1000,
+               "How many of the model's first layers it runs; 0 is half");
+  reward.whole("--rank", scoring.rank, 0, 256, "Of LoRA on those; 0 learns only a head");
+  reward.text("--placement", "LIST", scoring.placement, kPlacementHelp);
+  reward.whole("--batch-tokens", scoring.batch_tokens, 1, kMostTokens,
+               "Tokens in a step; an exchange may have half");
+  reward.teacher_options();
+  reward.teacher_scores_option();
+  reward.model_options();
 
   Subcommand draft(parent, "draft", "Train a shared draft on the model's own replies", run_train_draft,
                    invocation);
@@ -410,6 +216,38 @@ void declare_measures(CLI::App& measures, Invocation& invocation) {
   draft.whole("--prompts", arguments.prompts_per_group, 1, kMostTokens, "From each group, evenly spread");
   draft.sampling_options(arguments.timed_reply);
   draft.session_options();
+
+  Subcommand vocabulary(measures, "vocabulary", "Score one text with a vocabulary pack and without",
+                        run_eval_vocabulary, invocation);
+  vocabulary.vocabulary_option()->required();
+  vocabulary
+      .text("--text", "FILE", arguments.input.file,
+            "The UTF-8 file to score, best with a sentence in each line")
+      ->required();
+  vocabulary.whole("--context", arguments.vocabulary_trial.context, 4, kMostTokens, "Old tokens in a window");
+  vocabulary.whole("--windows", arguments.vocabulary_trial.windows, 1, kMostTokens,
+                   "The most windows, evenly spread");
+  vocabulary.whole("--endings", arguments.vocabulary_trial.endings, 0, kMostTokens,
+                   "The most sentences to pick an ending for");
+  vocabulary.processor_options();
+
+  Subcommand reward(measures, "reward", "Count the pairs that a reward model ranks rightly", run_eval_reward,
+                    invocation);
+  reward.data_option(kPairsHelp);
+  reward.whole("--pairs", arguments.most_requests, 1, kMostTokens, "The most pairs, evenly spread");
+  reward.reward_options();
+  reward.teacher_options();
+  reward.teacher_scores_option();
+  reward.model_options();
+
+  Subcommand best_of(measures, "best-of",
+                     "Have a teacher judge a reward model's picks, and an adapter's replies",
+                     run_eval_best_of, invocation);
+  best_of.data_option("JSON with a prompt in each line; may be repeated");
+  best_of.candidate_options();
+  best_of.teacher_options();
+  best_of.seed(arguments.training.seed, "For the replies (default 0)");
+  best_of.session_options();
 }
 
 void declare_commands(CLI::App& app, Invocation& invocation) {
@@ -430,6 +268,8 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
   chat.choice(
       "--thinking", "on|off", [&](const std::string& name) { arguments.thinking = name == "on"; },
       "For a model that can think before it replies (default: its own choice)");
+  chat.best_of_option("Sample this many replies at once, and show them all (default 4 with --reward)");
+  chat.reward_options();
   chat.reply_options();
 
   Subcommand generate(app, "generate", "Continue a text, without the chat template", run_generate,
@@ -437,7 +277,9 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
   generate.text_source();
   generate.reply_options();
 
-  Subcommand(app, "tokenize", "Print the token ids of a text", run_tokenize, invocation).text_source();
+  Subcommand tokenize(app, "tokenize", "Print the token ids of a text", run_tokenize, invocation);
+  tokenize.text_source();
+  tokenize.vocabulary_option();
 
   Subcommand info(app, "info", "Describe a model and the memory that it needs", run_info, invocation);
   info.session_options();

@@ -6,7 +6,6 @@
 #include "cli/hub/names.h"
 #include "cli/pack_cache.h"
 #include "cli/text_input.h"
-#include "format/model_file.h"
 #include "runtime/access.h"
 #include "runtime/engine.h"
 #include "runtime/open_draft.h"
@@ -20,11 +19,7 @@ bool is_keyword(const std::string& choice) {
 
 bool names_a_draft(const std::filesystem::path& path) {
   if (!is_file(path)) return lower_case(path.extension().string()) == ".draft";
-  std::array<std::byte, format::kHeaderBytes> header{};
-  return !guarded([&] {
-    InputFile(path).read(0, header);
-    format::Container::announced_length(header, "", format::kModelFile);
-  });
+  return !is_packed_model(path);
 }
 
 // The checkpoint's name comes from a file, so it is no part of a path as it stands.
@@ -73,6 +68,7 @@ DraftSource::DraftSource(const std::string& choice, const ModelRequest& request,
   } else {
     ModelRequest small = {.name = choice, .options = request.options, .openmp = request.openmp};
     small.options.memory = 0;
+    small.options.vocabulary.clear();
     small_ = open_model(small);
   }
 }

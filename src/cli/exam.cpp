@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json_value.h"
+#include "base/spread.h"
 #include "base/stopwatch.h"
 #include "cli/cache_files.h"
 #include "cli/interrupt.h"
@@ -122,10 +123,7 @@ Exam read_exam(const std::vector<std::string>& paths, std::size_t most) {
   }
   if (exam.tasks.empty())
     fail(ErrorCode::kInvalidArgument, "{} has no prompt with a rule that can be checked", paths.front());
-  const std::size_t count = std::min(most, exam.tasks.size());
-  for (std::size_t index = 0; index < count; ++index)
-    exam.tasks[index] = exam.tasks[index * exam.tasks.size() / count];
-  exam.tasks.resize(count);
+  exam.tasks = evenly_spread(std::move(exam.tasks), most);
   return exam;
 }
 

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
+#include "cli/numbers.h"
 #include "cli/reply_output.h"
 #include "cli/text_input.h"
 #include "text/utf8.h"
@@ -22,9 +23,11 @@ constexpr std::string_view kHelp =
     "/retry     answer the last message again\n"
     "/continue  write on from the end of the last reply\n"
     "/result X  give X as the result of the next tool call\n"
+    "/pick N    with --best-of, keep that reply in place of the first\n"
     "/quit      leave, as Ctrl-D does\n"
     "Ctrl-C stops a reply.\n";
 constexpr std::string_view kResult = "/result ";
+constexpr std::string_view kPick = "/pick ";
 constexpr std::string_view kMakeRoom = "Type /new to start again, or restart with --cache-policy tiered.";
 
 // One word after a slash, so that "/usr/bin holds what?" is a message.
@@ -39,10 +42,12 @@ std::string_view trim(std::string_view line) {
 
 class Conversation {
  public:
-  Conversation(const Model& model, Chat& chat, const ReplyOptions& options, bool json, SessionFile session)
+  Conversation(const Model& model, Chat& chat, const ReplyOptions& options, bool json, SessionFile session,
+               const std::optional<BestOfOptions>& best_of)
       : model_(model),
         chat_(chat),
         options_(options),
+        best_of_(best_of),
         json_(json),
         session_(std::move(session)),
         opening_(chat.messages().begin(), std::ranges::find_if(chat.messages(), [](const Message& message) {
@@ -52,12 +57,15 @@ class Conversation {
   void take(const std::string& line) {
     const std::string_view word = trim(line);
     if (word.empty()) return;
-    if (word.starts_with(kResult)) {
+    if (word.starts_with(kPick)) {
+      pick(trim(word.substr(kPick.size())));
+    } else if (word.starts_with(kResult)) {
       give_result(std::string(word.substr(kResult.size())));
     } else if (!is_command(word)) {
       send(line);
     } else if (word == "/new") {
       unanswered_.reset();
+      candidates_.clear();
       unwrap(chat_.set_messages(opening_));
       save();
     } else if (word == "/retry" && unanswered_) {
@@ -67,6 +75,7 @@ class Conversation {
     } else if (word == "/retry" || word == "/continue") {
       if (chat_.messages().size() == opening_.size())
         return report_error("there is no reply yet. Type a message.");
+      if (word == "/retry" && best_of_) return offer_again();
       show(word == "/retry" ? chat_.regenerate(options_) : chat_.continue_reply(options_));
     } else if (word == "/help" || word == "/?") {
       print_aside(kHelp);
@@ -82,8 +91,43 @@ class Conversation {
     const Result<void> valid = guarded([&] { text::require_utf8(message, "the message"); });
     if (!valid) return report_error(valid.error().message());
     const std::size_t before = chat_.messages().size();
-    show(chat_.send(message, options_));
+    if (best_of_) {
+      offer(message);
+    } else {
+      show(chat_.send(message, options_));
+    }
     unanswered_ = chat_.messages().size() == before ? std::optional(message) : std::nullopt;
+  }
+
+  bool offer(std::optional<std::string_view> message) {
+    Result<std::vector<Candidate>> offered = print_best_of(
+        model_, chat_, message, best_of_.value_or(BestOfOptions()), json_, session_.take_rebuilt());
+    forget_interrupt();
+    if (!offered) {
+      report_error(offered.error());
+      return false;
+    }
+    candidates_ = *std::move(offered);
+    save();
+    return true;
+  }
+
+  void offer_again() {
+    std::vector<Message> messages(chat_.messages().begin(), chat_.messages().end());
+    if (messages.back().role == "assistant")
+      unwrap(chat_.set_messages({messages.begin(), messages.end() - 1}));
+    if (!offer(std::nullopt)) unwrap(chat_.set_messages(std::move(messages)));
+  }
+
+  void pick(std::string_view number) {
+    if (candidates_.empty())
+      return report_error("there are no replies to pick from. They come with --best-of.");
+    const Result<void> kept = guarded([&] {
+      unwrap(chat_.keep(
+          candidates_[parse_whole("/pick", std::string(number), 1, candidates_.size()) - 1].message));
+    });
+    if (!kept) return report_error(kept.error());
+    save();
   }
 
   // The model goes on once each of its calls has one.
@@ -111,6 +155,7 @@ class Conversation {
 
   void show(Result<Reply> reply) {
     if (!reply) return report_error(reply.error());
+    candidates_.clear();
     print_reply(model_, *reply, json_, [&] { return chat_.cache_status(); }, session_.take_rebuilt());
     forget_interrupt();
     if (const Result<void> status = reply->status(); !status) return report_error(status.error());
@@ -139,6 +184,8 @@ class Conversation {
   const Model& model_;
   Chat& chat_;
   const ReplyOptions& options_;
+  const std::optional<BestOfOptions>& best_of_;
+  std::vector<Candidate> candidates_;  // for the last message
   bool json_;
   SessionFile session_;
   std::vector<Message> opening_;           // the system message, if there is one
@@ -160,14 +207,15 @@ std::optional<std::string> ask() {
 
 }  // namespace
 
-int converse(const Model& model, Chat& chat, const ReplyOptions& options, bool json, SessionFile session) {
+int converse(const Model& model, Chat& chat, const ReplyOptions& options, bool json, SessionFile session,
+             const std::optional<BestOfOptions>& best_of) {
   const bool terminal = isatty(STDIN_FILENO) != 0;
   std::optional<CatchInterrupts> catching;
   if (terminal) {
     catching.emplace();
     print_aside("Type a message, or /help. Ctrl-C stops a reply and Ctrl-D leaves.\n");
   }
-  Conversation conversation(model, chat, options, json, std::move(session));
+  Conversation conversation(model, chat, options, json, std::move(session), best_of);
   while (const std::optional<std::string> line = terminal ? ask() : read_line()) {
     if (trim(*line) == "/quit" || trim(*line) == "/exit") break;
     conversation.take(*line);

@@ -8,7 +8,7 @@ namespace kinglet::cli {
 
 // A turn that fails is reported and the conversation goes on. Returns the exit status, which tells a script
 // that piped its input whether any turn failed.
-int converse(const Model& model, Chat& chat, const ReplyOptions& options, bool json,
-             SessionFile session = {});
+int converse(const Model& model, Chat& chat, const ReplyOptions& options, bool json, SessionFile session = {},
+             const std::optional<BestOfOptions>& best_of = {});
 
 }  // namespace kinglet::cli

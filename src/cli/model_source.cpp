@@ -27,6 +27,7 @@ bool has_extension(const std::filesystem::path& path, const char* extension) {
 ModelOptions options_of(const ModelRequest& request) {
   ModelOptions options = request.options;
   options.memory = 0;
+  options.vocabulary.clear();
   if (!request.profile) {
     // A packed model runs even if there is no folder for a cache, or it is closed.
     if (const Result<std::filesystem::path> path = guarded(default_profile); path && is_file(*path))
@@ -48,6 +49,14 @@ ModelOptions options_of(const ModelRequest& request) {
 }  // namespace
 
 std::filesystem::path default_profile() { return cache_root() / "profile.json"; }
+
+bool is_packed_model(const std::filesystem::path& file) {
+  std::array<std::byte, format::kHeaderBytes> header{};
+  return static_cast<bool>(guarded([&] {
+    InputFile(file).read(0, header);
+    format::Container::announced_length(header, "", format::kModelFile);
+  }));
+}
 
 std::optional<std::filesystem::path> source_folder(const std::string& name, Needs needs) {
   std::error_code error;
@@ -81,7 +90,9 @@ std::optional<std::filesystem::path> source_folder(const std::string& name, Need
 }
 
 Model open_model(const ModelRequest& request) {
-  const ModelOptions options = options_of(request);
+  ModelOptions options = options_of(request);
+  if (!request.options.vocabulary.empty())
+    std::ignore = InputFile(request.options.vocabulary);  // before a long download
   const std::optional<std::filesystem::path> folder = source_folder(request.name, Needs::kEverything);
   const CatchInterrupts catching;
   const auto open_folder = [&] {
@@ -95,6 +106,10 @@ Model open_model(const ModelRequest& request) {
          "{} was packed with --bits {}, but {} is needed here. Give the model's hub name or folder instead.",
          request.name, model.info().bits, *request.bits);
   }
+  // Only now, or a fault in it would pass for one in a cached pack, which would be made again.
+  options.vocabulary = request.options.vocabulary;
+  if (!options.vocabulary.empty())
+    model = unwrap(Model::open(runtime::Access::engine(model)->file().name(), options));
   if (request.profile && *request.profile != "off" && !model.info().tuned)
     print_note(*request.profile +
                " is not used: it is for another device, cores or model, or threads are given.");
@@ -107,6 +122,7 @@ Model open_beside(const ModelRequest& first, const std::string& name, const char
   request.name = name;
   request.bits = source_folder(name, Needs::kEverything) ? std::optional(bits) : std::nullopt;
   request.options.memory = 0;
+  request.options.vocabulary.clear();
   if (request.profile) request.profile = "off";
   return open_model(request);
 }

@@ -19,6 +19,8 @@ struct ModelRequest {
 
 std::filesystem::path default_profile();
 
+bool is_packed_model(const std::filesystem::path& file);  // by its header
+
 enum class Needs { kTokenizer, kEverything };
 
 // The folder or GGUF file that `name` stands for, after downloading what is needed of it. None for a packed
@@ -29,8 +31,8 @@ std::optional<std::filesystem::path> source_folder(const std::string& name, Need
 // only by the first session, with the number that its own options take.
 Model open_model(const ModelRequest& request);
 
-// A second model, as a yardstick or a teacher, with the first one's threads and kernels but outside its
-// --memory. Unless it is packed already, it gets these `bits`.
+// A second model, as a yardstick or a teacher, with the first one's threads and kernels but without its
+// --memory or --vocabulary. Unless it is packed already, it gets these `bits`.
 Model open_beside(const ModelRequest& first, const std::string& name, const char* bits);
 
 // A file in the hub's cache is never downloaded twice, so if one is damaged the user must be told what to

@@ -29,15 +29,32 @@ Work work_since(const Traffic& before, const Model& model) {
   return now.prompt.since(before.prompt).total() += now.decoding.since(before.decoding).total();
 }
 
-void print_json(const Reply& reply, const Work& work, const CacheStatus& cache, std::optional<bool> rebuilt) {
-  const ReplyStats& stats = reply.stats();
+Report describe(const Candidate& reply) {
   Report report;
-  report.add("text", reply.text())
-      .add("thinking", reply.thinking())
-      .add("tool_calls", reply.tool_calls())
-      .add("ids", reply.tokens())
-      .add("finish_reason", name_of(reply.finish_reason()))
-      .add("prompt_tokens", stats.prompt_tokens)
+  report.add("text", reply.message.content)
+      .add("thinking", reply.message.thinking)
+      .add("tool_calls", std::span(reply.message.tool_calls))
+      .add("ids", std::span(reply.tokens))
+      .add("finish_reason", name_of(reply.finish_reason));
+  return report;
+}
+
+Candidate copy_of(const Reply& reply) {
+  return {{"assistant",
+           std::string(reply.text()),
+           std::string(reply.thinking()),
+           {reply.tool_calls().begin(), reply.tool_calls().end()}},
+          0,
+          reply.finish_reason(),
+          {reply.tokens().begin(), reply.tokens().end()},
+          reply.stats()};
+}
+
+Report describe(const Candidate& reply, const Work& work, const CacheStatus& cache,
+                std::optional<bool> rebuilt) {
+  const ReplyStats& stats = reply.stats;
+  Report report = describe(reply);
+  report.add("prompt_tokens", stats.prompt_tokens)
       .add("reused_tokens", stats.reused_tokens)
       .add("prefill_tokens_per_s", rate(stats.prompt_tokens - stats.reused_tokens, stats.prompt_seconds))
       .add("decode_tokens_per_s", rate(stats.decoded_tokens, stats.decode_seconds))
@@ -48,7 +65,7 @@ void print_json(const Reply& reply, const Work& work, const CacheStatus& cache, 
       .add("cache_bytes", cache.bytes)
       .add("compressed", cache.compressed);
   if (rebuilt) report.add("rebuilt", *rebuilt);
-  report.print(true);
+  return report;
 }
 
 // Thinking goes to standard error, so that a pipe gets the reply alone.
@@ -93,11 +110,38 @@ void print_reply(const Model& model, Reply& reply, bool json, FunctionRef<CacheS
     if (interrupted()) reply.cancel();
   }
   const bool failed = reply.finish_reason() == FinishReason::kError;
-  if (json && !failed) print_json(reply, work_since(before, model), cache_status(), rebuilt);
+  if (json && !failed)
+    describe(copy_of(reply), work_since(before, model), cache_status(), rebuilt).print(true);
   if (!json && !(failed && reply.text().empty())) print("\n");
   // After the text, so as not to break into it.
   if (compressed)
     print_note("the cache is full, so older history is now compressed and may be recalled less well.");
+}
+
+Result<std::vector<Candidate>> print_best_of(const Model& model, Chat& chat,
+                                             std::optional<std::string_view> text,
+                                             const BestOfOptions& options, bool json,
+                                             std::optional<bool> rebuilt) {
+  const CatchInterrupts catching;
+  ProgressBar bar("Sampling");
+  const Traffic before = model.traffic();
+  Result<std::vector<Candidate>> candidates = chat.best_of(text, options, bar.callback());
+  bar.erase();
+  if (!candidates) return candidates;
+  std::vector<Report> objects;
+  for (const Candidate& candidate : *candidates) {
+    objects.push_back(describe(candidate).add("score", double{candidate.score}));
+    if (json) continue;
+    const std::string score = options.reward ? fmt::format(", score {:.2f}", candidate.score) : "";
+    print(fmt::format("{}[{}{}]\n{}\n", objects.size() > 1 ? "\n" : "", objects.size(), score,
+                      candidate.message.content));
+    for (const ToolCall& call : candidate.message.tool_calls) print(json_of(call) + "\n");
+  }
+  if (json)
+    describe(candidates->front(), work_since(before, model), chat.cache_status(), rebuilt)
+        .add("candidates", objects)
+        .print(true);
+  return candidates;
 }
 
 void conclude_only_reply(const Reply& reply, const ReplyOptions& options, bool json) {

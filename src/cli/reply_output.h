@@ -5,6 +5,7 @@
 
 #include "base/function_ref.h"
 #include "kinglet/cache.h"
+#include "kinglet/chat.h"
 #include "kinglet/model.h"
 #include "kinglet/reply.h"
 
@@ -13,6 +14,12 @@ namespace kinglet::cli {
 // Ctrl-C cancels the reply and leaves interrupted() set. The caller looks at the reply's status.
 void print_reply(const Model& model, Reply& reply, bool json, FunctionRef<CacheStatus()> cache_status,
                  std::optional<bool> rebuilt = std::nullopt);
+
+// Runs Chat::best_of(), and prints all of its candidates. Ctrl-C makes it fail.
+Result<std::vector<Candidate>> print_best_of(const Model& model, Chat& chat,
+                                             std::optional<std::string_view> text,
+                                             const BestOfOptions& options, bool json,
+                                             std::optional<bool> rebuilt);
 
 // For a command that gives one reply and ends: an error or a cancel is its failure.
 void conclude_only_reply(const Reply& reply, const ReplyOptions& options, bool json);

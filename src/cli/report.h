@@ -10,6 +10,7 @@
 #include <variant>
 #include <vector>
 
+#include "eval/bootstrap.h"
 #include "kinglet/types.h"
 
 namespace kinglet::cli {
@@ -19,6 +20,10 @@ std::string json_of(const ToolCall& call);
 
 class Report {
  public:
+  struct Objects {
+    std::string json;
+  };
+
   // Takes a bool, a number, a text or a list of tokens, texts or calls.
   template <class T>
   Report& add(const char* name, const T& value) {
@@ -30,14 +35,19 @@ class Report {
     return *this;
   }
 
+  // Its value, and the same name with "_low" and "_high".
+  Report& add(const char* name, const eval::Interval& interval);
+  Report& add(const char* name, const std::vector<Report>& objects);
+
   // The texts and lists that were added must still be alive.
+  std::string json() const;
   void print(bool json) const;
 
  private:
-  using Value = std::variant<bool, std::int64_t, double, std::string_view, std::span<const Token>,
+  using Value = std::variant<Objects, bool, std::int64_t, double, std::string_view, std::span<const Token>,
                              std::span<const std::string>, std::span<const ToolCall>>;
 
-  std::vector<std::pair<const char*, Value>> fields_;
+  std::vector<std::pair<std::string, Value>> fields_;
 };
 
 }  // namespace kinglet::cli

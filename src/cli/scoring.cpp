@@ -14,6 +14,7 @@ std::optional<Model> open_reference(const Arguments& arguments) {
   request.name = *arguments.reference;
   request.bits = "f32";
   request.options.memory = 0;
+  request.options.vocabulary.clear();
   return about("--reference", [&] { return open_model(request); });
 }
 

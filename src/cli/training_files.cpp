@@ -6,6 +6,7 @@
 #include "base/json_value.h"
 #include "cli/json_lines.h"
 #include "cli/messages_file.h"
+#include "cli/preference_record.h"
 #include "cli/text_input.h"
 
 namespace kinglet::cli {
@@ -75,6 +76,10 @@ std::vector<Message> chat_in(const Json& record, const std::string& name, Wanted
 
 void add_record(const Json& record, const std::string& name, Reading& reading) {
   TrainingFiles& files = reading.files;
+  if (reading.wanted == Wanted::kPreferences) {
+    refuse_other_meanings(record, name);
+    return files.preferences.push_back(to_preference(record, name));
+  }
   if (record.contains("text") && !message_list(record).is_array() && !record.contains("instruction") &&
       !record.contains("prompt") && !record.contains("role")) {
     files.data.texts.push_back(text_field(record, "text", name));
@@ -117,6 +122,9 @@ void add_file(const std::string& path, Reading& reading) {
   const std::string extension = lower_case(std::filesystem::path(path).extension().string());
   const bool says_lines = extension == ".jsonl" || extension == ".ndjson";
   if (!says_lines && extension != ".json" && !opens_an_object(content)) {
+    if (reading.wanted == Wanted::kPreferences)
+      fail(ErrorCode::kInvalidArgument,
+           R"({} is not JSON. Each line needs a "prompt", a "chosen" and a "rejected".)", path);
     reading.files.data.texts.emplace_back(content);
     return;
   }

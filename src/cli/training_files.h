@@ -12,10 +12,11 @@ struct TrainingFiles {
   TrainingData data;
   std::vector<std::string> chat_names;  // for each chat, its file and line
   std::vector<std::string> categories;  // and its "category", or nothing
+  std::vector<Preference> preferences;
 };
 
-// Whether a chat must have a reply to learn, or is read for its request.
-enum class Wanted { kReplies, kRequests };
+// Whether a chat must have a reply to learn, or is read for its request, or has two replies to compare.
+enum class Wanted { kReplies, kRequests, kPreferences };
 
 TrainingFiles read_training_files(const std::vector<std::string>& paths, Wanted wanted = Wanted::kReplies);
 

@@ -49,6 +49,8 @@ void Shortlist::list(const Text& text) {
     if (tokens[place] == tokens.back() && Echo(tokens, place).run >= kLeastFarRun) places_.push_back(place);
   }
   for (int slot = 0; slot < text.slots.count; ++slot) places_.push_back(first + slot);
+  // A vocabulary pack's tokens have no rows in this head.
+  std::erase_if(places_, [&](int place) { return tokens[place + 1] >= target_.head.rows; });
   rare_.clear();
   for (const int place : places_) {
     if (tokens[place + 1] >= frequent_) rare_.push_back(tokens[place + 1]);

@@ -5,66 +5,12 @@
 #include <numbers>
 
 #include "base/progress.h"
+#include "eval/reader.h"
 #include "eval/reading.h"
 #include "runtime/access.h"
 
 namespace kinglet::eval {
 namespace {
-
-constexpr int kScoredRows = 64;  // bounds the logits held at once
-
-// One model's way through the windows.
-class Reader {
- public:
-  Reader(const Model& model, const SessionOptions& options)
-      : sequence_(runtime::Access::engine(model), options),
-        vocabulary_(model.info().vocabulary),
-        logits_(kScoredRows * vocabulary_),
-        weights_(vocabulary_) {}
-
-  void start(std::span<const Token> tokens, FunctionRef<void(int done)> between) {
-    sequence_.truncate(0, 0);
-    sequence_.queue(tokens);
-    read_pending(sequence_, [&] { between(sequence_.done()); });
-  }
-
-  void score(std::span<const Token> tokens) { sequence_.score(tokens, logits_.data()); }
-
-  // Turns to one of the rows just scored, and counts its loss.
-  void predict(int row, Token actual) {
-    const kernels::FloatKernels& floats = *sequence_.engine().path().floats;
-    row_ = std::span(logits_).subspan(row * vocabulary_, vocabulary_);
-    const float top = floats.largest(row_.data(), static_cast<int>(vocabulary_));
-    floats.exponentials(row_.data(), top, 1, static_cast<int>(vocabulary_), weights_.data());
-    total_ = 0;
-    for (const float weight : weights_) total_ += weight;
-    log_total_ = top + std::log(total_);
-    loss_ += log_total_ - row_[actual];
-    if (!std::isfinite(loss_))
-      fail(ErrorCode::kDamaged, "the scores of {} are not finite", sequence_.engine().file().name());
-  }
-
-  CacheStatus cache_status() const { return sequence_.cache_status(); }
-  double loss() const { return loss_; }
-  auto favourite() const { return std::ranges::max_element(row_) - row_.begin(); }
-
-  double divergence_of(const Reader& other) const {
-    double sum = 0;
-    for (std::size_t token = 0; token < vocabulary_; ++token)
-      sum += double{weights_[token]} * (row_[token] - other.row_[token]);
-    return sum / total_ - log_total_ + other.log_total_;
-  }
-
- private:
-  runtime::Sequence sequence_;
-  std::size_t vocabulary_;
-  std::vector<float> logits_;
-  std::vector<float> weights_;
-  std::span<const float> row_;
-  double total_ = 0;
-  double log_total_ = 0;
-  double loss_ = 0;
-};
 
 [[noreturn]] void fail_other_vocabulary() {
   fail(ErrorCode::kInvalidArgument, "the reference has another vocabulary, so the two cannot be compared");
@@ -101,6 +47,7 @@ Perplexity measure_perplexity(const Model& model, const Model* reference, std::s
                                runtime::Access::engine(model)->tokenizer().first_difference(
                                    runtime::Access::engine(*reference)->tokenizer())))
     fail_other_vocabulary();
+  runtime::Access::engine(model)->require_all_outputs("perplexity");
   const int context = options.context;
   Reader own(model, session_for(model, options.session, context));
   std::optional<Reader> exact;
@@ -121,10 +68,10 @@ Perplexity measure_perplexity(const Model& model, const Model* reference, std::s
     };
     own.start(window.first(start), show);
     if (exact) exact->start(window.first(start), [&](int /*done*/) { show(start); });
-    for (int first = start; first < length - 1; first += kScoredRows) {
+    for (int first = start; first < length - 1; first += Reader::kScoredRows) {
       show(first);
       if (first == start) result.compressed_throughout = own.cache_status().compressed;
-      const int count = std::min(kScoredRows, length - 1 - first);
+      const int count = std::min(Reader::kScoredRows, length - 1 - first);
       own.score(window.subspan(first, count));
       if (exact) exact->score(window.subspan(first, count));
       result.cache_bytes = std::max(result.cache_bytes, own.cache_status().bytes);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "format/hub_file.h"
 
 namespace kinglet::format {
 namespace {
@@ -46,16 +47,19 @@ void write_description(ContainerWriter& writer, const ModelDescription& descript
   writer.add("description", fields_of(description));
   writer.add("config", description.config);
   if (description.chat_template) writer.add("chat_template", *description.chat_template);
+  if (!description.score.empty()) writer.add("score", description.score);
 }
 
 bool is_of_description(std::string_view section) {
-  return section == "description" || section == "config" || section == "chat_template";
+  return section == "description" || section == "config" || section == "chat_template" || section == "score";
 }
 
 std::uint64_t description_bytes(const ModelDescription& description) {
   return ContainerWriter::bytes_for(fields_of(description).size()) +
          ContainerWriter::bytes_for(description.config.size()) +
-         (description.chat_template ? ContainerWriter::bytes_for(description.chat_template->size()) : 0);
+         (description.chat_template ? ContainerWriter::bytes_for(description.chat_template->size()) : 0) +
+         (description.score.empty() ? 0
+                                    : ContainerWriter::bytes_for(description.score.size() * sizeof(float)));
 }
 
 ModelDescription read_description(const Container& file) {
@@ -72,7 +76,21 @@ ModelDescription read_description(const Container& file) {
   }
   description.config = file.checked_text("config");
   if (file.contains("chat_template")) description.chat_template = file.checked_text("chat_template");
+  if (file.contains("score")) {
+    const std::size_t count = file.checked("score").size() / sizeof(float);
+    const float* const score = read_floats(file, "score", count);
+    description.score.assign(score, score + count);
+  }
   return description;
+}
+
+void require_checkpoint(const Container& file, const Json& description, const std::string& checkpoint) {
+  const Json& named = field(description, "checkpoint");
+  if (!named.is_string()) file.fail_damaged("its description is malformed");
+  if (named.get<std::string>() == checkpoint) return;
+  fail(ErrorCode::kWrongModel,
+       "{} was made for the checkpoint {}, but this model is \"{}\". Use the model that it was trained on.",
+       file.name(), brief(named), checkpoint);
 }
 
 std::string multiplier_section(const std::string& leader) { return leader + ".multiplier"; }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/json.h"
 #include "format/container.h"
 #include "tensor/matrix.h"
 
@@ -27,7 +28,7 @@ struct History {
   std::vector<Step> steps;
 };
 
-// All but the tokenizer and the numbers.
+// All but the tokenizer and the graph's numbers.
 struct ModelDescription {
   std::string config;  // the source's config.json
   std::string bits;
@@ -36,12 +37,16 @@ struct ModelDescription {
   std::map<std::string, std::string> special_tokens;
   std::optional<std::string> chat_template;
   History history{};
+  std::vector<float> score{};  // a classifier's head, for the last token's final state
 };
 
 void write_description(ContainerWriter& writer, const ModelDescription& description);
 bool is_of_description(std::string_view section);
 std::uint64_t description_bytes(const ModelDescription& description);  // what it adds to a file
 ModelDescription read_description(const Container& file);
+
+// For a file that goes with a model: refuses one whose description names another "checkpoint".
+void require_checkpoint(const Container& file, const Json& description, const std::string& checkpoint);
 
 // A weight's own section has the name that the checkpoint gave it, and a matrix's has its width as the tag.
 std::string multiplier_section(const std::string& leader);

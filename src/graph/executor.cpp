@@ -131,11 +131,8 @@ void Executor::free_scratch() const {
 }
 
 void Executor::embed(const Weights& weights, int token, float* out, int worker) const {
-  const Weight& embedding = weights[graph_.embedding()];
-  const bool extra = token >= embedding.matrix.rows;
-  tensor::read_row(path_, extra ? embedding.extra : embedding.matrix,
-                   extra ? token - embedding.matrix.rows : token,
-                   static_cast<std::int8_t*>(memory_[worker].kernel_scratch()), out);
+  weights[graph_.embedding()].read_input(path_, token,
+                                         static_cast<std::int8_t*>(memory_[worker].kernel_scratch()), out);
   graph_.scale_embedding(out);
 }
 

@@ -83,6 +83,7 @@ struct Graph {
   std::vector<std::vector<float>> ropes;  // radians for each position, for each pair of a head's channels
   int trained_context = 0;
   float embedding_scale = 1;
+  bool is_classifier = false;  // it scores texts, and its head is only the embedding again
 
   WeightId embedding() const { return ops.front().weight; }
   WeightId head() const { return ops.back().weight; }  // the embedding's, if they are tied

@@ -14,9 +14,26 @@ namespace kinglet::graph {
 struct Weight {
   const float* vector = nullptr;
   tensor::Matrix matrix;
-  // For the embedding and the head: rows for further tokens, from another file. Float if `matrix` is, and
-  // otherwise with its multiplier.
-  tensor::Matrix extra;
+  // For the embedding and for the head, which may be one weight: rows for further tokens, from another file.
+  // Float if `matrix` is, and otherwise with its multiplier.
+  tensor::Matrix extra_inputs;
+  tensor::Matrix extra_outputs;
+  const float* extra_biases = nullptr;  // one for each extra output
+
+  // As tensor::read_row(), for any token.
+  void read_input(const kernels::Kernels& path, int token, std::int8_t* bytes, float* out) const {
+    read(path, extra_inputs, token, bytes, out);
+  }
+  void read_output(const kernels::Kernels& path, int token, std::int8_t* bytes, float* out) const {
+    read(path, extra_outputs, token, bytes, out);
+  }
+
+ private:
+  void read(const kernels::Kernels& path, const tensor::Matrix& extra, int token, std::int8_t* bytes,
+            float* out) const {
+    const bool is_extra = token >= matrix.rows;
+    tensor::read_row(path, is_extra ? extra : matrix, is_extra ? token - matrix.rows : token, bytes, out);
+  }
 };
 
 using Weights = std::vector<Weight>;  // by WeightId

@@ -132,22 +132,28 @@ void Projector::run(const Pass& pass, const Projection& step) {
 void Projector::run_head(const Pass& pass, const Projection& step) {
   set_inputs(pass, step);
   const Weight& head = weight_of(pass, step.linears[0]);
+  pass.traffic.weights += head.extra_outputs.work_for(pass.row_count());
   Tiling tiling(operand_.wants_spacing());
   tiling.add(head.matrix);
-  tiling.add(head.extra);
+  tiling.add(head.extra_outputs);
   pass.workers.parallel_for(tiling.tasks(), pass.threads, [&](int index, int worker) {
     const Task task = tiling.task(index);
     const Strided<float> tile = pass.memory[worker].tile(0);
     const bool extra = task.matrix == 1;
     if (extra) {
-      operand_.multiply(head.extra, task, pass.memory[worker], tile);
+      operand_.multiply(head.extra_outputs, task, pass.memory[worker], tile);
     } else {
       multiply(pass, step, 0, task, worker, tile);
     }
-    task.for_each_run((extra ? head.extra : head.matrix).rows, [&](int place, int first, int count) {
+    task.for_each_run((extra ? head.extra_outputs : head.matrix).rows, [&](int place, int first, int count) {
       for (int row = 0; row < pass.row_count(); ++row) {
-        std::copy_n(tile.data + row * tile.stride + place, count,
-                    pass.rows[row]->output + (extra ? head.matrix.rows : 0) + first);
+        const float* const results = tile.data + row * tile.stride + place;
+        float* const logits = pass.rows[row]->output + first;
+        if (extra) {
+          pass.path.floats->add(results, head.extra_biases + first, count, logits + head.matrix.rows);
+        } else {
+          std::copy_n(results, count, logits);
+        }
       }
     });
   });

@@ -37,8 +37,11 @@ graph::Graph build_graph(const Config& config) {
   const auto is_its_class = [&](const std::string& name) {
     return strcasecmp(name.c_str(), found->class_name) == 0;
   };
-  if (!classes.empty() && std::ranges::none_of(classes, is_its_class)) {
-    config.refuse("architectures", fmt::format("only {} writes text", found->class_name));
+  if (!classes.empty() && std::ranges::none_of(classes, is_its_class) && !config.is_classifier()) {
+    config.refuse(
+        "architectures",
+        fmt::format("only {} writes text, and only a class that ends in ForSequenceClassification scores it",
+                    found->class_name));
   }
   for (const char* key : {"quantization_config", "quantization"}) {
     if (config.has(key)) config.refuse(key, "packing starts from the original bf16, fp16 or fp32 weights");

@@ -75,6 +75,11 @@ std::vector<double> Config::numbers(const std::string& key) const {
   return value(key).get<std::vector<double>>();
 }
 
+bool Config::is_classifier() const {
+  const std::vector<std::string> classes = texts("architectures");
+  return classes.size() == 1 && classes[0].ends_with("ForSequenceClassification");
+}
+
 void Config::refuse(const std::string& key, std::string_view limit) const {
   fail(ErrorCode::kUnsupported, "{}: {}{} is {}, but {}.", file_, prefix_, key, format::brief(value(key)),
        limit);

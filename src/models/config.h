@@ -30,6 +30,8 @@ class Config {
   std::vector<std::string> texts(const std::string& key) const;  // these two are empty if it is absent
   std::vector<double> numbers(const std::string& key) const;
 
+  bool is_classifier() const;  // of whole texts, as a reward model is
+
   // "`file`: `key` is `value`, but `limit`."
   [[noreturn]] void refuse(const std::string& key, std::string_view limit) const;
   [[noreturn]] void fail_field(const std::string& key, std::string_view expected) const;

@@ -136,8 +136,9 @@ graph::Graph Decoder::finish() {
   if (std::ranges::none_of(graph_.layers, &graph::Layer::keeps_all))
     config_.refuse("num_hidden_layers", "at least one layer must attend to the whole context");
   const ValueId input = norm(family_.last_norm, stream_, hidden_);
-  const WeightId head =
-      config_.flag(family_.tying_key, false) ? graph_.embedding() : matrix("lm_head", vocabulary_, hidden_);
+  graph_.is_classifier = config_.is_classifier();
+  const bool is_tied = graph_.is_classifier || config_.flag(family_.tying_key, false);
+  const WeightId head = is_tied ? graph_.embedding() : matrix("lm_head", vocabulary_, hidden_);
   add({.kind = OpKind::kLinear, .inputs = {input, kNone, kNone}, .weight = head, .width = vocabulary_});
   return std::move(graph_);
 }

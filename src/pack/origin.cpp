@@ -106,6 +106,7 @@ Origin::Origin(const std::filesystem::path& path, const PackOptions& options)
          tokenizer_name, std::ranges::max(window), graph_.vocabulary());
   }
 
+  description_.score = source_.read_score();
   const auto allow_cancelling = [&] { report(options.progress, 0, "packing"); };
   description_.checkpoint = packed_ ? packed_->info().checkpoint : checkpoint_name(job_, allow_cancelling);
   if (options.merge_adapter) {

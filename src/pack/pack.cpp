@@ -50,6 +50,11 @@ void pack_folder(const std::filesystem::path& folder, const std::filesystem::pat
   const Origin origin(folder, options);
   const format::ModelDescription description = describe(origin, options);
   const auto tell = [&](double done) { report(options.progress, done, "packing"); };
+  if (is_careful(options) && origin.job().graph.is_classifier) {
+    fail(ErrorCode::kUnsupported,
+         "{} is a reward model, and a size or more effort needs one that writes text. Give it bits.",
+         folder.string());
+  }
   if (is_careful(options)) return pack_carefully(origin, description, output, options, tell);
 
   format::ContainerWriter out(output, format::kModelFile);

@@ -13,6 +13,7 @@ namespace kinglet::packing {
 namespace {
 
 constexpr const char* kHead = "lm_head.weight";
+constexpr const char* kScore = "score.weight";
 
 std::vector<std::int64_t> shape_of(const graph::WeightSpec& spec) {
   if (spec.is_matrix()) return {spec.rows, spec.columns};
@@ -38,6 +39,7 @@ Source::Source(std::string place, std::unique_ptr<format::NamedTensors> tensors,
   for (const std::string& name : checkpoint_->names()) {
     if (used.contains(name) || name.ends_with("rotary_emb.inv_freq"))
       continue;  // old files kept these tables
+    if (graph.is_classifier && (name == kScore || name == kHead)) continue;
     if (name != kHead) {
       fail(ErrorCode::kUnsupported,
            "{} has the tensor {}, which its {} gives no place. Leaving it out would change the result.",
@@ -103,6 +105,21 @@ void Source::read(graph::WeightId weight, int first, std::span<float> out) const
   }
   const auto layer = std::ranges::lower_bound(merged_, weight, {}, &adapter::LowRank::weight);
   if (layer != merged_.end() && layer->weight == weight) add_merged(*layer, first, out);
+}
+
+std::vector<float> Source::read_score() const {
+  if (packed_ != nullptr) return packed_->description().score;
+  if (!graph_.is_classifier) return {};
+  if (!checkpoint_->contains(kScore))
+    fail(ErrorCode::kDamaged, "{} lacks the tensor {}, which a classifier has", folder_, kScore);
+  const std::vector<std::int64_t> wanted = {1, graph_.hidden_size()};
+  if (checkpoint_->shape(kScore) != wanted) {
+    fail(ErrorCode::kUnsupported, "{}: {} has the shape {}, but a reward model has one label, and so {}",
+         folder_, kScore, checkpoint_->shape(kScore), wanted);
+  }
+  std::vector<float> score(graph_.hidden_size());
+  checkpoint_->read(kScore, 0, score);
+  return score;
 }
 
 void Source::read_packed(graph::WeightId weight, int first, std::span<float> out) const {

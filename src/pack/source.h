@@ -26,6 +26,7 @@ class Source {
   // Whole rows, from row `first` on. Threads may call it at once.
   void read(graph::WeightId weight, int first, std::span<float> out) const;
   std::vector<float> read_vector(graph::WeightId weight) const;
+  std::vector<float> read_score() const;  // empty unless it is a classifier
 
  private:
   void match(const graph::WeightSpec& spec);

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "kinglet/model.h"
 #include "kinglet/reply.h"
+#include "kinglet/reward.h"
 
 namespace kinglet::runtime {
 
@@ -29,6 +30,8 @@ struct Access {
   static Adapter adapter(std::shared_ptr<const OpenAdapter> open) { return Adapter(std::move(open)); }
   static const std::shared_ptr<const OpenDraft>& open(const SharedDraft& draft) { return live(draft.open_); }
   static SharedDraft draft(std::shared_ptr<const OpenDraft> open) { return SharedDraft(std::move(open)); }
+  static const OpenReward& open(const RewardModel& reward) { return *live(reward.open_); }
+  static RewardModel reward(std::shared_ptr<const OpenReward> open) { return RewardModel(std::move(open)); }
   static Reply reply(std::shared_ptr<Generation> generation) { return Reply(std::move(generation)); }
 };
 

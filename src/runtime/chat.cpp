@@ -1,6 +1,7 @@
 #include "kinglet/chat.h"
 
 #include "runtime/access.h"
+#include "runtime/best_of.h"
 #include "runtime/generation.h"
 #include "runtime/saving.h"
 
@@ -87,6 +88,29 @@ Result<Reply> Chat::continue_reply(const ReplyOptions& options) noexcept {
       fail(ErrorCode::kInvalidArgument,
            "the last reply ended in its thinking. Regenerate it with more tokens.");
     return answer(conversation_, std::move(history), Ending::kContinueLast, options);
+  });
+}
+
+Result<std::vector<Candidate>> Chat::best_of(std::optional<std::string_view> text,
+                                             const BestOfOptions& options,
+                                             const Progress& progress) noexcept {
+  return guarded([&] {
+    Edit history = live(conversation_)->history_so_far();
+    if (text) history.added.push_back({"user", std::string(*text)});
+    return runtime::best_of(conversation_, std::move(history), options, progress);
+  });
+}
+
+Result<void> Chat::keep(const Message& reply) noexcept {
+  return guarded([&] {
+    const Edit history = history_with_reply(*live(conversation_));
+    if (reply.role != "assistant")
+      fail(ErrorCode::kInvalidArgument, "the message to keep is not the assistant's");
+    const std::span<const Message> kept = conversation_->transcript->messages().first(history.kept);
+    std::vector<Message> messages(kept.begin(), kept.end());
+    messages.insert(messages.end(), history.added.begin(), history.added.end());
+    messages.back() = reply;
+    conversation_->set_messages(std::move(messages));
   });
 }
 

@@ -28,13 +28,15 @@ std::shared_ptr<const Pages> pages_within(std::uint64_t memory, const InputFile&
   return std::make_shared<Pages>(file, offset, length);
 }
 
-text::Tokenizer read_tokenizer(const format::Container& file) {
-  const Bytes compiled = file.checked(format::kTokenizerSection);
+text::Tokenizer read_tokenizer(const format::Container& file, const vocabulary::Attached* vocabulary) {
+  const Bytes compiled =
+      vocabulary != nullptr ? vocabulary->tokenizer : file.checked(format::kTokenizerSection);
   return about(file.name(), [&] { return text::Tokenizer(compiled); });
 }
 
 ModelInfo describe(const format::ModelDescription& description, const graph::Graph& graph,
-                   const kernels::Kernels& path, std::uint64_t file_bytes) {
+                   const vocabulary::Attached* vocabulary, const kernels::Kernels& path,
+                   std::uint64_t file_bytes) {
   ModelInfo info;
   info.kernels = path.name;
   info.file_bytes = file_bytes;
@@ -43,7 +45,7 @@ ModelInfo describe(const format::ModelDescription& description, const graph::Gra
   info.bits = description.bits;
   info.parameters = graph.parameters();
   info.layers = graph.layer_count();
-  info.vocabulary = graph.vocabulary();
+  info.vocabulary = graph.vocabulary() + (vocabulary != nullptr ? vocabulary->extension.size() : 0);
   info.trained_context = graph.trained_context;
   info.has_chat_template = description.chat_template.has_value();
   info.end_tokens = description.end_tokens;
@@ -85,14 +87,19 @@ Engine::Engine(std::shared_ptr<const Pages> pages, const std::string& name, cons
       description_(format::read_description(file_)),
       graph_(models::build_graph(models::Config(description_.config, name))),
       weights_(read_weights(file_, graph_)),
-      tokenizer_(read_tokenizer(file_)),
+      vocabulary_(options.vocabulary.empty()
+                      ? nullptr
+                      : vocabulary::Attached::open(options.vocabulary, description_.checkpoint,
+                                                   file_.checked(format::kTokenizerSection), path_, graph_,
+                                                   weights_)),
+      tokenizer_(read_tokenizer(file_, vocabulary())),
       cores_(fast_cores()),
-      info_(describe(description_, graph_, path_, pages_->bytes().size())),
+      info_(describe(description_, graph_, vocabulary(), path_, pages_->bytes().size())),
       settings_{choose_settings(options)},
       workers_(start_workers(info_, options, cores_)),
       executor_(path_, graph_, workers_, {.capacity = kPassRows, .floats = graph::any_floats(weights_)}),
       guess_memory_(sizeof(float) * draft::kMostRows *
-                    (graph_.vocabulary() + graph::stride_for(graph_.hidden_size()))),
+                    (info_.vocabulary + graph::stride_for(graph_.hidden_size()))),
       pass_costs_(path_),
       pool_(limit_from(options.memory), own_memory().mapped + own_memory().dirty) {
   for (int layer = 0; layer < graph_.layer_count(); ++layer) {
@@ -161,7 +168,8 @@ MemoryUse Engine::own_memory() const {
   const std::uint64_t length = pages_->bytes().size();
   const std::uint64_t mapped = pages_->is_file() ? length : 0;
   return {mapped, length - mapped + executor_.bytes() + guess_bytes() +
-                      text::schema::TokenIndex::bytes(graph_.vocabulary()) + kBookkeepingBytes};
+                      text::schema::TokenIndex::bytes(info_.vocabulary) +
+                      (vocabulary_ ? vocabulary_->bytes : 0) + kBookkeepingBytes};
 }
 
 MemoryUse Engine::estimate_memory(const SessionOptions& options) {
@@ -199,6 +207,22 @@ void Engine::free_scratch() {
 
 cache::Design Engine::cache_design(std::shared_ptr<const CachePolicy> policy, int context) {
   return {&path_, &graph_, key_profiles_, &workers_, std::move(policy), context, &ledger_.open().cache};
+}
+
+void Engine::require_all_outputs(std::string_view work) const {
+  if (vocabulary_ && vocabulary_->is_input_only) {
+    fail(ErrorCode::kUnsupported,
+         "{} cannot use an input-only vocabulary pack, whose tokens are never predicted. Leave the pack out.",
+         work);
+  }
+}
+
+std::uint64_t Engine::identity() const {
+  return file_.identity() ^ (vocabulary_ ? vocabulary_->identity : 0);
+}
+
+std::uint64_t Engine::tokenizer_identity() const {
+  return file_.section(format::kTokenizerSection).checksum ^ (vocabulary_ ? vocabulary_->spelling : 0);
 }
 
 void Engine::check_tokens(std::span<const Token> tokens) const {

@@ -22,6 +22,7 @@
 #include "runtime/settings.h"
 #include "text/schema/token_index.h"
 #include "text/tokenizer.h"
+#include "vocabulary/attached.h"
 
 namespace kinglet::runtime {
 
@@ -32,7 +33,7 @@ class Engine {
  public:
   // Does not refuse a budget that is too small for a session: set_memory() does.
   Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length, const ModelOptions& options);
-  // Another one on the same weights and kernels, with no budget, for trying settings.
+  // Another one on the same weights and kernels, with no budget or vocabulary pack, for trying settings.
   Engine(const Engine& original, int threads);
 
   const kernels::Kernels& path() const { return path_; }
@@ -42,6 +43,12 @@ class Engine {
   const graph::Weights& weights() const { return weights_; }
   cache::Design cache_design(std::shared_ptr<const CachePolicy> policy, int context);
   const text::Tokenizer& tokenizer() const { return tokenizer_; }
+  const vocabulary::Attached* vocabulary() const { return vocabulary_.get(); }  // null without a pack
+  // Refuses `work` that needs a chance for each of a text's tokens.
+  void require_all_outputs(std::string_view work) const;
+  // Checksums of all that gives a cache its meaning, and of what gives tokens theirs.
+  std::uint64_t identity() const;
+  std::uint64_t tokenizer_identity() const;
   std::size_t longest_token() const { return longest_token_; }  // in bytes
   const text::schema::TokenIndex& token_index() const;          // made by the first call
   struct ThinkingMarks {
@@ -120,6 +127,7 @@ class Engine {
   format::ModelDescription description_;
   graph::Graph graph_;
   graph::Weights weights_;
+  std::unique_ptr<const vocabulary::Attached> vocabulary_;
   std::vector<const float*> key_profiles_;
   text::Tokenizer tokenizer_;
   std::size_t longest_token_ = 0;

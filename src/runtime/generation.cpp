@@ -48,6 +48,10 @@ Generation::Generation(std::shared_ptr<Conversation> conversation, std::span<con
       tools_(tools_of(*conversation_)),
       options_(with_limit(options, sequence().context())),
       written_(text_for(sequence(), options_, start_of(prompt, history_, tools_))) {
+  if (sequence().engine().graph().is_classifier) {
+    fail(ErrorCode::kUnsupported, "{} is a reward model: it scores replies, and writes none",
+         sequence().engine().file().name());
+  }
   if (prompt.empty())
     fail(ErrorCode::kInvalidArgument, "the prompt is empty, so there is nothing to continue");
   sequence().check_length(prompt.size() + 1);

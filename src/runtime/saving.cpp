@@ -83,8 +83,8 @@ Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, co
     fail(ErrorCode::kInvalidArgument, "{} was saved by a {}, so only that can restore it", name,
          is_chat ? "Session" : "Chat");
   }
-  const bool same_model = state.summary.model == engine.file().identity();
-  if (!is_chat && state.summary.tokenizer != tokenizer_identity(engine)) {
+  const bool same_model = state.summary.model == engine.identity();
+  if (!is_chat && state.summary.tokenizer != engine.tokenizer_identity()) {
     fail(ErrorCode::kWrongModel,
          "{} was saved with another tokenizer, so its tokens mean nothing to {}. Open the model that saved "
          "it.",
@@ -194,8 +194,7 @@ Restored restore(Conversation& conversation, const StateReader& read) {
   const std::size_t cache_start =
       std::min(std::min(summary.transcript_bytes, length) + kFrameBytes, cache_end);
   const Loan loan(conversation.sequence, cache_end - cache_start);
-  const bool has_cache =
-      loan.is_granted() && summary.model == conversation.sequence.engine().file().identity();
+  const bool has_cache = loan.is_granted() && summary.model == conversation.sequence.engine().identity();
   for (std::size_t got = 1; got > 0; size += got) {
     got = fill(read, {pages.as<std::byte>() + size, std::min(pages.bytes().size() - size, kStreamStep)});
     const std::size_t read_to = std::clamp(size + got, cache_start, cache_end);

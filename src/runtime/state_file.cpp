@@ -166,10 +166,6 @@ void check(const format::Container& file, const SavedState& state) {
 
 }  // namespace
 
-std::uint64_t tokenizer_identity(const Engine& engine) {
-  return engine.file().section(format::kTokenizerSection).checksum;
-}
-
 void write_state(format::ContainerWriter& file, const Conversation& conversation,
                  const std::optional<PausedReply>& reply) {
   const Sequence& sequence = conversation.sequence;
@@ -182,7 +178,7 @@ void write_state(format::ContainerWriter& file, const Conversation& conversation
   Writer fields(&file);
   file.begin("summary");
   fields.number(
-      StateSummary{sequence.engine().file().identity(), tokenizer_identity(sequence.engine()),
+      StateSummary{sequence.engine().identity(), sequence.engine().tokenizer_identity(),
                    counter.bytes() + sequence.tokens().size_bytes() + sequence.logits().size_bytes(),
                    static_cast<std::uint32_t>(sequence.done()), conversation.transcript.has_value(),
                    conversation.told_of_compression, sequence.adapters().identity(),

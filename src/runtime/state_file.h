@@ -34,8 +34,6 @@ struct SavedState {
   std::optional<PausedReply> reply;
 };
 
-std::uint64_t tokenizer_identity(const Engine& engine);
-
 void write_state(format::ContainerWriter& file, const Conversation& conversation,
                  const std::optional<PausedReply>& reply);
 // Checks these sections' checksums, and all else that does not depend on the model.

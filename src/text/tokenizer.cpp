@@ -70,7 +70,17 @@ EncodedPrompt Tokenizer::encode(const MarkedText& prompt, const EncodedPrompt& e
   return encode_unwrapped({prompt.text, marks}, earlier);
 }
 
-EncodedPrompt Tokenizer::encode_unwrapped(MarkedView input, const EncodedPrompt& earlier) const {
+Words Tokenizer::words(std::string_view text) const {
+  check_text(text, "the text");
+  const std::string marks(text.size(), 1);
+  Words words;
+  words.ids = encode_unwrapped({text, marks}, {}, &words.goes_on).ids;
+  words.goes_on.resize(words.ids.size(), false);
+  return words;
+}
+
+EncodedPrompt Tokenizer::encode_unwrapped(MarkedView input, const EncodedPrompt& earlier,
+                                          std::vector<bool>* goes_on) const {
   EncodedPrompt encoded;
   std::vector<Token>& ids = encoded.ids;
   // A special token may be in the BPE vocabulary too, and a message must not reach it by merges either.
@@ -78,7 +88,13 @@ EncodedPrompt Tokenizer::encode_unwrapped(MarkedView input, const EncodedPrompt&
   WordEncoder words(tables_, input.marks.empty() ? none : special_);
   SplitPattern::Scratch scratch;
 
-  const PreTokenizer::WordSink encode_word = [&](std::string_view word) { words.encode(word, ids); };
+  const PreTokenizer::WordSink encode_word = [&](std::string_view word) {
+    const std::size_t start = ids.size();
+    words.encode(word, ids);
+    if (goes_on == nullptr || ids.size() == start) return;
+    goes_on->resize(start + 1, false);
+    goes_on->resize(ids.size(), true);
+  };
   const std::function<void(MarkedView)> encode_plain = [&](MarkedView plain) {
     pre_tokenizer_.split(plain.text, ids.empty(), scratch, encode_word);
   };

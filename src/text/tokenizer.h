@@ -29,6 +29,11 @@ struct EncodedPrompt {
   std::vector<Stretch> stretches;
 };
 
+struct Words {
+  std::vector<Token> ids;
+  std::vector<bool> goes_on;  // by id: whether it is in one word with the one before
+};
+
 // Threads may call it at once.
 class Tokenizer {
  public:
@@ -45,19 +50,24 @@ class Tokenizer {
   // The same ids, but copied from `earlier` for each stretch that it has in the same place.
   EncodedPrompt encode(const MarkedText& prompt, const EncodedPrompt& earlier) const;
 
+  // For text that cannot spell a special token. It adds nothing.
+  Words words(std::string_view text) const;
+
   int size() const { return tables_.size(); }  // the largest id + 1
   // Not always whole characters. Empty for an id outside the vocabulary: models pad theirs.
   std::string_view bytes(Token token) const;
   // Whether a space that starts a text is the tokenizer's own, and no part of it.
   bool strips_space() const { return tables_.has(TokenizerTables::kStripsSpace); }
   bool is_special(Token token) const;
+  bool is_unknown(Token token) const { return token == tables_.unknown; }
   // The added token with this content, or else the token with these bytes. It walks the vocabulary.
   std::optional<Token> find(std::string_view content) const;
   // The first token that has other bytes in the other's vocabulary.
   std::optional<Token> first_difference(const Tokenizer& other) const;
 
  private:
-  EncodedPrompt encode_unwrapped(MarkedView input, const EncodedPrompt& earlier) const;
+  EncodedPrompt encode_unwrapped(MarkedView input, const EncodedPrompt& earlier,
+                                 std::vector<bool>* goes_on = nullptr) const;
 
   TokenizerTables tables_;
   AddedTokenFinder raw_tokens_;

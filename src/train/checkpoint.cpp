@@ -65,7 +65,8 @@ Counters read_counters(const format::Container& file, const Origin& origin) {
 
 }  // namespace
 
-void write_checkpoint(const std::filesystem::path& path, const Origin& origin, const Checkpoint& checkpoint) {
+void write_checkpoint(const std::filesystem::path& path, const Origin& origin, const Checkpoint& checkpoint,
+                      FunctionRef<void(format::ContainerWriter&)> more) {
   const Counters counters = {static_cast<std::uint64_t>(checkpoint.optimiser.steps),
                              static_cast<std::uint64_t>(checkpoint.cursor.pass),
                              checkpoint.cursor.next,
@@ -79,10 +80,12 @@ void write_checkpoint(const std::filesystem::path& path, const Origin& origin, c
   file.add("description", Json{{"checkpoint", origin.model}, {"settings", origin.settings}}.dump());
   file.add("counters", std::array{counters});
   for (const auto& [name, list] : lists_of(checkpoint)) file.add(name, *list);
+  more(file);
   file.commit();
 }
 
-void read_checkpoint(const std::filesystem::path& path, const Origin& origin, Checkpoint& checkpoint) {
+void read_checkpoint(const std::filesystem::path& path, const Origin& origin, Checkpoint& checkpoint,
+                     FunctionRef<void(const format::Container&)> more) {
   const InputFile input(path);
   const Pages pages(input, 0, input.size());
   const format::Container file(pages.bytes(), input.name(), kCheckpointFile);
@@ -96,6 +99,7 @@ void read_checkpoint(const std::filesystem::path& path, const Origin& origin, Ch
     if (!std::ranges::all_of(stored(name), [](float value) { return std::isfinite(value); }))
       file.fail_damaged("it holds a NaN or an infinity");
   }
+  more(file);
   for (const auto& [name, list] : lists_of(checkpoint)) std::ranges::copy(stored(name), list->begin());
   checkpoint.optimiser.steps = static_cast<int>(counters.steps);
   checkpoint.cursor = {static_cast<int>(counters.pass), counters.next};

@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 
+#include "format/container.h"
 #include "train/optimiser.h"
 #include "train/schedule.h"
 
@@ -32,8 +33,11 @@ struct Origin {
   std::size_t sequences = 0;
 };
 
-void write_checkpoint(const std::filesystem::path& path, const Origin& origin, const Checkpoint& checkpoint);
-// Changes `checkpoint`, whose lists have their sizes, only once the whole file has been checked.
-void read_checkpoint(const std::filesystem::path& path, const Origin& origin, Checkpoint& checkpoint);
+// `more` adds sections of its own, or reads them once the rest has been checked.
+void write_checkpoint(const std::filesystem::path& path, const Origin& origin, const Checkpoint& checkpoint,
+                      FunctionRef<void(format::ContainerWriter&)> more);
+// Changes `checkpoint`, whose lists have their sizes, only if all goes well.
+void read_checkpoint(const std::filesystem::path& path, const Origin& origin, Checkpoint& checkpoint,
+                     FunctionRef<void(const format::Container&)> more);
 
 }  // namespace kinglet::train

@@ -51,8 +51,8 @@ std::vector<float> LoraShape::start(const Machine& machine, std::span<const Toke
   std::vector<float> row(graph::stride_for(hidden));
   std::vector<std::int8_t> bytes(row.size());
   for (int position = 0; position < virtual_tokens_; ++position) {
-    tensor::read_row(machine.path, machine.weights[graph_.embedding()].matrix,
-                     tokens[random() % tokens.size()], bytes.data(), row.data());
+    machine.weights[graph_.embedding()].read_input(machine.path, tokens[random() % tokens.size()],
+                                                   bytes.data(), row.data());
     graph_.scale_embedding(row.data());
     std::copy_n(row.begin(), hidden, weights.begin() + position * hidden);
   }

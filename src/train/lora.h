@@ -30,6 +30,9 @@ class LoraShape {
   adapter::Tensors tensors(std::span<const float> weights) const;
   // As they would be after a trip through an adapter's file.
   void round(std::span<const float> weights, std::span<float> out) const;
+  std::uint64_t rounding_bytes() const {
+    return size_ * (sizeof(float) + 1);
+  }  // that round() takes meanwhile
 
  private:
   static constexpr std::size_t kNowhere = SIZE_MAX;

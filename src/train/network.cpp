@@ -129,7 +129,8 @@ void Network::embed() {
     if (token == kNoToken) {
       std::copy_n(trainable_->virtual_input(positions_[row]), op(0).width, value(0)[row]);
     } else {
-      tensor::read_row(machine_.path, matrix(0), token, scratch_[worker].as<std::int8_t>(), value(0)[row]);
+      machine_.weights[op(0).weight].read_input(machine_.path, token, scratch_[worker].as<std::int8_t>(),
+                                                value(0)[row]);
       machine_.graph.scale_embedding(value(0)[row]);
     }
   });

@@ -40,42 +40,53 @@ std::size_t NextTokenLoss::bytes(const Machine& machine) {
 }
 
 Loss NextTokenLoss::measure(std::span<const Token> targets, Rows hidden, Rows gradient,
-                            FunctionRef<void()> between) {
+                            FunctionRef<void()> between, Rows extra_slopes) {
   const bool with_gradient = gradient.data != nullptr;
+  const int own_rows = head().matrix.rows;
+  const int extra_rows = head().extra_outputs.rows;
   tallies_.clear();
   for (int row = 0; row < std::ssize(targets); ++row) {
     if (targets[row] != kNoToken) {
       tallies_.push_back({row, targets[row]});
-    } else if (with_gradient) {
-      std::fill_n(gradient[row], head().columns, 0.0F);
+      continue;
+    }
+    if (with_gradient) std::fill_n(gradient[row], head().matrix.columns, 0.0F);
+    if (extra_slopes.data != nullptr) std::fill_n(extra_slopes[row], extra_rows, 0.0F);
+  }
+  for (const auto& [start, end] : {std::pair(0, own_rows), std::pair(own_rows, own_rows + extra_rows)}) {
+    for (int first = start; first < end; first += kPartTokens) {
+      add_part(first, hidden, with_gradient, extra_slopes);
+      between();
     }
   }
-  for (int first = 0; first < head().rows; first += kPartTokens) {
-    add_part(first, hidden, with_gradient);
-    between();
-  }
-  if (with_gradient) {
-    machine_.for_each_row(static_cast<int>(tallies_.size()),
-                          [&](int index, int) { write_gradient(index, gradient[tallies_[index].row]); });
-  }
+  machine_.for_each_row(static_cast<int>(tallies_.size()), [&](int index, int) {
+    if (with_gradient) write_gradient(index, gradient[tallies_[index].row]);
+    if (extra_slopes.data != nullptr) write_extra_slopes(index, extra_slopes[tallies_[index].row]);
+  });
   Loss loss = {.tokens = tallies_.size()};
   for (const Tally& tally : tallies_) loss.nats += std::log(tally.total) + tally.top - tally.target_logit;
   return loss;
 }
 
-void NextTokenLoss::add_part(int first, Rows hidden, bool with_gradient) {
+void NextTokenLoss::add_part(int first, Rows hidden, bool with_gradient, Rows extra_logits) {
   const auto rows = static_cast<int>(tallies_.size());
-  const tensor::Matrix part = head().part(first, kPartTokens);
+  const int first_extra = first - head().matrix.rows;
+  const bool is_extra = first_extra >= 0;
+  const tensor::Matrix part =
+      is_extra ? head().extra_outputs.part(first_extra, kPartTokens) : head().matrix.part(first, kPartTokens);
 
   products_.begin_forward(part, rows);
   machine_.for_each_row(
       rows, [&](int index, int worker) { products_.set(index, hidden[tallies_[index].row], worker); });
-  products_.forward(std::array{Products::Output{part, nullptr, logits_}});
+  products_.forward(
+      std::array{Products::Output{part, is_extra ? head().extra_biases + first_extra : nullptr, logits_}});
 
   if (with_gradient) products_.begin_backward(part, rows);
   machine_.for_each_row(rows, [&](int index, int worker) {
     Tally& tally = tallies_[index];
     float* const logits = logits_[index];
+    if (is_extra && extra_logits.data != nullptr)
+      std::copy_n(logits, part.rows, extra_logits[tally.row] + first_extra);
     const bool has_target = tally.target >= first && tally.target < first + part.rows;
     if (has_target) tally.target_logit = logits[tally.target - first];
     const float top = std::max(tally.top, machine_.floats().largest(logits, part.rows));
@@ -96,9 +107,20 @@ void NextTokenLoss::write_gradient(int index, float* out) const {
   const auto count = static_cast<double>(tallies_.size());
   const double likelihood = std::exp(tally.target_logit - tally.top) / tally.total;
   const auto others = static_cast<float>(1 / tally.total / count);
-  tensor::read_row(machine_.path, head(), tally.target, reinterpret_cast<std::int8_t*>(logits_[index]), out);
-  scale(out, head().columns, static_cast<float>((likelihood - 1) / count));
-  machine_.floats().add_weighted(&others, {pulls_[index], false, 0, 1}, head().columns, out);
+  const int columns = head().matrix.columns;
+  head().read_output(machine_.path, tally.target, reinterpret_cast<std::int8_t*>(logits_[index]), out);
+  scale(out, columns, static_cast<float>((likelihood - 1) / count));
+  machine_.floats().add_weighted(&others, {pulls_[index], false, 0, 1}, columns, out);
+}
+
+void NextTokenLoss::write_extra_slopes(int index, float* logits) const {
+  const Tally& tally = tallies_[index];
+  const auto count = static_cast<double>(tallies_.size());
+  const int extra_rows = head().extra_outputs.rows;
+  machine_.floats().exponentials(logits, tally.top, 1, extra_rows, logits);
+  scale(logits, extra_rows, static_cast<float>(1 / tally.total / count));
+  if (const int extra = tally.target - head().matrix.rows; extra >= 0)
+    logits[extra] -= static_cast<float>(1 / count);
 }
 
 }  // namespace kinglet::train

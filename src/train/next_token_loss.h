@@ -23,11 +23,12 @@ class NextTokenLoss {
 
   NextTokenLoss(const Machine& machine, Products& products);
   static std::size_t bytes(const Machine& machine);
-  static int parts(const graph::Graph& graph) { return (graph.vocabulary() + kPartTokens - 1) / kPartTokens; }
+  int parts() const { return parts_of(head().matrix) + parts_of(head().extra_outputs); }
 
   // Over the rows that have a target: at least one. Unless `gradient` is empty, it gets that of the mean
-  // loss. `between` is called after each part.
-  Loss measure(std::span<const Token> targets, Rows hidden, Rows gradient, FunctionRef<void()> between);
+  // loss, and `extra_slopes` likewise that of the extra rows' logits. `between` is called after each part.
+  Loss measure(std::span<const Token> targets, Rows hidden, Rows gradient, FunctionRef<void()> between,
+               Rows extra_slopes = {});
 
  private:
   // A softmax in the making. Weights are relative to the top logit so far.
@@ -39,9 +40,11 @@ class NextTokenLoss {
     double total = 0;
   };
 
-  void add_part(int first, Rows hidden, bool with_gradient);
+  static int parts_of(const tensor::Matrix& matrix) { return (matrix.rows + kPartTokens - 1) / kPartTokens; }
+  void add_part(int first, Rows hidden, bool with_gradient, Rows extra_logits);
   void write_gradient(int index, float* out) const;
-  const tensor::Matrix& head() const { return machine_.weights[machine_.graph.head()].matrix; }
+  void write_extra_slopes(int index, float* logits) const;
+  const graph::Weight& head() const { return machine_.weights[machine_.graph.head()]; }
 
   Machine machine_;
   Products& products_;

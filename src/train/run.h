@@ -1,25 +1,23 @@
-// What a Trainer handle points to.
+// What a Trainer handle points to: the steps, the held-out checks and the memory of any subject.
 #pragma once
 
 #include <memory>
 
 #include "runtime/reservation.h"
-#include "train/checkpoint.h"
-#include "train/lora.h"
-#include "train/workspace.h"
+#include "train/subject.h"
 
 namespace kinglet::train {
 
 class Run {
  public:
-  Run(const std::shared_ptr<runtime::Engine>& engine, const TrainingData& data,
-      const TrainerOptions& options);
+  Run(std::shared_ptr<runtime::Engine> engine, std::unique_ptr<Subject> subject);
 
   void step(const Progress& progress);
   TrainingStatus status() const;
   TrainedAdapter result(const Progress& progress);
+  TrainedFile write(const std::filesystem::path& path, const Progress& progress);
   void pause();
-  void save(const std::filesystem::path& path) const { write_checkpoint(path, origin(), state_); }
+  void save(const std::filesystem::path& path) const;
   void restore(const std::filesystem::path& path);
 
  private:
@@ -27,28 +25,35 @@ class Run {
 
   struct Working {
     explicit Working(const Run& run);
+    Working(const Working&) = delete;
+    Working& operator=(const Working&) = delete;
+    ~Working() { subject.rest(); }
 
     runtime::Reservation reservation;
-    Workspace workspace;
+    Subject& subject;
     std::vector<float> spare;  // gradients, or weights to measure
+  };
+
+  struct Best {
+    std::span<const float> weights;
+    double loss;
   };
 
   std::uint64_t lasting_bytes() const;
   std::uint64_t working_bytes() const;
   runtime::Reservation reserve() const;
   Working& working();
-  Origin origin() const;
 
   int steps() const { return state_.optimiser.steps; }
   bool is_finished() const;
-  double held_out_loss(const std::vector<float>* weights, Workspace::Report report);
-  void check(Workspace::Report report);
+  double held_out_loss(std::span<const float> weights, Report report);
+  bool is_new_best(double loss) const;
+  void check(Report report);
+  Best best(const Progress& progress);
 
-  TrainerOptions options_;  // with nothing left to choose
   std::shared_ptr<runtime::Engine> engine_;
-  Machine machine_;
-  LoraShape shape_;
-  Schedule schedule_;
+  std::unique_ptr<Subject> subject_;
+  Outline outline_;
   int check_interval_;
   runtime::Reservation reservation_;
   Checkpoint state_;

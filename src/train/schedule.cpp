@@ -12,19 +12,28 @@ constexpr std::size_t kMostHeldOutTokens = 8192;  // enough to compare adapters,
 
 }  // namespace
 
-// The held-out sequences are evenly spread, since users' files are often in order of time or topic.
+// They are evenly spread, since users' files are often in order of time or topic.
+bool is_held_out(std::size_t index, std::size_t count, std::size_t tokens) {
+  const std::size_t spacing = std::min(count, std::max(kHeldOutShare, tokens / kMostHeldOutTokens));
+  return index % spacing == spacing / 2;
+}
+
 Schedule::Schedule(Corpus corpus, int capacity, int virtual_tokens, std::uint64_t seed)
-    : corpus_(std::move(corpus)), capacity_(capacity), virtual_tokens_(virtual_tokens), seed_(seed) {
+    : corpus_(std::move(corpus)),
+      capacity_(capacity),
+      virtual_tokens_(virtual_tokens),
+      seed_(seed),
+      held_out_(corpus_.held_out) {
   const std::size_t count = corpus_.sequences.size();
-  if (count < 2) {
+  if (count + held_out_.size() < 2) {
     fail(ErrorCode::kInvalidArgument,
          "there is too little to learn from and also hold some out. Give a few paragraphs of text, or at "
          "least two chats that have an assistant's reply.");
   }
-  const std::size_t spacing =
-      std::min(count, std::max(kHeldOutShare, corpus_.tokens.size() / kMostHeldOutTokens));
-  for (std::size_t index = 0; index < count; ++index)
-    (index % spacing == spacing / 2 ? held_out_ : trained_).push_back(corpus_.sequences[index]);
+  for (std::size_t index = 0; index < count; ++index) {
+    const bool holds = corpus_.held_out.empty() && is_held_out(index, count, corpus_.tokens.size());
+    (holds ? held_out_ : trained_).push_back(corpus_.sequences[index]);
+  }
   trained_.shrink_to_fit();
 }
 

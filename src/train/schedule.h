@@ -11,6 +11,9 @@ struct Cursor {
   std::size_t next = 0;  // in that pass's order
 };
 
+// For one of `count` pieces, at least two, that have so many tokens in all.
+bool is_held_out(std::size_t index, std::size_t count, std::size_t tokens);
+
 class Schedule {
  public:
   // Refuses a corpus too small to hold some out.

@@ -21,4 +21,12 @@ class Trainable {
   virtual void add_virtual_gradient(int /*position*/, const float* /*gradient*/) {}
 };
 
+// For when only the first layer's input learns.
+class Frozen final : public Trainable {
+ public:
+  bool adapts(graph::WeightId /*weight*/) const override { return false; }
+  void backward(graph::WeightId /*weight*/, int /*rows*/, Rows /*input*/, Rows /*output_gradient*/,
+                Rows /*input_gradient*/) override {}
+};
+
 }  // namespace kinglet::train

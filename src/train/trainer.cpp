@@ -1,7 +1,10 @@
 #include "kinglet/trainer.h"
 
 #include "runtime/access.h"
+#include "train/adapter_subject.h"
+#include "train/reward/subjects.h"
 #include "train/run.h"
+#include "train/vocabulary/subject.h"
 
 namespace kinglet {
 
@@ -14,8 +17,27 @@ Trainer::~Trainer() = default;
 
 Result<Trainer> Trainer::create(const Model& model, const TrainingData& data,
                                 const TrainerOptions& options) noexcept {
-  return guarded(
-      [&] { return Trainer(std::make_unique<train::Run>(runtime::Access::engine(model), data, options)); });
+  return guarded([&] {
+    const std::shared_ptr<runtime::Engine>& engine = runtime::Access::engine(model);
+    return Trainer(std::make_unique<train::Run>(engine, train::adapter_subject(*engine, data, options)));
+  });
+}
+
+Result<Trainer> Trainer::for_vocabulary(const Model& model, std::span<const std::string> texts,
+                                        const VocabularyOptions& options, const Progress& progress) noexcept {
+  return guarded([&] {
+    const std::shared_ptr<runtime::Engine>& engine = runtime::Access::engine(model);
+    return Trainer(
+        std::make_unique<train::Run>(engine, train::vocabulary_subject(engine, texts, options, progress)));
+  });
+}
+
+Result<Trainer> Trainer::for_reward(const Model& model, std::span<const Preference> preferences,
+                                    const RewardOptions& options) noexcept {
+  return guarded([&] {
+    const std::shared_ptr<runtime::Engine>& engine = runtime::Access::engine(model);
+    return Trainer(std::make_unique<train::Run>(engine, train::reward_subject(engine, preferences, options)));
+  });
 }
 
 Result<TrainingStatus> Trainer::step(const Progress& progress) noexcept {
@@ -31,6 +53,10 @@ TrainingStatus Trainer::status() const noexcept {
 
 Result<TrainedAdapter> Trainer::result(const Progress& progress) noexcept {
   return guarded([&] { return live(run_)->result(progress); });
+}
+
+Result<TrainedFile> Trainer::write(const std::filesystem::path& path, const Progress& progress) noexcept {
+  return guarded([&] { return live(run_)->write(path, progress); });
 }
 
 void Trainer::pause() noexcept {

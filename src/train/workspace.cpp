@@ -14,28 +14,20 @@ Machine machine_of(runtime::Engine& engine, int capacity) {
           capacity};
 }
 
-Workspace::Workspace(runtime::Engine& engine, int capacity)
-    : engine_(engine),
-      products_(machine_of(engine, capacity), widest(engine.graph())),
-      network_(machine_of(engine, capacity), products_),
-      loss_(machine_of(engine, capacity), products_) {}
+Workspace::Workspace(runtime::Engine& engine, const Machine& machine)
+    : stages_(machine.graph.layer_count() + 1),
+      engine_(engine),
+      products_(machine, widest(machine.graph)),
+      network_(machine, products_),
+      loss_(machine, products_) {}
 
 std::uint64_t Workspace::bytes(const Machine& machine) {
   return Products::bytes(machine, widest(machine.graph)) + Network::bytes(machine) +
          NextTokenLoss::bytes(machine);
 }
 
-Loss Workspace::measure(const Batch& batch, Trainable* trainable, Report report) {
-  return run(batch, trainable, false, report);
-}
-
-Loss Workspace::learn(const Batch& batch, Trainable& trainable, Report report) {
-  return run(batch, &trainable, true, report);
-}
-
-Loss Workspace::run(const Batch& batch, Trainable* trainable, bool learns, Report report) {
-  const graph::Graph& graph = engine_.graph();
-  const double parts = (learns ? 2 : 1) * (graph.layer_count() + 1) + NextTokenLoss::parts(graph);
+Loss Workspace::run(const Batch& batch, const Job& job, Report report) {
+  const double parts = (job.learns ? 2 : 1) * stages_ + (job.predicts ? loss_.parts() : 0);
   int done = 0;
   runtime::Engine::Pause pause = engine_.pause();
   const auto between = [&] {
@@ -43,10 +35,13 @@ Loss Workspace::run(const Batch& batch, Trainable* trainable, bool learns, Repor
     report(++done / parts);
     pause.lock();
   };
-  network_.forward(batch, trainable, between);
-  const Loss loss =
-      loss_.measure(batch.targets, network_.output(), learns ? network_.output_gradient() : Rows(), between);
-  if (learns) network_.backward(batch, *trainable, between);
+  network_.forward(batch, job.trainable, between);
+  const Rows gradient = job.learns ? network_.output_gradient() : Rows();
+  const Loss loss = job.predicts
+                        ? loss_.measure(batch.targets, network_.output(), gradient, between, job.extra_slopes)
+                        : Loss();
+  if (job.judge) job.judge(network_.output(), gradient);
+  if (job.learns) network_.backward(batch, *job.trainable, between);
   return loss;
 }
 

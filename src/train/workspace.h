@@ -14,19 +14,27 @@ class Workspace {
   // Told the share of the work that is done, while the engine is free. It may throw.
   using Report = FunctionRef<void(double done)>;
 
-  Workspace(runtime::Engine& engine, int capacity);
+  // What a batch is run for.
+  struct Job {
+    Trainable* trainable = nullptr;  // null: the model alone, which cannot learn
+    bool learns = false;             // then `trainable` gets the gradients
+    bool predicts = true;            // whether there is a loss on the batch's targets
+    Rows extra_slopes{};             // see NextTokenLoss
+    // Is shown the head's input, after that loss. It may change the gradient, and use the workers.
+    FunctionRef<void(Rows output, Rows gradient)> judge{};
+  };
+
+  // The machine has the engine's workers, and all or part of its graph.
+  Workspace(runtime::Engine& engine, const Machine& machine);
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
   static std::uint64_t bytes(const Machine& machine);
 
-  // `trainable` may be null, for the model alone.
-  Loss measure(const Batch& batch, Trainable* trainable, Report report);
-  // Also gives `trainable` the gradients of the mean loss.
-  Loss learn(const Batch& batch, Trainable& trainable, Report report);
+  Loss run(const Batch& batch, const Job& job, Report report);
+  Rows input_gradient() const { return network_.input_gradient(); }
 
  private:
-  Loss run(const Batch& batch, Trainable* trainable, bool learns, Report report);
-
+  int stages_;
   runtime::Engine& engine_;
   Products products_;
   Network network_;

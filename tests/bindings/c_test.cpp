@@ -8,6 +8,7 @@
 #include "runtime/conversations.h"
 #include "support/adapters.h"
 #include "support/drafts.h"
+#include "support/trained.h"
 
 namespace kinglet::testing {
 namespace {
@@ -248,6 +249,76 @@ TEST_F(CInterface, TrainsAnAdapterThatChangesTheReply) {
   must(kinglet_adapter_close(scaled.adapter));
   must(kinglet_chat_set_messages(chat_, nullptr, 0));
   EXPECT_NE(answer(chat_, "w1 w2"), before);
+}
+
+// Closes it too.
+void step_and_write(kinglet_trainer trainer, const std::filesystem::path& path) {
+  auto status = blank<kinglet_training_status>();
+  while (!status.finished) must(kinglet_trainer_step(trainer, nullptr, nullptr, &status));
+  auto result = blank<kinglet_trained_file>();
+  must(kinglet_trainer_write(trainer, path.c_str(), nullptr, nullptr, &result));
+  EXPECT_EQ(result.held_out_before, status.held_out_before);
+  must(kinglet_trainer_close(trainer));
+}
+
+kinglet_text view(const std::string& text) { return {text.data(), text.size()}; }
+
+TEST_F(CInterface, TrainsAVocabularyAsCppDoes) {
+  const std::string text = foreign_text(10);
+  const kinglet_text texts[] = {view(text)};
+  const kinglet_vocabulary_options options = {sizeof options, texts, 1, 21, KINGLET_START_MEAN,
+                                              true,           2,     0, 0};
+  kinglet_trainer trainer;
+  must(kinglet_trainer_for_vocabulary(model_, &options, nullptr, nullptr, &trainer));
+  const std::filesystem::path path = folder_ / "pack";
+  step_and_write(trainer, path);
+  EXPECT_TRUE(read_file(path, 1_MB) == read_file(vocabulary_path("tiny", true), 1_MB));
+  kinglet_model_options with_pack = kinglet_default_model_options();
+  with_pack.vocabulary = path.c_str();
+  kinglet_model model;
+  EXPECT_TRUE(gives(kinglet_model_open(packed_path("qwen2", "8").c_str(), &with_pack, &model),
+                    KINGLET_WRONG_MODEL, "checkpoint"));
+}
+
+TEST_F(CInterface, TrainsARewardModelAsCppDoesAndRanksWithIt) {
+  const std::vector<Preference> preferences = bird_preferences(6);
+  std::vector<kinglet_message> requests(preferences.size());
+  std::vector<kinglet_preference> pairs;
+  for (const Preference& pair : preferences) {
+    kinglet_message& request = requests[pairs.size()];
+    request = {sizeof request, "user", view(pair.messages[0].content), {}, nullptr, 0};
+    pairs.push_back(
+        {sizeof(kinglet_preference), {&request, 1}, view(pair.chosen), view(pair.rejected), false, 0});
+  }
+  const kinglet_reward_options options = {
+      sizeof options, pairs.data(), pairs.size(), 0, 1, nullptr, 128, 3, 0, 0};
+  kinglet_trainer trainer;
+  must(kinglet_trainer_for_reward(model_, &options, &trainer));
+  step_and_write(trainer, folder_ / "reward");
+  EXPECT_TRUE(read_file(folder_ / "reward", 1_MB) == read_file(reward_path("tiny", 1), 1_MB));
+
+  kinglet_reward reward;
+  EXPECT_TRUE(gives(kinglet_reward_from_model(model_, &reward), KINGLET_INVALID_ARGUMENT, "no head"));
+  must(kinglet_reward_open(model_, (folder_ / "reward").c_str(), &reward));
+  kinglet_reply_options sampled = brief();
+  sampled.temperature = 1;
+  sampled.has_seed = true;
+  const kinglet_candidate* candidates = nullptr;
+  must(kinglet_chat_best_of(chat_, requests[0].content.data, requests[0].content.size, 2, reward, &sampled,
+                            nullptr, nullptr, &candidates));
+  const float second_score = candidates[1].score;
+  EXPECT_GT(candidates[0].score, second_score);
+  must(kinglet_chat_keep(chat_, candidates[1].message));
+  const kinglet_message* history = nullptr;
+  std::size_t count = 0;
+  must(kinglet_chat_get_messages(chat_, &history, &count));
+  float score = 0;
+  must(kinglet_reward_score(reward, history, 1, &history[1].content, 1, nullptr, nullptr, &score));
+  EXPECT_EQ(score, second_score);
+  must(kinglet_reward_close(reward));
+  EXPECT_TRUE(
+      gives(kinglet_chat_best_of(chat_, nullptr, 0, 2, reward, nullptr, nullptr, nullptr, &candidates),
+            KINGLET_INVALID_ARGUMENT, "reward model is closed"));
 }
 
 TEST_F(CInterface, PacksAGgufFileAndRunsItFromADescriptor) {

@@ -9,6 +9,7 @@
 #include "runtime/conversations.h"
 #include "support/adapters.h"
 #include "support/drafts.h"
+#include "support/trained.h"
 #include "text/gguf_vocabulary.h"
 
 namespace kinglet::fuzz {
@@ -151,24 +152,57 @@ Target draft_file() {
   });
 }
 
+Target vocabulary_file() {
+  return sections_of(
+      {contents(vocabulary_path("gemma3")), contents(vocabulary_path("gemma3", true))},
+      [](const std::string& file) {
+        ModelOptions options = kFrugal;
+        options.vocabulary = as_file("file", file);
+        const Model model = open_model("gemma3", "8", options);
+        Session session = unwrap(Session::create(model, {.context = 16}));
+        tokens_of(session.generate(unwrap(model.tokenize("dryw ծիտ")), {.seed = 1, .max_tokens = 2}));
+      });
+}
+
+Target reward_file() {
+  return sections_of({contents(reward_path("lfm2", 1))},
+                     [model = open_model("lfm2", "8", kFrugal)](const std::string& file) {
+                       unwrap(unwrap(RewardModel::open(model, as_file("file", file)))
+                                  .score(std::array{Message{"user", "a"}}, std::vector<std::string>(1)));
+                     });
+}
+
 Target training_checkpoint() {
-  const auto trainer = std::make_shared<Trainer>(unwrap(Trainer::create(
-      open_model("qwen2", "8", kFrugal), {.texts = {words(40)}}, {.rank = 1, .batch_tokens = 8})));
-  unwrap(trainer->step());
-  unwrap(trainer->save(scratch("sound")));
-  return sections_of({contents(scratch("sound"))}, [=](const std::string& file) {
-    unwrap(trainer->restore(as_file("file", file)));
-    unwrap(trainer->step());
+  const Model model = open_model("qwen2", "8", kFrugal);
+  const auto trainers = std::make_shared<std::vector<Trainer>>();
+  trainers->push_back(unwrap(Trainer::create(model, {.texts = {words(40)}}, {.rank = 1, .batch_tokens = 8})));
+  trainers->push_back(unwrap(Trainer::for_reward(model, bird_preferences(3), {.batch_tokens = 16})));
+  std::vector<std::string> sound;
+  for (Trainer& trainer : *trainers) {
+    unwrap(trainer.step());
+    sound.push_back(checkpoint_of(trainer));
+  }
+  return sections_of(sound, [=](const std::string& file) {
+    const fs::path path = as_file("file", file);
+    Trainer& trainer = (*trainers)[file.find("held_out") == std::string::npos ? 0 : 1];
+    unwrap(trainer.restore(path));
+    unwrap(trainer.step());
   });
 }
 
 }  // namespace
 
 Targets file_targets() {
-  return {{"safetensors", safetensors}, {"gguf", gguf},
-          {"container", container},     {"model-file", model_file},
-          {"state-file", state_file},   {"adapter-file", adapter_file},
-          {"draft-file", draft_file},   {"training-checkpoint", training_checkpoint}};
+  return {{"safetensors", safetensors},
+          {"gguf", gguf},
+          {"container", container},
+          {"model-file", model_file},
+          {"state-file", state_file},
+          {"adapter-file", adapter_file},
+          {"draft-file", draft_file},
+          {"training-checkpoint", training_checkpoint},
+          {"vocabulary-file", vocabulary_file},
+          {"reward-file", reward_file}};
 }
 
 }  // namespace kinglet::fuzz

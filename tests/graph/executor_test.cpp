@@ -205,10 +205,13 @@ TEST(Executor, ExtraRowsActAsPartOfTheEmbeddingAndTheHead) {
   for (const Width width : {Width::kF32, Width::k6}) {
     Rig rig(width);
     const Floats expected = rig.all(Want::kLogits);
+    const Floats zeros(rig.graph.vocabulary());
     for (const WeightId weight : {rig.graph.embedding(), rig.graph.head()}) {
       const std::span<const float> rows = rig.numbers[weight];
       rig.weights[weight].matrix = rig.matrix(rows.first(21 * kHidden), kHidden);
-      rig.weights[weight].extra = rig.matrix(rows.subspan(21 * kHidden), kHidden);
+      rig.weights[weight].extra_inputs = rig.weights[weight].extra_outputs =
+          rig.matrix(rows.subspan(21 * kHidden), kHidden);
+      rig.weights[weight].extra_biases = zeros.data();
     }
     EXPECT_EQ(rig.all(Want::kLogits), expected);
   }

@@ -14,7 +14,7 @@ private class Tests(val file: File, val data: File, val folder: File, val model:
         ::streamsText, ::keepsEmojiAndNulBothWays, ::aClosedHandleThrows, ::anErrorHasItsCodeAndMessage,
         ::anExceptionInACallbackComesThrough, ::cancellingEndsALongPrompt, ::aCollectorThatStopsKeepsWhatItTook,
         ::closingFromAnotherThreadEndsTheReply, ::savesToAStreamAndForks, ::writesJsonAndCallsTools, ::keepsToBudgets,
-        ::packsAndMeasuresAGgufFile, ::trainsAnAdapter, ::pacesMeasuresAndTunes,
+        ::packsAndMeasuresAGgufFile, ::trainsAnAdapter, ::learnsNewTokens, ::learnsToRankReplies, ::pacesMeasuresAndTunes,
     )
 
     suspend fun streamsText() = Chat(model).use { chat ->
@@ -138,6 +138,37 @@ private class Tests(val file: File, val data: File, val folder: File, val model:
         }
         Adapter.open(model, saved).use { Chat(model, ChatOptions(adapters = listOf(ScaledAdapter(it)))) }.use { chat ->
             assertEquals("Tweet!", chat.send("What is 30 plus 2?", GREEDY).text())
+        }
+    }
+
+    suspend fun learnsNewTokens() {
+        val pack = File(folder, "vocabulary")
+        val question = listOf(Message("user", "ծիտը երգում է"))
+        Trainer.forVocabulary(model, List(6) { question[0].content }, VocabularyOptions(tokens = 8, steps = 1)).use { trainer ->
+            trainer.step()
+            assertTrue(trainer.write(pack).heldOutBefore > 0)
+        }
+        val tokens = Model.open(file, ModelOptions(vocabulary = pack)).use { Chat(it) }.use { it.countTokens(question) }
+        assertTrue(tokens <= Chat(model).use { it.countTokens(question) } - 8)
+    }
+
+    suspend fun learnsToRankReplies() {
+        val saved = File(folder, "reward")
+        val pairs = List(8) { Preference(listOf(Message("user", "Is $it a number?")), "No.", "Yes, it is.", margin = -3f) }
+        Trainer.forReward(model, pairs, RewardOptions(layers = 2, steps = 20)).use { trainer ->
+            while (!trainer.step().finished) continue
+            assertTrue(trainer.write(saved).improved)
+        }
+        RewardModel.open(model, saved).use { reward ->
+            val (no, yes) = reward.score(pairs[0].messages, listOf("No.", "Yes, it is."))
+            assertTrue(yes > no)
+            Chat(model).use { chat ->
+                val (best, other) = chat.bestOf("Name a bird.", 2, reward, ReplyOptions(temperature = 2f, seed = 1, maxTokens = 4))
+                assertTrue(best.score > other.score)
+                assertEquals(FinishReason.LENGTH, other.finishReason)
+                chat.keep(other.message)
+                assertEquals(other.message, chat.messages.last())
+            }
         }
     }
 

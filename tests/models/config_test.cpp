@@ -15,7 +15,7 @@ graph::Graph graph_with(std::string_view changes, const std::string& model = "ti
 TEST(Config, RefusesByNameWhatWouldChangeTheResult) {
   const std::pair<const char*, const char*> cases[] = {
       {R"({"model_type": "mamba"})", R"(model_type is "mamba")"},
-      {R"({"architectures": ["LlamaForSequenceClassification"]})", "LlamaForSequenceClassification"},
+      {R"({"architectures": ["LlamaForTokenClassification"]})", "LlamaForTokenClassification"},
       {R"({"hidden_act": "gelu"})", R"(hidden_act is "gelu")"},
       {R"({"quantization_config": {"bits": 4}})", "quantization_config"},
       {R"({"sliding_window": 128})", "sliding_window is 128"},

@@ -47,12 +47,13 @@ Learnt learn(const Model& model, const std::string& name, const std::string& kin
   if (weights.size() != shape.size()) fail(ErrorCode::kInternal, "the adapter has another shape than PEFT's");
   Learnt learnt = {0, std::vector<float>(shape.size())};
   train::Lora lora(train::machine_of(engine, batch.rows()), shape, weights, learnt.gradients);
-  train::Workspace workspace(engine, batch.rows());
-  workspace.learn(
-      {std::vector<Token>(batch.rows(), 9), std::vector<Token>(batch.rows(), 8), {{0, batch.rows()}}}, lora,
+  train::Workspace workspace(engine, train::machine_of(engine, batch.rows()));
+  const train::Workspace::Job job = {.trainable = &lora, .learns = true};
+  workspace.run(
+      {std::vector<Token>(batch.rows(), 9), std::vector<Token>(batch.rows(), 8), {{0, batch.rows()}}}, job,
       [](double) {});
   std::ranges::fill(learnt.gradients, 0.0F);
-  learnt.loss = workspace.learn(batch, lora, [](double) {}).mean();
+  learnt.loss = workspace.run(batch, job, [](double) {}).mean();
   return learnt;
 }
 

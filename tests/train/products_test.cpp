@@ -21,7 +21,7 @@ class OneMatrix {
   OneMatrix(const kernels::Kernels& path, Width width, int rows, int columns)
       : packed_(normal_floats(static_cast<std::size_t>(rows) * columns, 1, 0.3F), columns, width,
                 uneven(columns)),
-        weights_{{nullptr, packed_.view(), {}}},
+        weights_{{nullptr, packed_.view(), {}, {}}},
         machine_{path, graph_, weights_, workers_, 3, kTokens},
         products_(machine_, std::max(rows, columns)) {
     graph_.ops = {{.kind = graph::OpKind::kEmbed, .weight = 0, .width = columns},

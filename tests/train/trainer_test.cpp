@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "base/file.h"
-#include "support/models.h"
+#include "support/trained.h"
 
 namespace kinglet::testing {
 namespace {
@@ -19,17 +19,7 @@ constexpr float kRate = 0.01F;
 
 Trainer trained(const Model& model, TrainerOptions options, const TrainingData& data = verses()) {
   options.batch_tokens = 64;
-  Trainer trainer = unwrap(Trainer::create(model, data, options));
-  while (!unwrap(trainer.step()).finished) {
-  }
-  return trainer;
-}
-
-// All that it has learnt.
-std::string state_of(const Trainer& trainer) {
-  const TempFolder folder;
-  unwrap(trainer.save(folder / "state"));
-  return read_file(folder / "state", 10_MB);
+  return finished(Trainer::create(model, data, options));
 }
 
 // By way of inference, which shares no code with training's walk over the graph.
@@ -79,9 +69,9 @@ TEST(Trainer, StopsByItselfAndSaysSoWhenTheDataTeachesNothing) {
   EXPECT_EQ(result.held_out_after, trainer.status().held_out_best);
   EXPECT_GT(result.held_out_after, result.held_out_before);
   EXPECT_FALSE(result.improved);
-  const std::string finished = state_of(trainer);
+  const std::string finished = checkpoint_of(trainer);
   unwrap(trainer.step());
-  EXPECT_EQ(state_of(trainer), finished);
+  EXPECT_EQ(checkpoint_of(trainer), finished);
 }
 
 TEST(Trainer, ResumedAfterEveryStepEqualsAnUnbrokenRun) {
@@ -97,7 +87,7 @@ TEST(Trainer, ResumedAfterEveryStepEqualsAnUnbrokenRun) {
       unwrap(trainer.result());
       unwrap(trainer.save(folder / "state"));
     }
-    EXPECT_TRUE(read_file(folder / "state", 10_MB) == state_of(unbroken));
+    EXPECT_TRUE(read_file(folder / "state", 10_MB) == checkpoint_of(unbroken));
     options.steps = 14;
     options.seed = 6;
     EXPECT_NE(trained(open_model("tiny", "4"), options, verses(14)).status().loss, unbroken.status().loss);
@@ -124,7 +114,7 @@ TEST(Trainer, LosesNothingToACancelOrAPauseAtAnyPoint) {
     }
   }
   EXPECT_GT(cancels, 30);
-  EXPECT_TRUE(state_of(trainer) == state_of(trained(model, options, verses(6))));
+  EXPECT_TRUE(checkpoint_of(trainer) == checkpoint_of(trained(model, options, verses(6))));
 }
 
 TEST(Trainer, MayBePausedButNotSteppedFromItsCallback) {
@@ -135,15 +125,15 @@ TEST(Trainer, MayBePausedButNotSteppedFromItsCallback) {
     return static_cast<bool>(fails(trainer.step(), ErrorCode::kInvalidArgument, "callback")) &&
            static_cast<bool>(fails(trainer.result(), ErrorCode::kInvalidArgument, "callback"));
   }));
-  EXPECT_TRUE(state_of(trainer) == state_of(trained(model, {.steps = 1})));
+  EXPECT_TRUE(checkpoint_of(trainer) == checkpoint_of(trained(model, {.steps = 1})));
 }
 
 TEST(Trainer, TakesTurnsWithSessionsOnOtherThreads) {
   const Model model = open_model("tiny", "4", {.threads = 2});
   const std::vector<float> alone = logits_after(model, random_tokens(20));
-  const std::string expected = state_of(trained(model, {.steps = 3}));
+  const std::string expected = checkpoint_of(trained(model, {.steps = 3}));
   std::string actual;
-  std::thread training([&] { actual = state_of(trained(model, {.steps = 3})); });
+  std::thread training([&] { actual = checkpoint_of(trained(model, {.steps = 3})); });
   for (int round = 0; round < 20; ++round) EXPECT_EQ(logits_after(model, random_tokens(20)), alone);
   training.join();
   EXPECT_TRUE(actual == expected);
@@ -186,9 +176,9 @@ TEST(Trainer, RefusesACheckpointThatIsNotItsOwnAndStaysAsItWas) {
   const auto restore = [&](const Model& under, const TrainingData& data, TrainerOptions options) {
     options.batch_tokens = 64;
     Trainer trainer = unwrap(Trainer::create(under, data, options));
-    const std::string before = state_of(trainer);
+    const std::string before = checkpoint_of(trainer);
     const Result<void> result = trainer.restore(path);
-    EXPECT_EQ(state_of(trainer) == before, !result);
+    EXPECT_EQ(checkpoint_of(trainer) == before, !result);
     return result;
   };
   EXPECT_TRUE(restore(model, verses(), {.placement = "v_proj,attention", .learning_rate = kRate}));

@@ -57,8 +57,8 @@ Progress to_progress(kinglet_progress progress, void* context) {
 
 ModelOptions to_model_options(const kinglet_model_options* given) {
   const kinglet_model_options options = options_of(given, kinglet_default_model_options());
-  return {options.memory, options.threads,          options.prompt_threads, or_empty(options.kernels),
-          nullptr,        or_empty(options.profile)};
+  return {options.memory, options.threads,           options.prompt_threads,      or_empty(options.kernels),
+          nullptr,        or_empty(options.profile), or_empty(options.vocabulary)};
 }
 
 ChatOptions to_chat_options(const kinglet_chat_options* given) {

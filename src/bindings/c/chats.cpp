@@ -46,6 +46,24 @@ class History {
   std::vector<kinglet_message> views_;
 };
 
+class Candidates {
+ public:
+  const kinglet_candidate* hold(std::span<const Candidate> candidates) {
+    std::vector<Message> messages;
+    for (const Candidate& candidate : candidates) messages.push_back(candidate.message);
+    for (const kinglet_message& message : messages_.hold(messages)) {
+      const Candidate& candidate = candidates[views_.size()];
+      views_.push_back({sizeof(kinglet_candidate), &message, candidate.score,
+                        static_cast<std::int32_t>(candidate.finish_reason)});
+    }
+    return views_.data();
+  }
+
+ private:
+  History messages_;
+  std::vector<kinglet_candidate> views_;
+};
+
 }  // namespace
 
 kinglet_status kinglet_chat_create(kinglet_model model, const kinglet_chat_options* options,
@@ -76,6 +94,25 @@ kinglet_status kinglet_chat_get_messages(kinglet_chat chat, const kinglet_messag
 
 kinglet_status kinglet_chat_set_messages(kinglet_chat chat, const kinglet_message* messages, size_t count) {
   return with_chat(chat, [&](Chat& own) { unwrap(own.set_messages(to_messages(messages, count))); });
+}
+
+kinglet_status kinglet_chat_best_of(kinglet_chat chat, const char* text, size_t size, int32_t count,
+                                    kinglet_reward reward, const kinglet_reply_options* options,
+                                    kinglet_progress progress, void* context,
+                                    const kinglet_candidate** candidates) {
+  return with_chat(chat, [&](Chat& own) {
+    required(candidates, "candidates");
+    BestOfOptions best_of = {.count = count, .reply = to_reply_options(options)};
+    if (reward.id != 0) best_of.reward = *find(reward);
+    const auto message = text != nullptr ? std::optional(std::string_view(text, size)) : std::nullopt;
+    const std::vector<Candidate> offered =
+        unwrap(own.best_of(message, best_of, to_progress(progress, context)));
+    *candidates = lend(Candidates()).hold(offered);
+  });
+}
+
+kinglet_status kinglet_chat_keep(kinglet_chat chat, const kinglet_message* reply) {
+  return with_chat(chat, [&](Chat& own) { unwrap(own.keep(to_messages(reply, 1).front())); });
 }
 
 kinglet_status kinglet_chat_count_tokens(kinglet_chat chat, const kinglet_message* messages, size_t count,

@@ -61,6 +61,11 @@ struct Kind<kinglet_draft> {
   static constexpr const char* kName = "draft";
 };
 template <>
+struct Kind<kinglet_reward> {
+  using Object = RewardModel;
+  static constexpr const char* kName = "reward model";
+};
+template <>
 struct Kind<kinglet_chat> {
   using Object = OpenChat;
   static constexpr const char* kName = "chat";

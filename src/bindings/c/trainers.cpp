@@ -34,6 +34,45 @@ kinglet_status kinglet_trainer_create(kinglet_model model, const kinglet_trainer
   });
 }
 
+kinglet_status kinglet_trainer_for_vocabulary(kinglet_model model, const kinglet_vocabulary_options* options,
+                                              kinglet_progress progress, void* context,
+                                              kinglet_trainer* trainer) {
+  return call([&] {
+    required(trainer, "trainer");
+    const kinglet_vocabulary_options given = options_of(options, kinglet_default_vocabulary_options());
+    const VocabularyOptions own = {given.tokens,        static_cast<VocabularyStart>(given.start),
+                                   given.input_only,    given.steps,
+                                   given.learning_rate, given.seed};
+    open(trainer,
+         {unwrap(Trainer::for_vocabulary(*find(model), to_texts(given.texts, given.text_count, "texts"), own,
+                                         to_progress(progress, context)))});
+  });
+}
+
+kinglet_status kinglet_trainer_for_reward(kinglet_model model, const kinglet_reward_options* options,
+                                          kinglet_trainer* trainer) {
+  return call([&] {
+    required(trainer, "trainer");
+    const kinglet_reward_options given = options_of(options, kinglet_default_reward_options());
+    std::vector<Preference> preferences;
+    for (const kinglet_preference& one :
+         sized_list_of(given.preferences, given.preference_count, "preferences")) {
+      preferences.push_back({to_messages(one.request.messages, one.request.count),
+                             std::string(view_of(one.chosen, "chosen")),
+                             std::string(view_of(one.rejected, "rejected")),
+                             one.has_margin ? std::optional(one.margin) : std::nullopt});
+    }
+    const RewardOptions own = {given.layers,
+                               given.rank,
+                               given.placement != nullptr ? given.placement : RewardOptions().placement,
+                               given.batch_tokens,
+                               given.steps,
+                               given.learning_rate,
+                               given.seed};
+    open(trainer, {unwrap(Trainer::for_reward(*find(model), preferences, own))});
+  });
+}
+
 kinglet_status kinglet_trainer_step(kinglet_trainer trainer, kinglet_progress progress, void* context,
                                     kinglet_training_status* status) {
   return with_trainer(trainer, [&](Trainer& own) {
@@ -52,6 +91,15 @@ kinglet_status kinglet_trainer_result(kinglet_trainer trainer, kinglet_progress 
     kinglet_adapter adapter = {};
     open(&adapter, trained.adapter);
     out = {sizeof out, adapter, trained.held_out_before, trained.held_out_after, trained.improved};
+  });
+}
+
+kinglet_status kinglet_trainer_write(kinglet_trainer trainer, const char* path, kinglet_progress progress,
+                                     void* context, kinglet_trained_file* result) {
+  return with_trainer(trainer, [&](Trainer& own) {
+    kinglet_trained_file& out = output(result, "result");
+    const TrainedFile trained = unwrap(own.write(path_of(path), to_progress(progress, context)));
+    out = {sizeof out, trained.held_out_before, trained.held_out_after, trained.improved};
   });
 }
 

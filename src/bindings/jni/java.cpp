@@ -65,6 +65,35 @@ std::vector<kinglet_text> Call::texts(jobjectArray arrays) {
   return list;
 }
 
+kinglet_reply_options Call::reply_options(jdoubleArray numbers, jlong seed, jobjectArray stops,
+                                          jbyteArray schema) {
+  const std::vector<double> given = reals(numbers);
+  const auto real = [&](std::size_t index) { return static_cast<float>(given.at(index)); };
+  const auto whole = [&](std::size_t index) { return static_cast<std::int32_t>(given.at(index)); };
+  stops_ = texts(stops);
+  return {sizeof(kinglet_reply_options),
+          real(0),
+          whole(1),
+          real(2),
+          real(3),
+          real(4),
+          whole(5) != 0,
+          static_cast<std::uint64_t>(seed),
+          whole(6),
+          whole(7),
+          stops_.data(),
+          stops_.size(),
+          c_string(schema),
+          real(8)};
+}
+
+std::vector<double> Call::reals(jdoubleArray array) const {
+  std::vector<double> values(env_->GetArrayLength(array));
+  env_->GetDoubleArrayRegion(array, 0, static_cast<jsize>(values.size()), values.data());
+  check();
+  return values;
+}
+
 std::vector<jint> Call::integers(jintArray array) const {
   std::vector<jint> list(env_->GetArrayLength(array));
   env_->GetIntArrayRegion(array, 0, static_cast<jsize>(list.size()), list.data());
@@ -122,6 +151,20 @@ jobjectArray Call::arrays(std::span<const std::string_view> texts) const {
     env_->DeleteLocalRef(item);
   }
   return list;
+}
+
+jobjectArray Call::fields(std::span<const kinglet_message> messages) const {
+  std::deque<std::string> counts;
+  std::vector<std::string_view> all;
+  for (const kinglet_message& message : messages) {
+    all.insert(all.end(), {counts.emplace_back(std::to_string(message.tool_call_count)),
+                           message.role,
+                           {message.content.data, message.content.size},
+                           {message.thinking.data, message.thinking.size}});
+    for (const kinglet_tool_call& one : std::span(message.tool_calls, message.tool_call_count))
+      all.insert(all.end(), {one.name, one.arguments});
+  }
+  return arrays(all);
 }
 
 jdoubleArray Call::numbers(std::initializer_list<double> values) const {

@@ -38,11 +38,17 @@ class Call {
   // calls.
   std::vector<kinglet_message> messages(jobjectArray fields, jintArray call_counts);
   std::vector<kinglet_scaled_adapter> adapters(jlongArray ids, jfloatArray scales) const;
+  // `numbers` are in the order of ReplyOptions.numbers().
+  kinglet_reply_options reply_options(jdoubleArray numbers, jlong seed, jobjectArray stops,
+                                      jbyteArray schema);
   std::vector<jint> integers(jintArray array) const;
+  std::vector<double> reals(jdoubleArray array) const;
   const char* c_string(kinglet_text text) const;
 
   jbyteArray bytes(std::string_view text) const;
   jobjectArray arrays(std::span<const std::string_view> texts) const;
+  // As messages() takes them, but each one's count of calls comes before its fields, in decimal.
+  jobjectArray fields(std::span<const kinglet_message> messages) const;
   jdoubleArray numbers(std::initializer_list<double> values) const;
 
   // With this call as their context, they call the methods of kinglet.Native.Callback.
@@ -60,6 +66,7 @@ class Call {
   jobject callback_ = nullptr;
   std::deque<std::string> texts_;
   std::deque<std::vector<kinglet_tool_call>> calls_;
+  std::vector<kinglet_text> stops_;
 };
 
 template <class Body>

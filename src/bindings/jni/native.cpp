@@ -1,15 +1,12 @@
-// The methods of kinglet.Native, in its order, up to those in energy.cpp. Numbers come back as doubles, which
-// hold them exactly.
-#include <string>
-#include <utility>
-
+// The methods of kinglet.Native, in its order, up to those in training.cpp, rewards.cpp and energy.cpp.
+// Numbers come back as doubles, which hold them exactly.
 #include "bindings/jni/java.h"
 
 using namespace kinglet::jni;
 
 namespace {
 
-enum class Kind : jint { kModel, kAdapter, kDraft, kChat, kReply, kTrainer };
+enum class Kind : jint { kModel, kAdapter, kDraft, kChat, kReply, kReward, kTrainer };
 enum class Start : jint { kSend, kRespond, kRegenerate, kContinue, kResume, kGenerate };
 
 kinglet_status close(Kind kind, jlong id) {
@@ -24,6 +21,8 @@ kinglet_status close(Kind kind, jlong id) {
       return kinglet_chat_close(handle<kinglet_chat>(id));
     case Kind::kReply:
       return kinglet_reply_close(handle<kinglet_reply>(id));
+    case Kind::kReward:
+      return kinglet_reward_close(handle<kinglet_reward>(id));
     default:
       return kinglet_trainer_close(handle<kinglet_trainer>(id));
   }
@@ -65,14 +64,16 @@ KINGLET_NATIVE(void, close, jint kind, jlong id) {
 }
 
 KINGLET_NATIVE(jlong, openModel, jbyteArray path, jint descriptor, jlong offset, jlong length, jlong memory,
-               jint threads, jint prompt_threads, jbyteArray kernels, jbyteArray profile) {
+               jint threads, jint prompt_threads, jbyteArray kernels, jbyteArray profile,
+               jbyteArray vocabulary) {
   return run(env, [&](Call& call) {
     const kinglet_model_options options = {sizeof options,
                                            static_cast<std::uint64_t>(memory),
                                            threads,
                                            prompt_threads,
                                            call.c_string(kernels),
-                                           call.c_string(profile)};
+                                           call.c_string(profile),
+                                           call.c_string(vocabulary)};
     kinglet_model model = {};
     call.check(path != nullptr ? kinglet_model_open(call.c_string(path), &options, &model)
                                : kinglet_model_open_descriptor(descriptor, offset, length, &options, &model));
@@ -204,23 +205,12 @@ KINGLET_NATIVE(jlong, fork, jlong chat) {
   });
 }
 
-// Each message's count of calls comes before its fields, in decimal.
 KINGLET_NATIVE(jobjectArray, messages, jlong chat) {
   return run(env, [&](const Call& call) {
     const kinglet_message* messages = nullptr;
     std::size_t count = 0;
     call.check(kinglet_chat_get_messages(handle<kinglet_chat>(chat), &messages, &count));
-    std::deque<std::string> counts;
-    std::vector<std::string_view> fields;
-    for (const kinglet_message& message : std::span(messages, count)) {
-      fields.insert(fields.end(), {counts.emplace_back(std::to_string(message.tool_call_count)),
-                                   message.role,
-                                   {message.content.data, message.content.size},
-                                   {message.thinking.data, message.thinking.size}});
-      for (const kinglet_tool_call& one : std::span(message.tool_calls, message.tool_call_count))
-        fields.insert(fields.end(), {one.name, one.arguments});
-    }
-    return call.arrays(fields);
+    return call.fields({messages, count});
   });
 }
 
@@ -282,25 +272,10 @@ KINGLET_NATIVE(jdoubleArray, restoreChat, jlong id, jbyteArray path, jobject cal
   });
 }
 
-KINGLET_NATIVE(jlong, startReply, jint start, jlong owner, jbyteArray text, jfloat temperature, jint top_k,
-               jfloat top_p, jfloat min_p, jfloat penalty, jboolean has_seed, jlong seed, jint max_tokens,
-               jint tool_choice, jobjectArray stop_texts, jbyteArray schema, jfloat pace) {
+KINGLET_NATIVE(jlong, startReply, jint start, jlong owner, jbyteArray text, jdoubleArray numbers, jlong seed,
+               jobjectArray stops, jbyteArray schema) {
   return run(env, [&](Call& call) {
-    const std::vector<kinglet_text> stops = call.texts(stop_texts);
-    const kinglet_reply_options options = {sizeof options,
-                                           temperature,
-                                           top_k,
-                                           top_p,
-                                           min_p,
-                                           penalty,
-                                           has_seed != 0,
-                                           static_cast<std::uint64_t>(seed),
-                                           max_tokens,
-                                           tool_choice,
-                                           stops.data(),
-                                           stops.size(),
-                                           call.c_string(schema),
-                                           pace};
+    const kinglet_reply_options options = call.reply_options(numbers, seed, stops, schema);
     kinglet_reply reply = {};
     call.check(begin(static_cast<Start>(start), owner, call.text(text), options, reply));
     return static_cast<jlong>(reply.id);
@@ -323,60 +298,4 @@ KINGLET_NATIVE(jobjectArray, next, jlong reply, jdoubleArray numbers) {
 KINGLET_NATIVE(void, cancel, jlong reply) {
   (void)env;
   kinglet_reply_cancel(handle<kinglet_reply>(reply));
-}
-
-KINGLET_NATIVE(jlong, createTrainer, jlong model, jobjectArray text_list, jobjectArray fields,
-               jintArray call_counts, jintArray chat_sizes, jint rank, jint virtual_tokens,
-               jbyteArray placement, jint batch_tokens, jint steps, jfloat learning_rate, jlong seed) {
-  return run(env, [&](Call& call) {
-    const std::vector<kinglet_text> texts = call.texts(text_list);
-    const std::vector<kinglet_message> messages = call.messages(fields, call_counts);
-    std::vector<kinglet_conversation> chats;
-    const kinglet_message* next = messages.data();
-    for (const jint size : call.integers(chat_sizes))
-      chats.push_back({std::exchange(next, next + size), static_cast<std::size_t>(size)});
-    const kinglet_trainer_options options = {
-        sizeof options, texts.data(), texts.size(),   chats.data(),
-        chats.size(),   rank,         virtual_tokens, call.c_string(placement),
-        batch_tokens,   steps,        learning_rate,  static_cast<std::uint64_t>(seed)};
-    kinglet_trainer trainer = {};
-    call.check(kinglet_trainer_create(handle<kinglet_model>(model), &options, &trainer));
-    return static_cast<jlong>(trainer.id);
-  });
-}
-
-KINGLET_NATIVE(jdoubleArray, step, jlong trainer, jobject callback) {
-  return run(env, [&](Call& call) {
-    auto status = blank<kinglet_training_status>();
-    call.check(kinglet_trainer_step(handle<kinglet_trainer>(trainer), Call::progress,
-                                    call.context_for(callback), &status));
-    return call.numbers({1.0 * status.steps, real(status.finished), real(status.tokens), status.passes,
-                         status.loss, status.held_out_before, status.held_out_best});
-  });
-}
-
-KINGLET_NATIVE(jdoubleArray, result, jlong trainer, jobject callback) {
-  return run(env, [&](Call& call) {
-    auto result = blank<kinglet_trained_adapter>();
-    call.check(kinglet_trainer_result(handle<kinglet_trainer>(trainer), Call::progress,
-                                      call.context_for(callback), &result));
-    return call.numbers(
-        {real(result.adapter.id), result.held_out_before, result.held_out_after, real(result.improved)});
-  });
-}
-
-KINGLET_NATIVE(void, pause, jlong trainer) {
-  run(env, [&](const Call& call) { call.check(kinglet_trainer_pause(handle<kinglet_trainer>(trainer))); });
-}
-
-KINGLET_NATIVE(void, saveTrainer, jlong trainer, jbyteArray path) {
-  run(env, [&](Call& call) {
-    call.check(kinglet_trainer_save(handle<kinglet_trainer>(trainer), call.c_string(path)));
-  });
-}
-
-KINGLET_NATIVE(void, restoreTrainer, jlong trainer, jbyteArray path) {
-  run(env, [&](Call& call) {
-    call.check(kinglet_trainer_restore(handle<kinglet_trainer>(trainer), call.c_string(path)));
-  });
 }

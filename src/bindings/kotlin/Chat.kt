@@ -58,14 +58,22 @@ class Chat private constructor(id: Long) : Handle(Native.Kind.CHAT, id) {
     fun continueReply(options: ReplyOptions = ReplyOptions()) = Reply(Native.Start.CONTINUE, id, null, options)
     fun resume() = Reply(Native.Start.RESUME, id, null, ReplyOptions())
 
-    var messages: List<Message>
-        get() = buildList {
-            val fields = Native.messages(id).map { it.decodeToString() }.iterator()
-            while (fields.hasNext()) {
-                val calls = fields.next().toInt()
-                add(Message(fields.next(), fields.next(), fields.next(), List(calls) { ToolCall(fields.next(), fields.next()) }))
-            }
+    /** The best comes first, and joins the history. With no text, they answer the history as it stands. */
+    suspend fun bestOf(
+        text: String?, count: Int = 4, reward: RewardModel? = null, options: ReplyOptions = ReplyOptions(),
+        onProgress: (Double) -> Unit = {},
+    ) = withProgress(onProgress) { callback ->
+        val out = FloatArray(2 * count.coerceIn(0, 64))
+        val fields = with(options) {
+            Native.bestOf(id, text?.utf8(), count, reward?.id ?: 0, numbers(), seed ?: 0, stop.utf8(), schema?.utf8(), out, callback)
         }
+        fields.toMessages().mapIndexed { at, message -> Candidate(message, out[2 * at], FinishReason.entries[out[2 * at + 1].toInt() - 1]) }
+    }
+
+    fun keep(reply: Message) = listOf(reply).let { Native.keep(id, it.fields(), it.callCounts()) }
+
+    var messages: List<Message>
+        get() = Native.messages(id).toMessages()
         set(value) = Native.setMessages(id, value.fields(), value.callCounts())
 
     fun countTokens(messages: List<Message>) = Native.countTokens(id, messages.fields(), messages.callCounts())
@@ -93,6 +101,16 @@ class Chat private constructor(id: Long) : Handle(Native.Kind.CHAT, id) {
 
 private fun List<ScaledAdapter>.ids() = LongArray(size) { this[it].adapter.id }
 private fun List<ScaledAdapter>.scales() = FloatArray(size) { this[it].scale }
+
+private fun Array<ByteArray>.toMessages(): List<Message> {
+    val fields = map { it.decodeToString() }.iterator()
+    return buildList {
+        while (fields.hasNext()) {
+            val calls = fields.next().toInt()
+            add(Message(fields.next(), fields.next(), fields.next(), List(calls) { ToolCall(fields.next(), fields.next()) }))
+        }
+    }
+}
 
 internal fun List<Message>.callCounts() = IntArray(size) { this[it].toolCalls.size }
 internal fun List<Message>.fields() = flatMap { message ->

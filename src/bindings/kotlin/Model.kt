@@ -14,6 +14,7 @@ class ModelOptions(
     val promptThreads: Int = 0,
     val kernels: String? = null,
     val profile: File? = null,
+    val vocabulary: File? = null,
 )
 
 class ModelInfo internal constructor(texts: Array<ByteArray>, numbers: DoubleArray) {
@@ -84,7 +85,7 @@ class Model private constructor(id: Long) : Handle(Native.Kind.MODEL, id) {
         fun open(region: Region, options: ModelOptions = ModelOptions()) = open(null, region, options)
 
         private fun open(path: ByteArray?, region: Region, options: ModelOptions) = with(options) {
-            Model(Native.openModel(path, region.descriptor, region.offset, region.length, memory, threads, promptThreads, kernels?.utf8(), profile?.utf8()))
+            Model(Native.openModel(path, region.descriptor, region.offset, region.length, memory, threads, promptThreads, kernels?.utf8(), profile?.utf8(), vocabulary?.utf8()))
         }
 
         /** With one chat, before the model is opened. */

@@ -17,7 +17,7 @@ internal object Native {
         System.loadLibrary("kinglet_jni")
     }
 
-    enum class Kind { MODEL, ADAPTER, DRAFT, CHAT, REPLY, TRAINER }
+    enum class Kind { MODEL, ADAPTER, DRAFT, CHAT, REPLY, REWARD, TRAINER }
 
     enum class Start { SEND, RESPOND, REGENERATE, CONTINUE, RESUME, GENERATE }
 
@@ -32,7 +32,7 @@ internal object Native {
     external fun close(kind: Int, id: Long)
     external fun openModel(
         path: ByteArray?, descriptor: Int, offset: Long, length: Long,
-        memory: Long, threads: Int, promptThreads: Int, kernels: ByteArray?, profile: ByteArray?,
+        memory: Long, threads: Int, promptThreads: Int, kernels: ByteArray?, profile: ByteArray?, vocabulary: ByteArray?,
     ): Long
     external fun estimateMemory(path: ByteArray, context: Int, cacheBudget: Long): DoubleArray
     external fun pack(
@@ -61,9 +61,7 @@ internal object Native {
     external fun saveChat(chat: Long, path: ByteArray?, callback: Callback?)
     external fun restoreChat(chat: Long, path: ByteArray?, callback: Callback?): DoubleArray
     external fun startReply(
-        start: Int, owner: Long, text: ByteArray?, temperature: Float, topK: Int, topP: Float, minP: Float,
-        penalty: Float, hasSeed: Boolean, seed: Long, maxTokens: Int, toolChoice: Int, stops: Array<ByteArray>,
-        schema: ByteArray?, pace: Float,
+        start: Int, owner: Long, text: ByteArray?, numbers: DoubleArray, seed: Long, stops: Array<ByteArray>, schema: ByteArray?,
     ): Long
     external fun next(reply: Long, numbers: DoubleArray): Array<ByteArray>
     external fun cancel(reply: Long)
@@ -72,11 +70,30 @@ internal object Native {
         rank: Int, virtualTokens: Int, placement: ByteArray, batchTokens: Int, steps: Int, learningRate: Float,
         seed: Long,
     ): Long
+    external fun vocabularyTrainer(
+        model: Long, texts: Array<ByteArray>, tokens: Int, start: Int, inputOnly: Boolean, steps: Int, learningRate: Float,
+        seed: Long, callback: Callback,
+    ): Long
+    external fun rewardTrainer(
+        model: Long, fields: Array<ByteArray>, callCounts: IntArray, requestSizes: IntArray, replies: Array<ByteArray>,
+        margins: DoubleArray, layers: Int, rank: Int, placement: ByteArray, batchTokens: Int, steps: Int, learningRate: Float,
+        seed: Long,
+    ): Long
     external fun step(trainer: Long, callback: Callback): DoubleArray
     external fun result(trainer: Long, callback: Callback): DoubleArray
+    external fun write(trainer: Long, path: ByteArray, callback: Callback): DoubleArray
     external fun pause(trainer: Long)
     external fun saveTrainer(trainer: Long, path: ByteArray)
     external fun restoreTrainer(trainer: Long, path: ByteArray)
+    external fun openReward(model: Long, path: ByteArray?, hasDescriptor: Boolean, descriptor: Int, offset: Long, length: Long): Long
+    external fun score(
+        reward: Long, fields: Array<ByteArray>, callCounts: IntArray, replies: Array<ByteArray>, out: FloatArray, callback: Callback,
+    )
+    external fun bestOf(
+        chat: Long, text: ByteArray?, count: Int, reward: Long, numbers: DoubleArray, seed: Long, stops: Array<ByteArray>,
+        schema: ByteArray?, out: FloatArray, callback: Callback,
+    ): Array<ByteArray>
+    external fun keep(chat: Long, fields: Array<ByteArray>, callCounts: IntArray)
     external fun setThermal(model: Long, state: Int)
     external fun traffic(model: Long): DoubleArray
     external fun measureEnergy(model: Long, meter: Int, seconds: Double, prompt: Int, depth: Int, callback: Callback): DoubleArray

@@ -21,7 +21,11 @@ class ReplyOptions(
     val schema: String? = null,
     val toolChoice: ToolChoice = ToolChoice.AUTO,
     val pace: Float = 0f,
-)
+) {
+    internal fun numbers() = listOf<Number>(
+        temperature, topK, topP, minP, repetitionPenalty, if (seed != null) 1 else 0, maxTokens, toolChoice.ordinal, pace,
+    ).map { it.toDouble() }.toDoubleArray()
+}
 
 /** Later versions may add to these. */
 enum class FinishReason { STOP, LENGTH, CONTEXT_FULL, CANCELLED }
@@ -74,12 +78,7 @@ class Reply internal constructor(
     suspend fun text() = buildString { this@Reply.collect { append(it) } }
 
     private fun begin() = with(options) {
-        Running(
-            Native.startReply(
-                start.ordinal, owner, text?.utf8(), temperature, topK, topP, minP, repetitionPenalty,
-                seed != null, seed ?: 0, maxTokens, toolChoice.ordinal, stop.utf8(), schema?.utf8(), pace,
-            ),
-        )
+        Running(Native.startReply(start.ordinal, owner, text?.utf8(), numbers(), seed ?: 0, stop.utf8(), schema?.utf8()))
     }
 
     private class Running(id: Long) : Handle(Native.Kind.REPLY, id) {

@@ -14,6 +14,35 @@ class TrainerOptions(
     val seed: Long = 0,
 )
 
+enum class VocabularyStart { MEAN, DISTILLED, RANDOM }
+
+class VocabularyOptions(
+    val tokens: Int = 0,
+    val start: VocabularyStart = VocabularyStart.MEAN,
+    val inputOnly: Boolean = false,
+    val steps: Int = 0,
+    val learningRate: Float = 0f,
+    val seed: Long = 0,
+)
+
+class Preference(val messages: List<Message>, val chosen: String, val rejected: String, val margin: Float? = null)
+
+class RewardOptions(
+    val layers: Int = 0,
+    val rank: Int = 0,
+    val placement: String = "attention",
+    val batchTokens: Int = 1024,
+    val steps: Int = 0,
+    val learningRate: Float = 0f,
+    val seed: Long = 0,
+)
+
+class TrainedFile internal constructor(numbers: DoubleArray) {
+    val heldOutBefore = numbers[0]
+    val heldOutAfter = numbers[1]
+    val improved = numbers[2] != 0.0
+}
+
 class TrainingStatus internal constructor(numbers: DoubleArray) {
     val steps = numbers[0].toInt()
     val finished = numbers[1] != 0.0
@@ -35,14 +64,39 @@ class TrainedAdapter internal constructor(numbers: DoubleArray) : AutoCloseable 
 }
 
 /** A step that is cancelled loses nothing, and can be made again. */
-class Trainer(model: Model, data: TrainingData, options: TrainerOptions = TrainerOptions()) :
-    Handle(Native.Kind.TRAINER, create(model, data, options)) {
+class Trainer private constructor(id: Long) : Handle(Native.Kind.TRAINER, id) {
+    constructor(model: Model, data: TrainingData, options: TrainerOptions = TrainerOptions()) : this(create(model, data, options))
+
     suspend fun step(onProgress: (Double) -> Unit = {}) = withProgress(onProgress) { TrainingStatus(Native.step(id, it)) }
+    suspend fun write(file: File, onProgress: (Double) -> Unit = {}) = withProgress(onProgress) { TrainedFile(Native.write(id, file.utf8(), it)) }
     suspend fun result(onProgress: (Double) -> Unit = {}) = opening { TrainedAdapter(Native.result(id, reporting(onProgress))) }
 
     fun pause() = Native.pause(id)
     fun save(file: File) = Native.saveTrainer(id, file.utf8())
     fun restore(file: File) = Native.restoreTrainer(id, file.utf8())
+
+    companion object {
+        suspend fun forVocabulary(
+            model: Model, texts: List<String>, options: VocabularyOptions = VocabularyOptions(), onProgress: (Double) -> Unit = {},
+        ) = opening {
+            val callback = reporting(onProgress)
+            with(options) {
+                Trainer(Native.vocabularyTrainer(model.id, texts.utf8(), tokens, start.ordinal, inputOnly, steps, learningRate, seed, callback))
+            }
+        }
+
+        fun forReward(model: Model, preferences: List<Preference>, options: RewardOptions = RewardOptions()) = with(options) {
+            val messages = preferences.flatMap { it.messages }
+            val margins = preferences.flatMap { listOf(if (it.margin != null) 1.0 else 0.0, it.margin?.toDouble() ?: 0.0) }
+            Trainer(
+                Native.rewardTrainer(
+                    model.id, messages.fields(), messages.callCounts(), preferences.map { it.messages.size }.toIntArray(),
+                    preferences.flatMap { listOf(it.chosen, it.rejected) }.utf8(), margins.toDoubleArray(),
+                    layers, rank, placement.utf8(), batchTokens, steps, learningRate, seed,
+                ),
+            )
+        }
+    }
 }
 
 private fun create(model: Model, data: TrainingData, options: TrainerOptions) = with(options) {

@@ -40,6 +40,15 @@ void set_system_message(Chat& chat, const std::string& content) {
   unwrap(chat.set_messages(std::move(messages)));
 }
 
+std::optional<BestOfOptions> best_of_options(const Arguments& arguments, const Model& model) {
+  if (arguments.best_of == 0 && !arguments.reward.is_given()) return std::nullopt;
+  BestOfOptions options = {.reply = arguments.reply};
+  if (arguments.best_of > 0) options.count = arguments.best_of;
+  if (arguments.reward.is_given())
+    options.reward = open_reward(arguments.reward, arguments.model, model).reward;
+  return options;
+}
+
 }  // namespace
 
 int run_chat(const Arguments& arguments) {
@@ -55,6 +64,7 @@ int run_chat(const Arguments& arguments) {
          "FILE`.",
          arguments.model.name);
   }
+  const std::optional<BestOfOptions> best_of = best_of_options(arguments, model);
   ChatOptions options = {
       .system = arguments.system, .session = opened.session, .tools = tools, .thinking = arguments.thinking};
   // So that a budget that is too small is refused once, with the number that this prompt takes.
@@ -67,7 +77,13 @@ int run_chat(const Arguments& arguments) {
     set_system_message(chat, *arguments.system);
   }
   if (!arguments.messages_file && !arguments.input.text)
-    return converse(model, chat, arguments.reply, arguments.json, std::move(session));
+    return converse(model, chat, arguments.reply, arguments.json, std::move(session), best_of);
+  if (best_of) {
+    const auto text = arguments.messages_file ? std::nullopt : std::optional<std::string_view>(question);
+    unwrap(print_best_of(model, chat, text, *best_of, arguments.json, session.take_rebuilt()));
+    session.save(chat);
+    return 0;
+  }
 
   Reply reply =
       unwrap(arguments.messages_file ? chat.respond(arguments.reply) : chat.send(question, arguments.reply));

@@ -8,10 +8,13 @@
 
 #include "cli/adapted_model.h"
 #include "cli/model_source.h"
+#include "cli/reward_source.h"
 #include "cli/text_input.h"
 #include "eval/perplexity.h"
 #include "eval/recall.h"
 #include "eval/speed.h"
+#include "eval/vocabulary.h"
+#include "kinglet/chat.h"
 #include "kinglet/energy.h"
 #include "kinglet/pack.h"
 #include "kinglet/reply.h"
@@ -49,6 +52,18 @@ struct Arguments {
 
   std::string teacher;  // distill
   float rate = 1;
+
+  VocabularyOptions vocabulary;  // train vocabulary and eval vocabulary
+  eval::VocabularyTrial vocabulary_trial;
+
+  RewardRequest reward;  // all that have to do with reward models
+  RewardOptions reward_training;
+  std::string teacher_reward;
+  std::optional<std::string> teacher_scores;
+  RewardRequest teacher_request() const { return {teacher_reward, teacher}; }
+  int best_of = 0;  // 0: not given
+  int most_requests = 100'000;
+  ReplyOptions sampled_reply = {.temperature = 0.8F, .max_tokens = 256};
 
   int reply_tokens = 0;  // train draft
   int passes = 4;
@@ -98,6 +113,8 @@ int run_distill(const Arguments& arguments);
 int run_convert_adapter(const Arguments& arguments);
 int run_train_lora(const Arguments& arguments);
 int run_train_draft(const Arguments& arguments);
+int run_train_vocabulary(const Arguments& arguments);
+int run_train_reward(const Arguments& arguments);
 int run_bench(const Arguments& arguments);
 int run_energy(const Arguments& arguments);
 int run_tune(const Arguments& arguments);
@@ -106,5 +123,8 @@ int run_eval_instructions(const Arguments& arguments);
 int run_card(const Arguments& arguments);
 int run_eval_recall(const Arguments& arguments);
 int run_eval_draft(const Arguments& arguments);
+int run_eval_vocabulary(const Arguments& arguments);
+int run_eval_reward(const Arguments& arguments);
+int run_eval_best_of(const Arguments& arguments);
 
 }  // namespace kinglet::cli

@@ -39,12 +39,8 @@ int run_eval_instructions(const Arguments& arguments) {
   if (reference) {
     const eval::Paired paired = eval::compare(own.marks, reference->marks);
     report.add("reference_score", eval::score(reference->marks).mean())
-        .add("difference", paired.difference.value)
-        .add("difference_low", paired.difference.low)
-        .add("difference_high", paired.difference.high)
-        .add("kept", paired.kept.value)
-        .add("kept_low", paired.kept.low)
-        .add("kept_high", paired.kept.high);
+        .add("difference", paired.difference)
+        .add("kept", paired.kept);
   }
   std::vector<std::string> left_out;
   left_out.reserve(exam.left_out.size());

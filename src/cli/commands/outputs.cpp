@@ -13,7 +13,8 @@ void check_outputs(const Arguments& arguments, std::initializer_list<std::option
   std::vector<std::filesystem::path> taken(arguments.data_files.begin(), arguments.data_files.end());
   taken.insert(taken.end(), arguments.models.begin(), arguments.models.end());
   for (const std::string& model :
-       {arguments.model.name, arguments.teacher, arguments.reference.value_or("")}) {
+       {arguments.model.name, arguments.teacher, arguments.reference.value_or(""), arguments.reward.model,
+        arguments.reward.file, arguments.teacher_reward, arguments.model.options.vocabulary.string()}) {
     if (!model.empty()) taken.emplace_back(model);
     if (std::error_code ignored; std::filesystem::is_directory(model, ignored))
       std::ranges::copy(packing_inputs(model), std::back_inserter(taken));

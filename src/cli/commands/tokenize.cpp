@@ -16,7 +16,9 @@ namespace {
 
 // A folder's tokenizer is used without packing, which would download and calibrate the weights for nothing.
 std::vector<Token> tokenize(const ModelRequest& request, std::string_view input) {
-  const std::optional<std::filesystem::path> folder = source_folder(request.name, Needs::kTokenizer);
+  // A vocabulary pack names the weights that it belongs to.
+  const std::optional<std::filesystem::path> folder =
+      request.options.vocabulary.empty() ? source_folder(request.name, Needs::kTokenizer) : std::nullopt;
   if (!folder) return unwrap(open_model(request).tokenize(input));
   if (format::gguf::is_gguf(*folder))
     return text::Tokenizer(text::compile_gguf_tokenizer(format::gguf::File(*folder))).encode(input);

@@ -1,21 +1,18 @@
-#include <cmath>
-
-#include "base/error.h"
+#include "base/json_value.h"
 #include "base/stopwatch.h"
-#include "cli/commands/commands.h"
 #include "cli/commands/outputs.h"
-#include "cli/console.h"
 #include "cli/interrupt.h"
 #include "cli/progress_bar.h"
-#include "cli/report.h"
+#include "cli/requests.h"
 #include "cli/training_files.h"
+#include "cli/training_loop.h"
 #include "runtime/access.h"
 #include "runtime/transcript.h"
 
 namespace kinglet::cli {
 namespace {
 
-constexpr double kSecondsBetweenCheckpoints = 30;
+constexpr double kSamplingShare = 0.5;  // of --minutes
 
 Trainer create_trainer(const Model& model, const TrainingFiles& files, const TrainerOptions& options) {
   Result<Trainer> trainer = Trainer::create(model, files.data, options);
@@ -29,86 +26,75 @@ Trainer create_trainer(const Model& model, const TrainingFiles& files, const Tra
   return unwrap(std::move(trainer));
 }
 
-std::string describe(const TrainingStatus& status) {
-  std::string text = fmt::format("step {}", status.steps);
-  if (status.steps > 0)
-    text += fmt::format(", loss {:.3f}, held-out {:.3f}", status.loss, status.held_out_before);
-  if (status.held_out_best > 0) text += fmt::format(" -> {:.3f}", status.held_out_best);
-  return text;
+// A reply that was cut off would teach the model to stop there.
+TrainingFiles sample_winners(const Model& model, const std::vector<Request>& requests,
+                             const Arguments& arguments) {
+  const RewardModel reward = open_reward(arguments.reward, arguments.model, model).reward;
+  const CatchInterrupts catching;
+  ProgressBar bar("Sampling");
+  const Stopwatch began;
+  const double limit = kSamplingShare * arguments.seconds_allowed();
+  TrainingFiles files;
+  for (std::size_t index = 0;
+       index < requests.size() && (began.seconds() < limit || files.data.chats.size() < 2); ++index) {
+    bar.show(
+        std::max(static_cast<double>(index) / static_cast<double>(requests.size()), began.seconds() / limit));
+    const std::vector<Candidate> candidates =
+        candidates_for({model, {}}, requests[index], index, arguments, reward);
+    const auto winner = std::ranges::find(candidates, FinishReason::kStop, &Candidate::finish_reason);
+    if (winner == candidates.end()) continue;
+    files.data.chats.emplace_back(requests[index]).push_back(winner->message);
+    files.chat_names.push_back(fmt::format("request {}", index + 1));
+  }
+  if (files.data.chats.size() < 2) {
+    fail(ErrorCode::kInvalidArgument,
+         "{} of {} requests got a reply that ended within --max-tokens, and training needs two. Raise it, or "
+         "give more.",
+         files.data.chats.size(), requests.size());
+  }
+  return files;
 }
 
-// Until it has finished, the time is up, or there is an interrupt. Returns the tokens a second.
-double train(Trainer& trainer, const Arguments& arguments) {
-  const Stopwatch began;
-  Stopwatch saved;
-  const TrainingStatus first = trainer.status();
-  const double limit = arguments.seconds_allowed();
-  ProgressBar bar("Training");
-  for (TrainingStatus status = first; !status.finished && !interrupted();) {
-    const Result<TrainingStatus> next = trainer.step([&](double done) {
-      const int steps = arguments.training.steps;
-      const double share = steps > 0 ? (status.steps + done) / steps : 0;
-      // With no end given, the bar shows the pass over the data.
-      const bool has_end = steps > 0 || arguments.minutes > 0;
-      bar.show(has_end ? std::max(share, began.seconds() / limit) : std::fmod(status.passes, 1),
-               describe(status));
-      return !interrupted();
-    });
-    if (!next && interrupted()) break;
-    if (unwrap(next).held_out_best != status.held_out_best && !arguments.json) {
-      bar.erase();
-      print_aside(describe(*next) + "\n");
-    }
-    status = *next;
-    if (began.seconds() >= limit) break;
-    if (arguments.checkpoint_file && saved.seconds() >= kSecondsBetweenCheckpoints) {
-      unwrap(trainer.save(*arguments.checkpoint_file));
-      saved = {};
-    }
+void write_chats(const std::string& path, const TrainingData& data) {
+  std::string lines;
+  for (const std::vector<Message>& chat : data.chats) {
+    Json messages = Json::array();
+    for (const Message& message : chat)
+      messages.push_back(
+          {{"role", message.role}, {"content", message.content}, {"thinking", message.thinking}});
+    lines += Json{{"messages", messages}}.dump() + "\n";
   }
-  return static_cast<double>(trainer.status().tokens - first.tokens) / std::max(began.seconds(), 1e-9);
+  write_file(path, lines);
+}
+
+// A checkpoint can go on only with the same winners, so they are kept beside it.
+int train_on_winners(const Arguments& arguments) {
+  const std::optional<std::string>& checkpoint = arguments.checkpoint_file;
+  const std::optional<std::string> kept = checkpoint ? std::optional(*checkpoint + ".jsonl") : std::nullopt;
+  check_outputs(arguments, {checkpoint, kept, arguments.output});
+  const std::vector<Request> requests = read_requests(arguments.data_files, arguments.most_requests);
+  const Model model = open_model(arguments.model);
+  const Stopwatch began;
+  if (kept && !std::filesystem::exists(*checkpoint))
+    write_chats(*kept, sample_winners(model, requests, arguments).data);
+  Trainer trainer =
+      create_trainer(model, kept ? read_training_files({*kept}) : sample_winners(model, requests, arguments),
+                     arguments.training);
+  train_and_write(trainer, arguments,
+                  std::min(began.seconds(), kSamplingShare * arguments.seconds_allowed()));
+  return 0;
 }
 
 }  // namespace
 
 int run_train_lora(const Arguments& arguments) {
+  if (arguments.reward.is_given()) return train_on_winners(arguments);
+  if (arguments.best_of > 0)
+    fail(ErrorCode::kInvalidArgument, "--best-of needs a --reward to pick the winners");
   check_outputs(arguments, {arguments.checkpoint_file, arguments.output});
   TrainingFiles files = read_training_files(arguments.data_files);
   Trainer trainer = create_trainer(open_model(arguments.model), std::exchange(files, {}), arguments.training);
-  if (arguments.checkpoint_file && std::filesystem::exists(*arguments.checkpoint_file))
-    unwrap(trainer.restore(*arguments.checkpoint_file));
-
-  const CatchInterrupts catching;
-  double speed = 0;
-  // However it ends, what was learnt until then is written.
-  const Result<void> ending = guarded([&] {
-    speed = train(trainer, arguments);
-    if (arguments.checkpoint_file) unwrap(trainer.save(*arguments.checkpoint_file));
-    if (interrupted()) fail(ErrorCode::kCancelled, "training was interrupted");
-  });
-  const TrainingStatus status = trainer.status();
-  if (status.steps == 0) unwrap(ending);
-  forget_interrupt();  // a second one cancels what follows
-  const TrainedAdapter trained = [&] {
-    ProgressBar bar("Measuring");
-    return unwrap(trainer.result(bar.callback()));
-  }();
-  unwrap(trained.adapter.save(arguments.output));
-  if (!trained.improved && !arguments.json)
-    print_note("the held-out loss did not improve. Try more data, or a lower --learning-rate.");
-  Report()
-      .add("path", arguments.output)
-      .add("bytes", std::filesystem::file_size(arguments.output))
-      .add("steps", status.steps)
-      .add("passes", status.passes)
-      .add("tokens_per_s", speed)
-      .add("held_out_before", trained.held_out_before)
-      .add("held_out_after", trained.held_out_after)
-      .add("improved", trained.improved)
-      .print(arguments.json);
-  if (!ending)
-    fail(ending.error().code(), "{} ({} holds the best adapter until then)", ending.error().message(),
-         arguments.output);
+  train_and_write(trainer, arguments, 0);
   return 0;
 }
 

@@ -2,12 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
-#include <random>
 
 namespace kinglet::eval {
 namespace {
-
-constexpr int kDraws = 4000;
 
 std::vector<std::string> loose_forms(std::string_view reply) {
   const auto without_first = [](std::string_view text) {
@@ -25,10 +22,10 @@ std::vector<std::string> loose_forms(std::string_view reply) {
   return forms;
 }
 
-Interval interval(double value, std::vector<double> draws) {
-  if (!std::ranges::all_of(draws, [](double draw) { return std::isfinite(draw); })) return {value, NAN, NAN};
-  std::ranges::sort(draws);
-  return {value, draws[kDraws / 40], draws[kDraws - 1 - kDraws / 40]};
+double mean_over(std::span<const Mark> marks, std::span<const std::size_t> prompts) {
+  std::vector<Mark> drawn;
+  for (const std::size_t prompt : prompts) drawn.push_back(marks[prompt]);
+  return score(drawn).mean();
 }
 
 }  // namespace
@@ -60,25 +57,14 @@ Scores score(std::span<const Mark> marks) {
 }
 
 Paired compare(std::span<const Mark> own, std::span<const Mark> reference) {
-  std::mt19937_64 random(own.size());
-  std::vector<double> differences;
-  std::vector<double> ratios;
-  std::vector<Mark> own_drawn(own.size());
-  std::vector<Mark> reference_drawn(own.size());
-  for (int draw = 0; draw < kDraws; ++draw) {
-    for (std::size_t place = 0; place < own.size(); ++place) {
-      const std::size_t prompt = random() % own.size();
-      own_drawn[place] = own[prompt];
-      reference_drawn[place] = reference[prompt];
-    }
-    const double first = score(own_drawn).mean();
-    const double second = score(reference_drawn).mean();
-    differences.push_back(first - second);
-    ratios.push_back(second > 0 ? first / second : NAN);
-  }
-  const double first = score(own).mean();
-  const double second = score(reference).mean();
-  return {interval(first - second, differences), interval(second > 0 ? first / second : NAN, ratios)};
+  const auto difference = [&](std::span<const std::size_t> prompts) {
+    return mean_over(own, prompts) - mean_over(reference, prompts);
+  };
+  const auto ratio = [&](std::span<const std::size_t> prompts) {
+    const double whole = mean_over(reference, prompts);
+    return whole > 0 ? mean_over(own, prompts) / whole : NAN;
+  };
+  return {bootstrap(own.size(), difference), bootstrap(own.size(), ratio)};
 }
 
 }  // namespace kinglet::eval

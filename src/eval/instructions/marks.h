@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "eval/bootstrap.h"
 #include "eval/instructions/rules.h"
 
 namespace kinglet::eval {
@@ -33,12 +34,6 @@ struct Scores {
 };
 
 Scores score(std::span<const Mark> marks);
-
-struct Interval {
-  double value = 0;
-  double low = 0;  // 95%
-  double high = 0;
-};
 
 struct Paired {
   Interval difference;

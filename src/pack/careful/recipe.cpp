@@ -9,6 +9,7 @@
 #include "pack/nearest.h"
 #include "pack/pack_version.h"
 #include "runtime/access.h"
+#include "train/writing.h"
 
 namespace kinglet::packing {
 namespace {
@@ -147,7 +148,7 @@ class Recipe {
     const std::shared_ptr<runtime::Engine> engine = open(guide_);
     const int length = origin_.window_tokens();
     Windows windows = draw_(*engine, tokens);
-    if (const std::size_t drawn = tokens_in(windows); drawn < tokens) {
+    if (const std::size_t drawn = train::tokens_in(windows); drawn < tokens) {
       const Windows more = effort_ == Effort::kFast ? origin_.built_in_windows()
                                                     : write_windows(engine, origin_.built_in_windows(),
                                                                     length, tokens - drawn, work_, report);

@@ -1,13 +1,11 @@
 #include "pack/careful/text.h"
 
-#include <deque>
-
 #include "base/error.h"
-#include "runtime/sampler.h"
 #include "runtime/sequence.h"
 #include "runtime/transcript.h"
 #include "train/random.h"
 #include "train/schedule.h"
+#include "train/writing.h"
 
 namespace kinglet::packing {
 namespace {
@@ -50,39 +48,7 @@ Windows openings(const runtime::Engine& engine, const Windows& built_in, std::si
   return windows;
 }
 
-// `report` is told how far they all are.
-void go_on(const std::shared_ptr<runtime::Engine>& engine, std::span<std::vector<Token>> windows, int length,
-           std::uint64_t seed, Report report) {
-  std::deque<runtime::Sequence> writers;
-  for (std::vector<Token>& window : windows) {
-    window.resize(std::min<std::size_t>(window.size(), length / 2));
-    // The default cache has 8 bits. In floats, the writers' caches would outweigh the guide several times.
-    writers.emplace_back(engine, SessionOptions{.context = length < cache::kLeastContext ? 0 : length})
-        .queue(window);
-  }
-  runtime::Sampler sampler(engine->path(), engine->info().vocabulary,
-                           {.temperature = 1, .top_k = 0, .top_p = 1, .seed = seed});
-  const auto unfinished = [&](std::size_t index) {
-    return std::ssize(windows[index]) < length ? &writers[index] : nullptr;
-  };
-  for (const std::size_t total = windows.size() * length; tokens_in(windows) < total;) {
-    runtime::Sequence::step(writers.size(), unfinished);
-    for (std::size_t index = 0; index < writers.size(); ++index) {
-      runtime::Sequence* const writer = unfinished(index);
-      if (writer == nullptr || writer->pending() > 0) continue;
-      writer->queue({&windows[index].emplace_back(sampler.sample(writer->logits(), {})), 1});
-    }
-    report(static_cast<double>(tokens_in(windows)) / static_cast<double>(total));
-  }
-}
-
 }  // namespace
-
-std::size_t tokens_in(std::span<const std::vector<Token>> windows) {
-  std::size_t tokens = 0;
-  for (const std::vector<Token>& window : windows) tokens += window.size();
-  return tokens;
-}
 
 Windows draw_windows(const runtime::Engine& engine, const TrainingData& data, int length,
                      std::size_t tokens) {
@@ -119,7 +85,7 @@ Windows write_windows(const std::shared_ptr<runtime::Engine>& engine, const Wind
   for (std::size_t first = 0; first < windows.size(); first += kWriters) {
     const auto some = std::span(windows).subspan(first, std::min(kWriters, windows.size() - first));
     const auto make = [&](format::ContainerWriter& out) {
-      go_on(engine, some, length, first, [&](double done) {
+      train::write_on(engine, some, length, first, [&](double done) {
         report((static_cast<double>(first) + done * static_cast<double>(some.size())) /
                static_cast<double>(windows.size()));
       });

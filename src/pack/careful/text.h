@@ -11,8 +11,6 @@
 
 namespace kinglet::packing {
 
-std::size_t tokens_in(std::span<const std::vector<Token>> windows);
-
 // Shuffled, and as many as it takes for `tokens`, if there are enough.
 Windows draw_windows(const runtime::Engine& engine, const TrainingData& data, int length, std::size_t tokens);
 

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <vector>
+
+namespace kinglet {
+
+// Up to `most` of them, in order, from all over the list: files are often sorted by topic.
+template <class Item>
+std::vector<Item> evenly_spread(std::vector<Item> all, std::size_t most) {
+  const std::size_t count = std::min(most, all.size());
+  std::vector<Item> some;
+  some.reserve(count);
+  for (std::size_t index = 0; index < count; ++index)
+    some.push_back(std::move(all[index * all.size() / count]));
+  return some;
+}
+
+}  // namespace kinglet

@@ -1,0 +1,31 @@
+#include "base/error.h"
+#include "cli/commands/outputs.h"
+#include "cli/margins.h"
+#include "cli/training_files.h"
+#include "cli/training_loop.h"
+
+namespace kinglet::cli {
+
+int run_train_reward(const Arguments& arguments) {
+  check_outputs(arguments, {arguments.checkpoint_file, arguments.teacher_scores, arguments.output});
+  std::vector<Preference> preferences =
+      read_training_files(arguments.data_files, Wanted::kPreferences).preferences;
+  const Model model = open_model(arguments.model);
+  RewardOptions options = arguments.reward_training;
+  options.steps = arguments.training.steps;
+  options.learning_rate = arguments.training.learning_rate;
+  options.seed = arguments.training.seed;
+  if (const RewardRequest teacher = arguments.teacher_request(); teacher.is_given()) {
+    unwrap(Trainer::for_reward(model, preferences,
+                               options));  // fails before the teacher's long work, if it will
+    const std::vector<double> margins = margins_of(open_reward(teacher, arguments.model, model).reward,
+                                                   preferences, arguments.teacher_scores);
+    for (std::size_t index = 0; index < margins.size(); ++index)
+      preferences[index].margin = static_cast<float>(margins[index]);
+  }
+  Trainer trainer = unwrap(Trainer::for_reward(model, std::exchange(preferences, {}), options));
+  train_and_write(trainer, arguments, 0);
+  return 0;
+}
+
+}  // namespace kinglet::cli

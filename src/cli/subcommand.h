@@ -1,0 +1,288 @@
+// The kinds of option, and the groups of them that several subcommands share. Only command_line.cpp includes
+// it, since the argument parser is slow to compile.
+#pragma once
+
+#include <CLI/CLI.hpp>
+
+#include <limits>
+
+#include "base/error.h"
+#include "cli/command_line.h"
+#include "cli/numbers.h"
+#include "cli/tool_files.h"
+
+namespace kinglet::cli {
+
+constexpr int kMostThreads = 256;
+constexpr int kMostModels = 1000;
+constexpr const char* kWidths = "f32|8|6|5|4";
+constexpr int kMostTokens = 100'000'000;
+
+inline std::shared_ptr<const CachePolicy> policy_named(const std::string& name) {
+  if (name == "tiered") return CachePolicy::tiered();
+  if (name == "merge") return CachePolicy::merge();
+  return name == "window" ? CachePolicy::window() : CachePolicy::full();
+}
+
+// Declares one subcommand's options. Values arrive as text, since CLI11's own conversions read "010" as
+// eight and "" as zero, and let NaN through a range.
+class Subcommand {
+ public:
+  using Store = std::function<void(const std::string&)>;
+
+  Subcommand(CLI::App& parent, const char* name, const char* help, decltype(Invocation::run) run,
+             Invocation& invocation)
+      : app_(*parent.add_subcommand(name, help)), arguments_(invocation.arguments) {
+    app_.callback([&invocation, run] { invocation.run = run; });
+    text("MODEL", "", arguments_.model.name, "A hub name, a Hugging Face folder or a .kinglet file")
+        ->required();
+    app_.add_flag("--json", arguments_.json, "Print the result as one JSON object");
+  }
+
+  CLI::Option* value(const char* name, const char* type, const Store& store, const std::string& help) {
+    return app_.add_option(name, help)->type_name(type)->each(store);
+  }
+
+  template <class Text>
+  CLI::Option* text(const char* name, const char* type, Text& target, const char* help) {
+    return value(name, type, [&target](const std::string& given) { target = given; }, help);
+  }
+
+  CLI::Option* whole(const char* name, int& target, int least, int most, const char* help) {
+    const auto store = [=, &target](const std::string& given) {
+      target = static_cast<int>(parse_whole(name, given, least, most));
+    };
+    return value(name, "N", store, fmt::format("{} (default {})", help, target));
+  }
+
+  void real(const char* name, float& target, double least, double most, const char* help) {
+    const auto store = [=, &target](const std::string& given) {
+      target = static_cast<float>(parse_real(name, given, least, most));
+    };
+    value(name, "X", store, fmt::format("{} (default {})", help, target));
+  }
+
+  // `choices` has bars between them.
+  CLI::Option* choice(const char* name, const char* choices, const Store& store, const char* help) {
+    const auto checked = [=](const std::string& given) {
+      if (std::ranges::count(CLI::detail::split(choices, '|'), given) == 0) {
+        fail(ErrorCode::kInvalidArgument, "{} must be one of {}, not \"{}\"", name, choices, given);
+      }
+      store(given);
+    };
+    return value(name, choices, checked, help);
+  }
+
+  void text_source() {
+    text("-p,--prompt", "TEXT", arguments_.input.text, "The text")
+        ->excludes(text("--file", "FILE", arguments_.input.file, "A UTF-8 file that holds the text"));
+  }
+
+  void several_models() {
+    app_.get_option("MODEL")
+        ->expected(1, kMostModels)
+        ->allow_extra_args()
+        ->take_all()
+        ->each([&models = arguments_.models](const std::string& name) { models.push_back(name); });
+  }
+
+  void bits_option() {
+    choice(
+        "--bits", kWidths, [&model = arguments_.model](const std::string& bits) { model.bits = bits; },
+        "The precision of the weights (default 4)");
+  }
+
+  void kernels_option() {
+    choice(
+        "--kernels", "reference|avx2|avx512|neon|dotprod|i8mm",
+        [&options = arguments_.model.options](const std::string& name) { options.kernels = name; },
+        "The CPU path (default: the best here)");
+  }
+
+  void profile_option() {
+    text("--profile", "FILE|off", arguments_.model.profile,
+         "What tune has saved (default: the one in the cache)");
+  }
+
+  void meter_options() {
+    choice(
+        "--meter", "auto|battery|rapl|none",
+        [&meter = arguments_.meter](const std::string& name) { meter = name; },
+        "With none, or if auto finds none, energy is modelled (default auto)");
+    text("--sysfs", "FOLDER", arguments_.sysfs, "Where the meters' files are (default /sys)");
+  }
+
+  void packing_options() {
+    bits_option();
+    whole("--threads", arguments_.model.options.threads, 0, kMostThreads, "Threads; 0 chooses by the CPU");
+  }
+
+  CLI::Option* adapter(const char* help) {
+    std::vector<std::string>& paths = arguments_.adapters.paths;
+    return value("--adapter", "PATH", [&paths](const std::string& path) { paths.push_back(path); }, help);
+  }
+
+  void adapter_options() {
+    const auto store_scale = [&scales = arguments_.adapters.scales](const std::string& given) {
+      scales.push_back(static_cast<float>(parse_real("--adapter-scale", given, -1000, 1000)));
+    };
+    adapter("A PEFT folder or a Kinglet adapter file; may be repeated")->take_all();
+    value("--adapter-scale", "X", store_scale, "One for each --adapter, in their order (default 1)")
+        ->take_all();
+  }
+
+  void processor_options() {
+    packing_options();
+    app_.add_flag("--openmp", arguments_.model.openmp, "Use OpenMP's threads instead of the built-in pool");
+    kernels_option();
+    profile_option();
+  }
+
+  CLI::Option* vocabulary_option() {
+    return text("--vocabulary", "FILE", arguments_.model.options.vocabulary,
+                "A vocabulary pack, from `train vocabulary`");
+  }
+
+  void reward_options() {
+    text("--reward", "PATH", arguments_.reward.file, "A file from `train reward`, or a sequence classifier");
+    text("--reward-model", "MODEL", arguments_.reward.model,
+         "The model that this file was trained on, if it is not MODEL");
+  }
+
+  void best_of_option(const char* help) {
+    value(
+        "--best-of", "N",
+        [&count = arguments_.best_of](const std::string& given) {
+          count = static_cast<int>(parse_whole("--best-of", given, 1, 64));
+        },
+        help);
+  }
+
+  // For commands that answer a file's requests several times each.
+  void candidate_options() {
+    reward_options();
+    best_of_option("Replies to each request (default 4)");
+    whole("--prompts", arguments_.most_requests, 1, kMostTokens, "The most requests, evenly spread");
+    real("--temperature", arguments_.sampled_reply.temperature, 0, 1000, "For those replies");
+    whole("--max-tokens", arguments_.sampled_reply.max_tokens, 1, kMostTokens, "The longest of them");
+  }
+
+  void teacher_options() {
+    text("--teacher", "MODEL", arguments_.teacher,
+         "A sequence classifier, or the model under --teacher-reward");
+    text("--teacher-reward", "FILE", arguments_.teacher_reward, "The teacher's file from `train reward`");
+  }
+
+  void teacher_scores_option() {
+    text("--teacher-scores", "FILE", arguments_.teacher_scores, "Keeps the teacher's scores, for later runs");
+  }
+
+  void course_options(const char* output, const char* steps) {
+    text("-o,--output", "FILE", arguments_.output, output)->required();
+    real("--minutes", arguments_.minutes, 0, 1e6, "Stop after this long; 0 is no limit");
+    whole("--steps", arguments_.training.steps, 0, kMostTokens, steps);
+    text("--checkpoint", "FILE", arguments_.checkpoint_file,
+         "Go on from this file if it exists, and save to it");
+    real("--learning-rate", arguments_.training.learning_rate, 0, 1, "0 suits what is trained");
+    seed(arguments_.training.seed, "For the first weights and the order of the data (default 0)");
+  }
+
+  void model_options() {
+    vocabulary_option();
+    budgeted_options();
+  }
+
+  void budgeted_options() {
+    processor_options();
+    ModelOptions& options = arguments_.model.options;
+    value(
+        "--memory", "SIZE", [&](const std::string& size) { options.memory = parse_size("--memory", size); },
+        "The most memory for the weights and all else, such as 600MB");
+  }
+
+  template <class Seed>
+  void seed(Seed& target, const char* help) {
+    const auto store = [&](const std::string& given) {
+      target = parse_whole("--seed", given, 0, std::numeric_limits<std::uint64_t>::max());
+    };
+    value("--seed", "N", store, help);
+  }
+
+  void running_options() {
+    model_options();
+    adapter_options();
+    SessionOptions& session = arguments_.session;
+    whole("--prompt-threads", arguments_.model.options.prompt_threads, 0, kMostThreads,
+          "Threads for prompts; 0 follows --threads");
+    choice(
+        "--cache-policy", "tiered|merge|window|full",
+        [&](const std::string& name) { session.cache_policy = policy_named(name); },
+        "What the cache does once it is full (default tiered, or full with f32 weights)");
+    value(
+        "--cache-budget", "SIZE",
+        [&](const std::string& size) { session.cache_budget = parse_size("--cache-budget", size); },
+        "The most memory for the cache, such as 12MB");
+  }
+
+  void session_options() {
+    running_options();
+    whole("--context", arguments_.session.context, 0, kMostTokens,
+          "The most tokens held before the cache compresses; 0 is the model's own, up to 8192");
+  }
+
+  void draft_option() {
+    text("--draft", "off|lookup|auto|PATH", arguments_.draft,
+         "What guesses ahead: PATH is a trained draft or a smaller model (default auto)");
+  }
+
+  CLI::Option* optional_data(const char* help) {
+    std::vector<std::string>& files = arguments_.data_files;
+    return value(
+               "--data", "FILE", [&files](const std::string& path) { files.push_back(path); }, help)
+        ->take_all();
+  }
+
+  void data_option(const char* help) { optional_data(help)->required(); }
+
+  void exam_options() {
+    text("--replies", "FILE", arguments_.replies, "Keeps the model's replies, to go on from or compare with");
+    text("--reference-replies", "FILE", arguments_.reference_replies, "The replies to compare with");
+    whole("--prompts", arguments_.exam_prompts, 1, kMostTokens, "The most prompts, evenly spread");
+    whole("--max-tokens", arguments_.answer_tokens, 1, 8192, "The longest reply");
+  }
+
+  void flag(const char* name, bool& target, const char* help) { app_.add_flag(name, target, help); }
+
+  void reply_options() {
+    session_options();
+    draft_option();
+    sampling_options(arguments_.reply);
+    real("--pace", arguments_.reply.pace, 0, 1e6, "The most tokens a second; 0 is no limit");
+    value(
+        "--schema", "FILE",
+        [&reply = arguments_.reply](const std::string& path) { reply.schema = read_schema(path); },
+        "A JSON schema that the reply will fit");
+  }
+
+  void sampling_options(ReplyOptions& reply) {
+    real("--temperature", reply.temperature, 0, 1000, "0 always takes the likeliest token");
+    whole("--top-k", reply.top_k, 0, kMostTokens, "Sample from this many tokens; 0 is off");
+    real("--top-p", reply.top_p, 0, 1, "Sample from this share of the probability; 1 is off");
+    real("--min-p", reply.min_p, 0, 1, "Drop tokens below this share of the likeliest; 0 is off");
+    real("--repetition-penalty", reply.repetition_penalty, 0.001, 1000,
+         "On the last --context tokens; 1 is off");
+    seed(reply.seed, "Makes sampling repeatable");
+    whole("--max-tokens", reply.max_tokens, 0, kMostTokens,
+          "The longest reply; 0 is the context, or 8192 if more");
+    value(
+        "--stop", "TEXT", [&](const std::string& stop) { reply.stop.push_back(stop); },
+        "End the reply before this text; may be repeated")
+        ->take_all();
+  }
+
+ private:
+  CLI::App& app_;
+  Arguments& arguments_;
+};
+
+}  // namespace kinglet::cli

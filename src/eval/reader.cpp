@@ -1,0 +1,64 @@
+#include "eval/reader.h"
+
+#include <cmath>
+
+#include "eval/reading.h"
+#include "runtime/access.h"
+
+namespace kinglet::eval {
+
+Reader::Reader(const Model& model, const SessionOptions& options)
+    : sequence_(runtime::Access::engine(model), options),
+      vocabulary_(model.info().vocabulary),
+      logits_(kScoredRows * vocabulary_),
+      weights_(vocabulary_) {}
+
+void Reader::start(std::span<const Token> tokens, FunctionRef<void(int done)> between) {
+  sequence_.truncate(0, 0);
+  sequence_.queue(tokens);
+  read_pending(sequence_, [&] { between(sequence_.done()); });
+}
+
+void Reader::predict(int row, Token actual) {
+  const kernels::FloatKernels& floats = *sequence_.engine().path().floats;
+  row_ = std::span(logits_).subspan(row * vocabulary_, vocabulary_);
+  const float top = floats.largest(row_.data(), static_cast<int>(vocabulary_));
+  floats.exponentials(row_.data(), top, 1, static_cast<int>(vocabulary_), weights_.data());
+  total_ = 0;
+  for (const float weight : weights_) total_ += weight;
+  log_total_ = top + std::log(total_);
+  loss_ += log_total_ - row_[actual];
+  if (!std::isfinite(loss_))
+    fail(ErrorCode::kDamaged, "the scores of {} are not finite", sequence_.engine().file().name());
+}
+
+void Reader::decode(Token token) {
+  sequence_.queue({&token, 1});
+  sequence_.run();
+}
+
+double Reader::surprise(std::span<const Token> context, std::span<const Token> continuation) {
+  const std::span<const Token> lead = context.first(context.size() - 1);
+  const int shared = runtime::shared_prefix(sequence_.tokens(), lead);
+  sequence_.truncate(shared, shared);
+  sequence_.queue(lead.subspan(shared));
+  sequence_.mark_reply(static_cast<int>(context.size()));
+  std::vector<Token> inputs = {context.back()};
+  inputs.insert(inputs.end(), continuation.begin(), continuation.end() - 1);
+  loss_ = 0;
+  for (std::size_t first = 0; first < inputs.size(); first += kScoredRows) {
+    const auto count = static_cast<int>(std::min<std::size_t>(kScoredRows, inputs.size() - first));
+    score(std::span(inputs).subspan(first, count));
+    for (int row = 0; row < count; ++row) predict(row, continuation[first + row]);
+  }
+  return loss_;
+}
+
+double Reader::divergence_of(const Reader& other) const {
+  double sum = 0;
+  for (std::size_t token = 0; token < vocabulary_; ++token)
+    sum += double{weights_[token]} * (row_[token] - other.row_[token]);
+  return sum / total_ - log_total_ + other.log_total_;
+}
+
+}  // namespace kinglet::eval

@@ -1,0 +1,112 @@
+#include "runtime/reward/open_reward.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "base/progress.h"
+#include "graph/front.h"
+#include "runtime/access.h"
+#include "runtime/reward/pooler.h"
+#include "runtime/reward/reward_file.h"
+
+namespace kinglet {
+namespace runtime {
+namespace {
+
+constexpr int kMostScoredTokens = 8192;
+
+RewardModel make_reward(Reservation reservation, RewardNumbers numbers, std::uint64_t file_bytes,
+                        std::uint64_t identity) {
+  const Engine& engine = *reservation.engine();
+  std::unique_ptr<const adapter::Stack> lora;
+  if (!numbers.lora.layers.empty()) {
+    const auto held = std::make_shared<const adapter::Numbers>(engine.graph(), std::move(numbers.lora));
+    lora = std::make_unique<const adapter::Stack>(engine.path(), engine.graph(),
+                                                  std::vector<adapter::Stack::Entry>{{held, 1}});
+  }
+  return Access::reward(std::make_shared<OpenReward>(
+      OpenReward{std::move(reservation), Transcript(engine), graph::front_of(engine.graph(), numbers.layers),
+                 std::move(numbers.head), std::move(lora), file_bytes, engine.identity() ^ identity}));
+}
+
+RewardModel open_reward(const Model& model, const InputFile& input, std::uint64_t offset,
+                        std::uint64_t length) {
+  const std::shared_ptr<Engine>& engine = Access::engine(model);
+  const Pages pages(input, offset, length);
+  const format::Container file(pages.bytes(), input.name(), kRewardFile);
+  std::optional<Reservation> reservation;
+  RewardNumbers numbers = read_reward_file(
+      file, *engine, [&](std::uint64_t bytes) { reservation.emplace(engine, bytes, file.name()); });
+  return make_reward(*std::move(reservation), std::move(numbers), length, file.identity());
+}
+
+RewardModel own_reward(const std::shared_ptr<Engine>& engine) {
+  const std::vector<float>& score = engine->description().score;
+  if (score.empty()) {
+    fail(ErrorCode::kInvalidArgument,
+         "{} has no head that scores. Train one for it, or pack a sequence classifier.",
+         engine->file().name());
+  }
+  if (std::ssize(score) != engine->graph().hidden_size())
+    engine->file().fail_damaged("its score has the wrong size");
+  std::vector<float> head(score.size());  // it does not look at the mean
+  head.insert(head.end(), score.begin(), score.end());
+  Reservation reservation(engine, head.size() * sizeof(float), "the reward model");
+  return make_reward(std::move(reservation), {engine->graph().layer_count(), std::move(head)}, 0, 0);
+}
+
+}  // namespace
+
+std::vector<float> OpenReward::score(std::span<const Message> messages, std::span<const Message> replies,
+                                     FunctionRef<void(double)> report) const {
+  std::vector<Exchange> exchanges;
+  int longest = 0;
+  for (const Message& reply : replies) {
+    exchanges.push_back(
+        exchange_of(transcript, messages, reply, std::min(front.trained_context, kMostScoredTokens)));
+    longest = std::max(longest, exchanges.back().size());
+  }
+  Pooler pooler(reservation.engine(), front, lora.get(), longest);
+  std::vector<float> features(head.size());
+  std::vector<float> scores;
+  for (const Exchange& exchange : exchanges) {
+    pooler.pool(exchange, features, [&](double done) {
+      report((static_cast<double>(scores.size()) + done) / static_cast<double>(exchanges.size()));
+    });
+    scores.push_back(std::inner_product(head.begin(), head.end(), features.begin(), 0.0F));
+    if (!std::isfinite(scores.back()))
+      fail(ErrorCode::kDamaged, "a score is not finite, so the reward model or its model may be damaged");
+  }
+  return scores;
+}
+
+}  // namespace runtime
+
+Result<RewardModel> RewardModel::open(const Model& model, const std::filesystem::path& path) noexcept {
+  return guarded([&] {
+    const InputFile file(path);
+    return runtime::open_reward(model, file, 0, file.size());
+  });
+}
+
+Result<RewardModel> RewardModel::open(const Model& model, int descriptor, std::uint64_t offset,
+                                      std::uint64_t length) noexcept {
+  return guarded([&] { return runtime::open_reward(model, InputFile(descriptor), offset, length); });
+}
+
+Result<RewardModel> RewardModel::from_model(const Model& model) noexcept {
+  return guarded([&] { return runtime::own_reward(runtime::Access::engine(model)); });
+}
+
+Result<std::vector<float>> RewardModel::score(std::span<const Message> messages,
+                                              std::span<const std::string> replies,
+                                              const Progress& progress) const noexcept {
+  return guarded([&] {
+    std::vector<Message> written;
+    for (const std::string& reply : replies) written.push_back({"assistant", reply});
+    return runtime::live(open_)->score(messages, written,
+                                       [&](double done) { report(progress, done, "scoring"); });
+  });
+}
+
+}  // namespace kinglet

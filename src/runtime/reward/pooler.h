@@ -1,0 +1,35 @@
+// Runs exchanges through a model's first layers, and sums each up as the features that a reward head weighs:
+// the mean of the reply's states, and then the last token's. States are taken after the model's last norm.
+#pragma once
+
+#include "runtime/reservation.h"
+#include "runtime/reward/exchange.h"
+
+namespace kinglet::runtime {
+
+inline std::size_t feature_count(const graph::Graph& graph) { return std::size_t{2} * graph.hidden_size(); }
+
+// It has a cache for those layers alone, and reads again only what differs from the last exchange.
+class Pooler {
+ public:
+  // Borrows `front`, which is from graph::front_of(), and `adapter`, which may be null.
+  Pooler(const std::shared_ptr<Engine>& engine, const graph::Graph& front, const graph::Adapter* adapter,
+         int most_tokens);
+
+  // `report` is told the share that is done, while the engine is free. It may throw.
+  void pool(const Exchange& exchange, std::span<float> features, FunctionRef<void(double)> report);
+
+ private:
+  int read_some(const Exchange& exchange);
+  float* state(int row) const { return states_.as<float>() + row * graph::stride_for(front_.hidden_size()); }
+
+  const graph::Graph& front_;
+  const graph::Adapter* adapter_;
+  cache::Design design_;
+  Reservation reservation_;
+  Pages states_;  // of one pass
+  std::unique_ptr<cache::Cache> cache_;
+  std::vector<Token> read_;  // what the cache holds
+};
+
+}  // namespace kinglet::runtime

@@ -1,0 +1,39 @@
+#include "runtime/reward/reward_file.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "base/error.h"
+#include "graph/front.h"
+#include "runtime/reward/pooler.h"
+
+namespace kinglet::runtime {
+
+void write_reward_file(const std::filesystem::path& path, const Engine& engine,
+                       const RewardNumbers& numbers) {
+  format::ContainerWriter file(path, kRewardFile);
+  adapter::write_sections(file, engine.graph(), engine.info().checkpoint, numbers.lora);
+  file.add("layers", std::array<std::int32_t, 1>{numbers.layers});
+  file.add("head", numbers.head);
+  file.commit();
+}
+
+RewardNumbers read_reward_file(const format::Container& file, const Engine& engine,
+                               adapter::Reserve reserve) {
+  const graph::Graph& graph = engine.graph();
+  const std::size_t count = feature_count(graph);
+  adapter::Rounded lora =
+      adapter::read_sections(file, graph, engine.info().checkpoint,
+                             [&](std::uint64_t bytes) { reserve(bytes + count * sizeof(float)); });
+  std::int32_t layers = 0;
+  if (const Bytes stored = file.checked("layers"); stored.size() == sizeof layers)
+    std::memcpy(&layers, stored.data(), sizeof layers);
+  if (layers < graph::least_front_layers(graph) || layers > graph.layer_count() || !lora.prompt.empty())
+    file.fail_damaged("its layers do not fit the model");
+  const std::span head(format::read_floats(file, "head", count), count);
+  if (!std::ranges::all_of(head, [](float weight) { return std::isfinite(weight); }))
+    file.fail_damaged("it holds a NaN or an infinity");
+  return {layers, {head.begin(), head.end()}, std::move(lora)};
+}
+
+}  // namespace kinglet::runtime

@@ -1,0 +1,58 @@
+#include "vocabulary/extra_rows.h"
+
+#include "tensor/rounding.h"
+
+namespace kinglet::vocabulary {
+namespace {
+
+using kernels::kPanelRows;
+using tensor::Matrix;
+
+// They are few, so they can have 8 bits whatever the model has.
+Matrix beside(const Matrix& own, int count) {
+  return {nullptr, own.multiplier, own.is_float() ? own.width : tensor::Width::k8, count, own.columns};
+}
+
+void pack_rows(const kernels::Kernels& path, const Matrix& shape, const std::vector<float>& rows,
+               const Pages& panels) {
+  tensor::InputProfile input = tensor::InputProfile::flat(shape.columns);
+  if (!shape.is_float()) std::copy_n(shape.multiplier, shape.padded_columns(), input.multiplier.begin());
+  for (int panel = 0; panel < shape.panel_count(); ++panel) {
+    const int first = panel * kPanelRows;
+    tensor::pack_panel(path, shape, input, &rows[std::size_t{1} * first * shape.columns],
+                       std::min(kPanelRows, shape.rows - first),
+                       panels.as<std::uint8_t>() + panel * shape.panel_bytes());
+  }
+}
+
+}  // namespace
+
+ExtraRows::ExtraRows(const graph::Graph& graph, const graph::Weights& weights, int count)
+    : inputs_(beside(weights[graph.embedding()].matrix, count)),
+      outputs_(beside(weights[graph.head()].matrix, count)),
+      input_panels_(inputs_.bytes()),
+      output_panels_(outputs_.bytes()),
+      biases_(count, kernels::kNothing) {
+  inputs_.data = input_panels_.as<std::uint8_t>();
+  outputs_.data = output_panels_.as<std::uint8_t>();
+}
+
+std::size_t ExtraRows::bytes(const graph::Graph& graph, const graph::Weights& weights, int count) {
+  return beside(weights[graph.embedding()].matrix, count).bytes() +
+         beside(weights[graph.head()].matrix, count).bytes() + count * sizeof(float);
+}
+
+void ExtraRows::set(const kernels::Kernels& path, const Numbers& numbers) {
+  pack_rows(path, inputs_, numbers.inputs, input_panels_);
+  if (numbers.is_input_only()) return;
+  pack_rows(path, outputs_, numbers.outputs, output_panels_);
+  std::ranges::copy(numbers.biases, biases_.begin());
+}
+
+void ExtraRows::attach(const graph::Graph& graph, graph::Weights& weights) const {
+  weights[graph.embedding()].extra_inputs = inputs_;
+  weights[graph.head()].extra_outputs = outputs_;
+  weights[graph.head()].extra_biases = biases_.data();
+}
+
+}  // namespace kinglet::vocabulary

@@ -1,0 +1,161 @@
+// Vocabulary packs and reward models, through the command.
+#include "base/file.h"
+#include "base/json_value.h"
+#include "cli/training_files.h"
+#include "program.h"
+#include "support/trained.h"
+
+namespace kinglet::testing {
+namespace {
+
+class SmallFiles : public ProgramTest {
+ protected:
+  std::string pairs_file(const std::string& name, int count, unsigned seed, bool flipped = false) const {
+    std::string lines;
+    for (Preference& pair : bird_preferences(count, seed)) {
+      if (flipped) std::swap(pair.chosen, pair.rejected);
+      lines +=
+          Json{{"prompt", pair.messages[0].content}, {"chosen", pair.chosen}, {"rejected", pair.rejected}}
+              .dump() +
+          "\n";
+    }
+    return file(name, lines);
+  }
+
+  std::vector<Preference> read(std::string_view content) const {
+    return cli::read_training_files({file("pairs", content)}, cli::Wanted::kPreferences).preferences;
+  }
+
+  std::string path(const std::string& name) const { return outputs_ / name; }
+
+ private:
+  TempFolder outputs_;
+};
+
+TEST_F(SmallFiles, TrainsAttachesAndMeasuresAVocabulary) {
+  const std::string pack = path("pack");
+  const std::string text = file("test.txt", foreign_text(6, 2));
+  const Json trained = run_json({"train", "vocabulary", model_, "--data", file("text.txt", foreign_text(24)),
+                                 "-o", pack, "--steps", "4"});
+  EXPECT_EQ(trained["bytes"], std::filesystem::file_size(pack));
+  EXPECT_LT(trained["held_out_after"], trained["held_out_before"]);
+  const Json gain =
+      run_json({"eval", "vocabulary", model_, "--vocabulary", pack, "--text", text, "--context", "128"});
+  EXPECT_EQ(gain["tokens"], run_ids({"tokenize", model_, "--vocabulary", pack, "--file", text}).size());
+  EXPECT_EQ(gain["base_tokens"], run_ids({"tokenize", model_, "--file", text}).size());
+  EXPECT_GT(gain["fewer_tokens"], 0.5);
+  EXPECT_LT(run_json({"chat", model_, "--vocabulary", pack, "-p", foreign_text(1), "--max-tokens",
+                      "1"})["prompt_tokens"],
+            30);
+
+  const std::string cut = file("cut", read_file(pack, 1_MB).substr(0, 999));
+  EXPECT_TRUE(refused(run({"info", model_, "--vocabulary", cut}), "cut short"));
+  EXPECT_TRUE(refused(run({"info", model_, "--vocabulary", path("absent")}), "absent"));
+  EXPECT_TRUE(refused(run({"eval", "perplexity", model_, "--vocabulary", vocabulary_path("tiny", true),
+                           "--text", text, "--context", "16"}),
+                      "input-only"));
+  EXPECT_TRUE(refused(run({"train", "lora", model_, "--vocabulary", pack, "--data", text, "-o", pack}),
+                      "would be overwritten"));
+}
+
+TEST_F(SmallFiles, ReadsPreferencesInTheirUsualForms) {
+  const std::string asked = R"({"role": "user", "content": "Q"})";
+  const auto said = [](const char* text) {
+    return fmt::format(R"({{"role": "assistant", "content": "{}"}})", text);
+  };
+  for (const std::string& content :
+       {std::string("\xEF\xBB\xBF\r\n{\"prompt\": \"Q\", \"chosen\": \"A\", \"rejected\": \"B\", \"system\": "
+                    "\"\"}\r\n\r\n"),
+        fmt::format(R"([{{"prompt": [{}], "chosen": [{}], "rejected": [{}]}}])", asked, said("A"), said("B")),
+        fmt::format(R"({{"prompt": "Q", "chosen": [{0}, {1}], "rejected": [{0}, {2}]}})", asked, said("A"),
+                    said("B"))}) {
+    const std::vector<Preference> pairs = read(content);
+    ASSERT_EQ(pairs.size(), 1);
+    EXPECT_EQ(pairs[0].messages, (std::vector<Message>{{"user", "Q"}}));
+    EXPECT_EQ(pairs[0].chosen + pairs[0].rejected, "AB");
+  }
+  const auto refuses = [&](const std::string& content, std::string_view words) {
+    return throws([&] { read(content); }, ErrorCode::kInvalidArgument, words);
+  };
+  EXPECT_TRUE(refuses("Some prose.", "is not JSON"));
+  EXPECT_TRUE(refuses(R"({"chosen": "A", "rejected": "B"})", "line 1 needs a \"prompt\""));
+  EXPECT_TRUE(refuses(fmt::format(R"({{"chosen": [{}, {}], "rejected": [{}]}})", asked, said("A"), said("B")),
+                      "differ only in their last"));
+  EXPECT_TRUE(
+      refuses(fmt::format(R"({{"chosen": [{0}], "rejected": [{0}]}})", asked), "the assistant's text"));
+}
+
+TEST_F(SmallFiles, AStudentFollowsItsTeacherAndNotTheLabels) {
+  const std::string test = pairs_file("test.jsonl", 5, 2);
+  run_json({"train", "reward", model_, "--data", pairs_file("pairs.jsonl", 12, 1), "--layers", "2", "-o",
+            path("teacher")});
+  const Words teacher = {"--teacher-reward", path("teacher"), "--teacher-scores", path("scores")};
+  const auto with_teacher = [&](Words words) {
+    words.insert(words.end(), teacher.begin(), teacher.end());
+    return run_json(words);
+  };
+  with_teacher(
+      {"train", "reward", model_, "--data", pairs_file("flipped.jsonl", 12, 1, true), "-o", path("student")});
+  const Words measure = {"eval", "reward", model_, "--data", test, "--reward", path("student")};
+  const Json result = with_teacher(measure);
+  EXPECT_EQ(result["accuracy"], 1);
+  EXPECT_EQ(result["kept_low"], 1);
+  EXPECT_EQ(result["longer_wins"], 0.5);
+  EXPECT_EQ(result["added_bytes"], std::filesystem::file_size(path("student")));
+
+  // What the file keeps is not scored again.
+  std::string scores = read_file(path("scores"), 1_MB);
+  for (std::size_t at = 0; (at = scores.find("\"margin\":", at)) != std::string::npos;) {
+    at += 9;
+    if (scores[at] != '-') scores.insert(at, "-");
+  }
+  write_file(path("scores"), scores);
+  EXPECT_EQ(with_teacher(measure)["teacher_accuracy"], 0);
+
+  const Json picks = run_json({"eval", "best-of", model_, "--data", test, "--reward", path("teacher"),
+                               "--teacher-reward", path("teacher"), "--max-tokens", "4"});
+  EXPECT_GT(picks["best_of_gain_low"], 0);
+  EXPECT_EQ(picks["best_of_gain"], picks["teacher_gain"]);
+  EXPECT_TRUE(refused(run({"eval", "reward", model_, "--data", test}), "no head that scores"));
+}
+
+TEST_F(SmallFiles, ChatShowsAllCandidatesAndKeepsThePickedOne) {
+  const Words chat = {"chat", model_,         "--reward", reward_path("tiny"), "--best-of",  "3", "--seed",
+                      "1",    "--max-tokens", "4",        "--session",         path("state")};
+  Words piped = chat;
+  piped.emplace_back("--json");
+  const Outcome outcome = run(piped, "Hi\n/pick 4\n/pick 3\n");
+  EXPECT_THAT(outcome.err, ::testing::HasSubstr("/pick"));
+  const Json result = Json::parse(outcome.out);
+  const Json& candidates = result["candidates"];
+  ASSERT_EQ(candidates.size(), 3);
+  EXPECT_EQ(result["ids"], candidates[0]["ids"]);
+  EXPECT_GT(candidates[0]["score"], candidates[2]["score"]);
+  Chat restored = unwrap(Chat::create(open_model("tiny", "8")));
+  unwrap(restored.restore(path("state")));
+  EXPECT_EQ(restored.messages().back().content, candidates[2]["text"]);
+  EXPECT_THAT(run(chat, "/retry\n").out, ::testing::HasSubstr("[3, score "));
+}
+
+TEST_F(SmallFiles, AnAdapterLearnsFromTheWinnersAndGoesOnWithTheSameOnes) {
+  const ModelCopy copy;
+  copy.script({40, 41, 353});
+  unwrap(copy.pack({.bits = "8"}));
+  const std::string data = pairs_file("pairs.jsonl", 4, 1);
+  run_json({"train", "reward", copy.output(), "--data", data, "-o", path("reward"), "--steps", "1"});
+  const auto train = [&](const char* steps, const char* most_tokens) {
+    return run({"train", "lora", copy.output(), "--data", data, "--reward", path("reward"), "--best-of", "2",
+                "-o", path("adapter"), "--checkpoint", path("state"), "--steps", steps, "--max-tokens",
+                most_tokens, "--json"});
+  };
+  EXPECT_TRUE(refused(train("1", "2"), "0 of 4 requests"));
+  EXPECT_EQ(Json::parse(train("1", "9").out)["steps"], 1);
+  const std::vector<std::vector<Message>> winners =
+      cli::read_training_files({path("state.jsonl")}).data.chats;
+  ASSERT_EQ(winners.size(), 4);
+  EXPECT_EQ(winners[0].back().content, unwrap(open_model("tiny", "8").detokenize(std::array{40, 41})));
+  EXPECT_EQ(Json::parse(train("2", "2").out)["steps"], 2);
+}
+
+}  // namespace
+}  // namespace kinglet::testing
