@@ -65,7 +65,8 @@ class Chat {
   Result<Reply> continue_reply(const ReplyOptions& options = {}) noexcept;
 
   // Reads the prompt once, samples several replies in one batch, and returns them with the best first. The
-  // history gains `text`, if there is one, and the best. Meanwhile each takes memory as a fork() does.
+  // history gains `text`, if there is one, and the best. Meanwhile each takes memory as a fork() does. A
+  // running reply is cancelled even if this then fails, and `progress` must not use the chat.
   Result<std::vector<Candidate>> best_of(std::optional<std::string_view> text,
                                          const BestOfOptions& options = {},
                                          const Progress& progress = {}) noexcept;

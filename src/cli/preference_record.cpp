@@ -33,8 +33,9 @@ Preference to_preference(const Json& record, const std::string& name) {
   if (chosen != rejected)
     fail(ErrorCode::kInvalidArgument, R"({}: "chosen" and "rejected" may differ only in their last message)",
          name);
-  preference.messages = chosen.empty() ? messages_at(record, "prompt", "user", name) : std::move(chosen);
-  if (is_given(record, "input") && preference.messages.back().role == "user")
+  const bool has_prompt = chosen.empty();
+  preference.messages = has_prompt ? messages_at(record, "prompt", "user", name) : std::move(chosen);
+  if (has_prompt && is_given(record, "input") && preference.messages.back().role == "user")
     preference.messages.back().content += "\n\n" + text_field(record, "input", name);
   if (is_given(record, "system") && preference.messages.front().role != "system")
     preference.messages.insert(preference.messages.begin(), {"system", text_field(record, "system", name)});

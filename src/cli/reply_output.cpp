@@ -68,6 +68,15 @@ Report describe(const Candidate& reply, const Work& work, const CacheStatus& cac
   return report;
 }
 
+void note_early_end(FinishReason reason, const ReplyOptions& options) {
+  const bool is_constrained = !options.schema.empty() || options.tool_choice == ToolChoice::kRequired;
+  if (reason == FinishReason::kLength && is_constrained)
+    print_note("the JSON is unfinished because the reply reached its limit. Raise --max-tokens.");
+  if (reason == FinishReason::kContextFull)
+    print_note(
+        "the reply was cut short because the context is full. With --cache-policy tiered it would go on.");
+}
+
 // Thinking goes to standard error, so that a pipe gets the reply alone.
 class EventPrinter {
  public:
@@ -136,6 +145,7 @@ Result<std::vector<Candidate>> print_best_of(const Model& model, Chat& chat,
     print(fmt::format("{}[{}{}]\n{}\n", objects.size() > 1 ? "\n" : "", objects.size(), score,
                       candidate.message.content));
     for (const ToolCall& call : candidate.message.tool_calls) print(json_of(call) + "\n");
+    note_early_end(candidate.finish_reason, options.reply);
   }
   if (json)
     describe(candidates->front(), work_since(before, model), chat.cache_status(), rebuilt)
@@ -145,15 +155,9 @@ Result<std::vector<Candidate>> print_best_of(const Model& model, Chat& chat,
 }
 
 void conclude_only_reply(const Reply& reply, const ReplyOptions& options, bool json) {
-  const bool is_constrained = !options.schema.empty() || options.tool_choice == ToolChoice::kRequired;
   unwrap(reply.status());
   if (reply.finish_reason() == FinishReason::kCancelled) fail(ErrorCode::kCancelled, "interrupted");
-  if (reply.finish_reason() == FinishReason::kLength && is_constrained && !json)
-    print_note("the JSON is unfinished because the reply reached its limit. Raise --max-tokens.");
-  if (reply.finish_reason() == FinishReason::kContextFull && !json) {
-    print_note(
-        "the reply was cut short because the context is full. With --cache-policy tiered it would go on.");
-  }
+  if (!json) note_early_end(reply.finish_reason(), options);
 }
 
 }  // namespace kinglet::cli

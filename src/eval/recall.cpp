@@ -102,6 +102,7 @@ Recall measure_recall(const Model& model, std::string_view text, const RecallOpt
     fail(ErrorCode::kInvalidArgument, "recall needs at least one window, with from 1 to {} facts",
          RecallOptions::kMostFacts);
   }
+  runtime::Access::engine(model)->require_all_outputs("recall");
   const Tokens tokens = unwrap(model.tokenize(text));
   Recall result{.windows = windows_in(tokens, options.context, options.windows)};
   runtime::Sequence sequence(runtime::Access::engine(model),

@@ -26,6 +26,9 @@ class Contest {
         progress_(progress),
         prompt_(chat->transcript->prompt(history, Transcript::Ending::kAskForReply)),
         history_(std::move(history)) {
+    // A copy of it all, which stays sound whatever the app's callback does.
+    const std::span<const Message> kept = chat->transcript->messages().first(std::exchange(history_.kept, 0));
+    history_.added.insert(history_.added.begin(), kept.begin(), kept.end());
     history_.added.push_back({"assistant", ""});
   }
 
@@ -77,9 +80,7 @@ class Contest {
   // Equal scores keep their order.
   std::vector<Candidate> ranked(std::vector<Candidate> candidates) const {
     if (!options_.reward) return candidates;
-    const std::span<const Message> kept = chat_->transcript->messages().first(history_.kept);
-    std::vector<Message> messages(kept.begin(), kept.end());
-    messages.insert(messages.end(), history_.added.begin(), history_.added.end() - 1);
+    const std::span<const Message> messages = std::span(history_.added).first(history_.added.size() - 1);
     std::vector<Message> replies;
     for (const Candidate& candidate : candidates) replies.emplace_back(candidate.message).thinking.clear();
     const std::vector<float> scores =

@@ -111,7 +111,7 @@ Engine::Engine(std::shared_ptr<const Pages> pages, const std::string& name, cons
     longest_token_ = std::max(longest_token_, tokenizer_.bytes(token).size());
   const std::optional<Token> open = tokenizer_.find("<think>");
   const std::optional<Token> close = open ? tokenizer_.find("</think>") : std::nullopt;
-  if (open && close && std::max(*open, *close) < info_.vocabulary) thinking_marks_ = {*open, *close};
+  if (open && close && std::max(*open, *close) < graph_.vocabulary()) thinking_marks_ = {*open, *close};
   rows_.reserve(kPassRows);
 }
 
@@ -210,6 +210,9 @@ cache::Design Engine::cache_design(std::shared_ptr<const CachePolicy> policy, in
 }
 
 void Engine::require_all_outputs(std::string_view work) const {
+  if (graph_.is_classifier)
+    fail(ErrorCode::kUnsupported, "{} needs a model that writes text, but {} is a reward model", work,
+         file_.name());
   if (vocabulary_ && vocabulary_->is_input_only) {
     fail(ErrorCode::kUnsupported,
          "{} cannot use an input-only vocabulary pack, whose tokens are never predicted. Leave the pack out.",

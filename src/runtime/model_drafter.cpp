@@ -53,8 +53,16 @@ class ModelDrafter final : public Drafter {
   std::vector<float> weights_;
 };
 
+// A vocabulary pack's ids mean something else to a model without one, if anything.
+int shared_vocabulary(const Engine& target, const Engine& small) {
+  const bool is_one_sided = (target.vocabulary() == nullptr) != (small.vocabulary() == nullptr);
+  return is_one_sided ? std::min(target.graph().vocabulary(), small.graph().vocabulary())
+                      : target.info().vocabulary;
+}
+
 void require_same_tokens(const Engine& target, const Engine& small) {
-  const Token count = std::min(target.tokenizer().size(), small.tokenizer().size());
+  const Token count =
+      std::min({target.tokenizer().size(), small.tokenizer().size(), shared_vocabulary(target, small)});
   for (Token token = 0; token < count; ++token) {
     if (target.tokenizer().bytes(token) == small.tokenizer().bytes(token)) continue;
     fail(ErrorCode::kWrongModel,
@@ -69,7 +77,8 @@ Result<std::shared_ptr<Drafter>> Drafter::from_model(const Model& target, const 
   return guarded([&]() -> std::shared_ptr<Drafter> {
     const Engine& engine = *runtime::Access::engine(target);
     require_same_tokens(engine, *runtime::Access::engine(small));
-    return std::make_shared<ModelDrafter>(runtime::Access::engine(small), engine.info().vocabulary);
+    return std::make_shared<ModelDrafter>(runtime::Access::engine(small),
+                                          shared_vocabulary(engine, *runtime::Access::engine(small)));
   });
 }
 

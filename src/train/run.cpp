@@ -63,7 +63,8 @@ std::uint64_t Run::working_bytes() const {
 // The whole is asked for first, so that a refusal names a budget with which steps can run too.
 runtime::Reservation Run::reserve() const {
   {
-    const runtime::Reservation whole(engine_, lasting_bytes() + working_bytes(), "training");
+    const runtime::Reservation whole(engine_, lasting_bytes() + working_bytes() + outline_.own_bytes,
+                                     "training");
   }
   return {engine_, lasting_bytes(), "training"};
 }

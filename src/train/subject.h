@@ -36,6 +36,7 @@ struct Outline {
   float learning_rate = 0;
   std::uint64_t lasting_bytes = 0;  // both without the lists of weights
   std::uint64_t working_bytes = 0;
+  std::uint64_t own_bytes = 0;  // that the subject reserves itself while it works
   bool can_overfit =
       true;  // if not, the latest weights are the best, whatever chance does to the held-out loss
 };

@@ -67,7 +67,7 @@ TEST_F(SmallFiles, ReadsPreferencesInTheirUsualForms) {
        {std::string("\xEF\xBB\xBF\r\n{\"prompt\": \"Q\", \"chosen\": \"A\", \"rejected\": \"B\", \"system\": "
                     "\"\"}\r\n\r\n"),
         fmt::format(R"([{{"prompt": [{}], "chosen": [{}], "rejected": [{}]}}])", asked, said("A"), said("B")),
-        fmt::format(R"({{"prompt": "Q", "chosen": [{0}, {1}], "rejected": [{0}, {2}]}})", asked, said("A"),
+        fmt::format(R"({{"input": "Q", "chosen": [{0}, {1}], "rejected": [{0}, {2}]}})", asked, said("A"),
                     said("B"))}) {
     const std::vector<Preference> pairs = read(content);
     ASSERT_EQ(pairs.size(), 1);
@@ -117,6 +117,9 @@ TEST_F(SmallFiles, AStudentFollowsItsTeacherAndNotTheLabels) {
   EXPECT_GT(picks["best_of_gain_low"], 0);
   EXPECT_EQ(picks["best_of_gain"], picks["teacher_gain"]);
   EXPECT_TRUE(refused(run({"eval", "reward", model_, "--data", test}), "no head that scores"));
+  EXPECT_TRUE(refused(run({"train", "reward", model_, "--data", test, "-o", path("student"),
+                           "--teacher-scores", path("scores")}),
+                      "needs the --teacher"));
 }
 
 TEST_F(SmallFiles, ChatShowsAllCandidatesAndKeepsThePickedOne) {
@@ -133,8 +136,12 @@ TEST_F(SmallFiles, ChatShowsAllCandidatesAndKeepsThePickedOne) {
   EXPECT_GT(candidates[0]["score"], candidates[2]["score"]);
   Chat restored = unwrap(Chat::create(open_model("tiny", "8")));
   unwrap(restored.restore(path("state")));
-  EXPECT_EQ(restored.messages().back().content, candidates[2]["text"]);
+  EXPECT_EQ(restored.messages().back().content, candidates[2]["text"].get<std::string>());
   EXPECT_THAT(run(chat, "/retry\n").out, ::testing::HasSubstr("[3, score "));
+  EXPECT_THAT(run({"chat", model_, "-p", "Hi", "--best-of", "1", "--max-tokens", "1", "--schema",
+                   file("schema", R"({"type": "array", "minItems": 9})")})
+                  .err,
+              ::testing::HasSubstr("unfinished"));
 }
 
 TEST_F(SmallFiles, AnAdapterLearnsFromTheWinnersAndGoesOnWithTheSameOnes) {
@@ -151,7 +158,7 @@ TEST_F(SmallFiles, AnAdapterLearnsFromTheWinnersAndGoesOnWithTheSameOnes) {
   EXPECT_TRUE(refused(train("1", "2"), "0 of 4 requests"));
   EXPECT_EQ(Json::parse(train("1", "9").out)["steps"], 1);
   const std::vector<std::vector<Message>> winners =
-      cli::read_training_files({path("state.jsonl")}).data.chats;
+      cli::read_training_files({path("state.winners.jsonl")}).data.chats;
   ASSERT_EQ(winners.size(), 4);
   EXPECT_EQ(winners[0].back().content, unwrap(open_model("tiny", "8").detokenize(std::array{40, 41})));
   EXPECT_EQ(Json::parse(train("2", "2").out)["steps"], 2);

@@ -6,6 +6,7 @@
 #include "support/drafts.h"
 #include "support/numbers.h"
 #include "support/trained.h"
+#include "train/reward/pairs.h"
 #include "train/reward/subjects.h"
 #include "train/slopes.h"
 
@@ -49,6 +50,8 @@ TEST(RewardModel, ScoresAsTransformersClassifiersDo) {
   const ModelCopy copy;
   make_classifier(copy, golden["models"]["tiny"]);
   EXPECT_TRUE(fails(copy.pack({.effort = Effort::kGood}), ErrorCode::kUnsupported, "is a reward model"));
+  EXPECT_TRUE(fails(Trainer::create(copy.open(), {}), ErrorCode::kUnsupported, "is a reward model"));
+  EXPECT_TRUE(fails(Trainer::for_vocabulary(copy.open(), {}), ErrorCode::kUnsupported, "is a reward model"));
   make_classifier(copy, golden["models"]["tiny"], 2);
   EXPECT_TRUE(fails(copy.pack(), ErrorCode::kUnsupported, "one label"));
 }
@@ -126,6 +129,31 @@ TEST(RewardModel, GoesOnFromACheckpointAsIfUnbroken) {
   Trainer other = unwrap(Trainer::create(open_model("tiny", "4"), {.texts = {words(60)}}));
   EXPECT_TRUE(
       fails(other.restore(folder / "state"), ErrorCode::kInvalidArgument, "the aim \"reward model\""));
+}
+
+TEST(RewardModel, TrainsInTheBudgetThatARefusalNames) {
+  for (const int rank : {0, 1}) {
+    const Model model = open_model("tiny", "8");
+    const auto create = [&] {
+      return Trainer::for_reward(model, bird_preferences(3), {.rank = rank, .steps = 1});
+    };
+    unwrap(model.set_memory(unwrap(model.estimate_memory()).least));
+    unwrap(model.set_memory(budget_named(create())));
+    EXPECT_EQ(finished(create()).status().steps, 1);
+  }
+}
+
+TEST(RewardModel, HoldsOutWholeRequestsUnlessThatIsMostPairs) {
+  const Model model = open_model("tiny", "8");
+  const auto held_out = [&](const std::vector<int>& requests) {
+    std::vector<Preference> preferences = bird_preferences(static_cast<int>(requests.size()));
+    for (std::size_t index = 0; index < requests.size(); ++index)
+      preferences[index].messages[0].content = std::to_string(requests[index]);
+    return train::Pairs(engine_of(model), preferences, 128, 0).held_out().size();
+  };
+  EXPECT_EQ(held_out({1, 2, 3, 1, 2, 3, 1, 2, 3}), 3);
+  EXPECT_EQ(held_out({1, 2, 2, 2, 2, 2, 2, 2, 2}), 1);
+  EXPECT_EQ(held_out({1, 1}), 1);
 }
 
 TEST(RewardModel, AScoreDependsOnNoOtherReply) {

@@ -169,6 +169,8 @@ TEST(Vocabulary, GoesOnFromACheckpointAsIfUnbroken) {
   const TempFolder folder;
   unwrap(finished(create(1, 1)).save(folder / "state"));
   Trainer resumed = unwrap(create(2, 3));
+  Trainer repacked = unwrap(Trainer::for_vocabulary(open_model("tiny", "8"), std::array{foreign_text(8)}));
+  EXPECT_TRUE(fails(repacked.restore(folder / "state"), ErrorCode::kInvalidArgument, "packed file"));
   unwrap(resumed.restore(folder / "state"));
   EXPECT_TRUE(fails(resumed.step([](double done) { return done < 0.5; }), ErrorCode::kCancelled, "training"));
   resumed.pause();
@@ -197,6 +199,8 @@ TEST(Vocabulary, WorksWithDraftsAndWithAnAdaptersTraining) {
     return tokens_of(unwrap(Session::create(model, {.draft = draft})).generate(prompt, kBrief));
   };
   EXPECT_EQ(reply({.shared = open_draft(model, "tiny")}), reply({.lookup = false}));
+  EXPECT_EQ(reply({.drafter = unwrap(Drafter::from_model(model, open_model("tiny", "8")))}),
+            reply({.lookup = false}));
 
   const std::string text = "dryw llwyd ծիտ dryw.";
   const TrainedAdapter trained =
@@ -207,6 +211,17 @@ TEST(Vocabulary, WorksWithDraftsAndWithAnAdaptersTraining) {
   EXPECT_NEAR(trained.held_out_before * tokens / std::numbers::ln2 / static_cast<double>(text.size()),
               bits_per_byte(model, text), 1e-4);
   EXPECT_TRUE(trained.improved);
+}
+
+TEST(Vocabulary, ANewTokenThatSpellsAThinkingMarkStaysText) {
+  std::vector<std::string> texts(8, "<think>");
+  texts.resize(16, "</think>");
+  const TempFolder folder;
+  unwrap(finished(Trainer::for_vocabulary(open_model("gemma3", "8"), texts, {.tokens = 99, .steps = 1}))
+             .write(folder / "pack"));
+  const Model model = open_model("gemma3", "8", {.vocabulary = folder / "pack"});
+  ASSERT_TRUE(engine_of(model).tokenizer().find("<think>") && engine_of(model).tokenizer().find("</think>"));
+  EXPECT_FALSE(engine_of(model).thinking_marks());
 }
 
 TEST(Vocabulary, SavedStatesKnowTheirPack) {

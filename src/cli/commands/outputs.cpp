@@ -10,6 +10,9 @@ namespace kinglet::cli {
 
 void check_outputs(const Arguments& arguments, std::initializer_list<std::optional<std::string>> outputs,
                    const std::optional<std::string>& also_read) {
+  if (arguments.teacher_scores && !arguments.teacher_request().is_given())
+    fail(ErrorCode::kInvalidArgument,
+         "--teacher-scores needs the --teacher or --teacher-reward that they are from");
   std::vector<std::filesystem::path> taken(arguments.data_files.begin(), arguments.data_files.end());
   taken.insert(taken.end(), arguments.models.begin(), arguments.models.end());
   for (const std::string& model :

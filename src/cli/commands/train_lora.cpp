@@ -70,10 +70,14 @@ void write_chats(const std::string& path, const TrainingData& data) {
 // A checkpoint can go on only with the same winners, so they are kept beside it.
 int train_on_winners(const Arguments& arguments) {
   const std::optional<std::string>& checkpoint = arguments.checkpoint_file;
-  const std::optional<std::string> kept = checkpoint ? std::optional(*checkpoint + ".jsonl") : std::nullopt;
+  const std::optional<std::string> kept =
+      checkpoint ? std::optional(*checkpoint + ".winners.jsonl") : std::nullopt;
   check_outputs(arguments, {checkpoint, kept, arguments.output});
   const std::vector<Request> requests = read_requests(arguments.data_files, arguments.most_requests);
   const Model model = open_model(arguments.model);
+  const std::vector<Message> trial = {{"user", "?"}, {"assistant", "."}};
+  unwrap(Trainer::create(model, {.chats = {trial, trial}},
+                         arguments.training));  // fails before the long work, if it will
   const Stopwatch began;
   if (kept && !std::filesystem::exists(*checkpoint))
     write_chats(*kept, sample_winners(model, requests, arguments).data);

@@ -23,6 +23,7 @@ int Distillation::longest_sequence(const runtime::Engine& student, const runtime
 }
 
 void Distillation::check(const runtime::Engine& student, const runtime::Engine& teacher) {
+  for (const runtime::Engine* model : {&student, &teacher}) model->require_all_outputs("distilling");
   if (graph::any_floats(student.weights()))
     fail(ErrorCode::kInvalidArgument,
          "a student in f32 has no rounding to learn through. Pack it with 8 bits or fewer.");

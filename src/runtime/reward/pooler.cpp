@@ -26,11 +26,14 @@ Pooler::Pooler(const std::shared_ptr<Engine>& engine, const graph::Graph& front,
     : front_(front),
       adapter_(adapter),
       design_(design_for(*engine, front, most_tokens)),
-      reservation_(engine,
-                   design_.most_bytes() + design_.scratch_bytes(design_.most_bytes()) + state_bytes(front),
-                   "scoring"),
+      reservation_(engine, bytes(*engine, front, most_tokens), "scoring"),
       states_(state_bytes(front)),
       cache_(cache::make_cache(design_, design_.most_bytes())) {}
+
+std::uint64_t Pooler::bytes(Engine& engine, const graph::Graph& front, int most_tokens) {
+  const cache::Design design = design_for(engine, front, most_tokens);
+  return design.most_bytes() + design.scratch_bytes(design.most_bytes()) + state_bytes(front);
+}
 
 // One pass. Returns its rows.
 int Pooler::read_some(const Exchange& exchange) {

@@ -16,6 +16,8 @@ class Pooler {
   Pooler(const std::shared_ptr<Engine>& engine, const graph::Graph& front, const graph::Adapter* adapter,
          int most_tokens);
 
+  static std::uint64_t bytes(Engine& engine, const graph::Graph& front, int most_tokens);
+
   // `report` is told the share that is done, while the engine is free. It may throw.
   void pool(const Exchange& exchange, std::span<float> features, FunctionRef<void(double)> report);
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <map>
+#include <numeric>
 
 #include "base/error.h"
 #include "train/random.h"
@@ -24,9 +25,9 @@ Pair pair_of(const runtime::Transcript& transcript, const Preference& preference
           preference.margin ? static_cast<float>(sigmoid(*preference.margin)) : 1};
 }
 
-// Pairs with one request are held out together, or their replies would have been seen. Each gets a number,
-// in the order of their first pairs.
-std::vector<std::size_t> requests_of(std::span<const Preference> preferences) {
+// Pairs with one request are held out together, or their replies would have been seen. That gives way where
+// it would take most of them.
+std::vector<bool> choose_held_out(std::span<const Preference> preferences) {
   std::map<std::uint64_t, std::size_t> numbers;
   std::vector<std::size_t> requests;
   for (const Preference& preference : preferences) {
@@ -35,9 +36,18 @@ std::vector<std::size_t> requests_of(std::span<const Preference> preferences) {
       checksum.add(std::as_bytes(std::span(message.content)));
     requests.push_back(numbers.try_emplace(checksum.value(), numbers.size()).first->second);
   }
-  for (std::size_t index = 0; numbers.size() == 1 && index < requests.size(); ++index)
-    requests[index] = index;
-  return requests;
+  const auto by = [&](const std::vector<std::size_t>& groups) {
+    const std::size_t spacing =
+        std::min(std::ranges::max(groups) + 1, std::max(kHeldOutShare, groups.size() / kMostHeldOutPairs));
+    std::vector<bool> chosen(groups.size());
+    for (std::size_t index = 0; index < groups.size(); ++index)
+      chosen[index] = groups[index] % spacing == spacing / 2;
+    return chosen;
+  };
+  std::vector<bool> together = by(requests);
+  if (2 * std::count(together.begin(), together.end(), true) <= std::ssize(together)) return together;
+  std::iota(requests.begin(), requests.end(), 0);
+  return by(requests);
 }
 
 }  // namespace
@@ -54,9 +64,7 @@ Pairs::Pairs(const runtime::Engine& engine, std::span<const Preference> preferen
   if (preferences.size() < 2)
     fail(ErrorCode::kInvalidArgument,
          "there is too little to learn from and also hold some out. Give at least two pairs.");
-  const std::vector<std::size_t> requests = requests_of(preferences);
-  const std::size_t spacing = std::min(std::ranges::max(requests) + 1,
-                                       std::max(kHeldOutShare, preferences.size() / kMostHeldOutPairs));
+  const std::vector<bool> holds_out = choose_held_out(preferences);
   const runtime::Transcript transcript(engine);
   format::Checksum checksum;
   for (std::size_t index = 0; index < preferences.size(); ++index) {
@@ -69,7 +77,7 @@ Pairs::Pairs(const runtime::Engine& engine, std::span<const Preference> preferen
     }
     checksum.add(std::as_bytes(std::span(&pair.chance, 1)));
     bytes_ += 2 * sizeof pair + pair.size() * sizeof(Token);
-    (requests[index] % spacing == spacing / 2 ? held_out_ : trained_).push_back(std::move(pair));
+    (holds_out[index] ? held_out_ : trained_).push_back(std::move(pair));
   }
   checksum_ = checksum.value();
   std::mt19937_64 random = random_stream(seed, 1);

@@ -71,9 +71,13 @@ class RewardSubject : public Subject {
                             {"seed", std::to_string(options_.seed)}},
                            weights,
                            pairs_.trained().size()};
-    return {origin, pairs_.batches_in(pairs_.trained()),
+    return {origin,
+            pairs_.batches_in(pairs_.trained()),
             options_.steps > 0 ? options_.steps : static_cast<int>(usual_steps),
-            options_.learning_rate > 0 ? options_.learning_rate : usual_rate, pairs_.bytes()};
+            options_.learning_rate > 0 ? options_.learning_rate : usual_rate,
+            pairs_.bytes(),
+            0,
+            runtime::Pooler::bytes(*engine_, front_, capacity_ / 2)};
   }
 
   void read(Readings& readings, std::size_t count, Report report) {

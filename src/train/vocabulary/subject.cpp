@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "runtime/reservation.h"
 #include "train/adapter_subject.h"
 #include "train/vocabulary/material.h"
 #include "train/vocabulary/moves.h"
@@ -35,14 +36,17 @@ class VocabularySubject final : public Subject {
         schedule_(std::move(material.corpus), capacity, 0, options.seed) {}
 
   Outline outline() const override {
-    const Origin origin = {engine_.info().checkpoint,
-                           {{"aim", options_.input_only ? "input-only vocabulary" : "vocabulary"},
-                            {"count of new tokens", std::to_string(extension_.size())},
-                            {"data checksum", fmt::format("{:016x}", schedule_.checksum())},
-                            {"seed", std::to_string(options_.seed)},
-                            {"start", std::to_string(static_cast<int>(options_.start))}},
-                           size(),
-                           schedule_.sequences()};
+    const Origin origin = {
+        engine_.info().checkpoint,
+        {{"aim", options_.input_only ? "input-only vocabulary" : "vocabulary"},
+         // The model's own text, and so the tokens, follow from these.
+         {"CPU path and packed file", fmt::format("{} {:016x}", engine_.info().kernels, engine_.identity())},
+         {"count of new tokens", std::to_string(extension_.size())},
+         {"data checksum", fmt::format("{:016x}", schedule_.checksum())},
+         {"seed", std::to_string(options_.seed)},
+         {"start", std::to_string(static_cast<int>(options_.start))}},
+        size(),
+        schedule_.sequences()};
     const std::size_t list = size() * sizeof(float);  // the start is one, and the numbers are another
     return {origin,
             schedule_.batches_in_pass(),
@@ -218,7 +222,10 @@ std::unique_ptr<Subject> vocabulary_subject(const std::shared_ptr<runtime::Engin
   if (engine->vocabulary() != nullptr)
     fail(ErrorCode::kInvalidArgument,
          "this model has a vocabulary pack already. Open it without, and train one pack on all the text.");
+  engine->require_all_outputs("training a vocabulary");
   const int capacity = batch_capacity(kBatchTokens, engine->graph());
+  // Most of the memory is asked for before the model writes, whose sessions would be refused one by one.
+  std::ignore = runtime::Reservation(engine, Workspace::bytes(machine_of(*engine, capacity)), "training");
   return std::make_unique<VocabularySubject>(
       *engine, options, make_material(engine, texts, options, capacity, progress), capacity);
 }
