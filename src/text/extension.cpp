@@ -46,6 +46,7 @@ Merges merge_all(const TokenizerTables& tables, const Extension& extension) {
   if (first_rank + extension.size() > kMaxMerges)
     fail(ErrorCode::kTooLarge, "a tokenizer has at most {} merges", with_commas(kMaxMerges));
   std::vector<std::pair<Token, int>> by_left;
+  by_left.reserve(extension.size());
   for (int index = 0; index < extension.size(); ++index)
     by_left.emplace_back(extension.pairs[index].left, index);
   std::ranges::sort(by_left);
