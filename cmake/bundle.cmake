@@ -7,16 +7,20 @@ set(bundle_symbols "${bundle_folder}/visible.txt")
 
 # What reads files, writes prompts and keeps the books takes little of the time, and most of the space.
 set(cold_patterns
-    "adapter/(adapter_file|base_model|gguf_reader|name_pattern|numbers|peft_.*|read_adapter)"
+    "adapter/(adapter_file|base_model|gguf_reader|name_pattern|numbers|peft_.*|read_adapter|stack)"
     "base/(budget|cores|error|file|json)"
     "(bindings/c|device|models|text/jinja)/.*"
-    "cache/cache_file"
-    "draft/draft_file"
-    "format/(container|hub_file|model_file|model_folder|named_tensors|safetensors_writer|gguf/(dialect|file|model))"
+    "cache/(cache_file|geometry|hybrid_cache|planner)"
+    "draft/(draft_file|shape)"
+    "eval/.*"
+    "format/(checkpoint|container|hub_file|model_file|model_folder|named_tensors|safetensors.*|gguf/(dialect|file|model))"
     "graph/(front|plan)"
-    "pack/(calibration_text|checkpoint_name|mergeable|origin|pack|widths|careful/(recipe|text|work_folder))"
-    "runtime/(adapter|best_of|reward/.*|chat|conversation|engine|memory_pool|model|open_.*|saving|sequence_(cache|shape)|session|settings|state_file|transcript)"
-    "text/(chat_template|extension|gguf_vocabulary|prompt_writer|tokenizer_(compiler|spec)|schema/(grammar|keywords|schema_reader))"
+    "pack/(calibration_text|checkpoint_name|mergeable|origin|pack|profiles|widths)"
+    "pack/(careful/(compensation|front|recipe|sensitivity|text|work_folder)|distill/(distillation|student))"
+    "runtime/(adapter|best_of|reward/.*|chat|conversation|engine|generation|ledger|memory_pool|model.*|open_.*)"
+    "runtime/(reply.*|saving|sequence(_cache|_shape)?|session|settings|state_file|transcript)"
+    "text/(chat_template|extension|gguf_vocabulary|prompt_writer|split_pattern|text_stream)"
+    "text/(tokenizer_(compiler|spec|tables)|schema/(grammar|keywords|schema_reader))"
     "train/(adapter_subject|checkpoint|corpus|placement|run|schedule|trainer|writing|reward/.*|vocabulary/.*)"
     "vocabulary/.*")
 if(CMAKE_BUILD_TYPE STREQUAL "Release" OR CMAKE_CONFIGURATION_TYPES)

@@ -2,6 +2,7 @@
 file(GLOB jni_sources CONFIGURE_DEPENDS src/bindings/jni/*.cpp)
 add_library(kinglet_jni SHARED ${jni_sources})
 target_include_directories(kinglet_jni PRIVATE include src)
+target_compile_options(kinglet_jni PRIVATE $<$<CONFIG:Release>:-Os>)
 
 if(KINGLET_BUNDLE)
   add_dependencies(kinglet_jni kinglet_bundle)

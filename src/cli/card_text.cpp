@@ -134,7 +134,7 @@ class Card {
     const std::string gain =
         found_.times_reference ? fmt::format(", {:.1f} times the speed of f32", *found_.times_reference) : "";
     return fmt::format(
-               "Measured on the machine that wrote this card, with the {} kernels, {} threads for prompts "
+               "Measured on the machine that wrote this card, with the {} kernels. Threads: {} for prompts "
                "and {} for decoding.\n\n",
                code(info.kernels), info.prompt_threads, info.threads) +
            heading_row({"Measure", "Result"}) +
