@@ -85,8 +85,8 @@ int run_train_draft(const Arguments& arguments) {
   const train::Requests requests(read_training_files(arguments.data_files, Wanted::kRequests).data,
                                  arguments.training.seed);
   const Model model = open_model(arguments.model);
-  runtime::Access::engine(model)->require_all_outputs("training a draft");
   runtime::Engine& engine = *runtime::Access::engine(model);
+  engine.require_all_outputs("training a draft");
   std::string output = arguments.output;
   if (output.empty()) {
     output = default_draft_path(arguments.model, model).string();

@@ -75,9 +75,9 @@ int train_on_winners(const Arguments& arguments) {
   check_outputs(arguments, {checkpoint, kept, arguments.output});
   const std::vector<Request> requests = read_requests(arguments.data_files, arguments.most_requests);
   const Model model = open_model(arguments.model);
+  // Bad options, or too small a budget, then fail before the long sampling.
   const std::vector<Message> trial = {{"user", "?"}, {"assistant", "."}};
-  unwrap(Trainer::create(model, {.chats = {trial, trial}},
-                         arguments.training));  // fails before the long work, if it will
+  unwrap(Trainer::create(model, {.chats = {trial, trial}}, arguments.training));
   const Stopwatch began;
   if (kept && !std::filesystem::exists(*checkpoint))
     write_chats(*kept, sample_winners(model, requests, arguments).data);
