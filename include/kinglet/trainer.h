@@ -17,6 +17,10 @@ namespace kinglet {
 
 class Model;
 
+namespace runtime {
+struct Access;
+}  // namespace runtime
+
 namespace train {
 class Run;
 }  // namespace train
@@ -133,6 +137,7 @@ class Trainer {
   Result<void> restore(const std::filesystem::path& path) noexcept;
 
  private:
+  friend struct runtime::Access;
   explicit Trainer(std::unique_ptr<train::Run> run) noexcept;
 
   std::unique_ptr<train::Run> run_;

@@ -61,6 +61,8 @@ void declare_training(CLI::App& parent, Invocation& invocation) {
                "Tokens in a step; an exchange may have half");
   reward.teacher_options();
   reward.teacher_scores_option();
+  reward.text("--scores", "FILE", arguments.own_scores,
+              "Keeps its own scores, for a student's --teacher-scores");
   reward.model_options();
 
   Subcommand draft(parent, "draft", "Train a shared draft on the model's own replies", run_train_draft,

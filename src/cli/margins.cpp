@@ -1,7 +1,5 @@
 #include "cli/margins.h"
 
-#include <map>
-
 #include "base/json_value.h"
 #include "base/stopwatch.h"
 #include "cli/interrupt.h"
@@ -75,6 +73,13 @@ std::vector<double> margins_of(const RewardModel& reward, std::span<const Prefer
     if (is_interrupted) fail_if_interrupted();
   }
   return margins;
+}
+
+void keep_margins(const RewardModel& reward, std::span<const Preference> preferences,
+                  const std::map<std::size_t, double>& margins, const std::string& file) {
+  Kept kept = read_kept(file);
+  for (const auto& [place, margin] : margins) kept[key_of(reward, preferences[place])] = margin;
+  write_kept(file, kept);
 }
 
 }  // namespace kinglet::cli

@@ -1,6 +1,7 @@
 // A reward model's verdicts on pairs, which a file can keep, since a teacher's take long.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,5 +15,9 @@ namespace kinglet::cli {
 // and what it has from the same reward model is not scored again.
 std::vector<double> margins_of(const RewardModel& reward, std::span<const Preference> preferences,
                                const std::optional<std::string>& file);
+
+// Adds to such a file the margins that are known without scoring, by their places in `preferences`.
+void keep_margins(const RewardModel& reward, std::span<const Preference> preferences,
+                  const std::map<std::size_t, double>& margins, const std::string& file);
 
 }  // namespace kinglet::cli

@@ -5,6 +5,7 @@
 #include "kinglet/model.h"
 #include "kinglet/reply.h"
 #include "kinglet/reward.h"
+#include "kinglet/trainer.h"
 
 namespace kinglet::runtime {
 
@@ -32,6 +33,7 @@ struct Access {
   static SharedDraft draft(std::shared_ptr<const OpenDraft> open) { return SharedDraft(std::move(open)); }
   static const OpenReward& open(const RewardModel& reward) { return *live(reward.open_); }
   static RewardModel reward(std::shared_ptr<const OpenReward> open) { return RewardModel(std::move(open)); }
+  static train::Run& run(Trainer& trainer) { return *live(trainer.run_); }
   static Reply reply(std::shared_ptr<Generation> generation) { return Reply(std::move(generation)); }
 };
 

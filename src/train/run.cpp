@@ -175,4 +175,9 @@ TrainedFile Run::write(const std::filesystem::path& path, const Progress& progre
   return {state_.loss_before, loss, loss < state_.loss_before};
 }
 
+std::map<std::size_t, double> Run::known_margins() {
+  if (outline_.can_overfit) return {};
+  return subject_->known_margins(state_.optimiser.average);
+}
+
 }  // namespace kinglet::train

@@ -16,6 +16,7 @@ class Run {
   TrainingStatus status() const;
   TrainedAdapter result(const Progress& progress);
   TrainedFile write(const std::filesystem::path& path, const Progress& progress);
+  std::map<std::size_t, double> known_margins();  // of what write() has just written
   void pause();
   void save(const std::filesystem::path& path) const;
   void restore(const std::filesystem::path& path);

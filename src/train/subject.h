@@ -62,6 +62,8 @@ class Subject {
   virtual void rest() = 0;  // frees the working memory
 
   virtual const LoraShape* adapter_shape() const { return nullptr; }
+  // A reward model's margins on the pairs that it need not read again, by their places in the data.
+  virtual std::map<std::size_t, double> known_margins(std::span<const float> /*weights*/) const { return {}; }
   // For what would take long to find again. restore() changes nothing if it fails.
   virtual void save(format::ContainerWriter& /*checkpoint*/) const {}
   virtual void restore(const format::Container& /*checkpoint*/) {}

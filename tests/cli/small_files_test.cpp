@@ -1,6 +1,9 @@
 // Vocabulary packs and reward models, through the command.
+#include <map>
+
 #include "base/file.h"
 #include "base/json_value.h"
+#include "cli/json_lines.h"
 #include "cli/training_files.h"
 #include "program.h"
 #include "support/trained.h"
@@ -120,6 +123,29 @@ TEST_F(SmallFiles, AStudentFollowsItsTeacherAndNotTheLabels) {
   EXPECT_TRUE(refused(run({"train", "reward", model_, "--data", test, "-o", path("student"),
                            "--teacher-scores", path("scores")}),
                       "needs the --teacher"));
+}
+
+TEST_F(SmallFiles, ATeacherKeepsTheScoresThatAStudentWouldAskFor) {
+  const std::string pairs = pairs_file("pairs.jsonl", 12, 1);
+  Words train = {"train", "reward", model_, "--data", pairs, "-o", path("teacher"), "--scores", path("kept")};
+  run_json(train);
+  run_json({"eval", "reward", model_, "--data", pairs, "--reward", path("teacher"), "--teacher-reward",
+            path("teacher"), "--teacher-scores", path("asked")});
+  const auto margins_in = [&](const char* file) {
+    std::map<std::string, double> margins;
+    cli::for_each_json_line(
+        read_file(path(file), 1_MB), file,
+        [&](const Json& line, const std::string& /*name*/) { margins[line["pair"]] = line["margin"]; });
+    return margins;
+  };
+  const std::map<std::string, double> kept = margins_in("kept");
+  const std::map<std::string, double> asked = margins_in("asked");
+  ASSERT_EQ(kept.size(), 12);
+  ASSERT_EQ(asked.size(), 12);
+  for (const auto& [pair, margin] : asked) EXPECT_NEAR(kept.at(pair), margin, 1e-3);
+
+  train.insert(train.end(), {"--rank", "2"});
+  EXPECT_TRUE(refused(run(train), "only for a head alone"));
 }
 
 TEST_F(SmallFiles, ChatShowsAllCandidatesAndKeepsThePickedOne) {

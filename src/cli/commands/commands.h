@@ -60,6 +60,7 @@ struct Arguments {
   RewardOptions reward_training;
   std::string teacher_reward;
   std::optional<std::string> teacher_scores;
+  std::optional<std::string> own_scores;
   RewardRequest teacher_request() const { return {teacher_reward, teacher}; }
   int best_of = 0;  // 0: not given
   int most_requests = 100'000;

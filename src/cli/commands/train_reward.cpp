@@ -3,11 +3,17 @@
 #include "cli/margins.h"
 #include "cli/training_files.h"
 #include "cli/training_loop.h"
+#include "runtime/access.h"
+#include "train/run.h"
 
 namespace kinglet::cli {
 
 int run_train_reward(const Arguments& arguments) {
-  check_outputs(arguments, {arguments.checkpoint_file, arguments.teacher_scores, arguments.output});
+  check_outputs(arguments, {arguments.checkpoint_file, arguments.teacher_scores, arguments.own_scores,
+                            arguments.output});
+  if (arguments.own_scores && arguments.reward_training.rank > 0)
+    fail(ErrorCode::kInvalidArgument,
+         "--scores is only for a head alone: with --rank, pairs must be read again");
   std::vector<Preference> preferences =
       read_training_files(arguments.data_files, Wanted::kPreferences).preferences;
   const Model model = open_model(arguments.model);
@@ -23,8 +29,11 @@ int run_train_reward(const Arguments& arguments) {
     for (std::size_t index = 0; index < margins.size(); ++index)
       preferences[index].margin = static_cast<float>(margins[index]);
   }
-  Trainer trainer = unwrap(Trainer::for_reward(model, std::exchange(preferences, {}), options));
+  Trainer trainer = unwrap(Trainer::for_reward(model, preferences, options));
   train_and_write(trainer, arguments, 0);
+  if (arguments.own_scores)
+    keep_margins(unwrap(RewardModel::open(model, arguments.output)), preferences,
+                 runtime::Access::run(trainer).known_margins(), *arguments.own_scores);
   return 0;
 }
 

@@ -70,6 +70,7 @@ Pairs::Pairs(const runtime::Engine& engine, std::span<const Preference> preferen
   for (std::size_t index = 0; index < preferences.size(); ++index) {
     Pair pair = about(fmt::format("pair {}", index + 1),
                       [&] { return pair_of(transcript, preferences[index], capacity / 2); });
+    pair.place = index;
     for (runtime::Exchange* exchange : {&pair.chosen, &pair.rejected}) {
       engine.check_tokens(exchange->tokens);
       exchange->tokens.shrink_to_fit();

@@ -9,7 +9,8 @@ namespace kinglet::train {
 struct Pair {
   runtime::Exchange chosen;
   runtime::Exchange rejected;
-  float chance = 1;  // that `chosen` is the better
+  float chance = 1;       // that `chosen` is the better
+  std::size_t place = 0;  // in the data
 
   int size() const { return chosen.size() + rejected.size(); }
 };

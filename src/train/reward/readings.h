@@ -18,6 +18,7 @@ class Readings {
   std::span<const float> operator[](std::size_t pair) const {
     return std::span(differences_).subspan(pair * features_, features_);
   }
+  const Pair& pair(std::size_t index) const { return pairs_[index]; }
   std::uint64_t bytes() const { return pairs_.size() * features_ * sizeof(float); }  // once all are read
 
   // Until it has `count`. `pooler` is called only if there is work.

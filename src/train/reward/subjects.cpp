@@ -199,6 +199,20 @@ class HeadSubject final : public RewardSubject {
     runtime::write_reward_file(path, *engine(), {front().layer_count(), head_of(weights)});
   }
 
+  std::map<std::size_t, double> known_margins(std::span<const float> weights) const override {
+    const std::vector<float> head = head_of(weights);
+    std::map<std::size_t, double> margins;
+    for (const Readings* readings : {&trained_, &held_out_}) {
+      for (std::size_t index = 0; index < readings->size(); ++index) {
+        const Pair& pair = readings->pair(index);
+        // Scoring allows more tokens than training, so an exchange that was cut may score otherwise.
+        if (std::max(pair.chosen.size(), pair.rejected.size()) < capacity() / 2)
+          margins[pair.place] = dot(floats(), head, (*readings)[index].data());
+      }
+    }
+    return margins;
+  }
+
   void save(format::ContainerWriter& file) const override {
     trained_.save(file);
     held_out_.save(file);
