@@ -247,6 +247,7 @@ void declare_measures(CLI::App& measures, Invocation& invocation) {
                      run_eval_best_of, invocation);
   best_of.data_option("JSON with a prompt in each line; may be repeated");
   best_of.candidate_options();
+  best_of.real("--temperature", arguments.sampled_reply.temperature, 0, 1000, "For those replies");
   best_of.teacher_options();
   best_of.seed(arguments.training.seed, "For the replies (default 0)");
   best_of.session_options();

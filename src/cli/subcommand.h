@@ -163,7 +163,6 @@ class Subcommand {
     reward_options();
     best_of_option("Replies to each request (default 4)");
     whole("--prompts", arguments_.most_requests, 1, kMostTokens, "The most requests, evenly spread");
-    real("--temperature", arguments_.sampled_reply.temperature, 0, 1000, "For those replies");
     whole("--max-tokens", arguments_.sampled_reply.max_tokens, 1, kMostTokens, "The longest of them");
   }
 

@@ -190,5 +190,46 @@ TEST_F(SmallFiles, AnAdapterLearnsFromTheWinnersAndGoesOnWithTheSameOnes) {
   EXPECT_EQ(Json::parse(train("2", "2").out)["steps"], 2);
 }
 
+TEST_F(SmallFiles, WinnersAreUnsharpenedSamplesAndNeverRunnersUp) {
+  const ModelCopy copy;
+  copy.script({40, 41, 353});
+  copy.edit_tensors([](Tensors& tensors) {  // 40 follows itself a little more often than not
+    Tensor& head = tensors.at("lm_head.weight");
+    head.values[40 * head.shape[1] + 1] = 10.1F;
+  });
+  const Model model = copy.open();
+  const auto text = [&](const std::vector<Token>& tokens) { return unwrap(model.detokenize(tokens)); };
+  std::vector<std::string> prompts;
+  std::string lines;
+  for (int index = 0; index < 20; ++index) {
+    prompts.push_back(std::to_string(index));
+    lines +=
+        Json{{"prompt", prompts.back()}, {"chosen", text({40, 40, 40, 40})}, {"rejected", text({40, 41})}}
+            .dump() +
+        "\n";
+  }
+  const std::string data = file("pairs.jsonl", lines);
+  run_json({"train", "reward", copy.output(), "--data", data, "-o", path("reward")});
+  run_json({"train", "lora", copy.output(), "--data", data, "--reward", path("reward"), "--best-of", "2",
+            "-o", path("adapter"), "--checkpoint", path("state"), "--steps", "1", "--max-tokens", "6"});
+
+  const RewardModel reward = unwrap(RewardModel::open(model, path("reward")));
+  std::vector<std::vector<Message>> expected;
+  int runners_up = 0;
+  for (std::size_t index = 0; index < prompts.size(); ++index) {
+    Chat chat = unwrap(Chat::create(model));
+    const std::vector<Candidate> ranked = unwrap(chat.best_of(
+        prompts[index], {.count = 2,
+                         .reward = reward,
+                         .reply = {.temperature = 1, .top_p = 1, .seed = index, .max_tokens = 6}}));
+    if (ranked[0].finish_reason == FinishReason::kStop)
+      expected.push_back({{"user", prompts[index]}, ranked[0].message});
+    else if (ranked[1].finish_reason == FinishReason::kStop)
+      ++runners_up;
+  }
+  EXPECT_GT(runners_up, 0);
+  EXPECT_EQ(cli::read_training_files({path("state.winners.jsonl")}).data.chats, expected);
+}
+
 }  // namespace
 }  // namespace kinglet::testing

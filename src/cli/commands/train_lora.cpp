@@ -26,9 +26,10 @@ Trainer create_trainer(const Model& model, const TrainingFiles& files, const Tra
   return unwrap(std::move(trainer));
 }
 
-// A reply that was cut off would teach the model to stop there.
-TrainingFiles sample_winners(const Model& model, const std::vector<Request>& requests,
-                             const Arguments& arguments) {
+TrainingFiles sample_winners(const Model& model, const std::vector<Request>& requests, Arguments arguments) {
+  // The adapter would learn any sharpening, and then repeat itself when its replies are sharpened again.
+  arguments.sampled_reply.temperature = 1;
+  arguments.sampled_reply.top_p = 1;
   const RewardModel reward = open_reward(arguments.reward, arguments.model, model).reward;
   const CatchInterrupts catching;
   ProgressBar bar("Sampling");
@@ -39,16 +40,16 @@ TrainingFiles sample_winners(const Model& model, const std::vector<Request>& req
        index < requests.size() && (began.seconds() < limit || files.data.chats.size() < 2); ++index) {
     bar.show(
         std::max(static_cast<double>(index) / static_cast<double>(requests.size()), began.seconds() / limit));
-    const std::vector<Candidate> candidates =
-        candidates_for({model, {}}, requests[index], index, arguments, reward);
-    const auto winner = std::ranges::find(candidates, FinishReason::kStop, &Candidate::finish_reason);
-    if (winner == candidates.end()) continue;
-    files.data.chats.emplace_back(requests[index]).push_back(winner->message);
+    const Candidate winner = candidates_for({model, {}}, requests[index], index, arguments, reward).front();
+    // One that was cut off would teach the model to stop there, and the next best may be a poor one.
+    if (winner.finish_reason != FinishReason::kStop) continue;
+    files.data.chats.emplace_back(requests[index]).push_back(winner.message);
     files.chat_names.push_back(fmt::format("request {}", index + 1));
   }
   if (files.data.chats.size() < 2) {
     fail(ErrorCode::kInvalidArgument,
-         "{} of {} requests got a reply that ended within --max-tokens, and training needs two. Raise it, or "
+         "{} of {} requests had a best reply that ended within --max-tokens, and training needs two. Raise "
+         "it, or "
          "give more.",
          files.data.chats.size(), requests.size());
   }
