@@ -1,10 +1,46 @@
 #include "pack/widths.h"
 
+#include <algorithm>
 #include <optional>
 
 #include "base/error.h"
 
 namespace kinglet::packing {
+namespace {
+
+double harm_at(const Harm& harm, tensor::Width width) {
+  return harm[std::ranges::find(kIntegerWidths, width) - kIntegerWidths.begin()];
+}
+
+// Again and again, the widening that fits and removes the most harm for its bytes.
+void widen_layers(const graph::Graph& graph, std::span<const Harm> harms, std::uint64_t left,
+                  Widths& widths) {
+  struct Widening {
+    graph::WeightId weight;
+    tensor::Width width;
+    std::uint64_t bytes;
+    double gain;
+  };
+  while (true) {
+    std::optional<Widening> best;
+    for (graph::WeightId weight = 0; weight < std::ssize(widths); ++weight) {
+      const graph::WeightSpec& spec = graph.weights[weight];
+      if (!spec.is_matrix() || weight == graph.head() || weight == graph.embedding()) continue;
+      for (const tensor::Width width : kIntegerWidths) {
+        if (width <= widths[weight]) continue;
+        const std::uint64_t more = shape_of(spec, width).bytes() - shape_of(spec, widths[weight]).bytes();
+        const double gain = (harm_at(harms[weight], widths[weight]) - harm_at(harms[weight], width)) /
+                            std::max(static_cast<double>(more), 1.0);
+        if (more <= left && (!best || gain > best->gain)) best = {weight, width, more, gain};
+      }
+    }
+    if (!best) return;
+    widths[best->weight] = best->width;
+    left -= best->bytes;
+  }
+}
+
+}  // namespace
 
 Bits Bits::named(std::string_view name) {
   using enum tensor::Width;
@@ -29,34 +65,27 @@ std::uint64_t matrix_bytes(const graph::Graph& graph, const Widths& widths) {
   return bytes;
 }
 
-// Again and again, the widening that fits and removes the most harm for its bytes.
+// The head and the embedding are far larger than any other matrix. By their turn they might no longer fit,
+// and their bytes would go to much less use. So each of their widths is tried.
 Widths choose_widths(const graph::Graph& graph, std::span<const Harm> harms, std::uint64_t bytes) {
-  struct Widening {
-    std::size_t weight;
-    std::size_t level;
-    std::uint64_t bytes;
-    double gain;
-  };
-  Widths widths(graph.weights.size(), kIntegerWidths.front());
-  std::vector<std::size_t> levels(widths.size());
-  for (std::uint64_t left = bytes - matrix_bytes(graph, widths);;) {
-    std::optional<Widening> best;
-    for (std::size_t weight = 0; weight < widths.size(); ++weight) {
-      const graph::WeightSpec& spec = graph.weights[weight];
-      for (std::size_t level = levels[weight] + 1; spec.is_matrix() && level < kIntegerWidths.size();
-           ++level) {
-        const std::uint64_t more =
-            shape_of(spec, kIntegerWidths[level]).bytes() - shape_of(spec, widths[weight]).bytes();
-        const double gain =
-            (harms[weight][levels[weight]] - harms[weight][level]) / std::max(static_cast<double>(more), 1.0);
-        if (more <= left && (!best || gain > best->gain)) best = {weight, level, more, gain};
-      }
+  Widths best;
+  double least = 0;
+  for (const tensor::Width head : kIntegerWidths) {
+    for (const tensor::Width embedding : kIntegerWidths) {
+      Widths widths = Bits{kIntegerWidths.front(), head}.widths(graph);
+      widths[graph.embedding()] = embedding;
+      const std::uint64_t taken = matrix_bytes(graph, widths);
+      if (widths[graph.head()] != head || taken > bytes) continue;
+      widen_layers(graph, harms, bytes - taken, widths);
+      double harm = 0;
+      for (std::size_t weight = 0; weight < widths.size(); ++weight)
+        harm += harm_at(harms[weight], widths[weight]);
+      if (!best.empty() && !(harm <= least)) continue;
+      best = std::move(widths);
+      least = harm;
     }
-    if (!best) return widths;
-    levels[best->weight] = best->level;
-    widths[best->weight] = kIntegerWidths[best->level];
-    left -= best->bytes;
   }
+  return best;
 }
 
 }  // namespace kinglet::packing

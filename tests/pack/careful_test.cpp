@@ -1,9 +1,12 @@
+#include <cmath>
 #include <numeric>
 
 #include "fidelity.h"
 #include "pack/careful/compensation.h"
 #include "pack/careful/curvature.h"
+#include "pack/careful/sensitivity.h"
 #include "pack/careful/text.h"
+#include "pack/nearest.h"
 #include "pack/origin.h"
 #include "pack/widths.h"
 #include "runtime/access.h"
@@ -101,9 +104,59 @@ TEST(Size, GoesToTheMatricesThatMatter) {
   const Model uniform = copy.open({.bits = "5"});
   const Model chosen = copy.open({.size = uniform.info().file_bytes + 64});
   EXPECT_EQ(width_of(chosen, "model.layers.0.mlp.up_proj.weight"), Width::k4);
-  EXPECT_EQ(width_of(chosen, "model.layers.1.self_attn.v_proj.weight"), Width::k4);
+  EXPECT_EQ(width_of(chosen, "model.layers.0.mlp.gate_proj.weight"), Width::k4);
   EXPECT_GT(width_of(chosen, "model.layers.0.self_attn.v_proj.weight"), Width::k5);
   EXPECT_LT(kl_on_verses(chosen, exact), 0.8 * kl_on_verses(uniform, exact));
+}
+
+TEST(Size, IsNotFritteredAwayUntilTheHeadNoLongerFits) {
+  const ModelCopy copy;
+  const packing::Origin origin(copy.folder(), {});
+  const graph::Graph& graph = origin.job().graph;
+  const auto small =
+      std::ranges::find(graph.weights, "model.layers.0.self_attn.k_proj.weight", &graph::WeightSpec::name) -
+      graph.weights.begin();
+  std::vector<packing::Harm> harms(graph.weights.size());
+  harms[graph.head()] = {10, 0, 0, 0};
+  harms[small] = {9, 0, 0, 0};  // less, but more for its bytes
+  const packing::Widths wanted = packing::Bits{Width::k4, Width::k5}.widths(graph);
+  EXPECT_EQ(packing::choose_widths(graph, harms, packing::matrix_bytes(graph, wanted)), wanted);
+}
+
+// All tokens meet the same errors. In values they add up, where noise of each token's own would average out.
+TEST(Harm, ForetellsWhatEachKindOfMatrixAddsToTheDivergence) {
+  const ModelCopy copy;
+  copy.edit_tensors([](Tensors& tensors) {  // so that attention averages over all tokens
+    for (auto& [name, tensor] : tensors) {
+      for (float& value : tensor.values) value /= name.ends_with("q_proj.weight") ? 8 : 1;
+    }
+  });
+  const Model exact = copy.open();
+  const Model guide = copy.open({.bits = "8"});
+  const runtime::Engine& engine = *runtime::Access::engine(guide);
+  const packing::Origin origin(copy.folder(), {});
+  const packing::Job& job = origin.job();
+  const std::vector<packing::Harm> harms = packing::measure_harms(
+      {job.path, job.graph, engine.weights(), job.workers, job.workers.count(), 64}, job.source,
+      packing::batches_of(packing::draw_windows(engine, {.texts = {verses(3000, 1)}}, 64, 4096), 64),
+      [](double /*done*/) {});
+  for (const char* kind : {"v_proj", "o_proj", "up_proj", "down_proj", "embed"}) {
+    packing::Widths widths(harms.size(), Width::k8);
+    double foretold = 0;
+    for (std::size_t weight = 0; weight < harms.size(); ++weight) {
+      if (job.graph.weights[weight].name.find(kind) == std::string::npos) continue;
+      widths[weight] = Width::k4;
+      foretold += harms[weight].front();
+    }
+    const TempFolder folder;
+    format::ContainerWriter out(folder / "model", format::kModelFile);
+    packing::write_nearest(origin, widths, out, [](double /*done*/) {});
+    format::write_description(out, engine.description());
+    out.commit();
+    const double added =
+        kl_on_verses(unwrap(Model::open(folder / "model")), exact) - kl_on_verses(guide, exact);
+    EXPECT_NEAR(std::log2(added / foretold), 0, 0.6) << kind;
+  }
 }
 
 TEST(Effort, MoreComesCloserAtTheSameSize) {

@@ -1,5 +1,6 @@
 #include "pack/careful/sensitivity.h"
 
+#include <cmath>
 #include <numeric>
 
 #include "runtime/sampler.h"
@@ -14,8 +15,9 @@ namespace {
 using graph::WeightId;
 using train::Rows;
 
-constexpr int kScoredRows = 64;  // bounds the logits held at once
-constexpr int kTriedRows = 64;   // of a matrix, to see how well each width rounds it
+constexpr int kScoredRows = 64;     // bounds the logits held at once
+constexpr int kGradientRows = 480;  // of a matrix, held at once
+constexpr int kTriedRows = 64;      // of a matrix, to see how well each width rounds it
 
 // In the transformed space, where rounding adds the same noise to every column.
 float squared_length(const tensor::Matrix& matrix, const float* x) {
@@ -37,8 +39,10 @@ class Probe final : public train::Trainable {
                   std::max(train::Network::widest_matrix(guide.graph), train::NextTokenLoss::kPartTokens)),
         network_(guide, products_),
         loss_(guide, products_),
-        algebra_(guide, guide.graph.hidden_size()),
+        algebra_(guide, std::max(guide.graph.hidden_size(), guide.capacity)),
         logits_(tables_.make(kScoredRows, guide.graph.vocabulary())),
+        rows_(tables_.make(guide.capacity, train::Network::widest_matrix(guide.graph))),
+        gradient_(tables_.make(kGradientRows, train::Network::widest_matrix(guide.graph))),
         sampler_(guide.path, guide.graph.vocabulary(), {.temperature = 1, .top_k = 0, .top_p = 1, .seed = 0}),
         lengths_(guide.capacity) {
     for (const graph::WeightSpec& spec : guide.graph.weights) costs_.emplace_back(spec.rows);
@@ -49,13 +53,9 @@ class Probe final : public train::Trainable {
     loss_.measure(draw_targets(batch.rows()), network_.output(), network_.output_gradient(), between);
     // The gradients are those of the batch's mean loss.
     gradient_share_ = static_cast<double>(batch.rows()) * batch.rows() / tokens_ / 2;
+    taken_ = graph::kNone;
     network_.backward(batch, *this, between);
-    const WeightId embedding = guide_.graph.embedding();
-    const double gain = guide_.graph.embedding_scale;
-    for (int row = 0; row < batch.rows(); ++row) {
-      costs_[embedding][batch.tokens[row]] +=
-          gradient_share_ * gain * gain * squared_length(matrix(embedding), network_.input_gradient()[row]);
-    }
+    add_embedding(batch);
   }
 
   const std::vector<double>& costs(WeightId weight) const { return costs_[weight]; }
@@ -64,19 +64,53 @@ class Probe final : public train::Trainable {
 
   void backward(WeightId weight, int rows, Rows input, Rows output_gradient,
                 Rows /*input_gradient*/) override {
-    guide_.for_each_row(rows,
-                        [&](int row, int) { lengths_[row] = squared_length(matrix(weight), input[row]); });
-    guide_.for_each_part(matrix(weight).rows, 256, [&](int first, int count, int) {
-      for (int row = 0; row < rows; ++row) {
-        const double share = gradient_share_ * lengths_[row];
-        const float* const slopes = output_gradient[row];
-        for (int i = first; i < first + count; ++i) costs_[weight][i] += share * slopes[i] * slopes[i];
-      }
+    const WeightId leader = guide_.graph.weights[weight].leader;
+    if (taken_ != leader) take_input(leader, rows, input);
+    const int outputs = matrix(weight).rows;
+    guide_.for_each_row(rows, [&](int row, int) {
+      std::transform(output_gradient[row], output_gradient[row] + outputs, rows_[row],
+                     [length = lengths_[row]](float slope) { return slope * length; });
     });
+    for (int first = 0; first < outputs; first += kGradientRows) {
+      const int count = std::min(kGradientRows, outputs - first);
+      algebra_.multiply(train::View{rows_.from(0, first), rows, count}.transposed(), channels_, gradient_);
+      guide_.for_each_row(count, [&](int row, int) {
+        costs_[weight][first + row] += gradient_share_ * squared_length(matrix(weight), gradient_[row]);
+      });
+    }
   }
 
  private:
   const tensor::Matrix& matrix(WeightId weight) const { return guide_.weights[weight].matrix; }
+
+  // Each row's length moves to its gradient, so that a few huge inputs do not coarsen the others' rounding.
+  void take_input(WeightId leader, int rows, Rows input) {
+    const int columns = matrix(leader).columns;
+    guide_.for_each_row(rows, [&](int row, int) {
+      lengths_[row] = std::sqrt(squared_length(matrix(leader), input[row]) + 1e-30F);
+      std::transform(input[row], input[row] + columns, rows_[row],
+                     [inverse = 1 / lengths_[row]](float value) { return value * inverse; });
+    });
+    algebra_.pack(train::View{rows_, rows, columns}.transposed(), channels_);
+    taken_ = leader;
+  }
+
+  // A token's first place in the batch gathers the gradients of its later ones.
+  void add_embedding(const train::Batch& batch) {
+    const WeightId embedding = guide_.graph.embedding();
+    const Rows slopes = network_.input_gradient();
+    const double gain = guide_.graph.embedding_scale;
+    for (int row = batch.rows() - 1; row >= 0; --row) {
+      const Token token = batch.tokens[row];
+      const auto first = static_cast<int>(std::ranges::find(batch.tokens, token) - batch.tokens.begin());
+      if (first < row)
+        std::transform(slopes[row], slopes[row] + matrix(embedding).columns, slopes[first], slopes[first],
+                       std::plus());
+      else
+        costs_[embedding][token] +=
+            gradient_share_ * gain * gain * squared_length(matrix(embedding), slopes[row]);
+    }
+  }
 
   // The head's own costs need no draw: a logit's mean squared gradient is p (1 - p).
   std::vector<Token> draw_targets(int rows) {
@@ -108,6 +142,10 @@ class Probe final : public train::Trainable {
   train::Algebra algebra_;
   train::Tables tables_;
   Rows logits_;
+  Rows rows_;
+  Rows gradient_;
+  train::Packed channels_;  // the input that `taken_` leads, transposed
+  WeightId taken_ = graph::kNone;
   runtime::Sampler sampler_;
   std::vector<float> lengths_;
   std::vector<std::vector<double>> costs_;  // by WeightId
@@ -119,7 +157,8 @@ double squared_scale(const tensor::Matrix& matrix, int row) {
   return scale * scale;
 }
 
-// A row's noise is taken to go with its 8-bit scale, by a factor that is measured on a few rows.
+// A row's noise is taken to go with its 8-bit scale, by a factor that is measured on a few rows. They are
+// drawn by what they cost, since the few common tokens' rows may be unlike the others.
 Harm harm_of(const train::Machine& guide, const Source& source, WeightId weight,
              std::span<const double> costs) {
   const tensor::Matrix& matrix = guide.weights[weight].matrix;
@@ -128,18 +167,19 @@ Harm harm_of(const train::Machine& guide, const Source& source, WeightId weight,
   const std::vector<float> alike(inverse.size(), 1);
   std::vector<float> plain(matrix.columns);
   std::vector<float> rotated(inverse.size());
+  std::vector<double> sums(matrix.rows);
+  for (int row = 0; row < matrix.rows; ++row) sums[row] = costs[row] * squared_scale(matrix, row);
+  std::partial_sum(sums.begin(), sums.end(), sums.begin());
+  const double share = sums.back() / kTriedRows;
   Harm harm{};
-  double tried_scales = 1e-100;
-  for (int row = 0; row < matrix.rows; row += std::max(matrix.rows / kTriedRows, 1)) {
+  for (int draw = 0; draw < kTriedRows && std::isnormal(share); ++draw) {
+    const auto row = static_cast<int>(std::ranges::lower_bound(sums, (draw + 0.5) * share) - sums.begin());
     source.read(weight, row, plain);
     tensor::transform(guide.path, plain, inverse, rotated.data());
+    const double factor = share / squared_scale(matrix, row) / static_cast<double>(inverse.size());
     for (std::size_t level = 0; level < harm.size(); ++level)
-      harm[level] += tensor::GridSearch(kIntegerWidths[level], alike).search(rotated.data()).error;
-    tried_scales += squared_scale(matrix, row) * static_cast<double>(inverse.size());
+      harm[level] += factor * tensor::GridSearch(kIntegerWidths[level], alike).search(rotated.data()).error;
   }
-  double cost = 0;
-  for (int row = 0; row < matrix.rows; ++row) cost += costs[row] * squared_scale(matrix, row);
-  for (double& value : harm) value *= cost / tried_scales;
   return harm;
 }
 

@@ -1,8 +1,9 @@
 // How much each matrix's rounding would move the model's predictions.
 //
-// To second order, noise in a layer's output adds half its squared product with the gradient to the KL
-// divergence, if the gradient is that of a token which the model itself has drawn. So one backward pass
-// answers for all matrices and widths at once.
+// To second order, noise in the weights adds half its squared product with their gradient to the KL
+// divergence, if the gradient is that of tokens which the model itself has drawn. So one backward pass
+// answers for all matrices and widths at once. A text's gradients are summed before they are squared, since
+// all its tokens meet the same errors: those of keys partly cancel, and those of values add up.
 #pragma once
 
 #include "pack/panels.h"
