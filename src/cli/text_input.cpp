@@ -23,10 +23,10 @@ bool is_utf16(std::string_view text) {
          (text[1] == 0) == (text[3] == 0);
 }
 
-void drop_carriage_returns(std::string& text) {
+void unify_line_ends(std::string& text) {
   std::size_t kept = 0;
   for (std::size_t at = 0; at < text.size(); ++at) {
-    if (text[at] != '\r' || text[at + 1] != '\n') text[kept++] = text[at];
+    if (text[at] != '\r' || text[at + 1] != '\n') text[kept++] = text[at] == '\r' ? '\n' : text[at];
   }
   text.resize(kept);
 }
@@ -38,7 +38,7 @@ std::string read_text_file(const std::filesystem::path& path, LineEnds line_ends
   if (is_utf16(text)) fail(ErrorCode::kInvalidArgument, "{} is UTF-16. Convert it to UTF-8.", path.string());
   text::require_utf8(text, path.string());
   drop_byte_order_mark(text);
-  if (line_ends == LineEnds::kUnix) drop_carriage_returns(text);
+  if (line_ends == LineEnds::kUnix) unify_line_ends(text);
   return text;
 }
 

@@ -13,7 +13,7 @@ namespace kinglet::cli {
 
 constexpr std::uint64_t kMaxTextBytes = 64_MB;
 
-enum class LineEnds { kKeep, kUnix };  // kUnix reads CRLF as LF
+enum class LineEnds { kKeep, kUnix };  // kUnix reads CRLF and CR as LF
 
 // Drops a leading byte order mark.
 std::string read_text_file(const std::filesystem::path& path, LineEnds line_ends);

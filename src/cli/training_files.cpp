@@ -113,8 +113,7 @@ bool opens_an_object(std::string_view content) {
 }
 
 void add_file(const std::string& path, Reading& reading) {
-  std::string text = read_text_file(path, LineEnds::kUnix);
-  std::ranges::replace(text, '\r', '\n');
+  const std::string text = read_text_file(path, LineEnds::kUnix);
   const std::size_t start = text.find_first_not_of(kBlank);
   if (start == std::string::npos) fail(ErrorCode::kInvalidArgument, "{} is empty", path);
   const std::string_view content =

@@ -28,7 +28,7 @@ TEST(TextFile, DropsOnlyTheLeadingMark) {
 }
 
 TEST(TextFile, ReadsCrlfAsLfOnRequest) {
-  EXPECT_EQ(text_of("a\r\n\r\nb\rc\r", LineEnds::kUnix), "a\n\nb\rc\r");
+  EXPECT_EQ(text_of("a\r\n\r\nb\rc\r", LineEnds::kUnix), "a\n\nb\nc\n");
 }
 
 TEST(TextFile, RefusesOtherEncodingsByName) {
