@@ -222,9 +222,12 @@ class Card {
           {"--replies", file_name(arguments_.reference_replies.value_or(""))});
     }
     add({"card", name_}, card_options(source));
-    return "```sh\n" + lines +
-           "```\n\nAny word in capitals stands for a file or a model of the maker's own. Another CPU may "
-           "round a few weights otherwise.\n";
+    const bool has_blanks =
+        std::ranges::any_of(std::array{" SOURCE", " DATA", " TEACHER", " TEMPLATE"},
+                            [&](const char* blank) { return lines.find(blank) != std::string::npos; });
+    return fmt::format(
+        "```sh\n{}```\n\n{}Another CPU may round a few weights otherwise.\n", lines,
+        has_blanks ? "A word in capitals stands for a file or a model of the maker's own. " : "");
   }
 
   const Arguments& arguments_;

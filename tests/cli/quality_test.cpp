@@ -6,6 +6,7 @@
 namespace kinglet::testing {
 namespace {
 
+using ::testing::AllOf;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
@@ -171,9 +172,11 @@ TEST_F(Quality, ACardStatesWhatTheOtherCommandsMeasure) {
   EXPECT_THAT(card, HasSubstr(R"(kinglet pack 'birds/?tiny?' -o 'it'\''s.kinglet' --bits 5)"));
   EXPECT_THAT(card, HasSubstr("IFEval, 2 prompts"));
   EXPECT_THAT(card, Not(HasSubstr(path(""))));
+  EXPECT_THAT(card, Not(HasSubstr("in capitals")));
 
   EXPECT_EQ(run({"card", path("it's.kinglet"), "-o", path("card.md")}).out, "");
-  EXPECT_THAT(read_file(path("card.md"), 100'000), HasSubstr("Not measured"));
+  EXPECT_THAT(read_file(path("card.md"), 100'000),
+              AllOf(HasSubstr("Not measured"), HasSubstr("pack SOURCE"), HasSubstr("in capitals")));
   EXPECT_TRUE(refused(run({"card", model_}), "kinglet pack"));
 }
 
