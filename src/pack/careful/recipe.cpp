@@ -16,7 +16,8 @@ namespace {
 
 constexpr std::size_t kMostTokens = 32768;
 constexpr std::size_t kTokensForColumn = 32;  // more would tell a small model's matrices nothing new
-constexpr std::size_t kDistilledShare = 12;   // times as many tokens
+constexpr std::size_t kMatchedShare = 3;      // times as many tokens, for those who wait for distilling
+constexpr std::size_t kDistilledShare = 12;   // the same, for its training
 constexpr std::size_t kSensitivityTokens = 4096;
 
 // Where each stage ends, as a share of all the time.
@@ -30,9 +31,9 @@ struct Timetable {
 constexpr std::array<Timetable, 3> kTimetables = {{// by Effort
                                                    {0.35, 0.35, 0.65, 1, 1},
                                                    {0.05, 0.3, 0.36, 1, 1},
-                                                   {0.005, 0.03, 0.036, 0.1, 0.35}}};
+                                                   {0.004, 0.07, 0.075, 0.24, 0.45}}};
 
-// Up to about so many tokens of the user's text.
+// The user's text. What it has less than `tokens` is made up.
 using Draw = FunctionRef<Windows(const runtime::Engine& guide, std::size_t tokens)>;
 
 class Recipe {
@@ -46,7 +47,8 @@ class Recipe {
         times_(kTimetables.at(static_cast<std::size_t>(effort))),
         work_(output),
         guide_(make_guide()),
-        windows_(gather_text(tokens_wanted(), between(times_.guide, times_.text))) {}
+        windows_(gather_text((effort == Effort::kBest ? kMatchedShare : 1) * tokens_wanted(),
+                             between(times_.guide, times_.text))) {}
 
   Widths widths_within(std::uint64_t bytes) const {
     const Piece harms = work_.piece("harms", [&](format::ContainerWriter& out) {
@@ -214,7 +216,7 @@ Piece round_again(const Origin& origin, const runtime::Engine& model, const trai
   std::ranges::transform(model.weights(), widths.begin(),
                          [](const auto& weight) { return weight.matrix.width; });
   const auto draw = [&](const runtime::Engine& /*guide*/, std::size_t tokens) {
-    return draw_trained_windows(corpus, origin.window_tokens(), tokens);
+    return draw_trained_windows(corpus, origin.window_tokens(), kMatchedShare * tokens);
   };
   return Recipe(origin, output, Effort::kGood, draw, report).compensated_model(widths);
 }
