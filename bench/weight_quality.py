@@ -12,6 +12,8 @@ from kept import kept_fields
 BITS = ("4", "5", "6", "8")
 # Those of llama.cpp's 4-bit files.
 SIZES = {"135M": "92MB", "360M": "229MB"}
+# Those of 135M's uniform widths, for chosen ones to be compared with.
+EQUAL_SIZES = {"4": "80.6MB", "5": "93.87MB", "6": "103.5MB"}
 
 # MB, and KL on the same eight windows. All but Q8_0 were made with an importance matrix.
 LLAMA_CPP = {
@@ -32,16 +34,18 @@ class Case:
 class Score:
     megabytes: float
     kl: float
-    kl_wide: float | None
-    kl_chat: float | None
+    kl_wide: float
+    kl_chat: float
 
 
 def cases(model: str) -> list[Case]:
     uniform = [Case(model, "bits", bits, "fast") for bits in BITS]
     chosen = [Case(model, "size", SIZES[model], effort) for effort in ("fast", "good")]
-    # The one uniform width that comes to about the same bytes as the chosen ones.
-    rival = [Case(model, "bits", "5", "good")] if model == "135M" else []
-    return chosen + uniform + rival
+    if model == "135M":
+        chosen += [Case(model, "size", size, "fast") for size in EQUAL_SIZES.values()]
+        chosen.append(Case(model, "size", EQUAL_SIZES["5"], "good"))
+        uniform.append(Case(model, "bits", "5", "good"))
+    return chosen + uniform
 
 
 def measure(case: Case, file: Path, arguments: argparse.Namespace) -> Score:
@@ -58,12 +62,11 @@ def measure(case: Case, file: Path, arguments: argparse.Namespace) -> Score:
     source = f"HuggingFaceTB/SmolLM2-{case.model}-Instruct"
     if not file.exists():
         run("pack", source, "-o", file, f"--{case.option}", case.value, "--effort", case.effort)
-    confirm = case.effort == "good"
     return Score(
         file.stat().st_size / 1e6,
         kl("--text", arguments.text, 8),
-        kl("--text", arguments.text, 40) if confirm else None,
-        kl("--data", arguments.chats, 40) if confirm else None,
+        kl("--text", arguments.text, 40),
+        kl("--data", arguments.chats, 40),
     )
 
 
@@ -76,7 +79,7 @@ def table(scores: dict[Case, Score]) -> str:
     lines = ["| Model | Widths | `--effort` | MB | KL, 8 windows | 40 windows | 40 chats |", "|---" * 7 + "|"]
     for case, score in scores.items():
         cells = [case.model, f"`--{case.option} {case.value}`", f"`{case.effort}`", f"{score.megabytes:.1f}"]
-        cells += ["" if kl is None else f"{kl:.4f}" for kl in (score.kl, score.kl_wide, score.kl_chat)]
+        cells += [f"{kl:.4f}" for kl in (score.kl, score.kl_wide, score.kl_chat)]
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 
