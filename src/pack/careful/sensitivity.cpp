@@ -5,9 +5,9 @@
 
 #include "runtime/sampler.h"
 #include "tensor/grid.h"
-#include "train/algebra.h"
 #include "train/network.h"
 #include "train/next_token_loss.h"
+#include "train/weight_gradient.h"
 
 namespace kinglet::packing {
 namespace {
@@ -41,10 +41,10 @@ class Probe final : public train::Trainable {
         loss_(guide, products_),
         algebra_(guide, std::max(guide.graph.hidden_size(), guide.capacity)),
         logits_(tables_.make(kScoredRows, guide.graph.vocabulary())),
-        rows_(tables_.make(guide.capacity, train::Network::widest_matrix(guide.graph))),
+        product_(guide, algebra_, train::Network::widest_matrix(guide.graph)),
         gradient_(tables_.make(kGradientRows, train::Network::widest_matrix(guide.graph))),
-        sampler_(guide.path, guide.graph.vocabulary(), {.temperature = 1, .top_k = 0, .top_p = 1, .seed = 0}),
-        lengths_(guide.capacity) {
+        sampler_(guide.path, guide.graph.vocabulary(),
+                 {.temperature = 1, .top_k = 0, .top_p = 1, .seed = 0}) {
     for (const graph::WeightSpec& spec : guide.graph.weights) costs_.emplace_back(spec.rows);
   }
 
@@ -67,13 +67,10 @@ class Probe final : public train::Trainable {
     const WeightId leader = guide_.graph.weights[weight].leader;
     if (taken_ != leader) take_input(leader, rows, input);
     const int outputs = matrix(weight).rows;
-    guide_.for_each_row(rows, [&](int row, int) {
-      std::transform(output_gradient[row], output_gradient[row] + outputs, rows_[row],
-                     [length = lengths_[row]](float slope) { return slope * length; });
-    });
+    product_.take_slopes(output_gradient, outputs);
     for (int first = 0; first < outputs; first += kGradientRows) {
       const int count = std::min(kGradientRows, outputs - first);
-      algebra_.multiply(train::View{rows_.from(0, first), rows, count}.transposed(), channels_, gradient_);
+      product_.multiply(first, count, gradient_);
       guide_.for_each_row(count, [&](int row, int) {
         costs_[weight][first + row] += gradient_share_ * squared_length(matrix(weight), gradient_[row]);
       });
@@ -83,15 +80,13 @@ class Probe final : public train::Trainable {
  private:
   const tensor::Matrix& matrix(WeightId weight) const { return guide_.weights[weight].matrix; }
 
-  // Each row's length moves to its gradient, so that a few huge inputs do not coarsen the others' rounding.
   void take_input(WeightId leader, int rows, Rows input) {
     const int columns = matrix(leader).columns;
-    guide_.for_each_row(rows, [&](int row, int) {
-      lengths_[row] = std::sqrt(squared_length(matrix(leader), input[row]) + 1e-30F);
-      std::transform(input[row], input[row] + columns, rows_[row],
-                     [inverse = 1 / lengths_[row]](float value) { return value * inverse; });
+    product_.take_inputs(rows, columns, [&](int row, float* copy) {
+      std::copy_n(input[row], columns, copy);
+      return squared_length(matrix(leader), copy);
     });
-    algebra_.pack(train::View{rows_, rows, columns}.transposed(), channels_);
+    product_.pack_inputs();
     taken_ = leader;
   }
 
@@ -142,12 +137,10 @@ class Probe final : public train::Trainable {
   train::Algebra algebra_;
   train::Tables tables_;
   Rows logits_;
-  Rows rows_;
+  train::WeightGradient product_;  // has the input that `taken_` leads
   Rows gradient_;
-  train::Packed channels_;  // the input that `taken_` leads, transposed
   WeightId taken_ = graph::kNone;
   runtime::Sampler sampler_;
-  std::vector<float> lengths_;
   std::vector<std::vector<double>> costs_;  // by WeightId
 };
 

@@ -1,7 +1,5 @@
 #include "pack/distill/student.h"
 
-#include <cmath>
-
 #include "tensor/rounding.h"
 #include "train/network.h"
 
@@ -38,9 +36,8 @@ Student::Student(runtime::Engine& engine, const Source* floats, int capacity)
       machine_{engine.path(), engine.graph(), weights_, engine.workers(), engine.info().prompt_threads,
                capacity},
       algebra_(machine_, capacity),
-      rows_(tables_.make(capacity, widest(engine.graph()))),
-      scratch_(tables_.make(capacity, Whitener::kMostRank)),
-      lengths_(capacity) {
+      product_(machine_, algebra_, widest(engine.graph())),
+      scratch_(tables_.make(capacity, Whitener::kMostRank)) {
   const graph::Graph& graph = engine.graph();
   copy_sections();
   const auto gains_in = [&](const std::string& section, int count) {
@@ -106,35 +103,29 @@ bool Student::whiteners_learn() const {
   return step_ <= kStepsToSettle || step_ % kStepsBetweenLearning == 0;
 }
 
-// Each row's length moves to its gradient, so that a few huge inputs do not coarsen the others' rounding.
 void Student::take_input(WeightId leader, int rows, Rows input) {
   const tensor::Matrix& matrix = weights_[leader].matrix;
   const int columns = matrix.padded_columns();
-  machine_.for_each_row(rows, [&](int row, int) {
+  const Rows inputs = product_.take_inputs(rows, columns, [&](int row, float* rotated) {
     tensor::transform(machine_.path, std::span(input[row], matrix.columns),
-                      std::span(matrix.multiplier, columns), rows_[row]);
-    machine_.floats().dots(rows_[row], {rows_[row], false, 0, 1}, columns, &lengths_[row]);
-    lengths_[row] = std::sqrt(lengths_[row] + 1e-30F);
-    const float inverse = 1 / lengths_[row];
-    for (float& value : std::span(rows_[row], columns)) value *= inverse;
+                      std::span(matrix.multiplier, columns), rotated);
+    float square = 0;
+    machine_.floats().dots(rotated, {rotated, false, 0, 1}, columns, &square);
+    return square;
   });
-  inputs_.at(leader).values.apply(machine_, rows_, rows, scratch_, whiteners_learn());
-  algebra_.pack(train::View{rows_, rows, columns}.transposed(), channels_);
+  inputs_.at(leader).values.apply(machine_, inputs, rows, scratch_, whiteners_learn());
+  product_.pack_inputs();
   taken_ = leader;
 }
 
 void Student::backward(WeightId weight, int rows, Rows input, Rows output_gradient, Rows input_gradient) {
   const graph::WeightSpec& spec = machine_.graph.weights[weight];
   if (taken_ != spec.leader) take_input(spec.leader, rows, input);
-  machine_.for_each_row(rows, [&](int row, int) {
-    const float length = lengths_[row];
-    std::transform(output_gradient[row], output_gradient[row] + spec.rows, rows_[row],
-                   [&](float slope) { return slope * length; });
-  });
   Learner& learner = learners_.at(weight);
-  learner.slopes.apply(machine_, rows_, rows, scratch_, whiteners_learn());
-  const Rows gradient = {gradient_.data, graph::stride_for(channels_.matrix().rows)};
-  algebra_.multiply(train::View{rows_, rows, spec.rows}.transposed(), channels_, gradient);
+  learner.slopes.apply(machine_, product_.take_slopes(output_gradient, spec.rows), rows, scratch_,
+                       whiteners_learn());
+  const Rows gradient = {gradient_.data, graph::stride_for(weights_[spec.leader].matrix.padded_columns())};
+  product_.multiply(0, spec.rows, gradient);
   learner.matrix.learn(machine_, gradient, rates_, step_);
   // The leader comes last, so the input has all of its gradient by now.
   if (spec.leader == weight) learn_gains(inputs_.at(weight).multiplier, rows, input, input_gradient);

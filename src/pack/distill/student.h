@@ -7,8 +7,8 @@
 #include "pack/distill/latent_matrix.h"
 #include "pack/distill/whitener.h"
 #include "runtime/engine.h"
-#include "train/algebra.h"
 #include "train/trainable.h"
+#include "train/weight_gradient.h"
 
 namespace kinglet::packing {
 
@@ -67,11 +67,9 @@ class Student final : public train::Trainable {
 
   train::Algebra algebra_;
   train::Tables tables_;
-  train::Rows rows_;
+  train::WeightGradient product_;  // has the input that `taken_` leads
   train::Rows scratch_;
   train::Rows gradient_;
-  std::vector<float> lengths_;  // of each row's input
-  train::Packed channels_;      // the input of the matrices that `taken_` leads, transposed
   graph::WeightId taken_ = graph::kNone;
   int step_ = 0;
   Rates rates_;
