@@ -1,5 +1,7 @@
 #include "pack/careful/evidence.h"
 
+#include <optional>
+
 #include "pack/profiles.h"
 
 namespace kinglet::packing {
@@ -35,6 +37,78 @@ graph::ValueId stream_of(const graph::Graph& graph, const graph::Op& op, const F
   return front.value(other).data != nullptr ? other : graph::kNone;
 }
 
+// Sums the shortfalls of the operations on one input. A matrix whose output joins no stream lacks only itself
+// times the input's gap. So the gaps are summed over the text, and it is applied once and not to each token.
+class ShortfallSums {
+ public:
+  ShortfallSums(const train::Machine& guide, const Front& exact, const Front& rounded,
+                std::span<const graph::Op> ops, int chunk, int size, Evidence& evidence)
+      : guide_(guide),
+        exact_(exact),
+        rounded_(rounded),
+        ops_(ops),
+        shortfalls_(evidence.shortfalls),
+        input_(ops.front().inputs[0]),
+        stream_(stream_of(guide.graph, ops.front(), exact)),
+        width_(guide.graph.ops[has_stream() ? stream_ : input_].width),
+        size_(size),
+        gaps_(tables_.make(chunk, width_)) {
+    for (std::size_t index = 0; index < ops.size(); ++index) {
+      for (Rows& half : shortfalls_[index]) half = evidence.tables.make(ops[index].width, size);
+    }
+    sums_ = has_stream() ? shortfalls_.front()
+                         : Shortfall{tables_.make(width_, size), tables_.make(width_, size)};
+  }
+
+  // `channels` are the transformed inputs of the tokens from `first`. `spare` has room for as many inputs.
+  void add(train::Algebra& algebra, const tensor::Matrix& channels, int first, int half, Rows spare) const {
+    const int count = channels.columns;
+    write_gaps(guide_, exact_, rounded_, has_stream() ? stream_ : input_, first, count, gaps_);
+    if (has_stream()) {
+      write_gaps(guide_, exact_, rounded_, input_, first, count, spare);
+      algebra.multiply({spare, count, matrix(0).columns}, {matrix(0), nullptr, gaps_, true});
+    }
+    algebra.multiply(View{gaps_, count, width_}.transposed(), {channels, nullptr, sums_[half], true});
+  }
+
+  void finish(train::Algebra& algebra) const {
+    if (has_stream()) return;
+    for (std::size_t index = 0; index < ops_.size(); ++index) {
+      for (std::size_t half = 0; half < sums_.size(); ++half)
+        apply(algebra, matrix(index), sums_[half], shortfalls_[index][half]);
+    }
+  }
+
+ private:
+  bool has_stream() const { return stream_ != graph::kNone; }  // then there is only one operation
+  const tensor::Matrix& matrix(std::size_t index) const { return guide_.weights[ops_[index].weight].matrix; }
+
+  // out = weights times sums
+  void apply(train::Algebra& algebra, const tensor::Matrix& weights, Rows sums, Rows out) const {
+    train::Tables tables;
+    const Rows transposed = tables.make(size_, weights.rows);
+    algebra.multiply(View{sums, width_, size_}.transposed(), {weights, nullptr, transposed});
+    guide_.for_each_part(weights.rows, kernels::kPanelRows, [&](int first, int count, int) {
+      for (int column = 0; column < size_; ++column) {
+        for (int row = first; row < first + count; ++row) out[row][column] = transposed[column][row];
+      }
+    });
+  }
+
+  const train::Machine& guide_;
+  const Front& exact_;
+  const Front& rounded_;
+  std::span<const graph::Op> ops_;
+  std::span<Shortfall> shortfalls_;
+  graph::ValueId input_;
+  graph::ValueId stream_;
+  int width_;  // of a gap
+  int size_;   // of a transformed input
+  train::Tables tables_;
+  Rows gaps_;
+  Shortfall sums_;
+};
+
 }  // namespace
 
 Evidence gather_evidence(const train::Machine& guide, const Front& exact, const Front& rounded,
@@ -44,20 +118,16 @@ Evidence gather_evidence(const train::Machine& guide, const Front& exact, const 
   const int columns = guide.graph.ops[input].width;
   const auto size = static_cast<int>(multiplier.size());
   const int chunk = std::clamp(rounded.tokens() / kFewestChunks, 1, kMostChunkTokens);
-  const bool has_gaps = &exact != &rounded;
 
   Evidence evidence;
   evidence.products = evidence.tables.make(size, size);
   evidence.shortfalls.resize(ops.size());
-  for (std::size_t index = 0; has_gaps && index < ops.size(); ++index) {
-    for (Rows& half : evidence.shortfalls[index]) half = evidence.tables.make(ops[index].width, size);
-  }
+  std::optional<ShortfallSums> shortfalls;
+  if (&exact != &rounded) shortfalls.emplace(guide, exact, rounded, ops, chunk, size, evidence);
 
   train::Algebra algebra(guide, std::max(size, chunk));
   train::Tables tables;
   const Rows inputs = tables.make(chunk, size);
-  const Rows lacking =
-      has_gaps ? tables.make(chunk, std::ranges::max(ops, {}, &graph::Op::width).width) : Rows();
   train::Packed channels;
   for (int first = 0; first < rounded.tokens(); first += chunk) {
     const int count = std::min(chunk, rounded.tokens() - first);
@@ -74,19 +144,10 @@ Evidence gather_evidence(const train::Machine& guide, const Front& exact, const 
           View{inputs.from(0, top), count, rows}.transposed(),
           {channels.matrix().part(0, top + rows), nullptr, evidence.products.from(top, 0), true});
     }
-
-    if (has_gaps) write_gaps(guide, exact, rounded, input, first, count, inputs);
-    for (std::size_t index = 0; has_gaps && index < ops.size(); ++index) {
-      const graph::Op& op = ops[index];
-      const graph::ValueId stream = stream_of(guide.graph, op, exact);
-      if (stream != graph::kNone) write_gaps(guide, exact, rounded, stream, first, count, lacking);
-      algebra.multiply({inputs, count, columns},
-                       {guide.weights[op.weight].matrix, nullptr, lacking, stream != graph::kNone});
-      algebra.multiply(View{lacking, count, op.width}.transposed(),
-                       {channels.matrix(), nullptr, evidence.shortfalls[index][first / chunk % 2], true});
-    }
+    if (shortfalls) shortfalls->add(algebra, channels.matrix(), first, first / chunk % 2, inputs);
     between();
   }
+  if (shortfalls) shortfalls->finish(algebra);
   return evidence;
 }
 
