@@ -15,7 +15,7 @@ set(cold_patterns
     "eval/.*"
     "format/(checkpoint|container|hub_file|model_file|model_folder|named_tensors|safetensors.*|gguf/(dialect|file|model))"
     "graph/(front|plan)"
-    "pack/(calibration_text|checkpoint_name|mergeable|origin|pack|profiles|widths)"
+    "pack/(calibration_text|checkpoint_name|mergeable|origin|pack|profiles|source|widths)"
     "pack/(careful/(compensation|front|recipe|sensitivity|text|work_folder)|distill/(distillation|student))"
     "runtime/(adapter|best_of|reward/.*|chat|conversation|engine|generation|ledger|memory_pool|model.*|open_.*)"
     "runtime/(reply.*|saving|sequence(_cache|_shape)?|session|settings|state_file|transcript)"

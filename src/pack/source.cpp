@@ -3,9 +3,9 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cmath>
 #include <set>
 
+#include "adapter/merge.h"
 #include "base/error.h"
 #include "format/checkpoint.h"
 
@@ -104,7 +104,8 @@ void Source::read(graph::WeightId weight, int first, std::span<float> out) const
                       out);
   }
   const auto layer = std::ranges::lower_bound(merged_, weight, {}, &adapter::LowRank::weight);
-  if (layer != merged_.end() && layer->weight == weight) add_merged(*layer, first, out);
+  if (layer != merged_.end() && layer->weight == weight)
+    adapter::merge_into(*layer, graph_.weights[weight], first, out);
 }
 
 std::vector<float> Source::read_score() const {
@@ -129,23 +130,6 @@ void Source::read_packed(graph::WeightId weight, int first, std::span<float> out
   for (std::size_t row = 0; packed.vector == nullptr && row < out.size() / columns; ++row)
     tensor::read_row(packed_->path(), packed.matrix, first + static_cast<int>(row),
                      out.subspan(row * columns, columns));
-}
-
-// The build forbids contraction, so these sums, and the checkpoint's name, are the same on every CPU.
-void Source::add_merged(const adapter::LowRank& layer, int first, std::span<float> out) const {
-  const graph::WeightSpec& spec = graph_.weights[layer.weight];
-  const std::size_t columns = spec.columns;
-  for (std::size_t component = 0; component < static_cast<std::size_t>(layer.rank); ++component) {
-    const float* down = &layer.down[component * columns];
-    for (std::size_t row = 0; row < out.size() / columns; ++row) {
-      const float up = layer.up[component * spec.rows + first + row];
-      for (std::size_t column = 0; column < columns; ++column)
-        out[row * columns + column] += up * down[column];
-    }
-  }
-  if (!std::ranges::all_of(out, [](float value) { return std::isfinite(value); }))
-    fail(ErrorCode::kDamaged, "merging the adapter overflows {}. Check its numbers and its alpha.",
-         spec.name);
 }
 
 std::vector<float> Source::read_vector(graph::WeightId weight) const {

@@ -32,7 +32,6 @@ class Source {
   void match(const graph::WeightSpec& spec);
   void refuse_zeroed_tail(graph::WeightId weight) const;
   void read_packed(graph::WeightId weight, int first, std::span<float> out) const;
-  void add_merged(const adapter::LowRank& layer, int first, std::span<float> out) const;
   bool is_copy_of_embedding(const std::string& name) const;
 
   std::string folder_;
