@@ -1,6 +1,5 @@
 #include "adapter/peft_writer.h"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -98,6 +97,7 @@ void replace_files(const fs::path& folder, const Content& content) {
         std::rename(new_config.c_str(), config.c_str()) != 0) {
       fail_with_errno("write", folder.string());
     }
+    sync_name(config);
   } catch (...) {
     unlink(new_weights.c_str());
     unlink(new_config.c_str());
@@ -115,11 +115,7 @@ void write_peft_folder(const fs::path& folder, const graph::Graph& graph, Tensor
                                            : prompt_content(graph, std::move(tensors.prompt));
   content.config.update({{"task_type", "CAUSAL_LM"}, {"inference_mode", true}});
 
-  const bool is_new = mkdir(folder.c_str(), 0777) == 0;
-  if (!is_new && errno != EEXIST) fail_with_errno("write", folder.string());
-  if (std::error_code ignored; !fs::is_directory(folder, ignored))
-    fail(ErrorCode::kInvalidArgument, "cannot write {}: it is a file, and PEFT needs a folder",
-         folder.string());
+  const bool is_new = create_private_folder(folder);
   try {
     replace_files(folder, content);
   } catch (...) {

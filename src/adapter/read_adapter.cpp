@@ -11,6 +11,7 @@
 namespace kinglet::adapter {
 
 Numbers read_adapter(const std::filesystem::path& path, const BaseModel& base, Reserve reserve) {
+  check_path(path);
   if (std::error_code ignored; std::filesystem::is_directory(path, ignored))
     return {base.graph, read_peft_folder(path, base, reserve)};
   if (format::gguf::is_gguf(path)) return {base.graph, read_gguf_adapter(path, base, reserve)};

@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <memory>
 #include <system_error>
+#include <utility>
 
 #include "base/error.h"
 
@@ -18,12 +19,30 @@ namespace kinglet {
 namespace {
 
 constexpr std::size_t kLargestTransfer = std::size_t{1} << 30;  // macOS refuses 2 GB and more
+constexpr int kMaxLinks = 40;                                   // as Linux
 
-bool is_at(int descriptor, const std::filesystem::path& path) {
-  struct stat held{};
-  struct stat named{};
-  return fstat(descriptor, &held) == 0 && lstat(path.c_str(), &named) == 0 && held.st_dev == named.st_dev &&
-         held.st_ino == named.st_ino;
+void lock(int descriptor) {
+  while (flock(descriptor, LOCK_EX) != 0 && errno == EINTR) {
+  }
+}
+
+// close() alone would leave the lock with any child that was forked meanwhile.
+void unlock_and_close(int descriptor) {
+  flock(descriptor, LOCK_UN);
+  close(descriptor);
+}
+
+// Waits for the writer of a partial file, and removes the file if that writer died. It is never reused,
+// because others may be able to read it, or have it open.
+void clear_partial(const std::filesystem::path& partial) {
+  const int descriptor = open(partial.c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+  if (descriptor < 0 && errno == ENOENT) return;
+  if (descriptor < 0) fail_with_errno("replace", partial.string());
+  lock(descriptor);
+  const int cause = is_file_at(descriptor, partial) && unlink(partial.c_str()) != 0 ? errno : 0;
+  unlock_and_close(descriptor);
+  errno = cause;
+  if (cause != 0 && cause != ENOENT) fail_with_errno("replace", partial.string());
 }
 
 }  // namespace
@@ -38,8 +57,15 @@ void fail_with_errno(std::string_view verb, const std::string& name) {
   fail(code, "cannot {} {}: {}{}", verb, name, std::generic_category().message(cause), remedy);
 }
 
+void check_path(const std::filesystem::path& path) {
+  const std::size_t nul = path.native().find('\0');
+  if (nul != std::string::npos)
+    fail(ErrorCode::kInvalidArgument, "a path has a NUL after \"{}\"", path.native().substr(0, nul));
+}
+
 // O_NONBLOCK, or opening a pipe would wait for ever before it could be refused.
 InputFile::InputFile(const std::filesystem::path& path) : name_(path.string()) {
+  check_path(path);
   adopt(open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK));
 }
 
@@ -74,6 +100,7 @@ void InputFile::read(std::uint64_t offset, std::span<std::byte> out) const {
 }
 
 std::string read_file(const std::filesystem::path& path, std::uint64_t limit) {
+  check_path(path);
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
   if (!file) fail_with_errno("open", path.string());
   std::string content;
@@ -90,34 +117,90 @@ std::string read_file(const std::filesystem::path& path, std::uint64_t limit) {
   return content;
 }
 
-// The partial file has a fixed name, so that the next run reuses what a killed one left. A lock keeps two
-// writers apart: the second waits, finds that the file it locked has moved, and starts a new one.
-AtomicFile::AtomicFile(const std::filesystem::path& path, Readers readers)
-    : path_(path), partial_(path.string() + ".partial") {
+std::filesystem::path follow_links(const std::filesystem::path& path) {
+  check_path(path);
+  // The system goes first: it refuses loops, and links that another user has planted in a shared folder.
   struct stat status{};
-  if (stat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
-    fail(ErrorCode::kInvalidArgument, "cannot write {}: it is {}", path_.string(),
-         S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
+  if (stat(path.c_str(), &status) != 0 && errno != ENOENT) fail_with_errno("write", path.string());
+  std::filesystem::path target = path;
+  for (int links = 0; links < kMaxLinks; ++links) {
+    std::error_code is_no_link;
+    const std::filesystem::path next = std::filesystem::read_symlink(target, is_no_link);
+    if (is_no_link) break;
+    target = target.parent_path() / next;
+  }
+  return target;
+}
+
+bool is_file_at(int descriptor, const std::filesystem::path& path) {
+  struct stat held{};
+  struct stat named{};
+  return fstat(descriptor, &held) == 0 && lstat(path.c_str(), &named) == 0 && held.st_dev == named.st_dev &&
+         held.st_ino == named.st_ino;
+}
+
+bool sync_file(int descriptor) {
+#ifdef F_FULLFSYNC
+  // Apple's fsync() leaves the data in the drive's own cache. Some file systems, such as SMB, offer no more.
+  if (fcntl(descriptor, F_FULLFSYNC) == 0) return true;
+  if (errno == EIO || errno == ENOSPC) return false;
+#endif
+  return fsync(descriptor) == 0;
+}
+
+void sync_name(const std::filesystem::path& path) {
+  const std::filesystem::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor < 0) return;  // a sandbox may allow writing in a folder, and not opening it
+  const int cause = sync_file(descriptor) ? 0 : errno;
+  close(descriptor);
+  errno = cause;
+  // Other errors come from file systems that cannot sync a folder.
+  if (cause == EIO || cause == ENOSPC || cause == EDQUOT) fail_with_errno("write", path.string());
+}
+
+bool create_private_folder(const std::filesystem::path& path) {
+  check_path(path);
+  const std::filesystem::path folder = follow_links(path.has_filename() ? path : path.parent_path());
+  if (mkdir(folder.c_str(), 0700) != 0) {
+    if (errno != EEXIST) fail_with_errno("write", path.string());
+    if (std::error_code ignored; std::filesystem::is_directory(folder, ignored)) return false;
+    fail(ErrorCode::kInvalidArgument, "cannot write {}: it is a file, and a folder is needed", path.string());
+  }
+  sync_name(folder);
+  return true;
+}
+
+// The partial file has a fixed name, so that the next run clears what a killed one left. A lock on it keeps
+// two writers apart: the second waits, and then starts a new one.
+AtomicFile::AtomicFile(const std::filesystem::path& path, Readers readers)
+    : name_(path.string()), path_(follow_links(path)), partial_(path_.string() + ".partial") {
+  if (path.empty()) fail(ErrorCode::kInvalidArgument, "cannot write a file whose name is empty");
+  mode_t mode = readers == Readers::kOwner ? 0600 : 0666;
+  if (struct stat status{}; stat(path.c_str(), &status) == 0) {
+    if (!S_ISREG(status.st_mode)) {
+      fail(ErrorCode::kInvalidArgument, "cannot write {}: it is {}", name_,
+           S_ISDIR(status.st_mode) ? "a folder" : "not a regular file");
+    }
+    mode &= status.st_mode | 0600;
   }
   for (;;) {
-    descriptor_ = open(partial_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW,
-                       readers == Readers::kOwner ? 0600 : 0666);
-    if (descriptor_ < 0) fail_with_errno("write", path_.string());
-    while (flock(descriptor_, LOCK_EX) != 0 && errno == EINTR) {
+    descriptor_ = open(partial_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (descriptor_ < 0) {
+      if (errno != EEXIST) fail_with_errno("write", name_);
+      clear_partial(partial_);
+      continue;
     }
-    if (is_at(descriptor_, partial_)) break;
-    close(descriptor_);
-  }
-  if (ftruncate(descriptor_, 0) != 0) {
-    close(descriptor_);
-    fail_with_errno("write", path_.string());
+    lock(descriptor_);
+    if (is_file_at(descriptor_, partial_)) return;
+    close(descriptor_);  // another writer took it for a dead one's, before it was locked
   }
 }
 
 AtomicFile::~AtomicFile() {
   if (descriptor_ < 0) return;
   unlink(partial_.c_str());
-  close(descriptor_);
+  unlock_and_close(descriptor_);
 }
 
 void AtomicFile::write(std::uint64_t offset, Bytes bytes) {
@@ -125,21 +208,21 @@ void AtomicFile::write(std::uint64_t offset, Bytes bytes) {
     const ssize_t put = pwrite(descriptor_, bytes.data(), std::min(bytes.size(), kLargestTransfer),
                                static_cast<off_t>(offset));
     if (put < 0 && errno == EINTR) continue;
-    if (put < 0) fail_with_errno("write", path_.string());
+    if (put < 0) fail_with_errno("write", name_);
     offset += static_cast<std::uint64_t>(put);
     bytes = bytes.subspan(static_cast<std::size_t>(put));
   }
 }
 
 void AtomicFile::commit() {
-  if (fsync(descriptor_) != 0 || std::rename(partial_.c_str(), path_.c_str()) != 0) {
-    fail_with_errno("write", path_.string());
-  }
-  close(std::exchange(descriptor_, -1));
+  if (!sync_file(descriptor_) || std::rename(partial_.c_str(), path_.c_str()) != 0)
+    fail_with_errno("write", name_);
+  unlock_and_close(std::exchange(descriptor_, -1));
+  sync_name(path_);
 }
 
-void write_file(const std::filesystem::path& path, std::string_view content) {
-  AtomicFile file(path);
+void write_file(const std::filesystem::path& path, std::string_view content, AtomicFile::Readers readers) {
+  AtomicFile file(path, readers);
   file.write(0, std::as_bytes(std::span(content)));
   file.commit();
 }

@@ -15,6 +15,10 @@ using Bytes = std::span<const std::byte>;
 // Throws a Failure such as "cannot write a.kinglet: No space left on device", from errno.
 [[noreturn]] void fail_with_errno(std::string_view verb, const std::string& name);
 
+// Refuses a path with a NUL, which the system would cut there and take for another file. All that follows
+// calls it, so it is needed only before other system calls.
+void check_path(const std::filesystem::path& path);
+
 // A regular file, open for reading.
 class InputFile {
  public:
@@ -42,12 +46,28 @@ class InputFile {
 // The whole of a file or pipe, refused if it is longer than `limit` bytes.
 std::string read_file(const std::filesystem::path& path, std::uint64_t limit);
 
-// Writes beside `path`, and takes its place on commit(). Without a commit nothing is left behind.
+// Where a write to `path` lands: the end of its chain of symbolic links, which need not exist yet.
+std::filesystem::path follow_links(const std::filesystem::path& path);
+
+// Whether `path` still names the open file. After waiting for a lock, it may not.
+bool is_file_at(int descriptor, const std::filesystem::path& path);
+
+// Makes an open file's contents survive a power cut, or returns false with errno set.
+bool sync_file(int descriptor);
+// The same for the name of `path` in its folder, after it was created or renamed. Fails if it cannot.
+void sync_name(const std::filesystem::path& path);
+
+// Creates a folder that only its owner can enter. Returns false, and changes nothing, if it exists.
+bool create_private_folder(const std::filesystem::path& path);
+
+// Writes beside the file that `path` names or links to, and takes its place on commit(), durably. Without a
+// commit nothing is left behind.
 class AtomicFile {
  public:
+  // kAny is only for what holds nothing of the user's. It respects the umask, and the replaced file's mode.
   enum class Readers { kAny, kOwner };
 
-  explicit AtomicFile(const std::filesystem::path& path, Readers readers = Readers::kAny);
+  explicit AtomicFile(const std::filesystem::path& path, Readers readers = Readers::kOwner);
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
   ~AtomicFile();
@@ -56,11 +76,13 @@ class AtomicFile {
   void commit();
 
  private:
+  std::string name_;  // as the caller gave it
   std::filesystem::path path_;
   std::filesystem::path partial_;
   int descriptor_ = -1;
 };
 
-void write_file(const std::filesystem::path& path, std::string_view content);
+void write_file(const std::filesystem::path& path, std::string_view content,
+                AtomicFile::Readers readers = AtomicFile::Readers::kOwner);
 
 }  // namespace kinglet

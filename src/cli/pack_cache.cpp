@@ -106,7 +106,7 @@ Model open_verified(const fs::path& path, const ModelOptions& options) {
   // Failing to keep the record only means verifying again.
   (void)guarded([&] {
     create_folders(record_of(path).parent_path());
-    write_file(record_of(path), before);
+    write_file(record_of(path), before, AtomicFile::Readers::kAny);
   });
   return model;
 }

@@ -35,6 +35,7 @@ double number_in(const fs::path& path) {
 }
 
 std::vector<fs::path> entries_of(const fs::path& folder) {
+  check_path(folder);
   std::error_code error;
   const fs::directory_iterator entries(folder, error);
   if (error && error != std::errc::no_such_file_or_directory)
@@ -66,6 +67,7 @@ class Battery final : public EnergyMeter {
 
 // A phone lists its one battery under several names. A laptop may have two, and its mouse one more.
 std::vector<fs::path> batteries_in(const fs::path& folder) {
+  check_path(folder);
   if (std::error_code ignored; fs::exists(folder / "battery", ignored)) return {folder / "battery"};
   std::vector<fs::path> found = entries_of(folder);
   std::erase_if(found, [](const fs::path& supply) {

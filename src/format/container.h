@@ -84,7 +84,7 @@ class Checksum {
 class ContainerWriter {
  public:
   ContainerWriter(const std::filesystem::path& path, const FileKind& kind,
-                  AtomicFile::Readers readers = AtomicFile::Readers::kAny);
+                  AtomicFile::Readers readers = AtomicFile::Readers::kOwner);
 
   // Gives `sink` a whole file, first byte first. The header holds checksums of the rest, so `add_sections`
   // runs twice, and must add the same both times.

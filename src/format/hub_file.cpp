@@ -30,6 +30,7 @@ bool is_listed(const std::filesystem::path& path) {
 }
 
 void require_folder(const std::filesystem::path& folder) {
+  check_path(folder);
   std::error_code error;
   if (std::filesystem::is_directory(folder, error)) return;
   if (error) {

@@ -84,6 +84,15 @@ ModelDescription read_description(const Container& file) {
   return description;
 }
 
+AtomicFile::Readers readers_of(const ModelDescription& description) {
+  for (const History::Step& step : description.history.steps) {
+    for (const std::string& option : step.options) {
+      if (option == "--data" || option == "--merge-adapter") return AtomicFile::Readers::kOwner;
+    }
+  }
+  return AtomicFile::Readers::kAny;
+}
+
 void require_checkpoint(const Container& file, const Json& description, const std::string& checkpoint) {
   const Json& named = field(description, "checkpoint");
   if (!named.is_string()) file.fail_damaged("its description is malformed");

@@ -45,6 +45,9 @@ bool is_of_description(std::string_view section);
 std::uint64_t description_bytes(const ModelDescription& description);  // what it adds to a file
 ModelDescription read_description(const Container& file);
 
+// A model that has ever been given the user's data or adapter is private.
+AtomicFile::Readers readers_of(const ModelDescription& description);
+
 // For a file that goes with a model: refuses one whose description names another "checkpoint".
 void require_checkpoint(const Container& file, const Json& description, const std::string& checkpoint);
 

@@ -46,6 +46,7 @@ format::ModelDescription describe(const Origin& origin, const PackOptions& optio
 
 void pack_folder(const std::filesystem::path& folder, const std::filesystem::path& output,
                  const PackOptions& options) {
+  check_path(folder);
   check(options);
   const Origin origin(folder, options);
   const format::ModelDescription description = describe(origin, options);
@@ -57,7 +58,7 @@ void pack_folder(const std::filesystem::path& folder, const std::filesystem::pat
   }
   if (is_careful(options)) return pack_carefully(origin, description, output, options, tell);
 
-  format::ContainerWriter out(output, format::kModelFile);
+  format::ContainerWriter out(output, format::kModelFile, format::readers_of(description));
   write_nearest(origin, Bits::named(options.bits).widths(origin.job().graph), out, tell);
   format::write_description(out, description);
   tell(1);

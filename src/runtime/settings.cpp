@@ -41,6 +41,7 @@ Json json_of(const Placement& placement) {
 }
 
 Json models_in(const std::filesystem::path& path, const std::string& processor) {
+  check_path(path);
   if (!format::is_listed(path)) return Json::object();
   const std::string file = path.string();
   const Json profile = parse_json(read_file(path, kMostBytes), file);
@@ -82,7 +83,8 @@ std::optional<Settings> read_profile(const std::filesystem::path& path, const Pr
 }
 
 void write_profile(const std::filesystem::path& path, const ProfileKey& key, const Settings& settings) {
-  AtomicFile file(path);  // first, since its lock keeps another writer's entry from being lost
+  // First, since its lock keeps another writer's entry from being lost.
+  AtomicFile file(path, AtomicFile::Readers::kAny);
   Json models = with_remedy([&] { return models_in(path, key.processor); });
   models.erase(key.model);
   while (models.size() >= kMostModels) models.erase(models.begin());

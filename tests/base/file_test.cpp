@@ -148,6 +148,62 @@ TEST_F(Files, WritesOnlyWhereAFileCanBe) {
   EXPECT_THAT(listing(), IsEmpty());
 }
 
+TEST_F(Files, IsPrivateUnlessAskedOtherwise) {
+  const mode_t before = umask(022);
+  const auto mode = [](const fs::path& path) { return static_cast<int>(fs::status(path).permissions()); };
+  write_file(path_, "public", AtomicFile::Readers::kAny);
+  EXPECT_EQ(mode(path_), 0644);
+  write_file(path_, "private");
+  EXPECT_EQ(mode(path_), 0600);
+  write_file(path_, "no more public than what it replaces", AtomicFile::Readers::kAny);
+  EXPECT_EQ(mode(path_), 0600);
+  EXPECT_TRUE(create_private_folder(folder_ / "work/"));
+  EXPECT_FALSE(create_private_folder(folder_ / "work"));
+  EXPECT_EQ(mode(folder_ / "work"), 0700);
+  umask(before);
+}
+
+TEST_F(Files, WritesNothingIntoAPartialFileThatOthersMayHaveOpen) {
+  write_file(folder_ / "a.bin.partial", "stale");
+  fs::permissions(folder_ / "a.bin.partial", fs::perms(0666));
+  const InputFile onlooker(folder_ / "a.bin.partial");
+  write_file(path_, "secret");
+  EXPECT_EQ(fs::status(path_).permissions(), fs::perms(0600));
+  EXPECT_EQ(read(onlooker, 0, 5), "stale");
+}
+
+TEST_F(Files, WritesThroughAChainOfLinksWhoseEndNeedNotExist) {
+  fs::create_directories(folder_ / "far/deep");
+  fs::create_directory_symlink("far/deep", folder_ / "near");
+  fs::create_symlink("near/second", path_);
+  fs::create_symlink("../end", folder_ / "far/deep/second");  // from where the link really lies
+  for (const std::string text : {"created", "replaced"}) {
+    write_file(path_, text);
+    EXPECT_EQ(read_file(folder_ / "far/end", 100), text);
+    EXPECT_TRUE(fs::is_symlink(path_) && fs::is_symlink(folder_ / "far/deep/second"));
+  }
+  fs::create_directory_symlink("far/new", folder_ / "link");
+  EXPECT_TRUE(create_private_folder(folder_ / "link"));
+  EXPECT_TRUE(fs::is_directory(folder_ / "far/new"));
+}
+
+TEST_F(Files, RefusesALoopOfLinks) {
+  fs::create_symlink("a.bin", path_);
+  EXPECT_TRUE(throws([&] { write_file(path_, "x"); }, ErrorCode::kIo, "symbolic links"));
+  EXPECT_TRUE(fs::is_symlink(path_));
+}
+
+TEST_F(Files, RefusesAPathWithANul) {
+  write_file(path_, "old");
+  const fs::path cut = path_.string() + std::string("\0.txt", 5);
+  EXPECT_TRUE(throws([&] { write_file(cut, "new"); }, ErrorCode::kInvalidArgument, "NUL"));
+  EXPECT_TRUE(throws([&] { read_file(cut, 100); }, ErrorCode::kInvalidArgument, "NUL"));
+  EXPECT_TRUE(throws([&] { const InputFile file(cut); }, ErrorCode::kInvalidArgument, "NUL"));
+  EXPECT_TRUE(throws([&] { create_private_folder(cut); }, ErrorCode::kInvalidArgument, "NUL"));
+  EXPECT_EQ(content(), "old");
+  EXPECT_THAT(listing(), ElementsAre("a.bin"));
+}
+
 TEST_F(Files, NeverMixesTwoWriters) {
   const auto write_often = [&](char letter) {
     for (int round = 0; round < 20; ++round) {

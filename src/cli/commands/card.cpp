@@ -76,7 +76,7 @@ int run_card(const Arguments& arguments) {
          arguments.model.name);
   const Model model = open_model(arguments.model);
   const std::string text = card_text(arguments, model, measure(arguments, model));
-  if (output) write_file(*output, text);
+  if (output) write_file(*output, text, AtomicFile::Readers::kAny);
   if (arguments.json) {
     Report().add("markdown", text).print(true);
   } else if (!output) {

@@ -46,7 +46,8 @@ int run_energy(const Arguments& arguments) {
     survey.add(request.name, model, options);
   }
   print(arguments.json ? device::json_of(survey) : device::table_of(survey));
-  if (arguments.plot_file) write_file(*arguments.plot_file, device::svg_of(survey));
+  if (arguments.plot_file)
+    write_file(*arguments.plot_file, device::svg_of(survey), AtomicFile::Readers::kAny);
   return 0;
 }
 

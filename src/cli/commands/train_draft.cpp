@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "base/stopwatch.h"
 #include "cli/cache_files.h"
 #include "cli/commands/outputs.h"
@@ -96,7 +97,8 @@ int run_train_draft(const Arguments& arguments) {
   const draft::Shape shape =
       about("--layers", [&] { return train::shape_for(engine.graph(), arguments.shared_layers); });
   const std::filesystem::path folder = arguments.checkpoint_file.value_or(output + ".work");
-  create_folders(folder);
+  create_folders(std::filesystem::absolute(folder / "").parent_path().parent_path());
+  create_private_folder(folder);
   const FileLock lock(folder / "lock", "training in " + folder.string());
   train::Replies replies(engine, folder, train::depths_to_record(shape, engine.graph()));
 

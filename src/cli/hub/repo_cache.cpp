@@ -39,7 +39,7 @@ std::optional<std::string> RepoCache::main_commit() const {
 void RepoCache::set_main_commit(const std::string& commit) const {
   if (main_commit() == commit) return;
   create_folders(folder_ / "refs");
-  write_file(folder_ / "refs" / "main", commit);
+  write_file(folder_ / "refs" / "main", commit, AtomicFile::Readers::kAny);
 }
 
 bool RepoCache::has(const std::string& commit, const std::string& name) const {
@@ -65,7 +65,7 @@ bool RepoCache::is_known_absent(const std::string& commit, const std::string& na
 
 void RepoCache::mark_absent(const std::string& commit, const std::string& name) const {
   create_folders(folder_ / ".no_exist" / commit);
-  write_file(folder_ / ".no_exist" / commit / name, "");
+  write_file(folder_ / ".no_exist" / commit / name, "", AtomicFile::Readers::kAny);
 }
 
 std::vector<std::string> RepoCache::shards(const std::string& commit) const {

@@ -202,7 +202,7 @@ void pack_carefully(const Origin& origin, const format::ModelDescription& descri
   Recipe recipe(origin, output, options.effort, draw, report);
   const Widths widths =
       options.size > 0 ? recipe.widths_within(room) : Bits::named(options.bits).widths(origin.job().graph);
-  format::ContainerWriter out(output, format::kModelFile);
+  format::ContainerWriter out(output, format::kModelFile, format::readers_of(description));
   recipe.write(widths, out);
   format::write_description(out, description);
   report(1);

@@ -21,9 +21,7 @@ Piece::Piece(const std::filesystem::path& path, const format::FileKind& kind)
 }
 
 WorkFolder::WorkFolder(const std::filesystem::path& output) : folder_(output.string() + ".work") {
-  std::error_code error;
-  std::filesystem::create_directory(folder_, error);
-  if (error) fail(ErrorCode::kIo, "cannot create the folder {}: {}", folder_.string(), error.message());
+  create_private_folder(folder_);
 }
 
 std::filesystem::path WorkFolder::path_of(std::string_view name) const {
