@@ -1,8 +1,10 @@
 // Trains an adapter, a vocabulary pack or a reward model on the device, a step at a time.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -25,10 +27,22 @@ namespace train {
 class Run;
 }  // namespace train
 
-// All of it is UTF-8 and plain text. About a tenth is held out: never trained on, but used to judge.
+// What one training chat has besides its messages.
+struct TrainingChatOptions {
+  std::vector<Tool> tools{};  // these two are as in ChatOptions
+  std::optional<bool> thinking{};
+  std::vector<int> masked{};  // the indices of assistant messages that are only context, with no loss
+  // Its two messages are a prompt and a completion. They are joined as they stand if the model has no chat
+  // template, or the prompt has been through it already.
+  bool is_completion = false;
+};
+
+// All of it is UTF-8. About a tenth is held out: never trained on, but used to judge. A text that has been
+// through the model's chat template is learnt as a chat, and one in another model's template is refused.
 struct TrainingData {
   std::vector<std::string> texts{};           // the adapter learns to continue these
   std::vector<std::vector<Message>> chats{};  // and to write these assistant messages, given the others
+  std::map<std::size_t, TrainingChatOptions> chat_options{};  // by index in `chats`
 };
 
 struct TrainerOptions {
@@ -125,7 +139,9 @@ class Trainer {
   Result<TrainingStatus> step(const Progress& progress = {}) noexcept;
   TrainingStatus status() const noexcept;
   // These two give the best so far: as a file of any kind, which replaces `path` only once it is whole, or as
-  // an adapter. They also pause, and change nothing that later steps learn.
+  // an adapter. They also pause, and change nothing that later steps learn. write() fails with
+  // ErrorCode::kInvalidArgument where it would replace a better file: another run's that gained more on the
+  // same data, or any if this one diverged or did not improve.
   Result<TrainedFile> write(const std::filesystem::path& path, const Progress& progress = {}) noexcept;
   Result<TrainedAdapter> result(const Progress& progress = {}) noexcept;
 
