@@ -1,10 +1,14 @@
 // Serves threads in the order that they came. With std::mutex, a long prompt that locks again for each chunk
-// could keep another chat waiting to its end.
+// could keep another chat waiting to its end. In a fork() child, it forgets the threads that are gone.
 #pragma once
 
 #include <condition_variable>
 #include <cstdint>
+#include <memory>
 #include <mutex>
+#include <thread>
+
+#include "base/fork.h"
 
 namespace kinglet {
 
@@ -14,10 +18,12 @@ class FairMutex {
     std::unique_lock lock(mutex_);
     const std::uint64_t ticket = issued_++;
     turn_.wait(lock, [&] { return serving_ == ticket; });
+    holder_ = std::this_thread::get_id();
   }
 
   void unlock() {
     const std::lock_guard lock(mutex_);
+    holder_ = {};
     ++serving_;
     turn_.notify_all();
   }
@@ -29,10 +35,19 @@ class FairMutex {
   }
 
  private:
+  // The old mutex and condition are not destroyed, since that too would wait for their threads.
+  void forget_other_threads() {
+    std::construct_at(&mutex_);
+    std::construct_at(&turn_);
+    issued_ = serving_ + (holder_ == std::this_thread::get_id() ? 1 : 0);
+  }
+
   std::mutex mutex_;
   std::condition_variable turn_;
   std::uint64_t issued_ = 0;
   std::uint64_t serving_ = 0;
+  std::thread::id holder_;
+  OnFork on_fork_{[this] { forget_other_threads(); }};
 };
 
 }  // namespace kinglet

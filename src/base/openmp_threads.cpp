@@ -1,5 +1,7 @@
 #include "kinglet/threads.h"
 
+#include "base/fork.h"
+
 namespace kinglet {
 
 #ifdef KINGLET_OPENMP
@@ -9,9 +11,17 @@ namespace {
 class OpenMpThreads final : public HostThreads {
  public:
   void run(int count, void (*work)(void* context, int index), void* context) noexcept override {
+    if (forked_) {  // GCC's runtime would wait for the parent's threads
+      for (int index = 0; index < count; ++index) work(context, index);
+      return;
+    }
 #pragma omp parallel for num_threads(count) schedule(static, 1)
     for (int index = 0; index < count; ++index) work(context, index);
   }
+
+ private:
+  bool forked_ = false;
+  OnFork on_fork_{[this] { forked_ = true; }};
 };
 
 }  // namespace

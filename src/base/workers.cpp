@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <memory>
 #include <system_error>
 #include <utility>
 
@@ -78,7 +79,18 @@ Workers::~Workers() { stop(); }
 void Workers::stop() {
   stopping_ = true;
   for (Lane& lane : lanes_) wake(lane);
-  for (std::thread& thread : threads_) thread.join();
+  for (std::thread& thread : threads_) {
+    if (thread.joinable()) thread.join();
+  }
+}
+
+// These are replaced without being destroyed, which would wait for threads that the child does not have.
+void Workers::forget_threads() {
+  forked_ = true;
+  for (std::thread& thread : threads_) std::construct_at(&thread);
+  for (Lane& lane : lanes_) std::construct_at(&lane);
+  std::construct_at(&failure_mutex_);
+  std::construct_at(&failure_);
 }
 
 void Workers::wake(Lane& lane) {
@@ -128,7 +140,7 @@ void Workers::drain(int worker) {
 }
 
 void Workers::parallel_for(int tasks, int threads, Task task) {
-  threads = std::min({threads, tasks, count()});
+  threads = std::min({threads, tasks, forked_ ? 1 : count()});
   if (pausing_.load(std::memory_order_relaxed)) pausing_.store(false, std::memory_order_relaxed);
   unfinished_.store(tasks, std::memory_order_relaxed);
   for (int worker = threads - 1; worker >= 0; --worker) {

@@ -3,6 +3,8 @@
 // Each thread starts with a run of neighbouring tasks, so that it reads memory in order, and then takes tasks
 // from the far ends of the others' runs. A loop ends when its tasks are finished, not when its threads have
 // arrived: one that is late or descheduled holds up nothing but the task it has begun.
+//
+// In a fork() child the threads are gone, so the calling thread runs every task.
 #pragma once
 
 #include <atomic>
@@ -14,6 +16,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/fork.h"
 #include "base/function_ref.h"
 #include "kinglet/threads.h"
 
@@ -62,6 +65,7 @@ class Workers {
   void serve(int worker);
   void drain(int worker);
   void stop();
+  void forget_threads();
   static void wake(Lane& lane);
 
   std::shared_ptr<HostThreads> host_;
@@ -70,9 +74,11 @@ class Workers {
   std::atomic<const std::vector<int>*> cpus_ = nullptr;
   std::atomic<bool> pausing_ = false;
   std::atomic<bool> stopping_ = false;
+  bool forked_ = false;
   std::mutex failure_mutex_;
   std::exception_ptr failure_;
   alignas(kApart) std::atomic<int> unfinished_ = 0;
+  OnFork on_fork_{[this] { forget_threads(); }};
 };
 
 }  // namespace kinglet

@@ -5,6 +5,7 @@
 #include <array>
 #include <mutex>
 
+#include "base/fair_mutex.h"
 #include "kernels/kernels.h"
 
 namespace kinglet::draft {
@@ -28,7 +29,7 @@ class PassCosts {
  private:
   static constexpr int kLeastPatience = 3;
 
-  mutable std::mutex mutex_;
+  mutable FairMutex mutex_;
   // Logarithms: of one row's seconds, and then of the factor that each guess adds.
   std::array<double, kMostRows> state_{};
   std::array<std::array<double, kMostRows>, kMostRows> covariance_{};

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "base/cadence.h"
+#include "base/fair_mutex.h"
 #include "kinglet/model.h"
 
 namespace kinglet::runtime {
@@ -23,7 +24,7 @@ class Ledger {
 
  private:
   PhaseTraffic open_;
-  mutable std::mutex mutex_;
+  mutable FairMutex mutex_;
   Traffic traffic_;
   double duty_ = 1;  // the share of the time that it may work
   Cadence rest_;

@@ -12,7 +12,7 @@ struct Registry {
     std::shared_ptr<void> object;
   };
 
-  std::mutex mutex;
+  FairMutex mutex;
   std::map<std::uint64_t, Entry> entries;
   std::uint64_t last_id = 0;
 };
