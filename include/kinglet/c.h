@@ -75,6 +75,28 @@ typedef size_t (*kinglet_reader)(void* context, void* room, size_t size);
 
 // ---- Models
 
+// For a sampling option, a float or an integer: the model's own value applies.
+#define KINGLET_UNSET (-32768)
+
+typedef struct {
+  size_t size;
+  float temperature;
+  int32_t top_k;
+  float top_p;
+  float min_p;
+  float repetition_penalty;
+  int32_t repetition_window;
+  float presence_penalty;
+  float frequency_penalty;
+} kinglet_sampling;
+
+static inline kinglet_sampling kinglet_default_sampling(void) {
+  const kinglet_sampling sampling = {sizeof sampling, KINGLET_UNSET, KINGLET_UNSET,
+                                     KINGLET_UNSET,   KINGLET_UNSET, KINGLET_UNSET,
+                                     KINGLET_UNSET,   KINGLET_UNSET, KINGLET_UNSET};
+  return sampling;
+}
+
 typedef struct {
   size_t size;
   uint64_t memory;
@@ -111,6 +133,8 @@ kinglet_status kinglet_model_open_descriptor(int descriptor, uint64_t offset, ui
 kinglet_status kinglet_model_close(kinglet_model model);
 kinglet_status kinglet_model_verify(kinglet_model model, kinglet_progress progress, void* context);
 kinglet_status kinglet_model_get_info(kinglet_model model, kinglet_model_info* info);
+// ModelInfo::sampling: what a reply uses for each option that is KINGLET_UNSET.
+kinglet_status kinglet_model_get_sampling(kinglet_model model, kinglet_sampling* sampling);
 kinglet_status kinglet_model_set_memory(kinglet_model model, uint64_t bytes);
 kinglet_status kinglet_model_free_scratch(kinglet_model model);
 
@@ -126,10 +150,11 @@ typedef struct {
   int32_t threads;
   const char* chat_template;
   const char* merge_adapter;
+  const kinglet_sampling* sampling;  // null: the source's own
 } kinglet_pack_options;
 
 static inline kinglet_pack_options kinglet_default_pack_options(void) {
-  const kinglet_pack_options options = {sizeof options, NULL, 0, KINGLET_EFFORT_FAST, 0, NULL, NULL};
+  const kinglet_pack_options options = {sizeof options, NULL, 0, KINGLET_EFFORT_FAST, 0, NULL, NULL, NULL};
   return options;
 }
 
@@ -275,6 +300,7 @@ typedef struct {
   size_t size;
   const char* name;
   const char* arguments;
+  const char* id;  // may be null or empty in the app's own
 } kinglet_tool_call;
 
 typedef struct {
@@ -284,6 +310,7 @@ typedef struct {
   kinglet_text thinking;
   const kinglet_tool_call* tool_calls;
   size_t tool_call_count;
+  const char* tool_call_id;  // null or empty: none
 } kinglet_message;
 
 #define KINGLET_CACHE_DEFAULT 0
@@ -389,11 +416,31 @@ typedef struct {
   size_t stop_count;
   const char* schema;
   float pace;
+  int32_t repetition_window;
+  float presence_penalty;
+  float frequency_penalty;
+  bool no_loop_guard;
 } kinglet_reply_options;
 
 static inline kinglet_reply_options kinglet_default_reply_options(void) {
-  const kinglet_reply_options options = {sizeof options, 0.6F, 40,   0.95F, 0, 1, false, 0, 0, 0,
-                                         NULL,           0,    NULL, 0};
+  const kinglet_reply_options options = {sizeof options,
+                                         KINGLET_UNSET,
+                                         KINGLET_UNSET,
+                                         KINGLET_UNSET,
+                                         KINGLET_UNSET,
+                                         KINGLET_UNSET,
+                                         false,
+                                         0,
+                                         0,
+                                         0,
+                                         NULL,
+                                         0,
+                                         NULL,
+                                         0,
+                                         KINGLET_UNSET,
+                                         KINGLET_UNSET,
+                                         KINGLET_UNSET,
+                                         false};
   return options;
 }
 
@@ -425,6 +472,7 @@ kinglet_status kinglet_generate(kinglet_model model, const kinglet_chat_options*
 #define KINGLET_FINISH_LENGTH 2
 #define KINGLET_FINISH_CONTEXT_FULL 3
 #define KINGLET_FINISH_CANCELLED 4
+#define KINGLET_FINISH_REPETITION 6
 
 typedef struct {
   size_t size;

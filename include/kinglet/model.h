@@ -71,6 +71,7 @@ struct ModelInfo {
   bool tuned = false;  // whether the threads are from ModelOptions::profile
   bool has_chat_template = false;
   std::vector<Token> end_tokens;  // any of them ends a reply
+  Sampling sampling{};            // for what ReplyOptions leaves unset: the model's own, or else Kinglet's
 };
 
 // Phones can drop mapped pages and read them again. They kill apps for the dirty ones.

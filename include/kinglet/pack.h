@@ -34,6 +34,9 @@ struct PackOptions {
   Effort effort = Effort::kFast;
   // What to be faithful on, for `size` and for more effort. The model itself writes what is lacking.
   TrainingData data{};
+
+  // The model's defaults for replies, in place of those in generation_config.json or the GGUF file.
+  SamplingOptions sampling{};
 };
 
 // In place of a folder it takes a GGUF file, or a model that was packed with 8 bits or f32. `output` is

@@ -20,13 +20,17 @@ class Generation;
 struct Access;
 }  // namespace runtime
 
-// The filters apply in transformers' order: repetition penalty, temperature, top-k, top-p, min-p.
 struct ReplyOptions {
-  float temperature = 0.6F;             // 0: always the likeliest token
-  int top_k = 40;                       // 0: off
-  float top_p = 0.95F;                  // 1: off
-  float min_p = 0;                      // 0: off
-  float repetition_penalty = 1;         // on the last `context` tokens; 1: off
+  // Sampling says what these mean. Each that is unset comes from ModelInfo::sampling.
+  std::optional<float> temperature{};
+  std::optional<int> top_k{};
+  std::optional<float> top_p{};
+  std::optional<float> min_p{};
+  std::optional<float> repetition_penalty{};
+  std::optional<int> repetition_window{};
+  std::optional<float> presence_penalty{};
+  std::optional<float> frequency_penalty{};
+
   std::optional<std::uint64_t> seed{};  // none: different every time
   int max_tokens = 0;                   // at most 100,000 count; 0: the context, or 8,192 if that is more
   std::vector<std::string> stop{};      // the reply ends just before the first of these
@@ -34,8 +38,9 @@ struct ReplyOptions {
   // It only rules out tokens, so say in the prompt what the fields mean.
   std::string schema{};
   ToolChoice tool_choice = ToolChoice::kAuto;  // among ChatOptions::tools
-  float pace =
-      0;  // the most tokens a second, at least 0.01; next() and step() sleep in between. 0: no limit.
+  // The most tokens a second, at least 0.01; next() and step() sleep in between. 0: no limit.
+  float pace = 0;
+  bool loop_guard = true;  // ends a reply that keeps repeating itself unasked, with kRepetition
 };
 
 enum class FinishReason : int {
@@ -44,7 +49,8 @@ enum class FinishReason : int {
   kLength = 2,       // max_tokens
   kContextFull = 3,  // SessionOptions::context, under CachePolicy::full()
   kCancelled = 4,
-  kError = 5,  // see Reply::status()
+  kError = 5,       // see Reply::status()
+  kRepetition = 6,  // ReplyOptions::loop_guard
 };
 
 struct Event {

@@ -91,6 +91,7 @@ void declare_packing(CLI::App& app, Invocation& invocation) {
   pack.text("--merge-adapter", "PATH", arguments.merge_adapter,
             "A LoRA adapter to add to the weights for good");
   pack.packing_options();
+  pack.sampler_options(arguments.default_sampling);
   const auto store_size = [&](const std::string& size) {
     arguments.size = parse_size("--size", size);
     if (arguments.size == 0) fail(ErrorCode::kInvalidArgument, "--size must be above 0, such as 700MB");

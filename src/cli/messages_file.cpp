@@ -31,6 +31,7 @@ Message to_message(const Json& object, const std::string& name) {
   Message message = {role, ""};
   if (is_given(object, "tool_calls")) message.tool_calls = to_calls(object["tool_calls"], name);
   if (message.tool_calls.empty() || is_given(object, "content")) message.content = content_of(object, name);
+  if (role == "tool") message.tool_call_id = id_field(object, "tool_call_id", name);
   for (const char* key : {"thinking", "reasoning_content"}) {
     if (is_given(object, key)) message.thinking = text_field(object, key, name);
   }
@@ -50,6 +51,11 @@ std::string text_field(const Json& object, const char* key, const std::string& n
     fail(ErrorCode::kInvalidArgument, "{} needs a \"{}\" that is a string", name, key);
   }
   return object[key].get<std::string>();
+}
+
+std::string id_field(const Json& object, const char* key, const std::string& name) {
+  if (!is_given(object, key)) return "";
+  return object[key].is_number_integer() ? object[key].dump() : text_field(object, key, name);
 }
 
 const Json& message_list(const Json& conversation) {

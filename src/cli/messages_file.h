@@ -19,6 +19,8 @@ bool is_given(const Json& object, const char* key);
 // Errors start with `name`.
 std::vector<Message> to_messages(const Json& conversation, const std::string& name);
 std::string text_field(const Json& object, const char* key, const std::string& name);
+// A string or a whole number, as text. Empty if it is not given.
+std::string id_field(const Json& object, const char* key, const std::string& name);
 
 struct MessagesFile {
   std::vector<Message> messages;  // never empty

@@ -17,6 +17,8 @@ std::string_view name_of(FinishReason reason) {
       return "context_full";
     case FinishReason::kCancelled:
       return "cancelled";
+    case FinishReason::kRepetition:
+      return "repetition";
     default:
       return "stop";
   }
@@ -123,6 +125,8 @@ void print_reply(const Model& model, Reply& reply, bool json, FunctionRef<CacheS
     describe(copy_of(reply), work_since(before, model), cache_status(), rebuilt).print(true);
   if (!json && !(failed && reply.text().empty())) print("\n");
   // After the text, so as not to break into it.
+  if (!json && reply.finish_reason() == FinishReason::kRepetition)
+    print_note("the reply was ended because it kept repeating itself. With --no-loop-guard it would go on.");
   if (compressed)
     print_note("the cache is full, so older history is now compressed and may be recalled less well.");
 }

@@ -43,7 +43,7 @@ struct AsText {
 }  // namespace
 
 std::string json_of(const ToolCall& call) {
-  return Json{{"name", call.name}, {"arguments", Json::parse(call.arguments)}}.dump();
+  return Json{{"name", call.name}, {"arguments", Json::parse(call.arguments)}, {"id", call.id}}.dump();
 }
 
 Report& Report::add(const char* name, const eval::Interval& interval) {

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/sampling_options.h"
 #include "base/spread.h"
 #include "cli/interrupt.h"
 #include "cli/training_files.h"
@@ -26,7 +27,7 @@ std::vector<Request> read_requests(const std::vector<std::string>& paths, std::s
 
 std::vector<Candidate> candidates_for(const AdaptedModel& opened, const Request& request, std::size_t index,
                                       const Arguments& arguments, const std::optional<RewardModel>& reward) {
-  BestOfOptions options = {.reward = reward, .reply = arguments.sampled_reply};
+  BestOfOptions options = {.reward = reward, .reply = with_defaults(arguments.sampled_reply, Sampling())};
   if (arguments.best_of > 0) options.count = arguments.best_of;
   options.reply.seed = (arguments.training.seed << 32U) + index;
   return about(fmt::format("request {}", index + 1), [&] {

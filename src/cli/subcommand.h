@@ -62,6 +62,21 @@ class Subcommand {
     value(name, "X", store, fmt::format("{} (default {})", help, target));
   }
 
+  // These two are for an option whose default may be the model's own.
+  void whole(const char* name, std::optional<int>& target, int least, int most, const char* help) {
+    const auto store = [=, &target](const std::string& given) {
+      target = static_cast<int>(parse_whole(name, given, least, most));
+    };
+    value(name, "N", store, target ? fmt::format("{} (default {})", help, *target) : help);
+  }
+
+  void real(const char* name, std::optional<float>& target, double least, double most, const char* help) {
+    const auto store = [=, &target](const std::string& given) {
+      target = static_cast<float>(parse_real(name, given, least, most));
+    };
+    value(name, "X", store, target ? fmt::format("{} (default {})", help, *target) : help);
+  }
+
   // `choices` has bars between them.
   CLI::Option* choice(const char* name, const char* choices, const Store& store, const char* help) {
     const auto checked = [=](const std::string& given) {
@@ -256,6 +271,10 @@ class Subcommand {
     session_options();
     draft_option();
     sampling_options(arguments_.reply);
+    app_.footer("Sampling options that are not given are the model's own, which `kinglet info` shows.");
+    app_.add_flag_callback(
+        "--no-loop-guard", [&reply = arguments_.reply] { reply.loop_guard = false; },
+        "Let a reply go on even if it keeps repeating itself");
     real("--pace", arguments_.reply.pace, 0, 1e6, "The most tokens a second; 0 is no limit");
     value(
         "--schema", "FILE",
@@ -263,13 +282,23 @@ class Subcommand {
         "A JSON schema that the reply will fit");
   }
 
-  void sampling_options(ReplyOptions& reply) {
+  template <class Options>
+  void sampler_options(Options& reply) {
     real("--temperature", reply.temperature, 0, 1000, "0 always takes the likeliest token");
     whole("--top-k", reply.top_k, 0, kMostTokens, "Sample from this many tokens; 0 is off");
     real("--top-p", reply.top_p, 0, 1, "Sample from this share of the probability; 1 is off");
     real("--min-p", reply.min_p, 0, 1, "Drop tokens below this share of the likeliest; 0 is off");
     real("--repetition-penalty", reply.repetition_penalty, 0.001, 1000,
-         "On the last --context tokens; 1 is off");
+         "Scales the logit of each token in the window; 1 is off");
+    whole("--repetition-window", reply.repetition_window, 0, kMostTokens,
+          "The last tokens that this penalty covers; 0 is the context");
+    real("--presence-penalty", reply.presence_penalty, -2, 2,
+         "Subtracted once from the logit of each token in the reply");
+    real("--frequency-penalty", reply.frequency_penalty, -2, 2, "Subtracted for each time that it is there");
+  }
+
+  void sampling_options(ReplyOptions& reply) {
+    sampler_options(reply);
     seed(reply.seed, "Makes sampling repeatable");
     whole("--max-tokens", reply.max_tokens, 0, kMostTokens,
           "The longest reply; 0 is the context, or 8192 if more");

@@ -57,7 +57,10 @@ std::vector<Tool> to_tools(const Json& list, const std::string& name) {
 }
 
 std::vector<ToolCall> to_calls(const Json& list, const std::string& name) {
-  return each_function(list, name, "tool call", to_call);
+  std::vector<ToolCall> calls = each_function(list, name, "tool call", to_call);
+  for (std::size_t index = 0; index < calls.size(); ++index)
+    calls[index].id = id_field(list[index], "id", fmt::format("{}: tool call {}", name, index + 1));
+  return calls;
 }
 
 }  // namespace kinglet::cli

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "base/progress.h"
+#include "base/sampling_options.h"
 #include "runtime/access.h"
 #include "runtime/generation.h"
 
@@ -60,7 +61,9 @@ std::vector<Speculation> measure_speculation(const Model& model, const std::vect
   runtime::check_messages(prompt);
   const std::vector<Token> tokens =
       transcript.encode(0, prompt, runtime::Transcript::Ending::kAskForReply).ids;
-  ReplyOptions reply = options.reply;
+  // The same work for every model, whatever its own sampling settings.
+  ReplyOptions reply = with_defaults(options.reply, Sampling());
+  reply.loop_guard = false;
   reply.seed = reply.seed.value_or(0);
   std::deque<Runner> runners;
   for (const DraftOptions& draft : options.drafts) runners.emplace_back(model, options.session, draft);

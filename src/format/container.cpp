@@ -76,6 +76,7 @@ Container::Container(Bytes file, std::string name, const FileKind& kind)
          with_commas(file.size()), with_commas(header.length),
          file.size() < header.length ? "it was cut short" : "something was added to it", kind.remedy);
   }
+  version_ = header.version;
   identity_ = header.directory_checksum;
   if (header.directory_offset > file.size()) fail_damaged("its directory lies outside it");
   const Bytes directory = file.subspan(header.directory_offset);

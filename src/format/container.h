@@ -47,6 +47,7 @@ class Container {
   static std::uint64_t announced_length(Bytes start, const std::string& name, const FileKind& kind);
 
   const std::string& name() const { return name_; }
+  std::uint32_t version() const { return version_; }
   std::uint64_t identity() const { return identity_; }  // a checksum of all the sections' checksums
   bool contains(std::string_view section) const { return sections_.contains(section); }
   const Section& section(std::string_view name) const;
@@ -67,6 +68,7 @@ class Container {
   Bytes file_;
   std::string name_;
   FileKind kind_;
+  std::uint32_t version_ = 0;
   std::uint64_t identity_ = 0;
   std::map<std::string, Section, std::less<>> sections_;
 };

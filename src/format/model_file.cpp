@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/json_value.h"
 #include "format/hub_file.h"
+#include "format/sampling_defaults.h"
 
 namespace kinglet::format {
 namespace {
@@ -33,11 +34,12 @@ Bytes sized(const Container& file, const Section& section, std::size_t size) {
 }
 
 std::string fields_of(const ModelDescription& description) {
-  const Json fields = {{"bits", description.bits},
-                       {"checkpoint", description.checkpoint},
-                       {"end_tokens", description.end_tokens},
-                       {"history", to_fields(description.history)},
-                       {"special_tokens", description.special_tokens}};
+  Json fields = {{"bits", description.bits},
+                 {"checkpoint", description.checkpoint},
+                 {"end_tokens", description.end_tokens},
+                 {"history", to_fields(description.history)},
+                 {"special_tokens", description.special_tokens}};
+  if (description.sampling != SamplingOptions()) fields["sampling"] = sampling_fields(description.sampling);
   return fields.dump(-1, ' ', false, Json::error_handler_t::replace);  // a folder's name can be any bytes
 }
 
@@ -74,6 +76,7 @@ ModelDescription read_description(const Container& file) {
   } catch (const Json::exception&) {
     file.fail_damaged("its description is malformed");
   }
+  description.sampling = read_sampling(field(fields, "sampling"), file.name());
   description.config = file.checked_text("config");
   if (file.contains("chat_template")) description.chat_template = file.checked_text("chat_template");
   if (file.contains("score")) {

@@ -38,6 +38,7 @@ struct ModelDescription {
   std::optional<std::string> chat_template;
   History history{};
   std::vector<float> score{};  // a classifier's head, for the last token's final state
+  SamplingOptions sampling{};
 };
 
 void write_description(ContainerWriter& writer, const ModelDescription& description);

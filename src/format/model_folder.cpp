@@ -9,6 +9,7 @@
 #include "base/json_value.h"
 #include "base/split.h"
 #include "format/hub_file.h"
+#include "format/sampling_defaults.h"
 
 namespace kinglet::format {
 namespace {
@@ -184,6 +185,7 @@ ModelFolder read_model_folder(const fs::path& folder) {
   const Settings generation(folder / "generation_config.json");
   add_end_tokens(generation.name, generation.fields, end_tokens);
   model.end_tokens.assign(end_tokens.begin(), end_tokens.end());
+  model.sampling = read_generation_config(generation.fields, generation.name);
 
   model.tokenizer = read_tokenizer(folder);
   const Settings tokenizer_config(folder / "tokenizer_config.json");

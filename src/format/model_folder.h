@@ -27,6 +27,7 @@ struct ModelFolder {
   std::string licence;            // as the head of README.md names it, if it does
   std::string hub_name;           // these two only for a folder in the hub's cache
   std::string revision;
+  SamplingOptions sampling;
 };
 
 ModelFolder read_model_folder(const std::filesystem::path& folder);

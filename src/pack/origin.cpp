@@ -2,6 +2,7 @@
 
 #include "base/cores.h"
 #include "base/progress.h"
+#include "base/sampling_options.h"
 #include "format/gguf/model.h"
 #include "models/architectures.h"
 #include "pack/checkpoint_name.h"
@@ -56,6 +57,7 @@ format::ModelFolder as_folder(const format::ModelDescription& description) {
   folder.chat_template = description.chat_template;
   folder.special_tokens = description.special_tokens;
   folder.end_tokens = description.end_tokens;
+  folder.sampling = description.sampling;
   return folder;
 }
 
@@ -117,6 +119,7 @@ Origin::Origin(const std::filesystem::path& path, const PackOptions& options)
                                  : format::History{folder.hub_name, folder.revision, folder.licence, {}};
   description_.config = folder.config;
   description_.end_tokens = end_tokens_of(folder, tokenizer);
+  description_.sampling = with_defaults(options.sampling, folder.sampling);
   description_.special_tokens = folder.special_tokens;
   description_.chat_template = options.chat_template ? options.chat_template : folder.chat_template;
 }

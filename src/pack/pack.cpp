@@ -1,7 +1,10 @@
 #include "kinglet/pack.h"
 
+#include <algorithm>
+
 #include "base/cores.h"
 #include "base/progress.h"
+#include "base/sampling_options.h"
 #include "pack/careful/recipe.h"
 #include "pack/nearest.h"
 
@@ -17,6 +20,7 @@ bool is_careful(const PackOptions& options) { return options.size > 0 || options
 void check(const PackOptions& options) {
   const bool is_float = Bits::named(options.bits).body == tensor::Width::kF32;
   check_thread_count(options.threads);
+  check_sampling(options.sampling);
   if (options.effort < Effort::kFast || options.effort > Effort::kBest)
     fail(ErrorCode::kInvalidArgument, "there is no effort {}", static_cast<int>(options.effort));
   if (is_float && options.size == 0 && options.effort != Effort::kFast)
@@ -41,6 +45,13 @@ format::ModelDescription describe(const Origin& origin, const PackOptions& optio
   if (has_data(options)) add("--data", "DATA");
   if (options.merge_adapter) add("--merge-adapter", "ADAPTER");
   if (options.chat_template) add("--chat-template", "TEMPLATE");
+  for_each_sampling_option(
+      [&](const SamplingField& field, const auto& value) {
+        std::string option = fmt::format("--{}", field.name);
+        std::ranges::replace(option, '_', '-');
+        if (value) add(option.c_str(), fmt::format("{}", *value));
+      },
+      options.sampling);
   return description;
 }
 

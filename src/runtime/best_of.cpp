@@ -99,7 +99,7 @@ class Contest {
   void record(const Message& reply) {
     history_.added.back() = reply;
     chat_->transcript->apply(std::move(history_));
-    chat_->transcript->remember(std::move(prompt_.encoded));
+    chat_->transcript->remember(std::move(prompt_));
     chat_->has_unanswered_tokens = false;
   }
 

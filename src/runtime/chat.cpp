@@ -32,7 +32,7 @@ Reply answer(const std::shared_ptr<Conversation>& conversation, Edit history, En
   if (ending == Ending::kAskForReply) history.added.push_back({"assistant", ""});
   auto generation = std::make_shared<runtime::Generation>(conversation, prompt.encoded.ids, options,
                                                           std::move(history), prompt.system_tokens);
-  conversation->transcript->remember(std::move(prompt.encoded));
+  conversation->transcript->remember(std::move(prompt));
   return Access::reply(std::move(generation));
 }
 

@@ -63,7 +63,7 @@ void Conversation::set_messages(std::vector<Message> messages) {
   const bool only_adds = std::ranges::mismatch(earlier, history.added).in1 == earlier.end();
   keep_shared_tokens(sequence, opening.encoded.ids, !only_adds || has_unanswered_tokens);
   transcript->replace(std::move(history.added));
-  transcript->remember(std::move(opening.encoded));
+  transcript->remember(std::move(opening));
   has_unanswered_tokens = false;
 }
 

@@ -15,7 +15,7 @@ class Generation;
 
 // A reply between two passes. Its tokens are those of the sequence that follow the prompt.
 struct PausedReply {
-  ReplyOptions options;  // with the seed and max_tokens that it really has
+  ReplyOptions options;  // with the sampling, seed and max_tokens that it really has
   ReplyStats stats;
   std::string shown;  // the text that events have carried
   Edit history;       // a chat's, ending with the assistant message that the text will join

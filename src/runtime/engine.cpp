@@ -4,6 +4,7 @@
 
 #include "base/budget.h"
 #include "base/error.h"
+#include "base/sampling_options.h"
 #include "cache/profile.h"
 #include "models/architectures.h"
 #include "runtime/open_adapter.h"
@@ -49,6 +50,7 @@ ModelInfo describe(const format::ModelDescription& description, const graph::Gra
   info.trained_context = graph.trained_context;
   info.has_chat_template = description.chat_template.has_value();
   info.end_tokens = description.end_tokens;
+  info.sampling = to_sampling(description.sampling);
   return info;
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/sampling_options.h"
+#include "runtime/tool_calls.h"
 
 namespace kinglet::runtime {
 namespace {
@@ -11,10 +13,11 @@ namespace {
 constexpr int kLeastDefaultMaxTokens = 8192;
 constexpr int kMostMaxTokens = 100'000;
 
-ReplyOptions with_limit(ReplyOptions options, int context) {
+ReplyOptions resolved(const ReplyOptions& given, const Sequence& sequence) {
+  ReplyOptions options = with_defaults(given, sequence.engine().info().sampling);
   if (options.max_tokens < 0)
     fail(ErrorCode::kInvalidArgument, "max_tokens must be 0 (automatic) or more, not {}", options.max_tokens);
-  if (options.max_tokens == 0) options.max_tokens = std::max(context, kLeastDefaultMaxTokens);
+  if (options.max_tokens == 0) options.max_tokens = std::max(sequence.context(), kLeastDefaultMaxTokens);
   options.max_tokens = std::min(options.max_tokens, kMostMaxTokens);
   return options;
 }
@@ -33,6 +36,30 @@ std::vector<Tool> tools_of(const Conversation& conversation) {
   return {conversation.transcript->tools().begin(), conversation.transcript->tools().end()};
 }
 
+// A chat's own replies are left out, or one loop would excuse the next.
+std::string request_text(const Conversation& conversation, const Edit& history,
+                         std::span<const Token> prompt) {
+  std::string text;
+  const auto add = [&](std::string_view part) {
+    text += part.substr(part.size() - std::min(part.size(), LoopGuard::kMaxRequestBytes));
+    if (text.size() > 2 * LoopGuard::kMaxRequestBytes)
+      text.erase(0, text.size() - LoopGuard::kMaxRequestBytes);
+  };
+  if (!conversation.transcript) {
+    for (const Token token : prompt) add(conversation.sequence.engine().tokenizer().bytes(token));
+    return text;
+  }
+  for (const auto part :
+       {conversation.transcript->messages().first(history.kept), std::span(history.added)}) {
+    for (const Message& message : part) {
+      if (message.role == "assistant") continue;
+      add(message.content);
+      add("\n");
+    }
+  }
+  return text;
+}
+
 const PausedReply& paused_reply(const Conversation& conversation) {
   if (!conversation.paused) fail(ErrorCode::kInvalidArgument, "there is no reply to resume");
   return *conversation.paused;
@@ -43,11 +70,11 @@ const PausedReply& paused_reply(const Conversation& conversation) {
 Generation::Generation(std::shared_ptr<Conversation> conversation, std::span<const Token> prompt,
                        const ReplyOptions& options, Edit history, int system_tokens)
     : conversation_(std::move(conversation)),
-      sampler_(std::in_place, sequence().engine().path(), sequence().engine().info().vocabulary, options),
       history_(std::move(history)),
       tools_(tools_of(*conversation_)),
-      options_(with_limit(options, sequence().context())),
+      options_(resolved(options, sequence())),
       written_(text_for(sequence(), options_, start_of(prompt, history_, tools_))) {
+  sampler_.emplace(sequence().engine().path(), sequence().engine().info().vocabulary, options_);
   if (sequence().engine().graph().is_classifier) {
     fail(ErrorCode::kUnsupported, "{} is a reward model: it scores replies, and writes none",
          sequence().engine().file().name());
@@ -59,7 +86,7 @@ Generation::Generation(std::shared_ptr<Conversation> conversation, std::span<con
   // A copy, since `prompt` may be a view of the sequence's own tokens.
   const std::vector<Token> rest(prompt.begin() + shared, prompt.end());
   sequence().engine().check_tokens(rest);
-  reserve(prompt.size());
+  reserve(prompt);
   if (conversation_->transcript) sequence().pin_system_prompt(system_tokens);
 
   conversation_->interrupt();
@@ -86,21 +113,31 @@ Generation::Generation(const std::shared_ptr<Conversation>& conversation)
       shown_thinking_(conversation->paused->shown_thinking.size()),
       stats_(conversation->paused->stats) {
   const Engine& engine = sequence().engine();
-  reserve(stats_.prompt_tokens);
-  for (const Token token : sequence().tokens().subspan(stats_.prompt_tokens)) {
-    tokens_.push_back(token);
-    written_.push(engine, token);
-  }
+  reserve(sequence().tokens().first(stats_.prompt_tokens));
+  for (const Token token : sequence().tokens().subspan(stats_.prompt_tokens)) take(token);
   sampler_.emplace(engine.path(), engine.info().vocabulary, options_, tokens_.size());
   conversation_->paused.reset();
   conversation_->running = this;
 }
 
-void Generation::reserve(std::size_t prompt_tokens) {
+// `prompt` may be a view of the sequence's tokens, which move here.
+void Generation::reserve(std::span<const Token> prompt) {
   const std::size_t most =
-      std::min<std::size_t>(options_.max_tokens, sequence().most_tokens() - prompt_tokens);
+      std::min<std::size_t>(options_.max_tokens, sequence().most_tokens() - prompt.size());
   tokens_.reserve(most);
-  sequence().reserve(prompt_tokens + most);
+  if (options_.loop_guard) {
+    LoopGuard::Request request = {request_text(*conversation_, history_, prompt), options_.schema};
+    for (const Tool& tool : tools_) request.schemas += tool.parameters;
+    loop_guard_.emplace(std::move(request), most);
+  }
+  sequence().reserve(prompt.size() + most);
+}
+
+bool Generation::take(Token token) {
+  const Engine& engine = sequence().engine();
+  tokens_.push_back(token);
+  written_.push(engine, token);
+  return loop_guard_ && loop_guard_->push(token, engine.tokenizer().bytes(token));
 }
 
 PausedReply Generation::so_far() const {
@@ -182,12 +219,12 @@ void Generation::speculate(Cadence::Time began) {
   const Stopwatch stopwatch;
   FinishReason reason = FinishReason::kNone;
   const auto stop = [this] { return !is_wanted(); };
-  const auto take = [&](std::span<const float> logits) {
+  const auto next = [&](std::span<const float> logits) {
     return (reason = sample(logits)) == FinishReason::kNone;
   };
   const int left = std::min(options_.max_tokens - static_cast<int>(tokens_.size()),
                             sequence().most_tokens() - sequence().size());
-  const Speculator::Outcome outcome = conversation_->speculator.run(sequence(), {left, stop, take});
+  const Speculator::Outcome outcome = conversation_->speculator.run(sequence(), {left, stop, next});
   cadence_.charge(began, outcome.tokens * interval());
   stats_.decoded_tokens += outcome.tokens;
   stats_.guessed_tokens += outcome.checked;
@@ -213,16 +250,17 @@ FinishReason Generation::sample(std::span<const float> logits) {
   const Engine& engine = sequence().engine();
   const Token token =
       sampler_->sample(logits, sequence().tokens().last(std::min(sequence().size(), sequence().context())),
-                       written_.allowed(engine));
-  tokens_.push_back(token);
+                       written_.allowed(engine), tokens_);
   sequence().queue({&token, 1});
-  written_.push(engine, token);
+  const bool is_loop = take(token);
 
   const bool is_last = engine.is_end(token) || written_.is_complete();
   const bool is_longest = std::ssize(tokens_) == options_.max_tokens;
-  if (!is_last && !is_longest && sequence().size() < sequence().most_tokens()) return FinishReason::kNone;
+  if (!is_last && !is_loop && !is_longest && sequence().size() < sequence().most_tokens())
+    return FinishReason::kNone;
   written_.finish();
   if (is_last) return FinishReason::kStop;
+  if (is_loop) return FinishReason::kRepetition;
   return is_longest ? FinishReason::kLength : FinishReason::kContextFull;
 }
 
@@ -249,6 +287,7 @@ void Generation::end(FinishReason reason) noexcept {
   conversation_->running = nullptr;
   conversation_.reset();
   sampler_.reset();
+  loop_guard_.reset();
   written_.release();
   history_ = {};
   tools_ = std::vector<Tool>();
@@ -260,7 +299,7 @@ void Generation::record() {
   const bool is_cut_off = cancelled || reason_ == FinishReason::kError;
   const std::string_view written = cancelled ? text() : written_.text();
   if (!conversation_->transcript || (written.empty() && is_cut_off)) return;
-  if (!is_cut_off) calls_ = written_.calls();
+  if (!is_cut_off) calls_ = with_ids(written_.calls(), history_.kept + history_.added.size());
   Message& message = history_.added.back();
   message.content += written;
   message.thinking += cancelled ? thinking() : written_.thinking();
@@ -275,14 +314,14 @@ void Generation::look_for_compression() noexcept {
 }
 
 std::optional<Event> Generation::fresh_output() noexcept {
-  const auto take = [](Event::Kind kind, std::string_view all, std::size_t& shown) {
+  const auto unseen = [](Event::Kind kind, std::string_view all, std::size_t& shown) {
     return Event{.kind = kind, .text = all.substr(std::exchange(shown, all.size()))};
   };
   if (progress_)
     return Event{.kind = Event::Kind::kProgress, .progress = *std::exchange(progress_, std::nullopt)};
   if (shown_thinking_ < written_.thinking().size())
-    return take(Event::Kind::kThinking, written_.thinking(), shown_thinking_);
-  if (shown_ < written_.text().size()) return take(Event::Kind::kText, written_.text(), shown_);
+    return unseen(Event::Kind::kThinking, written_.thinking(), shown_thinking_);
+  if (shown_ < written_.text().size()) return unseen(Event::Kind::kText, written_.text(), shown_);
   if (shown_calls_ < calls_.size())
     return Event{.kind = Event::Kind::kToolCall, .call = &calls_[shown_calls_++]};
   return std::nullopt;

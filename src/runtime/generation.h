@@ -10,6 +10,7 @@
 #include "base/stopwatch.h"
 #include "kinglet/reply.h"
 #include "runtime/conversation.h"
+#include "runtime/loop_guard.h"
 #include "runtime/reply_text.h"
 #include "runtime/sampler.h"
 
@@ -57,7 +58,8 @@ class Generation {
   double interval() const { return options_.pace > 0 ? 1.0 / options_.pace : 0; }
   // A little early is better than a pass of its own.
   bool is_due(Cadence::Time now) const { return cadence_.due() <= now + Cadence::span(interval() / 2); }
-  void reserve(std::size_t prompt_tokens);
+  void reserve(std::span<const Token> prompt);
+  bool take(Token token);  // adds it to the reply, and says whether that is now a loop
   bool can_speculate() const { return !tokens_.empty() && Speculator::has_work(sequence()); }
   void speculate(Cadence::Time began);
   void after_pass(Cadence::Time began, const Stopwatch& stopwatch) noexcept;
@@ -70,10 +72,11 @@ class Generation {
   // Let go of at the end, since apps keep replies for their text.
   std::shared_ptr<Conversation> conversation_;
   std::optional<Sampler> sampler_;
+  std::optional<LoopGuard> loop_guard_;
   Edit history_;
   std::vector<Tool> tools_;
 
-  ReplyOptions options_;  // with the max_tokens that it really has
+  ReplyOptions options_;  // with the sampling and max_tokens that it really has
   ReplyText written_;
   std::vector<ToolCall> calls_;
   std::vector<Token> tokens_;

@@ -3,19 +3,16 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "base/error.h"
+#include "base/sampling_options.h"
 
 namespace kinglet::runtime {
 namespace {
 
-constexpr float kMost = 1e6F;
+constexpr float kMinTemperature = 1e-6F;
 constexpr float kLeastWeight = 1e-30F;  // more than a masked token has
-
-void require(float value, float low, float high, const char* name) {
-  if (!(value >= low && value <= high))
-    fail(ErrorCode::kInvalidArgument, "{} must be from {} to {}, not {}", name, low, high, value);
-}
 
 [[noreturn]] void fail_not_finite() {
   fail(ErrorCode::kDamaged, "the model's scores are not finite, so its file may be damaged: verify it");
@@ -26,31 +23,26 @@ void require(float value, float low, float high, const char* name) {
 Sampler::Sampler(const kernels::Kernels& path, int vocabulary, const ReplyOptions& options,
                  std::size_t sampled)
     : floats_(*path.floats),
-      options_(options),
+      options_(to_sampling(options)),
       seed_(options.seed ? *options.seed : std::random_device()()),
       random_(seed_),
       scores_(vocabulary) {
   check(options);
-  if (options.temperature < 1 / kMost) options_.top_k = 1;
+  if (options_.temperature < kMinTemperature) options_.top_k = 1;
   candidates_.reserve(vocabulary);
   random_.discard(sampled);  // each took one draw
 }
 
 void Sampler::check(const ReplyOptions& options) {
-  require(options.temperature, 0, kMost, "temperature");
-  require(options.top_p, 0, 1, "top_p");
-  require(options.min_p, 0, 1, "min_p");
-  require(options.repetition_penalty, 1 / kMost, kMost, "repetition_penalty");
-  if (options.pace != 0) require(options.pace, 0.01F, kMost, "a pace other than 0");
-  if (options.top_k < 0)
-    fail(ErrorCode::kInvalidArgument, "top_k must be 0 (off) or more, not {}", options.top_k);
+  check_sampling(options);
+  if (options.pace != 0) check_range({"a pace other than 0", 0.01F, 1e6F}, options.pace);
 }
 
 std::size_t Sampler::bytes(int vocabulary) { return vocabulary * (sizeof(float) + sizeof(Candidate)); }
 
 Token Sampler::sample(std::span<const float> logits, std::span<const Token> context,
-                      std::span<const std::uint8_t> allowed) {
-  const std::span<const float> scores = masked(penalized(logits, context), allowed);
+                      std::span<const std::uint8_t> allowed, std::span<const Token> reply) {
+  const std::span<const float> scores = masked(penalized(logits, context, reply), allowed);
   if (options_.top_k == 1) {
     keep_highest(scores, 1);
     return candidates_[0].token;
@@ -60,12 +52,25 @@ Token Sampler::sample(std::span<const float> logits, std::span<const Token> cont
   return draw();
 }
 
-std::span<const float> Sampler::penalized(std::span<const float> logits, std::span<const Token> context) {
+std::span<const float> Sampler::penalized(std::span<const float> logits, std::span<const Token> context,
+                                          std::span<const Token> reply) {
   const float penalty = options_.repetition_penalty;
-  if (penalty == 1) return logits;
+  const bool counts_tokens = options_.presence_penalty != 0 || options_.frequency_penalty != 0;
+  if (penalty == 1 && !counts_tokens) return logits;
   std::ranges::copy(logits, scores_.begin());
+  if (options_.repetition_window > 0 && options_.repetition_window < std::ssize(context))
+    context = context.last(options_.repetition_window);
   for (const Token token : context)
     scores_[token] = logits[token] < 0 ? logits[token] * penalty : logits[token] / penalty;
+  if (!counts_tokens) return scores_;
+
+  // The candidates are not chosen yet, so their room holds each token's count.
+  candidates_.assign(scores_.size(), {});
+  for (const Token token : reply) ++candidates_[token].value;
+  for (const Token token : reply) {
+    if (const float count = std::exchange(candidates_[token].value, 0.0F); count > 0)
+      scores_[token] -= options_.frequency_penalty * count + options_.presence_penalty;
+  }
   return scores_;
 }
 

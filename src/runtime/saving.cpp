@@ -94,7 +94,8 @@ Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, co
   const std::size_t length = state.tokens.size() + (state.reply ? 1 : 0);
   if (!is_chat) about(name, [&] { sequence.check_length(length); });
 
-  Prompt opening = is_chat ? conversation.transcript->opening({.added = state.messages}) : Prompt();
+  Prompt opening =
+      is_chat ? conversation.transcript->opening({.added = state.messages}, state.date) : Prompt();
   const bool fits = length <= static_cast<std::size_t>(sequence.most_tokens());
   const bool same_adapters = state.summary.adapters == sequence.adapters().identity();
   const bool loaded =
@@ -110,7 +111,7 @@ Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, co
   conversation.interrupt();
   if (is_chat) {
     conversation.transcript->replace(std::move(state.messages));
-    conversation.transcript->remember(std::move(opening.encoded));
+    conversation.transcript->remember(std::move(opening));
   }
   conversation.paused = std::move(state.reply);
   conversation.told_of_compression = state.summary.told_of_compression != 0;

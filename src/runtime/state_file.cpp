@@ -6,6 +6,7 @@
 #include <type_traits>
 
 #include "base/error.h"
+#include "base/sampling_options.h"
 #include "text/utf8.h"
 
 namespace kinglet::runtime {
@@ -32,6 +33,13 @@ class Writer {
     for (const auto& item : items) each(item);
   }
 
+  template <class Number>
+  void number(const std::optional<Number>& value) {
+    number(value.value_or(Number()));
+  }
+  void flag(bool value) { number(static_cast<std::uint8_t>(value)); }
+
+  static std::uint32_t version() { return kStateFile.version; }
   std::uint64_t bytes() const { return bytes_; }
 
  private:
@@ -63,6 +71,17 @@ class Reader {
     for (std::uint64_t left = count(); left > 0; --left) each(items.emplace_back());
   }
 
+  template <class Number>
+  void number(std::optional<Number>& value) {
+    number(value.emplace());
+  }
+  void flag(bool& value) {
+    std::uint8_t byte = 0;
+    number(byte);
+    value = byte != 0;
+  }
+
+  std::uint32_t version() const { return file_.version(); }
   void finish() const { require(rest_.empty()); }
 
  private:
@@ -93,7 +112,21 @@ void transfer_messages(Fields& fields, Messages& messages) {
     fields.list(message.tool_calls, [&](auto& call) {
       fields.text(call.name);
       fields.text(call.arguments);
+      if (fields.version() >= 2) fields.text(call.id);
     });
+    if (fields.version() >= 2) fields.text(message.tool_call_id);
+  });
+}
+
+template <class Fields, class Messages, class Date, class Tools>
+void transfer_transcript(Fields& fields, Messages& messages, Date& date, Tools& tools) {
+  transfer_messages(fields, messages);
+  if (fields.version() < 2) return;
+  fields.number(date);
+  fields.list(tools, [&](auto& tool) {
+    fields.text(tool.name);
+    fields.text(tool.description);
+    fields.text(tool.parameters);
   });
 }
 
@@ -104,8 +137,14 @@ void transfer_reply(Fields& fields, Reply& reply) {
   fields.number(reply.options.top_p);
   fields.number(reply.options.min_p);
   fields.number(reply.options.repetition_penalty);
+  if (fields.version() >= 2) {
+    fields.number(reply.options.repetition_window);
+    fields.number(reply.options.presence_penalty);
+    fields.number(reply.options.frequency_penalty);
+    fields.flag(reply.options.loop_guard);
+  }
   fields.number(reply.options.max_tokens);
-  fields.number(*reply.options.seed);
+  fields.number(reply.options.seed);
   fields.list(reply.options.stop, [&](auto& stop) { fields.text(stop); });
   fields.text(reply.options.schema);
   fields.number(reply.options.tool_choice);
@@ -160,6 +199,7 @@ void check(const format::Container& file, const SavedState& state) {
       !std::ranges::all_of(state.logits, [](float score) { return std::isfinite(score); })) {
     file.fail_damaged("its logits are malformed");
   }
+  if (state.date && !state.date->is_valid()) file.fail_damaged("its date is malformed");
   if (!is_sound(state.messages)) file.fail_damaged("one of its messages is malformed");
   if (state.reply && !is_sound(*state.reply, state)) file.fail_damaged("its reply is malformed");
 }
@@ -169,10 +209,12 @@ void check(const format::Container& file, const SavedState& state) {
 void write_state(format::ContainerWriter& file, const Conversation& conversation,
                  const std::optional<PausedReply>& reply) {
   const Sequence& sequence = conversation.sequence;
-  const auto messages =
-      conversation.transcript ? conversation.transcript->messages() : std::span<const Message>();
+  const std::optional<Transcript>& transcript = conversation.transcript;
+  const auto messages = transcript ? transcript->messages() : std::span<const Message>();
+  const auto tools = transcript ? transcript->tools() : std::span<const Tool>();
+  const LocalTime date = transcript ? transcript->date() : LocalTime();
   Writer counter(nullptr);
-  transfer_messages(counter, messages);
+  transfer_transcript(counter, messages, date, tools);
   if (reply) transfer_reply(counter, *reply);
 
   Writer fields(&file);
@@ -186,7 +228,7 @@ void write_state(format::ContainerWriter& file, const Conversation& conversation
   file.add("tokens", sequence.tokens());
   file.add("logits", sequence.logits());
   file.begin("messages");
-  transfer_messages(fields, messages);
+  transfer_transcript(fields, messages, date, tools);
   if (!reply) return;
   file.begin("reply");
   transfer_reply(fields, *reply);
@@ -201,11 +243,12 @@ SavedState read_state(const format::Container& file) {
   state.tokens.assign(tokens.begin(), tokens.end());
   state.logits = numbers_in<float>(file, "logits");
   Reader messages(file, "messages");
-  transfer_messages(messages, state.messages);
+  transfer_transcript(messages, state.messages, state.date, state.tools);
   messages.finish();
   if (file.contains("reply")) {
     Reader reply(file, "reply");
-    state.reply.emplace().options.seed = 0;
+    // A reply of version 1 goes on as it began, without the options that came later.
+    state.reply.emplace().options = with_defaults(ReplyOptions{.loop_guard = false}, Sampling());
     transfer_reply(reply, *state.reply);
     reply.finish();
   }

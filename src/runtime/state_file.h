@@ -11,7 +11,7 @@
 
 namespace kinglet::runtime {
 
-constexpr format::FileKind kStateFile = {2, 1, "saved chat",
+constexpr format::FileKind kStateFile = {2, 2, "saved chat",
                                          "Use an earlier copy, or delete it and start anew"};
 
 // The first section, as it is stored. A stream's reader needs it before the directory has arrived.
@@ -31,6 +31,8 @@ struct SavedState {
   std::vector<Token> tokens;
   std::span<const float> logits;  // inside the file; empty if there were none
   std::vector<Message> messages;
+  std::optional<LocalTime> date;  // these two are a chat's, and not in version 1
+  std::vector<Tool> tools;
   std::optional<PausedReply> reply;
 };
 

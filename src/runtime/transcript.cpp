@@ -59,11 +59,15 @@ void check_messages(std::span<const Message> messages, std::size_t earlier) {
     const std::string name = fmt::format("message {}", earlier);
     if (message.role != "assistant" && (!message.thinking.empty() || !message.tool_calls.empty()))
       fail(ErrorCode::kInvalidArgument, "{} has thinking or tool calls, but is not the assistant's", name);
+    if (message.role != "tool" && !message.tool_call_id.empty())
+      fail(ErrorCode::kInvalidArgument, "{} has a tool_call_id, but its role is not tool", name);
+    text::require_utf8(message.tool_call_id, name);
     text::require_utf8(message.content, name);
     text::require_utf8(message.thinking, name);
     for (const ToolCall& call : message.tool_calls) {
       text::require_utf8(call.name, name);
       text::require_utf8(call.arguments, name);
+      text::require_utf8(call.id, name);
     }
   }
 }
@@ -81,13 +85,33 @@ void Transcript::apply(Edit edit) {
 
 text::EncodedPrompt Transcript::encode(std::size_t kept, std::span<const Message> added,
                                        Ending ending) const {
+  return encode(kept, added, ending, date_, Gaps::kRefuse);
+}
+
+text::EncodedPrompt Transcript::encode(std::size_t kept, std::span<const Message> added, Ending ending,
+                                       LocalTime date, Gaps gaps) const {
   if (kept + added.size() == 0) fail(ErrorCode::kInvalidArgument, "there is no message to answer");
   check_messages(added, kept);
-  return tokenizer_->encode(writer_->render(messages().first(kept), added, ending), last_prompt_);
+  const std::span<const Message> earlier = messages().first(kept);
+  if (!has_ids(earlier) && !has_ids(added))
+    return tokenizer_->encode(writer_->render(earlier, added, ending, date), last_prompt_);
+  std::vector<Message> all(earlier.begin(), earlier.end());
+  all.insert(all.end(), added.begin(), added.end());
+  match_results(all, gaps);
+  return tokenizer_->encode(writer_->render({}, all, ending, date), last_prompt_);
+}
+
+// A history that opens with another message is a new conversation, of which the KV cache holds nothing yet.
+LocalTime Transcript::date_for(const Edit& history) const {
+  const auto own = std::ranges::find_if_not(messages_, is_system);
+  if (own == messages_.end()) return LocalTime::now();
+  if (static_cast<std::size_t>(own - messages_.begin()) < history.kept) return date_;
+  const auto first = std::ranges::find_if_not(history.added, is_system);
+  return first != history.added.end() && *first == *own ? date_ : LocalTime::now();
 }
 
 // What two different questions share is the system prompt as the template writes it, or the template's own.
-std::vector<Token> Transcript::system_prefix(const Edit& history) const {
+std::vector<Token> Transcript::system_prefix(const Edit& history, LocalTime date) const {
   const auto kept = messages().first(history.kept);
   Edit probe = {.kept = static_cast<std::size_t>(std::ranges::find_if_not(kept, is_system) - kept.begin())};
   if (probe.kept == history.kept)
@@ -95,7 +119,8 @@ std::vector<Token> Transcript::system_prefix(const Edit& history) const {
   probe.added.push_back({"user", ""});
   const auto ask = [&](const char* question) {
     probe.added.back().content = question;
-    const auto encoded = if_accepted([&] { return encode(probe.kept, probe.added, Ending::kAskForReply); });
+    const auto encoded = if_accepted(
+        [&] { return encode(probe.kept, probe.added, Ending::kAskForReply, date, Gaps::kAllow); });
     return encoded ? encoded->ids : std::vector<Token>();
   };
   std::vector<Token> prefix = ask("Hello");
@@ -104,20 +129,23 @@ std::vector<Token> Transcript::system_prefix(const Edit& history) const {
 }
 
 Prompt Transcript::prompt(const Edit& history, Ending ending) const {
-  Prompt prompt = {encode(history.kept, history.added, ending)};
-  prompt.system_tokens = shared_prefix(system_prefix(history), prompt.encoded.ids);
+  const LocalTime date = date_for(history);
+  Prompt prompt = {.encoded = encode(history.kept, history.added, ending, date, Gaps::kRefuse), .date = date};
+  prompt.system_tokens = shared_prefix(system_prefix(history, date), prompt.encoded.ids);
   return prompt;
 }
 
-Prompt Transcript::opening(const Edit& history) const {
+Prompt Transcript::opening(const Edit& history, std::optional<LocalTime> date) const {
   check_messages(history.added, history.kept);
-  std::vector<Token> system = system_prefix(history);
+  if (!date) date = date_for(history);
+  std::vector<Token> system = system_prefix(history, *date);
   std::optional<text::EncodedPrompt> whole;
   if (!std::ranges::all_of(messages().first(history.kept), is_system) ||
       !std::ranges::all_of(history.added, is_system))
-    whole = if_accepted([&] { return encode(history.kept, history.added, Ending::kAskForReply); });
+    whole = if_accepted(
+        [&] { return encode(history.kept, history.added, Ending::kAskForReply, *date, Gaps::kAllow); });
   const int system_tokens = shared_prefix(system, whole ? whole->ids : system);
-  return {whole ? std::move(*whole) : text::EncodedPrompt{std::move(system), {}}, system_tokens};
+  return {whole ? std::move(*whole) : text::EncodedPrompt{std::move(system), {}}, system_tokens, *date};
 }
 
 }  // namespace kinglet::runtime

@@ -2,10 +2,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "base/local_time.h"
 #include "runtime/engine.h"
+#include "runtime/tool_calls.h"
 #include "text/prompt_writer.h"
 
 namespace kinglet::runtime {
@@ -22,6 +25,7 @@ struct Edit {
 struct Prompt {
   text::EncodedPrompt encoded;
   int system_tokens = 0;  // how many of its first tokens no message but the leading system ones could change
+  LocalTime date{};       // that the template was given
 };
 
 class Transcript {
@@ -33,6 +37,9 @@ class Transcript {
 
   std::span<const Tool> tools() const { return writer_->tools(); }
   std::span<const Message> messages() const { return messages_; }
+  // What the template takes for the present. A conversation keeps the one that it began with, since another
+  // would change its first tokens and so void the whole KV cache.
+  LocalTime date() const { return date_; }
   void apply(Edit edit);
   void replace(std::vector<Message> messages) noexcept { messages_ = std::move(messages); }
 
@@ -40,17 +47,25 @@ class Transcript {
   text::EncodedPrompt encode(std::size_t kept, std::span<const Message> added, Ending ending) const;
   Prompt prompt(const Edit& history, Ending ending) const;
   // The start of any prompt that goes on from `history`, even one that the template would not take as it is.
-  Prompt opening(const Edit& history) const;
-  // Later prompts are tokenised only where they differ from this one.
-  void remember(text::EncodedPrompt encoded) noexcept { last_prompt_ = std::move(encoded); }
+  // `date` is for a history that was saved with one.
+  Prompt opening(const Edit& history, std::optional<LocalTime> date = {}) const;
+  // Later prompts have this one's date, and are tokenised only where they differ from it.
+  void remember(Prompt prompt) noexcept {
+    last_prompt_ = std::move(prompt.encoded);
+    date_ = prompt.date;
+  }
 
  private:
-  std::vector<Token> system_prefix(const Edit& history) const;
+  LocalTime date_for(const Edit& history) const;
+  text::EncodedPrompt encode(std::size_t kept, std::span<const Message> added, Ending ending, LocalTime date,
+                             Gaps gaps) const;
+  std::vector<Token> system_prefix(const Edit& history, LocalTime date) const;
 
   const text::Tokenizer* tokenizer_;
   std::shared_ptr<const text::PromptWriter> writer_;
   std::vector<Message> messages_;
   text::EncodedPrompt last_prompt_;
+  LocalTime date_ = LocalTime::now();
 };
 
 }  // namespace kinglet::runtime

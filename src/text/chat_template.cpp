@@ -30,7 +30,8 @@ jinja::Limits limits_for(const Messages& messages) {
   constexpr std::uint64_t kBytesPerByte = 64;
   jinja::Limits limits;
   for (const Message* const& message : messages) {
-    const std::uint64_t size = message->role.size() + message->content.size() + message->thinking.size();
+    std::uint64_t size = message->role.size() + message->content.size() + message->thinking.size();
+    for (const ToolCall& call : message->tool_calls) size += call.name.size() + call.arguments.size();
     limits.steps += kStepsPerMessage + kStepsPerByte * size;
     limits.bytes += kBytesPerMessage + kBytesPerByte * size;
   }
@@ -59,23 +60,6 @@ void append_content(const Message& message, jinja::TextBuilder& out) {
   out.append(rest, Origin::kMessage);
 }
 
-Value to_values(Heap& heap, const Messages& messages, bool tag_last) {
-  const Text role_key = heap.text("role");
-  const Text content_key = heap.text("content");
-  jinja::List list;
-  for (const Message* const& message : messages) {
-    const Text role = heap.text(message->role, origin_of_role(message->role));
-    jinja::TextBuilder content(heap);
-    append_content(*message, content);
-    if (tag_last && &message == &messages.back()) content.append(kEndTag, Origin::kMessage);
-    Value fields = heap.sequence(Kind::kDict, {role_key, role, content_key, content.text()});
-    if (!message->thinking.empty())
-      store(heap, fields, heap.text("reasoning_content"), heap.text(message->thinking, Origin::kMessage));
-    heap.push(list, fields);
-  }
-  return {Kind::kList, list};
-}
-
 // An app may pass on tools that others wrote, so their text counts as a message's.
 Value to_value(Heap& heap, const Json& json) {
   if (json.is_null()) return {};
@@ -92,6 +76,39 @@ Value to_value(Heap& heap, const Json& json) {
     heap.push(whole.list, to_value(heap, item.value()));
   }
   return whole;
+}
+
+// As transformers has them, with the arguments as an object.
+Value to_value(Heap& heap, std::span<const ToolCall> calls) {
+  Json list = Json::array();
+  for (const ToolCall& call : calls) {
+    const Result<Json> parsed = guarded([&] { return parse_json(call.arguments, call.name); });
+    const Json function = {{"name", call.name}, {"arguments", parsed ? *parsed : Json(call.arguments)}};
+    list.push_back({{"type", "function"}, {"function", function}});
+    if (!call.id.empty()) list.back()["id"] = call.id;
+  }
+  return to_value(heap, list);
+}
+
+Value to_values(Heap& heap, const Messages& messages, bool tag_last) {
+  const Text role_key = heap.text("role");
+  const Text content_key = heap.text("content");
+  jinja::List list;
+  for (const Message* const& message : messages) {
+    const Text role = heap.text(message->role, origin_of_role(message->role));
+    jinja::TextBuilder content(heap);
+    append_content(*message, content);
+    if (tag_last && &message == &messages.back()) content.append(kEndTag, Origin::kMessage);
+    Value fields = heap.sequence(Kind::kDict, {role_key, role, content_key, content.text()});
+    if (!message->thinking.empty())
+      store(heap, fields, heap.text("reasoning_content"), heap.text(message->thinking, Origin::kMessage));
+    if (!message->tool_calls.empty())
+      store(heap, fields, heap.text("tool_calls"), to_value(heap, std::span(message->tool_calls)));
+    if (!message->tool_call_id.empty())
+      store(heap, fields, heap.text("tool_call_id"), heap.text(message->tool_call_id, Origin::kMessage));
+    heap.push(list, fields);
+  }
+  return {Kind::kList, list};
 }
 
 Text cut_at_end_tag(Heap& heap, Text prompt, std::string_view last_message) {
@@ -129,7 +146,7 @@ MarkedText ChatTemplate::render(std::span<const Message> earlier, std::span<cons
   const bool continues = ending == Ending::kContinueLast;
   if (continues && messages.empty()) fail(ErrorCode::kInvalidArgument, "there is no message to continue");
 
-  Heap heap(limits_for(messages));
+  Heap heap(limits_for(messages), setup.date.value_or(LocalTime::now()));
   Value variables = heap.sequence(Kind::kDict);
   const auto define = [&](std::string_view name, const Value& value) {
     store(heap, variables, heap.text(name), value);

@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "base/json.h"
+#include "base/local_time.h"
 #include "kinglet/types.h"
 #include "text/marked_text.h"
 
@@ -33,7 +34,8 @@ class ChatTemplate {
 
   struct Setup {
     std::shared_ptr<const Json> tools{};
-    std::optional<bool> thinking{};  // enable_thinking
+    std::optional<bool> thinking{};   // enable_thinking
+    std::optional<LocalTime> date{};  // for strftime_now; none: the present
   };
 
   // Threads may call it at once. Contents are marked. So is a role, unless it has only ASCII letters, digits,

@@ -44,6 +44,14 @@ bool teaches_calls(const ChatTemplate& chat_template) {
   }
 }
 
+bool shows_call_ids(const ChatTemplate& chat_template, const ChatTemplate::Setup& setup) {
+  const Message messages[] = {{"user", "How many?"},
+                              {"assistant", "", "", {{"count_kinglets", "{}", "callprobe"}}}};
+  const Result<MarkedText> prompt =
+      guarded([&] { return chat_template.render(messages, {}, ChatTemplate::Ending::kClosed, setup); });
+  return prompt && prompt->text.find(messages[1].tool_calls[0].id) != std::string::npos;
+}
+
 bool shows_thinking(const ChatTemplate& chat_template) {
   const Message messages[] = {{"user", "How many?"}, {"assistant", "Two.", "One and one."}};
   return chat_template.render(messages, ChatTemplate::Ending::kClosed).text.find(messages[1].thinking) !=
@@ -64,6 +72,7 @@ PromptWriter::PromptWriter(ChatTemplate chat_template, std::vector<Tool> tools, 
   if (tools_.empty()) return;
   if (teaches_calls(template_)) {
     setup_.tools = std::make_shared<Json>(descriptions_of(tools_));
+    writes_calls_ = shows_call_ids(template_, setup_);
   } else {
     instructions_ = instructions_for(descriptions_of(tools_));
   }
@@ -83,30 +92,32 @@ void PromptWriter::add_plainly(const Message& message, bool follows_a_result,
     return add_line("<tool_response>\n" + message.content + "\n</tool_response>");
   }
   if (message.role == "user" && follows_a_result && !instructions_.empty()) return add_line(message.content);
-  messages.push_back({message.role, message.content, message.thinking});
+  messages.push_back({message.role, message.content, message.thinking, {}, message.tool_call_id});
   for (const ToolCall& call : message.tool_calls) add_line(text_of(call));
 }
 
 // A reply that is to be learnt or continued must come with its thinking, even if the template has no place
 // for that.
 MarkedText PromptWriter::render(std::span<const Message> earlier, std::span<const Message> later,
-                                ChatTemplate::Ending ending) const {
+                                ChatTemplate::Ending ending, LocalTime date) const {
   if (ending == ChatTemplate::Ending::kAskForReply || later.empty() || later.back().thinking.empty() ||
       shows_thinking(template_))
-    return render_with_tools(earlier, later, ending);
+    return render_with_tools(earlier, later, ending, date);
   std::vector<Message> messages(later.begin(), later.end());
   Message& last = messages.back();
   last.content = fmt::format("<think>\n{}{}</think>\n{}", last.thinking,
                              last.thinking.ends_with('\n') ? "" : "\n", last.content);
-  return render_with_tools(earlier, messages, ending);
+  return render_with_tools(earlier, messages, ending, date);
 }
 
 MarkedText PromptWriter::render_with_tools(std::span<const Message> earlier, std::span<const Message> later,
-                                           ChatTemplate::Ending ending) const {
+                                           ChatTemplate::Ending ending, LocalTime date) const {
+  ChatTemplate::Setup setup = setup_;
+  setup.date = date;
   const auto has_calls = [](const Message& message) { return !message.tool_calls.empty(); };
-  if (instructions_.empty() && std::ranges::none_of(earlier, has_calls) &&
-      std::ranges::none_of(later, has_calls))
-    return template_.render(earlier, later, ending, setup_);
+  if (writes_calls_ || (instructions_.empty() && std::ranges::none_of(earlier, has_calls) &&
+                        std::ranges::none_of(later, has_calls)))
+    return template_.render(earlier, later, ending, setup);
   std::vector<Message> messages;
   bool follows_a_result = false;
   for (const std::span<const Message> part : {earlier, later}) {
@@ -117,7 +128,7 @@ MarkedText PromptWriter::render_with_tools(std::span<const Message> earlier, std
     if (messages.empty() || messages[0].role != "system") messages.insert(messages.begin(), {"system", ""});
     messages[0].content += (messages[0].content.empty() ? "" : "\n\n") + instructions_;
   }
-  return template_.render(messages, {}, ending, setup_);
+  return template_.render(messages, {}, ending, setup);
 }
 
 }  // namespace kinglet::text

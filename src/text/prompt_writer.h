@@ -16,17 +16,18 @@ class PromptWriter {
 
   std::span<const Tool> tools() const { return tools_; }
   MarkedText render(std::span<const Message> earlier, std::span<const Message> later,
-                    ChatTemplate::Ending ending) const;
+                    ChatTemplate::Ending ending, LocalTime date = LocalTime::now()) const;
 
  private:
   MarkedText render_with_tools(std::span<const Message> earlier, std::span<const Message> later,
-                               ChatTemplate::Ending ending) const;
+                               ChatTemplate::Ending ending, LocalTime date) const;
   void add_plainly(const Message& message, bool follows_a_result, std::vector<Message>& messages) const;
 
   ChatTemplate template_;
   std::vector<Tool> tools_;
   ChatTemplate::Setup setup_;
-  std::string instructions_;  // empty unless there are tools that the template does not show
+  std::string instructions_;   // empty unless there are tools that the template does not show
+  bool writes_calls_ = false;  // whether the template is left to, since it gives their ids
 };
 
 }  // namespace kinglet::text

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "base/sampling_options.h"
 #include "support/numbers.h"
 #include "support/support.h"
 #include "tensor/cpu_path.h"
@@ -22,7 +23,7 @@ std::vector<float> some_logits() {
 }
 
 // The filters, one after another, as transformers describes them.
-std::vector<double> expected_shares(const ReplyOptions& options) {
+std::vector<double> expected_shares(const Sampling& options) {
   const std::vector<float> logits = some_logits();
   std::vector<double> shares;
   for (Token token = 0; token < kVocabulary; ++token) {
@@ -72,12 +73,12 @@ TEST(Sampler, DrawsFromTheFilteredDistribution) {
   for (ReplyOptions options : cases) {
     options.seed = 1;
     const std::vector<Token> tokens = draws(options, kDraws);
-    const std::vector<double> shares = expected_shares(options);
+    const std::vector<double> shares = expected_shares(to_sampling(options));
     for (Token token = 0; token < kVocabulary; ++token) {
       const double expected = shares[token] * kDraws;
       const double slack = expected > 0 ? 4 * std::sqrt(expected * (1 - shares[token])) + 2 : 0;
       EXPECT_NEAR(std::ranges::count(tokens, token), expected, slack)
-          << "token " << token << " at temperature " << options.temperature;
+          << "token " << token << " at temperature " << *options.temperature;
     }
   }
 }

@@ -113,7 +113,12 @@ TEST(Tools, CallsComeApartFromTheTextAndStayInTheHistory) {
   Chat chat = unwrap(Chat::create(model, {.tools = kTools}));
   Reply reply = unwrap(chat.send("Go", {.temperature = 0}));
   EXPECT_THAT(output_kinds(reply), ElementsAre(Kind::kText, Kind::kToolCall, Kind::kEnd));
-  const Message expected = {"assistant", "One moment.", "", {{"weather", arguments}, {"time", "{}"}}};
+  ASSERT_EQ(reply.tool_calls().size(), 2);
+  const std::string first = reply.tool_calls()[0].id;
+  const std::string second = reply.tool_calls()[1].id;
+  EXPECT_NE(first, second);
+  const Message expected = {
+      "assistant", "One moment.", "", {{"weather", arguments, first}, {"time", "{}", second}}};
   EXPECT_EQ(chat.messages().back(), expected);
   EXPECT_THAT(reply.tool_calls(), ::testing::ElementsAreArray(expected.tool_calls));
   EXPECT_TRUE(fails(chat.continue_reply(), ErrorCode::kInvalidArgument, "its result must come next"));

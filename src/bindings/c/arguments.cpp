@@ -34,8 +34,8 @@ kinglet_status call(FunctionRef<void()> body) noexcept {
   return static_cast<kinglet_status>(result.error().code());
 }
 
-void check_size(std::size_t given, std::size_t own, const char* name) {
-  if (given == own) return;
+void check_size(std::size_t given, std::size_t own, const char* name, std::size_t first) {
+  if (given == own || (given == first && first != 0)) return;
   fail(ErrorCode::kInvalidArgument, "the size field of {} is {}, but this library's struct has {} bytes. {}",
        name, given, own, given > own ? "Set it, or update the library." : "Set it.");
 }
@@ -81,17 +81,15 @@ ChatOptions to_chat_options(const kinglet_chat_options* given) {
 
 ReplyOptions to_reply_options(const kinglet_reply_options* given) {
   const kinglet_reply_options options = options_of(given, kinglet_default_reply_options());
-  return {.temperature = options.temperature,
-          .top_k = options.top_k,
-          .top_p = options.top_p,
-          .min_p = options.min_p,
-          .repetition_penalty = options.repetition_penalty,
-          .seed = options.has_seed ? std::optional(options.seed) : std::nullopt,
-          .max_tokens = options.max_tokens,
-          .stop = to_texts(options.stops, options.stop_count, "stops"),
-          .schema = or_empty(options.schema),
-          .tool_choice = static_cast<ToolChoice>(options.tool_choice),
-          .pace = options.pace};
+  ReplyOptions reply = {.seed = options.has_seed ? std::optional(options.seed) : std::nullopt,
+                        .max_tokens = options.max_tokens,
+                        .stop = to_texts(options.stops, options.stop_count, "stops"),
+                        .schema = or_empty(options.schema),
+                        .tool_choice = static_cast<ToolChoice>(options.tool_choice),
+                        .pace = options.pace,
+                        .loop_guard = !options.no_loop_guard};
+  set_sampling(reply, options);
+  return reply;
 }
 
 std::vector<ScaledAdapter> to_adapters(const kinglet_scaled_adapter* adapters, std::size_t count) {
@@ -106,11 +104,13 @@ std::vector<Message> to_messages(const kinglet_message* messages, std::size_t co
   for (const kinglet_message& message : sized_list_of(messages, count, "messages")) {
     list.push_back({required(message.role, "a role"),
                     std::string(view_of(message.content, "a message's content")),
-                    std::string(view_of(message.thinking, "a message's thinking"))});
+                    std::string(view_of(message.thinking, "a message's thinking")),
+                    {},
+                    or_empty(message.tool_call_id)});
     for (const kinglet_tool_call& call :
          sized_list_of(message.tool_calls, message.tool_call_count, "tool_calls"))
       list.back().tool_calls.push_back(
-          {required(call.name, "a call's name"), required(call.arguments, "arguments")});
+          {required(call.name, "a call's name"), required(call.arguments, "arguments"), or_empty(call.id)});
   }
   return list;
 }

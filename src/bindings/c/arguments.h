@@ -1,11 +1,14 @@
 // From C's arguments to C++'s, and the way back for results and errors.
 #pragma once
 
+#include <cstddef>
 #include <cstring>
 #include <filesystem>
 #include <span>
+#include <vector>
 
 #include "base/function_ref.h"
+#include "base/sampling_options.h"
 #include "bindings/c/handles.h"
 
 namespace kinglet::bindings {
@@ -39,20 +42,56 @@ std::span<const T> list_of(const T* items, std::size_t count, const char* name) 
   return {count > 0 ? required(items, name) : items, count};
 }
 
-// Each struct has had one size so far. When one grows, its earlier sizes must be accepted too.
-void check_size(std::size_t given, std::size_t own, const char* name);
+// Refuses a size that is neither the struct's `own` nor its `first`, from before it grew.
+void check_size(std::size_t given, std::size_t own, const char* name, std::size_t first = 0);
 
+// Where the fields of a struct's first version end. Later ones may lie in what was padding.
 template <class T>
-std::span<const T> sized_list_of(const T* items, std::size_t count, const char* name) {
-  for (const T& item : list_of(items, count, name)) check_size(item.size, sizeof(T), name);
-  return {items, count};
+inline constexpr std::size_t kFirstFieldsEnd = sizeof(T);
+template <>
+inline constexpr std::size_t kFirstFieldsEnd<kinglet_pack_options> = offsetof(kinglet_pack_options, sampling);
+template <>
+inline constexpr std::size_t kFirstFieldsEnd<kinglet_tool_call> = offsetof(kinglet_tool_call, id);
+template <>
+inline constexpr std::size_t kFirstFieldsEnd<kinglet_message> = offsetof(kinglet_message, tool_call_id);
+template <>
+inline constexpr std::size_t kFirstFieldsEnd<kinglet_reply_options> =
+    offsetof(kinglet_reply_options, repetition_window);
+
+// Copies the app's struct over `value`, whose later fields stay if the app's is the first version.
+template <class T>
+T read_sized(const void* given, T value, const char* name) {
+  std::memcpy(&value.size, given, sizeof value.size);
+  check_size(value.size, sizeof(T), name, (kFirstFieldsEnd<T> + alignof(T) - 1) / alignof(T) * alignof(T));
+  std::memcpy(&value, given, value.size == sizeof(T) ? sizeof(T) : kFirstFieldsEnd<T>);
+  return value;
+}
+
+// The items lie their own size apart.
+template <class T>
+std::vector<T> sized_list_of(const T* items, std::size_t count, const char* name) {
+  std::vector<T> list;
+  const auto* next = reinterpret_cast<const std::byte*>(list_of(items, count, name).data());
+  for (; list.size() < count; next += list.back().size) {
+    list.push_back(read_sized(next, T{}, name));
+    check_size(list.back().size, list.front().size, name);
+  }
+  return list;
 }
 
 template <class Options>
 Options options_of(const Options* given, const Options& defaults) {
-  if (given == nullptr) return defaults;
-  check_size(given->size, sizeof(Options), "the options");
-  return *given;
+  return given == nullptr ? defaults : read_sized(given, defaults, "the options");
+}
+
+// From KINGLET_UNSET or a value, in each of the sampling fields.
+template <class Options, class Given>
+void set_sampling(Options& options, const Given& given) {
+  for_each_sampling_option(
+      [](const SamplingField& /*field*/, auto& option, auto value) {
+        if (value != KINGLET_UNSET) option = value;
+      },
+      options, given);
 }
 
 // Checks it before any work is done.
@@ -67,6 +106,9 @@ inline std::filesystem::path path_of(const char* path) { return required(path, "
 std::string_view view_of(kinglet_text text, const char* name);
 std::vector<std::string> to_texts(const kinglet_text* texts, std::size_t count, const char* name);
 inline kinglet_text from_text(const std::string& text) { return {text.c_str(), text.size()}; }
+inline kinglet_tool_call from_call(const ToolCall& call) {
+  return {sizeof(kinglet_tool_call), call.name.c_str(), call.arguments.c_str(), call.id.c_str()};
+}
 
 Progress to_progress(kinglet_progress progress, void* context);
 ModelOptions to_model_options(const kinglet_model_options* given);

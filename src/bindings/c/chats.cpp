@@ -32,10 +32,10 @@ class History {
     views_.clear();
     for (const Message& message : messages_) {
       std::vector<kinglet_tool_call>& calls = calls_[views_.size()];
-      for (const ToolCall& one : message.tool_calls)
-        calls.push_back({sizeof(kinglet_tool_call), one.name.c_str(), one.arguments.c_str()});
+      for (const ToolCall& one : message.tool_calls) calls.push_back(from_call(one));
       views_.push_back({sizeof(kinglet_message), message.role.c_str(), from_text(message.content),
-                        from_text(message.thinking), calls.data(), calls.size()});
+                        from_text(message.thinking), calls.data(), calls.size(),
+                        message.tool_call_id.c_str()});
     }
     return views_;
   }

@@ -35,6 +35,14 @@ kinglet_status kinglet_model_get_info(kinglet_model model, kinglet_model_info* i
   });
 }
 
+kinglet_status kinglet_model_get_sampling(kinglet_model model, kinglet_sampling* sampling) {
+  return call([&] {
+    const Sampling own = find(model)->info().sampling;
+    for_each_sampling_option([](const SamplingField& /*field*/, auto& out, auto value) { out = value; },
+                             output(sampling, "sampling"), own);
+  });
+}
+
 kinglet_status kinglet_model_set_memory(kinglet_model model, uint64_t bytes) {
   return call([&] { unwrap(find(model)->set_memory(bytes)); });
 }
@@ -63,6 +71,7 @@ kinglet_status kinglet_pack(const char* source, const char* output, const kingle
     if (given.bits != nullptr) own.bits = given.bits;
     if (given.chat_template != nullptr) own.chat_template = given.chat_template;
     if (given.merge_adapter != nullptr) own.merge_adapter = given.merge_adapter;
+    set_sampling(own.sampling, options_of(given.sampling, kinglet_default_sampling()));
     unwrap(pack(path_of(source), path_of(output), own));
   });
 }

@@ -6,7 +6,7 @@ using namespace kinglet::bindings;
 namespace {
 
 static_assert(KINGLET_EVENT_TOOL_CALL == static_cast<int>(Event::Kind::kToolCall) &&
-              KINGLET_FINISH_CANCELLED == static_cast<int>(FinishReason::kCancelled));
+              KINGLET_FINISH_REPETITION == static_cast<int>(FinishReason::kRepetition));
 
 void open_reply(std::shared_ptr<Turns> turns, kinglet_reply* out,
                 FunctionRef<Result<Reply>(OpenReply&)> start) {
@@ -32,7 +32,7 @@ kinglet_event describe(const Event& event, const Reply& reply) {
     kinglet_tool_call view{};
   };
   Parts& parts = lend(Parts{std::string(event.text), event.call != nullptr ? *event.call : ToolCall()});
-  parts.view = {sizeof parts.view, parts.call.name.c_str(), parts.call.arguments.c_str()};
+  parts.view = from_call(parts.call);
   const ReplyStats& stats = reply.stats();
   return {
       .size = sizeof(kinglet_event),

@@ -68,23 +68,34 @@ std::vector<kinglet_text> Call::texts(jobjectArray arrays) {
 kinglet_reply_options Call::reply_options(jdoubleArray numbers, jlong seed, jobjectArray stops,
                                           jbyteArray schema) {
   const std::vector<double> given = reals(numbers);
-  const auto real = [&](std::size_t index) { return static_cast<float>(given.at(index)); };
+  const kinglet_sampling own = sampling(numbers);
   const auto whole = [&](std::size_t index) { return static_cast<std::int32_t>(given.at(index)); };
   stops_ = texts(stops);
-  return {sizeof(kinglet_reply_options),
-          real(0),
-          whole(1),
-          real(2),
-          real(3),
-          real(4),
-          whole(5) != 0,
-          static_cast<std::uint64_t>(seed),
-          whole(6),
-          whole(7),
-          stops_.data(),
-          stops_.size(),
-          c_string(schema),
-          real(8)};
+  return {.size = sizeof(kinglet_reply_options),
+          .temperature = own.temperature,
+          .top_k = own.top_k,
+          .top_p = own.top_p,
+          .min_p = own.min_p,
+          .repetition_penalty = own.repetition_penalty,
+          .has_seed = whole(8) != 0,
+          .seed = static_cast<std::uint64_t>(seed),
+          .max_tokens = whole(9),
+          .tool_choice = whole(10),
+          .stops = stops_.data(),
+          .stop_count = stops_.size(),
+          .schema = c_string(schema),
+          .pace = static_cast<float>(given.at(11)),
+          .repetition_window = own.repetition_window,
+          .presence_penalty = own.presence_penalty,
+          .frequency_penalty = own.frequency_penalty,
+          .no_loop_guard = whole(12) == 0};
+}
+
+kinglet_sampling Call::sampling(jdoubleArray numbers) const {
+  const std::vector<double> given = reals(numbers);
+  const auto real = [&](std::size_t index) { return static_cast<float>(given.at(index)); };
+  const auto whole = [&](std::size_t index) { return static_cast<std::int32_t>(given.at(index)); };
+  return {sizeof(kinglet_sampling), real(0), whole(1), real(2), real(3), real(4), whole(5), real(6), real(7)};
 }
 
 std::vector<double> Call::reals(jdoubleArray array) const {
@@ -106,11 +117,12 @@ std::vector<kinglet_message> Call::messages(jobjectArray fields, jintArray call_
   std::size_t at = 0;
   std::vector<kinglet_message> list;
   for (const jint count : integers(call_counts)) {
-    list.push_back(
-        {sizeof(kinglet_message), c_string(all.at(at)), all.at(at + 1), all.at(at + 2), nullptr, 0});
+    list.push_back({sizeof(kinglet_message), c_string(all.at(at)), all.at(at + 1), all.at(at + 2), nullptr, 0,
+                    c_string(all.at(at + 3))});
     std::vector<kinglet_tool_call>& calls = calls_.emplace_back();
-    for (at += 3; std::ssize(calls) < count; at += 2)
-      calls.push_back({sizeof(kinglet_tool_call), c_string(all.at(at)), c_string(all.at(at + 1))});
+    for (at += 4; std::ssize(calls) < count; at += 3)
+      calls.push_back({sizeof(kinglet_tool_call), c_string(all.at(at)), c_string(all.at(at + 1)),
+                       c_string(all.at(at + 2))});
     list.back().tool_calls = calls.data();
     list.back().tool_call_count = calls.size();
   }
@@ -160,9 +172,10 @@ jobjectArray Call::fields(std::span<const kinglet_message> messages) const {
     all.insert(all.end(), {counts.emplace_back(std::to_string(message.tool_call_count)),
                            message.role,
                            {message.content.data, message.content.size},
-                           {message.thinking.data, message.thinking.size}});
+                           {message.thinking.data, message.thinking.size},
+                           message.tool_call_id});
     for (const kinglet_tool_call& one : std::span(message.tool_calls, message.tool_call_count))
-      all.insert(all.end(), {one.name, one.arguments});
+      all.insert(all.end(), {one.name, one.arguments, one.id});
   }
   return arrays(all);
 }

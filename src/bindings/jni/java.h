@@ -34,13 +34,14 @@ class Call {
   kinglet_text text(jbyteArray bytes);     // null stays null, here too:
   const char* c_string(jbyteArray bytes);  // refuses a NUL
   std::vector<kinglet_text> texts(jobjectArray arrays);
-  // `fields` has each message's role, content and thinking, and then the name and arguments of each of its
-  // calls.
+  // `fields` has each message's role, content, thinking and call id, and then the name, arguments and id of
+  // each of its calls.
   std::vector<kinglet_message> messages(jobjectArray fields, jintArray call_counts);
   std::vector<kinglet_scaled_adapter> adapters(jlongArray ids, jfloatArray scales) const;
   // `numbers` are in the order of ReplyOptions.numbers().
   kinglet_reply_options reply_options(jdoubleArray numbers, jlong seed, jobjectArray stops,
                                       jbyteArray schema);
+  kinglet_sampling sampling(jdoubleArray numbers) const;  // they begin with those of Sampling.numbers()
   std::vector<jint> integers(jintArray array) const;
   std::vector<double> reals(jdoubleArray array) const;
   const char* c_string(kinglet_text text) const;

@@ -93,15 +93,13 @@ KINGLET_NATIVE(jdoubleArray, estimateMemory, jbyteArray path, jint context, jlon
 }
 
 KINGLET_NATIVE(void, pack, jbyteArray source, jbyteArray output, jbyteArray bits, jlong size, jint effort,
-               jint threads, jbyteArray chat_template, jbyteArray adapter, jobject callback) {
+               jint threads, jbyteArray chat_template, jbyteArray adapter, jdoubleArray numbers,
+               jobject callback) {
   run(env, [&](Call& call) {
-    const kinglet_pack_options options = {sizeof options,
-                                          call.c_string(bits),
-                                          static_cast<std::uint64_t>(size),
-                                          effort,
-                                          threads,
-                                          call.c_string(chat_template),
-                                          call.c_string(adapter)};
+    const kinglet_sampling sampling = call.sampling(numbers);
+    const kinglet_pack_options options = {
+        sizeof options, call.c_string(bits),          static_cast<std::uint64_t>(size), effort,
+        threads,        call.c_string(chat_template), call.c_string(adapter),           &sampling};
     call.check(kinglet_pack(call.c_string(source), call.c_string(output), &options, Call::progress,
                             call.context_for(callback)));
   });
@@ -118,9 +116,13 @@ KINGLET_NATIVE(jobjectArray, info, jlong model, jdoubleArray numbers) {
   return run(env, [&](const Call& call) {
     auto info = blank<kinglet_model_info>();
     call.check(kinglet_model_get_info(handle<kinglet_model>(model), &info));
+    auto sampling = blank<kinglet_sampling>();
+    call.check(kinglet_model_get_sampling(handle<kinglet_model>(model), &sampling));
     return answer(env, call, {info.architecture, info.checkpoint, info.bits, info.kernels}, numbers,
                   {real(info.file_bytes), real(info.parameters), 1.0 * info.trained_context,
-                   real(info.has_chat_template), real(info.tuned)});
+                   real(info.has_chat_template), real(info.tuned), sampling.temperature, 1.0 * sampling.top_k,
+                   sampling.top_p, sampling.min_p, sampling.repetition_penalty,
+                   1.0 * sampling.repetition_window, sampling.presence_penalty, sampling.frequency_penalty});
   });
 }
 
@@ -286,9 +288,9 @@ KINGLET_NATIVE(jobjectArray, next, jlong reply, jdoubleArray numbers) {
   return run(env, [&](const Call& call) {
     auto event = blank<kinglet_event>();
     call.check(kinglet_reply_next(handle<kinglet_reply>(reply), &event));
-    const kinglet_tool_call asked = event.call != nullptr ? *event.call : kinglet_tool_call{0, "", ""};
+    const kinglet_tool_call asked = event.call != nullptr ? *event.call : kinglet_tool_call{0, "", "", ""};
     return answer(
-        env, call, {{event.text.data, event.text.size}, asked.name, asked.arguments}, numbers,
+        env, call, {{event.text.data, event.text.size}, asked.name, asked.arguments, asked.id}, numbers,
         {1.0 * event.kind, event.progress, 1.0 * event.finish_reason, 1.0 * event.prompt_tokens,
          1.0 * event.reused_tokens, 1.0 * event.decoded_tokens, event.prompt_seconds, event.decode_seconds});
   });

@@ -7,8 +7,11 @@ import java.io.InputStream
 import java.io.OutputStream
 
 data class Tool(val name: String, val description: String = "", val parameters: String = "")
-data class ToolCall(val name: String, val arguments: String)
-data class Message(val role: String, val content: String, val thinking: String = "", val toolCalls: List<ToolCall> = emptyList())
+data class ToolCall(val name: String, val arguments: String, val id: String = "")
+data class Message(
+    val role: String, val content: String, val thinking: String = "", val toolCalls: List<ToolCall> = emptyList(),
+    val toolCallId: String = "",
+)
 
 enum class CachePolicy { DEFAULT, TIERED, MERGE, WINDOW, FULL }
 
@@ -67,7 +70,7 @@ class Chat private constructor(id: Long) : Handle(Native.Kind.CHAT, id) {
         val fields = with(options) {
             Native.bestOf(id, text?.utf8(), count, reward?.id ?: 0, numbers(), seed ?: 0, stop.utf8(), schema?.utf8(), out, callback)
         }
-        fields.toMessages().mapIndexed { at, message -> Candidate(message, out[2 * at], FinishReason.entries[out[2 * at + 1].toInt() - 1]) }
+        fields.toMessages().mapIndexed { at, message -> Candidate(message, out[2 * at], FinishReason.of(out[2 * at + 1])) }
     }
 
     fun keep(reply: Message) = listOf(reply).let { Native.keep(id, it.fields(), it.callCounts()) }
@@ -107,12 +110,14 @@ private fun Array<ByteArray>.toMessages(): List<Message> {
     return buildList {
         while (fields.hasNext()) {
             val calls = fields.next().toInt()
-            add(Message(fields.next(), fields.next(), fields.next(), List(calls) { ToolCall(fields.next(), fields.next()) }))
+            val (role, content, thinking, callId) = List(4) { fields.next() }
+            add(Message(role, content, thinking, List(calls) { ToolCall(fields.next(), fields.next(), fields.next()) }, callId))
         }
     }
 }
 
 internal fun List<Message>.callCounts() = IntArray(size) { this[it].toolCalls.size }
 internal fun List<Message>.fields() = flatMap { message ->
-    listOf(message.role, message.content, message.thinking) + message.toolCalls.flatMap { listOf(it.name, it.arguments) }
+    listOf(message.role, message.content, message.thinking, message.toolCallId) +
+        message.toolCalls.flatMap { listOf(it.name, it.arguments, it.id) }
 }.utf8()

@@ -27,6 +27,10 @@ class ModelInfo internal constructor(texts: Array<ByteArray>, numbers: DoubleArr
     val trainedContext = numbers[2].toInt()
     val hasChatTemplate = numbers[3] != 0.0
     val tuned = numbers[4] != 0.0
+    val sampling = Sampling(
+        numbers[5].toFloat(), numbers[6].toInt(), numbers[7].toFloat(), numbers[8].toFloat(),
+        numbers[9].toFloat(), numbers[10].toInt(), numbers[11].toFloat(), numbers[12].toFloat(),
+    )
 }
 
 class MemoryUse internal constructor(numbers: DoubleArray) {
@@ -50,11 +54,12 @@ class PackOptions(
     val threads: Int = 0,
     val chatTemplate: String? = null,
     val mergeAdapter: File? = null,
+    val sampling: Sampling = Sampling(),
 )
 
 /** What was made from it keeps it in memory after it is closed, and goes on working. */
 class Model private constructor(id: Long) : Handle(Native.Kind.MODEL, id) {
-    val info: ModelInfo get() = DoubleArray(5).let { ModelInfo(Native.info(id, it), it) }
+    val info: ModelInfo get() = DoubleArray(13).let { ModelInfo(Native.info(id, it), it) }
 
     suspend fun verify(onProgress: (Double) -> Unit = {}) = withProgress(onProgress) { Native.verify(id, it) }
 
@@ -96,7 +101,7 @@ class Model private constructor(id: Long) : Handle(Native.Kind.MODEL, id) {
         suspend fun pack(source: File, output: File, options: PackOptions = PackOptions(), onProgress: (Double) -> Unit = {}) =
             withProgress(onProgress) {
                 with(options) {
-                    Native.pack(source.utf8(), output.utf8(), bits.utf8(), size, effort.ordinal, threads, chatTemplate?.utf8(), mergeAdapter?.utf8(), it)
+                    Native.pack(source.utf8(), output.utf8(), bits.utf8(), size, effort.ordinal, threads, chatTemplate?.utf8(), mergeAdapter?.utf8(), sampling.numbers(), it)
                 }
             }
     }

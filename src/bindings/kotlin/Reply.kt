@@ -9,26 +9,55 @@ import kotlinx.coroutines.withContext
 
 enum class ToolChoice { AUTO, NONE, REQUIRED }
 
+/** A null leaves the choice to the model. In [ModelInfo.sampling], none is null. */
+data class Sampling(
+    val temperature: Float? = null,
+    val topK: Int? = null,
+    val topP: Float? = null,
+    val minP: Float? = null,
+    val repetitionPenalty: Float? = null,
+    val repetitionWindow: Int? = null,
+    val presencePenalty: Float? = null,
+    val frequencyPenalty: Float? = null,
+) {
+    internal fun numbers() = listOf<Number?>(
+        temperature, topK, topP, minP, repetitionPenalty, repetitionWindow, presencePenalty, frequencyPenalty,
+    ).map { it?.toDouble() ?: UNSET }.toDoubleArray()
+}
+
+private const val UNSET = -32768.0 // KINGLET_UNSET
+
+/** A sampling option that is null comes from [ModelInfo.sampling]. */
 class ReplyOptions(
-    val temperature: Float = 0.6f,
-    val topK: Int = 40,
-    val topP: Float = 0.95f,
-    val minP: Float = 0f,
-    val repetitionPenalty: Float = 1f,
+    val temperature: Float? = null,
+    val topK: Int? = null,
+    val topP: Float? = null,
+    val minP: Float? = null,
+    val repetitionPenalty: Float? = null,
     val seed: Long? = null,
     val maxTokens: Int = 0,
     val stop: List<String> = emptyList(),
     val schema: String? = null,
     val toolChoice: ToolChoice = ToolChoice.AUTO,
     val pace: Float = 0f,
+    val repetitionWindow: Int? = null,
+    val presencePenalty: Float? = null,
+    val frequencyPenalty: Float? = null,
+    val loopGuard: Boolean = true,
 ) {
-    internal fun numbers() = listOf<Number>(
-        temperature, topK, topP, minP, repetitionPenalty, if (seed != null) 1 else 0, maxTokens, toolChoice.ordinal, pace,
-    ).map { it.toDouble() }.toDoubleArray()
+    internal fun numbers() =
+        Sampling(temperature, topK, topP, minP, repetitionPenalty, repetitionWindow, presencePenalty, frequencyPenalty).numbers() +
+            listOf<Number>(if (seed != null) 1 else 0, maxTokens, toolChoice.ordinal, pace, if (loopGuard) 1 else 0).map { it.toDouble() }
 }
 
 /** Later versions may add to these. */
-enum class FinishReason { STOP, LENGTH, CONTEXT_FULL, CANCELLED }
+enum class FinishReason(private val code: Int) {
+    STOP(1), LENGTH(2), CONTEXT_FULL(3), CANCELLED(4), REPETITION(6);
+
+    internal companion object {
+        fun of(code: Number) = entries.first { it.code == code.toInt() }
+    }
+}
 
 /** Not sealed, since later versions may add kinds. */
 interface Event {
@@ -39,7 +68,7 @@ interface Event {
     object Compressed : Event
 
     class End internal constructor(numbers: DoubleArray) : Event {
-        val reason = FinishReason.entries[numbers[2].toInt() - 1]
+        val reason = FinishReason.of(numbers[2])
         val promptTokens = numbers[3].toInt()
         val reusedTokens = numbers[4].toInt()
         val decodedTokens = numbers[5].toInt()
@@ -84,14 +113,14 @@ class Reply internal constructor(
     private class Running(id: Long) : Handle(Native.Kind.REPLY, id) {
         fun next(): Event? {
             val numbers = DoubleArray(8)
-            val (text, name, arguments) = Native.next(id, numbers).map { it.decodeToString() }
+            val (text, name, arguments, callId) = Native.next(id, numbers).map { it.decodeToString() }
             return when (numbers[0].toInt()) {
                 0 -> Event.Progress(numbers[1])
                 1 -> Event.Text(text)
                 2 -> Event.End(numbers)
                 3 -> Event.Compressed
                 4 -> Event.Thinking(text)
-                5 -> Event.Call(ToolCall(name, arguments))
+                5 -> Event.Call(ToolCall(name, arguments, callId))
                 else -> null
             }
         }

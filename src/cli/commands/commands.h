@@ -43,6 +43,7 @@ struct Arguments {
   std::optional<std::string> merge_adapter;
   std::uint64_t size = 0;
   Effort effort = Effort::kFast;
+  SamplingOptions default_sampling;
 
   TrainerOptions training;  // train
   std::vector<std::string> data_files;

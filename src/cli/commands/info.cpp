@@ -1,11 +1,21 @@
+#include <string>
+
 #include "base/budget.h"
 #include "base/error.h"
+#include "base/sampling_options.h"
 #include "cli/commands/commands.h"
 #include "cli/report.h"
 #include "runtime/open_adapter.h"
 #include "runtime/open_draft.h"
 
 namespace kinglet::cli {
+namespace {
+
+// A float's 0.6 would print as 0.6000000238 once it is a double.
+double as_typed(float value) { return std::stod(fmt::format("{}", value)); }
+int as_typed(int value) { return value; }
+
+}  // namespace
 
 int run_info(const Arguments& arguments) {
   const auto [model, session] =
@@ -32,6 +42,9 @@ int run_info(const Arguments& arguments) {
       .add("threads", info.threads)
       .add("prompt_threads", info.prompt_threads)
       .add("tuned", info.tuned);
+  for_each_sampling_option(
+      [&](const SamplingField& field, auto value) { report.add(field.name, as_typed(value)); },
+      info.sampling);
   if (!session.adapters.empty()) {
     report.add("adapter_bytes", runtime::bytes_of(session.adapters))
         .add("virtual_tokens", runtime::virtual_tokens_of(session.adapters));

@@ -4,6 +4,7 @@
 #include <list>
 
 #include "base/error.h"
+#include "base/sampling_options.h"
 #include "eval/reading.h"
 #include "kinglet/chat.h"
 
@@ -28,11 +29,14 @@ void answer(const Model& model, std::span<const std::string> prompts, int max_to
       .session = session_for(model, {.draft = {.lookup = false}}, kPromptTokens + max_tokens)};
   const std::uint64_t most_seats = std::clamp<std::uint64_t>(
       kMostBytes / unwrap(model.estimate_memory(options.session)).dirty, 1, kMostSeats);
+  // As the benchmark is run elsewhere: none of the model's own penalties, and no loop guard.
+  const ReplyOptions greedy = with_defaults(
+      ReplyOptions{.temperature = 0, .max_tokens = max_tokens, .loop_guard = false}, Sampling());
   std::list<Seat> seats;
   for (std::size_t next = 0; next < prompts.size() || !seats.empty();) {
     for (; next < prompts.size() && seats.size() < most_seats; ++next) {
       Chat chat = unwrap(Chat::create(model, options));
-      Reply reply = unwrap(chat.send(prompts[next], {.temperature = 0, .max_tokens = max_tokens}));
+      Reply reply = unwrap(chat.send(prompts[next], greedy));
       seats.push_back({next, std::move(chat), std::move(reply)});
     }
     std::vector<Reply*> replies;

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/json_value.h"
 #include "format/hub_file.h"
+#include "format/sampling_defaults.h"
 
 namespace kinglet::format::gguf {
 namespace {
@@ -197,6 +198,7 @@ ModelFolder describe(const File& file) {
   const std::string name = file.text("general.license.name");
   model.licence = (name.empty() ? file.text("general.license") : name).substr(0, kMostLicenceBytes);
   add_tokens(file, model);
+  model.sampling = read_sampling(file);
   return model;
 }
 

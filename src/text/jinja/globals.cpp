@@ -39,9 +39,7 @@ Value strftime_now(Call& call) {
   constexpr std::size_t kMaxDate = 1024;
   const Text format = call[0].as_text();
   call.heap.scan(kMaxDate + format.size);
-  const std::time_t now = std::time(nullptr);
-  std::tm local{};
-  if (localtime_r(&now, &local) == nullptr) refuse("the system has no local time");
+  const std::tm local = call.heap.now().fields();
   std::string date(kMaxDate + 2, '\0');
   // The leading space tells an empty date from one that does not fit.
   date.resize(std::strftime(date.data(), date.size(), (" " + std::string(format.bytes())).c_str(), &local));

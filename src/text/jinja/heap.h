@@ -4,6 +4,7 @@
 #include <forward_list>
 #include <initializer_list>
 
+#include "base/local_time.h"
 #include "text/jinja/value.h"
 
 namespace kinglet::text::jinja {
@@ -19,9 +20,11 @@ struct Limits {
 
 class Heap {
  public:
-  explicit Heap(Limits limits = {}) : limits_(limits) {}
+  explicit Heap(Limits limits = {}, LocalTime now = LocalTime::now()) : limits_(limits), now_(now) {}
   Heap(const Heap&) = delete;
   Heap& operator=(const Heap&) = delete;
+
+  LocalTime now() const { return now_; }  // for strftime_now
 
   // All work that a template can repeat is charged to one of these, which fail with kTooLarge.
   void step(std::uint64_t count = 1) {
@@ -55,6 +58,7 @@ class Heap {
   [[noreturn]] void fail_out_of_steps() const;
 
   Limits limits_;
+  LocalTime now_;
   std::uint64_t steps_ = 0;
   std::uint64_t bytes_ = 0;
   int depth_ = 0;
