@@ -2,6 +2,7 @@
 #include <future>
 
 #include "base/file.h"
+#include "cli/hub/etag.h"
 #include "cli/hub/fetch.h"
 #include "cli/hub/names.h"
 #include "cli/interrupt.h"
@@ -211,6 +212,70 @@ TEST_F(Hub, RefusesABodyOfTheWrongLength) {
     EXPECT_TRUE(fetch_fails(ErrorCode::kIo, answer.second));
     expect_nothing_trusted();
   }
+}
+
+// The values are those of sha256sum, git hash-object and sha1sum.
+TEST_F(Hub, KnowsTheHashesThatETagsAre) {
+  write_file(home_ / "good", "abc");
+  write_file(home_ / "bad", "abd");
+  for (const char* etag :
+       {"ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad",
+        "f2ba8f84ab5c1bce84a7b441cb1959cfc7093b7f", "a9993e364706816aba3e25717850c26c9cd0d89d"}) {
+    EXPECT_TRUE(hub::matches_etag(home_ / "good", etag)) << etag;
+    EXPECT_FALSE(hub::matches_etag(home_ / "bad", etag)) << etag;
+  }
+  EXPECT_TRUE(hub::matches_etag(home_ / "bad", "5f3a-1c"));
+}
+
+TEST_F(Hub, RefusesADamagedBodyOfTheRightLength) {
+  spoil_weights([](MockResponse& response) { response.body.replace(8192, 4096, 4096, '\0'); });
+  EXPECT_TRUE(fetch_fails(ErrorCode::kDamaged, "does not match the SHA-256"));
+  EXPECT_THAT(weight_ranges(), ElementsAre("", ""));
+  EXPECT_THAT(files_in(cache(), ".incomplete"), IsEmpty());
+  expect_nothing_trusted();
+
+  fs::remove_all(cache());
+  hub_.spoil([](const MockRequest& request, MockResponse& response) {
+    if (request.gets("config.json")) response.body = "confog";
+  });
+  EXPECT_TRUE(fetch_fails(ErrorCode::kDamaged, "does not match the SHA-1"));
+  EXPECT_TRUE(fs::is_empty(repo() / "blobs"));
+}
+
+TEST_F(Hub, DownloadsAgainWhatAnEarlierRunLeftDamaged) {
+  leave_incomplete(std::string(500, '\0'));
+  EXPECT_TRUE(fetches_the_weights());
+  EXPECT_THAT(weight_ranges(), ElementsAre("bytes=500-", ""));
+  for (const char* suffix : {".incomplete", ""}) {
+    fs::remove_all(cache());
+    fs::create_directories(blob().parent_path());
+    write_file(blob().string() + suffix, std::string(weights_.size(), '\0'));
+    EXPECT_TRUE(fetches_the_weights()) << suffix;
+  }
+}
+
+TEST_F(Hub, WaitsAsLongAsTheServerAsks) {
+  hub_.spoil([opens = std::optional<std::chrono::steady_clock::time_point>()](
+                 const MockRequest&, MockResponse& response) mutable {
+    const auto now = std::chrono::steady_clock::now();
+    if (!opens) opens = now + std::chrono::seconds(1);
+    if (now < *opens) response = {429, {{"Retry-After", "1"}}};
+  });
+  EXPECT_TRUE(fetches_the_weights());
+}
+
+TEST_F(Hub, SaysHowLongAWaitIsIfItIsTooLong) {
+  const std::vector<MockResponse> answers = {
+      {429, {{"Retry-After", "7200"}}},
+      {429, {{"RateLimit", "\"resolvers\";r=0;t=7200"}}},
+      {503, {{"Retry-After", "Mon, 01 Jan 2024 14:00:00 GMT"}, {"Date", "Mon, 01 Jan 2024 12:00:00 GMT"}}}};
+  for (const MockResponse& answer : answers) {
+    hub_.spoil([&](const MockRequest&, MockResponse& response) { response = answer; });
+    EXPECT_TRUE(fetch_fails(ErrorCode::kIo, "Wait 7,200 seconds"));
+    EXPECT_EQ(hub_.take_requests().size(), 1U);
+  }
+  hub_.spoil([](const MockRequest&, MockResponse& response) { response = {429, {{"Retry-After", "soon"}}}; });
+  EXPECT_TRUE(fetch_fails(ErrorCode::kIo, "(rate limit). Wait a few minutes"));
 }
 
 TEST_F(Hub, RetriesABusyServerAFewTimes) {

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <openssl/evp.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -16,6 +17,8 @@
 
 namespace kinglet::testing {
 namespace {
+
+constexpr std::size_t kLargeFileBytes = 50'000;  // from here on, files are described as those in Git LFS are
 
 MockRequest read_request(int connection) {
   std::string text;
@@ -57,7 +60,15 @@ MockHub::~MockHub() {
 }
 
 std::string MockHub::etag_of(const std::string& content) {
-  return fmt::format("{:040x}", std::hash<std::string>()(content));
+  const bool is_large = content.size() >= kLargeFileBytes;
+  const std::string hashed = is_large ? content : fmt::format("blob {}", content.size()) + '\0' + content;
+  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+  unsigned size = 0;
+  EVP_Digest(hashed.data(), hashed.size(), digest.data(), &size, is_large ? EVP_sha256() : EVP_sha1(),
+             nullptr);
+  std::string hex;
+  for (const unsigned byte : std::span(digest).first(size)) hex += fmt::format("{:02x}", byte);
+  return hex;
 }
 
 void MockHub::put(const std::string& name, const std::string& content) {

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "cli/cache_files.h"
 #include "cli/folder_files.h"
+#include "cli/hub/etag.h"
 #include "cli/hub/names.h"
 #include "cli/hub/remote_repo.h"
 #include "cli/hub/repo_cache.h"
@@ -78,8 +79,10 @@ class Fetcher {
     if (cache_.has(file.commit, file.name)) return;
     const FileLock lock(cache_.lock(file.etag), "download " + file.name);
     const std::filesystem::path blob = cache_.blob(file.etag);
-    const bool whole = is_file(blob) && (!file.size || *file.size == std::filesystem::file_size(blob));
-    if (!whole) remote_.download(file, blob);
+    if (!is_file(blob) || (file.size && *file.size != std::filesystem::file_size(blob)) ||
+        !matches_etag(blob, file.etag)) {
+      remote_.download(file, blob);
+    }
     cache_.link(file.commit, file.name, file.etag);
   }
 

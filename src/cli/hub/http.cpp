@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cstdlib>
+#include <ctime>
 #include <exception>
 #include <new>
 
@@ -94,6 +96,20 @@ int stop_if_interrupted(void* /*context*/, curl_off_t /*to_get*/, curl_off_t /*g
 std::string Response::header(const std::string& name) const {
   const auto found = headers.find(name);
   return found == headers.end() ? std::string() : found->second;
+}
+
+std::optional<std::chrono::seconds> Response::retry_after() const {
+  std::string value = header("retry-after");
+  if (const std::time_t date = curl_getdate(value.c_str(), nullptr);
+      date > 0 && value.find(':') != value.npos) {
+    const std::time_t sent = curl_getdate(header("date").c_str(), nullptr);  // our clock may be wrong
+    return std::chrono::seconds(std::max<std::time_t>(date - (sent > 0 ? sent : std::time(nullptr)), 0));
+  }
+  const std::string limit = header("ratelimit");  // "resolvers";r=0;t=55
+  if (const std::size_t at = limit.find("t="); value.empty() && status == 429 && at != limit.npos)
+    value = limit.substr(at + 2);
+  if (value.empty() || std::isdigit(static_cast<unsigned char>(value.front())) == 0) return std::nullopt;
+  return std::chrono::seconds(std::strtoll(value.c_str(), nullptr, 10));
 }
 
 HttpClient::HttpClient(const Settings& settings)

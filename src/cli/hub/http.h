@@ -2,10 +2,12 @@
 // file in the headers of the redirect to it.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -17,7 +19,12 @@ namespace kinglet::cli::hub {
 // A failure that another attempt might not meet.
 class TransientFailure : public Failure {
  public:
-  explicit TransientFailure(const std::string& message) : Failure(ErrorCode::kIo, message) {}
+  explicit TransientFailure(const std::string& message, bool rate_limit = false,
+                            std::optional<std::chrono::seconds> wait = {})
+      : Failure(ErrorCode::kIo, message), is_rate_limit(rate_limit), retry_after(wait) {}
+
+  bool is_rate_limit;
+  std::optional<std::chrono::seconds> retry_after;
 };
 
 struct Response {
@@ -26,6 +33,8 @@ struct Response {
   std::string location;                        // of a redirect, as a whole URL
 
   std::string header(const std::string& name) const;  // empty if there is none
+  // How long the server asks to be left alone: by Retry-After, or by the RateLimit header of a 429.
+  std::optional<std::chrono::seconds> retry_after() const;
 };
 
 // The token goes only to the scheme, host and port of the endpoint. Paths start at the endpoint.

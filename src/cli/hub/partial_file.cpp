@@ -8,6 +8,7 @@
 #include <cstdio>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "cli/cache_files.h"
 #include "cli/console.h"
 
@@ -37,11 +38,12 @@ void PartialFile::clear() {
 }
 
 void PartialFile::commit() {
-  if (fsync(descriptor_) != 0) {
+  if (!sync_file(descriptor_)) {
     size_ = 0;  // what reached the disk is unknown, so it must not be resumed
     fail_to_write();
   }
   if (std::rename(incomplete_.c_str(), path_.c_str()) != 0) fail_to_write();
+  sync_name(path_);
 }
 
 void PartialFile::fail_to_write() const {

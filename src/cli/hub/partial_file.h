@@ -15,6 +15,7 @@ class PartialFile {
   PartialFile& operator=(const PartialFile&) = delete;
   ~PartialFile();
 
+  const std::filesystem::path& path() const { return incomplete_; }
   std::uint64_t size() const { return size_; }
   void append(std::string_view bytes);
   void clear();

@@ -1,15 +1,20 @@
 #include "cli/hub/remote_repo.h"
 
+#include <algorithm>
 #include <charconv>
 #include <utility>
 
+#include "cli/console.h"
+#include "cli/hub/etag.h"
 #include "cli/hub/names.h"
-#include "cli/hub/partial_file.h"
 #include "cli/interrupt.h"
 #include "cli/progress_bar.h"
 
 namespace kinglet::cli::hub {
 namespace {
+
+constexpr int kMaxDamagedDownloads = 2;    // the first may have been damaged on the way, or before it resumed
+constexpr int kRateLimitPauseFactor = 10;  // for a 429 that does not say how long to wait
 
 std::optional<std::uint64_t> parse_count(std::string_view text) {
   std::uint64_t count = 0;
@@ -115,22 +120,36 @@ std::optional<RemoteFile> RemoteRepo::describe(const std::string& revision, cons
 void RemoteRepo::download(const RemoteFile& file, const std::filesystem::path& destination) {
   about(subject(file.name), [&] {
     PartialFile partial(destination);
-    Receiver receiver(file, partial);
-    const auto attempt = [&] {
-      if (receiver.done()) return;
-      receiver.expect_response();
-      // Each attempt starts at the hub, since the signed address that it redirects to expires.
-      const Response response =
-          http_.get(path_of(file.commit, file.name), partial.size(),
-                    [&](const Response& head, std::string_view piece) { receiver.take(head, piece); });
-      if (response.status == 416) receiver.start_over("the server refused to resume");
-      check_status(response);
-      receiver.take(response, {});  // an empty body has not been seen yet
-      if (!receiver.done()) throw TransientFailure(fmt::format("the connection to {} was cut", host()));
-    };
-    retry(attempt, [&] { return partial.size(); });
+    for (int downloads = 1;; ++downloads) {
+      receive(file, partial);
+      if (matches_etag(partial.path(), file.etag)) break;
+      partial.clear();
+      if (downloads < kMaxDamagedDownloads) continue;
+      fail(
+          ErrorCode::kDamaged,
+          "what {} sent does not match the {} hash that it announced, so it was discarded. Check HF_ENDPOINT "
+          "and your proxy, and try again.",
+          host(), file.etag.size() == 64 ? "SHA-256" : "SHA-1");
+    }
     partial.commit();
   });
+}
+
+void RemoteRepo::receive(const RemoteFile& file, PartialFile& partial) {
+  Receiver receiver(file, partial);
+  const auto attempt = [&] {
+    if (receiver.done()) return;
+    receiver.expect_response();
+    // Each attempt starts at the hub, since the signed address that it redirects to expires.
+    const Response response =
+        http_.get(path_of(file.commit, file.name), partial.size(),
+                  [&](const Response& head, std::string_view piece) { receiver.take(head, piece); });
+    if (response.status == 416) receiver.start_over("the server refused to resume");
+    check_status(response);
+    receiver.take(response, {});  // an empty body has not been seen yet
+    if (!receiver.done()) throw TransientFailure(fmt::format("the connection to {} was cut", host()));
+  };
+  retry(attempt, [&] { return partial.size(); });
 }
 
 std::string RemoteRepo::path_of(const std::string& revision, const std::string& name) const {
@@ -145,7 +164,8 @@ void RemoteRepo::check_status(const Response& response) const {
   const long status = response.status;
   if (status == 200 || status == 206) return;
   const std::string answer = fmt::format("{} answered {}", host(), status);
-  if (status == 408 || status == 429 || status >= 500) throw TransientFailure(answer);
+  if (status == 408 || status == 429 || status >= 500)
+    throw TransientFailure(answer, status == 429, response.retry_after());
   if (status == 401) {  // also the hub's answer for a name that it does not know
     fail(ErrorCode::kNotFound, "{}. Check the name; for a private or gated model, {}.", answer,
          settings_.token.empty() ? "set HF_TOKEN" : "check that your token (HF_TOKEN) is valid");
@@ -155,6 +175,26 @@ void RemoteRepo::check_status(const Response& response) const {
          "{}. Ask for access on the model's page, and set HF_TOKEN to a token that has it.", answer);
   }
   fail(ErrorCode::kNotFound, "{}. Check the name and HF_ENDPOINT.", answer);
+}
+
+// Fails instead, if it is time to give up.
+void RemoteRepo::pause_after(const TransientFailure& failure, int failures, bool can_resume) const {
+  const std::chrono::seconds asked = failure.retry_after.value_or(std::chrono::seconds(0));
+  const std::string cause = fmt::format("{}{}", failure.what(), failure.is_rate_limit ? " (rate limit)" : "");
+  if (failures >= settings_.attempts || asked > settings_.max_retry_after) {
+    std::string remedy = failure.is_rate_limit ? "Wait a few minutes" : "Check the network";
+    if (asked.count() > 0) remedy = fmt::format("Wait {} seconds, as it asks,", with_commas(asked.count()));
+    fail(ErrorCode::kIo, "{}. {} and run the command again{}.{}", cause, remedy,
+         can_resume ? " to resume" : "",
+         failure.is_rate_limit && settings_.token.empty() ? " With HF_TOKEN set, the limit is higher." : "");
+  }
+  std::chrono::milliseconds pause = settings_.first_pause * (1 << (failures - 1));
+  if (failure.is_rate_limit && !failure.retry_after) pause *= kRateLimitPauseFactor;
+  pause = std::max<std::chrono::milliseconds>(pause, asked);
+  if (asked.count() > 0 || failure.is_rate_limit)
+    print_note(
+        fmt::format("{}. Trying again in {:g} s.", cause, std::chrono::duration<double>(pause).count()));
+  pause_for(pause);
 }
 
 // An attempt that gets further than all before it starts the count again: a long download may be cut often.
@@ -170,12 +210,8 @@ void RemoteRepo::retry(const std::function<void()>& attempt,
         furthest = progress();
         failures = 1;
       }
-      if (failures >= settings_.attempts) {
-        fail(ErrorCode::kIo, "{}. Check the network and run the command again{}.", failure.what(),
-             progress() > 0 ? " to resume" : "");
-      }
+      pause_after(failure, failures, progress() > 0);
     }
-    pause_for(settings_.first_pause * (1 << (failures - 1)));
   }
 }
 

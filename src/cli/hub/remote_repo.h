@@ -8,6 +8,7 @@
 #include <string>
 
 #include "cli/hub/http.h"
+#include "cli/hub/partial_file.h"
 #include "cli/hub/settings.h"
 
 namespace kinglet::cli::hub {
@@ -25,7 +26,7 @@ class RemoteRepo {
 
   // None if there is no such file. The commit and etag are safe to use in paths.
   std::optional<RemoteFile> describe(const std::string& revision, const std::string& name);
-  // Resumes what an earlier call left. `destination` appears only once it has the right length.
+  // Resumes what an earlier call left. `destination` appears only once it has the right length and hash.
   void download(const RemoteFile& file, const std::filesystem::path& destination);
 
   const std::string& host() const { return http_.host(); }
@@ -33,7 +34,9 @@ class RemoteRepo {
  private:
   std::string path_of(const std::string& revision, const std::string& name) const;
   std::string subject(const std::string& name) const;
+  void receive(const RemoteFile& file, PartialFile& partial);  // until it has the right length
   void check_status(const Response& response) const;
+  void pause_after(const TransientFailure& failure, int failures, bool can_resume) const;
   void retry(const std::function<void()>& attempt, const std::function<std::uint64_t()>& progress) const;
 
   Settings settings_;

@@ -19,6 +19,7 @@ struct Settings {
 
   int attempts = 4;                            // in a row, without getting further
   std::chrono::milliseconds first_pause{500};  // doubles with each of them
+  std::chrono::seconds max_retry_after{600};   // the hub's rate limits last five minutes
 };
 
 Settings settings_from_environment();
