@@ -24,23 +24,26 @@ void create_folders(const std::filesystem::path& folder) {
   if (error) fail(ErrorCode::kIo, "cannot create {}: {}", folder.string(), error.message());
 }
 
-FileLock::FileLock(const std::filesystem::path& path, const std::string& work) {
-  create_folders(path.parent_path());
-  descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
-  if (descriptor_ < 0) fail_with_errno("write", path.string());
-  try {
-    ProgressBar bar(fmt::format("Waiting for another process to {}", work));
-    while (flock(descriptor_, LOCK_EX | LOCK_NB) != 0) {
-      if (errno != EWOULDBLOCK) fail_with_errno("lock", path.string());
-      bar.show(0);
-      pause_for(std::chrono::milliseconds(50));
-    }
-  } catch (...) {
+FileLock::FileLock(const std::filesystem::path& path, const std::string& work, Afterwards afterwards)
+    : to_remove_(afterwards == Afterwards::kRemove ? path : "") {
+  if (path.has_parent_path()) create_folders(path.parent_path());
+  ProgressBar bar(fmt::format("Waiting for another process to {}", work));
+  for (;;) {
+    descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
+    if (descriptor_ < 0) fail_with_errno("write", path.string());
+    const int cause = flock(descriptor_, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
+    if (cause == 0 && is_file_at(descriptor_, path)) return;  // or its last holder has just removed it
     close(descriptor_);
-    throw;
+    errno = cause;
+    if (cause != 0 && cause != EWOULDBLOCK) fail_with_errno("lock", path.string());
+    bar.show(0);
+    pause_for(std::chrono::milliseconds(50));
   }
 }
 
-FileLock::~FileLock() { close(descriptor_); }
+FileLock::~FileLock() {
+  if (!to_remove_.empty()) unlink(to_remove_.c_str());
+  close(descriptor_);
+}
 
 }  // namespace kinglet::cli

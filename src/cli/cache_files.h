@@ -15,12 +15,16 @@ void create_folders(const std::filesystem::path& folder);
 // that dies leaves no stale lock. An interrupt ends the wait.
 class FileLock {
  public:
-  FileLock(const std::filesystem::path& path, const std::string& work);
+  enum class Afterwards { kKeep, kRemove };  // huggingface_hub does not expect its lock files to go
+
+  FileLock(const std::filesystem::path& path, const std::string& work,
+           Afterwards afterwards = Afterwards::kKeep);
   FileLock(const FileLock&) = delete;
   FileLock& operator=(const FileLock&) = delete;
   ~FileLock();
 
  private:
+  std::filesystem::path to_remove_;
   int descriptor_ = -1;
 };
 

@@ -1,13 +1,12 @@
 #include "cli/interactive_chat.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "base/error.h"
+#include "cli/chat_turn.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
 #include "cli/numbers.h"
@@ -49,14 +48,36 @@ class Conversation {
         options_(options),
         best_of_(best_of),
         json_(json),
-        session_(std::move(session)),
-        opening_(chat.messages().begin(), std::ranges::find_if(chat.messages(), [](const Message& message) {
-                   return message.role != "system";
-                 })) {}
+        session_(std::move(session)) {
+    session_.begin_turn(chat_);  // a file that cannot be restored fails before the first prompt
+  }
 
   void take(const std::string& line) {
     const std::string_view word = trim(line);
     if (word.empty()) return;
+    const CatchInterrupts catching;  // until the turn is saved
+    const Result<SessionFile::Turn> turn = guarded([&] { return session_.begin_turn(chat_); });
+    if (!turn) {
+      forget_interrupt();
+      return report_error(turn.error());
+    }
+    if (turn->was_restored) {
+      candidates_.clear();
+      print_note("another command has changed the session, and the chat goes on from there");
+      if (word == "/retry" || word == "/continue" || word.starts_with(kPick) || word.starts_with(kResult))
+        return report_error("the last reply is no longer the one shown here, so nothing was done");
+    }
+    obey(line, word);
+    forget_interrupt();
+  }
+
+  bool any_failed() const { return any_failed_; }
+
+ private:
+  void obey(const std::string& line, std::string_view word) {
+    const std::span<const Message> messages = chat_.messages();
+    const auto first_turn =
+        std::ranges::find_if(messages, [](const Message& message) { return message.role != "system"; });
     if (word.starts_with(kPick)) {
       pick(trim(word.substr(kPick.size())));
     } else if (word.starts_with(kResult)) {
@@ -66,17 +87,17 @@ class Conversation {
     } else if (word == "/new") {
       unanswered_.reset();
       candidates_.clear();
-      unwrap(chat_.set_messages(opening_));
+      unwrap(chat_.set_messages({messages.begin(), first_turn}));
       save();
     } else if (word == "/retry" && unanswered_) {
       send(std::string(*unanswered_));
-    } else if (word == "/retry" && !chat_.messages().empty() && chat_.messages().back().role == "tool") {
+    } else if (word == "/retry" && !messages.empty() && messages.back().role == "tool") {
       answer_results();
     } else if (word == "/retry" || word == "/continue") {
-      if (chat_.messages().size() == opening_.size())
-        return report_error("there is no reply yet. Type a message.");
+      if (first_turn == messages.end()) return report_error("there is no reply yet. Type a message.");
       if (word == "/retry" && best_of_) return offer_again();
-      show(word == "/retry" ? chat_.regenerate(options_) : chat_.continue_reply(options_));
+      const ReplyOptions options = options_for(messages.first(messages.size() - 1), options_);
+      show(word == "/retry" ? chat_.regenerate(options) : chat_.continue_reply(options), options);
     } else if (word == "/help" || word == "/?") {
       print_aside(kHelp);
     } else {
@@ -84,9 +105,6 @@ class Conversation {
     }
   }
 
-  bool any_failed() const { return any_failed_; }
-
- private:
   void send(const std::string& message) {
     const Result<void> valid = guarded([&] { text::require_utf8(message, "the message"); });
     if (!valid) return report_error(valid.error().message());
@@ -94,21 +112,23 @@ class Conversation {
     if (best_of_) {
       offer(message);
     } else {
-      show(chat_.send(message, options_));
+      show(chat_.send(message, options_), options_);
     }
     unanswered_ = chat_.messages().size() == before ? std::optional(message) : std::nullopt;
   }
 
   bool offer(std::optional<std::string_view> message) {
-    Result<std::vector<Candidate>> offered = print_best_of(
-        model_, chat_, message, best_of_.value_or(BestOfOptions()), json_, session_.take_rebuilt());
-    forget_interrupt();
+    BestOfOptions options = best_of_.value_or(BestOfOptions());
+    if (!message) options.reply = options_for(chat_.messages(), options.reply);
+    Result<std::vector<Candidate>> offered =
+        print_best_of(model_, chat_, message, options, json_, session_.take_rebuilt(), [this] { save(); });
     if (!offered) {
       report_error(offered.error());
       return false;
     }
     candidates_ = *std::move(offered);
-    save();
+    if (const Result<void> finished = check_finished(model_, candidates_.front(), options.reply); !finished)
+      report_error(finished.error());
     return true;
   }
 
@@ -141,25 +161,31 @@ class Conversation {
     messages.push_back({"tool", std::move(result)});
     if (const Result<void> set = chat_.set_messages(std::move(messages)); !set)
       return report_error(set.error());
-    if (waiting == 1) answer_results();
+    if (waiting == 1) {
+      answer_results();
+    } else {
+      save();
+    }
   }
 
   void answer_results() {
-    ReplyOptions options = options_;
-    if (options.tool_choice == ToolChoice::kRequired)
-      options.tool_choice = ToolChoice::kAuto;  // it has called
+    const ReplyOptions options = options_for(chat_.messages(), options_);
     Result<Reply> reply = chat_.respond(options);
     if (!reply) unwrap(chat_.set_messages({chat_.messages().begin(), chat_.messages().end() - 1}));
-    show(std::move(reply));
+    show(std::move(reply), options);
   }
 
-  void show(Result<Reply> reply) {
+  void show(Result<Reply> reply, const ReplyOptions& options) {
     if (!reply) return report_error(reply.error());
     candidates_.clear();
-    print_reply(model_, *reply, json_, [&] { return chat_.cache_status(); }, session_.take_rebuilt());
-    forget_interrupt();
-    if (const Result<void> status = reply->status(); !status) return report_error(status.error());
-    save();
+    const Result<void> printed =
+        print_reply(model_, *reply, json_, [&] { return chat_.cache_status(); }, session_.take_rebuilt());
+    const Result<void> status = reply->status();
+    if (status) save();
+    unwrap(printed);
+    if (!status) return report_error(status.error());
+    if (const Result<void> finished = check_finished(model_, copy_of(*reply), options); !finished)
+      return report_error(finished.error());
     if (reply->finish_reason() == FinishReason::kContextFull) {
       print_note(fmt::format("the context of {} tokens is full. {}", chat_.context(), kMakeRoom));
     }
@@ -188,39 +214,36 @@ class Conversation {
   std::vector<Candidate> candidates_;  // for the last message
   bool json_;
   SessionFile session_;
-  std::vector<Message> opening_;           // the system message, if there is one
   std::optional<std::string> unanswered_;  // the chat keeps no message whose reply ended before any text
   bool any_failed_ = false;
 };
 
 // Ctrl-C drops what has been typed, so that one pressed just too late for a reply loses nothing.
-std::optional<std::string> ask() {
+std::optional<std::string> ask(TerminalInput& terminal) {
+  constexpr std::string_view kPrompt = "> ";
   for (;;) {
-    print_aside("\n> ");
-    std::optional<std::string> line = read_line();
-    const bool dropped = !line && interrupted();
+    print_aside(fmt::format("\n{}", kPrompt));
+    std::optional<std::string> message = terminal.read_message(kPrompt);
+    const bool dropped = !message && interrupted() && !terminating();
     forget_interrupt();
-    if (!line) print_aside(dropped ? "\nCtrl-D or /quit leaves.\n" : "\n");
-    if (!dropped) return line;
+    if (!message) print_aside(dropped ? "\nCtrl-D or /quit leaves.\n" : "\n");
+    if (!dropped) return message;
   }
 }
 
 }  // namespace
 
 int converse(const Model& model, Chat& chat, const ReplyOptions& options, bool json, SessionFile session,
-             const std::optional<BestOfOptions>& best_of) {
-  const bool terminal = isatty(STDIN_FILENO) != 0;
-  std::optional<CatchInterrupts> catching;
-  if (terminal) {
-    catching.emplace();
-    print_aside("Type a message, or /help. Ctrl-C stops a reply and Ctrl-D leaves.\n");
-  }
+             const std::optional<BestOfOptions>& best_of, TerminalInput* terminal) {
   Conversation conversation(model, chat, options, json, std::move(session), best_of);
-  while (const std::optional<std::string> line = terminal ? ask() : read_line()) {
-    if (trim(*line) == "/quit" || trim(*line) == "/exit") break;
+  if (terminal != nullptr) print_aside("Type a message, or /help. Ctrl-C stops a reply and Ctrl-D leaves.\n");
+  while (!terminating()) {
+    const std::optional<std::string> line = terminal != nullptr ? ask(*terminal) : read_line();
+    if (!line || terminating() || trim(*line) == "/quit" || trim(*line) == "/exit") break;
     conversation.take(*line);
   }
-  return !terminal && conversation.any_failed() ? 1 : 0;
+  if (terminating()) fail(ErrorCode::kCancelled, "interrupted");
+  return terminal == nullptr && conversation.any_failed() ? 1 : 0;
 }
 
 }  // namespace kinglet::cli

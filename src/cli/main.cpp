@@ -3,12 +3,12 @@
 #include "base/error.h"
 #include "cli/command_line.h"
 #include "cli/console.h"
+#include "cli/interrupt.h"
 
 namespace {
 
 constexpr int kFailed = 1;
 constexpr int kBadUsage = 2;
-constexpr int kInterrupted = 128 + SIGINT;
 
 }  // namespace
 
@@ -26,6 +26,7 @@ int main(int argc, char** argv) {
     const kinglet::Error error = kinglet::current_error();
     const bool interrupted = error.code() == kinglet::ErrorCode::kCancelled;
     kinglet::cli::print_error(interrupted ? "interrupted" : error.message());
-    return interrupted ? kInterrupted : status_on_failure;
+    // After a hangup, the failure is often a write to the terminal that has gone.
+    return interrupted || kinglet::cli::terminating() ? kinglet::cli::interrupt_status() : status_on_failure;
   }
 }

@@ -1,37 +1,68 @@
 #include "cli/session_file.h"
 
 #include <utility>
+#include <vector>
 
 #include "base/error.h"
 #include "base/file.h"
 #include "cli/console.h"
 
 namespace kinglet::cli {
+namespace {
 
-SessionFile::SessionFile(const std::optional<std::string>& path, Chat& chat) : path_(path) {
-  if (!path) return;
-  if (path->empty()) fail(ErrorCode::kInvalidArgument, "--session needs a file name");
-  {
-    const AtomicFile trial(*path, AtomicFile::Readers::kOwner);
-  }
-  const Result<Restored> result = chat.restore(*path);
-  if (!result && result.error().code() == ErrorCode::kNotFound) return;
-  const Restored restored = unwrap(result);
+// A restored chat may have another, or none.
+void set_system_message(Chat& chat, const std::string& content) {
+  const Message system = {"system", content};
+  std::span<const Message> rest = chat.messages();
+  if (!rest.empty() && rest.front() == system) return;
+  if (!rest.empty() && rest.front().role == "system") rest = rest.subspan(1);
+  std::vector<Message> messages = {system};
+  messages.insert(messages.end(), rest.begin(), rest.end());
+  unwrap(chat.set_messages(std::move(messages)));
+}
+
+}  // namespace
+
+SessionFile::SessionFile(std::optional<std::string> path, std::optional<std::string> system)
+    : path_(std::move(path)), system_(std::move(system)) {
+  if (!path_) return;
+  if (path_->empty()) fail(ErrorCode::kInvalidArgument, "--session needs a file name");
+  const AtomicFile trial(*path_);
+}
+
+SessionFile::Turn SessionFile::begin_turn(Chat& chat) {
+  if (!path_) return {};
+  const std::filesystem::path target = follow_links(*path_);
+  Turn turn = {std::make_unique<FileLock>(target.string() + ".turn-lock", "finish its turn in " + *path_,
+                                          FileLock::Afterwards::kRemove)};
+  turn.was_restored = is_file(target) && !(last_seen_ && is_file_at(last_seen_->descriptor(), target));
+  if (turn.was_restored) restore(chat);
+  return turn;
+}
+
+void SessionFile::restore(Chat& chat) {
+  const std::string path = path_.value_or("");
+  auto file = std::make_unique<InputFile>(path);
+  const Restored restored = unwrap(chat.restore(path));
   if (restored.has_reply) unwrap(chat.resume()).cancel();  // its text so far joins the history
   rebuilt_ = restored.rebuilt;
   if (rebuilt_) {
     print_note(fmt::format(
-        "{} was saved with {}, so the chat is rebuilt from its transcript.", *path,
+        "{} was saved with {}, so the chat is rebuilt from its transcript.", path,
         restored.other_adapters ? "other adapters or scales" : "another model or other cache options"));
   }
+  if (system_) set_system_message(chat, *system_);
+  last_seen_ = std::move(file);
 }
 
 std::optional<bool> SessionFile::take_rebuilt() {
   return path_ ? std::optional(std::exchange(rebuilt_, false)) : std::nullopt;
 }
 
-void SessionFile::save(Chat& chat) const {
-  if (path_) unwrap(chat.save(*path_));
+void SessionFile::save(Chat& chat) {
+  if (!path_) return;
+  unwrap(chat.save(*path_));
+  last_seen_ = std::make_unique<InputFile>(*path_);
 }
 
 }  // namespace kinglet::cli

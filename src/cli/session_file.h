@@ -1,25 +1,41 @@
-// The file of `chat --session`. Without that option it does nothing.
+// The file of `chat --session`, which several commands may use at once: each turn is taken under a lock, on
+// the chat as the last turn left it.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 
+#include "base/file.h"
+#include "cli/cache_files.h"
 #include "kinglet/chat.h"
 
 namespace kinglet::cli {
 
+// Without a path it does nothing.
 class SessionFile {
  public:
   SessionFile() = default;
-  // Restores the chat if the file exists, and fails now if it could not be written later.
-  SessionFile(const std::optional<std::string>& path, Chat& chat);
+  // Fails now if the file could not be written later. `system` replaces the saved system message.
+  SessionFile(std::optional<std::string> path, std::optional<std::string> system);
+
+  struct Turn {
+    std::unique_ptr<FileLock> lock;
+    bool was_restored = false;
+  };
+  // Waits for any other command's turn, and restores the chat if the file is not the one last seen here.
+  Turn begin_turn(Chat& chat);
+  void save(Chat& chat);  // during a turn
 
   // Whether the cache was of no use. Only the first reply pays for that, so only the first call says so.
   std::optional<bool> take_rebuilt();
-  void save(Chat& chat) const;
 
  private:
+  void restore(Chat& chat);
+
   std::optional<std::string> path_;
+  std::optional<std::string> system_;
+  std::unique_ptr<InputFile> last_seen_;  // kept open, so that no later file can get its inode
   bool rebuilt_ = false;
 };
 

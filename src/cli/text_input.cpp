@@ -11,6 +11,8 @@
 namespace kinglet::cli {
 namespace {
 
+bool has_read_standard_input = false;
+
 void drop_byte_order_mark(std::string& text) {
   constexpr std::string_view kMark = "\xEF\xBB\xBF";
   if (text.starts_with(kMark)) text.erase(0, kMark.size());
@@ -34,9 +36,16 @@ void unify_line_ends(std::string& text) {
 }  // namespace
 
 std::string read_text_file(const std::filesystem::path& path, LineEnds line_ends) {
-  std::string text = read_file(path, kMaxTextBytes);
-  if (is_utf16(text)) fail(ErrorCode::kInvalidArgument, "{} is UTF-16. Convert it to UTF-8.", path.string());
-  text::require_utf8(text, path.string());
+  if (std::error_code ignored; std::filesystem::equivalent(path, "/dev/stdin", ignored))
+    has_read_standard_input = true;
+  return decode_text(read_file(path, kMaxTextBytes), path.string(), line_ends);
+}
+
+bool was_standard_input_read() { return has_read_standard_input; }
+
+std::string decode_text(std::string text, const std::string& name, LineEnds line_ends) {
+  if (is_utf16(text)) fail(ErrorCode::kInvalidArgument, "{} is UTF-16. Convert it to UTF-8.", name);
+  text::require_utf8(text, name);
   drop_byte_order_mark(text);
   if (line_ends == LineEnds::kUnix) unify_line_ends(text);
   return text;

@@ -17,6 +17,8 @@ enum class LineEnds { kKeep, kUnix };  // kUnix reads CRLF and CR as LF
 
 // Drops a leading byte order mark.
 std::string read_text_file(const std::filesystem::path& path, LineEnds line_ends);
+std::string decode_text(std::string text, const std::string& name, LineEnds line_ends);  // as a file's bytes
+bool was_standard_input_read();  // as a file, such as /dev/stdin
 
 std::string lower_case(std::string_view text);  // of ASCII letters
 

@@ -35,7 +35,7 @@ Process::Process(const Words& arguments, int input, int output) {
   posix_spawnattr_t attributes{};
   posix_spawnattr_init(&attributes);
   sigset_t defaults{};
-  for (const int signal : {SIGINT, SIGPIPE, SIGXFSZ}) sigaddset(&defaults, signal);
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGXFSZ}) sigaddset(&defaults, signal);
   posix_spawnattr_setsigdefault(&attributes, &defaults);
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
   const int error = posix_spawn(&id_, argv[0], &actions, &attributes, argv.data(), environ);
@@ -52,8 +52,8 @@ Process::~Process() {
   waitpid(id_, nullptr, 0);
 }
 
-void Process::interrupt() const {
-  if (id_ != 0) kill(id_, SIGINT);
+void Process::interrupt(int signal) const {
+  if (id_ != 0) kill(id_, signal);
 }
 
 bool Process::read_output() {

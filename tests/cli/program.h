@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <csignal>
 #include <string>
 #include <vector>
 
@@ -27,7 +28,7 @@ class Process {
   Process& operator=(const Process&) = delete;
   ~Process();
 
-  void interrupt() const;
+  void interrupt(int signal = SIGINT) const;
   // Waits for some standard output, which finish() will return too.
   void await_output();
   void await_error(std::string_view words) const;  // until they are on standard error

@@ -1,9 +1,14 @@
 #include "kinglet/chat.h"
 
+#include <unistd.h>
+
 #include "base/error.h"
+#include "cli/chat_turn.h"
 #include "cli/commands/commands.h"
 #include "cli/interactive_chat.h"
+#include "cli/interrupt.h"
 #include "cli/messages_file.h"
+#include "cli/piped_input.h"
 #include "cli/reply_output.h"
 #include "cli/session_file.h"
 #include "cli/tool_files.h"
@@ -29,17 +34,6 @@ MessagesFile given_history(const Arguments& arguments) {
   return given;
 }
 
-// A restored chat may have another, or none.
-void set_system_message(Chat& chat, const std::string& content) {
-  const Message system = {"system", content};
-  std::span<const Message> rest = chat.messages();
-  if (!rest.empty() && rest.front() == system) return;
-  if (!rest.empty() && rest.front().role == "system") rest = rest.subspan(1);
-  std::vector<Message> messages = {system};
-  messages.insert(messages.end(), rest.begin(), rest.end());
-  unwrap(chat.set_messages(std::move(messages)));
-}
-
 std::optional<BestOfOptions> best_of_options(const Arguments& arguments, const Model& model) {
   if (arguments.best_of == 0 && !arguments.reward.is_given()) return std::nullopt;
   BestOfOptions options = {.reply = arguments.reply};
@@ -49,12 +43,36 @@ std::optional<BestOfOptions> best_of_options(const Arguments& arguments, const M
   return options;
 }
 
+// Answers `question`, or else the chat as it stands.
+void answer_once(const Arguments& arguments, const Model& model, Chat& chat, SessionFile& session,
+                 const std::optional<std::string>& question, std::optional<BestOfOptions> best_of) {
+  const ReplyOptions options = question ? arguments.reply : options_for(chat.messages(), arguments.reply);
+  if (best_of) {
+    best_of->reply = options;
+    const std::vector<Candidate> candidates =
+        unwrap(print_best_of(model, chat, question, *best_of, arguments.json, session.take_rebuilt(),
+                             [&] { session.save(chat); }));
+    return unwrap(check_finished(model, candidates.front(), options));
+  }
+  Reply reply = unwrap(question ? chat.send(*question, options) : chat.respond(options));
+  const Result<void> printed =
+      print_reply(model, reply, arguments.json, [&] { return chat.cache_status(); }, session.take_rebuilt());
+  if (reply.status()) session.save(chat);
+  unwrap(printed);
+  conclude_only_reply(model, reply, options, arguments.json);
+}
+
 }  // namespace
 
 int run_chat(const Arguments& arguments) {
   if (arguments.system) text::require_utf8(*arguments.system, "the text of --system");
-  const std::string question = arguments.input.text ? read_text(arguments.input, LineEnds::kKeep) : "";
   auto [history, tools] = given_history(arguments);
+  std::optional<std::string> question;
+  if (arguments.input.text) question = read_prompt(arguments.input, LineEnds::kKeep);
+  const bool is_interactive = !question && !arguments.messages_file;
+  SessionFile session(arguments.session_file, arguments.system);
+  std::optional<TerminalInput> terminal;  // from now on, for what is pasted while the model loads
+  if (is_interactive && isatty(STDIN_FILENO) != 0) terminal.emplace();
   const AdaptedModel opened =
       open_adapted(arguments.model, arguments.adapters, arguments.session, arguments.draft);
   const Model& model = opened.model;
@@ -70,26 +88,15 @@ int run_chat(const Arguments& arguments) {
   // So that a budget that is too small is refused once, with the number that this prompt takes.
   if (!history.empty() && history.front().role == "system") options.system = history.front().content;
   Chat chat = about(arguments.model.name, [&] { return unwrap(Chat::create(model, options)); });
-  SessionFile session(arguments.session_file, chat);
-  if (arguments.messages_file) {
-    unwrap(chat.set_messages(std::move(history)));
-  } else if (arguments.system) {
-    set_system_message(chat, *arguments.system);
+  if (is_interactive) {
+    fail_if_interrupted();
+    return converse(model, chat, arguments.reply, arguments.json, std::move(session), best_of,
+                    terminal ? &*terminal : nullptr);
   }
-  if (!arguments.messages_file && !arguments.input.text)
-    return converse(model, chat, arguments.reply, arguments.json, std::move(session), best_of);
-  if (best_of) {
-    const auto text = arguments.messages_file ? std::nullopt : std::optional<std::string_view>(question);
-    unwrap(print_best_of(model, chat, text, *best_of, arguments.json, session.take_rebuilt()));
-    session.save(chat);
-    return 0;
-  }
-
-  Reply reply =
-      unwrap(arguments.messages_file ? chat.respond(arguments.reply) : chat.send(question, arguments.reply));
-  print_reply(model, reply, arguments.json, [&] { return chat.cache_status(); }, session.take_rebuilt());
-  if (reply.status()) session.save(chat);
-  conclude_only_reply(reply, arguments.reply, arguments.json);
+  const CatchInterrupts catching;  // until the turn is saved
+  const SessionFile::Turn turn = session.begin_turn(chat);
+  if (arguments.messages_file) unwrap(chat.set_messages(std::move(history)));
+  answer_once(arguments, model, chat, session, question, best_of);
   return 0;
 }
 

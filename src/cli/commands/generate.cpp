@@ -1,12 +1,13 @@
 #include "base/error.h"
 #include "cli/commands/commands.h"
+#include "cli/piped_input.h"
 #include "cli/reply_output.h"
 #include "kinglet/session.h"
 
 namespace kinglet::cli {
 
 int run_generate(const Arguments& arguments) {
-  const std::string text = read_text(arguments.input, LineEnds::kUnix);
+  const std::string text = read_prompt(arguments.input, LineEnds::kUnix);
   const AdaptedModel opened =
       open_adapted(arguments.model, arguments.adapters, arguments.session, arguments.draft);
   const Model& model = opened.model;
@@ -14,8 +15,8 @@ int run_generate(const Arguments& arguments) {
   Reply reply = about(arguments.input.file.value_or("-p"), [&] {
     return unwrap(session.generate(unwrap(model.tokenize(text)), arguments.reply));
   });
-  print_reply(model, reply, arguments.json, [&] { return session.cache_status(); });
-  conclude_only_reply(reply, arguments.reply, arguments.json);
+  unwrap(print_reply(model, reply, arguments.json, [&] { return session.cache_status(); }));
+  conclude_only_reply(model, reply, arguments.reply, arguments.json);
   return 0;
 }
 

@@ -1,0 +1,143 @@
+// What the command shows at a terminal, and what it takes from one or from a pipe.
+#include <poll.h>
+#include <termios.h>
+
+#include <cstdlib>
+#include <thread>
+
+#include "chat_fixture.h"
+#include "cli/console.h"
+#include "cli/escape.h"
+
+namespace kinglet::testing {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+class Terminal : public ChatProgram {
+ protected:
+  Terminal() : master_(posix_openpt(O_RDWR | O_NOCTTY)) {
+    if (master_ < 0 || grantpt(master_) != 0 || unlockpt(master_) != 0) fail_with_errno("open", "a terminal");
+    fcntl(master_, F_SETFD, FD_CLOEXEC);
+    terminal_ = open(ptsname(master_), O_RDWR | O_NOCTTY | O_CLOEXEC);
+    set_variable("TERM", "xterm");
+  }
+  ~Terminal() override {
+    close(terminal_);
+    close(master_);
+  }
+
+  // Reads the screen until it shows these words, and returns all that it has shown since the last call.
+  std::string screen_until(std::string_view words) const {
+    std::string screen;
+    pollfd waiting = {master_, POLLIN, 0};
+    for (char c = 0; !screen.ends_with(words) && poll(&waiting, 1, 300'000) > 0 && read(master_, &c, 1) == 1;)
+      screen += c;
+    EXPECT_THAT(screen, HasSubstr(words));
+    return screen;
+  }
+
+  // The user's messages, after a chat in which these keys were sent at its first prompt.
+  Words messages_from(const std::string& keys) const {
+    Process process(chat({"--cache-policy", "window", "--context", "64"}), terminal_);
+    screen_until("\x1b[?2004h");
+    std::thread typist([&] { cli::write_all(master_, keys + "\x04"); });
+    screen_until("\x1b[?2004l");
+    typist.join();
+    EXPECT_EQ(process.finish().status, 0);
+    termios mode{};
+    tcgetattr(terminal_, &mode);
+    EXPECT_EQ(mode.c_lflag & (ICANON | ECHO), tcflag_t{ICANON | ECHO});
+    return saved("user");
+  }
+
+  int master_;
+  int terminal_ = -1;
+};
+
+TEST(Escape, ShowsEveryKindOfControlAndLeavesTextAlone) {
+  EXPECT_EQ(cli::escape_controls("\x1b]0;title\a \r\b\x7f"), R"(\u001b]0;title\u0007 \u000d\u0008\u007f)");
+  EXPECT_EQ(cli::escape_controls(std::string("\0\xc2\x9b\x9b\xe2\x80", 6)), R"(\u0000\u009b\x9b\xe2\x80)");
+  EXPECT_EQ(cli::escape_controls(std::string{'\xe2', '\x80', '\xae'}), R"(\u202e)");
+  EXPECT_EQ(cli::escape_controls("a\tb\r\nÜß\n鳥 \\n"), "a\tb\r\nÜß\n鳥 \\n");
+  EXPECT_EQ(cli::escape_to_one_line("a\nb\x1b"), R"(a b\u001b)");
+}
+
+TEST_F(Terminal, ShowsControlsInAReplyAsTextWhileAPipeGetsThemExactly) {
+  const ModelCopy copy;
+  std::vector<Token> script = unwrap(open_model("tiny", "8").tokenize("\x1b[2J"));
+  script.push_back(353);
+  copy.script(script);
+  unwrap(copy.pack());
+  const Words command = {"chat", copy.output(), "-p", "A", "--temperature", "0"};
+  EXPECT_EQ(run(command).out, "\x1b[2J\n");
+  Process process(command, no_input_.descriptor(), terminal_);
+  EXPECT_EQ(screen_until("\n"), "\\u001b[2J\r\n");
+}
+
+TEST_F(Terminal, ShowsControlsInPathsAsText) {
+  const std::string path = home_ / "a\x1b[2J\xc2\x9b.kinglet";
+  EXPECT_TRUE(refused(run({"info", path}), R"(a\u001b[2J\u009b.kinglet)"));
+  Process process({"pack", packed_, "--bits", "8", "-o", path}, no_input_.descriptor(), terminal_);
+  EXPECT_THAT(screen_until(R"(a\u001b[2J\u009b.kinglet)"), Not(HasSubstr("\x1b")));
+}
+
+TEST_F(Terminal, TakesLongLinesWholeEvenDuringAReply) {
+  std::string line;
+  while (line.size() < 5000) line += " the wren";
+  EXPECT_THAT(messages_from("A\r" + line + "\r"), ElementsAre("A", line));
+}
+
+TEST_F(Terminal, TakesAPasteOfSeveralLinesAsOneMessage) {
+  EXPECT_THAT(messages_from("Read: \x1b[200~one\r\ttwo\r\n\r/quit\n\x1b[1m\r\x1b[201~\rB\n"),
+              ElementsAre("Read: one\n\ttwo\n\n/quit\n\x1b[1m", "B"));
+}
+
+TEST_F(Terminal, ErasesCharactersWordsAndLinesAndIgnoresArrows) {
+  EXPECT_THAT(messages_from("gone\x15"
+                            "a bad \x17"
+                            "b鳥\x7f\x1b[A\x1bOD\x1b[1;5Cird\r"),
+              ElementsAre("a bird"));
+}
+
+TEST_F(Terminal, AReplyIsSavedThoughTheTerminalHasGone) {
+  Process process(chat({"--pace", "2"}, "1000"), terminal_, terminal_);
+  screen_until("\x1b[?2004h");
+  cli::write_all(master_, "A\r");
+  screen_until("A\r\n");
+  char first_of_the_reply = 0;
+  ASSERT_EQ(read(master_, &first_of_the_reply, 1), 1);
+  close(std::exchange(master_, -1));
+  process.interrupt(SIGHUP);
+  EXPECT_EQ(process.finish().status, 128 + SIGHUP);
+  EXPECT_THAT(saved("user"), ElementsAre("A"));
+}
+
+using PipedInput = ChatProgram;
+
+TEST_F(PipedInput, ComesBeforeThePrompt) {
+  EXPECT_EQ(run(chat({"-p", "Sum up."}), "\xEF\xBB\xBFone\r\ntwo\r\n").status, 0);
+  Pipe input;
+  Process process(chat({"-p", "And this."}), input.ends[0]);
+  cli::write_all(input.ends[1], "three");
+  input.close_end(1);
+  EXPECT_EQ(process.finish().status, 0);
+  EXPECT_EQ(run(chat({"-p", "Alone."}), " \n").status, 0);
+  EXPECT_THAT(saved("user"), ElementsAre("one\ntwo\n\nSum up.", "three\n\nAnd this.", "Alone."));
+  EXPECT_TRUE(refused(run(chat({"-p", "A"}), "\xC3("), "standard input"));
+}
+
+TEST_F(PipedInput, IsLeftAloneIfItIsIdleOrSomeoneElses) {
+  const Pipe idle;
+  EXPECT_THAT(Process(chat({"-p", "A"}), idle.ends[0]).finish().err, HasSubstr("silent"));
+  const InputFile loop(file("questions", "B\nnot yet\n"));
+  lseek(loop.descriptor(), 2, SEEK_SET);
+  EXPECT_EQ(Process(chat({"-p", "B"}), loop.descriptor()).finish().status, 0);
+  EXPECT_EQ(run(chat({"-p", "C", "--tools", "/dev/stdin"}), "[]").status, 0);
+  EXPECT_THAT(saved("user"), ElementsAre("A", "B", "C"));
+}
+
+}  // namespace
+}  // namespace kinglet::testing
