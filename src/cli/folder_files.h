@@ -11,6 +11,6 @@ constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kShardIndexFile = "model.safetensors.index.json";
 inline constexpr std::array kOptionalFiles = {"tokenizer_config.json",   "generation_config.json",
                                               "special_tokens_map.json", "chat_template.jinja",
-                                              "chat_template.json",      "README.md"};
+                                              "chat_template.json",      "added_tokens.json", "README.md"};
 
 }  // namespace kinglet::cli

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "runtime/access.h"
 #include "runtime/open_adapter.h"
 
 namespace kinglet::eval {
@@ -24,6 +25,14 @@ int windows_in(std::span<const Token> tokens, int context, int most) {
          tokens.size(), context);
   }
   return static_cast<int>(std::min<std::size_t>(tokens.size() / context, most));
+}
+
+std::vector<Token> window_at(const Model& model, std::span<const Token> tokens, int context, int index) {
+  const auto part = tokens.subspan(static_cast<std::size_t>(index) * context, context);
+  std::vector<Token> window(part.begin(), part.end());
+  const std::span<const Token> prefix = runtime::Access::engine(model)->tokenizer().prefix();
+  std::copy_n(prefix.begin(), std::min(prefix.size(), window.size()), window.begin());
+  return window;
 }
 
 void read_pending(runtime::Sequence& sequence, FunctionRef<void()> between) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "base/function_ref.h"
 #include "kinglet/model.h"
@@ -14,6 +15,9 @@ SessionOptions session_for(const Model& model, SessionOptions options, int token
 
 // How many whole windows there are, up to `most`. Refuses none.
 int windows_in(std::span<const Token> tokens, int context, int most);
+
+// One of those windows. As in llama.cpp, the BOS, if the model has one, takes the place of its first token.
+std::vector<Token> window_at(const Model& model, std::span<const Token> tokens, int context, int index);
 
 // Runs all that are pending, and calls `between` before each pass.
 void read_pending(runtime::Sequence& sequence, FunctionRef<void()> between);

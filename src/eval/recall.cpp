@@ -111,9 +111,7 @@ Recall measure_recall(const Model& model, std::string_view text, const RecallOpt
     std::mt19937 random(window);
     std::vector<Fact> facts = make_facts(sequence.engine().tokenizer(), options.facts, random);
     sequence.truncate(0, 0);
-    sequence.queue(
-        plant(std::span(tokens).subspan(static_cast<std::size_t>(window) * options.context, options.context),
-              facts));
+    sequence.queue(plant(window_at(model, tokens, options.context, window), facts));
     read_pending(sequence, [&] {
       report(options.progress,
              (window + static_cast<double>(sequence.done()) / options.context) / result.windows, "scoring");

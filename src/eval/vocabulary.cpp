@@ -83,7 +83,7 @@ class Contestant {
   void time(const Sample& window) {
     const Tokens prompt = spelt(window.start, reads_new_);
     const auto written = std::span(window.rest).first(std::min(window.rest.size(), kDecodedTokens));
-    prompt_ += {characters_in(prompt), seconds_of([&] { reader_.start(prompt, [](int /*done*/) {}); })};
+    prompt_ += {characters_in(prompt), seconds_of([&] { reader_.start(after_bos(prompt), [](int /*done*/) {}); })};
     const Tokens reply = spelt(written, writes_new_);
     decoding_ += {characters_in(reply), seconds_of([&] {
                     for (const Token token : reply) reader_.decode(token);
@@ -134,8 +134,13 @@ class Contestant {
     return is_new ? Tokens(tokens.begin(), tokens.end()) : extension_.old_spelling(tokens);
   }
 
+  Tokens after_bos(Tokens tokens) const {
+    tokens.insert(tokens.begin(), tokenizer_.prefix().begin(), tokenizer_.prefix().end());
+    return tokens;
+  }
+
   double surprise(std::span<const Token> start, std::span<const Token> rest) {
-    return reader_.surprise(spelt(start, reads_new_), spelt(rest, writes_new_));
+    return reader_.surprise(after_bos(spelt(start, reads_new_)), spelt(rest, writes_new_));
   }
 
   double characters_in(std::span<const Token> tokens) const {

@@ -131,7 +131,7 @@ std::vector<Token> conversation(std::span<const std::string_view> turns, const t
   if (chat_template == nullptr) return tokenizer.encode(plain);
   // A template may insist on messages of its own kind, or show just one of them.
   const auto tokens = guarded(
-      [&] { return tokenizer.encode(chat_template->render(messages, text::ChatTemplate::Ending::kClosed)); });
+      [&] { return tokenizer.encode_chat(chat_template->render(messages, text::ChatTemplate::Ending::kClosed)).ids; });
   return tokens && tokens->size() > plain.size() / 8 ? *tokens : tokenizer.encode(plain);
 }
 

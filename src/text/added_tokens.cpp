@@ -4,15 +4,10 @@
 #include <span>
 #include <utility>
 
-#include "text/marked_text.h"
 #include "text/utf8.h"
 
 namespace kinglet::text {
 namespace {
-
-bool is_control(const AddedToken& token, std::string_view content) {
-  return token.has(AddedToken::kSpecial) || std::ranges::count(kSectionMarks, content) > 0;
-}
 
 bool touches_word(std::string_view before, std::string_view after) {
   return (!before.empty() && is_word_character(last_sequence(before).code_point)) ||
@@ -51,7 +46,8 @@ AddedTokenFinder::AddedTokenFinder(const TokenizerTables& tables, Pass pass) {
 }
 
 // Walks the sorted entries as a trie.
-const AddedTokenFinder::Entry* AddedTokenFinder::longest_at(MarkedView input, std::size_t at) const {
+const AddedTokenFinder::Entry* AddedTokenFinder::longest_at(MarkedView input, std::size_t at, const std::vector<bool>& is_control) const {
+  if (!first_bytes_[static_cast<unsigned char>(input.text[at])]) return nullptr;
   const Entry* longest = nullptr;
   std::span<const Entry> candidates = entries_;
   bool marked = false;
@@ -66,21 +62,25 @@ const AddedTokenFinder::Entry* AddedTokenFinder::longest_at(MarkedView input, st
     }
     marked = marked || (!input.marks.empty() && input.marks[at + depth] != 0);
     const Entry& shortest = candidates.front();
-    if (shortest.content.size() == depth + 1 && !(marked && is_control(*shortest.token, shortest.content))) {
+    if (shortest.content.size() == depth + 1 && !(marked && is_control[shortest.token->id])) {
       longest = &shortest;
     }
   }
   return longest;
 }
 
-void AddedTokenFinder::split(MarkedView input, std::vector<Token>& out,
+const AddedToken* AddedTokenFinder::first_in(std::string_view text) const {
+  const Entry* const entry = longest_at({text}, 0, {});
+  return entry != nullptr ? entry->token : nullptr;
+}
+
+void AddedTokenFinder::split(MarkedView input, const std::vector<bool>& is_control, std::vector<Token>& out,
                              const std::function<void(MarkedView)>& between) const {
   const std::string_view text = input.text;
   std::size_t done = 0;
   std::size_t spaces_end = 0;  // remembered, so that many tokens in one run of spaces scan it once
   for (std::size_t at = 0; at < text.size();) {
-    const Entry* const entry =
-        first_bytes_[static_cast<unsigned char>(text[at])] ? longest_at(input, at) : nullptr;
+    const Entry* const entry = longest_at(input, at, is_control);
     if (entry == nullptr) {
       ++at;
       continue;

@@ -19,8 +19,12 @@ class AddedTokenFinder {
   AddedTokenFinder(const TokenizerTables& tables, Pass pass);
 
   // Appends each token to `out`, and calls `between` in turn with each stretch of other text. The leftmost
-  // token wins, then the longest. A special token with a marked byte does not count as one.
-  void split(MarkedView input, std::vector<Token>& out, const std::function<void(MarkedView)>& between) const;
+  // token wins, then the longest. A token with a marked byte does not count if `is_control`, by id, says so.
+  void split(MarkedView input, const std::vector<bool>& is_control, std::vector<Token>& out,
+             const std::function<void(MarkedView)>& between) const;
+
+  // The longest token that `text`, which is not empty, starts with. Null if there is none.
+  const AddedToken* first_in(std::string_view text) const;
 
  private:
   struct Entry {
@@ -28,7 +32,7 @@ class AddedTokenFinder {
     const AddedToken* token;
   };
 
-  const Entry* longest_at(MarkedView input, std::size_t at) const;
+  const Entry* longest_at(MarkedView input, std::size_t at, const std::vector<bool>& is_control) const;
 
   std::vector<Entry> entries_;  // by content
   std::bitset<256> first_bytes_;

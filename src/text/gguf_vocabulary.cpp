@@ -7,6 +7,7 @@
 #include "base/json_value.h"
 #include "format/gguf/model.h"
 #include "format/hub_file.h"
+#include "text/gguf_pre_tokenizers.h"
 #include "text/tokenizer_compiler.h"
 #include "text/tokenizer_spec.h"
 #include "text/utf8.h"
@@ -15,9 +16,8 @@ namespace kinglet::text {
 namespace {
 
 using format::gguf::File;
-using Kind = SplitStep::Kind;
 
-enum TokenType { kNormal = 1, kUnknown = 2, kControl = 3, kUserDefined = 4, kUnused = 5 };
+enum TokenType { kNormal = 1, kUnknown = 2, kControl = 3, kUserDefined = 4, kUnused = 5, kByte = 6 };
 
 std::string key_of(const char* name) { return std::string("tokenizer.ggml.") + name; }
 
@@ -33,28 +33,21 @@ bool flag(const File& file, const char* name, bool otherwise) {
   return file[key_of(name)].is_null() ? otherwise : file[key_of(name)] == true;
 }
 
-std::string word_pattern(std::string_view digits) {
-  return fmt::format(
-      R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|{}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
-      digits);
-}
-
 // Returns whether texts start with a BOS unless the file says otherwise.
 bool read_byte_level(const File& file, TokenizerSpec& spec) {
-  const std::string rules = file.text(key_of("pre"));
-  const bool is_llama3 = rules == "llama-bpe" || rules == "llama3" || rules == "llama-v3" || rules == "lfm2";
-  if (is_llama3 || rules == "smaug-bpe") {
-    spec.steps = {{Kind::kIsolateMatches, word_pattern(R"(\p{N}{1,3})")}};
-    spec.ignore_merges = true;
-  } else if (rules == "qwen2") {
-    spec.steps = {{Kind::kIsolateMatches, word_pattern(R"(\p{N})")}};
-    spec.nfc = true;
-  } else if (rules == "smollm" || rules == "gpt-2") {
-    if (rules == "smollm") spec.steps = {{Kind::kEachDigit}};
-    spec.steps.push_back({Kind::kIsolateMatches, std::string(kGpt2Pattern)});
-  } else {
-    file.refuse(key_of("pre"), "only llama-bpe, qwen2, smollm, smaug-bpe, lfm2 and gpt-2 are known");
+  const std::string name = file.text(key_of("pre"));
+  if (name.empty()) {
+    fail(ErrorCode::kUnsupported,
+         "{} has no tokenizer.ggml.pre, so it does not say how text is split. Convert it again with a current "
+         "llama.cpp, or use the model's Hugging Face folder.",
+         file.name());
   }
+  std::optional<GgufPreTokenizer> rules = find_gguf_pre_tokenizer(name);
+  if (!rules)
+    file.refuse(key_of("pre"), "that pre-tokenizer is not supported. Use the model's Hugging Face folder");
+  spec.steps = std::move(rules->steps);
+  spec.nfc = rules->nfc;
+  spec.ignore_merges = rules->ignore_merges;
   for (const Json& merge : list_of(file, "merges", &Json::is_string)) {
     const auto& line = merge.get_ref<const std::string&>();
     const std::size_t space = line.find(' ', 1);
@@ -62,7 +55,7 @@ bool read_byte_level(const File& file, TokenizerSpec& spec) {
       format::fail_field(file.name(), key_of("merges"), "pairs of tokens", merge);
     spec.merges.emplace_back(line.substr(0, space), line.substr(space + 1));
   }
-  return is_llama3;
+  return rules->adds_bos;
 }
 
 // SentencePiece joins whichever two neighbours make the piece with the highest score.
@@ -107,6 +100,9 @@ std::vector<std::byte> compile_gguf_tokenizer(const File& file) {
   if (model != "gpt2" && model != "llama") file.refuse(key_of("model"), "only gpt2 and llama are supported");
   const Json& tokens = list_of(file, "tokens", &Json::is_string);
   const Json& types = list_of(file, "token_type", &Json::is_number_integer, tokens.size());
+  // A template writes these two as text, so they must be added tokens whatever their type.
+  const Json& bos = file[key_of("bos_token_id")];
+  const Json& eos = file[key_of("eos_token_id")];
   TokenizerSpec spec;
   for (std::size_t id = 0; id < tokens.size(); ++id) {
     const auto& piece = tokens[id].get_ref<const std::string&>();
@@ -116,7 +112,8 @@ std::vector<std::byte> compile_gguf_tokenizer(const File& file) {
         !spec.vocabulary.emplace(piece, static_cast<Token>(id)).second)
       continue;
     if (types[id] == kUnknown) spec.unknown = piece;
-    const bool is_special = types[id] == kUnknown || types[id] == kControl || marks_a_turn(piece);
+    const bool is_special = types[id] == kUnknown || types[id] == kControl || marks_a_turn(piece) ||
+                            ((id == bos || id == eos) && types[id] != kByte && !is_one_character(piece));
     if (is_special || types[id] == kUserDefined)
       spec.added.push_back({piece, is_special ? AddedToken::kSpecial : 0});
   }
@@ -125,6 +122,8 @@ std::vector<std::byte> compile_gguf_tokenizer(const File& file) {
   const bool has_bos = model == "llama" || read_byte_level(file, spec);
   if (flag(file, "add_bos_token", has_bos)) add_id(file, "bos_token_id", tokens.size(), spec.prefix);
   if (flag(file, "add_eos_token", false)) add_id(file, "eos_token_id", tokens.size(), spec.suffix);
+  // llama.cpp adds the BOS to a chat itself, so exporters may take it out of the template.
+  spec.prefixes_chats = !spec.prefix.empty();
   return about(file.name(), [&] { return compile_tokenizer(spec); });
 }
 

@@ -8,9 +8,15 @@
 
 namespace kinglet::text {
 
-// Tokenizers do not call these special, yet they are control tokens. The model's own messages may hold them.
-constexpr std::string_view kSectionMarks[] = {"<think>",      "</think>",        "<tool_call>",
+constexpr std::string_view kThinkOpener = "<think>";
+constexpr std::string_view kThinkCloser = "</think>";
+// These are control tokens whether or not a tokenizer calls them special. The model's own messages may hold
+// them.
+constexpr std::string_view kSectionMarks[] = {kThinkOpener,   kThinkCloser,      "<tool_call>",
                                               "</tool_call>", "<tool_response>", "</tool_response>"};
+
+constexpr std::string_view kBlanks = " \t\r\n";
+constexpr bool is_blank(std::string_view text) { return text.find_first_not_of(kBlanks) == text.npos; }
 
 struct MarkedText {
   struct Range {
@@ -20,8 +26,13 @@ struct MarkedText {
     bool operator==(const Range&) const = default;
   };
 
+  MarkedText& append_markup(std::string_view piece);  // as the template's own text
+  MarkedText& append_message(std::string_view piece);
+  MarkedText& append(const MarkedText& other, std::size_t begin = 0, std::size_t end = std::string::npos);
+  bool has_message_bytes(Range range) const;
+
   std::string text;
-  std::vector<Range> from_messages;  // in order, not empty, not overlapping
+  std::vector<Range> from_messages{};  // in order, not empty, not overlapping
 };
 
 }  // namespace kinglet::text

@@ -49,8 +49,19 @@ Tokenizer::Tokenizer(Bytes compiled, Jit jit)
       raw_tokens_(tables_, AddedTokenFinder::Pass::kRaw),
       normalized_tokens_(tables_, AddedTokenFinder::Pass::kNormalized),
       pre_tokenizer_(tables_, jit),
-      special_(tables_.size()) {
-  for (const AddedToken& token : tables_.added) special_[token.id] = token.has(AddedToken::kSpecial);
+      special_(tables_.size()),
+      control_(tables_.size()) {
+  for (const AddedToken& token : tables_.added) {
+    special_[token.id] = token.has(AddedToken::kSpecial);
+    control_[token.id] = special_[token.id] || std::ranges::count(kSectionMarks, bytes(token.id)) > 0;
+  }
+  hidden_ = special_;
+}
+
+void Tokenizer::set_roles(std::span<const Token> control, std::span<const Token> hidden) {
+  hidden_.assign(hidden_.size(), false);
+  for (const Token token : control) control_[token] = true;
+  for (const Token token : hidden) control_[token] = hidden_[token] = true;
 }
 
 std::vector<Token> Tokenizer::encode(std::string_view text) const {
@@ -64,10 +75,23 @@ std::vector<Token> Tokenizer::encode(std::string_view text) const {
   return ids;
 }
 
-EncodedPrompt Tokenizer::encode(const MarkedText& prompt, const EncodedPrompt& earlier) const {
-  check_text(prompt.text, "the prompt");
-  const std::string marks = marks_of(prompt);
-  return encode_unwrapped({prompt.text, marks}, earlier);
+std::vector<Token> Tokenizer::encode(const MarkedText& text) const { return encode_marked(text, {}).ids; }
+
+EncodedPrompt Tokenizer::encode_chat(const MarkedText& prompt, const EncodedPrompt& earlier) const {
+  EncodedPrompt encoded = encode_marked(prompt, earlier);
+  if (!tables_.has(TokenizerTables::kPrefixesChats) || prefix().empty()) return encoded;
+  // A template may write a stray space or line end before its BOS.
+  const auto first = std::ranges::find_if(encoded.ids, [&](Token token) { return !is_blank(bytes(token)); });
+  if (first != encoded.ids.end() && *first == prefix().front()) return encoded;
+  encoded.ids.insert(encoded.ids.begin(), prefix().begin(), prefix().end());
+  for (EncodedPrompt::Stretch& stretch : encoded.stretches) stretch.first += prefix().size();
+  return encoded;
+}
+
+EncodedPrompt Tokenizer::encode_marked(const MarkedText& text, const EncodedPrompt& earlier) const {
+  check_text(text.text, "the prompt");
+  const std::string marks = marks_of(text);
+  return encode_unwrapped({text.text, marks}, earlier);
 }
 
 Words Tokenizer::words(std::string_view text) const {
@@ -83,9 +107,9 @@ EncodedPrompt Tokenizer::encode_unwrapped(MarkedView input, const EncodedPrompt&
                                           std::vector<bool>* goes_on) const {
   EncodedPrompt encoded;
   std::vector<Token>& ids = encoded.ids;
-  // A special token may be in the BPE vocabulary too, and a message must not reach it by merges either.
+  // A control token may be in the BPE vocabulary too, and a message must not reach it by merges either.
   const std::vector<bool> none;
-  WordEncoder words(tables_, input.marks.empty() ? none : special_);
+  WordEncoder words(tables_, input.marks.empty() ? none : control_);
   SplitPattern::Scratch scratch;
 
   const PreTokenizer::WordSink encode_word = [&](std::string_view word) {
@@ -98,7 +122,7 @@ EncodedPrompt Tokenizer::encode_unwrapped(MarkedView input, const EncodedPrompt&
   const std::function<void(MarkedView)> encode_plain = [&](MarkedView plain) {
     pre_tokenizer_.split(plain.text, ids.empty(), scratch, encode_word);
   };
-  raw_tokens_.split(input, ids, [&](MarkedView raw) {
+  raw_tokens_.split(input, control_, ids, [&](MarkedView raw) {
     const std::size_t place = encoded.stretches.size();
     EncodedPrompt::Stretch stretch = {checksum_of(raw, ids.empty()), ids.size(), 0};
     if (place < earlier.stretches.size() && earlier.stretches[place].checksum == stretch.checksum) {
@@ -107,9 +131,9 @@ EncodedPrompt Tokenizer::encode_unwrapped(MarkedView input, const EncodedPrompt&
       ids.insert(ids.end(), known.begin(), known.end());
     } else if (tables_.has(kNormalizing)) {
       const Normalized normalized = normalize(tables_.flags, raw);
-      normalized_tokens_.split({normalized.text, normalized.marks}, ids, encode_plain);
+      normalized_tokens_.split({normalized.text, normalized.marks}, control_, ids, encode_plain);
     } else {
-      normalized_tokens_.split(raw, ids, encode_plain);
+      normalized_tokens_.split(raw, control_, ids, encode_plain);
     }
     stretch.count = ids.size() - stretch.first;
     encoded.stretches.push_back(stretch);
@@ -121,7 +145,23 @@ std::string_view Tokenizer::bytes(Token token) const {
   return token >= 0 && token < size() ? tables_.bytes(token) : std::string_view();
 }
 
+bool Tokenizer::is_control(Token token) const { return token >= 0 && token < size() && control_[token]; }
+
+bool Tokenizer::is_hidden(Token token) const { return token >= 0 && token < size() && hidden_[token]; }
+
 bool Tokenizer::is_special(Token token) const { return token >= 0 && token < size() && special_[token]; }
+
+std::vector<Tokenizer::Found> Tokenizer::find_added(std::string_view text) const {
+  std::vector<Found> found;
+  for (std::size_t at = 0; at < text.size();) {
+    const AddedToken* token = raw_tokens_.first_in(text.substr(at));
+    if (token == nullptr) token = normalized_tokens_.first_in(text.substr(at));
+    const std::size_t end = at + (token != nullptr ? token->content.length : 1);
+    if (token != nullptr) found.push_back({token->id, at, end});
+    at = end;
+  }
+  return found;
+}
 
 std::optional<Token> Tokenizer::first_difference(const Tokenizer& other) const {
   for (Token token = 0; token < std::max(size(), other.size()); ++token) {

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -45,12 +46,13 @@ class Tokenizer {
   // With the post-processor's BOS and EOS, but no second BOS if the text starts with one. Both overloads
   // refuse invalid UTF-8 and more than kMaxTextBytes.
   std::vector<Token> encode(std::string_view text) const;
-  // For a rendered chat. It adds nothing, and no special token takes a byte that came from a message.
-  std::vector<Token> encode(const MarkedText& prompt) const { return encode(prompt, {}).ids; }
-  // The same ids, but copied from `earlier` for each stretch that it has in the same place.
-  EncodedPrompt encode(const MarkedText& prompt, const EncodedPrompt& earlier) const;
+  // It adds nothing, and no control token takes a byte that came from a message.
+  std::vector<Token> encode(const MarkedText& text) const;
+  // The same for a rendered chat, but a model from a GGUF file gets the BOS that its template may leave out.
+  // Ids are copied from `earlier` for each stretch that it has in the same place.
+  EncodedPrompt encode_chat(const MarkedText& prompt, const EncodedPrompt& earlier = {}) const;
 
-  // For text that cannot spell a special token. It adds nothing.
+  // For text that cannot spell a control token. It adds nothing.
   Words words(std::string_view text) const;
 
   int size() const { return tables_.size(); }  // the largest id + 1
@@ -58,14 +60,29 @@ class Tokenizer {
   std::string_view bytes(Token token) const;
   // Whether a space that starts a text is the tokenizer's own, and no part of it.
   bool strips_space() const { return tables_.has(TokenizerTables::kStripsSpace); }
+  std::span<const Token> prefix() const { return tables_.prefix; }  // of every text: its BOS, if it has one
   bool is_special(Token token) const;
+  bool is_control(Token token) const;  // one that a message cannot spell
+  bool is_hidden(Token token) const;  // from a reply's text
   bool is_unknown(Token token) const { return token == tables_.unknown; }
   // The added token with this content, or else the token with these bytes. It walks the vocabulary.
   std::optional<Token> find(std::string_view content) const;
+  struct Found {
+    Token token;
+    std::size_t begin;
+    std::size_t end;
+  };
+  // The added tokens that `text` spells, in order.
+  std::vector<Found> find_added(std::string_view text) const;
   // The first token that has other bytes in the other's vocabulary.
   std::optional<Token> first_difference(const Tokenizer& other) const;
 
+  // Until this is called, the special tokens are the hidden ones. Those and kSectionMarks are always control
+  // tokens. Not for while other threads use the tokenizer.
+  void set_roles(std::span<const Token> control, std::span<const Token> hidden);
+
  private:
+  EncodedPrompt encode_marked(const MarkedText& text, const EncodedPrompt& earlier) const;
   EncodedPrompt encode_unwrapped(MarkedView input, const EncodedPrompt& earlier,
                                  std::vector<bool>* goes_on = nullptr) const;
 
@@ -73,7 +90,9 @@ class Tokenizer {
   AddedTokenFinder raw_tokens_;
   AddedTokenFinder normalized_tokens_;
   PreTokenizer pre_tokenizer_;
-  std::vector<bool> special_;  // [size]
+  std::vector<bool> special_;  // these three are by id
+  std::vector<bool> control_;
+  std::vector<bool> hidden_;
 };
 
 }  // namespace kinglet::text

@@ -62,7 +62,8 @@ std::uint32_t flags_of(const TokenizerSpec& spec) {
   return (spec.nfc ? TokenizerTables::kNfc : 0) | (spec.fuse_unknown ? TokenizerTables::kFuseUnknown : 0) |
          (spec.marks_spaces ? TokenizerTables::kMarksSpaces : 0) |
          (spec.prepends_space ? TokenizerTables::kPrependsSpace : 0) |
-         (spec.strips_space ? TokenizerTables::kStripsSpace : 0);
+         (spec.strips_space ? TokenizerTables::kStripsSpace : 0) |
+ (spec.prefixes_chats ? TokenizerTables::kPrefixesChats : 0);
 }
 
 class Compiler {
@@ -175,7 +176,7 @@ class Compiler {
   }
 
   bool is_symbol(std::string_view content, Token id) const {
-    const bool is_character = spec_.by_characters && first_sequence(content).length == content.size();
+    const bool is_character = spec_.by_characters && is_one_character(content);
     return is_character || std::ranges::count(byte_tokens_, id) > 0;
   }
 

@@ -131,12 +131,8 @@ void read_model(const Field& model, TokenizerSpec& spec) {
 void read_added_tokens(const Field& list, TokenizerSpec& spec) {
   if (list.is_null()) return;
   for (const Field& token : list.items()) {
-    const bool special = token["special"].flag();
-    std::uint32_t flags = special ? AddedToken::kSpecial : 0;
-    if (token["lstrip"].flag()) flags |= AddedToken::kStripLeft;
-    if (token["rstrip"].flag()) flags |= AddedToken::kStripRight;
-    if (token["single_word"].flag()) flags |= AddedToken::kSingleWord;
-    if (token["normalized"].flag(!special)) flags |= AddedToken::kNormalized;
+    const std::uint32_t flags = added_token_flags(
+        token["special"].flag(), [&](const char* name, bool otherwise) { return token[name].flag(otherwise); });
     if (!token["content"].string().empty()) spec.added.push_back({token["content"].string(), flags});
   }
 }
@@ -272,6 +268,15 @@ void read_decoder(const Field& field, TokenizerSpec& spec) {
 }
 
 }  // namespace
+
+std::uint32_t added_token_flags(bool special, FunctionRef<bool(const char* name, bool otherwise)> flag) {
+  std::uint32_t flags = special ? AddedToken::kSpecial : 0;
+  if (flag("lstrip", false)) flags |= AddedToken::kStripLeft;
+  if (flag("rstrip", false)) flags |= AddedToken::kStripRight;
+  if (flag("single_word", false)) flags |= AddedToken::kSingleWord;
+  if (flag("normalized", !special)) flags |= AddedToken::kNormalized;
+  return flags;
+}
 
 TokenizerSpec read_tokenizer_json(std::string_view text) {
   if (text.size() > kMaxFileBytes) {

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "text/tokenizer_tables.h"
 
 namespace kinglet::text {
@@ -41,11 +42,15 @@ struct TokenizerSpec {
   bool marks_spaces = false;  // these two are the normalizer's
   bool prepends_space = false;
   bool strips_space = false;  // the decoder's
+  bool prefixes_chats = false;  // a chat's prompt gets `prefix` too, if its template leaves that out
   std::vector<Added> added;
   std::vector<Step> steps;
   std::vector<Token> prefix;
   std::vector<Token> suffix;
 };
+
+// `flag` reads a field of an added token, or gives the default for one that is missing.
+std::uint32_t added_token_flags(bool special, FunctionRef<bool(const char* name, bool otherwise)> flag);
 
 TokenizerSpec read_tokenizer_json(std::string_view text);
 

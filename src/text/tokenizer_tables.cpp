@@ -72,7 +72,7 @@ void check_vocabulary(const TokenizerTables& tables) {
 }
 
 void check_rules(const TokenizerTables& tables) {
-  require(tables.flags < 2 * TokenizerTables::kStripsSpace, "it has unknown flags");
+  require(tables.flags < 2 * TokenizerTables::kPrefixesChats, "it has unknown flags");
   // An added token that ended inside a character would hand invalid text to PCRE2, which does not check.
   const auto is_text = [&](StringRef ref) {
     return std::uint64_t{ref.offset} + ref.length <= tables.strings.size() && is_utf8(tables.string(ref));

@@ -81,6 +81,7 @@ struct TokenizerTables {
   static constexpr std::uint32_t kMarksSpaces = 4;  // see TokenizerSpec
   static constexpr std::uint32_t kPrependsSpace = 8;
   static constexpr std::uint32_t kStripsSpace = 16;
+  static constexpr std::uint32_t kPrefixesChats = 32;
 
   bool has(std::uint32_t flag) const { return (flags & flag) != 0; }
   int size() const { return static_cast<int>(token_starts.size()) - 1; }

@@ -23,4 +23,8 @@ Utf8Sequence last_sequence(std::string_view text);
 void require_utf8(std::string_view text, std::string_view what);
 bool is_utf8(std::string_view text);
 
+inline bool is_one_character(std::string_view text) {
+  return !text.empty() && first_sequence(text).length == text.size();
+}
+
 }  // namespace kinglet::text

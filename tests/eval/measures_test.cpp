@@ -22,9 +22,10 @@ TEST(Perplexity, MatchesTheDefinitionTokenByToken) {
   const Model reference = open_model("ragged", "f32");
   std::string text;
   for (int line = 0; line < 30; ++line) text += fmt::format("Line {} of it.\n", line * line);
-  const std::vector<Token> tokens = unwrap(model.tokenize(text));
+  std::vector<Token> tokens = unwrap(model.tokenize(text));
   constexpr int kContext = 140;
   ASSERT_EQ(tokens.size() / kContext, 2U);
+  tokens[kContext] = unwrap(model.tokenize("<|begin_of_text|>")).at(0);  // each window starts with the BOS
 
   double loss = 0;
   double reference_loss = 0;

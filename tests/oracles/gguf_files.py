@@ -139,15 +139,15 @@ def add_vocabulary(writer, folder, config, rules):
         writer.add_add_space_prefix(False)
     special = json.loads((folder / "tokenizer_config.json").read_text())
     writer.add_eos_token_id(tokens.index(special["eos_token"]))
-    if rules != "qwen2":
+    if rules in (None, "llama-bpe"):
         writer.add_bos_token_id(tokens.index(special.get("bos_token", "<s>")))
     writer.add_chat_template((folder / "chat_template.jinja").read_text())
 
 
-def write_model(folder, architecture, rules, path):
+def write_model(folder, architecture, rules, path, **splitting):
     config = json.loads((folder / "config.json").read_text())
     tensors = read_tensors(folder)
-    writer = gguf.GGUFWriter(path, architecture)
+    writer = gguf.GGUFWriter(path, architecture, **splitting)
     add_settings(writer, config, tensors)
     add_vocabulary(writer, folder, config, rules)
     renamed = name_map(architecture, config)
@@ -190,6 +190,9 @@ def main():
     write_blocks()
     for name, (architecture, rules) in MODELS.items():
         write_model(DATA / "models" / name, architecture, rules, OUTPUT / f"{name}.gguf")
+    # The first of its three parts has no tensors.
+    splitting = {"split_max_tensors": 16, "small_first_shard": True}
+    write_model(DATA / "models/qwen2", "qwen2", "deepseek-r1-qwen", OUTPUT / "split.gguf", **splitting)
     write_adapter()
 
 

@@ -2,10 +2,13 @@
 #include "base/json_value.h"
 #include "format/gguf/file.h"
 #include "format/hub_file.h"
+#include "pack/calibration_text.h"
 #include "runtime/access.h"
 #include "runtime/conversations.h"
 #include "runtime/engine.h"
+#include "runtime/transcript.h"
 #include "support/numbers.h"
+#include "train/corpus.h"
 
 namespace kinglet::testing {
 namespace {
@@ -78,6 +81,7 @@ TEST_F(Gguf, GivesTheLogitsAndIdsOfTheFolderThatItCameFrom) {
       if (name == "ragged"s && text.find("<|im_") != std::string::npos) continue;
       EXPECT_EQ(unwrap(model.tokenize(text)), unwrap(original.tokenize(text))) << text;
     }
+    if (name == "gemma3"s) continue;  // only its GGUF file's chats have a BOS
     Chat chat = unwrap(Chat::create(model));
     Chat other = unwrap(Chat::create(original));
     EXPECT_EQ(tokens_of(chat.send("Hello", kBrief)), tokens_of(other.send("Hello", kBrief)));
@@ -91,6 +95,62 @@ TEST_F(Gguf, TurnsKeepTheirMarksWhateverTypeTheFileGivesThem) {
   const Model model = output();
   EXPECT_EQ(unwrap(model.tokenize("<|im_end|>")), Tokens{end});
   EXPECT_TRUE(runtime::Access::engine(model)->tokenizer().is_special(end));
+}
+
+// gemma3's template leaves the BOS out, and ragged's writes it.
+TEST_F(Gguf, AChatStartsWithExactlyOneBos) {
+  const std::vector<Message> chat = {{"user", "Hello"}, {"assistant", "Hi"}};
+  const auto prompt_of = [&](const Model& model) {
+    return runtime::Transcript(*runtime::Access::engine(model))
+        .encode(0, chat, runtime::Transcript::Ending::kClosed)
+        .ids;
+  };
+  EXPECT_EQ(prompt_of(opened("ragged")), prompt_of(open_model("ragged", "f32")));
+
+  const Model model = opened("gemma3");
+  constexpr Token kBos = 1;
+  Tokens expected = prompt_of(open_model("gemma3", "f32"));
+  EXPECT_EQ(std::ranges::count(expected, kBos), 0);  // as in transformers
+  expected.insert(expected.begin(), kBos);
+  EXPECT_EQ(prompt_of(model), expected);
+
+  const runtime::Engine& engine = *runtime::Access::engine(model);
+  expected.pop_back();  // the line end after the turn
+  EXPECT_EQ(train::read_corpus(engine, {.chats = {chat}}, 64).tokens, expected);
+  for (const std::string start : {"", "{{ bos_token }}", "\n{{ bos_token }}"}) {
+    const text::ChatTemplate given(start + *engine.description().chat_template, {{"bos_token", "<s>"}});
+    for (const Tokens& window : packing::calibration_windows(engine.tokenizer(), &given, 64))
+      EXPECT_EQ(std::ranges::count(window, kBos), 1) << start;
+  }
+}
+
+TEST_F(Gguf, AnyPartOfASplitFileGivesTheWholeModel) {
+  const Model whole = opened("qwen2");
+  for (const char* part : {"split-00001-of-00003", "split-00003-of-00003"}) {
+    const Model model = opened(part);
+    EXPECT_EQ(logits_after(model, random_tokens(20)), logits_after(whole, random_tokens(20)));
+    EXPECT_EQ(unwrap(model.tokenize("It's 1234 cafe\u0301s")), unwrap(whole.tokenize("It's 1234 caf\u00E9s")));
+  }
+}
+
+TEST_F(Gguf, NamesThePartThatIsMissingOrWrong) {
+  namespace fs = std::filesystem;
+  const TempFolder folder;
+  const auto put = [&](int number, const std::string& name) {
+    fs::copy(gguf_path(fmt::format("split-0000{}-of-00003", number)), folder / name,
+             fs::copy_options::overwrite_existing);
+    return folder / name;
+  };
+  EXPECT_TRUE(fails(packed(put(1, "renamed.gguf")), ErrorCode::kInvalidArgument, "is one of 3 parts"));
+  const fs::path first = put(1, "m-00001-of-00003.gguf");
+  put(3, "m-00003-of-00003.gguf");
+  EXPECT_TRUE(fails(packed(first), ErrorCode::kNotFound, "m-00002-of-00003.gguf is missing"));
+  const fs::path second = put(1, "m-00002-of-00003.gguf");
+  EXPECT_TRUE(fails(packed(first), ErrorCode::kDamaged, "is not part 2 of 3"));
+  put(2, "m-00002-of-00003.gguf");
+  unwrap(packed(first));
+  fs::resize_file(second, fs::file_size(second) - 1000);
+  EXPECT_TRUE(fails(packed(first), ErrorCode::kDamaged, "m-00002-of-00003.gguf is "));
 }
 
 TEST_F(Gguf, AnAdapterActsAsItsPeftFolderDoes) {

@@ -50,14 +50,14 @@ MarkedText prompt(const std::string& before, const std::string& message, const s
 TEST(Tokenizer, CopiesOnlyUnchangedStretchesFromAnEarlierPrompt) {
   const Sample tokenizer("smollm2");
   const std::string before = "one two<|im_end|>";
-  EncodedPrompt earlier = tokenizer.encode(prompt(before, "three", "<|im_end|>four"), {});
+  EncodedPrompt earlier = tokenizer.encode_chat(prompt(before, "three", "<|im_end|>four"), {});
   for (const MarkedText& next :
        {prompt(before, "three", "<|im_end|>four<|im_end|>five"), prompt(before, "three<|im_end|>", "four"),
         prompt("", "one", " two"), prompt(before, "tree and more", "<|im_end|>four")}) {
-    EXPECT_EQ(tokenizer.encode(next, earlier).ids, tokenizer.encode(next)) << next.text;
+    EXPECT_EQ(tokenizer.encode_chat(next, earlier).ids, tokenizer.encode(next)) << next.text;
   }
   earlier.ids[0] = -1;  // shows that it is not tokenised again
-  EXPECT_EQ(tokenizer.encode(prompt(before, "other", ""), earlier).ids[0], -1);
+  EXPECT_EQ(tokenizer.encode_chat(prompt(before, "other", ""), earlier).ids[0], -1);
 }
 
 TEST(Tokenizer, GivesTheIdsOfTokenizersWithAndWithoutJit) {

@@ -7,9 +7,9 @@
 #include "cli/report.h"
 #include "format/hub_file.h"
 #include "format/model_folder.h"
+#include "text/folder_tokenizer.h"
 #include "text/gguf_vocabulary.h"
 #include "text/tokenizer.h"
-#include "text/tokenizer_compiler.h"
 
 namespace kinglet::cli {
 namespace {
@@ -22,11 +22,8 @@ std::vector<Token> tokenize(const ModelRequest& request, std::string_view input)
   if (!folder) return unwrap(open_model(request).tokenize(input));
   if (format::gguf::is_gguf(*folder))
     return text::Tokenizer(text::compile_gguf_tokenizer(format::gguf::File(*folder))).encode(input);
-  const std::filesystem::path path = *folder / kTokenizerFile;
-  const std::string source = format::read_text(path, format::kMaxTokenizerBytes);
-  const std::vector<std::byte> compiled =
-      about(path.string(), [&] { return text::compile_tokenizer(source); });
-  return text::Tokenizer(compiled).encode(input);
+  const std::string source = format::read_text(*folder / kTokenizerFile, format::kMaxTokenizerBytes);
+  return text::Tokenizer(text::compile_folder_tokenizer(*folder, source)).encode(input);
 }
 
 }  // namespace

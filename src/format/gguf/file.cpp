@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <charconv>
 
 #include "base/error.h"
 #include "base/json_value.h"
@@ -145,7 +146,56 @@ File::Tensor read_tensor(HeaderReader& header, const std::string& label) {
   return tensor;
 }
 
+const Json& value_of(const std::map<std::string, std::unique_ptr<Json>>& keys, const std::string& key) {
+  static const Json kNull;
+  const auto found = keys.find(key);
+  return found == keys.end() ? kNull : *found->second;
+}
+
+// Tensors that overlapped could make a small file a huge job.
+void place_tensors(const InputFile& file, std::vector<File::Tensor*> tensors, const Json& given,
+                   std::uint64_t header_bytes) {
+  if (!given.is_null() &&
+      !(given.is_number_unsigned() && given <= 65536 && std::has_single_bit(given.get<unsigned>())))
+    fail_field(file.name(), "general.alignment", "a power of two", given);
+  const std::uint64_t alignment = given.is_null() ? 32 : given.get<unsigned>();
+  const std::uint64_t start = (header_bytes + alignment - 1) / alignment * alignment;
+  std::ranges::sort(tensors, {}, &File::Tensor::offset);
+  std::uint64_t end = 0;
+  for (File::Tensor* tensor : tensors) {
+    tensor->offset = start + std::min(tensor->offset, kMostElements);
+    if (tensor->offset < end)
+      fail(ErrorCode::kDamaged, "{} has tensors that overlap. Download it again.", file.name());
+    end = tensor->offset + tensor->elements / tensor->type->values * tensor->type->bytes;
+  }
+  if (end > file.size()) {
+    fail(ErrorCode::kDamaged,
+         "{} is {} bytes long but its header says {}. It was cut short: download it again.", file.name(),
+         with_commas(file.size()), with_commas(end));
+  }
+}
+
+std::string part_suffix(unsigned number, unsigned count) {
+  return fmt::format("-{:05}-of-{:05}.gguf", number, count);
+}
+
 }  // namespace
+
+std::vector<std::filesystem::path> part_paths(const std::filesystem::path& path) {
+  const std::string& name = path.native();
+  const std::size_t suffix_size = part_suffix(0, 0).size();
+  if (name.size() < suffix_size) return {path};
+  const std::string stem = name.substr(0, name.size() - suffix_size);
+  const char* const suffix = name.data() + stem.size();
+  unsigned number = 0;
+  unsigned count = 0;
+  std::from_chars(suffix + 1, suffix + 6, number);
+  std::from_chars(suffix + 10, suffix + 15, count);
+  if (number < 1 || number > count || suffix != part_suffix(number, count)) return {path};
+  std::vector<std::filesystem::path> paths;
+  for (number = 1; number <= count; ++number) paths.emplace_back(stem + part_suffix(number, count));
+  return paths;
+}
 
 bool is_gguf(const std::filesystem::path& path) {
   if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) return false;
@@ -155,65 +205,73 @@ bool is_gguf(const std::filesystem::path& path) {
   return start == kMagic || strcasecmp(path.extension().c_str(), ".gguf") == 0;
 }
 
-File::File(const std::filesystem::path& path) : file_(path) {
-  refuse_lfs_pointer(file_);
-  HeaderReader header(file_);
-  if (header.take(kMagic.size()) != kMagic)
-    fail(ErrorCode::kDamaged, "{} is not a GGUF file. Download it again.", name());
-  check_version(header.number<std::uint32_t>(), name());
-  const std::uint64_t tensors = header.count(kMostEntries, "tensors");
-  const std::uint64_t keys = header.count(kMostEntries, "keys");
-  const auto require_new = [&](bool is_new, const std::string& entry) {
-    if (!is_new) fail(ErrorCode::kDamaged, "{} has {} twice. Download it again.", name(), brief(entry));
-  };
-  while (keys_.size() < keys) {
-    const std::string key = header.text();
-    require_new(
-        keys_.emplace(key, std::make_unique<Json>(header.value(header.number<std::uint32_t>()))).second, key);
-  }
-  if ((*this)["split.count"] > 1)
-    refuse("split.count", "only a whole file can be read. Merge its parts with llama-gguf-split");
-  while (tensors_.size() < tensors) {
-    const std::string tensor = header.text();
-    require_new(tensors_.emplace(tensor, read_tensor(header, name() + ": tensor " + brief(tensor))).second,
-                tensor);
-  }
-  place_tensors(header.position());
+File::File(const std::filesystem::path& path) {
+  keys_ = read_part(path);
+  if ((*this)["split.count"] > 1) read_all_parts(path);
 }
 
 File::~File() = default;
 
-// Tensors that overlapped could make a small file a huge job.
-void File::place_tensors(std::uint64_t header_bytes) {
-  const Json& given = (*this)["general.alignment"];
-  if (!given.is_null() &&
-      !(given.is_number_unsigned() && given <= 65536 && std::has_single_bit(given.get<unsigned>())))
-    fail_field(name(), "general.alignment", "a power of two", given);
-  const std::uint64_t alignment = given.is_null() ? 32 : given.get<unsigned>();
-  const std::uint64_t start = (header_bytes + alignment - 1) / alignment * alignment;
-  std::vector<Tensor*> in_order;
-  in_order.reserve(tensors_.size());
-  for (auto& [tensor_name, tensor] : tensors_) in_order.push_back(&tensor);
-  std::ranges::sort(in_order, {}, &Tensor::offset);
-  std::uint64_t end = 0;
-  for (Tensor* tensor : in_order) {
-    tensor->offset = start + std::min(tensor->offset, kMostElements);
-    if (tensor->offset < end)
-      fail(ErrorCode::kDamaged, "{} has tensors that overlap. Download it again.", name());
-    end = tensor->offset + tensor->elements / tensor->type->values * tensor->type->bytes;
+File::Keys File::read_part(const std::filesystem::path& path) {
+  const InputFile& file = *parts_.emplace_back(std::make_unique<InputFile>(path));
+  refuse_lfs_pointer(file);
+  HeaderReader header(file);
+  if (header.take(kMagic.size()) != kMagic)
+    fail(ErrorCode::kDamaged, "{} is not a GGUF file. Download it again.", file.name());
+  check_version(header.number<std::uint32_t>(), file.name());
+  const std::uint64_t tensor_count = header.count(kMostEntries - tensors_.size(), "tensors");
+  const std::uint64_t key_count = header.count(kMostEntries, "keys");
+  const auto require_new = [&](bool is_new, const std::string& entry) {
+    if (!is_new) fail(ErrorCode::kDamaged, "{} has {} twice. Download it again.", file.name(), brief(entry));
+  };
+  Keys keys;
+  while (keys.size() < key_count) {
+    const std::string key = header.text();
+    require_new(keys.emplace(key, std::make_unique<Json>(header.value(header.number<std::uint32_t>()))).second,
+                key);
   }
-  if (end > file_.size()) {
-    fail(ErrorCode::kDamaged,
-         "{} is {} bytes long but its header says {}. It was cut short: download it again.", name(),
-         with_commas(file_.size()), with_commas(end));
+  std::vector<Tensor*> own;
+  while (own.size() < tensor_count) {
+    const std::string tensor = header.text();
+    const auto [entry, is_new] =
+        tensors_.emplace(tensor, read_tensor(header, file.name() + ": tensor " + brief(tensor)));
+    require_new(is_new, tensor);
+    own.emplace_back(&entry->second)->part = parts_.size() - 1;
+  }
+  place_tensors(file, std::move(own), value_of(keys, "general.alignment"), header.position());
+  return keys;
+}
+
+void File::read_all_parts(const std::filesystem::path& path) {
+  const std::vector<std::filesystem::path> paths = part_paths(path);
+  if ((*this)["split.count"] != paths.size()) {
+    fail(ErrorCode::kInvalidArgument,
+         "{} is one of {} parts, but its name does not lead to the others. Give them back their names, such as "
+         "NAME-00001-of-{:0>5}.gguf.",
+         name(), brief((*this)["split.count"]), brief((*this)["split.count"]));
+  }
+  parts_.clear();
+  tensors_.clear();
+  for (const std::filesystem::path& part : paths) {
+    const std::size_t index = parts_.size();
+    if (!is_listed(part)) {
+      fail(ErrorCode::kNotFound, "{} is missing. Put all {} parts of the model in one folder.", part.string(),
+           paths.size());
+    }
+    Keys keys = read_part(part);
+    if (value_of(keys, "split.no") != index || value_of(keys, "split.count") != paths.size()) {
+      fail(ErrorCode::kDamaged, "{} is not part {} of {}, as its name says. Download it again.", part.string(),
+           index + 1, paths.size());
+    }
+    if (index == 0) keys_ = std::move(keys);
+  }
+  if (const Json& total = (*this)["split.tensors.count"]; !total.is_null() && total != tensors_.size()) {
+    fail(ErrorCode::kDamaged, "{} announces {} tensors, but its parts hold {}. They are not of one model.",
+         name(), brief(total), tensors_.size());
   }
 }
 
-const Json& File::operator[](const std::string& key) const {
-  static const Json kNull;
-  const auto found = keys_.find(key);
-  return found == keys_.end() ? kNull : *found->second;
-}
+const Json& File::operator[](const std::string& key) const { return value_of(keys_, key); }
 
 std::string File::text(const std::string& key) const {
   const Json& value = (*this)[key];
@@ -229,6 +287,7 @@ void File::read(const std::string& tensor_name, std::uint64_t first, std::span<f
   constexpr int kChunkValues = 16 * BlockType::kMostValues;
   const Tensor& tensor = tensors_.at(tensor_name);
   const BlockType& type = *tensor.type;
+  const InputFile& file = *parts_[tensor.part];
   if (first > tensor.elements || out.size() > tensor.elements - first)
     fail(ErrorCode::kInternal, "{}: a read passes the end of tensor {}", name(), brief(tensor_name));
   std::array<std::uint8_t, kChunkValues * sizeof(float)> bytes;
@@ -237,11 +296,11 @@ void File::read(const std::string& tensor_name, std::uint64_t first, std::span<f
     const std::size_t skipped = first % type.values;
     const std::size_t count = std::min(out.size(), kChunkValues - skipped);
     const auto blocks = static_cast<int>((skipped + count + type.values - 1) / type.values);
-    file_.read(tensor.offset + first / type.values * type.bytes,
+    file.read(tensor.offset + first / type.values * type.bytes,
                std::as_writable_bytes(std::span(bytes).first(blocks * type.bytes)));
     type.decode(bytes.data(), blocks, values.data());
     std::copy_n(values.begin() + skipped, count, out.begin());
-    require_finite(out.first(count), name(), tensor_name, first);
+    require_finite(out.first(count), file.name(), tensor_name, first);
     out = out.subspan(count);
     first += count;
   }

@@ -1,4 +1,5 @@
-// One GGUF file of version 2 or 3: typed keys, a list of tensors, and their numbers. It is read, not mapped.
+// A GGUF file of version 2 or 3, whole or split into parts: typed keys, a list of tensors, and their numbers.
+// It is read, not mapped.
 #pragma once
 
 #include <filesystem>
@@ -15,20 +16,26 @@ namespace kinglet::format::gguf {
 // By its first bytes or its name.
 bool is_gguf(const std::filesystem::path& path);
 
+// All the parts that a name such as model-00002-of-00003.gguf implies, in order. For another name, `path`.
+std::vector<std::filesystem::path> part_paths(const std::filesystem::path& path);
+
 class File {
  public:
   struct Tensor {
     const BlockType* type = nullptr;
     std::vector<std::int64_t> shape;  // rows first, as in transformers
     std::uint64_t elements = 1;
-    std::uint64_t offset = 0;  // in the file
+    std::size_t part = 0;
+    std::uint64_t offset = 0;  // in its part
   };
 
-  // Checks the header, and that each tensor can be read and lies inside the file.
+  // Checks the header, and that each tensor can be read and lies inside the file. Any part of a split file
+  // opens all of them.
   explicit File(const std::filesystem::path& path);
   ~File();
 
-  const std::string& name() const { return file_.name(); }
+  const std::string& name() const { return parts_.front()->name(); }
+  std::size_t part_count() const { return parts_.size(); }
   const std::map<std::string, Tensor>& tensors() const { return tensors_; }
 
   const Json& operator[](const std::string& key) const;  // null if absent
@@ -40,10 +47,13 @@ class File {
   void read(const std::string& tensor_name, std::uint64_t first, std::span<float> out) const;
 
  private:
-  void place_tensors(std::uint64_t header_bytes);
+  using Keys = std::map<std::string, std::unique_ptr<Json>>;
 
-  InputFile file_;
-  std::map<std::string, std::unique_ptr<Json>> keys_;
+  Keys read_part(const std::filesystem::path& path);
+  void read_all_parts(const std::filesystem::path& path);
+
+  std::vector<std::unique_ptr<InputFile>> parts_;
+  Keys keys_;  // the first part's
   std::map<std::string, Tensor> tensors_;
 };
 

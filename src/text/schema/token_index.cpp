@@ -24,7 +24,7 @@ TokenIndex::TokenIndex(const Tokenizer& tokenizer, int vocabulary)
   std::vector<Token> tokens;
   for (Token token = 0; token < vocabulary; ++token) {
     const std::string_view bytes = tokenizer.bytes(token);
-    if (bytes.empty() || bytes.size() > Matcher::kMostTried || tokenizer.is_special(token)) continue;
+    if (bytes.empty() || bytes.size() > Matcher::kMostTried || tokenizer.is_hidden(token)) continue;
     tokens.push_back(token);
     plain_lengths_[token] = plain_length(bytes);
   }

@@ -15,7 +15,7 @@ namespace kinglet::text::schema {
 // Threads may share it.
 class TokenIndex {
  public:
-  // Of the first `vocabulary` tokens. It never allows a special or an empty one.
+  // Of the first `vocabulary` tokens. It never allows a hidden or an empty one.
   TokenIndex(const Tokenizer& tokenizer, int vocabulary);
   static std::size_t bytes(int vocabulary);
 

@@ -1,0 +1,47 @@
+// A model whose replies a test dictates.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json_value.h"
+#include "format/hub_file.h"
+#include "support/models.h"
+
+namespace kinglet::testing {
+
+struct Script {
+  static constexpr Token kFirstId = 720;  // of the pieces, and then of the unsaid ones
+
+  // Each is one added token. The model says them after anything else, and then <|im_end|>.
+  std::vector<std::string> pieces;
+  std::optional<std::string> chat_template{};
+  std::vector<std::string> special{};  // those with the flag
+  std::vector<std::string> unsaid{};   // more added tokens
+};
+
+inline Model scripted_model(const Script& script) {
+  const ModelCopy copy;
+  Json added = format::read_object(copy.folder() / "tokenizer.json")["added_tokens"];
+  Json ids;
+  std::vector<Token> said;
+  for (const auto* pieces : {&script.pieces, &script.unsaid}) {
+    for (const std::string& piece : *pieces) {
+      const auto id = static_cast<Token>(Script::kFirstId + ids.size());
+      added.push_back({{"content", piece}, {"special", std::ranges::count(script.special, piece) > 0}});
+      ids[piece] = id;
+      if (pieces == &script.pieces) said.push_back(id);
+    }
+  }
+  said.push_back(353);
+  copy.patch("tokenizer.json", Json{{"added_tokens", added}, {"model", {{"vocab", ids}}}}.dump());
+  copy.patch("config.json", R"({"vocab_size": 736, "max_position_embeddings": 1024})");
+  copy.edit_tensors([](Tensors& tensors) {
+    tensors.at("model.embed_tokens.weight") = {{736, 64}, std::vector<float>(736 * 64)};
+  });
+  copy.script(said);
+  return copy.open({.bits = "f32", .chat_template = script.chat_template});
+}
+
+}  // namespace kinglet::testing
