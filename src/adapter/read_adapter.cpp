@@ -2,6 +2,7 @@
 
 #include "adapter/adapter_file.h"
 #include "adapter/gguf_reader.h"
+#include "adapter/mlx_reader.h"
 #include "adapter/peft_config.h"
 #include "adapter/peft_reader.h"
 #include "base/error.h"
@@ -13,12 +14,12 @@ namespace kinglet::adapter {
 Numbers read_adapter(const std::filesystem::path& path, const BaseModel& base, Reserve reserve) {
   check_path(path);
   if (std::error_code ignored; std::filesystem::is_directory(path, ignored))
-    return {base.graph, read_peft_folder(path, base, reserve)};
+    return {base.graph, (is_mlx_folder(path) ? read_mlx_folder : read_peft_folder)(path, base, reserve)};
   if (format::gguf::is_gguf(path)) return {base.graph, read_gguf_adapter(path, base, reserve)};
   const InputFile file(path);
   if (path.filename() == kPeftConfig || path.filename() == kPeftWeights ||
-      path.filename() == "adapter_model.bin") {
-    fail(ErrorCode::kInvalidArgument, "{} is only one file of a PEFT adapter. Give the folder that holds it.",
+      path.filename() == "adapter_model.bin" || path.filename().string().ends_with(kMlxWeights)) {
+    fail(ErrorCode::kInvalidArgument, "{} is only one file of a PEFT or MLX adapter. Give the folder that holds it.",
          file.name());
   }
   format::refuse_lfs_pointer(file);

@@ -1,7 +1,9 @@
 #include "cli/adapted_model.h"
 
+#include "adapter/mlx_reader.h"
 #include "adapter/peft_config.h"
 #include "base/budget.h"
+#include "cli/adapter_base.h"
 #include "cli/console.h"
 #include "cli/draft_source.h"
 #include "runtime/access.h"
@@ -23,9 +25,11 @@ AdaptedModel open_adapted(const ModelRequest& request, const AdapterRequest& ada
   ModelRequest unlimited = request;
   unlimited.options.memory = 0;
   const Model model = open_model(unlimited);
-  for (std::size_t index = 0; index < paths.size(); ++index)
+  for (std::size_t index = 0; index < paths.size(); ++index) {
     session.adapters.push_back(
         {unwrap(Adapter::open(model, paths[index])), scales.empty() ? 1 : scales[index]});
+    note_other_base_model(paths[index], model, request.name);
+  }
   session.draft = DraftSource(draft, request, model).options();
   runtime::Engine& engine = *runtime::Access::engine(model);
   about("--adapter", [&] { runtime::make_stack(engine, session.adapters); });
@@ -41,12 +45,12 @@ AdaptedModel open_adapted(const ModelRequest& request, const AdapterRequest& ada
 void require_adapter_path(const std::string& path) {
   std::error_code ignored;
   if (std::filesystem::status(path, ignored).type() != std::filesystem::file_type::not_found) return;
-  fail(ErrorCode::kNotFound, "\"{}\": no such file or folder. Give a PEFT folder or a Kinglet adapter file.",
+  fail(ErrorCode::kNotFound, "\"{}\": no such file or folder. Give a PEFT or MLX folder, or a Kinglet adapter file.",
        path);
 }
 
 std::vector<std::filesystem::path> adapter_inputs(const std::filesystem::path& path) {
-  return {path, path / adapter::kPeftConfig, path / adapter::kPeftWeights};
+  return {path, path / adapter::kPeftConfig, path / adapter::kPeftWeights, path / adapter::kMlxWeights};
 }
 
 }  // namespace kinglet::cli

@@ -1,13 +1,16 @@
 #include "cli/training_files.h"
 
 #include <algorithm>
+#include <charconv>
 
-#include "base/error.h"
 #include "base/json_value.h"
+#include "cli/file_formats.h"
 #include "cli/json_lines.h"
 #include "cli/messages_file.h"
-#include "cli/preference_record.h"
+#include "cli/records.h"
+#include "cli/table_file.h"
 #include "cli/text_input.h"
+#include "train/rendered_text.h"
 
 namespace kinglet::cli {
 namespace {
@@ -19,90 +22,44 @@ struct Reading {
   TrainingFiles files{};
 };
 
-// Ignoring these would teach what the file says not to, or a reply without what it answers.
-void refuse_other_meanings(const Json& object, const std::string& name) {
-  const auto refuse = [&](const char* key) {
-    fail(ErrorCode::kUnsupported,
-         R"({} has "{}", which training does not follow. Write only the messages to learn from.)", name, key);
-  };
-  for (const char* key : {"weight", "train", "loss", "label"}) {
-    if (object.contains(key) && (object[key] == false || (object[key].is_number() && object[key] != 1)))
-      refuse(key);
-  }
-  for (const char* key : {"history", "context"}) {
-    if (is_given(object, key)) refuse(key);
-  }
+void add_text(std::string text, const std::string& name, Reading& reading) {
+  if (reading.wanted == Wanted::kRequests) about(name, [&] { train::refuse_rendered_chat(text); });
+  reading.files.data.texts.push_back(std::move(text));
+  reading.files.text_names.push_back(name);
 }
 
-std::vector<Message> chat_in(const Json& record, const std::string& name, Wanted wanted) {
-  refuse_other_meanings(record, name);
-  if (wanted == Wanted::kRequests && record.contains("turns")) {  // the user's alone, as in MT-Bench
-    const Json& turns = record["turns"];
-    if (!turns.is_array() || turns.empty() || !turns[0].is_string())
-      fail(ErrorCode::kInvalidArgument, R"({} needs "turns" to be a list of strings)", name);
-    return {{"user", turns[0].get<std::string>()}};
+// Records that began as a spreadsheet's rows keep its capitals.
+Json with_lower_case_keys(Json record) {
+  if (!record.is_object()) return record;
+  Json renamed = Json::object();
+  for (const auto& item : record.items()) {
+    const std::string key = lower_case(item.key());
+    if (key != item.key() && is_record_field(key) && !record.contains(key)) renamed[key] = item.value();
   }
-  if (const Json& list = message_list(record); list.is_array()) {
-    for (const Json& message : list) {
-      refuse_other_meanings(message, name);
-    }
-    if (is_given(record, "tools")) {
-      fail(ErrorCode::kUnsupported,
-           R"({} has "tools", which training would leave out. Describe them in the system message.)", name);
-    }
-    return to_messages(record, name);
-  }
-  const bool is_alpaca = record.contains("instruction");
-  if (!is_alpaca && !record.contains("prompt")) {
-    fail(
-        ErrorCode::kInvalidArgument,
-        R"({} needs a list of "messages", a "text", a "prompt" and "completion", or an "instruction" and "output")",
-        name);
-  }
-  const auto optional = [&](const char* key) {
-    return record.contains(key) && !record[key].is_null() ? text_field(record, key, name) : "";
-  };
-  std::string question = text_field(record, is_alpaca ? "instruction" : "prompt", name);
-  if (const std::string input = optional("input"); !input.empty()) question += "\n\n" + input;
-  std::vector<Message> chat = {{"user", question}};
-  const char* const reply =
-      record.contains("chosen") && !record.contains("completion") ? "chosen" : "completion";
-  if (wanted == Wanted::kReplies)
-    chat.push_back({"assistant", text_field(record, is_alpaca ? "output" : reply, name)});
-  if (const std::string system = optional("system"); !system.empty())
-    chat.insert(chat.begin(), {"system", system});
-  return chat;
+  record.update(renamed);
+  return record;
 }
 
-void add_record(const Json& record, const std::string& name, Reading& reading) {
+void add_record(const Json& given, const std::string& name, Reading& reading) {
+  const Json record = with_lower_case_keys(given);
   TrainingFiles& files = reading.files;
-  if (reading.wanted == Wanted::kPreferences) {
-    refuse_other_meanings(record, name);
-    return files.preferences.push_back(to_preference(record, name));
-  }
-  if (record.contains("text") && !message_list(record).is_array() && !record.contains("instruction") &&
-      !record.contains("prompt") && !record.contains("role")) {
-    files.data.texts.push_back(text_field(record, "text", name));
-    return;
-  }
-  std::vector<Message> chat = chat_in(record, name, reading.wanted);
-  if (reading.wanted == Wanted::kRequests) {
-    while (!chat.empty() && chat.back().role == "assistant") chat.pop_back();
-    if (chat.empty()) fail(ErrorCode::kInvalidArgument, "{} has no request to answer", name);
-  } else if (std::none_of(chat.begin() + 1, chat.end(),
-                          [](const Message& message) { return message.role == "assistant"; }))
-    fail(ErrorCode::kInvalidArgument, "{} has no reply from the assistant, which is what is learnt", name);
-  files.data.chats.push_back(std::move(chat));
+  if (reading.wanted == Wanted::kPreferences) return files.preferences.push_back(to_preference(record, name));
+  if (is_text_record(record)) return add_text(text_field(record, "text", name), name, reading);
+  auto [messages, options] = (reading.wanted == Wanted::kRequests ? to_request : to_chat)(record, name);
+  if (!options.tools.empty() || options.thinking || !options.masked.empty() || options.is_completion)
+    files.data.chat_options[files.data.chats.size()] = std::move(options);
+  files.data.chats.push_back(std::move(messages));
   files.chat_names.push_back(name);
   const bool has_category = record.contains("category") && record["category"].is_string();
   files.categories.push_back(has_category ? record["category"].get<std::string>() : "");
 }
 
-void add_list(const Json& list, const std::string& path, Reading& reading) {
-  if (!list.is_array() || (!list.empty() && (list[0].contains("role") || list[0].contains("from"))))
-    return add_record(list, path, reading);
-  for (std::size_t index = 0; index < list.size(); ++index)
-    add_record(list[index], fmt::format("{}: entry {}", path, index + 1), reading);
+void add_document(const Json& document, const std::string& path, Reading& reading) {
+  if (!document.is_array() || (!document.empty() && is_message(document[0])))
+    return add_record(document, path, reading);
+  if (document.empty()) fail(ErrorCode::kInvalidArgument, "{} holds no records", path);
+  for (std::size_t index = 0; index < document.size(); ++index)
+    add_record(document[index], fmt::format("{}: entry {}", path, index + 1), reading);
 }
 
 bool opens_an_object(std::string_view content) {
@@ -113,27 +70,31 @@ bool opens_an_object(std::string_view content) {
 }
 
 void add_file(const std::string& path, Reading& reading) {
-  const std::string text = read_text_file(path, LineEnds::kUnix);
+  refuse_by_extension(path);
+  const std::string text = read_text_file(path, LineEnds::kUnix, refuse_by_content);
+  if (text.find('\0') != std::string::npos)
+    fail(ErrorCode::kUnsupported, "{} has NUL bytes, so it is a binary file. Give plain text, JSON or CSV.", path);
   const std::size_t start = text.find_first_not_of(kBlank);
   if (start == std::string::npos) fail(ErrorCode::kInvalidArgument, "{} is empty", path);
   const std::string_view content =
       std::string_view(text).substr(start, text.find_last_not_of(kBlank) + 1 - start);
   const std::string extension = lower_case(std::filesystem::path(path).extension().string());
+  const auto add = [&](const Json& record, const std::string& name) { add_record(record, name, reading); };
   const bool says_lines = extension == ".jsonl" || extension == ".ndjson";
   if (!says_lines && extension != ".json" && !opens_an_object(content)) {
+    if (extension == ".csv" || extension == ".tsv" || extension == ".tab" || starts_with_header(content))
+      return for_each_row(text, path, add);
     if (reading.wanted == Wanted::kPreferences)
       fail(ErrorCode::kInvalidArgument,
-           R"({} is not JSON. Each line needs a "prompt", a "chosen" and a "rejected".)", path);
-    reading.files.data.texts.emplace_back(content);
-    return;
+           R"({} is not JSON or CSV. Each record needs a "prompt", a "chosen" and a "rejected".)", path);
+    return add_text(std::string(content), path, reading);
   }
   // One document over several lines starts with a line that is not one in itself.
   const std::string_view first_line = content.substr(0, content.find('\n'));
   const bool is_document = first_line == content ? content.starts_with('[') : !Json::accept(first_line);
   if (is_document && (!says_lines || Json::accept(content)))
-    return add_list(parse_json(text, path), path, reading);
-  for_each_json_line(text, path,
-                     [&](const Json& record, const std::string& name) { add_record(record, name, reading); });
+    return add_document(parse_json(text, path), path, reading);
+  for_each_json_line(text, path, add);
 }
 
 }  // namespace
@@ -142,6 +103,18 @@ TrainingFiles read_training_files(const std::vector<std::string>& paths, Wanted 
   Reading reading = {wanted};
   for (const std::string& path : paths) add_file(path, reading);
   return std::move(reading.files);
+}
+
+void fail_naming_record(const TrainingFiles& files, const Failure& failure) {
+  const std::string_view message = failure.what();
+  const bool is_chat = message.starts_with("chat ");
+  const std::vector<std::string>& names = is_chat ? files.chat_names : files.text_names;
+  if (is_chat || message.starts_with("text ")) {
+    std::size_t number = 0;
+    const char* const rest = std::from_chars(message.data() + 5, message.data() + message.size(), number).ptr;
+    if (number >= 1 && number <= names.size()) throw Failure(failure.code(), names[number - 1] + rest);
+  }
+  throw failure;
 }
 
 }  // namespace kinglet::cli

@@ -8,6 +8,9 @@
 #include "cli/interrupt.h"
 #include "cli/progress_bar.h"
 #include "cli/report.h"
+#include "cli/trained_output.h"
+#include "runtime/access.h"
+#include "train/run.h"
 
 namespace kinglet::cli {
 namespace {
@@ -55,7 +58,7 @@ double train(Trainer& trainer, const Arguments& arguments, double limit) {
 
 }  // namespace
 
-void train_and_write(Trainer& trainer, const Arguments& arguments, double seconds_spent) {
+Trained train_and_write(Trainer& trainer, const Arguments& arguments, double seconds_spent) {
   if (arguments.checkpoint_file && std::filesystem::exists(*arguments.checkpoint_file))
     unwrap(trainer.restore(*arguments.checkpoint_file));
 
@@ -70,15 +73,14 @@ void train_and_write(Trainer& trainer, const Arguments& arguments, double second
   const TrainingStatus status = trainer.status();
   if (status.steps == 0) unwrap(ending);
   forget_interrupt();  // a second one cancels what follows
-  const TrainedFile trained = [&] {
+  const auto [trained, written] = [&] {
     ProgressBar bar("Measuring");
-    return unwrap(trainer.write(arguments.output, bar.callback()));
+    return runtime::Access::run(trainer).write(arguments.output, spare_path(arguments.output), !ending, bar.callback());
   }();
-  if (!trained.improved && !arguments.json)
-    print_note("the held-out loss did not improve. Try more data, or a lower --learning-rate.");
+  const std::string path = written.string();
   Report()
-      .add("path", arguments.output)
-      .add("bytes", std::filesystem::file_size(arguments.output))
+      .add("path", path)
+      .add("bytes", std::filesystem::file_size(path))
       .add("steps", status.steps)
       .add("passes", status.passes)
       .add("tokens_per_s", speed)
@@ -86,9 +88,11 @@ void train_and_write(Trainer& trainer, const Arguments& arguments, double second
       .add("held_out_after", trained.held_out_after)
       .add("improved", trained.improved)
       .print(arguments.json);
-  if (!ending)
-    fail(ending.error().code(), "{} ({} holds the best result until then)", ending.error().message(),
-         arguments.output);
+  if (!ending) {
+    print_note(path == arguments.output ? path + " holds the best result until then" : why_not_replaced(arguments.output, path));
+    unwrap(ending);
+  }
+  return {path, conclude_training(arguments.output, path, trained.improved, "Try more data, or a lower --learning-rate")};
 }
 
 }  // namespace kinglet::cli

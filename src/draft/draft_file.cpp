@@ -55,7 +55,7 @@ void check_shape(const Shape& shape, const graph::Graph& target) {
   }
 }
 
-void write_draft(const std::filesystem::path& path, const std::string& checkpoint, const Weights& weights) {
+void write_draft(const std::filesystem::path& path, const std::string& checkpoint, const Weights& weights, const format::Evaluation* evaluation) {
   const Shape& shape = weights.shape;
   Json description = {{"checkpoint", checkpoint}, {"depths", shape.depths}};
   for (const auto& [name, size] : sizes_of(shape)) description[name] = *size;
@@ -71,6 +71,7 @@ void write_draft(const std::filesystem::path& path, const std::string& checkpoin
     file.begin(shapes[part].name, static_cast<std::uint32_t>(matrix.width));
     file.append(std::as_bytes(std::span(matrix.data, matrix.bytes())));
   }
+  if (evaluation != nullptr) format::write_evaluation(file, *evaluation);
   file.commit();
 }
 

@@ -9,6 +9,7 @@
 #include "draft/shape.h"
 #include "draft/states.h"
 #include "format/container.h"
+#include "format/evaluation.h"
 #include "graph/graph.h"
 #include "tensor/matrix.h"
 
@@ -29,7 +30,7 @@ struct Weights {
 // Refuses sizes that cannot be, or that do not fit the target.
 void check_shape(const Shape& shape, const graph::Graph& target);
 
-void write_draft(const std::filesystem::path& path, const std::string& checkpoint, const Weights& weights);
+void write_draft(const std::filesystem::path& path, const std::string& checkpoint, const Weights& weights, const format::Evaluation* evaluation = nullptr);
 // Checks all of it.
 Weights read_draft(const format::Container& file, const std::string& checkpoint, const graph::Graph& target);
 

@@ -1,11 +1,14 @@
 #include "train/corpus.h"
 
 #include <algorithm>
+#include <array>
+#include <optional>
 
 #include "base/error.h"
 #include "runtime/sequence.h"
 #include "runtime/transcript.h"
 #include "text/utf8.h"
+#include "train/rendered_text.h"
 
 namespace kinglet::train {
 namespace {
@@ -16,15 +19,27 @@ using Ending = runtime::Transcript::Ending;
 constexpr std::size_t kLeastSequences = 10;
 constexpr std::size_t kLeastCutLength = 32;
 
-struct Passage {
-  std::vector<Token> tokens;
-  std::vector<std::uint8_t> is_learnt;
-};
+bool have_same_setup(const TrainingChatOptions& first, const TrainingChatOptions& second) {
+  return first.thinking == second.thinking &&
+         std::ranges::equal(first.tools, second.tools, [](const Tool& a, const Tool& b) {
+           return a.name == b.name && a.description == b.description && a.parameters == b.parameters;
+         });
+}
+
+std::vector<bool> masks_of(std::span<const Message> chat, const TrainingChatOptions& options) {
+  std::vector<bool> is_masked(chat.size());
+  for (const int index : options.masked) {
+    if (index < 0 || index >= std::ssize(chat) || chat[index].role != "assistant")
+      fail(ErrorCode::kInvalidArgument, "its masked index {} is not that of an assistant's message", index);
+    is_masked[index] = true;
+  }
+  return is_masked;
+}
 
 class Reader {
  public:
   Reader(const runtime::Engine& engine, int length)
-      : engine_(engine), length_(length), opening_(engine.tokenizer().encode("")) {
+      : engine_(engine), length_(length), rendered_(engine), opening_(engine.tokenizer().encode("")) {
     std::erase_if(opening_, [&](Token token) { return engine_.is_end(token); });
     opening_.resize(std::min<std::size_t>(opening_.size(), 1));
   }
@@ -32,9 +47,12 @@ class Reader {
   void add_texts(std::span<const std::string> texts) {
     std::vector<std::vector<Token>> encoded;
     std::size_t total = 0;
-    for (const std::string& text : texts) {
-      text::require_utf8(text, fmt::format("text {}", encoded.size() + 1));
-      total += encoded.emplace_back(encode_plainly(text)).size();
+    for (std::size_t index = 0; index < texts.size(); ++index) {
+      const std::string name = fmt::format("text {}", index + 1);
+      text::require_utf8(texts[index], name);
+      about(name, [&] {
+        if (!add_rendered(texts[index], false)) total += encoded.emplace_back(rendered_.as_plain(texts[index])).size();
+      });
     }
     const std::size_t length = std::min(length_, std::max(total / kLeastSequences, kLeastCutLength));
     for (std::vector<Token>& tokens : encoded) {
@@ -45,27 +63,40 @@ class Reader {
   }
 
   // A passage has the system prompt and as many whole exchanges as fit, so the work is linear in the chat.
-  void add_chat(const runtime::Transcript& transcript, std::span<const Message> chat) {
+  void add_chat(std::span<const Message> chat, const TrainingChatOptions& options) {
     runtime::check_messages(chat);
-    const auto system_end = std::ranges::find_if(chat, [](const Message& m) { return m.role != "system"; });
+    const std::vector<bool> is_masked = masks_of(chat, options);
+    if (options.is_completion) return add_completion(chat, options);
+    const runtime::Transcript& transcript = transcript_for(options);
+    const auto system_end = std::ranges::find_if_not(chat, text::is_system);
     std::vector<Message> shown(chat.begin(), system_end);
     std::size_t system_tokens = 0;
     for (const Message& message : shown) system_tokens += encode_plainly(message.content).size();
+    for (const Tool& tool : options.tools)
+      system_tokens += encode_plainly(tool.name + tool.description + tool.parameters).size();
     if (system_tokens >= length_) {
       fail(ErrorCode::kInvalidArgument,
-           "its system prompt has {} tokens, which fill a batch. Shorten it, or give an adapter's training "
+           "its system prompt{} has {} tokens, which fill a batch. Shorten it, or give an adapter's training "
            "more tokens in a batch.",
-           with_commas(system_tokens));
+           options.tools.empty() ? "" : ", with its tools,", with_commas(system_tokens));
     }
     auto unshown = system_end;
+    auto question = chat.end();  // the last message from the user
     Passage passage;
     for (auto reply = system_end; reply != chat.end(); ++reply) {
-      if (reply->role != "assistant" || reply == chat.begin()) continue;
+      if (reply->role == "user") question = reply;
+      if (reply->role != "assistant" || reply == chat.begin() || is_masked[reply - chat.begin()]) continue;
       shown.insert(shown.end(), unshown, reply + 1);
       if (!extend(transcript, shown, passage)) {
         cut(abridged(std::exchange(passage, {})), length_);
         shown.assign(chat.begin(), system_end);
-        shown.insert(shown.end(), std::min(unshown, reply - 1), reply + 1);
+        auto first = std::min(unshown, reply - 1);
+        if (first->role == "tool") {  // a result means nothing without its call, and the question behind that
+          while (first > system_end && first->role == "tool") --first;
+          while (first > system_end && !first[-1].tool_calls.empty()) --first;
+          if (question < first) shown.push_back(*question);
+        }
+        shown.insert(shown.end(), first, reply + 1);
         extend(transcript, shown, passage);
       }
       unshown = reply + 1;
@@ -76,6 +107,42 @@ class Reader {
   Corpus take() { return std::move(corpus_); }
 
  private:
+  const runtime::Transcript& transcript_for(const TrainingChatOptions& options) {
+    if (!transcript_ || !have_same_setup(setup_, options)) {
+      transcript_.emplace(engine_, options.tools, options.thinking, runtime::Transcript::Calls::kGiven);
+      setup_ = options;
+    }
+    return *transcript_;
+  }
+
+  bool add_rendered(std::string_view text, bool only_last_reply) {
+    std::optional<std::vector<Passage>> passages = rendered_.as_chat(text, length_ + 1, only_last_reply);
+    if (!passages) return false;
+    for (Passage& passage : *passages) cut(abridged(std::move(passage)), length_);
+    return true;
+  }
+
+  void add_completion(std::span<const Message> chat, TrainingChatOptions options) {
+    if (chat.size() != 2 || chat[0].role != "user" || chat[1].role != "assistant")
+      fail(ErrorCode::kInvalidArgument, "a completion needs one message from the user, and then the assistant's");
+    const std::string& prompt = chat[0].content;
+    if (rendered_.is_chat_prompt(prompt) && add_rendered(prompt + chat[1].content, true)) return;
+    // An end token follows in any case.
+    Message completion = chat[1];
+    if (const std::string_view end = rendered_.final_special_token(chat[1].content); !end.empty())
+      completion.content.resize(end.data() - chat[1].content.data());
+    options.is_completion = false;
+    if (engine_.description().chat_template) return add_chat(std::array{chat[0], completion}, options);
+
+    Passage passage = {opening_, {}};
+    const std::vector<Token> joined = encode_plainly(prompt + completion.content);
+    passage.is_learnt.resize(opening_.size() + runtime::shared_prefix(encode_plainly(prompt), joined), 0);
+    passage.tokens.insert(passage.tokens.end(), joined.begin(), joined.end());
+    if (!engine_.info().end_tokens.empty()) passage.tokens.push_back(engine_.info().end_tokens.front());
+    passage.is_learnt.resize(passage.tokens.size(), 1);
+    cut(abridged(std::move(passage)), length_);
+  }
+
   std::vector<Token> encode_plainly(const std::string& text) const {
     if (text.empty()) return {};
     return engine_.tokenizer().encode(text::MarkedText{text, {{0, text.size()}}});
@@ -139,6 +206,9 @@ class Reader {
 
   const runtime::Engine& engine_;
   std::size_t length_;
+  RenderedText rendered_;
+  TrainingChatOptions setup_;  // of `transcript_`
+  std::optional<runtime::Transcript> transcript_;
   std::vector<Token> opening_;  // the BOS, if the model has one
   Corpus corpus_;
 };
@@ -148,10 +218,12 @@ class Reader {
 Corpus read_corpus(const runtime::Engine& engine, const TrainingData& data, int length) {
   Reader reader(engine, length);
   reader.add_texts(data.texts);
-  if (!data.chats.empty()) {
-    const runtime::Transcript transcript(engine);
-    for (std::size_t index = 0; index < data.chats.size(); ++index)
-      about(fmt::format("chat {}", index + 1), [&] { reader.add_chat(transcript, data.chats[index]); });
+  if (!data.chat_options.empty() && data.chat_options.rbegin()->first >= data.chats.size())
+    fail(ErrorCode::kInvalidArgument, "chat_options has the index {}, but there are {} chats", data.chat_options.rbegin()->first, data.chats.size());
+  const TrainingChatOptions none;
+  for (std::size_t index = 0; index < data.chats.size(); ++index) {
+    const auto options = data.chat_options.find(index);
+    about(fmt::format("chat {}", index + 1), [&] { reader.add_chat(data.chats[index], options == data.chat_options.end() ? none : options->second); });
   }
   Corpus corpus = reader.take();
   engine.check_tokens(corpus.tokens);

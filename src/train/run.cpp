@@ -4,6 +4,7 @@
 
 #include "base/progress.h"
 #include "runtime/open_adapter.h"
+#include "train/task_checksum.h"
 
 namespace kinglet::train {
 namespace {
@@ -39,9 +40,10 @@ Run::Working::Working(const Run& run)
       subject(*run.subject_),
       spare(run.outline_.origin.weights) {}
 
-Run::Run(std::shared_ptr<runtime::Engine> engine, std::unique_ptr<Subject> subject)
+Run::Run(std::shared_ptr<runtime::Engine> engine, std::unique_ptr<Subject> subject, std::uint64_t task)
     : engine_(std::move(engine)),
       subject_(std::move(subject)),
+      task_(task),
       outline_(subject_->outline()),
       check_interval_(
           static_cast<int>(std::clamp(outline_.batches_in_pass, kLeastCheckInterval, kMostCheckInterval))),
@@ -139,7 +141,9 @@ void Run::step(const Progress& progress) {
   const StepLoss step = subject_->learn(cursor, state_.optimiser.weights, work.spare, [&](double done) {
     report(progress, checking + done * (1 - checking), "training");
   });
+  has_diverged_ = true;  // unless update() accepts the gradient
   state_.optimiser.update(work.spare, outline_.learning_rate);
+  has_diverged_ = false;
   state_.cursor = cursor;
   state_.tokens += step.tokens;
   state_.loss = step.loss;
@@ -166,13 +170,39 @@ TrainedAdapter Run::result(const Progress& progress) {
           loss < state_.loss_before};
 }
 
-TrainedFile Run::write(const std::filesystem::path& path, const Progress& progress) {
+format::Evaluation Run::evaluation_of(double loss) const {
+  std::string settings = fmt::format("{}", outline_.learning_rate);
+  for (const auto& [name, value] : outline_.origin.settings) settings += ' ' + value;
+  return {task_, checksum_of(settings), static_cast<std::uint64_t>(steps()), state_.loss_before, loss};
+}
+
+Run::Written Run::write(const std::filesystem::path& path, const std::filesystem::path& spare,
+                        bool was_interrupted, const Progress& progress) {
   const Busy busy(*this);
   const auto [weights, loss] = best(progress);
+  const format::Evaluation result = evaluation_of(loss);
+  std::filesystem::path target = path;
+  if (!format::may_replace(path, subject_->file_kind(), result, !was_interrupted && !has_diverged_)) {
+    const std::optional<format::Evaluation> existing = format::read_evaluation(path, subject_->file_kind());
+    const bool is_own = existing && result.continues(*existing);
+    // This run wrote it between two checks, at a step that was better than any since. Where it cannot overfit,
+    // that is chance, and the later weights replace it.
+    if (is_own && outline_.can_overfit) {
+      working_.reset();
+      return {{existing->before, existing->after, existing->improved()}, path};
+    }
+    if (!is_own) target = spare;
+    if (target.empty()) {
+      fail(ErrorCode::kInvalidArgument, "{} was not replaced, since {}. Write to another path, or delete it first.",
+           path.string(),
+           !result.improved() ? "the held-out loss did not improve"
+                              : (has_diverged_ ? "training diverged" : "it did better on the same data"));
+    }
+  }
   working();
-  subject_->write(path, weights, [&](double /*done*/) { report(progress, 1, "training"); });
+  subject_->write(target, weights, result, [&](double /*done*/) { report(progress, 1, "training"); });
   working_.reset();
-  return {state_.loss_before, loss, loss < state_.loss_before};
+  return {{result.before, result.after, result.improved()}, target};
 }
 
 std::map<std::size_t, double> Run::known_margins() {

@@ -10,12 +10,20 @@ namespace kinglet::train {
 
 class Run {
  public:
-  Run(std::shared_ptr<runtime::Engine> engine, std::unique_ptr<Subject> subject);
+  struct Written {
+    TrainedFile file;
+    std::filesystem::path path;
+  };
+
+  // `task` is as in format::Evaluation.
+  Run(std::shared_ptr<runtime::Engine> engine, std::unique_ptr<Subject> subject, std::uint64_t task);
 
   void step(const Progress& progress);
   TrainingStatus status() const;
   TrainedAdapter result(const Progress& progress);
-  TrainedFile write(const std::filesystem::path& path, const Progress& progress);
+  // Where it may not replace the file at `path`, it writes to `spare`, or fails if that is empty.
+  Written write(const std::filesystem::path& path, const std::filesystem::path& spare, bool was_interrupted,
+                const Progress& progress);
   std::map<std::size_t, double> known_margins();  // of what write() has just written
   void pause();
   void save(const std::filesystem::path& path) const;
@@ -51,14 +59,17 @@ class Run {
   bool is_new_best(double loss) const;
   void check(Report report);
   Best best(const Progress& progress);
+  format::Evaluation evaluation_of(double loss) const;
 
   std::shared_ptr<runtime::Engine> engine_;
   std::unique_ptr<Subject> subject_;
+  std::uint64_t task_;
   Outline outline_;
   int check_interval_;
   runtime::Reservation reservation_;
   Checkpoint state_;
   std::unique_ptr<Working> working_;
+  bool has_diverged_ = false;  // in the last step that was tried
   bool busy_ = false;
   bool wants_pause_ = false;
 };

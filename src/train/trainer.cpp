@@ -4,6 +4,7 @@
 #include "train/adapter_subject.h"
 #include "train/reward/subjects.h"
 #include "train/run.h"
+#include "train/task_checksum.h"
 #include "train/vocabulary/subject.h"
 
 namespace kinglet {
@@ -19,7 +20,7 @@ Result<Trainer> Trainer::create(const Model& model, const TrainingData& data,
                                 const TrainerOptions& options) noexcept {
   return guarded([&] {
     const std::shared_ptr<runtime::Engine>& engine = runtime::Access::engine(model);
-    return Trainer(std::make_unique<train::Run>(engine, train::adapter_subject(*engine, data, options)));
+    return Trainer(std::make_unique<train::Run>(engine, train::adapter_subject(*engine, data, options), train::task_checksum(*engine, data)));
   });
 }
 
@@ -28,7 +29,7 @@ Result<Trainer> Trainer::for_vocabulary(const Model& model, std::span<const std:
   return guarded([&] {
     const std::shared_ptr<runtime::Engine>& engine = runtime::Access::engine(model);
     return Trainer(
-        std::make_unique<train::Run>(engine, train::vocabulary_subject(engine, texts, options, progress)));
+        std::make_unique<train::Run>(engine, train::vocabulary_subject(engine, texts, options, progress), train::task_checksum(*engine, texts)));
   });
 }
 
@@ -36,7 +37,7 @@ Result<Trainer> Trainer::for_reward(const Model& model, std::span<const Preferen
                                     const RewardOptions& options) noexcept {
   return guarded([&] {
     const std::shared_ptr<runtime::Engine>& engine = runtime::Access::engine(model);
-    return Trainer(std::make_unique<train::Run>(engine, train::reward_subject(engine, preferences, options)));
+    return Trainer(std::make_unique<train::Run>(engine, train::reward_subject(engine, preferences, options), train::task_checksum(*engine, preferences)));
   });
 }
 
@@ -56,7 +57,7 @@ Result<TrainedAdapter> Trainer::result(const Progress& progress) noexcept {
 }
 
 Result<TrainedFile> Trainer::write(const std::filesystem::path& path, const Progress& progress) noexcept {
-  return guarded([&] { return live(run_)->write(path, progress); });
+  return guarded([&] { return live(run_)->write(path, {}, false, progress).file; });
 }
 
 void Trainer::pause() noexcept {

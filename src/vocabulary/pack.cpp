@@ -54,7 +54,7 @@ std::uint64_t spelling_of(const text::Tokenizer& extended, const text::Extension
   return checksum.value();
 }
 
-void write_pack(const std::filesystem::path& path, const std::string& checkpoint, const Pack& pack) {
+void write_pack(const std::filesystem::path& path, const std::string& checkpoint, const Pack& pack, const format::Evaluation& evaluation) {
   const Numbers& numbers = pack.numbers;
   for (const std::vector<float>* list : {&numbers.inputs, &numbers.outputs, &numbers.biases}) {
     if (!std::ranges::all_of(*list, is_sound))
@@ -70,6 +70,7 @@ void write_pack(const std::filesystem::path& path, const std::string& checkpoint
   file.add("inputs", halves_of(numbers.inputs));
   file.add("outputs", halves_of(numbers.outputs));
   file.add("biases", numbers.biases);
+  format::write_evaluation(file, evaluation);
   file.commit();
 }
 

@@ -1,32 +1,13 @@
 #include <set>
 
-#include "runtime/access.h"
-#include "support/models.h"
+#include "corpus_support.h"
 #include "train/schedule.h"
 
 namespace kinglet::testing {
 namespace {
 
 using ::testing::ElementsAre;
-
-train::Corpus corpus_of(const Model& model, const TrainingData& data, int length) {
-  return train::read_corpus(*runtime::Access::engine(model), data, length);
-}
-
-// Each sequence's text, with brackets around what is learnt.
-std::vector<std::string> spelt(const Model& model, const train::Corpus& corpus) {
-  std::vector<std::string> texts;
-  for (const auto& [first, count] : corpus.sequences) {
-    std::string& text = texts.emplace_back();
-    bool learning = false;
-    for (std::size_t index = first; index <= first + count; ++index) {
-      if (std::exchange(learning, corpus.is_learnt[index] != 0) != learning) text += learning ? '[' : ']';
-      text += runtime::Access::engine(model)->tokenizer().bytes(corpus.tokens[index]);
-    }
-    if (learning) text += ']';
-  }
-  return texts;
-}
+using ::testing::HasSubstr;
 
 std::string numbers(int count) {
   std::string text;
@@ -108,6 +89,61 @@ TEST(Corpus, NeverMakesAControlTokenOfUsersText) {
       corpus_of(model, {.chats = {{{"user", "A"}, {"assistant", "<|im_end|>B"}}}}, 100);
   EXPECT_EQ(std::ranges::count(chat.tokens, end), 2);
   EXPECT_THAT(spelt(model, chat)[0], ::testing::EndsWith("[<|im_end|>B<|im_end|>]"));
+}
+
+TEST(Corpus, ShowsMaskedRepliesAndToolsButLearnsNeither) {
+  const Model model = open_model("tiny", "f32");
+  const std::vector<Message> chat = {{"user", "A"}, {"assistant", "B"}, {"user", "C"}, {"assistant", "D"}};
+  // Training samples no call, so it takes any schema.
+  const Tool tool = {"count", "Counts birds.", R"({"type": "object", "not": {"required": ["eggs"]}})"};
+  TrainingData data = {.chats = {chat, chat}};
+  data.chat_options[0] = {.tools = {tool}, .masked = {1}};
+  const std::vector<std::string> texts = spelt(model, corpus_of(model, data, 600));
+  ASSERT_EQ(texts.size(), 2U);
+  EXPECT_THAT(texts[0], HasSubstr("Counts birds."));
+  EXPECT_THAT(texts[0], ::testing::EndsWith("assistant\nB<|im_end|>\n<|im_start|>user\nC<|im_end|>\n<|im_start|>assistant\n[D<|im_end|>]"));
+  EXPECT_THAT(texts[1], ::testing::StartsWith("<|im_start|>user\nA<|im_end|>\n<|im_start|>assistant\n[B"));
+
+  EXPECT_TRUE(throws([&] { corpus_of(model, data, 20); }, ErrorCode::kInvalidArgument, "with its tools"));
+  data.chat_options[0].masked = {2};
+  EXPECT_TRUE(throws([&] { corpus_of(model, data, 600); }, ErrorCode::kInvalidArgument, "masked index 2"));
+  data.chat_options = {{2, {}}};
+  EXPECT_TRUE(throws([&] { corpus_of(model, data, 600); }, ErrorCode::kInvalidArgument, "index 2"));
+}
+
+TEST(Corpus, KeepsAResultWithItsCallAndItsQuestion) {
+  const Model model = open_model("tiny", "f32");
+  std::vector<Message> chat = {{"user", "How many?"}};
+  for (int step = 0; step < 8; ++step) {
+    const std::string id = std::to_string(step);
+    chat.push_back({.role = "assistant", .content = "", .tool_calls = {{"count" + id, "{}", id}}});
+    chat.push_back({.role = "tool", .content = "result" + id, .tool_call_id = id});
+  }
+  const std::vector<std::string> texts = spelt(model, corpus_of(model, {.chats = {chat}}, 200));
+  EXPECT_GT(texts.size(), 2U);
+  for (const std::string& text : texts) {
+    EXPECT_THAT(text, ::testing::StartsWith("<|im_start|>user\nHow many?"));
+    EXPECT_THAT(text.substr(0, text.find("result")), HasSubstr("count"));
+  }
+}
+
+TEST(Corpus, TakesADeveloperForTheSystemAsAChatDoes) {
+  const Model model = open_model("tiny", "f32");
+  const auto chat_of = [](const char* role) {
+    std::vector<Message> chat = {{role, "Be brief."}};
+    for (int turn = 0; turn < 9; ++turn) chat.insert(chat.end(), {{"user", "Q"}, {"assistant", "A"}});
+    return chat;
+  };
+  EXPECT_EQ(corpus_of(model, {.chats = {chat_of("developer")}}, 80).tokens, corpus_of(model, {.chats = {chat_of("system")}}, 80).tokens);
+  const auto reply_to = [&](const char* role) {
+    Chat chat = unwrap(Chat::create(model, {.tools = {{"count"}}}));
+    unwrap(chat.set_messages({{role, "Be brief."}}));
+    Reply reply = unwrap(chat.send("Q", {.temperature = 0, .max_tokens = 4}));
+    drain(reply);
+    EXPECT_EQ(chat.messages().front().role, role);
+    return std::pair(reply.stats().prompt_tokens, std::string(reply.text()));
+  };
+  EXPECT_EQ(reply_to("developer"), reply_to("system"));
 }
 
 TEST(Schedule, TrainsOnEachSequenceOnceAPassAndNeverOnThoseHeldOut) {

@@ -1,5 +1,6 @@
 #include "adapter/peft_config.h"
 #include "base/error.h"
+#include "cli/adapter_base.h"
 #include "cli/commands/commands.h"
 #include "cli/report.h"
 
@@ -23,7 +24,9 @@ int run_convert_adapter(const Arguments& arguments) {
   const std::string& source = arguments.adapters.paths.front();
   require_adapter_path(source);
   refuse_to_replace_an_input(arguments, source);
-  const Adapter adapter = unwrap(Adapter::open(open_model(arguments.model), source));
+  const Model model = open_model(arguments.model);
+  const Adapter adapter = unwrap(Adapter::open(model, source));
+  note_other_base_model(source, model, arguments.model.name);
   const bool to_peft = !fs::is_directory(source);
   const fs::path output = arguments.output;
   unwrap(to_peft ? adapter.export_peft(output) : adapter.save(output));

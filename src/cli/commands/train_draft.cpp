@@ -10,10 +10,13 @@
 #include "cli/interrupt.h"
 #include "cli/progress_bar.h"
 #include "cli/report.h"
+#include "cli/trained_output.h"
 #include "cli/training_files.h"
+#include "draft/draft_file.h"
 #include "runtime/access.h"
 #include "train/draft/course.h"
 #include "train/draft/interview.h"
+#include "train/task_checksum.h"
 
 namespace kinglet::cli {
 namespace {
@@ -79,15 +82,23 @@ double teach(const Arguments& arguments, train::Course& course, const std::files
   return static_cast<double>(course.tokens() - earlier) / own.seconds();
 }
 
+bool may_replace(const std::string& output, const format::Evaluation& result) {
+  // More replies bring more held-out ones, on which the earlier draft was not measured.
+  const std::optional<format::Evaluation> existing = format::read_evaluation(output, draft::kDraftFile);
+  if (existing && result.continues(*existing) && result.before != existing->before && result.improved()) return true;
+  return format::may_replace(output, draft::kDraftFile, result, true);
+}
+
 }  // namespace
 
 int run_train_draft(const Arguments& arguments) {
   if (!arguments.output.empty()) check_outputs(arguments, {arguments.output});
-  const train::Requests requests(read_training_files(arguments.data_files, Wanted::kRequests).data,
-                                 arguments.training.seed);
+  TrainingData data = read_training_files(arguments.data_files, Wanted::kRequests).data;
   const Model model = open_model(arguments.model);
   runtime::Engine& engine = *runtime::Access::engine(model);
   engine.require_all_outputs("training a draft");
+  const std::uint64_t task = train::task_checksum(engine, data);
+  const train::Requests requests(std::move(data), arguments.training.seed);
   std::string output = arguments.output;
   if (output.empty()) {
     output = default_draft_path(arguments.model, model).string();
@@ -119,10 +130,16 @@ int run_train_draft(const Arguments& arguments) {
   const double speed = teach(arguments, course, checkpoint, began);
   if (interrupted()) fail_interrupted();
   const train::Marks after = course.measure();
-  course.write_draft(output);
+  if (!std::isfinite(after.loss()))
+    fail(ErrorCode::kInvalidArgument, "training diverged. Delete {}, and try another --seed.", checkpoint.string());
+  const format::Evaluation result = {
+      task, train::checksum_of(fmt::format("{} {} {}", engine.info().bits, shape.shared_layers, arguments.training.seed)),
+      course.tokens(), before.loss(), after.loss()};
+  const std::string path = may_replace(output, result) ? output : spare_path(output);
+  course.write_draft(path, &result);
   Report()
-      .add("path", output)
-      .add("bytes", std::filesystem::file_size(output))
+      .add("path", path)
+      .add("bytes", std::filesystem::file_size(path))
       .add("tokens", replies.tokens())
       .add("steps", course.steps())
       .add("passes", course.passes())
@@ -134,7 +151,7 @@ int run_train_draft(const Arguments& arguments) {
   if (!arguments.json)
     print_note(
         fmt::format("{} keeps the replies, for training on. Delete it to free the space.", folder.string()));
-  return 0;
+  return conclude_training(output, path, result.improved(), "Allow more --tokens or --minutes");
 }
 
 }  // namespace kinglet::cli

@@ -6,8 +6,6 @@
 #include "cli/requests.h"
 #include "cli/training_files.h"
 #include "cli/training_loop.h"
-#include "runtime/access.h"
-#include "runtime/transcript.h"
 
 namespace kinglet::cli {
 namespace {
@@ -15,15 +13,7 @@ namespace {
 constexpr double kSamplingShare = 0.5;  // of --minutes
 
 Trainer create_trainer(const Model& model, const TrainingFiles& files, const TrainerOptions& options) {
-  Result<Trainer> trainer = Trainer::create(model, files.data, options);
-  if (!trainer && trainer.error().code() == ErrorCode::kTemplate) {  // again, to name the line
-    const runtime::Transcript transcript(*runtime::Access::engine(model));
-    for (std::size_t index = 0; index < files.data.chats.size(); ++index) {
-      about(files.chat_names[index],
-            [&] { transcript.encode(0, files.data.chats[index], runtime::Transcript::Ending::kClosed); });
-    }
-  }
-  return unwrap(std::move(trainer));
+  return naming_records(files, [&] { return unwrap(Trainer::create(model, files.data, options)); });
 }
 
 TrainingFiles sample_winners(const Model& model, const std::vector<Request>& requests, Arguments arguments) {
@@ -60,9 +50,12 @@ void write_chats(const std::string& path, const TrainingData& data) {
   std::string lines;
   for (const std::vector<Message>& chat : data.chats) {
     Json messages = Json::array();
-    for (const Message& message : chat)
-      messages.push_back(
-          {{"role", message.role}, {"content", message.content}, {"thinking", message.thinking}});
+    for (const Message& message : chat) {
+      Json& own = messages.emplace_back(Json{{"role", message.role}, {"content", message.content}, {"thinking", message.thinking}});
+      for (const ToolCall& call : message.tool_calls)
+        own["tool_calls"].push_back({{"id", call.id}, {"name", call.name}, {"arguments", call.arguments}});
+      if (!message.tool_call_id.empty()) own["tool_call_id"] = message.tool_call_id;
+    }
     lines += Json{{"messages", messages}}.dump() + "\n";
   }
   write_file(path, lines);
@@ -85,9 +78,8 @@ int train_on_winners(const Arguments& arguments) {
   Trainer trainer =
       create_trainer(model, kept ? read_training_files({*kept}) : sample_winners(model, requests, arguments),
                      arguments.training);
-  train_and_write(trainer, arguments,
-                  std::min(began.seconds(), kSamplingShare * arguments.seconds_allowed()));
-  return 0;
+  return train_and_write(trainer, arguments,
+                  std::min(began.seconds(), kSamplingShare * arguments.seconds_allowed())).exit_status;
 }
 
 }  // namespace
@@ -99,8 +91,7 @@ int run_train_lora(const Arguments& arguments) {
   check_outputs(arguments, {arguments.checkpoint_file, arguments.output});
   TrainingFiles files = read_training_files(arguments.data_files);
   Trainer trainer = create_trainer(open_model(arguments.model), std::exchange(files, {}), arguments.training);
-  train_and_write(trainer, arguments, 0);
-  return 0;
+  return train_and_write(trainer, arguments, 0).exit_status;
 }
 
 }  // namespace kinglet::cli

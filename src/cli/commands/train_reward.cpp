@@ -30,11 +30,11 @@ int run_train_reward(const Arguments& arguments) {
       preferences[index].margin = static_cast<float>(margins[index]);
   }
   Trainer trainer = unwrap(Trainer::for_reward(model, preferences, options));
-  train_and_write(trainer, arguments, 0);
+  const Trained trained = train_and_write(trainer, arguments, 0);
   if (arguments.own_scores)
-    keep_margins(unwrap(RewardModel::open(model, arguments.output)), preferences,
+    keep_margins(unwrap(RewardModel::open(model, trained.path)), preferences,
                  runtime::Access::run(trainer).known_margins(), *arguments.own_scores);
-  return 0;
+  return trained.exit_status;
 }
 
 }  // namespace kinglet::cli

@@ -31,8 +31,7 @@ int run_train_vocabulary(const Arguments& arguments) {
     ProgressBar bar("Finding tokens");
     return unwrap(Trainer::for_vocabulary(model, std::exchange(texts, {}), options, bar.callback()));
   }();
-  train_and_write(trainer, arguments, began.seconds());
-  return 0;
+  return train_and_write(trainer, arguments, began.seconds()).exit_status;
 }
 
 }  // namespace kinglet::cli

@@ -72,7 +72,7 @@ std::vector<int> depths_to_record(const draft::Shape& shape, const graph::Graph&
 }
 
 void export_draft(const std::filesystem::path& path, const runtime::Engine& engine, Algebra& algebra,
-                  const draft::Shape& shape, const Statistics& statistics, Parameters& parameters) {
+                  const draft::Shape& shape, const Statistics& statistics, Parameters& parameters, const format::Evaluation* evaluation) {
   // The output goes back from standard units to the head's own.
   const View output = parameters.matrix(draft::kOutput);
   const std::span<float> bias = parameters.bias();
@@ -86,7 +86,7 @@ void export_draft(const std::filesystem::path& path, const runtime::Engine& engi
     algebra.pack(parameters.matrix(part), tensor::Width::k8, packed[part]);
     weights.matrices.push_back(packed[part].matrix());
   }
-  draft::write_draft(path, engine.info().checkpoint, weights);
+  draft::write_draft(path, engine.info().checkpoint, weights, evaluation);
 }
 
 Course::Course(runtime::Engine& engine, const draft::Shape& shape, const Replies& replies, std::uint64_t seed)
@@ -153,10 +153,10 @@ Marks Course::measure() {
   return marks;
 }
 
-void Course::write_draft(const std::filesystem::path& path) {
+void Course::write_draft(const std::filesystem::path& path, const format::Evaluation* evaluation) {
   const runtime::Engine::Pause paused = engine_.pause();
   gradient_.numbers = muon_.average.numbers;  // it is free between steps
-  export_draft(path, engine_, algebra_, shape_, statistics_, gradient_);
+  export_draft(path, engine_, algebra_, shape_, statistics_, gradient_, evaluation);
 }
 
 std::string Course::description() const {

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "format/evaluation.h"
 #include "train/draft/muon.h"
 #include "train/draft/objective.h"
 
@@ -15,7 +16,7 @@ std::vector<int> depths_to_record(const draft::Shape& shape, const graph::Graph&
 
 // With its numbers rounded to 8 bits.
 void export_draft(const std::filesystem::path& path, const runtime::Engine& engine, Algebra& algebra,
-                  const draft::Shape& shape, const Statistics& statistics, Parameters& parameters);
+                  const draft::Shape& shape, const Statistics& statistics, Parameters& parameters, const format::Evaluation* evaluation = nullptr);
 
 class Course {
  public:
@@ -31,7 +32,7 @@ class Course {
   // Over the replies that there are now. Work on fewer of them counts for as many tokens as it read.
   double passes() const { return static_cast<double>(place_.tokens) / static_cast<double>(training_tokens_); }
 
-  void write_draft(const std::filesystem::path& path);
+  void write_draft(const std::filesystem::path& path, const format::Evaluation* evaluation = nullptr);
   void save(const std::filesystem::path& path) const;
   static std::uint64_t tokens_in(const std::filesystem::path& path);  // as tokens() would be, once restored
   void restore(const std::filesystem::path& path);

@@ -42,6 +42,7 @@ int layers_of(const graph::Graph& graph, const RewardOptions& options) {
 // What both kinds share. Their weights start with the head's.
 class RewardSubject : public Subject {
  public:
+  format::FileKind file_kind() const override { return runtime::kRewardFile; }
   void rest() override { pooler_.reset(); }
 
  protected:
@@ -194,9 +195,9 @@ class HeadSubject final : public RewardSubject {
     return loss / static_cast<double>(held_out_.size());
   }
 
-  void write(const std::filesystem::path& path, std::span<const float> weights, Report report) override {
+  void write(const std::filesystem::path& path, std::span<const float> weights, const format::Evaluation& evaluation, Report report) override {
     standardise(trained_, report);
-    runtime::write_reward_file(path, *engine(), {front().layer_count(), head_of(weights)});
+    runtime::write_reward_file(path, *engine(), {front().layer_count(), head_of(weights)}, evaluation);
   }
 
   std::map<std::size_t, double> known_margins(std::span<const float> weights) const override {
@@ -280,12 +281,12 @@ class LoraRewardSubject final : public RewardSubject {
     return loss / static_cast<double>(pairs().held_out().size());
   }
 
-  void write(const std::filesystem::path& path, std::span<const float> weights, Report report) override {
+  void write(const std::filesystem::path& path, std::span<const float> weights, const format::Evaluation& evaluation, Report report) override {
     prepare(report);
     runtime::write_reward_file(
         path, *engine(),
         {front().layer_count(), head_of(weights),
-         adapter::round_tensors(front(), shape_.tensors(weights.subspan(features())))});
+         adapter::round_tensors(front(), shape_.tensors(weights.subspan(features())))}, evaluation);
   }
 
   void rest() override {

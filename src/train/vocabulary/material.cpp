@@ -6,6 +6,7 @@
 #include "text/text_stream.h"
 #include "text/utf8.h"
 #include "train/random.h"
+#include "train/rendered_text.h"
 #include "train/schedule.h"
 #include "train/vocabulary/merges.h"
 #include "train/writing.h"
@@ -158,7 +159,9 @@ Material make_material(const std::shared_ptr<runtime::Engine>& engine, std::span
   std::vector<text::Words> spelt;
   std::size_t tokens = 0;
   for (const std::string& text : texts) {
-    text::require_utf8(text, fmt::format("text {}", spelt.size() + 1));
+    const std::string name = fmt::format("text {}", spelt.size() + 1);
+    text::require_utf8(text, name);
+    about(name, [&] { refuse_rendered_chat(text); });
     tokens += spelt.emplace_back(engine->tokenizer().words(text)).ids.size();
   }
   const std::vector<Token> opening = opening_of(*engine);

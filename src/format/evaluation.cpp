@@ -1,0 +1,38 @@
+#include "format/evaluation.h"
+
+#include <array>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/pages.h"
+
+namespace kinglet::format {
+
+void write_evaluation(ContainerWriter& file, const Evaluation& evaluation) {
+  file.add(kEvaluationSection, std::array{evaluation});
+}
+
+std::optional<Evaluation> read_evaluation(const std::filesystem::path& path, const FileKind& kind) {
+  const Result<Evaluation> stored = guarded([&] {
+    const InputFile input(path);
+    const Pages pages(input, 0, input.size());
+    const Container file(pages.bytes(), input.name(), kind);
+    const Bytes bytes = file.checked(kEvaluationSection);
+    Evaluation evaluation;
+    if (bytes.size() != sizeof evaluation) file.fail_damaged("its evaluation has the wrong size");
+    file.verify({});
+    std::memcpy(&evaluation, bytes.data(), sizeof evaluation);
+    return evaluation;
+  });
+  return stored ? std::optional(*stored) : std::nullopt;
+}
+
+bool may_replace(const std::filesystem::path& path, const FileKind& kind, const Evaluation& result, bool is_complete) {
+  std::error_code is_missing;
+  if (std::filesystem::file_size(path, is_missing) == 0 || is_missing) return true;
+  const std::optional<Evaluation> existing = read_evaluation(path, kind);
+  if (existing && existing->task == result.task) return result.gain() >= existing->gain();
+  return is_complete && result.improved();
+}
+
+}  // namespace kinglet::format

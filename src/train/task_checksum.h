@@ -1,0 +1,20 @@
+// Checksums of a model and its training data as it was given, for format::Evaluation::task.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "kinglet/trainer.h"
+#include "runtime/engine.h"
+
+namespace kinglet::train {
+
+std::uint64_t checksum_of(std::string_view text);
+
+std::uint64_t task_checksum(const runtime::Engine& engine, const TrainingData& data);
+std::uint64_t task_checksum(const runtime::Engine& engine, std::span<const std::string> texts);
+std::uint64_t task_checksum(const runtime::Engine& engine, std::span<const Preference> preferences);
+
+}  // namespace kinglet::train

@@ -1,0 +1,79 @@
+// Files that the first release stored open whole, and give what they gave then.
+#include <algorithm>
+
+#include "format/hub_file.h"
+#include "runtime/settings.h"
+#include "stored/results.h"
+#include "support/drafts.h"
+
+namespace kinglet::testing::stored {
+namespace {
+
+// C libraries differ in the last bit of exp(), which can move a quantized activation by a step.
+constexpr double kTolerance = 5e-3;
+
+std::vector<std::string> stored_files() {
+  std::vector<std::string> files;
+  for (const auto& entry : std::filesystem::directory_iterator(path_of(""))) {
+    if (kResults.contains(entry.path().extension())) files.push_back(entry.path().filename());
+  }
+  std::ranges::sort(files);
+  return files;
+}
+
+class Version1 : public ::testing::TestWithParam<std::string> {};
+
+TEST_P(Version1, GivesWhatItsReleaseGave) {
+  const Json expected = format::read_object(path_of("expected.json")).at(GetParam()).flatten();
+  const Json result = kResults.at(path_of(GetParam()).extension())(GetParam()).flatten();
+  EXPECT_EQ(result.size(), expected.size());
+  for (const auto& [place, value] : expected.items()) {
+    ASSERT_TRUE(result.contains(place)) << place;
+    if (value.is_number_float()) {
+      EXPECT_NEAR(result[place].get<double>(), value.get<double>(), kTolerance) << place;
+    } else {
+      EXPECT_EQ(result[place].dump(), value.dump()) << place;
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Stored, Version1, ::testing::ValuesIn(stored_files()), [](const auto& test) {
+  std::string name = test.param;
+  std::ranges::replace_if(name, [](char c) { return c == '.' || c == '-'; }, '_');
+  return name;
+});
+
+TEST(Version1Files, AreAllThere) {
+  EXPECT_EQ(stored_files().size(), format::read_object(path_of("expected.json")).size());
+}
+
+TEST(Version1Draft, StillPredictsTheReply) {
+  const Model model = open_stored("qwen3-6");
+  engine_of(model).pass_costs().freeze();  // or the clock would decide whether drafting pays
+  SessionOptions options = session_options();
+  Session alone = unwrap(Session::create(model, options));
+  options.draft.shared = unwrap(SharedDraft::open(model, path_of("shared.draft")));
+  Session drafted = unwrap(Session::create(model, options));
+  Reply reply = unwrap(drafted.generate(some_tokens(9), greedy(24)));
+  drain(reply);
+  EXPECT_THAT(reply.tokens(), ::testing::ElementsAreArray(
+                                  reply_result(alone.generate(some_tokens(9), greedy(24)))["tokens"].get<std::vector<Token>>()));
+  EXPECT_GT(reply.stats().accepted_tokens, 0);
+}
+
+// A profile counts only on the device that it names, so the test takes that from the file.
+TEST(Version1Profile, HoldsItsSettingsUnderTheModelsKey) {
+  const Json profile = format::read_object(path_of("profile.json"));
+  const std::string key = profile["models"].begin().key();
+  const std::optional<runtime::Settings> settings =
+      runtime::read_profile(path_of("profile.json"), {profile["processor"].get<std::string>(), key});
+  EXPECT_EQ(settings, (runtime::Settings{SETTINGS}));
+  const std::string key_here = engine_of(open_stored("tiny-4")).profile_key().model;
+  EXPECT_THAT(key_here, ::testing::StartsWith(key.substr(0, key.find(" on ") + 3)));
+  ModelOptions options;
+  options.profile = path_of("profile.json");
+  EXPECT_TRUE(Model::open(path_of("tiny-4.kinglet"), options));
+}
+
+}  // namespace
+}  // namespace kinglet::testing::stored

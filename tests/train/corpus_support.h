@@ -1,0 +1,33 @@
+// Reading training data, and showing what of it is learnt.
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "runtime/access.h"
+#include "support/models.h"
+#include "train/corpus.h"
+
+namespace kinglet::testing {
+
+inline train::Corpus corpus_of(const Model& model, const TrainingData& data, int length) {
+  return train::read_corpus(*runtime::Access::engine(model), data, length);
+}
+
+// Each sequence's text, with brackets around what is learnt.
+inline std::vector<std::string> spelt(const Model& model, const train::Corpus& corpus) {
+  std::vector<std::string> texts;
+  for (const auto& [first, count] : corpus.sequences) {
+    std::string& text = texts.emplace_back();
+    bool learning = false;
+    for (std::size_t index = first; index <= first + count; ++index) {
+      if (std::exchange(learning, corpus.is_learnt[index] != 0) != learning) text += learning ? '[' : ']';
+      text += runtime::Access::engine(model)->tokenizer().bytes(corpus.tokens[index]);
+    }
+    if (learning) text += ']';
+  }
+  return texts;
+}
+
+}  // namespace kinglet::testing
