@@ -89,22 +89,22 @@ std::optional<std::filesystem::path> source_folder(const std::string& name, Need
   return folder;
 }
 
-Model open_model(const ModelRequest& request) {
+Model open_model(const ModelRequest& request, const SessionOptions& session) {
   ModelOptions options = options_of(request);
   if (!request.options.vocabulary.empty())
     std::ignore = InputFile(request.options.vocabulary);  // before a long download
   const std::optional<std::filesystem::path> folder = source_folder(request.name, Needs::kEverything);
   const CatchInterrupts catching;
   const auto open_folder = [&] {
-    return open_cached_pack(*folder, request.bits.value_or(PackOptions().bits), options);
+    return open_cached_pack(*folder, request.bits.value_or(kAutoBits), options, {request.options.memory, session});
   };
   Model model = folder ? unwrap(with_hub_remedy(guarded(open_folder), request.name, *folder))
                        : open_verified(request.name, options);
   fail_if_interrupted();
-  if (request.bits && *request.bits != model.info().bits) {
+  if (request.bits && *request.bits != kAutoBits && *request.bits != model.info().bits) {
     fail(ErrorCode::kInvalidArgument,
-         "{} was packed with --bits {}, but {} is needed here. Give the model's hub name or folder instead.",
-         request.name, model.info().bits, *request.bits);
+         "{} was packed with {}, but --bits {} is needed here. Give the model's hub name or folder instead.",
+         request.name, model.info().bits == "mixed" ? "mixed bit widths" : "--bits " + model.info().bits, *request.bits);
   }
   // Only now, or a fault in it would pass for one in a cached pack, which would be made again.
   options.vocabulary = request.options.vocabulary;

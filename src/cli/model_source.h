@@ -27,9 +27,10 @@ enum class Needs { kTokenizer, kEverything };
 // file.
 std::optional<std::filesystem::path> source_folder(const std::string& name, Needs needs);
 
-// Downloads, packs and verifies, each only if no earlier run has. A --memory that is too small is refused
-// only by the first session, with the number that its own options take.
-Model open_model(const ModelRequest& request);
+// Downloads, packs and verifies, each only if no earlier run has. Packing fits the model to --memory, with room
+// for `session`. For one that is packed already, a --memory that is too small is refused only by the first
+// session, with the number that its own options take.
+Model open_model(const ModelRequest& request, const SessionOptions& session = {});
 
 // A second model, as a yardstick or a teacher, with the first one's threads and kernels but without its
 // --memory or --vocabulary. Unless it is packed already, it gets these `bits`.

@@ -6,19 +6,25 @@
 #include <algorithm>
 #include <optional>
 
+#include "base/budget.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "cli/cache_files.h"
+#include "cli/console.h"
 #include "cli/environment.h"
 #include "cli/folder_files.h"
+#include "cli/pack_notes.h"
 #include "cli/progress_bar.h"
 #include "kinglet/pack.h"
+#include "pack/outline.h"
 #include "pack/pack_version.h"
 
 namespace kinglet::cli {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::uint64_t kUnbudgetedPackingBytes = 8'000'000;  // so little counts as the bare process's
 
 #ifdef __APPLE__
 constexpr auto kModified = &stat::st_mtimespec;
@@ -60,15 +66,111 @@ std::optional<Model> open_if_sound(const fs::path& path, const ModelOptions& opt
   }
 }
 
-// Removes the packs of earlier states of the folder, which no run will ask for again.
-void remove_packs(const fs::path& slot) {
+// None if the folder cannot be read.
+std::vector<fs::path> entries_of(const fs::path& folder) {
   std::error_code ignored;
-  for (const fs::directory_entry& entry : fs::directory_iterator(slot)) {
-    if (entry.path().filename() == "lock") continue;
-    fs::remove(record_of(entry.path()), ignored);
-    fs::remove(entry.path(), ignored);
-  }
+  return {fs::directory_iterator(folder, ignored), fs::directory_iterator()};
 }
+
+// The packs of one folder at one `bits`. Each is named for the folder's state, and for its size if that is
+// reduced.
+class Slot {
+ public:
+  Slot(const fs::path& folder, const std::string& bits, const ModelOptions& options, const PackBudget& budget)
+      : folder_(folder),
+        packing_{.bits = bits, .threads = options.threads},
+        options_(options),
+        budget_(budget),
+        prefix_(digest(fs::canonical(folder).string()) + '-'),
+        slot_(cache_root() / "packs" / (prefix_ + bits)),
+        state_(state_of(folder)) {}
+
+  Model open() {
+    std::optional<Model> model = find();
+    if (!model) {
+      const FileLock lock = about("the cache of packed models (set KINGLET_CACHE to move it)",
+                                  [&] { return FileLock(slot_ / "lock", "pack this model"); });
+      model = find();  // another process may have packed it
+      if (!model) model = make();
+    }
+    if (reduced_) print_note(reduced_->note);
+    return *std::move(model);
+  }
+
+ private:
+  bool is_sized_by_budget() const { return budget_.memory > 0 && packing_.bits == kAutoBits; }
+  bool is_current(const fs::path& path) const { return path.filename().string().starts_with(state_); }
+
+  fs::path path() const {
+    return slot_ / (reduced_ ? fmt::format("{}-{}.kinglet", state_, reduced_->step) : state_ + ".kinglet");
+  }
+
+  std::optional<Model> open_chosen() const {
+    return is_file(path()) ? open_if_sound(path(), options_) : std::nullopt;
+  }
+
+  // Any pack of the folder tells which size the budget calls for.
+  std::optional<Model> find() {
+    if (!is_sized_by_budget()) return open_chosen();
+    for (const fs::path& entry : entries_of(slot_)) {
+      if (!is_current(entry) || entry.extension() != ".kinglet") continue;
+      if (const Result<Model> other = Model::open(entry, options_)) {
+        reduced_ = reduced_size(*other, budget_);
+        return open_chosen();
+      }
+    }
+    return std::nullopt;
+  }
+
+  Model make() {
+    ProgressBar bar("Packing, for this and later runs");
+    packing_.progress = bar.callback();
+    if (budget_.memory > 0) {
+      fit_to_budget();
+      if (std::optional<Model> model = open_chosen()) return *std::move(model);
+    }
+    remove_outdated();
+    if (reduced_) packing_.size = reduced_->bytes;
+    unwrap(pack(folder_, path(), packing_));
+    bar.erase();
+    Model model = open_verified(path(), options_);
+    for (const std::string& note : pack_notes(model)) print_note(note);
+    return model;
+  }
+
+  void fit_to_budget() {
+    const packing::Outline outline = packing::open_outline(folder_, path(), packing_, options_);
+    const std::uint64_t least = unwrap(outline.model.estimate_memory(budget_.session)).least;
+    const bool is_packing_more = outline.packing_bytes > std::max(least, kUnbudgetedPackingBytes);
+    require_memory(budget_.memory, is_packing_more ? outline.packing_bytes : least,
+                   is_packing_more ? "packing this model" : "this model with the smallest cache");
+    if (is_sized_by_budget()) reduced_ = reduced_size(outline.model, budget_);
+  }
+
+  // No run will ask again for what an earlier version made, or an earlier state of the folder. Of other
+  // slots, whose locks are not held, only finished packs go.
+  void remove_outdated() const {
+    std::error_code ignored;
+    for (const fs::path& slot : entries_of(slot_.parent_path())) {
+      if (!slot.filename().string().starts_with(prefix_)) continue;
+      for (const fs::path& entry : entries_of(slot)) {
+        if (is_current(entry) || entry.filename() == "lock") continue;
+        if (slot != slot_ && entry.extension() != ".kinglet") continue;
+        fs::remove(record_of(entry), ignored);
+        fs::remove_all(entry, ignored);
+      }
+    }
+  }
+
+  fs::path folder_;
+  PackOptions packing_;
+  const ModelOptions& options_;
+  const PackBudget& budget_;
+  std::string prefix_;  // of all the folder's slots
+  fs::path slot_;
+  std::string state_;
+  std::optional<ReducedSize> reduced_;
+};
 
 }  // namespace
 
@@ -111,22 +213,9 @@ Model open_verified(const fs::path& path, const ModelOptions& options) {
   return model;
 }
 
-Model open_cached_pack(const fs::path& folder, const std::string& bits, const ModelOptions& options) {
-  const fs::path slot =
-      cache_root() / "packs" / fmt::format("{}-{}", digest(fs::canonical(folder).string()), bits);
-  const fs::path path = slot / (state_of(folder) + ".kinglet");
-  if (is_file(path)) {
-    if (std::optional<Model> model = open_if_sound(path, options)) return *model;
-  }
-
-  const FileLock lock = about("the cache of packed models (set KINGLET_CACHE to move it)",
-                              [&] { return FileLock(slot / "lock", "pack this model"); });
-  if (std::optional<Model> model = open_if_sound(path, options)) return *model;  // another process packed it
-  remove_packs(slot);
-  ProgressBar bar("Packing, for this and later runs");
-  unwrap(pack(folder, path, {.bits = bits, .threads = options.threads, .progress = bar.callback()}));
-  bar.erase();
-  return open_verified(path, options);
+Model open_cached_pack(const fs::path& folder, const std::string& bits, const ModelOptions& options,
+                       const PackBudget& budget) {
+  return Slot(folder, bits, options, budget).open();
 }
 
 }  // namespace kinglet::cli

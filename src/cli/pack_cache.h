@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "cli/pack_budget.h"
 #include "kinglet/model.h"
 
 namespace kinglet::cli {
@@ -18,8 +19,9 @@ std::vector<std::filesystem::path> packing_inputs(const std::filesystem::path& f
 // Verifies the file unless it is unchanged since it last was.
 Model open_verified(const std::filesystem::path& path, const ModelOptions& options);
 
-// Packs the folder unless the cache has a sound pack of it as it is now, made by this version.
+// Packs the folder unless the cache has a sound pack of it as it is now, made by this version. A budget
+// that no packing fits is refused before the work.
 Model open_cached_pack(const std::filesystem::path& folder, const std::string& bits,
-                       const ModelOptions& options);
+                       const ModelOptions& options, const PackBudget& budget = {});
 
 }  // namespace kinglet::cli

@@ -2,6 +2,7 @@
 
 #include "cli/cache_files.h"
 #include "cli/hub/names.h"
+#include "kinglet/pack.h"
 #include "runtime/access.h"
 #include "runtime/reward/open_reward.h"
 
@@ -21,7 +22,7 @@ OpenedReward open_reward(const RewardRequest& reward, const ModelRequest& reques
     return open_reward({.file = "", .model = reward.file}, request, model);
   const bool is_shared = reward.model.empty() || reward.model == request.name;
   const Model base =
-      is_shared ? model : open_beside(request, reward.model, request.bits.value_or("4").c_str());
+      is_shared ? model : open_beside(request, reward.model, request.bits.value_or(kAutoBits).c_str());
   const RewardModel opened =
       unwrap(reward.file.empty() ? RewardModel::from_model(base) : RewardModel::open(base, reward.file));
   return {opened, runtime::Access::open(opened).file_bytes + (is_shared ? 0 : base.info().file_bytes)};

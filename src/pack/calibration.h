@@ -1,12 +1,9 @@
-// Runs the float model over a few windows of text, one layer at a time, so that only that layer is in memory.
+// Samples what flows through each layer of the float model, on a few windows of text.
 #pragma once
 
 #include <map>
-#include <vector>
 
-#include "graph/executor.h"
-#include "kinglet/types.h"
-#include "pack/panels.h"
+#include "pack/layerwise.h"
 #include "pack/profiles.h"
 
 namespace kinglet::packing {
@@ -14,7 +11,10 @@ namespace kinglet::packing {
 class Calibration {
  public:
   // Each window has at least two tokens.
-  Calibration(const Job& job, const std::vector<std::vector<Token>>& windows);
+  Calibration(const Job& job, const Windows& windows) : job_(job), states_(job, windows) {}
+
+  // The most that one layer's floats, its samples and the hidden states take.
+  static std::uint64_t bytes(const graph::Graph& graph, const Windows& windows);
 
   // Call it for each layer in turn. `between_passes` may throw, to give up.
   void run_layer(int layer, FunctionRef<void()> between_passes);
@@ -22,23 +22,11 @@ class Calibration {
   // What the last layer run gave to its linear operations and its attention; after the model's last layer,
   // to the head too.
   const Samples& samples(graph::ValueId value) const { return samples_.at(value); }
-  std::span<const int> positions() const { return positions_; }  // of each sample
+  std::span<const int> positions() const { return states_.positions(); }  // of each sample
 
  private:
-  struct Window {
-    int tokens;
-    std::vector<float> stream;  // [tokens][hidden]
-  };
-
-  void load(graph::WeightId weight);
-  void run_window(int layer, Window& window, FunctionRef<void()> between_passes);
-
   Job job_;
-  graph::Executor executor_;
-  std::vector<Window> windows_;
-  std::vector<int> positions_;
-  graph::Weights weights_;
-  std::vector<std::vector<float>> loaded_;
+  HiddenStates states_;
   std::map<graph::ValueId, Samples> samples_;
 };
 

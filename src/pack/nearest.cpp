@@ -1,6 +1,7 @@
 #include "pack/nearest.h"
 
-#include "cache/profile.h"
+#include <algorithm>
+
 #include "pack/calibration.h"
 
 namespace kinglet::packing {
@@ -9,11 +10,48 @@ namespace {
 using graph::kNone;
 using graph::WeightId;
 
+constexpr std::string_view kImportanceSuffix = ".importance";
+
+std::string importance_section(const std::string& leader) { return leader + std::string(kImportanceSuffix); }
+
+// Writes matrices, and reports the share of the model that they come to.
+class MatrixWriter {
+ public:
+  MatrixWriter(const Job& job, const Widths& widths, format::ContainerWriter& out, Report report)
+      : job_(job), widths_(widths), out_(out), report_(report) {}
+
+  void write(WeightId weight, const tensor::InputProfile& input) {
+    const graph::WeightSpec& spec = job_.graph.weights[weight];
+    const tensor::Matrix shape = shape_of(spec, widths_[weight]);
+    out_.begin(spec.name, static_cast<std::uint32_t>(shape.width));
+    pack_matrix(job_, weight, shape.width, input, [&](Bytes panels) {
+      out_.append(panels);
+      done_ += static_cast<double>(spec.size()) * static_cast<double>(panels.size()) /
+               static_cast<double>(shape.bytes());
+      report();
+    });
+  }
+
+  void report() const { report_(std::min(done_ / static_cast<double>(job_.graph.parameters()), 1.0)); }
+
+ private:
+  Job job_;
+  const Widths& widths_;
+  format::ContainerWriter& out_;
+  Report report_;
+  double done_ = 0;  // in parameters
+};
+
 // Calibrates and writes the numbers, in the order that a pass reads them.
 class WeightWriter {
  public:
-  WeightWriter(const Job& job, const Widths& widths, format::ContainerWriter& out, Report report)
-      : job_(job), widths_(widths), out_(out), report_(report) {}
+  WeightWriter(const Job& job, const Widths& widths, bool keeps_importance, format::ContainerWriter& out,
+               Report report)
+      : job_(job),
+        widths_(widths),
+        keeps_importance_(keeps_importance),
+        out_(out),
+        matrices_(job, widths, out, report) {}
 
   void write(const Windows& windows) {
     const graph::Graph& graph = job_.graph;
@@ -23,7 +61,7 @@ class WeightWriter {
     }
     Calibration calibration(job_, windows);
     for (int layer = 0; layer < graph.layer_count(); ++layer) {
-      calibration.run_layer(layer, [this] { advance(0); });
+      calibration.run_layer(layer, [this] { matrices_.report(); });
       for (graph::ValueId id = graph.layers[layer].input + 1; id <= graph.last_op_with(layer); ++id)
         write_op(graph.ops[id], layer, calibration);
     }
@@ -53,51 +91,58 @@ class WeightWriter {
 
   void write_matrix(WeightId weight) {
     const graph::WeightSpec& spec = job_.graph.weights[weight];
-    const tensor::Matrix shape = shape_of(spec, widths_[weight]);
-    if (spec.leader == weight && !shape.is_float())
+    if (spec.leader == weight && widths_[weight] != tensor::Width::kF32) {
       out_.add(format::multiplier_section(spec.name), input_.multiplier);
-    out_.begin(spec.name, static_cast<std::uint32_t>(shape.width));
-    pack_matrix(job_, weight, shape.width, input_, [&](Bytes panels) {
-      out_.append(panels);
-      advance(static_cast<double>(spec.size()) * static_cast<double>(panels.size()) /
-              static_cast<double>(shape.bytes()));
-    });
-  }
-
-  void advance(double parameters) {
-    done_ += parameters / static_cast<double>(job_.graph.parameters());
-    report_(std::min(done_, 1.0));
+      if (keeps_importance_) out_.add(importance_section(spec.name), input_.importance);
+    }
+    matrices_.write(weight, input_);
   }
 
   Job job_;
   const Widths& widths_;
+  bool keeps_importance_;
   format::ContainerWriter& out_;
-  Report report_;
+  MatrixWriter matrices_;
   tensor::InputProfile input_;  // the last leader's: matrices that share an input stand together
-  double done_ = 0;
 };
+
+tensor::InputProfile read_input_profile(const format::Container& reference, const graph::WeightSpec& leader) {
+  const std::size_t count = kernels::round_up(leader.columns, kernels::kPairColumns);
+  const float* multiplier = format::read_floats(reference, format::multiplier_section(leader.name), count);
+  const float* importance = format::read_floats(reference, importance_section(leader.name), count);
+  return {{multiplier, multiplier + count}, {importance, importance + count}};
+}
 
 }  // namespace
 
 void write_nearest(const Origin& origin, const Widths& widths, format::ContainerWriter& out, Report report) {
-  WeightWriter(origin.job(), widths, out, report).write(origin.built_in_windows());
+  WeightWriter(origin.job(), widths, false, out, report).write(origin.built_in_windows());
   out.add(format::kTokenizerSection, origin.compiled_tokenizer());
 }
 
-std::uint64_t bytes_besides_matrices(const Origin& origin, const format::ModelDescription& description) {
-  const auto floats = [](std::size_t count) {
-    return format::ContainerWriter::bytes_for(count * sizeof(float));
-  };
-  const graph::Graph& graph = origin.job().graph;
-  std::uint64_t bytes = format::kHeaderBytes + format::description_bytes(description) +
-                        format::ContainerWriter::bytes_for(origin.compiled_tokenizer().size());
-  for (const graph::Layer& layer : graph.layers) bytes += floats(cache::KeyProfile::floats(layer.attention));
-  for (WeightId weight = 0; weight < std::ssize(graph.weights); ++weight) {
-    const graph::WeightSpec& spec = graph.weights[weight];
-    bytes += floats(spec.is_matrix() ? 0 : spec.columns);
-    if (spec.leader == weight) bytes += floats(kernels::round_up(spec.columns, kernels::kPairColumns));
+void write_reference(const Origin& origin, format::ContainerWriter& out, Report report) {
+  const Widths widths = Bits::named("8").widths(origin.job().graph);
+  WeightWriter(origin.job(), widths, true, out, report).write(origin.built_in_windows());
+  out.add(format::kTokenizerSection, origin.compiled_tokenizer());
+}
+
+bool is_of_calibration(std::string_view section) { return section.ends_with(kImportanceSuffix); }
+
+void write_nearest_from(const format::Container& reference, const Job& job, const Widths& widths,
+                        format::ContainerWriter& out, Report report) {
+  const std::vector<graph::WeightSpec>& specs = job.graph.weights;
+  MatrixWriter matrices(job, widths, out, report);
+  for (const format::Section& section : reference.sections()) {
+    const std::string name = section.name;
+    if (format::is_of_description(name) || is_of_calibration(name)) continue;
+    const auto spec = std::ranges::find(specs, name, &graph::WeightSpec::name);
+    if (spec != specs.end() && spec->is_matrix()) {
+      matrices.write(static_cast<WeightId>(spec - specs.begin()),
+                     read_input_profile(reference, specs[spec->leader]));
+    } else {
+      out.copy(reference, name);
+    }
   }
-  return bytes;
 }
 
 }  // namespace kinglet::packing

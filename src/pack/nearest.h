@@ -6,10 +6,15 @@
 
 namespace kinglet::packing {
 
-// All of a model file but its description.
+// These write all of a model file but its description.
 void write_nearest(const Origin& origin, const Widths& widths, format::ContainerWriter& out, Report report);
 
-// The length of that file, with a description, less the bytes of its matrices.
-std::uint64_t bytes_besides_matrices(const Origin& origin, const format::ModelDescription& description);
+// At 8 bits, with further sections that keep what calibration has found.
+void write_reference(const Origin& origin, format::ContainerWriter& out, Report report);
+bool is_of_calibration(std::string_view section);
+
+// The same bytes as write_nearest() at integer widths, without calibrating again.
+void write_nearest_from(const format::Container& reference, const Job& job, const Widths& widths,
+                        format::ContainerWriter& out, Report report);
 
 }  // namespace kinglet::packing

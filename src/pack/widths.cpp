@@ -49,12 +49,18 @@ Bits Bits::named(std::string_view name) {
   if (name == "6") return {k6, k6};
   if (name == "8") return {k8, k8};
   if (name == "f32") return {kF32, kF32};
-  fail(ErrorCode::kInvalidArgument, "bits must be 4, 5, 6, 8 or f32, not \"{}\"", name);
+  fail(ErrorCode::kInvalidArgument, "bits must be auto, 4, 5, 6, 8 or f32, not \"{}\"", name);
 }
 
 Widths Bits::widths(const graph::Graph& graph) const {
   Widths widths(graph.weights.size(), body);
   widths[graph.head()] = head;
+  return widths;
+}
+
+Widths widths_of(const graph::Weights& weights) {
+  Widths widths(weights.size());
+  std::ranges::transform(weights, widths.begin(), [](const auto& weight) { return weight.matrix.width; });
   return widths;
 }
 

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/modules.h"
 #include "tensor/matrix.h"
 
 namespace kinglet::packing {
@@ -31,6 +31,7 @@ constexpr std::array kIntegerWidths = {tensor::Width::k4, tensor::Width::k5, ten
 // The KL divergence that one matrix alone is expected to add, at each of those widths.
 using Harm = std::array<double, kIntegerWidths.size()>;
 
+Widths widths_of(const graph::Weights& weights);
 std::uint64_t matrix_bytes(const graph::Graph& graph, const Widths& widths);
 
 // For the least harm within `bytes` for all matrices, which must be enough for 4 bits.

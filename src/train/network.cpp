@@ -82,10 +82,13 @@ Network::Network(const Machine& machine, Products& products)
   }
 }
 
-std::size_t Network::bytes(const Machine& machine) {
+std::size_t Network::value_bytes(const Machine& machine) {
   const std::size_t floats = plan(machine.graph).total + 2 * graph::angles_per_row(machine.graph) + 1;
-  return floats * machine.capacity * sizeof(float) + Attention::bytes(machine) +
-         machine.workers.count() * row_bytes(machine.graph);
+  return floats * machine.capacity * sizeof(float);
+}
+
+std::size_t Network::bytes(const Machine& machine) {
+  return value_bytes(machine) + Attention::bytes(machine) + machine.workers.count() * row_bytes(machine.graph);
 }
 
 Rows Network::at(std::size_t place, ValueId id) const {

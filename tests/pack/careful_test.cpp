@@ -68,7 +68,7 @@ TEST(Curvature, IsTheFactorOfTheProductsAndDividesByIt) {
 
 TEST(Size, IsNeverExceededAndLeavesLittleUnused) {
   const ModelCopy copy("ragged");
-  const std::size_t least = packed_bytes(copy, {}).size();
+  const std::size_t least = packed_bytes(copy, {.bits = "4"}).size();
   const std::size_t most = packed_bytes(copy, {.bits = "8"}).size();
   for (std::size_t size = least; size < most; size += (most - least) / 5 + 1) {
     const std::size_t bytes = packed_bytes(copy, {.size = size}).size();
@@ -137,7 +137,7 @@ TEST(Harm, ForetellsWhatEachKindOfMatrixAddsToTheDivergence) {
   const packing::Origin origin(copy.folder(), {});
   const packing::Job& job = origin.job();
   const std::vector<packing::Harm> harms = packing::measure_harms(
-      {job.path, job.graph, engine.weights(), job.workers, job.workers.count(), 64}, job.source,
+      {job.path, job.graph, engine.weights(), job.workers, job.workers.count(), 64}, job.source, {},
       packing::batches_of(packing::draw_windows(engine, {.texts = {verses(3000, 1)}}, 64, 4096), 64),
       [](double /*done*/) {});
   for (const char* kind : {"v_proj", "o_proj", "up_proj", "down_proj", "embed"}) {
@@ -163,8 +163,8 @@ TEST(Effort, MoreComesCloserAtTheSameSize) {
   for (const char* name : {"tiny", "ragged"}) {
     const ModelCopy copy(name);
     const Model exact = copy.open();
-    const Model fast = copy.open({});
-    const Model good = copy.open({.effort = Effort::kGood, .data = {.texts = {verses(3000, 1)}}});
+    const Model fast = copy.open({.bits = "4"});
+    const Model good = copy.open({.bits = "4", .effort = Effort::kGood, .data = {.texts = {verses(3000, 1)}}});
     EXPECT_LT(kl_on_verses(good, exact), 0.75 * kl_on_verses(fast, exact)) << name;
     EXPECT_NEAR(good.info().file_bytes, fast.info().file_bytes, 64);
     EXPECT_EQ(good.info().checkpoint, exact.info().checkpoint);
@@ -230,7 +230,7 @@ TEST(Effort, GoesOnAfterACancelOrDamageAndGivesTheSameFile) {
 
 TEST(Effort, TakesNothingFromARunWithOtherDataOrWeights) {
   const ModelCopy copy;
-  const PackOptions options = {.effort = Effort::kGood, .data = {.texts = {verses(3000, 1)}}};
+  const PackOptions options = {.bits = "4", .effort = Effort::kGood, .data = {.texts = {verses(3000, 1)}}};
   const auto leave_work = [&](PackOptions other) {
     other.progress = [](double done) { return done < 0.9; };
     EXPECT_TRUE(fails(copy.pack(other), ErrorCode::kCancelled, "cancelled"));
@@ -238,7 +238,7 @@ TEST(Effort, TakesNothingFromARunWithOtherDataOrWeights) {
   leave_work(options);
   copy.edit_tensors(
       [](Tensors& tensors) { tensors.at("model.layers.0.self_attn.q_proj.weight").values[0] += 1; });
-  leave_work({.effort = Effort::kGood, .data = {.texts = {verses(3000, 2)}}});
+  leave_work({.bits = "4", .effort = Effort::kGood, .data = {.texts = {verses(3000, 2)}}});
   const std::string first = packed_bytes(copy, options);
   EXPECT_TRUE(packed_bytes(copy, options) == first);
 }
@@ -263,18 +263,18 @@ TEST(Effort, RefusesWhatWouldDoNothing) {
   EXPECT_TRUE(
       fails(copy.pack({.bits = "f32", .effort = Effort::kGood}), ErrorCode::kInvalidArgument, "not rounded"));
   EXPECT_TRUE(
-      fails(copy.pack({.data = {.texts = {"A wren."}}}), ErrorCode::kInvalidArgument, "no use for data"));
+      fails(copy.pack({.bits = "4", .data = {.texts = {"A wren."}}}), ErrorCode::kInvalidArgument, "no use for data"));
   EXPECT_TRUE(fails(copy.pack({.bits = "8", .effort = Effort::kBest}), ErrorCode::kInvalidArgument, "8-bit"));
 }
 
 TEST(Repack, AFileOfFloatsGivesTheWeightsOfItsFolder) {
   const ModelCopy copy("ragged");
-  const std::vector<float> expected = logits_after(copy.open({}), random_tokens(20));
+  const std::vector<float> expected = logits_after(copy.open({.bits = "4"}), random_tokens(20));
   const TempFolder folder;
   EXPECT_TRUE(fails(pack(copy.output(), folder / "again"), ErrorCode::kInvalidArgument, "rounded already"));
   for (const auto& [bits, error] : {std::pair("f32", 0.0), std::pair("8", 0.5)}) {
     const Model fine = copy.open({.bits = bits});
-    unwrap(pack(copy.output(), folder / "again"));
+    unwrap(pack(copy.output(), folder / "again", {.bits = "4"}));
     const Model again = unwrap(Model::open(folder / "again"));
     EXPECT_LE(relative_error(logits_after(again, random_tokens(20)), expected), error) << bits;
     EXPECT_EQ(again.info().checkpoint, fine.info().checkpoint);

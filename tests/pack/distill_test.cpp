@@ -154,13 +154,13 @@ TEST_F(Distilling, LearnsFromAnotherModel) {
 }
 
 TEST_F(Distilling, KeepsTheStudentIfNoStepDoesBetter) {
-  const Model student = copy_.open({});
+  const Model student = copy_.open({.bits = "4"});
   EXPECT_EQ(identity(distill(student, exact_, {.steps = 5, .rate = 1000})), identity(student));
   EXPECT_EQ(progress_.best_step, 0);
 }
 
 TEST_F(Distilling, KeepsTheBestStudentIfTheLossOverflows) {
-  const Model student = copy_.open({});
+  const Model student = copy_.open({.bits = "4"});
   EXPECT_EQ(identity(distill(student, exact_, {.steps = 20, .rate = INFINITY})), identity(student));
   EXPECT_TRUE(progress_.has_diverged);
   EXPECT_LT(progress_.step, 20);
@@ -168,7 +168,7 @@ TEST_F(Distilling, KeepsTheBestStudentIfTheLossOverflows) {
 
 TEST_F(Distilling, GoesOnWhereItStoppedWithAnyThreads) {
   const packing::DistillOptions options = {.steps = 30, .rate = 5};
-  unwrap(copy_.pack({}));
+  unwrap(copy_.pack({.bits = "4"}));
   const auto student = [&](int threads) { return unwrap(Model::open(copy_.output(), {.threads = threads})); };
   const std::uint64_t expected = identity(distill(student(1), exact_, options));
   EXPECT_NE(expected, identity(student(1)));

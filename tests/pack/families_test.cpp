@@ -18,7 +18,7 @@ TEST_P(Family, IsMoreFaithfulWithMoreEffortAndPacksAgainFromFloats) {
   unwrap(pack(copy.output(), again, {.bits = "f32"}));
   EXPECT_EQ(logits_after(unwrap(Model::open(again)), random_tokens(50)),
             logits_after(exact, random_tokens(50)));
-  const double fast = kl_on_verses(copy.open({}), exact);
+  const double fast = kl_on_verses(copy.open({.bits = "4"}), exact);
   const Model careful = copy.open({.size = std::filesystem::file_size(copy.output()) + 200,
                                    .effort = Effort::kGood,
                                    .data = {{verses(3000, 1)}}});

@@ -77,6 +77,7 @@ format::ModelDescription describe(const Arguments& arguments, const runtime::Eng
                                   const runtime::Engine& teacher, const Distillation& distillation) {
   const Distillation::Progress& progress = distillation.progress();
   format::ModelDescription description = student.description();
+  description.kl.reset();  // which was that of the student's earlier weights
   const std::string& source = teacher.description().history.source;
   std::vector<std::string> options = {"--teacher", source.empty() ? "TEACHER" : source, "--data", "DATA",
                                       "--steps",   std::to_string(progress.step)};

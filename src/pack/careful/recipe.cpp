@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "base/heap.h"
 #include "pack/careful/compensation.h"
 #include "pack/careful/sensitivity.h"
 #include "pack/careful/text.h"
@@ -29,23 +30,23 @@ struct Timetable {
   double more_text;
 };
 constexpr std::array<Timetable, 3> kTimetables = {{// by Effort
-                                                   {0.35, 0.35, 0.65, 1, 1},
+                                                   {0.45, 0.45, 0.75, 1, 1},
                                                    {0.05, 0.3, 0.36, 1, 1},
                                                    {0.004, 0.07, 0.075, 0.24, 0.45}}};
 
-// The user's text. What it has less than `tokens` is made up.
+// The user's text. What it has less than `tokens` is made up. Empty if there is none.
 using Draw = FunctionRef<Windows(const runtime::Engine& guide, std::size_t tokens)>;
 
 class Recipe {
  public:
-  Recipe(const Origin& origin, const std::filesystem::path& output, Effort effort, Draw draw, Report report)
+  Recipe(const Origin& origin, WorkFolder work, Effort effort, Draw draw, Report report)
       : origin_(origin),
         job_(origin.job()),
         effort_(effort),
         draw_(draw),
         report_(report),
         times_(kTimetables.at(static_cast<std::size_t>(effort))),
-        work_(output),
+        work_(std::move(work)),
         guide_(make_guide()),
         windows_(gather_text((effort == Effort::kBest ? kMatchedShare : 1) * tokens_wanted(),
                              between(times_.guide, times_.text))) {}
@@ -53,11 +54,15 @@ class Recipe {
   Widths widths_within(std::uint64_t bytes) const {
     const Piece harms = work_.piece("harms", [&](format::ContainerWriter& out) {
       const graph::Weights weights = runtime::read_weights(guide_.file(), job_.graph);
-      const int capacity = origin_.window_tokens();
-      out.add("harms",
-              measure_harms({job_.path, job_.graph, weights, job_.workers, job_.workers.count(), capacity},
-                            job_.source, batches_of(windows_, capacity, kSensitivityTokens),
-                            between(times_.text, times_.widths)));
+      train::Machine machine = {job_.path,    job_.graph,           weights,
+                                job_.workers, job_.workers.count(), origin_.window_tokens()};
+      // A device that has the memory to run a model can then pack it.
+      if (effort_ == Effort::kFast) machine.capacity = sensitivity_capacity(machine, bytes);
+      const std::vector<train::Batch> batches =
+          batches_of(split_windows(windows_, machine.capacity), machine.capacity, kSensitivityTokens);
+      release_free_heap();
+      out.add("harms", measure_harms(machine, job_.source, origin_.description().score, batches,
+                                     releasing_guide(times_.text, times_.widths)));
     });
     guide_.release();
     return choose_widths(job_.graph, harms.array<Harm>("harms"), bytes);
@@ -65,7 +70,8 @@ class Recipe {
 
   // All of the model file but its description.
   void write(const Widths& widths, format::ContainerWriter& out) {
-    if (effort_ == Effort::kFast) return write_nearest(origin_, widths, out, between(times_.widths, 1));
+    if (effort_ == Effort::kFast)
+      return write_nearest_from(guide_.file(), job_, widths, out, releasing_guide(times_.widths, 1));
     if (effort_ == Effort::kBest) return write_distilled(compensated_model(widths), out);
     work_.depend_on(widths);
     write_compensated(widths, out);
@@ -80,15 +86,13 @@ class Recipe {
     return work_.piece("student", make, format::kModelFile);
   }
 
-  const WorkFolder& work() const { return work_; }
-
  private:
   void write_compensated(const Widths& widths, format::ContainerWriter& out) {
     const std::vector<Piece> pieces =
         compensate(job_, guide_, widths, batches_of(windows_, origin_.window_tokens()), work_,
                    between(times_.widths, times_.rounding));
     for (const format::Section& section : guide_.file().sections()) {
-      if (format::is_of_description(section.name)) continue;
+      if (format::is_of_description(section.name) || is_of_calibration(section.name)) continue;
       const auto found = std::ranges::find_if(
           pieces, [&](const Piece& piece) { return piece.file().contains(section.name); });
       const Piece& piece = found == pieces.end() ? guide_ : *found;
@@ -123,6 +127,14 @@ class Recipe {
     return [=, this](double done) { report_(from + std::min(done, 1.0) * (to - from)); };
   }
 
+  // Also keeps the guide from becoming resident as a whole.
+  std::function<void(double)> releasing_guide(double from, double to) const {
+    return [this, report = between(from, to)](double done) {
+      guide_.release();
+      report(done);
+    };
+  }
+
   Piece make_guide() {
     const format::ModelDescription description = description_with("8");
     // A checkpoint's name is shared by all its packings, whose weights differ.
@@ -133,7 +145,7 @@ class Recipe {
     work_.depend_on(description.chat_template.value_or(""));
     work_.depend_on(origin_.compiled_tokenizer());
     const auto make = [&](format::ContainerWriter& out) {
-      write_nearest(origin_, Bits::named(description.bits).widths(job_.graph), out, between(0, times_.guide));
+      write_reference(origin_, out, between(0, times_.guide));
       format::write_description(out, description);
     };
     return work_.piece("guide", make, format::kModelFile);
@@ -147,12 +159,11 @@ class Recipe {
 
   // Without more effort, the built-in text is enough.
   Windows gather_text(std::size_t tokens, Report report) {
-    const std::shared_ptr<runtime::Engine> engine = open(guide_);
     const int length = origin_.window_tokens();
-    Windows windows = draw_(*engine, tokens);
+    Windows windows = draw_ ? draw_(*open(guide_), tokens) : Windows();
     if (const std::size_t drawn = train::tokens_in(windows); drawn < tokens) {
       const Windows more = effort_ == Effort::kFast ? origin_.built_in_windows()
-                                                    : write_windows(engine, origin_.built_in_windows(),
+                                                    : write_windows(open(guide_), origin_.built_in_windows(),
                                                                     length, tokens - drawn, work_, report);
       windows.insert(windows.end(), more.begin(), more.end());
     }
@@ -171,54 +182,25 @@ class Recipe {
   Windows windows_;
 };
 
-// What `size` leaves for the matrices.
-std::uint64_t room_in(std::uint64_t size, const Origin& origin, const format::ModelDescription& description) {
-  const graph::Graph& graph = origin.job().graph;
-  const std::uint64_t besides = bytes_besides_matrices(origin, description);
-  const std::uint64_t least =
-      besides + matrix_bytes(graph, Widths(graph.weights.size(), kIntegerWidths.front()));
-  if (size < least) {
-    // The description holds the size, and may grow with it.
-    const std::uint64_t enough = (least + kernels::kUnitBytes + 999) / 1000 * 1000;
-    fail(ErrorCode::kInvalidArgument,
-         "a size of {} bytes is too small. With 4 bits throughout, this model takes {}.", with_commas(size),
-         with_commas(enough));
-  }
-  return size - besides;
-}
-
 }  // namespace
 
-void pack_carefully(const Origin& origin, const format::ModelDescription& description,
-                    const std::filesystem::path& output, const PackOptions& options, Report report) {
-  if (!options.data.chats.empty() && !description.chat_template)
-    fail(ErrorCode::kTemplate,
-         "the data has chats, but the model has no chat template. Give it one, or give plain text.");
-  const std::uint64_t room = options.size > 0 ? room_in(options.size, origin, description) : 0;
-  std::ignore = AtomicFile(output);  // fails before the long work, if it cannot be written
+void write_carefully(const Origin& origin, const Plan& plan, const PackOptions& options, const WorkFolder& work,
+                     format::ContainerWriter& out, Report report) {
   const auto draw = [&](const runtime::Engine& guide, std::size_t tokens) {
     return draw_windows(guide, options.data, origin.window_tokens(), tokens);
   };
-  Recipe recipe(origin, output, options.effort, draw, report);
-  const Widths widths =
-      options.size > 0 ? recipe.widths_within(room) : Bits::named(options.bits).widths(origin.job().graph);
-  format::ContainerWriter out(output, format::kModelFile, format::readers_of(description));
-  recipe.write(widths, out);
-  format::write_description(out, description);
-  report(1);
-  out.commit();
-  recipe.work().remove();
+  Recipe recipe(origin, work, options.effort, has_data(options) ? Draw(draw) : Draw(), report);
+  recipe.write(plan.matrix_bytes > 0 ? recipe.widths_within(plan.matrix_bytes)
+                                     : Bits::named(plan.description.bits).widths(origin.job().graph),
+               out);
 }
 
 Piece round_again(const Origin& origin, const runtime::Engine& model, const train::Corpus& corpus,
                   const std::filesystem::path& output, Report report) {
-  Widths widths(model.weights().size());
-  std::ranges::transform(model.weights(), widths.begin(),
-                         [](const auto& weight) { return weight.matrix.width; });
   const auto draw = [&](const runtime::Engine& /*guide*/, std::size_t tokens) {
     return draw_trained_windows(corpus, origin.window_tokens(), kMatchedShare * tokens);
   };
-  return Recipe(origin, output, Effort::kGood, draw, report).compensated_model(widths);
+  return Recipe(origin, WorkFolder(output), Effort::kGood, draw, report).compensated_model(widths_of(model.weights()));
 }
 
 }  // namespace kinglet::packing

@@ -7,6 +7,7 @@
 #include "tensor/grid.h"
 #include "train/network.h"
 #include "train/next_token_loss.h"
+#include "train/random.h"
 #include "train/weight_gradient.h"
 
 namespace kinglet::packing {
@@ -15,9 +16,14 @@ namespace {
 using graph::WeightId;
 using train::Rows;
 
-constexpr int kScoredRows = 64;     // bounds the logits held at once
+constexpr int kMaxLogits = 2 << 20;  // held at once
+constexpr int kHeadPartRows = 8192;  // resident at once
 constexpr int kGradientRows = 480;  // of a matrix, held at once
 constexpr int kTriedRows = 64;      // of a matrix, to see how well each width rounds it
+constexpr int kMinCapacity = 64;
+constexpr std::uint64_t kMinNetworkBytes = 16'000'000;  // less is not worth shorter windows
+
+int scored_rows(const graph::Graph& graph) { return std::clamp(kMaxLogits / graph.vocabulary() / 8 * 8, 8, 64); }
 
 // In the transformed space, where rounding adds the same noise to every column.
 float squared_length(const tensor::Matrix& matrix, const float* x) {
@@ -32,15 +38,15 @@ float squared_length(const tensor::Matrix& matrix, const float* x) {
 // For each row of each matrix, the KL that noise of variance 1 in its weights would add to a token.
 class Probe final : public train::Trainable {
  public:
-  Probe(const train::Machine& guide, double tokens)
+  Probe(const train::Machine& guide, std::span<const float> score, double tokens)
       : guide_(guide),
+ score_(score),
         tokens_(tokens),
         products_(guide,
                   std::max(train::Network::widest_matrix(guide.graph), train::NextTokenLoss::kPartTokens)),
-        network_(guide, products_),
         loss_(guide, products_),
         algebra_(guide, std::max(guide.graph.hidden_size(), guide.capacity)),
-        logits_(tables_.make(kScoredRows, guide.graph.vocabulary())),
+        logits_(tables_.make(scored_rows(guide.graph), guide.graph.vocabulary())),
         product_(guide, algebra_, train::Network::widest_matrix(guide.graph)),
         gradient_(tables_.make(kGradientRows, train::Network::widest_matrix(guide.graph))),
         sampler_(guide.path, guide.graph.vocabulary(),
@@ -49,16 +55,23 @@ class Probe final : public train::Trainable {
   }
 
   void add(const train::Batch& batch, FunctionRef<void()> between) {
-    network_.forward(batch, this, between);
-    loss_.measure(draw_targets(batch.rows()), network_.output(), network_.output_gradient(), between);
+    train::Network network(guide_, products_);  // anew, so that it is not resident beside the embedding
+    network.forward(batch, this, between);
+    if (score_.empty()) {
+      loss_.measure(draw_targets(network.output(), batch.rows(), between), network.output(),
+                    network.output_gradient(), between);
+    } else {
+      draw_preferences(network.output_gradient(), batch.rows());
+    }
+    between();
     // The gradients are those of the batch's mean loss.
     gradient_share_ = static_cast<double>(batch.rows()) * batch.rows() / tokens_ / 2;
     taken_ = graph::kNone;
-    network_.backward(batch, *this, between);
-    add_embedding(batch);
+    network.backward(batch, *this, between);
+    add_embedding(batch, network.input_gradient());
   }
 
-  const std::vector<double>& costs(WeightId weight) const { return costs_[weight]; }
+  std::vector<std::vector<double>> costs() && { return std::move(costs_); }
 
   bool adapts(WeightId /*weight*/) const override { return true; }
 
@@ -91,9 +104,8 @@ class Probe final : public train::Trainable {
   }
 
   // A token's first place in the batch gathers the gradients of its later ones.
-  void add_embedding(const train::Batch& batch) {
+  void add_embedding(const train::Batch& batch, Rows slopes) {
     const WeightId embedding = guide_.graph.embedding();
-    const Rows slopes = network_.input_gradient();
     const double gain = guide_.graph.embedding_scale;
     for (int row = batch.rows() - 1; row >= 0; --row) {
       const Token token = batch.tokens[row];
@@ -107,15 +119,25 @@ class Probe final : public train::Trainable {
     }
   }
 
+  // Each token's score meets an equal one, and either wins.
+  void draw_preferences(Rows gradient, int rows) {
+    for (int row = 0; row < rows; ++row) {
+      const float factor = (random_() % 2 == 0 ? 0.5F : -0.5F) / static_cast<float>(rows);
+      std::ranges::transform(score_, gradient[row], [&](float weight) { return weight * factor; });
+    }
+  }
+
   // The head's own costs need no draw: a logit's mean squared gradient is p (1 - p).
-  std::vector<Token> draw_targets(int rows) {
+  std::vector<Token> draw_targets(Rows output, int rows, FunctionRef<void()> between) {
     const tensor::Matrix& head = matrix(guide_.graph.head());
     std::vector<double>& costs = costs_[guide_.graph.head()];
     std::vector<Token> targets;
-    for (int first = 0; first < rows; first += kScoredRows) {
-      const train::View hidden = {network_.output().from(first, 0), std::min(kScoredRows, rows - first),
-                                  head.columns};
-      algebra_.multiply(hidden, {head, nullptr, logits_});
+    for (int first = 0, step = scored_rows(guide_.graph); first < rows; first += step) {
+      const train::View hidden = {output.from(first, 0), std::min(step, rows - first), head.columns};
+      for (int token = 0; token < head.rows; token += kHeadPartRows) {
+        algebra_.multiply(hidden, {head.part(token, kHeadPartRows), nullptr, logits_.from(0, token)});
+        between();
+      }
       for (int row = 0; row < hidden.rows; ++row) {
         float* const chances = logits_[row];
         targets.push_back(sampler_.sample(std::span(chances, head.rows), {}));
@@ -129,10 +151,10 @@ class Probe final : public train::Trainable {
   }
 
   train::Machine guide_;
+  std::span<const float> score_;
   double tokens_;
   double gradient_share_ = 0;
   train::Products products_;
-  train::Network network_;
   train::NextTokenLoss loss_;
   train::Algebra algebra_;
   train::Tables tables_;
@@ -141,6 +163,7 @@ class Probe final : public train::Trainable {
   Rows gradient_;
   WeightId taken_ = graph::kNone;
   runtime::Sampler sampler_;
+  std::mt19937_64 random_ = train::random_stream(0, 0);
   std::vector<std::vector<double>> costs_;  // by WeightId
 };
 
@@ -176,24 +199,41 @@ Harm harm_of(const train::Machine& guide, const Source& source, WeightId weight,
   return harm;
 }
 
-}  // namespace
-
-std::vector<Harm> measure_harms(const train::Machine& guide, const Source& source,
-                                std::span<const train::Batch> batches, Report report) {
+std::vector<std::vector<double>> measure_costs(const train::Machine& guide, std::span<const float> score,
+                                               std::span<const train::Batch> batches, Report report) {
   double tokens = 0;
   for (const train::Batch& batch : batches) tokens += batch.rows();
-  Probe probe(guide, tokens);
+  Probe probe(guide, score, tokens);
   double done = 0;
   for (const train::Batch& batch : batches) {
     probe.add(batch, [&] { report(done); });
     done += batch.rows() / tokens;
   }
+  return std::move(probe).costs();
+}
+
+}  // namespace
+
+std::vector<Harm> measure_harms(const train::Machine& guide, const Source& source, std::span<const float> score,
+                                std::span<const train::Batch> batches, Report report) {
+  constexpr int kWeightsAtOnce = 8;
+  const std::vector<std::vector<double>> costs = measure_costs(guide, score, batches, report);
   std::vector<Harm> harms(guide.weights.size());
-  guide.for_each(static_cast<int>(harms.size()), [&](WeightId weight, int) {
-    if (guide.graph.weights[weight].is_matrix())
-      harms[weight] = harm_of(guide, source, weight, probe.costs(weight));
-  });
+  for (int first = 0, count = static_cast<int>(harms.size()); first < count; first += kWeightsAtOnce) {
+    guide.for_each(std::min(kWeightsAtOnce, count - first), [&](int index, int) {
+      const WeightId weight = first + index;
+      if (guide.graph.weights[weight].is_matrix()) harms[weight] = harm_of(guide, source, weight, costs[weight]);
+    });
+    report(1);
+  }
   return harms;
+}
+
+// The rest of `bytes` is for a layer's weights, the logits and the gradient.
+int sensitivity_capacity(train::Machine guide, std::uint64_t bytes) {
+  const std::uint64_t room = std::max(bytes / 10 * 7, kMinNetworkBytes);
+  while (guide.capacity >= 2 * kMinCapacity && train::Network::value_bytes(guide) > room) guide.capacity /= 2;
+  return guide.capacity;
 }
 
 }  // namespace kinglet::packing

@@ -100,6 +100,17 @@ Windows write_windows(const std::shared_ptr<runtime::Engine>& engine, const Wind
   return windows;
 }
 
+Windows split_windows(const Windows& windows, int length) {
+  Windows parts;
+  for (const std::vector<Token>& window : windows) {
+    for (std::size_t index = 0; index < window.size(); ++index) {
+      if (index == 0 || std::ssize(parts.back()) == length) parts.push_back({window.front()});
+      if (index > 0) parts.back().push_back(window[index]);
+    }
+  }
+  return parts;
+}
+
 std::vector<train::Batch> batches_of(std::span<const std::vector<Token>> windows, int capacity,
                                      std::size_t tokens) {
   std::vector<train::Batch> batches;

@@ -16,12 +16,15 @@ Pages map_whole(const std::filesystem::path& path) {
 
 Piece::Piece(const std::filesystem::path& path, const format::FileKind& kind)
     : pages_(map_whole(path)), file_(pages_.bytes(), path.string(), kind) {
-  file_.verify({});
-  release();
+  file_.verify([this](double /*done*/) {
+    release();  // or all of it would be resident at once
+    return true;
+  });
 }
 
-WorkFolder::WorkFolder(const std::filesystem::path& output) : folder_(output.string() + ".work") {
-  create_private_folder(folder_);
+WorkFolder::WorkFolder(const std::filesystem::path& output, Pieces pieces)
+    : folder_(output.string() + ".work"), pieces_(pieces) {
+  if (pieces == Pieces::kKept) create_private_folder(folder_);
 }
 
 std::filesystem::path WorkFolder::path_of(std::string_view name) const {
@@ -40,6 +43,11 @@ void WorkFolder::replace(std::string_view name, Make make, const format::FileKin
 }
 
 Piece WorkFolder::piece(std::string_view name, Make make, const format::FileKind& kind) const {
+  if (pieces_ == Pieces::kTemporary) {
+    format::ContainerWriter out(std::filesystem::path(folder_).replace_extension("tmp"), kind);
+    make(out);
+    return {out.preview(), kind};
+  }
   if (std::optional<Piece> earlier = find(name, kind)) return *std::move(earlier);
   replace(name, make, kind);
   return {path_of(name), kind};
@@ -47,6 +55,7 @@ Piece WorkFolder::piece(std::string_view name, Make make, const format::FileKind
 
 // The job has succeeded by now, so what cannot be removed is only left behind.
 void WorkFolder::remove() const noexcept {
+  if (pieces_ == Pieces::kTemporary) return;
   (void)guarded([&] {
     for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(folder_)) {
       if (entry.path().filename().string().find(kExtension) != std::string::npos)

@@ -32,7 +32,10 @@ class WorkFolder {
   using Make = FunctionRef<void(format::ContainerWriter&)>;
   static constexpr format::FileKind kPieceFile = {8, 1, "piece of packing"};
 
-  explicit WorkFolder(const std::filesystem::path& output);
+  // Temporary pieces have no folder: each is unlinked as soon as it is mapped, so a crash leaves none.
+  enum class Pieces { kKept, kTemporary };
+
+  explicit WorkFolder(const std::filesystem::path& output, Pieces pieces = Pieces::kKept);
 
   // Later pieces are made again if this differs from last time.
   template <class Range>
@@ -56,6 +59,7 @@ class WorkFolder {
   std::filesystem::path path_of(std::string_view name) const;
 
   std::filesystem::path folder_;
+  Pieces pieces_;
   format::Checksum inputs_;
 };
 

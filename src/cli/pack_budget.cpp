@@ -1,0 +1,50 @@
+#include "cli/pack_budget.h"
+
+#include <algorithm>
+
+#include "base/budget.h"
+#include "base/error.h"
+#include "pack/default_size.h"
+#include "pack/widths.h"
+#include "runtime/access.h"
+#include "runtime/engine.h"
+
+namespace kinglet::cli {
+namespace {
+
+// Until a KV cache holds this many tokens uncompressed, it makes better use of a byte than the weights do.
+constexpr int kUsefulContext = 512;
+constexpr std::uint64_t kWeightsPerStepByte = 16;  // a step is half a bit
+
+std::uint64_t bytes_beside_file(const Model& model, const SessionOptions& session) {
+  const int context = model.info().trained_context > kUsefulContext ? kUsefulContext : 0;
+  const MemoryUse useful = unwrap(model.estimate_memory({.context = context}));
+  return std::max(useful.mapped + useful.dirty, unwrap(model.estimate_memory(session)).least) -
+         model.info().file_bytes;
+}
+
+}  // namespace
+
+std::optional<ReducedSize> reduced_size(const Model& model, const PackBudget& budget) {
+  const runtime::Engine& engine = *runtime::Access::engine(model);
+  const graph::Graph& graph = engine.graph();
+  const std::uint64_t besides =
+      model.info().file_bytes - packing::matrix_bytes(graph, packing::widths_of(engine.weights()));
+  const std::uint64_t smallest = besides + packing::matrix_bytes(graph, packing::Bits::named("4").widths(graph));
+  const std::uint64_t usual =
+      besides + packing::default_matrix_bytes(graph, besides, engine.description().history.source_bits);
+  const std::uint64_t beside_file = bytes_beside_file(model, budget.session);
+  const std::uint64_t room = std::max(budget.memory - std::min(budget.memory, beside_file), smallest);
+  if (usual <= room) return std::nullopt;
+
+  const std::uint64_t step_bytes = graph.parameters() / kWeightsPerStepByte + 1;
+  const std::uint64_t step = (room - smallest) / step_bytes;
+  const std::uint64_t bytes = smallest + step * step_bytes;
+  return ReducedSize{static_cast<int>(step), bytes,
+                     fmt::format("to leave room in --memory for the KV cache, this model is packed to {:.1f} MB. "
+                                 "The default packing has {:.1f} MB, and is used from a budget of {}.",
+                                 static_cast<double>(bytes) / 1e6, static_cast<double>(usual) / 1e6,
+                                 bytes_and_megabytes(usual + beside_file))};
+}
+
+}  // namespace kinglet::cli

@@ -1,0 +1,28 @@
+// What --memory means for a model that the command has to pack itself.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "kinglet/model.h"
+
+namespace kinglet::cli {
+
+struct PackBudget {
+  std::uint64_t memory = 0;  // 0: no limit
+  SessionOptions session{};  // that the model must have room for
+};
+
+// A size below the default one. Sizes go in steps, so that a few cached packs serve all budgets.
+struct ReducedSize {
+  int step = 0;  // 0 is the size of `--bits 4`
+  std::uint64_t bytes = 0;
+  std::string note;  // for the user
+};
+
+// None if the default size leaves room for a useful KV cache, or if it is the smallest anyway. `model` is any
+// quantized pack of the source, or its outline.
+std::optional<ReducedSize> reduced_size(const Model& model, const PackBudget& budget);
+
+}  // namespace kinglet::cli
