@@ -1,33 +1,23 @@
 #include "cache/cache.h"
 
 #include "cache/compressing_cache.h"
+#include "cache/footprint.h"
 #include "cache/full_cache.h"
 #include "cache/hybrid_cache.h"
 
 namespace kinglet::cache {
-namespace {
 
-std::uint64_t uncompressed_bytes(const Design& design, int tokens) {
-  const Geometry geometry(design);
-  return geometry.header_bytes + kernels::blocks_for(tokens) * geometry.recent_block_bytes;
-}
-
-}  // namespace
-
-std::uint64_t Design::most_bytes() const {
-  return HybridCache::own_bytes(*this) +
-         (is_full() ? FullCache::bytes(*graph, context) : uncompressed_bytes(*this, context));
-}
+std::uint64_t Design::most_bytes() const { return Footprint(*this).bytes_for(context); }
 
 std::uint64_t Design::least_bytes(int pinned) const {
   constexpr int kLeastFree = 32;
   if (is_full()) return most_bytes();
-  return HybridCache::own_bytes(*this) +
-         uncompressed_bytes(*this, std::min(pinned + std::max(kLeastFree, pinned / 4), context));
+  return Footprint(*this).bytes_for(std::min(pinned + std::max(kLeastFree, pinned / 4), context));
 }
 
 std::uint64_t Design::scratch_bytes(std::uint64_t bytes) const {
-  return is_full() ? 0 : CompressingCache::scratch_bytes(*this, bytes - HybridCache::own_bytes(*this));
+  const Footprint footprint(*this);
+  return footprint.bookkeeping() + footprint.workbenches(bytes);
 }
 
 std::unique_ptr<Cache> make_cache(const Design& design, std::uint64_t bytes) {

@@ -36,6 +36,12 @@ struct Design {
   std::uint64_t scratch_bytes(std::uint64_t bytes) const;
 };
 
+// What a cache has lost. Both are 0 while it is uncompressed, and load() counts from 0.
+struct Compression {
+  std::uint64_t budget = 0;  // the lowest under which it has compressed what it holds
+  int count = 0;             // rises with each further loss
+};
+
 // A call that fails leaves it as it was. Any count of bytes is between the design's least and most.
 class Cache {
  public:
@@ -45,6 +51,7 @@ class Cache {
   virtual int length() const = 0;  // in tokens
   virtual int pinned() const = 0;
   virtual CacheStatus status() const = 0;
+  virtual Compression compression() const { return {}; }
 
   // How many tokens the next pass may add: at least 1, unless a full() cache is at its context. If there is
   // no room, it compresses first, on the workers. That neither allocates nor fails.
@@ -63,6 +70,13 @@ class Cache {
   // Returns how many tokens are left, like rewind().
   virtual int pin(int count) = 0;
 
+  // For a cache that holds just its pinned tokens, and is to hold `length` again: passes over those that
+  // would end up further back than the model was trained to look. Returns its new length.
+  virtual int skip_towards(int /*length*/) { return length(); }
+  // Keeps at most `length` tokens, and gives the pages beyond them back to the system. Returns false, with
+  // nothing changed, unless that is quick and leaves the cache exactly as it was at that length.
+  virtual bool trim(int /*length*/) { return false; }
+
   // Keeps the length. Uses the workers.
   virtual void resize(std::uint64_t bytes) = 0;
   virtual void free_scratch() = 0;
@@ -73,6 +87,10 @@ class Cache {
   virtual void adopt(const Cache& other, int length) = 0;
   // Uses the workers. With the same bytes, the copy goes on exactly as the original would.
   virtual std::unique_ptr<Cache> clone(std::uint64_t bytes) const = 0;
+
+  // A cache for up to `tokens` more, which shares this one's memory as far as it can. Passes may use it only
+  // while this one is unchanged. Its make_room() returns 0 where it ends, and it cannot rewind past its start.
+  virtual std::unique_ptr<Cache> branch(int tokens) const = 0;
 
   // Its sections' names start with "cache.".
   virtual void save(format::ContainerWriter& file) const = 0;

@@ -9,6 +9,7 @@ namespace {
 using kernels::blocks_for;
 
 constexpr std::string_view kLayoutSection = "cache.layout";
+constexpr std::string_view kLowestBudgetSection = "cache.lowest_budget";
 constexpr std::string_view kWidthsSection = "cache.widths";
 constexpr std::string_view kHeadsSection = "cache.heads";
 
@@ -58,9 +59,10 @@ bool has_sound_slots(const Head& head, const Timeline& timeline, const Geometry&
 }  // namespace
 
 void save_heads(format::ContainerWriter& file, const Timeline& timeline, std::span<const Head> heads,
-                std::uint64_t bytes) {
+                std::uint64_t bytes, std::uint64_t compressed_under) {
   const Layout layout{bytes, timeline};
   file.add(kLayoutSection, std::span(&layout, 1));
+  if (compressed_under > 0) file.add(kLowestBudgetSection, std::span(&compressed_under, 1));
   file.begin(kWidthsSection);
   for (const Head& head : heads) {
     file.append(std::array{static_cast<std::byte>(head.shape.key_bits),
@@ -90,6 +92,15 @@ std::optional<SavedHeads> read_heads(const format::Container& file, const Geomet
           std::ranges::all_of(widths, [](std::byte bits) { return is_width(static_cast<int>(bits)); }));
 
   SavedHeads saved{layout.timeline, {}, layout.bytes};
+  if (layout.timeline.is_compressed()) {
+    saved.compressed_under = layout.bytes;
+    if (file.contains(kLowestBudgetSection)) {
+      const Bytes lowest = file.unchecked(file.section(kLowestBudgetSection));
+      require(lowest.size() == sizeof saved.compressed_under);
+      std::memcpy(&saved.compressed_under, lowest.data(), lowest.size());
+    }
+    require(saved.compressed_under > 0);
+  }
   Bytes rest = file.unchecked(file.section(kHeadsSection));
   for (const HeadShape& shape : geometry.heads) {
     require(rest.size() >= shape.header_bytes());

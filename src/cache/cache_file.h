@@ -13,10 +13,11 @@ struct SavedHeads {
   Timeline timeline;
   std::vector<Head> heads;  // views of the file, only to be read
   std::uint64_t bytes = 0;  // the budget that it had
+  std::uint64_t compressed_under = 0;  // Compression::budget
 };
 
 void save_heads(format::ContainerWriter& file, const Timeline& timeline, std::span<const Head> heads,
-                std::uint64_t bytes);
+                std::uint64_t bytes, std::uint64_t compressed_under);
 // None if the file holds another kind of cache. Checks every number that is used as a size or an index.
 std::optional<SavedHeads> read_heads(const format::Container& file, const Geometry& geometry, int length);
 

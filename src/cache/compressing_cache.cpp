@@ -1,12 +1,11 @@
 #include "cache/compressing_cache.h"
 
 #include <cstring>
-#include <map>
 #include <utility>
 
+#include "cache/branch_cache.h"
 #include "cache/cache_file.h"
 #include "cache/compressor.h"
-#include "cache/integer_layer.h"
 
 namespace kinglet::cache {
 namespace {
@@ -36,27 +35,17 @@ CompressingCache::CompressingCache(Design design, std::uint64_t bytes)
       bytes_(bytes),
       heads_(geometry_.heads.size()),
       memory_(bytes),
-      scratch_(design_.workers->count() * Workbench::bytes(geometry_, most_slots(geometry_, bytes))),
+      scratch_(design_.workers->count() * workbench_bytes(geometry_, bytes)),
+      layers_(design_, geometry_, timeline_, heads_),
       plan_(geometry_),
       offsets_(heads_.size()),
       displaced_(displaced_bytes(geometry_)),
       whole_from_(heads_.size()) {
-  const graph::Graph& graph = *design_.graph;
-  std::map<std::pair<int, int>, Turns*> kinds;
   std::vector<float> demands;
-  for (int layer = 0; layer < graph.layer_count(); ++layer) {
-    states_.emplace_back();
-    if (!graph.layers[layer].keeps_all()) continue;
-    const graph::AttentionShape& shape = graph.layers[layer].attention;
-    Turns*& turns = kinds[{graph.rope_of(layer), shape.head_size}];
-    if (turns == nullptr) turns = &turns_.emplace_back(graph, layer, geometry_);
-    states_.back() =
-        std::make_unique<IntegerLayer>(design_, layer, geometry_, timeline_, *turns,
-                                       std::span(heads_).subspan(owners_.size(), shape.key_heads));
-    for (int head = 0; head < shape.key_heads; ++head) {
-      owners_.push_back({layer, head, turns});
-      demands.push_back(Codec(*design_.path, shape, design_.profiles[layer], head).demand());
-    }
+  demands.reserve(heads_.size());
+  for (const IntegerLayers::Owner& owner : layers_.owners) {
+    const graph::AttentionShape& shape = design_.graph->layers[owner.layer].attention;
+    demands.push_back(Codec(*design_.path, shape, design_.profiles[owner.layer], owner.head).demand());
   }
   if (geometry_.traits.favours_heads) plan_.share_by(demands);
   plan_start(geometry_, bytes, {}, 0, plan_);
@@ -66,12 +55,14 @@ CompressingCache::CompressingCache(Design design, std::uint64_t bytes)
     heads_[index] = {next, plan_.shapes[index]};
 }
 
-std::uint64_t CompressingCache::scratch_bytes(const Design& design, std::uint64_t bytes) {
+std::uint64_t CompressingCache::bookkeeping_bytes(const graph::Graph& graph, const Geometry& geometry) {
   constexpr std::size_t kBookkeepingPerHead = 256;
-  const Geometry geometry(design);
-  return design.workers->count() * Workbench::bytes(geometry, most_slots(geometry, bytes)) +
-         (design.graph->ropes.size() + 1) * Turns::bytes(geometry) +
-         geometry.heads.size() * kBookkeepingPerHead + displaced_bytes(geometry);
+  return (graph.ropes.size() + 1) * Turns::bytes(geometry) + geometry.heads.size() * kBookkeepingPerHead +
+         displaced_bytes(geometry);
+}
+
+std::uint64_t CompressingCache::workbench_bytes(const Geometry& geometry, std::uint64_t bytes) {
+  return Workbench::bytes(geometry, most_slots(geometry, bytes));
 }
 
 CacheStatus CompressingCache::status() const {
@@ -90,6 +81,7 @@ int CompressingCache::make_room() {
     if (design_.work != nullptr) design_.work->bytes += status().bytes;
     plan_room(geometry_, bytes_, timeline_, heads_, plan_);
     rewrite(design_.workers->count());
+    note_compression();
   }
   return full_at(geometry_, timeline_, heads_) - timeline_.length;
 }
@@ -97,7 +89,7 @@ int CompressingCache::make_room() {
 void CompressingCache::extend(int count) {
   const int first = timeline_.length;
   timeline_.length += count;
-  for (Turns& turns : turns_) turns.prepare(first, timeline_.length);
+  layers_.prepare(first, timeline_.length);
   for (int position = first; position < timeline_.length; ++position) {
     if (!is_sampled(position)) continue;
     displacer_ = count <= kSampleStride ? position : 0;
@@ -110,7 +102,8 @@ void CompressingCache::extend(int count) {
 void CompressingCache::swap_displaced(int position) {
   const int index = sample_index(position);
   std::swap(timeline_.samples[index], displaced_position_);
-  auto kept = displaced_.begin();
+  has_displaced_ = true;
+  auto* kept = displaced_.as<std::int8_t>();
   for (const Head& head : heads_) {
     const int group = head.shape.group;
     auto* const scales = reinterpret_cast<std::int8_t*>(&head.sample_scale(index * group));
@@ -135,7 +128,7 @@ void CompressingCache::drop(int count) {
 
 int CompressingCache::rewind(int length) {
   displacer_ = 0;
-  std::ranges::fill(displaced_, 0);
+  if (std::exchange(has_displaced_, false)) std::fill_n(displaced_.as<std::int8_t>(), displaced_.bytes().size(), 0);
   const bool within_reply = timeline_.reply_from > 0 && length >= timeline_.reply_from;
   if (!within_reply) timeline_.reply_from = 0;
   if (length >= timeline_.settled || (within_reply && length >= timeline_.length)) {
@@ -177,20 +170,24 @@ void CompressingCache::forget_attention() {
 }
 
 // What lies further back would only be far, and is not worth a replay that grows with the transcript.
-void CompressingCache::skip_towards(int length) {
-  if (length <= geometry_.trained) return;
+int CompressingCache::skip_towards(int length) {
+  if (length <= geometry_.trained) return timeline_.length;
   const int first = kernels::round_up(length - geometry_.reach, geometry_.epoch);
-  if (first <= timeline_.pinned) return;
+  if (first <= timeline_.pinned) return timeline_.length;
+  forget_samples(0);
   timeline_.length = timeline_.near_from = timeline_.whole_from = first;
   timeline_.aged = first - timeline_.pinned;
   timeline_.settled = length;
-  prepare_turns(timeline_);
+  layers_.prepare(timeline_);
+  note_compression();
+  return first;
 }
 
 void CompressingCache::start_over(int length) {
   forget_samples(0);
   plan_start(geometry_, bytes_, timeline_, length, plan_);
   rewrite(1);
+  compression_ = {};
   free_scratch();
 }
 
@@ -212,16 +209,34 @@ int CompressingCache::pin(int count) {
   return timeline_.length;
 }
 
-void CompressingCache::prepare_turns(const Timeline& timeline) {
-  for (Turns& turns : turns_) {
-    turns.prepare(0, timeline.pinned);
-    turns.prepare(timeline.near_from, timeline.length);
+// Whole pages go back to the system, and the rest of a block that is cut is wiped as by a rewind.
+bool CompressingCache::trim(int length) {
+  if (timeline_.is_compressed()) return false;
+  const int reply_from = timeline_.reply_from;
+  rewind(length);
+  timeline_.reply_from = reply_from;  // the tokens will be prefilled again
+  const auto release = [this](const std::uint8_t* first, const std::uint8_t* end) {
+    memory_.release(std::as_bytes(std::span(first, end)));
+  };
+  for (const Head& head : heads_) {
+    const Tier unused = head.recent().from(kernels::round_up(timeline_.length, kBlockSlots));
+    release(unused.keys, head.recent().values);
+    release(unused.values, &head == &heads_.back() ? memory_.as<std::uint8_t>() + bytes_
+                                                   : head.data + head.shape.bytes());
   }
+  free_scratch();
+  return true;
+}
+
+void CompressingCache::note_compression() {
+  if (!timeline_.is_compressed()) return;
+  compression_.budget = compression_.budget > 0 ? std::min(compression_.budget, bytes_) : bytes_;
+  ++compression_.count;
 }
 
 int CompressingCache::compress(std::size_t index, const Timeline& before, const Head& source,
                                const Head& target, std::byte* scratch, int slots) const {
-  const Owner& owner = owners_[index];
+  const IntegerLayers::Owner& owner = layers_.owners[index];
   return Compressor{design_,
                     geometry_,
                     *owner.turns,
@@ -285,7 +300,7 @@ void CompressingCache::take(const Source& source, std::uint64_t bytes, FunctionR
   const std::size_t bench_bytes = Workbench::bytes(geometry_, slots);
   const Pages benches(workers * bench_bytes);
   Pages memory(bytes);
-  scratch_ = Pages(workers * Workbench::bytes(geometry_, most_slots(geometry_, bytes)));
+  scratch_ = Pages(workers * workbench_bytes(geometry_, bytes));
   if (source.heads.data() != heads_.data()) memory_.release();
 
   const bool fits = plan_same(geometry_, bytes, before, source.heads, plan_);
@@ -297,9 +312,9 @@ void CompressingCache::take(const Source& source, std::uint64_t bytes, FunctionR
   const auto keeps_widths = [](const Head& head, const HeadShape& shape) {
     return head.shape.key_bits == shape.key_bits && head.shape.value_bits == shape.value_bits;
   };
-  if (before.is_compressed() && !std::ranges::equal(source.heads, plan_.shapes, keeps_widths))
-    plan_.timeline.settled = std::max(before.settled, before.length);
-  prepare_turns(before);
+  const bool loses_bits = before.is_compressed() && !std::ranges::equal(source.heads, plan_.shapes, keeps_widths);
+  if (loses_bits) plan_.timeline.settled = std::max(before.settled, before.length);
+  layers_.prepare(before);
   for (std::size_t index = 0, end = 0; index < heads_.size(); end += plan_.shapes[index++].bytes())
     offsets_[index] = end;
   design_.workers->parallel_for(static_cast<int>(heads_.size()), workers, [&](int index, int worker) {
@@ -320,17 +335,23 @@ void CompressingCache::take(const Source& source, std::uint64_t bytes, FunctionR
   bytes_ = bytes;
   timeline_ = plan_.timeline;
   timeline_.whole_from = std::max(timeline_.whole_from, std::ranges::max(whole_from_));
+  compression_ = source.compression;
+  if (!fits || loses_bits) note_compression();
 }
 
 void CompressingCache::resize(std::uint64_t bytes) {
   if (bytes != bytes_)
-    take({timeline_, heads_, bytes_}, bytes, [this](Bytes done) { memory_.release(done); });
+    take({timeline_, heads_, bytes_, compression_}, bytes, [this](Bytes done) { memory_.release(done); });
 }
 
 std::unique_ptr<Cache> CompressingCache::clone(std::uint64_t bytes) const {
   auto copy = std::make_unique<CompressingCache>(design_, bytes);
-  copy->take({timeline_, heads_, bytes_}, bytes, {});
+  copy->take({timeline_, heads_, bytes_, compression_}, bytes, {});
   return copy;
+}
+
+std::unique_ptr<Cache> CompressingCache::branch(int tokens) const {
+  return std::make_unique<BranchCache>(design_, timeline_, heads_, tokens);
 }
 
 // It must read for itself the tokens whose queries it will sample before it first compresses.
@@ -350,11 +371,11 @@ void CompressingCache::adopt(const Cache& other, int length) {
     wipe_slots(heads_[index].recent(), length, blocks_for(length) * kBlockSlots);
   }
   timeline_.length = length;
-  prepare_turns(timeline_);
+  layers_.prepare(timeline_);
 }
 
 void CompressingCache::save(format::ContainerWriter& file) const {
-  save_heads(file, timeline_, heads_, bytes_);
+  save_heads(file, timeline_, heads_, bytes_, compression_.budget);
 }
 
 bool CompressingCache::load(const format::Container& file, int length, int pinned,
@@ -362,7 +383,7 @@ bool CompressingCache::load(const format::Container& file, int length, int pinne
   std::optional<SavedHeads> saved = read_heads(file, geometry_, length);
   if (!saved || (saved->timeline.is_compressed() && saved->timeline.pinned != pinned)) return false;
   saved->timeline.pinned = pinned;
-  take({saved->timeline, saved->heads, saved->bytes}, bytes_, read);
+  take({saved->timeline, saved->heads, saved->bytes, {saved->compressed_under}}, bytes_, read);
   return true;
 }
 

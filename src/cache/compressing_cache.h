@@ -3,12 +3,11 @@
 // its content does not depend on threads or batches.
 #pragma once
 
-#include <deque>
 #include <vector>
 
 #include "base/pages.h"
+#include "cache/integer_layer.h"
 #include "cache/planner.h"
-#include "cache/turns.h"
 
 namespace kinglet::cache {
 
@@ -17,12 +16,14 @@ class CompressingCache final : public Cache {
   CompressingCache(Design design, std::uint64_t bytes);
   CompressingCache(const CompressingCache&) = delete;
   CompressingCache& operator=(const CompressingCache&) = delete;
-  static std::uint64_t scratch_bytes(const Design& design, std::uint64_t bytes);
+  static std::uint64_t bookkeeping_bytes(const graph::Graph& graph, const Geometry& geometry);
+  static std::uint64_t workbench_bytes(const Geometry& geometry, std::uint64_t bytes);  // for each worker
 
-  graph::LayerStates& states() override { return states_; }
+  graph::LayerStates& states() override { return layers_.states; }
   int length() const override { return timeline_.length; }
   int pinned() const override { return timeline_.pinned; }
   CacheStatus status() const override;
+  Compression compression() const override { return compression_; }
 
   int make_room() override;
   void extend(int count) override;
@@ -30,37 +31,34 @@ class CompressingCache final : public Cache {
   void mark_reply(int first) override { timeline_.reply_from = first; }
   int rewind(int length) override;
   int pin(int count) override;
+  int skip_towards(int length) override;
+  bool trim(int length) override;
   void resize(std::uint64_t bytes) override;
   void free_scratch() override { scratch_.release(); }
 
   int can_adopt(const Cache& other) const override;
   void adopt(const Cache& other, int length) override;
   std::unique_ptr<Cache> clone(std::uint64_t bytes) const override;
+  std::unique_ptr<Cache> branch(int tokens) const override;
   void save(format::ContainerWriter& file) const override;
   bool load(const format::Container& file, int length, int pinned, FunctionRef<void(Bytes)> read) override;
 
  private:
-  struct Owner {
-    int layer;
-    int head;
-    Turns* turns;
-  };
-
   // Another cache's content, or its own.
   struct Source {
     Timeline timeline;
     std::span<const Head> heads;
     std::uint64_t bytes;
+    Compression compression;
   };
 
   void drop(int count);
   void swap_displaced(int position);
   void start_over(int length);
-  void skip_towards(int length);
   void cut(int length);
   void forget_attention();
   void forget_samples(int from);
-  void prepare_turns(const Timeline& timeline);
+  void note_compression();
   // Follows the plan within its own memory.
   void rewrite(int threads);
   // Moves into new memory, and tells `read` of each head that it is done with.
@@ -76,14 +74,14 @@ class CompressingCache final : public Cache {
   Pages memory_;
   Pages scratch_;  // a Workbench for each worker
 
-  std::deque<Turns> turns_;  // for each kind of layer
-  std::vector<Owner> owners_;
-  graph::LayerStates states_;
+  IntegerLayers layers_;
+  Compression compression_;
   Plan plan_;
   std::vector<std::size_t> offsets_;  // of the heads, as planned
   // The sampled query that a short pass has pushed out. It comes back if that part of the pass is retracted,
   // so that wrong guesses have no say in what is kept.
-  std::vector<std::int8_t> displaced_;  // by head: the scales, and then the queries
+  Pages displaced_;  // by head: the scales, and then the queries
+  bool has_displaced_ = false;
   int displaced_position_ = 0;
   int displacer_ = 0;            // the position that pushed it out; 0: none
   std::vector<int> whole_from_;  // by head

@@ -30,6 +30,7 @@ class FullCache final : public Cache {
   int can_adopt(const Cache& other) const override;
   void adopt(const Cache& other, int length) override;
   std::unique_ptr<Cache> clone(std::uint64_t bytes) const override;
+  std::unique_ptr<Cache> branch(int /*tokens*/) const override { return clone(0); }
   void save(format::ContainerWriter& file) const override;
   bool load(const format::Container& file, int length, int pinned, FunctionRef<void(Bytes)> read) override;
 

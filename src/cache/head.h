@@ -23,6 +23,14 @@ struct Tier {
   // The block that holds `slot`.
   std::uint8_t* key_block(int slot) const { return keys + slot / kernels::kBlockSlots * key_bytes(); }
   std::uint8_t* value_block(int slot) const { return values + slot / kernels::kBlockSlots * value_bytes(); }
+  // From that block on.
+  Tier from(int slot) const { return {key_block(slot), value_block(slot), channels, key_bits, value_bits}; }
+};
+
+// A branch's own blocks, which take the place of a head's recent ones from slot `first` on.
+struct Tail {
+  Tier tier;
+  int first = 0;
 };
 
 // A byte for each old slot.

@@ -1,5 +1,7 @@
 #include "cache/head_reader.h"
 
+#include "cache/slots.h"
+
 namespace kinglet::cache {
 namespace {
 
@@ -89,6 +91,30 @@ int HeadReader::list_runs(const Place& place, kernels::Run* runs) const {
 HeadReader::Place HeadReader::run(Kernel kernel, const graph::Queries& queries, int segment,
                                   kernels::Strided<float> out) const {
   const Place place = place_of(segment, queries.positions[queries.count - 1]);
+  if (place.is_old || tail_ == nullptr || place.end <= tail_->first) {
+    run(kernel, queries, place, (place.is_old ? head_.old() : head_.recent()).from(place.start), out);
+  } else if (place.start >= tail_->first) {
+    run(kernel, queries, place, tail_->tier.from(place.start - tail_->first), out);
+  } else {
+    run_across_tail(kernel, queries, place, out);
+  }
+  return place;
+}
+
+// A kernel takes adjacent blocks, and splitting the segment would round differently, so they are gathered.
+// Not inlined, so that only branches need the stack for it.
+[[gnu::noinline]] void HeadReader::run_across_tail(Kernel kernel, const graph::Queries& queries,
+                                                   const Place& place, kernels::Strided<float> out) const {
+  alignas(64) std::uint8_t room[2][kernels::kSegmentBlocks * kernels::integer_block_bytes(kernels::kMaxChannels, 8)];
+  const Tier gathered{room[0], room[1], head_.shape.channels};
+  const int shared = tail_->first - place.start;
+  pack_blocks(head_.recent().from(place.start), kernels::blocks_for(shared), gathered);
+  pack_blocks(tail_->tier, kernels::blocks_for(place.end - tail_->first), gathered.from(shared));
+  run(kernel, queries, place, gathered, out);
+}
+
+void HeadReader::run(Kernel kernel, const graph::Queries& queries, const Place& place, const Tier& blocks,
+                     kernels::Strided<float> out) const {
   int visible[kernels::kQueryTile];
   for (int query = 0; query < queries.count; ++query) {
     const int own_end = timeline_.slot_of(queries.positions[query]) + 1;
@@ -96,17 +122,16 @@ HeadReader::Place HeadReader::run(Kernel kernel, const graph::Queries& queries, 
     visible[query] = std::max(end - place.start, 0);
   }
   kernels::Run runs[kSegmentSlots];
-  const Tier tier = place.is_old ? head_.old() : head_.recent();
   const graph::Queries::Form& form = place.is_capped ? queries.capped : queries.own;
-  kernel(path_, {.keys = tier.key_block(place.start),
-                 .values = tier.value_block(place.start),
-                 .channels = tier.channels,
+  kernel(path_, {.keys = blocks.keys,
+                 .values = blocks.values,
+                 .channels = blocks.channels,
                  .count = queries.count,
                  .hidden = place.first - place.start,
                  .visible = visible,
                  .queries = form.bytes,
-                 .key_bits = tier.key_bits,
-                 .value_bits = tier.value_bits,
+                 .key_bits = blocks.key_bits,
+                 .value_bits = blocks.value_bits,
                  .query_scales = form.scales,
                  .query_sums = form.sums,
                  .query_means = form.floats,
@@ -114,7 +139,6 @@ HeadReader::Place HeadReader::run(Kernel kernel, const graph::Queries& queries, 
                  .run_count = list_runs(place, runs),
                  .biases = place.is_old ? head_.notes(Note::kBias) + place.start : nullptr,
                  .partials = out});
-  return place;
 }
 
 void HeadReader::attend(const graph::Queries& queries, int segment, kernels::Strided<float> partials) const {

@@ -11,8 +11,8 @@ class HeadReader {
  public:
   // Borrows all.
   HeadReader(const kernels::Kernels& path, const Geometry& geometry, const Timeline& timeline,
-             const Turns& turns, const Head& head)
-      : path_(path), geometry_(geometry), timeline_(timeline), turns_(turns), head_(head) {}
+             const Turns& turns, const Head& head, const Tail* tail = nullptr)
+      : path_(path), geometry_(geometry), timeline_(timeline), turns_(turns), head_(head), tail_(tail) {}
 
   // `turn` is that of the query's position, or null without RoPE.
   void set_query(const Codec& codec, int head_size, const float* query, const float* turn, int index,
@@ -40,12 +40,18 @@ class HeadReader {
   Place place_of(int segment, int position) const;
   int list_runs(const Place& place, kernels::Run* runs) const;
   Place run(Kernel kernel, const graph::Queries& queries, int segment, kernels::Strided<float> out) const;
+  // `blocks` starts at the place's start.
+  void run(Kernel kernel, const graph::Queries& queries, const Place& place, const Tier& blocks,
+           kernels::Strided<float> out) const;
+  void run_across_tail(Kernel kernel, const graph::Queries& queries, const Place& place,
+                       kernels::Strided<float> out) const;
 
   const kernels::Kernels& path_;
   const Geometry& geometry_;
   const Timeline& timeline_;
   const Turns& turns_;
   const Head& head_;
+  const Tail* tail_;
 };
 
 }  // namespace kinglet::cache

@@ -55,6 +55,12 @@ CacheStatus HybridCache::status() const {
   return status;
 }
 
+Compression HybridCache::compression() const {
+  Compression lost = global_->compression();
+  if (lost.budget > 0) lost.budget += own_bytes(design_);
+  return lost;
+}
+
 void HybridCache::copy_out(std::byte* out) const {
   for_each_run(live_.length, [&](std::span<std::byte> run) { out = std::ranges::copy(run, out).out; });
 }
@@ -132,6 +138,14 @@ int HybridCache::pin(int count) {
   return follow(kept, kept);
 }
 
+int HybridCache::skip_towards(int length) {
+  const int first = global_->skip_towards(length);
+  if (first == live_.length) return first;
+  forget_checkpoint();
+  set_extent({first, first, first});  // the replay will fill the rings
+  return first;
+}
+
 // Brings the rings to the length that the other layers have kept, or all to an earlier one.
 int HybridCache::follow(int kept, int wanted) {
   const int trained = design_.graph->trained_context;
@@ -185,6 +199,12 @@ std::unique_ptr<Cache> HybridCache::clone(std::uint64_t bytes) const {
   copy->checkpoint_ = checkpoint_;
   copy->reply_from_ = reply_from_;
   return copy;
+}
+
+std::unique_ptr<Cache> HybridCache::branch(int tokens) const {
+  auto branch = std::make_unique<HybridCache>(design_, global_->branch(tokens));
+  branch->copy_from(*this);
+  return branch;
 }
 
 void HybridCache::save(format::ContainerWriter& file) const {

@@ -19,6 +19,7 @@ class HybridCache final : public Cache {
   int length() const override { return live_.length; }
   int pinned() const override { return global_->pinned(); }
   CacheStatus status() const override;
+  Compression compression() const override;
 
   int make_room() override;
   void extend(int count) override;
@@ -26,12 +27,14 @@ class HybridCache final : public Cache {
   void mark_reply(int first) override;
   int rewind(int length) override;
   int pin(int count) override;
+  int skip_towards(int length) override;
   void resize(std::uint64_t bytes) override { global_->resize(bytes - own_bytes(design_)); }
   void free_scratch() override { global_->free_scratch(); }
 
   int can_adopt(const Cache& other) const override;
   void adopt(const Cache& other, int length) override;
   std::unique_ptr<Cache> clone(std::uint64_t bytes) const override;
+  std::unique_ptr<Cache> branch(int tokens) const override;
   void save(format::ContainerWriter& file) const override;
   bool load(const format::Container& file, int length, int pinned, FunctionRef<void(Bytes)> read) override;
 

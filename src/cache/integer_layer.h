@@ -1,7 +1,9 @@
-// One layer of a compressing cache, as the executor sees it.
+// The layers of a compressing cache, or of a branch of one, as the executor sees them.
 #pragma once
 
+#include <deque>
 #include <span>
+#include <vector>
 
 #include "cache/head_reader.h"
 
@@ -9,9 +11,9 @@ namespace kinglet::cache {
 
 class IntegerLayer final : public graph::AttentionState {
  public:
-  // Borrows all.
+  // Borrows all. Only a branch has `tails`.
   IntegerLayer(const Design& design, int layer, const Geometry& geometry, const Timeline& timeline,
-               const Turns& turns, std::span<const Head> heads);
+               const Turns& turns, std::span<const Head> heads, std::span<const Tail> tails);
 
   void append(int position, int head, const float* key, const float* value) override;
   void set_query(graph::Queries& queries, int index, const float* query, const float* angles) const override;
@@ -25,7 +27,7 @@ class IntegerLayer final : public graph::AttentionState {
 
  private:
   Codec codec(int head) const { return {path_, shape_, profile_, head}; }
-  HeadReader reader(int head) const { return {path_, geometry_, timeline_, turns_, heads_[head]}; }
+  HeadReader reader(int head) const { return {path_, geometry_, timeline_, turns_, heads_[head], tails_.empty() ? nullptr : &tails_[head]}; }
 
   const kernels::Kernels& path_;
   const graph::AttentionShape& shape_;
@@ -35,6 +37,27 @@ class IntegerLayer final : public graph::AttentionState {
   const Timeline& timeline_;
   const Turns& turns_;
   std::span<const Head> heads_;
+  std::span<const Tail> tails_;
+};
+
+struct IntegerLayers {
+  struct Owner {
+    int layer;
+    int head;
+    Turns* turns;
+  };
+
+  // Borrows all. `heads`, and a branch's `tails`, are those of all layers in turn.
+  IntegerLayers(const Design& design, const Geometry& geometry, const Timeline& timeline,
+                std::span<const Head> heads, std::span<const Tail> tails = {});
+
+  // As Turns::prepare(): for some positions, or for all that attention can see.
+  void prepare(int first, int end);
+  void prepare(const Timeline& timeline);
+
+  std::deque<Turns> turns;    // for each kind of layer
+  std::vector<Owner> owners;  // by head
+  graph::LayerStates states;
 };
 
 }  // namespace kinglet::cache

@@ -9,10 +9,10 @@ Turns::Turns(const graph::Graph& graph, int layer, const Geometry& geometry)
       layer_(layer),
       channels_(graph::channels_of(graph.layers[layer].attention)),
       epochs_(geometry.epochs),
-      rows_(static_cast<std::size_t>(kFixedRows + 2 * epochs_) * channels_),
+      rows_(sizeof(float) * (kFixedRows + 2 * epochs_) * channels_),
       held_(2 * epochs_, -1) {
-  write_turn(graph, layer, 0, rows_.data());
-  write_turn(graph, layer, geometry.reach, &rows_[channels_]);
+  write_turn(graph, layer, 0, row(0));
+  write_turn(graph, layer, geometry.reach, row(1));
 }
 
 std::size_t Turns::bytes(const Geometry& geometry) {
@@ -24,7 +24,7 @@ void Turns::prepare(int first, int end) {
   for (int epoch = first / tokens; epoch * tokens < end; ++epoch) {
     const int index = index_of(epoch);
     if (held_[index] == epoch) continue;
-    write_turn(graph_, layer_, middle_of_epoch(graph_, epoch), &rows_[(kFixedRows + index) * channels_]);
+    write_turn(graph_, layer_, middle_of_epoch(graph_, epoch), row(kFixedRows + index));
     held_[index] = epoch;
   }
 }

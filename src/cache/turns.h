@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "base/pages.h"
 #include "cache/geometry.h"
 
 namespace kinglet::cache {
@@ -25,13 +26,13 @@ class Turns {
   static constexpr int kFixedRows = 2;
 
   int index_of(int epoch) const { return epoch < epochs_ ? epoch : epochs_ + epoch % epochs_; }
-  const float* row(int index) const { return &rows_[index * channels_]; }
+  float* row(int index) const { return rows_.as<float>() + index * channels_; }
 
   const graph::Graph& graph_;
   int layer_;
   int channels_;
   int epochs_;
-  std::vector<float> rows_;
+  Pages rows_;  // so that an empty cache takes up no memory
   std::vector<int> held_;  // the epoch in each row
 };
 

@@ -1,115 +1,242 @@
 #include "runtime/memory_pool.h"
 
-#include <algorithm>
+#include <bit>
+#include <chrono>
 
-#include "base/budget.h"
 #include "base/error.h"
 #include "runtime/sequence.h"
 
 namespace kinglet::runtime {
+namespace {
 
-std::uint64_t MemoryPool::total_at(std::uint64_t level, const SequenceShape* newcomer) const {
-  std::uint64_t total =
-      model_bytes_ + reserved_ + lent_ + (newcomer != nullptr ? newcomer->bytes_at(level) : 0);
-  for (const Sequence* sequence : sequences_) total += sequence->shape().bytes_at(level);
-  return total;
+// A sequence that has sat out so many steps is idle, whatever it was doing.
+constexpr std::uint64_t kIdleSteps = 64;
+
+const SequenceShape& shape_of(const MemoryPool::Account& account) { return account.sequence->shape(); }
+
+}  // namespace
+
+std::uint64_t MemoryPool::fixed_bytes(int logits) const {
+  return model_bytes_ + reserved_ + std::max(logits - kSpareLogits, 0) * logits_bytes_;
 }
 
-std::uint64_t MemoryPool::level_under(std::uint64_t limit, const SequenceShape* newcomer) const {
-  return highest_that(0, limit, [&](std::uint64_t level) { return total_at(level, newcomer) <= limit; });
+// Sequences can run one after another, so only the largest of their smallest caches counts.
+std::uint64_t MemoryPool::least_cache(const Account* besides) const {
+  std::uint64_t least = 0;
+  for (const Account* account : accounts_) {
+    if (account != besides) least = std::max(least, shape_of(*account).least_bytes);
+  }
+  return least;
 }
 
-std::uint64_t MemoryPool::room() const { return limit() - std::min(limit(), total_at(0)); }
+void MemoryPool::set_limit(std::uint64_t limit, std::uint64_t least) {
+  const Lock locked = lock();
+  if (accounts_.empty() && reserved_ == 0) require_memory(limit, least, "the model with the smallest cache");
+  require_memory(limit, fixed_bytes(promised_logits_) + least_cache(),
+                 "the model and its sessions with their smallest caches");
+  limit_ = limit;
+  ceilings_fell_ = true;
+  settle();
+}
 
-void MemoryPool::set_limit(std::uint64_t limit) {
-  require_memory(limit, total_at(0), "the model and its sessions with their smallest caches");
-  const std::uint64_t earlier = limit_.exchange(limit);
-  try {
-    rebalance();
-  } catch (...) {
-    limit_ = earlier;
-    regrow();
-    throw;
+std::uint64_t MemoryPool::room_for_one_more() const {
+  const Lock locked = lock();
+  return excess(limit_, fixed_bytes(promised_logits_ + 1));
+}
+
+void MemoryPool::free_scratch() {
+  const Lock locked = lock();
+  for (const Account* account : accounts_) {
+    if (account->leases == 0) account->sequence->free_scratch();
   }
 }
 
-void MemoryPool::require(const SequenceShape& shape, const Sequence* replaced) const {
+void MemoryPool::reserve(std::uint64_t bytes, std::string_view purpose) {
+  Lock locked = lock();
+  require_memory(limit_, fixed_bytes(promised_logits_) + least_cache() + bytes, purpose);
+  reserved_ += bytes;
+  ceilings_fell_ = true;
+  await_settled(locked);
+}
+
+void MemoryPool::release(std::uint64_t bytes) noexcept {
+  const Lock locked = lock();
+  reserved_ -= bytes;
+}
+
+void MemoryPool::wait_briefly() { std::this_thread::sleep_for(std::chrono::milliseconds(1)); }
+
+void MemoryPool::await_settled(Lock& lock) {
+  const auto is_leased = [](const Account* account) { return account->leases > 0 && account->bytes > 0; };
+  for (settle(); overdraft() > 0 && std::ranges::any_of(accounts_, is_leased); settle()) {
+    lock.unlock();
+    wait_briefly();
+    lock.lock();
+  }
+}
+
+MemoryPool::Loan::Loan(MemoryPool& pool, std::uint64_t bytes) : pool_(pool) {
+  Lock locked = pool.lock();
+  if (pool.lent_ + bytes > pool.room()) return;
+  is_granted_ = true;
+  pool.lent_ += bytes_ = bytes;
+  pool.await_settled(locked);
+}
+
+MemoryPool::Loan::~Loan() {
+  const Lock locked = pool_.lock();
+  repay();
+}
+
+void MemoryPool::Loan::repay() { pool_.lent_ = excess(pool_.lent_, std::exchange(bytes_, 0)); }
+
+void MemoryPool::add(Account& account) {
+  accounts_.push_back(&account);
+  account.arrival = next_arrival();
+}
+
+void MemoryPool::remove(Account& account) noexcept {
+  set_bytes(account, 0);
+  set_logits(account, Logits::kNone);
+  std::erase(accounts_, &account);
+}
+
+void MemoryPool::require(const SequenceShape& shape, const Account& account, Logits logits) const {
+  if (limit_ == kNoLimit) return;
+  const bool adds_logits = account.logits == Logits::kNone && logits != Logits::kNone;
   const std::uint64_t needed =
-      total_at(0, &shape) - (replaced != nullptr ? replaced->shape().bytes_at(0) : 0);
-  if (needed <= limit()) return;
+      fixed_bytes(promised_logits_ + (adds_logits ? 1 : 0)) + std::max(shape.least_bytes, least_cache(&account));
+  if (needed <= limit_) return;
   std::string purpose = "a session with the smallest cache";
   if (shape.pinned > cache::kLeastPinned)
     purpose += fmt::format(" that keeps its first {} tokens", with_commas(shape.pinned));
   if (shape.design.is_full())
     purpose = fmt::format("a context of {} tokens", with_commas(shape.design.context));
-  require_memory(limit(), needed, purpose);
+  require_memory(limit_, needed, purpose);
 }
 
 void MemoryPool::require_alone(const SequenceShape& shape) const {
   if (shape.cache_budget == 0) return;
-  require_memory(limit(), model_bytes_ + shape.adapter_bytes + shape.draft_file_bytes + shape.bytes_alone(0),
+  require_memory(limit_, model_bytes_ + shape.adapter_bytes + shape.draft_file_bytes + shape.bytes_alone(0),
                  fmt::format("a cache of {} bytes", with_commas(shape.cache_bytes)));
 }
 
-// Shrinking comes first, so that the total stays inside the limit throughout.
-void MemoryPool::rebalance(const SequenceShape* newcomer) {
-  const std::uint64_t even = level(newcomer);
-  for (const bool growing : {false, true}) {
-    for (Sequence* sequence : sequences_) {
-      const std::uint64_t bytes = sequence->shape().cache_bytes_at(even);
-      if (growing ? bytes > sequence->cache_bytes() : bytes < sequence->cache_bytes())
-        sequence->resize(bytes);
+void MemoryPool::set_logits(Account& account, Logits logits) noexcept {
+  const auto count = [&](int sign) {
+    promised_logits_ += account.logits != Logits::kNone ? sign : 0;
+    held_logits_ += account.logits == Logits::kHeld ? sign : 0;
+  };
+  count(-1);
+  account.logits = logits;
+  count(1);
+}
+
+std::uint64_t MemoryPool::ceiling(const SequenceShape& shape) const { return shape.ceiling_within(room()); }
+
+bool MemoryPool::is_sharing(const Account& account) const {
+  return account.shares && step_ - account.last_step < kIdleSteps;
+}
+
+bool MemoryPool::has_sharers(const Account& besides) const {
+  return std::ranges::any_of(accounts_, [&](const Account* other) { return other != &besides && is_sharing(*other); });
+}
+
+// Like water, each gets the same level of bytes, but none more than it demands.
+std::uint64_t MemoryPool::shared_ceiling(const Account& account) const {
+  const std::uint64_t alone = ceiling(shape_of(account));
+  if (!account.shares || limit_ == kNoLimit) return alone;
+  const auto all_fit = [&](const auto& bytes_of) {
+    std::uint64_t total = 0;
+    for (const Account* other : accounts_) total += is_sharing(*other) ? bytes_of(shape_of(*other), other->demand) : 0;
+    return total <= room();
+  };
+  const auto as_they_are = [&](const SequenceShape& shape, int demand) {
+    return shape.resident(demand, ceiling(shape));
+  };
+  if (all_fit(as_they_are)) return alone;
+  // Demands are rounded up to powers of two, since each change of the level costs the others a prefill.
+  const std::uint64_t level = highest_that(0, room(), [&](std::uint64_t bytes) {
+    return all_fit([&](const SequenceShape& shape, int demand) {
+      return shape.resident(static_cast<int>(std::bit_ceil(static_cast<unsigned>(demand))), shape.cache_bytes_at(bytes));
+    });
+  });
+  return std::min(alone, shape_of(account).cache_bytes_at(level));
+}
+
+bool MemoryPool::charge(Account& account, std::uint64_t bytes) {
+  if (bytes <= account.bytes) return true;
+  const std::uint64_t lacking = excess(lent_ + charged_ + bytes - account.bytes, room());
+  if (lacking > 0) {
+    std::uint64_t evictable = 0;
+    for (const Account* other : accounts_) evictable += other->leases == 0 ? other->bytes : 0;
+    if (evictable < lacking) return false;
+    evict(lacking, &account);
+    if (lent_ + charged_ + bytes - account.bytes > room()) throw std::bad_alloc();  // as an eviction did
+  }
+  set_bytes(account, bytes);
+  return true;
+}
+
+void MemoryPool::set_bytes(Account& account, std::uint64_t bytes) noexcept {
+  charged_ += bytes - std::exchange(account.bytes, bytes);
+}
+
+void MemoryPool::lease(Account& account) noexcept {
+  ++account.leases;
+  account.lessee = std::this_thread::get_id();
+}
+
+void MemoryPool::end_lease(Account& account) noexcept {
+  if (--account.leases == 0) settle();
+}
+
+// The least recently used go first, and each gives up no more than is still lacking.
+void MemoryPool::evict(std::uint64_t bytes, const Account* for_whom) noexcept {
+  const auto goes_before = [](const Account& first, const Account& second) {
+    return first.last_step != second.last_step ? first.last_step < second.last_step : first.arrival > second.arrival;
+  };
+  while (bytes > 0) {
+    Account* victim = nullptr;
+    for (Account* account : accounts_) {
+      if (account->leases == 0 && account->bytes > 0 && (victim == nullptr || goes_before(*account, *victim)))
+        victim = account;
+    }
+    if (victim == nullptr) return;
+    const std::uint64_t before = victim->bytes;
+    evict(*victim, excess(before, bytes), for_whom);
+    if (victim->bytes == before) return;
+    bytes = excess(bytes, before - victim->bytes);
+  }
+}
+
+void MemoryPool::evict(Account& account, std::uint64_t to_bytes, const Account* for_whom) noexcept {
+  (void)guarded([&] { set_bytes(account, account.sequence->evict_to(to_bytes)); });
+  if (for_whom == nullptr) account.evicted_to = std::min(account.evicted_to, ceiling(shape_of(account)));
+  if (for_whom != nullptr && account.last_step != step_) account.evicted_by_peer = true;
+}
+
+// Brings all that is not leased inside the limit.
+void MemoryPool::settle() noexcept {
+  if (std::exchange(ceilings_fell_, false) && limit_ != kNoLimit) {
+    for (Account* account : accounts_) {
+      const std::uint64_t most = ceiling(shape_of(*account));
+      if (account->bytes <= most) continue;
+      if (account->leases > 0) {
+        ceilings_fell_ = true;
+      } else if (account->sequence->used_bytes() > most) {
+        evict(*account, most, nullptr);
+      }
     }
   }
+  evict(overdraft(), nullptr);
 }
 
-void MemoryPool::regrow() noexcept {
-  (void)guarded([this] { rebalance(); });
-}
-
-void MemoryPool::add(Sequence& sequence) {
-  sequences_.push_back(&sequence);
-  try {
-    rebalance();
-  } catch (...) {
-    remove(sequence);
-    throw;
+// In a fork() child.
+void MemoryPool::forget_other_threads() {
+  lent_ = 0;
+  for (Account* account : accounts_) {
+    if (account->lessee != std::this_thread::get_id()) account->leases = 0;
   }
-}
-
-void MemoryPool::remove(Sequence& sequence) noexcept {
-  std::erase(sequences_, &sequence);
-  regrow();
-}
-
-void MemoryPool::reserve(std::uint64_t bytes, std::string_view purpose) {
-  require_memory(limit(), total_at(0) + bytes, purpose);
-  reserved_ += bytes;
-  try {
-    rebalance();
-  } catch (...) {
-    release(bytes);
-    throw;
-  }
-}
-
-void MemoryPool::release(std::uint64_t bytes) noexcept {
-  reserved_ -= bytes;
-  regrow();
-}
-
-std::optional<std::uint64_t> MemoryPool::lend(const Sequence& borrower, std::uint64_t bytes) {
-  const CacheStatus status = borrower.cache_status();
-  const std::uint64_t used = borrower.done() > 0 ? status.bytes : 0;
-  const std::uint64_t loan = bytes - std::min(bytes, status.budget - used);
-  if (total_at(level()) + loan > limit()) return std::nullopt;
-  lent_ += loan;
-  return loan;
-}
-
-void MemoryPool::repay(std::uint64_t bytes) noexcept {
-  lent_ -= bytes;
-  regrow();
 }
 
 }  // namespace kinglet::runtime

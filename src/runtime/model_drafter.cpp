@@ -15,6 +15,7 @@ class ModelDrafter final : public Drafter {
       : sequence_(small, {.cache_policy = CachePolicy::tiered(), .draft = {.lookup = false}}),
         weights_(std::min(vocabulary, small->info().vocabulary)) {
     sequence_.reserve(kReservedTokens);
+    sequence_.begin_reply();  // which never ends, so that taking guesses back does not rebuild its cache
   }
 
   std::optional<Guess> guess(const Request& request) override {

@@ -6,14 +6,11 @@ namespace kinglet::runtime {
 
 Reservation::Reservation(std::shared_ptr<Engine> engine, std::uint64_t bytes, std::string_view purpose)
     : engine_(std::move(engine)), bytes_(bytes) {
-  const Engine::Pause paused = engine_->pause();
   engine_->pool().reserve(bytes, purpose);
 }
 
 Reservation::~Reservation() {
-  if (!engine_) return;
-  const Engine::Pause paused = engine_->pause();
-  engine_->pool().release(bytes_);
+  if (engine_) engine_->pool().release(bytes_);
 }
 
 }  // namespace kinglet::runtime

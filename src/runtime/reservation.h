@@ -9,11 +9,10 @@ namespace kinglet::runtime {
 
 class Engine;
 
-// Making and destroying one both pause the engine, so the thread must not hold a Pause or a Turn.
+// Making one may wait for caches that are in use, so the thread must not hold a Turn or a lease.
 class Reservation {
  public:
-  // Caches shrink as for a new session. A refusal says that there is "no room for `purpose`", and what would
-  // do.
+  // Caches are evicted for it. A refusal says that there is "no room for `purpose`", and what would do.
   Reservation(std::shared_ptr<Engine> engine, std::uint64_t bytes, std::string_view purpose);
   Reservation(Reservation&&) = default;
   ~Reservation();

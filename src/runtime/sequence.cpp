@@ -1,9 +1,11 @@
-// A sequence's tokens. sequence_cache.cpp has its share of memory, and sequence_passes.cpp runs it.
+// A sequence's tokens. sequence_cache.cpp makes its cache, sequence_memory.cpp gets it room, and
+// sequence_passes.cpp runs it.
 #include "runtime/sequence.h"
 
 #include <algorithm>
 
 #include "base/error.h"
+#include "runtime/open_draft.h"
 
 namespace kinglet::runtime {
 namespace {
@@ -18,12 +20,12 @@ int shared_prefix(std::span<const Token> first, std::span<const Token> second) {
 }
 
 std::span<const float> Sequence::logits() const {
-  return done() > 0 && pending() == 0 && logits_length_ == done() ? std::span(logits_)
+  return done() > 0 && pending() == 0 && logits_length_ == done() ? logits_room()
                                                                   : std::span<const float>();
 }
 
 void Sequence::drop_logits() {
-  if (std::exchange(logits_length_, 0) > 0) std::ranges::fill(logits_, 0.0F);
+  if (std::exchange(logits_length_, 0) > 0) std::ranges::fill(logits_room(), 0.0F);
 }
 
 void Sequence::check_length(std::size_t length) const {
@@ -42,7 +44,7 @@ void Sequence::check_length(std::size_t length) const {
 void Sequence::reserve(std::size_t length) {
   check_length(length);
   if (length <= tokens_.capacity()) return;
-  const std::lock_guard lock(mutex_);
+  const Lease lease(*this);
   tokens_.reserve(std::max(length, 2 * tokens_.capacity()));
 }
 
@@ -56,23 +58,26 @@ void Sequence::queue(std::span<const Token> tokens) {
     tokens = copy;
     reserve(length);
   }
-  const std::lock_guard lock(mutex_);
+  const Lease lease(*this);
   for (const Token token : tokens) tokens_.push_back(token);
 }
 
 void Sequence::replace(int shared, std::span<const Token> rest) {
   const bool needs_last = rest.empty() && shared > 0 && (shared < size() || logits().empty());
   truncate(shared, needs_last ? shared - 1 : shared);
-  const std::lock_guard lock(mutex_);
+  const Lease lease(*this);
   tokens_.insert(tokens_.end(), rest.begin(), rest.end());
 }
 
 void Sequence::truncate(int length, int done) {
   if (draft_.drafter && length < size()) draft_.drafter->forget(length);
-  const std::lock_guard lock(mutex_);
+  const Lease lease(*this);
   retired_.reset();
+  catch_up();
+  replay_to_ = std::min(replay_to_, virtual_tokens() + done);
   // Even if it holds no more: it may have marked a reply further on.
   held_ = cache_->rewind(virtual_tokens() + done);
+  has_new_loss_ = has_new_loss_ && is_compressed();
   if (guesser_) guesser_->forget_from(held_);
   if (this->done() < logits_length_) drop_logits();
   std::fill(tokens_.begin() + length, tokens_.end(), 0);
@@ -82,7 +87,7 @@ void Sequence::truncate(int length, int done) {
 
 // The token before is run again for its logits.
 void Sequence::mark_reply(int length) {
-  const std::lock_guard lock(mutex_);
+  const Lease lease(*this);
   cache_->mark_reply(length > 1 ? virtual_tokens() + length - 1 : 0);
 }
 
@@ -91,15 +96,17 @@ void Sequence::adopt_prefix() noexcept {
   if (pending() == 0 || unread() <= kLeastAdoptedGain) return;
   (void)guarded([this] {
     const Engine::Pause paused = engine_->pause();
-    if (cache_->status().compressed) return;
-    const Sequence* source = nullptr;
-    std::unique_lock<std::mutex> source_lock;
+    const Lease lease(*this);
+    catch_up();
+    if (is_compressed()) return;
+    if (!guesser_) guesser_ = make_guesser(*engine_, draft_);
+    const MemoryPool::Lock lock = pool().lock();  // so that the source's owner keeps away
+    Sequence* source = nullptr;
     int best = held_ + kLeastAdoptedGain - 1;
-    for (const Sequence* other : engine_->pool().sequences()) {
-      if (other == this) continue;
-      // One that is being saved could hold up the whole model.
-      std::unique_lock lock(other->mutex_, std::try_to_lock);
-      if (!lock || other->adapters().identity() != adapters().identity()) continue;
+    for (const MemoryPool::Account* account : pool().accounts()) {
+      Sequence* const other = account->sequence;
+      if (account->leases > 0 || account->bytes == 0) continue;
+      if (other->adapters().identity() != adapters().identity()) continue;
       // The shared draft could not learn the tokens without their states.
       if (guesser_ && (!other->guesser_ || &other->guesser_->weights() != &guesser_->weights())) continue;
       // The last token is left to give logits.
@@ -109,13 +116,17 @@ void Sequence::adopt_prefix() noexcept {
       if (length <= best) continue;
       best = length;
       source = other;
-      source_lock = std::move(lock);
     }
     if (source == nullptr) return;
-    retired_.reset();
-    cache_->adopt(*source->cache_, best);
-    if (guesser_) guesser_->adopt(*source->guesser_, best);
-    held_ = best;
+    MemoryPool::lease(source->account_);
+    const Result<bool> has_room = guarded([&] { return pool().charge(account_, resident(best, cache_bytes_)); });
+    if (has_room && *has_room) {
+      retired_.reset();
+      cache_->adopt(*source->cache_, best);
+      if (guesser_) guesser_->adopt(*source->guesser_, best);
+      held_ = best;
+    }
+    pool().end_lease(source->account_);
   });
 }
 

@@ -1,13 +1,14 @@
-// Tokens, and the cache that remembers them. The first `done` have been run and the rest are pending. The
+// Tokens, and the KV cache that remembers them. The first `done` have been run and the rest are pending. The
 // cache holds the adapters' virtual tokens before them, but no count of tokens here includes those.
 //
-// Besides its owner, other threads resize a sequence's cache and copy from it. They pause the engine and then
-// take its mutex. So the owner needs only one of the two to make a change, and neither to read the tokens.
+// The tokens are the truth. Unless its owner holds a Lease, any thread may evict part or all of a sequence's
+// cache, or copy from it, under the memory pool's lock. The owner learns of an eviction only when it next runs
+// or truncates the sequence, and the evicted tokens are then pending again.
 #pragma once
 
 #include <algorithm>
 #include <memory>
-#include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -15,6 +16,7 @@
 #include "draft/guesser.h"
 #include "runtime/engine.h"
 #include "runtime/sequence_shape.h"
+#include "runtime/thrash_guard.h"
 
 namespace kinglet::runtime {
 
@@ -24,9 +26,25 @@ int shared_prefix(std::span<const Token> first, std::span<const Token> second);
 
 class Sequence {
  public:
-  Sequence(const std::shared_ptr<Engine>& engine, const SessionOptions& options, int system_tokens = 0)
-      : Sequence(engine->pause(), engine, options, system_tokens) {}
+  // Keeps other threads away from the cache and the tokens. Leases nest.
+  class Lease {
+   public:
+    explicit Lease(const Sequence& sequence);
+    Lease(const Lease&) = delete;
+    Lease& operator=(const Lease&) = delete;
+    ~Lease();
+
+   private:
+    const Sequence& sequence_;
+  };
+
+  // A chat gives the tokens of its system prompt. Its logits are kept only during a reply.
+  Sequence(std::shared_ptr<Engine> engine, const SessionOptions& options, std::optional<int> system_tokens = {});
+  // A fork. Its cache starts out evicted if there is no room for it.
   Sequence(const Sequence& original);
+  // A branch, for up to `tokens` after those of `trunk`, which has none pending and outlives it. It shares the
+  // trunk's cache. It is stranded, and never runs again, once it has no room or the trunk's cache changes.
+  Sequence(const Sequence& trunk, int tokens);
   Sequence& operator=(const Sequence&) = delete;
   ~Sequence();
 
@@ -43,6 +61,8 @@ class Sequence {
   int done() const { return held_ - virtual_done(); }
   int pending() const { return size() - done(); }
   std::span<const float> logits() const;
+  bool is_waiting() const { return is_waiting_; }  // the last step had no room for it
+  bool is_stranded() const { return is_stranded_; }
 
   // Refuses more than most_tokens(). Afterwards, growing to `length` allocates nothing.
   void check_length(std::size_t length) const;
@@ -57,6 +77,17 @@ class Sequence {
   // Copies the work on its pending tokens from another sequence, if one has clearly more of it.
   void adopt_prefix() noexcept;
 
+  // A cache that was compressed harder than its ceiling now requires is emptied, to be prefilled again. Every
+  // step does this, except within a reply.
+  void rebuild_if_squeezed();
+  // prepare_reply() may refuse or fail, but changes nothing that the owner can see.
+  void prepare_reply();
+  void begin_reply() noexcept;
+  void end_reply() noexcept;
+  // Whether the cache has lost anything since take_loss() was last called, which returns its budget then.
+  bool has_new_loss() const { return has_new_loss_; }
+  std::optional<std::uint64_t> take_loss();
+
   // For a sequence with no shared draft. It is borrowed, and not copied.
   void set_listener(graph::Listener* listener) { listener_ = listener; }
   void pin_system_prompt(int tokens);
@@ -64,8 +95,8 @@ class Sequence {
   // Returns whether they differ from the last ones. Then all tokens are pending.
   bool set_adapters(std::span<const ScaledAdapter> adapters);
 
-  // One pass for several sequences: `at` gives each of `count`, or null for one to leave out. Returns false
-  // if it was stopped, and then none has advanced.
+  // One pass for several sequences: `at` gives each of `count`, or null for one to leave out. Those for which
+  // there is no room wait. Returns false if it was stopped, and then none has advanced.
   static bool step(std::size_t count, FunctionRef<Sequence*(std::size_t)> at, FunctionRef<bool()> stop = {});
   // Runs all that are pending, unless it is stopped.
   bool run(FunctionRef<bool()> stop = {});
@@ -75,7 +106,9 @@ class Sequence {
   // A round of speculation starts with one pending token, and ends with verify() or keep_guesses(0). The
   // shared draft's rounds hold one turn throughout.
   const DraftOptions& draft_options() const { return draft_; }
-  int make_room(Engine::Turn& turn);  // for how many rows; before any guess of the shared draft's
+  // For how many rows; before any guess of the shared draft's, and under a lease that lasts for the round. 0
+  // ends the round: the sequence needs a plain step first.
+  int make_room(Engine::Turn& turn);
   bool can_guess() const { return guesser_ && guesser_->can_guess_from(held_); }
   Drafter::Guess guess(Engine::Turn& turn);
   void keep_guesses(int count);  // of those that have been queued
@@ -86,16 +119,26 @@ class Sequence {
   bool verify(Engine::Turn& turn, FunctionRef<bool()> stop, Take take);
   double draft_seconds() const { return draft_seconds_; }  // that the shared draft has spent on its slots
 
-  // No other thread changes the cache during `body`.
+  // No other thread changes the cache during `body`. It is shorter than done() if it has been evicted.
   void with_cache(FunctionRef<void(const cache::Cache&)> body) const;
-  // Takes checked tokens, and their logits if there are any. `file`'s cache has the length `held`. It moves
-  // from `tokens`, and pins the system prompt, only if Cache::load() succeeds.
-  bool load(const format::Container& file, std::vector<Token>& tokens, int held, int system_tokens,
-            std::span<const float> logits, FunctionRef<void(Bytes)> read);
 
-  // For the thread that has paused the engine.
-  std::uint64_t cache_bytes() const { return cache_bytes_; }
-  void resize(std::uint64_t bytes);
+  struct Saved {
+    const format::Container& file;
+    std::vector<Token>& tokens;  // checked
+    int held;                    // with the virtual tokens
+    int cached;                  // those of them that the file's cache has
+    int system_tokens;
+    std::span<const float> logits;  // if there are any
+    bool has_new_loss;
+    FunctionRef<void(Bytes)> read;  // see Cache::load()
+    MemoryPool::Loan& loan;         // for the file's cache
+  };
+  // Changes nothing, and does not move from the tokens, unless Cache::load() succeeds.
+  bool load(const Saved& saved);
+
+  // For the pool, under its lock, on a sequence that is not leased. evict_to() returns what is still resident.
+  std::uint64_t used_bytes() const { return cache_->status().bytes; }
+  std::uint64_t evict_to(std::uint64_t bytes);
   void free_scratch();
 
  private:
@@ -103,45 +146,83 @@ class Sequence {
     Sequence* sequence;
     int rows;
   };
+  class Admission;
 
-  Sequence(const Engine::Pause& paused, std::shared_ptr<Engine> engine, const SessionOptions& options,
-           int system_tokens);
+  // Where the logits after each token from `first` on go.
+  struct Outputs {
+    float* logits;
+    int first;
+  };
 
+  MemoryPool& pool() const { return engine_->pool(); }
   int unread() const { return virtual_tokens() + size() - held_; }  // the rows that are still to run
   bool is_decoding() const { return pending() == 1 && done() > 0 && !in_prompt_; }
-  std::unique_ptr<cache::Cache> empty_cache() const;
-  SequenceShape shape_with(int system_tokens) const;
-  void reshape(const SequenceShape& shape);
-  // The shape stays only if `pin` says that the cache has taken its pinned count.
-  bool reshape(const SequenceShape& shape, FunctionRef<bool()> pin);
+  bool is_compressed() const { return cache_->compression().budget > 0; }
+  std::span<float> logits_room() const { return {logits_.as<float>(), static_cast<std::size_t>(shape_.vocabulary)}; }
   void drop_logits();
-  graph::Row row_at(int position, float* all_logits);
+
+  // sequence_cache.cpp
+  void open_account(bool holds_logits);
+  void close_account() noexcept;
+  void copy_logits(const Sequence& original);
+  static std::unique_ptr<cache::Cache> empty_cache(const SequenceShape& shape, std::uint64_t bytes);
+  SequenceShape shape_with(int system_tokens) const;
+  void reshape(const SequenceShape& shape, bool empties = false);
+
+  // sequence_memory.cpp. These need a lease, and from announce() on the turn too.
+  bool catch_up();  // with evictions; true if there was one
+  void hold_logits();
+  std::uint64_t resident(int tokens, std::uint64_t budget) const;
+  bool is_squeezed(std::uint64_t ceiling) const;
+  void rebuild();
+  void announce(bool in_lockstep, int further_rows);
+  std::uint64_t shrink_to_ceiling();  // which it returns
+  bool claim_room();
+  bool claim_room_for_branch();
+  void resize(std::uint64_t bytes);
+  int room_in_cache();  // compresses if there is none
+
+  graph::Row row_at(int position, Outputs outputs);
   int shared_layers() const;
   void peek(Engine::Turn& turn);
   void tell_draft(int first);  // of the positions that have been run since this one
   static void share_rows(std::span<Member> members, bool contended);
-  // With `all_logits`, for one member, the logits after each of its tokens go there.
-  static bool pass(Engine::Turn& turn, std::span<Member> members, FunctionRef<bool()> stop,
-                   float* all_logits = nullptr);
+  // `outputs` is for one member.
+  static bool run_step(std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs);
+  static bool pass(Engine::Turn& turn, std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs);
 
   std::shared_ptr<Engine> engine_;
   std::shared_ptr<const adapter::Stack> adapters_;
   DraftOptions draft_;
-  SequenceShape shape_;
-  mutable std::mutex mutex_;
+  SequenceShape shape_;  // changed under the pool's lock
+  mutable MemoryPool::Account account_{this};
+
+  // An eviction changes these.
   std::unique_ptr<cache::Cache> cache_;
   // The cache from before a change of adapters. Unmapping a long one would take most of that call's time, so
   // it goes when its successor is first used.
   std::unique_ptr<cache::Cache> retired_;
-  std::unique_ptr<draft::Guesser> guesser_;
-  graph::Listener* listener_ = guesser_.get();
+  std::unique_ptr<draft::Guesser> guesser_;  // made when it is first needed
+  std::uint64_t cache_bytes_ = 0;            // the budget that the cache is laid out for
+  std::uint64_t evictions_ = 0;
+
+  const Sequence* trunk_ = nullptr;
+  std::uint64_t trunk_evictions_ = 0;
+  graph::Listener* listener_ = nullptr;
   int peeked_ = 0;  // rows that the cache holds beyond `held_`, for the shared layers alone
   double draft_seconds_ = 0;
-  std::uint64_t cache_bytes_ = 0;
   std::vector<Token> tokens_;
-  int held_ = 0;            // the cache's length
+  int held_ = 0;       // the cache's length, but for evictions that catch_up() has not seen
+  int replay_to_ = 0;  // its length before them
+  int demand_ = 0;     // its length once the present work is done
+  ThrashGuard thrash_;
   bool in_prompt_ = false;  // the last pass left some tokens pending
-  std::vector<float> logits_;
+  bool in_reply_ = false;
+  bool is_waiting_ = false;
+  bool is_stranded_ = false;
+  bool has_new_loss_ = false;
+  bool keeps_logits_;
+  Pages logits_;
   int logits_length_ = 0;  // of the tokens that they follow; 0: there are none
 };
 

@@ -1,4 +1,4 @@
-// Making, resizing and loading a sequence's cache, inside the model's memory.
+// Making, copying and loading a sequence's cache, and changing what it is for.
 #include <algorithm>
 
 #include "base/error.h"
@@ -7,89 +7,150 @@
 #include "runtime/sequence.h"
 
 namespace kinglet::runtime {
+namespace {
 
-// The others shrink last, when nothing else can fail. A new cache takes up no memory yet.
-Sequence::Sequence(const Engine::Pause& /*paused*/, std::shared_ptr<Engine> engine,
-                   const SessionOptions& options, int system_tokens)
+using Logits = MemoryPool::Logits;
+
+// A branch is not started without room for so many tokens, since one that is stranded has worked in vain.
+constexpr int kMinBranchTokens = 256;
+
+}  // namespace
+
+// An empty cache takes up no memory, so nothing is evicted for it.
+Sequence::Sequence(std::shared_ptr<Engine> engine, const SessionOptions& options, std::optional<int> system_tokens)
     : engine_(std::move(engine)),
       adapters_(make_stack(*engine_, options.adapters)),
       draft_(options.draft),
-      shape_(*engine_, options, engine_->pool().room(), system_tokens),
-      guesser_(make_guesser(*engine_, draft_)) {
-  MemoryPool& pool = engine_->pool();
-  pool.require_alone(shape_);
-  pool.require(shape_);
+      shape_(*engine_, options, pool().room_for_one_more(), system_tokens.value_or(0)),
+      keeps_logits_(!system_tokens),
+      logits_(shape_.vocabulary * sizeof(float)) {
   tokens_.reserve(context());
-  logits_.resize(shape_.vocabulary);
-  cache_bytes_ = shape_.cache_bytes_at(pool.level(&shape_));
-  cache_ = empty_cache();
-  pool.add(*this);
+  const MemoryPool::Lock lock = pool().lock();
+  pool().require_alone(shape_);
+  open_account(false);
 }
 
-// The original shrinks with the others before it is copied, so that the two go on alike.
 Sequence::Sequence(const Sequence& original)
     : engine_(original.engine_),
       adapters_(original.adapters_),
       draft_(original.draft_),
       shape_(original.shape_),
-      guesser_(make_guesser(*engine_, draft_)),
       held_(original.held_),
-      logits_(original.logits_),
-      logits_length_(original.logits_length_) {
+      replay_to_(original.replay_to_),
+      has_new_loss_(original.has_new_loss_),
+      keeps_logits_(original.keeps_logits_),
+      logits_(shape_.vocabulary * sizeof(float)) {
   tokens_.reserve(std::max(original.size(), context()));
   tokens_.assign(original.tokens_.begin(), original.tokens_.end());
   const Engine::Pause paused = engine_->pause();
-  MemoryPool& pool = engine_->pool();
-  pool.require(shape_);
-  if (guesser_) guesser_->adopt(*original.guesser_, held_);
+  const Lease source(original);
+  {
+    const MemoryPool::Lock lock = pool().lock();
+    open_account(!original.logits().empty());
+  }
   try {
-    pool.rebalance(&shape_);
+    const Lease own(*this);
+    copy_logits(original);
+    const int length = original.cache_->length();
+    if (length == 0) return;
+    {
+      const MemoryPool::Lock lock = pool().lock();
+      pool().touch(account_);
+      if (!pool().charge(account_, original.resident(length, original.cache_bytes_))) return;
+    }
+    if (original.guesser_) {
+      guesser_ = make_guesser(*engine_, draft_);
+      guesser_->adopt(*original.guesser_, length);
+    }
+    cache_ = original.cache_->clone(original.cache_bytes_);
     cache_bytes_ = original.cache_bytes_;
-    cache_ = original.cache_->clone(cache_bytes_);
-    pool.add(*this);
   } catch (...) {
-    pool.regrow();
+    close_account();
     throw;
   }
 }
 
-Sequence::~Sequence() {
-  const Engine::Pause paused = engine_->pause();
-  cache_.reset();
-  retired_.reset();
-  engine_->pool().remove(*this);
+// A shared draft would need a copy of its own slots, and replies in a batch do not speculate anyway.
+Sequence::Sequence(const Sequence& trunk, int tokens)
+    : engine_(trunk.engine_),
+      adapters_(trunk.adapters_),
+      draft_{.lookup = trunk.draft_.lookup},
+      shape_(trunk.shape_),
+      trunk_(&trunk),
+      tokens_(trunk.tokens_),
+      held_(trunk.held_),
+      keeps_logits_(false),
+      logits_(shape_.vocabulary * sizeof(float)) {
+  const Lease source(trunk);
+  trunk_evictions_ = trunk.evictions_;
+  {
+    const MemoryPool::Lock lock = pool().lock();
+    open_account(true);
+  }
+  try {
+    const Lease own(*this);
+    copy_logits(trunk);
+    demand_ = held_ + std::min(tokens, kMinBranchTokens);
+    {
+      const MemoryPool::Lock lock = pool().lock();
+      pool().touch(account_);
+      is_stranded_ = trunk.cache_->length() < held_ ||
+                     !pool().charge(account_, shape_.footprint->resident_in_branch(held_, demand_));
+    }
+    if (!is_stranded_) cache_ = trunk.cache_->branch(tokens);
+  } catch (...) {
+    close_account();
+    throw;
+  }
 }
 
-std::unique_ptr<cache::Cache> Sequence::empty_cache() const {
-  std::unique_ptr<cache::Cache> cache = cache::make_cache(shape_.design, cache_bytes_);
-  if (shape_.pinned != cache->pinned()) cache->pin(shape_.pinned);
+Sequence::~Sequence() { close_account(); }
+
+// Under the pool's lock.
+void Sequence::open_account(bool holds_logits) {
+  const Logits logits = holds_logits ? Logits::kHeld : (keeps_logits_ ? Logits::kPromised : Logits::kNone);
+  pool().require(shape_, account_, logits);
+  cache_bytes_ = pool().ceiling(shape_);
+  cache_ = empty_cache(shape_, cache_bytes_);
+  pool().add(account_);
+  pool().set_logits(account_, logits);
+}
+
+// The memory is free before the pool hears of it.
+void Sequence::close_account() noexcept {
+  {
+    const MemoryPool::Lock lock = pool().lock();
+    MemoryPool::lease(account_);
+  }
+  cache_.reset();
+  retired_.reset();
+  guesser_.reset();
+  const MemoryPool::Lock lock = pool().lock();
+  pool().remove(account_);
+}
+
+void Sequence::copy_logits(const Sequence& original) {
+  std::ranges::copy(original.logits(), logits_room().begin());
+  logits_length_ = original.logits().empty() ? 0 : original.logits_length_;
+}
+
+std::unique_ptr<cache::Cache> Sequence::empty_cache(const SequenceShape& shape, std::uint64_t bytes) {
+  std::unique_ptr<cache::Cache> cache = cache::make_cache(shape.design, bytes);
+  if (shape.pinned != cache->pinned()) cache->pin(shape.pinned);
   return cache;
 }
 
 CacheStatus Sequence::cache_status() const {
-  const std::lock_guard lock(mutex_);
-  return cache_->status();
+  const Lease lease(*this);
+  CacheStatus status = cache_->status();
+  const MemoryPool::Lock lock = pool().lock();
+  status.budget = std::max(pool().ceiling(shape_), status.bytes);
+  return status;
 }
 
 void Sequence::with_cache(FunctionRef<void(const cache::Cache&)> body) const {
-  const std::lock_guard lock(mutex_);
+  const Lease lease(*this);
   body(*cache_);
-}
-
-void Sequence::resize(std::uint64_t bytes) {
-  const std::lock_guard lock(mutex_);
-  retired_.reset();
-  cache_->resize(bytes);
-  cache_bytes_ = bytes;
-}
-
-// One that is being saved could hold up the whole model.
-void Sequence::free_scratch() {
-  const std::unique_lock lock(mutex_, std::try_to_lock);
-  if (!lock) return;
-  retired_.reset();
-  cache_->free_scratch();
-  if (guesser_) guesser_->free_scratch();
 }
 
 SequenceShape Sequence::shape_with(int system_tokens) const {
@@ -100,21 +161,34 @@ SequenceShape Sequence::shape_with(int system_tokens) const {
 
 void Sequence::pin_system_prompt(int tokens) {
   const SequenceShape shape = shape_with(tokens);
-  if (shape.pinned == shape_.pinned) return;
-  const Engine::Pause paused = engine_->pause();
-  reshape(shape);
+  if (shape.pinned != shape_.pinned) reshape(shape);
 }
 
+// The app asks for this on the sequence's own thread, so it compresses now, which is quicker than a prefill.
 void Sequence::set_cache_budget(std::uint64_t bytes) {
   SequenceShape shape = shape_;
   shape.set_cache_budget(bytes);
-  const Engine::Pause paused = engine_->pause();
-  engine_->pool().require_alone(shape);
+  {
+    const MemoryPool::Lock lock = pool().lock();
+    pool().require_alone(shape);
+  }
   reshape(shape);
+  const Engine::Pause paused = engine_->pause();
+  const Lease lease(*this);
+  if (cache_bytes_ <= shape_.cache_bytes) return;
+  MemoryPool::Lock lock = pool().lock();
+  const std::uint64_t ceiling = pool().ceiling(shape_);
+  const bool compresses = is_compressed() || cache_->length() > shape_.footprint->tokens_within(ceiling);
+  if (compresses && !pool().charge(account_, resident(cache_->length(), cache_bytes_) + shape_.footprint->workbenches(cache_bytes_)))
+    return pool().set_bytes(account_, evict_to(0));
+  lock.unlock();
+  resize(ceiling);
+  lock.lock();
+  pool().set_bytes(account_, std::min(account_.bytes, resident(cache_->length(), ceiling)));
 }
 
 bool Sequence::set_adapters(std::span<const ScaledAdapter> adapters) {
-  std::shared_ptr<const adapter::Stack> stack = make_stack(*engine_, adapters);  // outlives the pause
+  std::shared_ptr<const adapter::Stack> stack = make_stack(*engine_, adapters);  // outlives the pool's lock
   SequenceShape shape = shape_;
   shape.set_adapters(adapters);
   if (shape.design.is_full() && size() > context() - shape.virtual_tokens) {
@@ -124,56 +198,65 @@ bool Sequence::set_adapters(std::span<const ScaledAdapter> adapters) {
          with_commas(context()), with_commas(size()), with_commas(shape.virtual_tokens));
   }
   const bool differ = stack->identity() != adapters_->identity();
-  const Engine::Pause paused = engine_->pause();
-  reshape(shape, [&] {
-    if (differ) {
-      std::unique_ptr<cache::Cache> earlier = std::exchange(cache_, empty_cache());
-      if (!retired_) retired_ = std::move(earlier);
-      held_ = 0;
-      if (guesser_) guesser_->forget_from(0);
-      drop_logits();
-    }
-    adapters_.swap(stack);
-    return true;
-  });
+  const Lease lease(*this);
+  reshape(shape, differ);
+  adapters_.swap(stack);
   return differ;
 }
 
-void Sequence::reshape(const SequenceShape& shape) {
-  reshape(shape, [&] {
-    if (shape.pinned != cache_->pinned()) held_ = cache_->pin(shape.pinned);
-    return true;
-  });
+void Sequence::reshape(const SequenceShape& shape, bool empties) {
+  const Lease lease(*this);
+  MemoryPool::Lock lock = pool().lock();
+  pool().require(shape, account_, account_.logits);
+  if (empties || cache_bytes_ < shape.least_cache_bytes) {
+    const std::uint64_t ceiling = pool().ceiling(shape);
+    std::unique_ptr<cache::Cache> earlier = std::exchange(cache_, empty_cache(shape, ceiling));
+    if (!retired_) retired_ = std::move(earlier);
+    cache_bytes_ = ceiling;
+  }
+  const bool repins = shape.pinned != shape_.pinned;
+  shape_ = shape;
+  lock.unlock();
+  if (!empties && !repins) return;
+  held_ = cache_->pin(shape.pinned);
+  replay_to_ = 0;
+  has_new_loss_ = has_new_loss_ && is_compressed();
+  if (guesser_) guesser_->forget_from(held_);
   if (done() < logits_length_) drop_logits();
 }
 
-// Tokens are pinned only once there are bytes for them, and bytes go only once they are unpinned.
-bool Sequence::reshape(const SequenceShape& shape, FunctionRef<bool()> pin) {
-  MemoryPool& pool = engine_->pool();
-  pool.require(shape, this);
-  const SequenceShape earlier = std::exchange(shape_, shape);
-  const Result<bool> pinned = guarded([&] {
-    if (shape.pinned >= earlier.pinned) pool.rebalance();
-    return pin();
-  });
-  if (!pinned || !*pinned) shape_ = earlier;
-  pool.regrow();
-  return unwrap(pinned);
-}
-
-bool Sequence::load(const format::Container& file, std::vector<Token>& tokens, int held, int system_tokens,
-                    std::span<const float> logits, FunctionRef<void(Bytes)> read) {
-  const SequenceShape shape = shape_with(system_tokens);
-  if (draft_.drafter) draft_.drafter->forget(shared_prefix(tokens_, tokens));
+bool Sequence::load(const Saved& saved) {
+  const SequenceShape shape = shape_with(saved.system_tokens);
+  const Logits logits = saved.logits.empty() ? Logits::kNone : Logits::kHeld;
+  if (draft_.drafter) draft_.drafter->forget(shared_prefix(tokens_, saved.tokens));
   const Engine::Pause paused = engine_->pause();
+  MemoryPool::Lock lock = pool().lock();
+  pool().require(shape, account_, logits);
+  const std::uint64_t ceiling = pool().ceiling(shape);
+  lock.unlock();
+  std::unique_ptr<cache::Cache> loaded = empty_cache(shape, ceiling);
+  if (!loaded->load(saved.file, saved.cached, shape.pinned, saved.read)) return false;
+
+  const Lease lease(*this);
+  cache_ = std::move(loaded);
+  cache_bytes_ = ceiling;
   retired_.reset();
-  if (!reshape(shape, [&] { return cache_->load(file, held, shape.pinned, read); })) return false;
-  tokens_ = std::move(tokens);
-  held_ = held;
-  if (guesser_) guesser_->forget_from(0);
+  guesser_.reset();
+  tokens_ = std::move(saved.tokens);
+  held_ = saved.held;
+  replay_to_ = 0;
+  in_prompt_ = false;
+  has_new_loss_ = is_compressed() && (saved.has_new_loss || cache_->compression().count > 0);
   drop_logits();
-  std::ranges::copy(logits, logits_.begin());
-  if (!logits.empty()) logits_length_ = done();
+  std::ranges::copy(saved.logits, logits_room().begin());
+  if (!saved.logits.empty()) logits_length_ = done();
+  lock.lock();
+  shape_ = shape;
+  if (logits == Logits::kHeld) pool().set_logits(account_, logits);
+  pool().set_bytes(account_, saved.cached > 0 ? resident(saved.cached, ceiling) : 0);
+  pool().touch(account_);
+  saved.loan.repay();
+  lock.unlock();
   return true;
 }
 

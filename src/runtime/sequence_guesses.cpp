@@ -8,7 +8,26 @@
 
 namespace kinglet::runtime {
 
-int Sequence::make_room(Engine::Turn& /*turn*/) { return cache_->make_room(); }
+int Sequence::make_room(Engine::Turn& /*turn*/) {
+  const int length = done() + 1;
+  const int held = held_;
+  const auto drop_guesses = [&] {
+    std::fill(tokens_.begin() + length, tokens_.end(), 0);
+    tokens_.resize(length);
+    return 0;
+  };
+  {
+    const MemoryPool::Lock lock = pool().lock();
+    pool().begin_step();
+  }
+  try {
+    announce(false, draft::kMostRows - pending());
+    return claim_room() && held_ == held ? room_in_cache() : drop_guesses();
+  } catch (...) {
+    drop_guesses();
+    throw;
+  }
+}
 
 int Sequence::shared_layers() const { return guesser_ ? guesser_->weights().shape.shared_layers : 0; }
 
@@ -18,7 +37,7 @@ void Sequence::peek(Engine::Turn& turn) {
   if (first == peeked_) return;
   cache_->extend(peeked_ - first);
   for (int index = first; index < peeked_; ++index) {
-    graph::Row row = row_at(held_ + index, nullptr);
+    graph::Row row = row_at(held_ + index, {});
     row.want = graph::Want::kHidden;
     row.layer = shared_layers() - 1;
     row.output = turn.guess_state(index);
@@ -38,7 +57,7 @@ Drafter::Guess Sequence::guess(Engine::Turn& turn) {
 }
 
 void Sequence::keep_guesses(int count) {
-  const std::lock_guard lock(mutex_);
+  const Lease lease(*this);
   // With no guess kept, the round may be over, and the pending token is run whole again.
   const int kept = count > 0 ? std::min(peeked_, count + 1) : 0;
   if (peeked_ > kept) cache_->retract(std::exchange(peeked_, kept) - kept);
@@ -59,7 +78,7 @@ bool Sequence::verify(Engine::Turn& turn, FunctionRef<bool()> stop, Take take) {
       cache_->extend(rows);
     }
     for (int index = 0; index < rows; ++index) {
-      graph::Row row = row_at(first + index, turn.guess_logits(0).data());
+      graph::Row row = row_at(first + index, {turn.guess_logits(0).data(), done()});
       if (resumes) row.input = turn.guess_state(index);
       turn.add(row);
     }
@@ -77,6 +96,7 @@ bool Sequence::verify(Engine::Turn& turn, FunctionRef<bool()> stop, Take take) {
   cache_->retract(cache_->length() - held_);
   turn.count_tokens(held_ - first);
   tell_draft(first);
+  if (held_ > first) thrash_.note_all_run();
   return unwrap(finished);
 }
 

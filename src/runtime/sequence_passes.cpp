@@ -13,9 +13,53 @@ constexpr int kSharedPromptRows = 32;
 
 }  // namespace
 
+// The members of a step for which there is room, leased until it ends. Replies that do not fit together run
+// one after another, and so lose nothing. Bare sessions cannot: the app waits for each one's next token.
+class Sequence::Admission {
+ public:
+  explicit Admission(std::span<Member> members) : members_(members) {
+    MemoryPool& pool = members[0].sequence->pool();
+    const auto is_bare = [](const Member& member) { return !member.sequence->in_reply_; };
+    const bool has_lockstep = std::ranges::count_if(members, is_bare) > 1;
+    {
+      const MemoryPool::Lock lock = pool.lock();
+      pool.begin_step();
+      std::ranges::sort(members, {}, [](const Member& member) { return member.sequence->account_.arrival; });
+    }
+    for (const Member& member : members) {
+      const Lease lease(*member.sequence);
+      member.sequence->announce(has_lockstep && is_bare(member), 0);
+    }
+    // Those that share shrink before any grows, or they would be evicted instead.
+    for (const Member& member : members) {
+      if (members.size() == 1 || !member.sequence->account_.shares) continue;
+      const Lease lease(*member.sequence);
+      member.sequence->shrink_to_ceiling();
+    }
+    for (Member& member : members) {
+      Sequence& sequence = *member.sequence;
+      leases_[count_].emplace(sequence);
+      sequence.is_waiting_ = !sequence.claim_room();
+      if (sequence.is_waiting_) {
+        leases_[count_].reset();
+      } else {
+        std::swap(member, members[count_++]);
+      }
+    }
+  }
+
+  std::span<Member> members() const { return members_.first(count_); }
+
+ private:
+  std::span<Member> members_;
+  std::array<std::optional<Lease>, kPassRows> leases_;
+  std::size_t count_ = 0;
+};
+
 // Decoding sessions get their row, and prompts share out the rest evenly.
 void Sequence::share_rows(std::span<Member> members, bool contended) {
   const auto count = static_cast<int>(members.size());
+  for (Member& member : members) member.rows = member.sequence->room_in_cache();
   const auto decoding = static_cast<int>(
       std::ranges::count_if(members, [](const Member& member) { return member.sequence->unread() == 1; }));
   std::ranges::sort(members, {}, [](const Member& member) { return member.sequence->unread(); });
@@ -23,13 +67,13 @@ void Sequence::share_rows(std::span<Member> members, bool contended) {
       decoding > 0 || contended ? kSharedPromptRows : members[0].sequence->engine().settings().prompt_chunk;
   int room = std::clamp(decoding + chunk, count, kPassRows);
   for (int index = 0; index < count; ++index) {
-    Sequence& sequence = *members[index].sequence;
-    members[index].rows = std::min({sequence.unread(), room / (count - index), sequence.cache_->make_room()});
-    room -= members[index].rows;
+    Member& member = members[index];
+    member.rows = std::min({member.sequence->unread(), room / (count - index), member.rows});
+    room -= member.rows;
   }
 }
 
-graph::Row Sequence::row_at(int position, float* all_logits) {
+graph::Row Sequence::row_at(int position, Outputs outputs) {
   graph::Row row = {.position = position,
                     .states = &cache_->states(),
                     .adapter = adapters_->has_layers() ? adapters_.get() : nullptr};
@@ -39,19 +83,18 @@ graph::Row Sequence::row_at(int position, float* all_logits) {
     return row;
   }
   row.token = tokens_[index];
-  row.listener = listener_;
-  if (index + 1 == size()) row.output = logits_.data();
-  if (all_logits != nullptr) row.output = all_logits + (index - done()) * logits_.size();
+  row.listener = guesser_ ? guesser_.get() : listener_;
+  if (index + 1 == size()) row.output = logits_room().data();
+  if (outputs.logits != nullptr && index >= outputs.first)
+    row.output = outputs.logits + (index - outputs.first) * logits_room().size();
   if (row.output != nullptr) row.want = graph::Want::kLogits;
   return row;
 }
 
-bool Sequence::pass(Engine::Turn& turn, std::span<Member> members, FunctionRef<bool()> stop,
-                    float* all_logits) {
+bool Sequence::pass(Engine::Turn& turn, std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs) {
   for (const auto& [sequence, rows] : members) {
-    sequence->retired_.reset();
     sequence->cache_->extend(rows);
-    for (int row = 0; row < rows; ++row) turn.add(sequence->row_at(sequence->held_ + row, all_logits));
+    for (int row = 0; row < rows; ++row) turn.add(sequence->row_at(sequence->held_ + row, outputs));
   }
   const Result<bool> ran = guarded([&] { return turn.run(stop); });
   const bool finished = ran && *ran;
@@ -60,9 +103,32 @@ bool Sequence::pass(Engine::Turn& turn, std::span<Member> members, FunctionRef<b
     turn.count_tokens(finished ? rows : 0);
     sequence->tell_draft(std::exchange(sequence->held_, sequence->cache_->length()));
     sequence->in_prompt_ = sequence->pending() > 0;
-    if (sequence->pending() == 0) sequence->logits_length_ = sequence->done();
+    if (sequence->in_prompt_) continue;
+    sequence->logits_length_ = sequence->done();
+    sequence->replay_to_ = 0;
+    sequence->thrash_.note_all_run();
+    if (!sequence->in_reply_) sequence->thrash_.lift_cap();
   }
   return unwrap(ran);
+}
+
+// If a save or a restore holds the memory, the step waits a little, without the turn, and runs nothing.
+bool Sequence::run_step(std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs) {
+  Engine& engine = members[0].sequence->engine();
+  {
+    Engine::Turn turn(engine, Phase::kPrompt);
+    if (stop && stop()) return false;  // before any cache compresses or is evicted to make room
+    const Admission admission(members);
+    members = admission.members();
+    if (!members.empty()) {
+      const auto is_decoding = [](const Member& member) { return member.sequence->is_decoding(); };
+      if (outputs.logits == nullptr && std::ranges::all_of(members, is_decoding)) turn.set_phase(Phase::kDecoding);
+      share_rows(members, outputs.logits == nullptr && turn.is_contended());
+      return pass(turn, members, stop, outputs);
+    }
+  }
+  MemoryPool::wait_briefly();
+  return true;
 }
 
 bool Sequence::step(std::size_t count, FunctionRef<Sequence*(std::size_t)> at, FunctionRef<bool()> stop) {
@@ -79,19 +145,14 @@ bool Sequence::step(std::size_t count, FunctionRef<Sequence*(std::size_t)> at, F
     engine = &sequence->engine();
     if (std::ranges::count(members, sequence, &Member::sequence) > 0)
       fail(ErrorCode::kInvalidArgument, "one step cannot take the same session twice");
+    sequence->is_waiting_ = false;
     if (sequence->pending() == 0) continue;
     members = {room.data(), members.size() + 1};
     members.back() = {sequence, 0};
   }
   if (members.empty()) return true;
-
-  const bool is_decoding =
-      std::ranges::all_of(members, [](const Member& member) { return member.sequence->is_decoding(); });
   engine->rest(stop);
-  Engine::Turn turn(members[0].sequence->engine(), is_decoding ? Phase::kDecoding : Phase::kPrompt);
-  if (stop && stop()) return false;  // before any cache compresses to make room
-  share_rows(members, turn.is_contended());
-  return pass(turn, members, stop);
+  return run_step(members, stop, {});
 }
 
 bool Sequence::run(FunctionRef<bool()> stop) {
@@ -103,16 +164,15 @@ bool Sequence::run(FunctionRef<bool()> stop) {
 
 void Sequence::score(std::span<const Token> tokens, float* logits) {
   run();
+  const int first = size();
   queue(tokens);
+  if (pending() == 0) return;
   while (pending() > 0) {
-    Engine::Turn turn(*engine_, Phase::kPrompt);
     Member member = {this, 0};
-    share_rows({&member, 1}, false);
-    const int before = done();
-    pass(turn, {&member, 1}, {}, logits);
-    logits += (done() - before) * logits_.size();
-    if (pending() == 0) std::copy_n(logits - logits_.size(), logits_.size(), logits_.begin());
+    run_step({&member, 1}, {}, {logits, first});
   }
+  const std::span<float> last = logits_room();
+  std::copy_n(logits + (size() - first - 1) * last.size(), last.size(), last.begin());
 }
 
 }  // namespace kinglet::runtime

@@ -8,7 +8,6 @@
 #include "runtime/engine.h"
 #include "runtime/open_adapter.h"
 #include "runtime/open_draft.h"
-#include "runtime/sampler.h"
 
 namespace kinglet::runtime {
 namespace {
@@ -64,10 +63,11 @@ SequenceShape::SequenceShape(Engine& engine, const SessionOptions& options, std:
   design.context = context_for(engine.info(), options, design.is_full());
   const int shortest = kernels::round_up(virtual_tokens_of(options.adapters) + 1, kernels::kBlockSlots);
   while (design.is_full() && options.context == 0 && design.context > shortest) {
-    least_cache_bytes = cache_bytes = design.most_bytes();
-    if (bytes_at(0) <= room && cache_bytes <= limit_from(cache_budget)) break;
+    const std::uint64_t bytes = design.most_bytes();
+    if (bytes + guesser_bytes <= room && bytes <= limit_from(cache_budget)) break;
     design.context = (design.context - 1) / kernels::kBlockSlots * kernels::kBlockSlots;
   }
+  footprint = std::make_shared<const cache::Footprint>(design);
   set_adapters(options.adapters);
 }
 
@@ -100,7 +100,8 @@ void SequenceShape::set_cache_budget(std::uint64_t budget) {
          bytes_and_megabytes(least_cache_bytes));
   }
   cache_budget = budget;
-  cache_bytes = std::max(least_cache_bytes, std::min(design.most_bytes(), limit_from(budget)));
+  cache_bytes = std::max(least_cache_bytes, std::min(footprint->bytes_for(design.context), limit_from(budget)));
+  least_bytes = bytes_at(0);
 }
 
 std::uint64_t SequenceShape::cache_bytes_at(std::uint64_t level) const {
@@ -109,13 +110,19 @@ std::uint64_t SequenceShape::cache_bytes_at(std::uint64_t level) const {
 
 std::uint64_t SequenceShape::bytes_at(std::uint64_t level) const {
   const std::uint64_t cache = cache_bytes_at(level);
-  return cache + design.scratch_bytes(cache) + vocabulary * sizeof(float) + Sampler::bytes(vocabulary) +
-         guesser_bytes;
+  return cache + footprint->bookkeeping() + footprint->workbenches(cache) + guesser_bytes;
+}
+
+std::uint64_t SequenceShape::resident(int tokens, std::uint64_t budget) const {
+  return footprint->resident(tokens, budget) + guesser_bytes;
+}
+
+std::uint64_t SequenceShape::ceiling_within(std::uint64_t room) const {
+  return highest_that(least_cache_bytes, cache_bytes, [&](std::uint64_t level) { return bytes_at(level) <= room; });
 }
 
 std::uint64_t SequenceShape::bytes_alone(std::uint64_t room) const {
-  if (cache_budget > 0) return bytes_at(cache_bytes);
-  return bytes_at(highest_that(0, cache_bytes, [&](std::uint64_t level) { return bytes_at(level) <= room; }));
+  return bytes_at(cache_budget > 0 ? cache_bytes : ceiling_within(room));
 }
 
 std::uint64_t highest_that(std::uint64_t low, std::uint64_t high, FunctionRef<bool(std::uint64_t)> passes) {

@@ -2,8 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 
-#include "cache/cache.h"
+#include "cache/footprint.h"
 #include "kinglet/model.h"
 
 namespace kinglet::runtime {
@@ -21,12 +22,17 @@ struct SequenceShape {
 
   // The cache's part, when each may have `level` bytes.
   std::uint64_t cache_bytes_at(std::uint64_t level) const;
-  // With the cache's scratch, the logits, a sampler and the shared draft's slots.
+  // With the cache's scratch and the shared draft's slots.
   std::uint64_t bytes_at(std::uint64_t level) const;
+  // The part of those that is resident once a cache of `budget` has been given `tokens`.
+  std::uint64_t resident(int tokens, std::uint64_t budget) const;
+  // The largest cache whose bytes_at() fit in `room`, or else the smallest.
+  std::uint64_t ceiling_within(std::uint64_t room) const;
   // As a model's only session. It is more than `room` if that would be refused.
   std::uint64_t bytes_alone(std::uint64_t room) const;
 
   cache::Design design;
+  std::shared_ptr<const cache::Footprint> footprint;
   int vocabulary = 0;
   int always_pinned = 0;  // whatever the system prompt
   int system_tokens = 0;
@@ -37,6 +43,7 @@ struct SequenceShape {
   std::uint64_t guesser_bytes = 0;
   std::uint64_t cache_budget = 0;  // as the app gave it
   std::uint64_t least_cache_bytes = 0;
+  std::uint64_t least_bytes = 0;  // bytes_at() that
   std::uint64_t cache_bytes = 0;  // the most
 };
 

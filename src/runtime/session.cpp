@@ -40,6 +40,7 @@ Result<void> Session::feed(std::span<const Token> tokens, const std::atomic<bool
     const int done = sequence.pending() > 0 ? length - 1 : length;  // work on earlier tokens is kept
     sequence.queue(tokens);
     conversation->interrupt();
+    if (sequence.pending() == 0) sequence.rebuild_if_squeezed();
     if (sequence.run([&] { return conversation->closed || (cancel != nullptr && *cancel); })) return;
     sequence.mark_reply(done);
     sequence.truncate(length, done);

@@ -44,20 +44,24 @@ Speculator::Outcome Speculator::run(Sequence& sequence, const Round& round) {
   const int length = sequence.size();
   int most = round.most_tokens - 1;  // guesses
   std::optional<Engine::Turn> turn;
+  std::optional<Sequence::Lease> lease;
   const auto take_turn = [&] {
     turn.emplace(engine, Phase::kDecoding);
-    if (round.stop()) return false;  // before the cache compresses to make room
-    most = std::min(most, sequence.make_room(*turn) - 1);
-    return true;
+    if (round.stop()) {  // before the cache compresses to make room
+      sequence.keep_guesses(0);
+      return false;
+    }
+    lease.emplace(sequence);
+    const int rows = sequence.make_room(*turn);
+    most = std::min(most, rows - 1);
+    return rows > 0;
   };
   if (sequence.draft_options().shared && !take_turn()) return {};
   pacer_.begin(engine.pass_costs().costs());
   const Result<void> gathered = guarded([&] { gather(sequence, round, turn ? &*turn : nullptr, most); });
-  if (!gathered || (!turn && !take_turn())) {
-    sequence.keep_guesses(0);
-    unwrap(gathered);
-    return {};
-  }
+  if (!gathered) sequence.keep_guesses(0);
+  unwrap(gathered);
+  if (!turn && !take_turn()) return {};
   const int checked = pacer_.worth_checking(std::min(most, sequence.pending() - 1));
   sequence.keep_guesses(checked);
   const Stopwatch stopwatch;

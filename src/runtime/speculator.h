@@ -14,7 +14,7 @@ class Speculator {
  public:
   struct Outcome {
     int checked = 0;  // guesses
-    int tokens = 0;   // 0 if it was stopped
+    int tokens = 0;   // 0 if it was stopped, or the sequence needs a plain step
   };
 
   struct Round {

@@ -1,0 +1,190 @@
+// Drives several chats at random under a budget that keeps changing. Whenever one's history fits the budget,
+// its next logits must be those of a model that nothing disturbs, and the pages that are resident must fit too.
+#include <fstream>
+#include <sstream>
+
+#include "runtime/access.h"
+#include "runtime/conversation.h"
+#include "runtime/conversations.h"
+#include "support/seeded_property.h"
+#include "support/wide_model.h"
+
+namespace kinglet::testing {
+namespace {
+
+// Of the anonymous mappings that opt out of huge pages, as all of Kinglet's do. So this leaves out the heap,
+// which a sanitizer inflates, and that sanitizer's own vast mappings. Other systems do not say.
+std::optional<std::uint64_t> resident_pages() {
+#ifdef __linux__
+  std::ifstream maps("/proc/self/smaps");
+  std::uint64_t total = 0;
+  std::uint64_t size = 0;
+  std::uint64_t resident = 0;
+  for (std::string line, field; std::getline(maps, line);) {
+    std::istringstream words(line);
+    words >> field;
+    if (field == "Size:") words >> size;
+    if (field == "Anonymous:") words >> resident;
+    if (field == "VmFlags:" && line.find(" nh") != std::string::npos && size < 100'000) total += resident * 1024;
+  }
+  return total;
+#else
+  return std::nullopt;
+#endif
+}
+
+struct Tally {
+  int exact = 0;
+  int rebuilt = 0;
+  double fullest = 0;  // the largest share of the caches' room that was resident
+};
+
+class Scenario {
+ public:
+  Scenario(const Model& model, const Model& free, Tally& tally) : model_(model), free_(free), tally_(tally) {
+    set_memory(memory_for(free_, 256));
+    baseline_ = settled_pages();
+    create();
+  }
+
+  void act() {
+    Chat& chat = chats_[draw(0, chats_.size() - 1)];
+    switch (draw(0, 11)) {
+      case 0:
+        create();
+        break;
+      case 1:
+        if (chats_.size() < kMaxChats) chats_.push_back(unwrap(chat.fork()));
+        break;
+      case 2:
+        if (chats_.size() > 1) chats_.erase(chats_.begin() + (&chat - chats_.data()));
+        break;
+      case 3:
+        best_of(chat);
+        break;
+      case 4:
+        train();
+        break;
+      case 5:
+      case 6:
+        set_memory(draw(0, 1) == 0 ? least_ : draw(least_, most_));
+        break;
+      case 7:
+        states_.push_back(saved(chat));
+        break;
+      case 8:
+        if (!states_.empty()) unwrap(restore(chat, states_[draw(0, states_.size() - 1)]));
+        break;
+      default:
+        reply(chat, static_cast<int>(draw(1, 30)));
+    }
+    check_pages();
+  }
+
+  void finish() {
+    set_memory(most_);
+    for (Chat& chat : chats_) reply(chat, 1);
+  }
+
+ private:
+  static constexpr std::size_t kMaxChats = 4;
+
+  void create() {
+    if (chats_.size() < kMaxChats) chats_.push_back(unwrap(Chat::create(model_)));
+  }
+
+  void set_memory(std::uint64_t bytes) {
+    memory_ = bytes;
+    unwrap(model_.set_memory(bytes));
+  }
+
+  // It is given the budget that it asks for, which leaves the chats the least.
+  void train() {
+    const TrainingData data = {.texts = {words(30)}};
+    const TrainerOptions options = {.batch_tokens = 16};
+    Result<Trainer> trainer = Trainer::create(model_, data, options);
+    if (!trainer) {
+      unwrap(model_.set_memory(budget_named(trainer)));
+      trainer = Trainer::create(model_, data, options);
+    }
+    unwrap(unwrap(std::move(trainer)).step());
+    set_memory(memory_);
+  }
+
+  void best_of(Chat& chat) {
+    const std::size_t before = chat.messages().size();
+    const double stop = draw(0, 2) == 0 ? 0.3 : 2;
+    const BestOfOptions options = {.count = static_cast<int>(draw(2, 4)), .reply = {.seed = 1, .max_tokens = 3}};
+    const auto candidates = chat.best_of("Why?", options, [&](double done) {
+      check_pages();
+      return done < stop;
+    });
+    RC_ASSERT(candidates || candidates.error().code() == ErrorCode::kCancelled);
+    RC_ASSERT(chat.messages().size() == before + (candidates ? 2 : 0));
+  }
+
+  void reply(Chat& chat, int length) {
+    const bool was_compressed = chat.cache_status().compressed;
+    Reply reply = unwrap(chat.send(words(length, static_cast<int>(draw(0, 9))), {.temperature = 0, .max_tokens = 1}));
+    bool was_told = false;
+    while (const std::optional<Event> event = reply.next()) was_told = was_told || event->kind == Event::Kind::kCompressed;
+    unwrap(reply.status());
+    check_pages();
+
+    runtime::Sequence& sequence = runtime::Access::conversation(chat).sequence;
+    const int blocks = (sequence.size() + 63) / 64;
+    if (64 * blocks > kWideContext || memory_for(free_, 64 * blocks) > memory_) return;
+    RC_ASSERT(!was_told && !chat.cache_status().compressed);
+    sequence.run();  // the reply's one token
+    RC_ASSERT(std::vector(sequence.logits().begin(), sequence.logits().end()) == logits_after(free_, sequence.tokens()));
+    ++tally_.exact;
+    tally_.rebuilt += was_compressed ? 1 : 0;
+  }
+
+  // Without the two models' scratch, which the budget has room for apart from the caches.
+  std::uint64_t settled_pages() const {
+    unwrap(model_.free_scratch());
+    unwrap(free_.free_scratch());
+    return resident_pages().value_or(0);
+  }
+
+  void check_pages() {
+    const std::uint64_t pages = settled_pages();
+    const std::uint64_t caches = pages - std::min(pages, baseline_);
+    const std::uint64_t room = memory_ - least_ + least_cache_ + kMaxChats * 32'768;  // an empty one's few pages
+    RC_ASSERT(caches <= room);
+    tally_.fullest = std::max(tally_.fullest, static_cast<double>(caches) / static_cast<double>(room));
+  }
+
+  const Model& model_;
+  const Model& free_;
+  Tally& tally_;
+  std::uint64_t least_ = unwrap(free_.estimate_memory()).least;
+  std::uint64_t most_ = memory_for(free_, kWideContext);
+  std::uint64_t least_cache_ = least_cache(free_, {.pinned_tokens = 64});
+  std::uint64_t memory_ = 0;
+  std::uint64_t baseline_ = 0;
+  std::vector<Chat> chats_;
+  std::vector<std::string> states_;
+};
+
+TEST(Budget, WhatPressureTakesComesBackAndResidentMemoryStaysInside) {
+  const Model model = open_wide_model();
+  const Model free = open_wide_model();
+  Tally tally;
+  EXPECT_TRUE(holds(
+      [&] {
+        Scenario scenario(model, free, tally);
+        for (int step = 0; step < 30; ++step) scenario.act();
+        scenario.finish();
+      },
+      10));
+  EXPECT_GT(tally.exact, 30);
+  EXPECT_GT(tally.rebuilt, 2);
+  if (resident_pages()) {
+    EXPECT_GT(tally.fullest, 0.6);  // so the measurement sees the caches
+  }
+}
+
+}  // namespace
+}  // namespace kinglet::testing
