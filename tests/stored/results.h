@@ -1,12 +1,15 @@
-// What the files in tests/data/stored/v1 give. The release that wrote them ran this code to record expected.json.
-// It uses the public API and sets every option that matters, so that new defaults and internals change nothing.
+// What the files in tests/data/stored/v1 give. The release that wrote them ran this code to record
+// expected.json. It sets every option that matters, so that new defaults change nothing.
 #pragma once
 
+#include <cmath>
 #include <map>
 #include <string>
 #include <vector>
 
 #include "base/json_value.h"
+#include "runtime/access.h"
+#include "runtime/sequence.h"
 #include "support/models.h"
 
 namespace kinglet::testing::stored {
@@ -38,7 +41,8 @@ inline ChatOptions chat_options(const std::string& file) {
   ChatOptions options;
   options.session = session_options(CachePolicy::tiered(), file == "compressed.chat" ? 128 : 640);
   if (file == "mid-call.chat")
-    options.tools = {{"count", "Counts.", R"({"properties": {"bird": {"enum": ["wren", "goldcrest"]}}, "required": ["bird"]})"}};
+    options.tools = {{"count", "Counts.",
+                      R"({"properties": {"bird": {"enum": ["wren", "goldcrest"]}}, "required": ["bird"]})"}};
   return options;
 }
 
@@ -87,7 +91,8 @@ inline Json model_result(const std::string& file) {
           {"parameters", info.parameters},
           {"ids", unwrap(model.tokenize(question[0].content))},
           {"prompt_tokens", unwrap(unwrap(Chat::create(model)).count_tokens(question))},
-          {"logits", some_logits(logits_after(model, some_tokens(40), session_options(CachePolicy::full(), 64)))}};
+          {"logits",
+           some_logits(logits_after(model, some_tokens(40), session_options(CachePolicy::full(), 64)))}};
 }
 
 inline Json chat_result(const std::string& file) {
@@ -162,7 +167,8 @@ inline Trainer trainer_for(const std::string& name) {
   if (name == "head" || name == "tuned") {
     std::vector<Preference> pairs(30);
     for (std::size_t index = 0; index < pairs.size(); ++index)
-      pairs[index] = {{{"user", fmt::format("Bird {}?", index)}}, fmt::format("{} wren wren", index % 7), "a crow crow"};
+      pairs[index] = {
+          {{"user", fmt::format("Bird {}?", index)}}, fmt::format("{} wren wren", index % 7), "a crow crow"};
     RewardOptions options;
     options.layers = 1;
     options.rank = name == "head" ? 0 : 2;
@@ -200,9 +206,31 @@ inline Json checkpoint_result(const std::string& file) {
 }
 
 // By a file's extension.
+// Its guesses are too unsure for a reply to use, so they are asked for directly.
+inline Json draft_result(const std::string& file) {
+  const Model model = open_stored("qwen3-6");
+  SessionOptions options = session_options();
+  options.draft.shared = unwrap(SharedDraft::open(model, path_of(file)));
+  runtime::Sequence sequence(runtime::Access::engine(model), options);
+  Json guesses = Json::array();
+  for (const Token token : some_tokens(12)) {
+    sequence.queue({&token, 1});
+    if (sequence.can_guess()) {
+      runtime::Engine::Turn turn(sequence.engine(), runtime::Phase::kDecoding);
+      sequence.make_room(turn);
+      const auto [guess, confidence] = sequence.guess(turn);
+      guesses.push_back(Json::array({guess, std::log(confidence)}));
+      sequence.keep_guesses(0);
+    }
+    sequence.run();
+  }
+  return guesses;
+}
+
 inline const std::map<std::string, Json (*)(const std::string& file)> kResults = {
-    {".kinglet", model_result},  {".chat", chat_result},           {".session", session_result},
-    {".adapter", adapter_result}, {".vocabulary", vocabulary_result}, {".reward", reward_result},
-    {".checkpoint", checkpoint_result}};
+    {".kinglet", model_result},         {".chat", chat_result},
+    {".session", session_result},       {".adapter", adapter_result},
+    {".vocabulary", vocabulary_result}, {".reward", reward_result},
+    {".checkpoint", checkpoint_result}, {".draft", draft_result}};
 
 }  // namespace kinglet::testing::stored

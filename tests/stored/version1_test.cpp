@@ -47,29 +47,15 @@ TEST(Version1Files, AreAllThere) {
   EXPECT_EQ(stored_files().size(), format::read_object(path_of("expected.json")).size());
 }
 
-TEST(Version1Draft, StillPredictsTheReply) {
-  const Model model = open_stored("qwen3-6");
-  engine_of(model).pass_costs().freeze();  // or the clock would decide whether drafting pays
-  SessionOptions options = session_options();
-  Session alone = unwrap(Session::create(model, options));
-  options.draft.shared = unwrap(SharedDraft::open(model, path_of("shared.draft")));
-  Session drafted = unwrap(Session::create(model, options));
-  Reply reply = unwrap(drafted.generate(some_tokens(9), greedy(24)));
-  drain(reply);
-  EXPECT_THAT(reply.tokens(), ::testing::ElementsAreArray(
-                                  reply_result(alone.generate(some_tokens(9), greedy(24)))["tokens"].get<std::vector<Token>>()));
-  EXPECT_GT(reply.stats().accepted_tokens, 0);
-}
-
 // A profile counts only on the device that it names, so the test takes that from the file.
 TEST(Version1Profile, HoldsItsSettingsUnderTheModelsKey) {
   const Json profile = format::read_object(path_of("profile.json"));
   const std::string key = profile["models"].begin().key();
   const std::optional<runtime::Settings> settings =
       runtime::read_profile(path_of("profile.json"), {profile["processor"].get<std::string>(), key});
-  EXPECT_EQ(settings, (runtime::Settings{SETTINGS}));
+  EXPECT_EQ(settings, (runtime::Settings{{1}, {2}, 256}));
   const std::string key_here = engine_of(open_stored("tiny-4")).profile_key().model;
-  EXPECT_THAT(key_here, ::testing::StartsWith(key.substr(0, key.find(" on ") + 3)));
+  EXPECT_THAT(key_here, ::testing::StartsWith(key.substr(0, key.find("avx512")) + "reference on "));
   ModelOptions options;
   options.profile = path_of("profile.json");
   EXPECT_TRUE(Model::open(path_of("tiny-4.kinglet"), options));
