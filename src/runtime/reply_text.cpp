@@ -12,9 +12,12 @@ using text::schema::kCallOpener;
 
 constexpr std::string_view kSpaces = " \t\n";
 
-std::vector<std::string> stops_for(const ReplyOptions& options, bool prose_may_call) {
+std::vector<std::string> stops_for(const Engine& engine, const ReplyOptions& options,
+                                   const ReplyText::Start& start, bool allows_prose) {
   std::vector<std::string> stops = options.stop;
-  if (prose_may_call) stops.emplace_back(kCallOpener);
+  if (allows_prose && !start.tools.empty()) stops.emplace_back(kCallOpener);
+  if (allows_prose && start.is_chat)
+    stops.insert(stops.end(), engine.turn_end_texts().begin(), engine.turn_end_texts().end());
   return stops;
 }
 
@@ -43,9 +46,10 @@ ToolCall call_in(std::string_view json) {
 ReplyText::ReplyText(const Engine& engine, const ReplyOptions& options, const Start& start, int most_tokens)
     : allows_prose_(options.schema.empty() && options.tool_choice != ToolChoice::kRequired),
       strips_space_(start.is_chat && start.lead.empty() && engine.tokenizer().strips_space()),
+      continues_thinking_(start.is_in_thinking),
       part_(first_part(engine, start)),
       thinking_({}, engine.thinking_marks() ? most_tokens * engine.longest_token() : 0),
-      text_(stops_for(options, allows_prose_ && !start.tools.empty()), most_tokens * engine.longest_token()) {
+      text_(stops_for(engine, options, start, allows_prose_), most_tokens * engine.longest_token()) {
   if (!options.schema.empty() && !options.stop.empty())
     fail(ErrorCode::kInvalidArgument,
          "a stop string could cut the JSON short. Give stop or a schema, not both.");
@@ -66,6 +70,7 @@ ReplyText::ReplyText(const Engine& engine, const ReplyOptions& options, const St
 ReplyText::Part ReplyText::first_part(const Engine& engine, const Start& start) {
   const std::optional<Engine::ThinkingMarks>& marks = engine.thinking_marks();
   if (!marks || !start.lead.empty()) return Part::kText;
+  if (start.is_in_thinking) return Part::kThinking;
   for (auto token = start.prompt.rbegin(); token != start.prompt.rend(); ++token) {
     if (*token == marks->open) return Part::kThinking;
     if (*token == marks->close) return Part::kText;
@@ -74,7 +79,7 @@ ReplyText::Part ReplyText::first_part(const Engine& engine, const Start& start) 
   return Part::kUndecided;
 }
 
-std::span<const std::uint8_t> ReplyText::allowed(const Engine& engine) {
+std::span<const std::uint8_t> ReplyText::allowed(const Engine& engine, std::span<const float> logits) {
   if (!matcher_) return {};
   const bool thinks = part_ == Part::kThinking;
   if (thinks) {
@@ -89,7 +94,23 @@ std::span<const std::uint8_t> ReplyText::allowed(const Engine& engine) {
   }
   if (std::memchr(allowed_.data(), 1, allowed_.size()) == nullptr)
     fail(ErrorCode::kUnsupported, "this model has no token for what the schema needs next");
+  if (matcher_->is_in_number() && allowed_[tensor::index_of_largest(*engine.path().floats, logits)] == 0)
+    end_number(engine.tokenizer());
   return allowed_;
+}
+
+// The model has finished its number, and wants something next that the schema refuses, such as a unit or
+// another key. Its second choice is often one more digit, which would change the value.
+void ReplyText::end_number(const text::Tokenizer& tokenizer) {
+  const auto goes_on = [&](Token token) {
+    return tokenizer.bytes(token).find_first_of("0123456789.eE+-") == 0;
+  };
+  const auto size = static_cast<Token>(allowed_.size());
+  bool can_end = false;
+  for (Token token = 0; token < size && !can_end; ++token) can_end = allowed_[token] != 0 && !goes_on(token);
+  for (Token token = 0; token < size && can_end; ++token) {
+    if (allowed_[token] != 0 && goes_on(token)) allowed_[token] = 0;
+  }
 }
 
 void ReplyText::push(const Engine& engine, Token token) {
@@ -97,14 +118,15 @@ void ReplyText::push(const Engine& engine, Token token) {
     part_ = allows_prose_ ? Part::kText : Part::kBeforeText;
     if (token == engine.thinking_marks()->open) part_ = Part::kThinking;
   }
-  const bool is_text = !engine.is_end(token) && !engine.tokenizer().is_special(token);
+  const bool is_text = !engine.is_end(token) && !engine.tokenizer().is_hidden(token);
   std::string_view bytes = is_text ? engine.tokenizer().bytes(token) : "";
   if (part_ != Part::kThinking) return push_answer(bytes);
   if (token == engine.thinking_marks()->close) {
     thinking_.finish();
     part_ = Part::kBeforeText;
   } else if (token != engine.thinking_marks()->open) {
-    if (thinking().empty()) bytes.remove_prefix(std::min(bytes.find_first_not_of('\n'), bytes.size()));
+    if (thinking().empty() && !continues_thinking_)
+      bytes.remove_prefix(std::min(bytes.find_first_not_of('\n'), bytes.size()));
     thinking_.push(bytes);
   }
 }

@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include <numeric>
 #include <random>
 
@@ -99,6 +101,31 @@ TEST(Schema, CountsCharactersHoweverTheyAreWritten) {
   for (const char* text : {R"("a")", R"("abc")", R"("a\ud83d")", R"("a\ude00")", "\"a\xC0\x80\"",
                            "\"a\xED\xA0\x80\"", "\"a\n\""})
     EXPECT_FALSE(takes(kTwo, text)) << text;
+}
+
+TEST(Schema, KeysComeInAnyOrderWithinAWindow) {
+  std::mt19937 random(3);
+  for (const int count : {3, kMaxKeyWindow, 200}) {
+    Json schema;
+    std::vector<std::string> members;
+    for (int index = 0; index < count; ++index) {
+      const std::string key = fmt::format("k{}", index);
+      schema["properties"][key] = Json::object();
+      schema["required"].push_back(key);
+      members.push_back(fmt::format("\"{}\":1", key));
+    }
+    const auto is_taken = [&] {
+      return takes(schema.dump(), fmt::format("{{{}}}", fmt::join(members, ",")));
+    };
+    for (int first = 0; first < count; first += kMaxKeyWindow)
+      std::shuffle(members.begin() + first, members.begin() + std::min(first + kMaxKeyWindow, count), random);
+    EXPECT_TRUE(is_taken()) << count;
+    members.push_back(members[count - 2]);
+    EXPECT_FALSE(is_taken()) << count;
+    members.pop_back();
+    members.erase(members.begin() + 1);
+    EXPECT_FALSE(is_taken()) << count;
+  }
 }
 
 TEST(Schema, OptionalKeysMayBeLeftOutAndNoneComesTwice) {

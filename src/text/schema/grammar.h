@@ -19,6 +19,7 @@ using RuleId = int;
 constexpr RuleId kNoRule = -1;
 constexpr int kImpossible = kMaxJsonDepth + 1;  // as a depth
 constexpr int kMostAlternatives = 256;
+constexpr int kMaxKeyWindow = 64;
 constexpr std::size_t kMostSchemaBytes = 1'000'000;
 
 constexpr std::string_view kNoParameters = R"({"type": "object", "properties": {}})";
@@ -44,7 +45,8 @@ struct Rule {
   RuleId key = kNoRule;              // those keys
   std::vector<Word> words{};         // sorted: the literals, or an object's keys
   std::vector<int> next_required{};  // [parts + 1]: the first required key from this one on, or the end
-  int least = 0;                     // items or characters
+  int key_window = 1;  // how far apart in the schema two keys can be, and still come in either order
+  int least = 0;       // items or characters
   int most = INT_MAX;
   int range = 0;            // into Grammar::ranges
   int depth = kImpossible;  // the fewest levels of nesting that a value needs

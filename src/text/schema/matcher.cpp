@@ -105,6 +105,12 @@ bool Matcher::may_end() const {
 
 bool Matcher::must_end() const { return current().size() == 1 && current()[0].phase == Phase::kDone; }
 
+bool Matcher::is_in_number() const {
+  return std::ranges::any_of(current(), [&](const Place& place) {
+    return place.phase == Phase::kInside && grammar_.rules[place.rule].kind == Rule::Kind::kNumber;
+  });
+}
+
 int Matcher::room() const {
   int room = 0;
   for (const Place& place : current()) {

@@ -24,6 +24,7 @@ class Matcher {
 
   bool may_end() const;
   bool must_end() const;
+  bool is_in_number() const;
   // How many plain characters may come next, whichever they are. Plain are all but controls, ", \ and >.
   int room() const;
 
@@ -55,8 +56,10 @@ class Matcher {
     std::uint8_t newlines = 0;
     std::uint8_t spaces = 0;
     Character character{};
-    int count = 0;   // of items or characters so far; in an object, the first key that may still come
-    int offset = 0;  // into a word, which is one of those from `low` to before `high`
+    int count = 0;                // of items or characters so far; in an object, the key whose value is next
+    int first_key = 0;            // that may still come
+    std::uint64_t seen_keys = 0;  // a bit for each, from that one on
+    int offset = 0;               // into a word, which is one of those from `low` to before `high`
     int low = 0;
     int high = 0;
     Numeral numeral{};
@@ -84,6 +87,8 @@ class Matcher {
   void in_array(Place place, const Rule& rule, char byte);
   void in_object(Place place, const Rule& rule, char byte);
   void in_key(Place place, const Rule& rule, char byte);
+  static bool has_seen(const Place& place, int key);
+  static int first_missing_key(const Place& place, const Rule& rule);
   bool may_come(const Place& place, const Rule& rule, int key) const;
   bool has_more_keys(const Place& place, const Rule& rule) const;
   void forget_unused_parents();

@@ -29,7 +29,13 @@ bool narrow(Place& place, const std::vector<Word>& words, char byte) {
 
 template <class Place, class Phase>
 Place moved_to(const Place& place, Phase phase, int count) {
-  return {.rule = place.rule, .parent = place.parent, .phase = phase, .depth = place.depth, .count = count};
+  return {.rule = place.rule,
+          .parent = place.parent,
+          .phase = phase,
+          .depth = place.depth,
+          .count = count,
+          .first_key = place.first_key,
+          .seen_keys = place.seen_keys};
 }
 
 }  // namespace
@@ -131,13 +137,25 @@ void Matcher::in_array(Place place, const Rule& rule, char byte) {
   }
 }
 
-// Keys come in the schema's order, so none can come twice.
+bool Matcher::has_seen(const Place& place, int key) {
+  return key - place.first_key < kMaxKeyWindow && (place.seen_keys >> (key - place.first_key) & 1) != 0;
+}
+
+// Of those that are required, or else the count of keys.
+int Matcher::first_missing_key(const Place& place, const Rule& rule) {
+  int key = rule.next_required[place.first_key];
+  while (key < std::ssize(rule.parts) && has_seen(place, key)) key = rule.next_required[key + 1];
+  return key;
+}
+
+// No key comes twice, and the window of keys never moves past one that is still required.
 bool Matcher::may_come(const Place& place, const Rule& rule, int key) const {
-  return key >= place.count && key <= rule.next_required[place.count] && fits(place, rule.parts[key]);
+  return key >= place.first_key && !has_seen(place, key) && fits(place, rule.parts[key]) &&
+         key < first_missing_key(place, rule) + rule.key_window;
 }
 
 bool Matcher::has_more_keys(const Place& place, const Rule& rule) const {
-  for (int key = place.count; key < std::ssize(rule.parts); ++key) {
+  for (int key = place.first_key; key < std::ssize(rule.parts); ++key) {
     if (may_come(place, rule, key)) return true;
   }
   return fits(place, rule.key) && fits(place, rule.rest);
@@ -154,7 +172,13 @@ void Matcher::in_key(Place place, const Rule& rule, char byte) {
   }
   const Word& key = rule.words[place.low];
   place.phase = Phase::kKey;
-  add(std::ssize(key.text) == place.offset ? moved_to(place, Phase::kColon, key.index) : place);
+  if (std::ssize(key.text) > place.offset) return add(place);
+  if (const int shift = key.index - (place.first_key + rule.key_window - 1); shift > 0) {
+    place.seen_keys = shift < kMaxKeyWindow ? place.seen_keys >> shift : 0;
+    place.first_key += shift;
+  }
+  place.seen_keys |= std::uint64_t{1} << (key.index - place.first_key);
+  add(moved_to(place, Phase::kColon, key.index));
 }
 
 void Matcher::in_object(Place place, const Rule& rule, char byte) {
@@ -171,12 +195,11 @@ void Matcher::in_object(Place place, const Rule& rule, char byte) {
       return;
     case Phase::kValue:
       if (take_space(place, byte)) return;
-      return start_value(rule.item(place.count),
-                         moved_to(place, Phase::kComma, std::min(place.count + 1, keys)), byte);
+      return start_value(rule.item(place.count), moved_to(place, Phase::kComma, 0), byte);
     default:
       break;
   }
-  const bool may_close = place.phase != Phase::kNext && rule.next_required[place.count] == keys;
+  const bool may_close = place.phase != Phase::kNext && first_missing_key(place, rule) == keys;
   if (byte == '}' && may_close) return end_value(place);
   if (place.phase == Phase::kComma) {
     if (may_close && take_space(place, byte)) return;

@@ -170,6 +170,7 @@ class Reader {
     const RuleId others = part(node, "additionalProperties");
     for (const std::string& name : required) properties.push_back({name, others, true});
     Rule rule = object_with(properties);
+    rule.key_window = kMaxKeyWindow;
     if (!properties.empty() && node.has("propertyNames"))
       node.refuse("propertyNames", "it cannot stand beside properties or required");
     if (properties.empty() && (!node.has("properties") || node.has("additionalProperties"))) {

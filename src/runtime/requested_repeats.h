@@ -1,0 +1,38 @@
+// How much repetition a request may be asking for. It errs towards more, so that a reply is not cut wrongly.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+namespace kinglet::runtime {
+
+// Any byte of a character beyond ASCII counts.
+inline bool is_letter(char byte) {
+  return static_cast<unsigned char>(byte) >= 0x80 || ((byte | 0x20) >= 'a' && (byte | 0x20) <= 'z');
+}
+
+class RequestedRepeats {
+ public:
+  static constexpr std::size_t kMaxTextBytes = 1 << 16;  // it reads no more than the last so many
+
+  // `text` is what the model was told, and `schemas` are those of the reply and of the tools.
+  RequestedRepeats(std::string text, std::string_view schemas);
+
+  // For a reply that keeps writing `sample`: any "100 times", and if the sample's words are the request's
+  // own, any other number in it, or how often it has them itself.
+  int of(std::string_view sample) const;
+  int of_numbered_lines() const { return largest_count_; }
+  int by_schemas() const { return by_schemas_; }
+
+ private:
+  void read_numbers();
+
+  std::string text_;  // in lower case
+  int times_ = 0;
+  int largest_count_ = 0;  // of all its numbers but those that are likely years or lengths
+  int largest_ = 0;
+  int by_schemas_ = 0;
+};
+
+}  // namespace kinglet::runtime
