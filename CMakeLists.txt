@@ -73,7 +73,7 @@ link_libraries(kinglet_internals)
 
 if(KINGLET_COMMAND)
   add_library(kinglet_cli_parts STATIC ${cli_sources})
-  target_link_libraries(kinglet_cli_parts PUBLIC kinglet CLI11::CLI11 CURL::libcurl OpenSSL::Crypto)
+  target_link_libraries(kinglet_cli_parts PUBLIC kinglet CLI11::CLI11 CURL::libcurl OpenSSL::Crypto CSV::csv)
   target_compile_definitions(kinglet_cli_parts PUBLIC KINGLET_VERSION="${PROJECT_VERSION}")
   kinglet_precompile(kinglet_cli_parts)
   add_executable(kinglet_cli src/cli/main.cpp)

@@ -40,13 +40,13 @@ brew_install() {
 
 need_build_tools() {
   if is_macos; then
-    brew_install cmake ninja fmt nlohmann-json xsimd pcre2 utf8proc xxhash cli11 openssl@3
+    brew_install cmake ninja fmt nlohmann-json xsimd pcre2 utf8proc xxhash cli11 openssl@3 libcsv
     return
   fi
   local curl=libcurl4-openssl-dev
   if apt_has libcurl4-gnutls-dev; then curl=libcurl4-gnutls-dev; fi # installing either removes the other
   apt_install g++ cmake ninja-build libfmt-dev nlohmann-json3-dev libxsimd-dev libpcre2-dev libutf8proc-dev \
-    libxxhash-dev libcli11-dev "$curl" libssl-dev ca-certificates
+    libxxhash-dev libcli11-dev "$curl" libssl-dev libcsv-dev ca-certificates
 }
 
 # On macOS, CMake fetches RapidCheck.

@@ -22,16 +22,15 @@ AdaptedModel open_adapted(const ModelRequest& request, const AdapterRequest& ada
   }
   for (const std::string& path : paths) require_adapter_path(path);
   require_draft_source(draft);
-  ModelRequest unlimited = request;
-  unlimited.options.memory = 0;
-  const Model model = open_model(unlimited);
+  const Model model = open_model(request, session);
+  runtime::Engine& engine = *runtime::Access::engine(model);
+  engine.pool().set_limit_unchecked(kNoLimit);  // for now, so that one refusal names all that is needed
   for (std::size_t index = 0; index < paths.size(); ++index) {
     session.adapters.push_back(
         {unwrap(Adapter::open(model, paths[index])), scales.empty() ? 1 : scales[index]});
     note_other_base_model(paths[index], model, request.name);
   }
   session.draft = DraftSource(draft, request, model).options();
-  runtime::Engine& engine = *runtime::Access::engine(model);
   about("--adapter", [&] { runtime::make_stack(engine, session.adapters); });
   if (draft == "auto" && session.draft.shared &&
       engine.estimate_memory(session).least > limit_from(request.options.memory)) {
@@ -45,8 +44,8 @@ AdaptedModel open_adapted(const ModelRequest& request, const AdapterRequest& ada
 void require_adapter_path(const std::string& path) {
   std::error_code ignored;
   if (std::filesystem::status(path, ignored).type() != std::filesystem::file_type::not_found) return;
-  fail(ErrorCode::kNotFound, "\"{}\": no such file or folder. Give a PEFT or MLX folder, or a Kinglet adapter file.",
-       path);
+  fail(ErrorCode::kNotFound,
+       "\"{}\": no such file or folder. Give a PEFT or MLX folder, or a Kinglet adapter file.", path);
 }
 
 std::vector<std::filesystem::path> adapter_inputs(const std::filesystem::path& path) {

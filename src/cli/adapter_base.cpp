@@ -19,8 +19,8 @@ namespace {
 
 // Words that tell how the same weights are stored.
 bool is_storage_word(std::string_view word) {
-  constexpr std::string_view kWords[] = {"unsloth", "bnb",  "mlx",  "hf",  "gguf", "kinglet", "bf16", "fp16", "fp32",
-                                         "f16",     "f32",  "int4", "int8", "awq",  "gptq",    "dwq"};
+  constexpr std::string_view kWords[] = {"unsloth", "bnb", "mlx", "hf",   "gguf", "kinglet", "bf16", "fp16",
+                                         "fp32",    "f16", "f32", "int4", "int8", "awq",     "gptq", "dwq"};
   return std::ranges::count(kWords, word) > 0 || (word.size() == 4 && word.ends_with("bit"));
 }
 
@@ -48,7 +48,8 @@ std::string bare_name(std::string_view given) {
 std::string base_model_of(const std::filesystem::path& folder) {
   if (std::error_code ignored; !std::filesystem::is_directory(folder, ignored)) return "";
   const Json config = format::read_object(folder / adapter::kPeftConfig);
-  const Json& name = format::field(config, config.contains("lora_parameters") ? "model" : "base_model_name_or_path");
+  const Json& name =
+      format::field(config, config.contains("lora_parameters") ? "model" : "base_model_name_or_path");
   return name.is_string() ? name.get<std::string>() : "";
 }
 
@@ -58,16 +59,18 @@ bool names_same_model(std::string_view first, std::string_view second) {
   return bare_name(first) == bare_name(second);
 }
 
-void note_other_base_model(const std::string& adapter_path, const Model& model, const std::string& model_name) {
+void note_other_base_model(const std::string& adapter_path, const Model& model,
+                           const std::string& model_name) {
   const std::string base = base_model_of(adapter_path);
   const std::string& source = runtime::Access::engine(model)->description().history.source;
   const std::string& own = source.empty() ? model_name : source;
   if (base.empty() || names_same_model(base, own)) return;
   // Neither a packed file's name nor a path on another machine says which weights they hold.
   if (source.empty() && is_packed_model(model_name) && !hub::is_repo_name(base)) return;
-  print_note(fmt::format("{} was trained on {:.200}, but this model is {}. Unless those have the same weights, its "
-                         "replies will be worse.",
-                         adapter_path, base, own));
+  print_note(
+      fmt::format("{} was trained on {:.200}, but this model is {}. Unless those have the same weights, its "
+                  "replies will be worse.",
+                  adapter_path, base, own));
 }
 
 }  // namespace kinglet::cli

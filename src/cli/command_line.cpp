@@ -145,7 +145,7 @@ void declare_device(CLI::App& app, Invocation& invocation) {
   energy
       .choice(
           "--bits", kWidths, [&](const std::string& bits) { arguments.widths.push_back(bits); },
-          "With commas between several, for each model that is not packed yet (default 4)")
+          "With commas between several, for each model that is not packed yet (default auto)")
       ->delimiter(',')
       ->take_all();
   energy.value("--threads", "N", store_threads, "With commas between several; 0 chooses by the CPU")

@@ -70,6 +70,7 @@ DraftSource::DraftSource(const std::string& choice, const ModelRequest& request,
     small.options.memory = 0;
     small.options.vocabulary.clear();
     small_ = open_model(small);
+    if (request.options.memory > 0) share_memory(model, *small_, "the draft model");
   }
 }
 

@@ -22,7 +22,8 @@ constexpr std::string_view kSaveAsText = "Save it as plain text";
 constexpr std::string_view kSaveAsCsv = "Save it as CSV";
 constexpr std::string_view kExport = "Export it as JSON lines or CSV";
 constexpr std::string_view kUnpack = "Unpack it first";
-constexpr std::string_view kMarkup = "Save it as plain text, or to learn the markup too, give it as the \"text\" of a JSON record";
+constexpr std::string_view kMarkup =
+    "Save it as plain text, or to learn the markup too, give it as the \"text\" of a JSON record";
 
 constexpr Format kFormats[] = {
     {"an RTF document", ".rtf .rtfd ", "{\\rtf", kSaveAsText},
@@ -42,7 +43,8 @@ constexpr Format kFormats[] = {
     {"a Python pickle", ".pkl .pickle ", "\x80\x04", kExport},
     {"a YAML file", ".yaml .yml ", "", kExport},
     {"a Jupyter notebook", ".ipynb ", "", kSaveAsText},
-    {"a ZIP archive, as DOCX and XLSX files are", ".zip ", "PK\x03\x04", "Unpack it, or save it as plain text or CSV"},
+    {"a ZIP archive, as DOCX and XLSX files are", ".zip ", "PK\x03\x04",
+     "Unpack it, or save it as plain text or CSV"},
     {"compressed with gzip", ".gz .tgz ", "\x1F\x8B", kUnpack},
     {"compressed with Zstandard", ".zst ", "\x28\xB5\x2F\xFD", kUnpack},
     {"compressed with xz", ".xz ", "\xFD\x37zXZ", kUnpack},
@@ -58,7 +60,8 @@ constexpr Format kFormats[] = {
 };
 
 [[noreturn]] void refuse(const std::string& path, const Format& format) {
-  fail(ErrorCode::kUnsupported, "{} is {}, which Kinglet does not read. {}.", path, format.name, format.remedy);
+  fail(ErrorCode::kUnsupported, "{} is {}, which Kinglet does not read. {}.", path, format.name,
+       format.remedy);
 }
 
 }  // namespace

@@ -9,8 +9,12 @@ constexpr const char* kConfigFile = "config.json";
 constexpr const char* kTokenizerFile = "tokenizer.json";
 constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kShardIndexFile = "model.safetensors.index.json";
-inline constexpr std::array kOptionalFiles = {"tokenizer_config.json",   "generation_config.json",
-                                              "special_tokens_map.json", "chat_template.jinja",
-                                              "chat_template.json",      "added_tokens.json", "README.md"};
+inline constexpr std::array kOptionalFiles = {"tokenizer_config.json",
+                                              "generation_config.json",
+                                              "special_tokens_map.json",
+                                              "chat_template.jinja",
+                                              "chat_template.json",
+                                              "added_tokens.json",
+                                              "README.md"};
 
 }  // namespace kinglet::cli

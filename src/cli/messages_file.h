@@ -1,8 +1,11 @@
-// A conversation in a JSON file: a list of {"role", "content"} objects, alone or under "messages".
-// ShareGPT's names for the same things work too.
+// A conversation in JSON, as OpenAI's and Anthropic's clients, transformers and ShareGPT write it: a list of
+// messages, alone or in an object beside its system prompt and tools.
 #pragma once
 
 #include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/json.h"
@@ -10,23 +13,31 @@
 
 namespace kinglet::cli {
 
-// The list inside a conversation, or the conversation itself.
-const Json& message_list(const Json& conversation);
+// The keys with which trainers mark a message or a record as not to be learnt.
+constexpr std::string_view kLearningFlags[] = {"weight", "train", "loss", "label"};
+
+struct Conversation {
+  std::vector<Message> messages;
+  std::vector<Tool> tools{};
+  std::optional<bool> thinking{};
+  std::vector<int> masked{};  // the indices of assistant messages that are not to be learnt
+};
+
+bool is_message(const Json& value);
+bool has_message_list(const Json& record);  // or is one
 
 // Whether it is there, and neither null nor empty.
 bool is_given(const Json& object, const char* key);
 
 // Errors start with `name`.
-std::vector<Message> to_messages(const Json& conversation, const std::string& name);
+Conversation to_conversation(const Json& record, const std::string& name);  // with at least one message
+// The record's system prompt, tools and switch for thinking, which to_conversation() adds itself.
+void add_setup(const Json& record, const std::string& name, Conversation& chat);
+bool is_learnt(const Json& object, const std::string& name);
 std::string text_field(const Json& object, const char* key, const std::string& name);
 // A string or a whole number, as text. Empty if it is not given.
 std::string id_field(const Json& object, const char* key, const std::string& name);
 
-struct MessagesFile {
-  std::vector<Message> messages;  // never empty
-  std::vector<Tool> tools;
-};
-
-MessagesFile read_messages(const std::filesystem::path& path);
+Conversation read_messages(const std::filesystem::path& path);
 
 }  // namespace kinglet::cli

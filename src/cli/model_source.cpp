@@ -96,7 +96,8 @@ Model open_model(const ModelRequest& request, const SessionOptions& session) {
   const std::optional<std::filesystem::path> folder = source_folder(request.name, Needs::kEverything);
   const CatchInterrupts catching;
   const auto open_folder = [&] {
-    return open_cached_pack(*folder, request.bits.value_or(kAutoBits), options, {request.options.memory, session});
+    return open_cached_pack(*folder, request.bits.value_or(kAutoBits), options,
+                            {request.options.memory, session});
   };
   Model model = folder ? unwrap(with_hub_remedy(guarded(open_folder), request.name, *folder))
                        : open_verified(request.name, options);
@@ -104,7 +105,8 @@ Model open_model(const ModelRequest& request, const SessionOptions& session) {
   if (request.bits && *request.bits != kAutoBits && *request.bits != model.info().bits) {
     fail(ErrorCode::kInvalidArgument,
          "{} was packed with {}, but --bits {} is needed here. Give the model's hub name or folder instead.",
-         request.name, model.info().bits == "mixed" ? "mixed bit widths" : "--bits " + model.info().bits, *request.bits);
+         request.name, model.info().bits == "mixed" ? "mixed bit widths" : "--bits " + model.info().bits,
+         *request.bits);
   }
   // Only now, or a fault in it would pass for one in a cached pack, which would be made again.
   options.vocabulary = request.options.vocabulary;
@@ -115,6 +117,14 @@ Model open_model(const ModelRequest& request, const SessionOptions& session) {
                " is not used: it is for another device, cores or model, or threads are given.");
   runtime::Access::engine(model)->pool().set_limit_unchecked(limit_from(request.options.memory));
   return model;
+}
+
+void share_memory(const Model& first, const Model& second, std::string_view purpose) {
+  const MemoryUse use =
+      unwrap(second.estimate_memory({.context = std::min(2048, second.info().trained_context)}));
+  const std::uint64_t bytes = std::max(use.mapped + use.dirty, use.least);
+  unwrap(second.set_memory(bytes));
+  runtime::Access::engine(first)->pool().reserve(bytes, purpose);
 }
 
 Model open_beside(const ModelRequest& first, const std::string& name, const char* bits) {

@@ -27,10 +27,14 @@ enum class Needs { kTokenizer, kEverything };
 // file.
 std::optional<std::filesystem::path> source_folder(const std::string& name, Needs needs);
 
-// Downloads, packs and verifies, each only if no earlier run has. Packing fits the model to --memory, with room
-// for `session`. For one that is packed already, a --memory that is too small is refused only by the first
-// session, with the number that its own options take.
+// Downloads, packs and verifies, each only if no earlier run has. Packing fits the model to --memory, with
+// room for `session`. For one that is packed already, a --memory that is too small is refused only by the
+// first session, with the number that its own options take.
 Model open_model(const ModelRequest& request, const SessionOptions& session = {});
+
+// For as long as the command runs, `second` takes what a session of up to 2,048 tokens needs out of the
+// memory budget of `first`.
+void share_memory(const Model& first, const Model& second, std::string_view purpose);
 
 // A second model, as a yardstick or a teacher, with the first one's threads and kernels but without its
 // --memory or --vocabulary. Unless it is packed already, it gets these `bits`.

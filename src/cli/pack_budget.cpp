@@ -30,7 +30,8 @@ std::optional<ReducedSize> reduced_size(const Model& model, const PackBudget& bu
   const graph::Graph& graph = engine.graph();
   const std::uint64_t besides =
       model.info().file_bytes - packing::matrix_bytes(graph, packing::widths_of(engine.weights()));
-  const std::uint64_t smallest = besides + packing::matrix_bytes(graph, packing::Bits::named("4").widths(graph));
+  const std::uint64_t smallest =
+      besides + packing::matrix_bytes(graph, packing::Bits::named("4").widths(graph));
   const std::uint64_t usual =
       besides + packing::default_matrix_bytes(graph, besides, engine.description().history.source_bits);
   const std::uint64_t beside_file = bytes_beside_file(model, budget.session);
@@ -40,11 +41,12 @@ std::optional<ReducedSize> reduced_size(const Model& model, const PackBudget& bu
   const std::uint64_t step_bytes = graph.parameters() / kWeightsPerStepByte + 1;
   const std::uint64_t step = (room - smallest) / step_bytes;
   const std::uint64_t bytes = smallest + step * step_bytes;
-  return ReducedSize{static_cast<int>(step), bytes,
-                     fmt::format("to leave room in --memory for the KV cache, this model is packed to {:.1f} MB. "
-                                 "The default packing has {:.1f} MB, and is used from a budget of {}.",
-                                 static_cast<double>(bytes) / 1e6, static_cast<double>(usual) / 1e6,
-                                 bytes_and_megabytes(usual + beside_file))};
+  return ReducedSize{
+      static_cast<int>(step), bytes,
+      fmt::format("to leave room in --memory for the KV cache, this model is packed to {:.1f} MB. "
+                  "The default packing has {:.1f} MB, and is used from a budget of {}.",
+                  static_cast<double>(bytes) / 1e6, static_cast<double>(usual) / 1e6,
+                  bytes_and_megabytes(usual + beside_file))};
 }
 
 }  // namespace kinglet::cli

@@ -38,13 +38,14 @@ std::vector<std::string> pack_notes(const Model& model) {
   const runtime::Engine& engine = *runtime::Access::engine(model);
   const ModelInfo& info = model.info();
   std::vector<std::string> notes;
-  if (const double source_bits = engine.description().history.source_bits; source_bits > 0 && info.bits != "f32")
+  if (const double source_bits = engine.description().history.source_bits;
+      source_bits > 0 && info.bits != "f32")
     notes.push_back(requantization_note(info, source_bits));
   if (info.packing_kl.value_or(0) > kHighKl) {
-    notes.push_back(
-        fmt::format("the packed model's KL from its source is {:.2g}, and above {} its replies are often worse. "
-                    "For a closer one, use {}.",
-                    info.packing_kl.value_or(0), kHighKl, remedy_for(engine)));
+    notes.push_back(fmt::format(
+        "the packed model's KL from its source is {:.2g}, and above {} its replies are often worse. "
+        "For a closer one, use {}.",
+        info.packing_kl.value_or(0), kHighKl, remedy_for(engine)));
   }
   return notes;
 }

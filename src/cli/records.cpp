@@ -21,10 +21,12 @@ using Keys = std::span<const char* const>;
 
 constexpr const char* kPromptKeys[] = {"instruction", "prompt", "question", "query", "problem", "user"};
 constexpr const char* kInputKeys[] = {"input", "context"};  // they follow a prompt, or else are one
-constexpr const char* kReplyKeys[] = {"completion", "output", "response", "answer", "solution", "assistant", "chosen"};
+constexpr const char* kReplyKeys[] = {"completion", "output",    "response", "answer",
+                                      "solution",   "assistant", "chosen"};
 constexpr const char* kChoiceKeys[] = {"choices", "options"};
-constexpr const char* kOtherKeys[] = {"text", "messages", "conversations", "conversation", "system", "system_prompt",
-                                      "history", "tools", "functions", "rejected", "turns", "category"};
+constexpr const char* kOtherKeys[] = {"text",      "messages",      "conversations", "conversation",
+                                      "system",    "system_prompt", "history",       "tools",
+                                      "functions", "rejected",      "turns",         "category"};
 
 bool has(const Json& record, const char* key) { return !field(record, key).is_null(); }
 
@@ -38,7 +40,8 @@ std::vector<const char*> keys_in(const Json& record, Keys keys) {
   std::vector<std::string> keys;
   for (auto item = record.begin(); record.is_object() && item != record.end() && keys.size() < 8; ++item)
     keys.push_back(format::brief(item.key()));
-  fail(ErrorCode::kInvalidArgument, "{} needs {}{}{}", name, needed, keys.empty() ? "" : ", but has ", fmt::join(keys, ", "));
+  fail(ErrorCode::kInvalidArgument, "{} needs {}{}{}", name, needed, keys.empty() ? "" : ", but has ",
+       fmt::join(keys, ", "));
 }
 
 // The one of `keys` that counts, or null. Several may be there if one is `usual`, or they agree.
@@ -47,8 +50,9 @@ const char* choose_key(const Json& record, Keys keys, Keys usual, const std::str
   const std::vector<const char*> found = keys_in(record, keys);
   for (const char* other : found) {
     if (record[other] != record[found.front()]) {
-      fail(ErrorCode::kInvalidArgument, R"({} has both "{}" and "{}". Remove one, or rename the one to use "{}".)", name,
-           found.front(), other, usual.front());
+      fail(ErrorCode::kInvalidArgument,
+           R"({} has both "{}" and "{}". Remove one, or rename the one to use "{}".)", name, found.front(),
+           other, usual.front());
     }
   }
   return found.empty() ? nullptr : found.front();
@@ -93,14 +97,17 @@ std::optional<Conversation> prompt_of(const Json& record, const std::string& nam
   if (key == nullptr) return std::nullopt;
   for (const char* choices : kChoiceKeys) {
     if (is_given(record, choices))
-      fail(ErrorCode::kUnsupported, R"({} has "{}", which its prompt would lack. Write them into "{}".)", name, choices, key);
+      fail(ErrorCode::kUnsupported, R"({} has "{}", which its prompt would lack. Write them into "{}".)",
+           name, choices, key);
   }
   Conversation prompt = turns_at(record, key, "user", name);
   for (int index = 0; index < std::ssize(prompt.messages); ++index) {  // TRL learns only the completion
-    if (prompt.messages[index].role == "assistant" && std::ranges::count(prompt.masked, index) == 0) prompt.masked.push_back(index);
+    if (prompt.messages[index].role == "assistant" && std::ranges::count(prompt.masked, index) == 0)
+      prompt.masked.push_back(index);
   }
   for (const char* input : kInputKeys) {
-    if (std::string_view(input) == key || !is_given(record, input) || prompt.messages.back().role != "user") continue;
+    if (std::string_view(input) == key || !is_given(record, input) || prompt.messages.back().role != "user")
+      continue;
     prompt.messages.back().content += "\n\n" + scalar_text(record, input, name);
   }
   std::vector<Message> history = history_of(record, name);
@@ -117,11 +124,17 @@ Conversation exchange_of(const Json& record, const std::string& name, bool needs
   std::optional<Conversation> prompt = prompt_of(record, name);
   constexpr const char* kAlpaca[] = {"output"};
   constexpr const char* kTrl[] = {"completion", "chosen"};
-  const char* key = prompt && !needs_reply ? nullptr : choose_key(record, kReplyKeys, has(record, "instruction") ? Keys(kAlpaca) : Keys(kTrl), name);
+  const char* key =
+      prompt && !needs_reply
+          ? nullptr
+          : choose_key(record, kReplyKeys, has(record, "instruction") ? Keys(kAlpaca) : Keys(kTrl), name);
   std::optional<Conversation> reply;
   if (key != nullptr) reply = turns_at(record, key, "assistant", name);
   if (reply && is_whole_chat(*reply)) return *std::move(reply);
-  if (!prompt) fail_form(record, name, R"(a list of "messages", a "text", a "prompt" and "completion", or an "instruction" and "output")");
+  if (!prompt)
+    fail_form(
+        record, name,
+        R"(a list of "messages", a "text", a "prompt" and "completion", or an "instruction" and "output")");
   if (needs_reply && !reply) fail_form(record, name, R"(a "completion", "response", "output" or "answer")");
   if (reply) append(*prompt, *std::move(reply));
   return *std::move(prompt);
@@ -130,7 +143,8 @@ Conversation exchange_of(const Json& record, const std::string& name, bool needs
 // TRL's unpaired preferences mark bad replies so.
 void refuse_bad_example(const Json& record, const std::string& name) {
   if (!is_learnt(record, name)) {
-    fail(ErrorCode::kUnsupported, "{} has a label or a weight that marks it as not to be learnt. Leave such records out.", name);
+    fail(ErrorCode::kUnsupported,
+         "{} has a label or a weight that marks it as not to be learnt. Leave such records out.", name);
   }
 }
 
@@ -143,7 +157,8 @@ Conversation conversation_of(const Json& record, const std::string& name, bool n
   }
   Conversation chat = to_conversation(record, name);
   if (needs_reply && chat.messages.back().role != "assistant" && has(record, "chosen")) {
-    if (Conversation reply = turns_at(record, "chosen", "assistant", name); !is_whole_chat(reply)) append(chat, std::move(reply));
+    if (Conversation reply = turns_at(record, "chosen", "assistant", name); !is_whole_chat(reply))
+      append(chat, std::move(reply));
   }
   return chat;
 }
@@ -152,13 +167,15 @@ ChatRecord record_of(Conversation chat) {
   return {std::move(chat.messages), {std::move(chat.tools), chat.thinking, std::move(chat.masked)}};
 }
 
-void refuse_rendered_prompt(const Json& record, const std::vector<Message>& messages, const std::string& name) {
+void refuse_rendered_prompt(const Json& record, const std::vector<Message>& messages,
+                            const std::string& name) {
   if (!has_message_list(record)) about(name, [&] { train::refuse_rendered_chat(messages.back().content); });
 }
 
 std::string take_reply(std::vector<Message>& messages, const std::string& name) {
   if (messages.back().role != "assistant" || !messages.back().tool_calls.empty())
-    fail(ErrorCode::kInvalidArgument, R"({}: "chosen" and "rejected" must each end with the assistant's text)", name);
+    fail(ErrorCode::kInvalidArgument,
+         R"({}: "chosen" and "rejected" must each end with the assistant's text)", name);
   std::string reply = std::move(messages.back().content);
   messages.pop_back();
   return reply;
@@ -180,7 +197,8 @@ std::vector<Message> dialogue_in(std::string_view text) {
 
 // TRL's implicit prompt: the words that both texts start with.
 std::vector<Message> take_shared_start(Preference& pair) {
-  const auto shared = static_cast<std::size_t>(std::ranges::mismatch(pair.chosen, pair.rejected).in1 - pair.chosen.begin());
+  const auto shared =
+      static_cast<std::size_t>(std::ranges::mismatch(pair.chosen, pair.rejected).in1 - pair.chosen.begin());
   const std::size_t end = std::string_view(pair.chosen).substr(0, shared).find_last_of(" \n");
   if (end == std::string_view::npos || end == 0) return {};
   std::vector<Message> prompt = {{"user", pair.chosen.substr(0, end)}};
@@ -194,8 +212,10 @@ std::vector<Message> take_shared_start(Preference& pair) {
 bool is_flag_field(std::string_view key) { return std::ranges::count(kLearningFlags, key) > 0; }
 
 bool is_record_field(std::string_view key) {
-  return is_flag_field(key) || std::ranges::any_of(std::initializer_list<Keys>{kPromptKeys, kInputKeys, kReplyKeys, kChoiceKeys, kOtherKeys},
-                             [&](Keys keys) { return std::ranges::count(keys, key) > 0; });
+  return is_flag_field(key) ||
+         std::ranges::any_of(
+             std::initializer_list<Keys>{kPromptKeys, kInputKeys, kReplyKeys, kChoiceKeys, kOtherKeys},
+             [&](Keys keys) { return std::ranges::count(keys, key) > 0; });
 }
 
 bool is_text_record(const Json& record) {
@@ -207,13 +227,17 @@ ChatRecord to_chat(const Json& record, const std::string& name) {
   refuse_bad_example(record, name);
   ChatRecord chat = record_of(conversation_of(record, name, true));
   const std::vector<int>& masked = chat.options.masked;
-  const auto replies = std::count_if(chat.messages.begin() + 1, chat.messages.end(), [](const Message& message) { return message.role == "assistant"; });
-  if (replies == 0) fail(ErrorCode::kInvalidArgument, "{} has no reply from the assistant, which is what is learnt", name);
+  const auto replies = std::count_if(chat.messages.begin() + 1, chat.messages.end(),
+                                     [](const Message& message) { return message.role == "assistant"; });
+  if (replies == 0)
+    fail(ErrorCode::kInvalidArgument, "{} has no reply from the assistant, which is what is learnt", name);
   if (replies == std::ssize(masked) - std::ranges::count(masked, 0))
-    fail(ErrorCode::kInvalidArgument, "{} has no reply to learn: each is empty, has a weight of 0, or is part of the prompt", name);
+    fail(ErrorCode::kInvalidArgument,
+         "{} has no reply to learn: each is empty, has a weight of 0, or is part of the prompt", name);
   const std::vector<const char*> prompts = keys_in(record, kPromptKeys);
-  chat.options.is_completion = !has_message_list(record) && !prompts.empty() && record[prompts.front()].is_string() &&
-                               chat.messages.size() == 2 && chat.messages[0].role == "user";
+  chat.options.is_completion = !has_message_list(record) && !prompts.empty() &&
+                               record[prompts.front()].is_string() && chat.messages.size() == 2 &&
+                               chat.messages[0].role == "user";
   return chat;
 }
 
@@ -238,14 +262,16 @@ Preference to_preference(const Json& record, const std::string& name) {
   const auto side = [&](const char* key) {
     if (!has(record, key)) fail_form(record, name, R"(a "prompt", a "chosen" and a "rejected")");
     std::vector<Message> messages = turns_at(record, key, "assistant", name).messages;
-    std::vector<Message> dialogue = messages.size() == 1 ? dialogue_in(messages[0].content) : std::vector<Message>();
+    std::vector<Message> dialogue =
+        messages.size() == 1 ? dialogue_in(messages[0].content) : std::vector<Message>();
     return dialogue.empty() ? messages : dialogue;
   };
   std::vector<Message> chosen = side(is_openai ? "preferred_output" : "chosen");
   std::vector<Message> rejected = side(is_openai ? "non_preferred_output" : "rejected");
   Preference pair = {{}, take_reply(chosen, name), take_reply(rejected, name)};
   if (chosen != rejected)
-    fail(ErrorCode::kInvalidArgument, R"({}: "chosen" and "rejected" may differ only in their last message)", name);
+    fail(ErrorCode::kInvalidArgument, R"({}: "chosen" and "rejected" may differ only in their last message)",
+         name);
 
   Conversation prompt = {std::move(chosen)};
   if (prompt.messages.empty()) {
@@ -253,7 +279,8 @@ Preference to_preference(const Json& record, const std::string& name) {
     std::optional<Conversation> own = prompt_of(record, name);
     if (!own && has_message_list(record)) own = to_conversation(record, name);
     prompt = own ? *std::move(own) : Conversation{take_shared_start(pair)};
-    if (prompt.messages.empty()) fail_form(record, name, R"(a "prompt", or one at the start of both "chosen" and "rejected")");
+    if (prompt.messages.empty())
+      fail_form(record, name, R"(a "prompt", or one at the start of both "chosen" and "rejected")");
     refuse_rendered_prompt(record, prompt.messages, name);
   }
   if (prompt.messages.front().role != "system") add_setup(record, name, prompt);

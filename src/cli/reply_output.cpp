@@ -1,6 +1,7 @@
 #include "cli/reply_output.h"
 
 #include "base/error.h"
+#include "cli/chat_turn.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
 #include "cli/progress_bar.h"
@@ -41,17 +42,6 @@ Report describe(const Candidate& reply) {
   return report;
 }
 
-Candidate copy_of(const Reply& reply) {
-  return {{"assistant",
-           std::string(reply.text()),
-           std::string(reply.thinking()),
-           {reply.tool_calls().begin(), reply.tool_calls().end()}},
-          0,
-          reply.finish_reason(),
-          {reply.tokens().begin(), reply.tokens().end()},
-          reply.stats()};
-}
-
 Report describe(const Candidate& reply, const Work& work, const CacheStatus& cache,
                 std::optional<bool> rebuilt) {
   const ReplyStats& stats = reply.stats;
@@ -70,10 +60,16 @@ Report describe(const Candidate& reply, const Work& work, const CacheStatus& cac
   return report;
 }
 
-void note_early_end(FinishReason reason, const ReplyOptions& options) {
-  const bool is_constrained = !options.schema.empty() || options.tool_choice == ToolChoice::kRequired;
-  if (reason == FinishReason::kLength && is_constrained)
-    print_note("the JSON is unfinished because the reply reached its limit. Raise --max-tokens.");
+void note_compression() {
+  print_note("the KV cache is full, so older history is compressed and may be recalled less well.");
+}
+
+void note_loop(FinishReason reason) {
+  if (reason == FinishReason::kRepetition)
+    print_note("the reply was ended because it kept repeating itself. With --no-loop-guard it would go on.");
+}
+
+void note_full_context(FinishReason reason) {
   if (reason == FinishReason::kContextFull)
     print_note(
         "the reply was cut short because the context is full. With --cache-policy tiered it would go on.");
@@ -102,13 +98,28 @@ class EventPrinter {
 
 }  // namespace
 
-void print_reply(const Model& model, Reply& reply, bool json, FunctionRef<CacheStatus()> cache_status,
-                 std::optional<bool> rebuilt) {
+Candidate copy_of(const Reply& reply) {
+  return {{"assistant",
+           std::string(reply.text()),
+           std::string(reply.thinking()),
+           {reply.tool_calls().begin(), reply.tool_calls().end()}},
+          0,
+          reply.finish_reason(),
+          {reply.tokens().begin(), reply.tokens().end()},
+          reply.stats()};
+}
+
+Result<void> print_reply(const Model& model, Reply& reply, bool json, FunctionRef<CacheStatus()> cache_status,
+                         std::optional<bool> rebuilt) {
   const CatchInterrupts catching;
   const CancelOnInterrupt cancelling(reply);
   ProgressBar bar("Reading the prompt");
   const Traffic before = model.traffic();
   EventPrinter printer;
+  Result<void> printed;
+  const auto try_to = [&](FunctionRef<void()> write) {
+    if (printed) printed = guarded(write);
+  };
   bool compressed = false;
   while (const std::optional<Event> event = reply.next()) {
     if (event->kind == Event::Kind::kProgress) {
@@ -116,31 +127,33 @@ void print_reply(const Model& model, Reply& reply, bool json, FunctionRef<CacheS
     } else {
       bar.erase();
     }
-    if (!json) printer.show(*event);
+    if (!json) try_to([&] { printer.show(*event); });
     compressed = compressed || event->kind == Event::Kind::kCompressed;
     if (interrupted()) reply.cancel();
   }
   const bool failed = reply.finish_reason() == FinishReason::kError;
-  if (json && !failed)
-    describe(copy_of(reply), work_since(before, model), cache_status(), rebuilt).print(true);
-  if (!json && !(failed && reply.text().empty())) print("\n");
+  try_to([&] {
+    if (json && !failed)
+      describe(copy_of(reply), work_since(before, model), cache_status(), rebuilt).print(true);
+    if (!json && !(failed && reply.text().empty())) print("\n");
+  });
   // After the text, so as not to break into it.
-  if (!json && reply.finish_reason() == FinishReason::kRepetition)
-    print_note("the reply was ended because it kept repeating itself. With --no-loop-guard it would go on.");
-  if (compressed)
-    print_note("the cache is full, so older history is now compressed and may be recalled less well.");
+  if (!json) note_loop(reply.finish_reason());
+  if (compressed) note_compression();
+  return printed;
 }
 
 Result<std::vector<Candidate>> print_best_of(const Model& model, Chat& chat,
                                              std::optional<std::string_view> text,
                                              const BestOfOptions& options, bool json,
-                                             std::optional<bool> rebuilt) {
+                                             std::optional<bool> rebuilt, FunctionRef<void()> save) {
   const CatchInterrupts catching;
   ProgressBar bar("Sampling");
   const Traffic before = model.traffic();
   Result<std::vector<Candidate>> candidates = chat.best_of(text, options, bar.callback());
   bar.erase();
   if (!candidates) return candidates;
+  save();
   std::vector<Report> objects;
   for (const Candidate& candidate : *candidates) {
     objects.push_back(describe(candidate).add("score", double{candidate.score}));
@@ -149,19 +162,22 @@ Result<std::vector<Candidate>> print_best_of(const Model& model, Chat& chat,
     print(fmt::format("{}[{}{}]\n{}\n", objects.size() > 1 ? "\n" : "", objects.size(), score,
                       candidate.message.content));
     for (const ToolCall& call : candidate.message.tool_calls) print(json_of(call) + "\n");
-    note_early_end(candidate.finish_reason, options.reply);
+    note_loop(candidate.finish_reason);
+    note_full_context(candidate.finish_reason);
   }
   if (json)
     describe(candidates->front(), work_since(before, model), chat.cache_status(), rebuilt)
         .add("candidates", objects)
         .print(true);
+  if (chat.cache_status().compressed) note_compression();
   return candidates;
 }
 
-void conclude_only_reply(const Reply& reply, const ReplyOptions& options, bool json) {
+void conclude_only_reply(const Model& model, const Reply& reply, const ReplyOptions& options, bool json) {
   unwrap(reply.status());
   if (reply.finish_reason() == FinishReason::kCancelled) fail(ErrorCode::kCancelled, "interrupted");
-  if (!json) note_early_end(reply.finish_reason(), options);
+  unwrap(check_finished(model, copy_of(reply), options));
+  if (!json) note_full_context(reply.finish_reason());
 }
 
 }  // namespace kinglet::cli

@@ -11,17 +11,20 @@
 
 namespace kinglet::cli {
 
-// Ctrl-C cancels the reply and leaves interrupted() set. The caller looks at the reply's status.
-void print_reply(const Model& model, Reply& reply, bool json, FunctionRef<CacheStatus()> cache_status,
-                 std::optional<bool> rebuilt = std::nullopt);
+Candidate copy_of(const Reply& reply);
 
-// Runs Chat::best_of(), and prints all of its candidates. Ctrl-C makes it fail.
+// Ctrl-C cancels the reply and leaves interrupted() set. The caller looks at the reply's status. A failure to
+// print is only returned, after the reply has ended, so that the turn can still be saved.
+Result<void> print_reply(const Model& model, Reply& reply, bool json, FunctionRef<CacheStatus()> cache_status,
+                         std::optional<bool> rebuilt = std::nullopt);
+
+// Runs Chat::best_of(), calls `save`, and prints all of the candidates. Ctrl-C makes it fail.
 Result<std::vector<Candidate>> print_best_of(const Model& model, Chat& chat,
                                              std::optional<std::string_view> text,
                                              const BestOfOptions& options, bool json,
-                                             std::optional<bool> rebuilt);
+                                             std::optional<bool> rebuilt, FunctionRef<void()> save);
 
-// For a command that gives one reply and ends: an error or a cancel is its failure.
-void conclude_only_reply(const Reply& reply, const ReplyOptions& options, bool json);
+// For a command that gives one reply and ends: an error, a cancel or unfinished JSON is its failure.
+void conclude_only_reply(const Model& model, const Reply& reply, const ReplyOptions& options, bool json);
 
 }  // namespace kinglet::cli

@@ -25,7 +25,8 @@ OpenedReward open_reward(const RewardRequest& reward, const ModelRequest& reques
       is_shared ? model : open_beside(request, reward.model, request.bits.value_or(kAutoBits).c_str());
   const RewardModel opened =
       unwrap(reward.file.empty() ? RewardModel::from_model(base) : RewardModel::open(base, reward.file));
-  return {opened, runtime::Access::open(opened).file_bytes + (is_shared ? 0 : base.info().file_bytes)};
+  return {opened, runtime::Access::open(opened).file_bytes + (is_shared ? 0 : base.info().file_bytes),
+          is_shared ? std::nullopt : std::optional(base)};
 }
 
 }  // namespace kinglet::cli

@@ -1,6 +1,7 @@
 // What --reward and --reward-model stand for, or --teacher and --teacher-reward.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "cli/model_source.h"
@@ -17,7 +18,8 @@ struct RewardRequest {
 
 struct OpenedReward {
   RewardModel reward;
-  std::uint64_t added_bytes;  // to those of MODEL
+  std::uint64_t added_bytes;         // to those of MODEL
+  std::optional<Model> other_model;  // that it runs on, unless that is MODEL
 };
 
 // With nothing given, it is the head of `model` itself. Another model lies outside --memory.

@@ -43,13 +43,19 @@ SessionFile::Turn SessionFile::begin_turn(Chat& chat) {
 void SessionFile::restore(Chat& chat) {
   const std::string path = path_.value_or("");
   auto file = std::make_unique<InputFile>(path);
-  const Restored restored = unwrap(chat.restore(path));
+  Restored restored = unwrap(chat.restore(path));
+  if (recipe_ && restored.tools != recipe_->second.tools) {
+    recipe_->second.tools = restored.tools;
+    chat = unwrap(Chat::create(recipe_->first, recipe_->second));
+    restored = unwrap(chat.restore(path));
+  }
   if (restored.has_reply) unwrap(chat.resume()).cancel();  // its text so far joins the history
   rebuilt_ = restored.rebuilt;
   if (rebuilt_) {
-    print_note(fmt::format(
-        "{} was saved with {}, so the chat is rebuilt from its transcript.", path,
-        restored.other_adapters ? "other adapters or scales" : "another model or other cache options"));
+    print_note(fmt::format("{} {}, so the chat is rebuilt from its transcript.", path,
+                           restored.other_adapters ? "was saved with other adapters or scales"
+                                                   : "has a KV cache that is damaged, too large, or for "
+                                                     "another model, other tools or other cache options"));
   }
   if (system_) set_system_message(chat, *system_);
   last_seen_ = std::move(file);

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "base/file.h"
 #include "cli/cache_files.h"
@@ -18,6 +19,9 @@ class SessionFile {
   SessionFile() = default;
   // Fails now if the file could not be written later. `system` replaces the saved system message.
   SessionFile(std::optional<std::string> path, std::optional<std::string> system);
+
+  // From now on, a chat that was saved with tools gets them again. It is made anew for that, with `options`.
+  void adopt_saved_tools(const Model& model, ChatOptions options) { recipe_ = {model, std::move(options)}; }
 
   struct Turn {
     std::unique_ptr<FileLock> lock;
@@ -35,6 +39,7 @@ class SessionFile {
 
   std::optional<std::string> path_;
   std::optional<std::string> system_;
+  std::optional<std::pair<Model, ChatOptions>> recipe_;
   std::unique_ptr<InputFile> last_seen_;  // kept open, so that no later file can get its inode
   bool rebuilt_ = false;
 };

@@ -15,7 +15,7 @@ namespace kinglet::cli {
 
 constexpr int kMostThreads = 256;
 constexpr int kMostModels = 1000;
-constexpr const char* kWidths = "f32|8|6|5|4";
+constexpr const char* kWidths = "auto|4|5|6|8|f32";
 constexpr int kMostTokens = 100'000'000;
 
 inline std::shared_ptr<const CachePolicy> policy_named(const std::string& name) {
@@ -104,7 +104,7 @@ class Subcommand {
   void bits_option() {
     choice(
         "--bits", kWidths, [&model = arguments_.model](const std::string& bits) { model.bits = bits; },
-        "The precision of the weights (default 4)");
+        "One bit width for all weights (default auto: each matrix gets its own)");
   }
 
   void kernels_option() {
@@ -141,7 +141,7 @@ class Subcommand {
     const auto store_scale = [&scales = arguments_.adapters.scales](const std::string& given) {
       scales.push_back(static_cast<float>(parse_real("--adapter-scale", given, -1000, 1000)));
     };
-    adapter("A PEFT folder or a Kinglet adapter file; may be repeated")->take_all();
+    adapter("A PEFT or MLX folder, or a Kinglet adapter file; may be repeated")->take_all();
     value("--adapter-scale", "X", store_scale, "One for each --adapter, in their order (default 1)")
         ->take_all();
   }

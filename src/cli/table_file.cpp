@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "cli/messages_file.h"
 #include "cli/records.h"
 #include "cli/text_input.h"
 
@@ -73,7 +74,8 @@ class Parser {
   static void add_cell(void* text, std::size_t size, void* context) {
     Parser& self = *static_cast<Parser*>(context);
     if (self.cells_.size() > kMaxColumns) return;
-    self.has_failed_ |= !guarded([&] { self.cells_.emplace_back(std::string_view(static_cast<const char*>(text), size)); });
+    self.has_failed_ |=
+        !guarded([&] { self.cells_.emplace_back(std::string_view(static_cast<const char*>(text), size)); });
   }
 
   csv_parser parser_{};
@@ -126,7 +128,8 @@ Header header_in(std::string_view line) {
     // Unless the header is padded, a space that starts a completion or indents code is part of it.
     const bool is_padded = cells != split(line, {separator, true, false});
     header.dialects.push_back({separator, true, is_padded});
-    if (separator == '\t') header.dialects.push_back({separator, false, is_padded});  // many TSV files quote nothing
+    if (separator == '\t')
+      header.dialects.push_back({separator, false, is_padded});  // many TSV files quote nothing
   }
   return header;
 }
@@ -136,7 +139,8 @@ struct Row {
   Cells cells;
 };
 
-std::vector<Row> read_rows(std::string_view text, int line, const Cells& names, const Dialect& dialect, const std::string& path) {
+std::vector<Row> read_rows(std::string_view text, int line, const Cells& names, const Dialect& dialect,
+                           const std::string& path) {
   // Spreadsheets add columns with no name at the right.
   const std::size_t named = names.rend() - std::find_if_not(names.rbegin(), names.rend(), is_blank);
   Parser parser(dialect);
@@ -146,19 +150,24 @@ std::vector<Row> read_rows(std::string_view text, int line, const Cells& names, 
     if (!parser.is_inside_quotes()) start = line;
     if (!parser.feed(take_line(text))) {
       fail(ErrorCode::kInvalidArgument,
-           "{}: line {} has text after a cell's closing quote. Write a quote inside a quoted cell twice.", path, line);
+           "{}: line {} has text after a cell's closing quote. Write a quote inside a quoted cell twice.",
+           path, line);
     }
     if (parser.is_inside_quotes()) continue;
     Cells cells = parser.take_row();
-    if (std::ranges::all_of(cells, is_blank) || column_names(cells) == names) continue;  // as files joined by cat have
+    if (std::ranges::all_of(cells, is_blank) || column_names(cells) == names)
+      continue;  // as files joined by cat have
     while (cells.size() > named && is_blank(cells.back())) cells.pop_back();
     if (cells.size() > named) {
       fail(ErrorCode::kInvalidArgument,
-           "{}: line {} has more cells than the header's {}. Put a cell that holds the separator in double quotes.", path, start, named);
+           "{}: line {} has more cells than the header's {}. Put a cell that holds the separator in double "
+           "quotes.",
+           path, start, named);
     }
     if (cells.size() < named) {
       fail(ErrorCode::kInvalidArgument,
-           "{}: line {} has {} of the header's {} cells. Put a cell that spans lines in double quotes.", path, start, cells.size(), named);
+           "{}: line {} has {} of the header's {} cells. Put a cell that spans lines in double quotes.", path,
+           start, cells.size(), named);
     }
     rows.push_back({start, std::move(cells)});
   }
@@ -170,12 +179,16 @@ std::vector<Row> read_rows(std::string_view text, int line, const Cells& names, 
 // A cell is text, unless it holds messages, a list or a flag.
 Json value_of(const std::string& column, std::string cell, const std::string& name) {
   if (cell.starts_with("[{'role'") || cell.starts_with("[{'content'") || cell.starts_with("[{'from'")) {
-    fail(ErrorCode::kInvalidArgument, "{}: \"{}\" holds a list as Python prints it, which is not JSON. Export the data as JSON lines.", name, column);
+    fail(ErrorCode::kInvalidArgument,
+         "{}: \"{}\" holds a list as Python prints it, which is not JSON. Export the data as JSON lines.",
+         name, column);
   }
   const bool is_list = column == "history" || column == "turns";
   if (is_list || is_flag_field(column) || cell.starts_with('[')) {
-    const Result<Json> value = guarded([&] { return parse_json(is_flag_field(column) ? lower_case(cell) : cell, name); });
-    if (value && (is_list || is_flag_field(column) || (!value->empty() && is_message(value->front())))) return *value;
+    const Result<Json> value =
+        guarded([&] { return parse_json(is_flag_field(column) ? lower_case(cell) : cell, name); });
+    if (value && (is_list || is_flag_field(column) || (!value->empty() && is_message(value->front()))))
+      return *value;
   }
   return cell;
 }
@@ -190,10 +203,13 @@ void for_each_row(std::string_view text, const std::string& path,
   Header header;
   int line = 1;
   // A title, or Excel's "sep=;", may come first.
-  for (; header.known == 0 && !text.empty() && line <= kMaxLinesBeforeHeader; ++line) header = header_in(take_line(text));
+  for (; header.known == 0 && !text.empty() && line <= kMaxLinesBeforeHeader; ++line)
+    header = header_in(take_line(text));
   if (header.known == 0) {
     fail(ErrorCode::kInvalidArgument,
-         "{} has no header that names its columns, such as prompt,completion or text. It starts with \"{:.80}\".", path, first_line);
+         "{} has no header that names its columns, such as prompt,completion or text. It starts with "
+         "\"{:.80}\".",
+         path, first_line);
   }
   std::set<std::string> seen;
   for (const std::string& name : header.names) {
@@ -202,7 +218,9 @@ void for_each_row(std::string_view text, const std::string& path,
   }
 
   // A header of one column fits any separator.
-  const auto read = [&](const Dialect& dialect) { return guarded([&] { return read_rows(text, line, header.names, dialect, path); }); };
+  const auto read = [&](const Dialect& dialect) {
+    return guarded([&] { return read_rows(text, line, header.names, dialect, path); });
+  };
   Result<std::vector<Row>> rows = read(header.dialects.front());
   for (std::size_t next = 1; !rows && next < header.dialects.size(); ++next) {
     if (header.names.size() == 1 && !header.dialects[next].has_quotes) continue;  // any text would pass
@@ -215,7 +233,8 @@ void for_each_row(std::string_view text, const std::string& path,
     Json record = Json::object();
     for (std::size_t column = 0; column < row.cells.size(); ++column) {
       const std::string& key = header.names[column];
-      if (is_record_field(key) && !is_blank(row.cells[column])) record[key] = value_of(key, std::move(row.cells[column]), name);
+      if (is_record_field(key) && !is_blank(row.cells[column]))
+        record[key] = value_of(key, std::move(row.cells[column]), name);
     }
     take(record, name);
   }

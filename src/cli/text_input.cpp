@@ -35,10 +35,13 @@ void unify_line_ends(std::string& text) {
 
 }  // namespace
 
-std::string read_text_file(const std::filesystem::path& path, LineEnds line_ends) {
+std::string read_text_file(const std::filesystem::path& path, LineEnds line_ends,
+                           void (*check)(std::string_view bytes, const std::string& path)) {
   if (std::error_code ignored; std::filesystem::equivalent(path, "/dev/stdin", ignored))
     has_read_standard_input = true;
-  return decode_text(read_file(path, kMaxTextBytes), path.string(), line_ends);
+  std::string bytes = read_file(path, kMaxTextBytes);
+  if (check != nullptr) check(bytes, path.string());
+  return decode_text(std::move(bytes), path.string(), line_ends);
 }
 
 bool was_standard_input_read() { return has_read_standard_input; }

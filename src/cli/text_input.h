@@ -15,8 +15,9 @@ constexpr std::uint64_t kMaxTextBytes = 64_MB;
 
 enum class LineEnds { kKeep, kUnix };  // kUnix reads CRLF and CR as LF
 
-// Drops a leading byte order mark.
-std::string read_text_file(const std::filesystem::path& path, LineEnds line_ends);
+// Drops a leading byte order mark. `check` sees the file's bytes first.
+std::string read_text_file(const std::filesystem::path& path, LineEnds line_ends,
+                           void (*check)(std::string_view bytes, const std::string& path) = nullptr);
 std::string decode_text(std::string text, const std::string& name, LineEnds line_ends);  // as a file's bytes
 bool was_standard_input_read();  // as a file, such as /dev/stdin
 

@@ -32,7 +32,7 @@ Tool to_tool(const Json& function, const std::string& name) {
 ToolCall to_call(const Json& function, const std::string& name) {
   const bool has_object = function.contains("arguments") && function["arguments"].is_object();
   return {text_field(function, "name", name),
-          has_object ? function["arguments"].dump() : text_field(function, "arguments", name)};
+          has_object ? dump_as_python(function["arguments"]) : text_field(function, "arguments", name)};
 }
 
 }  // namespace
@@ -47,13 +47,28 @@ std::string read_schema(const std::filesystem::path& path) {
 
 std::vector<Tool> read_tools(const std::filesystem::path& path) {
   const Json file = parse_json(read_text_file(path, LineEnds::kKeep), path.string());
-  return to_tools(file.contains("tools") ? file["tools"] : file, path.string());
+  std::vector<Tool> tools = to_tools(file.contains("tools") ? file["tools"] : file, path.string());
+  require_enforceable(tools, path.string());
+  return tools;
+}
+
+std::string dump_as_python(const Json& value) {
+  if (!value.is_structured()) return value.dump();
+  std::string inside;
+  for (const auto& item : value.items()) {
+    if (!inside.empty()) inside += ", ";
+    if (value.is_object()) inside += Json(item.key()).dump() + ": ";
+    inside += dump_as_python(item.value());
+  }
+  return value.is_object() ? '{' + inside + '}' : '[' + inside + ']';
+}
+
+void require_enforceable(std::span<const Tool> tools, const std::string& name) {
+  about(name, [&] { text::schema::compile("", tools, ToolChoice::kAuto); });
 }
 
 std::vector<Tool> to_tools(const Json& list, const std::string& name) {
-  std::vector<Tool> tools = each_function(list, name, "tool", to_tool);
-  about(name, [&] { text::schema::compile("", tools, ToolChoice::kAuto); });
-  return tools;
+  return each_function(list, name, "tool", to_tool);
 }
 
 std::vector<ToolCall> to_calls(const Json& list, const std::string& name) {

@@ -11,8 +11,8 @@ std::string spare_path(const std::string& output);
 // For a result that was written to `path` and not to `output`.
 std::string why_not_replaced(const std::string& output, const std::string& path);
 
-// Returns the exit status of a run that ended by itself, and explains any but 0. `advice` is for one that did not
-// improve.
+// Returns the exit status of a run that ended by itself, and explains any but 0. `advice` is for one that did
+// not improve.
 int conclude_training(const std::string& output, const std::string& path, bool improved, const char* advice);
 
 }  // namespace kinglet::cli

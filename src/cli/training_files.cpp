@@ -73,7 +73,8 @@ void add_file(const std::string& path, Reading& reading) {
   refuse_by_extension(path);
   const std::string text = read_text_file(path, LineEnds::kUnix, refuse_by_content);
   if (text.find('\0') != std::string::npos)
-    fail(ErrorCode::kUnsupported, "{} has NUL bytes, so it is a binary file. Give plain text, JSON or CSV.", path);
+    fail(ErrorCode::kUnsupported, "{} has NUL bytes, so it is a binary file. Give plain text, JSON or CSV.",
+         path);
   const std::size_t start = text.find_first_not_of(kBlank);
   if (start == std::string::npos) fail(ErrorCode::kInvalidArgument, "{} is empty", path);
   const std::string_view content =

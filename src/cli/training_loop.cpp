@@ -62,6 +62,7 @@ Trained train_and_write(Trainer& trainer, const Arguments& arguments, double sec
   if (arguments.checkpoint_file && std::filesystem::exists(*arguments.checkpoint_file))
     unwrap(trainer.restore(*arguments.checkpoint_file));
 
+  runtime::Access::run(trainer).keep_working_memory();
   const CatchInterrupts catching;
   double speed = 0;
   // However it ends, what was learnt until then is written.
@@ -75,7 +76,8 @@ Trained train_and_write(Trainer& trainer, const Arguments& arguments, double sec
   forget_interrupt();  // a second one cancels what follows
   const auto [trained, written] = [&] {
     ProgressBar bar("Measuring");
-    return runtime::Access::run(trainer).write(arguments.output, spare_path(arguments.output), !ending, bar.callback());
+    return runtime::Access::run(trainer).write(arguments.output, spare_path(arguments.output), !ending,
+                                               bar.callback());
   }();
   const std::string path = written.string();
   Report()
@@ -89,10 +91,12 @@ Trained train_and_write(Trainer& trainer, const Arguments& arguments, double sec
       .add("improved", trained.improved)
       .print(arguments.json);
   if (!ending) {
-    print_note(path == arguments.output ? path + " holds the best result until then" : why_not_replaced(arguments.output, path));
+    print_note(path == arguments.output ? path + " holds the best result until then"
+                                        : why_not_replaced(arguments.output, path));
     unwrap(ending);
   }
-  return {path, conclude_training(arguments.output, path, trained.improved, "Try more data, or a lower --learning-rate")};
+  return {path, conclude_training(arguments.output, path, trained.improved,
+                                  "Try more data, or a lower --learning-rate")};
 }
 
 }  // namespace kinglet::cli

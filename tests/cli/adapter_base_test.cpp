@@ -9,9 +9,10 @@ namespace {
 using ::testing::HasSubstr;
 
 TEST(BaseModelNames, MatchAcrossOwnersCachesAndQuantizations) {
-  for (const char* name : {"copier/wren-1.5b-instruct", "unsloth/Wren-1.5B-Instruct-unsloth-bnb-4bit",
-                           "mlx-community/Wren-1.5B-Instruct-bf16", "C:\\models\\Wren-1.5B-Instruct\\",
-                           "/hub/models--birds--Wren-1.5B-Instruct/snapshots/0a1b", "Wren-1.5B-Instruct-Q4_K_M.gguf"})
+  for (const char* name :
+       {"copier/wren-1.5b-instruct", "unsloth/Wren-1.5B-Instruct-unsloth-bnb-4bit",
+        "mlx-community/Wren-1.5B-Instruct-bf16", "C:\\models\\Wren-1.5B-Instruct\\",
+        "/hub/models--birds--Wren-1.5B-Instruct/snapshots/0a1b", "Wren-1.5B-Instruct-Q4_K_M.gguf"})
     EXPECT_TRUE(cli::names_same_model(name, "birds/Wren-1.5B-Instruct")) << name;
   for (const char* name : {"birds/Wren-1.5B", "birds/Wren2-1.5B-Instruct", "birds/Wren-Coder-1.5B-Instruct"})
     EXPECT_FALSE(cli::names_same_model(name, "birds/Wren-1.5B-Instruct")) << name;

@@ -95,7 +95,7 @@ TEST_F(Commands, AUsageErrorIsOneLine) {
       {{"bench", packed_, "--draft", "off"}, "--draft"},
       {{"chat", packed_, "-p", "a", "--messages", "b"}, "excludes"},
       {{"chat", packed_, "--temperature", "nan"}, "--temperature must be"},
-      {{"info", packed_, "--bits", "3"}, "f32|8|6|5|4"},
+      {{"info", packed_, "--bits", "3"}, "auto|4|5|6|8|f32"},
       {{"info", packed_, "--threads", "-1"}, "--threads must be"},
       {{"info", packed_, "--memory", "lots"}, "600MB"},
       {{"pack", model_}, "--output is required"}};
@@ -136,9 +136,9 @@ TEST_F(Commands, ChatAnswersAFileOfMessages) {
   EXPECT_EQ(essence(run_json(greedy("chat", {"--messages", path}))),
             answer({{"system", "S"}, {"user", "A"}, {"assistant", "B"}, {"user", "C"}}));
   EXPECT_TRUE(refused(run(greedy("chat", {"--messages", path, "--system", "T"})), "has a system message"));
-  EXPECT_TRUE(
-      refused(run(greedy("chat", {"--messages", file("top.json", R"({"system": "S", "messages": []})")})),
-              "first message"));
+  const std::string top =
+      file("top.json", R"({"system": "S", "messages": [{"role": "user", "content": "A"}]})");
+  EXPECT_EQ(essence(run_json(greedy("chat", {"--messages", top}))), answer({{"system", "S"}, {"user", "A"}}));
   EXPECT_TRUE(refused(run(greedy("chat", {}), std::string("h\0i\0\n\0", 6)), "UTF-16"));
 }
 
@@ -158,7 +158,7 @@ TEST_F(Commands, PipedChatTakesAResultForEachCall) {
   EXPECT_THAT(outcome.err, ::testing::HasSubstr("no tool call is waiting"));
   const std::vector<Json> replies = replies_in(outcome.out);
   ASSERT_EQ(replies.size(), 2U);
-  EXPECT_EQ(replies[0]["tool_calls"].dump(), R"([{"name":"f","arguments":{}}])");
+  EXPECT_THAT(replies[0]["tool_calls"].dump(), StartsWith(R"([{"name":"f","arguments":{},"id":"call)"));
   EXPECT_NE(replies[1]["text"], "");
 }
 
@@ -227,11 +227,11 @@ TEST_F(Commands, ABadSessionFileIsRefusedBeforeAnyReplyAndKept) {
                       "Create its folder"));
 }
 
-TEST_F(Commands, ChatSaysOnceThatItCompresses) {
+TEST_F(Commands, ChatSaysWhenItCompresses) {
   const Outcome outcome = run(greedy("chat", {"--json", "--context", "32", "--cache-policy", "tiered"}),
                               "A\n" + long_text(" ") + "\nB\n");
-  EXPECT_THAT(outcome.err, StartsWith("note: the cache is full"));
-  EXPECT_EQ(std::ranges::count(outcome.err, '\n'), 1);
+  EXPECT_THAT(outcome.err, StartsWith("note: the KV cache is full"));
+  EXPECT_EQ(std::ranges::count(outcome.err, '\n'), 2);
   const std::vector<Json> replies = replies_in(outcome.out);
   ASSERT_EQ(replies.size(), 3U);
   EXPECT_EQ(replies[0]["compressed"], false);
@@ -374,7 +374,7 @@ TEST_F(Commands, PackTakesATemplateAndSparesItsInputs) {
   EXPECT_GE(result.at("bits_per_weight"), 32);
   EXPECT_EQ(run_ids(greedy("chat", {"-p", "A"})), run_ids(greedy("generate", {"-p", "Q: A"})));
   EXPECT_TRUE(refused(run({"pack", model_, "-o", model_ + "/model.safetensors"}), "another name"));
-  EXPECT_EQ(run_json({"pack", packed_, "-o", home_ / "again.kinglet"}).at("bits"), "4");
+  EXPECT_EQ(run_json({"pack", packed_, "-o", home_ / "again.kinglet"}).at("bits"), "mixed");
   EXPECT_TRUE(refused(run({"pack", home_ / "again.kinglet", "-o", packed_}), "rounded already"));
 }
 

@@ -62,7 +62,7 @@ TEST(MessagesFile, NamesWhatIsWrong) {
        R"(message 2 needs a "content")"},
       {R"([{"role": "assistant", "tool_calls": [{}]}])", R"(message 1: tool call 1 needs a "name")"},
       {R"({"messages": [{"role": "user", "content": ""}], "tools": [{"name": "a b"}]})", "name of tool 1"},
-      {R"([{"role": "human", "content": "Hi"}])", R"(the role "human")"}};
+      {R"([{"role": "narrator", "content": "Hi"}])", R"(the role "narrator")"}};
   for (const auto& entry : cases) {
     EXPECT_TRUE(throws([&] { messages_of(entry.first); }, ErrorCode::kInvalidArgument, entry.second));
   }
@@ -70,7 +70,7 @@ TEST(MessagesFile, NamesWhatIsWrong) {
 }
 
 TEST(MessagesFile, TakesCallsInBothUsualForms) {
-  const std::vector<Message> expected = {{"assistant", "", "Hm.", {{"f", R"({"a":1})"}, {"g", "{ }"}}}};
+  const std::vector<Message> expected = {{"assistant", "", "Hm.", {{"f", R"({"a": 1})"}, {"g", "{ }", "x"}}}};
   EXPECT_EQ(messages_of(R"([{"role": "assistant", "content": null, "reasoning_content": "Hm.", "tool_calls": [
       {"name": "f", "arguments": {"a": 1}},
       {"id": "x", "type": "function", "function": {"name": "g", "arguments": "{ }"}}]}])"),

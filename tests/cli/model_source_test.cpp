@@ -40,11 +40,11 @@ class ModelSource : public ProgramTest {
 };
 
 TEST_F(ModelSource, AFolderIsPackedOnceForEachPrecision) {
-  EXPECT_EQ(run_json({"info", model_})["bits"], "4");
+  EXPECT_EQ(run_json({"info", model_})["bits"], "mixed");
   ASSERT_THAT(packs(), SizeIs(1));
   fs::create_hard_link(packs()[0], home_ / "first");
   file("tiny model/notes.json", "{}");
-  run_json({"info", model_ + "/.", "--bits", "4"});
+  run_json({"info", model_ + "/.", "--bits", "auto"});
   ASSERT_THAT(packs(), SizeIs(1));
   EXPECT_TRUE(fs::equivalent(packs()[0], home_ / "first"));
   EXPECT_EQ(run_json({"info", model_, "--bits", "f32"})["bits"], "f32");

@@ -210,8 +210,8 @@ TEST_F(SmallFiles, WinnersAreUnsharpenedSamplesAndNeverRunnersUp) {
   }
   const std::string data = file("pairs.jsonl", lines);
   run_json({"train", "reward", copy.output(), "--data", data, "-o", path("reward")});
-  run_json({"train", "lora", copy.output(), "--data", data, "--reward", path("reward"), "--best-of", "2",
-            "-o", path("adapter"), "--checkpoint", path("state"), "--steps", "1", "--max-tokens", "6"});
+  run({"train", "lora", copy.output(), "--data", data, "--reward", path("reward"), "--best-of", "2", "-o",
+       path("adapter"), "--checkpoint", path("state"), "--steps", "1", "--max-tokens", "6"});
 
   const RewardModel reward = unwrap(RewardModel::open(model, path("reward")));
   std::vector<std::vector<Message>> expected;

@@ -63,17 +63,19 @@ TEST_F(Training, ReadsTextAsText) {
 TEST_F(Training, NamesABadLineByItsNumber) {
   const std::pair<const char*, const char*> lines[] = {
       {R"({"messages": [)", "line 3 is not valid JSON: parse error at column 15"},
-      {R"({"question": "Q"})", R"(line 3 needs a list of "messages")"},
+      {R"({"question": "Q"})", R"(line 3 needs a "completion")"},
+      {R"({"colour": "red"})", R"(line 3 needs a list of "messages")"},
       {"7", "line 3 needs"},
       {R"({"prompt": "Q"})", R"(line 3 needs a "completion")"},
       {R"({"messages": []})", "line 3 holds no messages"},
       {R"([{"role": "user", "content": "Q"}])", "line 3 has no reply"},
       {R"([{"role": "user", "content": "Q"}, {"role": "bot", "content": "A"}])",
        "line 3: message 2 has the role"},
-      {R"([{"role": "user", "content": [{"type": "image"}]}])", "line 3: message 1: each part needs"},
-      {R"([{"role": "assistant", "content": "A", "weight": 0}])", R"(line 3 has "weight")"},
-      {R"({"prompt": "Q", "completion": "A", "label": false})", R"(line 3 has "label")"},
-      {R"({"instruction": "Q", "output": "A", "history": [["P", "B"]]})", R"(line 3 has "history")"},
+      {R"([{"role": "user", "content": [{"type": "image"}]}])",
+       R"(line 3: message 1 has a part of the type "image")"},
+      {R"([{"role": "assistant", "content": "A", "weight": 0}])", "line 3 has no reply"},
+      {R"({"prompt": "Q", "completion": "A", "label": false})", "line 3 has a label"},
+      {R"({"instruction": "Q", "output": "A", "history": ["P"]})", R"(line 3 needs "history" to be)"},
       {R"({"role": "user", "text": "Q"})", "line 3 needs"}};
   for (const auto& [line, words] : lines) {
     const std::string data = file("bad.jsonl", fmt::format("{0}\r\n\r\n{1}\r\n{0}", kChat, line));

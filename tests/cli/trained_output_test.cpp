@@ -18,7 +18,9 @@ class TrainedOutput : public ProgramTest {
     return words;
   }
 
-  Words lora(const Words& more, unsigned text = 1) const { return command({"train", "lora", "--batch-tokens", "64"}, more, text); }
+  Words lora(const Words& more, unsigned text = 1) const {
+    return command({"train", "lora", "--batch-tokens", "64"}, more, text);
+  }
 
   void expect_kept(Words words, const std::string& cause, const std::string& spare) const {
     const std::string good = content_of(output_);
@@ -63,8 +65,11 @@ TEST_F(TrainedOutput, AnInterruptedRunLeavesAFileFromOtherData) {
 }
 
 TEST_F(TrainedOutput, ABriefDraftGoesBesideALongerTrainedOne) {
-  run_json(command({"train", "draft"}, {"--tokens", "600", "--passes", "12"}));
-  expect_kept(command({"train", "draft"}, {"--tokens", "600", "--passes", "1", "--checkpoint", home_ / "anew"}), "did better", ".new");
+  packed_ = packed_path("qwen3", "6");
+  run_json(command({"train", "draft"}, {"--tokens", "2000", "--passes", "8"}));
+  expect_kept(
+      command({"train", "draft"}, {"--tokens", "2000", "--passes", "1", "--checkpoint", home_ / "anew"}),
+      "did better", ".new");
 }
 
 TEST_F(TrainedOutput, AWorseStudentGoesBesideTheGoodOne) {

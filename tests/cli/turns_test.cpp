@@ -95,6 +95,15 @@ TEST_F(Turns, UnfinishedJsonOrAnUnfinishedCallIsAFailure) {
   }
 }
 
+TEST_F(Turns, ASessionKeepsItsTools) {
+  const Json first = run_json(chat({"-p", "A", "--tools", tools_}));
+  EXPECT_GE(run_json(chat({"-p", "B"}))["reused_tokens"], first["prompt_tokens"]);
+  const Outcome required = run(chat({"-p", "C", "--tool-choice", "required", "--json"}, "400"));
+  EXPECT_THAT(required.out, HasSubstr(R"("name":"time")")) << required.err;
+  const Outcome without = run(chat({"-p", "D", "--tools", file("none.json", "[]"), "--json"}));
+  EXPECT_LT(Json::parse(without.out)["reused_tokens"], 10);
+}
+
 TEST_F(Turns, ACallIsRequiredOnlyOfTheAnswerToTheUser) {
   const Words required = {"--tools", tools_, "--tool-choice", "required", "--json"};
   const std::string history = file("history.json", R"([{"role": "user", "content": "A"},

@@ -18,8 +18,8 @@ namespace kinglet::cli {
 namespace {
 
 // No messages without --messages.
-MessagesFile given_history(const Arguments& arguments) {
-  MessagesFile given = arguments.messages_file ? read_messages(*arguments.messages_file) : MessagesFile();
+Conversation given_history(const Arguments& arguments) {
+  Conversation given = arguments.messages_file ? read_messages(*arguments.messages_file) : Conversation();
   if (arguments.tools_file) {
     if (!given.tools.empty())
       fail(ErrorCode::kInvalidArgument, "{} has tools already. Leave out --tools.", *arguments.messages_file);
@@ -38,8 +38,11 @@ std::optional<BestOfOptions> best_of_options(const Arguments& arguments, const M
   if (arguments.best_of == 0 && !arguments.reward.is_given()) return std::nullopt;
   BestOfOptions options = {.reply = arguments.reply};
   if (arguments.best_of > 0) options.count = arguments.best_of;
-  if (arguments.reward.is_given())
-    options.reward = open_reward(arguments.reward, arguments.model, model).reward;
+  if (!arguments.reward.is_given()) return options;
+  const OpenedReward opened = open_reward(arguments.reward, arguments.model, model);
+  if (opened.other_model && arguments.model.options.memory > 0)
+    share_memory(model, *opened.other_model, "the reward model");
+  options.reward = opened.reward;
   return options;
 }
 
@@ -66,7 +69,8 @@ void answer_once(const Arguments& arguments, const Model& model, Chat& chat, Ses
 
 int run_chat(const Arguments& arguments) {
   if (arguments.system) text::require_utf8(*arguments.system, "the text of --system");
-  auto [history, tools] = given_history(arguments);
+  Conversation given = given_history(arguments);
+  std::vector<Message>& history = given.messages;
   std::optional<std::string> question;
   if (arguments.input.text) question = read_prompt(arguments.input, LineEnds::kKeep);
   const bool is_interactive = !question && !arguments.messages_file;
@@ -83,11 +87,14 @@ int run_chat(const Arguments& arguments) {
          arguments.model.name);
   }
   const std::optional<BestOfOptions> best_of = best_of_options(arguments, model);
-  ChatOptions options = {
-      .system = arguments.system, .session = opened.session, .tools = tools, .thinking = arguments.thinking};
+  ChatOptions options = {.system = arguments.system,
+                         .session = opened.session,
+                         .tools = given.tools,
+                         .thinking = arguments.thinking ? arguments.thinking : given.thinking};
   // So that a budget that is too small is refused once, with the number that this prompt takes.
   if (!history.empty() && history.front().role == "system") options.system = history.front().content;
   Chat chat = about(arguments.model.name, [&] { return unwrap(Chat::create(model, options)); });
+  if (!arguments.tools_file && options.tools.empty()) session.adopt_saved_tools(model, options);
   if (is_interactive) {
     fail_if_interrupted();
     return converse(model, chat, arguments.reply, arguments.json, std::move(session), best_of,

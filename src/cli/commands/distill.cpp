@@ -4,10 +4,13 @@
 #include "cli/interrupt.h"
 #include "cli/progress_bar.h"
 #include "cli/report.h"
+#include "cli/trained_output.h"
 #include "cli/training_files.h"
+#include "format/evaluation.h"
 #include "pack/careful/recipe.h"
 #include "pack/distill/distillation.h"
 #include "runtime/access.h"
+#include "train/task_checksum.h"
 
 namespace kinglet::cli {
 namespace {
@@ -131,21 +134,26 @@ int run_distill(const Arguments& arguments) {
   });
   bar.erase();
 
-  format::ContainerWriter out(arguments.output, format::kModelFile);
+  const format::Evaluation result = {
+      .task = train::checksum_of(fmt::format("{} {} {}", student->identity(), teacher->identity(),
+                                             train::task_checksum(*student, files.data))),
+      .before = before,
+      .after = progress.best};
+  const bool replaces =
+      format::may_replace(arguments.output, format::kModelFile, result, !progress.has_diverged);
+  const std::string path = replaces ? arguments.output : spare_path(arguments.output);
+  format::ContainerWriter out(path, format::kModelFile);
   distillation.write_best(out);
+  format::write_evaluation(out, result);
   format::write_description(out, describe(arguments, *student, *teacher, distillation));
   out.commit();
   work.remove();
   if (progress.has_diverged)
     print_note(
         fmt::format("it stopped after step {}, since the loss was not finite. Lower --rate.", progress.step));
-  if (progress.best_step == 0 && start == student)
-    print_note(
-        "no step did better on the held-out text, so the weights are unchanged. Give more data or time, or "
-        "lower --rate.");
   Report()
-      .add("path", arguments.output)
-      .add("bytes", std::filesystem::file_size(arguments.output))
+      .add("path", path)
+      .add("bytes", std::filesystem::file_size(path))
       .add("steps", progress.step)
       .add("best_step", progress.best_step)
       .add("tokens", progress.tokens)
@@ -154,7 +162,8 @@ int run_distill(const Arguments& arguments) {
       .add("held_out_matched", progress.before)
       .add("held_out_after", progress.best)
       .print(arguments.json);
-  return 0;
+  return conclude_training(arguments.output, path, result.improved(),
+                           "Give more data or time, or lower --rate");
 }
 
 }  // namespace kinglet::cli

@@ -42,6 +42,7 @@ int run_info(const Arguments& arguments) {
       .add("threads", info.threads)
       .add("prompt_threads", info.prompt_threads)
       .add("tuned", info.tuned);
+  if (info.packing_kl) report.add("packing_kl", *info.packing_kl);
   for_each_sampling_option(
       [&](const SamplingField& field, auto value) { report.add(field.name, as_typed(value)); },
       info.sampling);

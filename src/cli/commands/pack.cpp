@@ -5,10 +5,12 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "cli/adapter_base.h"
 #include "cli/commands/commands.h"
 #include "cli/console.h"
 #include "cli/interrupt.h"
 #include "cli/pack_cache.h"
+#include "cli/pack_notes.h"
 #include "cli/progress_bar.h"
 #include "cli/report.h"
 #include "cli/training_files.h"
@@ -63,19 +65,24 @@ int run_pack(const Arguments& arguments) {
   }
 
   const Model model = unwrap(Model::open(arguments.output, {.threads = 1}));
+  if (arguments.merge_adapter) note_other_base_model(*arguments.merge_adapter, model, arguments.model.name);
+  std::vector<std::string> notes = pack_notes(model);
   if (const Result<Chat> chat =
           Chat::create(model, {.session = {.context = 1, .cache_policy = CachePolicy::full()}});
       !chat) {
-    print_note("this model can generate but not chat: " + chat.error().message());
+    notes.push_back("this model can generate but not chat: " + chat.error().message());
   }
+  for (const std::string& note : notes) print_note(note);
   const ModelInfo& info = model.info();
-  Report()
-      .add("path", arguments.output)
+  Report report;
+  report.add("path", arguments.output)
       .add("bits", info.bits)
       .add("bytes", info.file_bytes)
       .add("bits_per_weight",
-           8.0 * static_cast<double>(info.file_bytes) / static_cast<double>(info.parameters))
-      .print(arguments.json);
+           8.0 * static_cast<double>(info.file_bytes) / static_cast<double>(info.parameters));
+  if (info.packing_kl) report.add("packing_kl", *info.packing_kl);
+  if (arguments.json) report.add("notes", std::span<const std::string>(notes));
+  report.print(arguments.json);
   return 0;
 }
 

@@ -85,7 +85,8 @@ double teach(const Arguments& arguments, train::Course& course, const std::files
 bool may_replace(const std::string& output, const format::Evaluation& result) {
   // More replies bring more held-out ones, on which the earlier draft was not measured.
   const std::optional<format::Evaluation> existing = format::read_evaluation(output, draft::kDraftFile);
-  if (existing && result.continues(*existing) && result.before != existing->before && result.improved()) return true;
+  if (existing && result.continues(*existing) && result.before != existing->before && result.improved())
+    return true;
   return format::may_replace(output, draft::kDraftFile, result, true);
 }
 
@@ -131,9 +132,12 @@ int run_train_draft(const Arguments& arguments) {
   if (interrupted()) fail_interrupted();
   const train::Marks after = course.measure();
   if (!std::isfinite(after.loss()))
-    fail(ErrorCode::kInvalidArgument, "training diverged. Delete {}, and try another --seed.", checkpoint.string());
+    fail(ErrorCode::kInvalidArgument, "training diverged. Delete {}, and try another --seed.",
+         checkpoint.string());
   const format::Evaluation result = {
-      task, train::checksum_of(fmt::format("{} {} {}", engine.info().bits, shape.shared_layers, arguments.training.seed)),
+      task,
+      train::checksum_of(
+          fmt::format("{} {} {}", engine.info().bits, shape.shared_layers, arguments.training.seed)),
       course.tokens(), before.loss(), after.loss()};
   const std::string path = may_replace(output, result) ? output : spare_path(output);
   course.write_draft(path, &result);

@@ -1,3 +1,4 @@
+#include "base/file.h"
 #include "base/json_value.h"
 #include "base/stopwatch.h"
 #include "cli/commands/outputs.h"
@@ -51,7 +52,8 @@ void write_chats(const std::string& path, const TrainingData& data) {
   for (const std::vector<Message>& chat : data.chats) {
     Json messages = Json::array();
     for (const Message& message : chat) {
-      Json& own = messages.emplace_back(Json{{"role", message.role}, {"content", message.content}, {"thinking", message.thinking}});
+      Json& own = messages.emplace_back(
+          Json{{"role", message.role}, {"content", message.content}, {"thinking", message.thinking}});
       for (const ToolCall& call : message.tool_calls)
         own["tool_calls"].push_back({{"id", call.id}, {"name", call.name}, {"arguments", call.arguments}});
       if (!message.tool_call_id.empty()) own["tool_call_id"] = message.tool_call_id;
@@ -79,7 +81,8 @@ int train_on_winners(const Arguments& arguments) {
       create_trainer(model, kept ? read_training_files({*kept}) : sample_winners(model, requests, arguments),
                      arguments.training);
   return train_and_write(trainer, arguments,
-                  std::min(began.seconds(), kSamplingShare * arguments.seconds_allowed())).exit_status;
+                         std::min(began.seconds(), kSamplingShare * arguments.seconds_allowed()))
+      .exit_status;
 }
 
 }  // namespace
