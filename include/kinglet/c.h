@@ -135,6 +135,8 @@ kinglet_status kinglet_model_verify(kinglet_model model, kinglet_progress progre
 kinglet_status kinglet_model_get_info(kinglet_model model, kinglet_model_info* info);
 // ModelInfo::sampling: what a reply uses for each option that is KINGLET_UNSET.
 kinglet_status kinglet_model_get_sampling(kinglet_model model, kinglet_sampling* sampling);
+// ModelInfo::packing_kl, or 0 if it was not measured.
+kinglet_status kinglet_model_get_packing_kl(kinglet_model model, double* kl);
 kinglet_status kinglet_model_set_memory(kinglet_model model, uint64_t bytes);
 kinglet_status kinglet_model_free_scratch(kinglet_model model);
 
@@ -144,7 +146,7 @@ kinglet_status kinglet_model_free_scratch(kinglet_model model);
 
 typedef struct {
   size_t size;
-  const char* bits;    // null: "4"
+  const char* bits;    // null: "auto"
   uint64_t file_size;  // PackOptions::size
   int32_t effort;
   int32_t threads;

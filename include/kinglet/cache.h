@@ -44,8 +44,8 @@ class CachePolicy {
 };
 
 struct CacheStatus {
-  std::uint64_t budget = 0;  // the most bytes that the cache may hold now, with all that describes its slots
-  std::uint64_t bytes = 0;   // those in use
+  std::uint64_t budget = 0;  // the bytes at which it compresses, with all that describes its slots
+  std::uint64_t bytes = 0;   // those in use; next to none once it has been evicted
   bool compressed = false;   // some history has fewer bits than it had, or is gone
   bool merged = false;       // some tokens have no slot of their own any more
 };

@@ -65,8 +65,9 @@ class Chat {
   Result<Reply> continue_reply(const ReplyOptions& options = {}) noexcept;
 
   // Reads the prompt once, samples several replies in one batch, and returns them with the best first. The
-  // history gains `text`, if there is one, and the best. Meanwhile each takes memory as a fork() does. A
-  // running reply is cancelled even if this then fails, and `progress` must not use the chat.
+  // history gains `text`, if there is one, and the best. They share the prompt's KV cache, and those for
+  // which ModelOptions::memory has no room run afterwards, so it needs no more memory than send(). A running
+  // reply is cancelled even if this then fails, and `progress` must not use the chat.
   Result<std::vector<Candidate>> best_of(std::optional<std::string_view> text,
                                          const BestOfOptions& options = {},
                                          const Progress& progress = {}) noexcept;
@@ -90,7 +91,7 @@ class Chat {
   Result<void> set_adapters(const std::vector<ScaledAdapter>& adapters) noexcept;
 
   // Saving and forking take a running reply along, and do not interrupt it. `path` is replaced only once the
-  // new file is whole. Like any new session, a fork takes its share of ModelOptions::memory from the others.
+  // new file is whole. A fork for whose KV cache there is no room is prefilled when it is first used.
   Result<void> save(const std::filesystem::path& path) noexcept;
   Result<void> save(const StateWriter& write) noexcept;
   Result<Chat> fork() noexcept;
@@ -102,6 +103,7 @@ class Chat {
   Result<Reply> resume() noexcept;
 
  private:
+  friend struct runtime::Access;
   explicit Chat(std::shared_ptr<runtime::Conversation> conversation) noexcept;
 
   std::shared_ptr<runtime::Conversation> conversation_;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -25,8 +26,9 @@ struct Access;
 }  // namespace runtime
 
 struct ModelOptions {
-  // The most bytes for the weights, the adapters, the scratch and all sessions' caches. 0: no limit. The
-  // caches get equal parts of what is left, and compress to stay inside them.
+  // The most bytes for the weights, the adapters, the scratch and all sessions' caches. 0: no limit. KV
+  // caches share what is left by use: an idle one is evicted, and prefilled again when it is next needed. One
+  // compresses only if it would not fit even alone, or beside the others that are running.
   std::uint64_t memory = 0;
   int threads = 0;         // for decoding; 0: the fast cores, at most 4
   int prompt_threads = 0;  // for prompts; 0: `threads` if that is set, or else the fast cores, at most 8
@@ -59,7 +61,7 @@ struct SessionOptions {
 struct ModelInfo {
   std::string architecture;
   std::string checkpoint;  // names the source weights; the same however they are packed
-  std::string bits;        // "4", "5", "6", "8", "f32", or "mixed" if it was packed to a size
+  std::string bits;        // "4", "5", "6", "8", "f32", or "mixed" if each matrix has its own
   std::string kernels;     // the CPU path in use
   std::uint64_t file_bytes = 0;
   std::uint64_t parameters = 0;
@@ -72,6 +74,8 @@ struct ModelInfo {
   bool has_chat_template = false;
   std::vector<Token> end_tokens;  // any of them ends a reply
   Sampling sampling{};            // for what ReplyOptions leaves unset: the model's own, or else Kinglet's
+  // KL(source || this) in nats a token, as pack() measured it on text that it did not calibrate on.
+  std::optional<double> packing_kl{};
 };
 
 // Phones can drop mapped pages and read them again. They kill apps for the dirty ones.
@@ -107,16 +111,13 @@ class Model {
   static Result<MemoryUse> estimate_memory(const std::filesystem::path& path, const ModelOptions& options,
                                            const SessionOptions& session = {}) noexcept;
 
-  // These two wait for the pass that is under way, if any. Replies go on afterwards.
+  // These four wait for no pass and no save, so an app's main thread may call them.
   //
-  // Replaces ModelOptions::memory, and resizes the caches before it returns. Raising it again does not bring
-  // back what they compressed. A cache that is being saved holds it up, and with it the model.
+  // Replaces ModelOptions::memory. Idle KV caches that no longer fit are evicted before it returns, and one
+  // that is in use when its pass or save ends. Once there is room again, each is rebuilt from its tokens.
   Result<void> set_memory(std::uint64_t bytes) const noexcept;
   // Gives working memory back to the system until it is next needed. Nothing is lost.
   Result<void> free_scratch() const noexcept;
-
-  // These two do not wait for a pass.
-  //
   // It slows replies and sessions at once, and changes no output.
   Result<void> set_thermal(Thermal state) const noexcept;
   Traffic traffic() const noexcept;  // of all its sessions since it was opened, but not of training

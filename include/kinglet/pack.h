@@ -19,8 +19,12 @@ enum class Effort : int {
   kBest = 2,  // and then trains the rounded model on the predictions of the unrounded one
 };
 
+// Each matrix gets the bit width that its sensitivity calls for: about 5 bits a weight in all for a model of
+// under a billion parameters, and the size of "4" for a larger one.
+inline constexpr const char* kAutoBits = "auto";
+
 struct PackOptions {
-  std::string bits = "4";                      // "4" or "5" (with a 6-bit head), "6", "8" or "f32"
+  std::string bits = kAutoBits;  // or one width: "4" or "5" (with a 6-bit head), "6", "8" or "f32"
   std::optional<std::string> chat_template{};  // Jinja source, in place of the folder's own
   int threads = 0;                             // 0: the fast cores
   Progress progress{};
@@ -32,7 +36,7 @@ struct PackOptions {
   // count.
   std::uint64_t size = 0;
   Effort effort = Effort::kFast;
-  // What to be faithful on, for `size` and for more effort. The model itself writes what is lacking.
+  // Calibration data, for choosing bit widths and for more effort. The model itself writes what is lacking.
   TrainingData data{};
 
   // The model's defaults for replies, in place of those in generation_config.json or the GGUF file.
@@ -43,7 +47,7 @@ struct PackOptions {
 // replaced only once the new file is whole. Fast packing holds one layer in memory at a time, and any
 // adapter.
 //
-// With a size or more effort, it keeps its work in a folder named `output` with ".work" added, until it
+// With a size, data or more effort, it keeps its work in a folder named `output` with ".work" added, until it
 // succeeds. After a failure or a cancel, the same call goes on from there.
 Result<void> pack(const std::filesystem::path& folder, const std::filesystem::path& output,
                   const PackOptions& options = {}) noexcept;

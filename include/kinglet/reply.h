@@ -59,9 +59,10 @@ struct Event {
     kProgress = 0,
     kText = 1,
     kEnd = 2,
-    kCompressed = 3,  // once for each chat or session: from now on it may remember its history less well
-    kThinking = 4,    // what a reasoning model writes before its text
-    kToolCall = 5,    // after all text. Its arguments fit the tool's schema.
+    // The KV cache has lost more of the history. A reply says so once, and again if its budget falls.
+    kCompressed = 3,
+    kThinking = 4,  // what a reasoning model writes before its text
+    kToolCall = 5,  // after all text. Its arguments fit the tool's schema.
   };
 
   Kind kind = Kind::kEnd;

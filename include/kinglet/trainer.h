@@ -145,7 +145,8 @@ class Trainer {
   Result<TrainedFile> write(const std::filesystem::path& path, const Progress& progress = {}) noexcept;
   Result<TrainedAdapter> result(const Progress& progress = {}) noexcept;
 
-  // Gives the working memory back, to the system and to the budget, until it is next needed.
+  // Gives the working memory back, to the system and to the budget, until it is next needed. Under
+  // ModelOptions::memory, every call ends with that.
   void pause() noexcept;
   // A checkpoint. `path` is replaced only once the file is whole. It holds no text of the data.
   Result<void> save(const std::filesystem::path& path) const noexcept;

@@ -16,6 +16,8 @@ struct Tool {
   std::string name;
   std::string description{};
   std::string parameters{};  // the JSON schema of an object; empty: it takes none
+
+  bool operator==(const Tool&) const = default;
 };
 
 struct ToolCall {
@@ -29,7 +31,7 @@ struct ToolCall {
 enum class ToolChoice : int { kAuto = 0, kNone = 1, kRequired = 2 };
 
 struct Message {
-  std::string role;     // "system", "user", "assistant" or "tool"
+  std::string role;     // "system", "user", "assistant" or "tool". "developer" counts as "system".
   std::string content;  // UTF-8, and always plain text: it cannot spell a control token
   // These two are an assistant's. One "tool" message for each call comes next.
   std::string thinking{};

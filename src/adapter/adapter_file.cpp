@@ -80,7 +80,8 @@ Rounded read_sections(const format::Container& container, const graph::Graph& gr
 }
 
 void write_adapter_file(const std::filesystem::path& path, const graph::Graph& graph,
-                        const std::string& checkpoint, const Rounded& rounded, const format::Evaluation* evaluation) {
+                        const std::string& checkpoint, const Rounded& rounded,
+                        const format::Evaluation* evaluation) {
   format::ContainerWriter file(path, kAdapterFile);
   write_sections(file, graph, checkpoint, rounded);
   if (evaluation != nullptr) format::write_evaluation(file, *evaluation);

@@ -19,7 +19,8 @@ Rounded read_sections(const format::Container& container, const graph::Graph& gr
                       const std::string& checkpoint, Reserve reserve);
 
 void write_adapter_file(const std::filesystem::path& path, const graph::Graph& graph,
-                        const std::string& checkpoint, const Rounded& rounded, const format::Evaluation* evaluation = nullptr);
+                        const std::string& checkpoint, const Rounded& rounded,
+                        const format::Evaluation* evaluation = nullptr);
 Rounded read_adapter_file(const InputFile& file, std::uint64_t offset, std::uint64_t length,
                           const BaseModel& base, Reserve reserve);
 

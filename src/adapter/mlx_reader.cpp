@@ -55,7 +55,8 @@ Config read_config(const fs::path& path) {
   const Json& alpha = field(parameters, "alpha");
   if (kind.is_null() && !alpha.is_null() && alpha != rank) {
     fail(ErrorCode::kUnsupported,
-         "{} has both alpha and scale, which versions of mlx-lm combine differently. Remove alpha, and if it was "
+         "{} has both alpha and scale, which versions of mlx-lm combine differently. Remove alpha, and if it "
+         "was "
          "trained before June 2024, multiply scale by alpha / rank.",
          name);
   }
@@ -75,20 +76,24 @@ std::map<graph::WeightId, Target> targets_in(const SafetensorsFile& file, const 
   std::map<graph::WeightId, Target> targets;
   for (const auto& [name, tensor] : file.tensors()) {
     if (!name.ends_with(kDown) && !name.ends_with(kUp))
-      fail(ErrorCode::kUnsupported, "{}: the tensor {} is no part of a LoRA. {}.", file.name(), brief(name), kFuse);
+      fail(ErrorCode::kUnsupported, "{}: the tensor {} is no part of a LoRA. {}.", file.name(), brief(name),
+           kFuse);
     const std::string stem = name.substr(0, name.size() - kUp.size());
     constexpr std::string_view kTextPart = "language_model.";  // of a model that also takes images
-    const std::string_view module = std::string_view(stem).substr(stem.starts_with(kTextPart) ? kTextPart.size() : 0);
+    const std::string_view module =
+        std::string_view(stem).substr(stem.starts_with(kTextPart) ? kTextPart.size() : 0);
     if (module == embedding_module(graph).name)
-      fail(ErrorCode::kUnsupported, "{} changes the embedding, which an adapter cannot. {}.", file.name(), kFuse);
+      fail(ErrorCode::kUnsupported, "{} changes the embedding, which an adapter cannot. {}.", file.name(),
+           kFuse);
     const auto found = modules.find(module);
     if (found == modules.end() ||
         targets.emplace(found->second.weight, Target{stem, found->second.layer}).first->second.stem != stem) {
-      fail(ErrorCode::kWrongModel, "{}: the tensor {} matches no linear layer of this model. {}.", file.name(),
-           brief(name), kUseItsModel);
+      fail(ErrorCode::kWrongModel, "{}: the tensor {} matches no linear layer of this model. {}.",
+           file.name(), brief(name), kUseItsModel);
     }
   }
-  if (targets.empty()) fail(ErrorCode::kWrongModel, "{} has no tensors, so it would change nothing", file.name());
+  if (targets.empty())
+    fail(ErrorCode::kWrongModel, "{} has no tensors, so it would change nothing", file.name());
   return targets;
 }
 
@@ -129,7 +134,8 @@ bool is_mlx_folder(const fs::path& folder) {
 Tensors read_mlx_folder(const fs::path& folder, const BaseModel& base, Reserve reserve) {
   for (const char* file : {kPeftConfig, kMlxWeights}) {
     if (!format::is_listed(folder / file))
-      fail(ErrorCode::kNotFound, "{} has no {}. Give the whole folder that mlx-lm saved.", folder.string(), file);
+      fail(ErrorCode::kNotFound, "{} has no {}. Give the whole folder that mlx-lm saved.", folder.string(),
+           file);
   }
   const Config config = read_config(folder / kPeftConfig);
   const SafetensorsFile file(folder / kMlxWeights);
@@ -139,8 +145,9 @@ Tensors read_mlx_folder(const fs::path& folder, const BaseModel& base, Reserve r
   for (const auto& [weight, target] : targets) {
     const graph::WeightSpec& spec = base.graph.weights[weight];
     if (target.layer != graph::kNone && target.layer < first_layer) {
-      fail(ErrorCode::kWrongModel, "{} adapts layer {}, but its config says the last {} of this model's {}. {}.",
-           file.name(), target.layer, config.layers, base.graph.layer_count(), kUseItsModel);
+      fail(ErrorCode::kWrongModel,
+           "{} adapts layer {}, but its config says the last {} of this model's {}. {}.", file.name(),
+           target.layer, config.layers, base.graph.layer_count(), kUseItsModel);
     }
     require_shape(file, target.stem + std::string(kDown), {spec.columns, config.rank});
     require_shape(file, target.stem + std::string(kUp), {config.rank, spec.rows});

@@ -19,8 +19,8 @@ Numbers read_adapter(const std::filesystem::path& path, const BaseModel& base, R
   const InputFile file(path);
   if (path.filename() == kPeftConfig || path.filename() == kPeftWeights ||
       path.filename() == "adapter_model.bin" || path.filename().string().ends_with(kMlxWeights)) {
-    fail(ErrorCode::kInvalidArgument, "{} is only one file of a PEFT or MLX adapter. Give the folder that holds it.",
-         file.name());
+    fail(ErrorCode::kInvalidArgument,
+         "{} is only one file of a PEFT or MLX adapter. Give the folder that holds it.", file.name());
   }
   format::refuse_lfs_pointer(file);
   return {base.graph, read_adapter_file(file, 0, file.size(), base, reserve)};

@@ -4,9 +4,11 @@
 
 #include <condition_variable>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "base/fork.h"
 
@@ -14,6 +16,21 @@ namespace kinglet {
 
 class FairMutex {
  public:
+  FairMutex() = default;
+  // `chore` needs the mutex, and must not throw.
+  explicit FairMutex(std::function<void()> chore) : chore_(std::move(chore)) {}
+
+  // Runs the chore now if the mutex is free. Otherwise its holder does, when it unlocks.
+  void request_chore() {
+    {
+      const std::lock_guard lock(mutex_);
+      is_chore_due_ = true;
+      if (issued_ != serving_) return;
+      ++issued_;
+    }
+    unlock();
+  }
+
   void lock() {
     std::unique_lock lock(mutex_);
     const std::uint64_t ticket = issued_++;
@@ -22,7 +39,12 @@ class FairMutex {
   }
 
   void unlock() {
-    const std::lock_guard lock(mutex_);
+    std::unique_lock lock(mutex_);
+    while (std::exchange(is_chore_due_, false)) {
+      lock.unlock();
+      chore_();
+      lock.lock();
+    }
     holder_ = {};
     ++serving_;
     turn_.notify_all();
@@ -47,6 +69,8 @@ class FairMutex {
   std::uint64_t issued_ = 0;
   std::uint64_t serving_ = 0;
   std::thread::id holder_;
+  std::function<void()> chore_;
+  bool is_chore_due_ = false;
   OnFork on_fork_{[this] { forget_other_threads(); }};
 };
 

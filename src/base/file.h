@@ -73,6 +73,7 @@ class AtomicFile {
   ~AtomicFile();
 
   void write(std::uint64_t offset, Bytes bytes);
+  const std::filesystem::path& partial_path() const { return partial_; }
   void commit();
 
  private:

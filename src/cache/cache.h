@@ -89,7 +89,8 @@ class Cache {
   virtual std::unique_ptr<Cache> clone(std::uint64_t bytes) const = 0;
 
   // A cache for up to `tokens` more, which shares this one's memory as far as it can. Passes may use it only
-  // while this one is unchanged. Its make_room() returns 0 where it ends, and it cannot rewind past its start.
+  // while this one is unchanged. Its make_room() returns 0 where it ends, and it cannot rewind past its
+  // start.
   virtual std::unique_ptr<Cache> branch(int tokens) const = 0;
 
   // Its sections' names start with "cache.".

@@ -11,8 +11,8 @@ namespace kinglet::cache {
 
 struct SavedHeads {
   Timeline timeline;
-  std::vector<Head> heads;  // views of the file, only to be read
-  std::uint64_t bytes = 0;  // the budget that it had
+  std::vector<Head> heads;             // views of the file, only to be read
+  std::uint64_t bytes = 0;             // the budget that it had
   std::uint64_t compressed_under = 0;  // Compression::budget
 };
 

@@ -128,7 +128,8 @@ void CompressingCache::drop(int count) {
 
 int CompressingCache::rewind(int length) {
   displacer_ = 0;
-  if (std::exchange(has_displaced_, false)) std::fill_n(displaced_.as<std::int8_t>(), displaced_.bytes().size(), 0);
+  if (std::exchange(has_displaced_, false))
+    std::fill_n(displaced_.as<std::int8_t>(), displaced_.bytes().size(), 0);
   const bool within_reply = timeline_.reply_from > 0 && length >= timeline_.reply_from;
   if (!within_reply) timeline_.reply_from = 0;
   if (length >= timeline_.settled || (within_reply && length >= timeline_.length)) {
@@ -221,8 +222,8 @@ bool CompressingCache::trim(int length) {
   for (const Head& head : heads_) {
     const Tier unused = head.recent().from(kernels::round_up(timeline_.length, kBlockSlots));
     release(unused.keys, head.recent().values);
-    release(unused.values, &head == &heads_.back() ? memory_.as<std::uint8_t>() + bytes_
-                                                   : head.data + head.shape.bytes());
+    release(unused.values,
+            &head == &heads_.back() ? memory_.as<std::uint8_t>() + bytes_ : head.data + head.shape.bytes());
   }
   free_scratch();
   return true;
@@ -312,7 +313,8 @@ void CompressingCache::take(const Source& source, std::uint64_t bytes, FunctionR
   const auto keeps_widths = [](const Head& head, const HeadShape& shape) {
     return head.shape.key_bits == shape.key_bits && head.shape.value_bits == shape.value_bits;
   };
-  const bool loses_bits = before.is_compressed() && !std::ranges::equal(source.heads, plan_.shapes, keeps_widths);
+  const bool loses_bits =
+      before.is_compressed() && !std::ranges::equal(source.heads, plan_.shapes, keeps_widths);
   if (loses_bits) plan_.timeline.settled = std::max(before.settled, before.length);
   layers_.prepare(before);
   for (std::size_t index = 0, end = 0; index < heads_.size(); end += plan_.shapes[index++].bytes())

@@ -105,7 +105,8 @@ HeadReader::Place HeadReader::run(Kernel kernel, const graph::Queries& queries, 
 // Not inlined, so that only branches need the stack for it.
 [[gnu::noinline]] void HeadReader::run_across_tail(Kernel kernel, const graph::Queries& queries,
                                                    const Place& place, kernels::Strided<float> out) const {
-  alignas(64) std::uint8_t room[2][kernels::kSegmentBlocks * kernels::integer_block_bytes(kernels::kMaxChannels, 8)];
+  alignas(64)
+      std::uint8_t room[2][kernels::kSegmentBlocks * kernels::integer_block_bytes(kernels::kMaxChannels, 8)];
   const Tier gathered{room[0], room[1], head_.shape.channels};
   const int shared = tail_->first - place.start;
   pack_blocks(head_.recent().from(place.start), kernels::blocks_for(shared), gathered);

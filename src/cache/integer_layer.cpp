@@ -8,7 +8,8 @@
 namespace kinglet::cache {
 
 IntegerLayer::IntegerLayer(const Design& design, int layer, const Geometry& geometry,
-                           const Timeline& timeline, const Turns& turns, std::span<const Head> heads, std::span<const Tail> tails)
+                           const Timeline& timeline, const Turns& turns, std::span<const Head> heads,
+                           std::span<const Tail> tails)
     : path_(*design.path),
       shape_(design.graph->layers[layer].attention),
       profile_(design.profiles[layer]),

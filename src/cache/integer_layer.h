@@ -27,7 +27,9 @@ class IntegerLayer final : public graph::AttentionState {
 
  private:
   Codec codec(int head) const { return {path_, shape_, profile_, head}; }
-  HeadReader reader(int head) const { return {path_, geometry_, timeline_, turns_, heads_[head], tails_.empty() ? nullptr : &tails_[head]}; }
+  HeadReader reader(int head) const {
+    return {path_, geometry_, timeline_, turns_, heads_[head], tails_.empty() ? nullptr : &tails_[head]};
+  }
 
   const kernels::Kernels& path_;
   const graph::AttentionShape& shape_;

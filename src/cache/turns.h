@@ -32,7 +32,7 @@ class Turns {
   int layer_;
   int channels_;
   int epochs_;
-  Pages rows_;  // so that an empty cache takes up no memory
+  Pages rows_;             // so that an empty cache takes up no memory
   std::vector<int> held_;  // the epoch in each row
 };
 

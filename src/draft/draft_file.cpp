@@ -55,7 +55,8 @@ void check_shape(const Shape& shape, const graph::Graph& target) {
   }
 }
 
-void write_draft(const std::filesystem::path& path, const std::string& checkpoint, const Weights& weights, const format::Evaluation* evaluation) {
+void write_draft(const std::filesystem::path& path, const std::string& checkpoint, const Weights& weights,
+                 const format::Evaluation* evaluation) {
   const Shape& shape = weights.shape;
   Json description = {{"checkpoint", checkpoint}, {"depths", shape.depths}};
   for (const auto& [name, size] : sizes_of(shape)) description[name] = *size;

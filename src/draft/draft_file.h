@@ -30,7 +30,8 @@ struct Weights {
 // Refuses sizes that cannot be, or that do not fit the target.
 void check_shape(const Shape& shape, const graph::Graph& target);
 
-void write_draft(const std::filesystem::path& path, const std::string& checkpoint, const Weights& weights, const format::Evaluation* evaluation = nullptr);
+void write_draft(const std::filesystem::path& path, const std::string& checkpoint, const Weights& weights,
+                 const format::Evaluation* evaluation = nullptr);
 // Checks all of it.
 Weights read_draft(const format::Container& file, const std::string& checkpoint, const graph::Graph& target);
 

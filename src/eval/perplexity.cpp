@@ -54,6 +54,8 @@ Perplexity measure_perplexity(const Model& model, const Model* reference, std::s
   if (reference != nullptr)
     exact.emplace(*reference, SessionOptions{.context = context, .cache_policy = CachePolicy::full()});
 
+  const int rows = exact ? std::min(own.scored_rows(), exact->scored_rows()) : own.scored_rows();
+
   Perplexity result;
   result.windows = static_cast<int>(passages.size());
   Comparison sums;
@@ -68,10 +70,10 @@ Perplexity measure_perplexity(const Model& model, const Model* reference, std::s
     };
     own.start(window.first(start), show);
     if (exact) exact->start(window.first(start), [&](int /*done*/) { show(start); });
-    for (int first = start; first < length - 1; first += Reader::kScoredRows) {
+    for (int first = start; first < length - 1; first += rows) {
       show(first);
       if (first == start) result.compressed_throughout = own.cache_status().compressed;
-      const int count = std::min(Reader::kScoredRows, length - 1 - first);
+      const int count = std::min(rows, length - 1 - first);
       own.score(window.subspan(first, count));
       if (exact) exact->score(window.subspan(first, count));
       result.cache_bytes = std::max(result.cache_bytes, own.cache_status().bytes);

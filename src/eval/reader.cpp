@@ -6,11 +6,24 @@
 #include "runtime/access.h"
 
 namespace kinglet::eval {
+namespace {
+
+// Their logits are held at once. The model's budget has room for those of a round of speculation, which a
+// reader never runs.
+int rows_within_budget(const runtime::Sequence& sequence) {
+  constexpr int kMaxRows = 64;
+  const runtime::SequenceShape& shape = sequence.shape();
+  const std::uint64_t needed = shape.bytes_at(kNoLimit) + sizeof(float) * kMaxRows * shape.vocabulary;
+  return needed <= sequence.engine().pool().room_for_one_more() ? kMaxRows : draft::kMostRows;
+}
+
+}  // namespace
 
 Reader::Reader(const Model& model, const SessionOptions& options)
     : sequence_(runtime::Access::engine(model), options),
       vocabulary_(model.info().vocabulary),
-      logits_(kScoredRows * vocabulary_),
+      scored_rows_(rows_within_budget(sequence_)),
+      logits_(scored_rows_ * vocabulary_),
       weights_(vocabulary_) {}
 
 void Reader::start(std::span<const Token> tokens, FunctionRef<void(int done)> between) {
@@ -46,8 +59,8 @@ double Reader::surprise(std::span<const Token> context, std::span<const Token> c
   std::vector<Token> inputs = {context.back()};
   inputs.insert(inputs.end(), continuation.begin(), continuation.end() - 1);
   loss_ = 0;
-  for (std::size_t first = 0; first < inputs.size(); first += kScoredRows) {
-    const auto count = static_cast<int>(std::min<std::size_t>(kScoredRows, inputs.size() - first));
+  for (std::size_t first = 0; first < inputs.size(); first += scored_rows_) {
+    const auto count = static_cast<int>(std::min<std::size_t>(scored_rows_, inputs.size() - first));
     score(std::span(inputs).subspan(first, count));
     for (int row = 0; row < count; ++row) predict(row, continuation[first + row]);
   }

@@ -7,13 +7,12 @@ namespace kinglet::eval {
 
 class Reader {
  public:
-  static constexpr int kScoredRows = 64;  // bounds the logits held at once
-
   Reader(const Model& model, const SessionOptions& options);
 
   // From an empty cache.
   void start(std::span<const Token> tokens, FunctionRef<void(int done)> between);
-  // Goes on with up to kScoredRows, and keeps the logits after each.
+  int scored_rows() const { return scored_rows_; }
+  // Goes on with up to scored_rows(), and keeps the logits after each.
   void score(std::span<const Token> tokens) { sequence_.score(tokens, logits_.data()); }
   // Turns to one of the rows just scored, and counts its loss.
   void predict(int row, Token actual);
@@ -31,6 +30,7 @@ class Reader {
  private:
   runtime::Sequence sequence_;
   std::size_t vocabulary_;
+  int scored_rows_;
   std::vector<float> logits_;
   std::vector<float> weights_;
   std::span<const float> row_;

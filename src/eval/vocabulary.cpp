@@ -83,7 +83,8 @@ class Contestant {
   void time(const Sample& window) {
     const Tokens prompt = spelt(window.start, reads_new_);
     const auto written = std::span(window.rest).first(std::min(window.rest.size(), kDecodedTokens));
-    prompt_ += {characters_in(prompt), seconds_of([&] { reader_.start(after_bos(prompt), [](int /*done*/) {}); })};
+    prompt_ +=
+        {characters_in(prompt), seconds_of([&] { reader_.start(after_bos(prompt), [](int /*done*/) {}); })};
     const Tokens reply = spelt(written, writes_new_);
     decoding_ += {characters_in(reply), seconds_of([&] {
                     for (const Token token : reply) reader_.decode(token);

@@ -116,6 +116,11 @@ std::vector<Section> Container::sections() const {
   return all;
 }
 
+bool Container::is_intact(std::string_view section) const {
+  const Section& entry = this->section(section);
+  return checksum_of(file_.subspan(entry.offset, padded(entry.size))) == entry.checksum;
+}
+
 Bytes Container::checked(std::string_view section) const {
   const Section& entry = this->section(section);
   check(entry, {});
@@ -170,6 +175,7 @@ void ContainerWriter::begin(std::string_view name, std::uint32_t tag) {
   end_section();
   Section& section = sections_.emplace_back(Section{{}, tag, length_, 0, 0});
   std::ranges::copy(name, section.name);
+  is_in_section_ = true;
 }
 
 void ContainerWriter::append(Bytes bytes) {
@@ -178,8 +184,17 @@ void ContainerWriter::append(Bytes bytes) {
   length_ += bytes.size();
 }
 
+void ContainerWriter::skip(std::uint64_t count) {
+  flush();
+  const std::vector<std::byte> zeros(kGatheredBytes);
+  for (std::uint64_t done = 0; done < count; done += zeros.size())
+    checksum_.add(std::span(zeros).first(std::min<std::uint64_t>(zeros.size(), count - done)));
+  length_ += count;
+  emitted_ += count;
+}
+
 void ContainerWriter::end_section() {
-  if (sections_.empty()) return;
+  if (!std::exchange(is_in_section_, false)) return;
   Section& section = sections_.back();
   section.size = length_ - section.offset;
   constexpr std::byte kZeros[kAlignment] = {};
@@ -224,6 +239,13 @@ void ContainerWriter::copy(const Container& from, std::string_view section) {
 }
 
 std::uint64_t ContainerWriter::bytes_for(std::uint64_t size) { return padded(size) + sizeof(Section); }
+
+// Later sections overwrite the directory, and the next one is longer.
+const std::filesystem::path& ContainerWriter::preview() {
+  file_->write(0, finish());
+  emitted_ = length_;
+  return file_->partial_path();
+}
 
 void ContainerWriter::commit() {
   file_->write(0, finish());

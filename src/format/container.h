@@ -55,6 +55,7 @@ class Container {
 
   // Touches none of the bytes.
   Bytes unchecked(const Section& section) const { return file_.subspan(section.offset, section.size); }
+  bool is_intact(std::string_view section) const;  // by its checksum
   Bytes checked(std::string_view section) const;
   std::string_view checked_text(std::string_view section) const;
   void verify(const Progress& progress) const;
@@ -96,6 +97,7 @@ class ContainerWriter {
   // A section runs until the next begins.
   void begin(std::string_view name, std::uint32_t tag = 0);
   void append(Bytes bytes);
+  void skip(std::uint64_t count);  // appends zeros to a file, as a hole
 
   template <class Range>
   void add(std::string_view name, const Range& content) {
@@ -108,6 +110,9 @@ class ContainerWriter {
   // What a section of this size adds to a file.
   static std::uint64_t bytes_for(std::uint64_t size);
 
+  // Makes the sections so far readable as a whole file, until the next call. The path is gone with the
+  // writer.
+  const std::filesystem::path& preview();
   void commit();
 
  private:
@@ -124,6 +129,7 @@ class ContainerWriter {
   FunctionRef<void(Bytes)> sink_;
   FileKind kind_;
   std::vector<Section> sections_;
+  bool is_in_section_ = false;
   Checksum checksum_;
   std::vector<std::byte> gathered_;  // small pieces, so that each is not a system call
   std::uint64_t length_ = kHeaderBytes;

@@ -27,7 +27,8 @@ std::optional<Evaluation> read_evaluation(const std::filesystem::path& path, con
   return stored ? std::optional(*stored) : std::nullopt;
 }
 
-bool may_replace(const std::filesystem::path& path, const FileKind& kind, const Evaluation& result, bool is_complete) {
+bool may_replace(const std::filesystem::path& path, const FileKind& kind, const Evaluation& result,
+                 bool is_complete) {
   std::error_code is_missing;
   if (std::filesystem::file_size(path, is_missing) == 0 || is_missing) return true;
   const std::optional<Evaluation> existing = read_evaluation(path, kind);

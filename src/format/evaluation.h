@@ -1,5 +1,5 @@
-// The held-out losses that a trained file records, so that a later run can tell whether it would replace a better
-// file.
+// The held-out losses that a trained file records, so that a later run can tell whether it would replace a
+// better file.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ constexpr std::string_view kEvaluationSection = "evaluation";
 struct Evaluation {
   std::uint64_t task = 0;      // a checksum of the model and the data
   std::uint64_t settings = 0;  // and one of the options, apart from how long it trained
-  std::uint64_t steps = 0;  // or any other measure of that
+  std::uint64_t steps = 0;     // or any other measure of that
   double before = 0;
   double after = 0;
 
@@ -33,8 +33,10 @@ void write_evaluation(ContainerWriter& file, const Evaluation& evaluation);
 // None if the file is missing, damaged, of another kind or without the section.
 std::optional<Evaluation> read_evaluation(const std::filesystem::path& path, const FileKind& kind);
 
-// Whether a result may take the place of what is at `path`. For the same task, the larger gain wins. Any other
-// file gives way only to a run that improved and `is_complete`: it was not interrupted, and did not diverge.
-bool may_replace(const std::filesystem::path& path, const FileKind& kind, const Evaluation& result, bool is_complete);
+// Whether a result may take the place of what is at `path`. For the same task, the larger gain wins. Any
+// other file gives way only to a run that improved and `is_complete`: it was not interrupted, and did not
+// diverge.
+bool may_replace(const std::filesystem::path& path, const FileKind& kind, const Evaluation& result,
+                 bool is_complete);
 
 }  // namespace kinglet::format

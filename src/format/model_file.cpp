@@ -1,7 +1,11 @@
 #include "format/model_file.h"
 
+#include <array>
+#include <cmath>
+
 #include "base/error.h"
 #include "base/json_value.h"
+#include "format/evaluation.h"
 #include "format/hub_file.h"
 #include "format/sampling_defaults.h"
 
@@ -12,16 +16,19 @@ Json to_fields(const History& history) {
   Json steps = Json::array();
   for (const History::Step& step : history.steps)
     steps.push_back({{"command", step.command}, {"options", step.options}});
-  return {{"source", history.source},
-          {"revision", history.revision},
-          {"licence", history.licence},
-          {"steps", steps}};
+  Json fields = {{"source", history.source},
+                 {"revision", history.revision},
+                 {"licence", history.licence},
+                 {"steps", steps}};
+  if (history.source_bits > 0) fields["source_bits"] = history.source_bits;
+  return fields;
 }
 
 History to_history(const Json& fields) {
   History history = {fields.at("source"), fields.at("revision"), fields.at("licence"), {}};
   for (const Json& step : fields.at("steps"))
     history.steps.push_back({step.at("command"), step.at("options").get<std::vector<std::string>>()});
+  if (fields.contains("source_bits")) history.source_bits = fields["source_bits"];
   return history;
 }
 
@@ -50,15 +57,17 @@ void write_description(ContainerWriter& writer, const ModelDescription& descript
   writer.add("config", description.config);
   if (description.chat_template) writer.add("chat_template", *description.chat_template);
   if (!description.score.empty()) writer.add("score", description.score);
+  writer.add("kl", std::array{static_cast<float>(description.kl.value_or(0))});
 }
 
 bool is_of_description(std::string_view section) {
-  return section == "description" || section == "config" || section == "chat_template" || section == "score";
+  return section == "description" || section == "config" || section == "chat_template" ||
+         section == "score" || section == "kl" || section == kEvaluationSection;
 }
 
 std::uint64_t description_bytes(const ModelDescription& description) {
   return ContainerWriter::bytes_for(fields_of(description).size()) +
-         ContainerWriter::bytes_for(description.config.size()) +
+         ContainerWriter::bytes_for(description.config.size()) + ContainerWriter::bytes_for(sizeof(float)) +
          (description.chat_template ? ContainerWriter::bytes_for(description.chat_template->size()) : 0) +
          (description.score.empty() ? 0
                                     : ContainerWriter::bytes_for(description.score.size() * sizeof(float)));
@@ -83,6 +92,10 @@ ModelDescription read_description(const Container& file) {
     const std::size_t count = file.checked("score").size() / sizeof(float);
     const float* const score = read_floats(file, "score", count);
     description.score.assign(score, score + count);
+  }
+  if (file.contains("kl")) {
+    file.checked("kl");
+    if (const float kl = *read_floats(file, "kl", 1); kl > 0 && std::isfinite(kl)) description.kl = kl;
   }
   return description;
 }

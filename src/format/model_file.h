@@ -26,6 +26,7 @@ struct History {
   std::string revision;
   std::string licence;
   std::vector<Step> steps;
+  double source_bits = 0;  // for each weight, if the source was quantized already
 };
 
 // All but the tokenizer and the graph's numbers.
@@ -39,6 +40,8 @@ struct ModelDescription {
   History history{};
   std::vector<float> score{};  // a classifier's head, for the last token's final state
   SamplingOptions sampling{};
+  std::optional<double>
+      kl{};  // from the source, on held-out text. Its value does not change the file's size.
 };
 
 void write_description(ContainerWriter& writer, const ModelDescription& description);

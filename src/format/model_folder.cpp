@@ -1,7 +1,6 @@
 #include "format/model_folder.h"
 
 #include <algorithm>
-#include <array>
 #include <limits>
 #include <set>
 
@@ -10,6 +9,7 @@
 #include "base/split.h"
 #include "format/hub_file.h"
 #include "format/sampling_defaults.h"
+#include "format/settings_file.h"
 
 namespace kinglet::format {
 namespace {
@@ -19,17 +19,6 @@ namespace fs = std::filesystem;
 using SpecialTokens = std::map<std::string, std::string>;
 
 constexpr std::size_t kMaxLicenceBytes = 200;
-constexpr std::array<std::string_view, 7> kStandardTokens = {
-    "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"};
-
-// A file that a folder need not have. Without it there are no fields.
-struct Settings {
-  explicit Settings(const fs::path& path)
-      : name(path.string()), fields(is_listed(path) ? read_object(path) : Json::object()) {}
-
-  std::string name;
-  Json fields;
-};
 
 std::string read_config(const fs::path& folder) {
   if (!is_listed(folder / "config.json")) {

@@ -1,11 +1,13 @@
 // The small files of a Hugging Face folder. Texts come without a byte-order mark and with "\n" line ends.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "kinglet/types.h"
@@ -15,6 +17,9 @@ namespace kinglet::format {
 // The other JSON files are held to kMaxJsonFileBytes.
 constexpr std::uint64_t kMaxTokenizerBytes = 256'000'000;
 constexpr std::uint64_t kMaxTemplateFileBytes = 1'000'000;
+
+constexpr std::array<std::string_view, 7> kStandardTokens = {
+    "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"};
 
 struct ModelFolder {
   std::string config;     // config.json, a JSON object

@@ -1,6 +1,7 @@
 #include "pack/calibration_text.h"
 
 #include "base/error.h"
+#include "pack/held_out_text.h"
 
 namespace kinglet::packing {
 namespace {
@@ -130,21 +131,31 @@ std::vector<Token> conversation(std::span<const std::string_view> turns, const t
   }
   if (chat_template == nullptr) return tokenizer.encode(plain);
   // A template may insist on messages of its own kind, or show just one of them.
-  const auto tokens = guarded(
-      [&] { return tokenizer.encode_chat(chat_template->render(messages, text::ChatTemplate::Ending::kClosed)).ids; });
+  const auto tokens = guarded([&] {
+    return tokenizer.encode_chat(chat_template->render(messages, text::ChatTemplate::Ending::kClosed)).ids;
+  });
   return tokens && tokens->size() > plain.size() / 8 ? *tokens : tokenizer.encode(plain);
+}
+
+Windows cut_to(std::size_t most_tokens, Windows windows) {
+  for (std::vector<Token>& window : windows)
+    window.resize(std::max<std::size_t>(std::min(window.size(), most_tokens), 2));
+  return windows;
 }
 
 }  // namespace
 
 Windows calibration_windows(const text::Tokenizer& tokenizer, const text::ChatTemplate* chat_template,
                             std::size_t most_tokens) {
-  Windows windows = {tokenizer.encode(kArticle), tokenizer.encode(kMiscellany),
-                     conversation(kEverydayChat, tokenizer, chat_template),
-                     conversation(kWorkingChat, tokenizer, chat_template)};
-  for (std::vector<Token>& window : windows)
-    window.resize(std::max<std::size_t>(std::min(window.size(), most_tokens), 2));
-  return windows;
+  return cut_to(most_tokens, {tokenizer.encode(kArticle), tokenizer.encode(kMiscellany),
+                              conversation(kEverydayChat, tokenizer, chat_template),
+                              conversation(kWorkingChat, tokenizer, chat_template)});
+}
+
+Windows held_out_windows(const text::Tokenizer& tokenizer, const text::ChatTemplate* chat_template,
+                         std::size_t most_tokens) {
+  return cut_to(most_tokens, {tokenizer.encode(held_out_prose()),
+                              conversation(held_out_chat(), tokenizer, chat_template)});
 }
 
 }  // namespace kinglet::packing

@@ -13,5 +13,8 @@ using Windows = std::vector<std::vector<Token>>;  // texts that each start at po
 // A few windows of 2 to `most_tokens` ids. Without a template, conversations are plain text.
 Windows calibration_windows(const text::Tokenizer& tokenizer, const text::ChatTemplate* chat_template,
                             std::size_t most_tokens);
+// The same of held_out_text.h.
+Windows held_out_windows(const text::Tokenizer& tokenizer, const text::ChatTemplate* chat_template,
+                         std::size_t most_tokens);
 
 }  // namespace kinglet::packing

@@ -14,7 +14,7 @@ namespace {
 constexpr int kContextTokens = 32;    // start each window, and are not scored
 constexpr int kPartTokens = 512;      // of the vocabulary, whose logits are held at once
 constexpr int kEmbeddedAtOnce = 16;   // each lookup may map far more of the file than its row
-constexpr double kMinKl = 1e-9;  // since a file holds 0 for none
+constexpr double kMinKl = 1e-9;       // since a file holds 0 for none
 constexpr double kLayersShare = 0.8;  // of the time
 
 // A softmax that is summed one part of the vocabulary at a time, relative to its top logit so far.
@@ -69,7 +69,8 @@ train::View scored_rows(HiddenStates& states, const Windows& windows, int hidden
 
 double next_token_kl(const Job& job, const tensor::Matrix& head, const train::View& exact,
                      const train::View& quantized, Report report) {
-  const graph::Weights floats = {{.matrix = {.rows = head.rows, .columns = head.columns}}};
+  graph::Weights floats(1);
+  floats[0].matrix = {.rows = head.rows, .columns = head.columns};
   const train::Machine machine = {job.path, job.graph, floats, job.workers, job.workers.count(), exact.rows};
   train::Algebra algebra(machine, head.columns);
   train::Tables tables;
@@ -140,9 +141,10 @@ std::optional<double> measure_held_out_kl(const Origin& origin, const std::files
     pages.release();
     report(kLayersShare + (1 - kLayersShare) * done);
   };
-  const double kl = graph.is_classifier
-                        ? preference_kl(origin.description().score, exact_rows, quantized_rows)
-                        : next_token_kl(job, weights[graph.head()].matrix, exact_rows, quantized_rows, after_part);
+  const double kl =
+      graph.is_classifier
+          ? preference_kl(origin.description().score, exact_rows, quantized_rows)
+          : next_token_kl(job, weights[graph.head()].matrix, exact_rows, quantized_rows, after_part);
   return std::isfinite(kl) ? std::optional(std::max(kl, kMinKl)) : std::nullopt;
 }
 

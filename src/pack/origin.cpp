@@ -6,11 +6,12 @@
 #include "format/gguf/model.h"
 #include "models/architectures.h"
 #include "pack/checkpoint_name.h"
+#include "pack/default_size.h"
 #include "pack/mergeable.h"
 #include "runtime/access.h"
 #include "tensor/cpu_path.h"
+#include "text/folder_tokenizer.h"
 #include "text/gguf_vocabulary.h"
-#include "text/tokenizer_compiler.h"
 
 namespace kinglet::packing {
 namespace {
@@ -79,13 +80,13 @@ Source Origin::open_source(const std::filesystem::path& path) const {
   return packed_ ? Source(*packed_) : Source(path, graph_);
 }
 
-std::vector<std::byte> Origin::read_tokenizer(const std::string& name) {
+std::vector<std::byte> Origin::read_tokenizer(const std::filesystem::path& path) {
   if (packed_) {
     const Bytes compiled = packed_->file().checked(format::kTokenizerSection);
     return {compiled.begin(), compiled.end()};
   }
   if (gguf_) return text::compile_gguf_tokenizer(*gguf_);
-  return about(name, [&] { return text::compile_tokenizer(std::exchange(folder_.tokenizer, {})); });
+  return text::compile_folder_tokenizer(path, std::exchange(folder_.tokenizer, {}));
 }
 
 Origin::Origin(const std::filesystem::path& path, const PackOptions& options)
@@ -98,14 +99,18 @@ Origin::Origin(const std::filesystem::path& path, const PackOptions& options)
       job_{tensor::choose_path(""), graph_, source_, workers_} {
   const format::ModelFolder& folder = folder_;
   const std::string tokenizer_name = part_of(path, "tokenizer.json");
-  tokenizer_ = read_tokenizer(tokenizer_name);
+  tokenizer_ = read_tokenizer(path);
   const text::Tokenizer tokenizer(tokenizer_);
   const std::optional<text::ChatTemplate> chat_template = usable_template(folder, options);
   windows_ = calibration_windows(tokenizer, chat_template ? &*chat_template : nullptr, window_tokens());
-  for (const std::vector<Token>& window : windows_) {
-    if (std::ranges::max(window) < graph_.vocabulary()) continue;
-    fail(ErrorCode::kDamaged, "{} gives the id {}, but vocab_size is {}. It belongs to another model.",
-         tokenizer_name, std::ranges::max(window), graph_.vocabulary());
+  held_out_ =
+      packing::held_out_windows(tokenizer, chat_template ? &*chat_template : nullptr, window_tokens());
+  for (const Windows* windows : {&windows_, &held_out_}) {
+    for (const std::vector<Token>& window : *windows) {
+      if (std::ranges::max(window) < graph_.vocabulary()) continue;
+      fail(ErrorCode::kDamaged, "{} gives the id {}, but vocab_size is {}. It belongs to another model.",
+           tokenizer_name, std::ranges::max(window), graph_.vocabulary());
+    }
   }
 
   description_.score = source_.read_score();
@@ -117,6 +122,7 @@ Origin::Origin(const std::filesystem::path& path, const PackOptions& options)
   }
   description_.history = packed_ ? packed_->description().history
                                  : format::History{folder.hub_name, folder.revision, folder.licence, {}};
+  if (gguf_) description_.history.source_bits = quantized_bits(*gguf_);
   description_.config = folder.config;
   description_.end_tokens = end_tokens_of(folder, tokenizer);
   description_.sampling = with_defaults(options.sampling, folder.sampling);

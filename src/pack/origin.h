@@ -21,6 +21,7 @@ class Origin {
   const std::vector<std::byte>& compiled_tokenizer() const { return tokenizer_; }
   std::uint64_t packed_identity() const;  // 0 unless it was packed
   const Windows& built_in_windows() const { return windows_; }
+  const Windows& held_out_windows() const { return held_out_; }
   int window_tokens() const { return std::min(kWindowTokens, graph_.trained_context); }
 
  private:
@@ -28,7 +29,7 @@ class Origin {
 
   format::ModelFolder read_description(const std::filesystem::path& path) const;
   Source open_source(const std::filesystem::path& path) const;
-  std::vector<std::byte> read_tokenizer(const std::string& name);
+  std::vector<std::byte> read_tokenizer(const std::filesystem::path& path);
 
   std::unique_ptr<format::gguf::File> gguf_;  // at most one of these two
   std::shared_ptr<runtime::Engine> packed_;
@@ -39,6 +40,7 @@ class Origin {
   Job job_;
   std::vector<std::byte> tokenizer_;
   Windows windows_;
+  Windows held_out_;
   format::ModelDescription description_;
 };
 

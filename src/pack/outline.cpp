@@ -4,6 +4,7 @@
 #include "cache/profile.h"
 #include "pack/calibration.h"
 #include "pack/plan.h"
+#include "pack/widths.h"
 
 namespace kinglet::packing {
 namespace {

@@ -9,7 +9,7 @@ namespace kinglet::packing {
 std::uint64_t bytes_besides_matrices(const Origin& origin, const format::ModelDescription& description);
 
 struct Outline {
-  Model model;  // can describe itself and estimate its memory, but all its weights are zeros
+  Model model;                  // can describe itself and estimate its memory, but all its weights are zeros
   std::uint64_t packing_bytes;  // the working memory that packing needs
 };
 

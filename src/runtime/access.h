@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "kinglet/chat.h"
 #include "kinglet/model.h"
 #include "kinglet/reply.h"
 #include "kinglet/reward.h"
@@ -33,6 +34,7 @@ struct Access {
   static SharedDraft draft(std::shared_ptr<const OpenDraft> open) { return SharedDraft(std::move(open)); }
   static const OpenReward& open(const RewardModel& reward) { return *live(reward.open_); }
   static RewardModel reward(std::shared_ptr<const OpenReward> open) { return RewardModel(std::move(open)); }
+  static Conversation& conversation(Chat& chat) { return *live(chat.conversation_); }
   static train::Run& run(Trainer& trainer) { return *live(trainer.run_); }
   static Reply reply(std::shared_ptr<Generation> generation) { return Reply(std::move(generation)); }
 };

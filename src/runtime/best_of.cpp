@@ -1,7 +1,8 @@
 #include "runtime/best_of.h"
 
-#include <deque>
 #include <functional>
+#include <list>
+#include <map>
 
 #include "base/progress.h"
 #include "runtime/access.h"
@@ -32,49 +33,29 @@ class Contest {
     history_.added.push_back({"assistant", ""});
   }
 
-  // The chat itself reads it, and so has it for its next turn.
-  ReplyStats read_prompt() {
-    // A reply that is cancelled at once leaves its prompt queued, and the history alone.
-    ReplyStats stats =
-        Generation(chat_, prompt_.encoded.ids, options_.reply, history_, prompt_.system_tokens).stats();
-    Sequence& sequence = chat_->sequence;
-    while (sequence.pending() > 0) {
-      tell(kPromptShare * sequence.done() / sequence.size());
-      stats.prompt_seconds += seconds_of([&] { Sequence::step(1, [&](std::size_t) { return &sequence; }); });
-    }
-    return stats;
+  Contest(const Contest&) = delete;
+  Contest& operator=(const Contest&) = delete;
+  ~Contest() {
+    if (has_begun_) chat_->sequence.end_reply();
   }
 
-  std::vector<Candidate> sample(const ReplyStats& prompt) {
-    std::vector<std::shared_ptr<Conversation>> forks;
-    std::deque<Generation> replies;
-    ReplyOptions options = options_.reply;
-    options.pace = 0;
+  // As many at a time as there is room for. Where there is none for a branch, the chat itself writes them.
+  std::vector<Candidate> sample() {
+    prompt_stats_ = prefill();
+    for (bool goes_on = true; goes_on && sample_in_branches();) {
+      goes_on = candidates_.size() < static_cast<std::size_t>(options_.count);
+      if (goes_on) prompt_stats_.prompt_seconds += prefill().prompt_seconds;
+    }
     for (int index = 0; index < options_.count; ++index) {
-      forks.push_back(std::make_shared<Conversation>(*chat_));
-      replies.emplace_back(forks.back(), prompt_.encoded.ids, options, history_, prompt_.system_tokens);
-      if (options.seed) *options.seed += kSeedStep;
+      if (candidates_.contains(index)) continue;
+      std::list<Running> one;
+      start(index, chat_, one);
+      run(one);
     }
-    const auto is_running = [](const Generation& reply) {
-      return reply.finish_reason() == FinishReason::kNone;
-    };
-    for (double steps = 0; std::ranges::any_of(replies, is_running); ++steps) {
-      tell(kPromptShare + (1 - kPromptShare - kScoringShare) * steps / (steps + kUsualTokens));
-      Generation::step(replies.size(), [&](std::size_t index) -> Generation& { return replies[index]; });
-      for (const Generation& reply : replies) unwrap(reply.status());
-    }
-    std::vector<Candidate> candidates;
-    for (const Generation& reply : replies) {
-      ReplyStats stats = reply.stats();
-      stats.reused_tokens = prompt.reused_tokens;
-      stats.prompt_seconds += prompt.prompt_seconds;
-      candidates.push_back({forks[candidates.size()]->transcript->messages().back(),
-                            0,
-                            reply.finish_reason(),
-                            {reply.tokens().begin(), reply.tokens().end()},
-                            stats});
-    }
-    return candidates;
+    std::vector<Candidate> all;
+    all.reserve(candidates_.size());
+    for (auto& [index, candidate] : candidates_) all.push_back(std::move(candidate));
+    return all;
   }
 
   // Equal scores keep their order.
@@ -104,13 +85,96 @@ class Contest {
   }
 
  private:
+  struct Running {
+    int index = 0;
+    std::shared_ptr<Conversation> conversation;
+    std::optional<Generation> reply;
+  };
+
   void tell(double done) const { report(progress_, done, "sampling"); }
+
+  // The chat itself holds the prompt, and so has it for its next turn.
+  ReplyStats prefill() {
+    // A reply that is cancelled at once leaves its prompt queued, and the history alone.
+    ReplyStats stats =
+        Generation(chat_, prompt_.encoded.ids, options_.reply, history_, prompt_.system_tokens).stats();
+    Sequence& sequence = chat_->sequence;
+    has_begun_ = true;
+    sequence.begin_reply();
+    sequence.replace(sequence.size(), {});  // for the logits, which went with that reply
+    while (sequence.pending() > 0) {
+      tell(steps_ > 0 ? sampled_share() : kPromptShare * sequence.done() / sequence.size());
+      stats.prompt_seconds += seconds_of([&] { Sequence::step(1, [&](std::size_t) { return &sequence; }); });
+    }
+    return stats;
+  }
+
+  double sampled_share() const {
+    const int limit = options_.reply.max_tokens;
+    const double usual = limit > 0 ? std::min(limit / 2.0, kUsualTokens) : kUsualTokens;
+    return kPromptShare + (1 - kPromptShare - kScoringShare) * steps_ / (steps_ + usual);
+  }
+
+  void start(int index, const std::shared_ptr<Conversation>& conversation, std::list<Running>& batch) const {
+    ReplyOptions options = options_.reply;
+    options.pace = 0;
+    if (options.seed) *options.seed += index * kSeedStep;
+    Running& running = batch.emplace_back();
+    running.index = index;
+    running.conversation = conversation;
+    running.reply.emplace(conversation, prompt_.encoded.ids, options, history_, prompt_.system_tokens)
+        .make_candidate();
+  }
+
+  // Returns whether any candidate was finished.
+  bool sample_in_branches() {
+    const int max_tokens =
+        options_.reply.max_tokens > 0 ? options_.reply.max_tokens : chat_->sequence.context();
+    std::list<Running> batch;
+    for (int index = 0; index < options_.count; ++index) {
+      if (candidates_.contains(index)) continue;
+      const auto branch = guarded([&] { return std::make_shared<Conversation>(*chat_, max_tokens); });
+      if (!branch && branch.error().code() == ErrorCode::kOutOfBudget) break;
+      if (unwrap(branch)->sequence.is_stranded()) break;
+      start(index, *branch, batch);
+    }
+    const std::size_t before = candidates_.size();
+    run(batch);
+    return candidates_.size() > before;
+  }
+
+  // A candidate leaves at its end, or when it is stranded, so that the others get its memory.
+  void run(std::list<Running>& batch) {
+    std::vector<Generation*> replies;
+    while (!batch.empty()) {
+      tell(sampled_share());
+      ++steps_;
+      replies.clear();
+      for (Running& running : batch) replies.push_back(&running.reply.value());
+      Generation::step(replies.size(), [&](std::size_t index) -> Generation& { return *replies[index]; });
+      batch.remove_if([&](const Running& running) {
+        const Generation& reply = running.reply.value();
+        unwrap(reply.status());
+        if (reply.finish_reason() == FinishReason::kNone) return running.conversation->sequence.is_stranded();
+        ReplyStats stats = reply.stats();
+        stats.reused_tokens = prompt_stats_.reused_tokens;
+        stats.prompt_seconds += prompt_stats_.prompt_seconds;
+        candidates_[running.index] = {
+            reply.message(), 0, reply.finish_reason(), {reply.tokens().begin(), reply.tokens().end()}, stats};
+        return true;
+      });
+    }
+  }
 
   std::shared_ptr<Conversation> chat_;
   const BestOfOptions& options_;
   const Progress& progress_;
   Prompt prompt_;
   Edit history_;
+  ReplyStats prompt_stats_;
+  std::map<int, Candidate> candidates_;  // those that are finished
+  double steps_ = 0;
+  bool has_begun_ = false;
 };
 
 }  // namespace
@@ -121,7 +185,7 @@ std::vector<Candidate> best_of(const std::shared_ptr<Conversation>& chat, Edit h
     fail(ErrorCode::kInvalidArgument, "the candidates must be from 1 to {}, not {}", kMostCandidates,
          options.count);
   Contest contest(chat, std::move(history), options, progress);
-  std::vector<Candidate> candidates = contest.ranked(contest.sample(contest.read_prompt()));
+  std::vector<Candidate> candidates = contest.ranked(contest.sample());
   contest.record(candidates.front().message);
   return candidates;
 }

@@ -84,9 +84,10 @@ Result<Reply> Chat::continue_reply(const ReplyOptions& options) noexcept {
     Edit history = history_with_reply(*live(conversation_));
     if (!history.added.back().tool_calls.empty())
       fail(ErrorCode::kInvalidArgument, "the last message calls a tool, so its result must come next");
-    if (history.added.back().content.empty() && !history.added.back().thinking.empty())
+    if (history.added.back().content.empty() && !history.added.back().thinking.empty() &&
+        !conversation_->sequence.engine().thinking_marks())
       fail(ErrorCode::kInvalidArgument,
-           "the last reply ended in its thinking. Regenerate it with more tokens.");
+           "the last message ends in its thinking, but this model does not think");
     return answer(conversation_, std::move(history), Ending::kContinueLast, options);
   });
 }

@@ -26,7 +26,6 @@ Conversation::Conversation(const Conversation& original)
       paused(original.reply_so_far()),
       sequence(original.sequence),
       speculator(original.speculator),
-      told_of_compression(original.told_of_compression),
       has_unanswered_tokens(original.has_unanswered_tokens) {}
 
 void Conversation::interrupt() noexcept {

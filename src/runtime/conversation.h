@@ -36,6 +36,9 @@ class Conversation {
       : sequence(engine, options) {}
   Conversation(const std::shared_ptr<Engine>& engine, const SessionOptions& options, Transcript opening);
   Conversation(const Conversation& original);  // a fork
+  // A chat that shares the KV cache of `trunk`, for up to `tokens` more: see Sequence.
+  Conversation(const Conversation& trunk, int tokens)
+      : transcript(trunk.transcript), sequence(trunk.sequence, tokens) {}
   Conversation& operator=(const Conversation&) = delete;
   ~Conversation() = default;
 
@@ -56,14 +59,13 @@ class Conversation {
     if (conversation) conversation->closed = true;
   }
 
-  // A fork makes these two first, so that other sessions are squeezed only when nothing else can fail.
+  // A fork makes these two first, so that other sessions are evicted only when nothing else can fail.
   std::optional<Transcript> transcript;  // a Chat's
   std::optional<PausedReply> paused;     // it came along with a fork or a restore
 
   Sequence sequence;
   Speculator speculator;
   Generation* running = nullptr;
-  bool told_of_compression = false;
   bool has_unanswered_tokens = false;  // of a message that the transcript did not keep
   std::atomic<bool> closed = false;
 };

@@ -11,6 +11,7 @@
 #include "runtime/open_draft.h"
 #include "runtime/sequence.h"
 #include "tensor/cpu_path.h"
+#include "text/template_markers.h"
 
 namespace kinglet::runtime {
 namespace {
@@ -51,6 +52,7 @@ ModelInfo describe(const format::ModelDescription& description, const graph::Gra
   info.has_chat_template = description.chat_template.has_value();
   info.end_tokens = description.end_tokens;
   info.sampling = to_sampling(description.sampling);
+  info.packing_kl = description.kl;
   return info;
 }
 
@@ -103,7 +105,9 @@ Engine::Engine(std::shared_ptr<const Pages> pages, const std::string& name, cons
       guess_memory_(sizeof(float) * draft::kMostRows *
                     (info_.vocabulary + graph::stride_for(graph_.hidden_size()))),
       pass_costs_(path_),
-      pool_(limit_from(options.memory), own_memory().mapped + own_memory().dirty) {
+      sampler_scratch_(std::make_shared<Sampler::Scratch>(info_.vocabulary)),
+      pool_(limit_from(options.memory), own_memory().mapped + own_memory().dirty,
+            info_.vocabulary * sizeof(float)) {
   for (int layer = 0; layer < graph_.layer_count(); ++layer) {
     const std::size_t floats = cache::KeyProfile::floats(graph_.layers[layer].attention);
     key_profiles_.push_back(
@@ -114,7 +118,17 @@ Engine::Engine(std::shared_ptr<const Pages> pages, const std::string& name, cons
   const std::optional<Token> open = tokenizer_.find("<think>");
   const std::optional<Token> close = open ? tokenizer_.find("</think>") : std::nullopt;
   if (open && close && std::max(*open, *close) < graph_.vocabulary()) thinking_marks_ = {*open, *close};
+  adopt_template_markers();
   rows_.reserve(kPassRows);
+}
+
+void Engine::adopt_template_markers() {
+  text::TemplateMarkers markers = text::find_template_markers(description_, tokenizer_);
+  tokenizer_.set_roles(markers.control, markers.hidden);
+  for (const Token token : markers.turn_ends) {
+    if (!is_end(token)) info_.end_tokens.push_back(token);
+  }
+  turn_end_texts_ = std::move(markers.turn_end_texts);
 }
 
 // It tells `info_` too.
@@ -170,6 +184,8 @@ MemoryUse Engine::own_memory() const {
   const std::uint64_t length = pages_->bytes().size();
   const std::uint64_t mapped = pages_->is_file() ? length : 0;
   return {mapped, length - mapped + executor_.bytes() + guess_bytes() +
+                      Sampler::Scratch::bytes(info_.vocabulary) +
+                      sizeof(float) * MemoryPool::kSpareLogits * info_.vocabulary +
                       text::schema::TokenIndex::bytes(info_.vocabulary) +
                       (vocabulary_ ? vocabulary_->bytes : 0) + kBookkeepingBytes};
 }
@@ -194,17 +210,12 @@ MemoryUse Engine::estimate_memory(const SessionOptions& options) {
 }
 
 void Engine::set_memory(std::uint64_t bytes) {
-  const Pause paused = pause();
-  if (pool_.sequences().empty() && pool_.reserved() == 0)
-    require_memory(limit_from(bytes), estimate_memory({}).least, file_.name() + " with the smallest cache");
-  pool_.set_limit(limit_from(bytes));
+  pool_.set_limit(limit_from(bytes), estimate_memory({}).least);
 }
 
 void Engine::free_scratch() {
-  const Pause paused = pause();
-  executor_.free_scratch();
-  guess_memory_.release();
-  for (Sequence* sequence : pool_.sequences()) sequence->free_scratch();
+  turns_.request_chore();
+  pool_.free_scratch();
 }
 
 cache::Design Engine::cache_design(std::shared_ptr<const CachePolicy> policy, int context) {

@@ -19,6 +19,7 @@
 #include "kinglet/model.h"
 #include "runtime/ledger.h"
 #include "runtime/memory_pool.h"
+#include "runtime/sampler.h"
 #include "runtime/settings.h"
 #include "text/schema/token_index.h"
 #include "text/tokenizer.h"
@@ -56,10 +57,13 @@ class Engine {
     Token close;
   };
   const std::optional<ThinkingMarks>& thinking_marks() const { return thinking_marks_; }
+  // The chat template's ends of a turn that are no single token.
+  std::span<const std::string> turn_end_texts() const { return turn_end_texts_; }
   const ModelInfo& info() const { return info_; }
   bool is_end(Token token) const { return std::ranges::count(info_.end_tokens, token) > 0; }
   void check_tokens(std::span<const Token> tokens) const;
 
+  const std::shared_ptr<Sampler::Scratch>& sampler_scratch() const { return sampler_scratch_; }
   draft::PassCosts& pass_costs() { return pass_costs_; }
   std::uint64_t guess_bytes() const { return guess_memory_.bytes().size(); }  // for checking guesses
 
@@ -75,7 +79,7 @@ class Engine {
   const Settings& settings() const { return settings_.back(); }  // for the thread that has the turn
   void use(const Settings& settings);  // with no more threads than it was opened with
 
-  // Keeps all passes out. Its holder may use the pool and the workers.
+  // Keeps all passes out. Its holder may use the workers.
   using Pause = std::unique_lock<FairMutex>;
   Pause pause();
   MemoryPool& pool() { return pool_; }
@@ -96,6 +100,7 @@ class Engine {
 
     // Whether another thread is using the model too, and so would wait for a long pass.
     bool is_contended() const { return contended_; }
+    void set_phase(Phase phase) { phase_ = phase; }
     void add(const graph::Row& row) { engine_.rows_.push_back(row); }
     void count_tokens(int count) { engine_.ledger_.open().tokens += count; }  // that are there to stay
     // False if it was stopped.
@@ -119,6 +124,7 @@ class Engine {
   Engine(std::shared_ptr<const Pages> pages, const std::string& name, const ModelOptions& options);
 
   Settings choose_settings(const ModelOptions& options);
+  void adopt_template_markers();
   MemoryUse own_memory() const;  // without any session
 
   const kernels::Kernels& path_;
@@ -132,6 +138,7 @@ class Engine {
   text::Tokenizer tokenizer_;
   std::size_t longest_token_ = 0;
   std::optional<ThinkingMarks> thinking_marks_;
+  std::vector<std::string> turn_end_texts_;
   mutable std::mutex indexing_;
   mutable std::optional<text::schema::TokenIndex> token_index_;
   FastCores cores_;
@@ -142,8 +149,12 @@ class Engine {
   graph::Executor executor_;
   Pages guess_memory_;
   draft::PassCosts pass_costs_;
+  std::shared_ptr<Sampler::Scratch> sampler_scratch_;
   MemoryPool pool_;
-  FairMutex turns_;
+  FairMutex turns_{[this] {
+    executor_.free_scratch();
+    guess_memory_.release();
+  }};
   std::thread::id last_turn_;
   std::vector<graph::Row> rows_;
 };

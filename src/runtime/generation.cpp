@@ -24,7 +24,9 @@ ReplyOptions resolved(const ReplyOptions& given, const Sequence& sequence) {
 
 ReplyText::Start start_of(std::span<const Token> prompt, const Edit& history, std::span<const Tool> tools) {
   const bool is_chat = !history.added.empty();
-  return {prompt, is_chat ? history.added.back().content : std::string_view(), tools, is_chat};
+  if (!is_chat) return {.prompt = prompt, .tools = tools};
+  const Message& last = history.added.back();
+  return {prompt, last.content, tools, true, last.content.empty() && !last.thinking.empty()};
 }
 
 ReplyText text_for(const Sequence& sequence, const ReplyOptions& options, const ReplyText::Start& start) {
@@ -41,9 +43,9 @@ std::string request_text(const Conversation& conversation, const Edit& history,
                          std::span<const Token> prompt) {
   std::string text;
   const auto add = [&](std::string_view part) {
-    text += part.substr(part.size() - std::min(part.size(), LoopGuard::kMaxRequestBytes));
-    if (text.size() > 2 * LoopGuard::kMaxRequestBytes)
-      text.erase(0, text.size() - LoopGuard::kMaxRequestBytes);
+    constexpr std::size_t kMaxBytes = RequestedRepeats::kMaxTextBytes;
+    text += part.substr(part.size() - std::min(part.size(), kMaxBytes));
+    if (text.size() > 2 * kMaxBytes) text.erase(0, text.size() - kMaxBytes);
   };
   if (!conversation.transcript) {
     for (const Token token : prompt) add(conversation.sequence.engine().tokenizer().bytes(token));
@@ -74,7 +76,7 @@ Generation::Generation(std::shared_ptr<Conversation> conversation, std::span<con
       tools_(tools_of(*conversation_)),
       options_(resolved(options, sequence())),
       written_(text_for(sequence(), options_, start_of(prompt, history_, tools_))) {
-  sampler_.emplace(sequence().engine().path(), sequence().engine().info().vocabulary, options_);
+  sampler_.emplace(sequence().engine().path(), sequence().engine().sampler_scratch(), options_);
   if (sequence().engine().graph().is_classifier) {
     fail(ErrorCode::kUnsupported, "{} is a reward model: it scores replies, and writes none",
          sequence().engine().file().name());
@@ -87,14 +89,17 @@ Generation::Generation(std::shared_ptr<Conversation> conversation, std::span<con
   const std::vector<Token> rest(prompt.begin() + shared, prompt.end());
   sequence().engine().check_tokens(rest);
   reserve(prompt);
+  sequence().prepare_reply();
   if (conversation_->transcript) sequence().pin_system_prompt(system_tokens);
 
   conversation_->interrupt();
   // Here a chat's tokens go because of a new reply or of its template, and not because they were deleted.
   if (conversation_->transcript) sequence().mark_reply(shared);
   sequence().replace(shared, rest);
+  sequence().rebuild_if_squeezed();
   sequence().adopt_prefix();
   sequence().mark_reply(sequence().size());
+  sequence().begin_reply();
   stats_.prompt_tokens = sequence().size();
   stats_.reused_tokens = sequence().done();
   conversation_->has_unanswered_tokens = false;
@@ -115,7 +120,9 @@ Generation::Generation(const std::shared_ptr<Conversation>& conversation)
   const Engine& engine = sequence().engine();
   reserve(sequence().tokens().first(stats_.prompt_tokens));
   for (const Token token : sequence().tokens().subspan(stats_.prompt_tokens)) take(token);
-  sampler_.emplace(engine.path(), engine.info().vocabulary, options_, tokens_.size());
+  sampler_.emplace(engine.path(), engine.sampler_scratch(), options_, tokens_.size());
+  sequence().prepare_reply();
+  sequence().begin_reply();
   conversation_->paused.reset();
   conversation_->running = this;
 }
@@ -126,9 +133,9 @@ void Generation::reserve(std::span<const Token> prompt) {
       std::min<std::size_t>(options_.max_tokens, sequence().most_tokens() - prompt.size());
   tokens_.reserve(most);
   if (options_.loop_guard) {
-    LoopGuard::Request request = {request_text(*conversation_, history_, prompt), options_.schema};
-    for (const Tool& tool : tools_) request.schemas += tool.parameters;
-    loop_guard_.emplace(std::move(request), most);
+    std::string schemas = options_.schema;
+    for (const Tool& tool : tools_) schemas += tool.parameters;
+    loop_guard_.emplace(RequestedRepeats(request_text(*conversation_, history_, prompt), schemas), most);
   }
   sequence().reserve(prompt.size() + most);
 }
@@ -137,7 +144,7 @@ bool Generation::take(Token token) {
   const Engine& engine = sequence().engine();
   tokens_.push_back(token);
   written_.push(engine, token);
-  return loop_guard_ && loop_guard_->push(token, engine.tokenizer().bytes(token));
+  return loop_guard_ && loop_guard_->push(token, engine.tokenizer().bytes(token), written_.is_in_json());
 }
 
 PausedReply Generation::so_far() const {
@@ -197,8 +204,11 @@ void Generation::step(std::size_t count, At at) {
     only = &at(index);
     ++wanted;
   }
-  if (wanted == 1 && only->can_speculate())
-    return only->end_if_failed(guarded([&] { only->speculate(began); }));
+  if (wanted == 1 && only->can_speculate()) {
+    bool has_run = true;
+    only->end_if_failed(guarded([&] { has_run = only->speculate(began); }));
+    if (has_run) return;
+  }
 
   const Stopwatch stopwatch;
   const auto none_wanted = [&] {
@@ -215,7 +225,7 @@ void Generation::step(std::size_t count, At at) {
   }
 }
 
-void Generation::speculate(Cadence::Time began) {
+bool Generation::speculate(Cadence::Time began) {
   const Stopwatch stopwatch;
   FinishReason reason = FinishReason::kNone;
   const auto stop = [this] { return !is_wanted(); };
@@ -231,9 +241,11 @@ void Generation::speculate(Cadence::Time began) {
   stats_.accepted_tokens += std::max(outcome.tokens - 1, 0);
   stats_.decode_seconds += stopwatch.seconds();
   if (reason != FinishReason::kNone) end(reason);
+  return outcome.tokens > 0;
 }
 
 void Generation::after_pass(Cadence::Time began, const Stopwatch& stopwatch) noexcept {
+  if (sequence().is_waiting()) return;
   const bool in_prompt = tokens_.empty() || sequence().pending() > 0;  // a rebuilt one is read again
   if (in_prompt) progress_ = static_cast<double>(sequence().done()) / sequence().size();
   if (sequence().pending() == 0) {
@@ -250,7 +262,7 @@ FinishReason Generation::sample(std::span<const float> logits) {
   const Engine& engine = sequence().engine();
   const Token token =
       sampler_->sample(logits, sequence().tokens().last(std::min(sequence().size(), sequence().context())),
-                       written_.allowed(engine), tokens_);
+                       written_.allowed(engine, logits), tokens_);
   sequence().queue({&token, 1});
   const bool is_loop = take(token);
 
@@ -284,6 +296,7 @@ void Generation::end(FinishReason reason) noexcept {
     reason_ = FinishReason::kError;
     calls_.clear();
   }
+  sequence().end_reply();
   conversation_->running = nullptr;
   conversation_.reset();
   sampler_.reset();
@@ -300,6 +313,7 @@ void Generation::record() {
   const std::string_view written = cancelled ? text() : written_.text();
   if (!conversation_->transcript || (written.empty() && is_cut_off)) return;
   if (!is_cut_off) calls_ = with_ids(written_.calls(), history_.kept + history_.added.size());
+  if (is_candidate_) return;
   Message& message = history_.added.back();
   message.content += written;
   message.thinking += cancelled ? thinking() : written_.thinking();
@@ -309,8 +323,10 @@ void Generation::record() {
 }
 
 void Generation::look_for_compression() noexcept {
-  if (conversation_->told_of_compression || !sequence().cache_status().compressed) return;
-  conversation_->told_of_compression = compression_due_ = true;
+  const std::optional<std::uint64_t> budget = is_candidate_ ? std::nullopt : sequence().take_loss();
+  if (!budget || *budget >= announced_budget_) return;
+  announced_budget_ = *budget;
+  compression_due_ = true;
 }
 
 std::optional<Event> Generation::fresh_output() noexcept {

@@ -37,6 +37,9 @@ class Generation {
   // Refuses a reply that could not have been running with these tokens, the prompt's included.
   static void check(const Engine& engine, const PausedReply& reply, std::span<const Token> tokens);
 
+  // Makes it one of several replies to one prompt: it leaves its chat's history and announcements alone.
+  void make_candidate() { is_candidate_ = true; }
+
   void cancel() noexcept { cancelled_ = true; }  // from any thread
   void end_if_cancelled() noexcept;
   void end(FinishReason reason) noexcept;  // the first reason counts
@@ -45,6 +48,9 @@ class Generation {
   const Result<void>& status() const { return status_; }
   std::string_view text() const { return written_.text().substr(0, shown_); }
   std::string_view thinking() const { return written_.thinking().substr(0, shown_thinking_); }
+  Message message() const {  // all that it has written, shown or not
+    return {"assistant", std::string(written_.text()), std::string(written_.thinking()), calls_};
+  }
   std::span<const ToolCall> calls() const { return calls_; }
   std::span<const Token> tokens() const { return tokens_; }
   const ReplyStats& stats() const { return stats_; }
@@ -61,7 +67,7 @@ class Generation {
   void reserve(std::span<const Token> prompt);
   bool take(Token token);  // adds it to the reply, and says whether that is now a loop
   bool can_speculate() const { return !tokens_.empty() && Speculator::has_work(sequence()); }
-  void speculate(Cadence::Time began);
+  bool speculate(Cadence::Time began);  // false if it needs a plain pass first
   void after_pass(Cadence::Time began, const Stopwatch& stopwatch) noexcept;
   FinishReason sample(std::span<const float> logits);  // kNone unless that was the last token
   void record();
@@ -85,7 +91,9 @@ class Generation {
   std::size_t shown_calls_ = 0;
   Cadence cadence_;
   std::optional<double> progress_;
+  std::uint64_t announced_budget_ = kNoLimit;  // under which it has told of a loss
   bool compression_due_ = false;
+  bool is_candidate_ = false;
   bool end_shown_ = false;
   FinishReason reason_ = FinishReason::kNone;
   Result<void> status_;

@@ -104,8 +104,8 @@ void MemoryPool::remove(Account& account) noexcept {
 void MemoryPool::require(const SequenceShape& shape, const Account& account, Logits logits) const {
   if (limit_ == kNoLimit) return;
   const bool adds_logits = account.logits == Logits::kNone && logits != Logits::kNone;
-  const std::uint64_t needed =
-      fixed_bytes(promised_logits_ + (adds_logits ? 1 : 0)) + std::max(shape.least_bytes, least_cache(&account));
+  const std::uint64_t needed = fixed_bytes(promised_logits_ + (adds_logits ? 1 : 0)) +
+                               std::max(shape.least_bytes, least_cache(&account));
   if (needed <= limit_) return;
   std::string purpose = "a session with the smallest cache";
   if (shape.pinned > cache::kLeastPinned)
@@ -138,7 +138,8 @@ bool MemoryPool::is_sharing(const Account& account) const {
 }
 
 bool MemoryPool::has_sharers(const Account& besides) const {
-  return std::ranges::any_of(accounts_, [&](const Account* other) { return other != &besides && is_sharing(*other); });
+  return std::ranges::any_of(accounts_,
+                             [&](const Account* other) { return other != &besides && is_sharing(*other); });
 }
 
 // Like water, each gets the same level of bytes, but none more than it demands.
@@ -147,7 +148,8 @@ std::uint64_t MemoryPool::shared_ceiling(const Account& account) const {
   if (!account.shares || limit_ == kNoLimit) return alone;
   const auto all_fit = [&](const auto& bytes_of) {
     std::uint64_t total = 0;
-    for (const Account* other : accounts_) total += is_sharing(*other) ? bytes_of(shape_of(*other), other->demand) : 0;
+    for (const Account* other : accounts_)
+      total += is_sharing(*other) ? bytes_of(shape_of(*other), other->demand) : 0;
     return total <= room();
   };
   const auto as_they_are = [&](const SequenceShape& shape, int demand) {
@@ -157,7 +159,8 @@ std::uint64_t MemoryPool::shared_ceiling(const Account& account) const {
   // Demands are rounded up to powers of two, since each change of the level costs the others a prefill.
   const std::uint64_t level = highest_that(0, room(), [&](std::uint64_t bytes) {
     return all_fit([&](const SequenceShape& shape, int demand) {
-      return shape.resident(static_cast<int>(std::bit_ceil(static_cast<unsigned>(demand))), shape.cache_bytes_at(bytes));
+      return shape.resident(static_cast<int>(std::bit_ceil(static_cast<unsigned>(demand))),
+                            shape.cache_bytes_at(bytes));
     });
   });
   return std::min(alone, shape_of(account).cache_bytes_at(level));
@@ -193,7 +196,8 @@ void MemoryPool::end_lease(Account& account) noexcept {
 // The least recently used go first, and each gives up no more than is still lacking.
 void MemoryPool::evict(std::uint64_t bytes, const Account* for_whom) noexcept {
   const auto goes_before = [](const Account& first, const Account& second) {
-    return first.last_step != second.last_step ? first.last_step < second.last_step : first.arrival > second.arrival;
+    return first.last_step != second.last_step ? first.last_step < second.last_step
+                                               : first.arrival > second.arrival;
   };
   while (bytes > 0) {
     Account* victim = nullptr;

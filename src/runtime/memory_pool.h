@@ -3,8 +3,8 @@
 // is made by evicting the caches that were used longest ago, which loses nothing, since their sequences keep
 // their tokens. So one sequence's output does not depend on the others, unless several must run at once.
 //
-// The pool has a lock of its own, which no pass, compression or save holds. So a change of the limit waits for
-// none of them: a cache that is in use is leased, and gives up its bytes when the lease ends.
+// The pool has a lock of its own, which no pass, compression or save holds. So a change of the limit waits
+// for none of them: a cache that is in use is leased, and gives up its bytes when the lease ends.
 #pragma once
 
 #include <algorithm>
@@ -112,7 +112,9 @@ class MemoryPool {
   void end_lease(Account& account) noexcept;
 
  private:
-  static std::uint64_t excess(std::uint64_t needed, std::uint64_t room) { return needed - std::min(needed, room); }
+  static std::uint64_t excess(std::uint64_t needed, std::uint64_t room) {
+    return needed - std::min(needed, room);
+  }
   std::uint64_t fixed_bytes(int logits) const;  // all that cannot be evicted, but for loans
   std::uint64_t room() const { return excess(limit_, fixed_bytes(held_logits_)); }
   std::uint64_t overdraft() const { return excess(fixed_bytes(held_logits_) + lent_ + charged_, limit_); }

@@ -20,16 +20,15 @@ constexpr float kLeastWeight = 1e-30F;  // more than a masked token has
 
 }  // namespace
 
-Sampler::Sampler(const kernels::Kernels& path, int vocabulary, const ReplyOptions& options,
+Sampler::Sampler(const kernels::Kernels& path, std::shared_ptr<Scratch> scratch, const ReplyOptions& options,
                  std::size_t sampled)
     : floats_(*path.floats),
       options_(to_sampling(options)),
       seed_(options.seed ? *options.seed : std::random_device()()),
       random_(seed_),
-      scores_(vocabulary) {
+      scratch_(std::move(scratch)) {
   check(options);
   if (options_.temperature < kMinTemperature) options_.top_k = 1;
-  candidates_.reserve(vocabulary);
   random_.discard(sampled);  // each took one draw
 }
 
@@ -38,10 +37,9 @@ void Sampler::check(const ReplyOptions& options) {
   if (options.pace != 0) check_range({"a pace other than 0", 0.01F, 1e6F}, options.pace);
 }
 
-std::size_t Sampler::bytes(int vocabulary) { return vocabulary * (sizeof(float) + sizeof(Candidate)); }
-
 Token Sampler::sample(std::span<const float> logits, std::span<const Token> context,
                       std::span<const std::uint8_t> allowed, std::span<const Token> reply) {
+  const std::lock_guard lock(scratch_->mutex);
   const std::span<const float> scores = masked(penalized(logits, context, reply), allowed);
   if (options_.top_k == 1) {
     keep_highest(scores, 1);

@@ -1,30 +1,18 @@
 // Picks the next token. It allocates only when it is made, and a seed gives the same draws on every system.
 #pragma once
 
+#include <memory>
 #include <random>
 #include <span>
 #include <vector>
 
+#include "base/fair_mutex.h"
 #include "kernels/kernels.h"
 #include "kinglet/reply.h"
 
 namespace kinglet::runtime {
 
 class Sampler {
- public:
-  // Unset options get Kinglet's values, not the model's. It goes on as if it had picked `sampled` tokens
-  // already.
-  Sampler(const kernels::Kernels& path, int vocabulary, const ReplyOptions& options, std::size_t sampled = 0);
-  static void check(const ReplyOptions& options);  // refuses those out of range, as the constructor does
-  static std::size_t bytes(int vocabulary);
-
-  std::uint64_t seed() const { return seed_; }
-  // `allowed` has 1 or 0 for each token, or is empty. `context` is for the repetition penalty, and `reply`,
-  // the tokens sampled so far, for the other two.
-  Token sample(std::span<const float> logits, std::span<const Token> context,
-               std::span<const std::uint8_t> allowed = {}, std::span<const Token> reply = {});
-
- private:
   struct Candidate {
     float value;  // a score at first, and then a weight
     Token token;
@@ -34,6 +22,32 @@ class Sampler {
     }
   };
 
+ public:
+  // It holds nothing between two tokens, so all of a model's replies take turns with one.
+  struct Scratch {
+    explicit Scratch(int vocabulary) : scores(vocabulary) { candidates.reserve(vocabulary); }
+    static std::size_t bytes(int vocabulary) { return vocabulary * (sizeof(float) + sizeof(Candidate)); }
+
+    FairMutex mutex;
+    std::vector<float> scores;
+    std::vector<Candidate> candidates;
+  };
+
+  // Unset options get Kinglet's values, not the model's. It goes on as if it had picked `sampled` tokens
+  // already.
+  Sampler(const kernels::Kernels& path, std::shared_ptr<Scratch> scratch, const ReplyOptions& options,
+          std::size_t sampled = 0);
+  Sampler(const kernels::Kernels& path, int vocabulary, const ReplyOptions& options, std::size_t sampled = 0)
+      : Sampler(path, std::make_shared<Scratch>(vocabulary), options, sampled) {}
+  static void check(const ReplyOptions& options);  // refuses those out of range, as the constructor does
+
+  std::uint64_t seed() const { return seed_; }
+  // `allowed` has 1 or 0 for each token, or is empty. `context` is for the repetition penalty, and `reply`,
+  // the tokens sampled so far, for the other two.
+  Token sample(std::span<const float> logits, std::span<const Token> context,
+               std::span<const std::uint8_t> allowed = {}, std::span<const Token> reply = {});
+
+ private:
   std::span<const float> penalized(std::span<const float> logits, std::span<const Token> context,
                                    std::span<const Token> reply);
   std::span<const float> masked(std::span<const float> scores, std::span<const std::uint8_t> allowed);
@@ -49,8 +63,9 @@ class Sampler {
   Sampling options_;
   std::uint64_t seed_;
   std::mt19937_64 random_;
-  std::vector<float> scores_;
-  std::vector<Candidate> candidates_;
+  std::shared_ptr<Scratch> scratch_;
+  std::vector<float>& scores_ = scratch_->scores;
+  std::vector<Candidate>& candidates_ = scratch_->candidates;
 };
 
 }  // namespace kinglet::runtime

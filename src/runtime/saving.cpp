@@ -12,6 +12,7 @@ namespace kinglet::runtime {
 namespace {
 
 constexpr const char* kStreamName = "the saved state";
+constexpr std::string_view kLengthSection = "cache.length";  // only for a cache that has been evicted
 constexpr std::uint64_t kMostStreamBytes = std::uint64_t{1} << 40;
 constexpr std::size_t kStreamStep = 256 << 10;
 // More than the header, the summary and the padding at a state's start, or the directory at its end.
@@ -24,9 +25,13 @@ void with_sections(Conversation& conversation, FunctionRef<void(AddSections)> wr
   conversation.end_cancelled_reply();
   conversation.drop_unanswered_tokens();
   const std::optional<PausedReply> reply = conversation.reply_so_far();
-  conversation.sequence.with_cache([&](const cache::Cache& cache) {
+  const Sequence& sequence = conversation.sequence;
+  sequence.with_cache([&](const cache::Cache& cache) {
     write([&](format::ContainerWriter& file) {
       write_state(file, conversation, reply);
+      const auto length = static_cast<std::uint32_t>(cache.length());
+      if (cache.length() < sequence.virtual_done() + sequence.done())
+        file.add(kLengthSection, std::span(&length, 1));
       cache.save(file);
     });
   });
@@ -47,11 +52,26 @@ void check_tokens(const Engine& engine, const format::Container& file, const Sav
 }
 
 // For a state that was saved under the sequence's adapters.
-int cache_length(const format::Container& file, const StateSummary& summary, const Sequence& sequence) {
+int run_length(const format::Container& file, const StateSummary& summary, const Sequence& sequence) {
   const std::uint64_t all = sequence.virtual_tokens();
   if (summary.virtual_done > all || (summary.done > 0 && summary.virtual_done < all))
     file.fail_damaged("its count of virtual tokens is wrong");
   return static_cast<int>(summary.virtual_done + summary.done);
+}
+
+int cached_length(const format::Container& file, int run) {
+  if (!file.contains(kLengthSection)) return run;
+  const Bytes bytes = file.checked(kLengthSection);
+  std::uint32_t length = UINT32_MAX;
+  if (bytes.size() == sizeof length) std::memcpy(&length, bytes.data(), sizeof length);
+  if (length > static_cast<std::uint32_t>(run)) file.fail_damaged("its cache is longer than its tokens");
+  return static_cast<int>(length);
+}
+
+bool is_cache_intact(const format::Container& file) {
+  return std::ranges::all_of(file.sections(), [&](const format::Section& section) {
+    return !std::string_view(section.name).starts_with("cache.") || file.is_intact(section.name);
+  });
 }
 
 // Leaves the messages alone, as if the reply had been cancelled.
@@ -65,16 +85,10 @@ void reduce_to_transcript(SavedState& state) {
   state.reply.reset();
 }
 
-// Without `has_cache`, the cache's sections were dropped as they came.
+// Without a `loan`, the cache's sections were dropped as they came.
 Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, const std::string& name,
-                 bool has_cache) {
+                 MemoryPool::Loan* loan) {
   const format::Container file(bytes, name, kStateFile);
-  if (has_cache) {
-    file.verify([&](double /*done*/) {
-      if (pages.is_file()) pages.release();  // mapped pages count against the budget too
-      return true;
-    });
-  }
   SavedState state = read_state(file);
   Sequence& sequence = conversation.sequence;
   const Engine& engine = sequence.engine();
@@ -90,7 +104,7 @@ Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, co
          "it.",
          name, engine.file().name());
   }
-  if (same_model || !is_chat) check_tokens(engine, file, state, same_model);
+  if (!is_chat || (same_model && !state.needs_rebuilding)) check_tokens(engine, file, state, same_model);
   const std::size_t length = state.tokens.size() + (state.reply ? 1 : 0);
   if (!is_chat) about(name, [&] { sequence.check_length(length); });
 
@@ -98,12 +112,22 @@ Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, co
       is_chat ? conversation.transcript->opening({.added = state.messages}, state.date) : Prompt();
   const bool fits = length <= static_cast<std::size_t>(sequence.most_tokens());
   const bool same_adapters = state.summary.adapters == sequence.adapters().identity();
-  const bool loaded =
-      has_cache && same_model && same_adapters && fits &&
-      sequence.load(file, state.tokens, cache_length(file, state.summary, sequence), opening.system_tokens,
-                    state.logits, [&](Bytes part) { pages.release(part); });
+  const bool has_usable_tokens = same_model && same_adapters && fits && !state.needs_rebuilding;
+  const auto load = [&] {
+    const int run = run_length(file, state.summary, sequence);
+    return sequence.load({.file = file,
+                          .tokens = state.tokens,
+                          .held = run,
+                          .cached = cached_length(file, run),
+                          .system_tokens = opening.system_tokens,
+                          .logits = is_chat && !state.reply ? std::span<const float>() : state.logits,
+                          .has_new_loss = state.summary.told_of_compression == 0,
+                          .read = [&](Bytes part) { pages.release(part); },
+                          .loan = *loan});
+  };
+  const bool loaded = loan != nullptr && has_usable_tokens && is_cache_intact(file) && load();
   if (!loaded) {
-    if (is_chat) reduce_to_transcript(state);
+    if (is_chat && !(has_usable_tokens && state.reply)) reduce_to_transcript(state);
     sequence.reserve(state.tokens.size());
     sequence.pin_system_prompt(opening.system_tokens);
     sequence.replace(0, state.tokens);
@@ -114,9 +138,11 @@ Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, co
     conversation.transcript->remember(std::move(opening));
   }
   conversation.paused = std::move(state.reply);
-  conversation.told_of_compression = state.summary.told_of_compression != 0;
   conversation.has_unanswered_tokens = false;
-  return {.rebuilt = !loaded, .has_reply = conversation.paused.has_value(), .other_adapters = !same_adapters};
+  return {.rebuilt = !loaded,
+          .has_reply = conversation.paused.has_value(),
+          .other_adapters = !same_adapters,
+          .tools = std::move(state.tools)};
 }
 
 // Returns less than all of `room` only at the stream's end.
@@ -132,27 +158,38 @@ std::size_t fill(const StateReader& read, std::span<std::byte> room) {
   return filled;
 }
 
-// Room in the model's memory for a stream, which must be whole before it can be verified.
-class Loan {
- public:
-  Loan(Sequence& borrower, std::uint64_t bytes) : engine_(borrower.engine()) {
-    const Engine::Pause paused = engine_.pause();
-    borrower.free_scratch();  // with any cache from before a change of adapters, whose room is lent here
-    lent_ = engine_.pool().lend(borrower, bytes);
-  }
-  Loan(const Loan&) = delete;
-  Loan& operator=(const Loan&) = delete;
-  ~Loan() {
-    const Engine::Pause paused = engine_.pause();
-    engine_.pool().repay(lent_.value_or(0));
-  }
+// A state must be whole before it can be verified, so it is copied into memory that the budget lends. A
+// mapping would raise SIGBUS if another process cut the file short meanwhile. `file_size` is none for a
+// stream.
+Restored read_and_restore(Conversation& conversation, const StateReader& read, const std::string& name,
+                          std::optional<std::uint64_t> file_size) {
+  std::array<std::byte, format::kHeaderBytes + sizeof(StateSummary)> start{};
+  std::size_t size = fill(read, start);
+  const std::uint64_t announced =
+      format::Container::announced_length(std::span(start).first(size), name, kStateFile);
+  const std::uint64_t length = file_size.value_or(announced);
+  if (length > kMostStreamBytes)
+    fail(ErrorCode::kTooLarge, "{} claims to be {} bytes long", name, with_commas(length));
+  StateSummary summary{};
+  std::memcpy(&summary, &start[format::kHeaderBytes], sizeof summary);
 
-  bool is_granted() const { return lent_.has_value(); }
-
- private:
-  Engine& engine_;
-  std::optional<std::uint64_t> lent_;
-};
+  const bool goes_on = size == start.size() && length > size;
+  const Pages pages(goes_on ? length : size);
+  std::copy_n(start.begin(), size, pages.as<std::byte>());
+  const std::size_t cache_end = pages.bytes().size() - std::min(pages.bytes().size(), kFrameBytes);
+  const std::size_t cache_start =
+      std::min<std::uint64_t>(std::min(summary.transcript_bytes, length) + kFrameBytes, cache_end);
+  Engine& engine = conversation.sequence.engine();
+  const bool is_of_use = summary.model == engine.identity() && length == announced;
+  MemoryPool::Loan loan(engine.pool(), is_of_use ? cache_end - cache_start : 0);
+  const bool has_cache = is_of_use && loan.is_granted();
+  for (std::size_t got = 1; got > 0; size += got) {
+    got = fill(read, {pages.as<std::byte>() + size, std::min(pages.bytes().size() - size, kStreamStep)});
+    const std::size_t read_to = std::clamp(size + got, cache_start, cache_end);
+    if (!has_cache) pages.release(pages.bytes().subspan(cache_start, read_to - cache_start));
+  }
+  return restore(conversation, pages, pages.bytes().first(size), name, has_cache ? &loan : nullptr);
+}
 
 }  // namespace
 
@@ -173,35 +210,18 @@ void save(Conversation& conversation, const StateWriter& write) {
 
 Restored restore(Conversation& conversation, const std::filesystem::path& path) {
   const InputFile file(path);
-  const Pages pages(file, 0, file.size());
-  return restore(conversation, pages, pages.bytes(), file.name(), true);
+  std::uint64_t offset = 0;
+  const auto read = [&](std::span<std::byte> room) {
+    room = room.first(std::min<std::uint64_t>(room.size(), file.size() - offset));
+    file.read(std::exchange(offset, offset + room.size()), room);
+    return room.size();
+  };
+  return read_and_restore(conversation, read, file.name(), file.size());
 }
 
 Restored restore(Conversation& conversation, const StateReader& read) {
   if (!read) fail(ErrorCode::kInvalidArgument, "the reader is empty");
-  std::array<std::byte, format::kHeaderBytes + sizeof(StateSummary)> start{};
-  std::size_t size = fill(read, start);
-  const std::uint64_t length =
-      format::Container::announced_length(std::span(start).first(size), kStreamName, kStateFile);
-  if (length > kMostStreamBytes)
-    fail(ErrorCode::kTooLarge, "{} claims to be {} bytes long", kStreamName, with_commas(length));
-  StateSummary summary{};
-  std::memcpy(&summary, &start[format::kHeaderBytes], sizeof summary);
-
-  const bool goes_on = size == start.size() && length > size;
-  const Pages pages(goes_on ? length : size);
-  std::copy_n(start.begin(), size, pages.as<std::byte>());
-  const std::size_t cache_end = pages.bytes().size() - std::min(pages.bytes().size(), kFrameBytes);
-  const std::size_t cache_start =
-      std::min(std::min(summary.transcript_bytes, length) + kFrameBytes, cache_end);
-  const Loan loan(conversation.sequence, cache_end - cache_start);
-  const bool has_cache = loan.is_granted() && summary.model == conversation.sequence.engine().identity();
-  for (std::size_t got = 1; got > 0; size += got) {
-    got = fill(read, {pages.as<std::byte>() + size, std::min(pages.bytes().size() - size, kStreamStep)});
-    const std::size_t read_to = std::clamp(size + got, cache_start, cache_end);
-    if (!has_cache) pages.release(pages.bytes().subspan(cache_start, read_to - cache_start));
-  }
-  return restore(conversation, pages, pages.bytes().first(size), kStreamName, has_cache);
+  return read_and_restore(conversation, read, kStreamName, std::nullopt);
 }
 
 }  // namespace kinglet::runtime

@@ -20,8 +20,7 @@ int shared_prefix(std::span<const Token> first, std::span<const Token> second) {
 }
 
 std::span<const float> Sequence::logits() const {
-  return done() > 0 && pending() == 0 && logits_length_ == done() ? logits_room()
-                                                                  : std::span<const float>();
+  return done() > 0 && pending() == 0 && logits_length_ == done() ? logits_room() : std::span<const float>();
 }
 
 void Sequence::drop_logits() {
@@ -119,7 +118,8 @@ void Sequence::adopt_prefix() noexcept {
     }
     if (source == nullptr) return;
     MemoryPool::lease(source->account_);
-    const Result<bool> has_room = guarded([&] { return pool().charge(account_, resident(best, cache_bytes_)); });
+    const Result<bool> has_room =
+        guarded([&] { return pool().charge(account_, resident(best, cache_bytes_)); });
     if (has_room && *has_room) {
       retired_.reset();
       cache_->adopt(*source->cache_, best);

@@ -2,8 +2,8 @@
 // cache holds the adapters' virtual tokens before them, but no count of tokens here includes those.
 //
 // The tokens are the truth. Unless its owner holds a Lease, any thread may evict part or all of a sequence's
-// cache, or copy from it, under the memory pool's lock. The owner learns of an eviction only when it next runs
-// or truncates the sequence, and the evicted tokens are then pending again.
+// cache, or copy from it, under the memory pool's lock. The owner learns of an eviction only when it next
+// runs or truncates the sequence, and the evicted tokens are then pending again.
 #pragma once
 
 #include <algorithm>
@@ -39,11 +39,13 @@ class Sequence {
   };
 
   // A chat gives the tokens of its system prompt. Its logits are kept only during a reply.
-  Sequence(std::shared_ptr<Engine> engine, const SessionOptions& options, std::optional<int> system_tokens = {});
+  Sequence(std::shared_ptr<Engine> engine, const SessionOptions& options,
+           std::optional<int> system_tokens = {});
   // A fork. Its cache starts out evicted if there is no room for it.
   Sequence(const Sequence& original);
-  // A branch, for up to `tokens` after those of `trunk`, which has none pending and outlives it. It shares the
-  // trunk's cache. It is stranded, and never runs again, once it has no room or the trunk's cache changes.
+  // A branch, for up to `tokens` after those of `trunk`, which has none pending and outlives it. It shares
+  // the trunk's cache. It is stranded, and never runs again, once it has no room or the trunk's cache
+  // changes.
   Sequence(const Sequence& trunk, int tokens);
   Sequence& operator=(const Sequence&) = delete;
   ~Sequence();
@@ -136,7 +138,8 @@ class Sequence {
   // Changes nothing, and does not move from the tokens, unless Cache::load() succeeds.
   bool load(const Saved& saved);
 
-  // For the pool, under its lock, on a sequence that is not leased. evict_to() returns what is still resident.
+  // For the pool, under its lock, on a sequence that is not leased. evict_to() returns what is still
+  // resident.
   std::uint64_t used_bytes() const { return cache_->status().bytes; }
   std::uint64_t evict_to(std::uint64_t bytes);
   void free_scratch();
@@ -158,7 +161,9 @@ class Sequence {
   int unread() const { return virtual_tokens() + size() - held_; }  // the rows that are still to run
   bool is_decoding() const { return pending() == 1 && done() > 0 && !in_prompt_; }
   bool is_compressed() const { return cache_->compression().budget > 0; }
-  std::span<float> logits_room() const { return {logits_.as<float>(), static_cast<std::size_t>(shape_.vocabulary)}; }
+  std::span<float> logits_room() const {
+    return {logits_.as<float>(), static_cast<std::size_t>(shape_.vocabulary)};
+  }
   void drop_logits();
 
   // sequence_cache.cpp

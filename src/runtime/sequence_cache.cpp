@@ -17,7 +17,8 @@ constexpr int kMinBranchTokens = 256;
 }  // namespace
 
 // An empty cache takes up no memory, so nothing is evicted for it.
-Sequence::Sequence(std::shared_ptr<Engine> engine, const SessionOptions& options, std::optional<int> system_tokens)
+Sequence::Sequence(std::shared_ptr<Engine> engine, const SessionOptions& options,
+                   std::optional<int> system_tokens)
     : engine_(std::move(engine)),
       adapters_(make_stack(*engine_, options.adapters)),
       draft_(options.draft),
@@ -179,7 +180,8 @@ void Sequence::set_cache_budget(std::uint64_t bytes) {
   MemoryPool::Lock lock = pool().lock();
   const std::uint64_t ceiling = pool().ceiling(shape_);
   const bool compresses = is_compressed() || cache_->length() > shape_.footprint->tokens_within(ceiling);
-  if (compresses && !pool().charge(account_, resident(cache_->length(), cache_bytes_) + shape_.footprint->workbenches(cache_bytes_)))
+  if (compresses && !pool().charge(account_, resident(cache_->length(), cache_bytes_) +
+                                                 shape_.footprint->workbenches(cache_bytes_)))
     return pool().set_bytes(account_, evict_to(0));
   lock.unlock();
   resize(ceiling);

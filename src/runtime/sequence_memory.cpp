@@ -40,7 +40,9 @@ std::uint64_t Sequence::evict_to(std::uint64_t bytes) {
   }
   ++evictions_;
   if (trunk_ == nullptr && !is_compressed()) {
-    const auto fits = [&](std::uint64_t tokens) { return resident(static_cast<int>(tokens), cache_bytes_) <= bytes; };
+    const auto fits = [&](std::uint64_t tokens) {
+      return resident(static_cast<int>(tokens), cache_bytes_) <= bytes;
+    };
     const auto kept = static_cast<int>(highest_that(0, cache_->length(), fits));
     if (kept > 0 && cache_->trim(kept)) return resident(kept, cache_bytes_);
   }
@@ -173,7 +175,8 @@ void Sequence::resize(std::uint64_t bytes) {
 // Laying a cache out anew copies it, so that waits until the ceiling matters.
 std::uint64_t Sequence::shrink_to_ceiling() {
   MemoryPool::Lock lock = pool().lock();
-  const std::uint64_t ceiling = shape_.cache_bytes_at(std::min(pool().shared_ceiling(account_), thrash_.cap()));
+  const std::uint64_t ceiling =
+      shape_.cache_bytes_at(std::min(pool().shared_ceiling(account_), thrash_.cap()));
   lock.unlock();
   if (trunk_ != nullptr) return ceiling;
   catch_up();
@@ -184,7 +187,8 @@ std::uint64_t Sequence::shrink_to_ceiling() {
   const cache::Footprint& footprint = *shape_.footprint;
   if (cache_bytes_ <= ceiling) return ceiling;
   if (!is_compressed()) {
-    if (demand_ <= footprint.tokens_within(cache_bytes_) && footprint.bytes_for(demand_) + footprint.page_slack() <= ceiling)
+    if (demand_ <= footprint.tokens_within(cache_bytes_) &&
+        footprint.bytes_for(demand_) + footprint.page_slack() <= ceiling)
       return ceiling;
     // The queries that choose what to keep are sampled just before it compresses, so those tokens run again.
     const int room = footprint.tokens_within(ceiling);

@@ -91,7 +91,8 @@ graph::Row Sequence::row_at(int position, Outputs outputs) {
   return row;
 }
 
-bool Sequence::pass(Engine::Turn& turn, std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs) {
+bool Sequence::pass(Engine::Turn& turn, std::span<Member> members, FunctionRef<bool()> stop,
+                    Outputs outputs) {
   for (const auto& [sequence, rows] : members) {
     sequence->cache_->extend(rows);
     for (int row = 0; row < rows; ++row) turn.add(sequence->row_at(sequence->held_ + row, outputs));
@@ -122,7 +123,8 @@ bool Sequence::run_step(std::span<Member> members, FunctionRef<bool()> stop, Out
     members = admission.members();
     if (!members.empty()) {
       const auto is_decoding = [](const Member& member) { return member.sequence->is_decoding(); };
-      if (outputs.logits == nullptr && std::ranges::all_of(members, is_decoding)) turn.set_phase(Phase::kDecoding);
+      if (outputs.logits == nullptr && std::ranges::all_of(members, is_decoding))
+        turn.set_phase(Phase::kDecoding);
       share_rows(members, outputs.logits == nullptr && turn.is_contended());
       return pass(turn, members, stop, outputs);
     }

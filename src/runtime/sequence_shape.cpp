@@ -100,7 +100,8 @@ void SequenceShape::set_cache_budget(std::uint64_t budget) {
          bytes_and_megabytes(least_cache_bytes));
   }
   cache_budget = budget;
-  cache_bytes = std::max(least_cache_bytes, std::min(footprint->bytes_for(design.context), limit_from(budget)));
+  cache_bytes =
+      std::max(least_cache_bytes, std::min(footprint->bytes_for(design.context), limit_from(budget)));
   least_bytes = bytes_at(0);
 }
 
@@ -118,7 +119,8 @@ std::uint64_t SequenceShape::resident(int tokens, std::uint64_t budget) const {
 }
 
 std::uint64_t SequenceShape::ceiling_within(std::uint64_t room) const {
-  return highest_that(least_cache_bytes, cache_bytes, [&](std::uint64_t level) { return bytes_at(level) <= room; });
+  return highest_that(least_cache_bytes, cache_bytes,
+                      [&](std::uint64_t level) { return bytes_at(level) <= room; });
 }
 
 std::uint64_t SequenceShape::bytes_alone(std::uint64_t room) const {

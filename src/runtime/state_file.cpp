@@ -212,7 +212,10 @@ void write_state(format::ContainerWriter& file, const Conversation& conversation
   const std::optional<Transcript>& transcript = conversation.transcript;
   const auto messages = transcript ? transcript->messages() : std::span<const Message>();
   const auto tools = transcript ? transcript->tools() : std::span<const Tool>();
-  const LocalTime date = transcript ? transcript->date() : LocalTime();
+  // Only a template that can print the date needs it stored.
+  const bool has_date = transcript && sequence.engine().description().chat_template.value_or("").find(
+                                          "strftime_now") != std::string::npos;
+  const LocalTime date = has_date ? transcript->date() : LocalTime();
   Writer counter(nullptr);
   transfer_transcript(counter, messages, date, tools);
   if (reply) transfer_reply(counter, *reply);
@@ -223,7 +226,7 @@ void write_state(format::ContainerWriter& file, const Conversation& conversation
       StateSummary{sequence.engine().identity(), sequence.engine().tokenizer_identity(),
                    counter.bytes() + sequence.tokens().size_bytes() + sequence.logits().size_bytes(),
                    static_cast<std::uint32_t>(sequence.done()), conversation.transcript.has_value(),
-                   conversation.told_of_compression, sequence.adapters().identity(),
+                   !sequence.has_new_loss(), sequence.adapters().identity(),
                    static_cast<std::uint64_t>(sequence.virtual_done())});
   file.add("tokens", sequence.tokens());
   file.add("logits", sequence.logits());
@@ -239,12 +242,21 @@ SavedState read_state(const format::Container& file) {
   Reader summary(file, "summary");
   summary.number(state.summary);
   summary.finish();
-  const std::span<const Token> tokens = numbers_in<Token>(file, "tokens");
-  state.tokens.assign(tokens.begin(), tokens.end());
-  state.logits = numbers_in<float>(file, "logits");
+  const bool has_tokens = state.summary.is_chat == 0 || file.is_intact("tokens");
+  state.needs_rebuilding = !has_tokens || !file.is_intact("logits");
+  if (has_tokens) {
+    const std::span<const Token> tokens = numbers_in<Token>(file, "tokens");
+    state.tokens.assign(tokens.begin(), tokens.end());
+  }
+  if (state.needs_rebuilding) {
+    state.summary.done = 0;
+  } else {
+    state.logits = numbers_in<float>(file, "logits");
+  }
   Reader messages(file, "messages");
   transfer_transcript(messages, state.messages, state.date, state.tools);
   messages.finish();
+  if (state.date && state.date->seconds == 0) state.date.reset();
   if (file.contains("reply")) {
     Reader reply(file, "reply");
     // A reply of version 1 goes on as it began, without the options that came later.

@@ -19,7 +19,7 @@ struct StateSummary {
   std::uint64_t model;             // Container::identity() of the packed file
   std::uint64_t tokenizer;         // the checksum of its section there
   std::uint64_t transcript_bytes;  // of the sections between this one and the cache's
-  std::uint32_t done;              // tokens in the cache
+  std::uint32_t done;              // tokens that have been run
   std::uint16_t is_chat;
   std::uint16_t told_of_compression;
   std::uint64_t adapters;      // Stack::identity()
@@ -34,6 +34,8 @@ struct SavedState {
   std::optional<LocalTime> date;  // these two are a chat's, and not in version 1
   std::vector<Tool> tools;
   std::optional<PausedReply> reply;
+  // Its logits, or a chat's tokens, are damaged and left out. What remains is enough to compute them again.
+  bool needs_rebuilding = false;
 };
 
 void write_state(format::ContainerWriter& file, const Conversation& conversation,

@@ -17,7 +17,9 @@ class ThrashGuard {
   std::uint64_t cap() const { return cap_; }
 
   // Twice in one reply or prompt is enough. A session that is fed token by token may be idle in between.
-  void note_peer(bool in_mid_work) { strikes_ = std::min(strikes_ + (in_mid_work ? kMaxStrikes / 2 : 1), kMaxStrikes); }
+  void note_peer(bool in_mid_work) {
+    strikes_ = std::min(strikes_ + (in_mid_work ? kMaxStrikes / 2 : 1), kMaxStrikes);
+  }
   void note_undisturbed_token() { strikes_ = shares() ? strikes_ : 0; }
   void note_fall(std::uint64_t ceiling) {
     if (++stalls_ >= kMaxStalls) cap_ = std::min(cap_, ceiling);

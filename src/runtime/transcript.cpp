@@ -12,6 +12,9 @@
 namespace kinglet::runtime {
 namespace {
 
+using text::if_template_allows;
+using text::is_system;
+
 text::ChatTemplate template_of(const Engine& engine) {
   const format::ModelDescription& description = engine.description();
   if (!description.chat_template) {
@@ -27,23 +30,13 @@ text::ChatTemplate template_of(const Engine& engine) {
   }
 }
 
-std::vector<Tool> checked(std::vector<Tool> tools) {
-  text::schema::compile("", tools, ToolChoice::kAuto);
-  for (const Tool& tool : tools) text::require_utf8(tool.description, "the description of " + tool.name);
-  return tools;
-}
-
-bool is_system(const Message& message) { return message.role == "system"; }
-
-// None if the template will not take the messages.
-template <class Encode>
-std::optional<text::EncodedPrompt> if_accepted(const Encode& encode) {
-  try {
-    return encode();
-  } catch (const Failure& failure) {
-    if (failure.code() != ErrorCode::kTemplate && failure.code() != ErrorCode::kTooLarge) throw;
-    return std::nullopt;
+std::vector<Tool> checked(std::vector<Tool> tools, Transcript::Calls calls) {
+  if (calls == Transcript::Calls::kSampled) text::schema::compile("", tools, ToolChoice::kAuto);
+  for (const Tool& tool : tools) {
+    text::require_utf8(tool.name, "the name of a tool");
+    text::require_utf8(tool.description, "the description of " + tool.name);
   }
+  return tools;
 }
 
 }  // namespace
@@ -51,7 +44,7 @@ std::optional<text::EncodedPrompt> if_accepted(const Encode& encode) {
 void check_messages(std::span<const Message> messages, std::size_t earlier) {
   for (const Message& message : messages) {
     ++earlier;
-    if (message.role != "system" && message.role != "user" && message.role != "assistant" &&
+    if (!is_system(message) && message.role != "user" && message.role != "assistant" &&
         message.role != "tool") {
       fail(ErrorCode::kInvalidArgument,
            "the role of message {} must be system, user, assistant or tool, in lower case", earlier);
@@ -72,9 +65,11 @@ void check_messages(std::span<const Message> messages, std::size_t earlier) {
   }
 }
 
-Transcript::Transcript(const Engine& engine, const std::vector<Tool>& tools, std::optional<bool> thinking)
+Transcript::Transcript(const Engine& engine, const std::vector<Tool>& tools, std::optional<bool> thinking,
+                       Calls calls)
     : tokenizer_(&engine.tokenizer()),
-      writer_(std::make_shared<text::PromptWriter>(template_of(engine), checked(tools), thinking)) {}
+      writer_(std::make_shared<text::PromptWriter>(template_of(engine), *tokenizer_, checked(tools, calls),
+                                                   thinking)) {}
 
 void Transcript::apply(Edit edit) {
   const std::size_t size = edit.kept + edit.added.size();
@@ -94,11 +89,11 @@ text::EncodedPrompt Transcript::encode(std::size_t kept, std::span<const Message
   check_messages(added, kept);
   const std::span<const Message> earlier = messages().first(kept);
   if (!has_ids(earlier) && !has_ids(added))
-    return tokenizer_->encode(writer_->render(earlier, added, ending, date), last_prompt_);
+    return tokenizer_->encode_chat(writer_->render(earlier, added, ending, date), last_prompt_);
   std::vector<Message> all(earlier.begin(), earlier.end());
   all.insert(all.end(), added.begin(), added.end());
   match_results(all, gaps);
-  return tokenizer_->encode(writer_->render({}, all, ending, date), last_prompt_);
+  return tokenizer_->encode_chat(writer_->render({}, all, ending, date), last_prompt_);
 }
 
 // A history that opens with another message is a new conversation, of which the KV cache holds nothing yet.
@@ -119,7 +114,7 @@ std::vector<Token> Transcript::system_prefix(const Edit& history, LocalTime date
   probe.added.push_back({"user", ""});
   const auto ask = [&](const char* question) {
     probe.added.back().content = question;
-    const auto encoded = if_accepted(
+    const auto encoded = if_template_allows(
         [&] { return encode(probe.kept, probe.added, Ending::kAskForReply, date, Gaps::kAllow); });
     return encoded ? encoded->ids : std::vector<Token>();
   };
@@ -142,7 +137,7 @@ Prompt Transcript::opening(const Edit& history, std::optional<LocalTime> date) c
   std::optional<text::EncodedPrompt> whole;
   if (!std::ranges::all_of(messages().first(history.kept), is_system) ||
       !std::ranges::all_of(history.added, is_system))
-    whole = if_accepted(
+    whole = if_template_allows(
         [&] { return encode(history.kept, history.added, Ending::kAskForReply, *date, Gaps::kAllow); });
   const int system_tokens = shared_prefix(system, whole ? whole->ids : system);
   return {whole ? std::move(*whole) : text::EncodedPrompt{std::move(system), {}}, system_tokens, *date};

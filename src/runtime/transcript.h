@@ -32,8 +32,11 @@ class Transcript {
  public:
   using Ending = text::ChatTemplate::Ending;
 
+  // A call that is sampled is held to its tool's schema, so that must be one that can be enforced.
+  enum class Calls { kSampled, kGiven };
+
   explicit Transcript(const Engine& engine, const std::vector<Tool>& tools = {},
-                      std::optional<bool> thinking = {});
+                      std::optional<bool> thinking = {}, Calls calls = Calls::kSampled);
 
   std::span<const Tool> tools() const { return writer_->tools(); }
   std::span<const Message> messages() const { return messages_; }

@@ -46,7 +46,8 @@ AddedTokenFinder::AddedTokenFinder(const TokenizerTables& tables, Pass pass) {
 }
 
 // Walks the sorted entries as a trie.
-const AddedTokenFinder::Entry* AddedTokenFinder::longest_at(MarkedView input, std::size_t at, const std::vector<bool>& is_control) const {
+const AddedTokenFinder::Entry* AddedTokenFinder::longest_at(MarkedView input, std::size_t at,
+                                                            const std::vector<bool>& is_control) const {
   if (!first_bytes_[static_cast<unsigned char>(input.text[at])]) return nullptr;
   const Entry* longest = nullptr;
   std::span<const Entry> candidates = entries_;

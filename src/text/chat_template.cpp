@@ -16,22 +16,22 @@ using jinja::Side;
 using jinja::Text;
 using jinja::Value;
 
-using Messages = std::vector<const Message*>;
+using Messages = std::span<const MarkedMessage>;
 
 // Follows the last message through the template, to show where it ends. Its space shows whether the template
 // trims. A template can see it, so it is the one that transformers uses.
 constexpr std::string_view kEndTag = "CONTINUE_FINAL_MESSAGE_TAG ";
 
 // The limits grow with the transcript: no chat is too long, and a short one cannot be made to cost much.
-jinja::Limits limits_for(const Messages& messages) {
+jinja::Limits limits_for(Messages messages) {
   constexpr std::uint64_t kStepsPerMessage = 5'000;
   constexpr std::uint64_t kBytesPerMessage = 10'000;
   constexpr std::uint64_t kStepsPerByte = 32;
   constexpr std::uint64_t kBytesPerByte = 64;
   jinja::Limits limits;
-  for (const Message* const& message : messages) {
-    std::uint64_t size = message->role.size() + message->content.size() + message->thinking.size();
-    for (const ToolCall& call : message->tool_calls) size += call.name.size() + call.arguments.size();
+  for (const MarkedMessage& message : messages) {
+    std::uint64_t size = message.role.size() + message.content.text.size() + message.thinking.text.size();
+    for (const ToolCall& call : message.tool_calls) size += call.name.size() + call.arguments.size();
     limits.steps += kStepsPerMessage + kStepsPerByte * size;
     limits.bytes += kBytesPerMessage + kBytesPerByte * size;
   }
@@ -43,21 +43,15 @@ Origin origin_of_role(std::string_view role) {
   return role.find_first_not_of(kPlain) == std::string_view::npos ? Origin::kTemplate : Origin::kMessage;
 }
 
-void append_content(const Message& message, jinja::TextBuilder& out) {
-  std::string_view rest = message.content;
-  for (std::size_t at = 0;
-       message.role == "assistant" && (at = rest.find('<', at)) != std::string_view::npos;) {
-    const auto* const mark = std::ranges::find_if(
-        kSectionMarks, [&](std::string_view one) { return rest.substr(at).starts_with(one); });
-    if (mark == std::end(kSectionMarks)) {
-      ++at;
-      continue;
-    }
-    out.append(rest.substr(0, at), Origin::kMessage);
-    out.append(*mark);
-    rest.remove_prefix(std::exchange(at, 0) + mark->size());
+void append_marked(const MarkedText& marked, jinja::TextBuilder& out) {
+  const std::string_view text = marked.text;
+  std::size_t done = 0;
+  for (const auto& [begin, end] : marked.from_messages) {
+    out.append(text.substr(done, begin - done));
+    out.append(text.substr(begin, end - begin), Origin::kMessage);
+    done = end;
   }
-  out.append(rest, Origin::kMessage);
+  out.append(text.substr(done));
 }
 
 // An app may pass on tools that others wrote, so their text counts as a message's.
@@ -90,22 +84,26 @@ Value to_value(Heap& heap, std::span<const ToolCall> calls) {
   return to_value(heap, list);
 }
 
-Value to_values(Heap& heap, const Messages& messages, bool tag_last) {
+Value to_values(Heap& heap, Messages messages, bool tag_last) {
   const Text role_key = heap.text("role");
   const Text content_key = heap.text("content");
   jinja::List list;
-  for (const Message* const& message : messages) {
-    const Text role = heap.text(message->role, origin_of_role(message->role));
+  for (const MarkedMessage& message : messages) {
+    const Text role = heap.text(message.role, origin_of_role(message.role));
     jinja::TextBuilder content(heap);
-    append_content(*message, content);
+    append_marked(message.content, content);
     if (tag_last && &message == &messages.back()) content.append(kEndTag, Origin::kMessage);
     Value fields = heap.sequence(Kind::kDict, {role_key, role, content_key, content.text()});
-    if (!message->thinking.empty())
-      store(heap, fields, heap.text("reasoning_content"), heap.text(message->thinking, Origin::kMessage));
-    if (!message->tool_calls.empty())
-      store(heap, fields, heap.text("tool_calls"), to_value(heap, std::span(message->tool_calls)));
-    if (!message->tool_call_id.empty())
-      store(heap, fields, heap.text("tool_call_id"), heap.text(message->tool_call_id, Origin::kMessage));
+    if (!message.thinking.text.empty()) {
+      jinja::TextBuilder thinking(heap);
+      append_marked(message.thinking, thinking);
+      for (const char* key : {"reasoning_content", "thinking", "reasoning"})  // each family reads its own
+        store(heap, fields, heap.text(key), thinking.text());
+    }
+    if (!message.tool_calls.empty())
+      store(heap, fields, heap.text("tool_calls"), to_value(heap, std::span(message.tool_calls)));
+    if (!message.tool_call_id.empty())
+      store(heap, fields, heap.text("tool_call_id"), heap.text(message.tool_call_id, Origin::kMessage));
     heap.push(list, fields);
   }
   return {Kind::kList, list};
@@ -136,13 +134,24 @@ ChatTemplate::ChatTemplate(ChatTemplate&&) noexcept = default;
 ChatTemplate& ChatTemplate::operator=(ChatTemplate&&) noexcept = default;
 ChatTemplate::~ChatTemplate() = default;
 
-MarkedText ChatTemplate::render(std::span<const Message> earlier, std::span<const Message> later,
-                                Ending ending, const Setup& setup) const {
-  Messages messages;
-  messages.reserve(earlier.size() + later.size());
-  for (const std::span<const Message> part : {earlier, later}) {
-    for (const Message& message : part) messages.push_back(&message);
+std::vector<std::string_view> ChatTemplate::literals() const {
+  std::vector<std::string_view> all;
+  for (const jinja::TextBuffer& literal : parsed_->program.literals) all.emplace_back(literal.bytes);
+  return all;
+}
+
+MarkedText ChatTemplate::render(std::span<const Message> messages, Ending ending, const Setup& setup) const {
+  std::vector<MarkedMessage> marked;
+  marked.reserve(messages.size());
+  for (const Message& message : messages) {
+    marked.push_back({message.role, MarkedText().append_message(message.content),
+                      MarkedText().append_message(message.thinking), message.tool_calls,
+                      message.tool_call_id});
   }
+  return render(marked, ending, setup);
+}
+
+MarkedText ChatTemplate::render(Messages messages, Ending ending, const Setup& setup) const {
   const bool continues = ending == Ending::kContinueLast;
   if (continues && messages.empty()) fail(ErrorCode::kInvalidArgument, "there is no message to continue");
 
@@ -159,7 +168,7 @@ MarkedText ChatTemplate::render(std::span<const Message> earlier, std::span<cons
   define("add_generation_prompt", Value(ending == Ending::kAskForReply));
 
   const Text prompt = jinja::render(parsed_->program, heap, variables);
-  return to_marked_text(continues ? cut_at_end_tag(heap, prompt, messages.back()->content) : prompt);
+  return to_marked_text(continues ? cut_at_end_tag(heap, prompt, messages.back().content.text) : prompt);
 }
 
 void ChatTemplate::check_shows_messages() const {

@@ -8,13 +8,39 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "base/error.h"
 #include "base/json.h"
 #include "base/local_time.h"
 #include "kinglet/types.h"
 #include "text/marked_text.h"
 
 namespace kinglet::text {
+
+// A message that says which of its bytes are the user's or the model's, and which are markup.
+struct MarkedMessage {
+  std::string role;
+  MarkedText content{};
+  MarkedText thinking{};
+  std::vector<ToolCall> tool_calls{};
+  std::string tool_call_id{};
+};
+
+inline bool is_system(const Message& message) {
+  return message.role == "system" || message.role == "developer";
+}
+
+// None if the template refuses what `make` gives it, or passes a limit.
+template <class Make>
+auto if_template_allows(const Make& make) -> std::optional<decltype(make())> {
+  try {
+    return make();
+  } catch (const Failure& failure) {
+    if (failure.code() != ErrorCode::kTemplate && failure.code() != ErrorCode::kTooLarge) throw;
+    return std::nullopt;
+  }
+}
 
 class ChatTemplate {
  public:
@@ -38,14 +64,16 @@ class ChatTemplate {
     std::optional<LocalTime> date{};  // for strftime_now; none: the present
   };
 
-  // Threads may call it at once. Contents are marked. So is a role, unless it has only ASCII letters, digits,
-  // '_' and '-': some templates spell a control token with it, as in '<|' + role + '|>'.
+  // Threads may call these at once. A role is marked unless it has only ASCII letters, digits, '_' and '-':
+  // some templates spell a control token with it, as in '<|' + role + '|>'.
+  MarkedText render(std::span<const MarkedMessage> messages, Ending ending, const Setup& setup) const;
+  // All of their contents and thinking are marked.
+  MarkedText render(std::span<const Message> messages, Ending ending, const Setup& setup) const;
   MarkedText render(std::span<const Message> messages, Ending ending) const {
-    return render(messages, {}, ending, {});
+    return render(messages, ending, {});
   }
-  // The messages of `earlier` and then those of `later`, so that a long history need not be copied.
-  MarkedText render(std::span<const Message> earlier, std::span<const Message> later, Ending ending,
-                    const Setup& setup) const;
+
+  std::vector<std::string_view> literals() const;  // its own text and its strings
 
   // Fails unless a user's message reaches the prompt. Any text is valid Jinja, the wrong file's too.
   void check_shows_messages() const;

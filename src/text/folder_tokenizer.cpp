@@ -10,6 +10,7 @@
 #include "base/json_value.h"
 #include "format/hub_file.h"
 #include "format/model_folder.h"
+#include "format/settings_file.h"
 #include "text/tokenizer_compiler.h"
 #include "text/tokenizer_spec.h"
 #include "text/utf8.h"
@@ -67,8 +68,8 @@ std::map<std::uint64_t, Added> read_legacy_list(const Settings& list, const std:
 std::vector<Added> read_special_tokens(const std::vector<Settings>& files) {
   std::vector<Added> tokens;
   const auto add_key = [&](const std::string& key) {
-    const auto file =
-        std::find_if(files.rbegin(), files.rend(), [&](const Settings& one) { return one.fields.contains(key); });
+    const auto file = std::find_if(files.rbegin(), files.rend(),
+                                   [&](const Settings& one) { return one.fields.contains(key); });
     if (file == files.rend() || file->fields[key].is_null()) return;
     const Json& value = file->fields[key];
     if (!key.ends_with("_tokens")) return tokens.push_back(read_token(file->name, key, value, true));

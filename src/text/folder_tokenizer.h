@@ -1,5 +1,5 @@
-// The tokenizer of a Hugging Face folder. AutoTokenizer adds to tokenizer.json the tokens that the other files
-// list, and lets them override its flags.
+// The tokenizer of a Hugging Face folder. AutoTokenizer adds to tokenizer.json the tokens that the other
+// files list, and lets them override its flags.
 #pragma once
 
 #include <cstddef>

@@ -55,7 +55,9 @@ constexpr Family kFamilies[] = {
     {"smaug-bpe", kIgnoreMerges, {kLlama3}},
     {"dbrx glm4 chatglm-bpe", 0, {kLlama3}},
     {"qwen2 deepseek-r1-qwen", kNfc, {kQwen2}},
-    {"kormo f2llmv2 megrez stablelm2 hunyuan solar-open grok-2 bailingmoe bailingmoe2 llada-moe", 0, {kQwen2}},
+    {"kormo f2llmv2 megrez stablelm2 hunyuan solar-open grok-2 bailingmoe bailingmoe2 llada-moe",
+     0,
+     {kQwen2}},
     {"laguna", 0, {R"([^\n]+|\n+)", kQwen2}},
     {"qwen35", kNfc, {R"(@c|@b[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|@s)"}},
     {"seed-coder", 0, {R"(@c|@b\p{L}+|\p{N}|@p|@s)"}},
@@ -65,9 +67,7 @@ constexpr Family kFamilies[] = {
      {R"(@c|@b\p{L}+|\p{N}{1,3}|@p[\r\n]*|\s*[\r\n]+|)"
       R"((?:\s{512}|\s{256}|\s{128}|\s{64}|\s{32}|\s{16}|\s{8}|\s{4}|\s{1,2})(?!\S)|\s)"}},
     // Words with single spaces between them are one piece. A lazy run does for the original's repeated group.
-    {"exaone-moe",
-     0,
-     {R"(@c|@b\p{L}[\p{L}\p{M} ]*?(?![\p{L}\p{M}]| \p{L})|\p{N}|@p[\r\n/]?|@s)"}},
+    {"exaone-moe", 0, {R"(@c|@b\p{L}[\p{L}\p{M} ]*?(?![\p{L}\p{M}]| \p{L})|\p{N}|@p[\r\n/]?|@s)"}},
     {"gpt-2 phi-2 jina-es jina-de jina-v1-en jina-v2-es jina-v2-de jina-v2-code roberta-bpe gigachat a.x-4.0 "
      "mellum modern-bert exaone4 jais trillion granite-docling",
      0,
@@ -87,7 +87,8 @@ constexpr Family kFamilies[] = {
     {"granite-embed-multi-97m", kIgnoreMerges, {kGpt4o}},
     {"youtu",
      kIgnoreMerges,
-     {"[\uAC00-\uD7A3\u3131-\u318E]+|[\uFF01\u2026\u201C\u201D\u2018\u2019\u2014\uFF1A\uFF1B\uFF0C\u3001-\u303F"
+     {"[\uAC00-\uD7A3\u3131-\u318E]+|[\uFF01\u2026\u201C\u201D\u2018\u2019\u2014\uFF1A\uFF1B\uFF0C\u3001-"
+      "\u303F"
       "\uFE30-\uFE4F]+|[\u3105-\u312F]+|[\u4E00-\u9FA5\u3040-\u30FF]+",
       R"(@b@u*@l+@c?|@b@u+@l*@c?|\p{N}|@p[\r\n/]*|@s)"}},
     {"deepseek-llm",

@@ -37,10 +37,11 @@ bool flag(const File& file, const char* name, bool otherwise) {
 bool read_byte_level(const File& file, TokenizerSpec& spec) {
   const std::string name = file.text(key_of("pre"));
   if (name.empty()) {
-    fail(ErrorCode::kUnsupported,
-         "{} has no tokenizer.ggml.pre, so it does not say how text is split. Convert it again with a current "
-         "llama.cpp, or use the model's Hugging Face folder.",
-         file.name());
+    fail(
+        ErrorCode::kUnsupported,
+        "{} has no tokenizer.ggml.pre, so it does not say how text is split. Convert it again with a current "
+        "llama.cpp, or use the model's Hugging Face folder.",
+        file.name());
   }
   std::optional<GgufPreTokenizer> rules = find_gguf_pre_tokenizer(name);
   if (!rules)

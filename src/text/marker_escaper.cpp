@@ -32,8 +32,9 @@ void MarkerEscaper::add(std::string_view marker) {
 
 void MarkerEscaper::add_markers_of(const MarkedText& sample, const Tokenizer& tokenizer) {
   const auto has_control_token = [&](std::string_view markup) {
-    return std::ranges::any_of(tokenizer.find_added(markup),
-                               [&](const Tokenizer::Found& added) { return tokenizer.is_control(added.token); });
+    return std::ranges::any_of(tokenizer.find_added(markup), [&](const Tokenizer::Found& added) {
+      return tokenizer.is_control(added.token);
+    });
   };
   for (const std::string_view line : probe::markup_lines(sample)) {
     if (probe::is_prose(line)) continue;
@@ -43,7 +44,8 @@ void MarkerEscaper::add_markers_of(const MarkedText& sample, const Tokenizer& to
   }
   // A label is ordinary text, so it counts only where nothing else separates two turns.
   for (const MarkedText::Range range : sample.from_messages) {
-    const std::string_view message = std::string_view(sample.text).substr(range.begin, range.end - range.begin);
+    const std::string_view message =
+        std::string_view(sample.text).substr(range.begin, range.end - range.begin);
     if (message != probe::kQuestion && message != probe::kAnswer) continue;
     const std::string_view markup = probe::markup_after(sample, range.end);
     if (!has_control_token(markup) && probe::tags_in(markup).empty()) add(probe::label_in(markup));

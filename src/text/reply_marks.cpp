@@ -17,13 +17,14 @@ MarkedText mark(const Tokenizer& tokenizer, std::string_view text, bool is_think
     for (std::size_t at = 0; (at = text.find(tag, at)) != std::string_view::npos; at += tag.size())
       tags.push_back({at, at + tag.size()});
   }
-  std::ranges::stable_sort(tags, {}, &MarkedText::Range::begin);
+  std::ranges::sort(tags, {}, [](MarkedText::Range tag) { return std::pair(tag.begin, SIZE_MAX - tag.end); });
 
   MarkedText marked;
   for (const auto& [begin, end] : tags) {
     const std::string_view tag = text.substr(begin, end - begin);
     const std::size_t done = marked.text.size();
-    if (begin < done || (is_thinking && (tag.ends_with(kThinkOpener) || tag.ends_with(kThinkCloser)))) continue;
+    if (begin < done || (is_thinking && (tag.ends_with(kThinkOpener) || tag.ends_with(kThinkCloser))))
+      continue;
     marked.append_message(text.substr(done, begin - done)).append_markup(tag);
   }
   marked.append_message(text.substr(marked.text.size()));

@@ -1,6 +1,6 @@
-// What a model wrote, or is to learn to write, as marked text. Unlike a user's message, it may hold the control
-// tokens that are not hidden from replies, so that a tag has one id whether it is generated, read back or
-// trained on.
+// What a model wrote, or is to learn to write, as marked text. Unlike a user's message, it may hold the
+// control tokens that are not hidden from replies, so that a tag has one id whether it is generated, read
+// back or trained on.
 #pragma once
 
 #include <string_view>

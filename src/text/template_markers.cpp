@@ -64,7 +64,8 @@ class Finder {
   TemplateMarkers take() { return std::move(found_); }
 
  private:
-  static MarkedText render(const ChatTemplate& chat_template, const std::vector<Message>& chat, Ending ending) {
+  static MarkedText render(const ChatTemplate& chat_template, const std::vector<Message>& chat,
+                           Ending ending) {
     std::optional<MarkedText> prompt = if_template_allows([&] { return chat_template.render(chat, ending); });
     return prompt && is_utf8(prompt->text) ? *std::move(prompt) : MarkedText();
   }
@@ -121,7 +122,9 @@ class Finder {
       }
     }
     const std::vector<std::string_view> tags = probe::tags_in(markup);
-    const std::string_view end = !tags.empty() ? tags[0] : first == added.end() ? probe::label_in(markup) : "";
+    const std::string_view end = !tags.empty()          ? tags[0]
+                                 : first == added.end() ? probe::label_in(markup)
+                                                        : "";
     if (end.empty()) return;
     add_once(found_.turn_end_texts, std::string(end));
     // The longer stop string wins, which keeps the blank lines before the marker out of the reply.

@@ -84,7 +84,8 @@ std::vector<std::string_view> tags_in(std::string_view text) {
     if (last == std::string_view::npos || rest[last] != (rest[0] == '<' ? '>' : ']')) continue;
     const std::string_view tag = rest.substr(0, last + 1);
     // "[1]" is a list or a footnote.
-    if (has_word(tag) && tag.find_first_not_of("[]0123456789,") != std::string_view::npos) tags.push_back(tag);
+    if (has_word(tag) && tag.find_first_not_of("[]0123456789,") != std::string_view::npos)
+      tags.push_back(tag);
   }
   return tags;
 }

@@ -40,17 +40,20 @@ class Renderer {
     if (has_field ? reads_field() : last.content.text.find(kThinkCloser) == kNowhere) return whole(ending);
     const bool is_kept = keeps_inline();
     if (has_field)
-      last.content = with_inline_thinking(std::exchange(last.thinking, {}), is_kept ? "\n" : "\n\n", last.content);
+      last.content =
+          with_inline_thinking(std::exchange(last.thinking, {}), is_kept ? "\n" : "\n\n", last.content);
     return is_kept ? whole(ending) : after_generation_prompt(ending);
   }
 
  private:
   MarkedText whole(Ending ending) const { return template_.render(messages_, ending, setup_); }
 
-  // What the template writes between a question and this reply's thinking. None if it leaves the thinking out.
+  // What the template writes between a question and this reply's thinking. None if it leaves the thinking
+  // out.
   std::optional<std::string> before_thinking_of(const Message& reply) const {
     const Message chat[] = {{"user", std::string(probe::kQuestion)}, reply};
-    const auto prompt = if_template_allows([&] { return template_.render(chat, Ending::kClosed, setup_).text; });
+    const auto prompt =
+        if_template_allows([&] { return template_.render(chat, Ending::kClosed, setup_).text; });
     const std::size_t end = prompt ? prompt->find(probe::kThinking) : kNowhere;
     if (!prompt || end == kNowhere) return std::nullopt;
     const std::size_t begin = std::min(prompt->find(probe::kQuestion), end);
@@ -82,7 +85,8 @@ class Renderer {
     part = MarkedText().append_message(probe::kAnswer);
     MarkedText prompt = whole(Ending::kClosed);
     const std::size_t at = prompt.text.rfind(probe::kAnswer);
-    if (at == kNowhere) fail(ErrorCode::kTemplate, "the chat template leaves the last reply out of the prompt");
+    if (at == kNowhere)
+      fail(ErrorCode::kTemplate, "the chat template leaves the last reply out of the prompt");
     return {std::move(prompt), at};
   }
 

@@ -1,5 +1,5 @@
-// A reply that is to be trained on or continued must come with its thinking. Templates read that from a field,
-// or keep it where it stands in the content, or drop it. For the last kind, the reply is put after the
+// A reply that is to be trained on or continued must come with its thinking. Templates read that from a
+// field, or keep it where it stands in the content, or drop it. For the last kind, the reply is put after the
 // generation prompt, which is how the model wrote it.
 #pragma once
 

@@ -63,7 +63,7 @@ class Tokenizer {
   std::span<const Token> prefix() const { return tables_.prefix; }  // of every text: its BOS, if it has one
   bool is_special(Token token) const;
   bool is_control(Token token) const;  // one that a message cannot spell
-  bool is_hidden(Token token) const;  // from a reply's text
+  bool is_hidden(Token token) const;   // from a reply's text
   bool is_unknown(Token token) const { return token == tables_.unknown; }
   // The added token with this content, or else the token with these bytes. It walks the vocabulary.
   std::optional<Token> find(std::string_view content) const;

@@ -63,7 +63,7 @@ std::uint32_t flags_of(const TokenizerSpec& spec) {
          (spec.marks_spaces ? TokenizerTables::kMarksSpaces : 0) |
          (spec.prepends_space ? TokenizerTables::kPrependsSpace : 0) |
          (spec.strips_space ? TokenizerTables::kStripsSpace : 0) |
- (spec.prefixes_chats ? TokenizerTables::kPrefixesChats : 0);
+         (spec.prefixes_chats ? TokenizerTables::kPrefixesChats : 0);
 }
 
 class Compiler {

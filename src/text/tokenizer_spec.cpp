@@ -131,8 +131,9 @@ void read_model(const Field& model, TokenizerSpec& spec) {
 void read_added_tokens(const Field& list, TokenizerSpec& spec) {
   if (list.is_null()) return;
   for (const Field& token : list.items()) {
-    const std::uint32_t flags = added_token_flags(
-        token["special"].flag(), [&](const char* name, bool otherwise) { return token[name].flag(otherwise); });
+    const std::uint32_t flags =
+        added_token_flags(token["special"].flag(),
+                          [&](const char* name, bool otherwise) { return token[name].flag(otherwise); });
     if (!token["content"].string().empty()) spec.added.push_back({token["content"].string(), flags});
   }
 }

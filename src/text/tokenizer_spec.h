@@ -41,7 +41,7 @@ struct TokenizerSpec {
   bool byte_fallback = false;
   bool marks_spaces = false;  // these two are the normalizer's
   bool prepends_space = false;
-  bool strips_space = false;  // the decoder's
+  bool strips_space = false;    // the decoder's
   bool prefixes_chats = false;  // a chat's prompt gets `prefix` too, if its template leaves that out
   std::vector<Added> added;
   std::vector<Step> steps;

@@ -73,7 +73,8 @@ class AdapterSubject final : public Subject {
     return total.mean();
   }
 
-  void write(const std::filesystem::path& path, std::span<const float> weights, const format::Evaluation& evaluation, Report /*report*/) override {
+  void write(const std::filesystem::path& path, std::span<const float> weights,
+             const format::Evaluation& evaluation, Report /*report*/) override {
     adapter::write_adapter_file(path, machine_.graph, engine_.info().checkpoint,
                                 adapter::round_tensors(machine_.graph, shape_.tensors(weights)), &evaluation);
   }

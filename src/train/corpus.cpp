@@ -19,13 +19,6 @@ using Ending = runtime::Transcript::Ending;
 constexpr std::size_t kLeastSequences = 10;
 constexpr std::size_t kLeastCutLength = 32;
 
-bool have_same_setup(const TrainingChatOptions& first, const TrainingChatOptions& second) {
-  return first.thinking == second.thinking &&
-         std::ranges::equal(first.tools, second.tools, [](const Tool& a, const Tool& b) {
-           return a.name == b.name && a.description == b.description && a.parameters == b.parameters;
-         });
-}
-
 std::vector<bool> masks_of(std::span<const Message> chat, const TrainingChatOptions& options) {
   std::vector<bool> is_masked(chat.size());
   for (const int index : options.masked) {
@@ -51,7 +44,8 @@ class Reader {
       const std::string name = fmt::format("text {}", index + 1);
       text::require_utf8(texts[index], name);
       about(name, [&] {
-        if (!add_rendered(texts[index], false)) total += encoded.emplace_back(rendered_.as_plain(texts[index])).size();
+        if (!add_rendered(texts[index], false))
+          total += encoded.emplace_back(rendered_.as_plain(texts[index])).size();
       });
     }
     const std::size_t length = std::min(length_, std::max(total / kLeastSequences, kLeastCutLength));
@@ -82,7 +76,7 @@ class Reader {
     }
     auto unshown = system_end;
     auto question = chat.end();  // the last message from the user
-    Passage passage;
+    Example passage;
     for (auto reply = system_end; reply != chat.end(); ++reply) {
       if (reply->role == "user") question = reply;
       if (reply->role != "assistant" || reply == chat.begin() || is_masked[reply - chat.begin()]) continue;
@@ -108,7 +102,7 @@ class Reader {
 
  private:
   const runtime::Transcript& transcript_for(const TrainingChatOptions& options) {
-    if (!transcript_ || !have_same_setup(setup_, options)) {
+    if (!transcript_ || setup_.thinking != options.thinking || setup_.tools != options.tools) {
       transcript_.emplace(engine_, options.tools, options.thinking, runtime::Transcript::Calls::kGiven);
       setup_ = options;
     }
@@ -116,15 +110,16 @@ class Reader {
   }
 
   bool add_rendered(std::string_view text, bool only_last_reply) {
-    std::optional<std::vector<Passage>> passages = rendered_.as_chat(text, length_ + 1, only_last_reply);
+    std::optional<std::vector<Example>> passages = rendered_.as_chat(text, length_ + 1, only_last_reply);
     if (!passages) return false;
-    for (Passage& passage : *passages) cut(abridged(std::move(passage)), length_);
+    for (Example& passage : *passages) cut(abridged(std::move(passage)), length_);
     return true;
   }
 
   void add_completion(std::span<const Message> chat, TrainingChatOptions options) {
     if (chat.size() != 2 || chat[0].role != "user" || chat[1].role != "assistant")
-      fail(ErrorCode::kInvalidArgument, "a completion needs one message from the user, and then the assistant's");
+      fail(ErrorCode::kInvalidArgument,
+           "a completion needs one message from the user, and then the assistant's");
     const std::string& prompt = chat[0].content;
     if (rendered_.is_chat_prompt(prompt) && add_rendered(prompt + chat[1].content, true)) return;
     // An end token follows in any case.
@@ -134,7 +129,7 @@ class Reader {
     options.is_completion = false;
     if (engine_.description().chat_template) return add_chat(std::array{chat[0], completion}, options);
 
-    Passage passage = {opening_, {}};
+    Example passage = {opening_, {}};
     const std::vector<Token> joined = encode_plainly(prompt + completion.content);
     passage.is_learnt.resize(opening_.size() + runtime::shared_prefix(encode_plainly(prompt), joined), 0);
     passage.tokens.insert(passage.tokens.end(), joined.begin(), joined.end());
@@ -150,7 +145,7 @@ class Reader {
 
   // An exchange that overfills a batch loses the middle of its prompt, so that the reply still follows the
   // start and the end of it.
-  Passage abridged(Passage passage) const {
+  Example abridged(Example passage) const {
     const auto start =
         static_cast<std::size_t>(std::ranges::find(passage.is_learnt, 1) - passage.is_learnt.begin());
     const std::size_t reply = std::min(passage.tokens.size() - start, length_ / 2);
@@ -166,7 +161,7 @@ class Reader {
 
   // Learns the last message too. It refuses if that overfills a passage, or changes how the earlier ones
   // are written.
-  bool extend(const runtime::Transcript& transcript, std::span<const Message> shown, Passage& passage) const {
+  bool extend(const runtime::Transcript& transcript, std::span<const Message> shown, Example& passage) const {
     std::vector<Token> said = transcript.encode(0, shown, Ending::kClosed).ids;
     const std::vector<Token> asked =
         transcript.encode(0, shown.first(shown.size() - 1), Ending::kAskForReply).ids;
@@ -185,7 +180,7 @@ class Reader {
   }
 
   // Each piece starts with the token that the one before only predicted.
-  void cut(const Passage& passage, std::size_t length) {
+  void cut(const Example& passage, std::size_t length) {
     for (std::size_t first = 0; first + 1 < passage.tokens.size();) {
       const std::size_t opening = first == 0 ? 0 : opening_.size();
       const std::size_t left = passage.tokens.size() - first - 1;
@@ -219,11 +214,14 @@ Corpus read_corpus(const runtime::Engine& engine, const TrainingData& data, int 
   Reader reader(engine, length);
   reader.add_texts(data.texts);
   if (!data.chat_options.empty() && data.chat_options.rbegin()->first >= data.chats.size())
-    fail(ErrorCode::kInvalidArgument, "chat_options has the index {}, but there are {} chats", data.chat_options.rbegin()->first, data.chats.size());
+    fail(ErrorCode::kInvalidArgument, "chat_options has the index {}, but there are {} chats",
+         data.chat_options.rbegin()->first, data.chats.size());
   const TrainingChatOptions none;
   for (std::size_t index = 0; index < data.chats.size(); ++index) {
     const auto options = data.chat_options.find(index);
-    about(fmt::format("chat {}", index + 1), [&] { reader.add_chat(data.chats[index], options == data.chat_options.end() ? none : options->second); });
+    about(fmt::format("chat {}", index + 1), [&] {
+      reader.add_chat(data.chats[index], options == data.chat_options.end() ? none : options->second);
+    });
   }
   Corpus corpus = reader.take();
   engine.check_tokens(corpus.tokens);

@@ -88,7 +88,8 @@ std::size_t Network::value_bytes(const Machine& machine) {
 }
 
 std::size_t Network::bytes(const Machine& machine) {
-  return value_bytes(machine) + Attention::bytes(machine) + machine.workers.count() * row_bytes(machine.graph);
+  return value_bytes(machine) + Attention::bytes(machine) +
+         machine.workers.count() * row_bytes(machine.graph);
 }
 
 Rows Network::at(std::size_t place, ValueId id) const {

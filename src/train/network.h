@@ -18,7 +18,7 @@ class Network {
   Network(const Machine& machine, Products& products);
   static std::size_t bytes(const Machine& machine);
   static std::size_t value_bytes(const Machine& machine);  // the part of those that no thread count changes
-  static int widest_matrix(const graph::Graph& graph);  // of the layers, in rows or columns
+  static int widest_matrix(const graph::Graph& graph);     // of the layers, in rows or columns
 
   // `between` is called after each layer, and may throw. `trainable` may be null if no token is virtual.
   void forward(const Batch& batch, Trainable* trainable, FunctionRef<void()> between);

@@ -14,12 +14,20 @@ using Ending = runtime::Transcript::Ending;
 constexpr std::size_t kNowhere = std::string::npos;
 constexpr std::string_view kSpaces = " \t\r\n";
 
-constexpr std::string_view kCommonChatStarts[] = {"<|", "<｜", "<s>", "<bos>", "<start_of_turn>", "[INST]", "[SYSTEM_PROMPT]"};
-constexpr std::string_view kCommonReplyStarts[] = {
-    "<|im_start|>assistant", "<|start_header_id|>assistant", "<start_of_turn>model", "[/INST]", "<|assistant|>",
-    "<｜Assistant｜>", "<|start_of_role|>assistant", "<|start|>assistant", "<|turn>model"};
-constexpr std::string_view kCommonEndTokens[] = {"</s>", "<eos>", "<|endoftext|>", "<|end_of_text|>", "<|eot_id|>",
-                                                 "<|im_end|>", "<end_of_turn>", "<|end|>", "<｜end▁of▁sentence｜>"};
+constexpr std::string_view kCommonChatStarts[] = {
+    "<|", "<｜", "<s>", "<bos>", "<start_of_turn>", "[INST]", "[SYSTEM_PROMPT]"};
+constexpr std::string_view kCommonReplyStarts[] = {"<|im_start|>assistant",
+                                                   "<|start_header_id|>assistant",
+                                                   "<start_of_turn>model",
+                                                   "[/INST]",
+                                                   "<|assistant|>",
+                                                   "<｜Assistant｜>",
+                                                   "<|start_of_role|>assistant",
+                                                   "<|start|>assistant",
+                                                   "<|turn>model"};
+constexpr std::string_view kCommonEndTokens[] = {
+    "</s>",       "<eos>",         "<|endoftext|>", "<|end_of_text|>",      "<|eot_id|>",
+    "<|im_end|>", "<end_of_turn>", "<|end|>",       "<｜end▁of▁sentence｜>"};
 
 std::string_view trimmed(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));
@@ -29,7 +37,9 @@ std::string_view trimmed(std::string_view text) {
 // Empty unless the text is a chat in one of the common templates.
 std::string_view common_reply_start(std::string_view text) {
   text = trimmed(text);
-  if (std::ranges::none_of(kCommonChatStarts, [&](std::string_view start) { return text.starts_with(start); })) return {};
+  if (std::ranges::none_of(kCommonChatStarts,
+                           [&](std::string_view start) { return text.starts_with(start); }))
+    return {};
   for (const std::string_view start : kCommonReplyStarts) {
     if (text.find(start) != kNowhere) return start;
   }
@@ -40,7 +50,8 @@ std::string_view common_reply_start(std::string_view text) {
 struct Spelling {
   Spelling(const text::Tokenizer& tokenizer, std::span<const Token> tokens) {
     for (const Token token : tokens) {
-      std::ranges::copy_if(tokenizer.bytes(token), std::back_inserter(text), [](char c) { return kSpaces.find(c) == kNowhere; });
+      std::ranges::copy_if(tokenizer.bytes(token), std::back_inserter(text),
+                           [](char c) { return kSpaces.find(c) == kNowhere; });
       ends.push_back(text.size());
     }
   }
@@ -67,7 +78,9 @@ std::string_view common_start(std::string_view first, std::string_view second) {
 void refuse_rendered_chat(std::string_view text) {
   if (const std::string_view start = common_reply_start(text); !start.empty()) {
     fail(ErrorCode::kInvalidArgument,
-         "it has been through a chat template already, as its {} shows. Give the messages that it was made from.", start);
+         "it has been through a chat template already, as its {} shows. Give the messages that it was made "
+         "from.",
+         start);
   }
 }
 
@@ -87,21 +100,28 @@ void RenderedText::probe_template() {
   const text::Tokenizer& tokenizer = engine_.tokenizer();
   const runtime::Transcript transcript(engine_);
   const Message system = {"system", "probe0"};
-  const std::vector<Message> chat = {{"user", "probe1"}, {"assistant", "probe2"}, {"user", "probe3"}, {"assistant", "probe4"}};
+  const std::vector<Message> chat = {
+      {"user", "probe1"}, {"assistant", "probe2"}, {"user", "probe3"}, {"assistant", "probe4"}};
   const std::vector<Token> closed = transcript.encode(0, chat, Ending::kClosed).ids;
   const Spelling whole(tokenizer, closed);
-  const Spelling asking(tokenizer, transcript.encode(0, std::span(chat).first(1), Ending::kAskForReply).ids);
+  const std::vector<Token> prompt = transcript.encode(0, std::span(chat).first(1), Ending::kAskForReply).ids;
+  const Spelling asking(tokenizer, prompt);
   reply_start_ = common_start(asking.between("probe1", ""), whole.between("probe1", "probe2"));
   if (reply_start_.empty()) return;
+  prompt_ends_in_blank_ = trimmed(tokenizer.bytes(prompt.back())).empty();
 
-  const auto after_reply = closed.begin() + static_cast<std::ptrdiff_t>(whole.token_at(whole.text.find("probe4")));
-  const auto end = std::find_if(after_reply, closed.end(), [&](Token token) { return engine_.is_end(token); });
+  const auto after_reply =
+      closed.begin() + static_cast<std::ptrdiff_t>(whole.token_at(whole.text.find("probe4")));
+  const auto end =
+      std::find_if(after_reply, closed.end(), [&](Token token) { return engine_.is_end(token); });
   if (end != closed.end()) reply_end_ = *end;
 
   // SmolLM2 calls the marker that opens each turn its BOS.
   const auto named = engine_.description().special_tokens.find("bos_token");
-  const bool is_named = named != engine_.description().special_tokens.end() && named->second == tokenizer.bytes(closed[0]);
-  if (closed[0] == text_bos_ || (is_named && std::ranges::count(closed, closed[0]) == 1)) chat_bos_ = closed[0];
+  const bool is_named =
+      named != engine_.description().special_tokens.end() && named->second == tokenizer.bytes(closed[0]);
+  if (closed[0] == text_bos_ || (is_named && std::ranges::count(closed, closed[0]) == 1))
+    chat_bos_ = closed[0];
 
   // A marker, or the start of a word.
   const auto first_mark = [](std::string_view text) {
@@ -110,7 +130,8 @@ void RenderedText::probe_template() {
     return std::string(text.substr(0, end == kNowhere ? kNowhere : end + 1));
   };
   chat_starts_.push_back(first_mark(without_bos(whole.text)));
-  const auto with_system = guarded([&] { return transcript.encode(0, std::vector{system, chat[0]}, Ending::kAskForReply).ids; });
+  const auto with_system =
+      guarded([&] { return transcript.encode(0, std::vector{system, chat[0]}, Ending::kAskForReply).ids; });
   if (with_system) {
     const Spelling spelling(tokenizer, *with_system);
     const std::string_view start = without_bos(spelling.text);
@@ -157,19 +178,22 @@ bool RenderedText::is_chat_prompt(std::string_view text) const {
 }
 
 // Each runs from the end of one reply to the end of the next.
-std::vector<Passage> RenderedText::exchanges_in(const std::vector<Token>& tokens) const {
+std::vector<Example> RenderedText::exchanges_in(const std::vector<Token>& tokens) const {
   const Spelling spelling(engine_.tokenizer(), tokens);
-  std::vector<Passage> exchanges;
+  std::vector<Example> exchanges;
   std::size_t first = 0;
   for (std::size_t at = spelling.text.find(reply_start_); at != kNowhere;) {
-    const std::size_t start = std::max(spelling.token_at(at + reply_start_.size()), first);
-    if (start == tokens.size()) break;  // a generation prompt
-    at = spelling.text.find(reply_start_, at + reply_start_.size());
+    const std::size_t marker_end = at + reply_start_.size();
+    if (marker_end == spelling.text.size()) break;  // a generation prompt
+    // Blanks that the generation prompt lacks are the model's to write.
+    const std::size_t start = std::max(
+        prompt_ends_in_blank_ ? spelling.token_at(marker_end) : spelling.token_at(marker_end - 1) + 1, first);
+    at = spelling.text.find(reply_start_, marker_end);
     const std::size_t limit = at == kNowhere ? tokens.size() : std::max(spelling.token_at(at), start) + 1;
     std::size_t end = start;
     while (end + 1 < limit && !engine_.is_end(tokens[end])) ++end;
     const std::span<const Token> own = std::span(tokens).subspan(first, end + 1 - first);
-    Passage exchange = {{own.begin(), own.end()}, std::vector<std::uint8_t>(start - first, 0)};
+    Example exchange = {{own.begin(), own.end()}, std::vector<std::uint8_t>(start - first, 0)};
     if (at == kNowhere && reply_end_ && !engine_.is_end(tokens[end])) exchange.tokens.push_back(*reply_end_);
     exchange.is_learnt.resize(exchange.tokens.size(), 1);
     exchanges.push_back(std::move(exchange));
@@ -178,43 +202,51 @@ std::vector<Passage> RenderedText::exchanges_in(const std::vector<Token>& tokens
   return exchanges;
 }
 
-std::optional<std::vector<Passage>> RenderedText::as_chat(std::string_view text, std::size_t max_tokens, bool only_last_reply) const {
+std::optional<std::vector<Example>> RenderedText::as_chat(std::string_view text, std::size_t max_tokens,
+                                                          bool only_last_reply) const {
   if (reply_start_.empty()) return std::nullopt;
   const text::Tokenizer& tokenizer = engine_.tokenizer();
   text = trimmed(text);
   const std::string_view body = trimmed(without_bos(text));
-  std::vector<Passage> exchanges;
+  std::vector<Example> exchanges;
   if (is_chat_prompt(text) || !final_special_token(text).empty())
     exchanges = exchanges_in(encode_with_controls(without_bos(text)));
   if (exchanges.empty()) {
     if (starts_as_chat(text) && (body.starts_with('<') || body.starts_with('['))) {
       fail(ErrorCode::kInvalidArgument,
-           "it starts as a chat in this model's template, but has no reply in that form. Give the messages that it was made from.");
+           "it starts as a chat in this model's template, but has no reply in that form. Give the messages "
+           "that it was made from.");
     }
     if (const std::string_view start = common_reply_start(text); !start.empty()) {
       fail(ErrorCode::kInvalidArgument,
-           "it has been through another model's chat template, as its {} shows. Give the messages that it was made from.", start);
+           "it has been through another model's chat template, as its {} shows. Give the messages that it "
+           "was made from.",
+           start);
     }
     return std::nullopt;
   }
 
-  std::vector<Passage> passages;
-  for (Passage& exchange : exchanges) {
+  std::vector<Example> passages;
+  for (Example& exchange : exchanges) {
     if (only_last_reply && &exchange != &exchanges.back()) std::ranges::fill(exchange.is_learnt, 0);
     const Spelling spelling(tokenizer, exchange.tokens);
     std::size_t skipped = 0;
     // A file may hold several chats, end to end.
     const bool starts_chat = without_bos(spelling.text).size() < spelling.text.size() ||
                              (!system_start_.empty() && spelling.text.starts_with(system_start_));
-    if (passages.empty() || starts_chat || passages.back().tokens.size() + exchange.tokens.size() > max_tokens) {
-      Passage& passage = passages.emplace_back();
-      skipped = passages.size() == 1 ? 0 : spelling.token_at(spelling.text.size() - without_bos(spelling.text).size());
+    if (passages.empty() || starts_chat ||
+        passages.back().tokens.size() + exchange.tokens.size() > max_tokens) {
+      Example& passage = passages.emplace_back();
+      skipped = passages.size() == 1
+                    ? 0
+                    : spelling.token_at(spelling.text.size() - without_bos(spelling.text).size());
       if (chat_bos_) passage = {{*chat_bos_}, {0}};
     }
-    Passage& passage = passages.back();
+    Example& passage = passages.back();
     const auto from = static_cast<std::ptrdiff_t>(skipped);
     passage.tokens.insert(passage.tokens.end(), exchange.tokens.begin() + from, exchange.tokens.end());
-    passage.is_learnt.insert(passage.is_learnt.end(), exchange.is_learnt.begin() + from, exchange.is_learnt.end());
+    passage.is_learnt.insert(passage.is_learnt.end(), exchange.is_learnt.begin() + from,
+                             exchange.is_learnt.end());
   }
   return passages;
 }
@@ -225,14 +257,17 @@ std::vector<Token> RenderedText::as_plain(std::string_view text) const {
   if (end_token.empty()) {
     for (const std::string_view other : kCommonEndTokens) {
       if (!trimmed(text).ends_with(other)) continue;
-      fail(ErrorCode::kInvalidArgument, "it ends with {}, which is another model's end token. Remove it, or put this model's there.", other);
+      fail(ErrorCode::kInvalidArgument,
+           "it ends with {}, which is another model's end token. Remove it, or put this model's there.",
+           other);
     }
   } else if (!common_reply_start(text).empty()) {  // a chat, for a model that has its markers but no template
     return encode_with_controls(text);
   }
   text::MarkedText marked = {std::string(text), {}};
   for (std::size_t first = 0; first < text.size();) {
-    const std::size_t end = end_token.empty() ? text.size() : std::min(text.find(end_token, first), text.size());
+    const std::size_t end =
+        end_token.empty() ? text.size() : std::min(text.find(end_token, first), text.size());
     if (end > first) marked.from_messages.push_back({first, end});
     first = end + end_token.size();
   }

@@ -1,5 +1,6 @@
-// Training texts that have been through a chat template already, or had an end token appended, as trainers in Python
-// expect them. Learnt as plain text, their control tokens would be spelt in pieces, and the model would never stop.
+// Training texts that have been through a chat template already, or had an end token appended, as trainers in
+// Python expect them. Learnt as plain text, their control tokens would be spelt in pieces, and the model
+// would never stop.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +13,7 @@
 
 namespace kinglet::train {
 
-struct Passage {
+struct Example {
   std::vector<Token> tokens;
   std::vector<std::uint8_t> is_learnt;  // by token
 };
@@ -24,10 +25,9 @@ class RenderedText {
  public:
   explicit RenderedText(const runtime::Engine& engine);
 
-  // A text in this model's template, cut after replies into passages of at most `max_tokens` where it can be. None
-  // if it is no chat, and a failure if it is in another
-  // template.
-  std::optional<std::vector<Passage>> as_chat(std::string_view text, std::size_t max_tokens,
+  // A text in this model's template, cut after replies into passages of at most `max_tokens` where it can be.
+  // None if it is no chat, and a failure if it is in another template.
+  std::optional<std::vector<Example>> as_chat(std::string_view text, std::size_t max_tokens,
                                               bool only_last_reply = false) const;
 
   // Whether it starts as a chat does, in this model's template or a common one.
@@ -44,7 +44,7 @@ class RenderedText {
   std::vector<Token> encode_with_controls(std::string_view text) const;
   std::string_view without_bos(std::string_view text) const;
   bool starts_as_chat(std::string_view text) const;
-  std::vector<Passage> exchanges_in(const std::vector<Token>& tokens) const;
+  std::vector<Example> exchanges_in(const std::vector<Token>& tokens) const;
 
   const runtime::Engine& engine_;
   std::optional<Token> text_bos_;
@@ -53,6 +53,7 @@ class RenderedText {
   std::vector<std::string> chat_starts_;  // after the BOS
   std::string system_start_;              // empty unless it opens nothing but a chat
   std::string reply_start_;               // with the end of the turn before; empty without a template
+  bool prompt_ends_in_blank_ = false;     // the generation prompt
   std::optional<Token> reply_end_;
 };
 

@@ -28,7 +28,8 @@ class Run::Busy {
   Busy& operator=(const Busy&) = delete;
   ~Busy() {
     run_.busy_ = false;
-    if (std::exchange(run_.wants_pause_, false)) run_.working_.reset();
+    const bool must_share = run_.engine_->pool().limit() != kNoLimit && !run_.keeps_working_memory_;
+    if (std::exchange(run_.wants_pause_, false) || must_share) run_.working_.reset();
   }
 
  private:
@@ -185,16 +186,16 @@ Run::Written Run::write(const std::filesystem::path& path, const std::filesystem
   if (!format::may_replace(path, subject_->file_kind(), result, !was_interrupted && !has_diverged_)) {
     const std::optional<format::Evaluation> existing = format::read_evaluation(path, subject_->file_kind());
     const bool is_own = existing && result.continues(*existing);
-    // This run wrote it between two checks, at a step that was better than any since. Where it cannot overfit,
-    // that is chance, and the later weights replace it.
+    // This run wrote it between two checks, at a step that was better than any since. Where it cannot
+    // overfit, that is chance, and the later weights replace it.
     if (is_own && outline_.can_overfit) {
       working_.reset();
       return {{existing->before, existing->after, existing->improved()}, path};
     }
     if (!is_own) target = spare;
     if (target.empty()) {
-      fail(ErrorCode::kInvalidArgument, "{} was not replaced, since {}. Write to another path, or delete it first.",
-           path.string(),
+      fail(ErrorCode::kInvalidArgument,
+           "{} was not replaced, since {}. Write to another path, or delete it first.", path.string(),
            !result.improved() ? "the held-out loss did not improve"
                               : (has_diverged_ ? "training diverged" : "it did better on the same data"));
     }

@@ -26,6 +26,9 @@ class Run {
                 const Progress& progress);
   std::map<std::size_t, double> known_margins();  // of what write() has just written
   void pause();
+  // Under a memory limit, each call gives the working memory back, since a session may need it before the
+  // next. A program that only trains can save that time.
+  void keep_working_memory() { keeps_working_memory_ = true; }
   void save(const std::filesystem::path& path) const;
   void restore(const std::filesystem::path& path);
 
@@ -72,6 +75,7 @@ class Run {
   bool has_diverged_ = false;  // in the last step that was tried
   bool busy_ = false;
   bool wants_pause_ = false;
+  bool keeps_working_memory_ = false;
 };
 
 }  // namespace kinglet::train

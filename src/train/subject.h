@@ -59,7 +59,8 @@ class Subject {
                          Report report) = 0;
   // No weights mean the model alone. Others count as rounded for their file. `spare` has their size.
   virtual double held_out_loss(std::span<const float> weights, std::span<float> spare, Report report) = 0;
-  virtual void write(const std::filesystem::path& path, std::span<const float> weights, const format::Evaluation& evaluation, Report report) = 0;
+  virtual void write(const std::filesystem::path& path, std::span<const float> weights,
+                     const format::Evaluation& evaluation, Report report) = 0;
   virtual format::FileKind file_kind() const = 0;
   virtual void rest() = 0;  // frees the working memory
 

@@ -20,7 +20,8 @@ Result<Trainer> Trainer::create(const Model& model, const TrainingData& data,
                                 const TrainerOptions& options) noexcept {
   return guarded([&] {
     const std::shared_ptr<runtime::Engine>& engine = runtime::Access::engine(model);
-    return Trainer(std::make_unique<train::Run>(engine, train::adapter_subject(*engine, data, options), train::task_checksum(*engine, data)));
+    return Trainer(std::make_unique<train::Run>(engine, train::adapter_subject(*engine, data, options),
+                                                train::task_checksum(*engine, data)));
   });
 }
 
@@ -28,8 +29,9 @@ Result<Trainer> Trainer::for_vocabulary(const Model& model, std::span<const std:
                                         const VocabularyOptions& options, const Progress& progress) noexcept {
   return guarded([&] {
     const std::shared_ptr<runtime::Engine>& engine = runtime::Access::engine(model);
-    return Trainer(
-        std::make_unique<train::Run>(engine, train::vocabulary_subject(engine, texts, options, progress), train::task_checksum(*engine, texts)));
+    return Trainer(std::make_unique<train::Run>(engine,
+                                                train::vocabulary_subject(engine, texts, options, progress),
+                                                train::task_checksum(*engine, texts)));
   });
 }
 
@@ -37,7 +39,8 @@ Result<Trainer> Trainer::for_reward(const Model& model, std::span<const Preferen
                                     const RewardOptions& options) noexcept {
   return guarded([&] {
     const std::shared_ptr<runtime::Engine>& engine = runtime::Access::engine(model);
-    return Trainer(std::make_unique<train::Run>(engine, train::reward_subject(engine, preferences, options), train::task_checksum(*engine, preferences)));
+    return Trainer(std::make_unique<train::Run>(engine, train::reward_subject(engine, preferences, options),
+                                                train::task_checksum(*engine, preferences)));
   });
 }
 

@@ -54,7 +54,8 @@ std::uint64_t spelling_of(const text::Tokenizer& extended, const text::Extension
   return checksum.value();
 }
 
-void write_pack(const std::filesystem::path& path, const std::string& checkpoint, const Pack& pack, const format::Evaluation& evaluation) {
+void write_pack(const std::filesystem::path& path, const std::string& checkpoint, const Pack& pack,
+                const format::Evaluation& evaluation) {
   const Numbers& numbers = pack.numbers;
   for (const std::vector<float>* list : {&numbers.inputs, &numbers.outputs, &numbers.biases}) {
     if (!std::ranges::all_of(*list, is_sound))

@@ -34,7 +34,8 @@ struct Pack {
 // A checksum of the new tokens' bytes. It holds across versions of the compiled tokenizer.
 std::uint64_t spelling_of(const text::Tokenizer& extended, const text::Extension& extension);
 
-void write_pack(const std::filesystem::path& path, const std::string& checkpoint, const Pack& pack, const format::Evaluation& evaluation);
+void write_pack(const std::filesystem::path& path, const std::string& checkpoint, const Pack& pack,
+                const format::Evaluation& evaluation);
 // Checks every byte, but not the pairs.
 Pack read_pack(const format::Container& file, const std::string& checkpoint, const graph::Graph& graph);
 

@@ -19,8 +19,9 @@ Tensor transposed(const Tensor& tensor) {
   return turned;
 }
 
-Result<Adapter> open_as_mlx(const Model& model, const std::string& name, std::string_view changes = "{}",
-                            const std::function<void(Tensors&)>& edit = [](Tensors& /*tensors*/) {}) {
+Result<Adapter> open_as_mlx(
+    const Model& model, const std::string& name, std::string_view changes = "{}",
+    const std::function<void(Tensors&)>& edit = [](Tensors& /*tensors*/) {}) {
   const AdapterCopy copy(name);
   copy.edit_tensors([&](Tensors& tensors) {
     for (const auto& [key, tensor] : std::exchange(tensors, {})) {
@@ -33,33 +34,41 @@ Result<Adapter> open_as_mlx(const Model& model, const std::string& name, std::st
   fs::rename(copy.weights(), copy.folder() / "adapters.safetensors");
   const Json peft = format::read_object(copy.config());
   const double scale = peft["lora_alpha"].get<double>() / peft["r"].get<double>();
-  write_file(copy.config(), Json{{"fine_tune_type", "lora"},
-                                 {"num_layers", 16},
-                                 {"iters", 1000},
-                                 {"lora_parameters", {{"rank", peft["r"]}, {"dropout", 0.0}, {"scale", scale}}}}
-                                .dump());
+  write_file(copy.config(),
+             Json{{"fine_tune_type", "lora"},
+                  {"num_layers", 16},
+                  {"iters", 1000},
+                  {"lora_parameters", {{"rank", peft["r"]}, {"dropout", 0.0}, {"scale", scale}}}}
+                 .dump());
   return copy.patch(changes).open(model);
 }
 
 TEST(MlxAdapter, GivesTheLogitsOfTheSameLoraInPeft) {
   for (const char* name : {"tiny-attention", "tiny-mlp", "tiny-layer", "ragged-all"}) {
     const Model model = open_model(model_of(name), "f32");
-    EXPECT_LT(relative_error(own_logits(model, {{unwrap(open_as_mlx(model, name))}}), peft_logits(name)), 2e-5) << name;
+    EXPECT_LT(relative_error(own_logits(model, {{unwrap(open_as_mlx(model, name))}}), peft_logits(name)),
+              2e-5)
+        << name;
   }
 }
 
 TEST(MlxAdapter, IgnoresAnAlphaAsTodaysMlxDoes) {
   const Model model = open_model("tiny", "f32");
-  const Adapter adapter = unwrap(open_as_mlx(model, "tiny-mlp", R"({"num_layers": -1, "lora_parameters": {"alpha": 99}})"));
+  const Adapter adapter =
+      unwrap(open_as_mlx(model, "tiny-mlp", R"({"num_layers": -1, "lora_parameters": {"alpha": 99}})"));
   EXPECT_LT(relative_error(own_logits(model, {{adapter}}), peft_logits("tiny-mlp")), 2e-5);
 }
 
 TEST(MlxAdapter, NamesWhatItCannotFollow) {
   const Model model = open_model("tiny", "f32");
-  const auto patched = [&](std::string_view changes) { return open_as_mlx(model, "tiny-attention", changes); };
+  const auto patched = [&](std::string_view changes) {
+    return open_as_mlx(model, "tiny-attention", changes);
+  };
   EXPECT_TRUE(fails(patched(R"({"fine_tune_type": "dora"})"), ErrorCode::kUnsupported, "dora"));
-  EXPECT_TRUE(fails(patched(R"({"fine_tune_type": "full", "lora_parameters": null})"), ErrorCode::kUnsupported, "mlx_lm.fuse"));
-  EXPECT_TRUE(fails(patched(R"({"fine_tune_type": null, "lora_parameters": {"alpha": 99}})"), ErrorCode::kUnsupported, "alpha"));
+  EXPECT_TRUE(fails(patched(R"({"fine_tune_type": "full", "lora_parameters": null})"),
+                    ErrorCode::kUnsupported, "mlx_lm.fuse"));
+  EXPECT_TRUE(fails(patched(R"({"fine_tune_type": null, "lora_parameters": {"alpha": 99}})"),
+                    ErrorCode::kUnsupported, "alpha"));
   EXPECT_TRUE(fails(patched(R"({"lora_parameters": {"scale": null}})"), ErrorCode::kDamaged, "scale"));
   EXPECT_TRUE(fails(patched(R"({"lora_parameters": {"rank": 5}})"), ErrorCode::kWrongModel, "has the shape"));
   EXPECT_TRUE(fails(patched(R"({"num_layers": 1})"), ErrorCode::kWrongModel, "adapts layer 0"));
@@ -69,8 +78,10 @@ TEST(MlxAdapter, NamesWhatItCannotFollow) {
     return open_as_mlx(model, "tiny-attention", "{}", [&](Tensors& tensors) { tensors[name] = {{1}, {0}}; });
   };
   EXPECT_TRUE(fails(with_tensor("model.embed_tokens.lora_a"), ErrorCode::kUnsupported, "embedding"));
-  EXPECT_TRUE(fails(with_tensor("model.layers.2.mlp.up_proj.lora_a"), ErrorCode::kWrongModel, "no linear layer"));
-  EXPECT_TRUE(fails(with_tensor("model.layers.0.self_attn.q_proj.m"), ErrorCode::kUnsupported, "no part of a LoRA"));
+  EXPECT_TRUE(
+      fails(with_tensor("model.layers.2.mlp.up_proj.lora_a"), ErrorCode::kWrongModel, "no linear layer"));
+  EXPECT_TRUE(
+      fails(with_tensor("model.layers.0.self_attn.q_proj.m"), ErrorCode::kUnsupported, "no part of a LoRA"));
 }
 
 }  // namespace

@@ -34,7 +34,7 @@ Output blank() {
 
 kinglet_reply_options brief() {
   kinglet_reply_options options = kinglet_default_reply_options();
-  options.temperature = kBrief.temperature;
+  options.temperature = 0;
   options.max_tokens = kBrief.max_tokens;
   return options;
 }
@@ -286,7 +286,7 @@ TEST_F(CInterface, TrainsARewardModelAsCppDoesAndRanksWithIt) {
   std::vector<kinglet_preference> pairs;
   for (const Preference& pair : preferences) {
     kinglet_message& request = requests[pairs.size()];
-    request = {sizeof request, "user", view(pair.messages[0].content), {}, nullptr, 0};
+    request = {sizeof request, "user", view(pair.messages[0].content), {}, nullptr, 0, nullptr};
     pairs.push_back(
         {sizeof(kinglet_preference), {&request, 1}, view(pair.chosen), view(pair.rejected), false, 0});
   }

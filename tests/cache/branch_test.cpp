@@ -10,7 +10,8 @@ using runtime::Sequence;
 
 std::vector<float> after(Sequence& sequence, std::span<const Token> tokens) {
   sequence.queue(tokens);
-  while (sequence.pending() > 0 && !sequence.is_stranded()) Sequence::step(1, [&](std::size_t) { return &sequence; });
+  while (sequence.pending() > 0 && !sequence.is_stranded())
+    Sequence::step(1, [&](std::size_t) { return &sequence; });
   return {sequence.logits().begin(), sequence.logits().end()};
 }
 

@@ -18,6 +18,7 @@
 #include "support/schemas.h"
 #include "text/prompt_writer.h"
 #include "text/schema/matcher.h"
+#include "text/template_markers.h"
 #include "text/tokenizer.h"
 #include "text/tokenizer_compiler.h"
 
@@ -62,8 +63,17 @@ Target chat_template() {
                                                  {"user", std::string(kSample)},
                                                  {"assistant", "Now.", "Hm.", {{"f", "{}"}}},
                                                  {"tool", "1"}};
-                     text::PromptWriter(text::ChatTemplate(input, {{"eos_token", "</s>"}}), {{"f"}}, true)
-                         .render(messages, {}, text::ChatTemplate::Ending::kAskForReply);
+                     static const std::vector<std::byte> kCompiled =
+                         text::compile_tokenizer(contents(data_path("tokenizer/qwen2.json")));
+                     static const text::Tokenizer kTokenizer(kCompiled);
+                     format::ModelDescription model;
+                     model.chat_template = input;
+                     text::find_template_markers(model, kTokenizer);
+                     const text::PromptWriter writer(text::ChatTemplate(input, {{"eos_token", "</s>"}}),
+                                                     kTokenizer, {{"f"}}, true);
+                     writer.render(messages, {}, text::ChatTemplate::Ending::kAskForReply);
+                     writer.render({}, std::span(messages).first(3),
+                                   text::ChatTemplate::Ending::kContinueLast);
                    }};
   for (const char* name : {"alternating", "thinking", "turns"})
     target.seeds.push_back(contents(data_path(fmt::format("templates/{}.jinja", name))));

@@ -1,5 +1,6 @@
 // Drives several chats at random under a budget that keeps changing. Whenever one's history fits the budget,
-// its next logits must be those of a model that nothing disturbs, and the pages that are resident must fit too.
+// its next logits must be those of a model that nothing disturbs, and the pages that are resident must fit
+// too.
 #include <fstream>
 #include <sstream>
 
@@ -25,7 +26,8 @@ std::optional<std::uint64_t> resident_pages() {
     words >> field;
     if (field == "Size:") words >> size;
     if (field == "Anonymous:") words >> resident;
-    if (field == "VmFlags:" && line.find(" nh") != std::string::npos && size < 100'000) total += resident * 1024;
+    if (field == "VmFlags:" && line.find(" nh") != std::string::npos && size < 100'000)
+      total += resident * 1024;
   }
   return total;
 #else
@@ -114,20 +116,24 @@ class Scenario {
   void best_of(Chat& chat) {
     const std::size_t before = chat.messages().size();
     const double stop = draw(0, 2) == 0 ? 0.3 : 2;
-    const BestOfOptions options = {.count = static_cast<int>(draw(2, 4)), .reply = {.seed = 1, .max_tokens = 3}};
+    const BestOfOptions options = {.count = static_cast<int>(draw(2, 4)),
+                                   .reply = {.seed = 1, .max_tokens = 3}};
     const auto candidates = chat.best_of("Why?", options, [&](double done) {
       check_pages();
       return done < stop;
     });
-    RC_ASSERT(candidates || candidates.error().code() == ErrorCode::kCancelled);
+    if (!candidates && candidates.error().code() != ErrorCode::kCancelled)
+      RC_FAIL(candidates.error().message());
     RC_ASSERT(chat.messages().size() == before + (candidates ? 2 : 0));
   }
 
   void reply(Chat& chat, int length) {
     const bool was_compressed = chat.cache_status().compressed;
-    Reply reply = unwrap(chat.send(words(length, static_cast<int>(draw(0, 9))), {.temperature = 0, .max_tokens = 1}));
+    Reply reply =
+        unwrap(chat.send(words(length, static_cast<int>(draw(0, 9))), {.temperature = 0, .max_tokens = 1}));
     bool was_told = false;
-    while (const std::optional<Event> event = reply.next()) was_told = was_told || event->kind == Event::Kind::kCompressed;
+    while (const std::optional<Event> event = reply.next())
+      was_told = was_told || event->kind == Event::Kind::kCompressed;
     unwrap(reply.status());
     check_pages();
 
@@ -136,7 +142,8 @@ class Scenario {
     if (64 * blocks > kWideContext || memory_for(free_, 64 * blocks) > memory_) return;
     RC_ASSERT(!was_told && !chat.cache_status().compressed);
     sequence.run();  // the reply's one token
-    RC_ASSERT(std::vector(sequence.logits().begin(), sequence.logits().end()) == logits_after(free_, sequence.tokens()));
+    RC_ASSERT(std::vector(sequence.logits().begin(), sequence.logits().end()) ==
+              logits_after(free_, sequence.tokens()));
     ++tally_.exact;
     tally_.rebuilt += was_compressed ? 1 : 0;
   }
@@ -151,7 +158,8 @@ class Scenario {
   void check_pages() {
     const std::uint64_t pages = settled_pages();
     const std::uint64_t caches = pages - std::min(pages, baseline_);
-    const std::uint64_t room = memory_ - least_ + least_cache_ + kMaxChats * 32'768;  // an empty one's few pages
+    const std::uint64_t room =
+        memory_ - least_ + least_cache_ + kMaxChats * 32'768;  // an empty one's few pages
     RC_ASSERT(caches <= room);
     tally_.fullest = std::max(tally_.fullest, static_cast<double>(caches) / static_cast<double>(room));
   }
@@ -178,7 +186,7 @@ TEST(Budget, WhatPressureTakesComesBackAndResidentMemoryStaysInside) {
         for (int step = 0; step < 30; ++step) scenario.act();
         scenario.finish();
       },
-      10));
+      25));
   EXPECT_GT(tally.exact, 30);
   EXPECT_GT(tally.rebuilt, 2);
   if (resident_pages()) {

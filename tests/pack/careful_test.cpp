@@ -164,7 +164,8 @@ TEST(Effort, MoreComesCloserAtTheSameSize) {
     const ModelCopy copy(name);
     const Model exact = copy.open();
     const Model fast = copy.open({.bits = "4"});
-    const Model good = copy.open({.bits = "4", .effort = Effort::kGood, .data = {.texts = {verses(3000, 1)}}});
+    const Model good =
+        copy.open({.bits = "4", .effort = Effort::kGood, .data = {.texts = {verses(3000, 1)}}});
     EXPECT_LT(kl_on_verses(good, exact), 0.75 * kl_on_verses(fast, exact)) << name;
     EXPECT_NEAR(good.info().file_bytes, fast.info().file_bytes, 64);
     EXPECT_EQ(good.info().checkpoint, exact.info().checkpoint);
@@ -262,8 +263,8 @@ TEST(Effort, RefusesWhatWouldDoNothing) {
   const ModelCopy copy;
   EXPECT_TRUE(
       fails(copy.pack({.bits = "f32", .effort = Effort::kGood}), ErrorCode::kInvalidArgument, "not rounded"));
-  EXPECT_TRUE(
-      fails(copy.pack({.bits = "4", .data = {.texts = {"A wren."}}}), ErrorCode::kInvalidArgument, "no use for data"));
+  EXPECT_TRUE(fails(copy.pack({.bits = "4", .data = {.texts = {"A wren."}}}), ErrorCode::kInvalidArgument,
+                    "no use for data"));
   EXPECT_TRUE(fails(copy.pack({.bits = "8", .effort = Effort::kBest}), ErrorCode::kInvalidArgument, "8-bit"));
 }
 

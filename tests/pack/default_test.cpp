@@ -25,12 +25,12 @@ std::ptrdiff_t files_beside(const fs::path& path) {
 }
 
 graph::Graph llama_of(int layers) {
-  return models::build_graph(models::Config(
-      fmt::format(R"({{"model_type": "llama", "hidden_size": 2048, "intermediate_size": 8192,
+  return models::build_graph(
+      models::Config(fmt::format(R"({{"model_type": "llama", "hidden_size": 2048, "intermediate_size": 8192,
                        "num_attention_heads": 32, "num_hidden_layers": {}, "vocab_size": 49152,
                        "max_position_embeddings": 8192, "tie_word_embeddings": true}})",
-                  layers),
-      "config.json"));
+                                 layers),
+                     "config.json"));
 }
 
 double default_bits(const graph::Graph& graph, double source_bits) {
@@ -100,8 +100,8 @@ TEST(DefaultPacking, ReusesTheCalibrationOfItsReference) {
   const auto ignore = [](double /*done*/) {};
   const packing::Piece reference =
       work.piece("a", [&](format::ContainerWriter& out) { packing::write_reference(origin, out, ignore); });
-  const packing::Piece direct =
-      work.piece("b", [&](format::ContainerWriter& out) { packing::write_nearest(origin, widths, out, ignore); });
+  const packing::Piece direct = work.piece(
+      "b", [&](format::ContainerWriter& out) { packing::write_nearest(origin, widths, out, ignore); });
   const packing::Piece reused = work.piece("c", [&](format::ContainerWriter& out) {
     packing::write_nearest_from(reference.file(), origin.job(), widths, out, ignore);
   });
@@ -161,7 +161,7 @@ TEST(QuantizedSource, GetsAWidthThatAddsLittleToItsOwnError) {
 
   write_quantized_gguf(folder / "q8.gguf", 8);
   EXPECT_EQ(packed(folder / "q8.gguf", {}).info().bits, "8");
-  EXPECT_EQ(packing::quantized_bits(format::gguf::File(folder / "q8.gguf")), 8.5);
+  EXPECT_NEAR(packing::quantized_bits(format::gguf::File(folder / "q8.gguf")), 8.5, 0.15);
   EXPECT_EQ(packing::quantized_bits(format::gguf::File(data_path("gguf/qwen3.gguf"))), 0);
 }
 

@@ -129,7 +129,8 @@ TEST_F(Gguf, AnyPartOfASplitFileGivesTheWholeModel) {
   for (const char* part : {"split-00001-of-00003", "split-00003-of-00003"}) {
     const Model model = opened(part);
     EXPECT_EQ(logits_after(model, random_tokens(20)), logits_after(whole, random_tokens(20)));
-    EXPECT_EQ(unwrap(model.tokenize("It's 1234 cafe\u0301s")), unwrap(whole.tokenize("It's 1234 caf\u00E9s")));
+    EXPECT_EQ(unwrap(model.tokenize("It's 1234 cafe\u0301s")),
+              unwrap(whole.tokenize("It's 1234 caf\u00E9s")));
   }
 }
 

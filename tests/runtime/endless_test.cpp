@@ -39,20 +39,22 @@ TEST_F(Endless, OnlyAFullCacheEnds) {
   EXPECT_TRUE(fails(session.generate(random_tokens(64)), ErrorCode::kContextFull, "needs 65"));
 }
 
-TEST_F(Endless, AChatOutlivesTheTrainedContextAndIsToldOnce) {
+TEST_F(Endless, AChatOutlivesTheTrainedContextAndIsToldOfEachLoss) {
   Chat chat = small_chat();
   int events = 0;
   for (int turn = 0; turn < 16; ++turn) {
     events += compression_events(chat.send(words(6, turn), kBrief));
-    EXPECT_EQ(events, chat.cache_status().compressed ? 1 : 0);
+    EXPECT_EQ(events > 0, chat.cache_status().compressed);
   }
+  EXPECT_GT(events, 4);
   EXPECT_EQ(chat.messages().size(), 33U);
   EXPECT_GT(unwrap(chat.count_tokens(chat.messages())), model_.info().trained_context);
   Chat restored = small_chat();
   unwrap(restore(restored, saved(chat)));
-  EXPECT_EQ(compression_events(restored.send("More", kBrief)), 0);
   Chat fork = unwrap(chat.fork());
-  EXPECT_EQ(compression_events(fork.send("More", kBrief)), 0);
+  const int next = compression_events(chat.send("More", kBrief));
+  EXPECT_EQ(compression_events(restored.send("More", kBrief)), next);
+  EXPECT_EQ(compression_events(fork.send("More", kBrief)), next);
 }
 
 TEST_F(Endless, AReplyWithoutALimitHasOne) {
@@ -68,7 +70,7 @@ TEST_F(Endless, AReplyWithoutALimitHasOne) {
   });
   Session session =
       unwrap(Session::create(copy.open(), {.context = 16, .cache_policy = CachePolicy::window()}));
-  Reply reply = unwrap(session.generate(Tokens{1}, {.temperature = 0}));
+  Reply reply = unwrap(session.generate(Tokens{1}, {.temperature = 0, .loop_guard = false}));
   drain(reply);
   EXPECT_EQ(reply.finish_reason(), FinishReason::kLength);
   EXPECT_EQ(reply.tokens().size(), 8192U);

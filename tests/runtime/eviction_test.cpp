@@ -13,16 +13,16 @@ namespace {
 
 const ReplyOptions kLively = {.temperature = 3, .seed = 1, .max_tokens = 8};
 
-struct Run {
+struct Outcome {
   Tokens tokens;
   int losses = 0;
   int progress_events = 0;
   ReplyStats stats{};
 };
 
-Run run(Result<Reply> started) {
+Outcome run(Result<Reply> started) {
   Reply reply = unwrap(std::move(started));
-  Run result;
+  Outcome result;
   while (const std::optional<Event> event = reply.next()) {
     result.losses += event->kind == Event::Kind::kCompressed ? 1 : 0;
     result.progress_events += event->kind == Event::Kind::kProgress ? 1 : 0;
@@ -40,7 +40,7 @@ class Eviction : public ::testing::Test {
   // It fits the budget alone, but no two do.
   static Chat long_chat(const Model& model, int first = 0) {
     Chat chat = unwrap(Chat::create(model));
-    EXPECT_EQ(run(chat.send(words(55, first), kBrief)).losses, 0);
+    EXPECT_EQ(run(chat.send(words(60, first), kBrief)).losses, 0);
     EXPECT_GT(unwrap(chat.count_tokens(chat.messages())), 192);
     return chat;
   }
@@ -55,9 +55,9 @@ class Eviction : public ::testing::Test {
     unwrap(twin.set_messages(messages_of(chat)));
     return tokens_of(twin.send(text, options));
   }
-  Run expect_undisturbed(Chat& chat) const {
+  Outcome expect_undisturbed(Chat& chat) const {
     const Tokens expected = undisturbed(chat, "And?");
-    Run reply = run(chat.send("And?", kLively));
+    Outcome reply = run(chat.send("And?", kLively));
     EXPECT_EQ(reply.tokens, expected);
     EXPECT_EQ(reply.losses, 0);
     EXPECT_FALSE(chat.cache_status().compressed);
@@ -82,12 +82,11 @@ TEST_F(Eviction, EmptyChatsTakeNothingFromAnother) {
 }
 
 TEST_F(Eviction, AnIdleChatGivesUpOnlyWhatIsNeededAndIsPrefilledAgain) {
-  unwrap(model_.set_memory(memory_for(model_, kWideContext)));
   Chat first = long_chat(model_);
   const std::uint64_t whole = first.cache_status().bytes;
   Chat second = long_chat(model_, 1);
   EXPECT_LT(first.cache_status().bytes, whole);
-  const Run reply = expect_undisturbed(first);
+  const Outcome reply = expect_undisturbed(first);
   EXPECT_GT(reply.stats.reused_tokens, 0);
   EXPECT_LT(reply.stats.reused_tokens, 192);
   expect_undisturbed(second);
@@ -164,7 +163,7 @@ TEST_F(Eviction, ASqueezedCacheIsRebuiltOnceAlsoAfterSaving) {
   unwrap(model_.set_memory(memory_));
   for (Chat* each : {&chat, &restored}) {
     EXPECT_TRUE(each->cache_status().compressed);
-    const Run rebuilt = expect_undisturbed(*each);
+    const Outcome rebuilt = expect_undisturbed(*each);
     EXPECT_LT(rebuilt.stats.reused_tokens, 32);
     EXPECT_GT(rebuilt.progress_events, 0);
     EXPECT_GT(expect_undisturbed(*each).stats.reused_tokens, rebuilt.stats.prompt_tokens - 1);
@@ -210,7 +209,7 @@ TEST_F(Eviction, AnEndlessHistoryIsPrefilledAgainInBoundedTime) {
 
 TEST_F(Eviction, EachFurtherLossIsAnnounced) {
   Chat chat = unwrap(Chat::create(model_));
-  EXPECT_EQ(run(chat.send(words(110), kBrief)).losses, 1);
+  EXPECT_EQ(run(chat.send(words(125), kBrief)).losses, 1);
   EXPECT_EQ(run(chat.regenerate({.max_tokens = 1})).losses, 0);
   unwrap(chat.set_cache_budget(least_cache(free_)));
   Chat restored = unwrap(Chat::create(free_, {.session = {.cache_budget = least_cache(free_)}}));
@@ -222,10 +221,10 @@ TEST_F(Eviction, EachFurtherLossIsAnnounced) {
 
 TEST_F(Eviction, ATrainerHoldsItsWorkingMemoryOnlyDuringAStep) {
   const TrainingData data = {.texts = {words(200)}};
-  unwrap(model_.set_memory(least_));
-  unwrap(model_.set_memory(budget_named(Trainer::create(model_, data))));
   Chat chat = long_chat(model_);
+  unwrap(model_.set_memory(budget_named(Trainer::create(model_, data))));
   Trainer trainer = unwrap(Trainer::create(model_, data));
+  expect_undisturbed(chat);
   const std::uint64_t before = chat.cache_status().bytes;
   unwrap(trainer.step());
   EXPECT_LT(chat.cache_status().bytes, before);
@@ -242,8 +241,10 @@ TEST_F(Eviction, RepliesThatDoNotFitTogetherRunOneAfterAnother) {
     replies.push_back(unwrap(chat.send("And?", kLively)));
   }
   const std::uint64_t before = prefilled();
-  for (int step = 0; step < 40; ++step) unwrap(Reply::step(std::array{&replies[2], &replies[0], &replies[1]}));
-  for (std::size_t index = 0; index < chats.size(); ++index) EXPECT_EQ(copy_of(replies[index].tokens()), expected[index]);
+  for (int step = 0; step < 40; ++step)
+    unwrap(Reply::step(std::array{&replies[2], &replies[0], &replies[1]}));
+  for (std::size_t index = 0; index < chats.size(); ++index)
+    EXPECT_EQ(copy_of(replies[index].tokens()), expected[index]);
   EXPECT_LE(prefilled() - before, 3U * replies[0].stats().prompt_tokens + 20);
 }
 
@@ -270,8 +271,10 @@ TEST_F(Eviction, SessionsThatDecodeTogetherOrByTurnsDoNotThrash) {
     std::array sessions = {fed(model_, random_tokens(300, 1)), fed(model_, random_tokens(300, 2))};
     const auto decode = [&](int count) {
       for (const Token token : random_tokens(count)) {
-        for (Session& session : sessions) unwrap(in_lockstep ? session.queue({&token, 1}) : session.feed({&token, 1}));
-        while (sessions[0].pending() + sessions[1].pending() > 0) unwrap(Session::step(std::array{&sessions[0], &sessions[1]}));
+        for (Session& session : sessions)
+          unwrap(in_lockstep ? session.queue({&token, 1}) : session.feed({&token, 1}));
+        while (sessions[0].pending() + sessions[1].pending() > 0)
+          unwrap(Session::step(std::array{&sessions[0], &sessions[1]}));
       }
     };
     decode(in_lockstep ? 1 : 12);
@@ -295,7 +298,8 @@ TEST_F(Eviction, BestOfNeedsNoMoreThanAReplyAndCostsTheChatNothing) {
   Chat twin = unwrap(Chat::create(free_));
   const std::vector<Tokens> expected = candidates_of(twin);
   // With room for no branch, and for a few.
-  for (const std::uint64_t memory : {memory_for(model_, 320), 2 * memory_for(model_, kWideContext) - least_}) {
+  for (const std::uint64_t memory :
+       {memory_for(model_, 320), 2 * memory_for(model_, kWideContext) - least_}) {
     unwrap(model_.set_memory(memory));
     Chat chat = unwrap(Chat::create(model_));
     const std::uint64_t before = prefilled();
@@ -318,7 +322,8 @@ TEST_F(Eviction, BestOfOutlastsTheEvictionOfItsPrompt) {
     return ++reports != 4 || (model_.set_memory(least_) && model_.set_memory(0));
   }));
   const std::vector<Candidate> expected = unwrap(twin.best_of("And?", options));
-  for (std::size_t index = 0; index < expected.size(); ++index) EXPECT_EQ(candidates[index].tokens, expected[index].tokens);
+  for (std::size_t index = 0; index < expected.size(); ++index)
+    EXPECT_EQ(candidates[index].tokens, expected[index].tokens);
 }
 
 using EvictionThreads = Eviction;
@@ -359,7 +364,9 @@ TEST_F(EvictionThreads, TrimmingDoesNotWaitForAPass) {
 
 TEST_F(EvictionThreads, ChatsThatDoNotFitTogetherBothFinishAndRecover) {
   std::array chats = {long_chat(model_, 0), long_chat(model_, 1)};
-  const auto talk = [](Chat& chat) { return tokens_of(chat.send("And?", {.temperature = 0, .max_tokens = 20})).size(); };
+  const auto talk = [](Chat& chat) {
+    return tokens_of(chat.send("And?", {.temperature = 0, .max_tokens = 20})).size();
+  };
   std::future<std::size_t> other = std::async(std::launch::async, talk, std::ref(chats[1]));
   EXPECT_EQ(talk(chats[0]), 20U);
   EXPECT_EQ(other.get(), 20U);

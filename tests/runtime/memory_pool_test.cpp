@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "runtime/conversations.h"
+#include "support/wide_model.h"
 
 namespace kinglet::testing {
 namespace {
@@ -33,47 +34,40 @@ TEST_F(Memory, IsEstimatedBeforeOpeningAndRefusedWithWhatWouldDo) {
   EXPECT_EQ(compression_events(chat.send(words(60), kBrief)), 1);
 }
 
-TEST_F(Memory, CachesShareItEvenlyAndTakeItBack) {
+TEST_F(Memory, EachCacheMayGrowToWhatWouldFitAlone) {
   Session first = create();
-  std::optional<Session> second = create();
-  Session modest = create({.cache_budget = least_cache_});
+  const Session second = create();
+  const Session modest = create({.cache_budget = least_cache_});
   const std::uint64_t least = budget_named(model_.set_memory(1));
   EXPECT_FALSE(model_.set_memory(least - 1));
   EXPECT_EQ(first.cache_status().budget, most_cache_);
 
   unwrap(model_.set_memory(least));
   EXPECT_EQ(first.cache_status().budget, least_cache_);
-  EXPECT_GT(budget_named(first.fork()), least);
-  const std::uint64_t for_four = budget_named(Session::create(model_));
-
-  const std::uint64_t extra = most_cache_ - least_cache_;
-  unwrap(model_.set_memory(least + extra));
-  const std::uint64_t level = first.cache_status().budget;
-  EXPECT_GT(level, least_cache_);
-  EXPECT_LE(level, least_cache_ + extra / 2);
-  EXPECT_EQ(second->cache_status().budget, level);
-  EXPECT_EQ(modest.cache_status().budget, least_cache_);
-  second.reset();
-  EXPECT_GT(first.cache_status().budget, level);
-
-  second = create();
-  unwrap(model_.set_memory(for_four));
-  EXPECT_EQ(create().cache_status().budget, least_cache_);
-  unwrap(model_.set_memory(0));
+  unwrap(model_.set_memory(for_one_));
   EXPECT_EQ(first.cache_status().budget, most_cache_);
+  EXPECT_EQ(second.cache_status().budget, most_cache_);
+  EXPECT_EQ(modest.cache_status().budget, least_cache_);
 }
 
-TEST_F(Memory, ALongerSystemPromptTakesFromTheOthers) {
+// A session's logits are all that it cannot give up.
+TEST_F(Memory, ManySessionsAreRefusedWithWhatWouldDo) {
+  std::vector<Session> sessions;
+  while (sessions.size() < 8) sessions.push_back(create());
+  unwrap(model_.set_memory(budget_named(model_.set_memory(1))));
+  unwrap(model_.set_memory(budget_named(Session::create(model_))));
+  sessions.push_back(create());
+  for (Session& session : sessions) unwrap(session.feed(random_tokens(20)));
+  for (const Session& session : sessions) EXPECT_EQ(logits_of(session), logits_of(sessions[0]));
+}
+
+TEST_F(Memory, ALongerSystemPromptIsRefusedWithWhatWouldDo) {
   Chat chat = unwrap(Chat::create(model_));
-  const Session other = create();
   const std::vector<Message> lengthy = {{"system", words(30)}};
   unwrap(model_.set_memory(budget_named(model_.set_memory(1))));
   unwrap(model_.set_memory(budget_named(chat.set_messages(lengthy))));
-  EXPECT_GT(other.cache_status().budget, least_cache_);
   unwrap(chat.set_messages(lengthy));
-  EXPECT_LT(other.cache_status().budget, chat.cache_status().budget);
-  unwrap(chat.set_messages({}));
-  EXPECT_EQ(other.cache_status().budget, chat.cache_status().budget);
+  EXPECT_EQ(tokens_of(chat.send("Hi", kBrief)).size(), 6U);
 }
 
 TEST_F(Memory, AnExplicitCacheBudgetMustFitAlone) {
@@ -89,14 +83,13 @@ TEST_F(Memory, AFullCacheShrinksItsContextInstead) {
   model_ = open_model("ragged", "f32");
   unwrap(model_.set_memory(total(model_.estimate_memory({.context = 192}))));
   EXPECT_TRUE(fails(Session::create(model_, {.context = 193}), ErrorCode::kOutOfBudget, "193 tokens"));
-  std::optional<Reply> kept;  // once it has ended, it holds none of the budget
-  {
-    Session first = create();
-    drain(kept.emplace(unwrap(first.generate(random_tokens(3), kBrief))));
-    EXPECT_EQ(first.context(), 192);
-    EXPECT_TRUE(fails(Session::create(model_), ErrorCode::kOutOfBudget, "context"));
+  std::array sessions = {create(), create()};
+  for (Session& session : sessions) {
+    EXPECT_EQ(session.context(), 192);
+    unwrap(session.feed(random_tokens(190)));
   }
-  EXPECT_EQ(create().context(), 192);
+  for (Session& session : sessions) unwrap(session.feed(random_tokens(2)));
+  EXPECT_EQ(logits_of(sessions[0]), logits_of(sessions[1]));
 }
 
 TEST_F(Memory, ShrinkingAChatTellsItsNextReply) {
@@ -118,17 +111,20 @@ TEST_F(Memory, FreeingScratchLosesNothing) {
 }
 
 TEST_F(Memory, AStreamThatCannotBeBufferedIsRebuilt) {
+  model_ = open_wide_model();
+  for_one_ = total(model_.estimate_memory());
   unwrap(model_.set_memory(for_one_));
   Session session = create();
-  unwrap(session.feed(random_tokens(320)));
+  unwrap(session.feed(random_tokens(500)));
   const std::vector<float> logits = logits_of(session);
   const std::string state = saved(session);
   EXPECT_TRUE(fails(restore(session, state.substr(0, state.size() / 2)), ErrorCode::kDamaged, "cut short"));
+  EXPECT_FALSE(unwrap(restore(session, state)).rebuilt);  // its own cache makes room
+  unwrap(model_.set_memory(budget_named(model_.set_memory(1))));
   EXPECT_TRUE(unwrap(restore(session, state)).rebuilt);
+  unwrap(model_.set_memory(for_one_));
   unwrap(session.feed({}));
   EXPECT_EQ(logits_of(session), logits);
-  unwrap(session.rewind(0));
-  EXPECT_FALSE(unwrap(restore(session, state)).rebuilt);  // an empty session has the room itself
 }
 
 using MemoryThreads = Memory;

@@ -83,6 +83,23 @@ TEST(Sampler, DrawsFromTheFilteredDistribution) {
   }
 }
 
+TEST(Sampler, PenalizesWithinItsWindowAndByTheReplysCounts) {
+  const auto pick = [](ReplyOptions options, const std::vector<Token>& context,
+                       const std::vector<Token>& reply) {
+    options.temperature = 0;
+    const std::vector<float> logits = {5, 4, 1};
+    return Sampler(tensor::choose_path(""), 3, options).sample(logits, context, {}, reply);
+  };
+  EXPECT_EQ(pick({.repetition_penalty = 2, .repetition_window = 3}, {0, 2, 2}, {}), 1);
+  EXPECT_EQ(pick({.repetition_penalty = 2, .repetition_window = 2}, {0, 2, 2}, {}), 0);
+  EXPECT_EQ(pick({.presence_penalty = 1.1F}, {0}, {}), 0);
+  EXPECT_EQ(pick({.presence_penalty = 1.1F}, {}, {0}), 1);
+  EXPECT_EQ(pick({.presence_penalty = 0.6F}, {}, {0, 0}), 0);
+  EXPECT_EQ(pick({.frequency_penalty = 0.6F}, {}, {0}), 0);
+  EXPECT_EQ(pick({.frequency_penalty = 0.6F}, {}, {0, 0}), 1);
+  EXPECT_EQ(pick({.frequency_penalty = -2}, {}, {2, 2, 2}), 2);
+}
+
 TEST(Sampler, IsGreedyAtAndNearZero) {
   for (const float temperature : {0.0F, 1e-40F, 1e-5F})
     EXPECT_THAT(draws({.temperature = temperature, .top_k = 0}, 20), ::testing::Each(3));

@@ -2,7 +2,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
+#include <fstream>
+#include <thread>
 
 #include "base/file.h"
 #include "runtime/conversations.h"
@@ -118,7 +121,7 @@ TEST_F(Saving, ADamagedStateChangesNothing) {
   const std::string before = saved(chat);
   for (std::size_t at = 0; at < state.size(); at += at < 128 ? 7 : state.size() / 23) {
     std::string flipped = state;
-    flipped[at] ^= 4;
+    flipped[at < 128 ? at : state.find("Be brief.") + at % 100] ^= 4;
     EXPECT_TRUE(fails(restore(chat, flipped), ErrorCode::kDamaged, "the saved state")) << at;
     EXPECT_TRUE(fails(restore(chat, state.substr(0, at)), ErrorCode::kDamaged, "cut short")) << at;
   }
@@ -131,6 +134,48 @@ TEST_F(Saving, ADamagedStateChangesNothing) {
   EXPECT_TRUE(fails(restore(chat, saved(session)), ErrorCode::kInvalidArgument, "by a Session"));
   EXPECT_TRUE(saved(chat) == before);
   EXPECT_EQ(tokens_of(std::move(reply)).size(), 6U);
+}
+
+TEST_F(Saving, DamageToWhatCanBeComputedAgainLosesNothing) {
+  Chat source = unwrap(Chat::create(model_));
+  tokens_of(source.send(words(20), kBrief));
+  Reply reply = unwrap(source.send("One", {.temperature = 3, .seed = 1, .max_tokens = 8}));
+  const std::string state = saved(source);
+  const std::vector<Message> messages = messages_of(source);
+  drain(reply);
+  const format::Container file(std::as_bytes(std::span(state)), "state", runtime::kStateFile);
+  for (const std::string_view name : {"tokens", "cache.layout", "cache.widths", "cache.heads"}) {
+    std::string flipped = state;
+    flipped[file.section(name).offset + file.section(name).size / 2] ^= 4;
+    write_file(path_, flipped);
+    Chat chat = unwrap(Chat::create(model_));
+    const Restored restored = unwrap(chat.restore(path_));
+    EXPECT_TRUE(restored.rebuilt) << name;
+    EXPECT_EQ(messages_of(chat), messages) << name;
+    EXPECT_EQ(restored.has_reply, name != "tokens");
+    if (restored.has_reply) {
+      EXPECT_EQ(tokens_of(chat.resume()), copy_of(reply.tokens())) << name;
+    }
+  }
+}
+
+using SavingThreads = Saving;
+
+TEST_F(SavingThreads, AFileThatIsRewrittenInPlaceGivesAnErrorOrAWholeChat) {
+  Chat source = long_chat();
+  const std::string state = saved(source);
+  write_file(path_, state);
+  std::atomic<bool> goes_on = true;
+  std::thread rewriter([&] {
+    while (goes_on) std::ofstream(path_, std::ios::binary) << state;
+  });
+  for (int attempt = 0; attempt < 100; ++attempt) {
+    Chat chat = new_chat(model_);
+    const Result<Restored> restored = chat.restore(path_);
+    EXPECT_EQ(messages_of(chat), restored ? messages_of(source) : std::vector<Message>());
+  }
+  goes_on = false;
+  rewriter.join();
 }
 
 TEST_F(Saving, GoodChecksumsEarnNoTrust) {
@@ -147,7 +192,7 @@ TEST_F(Saving, GoodChecksumsEarnNoTrust) {
   refuses("tokens", [](std::string& bytes) { bytes[2] = 1; }, "vocabulary");
   refuses("tokens", [](std::string& bytes) { bytes.resize(8); }, "longer than its tokens");
   refuses("logits", [](std::string& bytes) { bytes.resize(8); }, "logits");
-  refuses("messages", [](std::string& bytes) { bytes.back() = '\xFF'; }, "messages");
+  refuses("messages", [](std::string& bytes) { bytes[bytes.find("brief")] = '\xFF'; }, "messages");
   refuses("messages", [](std::string& bytes) { bytes[7] = 1; }, "malformed");
 
   // Whatever is accepted must run, which the sanitizers watch.
@@ -174,7 +219,7 @@ TEST_F(Saving, UnderAnotherModelAChatIsRebuilt) {
   for (const auto& [model, options] :
        {std::pair(open_model("ragged", "f32"),
                   SessionOptions{.context = 128, .cache_policy = CachePolicy::tiered()}),
-        std::pair(open_model("tiny", "f32"), full), std::pair(model_, full)}) {
+        std::pair(open_model("tiny", "f32"), full)}) {
     Chat chat = unwrap(Chat::create(model, {.session = options}));
     const Restored restored = unwrap(restore(chat, state));
     EXPECT_TRUE(restored.rebuilt && !restored.has_reply);

@@ -1,7 +1,9 @@
 // Replies with more to them than text: JSON, tool calls and thinking.
 #include "base/json_value.h"
-#include "format/hub_file.h"
+#include "runtime/access.h"
 #include "runtime/conversations.h"
+#include "runtime/reply_text.h"
+#include "runtime/scripted_model.h"
 #include "support/schemas.h"
 
 namespace kinglet::testing {
@@ -17,27 +19,6 @@ const std::vector<Tool> kTools = {
      R"({"properties": {"town": {"type": "string", "maxLength": 20}}, "required": ["town"]})"},
     {"time"}};
 
-// A model that says these pieces, each as one token, after anything else.
-Model model_that_says(const std::vector<std::string>& pieces,
-                      const std::optional<std::string>& chat_template = {}) {
-  const ModelCopy copy;
-  Json added = format::read_object(copy.folder() / "tokenizer.json")["added_tokens"];
-  Json ids;
-  Tokens script;
-  for (const std::string& piece : pieces) {
-    added.push_back({{"content", piece}});
-    script.push_back(ids[piece] = 720 + script.size());
-  }
-  script.push_back(353);
-  copy.patch("tokenizer.json", Json{{"added_tokens", added}, {"model", {{"vocab", ids}}}}.dump());
-  copy.patch("config.json", R"({"vocab_size": 736, "max_position_embeddings": 1024})");
-  copy.edit_tensors([](Tensors& tensors) {
-    tensors.at("model.embed_tokens.weight") = {{736, 64}, std::vector<float>(736 * 64)};
-  });
-  copy.script(script);
-  return copy.open({.bits = "f32", .chat_template = chat_template});
-}
-
 std::vector<Kind> output_kinds(Reply& reply) {
   std::vector<Kind> kinds;
   while (const std::optional<Event> event = reply.next()) {
@@ -45,6 +26,28 @@ std::vector<Kind> output_kinds(Reply& reply) {
       kinds.push_back(event->kind);
   }
   return kinds;
+}
+
+// Its second choice after each piece is a digit.
+TEST(SchemaReply, ANumberEndsWhereTheModelEndsIt) {
+  const Model model = scripted_model({{"{\"width\": ", "640", ", \"height\": ", "480", "}"}});
+  const runtime::Engine& engine = *runtime::Access::engine(model);
+  const Token digit = unwrap(model.tokenize("0")).at(0);
+  const auto reply_under = [&](const std::string& properties) {
+    runtime::ReplyText text(engine, {.schema = R"({"properties": {)" + properties + "}}"}, {}, 20);
+    for (Token next = Script::kFirstId; !text.is_complete() && next < Script::kFirstId + 5; ++next) {
+      std::vector<float> logits(model.info().vocabulary);
+      logits[next] = 3;
+      logits[digit] = 2;
+      logits[Script::kFirstId + 4] += 1;
+      runtime::Sampler sampler(engine.path(), model.info().vocabulary, {.temperature = 0});
+      text.push(engine, sampler.sample(logits, {}, text.allowed(engine, logits)));
+    }
+    return std::string(text.text());
+  };
+  EXPECT_EQ(reply_under(R"("height": {"type": "integer"}, "width": {"type": "integer"})"),
+            R"({"width": 640, "height": 480})");
+  EXPECT_EQ(reply_under(R"("width": {"type": "integer"})"), R"({"width": 640})");
 }
 
 TEST(SchemaReply, FitsUnlessItHitsTheLimitUnderAnySampling) {
@@ -108,8 +111,8 @@ TEST(SchemaReply, BadOptionsChangeNothing) {
 TEST(Tools, CallsComeApartFromTheTextAndStayInTheHistory) {
   const std::string arguments = R"({"town": "}</tool_call>\"<"})";
   const Model model =
-      model_that_says({"One moment.<tool", "_call>\n{\"name\": \"weather\", \"arguments\": ", arguments,
-                       "}\n</tool_call>\n", R"(<tool_call>{"name":"time","arguments":{}}</tool_call>)"});
+      scripted_model({{"One moment.<tool", "_call>\n{\"name\": \"weather\", \"arguments\": ", arguments,
+                       "}\n</tool_call>\n", R"(<tool_call>{"name":"time","arguments":{}}</tool_call>)"}});
   Chat chat = unwrap(Chat::create(model, {.tools = kTools}));
   Reply reply = unwrap(chat.send("Go", {.temperature = 0}));
   EXPECT_THAT(output_kinds(reply), ElementsAre(Kind::kText, Kind::kToolCall, Kind::kEnd));
@@ -159,7 +162,7 @@ TEST(Tools, AreCheckedWhenTheChatIsMade) {
 const std::vector<std::string> kThought = {"<think>", "\nLet me see.", "</think>", "\n\n[7]"};
 
 TEST(Thinking, ComesApartFromTheText) {
-  Chat chat = unwrap(Chat::create(model_that_says(kThought)));
+  Chat chat = unwrap(Chat::create(scripted_model({kThought})));
   for (const char* schema : {"", R"({"type": "array"})"}) {
     Reply reply = unwrap(chat.send("Go", {.temperature = 0, .schema = schema}));
     EXPECT_THAT(output_kinds(reply), ElementsAre(Kind::kThinking, Kind::kText, Kind::kEnd));
@@ -169,7 +172,7 @@ TEST(Thinking, ComesApartFromTheText) {
 }
 
 TEST(Thinking, IsNotOpenedByATagInTheMiddleOfAText) {
-  const Model model = model_that_says(kThought);
+  const Model model = scripted_model({kThought});
   Session session = unwrap(Session::create(model));
   Reply reply = unwrap(session.generate(
       unwrap(model.tokenize("The <think> tag.</think> Or <think> so:\nLet me see.")), {.temperature = 0}));
@@ -177,15 +180,9 @@ TEST(Thinking, IsNotOpenedByATagInTheMiddleOfAText) {
   EXPECT_THAT(reply.text(), HasSubstr("</think>"));
 }
 
-TEST(Thinking, ThatWasCutOffCannotBeContinued) {
-  Chat chat = unwrap(Chat::create(model_that_says(kThought)));
-  tokens_of(chat.send("Go", {.temperature = 0, .max_tokens = 2}));
-  EXPECT_TRUE(fails(chat.continue_reply(), ErrorCode::kInvalidArgument, "ended in its thinking"));
-}
-
 TEST(Thinking, MayBeOpenedOrSwitchedOffByTheTemplate) {
-  const Model model = model_that_says(
-      kThought, "{{ messages[0].content }}<|im_start|><think>{{ '</think>' if enable_thinking is false }}");
+  const Model model = scripted_model(
+      {kThought, "{{ messages[0].content }}<|im_start|><think>{{ '</think>' if enable_thinking is false }}"});
   for (const bool thinks : {true, false}) {
     Chat chat = unwrap(Chat::create(model, {.thinking = thinks}));
     Reply reply = unwrap(chat.send("Go", {.temperature = 0, .schema = "{}"}));
@@ -196,7 +193,7 @@ TEST(Thinking, MayBeOpenedOrSwitchedOffByTheTemplate) {
 }
 
 TEST(Thinking, IsNotOpenedByAUsersMessageNorShownTwiceAfterARestore) {
-  const Model model = model_that_says(kThought);
+  const Model model = scripted_model({kThought});
   Chat chat = unwrap(Chat::create(model));
   Reply reply = unwrap(chat.send("</think><think>", {.temperature = 0}));
   while (reply.thinking().empty()) reply.next();

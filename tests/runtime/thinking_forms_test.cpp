@@ -21,14 +21,15 @@ struct Form {
 constexpr const char* kDropping = "{{ m.content.split('</think>')[-1] }}";
 constexpr Form kForms[] = {
     {"reasoning_content",
-     "{% if m.reasoning_content %}<think>\n{{ m.reasoning_content }}\n</think>\n\n{% endif %}{{ m.content }}", "",
-     "<think>\nHm.", "<think>\nHm.\n</think>\n\n"},
-    {"thinking", "{% if m.thinking is defined %}<think>{{ m.thinking }}</think>{% endif %}{{ m.content }}", "",
-     "<think>Hm.", "<think>Hm.</think>"},
+     "{% if m.reasoning_content %}<think>\n{{ m.reasoning_content }}\n</think>\n\n{% endif %}{{ m.content }}",
+     "", "<think>\nHm.", "<think>\nHm.\n</think>\n\n"},
+    {"thinking", "{% if m.thinking is defined %}<think>{{ m.thinking }}</think>{% endif %}{{ m.content }}",
+     "", "<think>Hm.", "<think>Hm.</think>"},
     {"inline", "{{ m.content }}", "", "<think>\nHm.", "<think>\nHm.\n</think>\n"},
     {"dropped", kDropping, "", "<think>\nHm.", "<think>\nHm.\n</think>\n\n"},
     {"dropped and opened", kDropping, "<think>\n", "<think>\nHm.", "<think>\nHm.\n</think>\n\n"},
-    {"dropped and switched off", kDropping, "<think>\n</think>", "<think>\nHm.", "<think>\nHm.\n</think>\n\n"},
+    {"dropped and switched off", kDropping, "<think>\n</think>", "<think>\nHm.",
+     "<think>\nHm.\n</think>\n\n"},
 };
 
 Model model_with(const Form& form) {
@@ -42,7 +43,8 @@ Model model_with(const Form& form) {
 std::string learnt_text(const Model& model, const Message& reply) {
   const train::Corpus corpus =
       train::read_corpus(*runtime::Access::engine(model), {.chats = {{{"user", "Go"}, reply}}}, 99);
-  EXPECT_EQ(corpus.is_learnt.at(std::ranges::find(corpus.tokens, Script::kFirstId + 1) - corpus.tokens.begin()), 1);
+  EXPECT_EQ(
+      corpus.is_learnt.at(std::ranges::find(corpus.tokens, Script::kFirstId + 1) - corpus.tokens.begin()), 1);
   EXPECT_EQ(std::ranges::count(corpus.tokens, Script::kFirstId + 3), 1);
   return unwrap(model.detokenize(corpus.tokens));
 }
@@ -71,7 +73,8 @@ TEST(ThinkingForms, AreContinuedInTheThinkingAndAfterIt) {
       tokens_of(chat.continue_reply({.temperature = 0}));
       return chat.messages().back();
     };
-    EXPECT_EQ(continued({"assistant", "", "Hm."}, form.in_thought), (Message{"assistant", "Yes, two.", "Hm.\nSo."}));
+    EXPECT_EQ(continued({"assistant", "", "Hm."}, form.in_thought),
+              (Message{"assistant", "Yes, two.", "Hm.\nSo."}));
     EXPECT_EQ(continued({"assistant", "Yes", "Hm."}, form.thought + std::string("Yes")),
               (Message{"assistant", "Yes, two.", "Hm."}));
   }
@@ -87,7 +90,8 @@ TEST(ThinkingForms, EarlierTurnsShowWhatTheTemplateKeeps) {
             "<|im_start|>Go:<think>Hm.</think></think>Yes<|im_end|><|im_start|>On:");
   EXPECT_EQ(std::ranges::count(prompt(reading), Script::kFirstId + 3), 1);
   const Model dropping = model_with(kForms[4]);
-  EXPECT_EQ(unwrap(dropping.detokenize(prompt(dropping))), "<|im_start|>Go:Yes<|im_end|><|im_start|>On:<think>\n");
+  EXPECT_EQ(unwrap(dropping.detokenize(prompt(dropping))),
+            "<|im_start|>Go:Yes<|im_end|><|im_start|>On:<think>\n");
 }
 
 }  // namespace

@@ -21,7 +21,8 @@ inline void widen(const ModelCopy& copy) {
         if (length == 64 || length == 96) length *= 4;
         count *= length;
       }
-      tensor.values = tensor.shape.size() == 1 ? std::vector(count, 1.0F) : normal_floats(count, ++seed, 0.05F);
+      tensor.values =
+          tensor.shape.size() == 1 ? std::vector(count, 1.0F) : normal_floats(count, ++seed, 0.05F);
     }
   });
 }

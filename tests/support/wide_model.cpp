@@ -11,7 +11,8 @@ Model open_wide_model(const ModelOptions& options) {
   if (!std::filesystem::exists(kCopy.output())) {
     constexpr std::int64_t kChannels = 4 * 128;
     kCopy.patch("config.json", fmt::format(R"({{"head_dim": 128, "num_attention_heads": 4,
-        "num_key_value_heads": 4, "max_position_embeddings": {}}})", kWideContext));
+        "num_key_value_heads": 4, "max_position_embeddings": {}}})",
+                                           kWideContext));
     kCopy.edit_tensors([](Tensors& tensors) {
       std::mt19937 random(1);
       for (auto& [name, tensor] : tensors) {
@@ -27,7 +28,8 @@ Model open_wide_model(const ModelOptions& options) {
 }
 
 std::uint64_t memory_for(const Model& model, int tokens) {
-  const std::uint64_t cache = unwrap(Session::create(open_wide_model(), {.context = tokens})).cache_status().budget;
+  const std::uint64_t cache =
+      unwrap(Session::create(open_wide_model(), {.context = tokens})).cache_status().budget;
   const MemoryUse use = unwrap(model.estimate_memory({.cache_budget = cache}));
   return use.mapped + use.dirty;
 }

@@ -1,6 +1,7 @@
 #include "text/prompt_writer.h"
 
 #include "support/support.h"
+#include "text/tokenizer_compiler.h"
 
 namespace kinglet::text {
 namespace {
@@ -13,6 +14,13 @@ constexpr std::string_view kTurns = "{% for m in messages %}[{{ m.role }}]{{ m.c
 constexpr std::string_view kCall =
     "<tool_call>\n{\"name\": \"ring\", \"arguments\": {\"times\": 2}}\n</tool_call>";
 
+const Tokenizer& tokenizer() {
+  static const std::vector<std::byte> kCompiled =
+      compile_tokenizer(read_file(testing::data_path("tokenizer/qwen2.json"), 1_MB));
+  static const Tokenizer kTokenizer(kCompiled);
+  return kTokenizer;
+}
+
 MarkedText prompt_by(const std::string& source) {
   const Tool tool = {"ring", "Rings <|bell|>.",
                      R"({"properties": {"times": {"maximum": 2.5, "minimum": 1}}})"};
@@ -22,7 +30,7 @@ MarkedText prompt_by(const std::string& source) {
                               {"assistant", "Now.", "", {call, call}},
                               {"tool", "a"},
                               {"tool", "b"}};
-  return PromptWriter(ChatTemplate(source, {}), {tool}, {})
+  return PromptWriter(ChatTemplate(source, {}), tokenizer(), {tool}, {})
       .render(messages, {}, ChatTemplate::Ending::kAskForReply);
 }
 
@@ -55,12 +63,13 @@ TEST(PromptWriter, WritesThemIntoMessagesForAnyOther) {
 TEST(PromptWriter, KeepsTheThinkingOfAReplyToLearn) {
   const Message messages[] = {{"user", "<think>"}, {"assistant", "Yes.", "Hm."}};
   const auto closed = [&](std::string_view source) {
-    return PromptWriter(ChatTemplate(source, {}), {}, {}).render({}, messages, ChatTemplate::Ending::kClosed);
+    return PromptWriter(ChatTemplate(source, {}), tokenizer(), {}, {})
+        .render({}, messages, ChatTemplate::Ending::kClosed);
   };
   const MarkedText prompt = closed(kTurns);
   EXPECT_EQ(prompt.text, "[user]<think>[assistant]<think>\nHm.\n</think>\nYes.");
-  const std::vector<MarkedText::Range> plain = {
-      {6, 13}, {31, 36}, {44, 49}};  // the user's mark, but not the model's
+  // The user's mark is plain text, and the model's are not.
+  const std::vector<MarkedText::Range> plain = {{6, 13}, {32, 35}, {45, 49}};
   EXPECT_EQ(prompt.from_messages, plain);
   EXPECT_EQ(closed("{{ messages[1].reasoning_content }}|{{ messages[1].content }}").text, "Hm.|Yes.");
 }
@@ -68,7 +77,7 @@ TEST(PromptWriter, KeepsTheThinkingOfAReplyToLearn) {
 TEST(PromptWriter, KeepsTheRolesAlternatingAfterAResult) {
   const Message messages[] = {
       {"user", "Go"}, {"assistant", "", "", {{"f", "{}"}}}, {"tool", "a"}, {"user", "Well?"}};
-  EXPECT_THAT(PromptWriter(ChatTemplate(kTurns, {}), {{"f"}}, {})
+  EXPECT_THAT(PromptWriter(ChatTemplate(kTurns, {}), tokenizer(), {{"f"}}, {})
                   .render(messages, {}, ChatTemplate::Ending::kAskForReply)
                   .text,
               EndsWith("</tool_response>\nWell?"));

@@ -10,7 +10,8 @@ namespace {
 class BetterFile : public ::testing::Test {
  protected:
   Trainer lora(int steps, float rate, unsigned text = 1) const {
-    return finished(Trainer::create(model_, {.texts = {foreign_text(12, text)}}, {.batch_tokens = 64, .steps = steps, .learning_rate = rate}));
+    return finished(Trainer::create(model_, {.texts = {foreign_text(12, text)}},
+                                    {.batch_tokens = 64, .steps = steps, .learning_rate = rate}));
   }
 
   std::string content() const { return read_file(path_, 1_MB); }
@@ -34,14 +35,16 @@ TEST_F(BetterFile, StaysWhenARunOnTheSameDataGainsLess) {
 TEST_F(BetterFile, GivesWayToOtherDataOnlyIfThatImproved) {
   unwrap(unwrap(lora(8, 0.01F).result()).adapter.save(path_));  // which records no losses
   const std::string good = content();
-  EXPECT_TRUE(fails(lora(2, 1, 2).write(path_), ErrorCode::kInvalidArgument, "did not improve"));
+  Trainer wild = lora(1, 1, 2);
+  EXPECT_TRUE(fails(wild.write(path_), ErrorCode::kInvalidArgument, "did not improve"));
   EXPECT_TRUE(content() == good);
   unwrap(lora(1, 0.01F, 2).write(path_));
   EXPECT_FALSE(content() == good);
 }
 
 TEST_F(BetterFile, ARunMayWriteAfterEveryStep) {
-  Trainer trainer = unwrap(Trainer::create(model_, {.texts = {foreign_text(12)}}, {.batch_tokens = 64, .steps = 12, .learning_rate = 0.3F}));
+  Trainer trainer = unwrap(Trainer::create(model_, {.texts = {foreign_text(12)}},
+                                           {.batch_tokens = 64, .steps = 12, .learning_rate = 0.3F}));
   for (double best = INFINITY; !unwrap(trainer.step()).finished;) {
     const double loss = unwrap(trainer.write(path_)).held_out_after;
     EXPECT_LE(loss, best);
@@ -51,7 +54,8 @@ TEST_F(BetterFile, ARunMayWriteAfterEveryStep) {
 
 TEST_F(BetterFile, AlsoStaysForVocabulariesAndRewardModels) {
   const auto vocabulary = [&](int steps) {
-    return finished(Trainer::for_vocabulary(model_, std::array{foreign_text(10)}, {.tokens = 9, .steps = steps}));
+    return finished(
+        Trainer::for_vocabulary(model_, std::array{foreign_text(10)}, {.tokens = 9, .steps = steps}));
   };
   unwrap(vocabulary(4).write(path_));
   EXPECT_TRUE(fails(vocabulary(1).write(path_), ErrorCode::kInvalidArgument, "was not replaced"));

@@ -101,7 +101,10 @@ TEST(Corpus, ShowsMaskedRepliesAndToolsButLearnsNeither) {
   const std::vector<std::string> texts = spelt(model, corpus_of(model, data, 600));
   ASSERT_EQ(texts.size(), 2U);
   EXPECT_THAT(texts[0], HasSubstr("Counts birds."));
-  EXPECT_THAT(texts[0], ::testing::EndsWith("assistant\nB<|im_end|>\n<|im_start|>user\nC<|im_end|>\n<|im_start|>assistant\n[D<|im_end|>]"));
+  EXPECT_THAT(
+      texts[0],
+      ::testing::EndsWith(
+          "assistant\nB<|im_end|>\n<|im_start|>user\nC<|im_end|>\n<|im_start|>assistant\n[D<|im_end|>]"));
   EXPECT_THAT(texts[1], ::testing::StartsWith("<|im_start|>user\nA<|im_end|>\n<|im_start|>assistant\n[B"));
 
   EXPECT_TRUE(throws([&] { corpus_of(model, data, 20); }, ErrorCode::kInvalidArgument, "with its tools"));
@@ -134,7 +137,8 @@ TEST(Corpus, TakesADeveloperForTheSystemAsAChatDoes) {
     for (int turn = 0; turn < 9; ++turn) chat.insert(chat.end(), {{"user", "Q"}, {"assistant", "A"}});
     return chat;
   };
-  EXPECT_EQ(corpus_of(model, {.chats = {chat_of("developer")}}, 80).tokens, corpus_of(model, {.chats = {chat_of("system")}}, 80).tokens);
+  EXPECT_EQ(corpus_of(model, {.chats = {chat_of("developer")}}, 80).tokens,
+            corpus_of(model, {.chats = {chat_of("system")}}, 80).tokens);
   const auto reply_to = [&](const char* role) {
     Chat chat = unwrap(Chat::create(model, {.tools = {{"count"}}}));
     unwrap(chat.set_messages({{role, "Be brief."}}));

@@ -6,9 +6,11 @@ namespace {
 
 using ::testing::ElementsAre;
 
-const std::vector<Message> kChat = {{"system", "Be brief."}, {"user", "A"}, {"assistant", "B b"}, {"user", "C"}, {"assistant", "D"}};
+const std::vector<Message> kChat = {
+    {"system", "Be brief."}, {"user", "A"}, {"assistant", "B b"}, {"user", "C"}, {"assistant", "D"}};
 const std::string kChatMl =
-    "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nA<|im_end|>\n<|im_start|>assistant\nB b<|im_end|>\n"
+    "<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\nA<|im_end|>\n<|im_start|>assistant\nB "
+    "b<|im_end|>\n"
     "<|im_start|>user\nC<|im_end|>\n<|im_start|>assistant\nD<|im_end|>\n";
 
 void expect_same(const Model& model, const TrainingData& given, const TrainingData& expected) {
@@ -28,7 +30,8 @@ TEST(RenderedText, IsLearntAsTheChatThatItWasMadeFrom) {
   for (const char* name : {"tiny", "qwen3"}) {
     const Model model = open_model(name, "f32");
     const std::string without_end = kChatMl.substr(0, kChatMl.rfind("<|im_end|>"));
-    for (const std::string& text : {kChatMl, "\n" + kChatMl + "\n", kChatMl + "<|im_start|>assistant\n", without_end})
+    for (const std::string& text :
+         {kChatMl, "\n" + kChatMl + "\n", kChatMl + "<|im_start|>assistant\n", without_end})
       expect_same(model, {.texts = {text}}, {.chats = {kChat}});
     expect_same(model, {.texts = {kChatMl + "\n" + kChatMl}}, {.chats = {kChat, kChat}});
   }
@@ -37,8 +40,11 @@ TEST(RenderedText, IsLearntAsTheChatThatItWasMadeFrom) {
 TEST(RenderedText, HasOneBosHoweverManyItSpells) {
   const Model model = open_model("ragged", "f32");
   const std::string bos = "<|begin_of_text|>";
-  const std::string text = "system: Be brief.<|eot_id|>user: A<|eot_id|>assistant: B b<|eot_id|>user: C<|eot_id|>assistant: D<|eot_id|>";
-  for (const std::string& start : {std::string(), bos, bos + bos}) expect_same(model, {.texts = {start + text}}, {.chats = {kChat}});
+  const std::string text =
+      "system: Be brief.<|eot_id|>user: A<|eot_id|>assistant: B b<|eot_id|>user: C<|eot_id|>assistant: "
+      "D<|eot_id|>";
+  for (const std::string& start : {std::string(), bos, bos + bos})
+    expect_same(model, {.texts = {start + text}}, {.chats = {kChat}});
   expect_same(model, {.texts = {bos + text + "\n" + bos + text}}, {.chats = {kChat, kChat}});
   expect_same(model, {.texts = {bos + "A wren."}}, {.texts = {"A wren."}});
 }
@@ -46,7 +52,8 @@ TEST(RenderedText, HasOneBosHoweverManyItSpells) {
 TEST(RenderedText, IsCutAfterItsReplies) {
   const Model model = open_model("tiny", "f32");
   std::string text;
-  for (int turn = 0; turn < 30; ++turn) text += "<|im_start|>user\nQ<|im_end|>\n<|im_start|>assistant\nA<|im_end|>\n";
+  for (int turn = 0; turn < 30; ++turn)
+    text += "<|im_start|>user\nQ<|im_end|>\n<|im_start|>assistant\nA<|im_end|>\n";
   std::ptrdiff_t replies = 0;
   for (const std::string& piece : spelt(model, corpus_of(model, {.texts = {text}}, 100))) {
     EXPECT_THAT(piece, ::testing::StartsWith("<|im_start|>user\nQ"));
@@ -59,7 +66,8 @@ TEST(RenderedText, IsCutAfterItsReplies) {
 TEST(RenderedText, AnAppendedEndTokenIsOne) {
   const Model model = open_model("tiny", "f32");
   const auto ends_in = [&](const char* text) {
-    return std::ranges::count(corpus_of(model, {.texts = {text}}, 100).tokens, model.info().end_tokens.front());
+    return std::ranges::count(corpus_of(model, {.texts = {text}}, 100).tokens,
+                              model.info().end_tokens.front());
   };
   EXPECT_EQ(ends_in("### Task: a\n### Answer: b<|im_end|>"), 1);
   EXPECT_EQ(ends_in("One.<|im_end|>\nTwo.<|im_end|>\n"), 2);
@@ -69,14 +77,18 @@ TEST(RenderedText, AnAppendedEndTokenIsOne) {
 TEST(RenderedText, IsRefusedWhereItCannotBeLearnt) {
   const Model model = open_model("tiny", "f32");
   const std::pair<const char*, const char*> texts[] = {
-      {"<s>[INST] A [/INST] B</s>", "text 2: it has been through another model's chat template, as its [/INST]"},
-      {"<start_of_turn>user\nA<end_of_turn>\n<start_of_turn>model\nB<end_of_turn>\n", "another model's chat template"},
+      {"<s>[INST] A [/INST] B</s>",
+       "text 2: it has been through another model's chat template, as its [/INST]"},
+      {"<start_of_turn>user\nA<end_of_turn>\n<start_of_turn>model\nB<end_of_turn>\n",
+       "another model's chat template"},
       {"Task: a. Answer: b.<|eot_id|>", "another model's end token"},
       {"<|im_start|>user\nA<|im_end|>\n", "has no reply"}};
   for (const auto& entry : texts) {
-    EXPECT_TRUE(fails(Trainer::create(model, {.texts = {"Plain.", entry.first}}), ErrorCode::kInvalidArgument, entry.second));
+    EXPECT_TRUE(fails(Trainer::create(model, {.texts = {"Plain.", entry.first}}), ErrorCode::kInvalidArgument,
+                      entry.second));
   }
-  EXPECT_TRUE(fails(Trainer::for_vocabulary(model, std::array{kChatMl}), ErrorCode::kInvalidArgument, "chat template already"));
+  EXPECT_TRUE(fails(Trainer::for_vocabulary(model, std::array{kChatMl}), ErrorCode::kInvalidArgument,
+                    "chat template already"));
 }
 
 TEST(Completion, IsNotPutThroughTheTemplateTwice) {
@@ -84,7 +96,8 @@ TEST(Completion, IsNotPutThroughTheTemplateTwice) {
   const TrainingData plain = {.chats = {{{"user", "A"}, {"assistant", "B"}}}};
   expect_same(model, completion("A", "B"), plain);
   expect_same(model, completion("A", "B<|im_end|>\n"), plain);
-  expect_same(model, completion("<|im_start|>user\nA<|im_end|>\n<|im_start|>assistant\n", "B<|im_end|>"), plain);
+  expect_same(model, completion("<|im_start|>user\nA<|im_end|>\n<|im_start|>assistant\n", "B<|im_end|>"),
+              plain);
   TrainingData last_only = {.chats = {kChat}};
   last_only.chat_options[0].masked = {2};
   expect_same(model, completion(kChatMl.substr(0, kChatMl.rfind('D')), "D"), last_only);
@@ -97,7 +110,8 @@ TEST(Completion, FollowsItsPromptInAModelWithoutATemplate) {
   const ModelCopy copy;
   std::filesystem::remove(copy.folder() / "chat_template.jinja");
   const Model model = copy.open();
-  EXPECT_THAT(spelt(model, corpus_of(model, completion("The sky is", " blue."), 90)), ElementsAre("The sky is[ blue.<|im_end|>]"));
+  EXPECT_THAT(spelt(model, corpus_of(model, completion("The sky is", " blue."), 90)),
+              ElementsAre("The sky is[ blue.<|im_end|>]"));
 }
 
 }  // namespace

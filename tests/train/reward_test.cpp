@@ -79,10 +79,10 @@ TEST(RewardModel, HasTheHeldOutLossThatItsTrainingReported) {
 
 TEST(RewardModel, LearnsARuleFromPairsOrItsOppositeFromATeacher) {
   const Model model = open_model("tiny", "4");
-  const TempFolder folder;
   for (const auto& [rank, margin] :
        {std::pair(0, std::optional<float>()), std::pair(2, std::optional<float>()),
         std::pair(0, std::optional(-2.0F))}) {
+    const TempFolder folder;
     std::vector<Preference> preferences = bird_preferences(12);
     for (Preference& pair : preferences) pair.margin = margin;
     unwrap(finished(Trainer::for_reward(model, preferences, {.rank = rank, .batch_tokens = 128}))

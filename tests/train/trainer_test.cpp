@@ -142,7 +142,7 @@ TEST(Trainer, TakesTurnsWithSessionsOnOtherThreads) {
   }));
 }
 
-TEST(Trainer, NamesTheBudgetThatWouldDoAndGivesItBackWhenPaused) {
+TEST(Trainer, NamesTheBudgetThatWouldDoAndGivesItBackAfterEachStep) {
   const Model model = open_model("tiny", "4");
   unwrap(model.set_memory(unwrap(model.estimate_memory()).least));
   const Result<Trainer> refused = Trainer::create(model, verses());
@@ -158,8 +158,6 @@ TEST(Trainer, NamesTheBudgetThatWouldDoAndGivesItBackWhenPaused) {
   unwrap(model.set_memory(std::stoull(digits)));
   Trainer trainer = unwrap(Trainer::create(model, verses()));
   unwrap(trainer.step());
-  EXPECT_TRUE(fails(Session::create(model), ErrorCode::kOutOfBudget, ""));
-  trainer.pause();
   {
     const Session session = unwrap(Session::create(model));
     EXPECT_TRUE(fails(trainer.step(), ErrorCode::kOutOfBudget, "training"));

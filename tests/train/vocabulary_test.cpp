@@ -133,9 +133,9 @@ double bits_per_byte(const Model& model, const std::string& text, const std::str
 TEST(Vocabulary, ReportsTheBitsThatSessionsThenHaveWithTheFile) {
   const std::string text = "dryw llwyd ծիտ dryw.";
   const Model base = open_model("tiny", "f32");
-  const TempFolder folder;
   for (const VocabularyStart start :
        {VocabularyStart::kMean, VocabularyStart::kDistilled, VocabularyStart::kRandom}) {
+    const TempFolder folder;
     Trainer trainer = finished(
         Trainer::for_vocabulary(base, std::vector(6, text), {.tokens = 9, .start = start, .steps = 4}));
     const TrainedFile result = unwrap(trainer.write(folder / "pack"));

@@ -35,6 +35,10 @@ kinglet_status kinglet_model_get_info(kinglet_model model, kinglet_model_info* i
   });
 }
 
+kinglet_status kinglet_model_get_packing_kl(kinglet_model model, double* kl) {
+  return call([&] { *required(kl, "kl") = find(model)->info().packing_kl.value_or(0); });
+}
+
 kinglet_status kinglet_model_get_sampling(kinglet_model model, kinglet_sampling* sampling) {
   return call([&] {
     const Sampling own = find(model)->info().sampling;

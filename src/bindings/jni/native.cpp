@@ -118,11 +118,14 @@ KINGLET_NATIVE(jobjectArray, info, jlong model, jdoubleArray numbers) {
     call.check(kinglet_model_get_info(handle<kinglet_model>(model), &info));
     auto sampling = blank<kinglet_sampling>();
     call.check(kinglet_model_get_sampling(handle<kinglet_model>(model), &sampling));
-    return answer(env, call, {info.architecture, info.checkpoint, info.bits, info.kernels}, numbers,
-                  {real(info.file_bytes), real(info.parameters), 1.0 * info.trained_context,
-                   real(info.has_chat_template), real(info.tuned), sampling.temperature, 1.0 * sampling.top_k,
-                   sampling.top_p, sampling.min_p, sampling.repetition_penalty,
-                   1.0 * sampling.repetition_window, sampling.presence_penalty, sampling.frequency_penalty});
+    double kl = 0;
+    call.check(kinglet_model_get_packing_kl(handle<kinglet_model>(model), &kl));
+    return answer(
+        env, call, {info.architecture, info.checkpoint, info.bits, info.kernels}, numbers,
+        {real(info.file_bytes), real(info.parameters), 1.0 * info.trained_context,
+         real(info.has_chat_template), real(info.tuned), sampling.temperature, 1.0 * sampling.top_k,
+         sampling.top_p, sampling.min_p, sampling.repetition_penalty, 1.0 * sampling.repetition_window,
+         sampling.presence_penalty, sampling.frequency_penalty, kl});
   });
 }
 

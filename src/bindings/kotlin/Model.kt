@@ -31,6 +31,7 @@ class ModelInfo internal constructor(texts: Array<ByteArray>, numbers: DoubleArr
         numbers[5].toFloat(), numbers[6].toInt(), numbers[7].toFloat(), numbers[8].toFloat(),
         numbers[9].toFloat(), numbers[10].toInt(), numbers[11].toFloat(), numbers[12].toFloat(),
     )
+    val packingKl = numbers[13].takeIf { it > 0 }
 }
 
 class MemoryUse internal constructor(numbers: DoubleArray) {
@@ -48,7 +49,7 @@ class Speed internal constructor(numbers: DoubleArray) {
 enum class Effort { FAST, GOOD, BEST }
 
 class PackOptions(
-    val bits: String = "4",
+    val bits: String = "auto",
     val size: Long = 0,
     val effort: Effort = Effort.FAST,
     val threads: Int = 0,
@@ -59,7 +60,7 @@ class PackOptions(
 
 /** What was made from it keeps it in memory after it is closed, and goes on working. */
 class Model private constructor(id: Long) : Handle(Native.Kind.MODEL, id) {
-    val info: ModelInfo get() = DoubleArray(13).let { ModelInfo(Native.info(id, it), it) }
+    val info: ModelInfo get() = DoubleArray(14).let { ModelInfo(Native.info(id, it), it) }
 
     suspend fun verify(onProgress: (Double) -> Unit = {}) = withProgress(onProgress) { Native.verify(id, it) }
 

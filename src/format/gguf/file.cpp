@@ -227,8 +227,8 @@ File::Keys File::read_part(const std::filesystem::path& path) {
   Keys keys;
   while (keys.size() < key_count) {
     const std::string key = header.text();
-    require_new(keys.emplace(key, std::make_unique<Json>(header.value(header.number<std::uint32_t>()))).second,
-                key);
+    require_new(
+        keys.emplace(key, std::make_unique<Json>(header.value(header.number<std::uint32_t>()))).second, key);
   }
   std::vector<Tensor*> own;
   while (own.size() < tensor_count) {
@@ -246,7 +246,8 @@ void File::read_all_parts(const std::filesystem::path& path) {
   const std::vector<std::filesystem::path> paths = part_paths(path);
   if ((*this)["split.count"] != paths.size()) {
     fail(ErrorCode::kInvalidArgument,
-         "{} is one of {} parts, but its name does not lead to the others. Give them back their names, such as "
+         "{} is one of {} parts, but its name does not lead to the others. Give them back their names, such "
+         "as "
          "NAME-00001-of-{:0>5}.gguf.",
          name(), brief((*this)["split.count"]), brief((*this)["split.count"]));
   }
@@ -260,8 +261,8 @@ void File::read_all_parts(const std::filesystem::path& path) {
     }
     Keys keys = read_part(part);
     if (value_of(keys, "split.no") != index || value_of(keys, "split.count") != paths.size()) {
-      fail(ErrorCode::kDamaged, "{} is not part {} of {}, as its name says. Download it again.", part.string(),
-           index + 1, paths.size());
+      fail(ErrorCode::kDamaged, "{} is not part {} of {}, as its name says. Download it again.",
+           part.string(), index + 1, paths.size());
     }
     if (index == 0) keys_ = std::move(keys);
   }
@@ -297,7 +298,7 @@ void File::read(const std::string& tensor_name, std::uint64_t first, std::span<f
     const std::size_t count = std::min(out.size(), kChunkValues - skipped);
     const auto blocks = static_cast<int>((skipped + count + type.values - 1) / type.values);
     file.read(tensor.offset + first / type.values * type.bytes,
-               std::as_writable_bytes(std::span(bytes).first(blocks * type.bytes)));
+              std::as_writable_bytes(std::span(bytes).first(blocks * type.bytes)));
     type.decode(bytes.data(), blocks, values.data());
     std::copy_n(values.begin() + skipped, count, out.begin());
     require_finite(out.first(count), file.name(), tensor_name, first);

@@ -184,8 +184,8 @@ class Recipe {
 
 }  // namespace
 
-void write_carefully(const Origin& origin, const Plan& plan, const PackOptions& options, const WorkFolder& work,
-                     format::ContainerWriter& out, Report report) {
+void write_carefully(const Origin& origin, const Plan& plan, const PackOptions& options,
+                     const WorkFolder& work, format::ContainerWriter& out, Report report) {
   const auto draw = [&](const runtime::Engine& guide, std::size_t tokens) {
     return draw_windows(guide, options.data, origin.window_tokens(), tokens);
   };
@@ -200,7 +200,8 @@ Piece round_again(const Origin& origin, const runtime::Engine& model, const trai
   const auto draw = [&](const runtime::Engine& /*guide*/, std::size_t tokens) {
     return draw_trained_windows(corpus, origin.window_tokens(), kMatchedShare * tokens);
   };
-  return Recipe(origin, WorkFolder(output), Effort::kGood, draw, report).compensated_model(widths_of(model.weights()));
+  return Recipe(origin, WorkFolder(output), Effort::kGood, draw, report)
+      .compensated_model(widths_of(model.weights()));
 }
 
 }  // namespace kinglet::packing

@@ -9,8 +9,8 @@
 namespace kinglet::packing {
 
 // All of a model file but its description.
-void write_carefully(const Origin& origin, const Plan& plan, const PackOptions& options, const WorkFolder& work,
-                     format::ContainerWriter& out, Report report);
+void write_carefully(const Origin& origin, const Plan& plan, const PackOptions& options,
+                     const WorkFolder& work, format::ContainerWriter& out, Report report);
 
 // A model file with the widths of `model`, rounded from `origin` as by Effort::kGood, but on more of the
 // text. It has seen nothing that training on `corpus` holds out. It lies in the work folder of `output`,

@@ -18,12 +18,14 @@ using train::Rows;
 
 constexpr int kMaxLogits = 2 << 20;  // held at once
 constexpr int kHeadPartRows = 8192;  // resident at once
-constexpr int kGradientRows = 480;  // of a matrix, held at once
-constexpr int kTriedRows = 64;      // of a matrix, to see how well each width rounds it
+constexpr int kGradientRows = 480;   // of a matrix, held at once
+constexpr int kTriedRows = 64;       // of a matrix, to see how well each width rounds it
 constexpr int kMinCapacity = 64;
 constexpr std::uint64_t kMinNetworkBytes = 16'000'000;  // less is not worth shorter windows
 
-int scored_rows(const graph::Graph& graph) { return std::clamp(kMaxLogits / graph.vocabulary() / 8 * 8, 8, 64); }
+int scored_rows(const graph::Graph& graph) {
+  return std::clamp(kMaxLogits / graph.vocabulary() / 8 * 8, 8, 64);
+}
 
 // In the transformed space, where rounding adds the same noise to every column.
 float squared_length(const tensor::Matrix& matrix, const float* x) {
@@ -40,7 +42,7 @@ class Probe final : public train::Trainable {
  public:
   Probe(const train::Machine& guide, std::span<const float> score, double tokens)
       : guide_(guide),
- score_(score),
+        score_(score),
         tokens_(tokens),
         products_(guide,
                   std::max(train::Network::widest_matrix(guide.graph), train::NextTokenLoss::kPartTokens)),
@@ -214,15 +216,17 @@ std::vector<std::vector<double>> measure_costs(const train::Machine& guide, std:
 
 }  // namespace
 
-std::vector<Harm> measure_harms(const train::Machine& guide, const Source& source, std::span<const float> score,
-                                std::span<const train::Batch> batches, Report report) {
+std::vector<Harm> measure_harms(const train::Machine& guide, const Source& source,
+                                std::span<const float> score, std::span<const train::Batch> batches,
+                                Report report) {
   constexpr int kWeightsAtOnce = 8;
   const std::vector<std::vector<double>> costs = measure_costs(guide, score, batches, report);
   std::vector<Harm> harms(guide.weights.size());
   for (int first = 0, count = static_cast<int>(harms.size()); first < count; first += kWeightsAtOnce) {
     guide.for_each(std::min(kWeightsAtOnce, count - first), [&](int index, int) {
       const WeightId weight = first + index;
-      if (guide.graph.weights[weight].is_matrix()) harms[weight] = harm_of(guide, source, weight, costs[weight]);
+      if (guide.graph.weights[weight].is_matrix())
+        harms[weight] = harm_of(guide, source, weight, costs[weight]);
     });
     report(1);
   }

@@ -15,8 +15,9 @@ namespace kinglet::packing {
 
 // By WeightId. `guide` runs the model at 8 bits. `score` is a reward model's head, and empty for any other.
 // `report` is called after each layer and each part of the head, so it may release the guide's pages.
-std::vector<Harm> measure_harms(const train::Machine& guide, const Source& source, std::span<const float> score,
-                                std::span<const train::Batch> batches, Report report);
+std::vector<Harm> measure_harms(const train::Machine& guide, const Source& source,
+                                std::span<const float> score, std::span<const train::Batch> batches,
+                                Report report);
 
 // The guide's capacity, halved until measuring fits in about `bytes`.
 int sensitivity_capacity(train::Machine guide, std::uint64_t bytes);

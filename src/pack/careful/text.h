@@ -22,7 +22,8 @@ Windows draw_trained_windows(train::Corpus corpus, int length, std::size_t token
 Windows write_windows(const std::shared_ptr<runtime::Engine>& engine, const Windows& built_in, int length,
                       std::size_t tokens, const WorkFolder& work, Report report);
 
-// None longer than `length`, which is at least 2. Each part starts with its window's first token, such as a BOS.
+// None longer than `length`, which is at least 2. Each part starts with its window's first token, such as a
+// BOS.
 Windows split_windows(const Windows& windows, int length);
 
 // In order, until there are `tokens`. They have no targets.

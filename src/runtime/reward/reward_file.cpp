@@ -9,8 +9,8 @@
 
 namespace kinglet::runtime {
 
-void write_reward_file(const std::filesystem::path& path, const Engine& engine,
-                       const RewardNumbers& numbers, const format::Evaluation& evaluation) {
+void write_reward_file(const std::filesystem::path& path, const Engine& engine, const RewardNumbers& numbers,
+                       const format::Evaluation& evaluation) {
   format::ContainerWriter file(path, kRewardFile);
   adapter::write_sections(file, engine.graph(), engine.info().checkpoint, numbers.lora);
   file.add("layers", std::array<std::int32_t, 1>{numbers.layers});

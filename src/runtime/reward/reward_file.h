@@ -14,7 +14,8 @@ struct RewardNumbers {
   adapter::Rounded lora{};  // it may have no layers
 };
 
-void write_reward_file(const std::filesystem::path& path, const Engine& engine, const RewardNumbers& numbers, const format::Evaluation& evaluation);
+void write_reward_file(const std::filesystem::path& path, const Engine& engine, const RewardNumbers& numbers,
+                       const format::Evaluation& evaluation);
 // Checks every byte.
 RewardNumbers read_reward_file(const format::Container& file, const Engine& engine, adapter::Reserve reserve);
 

@@ -72,7 +72,8 @@ std::vector<int> depths_to_record(const draft::Shape& shape, const graph::Graph&
 }
 
 void export_draft(const std::filesystem::path& path, const runtime::Engine& engine, Algebra& algebra,
-                  const draft::Shape& shape, const Statistics& statistics, Parameters& parameters, const format::Evaluation* evaluation) {
+                  const draft::Shape& shape, const Statistics& statistics, Parameters& parameters,
+                  const format::Evaluation* evaluation) {
   // The output goes back from standard units to the head's own.
   const View output = parameters.matrix(draft::kOutput);
   const std::span<float> bias = parameters.bias();

@@ -16,7 +16,8 @@ std::vector<int> depths_to_record(const draft::Shape& shape, const graph::Graph&
 
 // With its numbers rounded to 8 bits.
 void export_draft(const std::filesystem::path& path, const runtime::Engine& engine, Algebra& algebra,
-                  const draft::Shape& shape, const Statistics& statistics, Parameters& parameters, const format::Evaluation* evaluation = nullptr);
+                  const draft::Shape& shape, const Statistics& statistics, Parameters& parameters,
+                  const format::Evaluation* evaluation = nullptr);
 
 class Course {
  public:

@@ -195,7 +195,8 @@ class HeadSubject final : public RewardSubject {
     return loss / static_cast<double>(held_out_.size());
   }
 
-  void write(const std::filesystem::path& path, std::span<const float> weights, const format::Evaluation& evaluation, Report report) override {
+  void write(const std::filesystem::path& path, std::span<const float> weights,
+             const format::Evaluation& evaluation, Report report) override {
     standardise(trained_, report);
     runtime::write_reward_file(path, *engine(), {front().layer_count(), head_of(weights)}, evaluation);
   }
@@ -281,12 +282,13 @@ class LoraRewardSubject final : public RewardSubject {
     return loss / static_cast<double>(pairs().held_out().size());
   }
 
-  void write(const std::filesystem::path& path, std::span<const float> weights, const format::Evaluation& evaluation, Report report) override {
+  void write(const std::filesystem::path& path, std::span<const float> weights,
+             const format::Evaluation& evaluation, Report report) override {
     prepare(report);
-    runtime::write_reward_file(
-        path, *engine(),
-        {front().layer_count(), head_of(weights),
-         adapter::round_tensors(front(), shape_.tensors(weights.subspan(features())))}, evaluation);
+    runtime::write_reward_file(path, *engine(),
+                               {front().layer_count(), head_of(weights),
+                                adapter::round_tensors(front(), shape_.tensors(weights.subspan(features())))},
+                               evaluation);
   }
 
   void rest() override {

@@ -102,13 +102,15 @@ class VocabularySubject final : public Subject {
     return nats / std::numbers::ln2 / bytes;
   }
 
-  void write(const std::filesystem::path& path, std::span<const float> weights, const format::Evaluation& evaluation, Report report) override {
+  void write(const std::filesystem::path& path, std::span<const float> weights,
+             const format::Evaluation& evaluation, Report report) override {
     desk_with(weights, report);
     const std::vector<std::byte> extended =
         text::extend_tokenizer(engine_.file().checked(format::kTokenizerSection), extension_);
     vocabulary::write_pack(path, engine_.info().checkpoint,
                            {extension_, moves_->numbers(weights),
-                            vocabulary::spelling_of(text::Tokenizer(extended), extension_)}, evaluation);
+                            vocabulary::spelling_of(text::Tokenizer(extended), extension_)},
+                           evaluation);
   }
 
   format::FileKind file_kind() const override { return vocabulary::kPackFile; }
