@@ -11,6 +11,7 @@ namespace {
 constexpr int kMinEarlier = 3;
 constexpr int kMinExactStretch = 192;
 constexpr int kMinCountingStretch = 512;
+constexpr int kMinDigitlessStretch = 1024;
 
 constexpr int kSlack = 2;                // times the requested repeats, since models count badly
 constexpr std::size_t kLookBack = 8192;  // tokens
@@ -34,7 +35,7 @@ void LoopGuard::Repeats::push(Token token) {
 }
 
 LoopGuard::LoopGuard(RequestedRepeats requested, std::size_t max_tokens)
-    : requested_(std::move(requested)), exact_(max_tokens), uncounted_(max_tokens) {
+    : requested_(std::move(requested)), exact_(max_tokens), uncounted_(max_tokens), digitless_(max_tokens) {
   recent_.reserve(2 * kRecentBytes);
 }
 
@@ -60,20 +61,26 @@ bool LoopGuard::is_counting_loop(Token token, std::string_view bytes, bool is_js
     if (first_number_ == Number::kInside) first_number_ = Number::kPast;
     uncounted_.push(token);
   }
+  if (!has_digit(bytes)) digitless_.push(token);
   has_word_ = has_word_ || std::ranges::any_of(bytes, is_letter);
   const bool ends_sentence =
       bytes.find('\n') != std::string_view::npos || (has_word_ && bytes.ends_with('.'));
   // Records, tables and bare numbers differ in just their numbers with good reason.
   if (is_json || bytes.find_first_of("{[|") != std::string_view::npos ||
-      std::ranges::none_of(recent_, is_letter))
+      std::ranges::none_of(recent_, is_letter)) {
     uncounted_.restart();
+    digitless_.restart();
+  }
   if (ends_sentence) {
     first_number_ = Number::kAhead;
     has_word_ = false;
   }
   // The exact rule judges a stretch in which the numbers repeat too.
-  return uncounted_.stretch() >= kMinCountingStretch && exact_.stretch() < kMinExactStretch &&
-         uncounted_.earlier() > kSlack * requested_.of_numbered_lines();
+  if (exact_.stretch() >= kMinExactStretch) return false;
+  const auto loops = [&](const Repeats& repeats, int min_stretch) {
+    return repeats.stretch() >= min_stretch && repeats.earlier() > kSlack * requested_.of_numbered_lines();
+  };
+  return loops(uncounted_, kMinCountingStretch) || loops(digitless_, kMinDigitlessStretch);
 }
 
 }  // namespace kinglet::runtime

@@ -50,6 +50,7 @@ class LoopGuard {
   int allowed_ = 0;  // repeats of its stretch
   // Without the first number of each sentence, since a loop often numbers its lines or counts years.
   Repeats uncounted_;
+  Repeats digitless_;  // without any number, which takes a longer stretch to be sure of
   enum class Number { kAhead, kInside, kPast } first_number_ = Number::kAhead;
   bool has_word_ = false;  // the sentence
 };

@@ -126,8 +126,8 @@ void RenderedText::probe_template() {
   // A marker, or the start of a word.
   const auto first_mark = [](std::string_view text) {
     text = text.substr(0, text.find("probe"));
-    const std::size_t end = text.find_first_of(">]:");
-    return std::string(text.substr(0, end == kNowhere ? kNowhere : end + 1));
+    const std::size_t last = text.find_first_of(">]:");
+    return std::string(text.substr(0, last == kNowhere ? kNowhere : last + 1));
   };
   chat_starts_.push_back(first_mark(without_bos(whole.text)));
   const auto with_system =

@@ -45,6 +45,7 @@ TEST(LoopGuard, SoonEndsALoopOfAnyPeriod) {
 TEST(LoopGuard, EndsALoopThatCountsOrShuffles) {
   for (const char* unit : {"{0}. Be kind to yourself.\n", "In 1{0} he won again. "})
     EXPECT_LT(ends_after("Give me tips, in 500 words.", repeating(unit)), 900) << unit;
+  EXPECT_LT(ends_after("List the kings.", repeating("{0}. Henry, from {1}\n")), 2500);
   std::mt19937 random(1);
   const std::array lines = {"The rain falls on the roof,\n", "And I am left alone with it,\n",
                             "It sings to me of home.\n"};
@@ -69,8 +70,10 @@ TEST(LoopGuard, LeavesRepeatsThatWereAskedForButNotEndlessOnes) {
 TEST(LoopGuard, LeavesListsTablesAndChoruses) {
   for (const char* unit :
        {"{{\"id\": {0}, \"status\": \"ok\", \"owner\": \"nobody at all\", \"tags\": []}},\n", "{0}, ",
-        "{0}\n", "| Day {0} | rest | none | none |\n", "7 times {0} is {1}.\n"})
+        "{0}\n", "| Day {0} | rest | none | none |\n"})
     EXPECT_EQ(ends_after("Go on.", repeating(unit)), kNever) << unit;
+  EXPECT_EQ(ends_after("The times table of 7.", repeating("7 times {0} is {1}.\n", 100)), kNever);
+  EXPECT_EQ(ends_after("Its first 400 rows.", repeating("7 times {0} is {1}.\n", 400)), kNever);
   EXPECT_EQ(
       ends_after("A song.", [](int verse) { return verse <= 6 ? words(9, 100 * verse) + words(30) : ""; }),
       kNever);
