@@ -4,6 +4,7 @@
 
 #include "base/budget.h"
 #include "base/error.h"
+#include "kinglet/session.h"
 #include "pack/default_size.h"
 #include "pack/widths.h"
 #include "runtime/access.h"
@@ -24,6 +25,14 @@ std::uint64_t bytes_beside_file(const Model& model, const SessionOptions& sessio
 }
 
 }  // namespace
+
+bool has_room_for_a_session(const Model& model, const PackBudget& budget) {
+  runtime::MemoryPool& pool = runtime::Access::engine(model)->pool();
+  pool.set_limit_unchecked(budget.memory);
+  const bool has_room = static_cast<bool>(Session::create(model, budget.session));
+  pool.set_limit_unchecked(kNoLimit);
+  return has_room;
+}
 
 std::optional<ReducedSize> reduced_size(const Model& model, const PackBudget& budget) {
   const runtime::Engine& engine = *runtime::Access::engine(model);

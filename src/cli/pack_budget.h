@@ -14,6 +14,9 @@ struct PackBudget {
   SessionOptions session{};  // that the model must have room for
 };
 
+// `model` has no budget of its own.
+bool has_room_for_a_session(const Model& model, const PackBudget& budget);
+
 // A size below the default one. Sizes go in steps, so that a few cached packs serve all budgets.
 struct ReducedSize {
   int step = 0;  // 0 is the size of `--bits 4`

@@ -142,8 +142,10 @@ class Slot {
     const packing::Outline outline = packing::open_outline(folder_, path(), packing_, options_);
     const std::uint64_t least = unwrap(outline.model.estimate_memory(budget_.session)).least;
     const bool is_packing_more = outline.packing_bytes > std::max(least, kUnbudgetedPackingBytes);
-    require_memory(budget_.memory, is_packing_more ? outline.packing_bytes : least,
-                   is_packing_more ? "packing this model" : "this model with the smallest cache");
+    if (is_packing_more) require_memory(budget_.memory, outline.packing_bytes, "packing this model");
+    // `least` leaves room for a system prompt, which this run may not have.
+    if (!has_room_for_a_session(outline.model, budget_))
+      require_memory(budget_.memory, least, "this model with the smallest cache");
     if (is_sized_by_budget()) reduced_ = reduced_size(outline.model, budget_);
   }
 

@@ -184,8 +184,7 @@ MemoryUse Engine::own_memory() const {
   const std::uint64_t length = pages_->bytes().size();
   const std::uint64_t mapped = pages_->is_file() ? length : 0;
   return {mapped, length - mapped + executor_.bytes() + guess_bytes() +
-                      Sampler::Scratch::bytes(info_.vocabulary) +
-                      sizeof(float) * MemoryPool::kSpareLogits * info_.vocabulary +
+                      Sampler::Scratch::bytes(info_.vocabulary) + sizeof(float) * info_.vocabulary +
                       text::schema::TokenIndex::bytes(info_.vocabulary) +
                       (vocabulary_ ? vocabulary_->bytes : 0) + kBookkeepingBytes};
 }
@@ -197,12 +196,14 @@ MemoryUse Engine::estimate_memory(const SessionOptions& options) {
   use.dirty += draft_file_memory(options.draft).dirty + bytes_of(options.adapters);
   const std::uint64_t own = use.mapped + use.dirty;
   const std::uint64_t limit = pool_.limit();
-  const std::uint64_t room = limit - std::min(limit, own);
-  use.dirty += SequenceShape(*this, options, room).bytes_alone(room);
+  const std::uint64_t spare = sizeof(float) * (MemoryPool::kSpareLogits - 1) * info_.vocabulary;
+  const std::uint64_t room = limit - std::min(limit, own + spare);
+  const std::uint64_t session = SequenceShape(*this, options, room).bytes_alone(room);
+  use.dirty += session + std::min(spare, limit - std::min(limit, own + session));
   // Opening does not know a session's options, so it asks for room for the default ones.
-  for (const SessionOptions& session : {options, SessionOptions()}) {
-    SequenceShape shortest(*this, session, 0);
-    if (session.cache_budget == 0)
+  for (const SessionOptions& each : {options, SessionOptions()}) {
+    SequenceShape shortest(*this, each, 0);
+    if (each.cache_budget == 0)
       shortest.pin(std::min(kShortSystemPrompt, shortest.design.most_pinned() - shortest.virtual_tokens));
     use.least = std::max(use.least, own + shortest.bytes_alone(0));
   }

@@ -17,7 +17,7 @@ const SequenceShape& shape_of(const MemoryPool::Account& account) { return accou
 }  // namespace
 
 std::uint64_t MemoryPool::fixed_bytes(int logits) const {
-  return model_bytes_ + reserved_ + std::max(logits - kSpareLogits, 0) * logits_bytes_;
+  return model_bytes_ + reserved_ + std::max(logits - 1, 0) * logits_bytes_;
 }
 
 // Sequences can run one after another, so only the largest of their smallest caches counts.
@@ -131,7 +131,9 @@ void MemoryPool::set_logits(Account& account, Logits logits) noexcept {
   count(1);
 }
 
-std::uint64_t MemoryPool::ceiling(const SequenceShape& shape) const { return shape.ceiling_within(room()); }
+std::uint64_t MemoryPool::ceiling(const SequenceShape& shape) const {
+  return shape.ceiling_within(excess(limit_, fixed_bytes(std::max(held_logits_, kSpareLogits))));
+}
 
 bool MemoryPool::is_sharing(const Account& account) const {
   return account.shares && step_ - account.last_step < kIdleSteps;

@@ -26,7 +26,8 @@ struct SequenceShape;
 
 class MemoryPool {
  public:
-  // A sequence's logits cannot be evicted. The model's own bytes include room for this many of them.
+  // A sequence's logits cannot be evicted. The model's own bytes include one sequence's. Ceilings leave room
+  // for this many, so that they stay the same while a few replies come and go.
   static constexpr int kSpareLogits = 4;
 
   enum class Logits { kNone, kPromised, kHeld };  // promised ones count only towards the least limit

@@ -81,7 +81,6 @@ TEST_F(DefaultPack, FitsTheMemoryThatARefusalNames) {
   ASSERT_TRUE(refused(refusal, "takes a budget of"));
   EXPECT_THAT(packs(), IsEmpty());
   const std::uint64_t least = named_budget(refusal);
-  EXPECT_TRUE(refused(info_within(std::to_string(least - 1)), "takes a budget of"));
 
   const Outcome tight = info_within(std::to_string(least));
   ASSERT_EQ(tight.status, 0) << tight.err;

@@ -23,7 +23,7 @@ def kinglet(*words, stdin=""):
 
 def peak_bytes(*words):
     """Resident, without the program's own code and libraries."""
-    with subprocess.Popen([PROGRAM, *words], stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen([PROGRAM, *words], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
         _, status, usage = os.wait4(process.pid, 0)
     assert status == 0
     return usage.ru_maxrss * 1024 - 20_000_000
@@ -35,7 +35,7 @@ class SmolLm2(unittest.TestCase):
         cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
         os.environ["KINGLET_CACHE"] = str(cls.folder)
         cls.packed = cls.folder / "smol.kinglet"
-        kinglet("pack", MODEL, "-o", cls.packed)
+        (cls.packing,) = kinglet("pack", MODEL, "-o", cls.packed)
 
     def test_f32_gives_the_greedy_replies_of_transformers(self):
         for row in GREEDY:
@@ -49,10 +49,13 @@ class SmolLm2(unittest.TestCase):
             self.assertEqual((reply["prompt_tokens"], reply["ids"]), (len(row["prompt_ids"]), row["ids"]))
 
     # The licence is the one long text here that never changes. See docs/quality.md for WikiText-2.
-    def test_four_bits_are_small_and_close(self):
-        self.assertLessEqual(self.packed.stat().st_size, 81_000_000)
+    def test_the_default_is_small_and_as_close_as_the_packer_says(self):
+        self.assertLessEqual(self.packed.stat().st_size, 86_000_000)
         flags = ["--text", HERE.parents[1] / "LICENSE", "--reference", MODEL]
-        self.assertLess(kinglet("eval", "perplexity", self.packed, *flags)[0]["kl"], 0.11)
+        kl = kinglet("eval", "perplexity", self.packed, *flags)[0]["kl"]
+        self.assertLess(kl, 0.06)
+        self.assertLess(0.5 * kl, self.packing["packing_kl"])
+        self.assertLess(self.packing["packing_kl"], 2 * kl)
 
     def test_chosen_widths_beat_uniform_ones_at_equal_bytes(self):
         uniform, chosen = self.folder / "uniform.kinglet", self.folder / "chosen.kinglet"
@@ -115,13 +118,46 @@ class SmolLm2(unittest.TestCase):
         flags = ["--prompt", "1024", "--depth", "1024", "--runs", "1"]
         self.assertLess(peak_bytes("bench", self.packed, *flags), info["memory_estimate"])
 
+    def test_facts_outlast_best_of_and_a_turn_in_the_least_memory(self):
+        codes = {"garage": "4711", "locker": "2958", "bicycle": "8306"}
+        facts = " ".join(f"My {name} code is {code}." for name, code in codes.items())
+        history = [
+            {"role": "user", "content": f"{facts} Remember them."},
+            {"role": "assistant", "content": "I will remember them."},
+            {"role": "user", "content": "Read this: " + (HERE.parents[1] / "LICENSE").read_text()[:5000]},
+        ]
+        least = kinglet("info", self.packed)[0]["memory_least"]
+        words = ["chat", self.packed, "--temperature", "0", "--max-tokens", "16"]
+        session = ["--session", self.folder / "codes.state"]
+        kinglet(*words, *session, "--messages", "/dev/stdin", stdin=json.dumps(history))
+        (contest,) = kinglet(*words, *session, "-p", "Say OK.", "--best-of", "10", "--memory", str(least + 22_000_000))
+        self.assertFalse(contest["compressed"])
+        (squeezed,) = kinglet(*words, *session, "-p", "Say OK.", "--memory", str(least))
+        self.assertTrue(squeezed["compressed"])
+        for name, code in codes.items():
+            (reply,) = kinglet(*words, *session, "-p", f"What is my {name} code?")
+            self.assertFalse(reply["compressed"])
+            self.assertIn(code, reply["text"])
+
+    def test_packing_evaluating_and_restoring_keep_to_the_budget(self):
+        licence = HERE.parents[1] / "LICENSE"
+        reply = ["-p", "Hi", "--max-tokens", "4"]
+        session = ["--session", self.folder / "long.state"]
+        kinglet("chat", self.packed, *session, "-p", licence.read_text(), "--max-tokens", "4")
+        for words in [
+            ["chat", MODEL, *reply],
+            ["eval", "perplexity", MODEL, "--text", licence],
+            ["chat", MODEL, *session, *reply],
+        ]:
+            self.assertLess(peak_bytes(*words, "--memory", "92MB"), 92_000_000, words)
+
     def test_training_learns_a_habit_inside_the_budget_that_it_names(self):
         data, adapter = self.folder / "habit.jsonl", self.folder / "habit.adapter"
         sums = [(a, b) for a in range(2, 12) for b in range(2, 17)]
         records = [{"prompt": f"What is {a} + {b}?", "completion": f"Chirp! {a + b}."} for a, b in sums]
         data.write_text("\n".join(map(json.dumps, records)))
         words = ["train", "lora", self.packed, "--data", data, "-o", adapter, "--steps", "20", "--memory"]
-        refusal = subprocess.run([PROGRAM, *words, "90MB"], stderr=subprocess.PIPE, text=True).stderr
+        refusal = subprocess.run([PROGRAM, *words, "98MB"], stderr=subprocess.PIPE, text=True).stderr
         budget = re.search(r"takes a budget of ([\d,]+) bytes", refusal)[1].replace(",", "")
         self.assertLess(peak_bytes(*words, budget), int(budget))
         question = ["-p", "What is 20 + 1?", "--temperature", "0", "--max-tokens", "12"]
