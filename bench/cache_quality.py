@@ -42,7 +42,7 @@ def cases() -> list[Case]:
 def measure(case: Case, arguments: argparse.Namespace) -> Score:
     def run(what: str, *options: object) -> Any:
         command = [arguments.program, "eval", what, f"HuggingFaceTB/SmolLM2-{case.model}-Instruct", "--json"]
-        command += ["--threads", 1, "--text", arguments.text, "--context", case.context]
+        command += ["--bits", 4, "--threads", 1, "--text", arguments.text, "--context", case.context]
         command += ["--cache-policy", case.policy, *options]
         if case.share:
             command += ["--cache-budget", MODELS[case.model] * case.context // case.share]

@@ -27,7 +27,7 @@ class Kinglet:
         text = arguments.text.read_text(encoding="utf-8")
         self.train.write_text(text[: len(text) * 9 // 10], encoding="utf-8")
         self.test.write_text(text[len(text) * 9 // 10 :], encoding="utf-8")
-        self.run("pack", arguments.model, "-o", self.model)
+        self.run("pack", arguments.model, "--bits", "4", "-o", self.model)
 
     def run(self, *words: object) -> Any:
         command = [self.arguments.build / "kinglet", *words, "--json"]

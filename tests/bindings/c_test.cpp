@@ -219,7 +219,62 @@ TEST_F(CInterface, CallsToolsWithADraft) {
     must(kinglet_reply_next(reply, &event));
   ASSERT_NE(event.call, nullptr);
   EXPECT_STREQ(event.call->name, "ring");
+  EXPECT_STRNE(event.call->id, "");
   must(kinglet_reply_close(reply));
+}
+
+TEST_F(CInterface, MatchesAToolResultByItsId) {
+  const kinglet_tool_call call = {sizeof call, "ring", "{}", "a"};
+  std::array messages = {blank<kinglet_message>(), blank<kinglet_message>(), blank<kinglet_message>()};
+  messages[0].role = "user";
+  messages[1].role = "assistant";
+  messages[1].tool_calls = &call;
+  messages[1].tool_call_count = 1;
+  messages[2].role = "tool";
+  messages[2].tool_call_id = "b";
+  EXPECT_TRUE(gives(kinglet_chat_set_messages(chat_, messages.data(), 3), KINGLET_INVALID_ARGUMENT, "\"b\""));
+  messages[2].tool_call_id = "a";
+  must(kinglet_chat_set_messages(chat_, messages.data(), 3));
+  const kinglet_message* kept = nullptr;
+  std::size_t count = 0;
+  must(kinglet_chat_get_messages(chat_, &kept, &count));
+  ASSERT_EQ(count, 3U);
+  EXPECT_STREQ(kept[1].tool_calls[0].id, "a");
+  EXPECT_STREQ(kept[2].tool_call_id, "a");
+}
+
+TEST_F(CInterface, UnsetSamplingOptionsAreTheModelsOwn) {
+  kinglet_sampling sampling = kinglet_default_sampling();
+  sampling.temperature = 0;
+  kinglet_pack_options packing = kinglet_default_pack_options();
+  packing.bits = "8";
+  packing.sampling = &sampling;
+  const std::filesystem::path path = folder_ / "packed";
+  must(kinglet_pack(data_path("models/tiny").c_str(), path.c_str(), &packing, nullptr, nullptr));
+  const std::string greedy = answer(chat_, "Hi");
+  TearDown();
+  must(kinglet_model_open(path.c_str(), nullptr, &model_));
+  must(kinglet_chat_create(model_, nullptr, &chat_));
+  must(kinglet_model_get_sampling(model_, &sampling));
+  EXPECT_EQ(sampling.temperature, 0);
+  EXPECT_EQ(sampling.top_k, Sampling().top_k);
+  double kl = 0;
+  must(kinglet_model_get_packing_kl(model_, &kl));
+  EXPECT_GT(kl, 0);
+  kinglet_reply_options options = kinglet_default_reply_options();
+  options.max_tokens = kBrief.max_tokens;
+  EXPECT_EQ(answer(chat_, "Hi", options), greedy);
+}
+
+TEST_F(CInterface, TakesTheShorterOptionsOfTheFirstRelease) {
+  kinglet_chat other;
+  must(kinglet_chat_create(model_, nullptr, &other));
+  kinglet_reply_options options = brief();
+  options.size = (offsetof(kinglet_reply_options, repetition_window) + 7) / 8 * 8;
+  options.repetition_window = -5;  // in what was padding
+  options.presence_penalty = 100;
+  EXPECT_EQ(answer(chat_, "Hi", options), answer(other, "Hi"));
+  must(kinglet_chat_close(other));
 }
 
 TEST_F(CInterface, TrainsAnAdapterThatChangesTheReply) {

@@ -183,12 +183,13 @@ Target command_input() {
        "\"b\"}\n{\"text\": \"c\"}",
        R"({"prompt": "a", "instruction_id_list": ["keywords:frequency"], "kwargs": [{"keyword": "a", "frequency": 2, "relation": "at least"}]})",
        R"({"prompt": "a", "chosen": [{"role": "assistant", "content": "b"}], "rejected": "c", "system": "d", "input": "e"})",
-       "1.5 GB"},
+       "Title\nPrompt;Completion\r\n\"a\n\"\"b\"\"\";c\n", "1.5 GB"},
       [](std::string_view input) {
         const fs::path path = as_file("input.jsonl", input);
         const std::string text(input);
         try_all({[&] { cli::read_messages(path); }, [&] { cli::read_tools(path); },
                  [&] { cli::read_training_files({path}); },
+                 [&] { cli::read_training_files({as_file("input.csv", input)}); },
                  [&] { cli::read_training_files({path}, cli::Wanted::kPreferences); },
                  [&] {
                    for (const eval::Task& task : cli::read_exam({path}, 4).tasks)

@@ -13,7 +13,7 @@ private class Tests(val file: File, val data: File, val folder: File, val model:
     val all = listOf(
         ::streamsText, ::keepsEmojiAndNulBothWays, ::aClosedHandleThrows, ::anErrorHasItsCodeAndMessage,
         ::anExceptionInACallbackComesThrough, ::cancellingEndsALongPrompt, ::aCollectorThatStopsKeepsWhatItTook,
-        ::closingFromAnotherThreadEndsTheReply, ::savesToAStreamAndForks, ::writesJsonAndCallsTools, ::keepsToBudgets,
+        ::closingFromAnotherThreadEndsTheReply, ::savesToAStreamAndForks, ::writesJsonAndCallsTools, ::endsALoop, ::keepsToBudgets,
         ::packsAndMeasuresAGgufFile, ::trainsAnAdapter, ::learnsNewTokens, ::learnsToRankReplies, ::pacesMeasuresAndTunes,
     )
 
@@ -103,10 +103,17 @@ private class Tests(val file: File, val data: File, val folder: File, val model:
             val options = ReplyOptions(temperature = 0f, maxTokens = 80, toolChoice = ToolChoice.REQUIRED)
             val calls = chat.send("Is it raining?", options).events.filterIsInstance<Event.Call>().map { it.call }.toList()
             assertEquals("""weather{"town":"Oslo"}""", (calls[0].name + calls[0].arguments).filterNot { it.isWhitespace() })
-            chat.messages += Message("tool", "Rain.")
+            assertEquals(ErrorCode.INVALID_ARGUMENT, failure { chat.messages += Message("tool", "Rain.", toolCallId = "other") }.code)
+            chat.messages += calls.map { Message("tool", "Rain.", toolCallId = it.id) }
+            assertEquals(calls[0].id, chat.messages[2].toolCallId)
             assertEquals(calls, chat.messages[1].toolCalls)
             assertEquals("true", chat.respond(ReplyOptions(schema = """{"const": true}""", toolChoice = ToolChoice.NONE)).text())
         }
+    }
+
+    suspend fun endsALoop() = Chat(model).use { chat ->
+        val options = ReplyOptions(temperature = 0f, maxTokens = 1000, frequencyPenalty = -2f)
+        assertEquals(FinishReason.REPETITION, (chat.send("Tell me a story.", options).events.last() as Event.End).reason)
     }
 
     suspend fun keepsToBudgets() {
@@ -121,10 +128,12 @@ private class Tests(val file: File, val data: File, val folder: File, val model:
     suspend fun packsAndMeasuresAGgufFile() {
         val packed = File(folder, "small.kinglet")
         var done = 0.0
-        Model.pack(File(data, "gguf/gemma3.gguf"), packed, PackOptions(bits = "8")) { done = it }
+        Model.pack(File(data, "gguf/gemma3.gguf"), packed, PackOptions(bits = "8", sampling = Sampling(topK = 7))) { done = it }
         assertEquals(1.0, done)
         Model.open(packed).use {
             assertEquals("gemma3_text" to packed.length(), it.info.architecture to it.info.fileBytes)
+            assertEquals(7 to 0.6f, it.info.sampling.run { topK to temperature })
+            assertNotNull(it.info.packingKl)
             assertTrue(it.benchmark(prompt = 8, generate = 4).decodeTokensPerSecond > 0)
         }
     }

@@ -97,6 +97,19 @@ TEST_F(Gguf, TurnsKeepTheirMarksWhateverTypeTheFileGivesThem) {
   EXPECT_TRUE(runtime::Access::engine(model)->tokenizer().is_special(end));
 }
 
+TEST_F(Gguf, ItsSamplingSettingsAreTheModelsDefaults) {
+  const auto entry = [](const std::string& key, char type, std::string_view value) {
+    return static_cast<char>(key.size()) + std::string(7, '\0') + key + type + "\0\0\0"s + std::string(value);
+  };
+  unwrap(packed(edited("qwen3", [&](std::string& bytes) {
+    bytes[16] += 3;  // the count of keys
+    // The last keeps the tensors aligned.
+    bytes.insert(24, entry("general.sampling.temp", 6, "\0\0\x80\x3E"s) +
+                         entry("general.sampling.top_k", 5, "\7\0\0\0"s) + entry("x.pad", 5, "\0\0\0\0"s));
+  })));
+  EXPECT_EQ(output().info().sampling, (Sampling{.temperature = 0.25F, .top_k = 7}));
+}
+
 // gemma3's template leaves the BOS out, and ragged's writes it.
 TEST_F(Gguf, AChatStartsWithExactlyOneBos) {
   const std::vector<Message> chat = {{"user", "Hello"}, {"assistant", "Hi"}};
