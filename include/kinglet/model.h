@@ -93,7 +93,7 @@ enum class Thermal : int { kNominal = 0, kFair = 1, kSerious = 2, kCritical = 3 
 // different threads take turns, one pass over the weights at a time.
 class Model {
  public:
-  // Checks the file's header, length and index, but leaves the weights unread: see verify(). While the
+  // Checks the file's header, length and index, and the first pass checks the weights. While the
   // model is open, replace its file only by renaming another over it.
   static Result<Model> open(const std::filesystem::path& path, const ModelOptions& options = {}) noexcept;
   // Opens a model that lies inside a larger file, such as an APK. The caller may close `descriptor`
@@ -101,7 +101,7 @@ class Model {
   static Result<Model> open(int descriptor, std::uint64_t offset, std::uint64_t length,
                             const ModelOptions& options = {}) noexcept;
 
-  // Reads the whole file and compares its checksums. Call it once after a download or a copy.
+  // Compares all checksums now, as after a download, so that the first pass need not.
   Result<void> verify(const Progress& progress = {}) const noexcept;
 
   const ModelInfo& info() const noexcept;

@@ -18,6 +18,8 @@
 #include "kinglet/pack.h"
 #include "pack/outline.h"
 #include "pack/pack_version.h"
+#include "runtime/access.h"
+#include "runtime/engine.h"
 
 namespace kinglet::cli {
 namespace {
@@ -203,7 +205,10 @@ Model open_verified(const fs::path& path, const ModelOptions& options) {
   const std::string before = stamp(path);
   Model model = unwrap(Model::open(path, options));
   const Result<std::string> recorded = guarded([&] { return read_file(record_of(path), 1000); });
-  if (recorded && *recorded == before && stamp(path) == before) return model;
+  if (recorded && *recorded == before && stamp(path) == before) {
+    runtime::Access::engine(model)->mark_verified();
+    return model;
+  }
 
   ProgressBar bar("Verifying");
   unwrap(model.verify(bar.callback()));

@@ -82,7 +82,9 @@ Engine::Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length
     : Engine(pages_within(options.memory, file, offset, length), file.name(), options) {}
 
 Engine::Engine(const Engine& original, int threads)
-    : Engine(original.pages_, original.file_.name(), {.threads = threads, .kernels = original.path_.name}) {}
+    : Engine(original.pages_, original.file_.name(), {.threads = threads, .kernels = original.path_.name}) {
+  is_verified_ = original.is_verified_.load();
+}
 
 Engine::Engine(std::shared_ptr<const Pages> pages, const std::string& name, const ModelOptions& options)
     : path_(tensor::choose_path(options.kernels)),
@@ -205,7 +207,7 @@ MemoryUse Engine::estimate_memory(const SessionOptions& options) {
     SequenceShape shortest(*this, each, 0);
     if (each.cache_budget == 0)
       shortest.pin(std::min(kShortSystemPrompt, shortest.design.most_pinned() - shortest.virtual_tokens));
-    use.least = std::max(use.least, own + shortest.bytes_alone(0));
+    use.least = std::max(use.least, own + (each.cache_budget > 0 ? spare : 0) + shortest.bytes_alone(0));
   }
   return use;
 }
@@ -260,7 +262,24 @@ Engine::Turn::Turn(Engine& engine, Phase phase) : engine_(engine), lock_(engine.
 
 Engine::Turn::~Turn() { engine_.ledger_.close(phase_, began_, Cadence::Clock::now(), threads_); }
 
+bool Engine::verify_once(FunctionRef<bool()> stop) {
+  constexpr std::size_t kSectionsBetweenStops = 32;
+  while (!is_verified_ && !unverified_.empty()) {
+    if (stop && stop()) return false;
+    const auto sections = std::span(unverified_).first(std::min(unverified_.size(), kSectionsBetweenStops));
+    workers_.parallel_for(static_cast<int>(sections.size()), workers_.count(),
+                          [&](int index, int /*worker*/) {
+                            if (!file_.is_intact(sections[index].name))
+                              file_.fail_damaged(fmt::format("{} fails its checksum", sections[index].name));
+                          });
+    unverified_.erase(unverified_.begin(), unverified_.begin() + std::ssize(sections));
+  }
+  is_verified_ = true;
+  return true;
+}
+
 bool Engine::Turn::run(FunctionRef<bool()> stop, Layers layers) {
+  if (!engine_.verify_once(stop)) return false;
   const Settings& settings = engine_.settings();
   const Placement& placement =
       engine_.rows_.size() <= kernels::kStreamedTokens ? settings.decoding : settings.prompt;

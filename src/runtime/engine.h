@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <list>
 #include <mutex>
 #include <optional>
@@ -62,6 +63,11 @@ class Engine {
   const ModelInfo& info() const { return info_; }
   bool is_end(Token token) const { return std::ranges::count(info_.end_tokens, token) > 0; }
   void check_tokens(std::span<const Token> tokens) const;
+
+  // Opening leaves the weights unread, so the first pass compares their checksums as it pages them in. It
+  // needs the turn, and returns false if it was stopped.
+  bool verify_once(FunctionRef<bool()> stop = {});
+  void mark_verified() { is_verified_ = true; }
 
   const std::shared_ptr<Sampler::Scratch>& sampler_scratch() const { return sampler_scratch_; }
   draft::PassCosts& pass_costs() { return pass_costs_; }
@@ -130,6 +136,8 @@ class Engine {
   const kernels::Kernels& path_;
   std::shared_ptr<const Pages> pages_;
   format::Container file_;
+  std::vector<format::Section> unverified_ = file_.sections();
+  std::atomic<bool> is_verified_ = false;
   format::ModelDescription description_;
   graph::Graph graph_;
   graph::Weights weights_;

@@ -117,7 +117,8 @@ void MemoryPool::require(const SequenceShape& shape, const Account& account, Log
 
 void MemoryPool::require_alone(const SequenceShape& shape) const {
   if (shape.cache_budget == 0) return;
-  require_memory(limit_, model_bytes_ + shape.adapter_bytes + shape.draft_file_bytes + shape.bytes_alone(0),
+  const std::uint64_t own = model_bytes_ + (kSpareLogits - 1) * logits_bytes_;
+  require_memory(limit_, own + shape.adapter_bytes + shape.draft_file_bytes + shape.bytes_alone(0),
                  fmt::format("a cache of {} bytes", with_commas(shape.cache_bytes)));
 }
 

@@ -33,7 +33,10 @@ Result<Model> Model::open(int descriptor, std::uint64_t offset, std::uint64_t le
 }
 
 Result<void> Model::verify(const Progress& progress) const noexcept {
-  return guarded([&] { live(engine_)->file().verify(progress); });
+  return guarded([&] {
+    live(engine_)->file().verify(progress);
+    engine_->mark_verified();
+  });
 }
 
 const ModelInfo& Model::info() const noexcept {

@@ -30,6 +30,7 @@ Loss Workspace::run(const Batch& batch, const Job& job, Report report) {
   const double parts = (job.learns ? 2 : 1) * stages_ + (job.predicts ? loss_.parts() : 0);
   int done = 0;
   runtime::Engine::Pause pause = engine_.pause();
+  engine_.verify_once();
   const auto between = [&] {
     pause.unlock();
     report(++done / parts);

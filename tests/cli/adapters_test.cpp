@@ -92,7 +92,9 @@ TEST_F(AdapterCommands, ConvertBothWays) {
 }
 
 TEST_F(AdapterCommands, PackMergesOne) {
-  run_json({"pack", model_, "--bits", "f32", "--merge-adapter", attention_, "-o", home_ / "merged"});
+  EXPECT_EQ(
+      run({"pack", model_, "--bits", "f32", "--merge-adapter", attention_, "-o", home_ / "merged"}).status,
+      0);
   EXPECT_LT(relative_error(own_logits(unwrap(Model::open(home_ / "merged"))), peft_logits("tiny-attention")),
             2e-5);
 }

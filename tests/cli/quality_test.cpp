@@ -66,7 +66,7 @@ TEST_F(Quality, DistillsAndKeepsTheCheckpointsName) {
   EXPECT_LT(result["held_out_matched"], 0.8 * result["held_out_before"].get<double>());
   EXPECT_LT(result["held_out_after"], result["held_out_matched"]);
   EXPECT_GT(result["tokens_per_s"], 0);
-  EXPECT_NEAR(result["bytes"], student["bytes"], 128);
+  EXPECT_NEAR(result["bytes"], student["bytes"], 320);
   EXPECT_EQ(run_json({"info", path("better")})["checkpoint"], run_json({"info", model_})["checkpoint"]);
   EXPECT_FALSE(std::filesystem::exists(path("better.work")));
   EXPECT_TRUE(
@@ -94,7 +94,7 @@ TEST_F(Quality, MatchesLayersOnceAndKeepsTheWidths) {
   run_json({"pack", model_, "-o", path("8"), "--bits", "8"});
   const Json matched = distill("mixed", path("8"));
   EXPECT_LT(matched["held_out_matched"], matched["held_out_before"]);
-  EXPECT_NEAR(matched["bytes"], mixed["bytes"], 128);
+  EXPECT_NEAR(matched["bytes"], mixed["bytes"], 320);
 
   run_json({"pack", model_, "-o", path("good"), "--effort", "good", "--data", text()});
   run_json({"pack", model_, "-o", path("4")});

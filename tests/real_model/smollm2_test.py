@@ -130,7 +130,9 @@ class SmolLm2(unittest.TestCase):
         words = ["chat", self.packed, "--temperature", "0", "--max-tokens", "16"]
         session = ["--session", self.folder / "codes.state"]
         kinglet(*words, *session, "--messages", "/dev/stdin", stdin=json.dumps(history))
-        (contest,) = kinglet(*words, *session, "-p", "Say OK.", "--best-of", "10", "--memory", str(least + 22_000_000))
+        (contest,) = kinglet(
+            *words, *session, "-p", "Say OK.", "--best-of", "10", "--memory", str(least + 22_000_000)
+        )
         self.assertFalse(contest["compressed"])
         (squeezed,) = kinglet(*words, *session, "-p", "Say OK.", "--memory", str(least))
         self.assertTrue(squeezed["compressed"])

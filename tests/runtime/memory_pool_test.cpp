@@ -140,11 +140,8 @@ TEST_F(MemoryThreads, FreeingScratchDoesNotWaitForASave) {
 TEST_F(MemoryThreads, ItChangesWhileOthersReplyForkAndSave) {
   Chat chat = unwrap(Chat::create(model_, {.system = words(8)}));
   Chat other = unwrap(chat.fork());
-  const std::uint64_t least = [&] {
-    const Chat third = unwrap(chat.fork());
-    const Chat fourth = unwrap(chat.fork());
-    return budget_named(model_.set_memory(1));
-  }();
+  // With room for the second reply's logits.
+  const std::uint64_t least = budget_named(model_.set_memory(1)) + sizeof(float) * model_.info().vocabulary;
   std::atomic<int> talking = 2;
   const auto talk = [&](Chat& own) {
     for (int turn = 0; turn < 3; ++turn) {

@@ -1,5 +1,8 @@
 #include "base/file.h"
+#include "runtime/access.h"
+#include "runtime/engine.h"
 #include "support/models.h"
+#include "support/trained.h"
 
 namespace kinglet::testing {
 namespace {
@@ -28,10 +31,22 @@ TEST_F(ModelFile, ACutOrZeroedCopyIsNamedAsSuch) {
   EXPECT_TRUE(fails(Model::open(folder_.path()), ErrorCode::kInvalidArgument, "folder"));
 }
 
+TEST_F(ModelFile, OneFlippedBitOfAWeightFailsTheFirstPassAndEveryLaterOne) {
+  std::string bytes = packed_bytes();
+  bytes[40'000] ^= 1;
+  const Model model = unwrap(open(bytes));
+  Session session = unwrap(Session::create(model));
+  for (int attempt = 0; attempt < 2; ++attempt)
+    EXPECT_TRUE(fails(session.feed(random_tokens(5)), ErrorCode::kDamaged, "fails its checksum"));
+  Trainer trainer = unwrap(Trainer::create(model, {.texts = {foreign_text(4)}}));
+  EXPECT_TRUE(fails(trainer.step(), ErrorCode::kDamaged, "fails its checksum"));
+}
+
 TEST_F(ModelFile, DamagedWeightsFailVerifyingAndCrashNothing) {
   EXPECT_TRUE(unwrap(open(packed_bytes())).verify());
   const Model model = unwrap(open(packed_bytes().replace(1000, 80'000, 80'000, '\xFF')));
   EXPECT_TRUE(fails(model.verify(), ErrorCode::kDamaged, "fails its checksum"));
+  runtime::Access::engine(model)->mark_verified();  // as if the damage came later
   for (const int top_k : {0, 1, 40}) {
     Session session = unwrap(Session::create(model));
     Reply reply = unwrap(session.generate(random_tokens(5), {.top_k = top_k}));
