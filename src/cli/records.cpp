@@ -131,6 +131,8 @@ Conversation exchange_of(const Json& record, const std::string& name, bool needs
   std::optional<Conversation> reply;
   if (key != nullptr) reply = turns_at(record, key, "assistant", name);
   if (reply && is_whole_chat(*reply)) return *std::move(reply);
+  if (!prompt && reply)
+    fail_form(record, name, R"(a "prompt", "instruction" or "question" that is not empty)");
   if (!prompt)
     fail_form(
         record, name,

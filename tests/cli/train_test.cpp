@@ -65,6 +65,7 @@ TEST_F(Training, NamesABadLineByItsNumber) {
       {R"({"messages": [)", "line 3 is not valid JSON: parse error at column 15"},
       {R"({"question": "Q"})", R"(line 3 needs a "completion")"},
       {R"({"colour": "red"})", R"(line 3 needs a list of "messages")"},
+      {R"({"completion": "A"})", R"(line 3 needs a "prompt")"},
       {"7", "line 3 needs"},
       {R"({"prompt": "Q"})", R"(line 3 needs a "completion")"},
       {R"({"messages": []})", "line 3 holds no messages"},
