@@ -36,6 +36,7 @@ Perplexity measure_perplexity(const Model& model, const Model* reference, std::s
   std::vector<std::uint8_t> is_scored(options.context / 2 + 1, 0);
   is_scored.resize(options.context, 1);
   std::vector<Passage> windows;
+  windows.reserve(tokens.size() / options.context);
   for (int index = 0; index < std::ssize(tokens) / options.context; ++index)
     windows.push_back({window_at(model, tokens, options.context, index), is_scored});
   return measure_perplexity(model, reference, windows, options);

@@ -128,7 +128,7 @@ class Finder {
     if (end.empty()) return;
     add_once(found_.turn_end_texts, std::string(end));
     // The longer stop string wins, which keeps the blank lines before the marker out of the reply.
-    add_once(found_.turn_end_texts, std::string(markup.data(), end.data() + end.size()));
+    add_once(found_.turn_end_texts, std::string(markup.substr(0, end.data() + end.size() - markup.data())));
   }
 
   const Tokenizer& tokenizer_;
