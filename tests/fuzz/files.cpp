@@ -55,6 +55,7 @@ Target gguf() {
 format::FileKind kind_of(const std::string& file) {
   format::FileKind kind = {0, 1, "file"};
   std::memcpy(&kind.number, &file[8], sizeof kind.number);
+  std::memcpy(&kind.version, &file[12], sizeof kind.version);
   return kind;
 }
 
