@@ -245,9 +245,10 @@ bool Generation::speculate(Cadence::Time began) {
 }
 
 void Generation::after_pass(Cadence::Time began, const Stopwatch& stopwatch) noexcept {
-  if (sequence().is_waiting()) return;
   const bool in_prompt = tokens_.empty() || sequence().pending() > 0;  // a rebuilt one is read again
+  // One that waits for room reports too, so that an app which takes turns goes on to the other reply.
   if (in_prompt) progress_ = static_cast<double>(sequence().done()) / sequence().size();
+  if (sequence().is_waiting()) return;
   if (sequence().pending() == 0) {
     end_if_failed(guarded([this] {
       if (const FinishReason reason = sample(sequence().logits()); reason != FinishReason::kNone) end(reason);

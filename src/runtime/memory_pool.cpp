@@ -140,6 +140,12 @@ bool MemoryPool::is_sharing(const Account& account) const {
   return account.shares && step_ - account.last_step < kIdleSteps;
 }
 
+bool MemoryPool::may_evict(const Account& victim, const Account* for_whom) const {
+  const bool has_priority = for_whom != nullptr && for_whom->is_starved && victim.is_starved &&
+                            victim.arrival < for_whom->arrival && step_ - victim.last_step < kIdleSteps;
+  return victim.leases == 0 && victim.bytes > 0 && !has_priority;
+}
+
 bool MemoryPool::has_sharers(const Account& besides) const {
   return std::ranges::any_of(accounts_,
                              [&](const Account* other) { return other != &besides && is_sharing(*other); });
@@ -174,7 +180,7 @@ bool MemoryPool::charge(Account& account, std::uint64_t bytes) {
   const std::uint64_t lacking = excess(lent_ + charged_ + bytes - account.bytes, room());
   if (lacking > 0) {
     std::uint64_t evictable = 0;
-    for (const Account* other : accounts_) evictable += other->leases == 0 ? other->bytes : 0;
+    for (const Account* other : accounts_) evictable += may_evict(*other, &account) ? other->bytes : 0;
     if (evictable < lacking) return false;
     evict(lacking, &account);
     if (lent_ + charged_ + bytes - account.bytes > room()) throw std::bad_alloc();  // as an eviction did
@@ -205,7 +211,7 @@ void MemoryPool::evict(std::uint64_t bytes, const Account* for_whom) noexcept {
   while (bytes > 0) {
     Account* victim = nullptr;
     for (Account* account : accounts_) {
-      if (account->leases == 0 && account->bytes > 0 && (victim == nullptr || goes_before(*account, *victim)))
+      if (may_evict(*account, for_whom) && (victim == nullptr || goes_before(*account, *victim)))
         victim = account;
     }
     if (victim == nullptr) return;

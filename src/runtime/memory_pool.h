@@ -45,6 +45,7 @@ class MemoryPool {
     // again and again. They compress instead, each by its `demand` in tokens.
     bool shares = false;
     int demand = 0;
+    bool is_starved = false;  // see ThrashGuard
     // What evicted it since its owner last looked: a sequence outside its step, or a fall of its ceiling.
     bool evicted_by_peer = false;
     std::uint64_t evicted_to = kNoLimit;
@@ -121,6 +122,7 @@ class MemoryPool {
   std::uint64_t overdraft() const { return excess(fixed_bytes(held_logits_) + lent_ + charged_, limit_); }
   std::uint64_t least_cache(const Account* besides = nullptr) const;
   bool is_sharing(const Account& account) const;
+  bool may_evict(const Account& victim, const Account* for_whom) const;
   void evict(std::uint64_t bytes, const Account* for_whom) noexcept;
   void evict(Account& account, std::uint64_t to_bytes, const Account* for_whom) noexcept;
   void settle() noexcept;

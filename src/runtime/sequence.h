@@ -194,6 +194,7 @@ class Sequence {
   static void share_rows(std::span<Member> members, bool contended);
   // `outputs` is for one member.
   static bool run_step(std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs);
+  static bool run_admitted(std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs);
   static bool pass(Engine::Turn& turn, std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs);
 
   std::shared_ptr<Engine> engine_;

@@ -119,19 +119,20 @@ void Sequence::begin_reply() noexcept {
   }
   if (pending() > 0) catch_up();
   thrash_.note_all_run();
-  thrash_.lift_cap();
+  thrash_.end_work();
   in_reply_ = true;
 }
 
 void Sequence::end_reply() noexcept {
   in_reply_ = false;
-  thrash_.lift_cap();
+  thrash_.end_work();
   if (!keeps_logits_) {
     logits_length_ = 0;
     logits_.release();
   }
   const MemoryPool::Lock lock = pool().lock();
   account_.shares = false;
+  account_.is_starved = false;
   if (!keeps_logits_) pool().set_logits(account_, Logits::kNone);
 }
 
@@ -150,6 +151,8 @@ void Sequence::announce(bool in_lockstep, int further_rows) {
   const MemoryPool::Lock lock = pool().lock();
   const bool by_peer = std::exchange(account_.evicted_by_peer, false) && was_evicted;
   const std::uint64_t fell_to = std::exchange(account_.evicted_to, kNoLimit);
+  if (was_evicted && in_mid_work) thrash_.note_eviction_in_mid_work();
+  account_.is_starved = thrash_.is_starved();
   if (was_evicted && fell_to != kNoLimit) thrash_.note_fall(fell_to);
   if (!in_mid_work && !is_one_token) {
     thrash_.stop_sharing();

@@ -108,28 +108,41 @@ bool Sequence::pass(Engine::Turn& turn, std::span<Member> members, FunctionRef<b
     sequence->logits_length_ = sequence->done();
     sequence->replay_to_ = 0;
     sequence->thrash_.note_all_run();
-    if (!sequence->in_reply_) sequence->thrash_.lift_cap();
+    if (!sequence->in_reply_) sequence->thrash_.end_work();
   }
   return unwrap(ran);
 }
 
-// If a save or a restore holds the memory, the step waits a little, without the turn, and runs nothing.
+bool Sequence::run_admitted(std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs) {
+  Engine::Turn turn(members[0].sequence->engine(), Phase::kPrompt);
+  if (stop && stop()) return false;  // before any cache compresses or is evicted to make room
+  const Admission admission(members);
+  members = admission.members();
+  if (members.empty()) return true;
+  const auto is_decoding = [](const Member& member) { return member.sequence->is_decoding(); };
+  if (outputs.logits == nullptr && std::ranges::all_of(members, is_decoding))
+    turn.set_phase(Phase::kDecoding);
+  share_rows(members, outputs.logits == nullptr && turn.is_contended());
+  return pass(turn, members, stop, outputs);
+}
+
+// If others hold the memory, the step runs nothing, and waits a little without the turn or a lease.
 bool Sequence::run_step(std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs) {
-  Engine& engine = members[0].sequence->engine();
+  // Only the earliest can be sure of room.
+  Sequence* keeper = std::ranges::min(members, {}, [](const Member& member) {
+                       return member.sequence->account_.arrival;
+                     }).sequence;
+  if (!keeper->thrash_.is_starved()) keeper = nullptr;
   {
-    Engine::Turn turn(engine, Phase::kPrompt);
-    if (stop && stop()) return false;  // before any cache compresses or is evicted to make room
-    const Admission admission(members);
-    members = admission.members();
-    if (!members.empty()) {
-      const auto is_decoding = [](const Member& member) { return member.sequence->is_decoding(); };
-      if (outputs.logits == nullptr && std::ranges::all_of(members, is_decoding))
-        turn.set_phase(Phase::kDecoding);
-      share_rows(members, outputs.logits == nullptr && turn.is_contended());
-      return pass(turn, members, stop, outputs);
+    std::optional<Lease> lease;
+    if (keeper != nullptr) lease.emplace(*keeper);
+    if (!run_admitted(members, stop, outputs)) return false;
+    for (Member alone = {keeper, 0}; keeper != nullptr && !keeper->is_waiting_ && keeper->pending() > 0;) {
+      if (!run_admitted({&alone, 1}, stop, outputs)) return false;
     }
   }
-  MemoryPool::wait_briefly();
+  if (std::ranges::all_of(members, [](const Member& member) { return member.sequence->is_waiting_; }))
+    MemoryPool::wait_briefly();
   return true;
 }
 

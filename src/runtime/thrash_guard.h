@@ -16,6 +16,11 @@ class ThrashGuard {
   // The most bytes for its cache: the lowest of a limit that keeps falling before a prefill can end.
   std::uint64_t cap() const { return cap_; }
 
+  // Whether even that has not helped, as when two of the smallest caches do not fit together. It then keeps
+  // its lease for a whole prefill, and gives way to starved sequences that began earlier.
+  bool is_starved() const { return evictions_ >= kMaxEvictions; }
+
+  void note_eviction_in_mid_work() { evictions_ = std::min(evictions_ + 1, kMaxEvictions); }
   // Twice in one reply or prompt is enough. A session that is fed token by token may be idle in between.
   void note_peer(bool in_mid_work) {
     strikes_ = std::min(strikes_ + (in_mid_work ? kMaxStrikes / 2 : 1), kMaxStrikes);
@@ -27,14 +32,19 @@ class ThrashGuard {
   void note_all_run() { stalls_ = 0; }
 
   void stop_sharing() { strikes_ = 0; }
-  void lift_cap() { cap_ = kNoLimit; }
+  void end_work() {
+    cap_ = kNoLimit;
+    evictions_ = 0;
+  }
 
  private:
   static constexpr int kMaxStrikes = 8;
   static constexpr int kMaxStalls = 3;
+  static constexpr int kMaxEvictions = 8;
 
   int strikes_ = 0;
   int stalls_ = 0;
+  int evictions_ = 0;
   std::uint64_t cap_ = kNoLimit;
 };
 

@@ -266,6 +266,19 @@ TEST_F(Eviction, RepliesThatTakeTurnsCompressRatherThanThrashAndRecover) {
   for (Chat& chat : chats) expect_undisturbed(chat);
 }
 
+TEST_F(Eviction, RepliesThatTakeTurnsEndEvenIfOnlyOneSmallestCacheFits) {
+  std::array chats = {long_chat(model_, 0), long_chat(model_, 1)};
+  unwrap(model_.set_memory(budget_named(model_.set_memory(1)) + sizeof(float) * model_.info().vocabulary));
+  const ReplyOptions lengthy = {.temperature = 3, .seed = 1, .max_tokens = 40};
+  const std::uint64_t before = prefilled();
+  std::array replies = {unwrap(chats[0].send("And?", lengthy)), unwrap(chats[1].send("And?", lengthy))};
+  for (int turn = 0; turn < 300; ++turn) {
+    for (Reply& reply : replies) reply.next();
+  }
+  for (const Reply& reply : replies) EXPECT_EQ(reply.tokens().size(), 40U);
+  EXPECT_LT(prefilled() - before, 12U * replies[0].stats().prompt_tokens);
+}
+
 TEST_F(Eviction, SessionsThatDecodeTogetherOrByTurnsDoNotThrash) {
   for (const bool in_lockstep : {true, false}) {
     std::array sessions = {fed(model_, random_tokens(300, 1)), fed(model_, random_tokens(300, 2))};
@@ -360,6 +373,15 @@ TEST_F(EvictionThreads, TrimmingDoesNotWaitForAPass) {
     EXPECT_TRUE(model_.set_memory(least_));
   }).join();
   EXPECT_LT(chat.cache_status().bytes, before);
+}
+
+TEST_F(EvictionThreads, ChatsBothFinishEvenIfOnlyOneSmallestCacheFits) {
+  std::array chats = {long_chat(model_, 0), long_chat(model_, 1)};
+  unwrap(model_.set_memory(budget_named(model_.set_memory(1)) + sizeof(float) * model_.info().vocabulary));
+  std::future<Tokens> other =
+      std::async(std::launch::async, [&] { return tokens_of(chats[1].send("And?", kLively)); });
+  EXPECT_EQ(tokens_of(chats[0].send("And?", kLively)).size(), 8U);
+  EXPECT_EQ(other.get().size(), 8U);
 }
 
 TEST_F(EvictionThreads, ChatsThatDoNotFitTogetherBothFinishAndRecover) {
