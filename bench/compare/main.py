@@ -79,6 +79,7 @@ def parse_arguments() -> argparse.Namespace:
         help="a further peer, built for the same instructions",
     )
     parser.add_argument("--only", default="", metavar="TEXT", help="the works whose names contain this")
+    parser.add_argument("--bits", default="auto", help="for Kinglet")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--plot", type=Path, metavar="FILE", help="a .png or .svg to write")
@@ -97,7 +98,7 @@ def main() -> None:
     llama_cpp.llama_backend_init()
     print(f"llama-cpp-python {llama_cpp.__version__}: {llama_cpp.llama_print_system_info().decode()}\n")
     runtimes: dict[str, Runtime] = {
-        "Kinglet": Kinglet(arguments.program, arguments.kernels, arguments.threads),
+        "Kinglet": Kinglet(arguments.program, arguments.kernels, arguments.threads, arguments.bits),
         "llama.cpp": LlamaLibrary(arguments.threads),
         **{
             name: LlamaBench(Path(path).absolute(), arguments.threads) for name, path in arguments.llama_bench

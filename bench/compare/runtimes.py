@@ -46,13 +46,17 @@ class Kinglet:
     program: Path
     kernels: str
     threads: int
+    bits: str
 
     def choices(self, files: GgufFiles) -> Choices:
         return {}
 
     def tokens_per_s(self, work: Work, files: GgufFiles, setting: Setting) -> float:
         flags = {"prompt": work.prompt, "generate": work.generate, "depth": work.depth, "runs": 1}
-        words = [f"--{name}={value}" for name, value in (flags | {"threads": self.threads}).items()]
+        words = [
+            f"--{name}={value}"
+            for name, value in (flags | {"threads": self.threads, "bits": self.bits}).items()
+        ]
         speed = json.loads(
             output_of([self.program, "bench", work.model, "--json", "--kernels", self.kernels, *words])
         )
