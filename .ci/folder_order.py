@@ -17,13 +17,13 @@ ROWS = [
     ["src/text"],
     ["src/graph"],
     ["src/models"],
-    ["src/cache", "src/adapter", "src/draft", "src/vocabulary"],
+    ["src/cache", "src/adapter", "src/speculative", "src/vocabulary"],
     ["src/runtime"],
-    ["src/eval", "src/device"],
+    ["src/device"],
     ["src/train"],
-    ["src/pack"],
+    ["src/quantize"],
     ["src/bindings"],
-    ["src/cli"],
+    ["src/tools"],
     ["tests", "bench", "examples"],
 ]
 ROW_OF = {folder: number for number, row in enumerate(ROWS) for folder in row}

@@ -29,7 +29,7 @@ class FolderOrderTest(unittest.TestCase):
             ("include/kinglet/b.h", "<string_view>"),
             ("include/kinglet/b.h", '"kinglet/a.h"'),
             ("examples/b.cpp", "<kinglet/a.h>"),
-            ("tests/base/b.cpp", '"cli/a.h"'),
+            ("tests/base/b.cpp", '"tools/a.h"'),
         ]:
             with self.subTest(file=file, include=include):
                 self.assertEqual(problems(file, include), [])
@@ -40,9 +40,10 @@ class FolderOrderTest(unittest.TestCase):
             ("src/base/b.cpp", "<tensor/a.h>"),
             ("src/base/b.cpp", '"../tensor/a.h"'),
             ("src/base/b.cpp", '"src/tensor/a.h"'),
-            ("src/cli/b.cpp", '"tests/a.h"'),
+            ("src/tools/b.cpp", '"tests/a.h"'),
+            ("src/train/b.cpp", '"tools/a.h"'),
             ("src/cache/b.h", '"adapter/a.h"'),
-            ("src/draft/b.h", '"cache/a.h"'),
+            ("src/speculative/b.h", '"cache/a.h"'),
             ("kernels/neon/b.cpp", '"kinglet/a.h"'),
             ("kernels/b.h", '"base/a.h"'),
             ("include/kinglet/b.h", '"base/a.h"'),

@@ -1,7 +1,6 @@
 # The programs cross-compile, so they can be pushed to a phone.
 add_library(kinglet_bench_parts STATIC harness.cpp limits.cpp random_model.cpp)
-target_link_libraries(kinglet_bench_parts PUBLIC kinglet benchmark::benchmark)
-kinglet_precompile(kinglet_bench_parts)
+target_link_libraries(kinglet_bench_parts PUBLIC kinglet_eval benchmark::benchmark)
 
 foreach(name adapters conversations energy kernels models settings training)
   add_executable(bench_${name} ${name}.cpp)

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "adapter/base_model.h"
+#include "adapter/formats/base_model.h"
 #include "base/stopwatch.h"
 #include "bench/harness.h"
 #include "bench/random_model.h"

@@ -6,7 +6,7 @@
 #include "base/workers.h"
 #include "bench/harness.h"
 #include "bench/random_model.h"
-#include "device/survey.h"
+#include "tools/eval/energy_survey.h"
 
 namespace kinglet::bench {
 namespace {
@@ -61,14 +61,14 @@ Model open_named(const std::string& name, const ModelOptions& options) {
 
 void measure(std::span<char*> arguments) {
   const Flags flags = read_flags(arguments);
-  device::Survey survey = {device::choose_meter(flags.meter, "/sys")};
+  eval::EnergySurvey survey = {device::choose_meter(flags.meter, "/sys")};
   for (const std::string& name : flags.models) {
     for (const int threads : flags.thread_counts)
       survey.add(name, open_named(name, {.threads = threads, .kernels = flags.kernels}), flags.options);
   }
-  fmt::print("{}", device::table_of(survey));
-  if (!flags.json_file.empty()) write_file(flags.json_file, device::json_of(survey));
-  if (!flags.plot_file.empty()) write_file(flags.plot_file, device::svg_of(survey));
+  fmt::print("{}", eval::table_of(survey));
+  if (!flags.json_file.empty()) write_file(flags.json_file, eval::json_of(survey));
+  if (!flags.plot_file.empty()) write_file(flags.plot_file, eval::svg_of(survey));
 }
 
 }  // namespace

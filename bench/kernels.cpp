@@ -31,7 +31,8 @@ const Pages& weight_memory() {
   return kPages;
 }
 
-void matmul(benchmark::State& state, const Setting& setting, tensor::Width width, int columns, int tokens) {
+void matmul(benchmark::State& state, const Setting& setting, tensor::BitWidth width, int columns,
+            int tokens) {
   tensor::Matrix matrix{.data = weight_memory().as<std::uint8_t>(), .width = width, .columns = columns};
   const int tasks = static_cast<int>(kWeightBytes / (tokens > kernels::kStreamedTokens ? 8 : 1) /
                                      matrix.panel_bytes() / kernels::kTaskPanels);
@@ -98,8 +99,8 @@ void attention(benchmark::State& state, const Setting& setting, int key_bits, in
 }
 
 void register_all(const Setting& setting) {
-  for (const tensor::Width width :
-       {tensor::Width::k4, tensor::Width::k5, tensor::Width::k6, tensor::Width::k8, tensor::Width::kF32}) {
+  for (const tensor::BitWidth width : {tensor::BitWidth::k4, tensor::BitWidth::k5, tensor::BitWidth::k6,
+                                       tensor::BitWidth::k8, tensor::BitWidth::kF32}) {
     for (const int columns : {576, 2048, 8192}) {
       for (const int tokens : {1, 2, 4, 8, 256}) {
         const std::string name =

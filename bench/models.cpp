@@ -5,7 +5,7 @@
 #include "bench/random_model.h"
 #include "device/measure.h"
 #include "device/meters.h"
-#include "eval/speed.h"
+#include "device/speed.h"
 #include "runtime/access.h"
 #include "runtime/engine.h"
 
@@ -24,26 +24,26 @@ const Model& model_of(const Shape& shape, const Setting& setting) {
 }
 
 // A spell of the same work, for the meter and the counters.
-TokenCost cost_of(const Model& model, const eval::SpeedOptions& options, EnergyMeter* meter) {
+TokenCost cost_of(const Model& model, const device::SpeedOptions& options, EnergyMeter* meter) {
   const double seconds = meter != nullptr ? 4 : 0.1;
   device::Workload workload(
       runtime::Access::engine(model),
       options.prompt > 0 ? device::Workload::Shape{runtime::Phase::kPrompt, options.prompt}
                          : device::Workload::Shape{runtime::Phase::kDecoding, options.depth, options.batch});
-  const device::Spell spell = device::watch(workload, meter, seconds);
-  return spell.per_token(meter != nullptr ? std::optional(device::idle_watts(*meter, seconds))
-                                          : std::nullopt);
+  const device::Measurement measurement = device::watch(workload, meter, seconds);
+  return measurement.per_token(meter != nullptr ? std::optional(device::idle_watts(*meter, seconds))
+                                                : std::nullopt);
 }
 
 void whole_model(benchmark::State& state, const Setting& setting, const Shape* shape,
-                 const eval::SpeedOptions& options) {
+                 const device::SpeedOptions& options) {
   static const std::shared_ptr<EnergyMeter> kMeter = device::choose_meter("auto", "/sys").meter;
   const Model& model = model_of(*shape, setting);
   while (state.KeepRunning()) {
     const TokenCost cost = cost_of(model, options, kMeter.get());
     state.counters["mJ/token"] = 1e3 * cost.joules;
     state.SetLabel(kMeter ? "measured" : "modelled");
-    const eval::Speed speed = eval::measure_speed(model, options);
+    const device::Speed speed = device::measure_speed(model, options);
     const double rate = state.counters["tokens/s"] = speed.prefill_tokens_per_s + speed.decode_tokens_per_s;
     state.SetIterationTime((options.prompt + options.generate * options.batch) / rate);
     report(state, setting, rate * cost.operations, rate * cost.bytes);
@@ -52,7 +52,7 @@ void whole_model(benchmark::State& state, const Setting& setting, const Shape* s
 
 void register_all(const Setting& setting) {
   for (const Shape& shape : kShapes) {
-    const auto add = [&](const std::string& work, const eval::SpeedOptions& options) {
+    const auto add = [&](const std::string& work, const device::SpeedOptions& options) {
       benchmark::RegisterBenchmark(fmt::format("{}/{}", shape.name, work).c_str(), whole_model, setting,
                                    &shape, options)
           ->UseManualTime()

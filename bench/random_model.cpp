@@ -6,12 +6,12 @@
 #include <random>
 
 #include "base/error.h"
-#include "cache/profile.h"
+#include "cache/kv/profile.h"
 #include "format/model_file.h"
 #include "models/architectures.h"
-#include "pack/widths.h"
-#include "tensor/rounding.h"
-#include "text/tokenizer_compiler.h"
+#include "quantize/allocation/bit_widths.h"
+#include "tensor/quantize.h"
+#include "text/tokenizer/import/tokenizer_compiler.h"
 
 namespace kinglet::bench {
 
@@ -33,7 +33,7 @@ void write_random_model(const Shape& shape, const std::filesystem::path& path) {
       shape.hidden, shape.intermediate, shape.layers, shape.heads, shape.key_heads, shape.vocabulary);
   const graph::Graph graph = models::build_graph(models::Config(config, shape.name));
   format::ContainerWriter out(path, format::kModelFile);
-  const packing::Widths widths = packing::Bits::named("4").widths(graph);
+  const quantize::BitWidths widths = quantize::Bits::named("4").widths(graph);
   const auto add_ones = [&](const std::string& name, std::size_t count) {
     out.add(name, std::vector<float>(count, 1));
   };
@@ -43,7 +43,7 @@ void write_random_model(const Shape& shape, const std::filesystem::path& path) {
       add_ones(spec.name, spec.columns);
       continue;
     }
-    const tensor::Matrix matrix = packing::shape_of(spec, widths[weight]);
+    const tensor::Matrix matrix = quantize::shape_of(spec, widths[weight]);
     if (spec.leader == weight) add_ones(format::multiplier_section(spec.name), matrix.padded_columns());
     out.begin(spec.name, static_cast<std::uint32_t>(matrix.width));
     const std::vector<std::uint8_t> panel = random_panel(matrix);

@@ -31,8 +31,8 @@ void sweep(const std::shared_ptr<Engine>& engine, Phase phase, const Settings& t
   const bool is_prompt = phase == Phase::kPrompt;
   std::vector<Settings> all;
   for (const device::Candidate& candidate : device::candidates_for(clusters())) {
-    for (int chunk = runtime::kPassRows;
-         chunk >= (is_prompt ? runtime::kLeastPromptChunk : runtime::kPassRows); chunk /= 2)
+    for (int chunk = runtime::kPassRows; chunk >= (is_prompt ? runtime::kMinPromptChunk : runtime::kPassRows);
+         chunk /= 2)
       all.push_back({candidate.placement, candidate.placement, chunk});
   }
   device::Workload workload(engine, {phase, is_prompt ? kPrompt : 0});
@@ -72,7 +72,7 @@ void measure(std::span<char*> arguments) {
   const Model model = open();
   const Engine& tuned = *runtime::Access::engine(model);
   const auto engine =
-      std::make_shared<Engine>(tuned, device::most_threads(device::candidates_for(clusters())));
+      std::make_shared<Engine>(tuned, device::max_threads(device::candidates_for(clusters())));
   for (const Phase phase : {Phase::kDecoding, Phase::kPrompt}) sweep(engine, phase, tuned.settings(), rounds);
 }
 

@@ -13,7 +13,7 @@
 #include "bench/harness.h"
 #include "kinglet/kinglet.h"
 #include "runtime/access.h"
-#include "train/schedule.h"
+#include "train/batch_schedule.h"
 
 namespace kinglet::bench {
 namespace {
@@ -26,8 +26,9 @@ void measure(std::span<char*> arguments) {
   const TrainingData data = {.texts = {read_file(arguments[1], 64_MB)}};
   const TrainerOptions options = {.steps = 1'000'000};
   Trainer trainer = unwrap(Trainer::create(model, data, options));
-  train::Schedule schedule(train::read_corpus(*runtime::Access::engine(model), data, options.batch_tokens),
-                           options.batch_tokens, 0, options.seed);
+  train::BatchSchedule schedule(
+      train::read_corpus(*runtime::Access::engine(model), data, options.batch_tokens), options.batch_tokens,
+      0, options.seed);
   train::Cursor cursor;
   for (std::string line; std::getline(std::cin, line);) {
     const auto began = std::chrono::steady_clock::now();

@@ -5,35 +5,6 @@ set(bundle_archive "${bundle_folder}/libkinglet.a")
 set(bundle_object "${bundle_folder}/kinglet.o")
 set(bundle_symbols "${bundle_folder}/visible.txt")
 
-# What reads files, writes prompts and keeps the books takes little of the time, and most of the space.
-set(cold_patterns
-    "adapter/(adapter_file|base_model|gguf_reader|mlx_reader|name_pattern|numbers|peft_.*|read_adapter|stack)"
-    "base/(budget|cores|error|file|fork|heap|json)"
-    "(bindings/c|device|models|text/jinja)/.*"
-    "cache/(branch_cache|cache_file|footprint|geometry|hybrid_cache|planner)"
-    "draft/(draft_file|shape)"
-    "eval/.*"
-    "format/(checkpoint|container|evaluation|hub_file|model_file|model_folder|named_tensors|safetensors.*|sampling_defaults)"
-    "format/gguf/(dialect|file|model)"
-    "graph/(front|plan)"
-    "pack/(calibration_text|checkpoint_name|default_size|held_out_text|layerwise|mergeable|origin|outline|pack|plan|profiles|source|widths)"
-    "pack/(careful/(compensation|front|recipe|sensitivity|text|work_folder)|distill/(distillation|student))"
-    "runtime/(adapter|best_of|reward/.*|chat|conversation|engine|generation|ledger|memory_pool|model.*|open_.*)"
-    "runtime/(reply.*|requested_repeats|saving|sequence(_cache|_memory|_shape)?|session|settings|state_file|tool_calls|transcript)"
-    "text/(chat_template|extension|gguf_vocabulary|prompt_writer|split_pattern|text_stream)"
-    "text/(folder_tokenizer|gguf_pre_tokenizers|marked_text|marker_escaper|reply_marks|template_.*|thinking_prompt)"
-    "text/(tokenizer_(compiler|spec|tables)|schema/(grammar|keywords|schema_reader))"
-    "train/(adapter_subject|checkpoint|corpus|placement|rendered_text|run|schedule|task_checksum|trainer|writing|reward/.*|vocabulary/.*)"
-    "vocabulary/.*")
-if(CMAKE_BUILD_TYPE STREQUAL "Release" OR CMAKE_CONFIGURATION_TYPES)
-  foreach(pattern IN LISTS cold_patterns)
-    get_target_property(cold_sources kinglet SOURCES)
-    list(FILTER cold_sources INCLUDE REGEX "^src/${pattern}\\.cpp$")
-    set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS "$<$<CONFIG:Release>:-Os>"
-                                                           SKIP_PRECOMPILE_HEADERS ON)
-  endforeach()
-endif()
-
 set(bundled_files "")
 foreach(library PCRE2::8BIT utf8proc::utf8proc xxHash::xxhash)
   get_target_property(type ${library} TYPE)

@@ -23,19 +23,13 @@ if(KINGLET_BUNDLE)
 endif()
 
 set(sanitizer_flags "")
+set(without_fuzzer_coverage "")
 if(KINGLET_SANITIZE)
   set(sanitizer_flags -fsanitize=${KINGLET_SANITIZE})
   add_compile_options(${sanitizer_flags} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   if(KINGLET_SANITIZE MATCHES fuzzer-no-link)
-    add_compile_options("-fsanitize-coverage-ignorelist=${PROJECT_SOURCE_DIR}/tests/fuzz/untraced.txt")
+    # For code that parses nothing. Tracing it for libFuzzer would only slow the tests.
+    set(without_fuzzer_coverage -fno-sanitize=fuzzer-no-link)
   endif()
   add_compile_definitions(_GLIBCXX_ASSERTIONS) # an index past a span can still be inside its allocation
 endif()
-
-# Takes further headers after the target.
-function(kinglet_precompile target)
-  if(KINGLET_PRECOMPILE)
-    target_precompile_headers(${target} PRIVATE <algorithm> <cmath> <filesystem> <functional> <map> <memory>
-                              <optional> <span> <string> <vector> <fmt/core.h> <nlohmann/json.hpp> ${ARGN})
-  endif()
-endfunction()

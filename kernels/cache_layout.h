@@ -31,10 +31,10 @@ static constexpr std::size_t float_block_bytes(int channels) {
 
 // A scale byte is four bits of a float's exponent and four of its mantissa: from 2^-14 to nearly 4.
 constexpr int kScaleShift = 19;
-constexpr std::int32_t kLeastScaleBits = (127 - 14) << 23;
+constexpr std::int32_t kMinScaleBits = (127 - 14) << 23;
 
 static constexpr float scale_of(std::uint8_t byte) {
-  return __builtin_bit_cast(float, (std::int32_t{byte} << kScaleShift) + kLeastScaleBits);
+  return __builtin_bit_cast(float, (std::int32_t{byte} << kScaleShift) + kMinScaleBits);
 }
 
 constexpr float kBiasStep = 1.0F / 16;  // a bias byte counts these, and is added to a score

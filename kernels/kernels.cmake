@@ -3,8 +3,7 @@
 function(kinglet_add_kernels sources)
   list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
   target_sources(kinglet PRIVATE ${sources})
-  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "-O2;-fno-math-errno;${ARGN}"
-                                                    SKIP_PRECOMPILE_HEADERS ON)
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "-O2;-fno-math-errno;${without_fuzzer_coverage};${ARGN}")
 endfunction()
 
 kinglet_add_kernels("reference/floats.cpp;reference/integers.cpp;reference/training.cpp" -ftree-vectorize)
@@ -15,14 +14,14 @@ if(CMAKE_OSX_ARCHITECTURES)
 endif()
 
 if(kinglet_processor MATCHES "^(x86_64|AMD64|amd64)$")
-  target_compile_definitions(kinglet PRIVATE KINGLET_X86_KERNELS)
+  target_compile_definitions(kinglet_inference_vectors PRIVATE KINGLET_X86_KERNELS)
   kinglet_add_kernels("avx2/floats.cpp;avx2/integers.cpp" -mavx2 -mfma)
   # GCC 12 warns about its own _mm512_undefined_* (its bug 105593).
   kinglet_add_kernels("avx512/floats.cpp;avx512/integers.cpp" -mavx2 -mfma -mavx512f -mavx512cd -mavx512dq
                       -mavx512bw -mavx512vl -mavx512vnni $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized>
                       $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 elseif(kinglet_processor MATCHES "^(aarch64|arm64|ARM64)$")
-  target_compile_definitions(kinglet PRIVATE KINGLET_ARM_KERNELS)
+  target_compile_definitions(kinglet_inference_vectors PRIVATE KINGLET_ARM_KERNELS)
   kinglet_add_kernels("neon/floats.cpp;neon/plain.cpp")
   kinglet_add_kernels(neon/dotprod.cpp -march=armv8.2-a+dotprod)
   kinglet_add_kernels(neon/i8mm.cpp -march=armv8.2-a+dotprod+i8mm)

@@ -172,7 +172,8 @@ struct FloatKernels {
   // For training. A `gradient` is that of the function's result, and `out` gets that of x.
   void (*product)(const Product& product);
   // 16 columns of an integer panel, from a multiple of 16, times their rows' scales: out[column][row].
-  void (*unpack_columns)(Width width, const std::uint8_t* panel, int columns, int first, Strided<float> out);
+  void (*unpack_columns)(BitWidth width, const std::uint8_t* panel, int columns, int first,
+                         Strided<float> out);
   void (*softmax)(float* x, float scale, int count);  // of x * scale
   void (*softmax_gradient)(const float* weights, float scale, int count, float* gradient);
   void (*rms_norm_gradient)(const float* x, const float* weight, const float* gradient, float epsilon,
@@ -198,10 +199,10 @@ struct Kernels {
   void (*multiply_values)(const BlockProduct& product);  // its inputs are never negative
 };
 
-static constexpr Multiply multiplier(const Kernels& kernels, Width width) {
-  if (width == Width::k4) return kernels.multiply_4;
-  if (width == Width::k5) return kernels.multiply_5;
-  return width == Width::k6 ? kernels.multiply_6 : kernels.multiply_8;
+static constexpr Multiply multiplier(const Kernels& kernels, BitWidth width) {
+  if (width == BitWidth::k4) return kernels.multiply_4;
+  if (width == BitWidth::k5) return kernels.multiply_5;
+  return width == BitWidth::k6 ? kernels.multiply_6 : kernels.multiply_8;
 }
 
 // Each exists only in builds for its processor family, and may be used only where the CPU has its
@@ -214,6 +215,6 @@ extern const Kernels kDotProduct;
 extern const Kernels kI8mm;
 
 // One row's integer weights: `columns` of them.
-void unpack_row(Width width, const std::uint8_t* panel, int row, int columns, std::int8_t* out);
+void unpack_row(BitWidth width, const std::uint8_t* panel, int row, int columns, std::int8_t* out);
 
 }  // namespace kinglet::kernels

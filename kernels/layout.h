@@ -32,7 +32,7 @@ constexpr int kPairColumns = 64;   // integer matrices are padded with zeros to 
 //     2 bits, the first unit's highest, make up those of columns 12-15. weight = code - 32.
 // k8: one unit for each 4 columns, of signed bytes.
 // kF32: [column][row] floats, with no scales and no padding of columns.
-enum class Width : std::uint8_t { k4 = 4, k5 = 5, k6 = 6, k8 = 8, kF32 = 32 };
+enum class BitWidth : std::uint8_t { k4 = 4, k5 = 5, k6 = 6, k8 = 8, kF32 = 32 };
 
 constexpr std::size_t kRowScaleBytes = kPanelRows * sizeof(float);
 constexpr std::size_t kPairBytes = 2 * kPanelRows;  // the group bytes of one pair
@@ -40,19 +40,19 @@ constexpr int kZeroOf6 = 32;
 
 static constexpr int round_up(int count, int step) { return (count + step - 1) / step * step; }
 
-static constexpr bool is_grouped(Width width) { return width == Width::k4 || width == Width::k5; }
+static constexpr bool is_grouped(BitWidth width) { return width == BitWidth::k4 || width == BitWidth::k5; }
 
 // A group byte's low bits, which are its step.
-static constexpr int step_bits(Width width) { return 8 - static_cast<int>(width); }
-static constexpr int largest_step(Width width) { return (1 << step_bits(width)) - 1; }
+static constexpr int step_bits(BitWidth width) { return 8 - static_cast<int>(width); }
+static constexpr int largest_step(BitWidth width) { return (1 << step_bits(width)) - 1; }
 
-static constexpr int padded_columns(Width width, int columns) {
-  return width == Width::kF32 ? columns : round_up(columns, kPairColumns);
+static constexpr int padded_columns(BitWidth width, int columns) {
+  return width == BitWidth::kF32 ? columns : round_up(columns, kPairColumns);
 }
 
 // From a panel's start. `columns` is padded, here and below.
-static constexpr std::size_t codes_offset(Width width, int columns) {
-  if (width == Width::kF32) return 0;
+static constexpr std::size_t codes_offset(BitWidth width, int columns) {
+  if (width == BitWidth::kF32) return 0;
   if (!is_grouped(width)) return kRowScaleBytes;
   return kRowScaleBytes + static_cast<std::size_t>(round_up(columns / kPairColumns, 2)) * kPairBytes;
 }
@@ -62,11 +62,11 @@ static constexpr std::size_t group_byte_index(int row, int group) {
          static_cast<std::size_t>(row * 2 + group % 2);
 }
 
-static constexpr std::size_t code_bytes(Width width, int columns) {
+static constexpr std::size_t code_bytes(BitWidth width, int columns) {
   return static_cast<std::size_t>(columns) * (kPanelRows / 8) * static_cast<std::size_t>(width);
 }
 
-static constexpr std::size_t panel_bytes(Width width, int columns) {
+static constexpr std::size_t panel_bytes(BitWidth width, int columns) {
   return codes_offset(width, columns) + code_bytes(width, columns);
 }
 

@@ -42,7 +42,7 @@ struct SideBySide {
 };
 
 template <int kPanels>
-KINGLET_INLINE SideBySide<kPanels> side_by_side(Width width, const Panels& weights, int first) {
+KINGLET_INLINE SideBySide<kPanels> side_by_side(BitWidth width, const Panels& weights, int first) {
   SideBySide<kPanels> panels;
   KINGLET_UNROLL
   for (int panel = 0; panel < kPanels; ++panel) {

@@ -1,13 +1,16 @@
 # Above -O1, GoogleTest's macros cost more time in the compiler than the tests would save.
 add_compile_options($<$<CONFIG:Release>:-O1>)
 
+# As in src/, files are compiled together, so file-local names must be unique within a folder.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(kinglet_test_support STATIC ${support_sources})
 target_include_directories(kinglet_test_support PUBLIC .)
-target_link_libraries(kinglet_test_support PUBLIC kinglet GTest::gtest GTest::gmock rapidcheck
+target_link_libraries(kinglet_test_support PUBLIC kinglet_eval GTest::gtest GTest::gmock rapidcheck
                       rapidcheck_gtest)
 target_compile_definitions(kinglet_test_support PUBLIC KINGLET_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
-kinglet_precompile(kinglet_test_support <gmock/gmock.h> <gtest/gtest.h>)
 
 # One program for each folder that holds C++, so a new folder cannot be forgotten.
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.cpp)
@@ -23,9 +26,7 @@ foreach(folder IN LISTS folders)
   list(FILTER sources INCLUDE REGEX "^${folder}/")
   add_executable(${folder}_tests ${sources})
   target_link_libraries(${folder}_tests PRIVATE kinglet_test_support GTest::gtest_main)
-  if(KINGLET_PRECOMPILE)
-    target_precompile_headers(${folder}_tests REUSE_FROM kinglet_test_support)
-  endif()
+  target_compile_options(${folder}_tests PRIVATE ${without_fuzzer_coverage})
 
   # GoogleTest succeeds when its filter matches nothing or a test skips, and ctest would hide that.
   add_test(NAME ${folder} COMMAND ${folder}_tests)

@@ -24,7 +24,7 @@ struct Access;
 }  // namespace runtime
 
 namespace train {
-class Run;
+class TrainingRun;
 }  // namespace train
 
 // What one training chat has besides its messages.
@@ -155,9 +155,9 @@ class Trainer {
 
  private:
   friend struct runtime::Access;
-  explicit Trainer(std::unique_ptr<train::Run> run) noexcept;
+  explicit Trainer(std::unique_ptr<train::TrainingRun> run) noexcept;
 
-  std::unique_ptr<train::Run> run_;
+  std::unique_ptr<train::TrainingRun> run_;
 };
 
 }  // namespace kinglet

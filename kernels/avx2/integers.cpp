@@ -51,13 +51,13 @@ struct Tile {
 }
 
 // One pair of groups of a 4- or 5-bit panel, read from the file.
-template <Width kWidth>
+template <BitWidth kWidth>
 struct PackedPair {
   const std::uint8_t* group_bytes;
   const std::uint8_t* units;
 
   __m256i codes(int quad, int half) const {
-    if constexpr (kWidth == Width::k4) {
+    if constexpr (kWidth == BitWidth::k4) {
       const std::uint8_t* unit = units + quad / 2 * kUnitBytes;
       if (quad % 2 == 0 && half == 0) interleaved_stream(unit);
       return bits_of(load(unit, half), quad % 2 * 4, 15);
@@ -114,7 +114,7 @@ struct UnpackedPair {
 };
 static_assert(kBlockColumns / kPairColumns * UnpackedPair::kVectors * sizeof(__m256i) <= kScratchBytes);
 
-template <Width kWidth>
+template <BitWidth kWidth>
 void unpack(PackedPair<kWidth> source, int pairs, __m256i* out) {
   for (int pair = 0; pair < pairs; ++pair, source.advance(), out += UnpackedPair::kVectors) {
     KINGLET_UNROLL
@@ -129,10 +129,10 @@ void unpack(PackedPair<kWidth> source, int pairs, __m256i* out) {
 // Codes stay unsigned. A run of `maddubs`, eight at 4 bits and four at 5, sums to at most 31,496, and the
 // `madd` that widens them also applies the step. The zero points come off two groups at a time, against the
 // inputs' group sums. The 32-bit sums are touched so rarely that they stay in memory.
-template <Width kWidth, int kTokens, int kPanels, class Pair>
+template <BitWidth kWidth, int kTokens, int kPanels, class Pair>
 [[gnu::always_inline]] inline void add_pair(const Pair* weights, const Tile& tile,
                                             const std::int16_t* group_sums, std::size_t groups) {
-  constexpr int kRunQuads = kWidth == Width::k4 ? 8 : 4;
+  constexpr int kRunQuads = kWidth == BitWidth::k4 ? 8 : 4;
   constexpr int kRuns = kPairColumns / kUnitColumns / kRunQuads;
   const std::int8_t* values[kTokens];
   KINGLET_UNROLL
@@ -176,14 +176,14 @@ template <Width kWidth, int kTokens, int kPanels, class Pair>
   }
 }
 
-template <Width kWidth>
+template <BitWidth kWidth>
 [[gnu::always_inline]] inline PackedPair<kWidth> packed_pair(const Panels& weights, int panel, int column) {
   const std::uint8_t* data = weights.data + panel * weights.stride;
   return {data + kRowScaleBytes + column / kPairColumns * kPairBytes,
           data + codes_offset(kWidth, weights.columns) + code_bytes(kWidth, column)};
 }
 
-template <Width kWidth, int kTokens>
+template <BitWidth kWidth, int kTokens>
 [[gnu::always_inline]] inline void add_unpacked(UnpackedPair weights, const Activations& inputs, Tile tile,
                                                 int token, int column, int columns) {
   const std::size_t groups = inputs.columns / kGroupColumns;
@@ -200,7 +200,7 @@ template <Width kWidth, int kTokens>
 
 // Decoding: as many panels side by side as there are registers for. A second tile of tokens finds its weights
 // in the first-level cache. The arguments are copies, so that the compiler knows that no store changes them.
-template <Width kWidth, int kTokens>
+template <BitWidth kWidth, int kTokens>
 [[gnu::flatten]] void multiply_streamed_groups(const Panels weights, const Activations inputs,
                                                std::int32_t* out) {
   constexpr int kPanels = kTokens <= 2 ? kTaskPanels / kTokens : 1;
@@ -235,7 +235,7 @@ template <Width kWidth, int kTokens>
 }
 
 // Prompts: unpack a block of one panel, then run all the tokens past it.
-template <Width kWidth>
+template <BitWidth kWidth>
 void multiply_unpacked(const Panels& weights, const Activations& inputs, std::int32_t* out,
                        __m256i* unpacked) {
   const int block = block_size(weights.columns, kBlockColumns, kPairColumns);
@@ -332,14 +332,14 @@ template <int kTokens, Source kSource>
 }
 
 // Adds some columns of one panel, straight from the file.
-template <Width kWidth, int kTokens>
+template <BitWidth kWidth, int kTokens>
 [[gnu::always_inline]] inline void add_columns(const Panels& weights, const Activations& inputs,
                                                std::int32_t* out, int panel, int token, int column,
                                                int columns) {
   const Tile tile = tile_at(weights, inputs, out, panel, token, column);
   const std::uint8_t* units =
       weights.data + panel * weights.stride + kRowScaleBytes + code_bytes(kWidth, column);
-  if constexpr (kWidth == Width::k6) {
+  if constexpr (kWidth == BitWidth::k6) {
     add_tile_6<kTokens>(units, columns, tile);
   } else {
     tile_8<kTokens, Source::kFile>(reinterpret_cast<const std::int8_t*>(units), columns, tile);
@@ -348,7 +348,7 @@ template <Width kWidth, int kTokens>
 
 // Decoding: the panels take turns. A second tile of tokens finds its weights in the first-level cache. The
 // arguments are copies, so that the compiler knows that no store changes them.
-template <Width kWidth, int kTokens>
+template <BitWidth kWidth, int kTokens>
 [[gnu::flatten]] void multiply_streamed(const Panels weights, const Activations inputs, std::int32_t* out) {
   constexpr int kFirst = kTokens <= kTileTokens ? kTokens : (kTokens + 1) / 2;
   for (int panel = 0; panel < weights.count; ++panel)
@@ -362,7 +362,7 @@ template <Width kWidth, int kTokens>
   }
 }
 
-template <Width kWidth>
+template <BitWidth kWidth>
 void multiply(const Panels& weights, const Activations& inputs, std::int32_t* out, void* scratch) {
   if constexpr (is_grouped(kWidth)) {
     if (inputs.tokens <= kStreamedTokens) {
@@ -374,7 +374,7 @@ void multiply(const Panels& weights, const Activations& inputs, std::int32_t* ou
   }
   const int vectors = 2 * weights.count;
   for (int token = 0; token < inputs.tokens; ++token) {
-    const __m256i start = _mm256_set1_epi32(kWidth == Width::k6 ? -kZeroOf6 * inputs.sums[token] : 0);
+    const __m256i start = _mm256_set1_epi32(kWidth == BitWidth::k6 ? -kZeroOf6 * inputs.sums[token] : 0);
     for (int vector = 0; vector < vectors; ++vector) store(out, token * vectors + vector, start);
   }
   if constexpr (is_grouped(kWidth)) {
@@ -409,10 +409,10 @@ void multiply_block(const BlockProduct& product) {
 const Kernels kAvx2 = {
     .name = "avx2",
     .floats = &avx2::kFloats,
-    .multiply_4 = multiply<Width::k4>,
-    .multiply_5 = multiply<Width::k5>,
-    .multiply_6 = multiply<Width::k6>,
-    .multiply_8 = multiply<Width::k8>,
+    .multiply_4 = multiply<BitWidth::k4>,
+    .multiply_5 = multiply<BitWidth::k5>,
+    .multiply_6 = multiply<BitWidth::k6>,
+    .multiply_8 = multiply<BitWidth::k8>,
     .interleaves = true,
     .pair_up = nullptr,
     .multiply_keys = multiply_block<Source::kKeys>,

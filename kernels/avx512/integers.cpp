@@ -36,7 +36,7 @@ static_assert(kBlockColumns * kTaskPanels * kPanelRows <= kScratchBytes);
 
 // The widths without groups read 16 columns as four unsigned vectors.
 struct Bits6 {
-  static constexpr Width kWidth = Width::k6;
+  static constexpr BitWidth kWidth = BitWidth::k6;
   static constexpr int kOffset = kZeroOf6;
   static constexpr int kBytes = 3 * kUnitBytes;
 
@@ -51,7 +51,7 @@ struct Bits6 {
 };
 
 struct Bits8 {
-  static constexpr Width kWidth = Width::k8;
+  static constexpr BitWidth kWidth = BitWidth::k8;
   static constexpr int kOffset = 128;
   static constexpr int kBytes = 4 * kUnitBytes;
 
@@ -63,7 +63,7 @@ struct Bits8 {
 
 // Those with groups read the codes of one.
 struct Bits4 {
-  static constexpr Width kWidth = Width::k4;
+  static constexpr BitWidth kWidth = BitWidth::k4;
   static constexpr int kOffset = 128;
 
   static void read(const std::uint8_t* units, __m512i (&out)[8]) {
@@ -76,7 +76,7 @@ struct Bits4 {
 };
 
 struct Bits5 {
-  static constexpr Width kWidth = Width::k5;
+  static constexpr BitWidth kWidth = BitWidth::k5;
   static constexpr int kOffset = 128;
 
   static void read(const std::uint8_t* units, __m512i (&out)[8]) {
@@ -129,7 +129,7 @@ struct Groups {
 template <int kPanels, int kTokens>
 void add_pair(Bits4 /*width*/, const SideBySide<kPanels>& panels, int column, const Activations& inputs,
               __m512i (&totals)[kPanels][kTokens]) {
-  const std::size_t codes = codes_offset(Width::k4, inputs.columns) + column / 8 * kUnitBytes;
+  const std::size_t codes = codes_offset(BitWidth::k4, inputs.columns) + column / 8 * kUnitBytes;
   __m512i sums[kPanels][kTokens] = {};
   KINGLET_UNROLL
   for (int step = 0; step < 8; ++step) {
@@ -177,8 +177,8 @@ void add_pair(Bits4 /*width*/, const SideBySide<kPanels>& panels, int column, co
 template <int kPanels, int kTokens>
 void add_pair(Bits5 /*width*/, const SideBySide<kPanels>& panels, int column, const Activations& inputs,
               __m512i (&totals)[kPanels][kTokens]) {
-  constexpr std::size_t kGroupBytes = code_bytes(Width::k5, kGroupColumns);
-  const std::size_t codes = codes_offset(Width::k5, inputs.columns) + code_bytes(Width::k5, column);
+  constexpr std::size_t kGroupBytes = code_bytes(BitWidth::k5, kGroupColumns);
+  const std::size_t codes = codes_offset(BitWidth::k5, inputs.columns) + code_bytes(BitWidth::k5, column);
   const std::int16_t* const group_sums = inputs.group_sums + column / kGroupColumns;
   KINGLET_UNROLL
   for (int panel = 0; panel < kPanels; ++panel) {

@@ -84,7 +84,7 @@ KINGLET_INLINE const std::int8_t* open_block(const std::uint8_t* blocks, int ind
   KINGLET_UNROLL
   for (int slot = 0; slot < kBlockSlots; slot += kLanes<Isa>) {
     const Ints<Isa> bytes = Isa::widen(block + slot);
-    as_floats<Isa>((bytes << kScaleShift) + Ints<Isa>(kLeastScaleBits)).store_aligned(room.scales + slot);
+    as_floats<Isa>((bytes << kScaleShift) + Ints<Isa>(kMinScaleBits)).store_aligned(room.scales + slot);
   }
   if (bits == 8) return reinterpret_cast<const std::int8_t*>(block + kSlotScaleBytes);
   expand<Isa>(block + kSlotScaleBytes, bits, channels, room.expanded);
@@ -184,13 +184,13 @@ void attend_f32(const Segment& segment) {
   alignas(64) float scores[kQueryTile][kSegmentSlots];
   alignas(64) float mixed[kQueryTile][kMaxChannels];
   multiply_f32<Isa>(
-      {segment.keys, panel_bytes(Width::kF32, channels), blocks * kBlockSlots / kPanelRows, channels},
+      {segment.keys, panel_bytes(BitWidth::kF32, channels), blocks * kBlockSlots / kPanelRows, channels},
       {static_cast<const float*>(segment.queries), static_cast<std::size_t>(channels)}, segment.count,
       {scores[0], kSegmentSlots});
   weigh<Isa>(segment, blocks, scores);
   for (int block = 0; block < blocks; ++block) {
     multiply_f32<Isa>({segment.values + block * float_block_bytes(channels),
-                       panel_bytes(Width::kF32, kBlockSlots), channels / kPanelRows, kBlockSlots},
+                       panel_bytes(BitWidth::kF32, kBlockSlots), channels / kPanelRows, kBlockSlots},
                       {scores[0] + block * kBlockSlots, kSegmentSlots}, segment.count,
                       {mixed[0], kMaxChannels});
     for (int query = 0; query < segment.count; ++query) {

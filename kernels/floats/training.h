@@ -65,11 +65,12 @@ void product(const Product& product) {
 
 // A unit has a row in each lane, so one column of it is a shift and a mask away.
 template <class Isa>
-void unpack_columns(Width width, const std::uint8_t* panel, int columns, int first, Strided<float> out) {
+void unpack_columns(BitWidth width, const std::uint8_t* panel, int columns, int first, Strided<float> out) {
   using I = Ints<Isa>;
   using V = Floats<Isa>;
-  const std::uint8_t* units = panel + codes_offset(width, columns) +
-                              code_bytes(width, width == Width::k5 ? first - first % kGroupColumns : first);
+  const std::uint8_t* units =
+      panel + codes_offset(width, columns) +
+      code_bytes(width, width == BitWidth::k5 ? first - first % kGroupColumns : first);
   std::int32_t group_bytes[kPanelRows] = {};
   if (is_grouped(width)) {
     std::uint16_t pairs[kPanelRows];
@@ -93,8 +94,9 @@ void unpack_columns(Width width, const std::uint8_t* panel, int columns, int fir
       };
       I quads[4];
       KINGLET_UNROLL
-      for (int i = 0; i < 4; ++i) quads[i] = width == Width::k4 ? bits(i / 2, i % 2 * 4, 15) : bits(i, 0, 31);
-      if (width == Width::k5 && first % kGroupColumns != 0) {
+      for (int i = 0; i < 4; ++i)
+        quads[i] = width == BitWidth::k4 ? bits(i / 2, i % 2 * 4, 15) : bits(i, 0, 31);
+      if (width == BitWidth::k5 && first % kGroupColumns != 0) {
         quads[0] = bits(4, 0, 31);
         quads[1] = bits(0, 3, 28) | bits(3, 6, 3);
         quads[2] = bits(1, 3, 28) | bits(4, 6, 3);
@@ -102,7 +104,7 @@ void unpack_columns(Width width, const std::uint8_t* panel, int columns, int fir
       }
       KINGLET_UNROLL
       for (int c = 0; c < kPanelRows; ++c) store(c, ((quads[c / 4] >> (c % 4 * 8)) & I(255)) - zero, step);
-    } else if (width == Width::k6) {
+    } else if (width == BitWidth::k6) {
       const I tops = ((unit(0) >> 2) & I(0x30303030)) | ((unit(1) >> 4) & I(0x0C0C0C0C)) |
                      ((unit(2) >> 6) & I(0x03030303));
       KINGLET_UNROLL

@@ -23,7 +23,7 @@ struct DotSums {
   // Tokens that take turns. Eight sums hide the latency, but the largest grouped tile lacks the registers.
   static constexpr int kTogether = kQuarterSums < 16 ? 8 / kQuarters : 4;
   // Five bits need more registers to unpack, which the tile of four tokens has for half a slice only.
-  static constexpr int kQuads = Bits::kWidth == Width::k5 && kTokens == 4 ? 2 : 4;
+  static constexpr int kQuads = Bits::kWidth == BitWidth::k5 && kTokens == 4 ? 2 : 4;
   using Inputs = InputRows<kRows>;
 
   int32x4_t sums[kTokens][kQuarters] = {};

@@ -21,7 +21,7 @@ template <class Bits>
                                                       int side) {
   if constexpr (!kFromFile<Bits>) {
     return Bits::read(quarter, 2 * half + side);
-  } else if constexpr (Bits::kWidth == Width::k4) {
+  } else if constexpr (Bits::kWidth == BitWidth::k4) {
     const std::uint8_t* const first = quarter + 2 * slice * kUnitBytes;
     return nibbles(two_rows(load(first), load(first + kUnitBytes), side == 1), half == 1);
   } else {
@@ -53,7 +53,7 @@ struct MatrixSums {
   static constexpr int kQuarters = kGrouped<Bits> && kPairs > 2 ? 1 : 2;
   static constexpr int kVectors = 2 * kQuarters;  // of weights, in half a slice
   // Both halves of a narrow width come from the same bytes.
-  static constexpr int kHalvesAtOnce = Bits::kWidth == Width::k8 ? 1 : 2;
+  static constexpr int kHalvesAtOnce = Bits::kWidth == BitWidth::k8 ? 1 : 2;
   using Inputs = InputRows<2 * kPairs>;
 
   // Each holds the first token's two rows, then the second's.

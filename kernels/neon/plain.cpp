@@ -8,7 +8,7 @@ namespace neon {
 namespace {
 
 // A lane for each weight of a quarter's quad.
-struct Products {
+struct QuantizedLinear {
   int16x8_t low;
   int16x8_t high;
 };
@@ -21,12 +21,13 @@ template <int kRows>
   return quad;
 }
 
-[[gnu::always_inline]] inline void start_products(Products& sums, int8x16_t weights, int8x16_t inputs) {
+[[gnu::always_inline]] inline void start_products(QuantizedLinear& sums, int8x16_t weights,
+                                                  int8x16_t inputs) {
   KINGLET_IN_ORDER("smull %0.8h, %1.8b, %2.8b", "=w"(sums.low), "w"(weights), "w"(inputs));
   KINGLET_IN_ORDER("smull2 %0.8h, %1.16b, %2.16b", "=w"(sums.high), "w"(weights), "w"(inputs));
 }
 
-[[gnu::always_inline]] inline void add_products(Products& sums, int8x16_t weights, int8x16_t inputs) {
+[[gnu::always_inline]] inline void add_products(QuantizedLinear& sums, int8x16_t weights, int8x16_t inputs) {
   KINGLET_IN_ORDER("smlal %0.8h, %1.8b, %2.8b", "+w"(sums.low), "w"(weights), "w"(inputs));
   KINGLET_IN_ORDER("smlal2 %0.8h, %1.16b, %2.16b", "+w"(sums.high), "w"(weights), "w"(inputs));
 }
@@ -39,7 +40,7 @@ template <int kRows>
 // is loaded a token ahead, into the register that its forerunner has just left.
 template <class Bits, int kQuads, int kTokens, int kQuarters, class Done>
 [[gnu::always_inline]] inline void multiply_quads(const std::uint8_t* units, InputRows<kTokens>& inputs,
-                                                  int first, Products (&sums)[kTokens][kQuarters],
+                                                  int first, QuantizedLinear (&sums)[kTokens][kQuarters],
                                                   const Done& done) {
   int8x16_t values[kQuads];
   KINGLET_UNROLL
@@ -67,7 +68,7 @@ template <class Bits, int kQuads, int kTokens, int kQuarters, class Done>
 template <class Bits, int kTokens>
 struct WideningSums {
   // Four products of 6-bit codes sum to at most 32,004, and two of whole bytes to 32,258.
-  static constexpr int kQuads = Bits::kWidth == Width::k6 ? 4 : 2;
+  static constexpr int kQuads = Bits::kWidth == BitWidth::k6 ? 4 : 2;
   static constexpr int kQuarterRegisters = 2 * kTokens + kQuads;
   static constexpr int kQuarters = kQuarterRegisters <= 4 ? 4 : kQuarterRegisters <= 10 ? 2 : 1;
   using Inputs = InputRows<kTokens>;
@@ -77,7 +78,7 @@ struct WideningSums {
   [[gnu::always_inline]] void add(const std::uint8_t* units, int /*slice*/, Inputs& inputs) {
     KINGLET_UNROLL
     for (int first = 0; first < 4; first += kQuads) {
-      Products products[kTokens][kQuarters];
+      QuantizedLinear products[kTokens][kQuarters];
       multiply_quads<Bits, kQuads>(units, inputs, first, products,
                                    [&](int token) __attribute__((always_inline)) {
                                      KINGLET_UNROLL
@@ -102,7 +103,7 @@ struct WideningSums<Bits, kTokens> {
   static constexpr int kQuarters = kTokens == 1 ? 4 : kTokens <= 3 ? 2 : 1;
   using Inputs = InputRows<kTokens>;
 
-  Products sums[kTokens][kQuarters] = {};
+  QuantizedLinear sums[kTokens][kQuarters] = {};
   int32x4_t totals[kTokens][kQuarters] = {};
 
   [[gnu::always_inline]] void add(const std::uint8_t* units, int slice, Inputs& inputs) {
@@ -111,8 +112,8 @@ struct WideningSums<Bits, kTokens> {
       multiply_quads<Bits, 2>(units, inputs, 4 * slice + first, sums, [](int /*token*/) {});
   }
 
-  [[gnu::always_inline]] static int32x4_t row_sums(Products& group) {
-    if (Bits::kWidth == Width::k4) return vpaddlq_s16(vpaddq_s16(group.low, group.high));
+  [[gnu::always_inline]] static int32x4_t row_sums(QuantizedLinear& group) {
+    if (Bits::kWidth == BitWidth::k4) return vpaddlq_s16(vpaddq_s16(group.low, group.high));
     if (kTokens <= 6) return vpaddq_s32(vpaddlq_s16(group.low), vpaddlq_s16(group.high));
     // In place, since the largest tiles have no register to spare.
     asm volatile("saddlp %0.4s, %0.8h\nsaddlp %1.4s, %1.8h\naddp %0.4s, %0.4s, %1.4s"
@@ -123,7 +124,7 @@ struct WideningSums<Bits, kTokens> {
   [[gnu::always_inline]] void end_group(int quarter, int32x4_t steps) {
     KINGLET_UNROLL
     for (int token = 0; token < kTokens; ++token) {
-      Products& group = sums[token][quarter];
+      QuantizedLinear& group = sums[token][quarter];
       add_scaled(totals[token][quarter], row_sums(group), steps);
       clear(group.low);
       clear(group.high);

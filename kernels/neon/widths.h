@@ -39,7 +39,7 @@ template <int kBits>
 // group for the widths that have them, and else a slice.
 
 struct Bits4 {
-  static constexpr Width kWidth = Width::k4;
+  static constexpr BitWidth kWidth = BitWidth::k4;
 
   static int8x16_t read(const std::uint8_t* quarter, int quad) {
     return nibbles(load(quarter + quad / 2 * kUnitBytes), quad % 2 == 1);
@@ -47,7 +47,7 @@ struct Bits4 {
 };
 
 struct Bits5 {
-  static constexpr Width kWidth = Width::k5;
+  static constexpr BitWidth kWidth = BitWidth::k5;
 
   [[gnu::always_inline]] static int8x16_t read(const std::uint8_t* quarter, int quad) {
     if (quad < 5) return masked(load(quarter + quad * kUnitBytes), 31);
@@ -59,7 +59,7 @@ struct Bits5 {
 };
 
 struct Bits6 {
-  static constexpr Width kWidth = Width::k6;
+  static constexpr BitWidth kWidth = BitWidth::k6;
 
   static int8x16_t read(const std::uint8_t* quarter, int quad) {
     if (quad < 3) return masked(load(quarter + quad * kUnitBytes), 63);
@@ -69,7 +69,7 @@ struct Bits6 {
 };
 
 struct Bits8 {
-  static constexpr Width kWidth = Width::k8;
+  static constexpr BitWidth kWidth = BitWidth::k8;
 
   static int8x16_t read(const std::uint8_t* quarter, int quad) { return load(quarter + quad * kUnitBytes); }
 };
@@ -82,7 +82,7 @@ template <class Bits, int kQuads, int kQuarters>
   for (int i = 0; i < kQuads * kQuarters; ++i)
     out[i / kQuarters][i % kQuarters] =
         Bits::read(units + i % kQuarters * kVectorBytes, first + i / kQuarters);
-  if constexpr (Bits::kWidth != Width::k8) {
+  if constexpr (Bits::kWidth != BitWidth::k8) {
     KINGLET_UNROLL
     for (int i = 0; i < kQuads * kQuarters; ++i) pin(out[i / kQuarters][i % kQuarters]);
   }
@@ -157,7 +157,7 @@ template <class Path, class Bits>
                          slice % kStretchSlices<Bits> * 4 + quad);
           if constexpr (kGrouped<Bits>) {
             quads[quad] = vmulq_s8(vsubq_s8(quads[quad], zeros_of<Bits>(bytes)), steps_of<Bits>(bytes));
-          } else if constexpr (Bits::kWidth == Width::k6) {
+          } else if constexpr (Bits::kWidth == BitWidth::k6) {
             quads[quad] = vsubq_s8(quads[quad], vdupq_n_s8(kZeroOf6));
           }
         }

@@ -17,18 +17,18 @@ int code_of_5(const std::uint8_t* lane, int quad) {
 
 }  // namespace
 
-int reference::weight_at(Width width, const std::uint8_t* panel, int row, int column, int columns) {
+int reference::weight_at(BitWidth width, const std::uint8_t* panel, int row, int column, int columns) {
   const std::uint8_t* lane =
       panel + codes_offset(width, columns) + row * kUnitColumns + column % kUnitColumns;
   const int quad = column / kUnitColumns;
   if (is_grouped(width)) {
     const int code =
-        width == Width::k4 ? lane[quad / 2 * kUnitBytes] >> (quad % 2 * 4) & 15 : code_of_5(lane, quad);
+        width == BitWidth::k4 ? lane[quad / 2 * kUnitBytes] >> (quad % 2 * 4) & 15 : code_of_5(lane, quad);
     const int group = column / kGroupColumns;
     const int group_byte = panel[kRowScaleBytes + group / 2 * kPairBytes + row * 2 + group % 2];
     return (code - (group_byte >> step_bits(width))) * (group_byte & largest_step(width));
   }
-  if (width == Width::k6) {
+  if (width == BitWidth::k6) {
     const std::uint8_t* units = lane + quad / 4 * 3 * kUnitBytes;
     if (quad % 4 < 3) return (units[quad % 4 * kUnitBytes] & 63) - kZeroOf6;
     return ((units[0] >> 6) << 4 | (units[kUnitBytes] >> 6) << 2 | units[2 * kUnitBytes] >> 6) - kZeroOf6;
@@ -38,7 +38,7 @@ int reference::weight_at(Width width, const std::uint8_t* panel, int row, int co
 
 namespace {
 
-template <Width kWidth>
+template <BitWidth kWidth>
 void multiply(const Panels& weights, const Activations& inputs, std::int32_t* out, void* scratch) {
   static_assert(kMaxColumns <= kScratchBytes);
   auto* unpacked = static_cast<std::int8_t*>(scratch);
@@ -71,7 +71,7 @@ void multiply_block(const BlockProduct& product) {
 
 }  // namespace
 
-void unpack_row(Width width, const std::uint8_t* panel, int row, int columns, std::int8_t* out) {
+void unpack_row(BitWidth width, const std::uint8_t* panel, int row, int columns, std::int8_t* out) {
   for (int column = 0; column < columns; ++column) {
     out[column] = static_cast<std::int8_t>(reference::weight_at(width, panel, row, column, columns));
   }
@@ -80,10 +80,10 @@ void unpack_row(Width width, const std::uint8_t* panel, int row, int columns, st
 const Kernels kReference = {
     .name = "reference",
     .floats = &reference::kFloats,
-    .multiply_4 = multiply<Width::k4>,
-    .multiply_5 = multiply<Width::k5>,
-    .multiply_6 = multiply<Width::k6>,
-    .multiply_8 = multiply<Width::k8>,
+    .multiply_4 = multiply<BitWidth::k4>,
+    .multiply_5 = multiply<BitWidth::k5>,
+    .multiply_6 = multiply<BitWidth::k6>,
+    .multiply_8 = multiply<BitWidth::k8>,
     .interleaves = false,
     .pair_up = nullptr,
     .multiply_keys = multiply_block,

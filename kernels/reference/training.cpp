@@ -43,7 +43,7 @@ void product(const Product& product) {
   }
 }
 
-void unpack_columns(Width width, const std::uint8_t* panel, int columns, int first, Strided<float> out) {
+void unpack_columns(BitWidth width, const std::uint8_t* panel, int columns, int first, Strided<float> out) {
   for (int row = 0; row < kPanelRows; ++row) {
     const float scale = reinterpret_cast<const float*>(panel)[row];
     for (int c = 0; c < kPanelRows; ++c)

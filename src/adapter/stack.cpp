@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "adapter/base_model.h"
+#include "adapter/formats/base_model.h"
 #include "base/error.h"
 #include "format/container.h"
 
@@ -45,8 +45,8 @@ void Stack::gather_terms(const graph::Graph& graph) {
     starts_.push_back(static_cast<int>(terms_.size()));
     const std::size_t earlier = factors_.size();
     for (const auto& [numbers, scale] : entries_) {
-      const std::span<const Numbers::Layer> layers = numbers->layers();
-      const auto layer = std::ranges::lower_bound(layers, weight, {}, &Numbers::Layer::weight);
+      const std::span<const AdapterWeights::Layer> layers = numbers->layers();
+      const auto layer = std::ranges::lower_bound(layers, weight, {}, &AdapterWeights::Layer::weight);
       if (layer == layers.end() || layer->weight != weight) continue;
       terms_.push_back({layer->down, layer->up, factors_.size()});
       for (int component = 0; component < layer->rank(); ++component)

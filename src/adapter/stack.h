@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "adapter/numbers.h"
+#include "adapter/adapter_weights.h"
 #include "graph/modules.h"
 
 namespace kinglet::adapter {
@@ -14,7 +14,7 @@ namespace kinglet::adapter {
 class Stack final : public graph::Adapter {
  public:
   struct Entry {
-    std::shared_ptr<const Numbers> numbers;
+    std::shared_ptr<const AdapterWeights> numbers;
     float scale;
   };
 

@@ -138,11 +138,13 @@ std::string describe_processor() {
   return text;
 }
 
-Visit::Visit(const std::vector<int>& /*cpus*/) {}
-Visit::~Visit() {}
+ScopedAffinity::ScopedAffinity(const std::vector<int>& /*cpus*/) {}
+ScopedAffinity::~ScopedAffinity() {}
 
 // Apple's systems place threads by their class of service alone.
-void run_on(const std::vector<int>& /*cpus*/) { pthread_set_qos_class_self_np(QOS_CLASS_USER_INITIATED, 0); }
+void set_affinity(const std::vector<int>& /*cpus*/) {
+  pthread_set_qos_class_self_np(QOS_CLASS_USER_INITIATED, 0);
+}
 
 #else
 
@@ -173,17 +175,17 @@ std::vector<Cluster> clusters() { return clusters(kCpuTree, allowed_cpus()); }
 
 std::string describe_processor() { return describe_processor(kCpuTree, "/proc/cpuinfo"); }
 
-Visit::Visit(const std::vector<int>& cpus)
+ScopedAffinity::ScopedAffinity(const std::vector<int>& cpus)
     : has_moved_(!cpus.empty() &&
                  sched_getaffinity(0, sizeof home_, reinterpret_cast<cpu_set_t*>(home_)) == 0) {
-  if (has_moved_) run_on(cpus);
+  if (has_moved_) set_affinity(cpus);
 }
 
-Visit::~Visit() {
+ScopedAffinity::~ScopedAffinity() {
   if (has_moved_) sched_setaffinity(0, sizeof home_, reinterpret_cast<cpu_set_t*>(home_));
 }
 
-void run_on(const std::vector<int>& cpus) {
+void set_affinity(const std::vector<int>& cpus) {
   if (cpus.empty()) return;
   cpu_set_t mask;
   CPU_ZERO(&mask);

@@ -34,15 +34,15 @@ std::string describe_processor();
 std::string describe_processor(const std::filesystem::path& tree, const std::filesystem::path& cpuinfo);
 
 // Keeps the calling thread on these CPUs, where the system allows that.
-void run_on(const std::vector<int>& cpus);
+void set_affinity(const std::vector<int>& cpus);
 
 // The same while it lives, for a thread of the app's. With no CPUs it does nothing.
-class Visit {
+class ScopedAffinity {
  public:
-  explicit Visit(const std::vector<int>& cpus);
-  Visit(const Visit&) = delete;
-  Visit& operator=(const Visit&) = delete;
-  ~Visit();
+  explicit ScopedAffinity(const std::vector<int>& cpus);
+  ScopedAffinity(const ScopedAffinity&) = delete;
+  ScopedAffinity& operator=(const ScopedAffinity&) = delete;
+  ~ScopedAffinity();
 
  private:
   [[maybe_unused]] unsigned long home_[1024 / 8 / sizeof(long)] = {};  // a cpu_set_t

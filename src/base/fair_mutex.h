@@ -21,7 +21,7 @@ class FairMutex {
   explicit FairMutex(std::function<void()> chore) : chore_(std::move(chore)) {}
 
   // Runs the chore now if the mutex is free. Otherwise its holder does, when it unlocks.
-  void request_chore() {
+  void run_or_defer() {
     {
       const std::lock_guard lock(mutex_);
       is_chore_due_ = true;

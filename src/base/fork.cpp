@@ -9,7 +9,7 @@ namespace {
 
 // Has no destructor, so static objects may outlive it. It is held across fork(), to keep the list whole.
 pthread_mutex_t list_mutex = PTHREAD_MUTEX_INITIALIZER;
-OnFork* first = nullptr;
+OnFork* list_head = nullptr;
 
 void lock_list() { pthread_mutex_lock(&list_mutex); }
 void unlock_list() { pthread_mutex_unlock(&list_mutex); }
@@ -20,20 +20,20 @@ OnFork::OnFork(std::function<void()> repair) : repair_(std::move(repair)) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, [] { pthread_atfork(lock_list, unlock_list, repair_all); });
   lock_list();
-  next_ = std::exchange(first, this);
+  next_ = std::exchange(list_head, this);
   if (next_ != nullptr) next_->previous_ = this;
   unlock_list();
 }
 
 OnFork::~OnFork() {
   lock_list();
-  (previous_ != nullptr ? previous_->next_ : first) = next_;
+  (previous_ != nullptr ? previous_->next_ : list_head) = next_;
   if (next_ != nullptr) next_->previous_ = previous_;
   unlock_list();
 }
 
 void OnFork::repair_all() {
-  for (const OnFork* entry = first; entry != nullptr; entry = entry->next_) entry->repair_();
+  for (const OnFork* entry = list_head; entry != nullptr; entry = entry->next_) entry->repair_();
   unlock_list();
 }
 

@@ -64,7 +64,7 @@ Workers::Workers(int count, std::shared_ptr<HostThreads> host, const std::vector
   try {
     for (int worker = 1; worker < count && !host_; ++worker) {
       threads_.emplace_back([this, worker, cpus] {
-        run_on(cpus);
+        set_affinity(cpus);
         serve(worker);
       });
     }
@@ -115,7 +115,7 @@ void Workers::serve(int worker) {
     }
     seen = lane.loops;
     if (const auto* wanted = cpus_.load(std::memory_order_acquire); std::exchange(cpus, wanted) != wanted)
-      run_on(*cpus);
+      set_affinity(*cpus);
     drain(worker);
   }
 }

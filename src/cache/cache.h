@@ -12,26 +12,26 @@
 
 namespace kinglet::cache {
 
-constexpr int kLeastPinned = 4;  // models park their spare attention on the first tokens
-constexpr int kLeastContext = 16;
+constexpr int kMinPinned = 4;  // models park their spare attention on the first tokens
+constexpr int kMinContext = 16;
 
 // What a cache is for. It borrows from the model.
-struct Design {
+struct CacheConfig {
   const kernels::Kernels* path = nullptr;
   const graph::Graph* graph = nullptr;
   std::span<const float* const> profiles;  // by layer
   Workers* workers = nullptr;              // used by the calls that say so, which need the model's turn
   std::shared_ptr<const CachePolicy> policy;
-  int context = 0;       // the most slots in a head; at least kLeastContext, unless the policy is full()
+  int context = 0;       // the most slots in a head; at least kMinContext, unless the policy is full()
   Work* work = nullptr;  // make_room() adds what it reads
 
   bool is_full() const { return policy == CachePolicy::full(); }
-  int most_pinned() const { return context - context / 4; }
+  int max_pinned() const { return context - context / 4; }
 
   // Holds `context` tokens uncompressed. More would not be used.
-  std::uint64_t most_bytes() const;
-  // The smallest cache that can go on for ever. For full(), the same as most_bytes().
-  std::uint64_t least_bytes(int pinned) const;
+  std::uint64_t max_bytes() const;
+  // The smallest cache that can go on for ever. For full(), the same as max_bytes().
+  std::uint64_t min_bytes(int pinned) const;
   // What a cache of `bytes` needs besides, to compress itself. It never falls as `bytes` grows.
   std::uint64_t scratch_bytes(std::uint64_t bytes) const;
 };
@@ -66,7 +66,7 @@ class Cache {
   // them. Returns how many are left, which is at most a trained context fewer; the session replays from
   // there.
   virtual int rewind(int length) = 0;
-  // Keeps the first `count` tokens whole for ever: from kLeastPinned to most_pinned(), and within the bytes.
+  // Keeps the first `count` tokens whole for ever: from kMinPinned to max_pinned(), and within the bytes.
   // Returns how many tokens are left, like rewind().
   virtual int pin(int count) = 0;
 
@@ -103,6 +103,6 @@ class Cache {
 };
 
 // Refuses a policy whose traits are out of range.
-std::unique_ptr<Cache> make_cache(const Design& design, std::uint64_t bytes);
+std::unique_ptr<Cache> make_cache(const CacheConfig& design, std::uint64_t bytes);
 
 }  // namespace kinglet::cache

@@ -4,23 +4,23 @@
 
 #include <algorithm>
 
-#include "cache/compressing_cache.h"
-#include "cache/full_cache.h"
 #include "cache/hybrid_cache.h"
+#include "cache/kv/compressing_cache.h"
+#include "cache/kv/full_cache.h"
 
 namespace kinglet::cache {
 
 using kernels::kBlockSlots;
 
-Footprint::Footprint(const Design& design)
-    : geometry_(design),
+Footprint::Footprint(const CacheConfig& design)
+    : layout_(design),
       is_full_(design.is_full()),
       workers_(design.workers->count()),
       ring_bytes_(HybridCache::own_bytes(design)),
-      header_bytes_(is_full_ ? 0 : geometry_.header_bytes),
-      block_bytes_(is_full_ ? FullCache::bytes(*design.graph, kBlockSlots) : geometry_.recent_block_bytes),
-      bookkeeping_(is_full_ ? 0 : CompressingCache::bookkeeping_bytes(*design.graph, geometry_)),
-      page_slack_(4 * geometry_.heads.size() * static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE))) {}
+      header_bytes_(is_full_ ? 0 : layout_.header_bytes),
+      block_bytes_(is_full_ ? FullCache::bytes(*design.graph, kBlockSlots) : layout_.recent_block_bytes),
+      bookkeeping_(is_full_ ? 0 : CompressingCache::bookkeeping_bytes(*design.graph, layout_)),
+      page_slack_(4 * layout_.heads.size() * static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE))) {}
 
 std::uint64_t Footprint::bytes_for(int tokens) const {
   return ring_bytes_ + header_bytes_ + kernels::blocks_for(tokens) * block_bytes_;
@@ -29,15 +29,15 @@ std::uint64_t Footprint::bytes_for(int tokens) const {
 int Footprint::tokens_within(std::uint64_t budget) const {
   const std::uint64_t blocks = (budget - std::min(budget, bytes_for(0))) / block_bytes_;
   return static_cast<int>(
-      std::min<std::uint64_t>(blocks * kBlockSlots, std::min(geometry_.context, geometry_.trained)));
+      std::min<std::uint64_t>(blocks * kBlockSlots, std::min(layout_.context, layout_.trained)));
 }
 
-std::uint64_t Footprint::workbenches(std::uint64_t budget) const {
-  return is_full_ ? 0 : workers_ * CompressingCache::workbench_bytes(geometry_, budget - ring_bytes_);
+std::uint64_t Footprint::compression_scratch(std::uint64_t budget) const {
+  return is_full_ ? 0 : workers_ * CompressingCache::compression_scratch_bytes(layout_, budget - ring_bytes_);
 }
 
 std::uint64_t Footprint::resident(int tokens, std::uint64_t budget) const {
-  if (tokens > tokens_within(budget)) return budget + bookkeeping_ + workbenches(budget);
+  if (tokens > tokens_within(budget)) return budget + bookkeeping_ + compression_scratch(budget);
   return std::min(budget, bytes_for(tokens) + page_slack_) + bookkeeping_;
 }
 

@@ -4,13 +4,13 @@
 
 #include <cstdint>
 
-#include "cache/geometry.h"
+#include "cache/layout.h"
 
 namespace kinglet::cache {
 
 class Footprint {
  public:
-  explicit Footprint(const Design& design);
+  explicit Footprint(const CacheConfig& design);
 
   // The budget that holds `tokens` uncompressed, and the most tokens that a budget holds so.
   std::uint64_t bytes_for(int tokens) const;
@@ -18,7 +18,7 @@ class Footprint {
 
   // What a cache needs besides its budget: always, and to compress itself. Neither falls as it grows.
   std::uint64_t bookkeeping() const { return bookkeeping_; }
-  std::uint64_t workbenches(std::uint64_t budget) const;
+  std::uint64_t compression_scratch(std::uint64_t budget) const;
   // Each head's keys and values start and end within a page.
   std::uint64_t page_slack() const { return page_slack_; }
 
@@ -28,7 +28,7 @@ class Footprint {
   std::uint64_t resident_in_branch(int shared, int tokens) const;
 
  private:
-  Geometry geometry_;
+  CacheLayout layout_;
   bool is_full_;
   int workers_;
   std::uint64_t ring_bytes_;

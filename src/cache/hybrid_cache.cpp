@@ -22,7 +22,7 @@ struct HybridCache::Layout {
   std::int32_t has_floats;
 };
 
-HybridCache::HybridCache(Design design, std::unique_ptr<Cache> global)
+HybridCache::HybridCache(CacheConfig design, std::unique_ptr<Cache> global)
     : design_(std::move(design)), global_(std::move(global)), checkpoint_bytes_(own_bytes(design_) / 2) {
   for (int layer = 0; layer < design_.graph->layer_count(); ++layer) {
     if (design_.graph->layers[layer].keeps_all()) continue;
@@ -31,7 +31,7 @@ HybridCache::HybridCache(Design design, std::unique_ptr<Cache> global)
   }
 }
 
-std::uint64_t HybridCache::own_bytes(const Design& design) {
+std::uint64_t HybridCache::own_bytes(const CacheConfig& design) {
   std::uint64_t bytes = 0;
   for (int layer = 0; layer < design.graph->layer_count(); ++layer)
     bytes += design.graph->layers[layer].keeps_all() ? 0 : 2 * ring_bytes(design, layer);

@@ -12,8 +12,8 @@ namespace kinglet::cache {
 
 class HybridCache final : public Cache {
  public:
-  HybridCache(Design design, std::unique_ptr<Cache> global);
-  static std::uint64_t own_bytes(const Design& design);  // 0 if all layers keep all
+  HybridCache(CacheConfig design, std::unique_ptr<Cache> global);
+  static std::uint64_t own_bytes(const CacheConfig& design);  // 0 if all layers keep all
 
   graph::LayerStates& states() override { return global_->states(); }
   int length() const override { return live_.length; }
@@ -59,7 +59,7 @@ class HybridCache final : public Cache {
   void forget_checkpoint();
   int follow(int kept, int wanted);
 
-  Design design_;
+  CacheConfig design_;
   std::unique_ptr<Cache> global_;
   std::vector<Ring*> rings_;  // among its states
   Extent live_;

@@ -1,6 +1,6 @@
 #include "cache/ring.h"
 
-#include "cache/sliding_layer.h"
+#include "cache/kv/sliding_window.h"
 
 namespace kinglet::cache {
 namespace {
@@ -32,20 +32,21 @@ std::unique_ptr<graph::LayerState> make_float_state(const kernels::Kernels& path
                                                     int layer, int slots) {
   const graph::Layer& own = graph.layers[layer];
   if (own.taps > 0) return std::make_unique<ConvolutionRing>(own.taps, graph.hidden_size());
-  if (own.keeps_all()) return std::make_unique<FloatCache>(path, own.attention, slots);
-  return std::make_unique<SlidingFloats>(path, own.attention);
+  if (own.keeps_all()) return std::make_unique<FloatKvLayer>(path, own.attention, slots);
+  return std::make_unique<FloatSlidingWindow>(path, own.attention);
 }
 
-std::unique_ptr<graph::LayerState> make_ring(const Design& design, int layer) {
+std::unique_ptr<graph::LayerState> make_ring(const CacheConfig& design, int layer) {
   if (design.is_full() || design.graph->layers[layer].taps > 0)
     return make_float_state(*design.path, *design.graph, layer, 0);
-  return std::make_unique<SlidingIntegers>(design, layer);
+  return std::make_unique<QuantizedSlidingWindow>(design, layer);
 }
 
-std::uint64_t ring_bytes(const Design& design, int layer) {
+std::uint64_t ring_bytes(const CacheConfig& design, int layer) {
   const graph::Layer& own = design.graph->layers[layer];
   if (own.taps > 0) return ConvolutionRing::bytes(own.taps, design.graph->hidden_size());
-  return design.is_full() ? SlidingFloats::bytes(own.attention) : SlidingIntegers::bytes(own.attention);
+  return design.is_full() ? FloatSlidingWindow::bytes(own.attention)
+                          : QuantizedSlidingWindow::bytes(own.attention);
 }
 
 }  // namespace kinglet::cache

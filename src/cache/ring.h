@@ -46,7 +46,7 @@ std::unique_ptr<graph::LayerState> make_float_state(const kernels::Kernels& path
                                                     int layer, int slots);
 
 // These two are for layers that do not keep all. The state is a Ring too.
-std::unique_ptr<graph::LayerState> make_ring(const Design& design, int layer);
-std::uint64_t ring_bytes(const Design& design, int layer);
+std::unique_ptr<graph::LayerState> make_ring(const CacheConfig& design, int layer);
+std::uint64_t ring_bytes(const CacheConfig& design, int layer);
 
 }  // namespace kinglet::cache

@@ -16,7 +16,7 @@ double dot(const ByTerm& first, const ByTerm& second) {
 
 // The coefficients that bring each row's sum nearest to 1, with only the terms whose bits are set.
 std::optional<ByTerm> solve(std::span<const ByTerm> rows, unsigned terms) {
-  constexpr double kLeastIndependence = 1e-6;
+  constexpr double kMinIndependence = 1e-6;
   const auto has = [&](int term) { return (terms >> term & 1U) != 0; };
   std::array<ByTerm, kTerms> normal{};
   ByTerm right{};
@@ -31,7 +31,7 @@ std::optional<ByTerm> solve(std::span<const ByTerm> rows, unsigned terms) {
     diagonal[term] = normal[term][term];
   }
   for (int pivot = 0; pivot < kTerms; ++pivot) {
-    if (!(normal[pivot][pivot] > kLeastIndependence * diagonal[pivot])) return std::nullopt;
+    if (!(normal[pivot][pivot] > kMinIndependence * diagonal[pivot])) return std::nullopt;
     for (int term = 0; term < kTerms; ++term) {
       if (term == pivot) continue;
       const double factor = normal[term][pivot] / normal[pivot][pivot];

@@ -50,7 +50,7 @@ void check_seconds(double seconds) {
     fail(ErrorCode::kInvalidArgument, "the seconds must be above 0 and at most 3,600, not {}", seconds);
 }
 
-Spell watch(Workload& workload, EnergyMeter* meter, double seconds, FunctionRef<void()> between) {
+Measurement watch(Workload& workload, EnergyMeter* meter, double seconds, FunctionRef<void()> between) {
   const auto pass = [&](Reading& reading) {
     if (between) between();
     workload.pass();
@@ -74,7 +74,7 @@ double idle_watts(EnergyMeter& meter, double seconds, FunctionRef<void()> betwee
     Reading reading(&meter);
     do {
       if (between) between();
-      std::this_thread::sleep_for(Cadence::span(std::min(kPollSeconds, span)));
+      std::this_thread::sleep_for(RateLimiter::span(std::min(kPollSeconds, span)));
       reading.poll();
     } while (reading.seconds() < span);
     return reading.joules() / reading.seconds();
@@ -83,7 +83,7 @@ double idle_watts(EnergyMeter& meter, double seconds, FunctionRef<void()> betwee
   return wait(seconds - lead_in(seconds));
 }
 
-TokenCost Spell::per_token(std::optional<double> idle_watts) const {
+TokenCost Measurement::per_token(std::optional<double> idle_watts) const {
   const auto tokens = static_cast<double>(traffic.tokens);
   const double above_idle = idle_watts ? joules - *idle_watts * seconds : EnergyModel().joules(traffic);
   return {tokens / seconds, above_idle / tokens, static_cast<double>(traffic.total().bytes) / tokens,
@@ -116,15 +116,15 @@ Result<EnergyUse> measure_energy(const Model& model, const EnergyOptions& option
         return false;
       };
       device::Workload workload(runtime::Access::engine(model), {phase, tokens}, tell_and_go_on);
-      const device::Spell spell = device::watch(workload, meter, options.seconds, tell);
-      if (meter != nullptr && spell.joules == 0)
+      const device::Measurement measurement = device::watch(workload, meter, options.seconds, tell);
+      if (meter != nullptr && measurement.joules == 0)
         fail(ErrorCode::kUnsupported,
              "the {} meter did not move in {:.2g} seconds of work. Measure for longer, or use another.",
-             meter->name(), spell.seconds);
-      return spell;
+             meter->name(), measurement.seconds);
+      return measurement;
     };
-    const device::Spell decoding = watch(runtime::Phase::kDecoding, options.depth);
-    const device::Spell prompt = watch(runtime::Phase::kPrompt, options.prompt);
+    const device::Measurement decoding = watch(runtime::Phase::kDecoding, options.depth);
+    const device::Measurement prompt = watch(runtime::Phase::kPrompt, options.prompt);
     std::optional<double> idle;
     if (meter != nullptr) idle = device::idle_watts(*meter, options.seconds, tell);
     return EnergyUse{prompt.per_token(idle), decoding.per_token(idle), idle.has_value(), idle.value_or(0)};

@@ -6,7 +6,7 @@
 
 namespace kinglet::device {
 
-struct Spell {
+struct Measurement {
   PhaseTraffic traffic;
   double seconds = 0;  // on the clock
   double joules = 0;   // of the whole device, if there is a meter
@@ -16,7 +16,7 @@ struct Spell {
 };
 
 // Works for about so long, and then to the end of a prompt. `between` is called before each pass.
-Spell watch(Workload& workload, EnergyMeter* meter, double seconds, FunctionRef<void()> between = {});
+Measurement watch(Workload& workload, EnergyMeter* meter, double seconds, FunctionRef<void()> between = {});
 // Call it after some work, which tells a battery's meter its units.
 double idle_watts(EnergyMeter& meter, double seconds, FunctionRef<void()> between = {});
 

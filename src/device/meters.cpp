@@ -62,7 +62,7 @@ class Battery final : public EnergyMeter {
  private:
   std::function<BatteryReading()> read_;
   Stopwatch stopwatch_;
-  Drain drain_;
+  BatteryIntegrator drain_;
 };
 
 // A phone lists its one battery under several names. A laptop may have two, and its mouse one more.
@@ -149,8 +149,8 @@ class Rapl final : public EnergyMeter {
 
 // No phone draws 10 A, and none runs a model on 10 mA. An idle one may, so the first larger number settles
 // it.
-double Drain::add(const BatteryReading& reading, double seconds) {
-  constexpr double kMostMilliamps = 10'000;
+double BatteryIntegrator::add(const BatteryReading& reading, double seconds) {
+  constexpr double kMaxMilliamps = 10'000;
   if (reading.charging)
     fail(ErrorCode::kUnsupported,
          "the device is plugged in, so its battery's current means nothing. Unplug it.");
@@ -158,7 +158,7 @@ double Drain::add(const BatteryReading& reading, double seconds) {
   if (!(std::abs(reading.current) < 1e8) || !std::isfinite(reading.voltage) || reading.voltage <= 0)
     fail(ErrorCode::kInvalidArgument, "a battery cannot have a current of {} at a voltage of {}",
          reading.current, reading.voltage);
-  in_microamps_ = in_microamps_ || std::abs(reading.current) >= kMostMilliamps;
+  in_microamps_ = in_microamps_ || std::abs(reading.current) >= kMaxMilliamps;
   const double power = std::abs(reading.current) * volts_of(reading.voltage);
   energy_ += (power + last_power_) / 2 * (seconds - last_seconds_.value_or(seconds));
   last_power_ = power;

@@ -9,7 +9,7 @@
 namespace kinglet::device {
 
 // Sums a battery's power over time.
-class Drain {
+class BatteryIntegrator {
  public:
   // Returns the joules since the first reading.
   double add(const BatteryReading& reading, double seconds);

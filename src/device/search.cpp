@@ -9,13 +9,13 @@ namespace {
 
 using runtime::Phase;
 
-constexpr int kMostThreads = 32;
-constexpr int kDecodedTokens = 6;
+constexpr int kMaxThreads = 32;
+constexpr int kSearchDecodeTokens = 6;
 constexpr int kShortPrompt = 64;
 constexpr int kLongPrompt = 512;
-constexpr int kMostRounds = 40;
-constexpr double kLeastSpeed = 0.92;  // of the best, where energy is the goal
-constexpr std::size_t kMostMetered = 3;
+constexpr int kMaxRounds = 40;
+constexpr double kMinSpeed = 0.92;  // of the best, where energy is the goal
+constexpr std::size_t kMaxMetered = 3;
 
 struct Runner {
   Trial trial;
@@ -32,9 +32,9 @@ double best_rate(const std::vector<Runner>& runners) {
   return std::ranges::max(runners, {}, &Runner::rate).rate();
 }
 
-// Leaves those that might be within kLeastSpeed of the best.
-void race(Subject& subject, std::vector<Runner>& runners, double deadline) {
-  for (int round = 0; round < kMostRounds && (round < 5 || runners.size() > 1); ++round) {
+// Leaves those that might be within kMinSpeed of the best.
+void race(TuningTarget& subject, std::vector<Runner>& runners, double deadline) {
+  for (int round = 0; round < kMaxRounds && (round < 5 || runners.size() > 1); ++round) {
     const double began = subject.seconds_so_far();
     for (Runner& runner : runners) {
       const double left = deadline - subject.seconds_so_far();
@@ -68,16 +68,16 @@ double modelled_joules(const Runner& runner) {
 }
 
 // `metering` is the seconds that a meter may have.
-Runner choose(Subject& subject, std::vector<Runner> runners, TuneGoal goal, double metering) {
+Runner choose(TuningTarget& subject, std::vector<Runner> runners, TuneGoal goal, double metering) {
   const double best = best_rate(runners);
   if (goal == TuneGoal::kSpeed || best == 0) return std::ranges::max(runners, {}, &Runner::rate);
-  std::erase_if(runners, [&](const Runner& runner) { return runner.rate() < kLeastSpeed * best; });
+  std::erase_if(runners, [&](const Runner& runner) { return runner.rate() < kMinSpeed * best; });
   for (Runner& runner : runners) runner.joules = modelled_joules(runner);
   std::ranges::sort(runners, {}, &Runner::joules);
-  if (runners.size() > kMostMetered) runners.erase(runners.begin() + kMostMetered, runners.end());
+  if (runners.size() > kMaxMetered) runners.erase(runners.begin() + kMaxMetered, runners.end());
   // A spell at the meter may run over by two trials.
   const double each =
-      metering / static_cast<double>(runners.size()) - 2 * runners[0].trial.tokens / (kLeastSpeed * best);
+      metering / static_cast<double>(runners.size()) - 2 * runners[0].trial.tokens / (kMinSpeed * best);
   if (runners.size() == 1 || each <= 0) return runners[0];
   for (Runner& runner : runners) {
     const std::optional<double> joules = subject.joules_per_token(runner.trial, each);
@@ -98,7 +98,7 @@ std::vector<Candidate> candidates_for(const std::vector<Cluster>& clusters) {
       if (clusters.size() > 1)
         placement.cpus.insert(placement.cpus.end(), cluster.cpus.begin(), cluster.cpus.end());
       std::ranges::sort(placement.cpus);
-      for (int core = 1; core <= cluster.count && placement.threads < kMostThreads; ++core) {
+      for (int core = 1; core <= cluster.count && placement.threads < kMaxThreads; ++core) {
         const int threads = ++placement.threads;
         speeds += cluster.speed;
         const bool is_worth_trying = cluster.is_little
@@ -111,13 +111,14 @@ std::vector<Candidate> candidates_for(const std::vector<Cluster>& clusters) {
   return candidates;
 }
 
-int most_threads(const std::vector<Candidate>& candidates) {
+int max_threads(const std::vector<Candidate>& candidates) {
   int most = 1;
   for (const Candidate& candidate : candidates) most = std::max(most, candidate.placement.threads);
   return most;
 }
 
-Found search(Subject& subject, const std::vector<Candidate>& candidates, const TuneOptions& options) {
+SearchResult search(TuningTarget& subject, const std::vector<Candidate>& candidates,
+                    const TuneOptions& options) {
   const bool meters = options.goal == TuneGoal::kEnergy && options.meter;
   // The likeliest go first, in case the time runs out.
   const auto stage = [&](Phase phase, int tokens, int likeliest_threads, double share) {
@@ -136,7 +137,7 @@ Found search(Subject& subject, const std::vector<Candidate>& candidates, const T
            options.seconds);
     return choose(subject, runners, options.goal, meters ? now + seconds - subject.seconds_so_far() : 0);
   };
-  const Runner decoding = stage(Phase::kDecoding, kDecodedTokens, 3, 0.36);
+  const Runner decoding = stage(Phase::kDecoding, kSearchDecodeTokens, 3, 0.36);
   const Runner prompt = stage(Phase::kPrompt, kShortPrompt, 6, 0.5);
 
   const bool has_time = (options.seconds - subject.seconds_so_far()) * prompt.rate() > 12 * kLongPrompt;

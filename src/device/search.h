@@ -6,7 +6,7 @@
 
 #include "base/cores.h"
 #include "kinglet/energy.h"
-#include "runtime/ledger.h"
+#include "runtime/pass_counters.h"
 #include "runtime/settings.h"
 
 namespace kinglet::device {
@@ -18,7 +18,7 @@ struct Candidate {
 
 // From each cluster but a little one downwards, with more and more cores.
 std::vector<Candidate> candidates_for(const std::vector<Cluster>& clusters);
-int most_threads(const std::vector<Candidate>& candidates);
+int max_threads(const std::vector<Candidate>& candidates);
 
 struct Trial {
   runtime::Phase phase;
@@ -28,23 +28,24 @@ struct Trial {
 };
 
 // A model on a device.
-class Subject {
+class TuningTarget {
  public:
-  virtual ~Subject() = default;
+  virtual ~TuningTarget() = default;
 
   virtual double seconds_so_far() const = 0;
   // None if that would take longer.
-  virtual std::optional<PhaseTraffic> run(const Trial& trial, double most_seconds) = 0;
+  virtual std::optional<PhaseTraffic> run(const Trial& trial, double max_seconds) = 0;
   // Only with a meter. None if that is too coarse for so short a time.
   virtual std::optional<double> joules_per_token(const Trial& trial, double seconds) = 0;
 };
 
-struct Found {
+struct SearchResult {
   runtime::Settings settings;
   double decode_tokens_per_s = 0;
   double prefill_tokens_per_s = 0;
 };
 
-Found search(Subject& subject, const std::vector<Candidate>& candidates, const TuneOptions& options);
+SearchResult search(TuningTarget& subject, const std::vector<Candidate>& candidates,
+                    const TuneOptions& options);
 
 }  // namespace kinglet::device

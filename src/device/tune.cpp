@@ -14,18 +14,18 @@ namespace {
 using runtime::Engine;
 using runtime::Phase;
 
-class RealSubject final : public Subject {
+class ModelTarget final : public TuningTarget {
  public:
-  RealSubject(const Engine& original, int threads, const TuneOptions& options)
+  ModelTarget(const Engine& original, int threads, const TuneOptions& options)
       : options_(options), engine_(std::make_shared<Engine>(original, threads)), decoding_(engine_, {}) {}
 
   double seconds_so_far() const override { return stopwatch_.seconds(); }
 
-  std::optional<PhaseTraffic> run(const Trial& trial, double most_seconds) override {
+  std::optional<PhaseTraffic> run(const Trial& trial, double max_seconds) override {
     Workload& workload = prepare(trial);
     const PhaseTraffic before = workload.traffic();
     const Stopwatch stopwatch;
-    const auto is_late = [&] { return stopwatch.seconds() > most_seconds; };
+    const auto is_late = [&] { return stopwatch.seconds() > max_seconds; };
     const int passes = trial.phase == Phase::kDecoding ? trial.tokens : 1;
     for (int pass = 0; pass < passes || workload.is_in_a_prompt(); ++pass) {
       tell();
@@ -36,8 +36,8 @@ class RealSubject final : public Subject {
 
   // With the idle power, which a quicker token saves too.
   std::optional<double> joules_per_token(const Trial& trial, double seconds) override {
-    const Spell spell = watch(prepare(trial), options_.meter.get(), seconds, [this] { tell(); });
-    return spell.joules > 0 ? std::optional(spell.per_token(0.0).joules) : std::nullopt;
+    const Measurement measurement = watch(prepare(trial), options_.meter.get(), seconds, [this] { tell(); });
+    return measurement.joules > 0 ? std::optional(measurement.per_token(0.0).joules) : std::nullopt;
   }
 
  private:
@@ -80,7 +80,7 @@ Result<Tuning> tune(const Model& model, const std::filesystem::path& profile,
     runtime::read_profile(profile, {});
 
     const std::vector<device::Candidate> candidates = device::candidates_for(clusters());
-    device::RealSubject subject(engine, device::most_threads(candidates), options);
+    device::ModelTarget subject(engine, device::max_threads(candidates), options);
     const auto [settings, decode_rate, prefill_rate] = device::search(subject, candidates, options);
     runtime::write_profile(profile, engine.profile_key(), settings);
     return Tuning{settings.decoding.threads, settings.prompt.threads, settings.prompt_chunk, decode_rate,

@@ -19,7 +19,7 @@ Workload::Workload(const std::shared_ptr<runtime::Engine>& engine, const Shape& 
   end_ = std::min(is_prompt ? shape.tokens : start_ + kDecodedTokens, context);
   while (std::ssize(sequences_) < shape.batch) {
     Sequence& sequence = sequences_.emplace_back(
-        engine, SessionOptions{.context = std::min(std::max(end_, cache::kLeastContext), context)});
+        engine, SessionOptions{.context = std::min(std::max(end_, cache::kMinContext), context)});
     queue(sequence, start_);
     sequence.run(stop);
   }
@@ -46,7 +46,7 @@ bool Workload::pass(FunctionRef<bool()> stop) {
 }
 
 PhaseTraffic Workload::traffic() const {
-  const Traffic all = sequences_.front().engine().ledger().traffic();
+  const Traffic all = sequences_.front().engine().counters().traffic();
   return shape_.phase == Phase::kPrompt ? all.prompt : all.decoding;
 }
 

@@ -131,7 +131,8 @@ tensor::Matrix read_matrix(const Container& file, const std::string& name, const
   if ((section.tag < 4 || section.tag > 6) && section.tag != 8 && section.tag != 32) {
     file.fail_damaged(fmt::format("{} has a width of {} bits", name, section.tag));
   }
-  tensor::Matrix matrix{.width = static_cast<tensor::Width>(section.tag), .rows = rows, .columns = columns};
+  tensor::Matrix matrix{
+      .width = static_cast<tensor::BitWidth>(section.tag), .rows = rows, .columns = columns};
   if (matrix.is_float() != (file.section(leader).tag == 32)) {
     file.fail_damaged(fmt::format("of {} and {}, which share an input, only one is f32", leader, name));
   }

@@ -37,12 +37,12 @@ void run_single(const Pass& pass, const Op& op) {
       case OpKind::kLinear:
       case OpKind::kAttention:
       case OpKind::kConvolution:
-        return;  // never planned as Single, apart from step 0, which enter() does
+        return;  // never planned as RowwiseStep, apart from step 0, which enter() does
     }
   });
 }
 
-void convolve(const Pass& pass, const Convolve& step) {
+void convolve(const Pass& pass, const ConvolutionStep& step) {
   const kernels::FloatKernels& floats = *pass.path.floats;
   const Op& op = pass.graph.ops[step.op];
   const int width = op.width;
@@ -80,13 +80,13 @@ void deliver(const Pass& pass, ValueId value, const Asks& asks) {
   }
 }
 
-bool listens(const Row& row, int depth) { return row.listener != nullptr && row.listener->wants(depth); }
+bool listens(const Row& row, int depth) { return row.hook != nullptr && row.hook->wants(depth); }
 
 void tell(const Pass& pass, ValueId value, int depth) {
   if (std::ranges::none_of(pass.rows, [&](const Row* row) { return listens(*row, depth); })) return;
   pass.for_each_row([&](int index, int /*worker*/) {
     const Row& row = *pass.rows[index];
-    if (listens(row, depth)) row.listener->hear(depth, row.position, pass.value(value, index));
+    if (listens(row, depth)) row.hook->on_hidden_state(depth, row.position, pass.value(value, index));
   });
 }
 
@@ -115,11 +115,11 @@ Executor::Executor(const kernels::Kernels& path, const Graph& graph, Workers& wo
       limits_{options.capacity, widest_input(graph), options.floats},
       buffer_(plan_.floats_per_row * options.capacity * sizeof(float)),
       angles_(angles_per_row(graph) * options.capacity),
-      projector_(path, limits_),
-      attender_(graph, options.capacity),
+      linear_op_(path, limits_),
+      attention_op_(graph, options.capacity),
       bytes_(buffer_.bytes().size() + angles_.size() * sizeof(float) +
-             workers.count() * tensor::TaskMemory::bytes(limits_) + Projector::bytes(limits_) +
-             Attender::bytes(graph, options.capacity)) {
+             workers.count() * tensor::TaskMemory::bytes(limits_) + LinearOp::bytes(limits_) +
+             AttentionOp::bytes(graph, options.capacity)) {
   for (int worker = 0; worker < workers.count(); ++worker) memory_.emplace_back(limits_);
   rows_.reserve(options.capacity);
 }
@@ -127,7 +127,7 @@ Executor::Executor(const kernels::Kernels& path, const Graph& graph, Workers& wo
 void Executor::free_scratch() const {
   buffer_.release();
   for (const tensor::TaskMemory& memory : memory_) memory.free();
-  projector_.free_scratch();
+  linear_op_.free_scratch();
 }
 
 void Executor::embed(const Weights& weights, int token, float* out, int worker) const {
@@ -145,14 +145,14 @@ void Executor::enter(const Pass& pass, ValueId value) const {
 }
 
 void Executor::run_step(const Pass& pass, const Step& step) {
-  if (const auto* projection = std::get_if<Projection>(&step.work)) {
-    projector_.run(pass, *projection);
-  } else if (const auto* attend = std::get_if<Attend>(&step.work)) {
-    attender_.run(pass, *attend);
-  } else if (const auto* convolution = std::get_if<Convolve>(&step.work)) {
+  if (const auto* projection = std::get_if<LinearStep>(&step.work)) {
+    linear_op_.run(pass, *projection);
+  } else if (const auto* attend = std::get_if<AttentionStep>(&step.work)) {
+    attention_op_.run(pass, *attend);
+  } else if (const auto* convolution = std::get_if<ConvolutionStep>(&step.work)) {
     convolve(pass, *convolution);
   } else {
-    run_single(pass, graph_.ops[std::get<Single>(step.work).op]);
+    run_single(pass, graph_.ops[std::get<RowwiseStep>(step.work).op]);
   }
 }
 
@@ -178,19 +178,21 @@ bool Executor::run(const Weights& weights, const Request& request) {
   };
   const int layers = graph_.layer_count();
   const auto wants_final = [&](const Row& row) {
-    return row.want == Want::kFinal || row.want == Want::kLogits ||
+    return row.want == OutputKind::kFinal || row.want == OutputKind::kLogits ||
            (request.end_layer == layers && listens(row, layers));
   };
 
   enter(pass, graph_.layers[request.first_layer].input);
   for (int layer = request.first_layer; layer < request.end_layer; ++layer) {
-    const auto wants_this = [&](const Row& row) { return row.want == Want::kHidden && row.layer == layer; };
+    const auto wants_this = [&](const Row& row) {
+      return row.want == OutputKind::kHidden && row.layer == layer;
+    };
     for (int index = plan_.layer_starts[layer]; index < plan_.layer_starts[layer + 1]; ++index) {
       const Step& step = plan_.steps[index];
       if (!advance(step)) return false;
       // Once the last state is written, the rest of the layer matters only to rows that want something of it.
-      if (layer + 1 == request.end_layer &&
-          (std::holds_alternative<Attend>(step.work) || std::holds_alternative<Convolve>(step.work))) {
+      if (layer + 1 == request.end_layer && (std::holds_alternative<AttentionStep>(step.work) ||
+                                             std::holds_alternative<ConvolutionStep>(step.work))) {
         keep_rows(pass, step.live, [&](const Row& row) { return wants_this(row) || wants_final(row); });
       }
     }
@@ -204,10 +206,10 @@ bool Executor::run(const Weights& weights, const Request& request) {
   for (std::size_t index = plan_.layer_starts.back(); index < head; ++index) {
     if (!advance(plan_.steps[index])) return false;
   }
-  deliver(pass, graph_.ops.back().inputs[0], [](const Row& row) { return row.want == Want::kFinal; });
+  deliver(pass, graph_.ops.back().inputs[0], [](const Row& row) { return row.want == OutputKind::kFinal; });
   tell(pass, graph_.ops.back().inputs[0], layers);
-  keep_rows(pass, plan_.steps[head - 1].live, [](const Row& row) { return row.want == Want::kLogits; });
-  if (!rows_.empty()) projector_.run_head(pass, std::get<Projection>(plan_.steps[head].work));
+  keep_rows(pass, plan_.steps[head - 1].live, [](const Row& row) { return row.want == OutputKind::kLogits; });
+  if (!rows_.empty()) linear_op_.run_head(pass, std::get<LinearStep>(plan_.steps[head].work));
   return true;
 }
 

@@ -4,16 +4,16 @@
 #include <span>
 #include <vector>
 
-#include "graph/attender.h"
+#include "graph/attention_op.h"
+#include "graph/linear_op.h"
 #include "graph/pass.h"
-#include "graph/projector.h"
 
 namespace kinglet::graph {
 
 struct Request {
   std::span<const Row> rows;  // at most the capacity
   int first_layer = 0;
-  int end_layer = 0;  // Want::kFinal and kLogits need all layers to the last
+  int end_layer = 0;  // OutputKind::kFinal and kLogits need all layers to the last
   int threads = 1;
   FunctionRef<bool()> stop{};  // asked between steps
   // Sees each value that the plan stores, as [rows][width].
@@ -56,8 +56,8 @@ class Executor {
   std::vector<float> angles_;
   std::vector<tensor::TaskMemory> memory_;
   std::vector<const Row*> rows_;
-  Projector projector_;
-  Attender attender_;
+  LinearOp linear_op_;
+  AttentionOp attention_op_;
   std::size_t bytes_;
 };
 

@@ -101,13 +101,14 @@ inline int channels_of(const AttentionShape& shape) {
 }
 
 // Is shown hidden states as a pass makes them. A state's depth is the number of layers that it has been
-// through, and the deepest is the head's input. Threads may call hear() for different positions at once.
-class Listener {
+// through, and the deepest is the head's input. Threads may call on_hidden_state() for different positions at
+// once.
+class HiddenStateHook {
  public:
-  virtual ~Listener() = default;
+  virtual ~HiddenStateHook() = default;
 
   virtual bool wants(int depth) const = 0;
-  virtual void hear(int depth, int position, const float* state) = 0;
+  virtual void on_hidden_state(int depth, int position, const float* state) = 0;
 };
 
 // Adds to linear layers' outputs, before RoPE or the activation, by way of a few numbers for each row.

@@ -11,7 +11,7 @@
 
 namespace kinglet::graph {
 
-enum class Want : std::uint8_t {
+enum class OutputKind : std::uint8_t {
   kNothing,
   kHidden,  // the output of layer Row::layer
   kFinal,   // the head's input
@@ -25,10 +25,10 @@ struct Row {
   const LayerStates* states = nullptr;
   const Adapter* adapter = nullptr;
   const float* input = nullptr;  // the first layer's input; null: the token's embedding
-  Want want = Want::kNothing;
+  OutputKind want = OutputKind::kNothing;
   int layer = 0;
   float* output = nullptr;
-  Listener* listener = nullptr;
+  HiddenStateHook* hook = nullptr;
 };
 
 struct Pass {

@@ -66,18 +66,20 @@ class Fuser {
     for (const ValueId input : first.inputs) {
       if (input != kNone) reads.push_back(input);
     }
-    if (first.kind == OpKind::kConvolution) return {Convolve{first.output, layer}, reads, {first.output}, {}};
-    if (first.kind != OpKind::kAttention) return {Single{first.output}, reads, {first.output}, {}};
+    if (first.kind == OpKind::kConvolution)
+      return {ConvolutionStep{first.output, layer}, reads, {first.output}, {}};
+    if (first.kind != OpKind::kAttention) return {RowwiseStep{first.output}, reads, {first.output}, {}};
     int rope = kNone;
     if (takes_its_ropes(first)) {
       rope = op(first.inputs[0]).rope;
       for (int i = 0; i < 2; ++i) reads[i] = op(first.inputs[i]).inputs[0];
     }
-    return {Attend{reads[0], reads[1], reads[2], rope, layer, first.output}, reads, {first.output}, {}};
+    return {
+        AttentionStep{reads[0], reads[1], reads[2], rope, layer, first.output}, reads, {first.output}, {}};
   }
 
   Step projection(const Op& first) {
-    Projection work{.input = first.inputs[0], .linears = {first.output}};
+    LinearStep work{.input = first.inputs[0], .linears = {first.output}};
     if (feeds_one_projection(work.input)) {
       work.linears = readers_[work.input];
       if (op(work.input).kind == OpKind::kRmsNorm)
@@ -91,21 +93,21 @@ class Fuser {
     return step;
   }
 
-  void take_add(Projection& work) {
+  void take_add(LinearStep& work) {
     const ValueId add = only_reader(work.linears[0], OpKind::kAdd);
     if (add == kNone || op(add).inputs[0] >= work.linears[0]) return;  // the residual must exist already
-    work.finish = Projection::Finish::kAdd;
+    work.finish = LinearStep::Finish::kAdd;
     work.residual = op(add).inputs[0];
     work.output = add;
     taken_[add] = true;
   }
 
-  void take_gate(Projection& work) {
+  void take_gate(LinearStep& work) {
     const ValueId gate =
         std::max(only_reader(work.linears[0], OpKind::kSilu), only_reader(work.linears[0], OpKind::kGelu));
     const ValueId product = only_reader(work.linears[1], OpKind::kMultiply);
     if (gate == kNone || product == kNone || only_reader(gate, OpKind::kMultiply) != product) return;
-    work.finish = Projection::Finish::kGate;
+    work.finish = LinearStep::Finish::kGate;
     work.activation = op(gate).kind;
     work.output = product;
     taken_[gate] = taken_[product] = true;
@@ -128,7 +130,7 @@ void place_values(const Graph& graph, Plan& plan) {
   std::vector<ValueId> live;
   for (std::size_t index = 0; index + 1 < plan.steps.size(); ++index) {  // logits go straight to the caller
     Step& step = plan.steps[index];
-    const auto* projection = std::get_if<Projection>(&step.work);
+    const auto* projection = std::get_if<LinearStep>(&step.work);
     for (const ValueId value : step.writes) {
       std::ranges::sort(live, {}, [&](ValueId other) { return plan.offsets[other]; });
       for (const ValueId other : live) {

@@ -11,7 +11,7 @@
 namespace kinglet::graph {
 
 // Linear operations on one input, with what comes just before and after them. Its fields name operations.
-struct Projection {
+struct LinearStep {
   enum class Finish : std::uint8_t {
     kStore,  // each linear's own output
     kAdd,    // output = residual + the one linear
@@ -27,7 +27,7 @@ struct Projection {
   ValueId output = kNone;
 };
 
-struct Attend {
+struct AttentionStep {
   ValueId queries = kNone;
   ValueId keys = kNone;
   ValueId values = kNone;
@@ -36,18 +36,18 @@ struct Attend {
   ValueId output = kNone;
 };
 
-struct Convolve {
+struct ConvolutionStep {
   ValueId op = kNone;
   int layer = 0;
 };
 
 // Any other operation, row by row.
-struct Single {
+struct RowwiseStep {
   ValueId op = kNone;
 };
 
 struct Step {
-  std::variant<Projection, Attend, Convolve, Single> work;
+  std::variant<LinearStep, AttentionStep, ConvolutionStep, RowwiseStep> work;
   std::vector<ValueId> reads;
   std::vector<ValueId> writes;
   std::vector<ValueId> live;  // what later steps still read

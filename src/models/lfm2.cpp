@@ -8,7 +8,7 @@
 namespace kinglet::models {
 namespace {
 
-constexpr int kMostTaps = 64;
+constexpr int kMaxTaps = 64;
 
 int mlp_width(const Config& config) {
   const char* const key = config.has("block_ff_dim") ? "block_ff_dim" : "intermediate_size";
@@ -45,7 +45,7 @@ graph::Graph build_lfm2(const Config& given) {
                          .key_norm = "k_layernorm",
                          .output = "out_proj"});
     } else {
-      decoder.convolution({.taps = config.count("conv_L_cache", kMostTaps, 3),
+      decoder.convolution({.taps = config.count("conv_L_cache", kMaxTaps, 3),
                            .bias = config.flag("conv_bias", false),
                            .norm = "operator_norm"});
     }

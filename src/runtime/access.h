@@ -35,7 +35,7 @@ struct Access {
   static const OpenReward& open(const RewardModel& reward) { return *live(reward.open_); }
   static RewardModel reward(std::shared_ptr<const OpenReward> open) { return RewardModel(std::move(open)); }
   static Conversation& conversation(Chat& chat) { return *live(chat.conversation_); }
-  static train::Run& run(Trainer& trainer) { return *live(trainer.run_); }
+  static train::TrainingRun& run(Trainer& trainer) { return *live(trainer.run_); }
   static Reply reply(std::shared_ptr<Generation> generation) { return Reply(std::move(generation)); }
 };
 

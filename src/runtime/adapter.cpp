@@ -4,9 +4,9 @@
 #include <optional>
 #include <vector>
 
-#include "adapter/adapter_file.h"
-#include "adapter/peft_writer.h"
-#include "adapter/read_adapter.h"
+#include "adapter/formats/adapter_file.h"
+#include "adapter/formats/peft_writer.h"
+#include "adapter/formats/read_adapter.h"
 #include "runtime/access.h"
 #include "runtime/engine.h"
 #include "runtime/open_adapter.h"
@@ -20,15 +20,16 @@ using runtime::live;
 using runtime::OpenAdapter;
 
 Adapter open_with(const Model& model, const std::string& name,
-                  FunctionRef<adapter::Numbers(const adapter::BaseModel&, adapter::Reserve)> read) {
+                  FunctionRef<adapter::AdapterWeights(const adapter::BaseModel&, adapter::Reserve)> read) {
   const std::shared_ptr<Engine>& engine = Access::engine(model);
   const tensor::Matrix& head = engine->weights()[engine->graph().head()].matrix;
   const auto read_row = [&](graph::WeightId weight, int row, std::span<float> out) {
     tensor::read_row(engine->path(), engine->weights()[weight].matrix, row, out);
   };
   std::optional<runtime::Reservation> reservation;
-  adapter::Numbers numbers = read({engine->graph(), engine->info().checkpoint, read_row, !head.is_float()},
-                                  [&](std::uint64_t bytes) { reservation.emplace(engine, bytes, name); });
+  adapter::AdapterWeights numbers =
+      read({engine->graph(), engine->info().checkpoint, read_row, !head.is_float()},
+           [&](std::uint64_t bytes) { reservation.emplace(engine, bytes, name); });
   return Access::adapter(
       std::make_shared<OpenAdapter>(OpenAdapter{*std::move(reservation), std::move(numbers)}));
 }
@@ -48,7 +49,8 @@ Result<Adapter> Adapter::open(const Model& model, int descriptor, std::uint64_t 
   return guarded([&] {
     const InputFile file(descriptor);
     return open_with(model, "the adapter", [&](const adapter::BaseModel& base, adapter::Reserve reserve) {
-      return adapter::Numbers(base.graph, adapter::read_adapter_file(file, offset, length, base, reserve));
+      return adapter::AdapterWeights(base.graph,
+                                     adapter::read_adapter_file(file, offset, length, base, reserve));
     });
   });
 }

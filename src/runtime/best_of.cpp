@@ -12,15 +12,15 @@
 namespace kinglet::runtime {
 namespace {
 
-constexpr int kMostCandidates = 64;
+constexpr int kMaxCandidates = 64;
 constexpr std::uint64_t kSeedStep = 0x9E3779B97F4A7C15;  // so that neighbouring seeds share no candidate
 constexpr double kPromptShare = 0.1;                     // of the progress
 constexpr double kScoringShare = 0.1;
 constexpr double kUsualTokens = 200;
 
-class Contest {
+class BestOfN {
  public:
-  Contest(const std::shared_ptr<Conversation>& chat, Edit history, const BestOfOptions& options,
+  BestOfN(const std::shared_ptr<Conversation>& chat, HistoryEdit history, const BestOfOptions& options,
           const Progress& progress)
       : chat_(chat),
         options_(options),
@@ -33,9 +33,9 @@ class Contest {
     history_.added.push_back({"assistant", ""});
   }
 
-  Contest(const Contest&) = delete;
-  Contest& operator=(const Contest&) = delete;
-  ~Contest() {
+  BestOfN(const BestOfN&) = delete;
+  BestOfN& operator=(const BestOfN&) = delete;
+  ~BestOfN() {
     if (has_begun_) chat_->sequence.end_reply();
   }
 
@@ -170,7 +170,7 @@ class Contest {
   const BestOfOptions& options_;
   const Progress& progress_;
   Prompt prompt_;
-  Edit history_;
+  HistoryEdit history_;
   ReplyStats prompt_stats_;
   std::map<int, Candidate> candidates_;  // those that are finished
   double steps_ = 0;
@@ -179,12 +179,12 @@ class Contest {
 
 }  // namespace
 
-std::vector<Candidate> best_of(const std::shared_ptr<Conversation>& chat, Edit history,
+std::vector<Candidate> best_of(const std::shared_ptr<Conversation>& chat, HistoryEdit history,
                                const BestOfOptions& options, const Progress& progress) {
-  if (options.count < 1 || options.count > kMostCandidates)
-    fail(ErrorCode::kInvalidArgument, "the candidates must be from 1 to {}, not {}", kMostCandidates,
+  if (options.count < 1 || options.count > kMaxCandidates)
+    fail(ErrorCode::kInvalidArgument, "the candidates must be from 1 to {}, not {}", kMaxCandidates,
          options.count);
-  Contest contest(chat, std::move(history), options, progress);
+  BestOfN contest(chat, std::move(history), options, progress);
   std::vector<Candidate> candidates = contest.ranked(contest.sample());
   contest.record(candidates.front().message);
   return candidates;

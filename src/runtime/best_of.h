@@ -7,7 +7,7 @@
 namespace kinglet::runtime {
 
 // `history` is what they answer. It becomes the chat's, with the best of them, only if all goes well.
-std::vector<Candidate> best_of(const std::shared_ptr<Conversation>& chat, Edit history,
+std::vector<Candidate> best_of(const std::shared_ptr<Conversation>& chat, HistoryEdit history,
                                const BestOfOptions& options, const Progress& progress);
 
 }  // namespace kinglet::runtime

@@ -10,13 +10,13 @@ namespace {
 
 using runtime::Access;
 using runtime::Conversation;
-using runtime::Edit;
+using runtime::HistoryEdit;
 using runtime::live;
 using Ending = text::ChatTemplate::Ending;
 
 // With its last message, the assistant's, among those added.
-Edit history_with_reply(const Conversation& conversation) {
-  Edit history = conversation.history_so_far();
+HistoryEdit history_with_reply(const Conversation& conversation) {
+  HistoryEdit history = conversation.history_so_far();
   if (history.added.empty() && history.kept > 0)
     history.added.push_back(conversation.transcript->messages()[--history.kept]);
   if (history.added.empty() || history.added.back().role != "assistant") {
@@ -26,7 +26,7 @@ Edit history_with_reply(const Conversation& conversation) {
 }
 
 // A running reply is cancelled only once its successor is known to be sound.
-Reply answer(const std::shared_ptr<Conversation>& conversation, Edit history, Ending ending,
+Reply answer(const std::shared_ptr<Conversation>& conversation, HistoryEdit history, Ending ending,
              const ReplyOptions& options) {
   runtime::Prompt prompt = conversation->transcript->prompt(history, ending);
   if (ending == Ending::kAskForReply) history.added.push_back({"assistant", ""});
@@ -59,7 +59,7 @@ Result<Chat> Chat::create(const Model& model, const ChatOptions& options) noexce
 
 Result<Reply> Chat::send(std::string_view text, const ReplyOptions& options) noexcept {
   return guarded([&] {
-    Edit history = live(conversation_)->history_so_far();
+    HistoryEdit history = live(conversation_)->history_so_far();
     history.added.push_back({"user", std::string(text)});
     return answer(conversation_, std::move(history), Ending::kAskForReply, options);
   });
@@ -73,7 +73,7 @@ Result<Reply> Chat::respond(const ReplyOptions& options) noexcept {
 
 Result<Reply> Chat::regenerate(const ReplyOptions& options) noexcept {
   return guarded([&] {
-    Edit history = history_with_reply(*live(conversation_));
+    HistoryEdit history = history_with_reply(*live(conversation_));
     history.added.pop_back();
     return answer(conversation_, std::move(history), Ending::kAskForReply, options);
   });
@@ -81,7 +81,7 @@ Result<Reply> Chat::regenerate(const ReplyOptions& options) noexcept {
 
 Result<Reply> Chat::continue_reply(const ReplyOptions& options) noexcept {
   return guarded([&] {
-    Edit history = history_with_reply(*live(conversation_));
+    HistoryEdit history = history_with_reply(*live(conversation_));
     if (!history.added.back().tool_calls.empty())
       fail(ErrorCode::kInvalidArgument, "the last message calls a tool, so its result must come next");
     if (history.added.back().content.empty() && !history.added.back().thinking.empty() &&
@@ -96,7 +96,7 @@ Result<std::vector<Candidate>> Chat::best_of(std::optional<std::string_view> tex
                                              const BestOfOptions& options,
                                              const Progress& progress) noexcept {
   return guarded([&] {
-    Edit history = live(conversation_)->history_so_far();
+    HistoryEdit history = live(conversation_)->history_so_far();
     if (text) history.added.push_back({"user", std::string(*text)});
     return runtime::best_of(conversation_, std::move(history), options, progress);
   });
@@ -104,7 +104,7 @@ Result<std::vector<Candidate>> Chat::best_of(std::optional<std::string_view> tex
 
 Result<void> Chat::keep(const Message& reply) noexcept {
   return guarded([&] {
-    const Edit history = history_with_reply(*live(conversation_));
+    const HistoryEdit history = history_with_reply(*live(conversation_));
     if (reply.role != "assistant")
       fail(ErrorCode::kInvalidArgument, "the message to keep is not the assistant's");
     const std::span<const Message> kept = conversation_->transcript->messages().first(history.kept);

@@ -46,14 +46,14 @@ std::optional<PausedReply> Conversation::reply_so_far() const {
   return running != nullptr ? running->so_far() : paused;
 }
 
-Edit Conversation::history_so_far() const {
+HistoryEdit Conversation::history_so_far() const {
   std::optional<PausedReply> reply = reply_so_far();
   if (!reply || reply->shown.empty()) return {.kept = transcript->messages().size()};
   return std::move(*reply).history_if_cancelled();
 }
 
 void Conversation::set_messages(std::vector<Message> messages) {
-  Edit history = {.added = std::move(messages)};
+  HistoryEdit history = {.added = std::move(messages)};
   Prompt opening = transcript->opening(history);
   sequence.pin_system_prompt(opening.system_tokens);
   interrupt();

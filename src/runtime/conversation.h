@@ -17,13 +17,13 @@ class Generation;
 struct PausedReply {
   ReplyOptions options;  // with the sampling, seed and max_tokens that it really has
   ReplyStats stats;
-  std::string shown;  // the text that events have carried
-  Edit history;       // a chat's, ending with the assistant message that the text will join
+  std::string shown;    // the text that events have carried
+  HistoryEdit history;  // a chat's, ending with the assistant message that the text will join
   std::string shown_thinking{};
   std::vector<Tool> tools{};
 
   // For a chat: `history` with what was shown.
-  Edit history_if_cancelled() && {
+  HistoryEdit history_if_cancelled() && {
     history.added.back().content += shown;
     history.added.back().thinking += shown_thinking;
     return std::move(history);
@@ -49,7 +49,7 @@ class Conversation {
   std::optional<PausedReply> reply_so_far() const;
 
   // For a chat. What its messages would be if the reply were cancelled now.
-  Edit history_so_far() const;
+  HistoryEdit history_so_far() const;
   // Replaces its messages, and forgets all tokens that the new ones do not begin with.
   void set_messages(std::vector<Message> messages);
   void drop_unanswered_tokens();

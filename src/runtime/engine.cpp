@@ -5,13 +5,13 @@
 #include "base/budget.h"
 #include "base/error.h"
 #include "base/sampling_options.h"
-#include "cache/profile.h"
+#include "cache/kv/profile.h"
 #include "models/architectures.h"
 #include "runtime/open_adapter.h"
 #include "runtime/open_draft.h"
 #include "runtime/sequence.h"
 #include "tensor/cpu_path.h"
-#include "text/template_markers.h"
+#include "text/chat/template_markers.h"
 
 namespace kinglet::runtime {
 namespace {
@@ -30,14 +30,14 @@ std::shared_ptr<const Pages> pages_within(std::uint64_t memory, const InputFile&
   return std::make_shared<Pages>(file, offset, length);
 }
 
-text::Tokenizer read_tokenizer(const format::Container& file, const vocabulary::Attached* vocabulary) {
+text::Tokenizer read_tokenizer(const format::Container& file, const vocabulary::LoadedPack* vocabulary) {
   const Bytes compiled =
       vocabulary != nullptr ? vocabulary->tokenizer : file.checked(format::kTokenizerSection);
   return about(file.name(), [&] { return text::Tokenizer(compiled); });
 }
 
 ModelInfo describe(const format::ModelDescription& description, const graph::Graph& graph,
-                   const vocabulary::Attached* vocabulary, const kernels::Kernels& path,
+                   const vocabulary::LoadedPack* vocabulary, const kernels::Kernels& path,
                    std::uint64_t file_bytes) {
   ModelInfo info;
   info.kernels = path.name;
@@ -95,17 +95,17 @@ Engine::Engine(std::shared_ptr<const Pages> pages, const std::string& name, cons
       weights_(read_weights(file_, graph_)),
       vocabulary_(options.vocabulary.empty()
                       ? nullptr
-                      : vocabulary::Attached::open(options.vocabulary, description_.checkpoint,
-                                                   file_.checked(format::kTokenizerSection), path_, graph_,
-                                                   weights_)),
+                      : vocabulary::LoadedPack::open(options.vocabulary, description_.checkpoint,
+                                                     file_.checked(format::kTokenizerSection), path_, graph_,
+                                                     weights_)),
       tokenizer_(read_tokenizer(file_, vocabulary())),
       cores_(fast_cores()),
       info_(describe(description_, graph_, vocabulary(), path_, pages_->bytes().size())),
       settings_{choose_settings(options)},
       workers_(start_workers(info_, options, cores_)),
       executor_(path_, graph_, workers_, {.capacity = kPassRows, .floats = graph::any_floats(weights_)}),
-      guess_memory_(sizeof(float) * draft::kMostRows *
-                    (info_.vocabulary + graph::stride_for(graph_.hidden_size()))),
+      verification_memory_(sizeof(float) * speculative::kMaxRows *
+                           (info_.vocabulary + graph::stride_for(graph_.hidden_size()))),
       pass_costs_(path_),
       sampler_scratch_(std::make_shared<Sampler::Scratch>(info_.vocabulary)),
       pool_(limit_from(options.memory), own_memory().mapped + own_memory().dirty,
@@ -173,10 +173,10 @@ Engine::Pause Engine::pause() {
 }
 
 void Engine::rest(FunctionRef<bool()> stop) const {
-  sleep_until([&] { return stop && stop() ? Cadence::Time() : ledger_.rested_at(); });
+  sleep_until([&] { return stop && stop() ? RateLimiter::Time() : counters_.rested_at(); });
 }
 
-const text::schema::TokenIndex& Engine::token_index() const {
+const text::grammar::TokenIndex& Engine::token_index() const {
   const std::lock_guard lock(indexing_);
   if (!token_index_) token_index_.emplace(tokenizer_, info_.vocabulary);
   return *token_index_;
@@ -185,9 +185,9 @@ const text::schema::TokenIndex& Engine::token_index() const {
 MemoryUse Engine::own_memory() const {
   const std::uint64_t length = pages_->bytes().size();
   const std::uint64_t mapped = pages_->is_file() ? length : 0;
-  return {mapped, length - mapped + executor_.bytes() + guess_bytes() +
+  return {mapped, length - mapped + executor_.bytes() + verification_bytes() +
                       Sampler::Scratch::bytes(info_.vocabulary) + sizeof(float) * info_.vocabulary +
-                      text::schema::TokenIndex::bytes(info_.vocabulary) +
+                      text::grammar::TokenIndex::bytes(info_.vocabulary) +
                       (vocabulary_ ? vocabulary_->bytes : 0) + kBookkeepingBytes};
 }
 
@@ -206,7 +206,7 @@ MemoryUse Engine::estimate_memory(const SessionOptions& options) {
   for (const SessionOptions& each : {options, SessionOptions()}) {
     SequenceShape shortest(*this, each, 0);
     if (each.cache_budget == 0)
-      shortest.pin(std::min(kShortSystemPrompt, shortest.design.most_pinned() - shortest.virtual_tokens));
+      shortest.pin(std::min(kShortSystemPrompt, shortest.design.max_pinned() - shortest.virtual_tokens));
     use.least = std::max(use.least, own + (each.cache_budget > 0 ? spare : 0) + shortest.bytes_alone(0));
   }
   return use;
@@ -217,12 +217,12 @@ void Engine::set_memory(std::uint64_t bytes) {
 }
 
 void Engine::free_scratch() {
-  turns_.request_chore();
+  turns_.run_or_defer();
   pool_.free_scratch();
 }
 
-cache::Design Engine::cache_design(std::shared_ptr<const CachePolicy> policy, int context) {
-  return {&path_, &graph_, key_profiles_, &workers_, std::move(policy), context, &ledger_.open().cache};
+cache::CacheConfig Engine::cache_design(std::shared_ptr<const CachePolicy> policy, int context) {
+  return {&path_, &graph_, key_profiles_, &workers_, std::move(policy), context, &counters_.open().cache};
 }
 
 void Engine::require_all_outputs(std::string_view work) const {
@@ -253,14 +253,17 @@ void Engine::check_tokens(std::span<const Token> tokens) const {
   }
 }
 
-Engine::Turn::Turn(Engine& engine, Phase phase) : engine_(engine), lock_(engine.turns_), phase_(phase) {
+Engine::PassLock::PassLock(Engine& engine, Phase phase)
+    : engine_(engine), lock_(engine.turns_), phase_(phase) {
   const std::thread::id last = std::exchange(engine.last_turn_, std::this_thread::get_id());
   // A thread that is decoding may be between two tokens just now.
   contended_ = engine.turns_.has_waiters() || (last != std::thread::id() && last != engine.last_turn_);
   engine.rows_.clear();
 }
 
-Engine::Turn::~Turn() { engine_.ledger_.close(phase_, began_, Cadence::Clock::now(), threads_); }
+Engine::PassLock::~PassLock() {
+  engine_.counters_.close(phase_, began_, RateLimiter::Clock::now(), threads_);
+}
 
 bool Engine::verify_once(FunctionRef<bool()> stop) {
   constexpr std::size_t kSectionsBetweenStops = 32;
@@ -278,12 +281,12 @@ bool Engine::verify_once(FunctionRef<bool()> stop) {
   return true;
 }
 
-bool Engine::Turn::run(FunctionRef<bool()> stop, Layers layers) {
+bool Engine::PassLock::run(FunctionRef<bool()> stop, Layers layers) {
   if (!engine_.verify_once(stop)) return false;
   const Settings& settings = engine_.settings();
   const Placement& placement =
       engine_.rows_.size() <= kernels::kStreamedTokens ? settings.decoding : settings.prompt;
-  const Visit visit(placement.cpus);
+  const ScopedAffinity visit(placement.cpus);
   engine_.workers_.place(placement.cpus);
   threads_ = placement.threads;
   const bool finished = engine_.executor_.run(
@@ -292,18 +295,19 @@ bool Engine::Turn::run(FunctionRef<bool()> stop, Layers layers) {
                          .end_layer = layers.end > 0 ? layers.end : engine_.info_.layers,
                          .threads = threads_,
                          .stop = stop,
-                         .traffic = &engine_.ledger_.open()});
+                         .traffic = &engine_.counters_.open()});
   engine_.rows_.clear();
   return finished;
 }
 
-std::span<float> Engine::Turn::guess_logits(int row) const {
+std::span<float> Engine::PassLock::verification_logits(int row) const {
   const std::size_t count = engine_.info_.vocabulary;
-  return {engine_.guess_memory_.as<float>() + row * count, count};
+  return {engine_.verification_memory_.as<float>() + row * count, count};
 }
 
-float* Engine::Turn::guess_state(int row) const {
-  return guess_logits(draft::kMostRows).data() + row * graph::stride_for(engine_.graph_.hidden_size());
+float* Engine::PassLock::verification_state(int row) const {
+  return verification_logits(speculative::kMaxRows).data() +
+         row * graph::stride_for(engine_.graph_.hidden_size());
 }
 
 }  // namespace kinglet::runtime

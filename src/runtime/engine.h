@@ -14,17 +14,17 @@
 #include "base/fair_mutex.h"
 #include "base/pages.h"
 #include "cache/cache.h"
-#include "draft/pass_costs.h"
 #include "format/model_file.h"
 #include "graph/executor.h"
 #include "kinglet/model.h"
-#include "runtime/ledger.h"
 #include "runtime/memory_pool.h"
-#include "runtime/sampler.h"
+#include "runtime/pass_counters.h"
+#include "runtime/sampling/sampler.h"
 #include "runtime/settings.h"
-#include "text/schema/token_index.h"
-#include "text/tokenizer.h"
-#include "vocabulary/attached.h"
+#include "speculative/pass_costs.h"
+#include "text/grammar/token_index.h"
+#include "text/tokenizer/tokenizer.h"
+#include "vocabulary/loaded_pack.h"
 
 namespace kinglet::runtime {
 
@@ -43,16 +43,16 @@ class Engine {
   const format::ModelDescription& description() const { return description_; }
   const graph::Graph& graph() const { return graph_; }
   const graph::Weights& weights() const { return weights_; }
-  cache::Design cache_design(std::shared_ptr<const CachePolicy> policy, int context);
+  cache::CacheConfig cache_design(std::shared_ptr<const CachePolicy> policy, int context);
   const text::Tokenizer& tokenizer() const { return tokenizer_; }
-  const vocabulary::Attached* vocabulary() const { return vocabulary_.get(); }  // null without a pack
+  const vocabulary::LoadedPack* vocabulary() const { return vocabulary_.get(); }  // null without a pack
   // Refuses `work` that needs a chance for each of a text's tokens.
   void require_all_outputs(std::string_view work) const;
   // Checksums of all that gives a cache its meaning, and of what gives tokens theirs.
   std::uint64_t identity() const;
   std::uint64_t tokenizer_identity() const;
   std::size_t longest_token() const { return longest_token_; }  // in bytes
-  const text::schema::TokenIndex& token_index() const;          // made by the first call
+  const text::grammar::TokenIndex& token_index() const;         // made by the first call
   struct ThinkingMarks {
     Token open;
     Token close;
@@ -70,14 +70,16 @@ class Engine {
   void mark_verified() { is_verified_ = true; }
 
   const std::shared_ptr<Sampler::Scratch>& sampler_scratch() const { return sampler_scratch_; }
-  draft::PassCosts& pass_costs() { return pass_costs_; }
-  std::uint64_t guess_bytes() const { return guess_memory_.bytes().size(); }  // for checking guesses
+  speculative::PassCosts& pass_costs() { return pass_costs_; }
+  std::uint64_t verification_bytes() const {
+    return verification_memory_.bytes().size();
+  }  // for checking guesses
 
   MemoryUse estimate_memory(const SessionOptions& options);
   void set_memory(std::uint64_t bytes);
   void free_scratch();
 
-  Ledger& ledger() { return ledger_; }
+  PassCounters& counters() { return counters_; }
   // Sleeps while a hot device is owed a rest. It is for before a turn.
   void rest(FunctionRef<bool()> stop = {}) const;
 
@@ -97,31 +99,31 @@ class Engine {
   };
 
   // The right to make one pass, or one round of speculation. Add up to kPassRows rows, then run them.
-  class Turn {
+  class PassLock {
    public:
-    Turn(Engine& engine, Phase phase);
-    Turn(const Turn&) = delete;
-    Turn& operator=(const Turn&) = delete;
-    ~Turn();
+    PassLock(Engine& engine, Phase phase);
+    PassLock(const PassLock&) = delete;
+    PassLock& operator=(const PassLock&) = delete;
+    ~PassLock();
 
     // Whether another thread is using the model too, and so would wait for a long pass.
     bool is_contended() const { return contended_; }
     void set_phase(Phase phase) { phase_ = phase; }
     void add(const graph::Row& row) { engine_.rows_.push_back(row); }
-    void count_tokens(int count) { engine_.ledger_.open().tokens += count; }  // that are there to stay
+    void count_tokens(int count) { engine_.counters_.open().tokens += count; }  // that are there to stay
     // False if it was stopped.
     bool run(FunctionRef<bool()> stop = {}, Layers layers = {0, 0});
 
     // Room for each of a round's rows: its logits, which lie end to end, and a hidden state.
-    std::span<float> guess_logits(int row) const;
-    float* guess_state(int row) const;
+    std::span<float> verification_logits(int row) const;
+    float* verification_state(int row) const;
     void embed(Token token, float* state) const { engine_.executor_.embed(engine_.weights_, token, state); }
 
    private:
     Engine& engine_;
     std::lock_guard<FairMutex> lock_;
     Phase phase_;
-    Cadence::Time began_ = Cadence::Clock::now();
+    RateLimiter::Time began_ = RateLimiter::Clock::now();
     int threads_ = 1;
     bool contended_;
   };
@@ -141,27 +143,27 @@ class Engine {
   format::ModelDescription description_;
   graph::Graph graph_;
   graph::Weights weights_;
-  std::unique_ptr<const vocabulary::Attached> vocabulary_;
+  std::unique_ptr<const vocabulary::LoadedPack> vocabulary_;
   std::vector<const float*> key_profiles_;
   text::Tokenizer tokenizer_;
   std::size_t longest_token_ = 0;
   std::optional<ThinkingMarks> thinking_marks_;
   std::vector<std::string> turn_end_texts_;
   mutable std::mutex indexing_;
-  mutable std::optional<text::schema::TokenIndex> token_index_;
+  mutable std::optional<text::grammar::TokenIndex> token_index_;
   FastCores cores_;
   ModelInfo info_;
   std::list<Settings> settings_;  // the last counts; sleeping workers may still point to the others
-  Ledger ledger_;
+  PassCounters counters_;
   Workers workers_;
   graph::Executor executor_;
-  Pages guess_memory_;
-  draft::PassCosts pass_costs_;
+  Pages verification_memory_;
+  speculative::PassCosts pass_costs_;
   std::shared_ptr<Sampler::Scratch> sampler_scratch_;
   MemoryPool pool_;
   FairMutex turns_{[this] {
     executor_.free_scratch();
-    guess_memory_.release();
+    verification_memory_.release();
   }};
   std::thread::id last_turn_;
   std::vector<graph::Row> rows_;

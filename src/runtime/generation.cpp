@@ -10,19 +10,20 @@ namespace kinglet::runtime {
 namespace {
 
 // Room for a whole reply is reserved when it starts, so each has a limit.
-constexpr int kLeastDefaultMaxTokens = 8192;
-constexpr int kMostMaxTokens = 100'000;
+constexpr int kMinDefaultMaxTokens = 8192;
+constexpr int kMaxReplyTokens = 100'000;
 
 ReplyOptions resolved(const ReplyOptions& given, const Sequence& sequence) {
   ReplyOptions options = with_defaults(given, sequence.engine().info().sampling);
   if (options.max_tokens < 0)
     fail(ErrorCode::kInvalidArgument, "max_tokens must be 0 (automatic) or more, not {}", options.max_tokens);
-  if (options.max_tokens == 0) options.max_tokens = std::max(sequence.context(), kLeastDefaultMaxTokens);
-  options.max_tokens = std::min(options.max_tokens, kMostMaxTokens);
+  if (options.max_tokens == 0) options.max_tokens = std::max(sequence.context(), kMinDefaultMaxTokens);
+  options.max_tokens = std::min(options.max_tokens, kMaxReplyTokens);
   return options;
 }
 
-ReplyText::Start start_of(std::span<const Token> prompt, const Edit& history, std::span<const Tool> tools) {
+ReplyText::Start start_of(std::span<const Token> prompt, const HistoryEdit& history,
+                          std::span<const Tool> tools) {
   const bool is_chat = !history.added.empty();
   if (!is_chat) return {.prompt = prompt, .tools = tools};
   const Message& last = history.added.back();
@@ -30,7 +31,7 @@ ReplyText::Start start_of(std::span<const Token> prompt, const Edit& history, st
 }
 
 ReplyText text_for(const Sequence& sequence, const ReplyOptions& options, const ReplyText::Start& start) {
-  return {sequence.engine(), options, start, std::min(options.max_tokens, sequence.most_tokens())};
+  return {sequence.engine(), options, start, std::min(options.max_tokens, sequence.max_tokens())};
 }
 
 std::vector<Tool> tools_of(const Conversation& conversation) {
@@ -39,7 +40,7 @@ std::vector<Tool> tools_of(const Conversation& conversation) {
 }
 
 // A chat's own replies are left out, or one loop would excuse the next.
-std::string request_text(const Conversation& conversation, const Edit& history,
+std::string request_text(const Conversation& conversation, const HistoryEdit& history,
                          std::span<const Token> prompt) {
   std::string text;
   const auto add = [&](std::string_view part) {
@@ -70,7 +71,7 @@ const PausedReply& paused_reply(const Conversation& conversation) {
 }  // namespace
 
 Generation::Generation(std::shared_ptr<Conversation> conversation, std::span<const Token> prompt,
-                       const ReplyOptions& options, Edit history, int system_tokens)
+                       const ReplyOptions& options, HistoryEdit history, int system_tokens)
     : conversation_(std::move(conversation)),
       history_(std::move(history)),
       tools_(tools_of(*conversation_)),
@@ -130,7 +131,7 @@ Generation::Generation(const std::shared_ptr<Conversation>& conversation)
 // `prompt` may be a view of the sequence's tokens, which move here.
 void Generation::reserve(std::span<const Token> prompt) {
   const std::size_t most =
-      std::min<std::size_t>(options_.max_tokens, sequence().most_tokens() - prompt.size());
+      std::min<std::size_t>(options_.max_tokens, sequence().max_tokens() - prompt.size());
   tokens_.reserve(most);
   if (options_.loop_guard) {
     std::string schemas = options_.schema;
@@ -157,11 +158,11 @@ void Generation::check(const Engine& engine, const PausedReply& reply, std::span
   Sampler::check(reply.options);
   const int prompt = reply.stats.prompt_tokens;
   const int limit = reply.options.max_tokens;
-  if (prompt < 1 || prompt > std::ssize(tokens) || limit > kMostMaxTokens ||
+  if (prompt < 1 || prompt > std::ssize(tokens) || limit > kMaxReplyTokens ||
       std::ssize(tokens) - prompt >= limit || reply.stats.decoded_tokens < 0 ||
       reply.stats.decoded_tokens > limit || reply.stats.accepted_tokens < 0 ||
       reply.stats.accepted_tokens > std::min(limit, reply.stats.guessed_tokens) ||
-      reply.stats.guessed_tokens > limit * draft::kMostGuesses) {
+      reply.stats.guessed_tokens > limit * speculative::kMaxDraftTokens) {
     fail(ErrorCode::kInvalidArgument, "the reply's counts do not fit its tokens");
   }
   ReplyText written(engine, reply.options, start_of(tokens.first(prompt), reply.history, reply.tools), 0);
@@ -175,7 +176,7 @@ void Generation::check(const Engine& engine, const PausedReply& reply, std::span
 void Generation::await_first_due(std::size_t count, At at) {
   std::size_t wanted_before = 0;
   sleep_until([&] {
-    Cadence::Time first = Cadence::Time::max();
+    RateLimiter::Time first = RateLimiter::Time::max();
     Engine* engine = nullptr;
     std::size_t wanted = 0;
     for (std::size_t index = 0; index < count; ++index) {
@@ -183,17 +184,17 @@ void Generation::await_first_due(std::size_t count, At at) {
       if (!reply.is_wanted()) continue;
       ++wanted;
       engine = &reply.sequence().engine();
-      first = std::min(first, std::max(reply.cadence_.due(), engine->ledger().rested_at()));
+      first = std::min(first, std::max(reply.rate_limiter_.due(), engine->counters().rested_at()));
     }
-    if (engine == nullptr || std::exchange(wanted_before, wanted) > wanted) return Cadence::Time();
-    if (first > Cadence::Clock::now()) engine->workers().expect_a_pause();
+    if (engine == nullptr || std::exchange(wanted_before, wanted) > wanted) return RateLimiter::Time();
+    if (first > RateLimiter::Clock::now()) engine->workers().expect_a_pause();
     return first;
   });
 }
 
 void Generation::step(std::size_t count, At at) {
   await_first_due(count, at);
-  const Cadence::Time began = Cadence::Clock::now();
+  const RateLimiter::Time began = RateLimiter::Clock::now();
   const auto takes_part = [&](std::size_t index) { return at(index).is_wanted() && at(index).is_due(began); };
 
   // A batch puts the idle arithmetic to use already.
@@ -225,7 +226,7 @@ void Generation::step(std::size_t count, At at) {
   }
 }
 
-bool Generation::speculate(Cadence::Time began) {
+bool Generation::speculate(RateLimiter::Time began) {
   const Stopwatch stopwatch;
   FinishReason reason = FinishReason::kNone;
   const auto stop = [this] { return !is_wanted(); };
@@ -233,9 +234,9 @@ bool Generation::speculate(Cadence::Time began) {
     return (reason = sample(logits)) == FinishReason::kNone;
   };
   const int left = std::min(options_.max_tokens - static_cast<int>(tokens_.size()),
-                            sequence().most_tokens() - sequence().size());
+                            sequence().max_tokens() - sequence().size());
   const Speculator::Outcome outcome = conversation_->speculator.run(sequence(), {left, stop, next});
-  cadence_.charge(began, outcome.tokens * interval());
+  rate_limiter_.charge(began, outcome.tokens * interval());
   stats_.decoded_tokens += outcome.tokens;
   stats_.guessed_tokens += outcome.checked;
   stats_.accepted_tokens += std::max(outcome.tokens - 1, 0);
@@ -244,7 +245,7 @@ bool Generation::speculate(Cadence::Time began) {
   return outcome.tokens > 0;
 }
 
-void Generation::after_pass(Cadence::Time began, const Stopwatch& stopwatch) noexcept {
+void Generation::after_pass(RateLimiter::Time began, const Stopwatch& stopwatch) noexcept {
   const bool in_prompt = tokens_.empty() || sequence().pending() > 0;  // a rebuilt one is read again
   // One that waits for room reports too, so that an app which takes turns goes on to the other reply.
   if (in_prompt) progress_ = static_cast<double>(sequence().done()) / sequence().size();
@@ -254,7 +255,7 @@ void Generation::after_pass(Cadence::Time began, const Stopwatch& stopwatch) noe
       if (const FinishReason reason = sample(sequence().logits()); reason != FinishReason::kNone) end(reason);
     }));
     if (!in_prompt) ++stats_.decoded_tokens;
-    if (options_.pace > 0) cadence_.charge(in_prompt ? Cadence::Clock::now() : began, interval());
+    if (options_.pace > 0) rate_limiter_.charge(in_prompt ? RateLimiter::Clock::now() : began, interval());
   }
   (in_prompt ? stats_.prompt_seconds : stats_.decode_seconds) += stopwatch.seconds();
 }
@@ -269,7 +270,7 @@ FinishReason Generation::sample(std::span<const float> logits) {
 
   const bool is_last = engine.is_end(token) || written_.is_complete();
   const bool is_longest = std::ssize(tokens_) == options_.max_tokens;
-  if (!is_last && !is_loop && !is_longest && sequence().size() < sequence().most_tokens())
+  if (!is_last && !is_loop && !is_longest && sequence().size() < sequence().max_tokens())
     return FinishReason::kNone;
   written_.finish();
   if (is_last) return FinishReason::kStop;

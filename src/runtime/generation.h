@@ -6,13 +6,13 @@
 #include <optional>
 #include <vector>
 
-#include "base/cadence.h"
+#include "base/rate_limiter.h"
 #include "base/stopwatch.h"
 #include "kinglet/reply.h"
 #include "runtime/conversation.h"
-#include "runtime/loop_guard.h"
 #include "runtime/reply_text.h"
-#include "runtime/sampler.h"
+#include "runtime/sampling/loop_guard.h"
+#include "runtime/sampling/sampler.h"
 
 namespace kinglet::runtime {
 
@@ -21,7 +21,7 @@ class Generation {
   // `history`, for a chat, ends with the assistant message that the text will join. It becomes the chat's
   // when the reply ends. Nothing changes unless all arguments are sound.
   Generation(std::shared_ptr<Conversation> conversation, std::span<const Token> prompt,
-             const ReplyOptions& options, Edit history = {}, int system_tokens = 0);
+             const ReplyOptions& options, HistoryEdit history = {}, int system_tokens = 0);
   // Takes over the conversation's paused reply.
   explicit Generation(const std::shared_ptr<Conversation>& conversation);
   Generation(const Generation&) = delete;
@@ -63,12 +63,14 @@ class Generation {
   static void await_first_due(std::size_t count, At at);
   double interval() const { return options_.pace > 0 ? 1.0 / options_.pace : 0; }
   // A little early is better than a pass of its own.
-  bool is_due(Cadence::Time now) const { return cadence_.due() <= now + Cadence::span(interval() / 2); }
+  bool is_due(RateLimiter::Time now) const {
+    return rate_limiter_.due() <= now + RateLimiter::span(interval() / 2);
+  }
   void reserve(std::span<const Token> prompt);
   bool take(Token token);  // adds it to the reply, and says whether that is now a loop
   bool can_speculate() const { return !tokens_.empty() && Speculator::has_work(sequence()); }
-  bool speculate(Cadence::Time began);  // false if it needs a plain pass first
-  void after_pass(Cadence::Time began, const Stopwatch& stopwatch) noexcept;
+  bool speculate(RateLimiter::Time began);  // false if it needs a plain pass first
+  void after_pass(RateLimiter::Time began, const Stopwatch& stopwatch) noexcept;
   FinishReason sample(std::span<const float> logits);  // kNone unless that was the last token
   void record();
   std::optional<Event> fresh_output() noexcept;
@@ -79,7 +81,7 @@ class Generation {
   std::shared_ptr<Conversation> conversation_;
   std::optional<Sampler> sampler_;
   std::optional<LoopGuard> loop_guard_;
-  Edit history_;
+  HistoryEdit history_;
   std::vector<Tool> tools_;
 
   ReplyOptions options_;  // with the sampling and max_tokens that it really has
@@ -89,7 +91,7 @@ class Generation {
   std::size_t shown_ = 0;  // how much of each events have carried
   std::size_t shown_thinking_ = 0;
   std::size_t shown_calls_ = 0;
-  Cadence cadence_;
+  RateLimiter rate_limiter_;
   std::optional<double> progress_;
   std::uint64_t announced_budget_ = kNoLimit;  // under which it has told of a loss
   bool compression_due_ = false;

@@ -21,10 +21,10 @@ std::uint64_t MemoryPool::fixed_bytes(int logits) const {
 }
 
 // Sequences can run one after another, so only the largest of their smallest caches counts.
-std::uint64_t MemoryPool::least_cache(const Account* besides) const {
+std::uint64_t MemoryPool::min_cache(const Account* besides) const {
   std::uint64_t least = 0;
   for (const Account* account : accounts_) {
-    if (account != besides) least = std::max(least, shape_of(*account).least_bytes);
+    if (account != besides) least = std::max(least, shape_of(*account).min_bytes);
   }
   return least;
 }
@@ -32,7 +32,7 @@ std::uint64_t MemoryPool::least_cache(const Account* besides) const {
 void MemoryPool::set_limit(std::uint64_t limit, std::uint64_t least) {
   const Lock locked = lock();
   if (accounts_.empty() && reserved_ == 0) require_memory(limit, least, "the model with the smallest cache");
-  require_memory(limit, fixed_bytes(promised_logits_) + least_cache(),
+  require_memory(limit, fixed_bytes(promised_logits_) + min_cache(),
                  "the model and its sessions with their smallest caches");
   limit_ = limit;
   ceilings_fell_ = true;
@@ -53,7 +53,7 @@ void MemoryPool::free_scratch() {
 
 void MemoryPool::reserve(std::uint64_t bytes, std::string_view purpose) {
   Lock locked = lock();
-  require_memory(limit_, fixed_bytes(promised_logits_) + least_cache() + bytes, purpose);
+  require_memory(limit_, fixed_bytes(promised_logits_) + min_cache() + bytes, purpose);
   reserved_ += bytes;
   ceilings_fell_ = true;
   await_settled(locked);
@@ -104,11 +104,11 @@ void MemoryPool::remove(Account& account) noexcept {
 void MemoryPool::require(const SequenceShape& shape, const Account& account, Logits logits) const {
   if (limit_ == kNoLimit) return;
   const bool adds_logits = account.logits == Logits::kNone && logits != Logits::kNone;
-  const std::uint64_t needed = fixed_bytes(promised_logits_ + (adds_logits ? 1 : 0)) +
-                               std::max(shape.least_bytes, least_cache(&account));
+  const std::uint64_t needed =
+      fixed_bytes(promised_logits_ + (adds_logits ? 1 : 0)) + std::max(shape.min_bytes, min_cache(&account));
   if (needed <= limit_) return;
   std::string purpose = "a session with the smallest cache";
-  if (shape.pinned > cache::kLeastPinned)
+  if (shape.pinned > cache::kMinPinned)
     purpose += fmt::format(" that keeps its first {} tokens", with_commas(shape.pinned));
   if (shape.design.is_full())
     purpose = fmt::format("a context of {} tokens", with_commas(shape.design.context));

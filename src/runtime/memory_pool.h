@@ -120,7 +120,7 @@ class MemoryPool {
   std::uint64_t fixed_bytes(int logits) const;  // all that cannot be evicted, but for loans
   std::uint64_t room() const { return excess(limit_, fixed_bytes(held_logits_)); }
   std::uint64_t overdraft() const { return excess(fixed_bytes(held_logits_) + lent_ + charged_, limit_); }
-  std::uint64_t least_cache(const Account* besides = nullptr) const;
+  std::uint64_t min_cache(const Account* besides = nullptr) const;
   bool is_sharing(const Account& account) const;
   bool may_evict(const Account& victim, const Account* for_whom) const;
   void evict(std::uint64_t bytes, const Account* for_whom) noexcept;

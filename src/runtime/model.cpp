@@ -65,10 +65,10 @@ Result<void> Model::free_scratch() const noexcept {
 }
 
 Result<void> Model::set_thermal(Thermal state) const noexcept {
-  return guarded([&] { live(engine_)->ledger().set_thermal(state); });
+  return guarded([&] { live(engine_)->counters().set_thermal(state); });
 }
 
-Traffic Model::traffic() const noexcept { return engine_ ? engine_->ledger().traffic() : Traffic(); }
+Traffic Model::traffic() const noexcept { return engine_ ? engine_->counters().traffic() : Traffic(); }
 
 Result<std::vector<Token>> Model::tokenize(std::string_view text) const noexcept {
   return guarded([&] { return live(engine_)->tokenizer().encode(text); });

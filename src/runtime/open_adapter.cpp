@@ -9,7 +9,7 @@ namespace kinglet::runtime {
 
 Adapter make_adapter(std::shared_ptr<Engine> engine, const adapter::Tensors& tensors) {
   const graph::Graph& graph = engine->graph();
-  adapter::Rounded rounded = adapter::round_tensors(graph, tensors);
+  adapter::QuantizedTensors rounded = adapter::quantize_tensors(graph, tensors);
   Reservation reservation(std::move(engine), rounded.bytes(), "the adapter");
   return Access::adapter(
       std::make_shared<OpenAdapter>(OpenAdapter{std::move(reservation), {graph, std::move(rounded)}}));

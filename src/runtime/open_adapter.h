@@ -12,7 +12,7 @@ namespace kinglet::runtime {
 
 struct OpenAdapter {
   Reservation reservation;  // it holds the engine, whose graph the numbers borrow
-  adapter::Numbers numbers;
+  adapter::AdapterWeights numbers;
 };
 
 // Rounds to int8, and so gives exactly what save() and then open() would. It makes a Reservation.

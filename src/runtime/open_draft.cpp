@@ -7,9 +7,9 @@ namespace kinglet {
 namespace runtime {
 namespace {
 
-draft::Target target_of(Engine& engine) {
+speculative::Target target_of(Engine& engine) {
   return {engine.path(), engine.weights()[engine.graph().head()].matrix, engine.workers(),
-          engine.info().threads, engine.ledger().open().draft};
+          engine.info().threads, engine.counters().open().draft};
 }
 
 SharedDraft open_draft(const Model& model, const InputFile& file, std::uint64_t offset,
@@ -18,8 +18,9 @@ SharedDraft open_draft(const Model& model, const InputFile& file, std::uint64_t 
   std::optional<Reservation> reservation;
   if (!Pages::can_map(offset)) reservation.emplace(engine, length, file.name());  // it is about to be copied
   Pages pages(file, offset, length);
-  draft::Weights weights = draft::read_draft(format::Container(pages.bytes(), file.name(), draft::kDraftFile),
-                                             engine->info().checkpoint, engine->graph());
+  speculative::Weights weights =
+      speculative::read_draft(format::Container(pages.bytes(), file.name(), speculative::kDraftFile),
+                              engine->info().checkpoint, engine->graph());
   if (!reservation) reservation.emplace(engine, length, file.name());
   return Access::draft(
       std::make_shared<OpenDraft>(OpenDraft{*std::move(reservation), std::move(pages), std::move(weights)}));
@@ -36,16 +37,16 @@ void check_draft_options(const Engine& engine, const DraftOptions& options) {
          "the shared draft was opened for another Model. Open it again for this one.");
 }
 
-std::unique_ptr<draft::Guesser> make_guesser(Engine& engine, const DraftOptions& options) {
+std::unique_ptr<speculative::DraftHead> make_draft_head(Engine& engine, const DraftOptions& options) {
   if (!options.shared) return nullptr;
-  return std::make_unique<draft::Guesser>(target_of(engine), Access::open(*options.shared)->weights,
-                                          kPassRows);
+  return std::make_unique<speculative::DraftHead>(target_of(engine), Access::open(*options.shared)->weights,
+                                                  kPassRows);
 }
 
-std::uint64_t guesser_bytes(Engine& engine, const DraftOptions& options) {
+std::uint64_t draft_head_bytes(Engine& engine, const DraftOptions& options) {
   if (!options.shared) return 0;
-  const draft::Shape& shape = Access::open(*options.shared)->weights.shape;
-  return draft::Guesser::bytes(target_of(engine), shape, kPassRows);
+  const speculative::Shape& shape = Access::open(*options.shared)->weights.shape;
+  return speculative::DraftHead::bytes(target_of(engine), shape, kPassRows);
 }
 
 MemoryUse draft_file_memory(const DraftOptions& options) {

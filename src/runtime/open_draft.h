@@ -2,24 +2,24 @@
 #pragma once
 
 #include "base/pages.h"
-#include "draft/guesser.h"
 #include "kinglet/model.h"
 #include "runtime/reservation.h"
+#include "speculative/draft_head.h"
 
 namespace kinglet::runtime {
 
 struct OpenDraft {
   Reservation reservation;
   Pages pages;
-  draft::Weights weights;  // in those
+  speculative::Weights weights;  // in those
 };
 
 // Refuses a draft of another engine, or two drafters at once.
 void check_draft_options(const Engine& engine, const DraftOptions& options);
 
 // For options that have been checked. Null, or 0, without a shared draft.
-std::unique_ptr<draft::Guesser> make_guesser(Engine& engine, const DraftOptions& options);
-std::uint64_t guesser_bytes(Engine& engine, const DraftOptions& options);  // for each session
-MemoryUse draft_file_memory(const DraftOptions& options);                  // which it has reserved for itself
+std::unique_ptr<speculative::DraftHead> make_draft_head(Engine& engine, const DraftOptions& options);
+std::uint64_t draft_head_bytes(Engine& engine, const DraftOptions& options);  // for each session
+MemoryUse draft_file_memory(const DraftOptions& options);  // which it has reserved for itself
 
 }  // namespace kinglet::runtime

@@ -8,7 +8,7 @@
 namespace kinglet::runtime {
 namespace {
 
-using text::schema::kCallOpener;
+using text::grammar::kCallOpener;
 
 constexpr std::string_view kSpaces = " \t\n";
 
@@ -43,23 +43,23 @@ ToolCall call_in(std::string_view json) {
 
 }  // namespace
 
-ReplyText::ReplyText(const Engine& engine, const ReplyOptions& options, const Start& start, int most_tokens)
+ReplyText::ReplyText(const Engine& engine, const ReplyOptions& options, const Start& start, int max_tokens)
     : allows_prose_(options.schema.empty() && options.tool_choice != ToolChoice::kRequired),
       strips_space_(start.is_chat && start.lead.empty() && engine.tokenizer().strips_space()),
       continues_thinking_(start.is_in_thinking),
       part_(first_part(engine, start)),
-      thinking_({}, engine.thinking_marks() ? most_tokens * engine.longest_token() : 0),
-      text_(stops_for(engine, options, start, allows_prose_), most_tokens * engine.longest_token()) {
+      thinking_({}, engine.thinking_marks() ? max_tokens * engine.longest_token() : 0),
+      text_(stops_for(engine, options, start, allows_prose_), max_tokens * engine.longest_token()) {
   if (!options.schema.empty() && !options.stop.empty())
     fail(ErrorCode::kInvalidArgument,
          "a stop string could cut the JSON short. Give stop or a schema, not both.");
-  text::schema::Grammar grammar = text::schema::compile(options.schema, start.tools, options.tool_choice);
+  text::grammar::Grammar grammar = text::grammar::compile(options.schema, start.tools, options.tool_choice);
   if (allows_prose_ && start.tools.empty()) return;
-  const bool goes_on_with_json = grammar.answer != text::schema::kNoRule && !start.lead.empty();
+  const bool goes_on_with_json = grammar.answer != text::grammar::kNoRule && !start.lead.empty();
   matcher_.emplace(std::move(grammar));
   allowed_.resize(engine.info().vocabulary);
   engine.token_index();
-  if (!start.tools.empty()) calls_.reserve(most_tokens * engine.longest_token());
+  if (!start.tools.empty()) calls_.reserve(max_tokens * engine.longest_token());
   if (goes_on_with_json && (start.lead.starts_with('<') || !matcher_->accept(start.lead)))
     fail(ErrorCode::kInvalidArgument,
          "the message to continue is not the start of JSON that fits the schema");
@@ -168,7 +168,7 @@ std::vector<ToolCall> ReplyText::calls() const {
   std::vector<ToolCall> calls;
   for (std::string_view rest = calls_;;) {
     rest.remove_prefix(std::min(rest.find('{'), rest.size()));
-    const std::size_t end = find_outside_strings(rest, text::schema::kCallCloser[0]);
+    const std::size_t end = find_outside_strings(rest, text::grammar::kCallCloser[0]);
     if (end == rest.npos) return calls;
     calls.push_back(call_in(rest.substr(0, end)));
     rest.remove_prefix(end);

@@ -7,7 +7,7 @@
 
 #include "kinglet/reply.h"
 #include "runtime/engine.h"
-#include "text/schema/matcher.h"
+#include "text/grammar/matcher.h"
 #include "text/text_stream.h"
 
 namespace kinglet::runtime {
@@ -22,7 +22,7 @@ class ReplyText {
     bool is_in_thinking = false;  // of the message that it goes on from
   };
 
-  ReplyText(const Engine& engine, const ReplyOptions& options, const Start& start, int most_tokens);
+  ReplyText(const Engine& engine, const ReplyOptions& options, const Start& start, int max_tokens);
 
   // 1 or 0 for each token, or empty if any will do.
   std::span<const std::uint8_t> allowed(const Engine& engine, std::span<const float> logits);
@@ -43,7 +43,7 @@ class ReplyText {
   void end_number(const text::Tokenizer& tokenizer);
   void push_answer(std::string_view bytes);
 
-  std::optional<text::schema::Matcher> matcher_;
+  std::optional<text::grammar::Matcher> matcher_;
   std::vector<std::uint8_t> allowed_;
   bool allows_prose_;
   bool strips_space_;

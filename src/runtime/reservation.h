@@ -9,7 +9,7 @@ namespace kinglet::runtime {
 
 class Engine;
 
-// Making one may wait for caches that are in use, so the thread must not hold a Turn or a lease.
+// Making one may wait for caches that are in use, so the thread must not hold a PassLock or a lease.
 class Reservation {
  public:
   // Caches are evicted for it. A refusal says that there is "no room for `purpose`", and what would do.

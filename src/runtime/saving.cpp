@@ -13,7 +13,7 @@ namespace {
 
 constexpr const char* kStreamName = "the saved state";
 constexpr std::string_view kLengthSection = "cache.length";  // only for a cache that has been evicted
-constexpr std::uint64_t kMostStreamBytes = std::uint64_t{1} << 40;
+constexpr std::uint64_t kMaxStreamBytes = std::uint64_t{1} << 40;
 constexpr std::size_t kStreamStep = 256 << 10;
 // More than the header, the summary and the padding at a state's start, or the directory at its end.
 constexpr std::size_t kFrameBytes = 2048;
@@ -78,7 +78,7 @@ bool is_cache_intact(const format::Container& file) {
 void reduce_to_transcript(SavedState& state) {
   state.tokens.clear();
   if (state.reply && !state.reply->shown.empty()) {
-    const Edit history = std::move(*state.reply).history_if_cancelled();
+    const HistoryEdit history = std::move(*state.reply).history_if_cancelled();
     state.messages.resize(history.kept);
     state.messages.insert(state.messages.end(), history.added.begin(), history.added.end());
   }
@@ -110,7 +110,7 @@ Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, co
 
   Prompt opening =
       is_chat ? conversation.transcript->opening({.added = state.messages}, state.date) : Prompt();
-  const bool fits = length <= static_cast<std::size_t>(sequence.most_tokens());
+  const bool fits = length <= static_cast<std::size_t>(sequence.max_tokens());
   const bool same_adapters = state.summary.adapters == sequence.adapters().identity();
   const bool has_usable_tokens = same_model && same_adapters && fits && !state.needs_rebuilding;
   const auto load = [&] {
@@ -168,7 +168,7 @@ Restored read_and_restore(Conversation& conversation, const StateReader& read, c
   const std::uint64_t announced =
       format::Container::announced_length(std::span(start).first(size), name, kStateFile);
   const std::uint64_t length = file_size.value_or(announced);
-  if (length > kMostStreamBytes)
+  if (length > kMaxStreamBytes)
     fail(ErrorCode::kTooLarge, "{} claims to be {} bytes long", name, with_commas(length));
   StateSummary summary{};
   std::memcpy(&summary, &start[format::kHeaderBytes], sizeof summary);

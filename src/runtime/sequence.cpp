@@ -11,7 +11,7 @@ namespace kinglet::runtime {
 namespace {
 
 // Fewer tokens are run about as quickly as a cache is copied.
-constexpr int kLeastAdoptedGain = 16;
+constexpr int kMinAdoptedGain = 16;
 
 }  // namespace
 
@@ -28,16 +28,16 @@ void Sequence::drop_logits() {
 }
 
 void Sequence::check_length(std::size_t length) const {
-  if (length <= static_cast<std::size_t>(most_tokens())) return;
+  if (length <= static_cast<std::size_t>(max_tokens())) return;
   if (!shape_.design.is_full()) {
     fail(ErrorCode::kTooLarge, "a session takes at most {} tokens, but this needs {}. Start a new one.",
-         with_commas(kMostTokens), with_commas(length));
+         with_commas(kMaxTokens), with_commas(length));
   }
   fail(
       ErrorCode::kContextFull,
       "the context holds {} tokens, but this needs {}. Shorten it, or allow a larger context or a cache that "
       "compresses.",
-      with_commas(most_tokens()), with_commas(length));
+      with_commas(max_tokens()), with_commas(length));
 }
 
 void Sequence::reserve(std::size_t length) {
@@ -77,7 +77,7 @@ void Sequence::truncate(int length, int done) {
   // Even if it holds no more: it may have marked a reply further on.
   held_ = cache_->rewind(virtual_tokens() + done);
   has_new_loss_ = has_new_loss_ && is_compressed();
-  if (guesser_) guesser_->forget_from(held_);
+  if (draft_head_) draft_head_->forget_from(held_);
   if (this->done() < logits_length_) drop_logits();
   std::fill(tokens_.begin() + length, tokens_.end(), 0);
   tokens_.resize(length);
@@ -92,22 +92,23 @@ void Sequence::mark_reply(int length) {
 
 // Only uncompressed tokens are copied, and only over such, so no output changes.
 void Sequence::adopt_prefix() noexcept {
-  if (pending() == 0 || unread() <= kLeastAdoptedGain) return;
+  if (pending() == 0 || unread() <= kMinAdoptedGain) return;
   (void)guarded([this] {
     const Engine::Pause paused = engine_->pause();
     const Lease lease(*this);
     catch_up();
     if (is_compressed()) return;
-    if (!guesser_) guesser_ = make_guesser(*engine_, draft_);
+    if (!draft_head_) draft_head_ = make_draft_head(*engine_, draft_);
     const MemoryPool::Lock lock = pool().lock();  // so that the source's owner keeps away
     Sequence* source = nullptr;
-    int best = held_ + kLeastAdoptedGain - 1;
+    int best = held_ + kMinAdoptedGain - 1;
     for (const MemoryPool::Account* account : pool().accounts()) {
       Sequence* const other = account->sequence;
       if (account->leases > 0 || account->bytes == 0) continue;
       if (other->adapters().identity() != adapters().identity()) continue;
       // The shared draft could not learn the tokens without their states.
-      if (guesser_ && (!other->guesser_ || &other->guesser_->weights() != &guesser_->weights())) continue;
+      if (draft_head_ && (!other->draft_head_ || &other->draft_head_->weights() != &draft_head_->weights()))
+        continue;
       // The last token is left to give logits.
       const int offered = std::min(cache_->can_adopt(*other->cache_) - virtual_tokens(), size() - 1);
       if (offered < 0) continue;
@@ -123,7 +124,7 @@ void Sequence::adopt_prefix() noexcept {
     if (has_room && *has_room) {
       retired_.reset();
       cache_->adopt(*source->cache_, best);
-      if (guesser_) guesser_->adopt(*source->guesser_, best);
+      if (draft_head_) draft_head_->adopt(*source->draft_head_, best);
       held_ = best;
     }
     pool().end_lease(source->account_);

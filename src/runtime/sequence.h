@@ -13,14 +13,14 @@
 #include <vector>
 
 #include "adapter/stack.h"
-#include "draft/guesser.h"
 #include "runtime/engine.h"
 #include "runtime/sequence_shape.h"
 #include "runtime/thrash_guard.h"
+#include "speculative/draft_head.h"
 
 namespace kinglet::runtime {
 
-constexpr int kMostTokens = 100'000'000;
+constexpr int kMaxTokens = 100'000'000;
 
 int shared_prefix(std::span<const Token> first, std::span<const Token> second);
 
@@ -53,7 +53,7 @@ class Sequence {
   Engine& engine() const { return *engine_; }
   const SequenceShape& shape() const { return shape_; }
   int context() const { return shape_.design.context; }
-  int most_tokens() const { return shape_.design.is_full() ? context() - virtual_tokens() : kMostTokens; }
+  int max_tokens() const { return shape_.design.is_full() ? context() - virtual_tokens() : kMaxTokens; }
   const adapter::Stack& adapters() const { return *adapters_; }
   int virtual_tokens() const { return shape_.virtual_tokens; }
   int virtual_done() const { return std::min(held_, virtual_tokens()); }
@@ -66,7 +66,7 @@ class Sequence {
   bool is_waiting() const { return is_waiting_; }  // the last step had no room for it
   bool is_stranded() const { return is_stranded_; }
 
-  // Refuses more than most_tokens(). Afterwards, growing to `length` allocates nothing.
+  // Refuses more than max_tokens(). Afterwards, growing to `length` allocates nothing.
   void check_length(std::size_t length) const;
   void reserve(std::size_t length);
   void queue(std::span<const Token> tokens);
@@ -91,7 +91,7 @@ class Sequence {
   std::optional<std::uint64_t> take_loss();
 
   // For a sequence with no shared draft. It is borrowed, and not copied.
-  void set_listener(graph::Listener* listener) { listener_ = listener; }
+  void set_hook(graph::HiddenStateHook* hook) { hook_ = hook; }
   void pin_system_prompt(int tokens);
   void set_cache_budget(std::uint64_t bytes);
   // Returns whether they differ from the last ones. Then all tokens are pending.
@@ -105,20 +105,20 @@ class Sequence {
   // Appends and runs tokens, and writes the logits after each: [tokens][vocabulary].
   void score(std::span<const Token> tokens, float* logits);
 
-  // A round of speculation starts with one pending token, and ends with verify() or keep_guesses(0). The
+  // A round of speculation starts with one pending token, and ends with verify() or keep_draft_tokens(0). The
   // shared draft's rounds hold one turn throughout.
   const DraftOptions& draft_options() const { return draft_; }
   // For how many rows; before any guess of the shared draft's, and under a lease that lasts for the round. 0
   // ends the round: the sequence needs a plain step first.
-  int make_room(Engine::Turn& turn);
-  bool can_guess() const { return guesser_ && guesser_->can_guess_from(held_); }
-  Drafter::Guess guess(Engine::Turn& turn);
-  void keep_guesses(int count);  // of those that have been queued
+  int make_room(Engine::PassLock& turn);
+  bool can_draft() const { return draft_head_ && draft_head_->can_draft_from(held_); }
+  Drafter::Guess guess(Engine::PassLock& turn);
+  void keep_draft_tokens(int count);  // of those that have been queued
   // Is given the logits after the last token, and queues the next. Returns whether it wants more.
   using Take = FunctionRef<bool(std::span<const float> logits)>;
   // Runs the pending token and the guesses. `take` goes on for as long as it picks what was guessed. Returns
   // false if it was stopped.
-  bool verify(Engine::Turn& turn, FunctionRef<bool()> stop, Take take);
+  bool verify(Engine::PassLock& turn, FunctionRef<bool()> stop, Take take);
   double draft_seconds() const { return draft_seconds_; }  // that the shared draft has spent on its slots
 
   // No other thread changes the cache during `body`. It is shorter than done() if it has been evicted.
@@ -189,13 +189,14 @@ class Sequence {
 
   graph::Row row_at(int position, Outputs outputs);
   int shared_layers() const;
-  void peek(Engine::Turn& turn);
+  void peek(Engine::PassLock& turn);
   void tell_draft(int first);  // of the positions that have been run since this one
   static void share_rows(std::span<Member> members, bool contended);
   // `outputs` is for one member.
   static bool run_step(std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs);
   static bool run_admitted(std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs);
-  static bool pass(Engine::Turn& turn, std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs);
+  static bool pass(Engine::PassLock& turn, std::span<Member> members, FunctionRef<bool()> stop,
+                   Outputs outputs);
 
   std::shared_ptr<Engine> engine_;
   std::shared_ptr<const adapter::Stack> adapters_;
@@ -208,13 +209,13 @@ class Sequence {
   // The cache from before a change of adapters. Unmapping a long one would take most of that call's time, so
   // it goes when its successor is first used.
   std::unique_ptr<cache::Cache> retired_;
-  std::unique_ptr<draft::Guesser> guesser_;  // made when it is first needed
-  std::uint64_t cache_bytes_ = 0;            // the budget that the cache is laid out for
+  std::unique_ptr<speculative::DraftHead> draft_head_;  // made when it is first needed
+  std::uint64_t cache_bytes_ = 0;                       // the budget that the cache is laid out for
   std::uint64_t evictions_ = 0;
 
   const Sequence* trunk_ = nullptr;
   std::uint64_t trunk_evictions_ = 0;
-  graph::Listener* listener_ = nullptr;
+  graph::HiddenStateHook* hook_ = nullptr;
   int peeked_ = 0;  // rows that the cache holds beyond `held_`, for the shared layers alone
   double draft_seconds_ = 0;
   std::vector<Token> tokens_;

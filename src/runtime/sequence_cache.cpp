@@ -59,9 +59,9 @@ Sequence::Sequence(const Sequence& original)
       pool().touch(account_);
       if (!pool().charge(account_, original.resident(length, original.cache_bytes_))) return;
     }
-    if (original.guesser_) {
-      guesser_ = make_guesser(*engine_, draft_);
-      guesser_->adopt(*original.guesser_, length);
+    if (original.draft_head_) {
+      draft_head_ = make_draft_head(*engine_, draft_);
+      draft_head_->adopt(*original.draft_head_, length);
     }
     cache_ = original.cache_->clone(original.cache_bytes_);
     cache_bytes_ = original.cache_bytes_;
@@ -125,7 +125,7 @@ void Sequence::close_account() noexcept {
   }
   cache_.reset();
   retired_.reset();
-  guesser_.reset();
+  draft_head_.reset();
   const MemoryPool::Lock lock = pool().lock();
   pool().remove(account_);
 }
@@ -181,7 +181,7 @@ void Sequence::set_cache_budget(std::uint64_t bytes) {
   const std::uint64_t ceiling = pool().ceiling(shape_);
   const bool compresses = is_compressed() || cache_->length() > shape_.footprint->tokens_within(ceiling);
   if (compresses && !pool().charge(account_, resident(cache_->length(), cache_bytes_) +
-                                                 shape_.footprint->workbenches(cache_bytes_)))
+                                                 shape_.footprint->compression_scratch(cache_bytes_)))
     return pool().set_bytes(account_, evict_to(0));
   lock.unlock();
   resize(ceiling);
@@ -210,7 +210,7 @@ void Sequence::reshape(const SequenceShape& shape, bool empties) {
   const Lease lease(*this);
   MemoryPool::Lock lock = pool().lock();
   pool().require(shape, account_, account_.logits);
-  if (empties || cache_bytes_ < shape.least_cache_bytes) {
+  if (empties || cache_bytes_ < shape.min_cache_bytes) {
     const std::uint64_t ceiling = pool().ceiling(shape);
     std::unique_ptr<cache::Cache> earlier = std::exchange(cache_, empty_cache(shape, ceiling));
     if (!retired_) retired_ = std::move(earlier);
@@ -223,7 +223,7 @@ void Sequence::reshape(const SequenceShape& shape, bool empties) {
   held_ = cache_->pin(shape.pinned);
   replay_to_ = 0;
   has_new_loss_ = has_new_loss_ && is_compressed();
-  if (guesser_) guesser_->forget_from(held_);
+  if (draft_head_) draft_head_->forget_from(held_);
   if (done() < logits_length_) drop_logits();
 }
 
@@ -243,7 +243,7 @@ bool Sequence::load(const Saved& saved) {
   cache_ = std::move(loaded);
   cache_bytes_ = ceiling;
   retired_.reset();
-  guesser_.reset();
+  draft_head_.reset();
   tokens_ = std::move(saved.tokens);
   held_ = saved.held;
   replay_to_ = 0;

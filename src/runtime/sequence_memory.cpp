@@ -7,8 +7,6 @@
 
 namespace kinglet::runtime {
 
-using Logits = MemoryPool::Logits;
-
 Sequence::Lease::Lease(const Sequence& sequence) : sequence_(sequence) {
   const MemoryPool::Lock lock = sequence.pool().lock();
   MemoryPool::lease(sequence.account_);
@@ -28,14 +26,15 @@ std::uint64_t Sequence::resident(int tokens, std::uint64_t budget) const {
 void Sequence::free_scratch() {
   retired_.reset();
   cache_->free_scratch();
-  if (guesser_) guesser_->free_scratch();
+  if (draft_head_) draft_head_->free_scratch();
 }
 
 // First the scratch goes, then the newest tokens of an uncompressed cache, and otherwise all.
 std::uint64_t Sequence::evict_to(std::uint64_t bytes) {
   free_scratch();
   if (trunk_ == nullptr && is_compressed()) {
-    const std::uint64_t rest = resident(0, cache_bytes_) - shape_.footprint->workbenches(cache_bytes_);
+    const std::uint64_t rest =
+        resident(0, cache_bytes_) - shape_.footprint->compression_scratch(cache_bytes_);
     if (rest <= bytes) return rest;
   }
   ++evictions_;
@@ -49,23 +48,23 @@ std::uint64_t Sequence::evict_to(std::uint64_t bytes) {
   const std::uint64_t ceiling = pool().ceiling(shape_);
   cache_ = empty_cache(shape_, ceiling);
   cache_bytes_ = ceiling;
-  guesser_.reset();
+  draft_head_.reset();
   return 0;
 }
 
 bool Sequence::catch_up() {
   if (cache_->length() >= held_) return false;
   replay_to_ = std::max(replay_to_, std::exchange(held_, cache_->length()));
-  if (guesser_) guesser_->forget_from(held_);
+  if (draft_head_) draft_head_->forget_from(held_);
   is_stranded_ = trunk_ != nullptr;
   return true;
 }
 
 void Sequence::hold_logits() {
-  if (account_.logits == Logits::kHeld) return;
+  if (account_.logits == MemoryPool::Logits::kHeld) return;
   const MemoryPool::Lock lock = pool().lock();
-  pool().require(shape_, account_, Logits::kHeld);
-  pool().set_logits(account_, Logits::kHeld);
+  pool().require(shape_, account_, MemoryPool::Logits::kHeld);
+  pool().set_logits(account_, MemoryPool::Logits::kHeld);
 }
 
 // A small rise of the ceiling would buy little, so it is not worth a prefill, unless nothing is then lost.
@@ -101,16 +100,16 @@ void Sequence::prepare_reply() {
   const Lease lease(*this);
   {
     const MemoryPool::Lock lock = pool().lock();
-    pool().require(shape_, account_, Logits::kHeld);
+    pool().require(shape_, account_, MemoryPool::Logits::kHeld);
   }
-  if (!guesser_) guesser_ = make_guesser(*engine_, draft_);
+  if (!draft_head_) draft_head_ = make_draft_head(*engine_, draft_);
 }
 
 void Sequence::begin_reply() noexcept {
   const Lease lease(*this);
   {
     const MemoryPool::Lock lock = pool().lock();
-    pool().set_logits(account_, Logits::kHeld);
+    pool().set_logits(account_, MemoryPool::Logits::kHeld);
     pool().touch(account_);
     account_.arrival = pool().next_arrival();
     account_.evicted_by_peer = false;
@@ -133,7 +132,7 @@ void Sequence::end_reply() noexcept {
   const MemoryPool::Lock lock = pool().lock();
   account_.shares = false;
   account_.is_starved = false;
-  if (!keeps_logits_) pool().set_logits(account_, Logits::kNone);
+  if (!keeps_logits_) pool().set_logits(account_, MemoryPool::Logits::kNone);
 }
 
 std::optional<std::uint64_t> Sequence::take_loss() {
@@ -214,13 +213,13 @@ bool Sequence::claim_room() {
   {
     const MemoryPool::Lock lock = pool().lock();
     if (!pool().charge(account_, resident(demand_, grows ? ceiling : cache_bytes_))) {
-      pool().require(shape_, account_, Logits::kHeld);  // or it would wait for ever
+      pool().require(shape_, account_, MemoryPool::Logits::kHeld);  // or it would wait for ever
       return false;
     }
   }
   retired_.reset();
   if (grows) resize(ceiling);
-  if (!guesser_) guesser_ = make_guesser(*engine_, draft_);
+  if (!draft_head_) draft_head_ = make_draft_head(*engine_, draft_);
   return true;
 }
 

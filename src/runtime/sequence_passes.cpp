@@ -83,15 +83,15 @@ graph::Row Sequence::row_at(int position, Outputs outputs) {
     return row;
   }
   row.token = tokens_[index];
-  row.listener = guesser_ ? guesser_.get() : listener_;
+  row.hook = draft_head_ ? draft_head_.get() : hook_;
   if (index + 1 == size()) row.output = logits_room().data();
   if (outputs.logits != nullptr && index >= outputs.first)
     row.output = outputs.logits + (index - outputs.first) * logits_room().size();
-  if (row.output != nullptr) row.want = graph::Want::kLogits;
+  if (row.output != nullptr) row.want = graph::OutputKind::kLogits;
   return row;
 }
 
-bool Sequence::pass(Engine::Turn& turn, std::span<Member> members, FunctionRef<bool()> stop,
+bool Sequence::pass(Engine::PassLock& turn, std::span<Member> members, FunctionRef<bool()> stop,
                     Outputs outputs) {
   for (const auto& [sequence, rows] : members) {
     sequence->cache_->extend(rows);
@@ -114,7 +114,7 @@ bool Sequence::pass(Engine::Turn& turn, std::span<Member> members, FunctionRef<b
 }
 
 bool Sequence::run_admitted(std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs) {
-  Engine::Turn turn(members[0].sequence->engine(), Phase::kPrompt);
+  Engine::PassLock turn(members[0].sequence->engine(), Phase::kPrompt);
   if (stop && stop()) return false;  // before any cache compresses or is evicted to make room
   const Admission admission(members);
   members = admission.members();

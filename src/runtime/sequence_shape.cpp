@@ -20,7 +20,7 @@ std::shared_ptr<const CachePolicy> policy_for(const ModelInfo& model, const Sess
 }
 
 int context_for(const ModelInfo& model, const SessionOptions& options, bool is_full) {
-  const int least = is_full ? 1 : cache::kLeastContext;
+  const int least = is_full ? 1 : cache::kMinContext;
   if (options.context == 0) return std::clamp(model.trained_context, least, kDefaultContext);
   if (options.context < least || options.context > model.trained_context) {
     fail(ErrorCode::kInvalidArgument,
@@ -31,10 +31,10 @@ int context_for(const ModelInfo& model, const SessionOptions& options, bool is_f
   return options.context;
 }
 
-[[noreturn]] void fail_to_pin(cache::Design design, int count, int virtual_tokens) {
+[[noreturn]] void fail_to_pin(cache::CacheConfig design, int count, int virtual_tokens) {
   const int context = design.context;
-  const int most = design.most_pinned();
-  while (design.most_pinned() < count && design.context <= design.graph->trained_context) ++design.context;
+  const int most = design.max_pinned();
+  while (design.max_pinned() < count && design.context <= design.graph->trained_context) ++design.context;
   fail(ErrorCode::kContextFull,
        "the system prompt or pinned start has {} tokens{}, but a context of {} can keep only {} for ever. "
        "Shorten it{}.",
@@ -52,19 +52,19 @@ int context_for(const ModelInfo& model, const SessionOptions& options, bool is_f
 SequenceShape::SequenceShape(Engine& engine, const SessionOptions& options, std::uint64_t room, int system)
     : design(engine.cache_design(policy_for(engine.info(), options), 0)),
       vocabulary(engine.info().vocabulary),
-      always_pinned(std::max(options.pinned_tokens, cache::kLeastPinned)),
+      always_pinned(std::max(options.pinned_tokens, cache::kMinPinned)),
       system_tokens(system),
       cache_budget(options.cache_budget) {
   if (options.pinned_tokens < 0)
     fail(ErrorCode::kInvalidArgument, "pinned_tokens must be 0 or more, not {}", options.pinned_tokens);
   check_draft_options(engine, options.draft);
   draft_file_bytes = draft_file_memory(options.draft).mapped + draft_file_memory(options.draft).dirty;
-  guesser_bytes = runtime::guesser_bytes(engine, options.draft);
+  draft_head_bytes = runtime::draft_head_bytes(engine, options.draft);
   design.context = context_for(engine.info(), options, design.is_full());
   const int shortest = kernels::round_up(virtual_tokens_of(options.adapters) + 1, kernels::kBlockSlots);
   while (design.is_full() && options.context == 0 && design.context > shortest) {
-    const std::uint64_t bytes = design.most_bytes();
-    if (bytes + guesser_bytes <= room && bytes <= limit_from(cache_budget)) break;
+    const std::uint64_t bytes = design.max_bytes();
+    if (bytes + draft_head_bytes <= room && bytes <= limit_from(cache_budget)) break;
     design.context = (design.context - 1) / kernels::kBlockSlots * kernels::kBlockSlots;
   }
   footprint = std::make_shared<const cache::Footprint>(design);
@@ -84,42 +84,41 @@ void SequenceShape::set_adapters(std::span<const ScaledAdapter> adapters) {
 void SequenceShape::pin(int count) {
   system_tokens = count;
   const int all = virtual_tokens + std::min(std::max(always_pinned, count), INT_MAX - virtual_tokens);
-  if (!design.is_full() && all > design.most_pinned()) fail_to_pin(design, all, virtual_tokens);
-  pinned = design.is_full() ? cache::kLeastPinned : all;  // that one keeps all
-  least_cache_bytes = design.least_bytes(pinned);
+  if (!design.is_full() && all > design.max_pinned()) fail_to_pin(design, all, virtual_tokens);
+  pinned = design.is_full() ? cache::kMinPinned : all;  // that one keeps all
+  min_cache_bytes = design.min_bytes(pinned);
   set_cache_budget(cache_budget);
 }
 
 void SequenceShape::set_cache_budget(std::uint64_t budget) {
-  if (limit_from(budget) < least_cache_bytes) {
+  if (limit_from(budget) < min_cache_bytes) {
     fail(ErrorCode::kOutOfBudget, "the cache budget of {} bytes is too small{}: it takes a budget of {}",
          with_commas(budget),
-         pinned > cache::kLeastPinned
+         pinned > cache::kMinPinned
              ? fmt::format(" for a system prompt or pinned start of {} tokens", with_commas(pinned))
              : "",
-         bytes_and_megabytes(least_cache_bytes));
+         bytes_and_megabytes(min_cache_bytes));
   }
   cache_budget = budget;
-  cache_bytes =
-      std::max(least_cache_bytes, std::min(footprint->bytes_for(design.context), limit_from(budget)));
-  least_bytes = bytes_at(0);
+  cache_bytes = std::max(min_cache_bytes, std::min(footprint->bytes_for(design.context), limit_from(budget)));
+  min_bytes = bytes_at(0);
 }
 
 std::uint64_t SequenceShape::cache_bytes_at(std::uint64_t level) const {
-  return std::clamp(level, least_cache_bytes, cache_bytes);
+  return std::clamp(level, min_cache_bytes, cache_bytes);
 }
 
 std::uint64_t SequenceShape::bytes_at(std::uint64_t level) const {
   const std::uint64_t cache = cache_bytes_at(level);
-  return cache + footprint->bookkeeping() + footprint->workbenches(cache) + guesser_bytes;
+  return cache + footprint->bookkeeping() + footprint->compression_scratch(cache) + draft_head_bytes;
 }
 
 std::uint64_t SequenceShape::resident(int tokens, std::uint64_t budget) const {
-  return footprint->resident(tokens, budget) + guesser_bytes;
+  return footprint->resident(tokens, budget) + draft_head_bytes;
 }
 
 std::uint64_t SequenceShape::ceiling_within(std::uint64_t room) const {
-  return highest_that(least_cache_bytes, cache_bytes,
+  return highest_that(min_cache_bytes, cache_bytes,
                       [&](std::uint64_t level) { return bytes_at(level) <= room; });
 }
 

@@ -31,7 +31,7 @@ struct SequenceShape {
   // As a model's only session. It is more than `room` if that would be refused.
   std::uint64_t bytes_alone(std::uint64_t room) const;
 
-  cache::Design design;
+  cache::CacheConfig design;
   std::shared_ptr<const cache::Footprint> footprint;
   int vocabulary = 0;
   int always_pinned = 0;  // whatever the system prompt
@@ -40,10 +40,10 @@ struct SequenceShape {
   int pinned = 0;                      // all of the above, as the cache counts them
   std::uint64_t adapter_bytes = 0;     // which the adapters have reserved for themselves
   std::uint64_t draft_file_bytes = 0;  // likewise
-  std::uint64_t guesser_bytes = 0;
+  std::uint64_t draft_head_bytes = 0;
   std::uint64_t cache_budget = 0;  // as the app gave it
-  std::uint64_t least_cache_bytes = 0;
-  std::uint64_t least_bytes = 0;  // bytes_at() that
+  std::uint64_t min_cache_bytes = 0;
+  std::uint64_t min_bytes = 0;    // bytes_at() that
   std::uint64_t cache_bytes = 0;  // the most
 };
 

@@ -13,13 +13,13 @@ namespace {
 using format::field;
 
 // Decoding saturates a phone's memory with a few cores, and more only cost energy.
-constexpr int kMostDecodingThreads = 4;
-constexpr int kMostPromptThreads = 8;
+constexpr int kMaxDecodingThreads = 4;
+constexpr int kMaxPromptThreads = 8;
 
 constexpr const char* kFormat = "kinglet-profile";
 constexpr int kVersion = 1;
-constexpr std::uint64_t kMostBytes = 1'000'000;
-constexpr std::size_t kMostModels = 100;
+constexpr std::uint64_t kMaxBytes = 1'000'000;
+constexpr std::size_t kMaxModels = 100;
 constexpr int kLastCpu = 1023;
 
 int whole(const Json& value, const char* name, int least, int most, const std::string& file) {
@@ -44,7 +44,7 @@ Json models_in(const std::filesystem::path& path, const std::string& processor) 
   check_path(path);
   if (!format::is_listed(path)) return Json::object();
   const std::string file = path.string();
-  const Json profile = parse_json(read_file(path, kMostBytes), file);
+  const Json profile = parse_json(read_file(path, kMaxBytes), file);
   if (field(profile, "format") != kFormat) fail(ErrorCode::kDamaged, "{} is not a Kinglet profile", file);
   if (const int version = whole(field(profile, "version"), "version", 1, INT32_MAX, file); version > kVersion)
     fail(ErrorCode::kTooNew, "{} has version {}, but this Kinglet reads only up to {}", file, version,
@@ -67,7 +67,7 @@ auto with_remedy(const Body& body) {
 }  // namespace
 
 Settings default_settings(int fast_cores) {
-  return {{std::min(fast_cores, kMostDecodingThreads)}, {std::min(fast_cores, kMostPromptThreads)}};
+  return {{std::min(fast_cores, kMaxDecodingThreads)}, {std::min(fast_cores, kMaxPromptThreads)}};
 }
 
 std::optional<Settings> read_profile(const std::filesystem::path& path, const ProfileKey& key) {
@@ -78,7 +78,7 @@ std::optional<Settings> read_profile(const std::filesystem::path& path, const Pr
     const std::string file = path.string();
     return Settings{placement_from(field(entry, "decoding"), file),
                     placement_from(field(entry, "prompt"), file),
-                    whole(field(entry, "prompt_chunk"), "prompt_chunk", kLeastPromptChunk, kPassRows, file)};
+                    whole(field(entry, "prompt_chunk"), "prompt_chunk", kMinPromptChunk, kPassRows, file)};
   });
 }
 
@@ -87,7 +87,7 @@ void write_profile(const std::filesystem::path& path, const ProfileKey& key, con
   AtomicFile file(path, AtomicFile::Readers::kAny);
   Json models = with_remedy([&] { return models_in(path, key.processor); });
   models.erase(key.model);
-  while (models.size() >= kMostModels) models.erase(models.begin());
+  while (models.size() >= kMaxModels) models.erase(models.begin());
   models[key.model] = {{"decoding", json_of(settings.decoding)},
                        {"prompt", json_of(settings.prompt)},
                        {"prompt_chunk", settings.prompt_chunk}};

@@ -9,7 +9,7 @@
 namespace kinglet::runtime {
 
 constexpr int kPassRows = 256;  // the most tokens in one pass
-constexpr int kLeastPromptChunk = 32;
+constexpr int kMinPromptChunk = 32;
 
 struct Placement {
   int threads = 1;

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/stopwatch.h"
-#include "draft/lookup.h"
+#include "speculative/prompt_lookup.h"
 
 namespace kinglet::runtime {
 
@@ -13,10 +13,10 @@ bool Speculator::has_work(const Sequence& sequence) {
 }
 
 // With `turn`, the shared draft guesses. An app's drafter may use the model, and so is called without it.
-void Speculator::gather(Sequence& sequence, const Round& round, Engine::Turn* turn, int most) {
+void Speculator::gather(Sequence& sequence, const Round& round, Engine::PassLock* turn, int most) {
   const DraftOptions& options = sequence.draft_options();
   const auto guessed = [&] { return sequence.pending() - 1; };
-  const auto look_up = [&] { return draft::look_up(sequence.tokens()); };
+  const auto look_up = [&] { return speculative::look_up(sequence.tokens()); };
   const auto ask = [&] {
     const Stopwatch stopwatch;
     const std::optional<Drafter::Guess> guess =
@@ -25,14 +25,14 @@ void Speculator::gather(Sequence& sequence, const Round& round, Engine::Turn* tu
             : options.drafter->guess({sequence.tokens(), guessed(), [&] { return round.stop(); }});
     if (guess && (guess->token < 0 || guess->token >= sequence.engine().info().vocabulary))
       about("the drafter's guess", [&] { sequence.engine().check_tokens({&guess->token, 1}); });
-    return draft::Pacer::Answer{guess, stopwatch.seconds()};
+    return speculative::DraftPolicy::Answer{guess, stopwatch.seconds()};
   };
-  draft::Pacer::Sources sources = {.drafter_looks_up = turn != nullptr};
+  speculative::DraftPolicy::Sources sources = {.drafter_looks_up = turn != nullptr};
   if (options.lookup) sources.lookup = look_up;
-  if (options.drafter || (turn != nullptr && sequence.can_guess())) sources.drafter = ask;
+  if (options.drafter || (turn != nullptr && sequence.can_draft())) sources.drafter = ask;
 
   while (guessed() < most && !round.stop()) {
-    const std::optional<Token> token = pacer_.next(sources);
+    const std::optional<Token> token = policy_.next(sources);
     // Nothing follows an end token, so checking it would bring nothing.
     if (!token || sequence.engine().is_end(*token)) return;
     sequence.queue({&*token, 1});
@@ -42,13 +42,13 @@ void Speculator::gather(Sequence& sequence, const Round& round, Engine::Turn* tu
 Speculator::Outcome Speculator::run(Sequence& sequence, const Round& round) {
   Engine& engine = sequence.engine();
   const int length = sequence.size();
-  int most = round.most_tokens - 1;  // guesses
-  std::optional<Engine::Turn> turn;
+  int most = round.max_tokens - 1;  // guesses
+  std::optional<Engine::PassLock> turn;
   std::optional<Sequence::Lease> lease;
   const auto take_turn = [&] {
     turn.emplace(engine, Phase::kDecoding);
     if (round.stop()) {  // before the cache compresses to make room
-      sequence.keep_guesses(0);
+      sequence.keep_draft_tokens(0);
       return false;
     }
     lease.emplace(sequence);
@@ -57,17 +57,17 @@ Speculator::Outcome Speculator::run(Sequence& sequence, const Round& round) {
     return rows > 0;
   };
   if (sequence.draft_options().shared && !take_turn()) return {};
-  pacer_.begin(engine.pass_costs().costs());
+  policy_.begin(engine.pass_costs().costs());
   const Result<void> gathered = guarded([&] { gather(sequence, round, turn ? &*turn : nullptr, most); });
-  if (!gathered) sequence.keep_guesses(0);
+  if (!gathered) sequence.keep_draft_tokens(0);
   unwrap(gathered);
   if (!turn && !take_turn()) return {};
-  const int checked = pacer_.worth_checking(std::min(most, sequence.pending() - 1));
-  sequence.keep_guesses(checked);
+  const int checked = policy_.worth_checking(std::min(most, sequence.pending() - 1));
+  sequence.keep_draft_tokens(checked);
   const Stopwatch stopwatch;
   if (!sequence.verify(*turn, round.stop, round.take)) return {};
   const auto chosen = sequence.tokens().subspan(length);
-  pacer_.end(checked, chosen, engine.pass_costs().observe(checked, stopwatch.seconds()));
+  policy_.end(checked, chosen, engine.pass_costs().observe(checked, stopwatch.seconds()));
   return {checked, static_cast<int>(chosen.size())};
 }
 

@@ -5,8 +5,8 @@
 
 #include <optional>
 
-#include "draft/pacer.h"
 #include "runtime/sequence.h"
+#include "speculative/draft_policy.h"
 
 namespace kinglet::runtime {
 
@@ -18,7 +18,7 @@ class Speculator {
   };
 
   struct Round {
-    int most_tokens = 1;
+    int max_tokens = 1;
     FunctionRef<bool()> stop;
     Sequence::Take take;
   };
@@ -28,9 +28,9 @@ class Speculator {
   Outcome run(Sequence& sequence, const Round& round);
 
  private:
-  void gather(Sequence& sequence, const Round& round, Engine::Turn* turn, int most);
+  void gather(Sequence& sequence, const Round& round, Engine::PassLock* turn, int most);
 
-  draft::Pacer pacer_;
+  speculative::DraftPolicy policy_;
 };
 
 }  // namespace kinglet::runtime

@@ -182,7 +182,7 @@ bool is_sound(std::span<const Message> messages) {
 
 bool is_sound(const PausedReply& reply, const SavedState& state) {
   if (!text::is_utf8(reply.shown) || !text::is_utf8(reply.shown_thinking)) return false;
-  const Edit& history = reply.history;
+  const HistoryEdit& history = reply.history;
   if (state.summary.is_chat == 0) return history.kept == 0 && history.added.empty();
   return history.kept <= state.messages.size() && !history.added.empty() &&
          history.added.back().role == "assistant" && is_sound(history.added);
@@ -190,7 +190,7 @@ bool is_sound(const PausedReply& reply, const SavedState& state) {
 
 void check(const format::Container& file, const SavedState& state) {
   const std::size_t size = state.tokens.size();
-  if (size > kMostTokens || state.summary.done > size)
+  if (size > kMaxTokens || state.summary.done > size)
     file.fail_damaged("its cache is longer than its tokens");
   // A chat at rest never reads its logits, and any other state that is all run does.
   const bool all_run = size > 0 && state.summary.done == size;

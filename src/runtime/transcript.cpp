@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "runtime/sequence.h"
-#include "text/schema/grammar.h"
+#include "text/grammar/grammar.h"
 #include "text/utf8.h"
 
 namespace kinglet::runtime {
@@ -31,7 +31,7 @@ text::ChatTemplate template_of(const Engine& engine) {
 }
 
 std::vector<Tool> checked(std::vector<Tool> tools, Transcript::Calls calls) {
-  if (calls == Transcript::Calls::kSampled) text::schema::compile("", tools, ToolChoice::kAuto);
+  if (calls == Transcript::Calls::kSampled) text::grammar::compile("", tools, ToolChoice::kAuto);
   for (const Tool& tool : tools) {
     text::require_utf8(tool.name, "the name of a tool");
     text::require_utf8(tool.description, "the description of " + tool.name);
@@ -71,7 +71,7 @@ Transcript::Transcript(const Engine& engine, const std::vector<Tool>& tools, std
       writer_(std::make_shared<text::PromptWriter>(template_of(engine), *tokenizer_, checked(tools, calls),
                                                    thinking)) {}
 
-void Transcript::apply(Edit edit) {
+void Transcript::apply(HistoryEdit edit) {
   const std::size_t size = edit.kept + edit.added.size();
   if (size > messages_.capacity()) messages_.reserve(std::max(size, 2 * messages_.capacity()));
   messages_.resize(edit.kept);
@@ -97,7 +97,7 @@ text::EncodedPrompt Transcript::encode(std::size_t kept, std::span<const Message
 }
 
 // A history that opens with another message is a new conversation, of which the KV cache holds nothing yet.
-LocalTime Transcript::date_for(const Edit& history) const {
+LocalTime Transcript::date_for(const HistoryEdit& history) const {
   const auto own = std::ranges::find_if_not(messages_, is_system);
   if (own == messages_.end()) return LocalTime::now();
   if (static_cast<std::size_t>(own - messages_.begin()) < history.kept) return date_;
@@ -106,9 +106,10 @@ LocalTime Transcript::date_for(const Edit& history) const {
 }
 
 // What two different questions share is the system prompt as the template writes it, or the template's own.
-std::vector<Token> Transcript::system_prefix(const Edit& history, LocalTime date) const {
+std::vector<Token> Transcript::system_prefix(const HistoryEdit& history, LocalTime date) const {
   const auto kept = messages().first(history.kept);
-  Edit probe = {.kept = static_cast<std::size_t>(std::ranges::find_if_not(kept, is_system) - kept.begin())};
+  HistoryEdit probe = {
+      .kept = static_cast<std::size_t>(std::ranges::find_if_not(kept, is_system) - kept.begin())};
   if (probe.kept == history.kept)
     probe.added.assign(history.added.begin(), std::ranges::find_if_not(history.added, is_system));
   probe.added.push_back({"user", ""});
@@ -123,14 +124,14 @@ std::vector<Token> Transcript::system_prefix(const Edit& history, LocalTime date
   return prefix;
 }
 
-Prompt Transcript::prompt(const Edit& history, Ending ending) const {
+Prompt Transcript::prompt(const HistoryEdit& history, Ending ending) const {
   const LocalTime date = date_for(history);
   Prompt prompt = {.encoded = encode(history.kept, history.added, ending, date, Gaps::kRefuse), .date = date};
   prompt.system_tokens = shared_prefix(system_prefix(history, date), prompt.encoded.ids);
   return prompt;
 }
 
-Prompt Transcript::opening(const Edit& history, std::optional<LocalTime> date) const {
+Prompt Transcript::opening(const HistoryEdit& history, std::optional<LocalTime> date) const {
   check_messages(history.added, history.kept);
   if (!date) date = date_for(history);
   std::vector<Token> system = system_prefix(history, *date);

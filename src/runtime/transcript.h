@@ -9,7 +9,7 @@
 #include "base/local_time.h"
 #include "runtime/engine.h"
 #include "runtime/tool_calls.h"
-#include "text/prompt_writer.h"
+#include "text/chat/prompt_writer.h"
 
 namespace kinglet::runtime {
 
@@ -17,7 +17,7 @@ namespace kinglet::runtime {
 void check_messages(std::span<const Message> messages, std::size_t earlier = 0);
 
 // A history, told by how it differs from a transcript's: its first `kept` messages, and then `added`.
-struct Edit {
+struct HistoryEdit {
   std::size_t kept = 0;
   std::vector<Message> added{};
 };
@@ -43,15 +43,15 @@ class Transcript {
   // What the template takes for the present. A conversation keeps the one that it began with, since another
   // would change its first tokens and so void the whole KV cache.
   LocalTime date() const { return date_; }
-  void apply(Edit edit);
+  void apply(HistoryEdit edit);
   void replace(std::vector<Message> messages) noexcept { messages_ = std::move(messages); }
 
   // The history is its first `kept` messages, and then `added`.
   text::EncodedPrompt encode(std::size_t kept, std::span<const Message> added, Ending ending) const;
-  Prompt prompt(const Edit& history, Ending ending) const;
+  Prompt prompt(const HistoryEdit& history, Ending ending) const;
   // The start of any prompt that goes on from `history`, even one that the template would not take as it is.
   // `date` is for a history that was saved with one.
-  Prompt opening(const Edit& history, std::optional<LocalTime> date = {}) const;
+  Prompt opening(const HistoryEdit& history, std::optional<LocalTime> date = {}) const;
   // Later prompts have this one's date, and are tokenised only where they differ from it.
   void remember(Prompt prompt) noexcept {
     last_prompt_ = std::move(prompt.encoded);
@@ -59,10 +59,10 @@ class Transcript {
   }
 
  private:
-  LocalTime date_for(const Edit& history) const;
+  LocalTime date_for(const HistoryEdit& history) const;
   text::EncodedPrompt encode(std::size_t kept, std::span<const Message> added, Ending ending, LocalTime date,
                              Gaps gaps) const;
-  std::vector<Token> system_prefix(const Edit& history, LocalTime date) const;
+  std::vector<Token> system_prefix(const HistoryEdit& history, LocalTime date) const;
 
   const text::Tokenizer* tokenizer_;
   std::shared_ptr<const text::PromptWriter> writer_;

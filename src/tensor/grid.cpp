@@ -8,19 +8,19 @@
 namespace kinglet::tensor {
 namespace {
 
+using kernels::BitWidth;
 using kernels::kGroupColumns;
-using kernels::Width;
 using Floats = xsimd::batch<float>;
 
 constexpr float kTiny = 1e-30F;
 
-int top_code(Width width) { return (1 << static_cast<int>(width)) - 1; }
+int top_code(BitWidth width) { return (1 << static_cast<int>(width)) - 1; }
 
 }  // namespace
 
-Grid Grid::of(Width width, float scale, std::uint8_t group_byte) {
-  if (width == Width::k8) return {scale, -127, 127};
-  if (width == Width::k6) return {scale, -kernels::kZeroOf6, kernels::kZeroOf6 - 1};
+Grid Grid::of(BitWidth width, float scale, std::uint8_t group_byte) {
+  if (width == BitWidth::k8) return {scale, -127, 127};
+  if (width == BitWidth::k6) return {scale, -kernels::kZeroOf6, kernels::kZeroOf6 - 1};
   const int zero = group_byte >> step_bits(width);
   return {scale * static_cast<float>(group_byte & largest_step(width)), -zero, top_code(width) - zero};
 }
@@ -42,14 +42,14 @@ float Grid::error(const float* weights, const float* importance, int count) cons
   return total * step * step;
 }
 
-GridSearch::GridSearch(Width width, std::span<const float> importance)
+GridSearch::GridSearch(BitWidth width, std::span<const float> importance)
     : width_(width),
       importance_(importance),
       ranges_(importance.size() / kGroupColumns),
       group_bytes_(ranges_.size()),
       trial_(ranges_.size()) {}
 
-GroupChoices::GroupChoices(Width width, float scale, Range range) {
+GroupChoices::GroupChoices(BitWidth width, float scale, Range range) {
   const int top = top_code(width);
   const int steps = largest_step(width);
   const auto whole = [](float value, int low, int high) {
@@ -81,7 +81,8 @@ GridSearch::Found GridSearch::search_whole(const float* row) const {
   const float covering = largest / static_cast<float>(Grid::of(width_, 1, 0).high);
   Found best{};
   for (int trial = 0; trial < 16; ++trial) {
-    const float scale = covering * (1 - static_cast<float>(trial) * (width_ == Width::k6 ? 0.015F : 0.004F));
+    const float scale =
+        covering * (1 - static_cast<float>(trial) * (width_ == BitWidth::k6 ? 0.015F : 0.004F));
     const float error =
         Grid::of(width_, scale, 0).error(row, importance_.data(), static_cast<int>(importance_.size()));
     if (trial == 0 || error < best.error) best = {scale, error};

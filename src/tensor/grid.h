@@ -20,7 +20,7 @@ struct Grid {
   int high;
 
   // Of a row with this scale. `group_byte` counts only for a width that has groups.
-  static Grid of(kernels::Width width, float scale, std::uint8_t group_byte);
+  static Grid of(kernels::BitWidth width, float scale, std::uint8_t group_byte);
 
   int nearest(float weight) const {
     return static_cast<int>(
@@ -45,11 +45,11 @@ struct Range {
 
 // The group bytes that are worth trying, in a row with this scale.
 struct GroupChoices {
-  static constexpr int kMost = 8;
+  static constexpr int kMax = 8;
 
-  GroupChoices(kernels::Width width, float scale, Range range);
+  GroupChoices(kernels::BitWidth width, float scale, Range range);
 
-  std::array<std::uint8_t, kMost> bytes{};
+  std::array<std::uint8_t, kMax> bytes{};
   int count = 0;
 };
 
@@ -57,7 +57,7 @@ struct GroupChoices {
 class GridSearch {
  public:
   // `importance` has one number for each padded column, and must outlive this.
-  GridSearch(kernels::Width width, std::span<const float> importance);
+  GridSearch(kernels::BitWidth width, std::span<const float> importance);
 
   struct Found {
     float scale;
@@ -72,7 +72,7 @@ class GridSearch {
   Found search_groups(const float* row);
   float search_group(const float* row, std::size_t group, float scale);
 
-  kernels::Width width_;
+  kernels::BitWidth width_;
   std::span<const float> importance_;
   std::vector<Range> ranges_;  // by group
   std::vector<std::uint8_t> group_bytes_;

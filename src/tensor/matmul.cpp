@@ -62,7 +62,7 @@ void Operand::set(int token, const float* x, const TaskMemory& memory) const {
     std::fill(row + columns_, row + rounded_.columns, 0.0F);
     x = row;
   }
-  const Rounded result = rotate_and_round(
+  const QuantizedRow result = rotate_and_quantize(
       path_, x, multiplier_, rounded_.columns, row, rounded_.values + token * rounded_.stride,
       rounded_.group_sums + token * (rounded_.columns / kernels::kGroupColumns));
   rounded_.scales[token] = result.scale;

@@ -46,8 +46,8 @@ int index_of_largest(const kernels::FloatKernels& floats, std::span<const float>
   return static_cast<int>(std::find(x.begin(), x.end() - 1, top) - x.begin());
 }
 
-Rounded rotate_and_round(const kernels::Kernels& path, const float* x, const float* multiplier, int count,
-                         float* rotated, std::int8_t* out, std::int16_t* group_sums) {
+QuantizedRow rotate_and_quantize(const kernels::Kernels& path, const float* x, const float* multiplier,
+                                 int count, float* rotated, std::int8_t* out, std::int16_t* group_sums) {
   const float largest = std::max(path.floats->rotate(x, multiplier, count, rotated), 1e-30F);
   return {largest / 127, path.floats->round(rotated, 127 / largest, count, out, group_sums)};
 }

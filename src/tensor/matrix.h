@@ -11,7 +11,7 @@
 
 namespace kinglet::tensor {
 
-using kernels::Width;
+using kernels::BitWidth;
 
 // An integer matrix holds rotate(weights / multiplier), and is applied to rotate(input * multiplier). The
 // multiplier evens out the input's channels and the rotation spreads what outliers remain, so that one scale
@@ -19,11 +19,11 @@ using kernels::Width;
 struct Matrix {
   const std::uint8_t* data = nullptr;
   const float* multiplier = nullptr;  // [padded_columns()]; null for f32
-  Width width = Width::kF32;
+  BitWidth width = BitWidth::kF32;
   int rows = 0;
   int columns = 0;
 
-  bool is_float() const { return width == Width::kF32; }
+  bool is_float() const { return width == BitWidth::kF32; }
   int padded_columns() const { return kernels::padded_columns(width, columns); }
   int panel_count() const { return (rows + kernels::kPanelRows - 1) / kernels::kPanelRows; }
   std::size_t panel_bytes() const { return kernels::panel_bytes(width, padded_columns()); }
@@ -54,13 +54,13 @@ int index_of_largest(const kernels::FloatKernels& floats, std::span<const float>
 // kernels::kMaxChannels of them, for rotating without a multiplier.
 const float* ones();
 
-struct Rounded {
+struct QuantizedRow {
   float scale;
   std::int32_t sum;
 };
 
 // Rotates x * multiplier into `rotated`, which may be `x`, and rounds that to bytes with one scale.
-Rounded rotate_and_round(const kernels::Kernels& path, const float* x, const float* multiplier, int count,
-                         float* rotated, std::int8_t* out, std::int16_t* group_sums);
+QuantizedRow rotate_and_quantize(const kernels::Kernels& path, const float* x, const float* multiplier,
+                                 int count, float* rotated, std::int8_t* out, std::int16_t* group_sums);
 
 }  // namespace kinglet::tensor

@@ -12,7 +12,7 @@ namespace kinglet::train {
 namespace {
 
 constexpr format::FileKind kCheckpointFile = {4, 1, "training checkpoint", "Delete it to start again"};
-constexpr std::uint64_t kMostSteps = 1'000'000'000;
+constexpr std::uint64_t kMaxSteps = 1'000'000'000;
 
 // The "counters" section.
 struct Counters {
@@ -29,14 +29,14 @@ struct Counters {
 
 template <class State>
 auto lists_of(State& checkpoint) {
-  return std::array{std::pair("weights", &checkpoint.optimiser.weights),
-                    std::pair("average", &checkpoint.optimiser.average),
-                    std::pair("momentum", &checkpoint.optimiser.momentum),
-                    std::pair("variance", &checkpoint.optimiser.variance),
+  return std::array{std::pair("weights", &checkpoint.optimizer.weights),
+                    std::pair("average", &checkpoint.optimizer.average),
+                    std::pair("momentum", &checkpoint.optimizer.momentum),
+                    std::pair("variance", &checkpoint.optimizer.variance),
                     std::pair("best", &checkpoint.best_weights)};
 }
 
-void check_origin(const format::Container& file, const Origin& origin) {
+void check_origin(const format::Container& file, const CheckpointKey& origin) {
   const Json description = parse_json(file.checked_text("description"), file.name());
   if (format::field(description, "checkpoint") != origin.model)
     fail(ErrorCode::kWrongModel, "{} comes from training another model", file.name());
@@ -50,12 +50,12 @@ void check_origin(const format::Container& file, const Origin& origin) {
   }
 }
 
-Counters read_counters(const format::Container& file, const Origin& origin) {
+Counters read_counters(const format::Container& file, const CheckpointKey& origin) {
   const Bytes bytes = file.checked("counters");
   Counters counters{};
   if (bytes.size() != sizeof counters) file.fail_damaged("its counters have the wrong size");
   std::memcpy(&counters, bytes.data(), sizeof counters);
-  if (counters.steps > kMostSteps || counters.pass > counters.steps || counters.next >= origin.sequences ||
+  if (counters.steps > kMaxSteps || counters.pass > counters.steps || counters.next >= origin.sequences ||
       counters.checked_step < -1 || std::cmp_greater(counters.checked_step, counters.steps) ||
       counters.best_step > counters.steps) {
     file.fail_damaged("its counters contradict each other");
@@ -65,9 +65,9 @@ Counters read_counters(const format::Container& file, const Origin& origin) {
 
 }  // namespace
 
-void write_checkpoint(const std::filesystem::path& path, const Origin& origin, const Checkpoint& checkpoint,
-                      FunctionRef<void(format::ContainerWriter&)> more) {
-  const Counters counters = {static_cast<std::uint64_t>(checkpoint.optimiser.steps),
+void write_checkpoint(const std::filesystem::path& path, const CheckpointKey& origin,
+                      const Checkpoint& checkpoint, FunctionRef<void(format::ContainerWriter&)> more) {
+  const Counters counters = {static_cast<std::uint64_t>(checkpoint.optimizer.steps),
                              static_cast<std::uint64_t>(checkpoint.cursor.pass),
                              checkpoint.cursor.next,
                              checkpoint.tokens,
@@ -84,7 +84,7 @@ void write_checkpoint(const std::filesystem::path& path, const Origin& origin, c
   file.commit();
 }
 
-void read_checkpoint(const std::filesystem::path& path, const Origin& origin, Checkpoint& checkpoint,
+void read_checkpoint(const std::filesystem::path& path, const CheckpointKey& origin, Checkpoint& checkpoint,
                      FunctionRef<void(const format::Container&)> more) {
   const InputFile input(path);
   const Pages pages(input, 0, input.size());
@@ -101,7 +101,7 @@ void read_checkpoint(const std::filesystem::path& path, const Origin& origin, Ch
   }
   more(file);
   for (const auto& [name, list] : lists_of(checkpoint)) std::ranges::copy(stored(name), list->begin());
-  checkpoint.optimiser.steps = static_cast<int>(counters.steps);
+  checkpoint.optimizer.steps = static_cast<int>(counters.steps);
   checkpoint.cursor = {static_cast<int>(counters.pass), counters.next};
   checkpoint.tokens = counters.tokens;
   checkpoint.loss = counters.loss;

@@ -6,13 +6,13 @@
 #include <string>
 
 #include "format/container.h"
-#include "train/optimiser.h"
-#include "train/schedule.h"
+#include "train/batch_schedule.h"
+#include "train/compute/optimizer.h"
 
 namespace kinglet::train {
 
 struct Checkpoint {
-  Optimiser optimiser;
+  Optimizer optimizer;
   Cursor cursor{};
   std::uint64_t tokens = 0;
   double loss = 0;
@@ -26,7 +26,7 @@ struct Checkpoint {
 };
 
 // What a checkpoint can go on under.
-struct Origin {
+struct CheckpointKey {
   std::string model;
   std::map<std::string, std::string> settings;  // by a name that can stand in a message
   std::size_t weights = 0;
@@ -34,10 +34,10 @@ struct Origin {
 };
 
 // `more` adds sections of its own, or reads them once the rest has been checked.
-void write_checkpoint(const std::filesystem::path& path, const Origin& origin, const Checkpoint& checkpoint,
-                      FunctionRef<void(format::ContainerWriter&)> more);
+void write_checkpoint(const std::filesystem::path& path, const CheckpointKey& origin,
+                      const Checkpoint& checkpoint, FunctionRef<void(format::ContainerWriter&)> more);
 // Changes `checkpoint`, whose lists have their sizes, only if all goes well.
-void read_checkpoint(const std::filesystem::path& path, const Origin& origin, Checkpoint& checkpoint,
+void read_checkpoint(const std::filesystem::path& path, const CheckpointKey& origin, Checkpoint& checkpoint,
                      FunctionRef<void(const format::Container&)> more);
 
 }  // namespace kinglet::train

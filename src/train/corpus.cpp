@@ -16,8 +16,8 @@ namespace {
 using Ending = runtime::Transcript::Ending;
 
 // Little text is cut finer, so that a tenth of it can still be held out.
-constexpr std::size_t kLeastSequences = 10;
-constexpr std::size_t kLeastCutLength = 32;
+constexpr std::size_t kMinSequences = 10;
+constexpr std::size_t kMinCutLength = 32;
 
 std::vector<bool> masks_of(std::span<const Message> chat, const TrainingChatOptions& options) {
   std::vector<bool> is_masked(chat.size());
@@ -48,7 +48,7 @@ class Reader {
           total += encoded.emplace_back(rendered_.as_plain(texts[index])).size();
       });
     }
-    const std::size_t length = std::min(length_, std::max(total / kLeastSequences, kLeastCutLength));
+    const std::size_t length = std::min(length_, std::max(total / kMinSequences, kMinCutLength));
     for (std::vector<Token>& tokens : encoded) {
       tokens.insert(tokens.begin(), opening_.begin(), opening_.end());
       const std::size_t count = tokens.size();

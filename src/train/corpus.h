@@ -19,7 +19,7 @@ struct Corpus {
   std::vector<Token> tokens;
   std::vector<std::uint8_t> is_learnt;  // by token
   std::vector<Sequence> sequences;
-  std::vector<Sequence> held_out{};  // if none, a Schedule takes some of the others
+  std::vector<Sequence> held_out{};  // if none, a BatchSchedule takes some of the others
 };
 
 // `length` is the most inputs in a sequence.

@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "adapter/base_model.h"
+#include "adapter/formats/base_model.h"
 #include "base/error.h"
 #include "base/split.h"
 

@@ -6,10 +6,10 @@
 namespace kinglet::train {
 namespace {
 
-class Task {
+class TaskHasher {
  public:
   // A vocabulary pack changes the unit of the loss, and quantization how much of it there is to gain.
-  explicit Task(const runtime::Engine& engine) {
+  explicit TaskHasher(const runtime::Engine& engine) {
     add(fmt::format("{} {} {}", engine.info().checkpoint, engine.info().bits, engine.info().vocabulary));
   }
 
@@ -41,31 +41,31 @@ std::uint64_t checksum_of(std::string_view text) {
 }
 
 std::uint64_t task_checksum(const runtime::Engine& engine, const TrainingData& data) {
-  Task task(engine);
-  for (const std::string& text : data.texts) task.add(text);
-  for (const std::vector<Message>& chat : data.chats) task.add(chat);
+  TaskHasher hasher(engine);
+  for (const std::string& text : data.texts) hasher.add(text);
+  for (const std::vector<Message>& chat : data.chats) hasher.add(chat);
   for (const auto& [index, options] : data.chat_options) {
-    for (const Tool& tool : options.tools) task.add(tool.name + tool.description + tool.parameters);
-    for (const int message : options.masked) task.add(fmt::format("{} {}", index, message));
+    for (const Tool& tool : options.tools) hasher.add(tool.name + tool.description + tool.parameters);
+    for (const int message : options.masked) hasher.add(fmt::format("{} {}", index, message));
   }
-  return task.value();
+  return hasher.value();
 }
 
 std::uint64_t task_checksum(const runtime::Engine& engine, std::span<const std::string> texts) {
-  Task task(engine);
-  for (const std::string& text : texts) task.add(text);
-  return task.value();
+  TaskHasher hasher(engine);
+  for (const std::string& text : texts) hasher.add(text);
+  return hasher.value();
 }
 
 std::uint64_t task_checksum(const runtime::Engine& engine, std::span<const Preference> preferences) {
-  Task task(engine);
+  TaskHasher hasher(engine);
   for (const Preference& preference : preferences) {
-    task.add(preference.messages);
-    task.add(preference.chosen);
-    task.add(preference.rejected);
-    if (preference.margin) task.add(fmt::format("{}", *preference.margin));
+    hasher.add(preference.messages);
+    hasher.add(preference.chosen);
+    hasher.add(preference.rejected);
+    if (preference.margin) hasher.add(fmt::format("{}", *preference.margin));
   }
-  return task.value();
+  return hasher.value();
 }
 
 }  // namespace kinglet::train

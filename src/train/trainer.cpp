@@ -1,17 +1,17 @@
 #include "kinglet/trainer.h"
 
 #include "runtime/access.h"
-#include "train/adapter_subject.h"
-#include "train/reward/subjects.h"
-#include "train/run.h"
 #include "train/task_checksum.h"
-#include "train/vocabulary/subject.h"
+#include "train/tasks/adapter_task.h"
+#include "train/tasks/reward/reward_task.h"
+#include "train/tasks/vocabulary/vocabulary_task.h"
+#include "train/training_run.h"
 
 namespace kinglet {
 
 using runtime::live;
 
-Trainer::Trainer(std::unique_ptr<train::Run> run) noexcept : run_(std::move(run)) {}
+Trainer::Trainer(std::unique_ptr<train::TrainingRun> run) noexcept : run_(std::move(run)) {}
 Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer& Trainer::operator=(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
@@ -20,8 +20,8 @@ Result<Trainer> Trainer::create(const Model& model, const TrainingData& data,
                                 const TrainerOptions& options) noexcept {
   return guarded([&] {
     const std::shared_ptr<runtime::Engine>& engine = runtime::Access::engine(model);
-    return Trainer(std::make_unique<train::Run>(engine, train::adapter_subject(*engine, data, options),
-                                                train::task_checksum(*engine, data)));
+    return Trainer(std::make_unique<train::TrainingRun>(engine, train::adapter_task(*engine, data, options),
+                                                        train::task_checksum(*engine, data)));
   });
 }
 
@@ -29,9 +29,9 @@ Result<Trainer> Trainer::for_vocabulary(const Model& model, std::span<const std:
                                         const VocabularyOptions& options, const Progress& progress) noexcept {
   return guarded([&] {
     const std::shared_ptr<runtime::Engine>& engine = runtime::Access::engine(model);
-    return Trainer(std::make_unique<train::Run>(engine,
-                                                train::vocabulary_subject(engine, texts, options, progress),
-                                                train::task_checksum(*engine, texts)));
+    return Trainer(
+        std::make_unique<train::TrainingRun>(engine, train::vocabulary_task(engine, texts, options, progress),
+                                             train::task_checksum(*engine, texts)));
   });
 }
 
@@ -39,8 +39,9 @@ Result<Trainer> Trainer::for_reward(const Model& model, std::span<const Preferen
                                     const RewardOptions& options) noexcept {
   return guarded([&] {
     const std::shared_ptr<runtime::Engine>& engine = runtime::Access::engine(model);
-    return Trainer(std::make_unique<train::Run>(engine, train::reward_subject(engine, preferences, options),
-                                                train::task_checksum(*engine, preferences)));
+    return Trainer(std::make_unique<train::TrainingRun>(engine,
+                                                        train::reward_task(engine, preferences, options),
+                                                        train::task_checksum(*engine, preferences)));
   });
 }
 

@@ -1,6 +1,6 @@
 #include "vocabulary/extra_rows.h"
 
-#include "tensor/rounding.h"
+#include "tensor/quantize.h"
 
 namespace kinglet::vocabulary {
 namespace {
@@ -10,7 +10,7 @@ using tensor::Matrix;
 
 // They are few, so they can have 8 bits whatever the model has.
 Matrix beside(const Matrix& own, int count) {
-  return {nullptr, own.multiplier, own.is_float() ? own.width : tensor::Width::k8, count, own.columns};
+  return {nullptr, own.multiplier, own.is_float() ? own.width : tensor::BitWidth::k8, count, own.columns};
 }
 
 void pack_rows(const kernels::Kernels& path, const Matrix& shape, const std::vector<float>& rows,
@@ -42,7 +42,7 @@ std::size_t ExtraRows::bytes(const graph::Graph& graph, const graph::Weights& we
          beside(weights[graph.head()].matrix, count).bytes() + count * sizeof(float);
 }
 
-void ExtraRows::set(const kernels::Kernels& path, const Numbers& numbers) {
+void ExtraRows::set(const kernels::Kernels& path, const TokenRows& numbers) {
   pack_rows(path, inputs_, numbers.inputs, input_panels_);
   if (numbers.is_input_only()) return;
   pack_rows(path, outputs_, numbers.outputs, output_panels_);

@@ -13,7 +13,7 @@ class ExtraRows {
   static std::size_t bytes(const graph::Graph& graph, const graph::Weights& weights, int count);
 
   // Tokens that are only read get logits that are never sampled.
-  void set(const kernels::Kernels& path, const Numbers& numbers);
+  void set(const kernels::Kernels& path, const TokenRows& numbers);
   // The weights then borrow from this.
   void attach(const graph::Graph& graph, graph::Weights& weights) const;
 

@@ -41,7 +41,7 @@ std::vector<float> read_rows(const format::Container& file, const char* section,
 
 }  // namespace
 
-void Numbers::round() {
+void TokenRows::round() {
   for (std::vector<float>* rows : {&inputs, &outputs}) {
     for (float& value : *rows) value = format::from_bf16(format::to_bf16(value));
   }
@@ -56,7 +56,7 @@ std::uint64_t spelling_of(const text::Tokenizer& extended, const text::Extension
 
 void write_pack(const std::filesystem::path& path, const std::string& checkpoint, const Pack& pack,
                 const format::Evaluation& evaluation) {
-  const Numbers& numbers = pack.numbers;
+  const TokenRows& numbers = pack.numbers;
   for (const std::vector<float>* list : {&numbers.inputs, &numbers.outputs, &numbers.biases}) {
     if (!std::ranges::all_of(*list, is_sound))
       fail(ErrorCode::kInvalidArgument, "training diverged. Lower the learning rate.");

@@ -8,15 +8,15 @@
 #include "format/container.h"
 #include "format/evaluation.h"
 #include "graph/graph.h"
-#include "text/extension.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/extension.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace kinglet::vocabulary {
 
 constexpr format::FileKind kPackFile = {9, 1, "vocabulary pack", "Copy or train it again"};
 
 // Plain rows, so that they fit any packing of the model.
-struct Numbers {
+struct TokenRows {
   std::vector<float> inputs;   // [token][hidden size]
   std::vector<float> outputs;  // the same. These two are empty if the tokens are only read.
   std::vector<float> biases;   // [token]
@@ -27,7 +27,7 @@ struct Numbers {
 
 struct Pack {
   text::Extension extension;
-  Numbers numbers;
+  TokenRows numbers;
   std::uint64_t spelling = 0;  // as spelling_of() gave it
 };
 

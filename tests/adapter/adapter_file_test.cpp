@@ -1,4 +1,4 @@
-#include "adapter/adapter_file.h"
+#include "adapter/formats/adapter_file.h"
 
 #include "support/adapters.h"
 #include "support/numbers.h"

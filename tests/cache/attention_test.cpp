@@ -41,15 +41,15 @@ TEST_P(Attention, MatchesTheFormulaUntilItCompresses) {
 }
 
 TEST_P(Attention, LosesWhatEachWidthShould) {
-  struct Width {
+  struct BitWidth {
     int keys;
     int values;
     double least;
     double most;
   };
   const std::vector<int> tokens = counting(500);
-  for (const Width width :
-       {Width{4, 4, 0.02, 0.12}, {4, 3, 0.04, 0.15}, {3, 2, 0.1, 0.3}, {2, 4, 0.1, 0.35}}) {
+  for (const BitWidth width :
+       {BitWidth{4, 4, 0.02, 0.12}, {4, 3, 0.04, 0.15}, {3, 2, 0.1, 0.3}, {2, 4, 0.1, 0.35}}) {
     const Rig rig(path(), {.head_size = 96, .group = 6}, std::make_shared<Keeps>(width.keys, width.values));
     const auto cache = rig.make(rig.bytes_for(384));
     const double error = relative_error(rig.feed(*cache, tokens), rig.expected(tokens));

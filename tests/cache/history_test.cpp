@@ -23,7 +23,7 @@ class Saved {
   }
 
   // Its sections' checksums are not looked at.
-  bool load_into(cache::Cache& cache, int length, int pinned = cache::kLeastPinned) const {
+  bool load_into(cache::Cache& cache, int length, int pinned = cache::kMinPinned) const {
     return cache.load(format::Container(std::as_bytes(std::span(bytes)), "saved", kKind), length, pinned, {});
   }
 
@@ -45,7 +45,7 @@ class History {
               .context = pick(16, 300),
               .threads = pick(1, 2)},
              std::array{CachePolicy::tiered(), CachePolicy::merge(), CachePolicy::window()}[seed % 3]),
-        pinned_(pick(cache::kLeastPinned, pick(0, 1) == 0 ? 12 : rig_.design().most_pinned())),
+        pinned_(pick(cache::kMinPinned, pick(0, 1) == 0 ? 12 : rig_.design().max_pinned())),
         bytes_(any_bytes()),
         cache_(fresh()) {}
 
@@ -74,8 +74,8 @@ class History {
   int pick(int least, int most) { return least + static_cast<int>(random_() % (most - least + 1)); }
 
   std::uint64_t any_bytes() {
-    const std::uint64_t least = rig_.design().least_bytes(pinned_);
-    return least + (rig_.design().most_bytes() - least) * pick(0, 8) / 8;
+    const std::uint64_t least = rig_.design().min_bytes(pinned_);
+    return least + (rig_.design().max_bytes() - least) * pick(0, 8) / 8;
   }
 
   std::unique_ptr<cache::Cache> fresh() const {

@@ -5,9 +5,9 @@
 #include <numeric>
 #include <stdexcept>
 
-#include "cache/timeline.h"
+#include "cache/kv/position_map.h"
 #include "graph/pass.h"
-#include "pack/profiles.h"
+#include "quantize/calibration/smoothing.h"
 
 namespace kinglet::testing {
 namespace {
@@ -61,9 +61,9 @@ std::vector<int> counting(int count) {
 Rig::Rig(const kernels::Kernels& path, const RigShape& shape, std::shared_ptr<const CachePolicy> policy)
     : path_(path), shape_(shape), graph_(one_layer(shape)), workers_(shape.threads) {
   const std::size_t width = static_cast<std::size_t>(shape.key_heads) * shape.head_size;
-  packing::Samples queries{width * shape.group, {}};
-  packing::Samples keys{width, {}};
-  packing::Samples values{width, {}};
+  quantize::Samples queries{width * shape.group, {}};
+  quantize::Samples keys{width, {}};
+  quantize::Samples values{width, {}};
   std::vector<int> positions(128);
   std::iota(positions.begin(), positions.end(), 0);
   aim_ = 60;
@@ -76,19 +76,19 @@ Rig::Rig(const kernels::Kernels& path, const RigShape& shape, std::shared_ptr<co
         append(queries.values, turned(query(asking, head, member), position));
     }
   }
-  profile_ = packing::profile_attention(path, graph_, 0, {queries, keys, values, positions});
+  profile_ = quantize::profile_attention(path, graph_, 0, {queries, keys, values, positions});
   profiles_[0] = profile_.data();
   design_ = {&path, &graph_, profiles_, &workers_, std::move(policy), shape.context};
 }
 
 std::unique_ptr<cache::Cache> Rig::make(std::uint64_t bytes) const {
-  return cache::make_cache(design_, std::min(bytes, design_.most_bytes()));
+  return cache::make_cache(design_, std::min(bytes, design_.max_bytes()));
 }
 
 std::uint64_t Rig::bytes_for(int tokens) const {
-  cache::Design design = design_;
+  cache::CacheConfig design = design_;
   design.context = tokens;
-  return design.most_bytes();
+  return design.max_bytes();
 }
 
 std::vector<float> Rig::turned(std::vector<float> vector, int position) const {

@@ -27,7 +27,7 @@ class Rig {
   Rig(const Rig&) = delete;
   Rig& operator=(const Rig&) = delete;
 
-  const cache::Design& design() const { return design_; }
+  const cache::CacheConfig& design() const { return design_; }
   std::unique_ptr<cache::Cache> make(std::uint64_t bytes = UINT64_MAX) const;
   std::uint64_t bytes_for(int tokens) const;  // uncompressed
 
@@ -58,7 +58,7 @@ class Rig {
   std::vector<float> profile_;
   const float* profiles_[1];
   Workers workers_;
-  cache::Design design_;
+  cache::CacheConfig design_;
   int aim_ = 0;
 };
 

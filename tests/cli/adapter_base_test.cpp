@@ -1,4 +1,4 @@
-#include "cli/adapter_base.h"
+#include "tools/cli/models/adapter_base.h"
 
 #include "program.h"
 #include "support/adapters.h"

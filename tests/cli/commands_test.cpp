@@ -8,11 +8,11 @@
 
 #include "base/file.h"
 #include "base/json_value.h"
-#include "cli/console.h"
-#include "cli/interactive_chat.h"
-#include "cli/interrupt.h"
 #include "kinglet/kinglet.h"
 #include "program.h"
+#include "tools/cli/interactive_chat.h"
+#include "tools/cli/terminal/console.h"
+#include "tools/cli/terminal/interrupt.h"
 
 namespace kinglet::testing {
 namespace {

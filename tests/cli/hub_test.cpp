@@ -2,11 +2,11 @@
 #include <future>
 
 #include "base/file.h"
-#include "cli/hub/etag.h"
-#include "cli/hub/fetch.h"
-#include "cli/hub/names.h"
-#include "cli/interrupt.h"
 #include "sandbox.h"
+#include "tools/cli/hub/etag.h"
+#include "tools/cli/hub/fetch.h"
+#include "tools/cli/hub/names.h"
+#include "tools/cli/terminal/interrupt.h"
 
 namespace kinglet::testing {
 namespace {

@@ -1,8 +1,8 @@
 #include "base/file.h"
-#include "cli/messages_file.h"
-#include "cli/numbers.h"
-#include "cli/text_input.h"
 #include "support/support.h"
+#include "tools/cli/data/messages_file.h"
+#include "tools/cli/data/text_input.h"
+#include "tools/cli/numbers.h"
 
 namespace kinglet::testing {
 namespace {

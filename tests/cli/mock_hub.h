@@ -53,7 +53,7 @@ class MockHub {
   void serve();
   MockResponse answer(const MockRequest& request);
 
-  int listener_ = -1;
+  int hook_ = -1;
   std::array<int, 2> stop_pipe_{};
   std::string url_;
   std::mutex mutex_;

@@ -4,9 +4,9 @@
 
 #include "base/file.h"
 #include "base/json_value.h"
-#include "cli/interrupt.h"
-#include "cli/pack_cache.h"
 #include "program.h"
+#include "tools/cli/models/pack_cache.h"
+#include "tools/cli/terminal/interrupt.h"
 
 namespace kinglet::testing {
 namespace {

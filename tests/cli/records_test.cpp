@@ -1,9 +1,9 @@
 // Messages and records as clients, trainers and spreadsheets write them.
 #include "base/file.h"
 #include "base/json_value.h"
-#include "cli/messages_file.h"
-#include "cli/training_files.h"
 #include "program.h"
+#include "tools/cli/data/messages_file.h"
+#include "tools/cli/data/training_files.h"
 
 namespace kinglet::testing {
 namespace {

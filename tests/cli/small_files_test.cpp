@@ -3,10 +3,10 @@
 
 #include "base/file.h"
 #include "base/json_value.h"
-#include "cli/json_lines.h"
-#include "cli/training_files.h"
 #include "program.h"
 #include "support/trained.h"
+#include "tools/cli/data/json_lines.h"
+#include "tools/cli/data/training_files.h"
 
 namespace kinglet::testing {
 namespace {
@@ -176,10 +176,10 @@ TEST_F(SmallFiles, AnAdapterLearnsFromTheWinnersAndGoesOnWithTheSameOnes) {
   unwrap(copy.pack({.bits = "8"}));
   const std::string data = pairs_file("pairs.jsonl", 4, 1);
   run_json({"train", "reward", copy.output(), "--data", data, "-o", path("reward"), "--steps", "1"});
-  const auto train = [&](const char* steps, const char* most_tokens) {
+  const auto train = [&](const char* steps, const char* max_tokens) {
     return run({"train", "lora", copy.output(), "--data", data, "--reward", path("reward"), "--best-of", "2",
                 "-o", path("adapter"), "--checkpoint", path("state"), "--steps", steps, "--max-tokens",
-                most_tokens, "--json"});
+                max_tokens, "--json"});
   };
   EXPECT_TRUE(refused(train("1", "2"), "0 of 4 requests"));
   EXPECT_EQ(Json::parse(train("1", "9").out)["steps"], 1);

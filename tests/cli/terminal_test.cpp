@@ -6,8 +6,8 @@
 #include <thread>
 
 #include "chat_fixture.h"
-#include "cli/console.h"
-#include "cli/escape.h"
+#include "tools/cli/terminal/console.h"
+#include "tools/cli/terminal/escape.h"
 
 namespace kinglet::testing {
 namespace {

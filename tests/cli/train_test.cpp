@@ -2,8 +2,8 @@
 
 #include "base/file.h"
 #include "base/json_value.h"
-#include "cli/training_files.h"
 #include "program.h"
+#include "tools/cli/data/training_files.h"
 
 namespace kinglet::testing {
 namespace {

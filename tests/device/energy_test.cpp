@@ -5,8 +5,8 @@
 #include "base/stopwatch.h"
 #include "device/fit.h"
 #include "device/measure.h"
-#include "device/survey.h"
 #include "support/models.h"
+#include "tools/eval/energy_survey.h"
 
 namespace kinglet::testing {
 namespace {
@@ -88,8 +88,8 @@ TEST(Energy, AMeterGivesEachPhaseItsOwnJoules) {
 }
 
 TEST(Energy, IdlePowerIsSubtracted) {
-  const device::Spell spell = {.traffic = {.tokens = 100}, .seconds = 4, .joules = 14};
-  EXPECT_DOUBLE_EQ(spell.per_token(0.5).joules, 0.12);
+  const device::Measurement measurement = {.traffic = {.tokens = 100}, .seconds = 4, .joules = 14};
+  EXPECT_DOUBLE_EQ(measurement.per_token(0.5).joules, 0.12);
   const Stopwatch clock;
   MeterFrom steady([&] { return 3 * clock.seconds(); });
   EXPECT_NEAR(device::idle_watts(steady, 0.4), 3, 1.5);
@@ -118,7 +118,7 @@ TEST(Energy, AFaultyMeterOrBadOptionsGiveAnError) {
 }
 
 TEST(Survey, EveryFormSaysWhereItsJoulesComeFrom) {
-  device::Survey survey;
+  eval::EnergySurvey survey;
   for (const auto& [amounts, joules] : observations({0.8, 150e-12, 30e-12}, 0, 1)) {
     const TokenCost cost = {1 / amounts[0], joules, amounts[1], amounts[2]};
     survey.rows.push_back({"a<b>&\xFF\x01.kinglet", {}, {cost, cost}});
@@ -130,7 +130,7 @@ TEST(Survey, EveryFormSaysWhereItsJoulesComeFrom) {
   EXPECT_THAT(svg_of(survey), HasSubstr("a&#60;b&#62;&#38;&#65533;&#65533;.kinglet"));
 
   survey.source.meter = briefly([] { return 0.0; }).meter;
-  for (device::Survey::Row& row : survey.rows) row.use.measured = true;
+  for (eval::EnergySurvey::Row& row : survey.rows) row.use.measured = true;
   for (const std::string& text : {table_of(survey), svg_of(survey)})
     EXPECT_THAT(text, AllOf(HasSubstr("measured"), Not(HasSubstr("modelled"))));
   EXPECT_THAT(table_of(survey), HasSubstr("0.8 W a thread + 150 pJ a byte + 30 pJ an operation"));

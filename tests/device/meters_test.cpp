@@ -72,7 +72,7 @@ TEST(Battery, BelievesTheChargerOverItsOwnStatus) {
 }
 
 TEST(Battery, SumsPowerAndKeepsItsUnitThroughAQuietSpell) {
-  device::Drain drain;
+  device::BatteryIntegrator drain;
   EXPECT_EQ(drain.add({-1'000'000, 4000}, 7), 0);
   EXPECT_DOUBLE_EQ(drain.add({-500'000, 4000}, 9), 6);
   const double before = drain.add({-5000, 4000}, 9);

@@ -62,7 +62,7 @@ TEST(Traffic, ABatchSharesTheWeightsButNotTheCaches) {
 
 TEST(Traffic, ACompressedCacheOrAWindowBoundsWhatIsRead) {
   const Model model = open_model("tiny", "8");
-  const std::uint64_t budget = least_cache(model);
+  const std::uint64_t budget = min_cache(model);
   const std::uint64_t read = step_after(model, 600, {.cache_budget = budget}).cache.bytes;
   EXPECT_THAT(read, ::testing::AllOf(::testing::Gt(budget / 4), ::testing::Lt(budget)));
   const Model sliding = open_model("gemma3", "8");
@@ -151,23 +151,23 @@ TEST(Pace, ASlowReplyHoldsUpNoOtherSurvivesSavingAndWakesForOtherThreadsCancels)
 }
 
 TEST(Thermal, WorkEarnsARestUntilTheDeviceCools) {
-  runtime::Ledger ledger;
-  const auto at = [](double seconds) { return Cadence::Time() + Cadence::span(seconds); };
+  runtime::PassCounters counters;
+  const auto at = [](double seconds) { return RateLimiter::Time() + RateLimiter::span(seconds); };
   const auto work = [&](double from, double to) {
-    ledger.close(runtime::Phase::kPrompt, at(from), at(to), 2);
+    counters.close(runtime::Phase::kPrompt, at(from), at(to), 2);
   };
   work(1, 2);
-  EXPECT_EQ(ledger.rested_at(), at(0));
-  ledger.set_thermal(Thermal::kSerious);
+  EXPECT_EQ(counters.rested_at(), at(0));
+  counters.set_thermal(Thermal::kSerious);
   work(10, 11);
-  EXPECT_EQ(ledger.rested_at(), at(12));
+  EXPECT_EQ(counters.rested_at(), at(12));
   work(11, 12);  // by another thread, which was waiting for its turn
-  EXPECT_EQ(ledger.rested_at(), at(14));
-  ledger.set_thermal(Thermal::kFair);
-  EXPECT_EQ(ledger.rested_at(), at(0));
-  EXPECT_EQ(ledger.traffic().prompt.thread_seconds, 6);
+  EXPECT_EQ(counters.rested_at(), at(14));
+  counters.set_thermal(Thermal::kFair);
+  EXPECT_EQ(counters.rested_at(), at(0));
+  EXPECT_EQ(counters.traffic().prompt.thread_seconds, 6);
   work(20, 4000);  // suspended
-  EXPECT_EQ(ledger.rested_at(), at(4015));
+  EXPECT_EQ(counters.rested_at(), at(4015));
 }
 
 TEST(Thermal, OtherThreadsMayReportHeatAndReadTheCounters) {
@@ -193,10 +193,10 @@ TEST(Thermal, SessionsAndRepliesRest) {
   Session session = unwrap(Session::create(model));
   const auto rests_before = [&](const std::function<void()>& work) {
     unwrap(session.feed(random_tokens(200)));
-    const Cadence::Time rested = engine_of(model).ledger().rested_at();
-    EXPECT_GT(rested, Cadence::Time());
+    const RateLimiter::Time rested = engine_of(model).counters().rested_at();
+    EXPECT_GT(rested, RateLimiter::Time());
     work();
-    return Cadence::Clock::now() >= rested;
+    return RateLimiter::Clock::now() >= rested;
   };
   EXPECT_TRUE(rests_before([&] { unwrap(session.feed(random_tokens(1))); }));
   EXPECT_TRUE(rests_before([&] { tokens_of(session.generate(session.tokens(), {.max_tokens = 2})); }));

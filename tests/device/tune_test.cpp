@@ -34,18 +34,18 @@ std::vector<Placement> placements_for(const std::vector<int>& capacities) {
 }
 
 // Those capacities, with memory that two big cores nearly fill, and a clock that moves only with the work.
-class Phone final : public device::Subject {
+class Phone final : public device::TuningTarget {
  public:
   explicit Phone(unsigned seed, double slowness = 1) : random_(seed), slowness_(slowness) {}
 
   double seconds_so_far() const override { return clock_; }
 
-  std::optional<PhaseTraffic> run(const Trial& trial, double most_seconds) override {
+  std::optional<PhaseTraffic> run(const Trial& trial, double max_seconds) override {
     const bool is_disturbed = random_() % 20 == 0;
     const double seconds =
         trial.tokens / rate(trial) * std::normal_distribution(is_disturbed ? 3.0 : 1.0, 0.02)(random_);
-    clock_ += std::min(seconds, most_seconds);
-    if (seconds > most_seconds) return std::nullopt;
+    clock_ += std::min(seconds, max_seconds);
+    if (seconds > max_seconds) return std::nullopt;
     return PhaseTraffic{.tokens = static_cast<std::uint64_t>(trial.tokens), .seconds = seconds};
   }
 

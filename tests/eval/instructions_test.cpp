@@ -2,16 +2,16 @@
 
 #include "base/file.h"
 #include "base/json_value.h"
-#include "eval/instructions/answers.h"
-#include "eval/instructions/marks.h"
 #include "support/models.h"
+#include "tools/eval/ifeval/generate.h"
+#include "tools/eval/ifeval/scores.h"
 
 namespace kinglet::testing {
 namespace {
 
-using eval::Mark;
+using eval::PromptScore;
 
-Mark mark_of(const std::string& type, const Json& arguments, std::string_view reply) {
+PromptScore mark_of(const std::string& type, const Json& arguments, std::string_view reply) {
   return eval::mark({"", {eval::make_rule(type, arguments)}}, reply);
 }
 
@@ -24,7 +24,7 @@ TEST(Rules, AgreeWithThoseOfIfeval) {
     for (const auto& [group, strict, loose] :
          {std::tuple("pass", 1, 1), std::tuple("loose", 0, 1), std::tuple("fail", 0, 0)}) {
       for (const Json& reply : rule[group]) {
-        const Mark mark = mark_of(rule["type"], rule["arguments"], reply.get<std::string>());
+        const PromptScore mark = mark_of(rule["type"], rule["arguments"], reply.get<std::string>());
         EXPECT_EQ(std::pair(mark.strict, mark.loose), std::pair(strict, loose)) << rule["type"] << reply;
       }
     }
@@ -61,7 +61,8 @@ TEST(Rules, TakeTheirArgumentsAsTextAndRefuseBadOnes) {
 }
 
 TEST(Marks, ScoreByPromptAndByRule) {
-  const eval::Scores scores = eval::score(std::vector<Mark>{{3, 2, 3}, {1, 1, 1}, {1, 0, 0}, {3, 0, 1}});
+  const eval::Scores scores =
+      eval::score(std::vector<PromptScore>{{3, 2, 3}, {1, 1, 1}, {1, 0, 0}, {3, 0, 1}});
   EXPECT_EQ(scores.prompts_strict, 1.0 / 4);
   EXPECT_EQ(scores.prompts_loose, 2.0 / 4);
   EXPECT_EQ(scores.rules_strict, 3.0 / 8);
@@ -70,10 +71,10 @@ TEST(Marks, ScoreByPromptAndByRule) {
 
 // Only the prompts on which the two differ make the difference uncertain.
 TEST(Marks, APairedIntervalMatchesTheNormalOne) {
-  std::vector<Mark> own(1000, {1, 0, 0});
-  std::vector<Mark> reference = own;
-  std::fill_n(reference.begin(), 500, Mark{1, 1, 1});
-  std::fill_n(own.begin() + 60, 480, Mark{1, 1, 1});
+  std::vector<PromptScore> own(1000, {1, 0, 0});
+  std::vector<PromptScore> reference = own;
+  std::fill_n(reference.begin(), 500, PromptScore{1, 1, 1});
+  std::fill_n(own.begin() + 60, 480, PromptScore{1, 1, 1});
   const eval::Paired paired = eval::compare(own, reference);
   const double margin = 1.96 * std::sqrt((0.1 - 0.02 * 0.02) / 1000);
   EXPECT_NEAR(paired.difference.value, -0.02, 1e-9);
@@ -82,7 +83,7 @@ TEST(Marks, APairedIntervalMatchesTheNormalOne) {
   EXPECT_NEAR(paired.kept.value, 0.96, 1e-9);
   EXPECT_NEAR(paired.kept.high - paired.kept.low, 4 * margin, 0.006);
   EXPECT_EQ(eval::compare(own, own).kept.low, 1);
-  EXPECT_TRUE(std::isnan(eval::compare(own, std::vector<Mark>(1000, {1, 0, 0})).kept.low));
+  EXPECT_TRUE(std::isnan(eval::compare(own, std::vector<PromptScore>(1000, {1, 0, 0})).kept.low));
 }
 
 TEST(Answers, InBatchesEqualThoseGivenAlone) {

@@ -1,9 +1,9 @@
 #include <numbers>
 
-#include "eval/perplexity.h"
-#include "eval/recall.h"
-#include "eval/speed.h"
+#include "device/speed.h"
 #include "support/models.h"
+#include "tools/eval/perplexity.h"
+#include "tools/eval/recall.h"
 
 namespace kinglet::testing {
 namespace {
@@ -110,7 +110,8 @@ TEST(Recall, RefusesWhatItCannotPlant) {
 TEST(Speed, CountsTheBytesThatAStepReads) {
   const Model model = open_model("ragged", "4");
   const auto bytes = [&](int depth, int batch) {
-    return eval::measure_speed(model, {.prompt = 0, .generate = 2, .depth = depth, .batch = batch, .runs = 1})
+    return device::measure_speed(model,
+                                 {.prompt = 0, .generate = 2, .depth = depth, .batch = batch, .runs = 1})
         .bytes_per_token;
   };
   constexpr int kBlockBytes =

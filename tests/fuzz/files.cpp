@@ -5,12 +5,12 @@
 #include "format/safetensors.h"
 #include "fuzz/fuzz.h"
 #include "models/architectures.h"
-#include "pack/source.h"
+#include "quantize/import/source_weights.h"
 #include "runtime/conversations.h"
 #include "support/adapters.h"
 #include "support/drafts.h"
 #include "support/trained.h"
-#include "text/gguf_vocabulary.h"
+#include "text/tokenizer/import/gguf_vocabulary.h"
 
 namespace kinglet::fuzz {
 namespace {
@@ -18,7 +18,7 @@ namespace {
 namespace fs = std::filesystem;
 using namespace kinglet::testing;
 
-constexpr std::size_t kMostSeedBytes = 20'000;
+constexpr std::size_t kMaxSeedBytes = 20'000;
 const ModelOptions kFrugal = {.memory = 200_MB, .threads = 1};
 
 Target safetensors() {
@@ -43,8 +43,8 @@ Target gguf() {
                      }
                      const graph::Graph graph =
                          models::build_graph(models::Config(format::gguf::describe(file).config, "it"));
-                     const packing::Source source("it", format::gguf::tensors_of(file, graph.head_size()),
-                                                  graph);
+                     const quantize::SourceWeights source(
+                         "it", format::gguf::tensors_of(file, graph.head_size()), graph);
                      text::compile_gguf_tokenizer(file);
                    }};
   for (const char* name : {"adapter", "blocks", "gemma3", "lfm2", "smollm3"})
@@ -80,7 +80,7 @@ Target sections_of(const std::vector<std::string>& sound,
     char index = 0;
     for (const format::Section& section : open(sound[number]).sections()) {
       const std::string head = {static_cast<char>(number), index++, static_cast<char>(section.tag)};
-      if (section.size < kMostSeedBytes)
+      if (section.size < kMaxSeedBytes)
         seeds.push_back(head + sound[number].substr(section.offset, section.size));
     }
   }

@@ -3,11 +3,6 @@
 #include <sstream>
 
 #include "base/json_value.h"
-#include "cli/exam.h"
-#include "cli/messages_file.h"
-#include "cli/numbers.h"
-#include "cli/tool_files.h"
-#include "cli/training_files.h"
 #include "format/checkpoint.h"
 #include "format/model_folder.h"
 #include "fuzz/fuzz.h"
@@ -16,11 +11,16 @@
 #include "runtime/settings.h"
 #include "support/adapters.h"
 #include "support/schemas.h"
-#include "text/prompt_writer.h"
-#include "text/schema/matcher.h"
-#include "text/template_markers.h"
-#include "text/tokenizer.h"
-#include "text/tokenizer_compiler.h"
+#include "text/chat/prompt_writer.h"
+#include "text/chat/template_markers.h"
+#include "text/grammar/matcher.h"
+#include "text/tokenizer/import/tokenizer_compiler.h"
+#include "text/tokenizer/tokenizer.h"
+#include "tools/cli/data/ifeval_files.h"
+#include "tools/cli/data/messages_file.h"
+#include "tools/cli/data/tool_files.h"
+#include "tools/cli/data/training_files.h"
+#include "tools/cli/numbers.h"
 
 namespace kinglet::fuzz {
 namespace {
@@ -43,7 +43,7 @@ void try_all(std::initializer_list<std::function<void()>> bodies) {
 Target schema() {
   return {testing::sample_schemas(), [](std::string_view input) {
             if (input.empty()) return;
-            text::schema::Matcher matcher(text::schema::compile(input, {}, ToolChoice::kAuto));
+            text::grammar::Matcher matcher(text::grammar::compile(input, {}, ToolChoice::kAuto));
             std::minstd_rand random(input.size());
             std::string json;
             while (json.size() < 40 && !matcher.may_end()) {
@@ -192,7 +192,7 @@ Target command_input() {
                  [&] { cli::read_training_files({as_file("input.csv", input)}); },
                  [&] { cli::read_training_files({path}, cli::Wanted::kPreferences); },
                  [&] {
-                   for (const eval::Task& task : cli::read_exam({path}, 4).tasks)
+                   for (const eval::Task& task : cli::read_ifeval({path}, 4).tasks)
                      eval::mark(task, std::string(kSample));
                  },
                  [&] { cli::parse_size("-s", text); }, [&] { cli::parse_real("-r", text, 0, 1); }});

@@ -3,7 +3,7 @@
 #include <deque>
 #include <numeric>
 
-#include "cache/float_cache.h"
+#include "cache/kv/float_layer.h"
 #include "models/architectures.h"
 #include "support/numbers.h"
 #include "support/packed_matrix.h"
@@ -12,10 +12,10 @@
 namespace kinglet::testing {
 namespace {
 
+using graph::OutputKind;
 using graph::Row;
-using graph::Want;
 using graph::WeightId;
-using tensor::Width;
+using tensor::BitWidth;
 using Floats = std::vector<float>;
 
 constexpr int kHidden = 40;
@@ -35,13 +35,13 @@ graph::Graph small_graph() {
 // A random model.
 class Rig {
  public:
-  explicit Rig(Width width, bool fuse = true)
+  explicit Rig(BitWidth width, bool fuse = true)
       : graph(small_graph()),
         weights(graph.weights.size()),
         width_(width),
         workers_(2),
         executor_(path_, graph, workers_,
-                  {.capacity = 2 * kTokens, .floats = width == Width::kF32, .fuse = fuse}) {
+                  {.capacity = 2 * kTokens, .floats = width == BitWidth::kF32, .fuse = fuse}) {
     for (const graph::WeightSpec& spec : graph.weights)
       numbers.push_back(normal_floats(spec.size(), numbers.size(), spec.is_matrix() ? 0.2F : 1));
     pack();
@@ -59,10 +59,10 @@ class Rig {
   }
 
   // A new session's rows, which write to `out`.
-  std::vector<Row> rows(Want want, Floats& out, int width) {
+  std::vector<Row> rows(OutputKind want, Floats& out, int width) {
     graph::LayerStates& states = states_.emplace_back();
     for (const graph::Layer& layer : graph.layers)
-      states.push_back(std::make_unique<cache::FloatCache>(path_, layer.attention, kTokens));
+      states.push_back(std::make_unique<cache::FloatKvLayer>(path_, layer.attention, kTokens));
     out.assign(kTokens * width, 0);
     std::vector<Row> result(kTokens);
     for (int i = 0; i < kTokens; ++i)
@@ -79,9 +79,9 @@ class Rig {
                          {.rows = batch, .first_layer = first, .end_layer = end, .threads = 2, .stop = stop});
   }
 
-  Floats all(Want want, int layer = 0) {
+  Floats all(OutputKind want, int layer = 0) {
     Floats out;
-    std::vector<Row> batch = rows(want, out, want == Want::kLogits ? graph.vocabulary() : kHidden);
+    std::vector<Row> batch = rows(want, out, want == OutputKind::kLogits ? graph.vocabulary() : kHidden);
     for (Row& row : batch) row.layer = layer;
     run(batch);
     return out;
@@ -93,7 +93,7 @@ class Rig {
 
  private:
   const kernels::Kernels& path_ = tensor::choose_path("");
-  Width width_;
+  BitWidth width_;
   std::deque<PackedMatrix> matrices_;
   std::deque<graph::LayerStates> states_;
   Workers workers_;
@@ -111,34 +111,35 @@ TEST(Plan, HasFiveStepsALayerAndReusesMemory) {
 }
 
 TEST(Executor, FusingChangesNoBit) {
-  for (const Width width : {Width::kF32, Width::k4})
-    EXPECT_EQ(Rig(width, true).all(Want::kLogits), Rig(width, false).all(Want::kLogits));
+  for (const BitWidth width : {BitWidth::kF32, BitWidth::k4})
+    EXPECT_EQ(Rig(width, true).all(OutputKind::kLogits), Rig(width, false).all(OutputKind::kLogits));
 }
 
 TEST(Executor, ResumesFromAHiddenState) {
-  Rig rig(Width::k4);
+  Rig rig(BitWidth::k4);
   Floats hidden;
-  std::vector<Row> rows = rig.rows(Want::kHidden, hidden, kHidden);
+  std::vector<Row> rows = rig.rows(OutputKind::kHidden, hidden, kHidden);
   rig.run(rows, 0, 1);
-  EXPECT_EQ(hidden, rig.all(Want::kHidden, 0));
+  EXPECT_EQ(hidden, rig.all(OutputKind::kHidden, 0));
   Floats logits(kTokens * kVocabulary);
   for (Row& row : rows) {
     row.input = std::exchange(row.output, &logits[row.position * kVocabulary]);
-    row.want = Want::kLogits;
+    row.want = OutputKind::kLogits;
   }
   rig.run(rows, 1, kLayers);
-  EXPECT_EQ(logits, rig.all(Want::kLogits));
+  EXPECT_EQ(logits, rig.all(OutputKind::kLogits));
 }
 
 TEST(Executor, EachRowGetsWhatItWants) {
-  Rig rig(Width::k4);
+  Rig rig(BitWidth::k4);
   Floats out;
-  std::vector<Row> rows = rig.rows(Want::kNothing, out, kVocabulary);
+  std::vector<Row> rows = rig.rows(OutputKind::kNothing, out, kVocabulary);
   for (Row& row : rows)
-    std::tie(row.want, row.layer) = std::pair(static_cast<Want>(row.position % 4), row.position % kLayers);
+    std::tie(row.want, row.layer) =
+        std::pair(static_cast<OutputKind>(row.position % 4), row.position % kLayers);
   rig.run(rows);
   for (const Row& row : rows) {
-    const int width = row.want == Want::kLogits ? kVocabulary : kHidden;
+    const int width = row.want == OutputKind::kLogits ? kVocabulary : kHidden;
     Floats expected = slice(rig.all(row.want, row.layer), row.position, width);
     expected.resize(kVocabulary);
     EXPECT_EQ(slice(out, row.position, kVocabulary), expected) << row.position;
@@ -146,10 +147,11 @@ TEST(Executor, EachRowGetsWhatItWants) {
 }
 
 TEST(Executor, AStoppedPassWritesNoLogits) {
-  Rig rig(Width::k4);
+  Rig rig(BitWidth::k4);
   Floats out;
   int steps = 0;
-  EXPECT_FALSE(rig.run(rig.rows(Want::kLogits, out, kVocabulary), 0, kLayers, [&] { return ++steps == 7; }));
+  EXPECT_FALSE(
+      rig.run(rig.rows(OutputKind::kLogits, out, kVocabulary), 0, kLayers, [&] { return ++steps == 7; }));
   EXPECT_EQ(steps, 7);
   EXPECT_THAT(out, ::testing::Each(0.0F));
 }
@@ -185,26 +187,26 @@ class RankOne final : public graph::Adapter {
 };
 
 TEST(Executor, AnAdapterActsAsIfMergedOnItsOwnRows) {
-  Rig rig(Width::kF32);
+  Rig rig(BitWidth::kF32);
   const RankOne adapter(rig.graph);
   Floats plain;
   Floats adapted;
-  std::vector<Row> rows = rig.rows(Want::kLogits, plain, kVocabulary);
-  for (Row row : rig.rows(Want::kLogits, adapted, kVocabulary)) {
+  std::vector<Row> rows = rig.rows(OutputKind::kLogits, plain, kVocabulary);
+  for (Row row : rig.rows(OutputKind::kLogits, adapted, kVocabulary)) {
     row.adapter = &adapter;
     rows.push_back(row);
   }
   rig.run(rows);
-  EXPECT_EQ(plain, rig.all(Want::kLogits));
+  EXPECT_EQ(plain, rig.all(OutputKind::kLogits));
   adapter.merge_into(rig);
-  EXPECT_LT(relative_error(adapted, rig.all(Want::kLogits)), 1e-4);
+  EXPECT_LT(relative_error(adapted, rig.all(OutputKind::kLogits)), 1e-4);
   EXPECT_GT(relative_error(adapted, plain), 0.1);
 }
 
 TEST(Executor, ExtraRowsActAsPartOfTheEmbeddingAndTheHead) {
-  for (const Width width : {Width::kF32, Width::k6}) {
+  for (const BitWidth width : {BitWidth::kF32, BitWidth::k6}) {
     Rig rig(width);
-    const Floats expected = rig.all(Want::kLogits);
+    const Floats expected = rig.all(OutputKind::kLogits);
     const Floats zeros(rig.graph.vocabulary());
     for (const WeightId weight : {rig.graph.embedding(), rig.graph.head()}) {
       const std::span<const float> rows = rig.numbers[weight];
@@ -213,7 +215,7 @@ TEST(Executor, ExtraRowsActAsPartOfTheEmbeddingAndTheHead) {
           rig.matrix(rows.subspan(21 * kHidden), kHidden);
       rig.weights[weight].extra_biases = zeros.data();
     }
-    EXPECT_EQ(rig.all(Want::kLogits), expected);
+    EXPECT_EQ(rig.all(OutputKind::kLogits), expected);
   }
 }
 

@@ -103,7 +103,7 @@ TEST_P(FloatKernelTest, MatricesOfAnyShape) {
       const RandomFloats matrix(panels * kPanelRows * columns);
       const RandomFloats inputs(tokens * columns);
       const Panels weights{reinterpret_cast<const std::uint8_t*>(matrix.data()),
-                           panel_bytes(Width::kF32, columns), panels, columns};
+                           panel_bytes(BitWidth::kF32, columns), panels, columns};
       expect_alike(path(), tokens * panels * kPanelRows, 1e-5F, [&](const FloatKernels& k, float* out) {
         k.multiply_f32(weights, {inputs.data(), static_cast<std::size_t>(columns)}, tokens, {out, rows});
       });
@@ -176,7 +176,7 @@ TEST_P(FloatKernelTest, MultipliesAndAddsInOneInstruction) {
 TEST_P(FloatKernelTest, UnpacksColumnsOfEveryWidth) {
   constexpr int kColumns = 192;
   std::minstd_rand random(5);
-  for (const Width width : {Width::k4, Width::k5, Width::k6, Width::k8}) {
+  for (const BitWidth width : {BitWidth::k4, BitWidth::k5, BitWidth::k6, BitWidth::k8}) {
     const GuardedArray<std::uint8_t> panel(panel_bytes(width, kColumns));
     for (std::uint8_t& byte : panel) byte = static_cast<std::uint8_t>(random());
     std::memcpy(panel.data(), RandomFloats(kPanelRows).data(), kRowScaleBytes);

@@ -33,12 +33,12 @@ class Numbers {
 };
 
 // Packs one row and returns its weights.
-std::vector<int> make_row(Width width, int row, int columns, Numbers& numbers, std::uint8_t* panel) {
+std::vector<int> make_row(BitWidth width, int row, int columns, Numbers& numbers, std::uint8_t* panel) {
   std::vector<int> weights(columns);
   std::vector<std::uint8_t> codes(columns);
   std::vector<std::uint8_t> group_bytes(columns / kGroupColumns);
-  const int top = width == Width::k4 ? 15 : 31;
-  const int steps = width == Width::k4 ? 16 : 8;
+  const int top = width == BitWidth::k4 ? 15 : 31;
+  const int steps = width == BitWidth::k4 ? 16 : 8;
   for (std::uint8_t& byte : group_bytes) {
     const int step = row % 2 == 0 ? numbers.any(0, steps - 1) : steps - 1;
     const int reach = std::min(top, 127 / std::max(step, 1));
@@ -50,7 +50,7 @@ std::vector<int> make_row(Width width, int row, int columns, Numbers& numbers, s
       const int byte = group_bytes[column / kGroupColumns];
       code = numbers.between(0, top);
       weights[column] = (code - byte / steps) * (byte % steps);
-    } else if (width == Width::k6) {
+    } else if (width == BitWidth::k6) {
       code = numbers.between(0, 63);
       weights[column] = code - 32;
     } else {
@@ -62,8 +62,8 @@ std::vector<int> make_row(Width width, int row, int columns, Numbers& numbers, s
   return weights;
 }
 
-void check_multiply(const Kernels& path, Width width, int panels, int columns, int tokens, Fill weight_fill,
-                    Fill input_fill) {
+void check_multiply(const Kernels& path, BitWidth width, int panels, int columns, int tokens,
+                    Fill weight_fill, Fill input_fill) {
   SCOPED_TRACE(::testing::Message() << static_cast<int>(width) << " bits, " << panels << " panels, "
                                     << columns << " columns, " << tokens << " tokens");
   const int rows = panels * kPanelRows;
@@ -103,12 +103,12 @@ void check_multiply(const Kernels& path, Width width, int panels, int columns, i
   ASSERT_EQ(out.copy(), expected);
 }
 
-constexpr Width kWidths[] = {Width::k4, Width::k5, Width::k6, Width::k8};
+constexpr BitWidth kWidths[] = {BitWidth::k4, BitWidth::k5, BitWidth::k6, BitWidth::k8};
 
 KINGLET_ON_EVERY_PATH(IntegerKernels);
 
 TEST_P(IntegerKernels, MultiplyEveryTileShape) {
-  for (const Width width : kWidths) {
+  for (const BitWidth width : kWidths) {
     for (int panels = 1; panels <= kTaskPanels; ++panels) {
       for (int tokens = 1; tokens <= 25; ++tokens) {
         check_multiply(path(), width, panels, 64 * (1 + tokens % 3), tokens, Fill::kRandom, Fill::kRandom);
@@ -118,7 +118,7 @@ TEST_P(IntegerKernels, MultiplyEveryTileShape) {
 }
 
 TEST_P(IntegerKernels, MultiplyAcrossBlocksOfColumns) {
-  for (const Width width : kWidths) {
+  for (const BitWidth width : kWidths) {
     for (const int columns : {320, 576, 640, 1088, 2624}) {
       for (const int tokens : {1, 7, 13})
         check_multiply(path(), width, 1 + columns / 64 % 4, columns, tokens, Fill::kRandom, Fill::kRandom);
@@ -127,7 +127,7 @@ TEST_P(IntegerKernels, MultiplyAcrossBlocksOfColumns) {
 }
 
 TEST_P(IntegerKernels, MultiplyExtremeValues) {
-  for (const Width width : kWidths) {
+  for (const BitWidth width : kWidths) {
     for (const Fill weights : {Fill::kHighest, Fill::kLowest, Fill::kEitherEnd}) {
       for (const Fill inputs : {Fill::kHighest, Fill::kLowest, Fill::kEitherEnd}) {
         for (const int tokens : {1, 2, 4, 8, 10})
@@ -138,7 +138,7 @@ TEST_P(IntegerKernels, MultiplyExtremeValues) {
 }
 
 TEST_P(IntegerKernels, MultiplyTheLongestRows) {
-  for (const Width width : kWidths) {
+  for (const BitWidth width : kWidths) {
     for (const int tokens : {1, 9})
       check_multiply(path(), width, 1, kMaxColumns, tokens, Fill::kHighest, Fill::kLowest);
   }

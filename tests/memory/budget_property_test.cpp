@@ -69,7 +69,7 @@ class Scenario {
         break;
       case 5:
       case 6:
-        set_memory(draw(0, 1) == 0 ? least_ : draw(least_, most_));
+        set_memory(draw(0, 1) == 0 ? min_ : draw(min_, max_));
         break;
       case 7:
         states_.push_back(saved(chat));
@@ -84,7 +84,7 @@ class Scenario {
   }
 
   void finish() {
-    set_memory(most_);
+    set_memory(max_);
     for (Chat& chat : chats_) reply(chat, 1);
   }
 
@@ -158,8 +158,7 @@ class Scenario {
   void check_pages() {
     const std::uint64_t pages = settled_pages();
     const std::uint64_t caches = pages - std::min(pages, baseline_);
-    const std::uint64_t room =
-        memory_ - least_ + least_cache_ + kMaxChats * 32'768;  // an empty one's few pages
+    const std::uint64_t room = memory_ - min_ + min_cache_ + kMaxChats * 32'768;  // an empty one's few pages
     RC_ASSERT(caches <= room);
     tally_.fullest = std::max(tally_.fullest, static_cast<double>(caches) / static_cast<double>(room));
   }
@@ -167,9 +166,9 @@ class Scenario {
   const Model& model_;
   const Model& free_;
   Tally& tally_;
-  std::uint64_t least_ = unwrap(free_.estimate_memory()).least;
-  std::uint64_t most_ = memory_for(free_, kWideContext);
-  std::uint64_t least_cache_ = least_cache(free_, {.pinned_tokens = 64});
+  std::uint64_t min_ = unwrap(free_.estimate_memory()).least;
+  std::uint64_t max_ = memory_for(free_, kWideContext);
+  std::uint64_t min_cache_ = min_cache(free_, {.pinned_tokens = 64});
   std::uint64_t memory_ = 0;
   std::uint64_t baseline_ = 0;
   std::vector<Chat> chats_;

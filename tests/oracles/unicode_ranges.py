@@ -1,4 +1,4 @@
-"""Writes src/text/unicode_ranges.h: where `tokenizers` and Unicode 14 disagree.
+"""Writes src/text/tokenizer/unicode_ranges.h: where `tokenizers` and Unicode 14 disagree.
 
 Needs Python 3.11, whose unicodedata is Unicode 14, as is the oldest PCRE2 that Kinglet supports.
 """
@@ -11,7 +11,7 @@ from pathlib import Path
 import tokenizers
 from tokenizers import Regex, normalizers, pre_tokenizers
 
-OUTPUT = Path(__file__).parents[2] / "src/text/unicode_ranges.h"
+OUTPUT = Path(__file__).parents[2] / "src/text/tokenizer/unicode_ranges.h"
 CATEGORIES = "Lu Ll Lt Lm Lo Mn Mc Me Nd Nl No Pc Pd Ps Pe Pi Pf Po Sm Sc Sk So"
 NFD = normalizers.NFD()
 

@@ -78,7 +78,7 @@ std::uint64_t budget_named(const Result<T>& refusal) {
   return std::stoull(number);
 }
 
-inline std::uint64_t least_cache(const Model& model, SessionOptions options = {}) {
+inline std::uint64_t min_cache(const Model& model, SessionOptions options = {}) {
   options.cache_budget = 1;
   return budget_named(Session::create(model, options));
 }

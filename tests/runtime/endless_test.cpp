@@ -143,7 +143,7 @@ TEST_F(Endless, ASystemPromptThatCannotBePinnedIsRefusedWithWhatWouldDo) {
   --options.session.context;
   EXPECT_FALSE(Chat::create(model_, options));
 
-  options.session = {.cache_budget = least_cache(model_)};
+  options.session = {.cache_budget = min_cache(model_)};
   Chat chat = unwrap(Chat::create(model_, {.system = "Be brief.", .session = options.session}));
   options.session.cache_budget = budget_named(Chat::create(model_, options));
   EXPECT_EQ(budget_named(chat.set_messages({{"system", *options.system}})), options.session.cache_budget);

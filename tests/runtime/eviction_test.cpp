@@ -11,7 +11,7 @@
 namespace kinglet::testing {
 namespace {
 
-const ReplyOptions kLively = {.temperature = 3, .seed = 1, .max_tokens = 8};
+const ReplyOptions kSampled = {.temperature = 3, .seed = 1, .max_tokens = 8};
 
 struct Outcome {
   Tokens tokens;
@@ -50,14 +50,14 @@ class Eviction : public ::testing::Test {
     return session;
   }
   // What a chat with these messages says where nothing disturbs it.
-  Tokens undisturbed(const Chat& chat, std::string_view text, const ReplyOptions& options = kLively) const {
+  Tokens undisturbed(const Chat& chat, std::string_view text, const ReplyOptions& options = kSampled) const {
     Chat twin = unwrap(Chat::create(free_));
     unwrap(twin.set_messages(messages_of(chat)));
     return tokens_of(twin.send(text, options));
   }
   Outcome expect_undisturbed(Chat& chat) const {
     const Tokens expected = undisturbed(chat, "And?");
-    Outcome reply = run(chat.send("And?", kLively));
+    Outcome reply = run(chat.send("And?", kSampled));
     EXPECT_EQ(reply.tokens, expected);
     EXPECT_EQ(reply.losses, 0);
     EXPECT_FALSE(chat.cache_status().compressed);
@@ -68,7 +68,7 @@ class Eviction : public ::testing::Test {
   Model model_ = open_wide_model();
   Model free_ = open_wide_model();
   std::uint64_t memory_ = memory_for(model_, 384);
-  std::uint64_t least_ = unwrap(model_.estimate_memory()).least;
+  std::uint64_t min_ = unwrap(model_.estimate_memory()).least;
 };
 
 TEST_F(Eviction, EmptyChatsTakeNothingFromAnother) {
@@ -122,8 +122,8 @@ TEST_F(Eviction, ASessionKeepsItsLogitsAlsoThroughAForkOrASave) {
 
 TEST_F(Eviction, LoweringTheBudgetAndRaisingItAgainLosesNothing) {
   Chat chat = long_chat(model_);
-  unwrap(model_.set_memory(least_));
-  EXPECT_LE(chat.cache_status().bytes, memory_for(free_, 128) - memory_for(free_, 64) + least_cache(free_));
+  unwrap(model_.set_memory(min_));
+  EXPECT_LE(chat.cache_status().bytes, memory_for(free_, 128) - memory_for(free_, 64) + min_cache(free_));
   Chat restored = unwrap(Chat::create(free_));
   unwrap(restore(restored, saved(chat)));
   unwrap(model_.set_memory(memory_));
@@ -134,11 +134,11 @@ TEST_F(Eviction, LoweringTheBudgetAndRaisingItAgainLosesNothing) {
 TEST_F(Eviction, ARunningReplyOutlastsAnyNumberOfEvictions) {
   Chat chat = long_chat(model_);
   const Tokens expected = undisturbed(chat, "And?");
-  Reply reply = unwrap(chat.send("And?", kLively));
+  Reply reply = unwrap(chat.send("And?", kSampled));
   while (const std::optional<Event> event = reply.next()) {
     EXPECT_NE(event->kind, Event::Kind::kCompressed);
     if (event->kind != Event::Kind::kText) continue;
-    unwrap(model_.set_memory(least_));
+    unwrap(model_.set_memory(min_));
     unwrap(model_.set_memory(memory_));
   }
   EXPECT_EQ(copy_of(reply.tokens()), expected);
@@ -148,7 +148,7 @@ TEST_F(Eviction, APrefillEndsEvenIfTheBudgetFallsAfterEachPass) {
   Chat chat = unwrap(Chat::create(model_));
   Reply reply = unwrap(chat.send(words(85), kBrief));
   for (int pass = 0; pass < 100 && reply.next(); ++pass) {
-    unwrap(model_.set_memory(least_));
+    unwrap(model_.set_memory(min_));
     unwrap(model_.set_memory(memory_));
   }
   EXPECT_EQ(reply.finish_reason(), FinishReason::kLength);
@@ -156,7 +156,7 @@ TEST_F(Eviction, APrefillEndsEvenIfTheBudgetFallsAfterEachPass) {
 
 TEST_F(Eviction, ASqueezedCacheIsRebuiltOnceAlsoAfterSaving) {
   Chat chat = long_chat(model_);
-  unwrap(model_.set_memory(least_));
+  unwrap(model_.set_memory(min_));
   EXPECT_EQ(run(chat.send("More", kBrief)).losses, 1);
   Chat restored = unwrap(Chat::create(free_));
   unwrap(restore(restored, saved(chat)));
@@ -173,9 +173,9 @@ TEST_F(Eviction, ASqueezedCacheIsRebuiltOnceAlsoAfterSaving) {
 TEST_F(Eviction, AHistoryThatNeverFitsComesBackAsItsBudgetWouldHoldIt) {
   const Tokens tokens = random_tokens(480);
   const SessionOptions same = {.cache_budget = unwrap(Session::create(model_)).cache_status().budget};
-  unwrap(model_.set_memory(least_));
+  unwrap(model_.set_memory(min_));
   Session session = fed(model_, std::span(tokens).first(470));
-  unwrap(model_.set_memory(least_ + 1000));  // too little to be worth a prefill
+  unwrap(model_.set_memory(min_ + 1000));  // too little to be worth a prefill
   std::uint64_t before = prefilled();
   unwrap(session.feed(std::span(tokens).subspan(470, 4)));
   EXPECT_EQ(prefilled() - before, 4U);
@@ -211,8 +211,8 @@ TEST_F(Eviction, EachFurtherLossIsAnnounced) {
   Chat chat = unwrap(Chat::create(model_));
   EXPECT_EQ(run(chat.send(words(125), kBrief)).losses, 1);
   EXPECT_EQ(run(chat.regenerate({.max_tokens = 1})).losses, 0);
-  unwrap(chat.set_cache_budget(least_cache(free_)));
-  Chat restored = unwrap(Chat::create(free_, {.session = {.cache_budget = least_cache(free_)}}));
+  unwrap(chat.set_cache_budget(min_cache(free_)));
+  Chat restored = unwrap(Chat::create(free_, {.session = {.cache_budget = min_cache(free_)}}));
   unwrap(restore(restored, saved(chat)));
   EXPECT_EQ(run(chat.regenerate({.max_tokens = 1})).losses, 1);
   EXPECT_EQ(run(restored.regenerate({.max_tokens = 1})).losses, 1);
@@ -238,7 +238,7 @@ TEST_F(Eviction, RepliesThatDoNotFitTogetherRunOneAfterAnother) {
   std::vector<Reply> replies;
   for (Chat& chat : chats) {
     expected.push_back(undisturbed(chat, "And?"));
-    replies.push_back(unwrap(chat.send("And?", kLively)));
+    replies.push_back(unwrap(chat.send("And?", kSampled)));
   }
   const std::uint64_t before = prefilled();
   for (int step = 0; step < 40; ++step)
@@ -300,7 +300,7 @@ TEST_F(Eviction, SessionsThatDecodeTogetherOrByTurnsDoNotThrash) {
 }
 
 TEST_F(Eviction, BestOfNeedsNoMoreThanAReplyAndCostsTheChatNothing) {
-  const BestOfOptions options = {.count = 10, .reply = kLively};
+  const BestOfOptions options = {.count = 10, .reply = kSampled};
   const std::vector<Message> history = messages_of(long_chat(free_));
   const auto candidates_of = [&](Chat& chat) {
     unwrap(chat.set_messages(history));
@@ -311,8 +311,7 @@ TEST_F(Eviction, BestOfNeedsNoMoreThanAReplyAndCostsTheChatNothing) {
   Chat twin = unwrap(Chat::create(free_));
   const std::vector<Tokens> expected = candidates_of(twin);
   // With room for no branch, and for a few.
-  for (const std::uint64_t memory :
-       {memory_for(model_, 320), 2 * memory_for(model_, kWideContext) - least_}) {
+  for (const std::uint64_t memory : {memory_for(model_, 320), 2 * memory_for(model_, kWideContext) - min_}) {
     unwrap(model_.set_memory(memory));
     Chat chat = unwrap(Chat::create(model_));
     const std::uint64_t before = prefilled();
@@ -329,10 +328,10 @@ TEST_F(Eviction, BestOfOutlastsTheEvictionOfItsPrompt) {
   Chat twin = long_chat(free_);
   Chat chat = long_chat(model_);
   unwrap(model_.set_memory(0));
-  const BestOfOptions options = {.count = 3, .reply = kLively};
+  const BestOfOptions options = {.count = 3, .reply = kSampled};
   int reports = 0;
   const std::vector<Candidate> candidates = unwrap(chat.best_of("And?", options, [&](double /*done*/) {
-    return ++reports != 4 || (model_.set_memory(least_) && model_.set_memory(0));
+    return ++reports != 4 || (model_.set_memory(min_) && model_.set_memory(0));
   }));
   const std::vector<Candidate> expected = unwrap(twin.best_of("And?", options));
   for (std::size_t index = 0; index < expected.size(); ++index)
@@ -352,7 +351,7 @@ TEST_F(EvictionThreads, NothingWaitsForASlowSave) {
       const Chat second = unwrap(Chat::create(model_));
       EXPECT_EQ(tokens_of(third.send("Hi", kBrief)).size(), 6U);
       EXPECT_TRUE(model_.free_scratch());
-      EXPECT_TRUE(model_.set_memory(least_));
+      EXPECT_TRUE(model_.set_memory(min_));
       Reply blocked = unwrap(third.send(words(50), kBrief));
       unwrap(Reply::step(std::array{&blocked}));
       blocked.cancel();
@@ -361,16 +360,16 @@ TEST_F(EvictionThreads, NothingWaitsForASlowSave) {
     }).join();
     return true;
   }));
-  EXPECT_LE(chat.cache_status().bytes, least_cache(free_) * 2);  // once the save has ended
+  EXPECT_LE(chat.cache_status().bytes, min_cache(free_) * 2);  // once the save has ended
 }
 
 TEST_F(EvictionThreads, TrimmingDoesNotWaitForAPass) {
   const Chat chat = long_chat(model_);
   const std::uint64_t before = chat.cache_status().bytes;
-  const runtime::Engine::Turn turn(*runtime::Access::engine(model_), runtime::Phase::kPrompt);
+  const runtime::Engine::PassLock turn(*runtime::Access::engine(model_), runtime::Phase::kPrompt);
   std::thread([&] {
     EXPECT_TRUE(model_.free_scratch());
-    EXPECT_TRUE(model_.set_memory(least_));
+    EXPECT_TRUE(model_.set_memory(min_));
   }).join();
   EXPECT_LT(chat.cache_status().bytes, before);
 }
@@ -379,8 +378,8 @@ TEST_F(EvictionThreads, ChatsBothFinishEvenIfOnlyOneSmallestCacheFits) {
   std::array chats = {long_chat(model_, 0), long_chat(model_, 1)};
   unwrap(model_.set_memory(budget_named(model_.set_memory(1)) + sizeof(float) * model_.info().vocabulary));
   std::future<Tokens> other =
-      std::async(std::launch::async, [&] { return tokens_of(chats[1].send("And?", kLively)); });
-  EXPECT_EQ(tokens_of(chats[0].send("And?", kLively)).size(), 8U);
+      std::async(std::launch::async, [&] { return tokens_of(chats[1].send("And?", kSampled)); });
+  EXPECT_EQ(tokens_of(chats[0].send("And?", kSampled)).size(), 8U);
   EXPECT_EQ(other.get().size(), 8U);
 }
 

@@ -12,7 +12,7 @@ class History {
   History(const Model& model, const SessionOptions& options)
       : model_(model),
         options_(options),
-        least_(least_cache(model, options)),
+        min_(min_cache(model, options)),
         session_(create()),
         twin_(create()) {}
 
@@ -25,7 +25,7 @@ class History {
         rewind(tokens_.size() - draw(0, std::min<std::size_t>(tokens_.size(), 8)));
         break;
       case 2:
-        resize(draw(least_, 3 * least_));
+        resize(draw(min_, 3 * min_));
         break;
       case 3:
         twin_ = unwrap(session_.fork());
@@ -92,7 +92,7 @@ class History {
 
   const Model& model_;
   SessionOptions options_;
-  std::uint64_t least_;
+  std::uint64_t min_;
   Session session_;
   Session twin_;  // its last fork or restored copy, given the same work since
   Tokens tokens_;

@@ -1,4 +1,4 @@
-#include "runtime/loop_guard.h"
+#include "runtime/sampling/loop_guard.h"
 
 #include <map>
 #include <random>

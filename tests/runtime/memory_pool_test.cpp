@@ -17,8 +17,8 @@ class Memory : public ::testing::Test {
 
   Model model_ = open_model("ragged", "4", {.threads = 2});
   std::uint64_t for_one_ = total(model_.estimate_memory());
-  std::uint64_t most_cache_ = create().cache_status().budget;
-  std::uint64_t least_cache_ = least_cache(model_);
+  std::uint64_t max_cache_ = create().cache_status().budget;
+  std::uint64_t min_cache_ = min_cache(model_);
 };
 
 TEST_F(Memory, IsEstimatedBeforeOpeningAndRefusedWithWhatWouldDo) {
@@ -37,17 +37,17 @@ TEST_F(Memory, IsEstimatedBeforeOpeningAndRefusedWithWhatWouldDo) {
 TEST_F(Memory, EachCacheMayGrowToWhatWouldFitAlone) {
   Session first = create();
   const Session second = create();
-  const Session modest = create({.cache_budget = least_cache_});
+  const Session modest = create({.cache_budget = min_cache_});
   const std::uint64_t least = budget_named(model_.set_memory(1));
   EXPECT_FALSE(model_.set_memory(least - 1));
-  EXPECT_EQ(first.cache_status().budget, most_cache_);
+  EXPECT_EQ(first.cache_status().budget, max_cache_);
 
   unwrap(model_.set_memory(least));
-  EXPECT_EQ(first.cache_status().budget, least_cache_);
+  EXPECT_EQ(first.cache_status().budget, min_cache_);
   unwrap(model_.set_memory(for_one_));
-  EXPECT_EQ(first.cache_status().budget, most_cache_);
-  EXPECT_EQ(second.cache_status().budget, most_cache_);
-  EXPECT_EQ(modest.cache_status().budget, least_cache_);
+  EXPECT_EQ(first.cache_status().budget, max_cache_);
+  EXPECT_EQ(second.cache_status().budget, max_cache_);
+  EXPECT_EQ(modest.cache_status().budget, min_cache_);
 }
 
 // A session's logits are all that it cannot give up.
@@ -72,11 +72,11 @@ TEST_F(Memory, ALongerSystemPromptIsRefusedWithWhatWouldDo) {
 
 TEST_F(Memory, AnExplicitCacheBudgetMustFitAlone) {
   unwrap(model_.set_memory(for_one_ - 1));
-  EXPECT_EQ(budget_named(Session::create(model_, {.cache_budget = 2 * most_cache_})), for_one_);
+  EXPECT_EQ(budget_named(Session::create(model_, {.cache_budget = 2 * max_cache_})), for_one_);
   Session session = create();
-  EXPECT_EQ(budget_named(session.set_cache_budget(most_cache_)), for_one_);
-  EXPECT_EQ(budget_named(session.set_cache_budget(least_cache_ - 1)), least_cache_);
-  EXPECT_GT(session.cache_status().budget, least_cache_);
+  EXPECT_EQ(budget_named(session.set_cache_budget(max_cache_)), for_one_);
+  EXPECT_EQ(budget_named(session.set_cache_budget(min_cache_ - 1)), min_cache_);
+  EXPECT_GT(session.cache_status().budget, min_cache_);
 }
 
 TEST_F(Memory, AFullCacheShrinksItsContextInstead) {
@@ -95,8 +95,8 @@ TEST_F(Memory, AFullCacheShrinksItsContextInstead) {
 TEST_F(Memory, ShrinkingAChatTellsItsNextReply) {
   Chat chat = unwrap(Chat::create(model_));
   EXPECT_EQ(compression_events(chat.send(words(50), kBrief)), 0);
-  unwrap(chat.set_cache_budget(least_cache_));
-  EXPECT_LE(chat.cache_status().bytes, least_cache_);
+  unwrap(chat.set_cache_budget(min_cache_));
+  EXPECT_LE(chat.cache_status().bytes, min_cache_);
   EXPECT_EQ(compression_events(chat.send("Hi", kBrief)), 1);
 }
 
@@ -148,14 +148,14 @@ TEST_F(MemoryThreads, ItChangesWhileOthersReplyForkAndSave) {
       EXPECT_EQ(tokens_of(own.send(words(8, turn), kBrief)).size(), 6U);
       saved(own);
       own = unwrap(own.fork());
-      EXPECT_LE(own.cache_status().bytes, most_cache_);
+      EXPECT_LE(own.cache_status().bytes, max_cache_);
     }
     --talking;
   };
   std::thread first([&] { talk(chat); });
   std::thread second([&] { talk(other); });
   for (std::uint64_t round = 0; talking > 0; ++round) {
-    EXPECT_TRUE(model_.set_memory(least + round % 3 * most_cache_));
+    EXPECT_TRUE(model_.set_memory(least + round % 3 * max_cache_));
     EXPECT_TRUE(model_.free_scratch());
   }
   first.join();

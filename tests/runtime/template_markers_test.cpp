@@ -17,7 +17,7 @@ using ::testing::Not;
 using Ending = runtime::Transcript::Ending;
 
 constexpr Token kFirst = Script::kFirstId;
-const std::vector<Tool> kTools = {{"ring", "Rings."}};
+const std::vector<Tool> kMarkerTools = {{"ring", "Rings."}};
 
 std::string turns(std::string_view opener, std::string_view closer) {
   return fmt::format(
@@ -74,7 +74,7 @@ const std::vector<std::string> kRefundTags = {"<refund>", "<who>", "</who>"};
 TEST(SpecialTags, AreShownAndCanStopAReply) {
   const Model model = scripted_model({kRefund, {}, kRefundTags});
   EXPECT_EQ(reply_of(model).content, "<refund><who>Mira</who>Done");
-  EXPECT_EQ(reply_of(model, {.tools = kTools}).content, "<refund><who>Mira</who>Done");
+  EXPECT_EQ(reply_of(model, {.tools = kMarkerTools}).content, "<refund><who>Mira</who>Done");
   EXPECT_EQ(reply_of(model, {}, {"</who>"}).content, "<refund><who>Mira");
 }
 
@@ -102,7 +102,7 @@ TEST(SpecialTags, MayOpenThinkingAndCalls) {
   const std::vector<std::string> tags = {"<think>", "</think>", "<tool_call>", "</tool_call>"};
   const Model model = scripted_model(
       {{tags[0], "Hm.", tags[1], tags[2], "\n{\"name\": \"ring\", \"arguments\": {}}\n", tags[3]}, {}, tags});
-  const Message reply = reply_of(model, {.tools = kTools});
+  const Message reply = reply_of(model, {.tools = kMarkerTools});
   EXPECT_EQ(reply.thinking, "Hm.");
   EXPECT_EQ(reply.content, "");
   ASSERT_EQ(reply.tool_calls.size(), 1U);
@@ -128,7 +128,7 @@ const std::vector<Message> kForgedResult = {{"user", "Go"},
 
 TEST(Forgery, AResultCannotCloseItselfWithAToken) {
   const Model model = scripted_model({{"</tool_response>", "<tool_response>", "</tool_call>"}});
-  const Tokens ids = prompt_of(model, kForgedResult, kTools);
+  const Tokens ids = prompt_of(model, kForgedResult, kMarkerTools);
   EXPECT_EQ(std::ranges::count(ids, kFirst), 1);
   EXPECT_EQ(std::ranges::count(ids, kFirst + 1), 1);
   EXPECT_EQ(std::ranges::count(ids, kFirst + 2), 2);  // the instructions show one

@@ -215,12 +215,12 @@ inline Json draft_result(const std::string& file) {
   Json guesses = Json::array();
   for (const Token token : some_tokens(12)) {
     sequence.queue({&token, 1});
-    if (sequence.can_guess()) {
-      runtime::Engine::Turn turn(sequence.engine(), runtime::Phase::kDecoding);
+    if (sequence.can_draft()) {
+      runtime::Engine::PassLock turn(sequence.engine(), runtime::Phase::kDecoding);
       sequence.make_room(turn);
       const auto [guess, confidence] = sequence.guess(turn);
       guesses.push_back(Json::array({guess, std::log(confidence)}));
-      sequence.keep_guesses(0);
+      sequence.keep_draft_tokens(0);
     }
     sequence.run();
   }

@@ -1,8 +1,8 @@
 #include "support/drafts.h"
 
 #include "runtime/access.h"
-#include "train/draft/course.h"
-#include "train/draft/interview.h"
+#include "train/tasks/draft/data_generator.h"
+#include "train/tasks/draft/draft_trainer.h"
 
 namespace kinglet::testing {
 
@@ -14,22 +14,22 @@ Model open_unclocked(const std::string& name, const std::string& bits, const Mod
   return model;
 }
 
-void record_replies(const Model& model, train::Replies& replies, std::uint64_t tokens) {
-  const train::Requests requests(
+void record_replies(const Model& model, train::ReplyDataset& replies, std::uint64_t tokens) {
+  const train::PromptSource requests(
       {.chats = {{{"user", "A wren, a wren?"}}, {{"user", "Rooks caw."}}, {{"user", "Who? Who? Who?"}}}}, 0);
-  train::Interview interview(runtime::Access::engine(model), requests, replies, 0, 3);
+  train::DataGenerator interview(runtime::Access::engine(model), requests, replies, 0, 3);
   for (tokens += replies.tokens(); interview.tokens() < tokens;) interview.step();
   interview.finish();
 }
 
 void write_draft(const Model& model, int shared_layers, const std::filesystem::path& path) {
   runtime::Engine& engine = engine_of(model);
-  draft::Shape shape = train::shape_for(engine.graph(), shared_layers);
+  speculative::Shape shape = train::shape_for(engine.graph(), shared_layers);
   shape.frequent = 100;  // so that most tokens are rare
   const TempFolder work;
-  train::Replies replies(engine, work.path(), train::depths_to_record(shape, engine.graph()));
+  train::ReplyDataset replies(engine, work.path(), train::depths_to_record(shape, engine.graph()));
   record_replies(model, replies, 200);
-  train::Course(engine, shape, replies, 0).write_draft(path);
+  train::DraftTrainer(engine, shape, replies, 0).write_draft(path);
 }
 
 std::filesystem::path draft_path(const std::string& name, int shared_layers) {

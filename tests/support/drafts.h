@@ -5,7 +5,7 @@
 
 #include "runtime/engine.h"
 #include "support/models.h"
-#include "train/draft/replies.h"
+#include "train/tasks/draft/reply_dataset.h"
 
 namespace kinglet::testing {
 
@@ -14,7 +14,7 @@ runtime::Engine& engine_of(const Model& model);
 Model open_unclocked(const std::string& name, const std::string& bits, const ModelOptions& options = {});
 
 // At least `tokens` more of them.
-void record_replies(const Model& model, train::Replies& replies, std::uint64_t tokens);
+void record_replies(const Model& model, train::ReplyDataset& replies, std::uint64_t tokens);
 // Untrained, so only its pointer guesses well.
 void write_draft(const Model& model, int shared_layers, const std::filesystem::path& path);
 // Made once in each test program.

@@ -6,13 +6,13 @@
 #include <vector>
 
 #include "tensor/cpu_path.h"
-#include "tensor/rounding.h"
+#include "tensor/quantize.h"
 
 namespace kinglet::testing {
 
 class PackedMatrix {
  public:
-  PackedMatrix(std::span<const float> rows, int columns, tensor::Width width, tensor::InputProfile input)
+  PackedMatrix(std::span<const float> rows, int columns, tensor::BitWidth width, tensor::InputProfile input)
       : input_(std::move(input)),
         matrix_{.width = width, .rows = static_cast<int>(rows.size() / columns), .columns = columns},
         bytes_(matrix_.bytes()) {

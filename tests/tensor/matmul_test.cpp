@@ -8,15 +8,18 @@
 namespace kinglet::testing {
 namespace {
 
+using tensor::BitWidth;
 using tensor::InputProfile;
-using tensor::Width;
 
 constexpr int kRows = 37;
 constexpr int kColumns = 150;
 
 // What rounding normal numbers should cost: about 0.095 at 4 bits, and a quarter for each two bits more.
-const std::map<Width, double> kErrors = {
-    {Width::k4, 0.1}, {Width::k5, 0.05}, {Width::k6, 0.027}, {Width::k8, 0.008}, {Width::kF32, 1e-6}};
+const std::map<BitWidth, double> kErrors = {{BitWidth::k4, 0.1},
+                                            {BitWidth::k5, 0.05},
+                                            {BitWidth::k6, 0.027},
+                                            {BitWidth::k8, 0.008},
+                                            {BitWidth::kF32, 1e-6}};
 
 InputProfile uneven_profile() {
   InputProfile profile = InputProfile::flat(kColumns);
@@ -101,7 +104,7 @@ TEST(Rounding, FourBitWeightsFitAByte) {
   std::vector<float> rows = normal_floats(kRows * kColumns, 3, 0.05F);
   for (std::size_t first = 0; first < rows.size(); first += kColumns)
     rows[first] = first % 4 == 0 ? 9 : -9;  // rotates to a constant
-  const PackedMatrix packed(rows, kColumns, Width::k4, InputProfile::flat(kColumns));
+  const PackedMatrix packed(rows, kColumns, BitWidth::k4, InputProfile::flat(kColumns));
   EXPECT_LT(relative_error(read_all(kernels::kReference, packed.view()), rows), 0.1);
 }
 

@@ -1,10 +1,10 @@
 // Against AutoTokenizer: see tests/oracles/folder_tokenizers.py.
-#include "text/folder_tokenizer.h"
+#include "text/tokenizer/import/folder_tokenizer.h"
 
 #include "base/json_value.h"
 #include "format/hub_file.h"
 #include "support/support.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace kinglet::text {
 namespace {

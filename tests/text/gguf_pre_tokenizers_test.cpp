@@ -1,8 +1,8 @@
-#include "text/gguf_pre_tokenizers.h"
+#include "text/tokenizer/import/gguf_pre_tokenizers.h"
 
 #include "support/support.h"
-#include "text/pre_tokenizer.h"
-#include "text/tokenizer_compiler.h"
+#include "text/tokenizer/import/tokenizer_compiler.h"
+#include "text/tokenizer/pre_tokenizer.h"
 
 namespace kinglet::text {
 namespace {

@@ -1,7 +1,7 @@
-#include "text/prompt_writer.h"
+#include "text/chat/prompt_writer.h"
 
 #include "support/support.h"
-#include "text/tokenizer_compiler.h"
+#include "text/tokenizer/import/tokenizer_compiler.h"
 
 namespace kinglet::text {
 namespace {

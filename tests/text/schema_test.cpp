@@ -6,10 +6,10 @@
 #include "base/json_value.h"
 #include "support/schemas.h"
 #include "support/support.h"
-#include "text/schema/token_index.h"
-#include "text/tokenizer_compiler.h"
+#include "text/grammar/token_index.h"
+#include "text/tokenizer/import/tokenizer_compiler.h"
 
-namespace kinglet::text::schema {
+namespace kinglet::text::grammar {
 namespace {
 
 using testing::fits_schema;
@@ -197,10 +197,10 @@ TEST(Schema, NamesWhatIsMalformedOrAllowsNothing) {
 
 TEST(Schema, HasLimits) {
   Json wide = {{"anyOf", Json::array()}};
-  for (int value = 0; value <= kMostAlternatives; ++value) wide["anyOf"].push_back({{"const", value}});
+  for (int value = 0; value <= kMaxAlternatives; ++value) wide["anyOf"].push_back({{"const", value}});
   EXPECT_TRUE(throws([&] { matcher_for(wide.dump()); }, ErrorCode::kTooLarge, "256 alternatives"));
   EXPECT_TRUE(
-      throws([] { matcher_for(std::string(kMostSchemaBytes + 1, ' ')); }, ErrorCode::kTooLarge, "1,000,000"));
+      throws([] { matcher_for(std::string(kMaxSchemaBytes + 1, ' ')); }, ErrorCode::kTooLarge, "1,000,000"));
   EXPECT_TRUE(throws([] { matcher_for(std::string(100, '[')); }, ErrorCode::kTooLarge, "64 levels"));
 }
 
@@ -241,4 +241,4 @@ TEST(TokenIndex, AllowsWhatTheMatcherTakes) {
 }
 
 }  // namespace
-}  // namespace kinglet::text::schema
+}  // namespace kinglet::text::grammar

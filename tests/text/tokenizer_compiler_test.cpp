@@ -1,4 +1,4 @@
-#include "text/tokenizer_compiler.h"
+#include "text/tokenizer/import/tokenizer_compiler.h"
 
 #include <algorithm>
 #include <string>
@@ -7,8 +7,8 @@
 
 #include "support/seeded_property.h"
 #include "support/support.h"
-#include "text/bpe.h"
-#include "text/tokenizer.h"
+#include "text/tokenizer/bpe.h"
+#include "text/tokenizer/tokenizer.h"
 
 namespace kinglet::text {
 namespace {

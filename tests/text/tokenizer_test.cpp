@@ -1,4 +1,4 @@
-#include "text/tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,7 @@
 
 #include "base/json_value.h"
 #include "support/support.h"
-#include "text/tokenizer_compiler.h"
+#include "text/tokenizer/import/tokenizer_compiler.h"
 
 namespace kinglet::text {
 namespace {

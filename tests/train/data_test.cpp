@@ -1,7 +1,7 @@
 #include <set>
 
 #include "corpus_support.h"
-#include "train/schedule.h"
+#include "train/batch_schedule.h"
 
 namespace kinglet::testing {
 namespace {
@@ -150,14 +150,14 @@ TEST(Corpus, TakesADeveloperForTheSystemAsAChatDoes) {
   EXPECT_EQ(reply_to("developer"), reply_to("system"));
 }
 
-TEST(Schedule, TrainsOnEachSequenceOnceAPassAndNeverOnThoseHeldOut) {
+TEST(BatchSchedule, TrainsOnEachSequenceOnceAPassAndNeverOnThoseHeldOut) {
   train::Corpus corpus;
   for (Token name = 0; name < 50; ++name) {
     corpus.sequences.push_back({corpus.tokens.size(), 1 + name % 13});
     corpus.tokens.resize(corpus.tokens.size() + 2 + name % 13, name);
   }
   corpus.is_learnt.resize(corpus.tokens.size(), 1);
-  train::Schedule schedule(corpus, 30, 2, 1);
+  train::BatchSchedule schedule(corpus, 30, 2, 1);
   const auto add_names = [](const train::Batch& batch, std::vector<Token>& names) {
     EXPECT_LE(batch.rows(), 30);
     for (const train::Span& span : batch.spans) names.push_back(batch.tokens[span.first + 2]);

@@ -9,9 +9,9 @@
 #include "support/drafts.h"
 #include "support/numbers.h"
 #include "text/utf8.h"
-#include "train/draft/course.h"
-#include "train/draft/requests.h"
-#include "train/workspace.h"
+#include "train/compute/workspace.h"
+#include "train/tasks/draft/draft_trainer.h"
+#include "train/tasks/draft/prompt_source.h"
 
 namespace kinglet::testing {
 namespace {
@@ -24,42 +24,42 @@ struct Classroom {
       : model(open_unclocked("ragged", bits)),
         shape{42, shared_layers, shared_layers == 0 ? std::vector{1, 2} : std::vector{2}, 200, 64, 72, 2, 2},
         replies(engine, folder.path(), train::depths_to_record(shape, engine.graph())),
-        algebra(train::machine_of(engine, 256), 1024),
+        gemm(train::compute_context_of(engine, 256), 1024),
         statistics(recorded_statistics()),
-        student(algebra, shape, statistics, replies, 256),
-        objective(algebra, shape, statistics, replies, 256) {}
+        student(gemm, shape, statistics, replies, 256),
+        objective(gemm, shape, statistics, replies, 256) {}
 
   train::Statistics recorded_statistics() {
     record_replies(model, replies, 150);
     return {engine.path(), shape, replies, 2};
   }
 
-  double loss(Parameters& weights, const train::Lesson& lesson) {
+  double loss(Parameters& weights, const train::DraftBatch& lesson) {
     student.set_weights(weights);
     student.forward(lesson, 0.1F, 7);
     objective.measure(lesson, student, true);
     return objective.total_loss();
   }
 
-  train::Lesson lesson() const {
+  train::DraftBatch lesson() const {
     std::mt19937_64 random(1);
-    return {{replies.exchanges().begin(), replies.exchanges().end()}, train::Lesson::From::kAll, random};
+    return {{replies.exchanges().begin(), replies.exchanges().end()}, train::DraftBatch::From::kAll, random};
   }
 
   TempFolder folder;
   Model model;
   runtime::Engine& engine = engine_of(model);
-  draft::Shape shape;
-  train::Replies replies;
-  train::Algebra algebra;
+  speculative::Shape shape;
+  train::ReplyDataset replies;
+  train::Gemm gemm;
   train::Statistics statistics;
-  train::Student student;
+  train::DraftNetwork student;
   train::Objective objective;
 };
 
 TEST(DraftTraining, RecordsTheStatesThatGiveTheTargetsLogits) {
   const Classroom room("f32");
-  const train::Exchange& exchange = room.replies.exchanges().front();
+  const train::RecordedReply& exchange = room.replies.exchanges().front();
   const tensor::Matrix& head = room.engine.weights()[room.engine.graph().head()].matrix;
   for (const int token : {0, exchange.reply_from - 2, static_cast<int>(exchange.tokens.size()) - 1}) {
     std::vector<float> state(42);
@@ -76,7 +76,7 @@ TEST(DraftTraining, RecordsTheStatesThatGiveTheTargetsLogits) {
 
 TEST(DraftTraining, GradientsMatchFiniteDifferencesAndSurviveEightBits) {
   Classroom room("f32", 0);
-  const train::Lesson lesson = room.lesson();
+  const train::DraftBatch lesson = room.lesson();
   Parameters weights = Parameters::untrained(room.shape, 1);
   for (float& weight : weights.numbers) weight *= weight * weight < 1 ? 2 : 1;
   Parameters gradient(room.shape);
@@ -104,13 +104,13 @@ TEST(DraftTraining, GradientsMatchFiniteDifferencesAndSurviveEightBits) {
     const train::View matrix = gradient.matrix(part);
     check({matrix.data[0], matrix.data[matrix.rows]});
   }
-  check(gradient.bias().last(draft::kGates));
-  check(gradient.bias().subspan(room.shape.hidden, draft::kPointerSize));
+  check(gradient.bias().last(speculative::kGates));
+  check(gradient.bias().subspan(room.shape.hidden, speculative::kPointerSize));
 
   const Model rounded = open_model("ragged", "8");
-  train::Algebra algebra(train::machine_of(engine_of(rounded), 256), 1024);
-  train::Student student(algebra, room.shape, room.statistics, room.replies, 256);
-  train::Objective objective(algebra, room.shape, room.statistics, room.replies, 256);
+  train::Gemm gemm(train::compute_context_of(engine_of(rounded), 256), 1024);
+  train::DraftNetwork student(gemm, room.shape, room.statistics, room.replies, 256);
+  train::Objective objective(gemm, room.shape, room.statistics, room.replies, 256);
   Parameters rough(room.shape);
   student.set_weights(weights);
   student.forward(lesson, 0.1F, 7);
@@ -123,32 +123,31 @@ TEST(DraftTraining, GradientsMatchFiniteDifferencesAndSurviveEightBits) {
 TEST(DraftTraining, TheFileGuessesAsTheStudentDid) {
   for (const int shared_layers : {0, 1}) {
     Classroom room("8", shared_layers);
-    const train::Exchange& exchange = room.replies.exchanges().front();
+    const train::RecordedReply& exchange = room.replies.exchanges().front();
     std::mt19937_64 random(2);
-    const train::Lesson lesson({exchange}, train::Lesson::From::kAll, random);
+    const train::DraftBatch lesson({exchange}, train::DraftBatch::From::kAll, random);
     Parameters weights = Parameters::untrained(room.shape, 1);
     for (float& weight : weights.numbers) weight *= weight * weight < 1 ? 3 : 1;
     room.student.set_weights(weights);
     room.student.forward(lesson, 0, 0);
     room.objective.measure(lesson, room.student, false);
-    train::export_draft(room.folder / "draft", room.engine, room.algebra, room.shape, room.statistics,
-                        weights);
+    train::export_draft(room.folder / "draft", room.engine, room.gemm, room.shape, room.statistics, weights);
 
     runtime::Sequence sequence(
         runtime::Access::engine(room.model),
         {.draft = {.shared = unwrap(SharedDraft::open(room.model, room.folder / "draft"))}});
     int same = 0;
     for (int row = 0; row < lesson.size(); ++row) {
-      const train::Lesson::Guess& place = lesson.guesses[row];
+      const train::DraftBatch::Guess& place = lesson.guesses[row];
       sequence.replace(0, exchange.tokens.first(place.slots()));
       sequence.run();
-      runtime::Engine::Turn turn(room.engine, runtime::Phase::kDecoding);
+      runtime::Engine::PassLock turn(room.engine, runtime::Phase::kDecoding);
       Token token = 0;
       for (int position = place.slots(); position <= place.position; ++position) {
         sequence.queue(exchange.tokens.subspan(position, 1));
         token = sequence.guess(turn).token;
       }
-      sequence.keep_guesses(0);
+      sequence.keep_draft_tokens(0);
       same += token == room.objective.guessed(row) ? 1 : 0;
     }
     EXPECT_GT(lesson.links.back().count, 0);
@@ -159,12 +158,12 @@ TEST(DraftTraining, TheFileGuessesAsTheStudentDid) {
 TEST(DraftTraining, LearnsAndGoesOnFromACheckpointBitForBit) {
   Classroom room("4");
   const std::filesystem::path checkpoint = room.folder / "progress";
-  const auto train_to = [&](train::Course& course, int steps) {
+  const auto train_to = [&](train::DraftTrainer& course, int steps) {
     while (course.steps() < steps) course.step();
     course.write_draft(room.folder / "draft");
     return read_file(room.folder / "draft", 10_MB);
   };
-  train::Course whole(room.engine, room.shape, room.replies, 3);
+  train::DraftTrainer whole(room.engine, room.shape, room.replies, 3);
   const double before = whole.measure().loss();
   const std::string early = train_to(whole, 4);
   whole.save(checkpoint);
@@ -173,25 +172,25 @@ TEST(DraftTraining, LearnsAndGoesOnFromACheckpointBitForBit) {
   EXPECT_LT(whole.measure().loss(), before);
 
   const Model single = open_model("ragged", "4", {.threads = 1});
-  const train::Replies again(engine_of(single), room.folder.path(), {2});
-  train::Course resumed(engine_of(single), room.shape, again, 3);
+  const train::ReplyDataset again(engine_of(single), room.folder.path(), {2});
+  train::DraftTrainer resumed(engine_of(single), room.shape, again, 3);
   resumed.restore(checkpoint);
   EXPECT_TRUE(train_to(resumed, 12) == late);
 
   room.shape.shared_layers = 0;
-  train::Course other(room.engine, room.shape, room.replies, 3);
+  train::DraftTrainer other(room.engine, room.shape, room.replies, 3);
   EXPECT_TRUE(throws([&] { other.restore(checkpoint); }, ErrorCode::kWrongModel, "another draft"));
 }
 
 TEST(DraftTraining, RecordingGoesOnWithNewRequestsAndRefusesOtherFiles) {
   Classroom room("4");
-  train::Replies again(room.engine, room.folder.path(), {1, 2});
+  train::ReplyDataset again(room.engine, room.folder.path(), {1, 2});
   EXPECT_EQ(again.tokens(), room.replies.tokens());
   record_replies(room.model, again, 30);
   EXPECT_GE(again.exchanges().back().request, room.replies.next_request());
   const Model tiny = open_model("tiny", "4");
   const auto open = [&](const Model& model) {
-    return train::Replies(engine_of(model), room.folder.path(), {2});
+    return train::ReplyDataset(engine_of(model), room.folder.path(), {2});
   };
   EXPECT_TRUE(throws([&] { open(tiny); }, ErrorCode::kWrongModel, "another model"));
   std::filesystem::resize_file(room.folder / "replies-00001", 1000);
@@ -202,7 +201,7 @@ TEST(DraftTraining, RequestsAreWholeTextWhateverTheyAreCutFrom) {
   std::string unbroken;
   for (int count = 0; count < 3000; ++count) unbroken += "\u9E2A";
   for (const std::string& text : {unbroken, std::string("{0} {} }{"), std::string(" "), words(900)}) {
-    const train::Requests requests({.texts = {text}, .chats = {{{"user", "Q"}, {"assistant", "A"}}}}, 1);
+    const train::PromptSource requests({.texts = {text}, .chats = {{{"user", "Q"}, {"assistant", "A"}}}}, 1);
     std::set<std::string> seen;
     for (std::uint32_t number = 0; number < 200; ++number) {
       const std::vector<Message> request = requests.at(number);
@@ -213,7 +212,8 @@ TEST(DraftTraining, RequestsAreWholeTextWhateverTheyAreCutFrom) {
     }
     EXPECT_GT(seen.size(), 15);
   }
-  EXPECT_TRUE(throws([] { train::Requests({.texts = {""}}, 0); }, ErrorCode::kInvalidArgument, "no request"));
+  EXPECT_TRUE(
+      throws([] { train::PromptSource({.texts = {""}}, 0); }, ErrorCode::kInvalidArgument, "no request"));
 }
 
 }  // namespace

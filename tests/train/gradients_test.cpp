@@ -3,8 +3,8 @@
 #include "support/models.h"
 #include "support/numbers.h"
 #include "support/paths.h"
-#include "train/lora.h"
-#include "train/workspace.h"
+#include "train/compute/lora.h"
+#include "train/compute/workspace.h"
 
 namespace kinglet::testing {
 namespace {
@@ -46,8 +46,8 @@ Learnt learn(const Model& model, const std::string& name, const std::string& kin
   const std::vector<float>& weights = golden(fmt::format("{}.{}.weights", name, kind));
   if (weights.size() != shape.size()) fail(ErrorCode::kInternal, "the adapter has another shape than PEFT's");
   Learnt learnt = {0, std::vector<float>(shape.size())};
-  train::Lora lora(train::machine_of(engine, batch.rows()), shape, weights, learnt.gradients);
-  train::Workspace workspace(engine, train::machine_of(engine, batch.rows()));
+  train::Lora lora(train::compute_context_of(engine, batch.rows()), shape, weights, learnt.gradients);
+  train::Workspace workspace(engine, train::compute_context_of(engine, batch.rows()));
   const train::Workspace::Job job = {.trainable = &lora, .learns = true};
   workspace.run(
       {std::vector<Token>(batch.rows(), 9), std::vector<Token>(batch.rows(), 8), {{0, batch.rows()}}}, job,

@@ -2,13 +2,13 @@
 #include "format/hub_file.h"
 #include "runtime/access.h"
 #include "runtime/conversations.h"
-#include "runtime/reward/exchange.h"
+#include "runtime/reward/reward_input.h"
 #include "support/drafts.h"
 #include "support/numbers.h"
 #include "support/trained.h"
-#include "train/reward/pairs.h"
-#include "train/reward/subjects.h"
-#include "train/slopes.h"
+#include "train/gradient_check.h"
+#include "train/tasks/reward/pairs.h"
+#include "train/tasks/reward/reward_task.h"
 
 namespace kinglet::testing {
 namespace {
@@ -102,8 +102,8 @@ TEST(RewardModel, GradientsAreTheLossesSlopes) {
   const Model model = open_model("gemma3", "f32");
   const std::size_t head = 2 * engine_of(model).graph().hidden_size();
   for (const int rank : {0, 2}) {
-    const auto subject = train::reward_subject(runtime::Access::engine(model), bird_preferences(4),
-                                               {.rank = rank, .placement = "all", .batch_tokens = 256});
+    const auto subject = train::reward_task(runtime::Access::engine(model), bird_preferences(4),
+                                            {.rank = rank, .placement = "all", .batch_tokens = 256});
     std::vector<float> weights = normal_floats(subject->start().size(), 1, 0.02F);
     if (rank > 0) {
       EXPECT_NEAR(measured_over_claimed(*subject, weights, head, weights.size(), 1e-3), 1, 0.02);
@@ -172,7 +172,7 @@ TEST(RewardModel, ALongExchangeKeepsTheEndsOfBothParts) {
   const Model model = open_model("tiny", "8");
   const runtime::Transcript transcript(engine_of(model));
   const auto text_of = [&](int asked, int said) {
-    const runtime::Exchange exchange = runtime::exchange_of(
+    const runtime::RewardInput exchange = runtime::reward_input_of(
         transcript, std::array{Message{"user", words(asked)}}, {"assistant", words(said)}, 120);
     EXPECT_EQ(exchange.size(), 120);
     EXPECT_THAT(unwrap(model.detokenize(std::span(exchange.tokens).first(exchange.reply_start))),

@@ -2,15 +2,15 @@
 #include <numbers>
 #include <random>
 
-#include "eval/vocabulary.h"
 #include "runtime/access.h"
 #include "runtime/conversations.h"
 #include "support/drafts.h"
 #include "support/numbers.h"
 #include "support/trained.h"
-#include "train/slopes.h"
-#include "train/vocabulary/merges.h"
-#include "train/vocabulary/subject.h"
+#include "tools/eval/vocabulary.h"
+#include "train/gradient_check.h"
+#include "train/tasks/vocabulary/merges.h"
+#include "train/tasks/vocabulary/vocabulary_task.h"
 
 namespace kinglet::testing {
 namespace {
@@ -93,7 +93,7 @@ TEST(Vocabulary, EachMergeGainsAsMuchAsAnyCould) {
 TEST(Vocabulary, RunsAsAModelWithThoseRowsWould) {
   const Model model = with_pack("tiny", "f32");
   const std::string file = read_file(vocabulary_path("tiny"), 1_MB);
-  const vocabulary::Numbers numbers =
+  const vocabulary::TokenRows numbers =
       vocabulary::read_pack({std::as_bytes(std::span(file)), "it", vocabulary::kPackFile},
                             model.info().checkpoint, engine_of(model).graph())
           .numbers;
@@ -149,7 +149,7 @@ TEST(Vocabulary, ReportsTheBitsThatSessionsThenHaveWithTheFile) {
 TEST(Vocabulary, GradientsAreTheLossesSlopes) {
   for (const std::string name : {"ragged", "gemma3"}) {
     const Model model = open_model(name, "f32");
-    const auto subject = train::vocabulary_subject(
+    const auto subject = train::vocabulary_task(
         runtime::Access::engine(model), std::vector(3, std::string("dryw ծիտ dryw ծիտ")), {.tokens = 5}, {});
     const std::vector<float> weights = normal_floats(subject->start().size(), 1, 0.1F);
     const std::size_t table = 6 * engine_of(model).graph().hidden_size();

@@ -9,7 +9,7 @@ namespace {
 kinglet_status with_chat(kinglet_chat handle, FunctionRef<void(Chat&)> body) {
   return call([&] {
     const std::shared_ptr<OpenChat> open = find(handle);
-    const std::lock_guard lock(*open->turns);
+    const std::lock_guard lock(*open->mutex);
     body(open->chat);
   });
 }

@@ -15,23 +15,23 @@
 namespace kinglet::bindings {
 
 // Fair, or a loop that pulls a reply would keep other threads from its chat.
-using Turns = FairMutex;
+using CallMutex = FairMutex;
 
 struct OpenChat {
   Chat chat;
-  std::shared_ptr<Turns> turns = std::make_shared<Turns>();  // with its replies
+  std::shared_ptr<CallMutex> mutex = std::make_shared<CallMutex>();  // with its replies
 };
 
 struct OpenReply {
-  explicit OpenReply(std::shared_ptr<Turns> shared) : turns(std::move(shared)) {}
+  explicit OpenReply(std::shared_ptr<CallMutex> shared) : mutex(std::move(shared)) {}
   OpenReply(const OpenReply&) = delete;
   OpenReply& operator=(const OpenReply&) = delete;
   ~OpenReply() {
-    const std::lock_guard lock(*turns);
+    const std::lock_guard lock(*mutex);
     reply.reset();
   }
 
-  std::shared_ptr<Turns> turns;
+  std::shared_ptr<CallMutex> mutex;
   std::optional<Session> session;  // unless it is a chat's
   std::optional<Reply> reply;
   std::optional<Event> undelivered;
@@ -40,7 +40,7 @@ struct OpenReply {
 struct OpenTrainer {
   Trainer trainer;
   // Its callback may call back in.
-  std::unique_ptr<std::recursive_mutex> turns = std::make_unique<std::recursive_mutex>();
+  std::unique_ptr<std::recursive_mutex> mutex = std::make_unique<std::recursive_mutex>();
 };
 
 template <class Handle>

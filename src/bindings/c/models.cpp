@@ -1,6 +1,6 @@
 // Models, and the files that go with them.
 #include "bindings/c/arguments.h"
-#include "eval/speed.h"
+#include "device/speed.h"
 
 using namespace kinglet;
 using namespace kinglet::bindings;
@@ -85,7 +85,7 @@ kinglet_status kinglet_benchmark(kinglet_model model, const kinglet_benchmark_op
   return call([&] {
     kinglet_speed& out = output(speed, "speed");
     const kinglet_benchmark_options given = options_of(options, kinglet_default_benchmark_options());
-    const eval::Speed own = eval::measure_speed(
+    const device::Speed own = device::measure_speed(
         *find(model),
         {.prompt = given.prompt, .generate = given.generate, .depth = given.depth, .runs = given.runs});
     out = {sizeof out, own.prefill_tokens_per_s, own.decode_tokens_per_s, own.bytes_per_token};

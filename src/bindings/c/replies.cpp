@@ -8,12 +8,12 @@ namespace {
 static_assert(KINGLET_EVENT_TOOL_CALL == static_cast<int>(Event::Kind::kToolCall) &&
               KINGLET_FINISH_REPETITION == static_cast<int>(FinishReason::kRepetition));
 
-void open_reply(std::shared_ptr<Turns> turns, kinglet_reply* out,
+void open_reply(std::shared_ptr<CallMutex> mutex, kinglet_reply* out,
                 FunctionRef<Result<Reply>(OpenReply&)> start) {
   required(out, "reply");
   NewHandle handle(Kind<kinglet_reply>::kName);
-  const auto open = std::make_shared<OpenReply>(std::move(turns));
-  const std::lock_guard lock(*open->turns);
+  const auto open = std::make_shared<OpenReply>(std::move(mutex));
+  const std::lock_guard lock(*open->mutex);
   open->reply = unwrap(start(*open));
   out->id = handle.give(open);
 }
@@ -21,7 +21,7 @@ void open_reply(std::shared_ptr<Turns> turns, kinglet_reply* out,
 kinglet_status answer(kinglet_chat chat, kinglet_reply* reply, FunctionRef<Result<Reply>(Chat&)> start) {
   return call([&] {
     const std::shared_ptr<OpenChat> open = find(chat);
-    open_reply(open->turns, reply, [&](OpenReply& /*own*/) { return start(open->chat); });
+    open_reply(open->mutex, reply, [&](OpenReply& /*own*/) { return start(open->chat); });
   });
 }
 
@@ -81,7 +81,7 @@ kinglet_status kinglet_generate(kinglet_model model, const kinglet_chat_options*
   return call([&] {
     const std::shared_ptr<Model> own = find(model);
     const std::vector<Token> prompt = unwrap(own->tokenize(view_of({text, size}, "the text")));
-    open_reply(std::make_shared<Turns>(), reply, [&](OpenReply& open) {
+    open_reply(std::make_shared<CallMutex>(), reply, [&](OpenReply& open) {
       return open.session.emplace(unwrap(Session::create(*own, to_chat_options(session).session)))
           .generate(prompt, to_reply_options(options));
     });
@@ -92,7 +92,7 @@ kinglet_status kinglet_reply_next(kinglet_reply reply, kinglet_event* event) {
   return call([&] {
     kinglet_event& out = output(event, "event");
     const std::shared_ptr<OpenReply> open = find(reply);
-    const std::lock_guard lock(*open->turns);
+    const std::lock_guard lock(*open->mutex);
     if (!open->undelivered) open->undelivered = open->reply->next().value_or(Event());
     if (open->undelivered->kind == Event::Kind::kEnd) unwrap(open->reply->status());
     out = describe(*open->undelivered, *open->reply);

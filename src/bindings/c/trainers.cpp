@@ -8,7 +8,7 @@ namespace {
 kinglet_status with_trainer(kinglet_trainer handle, FunctionRef<void(Trainer&)> body) {
   return call([&] {
     const std::shared_ptr<OpenTrainer> open = find(handle);
-    const std::lock_guard lock(*open->turns);
+    const std::lock_guard lock(*open->mutex);
     body(open->trainer);
   });
 }

@@ -7,7 +7,7 @@ namespace {
 
 struct JavaHasThrown {};
 
-constexpr std::size_t kMostStreamed = 1 << 16;
+constexpr std::size_t kMaxStreamed = 1 << 16;
 
 }  // namespace
 
@@ -220,8 +220,8 @@ double Call::meter(void* context, int field) {
 bool Call::write(void* context, const void* bytes, std::size_t size) {
   const Call& call = *static_cast<Call*>(context);
   const std::string_view all(static_cast<const char*>(bytes), size);
-  for (std::size_t at = 0; at < size; at += kMostStreamed) {
-    jbyteArray piece = call.bytes(all.substr(at, kMostStreamed));
+  for (std::size_t at = 0; at < size; at += kMaxStreamed) {
+    jbyteArray piece = call.bytes(all.substr(at, kMaxStreamed));
     call.env_->CallVoidMethod(call.callback_, call.method("write", "([B)V"), piece);
     call.check();
     call.env_->DeleteLocalRef(piece);
@@ -231,7 +231,7 @@ bool Call::write(void* context, const void* bytes, std::size_t size) {
 
 std::size_t Call::read(void* context, void* room, std::size_t size) {
   const Call& call = *static_cast<Call*>(context);
-  jbyteArray piece = call.env_->NewByteArray(static_cast<jsize>(std::min(size, kMostStreamed)));
+  jbyteArray piece = call.env_->NewByteArray(static_cast<jsize>(std::min(size, kMaxStreamed)));
   const jint count =
       std::max(call.env_->CallIntMethod(call.callback_, call.method("read", "([B)I"), piece), 0);
   call.check();

@@ -8,7 +8,7 @@
 namespace kinglet::format::gguf {
 
 struct BlockType {
-  static constexpr int kMostValues = 256;
+  static constexpr int kMaxValues = 256;
 
   std::uint32_t id;
   std::string_view name;

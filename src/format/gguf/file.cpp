@@ -16,12 +16,12 @@ namespace kinglet::format::gguf {
 namespace {
 
 constexpr std::string_view kMagic = "GGUF";
-constexpr std::uint64_t kMostHeaderBytes = 128'000'000;
-constexpr std::uint64_t kMostValues = 4'000'000;
-constexpr std::uint64_t kMostEntries = 65'536;  // keys, and tensors
-constexpr int kMostNesting = 4;
-constexpr std::uint32_t kMostDimensions = 4;
-constexpr std::uint64_t kMostElements = std::uint64_t{1} << 48;
+constexpr std::uint64_t kMaxHeaderBytes = 128'000'000;
+constexpr std::uint64_t kMaxValues = 4'000'000;
+constexpr std::uint64_t kMaxEntries = 65'536;  // keys, and tensors
+constexpr int kMaxNesting = 4;
+constexpr std::uint32_t kMaxDimensions = 4;
+constexpr std::uint64_t kMaxElements = std::uint64_t{1} << 48;
 
 class HeaderReader {
  public:
@@ -82,7 +82,7 @@ class HeaderReader {
     constexpr std::uint64_t kStep = 1 << 16;
     if (size > file_.size() - position_)
       fail(ErrorCode::kDamaged, "{} was cut short in its header. Download it again.", file_.name());
-    if (position_ + size > kMostHeaderBytes) fail_past(kMostHeaderBytes, "bytes in its header");
+    if (position_ + size > kMaxHeaderBytes) fail_past(kMaxHeaderBytes, "bytes in its header");
     if (position_ + size > start_ + buffer_.size()) {
       start_ = position_;
       buffer_.resize(std::min(std::max(size, kStep), file_.size() - start_));
@@ -93,11 +93,11 @@ class HeaderReader {
 
  private:
   Json list(int depth) {
-    if (depth == kMostNesting) fail_past(kMostNesting, "lists inside each other");
+    if (depth == kMaxNesting) fail_past(kMaxNesting, "lists inside each other");
     const auto type = number<std::uint32_t>();
-    const std::uint64_t size = count(kMostValues, "values");
+    const std::uint64_t size = count(kMaxValues, "values");
     values_ += size;
-    if (values_ > kMostValues) fail_past(kMostValues, "values");
+    if (values_ > kMaxValues) fail_past(kMaxValues, "values");
     Json items = Json::array();
     while (items.size() < size) items.push_back(value(type, depth + 1));
     return items;
@@ -125,11 +125,11 @@ void check_version(std::uint32_t version, const std::string& file) {
 File::Tensor read_tensor(HeaderReader& header, const std::string& label) {
   File::Tensor tensor;
   const auto dimensions = header.number<std::uint32_t>();
-  if (dimensions < 1 || dimensions > kMostDimensions)
+  if (dimensions < 1 || dimensions > kMaxDimensions)
     fail(ErrorCode::kDamaged, "{} has {} dimensions. Download it again.", label, dimensions);
   while (tensor.shape.size() < dimensions) {
     const auto size = header.number<std::uint64_t>();
-    if (size == 0 || size > kMostElements / tensor.elements)
+    if (size == 0 || size > kMaxElements / tensor.elements)
       fail(ErrorCode::kDamaged, "{} has a dimension of {}. Download it again.", label, size);
     tensor.elements *= size;
     tensor.shape.insert(tensor.shape.begin(), static_cast<std::int64_t>(size));
@@ -163,7 +163,7 @@ void place_tensors(const InputFile& file, std::vector<File::Tensor*> tensors, co
   std::ranges::sort(tensors, {}, &File::Tensor::offset);
   std::uint64_t end = 0;
   for (File::Tensor* tensor : tensors) {
-    tensor->offset = start + std::min(tensor->offset, kMostElements);
+    tensor->offset = start + std::min(tensor->offset, kMaxElements);
     if (tensor->offset < end)
       fail(ErrorCode::kDamaged, "{} has tensors that overlap. Download it again.", file.name());
     end = tensor->offset + tensor->elements / tensor->type->values * tensor->type->bytes;
@@ -219,8 +219,8 @@ File::Keys File::read_part(const std::filesystem::path& path) {
   if (header.take(kMagic.size()) != kMagic)
     fail(ErrorCode::kDamaged, "{} is not a GGUF file. Download it again.", file.name());
   check_version(header.number<std::uint32_t>(), file.name());
-  const std::uint64_t tensor_count = header.count(kMostEntries - tensors_.size(), "tensors");
-  const std::uint64_t key_count = header.count(kMostEntries, "keys");
+  const std::uint64_t tensor_count = header.count(kMaxEntries - tensors_.size(), "tensors");
+  const std::uint64_t key_count = header.count(kMaxEntries, "keys");
   const auto require_new = [&](bool is_new, const std::string& entry) {
     if (!is_new) fail(ErrorCode::kDamaged, "{} has {} twice. Download it again.", file.name(), brief(entry));
   };
@@ -285,7 +285,7 @@ void File::refuse(const std::string& key, std::string_view limit) const {
 }
 
 void File::read(const std::string& tensor_name, std::uint64_t first, std::span<float> out) const {
-  constexpr int kChunkValues = 16 * BlockType::kMostValues;
+  constexpr int kChunkValues = 16 * BlockType::kMaxValues;
   const Tensor& tensor = tensors_.at(tensor_name);
   const BlockType& type = *tensor.type;
   const InputFile& file = *parts_[tensor.part];

@@ -12,8 +12,8 @@ namespace kinglet::format::gguf {
 namespace {
 
 constexpr const char* kRopeDivisors = "rope_freqs.weight";
-constexpr std::uint64_t kMostDivisors = 1024;
-constexpr std::size_t kMostLicenceBytes = 200;
+constexpr std::uint64_t kMaxDivisors = 1024;
+constexpr std::size_t kMaxLicenceBytes = 200;
 
 // Checking the numbers is left to the architecture.
 class ConfigWriter {
@@ -75,7 +75,7 @@ class ConfigWriter {
     if (!has(kRopeDivisors)) return;
     if (config_.contains("rope_scaling"))
       file_.refuse(key_of("rope.scaling.type"), "its frequencies are scaled already");
-    std::vector<float> divisors(std::min(file_.tensors().at(kRopeDivisors).elements, kMostDivisors));
+    std::vector<float> divisors(std::min(file_.tensors().at(kRopeDivisors).elements, kMaxDivisors));
     file_.read(kRopeDivisors, 0, divisors);
     config_["rope_scaling"] = {{"rope_type", "divided"}, {"divisors", divisors}};
   }
@@ -196,7 +196,7 @@ ModelFolder describe(const File& file) {
   model.config = ConfigWriter(file).write();
   if (!file["tokenizer.chat_template"].is_null()) model.chat_template = file.text("tokenizer.chat_template");
   const std::string name = file.text("general.license.name");
-  model.licence = (name.empty() ? file.text("general.license") : name).substr(0, kMostLicenceBytes);
+  model.licence = (name.empty() ? file.text("general.license") : name).substr(0, kMaxLicenceBytes);
   add_tokens(file, model);
   model.sampling = read_sampling(file);
   return model;

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "base/progress.h"
-#include "graph/front.h"
+#include "graph/truncate.h"
 #include "runtime/access.h"
 #include "runtime/reward/pooler.h"
 #include "runtime/reward/reward_file.h"
@@ -13,20 +13,21 @@ namespace kinglet {
 namespace runtime {
 namespace {
 
-constexpr int kMostScoredTokens = 8192;
+constexpr int kMaxScoredTokens = 8192;
 
 RewardModel make_reward(Reservation reservation, RewardNumbers numbers, std::uint64_t file_bytes,
                         std::uint64_t identity) {
   const Engine& engine = *reservation.engine();
   std::unique_ptr<const adapter::Stack> lora;
   if (!numbers.lora.layers.empty()) {
-    const auto held = std::make_shared<const adapter::Numbers>(engine.graph(), std::move(numbers.lora));
+    const auto held =
+        std::make_shared<const adapter::AdapterWeights>(engine.graph(), std::move(numbers.lora));
     lora = std::make_unique<const adapter::Stack>(engine.path(), engine.graph(),
                                                   std::vector<adapter::Stack::Entry>{{held, 1}});
   }
-  return Access::reward(std::make_shared<OpenReward>(
-      OpenReward{std::move(reservation), Transcript(engine), graph::front_of(engine.graph(), numbers.layers),
-                 std::move(numbers.head), std::move(lora), file_bytes, engine.identity() ^ identity}));
+  return Access::reward(std::make_shared<OpenReward>(OpenReward{
+      std::move(reservation), Transcript(engine), graph::truncated_graph(engine.graph(), numbers.layers),
+      std::move(numbers.head), std::move(lora), file_bytes, engine.identity() ^ identity}));
 }
 
 RewardModel open_reward(const Model& model, const InputFile& input, std::uint64_t offset,
@@ -59,17 +60,17 @@ RewardModel own_reward(const std::shared_ptr<Engine>& engine) {
 
 std::vector<float> OpenReward::score(std::span<const Message> messages, std::span<const Message> replies,
                                      FunctionRef<void(double)> report) const {
-  std::vector<Exchange> exchanges;
+  std::vector<RewardInput> exchanges;
   int longest = 0;
   for (const Message& reply : replies) {
     exchanges.push_back(
-        exchange_of(transcript, messages, reply, std::min(front.trained_context, kMostScoredTokens)));
+        reward_input_of(transcript, messages, reply, std::min(front.trained_context, kMaxScoredTokens)));
     longest = std::max(longest, exchanges.back().size());
   }
   Pooler pooler(reservation.engine(), front, lora.get(), longest);
   std::vector<float> features(head.size());
   std::vector<float> scores;
-  for (const Exchange& exchange : exchanges) {
+  for (const RewardInput& exchange : exchanges) {
     pooler.pool(exchange, features, [&](double done) {
       report((static_cast<double>(scores.size()) + done) / static_cast<double>(exchanges.size()));
     });

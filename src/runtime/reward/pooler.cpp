@@ -7,10 +7,10 @@ namespace {
 
 constexpr int kContendedRows = 32;
 
-cache::Design design_for(Engine& engine, const graph::Graph& front, int most_tokens) {
+cache::CacheConfig design_for(Engine& engine, const graph::Graph& front, int max_tokens) {
   const bool is_float = graph::any_floats(engine.weights());
-  cache::Design design = engine.cache_design(is_float ? CachePolicy::full() : CachePolicy::tiered(),
-                                             std::max(most_tokens, cache::kLeastContext));
+  cache::CacheConfig design = engine.cache_design(is_float ? CachePolicy::full() : CachePolicy::tiered(),
+                                                  std::max(max_tokens, cache::kMinContext));
   design.graph = &front;
   return design;
 }
@@ -22,24 +22,24 @@ std::size_t state_bytes(const graph::Graph& graph) {
 }  // namespace
 
 Pooler::Pooler(const std::shared_ptr<Engine>& engine, const graph::Graph& front,
-               const graph::Adapter* adapter, int most_tokens)
+               const graph::Adapter* adapter, int max_tokens)
     : front_(front),
       adapter_(adapter),
-      design_(design_for(*engine, front, most_tokens)),
-      reservation_(engine, bytes(*engine, front, most_tokens), "scoring"),
+      design_(design_for(*engine, front, max_tokens)),
+      reservation_(engine, bytes(*engine, front, max_tokens), "scoring"),
       states_(state_bytes(front)),
-      cache_(cache::make_cache(design_, design_.most_bytes())) {}
+      cache_(cache::make_cache(design_, design_.max_bytes())) {}
 
-std::uint64_t Pooler::bytes(Engine& engine, const graph::Graph& front, int most_tokens) {
-  const cache::Design design = design_for(engine, front, most_tokens);
-  return design.most_bytes() + design.scratch_bytes(design.most_bytes()) + state_bytes(front);
+std::uint64_t Pooler::bytes(Engine& engine, const graph::Graph& front, int max_tokens) {
+  const cache::CacheConfig design = design_for(engine, front, max_tokens);
+  return design.max_bytes() + design.scratch_bytes(design.max_bytes()) + state_bytes(front);
 }
 
 // One pass. Returns its rows.
-int Pooler::read_some(const Exchange& exchange) {
+int Pooler::read_some(const RewardInput& exchange) {
   Engine& engine = *reservation_.engine();
   engine.rest();
-  Engine::Turn turn(engine, Phase::kPrompt);
+  Engine::PassLock turn(engine, Phase::kPrompt);
   const auto first = static_cast<int>(read_.size());
   const int rows = std::min({exchange.size() - first, cache_->make_room(),
                              turn.is_contended() ? kContendedRows : engine.settings().prompt_chunk});
@@ -49,7 +49,8 @@ int Pooler::read_some(const Exchange& exchange) {
               .position = first + row,
               .states = &cache_->states(),
               .adapter = adapter_,
-              .want = first + row < exchange.reply_start ? graph::Want::kNothing : graph::Want::kHidden,
+              .want = first + row < exchange.reply_start ? graph::OutputKind::kNothing
+                                                         : graph::OutputKind::kHidden,
               .layer = front_.layer_count() - 1,
               .output = state(row)});
   }
@@ -59,7 +60,7 @@ int Pooler::read_some(const Exchange& exchange) {
   return rows;
 }
 
-void Pooler::pool(const Exchange& exchange, std::span<float> features, FunctionRef<void(double)> report) {
+void Pooler::pool(const RewardInput& exchange, std::span<float> features, FunctionRef<void(double)> report) {
   const Engine& engine = *reservation_.engine();
   engine.check_tokens(exchange.tokens);
   const kernels::FloatKernels& floats = *engine.path().floats;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "runtime/reservation.h"
-#include "runtime/reward/exchange.h"
+#include "runtime/reward/reward_input.h"
 
 namespace kinglet::runtime {
 
@@ -12,22 +12,22 @@ inline std::size_t feature_count(const graph::Graph& graph) { return std::size_t
 // It has a cache for those layers alone, and reads again only what differs from the last exchange.
 class Pooler {
  public:
-  // Borrows `front`, which is from graph::front_of(), and `adapter`, which may be null.
+  // Borrows `front`, which is from graph::truncated_graph(), and `adapter`, which may be null.
   Pooler(const std::shared_ptr<Engine>& engine, const graph::Graph& front, const graph::Adapter* adapter,
-         int most_tokens);
+         int max_tokens);
 
-  static std::uint64_t bytes(Engine& engine, const graph::Graph& front, int most_tokens);
+  static std::uint64_t bytes(Engine& engine, const graph::Graph& front, int max_tokens);
 
   // `report` is told the share that is done, while the engine is free. It may throw.
-  void pool(const Exchange& exchange, std::span<float> features, FunctionRef<void(double)> report);
+  void pool(const RewardInput& exchange, std::span<float> features, FunctionRef<void(double)> report);
 
  private:
-  int read_some(const Exchange& exchange);
+  int read_some(const RewardInput& exchange);
   float* state(int row) const { return states_.as<float>() + row * graph::stride_for(front_.hidden_size()); }
 
   const graph::Graph& front_;
   const graph::Adapter* adapter_;
-  cache::Design design_;
+  cache::CacheConfig design_;
   Reservation reservation_;
   Pages states_;  // of one pass
   std::unique_ptr<cache::Cache> cache_;

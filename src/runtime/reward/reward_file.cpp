@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "graph/front.h"
+#include "graph/truncate.h"
 #include "runtime/reward/pooler.h"
 
 namespace kinglet::runtime {
@@ -23,13 +23,13 @@ RewardNumbers read_reward_file(const format::Container& file, const Engine& engi
                                adapter::Reserve reserve) {
   const graph::Graph& graph = engine.graph();
   const std::size_t count = feature_count(graph);
-  adapter::Rounded lora =
+  adapter::QuantizedTensors lora =
       adapter::read_sections(file, graph, engine.info().checkpoint,
                              [&](std::uint64_t bytes) { reserve(bytes + count * sizeof(float)); });
   std::int32_t layers = 0;
   if (const Bytes stored = file.checked("layers"); stored.size() == sizeof layers)
     std::memcpy(&layers, stored.data(), sizeof layers);
-  if (layers < graph::least_front_layers(graph) || layers > graph.layer_count() || !lora.prompt.empty())
+  if (layers < graph::min_truncated_layers(graph) || layers > graph.layer_count() || !lora.prompt.empty())
     file.fail_damaged("its layers do not fit the model");
   const std::span head(format::read_floats(file, "head", count), count);
   if (!std::ranges::all_of(head, [](float weight) { return std::isfinite(weight); }))

@@ -1,7 +1,7 @@
 // What a reward model adds to the model that it runs on. docs/file-format.md describes its file.
 #pragma once
 
-#include "adapter/adapter_file.h"
+#include "adapter/formats/adapter_file.h"
 #include "runtime/engine.h"
 
 namespace kinglet::runtime {
@@ -10,8 +10,8 @@ constexpr format::FileKind kRewardFile = {10, 1, "reward model", "Copy or train 
 
 struct RewardNumbers {
   int layers = 0;
-  std::vector<float> head;  // a weight for each of a Pooler's features
-  adapter::Rounded lora{};  // it may have no layers
+  std::vector<float> head;           // a weight for each of a Pooler's features
+  adapter::QuantizedTensors lora{};  // it may have no layers
 };
 
 void write_reward_file(const std::filesystem::path& path, const Engine& engine, const RewardNumbers& numbers,

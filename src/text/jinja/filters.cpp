@@ -19,7 +19,7 @@ Value with_markup(Text text, bool is_markup) {
 }
 
 template <Case kCase>
-Value recased(Call& call) {
+Value case_filter(Call& call) {
   return with_markup(change_case(call.heap, subject(call), kCase), call.self.is_markup);
 }
 
@@ -27,7 +27,7 @@ Value trimmed(Call& call) {
   return with_markup(strip(call.heap, subject(call), call[0], Side::kBoth), call.self.is_markup);
 }
 
-Value replaced(Call& call) {
+Value replace_filter(Call& call) {
   return replace(call.heap, subject(call), to_text(call.heap, call[0]), to_text(call.heap, call[1]),
                  call.integer_or(2, -1));
 }
@@ -141,7 +141,7 @@ Value escaped(Call& call) { return escape_html(call.heap, call.self); }
 
 constexpr Builtin kFilters[] = {
     {"abs", "", absolute},
-    {"capitalize", "", recased<Case::kCapitalized>},
+    {"capitalize", "", case_filter<Case::kCapitalized>},
     {"d", "default_value? boolean?", with_default},
     {"default", "default_value? boolean?", with_default},
     {"e", "", escaped},
@@ -150,15 +150,15 @@ constexpr Builtin kFilters[] = {
     {"format", "*", formatted},
     {"indent", "width? first? blank?", indented},
     {"int", "default? base?", as_int},
-    {"lower", "", recased<Case::kLower>},
-    {"replace", "old new count?", replaced},
+    {"lower", "", case_filter<Case::kLower>},
+    {"replace", "old new count?", replace_filter},
     {"round", "precision? method?", rounded},
     {"safe", "", [](Call& c) { return with_markup(subject(c), true); }},
     {"string", "", [](Call& c) { return with_markup(subject(c), c.self.is_markup); }},
-    {"title", "", recased<Case::kWords>},
+    {"title", "", case_filter<Case::kWords>},
     {"tojson", "ensure_ascii? indent? separators? sort_keys?", as_json},
     {"trim", "chars?", trimmed},
-    {"upper", "", recased<Case::kUpper>},
+    {"upper", "", case_filter<Case::kUpper>},
 };
 
 }  // namespace

@@ -1,0 +1,51 @@
+# The parts of src/, each as a list of object files in PART_objects. A folder is compiled as one translation unit, so
+# that the standard and JSON templates are instantiated once for it: file-local names must be unique within a folder.
+
+# Adds the files directly inside each folder. `goal` is what a release build optimizes them for:
+#   size     parsing and bookkeeping, which take little of the time and most of the space
+#   speed    code that runs for every token or weight
+#   vectors  plain numeric loops, which GCC leaves scalar at -O2
+function(kinglet_add_folders part goal)
+  set(target kinglet_${part}_${goal})
+  add_library(${target} OBJECT EXCLUDE_FROM_ALL)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  target_link_libraries(${target} PRIVATE kinglet_internals)
+  if(goal STREQUAL size)
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Os>)
+  elseif(goal STREQUAL vectors)
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O3> ${without_fuzzer_coverage})
+  endif()
+
+  foreach(folder IN LISTS ARGN)
+    file(GLOB sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/${folder}/*.cpp")
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
+    target_sources(${target} PRIVATE ${sources})
+  endforeach()
+  set(${part}_objects ${${part}_objects} $<TARGET_OBJECTS:${target}> PARENT_SCOPE)
+endfunction()
+
+kinglet_add_folders(inference size format format/gguf text/chat text/jinja text/tokenizer/import models cache
+                    adapter/formats vocabulary runtime runtime/reward device bindings/c)
+kinglet_add_folders(inference speed base text text/tokenizer text/grammar adapter runtime/sampling)
+kinglet_add_folders(inference vectors tensor graph cache/kv speculative)
+
+kinglet_add_folders(training size train train/tasks train/tasks/reward train/tasks/vocabulary)
+kinglet_add_folders(training vectors train/compute train/tasks/draft)
+
+kinglet_add_folders(quantization speed quantize)
+kinglet_add_folders(quantization vectors quantize/import quantize/calibration quantize/allocation quantize/gptq
+                    quantize/distill)
+
+kinglet_add_folders(refusals size bindings/inference_only)
+
+kinglet_add_folders(eval speed tools/eval tools/eval/ifeval)
+
+if(KINGLET_COMMAND)
+  add_library(kinglet_cli_dependencies INTERFACE)
+  target_link_libraries(kinglet_cli_dependencies INTERFACE CLI11::CLI11 CURL::libcurl OpenSSL::Crypto CSV::csv)
+  target_compile_definitions(kinglet_cli_dependencies INTERFACE KINGLET_VERSION="${PROJECT_VERSION}")
+  kinglet_add_folders(cli size tools/cli tools/cli/commands tools/cli/data tools/cli/hub tools/cli/models
+                      tools/cli/terminal)
+  target_link_libraries(kinglet_cli_size PRIVATE kinglet_cli_dependencies)
+endif()

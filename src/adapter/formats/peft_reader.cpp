@@ -1,0 +1,178 @@
+#include "adapter/formats/peft_reader.h"
+
+#include <fmt/ranges.h>
+
+#include <cfloat>
+#include <cmath>
+#include <map>
+
+#include "adapter/formats/peft_targets.h"
+#include "base/error.h"
+#include "base/json_value.h"
+#include "format/hub_file.h"
+#include "format/safetensors.h"
+
+namespace kinglet::adapter {
+namespace {
+
+namespace fs = std::filesystem;
+using format::brief;
+using Shape = std::vector<std::int64_t>;
+
+constexpr std::string_view kPeftMismatchAdvice = "Use the model and the config that it was trained with";
+
+// How far a saved copy may lie from the model's matrix, by length: a little more than bf16 or 4 bits move it.
+constexpr double kFloatTolerance = 0.005;
+constexpr double kRoundedTolerance = 0.2;
+
+fs::path config_in(const fs::path& folder) {
+  if (format::is_listed(folder / kPeftConfig)) return folder / kPeftConfig;
+  fail(ErrorCode::kNotFound, "{} has no {}. Give the folder that PEFT saved the adapter to.", folder.string(),
+       kPeftConfig);
+}
+
+fs::path weights_in(const fs::path& folder) {
+  if (format::is_listed(folder / kPeftWeights)) return folder / kPeftWeights;
+  if (format::is_listed(folder / "adapter_model.bin")) {
+    fail(ErrorCode::kUnsupported,
+         "{} has adapter_model.bin but no {}. Convert it: load it in PEFT and call save_pretrained.",
+         folder.string(), kPeftWeights);
+  }
+  fail(ErrorCode::kNotFound, "{} has no {}. Download the whole adapter.", folder.string(), kPeftWeights);
+}
+
+std::string half_of(const Target& target, char half) {
+  return fmt::format("{}{}.lora_{}.weight", kPeftPrefix, target.module.name, half);
+}
+
+class Reader {
+ public:
+  Reader(const fs::path& folder, const BaseModel& base)
+      : base_(base), config_(config_in(folder)), file_(weights_in(folder)) {}
+
+  Tensors read(Reserve reserve) const {
+    return config_.is_prompt_tuning() ? read_prompt(reserve) : read_lora(reserve);
+  }
+
+ private:
+  using Shapes = std::map<std::string, Shape>;
+
+  Tensors read_prompt(Reserve reserve) const {
+    const Json& parts = config_["num_transformer_submodules"];
+    if (!parts.is_null() && parts != 1)
+      config_.refuse("num_transformer_submodules", "this model is one decoder");
+    const int count =
+        config_.whole("num_virtual_tokens", config_["num_virtual_tokens"], 1, kMaxVirtualTokens);
+    reserve(match({{kPeftPrompt, {count, base_.graph.hidden_size()}}}));
+    return {{}, values_of(kPeftPrompt)};
+  }
+
+  Tensors read_lora(Reserve reserve) const {
+    const std::vector<Target> targets = find_targets(config_, base_.graph);
+    Shapes shapes;
+    for (const Target& target : targets) {
+      const graph::WeightSpec& spec = base_.graph.weights[target.module.weight];
+      shapes[half_of(target, 'A')] = {target.rank, spec.columns};
+      shapes[half_of(target, 'B')] = {spec.rows, target.rank};
+    }
+    reserve(match(shapes));
+    Tensors tensors;
+    for (const Target& target : targets)
+      tensors.layers.push_back(
+          {target.module.weight, target.rank, values_of(half_of(target, 'A')), up_of(target)});
+    return tensors;
+  }
+
+  // Returns their bytes as floats.
+  std::uint64_t match(const Shapes& shapes) const {
+    for (const auto& [name, tensor] : file_.tensors()) {
+      if (!shapes.contains(name)) check_extra(name);
+    }
+    std::uint64_t bytes = 0;
+    for (const auto& [name, shape] : shapes) bytes += require(name, shape).elements * sizeof(float);
+    return bytes;
+  }
+
+  const format::SafetensorsFile::Tensor& require(const std::string& name, const Shape& shape) const {
+    const auto found = file_.tensors().find(name);
+    if (found == file_.tensors().end()) {
+      fail(ErrorCode::kWrongModel, "{} lacks the tensor {}, which its config calls for in this model. {}.",
+           file_.name(), name, kPeftMismatchAdvice);
+    }
+    if (found->second.shape != shape) {
+      fail(ErrorCode::kWrongModel, "{}: {} has the shape {}, but its config and this model make it {}. {}.",
+           file_.name(), name, found->second.shape, shape, kPeftMismatchAdvice);
+    }
+    return found->second;
+  }
+
+  // PEFT saves the whole head beside a LoRA on it, and the embedding too if asked, though it trains neither.
+  void check_extra(const std::string& name) const {
+    for (const Module& module : {head_module(base_.graph), embedding_module(base_.graph)}) {
+      const std::string stem = kPeftPrefix + module.name;
+      if (name == stem + ".weight" || name == stem + ".base_layer.weight")
+        return require_copy(name, module.weight);
+    }
+    if (name.ends_with(".bias") && !config_["bias"].is_null() && config_["bias"] != "none") {
+      config_.refuse("bias", fmt::format("an adapter cannot replace the model's biases. {}", kMergeInPeft));
+    }
+    fail(ErrorCode::kWrongModel,
+         "{}: the tensor {} matches nothing that its config adapts in this model. {}.", file_.name(),
+         brief(name), kPeftMismatchAdvice);
+  }
+
+  void require_copy(const std::string& name, graph::WeightId weight) const {
+    const graph::WeightSpec& spec = base_.graph.weights[weight];
+    require(name, {spec.rows, spec.columns});
+    std::vector<float> own(spec.columns);
+    std::vector<float> copy(spec.columns);
+    double distance = 0;
+    double length = 0;
+    for (int row = 0; row < spec.rows; ++row) {
+      base_.read_row(weight, row, own);
+      file_.read(name, row * copy.size(), copy);
+      for (std::size_t column = 0; column < own.size(); ++column) {
+        const double miss = double{own[column]} - copy[column];
+        distance += miss * miss;
+        length += double{own[column]} * own[column];
+      }
+    }
+    if (std::sqrt(distance) <= (base_.is_rounded ? kRoundedTolerance : kFloatTolerance) * std::sqrt(length))
+      return;
+    fail(ErrorCode::kWrongModel, "{}: {} differs from this model's own, which an adapter cannot replace. {}.",
+         file_.name(), name, kPeftMismatchAdvice);
+  }
+
+  std::vector<float> values_of(const std::string& name) const {
+    std::vector<float> values(file_.tensors().at(name).elements);
+    file_.read(name, 0, values);
+    return values;
+  }
+
+  std::vector<float> up_of(const Target& target) const {
+    const std::vector<float> stored = values_of(half_of(target, 'B'));
+    const std::size_t rows = stored.size() / target.rank;
+    std::vector<float> up(stored.size());
+    for (std::size_t index = 0; index < stored.size(); ++index) {
+      const double value = stored[index] * target.scaling;
+      if (std::abs(value) > FLT_MAX) {
+        fail(ErrorCode::kDamaged, "{}: the alpha of {} is too large for floats. Correct it.", config_.name(),
+             target.module.name);
+      }
+      up[index % target.rank * rows + index / target.rank] = static_cast<float>(value);
+    }
+    return up;
+  }
+
+  const BaseModel& base_;
+  PeftConfig config_;
+  format::SafetensorsFile file_;
+};
+
+}  // namespace
+
+Tensors read_peft_folder(const fs::path& folder, const BaseModel& base, Reserve reserve) {
+  return Reader(folder, base).read(reserve);
+}
+
+}  // namespace kinglet::adapter

@@ -1,0 +1,38 @@
+// One head's keys, values and queries between the model's floats and their rotated forms: see profile.h.
+#pragma once
+
+#include "cache/kv/profile.h"
+#include "cache/kv/slots.h"
+
+namespace kinglet::cache {
+
+class Codec {
+ public:
+  Codec(const kernels::Kernels& path, const graph::AttentionShape& shape, const float* layer_profile,
+        int head);
+
+  // `turn` is that of the key's epoch. Both return the largest magnitude.
+  float rotate_key(const float* key, const float* turn, float* rotated) const;
+  float rotate_value(const float* value, float* rotated) const;
+  // Both of those, rounded into a slot of an 8-bit tier.
+  void write(const float* key, const float* value, const float* turn, const Tier& tier, int slot) const;
+  // These two write whole `channels`, and may work in place.
+  void restore_key(const float* rotated, const float* turn, float* key) const;
+  void restore_query(const std::int8_t* numbers, float scale, float* query) const;
+  // From weighted sums of rotated values, which it overwrites. Writes only the head's size.
+  void restore_value(float* sums, float weight, float* value) const;
+
+  void set_query(const float* query, int index, graph::Queries::Form& form) const;
+  float demand() const { return row(KeyProfile::kRetrievalScore)[0]; }
+
+ private:
+  const float* row(KeyProfile::Row row) const { return profile_ + row * channels_; }
+
+  const kernels::Kernels& path_;
+  const float* profile_;
+  int size_;
+  int channels_;
+  float score_scale_;
+};
+
+}  // namespace kinglet::cache

@@ -1,0 +1,91 @@
+// The cache behind every policy but full(): all heads end to end in one block of memory, which never holds
+// more than the budget. It compresses at lengths that follow from the budget alone, and passes end there, so
+// its content does not depend on threads or batches.
+#pragma once
+
+#include <vector>
+
+#include "base/pages.h"
+#include "cache/kv/compression_plan.h"
+#include "cache/kv/quantized_layer.h"
+
+namespace kinglet::cache {
+
+class CompressingCache final : public Cache {
+ public:
+  CompressingCache(CacheConfig design, std::uint64_t bytes);
+  CompressingCache(const CompressingCache&) = delete;
+  CompressingCache& operator=(const CompressingCache&) = delete;
+  static std::uint64_t bookkeeping_bytes(const graph::Graph& graph, const CacheLayout& layout);
+  static std::uint64_t compression_scratch_bytes(const CacheLayout& layout,
+                                                 std::uint64_t bytes);  // for each worker
+
+  graph::LayerStates& states() override { return layers_.states; }
+  int length() const override { return position_map_.length; }
+  int pinned() const override { return position_map_.pinned; }
+  CacheStatus status() const override;
+  Compression compression() const override { return compression_; }
+
+  int make_room() override;
+  void extend(int count) override;
+  void retract(int count) override;
+  void mark_reply(int first) override { position_map_.reply_from = first; }
+  int rewind(int length) override;
+  int pin(int count) override;
+  int skip_towards(int length) override;
+  bool trim(int length) override;
+  void resize(std::uint64_t bytes) override;
+  void free_scratch() override { scratch_.release(); }
+
+  int can_adopt(const Cache& other) const override;
+  void adopt(const Cache& other, int length) override;
+  std::unique_ptr<Cache> clone(std::uint64_t bytes) const override;
+  std::unique_ptr<Cache> branch(int tokens) const override;
+  void save(format::ContainerWriter& file) const override;
+  bool load(const format::Container& file, int length, int pinned, FunctionRef<void(Bytes)> read) override;
+
+ private:
+  // Another cache's content, or its own.
+  struct Source {
+    PositionMap position_map;
+    std::span<const Head> heads;
+    std::uint64_t bytes;
+    Compression compression;
+  };
+
+  void drop(int count);
+  void swap_displaced(int position);
+  void start_over(int length);
+  void cut(int length);
+  void forget_attention();
+  void forget_samples(int from);
+  void note_compression();
+  // Follows the plan within its own memory.
+  void rewrite(int threads);
+  // Moves into new memory, and tells `read` of each head that it is done with.
+  void take(const Source& source, std::uint64_t bytes, FunctionRef<void(Bytes)> read);
+  int compress(std::size_t index, const PositionMap& before, const Head& source, const Head& target,
+               std::byte* scratch, int slots) const;
+
+  CacheConfig design_;
+  CacheLayout layout_;
+  std::uint64_t bytes_;
+  PositionMap position_map_;
+  std::vector<Head> heads_;
+  Pages memory_;
+  Pages scratch_;  // a CompressionScratch for each worker
+
+  QuantizedLayers layers_;
+  Compression compression_;
+  CompressionPlan plan_;
+  std::vector<std::size_t> offsets_;  // of the heads, as planned
+  // The sampled query that a short pass has pushed out. It comes back if that part of the pass is retracted,
+  // so that wrong guesses have no say in what is kept.
+  Pages displaced_;  // by head: the scales, and then the queries
+  bool has_displaced_ = false;
+  int displaced_position_ = 0;
+  int displacer_ = 0;            // the position that pushed it out; 0: none
+  std::vector<int> whole_from_;  // by head
+};
+
+}  // namespace kinglet::cache

@@ -1,0 +1,183 @@
+#include "cache/kv/compression_plan.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+namespace kinglet::cache {
+namespace {
+
+using kernels::blocks_for;
+using kernels::kBlockSlots;
+
+constexpr int kMinYoung = 48;      // the newest tokens that keep 8 bits, if there is room
+constexpr double kMinShare = 0.2;  // what a head gets besides its demand, of which the mean is 1
+constexpr int kHeadsPerFavourite = 8;
+constexpr double kMinKept = 0.6;  // of the other heads' tokens, while a favourite has 8 bits
+
+bool is_precise(const HeadShape& shape) { return shape.key_bits == 8 && shape.value_bits == 8; }
+
+// The first `count` favourites keep 8 bits if they still have them. With no `heads`, all have.
+void set_widths(const CacheLayout& layout, std::span<const Head> heads, std::size_t count,
+                CompressionPlan& plan) {
+  for (HeadShape& shape : plan.shapes) {
+    shape.key_bits = layout.traits.key_bits;
+    shape.value_bits = layout.traits.value_bits;
+  }
+  for (const int head : std::span(plan.favourites).first(count)) {
+    if (heads.empty() || is_precise(heads[head].shape))
+      plan.shapes[head].key_bits = plan.shapes[head].value_bits = 8;
+  }
+}
+
+int max_old_slots(std::span<const Head> heads) {
+  return std::ranges::max(heads, {}, &Head::old_slots).old_slots();
+}
+
+std::uint64_t bytes_of(const CompressionPlan& plan) {
+  std::uint64_t total = 0;
+  for (const HeadShape& shape : plan.shapes) total += shape.bytes();
+  return total;
+}
+
+// Gives each head old_slots(head), in as few blocks as hold them.
+template <class Count>
+void assign(CompressionPlan& plan, int recent_blocks, const Count& old_slots) {
+  plan.position_map.recent_blocks = recent_blocks;
+  for (std::size_t head = 0; head < plan.shapes.size(); ++head) {
+    plan.old_slots[head] = old_slots(head);
+    plan.shapes[head].old_blocks = blocks_for(plan.old_slots[head]);
+    plan.shapes[head].recent_blocks = recent_blocks;
+  }
+}
+
+// Compressing rewrites all that a cache holds, so a larger one does it less often. Passes end there too.
+int step_for(int free_slots) {
+  const auto quarter = static_cast<int>(std::bit_floor(static_cast<unsigned>(free_slots))) / 4;
+  return std::clamp(quarter, std::clamp(free_slots / 2, 1, 16), 256);
+}
+
+// Each head gets blocks by its share, or as many as it can fill.
+void share_blocks(const CacheLayout& layout, std::uint64_t bytes, std::span<const Head> heads, int aging,
+                  int max_slots, CompressionPlan& plan) {
+  const auto all_of = [&](std::size_t head) { return std::min(heads[head].old_slots() + aging, max_slots); };
+  const auto keeps_all = [&](std::size_t head) {
+    return is_precise(plan.shapes[head]) && !is_precise(layout.heads[head]);
+  };
+  const auto min_kept = static_cast<int>(kMinKept * std::min(plan.position_map.aged, max_slots));
+  for (std::size_t count = plan.favourites.size(); count > 0;) {
+    assign(plan, plan.position_map.recent_blocks,
+           [&](std::size_t head) { return keeps_all(head) ? all_of(head) : min_kept; });
+    if (bytes_of(plan) <= bytes) break;
+    set_widths(layout, heads, --count, plan);
+  }
+  const auto fill_to = [&](double level) {
+    assign(plan, plan.position_map.recent_blocks, [&](std::size_t head) {
+      // The small last term settles ties, so that heads with equal shares need not all move at once.
+      const double weight = plan.shares[head] * (1 + 1e-7 * static_cast<double>(head));
+      const auto blocks =
+          static_cast<int>(std::min<double>(level * weight + 0.5, blocks_for(layout.context)));
+      return keeps_all(head) ? all_of(head) : std::min(all_of(head), blocks * kBlockSlots);
+    });
+    return bytes_of(plan) <= bytes;
+  };
+  double low = 0;
+  double high = blocks_for(layout.context) / kMinShare;
+  for (int halving = 0; halving < 42; ++halving) (fill_to((low + high) / 2) ? low : high) = (low + high) / 2;
+  fill_to(low);
+}
+
+}  // namespace
+
+void CompressionPlan::share_by(std::span<const float> demands) {
+  std::ranges::transform(demands, shares.begin(),
+                         [](float demand) { return demand > 0 ? std::min(demand, 1.0F) : 0.0; });
+  const double mean =
+      std::accumulate(shares.begin(), shares.end(), 1e-30) / static_cast<double>(shares.size());
+  for (double& share : shares) share = kMinShare + share / mean;
+  favourites.resize(shares.size());
+  std::iota(favourites.begin(), favourites.end(), 0);
+  std::ranges::sort(favourites, {}, [&](int head) { return std::pair(-shares[head], head); });
+  favourites.resize(shares.size() / kHeadsPerFavourite);
+}
+
+int full_at(const CacheLayout& layout, const PositionMap& position_map, std::span<const Head> heads) {
+  const int recent_slots =
+      std::min(position_map.recent_blocks * kBlockSlots, layout.context - max_old_slots(heads));
+  return std::min(position_map.aged + recent_slots,
+                  position_map.is_capped() ? position_map.near_from + layout.reach : layout.trained);
+}
+
+void plan_start(const CacheLayout& layout, std::uint64_t bytes, const PositionMap& now, int length,
+                CompressionPlan& plan) {
+  plan.position_map = {.length = length, .pinned = now.pinned, .reply_from = now.reply_from};
+  set_widths(layout, {}, plan.favourites.size(), plan);
+  assign(plan, layout.recent_blocks_within(bytes), [](std::size_t /*head*/) { return 0; });
+}
+
+void plan_cut(const CacheLayout& layout, const PositionMap& now, std::span<const Head> heads, int length,
+              CompressionPlan& plan) {
+  plan.position_map = now;
+  plan.position_map.length = length;
+  plan.position_map.aged = length - now.pinned;
+  plan.position_map.whole_from = std::min(now.whole_from, length);
+  plan.position_map.samples = {};
+  set_widths(layout, heads, plan.favourites.size(), plan);
+  const int run = (length - now.near_from) / layout.rope_block;
+  assign(plan, now.recent_blocks, [&](std::size_t index) {
+    const Head& head = heads[index];
+    const std::uint8_t* offsets = head.notes(SlotField::kOffset);
+    const std::uint8_t* end = std::lower_bound(
+        offsets + head.run_ends()[run], offsets + head.run_ends()[run + 1], length % layout.rope_block);
+    return static_cast<int>(end - offsets);
+  });
+}
+
+bool plan_same(const CacheLayout& layout, std::uint64_t bytes, const PositionMap& now,
+               std::span<const Head> heads, CompressionPlan& plan) {
+  plan.position_map = now;
+  set_widths(layout, heads, plan.favourites.size(), plan);
+  const auto all = [&](std::size_t head) { return heads[head].old_slots(); };
+  assign(plan, 0, all);
+  const std::uint64_t taken = bytes_of(plan) - layout.header_bytes;
+  if (layout.header_bytes + taken > bytes) return false;
+  const int recent_blocks = layout.recent_blocks_within(bytes - taken);
+  assign(plan, recent_blocks, all);
+  return now.recent_slots() <= recent_blocks * kBlockSlots &&
+         now.recent_slots() + max_old_slots(heads) <= layout.context &&
+         max_old_slots(heads) <= layout.max_old_blocks(bytes) * kBlockSlots;
+}
+
+void plan_room(const CacheLayout& layout, std::uint64_t bytes, const PositionMap& now,
+               std::span<const Head> heads, CompressionPlan& plan) {
+  const int max_blocks = layout.recent_blocks_within(bytes);
+  const int free_slots = std::min(max_blocks * kBlockSlots, layout.context) - now.pinned;
+  const int step = step_for(free_slots);
+  const int young = std::min(kMinYoung, free_slots / 4);
+  const int min_blocks = std::min(blocks_for(now.pinned + young + step), max_blocks);
+
+  plan.position_map = now;
+  set_widths(layout, heads, plan.favourites.size(), plan);
+  if (now.is_capped() || now.length >= layout.trained)
+    plan.position_map.near_from =
+        std::max(now.near_from, kernels::round_up(now.length + step - layout.reach, layout.rope_block));
+  int max_recent = std::min(now.recent_slots(), now.pinned + now.length - plan.position_map.near_from);
+  // Slots must go whatever the bytes, so the policy needs some to choose from.
+  if (now.recent_slots() + max_old_slots(heads) + step > layout.context)
+    max_recent = std::min(max_recent, now.pinned + (layout.context - now.pinned - step) / 2);
+
+  for (int blocks = std::clamp(blocks_for(max_recent + step), min_blocks, max_blocks);; --blocks) {
+    const int recent = std::min(max_recent, blocks * kBlockSlots - step);
+    const int aging = now.recent_slots() - recent;
+    const int max_slots =
+        std::min(layout.context - step - recent, layout.max_old_blocks(bytes) * kBlockSlots);
+    plan.position_map.aged = now.aged + aging;
+    plan.position_map.settled = plan.position_map.is_compressed() ? std::max(now.settled, now.length) : 0;
+    assign(plan, blocks,
+           [&](std::size_t head) { return std::min(heads[head].old_slots() + aging, max_slots); });
+    if (bytes_of(plan) <= bytes) return;
+    if (blocks == min_blocks) return share_blocks(layout, bytes, heads, aging, max_slots, plan);
+  }
+}
+
+}  // namespace kinglet::cache

@@ -1,0 +1,48 @@
+// Keys and values exactly as the model made them, for the whole context.
+#pragma once
+
+#include <vector>
+
+#include "base/pages.h"
+#include "cache/cache.h"
+
+namespace kinglet::cache {
+
+class FullCache final : public Cache {
+ public:
+  explicit FullCache(const CacheConfig& design);
+  static std::uint64_t bytes(const graph::Graph& graph, int slots);
+
+  graph::LayerStates& states() override { return states_; }
+  int length() const override { return length_; }
+  int pinned() const override { return pinned_; }
+  CacheStatus status() const override;
+
+  int make_room() override { return design_.context - length_; }
+  void extend(int count) override { length_ += count; }
+  void retract(int count) override { rewind(length_ - count); }
+  void mark_reply(int /*first*/) override {}
+  int rewind(int length) override;
+  int pin(int count) override;
+  void resize(std::uint64_t /*bytes*/) override {}
+  void free_scratch() override {}
+
+  int can_adopt(const Cache& other) const override;
+  void adopt(const Cache& other, int length) override;
+  std::unique_ptr<Cache> clone(std::uint64_t bytes) const override;
+  std::unique_ptr<Cache> branch(int /*tokens*/) const override { return clone(0); }
+  void save(format::ContainerWriter& file) const override;
+  bool load(const format::Container& file, int length, int pinned, FunctionRef<void(Bytes)> read) override;
+
+ private:
+  // For each head, the blocks of keys and then those of values that hold the first `slots`.
+  void for_each_run(int slots, FunctionRef<void(std::size_t run, std::span<std::byte>)> body) const;
+
+  CacheConfig design_;
+  graph::LayerStates states_;
+  std::vector<std::pair<std::byte*, std::size_t>> runs_;  // where each starts, and the bytes of one block
+  int length_ = 0;
+  int pinned_ = kMinPinned;
+};
+
+}  // namespace kinglet::cache

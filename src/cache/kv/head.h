@@ -1,0 +1,108 @@
+// The bytes of one key head. They hold no pointers, so they can be moved and saved as they are.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "cache/kv/position_map.h"
+
+namespace kinglet::cache {
+
+constexpr bool is_width(int bits) { return bits == 2 || bits == 3 || bits == 4 || bits == 8; }
+
+// A run of integer blocks of keys, and one of values.
+struct Tier {
+  std::uint8_t* keys = nullptr;
+  std::uint8_t* values = nullptr;
+  int channels = 0;
+  int key_bits = 8;
+  int value_bits = 8;
+
+  std::size_t key_bytes() const { return kernels::integer_block_bytes(channels, key_bits); }
+  std::size_t value_bytes() const { return kernels::integer_block_bytes(channels, value_bits); }
+  // The block that holds `slot`.
+  std::uint8_t* key_block(int slot) const { return keys + slot / kernels::kBlockSlots * key_bytes(); }
+  std::uint8_t* value_block(int slot) const { return values + slot / kernels::kBlockSlots * value_bytes(); }
+  // From that block on.
+  Tier from(int slot) const { return {key_block(slot), value_block(slot), channels, key_bits, value_bits}; }
+};
+
+// A branch's own blocks, which take the place of a head's recent ones from slot `first` on.
+struct Tail {
+  Tier tier;
+  int first = 0;
+};
+
+// A byte for each old slot.
+enum class SlotField : std::uint8_t {
+  kBias,       // in kernels::kBiasStep: for the attention that merged slots used to get
+  kOffset,     // of a near slot's position within its epoch
+  kAttention,  // a moving average, as a small float
+};
+constexpr int kSlotFields = 3;
+
+struct HeadShape {
+  int channels = 0;
+  int group = 0;        // query heads
+  int rope_blocks = 0;  // the most that near slots can span
+  int key_bits = 8;
+  int value_bits = 8;
+  int old_blocks = 0;
+  int recent_blocks = 0;
+
+  std::size_t sample_count() const { return static_cast<std::size_t>(kSamples) * group; }
+  std::size_t header_bytes() const {
+    const auto words = static_cast<int>(1 + rope_blocks + sample_count());
+    return kernels::round_up(4 * words, kernels::kUnitBytes) +
+           kernels::round_up(static_cast<int>(sample_count()) * channels, kernels::kUnitBytes);
+  }
+  std::size_t old_block_bytes() const {
+    return kernels::integer_block_bytes(channels, key_bits) +
+           kernels::integer_block_bytes(channels, value_bits) + kSlotFields * kernels::kBlockSlots;
+  }
+  std::size_t recent_block_bytes() const { return 2 * kernels::integer_block_bytes(channels, 8); }
+  std::size_t bytes() const {
+    return header_bytes() + old_blocks * old_block_bytes() + recent_blocks * recent_block_bytes();
+  }
+};
+
+// A view. In order: the header, the notes, the old tier and the recent tier.
+struct Head {
+  std::uint8_t* data = nullptr;
+  HeadShape shape;
+
+  // [epochs + 1]: where the far slots end, and then those of each epoch from PositionMap::near_from on.
+  std::int32_t* run_ends() const { return reinterpret_cast<std::int32_t*>(data); }
+  int far_slots() const { return run_ends()[0]; }
+  int old_slots() const { return run_ends()[shape.rope_blocks]; }
+
+  // By sample_index() * group + the query head's place in the group.
+  float& sample_scale(int index) const {
+    return reinterpret_cast<float*>(data)[1 + shape.rope_blocks + index];
+  }
+  std::int8_t* sample(int index) const {
+    return reinterpret_cast<std::int8_t*>(data + shape.header_bytes() -
+                                          (shape.sample_count() - index) * shape.channels);
+  }
+
+  std::uint8_t* notes(SlotField note) const {
+    return data + shape.header_bytes() +
+           static_cast<std::size_t>(note) * shape.old_blocks * kernels::kBlockSlots;
+  }
+  Tier old() const {
+    Tier tier{notes(SlotField::kBias) + kSlotFields * shape.old_blocks * kernels::kBlockSlots, nullptr,
+              shape.channels, shape.key_bits, shape.value_bits};
+    tier.values = tier.keys + shape.old_blocks * tier.key_bytes();
+    return tier;
+  }
+  Tier recent() const {
+    Tier tier{data + shape.header_bytes() + shape.old_blocks * shape.old_block_bytes(), nullptr,
+              shape.channels};
+    tier.values = tier.keys + shape.recent_blocks * tier.key_bytes();
+    return tier;
+  }
+
+  Bytes bytes() const { return {reinterpret_cast<const std::byte*>(data), shape.bytes()}; }
+};
+
+}  // namespace kinglet::cache

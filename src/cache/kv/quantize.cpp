@@ -1,0 +1,82 @@
+#include "cache/kv/quantize.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstring>
+
+namespace kinglet::cache {
+namespace {
+
+using kernels::kMaxChannels;
+
+// `carry` is added below the bits that are kept: half a step rounds to the nearest, and almost one rounds up.
+std::uint8_t scale_byte(float scale, std::int32_t carry) {
+  const float bounded =
+      scale < kernels::scale_of(255) ? std::max(scale, kernels::scale_of(0)) : kernels::scale_of(255);
+  return static_cast<std::uint8_t>((std::bit_cast<std::int32_t>(bounded) - kernels::kMinScaleBits + carry) >>
+                                   kernels::kScaleShift);
+}
+
+// The nearest level to each number from -256 to 255.
+using NearestLevels = std::array<std::int8_t, 512>;
+
+constexpr NearestLevels nearest_levels(int bits) {
+  NearestLevels nearest{};
+  for (int number = -256; number < 256; ++number) {
+    const auto distance = [&](int level) { return (level - number) * (level - number); };
+    nearest[number + 256] =
+        *std::ranges::min_element(kernels::levels_of(bits), kernels::levels_of(bits) + 16, {}, distance);
+  }
+  return nearest;
+}
+
+constexpr NearestLevels kNearest[] = {nearest_levels(2), nearest_levels(3), nearest_levels(4)};
+constexpr float kLevelsRms[] = {80.5F, 56, 46.5F};  // of the normal distribution that they suit
+
+}  // namespace
+
+void round_to_bytes(const kernels::Kernels& path, float* rotated, float largest, int channels,
+                    QuantizedVector& out) {
+  out.scale = scale_byte(largest / 127, (1 << kernels::kScaleShift) - 1);
+  const float scale = kernels::scale_of(out.scale);
+  if (const float most = 127 * scale; largest > most) {
+    for (int channel = 0; channel < channels; ++channel)
+      rotated[channel] = std::clamp(rotated[channel], -most, most);
+  }
+  std::int16_t group_sums[kMaxChannels / kernels::kGroupColumns];
+  path.floats->round(rotated, 1 / scale, channels, out.numbers, group_sums);
+}
+
+void narrow(QuantizedVector& vector, int channels, int bits) {
+  if (bits == 8) return;
+  const QuantizedVector fine = vector;
+  const auto squares = static_cast<float>(sum_of_squares(fine.numbers, channels));
+  const float suited = kLevelsRms[bits - 2] * std::sqrt(static_cast<float>(channels) / (squares + 1));
+  const NearestLevels& nearest = kNearest[bits - 2];
+  float best = -1;
+  for (const float stretch : {0.92F, 1.0F, 1.08F}) {
+    const auto factor = static_cast<int>(256 * suited * stretch);
+    std::int8_t levels[kMaxChannels];
+    for (int channel = 0; channel < channels; ++channel)
+      levels[channel] = nearest[std::clamp((fine.numbers[channel] * factor + 128) >> 8, -256, 255) + 256];
+    int along = 0;
+    for (int channel = 0; channel < channels; ++channel) along += levels[channel] * fine.numbers[channel];
+    const float length = std::sqrt(static_cast<float>(sum_of_squares(levels, channels)));
+    const float fit = static_cast<float>(along) / length;
+    if (fit <= best) continue;
+    best = fit;
+    std::memcpy(vector.numbers, levels, channels);
+    vector.scale = scale_byte(kernels::scale_of(fine.scale) * std::sqrt(squares) / length,
+                              1 << (kernels::kScaleShift - 1));
+  }
+}
+
+void to_floats(const QuantizedVector& vector, int channels, float* rotated) {
+  const float scale = kernels::scale_of(vector.scale);
+  for (int channel = 0; channel < channels; ++channel)
+    rotated[channel] = scale * static_cast<float>(vector.numbers[channel]);
+}
+
+}  // namespace kinglet::cache

@@ -1,0 +1,67 @@
+// The layers of a compressing cache, or of a branch of one, as the executor sees them.
+#pragma once
+
+#include <deque>
+#include <span>
+#include <vector>
+
+#include "cache/kv/head_attention.h"
+
+namespace kinglet::cache {
+
+class QuantizedLayer final : public graph::AttentionState {
+ public:
+  // Borrows all. Only a branch has `tails`.
+  QuantizedLayer(const CacheConfig& design, int layer, const CacheLayout& layout,
+                 const PositionMap& position_map, const RopeTable& rope_table, std::span<const Head> heads,
+                 std::span<const Tail> tails);
+
+  void append(int position, int head, const float* key, const float* value) override;
+  void set_query(graph::Queries& queries, int index, const float* query, const float* angles) const override;
+  void note_query(const graph::Queries& queries, int index, int member) override;
+  int segments(int head, int position) const override { return reader(head).segments(position); }
+  View view(int head, int position) const override { return reader(head).view(position); }
+  void attend(const graph::Queries& queries, int segment, kernels::Strided<float> partials) const override {
+    reader(queries.head).attend(queries, segment, partials);
+  }
+  void finish(int head, float* total, float* out) const override;
+
+ private:
+  Codec codec(int head) const { return {path_, shape_, profile_, head}; }
+  HeadAttention reader(int head) const {
+    return {path_,       layout_,      position_map_,
+            rope_table_, heads_[head], tails_.empty() ? nullptr : &tails_[head]};
+  }
+
+  const kernels::Kernels& path_;
+  const graph::AttentionShape& shape_;
+  const float* profile_;
+  std::ptrdiff_t turn_offset_ = -1;  // among a row's angles, if the layer has RoPE
+  const CacheLayout& layout_;
+  const PositionMap& position_map_;
+  const RopeTable& rope_table_;
+  std::span<const Head> heads_;
+  std::span<const Tail> tails_;
+};
+
+struct QuantizedLayers {
+  struct Owner {
+    int layer;
+    int head;
+    RopeTable* rope_table;
+  };
+
+  // Borrows all. `heads`, and a branch's `tails`, are those of all layers in turn.
+  QuantizedLayers(const CacheConfig& design, const CacheLayout& layout, const PositionMap& position_map,
+                  std::span<const Head> heads, std::span<const Tail> tails = {});
+
+  // As RopeTable::prepare(): for some positions, or for all that attention can see.
+  void prepare(int first, int end);
+  void prepare(const PositionMap& position_map);
+
+  std::deque<RopeTable> rope_table;  // for each kind of layer
+  std::vector<Owner> owners;         // by head
+  graph::LayerStates states;
+};
+
+}  // namespace kinglet::cache

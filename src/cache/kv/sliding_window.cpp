@@ -1,0 +1,149 @@
+#include "cache/kv/sliding_window.h"
+
+#include <utility>
+
+namespace kinglet::cache {
+
+using kernels::kBlockSlots;
+using kernels::kSegmentSlots;
+
+// Whole segments, so that none wraps around.
+Ring::Shape SlidingWindow::shape_for(const graph::AttentionShape& shape) {
+  return {shape.window - 1, kernels::round_up(shape.window - 1, kSegmentSlots) + kSegmentSlots};
+}
+
+// It must never fall as positions rise, so the first may lie wholly outside the window.
+int SlidingWindow::segments(int /*head*/, int position) const {
+  return std::min(position / kSegmentSlots + 1, shape().capacity / kSegmentSlots);
+}
+
+SlidingWindow::View SlidingWindow::view(int /*head*/, int position) const {
+  const int slots = position + 1 - std::max(position - shape().reach, start());
+  return {slots, 2 * block_bytes() * slots / kBlockSlots};
+}
+
+// The kernels hide the same first slots from all of their queries, so the window's edge takes one call for
+// each token.
+void SlidingWindow::attend(const graph::Queries& queries, int segment,
+                           kernels::Strided<float> partials) const {
+  const int channels = graph::channels_of(attention_);
+  int firsts[kernels::kQueryTile];
+  int visible[kernels::kQueryTile];
+  for (int query = 0; query < queries.count; ++query) {
+    const int position = queries.positions[query];
+    const int from = (position / kSegmentSlots + 1 - segments(0, position) + segment) * kSegmentSlots;
+    const int first = std::max({from, position - shape().reach, start()});
+    const int end = std::min(from + kSegmentSlots, position + 1);
+    firsts[query] = first < end ? first : -1;
+    visible[query] = end - first / kBlockSlots * kBlockSlots;
+    if (first < end) continue;
+    float* const empty = partials.data + query * partials.stride;
+    std::fill_n(empty, channels + 2, 0.0F);
+    empty[channels] = kernels::kNothing;
+  }
+  for (int query = 0, end = 0; query < queries.count; query = end) {
+    while (end < queries.count && firsts[end] == firsts[query]) ++end;
+    if (firsts[query] < 0) continue;
+    const int hidden = firsts[query] % kBlockSlots;
+    run({.channels = channels,
+         .count = end - query,
+         .hidden = hidden,
+         .visible = visible + query,
+         .partials = {partials.data + query * partials.stride, partials.stride}},
+        queries, query, firsts[query] - hidden);
+  }
+}
+
+void FloatSlidingWindow::run(kernels::Segment segment, const graph::Queries& queries, int first_query,
+                             int position) const {
+  segment.keys = slots_.keys(queries.head, place_of(position));
+  segment.values = slots_.values(queries.head, place_of(position));
+  segment.queries = queries.own.floats + first_query * segment.channels;
+  path_.floats->attend_f32(segment);
+}
+
+void FloatSlidingWindow::for_each_run(int places, FunctionRef<void(std::span<std::byte>)> body) const {
+  const std::size_t size =
+      kernels::blocks_for(places) * kernels::float_block_bytes(graph::channels_of(attention()));
+  for (int head = 0; head < attention().key_heads; ++head) {
+    for (std::uint8_t* const run : {slots_.keys(head, 0), slots_.values(head, 0)})
+      body(std::as_writable_bytes(std::span(run, size)));
+  }
+}
+
+QuantizedSlidingWindow::QuantizedSlidingWindow(const CacheConfig& design, int layer)
+    : SlidingWindow(design.graph->layers[layer].attention),
+      path_(*design.path),
+      graph_(*design.graph),
+      layer_(layer),
+      profile_(design.profiles[layer]),
+      channels_(graph::channels_of(attention())),
+      rope_block_tokens_(rope_block_tokens(graph_)),
+      pages_(bytes(attention())),
+      rope_blocks_(shape().capacity / rope_block_tokens_ + 1, -1),
+      rope_table_(rope_blocks_.size() * channels_) {}
+
+std::size_t QuantizedSlidingWindow::bytes(const graph::AttentionShape& shape) {
+  return 2 * kernels::integer_block_bytes(graph::channels_of(shape), 8) * shape.key_heads *
+         kernels::blocks_for(shape_for(shape).capacity);
+}
+
+Tier QuantizedSlidingWindow::tier(int head) const {
+  const std::size_t run = pages_.bytes().size() / 2 / attention().key_heads;
+  std::uint8_t* const keys = pages_.as<std::uint8_t>() + 2 * run * head;
+  return {keys, keys + run, channels_};
+}
+
+void QuantizedSlidingWindow::prepare(int first, int end) {
+  for (int rope_block = first / rope_block_tokens_; rope_block * rope_block_tokens_ < end; ++rope_block) {
+    if (std::exchange(rope_blocks_[rope_block % rope_blocks_.size()], rope_block) != rope_block)
+      write_rope_angles(graph_, layer_, middle_of_rope_block(graph_, rope_block),
+                        &rope_table_[turn_of(rope_block)]);
+  }
+}
+
+void QuantizedSlidingWindow::append(int position, int head, const float* key, const float* value) {
+  codec(head).write(key, value, &rope_table_[turn_of(position / rope_block_tokens_)], tier(head),
+                    place_of(position));
+}
+
+void QuantizedSlidingWindow::set_query(graph::Queries& queries, int index, const float* query,
+                                       const float* /*angles*/) const {
+  codec(queries.head).set_query(query, index, queries.own);
+}
+
+void QuantizedSlidingWindow::finish(int head, float* total, float* out) const {
+  codec(head).restore_value(total, total[channels_ + 1], out);
+}
+
+void QuantizedSlidingWindow::run(kernels::Segment segment, const graph::Queries& queries, int first_query,
+                                 int position) const {
+  kernels::Run runs[kSegmentSlots];
+  for (int slot = segment.hidden; slot < segment.visible[segment.count - 1]; ++segment.run_count) {
+    const int rope_block = (position + slot) / rope_block_tokens_;
+    slot = (rope_block + 1) * rope_block_tokens_ - position;
+    runs[segment.run_count] = {slot, &rope_table_[turn_of(rope_block)]};
+  }
+  segment.runs = runs;
+  segment.keys = tier(queries.head).key_block(place_of(position));
+  segment.values = tier(queries.head).value_block(place_of(position));
+  segment.queries = queries.own.bytes + first_query * channels_;
+  segment.query_scales = queries.own.scales + first_query;
+  segment.query_sums = queries.own.sums + first_query;
+  segment.query_means = queries.own.floats + first_query * channels_;
+  path_.floats->attend_integers(path_, segment);
+}
+
+void QuantizedSlidingWindow::wipe(int place) {
+  for (int head = 0; head < attention().key_heads; ++head) wipe_slots(tier(head), place, place + 1);
+}
+
+void QuantizedSlidingWindow::for_each_run(int places, FunctionRef<void(std::span<std::byte>)> body) const {
+  for (int head = 0; head < attention().key_heads; ++head) {
+    const Tier blocks = tier(head);
+    for (std::uint8_t* const run : {blocks.keys, blocks.values})
+      body(std::as_writable_bytes(std::span(run, kernels::blocks_for(places) * blocks.key_bytes())));
+  }
+}
+
+}  // namespace kinglet::cache

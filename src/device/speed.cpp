@@ -1,0 +1,106 @@
+#include "device/speed.h"
+
+#include <algorithm>
+#include <random>
+
+#include "base/stopwatch.h"
+#include "kinglet/session.h"
+#include "runtime/access.h"
+#include "runtime/open_adapter.h"
+#include "runtime/sequence.h"
+
+namespace kinglet::device {
+namespace {
+
+std::vector<Token> random_tokens(const Model& model, int count) {
+  std::minstd_rand random(count);
+  std::vector<Token> tokens(count);
+  for (Token& token : tokens) token = static_cast<Token>(random() % model.info().vocabulary);
+  return tokens;
+}
+
+double median_seconds(int runs, FunctionRef<void()> prepare, FunctionRef<void()> work) {
+  std::vector<double> seconds;
+  for (int run = 0; run < runs; ++run) {
+    prepare();
+    seconds.push_back(seconds_of(work));
+  }
+  std::ranges::sort(seconds);
+  return (seconds[runs / 2] + seconds[(runs - 1) / 2]) / 2;
+}
+
+double prompt_rate(const Model& model, const SpeedOptions& options) {
+  Session session = unwrap(Session::create(model, session_for(model, options.session, options.prompt)));
+  const std::vector<Token> prompt = random_tokens(model, options.prompt);
+  unwrap(session.feed(std::span(prompt).first(1)));  // brings the weights into memory
+  return options.prompt /
+         median_seconds(
+             options.runs, [&] { unwrap(session.rewind(0)); }, [&] { unwrap(session.feed(prompt)); });
+}
+
+double decoding_rate(const Model& model, const SpeedOptions& options) {
+  const std::vector<Token> start = random_tokens(model, std::max(options.depth, 1));
+  const auto depth = static_cast<int>(start.size());
+  std::vector<Session> sessions;
+  sessions.reserve(options.batch);
+  std::vector<Session*> batch;
+  for (int i = 0; i < options.batch; ++i) {
+    batch.push_back(&sessions.emplace_back(
+        unwrap(Session::create(model, session_for(model, options.session, depth + options.generate)))));
+    unwrap(sessions.back().feed(start));
+  }
+  const auto rewind = [&] {
+    for (Session& session : sessions) {
+      unwrap(session.rewind(depth));
+      unwrap(session.feed({}));
+    }
+  };
+  const std::vector<Token> tokens = random_tokens(model, options.generate);
+  const auto decode = [&] {
+    for (const Token& token : tokens) {
+      for (Session& session : sessions) unwrap(session.queue({&token, 1}));
+      unwrap(Session::step(batch));
+    }
+  };
+  return options.batch / median_seconds(options.runs, rewind, decode) * options.generate;
+}
+
+std::uint64_t bytes_per_token(const Model& model, const SpeedOptions& options) {
+  runtime::Engine& engine = *runtime::Access::engine(model);
+  const graph::Graph& graph = engine.graph();
+  std::uint64_t weights = runtime::bytes_of(options.session.adapters);
+  for (const graph::Op& op : graph.ops) {
+    if (op.kind == graph::OpKind::kLinear) weights += engine.weights()[op.weight].matrix.bytes();
+  }
+  const int slots = std::max(options.depth + options.generate / 2, 1);
+  return weights / options.batch +
+         runtime::SequenceShape(engine, session_for(model, options.session, slots), UINT64_MAX).cache_bytes;
+}
+
+}  // namespace
+
+SessionOptions session_for(const Model& model, SessionOptions options, int tokens) {
+  if (options.context != 0) return options;
+  // Virtual tokens are pinned, and so may have only part of a context.
+  const int lead = runtime::virtual_tokens_of(options.adapters);
+  const int trained = model.info().trained_context;
+  options.context = std::min(lead + std::max({std::min(tokens, trained), cache::kMinContext, lead}), trained);
+  return options;
+}
+
+Speed measure_speed(const Model& model, const SpeedOptions& options) {
+  if (std::min({options.prompt, options.generate, options.depth}) < 0 || options.runs < 1) {
+    fail(ErrorCode::kInvalidArgument, "a benchmark needs at least one run, and no negative count");
+  }
+  if (options.batch < 1 || options.batch > runtime::kPassRows) {
+    fail(ErrorCode::kInvalidArgument, "a batch has from 1 to {} sessions, not {}", runtime::kPassRows,
+         options.batch);
+  }
+  if (std::int64_t{options.depth} + options.generate > runtime::kMaxTokens)
+    fail(ErrorCode::kTooLarge, "a session takes at most {} tokens", with_commas(runtime::kMaxTokens));
+  return {.prefill_tokens_per_s = options.prompt > 0 ? prompt_rate(model, options) : 0,
+          .decode_tokens_per_s = options.generate > 0 ? decoding_rate(model, options) : 0,
+          .bytes_per_token = bytes_per_token(model, options)};
+}
+
+}  // namespace kinglet::device

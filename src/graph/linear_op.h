@@ -1,0 +1,35 @@
+// Runs LinearStep steps: one phase rounds the inputs, and one multiplies and finishes each tile while it is
+// hot.
+#pragma once
+
+#include "base/pages.h"
+#include "graph/pass.h"
+
+namespace kinglet::graph {
+
+class LinearOp {
+ public:
+  LinearOp(const kernels::Kernels& path, const tensor::BatchLimits& limits);
+  static std::size_t bytes(const tensor::BatchLimits& limits);
+
+  void run(const Pass& pass, const LinearStep& step);
+  // The last step, whose results go to each Row::output.
+  void run_head(const Pass& pass, const LinearStep& step);
+  void free_scratch() const {
+    operand_.free();
+    reduced_.release();
+  }
+
+ private:
+  void set_inputs(const Pass& pass, const LinearStep& step);
+  void multiply(const Pass& pass, const LinearStep& step, int linear, const tensor::Task& task, int worker,
+                kernels::Strided<float> tile) const;
+  void run_task(const Pass& pass, const LinearStep& step, const tensor::Task& task, int worker) const;
+  float* reduced(int row, int linear) const;
+
+  tensor::Operand operand_;
+  Pages reduced_;  // for adapters
+  bool adapted_ = false;
+};
+
+}  // namespace kinglet::graph

@@ -1,0 +1,48 @@
+#include "quantize/allocation/default_size.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "quantize/allocation/bit_widths.h"
+
+namespace kinglet::quantize {
+namespace {
+
+// Small models lose the most to quantization, and a few more bytes matter the least there.
+constexpr std::uint64_t kSmallModelParameters = 1'000'000'000;
+constexpr double kSmallModelBits = 5.05;  // of the whole file, for each weight
+
+// Each bit quarters the squared error, so quantizing again with this many more adds about an eighth to it.
+constexpr double kRequantizationBits = 1.5;
+// There is no 7-bit width, and the matrices that a mixture left at 6 would add far more than that.
+constexpr double kMaxMixedBits = 6.95;
+
+}  // namespace
+
+std::uint64_t default_matrix_bytes(const graph::Graph& graph, std::uint64_t besides, double source_bits) {
+  const auto at_four = static_cast<double>(matrix_bytes(graph, Bits::named("4").widths(graph)));
+  const auto at_eight = static_cast<double>(matrix_bytes(graph, Bits::named("8").widths(graph)));
+  double bytes = at_four;
+  if (graph.parameters() < kSmallModelParameters) {
+    bytes = std::max(
+        bytes, static_cast<double>(graph.parameters()) * kSmallModelBits / 8 - static_cast<double>(besides));
+  }
+  if (source_bits > 0) {
+    const double bits = source_bits + kRequantizationBits;
+    bytes = bits > kMaxMixedBits ? at_eight : std::max(bytes, at_eight * bits / 8);
+  }
+  return static_cast<std::uint64_t>(std::min(bytes, at_eight));
+}
+
+double quantized_bits(const format::gguf::File& file) {
+  double weights = 0;
+  double error = 0;
+  for (const auto& [name, tensor] : file.tensors()) {
+    const auto count = static_cast<double>(tensor.elements);
+    weights += count;
+    if (tensor.type->values > 1) error += count * std::exp2(-16.0 * tensor.type->bytes / tensor.type->values);
+  }
+  return error > 0 ? std::round(-5 * std::log2(error / weights)) / 10 : 0;
+}
+
+}  // namespace kinglet::quantize

@@ -1,0 +1,152 @@
+#include "quantize/calibration/held_out_kl.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <numeric>
+
+#include "quantize/calibration/layerwise.h"
+#include "train/compute/gemm.h"
+
+namespace kinglet::quantize {
+namespace {
+
+constexpr int kContextTokens = 32;    // start each window, and are not scored
+constexpr int kPartTokens = 512;      // of the vocabulary, whose logits are held at once
+constexpr int kEmbeddedAtOnce = 16;   // each lookup may map far more of the file than its row
+constexpr double kMinKl = 1e-9;       // since a file holds 0 for none
+constexpr double kLayersShare = 0.8;  // of the time
+
+// A softmax that is summed one part of the vocabulary at a time, relative to its top logit so far.
+struct RunningSoftmax {
+  float top = kernels::kNothing;
+  double total = 0;
+
+  // Replaces the logits by their weights, and returns what earlier weights must be multiplied by.
+  double add(const kernels::FloatKernels& floats, float* logits, int count) {
+    const float earlier = std::exchange(top, std::max(top, floats.largest(logits, count)));
+    const double fading = std::exp(double{earlier} - top);
+    total = total * fading + floats.exponentials(logits, top, 1, count, logits);
+    return fading;
+  }
+  double log_total() const { return top + std::log(total); }
+};
+
+// One token's KL divergence, likewise.
+class RunningKl {
+ public:
+  // Overwrites both rows of logits.
+  void add(const kernels::FloatKernels& floats, float* exact, float* quantized, int count) {
+    std::array<float, kPartTokens> gaps{};
+    std::transform(exact, exact + count, quantized, gaps.begin(), std::minus());
+    quantized_.add(floats, quantized, count);
+    weighted_gap_ *= exact_.add(floats, exact, count);
+    float sum = 0;
+    floats.dots(gaps.data(), {exact, false, 0, 1}, count, &sum);
+    weighted_gap_ += sum;
+  }
+  double value() const { return weighted_gap_ / exact_.total - exact_.log_total() + quantized_.log_total(); }
+
+ private:
+  RunningSoftmax exact_;
+  RunningSoftmax quantized_;
+  double weighted_gap_ = 0;
+};
+
+// Moves the states of the scored tokens to the front.
+train::View scored_rows(HiddenStates& states, const Windows& windows, int hidden) {
+  const train::Rows rows = {states.values().data(), static_cast<std::size_t>(hidden)};
+  int kept = 0;
+  int first = 0;
+  for (const std::vector<Token>& window : windows) {
+    const auto length = static_cast<int>(window.size());
+    for (int position = std::min(kContextTokens, length / 2); position < length; ++position)
+      std::copy_n(rows[first + position], hidden, rows[kept++]);
+    first += length;
+  }
+  return {rows, kept, hidden};
+}
+
+double next_token_kl(const Job& job, const tensor::Matrix& head, const train::View& exact,
+                     const train::View& quantized, Report report) {
+  graph::Weights floats(1);
+  floats[0].matrix = {.rows = head.rows, .columns = head.columns};
+  const train::ComputeContext compute = {job.path,    job.graph,           floats,
+                                         job.workers, job.workers.count(), exact.rows};
+  train::Gemm gemm(compute, head.columns);
+  train::RowArena tables;
+  const train::Rows exact_logits = tables.make(exact.rows, kPartTokens);
+  const train::Rows quantized_logits = tables.make(exact.rows, kPartTokens);
+  std::vector<RunningKl> kls(exact.rows);
+  int done = 0;
+  pack_matrix(job, job.graph.head(), tensor::BitWidth::kF32, {}, [&](Bytes panels) {
+    tensor::Matrix batch = floats.front().matrix;
+    batch.data = reinterpret_cast<const std::uint8_t*>(panels.data());
+    batch.rows = std::min(static_cast<int>(panels.size() / batch.panel_bytes()) * kernels::kPanelRows,
+                          head.rows - done);
+    for (int first = 0; first < batch.rows; first += kPartTokens) {
+      const tensor::Matrix part = batch.part(first, kPartTokens);
+      gemm.multiply(exact, {part, nullptr, exact_logits});
+      gemm.multiply(quantized, {head.part(done, part.rows), nullptr, quantized_logits});
+      compute.for_each_row(exact.rows, [&](int row, int) {
+        kls[row].add(compute.floats(), exact_logits[row], quantized_logits[row], part.rows);
+      });
+      done += part.rows;
+      report(static_cast<double>(done) / head.rows);
+    }
+  });
+  double sum = 0;
+  for (const RunningKl& kl : kls) sum += kl.value();
+  return sum / exact.rows;
+}
+
+// Under the Bradley-Terry model, to second order: a quarter of the variance of a score's error.
+double preference_kl(std::span<const float> score, const train::View& exact, const train::View& quantized) {
+  double mean = 0;
+  double mean_square = 0;
+  for (int row = 0; row < exact.rows; ++row) {
+    const double error = std::inner_product(score.begin(), score.end(), quantized.data[row], 0.0) -
+                         std::inner_product(score.begin(), score.end(), exact.data[row], 0.0);
+    mean += error / exact.rows;
+    mean_square += error * error / exact.rows;
+  }
+  return (mean_square - mean * mean) / 4;
+}
+
+}  // namespace
+
+std::optional<double> measure_held_out_kl(const SourceModel& origin, const std::filesystem::path& packed,
+                                          Report report) {
+  const Job& job = origin.job();
+  const graph::Graph& graph = job.graph;
+  const InputFile file(packed);
+  const Pages pages(file, 0, file.size());
+  const graph::Weights weights =
+      runtime::read_weights(format::Container(pages.bytes(), file.name(), format::kModelFile), graph);
+  const Windows& windows = origin.held_out_windows();
+  HiddenStates exact(job, windows);
+  int embedded = 0;
+  HiddenStates quantized(job, windows, [&](Token token, std::span<float> row) {
+    tensor::read_row(job.path, weights[graph.embedding()].matrix, token, row);
+    if (++embedded % kEmbeddedAtOnce == 0) pages.release();
+  });
+  for (int layer = 0; layer < graph.layer_count(); ++layer) {
+    const auto between_passes = [&] { report(kLayersShare * layer / graph.layer_count()); };
+    exact.run_layer(layer, FloatLayer(job, layer).weights(), between_passes);
+    quantized.run_layer(layer, weights, between_passes);
+    pages.release();
+  }
+  const train::View exact_rows = scored_rows(exact, windows, graph.hidden_size());
+  const train::View quantized_rows = scored_rows(quantized, windows, graph.hidden_size());
+  const auto after_part = [&](double done) {
+    pages.release();
+    report(kLayersShare + (1 - kLayersShare) * done);
+  };
+  const double kl =
+      graph.is_classifier
+          ? preference_kl(origin.description().score, exact_rows, quantized_rows)
+          : next_token_kl(job, weights[graph.head()].matrix, exact_rows, quantized_rows, after_part);
+  return std::isfinite(kl) ? std::optional(std::max(kl, kMinKl)) : std::nullopt;
+}
+
+}  // namespace kinglet::quantize

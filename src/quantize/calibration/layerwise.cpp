@@ -1,0 +1,95 @@
+#include "quantize/calibration/layerwise.h"
+
+#include <algorithm>
+
+#include "cache/ring.h"
+
+namespace kinglet::quantize {
+namespace {
+
+constexpr int kPassRows = 128;  // no ring has room for fewer
+
+}  // namespace
+
+FloatLayer::FloatLayer(const Job& job, int layer) : weights_(job.graph.weights.size()) {
+  const graph::Graph& graph = job.graph;
+  for (graph::ValueId id = graph.layers[layer].input + 1; id <= graph.last_op_with(layer); ++id) {
+    for (const graph::WeightId weight : {graph.ops[id].weight, graph.ops[id].bias}) {
+      if (weight != graph::kNone && id != graph.ops.back().output) load(job, weight);
+    }
+  }
+}
+
+void FloatLayer::load(const Job& job, graph::WeightId weight) {
+  const graph::WeightSpec& spec = job.graph.weights[weight];
+  if (!spec.is_matrix()) {
+    weights_[weight].vector = loaded_.emplace_back(job.source.read_vector(weight)).data();
+    return;
+  }
+  tensor::Matrix& matrix = weights_[weight].matrix = {.rows = spec.rows, .columns = spec.columns};
+  std::vector<float>& panels = loaded_.emplace_back();
+  panels.reserve(matrix.bytes() / sizeof(float));
+  pack_matrix(job, weight, matrix.width, {}, [&](Bytes bytes) {
+    const std::span floats(reinterpret_cast<const float*>(bytes.data()), bytes.size() / sizeof(float));
+    panels.insert(panels.end(), floats.begin(), floats.end());
+  });
+  matrix.data = reinterpret_cast<const std::uint8_t*>(panels.data());
+}
+
+HiddenStates::HiddenStates(const Job& job, const Windows& windows, Embed embed)
+    : job_(job),
+      executor_(job.path, job.graph, job.workers, {.capacity = kPassRows, .floats = true, .fuse = false}) {
+  const std::size_t hidden = job.graph.hidden_size();
+  for (const std::vector<Token>& window : windows) {
+    lengths_.push_back(static_cast<int>(window.size()));
+    for (int position = 0; position < lengths_.back(); ++position) positions_.push_back(position);
+  }
+  values_.resize(positions_.size() * hidden);
+  float* row = values_.data();
+  for (const std::vector<Token>& window : windows) {
+    for (const Token token : window) {
+      if (embed) {
+        embed(token, {row, hidden});
+      } else {
+        job.source.read(job.graph.embedding(), token, {row, hidden});
+      }
+      job.graph.scale_embedding(row);
+      row += hidden;
+    }
+  }
+}
+
+void HiddenStates::run_layer(int layer, const graph::Weights& weights, FunctionRef<void()> between_passes,
+                             Observer observer) {
+  const graph::Graph& graph = job_.graph;
+  const graph::OutputKind want =
+      layer + 1 == graph.layer_count() ? graph::OutputKind::kFinal : graph::OutputKind::kHidden;
+  float* state = values_.data();
+  for (const int length : lengths_) {
+    graph::LayerStates states(graph.layer_count());
+    states[layer] = cache::make_float_state(job_.path, graph, layer, length);
+    for (int first = 0; first < length; first += kPassRows) {
+      std::vector<graph::Row> rows;
+      for (int position = first; position < std::min(first + kPassRows, length); ++position) {
+        rows.push_back({.position = position,
+                        .states = &states,
+                        .input = state,
+                        .want = want,
+                        .layer = layer,
+                        .output = state});
+        state += graph.hidden_size();
+      }
+      const auto observe = [&](graph::ValueId value, kernels::Strided<float> seen, int count) {
+        if (observer) observer(value, seen, first, count);
+      };
+      executor_.run(weights, {.rows = rows,
+                              .first_layer = layer,
+                              .end_layer = layer + 1,
+                              .threads = job_.workers.count(),
+                              .observer = observe});
+      between_passes();
+    }
+  }
+}
+
+}  // namespace kinglet::quantize

@@ -1,0 +1,158 @@
+#include "quantize/calibration/smoothing.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/error.h"
+#include "cache/kv/profile.h"
+#include "quantize/calibration/retrieval_heads.h"
+
+namespace kinglet::quantize {
+namespace {
+
+struct Moments {
+  std::vector<double> means;
+  std::vector<double> squares;
+
+  explicit Moments(const Samples& samples) : means(samples.width), squares(samples.width) {
+    const double share = 1 / static_cast<double>(samples.count());
+    for (std::size_t index = 0; index < samples.count(); ++index) {
+      const float* row = samples.row(index);
+      for (std::size_t channel = 0; channel < samples.width; ++channel) {
+        means[channel] += share * row[channel];
+        squares[channel] += share * row[channel] * row[channel];
+      }
+    }
+    if (!std::isfinite(std::accumulate(squares.begin(), squares.end(), 0.0))) {
+      fail(ErrorCode::kDamaged,
+           "the model's activations overflow on ordinary text, so its weights are damaged");
+    }
+  }
+};
+
+// A channel that was all but silent on the samples may speak on other text, and must not then be amplified.
+std::vector<double> floored(std::span<const double> squares) {
+  std::vector<double> result(squares.begin(), squares.end());
+  std::ranges::nth_element(result, result.begin() + std::ssize(result) / 2);
+  const double floor = std::max(result[result.size() / 2] / 256, 1e-20);
+  std::ranges::transform(squares, result.begin(), [&](double square) { return std::max(square, floor); });
+  return result;
+}
+
+// What to multiply one side of a dot product by, and divide the other by, for equal mean squares.
+std::vector<float> balancing(std::span<const double> own_squares, std::span<const double> other_squares) {
+  const std::vector<double> own = floored(own_squares);
+  const std::vector<double> other = floored(other_squares);
+  std::vector<double> logs(own.size());
+  for (std::size_t i = 0; i < own.size(); ++i) logs[i] = std::log(other[i] / own[i]) / 4;
+  const double mean = std::accumulate(logs.begin(), logs.end(), 0.0) / static_cast<double>(logs.size());
+  std::vector<float> factors(logs.size());
+  std::ranges::transform(logs, factors.begin(),
+                         [&](double log) { return static_cast<float>(std::exp(log - mean)); });
+  return factors;
+}
+
+// The mean square about `centre`. A channel that never moved on the samples may still do so.
+double spread(double mean_square, double centre) {
+  return std::max(mean_square - centre * centre, 1e-8 * mean_square + 1e-20);
+}
+
+// Without each window's first token, which is like no other.
+Samples before_rope(const kernels::Kernels& path, const graph::Graph& graph, int layer,
+                    const AttentionSamples& samples) {
+  const auto size = static_cast<std::size_t>(graph.layers[layer].attention.head_size);
+  Samples plain{samples.keys.width, {}};
+  std::vector<float> back(size);
+  std::vector<float> key(size);
+  for (std::size_t index = 0; index < samples.keys.count(); ++index) {
+    if (samples.positions[index] == 0) continue;
+    cache::write_rope_angles(graph, layer, -samples.positions[index], back.data());
+    for (std::size_t first = 0; first < plain.width; first += size) {
+      path.floats->rope(samples.keys.row(index) + first, back.data(), &back[size / 2],
+                        static_cast<int>(size / 2), key.data());
+      plain.values.insert(plain.values.end(), key.begin(), key.end());
+    }
+  }
+  return plain;
+}
+
+// For each pair of channels, how much of a fixed vector is left in its mean over an epoch of turning.
+std::vector<double> damping_of(const graph::Graph& graph, int layer) {
+  const int tokens = cache::rope_block_tokens(graph);
+  std::vector<float> turn(graph.layers[layer].attention.head_size);
+  std::vector<double> damping(turn.size() / 2);
+  for (int position = 0; position < tokens; ++position) {
+    cache::write_rope_angles(graph, layer, position - cache::middle_of_rope_block(graph, 0), turn.data());
+    for (std::size_t pair = 0; pair < damping.size(); ++pair)
+      damping[pair] += turn[pair] / static_cast<double>(tokens);
+  }
+  return damping;
+}
+
+}  // namespace
+
+tensor::InputProfile smooth_activations(const kernels::Kernels& path, const Samples& inputs,
+                                        std::span<const double> column_squares) {
+  tensor::InputProfile profile = tensor::InputProfile::flat(static_cast<int>(inputs.width));
+  std::ranges::copy(balancing(Moments(inputs).squares, column_squares), profile.multiplier.begin());
+  std::vector<float> rotated(profile.multiplier.size());
+  std::vector<double> squares(rotated.size(), 1e-30);
+  for (std::size_t index = 0; index < inputs.count(); ++index) {
+    tensor::transform(path, {inputs.row(index), inputs.width}, profile.multiplier, rotated.data());
+    for (std::size_t i = 0; i < rotated.size(); ++i) squares[i] += double{rotated[i]} * rotated[i];
+  }
+  const double largest = std::ranges::max(squares);
+  std::ranges::transform(squares, profile.importance.begin(),
+                         [&](double square) { return static_cast<float>(square / largest); });
+  return profile;
+}
+
+std::vector<float> profile_attention(const kernels::Kernels& path, const graph::Graph& graph, int layer,
+                                     const AttentionSamples& samples) {
+  using Profile = cache::KeyProfile;
+  const graph::AttentionShape& shape = graph.layers[layer].attention;
+  const Moments of_queries(samples.queries);
+  const Moments of_keys(before_rope(path, graph, layer, samples));
+  const Moments of_values(samples.values);
+  const std::vector<double> damping = damping_of(graph, layer);
+  const int size = shape.head_size;
+  const int channels = graph::channels_of(shape);
+  std::vector<float> profile(Profile::floats(shape));
+  for (int head = 0; head < shape.key_heads; ++head) {
+    const auto row = [&](Profile::Row name) { return &profile[(head * Profile::kRows + name) * channels]; };
+    std::vector<double> key_squares(size);
+    std::vector<double> query_squares(size);
+    double value_squares = 0;
+    for (int channel = 0; channel < size; ++channel) {
+      const int at = head * size + channel;
+      const double mean = of_keys.means[at] * damping[channel % (size / 2)];
+      row(Profile::kMinusKeyMean)[channel] = static_cast<float>(-mean);
+      row(Profile::kMeanScores)[channel] =
+          static_cast<float>(channel < size / 2 ? mean : -mean) * cache::score_scale(shape);
+      row(Profile::kMinusValueMean)[channel] = static_cast<float>(-of_values.means[at]);
+      value_squares += spread(of_values.squares[at], of_values.means[at]);
+      // RoPE trades a pair's two channels as positions grow, so they are scaled alike.
+      for (const int member : {channel, (channel + size / 2) % size}) {
+        key_squares[member] += spread(of_keys.squares[at], mean) / 2;
+        for (int query = head * shape.group(); query < (head + 1) * shape.group(); ++query)
+          query_squares[member] += of_queries.squares[query * size + channel];
+      }
+    }
+    row(Profile::kRetrievalScore)[0] = retrieval_score(shape, head, samples);
+    // A slot's scale has only one byte, so typical keys and values are brought to the middle of its range.
+    const std::vector<float> factors = balancing(key_squares, query_squares);
+    double balanced_squares = 0;
+    for (int channel = 0; channel < size; ++channel)
+      balanced_squares += key_squares[channel] * factors[channel] * factors[channel];
+    for (int channel = 0; channel < channels; ++channel) {
+      const double factor = (channel < size ? factors[channel] : 0) * std::sqrt(channels / balanced_squares);
+      row(Profile::kKeyMultiplier)[channel] = static_cast<float>(factor);
+      row(Profile::kQueryMultiplier)[channel] = channel < size ? static_cast<float>(1 / factor) : 0;
+      row(Profile::kValueMultiplier)[channel] = static_cast<float>(std::sqrt(channels / value_squares));
+    }
+  }
+  return profile;
+}
+
+}  // namespace kinglet::quantize

@@ -1,0 +1,144 @@
+#include "quantize/calibration/windows.h"
+
+#include "base/error.h"
+#include "runtime/sequence.h"
+#include "runtime/transcript.h"
+#include "train/batch_schedule.h"
+#include "train/random.h"
+#include "train/text_generation.h"
+
+namespace kinglet::quantize {
+namespace {
+
+constexpr std::size_t kWriters = 32;  // enough that arithmetic, and not memory, is the limit
+constexpr std::size_t kBorrowedTokens = 6;
+
+// All that comes before the user's first word. Nothing, if the model cannot chat.
+std::vector<Token> chat_opening(const runtime::Engine& engine) {
+  const auto opening = guarded([&] {
+    const runtime::Transcript transcript(engine);
+    const auto asking = [&](const char* text) {
+      return transcript
+          .encode(0, std::array{Message{"user", text}}, runtime::Transcript::Ending::kAskForReply)
+          .ids;
+    };
+    std::vector<Token> tokens = asking("a");
+    tokens.resize(runtime::shared_prefix(tokens, asking("Z")));
+    return tokens;
+  });
+  return opening ? *opening : std::vector<Token>();
+}
+
+Windows openings(const runtime::Engine& engine, const Windows& built_in, std::size_t count) {
+  std::mt19937_64 random = train::random_stream(0, 1);
+  const std::vector<Token> chat = chat_opening(engine);
+  Windows windows(count, engine.tokenizer().encode(""));  // the BOS, if there is one
+  for (std::size_t index = 0; index < count; ++index) {
+    std::vector<Token>& window = windows[index];
+    if (index % 4 >= 2 && !chat.empty()) {
+      window = chat;
+    } else if (index % 2 == 0) {
+      window.push_back(static_cast<Token>(random() % engine.info().vocabulary));
+    } else {
+      const std::span<const Token> text = built_in[random() % built_in.size()];
+      const std::span<const Token> rest = text.subspan(random() % text.size());
+      std::copy_n(rest.begin(), std::min(rest.size(), kBorrowedTokens), std::back_inserter(window));
+    }
+  }
+  return windows;
+}
+
+}  // namespace
+
+Windows draw_windows(const runtime::Engine& engine, const TrainingData& data, int length,
+                     std::size_t tokens) {
+  train::Corpus corpus = train::read_corpus(engine, data, length);
+  std::mt19937_64 random = train::random_stream(0, 0);
+  train::shuffle(corpus.sequences, random);
+  Windows windows;
+  std::size_t drawn = 0;
+  for (const train::Corpus::Sequence& sequence : corpus.sequences) {
+    if (drawn >= tokens) break;
+    const Token* const first = &corpus.tokens[sequence.first];
+    drawn += windows.emplace_back(first, first + sequence.count).size();
+  }
+  return windows;
+}
+
+Windows draw_trained_windows(train::Corpus corpus, int length, std::size_t tokens) {
+  train::BatchSchedule schedule(std::move(corpus), length, 0, 0);
+  Windows windows;
+  std::size_t drawn = 0;
+  for (train::Cursor cursor; cursor.pass == 0 && drawn < tokens;) {
+    const train::Batch batch = schedule.next(cursor);
+    for (const train::Span span : batch.spans) {
+      const Token* const first = &batch.tokens[span.first];
+      drawn += windows.emplace_back(first, first + span.count).size();
+    }
+  }
+  return windows;
+}
+
+Windows write_windows(const std::shared_ptr<runtime::Engine>& engine, const Windows& built_in, int length,
+                      std::size_t tokens, const WorkFolder& work, Report report) {
+  Windows windows = openings(*engine, built_in, (tokens + length - 1) / length);
+  for (std::size_t first = 0; first < windows.size(); first += kWriters) {
+    const auto some = std::span(windows).subspan(first, std::min(kWriters, windows.size() - first));
+    const auto make = [&](format::ContainerWriter& out) {
+      train::write_on(engine, some, length, first, [&](double done) {
+        report((static_cast<double>(first) + done * static_cast<double>(some.size())) /
+               static_cast<double>(windows.size()));
+      });
+      for (std::size_t index = 0; index < some.size(); ++index) out.add(std::to_string(index), some[index]);
+    };
+    const WorkFile piece = work.piece(fmt::format("text-{}-{}", first, some.size()), make);
+    for (std::size_t index = 0; index < some.size(); ++index) {
+      const std::span<const Token> written = piece.array<Token>(std::to_string(index));
+      some[index].assign(written.begin(), written.end());
+    }
+  }
+  return windows;
+}
+
+Windows split_windows(const Windows& windows, int length) {
+  Windows parts;
+  for (const std::vector<Token>& window : windows) {
+    for (std::size_t index = 0; index < window.size(); ++index) {
+      if (index == 0 || std::ssize(parts.back()) == length) parts.push_back({window.front()});
+      if (index > 0) parts.back().push_back(window[index]);
+    }
+  }
+  return parts;
+}
+
+std::vector<train::Batch> batches_of(std::span<const std::vector<Token>> windows, int capacity,
+                                     std::size_t tokens) {
+  std::vector<train::Batch> batches;
+  std::size_t taken = 0;
+  for (const std::vector<Token>& window : windows) {
+    if (taken >= tokens) break;
+    taken += window.size();
+    const auto count = static_cast<int>(window.size());
+    if (batches.empty() || batches.back().rows() + count > capacity) batches.emplace_back();
+    train::Batch& batch = batches.back();
+    batch.spans.push_back({batch.rows(), count});
+    batch.tokens.insert(batch.tokens.end(), window.begin(), window.end());
+  }
+  return batches;
+}
+
+train::Corpus corpus_of(const Windows& windows) {
+  train::Corpus corpus;
+  for (const std::vector<Token>& window : windows) {
+    corpus.sequences.push_back({corpus.tokens.size(), static_cast<int>(window.size())});
+    corpus.tokens.insert(corpus.tokens.end(), window.begin(), window.end());
+  }
+  // Kinds of text take turns, so sequences held out at even steps could all be of one kind.
+  std::mt19937_64 random = train::random_stream(0, 2);
+  train::shuffle(corpus.sequences, random);
+  corpus.tokens.push_back(0);  // the last one's target
+  corpus.is_learnt.resize(corpus.tokens.size(), 1);
+  return corpus;
+}
+
+}  // namespace kinglet::quantize

@@ -1,0 +1,35 @@
+// The loss of distillation: KL(teacher || student), over the whole vocabulary.
+#pragma once
+
+#include "train/compute/gemm.h"
+
+namespace kinglet::quantize {
+
+class KlLoss {
+ public:
+  KlLoss(const train::ComputeContext& student, const train::ComputeContext& teacher);
+
+  // Takes the two heads' inputs, and returns the sum over the rows. Unless `gradient` is empty, it gets that
+  // of the sum.
+  double measure(int rows, train::Rows student, train::Rows teacher, train::Rows gradient);
+
+ private:
+  struct Side {
+    Side(const train::ComputeContext& whole, train::RowArena& tables);
+    void score(int rows, train::Rows hidden);
+
+    train::ComputeContext compute;
+    tensor::Matrix head;
+    train::QuantizedLinear products;
+    train::Rows logits;
+  };
+
+  double compare(int row, int worker) const;
+
+  train::RowArena tables_;
+  Side student_;
+  Side teacher_;
+  train::Rows scratch_;  // a row for each worker
+};
+
+}  // namespace kinglet::quantize

@@ -1,0 +1,148 @@
+#include "quantize/import/source_weights.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "adapter/merge.h"
+#include "base/error.h"
+#include "format/checkpoint.h"
+
+namespace kinglet::quantize {
+namespace {
+
+constexpr const char* kHead = "lm_head.weight";
+constexpr const char* kScore = "score.weight";
+
+std::vector<std::int64_t> shape_of(const graph::WeightSpec& spec) {
+  if (spec.is_matrix()) return {spec.rows, spec.columns};
+  if (spec.taps > 0) return {spec.columns / spec.taps, 1, spec.taps};
+  return {spec.columns};
+}
+
+}  // namespace
+
+SourceWeights::SourceWeights(const std::filesystem::path& folder, const graph::Graph& graph)
+    : SourceWeights(folder.string(), std::make_unique<format::Checkpoint>(folder), graph) {}
+
+SourceWeights::SourceWeights(std::string place, std::unique_ptr<format::NamedTensors> tensors,
+                             const graph::Graph& graph)
+    : folder_(std::move(place)), graph_(graph), checkpoint_(std::move(tensors)) {
+  for (const graph::WeightSpec& spec : graph.weights) match(spec);
+  for (const std::string& name : checkpoint_->last_names()) {
+    const auto found = std::ranges::find(names_, name);
+    if (found != names_.end() && !name.ends_with(".bias") &&
+        graph.weights[found - names_.begin()].offset == 0)
+      refuse_zeroed_tail(static_cast<graph::WeightId>(found - names_.begin()));
+  }
+  const std::set<std::string> used(names_.begin(), names_.end());
+  for (const std::string& name : checkpoint_->names()) {
+    if (used.contains(name) || name.ends_with("rotary_emb.inv_freq"))
+      continue;  // old files kept these tables
+    if (graph.is_classifier && (name == kScore || name == kHead)) continue;
+    if (name != kHead) {
+      fail(ErrorCode::kUnsupported,
+           "{} has the tensor {}, which its {} gives no place. Leaving it out would change the result.",
+           folder_, name, checkpoint_->config_name());
+    }
+    if (!is_copy_of_embedding(name)) {
+      fail(ErrorCode::kUnsupported,
+           "{}: tie_word_embeddings is true, but {} differs from the embedding. Set it to false in "
+           "config.json.",
+           folder_, name);
+    }
+  }
+}
+
+void SourceWeights::match(const graph::WeightSpec& spec) {
+  // Of two tied tensors, a file may keep either.
+  const bool is_tied = &spec == &graph_.weights[graph_.head()] && graph_.head() == graph_.embedding();
+  const std::string name =
+      is_tied && !checkpoint_->contains(spec.name) && checkpoint_->contains(kHead) ? kHead : spec.name;
+  if (!checkpoint_->contains(name)) {
+    fail(ErrorCode::kDamaged, "{} lacks the tensor {}, which its {} calls for{}", folder_, name,
+         checkpoint_->config_name(), name == kHead ? " unless tie_word_embeddings is true" : "");
+  }
+  if (checkpoint_->shape(name) != shape_of(spec)) {
+    fail(ErrorCode::kDamaged, "{}: {} has the shape {}, but its {} makes it {}", folder_, name,
+         checkpoint_->shape(name), checkpoint_->config_name(), shape_of(spec));
+  }
+  names_.push_back(name);
+}
+
+// A downloader may reserve a file's length and then be cut off, and safetensors has no checksum to show it.
+void SourceWeights::refuse_zeroed_tail(graph::WeightId weight) const {
+  std::uint64_t end = graph_.weights[weight].size();
+  if (weight == graph_.embedding() || weight == graph_.head())
+    end -= end / 16;  // vocabularies are padded with zeros
+  std::vector<float> tail(std::min<std::uint64_t>(end, 256));
+  checkpoint_->read(names_[weight], end - tail.size(), tail);
+  if (std::ranges::count(tail, 0.0F) < std::ssize(tail)) return;
+  fail(ErrorCode::kDamaged,
+       "{}: the file that ends with {} ends in zeros, so it was not written in full. Download it again.",
+       folder_, names_[weight]);
+}
+
+bool SourceWeights::is_copy_of_embedding(const std::string& name) const {
+  const graph::WeightSpec& spec = graph_.weights[graph_.embedding()];
+  if (checkpoint_->shape(name) != shape_of(spec)) return false;
+  std::vector<float> embedding(spec.columns);
+  std::vector<float> copy(spec.columns);
+  for (int row = 0; row < spec.rows; ++row) {
+    read(graph_.embedding(), row, embedding);
+    checkpoint_->read(name, static_cast<std::uint64_t>(row) * spec.columns, copy);
+    if (embedding != copy) return false;
+  }
+  return true;
+}
+
+void SourceWeights::read(graph::WeightId weight, int first, std::span<float> out) const {
+  if (packed_ != nullptr) {
+    read_packed(weight, first, out);
+  } else {
+    checkpoint_->read(names_[weight], static_cast<std::uint64_t>(first) * graph_.weights[weight].columns,
+                      out);
+  }
+  const auto layer = std::ranges::lower_bound(merged_, weight, {}, &adapter::LowRank::weight);
+  if (layer != merged_.end() && layer->weight == weight)
+    adapter::merge_into(*layer, graph_.weights[weight], first, out);
+}
+
+std::vector<float> SourceWeights::read_score() const {
+  if (packed_ != nullptr) return packed_->description().score;
+  if (!graph_.is_classifier) return {};
+  if (!checkpoint_->contains(kScore))
+    fail(ErrorCode::kDamaged, "{} lacks the tensor {}, which a classifier has", folder_, kScore);
+  const std::vector<std::int64_t> wanted = {1, graph_.hidden_size()};
+  if (checkpoint_->shape(kScore) != wanted) {
+    fail(ErrorCode::kUnsupported, "{}: {} has the shape {}, but a reward model has one label, and so {}",
+         folder_, kScore, checkpoint_->shape(kScore), wanted);
+  }
+  std::vector<float> score(graph_.hidden_size());
+  checkpoint_->read(kScore, 0, score);
+  return score;
+}
+
+void SourceWeights::read_packed(graph::WeightId weight, int first, std::span<float> out) const {
+  const graph::Weight& packed = packed_->weights()[weight];
+  const std::size_t columns = graph_.weights[weight].columns;
+  if (packed.vector != nullptr) std::copy_n(packed.vector, out.size(), out.begin());
+  for (std::size_t row = 0; packed.vector == nullptr && row < out.size() / columns; ++row)
+    tensor::read_row(packed_->path(), packed.matrix, first + static_cast<int>(row),
+                     out.subspan(row * columns, columns));
+}
+
+std::vector<float> SourceWeights::read_vector(graph::WeightId weight) const {
+  const graph::WeightSpec& spec = graph_.weights[weight];
+  std::vector<float> stored(spec.columns);
+  read(weight, 0, stored);
+  if (packed_ != nullptr || (spec.taps == 0 && spec.offset == 0)) return stored;
+  const int taps = std::max(spec.taps, 1);
+  std::vector<float> values(stored.size());
+  for (int i = 0; i < spec.columns; ++i)
+    values[i % taps * (spec.columns / taps) + i / taps] = stored[i] + spec.offset;
+  return values;
+}
+
+}  // namespace kinglet::quantize

@@ -1,0 +1,67 @@
+#include "quantize/panels.h"
+
+#include <algorithm>
+
+namespace kinglet::quantize {
+namespace {
+
+using kernels::kPanelRows;
+
+constexpr std::size_t kBatchBytes = 4 << 20;
+constexpr int kColumnShares = 8;  // fixed, so that sums do not depend on the number of threads
+
+}  // namespace
+
+std::vector<float> read_panel(const Job& job, graph::WeightId weight, int panel) {
+  const graph::WeightSpec& spec = job.graph.weights[weight];
+  std::vector<float> rows(static_cast<std::size_t>(std::min(kPanelRows, spec.rows - panel * kPanelRows)) *
+                          spec.columns);
+  job.source.read(weight, panel * kPanelRows, rows);
+  return rows;
+}
+
+void pack_matrix(const Job& job, graph::WeightId weight, tensor::BitWidth width,
+                 const tensor::InputProfile& input, FunctionRef<void(Bytes panels)> sink) {
+  const graph::WeightSpec& spec = job.graph.weights[weight];
+  const tensor::Matrix shape{.width = width, .rows = spec.rows, .columns = spec.columns};
+  const int batch =
+      std::min(shape.panel_count(),
+               std::max(static_cast<int>(kBatchBytes / shape.panel_bytes()), job.workers.count()));
+  std::vector<std::uint8_t> panels(batch * shape.panel_bytes());
+  for (int first = 0; first < shape.panel_count(); first += batch) {
+    const int count = std::min(batch, shape.panel_count() - first);
+    job.workers.parallel_for(count, job.workers.count(), [&](int panel, int /*worker*/) {
+      const std::vector<float> rows = read_panel(job, weight, first + panel);
+      tensor::pack_panel(job.path, shape, input, rows.data(), static_cast<int>(rows.size() / spec.columns),
+                         &panels[panel * shape.panel_bytes()]);
+    });
+    sink(std::as_bytes(std::span(panels).first(count * shape.panel_bytes())));
+  }
+}
+
+std::vector<double> column_squares(const Job& job, graph::WeightId leader) {
+  const std::size_t columns = job.graph.weights[leader].columns;
+  std::vector<std::vector<double>> shares(kColumnShares, std::vector<double>(columns));
+  int rows = 0;
+  for (graph::WeightId weight = leader; weight < std::ssize(job.graph.weights); ++weight) {
+    const graph::WeightSpec& spec = job.graph.weights[weight];
+    if (spec.leader != leader) continue;
+    rows += spec.rows;
+    job.workers.parallel_for(kColumnShares, job.workers.count(), [&](int share, int /*worker*/) {
+      for (int panel = share; panel * kPanelRows < spec.rows; panel += kColumnShares) {
+        const std::vector<float> values = read_panel(job, weight, panel);
+        for (const float* row = values.data(); row != values.data() + values.size(); row += columns) {
+          for (std::size_t column = 0; column < columns; ++column)
+            shares[share][column] += double{row[column]} * row[column];
+        }
+      }
+    });
+  }
+  std::vector<double> squares(columns);
+  for (const std::vector<double>& share : shares) {
+    for (std::size_t column = 0; column < columns; ++column) squares[column] += share[column] / rows;
+  }
+  return squares;
+}
+
+}  // namespace kinglet::quantize

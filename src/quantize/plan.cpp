@@ -1,0 +1,101 @@
+#include "quantize/plan.h"
+
+#include <algorithm>
+
+#include "base/cores.h"
+#include "base/error.h"
+#include "base/sampling_options.h"
+#include "quantize/allocation/bit_widths.h"
+#include "quantize/allocation/default_size.h"
+#include "quantize/estimate.h"
+
+namespace kinglet::quantize {
+namespace {
+
+bool is_uniform(const PackOptions& options) { return options.size == 0 && options.bits != kAutoBits; }
+
+format::History::Step step_of(const PackOptions& options) {
+  format::History::Step step = {"pack", {}};
+  const auto add = [&](const char* option, const std::string& value) {
+    step.options.insert(step.options.end(), {option, value});
+  };
+  if (options.size > 0) add("--size", std::to_string(options.size));
+  if (is_uniform(options)) add("--bits", options.bits);
+  if (options.effort != Effort::kFast) add("--effort", options.effort == Effort::kGood ? "good" : "best");
+  if (has_data(options)) add("--data", "DATA");
+  if (options.merge_adapter) add("--merge-adapter", "ADAPTER");
+  if (options.chat_template) add("--chat-template", "TEMPLATE");
+  for_each_sampling_option(
+      [&](const SamplingField& field, const auto& value) {
+        std::string option = fmt::format("--{}", field.name);
+        std::ranges::replace(option, '_', '-');
+        if (value) add(option.c_str(), fmt::format("{}", *value));
+      },
+      options.sampling);
+  return step;
+}
+
+std::uint64_t matrix_bytes_within(std::uint64_t size, const graph::Graph& graph, std::uint64_t besides) {
+  const std::uint64_t least =
+      besides + matrix_bytes(graph, BitWidths(graph.weights.size(), kIntegerWidths.front()));
+  if (size < least) {
+    // The description holds the size, and may grow with it.
+    const std::uint64_t enough = (least + kernels::kUnitBytes + 999) / 1000 * 1000;
+    fail(ErrorCode::kInvalidArgument,
+         "a size of {} bytes is too small. With 4 bits throughout, this model takes {}.", with_commas(size),
+         with_commas(enough));
+  }
+  return size - besides;
+}
+
+}  // namespace
+
+void check_options(const PackOptions& options) {
+  const bool is_float = options.bits != kAutoBits && Bits::named(options.bits).body == tensor::BitWidth::kF32;
+  check_thread_count(options.threads);
+  check_sampling(options.sampling);
+  if (options.effort < Effort::kFast || options.effort > Effort::kBest)
+    fail(ErrorCode::kInvalidArgument, "there is no effort {}", static_cast<int>(options.effort));
+  if (!is_uniform(options)) return;
+  if (is_float && options.effort != Effort::kFast)
+    fail(ErrorCode::kInvalidArgument, "f32 weights are not rounded, so more effort cannot improve them");
+  if (has_data(options) && options.effort == Effort::kFast) {
+    fail(ErrorCode::kInvalidArgument,
+         "fast packing at one bit width has no use for data. Leave out the bits, or ask for more effort.");
+  }
+}
+
+Plan make_plan(const SourceModel& origin, const PackOptions& options) {
+  const graph::Graph& graph = origin.job().graph;
+  Plan plan = {origin.description()};
+  format::ModelDescription& description = plan.description;
+  description.bits = is_uniform(options) ? options.bits : "mixed";
+  description.history.steps.push_back(step_of(options));
+  if (options.size > 0) {
+    plan.matrix_bytes = matrix_bytes_within(options.size, graph, bytes_besides_matrices(origin, description));
+  } else if (!is_uniform(options)) {
+    const std::uint64_t bytes = default_matrix_bytes(graph, bytes_besides_matrices(origin, description),
+                                                     description.history.source_bits);
+    if (bytes < matrix_bytes(graph, Bits::named("8").widths(graph))) {
+      plan.matrix_bytes = bytes;
+    } else {
+      description.bits = "8";
+    }
+  }
+
+  if (description.bits == "8" && options.effort == Effort::kBest) {
+    fail(ErrorCode::kInvalidArgument,
+         "the best effort learns from the 8-bit model, so it cannot improve 8 bits. Ask for good.");
+  }
+  if (graph.is_classifier && options.effort != Effort::kFast) {
+    fail(ErrorCode::kUnsupported,
+         "this is a reward model, and more effort needs one that writes text. Give it more bits instead.");
+  }
+  if (!options.data.chats.empty() && !description.chat_template) {
+    fail(ErrorCode::kTemplate,
+         "the data has chats, but the model has no chat template. Give it one, or give plain text.");
+  }
+  return plan;
+}
+
+}  // namespace kinglet::quantize

@@ -1,0 +1,68 @@
+#include "quantize/work_folder.h"
+
+#include "base/error.h"
+
+namespace kinglet::quantize {
+namespace {
+
+constexpr std::string_view kExtension = ".piece";
+
+Pages map_whole(const std::filesystem::path& path) {
+  const InputFile file(path);
+  return {file, 0, file.size()};
+}
+
+}  // namespace
+
+WorkFile::WorkFile(const std::filesystem::path& path, const format::FileKind& kind)
+    : pages_(map_whole(path)), file_(pages_.bytes(), path.string(), kind) {
+  file_.verify([this](double /*done*/) {
+    release();  // or all of it would be resident at once
+    return true;
+  });
+}
+
+WorkFolder::WorkFolder(const std::filesystem::path& output, Pieces pieces)
+    : folder_(output.string() + ".work"), pieces_(pieces) {
+  if (pieces == Pieces::kKept) create_private_folder(folder_);
+}
+
+std::filesystem::path WorkFolder::path_of(std::string_view name) const {
+  return folder_ / fmt::format("{}-{:016x}{}", name, inputs_.value(), kExtension);
+}
+
+std::optional<WorkFile> WorkFolder::find(std::string_view name, const format::FileKind& kind) const {
+  Result<WorkFile> earlier = guarded([&] { return WorkFile(path_of(name), kind); });
+  return earlier ? std::optional(*std::move(earlier)) : std::nullopt;
+}
+
+void WorkFolder::replace(std::string_view name, Make make, const format::FileKind& kind) const {
+  format::ContainerWriter out(path_of(name), kind);
+  make(out);
+  out.commit();
+}
+
+WorkFile WorkFolder::piece(std::string_view name, Make make, const format::FileKind& kind) const {
+  if (pieces_ == Pieces::kTemporary) {
+    format::ContainerWriter out(std::filesystem::path(folder_).replace_extension("tmp"), kind);
+    make(out);
+    return {out.preview(), kind};
+  }
+  if (std::optional<WorkFile> earlier = find(name, kind)) return *std::move(earlier);
+  replace(name, make, kind);
+  return {path_of(name), kind};
+}
+
+// The job has succeeded by now, so what cannot be removed is only left behind.
+void WorkFolder::remove() const noexcept {
+  if (pieces_ == Pieces::kTemporary) return;
+  (void)guarded([&] {
+    for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(folder_)) {
+      if (entry.path().filename().string().find(kExtension) != std::string::npos)
+        std::filesystem::remove(entry);
+    }
+    std::filesystem::remove(folder_);
+  });
+}
+
+}  // namespace kinglet::quantize

@@ -1,0 +1,86 @@
+#include "runtime/sampling/loop_guard.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+namespace kinglet::runtime {
+namespace {
+
+// A chorus, a quotation or a copied block of code stays below these.
+constexpr int kMinEarlier = 3;
+constexpr int kMinExactStretch = 192;
+constexpr int kMinCountingStretch = 512;
+constexpr int kMinDigitlessStretch = 1024;
+
+constexpr int kSlack = 2;                // times the requested repeats, since models count badly
+constexpr std::size_t kLookBack = 8192;  // tokens
+constexpr std::size_t kRecentBytes = 160;
+
+bool has_digit(std::string_view bytes) { return bytes.find_first_of("0123456789") != std::string_view::npos; }
+
+}  // namespace
+
+void LoopGuard::Repeats::push(Token token) {
+  std::shift_left(last_.begin(), last_.end(), 1);
+  last_.back() = token;
+  std::uint64_t mixed = 0;
+  for (const Token each : last_) mixed = (mixed + static_cast<std::uint64_t>(each) + 1) * 0x9E3779B97F4A7C15;
+  const auto hash = static_cast<std::uint32_t>(mixed >> 32);
+  earlier_ = static_cast<int>(
+      std::ranges::count(std::span(hashes_).last(std::min(hashes_.size(), kLookBack)), hash));
+  hashes_.push_back(hash);
+  if (earlier_ == 0) stretch_ = 0;
+  if (earlier_ >= kMinEarlier) ++stretch_;
+}
+
+LoopGuard::LoopGuard(RequestedRepeats requested, std::size_t max_tokens)
+    : requested_(std::move(requested)), exact_(max_tokens), uncounted_(max_tokens), digitless_(max_tokens) {
+  recent_.reserve(2 * kRecentBytes);
+}
+
+bool LoopGuard::push(Token token, std::string_view bytes, bool is_json) {
+  recent_ += bytes.substr(0, kRecentBytes);
+  recent_.erase(0, recent_.size() - std::min(recent_.size(), kRecentBytes));
+  exact_.push(token);
+  return is_counting_loop(token, bytes, is_json) || is_exact_loop(is_json);
+}
+
+bool LoopGuard::is_exact_loop(bool is_json) {
+  if (exact_.stretch() < kMinExactStretch) return false;
+  if (exact_.stretch() == kMinExactStretch)
+    allowed_ = std::max(requested_.of(recent_), is_json ? requested_.by_schemas() : 0);
+  return exact_.earlier() > kSlack * allowed_;
+}
+
+bool LoopGuard::is_counting_loop(Token token, std::string_view bytes, bool is_json) {
+  const bool is_counter = has_digit(bytes) && first_number_ != Number::kPast;
+  if (is_counter) {
+    first_number_ = Number::kInside;
+  } else {
+    if (first_number_ == Number::kInside) first_number_ = Number::kPast;
+    uncounted_.push(token);
+  }
+  if (!has_digit(bytes)) digitless_.push(token);
+  has_word_ = has_word_ || std::ranges::any_of(bytes, is_letter);
+  const bool ends_sentence =
+      bytes.find('\n') != std::string_view::npos || (has_word_ && bytes.ends_with('.'));
+  // Records, tables and bare numbers differ in just their numbers with good reason.
+  if (is_json || bytes.find_first_of("{[|") != std::string_view::npos ||
+      std::ranges::none_of(recent_, is_letter)) {
+    uncounted_.restart();
+    digitless_.restart();
+  }
+  if (ends_sentence) {
+    first_number_ = Number::kAhead;
+    has_word_ = false;
+  }
+  // The exact rule judges a stretch in which the numbers repeat too.
+  if (exact_.stretch() >= kMinExactStretch) return false;
+  const auto loops = [&](const Repeats& repeats, int min_stretch) {
+    return repeats.stretch() >= min_stretch && repeats.earlier() > kSlack * requested_.of_numbered_lines();
+  };
+  return loops(uncounted_, kMinCountingStretch) || loops(digitless_, kMinDigitlessStretch);
+}
+
+}  // namespace kinglet::runtime

@@ -1,0 +1,34 @@
+#include "speculative/attention.h"
+
+#include <algorithm>
+#include <array>
+
+namespace kinglet::speculative {
+namespace {
+
+// What a score loses for each token of distance, by head. It is all that the draft knows of positions.
+constexpr std::array<float, 4> kSlopes = {1.0F / 64, 1.0F / 2, 1.0F / 8, 1.0F / 256};
+
+}  // namespace
+
+void weigh_slots(const kernels::FloatKernels& floats, const Slots& slots, int head, const float* queries,
+                 float* weights) {
+  floats.dots(queries + head * kHeadSize, slots.from(head * kHeadSize), kHeadSize, weights);
+  const float slope = kSlopes[head % kSlopes.size()] / kScoreScale;
+  for (int slot = 0; slot < slots.count; ++slot)
+    weights[slot] -= slope * static_cast<float>(slots.count - 1 - slot);
+  weights[slots.count] = 0;
+  floats.softmax(weights, kScoreScale, slots.count + 1);
+}
+
+void attend(const kernels::FloatKernels& floats, const Shape& shape, const Slots& slots, const float* queries,
+            float* weights, float* out) {
+  std::fill_n(out, shape.attention(), 0.0F);
+  for (int head = 0; head < shape.heads; ++head) {
+    weigh_slots(floats, slots, head, queries, weights);
+    floats.add_weighted(weights, slots.from(shape.attention() + head * kHeadSize), kHeadSize,
+                        out + head * kHeadSize);
+  }
+}
+
+}  // namespace kinglet::speculative

@@ -1,0 +1,34 @@
+#include "speculative/draft_cache.h"
+
+#include <algorithm>
+
+namespace kinglet::speculative {
+
+kernels::Strided<float> DraftCache::append(int first, int count) {
+  cut(first > end() ? 0 : first);
+  if (count_ == 0) first_ = first;
+  if (count_ + count > kSlots) {
+    constexpr int kDropped = kSlots / 8;  // at once, so that they seldom move
+    std::fill(std::copy(slot(kDropped), slot(count_), slot(0)), slot(count_), 0.0F);
+    first_ += kDropped;
+    count_ -= kDropped;
+  }
+  count_ += count;
+  return {slot(count_ - count), stride_};
+}
+
+void DraftCache::cut(int position) {
+  const int kept = std::clamp(position - first_, 0, count_);
+  std::fill(slot(kept), slot(count_), 0.0F);
+  count_ = kept;
+  first_ = std::min(first_, position);
+}
+
+void DraftCache::copy(const DraftCache& other) {
+  cut(0);
+  std::copy(other.slot(0), other.slot(other.count_), slot(0));
+  first_ = other.first_;
+  count_ = other.count_;
+}
+
+}  // namespace kinglet::speculative

@@ -1,0 +1,38 @@
+// How the text up to one place resembles the text's end. The closer, the likelier it is to go on as it did
+// there.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <span>
+
+#include "kinglet/types.h"
+
+namespace kinglet::speculative {
+
+constexpr int kMatchKinds = 11;
+constexpr int kMaxMatchDistance = 8192;  // in tokens: no search goes further back
+
+struct NgramMatch {
+  static constexpr int kSpan = 16;
+
+  NgramMatch(std::span<const Token> tokens, int place) {
+    const int last = static_cast<int>(tokens.size()) - 1;
+    unsigned same = 0;
+    for (int back = 0; back < std::min(kSpan, place + 1); ++back)
+      same |= static_cast<unsigned>(tokens[place - back] == tokens[last - back]) << back;
+    constexpr std::array<int, kSpan + 1> kKinds = {0, 2, 3, 4, 5, 6, 7, 7, 8, 8, 8, 8, 9, 9, 9, 9, 10};
+    run = std::countr_one(same);
+    kind = (same & 7) == 6 ? 1 : kKinds[run];
+    scattered = static_cast<float>(std::popcount(same) - run) / 4;
+    distance = static_cast<float>(std::bit_width(static_cast<unsigned>(last - place))) / 4 - 1.5F;
+  }
+
+  int run = 0;   // of last tokens that are the same
+  int kind = 0;  // 0: none is. 1: only the last differs, as after a correction. The rest: by rising run.
+  float scattered = 0;  // grows with the tokens before the run that are the same too
+  float distance = 0;
+};
+
+}  // namespace kinglet::speculative

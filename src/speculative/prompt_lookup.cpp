@@ -1,0 +1,46 @@
+#include "speculative/prompt_lookup.h"
+
+#include <cmath>
+
+#include "speculative/ngram_match.h"
+
+namespace kinglet::speculative {
+namespace {
+
+// A vote is the odds that the place is right. These are its logarithm's terms.
+constexpr std::array<float, kMatchKinds> kByKind = {0, -2, -2, -1, -0.3F, 0.2F, 0.6F, 1, 1.4F, 1.9F, 2.6F};
+constexpr float kByScattered = 0.7F;
+constexpr float kByDistance = -0.5F;
+
+struct Candidate {
+  Token token = -1;
+  float votes = 0;
+};
+
+}  // namespace
+
+std::optional<Drafter::Guess> look_up(std::span<const Token> tokens) {
+  tokens = tokens.last(std::min<std::size_t>(tokens.size(), kMaxMatchDistance));
+  const int last = static_cast<int>(tokens.size()) - 1;
+  std::array<Candidate, 16> candidates;
+  float total = 1;  // the vote for none of them
+  for (int place = 0; place < last; ++place) {
+    if (tokens[place] != tokens[last] && (place == 0 || tokens[place - 1] != tokens[last - 1])) continue;
+    const NgramMatch echo(tokens, place);
+    if (echo.kind == 0) continue;
+    const float vote =
+        std::exp(kByKind[echo.kind] + kByScattered * echo.scattered + kByDistance * echo.distance);
+    total += vote;
+    auto found = std::ranges::find(candidates, tokens[place + 1], &Candidate::token);
+    if (found == candidates.end()) {
+      found = std::ranges::min_element(candidates, {}, &Candidate::votes);
+      *found = {tokens[place + 1], 0};
+    }
+    found->votes += vote;
+  }
+  const Candidate best = std::ranges::max(candidates, {}, &Candidate::votes);
+  if (best.votes == 0) return std::nullopt;
+  return Drafter::Guess{best.token, best.votes / total};
+}
+
+}  // namespace kinglet::speculative

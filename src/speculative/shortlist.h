@@ -1,0 +1,45 @@
+// Picks the draft's guess. The whole head would cost more than all the rest of it, so it scores only the
+// first ids, which tokenizers give to frequent tokens, and the tokens of the text.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "kinglet/draft.h"
+#include "speculative/attention.h"
+#include "speculative/draft_linear.h"
+
+namespace kinglet::speculative {
+
+class Shortlist {
+ public:
+  struct Text {
+    std::span<const Token> tokens;
+    int guessed = 0;
+    Slots slots;  // they end before the last token that is no guess
+  };
+
+  Shortlist(const Target& target, const Shape& shape);
+  static std::size_t bytes(const Target& target);
+
+  // `outputs` are the draft's: see Shape::outputs().
+  Drafter::Guess choose(DraftLinear& multiplier, float* outputs, const Text& text, bool looks_up);
+  void wipe();
+
+ private:
+  void list(const Text& text);
+  float weigh_by_head(DraftLinear& multiplier, float* state);
+  float add_pointer(const float* query, const Text& text, float log_total);
+
+  Target target_;
+  const Shape& shape_;
+  int frequent_;                     // up to a whole panel
+  std::vector<int> places_;          // in the text, that the pointer considers
+  std::vector<Token> rare_;          // the tokens that follow them, other than the frequent
+  std::vector<int> panels_;          // of the head, that hold those
+  std::vector<float> logits_;        // by token, for the frequent and the rare
+  std::vector<float> weights_;       //
+  std::vector<float> similarities_;  // by slot
+};
+
+}  // namespace kinglet::speculative

@@ -1,0 +1,77 @@
+#include "text/chat/marker_escaper.h"
+
+#include <algorithm>
+
+#include "text/chat/template_probe.h"
+#include "text/tokenizer/unicode.h"
+#include "text/utf8.h"
+
+namespace kinglet::text {
+namespace {
+
+constexpr std::size_t kMaxMarkers = 64;  // each costs a search of every prompt
+
+// Before the first punctuation after the first character, as Markdown and JSON escape it.
+std::size_t backslash_offset(std::string_view marker) {
+  const std::size_t start = marker.find_first_not_of(kBlanks);
+  const std::size_t second = start + first_sequence(marker.substr(start)).length;
+  for (std::size_t at = second; at < marker.size();) {
+    const Utf8Sequence character = first_sequence(marker.substr(at));
+    if (!is_word_character(character.code_point) && !is_space(character.code_point)) return at;
+    at += character.length;
+  }
+  return second < marker.size() ? second : start;
+}
+
+}  // namespace
+
+void MarkerEscaper::add(std::string_view marker) {
+  if (!marker.empty() && markers_.size() < kMaxMarkers && std::ranges::count(markers_, marker) == 0)
+    markers_.emplace_back(marker);
+}
+
+void MarkerEscaper::add_markers_of(const MarkedText& sample, const Tokenizer& tokenizer) {
+  const auto has_control_token = [&](std::string_view markup) {
+    return std::ranges::any_of(tokenizer.find_added(markup), [&](const Tokenizer::Found& added) {
+      return tokenizer.is_control(added.token);
+    });
+  };
+  for (const std::string_view line : probe::markup_lines(sample)) {
+    if (probe::is_prose(line)) continue;
+    for (const std::string_view tag : probe::tags_in(line)) {
+      if (!has_control_token(tag)) add(tag);
+    }
+  }
+  // A label is ordinary text, so it counts only where nothing else separates two turns.
+  for (const MarkedText::Range range : sample.from_messages) {
+    const std::string_view message =
+        std::string_view(sample.text).substr(range.begin, range.end - range.begin);
+    if (message != probe::kQuestion && message != probe::kAnswer) continue;
+    const std::string_view markup = probe::markup_after(sample, range.end);
+    if (!has_control_token(markup) && probe::tags_in(markup).empty()) add(probe::label_in(markup));
+  }
+}
+
+MarkedText MarkerEscaper::escape(MarkedText prompt) const {
+  std::vector<std::size_t> places;
+  for (const std::string& marker : markers_) {
+    const std::size_t offset = backslash_offset(marker);
+    const std::size_t lead = marker.find_first_not_of(kBlanks);
+    for (std::size_t at = 0; (at = prompt.text.find(marker, at)) != std::string::npos; ++at) {
+      if (prompt.has_message_bytes({at + lead, at + marker.size()})) places.push_back(at + offset);
+    }
+  }
+  if (places.empty()) return prompt;
+  std::ranges::sort(places);
+  places.erase(std::ranges::unique(places).begin(), places.end());
+  MarkedText escaped;
+  std::size_t done = 0;
+  for (const std::size_t place : places) {
+    escaped.append(prompt, done, place).append_message("\\");
+    done = place;
+  }
+  escaped.append(prompt, done);
+  return escaped;
+}
+
+}  // namespace kinglet::text

@@ -1,0 +1,157 @@
+#include "text/chat/prompt_writer.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/json_value.h"
+#include "text/chat/reply_marks.h"
+#include "text/chat/template_probe.h"
+#include "text/chat/thinking_prompt.h"
+#include "text/grammar/grammar.h"
+#include "text/utf8.h"
+
+namespace kinglet::text {
+namespace {
+
+using grammar::kCallCloser;
+using grammar::kCallOpener;
+
+// As transformers describes functions to a template.
+Json descriptions_of(std::span<const Tool> tools) {
+  Json list = Json::array();
+  for (const Tool& tool : tools) {
+    const Json parameters = parse_json(tool.parameters.empty() ? grammar::kNoParameters : tool.parameters,
+                                       "the schema of " + tool.name);
+    const Json function = {
+        {"name", tool.name}, {"description", tool.description}, {"parameters", parameters}};
+    list.push_back({{"type", "function"}, {"function", function}});
+  }
+  return list;
+}
+
+MarkedText text_of(const ToolCall& call) {
+  MarkedText text;
+  text.append_markup(kCallOpener).append_markup("\n{\"name\": \"").append_message(call.name);
+  text.append_markup("\", \"arguments\": ")
+      .append_message(call.arguments)
+      .append_markup("}\n")
+      .append_markup(kCallCloser);
+  return text;
+}
+
+bool teaches_calls(const ChatTemplate& chat_template) {
+  const Tool tool = {.name = "count_kinglets"};
+  const Message question = {"user", "How many?"};
+  const ChatTemplate::Setup setup = {std::make_shared<Json>(descriptions_of({&tool, 1}))};
+  try {
+    const std::string prompt =
+        chat_template.render(std::span(&question, 1), ChatTemplate::Ending::kAskForReply, setup).text;
+    const std::string_view signs[] = {tool.name, kCallOpener, "\"arguments\""};
+    return std::ranges::all_of(signs,
+                               [&](std::string_view sign) { return prompt.find(sign) != prompt.npos; });
+  } catch (const Failure&) {
+    return false;
+  }
+}
+
+bool shows_call_ids(const ChatTemplate& chat_template, const ChatTemplate::Setup& setup) {
+  const Message messages[] = {{"user", "How many?"},
+                              {"assistant", "", "", {{"count_kinglets", "{}", "callprobe"}}}};
+  const Result<MarkedText> prompt =
+      guarded([&] { return chat_template.render(messages, ChatTemplate::Ending::kClosed, setup); });
+  return prompt && prompt->text.find(messages[1].tool_calls[0].id) != std::string::npos;
+}
+
+MarkedText instructions_for(const Json& descriptions) {
+  MarkedText text = {"You have these functions:\n<tools>\n"};
+  for (const Json& description : descriptions)
+    text.append_message(description["function"].dump()).append_markup("\n");
+  text.append_markup("</tools>\nTo call one, reply in this form, and its result will follow:\n");
+  text.append(text_of({"its_name", "{...}"})).append_markup("\nIf no function helps, answer as usual.");
+  return text;
+}
+
+void add_line(const MarkedText& line, MarkedText& content) {
+  if (!content.text.empty() && !content.text.ends_with('\n')) content.append_markup("\n");
+  content.append(line);
+}
+
+}  // namespace
+
+PromptWriter::PromptWriter(ChatTemplate chat_template, const Tokenizer& tokenizer, std::vector<Tool> tools,
+                           std::optional<bool> thinking)
+    : template_(std::move(chat_template)),
+      tokenizer_(tokenizer),
+      tools_(std::move(tools)),
+      setup_{.thinking = thinking},
+      knows_developer_(std::ranges::count(template_.literals(), "developer") > 0) {
+  if (!tools_.empty() && teaches_calls(template_)) {
+    setup_.tools = std::make_shared<Json>(descriptions_of(tools_));
+    writes_calls_ = shows_call_ids(template_, setup_);
+  } else if (!tools_.empty()) {
+    instructions_ = instructions_for(descriptions_of(tools_));
+  }
+  find_markers();
+}
+
+void PromptWriter::find_markers() {
+  for (std::vector<Message>& chat : probe::chats()) {
+    if (chat[2].role == "tool" && !tools_.empty()) {
+      chat[1].tool_calls = {{"count_kinglets", "{}", "callprobe"}};
+      chat[2].tool_call_id = chat[1].tool_calls[0].id;
+    }
+    const std::optional<MarkedText> sample = if_template_allows(
+        [&] { return template_.render(marked({}, chat), ChatTemplate::Ending::kClosed, setup_); });
+    if (sample && is_utf8(sample->text)) escaper_.add_markers_of(*sample, tokenizer_);
+  }
+}
+
+// Where the template does not know tools, results in a row make one message with any of the user's, since
+// some templates insist that the roles alternate.
+void PromptWriter::add(const Message& message, bool follows_a_result,
+                       std::vector<MarkedMessage>& messages) const {
+  const bool is_reply = message.role == "assistant";
+  MarkedText content =
+      is_reply ? mark_reply(tokenizer_, message.content) : MarkedText().append_message(message.content);
+  if (!instructions_.text.empty() && message.role == "tool") {
+    if (!follows_a_result) messages.push_back({"user"});
+    return add_line(MarkedText{"<tool_response>\n"}.append(content).append_markup("\n</tool_response>"),
+                    messages.back().content);
+  }
+  if (!instructions_.text.empty() && message.role == "user" && follows_a_result)
+    return add_line(content, messages.back().content);
+  messages.push_back({is_system(message) && !knows_developer_ ? "system" : message.role,
+                      std::move(content),
+                      mark_thinking(tokenizer_, message.thinking),
+                      {},
+                      message.tool_call_id});
+  if (writes_calls_) {
+    messages.back().tool_calls = message.tool_calls;
+  } else {
+    for (const ToolCall& call : message.tool_calls) add_line(text_of(call), messages.back().content);
+  }
+}
+
+std::vector<MarkedMessage> PromptWriter::marked(std::span<const Message> earlier,
+                                                std::span<const Message> later) const {
+  std::vector<MarkedMessage> messages;
+  messages.reserve(earlier.size() + later.size() + 1);
+  bool follows_a_result = false;
+  for (const std::span<const Message> part : {earlier, later}) {
+    for (const Message& message : part)
+      add(message, std::exchange(follows_a_result, message.role == "tool"), messages);
+  }
+  if (instructions_.text.empty()) return messages;
+  if (messages.empty() || !is_system({messages[0].role, ""})) messages.insert(messages.begin(), {"system"});
+  messages[0].content.append_markup(messages[0].content.text.empty() ? "" : "\n\n").append(instructions_);
+  return messages;
+}
+
+MarkedText PromptWriter::render(std::span<const Message> earlier, std::span<const Message> later,
+                                ChatTemplate::Ending ending, LocalTime date) const {
+  ChatTemplate::Setup setup = setup_;
+  setup.date = date;
+  return escaper_.escape(render_with_thinking(template_, marked(earlier, later), ending, setup));
+}
+
+}  // namespace kinglet::text

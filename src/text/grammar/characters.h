@@ -1,0 +1,26 @@
+// The characters inside a JSON string, read a byte at a time: whole UTF-8, and escapes with paired
+// surrogates.
+#pragma once
+
+#include <cstdint>
+
+namespace kinglet::text::grammar {
+
+class Character {
+ public:
+  // False, with this spoilt, if no character goes on so. A bare quote is none.
+  bool advance(char byte);
+  bool is_whole() const { return state_ == State::kWhole; }
+
+ private:
+  enum class State : std::uint8_t { kWhole, kUtf8, kEscape, kHex, kPairSlash, kPairMark, kPairHex };
+
+  bool begin(std::uint8_t byte);
+  bool add_hex(char byte);
+
+  State state_ = State::kWhole;
+  std::uint8_t left_ = 0;   // bytes or hex digits
+  std::uint16_t code_ = 0;  // the hex digits so far, or the lead byte until another follows it
+};
+
+}  // namespace kinglet::text::grammar

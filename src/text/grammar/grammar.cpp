@@ -1,0 +1,144 @@
+#include "text/grammar/grammar.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "text/grammar/schema_reader.h"
+
+namespace kinglet::text::grammar {
+namespace {
+
+using Kind = Rule::Kind;
+
+constexpr std::size_t kMaxToolName = 128;
+
+std::vector<RuleId> alternatives_of(const Grammar& grammar, RuleId choice) {
+  std::vector<RuleId> alternatives;
+  std::set<RuleId> seen = {choice};
+  for (std::vector<RuleId> waiting = {choice}; !waiting.empty();) {
+    const Rule& rule = grammar.rules[waiting.back()];
+    waiting.pop_back();
+    for (const RuleId part : rule.parts) {
+      if (!seen.insert(part).second) continue;
+      (grammar.rules[part].kind == Kind::kChoice ? waiting : alternatives).push_back(part);
+      if (alternatives.size() > kMaxAlternatives || seen.size() > std::size_t{4} * kMaxAlternatives) {
+        fail(ErrorCode::kTooLarge, "one value has more than {} alternatives. List plain values in an enum.",
+             kMaxAlternatives);
+      }
+    }
+  }
+  return alternatives;
+}
+
+// From its parts' depths so far.
+int depth_of(const Grammar& grammar, const Rule& rule) {
+  const auto depth = [&](RuleId part) { return grammar.rules[part].depth; };
+  const auto count = static_cast<int>(rule.parts.size());
+  int inner = 0;
+  if (rule.least > rule.most) return kImpossible;
+  switch (rule.kind) {
+    case Kind::kChoice:
+      return count == 0 ? kImpossible : depth(std::ranges::min(rule.parts, {}, depth));
+    case Kind::kWords:
+      return rule.words.empty() ? kImpossible : 0;
+    case Kind::kString:
+      return 0;
+    case Kind::kNumber:
+      return grammar.ranges[rule.range].is_empty() ? kImpossible : 0;
+    case Kind::kArray:
+      for (int i = 0; i < std::min(rule.least, count + 1); ++i) inner = std::max(inner, depth(rule.item(i)));
+      break;
+    case Kind::kObject:
+      for (int i = rule.next_required[0]; i < count; i = rule.next_required[i + 1])
+        inner = std::max(inner, depth(rule.parts[i]));
+  }
+  return std::min(inner + 1, kImpossible);
+}
+
+// Depths only fall, from kImpossible, and each two rounds settle a level.
+void settle(Grammar& grammar, RuleId first) {
+  const auto end = static_cast<RuleId>(grammar.rules.size());
+  for (RuleId id = end - 1; id >= first; --id) {
+    if (grammar.rules[id].kind == Kind::kChoice) grammar.rules[id].parts = alternatives_of(grammar, id);
+  }
+  for (bool changed = true; changed;) {
+    changed = false;
+    for (RuleId id = end - 1; id >= first; --id) {
+      const int depth = depth_of(grammar, grammar.rules[id]);
+      if (std::exchange(grammar.rules[id].depth, depth) != depth) changed = true;
+    }
+  }
+}
+
+RuleId add_schema(Grammar& grammar, std::string_view text, const std::string& name, Values values) {
+  const RuleId root = read_schema(text, name, values, grammar);
+  about(name, [&] { settle(grammar, root); });
+  const bool is_inside_a_call = values == Values::kObjects;
+  if (grammar.rules[root].depth + (is_inside_a_call ? 1 : 0) >= kImpossible) {
+    fail(ErrorCode::kInvalidArgument,
+         "{} allows no {} at all. Look for bounds that cross, an empty enum, or a required part that holds "
+         "itself.",
+         name, is_inside_a_call ? "object" : "value");
+  }
+  return root;
+}
+
+void check_tools(std::span<const Tool> tools) {
+  if (tools.size() > kMaxAlternatives)
+    fail(ErrorCode::kTooLarge, "there are {} tools, past the limit of {}", tools.size(), kMaxAlternatives);
+  constexpr std::string_view kNameBytes = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
+  std::set<std::string_view> names;
+  std::size_t bytes = 0;
+  for (const Tool& tool : tools) {
+    if (tool.name.empty() || tool.name.size() > kMaxToolName ||
+        tool.name.find_first_not_of(kNameBytes) != std::string::npos) {
+      fail(ErrorCode::kInvalidArgument,
+           "the name of tool {} must be 1 to {} ASCII letters, digits, _, - or .", names.size() + 1,
+           kMaxToolName);
+    }
+    if (!names.insert(tool.name).second)
+      fail(ErrorCode::kInvalidArgument, "two tools are named {}", tool.name);
+    bytes += tool.description.size() + tool.parameters.size();
+  }
+  if (bytes > kMaxSchemaBytes) {
+    fail(ErrorCode::kTooLarge, "the tools have {} bytes, past the limit of {}", with_commas(bytes),
+         with_commas(kMaxSchemaBytes));
+  }
+}
+
+RuleId add_calls(Grammar& grammar, std::span<const Tool> tools) {
+  check_tools(tools);
+  std::vector<RuleId> arguments;
+  for (const Tool& tool : tools) {
+    arguments.push_back(add_schema(grammar, tool.parameters.empty() ? kNoParameters : tool.parameters,
+                                   "the schema of " + tool.name, Values::kObjects));
+  }
+  const RuleId calls = add_rule(grammar, {});
+  for (std::size_t index = 0; index < tools.size(); ++index) {
+    const RuleId name = add_rule(grammar, {.kind = Kind::kWords, .words = {{'"' + tools[index].name + '"'}}});
+    const Property properties[] = {{"name", name, true}, {"arguments", arguments[index], true}};
+    const RuleId call = add_rule(grammar, object_with(properties));
+    grammar.rules[calls].parts.push_back(call);
+  }
+  settle(grammar, calls);
+  return calls;
+}
+
+}  // namespace
+
+Grammar compile(std::string_view schema, std::span<const Tool> tools, ToolChoice choice) {
+  const bool must_call = choice == ToolChoice::kRequired;
+  if (choice != ToolChoice::kAuto && choice != ToolChoice::kNone && !must_call)
+    fail(ErrorCode::kInvalidArgument, "tool_choice is {}, which means nothing", static_cast<int>(choice));
+  if (must_call && tools.empty())
+    fail(ErrorCode::kInvalidArgument, "a tool call is required, but there are no tools");
+  Grammar grammar;
+  if (!schema.empty()) grammar.answer = add_schema(grammar, schema, "the schema", Values::kAny);
+  if (!tools.empty() && choice != ToolChoice::kNone) grammar.call = add_calls(grammar, tools);
+  if (must_call) grammar.answer = kNoRule;
+  grammar.allows_prose = schema.empty() && !must_call;
+  return grammar;
+}
+
+}  // namespace kinglet::text::grammar

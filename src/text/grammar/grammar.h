@@ -1,0 +1,66 @@
+// What a reply may say, as rules that refer to each other by number. docs/json.md says which schemas they can
+// express. Where a schema allows more than the rules do, the rest is simply never written.
+#pragma once
+
+#include <climits>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "kinglet/types.h"
+#include "text/grammar/number_range.h"
+
+namespace kinglet::text::grammar {
+
+using RuleId = int;
+constexpr RuleId kNoRule = -1;
+constexpr int kImpossible = kMaxJsonDepth + 1;  // as a depth
+constexpr int kMaxAlternatives = 256;
+constexpr int kMaxKeyWindow = 64;
+constexpr std::size_t kMaxSchemaBytes = 1'000'000;
+
+constexpr std::string_view kNoParameters = R"({"type": "object", "properties": {}})";
+constexpr std::string_view kCallOpener = "<tool_call>";
+constexpr std::string_view kCallCloser = "</tool_call>";
+
+struct Word {
+  std::string text;  // as JSON
+  int index = 0;     // of a key, among its object's
+
+  auto operator<=>(const Word&) const = default;
+};
+
+struct Rule {
+  enum class Kind : std::uint8_t { kChoice, kWords, kString, kNumber, kArray, kObject };
+
+  RuleId item(int index) const { return index < std::ssize(parts) ? parts[index] : rest; }
+
+  Kind kind = Kind::kChoice;
+  // A choice's alternatives, of which none is a choice; an array's first items; an object's values.
+  std::vector<RuleId> parts{};
+  RuleId rest = kNoRule;             // an array's later items, or the values of an object with free keys
+  RuleId key = kNoRule;              // those keys
+  std::vector<Word> words{};         // sorted: the literals, or an object's keys
+  std::vector<int> next_required{};  // [parts + 1]: the first required key from this one on, or the end
+  int key_window = 1;  // how far apart in the schema two keys can be, and still come in either order
+  int least = 0;       // items or characters
+  int most = INT_MAX;
+  int range = 0;            // into Grammar::ranges
+  int depth = kImpossible;  // the fewest levels of nesting that a value needs
+};
+
+struct Grammar {
+  std::vector<Rule> rules;
+  std::vector<NumberRange> ranges;
+  RuleId answer = kNoRule;
+  RuleId call = kNoRule;      // {"name": ..., "arguments": ...}, between kCallOpener and kCallCloser
+  bool allows_prose = false;  // any text without kCallOpener, before any calls
+};
+
+// An empty `schema` allows prose. Refuses, by name, all that it could not enforce.
+Grammar compile(std::string_view schema, std::span<const Tool> tools, ToolChoice choice);
+
+}  // namespace kinglet::text::grammar

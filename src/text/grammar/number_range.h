@@ -1,0 +1,53 @@
+// The JSON numbers between two bounds, read a byte at a time. A start is accepted only if it can be finished.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace kinglet::text::grammar {
+
+// The start of a number.
+struct Numeral {
+  enum class Part : std::uint8_t { kNone, kSign, kWhole, kPoint, kFraction, kMark, kPowerSign, kPower, kEnd };
+
+  std::int64_t digits = 0;  // on both sides of the point
+  Part part = Part::kNone;
+  bool is_negative = false;
+  std::int8_t decimals = 0;
+  std::int8_t power_sign = 1;
+  std::int8_t power = 0;
+};
+
+// Whole numbers have up to 18 digits, and so fit 64 bits. Others have up to 15, and so compare here exactly
+// as they will once a parser has made doubles of them.
+class NumberRange {
+ public:
+  NumberRange(double low, double high, bool is_whole);  // with both bounds
+
+  bool is_empty() const { return !has_any(false) && !has_any(true); }
+  // False, with `numeral` spoilt, if no number of the range goes on so.
+  bool advance(Numeral& numeral, char byte) const;
+  bool holds(const Numeral& numeral) const;
+
+ private:
+  static constexpr int kMaxDecimals = 15;
+
+  struct Span {
+    std::int64_t first;
+    std::int64_t last;
+  };
+
+  bool overlaps(bool is_negative, Span digits, int decimals) const;
+  bool has_any(bool is_negative) const;
+  bool can_grow(const Numeral& numeral, int more_digits, int decimals) const;
+  bool can_finish(const Numeral& numeral) const;
+  bool holds_with_power(const Numeral& numeral, int power) const;
+  bool add_digit(Numeral& numeral, int digit) const;
+
+  double low_;
+  double high_;
+  int max_decimals_;
+  std::array<Span, kMaxDecimals + 1> spans_{};  // the signed digits that are in range, by decimals
+};
+
+}  // namespace kinglet::text::grammar

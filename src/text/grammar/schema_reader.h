@@ -1,0 +1,24 @@
+// Turns a JSON schema into rules, one keyword at a time.
+#pragma once
+
+#include "text/grammar/grammar.h"
+
+namespace kinglet::text::grammar {
+
+enum class Values { kAny, kObjects };
+
+// Appends to the grammar's rules. Their choices may still hold choices, and their depths are unknown. `name`
+// starts each message.
+RuleId read_schema(std::string_view text, const std::string& name, Values values, Grammar& grammar);
+
+RuleId add_rule(Grammar& grammar, Rule rule);
+
+struct Property {
+  std::string name;
+  RuleId value;
+  bool is_required;
+};
+
+Rule object_with(std::span<const Property> properties);
+
+}  // namespace kinglet::text::grammar

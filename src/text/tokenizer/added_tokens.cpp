@@ -1,0 +1,106 @@
+#include "text/tokenizer/added_tokens.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "text/utf8.h"
+
+namespace kinglet::text {
+namespace {
+
+bool touches_word(std::string_view before, std::string_view after) {
+  return (!before.empty() && is_word_character(last_sequence(before).code_point)) ||
+         (!after.empty() && is_word_character(first_sequence(after).code_point));
+}
+
+std::size_t skip_spaces(std::string_view text, std::size_t at) {
+  while (at < text.size()) {
+    const Utf8Sequence character = first_sequence(text.substr(at));
+    if (!is_space(character.code_point)) break;
+    at += character.length;
+  }
+  return at;
+}
+
+std::size_t skip_spaces_back(std::string_view text, std::size_t at, std::size_t floor) {
+  while (at > floor) {
+    const Utf8Sequence character = last_sequence(text.substr(0, at));
+    if (!is_space(character.code_point)) break;
+    at -= character.length;
+  }
+  return std::max(at, floor);
+}
+
+}  // namespace
+
+AddedTokenFinder::AddedTokenFinder(const TokenizerTables& tables, Pass pass) {
+  for (const AddedToken& token : tables.added) {
+    if (token.has(AddedToken::kNormalized) != (pass == Pass::kNormalized)) continue;
+    const std::string_view content = tables.string(token.content);
+    entries_.push_back({content, &token});
+    first_bytes_.set(static_cast<unsigned char>(content[0]));
+  }
+  std::ranges::sort(entries_, {},
+                    [](const Entry& entry) { return std::pair(entry.content, entry.token->id); });
+}
+
+// Walks the sorted entries as a trie.
+const AddedTokenFinder::Entry* AddedTokenFinder::longest_at(MarkedView input, std::size_t at,
+                                                            const std::vector<bool>& is_control) const {
+  if (!first_bytes_[static_cast<unsigned char>(input.text[at])]) return nullptr;
+  const Entry* longest = nullptr;
+  std::span<const Entry> candidates = entries_;
+  bool marked = false;
+  for (std::size_t depth = 0; at + depth < input.text.size(); ++depth) {
+    const auto byte_of = [depth](const Entry& entry) {
+      return depth < entry.content.size() ? static_cast<unsigned char>(entry.content[depth]) : -1;
+    };
+    const int byte = static_cast<unsigned char>(input.text[at + depth]);
+    if (byte_of(candidates.front()) != byte || byte_of(candidates.back()) != byte) {
+      candidates = std::ranges::equal_range(candidates, byte, {}, byte_of);
+      if (candidates.empty()) break;
+    }
+    marked = marked || (!input.marks.empty() && input.marks[at + depth] != 0);
+    const Entry& shortest = candidates.front();
+    if (shortest.content.size() == depth + 1 && !(marked && is_control[shortest.token->id])) {
+      longest = &shortest;
+    }
+  }
+  return longest;
+}
+
+const AddedToken* AddedTokenFinder::first_in(std::string_view text) const {
+  const Entry* const entry = longest_at({text}, 0, {});
+  return entry != nullptr ? entry->token : nullptr;
+}
+
+void AddedTokenFinder::split(MarkedView input, const std::vector<bool>& is_control, std::vector<Token>& out,
+                             const std::function<void(MarkedView)>& between) const {
+  const std::string_view text = input.text;
+  std::size_t done = 0;
+  std::size_t spaces_end = 0;  // remembered, so that many tokens in one run of spaces scan it once
+  for (std::size_t at = 0; at < text.size();) {
+    const Entry* const entry = longest_at(input, at, is_control);
+    if (entry == nullptr) {
+      ++at;
+      continue;
+    }
+    // As in tokenizers, the search goes on from the match's own end, even if it is then dropped or widened.
+    std::size_t begin = at;
+    at += entry->content.size();
+    std::size_t end = at;
+
+    const AddedToken& token = *entry->token;
+    if (token.has(AddedToken::kSingleWord) && touches_word(text.substr(0, begin), text.substr(end))) continue;
+    if (token.has(AddedToken::kStripLeft)) begin = skip_spaces_back(text, begin, done);
+    if (token.has(AddedToken::kStripRight)) end = spaces_end = skip_spaces(text, std::max(end, spaces_end));
+    if (begin >= end) continue;  // the token before has stripped all of it
+    if (done < begin) between(input.slice(done, begin));
+    out.push_back(token.id);
+    done = end;
+  }
+  if (done < text.size()) between(input.slice(done, text.size()));
+}
+
+}  // namespace kinglet::text

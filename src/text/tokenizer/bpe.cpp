@@ -1,0 +1,121 @@
+#include "text/tokenizer/bpe.h"
+
+#include <algorithm>
+#include <functional>
+
+#include "text/utf8.h"
+
+namespace kinglet::text {
+
+void WordEncoder::encode(std::string_view word, std::vector<Token>& out) {
+  if (const Token whole = find_in(tables_.whole_words, word); whole != kNoToken) {
+    out.push_back(whole);
+    return;
+  }
+  measurement(word);
+  pieces_.clear();
+  for (std::size_t done = 0; done < symbols_.size(); done += window_) {
+    extend(done, std::min(done + window_, symbols_.size()));
+  }
+  for (const Piece& piece : pieces_) out.push_back(piece.token);
+}
+
+Token WordEncoder::find_in(std::span<const Token> sorted, std::string_view bytes) const {
+  const auto bytes_of = [this](Token token) { return tables_.bytes(token); };
+  const auto found = std::ranges::lower_bound(sorted, bytes, {}, bytes_of);
+  return found != sorted.end() && bytes_of(*found) == bytes && !is_banned(*found) ? *found : kNoToken;
+}
+
+const Merge* WordEncoder::find_merge(Token left, Token right) const {
+  const Merge* const first = tables_.merges.data() + tables_.merge_starts[left];
+  const Merge* const last = tables_.merges.data() + tables_.merge_starts[left + 1];
+  const Merge* const found =
+      std::partition_point(first, last, [right](const Merge& entry) { return entry.right() < right; });
+  return found != last && found->right() == right && !is_banned(found->merged()) ? found : nullptr;
+}
+
+// For a byte or a character. False, with nothing added, if the vocabulary cannot spell it.
+bool WordEncoder::add_symbols(std::string_view unit) {
+  const auto first_byte = [](std::string_view bytes) { return static_cast<unsigned char>(bytes[0]); };
+  if (!tables_.characters.empty()) {
+    const std::string_view plain = unit == kSpaceMark ? " " : unit;
+    const Token token = plain.size() == 1 ? tables_.characters[first_byte(plain)]
+                                          : find_in(tables_.characters.subspan(kAsciiCharacters), plain);
+    if (token != kNoToken) {
+      symbols_.push_back(token);
+      return true;
+    }
+    if (unit == " ") unit = kSpaceMark;
+  }
+  const auto token_of = [&](const char& byte) { return tables_.byte_tokens[first_byte({&byte, 1})]; };
+  if (std::ranges::count(unit, kNoToken, token_of) > 0) return false;
+  for (const char& byte : unit) symbols_.push_back(token_of(byte));
+  return true;
+}
+
+// What is dropped leaves no gap: its neighbours can merge, as they do in tokenizers.
+void WordEncoder::measurement(std::string_view word) {
+  symbols_.clear();
+  for (bool after_unknown = false; !word.empty();) {
+    const std::size_t size = tables_.characters.empty() ? 1 : first_sequence(word).length;
+    const bool is_known = add_symbols(word.substr(0, size));
+    if (!is_known && tables_.unknown != kNoToken &&
+        !(after_unknown && tables_.has(TokenizerTables::kFuseUnknown)))
+      symbols_.push_back(tables_.unknown);
+    after_unknown = !is_known;
+    word.remove_prefix(size);
+  }
+}
+
+// Turns the encoding of the symbols before `begin` into that of the symbols before `end`. One heap for a
+// whole word would take n log n time. But a list of tokens is a word's encoding exactly if every two
+// neighbours are the encoding of their own symbols. So it is enough to redo the last few tokens together
+// with the new symbols, reaching back until the first of them comes out unchanged.
+void WordEncoder::extend(std::size_t begin, std::size_t end) {
+  for (std::size_t reach = 4;; reach *= 2) {
+    Piece seam{};
+    for (std::size_t i = 0; i < reach && !pieces_.empty(); ++i) {
+      seam = pieces_.back();
+      pieces_.pop_back();
+      begin -= seam.length;
+    }
+    merge(std::span(symbols_).subspan(begin, end - begin));
+    if (pieces_.empty() || nodes_[0].piece == seam) break;
+  }
+  for (std::size_t at = 0; at < nodes_.size(); at += nodes_[at].piece.length)
+    pieces_.push_back(nodes_[at].piece);
+}
+
+void WordEncoder::merge(std::span<const Token> symbols) {
+  const auto count = static_cast<std::uint32_t>(symbols.size());
+  nodes_.resize(count);
+  for (std::uint32_t at = 0; at < count; ++at) nodes_[at] = {{symbols[at], 1}, at - 1, nullptr};
+  for (std::uint32_t at = 0; at < count; ++at) propose(at);
+
+  while (!queue_.empty()) {
+    std::pop_heap(queue_.begin(), queue_.end(), std::greater<>());
+    const auto at = static_cast<std::uint32_t>(queue_.back());
+    const auto rank = static_cast<std::uint32_t>(queue_.back() >> 32U);
+    queue_.pop_back();
+    Node& node = nodes_[at];
+    if (node.with_next == nullptr || node.with_next->rank() != rank) continue;  // the pair has changed since
+
+    Node& absorbed = nodes_[at + node.piece.length];
+    absorbed.with_next = nullptr;
+    node.piece = {node.with_next->merged(), node.piece.length + absorbed.piece.length};
+    if (at + node.piece.length < count) nodes_[at + node.piece.length].previous = at;
+    propose(at);
+    if (at > 0) propose(node.previous);
+  }
+}
+
+void WordEncoder::propose(std::uint32_t at) {
+  Node& node = nodes_[at];
+  const std::size_t next = at + node.piece.length;
+  node.with_next = next < nodes_.size() ? find_merge(node.piece.token, nodes_[next].piece.token) : nullptr;
+  if (node.with_next == nullptr) return;
+  queue_.push_back((std::uint64_t{node.with_next->rank()} << 32U) | at);
+  std::push_heap(queue_.begin(), queue_.end(), std::greater<>());
+}
+
+}  // namespace kinglet::text

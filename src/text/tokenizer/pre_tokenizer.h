@@ -1,0 +1,40 @@
+// Cuts text into the words that are merged apart from each other.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "text/tokenizer/split_pattern.h"
+#include "text/tokenizer/tokenizer_tables.h"
+
+namespace kinglet::text {
+
+class PreTokenizer {
+ public:
+  using WordSink = std::function<void(std::string_view word)>;
+
+  PreTokenizer(const TokenizerTables& tables, Jit jit);
+
+  // Passes on each word of valid UTF-8 `text`, in order. No word is empty. `is_start`: nothing came before
+  // it.
+  void split(std::string_view text, bool is_start, SplitPattern::Scratch& scratch,
+             const WordSink& sink) const {
+    split_from(0, text, is_start, scratch, sink);
+  }
+
+ private:
+  struct Step {
+    SplitStep::Kind kind;
+    std::optional<SplitPattern> pattern;
+  };
+
+  void split_from(std::size_t first_step, std::string_view text, bool is_start,
+                  SplitPattern::Scratch& scratch, const WordSink& sink) const;
+
+  std::vector<Step> steps_;
+};
+
+}  // namespace kinglet::text

@@ -1,0 +1,48 @@
+// Character classes and NFC as tokenizers has them. Its parts follow different versions of Unicode than
+// utf8proc and PCRE2 do; unicode_ranges.h lists the differences.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string>
+#include <string_view>
+
+#include "text/tokenizer/unicode_ranges.h"
+
+namespace kinglet::text {
+
+// Unicode's White_Space. PCRE2's \s has U+180E as well.
+inline constexpr auto kSpaces = std::to_array<CodeRange>({{0x9, 0xD},
+                                                          {0x20, 0x20},
+                                                          {0x85, 0x85},
+                                                          {0xA0, 0xA0},
+                                                          {0x1680, 0x1680},
+                                                          {0x2000, 0x200A},
+                                                          {0x2028, 0x2029},
+                                                          {0x202F, 0x202F},
+                                                          {0x205F, 0x205F},
+                                                          {0x3000, 0x3000}});
+
+bool is_space(char32_t code_point);
+bool is_numeric(char32_t code_point);
+bool is_word_character(char32_t code_point);
+
+// Valid UTF-8, with a byte of `marks` for each of its own: not 0 where that came from a message.
+struct MarkedView {
+  MarkedView slice(std::size_t begin, std::size_t end) const {
+    return {text.substr(begin, end - begin), marks.empty() ? marks : marks.substr(begin, end - begin)};
+  }
+  bool has_marks() const { return marks.find_first_not_of('\0') != std::string_view::npos; }
+
+  std::string_view text;
+  std::string_view marks{};  // empty: no byte did
+};
+
+struct Normalized {
+  std::string text;
+  std::string marks;  // a character that NFC changed is marked if any of its sources was
+};
+
+Normalized to_nfc(MarkedView input);
+
+}  // namespace kinglet::text

@@ -1,0 +1,88 @@
+#include <sys/resource.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "tools/cli/card_text.h"
+#include "tools/cli/commands/outputs.h"
+#include "tools/cli/report.h"
+#include "tools/cli/scoring.h"
+#include "tools/cli/terminal/console.h"
+
+namespace kinglet::cli {
+namespace {
+
+std::uint64_t peak_resident_bytes() {
+#ifdef __APPLE__
+  constexpr std::uint64_t kUnit = 1;
+#else
+  constexpr std::uint64_t kUnit = 1024;
+#endif
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return kUnit * usage.ru_maxrss;
+}
+
+// In turns, so that the machine's drift slows both alike.
+double times_as_fast(const Model& model, const Model& reference) {
+  std::array<double, 5> ratios{};
+  const device::SpeedOptions options = {.prompt = 0, .generate = 16, .runs = 1};
+  for (double& ratio : ratios)
+    ratio = device::measure_speed(model, options).decode_tokens_per_s /
+            device::measure_speed(reference, options).decode_tokens_per_s;
+  std::ranges::sort(ratios);
+  return ratios[ratios.size() / 2];
+}
+
+// Speed and memory come first, while the model is alone in the process.
+Findings measure(const Arguments& arguments, const Model& model) {
+  Findings found;
+  const std::string text = arguments.input.file ? read_text(arguments.input, LineEnds::kUnix) : "";
+  const TrainingFiles chats = read_training_files(arguments.data_files);
+  if (arguments.exam_file) found.exam = read_ifeval({*arguments.exam_file}, arguments.ifeval_prompts);
+  if (found.exam && arguments.reference_replies)
+    found.reference_sitting = sit(*found.exam, nullptr, arguments.reference_replies, arguments.answer_tokens);
+
+  const int trained = model.info().trained_context;
+  found.timed.prompt = std::min(found.timed.prompt, trained);
+  found.speed = device::measure_speed(model, found.timed);
+  found.peak_bytes = peak_resident_bytes();
+  found.context = std::min(Findings::kContext, trained);
+  found.memory = unwrap(model.estimate_memory({.context = found.context}));
+
+  const std::optional<Model> reference = open_reference(arguments);
+  if (reference) found.times_reference = times_as_fast(model, *reference);
+  const eval::PerplexityOptions options = {.context = std::min(arguments.perplexity.context, trained),
+                                           .windows = arguments.card_windows};
+  if (arguments.input.file)
+    found.text = about("cannot score " + *arguments.input.file,
+                       [&] { return score_text(model, reference, text, options); });
+  if (!arguments.data_files.empty()) found.chats = score_chats(model, reference, chats.data, options);
+  if (found.exam) found.sitting = sit(*found.exam, &model, arguments.replies, arguments.answer_tokens);
+  return found;
+}
+
+}  // namespace
+
+int run_card(const Arguments& arguments) {
+  if (!arguments.exam_file && (arguments.replies || arguments.reference_replies))
+    fail(ErrorCode::kInvalidArgument, "replies need --instructions, which holds their prompts");
+  const std::optional<std::string> output =
+      arguments.output.empty() ? std::nullopt : std::optional(arguments.output);
+  check_outputs(arguments, {output, arguments.replies}, arguments.reference_replies);
+  if (source_folder(arguments.model.name, Needs::kTokenizer))
+    fail(ErrorCode::kInvalidArgument, "a card describes a packed file. Run `kinglet pack {}` first.",
+         arguments.model.name);
+  const Model model = open_model(arguments.model);
+  const std::string text = card_text(arguments, model, measure(arguments, model));
+  if (output) write_file(*output, text, AtomicFile::Readers::kAny);
+  if (arguments.json) {
+    Report().add("markdown", text).print(true);
+  } else if (!output) {
+    print(text);
+  }
+  return 0;
+}
+
+}  // namespace kinglet::cli

@@ -1,0 +1,132 @@
+// The subcommands. Each takes plain values, so that only one file has to compile the argument parser, and
+// throws a Failure or returns the exit status.
+#pragma once
+
+#include <cmath>
+#include <optional>
+#include <string>
+
+#include "device/speed.h"
+#include "kinglet/chat.h"
+#include "kinglet/energy.h"
+#include "kinglet/pack.h"
+#include "kinglet/reply.h"
+#include "kinglet/trainer.h"
+#include "tools/cli/data/text_input.h"
+#include "tools/cli/models/adapted_model.h"
+#include "tools/cli/models/model_source.h"
+#include "tools/cli/models/reward_source.h"
+#include "tools/eval/perplexity.h"
+#include "tools/eval/recall.h"
+#include "tools/eval/vocabulary.h"
+
+namespace kinglet::cli {
+
+// A subcommand reads the fields whose options it offers.
+struct Arguments {
+  ModelRequest model;
+  AdapterRequest adapters;
+  std::string draft = "auto";
+  SessionOptions session;
+  ReplyOptions reply;
+  TextSource input;
+  bool json = false;
+
+  std::optional<std::string> system;  // chat
+  std::optional<std::string> messages_file;
+  std::optional<std::string> session_file;
+  std::optional<std::string> tools_file;
+  std::optional<bool> thinking;
+
+  std::string output;  // pack, convert-adapter and train
+  std::optional<std::string> template_file;
+  std::optional<std::string> merge_adapter;
+  std::uint64_t size = 0;
+  Effort effort = Effort::kFast;
+  SamplingOptions default_sampling;
+
+  TrainerOptions training;  // train
+  std::vector<std::string> data_files;
+  std::optional<std::string> checkpoint_file;
+  float minutes = 0;
+  double seconds_allowed() const { return minutes > 0 ? 60.0 * minutes : INFINITY; }
+
+  std::string teacher;  // distill
+  float rate = 1;
+
+  VocabularyOptions vocabulary;  // train vocabulary and eval vocabulary
+  eval::VocabularyTrial vocabulary_trial;
+
+  RewardRequest reward;  // all that have to do with reward models
+  RewardOptions reward_training;
+  std::string teacher_reward;
+  std::optional<std::string> teacher_scores;
+  std::optional<std::string> own_scores;
+  RewardRequest teacher_request() const { return {teacher_reward, teacher}; }
+  int best_of = 0;  // 0: not given
+  int max_requests = 100'000;
+  ReplyOptions sampled_reply = {.temperature = 0.8F, .max_tokens = 256};
+
+  int reply_tokens = 0;  // train draft
+  int passes = 4;
+  int shared_layers = 1;
+
+  device::SpeedOptions speed;  // bench
+
+  std::vector<std::string> models;  // energy
+  std::vector<std::string> widths;
+  std::vector<int> thread_counts;
+  EnergyOptions energy;
+  float measured_seconds = 5;
+  std::optional<std::string> plot_file;
+  std::string meter = "auto";
+  std::string sysfs = "/sys";
+
+  TuneGoal goal = TuneGoal::kSpeed;  // tune
+  float tuning_seconds = 45;
+
+  eval::PerplexityOptions perplexity;  // eval perplexity
+  std::optional<std::string> reference;
+
+  std::optional<std::string> replies;  // eval instructions
+  std::optional<std::string> reference_replies;
+  int ifeval_prompts = 100'000;
+  int answer_tokens = 1280;
+
+  std::optional<std::string> exam_file;  // card
+  int card_windows = 40;
+  std::optional<std::string> source;
+  std::optional<std::string> licence;
+
+  eval::RecallOptions recall;  // eval recall
+
+  std::vector<std::string> drafts;  // eval draft
+  int prompts_per_group = 10;
+  bool alone = false;
+  ReplyOptions timed_reply = {.temperature = 0, .max_tokens = 128};
+};
+
+int run_chat(const Arguments& arguments);
+int run_generate(const Arguments& arguments);
+int run_tokenize(const Arguments& arguments);
+int run_info(const Arguments& arguments);
+int run_pack(const Arguments& arguments);
+int run_distill(const Arguments& arguments);
+int run_convert_adapter(const Arguments& arguments);
+int run_train_lora(const Arguments& arguments);
+int run_train_draft(const Arguments& arguments);
+int run_train_vocabulary(const Arguments& arguments);
+int run_train_reward(const Arguments& arguments);
+int run_bench(const Arguments& arguments);
+int run_energy(const Arguments& arguments);
+int run_tune(const Arguments& arguments);
+int run_eval_perplexity(const Arguments& arguments);
+int run_eval_instructions(const Arguments& arguments);
+int run_card(const Arguments& arguments);
+int run_eval_recall(const Arguments& arguments);
+int run_eval_draft(const Arguments& arguments);
+int run_eval_vocabulary(const Arguments& arguments);
+int run_eval_reward(const Arguments& arguments);
+int run_eval_best_of(const Arguments& arguments);
+
+}  // namespace kinglet::cli

@@ -1,0 +1,169 @@
+#include "base/error.h"
+#include "format/evaluation.h"
+#include "quantize/calibrated_pack.h"
+#include "quantize/distill/distillation.h"
+#include "runtime/access.h"
+#include "tools/cli/commands/outputs.h"
+#include "tools/cli/data/training_files.h"
+#include "tools/cli/report.h"
+#include "tools/cli/terminal/console.h"
+#include "tools/cli/terminal/interrupt.h"
+#include "tools/cli/terminal/progress_bar.h"
+#include "tools/cli/trained_output.h"
+#include "train/task_checksum.h"
+
+namespace kinglet::cli {
+namespace {
+
+using quantize::Distillation;
+using quantize::SourceWeights;
+
+constexpr double kNoDifference = 1e-7;  // in KL
+
+using Engine = std::shared_ptr<runtime::Engine>;
+
+void refuse_if_alike(double kl, const quantize::WorkFolder& work) {
+  if (!(kl < kNoDifference)) return;
+  work.remove();
+  fail(ErrorCode::kInvalidArgument,
+       "the student predicts just as the teacher does, which runs at 8 bits unless it is a packed file. "
+       "There is nothing to learn.");
+}
+
+void stop_if_interrupted(ProgressBar& bar) {
+  if (!interrupted()) return;
+  bar.erase();
+  print_note("the same command goes on from here");
+  fail_if_interrupted();
+}
+
+bool is_rounded_to_nearest(const runtime::Engine& model) {
+  const std::vector<format::History::Step>& steps = model.description().history.steps;
+  return !steps.empty() && steps.back().command == "pack" &&
+         std::ranges::count(steps.back().options, "--effort") == 0;
+}
+
+bool can_match_layers(const runtime::Engine& student, const runtime::Engine& teacher) {
+  return is_rounded_to_nearest(student) && student.info().checkpoint == teacher.info().checkpoint &&
+         (teacher.info().bits == "8" || teacher.info().bits == "f32");
+}
+
+// A matrix's own error is lost in the noise of all others' by the time it reaches the logits. So matching
+// each layer's output first gains more in minutes than gradients do in hours.
+Engine match_layers(const Arguments& arguments, const runtime::Engine& student, const train::Corpus& corpus) {
+  const quantize::SourceModel origin(
+      source_folder(arguments.teacher, Needs::kEverything).value_or(arguments.teacher),
+      {.threads = student.info().prompt_threads});
+  const CatchInterrupts catching;
+  ProgressBar bar("Matching layers");
+  const quantize::WorkFile matched =
+      quantize::requantize_with_gptq(origin, student, corpus, arguments.output, [&](double done) {
+        bar.show(done);
+        stop_if_interrupted(bar);
+      });
+  return runtime::Access::engine(open_beside(arguments.model, matched.file().name(), "8"));
+}
+
+// The weights that the student was rounded from, as far as either model's name leads to them.
+std::optional<SourceWeights> find_floats(const Arguments& arguments, const runtime::Engine& student,
+                                         const runtime::Engine& teacher) {
+  const bool is_own = student.info().checkpoint == teacher.info().checkpoint;
+  for (const std::string& name : {arguments.model.name, is_own ? arguments.teacher : arguments.model.name}) {
+    if (const auto folder = source_folder(name, Needs::kEverything);
+        folder && std::filesystem::is_directory(*folder))
+      return std::optional<SourceWeights>(std::in_place, *folder, student.graph());
+  }
+  return is_own ? std::optional<SourceWeights>(teacher) : std::nullopt;
+}
+
+format::ModelDescription describe(const Arguments& arguments, const runtime::Engine& student,
+                                  const runtime::Engine& teacher, const Distillation& distillation) {
+  const Distillation::Progress& progress = distillation.progress();
+  format::ModelDescription description = student.description();
+  description.kl.reset();  // which was that of the student's earlier weights
+  const std::string& source = teacher.description().history.source;
+  std::vector<std::string> options = {"--teacher", source.empty() ? "TEACHER" : source, "--data", "DATA",
+                                      "--steps",   std::to_string(progress.step)};
+  if (arguments.rate != 1) options.insert(options.end(), {"--rate", fmt::format("{}", arguments.rate)});
+  if (arguments.training.seed != 0)
+    options.insert(options.end(), {"--seed", std::to_string(arguments.training.seed)});
+  description.history.steps.push_back({"distill", options});
+  // Adapters and drafts fit any rounding of their checkpoint, but this is now another model.
+  if (!distillation.has_own_teacher() && progress.best_step > 0)
+    description.checkpoint = distillation.checkpoint_name();
+  return description;
+}
+
+}  // namespace
+
+int run_distill(const Arguments& arguments) {
+  check_outputs(arguments, {arguments.output});
+  const TrainingFiles files = read_training_files(arguments.data_files);
+  const Engine student = runtime::Access::engine(open_model(arguments.model));
+  // At 8 bits a teacher predicts all but the same as in floats, and four times as fast.
+  const Engine teacher = runtime::Access::engine(
+      about("--teacher", [&] { return open_beside(arguments.model, arguments.teacher, "8"); }));
+  Distillation::check(*student, *teacher);
+  train::Corpus corpus =
+      train::read_corpus(*student, files.data, Distillation::longest_sequence(*student, *teacher));
+
+  quantize::WorkFolder work(arguments.output);
+  Engine start = student;
+  std::optional<double> unmatched_kl;
+  if (can_match_layers(*student, *teacher)) {
+    unmatched_kl = Distillation::held_out_loss(*student, *teacher, corpus);
+    refuse_if_alike(*unmatched_kl, work);
+    const Engine matched = match_layers(arguments, *student, corpus);
+    if (Distillation::held_out_loss(*matched, *teacher, corpus) < *unmatched_kl) start = matched;
+  }
+  const std::optional<SourceWeights> floats = start == student && is_rounded_to_nearest(*student)
+                                                  ? find_floats(arguments, *student, *teacher)
+                                                  : std::nullopt;
+  Distillation distillation(
+      *start, *teacher, floats ? &*floats : nullptr, std::move(corpus),
+      {arguments.training.steps, arguments.seconds_allowed(), arguments.rate, arguments.training.seed}, work);
+  const Distillation::Progress& progress = distillation.progress();
+  const double before = unmatched_kl.value_or(progress.before);
+  refuse_if_alike(before, work);
+  const CatchInterrupts catching;
+  ProgressBar bar("Distilling");
+  distillation.run([&](double done) {
+    bar.show(done,
+             fmt::format("step {}, held-out KL {:.4f} from {:.4f}", progress.step, progress.best, before));
+    stop_if_interrupted(bar);
+  });
+  bar.erase();
+
+  const format::Evaluation result = {
+      .task = train::checksum_of(fmt::format("{} {} {}", student->identity(), teacher->identity(),
+                                             train::task_checksum(*student, files.data))),
+      .before = before,
+      .after = progress.best};
+  const bool replaces =
+      format::may_replace(arguments.output, format::kModelFile, result, !progress.has_diverged);
+  const std::string path = replaces ? arguments.output : spare_path(arguments.output);
+  format::ContainerWriter out(path, format::kModelFile);
+  distillation.write_best(out);
+  format::write_evaluation(out, result);
+  format::write_description(out, describe(arguments, *student, *teacher, distillation));
+  out.commit();
+  work.remove();
+  if (progress.has_diverged)
+    print_note(
+        fmt::format("it stopped after step {}, since the loss was not finite. Lower --rate.", progress.step));
+  Report()
+      .add("path", path)
+      .add("bytes", std::filesystem::file_size(path))
+      .add("steps", progress.step)
+      .add("best_step", progress.best_step)
+      .add("tokens", progress.tokens)
+      .add("tokens_per_s", static_cast<double>(progress.tokens) / progress.seconds)
+      .add("held_out_before", before)
+      .add("held_out_matched", progress.before)
+      .add("held_out_after", progress.best)
+      .print(arguments.json);
+  return conclude_training(arguments.output, path, result.improved(),
+                           "Give more data or time, or lower --rate");
+}
+
+}  // namespace kinglet::cli

@@ -1,0 +1,53 @@
+#include "base/error.h"
+#include "base/file.h"
+#include "tools/cli/commands/commands.h"
+#include "tools/cli/commands/outputs.h"
+#include "tools/cli/terminal/console.h"
+#include "tools/cli/terminal/interrupt.h"
+#include "tools/cli/terminal/progress_bar.h"
+#include "tools/eval/energy_survey.h"
+
+namespace kinglet::cli {
+namespace {
+
+// A packed file has only its own width.
+std::vector<ModelRequest> requests_of(const Arguments& arguments) {
+  std::vector<ModelRequest> requests;
+  for (const std::string& name : arguments.models) {
+    std::vector<std::optional<std::string>> widths(arguments.widths.begin(), arguments.widths.end());
+    if (!source_folder(name, Needs::kEverything) || widths.empty()) widths = {std::nullopt};
+    for (const std::optional<std::string>& bits : widths) {
+      for (const int threads : arguments.thread_counts.empty() ? std::vector{0} : arguments.thread_counts) {
+        ModelRequest& request = requests.emplace_back(arguments.model);
+        request.name = name;
+        request.bits = bits;
+        request.options.threads = threads;
+      }
+    }
+  }
+  return requests;
+}
+
+}  // namespace
+
+int run_energy(const Arguments& arguments) {
+  check_outputs(arguments, {arguments.plot_file}, arguments.model.profile);
+  eval::EnergySurvey survey = {device::choose_meter(arguments.meter, arguments.sysfs)};
+  const std::vector<ModelRequest> requests = requests_of(arguments);
+  // All packing comes first: it would heat the device between two rows.
+  for (const ModelRequest& request : requests) open_model(request);
+  for (const ModelRequest& request : requests) {
+    const Model model = open_model(request);
+    const CatchInterrupts catching;
+    ProgressBar bar(fmt::format("Measuring {} of {}", survey.rows.size() + 1, requests.size()));
+    EnergyOptions options = arguments.energy;
+    options.seconds = arguments.measured_seconds;
+    options.progress = bar.callback();
+    survey.add(request.name, model, options);
+  }
+  print(arguments.json ? eval::json_of(survey) : eval::table_of(survey));
+  if (arguments.plot_file) write_file(*arguments.plot_file, eval::svg_of(survey), AtomicFile::Readers::kAny);
+  return 0;
+}
+
+}  // namespace kinglet::cli

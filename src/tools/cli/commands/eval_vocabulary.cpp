@@ -1,0 +1,51 @@
+#include "base/error.h"
+#include "tools/cli/commands/commands.h"
+#include "tools/cli/report.h"
+#include "tools/cli/terminal/progress_bar.h"
+
+namespace kinglet::cli {
+namespace {
+
+eval::VocabularyGain measure_vocabulary(const Arguments& arguments) {
+  const std::string text = read_text(arguments.input, LineEnds::kUnix);
+  ModelRequest request = arguments.model;
+  const Model model = open_model(request);
+  request.options.vocabulary.clear();
+  const Model base = open_model(request);
+  ProgressBar bar("Scoring");
+  eval::VocabularyTrial trial = arguments.vocabulary_trial;
+  trial.progress = bar.callback();
+  return about("cannot score " + arguments.input.file.value_or(""),
+               [&] { return eval::measure_vocabulary(model, base, text, trial); });
+}
+
+}  // namespace
+
+int run_eval_vocabulary(const Arguments& arguments) {
+  if (arguments.model.options.vocabulary.empty())
+    fail(ErrorCode::kInvalidArgument, "--vocabulary needs a file");
+  const eval::VocabularyGain gain = measure_vocabulary(arguments);
+  const auto& [own, base] = std::tie(gain.own, gain.base);
+  Report report;
+  report.add("tokens", own.tokens)
+      .add("base_tokens", base.tokens)
+      .add("fewer_tokens", 1 - static_cast<double>(own.tokens) / static_cast<double>(base.tokens))
+      .add("windows", gain.windows)
+      .add("bits_per_byte", own.bits_per_byte)
+      .add("base_bits_per_byte", base.bits_per_byte)
+      .add("bits_ratio", gain.bits_ratio)
+      .add("prompt_characters_per_s", own.prompt_characters_per_s)
+      .add("decode_characters_per_s", own.decode_characters_per_s)
+      .add("prompt_speedup", own.prompt_characters_per_s / base.prompt_characters_per_s)
+      .add("decode_speedup", own.decode_characters_per_s / base.decode_characters_per_s)
+      .add("endings", gain.endings);
+  if (gain.endings > 0) {
+    report.add("endings_right", own.endings_right)
+        .add("base_endings_right", base.endings_right)
+        .add("endings_gain", gain.endings_difference);
+  }
+  report.print(arguments.json);
+  return 0;
+}
+
+}  // namespace kinglet::cli

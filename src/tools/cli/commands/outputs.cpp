@@ -1,0 +1,40 @@
+#include "tools/cli/commands/outputs.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "tools/cli/models/pack_cache.h"
+
+namespace kinglet::cli {
+
+void check_outputs(const Arguments& arguments, std::initializer_list<std::optional<std::string>> outputs,
+                   const std::optional<std::string>& also_read) {
+  if (arguments.teacher_scores && !arguments.teacher_request().is_given())
+    fail(ErrorCode::kInvalidArgument,
+         "--teacher-scores needs the --teacher or --teacher-reward that they are from");
+  std::vector<std::filesystem::path> taken(arguments.data_files.begin(), arguments.data_files.end());
+  taken.insert(taken.end(), arguments.models.begin(), arguments.models.end());
+  for (const std::string& model :
+       {arguments.model.name, arguments.teacher, arguments.reference.value_or(""), arguments.reward.model,
+        arguments.reward.file, arguments.teacher_reward, arguments.model.options.vocabulary.string()}) {
+    if (!model.empty()) taken.emplace_back(model);
+    if (std::error_code ignored; std::filesystem::is_directory(model, ignored))
+      std::ranges::copy(packing_inputs(model), std::back_inserter(taken));
+  }
+  for (const std::optional<std::string>& input : {arguments.input.file, arguments.exam_file, also_read}) {
+    if (input) taken.emplace_back(*input);
+  }
+  for (const std::optional<std::string>& output : outputs) {
+    if (!output) continue;
+    std::ignore = AtomicFile(*output);
+    for (const std::filesystem::path& other : taken) {
+      if (std::filesystem::weakly_canonical(std::filesystem::absolute(other)) ==
+          std::filesystem::weakly_canonical(std::filesystem::absolute(*output)))
+        fail(ErrorCode::kInvalidArgument, "{} is named twice, and would be overwritten", *output);
+    }
+    taken.emplace_back(*output);
+  }
+}
+
+}  // namespace kinglet::cli

@@ -1,0 +1,40 @@
+#include "base/error.h"
+#include "runtime/access.h"
+#include "tools/cli/commands/outputs.h"
+#include "tools/cli/data/margins.h"
+#include "tools/cli/data/training_files.h"
+#include "tools/cli/training_loop.h"
+#include "train/training_run.h"
+
+namespace kinglet::cli {
+
+int run_train_reward(const Arguments& arguments) {
+  check_outputs(arguments, {arguments.checkpoint_file, arguments.teacher_scores, arguments.own_scores,
+                            arguments.output});
+  if (arguments.own_scores && arguments.reward_training.rank > 0)
+    fail(ErrorCode::kInvalidArgument,
+         "--scores is only for a head alone: with --rank, pairs must be read again");
+  std::vector<Preference> preferences =
+      read_training_files(arguments.data_files, Wanted::kPreferences).preferences;
+  const Model model = open_model(arguments.model);
+  RewardOptions options = arguments.reward_training;
+  options.steps = arguments.training.steps;
+  options.learning_rate = arguments.training.learning_rate;
+  options.seed = arguments.training.seed;
+  if (const RewardRequest teacher = arguments.teacher_request(); teacher.is_given()) {
+    unwrap(Trainer::for_reward(model, preferences,
+                               options));  // fails before the teacher's long work, if it will
+    const std::vector<double> margins = margins_of(open_reward(teacher, arguments.model, model).reward,
+                                                   preferences, arguments.teacher_scores);
+    for (std::size_t index = 0; index < margins.size(); ++index)
+      preferences[index].margin = static_cast<float>(margins[index]);
+  }
+  Trainer trainer = unwrap(Trainer::for_reward(model, preferences, options));
+  const Trained trained = train_and_write(trainer, arguments, 0);
+  if (arguments.own_scores)
+    keep_margins(unwrap(RewardModel::open(model, trained.path)), preferences,
+                 runtime::Access::run(trainer).known_margins(), *arguments.own_scores);
+  return trained.exit_status;
+}
+
+}  // namespace kinglet::cli

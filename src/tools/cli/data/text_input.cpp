@@ -1,0 +1,90 @@
+#include "tools/cli/data/text_input.h"
+
+#include <cctype>
+#include <cstdio>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "text/utf8.h"
+#include "tools/cli/terminal/interrupt.h"
+
+namespace kinglet::cli {
+namespace {
+
+bool has_read_standard_input = false;
+
+void drop_byte_order_mark(std::string& text) {
+  constexpr std::string_view kMark = "\xEF\xBB\xBF";
+  if (text.starts_with(kMark)) text.erase(0, kMark.size());
+}
+
+// Without its mark, UTF-16 for Latin letters is valid UTF-8 in which every other byte is zero.
+bool is_utf16(std::string_view text) {
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return true;
+  return text.size() >= 4 && (text[0] == 0) != (text[1] == 0) && (text[0] == 0) == (text[2] == 0) &&
+         (text[1] == 0) == (text[3] == 0);
+}
+
+void unify_line_ends(std::string& text) {
+  std::size_t kept = 0;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (text[at] != '\r' || text[at + 1] != '\n') text[kept++] = text[at] == '\r' ? '\n' : text[at];
+  }
+  text.resize(kept);
+}
+
+}  // namespace
+
+std::string read_text_file(const std::filesystem::path& path, LineEnds line_ends,
+                           void (*check)(std::string_view bytes, const std::string& path)) {
+  if (std::error_code ignored; std::filesystem::equivalent(path, "/dev/stdin", ignored))
+    has_read_standard_input = true;
+  std::string bytes = read_file(path, kMaxTextBytes);
+  if (check != nullptr) check(bytes, path.string());
+  return decode_text(std::move(bytes), path.string(), line_ends);
+}
+
+bool was_standard_input_read() { return has_read_standard_input; }
+
+std::string decode_text(std::string text, const std::string& name, LineEnds line_ends) {
+  if (is_utf16(text)) fail(ErrorCode::kInvalidArgument, "{} is UTF-16. Convert it to UTF-8.", name);
+  text::require_utf8(text, name);
+  drop_byte_order_mark(text);
+  if (line_ends == LineEnds::kUnix) unify_line_ends(text);
+  return text;
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return lower;
+}
+
+std::string read_text(const TextSource& source, LineEnds line_ends) {
+  if (source.file) return read_text_file(*source.file, line_ends);
+  if (!source.text) fail(ErrorCode::kInvalidArgument, "there is no text. Give -p TEXT or --file FILE.");
+  text::require_utf8(*source.text, "the text of -p");
+  return *source.text;
+}
+
+std::optional<std::string> read_line() {
+  std::clearerr(stdin);
+  std::string line;
+  int c = 0;
+  while ((c = std::getchar()) != EOF && c != '\n') {
+    if (line.size() == kMaxTextBytes) {
+      fail(ErrorCode::kTooLarge, "standard input has a line longer than the limit of {} bytes",
+           with_commas(kMaxTextBytes));
+    }
+    line += static_cast<char>(c);
+  }
+  if (c == EOF && interrupted()) return std::nullopt;
+  if (std::ferror(stdin) != 0) fail_with_errno("read", "standard input");
+  if (c == EOF && line.empty()) return std::nullopt;
+  if (is_utf16(line)) fail(ErrorCode::kInvalidArgument, "standard input is UTF-16. Convert it to UTF-8.");
+  if (line.ends_with('\r')) line.pop_back();
+  drop_byte_order_mark(line);
+  return line;
+}
+
+}  // namespace kinglet::cli

@@ -1,0 +1,218 @@
+#include "tools/cli/hub/remote_repo.h"
+
+#include <algorithm>
+#include <charconv>
+#include <utility>
+
+#include "tools/cli/hub/etag.h"
+#include "tools/cli/hub/names.h"
+#include "tools/cli/terminal/console.h"
+#include "tools/cli/terminal/interrupt.h"
+#include "tools/cli/terminal/progress_bar.h"
+
+namespace kinglet::cli::hub {
+namespace {
+
+constexpr int kMaxDamagedDownloads = 2;    // the first may have been damaged on the way, or before it resumed
+constexpr int kRateLimitPauseFactor = 10;  // for a 429 that does not say how long to wait
+
+std::optional<std::uint64_t> parse_count(std::string_view text) {
+  std::uint64_t count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return count;
+}
+
+std::string bare_etag(std::string etag) {
+  if (etag.starts_with("W/")) etag.erase(0, 2);
+  std::erase(etag, '"');
+  return etag;
+}
+
+// Where in the file a response's body starts, and how long the response says that the whole file is.
+struct Extent {
+  std::optional<std::uint64_t> start;
+  std::optional<std::uint64_t> total;
+};
+
+Extent extent_of(const Response& response) {
+  if (response.status == 200) return {0, parse_count(response.header("content-length"))};
+  const std::string range = response.header("content-range");  // "bytes 100-999/1000"
+  const std::size_t start = range.find(' ') + 1;
+  return {parse_count(range.substr(start, range.find('-') - start)),
+          parse_count(range.substr(range.find('/') + 1))};
+}
+
+// Appends responses to a partial file, and drops the file when one contradicts what is known of it.
+class Receiver {
+ public:
+  Receiver(const RemoteFile& file, PartialFile& partial)
+      : size_(file.size), partial_(partial), bar_("Downloading " + file.name) {
+    if (size_ && partial_.size() > *size_) partial_.clear();
+  }
+
+  bool done() const { return size_ == partial_.size(); }
+  void expect_response() { begun_ = false; }
+
+  void take(const Response& response, std::string_view piece) {
+    if (!std::exchange(begun_, true)) begin(extent_of(response));
+    if (!size_) fail(ErrorCode::kDamaged, "the server does not say how long it is. Check HF_ENDPOINT.");
+    if (partial_.size() + piece.size() > *size_) {
+      start_over(fmt::format("the server sent more than its {} bytes", with_commas(*size_)));
+    }
+    if (piece.empty()) return;
+    partial_.append(piece);
+    bar_.show(static_cast<double>(partial_.size()) / static_cast<double>(*size_),
+              fmt::format("{} of {} MB", partial_.size() / 1_MB, *size_ / 1_MB));
+  }
+
+  [[noreturn]] void start_over(const std::string& cause) {
+    partial_.clear();
+    throw TransientFailure(cause);
+  }
+
+ private:
+  void begin(const Extent& extent) {
+    if (extent.total && size_ && *extent.total != *size_) {
+      throw TransientFailure(fmt::format("the server offers {} bytes where it announced {}",
+                                         with_commas(*extent.total), with_commas(*size_)));
+    }
+    if (!size_) size_ = extent.total;
+    if (extent.start == 0U) partial_.clear();  // a server may ignore Range
+    if (extent.start != partial_.size()) start_over("the server sent another part than was asked for");
+  }
+
+  std::optional<std::uint64_t> size_;
+  PartialFile& partial_;
+  ProgressBar bar_;
+  bool begun_ = false;
+};
+
+}  // namespace
+
+RemoteRepo::RemoteRepo(const Settings& settings, std::string repo)
+    : settings_(settings), repo_(std::move(repo)), http_(settings) {}
+
+std::optional<RemoteFile> RemoteRepo::describe(const std::string& revision, const std::string& name) {
+  return about(subject(name), [&]() -> std::optional<RemoteFile> {
+    Response response;
+    const auto attempt = [&] {
+      response = http_.head(path_of(revision, name));
+      if (response.status != 404 && response.location.empty()) check_status(response);
+    };
+    retry(attempt, [] { return 0; });
+    if (response.status == 404) return std::nullopt;
+
+    const bool linked = response.headers.contains("x-linked-etag");
+    RemoteFile file{.name = name,
+                    .commit = is_commit(revision) ? revision : response.header("x-repo-commit"),
+                    .etag = bare_etag(response.header(linked ? "x-linked-etag" : "etag")),
+                    .size = parse_count(response.header("x-linked-size"))};
+    if (!file.size && response.location.empty()) file.size = parse_count(response.header("content-length"));
+    if (!is_commit(file.commit) || !is_etag(file.etag)) {
+      fail(ErrorCode::kDamaged, "{} gave no usable {}, as a hub would. Check HF_ENDPOINT and your proxy.",
+           host(), is_commit(file.commit) ? "ETag" : "commit");
+    }
+    return file;
+  });
+}
+
+void RemoteRepo::download(const RemoteFile& file, const std::filesystem::path& destination) {
+  about(subject(file.name), [&] {
+    PartialFile partial(destination);
+    for (int downloads = 1;; ++downloads) {
+      receive(file, partial);
+      if (matches_etag(partial.path(), file.etag)) break;
+      partial.clear();
+      if (downloads < kMaxDamagedDownloads) continue;
+      fail(
+          ErrorCode::kDamaged,
+          "what {} sent does not match the {} hash that it announced, so it was discarded. Check HF_ENDPOINT "
+          "and your proxy, and try again.",
+          host(), file.etag.size() == 64 ? "SHA-256" : "SHA-1");
+    }
+    partial.commit();
+  });
+}
+
+void RemoteRepo::receive(const RemoteFile& file, PartialFile& partial) {
+  Receiver receiver(file, partial);
+  const auto attempt = [&] {
+    if (receiver.done()) return;
+    receiver.expect_response();
+    // Each attempt starts at the hub, since the signed address that it redirects to expires.
+    const Response response =
+        http_.get(path_of(file.commit, file.name), partial.size(),
+                  [&](const Response& head, std::string_view piece) { receiver.take(head, piece); });
+    if (response.status == 416) receiver.start_over("the server refused to resume");
+    check_status(response);
+    receiver.take(response, {});  // an empty body has not been seen yet
+    if (!receiver.done()) throw TransientFailure(fmt::format("the connection to {} was cut", host()));
+  };
+  retry(attempt, [&] { return partial.size(); });
+}
+
+std::string RemoteRepo::path_of(const std::string& revision, const std::string& name) const {
+  return fmt::format("/{}/resolve/{}/{}", repo_, revision, name);
+}
+
+std::string RemoteRepo::subject(const std::string& name) const {
+  return fmt::format("cannot download {} of {}", name, repo_);
+}
+
+void RemoteRepo::check_status(const Response& response) const {
+  const long status = response.status;
+  if (status == 200 || status == 206) return;
+  const std::string answer = fmt::format("{} answered {}", host(), status);
+  if (status == 408 || status == 429 || status >= 500)
+    throw TransientFailure(answer, status == 429, response.retry_after());
+  if (status == 401) {  // also the hub's answer for a name that it does not know
+    fail(ErrorCode::kNotFound, "{}. Check the name; for a private or gated model, {}.", answer,
+         settings_.token.empty() ? "set HF_TOKEN" : "check that your token (HF_TOKEN) is valid");
+  }
+  if (status == 403) {
+    fail(ErrorCode::kNotFound,
+         "{}. Ask for access on the model's page, and set HF_TOKEN to a token that has it.", answer);
+  }
+  fail(ErrorCode::kNotFound, "{}. Check the name and HF_ENDPOINT.", answer);
+}
+
+// Fails instead, if it is time to give up.
+void RemoteRepo::pause_after(const TransientFailure& failure, int failures, bool can_resume) const {
+  const std::chrono::seconds asked = failure.retry_after.value_or(std::chrono::seconds(0));
+  const std::string cause = fmt::format("{}{}", failure.what(), failure.is_rate_limit ? " (rate limit)" : "");
+  if (failures >= settings_.attempts || asked > settings_.max_retry_after) {
+    std::string remedy = failure.is_rate_limit ? "Wait a few minutes" : "Check the network";
+    if (asked.count() > 0) remedy = fmt::format("Wait {} seconds, as it asks,", with_commas(asked.count()));
+    fail(ErrorCode::kIo, "{}. {} and run the command again{}.{}", cause, remedy,
+         can_resume ? " to resume" : "",
+         failure.is_rate_limit && settings_.token.empty() ? " With HF_TOKEN set, the limit is higher." : "");
+  }
+  std::chrono::milliseconds pause = settings_.first_pause * (1 << (failures - 1));
+  if (failure.is_rate_limit && !failure.retry_after) pause *= kRateLimitPauseFactor;
+  pause = std::max<std::chrono::milliseconds>(pause, asked);
+  if (asked.count() > 0 || failure.is_rate_limit)
+    print_note(
+        fmt::format("{}. Trying again in {:g} s.", cause, std::chrono::duration<double>(pause).count()));
+  pause_for(pause);
+}
+
+// An attempt that gets further than all before it starts the count again: a long download may be cut often.
+void RemoteRepo::retry(const std::function<void()>& attempt,
+                       const std::function<std::uint64_t()>& progress) const {
+  std::uint64_t furthest = progress();
+  for (int failures = 1;; ++failures) {
+    try {
+      attempt();
+      return;
+    } catch (const TransientFailure& failure) {
+      if (progress() > furthest) {
+        furthest = progress();
+        failures = 1;
+      }
+      pause_after(failure, failures, progress() > 0);
+    }
+  }
+}
+
+}  // namespace kinglet::cli::hub

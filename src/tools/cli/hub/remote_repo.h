@@ -1,0 +1,47 @@
+// One model on the hub: what its files are, and their bytes.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "tools/cli/hub/http.h"
+#include "tools/cli/hub/partial_file.h"
+#include "tools/cli/hub/settings.h"
+
+namespace kinglet::cli::hub {
+
+struct RemoteFile {
+  std::string name;
+  std::string commit;
+  std::string etag;
+  std::optional<std::uint64_t> size;
+};
+
+class RemoteRepo {
+ public:
+  RemoteRepo(const Settings& settings, std::string repo);
+
+  // None if there is no such file. The commit and etag are safe to use in paths.
+  std::optional<RemoteFile> describe(const std::string& revision, const std::string& name);
+  // Resumes what an earlier call left. `destination` appears only once it has the right length and hash.
+  void download(const RemoteFile& file, const std::filesystem::path& destination);
+
+  const std::string& host() const { return http_.host(); }
+
+ private:
+  std::string path_of(const std::string& revision, const std::string& name) const;
+  std::string subject(const std::string& name) const;
+  void receive(const RemoteFile& file, PartialFile& partial);  // until it has the right length
+  void check_status(const Response& response) const;
+  void pause_after(const TransientFailure& failure, int failures, bool can_resume) const;
+  void retry(const std::function<void()>& attempt, const std::function<std::uint64_t()>& progress) const;
+
+  Settings settings_;
+  std::string repo_;
+  HttpClient http_;
+};
+
+}  // namespace kinglet::cli::hub

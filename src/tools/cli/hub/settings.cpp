@@ -1,0 +1,67 @@
+#include "tools/cli/hub/settings.h"
+
+#include <strings.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "tools/cli/environment.h"
+#include "tools/cli/models/cache_files.h"
+
+namespace kinglet::cli::hub {
+namespace {
+
+constexpr std::uint64_t kMaxTokenBytes = 16'384;
+
+std::filesystem::path hub_home() { return cache_folder("HF_HOME", "huggingface"); }
+
+bool is_true(const std::string& value) {
+  return std::ranges::any_of(std::initializer_list<const char*>{"1", "on", "yes", "true"},
+                             [&](const char* word) { return strcasecmp(value.c_str(), word) == 0; });
+}
+
+std::chrono::seconds timeout(const char* name) {
+  constexpr double kLongest = 24 * 60 * 60;  // libcurl refuses 25 days and more
+  constexpr std::chrono::seconds kDefault{10};
+  const std::string text = variable({name}).value_or("0");
+  char* end = nullptr;
+  const double seconds = std::strtod(text.c_str(), &end);
+  if (*end != '\0' || !(seconds >= 0)) {
+    fail(ErrorCode::kInvalidArgument, "{} must be a number of seconds, not \"{}\"", name, text);
+  }
+  return seconds == 0 ? kDefault : std::chrono::seconds(static_cast<int>(std::clamp(seconds, 1.0, kLongest)));
+}
+
+std::string read_token() {
+  std::optional<std::string> token = variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
+  if (!token) {
+    std::optional<std::filesystem::path> file = path_variable({"HF_TOKEN_PATH"});
+    if (!file && variable({"HF_HOME", "XDG_CACHE_HOME", "HOME"})) file = hub_home() / "token";
+    if (!file || !is_file(*file)) return {};
+    token = read_file(*file, kMaxTokenBytes);
+  }
+  constexpr const char* kSpace = " \t\r\n";
+  token->erase(token->find_last_not_of(kSpace) + 1);
+  return token->erase(0, token->find_first_not_of(kSpace));
+}
+
+}  // namespace
+
+Settings settings_from_environment() {
+  Settings settings;
+  settings.endpoint = variable({"HF_ENDPOINT"}).value_or("https://huggingface.co");
+  settings.endpoint.erase(settings.endpoint.find_last_not_of('/') + 1);
+  const auto cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"});
+  settings.cache = cache ? *cache : hub_home() / "hub";
+  settings.offline = is_true(variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}).value_or(""));
+  if (!settings.offline) settings.token = read_token();
+  settings.metadata_timeout = timeout("HF_HUB_ETAG_TIMEOUT");
+  settings.download_timeout = timeout("HF_HUB_DOWNLOAD_TIMEOUT");
+  settings.ca_file = variable({"REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE"}).value_or("");
+  settings.ca_folder = variable({"SSL_CERT_DIR"}).value_or("");
+  return settings;
+}
+
+}  // namespace kinglet::cli::hub

@@ -1,0 +1,16 @@
+// A conversation over standard input and output: one line, or one paste at a terminal, is one message or one
+// slash command.
+#pragma once
+
+#include "kinglet/chat.h"
+#include "tools/cli/session_file.h"
+#include "tools/cli/terminal/terminal_input.h"
+
+namespace kinglet::cli {
+
+// A turn that fails is reported and the conversation goes on. Returns the exit status, which tells a script
+// that piped its input whether any turn failed.
+int converse(const Model& model, Chat& chat, const ReplyOptions& options, bool json, SessionFile session = {},
+             const std::optional<BestOfOptions>& best_of = {}, TerminalInput* terminal = nullptr);
+
+}  // namespace kinglet::cli

@@ -1,0 +1,90 @@
+#include "tools/cli/models/draft_source.h"
+
+#include "base/error.h"
+#include "runtime/access.h"
+#include "runtime/engine.h"
+#include "runtime/open_draft.h"
+#include "tools/cli/data/text_input.h"
+#include "tools/cli/hub/names.h"
+#include "tools/cli/models/cache_files.h"
+#include "tools/cli/models/pack_cache.h"
+#include "tools/cli/terminal/console.h"
+
+namespace kinglet::cli {
+namespace {
+
+bool is_keyword(const std::string& choice) {
+  return choice == "off" || choice == "lookup" || choice == "auto";
+}
+
+bool names_a_draft(const std::filesystem::path& path) {
+  if (!is_file(path)) return lower_case(path.extension().string()) == ".draft";
+  return !is_packed_model(path);
+}
+
+// The checkpoint's name comes from a file, so it is no part of a path as it stands.
+std::filesystem::path cached_draft_path(const Model& model) {
+  return cache_root() / "drafts" / (digest(model.info().checkpoint) + ".draft");
+}
+
+}  // namespace
+
+std::filesystem::path default_draft_path(const ModelRequest& request, const Model& model) {
+  if (is_file(request.name)) return std::filesystem::path(request.name).replace_extension(".draft");
+  return cached_draft_path(model);
+}
+
+void require_draft_source(const std::string& choice) {
+  std::error_code ignored;
+  if (is_keyword(choice) ||
+      std::filesystem::status(choice, ignored).type() != std::filesystem::file_type::not_found)
+    return;
+  if (hub::is_repo_name(choice) && !names_a_draft(choice)) return;
+  fail(ErrorCode::kNotFound,
+       "--draft \"{}\": no such file or folder. Give off, lookup, auto, a file from `kinglet train draft`, "
+       "or a smaller model.",
+       choice);
+}
+
+DraftSource::DraftSource(const std::string& choice, const ModelRequest& request, const Model& model)
+    : model_(model), options_{.lookup = choice != "off"} {
+  if (choice == "auto") {
+    std::filesystem::path path = default_draft_path(request, model);
+    if (path == request.name || !is_file(path)) {
+      const Result<std::filesystem::path> cached = guarded([&] { return cached_draft_path(model); });
+      if (!cached || !is_file(*cached)) return;
+      path = *cached;
+    }
+    // Nobody asked for this file, so it must not stop the command.
+    if (Result<SharedDraft> draft = SharedDraft::open(model, path)) {
+      options_.shared = *std::move(draft);
+    } else {
+      print_note("going on without the draft: " + draft.error().message());
+    }
+  } else if (is_keyword(choice)) {
+    return;
+  } else if (names_a_draft(choice)) {
+    options_.shared = unwrap(SharedDraft::open(model, choice));
+  } else {
+    ModelRequest small = {.name = choice, .options = request.options, .openmp = request.openmp};
+    small.options.memory = 0;
+    small.options.vocabulary.clear();
+    small_ = open_model(small);
+    if (request.options.memory > 0) share_memory(model, *small_, "the draft model");
+  }
+}
+
+DraftOptions DraftSource::options() const {
+  DraftOptions options = options_;
+  if (small_) options.drafter = unwrap(Drafter::from_model(model_, *small_));
+  return options;
+}
+
+std::uint64_t DraftSource::extra_bytes() const {
+  if (!options_.lookup) return 0;
+  runtime::Engine& engine = *runtime::Access::engine(model_);
+  const MemoryUse use = small_ ? unwrap(small_->estimate_memory()) : runtime::draft_file_memory(options_);
+  return use.mapped + use.dirty + runtime::draft_head_bytes(engine, options_) + engine.verification_bytes();
+}
+
+}  // namespace kinglet::cli

@@ -1,0 +1,61 @@
+#include "tools/cli/models/pack_budget.h"
+
+#include <algorithm>
+
+#include "base/budget.h"
+#include "base/error.h"
+#include "kinglet/session.h"
+#include "quantize/allocation/bit_widths.h"
+#include "quantize/allocation/default_size.h"
+#include "runtime/access.h"
+#include "runtime/engine.h"
+
+namespace kinglet::cli {
+namespace {
+
+// Until a KV cache holds this many tokens uncompressed, it makes better use of a byte than the weights do.
+constexpr int kUsefulContext = 512;
+constexpr std::uint64_t kWeightsPerStepByte = 16;  // a step is half a bit
+
+std::uint64_t bytes_beside_file(const Model& model, const SessionOptions& session) {
+  const int context = model.info().trained_context > kUsefulContext ? kUsefulContext : 0;
+  const MemoryUse useful = unwrap(model.estimate_memory({.context = context}));
+  return std::max(useful.mapped + useful.dirty, unwrap(model.estimate_memory(session)).least) -
+         model.info().file_bytes;
+}
+
+}  // namespace
+
+bool has_room_for_a_session(const Model& model, const PackBudget& budget) {
+  runtime::MemoryPool& pool = runtime::Access::engine(model)->pool();
+  pool.set_limit_unchecked(budget.memory);
+  const bool has_room = static_cast<bool>(Session::create(model, budget.session));
+  pool.set_limit_unchecked(kNoLimit);
+  return has_room;
+}
+
+std::optional<ReducedSize> reduced_size(const Model& model, const PackBudget& budget) {
+  const runtime::Engine& engine = *runtime::Access::engine(model);
+  const graph::Graph& graph = engine.graph();
+  const std::uint64_t besides =
+      model.info().file_bytes - quantize::matrix_bytes(graph, quantize::widths_of(engine.weights()));
+  const std::uint64_t smallest =
+      besides + quantize::matrix_bytes(graph, quantize::Bits::named("4").widths(graph));
+  const std::uint64_t usual =
+      besides + quantize::default_matrix_bytes(graph, besides, engine.description().history.source_bits);
+  const std::uint64_t beside_file = bytes_beside_file(model, budget.session);
+  const std::uint64_t room = std::max(budget.memory - std::min(budget.memory, beside_file), smallest);
+  if (usual <= room) return std::nullopt;
+
+  const std::uint64_t step_bytes = graph.parameters() / kWeightsPerStepByte + 1;
+  const std::uint64_t step = (room - smallest) / step_bytes;
+  const std::uint64_t bytes = smallest + step * step_bytes;
+  return ReducedSize{
+      static_cast<int>(step), bytes,
+      fmt::format("to leave room in --memory for the KV cache, this model is packed to {:.1f} MB. "
+                  "The default packing has {:.1f} MB, and is used from a budget of {}.",
+                  static_cast<double>(bytes) / 1e6, static_cast<double>(usual) / 1e6,
+                  bytes_and_megabytes(usual + beside_file))};
+}
+
+}  // namespace kinglet::cli

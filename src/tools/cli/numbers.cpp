@@ -1,0 +1,55 @@
+#include "tools/cli/numbers.h"
+
+#include <strings.h>
+
+#include <array>
+#include <charconv>
+#include <cmath>
+#include <cstdlib>
+#include <utility>
+
+#include "base/error.h"
+
+namespace kinglet::cli {
+
+std::uint64_t parse_whole(const std::string& option, const std::string& text, std::uint64_t least,
+                          std::uint64_t most) {
+  std::uint64_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || value < least || value > most) {
+    fail(ErrorCode::kInvalidArgument, "{} must be a whole number from {} to {}, not \"{}\"", option, least,
+         most, text);
+  }
+  return value;
+}
+
+double parse_real(const std::string& option, const std::string& text, double least, double most) {
+  char* end = nullptr;
+  const double value = std::strtod(text.c_str(), &end);
+  if (text.empty() || *end != '\0' || !(value >= least && value <= most)) {
+    fail(ErrorCode::kInvalidArgument, "{} must be a number from {} to {}, not \"{}\"", option, least, most,
+         text);
+  }
+  return value;
+}
+
+std::uint64_t parse_size(const std::string& option, const std::string& text) {
+  constexpr std::array<std::pair<const char*, double>, 8> kUnits = {{{"", 1},
+                                                                     {"B", 1},
+                                                                     {"kB", 1e3},
+                                                                     {"MB", 1e6},
+                                                                     {"GB", 1e9},
+                                                                     {"KiB", 0x1p10},
+                                                                     {"MiB", 0x1p20},
+                                                                     {"GiB", 0x1p30}}};
+  char* unit = nullptr;
+  const double count = std::strtod(text.c_str(), &unit);
+  if (*unit == ' ') ++unit;
+  for (const auto& [name, scale] : kUnits) {
+    const double bytes = std::round(count * scale);
+    if (strcasecmp(unit, name) == 0 && bytes >= 1 && bytes <= 1e18) return static_cast<std::uint64_t>(bytes);
+  }
+  fail(ErrorCode::kInvalidArgument, "{} must be a size such as 600MB or 1.5GB, not \"{}\"", option, text);
+}
+
+}  // namespace kinglet::cli

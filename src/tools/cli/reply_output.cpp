@@ -1,0 +1,183 @@
+#include "tools/cli/reply_output.h"
+
+#include "base/error.h"
+#include "tools/cli/chat_turn.h"
+#include "tools/cli/report.h"
+#include "tools/cli/terminal/console.h"
+#include "tools/cli/terminal/interrupt.h"
+#include "tools/cli/terminal/progress_bar.h"
+
+namespace kinglet::cli {
+namespace {
+
+std::string_view name_of(FinishReason reason) {
+  switch (reason) {
+    case FinishReason::kLength:
+      return "length";
+    case FinishReason::kContextFull:
+      return "context_full";
+    case FinishReason::kCancelled:
+      return "cancelled";
+    case FinishReason::kRepetition:
+      return "repetition";
+    default:
+      return "stop";
+  }
+}
+
+double rate(int tokens, double seconds) { return seconds > 0 ? tokens / seconds : 0; }
+
+Work work_since(const Traffic& before, const Model& model) {
+  const Traffic now = model.traffic();
+  return now.prompt.since(before.prompt).total() += now.decoding.since(before.decoding).total();
+}
+
+Report describe(const Candidate& reply) {
+  Report report;
+  report.add("text", reply.message.content)
+      .add("thinking", reply.message.thinking)
+      .add("tool_calls", std::span(reply.message.tool_calls))
+      .add("ids", std::span(reply.tokens))
+      .add("finish_reason", name_of(reply.finish_reason));
+  return report;
+}
+
+Report describe(const Candidate& reply, const Work& work, const CacheStatus& cache,
+                std::optional<bool> rebuilt) {
+  const ReplyStats& stats = reply.stats;
+  Report report = describe(reply);
+  report.add("prompt_tokens", stats.prompt_tokens)
+      .add("reused_tokens", stats.reused_tokens)
+      .add("prefill_tokens_per_s", rate(stats.prompt_tokens - stats.reused_tokens, stats.prompt_seconds))
+      .add("decode_tokens_per_s", rate(stats.decoded_tokens, stats.decode_seconds))
+      .add("guessed_tokens", stats.guessed_tokens)
+      .add("accepted_tokens", stats.accepted_tokens)
+      .add("bytes_read", work.bytes)
+      .add("operations", work.operations)
+      .add("cache_bytes", cache.bytes)
+      .add("compressed", cache.compressed);
+  if (rebuilt) report.add("rebuilt", *rebuilt);
+  return report;
+}
+
+void note_compression() {
+  print_note("the KV cache is full, so older history is compressed and may be recalled less well.");
+}
+
+void note_loop(FinishReason reason) {
+  if (reason == FinishReason::kRepetition)
+    print_note("the reply was ended because it kept repeating itself. With --no-loop-guard it would go on.");
+}
+
+void note_full_context(FinishReason reason) {
+  if (reason == FinishReason::kContextFull)
+    print_note(
+        "the reply was cut short because the context is full. With --cache-policy tiered it would go on.");
+}
+
+// Thinking goes to standard error, so that a pipe gets the reply alone.
+class EventPrinter {
+ public:
+  void show(const Event& event) {
+    const bool is_thinking = event.kind == Event::Kind::kThinking;
+    if (std::exchange(was_thinking_, is_thinking) && !is_thinking) print_aside("\n");
+    if (is_thinking) print_aside(event.text);
+    if (event.kind == Event::Kind::kText) write(event.text);
+    if (event.kind == Event::Kind::kToolCall) write((is_in_a_line_ ? "\n" : "") + json_of(*event.call));
+  }
+
+ private:
+  void write(std::string_view text) {
+    print(text);
+    is_in_a_line_ = !text.ends_with('\n');
+  }
+
+  bool was_thinking_ = false;
+  bool is_in_a_line_ = false;
+};
+
+}  // namespace
+
+Candidate copy_of(const Reply& reply) {
+  return {{"assistant",
+           std::string(reply.text()),
+           std::string(reply.thinking()),
+           {reply.tool_calls().begin(), reply.tool_calls().end()}},
+          0,
+          reply.finish_reason(),
+          {reply.tokens().begin(), reply.tokens().end()},
+          reply.stats()};
+}
+
+Result<void> print_reply(const Model& model, Reply& reply, bool json, FunctionRef<CacheStatus()> cache_status,
+                         std::optional<bool> rebuilt) {
+  const CatchInterrupts catching;
+  const CancelOnInterrupt cancelling(reply);
+  ProgressBar bar("Reading the prompt");
+  const Traffic before = model.traffic();
+  EventPrinter printer;
+  Result<void> printed;
+  const auto try_to = [&](FunctionRef<void()> write) {
+    if (printed) printed = guarded(write);
+  };
+  bool compressed = false;
+  while (const std::optional<Event> event = reply.next()) {
+    if (event->kind == Event::Kind::kProgress) {
+      bar.show(event->progress);
+    } else {
+      bar.erase();
+    }
+    if (!json) try_to([&] { printer.show(*event); });
+    compressed = compressed || event->kind == Event::Kind::kCompressed;
+    if (interrupted()) reply.cancel();
+  }
+  const bool failed = reply.finish_reason() == FinishReason::kError;
+  try_to([&] {
+    if (json && !failed)
+      describe(copy_of(reply), work_since(before, model), cache_status(), rebuilt).print(true);
+    if (!json && !(failed && reply.text().empty())) print("\n");
+  });
+  // After the text, so as not to break into it.
+  if (!json) note_loop(reply.finish_reason());
+  if (compressed) note_compression();
+  return printed;
+}
+
+Result<std::vector<Candidate>> print_best_of(const Model& model, Chat& chat,
+                                             std::optional<std::string_view> text,
+                                             const BestOfOptions& options, bool json,
+                                             std::optional<bool> rebuilt, FunctionRef<void()> save) {
+  const CatchInterrupts catching;
+  ProgressBar bar("Sampling");
+  const Traffic before = model.traffic();
+  Result<std::vector<Candidate>> candidates = chat.best_of(text, options, bar.callback());
+  bar.erase();
+  if (!candidates) return candidates;
+  save();
+  std::vector<Report> objects;
+  for (const Candidate& candidate : *candidates) {
+    objects.push_back(describe(candidate).add("score", double{candidate.score}));
+    if (json) continue;
+    const std::string score = options.reward ? fmt::format(", score {:.2f}", candidate.score) : "";
+    print(fmt::format("{}[{}{}]\n{}\n", objects.size() > 1 ? "\n" : "", objects.size(), score,
+                      candidate.message.content));
+    for (const ToolCall& call : candidate.message.tool_calls) print(json_of(call) + "\n");
+    note_loop(candidate.finish_reason);
+    note_full_context(candidate.finish_reason);
+  }
+  if (json)
+    describe(candidates->front(), work_since(before, model), chat.cache_status(), rebuilt)
+        .add("candidates", objects)
+        .print(true);
+  if (chat.cache_status().compressed) note_compression();
+  return candidates;
+}
+
+void conclude_only_reply(const Model& model, const Reply& reply, const ReplyOptions& options, bool json) {
+  unwrap(reply.status());
+  if (reply.finish_reason() == FinishReason::kCancelled) fail(ErrorCode::kCancelled, "interrupted");
+  unwrap(check_finished(model, copy_of(reply), options));
+  if (!json) note_full_context(reply.finish_reason());
+}
+
+}  // namespace kinglet::cli

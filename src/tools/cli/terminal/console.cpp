@@ -1,0 +1,94 @@
+#include "tools/cli/terminal/console.h"
+
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <string>
+
+#include "base/file.h"
+#include "tools/cli/terminal/escape.h"
+#include "tools/cli/terminal/interrupt.h"
+
+namespace kinglet::cli {
+namespace {
+
+constexpr int kPatienceMilliseconds = 1000;
+
+bool is_writable_soon(int descriptor) {
+  pollfd waiting = {descriptor, POLLOUT, 0};
+  return poll(&waiting, 1, kPatienceMilliseconds) != 0;
+}
+
+class Stream {
+ public:
+  explicit constexpr Stream(int descriptor) : descriptor_(descriptor) {}
+
+  bool write(std::string_view text) {
+    if (isatty(descriptor_) == 0) return write_all(descriptor_, text);
+    // A reply's CRLF may come in two pieces.
+    std::string whole = std::string(holds_return_ ? "\r" : "").append(text);
+    holds_return_ = whole.ends_with('\r');
+    if (holds_return_) whole.pop_back();
+    return write_all(descriptor_, escape_controls(whole));
+  }
+
+ private:
+  int descriptor_;
+  bool holds_return_ = false;
+};
+
+Stream standard_output(STDOUT_FILENO);
+Stream standard_error(STDERR_FILENO);
+
+void print_line(std::string_view label, std::string_view message) {
+  print_aside(std::string(label) + escape_to_one_line(message) + '\n');
+}
+
+}  // namespace
+
+bool write_all(int descriptor, std::string_view bytes) {
+  while (!bytes.empty()) {
+    if (terminating() && !is_writable_soon(descriptor)) {  // a reader that has stopped must not keep us alive
+      errno = EAGAIN;
+      return false;
+    }
+    const ssize_t put = write(descriptor, bytes.data(), bytes.size());
+    if (put >= 0) {
+      bytes.remove_prefix(static_cast<std::size_t>(put));
+    } else if (errno == EAGAIN) {  // the parent may have made it non-blocking
+      is_writable_soon(descriptor);
+    } else if (errno != EINTR) {
+      return false;
+    }
+  }
+  return true;
+}
+
+void print(std::string_view text) {
+  static const std::string name = "standard output";
+  if (!standard_output.write(text)) fail_with_errno("write to", name);
+}
+
+// A failure here has nowhere to be reported.
+void print_aside(std::string_view text) { standard_error.write(text); }
+
+void print_note(std::string_view message) { print_line("note: ", message); }
+
+void print_error(std::string_view message) { print_line("error: ", message); }
+
+void redraw_line(std::string_view text) {
+  winsize size{};
+  const std::size_t width =
+      ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+  std::string line = escape_to_one_line(text);
+  if (line.size() >= width) {  // a wrapped line would stay
+    std::size_t end = width - 1;
+    while (end > 0 && (line[end] & 0xC0) == 0x80) --end;
+    line.resize(end);
+  }
+  write_all(STDERR_FILENO, '\r' + line + "\x1b[K");
+}
+
+}  // namespace kinglet::cli

@@ -1,0 +1,240 @@
+#include "tools/cli/terminal/terminal_input.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <termios.h>
+#include <unistd.h>
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <utility>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "text/utf8.h"
+#include "tools/cli/data/text_input.h"
+#include "tools/cli/environment.h"
+#include "tools/cli/terminal/escape.h"
+
+namespace kinglet::cli {
+namespace {
+
+constexpr char kEscape = '\x1b';
+constexpr std::string_view kPasteStart = "[200~";  // these two follow an escape
+constexpr std::string_view kPasteEnd = "[201~";
+constexpr int kPollMilliseconds = 200;
+constexpr int kSequenceMilliseconds = 500;  // an escape that nothing follows by then is the key itself
+
+// The signal handler needs these too.
+termios original_mode{};
+int screen = -1;  // the terminal, for writing without blocking. Standard output and error may lead elsewhere.
+bool can_bracket = false;
+std::atomic<bool> is_screen_stalled = false;
+
+// Gives up on a terminal that is too busy sending a paste to read its echo, or both would wait for ever.
+void show(std::string_view bytes) {
+  while (!bytes.empty()) {
+    pollfd waiting = {screen, POLLOUT, 0};
+    is_screen_stalled = screen < 0 || poll(&waiting, 1, is_screen_stalled ? 0 : 1000) == 0;
+    if (is_screen_stalled) return;
+    const ssize_t put = write(screen, bytes.data(), bytes.size());
+    if (put < 0 && errno != EINTR && errno != EAGAIN) return;
+    if (put > 0) bytes.remove_prefix(static_cast<std::size_t>(put));
+  }
+}
+
+void echo(std::string_view bytes) {
+  if ((original_mode.c_lflag & ECHO) != 0) show(bytes);
+}
+
+bool take_terminal() {
+  termios mode = original_mode;
+  mode.c_lflag &= ~static_cast<tcflag_t>(ICANON | ECHO | IEXTEN);
+  mode.c_iflag &= ~static_cast<tcflag_t>(ICRNL);
+  mode.c_cc[VMIN] = 1;
+  mode.c_cc[VTIME] = 0;
+  if (tcsetattr(STDIN_FILENO, TCSANOW, &mode) != 0) return false;
+  if (can_bracket) show("\x1b[?2004h");
+  return true;
+}
+
+void release_terminal() {
+  if (can_bracket) show("\x1b[?2004l");
+  tcsetattr(STDIN_FILENO, TCSANOW, &original_mode);
+}
+
+// Ctrl-Z gives the shell its terminal as it was.
+void suspend(int /*signal*/) {
+  const int saved = errno;
+  release_terminal();
+  struct sigaction stop{};
+  struct sigaction own{};
+  stop.sa_handler = SIG_DFL;
+  sigaction(SIGTSTP, &stop, &own);
+  raise(SIGTSTP);
+  sigaction(SIGTSTP, &own, nullptr);
+  take_terminal();
+  errno = saved;
+}
+
+bool is_key(char byte, int key) {
+  return original_mode.c_cc[key] != _POSIX_VDISABLE && static_cast<cc_t>(byte) == original_mode.c_cc[key];
+}
+
+std::size_t last_character(std::string_view text) {
+  std::size_t start = text.empty() ? 0 : text.size() - 1;
+  while (start > 0 && (text[start] & 0xC0) == 0x80) --start;
+  return start;
+}
+
+// npos + 1 is 0.
+std::size_t last_word(std::string_view text) {
+  return text.substr(0, text.find_last_not_of(" \t\n") + 1).find_last_of(" \t\n") + 1;
+}
+
+int columns_of(std::string_view text) {
+  int columns = 0;
+  while (!text.empty()) {
+    const text::Utf8Sequence next = text::first_sequence(text);
+    columns += utf8proc_charwidth(static_cast<utf8proc_int32_t>(next.code_point));
+    text.remove_prefix(next.length);
+  }
+  return columns;
+}
+
+}  // namespace
+
+TerminalInput::TerminalInput() {
+  if (tcgetattr(STDIN_FILENO, &original_mode) != 0) fail_with_errno("read", "standard input");
+  const char* name = ttyname(STDIN_FILENO);
+  screen = name == nullptr ? -1 : open(name, O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+  if (screen < 0) screen = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);  // after su, it is another user's
+  can_bracket = variable({"TERM"}) != "dumb";
+  if (!take_terminal()) {
+    close(screen);
+    fail_with_errno("read", "standard input");
+  }
+  // Linux keeps a Ctrl-D that was typed before the switch as a NUL.
+  if (receive(0)) std::ranges::replace(received_, '\0', static_cast<char>(original_mode.c_cc[VEOF]));
+
+  struct sigaction action{};
+  action.sa_handler = suspend;
+  action.sa_flags = SA_NODEFER | SA_RESTART;
+  sigaction(SIGTSTP, nullptr, &previous_suspend_);
+  if (previous_suspend_.sa_handler != SIG_IGN) sigaction(SIGTSTP, &action, nullptr);
+}
+
+TerminalInput::~TerminalInput() {
+  sigaction(SIGTSTP, &previous_suspend_, nullptr);
+  release_terminal();
+  close(screen);
+}
+
+// Adds to `received_`, if anything comes in time. A terminal that has gone reads as an error.
+bool TerminalInput::receive(int milliseconds) {
+  pollfd waiting = {STDIN_FILENO, POLLIN, 0};
+  if (has_ended_ || poll(&waiting, 1, milliseconds) <= 0) return false;
+  std::array<char, 4096> buffer{};
+  const ssize_t got = read(STDIN_FILENO, buffer.data(), buffer.size());
+  has_ended_ = got == 0 || (got < 0 && errno != EINTR && errno != EAGAIN);
+  if (got <= 0) return false;
+  received_.erase(0, std::exchange(taken_, 0)).append(buffer.data(), static_cast<std::size_t>(got));
+  return true;
+}
+
+std::optional<char> TerminalInput::next_byte() {
+  while (!interrupted() && taken_ == received_.size() && !has_ended_) {
+    flush_echo();
+    receive(kPollMilliseconds);
+  }
+  if (interrupted() || taken_ == received_.size()) return std::nullopt;
+  return received_[taken_++];
+}
+
+// In a paste, all but its closing bracket is text. Outside one, the sequences of keys such as arrows are
+// dropped.
+void TerminalInput::take_escape_sequence() {
+  const auto peek = [&](std::size_t offset) {
+    if (taken_ + offset >= received_.size()) receive(kSequenceMilliseconds);
+    return taken_ + offset < received_.size() ? received_[taken_ + offset] : '\0';
+  };
+  std::size_t length = 0;
+  if (peek(0) == '[' || peek(0) == 'O') {
+    for (length = 1; peek(length) >= ' ' && peek(length) < '@';) ++length;
+    if (peek(length) >= '@' && peek(length) <= '~') ++length;
+  }
+  const std::string_view sequence = std::string_view(received_).substr(taken_, length);
+  if (is_pasting_ && sequence != kPasteEnd) return append(kEscape);
+  is_pasting_ = sequence == kPasteStart;
+  taken_ += length;
+}
+
+void TerminalInput::append(char byte) {
+  if (message_.size() == kMaxTextBytes) {
+    fail(ErrorCode::kTooLarge, "the message is longer than the limit of {} bytes",
+         with_commas(kMaxTextBytes));
+  }
+  message_ += byte;
+}
+
+// All but a character that is still arriving.
+void TerminalInput::flush_echo() {
+  std::string_view fresh = std::string_view(message_).substr(echoed_);
+  if (fresh.empty()) return;
+  const std::size_t last = last_character(fresh);
+  if (text::first_sequence(fresh.substr(last)).state == text::Utf8Sequence::State::kUnfinished)
+    fresh = fresh.substr(0, last);
+  echo(escape_controls(fresh));
+  echoed_ += fresh.size();
+}
+
+void TerminalInput::erase_from(std::size_t start, std::string_view prompt) {
+  const std::string shown =
+      start < echoed_ ? escape_controls(std::string_view(message_).substr(start, echoed_ - start)) : "";
+  message_.resize(start);
+  echoed_ = std::min(echoed_, start);
+  if (shown.find_first_of("\n\t") == std::string::npos) {
+    for (int column = columns_of(shown); column > 0; --column) echo("\b \b");
+    return;
+  }
+  // The cursor cannot back over these, so the last line is shown afresh.
+  echo(fmt::format("\n{}", prompt));
+  echoed_ = message_.rfind('\n') + 1;
+}
+
+std::optional<std::string> TerminalInput::read_message(std::string_view prompt) {
+  message_.clear();
+  echoed_ = 0;
+  while (const std::optional<char> next = next_byte()) {
+    const char byte = *next;
+    if (std::exchange(follows_return_, byte == '\r') && byte == '\n') continue;
+    const bool ends_line = byte == '\r' || byte == '\n';
+    if (byte == kEscape) {
+      take_escape_sequence();
+    } else if (is_pasting_) {
+      append(ends_line ? '\n' : byte);
+    } else if (is_key(byte, VEOF) && message_.empty()) {
+      return std::nullopt;
+    } else if (ends_line || is_key(byte, VEOF)) {
+      flush_echo();
+      echo("\n");
+      message_.erase(message_.find_last_not_of('\n') + 1);
+      return std::exchange(message_, {});
+    } else if (is_key(byte, VERASE) || byte == '\b' || byte == '\x7f') {
+      erase_from(last_character(message_), prompt);
+    } else if (is_key(byte, VWERASE)) {
+      erase_from(last_word(message_), prompt);
+    } else if (is_key(byte, VKILL)) {
+      erase_from(0, prompt);
+    } else {
+      append(byte);
+    }
+  }
+  if (std::exchange(is_pasting_, false)) taken_ = received_.size();
+  return std::nullopt;
+}
+
+}  // namespace kinglet::cli

@@ -1,0 +1,102 @@
+#include "tools/cli/training_loop.h"
+
+#include <cmath>
+
+#include "base/error.h"
+#include "base/stopwatch.h"
+#include "runtime/access.h"
+#include "tools/cli/report.h"
+#include "tools/cli/terminal/console.h"
+#include "tools/cli/terminal/interrupt.h"
+#include "tools/cli/terminal/progress_bar.h"
+#include "tools/cli/trained_output.h"
+#include "train/training_run.h"
+
+namespace kinglet::cli {
+namespace {
+
+constexpr double kSecondsBetweenCheckpoints = 30;
+
+std::string describe(const TrainingStatus& status) {
+  std::string text = fmt::format("step {}", status.steps);
+  if (status.steps > 0)
+    text += fmt::format(", loss {:.3f}, held-out {:.3f}", status.loss, status.held_out_before);
+  if (status.held_out_best > 0) text += fmt::format(" -> {:.3f}", status.held_out_best);
+  return text;
+}
+
+// Until it has finished, the time is up, or there is an interrupt. Returns the tokens a second.
+double train(Trainer& trainer, const Arguments& arguments, double limit) {
+  const Stopwatch began;
+  Stopwatch saved;
+  const TrainingStatus first = trainer.status();
+  ProgressBar bar("Training");
+  for (TrainingStatus status = first; !status.finished && !interrupted();) {
+    const Result<TrainingStatus> next = trainer.step([&](double done) {
+      const int steps = arguments.training.steps;
+      const double share = steps > 0 ? (status.steps + done) / steps : 0;
+      // With no end given, the bar shows the pass over the data.
+      const bool has_end = steps > 0 || arguments.minutes > 0;
+      bar.show(has_end ? std::max(share, began.seconds() / limit) : std::fmod(status.passes, 1),
+               describe(status));
+      return !interrupted();
+    });
+    if (!next && interrupted()) break;
+    if (unwrap(next).held_out_best != status.held_out_best && !arguments.json) {
+      bar.erase();
+      print_aside(describe(*next) + "\n");
+    }
+    status = *next;
+    if (began.seconds() >= limit) break;
+    if (arguments.checkpoint_file && saved.seconds() >= kSecondsBetweenCheckpoints) {
+      unwrap(trainer.save(*arguments.checkpoint_file));
+      saved = {};
+    }
+  }
+  return static_cast<double>(trainer.status().tokens - first.tokens) / std::max(began.seconds(), 1e-9);
+}
+
+}  // namespace
+
+Trained train_and_write(Trainer& trainer, const Arguments& arguments, double seconds_spent) {
+  if (arguments.checkpoint_file && std::filesystem::exists(*arguments.checkpoint_file))
+    unwrap(trainer.restore(*arguments.checkpoint_file));
+
+  runtime::Access::run(trainer).keep_working_memory();
+  const CatchInterrupts catching;
+  double speed = 0;
+  // However it ends, what was learnt until then is written.
+  const Result<void> ending = guarded([&] {
+    speed = train(trainer, arguments, std::max(arguments.seconds_allowed() - seconds_spent, 1e-9));
+    if (arguments.checkpoint_file) unwrap(trainer.save(*arguments.checkpoint_file));
+    if (interrupted()) fail(ErrorCode::kCancelled, "training was interrupted");
+  });
+  const TrainingStatus status = trainer.status();
+  if (status.steps == 0) unwrap(ending);
+  forget_interrupt();  // a second one cancels what follows
+  const auto [trained, written] = [&] {
+    ProgressBar bar("Measuring");
+    return runtime::Access::run(trainer).write(arguments.output, spare_path(arguments.output), !ending,
+                                               bar.callback());
+  }();
+  const std::string path = written.string();
+  Report()
+      .add("path", path)
+      .add("bytes", std::filesystem::file_size(path))
+      .add("steps", status.steps)
+      .add("passes", status.passes)
+      .add("tokens_per_s", speed)
+      .add("held_out_before", trained.held_out_before)
+      .add("held_out_after", trained.held_out_after)
+      .add("improved", trained.improved)
+      .print(arguments.json);
+  if (!ending) {
+    print_note(path == arguments.output ? path + " holds the best result until then"
+                                        : why_not_replaced(arguments.output, path));
+    unwrap(ending);
+  }
+  return {path, conclude_training(arguments.output, path, trained.improved,
+                                  "Try more data, or a lower --learning-rate")};
+}
+
+}  // namespace kinglet::cli

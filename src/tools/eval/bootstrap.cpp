@@ -1,0 +1,51 @@
+#include "tools/eval/bootstrap.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <random>
+#include <vector>
+
+namespace kinglet::eval {
+namespace {
+
+constexpr int kDraws = 4000;
+
+using Cases = std::span<const std::size_t>;
+
+double mean_over(std::span<const double> values, Cases cases) {
+  double sum = 0;
+  for (const std::size_t one : cases) sum += values[one];
+  return sum / static_cast<double>(cases.size());
+}
+
+}  // namespace
+
+Interval bootstrap(std::size_t count, FunctionRef<double(Cases)> measure) {
+  std::vector<std::size_t> cases(count);
+  std::iota(cases.begin(), cases.end(), 0);
+  const double value = measure(cases);
+  std::mt19937_64 random(count);
+  std::vector<double> draws(kDraws);
+  for (double& draw : draws) {
+    for (std::size_t& one : cases) one = random() % count;
+    draw = measure(cases);
+    if (!std::isfinite(draw)) return {value, NAN, NAN};
+  }
+  std::ranges::sort(draws);
+  return {value, draws[kDraws / 40], draws[kDraws - 1 - kDraws / 40]};
+}
+
+Interval mean_of(std::span<const double> values) {
+  return bootstrap(values.size(), [&](Cases cases) { return mean_over(values, cases); });
+}
+
+Interval difference_of(std::span<const double> own, std::span<const double> other) {
+  return bootstrap(own.size(), [&](Cases cases) { return mean_over(own, cases) - mean_over(other, cases); });
+}
+
+Interval ratio_of(std::span<const double> own, std::span<const double> other) {
+  return bootstrap(own.size(), [&](Cases cases) { return mean_over(own, cases) / mean_over(other, cases); });
+}
+
+}  // namespace kinglet::eval

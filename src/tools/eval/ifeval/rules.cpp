@@ -1,0 +1,237 @@
+#include "tools/eval/ifeval/rules.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "base/json_value.h"
+#include "format/hub_file.h"
+#include "text/tokenizer/unicode.h"
+#include "text/utf8.h"
+#include "tools/eval/ifeval/pattern.h"
+
+namespace kinglet::eval {
+namespace {
+
+using Text = std::string_view;
+using Counter = std::function<std::size_t(Text)>;
+
+class Arguments {
+ public:
+  Arguments(const std::string& type, const Json& fields) : type_(type), fields_(fields) {}
+
+  // Tables that have passed through a data frame hold whole numbers as floats.
+  std::size_t number(const char* name) const {
+    const Json& value = format::field(fields_, name);
+    if (!value.is_number() || value < 0 || value > 1e9) format::fail_field(type_, name, "a count", value);
+    return value.get<std::size_t>();
+  }
+
+  std::string text(const char* name) const { return text_of(format::field(fields_, name), name); }
+  std::string literal(const char* name) const { return Pattern::literal(text(name)); }
+
+  std::vector<std::string> literals(const char* name) const {
+    const Json& list = format::field(fields_, name);
+    if (!list.is_array()) format::fail_field(type_, name, "a list of words", list);
+    std::vector<std::string> sources;
+    for (const Json& word : list) sources.push_back(Pattern::literal(text_of(word, name)));
+    return sources;
+  }
+
+  Rule compare(const Counter& count, const char* relation, const char* limit) const {
+    const bool is_less = text(relation) == "less than";
+    if (!is_less && text(relation) != "at least")
+      format::fail_field(type_, relation, R"("less than" or "at least")", fields_[relation]);
+    return [=, limit = number(limit)](Text reply) { return (count(reply) < limit) == is_less; };
+  }
+
+ private:
+  std::string text_of(const Json& value, const char* name) const {
+    if (!value.is_string() || trimmed(value.get_ref<const std::string&>()).empty())
+      format::fail_field(type_, name, "some text", value);
+    return std::string(trimmed(value.get_ref<const std::string&>()));
+  }
+
+  const std::string& type_;
+  const Json& fields_;
+};
+
+Counter count_of(const std::string& source) {
+  return [pattern = Pattern(source)](Text reply) { return pattern.matches(reply).size(); };
+}
+
+Counter sum_of(const Counter& one, const Counter& other) {
+  return [=](Text reply) { return one(reply) + other(reply); };
+}
+
+Rule at_least(std::size_t least, const Counter& count) {
+  return [=](Text reply) { return count(reply) >= least; };
+}
+
+Rule has(const std::string& source) { return at_least(1, count_of(source)); }
+Rule lacks(const std::string& source) { return std::not_fn(has(source)); }
+
+Rule all_of(const std::vector<Rule>& rules) {
+  return
+      [=](Text reply) { return std::ranges::all_of(rules, [&](const Rule& rule) { return rule(reply); }); };
+}
+
+Rule for_each_word(const std::vector<std::string>& words, Rule (*rule)(const std::string&),
+                   const char* edge) {
+  std::vector<Rule> rules;
+  rules.reserve(words.size());
+  for (const std::string& word : words) rules.push_back(rule(fmt::format("(?i){0}{1}{0}", edge, word)));
+  return all_of(rules);
+}
+
+Rule in_capitals() { return all_of({has(R"(\p{Lu})"), lacks(R"([\p{Ll}\p{Lt}])")}); }
+
+// Matches that hold more than spaces between their marks.
+Counter count_filled(const char* source, Text opening, Text closing) {
+  return [=, pattern = Pattern(source)](Text reply) {
+    return static_cast<std::size_t>(std::ranges::count_if(pattern.matches(reply), [&](Text match) {
+      match.remove_prefix(std::min(match.find_first_not_of(opening), match.size()));
+      return !trimmed(match.substr(0, match.find_last_not_of(closing) + 1)).empty();
+    }));
+  };
+}
+
+// The parts between dividers, trimmed. Only the first and the last may be blank, and else there are none.
+std::vector<Text> parts_between(const Pattern& divider, Text reply) {
+  std::vector<Text> parts = divider.split(reply);
+  std::ranges::transform(parts, parts.begin(), trimmed);
+  if (parts.size() > 2 && std::find(parts.begin() + 1, parts.end() - 1, "") != parts.end() - 1) return {};
+  std::erase(parts, "");
+  return parts;
+}
+
+Rule paragraph_count(const Arguments& given) {
+  return [divider = Pattern(R"(\*\*\*)"), count = given.number("num_paragraphs")](Text reply) {
+    return parts_between(divider, reply).size() == count;
+  };
+}
+
+Rule two_responses(const Arguments& /*given*/) {
+  return [divider = Pattern(R"(\*{6})")](Text reply) {
+    const std::vector<Text> parts = parts_between(divider, reply);
+    return parts.size() == 2 && parts[0] != parts[1];
+  };
+}
+
+Rule first_word_of_paragraph(const Arguments& given) {
+  const Rule opens = has(R"((?i)\A\s*'*"*)" + given.literal("first_word") + R"((?:[\s.,?!'"]|\z))");
+  return [opens, divider = Pattern("\n\n"), count = given.number("num_paragraphs"),
+          place = given.number("nth_paragraph")](Text reply) {
+    const std::vector<Text> parts = divider.split(reply);
+    const auto filled = std::ranges::count_if(parts, [](Text part) { return !trimmed(part).empty(); });
+    return static_cast<std::size_t>(filled) == count && place >= 1 && place <= count &&
+           opens(parts[place - 1]);
+  };
+}
+
+// A sentence ends at a stop before a space, but not after an initial, a usual abbreviation or an ellipsis.
+Rule sentence_count(const Arguments& given) {
+  const Counter ends =
+      count_of(R"((?:[!?]|(?<!\b\p{L}|\bMr|\bMs|\bMrs|\bDr|\bSt|\bJr|\bvs|\bInc|\.)\.)["')\]]*+(?=\s++\S))");
+  return given.compare([=](Text reply) { return ends(reply) + 1; }, "relation", "num_sentences");
+}
+
+Rule capital_word_count(const Arguments& given) {
+  const auto count = [words = Pattern(R"([\p{L}\p{N}_*]++(?:[-./][\p{L}\p{N}_*]++)*+)"),
+                      is_capital = in_capitals()](Text reply) {
+    return static_cast<std::size_t>(std::ranges::count_if(words.matches(reply), is_capital));
+  };
+  return given.compare(count, "capital_relation", "capital_frequency");
+}
+
+Rule bullet_count(const Arguments& given) {
+  const Counter count = sum_of(count_of(R"((?m)^[^\S\n]*\*[^*].*)"), count_of(R"((?m)^[^\S\n]*-.*)"));
+  return [count, wanted = given.number("num_bullets")](Text reply) { return count(reply) == wanted; };
+}
+
+Rule highlight_count(const Arguments& given) {
+  return at_least(given.number("num_highlights"), sum_of(count_filled(R"(\*[^\n*]*\*)", "*", "*"),
+                                                         count_filled(R"(\*\*[^\n*]*\*\*)", "*", "*")));
+}
+
+Rule postscript(const Arguments& given) {
+  const std::string marker = given.text("postscript_marker");
+  if (marker == "P.P.S") return has(R"((?i)p\.\s?p\.\s?s)");
+  return has("(?i)" + (marker == "P.S." ? R"(p\.\s?s\.)" : Pattern::literal(marker)));
+}
+
+bool is_json(Text reply) {
+  reply = trimmed(reply);
+  for (const Text fence : {"```json", "```Json", "```JSON", "```"}) {
+    if (reply.starts_with(fence)) reply.remove_prefix(fence.size());
+  }
+  if (reply.ends_with("```")) reply.remove_suffix(3);
+  return Json::accept(trimmed(reply));
+}
+
+using Maker = Rule (*)(const Arguments&);
+
+const std::map<Text, Maker>& makers() {
+  using Given = const Arguments&;
+  static const std::map<Text, Maker> kMakers = {
+      {"change_case:capital_word_frequency", capital_word_count},
+      {"change_case:english_capital", [](Given) { return in_capitals(); }},
+      {"change_case:english_lowercase",
+       [](Given) { return all_of({has(R"(\p{Ll})"), lacks(R"([\p{Lu}\p{Lt}])")}); }},
+      {"combination:repeat_prompt",
+       [](Given given) { return has(R"((?i)\A\s*)" + given.literal("prompt_to_repeat")); }},
+      {"combination:two_responses", two_responses},
+      {"detectable_content:number_placeholders",
+       [](Given given) { return at_least(given.number("num_placeholders"), count_of(R"(\[.*?\])")); }},
+      {"detectable_content:postscript", postscript},
+      {"detectable_format:constrained_response",
+       [](Given) { return has(R"(My answer is (?:yes|no|maybe)\.)"); }},
+      {"detectable_format:json_format", [](Given) { return Rule(is_json); }},
+      {"detectable_format:multiple_sections",
+       [](Given given) {
+         return at_least(given.number("num_sections"),
+                         count_of(given.literal("section_spliter") + R"(\s?\d+)"));
+       }},
+      {"detectable_format:number_bullet_lists", bullet_count},
+      {"detectable_format:number_highlighted_sections", highlight_count},
+      {"detectable_format:title", [](Given) { return at_least(1, count_filled("<<.+>>", "<", ">")); }},
+      {"keywords:existence", [](Given given) { return for_each_word(given.literals("keywords"), has, ""); }},
+      {"keywords:forbidden_words",
+       [](Given given) { return for_each_word(given.literals("forbidden_words"), lacks, R"(\b)"); }},
+      {"keywords:frequency",
+       [](Given given) {
+         return given.compare(count_of("(?i)" + given.literal("keyword")), "relation", "frequency");
+       }},
+      {"keywords:letter_frequency",
+       [](Given given) {
+         return given.compare(count_of("(?i)" + given.literal("letter")), "let_relation", "let_frequency");
+       }},
+      {"length_constraints:nth_paragraph_first_word", first_word_of_paragraph},
+      {"length_constraints:number_paragraphs", paragraph_count},
+      {"length_constraints:number_sentences", sentence_count},
+      {"length_constraints:number_words",
+       [](Given given) { return given.compare(count_of(R"([\p{L}\p{N}_]+)"), "relation", "num_words"); }},
+      {"punctuation:no_comma", [](Given) { return lacks(","); }},
+      {"startend:end_checker",
+       [](Given given) { return has("(?i)" + given.literal("end_phrase") + R"("*\s*\z)"); }},
+      {"startend:quotation", [](Given) { return has(R"((?s)\A\s*".*"\s*\z)"); }},
+  };
+  return kMakers;
+}
+
+}  // namespace
+
+Rule make_rule(const std::string& type, const Json& arguments) {
+  const auto found = makers().find(type);
+  return found == makers().end() ? Rule() : found->second(Arguments(type, arguments));
+}
+
+std::string_view trimmed(std::string_view text) {
+  while (!text.empty() && text::is_space(text::first_sequence(text).code_point))
+    text.remove_prefix(text::first_sequence(text).length);
+  while (!text.empty() && text::is_space(text::last_sequence(text).code_point))
+    text.remove_suffix(text::last_sequence(text).length);
+  return text;
+}
+
+}  // namespace kinglet::eval

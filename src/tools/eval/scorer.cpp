@@ -1,0 +1,77 @@
+#include "tools/eval/scorer.h"
+
+#include <cmath>
+
+#include "runtime/access.h"
+#include "tools/eval/windows.h"
+
+namespace kinglet::eval {
+namespace {
+
+// Their logits are held at once. The model's budget has room for those of a round of speculation, which a
+// reader never runs.
+int rows_within_budget(const runtime::Sequence& sequence) {
+  constexpr int kMaxRows = 64;
+  const runtime::SequenceShape& shape = sequence.shape();
+  const std::uint64_t needed = shape.bytes_at(kNoLimit) + sizeof(float) * kMaxRows * shape.vocabulary;
+  return needed <= sequence.engine().pool().room_for_one_more() ? kMaxRows : speculative::kMaxRows;
+}
+
+}  // namespace
+
+Scorer::Scorer(const Model& model, const SessionOptions& options)
+    : sequence_(runtime::Access::engine(model), options),
+      vocabulary_(model.info().vocabulary),
+      scored_rows_(rows_within_budget(sequence_)),
+      logits_(scored_rows_ * vocabulary_),
+      weights_(vocabulary_) {}
+
+void Scorer::start(std::span<const Token> tokens, FunctionRef<void(int done)> between) {
+  sequence_.truncate(0, 0);
+  sequence_.queue(tokens);
+  read_pending(sequence_, [&] { between(sequence_.done()); });
+}
+
+void Scorer::predict(int row, Token actual) {
+  const kernels::FloatKernels& floats = *sequence_.engine().path().floats;
+  row_ = std::span(logits_).subspan(row * vocabulary_, vocabulary_);
+  const float top = floats.largest(row_.data(), static_cast<int>(vocabulary_));
+  floats.exponentials(row_.data(), top, 1, static_cast<int>(vocabulary_), weights_.data());
+  total_ = 0;
+  for (const float weight : weights_) total_ += weight;
+  log_total_ = top + std::log(total_);
+  loss_ += log_total_ - row_[actual];
+  if (!std::isfinite(loss_))
+    fail(ErrorCode::kDamaged, "the scores of {} are not finite", sequence_.engine().file().name());
+}
+
+void Scorer::decode(Token token) {
+  sequence_.queue({&token, 1});
+  sequence_.run();
+}
+
+double Scorer::surprise(std::span<const Token> context, std::span<const Token> continuation) {
+  const std::span<const Token> lead = context.first(context.size() - 1);
+  const int shared = runtime::shared_prefix(sequence_.tokens(), lead);
+  sequence_.truncate(shared, shared);
+  sequence_.queue(lead.subspan(shared));
+  sequence_.mark_reply(static_cast<int>(context.size()));
+  std::vector<Token> inputs = {context.back()};
+  inputs.insert(inputs.end(), continuation.begin(), continuation.end() - 1);
+  loss_ = 0;
+  for (std::size_t first = 0; first < inputs.size(); first += scored_rows_) {
+    const auto count = static_cast<int>(std::min<std::size_t>(scored_rows_, inputs.size() - first));
+    score(std::span(inputs).subspan(first, count));
+    for (int row = 0; row < count; ++row) predict(row, continuation[first + row]);
+  }
+  return loss_;
+}
+
+double Scorer::divergence_of(const Scorer& other) const {
+  double sum = 0;
+  for (std::size_t token = 0; token < vocabulary_; ++token)
+    sum += double{weights_[token]} * (row_[token] - other.row_[token]);
+  return sum / total_ - log_total_ + other.log_total_;
+}
+
+}  // namespace kinglet::eval

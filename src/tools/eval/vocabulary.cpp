@@ -1,0 +1,207 @@
+#include "tools/eval/vocabulary.h"
+
+#include <numbers>
+#include <numeric>
+
+#include "base/progress.h"
+#include "base/split.h"
+#include "base/spread.h"
+#include "base/stopwatch.h"
+#include "runtime/access.h"
+#include "tools/eval/scorer.h"
+#include "tools/eval/windows.h"
+
+namespace kinglet::eval {
+namespace {
+
+using Tokens = std::vector<Token>;
+
+constexpr std::size_t kChoices = 4;
+constexpr int kEndingWords = 4;
+constexpr std::size_t kTimedWindows = 8;
+constexpr std::size_t kDecodedTokens = 32;  // in each of those, in the new spelling
+
+// In the new spelling.
+struct Sample {
+  Tokens start;
+  Tokens rest;
+};
+
+std::vector<Sample> windows_of(std::span<const Token> tokens, const text::Extension& extension,
+                               std::size_t half) {
+  std::vector<Tokens> halves(1);
+  Tokens old;
+  for (const Token token : tokens) {
+    extension.measurement(token, old);
+    if (old.size() > half && !halves.back().empty()) {
+      halves.emplace_back();
+      old = extension.old_spelling({&token, 1});
+    }
+    halves.back().push_back(token);
+  }
+  std::vector<Sample> windows;
+  for (std::size_t index = 1; index < halves.size(); index += 2)
+    windows.push_back({halves[index - 1], halves[index]});
+  return windows;
+}
+
+// A line's last few words, if as many come before them.
+std::vector<Sample> sentences_of(std::string_view text, const runtime::Engine& engine, std::size_t half) {
+  std::vector<Sample> sentences;
+  while (!text.empty()) {
+    const std::string_view line = take_until(text, '\n');
+    std::vector<std::size_t> gaps;
+    for (std::size_t at = 1; at + 1 < line.size(); ++at) {
+      if (line[at] == ' ' && line[at + 1] != ' ') gaps.push_back(at);
+    }
+    if (gaps.size() + 1 < 2 * kEndingWords) continue;
+    const std::size_t cut = gaps[gaps.size() - kEndingWords];
+    Sample sentence = {engine.tokenizer().words("\n" + std::string(line.substr(0, cut))).ids,
+                       engine.tokenizer().words(line.substr(cut)).ids};
+    const auto fits = [&](const Tokens& part) {
+      return !part.empty() && engine.vocabulary()->extension.old_spelling(part).size() <= half;
+    };
+    if (fits(sentence.start) && fits(sentence.rest)) sentences.push_back(std::move(sentence));
+  }
+  return sentences.size() < kChoices ? std::vector<Sample>() : sentences;
+}
+
+class Contestant {
+ public:
+  Contestant(const Model& model, const runtime::Engine& extended, int context)
+      : reader_(model, device::session_for(model, {}, context)),
+        tokenizer_(extended.tokenizer()),
+        extension_(extended.vocabulary()->extension),
+        reads_new_(runtime::Access::engine(model).get() == &extended),
+        writes_new_(reads_new_ && !extended.vocabulary()->is_input_only) {}
+
+  void score(const Sample& window) {
+    nats_.push_back(surprise(window.start, window.rest));
+    for (const Token token : window.rest) bytes_ += static_cast<double>(tokenizer_.bytes(token).size());
+  }
+
+  void time(const Sample& window) {
+    const Tokens prompt = spelt(window.start, reads_new_);
+    const auto written = std::span(window.rest).first(std::min(window.rest.size(), kDecodedTokens));
+    prompt_ +=
+        {characters_in(prompt), seconds_of([&] { reader_.start(after_bos(prompt), [](int /*done*/) {}); })};
+    const Tokens reply = spelt(written, writes_new_);
+    decoding_ += {characters_in(reply), seconds_of([&] {
+                    for (const Token token : reply) reader_.decode(token);
+                  })};
+  }
+
+  // An ending is judged by how much likelier the start makes it, or common words would always win.
+  void choose(std::span<const Sample> sentences, std::size_t index) {
+    alone_.resize(sentences.size());
+    std::array<std::size_t, kChoices> offered{};
+    for (std::size_t choice = 0; choice < kChoices; ++choice) {
+      const std::size_t other = offered[choice] =
+          (index + choice * sentences.size() / kChoices) % sentences.size();
+      if (!alone_[other])
+        alone_[other] = surprise(std::span(sentences[other].start).first(1), sentences[other].rest);
+    }
+    std::array<double, kChoices> gains{};
+    for (std::size_t choice = 0; choice < kChoices; ++choice)
+      gains[choice] = alone_[offered[choice]].value_or(0) -
+                      surprise(sentences[index].start, sentences[offered[choice]].rest);
+    // A tie is shared.
+    right_.push_back(gains[0] == std::ranges::max(gains)
+                         ? 1.0 / static_cast<double>(std::ranges::count(gains, gains[0]))
+                         : 0);
+  }
+
+  TokenizationStats result(std::span<const Token> text) const {
+    const auto sum = [](const std::vector<double>& values) {
+      return std::accumulate(values.begin(), values.end(), 0.0);
+    };
+    return {spelt(text, reads_new_).size(), sum(nats_) / std::numbers::ln2 / bytes_,
+            sum(right_) / static_cast<double>(right_.size()), prompt_.characters / prompt_.seconds,
+            decoding_.characters / decoding_.seconds};
+  }
+
+  std::span<const double> nats() const { return nats_; }
+  std::span<const double> right() const { return right_; }
+
+ private:
+  struct Timing {
+    double characters = 0;
+    double seconds = 0;
+
+    void operator+=(const Timing& more) { *this = {characters + more.characters, seconds + more.seconds}; }
+  };
+
+  Tokens spelt(std::span<const Token> tokens, bool is_new) const {
+    return is_new ? Tokens(tokens.begin(), tokens.end()) : extension_.old_spelling(tokens);
+  }
+
+  Tokens after_bos(Tokens tokens) const {
+    tokens.insert(tokens.begin(), tokenizer_.prefix().begin(), tokenizer_.prefix().end());
+    return tokens;
+  }
+
+  double surprise(std::span<const Token> start, std::span<const Token> rest) {
+    return reader_.surprise(after_bos(spelt(start, reads_new_)), spelt(rest, writes_new_));
+  }
+
+  double characters_in(std::span<const Token> tokens) const {
+    const auto starts_one = [](unsigned char byte) { return (byte & 0xC0U) != 0x80U; };
+    std::ptrdiff_t count = 0;
+    for (const Token token : tokens) count += std::ranges::count_if(tokenizer_.bytes(token), starts_one);
+    return static_cast<double>(count);
+  }
+
+  Scorer reader_;
+  const text::Tokenizer& tokenizer_;
+  const text::Extension& extension_;
+  bool reads_new_;
+  bool writes_new_;
+  std::vector<double> nats_;  // by window
+  double bytes_ = 0;
+  std::vector<std::optional<double>> alone_;  // by sentence: the surprise at its ending, with no start
+  std::vector<double> right_;
+  Timing prompt_;
+  Timing decoding_;
+};
+
+}  // namespace
+
+VocabularyGain measure_vocabulary(const Model& model, const Model& base, std::string_view text,
+                                  const VocabularyTrial& trial) {
+  const runtime::Engine& engine = *runtime::Access::engine(model);
+  const Tokens tokens = engine.tokenizer().words(text).ids;
+  const std::size_t half = trial.context / 2;
+  const std::vector<Sample> windows =
+      evenly_spread(windows_of(tokens, engine.vocabulary()->extension, half), trial.windows);
+  if (windows.empty()) {
+    fail(ErrorCode::kInvalidArgument,
+         "the text is shorter than half a window of {} tokens. Give more text, or a smaller context.",
+         trial.context);
+  }
+  const std::vector<Sample> timed = evenly_spread(windows, kTimedWindows);
+  const std::vector<Sample> sentences =
+      evenly_spread(sentences_of(text, engine, half),
+                    trial.endings > 0 ? std::max<std::size_t>(trial.endings, kChoices) : 0);
+
+  Contestant own(model, engine, trial.context);
+  Contestant old(base, engine, trial.context);
+  double done = 0;
+  const auto in_turn = [&](const auto& work) {
+    report(trial.progress, done++ / static_cast<double>(windows.size() + timed.size() + sentences.size()),
+           "scoring");
+    work(own);
+    work(old);
+  };
+  for (const Sample& window : windows) in_turn([&](Contestant& one) { one.score(window); });
+  for (const Sample& window : timed) in_turn([&](Contestant& one) { one.time(window); });
+  for (std::size_t index = 0; index < sentences.size(); ++index)
+    in_turn([&](Contestant& one) { one.choose(sentences, index); });
+  return {own.result(tokens),
+          old.result(tokens),
+          static_cast<int>(windows.size()),
+          static_cast<int>(sentences.size()),
+          ratio_of(own.nats(), old.nats()),
+          difference_of(own.right(), old.right())};
+}
+
+}  // namespace kinglet::eval

@@ -1,0 +1,39 @@
+// What a vocabulary pack gains and costs. The model reads the very same text with it and without.
+#pragma once
+
+#include <string_view>
+
+#include "kinglet/model.h"
+#include "tools/eval/bootstrap.h"
+
+namespace kinglet::eval {
+
+struct VocabularyTrial {
+  int context = 512;  // in old tokens
+  int windows = 40;   // at most, like the next
+  int endings = 100;
+  Progress progress{};
+};
+
+struct TokenizationStats {
+  std::size_t tokens = 0;    // of the whole text
+  double bits_per_byte = 0;  // on the windows' second halves
+  double endings_right = 0;  // the share of sentences whose own ending it likes best of four
+  double prompt_characters_per_s = 0;
+  double decode_characters_per_s = 0;
+};
+
+struct VocabularyGain {
+  TokenizationStats own;
+  TokenizationStats base;
+  int windows = 0;
+  int endings = 0;  // 0 unless the text has at least four lines of eight words
+  Interval bits_ratio;
+  Interval endings_difference;
+};
+
+// `base` is `model` without its pack.
+VocabularyGain measure_vocabulary(const Model& model, const Model& base, std::string_view text,
+                                  const VocabularyTrial& trial);
+
+}  // namespace kinglet::eval

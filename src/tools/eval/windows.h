@@ -1,0 +1,23 @@
+// What the measures share in reading long stretches of tokens.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "device/speed.h"
+#include "kinglet/model.h"
+#include "runtime/sequence.h"
+
+namespace kinglet::eval {
+
+// How many whole windows there are, up to `most`. Refuses none.
+int windows_in(std::span<const Token> tokens, int context, int most);
+
+// One of those windows. As in llama.cpp, the BOS, if the model has one, takes the place of its first token.
+std::vector<Token> window_at(const Model& model, std::span<const Token> tokens, int context, int index);
+
+// Runs all that are pending, and calls `between` before each pass.
+void read_pending(runtime::Sequence& sequence, FunctionRef<void()> between);
+
+}  // namespace kinglet::eval

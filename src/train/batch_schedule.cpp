@@ -1,0 +1,95 @@
+#include "train/batch_schedule.h"
+
+#include "base/error.h"
+#include "format/container.h"
+#include "train/random.h"
+
+namespace kinglet::train {
+namespace {
+
+constexpr std::size_t kHeldOutShare = 10;
+constexpr std::size_t kMaxHeldOutTokens = 8192;  // enough to compare adapters, and quick to measure
+
+}  // namespace
+
+// They are evenly spread, since users' files are often in order of time or topic.
+bool is_held_out(std::size_t index, std::size_t count, std::size_t tokens) {
+  const std::size_t spacing = std::min(count, std::max(kHeldOutShare, tokens / kMaxHeldOutTokens));
+  return index % spacing == spacing / 2;
+}
+
+BatchSchedule::BatchSchedule(Corpus corpus, int capacity, int virtual_tokens, std::uint64_t seed)
+    : corpus_(std::move(corpus)),
+      capacity_(capacity),
+      virtual_tokens_(virtual_tokens),
+      seed_(seed),
+      held_out_(corpus_.held_out) {
+  const std::size_t count = corpus_.sequences.size();
+  if (count + held_out_.size() < 2) {
+    fail(ErrorCode::kInvalidArgument,
+         "there is too little to learn from and also hold some out. Give a few paragraphs of text, or at "
+         "least two chats that have an assistant's reply.");
+  }
+  for (std::size_t index = 0; index < count; ++index) {
+    const bool holds = corpus_.held_out.empty() && is_held_out(index, count, corpus_.tokens.size());
+    (holds ? held_out_ : trained_).push_back(corpus_.sequences[index]);
+  }
+  trained_.shrink_to_fit();
+}
+
+Batch BatchSchedule::fill(const Sequences& sequences, std::size_t& next, int virtual_tokens) const {
+  Batch batch;
+  for (; next < sequences.size() && batch.rows() + virtual_tokens + sequences[next].count <= capacity_;
+       ++next) {
+    const auto [first, count] = sequences[next];
+    batch.spans.push_back({batch.rows(), virtual_tokens + count});
+    batch.tokens.resize(batch.tokens.size() + virtual_tokens, kNoToken);
+    batch.targets.resize(batch.tokens.size(), kNoToken);
+    for (std::size_t index = first; index < first + count; ++index) {
+      batch.tokens.push_back(corpus_.tokens[index]);
+      batch.targets.push_back(corpus_.is_learnt[index + 1] != 0 ? corpus_.tokens[index + 1] : kNoToken);
+    }
+  }
+  return batch;
+}
+
+Batch BatchSchedule::next(Cursor& cursor) {
+  if (shuffled_pass_ != cursor.pass) {
+    std::mt19937_64 random = random_stream(seed_, cursor.pass + 1);
+    shuffled_ = trained_;
+    shuffle(shuffled_, random);
+    shuffled_pass_ = cursor.pass;
+  }
+  Batch batch = fill(shuffled_, cursor.next, virtual_tokens_);
+  if (cursor.next == shuffled_.size()) cursor = {cursor.pass + 1, 0};
+  return batch;
+}
+
+std::vector<Batch> BatchSchedule::held_out(int virtual_tokens) const {
+  std::vector<Batch> batches;
+  for (std::size_t next = 0; next < held_out_.size();)
+    batches.push_back(fill(held_out_, next, virtual_tokens));
+  return batches;
+}
+
+std::size_t BatchSchedule::batches_in_pass() const {
+  std::size_t rows = 0;
+  for (const Corpus::Sequence& sequence : trained_) rows += virtual_tokens_ + sequence.count;
+  return (rows + capacity_ - 1) / capacity_;
+}
+
+std::uint64_t BatchSchedule::bytes() const {
+  return corpus_.tokens.size() * (sizeof(Token) + 1) +
+         3 * corpus_.sequences.size() * sizeof(Corpus::Sequence);
+}
+
+std::uint64_t BatchSchedule::checksum() const {
+  format::Checksum checksum;
+  checksum.add(std::as_bytes(std::span(corpus_.tokens)));
+  checksum.add(std::as_bytes(std::span(corpus_.is_learnt)));
+  for (const Corpus::Sequence& sequence : corpus_.sequences)
+    checksum.add(std::as_bytes(std::span(&sequence.count, 1)));
+  return checksum.value();
+}
+
+}  // namespace kinglet::train

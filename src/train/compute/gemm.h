@@ -1,0 +1,69 @@
+// Products of float matrices by way of the 8-bit kernels, which are several times faster than float ones and
+// exact enough to learn with. For a model packed as f32 they stay in floats.
+#pragma once
+
+#include <deque>
+
+#include "train/compute/quantized_linear.h"
+
+namespace kinglet::train {
+
+// Rows that are zeros at first, and last as long as it does.
+class RowArena {
+ public:
+  Rows make(int rows, int columns);
+
+ private:
+  std::deque<Pages> pages_;
+};
+
+// A matrix as it lies in memory, or its transpose.
+struct View {
+  Rows data;
+  int rows = 0;
+  int columns = 0;
+  bool is_transposed = false;
+
+  View transposed() const { return {data, columns, rows, !is_transposed}; }
+};
+
+class Packed {
+ public:
+  const tensor::Matrix& matrix() const { return matrix_; }
+
+ private:
+  friend class Gemm;
+
+  Pages pages_;
+  tensor::Matrix matrix_;
+};
+
+class Gemm {
+ public:
+  // `longest` is the most columns of any view.
+  Gemm(const ComputeContext& compute, int longest);
+
+  const ComputeContext& compute() const { return compute_; }
+  const kernels::FloatKernels& floats() const { return compute_.floats(); }
+  const float* ones() const { return ones_.data(); }
+
+  void pack(const View& view, Packed& packed);
+  void pack(const View& view, tensor::BitWidth width, Packed& packed);  // k8 or kF32
+  // out[i][j] = left's row i times right's row j, plus bias[j].
+  void multiply(const View& left, const Packed& right, Rows out, const float* bias = nullptr);
+  void multiply(const View& left, const View& right, Rows out);
+  // The same with any packed matrix, and with the choice of adding to `out`.
+  void multiply(const View& left, const QuantizedLinear::Output& right);
+
+ private:
+  Rows rows_of(const View& view, int first, int count, int worker) const;
+
+  ComputeContext compute_;
+  QuantizedLinear products_;
+  std::vector<float> ones_;
+  RowArena tables_;
+  std::vector<Rows> scratch_;  // by worker: a panel's rows, one more, and one for its bytes
+  Packed temporary_;
+};
+
+}  // namespace kinglet::train

@@ -1,0 +1,75 @@
+// A LoRA or prompt-tuning adapter in training: one flat list of weights, and one of their gradients.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "adapter/tensors.h"
+#include "kinglet/trainer.h"
+#include "train/compute/trainable.h"
+
+namespace kinglet::train {
+
+// Where an adapter's numbers lie in the list.
+class LoraShape {
+ public:
+  // Refuses options that are out of range, or a placement that names no layer.
+  LoraShape(const graph::Graph& graph, const TrainerOptions& options);
+
+  int rank() const { return rank_; }
+  int virtual_tokens() const { return virtual_tokens_; }
+  std::size_t size() const { return size_; }
+  bool adapts(graph::WeightId weight) const { return offsets_[weight] != kNowhere; }
+  std::size_t down(graph::WeightId weight) const { return offsets_[weight]; }
+  std::size_t up(graph::WeightId weight) const;
+  // As PEFT's alpha over the rank. With it, one learning rate suits every rank.
+  float scale() const { return 16.0F / static_cast<float>(rank_); }
+
+  // LoRA starts as no change at all. Virtual tokens start as the embeddings of some of `tokens`.
+  std::vector<float> start(const ComputeContext& compute, std::span<const Token> tokens,
+                           std::uint64_t seed) const;
+  adapter::Tensors tensors(std::span<const float> weights) const;
+  // As they would be after a trip through an adapter's file.
+  void round(std::span<const float> weights, std::span<float> out) const;
+  std::uint64_t rounding_bytes() const {
+    return size_ * (sizeof(float) + 1);
+  }  // that round() takes meanwhile
+
+ private:
+  static constexpr std::size_t kNowhere = SIZE_MAX;
+
+  const graph::Graph& graph_;
+  int rank_;
+  int virtual_tokens_;
+  std::vector<std::size_t> offsets_;  // by WeightId
+  std::size_t size_ = 0;
+};
+
+class Lora final : public Trainable {
+ public:
+  // It adds to `gradients`, which may be empty if only forward() is called.
+  Lora(const ComputeContext& compute, const LoraShape& shape, std::span<const float> weights,
+       std::span<float> gradients);
+  static std::size_t bytes(const ComputeContext& compute, const LoraShape& shape);
+
+  bool adapts(graph::WeightId weight) const override { return shape_.adapts(weight); }
+  void forward(graph::WeightId weight, int rows, Rows input, Rows output) override;
+  void backward(graph::WeightId weight, int rows, Rows input, Rows output_gradient,
+                Rows input_gradient) override;
+  const float* virtual_input(int position) const override;
+  void add_virtual_gradient(int position, const float* gradient) override;
+
+ private:
+  kernels::Components components(std::size_t offset, int width) const;
+  float* reduce(const float* x, std::size_t offset, int width, float* out) const;
+  void add_gradients(const float* factors, Rows rows, int count, std::size_t offset, int width);
+
+  ComputeContext compute_;
+  const LoraShape& shape_;
+  std::span<const float> weights_;
+  std::span<float> gradients_;
+  std::vector<float> reduced_;            // [row][rank]: the input, through `down`
+  std::vector<float> reduced_gradients_;  // the output's gradient, through `up`
+};
+
+}  // namespace kinglet::train

@@ -1,0 +1,163 @@
+// The backward product has the same kernels as the forward one. A task turns a few of the matrix's columns
+// into the rows of 8-bit panels, rotated along their length as the gradients are, so that one scale for each
+// is enough again.
+#include "train/compute/quantized_linear.h"
+
+#include "graph/plan.h"
+#include "kernels/prefetch.h"
+#include "tensor/panel_writer.h"
+
+namespace kinglet::train {
+namespace {
+
+using kernels::kGroupColumns;
+using kernels::kPanelRows;
+using kernels::round_up;
+using tensor::BitWidth;
+using tensor::Matrix;
+
+tensor::BatchLimits limits_of(const ComputeContext& compute, int width) {
+  return {compute.capacity, width, graph::any_floats(compute.weights)};
+}
+
+std::size_t panels_bytes(int width) {
+  return kernels::kTaskPanels * kernels::panel_bytes(BitWidth::kF32, round_up(width, kernels::kPairColumns));
+}
+
+// The last row of floats lends its room to one row's bytes and group sums.
+std::size_t tile_bytes(int width) {
+  return panels_bytes(width) + (kPanelRows + 1) * graph::stride_for(width) * sizeof(float);
+}
+
+Matrix transposed_shape(const Matrix& matrix, int rows, const float* ones) {
+  if (matrix.is_float()) return {.rows = rows, .columns = matrix.rows};
+  return {.multiplier = ones, .width = BitWidth::k8, .rows = rows, .columns = matrix.rows};
+}
+
+void transpose_floats(const Matrix& matrix, int first, float* panel) {
+  const auto* weights = reinterpret_cast<const float*>(matrix.data);
+  for (int row = 0; row < matrix.rows; ++row) {
+    for (int column = first; column < first + kPanelRows; ++column)
+      *panel++ = column < matrix.columns ? weights[kernels::float_index(row, column, matrix.columns)] : 0;
+  }
+}
+
+void transpose_integers(const kernels::Kernels& path, const Matrix& matrix, int first, const float* ones,
+                        Rows floats, std::uint8_t* panel) {
+  for (int index = 0; index < matrix.panel_count(); ++index) {
+    path.floats->unpack_columns(matrix.width, matrix.panels(index, 1).data, matrix.padded_columns(), first,
+                                floats.from(0, index * kPanelRows).out());
+  }
+  const int length = round_up(matrix.rows, kernels::kPairColumns);
+  auto* const bytes = reinterpret_cast<std::int8_t*>(floats[kPanelRows]);
+  for (int row = 0; row < kPanelRows; ++row) {
+    std::fill(floats[row] + matrix.rows, floats[row] + length, 0.0F);
+    tensor::quantize_into_row(path, floats[row], ones, row, length, bytes, panel);
+  }
+}
+
+// A task's part of each row is short and far from the last, which the CPU's own prefetcher cannot follow.
+template <class Store>
+void for_each_result(int rows, kernels::Strided<float> results, Rows out, const Store& store) {
+  constexpr int kRowsAhead = 8;
+  for (int row = 0; row < rows; ++row) {
+    const float* const ahead = out[std::min(row + kRowsAhead, rows - 1)];
+    for (int column = 0; column < tensor::kTaskRows; column += 16)
+      kernels::prefetch_far(ahead, column * sizeof(float));
+    store(results.data + row * results.stride, out[row]);
+  }
+}
+
+}  // namespace
+
+QuantizedLinear::QuantizedLinear(const ComputeContext& compute, int width)
+    : compute_(compute),
+      width_(width),
+      ones_(round_up(width, kernels::kPairColumns), 1),
+      operand_(compute.path, limits_of(compute, width)) {
+  for (int worker = 0; worker < compute.workers.count(); ++worker) {
+    memory_.emplace_back(limits_of(compute, width));
+    tiles_.emplace_back(tile_bytes(width));
+  }
+}
+
+std::size_t QuantizedLinear::bytes(const ComputeContext& compute, int width) {
+  const tensor::BatchLimits limits = limits_of(compute, width);
+  return graph::stride_for(width) * sizeof(float) + tensor::Operand::bytes(limits) +
+         compute.workers.count() * (tensor::TaskMemory::bytes(limits) + tile_bytes(width));
+}
+
+void QuantizedLinear::begin_forward(const Matrix& matrix, int rows) {
+  rows_ = rows;
+  operand_.begin(matrix, rows);
+}
+
+void QuantizedLinear::begin_backward(const Matrix& matrix, int rows) {
+  begin_forward(transposed_shape(matrix, matrix.columns, ones_.data()), rows);
+}
+
+void QuantizedLinear::forward(std::span<const Output> outputs) const {
+  tensor::Tiling tiling(false);
+  for (const Output& output : outputs) tiling.add(output.matrix);
+  tiling.balance(compute_.threads);
+  compute_.for_each(tiling.tasks(), [&](int index, int worker) {
+    const tensor::Task task = tiling.task(index);
+    const Output& output = outputs[task.matrix];
+    const int first = task.first_panel * kPanelRows;
+    const int count = std::min(task.panels * kPanelRows, output.matrix.rows - first);
+    const kernels::Strided<float> results = memory_[worker].tile(0);
+    operand_.multiply(output.matrix, task, memory_[worker], results);
+    for_each_result(rows_, results, output.rows.from(0, first), [&](const float* result, float* out) {
+      if (output.adds || output.bias != nullptr) {
+        compute_.floats().add(result, output.adds ? out : output.bias + first, count, out);
+      } else {
+        std::copy_n(result, count, out);
+      }
+    });
+  });
+}
+
+Matrix QuantizedLinear::transpose(const Matrix& matrix, int first, int count, int worker) const {
+  auto* const panels = tiles_[worker].as<std::uint8_t>();
+  const Rows floats = {reinterpret_cast<float*>(panels + panels_bytes(width_)),
+                       graph::stride_for(matrix.rows)};
+  Matrix tile = transposed_shape(matrix, count, ones_.data());
+  tile.data = panels;
+  for (int index = 0; index < tile.panel_count(); ++index) {
+    std::uint8_t* const panel = panels + index * tile.panel_bytes();
+    if (matrix.is_float()) {
+      transpose_floats(matrix, first + index * kPanelRows, reinterpret_cast<float*>(panel));
+    } else {
+      transpose_integers(compute_.path, matrix, first + index * kPanelRows, ones_.data(), floats, panel);
+    }
+  }
+  return tile;
+}
+
+void QuantizedLinear::backward(const Matrix& matrix, Rows out, bool adds) const {
+  const kernels::FloatKernels& floats = compute_.floats();
+  // A task has whole groups, since it undoes their rotation.
+  const int groups = (matrix.columns + kGroupColumns - 1) / kGroupColumns;
+  const int tasks = std::min(groups, round_up((groups + 1) / 2, compute_.threads));
+  compute_.for_each(tasks, [&](int task, int worker) {
+    const int first = task * groups / tasks * kGroupColumns;
+    const int padded = (task + 1) * groups / tasks * kGroupColumns - first;
+    const int count = std::min(padded, matrix.columns - first);
+    const Matrix tile = transpose(matrix, first, padded, worker);
+    const kernels::Strided<float> results = memory_[worker].tile(0);
+    operand_.multiply(tile, {.panels = tile.panel_count()}, memory_[worker], results);
+    for_each_result(rows_, results, out.from(0, first), [&](float* result, float* total) {
+      if (!matrix.is_float()) {
+        floats.rotate(result, ones_.data(), padded, result);
+        floats.multiply(result, matrix.multiplier + first, count, result);
+      }
+      if (adds) {
+        floats.add(total, result, count, total);
+      } else {
+        std::copy_n(result, count, total);
+      }
+    });
+  });
+}
+
+}  // namespace kinglet::train

@@ -1,0 +1,29 @@
+// The gradient of a matrix's weights, from a batch's inputs and the gradients of its outputs.
+#pragma once
+
+#include "train/compute/gemm.h"
+
+namespace kinglet::train {
+
+// Each input's length moves to its output's gradient, so that a few huge inputs do not coarsen the others'
+// rounding. The steps are called in this order, and the rows that one returns may be changed before the next.
+// Matrices that share an input need only the last two.
+class WeightGradient {
+ public:
+  WeightGradient(const ComputeContext& compute, Gemm& gemm, int widest);
+
+  // `load` writes one input, and returns its squared length.
+  Rows take_inputs(int rows, int columns, FunctionRef<float(int row, float* input)> load);
+  void pack_inputs();
+  Rows take_gradients(Rows output_gradient, int outputs);
+  void multiply(int first_output, int count, Rows gradient);
+
+ private:
+  Gemm& gemm_;
+  RowArena tables_;
+  View taken_;
+  std::vector<float> lengths_;
+  Packed channels_;  // the inputs, transposed
+};
+
+}  // namespace kinglet::train

@@ -1,0 +1,64 @@
+// Has the target answer many requests side by side, and records its states.
+#pragma once
+
+#include <deque>
+#include <optional>
+
+#include "runtime/sampling/sampler.h"
+#include "runtime/sequence.h"
+#include "runtime/transcript.h"
+#include "train/tasks/draft/prompt_source.h"
+#include "train/tasks/draft/reply_dataset.h"
+
+namespace kinglet::train {
+
+class DataGenerator {
+ public:
+  static constexpr std::size_t kBatchSlots = 48;  // enough that arithmetic, and not memory, is the limit
+
+  // Borrows `requests` and `replies`, and goes on after the requests that those answer.
+  DataGenerator(const std::shared_ptr<runtime::Engine>& engine, const PromptSource& requests,
+                ReplyDataset& replies, std::uint64_t seed, std::size_t seats = kBatchSlots);
+
+  // One pass over the weights. Every so often, the replies that have ended go into a file.
+  void step();
+  std::uint64_t tokens() const;  // recorded, whether in a file or not
+  // Ends the replies that are under way, and writes all.
+  void finish();
+
+ private:
+  struct Record {
+    std::uint32_t request = 0;
+    int reply_from = 0;
+    std::vector<Token> tokens{};
+    std::vector<std::byte> states{};
+  };
+
+  struct BatchSlot final : graph::HiddenStateHook {
+    BatchSlot(const std::shared_ptr<runtime::Engine>& engine, const Recording& kept, int context);
+    bool wants(int depth) const override;
+    void on_hidden_state(int depth, int position, const float* state) override;
+
+    const Recording& recording;
+    runtime::Sequence sequence;
+    std::optional<runtime::Sampler> sampler;  // while it answers
+    int first = 0;                            // the position that the record starts at
+    Record record;
+  };
+
+  void ask(BatchSlot& seat);
+  void close(BatchSlot& seat);
+  void write();
+
+  const runtime::Engine& engine_;
+  const PromptSource& requests_;
+  ReplyDataset& replies_;
+  runtime::Transcript transcript_;
+  std::uint64_t seed_;
+  std::uint32_t next_request_;
+  std::deque<BatchSlot> seats_;
+  std::vector<Record> ended_;
+  std::uint64_t ended_tokens_ = 0;
+};
+
+}  // namespace kinglet::train

@@ -1,0 +1,30 @@
+// Muon (Jordan et al., 2024): each matrix steps along its momentum with all singular values made about equal.
+// Like Optimizer, it keeps a running average of the weights in place of a decaying rate.
+#pragma once
+
+#include "train/tasks/draft/parameters.h"
+
+namespace kinglet::train {
+
+class Muon {
+ public:
+  Muon(Gemm& gemm, const speculative::Shape& shape, Parameters start);
+
+  // It overwrites `gradient`. It refuses one that is not finite, and then changes nothing.
+  void update(Parameters& gradient);
+
+  int steps = 0;
+  Parameters weights;
+  Parameters average;
+  Parameters momentum;
+
+ private:
+  void equalise(const View& matrix);
+
+  Gemm& gemm_;
+  RowArena tables_;
+  Rows gram_;
+  Rows factor_;
+};
+
+}  // namespace kinglet::train

@@ -1,0 +1,46 @@
+// A draft's numbers in floats, or anything else that has one for each.
+#pragma once
+
+#include <vector>
+
+#include "speculative/hidden_states.h"
+#include "speculative/shape.h"
+#include "train/compute/gemm.h"
+#include "train/tasks/draft/reply_dataset.h"
+
+namespace kinglet::train {
+
+// The matrices by speculative::Part, and then the output's bias.
+class Parameters {
+ public:
+  explicit Parameters(const speculative::Shape& shape);  // zeros
+  static Parameters untrained(const speculative::Shape& shape, std::uint64_t seed);
+
+  int matrices() const { return static_cast<int>(shapes_.size()); }
+  View matrix(int part);
+  std::span<float> bias() { return std::span(numbers).subspan(starts_.back()); }
+
+  std::vector<float> numbers;
+
+ private:
+  std::vector<speculative::MatrixShape> shapes_;
+  std::vector<std::size_t> starts_;
+};
+
+// How states are spread, from the first replies. A draft learns faster in these units, and keeps them.
+struct Statistics {
+  Statistics(const kernels::Kernels& path, const speculative::Shape& shape, const ReplyDataset& replies,
+             int layers);
+
+  // Each of Shape::depths in turn, and then the shared layers' output.
+  speculative::Standardizer standard(int input) const {
+    return speculative::Standardizer::at(inputs.data(), hidden, input);
+  }
+
+  int hidden = 0;
+  std::vector<float> inputs;         // [input][factors, offsets][hidden]
+  std::vector<float> final_means;    // of the head's input
+  std::vector<float> final_spreads;  //
+};
+
+}  // namespace kinglet::train

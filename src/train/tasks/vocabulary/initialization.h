@@ -1,0 +1,23 @@
+// Where new tokens' rows start.
+#pragma once
+
+#include "kinglet/trainer.h"
+#include "train/compute/compute_context.h"
+#include "vocabulary/pack.h"
+
+namespace kinglet::train {
+
+// Each channel's mean, and its standard deviation, which is above 0.
+struct ChannelStats {
+  std::vector<float> means;
+  std::vector<float> deviations;
+
+  static ChannelStats of(Rows rows, int count, int width);
+  static ChannelStats of(const ComputeContext& compute, graph::WeightId matrix);  // from some of its rows
+};
+
+// `tokens` is the text, in the new spelling.
+vocabulary::TokenRows starting_rows(const ComputeContext& compute, const text::Extension& extension,
+                                    std::span<const Token> tokens, const VocabularyOptions& options);
+
+}  // namespace kinglet::train

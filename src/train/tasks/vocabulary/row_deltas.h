@@ -1,0 +1,37 @@
+// The weights of a vocabulary's training: how far each row has moved from its start. They are in units that
+// let one learning rate serve all, and each table has one more row, by which all of its tokens move together.
+#pragma once
+
+#include "train/compute/batch.h"
+#include "train/tasks/vocabulary/initialization.h"
+
+namespace kinglet::train {
+
+class RowDeltas {
+ public:
+  // `states` is the spread of the head's input. The output rows learn on that standardised, since its mean
+  // would otherwise cap their rate.
+  RowDeltas(const ComputeContext& compute, Token first, vocabulary::TokenRows start, ChannelStats states);
+  static std::size_t size(const graph::Graph& graph, int tokens, bool input_only);
+
+  vocabulary::TokenRows numbers(std::span<const float> weights) const;  // rounded as for a file
+
+  // These add to `gradient`. The second uses the workers, and overwrites `scratch`, which is as large as
+  // `states`.
+  void add_input_gradient(const Batch& batch, Rows embedding_gradient, std::span<float> gradient) const;
+  void add_output_gradient(int rows, Rows states, Rows slopes, Rows scratch, std::span<float> gradient) const;
+
+ private:
+  std::size_t table() const { return (tokens_ + 1) * width_; }
+
+  ComputeContext compute_;
+  Token first_;
+  vocabulary::TokenRows start_;
+  ChannelStats states_;
+  std::size_t width_;
+  std::size_t tokens_;
+  float input_unit_;
+  float output_unit_;
+};
+
+}  // namespace kinglet::train

@@ -1,0 +1,12 @@
+// Learning new tokens' rows, with the model frozen.
+#pragma once
+
+#include "train/task.h"
+
+namespace kinglet::train {
+
+std::unique_ptr<Task> vocabulary_task(const std::shared_ptr<runtime::Engine>& engine,
+                                      std::span<const std::string> texts, const VocabularyOptions& options,
+                                      const Progress& progress);
+
+}  // namespace kinglet::train

@@ -1,0 +1,32 @@
+// A subject's gradient, against the change in its loss.
+#pragma once
+
+#include <cmath>
+
+#include "train/task.h"
+
+namespace kinglet::testing {
+
+// For the weights from `first` to before `end`, on the first batch: how fast the loss rises along their
+// gradient, over what that gradient says.
+inline double measured_over_claimed(train::Task& subject, const std::vector<float>& weights,
+                                    std::size_t first, std::size_t end, double step) {
+  std::vector<float> gradient;
+  const auto loss_at = [&](const std::vector<float>& point) {
+    train::Cursor cursor;
+    gradient.assign(point.size(), 0);
+    return subject.learn(cursor, point, gradient, [](double) {}).loss;
+  };
+  loss_at(weights);
+  double length = 0;
+  for (std::size_t i = first; i < end; ++i) length = std::hypot(length, gradient[i]);
+  std::vector<float> up = weights;
+  std::vector<float> down = weights;
+  for (std::size_t i = first; i < end; ++i) {
+    up[i] += static_cast<float>(step * gradient[i] / length);
+    down[i] -= static_cast<float>(step * gradient[i] / length);
+  }
+  return (loss_at(up) - loss_at(down)) / (2 * step) / length;
+}
+
+}  // namespace kinglet::testing

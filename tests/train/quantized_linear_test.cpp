@@ -1,0 +1,130 @@
+// The parts that go through packed weights, against plain loops over the rows that those weights stand for.
+#include <numeric>
+
+#include "graph/plan.h"
+#include "support/numbers.h"
+#include "support/packed_matrix.h"
+#include "support/paths.h"
+#include "train/compute/batch.h"
+#include "train/compute/next_token_loss.h"
+
+namespace kinglet::testing {
+namespace {
+
+using tensor::BitWidth;
+
+constexpr int kTokens = 37;
+
+// A model that is nothing but its head.
+class OneMatrix {
+ public:
+  OneMatrix(const kernels::Kernels& path, BitWidth width, int rows, int columns)
+      : packed_(normal_floats(static_cast<std::size_t>(rows) * columns, 1, 0.3F), columns, width,
+                uneven(columns)),
+        weights_{{nullptr, packed_.view(), {}, {}}},
+        compute_{path, graph_, weights_, workers_, 3, kTokens},
+        products_(compute_, std::max(rows, columns)) {
+    graph_.ops = {{.kind = graph::OpKind::kEmbed, .weight = 0, .width = columns},
+                  {.kind = graph::OpKind::kLinear, .weight = 0, .width = rows}};
+  }
+
+  const train::ComputeContext& compute() const { return compute_; }
+  train::QuantizedLinear& products() { return products_; }
+  const tensor::Matrix& matrix() const { return weights_[0].matrix; }
+
+  std::vector<float> row(int index) const {
+    std::vector<float> floats(matrix().padded_columns());
+    std::vector<std::int8_t> bytes(floats.size());
+    tensor::read_row(kernels::kReference, matrix(), index, bytes.data(), floats.data());
+    floats.resize(matrix().columns);
+    return floats;
+  }
+
+ private:
+  static tensor::InputProfile uneven(int columns) {
+    tensor::InputProfile profile =
+        tensor::InputProfile::flat(kernels::round_up(columns, kernels::kPairColumns));
+    for (int column = 0; column < columns; ++column)
+      profile.multiplier[column] = 0.5F + static_cast<float>(column % 7) / 4;
+    return profile;
+  }
+
+  PackedMatrix packed_;
+  graph::Graph graph_;
+  graph::Weights weights_;
+  Workers workers_{3};
+  train::ComputeContext compute_;
+  train::QuantizedLinear products_;
+};
+
+KINGLET_ON_EVERY_PATH(Backward);
+
+TEST_P(Backward, ProductIsTheTransposedOneAtEveryWidth) {
+  for (const BitWidth width : {BitWidth::k4, BitWidth::k5, BitWidth::k6, BitWidth::k8, BitWidth::kF32}) {
+    for (const auto& [rows, columns] : {std::pair(1, 1), {71, 42}, {200, 330}, {192, 64}}) {
+      OneMatrix one(path(), width, rows, columns);
+      const std::vector<float> gradient = normal_floats(kTokens * rows, 2);
+      std::vector<float> actual = normal_floats(kTokens * columns, 3, 0.1F);
+      std::vector<float> expected = actual;
+      for (int row = 0; row < rows; ++row) {
+        const std::vector<float> weights = one.row(row);
+        for (int i = 0; i < kTokens * columns; ++i)
+          expected[i] += gradient[i / columns * rows + row] * weights[i % columns];
+      }
+      one.products().begin_backward(one.matrix(), kTokens);
+      one.compute().for_each_row(kTokens, [&](int token, int worker) {
+        one.products().set(token, &gradient[token * rows], worker);
+      });
+      one.products().backward(one.matrix(), {actual.data(), static_cast<std::size_t>(columns)}, true);
+      EXPECT_LT(relative_error(actual, expected), width == BitWidth::kF32 ? 1e-6 : 0.015)
+          << static_cast<int>(width) << " bits, " << rows << " by " << columns;
+    }
+  }
+}
+
+TEST_P(Backward, LossInPartsIsThatOverTheWholeVocabulary) {
+  constexpr int kVocabulary = 2 * train::NextTokenLoss::kPartTokens + 37;
+  constexpr int kHidden = 50;
+  constexpr std::size_t kStride = graph::stride_for(kHidden);
+  std::vector<Token> targets(kTokens);
+  for (int token = 0; token < kTokens; ++token)
+    targets[token] = token % 5 == 2 ? train::kNoToken : token * 57;
+  targets[1] = train::NextTokenLoss::kPartTokens;
+  targets.back() = kVocabulary - 1;
+  const auto scored = static_cast<double>(kTokens - std::ranges::count(targets, train::kNoToken));
+  for (const BitWidth width : {BitWidth::k6, BitWidth::kF32}) {
+    OneMatrix one(path(), width, kVocabulary, kHidden);
+    std::vector<std::vector<float>> rows(kVocabulary);
+    for (int row = 0; row < kVocabulary; ++row) rows[row] = one.row(row);
+    std::vector<float> hidden = normal_floats(kTokens * kStride, 4);
+    std::vector<float> expected(hidden.size());
+    double nats = 0;
+    for (int token = 0; token < kTokens; ++token) {
+      if (targets[token] == train::kNoToken) continue;
+      std::vector<double> weights(kVocabulary);
+      for (int row = 0; row < kVocabulary; ++row)
+        weights[row] =
+            std::exp(std::inner_product(rows[row].begin(), rows[row].end(), &hidden[token * kStride], 0.0));
+      const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
+      nats -= std::log(weights[targets[token]] / total);
+      weights[targets[token]] -= total;
+      for (int column = 0; column < kHidden; ++column) {
+        double sum = 0;
+        for (int row = 0; row < kVocabulary; ++row) sum += weights[row] * rows[row][column];
+        expected[token * kStride + column] = static_cast<float>(sum / total / scored);
+      }
+    }
+    std::vector<float> actual(hidden.size());
+    for (int token = 0; token < kTokens; ++token) std::fill_n(&actual[token * kStride], kHidden, 9.0F);
+    train::NextTokenLoss loss(one.compute(), one.products());
+    const double alone = loss.measure(targets, {hidden.data(), kStride}, {}, [] {}).mean();
+    EXPECT_EQ(loss.measure(targets, {hidden.data(), kStride}, {actual.data(), kStride}, [] {}).mean(), alone);
+    EXPECT_NEAR(alone, nats / scored, width == BitWidth::kF32 ? 1e-5 : 0.01);
+    for (int token = 0; token < kTokens; ++token)
+      std::fill_n(&actual[token * kStride + kHidden], kStride - kHidden, 0.0F);
+    EXPECT_LT(relative_error(actual, expected), width == BitWidth::kF32 ? 1e-5 : 0.01);
+  }
+}
+
+}  // namespace
+}  // namespace kinglet::testing
