@@ -12,7 +12,7 @@ constexpr std::size_t kMaxHeldOutTokens = 8192;  // enough to compare adapters, 
 
 }  // namespace
 
-// They are evenly spread, since users' files are often in order of time or topic.
+// Held-out sequences are evenly spaced, since users' files are often ordered by time or topic.
 bool is_held_out(std::size_t index, std::size_t count, std::size_t tokens) {
   const std::size_t spacing = std::min(count, std::max(kHeldOutShare, tokens / kMaxHeldOutTokens));
   return index % spacing == spacing / 2;

@@ -1,4 +1,4 @@
-// Which sequences are held out, and which of the others each step gets.
+// The data loader: splits off held-out sequences, and packs the others into batches, shuffled for each epoch.
 #pragma once
 
 #include "train/compute/batch.h"
@@ -8,15 +8,15 @@ namespace kinglet::train {
 
 struct Cursor {
   int pass = 0;
-  std::size_t next = 0;  // in that pass's order
+  std::size_t next = 0;  // index in that epoch's order
 };
 
-// For one of `count` pieces, at least two, that have so many tokens in all.
+// Whether to hold out sequence `index` of `count` (at least two), which have `tokens` tokens in total.
 bool is_held_out(std::size_t index, std::size_t count, std::size_t tokens);
 
 class BatchSchedule {
  public:
-  // Refuses a corpus too small to hold some out.
+  // Fails if the corpus is too small to hold some out.
   BatchSchedule(Corpus corpus, int capacity, int virtual_tokens, std::uint64_t seed);
 
   Batch next(Cursor& cursor);
@@ -24,9 +24,9 @@ class BatchSchedule {
 
   std::span<const Token> tokens() const { return corpus_.tokens; }
   std::size_t sequences() const { return trained_.size(); }
-  std::size_t batches_in_pass() const;  // at the least
+  std::size_t batches_in_pass() const;  // a lower bound
   std::uint64_t bytes() const;
-  std::uint64_t checksum() const;  // of the tokens, and how they are cut
+  std::uint64_t checksum() const;  // of the tokens, the loss mask and the sequence lengths
 
  private:
   using Sequences = std::vector<Corpus::Sequence>;

@@ -1,4 +1,4 @@
-// All that a run of training has learnt, and its file. docs/file-format.md describes the sections.
+// The resumable state of a training run, and its file. docs/file-format.md describes the sections.
 #pragma once
 
 #include <filesystem>
@@ -17,26 +17,26 @@ struct Checkpoint {
   std::uint64_t tokens = 0;
   double loss = 0;
 
-  // Of the held-out sequences.
-  int checked_step = -1;  // the last; step 0 is the model alone
+  // Held-out evaluation.
+  int checked_step = -1;  // step 0 is the base model
   int best_step = 0;      // 0: none yet
   double loss_before = 0;
   double best_loss = 0;
   std::vector<float> best_weights{};
 };
 
-// What a checkpoint can go on under.
+// What must match for a run to resume from a checkpoint.
 struct CheckpointKey {
   std::string model;
-  std::map<std::string, std::string> settings;  // by a name that can stand in a message
+  std::map<std::string, std::string> settings;  // the names appear in error messages
   std::size_t weights = 0;
   std::size_t sequences = 0;
 };
 
-// `more` adds sections of its own, or reads them once the rest has been checked.
+// `extra_sections` writes the caller's own sections, or reads them once the rest has been validated.
 void write_checkpoint(const std::filesystem::path& path, const CheckpointKey& origin,
                       const Checkpoint& checkpoint, FunctionRef<void(format::ContainerWriter&)> more);
-// Changes `checkpoint`, whose lists have their sizes, only if all goes well.
+// Changes `checkpoint` only on success. Its arrays must already have their sizes.
 void read_checkpoint(const std::filesystem::path& path, const CheckpointKey& origin, Checkpoint& checkpoint,
                      FunctionRef<void(const format::Container&)> more);
 

@@ -15,7 +15,7 @@ namespace {
 
 using Ending = runtime::Transcript::Ending;
 
-// Little text is cut finer, so that a tenth of it can still be held out.
+// A small dataset is split into shorter sequences, so that a tenth of it can still be held out.
 constexpr std::size_t kMinSequences = 10;
 constexpr std::size_t kMinCutLength = 32;
 
@@ -56,7 +56,7 @@ class Reader {
     }
   }
 
-  // A passage has the system prompt and as many whole exchanges as fit, so the work is linear in the chat.
+  // An example has the system prompt and as many whole exchanges as fit, so the work is linear in the chat.
   void add_chat(std::span<const Message> chat, const TrainingChatOptions& options) {
     runtime::check_messages(chat);
     const std::vector<bool> is_masked = masks_of(chat, options);
@@ -85,7 +85,7 @@ class Reader {
         cut(abridged(std::exchange(passage, {})), length_);
         shown.assign(chat.begin(), system_end);
         auto first = std::min(unshown, reply - 1);
-        if (first->role == "tool") {  // a result means nothing without its call, and the question behind that
+        if (first->role == "tool") {  // a tool result needs its call, and the user's message before that
           while (first > system_end && first->role == "tool") --first;
           while (first > system_end && !first[-1].tool_calls.empty()) --first;
           if (question < first) shown.push_back(*question);
@@ -143,8 +143,8 @@ class Reader {
     return engine_.tokenizer().encode(text::MarkedText{text, {{0, text.size()}}});
   }
 
-  // An exchange that overfills a batch loses the middle of its prompt, so that the reply still follows the
-  // start and the end of it.
+  // An exchange that overflows a batch loses the middle of its prompt, so that the reply still sees the
+  // prompt's start and end.
   Example abridged(Example passage) const {
     const auto start =
         static_cast<std::size_t>(std::ranges::find(passage.is_learnt, 1) - passage.is_learnt.begin());
@@ -159,8 +159,8 @@ class Reader {
     return passage;
   }
 
-  // Learns the last message too. It refuses if that overfills a passage, or changes how the earlier ones
-  // are written.
+  // Extends `example` with the last message, as loss targets. Returns false if that would overflow it, or
+  // change how the earlier messages are tokenized.
   bool extend(const runtime::Transcript& transcript, std::span<const Message> shown, Example& passage) const {
     std::vector<Token> said = transcript.encode(0, shown, Ending::kClosed).ids;
     const std::vector<Token> asked =
@@ -179,13 +179,13 @@ class Reader {
     return true;
   }
 
-  // Each piece starts with the token that the one before only predicted.
+  // Splits an example into sequences. Each one's first input is the previous one's last target.
   void cut(const Example& passage, std::size_t length) {
     for (std::size_t first = 0; first + 1 < passage.tokens.size();) {
       const std::size_t opening = first == 0 ? 0 : opening_.size();
       const std::size_t left = passage.tokens.size() - first - 1;
       const std::size_t room = length - opening;
-      // The last piece gets at least half its room: a scrap could be held out, and then decide everything.
+      // The last chunk is at least half full: a tiny one could be held out, and then decide every evaluation.
       const std::size_t count = left <= room ? left : std::min(room, left - room / 2);
       const auto tokens = std::span(passage.tokens).subspan(first, count + 1);
       const auto learnt = std::span(passage.is_learnt).subspan(first + 1, count);

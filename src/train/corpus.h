@@ -1,4 +1,4 @@
-// Texts and chats as sequences of tokens that each fit in a batch.
+// Tokenizes texts and chats into training sequences that each fit in a batch, with a loss mask.
 #pragma once
 
 #include <span>
@@ -10,19 +10,19 @@
 namespace kinglet::train {
 
 struct Corpus {
-  // Its `count` inputs are followed by one more token, which is only predicted. At least one is learnt.
+  // `count` input tokens, followed by one more that is only a target. At least one target is unmasked.
   struct Sequence {
     std::size_t first = 0;
     int count = 0;
   };
 
   std::vector<Token> tokens;
-  std::vector<std::uint8_t> is_learnt;  // by token
+  std::vector<std::uint8_t> is_learnt;  // by token: 1 if it is a target of the loss
   std::vector<Sequence> sequences;
-  std::vector<Sequence> held_out{};  // if none, a BatchSchedule takes some of the others
+  std::vector<Sequence> held_out{};  // if empty, BatchSchedule holds out some of `sequences`
 };
 
-// `length` is the most inputs in a sequence.
+// `length` is the maximum number of inputs in a sequence.
 Corpus read_corpus(const runtime::Engine& engine, const TrainingData& data, int length);
 
 }  // namespace kinglet::train

@@ -1,4 +1,4 @@
-// Which linear layers get LoRA.
+// Parses the LoRA placement: which linear layers are adapted, like PEFT's target_modules.
 #pragma once
 
 #include <string>
@@ -8,9 +8,9 @@
 
 namespace kinglet::train {
 
-// Reads TrainerOptions::placement. The weights come in rising order.
+// The weights that TrainerOptions::placement selects, in ascending order.
 std::vector<graph::WeightId> placed_weights(const graph::Graph& graph, const std::string& placement);
-// The same for any way to write one placement: "k_proj,q_proj".
+// One canonical form for all ways to write the same placement: "k_proj,q_proj".
 std::string placed_names(const graph::Graph& graph, const std::string& placement);
 
 }  // namespace kinglet::train

@@ -1,4 +1,5 @@
-// Chance that is the same with every standard library, so that a checkpoint goes on alike after an update.
+// Portable random numbers: std's distributions and shuffle differ between libraries, and a checkpoint must
+// resume identically after an update.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +7,7 @@
 
 namespace kinglet::train {
 
-// Each `purpose` gets a stream of its own. The engine's numbers are standard; its distributions' are not.
+// Each `stream` is an independent sequence. Use the engine's raw output, which the standard fixes.
 inline std::mt19937_64 random_stream(std::uint64_t seed, std::uint32_t purpose) {
   std::seed_seq seeds = {static_cast<std::uint32_t>(seed), static_cast<std::uint32_t>(seed >> 32), purpose};
   return std::mt19937_64(seeds);

@@ -34,7 +34,7 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kSpaces) + 1);
 }
 
-// Empty unless the text is a chat in one of the common templates.
+// The marker that opens a reply, if the text is a chat in one of the common templates; otherwise empty.
 std::string_view common_reply_start(std::string_view text) {
   text = trimmed(text);
   if (std::ranges::none_of(kCommonChatStarts,
@@ -46,7 +46,7 @@ std::string_view common_reply_start(std::string_view text) {
   return {};
 }
 
-// What tokens spell, without white space.
+// Decoded tokens with the white space removed, and a map from bytes back to tokens.
 struct Spelling {
   Spelling(const text::Tokenizer& tokenizer, std::span<const Token> tokens) {
     for (const Token token : tokens) {
@@ -116,14 +116,14 @@ void RenderedText::probe_template() {
       std::find_if(after_reply, closed.end(), [&](Token token) { return engine_.is_end(token); });
   if (end != closed.end()) reply_end_ = *end;
 
-  // SmolLM2 calls the marker that opens each turn its BOS.
+  // SmolLM2's bos_token is the marker that opens every turn, so a named BOS counts only if it occurs once.
   const auto named = engine_.description().special_tokens.find("bos_token");
   const bool is_named =
       named != engine_.description().special_tokens.end() && named->second == tokenizer.bytes(closed[0]);
   if (closed[0] == text_bos_ || (is_named && std::ranges::count(closed, closed[0]) == 1))
     chat_bos_ = closed[0];
 
-  // A marker, or the start of a word.
+  // The text's first marker, or failing that all that precedes the probe.
   const auto first_mark = [](std::string_view text) {
     text = text.substr(0, text.find("probe"));
     const std::size_t last = text.find_first_of(">]:");
@@ -136,7 +136,7 @@ void RenderedText::probe_template() {
     const Spelling spelling(tokenizer, *with_system);
     const std::string_view start = without_bos(spelling.text);
     chat_starts_.push_back(first_mark(start));
-    // As far as it takes to tell it from a later turn's.
+    // The shortest prefix that distinguishes the system turn's start from a later turn's.
     const std::string_view later = whole.between("probe2", "probe3");
     std::size_t size = 1;
     while (size <= start.size() && later.find(start.substr(0, size)) != kNowhere) ++size;
@@ -177,7 +177,7 @@ bool RenderedText::is_chat_prompt(std::string_view text) const {
   return starts_as_chat(text) || without_bos(text).size() < text.size() || !common_reply_start(text).empty();
 }
 
-// Each runs from the end of one reply to the end of the next.
+// Each exchange runs from the end of one reply to the end of the next.
 std::vector<Example> RenderedText::exchanges_in(const std::vector<Token>& tokens) const {
   const Spelling spelling(engine_.tokenizer(), tokens);
   std::vector<Example> exchanges;
@@ -185,7 +185,7 @@ std::vector<Example> RenderedText::exchanges_in(const std::vector<Token>& tokens
   for (std::size_t at = spelling.text.find(reply_start_); at != kNowhere;) {
     const std::size_t marker_end = at + reply_start_.size();
     if (marker_end == spelling.text.size()) break;  // a generation prompt
-    // Blanks that the generation prompt lacks are the model's to write.
+    // White space that the generation prompt lacks is part of the reply, so it is trained on.
     const std::size_t start = std::max(
         prompt_ends_in_blank_ ? spelling.token_at(marker_end) : spelling.token_at(marker_end - 1) + 1, first);
     at = spelling.text.find(reply_start_, marker_end);

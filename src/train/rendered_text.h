@@ -1,6 +1,6 @@
-// Training texts that have been through a chat template already, or had an end token appended, as trainers in
-// Python expect them. Learnt as plain text, their control tokens would be spelt in pieces, and the model
-// would never stop.
+// Tokenizes training texts that already have a chat template applied or an end token appended, as Python
+// trainers expect them. As plain text, their special tokens would be split into pieces, and the model would
+// never learn to stop.
 #pragma once
 
 #include <cstdint>
@@ -15,28 +15,30 @@ namespace kinglet::train {
 
 struct Example {
   std::vector<Token> tokens;
-  std::vector<std::uint8_t> is_learnt;  // by token
+  std::vector<std::uint8_t> is_learnt;  // by token: 1 if it is a target of the loss
 };
 
-// For work that needs messages or plain text. It knows the common templates, and needs no model.
+// Fails if `text` is a chat in one of the common templates, for callers that need messages or plain text. It
+// needs no model.
 void refuse_rendered_chat(std::string_view text);
 
 class RenderedText {
  public:
   explicit RenderedText(const runtime::Engine& engine);
 
-  // A text in this model's template, cut after replies into passages of at most `max_tokens` where it can be.
-  // None if it is no chat, and a failure if it is in another template.
+  // Tokenizes a chat in this model's template, split after replies into examples of at most `max_tokens`
+  // where possible. Returns nullopt if the text is not a chat, and fails if it is in another template.
   std::optional<std::vector<Example>> as_chat(std::string_view text, std::size_t max_tokens,
                                               bool only_last_reply = false) const;
 
-  // Whether it starts as a chat does, in this model's template or a common one.
+  // Whether `text` starts like a chat, in this model's template or a common one.
   bool is_chat_prompt(std::string_view text) const;
 
-  // Any other text, without a BOS. If it ends with a special token, that counts throughout. No other does.
+  // Tokenizes any other text, without a BOS. If it ends with a special token, that token is parsed wherever
+  // it occurs. Other special tokens stay plain text.
   std::vector<Token> as_plain(std::string_view text) const;
 
-  // The special token that `text` ends with, as it is spelt there. Empty if there is none.
+  // The special token that ends `text`, as a view into it. Empty if there is none.
   std::string_view final_special_token(std::string_view text) const;
 
  private:
@@ -49,11 +51,11 @@ class RenderedText {
   const runtime::Engine& engine_;
   std::optional<Token> text_bos_;
   std::optional<Token> chat_bos_;
-  // These three have no white space, in which hand-written templates and tokenizers differ.
+  // These three are stripped of white space, in which hand-written templates and tokenizers differ.
   std::vector<std::string> chat_starts_;  // after the BOS
-  std::string system_start_;              // empty unless it opens nothing but a chat
+  std::string system_start_;              // empty unless it occurs only at a chat's start
   std::string reply_start_;               // with the end of the turn before; empty without a template
-  bool prompt_ends_in_blank_ = false;     // the generation prompt
+  bool prompt_ends_in_blank_ = false;     // whether the generation prompt does
   std::optional<Token> reply_end_;
 };
 

@@ -1,4 +1,5 @@
-// What a run trains: a flat list of weights, their loss, and the file that they become.
+// The interface between the training loop and what it trains: a flat array of weights, their loss and
+// gradient, and the file that they are written to.
 #pragma once
 
 #include <filesystem>
@@ -13,7 +14,7 @@ namespace kinglet::train {
 
 using Report = Workspace::Report;
 
-// For the `index`th of `count` equal parts of some work.
+// A progress callback for the `index`th of `count` equal parts of the work that `report` covers.
 inline auto part_of(Report report, std::size_t index, std::size_t count) {
   return [=](double done) { report((static_cast<double>(index) + done) / static_cast<double>(count)); };
 }
@@ -24,7 +25,7 @@ void require_within(const char* name, Number value, Number least, Number most) {
     fail(ErrorCode::kInvalidArgument, "{} must be from {} to {}, not {}", name, least, most, value);
 }
 
-// The options that every kind has.
+// Validates the options that all tasks share.
 inline void check_steps_and_rate(int steps, float learning_rate) {
   require_within("the steps", steps, 0, 1'000'000'000);
   require_within("the learning rate", learning_rate, 0.0F, 1.0F);
@@ -35,11 +36,11 @@ struct TaskSpec {
   std::size_t batches_in_pass = 0;
   int steps = 0;  // 0: until the held-out loss stops falling
   float learning_rate = 0;
-  std::uint64_t lasting_bytes = 0;  // both without the lists of weights
+  std::uint64_t lasting_bytes = 0;  // this and the next exclude the arrays of weights
   std::uint64_t working_bytes = 0;
-  std::uint64_t own_bytes = 0;  // that the subject reserves itself while it works
-  bool can_overfit =
-      true;  // if not, the latest weights are the best, whatever chance does to the held-out loss
+  std::uint64_t own_bytes = 0;  // what the task reserves by itself while it works
+  // If false, the latest weights count as the best, whatever the noise in the held-out loss.
+  bool can_overfit = true;
 };
 
 struct StepLoss {
@@ -47,17 +48,19 @@ struct StepLoss {
   std::uint64_t tokens = 0;
 };
 
-// Any call that has a `report` may take up the working memory, and may be ended by it with nothing lost.
+// A call that takes a `report` may allocate the working memory. `report` may throw to cancel the call, which
+// loses no state.
 class Task {
  public:
   virtual ~Task() = default;
 
   virtual TaskSpec outline() const = 0;
   virtual std::vector<float> start() const = 0;
-  // From the batch at `cursor`, which it moves on. `gradient` starts as zeros.
+  // Runs forward and backward on the batch at `cursor`, and advances it. `gradient` starts as zeros.
   virtual StepLoss learn(Cursor& cursor, std::span<const float> weights, std::span<float> gradient,
                          Report report) = 0;
-  // No weights mean the model alone. Others count as rounded for their file. `spare` has their size.
+  // Empty `weights` mean the base model. Others are quantized first, as in their file. `scratch` has their
+  // size, for that.
   virtual double held_out_loss(std::span<const float> weights, std::span<float> spare, Report report) = 0;
   virtual void write(const std::filesystem::path& path, std::span<const float> weights,
                      const format::Evaluation& evaluation, Report report) = 0;
@@ -65,9 +68,9 @@ class Task {
   virtual void rest() = 0;  // frees the working memory
 
   virtual const LoraShape* adapter_shape() const { return nullptr; }
-  // A reward model's margins on the pairs that it need not read again, by their places in the data.
+  // A reward model's margins on the pairs whose features are cached, by index in the data.
   virtual std::map<std::size_t, double> known_margins(std::span<const float> /*weights*/) const { return {}; }
-  // For what would take long to find again. restore() changes nothing if it fails.
+  // Checkpoint sections for state that is slow to recompute. restore() changes nothing if it fails.
   virtual void save(format::ContainerWriter& /*checkpoint*/) const {}
   virtual void restore(const format::Container& /*checkpoint*/) {}
 };

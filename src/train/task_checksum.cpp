@@ -8,7 +8,7 @@ namespace {
 
 class TaskHasher {
  public:
-  // A vocabulary pack changes the unit of the loss, and quantization how much of it there is to gain.
+  // A vocabulary pack changes the unit of the loss, and quantization changes how far it can fall.
   explicit TaskHasher(const runtime::Engine& engine) {
     add(fmt::format("{} {} {}", engine.info().checkpoint, engine.info().bits, engine.info().vocabulary));
   }

@@ -1,4 +1,4 @@
-// Checksums of a model and its training data as it was given, for format::Evaluation::task.
+// Checksums of a model and its untokenized training data, for format::Evaluation::task.
 #pragma once
 
 #include <cstdint>

@@ -18,8 +18,7 @@ void write_on(const std::shared_ptr<runtime::Engine>& engine, std::span<std::vec
   std::deque<runtime::Sequence> writers;
   for (std::vector<Token>& window : windows) {
     window.resize(std::min<std::size_t>(window.size(), length / 2));
-    // The default cache has 8 bits. In floats, the writers' caches would outweigh a small model several
-    // times.
+    // The default KV cache has 8 bits. In floats, these caches would be several times a small model's size.
     writers.emplace_back(engine, SessionOptions{.context = length < cache::kMinContext ? 0 : length})
         .queue(window);
   }

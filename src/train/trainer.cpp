@@ -1,3 +1,4 @@
+// The public Trainer API: builds a Task and forwards to its TrainingRun, turning exceptions into Results.
 #include "kinglet/trainer.h"
 
 #include "runtime/access.h"

@@ -9,14 +9,14 @@
 namespace kinglet::train {
 namespace {
 
-// The held-out loss is measured once in a pass, within these bounds, so it takes about 5% of the time.
+// The held-out loss is evaluated once per epoch, within these bounds in steps: about 5% of the time.
 constexpr std::size_t kMinCheckInterval = 4;
 constexpr std::size_t kMaxCheckInterval = 100;
-constexpr int kPatience = 2;  // checks without a new best
+constexpr int kPatience = 2;  // early stopping: evaluations without a new best
 
 }  // namespace
 
-// While it lives, the app's progress callback may run, and call the trainer again.
+// Rejects reentrant calls from the app's progress callback, and defers a pause() until the call ends.
 class TrainingRun::Busy {
  public:
   explicit Busy(TrainingRun& run) : run_(run) {
@@ -59,12 +59,12 @@ std::uint64_t TrainingRun::lasting_bytes() const {
   return 5 * outline_.origin.weights * sizeof(float) + outline_.lasting_bytes;
 }
 
-// The held-out batches are small.
+// The constant covers the held-out batches, which are small.
 std::uint64_t TrainingRun::working_bytes() const {
   return outline_.working_bytes + outline_.origin.weights * sizeof(float) + 250'000;
 }
 
-// The whole is asked for first, so that a refusal names a budget with which steps can run too.
+// Tries the peak total first, so that an out-of-budget error names a budget that also fits the steps.
 runtime::Reservation TrainingRun::reserve() const {
   {
     const runtime::Reservation whole(engine_, lasting_bytes() + working_bytes() + outline_.own_bytes,
@@ -127,11 +127,11 @@ void TrainingRun::check(Report report) {
   state_.checked_step = steps();
 }
 
-// A check that is due comes first, so that a cancel during it cannot split a step.
+// A due evaluation runs first, so that canceling during it cannot leave a step half done.
 void TrainingRun::step(const Progress& progress) {
   const Busy busy(*this);
   if (is_finished()) return;
-  double checking = 0;  // its share of the progress
+  double checking = 0;  // of this call's progress
   if (steps() % check_interval_ == 0 && state_.checked_step != steps()) {
     checking = 0.5;
     check([&](double done) { report(progress, done * checking, "training"); });
@@ -187,8 +187,8 @@ TrainingRun::Written TrainingRun::write(const std::filesystem::path& path, const
   if (!format::may_replace(path, subject_->file_kind(), result, !was_interrupted && !has_diverged_)) {
     const std::optional<format::Evaluation> existing = format::read_evaluation(path, subject_->file_kind());
     const bool is_own = existing && result.continues(*existing);
-    // This run wrote it between two checks, at a step that was better than any since. Where it cannot
-    // overfit, that is chance, and the later weights replace it.
+    // This run wrote the file between two evaluations, at a step that beat all later ones. For a task that
+    // cannot overfit, that is noise, and the later weights replace it.
     if (is_own && outline_.can_overfit) {
       working_.reset();
       return {{existing->before, existing->after, existing->improved()}, path};

@@ -1,4 +1,5 @@
-// What a Trainer handle points to: the steps, the held-out checks and the memory of any subject.
+// The training loop behind a Trainer handle, for any Task: optimizer steps, held-out evaluation, early
+// stopping, checkpoints and the memory budget.
 #pragma once
 
 #include <memory>
@@ -15,19 +16,19 @@ class TrainingRun {
     std::filesystem::path path;
   };
 
-  // `task` is as in format::Evaluation.
+  // `task_id` is the checksum for format::Evaluation::task.
   TrainingRun(std::shared_ptr<runtime::Engine> engine, std::unique_ptr<Task> subject, std::uint64_t task);
 
   void step(const Progress& progress);
   TrainingStatus status() const;
   TrainedAdapter result(const Progress& progress);
-  // Where it may not replace the file at `path`, it writes to `spare`, or fails if that is empty.
+  // If the result may not replace the file at `path`, writes to `fallback`, or fails if that is empty.
   Written write(const std::filesystem::path& path, const std::filesystem::path& spare, bool was_interrupted,
                 const Progress& progress);
   std::map<std::size_t, double> known_margins();  // of what write() has just written
   void pause();
-  // Under a memory limit, each call gives the working memory back, since a session may need it before the
-  // next. A program that only trains can save that time.
+  // Under a memory limit, each call frees the working memory, since a session may need it before the next
+  // call. A program that only trains can skip that cost.
   void keep_working_memory() { keeps_working_memory_ = true; }
   void save(const std::filesystem::path& path) const;
   void restore(const std::filesystem::path& path);
@@ -43,7 +44,7 @@ class TrainingRun {
 
     runtime::Reservation reservation;
     Task& subject;
-    std::vector<float> spare;  // gradients, or weights to measure
+    std::vector<float> spare;  // gradients, or quantized weights to evaluate
   };
 
   struct Best {

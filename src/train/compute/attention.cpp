@@ -9,9 +9,9 @@ using graph::AttentionShape;
 using graph::stride_for;
 
 constexpr int kBlockQueries = 48;
-constexpr int kWholeVectors = 16;  // products are far slower in a last, partial vector
+constexpr int kWholeVectors = 16;  // matmuls are far slower in a partial last vector
 
-// One query head over one span. All rows and columns count from their start.
+// One query head over one span. Rows and columns are relative to the span's and the head's start.
 class Head {
  public:
   Head(const ComputeContext& compute, const AttentionShape& shape, Span span, int head,
@@ -76,7 +76,7 @@ class Head {
     }
   }
 
-  // A block of `rows` against every slot that the block's last query sees.
+  // Dot products of a block of `rows` with every position that the block's last query attends to.
   void score(Rows rows, int first, int count, Rows turned, Rows out) const {
     floats_.product({rows[first], rows.stride, 1, turned.in(), out.out(), count, size_,
                      kernels::round_up(first + count, kWholeVectors)});
@@ -92,13 +92,13 @@ class Head {
     }
   }
 
-  // Each query gets a sum of slots.
+  // out = factors * vectors, for the block's queries.
   void mix(Rows factors, int first, int count, Rows slots, Rows out) const {
     floats_.product(
         {factors.data, factors.stride, 1, slots.in(), out.from(first, 0).out(), count, first + count, size_});
   }
 
-  // Each slot gains a sum of the block's rows.
+  // out += transpose(factors) * the block's rows.
   void spread(Rows factors, int first, int count, Rows rows, Rows out) const {
     floats_.product({factors.data, 1, factors.stride, rows.from(first, 0).in(), out.out(), first + count,
                      count, size_, true});
@@ -112,9 +112,9 @@ class Head {
   Rows queries_;
   Rows keys_;
   Rows values_;
-  Rows weights_;  // [query of the block][slot]
+  Rows weights_;  // [query of the block][position]
   Rows slopes_;
-  Rows turned_keys_;  // [channel][slot]
+  Rows turned_keys_;  // [channel][position]
   Rows turned_values_;
 };
 

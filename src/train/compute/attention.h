@@ -1,5 +1,5 @@
-// Causal attention over whole sequences, in floats, and its gradients. It keeps no weights between the two
-// directions, so its memory grows with the length and not with the square of it.
+// Causal attention over whole sequences, in floats, forward and backward. Backward recomputes the attention
+// probabilities a block of queries at a time, so memory is linear in the length and not quadratic.
 #pragma once
 
 #include <span>
@@ -24,14 +24,14 @@ class Attention {
 
   void forward(const graph::AttentionShape& shape, std::span<const Span> spans, const Inputs& inputs,
                Rows out) const;
-  // `gradient` is that of the output. `out` is overwritten with those of the inputs.
+  // `gradient` is the output's. `out` is overwritten with the inputs' gradients.
   void backward(const graph::AttentionShape& shape, std::span<const Span> spans, const Inputs& inputs,
                 Rows gradient, const Inputs& out) const;
 
  private:
   ComputeContext compute_;
   std::vector<Pages> scratch_;  // by worker
-  Pages shares_;                // each query head's part of the keys' gradients, and of the values'
+  Pages shares_;                // each query head's key and value gradients, before their sum over a group
 };
 
 }  // namespace kinglet::train

@@ -1,4 +1,4 @@
-// A few sequences side by side, as one step sees them.
+// A training batch: a few sequences packed end to end, with one row for each token.
 #pragma once
 
 #include <vector>
@@ -15,9 +15,9 @@ struct Span {
 };
 
 struct Batch {
-  std::vector<Token> tokens;   // kNoToken for a virtual one
+  std::vector<Token> tokens;   // kNoToken for a virtual token of prompt tuning
   std::vector<Token> targets;  // what each row should predict, or kNoToken
-  std::vector<Span> spans;     // each starts at position 0, and sees only itself
+  std::vector<Span> spans;     // each starts at position 0, and attends only to itself
 
   int rows() const { return static_cast<int>(tokens.size()); }
 };

@@ -1,4 +1,4 @@
-// What every part of the backward pass runs on.
+// What all training ops share: the kernels, the model's graph and weights, and the thread pool.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 
 namespace kinglet::train {
 
-// One vector for each row of a batch.
+// A strided view of float vectors, usually one for each row of a batch.
 struct Rows {
   float* data = nullptr;
   std::size_t stride = 0;
@@ -19,19 +19,19 @@ struct Rows {
   kernels::Strided<const float> in() const { return {data, stride}; }
 };
 
-// No result depends on the number of threads: tasks write apart, and sums keep a fixed order.
+// No result depends on the thread count: tasks write to disjoint memory, and sums have a fixed order.
 struct ComputeContext {
   const kernels::Kernels& path;
   const graph::Graph& graph;
   const graph::Weights& weights;
   Workers& workers;
   int threads;
-  int capacity;  // the most rows in a batch
+  int capacity;  // maximum rows in a batch
 
   const kernels::FloatKernels& floats() const { return *path.floats; }
   void for_each(int tasks, Workers::Task task) const { workers.parallel_for(tasks, threads, task); }
 
-  // Calls body(first, count, worker) for each `step` of `total` things.
+  // Calls body(first, count, worker) for each chunk of `step` items out of `total`.
   template <class Body>
   void for_each_part(int total, int step, const Body& body) const {
     for_each((total + step - 1) / step,

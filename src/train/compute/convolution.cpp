@@ -5,12 +5,12 @@ namespace {
 
 int taps_of(const Convolution& layer) { return layer.compute.graph.weights[layer.op.weight].taps; }
 
-// For the input that lies `back` rows before the output.
+// The filter weights for the input `lag` rows before the output.
 const float* tap(const Convolution& layer, int back) {
   return layer.compute.weights[layer.op.weight].vector + (taps_of(layer) - 1 - back) * layer.op.width;
 }
 
-// Before the second gate.
+// One row of the convolution of B * x, before the output gate C.
 void mix(const Convolution& layer, int row, float* out) {
   const int width = layer.op.width;
   std::fill_n(out, width, 0.0F);
@@ -39,7 +39,7 @@ void Convolution::backward(Rows gradient, Rows out) const {
     float* const slopes = out[row];
     mix(*this, row, slopes + width);
     floats.multiply(slopes + width, gradient[row], width, slopes + width);
-    std::fill_n(slopes, width, 0.0F);  // of the product that goes in, at first
+    std::fill_n(slopes, width, 0.0F);  // first accumulates the gradient of B * x
     for (int back = 0;
          back < taps_of(*this) && row + back < rows && positions[row + back] == positions[row] + back;
          ++back) {

@@ -1,4 +1,4 @@
-// graph::OpKind::kConvolution over whole sequences, and the gradient of its input.
+// LFM2's gated causal convolution (graph::OpKind::kConvolution) over whole sequences, and its input gradient.
 #pragma once
 
 #include <span>

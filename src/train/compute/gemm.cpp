@@ -13,7 +13,7 @@ using kernels::kPanelRows;
 using tensor::BitWidth;
 
 constexpr int kMaxRows = 240;              // of `left` at a time,
-constexpr int kMaxOperandBytes = 600'000;  // so that they stay in the second-level cache
+constexpr int kMaxOperandBytes = 600'000;  // so that they stay in the L2 cache
 
 ComputeContext with_capacity(ComputeContext compute, int capacity) {
   compute.capacity = capacity;
@@ -51,7 +51,7 @@ Gemm::Gemm(const ComputeContext& compute, int longest)
     scratch_.push_back(tables_.make(kPanelRows + 2, longest));
 }
 
-// At most a panel's rows.
+// Returns up to one panel's rows of `view`. Those of a transposed view are copied to the worker's scratch.
 Rows Gemm::rows_of(const View& view, int first, int count, int worker) const {
   if (!view.is_transposed) return view.data.from(first, 0);
   constexpr int kAhead = 16;

@@ -1,5 +1,5 @@
-// Products of float matrices by way of the 8-bit kernels, which are several times faster than float ones and
-// exact enough to learn with. For a model packed as f32 they stay in floats.
+// GEMM on float matrices through the int8 kernels, which are several times faster than the float ones and
+// precise enough for training. For a model packed as f32, it stays in floats.
 #pragma once
 
 #include <deque>
@@ -8,7 +8,7 @@
 
 namespace kinglet::train {
 
-// Rows that are zeros at first, and last as long as it does.
+// Allocates zeroed matrices that live as long as the arena.
 class RowArena {
  public:
   Rows make(int rows, int columns);
@@ -40,7 +40,7 @@ class Packed {
 
 class Gemm {
  public:
-  // `longest` is the most columns of any view.
+  // `max_columns` bounds the columns of every view.
   Gemm(const ComputeContext& compute, int longest);
 
   const ComputeContext& compute() const { return compute_; }
@@ -52,7 +52,7 @@ class Gemm {
   // out[i][j] = left's row i times right's row j, plus bias[j].
   void multiply(const View& left, const Packed& right, Rows out, const float* bias = nullptr);
   void multiply(const View& left, const View& right, Rows out);
-  // The same with any packed matrix, and with the choice of adding to `out`.
+  // The same for any packed matrix, optionally accumulating into the output.
   void multiply(const View& left, const QuantizedLinear::Output& right);
 
  private:

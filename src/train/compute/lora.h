@@ -1,4 +1,4 @@
-// A LoRA or prompt-tuning adapter in training: one flat list of weights, and one of their gradients.
+// LoRA and prompt tuning for training, on one flat array of weights and one of their gradients.
 #pragma once
 
 #include <span>
@@ -10,10 +10,10 @@
 
 namespace kinglet::train {
 
-// Where an adapter's numbers lie in the list.
+// The layout of an adapter's weights in the flat array.
 class LoraShape {
  public:
-  // Refuses options that are out of range, or a placement that names no layer.
+  // Fails on options that are out of range, or a placement that names no layer.
   LoraShape(const graph::Graph& graph, const TrainerOptions& options);
 
   int rank() const { return rank_; }
@@ -22,18 +22,18 @@ class LoraShape {
   bool adapts(graph::WeightId weight) const { return offsets_[weight] != kNowhere; }
   std::size_t down(graph::WeightId weight) const { return offsets_[weight]; }
   std::size_t up(graph::WeightId weight) const;
-  // As PEFT's alpha over the rank. With it, one learning rate suits every rank.
+  // alpha / rank as in PEFT, with alpha = 16, so that one learning rate suits every rank.
   float scale() const { return 16.0F / static_cast<float>(rank_); }
 
-  // LoRA starts as no change at all. Virtual tokens start as the embeddings of some of `tokens`.
+  // LoRA starts with `up` at zero, so it changes nothing. Virtual tokens start as the embeddings of random
+  // members of `tokens`.
   std::vector<float> start(const ComputeContext& compute, std::span<const Token> tokens,
                            std::uint64_t seed) const;
   adapter::Tensors tensors(std::span<const float> weights) const;
-  // As they would be after a trip through an adapter's file.
+  // Quantizes and dequantizes the weights, as saving and loading the adapter would.
   void round(std::span<const float> weights, std::span<float> out) const;
-  std::uint64_t rounding_bytes() const {
-    return size_ * (sizeof(float) + 1);
-  }  // that round() takes meanwhile
+  // The temporary memory of fake_quantize().
+  std::uint64_t rounding_bytes() const { return size_ * (sizeof(float) + 1); }
 
  private:
   static constexpr std::size_t kNowhere = SIZE_MAX;
@@ -47,7 +47,7 @@ class LoraShape {
 
 class Lora final : public Trainable {
  public:
-  // It adds to `gradients`, which may be empty if only forward() is called.
+  // Accumulates into `gradients`, which may be empty if only forward() is called.
   Lora(const ComputeContext& compute, const LoraShape& shape, std::span<const float> weights,
        std::span<float> gradients);
   static std::size_t bytes(const ComputeContext& compute, const LoraShape& shape);

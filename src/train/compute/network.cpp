@@ -1,4 +1,4 @@
-// Neighbouring operations that stay within a row run together, a row at a time, while it is in the cache.
+// Consecutive row-wise ops run together, a row at a time, while the row is in the CPU cache.
 #include "train/compute/network.h"
 
 #include <numeric>
@@ -34,7 +34,8 @@ int Network::widest_matrix(const graph::Graph& graph) {
   return std::ranges::max(std::span(graph.ops).first(graph.ops.size() - 1), {}, &Op::width).width;
 }
 
-// The values between stages last, and their gradients take turns in two places. All stages share the rest.
+// Activations between stages are all kept, and their gradients alternate between two buffers. Everything
+// inside a stage uses memory that all stages share.
 Network::Places Network::plan(const graph::Graph& graph) {
   Places places;
   places.values.resize(graph.ops.size());
@@ -166,7 +167,7 @@ void Network::run(const graph::Layer& stage, ValueId first, ValueId last) {
   }
 }
 
-// Those from `first` on that have the same input. Returns the next operation.
+// Runs the consecutive linear ops that share an input, so it is quantized once. Returns the next op.
 graph::ValueId Network::run_linears(ValueId first, ValueId last) {
   const ValueId input = op(first).inputs[0];
   std::array<QuantizedLinear::Output, tensor::Tiling::kMaxMatrices> outputs;
@@ -234,7 +235,7 @@ void Network::backward(const Batch& batch, Trainable& trainable, FunctionRef<voi
   }
 }
 
-// A sum or a frozen linear layer has a gradient that does not depend on its input.
+// The last activation that backward must recompute. An add or a frozen linear op does not need its input.
 graph::ValueId Network::last_value_needed(const graph::Layer& stage) const {
   ValueId last = stage.input;
   for (ValueId id = stage.input + 1; id <= stage.output; ++id) {

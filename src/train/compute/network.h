@@ -1,5 +1,5 @@
-// A model's operations up to its head, forwards and backwards, unfused. It keeps each layer's input, and
-// computes the layer's other values again on the way back.
+// The model's forward and backward pass up to the LM head, with unfused ops. It uses gradient checkpointing:
+// only each layer's input is kept, and backward recomputes the layer's other activations.
 #pragma once
 
 #include <vector>
@@ -17,11 +17,11 @@ class Network {
 
   Network(const ComputeContext& compute, QuantizedLinear& products);
   static std::size_t bytes(const ComputeContext& compute);
-  static std::size_t value_bytes(
-      const ComputeContext& compute);                   // the part of those that no thread count changes
+  // The part of bytes() that does not depend on the thread count.
+  static std::size_t value_bytes(const ComputeContext& compute);
   static int widest_matrix(const graph::Graph& graph);  // of the layers, in rows or columns
 
-  // `between` is called after each layer, and may throw. `trainable` may be null if no token is virtual.
+  // `on_layer` is called after each layer, and may throw. `trainable` may be null if no token is virtual.
   void forward(const Batch& batch, Trainable* trainable, FunctionRef<void()> between);
   Rows output() const { return value(stages_.back().output); }  // the head's input
   Rows output_gradient() const { return gradient(stages_.back().output); }
@@ -29,14 +29,14 @@ class Network {
   void backward(const Batch& batch, Trainable& trainable, FunctionRef<void()> between);
   Rows input_gradient() const { return gradient(0); }  // the embedding's, after backward()
 
-  // For taking many batches through the model abreast: runs the operations from `first` to before `end` on
-  // what value() holds. A later layer overwrites the values inside an earlier one.
+  // Runs the ops in [first, end) on what value() holds, so that many batches can go through the model layer
+  // by layer. Layers share memory: a later one overwrites the activations inside an earlier one.
   void run_part(const Batch& batch, ValueId first, ValueId end);
   Rows value(ValueId id) const { return at(places_.values[id], id); }
   ValueId last_reader(ValueId id) const { return last_readers_[id]; }
 
  private:
-  // In floats for each row of capacity.
+  // Offsets into floats_, in floats per row of capacity.
   struct Places {
     std::vector<std::size_t> values;  // by ValueId
     std::vector<std::size_t> gradients;
@@ -51,7 +51,7 @@ class Network {
   float* scratch(int worker) const { return scratch_[worker].as<float>(); }
   Convolution convolution(ValueId id) const;
   bool is_adapted(ValueId id) const;
-  // Whether an operation later than `reader` has already given `input` some of its gradient.
+  // Whether an op after `reader` has already written to `input`'s gradient, so that `reader` must accumulate.
   bool has_gradient(ValueId input, ValueId reader) const { return last_readers_[input] != reader; }
 
   void begin(const Batch& batch, Trainable* trainable);
@@ -68,12 +68,12 @@ class Network {
   ComputeContext compute_;
   QuantizedLinear& products_;
   Attention attention_;
-  std::vector<graph::Layer> stages_;  // the layers, and then what lies between them and the head
+  std::vector<graph::Layer> stages_;  // the layers, then the ops between them and the head
   Places places_;
   std::vector<ValueId> last_readers_;  // by ValueId
   Pages floats_;
   std::vector<Pages> scratch_;  // by worker: one row
-  std::vector<float> angles_;   // [position][forwards, backwards][graph::angles_per_row()]
+  std::vector<float> angles_;   // [position][forward, inverse][graph::angles_per_row()]
   std::vector<int> positions_;  // by row
   const Batch* batch_ = nullptr;
   Trainable* trainable_ = nullptr;

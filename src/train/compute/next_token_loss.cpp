@@ -10,7 +10,7 @@ namespace {
 
 using graph::stride_for;
 
-// Once the logits are done with, their room is scratch for a row of the head.
+// After the last chunk, the logits' buffer is reused as scratch for one row of the head.
 std::size_t logits_stride(const graph::Graph& graph) {
   return stride_for(std::max(NextTokenLoss::kPartTokens, graph.hidden_size() / 4 + 1));
 }
@@ -95,7 +95,7 @@ void NextTokenLoss::add_part(int first, Rows hidden, bool with_gradient, Rows ex
     tally.total = tally.total * fading + compute_.floats().exponentials(logits, top, 1, part.rows, logits);
     if (!with_gradient) return;
     if (first > 0 && fading < 1) scale(pulls_[index], part.columns, fading);
-    // The target's row is added exactly, so that its large weight does not coarsen the others' rounding.
+    // The target's row is added later in floats: its large weight would coarsen the others' quantization.
     if (has_target) logits[tally.target - first] = 0;
     products_.set(index, logits, worker);
   });

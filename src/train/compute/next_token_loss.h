@@ -1,5 +1,5 @@
-// The head and the cross-entropy, a part of the vocabulary at a time: whole logits would take more memory
-// than all of a small model's layers.
+// The LM head fused with cross-entropy, a chunk of the vocabulary at a time: full logits would take more
+// memory than all of a small model's layers.
 #pragma once
 
 #include <span>
@@ -25,13 +25,14 @@ class NextTokenLoss {
   static std::size_t bytes(const ComputeContext& compute);
   int parts() const { return parts_of(head().matrix) + parts_of(head().extra_outputs); }
 
-  // Over the rows that have a target: at least one. Unless `gradient` is empty, it gets that of the mean
-  // loss, and `extra_gradients` likewise that of the extra rows' logits. `between` is called after each part.
+  // The loss over the rows that have a target (at least one). Unless empty, `gradient` gets the mean loss's
+  // gradient for `hidden`, and `extra_gradients` that for the new tokens' logits. `on_chunk` is called after
+  // each chunk.
   Loss measure(std::span<const Token> targets, Rows hidden, Rows gradient, FunctionRef<void()> between,
                Rows extra_gradients = {});
 
  private:
-  // A softmax in the making. Weights are relative to the top logit so far.
+  // One row's online softmax. Exponentials are relative to the largest logit so far.
   struct Tally {
     int row;
     Token target;
@@ -50,7 +51,7 @@ class NextTokenLoss {
   QuantizedLinear& products_;
   Pages floats_;
   Rows logits_;
-  Rows pulls_;  // the head's rows but the target's, summed by weight
+  Rows pulls_;  // the head's rows except the target's, summed with weights exp(logit - max_logit)
   std::vector<Tally> tallies_;
 };
 

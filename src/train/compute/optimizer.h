@@ -1,5 +1,5 @@
-// Adam at a constant rate, with a running average of the weights. The average does what a decaying rate
-// would, but needs no end to be known: training can stop, or go on, after any step.
+// Adam with a constant learning rate, gradient clipping and a running average of the weights. The average
+// replaces learning-rate decay and needs no planned end: training can stop or resume after any step.
 #pragma once
 
 #include <cstdint>
@@ -8,13 +8,13 @@
 
 namespace kinglet::train {
 
-// For a running average of weights, in which a step counts as its number to the seventh power.
+// Polynomial-decay averaging: the newest weights' share, such that step t counts in proportion to about t^7.
 constexpr float share_in_average(float step) { return 8 / (7 + step); }
 
 struct Optimizer {
   explicit Optimizer(std::vector<float> start);
 
-  // Refuses a gradient that is not finite, and then changes nothing.
+  // Fails on a gradient that is not finite, and then changes nothing.
   void update(std::span<const float> gradient, float rate);
 
   int steps = 0;

@@ -1,6 +1,5 @@
-// The backward product has the same kernels as the forward one. A task turns a few of the matrix's columns
-// into the rows of 8-bit panels, rotated along their length as the gradients are, so that one scale for each
-// is enough again.
+// Backward uses the same kernels as forward. Each task transposes a few of the matrix's columns into the rows
+// of int8 panels. Those rows get the same Hadamard rotation as the gradients, so one scale per row suffices.
 #include "train/compute/quantized_linear.h"
 
 #include "graph/plan.h"
@@ -24,7 +23,7 @@ std::size_t panels_bytes(int width) {
   return kernels::kTaskPanels * kernels::panel_bytes(BitWidth::kF32, round_up(width, kernels::kPairColumns));
 }
 
-// The last row of floats lends its room to one row's bytes and group sums.
+// The last row of floats is scratch for one row's bytes and group sums.
 std::size_t tile_bytes(int width) {
   return panels_bytes(width) + (kPanelRows + 1) * graph::stride_for(width) * sizeof(float);
 }
@@ -56,7 +55,7 @@ void transpose_integers(const kernels::Kernels& path, const Matrix& matrix, int 
   }
 }
 
-// A task's part of each row is short and far from the last, which the CPU's own prefetcher cannot follow.
+// A task's slice of each row is short and far from the previous one, which defeats the hardware prefetcher.
 template <class Store>
 void for_each_result(int rows, kernels::Strided<float> results, Rows out, const Store& store) {
   constexpr int kRowsAhead = 8;
@@ -136,7 +135,7 @@ Matrix QuantizedLinear::transpose(const Matrix& matrix, int first, int count, in
 
 void QuantizedLinear::backward(const Matrix& matrix, Rows out, bool adds) const {
   const kernels::FloatKernels& floats = compute_.floats();
-  // A task has whole groups, since it undoes their rotation.
+  // A task takes whole groups of columns, since it undoes their Hadamard rotation.
   const int groups = (matrix.columns + kGroupColumns - 1) / kGroupColumns;
   const int tasks = std::min(groups, round_up((groups + 1) / 2, compute_.threads));
   compute_.for_each(tasks, [&](int task, int worker) {

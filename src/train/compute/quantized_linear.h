@@ -1,4 +1,4 @@
-// Both directions of a linear layer, through its packed weights.
+// A linear layer's forward pass and input gradient, computed directly on its quantized weights.
 #pragma once
 
 #include <span>
@@ -9,10 +9,11 @@
 
 namespace kinglet::train {
 
-// A product has three parts: begin it, set each row from inside ComputeContext::for_each_row, and run it.
+// A matmul takes three steps: begin_*(), set() for each row from inside ComputeContext::for_each_row, and
+// then forward() or backward().
 class QuantizedLinear {
  public:
-  // `width` is the most rows or columns of any matrix.
+  // `max_dim` bounds the rows and the columns of every matrix.
   QuantizedLinear(const ComputeContext& compute, int width);
   static std::size_t bytes(const ComputeContext& compute, int width);
 
@@ -20,14 +21,14 @@ class QuantizedLinear {
     tensor::Matrix matrix;
     const float* bias = nullptr;
     Rows rows;
-    bool adds = false;  // to what `rows` holds, in place of a bias
+    bool adds = false;  // into `rows`, in place of adding a bias
   };
 
   void begin_forward(const tensor::Matrix& matrix, int rows);
   void begin_backward(const tensor::Matrix& matrix, int rows);
   void set(int row, const float* x, int worker) const { operand_.set(row, x, memory_[worker]); }
 
-  // A few matrices that share the first one's multiplier. It may be run again for more.
+  // Multiplies by a few matrices that share the first one's multiplier. It may be called again for more.
   void forward(std::span<const Output> outputs) const;
   // The rows that were set are gradients of the matrix's output, and `out` gets those of its input.
   void backward(const tensor::Matrix& matrix, Rows out, bool adds) const;

@@ -1,4 +1,4 @@
-// What is trained, as the network meets it.
+// The hooks through which Network runs trainable parameters, such as LoRA, and gives them their gradients.
 #pragma once
 
 #include "train/compute/compute_context.h"
@@ -12,16 +12,16 @@ class Trainable {
   virtual bool adapts(graph::WeightId weight) const = 0;
   // Adds to a linear layer's output.
   virtual void forward(graph::WeightId /*weight*/, int /*rows*/, Rows /*input*/, Rows /*output*/) {}
-  // Takes its own gradients, and adds to those of the input.
+  // Computes the gradients of its own parameters, and adds its term to `input_gradient`.
   virtual void backward(graph::WeightId weight, int rows, Rows input, Rows output_gradient,
                         Rows input_gradient) = 0;
 
-  // The first layer's input at a virtual token, and the way back, for those that have any.
+  // For prompt tuning: a virtual token's embedding, and the backward hook for it.
   virtual const float* virtual_input(int /*position*/) const { return nullptr; }
   virtual void add_virtual_gradient(int /*position*/, const float* /*gradient*/) {}
 };
 
-// For when only the first layer's input learns.
+// Adapts no layer: for training only the input embeddings.
 class Frozen final : public Trainable {
  public:
   bool adapts(graph::WeightId /*weight*/) const override { return false; }

@@ -1,18 +1,18 @@
-// The gradient of a matrix's weights, from a batch's inputs and the gradients of its outputs.
+// A linear layer's weight gradient: the batch's output gradients, transposed, times its inputs.
 #pragma once
 
 #include "train/compute/gemm.h"
 
 namespace kinglet::train {
 
-// Each input's length moves to its output's gradient, so that a few huge inputs do not coarsen the others'
-// rounding. The steps are called in this order, and the rows that one returns may be changed before the next.
-// Matrices that share an input need only the last two.
+// Each input is normalized and its output gradient is multiplied by the norm, so that a few huge inputs do
+// not coarsen the others' quantization. Call the methods in this order; the rows that one returns may be
+// changed before the next. Matrices that share an input repeat only the last two.
 class WeightGradient {
  public:
   WeightGradient(const ComputeContext& compute, Gemm& gemm, int widest);
 
-  // `load` writes one input, and returns its squared length.
+  // `load` writes one input, and returns its squared norm.
   Rows take_inputs(int rows, int columns, FunctionRef<float(int row, float* input)> load);
   void pack_inputs();
   Rows take_gradients(Rows output_gradient, int outputs);

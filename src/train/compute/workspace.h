@@ -1,4 +1,5 @@
-// The working memory of training, and its turns on the model: a batch goes in, and a loss comes out.
+// Training's working memory, and one batch's forward pass, loss and backward pass. It holds the engine's
+// lock, and releases it after each layer so that sessions can run.
 #pragma once
 
 #include "runtime/engine.h"
@@ -11,20 +12,20 @@ ComputeContext compute_context_of(runtime::Engine& engine, int capacity);
 
 class Workspace {
  public:
-  // Told the share of the work that is done, while the engine is free. It may throw.
+  // Gets the fraction of the work that is done, while the engine is unlocked. It may throw.
   using Report = FunctionRef<void(double done)>;
 
-  // What a batch is run for.
+  // What to compute for a batch.
   struct Job {
-    Trainable* trainable = nullptr;  // null: the model alone, which cannot learn
-    bool learns = false;             // then `trainable` gets the gradients
-    bool predicts = true;            // whether there is a loss on the batch's targets
+    Trainable* trainable = nullptr;  // null: the base model, forward only
+    bool learns = false;             // runs backward, into `trainable`
+    bool predicts = true;            // the next-token loss on the batch's targets
     Rows extra_gradients{};          // see NextTokenLoss
-    // Is shown the head's input, after that loss. It may change the gradient, and use the workers.
+    // Called with the head's input, after that loss. It may change the gradient, and use the workers.
     FunctionRef<void(Rows output, Rows gradient)> judge{};
   };
 
-  // The machine has the engine's workers, and all or part of its graph.
+  // `compute` has the engine's workers, and all or part of its graph.
   Workspace(runtime::Engine& engine, const ComputeContext& compute);
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;

@@ -87,7 +87,7 @@ class AdapterTask final : public Task {
  private:
   Workspace& workspace() { return workspace_ ? *workspace_ : workspace_.emplace(engine_, compute_); }
 
-  TrainerOptions options_;  // with nothing left to choose
+  TrainerOptions options_;  // with the defaults resolved
   runtime::Engine& engine_;
   ComputeContext compute_;
   LoraShape shape_;

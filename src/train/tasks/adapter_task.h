@@ -1,4 +1,4 @@
-// Learning an adapter from texts and chats.
+// Supervised fine-tuning of a LoRA or prompt-tuning adapter, on texts and chats.
 #pragma once
 
 #include "train/task.h"
@@ -8,7 +8,7 @@ namespace kinglet::train {
 std::unique_ptr<Task> adapter_task(runtime::Engine& engine, const TrainingData& data,
                                    const TrainerOptions& options);
 
-// The most rows in a batch, for this model.
+// Validates `batch_tokens`, and caps it at the model's trained context.
 int batch_capacity(int batch_tokens, const graph::Graph& graph);
 
 }  // namespace kinglet::train

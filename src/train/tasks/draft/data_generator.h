@@ -1,4 +1,5 @@
-// Has the target answer many requests side by side, and records its states.
+// Generates a draft head's training data: the target model answers prompts with continuous batching, and its
+// hidden states are recorded.
 #pragma once
 
 #include <deque>
@@ -14,16 +15,16 @@ namespace kinglet::train {
 
 class DataGenerator {
  public:
-  static constexpr std::size_t kBatchSlots = 48;  // enough that arithmetic, and not memory, is the limit
+  static constexpr std::size_t kBatchSlots = 48;  // enough to be compute-bound, not memory-bound
 
-  // Borrows `requests` and `replies`, and goes on after the requests that those answer.
+  // Borrows `prompts` and `replies`, and resumes after the prompts that `replies` already answers.
   DataGenerator(const std::shared_ptr<runtime::Engine>& engine, const PromptSource& requests,
                 ReplyDataset& replies, std::uint64_t seed, std::size_t seats = kBatchSlots);
 
-  // One pass over the weights. Every so often, the replies that have ended go into a file.
+  // One batched forward pass. Finished replies are flushed to a file once there are enough.
   void step();
   std::uint64_t tokens() const;  // recorded, whether in a file or not
-  // Ends the replies that are under way, and writes all.
+  // Cuts short the replies in progress, and flushes everything.
   void finish();
 
  private:
@@ -41,7 +42,7 @@ class DataGenerator {
 
     const Recording& recording;
     runtime::Sequence sequence;
-    std::optional<runtime::Sampler> sampler;  // while it answers
+    std::optional<runtime::Sampler> sampler;  // set while the slot has a request
     int first = 0;                            // the position that the record starts at
     Record record;
   };

@@ -4,7 +4,7 @@ namespace kinglet::train {
 
 DraftBatch::DraftBatch(std::vector<RecordedReply> chosen, From from, std::mt19937_64& random)
     : exchanges(std::move(chosen)), starts(1, 0) {
-  std::vector<int> lengths;  // by guess: of its chain
+  std::vector<int> lengths;  // by draft token: the length of its chain
   for (int index = 0; index < std::ssize(exchanges); ++index) {
     const auto count = static_cast<int>(exchanges[index].tokens.size());
     starts.push_back(starts.back() + count);

@@ -1,5 +1,6 @@
-// A few exchanges as one step sees them. Each token is guessed from once, at some place in a chain of
-// guesses: the first of a chain starts from the target's states, and each later one from the guess before.
+// A draft head's training batch. Each exchange is cut into chains of draft tokens of random length, so each
+// position is used once. A chain's first step starts from the target's hidden states, and each later one from
+// the draft head's own previous state, as at inference.
 #pragma once
 
 #include <array>
@@ -15,14 +16,14 @@ namespace kinglet::train {
 constexpr int kLongestChain = 4;
 
 struct DraftBatch {
-  // Of the token after `position`.
+  // Predicts the token after `position`.
   struct Guess {
     int exchange = 0;
     int position = 0;
-    int link = 0;     // its place in the chain
-    int parent = -1;  // the guess before it there
+    int link = 0;     // its index in the chain
+    int parent = -1;  // the chain's previous draft token
 
-    int slots() const { return position - link; }  // how many tokens the target has read by then
+    int slots() const { return position - link; }  // tokens that the target has processed by then
   };
 
   enum class From { kAll, kReplies };  // where chains may start
@@ -35,8 +36,8 @@ struct DraftBatch {
     return guess.position + 1 >= exchanges[guess.exchange].reply_from;
   }
 
-  // Calls body(guess, worker) for each of `rows`. One exchange's share a thread, so they may add to its
-  // slots.
+  // Calls body(row, worker) for each of `rows`. One exchange's rows share a thread, so they may accumulate
+  // into its slots.
   template <class Body>
   void for_each_by_exchange(const ComputeContext& compute, Span rows, const Body& body) const {
     compute.for_each(static_cast<int>(exchanges.size()), [&](int exchange, int worker) {
@@ -47,8 +48,8 @@ struct DraftBatch {
   }
 
   std::vector<RecordedReply> exchanges;
-  std::vector<int> starts;     // of their tokens, as if they lay end to end, and then the end
-  std::vector<Guess> guesses;  // by link, and then by exchange
+  std::vector<int> starts;     // each exchange's offset in the concatenated tokens, then the total
+  std::vector<Guess> guesses;  // sorted by step, then by exchange
   std::array<Span, kLongestChain> links;
 };
 

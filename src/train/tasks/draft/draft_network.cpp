@@ -16,7 +16,7 @@ void drop_channels(float* x, int count, float share, std::uint64_t seed) {
   }
 }
 
-// Branches take turns: attention has the first two of a block's matrices, and the MLP the others.
+// Sublayers alternate: attention has the first two of a block's matrices, and the MLP the other two.
 int first_part(std::size_t branch) { return speculative::kQuery + 2 * static_cast<int>(branch); }
 
 }  // namespace
@@ -89,7 +89,7 @@ void DraftNetwork::normalise(const Activation& in, const Activation& out, Span r
   });
 }
 
-// `beside` is the slope that reaches `in` by another way, if any does.
+// `residual_grad`, unless empty, is the gradient that reaches `in` through the skip connection.
 void DraftNetwork::normalise_back(const Activation& in, const Activation& out, Span rows, Rows beside) {
   const kernels::FloatKernels& floats = gemm_.floats();
   for_each(rows, [&](int row, int) {
@@ -103,7 +103,7 @@ speculative::Slots DraftNetwork::slots_for(const DraftBatch& lesson, const Draft
   return {slots_.value[lesson.starts[guess.exchange]], slots_.value.stride, guess.slots()};
 }
 
-// As its first row.
+// The state that a draft token starts from, as row 0: the target's at step 0, and otherwise its parent's.
 Activation DraftNetwork::state_of(const DraftBatch& lesson, const DraftBatch::Guess& guess) const {
   const Activation& flow = guess.link == 0 ? recalled_ : branches_.back().normed;
   const int row = guess.link == 0 ? lesson.starts[guess.exchange] + guess.position - 1 : guess.parent;
@@ -171,7 +171,7 @@ void DraftNetwork::attend_back(const DraftBatch& lesson, const Branch& branch, i
   const Rows slot_gradients = slots_.slope.from(lesson.starts[lesson.guesses[guess].exchange], 0);
   float* const weights = scratch_[2 * worker];
   float* const slopes = scratch_[2 * worker + 1];
-  // Each slot's part at `column` gains its factor times `x`.
+  // Adds factors[slot] * x to each slot's gradient, at `column`.
   const auto spread = [&](const float* factors, const float* x, int column) {
     floats.product(
         {factors, 1, 0, {x, 0}, slot_gradients.from(0, column).out(), slots.count, 1, kHeadSize, true});
@@ -216,7 +216,7 @@ void DraftNetwork::backward_link(const DraftBatch& lesson, Span rows) {
 
 void DraftNetwork::backward(const DraftBatch& lesson, Parameters& gradient) {
   const kernels::FloatKernels& floats = gemm_.floats();
-  const auto pass_to_states = [&](Span rows) {  // no two of a link's guesses have the same one
+  const auto pass_to_states = [&](Span rows) {  // no two rows of a step share a state
     for_each(rows, [&](int row, int) {
       float* const slope = state_of(lesson, lesson.guesses[row]).slope[0];
       floats.add(slope, branches_.front().stream.slope[row], shape_.width, slope);

@@ -1,5 +1,5 @@
-// The draft's own layers over a whole lesson, in both directions. speculative::DraftHead is the same for one
-// guess.
+// The draft head's forward and backward pass over a whole batch. speculative::DraftHead is the inference
+// version, for one draft token.
 #pragma once
 
 #include "speculative/attention.h"
@@ -16,17 +16,17 @@ struct Activation {
 
 class DraftNetwork {
  public:
-  // `capacity` is the most tokens in a lesson.
+  // `capacity` is the maximum number of tokens in a batch.
   DraftNetwork(Gemm& gemm, const speculative::Shape& shape, const Statistics& statistics,
                const ReplyDataset& replies, int capacity);
 
   void set_weights(Parameters& weights);
-  // `dropout` is the share of the inputs' channels that are cleared, as `seed` picks them.
+  // `dropout` is the fraction of input channels that are zeroed; `seed` picks them.
   void forward(const DraftBatch& lesson, float dropout, std::uint64_t seed);
-  // The slopes of outputs() and slots() have been set, and those of slots() are added to.
+  // The gradients of outputs() and slots() must be set. It accumulates into those of slots().
   void backward(const DraftBatch& lesson, Parameters& gradient);
 
-  const Activation& outputs() const { return outputs_; }  // by guess
+  const Activation& outputs() const { return outputs_; }  // by draft token
   const Activation& slots() const { return slots_; }      // by token
   speculative::Slots slots_for(const DraftBatch& lesson, const DraftBatch::Guess& guess) const;
 
@@ -38,7 +38,7 @@ class DraftNetwork {
     Packed backward{};
   };
 
-  // stream, plus what a branch makes of its norm, is the next stream.
+  // A pre-norm residual sublayer: the next one's stream is stream + f(norm(stream)).
   struct Branch {
     Activation stream;
     Activation normed;
@@ -67,10 +67,10 @@ class DraftNetwork {
   RowArena tables_;
   Activation taps_;
   Activation memory_;
-  Activation recalled_;  // its norm
+  Activation recalled_;  // its RMS norm
   Activation slots_;
   Activation token_;
-  // Attention and then the MLP, for each block. The last has no more than a norm.
+  // Attention and then the MLP, for each block. The last entry is only the final norm.
   std::vector<Branch> branches_;
   Activation outputs_;
   Rows scratch_;                 // two for each worker

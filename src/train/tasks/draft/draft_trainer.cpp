@@ -19,7 +19,7 @@ constexpr std::size_t kHeldOutEvery = 16;
 constexpr std::size_t kMaxHeldOutTokens = 16384;
 constexpr float kDropout = 0.2F;
 
-// The next few, as many as fit.
+// The next exchanges that fit in one batch.
 std::vector<RecordedReply> take(std::span<const RecordedReply> exchanges, std::uint64_t& next) {
   std::vector<RecordedReply> taken;
   for (std::size_t tokens = 0; next < exchanges.size(); ++next) {
@@ -74,7 +74,7 @@ std::vector<int> depths_to_record(const speculative::Shape& shape, const graph::
 void export_draft(const std::filesystem::path& path, const runtime::Engine& engine, Gemm& gemm,
                   const speculative::Shape& shape, const Statistics& statistics, Parameters& parameters,
                   const format::Evaluation* evaluation) {
-  // The output goes back from standard units to the head's own.
+  // Folds the standardization into the output layer, so that it gives the LM head's input directly.
   const View output = parameters.matrix(speculative::kOutput);
   const std::span<float> bias = parameters.bias();
   for (int row = 0; row < shape.hidden; ++row) {
@@ -126,7 +126,7 @@ void DraftTrainer::step() {
   const runtime::Engine::Pause paused = engine_.pause();
   std::mt19937_64 random = random_stream(seed_ + muon_.steps, 2);
   std::vector<RecordedReply> chosen = take(order_, place_.next);
-  // Every step is as long as any other, so a pass's last few replies would weigh too much by themselves.
+  // Drops an epoch's last batch: Muon's steps all have the same size, so a few replies would weigh too much.
   if (place_.next == order_.size()) {
     ++place_.round;
     place_.next = 0;
@@ -157,7 +157,7 @@ DraftMetrics DraftTrainer::measure() {
 
 void DraftTrainer::write_draft(const std::filesystem::path& path, const format::Evaluation* evaluation) {
   const runtime::Engine::Pause paused = engine_.pause();
-  gradient_.numbers = muon_.average.numbers;  // it is free between steps
+  gradient_.numbers = muon_.average.numbers;  // unused between steps
   export_draft(path, engine_, gemm_, shape_, statistics_, gradient_, evaluation);
 }
 

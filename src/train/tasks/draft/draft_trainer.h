@@ -1,4 +1,5 @@
-// Teaches a draft from recorded replies, a lesson at a time. It has the engine to itself meanwhile.
+// Trains a draft head for speculative decoding, by distillation from the target's recorded replies and hidden
+// states. Each step holds the engine's lock throughout.
 #pragma once
 
 #include <filesystem>
@@ -9,12 +10,12 @@
 
 namespace kinglet::train {
 
-// A draft in proportion to its target. It refuses more shared layers than can be.
+// Sizes a draft head in proportion to its target. Fails if there are too many shared layers.
 speculative::Shape shape_for(const graph::Graph& graph, int shared_layers);
-// The states that must be recorded to train it.
+// The depths whose hidden states must be recorded to train it.
 std::vector<int> depths_to_record(const speculative::Shape& shape, const graph::Graph& graph);
 
-// With its numbers rounded to 8 bits.
+// Writes the draft head's file, with its matrices quantized to 8 bits. It modifies `parameters`.
 void export_draft(const std::filesystem::path& path, const runtime::Engine& engine, Gemm& gemm,
                   const speculative::Shape& shape, const Statistics& statistics, Parameters& parameters,
                   const format::Evaluation* evaluation = nullptr);
@@ -23,15 +24,15 @@ class DraftTrainer {
  public:
   static constexpr int kBatchTokens = 3072;
 
-  // Borrows the engine and `replies`, which must not grow meanwhile. It refuses fewer than two replies.
+  // Borrows the engine and `replies`, which must not grow meanwhile. Fails with fewer than two replies.
   DraftTrainer(runtime::Engine& engine, const speculative::Shape& shape, const ReplyDataset& replies,
                std::uint64_t seed);
 
   void step();
-  DraftMetrics measure();  // on the replies that are held out
+  DraftMetrics measure();  // on the held-out replies
   int steps() const { return muon_.steps; }
   std::uint64_t tokens() const { return place_.tokens; }  // in all steps
-  // Over the replies that there are now. Work on fewer of them counts for as many tokens as it read.
+  // Relative to the current dataset. Earlier training on a smaller one counts by its tokens.
   double passes() const { return static_cast<double>(place_.tokens) / static_cast<double>(training_tokens_); }
 
   void write_draft(const std::filesystem::path& path, const format::Evaluation* evaluation = nullptr);
@@ -42,8 +43,8 @@ class DraftTrainer {
  private:
   struct Place {
     std::uint64_t tokens = 0;
-    std::uint64_t round = 0;  // picks the order
-    std::uint64_t next = 0;   // in that
+    std::uint64_t round = 0;  // seeds the shuffle
+    std::uint64_t next = 0;   // index in order_
   };
 
   void shuffle();

@@ -10,15 +10,15 @@ namespace kinglet::train {
 namespace {
 
 constexpr float kRate = 0.02F;
-constexpr float kDecay = 0.1F;  // of the weights, times the rate
+constexpr float kDecay = 0.1F;  // decoupled: multiplied by the learning rate
 constexpr float kMomentumKept = 0.9F;
 constexpr int kWarmUpSteps = 10;
 constexpr int kRounds = 4;
-// In each, x becomes a x + b x^3 + c x^5, which drives small singular values up fast and keeps all below 1.2.
+// Each maps a singular value x to a x + b x^3 + c x^5, which raises small ones fast and keeps all below 1.2.
 constexpr float kA = 3.4445F;
 constexpr float kB = -4.7750F;
 constexpr float kC = 2.0315F;
-// Past 1.26 it runs away, and rounding to 8 bits could push one that far.
+// The iteration diverges past 1.26, and 8-bit quantization could push a singular value that far.
 constexpr double kMargin = 1.08;
 
 double squares_of(const Gemm& gemm, const View& matrix) {
@@ -41,7 +41,7 @@ Muon::Muon(Gemm& gemm, const speculative::Shape& shape, Parameters start)
       gram_(tables_.make(shape.width, shape.width)),
       factor_(tables_.make(shape.width, shape.width)) {}
 
-// Every matrix has the draft's width as one of its sides.
+// The Gram matrix fits in gram_, since every matrix has the draft head's width as one of its sides.
 void Muon::equalise(const View& matrix) {
   const bool is_tall = matrix.rows > matrix.columns;
   const View wide = is_tall ? matrix.transposed() : matrix;
@@ -50,7 +50,7 @@ void Muon::equalise(const View& matrix) {
   for (int round = 0; round < kRounds; ++round) {
     gemm_.multiply(wide, wide, gram_);
     gemm_.multiply(gram, gram, factor_);
-    // The first round scales the matrix by a bound on its top singular value, and a tight one saves a round.
+    // The first iteration divides by a bound on the top singular value. A tight bound saves an iteration.
     const double bound = round == 0 ? std::pow(squares_of(gemm_, factor), 0.125) + 1e-6 : kMargin;
     const auto linear = static_cast<float>(kA / bound);
     const auto cubic = static_cast<float>(kB / std::pow(bound, 3));

@@ -1,5 +1,5 @@
-// Muon (Jordan et al., 2024): each matrix steps along its momentum with all singular values made about equal.
-// Like Optimizer, it keeps a running average of the weights in place of a decaying rate.
+// The Muon optimizer (Jordan et al., 2024): each matrix steps along its momentum, orthogonalized by
+// Newton-Schulz iteration. Like Adam here, it keeps a running average of the weights in place of rate decay.
 #pragma once
 
 #include "train/tasks/draft/parameters.h"
@@ -10,7 +10,7 @@ class Muon {
  public:
   Muon(Gemm& gemm, const speculative::Shape& shape, Parameters start);
 
-  // It overwrites `gradient`. It refuses one that is not finite, and then changes nothing.
+  // Overwrites `gradient`. Fails on one that is not finite, and then changes nothing.
   void update(Parameters& gradient);
 
   int steps = 0;

@@ -6,8 +6,7 @@ namespace kinglet::train {
 namespace {
 
 constexpr int kPartRows = 480;
-// Of the mean squared error in the head's input. With few replies, it keeps the draft from learning them by
-// heart.
+// Weights the mean squared error in the LM head's input, which prevents memorizing a small dataset.
 constexpr float kStateWeight = 8;
 
 }  // namespace
@@ -47,7 +46,7 @@ Objective::Objective(Gemm& gemm, const speculative::Shape& shape, const Statisti
   read_head();
 }
 
-// What all rows share changes no softmax, and would only coarsen their rounding.
+// Subtracts the mean row, which changes no softmax and would only coarsen the rows' quantization.
 void Objective::read_head() {
   std::ranges::fill(mean_row_, 0.0F);
   read_head_rows(0);

@@ -1,4 +1,5 @@
-// How far the draft's guesses are from the target's own choices: the shared head, and the sum of the losses.
+// The draft head's training loss over a batch: cross-entropy against the target's distribution, through the
+// target's own LM head, plus the squared error in that head's input.
 #pragma once
 
 #include "train/tasks/draft/draft_network.h"
@@ -6,10 +7,10 @@
 
 namespace kinglet::train {
 
-// Over the guesses that lie in replies.
+// Over the draft tokens that lie in replies.
 struct DraftMetrics {
   double nats = 0;
-  std::array<int, kLongestChain> guesses{};  // by link
+  std::array<int, kLongestChain> guesses{};  // by step in the chain
   std::array<int, kLongestChain> right{};
 
   DraftMetrics& operator+=(const DraftMetrics& other);
@@ -23,10 +24,10 @@ class Objective {
   Objective(Gemm& gemm, const speculative::Shape& shape, const Statistics& statistics,
             const ReplyDataset& replies, int capacity);
 
-  void read_head();  // again, if the statistics have changed
-  // After DraftNetwork::forward(). If it `learns`, it sets the slopes that DraftNetwork::backward() needs.
+  void read_head();  // call again if the statistics change
+  // Call after DraftNetwork::forward(). `with_gradient` sets the gradients that its backward() needs.
   DraftMetrics measure(const DraftBatch& lesson, const DraftNetwork& student, bool learns);
-  // The sum that those slopes are the gradient of, in the last call.
+  // The last call's summed loss, which those gradients belong to.
   double total_loss() const { return total_loss_; }
   Token guessed(int guess) const { return tokens_[marks_[guess].guessed]; }
 
@@ -43,22 +44,22 @@ class Objective {
   const ReplyDataset& replies_;
   RowArena tables_;
 
-  // The softmax is over the frequent tokens and the lesson's own. Each has a column.
+  // The softmax is over the frequent tokens and those in the batch. Each has a column.
   std::vector<Token> tokens_;
   std::vector<int> columns_;  // by token, or -1
-  Rows head_;                 // by column, in the units of Statistics
+  Rows head_;                 // by column, for states standardized by Statistics
   std::vector<float> head_bias_;
   std::vector<float> mean_row_;
   Packed forward_;
   Packed backward_;
 
-  Rows finals_;  // these three for a part of the guesses
+  Rows finals_;  // these three hold one chunk of the draft tokens
   Rows wanted_;
   Rows logits_;
-  Rows pointer_gradients_;          // [guess][slot]
+  Rows pointer_gradients_;          // [draft token][slot]
   Rows scratch_;                    // by worker
-  std::vector<TokenLoss> judges_;   //
-  std::vector<TokenResult> marks_;  // by guess
+  std::vector<TokenLoss> judges_;   // by worker
+  std::vector<TokenResult> marks_;  // by draft token
   double total_loss_ = 0;
 };
 

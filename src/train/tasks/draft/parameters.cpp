@@ -28,7 +28,7 @@ ChannelStats spread_at(const kernels::Kernels& path, const ReplyDataset& replies
   std::vector<double> squares(hidden);
   int count = 0;
   for (const RecordedReply& exchange : replies.exchanges()) {
-    // A text's first state is unlike any other.
+    // Skips the first token, whose hidden state is an outlier.
     for (int token = 1; token < std::ssize(exchange.tokens) && count < kSampledTokens; ++token, ++count) {
       replies.read_state(exchange, token, depth, state.data());
       if (normalises)

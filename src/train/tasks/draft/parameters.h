@@ -1,4 +1,4 @@
-// A draft's numbers in floats, or anything else that has one for each.
+// A draft head's float weights (or gradients, or momentum), and the statistics that standardize its states.
 #pragma once
 
 #include <vector>
@@ -27,12 +27,13 @@ class Parameters {
   std::vector<std::size_t> starts_;
 };
 
-// How states are spread, from the first replies. A draft learns faster in these units, and keeps them.
+// Per-channel statistics of the hidden states, from the first replies. A draft head trains faster on
+// standardized states, and its file keeps the standardization.
 struct Statistics {
   Statistics(const kernels::Kernels& path, const speculative::Shape& shape, const ReplyDataset& replies,
              int layers);
 
-  // Each of Shape::depths in turn, and then the shared layers' output.
+  // `input` counts through Shape::depths, and then the shared layers' output.
   speculative::Standardizer standard(int input) const {
     return speculative::Standardizer::at(inputs.data(), hidden, input);
   }
@@ -40,7 +41,7 @@ struct Statistics {
   int hidden = 0;
   std::vector<float> inputs;         // [input][factors, offsets][hidden]
   std::vector<float> final_means;    // of the head's input
-  std::vector<float> final_spreads;  //
+  std::vector<float> final_spreads;  // likewise
 };
 
 }  // namespace kinglet::train

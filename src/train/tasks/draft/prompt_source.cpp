@@ -12,7 +12,7 @@
 namespace kinglet::train {
 namespace {
 
-// Of each five requests. Chats run out and repeat, while texts give new requests for ever.
+// Of every five prompts. Chats run out and repeat, while texts give new prompts forever.
 constexpr std::uint32_t kChatsInFive = 2;
 
 // {0} is a passage of about `bytes`, and {1} a name or a long word from it.
@@ -61,7 +61,7 @@ std::string_view trimmed(std::string_view text, std::string_view junk) {
   return text.substr(0, text.find_last_not_of(junk) + 1);
 }
 
-// The longest word, where a run of capitalised ones counts as one.
+// The longest word, where a run of capitalized ones counts as one.
 std::string_view topic_of(std::string_view passage) {
   std::string_view best;
   std::size_t run = 0;

@@ -1,4 +1,5 @@
-// An endless supply of things to ask the target, made from the user's chats and texts.
+// An endless, deterministic stream of prompts for the target: the user's chats, and prompt templates filled
+// with passages of the user's texts.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +15,7 @@ class PromptSource {
   // Of a chat, only what comes before its last reply is used.
   PromptSource(TrainingData data, std::uint64_t seed);
 
-  // It ends where the assistant would speak. The same number always gives the same request.
+  // The prompt ends before an assistant turn. The same number always gives the same prompt.
   std::vector<Message> at(std::uint32_t number) const;
 
  private:
@@ -23,7 +24,7 @@ class PromptSource {
   std::uint64_t seed_;
   std::vector<std::vector<Message>> chats_;  // shuffled
   std::vector<std::string> texts_;
-  std::vector<std::size_t> text_ends_;  // as if they lay end to end
+  std::vector<std::size_t> text_ends_;  // cumulative sizes
 };
 
 }  // namespace kinglet::train

@@ -1,5 +1,5 @@
-// The target's replies and its hidden states along them: what a draft learns from. They lie in a folder of
-// numbered files, each written once and whole, and are read through mappings.
+// A draft head's training set: the target's replies and its hidden states at their tokens. It is a folder of
+// numbered files, each written once, atomically, and memory-mapped for reading.
 #pragma once
 
 #include <filesystem>
@@ -18,22 +18,22 @@ struct Recording {
   std::string checkpoint;  // as in ModelInfo
   int hidden_size = 0;
   int vocabulary = 0;
-  std::vector<int> depths;  // whose states are kept: see graph::HiddenStateHook
+  std::vector<int> depths;  // whose hidden states are recorded: see graph::HiddenStateHook
 
   std::size_t token_bytes() const;
 };
 
-// A request, less the opening that it shared with an earlier one, and its reply.
+// A prompt and its reply, without the prefix that was reused from an earlier prompt's KV cache.
 struct RecordedReply {
-  std::uint32_t request = 0;  // its number
-  int reply_from = 0;         // the first token that the target wrote
+  std::uint32_t request = 0;  // its number in PromptSource
+  int reply_from = 0;         // the first token that the target generated
   std::span<const Token> tokens;
   Bytes states;  // [token][depth]
 };
 
 class ReplyDataset {
  public:
-  // Takes up the files that the folder has. Those may hold more depths.
+  // Loads the folder's existing files, which may hold more depths than `depths`.
   ReplyDataset(const runtime::Engine& engine, std::filesystem::path folder, std::vector<int> depths);
 
   const Recording& recording() const { return recording_; }

@@ -6,7 +6,7 @@
 namespace kinglet::train {
 namespace {
 
-constexpr float kTemperature = 0.7F;  // replies are sampled at less than 1
+constexpr float kTemperature = 0.7F;  // of the target's distribution: replies are sampled below 1
 constexpr float kAloneShare = 0.3F;   // of the loss
 constexpr float kMixedShare = 1 - kAloneShare;
 
@@ -54,7 +54,7 @@ void TokenLoss::weigh_by_pointer(const Case& given) {
   }
 }
 
-// As at run time, only frequent tokens and those of the text can be guessed.
+// As at inference, only frequent tokens and those in the text can be drafted.
 int TokenLoss::likeliest() const {
   const auto weight = [&](int column) { return std::max(totals_[column], chances_[column]); };
   int best = tensor::index_of_largest(floats_, std::span(chances_).first(frequent_));
@@ -89,7 +89,7 @@ void TokenLoss::backward_through(const Case& given) {
     gate_gradients[speculative::kDistanceGate] += slope * echo.distance;
     gate_gradients[speculative::kAgreementGate] +=
         slope * speculative::kAgreementScale * (given.logits[column] - log_total_);
-    // What the pointer explains of a token, the head need not.
+    // The head need not predict the part of a token's probability that the pointer explains.
     pulls_[column] += explained + slope * agreement;
     pull += explained + slope * agreement;
   }

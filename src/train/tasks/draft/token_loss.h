@@ -1,5 +1,5 @@
-// The loss of one guess, and its gradient: the head's chances and the pointer's weights together, against the
-// target's chances. Each thread has its own.
+// The loss and gradient of one draft token: cross-entropy of the LM head's probabilities, mixed with the
+// pointer's copy weights, against the target's distribution. Each thread has its own TokenLoss.
 #pragma once
 
 #include <span>
@@ -12,7 +12,7 @@ namespace kinglet::train {
 
 struct TokenResult {
   double nats = 0;
-  // What is learnt from: partly that of the head alone, so that it can do without the pointer.
+  // The training loss. Part of it is the head's alone, so that the head also works without the pointer.
   double loss = 0;
   int guessed = 0;  // a column
   bool is_right = false;
@@ -20,16 +20,16 @@ struct TokenResult {
 
 class TokenLoss {
  public:
-  // The softmax is over some of the tokens, each in a column. The frequent ones are in their own.
+  // The softmax is over a subset of the tokens, each in a column. A frequent token's column is its id.
   struct Case {
     std::span<const Token> text;
     std::span<const int> columns;  // by token; all of the text's have one
     speculative::Slots slots;
     const float* query;           // the pointer's, and then the gates
-    std::span<float> logits;      // the draft's, by column. They are replaced by their slopes.
-    std::span<float> wanted;      // the target's. They are replaced by its chances.
-    float* query_gradients;       // gets those of `query`
-    float* similarity_gradients;  // gets those of the query times each slot's key
+    std::span<float> logits;      // the draft head's, by column; replaced by their gradients
+    std::span<float> wanted;      // the target's logits; replaced by its probabilities
+    float* query_gradients;       // output: the gradient of `query`
+    float* similarity_gradients;  // output: the gradient of the query's dot product with each slot's key
 
     int column_after(int slot) const { return columns[text[slot + 1]]; }
   };
@@ -52,10 +52,10 @@ class TokenLoss {
   float log_total_ = 0;         // of the head's softmax
   double sum_ = 1;              // of all weights
   std::vector<float> chances_;  // the head's, by column
-  std::vector<float> totals_;   // with the pointer's weights, for the columns of `offering_`
-  std::vector<int> offering_;   // the columns that the pointer offers, each once
-  std::vector<float> offered_;  // its weights, by slot
-  std::vector<float> pulls_;    // the slopes of the head's log chances
+  std::vector<float> totals_;   // probs_ plus the pointer's weights, for pointer_columns_
+  std::vector<int> offering_;   // the columns that the pointer proposes, each once
+  std::vector<float> offered_;  // by slot
+  std::vector<float> pulls_;    // the gradients of the head's log probabilities
 };
 
 }  // namespace kinglet::train

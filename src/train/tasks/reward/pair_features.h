@@ -1,5 +1,5 @@
-// What the model alone makes of pairs: for each, the chosen reply's features less the rejected one's. Each
-// pair is read once, and kept.
+// A cache of the base model's pooled features for preference pairs: the chosen reply's minus the rejected
+// one's. Each pair goes through the model once.
 #pragma once
 
 #include "runtime/reward/pooler.h"
@@ -10,7 +10,7 @@ namespace kinglet::train {
 
 class PairFeatures {
  public:
-  // Borrows `pairs`, and reads them in order. `section` names them in a checkpoint.
+  // Borrows `pairs`, and extracts them in order. `section` is the cache's name in a checkpoint.
   PairFeatures(std::span<const Pair> pairs, std::size_t features, const char* section)
       : pairs_(pairs), features_(features), section_(section) {}
 
@@ -19,9 +19,9 @@ class PairFeatures {
     return std::span(differences_).subspan(pair * features_, features_);
   }
   const Pair& pair(std::size_t index) const { return pairs_[index]; }
-  std::uint64_t bytes() const { return pairs_.size() * features_ * sizeof(float); }  // once all are read
+  std::uint64_t bytes() const { return pairs_.size() * features_ * sizeof(float); }  // when full
 
-  // Until it has `count`. `pooler` is called only if there is work.
+  // Extracts features until `count` pairs are cached. `pooler` is called only if there is work.
   void read(std::size_t count, FunctionRef<runtime::Pooler&()> pooler, Report report);
 
   void save(format::ContainerWriter& file) const { file.add(section_, differences_); }

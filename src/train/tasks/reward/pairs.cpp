@@ -25,8 +25,8 @@ Pair pair_of(const runtime::Transcript& transcript, const Preference& preference
           preference.margin ? static_cast<float>(sigmoid(*preference.margin)) : 1};
 }
 
-// Pairs with one request are held out together, or their replies would have been seen. That gives way where
-// it would take most of them.
+// Pairs with the same prompt are held out together, so that their replies do not leak into training. If that
+// would hold out most pairs, they are chosen one by one.
 std::vector<bool> choose_held_out(std::span<const Preference> preferences) {
   std::map<std::uint64_t, std::size_t> numbers;
   std::vector<std::size_t> requests;

@@ -1,4 +1,4 @@
-// Preferences as tokens: which are held out, and which of the others each step gets.
+// Tokenized preference pairs, with their held-out split and their batches.
 #pragma once
 
 #include "runtime/reward/reward_input.h"
@@ -15,19 +15,19 @@ struct Pair {
   int size() const { return chosen.size() + rejected.size(); }
 };
 
-// Of a score for the chosen reply that is `margin` above the other's.
+// The Bradley-Terry loss and its derivative, where the chosen reply scores `margin` above the rejected one.
 double pair_loss(float chance, double margin);
 double pair_gradient(float chance, double margin);
 
 class Pairs {
  public:
-  // Each fits in `capacity` rows. Refuses too few to hold some out.
+  // Each pair is truncated to fit `capacity` rows. Fails if there are too few to hold some out.
   Pairs(const runtime::Engine& engine, std::span<const Preference> preferences, int capacity,
         std::uint64_t seed);
 
   std::span<const Pair> held_out() const { return held_out_; }
-  std::span<const Pair> trained() const { return trained_; }  // shuffled, and in this order in every pass
-  // The first few, as many as fit in a batch.
+  std::span<const Pair> trained() const { return trained_; }  // shuffled once, for all epochs
+  // The leading pairs that fit in one batch.
   std::span<const Pair> batch_of(std::span<const Pair> pairs) const;
   std::span<const Pair> next(Cursor& cursor) const;
 

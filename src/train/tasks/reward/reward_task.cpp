@@ -1,5 +1,5 @@
-// The loss is Bradley and Terry's: a difference of scores is the log-odds of a preference. The head's weights
-// are on standardised features and have a Gaussian prior, since there are fewer pairs than features.
+// Bradley-Terry loss: a difference of scores is the log-odds of a preference. The head's weights are on
+// standardized features and have a Gaussian prior (L2), since there are fewer pairs than features.
 #include "train/tasks/reward/reward_task.h"
 
 #include <cmath>
@@ -15,11 +15,11 @@
 namespace kinglet::train {
 namespace {
 
-constexpr std::size_t kStandardPairs = 32;  // that the features' spread is taken from
-constexpr float kPriorMargin = 2;           // the standard deviation of a margin, before any evidence
+constexpr std::size_t kStandardPairs = 32;  // used to estimate the features' scales
+constexpr float kPriorMargin = 2;           // a margin's standard deviation under the prior
 constexpr float kHeadRate = 0.01F;
 constexpr float kLoraRate = 5e-4F;
-constexpr std::size_t kSettlingSteps = 300;  // of a head alone, once all pairs are read
+constexpr std::size_t kSettlingSteps = 300;  // for a head alone, after the first epoch
 
 double dot(const kernels::FloatKernels& floats, std::span<const float> a, const float* b) {
   float sum = 0;
@@ -39,14 +39,14 @@ int layers_of(const graph::Graph& graph, const RewardOptions& options) {
   return options.layers;
 }
 
-// What both kinds share. Their weights start with the head's.
+// The base of the head-only and LoRA tasks. In both, the head's weights come first in the array.
 class RewardTask : public Task {
  public:
   format::FileKind file_kind() const override { return runtime::kRewardFile; }
   void rest() override { pooler_.reset(); }
 
  protected:
-  // One of the head's weights moves `gain` times as far as the optimiser says.
+  // `gain` multiplies the head's effective learning rate.
   RewardTask(const std::shared_ptr<runtime::Engine>& engine, std::span<const Preference> preferences,
              const RewardOptions& options, float gain)
       : engine_(engine),
@@ -88,7 +88,7 @@ class RewardTask : public Task {
     readings.read(count, pooler, report);
   }
 
-  // `readings` are those of the first trained pairs.
+  // Estimates the features' scales, once. `extracted` is the cache for the first training pairs.
   void standardise(PairFeatures& readings, Report report) {
     if (!units_.empty()) return;
     const std::size_t count = standard_pairs().size();
@@ -100,7 +100,7 @@ class RewardTask : public Task {
     }
     for (const std::span<float> half :
          {std::span(units).first(units.size() / 2), std::span(units).last(units.size() / 2)}) {
-      // So few pairs can make a feature look far stiller than it is.
+      // A variance floor: so few pairs can badly underestimate a feature's variance.
       const float least =
           std::accumulate(half.begin(), half.end(), 1e-9F) / static_cast<float>(half.size()) / 10;
       for (float& unit : half)
@@ -115,8 +115,8 @@ class RewardTask : public Task {
     return head;
   }
 
-  // `gradient` starts with that of head_of()'s result, for a mean over pairs that stands for `evidence` of
-  // them.
+  // Converts `gradient` from head_of()'s units to the weights', and adds the prior's term, for a mean loss
+  // that stands for `pair_count` pairs.
   void finish_gradient(std::span<const float> weights, std::size_t evidence,
                        std::span<float> gradient) const {
     for (std::size_t i = 0; i < features(); ++i)
@@ -141,11 +141,11 @@ class RewardTask : public Task {
   int capacity_;
   Pairs pairs_;
   float gain_;
-  std::vector<float> units_;  // from a weight to its feature's factor
+  std::vector<float> units_;  // a weight times its scale is the feature's coefficient
   std::optional<runtime::Pooler> pooler_;
 };
 
-// Features never change, so each step reads a few more pairs and then learns from all that it has.
+// The model is frozen, so each step caches a few more pairs' features and then trains on all cached pairs.
 class RewardHeadTask final : public RewardTask {
  public:
   RewardHeadTask(const std::shared_ptr<runtime::Engine>& engine, std::span<const Preference> preferences,
@@ -184,7 +184,7 @@ class RewardHeadTask final : public RewardTask {
     return {loss, is_new ? tokens_in(batch) : 0};
   }
 
-  double held_out_loss(std::span<const float> weights, std::span<float> /*spare*/, Report report) override {
+  double held_out_loss(std::span<const float> weights, std::span<float> /*scratch*/, Report report) override {
     if (weights.empty()) return std::numbers::ln2;
     standardise(trained_, report);
     read(held_out_, pairs().held_out().size(), report);
@@ -207,7 +207,7 @@ class RewardHeadTask final : public RewardTask {
     for (const PairFeatures* readings : {&trained_, &held_out_}) {
       for (std::size_t index = 0; index < readings->size(); ++index) {
         const Pair& pair = readings->pair(index);
-        // Scoring allows more tokens than training, so an exchange that was cut may score otherwise.
+        // Scoring allows more tokens than training, so a truncated exchange may score differently.
         if (std::max(pair.chosen.size(), pair.rejected.size()) < capacity() / 2)
           margins[pair.place] = dot(floats(), head, (*readings)[index].data());
       }
@@ -312,7 +312,7 @@ class RewardLoraTask final : public RewardTask {
     visit(first + exchange.size() - 1, front().hidden_size(), 1.0);
   }
 
-  // Returns the summed loss. With a `head_gradient`, that and `lora` get the mean's.
+  // Returns the summed loss. Unless `head_gradient` is empty, it and `lora` get the mean loss's gradient.
   double run(std::span<const Pair> pairs, std::span<const float> head, Lora& lora,
              std::span<float> head_gradient, Report report) {
     Batch batch;

@@ -1,4 +1,4 @@
-// Learning a reward model from pairs: a head alone, or a head and LoRA.
+// Trains a reward model on preference pairs: a linear head on the model's first layers, with or without LoRA.
 #pragma once
 
 #include "train/task.h"

@@ -18,18 +18,18 @@ constexpr std::size_t kMinPassages = 10;  // so that a tenth of a short text can
 constexpr std::size_t kMinPassageTokens = 32;
 constexpr std::size_t kMaxWordTokens = 64;
 
-// The model's own writing, for its old languages.
-constexpr std::size_t kOwnShare = 8;  // times fewer tokens than the text has
+// Replay text: sampled from the model, to stand for the languages that it already knows.
+constexpr std::size_t kOwnShare = 8;  // the user's text has this many times as many tokens
 constexpr std::size_t kMaxOwnTokens = 16'384;
 constexpr std::size_t kWriters = 16;
 constexpr int kOwnLength = 128;
-constexpr std::int64_t kOwnPenalty = 4;  // a pair must be this many times as dense in the text
+constexpr std::int64_t kOwnPenalty = 4;  // a pair must be this many times as frequent in the user's text
 
-// Rarer tokens cannot be learnt well, and too many are slow to learn.
+// Rarer tokens cannot be learned well, and too many are slow to train.
 constexpr std::int64_t kMinUses = 6;
 constexpr int kUsualMaxTokens = 4096;
 
-using Passage = std::vector<std::size_t>;  // into the words
+using Passage = std::vector<std::size_t>;  // indices into WordTable::words()
 
 class Lexicon {
  public:
@@ -37,7 +37,7 @@ class Lexicon {
 
   std::vector<Word>& words() { return words_; }
 
-  // No new token reaches over a space, even where the tokenizer's own words do.
+  // Splits text into passages of words. No new token spans a space, even if the pre-tokenizer's words do.
   std::vector<Passage> cut(const text::Words& text, std::size_t length) {
     engine_.check_tokens(text.ids);
     const auto starts_word = [&](std::size_t at) {
@@ -72,7 +72,7 @@ class Lexicon {
   std::map<std::vector<Token>, std::size_t> numbers_;
 };
 
-// The BOS, if there is one, and a line end: so every token of a passage is predicted, in either spelling.
+// The BOS, if any, and a newline, so that every token of a passage is a target in either tokenization.
 std::vector<Token> opening_of(const runtime::Engine& engine) {
   std::vector<Token> tokens = engine.tokenizer().encode("\n");
   while (tokens.size() > 1 && engine.is_end(tokens.back())) tokens.pop_back();
@@ -94,7 +94,7 @@ std::vector<text::Words> own_writing(const std::shared_ptr<runtime::Engine>& eng
              "training");
     });
   }
-  // Sampled tokens need not be the tokenizer's spelling of their text.
+  // Tokenizes again, since sampled tokens need not be the canonical tokenization of their text.
   const text::Tokenizer& tokenizer = engine->tokenizer();
   std::vector<text::Words> texts;
   for (const std::vector<Token>& window : windows) {
@@ -111,7 +111,7 @@ class CorpusWriter {
                bool input_only)
       : words_(words), extension_(extension), opening_(std::move(opening)), input_only_(input_only) {}
 
-  // With input-only tokens, a passage ends in the old spelling, as a reply would. Only that end is judged.
+  // With input-only tokens, a passage ends in base tokens, like a reply. Held-out loss covers only those.
   void add(const Passage& passage, bool holds_out) {
     const std::size_t first = corpus_.tokens.size();
     corpus_.tokens.insert(corpus_.tokens.end(), opening_.begin(), opening_.end());

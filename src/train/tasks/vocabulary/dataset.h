@@ -1,4 +1,5 @@
-// From plain text to new tokens, and to the sequences that teach them.
+// The data for vocabulary extension: learns new tokens from plain text, and tokenizes the text with them.
+// Replay text, which the model generates, is mixed in so that it keeps the languages it knows.
 #pragma once
 
 #include "text/tokenizer/extension.h"
@@ -9,8 +10,8 @@ namespace kinglet::train {
 
 struct VocabularyDataset {
   text::Extension extension;
-  // It has chosen what is held out, and the tokens were found without that. Some sequences are the model's
-  // own writing. Each fits `capacity` in its old spelling too.
+  // Its held-out sequences are chosen already, and had no part in learning the merges. Some sequences are
+  // replay text. Each fits `capacity` in base tokens too.
   Corpus corpus;
 };
 
@@ -18,10 +19,10 @@ VocabularyDataset make_dataset(const std::shared_ptr<runtime::Engine>& engine,
                                std::span<const std::string> texts, const VocabularyOptions& options,
                                int capacity, const Progress& progress);
 
-// One of a batch's sequences in the old spelling, with targets for the same text.
+// One of a batch's sequences in the base vocabulary's tokens, with targets that cover the same text.
 struct Respelt {
   Batch batch;
-  std::vector<int> last_rows;  // for each row of the span, that of its last piece
+  std::vector<int> last_rows;  // for each row of the span, the row of its last base token
 };
 
 Respelt respell(const Batch& batch, Span span, const text::Extension& extension);

@@ -9,7 +9,7 @@ namespace kinglet::train {
 namespace {
 
 constexpr int kSampledRows = 1024;
-// The model knows where a token's first piece belongs, and little of the others from that far back.
+// For LM head rows: the model already predicts a token's first piece, but hardly the later ones from there.
 constexpr float kFirstPieceShare = 0.8F;
 
 std::vector<float> random_rows(const ChannelStats& spread, int count, std::mt19937_64& random) {
@@ -23,7 +23,7 @@ std::vector<float> random_rows(const ChannelStats& spread, int count, std::mt199
   return rows;
 }
 
-// A token's first piece gets `lead` of its row, and all of them share the rest.
+// A token's first piece gets `first_weight` of its row, and all of its pieces share the rest equally.
 std::vector<float> mixed_rows(const ComputeContext& compute, graph::WeightId weight,
                               const text::Extension& extension, float lead) {
   const std::size_t width = compute.graph.hidden_size();
@@ -40,7 +40,7 @@ std::vector<float> mixed_rows(const ComputeContext& compute, graph::WeightId wei
   return rows;
 }
 
-// The tokens that begin with one piece share its chance, as often as each occurs.
+// Log frequency ratios, so that tokens with the same first piece split its probability by their counts.
 std::vector<float> log_shares(const text::Extension& extension, std::span<const Token> tokens) {
   std::vector<float> uses(extension.first + extension.size());
   std::vector<float> beginnings(extension.first);

@@ -1,4 +1,4 @@
-// Where new tokens' rows start.
+// Initializes new tokens' embedding and LM head rows: from the base tokens that they merge, or at random.
 #pragma once
 
 #include "kinglet/trainer.h"
@@ -13,10 +13,10 @@ struct ChannelStats {
   std::vector<float> deviations;
 
   static ChannelStats of(Rows rows, int count, int width);
-  static ChannelStats of(const ComputeContext& compute, graph::WeightId matrix);  // from some of its rows
+  static ChannelStats of(const ComputeContext& compute, graph::WeightId matrix);  // from a sample of rows
 };
 
-// `tokens` is the text, in the new spelling.
+// `tokens` is the text, tokenized with the extended vocabulary.
 vocabulary::TokenRows starting_rows(const ComputeContext& compute, const text::Extension& extension,
                                     std::span<const Token> tokens, const VocabularyOptions& options);
 

@@ -103,10 +103,10 @@ class Learner {
   std::vector<Word>& words_;
   std::vector<std::string_view> old_bytes_;  // sorted
   std::set<std::string> taken_;
-  std::vector<const std::string*> new_bytes_;  // in `taken_`, by token
+  std::vector<const std::string*> new_bytes_;  // in `new_strings_`, by token
   std::unordered_map<Key, Uses> pairs_;
   std::vector<Key> changed_;
-  std::priority_queue<std::pair<std::int64_t, Key>> queue_;  // with gains that are out of date too
+  std::priority_queue<std::pair<std::int64_t, Key>> queue_;  // includes stale gains, which are skipped
 };
 
 }  // namespace

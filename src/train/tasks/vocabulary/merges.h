@@ -1,4 +1,4 @@
-// Goes on with a tokenizer's byte-pair training, on words in its own spelling.
+// Continues a tokenizer's BPE training, on words that it has already tokenized.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@ namespace kinglet::train {
 
 struct Word {
   std::vector<Token> tokens;
-  std::int64_t weight = 0;  // what it is worth to make it one token shorter; it may be negative
+  std::int64_t weight = 0;  // the gain from making it one token shorter; may be negative
 };
 
 struct MergeLimits {
@@ -19,8 +19,8 @@ struct MergeLimits {
   std::int64_t min_gain;  // at least 1
 };
 
-// Always takes the pair that gains most, and leaves the words in their new spelling. A new token is never
-// another spelling of an old one, and holds whole characters or leads towards one.
+// Greedily merges the pair with the largest gain, and leaves `words` tokenized with the new tokens. A new
+// token never has an existing token's bytes, and is either valid UTF-8 or continues a partial character.
 text::Extension learn_merges(const text::Tokenizer& tokenizer, Token first, std::vector<Word>& words,
                              const MergeLimits& limits);
 

@@ -5,7 +5,7 @@
 namespace kinglet::train {
 namespace {
 
-// In logits, for a move of 1 in every channel of an output row.
+// In logits, for a delta of 1 in every channel of an output row.
 constexpr float kOutputUnit = 8;
 
 float mean_of(const std::vector<float>& values) {

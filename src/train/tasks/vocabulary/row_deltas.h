@@ -1,5 +1,5 @@
-// The weights of a vocabulary's training: how far each row has moved from its start. They are in units that
-// let one learning rate serve all, and each table has one more row, by which all of its tokens move together.
+// The trainable weights of vocabulary extension: each row's offset from its initial value, scaled so that one
+// learning rate suits all. Each table has one more row, an offset that all of its tokens share.
 #pragma once
 
 #include "train/compute/batch.h"
@@ -9,12 +9,12 @@ namespace kinglet::train {
 
 class RowDeltas {
  public:
-  // `states` is the spread of the head's input. The output rows learn on that standardised, since its mean
-  // would otherwise cap their rate.
+  // `hidden_stats` describes the head's input. The output rows train on that input standardized, since its
+  // mean would otherwise limit their learning rate.
   RowDeltas(const ComputeContext& compute, Token first, vocabulary::TokenRows start, ChannelStats states);
   static std::size_t size(const graph::Graph& graph, int tokens, bool input_only);
 
-  vocabulary::TokenRows numbers(std::span<const float> weights) const;  // rounded as for a file
+  vocabulary::TokenRows numbers(std::span<const float> weights) const;  // quantized as in a file
 
   // These add to `gradient`. The second uses the workers, and overwrites `scratch`, which is as large as
   // `states`.

@@ -39,7 +39,7 @@ class VocabularyTask final : public Task {
     const CheckpointKey origin = {
         engine_.info().checkpoint,
         {{"aim", options_.input_only ? "input-only vocabulary" : "vocabulary"},
-         // The model's own text, and so the tokens, follow from these.
+         // The replay text, and so the new tokens, depend on these.
          {"CPU path and packed file", fmt::format("{} {:016x}", engine_.info().kernels, engine_.identity())},
          {"count of new tokens", std::to_string(extension_.size())},
          {"data checksum", fmt::format("{:016x}", schedule_.checksum())},
@@ -47,7 +47,7 @@ class VocabularyTask final : public Task {
          {"start", std::to_string(static_cast<int>(options_.start))}},
         size(),
         schedule_.sequences()};
-    const std::size_t list = size() * sizeof(float);  // the start is one, and the numbers are another
+    const std::size_t list = size() * sizeof(float);  // one copy of the rows: initial or current
     return {origin,
             schedule_.batches_in_pass(),
             options_.steps,
@@ -85,7 +85,7 @@ class VocabularyTask final : public Task {
     return {loss.nats / std::numbers::ln2 / bytes_predicted(batch), static_cast<std::uint64_t>(batch.rows())};
   }
 
-  double held_out_loss(std::span<const float> weights, std::span<float> /*spare*/, Report report) override {
+  double held_out_loss(std::span<const float> weights, std::span<float> /*scratch*/, Report report) override {
     std::vector<Batch> batches = schedule_.held_out(0);
     if (weights.empty()) {
       for (const Batch& batch : std::exchange(batches, {})) {
@@ -144,8 +144,8 @@ class VocabularyTask final : public Task {
     desk_->rows.attach(compute_.graph, weights_);
   }
 
-  // The model then has the rows that these weights stand for, as it will run them. With no weights it has
-  // none.
+  // Attaches the rows that `weights` stand for, quantized as inference will run them. Empty `weights` give
+  // the base model.
   Desk& desk_with(std::span<const float> weights, Report report) {
     if (!desk_) desk_ = std::make_unique<Desk>(*this);
     if (weights.empty()) {
@@ -175,7 +175,7 @@ class VocabularyTask final : public Task {
     return static_cast<double>(std::max<std::size_t>(bytes, 1));
   }
 
-  // For each row, the state after its last piece when all is spelt the old way.
+  // Distillation targets: each row's hidden state after its last piece, with the text in base tokens.
   void record_old_states(const Batch& batch, Report report) {
     for (std::size_t index = 0; index < batch.spans.size(); ++index) {
       const Span span = batch.spans[index];
@@ -189,8 +189,8 @@ class VocabularyTask final : public Task {
     }
   }
 
-  // The squared error's gradient takes the place of the prediction's, at the same length, so that the
-  // optimiser notices no change of scale when the first pass ends.
+  // Replaces the next-token gradient with that of the squared error to the teacher's states, at the same
+  // norm, so that the optimizer sees no change of scale when the first epoch ends.
   void pull_to_old_states(int count, Rows states, Rows gradient) {
     const Rows errors = rows_in(desk_->old_states);
     for (int row = 0; row < count; ++row) {
@@ -227,7 +227,7 @@ std::unique_ptr<Task> vocabulary_task(const std::shared_ptr<runtime::Engine>& en
          "this model has a vocabulary pack already. Open it without, and train one pack on all the text.");
   engine->require_all_outputs("training a vocabulary");
   const int capacity = batch_capacity(kBatchTokens, engine->graph());
-  // Most of the memory is asked for before the model writes, whose sessions would be refused one by one.
+  // Checks most of the budget before generating replay text, whose sequences would be refused one by one.
   std::ignore =
       runtime::Reservation(engine, Workspace::bytes(compute_context_of(*engine, capacity)), "training");
   return std::make_unique<VocabularyTask>(*engine, options,

@@ -1,4 +1,4 @@
-// Learning new tokens' rows, with the model frozen.
+// Vocabulary extension: trains new tokens' embedding and LM head rows, with the model frozen.
 #pragma once
 
 #include "train/task.h"
