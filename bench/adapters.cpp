@@ -1,4 +1,4 @@
-// What an adapter of the default shape costs, on models with random weights: see docs/adapters.md.
+// Benchmarks the overhead of a default-shaped LoRA adapter on random-weight models: see docs/adapters.md.
 #include <unistd.h>
 
 #include <algorithm>
@@ -48,7 +48,7 @@ Adapter default_adapter(const Model& model) {
   return runtime::make_adapter(engine, tensors);
 }
 
-// The two take turns, far more often than the machine's speed drifts. Each goes first half of the time.
+// Alternates the two sessions far faster than the machine's speed drifts. Each goes first half of the time.
 double slowdown_percent(const Model& model, const Adapter& adapter, int tokens, int turns) {
   Session sessions[] = {unwrap(Session::create(model)),
                         unwrap(Session::create(model, {.adapters = {{adapter}}}))};
@@ -63,7 +63,7 @@ double slowdown_percent(const Model& model, const Adapter& adapter, int tokens, 
   return 100 * (median(ratios) - 1);
 }
 
-// With a long cache to discard.
+// The time to change a session's adapters, with a long KV cache to discard.
 double swap_seconds(const Model& model, const Adapter& adapter) {
   Session session = unwrap(Session::create(model, {.adapters = {{adapter, 0.5}}}));
   unwrap(session.feed(std::vector<Token>(2048)));

@@ -1,4 +1,4 @@
-"""Perplexity and recall against the cache's bytes, for each policy. Prints a table, and can plot it."""
+"""Perplexity and recall against KV cache size, for each cache policy. Prints a table, and can plot it."""
 
 import argparse
 import json
@@ -13,7 +13,7 @@ from typing import Any
 from kept import kept_fields
 
 MODELS = {"135M": 23_040, "360M": 40_960}  # the bytes of one token's keys and values in fp16
-RECALL = {2048: (5, 24), 8192: (6, 40)}  # for each context, windows and the facts in each
+RECALL = {2048: (5, 24), 8192: (6, 40)}  # by context length: windows, and facts per window
 POLICIES = ("tiered", "merge", "window")
 
 

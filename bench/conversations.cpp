@@ -1,4 +1,4 @@
-// Long conversations on a real model and text: see docs/cache.md.
+// Benchmarks the KV cache in long conversations, on a real model and text: see docs/cache.md.
 //
 //   bench_conversations endless|decoding|restoring|turns MODEL.kinglet TEXT [KERNELS]
 #include <unistd.h>
@@ -20,7 +20,7 @@ namespace {
 
 using Tokens = std::span<const Token>;
 
-// Of the whole process, on Linux and Android.
+// The resident set size of the whole process, on Linux and Android.
 double resident_megabytes() {
   double pages = 0;
   std::ifstream("/proc/self/statm") >> pages >> pages;
@@ -34,7 +34,7 @@ std::uint64_t fp16_bytes(const Model& model, int tokens) {
   return bytes;
 }
 
-// Feeds the tokens one by one, and sums the surprise at each.
+// Feeds the tokens one by one, and sums their negative log-likelihoods.
 double loss_on(Session& session, Tokens tokens) {
   double loss = 0;
   for (const Token& token : tokens) {
@@ -54,7 +54,7 @@ double decoding_seconds(Session& session, Tokens tokens) {
   });
 }
 
-// The last `scored` tokens' loss, after a new session has read the rest of a window of 1,024.
+// The loss of the last `scored` tokens, after a new session has prefilled the rest of a 1,024-token window.
 double loss_in_fresh_window(const Model& model, Tokens tokens, std::size_t scored) {
   Session session = unwrap(Session::create(model, {.context = 1024, .cache_policy = CachePolicy::full()}));
   unwrap(session.feed(tokens.last(1024).first(1024 - scored)));
@@ -65,7 +65,7 @@ std::filesystem::path state_path() {
   return std::filesystem::temp_directory_path() / fmt::format("kinglet-{}.state", getpid());
 }
 
-// In turns, so that the machine's drift falls on both alike.
+// Alternates the sessions, so that drift in the machine's speed affects both equally.
 void compare_speeds(Session& early, Session& late, Tokens tokens) {
   constexpr std::size_t kPrompt = 256;
   constexpr std::size_t kDecoded = 64;
@@ -112,7 +112,8 @@ void endless(const Model& model, Tokens text) {
   compare_speeds(early, session, text.first(3200));
 }
 
-// The two take turns, in bursts far shorter than the machine's drift. Compressing is part of the time.
+// Alternates an int8 and a tiered KV cache, in bursts far shorter than the drift in the machine's speed. The
+// time includes compression.
 void decoding(const Model& model, Tokens text) {
   constexpr int kDecoded = 512;
   constexpr int kBurst = 16;

@@ -1,4 +1,4 @@
-// `kinglet energy` for a phone, where that command is not built. docs/energy.md has the flags.
+// A standalone `kinglet energy` for phones, where that command is not built. docs/energy.md has the flags.
 #include <algorithm>
 
 #include "base/error.h"

@@ -1,4 +1,4 @@
-// What the benchmark programs share: their flags, and rates as shares of the machine's limits.
+// Shared code of the benchmark programs: flag parsing, and rates as percentages of the machine's peaks.
 #pragma once
 
 #include <benchmark/benchmark.h>
@@ -16,16 +16,16 @@ struct Setting {
   int threads;
 };
 
-// A whole main(). `body` gets the arguments after the program's name, and a Failure becomes one line.
+// Implements main(). `body` gets the arguments after the program's name. A Failure is printed as one line.
 int run_program(int argc, char** argv, const std::function<void(std::span<char*> arguments)>& body);
 
-// Takes --kernels=NAME and --threads=N beside Google Benchmark's own flags.
+// Implements main() for Google Benchmark, and adds the flags --kernels=NAME and --threads=N.
 int run(int argc, char** argv, void (*register_all)(const Setting& setting));
 
-// What follows "--name=" in `flag`, as a number.
+// Parses the integer after "--name=" in `flag`, and checks its range.
 int whole_in(std::string_view flag, int least, int most);
 
-// Adds GMAC/s and GB/s, each with its percentage of the limit as it is just now.
+// Adds the counters GMAC/s and GB/s, each with its percentage of a freshly measured peak.
 void report(benchmark::State& state, const Setting& setting, double macs_per_s, double bytes_per_s);
 
 }  // namespace kinglet::bench

@@ -1,4 +1,4 @@
-"""Keeps each result as it comes, so that a long run can be stopped and resumed."""
+"""Caches each result in a JSON file, so that a long run can be stopped and resumed."""
 
 import json
 from collections.abc import Callable

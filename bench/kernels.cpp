@@ -1,4 +1,4 @@
-// The matmul and attention kernels, each over far more memory than the caches hold, as in a model.
+// Benchmarks the matmul and attention kernels, over far more memory than the CPU caches hold, as in a model.
 #include <sys/mman.h>
 
 #include <chrono>
@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::size_t kWeightBytes = 400'000'000;
 
-// Runs all tasks once for each iteration, and returns the iterations a second.
+// Runs all tasks once per iteration, and returns the iterations per second.
 double run_tasks(benchmark::State& state, Workers& workers, int tasks, Workers::Task task) {
   const auto began = std::chrono::steady_clock::now();
   while (state.KeepRunning()) workers.parallel_for(tasks, workers.count(), task);
@@ -58,7 +58,7 @@ void matmul(benchmark::State& state, const Setting& setting, tensor::BitWidth wi
   report(state, setting, rate * matrix.rows * columns * tokens, rate * static_cast<double>(matrix.bytes()));
 }
 
-// `count` queries share each key head. Each head's cache holds 4,096 tokens.
+// `count` queries share each KV head. Each head's KV cache holds 4,096 tokens.
 void attention(benchmark::State& state, const Setting& setting, int key_bits, int value_bits, int count) {
   constexpr int kHeads = 256;
   constexpr int kSlots = 4096;

@@ -50,7 +50,7 @@ const Multiplier kMultipliers[] = {
 const Multiplier kMultipliers[] = {{"", 0, nullptr}};
 #endif
 
-// The median, as for the work that is set against these limits.
+// Takes the median, like the benchmarks that are compared with these peaks.
 double seconds_for(Workers& workers, int tries, Workers::Task task) {
   std::vector<double> seconds(tries);
   for (double& elapsed : seconds) {
@@ -62,7 +62,7 @@ double seconds_for(Workers& workers, int tries, Workers::Task task) {
   return seconds[tries / 2];
 }
 
-// It reads every byte: with one load a line, some CPUs prefetch less.
+// Reads every byte: with one load per cache line, some CPUs prefetch less.
 template <int kStreams, std::size_t kAhead, std::size_t kFarAhead = 0>
 void read_lines(const std::uint8_t* data, std::size_t bytes) {
   const std::size_t each = bytes / kStreams / kLine * kLine;

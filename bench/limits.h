@@ -1,4 +1,5 @@
-// What this machine could do at best. Each call measures afresh, since clocks and neighbours change.
+// Measures this machine's roofline: peak multiply throughput and memory bandwidth. Each call measures again,
+// since clock speeds and other load change.
 #pragma once
 
 #include "base/workers.h"
@@ -6,10 +7,10 @@
 
 namespace kinglet::bench {
 
-// Of the path's widest byte multiply, on registers alone. 0 for the reference path.
+// The throughput of the CPU path's widest int8 multiply, on registers alone. 0 for the reference path.
 double peak_macs_per_s(const kernels::Kernels& path, int threads);
 
-// From main memory, by the best of several ways to read it.
+// The read bandwidth of main memory, with the best of several access patterns.
 double peak_bytes_per_s(int threads);
 
 }  // namespace kinglet::bench

@@ -1,7 +1,7 @@
-"""Checks the loop guard on a real model, with default options.
+"""Checks the loop guard (the repetition detector) on a real model, with default options.
 
 Each reply that the guard ends is sampled again without it, from the same seed. It was looping if it then
-runs on to the token limit, with nothing new in it. zlib is the judge of that, and shares no logic with the guard.
+runs to the token limit, or is repetitive by its zlib compression ratio, which shares no logic with the guard.
 """
 
 import argparse

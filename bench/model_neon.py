@@ -19,7 +19,7 @@ COMPILERS = {
 TARGET = 0.85
 TARGET_CPUS = ("cortex-a710", "cortex-x2")
 
-PROMPT_TOKENS = 128  # that share one unpacking of the weights
+PROMPT_TOKENS = 128  # tokens that share one unpacking of the weights
 BATCHES = range(1, 9)
 SHOWN_BATCHES = (1, 4, 8)
 GROUP_WEIGHTS = 16 * 32
@@ -33,7 +33,7 @@ Loop = tuple[str, ...]
 class CpuPath:
     name: str
     source: str
-    multiply: str  # the instruction that sets its limit
+    multiply: str  # the instruction that sets its peak throughput
     cpus: tuple[str, ...]
 
     def only_multiplies(self) -> Loop:
@@ -101,7 +101,7 @@ def inner_loop(name: str, body: str) -> Loop:
 
 
 def total(loop: Loop, worth: dict[str, int]) -> int:
-    """Adds up what each instruction is worth, by the patterns that it matches."""
+    """Sums, over the loop's instructions, the value of each pattern in `worth` that matches."""
     count = sum(value for line in loop for pattern, value in worth.items() if re.match(pattern, line))
     if count == 0:
         raise ModelError(f"a loop has no instruction like {' or '.join(worth)}")
@@ -109,7 +109,7 @@ def total(loop: Loop, worth: dict[str, int]) -> int:
 
 
 def spills(loop: Loop) -> bool:
-    """For loops of multiplies, which have nothing to store."""
+    """Whether registers spill. Only for multiply loops, which have no other reason to store."""
     return any(re.search(r"\bsp\b|\[x29\b|^st", line) for line in loop)
 
 
@@ -152,7 +152,7 @@ class Build:
         return loop
 
     def decoding(self, bits: int, tokens: int) -> list[tuple[Loop, float]]:
-        """The loops that a panel goes through, each with the weights that one turn of it covers."""
+        """The loops that a panel goes through, each with the weights that one iteration covers."""
         loop = self.loop(f"Bits{bits} x {tokens}")
         lanes = tokens + tokens % 2 if any(line.startswith("smmla") for line in loop) else tokens
         steps = [(loop, total(loop, PRODUCTS) / lanes)]
@@ -170,12 +170,12 @@ class Build:
 
 
 def iterations(loop: Loop) -> int:
-    """Enough turns that filling the pipeline is a few per cent of the time at most."""
+    """Enough iterations that filling the pipeline is a few percent of the time at most."""
     return 200 if len(loop) <= 100 else 25
 
 
 class Core:
-    """llvm-mca's cycles for one turn of each loop."""
+    """llvm-mca's cycles for one iteration of each loop."""
 
     def __init__(self, mca: str, cpu: str, loops: Iterable[Loop]) -> None:
         self.cpu = cpu

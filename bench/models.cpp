@@ -1,4 +1,4 @@
-// Whole models with random weights.
+// Benchmarks prefill, decoding and energy per token on whole models with random weights.
 #include <optional>
 
 #include "bench/harness.h"
@@ -12,7 +12,7 @@
 namespace kinglet::bench {
 namespace {
 
-// One at a time, for a phone's sake.
+// Keeps only one model open, to fit a phone's memory.
 const Model& model_of(const Shape& shape, const Setting& setting) {
   static std::optional<Model> model;
   static const Shape* current = nullptr;
@@ -23,7 +23,7 @@ const Model& model_of(const Shape& shape, const Setting& setting) {
   return *model;
 }
 
-// A spell of the same work, for the meter and the counters.
+// Runs the same workload for a fixed time, to read the energy meter and the traffic counters.
 TokenCost cost_of(const Model& model, const device::SpeedOptions& options, EnergyMeter* meter) {
   const double seconds = meter != nullptr ? 4 : 0.1;
   device::Workload workload(

@@ -1,4 +1,4 @@
-"""The CPU time for each token at ten tokens a second, over that with no limit. The two take turns."""
+"""The ratio of CPU time per token with `--pace 10` to that with no rate limit, from alternating runs."""
 
 import argparse
 import json

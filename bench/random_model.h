@@ -1,4 +1,4 @@
-// Random weights in real shapes. Speed does not depend on their values, so nothing need be downloaded.
+// Models with real shapes and random weights. Speed does not depend on the values, so nothing is downloaded.
 #pragma once
 
 #include <filesystem>
@@ -27,12 +27,12 @@ constexpr Shape kShapes[] = {
     {"1.7B", 2048, 8192, 24, 32, 32, 49152},
 };
 
-// One panel of such a matrix.
+// One packed panel of random weights, for a matrix of this shape.
 std::vector<std::uint8_t> random_panel(const tensor::Matrix& shape);
 
-// With the default widths.
+// Writes it with the bit widths of `--bits 4`.
 void write_random_model(const Shape& shape, const std::filesystem::path& path);
-// It is written to the temporary folder, mapped, and unlinked.
+// Writes the model to the temporary folder, maps it, and unlinks the file.
 Model open_random_model(const Shape& shape, const ModelOptions& options);
 
 }  // namespace kinglet::bench

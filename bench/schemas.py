@@ -1,4 +1,4 @@
-"""Samples replies under varied schemas, checks them with the jsonschema package, and times the masking."""
+"""Constrained decoding: samples under varied schemas, validates with jsonschema, and times the masking."""
 
 import argparse
 import json
@@ -60,7 +60,7 @@ def main() -> None:
             verdicts[verdict(masked, sample["schema"])] += 1
             if seed >= arguments.timed:
                 continue
-            # Straight after it, as many steps without the schema.
+            # The baseline, run right afterwards: as many steps without the schema.
             count = len(masked["ids"])
             free = chat(sample["request"], seed, count)
             if count > 1 and len(free["ids"]) > 1:

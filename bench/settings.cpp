@@ -1,4 +1,5 @@
-// Every setting that tuning could choose, and more chunks, against the one in a profile. They take turns.
+// Checks the auto-tuner: times every thread placement that it could choose, with more prefill chunk sizes,
+// against the settings in a profile. The candidates are interleaved.
 #include <fmt/ranges.h>
 
 #include <algorithm>

@@ -1,6 +1,7 @@
-"""The byte counters against cachegrind's last-level misses. Needs valgrind, which runs the AVX2 kernels.
+"""Checks the memory-traffic counters against cachegrind's last-level cache misses.
 
-Each figure is a longer run less a shorter one, which leaves out opening the model.
+Needs valgrind, which runs the AVX2 kernels. Each figure is a longer run minus a shorter one, which cancels
+out opening the model.
 """
 
 import argparse
@@ -24,7 +25,7 @@ class Counter:
         self.folder = folder
 
     def history(self, text: str, *options: object) -> Path:
-        """Read at full speed, for the slow runs to start from."""
+        """Prefills a session without valgrind, for the slow runs to start from."""
         path = self.folder / "history"
         path.unlink(missing_ok=True)
         words = [*self.chat, *options, "--session", path, "-p", text, "--max-tokens", 1]

@@ -1,4 +1,4 @@
-// Kinglet's side of bench/training.py, which gives a peer the same batches and takes turns with it.
+// Kinglet's side of bench/training.py, which gives PEFT the same batches and alternates steps with it.
 //
 //   bench_training MODEL.kinglet TEXT ADAPTER [KERNELS]
 //

@@ -42,7 +42,7 @@ class Kinglet:
 
 
 class Peft:
-    """The same shape, optimiser and averaging as Kinglet's defaults."""
+    """The same shape, optimizer and weight averaging as Kinglet's defaults."""
 
     def __init__(self, name: str) -> None:
         import peft  # only the comparison needs these
@@ -77,7 +77,7 @@ class Peft:
         return seconds
 
     def loss(self, text: str, windows: int) -> float:
-        """With the averaged weights, on the tokens that `kinglet eval perplexity` scores."""
+        """The loss with the averaged weights, on the tokens that `kinglet eval perplexity` scores."""
         tokens = self.tokenizer(text, verbose=False).input_ids
         cut = [tokens[first : first + CONTEXT] for first in range(0, len(tokens) - CONTEXT + 1, CONTEXT)]
         with self.torch.no_grad():

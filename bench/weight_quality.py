@@ -1,4 +1,4 @@
-"""KL against the file's bytes, for each way to pack. Prints a table, and can plot it beside llama.cpp's."""
+"""KL against file size, for each quantization method. Prints a table, and can plot it with llama.cpp's."""
 
 import argparse
 import json
@@ -10,9 +10,9 @@ from typing import Any
 from kept import kept_fields
 
 BITS = ("4", "5", "6", "8")
-# Those of llama.cpp's 4-bit files.
+# The sizes of llama.cpp's 4-bit files.
 SIZES = {"135M": "92MB", "360M": "229MB"}
-# Those of 135M's uniform widths, for chosen ones to be compared with.
+# 135M's sizes at uniform bit widths, to compare mixed bit widths at equal size.
 EQUAL_SIZES = {"4": "80.6MB", "5": "93.87MB", "6": "103.5MB"}
 
 # MB, and KL on the same eight windows. All but Q8_0 were made with an importance matrix.

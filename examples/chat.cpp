@@ -21,7 +21,7 @@ int main(int argc, char** argv) {
   for (std::string line; std::cout << "> " && std::getline(std::cin, line);) {
     auto reply = chat->send(line, {.max_tokens = 256});
     if (!reply) return report(reply.error().message());
-    // The model runs only inside next(), so an app pauses it by not asking.
+    // The model runs only inside next(), so an app pauses it by not calling next().
     while (auto event = reply->next()) {
       if (event->kind == kinglet::Event::Kind::kText) std::cout << event->text << std::flush;
     }

@@ -1,5 +1,5 @@
-// Learns how someone writes from a file of their text, and continues one opening without and with what it
-// learnt. Stop it at any time: the next run goes on from its checkpoint.
+// Fine-tunes a LoRA adapter on a file of someone's writing, and continues one prompt without and with it.
+// Stop it at any time: the next run resumes from its checkpoint.
 #include <kinglet/kinglet.h>
 
 #include <fstream>

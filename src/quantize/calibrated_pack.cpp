@@ -16,12 +16,12 @@ namespace kinglet::quantize {
 namespace {
 
 constexpr std::size_t kMaxTokens = 32768;
-constexpr std::size_t kTokensForColumn = 32;  // more would tell a small model's matrices nothing new
-constexpr std::size_t kMatchedShare = 3;      // times as many tokens, for those who wait for distilling
-constexpr std::size_t kDistilledShare = 12;   // the same, for its training
+constexpr std::size_t kTokensForColumn = 32;  // a small model's Hessians gain nothing from more
+constexpr std::size_t kMatchedShare = 3;      // multiplies GPTQ's tokens when distillation follows
+constexpr std::size_t kDistilledShare = 12;   // the same, for distillation's training text
 constexpr std::size_t kSensitivityTokens = 4096;
 
-// Where each stage ends, as a share of all the time.
+// Where each stage ends, as a fraction of the total time.
 struct Timetable {
   double guide;
   double text;
@@ -34,7 +34,7 @@ constexpr std::array<Timetable, 3> kTimetables = {{// by Effort
                                                    {0.05, 0.3, 0.36, 1, 1},
                                                    {0.004, 0.07, 0.075, 0.24, 0.45}}};
 
-// The user's text. What it has less than `tokens` is made up. Empty if there is none.
+// Samples about `tokens` tokens of the user's data; the caller fills any shortfall. Null without data.
 using Draw = FunctionRef<Windows(const runtime::Engine& guide, std::size_t tokens)>;
 
 class Recipe {
@@ -56,7 +56,7 @@ class Recipe {
       const graph::Weights weights = runtime::read_weights(guide_.file(), job_.graph);
       train::ComputeContext compute = {job_.path,    job_.graph,           weights,
                                        job_.workers, job_.workers.count(), origin_.window_tokens()};
-      // A device that has the memory to run a model can then pack it.
+      // Bounds the memory, so that a device that can run a model can also pack it.
       if (effort_ == Effort::kFast) compute.capacity = sensitivity_capacity(compute, bytes);
       const std::vector<train::Batch> batches =
           batches_of(split_windows(windows_, compute.capacity), compute.capacity, kSensitivityTokens);
@@ -68,7 +68,7 @@ class Recipe {
     return choose_widths(job_.graph, harms.array<KlByBitWidth>("harms"), bytes);
   }
 
-  // All of the model file but its description.
+  // Writes every section of the model file except the description.
   void write(const BitWidths& widths, format::ContainerWriter& out) {
     if (effort_ == Effort::kFast)
       return write_nearest_from(guide_.file(), job_, widths, out, releasing_guide(times_.widths, 1));
@@ -127,7 +127,7 @@ class Recipe {
     return [=, this](double done) { report_(from + std::min(done, 1.0) * (to - from)); };
   }
 
-  // Also keeps the guide from becoming resident as a whole.
+  // Also releases the reference's pages at each report, so that it is never resident as a whole.
   std::function<void(double)> releasing_guide(double from, double to) const {
     return [this, report = between(from, to)](double done) {
       guide_.release();
@@ -137,7 +137,7 @@ class Recipe {
 
   WorkFile make_guide() {
     const format::ModelDescription description = description_with("8");
-    // A checkpoint's name is shared by all its packings, whose weights differ.
+    // All packed files of a checkpoint share its hash but not their weights, so the file's identity counts.
     work_.depend_on(fmt::format("{} {} {} {} {}", kPackVersion, description.checkpoint,
                                 origin_.packed_identity(), description.end_tokens,
                                 description.special_tokens));
@@ -157,7 +157,7 @@ class Recipe {
     return std::min(kMaxTokens, kTokensForColumn * columns);
   }
 
-  // Without more effort, the built-in text is enough.
+  // The user's text, topped up with the model's own. For Effort::kFast the built-in text is enough.
   Windows gather_text(std::size_t tokens, Report report) {
     const int length = origin_.window_tokens();
     Windows windows = draw_ ? draw_(*open(guide_), tokens) : Windows();
@@ -198,7 +198,7 @@ void write_calibrated(const SourceModel& origin, const Plan& plan, const PackOpt
 WorkFile requantize_with_gptq(const SourceModel& origin, const runtime::Engine& model,
                               const train::Corpus& corpus, const std::filesystem::path& output,
                               Report report) {
-  const auto draw = [&](const runtime::Engine& /*guide*/, std::size_t tokens) {
+  const auto draw = [&](const runtime::Engine& /*reference*/, std::size_t tokens) {
     return draw_trained_windows(corpus, origin.window_tokens(), kMatchedShare * tokens);
   };
   return Recipe(origin, WorkFolder(output), Effort::kGood, draw, report)

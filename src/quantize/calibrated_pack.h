@@ -1,5 +1,5 @@
-// Packing with chosen bit widths, or more effort. It starts from a guide, the model packed fast at 8 bits:
-// close enough to stand in for the floats, and four times as fast.
+// Packing with mixed bit widths, GPTQ or distillation. All start from the 8-bit reference, the model
+// quantized round-to-nearest at 8 bits: close enough to stand in for the floats, and four times as fast.
 #pragma once
 
 #include "quantize/plan.h"
@@ -8,13 +8,12 @@
 
 namespace kinglet::quantize {
 
-// All of a model file but its description.
+// Writes every section of a model file except the description.
 void write_calibrated(const SourceModel& origin, const Plan& plan, const PackOptions& options,
                       const WorkFolder& work, format::ContainerWriter& out, Report report);
 
-// A model file with the widths of `model`, rounded from `origin` as by Effort::kGood, but on more of the
-// text. It has seen nothing that training on `corpus` holds out. It lies in the work folder of `output`,
-// which the caller removes.
+// Quantizes `source` at the bit widths of `model`, as Effort::kGood does but with more calibration text, none
+// of it from the held-out part of `corpus`. The caller removes `output`'s work folder, which holds it.
 WorkFile requantize_with_gptq(const SourceModel& origin, const runtime::Engine& model,
                               const train::Corpus& corpus, const std::filesystem::path& output,
                               Report report);

@@ -1,3 +1,4 @@
+// The public pack(): imports a checkpoint, quantizes it, measures the held-out KL and writes the model file.
 #include "kinglet/pack.h"
 
 #include "base/heap.h"
@@ -11,7 +12,7 @@ namespace kinglet {
 namespace quantize {
 namespace {
 
-// The share of the time that is over once the weights are written. Measuring the KL takes the rest.
+// The fraction of the total time that writing the weights takes. Measuring the KL takes the rest.
 double weights_share(const Plan& plan, Effort effort) {
   if (plan.description.bits == "f32") return 1;
   if (effort != Effort::kFast) return 0.98;
@@ -54,7 +55,7 @@ void pack_folder(const std::filesystem::path& folder, const std::filesystem::pat
 Result<void> pack(const std::filesystem::path& folder, const std::filesystem::path& output,
                   const PackOptions& options) noexcept {
   Result<void> result = guarded([&] { quantize::pack_folder(folder, output, options); });
-  release_free_heap();  // or the model would run on top of what packing has freed
+  release_free_heap();  // or the memory that packing freed stays resident while the model runs
   return result;
 }
 

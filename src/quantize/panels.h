@@ -1,4 +1,4 @@
-// Reads a matrix from the source and packs it, a few megabytes at a time.
+// Streams a source matrix into packed panels (blocks of kPanelRows rows), a few megabytes at a time.
 #pragma once
 
 #include "base/file.h"
@@ -16,13 +16,13 @@ struct Job {
   Workers& workers;
 };
 
-// Is told the share of a stage that is done. It may throw, to give up.
+// Receives the fraction of a stage that is done. It may throw to cancel.
 using Report = FunctionRef<void(double done)>;
 
-// The rows of one panel. The last may have fewer.
+// The float rows of one panel. A matrix's last panel may have fewer rows.
 std::vector<float> read_panel(const Job& job, graph::WeightId weight, int panel);
 
-// Gives `sink` the panels in order.
+// Packs a matrix, round-to-nearest at integer bit widths, and passes the panels to `sink` in order.
 void pack_matrix(const Job& job, graph::WeightId weight, tensor::BitWidth width,
                  const tensor::InputProfile& input, FunctionRef<void(Bytes panels)> sink);
 

@@ -39,7 +39,7 @@ std::uint64_t matrix_bytes_within(std::uint64_t size, const graph::Graph& graph,
   const std::uint64_t least =
       besides + matrix_bytes(graph, BitWidths(graph.weights.size(), kIntegerWidths.front()));
   if (size < least) {
-    // The description holds the size, and may grow with it.
+    // Suggest a little more: the description records the requested size, and may grow with it.
     const std::uint64_t enough = (least + kernels::kUnitBytes + 999) / 1000 * 1000;
     fail(ErrorCode::kInvalidArgument,
          "a size of {} bytes is too small. With 4 bits throughout, this model takes {}.", with_commas(size),

@@ -1,4 +1,4 @@
-// What PackOptions come to for one source: a uniform bit width, or a number of bytes to share by sensitivity.
+// Resolves PackOptions for one model: a uniform bit width, or a byte budget to allocate by sensitivity.
 #pragma once
 
 #include "quantize/import/source_model.h"
@@ -6,16 +6,16 @@
 namespace kinglet::quantize {
 
 struct Plan {
-  // Its `bits` name the uniform width, unless there are `matrix_bytes`.
+  // Its `bits` is the uniform bit width, unless `matrix_bytes` is set.
   format::ModelDescription description;
-  std::uint64_t matrix_bytes = 0;  // for all matrices together; 0: the width is uniform
+  std::uint64_t matrix_bytes = 0;  // the budget for all matrices; 0: the bit width is uniform
 };
 
 inline bool has_data(const PackOptions& options) {
   return !options.data.texts.empty() || !options.data.chats.empty();
 }
 
-// Refuses what is wrong with the options whatever the source.
+// Rejects options that are invalid for any source model.
 void check_options(const PackOptions& options);
 
 Plan make_plan(const SourceModel& origin, const PackOptions& options);

@@ -14,7 +14,7 @@ constexpr std::string_view kImportanceSuffix = ".importance";
 
 std::string importance_section(const std::string& leader) { return leader + std::string(kImportanceSuffix); }
 
-// Writes matrices, and reports the share of the model that they come to.
+// Quantizes and writes matrices, and reports progress as a fraction of the model's parameters.
 class MatrixWriter {
  public:
   MatrixWriter(const Job& job, const BitWidths& widths, format::ContainerWriter& out, Report report)
@@ -42,7 +42,7 @@ class MatrixWriter {
   double done_ = 0;  // in parameters
 };
 
-// Calibrates and writes the numbers, in the order that a pass reads them.
+// Calibrates and writes the weights layer by layer, in the order that a forward pass reads them.
 class WeightWriter {
  public:
   WeightWriter(const Job& job, const BitWidths& widths, bool keeps_importance, format::ContainerWriter& out,
@@ -104,7 +104,7 @@ class WeightWriter {
   bool keeps_importance_;
   format::ContainerWriter& out_;
   MatrixWriter matrices_;
-  tensor::InputProfile input_;  // the last leader's: matrices that share an input stand together
+  tensor::InputProfile input_;  // of the latest leader: matrices that share an input are consecutive
 };
 
 tensor::InputProfile read_input_profile(const format::Container& reference, const graph::WeightSpec& leader) {

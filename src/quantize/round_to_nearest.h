@@ -1,4 +1,4 @@
-// The fast recipe: each weight goes to its nearest value.
+// Round-to-nearest (RTN) quantization, after activation smoothing and a Hadamard rotation: Effort::kFast.
 #pragma once
 
 #include "quantize/allocation/bit_widths.h"
@@ -6,15 +6,15 @@
 
 namespace kinglet::quantize {
 
-// These write all of a model file but its description.
+// These functions write every section of a model file except the description.
 void write_nearest(const SourceModel& origin, const BitWidths& widths, format::ContainerWriter& out,
                    Report report);
 
-// At 8 bits, with further sections that keep what calibration has found.
+// Writes the 8-bit reference, with extra sections that keep each input's calibrated column importance.
 void write_reference(const SourceModel& origin, format::ContainerWriter& out, Report report);
 bool is_of_calibration(std::string_view section);
 
-// The same bytes as write_nearest() at integer widths, without calibrating again.
+// The same bytes as write_nearest() at integer bit widths, but reuses the reference's calibration.
 void write_nearest_from(const format::Container& reference, const Job& job, const BitWidths& widths,
                         format::ContainerWriter& out, Report report);
 

@@ -53,7 +53,7 @@ WorkFile WorkFolder::piece(std::string_view name, Make make, const format::FileK
   return {path_of(name), kind};
 }
 
-// The job has succeeded by now, so what cannot be removed is only left behind.
+// Ignores errors: the job has succeeded, and a file that cannot be removed is only left behind.
 void WorkFolder::remove() const noexcept {
   if (pieces_ == Pieces::kTemporary) return;
   (void)guarded([&] {

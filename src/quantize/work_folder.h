@@ -1,4 +1,5 @@
-// The finished pieces of a long job, kept so that it can go on after a crash or a cancel.
+// Caches the intermediate results of a long job on disk, so that it can resume after a crash or a cancel.
+// Each file's name includes a hash of the inputs that it depends on.
 #pragma once
 
 #include <optional>
@@ -8,13 +9,13 @@
 
 namespace kinglet::quantize {
 
-// A file, mapped and verified.
+// An intermediate file, memory-mapped and verified against its checksums.
 class WorkFile {
  public:
   WorkFile(const std::filesystem::path& path, const format::FileKind& kind);
 
   const format::Container& file() const { return file_; }
-  void release() const { pages_.release(); }  // its memory, until it is read again
+  void release() const { pages_.release(); }  // drops its resident pages until it is read again
 
   template <class T>
   std::span<const T> array(std::string_view section) const {
@@ -32,12 +33,12 @@ class WorkFolder {
   using Make = FunctionRef<void(format::ContainerWriter&)>;
   static constexpr format::FileKind kPieceFile = {8, 1, "piece of packing"};
 
-  // Temporary pieces have no folder: each is unlinked as soon as it is mapped, so a crash leaves none.
+  // Temporary files need no folder: each is unlinked as soon as it is mapped, so a crash leaves none.
   enum class Pieces { kKept, kTemporary };
 
   explicit WorkFolder(const std::filesystem::path& output, Pieces pieces = Pieces::kKept);
 
-  // Later pieces are made again if this differs from last time.
+  // Adds `content` to the hash of the inputs, so that later files are rebuilt if it has changed.
   template <class Range>
   void depend_on(const Range& content) {
     const std::uint64_t size = std::size(content);
@@ -45,14 +46,14 @@ class WorkFolder {
     inputs_.add(std::as_bytes(std::span(content)));
   }
 
-  // Calls `make` only if an earlier run has not left the piece whole.
+  // Calls `make` only if no earlier run has left the file intact.
   WorkFile piece(std::string_view name, Make make, const format::FileKind& kind = kPieceFile) const;
 
-  // For a piece that changes as the work goes on.
+  // For a file that is rewritten as the job proceeds, such as a training checkpoint.
   std::optional<WorkFile> find(std::string_view name, const format::FileKind& kind = kPieceFile) const;
   void replace(std::string_view name, Make make, const format::FileKind& kind = kPieceFile) const;
 
-  // All pieces, also those of other runs, and then the folder if nothing else is in it.
+  // Removes all work files, including those of other runs, and then the folder if it is empty.
   void remove() const noexcept;
 
  private:

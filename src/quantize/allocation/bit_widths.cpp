@@ -12,7 +12,7 @@ double harm_at(const KlByBitWidth& harm, tensor::BitWidth width) {
   return harm[std::ranges::find(kIntegerWidths, width) - kIntegerWidths.begin()];
 }
 
-// Again and again, the widening that fits and removes the most harm for its bytes.
+// Greedy knapsack: repeatedly applies the upgrade that fits the budget and removes the most KL per byte.
 void widen_layers(const graph::Graph& graph, std::span<const KlByBitWidth> harms, std::uint64_t left,
                   BitWidths& widths) {
   struct Widening {
@@ -71,8 +71,8 @@ std::uint64_t matrix_bytes(const graph::Graph& graph, const BitWidths& widths) {
   return bytes;
 }
 
-// The head and the embedding are far larger than any other matrix. By their turn they might no longer fit,
-// and their bytes would go to much less use. So each of their widths is tried.
+// The head and the embedding are far larger than any other matrix. By the time a greedy search picked them
+// they might not fit, and their bytes would go to far worse upgrades. So all their bit widths are tried.
 BitWidths choose_widths(const graph::Graph& graph, std::span<const KlByBitWidth> harms, std::uint64_t bytes) {
   BitWidths best;
   double least = 0;

@@ -1,4 +1,4 @@
-// How many bits each matrix gets.
+// Bit allocation: each matrix's bit width, from a `--bits` preset or by sensitivity within a byte budget.
 #pragma once
 
 #include <array>
@@ -10,12 +10,12 @@
 
 namespace kinglet::quantize {
 
-using BitWidths = std::vector<tensor::BitWidth>;  // by WeightId; those of vectors mean nothing
+using BitWidths = std::vector<tensor::BitWidth>;  // by WeightId; ignored for vectors
 
-// What PackOptions::bits stands for.
+// The bit widths that a value of PackOptions::bits stands for.
 struct Bits {
   tensor::BitWidth body;
-  tensor::BitWidth head;  // at 4 bits it would add half as much error again as all the rest
+  tensor::BitWidth head;  // at 4 bits it would add 50% to the error of all other matrices
 
   static Bits named(std::string_view name);
   BitWidths widths(const graph::Graph& graph) const;
@@ -28,13 +28,13 @@ inline tensor::Matrix shape_of(const graph::WeightSpec& spec, tensor::BitWidth w
 constexpr std::array kIntegerWidths = {tensor::BitWidth::k4, tensor::BitWidth::k5, tensor::BitWidth::k6,
                                        tensor::BitWidth::k8};
 
-// The KL divergence that one matrix alone is expected to add, at each of those widths.
+// The KL divergence that quantizing one matrix alone is expected to add, at each of kIntegerBitWidths.
 using KlByBitWidth = std::array<double, kIntegerWidths.size()>;
 
 BitWidths widths_of(const graph::Weights& weights);
 std::uint64_t matrix_bytes(const graph::Graph& graph, const BitWidths& widths);
 
-// For the least harm within `bytes` for all matrices, which must be enough for 4 bits.
+// Minimizes the summed KL, greedily, within `bytes` for all matrices. `bytes` must be enough for 4 bits.
 BitWidths choose_widths(const graph::Graph& graph, std::span<const KlByBitWidth> harms, std::uint64_t bytes);
 
 }  // namespace kinglet::quantize

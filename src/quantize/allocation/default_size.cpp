@@ -10,11 +10,11 @@ namespace {
 
 // Small models lose the most to quantization, and a few more bytes matter the least there.
 constexpr std::uint64_t kSmallModelParameters = 1'000'000'000;
-constexpr double kSmallModelBits = 5.05;  // of the whole file, for each weight
+constexpr double kSmallModelBits = 5.05;  // per weight, counting the whole file
 
-// Each bit quarters the squared error, so quantizing again with this many more adds about an eighth to it.
+// Each bit quarters the squared error, so requantizing with this many more bits adds about an eighth to it.
 constexpr double kRequantizationBits = 1.5;
-// There is no 7-bit width, and the matrices that a mixture left at 6 would add far more than that.
+// Above this, use 8 bits: there is no 7-bit type, and the matrices left at 6 would add far more error.
 constexpr double kMaxMixedBits = 6.95;
 
 }  // namespace

@@ -19,15 +19,15 @@ using train::Rows;
 constexpr int kMaxLogits = 2 << 20;  // held at once
 constexpr int kHeadPartRows = 8192;  // resident at once
 constexpr int kGradientRows = 480;   // of a matrix, held at once
-constexpr int kTriedRows = 64;       // of a matrix, to see how well each width rounds it
+constexpr int kTriedRows = 64;       // of a matrix, to measure its quantization error
 constexpr int kMinCapacity = 64;
-constexpr std::uint64_t kMinNetworkBytes = 16'000'000;  // less is not worth shorter windows
+constexpr std::uint64_t kMinNetworkBytes = 16'000'000;  // saving more memory is not worth shorter windows
 
 int scored_rows(const graph::Graph& graph) {
   return std::clamp(kMaxLogits / graph.vocabulary() / 8 * 8, 8, 64);
 }
 
-// In the transformed space, where rounding adds the same noise to every column.
+// Measured after smoothing. The Hadamard rotation keeps the norm, and gives all columns the same noise.
 float squared_length(const tensor::Matrix& matrix, const float* x) {
   float sum = 0;
   for (int column = 0; column < matrix.columns; ++column) {
@@ -37,7 +37,7 @@ float squared_length(const tensor::Matrix& matrix, const float* x) {
   return sum;
 }
 
-// For each row of each matrix, the KL that noise of variance 1 in its weights would add to a token.
+// Accumulates the cost of each row of each matrix: the KL per token that unit-variance noise in it would add.
 class Probe final : public train::Trainable {
  public:
   Probe(const train::ComputeContext& guide, std::span<const float> score, double tokens)
@@ -57,7 +57,7 @@ class Probe final : public train::Trainable {
   }
 
   void add(const train::Batch& batch, FunctionRef<void()> between) {
-    train::Network network(guide_, products_);  // anew, so that it is not resident beside the embedding
+    train::Network network(guide_, products_);  // per batch, so it is not resident with the embedding
     network.forward(batch, this, between);
     if (score_.empty()) {
       loss_.measure(draw_targets(network.output(), batch.rows(), between), network.output(),
@@ -105,7 +105,7 @@ class Probe final : public train::Trainable {
     taken_ = leader;
   }
 
-  // A token's first place in the batch gathers the gradients of its later ones.
+  // Sums the gradients of a token's occurrences into its first one, and then squares the sum.
   void add_embedding(const train::Batch& batch, Rows slopes) {
     const WeightId embedding = guide_.graph.embedding();
     const double gain = guide_.graph.embedding_scale;
@@ -121,7 +121,7 @@ class Probe final : public train::Trainable {
     }
   }
 
-  // Each token's score meets an equal one, and either wins.
+  // For a reward model: the gradient of comparing each token's score with an equal one, with a random winner.
   void draw_preferences(Rows gradient, int rows) {
     for (int row = 0; row < rows; ++row) {
       const float factor = (random_() % 2 == 0 ? 0.5F : -0.5F) / static_cast<float>(rows);
@@ -129,7 +129,7 @@ class Probe final : public train::Trainable {
     }
   }
 
-  // The head's own costs need no draw: a logit's mean squared gradient is p (1 - p).
+  // Samples targets from the model. Also adds the head's costs exactly: a logit's Fisher is p (1 - p).
   std::vector<Token> draw_targets(Rows output, int rows, FunctionRef<void()> between) {
     const tensor::Matrix& head = matrix(guide_.graph.head());
     std::vector<double>& costs = costs_[guide_.graph.head()];
@@ -161,7 +161,7 @@ class Probe final : public train::Trainable {
   train::Gemm gemm_;
   train::RowArena tables_;
   Rows logits_;
-  train::WeightGradient product_;  // has the input that `taken_` leads
+  train::WeightGradient product_;  // holds the input of `loaded_leader_`
   Rows gradient_;
   WeightId taken_ = graph::kNone;
   runtime::Sampler sampler_;
@@ -175,8 +175,8 @@ double squared_scale(const tensor::Matrix& matrix, int row) {
   return scale * scale;
 }
 
-// A row's noise is taken to go with its 8-bit scale, by a factor that is measured on a few rows. They are
-// drawn by what they cost, since the few common tokens' rows may be unlike the others.
+// Assumes that a row's noise is proportional to its 8-bit scale, and measures the factor on a few rows. They
+// are sampled by cost, since the rows of the few common tokens may be unlike the others.
 KlByBitWidth harm_of(const train::ComputeContext& guide, const SourceWeights& source, WeightId weight,
                      std::span<const double> costs) {
   const tensor::Matrix& matrix = guide.weights[weight].matrix;
@@ -234,7 +234,7 @@ std::vector<KlByBitWidth> measure_sensitivity(const train::ComputeContext& guide
   return harms;
 }
 
-// The rest of `bytes` is for a layer's weights, the logits and the gradient.
+// Activations get 70% of `bytes`. The rest is for a layer's weights, the logits and the gradient.
 int sensitivity_capacity(train::ComputeContext guide, std::uint64_t bytes) {
   const std::uint64_t room = std::max(bytes / 10 * 7, kMinNetworkBytes);
   while (guide.capacity >= 2 * kMinCapacity && train::Network::value_bytes(guide) > room) guide.capacity /= 2;

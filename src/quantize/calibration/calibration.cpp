@@ -9,7 +9,7 @@ namespace {
 using graph::OpKind;
 using graph::ValueId;
 
-// With their widths, but no values yet.
+// An empty Samples for each input of the layer's linear and attention ops.
 std::map<ValueId, Samples> samples_for(const graph::Graph& graph, int layer) {
   std::map<ValueId, Samples> samples;
   for (ValueId id = graph.layers[layer].input + 1; id <= graph.last_op_with(layer); ++id) {

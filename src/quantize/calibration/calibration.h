@@ -1,4 +1,4 @@
-// Samples what flows through each layer of the float model, on a few windows of text.
+// Collects the float model's activations on a few windows of calibration text, one layer at a time.
 #pragma once
 
 #include <map>
@@ -13,14 +13,13 @@ class Calibration {
   // Each window has at least two tokens.
   Calibration(const Job& job, const Windows& windows) : job_(job), states_(job, windows) {}
 
-  // The most that one layer's floats, its samples and the hidden states take.
+  // The peak memory of one layer's float weights, its samples and the hidden states.
   static std::uint64_t bytes(const graph::Graph& graph, const Windows& windows);
 
-  // Call it for each layer in turn. `between_passes` may throw, to give up.
+  // Call it for each layer in order. `between_passes` may throw to cancel.
   void run_layer(int layer, FunctionRef<void()> between_passes);
 
-  // What the last layer run gave to its linear operations and its attention; after the model's last layer,
-  // to the head too.
+  // An input of the latest layer's linear or attention ops or, after the last layer, of the head.
   const Samples& samples(graph::ValueId value) const { return samples_.at(value); }
   std::span<const int> positions() const { return states_.positions(); }  // of each sample
 

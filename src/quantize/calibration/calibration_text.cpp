@@ -130,7 +130,7 @@ std::vector<Token> conversation(std::span<const std::string_view> turns, const t
     plain += fmt::format("{}: {}\n\n", messages.back().role, turn);
   }
   if (chat_template == nullptr) return tokenizer.encode(plain);
-  // A template may insist on messages of its own kind, or show just one of them.
+  // Falls back to plain text, since a template may reject these messages or render just one of them.
   const auto tokens = guarded([&] {
     return tokenizer.encode_chat(chat_template->render(messages, text::ChatTemplate::Ending::kClosed)).ids;
   });

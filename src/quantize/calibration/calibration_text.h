@@ -1,4 +1,4 @@
-// About 2,000 tokens of prose, code and conversation, written for calibration, so that users need bring none.
+// The built-in calibration text: about 2,000 tokens of prose, code and chat, so that users need supply none.
 #pragma once
 
 #include <vector>
@@ -8,12 +8,12 @@
 
 namespace kinglet::quantize {
 
-using Windows = std::vector<std::vector<Token>>;  // texts that each start at position 0
+using Windows = std::vector<std::vector<Token>>;  // token sequences that each start at position 0
 
 // A few windows of 2 to `max_tokens` ids. Without a template, conversations are plain text.
 Windows calibration_windows(const text::Tokenizer& tokenizer, const text::ChatTemplate* chat_template,
                             std::size_t max_tokens);
-// The same of held_out_text.h.
+// The same, for the text in held_out_text.h.
 Windows held_out_windows(const text::Tokenizer& tokenizer, const text::ChatTemplate* chat_template,
                          std::size_t max_tokens);
 

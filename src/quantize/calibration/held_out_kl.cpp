@@ -14,15 +14,15 @@ namespace {
 constexpr int kContextTokens = 32;    // start each window, and are not scored
 constexpr int kPartTokens = 512;      // of the vocabulary, whose logits are held at once
 constexpr int kEmbeddedAtOnce = 16;   // each lookup may map far more of the file than its row
-constexpr double kMinKl = 1e-9;       // since a file holds 0 for none
-constexpr double kLayersShare = 0.8;  // of the time
+constexpr double kMinKl = 1e-9;       // since a model file stores 0 for "not measured"
+constexpr double kLayersShare = 0.8;  // the head takes the rest
 
-// A softmax that is summed one part of the vocabulary at a time, relative to its top logit so far.
+// Online softmax: sums one part of the vocabulary at a time, relative to the largest logit so far.
 struct RunningSoftmax {
   float top = kernels::kNothing;
   double total = 0;
 
-  // Replaces the logits by their weights, and returns what earlier weights must be multiplied by.
+  // Replaces the logits by their exponentials, and returns the factor that rescales earlier sums.
   double add(const kernels::FloatKernels& floats, float* logits, int count) {
     const float earlier = std::exchange(top, std::max(top, floats.largest(logits, count)));
     const double fading = std::exp(double{earlier} - top);
@@ -32,7 +32,7 @@ struct RunningSoftmax {
   double log_total() const { return top + std::log(total); }
 };
 
-// One token's KL divergence, likewise.
+// One token's KL divergence, also accumulated one part of the vocabulary at a time.
 class RunningKl {
  public:
   // Overwrites both rows of logits.
@@ -53,7 +53,7 @@ class RunningKl {
   double weighted_gap_ = 0;
 };
 
-// Moves the states of the scored tokens to the front.
+// Compacts the hidden states in place, to those of the scored tokens.
 train::View scored_rows(HiddenStates& states, const Windows& windows, int hidden) {
   const train::Rows rows = {states.values().data(), static_cast<std::size_t>(hidden)};
   int kept = 0;

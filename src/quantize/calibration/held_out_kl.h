@@ -1,5 +1,5 @@
-// How far a packed model's predictions are from its source's, on text that packing has not calibrated on.
-// Like packing, it holds one layer of either model at a time.
+// Measures a packed model's KL divergence from its source, on text that calibration has not seen. Like
+// packing, it holds one layer of either model at a time.
 #pragma once
 
 #include <optional>
@@ -8,8 +8,8 @@
 
 namespace kinglet::quantize {
 
-// The mean of KL(source || packed) over the next token, in nats. For a reward model, it is over which of two
-// texts that the source scores alike is preferred. None if it is not finite. `packed` needs only its weights.
+// The mean next-token KL(source || packed), in nats. For a reward model, the KL of the preference between two
+// texts that the source scores equally. Empty if it is not finite. `packed` needs only its weight sections.
 std::optional<double> measure_held_out_kl(const SourceModel& origin, const std::filesystem::path& packed,
                                           Report report);
 

@@ -1,4 +1,4 @@
-// About 1,000 tokens of prose and conversation that nothing is calibrated on, for measuring a packed model.
+// The built-in held-out text: about 1,000 tokens of prose and chat, for evaluation and never for calibration.
 #pragma once
 
 #include <span>

@@ -7,7 +7,7 @@
 namespace kinglet::quantize {
 namespace {
 
-constexpr int kPassRows = 128;  // no ring has room for fewer
+constexpr int kPassRows = 128;  // every ring buffer can take a pass of this many rows
 
 }  // namespace
 

@@ -25,18 +25,18 @@ class FloatLayer {
   std::vector<std::vector<float>> loaded_;
 };
 
-// Each token's hidden state, between two layers.
+// The hidden states of all tokens, at the boundary between two layers.
 class HiddenStates {
  public:
   using Embed = FunctionRef<void(Token token, std::span<float> row)>;
-  // Sees one value of an unfused pass, for `count` tokens from `position` on.
+  // Receives one graph value of an unfused pass, for `count` tokens starting at `position`.
   using Observer =
       FunctionRef<void(graph::ValueId value, kernels::Strided<float> rows, int position, int count)>;
 
-  // Without `embed`, the embedding is the source's.
+  // Without `embed`, tokens are looked up in the source's embedding.
   HiddenStates(const Job& job, const Windows& windows, Embed embed = {});
 
-  // Call it for each layer in turn. `between_passes` may throw, to give up.
+  // Call it for each layer in order. `between_passes` may throw to cancel.
   void run_layer(int layer, const graph::Weights& weights, FunctionRef<void()> between_passes,
                  Observer observer = {});
 

@@ -12,10 +12,10 @@ namespace {
 constexpr int kQueryStride = 4;
 constexpr int kMinDistance = 48;
 constexpr float kFreshShare = 0.1F;
-// Attention up to this many times a slot's usual share would have kept that slot anyway.
+// Attention up to this many times a slot's running mean does not count: eviction would have kept that slot.
 constexpr float kForeseen = 8;
 
-// One query's attention over the samples from `first` to itself.
+// The attention weights of one query, over the samples from `first` to itself.
 std::vector<float> attention_of(const graph::AttentionShape& shape, int query_head,
                                 const AttentionSamples& samples, std::size_t first, std::size_t own) {
   const float* query = samples.queries.row(own) + query_head * shape.head_size;

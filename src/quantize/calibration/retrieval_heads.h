@@ -1,6 +1,6 @@
-// Which heads look up single facts from far back, and so need to keep many slots: those that suddenly give
-// much attention to a distant token that had little before. Plain attention to distant tokens is no guide,
-// since heads that spread it thinly, or always give it to the same few, lose little with a small cache.
+// Scores retrieval heads, which look up single facts from far back and so need many KV cache slots. The score
+// counts sudden attention to a distant token that had little before. Total attention to distant tokens would
+// mislead: heads that spread it thinly, or always give it to the same few, lose little with a small cache.
 #pragma once
 
 #include "quantize/calibration/smoothing.h"

@@ -31,7 +31,7 @@ struct Moments {
   }
 };
 
-// A channel that was all but silent on the samples may speak on other text, and must not then be amplified.
+// Floors at 1/256 of the median: a channel near 0 on the samples may not be so elsewhere, and would blow up.
 std::vector<double> floored(std::span<const double> squares) {
   std::vector<double> result(squares.begin(), squares.end());
   std::ranges::nth_element(result, result.begin() + std::ssize(result) / 2);
@@ -40,7 +40,7 @@ std::vector<double> floored(std::span<const double> squares) {
   return result;
 }
 
-// What to multiply one side of a dot product by, and divide the other by, for equal mean squares.
+// The factors that multiply one side of a dot product and divide the other, to equalize their mean squares.
 std::vector<float> balancing(std::span<const double> own_squares, std::span<const double> other_squares) {
   const std::vector<double> own = floored(own_squares);
   const std::vector<double> other = floored(other_squares);
@@ -53,12 +53,12 @@ std::vector<float> balancing(std::span<const double> own_squares, std::span<cons
   return factors;
 }
 
-// The mean square about `centre`. A channel that never moved on the samples may still do so.
+// The mean square about `center`, with a floor: a channel that is constant on the samples may vary elsewhere.
 double spread(double mean_square, double centre) {
   return std::max(mean_square - centre * centre, 1e-8 * mean_square + 1e-20);
 }
 
-// Without each window's first token, which is like no other.
+// The keys with RoPE undone. Skips each window's first token, which is an outlier.
 Samples before_rope(const kernels::Kernels& path, const graph::Graph& graph, int layer,
                     const AttentionSamples& samples) {
   const auto size = static_cast<std::size_t>(graph.layers[layer].attention.head_size);
@@ -77,7 +77,7 @@ Samples before_rope(const kernels::Kernels& path, const graph::Graph& graph, int
   return plain;
 }
 
-// For each pair of channels, how much of a fixed vector is left in its mean over an epoch of turning.
+// For each RoPE pair, the fraction of a constant vector that is left in its mean over one RoPE block.
 std::vector<double> damping_of(const graph::Graph& graph, int layer) {
   const int tokens = cache::rope_block_tokens(graph);
   std::vector<float> turn(graph.layers[layer].attention.head_size);
@@ -132,7 +132,7 @@ std::vector<float> profile_attention(const kernels::Kernels& path, const graph::
           static_cast<float>(channel < size / 2 ? mean : -mean) * cache::score_scale(shape);
       row(Profile::kMinusValueMean)[channel] = static_cast<float>(-of_values.means[at]);
       value_squares += spread(of_values.squares[at], of_values.means[at]);
-      // RoPE trades a pair's two channels as positions grow, so they are scaled alike.
+      // RoPE mixes the two channels of a pair, so they get the same factor.
       for (const int member : {channel, (channel + size / 2) % size}) {
         key_squares[member] += spread(of_keys.squares[at], mean) / 2;
         for (int query = head * shape.group(); query < (head + 1) * shape.group(); ++query)

@@ -1,4 +1,5 @@
-// From samples of what flows through a model, the multipliers that make its numbers easy to round.
+// Activation smoothing as in SmoothQuant, but by RMS and not by maximum: per-channel multipliers that make
+// linear layers and the KV cache easier to quantize, computed from calibration samples.
 #pragma once
 
 #include <span>
@@ -9,9 +10,9 @@
 
 namespace kinglet::quantize {
 
-// A text's first token becomes the sink that all attention leans on, by way of a few channels that are
-// hundreds of times larger than for any other token. Leaving it out doubles SmolLM2-135M's KL at 4 bits. At
-// full size it would speak for all tokens.
+// Scales down a text's first token in the statistics. It becomes the attention sink, through a few channels
+// that are hundreds of times larger than for any other token, so at full size it would dominate. Leaving it
+// out doubles SmolLM2-135M's KL at 4 bits.
 constexpr float kFirstTokenShare = 0.125F;
 
 struct Samples {
@@ -22,11 +23,11 @@ struct Samples {
   const float* row(std::size_t index) const { return &values[index * width]; }
 };
 
-// Gives each channel's input and weights the same size, by dividing one and multiplying the other.
+// Equalizes the RMS of each channel's input and weights, and measures each rotated channel's importance.
 tensor::InputProfile smooth_activations(const kernels::Kernels& path, const Samples& inputs,
                                         std::span<const double> column_squares);
 
-// What one layer's attention was given. Queries and keys come after RoPE.
+// The inputs of one layer's attention. Queries and keys are sampled after RoPE.
 struct AttentionSamples {
   const Samples& queries;
   const Samples& keys;
@@ -34,7 +35,7 @@ struct AttentionSamples {
   std::span<const int> positions;  // of each sample
 };
 
-// A cache::KeyProfile.
+// Returns the layer's cache::KeyProfile: the means and multipliers for KV cache quantization.
 std::vector<float> profile_attention(const kernels::Kernels& path, const graph::Graph& graph, int layer,
                                      const AttentionSamples& samples);
 

@@ -10,10 +10,10 @@
 namespace kinglet::quantize {
 namespace {
 
-constexpr std::size_t kWriters = 32;  // enough that arithmetic, and not memory, is the limit
+constexpr std::size_t kWriters = 32;  // enough to be compute-bound, not memory-bound
 constexpr std::size_t kBorrowedTokens = 6;
 
-// All that comes before the user's first word. Nothing, if the model cannot chat.
+// The chat template's tokens before the user's first word. Empty if the model cannot chat.
 std::vector<Token> chat_opening(const runtime::Engine& engine) {
   const auto opening = guarded([&] {
     const runtime::Transcript transcript(engine);
@@ -133,10 +133,10 @@ train::Corpus corpus_of(const Windows& windows) {
     corpus.sequences.push_back({corpus.tokens.size(), static_cast<int>(window.size())});
     corpus.tokens.insert(corpus.tokens.end(), window.begin(), window.end());
   }
-  // Kinds of text take turns, so sequences held out at even steps could all be of one kind.
+  // The kinds of prompt cycle, so without a shuffle evenly spaced held-out sequences could be of one kind.
   std::mt19937_64 random = train::random_stream(0, 2);
   train::shuffle(corpus.sequences, random);
-  corpus.tokens.push_back(0);  // the last one's target
+  corpus.tokens.push_back(0);  // the last token's target
   corpus.is_learnt.resize(corpus.tokens.size(), 1);
   return corpus;
 }

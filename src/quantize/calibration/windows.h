@@ -1,4 +1,4 @@
-// The text that careful packing tries to be faithful on: the user's, and else the model's own.
+// Calibration data for bit allocation, GPTQ and distillation: the user's text, or text the model generates.
 #pragma once
 
 #include "kinglet/trainer.h"
@@ -11,22 +11,22 @@
 
 namespace kinglet::quantize {
 
-// Shuffled, and as many as it takes for `tokens`, if there are enough.
+// Random windows of the user's data, until they total `tokens` or the data runs out.
 Windows draw_windows(const runtime::Engine& engine, const TrainingData& data, int length, std::size_t tokens);
 
-// The same, but never from what training on `corpus` holds out.
+// The same, but never from the held-out part of `corpus`.
 Windows draw_trained_windows(train::Corpus corpus, int length, std::size_t tokens);
 
-// The model goes on from short openings, in turn: a random token, a few from `built_in`, and twice the start
-// of a chat, in which it plays both parts.
+// Generates windows from short prompts, which cycle through: a random token, a few tokens from `built_in`,
+// and twice the start of a chat, in which the model plays both roles.
 Windows write_windows(const std::shared_ptr<runtime::Engine>& engine, const Windows& built_in, int length,
                       std::size_t tokens, const WorkFolder& work, Report report);
 
-// None longer than `length`, which is at least 2. Each part starts with its window's first token, such as a
-// BOS.
+// Splits windows into parts of at most `length` tokens, which is at least 2. Each part starts with its
+// window's first token, such as a BOS.
 Windows split_windows(const Windows& windows, int length);
 
-// In order, until there are `tokens`. They have no targets.
+// Packs windows into batches in order, until they total `tokens`. The batches have no targets.
 std::vector<train::Batch> batches_of(std::span<const std::vector<Token>> windows, int capacity,
                                      std::size_t tokens = SIZE_MAX);
 

@@ -13,7 +13,7 @@ constexpr int kWarmingSteps = 12;
 constexpr int kMeasurements = 5;
 constexpr int kMinStepsBetweenMeasurements = 40;  // one costs as much as four steps
 constexpr double kSecondsBetweenCheckpoints = 120;
-constexpr double kShareForSaving = 0.05;  // of the time, at most: a large model's state has gigabytes
+constexpr double kShareForSaving = 0.05;  // a large model's state takes gigabytes
 constexpr std::string_view kCheckpoint = "distillation";
 
 }  // namespace
@@ -66,7 +66,8 @@ double Distillation::done() const {
   return std::max(static_cast<double>(progress_.step) / options_.steps, progress_.seconds / options_.seconds);
 }
 
-// Its own floats teach only how to round, which is a matter of steps. Another model teaches other weights.
+// Self-distillation only changes which way weights round, so its rate is relative to the grid step. Another
+// teacher changes the weights themselves, so that rate is relative to their size.
 Rates Distillation::rates() const {
   const auto warmth = std::min(static_cast<float>(progress_.step + 1) / kWarmingSteps, 1.0F);
   const float share = options_.rate * warmth * warmth * static_cast<float>(1 - done());

@@ -1,5 +1,5 @@
-// Trains a packed model on a teacher's predictions. The student runs with the kernels, the weights and the
-// rounded activations that it is shipped with, so the loss is the one that an app gets.
+// Quantization-aware distillation: trains a packed model on a teacher's logits. The student runs with the
+// kernels, weights and quantized activations that it ships with, so the loss is the one that an app gets.
 #pragma once
 
 #include <cmath>
@@ -10,17 +10,17 @@
 
 namespace kinglet::quantize {
 
-// The rate falls to nothing by the end, which is whichever limit comes first.
+// The learning rate decays linearly to 0 at the limit of steps or of seconds, whichever comes first.
 struct DistillOptions {
-  int steps = 0;  // 0: two passes over the text, or up to four if the time is limited
+  int steps = 0;  // 0: two epochs, or up to four if the time is limited
   double seconds = INFINITY;
-  float rate = 1;  // times the usual one
+  float rate = 1;  // multiplies the default learning rate
   std::uint64_t seed = 0;
 };
 
 class Distillation {
  public:
-  // The mean KL on the held-out text.
+  // Saved in checkpoints. `initial_kl` and `best_kl` are means over the held-out text.
   struct Progress {
     int step = 0;
     int best_step = 0;
@@ -30,31 +30,31 @@ class Distillation {
     double seconds = 0;
     double before = 0;
     double best = 0;
-    double measured_at = 0;     // a share of the whole
+    double measured_at = 0;     // as a fraction of the run
     bool has_diverged = false;  // the loss was not finite, which ends the run
   };
 
-  // The most inputs in one of the corpus's sequences.
+  // The maximum length of the corpus's sequences, in input tokens.
   static int longest_sequence(const runtime::Engine& student, const runtime::Engine& teacher);
-  // Refuses a student in floats, and a teacher with another vocabulary.
+  // Rejects an f32 student, and a teacher with a different vocabulary.
   static void check(const runtime::Engine& student, const runtime::Engine& teacher);
-  // What a run on this corpus would start from.
+  // The held-out KL that a run on this corpus would start from.
   static double held_out_loss(runtime::Engine& student, const runtime::Engine& teacher, train::Corpus corpus);
 
-  // `floats` may be null: see LatentMatrix. It goes on from what `work` holds of a run
-  // with the same models, corpus and options. Nothing else may use the engines meanwhile.
+  // `source` may be null: see LatentMatrix. Resumes from a checkpoint in `work`, if a run with the same
+  // models, corpus and options left one. Nothing else may use the engines meanwhile.
   Distillation(runtime::Engine& student, runtime::Engine& teacher, const SourceWeights* floats,
                train::Corpus corpus, const DistillOptions& options, WorkFolder& work);
 
-  // To the end. `tell` is called between steps. If it throws, the progress is saved.
+  // Trains to the end. Calls `notify` between steps, and saves a checkpoint if it throws.
   void run(FunctionRef<void(double done)> tell);
 
   const Progress& progress() const { return progress_; }
   bool has_own_teacher() const { return has_own_teacher_; }
-  // The student as it was when it did best, but for its description.
+  // Writes the student with the best held-out KL: every section except the description.
   void write_best(format::ContainerWriter& out) const { student_.write(best_, out); }
 
-  std::string checkpoint_name() const;  // for that student, as a model of its own
+  std::string checkpoint_name() const;  // of that student, as a checkpoint of its own
 
  private:
   double done() const;

@@ -9,7 +9,7 @@ namespace {
 using train::Rows;
 
 constexpr int kScoredRows = 256;   // bounds the logits held at once
-constexpr int kPartTokens = 2048;  // share a scale when the gradient is rounded
+constexpr int kPartTokens = 2048;  // share a scale when the gradient is quantized
 
 train::ComputeContext for_scoring(train::ComputeContext compute) {
   compute.capacity = kScoredRows;
@@ -35,7 +35,7 @@ KlLoss::KlLoss(const train::ComputeContext& student, const train::ComputeContext
       teacher_(teacher, tables_),
       scratch_(tables_.make(student.workers.count(), student.graph.vocabulary())) {}
 
-// Leaves the gradient in the place of the student's logits. Either vocabulary may be padded beyond the other.
+// Overwrites the student's logits with their gradient. Either vocabulary may be padded beyond the other.
 double KlLoss::compare(int row, int worker) const {
   const kernels::FloatKernels& floats = student_.compute.floats();
   const int count = std::min(student_.head.rows, teacher_.head.rows);

@@ -9,8 +9,8 @@ class KlLoss {
  public:
   KlLoss(const train::ComputeContext& student, const train::ComputeContext& teacher);
 
-  // Takes the two heads' inputs, and returns the sum over the rows. Unless `gradient` is empty, it gets that
-  // of the sum.
+  // Takes the inputs of the two heads, and returns the KL summed over the rows. Unless `gradient` is null, it
+  // receives that sum's gradient with respect to `student`.
   double measure(int rows, train::Rows student, train::Rows teacher, train::Rows gradient);
 
  private:

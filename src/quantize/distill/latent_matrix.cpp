@@ -17,7 +17,7 @@ using tensor::Grid;
 
 constexpr float kFineness = 256;
 constexpr float kFloorShare = 0.3F;
-constexpr float kReach = 0.49F;  // of a step: a latent weight within it keeps its value
+constexpr float kReach = 0.49F;  // in grid steps: a latent within it rounds to the same value
 
 float scale_in(const std::uint8_t* panel, int row) {
   float scale = 0;
@@ -29,7 +29,7 @@ std::uint8_t byte_in(const tensor::Matrix& matrix, const std::uint8_t* panel, in
   return is_grouped(matrix.width) ? panel[kernels::group_byte_index(row % kPanelRows, group)] : 0;
 }
 
-// Written so that the compiler can use vectors, and so that NaN gives `low`.
+// A clamp that the compiler can vectorize, and that maps NaN to `low`.
 float within(float value, float low, float high) {
   const float raised = value > low ? value : low;
   return raised < high ? raised : high;
@@ -61,7 +61,7 @@ void LatentMatrix::start_row(const kernels::Kernels& path, graph::WeightId weigh
   const auto step_at = [&](int column) {
     return Grid::of(matrix_.width, 1, byte_in(matrix_, panel_of(row), row, column / kGroupColumns)).step;
   };
-  std::vector<float> misses(columns_);  // in steps
+  std::vector<float> misses(columns_);  // from the grid points, in grid steps
   if (floats != nullptr) {
     std::vector<float> plain(matrix_.columns);
     floats->read(weight, row, plain);
@@ -85,7 +85,7 @@ void LatentMatrix::learn(const train::ComputeContext& compute, train::Rows gradi
     compute.floats().dots(gradient[row], {gradient[row], false, 0, 1}, columns_, &square);
     running_square(mean_squares_[row], square / static_cast<float>(columns_), step);
   });
-  // A row that the text hardly uses must not be moved by what little it shows.
+  // Floors the denominator, or a row that the text hardly uses would take full steps on noise.
   const float floor = kFloorShare *
                       std::accumulate(mean_squares_.begin(), mean_squares_.begin() + matrix_.rows, 1e-30F) /
                       static_cast<float>(matrix_.rows);

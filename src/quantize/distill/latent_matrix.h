@@ -1,5 +1,5 @@
-// A packed matrix that learns. Behind each weight stands a finer, latent one, which takes the gradient as if
-// there were no rounding, and the weight is always its nearest value on the grid that packing chose.
+// A packed matrix for quantization-aware training, with the straight-through estimator. Each weight has a
+// 16-bit latent value that receives the gradient, and is that value rounded to the grid that packing chose.
 #pragma once
 
 #include <vector>
@@ -9,31 +9,31 @@
 
 namespace kinglet::quantize {
 
-// How far a step goes, for a gradient of the usual size.
+// The size of an update, for a gradient of typical size.
 struct Rates {
-  float in_steps = 0;    // of the grid
-  float in_weights = 0;  // of the row's typical weight
-  float of_scales = 0;   // as a share of each scale and multiplier
+  float in_steps = 0;    // as a fraction of the grid step
+  float in_weights = 0;  // as a fraction of the row's RMS weight
+  float of_scales = 0;   // as a fraction of each scale and multiplier
 };
 
-// The running mean square of a gradient.
+// Updates and returns the running mean square of a gradient, as in RMSProp.
 inline float running_square(float& mean, float square, int step) {
   constexpr float kMinShare = 0.02F;
   return mean += (square - mean) * std::max(1 / static_cast<float>(step), kMinShare);
 }
 
-// Multiplies a scale by a little more or less than 1. `slope` is the gradient of its logarithm.
+// A multiplicative RMSProp step on a scale. `grad` is the gradient of the scale's logarithm.
 void nudge(float& scale, float slope, float& mean_square, float rate, int step);
 
 class LatentMatrix {
  public:
-  // It rewrites `panels`, which are the matrix's. If they are `floats` rounded to the nearest, a latent
-  // weight starts where its float was, and those near an edge move for free. After compensation no move is
-  // free, so give null: they then start in the middle, and only lasting evidence moves them.
+  // Updates `panels`, the matrix's data, in place. If they are `source` quantized round-to-nearest, each
+  // latent starts at its float value, so those near a rounding boundary flip at no cost. After GPTQ no flip
+  // is free, so pass null: latents then start on the grid, and only a persistent gradient flips them.
   LatentMatrix(const train::ComputeContext& compute, graph::WeightId weight, std::uint8_t* panels,
                const SourceWeights* floats);
 
-  // `gradient` is in the transformed space. Steps count from 1.
+  // `gradient` is in the smoothed and rotated space. Steps count from 1.
   void learn(const train::ComputeContext& compute, train::Rows gradient, const Rates& rates, int step);
 
   std::span<std::int16_t> latents() { return latents_; }

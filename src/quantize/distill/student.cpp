@@ -9,7 +9,7 @@ namespace {
 using graph::WeightId;
 using train::Rows;
 
-constexpr int kStepsToSettle = 12;  // in which whiteners learn from every batch
+constexpr int kStepsToSettle = 12;  // in which every batch updates the whiteners
 constexpr int kStepsBetweenLearning = 4;
 constexpr float kInputPower = 1;
 constexpr float kSlopePower = 0.5F;
@@ -127,7 +127,7 @@ void Student::backward(WeightId weight, int rows, Rows input, Rows output_gradie
   const Rows gradient = {gradient_.data, graph::stride_for(weights_[spec.leader].matrix.padded_columns())};
   product_.multiply(0, spec.rows, gradient);
   learner.matrix.learn(compute_, gradient, rates_, step_);
-  // The leader comes last, so the input has all of its gradient by now.
+  // The backward pass reaches the leader last, so the input's gradient is complete.
   if (spec.leader == weight) learn_gains(inputs_.at(weight).multiplier, rows, input, input_gradient);
 }
 

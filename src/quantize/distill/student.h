@@ -1,5 +1,5 @@
-// A copy of a packed model whose layers learn during the backward pass, each matrix as soon as its gradient
-// is known. So no whole gradient is ever held. The embedding and the head stay as they are.
+// A trainable copy of a packed model. Each matrix is updated during the backward pass, as soon as its
+// gradient is known, so the full gradient is never held. The embedding and the head are frozen.
 #pragma once
 
 #include <optional>
@@ -14,26 +14,26 @@ namespace kinglet::quantize {
 
 class Student final : public train::Trainable {
  public:
-  // `floats` may be null: see LatentMatrix.
+  // `source` may be null: see LatentMatrix.
   Student(runtime::Engine& engine, const SourceWeights* floats, int capacity);
 
   const train::ComputeContext& compute() const { return compute_; }
 
-  // Before each backward pass, with the head's input and its gradient.
+  // Call it before each backward pass, with the head's input and its gradient.
   void begin_step(int step, const Rates& rates, int rows, train::Rows output, train::Rows gradient);
   bool adapts(graph::WeightId /*weight*/) const override { return true; }
   void backward(graph::WeightId weight, int rows, train::Rows input, train::Rows output_gradient,
                 train::Rows input_gradient) override;
 
-  // All that it changes in the model's file.
+  // The trained sections of the model file, in one buffer.
   std::span<std::byte> learnt() const { return {learnt_.as<std::byte>(), learnt_.bytes().size()}; }
-  // That and all else that later steps depend on.
+  // Those sections and the optimizer's state: all that a checkpoint needs.
   std::vector<std::span<std::byte>> state();
-  // The model's sections but for its description, with an earlier copy of learnt().
+  // Writes every section except the description, taking the trained ones from a copy of trained().
   void write(Bytes learnt, format::ContainerWriter& out) const;
 
  private:
-  // Numbers that each multiply one channel.
+  // Per-channel scales: a smoothing multiplier, or the final norm's weights.
   struct Gains {
     std::span<float> values;
     std::vector<float> mean_squares;
@@ -57,7 +57,7 @@ class Student final : public train::Trainable {
   bool whiteners_learn() const;
 
   const runtime::Engine& engine_;
-  std::map<std::string, std::size_t, std::less<>> offsets_;  // in learnt_, by section
+  std::map<std::string, std::size_t, std::less<>> offsets_;  // in trained_, by section
   Pages learnt_;
   graph::Weights weights_;
   train::ComputeContext compute_;
@@ -67,7 +67,7 @@ class Student final : public train::Trainable {
 
   train::Gemm gemm_;
   train::RowArena tables_;
-  train::WeightGradient product_;  // has the input that `taken_` leads
+  train::WeightGradient product_;  // holds the input of `loaded_leader_`
   train::Rows scratch_;
   train::Rows gradient_;
   graph::WeightId taken_ = graph::kNone;

@@ -1,4 +1,4 @@
-// A student and its teacher, run on the same batches.
+// Runs the student's and the teacher's forward passes on the same batches, and computes the KL between them.
 #pragma once
 
 #include "quantize/distill/kl_loss.h"
@@ -13,9 +13,9 @@ class StudentTeacher {
   // Both run on the student's threads.
   StudentTeacher(const train::ComputeContext& student, const runtime::Engine& teacher);
 
-  // The KL's sum over the rows. It leaves the student's network ready for a backward pass.
+  // Returns the KL summed over the rows, and leaves the student's network ready for a backward pass.
   double learn_from(const train::Batch& batch) { return loss_on(batch, student_network_.output_gradient()); }
-  double held_out_loss(const train::BatchSchedule& schedule);  // the mean
+  double held_out_loss(const train::BatchSchedule& schedule);  // the mean KL per token
 
   train::Network& student() { return student_network_; }
 

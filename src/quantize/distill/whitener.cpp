@@ -64,8 +64,7 @@ void Whitener::apply(const train::ComputeContext& compute, train::Rows rows, int
   if (learns) find_directions(floats);
 }
 
-// One step of subspace iteration: the products, made orthonormal in order. What is left of each is its
-// variance.
+// One step of subspace iteration: Gram-Schmidt on the products. Each residual's norm is its variance.
 void Whitener::find_directions(const kernels::FloatKernels& floats) {
   const train::Rows directions = part(kDirections);
   std::array<float, kMaxRank> variances{};
@@ -75,13 +74,13 @@ void Whitener::find_directions(const kernels::FloatKernels& floats) {
     std::copy_n(part(kProducts)[i], columns_, rest.begin());
     const float whole = length_of(floats, rest.data(), columns_);
     const kernels::Components earlier = {directions.data, false, directions.stride, i};
-    for (int sweep = 0; sweep < 2 && i > 0; ++sweep) {  // the second removes the first one's rounding
+    for (int sweep = 0; sweep < 2 && i > 0; ++sweep) {  // the second removes the first's rounding error
       floats.dots(rest.data(), earlier, columns_, parts.data());
       std::ranges::transform(parts, parts.begin(), std::negate());
       floats.add_weighted(parts.data(), earlier, columns_, rest.data());
     }
     const float length = length_of(floats, rest.data(), columns_);
-    if (!(length > 1e-5F * whole + 1e-18F)) continue;  // the rows have shown nothing new here
+    if (!(length > 1e-5F * whole + 1e-18F)) continue;  // the data has no new direction here
     variances[i] = length;
     std::ranges::transform(rest, directions[i], [&](float value) { return value / length; });
   }

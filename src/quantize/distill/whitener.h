@@ -1,5 +1,5 @@
-// A few directions hold most of a layer's inputs and gradients, and would cap the rate at which all others
-// can learn. This follows those directions and flattens them, as Povey et al.'s online natural gradient does.
+// A low-rank gradient preconditioner, like Povey et al.'s online natural gradient. A few directions dominate
+// a layer's inputs and gradients, and would cap the learning rate of all others. This tracks and damps them.
 #pragma once
 
 #include <vector>
@@ -12,10 +12,11 @@ class Whitener {
  public:
   static constexpr int kMaxRank = 32;
 
-  // With a `power` of 1, each followed direction is divided by its variance, and with 1/2 by its deviation.
+  // A `power` of 1 divides each tracked direction by its variance, and 1/2 by its standard deviation.
   Whitener(int columns, float power);
 
-  // `scratch` has kMaxRank columns for each row. It learns from the rows, for later calls, if `learns`.
+  // Whitens `rows` in place. `scratch` has kMaxRank columns per row. If `updates`, the rows also update the
+  // tracked directions, for later calls.
   void apply(const train::ComputeContext& compute, train::Rows rows, int count, train::Rows scratch,
              bool learns);
 
@@ -24,8 +25,8 @@ class Whitener {
  private:
   enum Part { kDirections, kProducts, kLosses, kParts };
 
-  // [rank][columns]: orthonormal directions, their running products with the covariance, and what a row loses
-  // for each unit of its part in a direction.
+  // Each is [rank][columns]: orthonormal directions, their running products with the covariance, and what is
+  // added to a row per unit of its projection on a direction.
   train::Rows part(Part name) {
     return {state_.data() + name * rank_ * columns_, static_cast<std::size_t>(columns_)};
   }

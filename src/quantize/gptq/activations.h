@@ -1,5 +1,5 @@
-// A whole text on its way through a model. It stands before one operation, and holds each token's values
-// that this or later operations read.
+// The activations of the whole calibration text, paused before one op of the model. It holds the live values:
+// those that this op or a later one reads.
 #pragma once
 
 #include "train/compute/gemm.h"
@@ -9,15 +9,15 @@ namespace kinglet::quantize {
 
 class CalibrationActivations {
  public:
-  // Borrows `batches`. The machine's weights are read only as their operations are passed.
+  // Borrows `batches`. Each of `compute`'s weights is read only when advance() runs its op.
   CalibrationActivations(const train::ComputeContext& compute, std::span<const train::Batch> batches);
 
-  // To a later linear operation that is the first on its input. `between` is called after each batch.
+  // Runs up to, but not including, a later op of leader_ops(). Calls `after_batch` after each batch.
   void advance(graph::ValueId to, FunctionRef<void()> between);
 
   int tokens() const { return static_cast<int>(starts_text_.size()); }
   bool starts_text(int token) const { return starts_text_[token] != 0; }
-  // By token. Null if it does not hold that value.
+  // One row per token. Null if that value is not live.
   train::Rows value(graph::ValueId id) const;
 
  private:
@@ -40,7 +40,7 @@ class CalibrationActivations {
   std::vector<Held> held_;
 };
 
-// The linear operations that are the first on their input, in order. The last is the head.
+// The linear ops that are the first to read their input, in order. The last is the head.
 std::vector<graph::ValueId> leading_ops(const graph::Graph& graph);
 
 }  // namespace kinglet::quantize

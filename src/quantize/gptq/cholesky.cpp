@@ -28,7 +28,7 @@ HessianCholesky::HessianCholesky(const train::ComputeContext& compute, train::Ro
     // The median, since a few channels can outweigh all the others.
     const double typical = sizes[groups_[(size_ - 1 - columns / 2) / kGroupColumns]] / kGroupColumns;
     auto ridge = static_cast<float>(std::max({typical * damping, sizes[groups_.back()] * 1e-9, 1e-20}));
-    // Rounding can leave a nearly singular matrix without a factor.
+    // Rounding errors can make a nearly singular matrix fail to factorize, so retry with more damping.
     for (int attempt = 0; attempt < kAttempts; ++attempt, ridge *= 10) {
       arrange(products, ridge);
       if (factorise()) return;
@@ -52,7 +52,7 @@ void HessianCholesky::arrange(train::Rows products, float ridge) {
   });
 }
 
-// Cholesky's method, a tile's width of columns at a time.
+// Blocked left-looking Cholesky factorization, kLanes columns at a time.
 bool HessianCholesky::factorise() {
   std::vector<float> earlier(static_cast<std::size_t>(size_) * kLanes);
   for (int first = 0; first < size_; first += kLanes) {

@@ -1,38 +1,37 @@
-// What errors in a row of weights cost, given the inputs that it meets.
+// The Cholesky factor of a linear layer's Hessian, for GPTQ.
 //
-// With H the sum of the inputs' outer products, an error e costs e H e. This holds L, with H = L L', whose
-// column j depends only on the errors from j on. So the columns can be rounded from the last to the first,
-// each making up for those before it. Groups are put in order of size, which leaves the largest the most
-// help.
+// With H the sum of the inputs' outer products, an error e in a row of weights costs e H e'. With H = L L',
+// element j of e L depends only on the errors from j on. So columns are quantized from last to first, each
+// compensating for those already done. Column groups are sorted by their sum of H's diagonal, so that the
+// largest go first and get the most compensation (act-order, by group).
 #pragma once
 
 #include "train/compute/gemm.h"
 
 namespace kinglet::quantize {
 
-// Rows of weights are worked on side by side, as tiles of [column][kLanes].
+// Rows of weights are processed kLanes at a time, as tiles of [column][kLanes].
 constexpr int kLanes = 64;
 
 class HessianCholesky {
  public:
-  // Reads the lower triangle of `products`, which has the padded columns both ways. `damping` times a typical
-  // channel's own product is added to each, so that what the samples never showed still counts.
+  // Reads the lower triangle of `hessian`, a square of the padded column count. Adds `damping` times the
+  // median diagonal entry to the diagonal, so that directions missing from the samples still count.
   HessianCholesky(const train::ComputeContext& compute, train::Rows products, int columns, float damping);
 
   int size() const { return size_; }
-  // The column that stands at this place.
+  // The original column at this index of the sorted order.
   int column_at(int place) const {
     return groups_[place / kernels::kGroupColumns] * kernels::kGroupColumns + place % kernels::kGroupColumns;
   }
-  // L's row up to the diagonal, and from there on its column.
+  // Row `index` of L up to the diagonal, followed by the rest of column `index`.
   const float* line(int place) const { return factor_[place]; }
 
-  // For each place of the group that starts at `first`: its line times the tile, over the places in [from,
-  // to).
+  // For each index of the group at `first`: its factor_row() times the tile, over the indices in [from, to).
   void sum_group(int first, int from, int to, const float* tile, float* out) const;
-  // Adds the same for one place to `out`. `part` is the tile from `from` on.
+  // Adds the same product for one index to `out`. `part` is the tile from `from` on.
   void add_line(int place, int from, int to, const float* part, float* out) const;
-  // Divides a tile by L.
+  // Multiplies a tile by the inverse of L, by forward substitution.
   void whiten(float* tile) const;
 
  private:

@@ -17,7 +17,7 @@ constexpr int kTilesForThread = 4;  // between two calls of the sink
 template <class T>
 using Lanes = std::array<T, kLanes>;
 
-// One thread's memory, for up to kLanes rows at a time. Its tiles are in the curvature's order.
+// Quantizes up to kLanes rows at a time, on one thread. Its tiles are in HessianCholesky's column order.
 class TileQuantizer {
  public:
   TileQuantizer(const Job& job, const HessianCholesky& cholesky, const GptqMatrix& rounding)
@@ -68,8 +68,8 @@ class TileQuantizer {
     }
   }
 
-  // The halves' difference is all chance, and their sum has as much of it. So each group's correction shrinks
-  // by that share, as in James and Stein's estimate.
+  // James-Stein shrinkage. The difference of the two halves is pure noise, and their sum has as much noise.
+  // So each group's correction shrinks by the fraction of it that is noise.
   void find_wanted(int first_row, int rows) {
     std::vector<float>& chance = errors_;
     std::ranges::fill(wanted_, 0.0F);
@@ -111,8 +111,8 @@ class TileQuantizer {
     }
   }
 
-  // Gives `settle` each place of the group in turn, with the values that would cost nothing there. It must
-  // write the place's errors.
+  // Calls `commit` for each index of the group, last to first, with the target values that would add no cost
+  // there. `commit` must write that index's errors.
   template <class Settle>
   void sweep(int first, const Settle& settle) {
     for (int place = first + kGroupColumns - 1; place >= first; --place) {
@@ -127,7 +127,7 @@ class TileQuantizer {
     }
   }
 
-  // Feedback moves the weights as it goes, so only rounding the group shows what a choice is worth.
+  // Picks each row's group byte (step and zero point) by trial, since error feedback moves the weights.
   Lanes<std::uint8_t> choose_bytes(int first) {
     Lanes<tensor::Range> ranges{};
     sweep(first, [&](int, const Lanes<float>& ideal, const float* weights, float* errors) {
@@ -154,7 +154,7 @@ class TileQuantizer {
     return best;
   }
 
-  // Leaves the group's levels and errors, and returns their cost.
+  // Quantizes the group with these bytes into levels_ and errors_, and returns each row's cost.
   Lanes<float> try_bytes(int first, const Lanes<std::uint8_t>& bytes) {
     Lanes<float> steps;
     Lanes<float> inverses;
@@ -194,12 +194,12 @@ class TileQuantizer {
   std::vector<float> inverse_;
   std::vector<float> importance_;  // by column
   std::vector<float> weights_;
-  std::vector<float> wanted_;        // the whitened shortfall
-  std::vector<float> errors_;        // the weights less their rounded values
+  std::vector<float> wanted_;        // the whitened error correlation
+  std::vector<float> errors_;        // the weights minus their quantized values
   std::vector<std::uint8_t> codes_;  // these two by row and column
   std::vector<std::uint8_t> group_bytes_;
   Lanes<float> scales_{};
-  std::array<float, kGroupFloats> pulls_{};  // on the current group, from all that is settled
+  std::array<float, kGroupFloats> pulls_{};  // into the current group, from all finished groups
   std::array<Lanes<float>, kGroupColumns> levels_{};
 };
 

@@ -1,5 +1,5 @@
-// Rounds a matrix so that each column makes up for the errors of the columns before it, as GPTQ does (Frantar
-// et al.), and for those that earlier layers have left in its input.
+// GPTQ (Frantar et al.): quantizes a matrix so that each column compensates for the errors of the columns
+// already quantized. It also corrects for the error that earlier quantized layers have left in its input.
 #pragma once
 
 #include <array>
@@ -9,8 +9,8 @@
 
 namespace kinglet::quantize {
 
-// What the matrix's output lacks, times its transformed input, summed over each half of the text:
-// [rows][padded columns]. Only what the halves agree on is made up for. Null where nothing is lacking.
+// The output error that earlier layers cause, times the smoothed and rotated input, summed over each half of
+// the text: [rows][padded columns]. Only what the halves agree on is corrected. Null if the input is exact.
 using ErrorCorrelation = std::array<train::Rows, 2>;
 
 struct GptqMatrix {
@@ -20,7 +20,7 @@ struct GptqMatrix {
   ErrorCorrelation shortfall{};
 };
 
-// Gives `sink` the panels in order.
+// Passes the quantized panels to `sink` in order.
 void quantize_with_gptq(const Job& job, const HessianCholesky& cholesky, const GptqMatrix& rounding,
                         FunctionRef<void(Bytes panels)> sink);
 

@@ -11,14 +11,14 @@ using train::Rows;
 using train::View;
 
 constexpr int kMaxChunkTokens = 2048;
-constexpr int kFewestChunks = 4;  // they go to the two halves in turn
+constexpr int kFewestChunks = 4;  // chunks alternate between the two halves of the text
 constexpr int kTriangleRows = 192;
 
 float share_of(const CalibrationActivations& front, int token) {
   return front.starts_text(token) ? kFirstTokenShare : 1;
 }
 
-// Rows for `count` tokens from `first`: how far one value of the rounded model is from the exact one.
+// Writes one graph value's error, exact minus quantized, for `count` tokens starting at `first`.
 void write_gaps(const train::ComputeContext& compute, const CalibrationActivations& exact,
                 const CalibrationActivations& rounded, graph::ValueId id, int first, int count, Rows out) {
   const Rows wanted = exact.value(id).from(first, 0);
@@ -30,7 +30,7 @@ void write_gaps(const train::ComputeContext& compute, const CalibrationActivatio
   });
 }
 
-// The value that this operation's output is added to, whose gap it can then close too. Or kNone.
+// The residual stream that this op's output is added to, whose error the op can then correct too. Or kNone.
 graph::ValueId stream_of(const graph::Graph& graph, const graph::Op& op,
                          const CalibrationActivations& front) {
   const graph::Op& next = graph.ops[op.output + 1];
@@ -40,8 +40,8 @@ graph::ValueId stream_of(const graph::Graph& graph, const graph::Op& op,
   return front.value(other).data != nullptr ? other : graph::kNone;
 }
 
-// Sums the shortfalls of the operations on one input. A matrix whose output joins no stream lacks only itself
-// times the input's gap. So the gaps are summed over the text, and it is applied once and not to each token.
+// Sums the error correlations of the ops on one input. Without a residual, a matrix's output error is the
+// matrix times the input's error, so it is applied once to the sum over the text and not to each token.
 class ErrorCorrelationSums {
  public:
   ErrorCorrelationSums(const train::ComputeContext& guide, const CalibrationActivations& exact,
@@ -64,7 +64,7 @@ class ErrorCorrelationSums {
                          : ErrorCorrelation{tables_.make(width_, size), tables_.make(width_, size)};
   }
 
-  // `channels` are the transformed inputs of the tokens from `first`. `spare` has room for as many inputs.
+  // `packed_inputs` are the transformed inputs of the tokens from `first`. `scratch` can hold as many.
   void add(train::Gemm& gemm, const tensor::Matrix& channels, int first, int half, Rows spare) const {
     const int count = channels.columns;
     write_gaps(guide_, exact_, rounded_, has_stream() ? stream_ : input_, first, count, gaps_);
@@ -84,7 +84,7 @@ class ErrorCorrelationSums {
   }
 
  private:
-  bool has_stream() const { return stream_ != graph::kNone; }  // then there is only one operation
+  bool has_stream() const { return stream_ != graph::kNone; }  // then there is only one op
   const tensor::Matrix& matrix(std::size_t index) const { return guide_.weights[ops_[index].weight].matrix; }
 
   // out = weights times sums
@@ -106,7 +106,7 @@ class ErrorCorrelationSums {
   std::span<ErrorCorrelation> shortfalls_;
   graph::ValueId input_;
   graph::ValueId stream_;
-  int width_;  // of a gap
+  int width_;  // of a row of errors_
   int size_;   // of a transformed input
   train::RowArena tables_;
   Rows gaps_;

@@ -1,4 +1,4 @@
-// What a text shows of the matrices that share one input: the products that rounding with feedback needs.
+// Gathers GPTQ's statistics for the matrices that share one input: the Hessian and the error correlations.
 #pragma once
 
 #include "quantize/gptq/activations.h"
@@ -8,12 +8,12 @@ namespace kinglet::quantize {
 
 struct HessianStats {
   train::RowArena tables;
-  train::Rows products;                      // of the transformed input with itself; the lower triangle
-  std::vector<ErrorCorrelation> shortfalls;  // for each operation
+  train::Rows products;                      // X' X of the transformed input; the lower triangle
+  std::vector<ErrorCorrelation> shortfalls;  // one per op
 };
 
-// Both fronts stand before `ops`. `rounded` has come through rounded weights and `exact` through the guide's.
-// They may be the same, and then nothing is lacking.
+// Both sets of activations are paused before `ops`. `quantized` comes from the quantized model and `exact`
+// from the 8-bit reference. If they are the same object, the error correlations are null.
 HessianStats gather_hessian(const train::ComputeContext& guide, const CalibrationActivations& exact,
                             const CalibrationActivations& rounded, std::span<const graph::Op> ops,
                             std::span<const float> multiplier, FunctionRef<void()> between);

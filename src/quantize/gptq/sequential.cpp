@@ -11,7 +11,7 @@ namespace {
 using graph::ValueId;
 using graph::WeightId;
 
-constexpr float kDamping = 0.5F;  // of a typical column's curvature: the text is short, and not the user's
+constexpr float kDamping = 0.5F;  // of the median diagonal: the text is short, and not the user's
 constexpr std::size_t kBatchesForOneOfHead = 4;
 
 class SequentialGptq {
@@ -62,7 +62,7 @@ class SequentialGptq {
             })};
   }
 
-  // On the guide's inputs, so it makes up for no layer's errors.
+  // Uses the reference's activations, so the head corrects for no layer's errors.
   void round_head() {
     const std::span<const graph::Op> head = std::span(job_.graph.ops).last(1);
     take(head, [&](format::ContainerWriter& out) {
@@ -74,7 +74,7 @@ class SequentialGptq {
     });
   }
 
-  // A lookup has no other columns that could make up for an error.
+  // Round-to-nearest: a lookup sums over no columns, so none can compensate for another's error.
   void round_embedding() {
     const WeightId weight = job_.graph.embedding();
     take(std::span(job_.graph.ops).first(1), [&](format::ContainerWriter& out) {
@@ -85,7 +85,7 @@ class SequentialGptq {
     });
   }
 
-  // Feedback makes large inputs less harmful, so less of their size needs to move into the weights.
+  // Half-strength smoothing: GPTQ makes large inputs less harmful, so less needs to move into the weights.
   std::vector<float> multiplier_for(WeightId leader) const {
     const tensor::Matrix& matrix = exact_weights_[leader].matrix;
     std::vector<float> multiplier(matrix.multiplier, matrix.multiplier + matrix.padded_columns());
@@ -115,15 +115,15 @@ class SequentialGptq {
     report_(done_);
   }
 
-  // Has these operations' matrices made, or finds them made.
+  // Makes the work file with these ops' matrices, or loads it from an earlier run.
   void take(std::span<const graph::Op> ops, WorkFolder::Make make) {
     pieces_.push_back(work_.piece(spec(ops.front().weight).name, make));
     for (const graph::Op& op : ops)
       done_ += static_cast<double>(spec(op.weight).size()) / static_cast<double>(job_.graph.parameters());
   }
 
-  // Never the embedding: its error is each token's own, so layers that undid it on the text's few tokens
-  // would harm all others.
+  // Not called for the embedding: its error differs for each token, so layers that corrected it for the
+  // text's few tokens would harm all others.
   void put_into_rounded_model(std::span<const graph::Op> ops, const WorkFile& piece) {
     const std::string& leader = spec(ops.front().weight).name;
     for (const graph::Op& op : ops) {
@@ -140,7 +140,7 @@ class SequentialGptq {
   const WorkFolder& work_;
   Report report_;
   graph::Weights exact_weights_;
-  graph::Weights rounded_weights_;  // the guide's, where the fronts have not yet been
+  graph::Weights rounded_weights_;  // the reference's, for matrices not yet quantized
   std::vector<WorkFile> pieces_;
   double done_ = 0;
 };

@@ -1,5 +1,6 @@
-// Effort::kGood: a text goes through the guide and through the rounded model abreast, and each matrix is
-// rounded when they reach it, so as to bring the rounded model's output closest to the guide's.
+// GPTQ over a whole model (Effort::kGood). The calibration text advances through the 8-bit reference and the
+// quantized model in lockstep, and each matrix is quantized when they reach it, so as to bring the quantized
+// model's output closest to the reference's.
 #pragma once
 
 #include "quantize/allocation/bit_widths.h"
@@ -9,7 +10,7 @@
 
 namespace kinglet::quantize {
 
-// Returns pieces that together hold every matrix and multiplier, under their names in a model file.
+// Returns work files that together hold every matrix and multiplier, under their model-file section names.
 std::vector<WorkFile> quantize_sequentially(const Job& job, const WorkFile& guide, const BitWidths& widths,
                                             std::span<const train::Batch> batches, const WorkFolder& work,
                                             Report report);

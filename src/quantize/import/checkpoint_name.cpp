@@ -20,7 +20,7 @@ std::uint64_t matrix_checksum(const Job& job, graph::WeightId weight) {
 
 }  // namespace
 
-// Adapter files store this name, so the order and the hashes must never change.
+// Adapter files store this hash, so the order of the weights and the hash functions must never change.
 std::string checkpoint_name(const Job& job, FunctionRef<void()> between_weights) {
   const graph::Graph& graph = job.graph;
   format::Checksum checksum;

@@ -1,4 +1,4 @@
-// ModelInfo::checkpoint: a hash of the source's numbers, whatever their type on disk.
+// Computes ModelInfo::checkpoint: a hash of the source weights as floats, whatever their type on disk.
 #pragma once
 
 #include <string>
@@ -7,7 +7,7 @@
 
 namespace kinglet::quantize {
 
-// `between_weights` may throw, to give up.
+// `between_weights` may throw to cancel.
 std::string checkpoint_name(const Job& job, FunctionRef<void()> between_weights);
 
 }  // namespace kinglet::quantize

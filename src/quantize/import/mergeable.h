@@ -1,4 +1,4 @@
-// Reads the adapter that PackOptions::merge_adapter names.
+// Reads the LoRA adapter that PackOptions::merge_adapter names, to merge it into the source weights.
 #pragma once
 
 #include <filesystem>
@@ -10,7 +10,7 @@
 
 namespace kinglet::quantize {
 
-// Refuses what cannot become part of the weights. `checkpoint` names the job's source.
+// Rejects virtual tokens and LoRA on a tied embedding. `checkpoint` is the hash of the job's source.
 std::vector<adapter::LowRank> read_mergeable(const std::filesystem::path& path, const Job& job,
                                              const std::string& checkpoint);
 

@@ -16,7 +16,7 @@
 namespace kinglet::quantize {
 namespace {
 
-// A folder's own template may be beyond Kinglet and the model still of use, so only Chat reports that.
+// A model is still useful if Kinglet cannot parse its own chat template, so only Chat reports that error.
 std::optional<text::ChatTemplate> usable_template(const format::ModelFolder& folder,
                                                   const PackOptions& options) {
   if (options.chat_template) {
@@ -62,7 +62,7 @@ format::ModelFolder as_folder(const format::ModelDescription& description) {
   return folder;
 }
 
-// For messages.
+// The path to show in error messages: `file` inside a folder, or else `path` itself.
 std::string part_of(const std::filesystem::path& path, const char* file) {
   std::error_code ignored;
   return (std::filesystem::is_directory(path, ignored) ? path / file : path).string();

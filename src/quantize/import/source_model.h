@@ -1,4 +1,5 @@
-// A Hugging Face folder, a GGUF file or a finely packed model, read and checked, with any adapter merged.
+// The model to quantize: a Hugging Face folder, a GGUF file, or a packed model in 8 bits or f32. It is
+// validated on opening, and any adapter is merged in.
 #pragma once
 
 #include "format/gguf/file.h"
@@ -17,9 +18,9 @@ class SourceModel {
   SourceModel& operator=(const SourceModel&) = delete;
 
   const Job& job() const { return job_; }
-  const format::ModelDescription& description() const { return description_; }  // but for `bits`
+  const format::ModelDescription& description() const { return description_; }  // `bits` is not set
   const std::vector<std::byte>& compiled_tokenizer() const { return tokenizer_; }
-  std::uint64_t packed_identity() const;  // 0 unless it was packed
+  std::uint64_t packed_identity() const;  // 0 unless the source is a packed model
   const Windows& built_in_windows() const { return windows_; }
   const Windows& held_out_windows() const { return held_out_; }
   int window_tokens() const { return std::min(kWindowTokens, graph_.trained_context); }

@@ -39,7 +39,7 @@ SourceWeights::SourceWeights(std::string place, std::unique_ptr<format::NamedTen
   const std::set<std::string> used(names_.begin(), names_.end());
   for (const std::string& name : checkpoint_->names()) {
     if (used.contains(name) || name.ends_with("rotary_emb.inv_freq"))
-      continue;  // old files kept these tables
+      continue;  // older checkpoints store RoPE's frequencies
     if (graph.is_classifier && (name == kScore || name == kHead)) continue;
     if (name != kHead) {
       fail(ErrorCode::kUnsupported,

@@ -1,4 +1,4 @@
-// A checkpoint's tensors, matched one to one with the weights of a graph.
+// A checkpoint's tensors, matched one to one with the weights of a graph and read as floats on demand.
 #pragma once
 
 #include <filesystem>
@@ -14,19 +14,19 @@ namespace kinglet::quantize {
 
 class SourceWeights {
  public:
-  // Refuses a tensor that is missing, has the wrong shape, or would be left out of the model.
+  // Fails if a tensor is missing, has the wrong shape, or is not used by the graph.
   SourceWeights(std::string place, std::unique_ptr<format::NamedTensors> tensors, const graph::Graph& graph);
   SourceWeights(const std::filesystem::path& folder, const graph::Graph& graph);
-  // A packed model's weights, as floats again. It must outlive this.
+  // Dequantizes a packed model's weights. `packed` must outlive this.
   explicit SourceWeights(const runtime::Engine& packed) : graph_(packed.graph()), packed_(&packed) {}
 
-  // Later reads include these, which are by rising weight.
+  // Later reads include these LoRA deltas, which must be sorted by WeightId.
   void merge(std::vector<adapter::LowRank> layers) { merged_ = std::move(layers); }
 
-  // Whole rows, from row `first` on. Threads may call it at once.
+  // Reads whole rows, starting at row `first`. Thread-safe.
   void read(graph::WeightId weight, int first, std::span<float> out) const;
   std::vector<float> read_vector(graph::WeightId weight) const;
-  std::vector<float> read_score() const;  // empty unless it is a classifier
+  std::vector<float> read_score() const;  // a reward model's head; empty for any other model
 
  private:
   void match(const graph::WeightSpec& spec);
@@ -37,7 +37,7 @@ class SourceWeights {
   std::string folder_;
   const graph::Graph& graph_;
   std::unique_ptr<format::NamedTensors> checkpoint_;
-  const runtime::Engine* packed_ = nullptr;  // in its place
+  const runtime::Engine* packed_ = nullptr;  // instead of checkpoint_
   std::vector<std::string> names_;           // by WeightId
   std::vector<adapter::LowRank> merged_;
 };
