@@ -14,7 +14,7 @@ double dot(const ByTerm& first, const ByTerm& second) {
   return std::inner_product(first.begin(), first.end(), second.begin(), 0.0);
 }
 
-// The coefficients that bring each row's sum nearest to 1, with only the terms whose bits are set.
+// Solves the normal equations for row . coefficients = 1, with only the terms whose bits are set.
 std::optional<ByTerm> solve(std::span<const ByTerm> rows, unsigned terms) {
   constexpr double kMinIndependence = 1e-6;
   const auto has = [&](int term) { return (terms >> term & 1U) != 0; };

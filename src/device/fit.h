@@ -1,4 +1,4 @@
-// Fitting the EnergyModel to what a meter has measured.
+// Fits the EnergyModel's coefficients to metered joules, by non-negative least squares.
 #pragma once
 
 #include <array>
@@ -20,12 +20,12 @@ struct Observation {
 struct Fit {
   EnergyModel model;
   double error = 0;      // the root mean square of the relative errors
-  ByTerm shares{};       // of an observation's modelled joules, on average
+  ByTerm shares{};       // of an observation's modeled joules, on average
   ByTerm error_alone{};  // of a model with that one term
 };
 
-// Least squares of the relative errors, with no coefficient below 0. None unless at least four observations
-// have joules above 0, and they tell the terms apart.
+// Minimizes the relative errors. None unless at least four observations have joules above 0, and the terms
+// are linearly independent in them.
 std::optional<Fit> fit_energy(std::span<const Observation> observations);
 
 }  // namespace kinglet::device

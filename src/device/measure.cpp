@@ -13,7 +13,7 @@ namespace {
 
 constexpr double kPollSeconds = 0.1;  // a phone's gauge changes about every quarter of a second
 
-// A gauge lags, and a processor takes a moment to change its clock.
+// The warm-up to discard: a gauge lags, and a processor takes a moment to change its clock.
 double lead_in(double seconds) { return std::min(seconds / 4, 1.0); }
 
 class Reading {
@@ -58,7 +58,7 @@ Measurement watch(Workload& workload, EnergyMeter* meter, double seconds, Functi
   };
   Reading lead(meter);
   do pass(lead);
-  while (meter != nullptr && lead.seconds() < lead_in(seconds));  // one pass brings in the weights
+  while (meter != nullptr && lead.seconds() < lead_in(seconds));  // one pass pages in the weights
   workload.restart();
 
   const PhaseTraffic before = workload.traffic();

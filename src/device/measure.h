@@ -1,4 +1,4 @@
-// Watching a meter while a model works, and while it does not.
+// Measures a model's energy per token with an EnergyMeter, and the device's idle power to subtract from it.
 #pragma once
 
 #include "device/workload.h"
@@ -8,16 +8,16 @@ namespace kinglet::device {
 
 struct Measurement {
   PhaseTraffic traffic;
-  double seconds = 0;  // on the clock
+  double seconds = 0;  // wall-clock
   double joules = 0;   // of the whole device, if there is a meter
 
-  // With no idle power, the joules are modelled.
+  // With no idle power, the joules come from the EnergyModel.
   TokenCost per_token(std::optional<double> idle_watts) const;
 };
 
-// Works for about so long, and then to the end of a prompt. `between` is called before each pass.
+// Runs for about `seconds`, and then to the end of a prefill. `on_step` is called before each pass.
 Measurement watch(Workload& workload, EnergyMeter* meter, double seconds, FunctionRef<void()> between = {});
-// Call it after some work, which tells a battery's meter its units.
+// Call it after some load, from which a battery meter infers its unit of current.
 double idle_watts(EnergyMeter& meter, double seconds, FunctionRef<void()> between = {});
 
 void check_seconds(double seconds);

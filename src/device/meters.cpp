@@ -19,7 +19,7 @@ std::string word_in(const fs::path& path) {
   return text.substr(0, text.find_last_not_of(" \r\n") + 1);
 }
 
-// For files that only some devices have, or show.
+// For files that only some devices have, or let an app read.
 std::string word_if_any(const fs::path& path) {
   const Result<std::string> word = guarded([&] { return word_in(path); });
   return word ? *word : "";
@@ -77,8 +77,8 @@ std::vector<fs::path> batteries_in(const fs::path& folder) {
   return found;
 }
 
-// None if no charger says. A battery's own status is a poorer guide: some say "Not charging" with no cable,
-// and others "Discharging" on a weak one.
+// None if no charger reports its state. A battery's own status is less reliable: some say "Not charging" with
+// no cable, and others "Discharging" on a weak one.
 std::optional<bool> is_plugged_in(const fs::path& folder) {
   std::optional<bool> plugged;
   for (const fs::path& supply : entries_of(folder)) {
@@ -90,7 +90,7 @@ std::optional<bool> is_plugged_in(const fs::path& folder) {
   return plugged;
 }
 
-// Those that discharge, as one battery.
+// Combines the discharging batteries into one reading.
 BatteryReading read_batteries(const std::vector<fs::path>& batteries) {
   const std::optional<bool> plugged = is_plugged_in(batteries[0].parent_path());
   BatteryReading all = {.charging = true};
@@ -110,7 +110,7 @@ BatteryReading read_batteries(const std::vector<fs::path>& batteries) {
 
 class Rapl final : public EnergyMeter {
  public:
-  // The packages hold their cores, but not their memory. Other zones would count them twice.
+  // Sums the package and DRAM zones: a package includes its cores, but not DRAM. Others would count twice.
   explicit Rapl(const fs::path& folder) {
     for (const fs::path& zone : entries_of(folder)) {
       if (!zone.filename().string().starts_with("intel-rapl:")) continue;
@@ -147,14 +147,14 @@ class Rapl final : public EnergyMeter {
 
 }  // namespace
 
-// No phone draws 10 A, and none runs a model on 10 mA. An idle one may, so the first larger number settles
-// it.
+// Gauges report mA or uA. No phone draws 10 A, and none runs a model on under 10 mA, though an idle one may.
+// So the first reading of 10,000 or more means uA.
 double BatteryIntegrator::add(const BatteryReading& reading, double seconds) {
   constexpr double kMaxMilliamps = 10'000;
   if (reading.charging)
     fail(ErrorCode::kUnsupported,
          "the device is plugged in, so its battery's current means nothing. Unplug it.");
-  // Android gives the least integer for a current that it does not know.
+  // Android gives the minimum integer for a current that it does not know.
   if (!(std::abs(reading.current) < 1e8) || !std::isfinite(reading.voltage) || reading.voltage <= 0)
     fail(ErrorCode::kInvalidArgument, "a battery cannot have a current of {} at a voltage of {}",
          reading.current, reading.voltage);

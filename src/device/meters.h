@@ -1,4 +1,4 @@
-// The parts of the built-in meters that do not depend on the clock, and the choice among them.
+// The built-in energy meters, a battery gauge and Intel RAPL: choosing one, and integrating battery readings.
 #pragma once
 
 #include <optional>
@@ -8,7 +8,7 @@
 
 namespace kinglet::device {
 
-// Sums a battery's power over time.
+// Integrates a battery's power over time. The caller gives the time, so it does not depend on a clock.
 class BatteryIntegrator {
  public:
   // Returns the joules since the first reading.
@@ -26,7 +26,7 @@ struct MeterChoice {
   std::string why_none;
 };
 
-// "battery" and "rapl" fail if they cannot be had. "auto" takes the first that can, and "none" none.
+// "battery" and "rapl" fail if they are unavailable. "auto" takes the first available, and "none" none.
 MeterChoice choose_meter(std::string_view name, const std::filesystem::path& sysfs);
 
 }  // namespace kinglet::device

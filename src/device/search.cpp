@@ -19,9 +19,9 @@ constexpr std::size_t kMaxMetered = 3;
 
 struct Runner {
   Trial trial;
-  std::vector<double> rates{};  // rising
+  std::vector<double> rates{};  // tokens a second, sorted
   PhaseTraffic traffic{};       // of any one trial
-  double joules = 0;            // for a token
+  double joules = 0;            // per token
 
   double rate() const {
     return rates.empty() ? 0 : (rates[rates.size() / 2] + rates[(rates.size() - 1) / 2]) / 2;
@@ -32,7 +32,7 @@ double best_rate(const std::vector<Runner>& runners) {
   return std::ranges::max(runners, {}, &Runner::rate).rate();
 }
 
-// Leaves those that might be within kMinSpeed of the best.
+// Runs rounds of trials, and keeps the entries that might be within kMinSpeed of the best.
 void race(TuningTarget& subject, std::vector<Runner>& runners, double deadline) {
   for (int round = 0; round < kMaxRounds && (round < 5 || runners.size() > 1); ++round) {
     const double began = subject.seconds_so_far();
@@ -47,7 +47,7 @@ void race(TuningTarget& subject, std::vector<Runner>& runners, double deadline) 
       const double rate = traffic ? static_cast<double>(traffic->tokens) / traffic->seconds : 0;
       runner.rates.insert(std::ranges::upper_bound(runner.rates, rate), rate);
     }
-    // A few trials may all be disturbed, so at first only a runner's best counts, and only if time is short.
+    // A few trials may all be noisy, so at first only an entry's best rate counts, and only if time is short.
     const double best = best_rate(runners);
     const double now = subject.seconds_so_far();
     const bool is_pressed = round >= 1 && deadline - now < 4 * (now - began);
@@ -67,7 +67,7 @@ double modelled_joules(const Runner& runner) {
   return EnergyModel().joules(traffic) / tokens;
 }
 
-// `metering` is the seconds that a meter may have.
+// `meter_seconds` is the time available for energy measurements.
 Runner choose(TuningTarget& subject, std::vector<Runner> runners, TuneGoal goal, double metering) {
   const double best = best_rate(runners);
   if (goal == TuneGoal::kSpeed || best == 0) return std::ranges::max(runners, {}, &Runner::rate);
@@ -75,7 +75,7 @@ Runner choose(TuningTarget& subject, std::vector<Runner> runners, TuneGoal goal,
   for (Runner& runner : runners) runner.joules = modelled_joules(runner);
   std::ranges::sort(runners, {}, &Runner::joules);
   if (runners.size() > kMaxMetered) runners.erase(runners.begin() + kMaxMetered, runners.end());
-  // A spell at the meter may run over by two trials.
+  // A measurement may overrun by two trials.
   const double each =
       metering / static_cast<double>(runners.size()) - 2 * runners[0].trial.tokens / (kMinSpeed * best);
   if (runners.size() == 1 || each <= 0) return runners[0];
@@ -120,7 +120,7 @@ int max_threads(const std::vector<Candidate>& candidates) {
 SearchResult search(TuningTarget& subject, const std::vector<Candidate>& candidates,
                     const TuneOptions& options) {
   const bool meters = options.goal == TuneGoal::kEnergy && options.meter;
-  // The likeliest go first, in case the time runs out.
+  // The most promising candidates go first, in case the time runs out.
   const auto stage = [&](Phase phase, int tokens, int likeliest_threads, double share) {
     std::vector<Runner> runners;
     runners.reserve(candidates.size());

@@ -1,5 +1,5 @@
-// The search for a device's best settings. Candidates take turns, so that heat and other apps slow them
-// alike.
+// Searches for a device's best thread counts, cores and prefill chunk size, by racing: slow candidates drop
+// out early. Their trials are interleaved, so that heat and other apps slow them alike.
 #pragma once
 
 #include <optional>
@@ -13,10 +13,10 @@ namespace kinglet::device {
 
 struct Candidate {
   runtime::Placement placement;
-  double core_speed = 1;  // the mean of its cores', over the fastest's
+  double core_speed = 1;  // its cores' mean speed, relative to the fastest core
 };
 
-// From each cluster but a little one downwards, with more and more cores.
+// Starting at each cluster that is not a little one, adds more and more cores, from fast to slow.
 std::vector<Candidate> candidates_for(const std::vector<Cluster>& clusters);
 int max_threads(const std::vector<Candidate>& candidates);
 
@@ -27,15 +27,15 @@ struct Trial {
   int prompt_chunk = runtime::kPassRows;
 };
 
-// A model on a device.
+// What search() measures: a model on a device.
 class TuningTarget {
  public:
   virtual ~TuningTarget() = default;
 
   virtual double seconds_so_far() const = 0;
-  // None if that would take longer.
+  // None if the trial would take longer than `max_seconds`.
   virtual std::optional<PhaseTraffic> run(const Trial& trial, double max_seconds) = 0;
-  // Only with a meter. None if that is too coarse for so short a time.
+  // Needs a meter. None if the meter is too coarse for so short a time.
   virtual std::optional<double> joules_per_token(const Trial& trial, double seconds) = 0;
 };
 

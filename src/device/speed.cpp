@@ -32,7 +32,7 @@ double median_seconds(int runs, FunctionRef<void()> prepare, FunctionRef<void()>
 double prompt_rate(const Model& model, const SpeedOptions& options) {
   Session session = unwrap(Session::create(model, session_for(model, options.session, options.prompt)));
   const std::vector<Token> prompt = random_tokens(model, options.prompt);
-  unwrap(session.feed(std::span(prompt).first(1)));  // brings the weights into memory
+  unwrap(session.feed(std::span(prompt).first(1)));  // pages in the weights
   return options.prompt /
          median_seconds(
              options.runs, [&] { unwrap(session.rewind(0)); }, [&] { unwrap(session.feed(prompt)); });
@@ -81,7 +81,7 @@ std::uint64_t bytes_per_token(const Model& model, const SpeedOptions& options) {
 
 SessionOptions session_for(const Model& model, SessionOptions options, int tokens) {
   if (options.context != 0) return options;
-  // Virtual tokens are pinned, and so may have only part of a context.
+  // Virtual tokens are attention sinks, which may fill only part of a context.
   const int lead = runtime::virtual_tokens_of(options.adapters);
   const int trained = model.info().trained_context;
   options.context = std::min(lead + std::max({std::min(tokens, trained), cache::kMinContext, lead}), trained);

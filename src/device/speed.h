@@ -1,4 +1,4 @@
-// Tokens a second, through the same calls that an app makes.
+// Benchmarks prefill and decode speed in tokens a second, through the same calls that an app makes.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@ namespace kinglet::device {
 struct SpeedOptions {
   int prompt = 512;   // tokens fed to an empty session
   int generate = 64;  // single steps, each with its logits
-  int depth = 0;      // tokens in the cache before those steps
+  int depth = 0;      // tokens in the KV cache before those steps
   int batch = 1;      // sessions that step together
   int runs = 3;
   SessionOptions session{};  // with a context of 0, as long as needed

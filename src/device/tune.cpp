@@ -1,4 +1,5 @@
-// The search, on a real model. It has an engine of its own, so the app's keeps its settings and its counters.
+// tune(): runs the settings search on a real model and saves the result as a profile. It uses a second
+// Engine, so that the app's keeps its settings and counters.
 #include <map>
 
 #include "base/progress.h"
@@ -34,7 +35,7 @@ class ModelTarget final : public TuningTarget {
     return workload.traffic().since(before);
   }
 
-  // With the idle power, which a quicker token saves too.
+  // Includes the idle power, which a quicker token saves too.
   std::optional<double> joules_per_token(const Trial& trial, double seconds) override {
     const Measurement measurement = watch(prepare(trial), options_.meter.get(), seconds, [this] { tell(); });
     return measurement.joules > 0 ? std::optional(measurement.per_token(0.0).joules) : std::nullopt;
@@ -75,7 +76,7 @@ Result<Tuning> tune(const Model& model, const std::filesystem::path& profile,
       fail(ErrorCode::kInvalidArgument, "the goal is {}, which means nothing",
            static_cast<int>(options.goal));
     if (profile.empty()) fail(ErrorCode::kInvalidArgument, "the profile's path is empty");
-    // What would stop the saving shows before the long work.
+    // Fails before the long search if the profile could not be saved.
     std::ignore = AtomicFile(profile);
     runtime::read_profile(profile, {});
 

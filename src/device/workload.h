@@ -1,4 +1,4 @@
-// Prompts or decoding without end, for a meter or a stopwatch to watch.
+// An endless prefill or decode workload on random tokens, for timing and energy measurements.
 #pragma once
 
 #include <list>
@@ -16,7 +16,7 @@ class Workload {
     int batch = 1;
   };
 
-  // It reads the tokens before decoding, and asks `stop` meanwhile.
+  // For decoding, prefills the context first, and polls `stop` meanwhile.
   Workload(const std::shared_ptr<runtime::Engine>& engine, const Shape& shape, FunctionRef<bool()> stop = {});
 
   bool pass(FunctionRef<bool()> stop = {});  // false if it was stopped
@@ -28,7 +28,7 @@ class Workload {
   void queue(runtime::Sequence& sequence, int count);
 
   Shape shape_;
-  int start_ = 0;  // the length that each sequence goes back to,
+  int start_ = 0;  // the length that each sequence rewinds to,
   int end_ = 0;    // once it has this one
   std::minstd_rand random_;
   std::list<runtime::Sequence> sequences_;

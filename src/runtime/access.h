@@ -1,4 +1,4 @@
-// The library's own way behind the public handles.
+// Internal access to the objects behind the public handles (Model, Chat, Adapter...), which befriend Access.
 #pragma once
 
 #include "base/error.h"
@@ -10,14 +10,14 @@
 
 namespace kinglet::runtime {
 
-// What a handle points to. One that was moved from points to nothing.
+// Returns a handle's pointer, or fails if the handle was moved from.
 template <class Pointer>
 Pointer& live(Pointer& pointer) {
   if (!pointer) fail(ErrorCode::kInvalidArgument, "this object was moved from");
   return pointer;  // NOLINT(bugprone-return-const-ref-from-parameter): always a member
 }
 
-// One of a list of handles.
+// Returns handles[index], or fails if it is null.
 template <class Handle>
 Handle& listed(std::span<Handle* const> handles, std::size_t index) {
   if (handles[index] == nullptr) fail(ErrorCode::kInvalidArgument, "entry {} of the list is null", index);

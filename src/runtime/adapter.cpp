@@ -1,3 +1,4 @@
+// The public Adapter class: loads, saves and exports LoRA and soft-prompt adapters.
 #include "kinglet/adapter.h"
 
 #include <algorithm>

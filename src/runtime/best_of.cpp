@@ -13,7 +13,7 @@ namespace kinglet::runtime {
 namespace {
 
 constexpr int kMaxCandidates = 64;
-constexpr std::uint64_t kSeedStep = 0x9E3779B97F4A7C15;  // so that neighbouring seeds share no candidate
+constexpr std::uint64_t kSeedStep = 0x9E3779B97F4A7C15;  // so that neighboring seeds share no candidate
 constexpr double kPromptShare = 0.1;                     // of the progress
 constexpr double kScoringShare = 0.1;
 constexpr double kUsualTokens = 200;
@@ -27,7 +27,7 @@ class BestOfN {
         progress_(progress),
         prompt_(chat->transcript->prompt(history, Transcript::Ending::kAskForReply)),
         history_(std::move(history)) {
-    // A copy of it all, which stays sound whatever the app's callback does.
+    // Copies the whole history, so that it stays valid whatever the app's callback does.
     const std::span<const Message> kept = chat->transcript->messages().first(std::exchange(history_.kept, 0));
     history_.added.insert(history_.added.begin(), kept.begin(), kept.end());
     history_.added.push_back({"assistant", ""});
@@ -39,7 +39,7 @@ class BestOfN {
     if (has_begun_) chat_->sequence.end_reply();
   }
 
-  // As many at a time as there is room for. Where there is none for a branch, the chat itself writes them.
+  // Batches as many candidates as fit in memory. If no branch fits, the chat itself generates them in turn.
   std::vector<Candidate> sample() {
     prompt_stats_ = prefill();
     for (bool goes_on = true; goes_on && sample_in_branches();) {
@@ -58,7 +58,7 @@ class BestOfN {
     return all;
   }
 
-  // Equal scores keep their order.
+  // Sorts by reward, highest first. Equal scores keep their order.
   std::vector<Candidate> ranked(std::vector<Candidate> candidates) const {
     if (!options_.reward) return candidates;
     const std::span<const Message> messages = std::span(history_.added).first(history_.added.size() - 1);
@@ -93,7 +93,7 @@ class BestOfN {
 
   void tell(double done) const { report(progress_, done, "sampling"); }
 
-  // The chat itself holds the prompt, and so has it for its next turn.
+  // Prefills the chat's own KV cache, so that its next turn can reuse the prompt.
   ReplyStats prefill() {
     // A reply that is cancelled at once leaves its prompt queued, and the history alone.
     ReplyStats stats =
@@ -101,7 +101,7 @@ class BestOfN {
     Sequence& sequence = chat_->sequence;
     has_begun_ = true;
     sequence.begin_reply();
-    sequence.replace(sequence.size(), {});  // for the logits, which went with that reply
+    sequence.replace(sequence.size(), {});  // to recompute the logits, which that reply freed
     while (sequence.pending() > 0) {
       tell(steps_ > 0 ? sampled_share() : kPromptShare * sequence.done() / sequence.size());
       stats.prompt_seconds += seconds_of([&] { Sequence::step(1, [&](std::size_t) { return &sequence; }); });
@@ -143,7 +143,7 @@ class BestOfN {
     return candidates_.size() > before;
   }
 
-  // A candidate leaves at its end, or when it is stranded, so that the others get its memory.
+  // A candidate leaves the batch when it finishes or its branch is aborted, so the others get its memory.
   void run(std::list<Running>& batch) {
     std::vector<Generation*> replies;
     while (!batch.empty()) {

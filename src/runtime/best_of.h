@@ -1,4 +1,5 @@
-// Several replies to one prompt, each in a fork of the chat.
+// Best-of-N sampling: generates several replies to one prompt, in branches that share its KV cache, and ranks
+// them with the reward model, if there is one.
 #pragma once
 
 #include "kinglet/chat.h"
@@ -6,7 +7,7 @@
 
 namespace kinglet::runtime {
 
-// `history` is what they answer. It becomes the chat's, with the best of them, only if all goes well.
+// The candidates answer `history`. Only on success does it become the chat's, with the best reply added.
 std::vector<Candidate> best_of(const std::shared_ptr<Conversation>& chat, HistoryEdit history,
                                const BestOfOptions& options, const Progress& progress);
 

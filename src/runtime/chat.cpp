@@ -1,3 +1,4 @@
+// The public Chat class. A request builds a HistoryEdit, which reaches the transcript when its reply ends.
 #include "kinglet/chat.h"
 
 #include "runtime/access.h"
@@ -14,7 +15,7 @@ using runtime::HistoryEdit;
 using runtime::live;
 using Ending = text::ChatTemplate::Ending;
 
-// With its last message, the assistant's, among those added.
+// The current history, with its last message, which must be the assistant's, in `added`.
 HistoryEdit history_with_reply(const Conversation& conversation) {
   HistoryEdit history = conversation.history_so_far();
   if (history.added.empty() && history.kept > 0)
@@ -25,7 +26,7 @@ HistoryEdit history_with_reply(const Conversation& conversation) {
   return history;
 }
 
-// A running reply is cancelled only once its successor is known to be sound.
+// A running reply is cancelled only once the new one is known to be valid.
 Reply answer(const std::shared_ptr<Conversation>& conversation, HistoryEdit history, Ending ending,
              const ReplyOptions& options) {
   runtime::Prompt prompt = conversation->transcript->prompt(history, ending);

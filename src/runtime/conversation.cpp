@@ -57,7 +57,7 @@ void Conversation::set_messages(std::vector<Message> messages) {
   Prompt opening = transcript->opening(history);
   sequence.pin_system_prompt(opening.system_tokens);
   interrupt();
-  // A template may rewrite earlier turns, but nothing is deleted by that.
+  // A template may rewrite earlier turns, but that does not count as a deletion.
   const auto earlier = transcript->messages();
   const bool only_adds = std::ranges::mismatch(earlier, history.added).in1 == earlier.end();
   keep_shared_tokens(sequence, opening.encoded.ids, !only_adds || has_unanswered_tokens);
@@ -66,7 +66,7 @@ void Conversation::set_messages(std::vector<Message> messages) {
   has_unanswered_tokens = false;
 }
 
-// Not as soon as the reply is cancelled: a retry can use them.
+// Deferred until needed, since a retry of a cancelled reply can reuse these tokens.
 void Conversation::drop_unanswered_tokens() {
   if (!has_unanswered_tokens) return;
   keep_shared_tokens(sequence, transcript->opening({.kept = transcript->messages().size()}).encoded.ids,

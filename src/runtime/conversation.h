@@ -1,4 +1,5 @@
-// What a Session or a Chat shares with its reply, which may outlive it.
+// The state behind a Session or a Chat: its sequence, transcript and reply in progress. It is shared with the
+// Reply, which may outlive its owner.
 #pragma once
 
 #include <atomic>
@@ -13,11 +14,11 @@ namespace kinglet::runtime {
 
 class Generation;
 
-// A reply between two passes. Its tokens are those of the sequence that follow the prompt.
+// The state of a reply between two passes, to resume from. Its tokens follow the prompt in the sequence.
 struct PausedReply {
-  ReplyOptions options;  // with the sampling, seed and max_tokens that it really has
+  ReplyOptions options;  // with sampling, seed and max_tokens resolved
   ReplyStats stats;
-  std::string shown;    // the text that events have carried
+  std::string shown;    // the text already delivered in events
   HistoryEdit history;  // a chat's, ending with the assistant message that the text will join
   std::string shown_thinking{};
   std::vector<Tool> tools{};
@@ -36,7 +37,7 @@ class Conversation {
       : sequence(engine, options) {}
   Conversation(const std::shared_ptr<Engine>& engine, const SessionOptions& options, Transcript opening);
   Conversation(const Conversation& original);  // a fork
-  // A chat that shares the KV cache of `trunk`, for up to `tokens` more: see Sequence.
+  // A branch: a chat that shares the KV cache of `trunk`, for up to `tokens` more. See Sequence.
   Conversation(const Conversation& trunk, int tokens)
       : transcript(trunk.transcript), sequence(trunk.sequence, tokens) {}
   Conversation& operator=(const Conversation&) = delete;
@@ -45,23 +46,23 @@ class Conversation {
   // Cancels the reply that is running or paused, if any, to make way for other work.
   void interrupt() noexcept;
   void end_cancelled_reply() const noexcept;
-  // The reply that is running or paused, as one that could be resumed.
+  // The running or paused reply, if any, in a form that can be resumed.
   std::optional<PausedReply> reply_so_far() const;
 
   // For a chat. What its messages would be if the reply were cancelled now.
   HistoryEdit history_so_far() const;
-  // Replaces its messages, and forgets all tokens that the new ones do not begin with.
+  // Replaces the messages, and truncates the sequence to the prefix that it shares with them.
   void set_messages(std::vector<Message> messages);
   void drop_unanswered_tokens();
 
-  // Its owner is gone. Any thread may do this.
+  // Marks that the owning Session or Chat is gone. Any thread may call this.
   static void close(const std::shared_ptr<Conversation>& conversation) noexcept {
     if (conversation) conversation->closed = true;
   }
 
-  // A fork makes these two first, so that other sessions are evicted only when nothing else can fail.
+  // Declared first, so that a fork evicts other sessions only when nothing else can fail.
   std::optional<Transcript> transcript;  // a Chat's
-  std::optional<PausedReply> paused;     // it came along with a fork or a restore
+  std::optional<PausedReply> paused;     // from a fork or a restore
 
   Sequence sequence;
   Speculator speculator;

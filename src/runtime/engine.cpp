@@ -19,10 +19,10 @@ namespace {
 // The graph, the directory, the tokenizer's patterns and the threads' stacks.
 constexpr std::uint64_t kBookkeepingBytes = 2'000'000;
 
-// The least budget allows for a template's own system prompt, so that a chat does not then ask for more.
+// The minimum budget allows for a template's default system prompt, so that a chat does not then need more.
 constexpr int kShortSystemPrompt = 64;
 
-// A mapping costs nothing until it is read, so only a copy is refused this early.
+// A mapping costs nothing until it is read, so only a file that must be copied is refused this early.
 std::shared_ptr<const Pages> pages_within(std::uint64_t memory, const InputFile& file, std::uint64_t offset,
                                           std::uint64_t length) {
   if (!Pages::can_map(offset))
@@ -133,7 +133,7 @@ void Engine::adopt_template_markers() {
   turn_end_texts_ = std::move(markers.turn_end_texts);
 }
 
-// It tells `info_` too.
+// Also records the choice in `info_`.
 Settings Engine::choose_settings(const ModelOptions& options) {
   check_thread_count(options.threads);
   check_thread_count(options.prompt_threads);
@@ -149,7 +149,7 @@ Settings Engine::choose_settings(const ModelOptions& options) {
   return settings;
 }
 
-// What was best on the little cores of a background job says nothing of the others.
+// The key lists the usable CPUs: settings tuned on a background job's little cores do not suit the others.
 ProfileKey Engine::profile_key() const {
   std::string model =
       fmt::format("{} {} {} {} on", info_.checkpoint, info_.bits, info_.file_bytes, info_.kernels);
@@ -202,7 +202,7 @@ MemoryUse Engine::estimate_memory(const SessionOptions& options) {
   const std::uint64_t room = limit - std::min(limit, own + spare);
   const std::uint64_t session = SequenceShape(*this, options, room).bytes_alone(room);
   use.dirty += session + std::min(spare, limit - std::min(limit, own + session));
-  // Opening does not know a session's options, so it asks for room for the default ones.
+  // Opening does not know a session's options, so the minimum must also cover the default ones.
   for (const SessionOptions& each : {options, SessionOptions()}) {
     SequenceShape shortest(*this, each, 0);
     if (each.cache_budget == 0)
@@ -256,7 +256,7 @@ void Engine::check_tokens(std::span<const Token> tokens) const {
 Engine::PassLock::PassLock(Engine& engine, Phase phase)
     : engine_(engine), lock_(engine.turns_), phase_(phase) {
   const std::thread::id last = std::exchange(engine.last_turn_, std::this_thread::get_id());
-  // A thread that is decoding may be between two tokens just now.
+  // A decoding thread may be between two tokens, and so not waiting yet.
   contended_ = engine.turns_.has_waiters() || (last != std::thread::id() && last != engine.last_turn_);
   engine.rows_.clear();
 }

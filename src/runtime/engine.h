@@ -1,4 +1,5 @@
-// What a Model handle points to: the mapped file, and the one executor that its sessions take turns on.
+// The loaded model behind a Model handle: mapped weights, graph, tokenizer, workers and memory pool. All its
+// sessions share one executor, so forward passes are serialized by the engine lock (PassLock, ExclusiveLock).
 #pragma once
 
 #include <algorithm>
@@ -28,14 +29,14 @@
 
 namespace kinglet::runtime {
 
-// Views of the file's sections.
+// The weights, as views of the file's sections.
 graph::Weights read_weights(const format::Container& file, const graph::Graph& graph);
 
 class Engine {
  public:
   // Does not refuse a budget that is too small for a session: set_memory() does.
   Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length, const ModelOptions& options);
-  // Another one on the same weights and kernels, with no budget or vocabulary pack, for trying settings.
+  // A second engine on the same weights and kernels, with no budget or vocabulary pack, for tuning.
   Engine(const Engine& original, int threads);
 
   const kernels::Kernels& path() const { return path_; }
@@ -46,26 +47,26 @@ class Engine {
   cache::CacheConfig cache_design(std::shared_ptr<const CachePolicy> policy, int context);
   const text::Tokenizer& tokenizer() const { return tokenizer_; }
   const vocabulary::LoadedPack* vocabulary() const { return vocabulary_.get(); }  // null without a pack
-  // Refuses `work` that needs a chance for each of a text's tokens.
+  // Refuses `purpose`, which needs a probability for every token, on a reward model or input-only pack.
   void require_all_outputs(std::string_view work) const;
-  // Checksums of all that gives a cache its meaning, and of what gives tokens theirs.
+  // Checksums that tell whether a saved KV cache, or saved token ids, are valid for this model.
   std::uint64_t identity() const;
   std::uint64_t tokenizer_identity() const;
   std::size_t longest_token() const { return longest_token_; }  // in bytes
-  const text::grammar::TokenIndex& token_index() const;         // made by the first call
+  const text::grammar::TokenIndex& token_index() const;         // built by the first call
   struct ThinkingMarks {
     Token open;
     Token close;
   };
   const std::optional<ThinkingMarks>& thinking_marks() const { return thinking_marks_; }
-  // The chat template's ends of a turn that are no single token.
+  // The chat template's end-of-turn markers that are not a single token.
   std::span<const std::string> turn_end_texts() const { return turn_end_texts_; }
   const ModelInfo& info() const { return info_; }
   bool is_end(Token token) const { return std::ranges::count(info_.end_tokens, token) > 0; }
   void check_tokens(std::span<const Token> tokens) const;
 
-  // Opening leaves the weights unread, so the first pass compares their checksums as it pages them in. It
-  // needs the turn, and returns false if it was stopped.
+  // Opening leaves the weights unread, so the first pass verifies their checksums as it pages them in. Needs
+  // the engine lock, and returns false if it was stopped.
   bool verify_once(FunctionRef<bool()> stop = {});
   void mark_verified() { is_verified_ = true; }
 
@@ -73,21 +74,21 @@ class Engine {
   speculative::PassCosts& pass_costs() { return pass_costs_; }
   std::uint64_t verification_bytes() const {
     return verification_memory_.bytes().size();
-  }  // for checking guesses
+  }  // for verifying draft tokens
 
   MemoryUse estimate_memory(const SessionOptions& options);
   void set_memory(std::uint64_t bytes);
   void free_scratch();
 
   PassCounters& counters() { return counters_; }
-  // Sleeps while a hot device is owed a rest. It is for before a turn.
+  // Thermal throttling: sleeps out the idle part of the duty cycle. Call it before taking the engine lock.
   void rest(FunctionRef<bool()> stop = {}) const;
 
   ProfileKey profile_key() const;
-  const Settings& settings() const { return settings_.back(); }  // for the thread that has the turn
+  const Settings& settings() const { return settings_.back(); }  // needs the engine lock
   void use(const Settings& settings);  // with no more threads than it was opened with
 
-  // Keeps all passes out. Its holder may use the workers.
+  // The engine lock, for work other than a pass. Its holder may use the workers.
   using Pause = std::unique_lock<FairMutex>;
   Pause pause();
   MemoryPool& pool() { return pool_; }
@@ -98,7 +99,7 @@ class Engine {
     int end = 0;  // 0: to the last
   };
 
-  // The right to make one pass, or one round of speculation. Add up to kPassRows rows, then run them.
+  // The engine lock, for one pass or one round of speculation. Add up to kPassRows rows, then run them.
   class PassLock {
    public:
     PassLock(Engine& engine, Phase phase);
@@ -110,11 +111,11 @@ class Engine {
     bool is_contended() const { return contended_; }
     void set_phase(Phase phase) { phase_ = phase; }
     void add(const graph::Row& row) { engine_.rows_.push_back(row); }
-    void count_tokens(int count) { engine_.counters_.open().tokens += count; }  // that are there to stay
+    void count_tokens(int count) { engine_.counters_.open().tokens += count; }  // committed ones only
     // False if it was stopped.
     bool run(FunctionRef<bool()> stop = {}, Layers layers = {0, 0});
 
-    // Room for each of a round's rows: its logits, which lie end to end, and a hidden state.
+    // Scratch for each row of a speculation round: its logits, contiguous across rows, and a hidden state.
     std::span<float> verification_logits(int row) const;
     float* verification_state(int row) const;
     void embed(Token token, float* state) const { engine_.executor_.embed(engine_.weights_, token, state); }
@@ -153,7 +154,7 @@ class Engine {
   mutable std::optional<text::grammar::TokenIndex> token_index_;
   FastCores cores_;
   ModelInfo info_;
-  std::list<Settings> settings_;  // the last counts; sleeping workers may still point to the others
+  std::list<Settings> settings_;  // the last is current; sleeping workers may still point to the others
   PassCounters counters_;
   Workers workers_;
   graph::Executor executor_;

@@ -9,7 +9,7 @@
 namespace kinglet::runtime {
 namespace {
 
-// Room for a whole reply is reserved when it starts, so each has a limit.
+// A reply's buffers are reserved in full when it starts, so each reply has a limit.
 constexpr int kMinDefaultMaxTokens = 8192;
 constexpr int kMaxReplyTokens = 100'000;
 
@@ -39,7 +39,8 @@ std::vector<Tool> tools_of(const Conversation& conversation) {
   return {conversation.transcript->tools().begin(), conversation.transcript->tools().end()};
 }
 
-// A chat's own replies are left out, or one loop would excuse the next.
+// The text that the loop guard searches for requested repetition. A chat's own replies are left out, or one
+// loop would excuse the next.
 std::string request_text(const Conversation& conversation, const HistoryEdit& history,
                          std::span<const Token> prompt) {
   std::string text;
@@ -94,7 +95,7 @@ Generation::Generation(std::shared_ptr<Conversation> conversation, std::span<con
   if (conversation_->transcript) sequence().pin_system_prompt(system_tokens);
 
   conversation_->interrupt();
-  // Here a chat's tokens go because of a new reply or of its template, and not because they were deleted.
+  // A chat's tokens are dropped here by a new reply or the template, not deleted, so a cheap rewind will do.
   if (conversation_->transcript) sequence().mark_reply(shared);
   sequence().replace(shared, rest);
   sequence().rebuild_if_squeezed();
@@ -128,7 +129,7 @@ Generation::Generation(const std::shared_ptr<Conversation>& conversation)
   conversation_->running = this;
 }
 
-// `prompt` may be a view of the sequence's tokens, which move here.
+// `prompt` may be a view of the sequence's tokens, which this reallocates.
 void Generation::reserve(std::span<const Token> prompt) {
   const std::size_t most =
       std::min<std::size_t>(options_.max_tokens, sequence().max_tokens() - prompt.size());
@@ -172,7 +173,7 @@ void Generation::check(const Engine& engine, const PausedReply& reply, std::span
     fail(ErrorCode::kInvalidArgument, "the reply's text does not fit its tokens");
 }
 
-// A cancel ends the wait, so that the app soon hears of it.
+// Waits for pacing and thermal throttling. A cancel ends the wait, so that the app sees it promptly.
 void Generation::await_first_due(std::size_t count, At at) {
   std::size_t wanted_before = 0;
   sleep_until([&] {
@@ -197,7 +198,7 @@ void Generation::step(std::size_t count, At at) {
   const RateLimiter::Time began = RateLimiter::Clock::now();
   const auto takes_part = [&](std::size_t index) { return at(index).is_wanted() && at(index).is_due(began); };
 
-  // A batch puts the idle arithmetic to use already.
+  // Only a lone reply speculates: a batch already uses the spare compute.
   Generation* only = nullptr;
   std::size_t wanted = 0;
   for (std::size_t index = 0; index < count; ++index) {
@@ -246,8 +247,8 @@ bool Generation::speculate(RateLimiter::Time began) {
 }
 
 void Generation::after_pass(RateLimiter::Time began, const Stopwatch& stopwatch) noexcept {
-  const bool in_prompt = tokens_.empty() || sequence().pending() > 0;  // a rebuilt one is read again
-  // One that waits for room reports too, so that an app which takes turns goes on to the other reply.
+  const bool in_prompt = tokens_.empty() || sequence().pending() > 0;  // or a rebuilt cache's replay
+  // A reply that waits for memory reports too, so that an app alternating between replies moves on.
   if (in_prompt) progress_ = static_cast<double>(sequence().done()) / sequence().size();
   if (sequence().is_waiting()) return;
   if (sequence().pending() == 0) {

@@ -1,4 +1,5 @@
-// One reply: it samples after each pass, streams the text, and decides when to end.
+// The decode loop of one reply: samples a token after each pass, streams the text as events, and applies the
+// stop conditions. step() batches several replies into one pass.
 #pragma once
 
 #include <atomic>
@@ -19,10 +20,10 @@ namespace kinglet::runtime {
 class Generation {
  public:
   // `history`, for a chat, ends with the assistant message that the text will join. It becomes the chat's
-  // when the reply ends. Nothing changes unless all arguments are sound.
+  // when the reply ends. Nothing changes unless all arguments are valid.
   Generation(std::shared_ptr<Conversation> conversation, std::span<const Token> prompt,
              const ReplyOptions& options, HistoryEdit history = {}, int system_tokens = 0);
-  // Takes over the conversation's paused reply.
+  // Resumes the conversation's paused reply.
   explicit Generation(const std::shared_ptr<Conversation>& conversation);
   Generation(const Generation&) = delete;
   Generation& operator=(const Generation&) = delete;
@@ -34,10 +35,10 @@ class Generation {
   std::optional<Event> next() noexcept;
 
   PausedReply so_far() const;  // while it runs
-  // Refuses a reply that could not have been running with these tokens, the prompt's included.
+  // Refuses a restored reply that is inconsistent with `tokens`, which include the prompt.
   static void check(const Engine& engine, const PausedReply& reply, std::span<const Token> tokens);
 
-  // Makes it one of several replies to one prompt: it leaves its chat's history and announcements alone.
+  // Makes it a best-of-N candidate, which neither changes the transcript nor reports compression.
   void make_candidate() { is_candidate_ = true; }
 
   void cancel() noexcept { cancelled_ = true; }  // from any thread
@@ -48,7 +49,7 @@ class Generation {
   const Result<void>& status() const { return status_; }
   std::string_view text() const { return written_.text().substr(0, shown_); }
   std::string_view thinking() const { return written_.thinking().substr(0, shown_thinking_); }
-  Message message() const {  // all that it has written, shown or not
+  Message message() const {  // all its output, shown or not
     return {"assistant", std::string(written_.text()), std::string(written_.thinking()), calls_};
   }
   std::span<const ToolCall> calls() const { return calls_; }
@@ -62,12 +63,12 @@ class Generation {
   using At = FunctionRef<Generation&(std::size_t)>;
   static void await_first_due(std::size_t count, At at);
   double interval() const { return options_.pace > 0 ? 1.0 / options_.pace : 0; }
-  // A little early is better than a pass of its own.
+  // A paced reply may run half an interval early, to share a pass instead of needing its own.
   bool is_due(RateLimiter::Time now) const {
     return rate_limiter_.due() <= now + RateLimiter::span(interval() / 2);
   }
   void reserve(std::span<const Token> prompt);
-  bool take(Token token);  // adds it to the reply, and says whether that is now a loop
+  bool take(Token token);  // returns whether the reply is now looping
   bool can_speculate() const { return !tokens_.empty() && Speculator::has_work(sequence()); }
   bool speculate(RateLimiter::Time began);  // false if it needs a plain pass first
   void after_pass(RateLimiter::Time began, const Stopwatch& stopwatch) noexcept;
@@ -77,23 +78,23 @@ class Generation {
   void look_for_compression() noexcept;
   void end_if_failed(Result<void> result) noexcept;
 
-  // Let go of at the end, since apps keep replies for their text.
+  // Released when the reply ends, since apps keep replies for their text.
   std::shared_ptr<Conversation> conversation_;
   std::optional<Sampler> sampler_;
   std::optional<LoopGuard> loop_guard_;
   HistoryEdit history_;
   std::vector<Tool> tools_;
 
-  ReplyOptions options_;  // with the sampling and max_tokens that it really has
+  ReplyOptions options_;  // with sampling and max_tokens resolved
   ReplyText written_;
   std::vector<ToolCall> calls_;
   std::vector<Token> tokens_;
-  std::size_t shown_ = 0;  // how much of each events have carried
+  std::size_t shown_ = 0;  // how much of each has been delivered in events
   std::size_t shown_thinking_ = 0;
   std::size_t shown_calls_ = 0;
   RateLimiter rate_limiter_;
   std::optional<double> progress_;
-  std::uint64_t announced_budget_ = kNoLimit;  // under which it has told of a loss
+  std::uint64_t announced_budget_ = kNoLimit;  // the lowest under which it has reported compression
   bool compression_due_ = false;
   bool is_candidate_ = false;
   bool end_shown_ = false;

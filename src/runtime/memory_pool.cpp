@@ -9,7 +9,7 @@
 namespace kinglet::runtime {
 namespace {
 
-// A sequence that has sat out so many steps is idle, whatever it was doing.
+// A sequence that has missed this many steps counts as idle, whatever it was doing.
 constexpr std::uint64_t kIdleSteps = 64;
 
 const SequenceShape& shape_of(const MemoryPool::Account& account) { return account.sequence->shape(); }
@@ -151,7 +151,7 @@ bool MemoryPool::has_sharers(const Account& besides) const {
                              [&](const Account* other) { return other != &besides && is_sharing(*other); });
 }
 
-// Like water, each gets the same level of bytes, but none more than it demands.
+// Max-min fairness (water-filling): each sharer gets the same level of bytes, but no more than it needs.
 std::uint64_t MemoryPool::shared_ceiling(const Account& account) const {
   const std::uint64_t alone = ceiling(shape_of(account));
   if (!account.shares || limit_ == kNoLimit) return alone;
@@ -165,7 +165,7 @@ std::uint64_t MemoryPool::shared_ceiling(const Account& account) const {
     return shape.resident(demand, ceiling(shape));
   };
   if (all_fit(as_they_are)) return alone;
-  // Demands are rounded up to powers of two, since each change of the level costs the others a prefill.
+  // Token counts are rounded up to powers of two, since each change of the level costs the others a prefill.
   const std::uint64_t level = highest_that(0, room(), [&](std::uint64_t bytes) {
     return all_fit([&](const SequenceShape& shape, int demand) {
       return shape.resident(static_cast<int>(std::bit_ceil(static_cast<unsigned>(demand))),
@@ -183,7 +183,7 @@ bool MemoryPool::charge(Account& account, std::uint64_t bytes) {
     for (const Account* other : accounts_) evictable += may_evict(*other, &account) ? other->bytes : 0;
     if (evictable < lacking) return false;
     evict(lacking, &account);
-    if (lent_ + charged_ + bytes - account.bytes > room()) throw std::bad_alloc();  // as an eviction did
+    if (lent_ + charged_ + bytes - account.bytes > room()) throw std::bad_alloc();  // an eviction failed
   }
   set_bytes(account, bytes);
   return true;
@@ -202,7 +202,7 @@ void MemoryPool::end_lease(Account& account) noexcept {
   if (--account.leases == 0) settle();
 }
 
-// The least recently used go first, and each gives up no more than is still lacking.
+// Evicts the least recently used first, and takes no more from each than the remaining shortfall.
 void MemoryPool::evict(std::uint64_t bytes, const Account* for_whom) noexcept {
   const auto goes_before = [](const Account& first, const Account& second) {
     return first.last_step != second.last_step ? first.last_step < second.last_step
@@ -228,7 +228,7 @@ void MemoryPool::evict(Account& account, std::uint64_t to_bytes, const Account* 
   if (for_whom != nullptr && account.last_step != step_) account.evicted_by_peer = true;
 }
 
-// Brings all that is not leased inside the limit.
+// Evicts unleased caches until they are within their ceilings and the limit.
 void MemoryPool::settle() noexcept {
   if (std::exchange(ceilings_fell_, false) && limit_ != kNoLimit) {
     for (Account* account : accounts_) {

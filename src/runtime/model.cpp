@@ -1,3 +1,4 @@
+// The public Model class: a thin wrapper of Engine that turns exceptions into Results.
 #include "kinglet/model.h"
 
 #include "runtime/access.h"

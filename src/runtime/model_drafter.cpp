@@ -1,4 +1,4 @@
-// Guessing with a smaller model, which has a session of its own.
+// Drafter::from_model(): speculative decoding with a smaller draft model, which has its own sequence.
 #include <mutex>
 
 #include "runtime/access.h"
@@ -15,7 +15,7 @@ class ModelDrafter final : public Drafter {
       : sequence_(small, {.cache_policy = CachePolicy::tiered(), .draft = {.lookup = false}}),
         weights_(std::min(vocabulary, small->info().vocabulary)) {
     sequence_.reserve(kReservedTokens);
-    sequence_.begin_reply();  // which never ends, so that taking guesses back does not rebuild its cache
+    sequence_.begin_reply();  // never ended, so that rejected drafts do not rebuild its KV cache
   }
 
   std::optional<Guess> guess(const Request& request) override {
@@ -25,7 +25,7 @@ class ModelDrafter final : public Drafter {
     const auto is_known = [&](Token token) { return token >= 0 && token < std::ssize(weights_); };
     if (request.tokens.empty() || !std::ranges::all_of(rest, is_known)) return std::nullopt;
     sequence_.reserve(request.tokens.size());
-    sequence_.mark_reply(shared);  // so that a cache that has compressed need not start again
+    sequence_.mark_reply(shared);  // so that a compressed cache need not be prefilled again
     sequence_.replace(shared, rest);
     if (!sequence_.run([&] { return request.cancelled && request.cancelled(); })) return std::nullopt;
 

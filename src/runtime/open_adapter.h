@@ -1,4 +1,4 @@
-// What an Adapter handle points to, and what sessions make of a list of them.
+// The loaded weights behind an Adapter handle, and helpers for a session's list of adapters.
 #pragma once
 
 #include <memory>
@@ -11,14 +11,14 @@
 namespace kinglet::runtime {
 
 struct OpenAdapter {
-  Reservation reservation;  // it holds the engine, whose graph the numbers borrow
+  Reservation reservation;  // keeps alive the engine, whose graph the weights borrow
   adapter::AdapterWeights numbers;
 };
 
-// Rounds to int8, and so gives exactly what save() and then open() would. It makes a Reservation.
+// Quantizes to int8, and so gives exactly what save() and then open() would. It makes a Reservation.
 Adapter make_adapter(std::shared_ptr<Engine> engine, const adapter::Tensors& tensors);
 
-// Refuses adapters of another engine. It keeps them open, so do not let go of it while the engine is paused.
+// Refuses adapters of another engine. The stack keeps them open, so do not release it under the engine lock.
 std::shared_ptr<const adapter::Stack> make_stack(const Engine& engine,
                                                  std::span<const ScaledAdapter> adapters);
 

@@ -1,4 +1,4 @@
-// What a SharedDraft handle points to, and what sessions make of their DraftOptions.
+// The loaded draft head behind a SharedDraft handle, and helpers for a session's DraftOptions.
 #pragma once
 
 #include "base/pages.h"
@@ -11,7 +11,7 @@ namespace kinglet::runtime {
 struct OpenDraft {
   Reservation reservation;
   Pages pages;
-  speculative::Weights weights;  // in those
+  speculative::Weights weights;  // views of `pages`
 };
 
 // Refuses a draft of another engine, or two drafters at once.
@@ -20,6 +20,6 @@ void check_draft_options(const Engine& engine, const DraftOptions& options);
 // For options that have been checked. Null, or 0, without a shared draft.
 std::unique_ptr<speculative::DraftHead> make_draft_head(Engine& engine, const DraftOptions& options);
 std::uint64_t draft_head_bytes(Engine& engine, const DraftOptions& options);  // for each session
-MemoryUse draft_file_memory(const DraftOptions& options);  // which it has reserved for itself
+MemoryUse draft_file_memory(const DraftOptions& options);  // already in the draft's Reservation
 
 }  // namespace kinglet::runtime

@@ -1,4 +1,4 @@
-// A model's account of its work, and of the rest that a hot device is owed for it.
+// Per-phase counters of a model's tokens, time and memory traffic, and the duty cycle of thermal throttling.
 #pragma once
 
 #include <mutex>
@@ -13,7 +13,7 @@ enum class Phase { kPrompt, kDecoding };
 
 class PassCounters {
  public:
-  // For the thread that has the model's turn: that turn's work, and then its end.
+  // For the holder of the engine lock: the counters of the current pass, and the call that totals them.
   PhaseTraffic& open() { return open_; }
   void close(Phase phase, RateLimiter::Time began, RateLimiter::Time ended, int threads);
 
@@ -26,7 +26,7 @@ class PassCounters {
   PhaseTraffic open_;
   mutable FairMutex mutex_;
   Traffic traffic_;
-  double duty_ = 1;  // the share of the time that it may work
+  double duty_ = 1;  // the fraction of the time that passes may run
   RateLimiter rest_;
 };
 

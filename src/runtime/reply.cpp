@@ -1,3 +1,4 @@
+// The public Reply class: a thin wrapper of Generation.
 #include "kinglet/reply.h"
 
 #include "runtime/access.h"

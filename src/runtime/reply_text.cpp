@@ -31,8 +31,8 @@ std::size_t find_outside_strings(std::string_view json, char wanted) {
   return json.npos;
 }
 
-// The matcher has seen to its form. The arguments stay as they were written, so that the cache still fits
-// them.
+// The grammar has already validated `json`. The arguments are kept verbatim, so that the next prompt still
+// matches the KV cache.
 ToolCall call_in(std::string_view json) {
   const std::size_t name = json.find('"', json.find(':')) + 1;
   const std::size_t arguments = json.find('{', name);
@@ -99,8 +99,8 @@ std::span<const std::uint8_t> ReplyText::allowed(const Engine& engine, std::span
   return allowed_;
 }
 
-// The model has finished its number, and wants something next that the schema refuses, such as a unit or
-// another key. Its second choice is often one more digit, which would change the value.
+// Masks the tokens that extend a number. The model has finished it, but the schema refuses its top choice,
+// such as a unit or another key. Its second choice is often one more digit, which would change the value.
 void ReplyText::end_number(const text::Tokenizer& tokenizer) {
   const auto goes_on = [&](Token token) {
     return tokenizer.bytes(token).find_first_of("0123456789.eE+-") == 0;

@@ -1,5 +1,5 @@
-// What a reply's tokens say: its thinking, its text and its tool calls. Under a schema or with tools, it also
-// knows which tokens may come next. It allocates only when it is made, and to list the calls.
+// Detokenizes a reply and splits it into thinking, text and tool calls. With a schema or tools, it also gives
+// the token mask for constrained decoding. It allocates only in its constructor, and in calls().
 #pragma once
 
 #include <optional>
@@ -16,25 +16,25 @@ class ReplyText {
  public:
   struct Start {
     std::span<const Token> prompt{};
-    std::string_view lead{};  // the text that the reply goes on from
+    std::string_view lead{};  // the text that the reply continues
     std::span<const Tool> tools{};
     bool is_chat = false;
-    bool is_in_thinking = false;  // of the message that it goes on from
+    bool is_in_thinking = false;  // the message to continue ends in its thinking
   };
 
   ReplyText(const Engine& engine, const ReplyOptions& options, const Start& start, int max_tokens);
 
-  // 1 or 0 for each token, or empty if any will do.
+  // The token mask: 1 or 0 for each token, or empty if all are allowed.
   std::span<const std::uint8_t> allowed(const Engine& engine, std::span<const float> logits);
   void push(const Engine& engine, Token token);
   bool is_in_json() const { return part_ == Part::kCalls || (part_ == Part::kText && !allows_prose_); }
   bool is_complete() const;  // by a stop string, or at the end of its JSON
-  void finish();             // gives what was held back
-  void release() noexcept;   // all but the texts
+  void finish();             // flushes the text that was held back
+  void release() noexcept;   // frees all but the text and the thinking
 
   std::string_view text() const { return text_.text(); }
   std::string_view thinking() const { return thinking_.text(); }
-  std::vector<ToolCall> calls() const;  // those that are whole
+  std::vector<ToolCall> calls() const;  // only the complete ones
 
  private:
   enum class Part { kUndecided, kThinking, kBeforeText, kText, kCalls };

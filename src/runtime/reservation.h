@@ -1,4 +1,4 @@
-// Bytes of ModelOptions::memory that are set aside for something other than a session.
+// An RAII reservation of part of ModelOptions::memory for something other than a session, such as an adapter.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,7 @@ class Engine;
 // Making one may wait for caches that are in use, so the thread must not hold a PassLock or a lease.
 class Reservation {
  public:
-  // Caches are evicted for it. A refusal says that there is "no room for `purpose`", and what would do.
+  // Evicts caches as needed. A refusal says that there is "no room for `purpose`", and the budget needed.
   Reservation(std::shared_ptr<Engine> engine, std::uint64_t bytes, std::string_view purpose);
   Reservation(Reservation&&) = default;
   ~Reservation();

@@ -20,7 +20,7 @@ constexpr std::size_t kFrameBytes = 2048;
 
 using AddSections = FunctionRef<void(format::ContainerWriter&)>;
 
-// `write` may add the sections more than once, and gets the same each time.
+// `write` may add the sections more than once, and gets the same bytes each time.
 void with_sections(Conversation& conversation, FunctionRef<void(AddSections)> write) {
   conversation.end_cancelled_reply();
   conversation.drop_unanswered_tokens();
@@ -51,7 +51,7 @@ void check_tokens(const Engine& engine, const format::Container& file, const Sav
     file.fail_damaged("its logits are malformed");
 }
 
-// For a state that was saved under the sequence's adapters.
+// The processed tokens, virtual ones included, of a state that was saved with the sequence's adapters.
 int run_length(const format::Container& file, const StateSummary& summary, const Sequence& sequence) {
   const std::uint64_t all = sequence.virtual_tokens();
   if (summary.virtual_done > all || (summary.done > 0 && summary.virtual_done < all))
@@ -74,7 +74,7 @@ bool is_cache_intact(const format::Container& file) {
   });
 }
 
-// Leaves the messages alone, as if the reply had been cancelled.
+// Keeps only the messages, as if the reply had been cancelled.
 void reduce_to_transcript(SavedState& state) {
   state.tokens.clear();
   if (state.reply && !state.reply->shown.empty()) {
@@ -85,7 +85,7 @@ void reduce_to_transcript(SavedState& state) {
   state.reply.reset();
 }
 
-// Without a `loan`, the cache's sections were dropped as they came.
+// Without a `reservation`, the KV cache's sections were discarded as they were read.
 Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, const std::string& name,
                  MemoryPool::Loan* loan) {
   const format::Container file(bytes, name, kStateFile);
@@ -145,7 +145,7 @@ Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, co
           .tools = std::move(state.tools)};
 }
 
-// Returns less than all of `room` only at the stream's end.
+// Fills less than all of `buffer` only at the stream's end.
 std::size_t fill(const StateReader& read, std::span<std::byte> room) {
   std::size_t filled = 0;
   while (filled < room.size()) {
@@ -158,9 +158,8 @@ std::size_t fill(const StateReader& read, std::span<std::byte> room) {
   return filled;
 }
 
-// A state must be whole before it can be verified, so it is copied into memory that the budget lends. A
-// mapping would raise SIGBUS if another process cut the file short meanwhile. `file_size` is none for a
-// stream.
+// A state must be complete before it can be verified, so it is copied into temporarily reserved memory. A
+// mapping would raise SIGBUS if another process truncated the file meanwhile. A stream has no `file_size`.
 Restored read_and_restore(Conversation& conversation, const StateReader& read, const std::string& name,
                           std::optional<std::uint64_t> file_size) {
   std::array<std::byte, format::kHeaderBytes + sizeof(StateSummary)> start{};

@@ -1,4 +1,4 @@
-// Saving and restoring a conversation. Restoring checks everything before it changes anything.
+// Saves and restores a Chat or Session with its KV cache. Restoring checks everything before any change.
 #pragma once
 
 #include <filesystem>

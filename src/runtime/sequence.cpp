@@ -1,5 +1,5 @@
-// A sequence's tokens. sequence_cache.cpp makes its cache, sequence_memory.cpp gets it room, and
-// sequence_passes.cpp runs it.
+// Sequence's token operations. sequence_cache.cpp creates its KV cache, sequence_memory.cpp accounts for it,
+// sequence_passes.cpp runs it, and sequence_speculation.cpp verifies draft tokens.
 #include "runtime/sequence.h"
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 namespace kinglet::runtime {
 namespace {
 
-// Fewer tokens are run about as quickly as a cache is copied.
+// Prefilling fewer tokens than this is about as quick as copying a cache.
 constexpr int kMinAdoptedGain = 16;
 
 }  // namespace
@@ -52,7 +52,7 @@ void Sequence::queue(std::span<const Token> tokens) {
   check_length(length);
   engine_->check_tokens(tokens);
   std::vector<Token> copy;
-  if (length > tokens_.capacity()) {  // `tokens` may be a view of those that are about to move
+  if (length > tokens_.capacity()) {  // `tokens` may be a view of tokens_, about to be reallocated
     copy.assign(tokens.begin(), tokens.end());
     tokens = copy;
     reserve(length);
@@ -74,7 +74,7 @@ void Sequence::truncate(int length, int done) {
   retired_.reset();
   catch_up();
   replay_to_ = std::min(replay_to_, virtual_tokens() + done);
-  // Even if it holds no more: it may have marked a reply further on.
+  // Rewinds even if the cache is no longer than that: it may have marked a reply further on.
   held_ = cache_->rewind(virtual_tokens() + done);
   has_new_loss_ = has_new_loss_ && is_compressed();
   if (draft_head_) draft_head_->forget_from(held_);
@@ -84,13 +84,13 @@ void Sequence::truncate(int length, int done) {
   in_prompt_ = false;
 }
 
-// The token before is run again for its logits.
+// The mark is one token early, since that token is run again for its logits.
 void Sequence::mark_reply(int length) {
   const Lease lease(*this);
   cache_->mark_reply(length > 1 ? virtual_tokens() + length - 1 : 0);
 }
 
-// Only uncompressed tokens are copied, and only over such, so no output changes.
+// Copies only uncompressed tokens, and only into an uncompressed cache, so no output changes.
 void Sequence::adopt_prefix() noexcept {
   if (pending() == 0 || unread() <= kMinAdoptedGain) return;
   (void)guarded([this] {
@@ -99,17 +99,17 @@ void Sequence::adopt_prefix() noexcept {
     catch_up();
     if (is_compressed()) return;
     if (!draft_head_) draft_head_ = make_draft_head(*engine_, draft_);
-    const MemoryPool::Lock lock = pool().lock();  // so that the source's owner keeps away
+    const MemoryPool::Lock lock = pool().lock();  // so that the source's owner cannot lease it
     Sequence* source = nullptr;
     int best = held_ + kMinAdoptedGain - 1;
     for (const MemoryPool::Account* account : pool().accounts()) {
       Sequence* const other = account->sequence;
       if (account->leases > 0 || account->bytes == 0) continue;
       if (other->adapters().identity() != adapters().identity()) continue;
-      // The shared draft could not learn the tokens without their states.
+      // The draft head's cache must be copied too: it cannot be filled without the tokens' hidden states.
       if (draft_head_ && (!other->draft_head_ || &other->draft_head_->weights() != &draft_head_->weights()))
         continue;
-      // The last token is left to give logits.
+      // The last token stays pending, to produce logits.
       const int offered = std::min(cache_->can_adopt(*other->cache_) - virtual_tokens(), size() - 1);
       if (offered < 0) continue;
       const int length = virtual_tokens() + shared_prefix(tokens().first(offered), other->tokens());

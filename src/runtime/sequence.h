@@ -1,9 +1,9 @@
-// Tokens, and the KV cache that remembers them. The first `done` have been run and the rest are pending. The
-// cache holds the adapters' virtual tokens before them, but no count of tokens here includes those.
+// A token sequence and its KV cache. The first done() tokens have been run and the rest are pending. The
+// cache holds the adapters' virtual tokens (soft prompts) before them, but token counts here exclude those.
 //
-// The tokens are the truth. Unless its owner holds a Lease, any thread may evict part or all of a sequence's
-// cache, or copy from it, under the memory pool's lock. The owner learns of an eviction only when it next
-// runs or truncates the sequence, and the evicted tokens are then pending again.
+// The tokens are the source of truth. Unless its owner holds a Lease, any thread may evict part or all of a
+// sequence's cache, or copy from it, under the memory pool's lock. The owner learns of an eviction only when
+// it next runs or truncates the sequence, and the evicted tokens are then pending again.
 #pragma once
 
 #include <algorithm>
@@ -26,7 +26,7 @@ int shared_prefix(std::span<const Token> first, std::span<const Token> second);
 
 class Sequence {
  public:
-  // Keeps other threads away from the cache and the tokens. Leases nest.
+  // Stops other threads from evicting or copying the cache and reading the tokens. Leases nest.
   class Lease {
    public:
     explicit Lease(const Sequence& sequence);
@@ -38,14 +38,13 @@ class Sequence {
     const Sequence& sequence_;
   };
 
-  // A chat gives the tokens of its system prompt. Its logits are kept only during a reply.
+  // A chat passes the length of its system prompt, and then logits are kept only during a reply.
   Sequence(std::shared_ptr<Engine> engine, const SessionOptions& options,
            std::optional<int> system_tokens = {});
   // A fork. Its cache starts out evicted if there is no room for it.
   Sequence(const Sequence& original);
   // A branch, for up to `tokens` after those of `trunk`, which has none pending and outlives it. It shares
-  // the trunk's cache. It is stranded, and never runs again, once it has no room or the trunk's cache
-  // changes.
+  // the trunk's cache. It is aborted for good once it lacks memory or the trunk's cache changes.
   Sequence(const Sequence& trunk, int tokens);
   Sequence& operator=(const Sequence&) = delete;
   ~Sequence();
@@ -63,20 +62,20 @@ class Sequence {
   int done() const { return held_ - virtual_done(); }
   int pending() const { return size() - done(); }
   std::span<const float> logits() const;
-  bool is_waiting() const { return is_waiting_; }  // the last step had no room for it
+  bool is_waiting() const { return is_waiting_; }  // the last step had no memory for it
   bool is_stranded() const { return is_stranded_; }
 
   // Refuses more than max_tokens(). Afterwards, growing to `length` allocates nothing.
   void check_length(std::size_t length) const;
   void reserve(std::size_t length);
   void queue(std::span<const Token> tokens);
-  // Keeps the first `shared` tokens and the work on them, and goes on with `rest`, checked and reserved for.
+  // Keeps the first `shared` tokens and their KV entries, and queues `rest`, already checked and reserved.
   void replace(int shared, std::span<const Token> rest);
-  // Keeps `length` tokens, of which at most `done` stay run, and no trace of the others.
+  // Keeps `length` tokens, of which at most `done` stay in the cache, and erases all trace of the others.
   void truncate(int length, int done);
-  // All tokens after the first `length` are as easily taken back as a reply: see Cache::mark_reply().
+  // Makes the tokens after the first `length` as cheap to rewind as a reply: see Cache::mark_reply().
   void mark_reply(int length);
-  // Copies the work on its pending tokens from another sequence, if one has clearly more of it.
+  // Prefix caching: copies KV entries for pending tokens from another sequence, if that saves enough prefill.
   void adopt_prefix() noexcept;
 
   // A cache that was compressed harder than its ceiling now requires is emptied, to be prefilled again. Every
@@ -86,40 +85,40 @@ class Sequence {
   void prepare_reply();
   void begin_reply() noexcept;
   void end_reply() noexcept;
-  // Whether the cache has lost anything since take_loss() was last called, which returns its budget then.
+  // Whether the cache has compressed since the last take_new_compression(), which then returns its budget.
   bool has_new_loss() const { return has_new_loss_; }
   std::optional<std::uint64_t> take_loss();
 
-  // For a sequence with no shared draft. It is borrowed, and not copied.
+  // For a sequence with no shared draft. The hook is borrowed, and forks do not inherit it.
   void set_hook(graph::HiddenStateHook* hook) { hook_ = hook; }
   void pin_system_prompt(int tokens);
   void set_cache_budget(std::uint64_t bytes);
-  // Returns whether they differ from the last ones. Then all tokens are pending.
+  // Returns whether the adapters changed. If so, all tokens are pending again.
   bool set_adapters(std::span<const ScaledAdapter> adapters);
 
-  // One pass for several sequences: `at` gives each of `count`, or null for one to leave out. Those for which
-  // there is no room wait. Returns false if it was stopped, and then none has advanced.
+  // One batched pass: `at` gives each of `count` sequences, or null to skip one. Those that do not fit in
+  // memory wait. Returns false if it was stopped, and then none has advanced.
   static bool step(std::size_t count, FunctionRef<Sequence*(std::size_t)> at, FunctionRef<bool()> stop = {});
-  // Runs all that are pending, unless it is stopped.
+  // Runs all pending tokens, unless it is stopped.
   bool run(FunctionRef<bool()> stop = {});
   // Appends and runs tokens, and writes the logits after each: [tokens][vocabulary].
   void score(std::span<const Token> tokens, float* logits);
 
-  // A round of speculation starts with one pending token, and ends with verify() or keep_draft_tokens(0). The
-  // shared draft's rounds hold one turn throughout.
+  // A round of speculation starts with one pending token, and ends with verify() or keep_draft_tokens(0).
+  // With a shared draft, the engine lock is held for the whole round.
   const DraftOptions& draft_options() const { return draft_; }
-  // For how many rows; before any guess of the shared draft's, and under a lease that lasts for the round. 0
-  // ends the round: the sequence needs a plain step first.
+  // Returns how many rows fit. Call it before draft_token(), under a lease that lasts for the round. 0 ends
+  // the round: the sequence needs a plain step first.
   int make_room(Engine::PassLock& turn);
   bool can_draft() const { return draft_head_ && draft_head_->can_draft_from(held_); }
   Drafter::Guess guess(Engine::PassLock& turn);
   void keep_draft_tokens(int count);  // of those that have been queued
-  // Is given the logits after the last token, and queues the next. Returns whether it wants more.
+  // Receives the logits after the last token, and queues the next. Returns whether to continue.
   using Take = FunctionRef<bool(std::span<const float> logits)>;
-  // Runs the pending token and the guesses. `take` goes on for as long as it picks what was guessed. Returns
-  // false if it was stopped.
+  // Runs the pending token and the draft tokens in one pass, and calls `on_logits` for as long as it samples
+  // the draft token. Returns false if it was stopped.
   bool verify(Engine::PassLock& turn, FunctionRef<bool()> stop, Take take);
-  double draft_seconds() const { return draft_seconds_; }  // that the shared draft has spent on its slots
+  double draft_seconds() const { return draft_seconds_; }  // spent updating the draft head's KV cache
 
   // No other thread changes the cache during `body`. It is shorter than done() if it has been evicted.
   void with_cache(FunctionRef<void(const cache::Cache&)> body) const;
@@ -128,7 +127,7 @@ class Sequence {
     const format::Container& file;
     std::vector<Token>& tokens;  // checked
     int held;                    // with the virtual tokens
-    int cached;                  // those of them that the file's cache has
+    int cached;                  // how many of those the file's cache holds
     int system_tokens;
     std::span<const float> logits;  // if there are any
     bool has_new_loss;
@@ -138,8 +137,7 @@ class Sequence {
   // Changes nothing, and does not move from the tokens, unless Cache::load() succeeds.
   bool load(const Saved& saved);
 
-  // For the pool, under its lock, on a sequence that is not leased. evict_to() returns what is still
-  // resident.
+  // For the pool, under its lock, on an unleased sequence. evict_to() returns the bytes still resident.
   std::uint64_t used_bytes() const { return cache_->status().bytes; }
   std::uint64_t evict_to(std::uint64_t bytes);
   void free_scratch();
@@ -174,23 +172,23 @@ class Sequence {
   SequenceShape shape_with(int system_tokens) const;
   void reshape(const SequenceShape& shape, bool empties = false);
 
-  // sequence_memory.cpp. These need a lease, and from announce() on the turn too.
-  bool catch_up();  // with evictions; true if there was one
+  // sequence_memory.cpp. These need a lease, and from register_step() on the engine lock too.
+  bool catch_up();  // true if there was one
   void hold_logits();
   std::uint64_t resident(int tokens, std::uint64_t budget) const;
   bool is_squeezed(std::uint64_t ceiling) const;
   void rebuild();
   void announce(bool in_lockstep, int further_rows);
-  std::uint64_t shrink_to_ceiling();  // which it returns
+  std::uint64_t shrink_to_ceiling();  // returns the ceiling
   bool claim_room();
   bool claim_room_for_branch();
   void resize(std::uint64_t bytes);
-  int room_in_cache();  // compresses if there is none
+  int room_in_cache();  // compresses if there are none
 
   graph::Row row_at(int position, Outputs outputs);
   int shared_layers() const;
   void peek(Engine::PassLock& turn);
-  void tell_draft(int first);  // of the positions that have been run since this one
+  void tell_draft(int first);  // the positions run from `first` on
   static void share_rows(std::span<Member> members, bool contended);
   // `outputs` is for one member.
   static bool run_step(std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs);
@@ -207,7 +205,7 @@ class Sequence {
   // An eviction changes these.
   std::unique_ptr<cache::Cache> cache_;
   // The cache from before a change of adapters. Unmapping a long one would take most of that call's time, so
-  // it goes when its successor is first used.
+  // it is freed when its successor is first used.
   std::unique_ptr<cache::Cache> retired_;
   std::unique_ptr<speculative::DraftHead> draft_head_;  // made when it is first needed
   std::uint64_t cache_bytes_ = 0;                       // the budget that the cache is laid out for
@@ -216,12 +214,12 @@ class Sequence {
   const Sequence* trunk_ = nullptr;
   std::uint64_t trunk_evictions_ = 0;
   graph::HiddenStateHook* hook_ = nullptr;
-  int peeked_ = 0;  // rows that the cache holds beyond `held_`, for the shared layers alone
+  int peeked_ = 0;  // rows cached beyond `cache_length_`, for the shared layers alone
   double draft_seconds_ = 0;
   std::vector<Token> tokens_;
-  int held_ = 0;       // the cache's length, but for evictions that catch_up() has not seen
+  int held_ = 0;       // ignoring evictions that sync_evictions() has not seen
   int replay_to_ = 0;  // its length before them
-  int demand_ = 0;     // its length once the present work is done
+  int demand_ = 0;     // its length once the current request is done
   ThrashGuard thrash_;
   bool in_prompt_ = false;  // the last pass left some tokens pending
   bool in_reply_ = false;
@@ -230,7 +228,7 @@ class Sequence {
   bool has_new_loss_ = false;
   bool keeps_logits_;
   Pages logits_;
-  int logits_length_ = 0;  // of the tokens that they follow; 0: there are none
+  int logits_length_ = 0;  // how many tokens the logits follow; 0: there are none
 };
 
 }  // namespace kinglet::runtime

@@ -1,4 +1,4 @@
-// Making, copying and loading a sequence's cache, and changing what it is for.
+// The life cycle of a Sequence's KV cache: creating, forking, loading, and changing its budget or adapters.
 #include <algorithm>
 
 #include "base/error.h"
@@ -11,7 +11,7 @@ namespace {
 
 using Logits = MemoryPool::Logits;
 
-// A branch is not started without room for so many tokens, since one that is stranded has worked in vain.
+// A branch starts only with memory for this many tokens, since an aborted branch's work is wasted.
 constexpr int kMinBranchTokens = 256;
 
 }  // namespace
@@ -71,7 +71,7 @@ Sequence::Sequence(const Sequence& original)
   }
 }
 
-// A shared draft would need a copy of its own slots, and replies in a batch do not speculate anyway.
+// A branch has no shared draft: that would need a copy of its cache, and batched replies do not speculate.
 Sequence::Sequence(const Sequence& trunk, int tokens)
     : engine_(trunk.engine_),
       adapters_(trunk.adapters_),
@@ -117,7 +117,7 @@ void Sequence::open_account(bool holds_logits) {
   pool().set_logits(account_, logits);
 }
 
-// The memory is free before the pool hears of it.
+// Frees the memory before the pool counts it as free.
 void Sequence::close_account() noexcept {
   {
     const MemoryPool::Lock lock = pool().lock();
@@ -165,7 +165,7 @@ void Sequence::pin_system_prompt(int tokens) {
   if (shape.pinned != shape_.pinned) reshape(shape);
 }
 
-// The app asks for this on the sequence's own thread, so it compresses now, which is quicker than a prefill.
+// Called on the sequence's own thread, so it compresses at once, which is quicker than a new prefill.
 void Sequence::set_cache_budget(std::uint64_t bytes) {
   SequenceShape shape = shape_;
   shape.set_cache_budget(bytes);

@@ -1,4 +1,4 @@
-// A sequence's part of the model's memory: being evicted, and getting room for a pass.
+// Sequence's side of the MemoryPool: being evicted, and claiming memory for a pass.
 #include <climits>
 
 #include "base/error.h"
@@ -29,7 +29,7 @@ void Sequence::free_scratch() {
   if (draft_head_) draft_head_->free_scratch();
 }
 
-// First the scratch goes, then the newest tokens of an uncompressed cache, and otherwise all.
+// Frees the scratch first, then the newest tokens of an uncompressed cache, and otherwise the whole cache.
 std::uint64_t Sequence::evict_to(std::uint64_t bytes) {
   free_scratch();
   if (trunk_ == nullptr && is_compressed()) {
@@ -67,7 +67,7 @@ void Sequence::hold_logits() {
   pool().set_logits(account_, MemoryPool::Logits::kHeld);
 }
 
-// A small rise of the ceiling would buy little, so it is not worth a prefill, unless nothing is then lost.
+// A small rise of the ceiling is not worth a new prefill, unless all tokens would then fit uncompressed.
 bool Sequence::is_squeezed(std::uint64_t ceiling) const {
   const std::uint64_t lowest = cache_->compression().budget;
   if (lowest == 0 || trunk_ != nullptr) return false;
@@ -141,7 +141,7 @@ std::optional<std::uint64_t> Sequence::take_loss() {
   return cache_bytes_;
 }
 
-// Tells the pool what this step wants, before any member of it is given room.
+// Tells the pool what this sequence needs in this step, before any member of the batch is given memory.
 void Sequence::announce(bool in_lockstep, int further_rows) {
   const bool in_mid_work = in_reply_ || in_prompt_;
   const bool is_one_token = pending() == 1;
@@ -174,7 +174,7 @@ void Sequence::resize(std::uint64_t bytes) {
   has_new_loss_ = has_new_loss_ || cache_->compression().count != losses;
 }
 
-// Laying a cache out anew copies it, so that waits until the ceiling matters.
+// Resizing copies the cache, so it is deferred until the ceiling matters.
 std::uint64_t Sequence::shrink_to_ceiling() {
   MemoryPool::Lock lock = pool().lock();
   const std::uint64_t ceiling =
@@ -192,7 +192,7 @@ std::uint64_t Sequence::shrink_to_ceiling() {
     if (demand_ <= footprint.tokens_within(cache_bytes_) &&
         footprint.bytes_for(demand_) + footprint.page_slack() <= ceiling)
       return ceiling;
-    // The queries that choose what to keep are sampled just before it compresses, so those tokens run again.
+    // The queries that score slots for eviction are sampled just before compression, so their tokens rerun.
     const int room = footprint.tokens_within(ceiling);
     const int kept = std::max(room - cache::kSampledSpan, 0);
     if (demand_ > room && held_ > kept && !cache_->trim(kept) && held_ > room) cache_->rewind(0);
@@ -213,7 +213,7 @@ bool Sequence::claim_room() {
   {
     const MemoryPool::Lock lock = pool().lock();
     if (!pool().charge(account_, resident(demand_, grows ? ceiling : cache_bytes_))) {
-      pool().require(shape_, account_, MemoryPool::Logits::kHeld);  // or it would wait for ever
+      pool().require(shape_, account_, MemoryPool::Logits::kHeld);  // or it would wait forever
       return false;
     }
   }
@@ -232,8 +232,8 @@ bool Sequence::claim_room_for_branch() {
   return !is_stranded_;
 }
 
-// After an eviction, a history of any length is prefilled in a bounded time: what lies further back than
-// twice the trained context is of next to no use, and is passed over.
+// Bounds the prefill after an eviction, however long the history: tokens further back than twice the trained
+// context are of almost no use, and are skipped.
 int Sequence::room_in_cache() {
   const bool skips = replay_to_ / 2 > engine_->info().trained_context;
   const int losses = cache_->compression().count;

@@ -1,4 +1,5 @@
-// Running sequences' pending tokens, one pass over the weights at a time.
+// Continuous batching with chunked prefill: admits sequences within the memory budget, divides a pass's rows
+// among them, and runs it.
 #include <algorithm>
 #include <array>
 
@@ -13,8 +14,8 @@ constexpr int kSharedPromptRows = 32;
 
 }  // namespace
 
-// The members of a step for which there is room, leased until it ends. Replies that do not fit together run
-// one after another, and so lose nothing. Bare sessions cannot: the app waits for each one's next token.
+// Admits and leases the members of a step that fit in memory. Replies that do not fit together run one after
+// another, losslessly. Sessions with no reply cannot: the app waits for each one's next token.
 class Sequence::Admission {
  public:
   explicit Admission(std::span<Member> members) : members_(members) {
@@ -30,7 +31,7 @@ class Sequence::Admission {
       const Lease lease(*member.sequence);
       member.sequence->announce(has_lockstep && is_bare(member), 0);
     }
-    // Those that share shrink before any grows, or they would be evicted instead.
+    // Sequences that share memory shrink before any grows, or they would be evicted instead.
     for (const Member& member : members) {
       if (members.size() == 1 || !member.sequence->account_.shares) continue;
       const Lease lease(*member.sequence);
@@ -56,7 +57,7 @@ class Sequence::Admission {
   std::size_t count_ = 0;
 };
 
-// Decoding sessions get their row, and prompts share out the rest evenly.
+// Each decoding sequence gets its one row, and the prefilling ones split the rest evenly.
 void Sequence::share_rows(std::span<Member> members, bool contended) {
   const auto count = static_cast<int>(members.size());
   for (Member& member : members) member.rows = member.sequence->room_in_cache();
@@ -126,9 +127,9 @@ bool Sequence::run_admitted(std::span<Member> members, FunctionRef<bool()> stop,
   return pass(turn, members, stop, outputs);
 }
 
-// If others hold the memory, the step runs nothing, and waits a little without the turn or a lease.
+// If others hold the memory, the step runs nothing, and waits briefly without the engine lock or a lease.
 bool Sequence::run_step(std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs) {
-  // Only the earliest can be sure of room.
+  // A starved sequence finishes its prefill under one lease. Only the earliest can be sure of the memory.
   Sequence* keeper = std::ranges::min(members, {}, [](const Member& member) {
                        return member.sequence->account_.arrival;
                      }).sequence;

@@ -85,7 +85,7 @@ void SequenceShape::pin(int count) {
   system_tokens = count;
   const int all = virtual_tokens + std::min(std::max(always_pinned, count), INT_MAX - virtual_tokens);
   if (!design.is_full() && all > design.max_pinned()) fail_to_pin(design, all, virtual_tokens);
-  pinned = design.is_full() ? cache::kMinPinned : all;  // that one keeps all
+  pinned = design.is_full() ? cache::kMinPinned : all;  // a full() cache never evicts
   min_cache_bytes = design.min_bytes(pinned);
   set_cache_budget(cache_budget);
 }

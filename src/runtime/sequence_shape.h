@@ -1,4 +1,4 @@
-// SessionOptions with its defaults filled in, and the bytes that follow from them.
+// A sequence's resolved SessionOptions (context, attention sinks, cache budget) and their memory needs.
 #pragma once
 
 #include <cstdint>
@@ -12,23 +12,24 @@ namespace kinglet::runtime {
 class Engine;
 
 struct SequenceShape {
-  // A full() cache's default context shrinks to fit `room` bytes, if it can. `system` tokens are pinned too.
+  // A full() cache's default context shrinks to fit `available` bytes, if it can. The first `system` tokens
+  // are attention sinks too.
   SequenceShape(Engine& engine, const SessionOptions& options, std::uint64_t room, int system = 0);
 
-  // These refuse, with the number that would do, if the pinned tokens would not fit.
-  void pin(int count);  // of the system prompt's tokens
+  // These refuse, and name the size needed, if the attention sinks would not fit.
+  void pin(int count);  // in tokens
   void set_adapters(std::span<const ScaledAdapter> adapters);
   void set_cache_budget(std::uint64_t budget);
 
-  // The cache's part, when each may have `level` bytes.
+  // The cache's budget, when each sequence may have `level` bytes.
   std::uint64_t cache_bytes_at(std::uint64_t level) const;
-  // With the cache's scratch and the shared draft's slots.
+  // The same, plus the cache's scratch and the draft head's memory.
   std::uint64_t bytes_at(std::uint64_t level) const;
   // The part of those that is resident once a cache of `budget` has been given `tokens`.
   std::uint64_t resident(int tokens, std::uint64_t budget) const;
   // The largest cache whose bytes_at() fit in `room`, or else the smallest.
   std::uint64_t ceiling_within(std::uint64_t room) const;
-  // As a model's only session. It is more than `room` if that would be refused.
+  // The bytes used as a model's only session. More than `available` if that would be refused.
   std::uint64_t bytes_alone(std::uint64_t room) const;
 
   cache::CacheConfig design;
@@ -38,16 +39,16 @@ struct SequenceShape {
   int system_tokens = 0;
   int virtual_tokens = 0;
   int pinned = 0;                      // all of the above, as the cache counts them
-  std::uint64_t adapter_bytes = 0;     // which the adapters have reserved for themselves
+  std::uint64_t adapter_bytes = 0;     // already in the adapters' Reservations
   std::uint64_t draft_file_bytes = 0;  // likewise
   std::uint64_t draft_head_bytes = 0;
   std::uint64_t cache_budget = 0;  // as the app gave it
   std::uint64_t min_cache_bytes = 0;
-  std::uint64_t min_bytes = 0;    // bytes_at() that
-  std::uint64_t cache_bytes = 0;  // the most
+  std::uint64_t min_bytes = 0;    // bytes_at(min_cache_bytes)
+  std::uint64_t cache_bytes = 0;
 };
 
-// The highest number from `low` to `high` that passes, or else `low`. All below one that passes must pass.
+// Binary search: the highest number from `low` to `high` that passes, or else `low`. `passes` is monotonic.
 std::uint64_t highest_that(std::uint64_t low, std::uint64_t high, FunctionRef<bool(std::uint64_t)> passes);
 
 }  // namespace kinglet::runtime

@@ -1,5 +1,5 @@
-// A round of speculation, as a sequence sees it. Guesses are queued like any tokens, behind the one that was
-// pending. The cache is given only as many as it has room for, so it never compresses one.
+// Sequence's side of speculative decoding. Draft tokens are queued like any others, behind the pending one.
+// The KV cache gets only as many as it has free slots for, so it never compresses a draft token.
 #include <array>
 
 #include "base/error.h"
@@ -8,7 +8,7 @@
 
 namespace kinglet::runtime {
 
-int Sequence::make_room(Engine::PassLock& /*turn*/) {
+int Sequence::make_room(Engine::PassLock& /*pass_lock*/) {
   const int length = done() + 1;
   const int held = held_;
   const auto drop_draft_tokens = [&] {
@@ -31,7 +31,7 @@ int Sequence::make_room(Engine::PassLock& /*turn*/) {
 
 int Sequence::shared_layers() const { return draft_head_ ? draft_head_->weights().shape.shared_layers : 0; }
 
-// Runs the pending tokens that it has not yet, through the shared layers alone.
+// Runs the pending tokens not yet run through the first layers, which the draft head shares with the model.
 void Sequence::peek(Engine::PassLock& turn) {
   const int first = std::exchange(peeked_, pending());
   if (first == peeked_) return;
@@ -58,7 +58,7 @@ Drafter::Guess Sequence::guess(Engine::PassLock& turn) {
 
 void Sequence::keep_draft_tokens(int count) {
   const Lease lease(*this);
-  // With no guess kept, the round may be over, and the pending token is run whole again.
+  // With no draft token kept, the round may be over, and the pending token is rerun through all layers.
   const int kept = count > 0 ? std::min(peeked_, count + 1) : 0;
   if (peeked_ > kept) cache_->retract(std::exchange(peeked_, kept) - kept);
   std::fill(tokens_.begin() + done() + 1 + count, tokens_.end(), 0);

@@ -1,3 +1,4 @@
+// The public Session class: the token-level API, with no chat template.
 #include "kinglet/session.h"
 
 #include "runtime/access.h"
@@ -37,7 +38,7 @@ Result<void> Session::feed(std::span<const Token> tokens, const std::atomic<bool
     const std::shared_ptr<Conversation> conversation = live(conversation_);  // it may be closed meanwhile
     Sequence& sequence = conversation->sequence;
     const int length = sequence.size();
-    const int done = sequence.pending() > 0 ? length - 1 : length;  // work on earlier tokens is kept
+    const int done = sequence.pending() > 0 ? length - 1 : length;  // earlier tokens stay in the cache
     sequence.queue(tokens);
     conversation->interrupt();
     if (sequence.pending() == 0) sequence.rebuild_if_squeezed();

@@ -12,7 +12,7 @@ namespace {
 
 using format::field;
 
-// Decoding saturates a phone's memory with a few cores, and more only cost energy.
+// A few cores saturate a phone's memory bandwidth in decoding, and more only cost energy.
 constexpr int kMaxDecodingThreads = 4;
 constexpr int kMaxPromptThreads = 8;
 
@@ -83,7 +83,7 @@ std::optional<Settings> read_profile(const std::filesystem::path& path, const Pr
 }
 
 void write_profile(const std::filesystem::path& path, const ProfileKey& key, const Settings& settings) {
-  // First, since its lock keeps another writer's entry from being lost.
+  // Opened before reading, since its lock keeps another writer's entry from being lost.
   AtomicFile file(path, AtomicFile::Readers::kAny);
   Json models = with_remedy([&] { return models_in(path, key.processor); });
   models.erase(key.model);

@@ -1,4 +1,4 @@
-// How a model uses the processor, and the profile file in which tuning keeps that for one device.
+// Thread counts, CPU affinity and prefill chunk size, and the profile file that stores a device's tuned ones.
 #pragma once
 
 #include <filesystem>
@@ -28,7 +28,7 @@ struct Settings {
 
 Settings default_settings(int fast_cores);
 
-// What an entry of a profile is good for.
+// Identifies the processor and the model that a profile entry was tuned for.
 struct ProfileKey {
   std::string processor;
   std::string model;  // with its kernels, and the CPUs that the app may use
@@ -36,7 +36,7 @@ struct ProfileKey {
 
 // None if the file is missing, is from another processor, or lacks the model.
 std::optional<Settings> read_profile(const std::filesystem::path& path, const ProfileKey& key);
-// Keeps the entries of other models on this processor. It refuses to replace a file that is no profile.
+// Keeps the entries of other models on this processor. Refuses to replace a file that is not a profile.
 void write_profile(const std::filesystem::path& path, const ProfileKey& key, const Settings& settings);
 
 }  // namespace kinglet::runtime

@@ -12,7 +12,7 @@ bool Speculator::has_work(const Sequence& sequence) {
          sequence.done() > 0;
 }
 
-// With `turn`, the shared draft guesses. An app's drafter may use the model, and so is called without it.
+// With `pass_lock`, the shared draft head drafts. An app's Drafter may use the model, and so runs unlocked.
 void Speculator::gather(Sequence& sequence, const Round& round, Engine::PassLock* turn, int most) {
   const DraftOptions& options = sequence.draft_options();
   const auto guessed = [&] { return sequence.pending() - 1; };
@@ -33,7 +33,7 @@ void Speculator::gather(Sequence& sequence, const Round& round, Engine::PassLock
 
   while (guessed() < most && !round.stop()) {
     const std::optional<Token> token = policy_.next(sources);
-    // Nothing follows an end token, so checking it would bring nothing.
+    // Nothing follows an end token, so verifying it would gain nothing.
     if (!token || sequence.engine().is_end(*token)) return;
     sequence.queue({&*token, 1});
   }
@@ -42,7 +42,7 @@ void Speculator::gather(Sequence& sequence, const Round& round, Engine::PassLock
 Speculator::Outcome Speculator::run(Sequence& sequence, const Round& round) {
   Engine& engine = sequence.engine();
   const int length = sequence.size();
-  int most = round.max_tokens - 1;  // guesses
+  int most = round.max_tokens - 1;  // the pass itself yields one token
   std::optional<Engine::PassLock> turn;
   std::optional<Sequence::Lease> lease;
   const auto take_turn = [&] {

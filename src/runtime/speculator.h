@@ -1,6 +1,6 @@
-// One round of speculative decoding: it gathers guesses, and checks them in the pass that the sequence's
-// pending token needs anyway. The reply samples each token as it always does, and a guess only lets it go on
-// to the next one without another pass. So the same seed gives the same reply, whatever is guessed.
+// One round of speculative decoding: collects draft tokens, and verifies them in the pass that the pending
+// token needs anyway. Each token is sampled as usual, and a matching draft token only saves the next pass. So
+// the same seed gives the same reply, whatever is drafted.
 #pragma once
 
 #include <optional>
@@ -13,7 +13,7 @@ namespace kinglet::runtime {
 class Speculator {
  public:
   struct Outcome {
-    int checked = 0;  // guesses
+    int checked = 0;  // draft tokens
     int tokens = 0;   // 0 if it was stopped, or the sequence needs a plain step
   };
 

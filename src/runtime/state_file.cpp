@@ -65,7 +65,7 @@ class Reader {
     const Bytes bytes = take(count());
     text.assign(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   }
-  // It grows as items are read, so a false count cannot make it large.
+  // The list grows as items are read, so a corrupt count cannot cause a large allocation.
   template <class List, class Each>
   void list(List& items, const Each& each) {
     for (std::uint64_t left = count(); left > 0; --left) each(items.emplace_back());
@@ -192,7 +192,7 @@ void check(const format::Container& file, const SavedState& state) {
   const std::size_t size = state.tokens.size();
   if (size > kMaxTokens || state.summary.done > size)
     file.fail_damaged("its cache is longer than its tokens");
-  // A chat at rest never reads its logits, and any other state that is all run does.
+  // An idle chat needs no logits. Any other state with no pending tokens does.
   const bool all_run = size > 0 && state.summary.done == size;
   const bool reads_logits = all_run && (state.summary.is_chat == 0 || state.reply);
   if ((state.logits.empty() ? reads_logits : !all_run) ||
@@ -259,7 +259,7 @@ SavedState read_state(const format::Container& file) {
   if (state.date && state.date->seconds == 0) state.date.reset();
   if (file.contains("reply")) {
     Reader reply(file, "reply");
-    // A reply of version 1 goes on as it began, without the options that came later.
+    // A version 1 reply resumes as it began, without the options that later versions added.
     state.reply.emplace().options = with_defaults(ReplyOptions{.loop_guard = false}, Sampling());
     transfer_reply(reply, *state.reply);
     reply.finish();

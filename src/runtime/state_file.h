@@ -1,4 +1,4 @@
-// The sections of a saved Chat or Session, apart from the cache's own. docs/file-format.md describes them.
+// Serializes a saved Chat or Session, except for the KV cache's sections. See docs/file-format.md.
 #pragma once
 
 #include <cstdint>
@@ -34,7 +34,7 @@ struct SavedState {
   std::optional<LocalTime> date;  // these two are a chat's, and not in version 1
   std::vector<Tool> tools;
   std::optional<PausedReply> reply;
-  // Its logits, or a chat's tokens, are damaged and left out. What remains is enough to compute them again.
+  // The logits, or a chat's tokens, are damaged and left out. What remains is enough to recompute them.
   bool needs_rebuilding = false;
 };
 

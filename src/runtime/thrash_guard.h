@@ -1,5 +1,5 @@
-// Eviction loses nothing, but a sequence that is evicted again and again in mid-work would spend all its time
-// on prefill, or never finish. This tells when it must compress instead.
+// Detects KV cache thrashing. Eviction loses nothing, but a sequence that is evicted repeatedly in
+// mid-request would do little but prefill, or never finish. This decides when it must compress instead.
 #pragma once
 
 #include <algorithm>
@@ -11,17 +11,17 @@ namespace kinglet::runtime {
 
 class ThrashGuard {
  public:
-  // Whether it should share the memory with others that take turns with it, and not evict them.
+  // Whether it should split the memory with the sequences that alternate with it, instead of evicting them.
   bool shares() const { return strikes_ >= kMaxStrikes; }
-  // The most bytes for its cache: the lowest of a limit that keeps falling before a prefill can end.
+  // A cap on its cache's bytes: the lowest ceiling seen, if that keeps dropping before a prefill can finish.
   std::uint64_t cap() const { return cap_; }
 
-  // Whether even that has not helped, as when two of the smallest caches do not fit together. It then keeps
-  // its lease for a whole prefill, and gives way to starved sequences that began earlier.
+  // Whether even sharing has not helped, as when two of the smallest caches do not fit together. It then
+  // keeps its lease for a whole prefill, and yields to starved sequences that began earlier.
   bool is_starved() const { return evictions_ >= kMaxEvictions; }
 
   void note_eviction_in_mid_work() { evictions_ = std::min(evictions_ + 1, kMaxEvictions); }
-  // Twice in one reply or prompt is enough. A session that is fed token by token may be idle in between.
+  // Two in one reply or prefill are enough. A session fed token by token takes more, as it may just be idle.
   void note_peer(bool in_mid_work) {
     strikes_ = std::min(strikes_ + (in_mid_work ? kMaxStrikes / 2 : 1), kMaxStrikes);
   }

@@ -1,4 +1,4 @@
-// The ids of tool calls, and which result answers which call.
+// Generates ids for tool calls, and matches tool results to their calls.
 #pragma once
 
 #include <cstddef>
@@ -9,8 +9,8 @@
 
 namespace kinglet::runtime {
 
-// Each id follows from the call and from `position`, its message's place in the history. So a seed repeats
-// the ids too, and a late result for a reply that was regenerated does not answer another call.
+// Each id is a hash of the call and `position`, its message's index in the history. So a seed reproduces the
+// ids too, and a late result for a reply that was regenerated does not answer another call.
 std::vector<ToolCall> with_ids(std::vector<ToolCall> calls, std::size_t position);
 
 bool has_ids(std::span<const Message> messages);

@@ -105,7 +105,7 @@ LocalTime Transcript::date_for(const HistoryEdit& history) const {
   return first != history.added.end() && *first == *own ? date_ : LocalTime::now();
 }
 
-// What two different questions share is the system prompt as the template writes it, or the template's own.
+// Finds the rendered system prompt, or the template's default one, as the common prefix of two probe prompts.
 std::vector<Token> Transcript::system_prefix(const HistoryEdit& history, LocalTime date) const {
   const auto kept = messages().first(history.kept);
   HistoryEdit probe = {

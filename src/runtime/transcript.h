@@ -1,4 +1,4 @@
-// A chat's messages, and the prompts that they make.
+// A chat's message history, and its rendering into prompt tokens through the chat template.
 #pragma once
 
 #include <memory>
@@ -16,7 +16,7 @@ namespace kinglet::runtime {
 // Refuses an unknown role or invalid UTF-8. Errors count from `earlier` messages before these.
 void check_messages(std::span<const Message> messages, std::size_t earlier = 0);
 
-// A history, told by how it differs from a transcript's: its first `kept` messages, and then `added`.
+// A history as a diff from a transcript's: its first `kept` messages, and then `added`.
 struct HistoryEdit {
   std::size_t kept = 0;
   std::vector<Message> added{};
@@ -24,7 +24,7 @@ struct HistoryEdit {
 
 struct Prompt {
   text::EncodedPrompt encoded;
-  int system_tokens = 0;  // how many of its first tokens no message but the leading system ones could change
+  int system_tokens = 0;  // the length of the prefix that only the leading system messages determine
   LocalTime date{};       // that the template was given
 };
 
@@ -32,7 +32,7 @@ class Transcript {
  public:
   using Ending = text::ChatTemplate::Ending;
 
-  // A call that is sampled is held to its tool's schema, so that must be one that can be enforced.
+  // A sampled tool call is constrained to its tool's schema, so the schema must compile to a grammar.
   enum class Calls { kSampled, kGiven };
 
   explicit Transcript(const Engine& engine, const std::vector<Tool>& tools = {},
@@ -40,8 +40,8 @@ class Transcript {
 
   std::span<const Tool> tools() const { return writer_->tools(); }
   std::span<const Message> messages() const { return messages_; }
-  // What the template takes for the present. A conversation keeps the one that it began with, since another
-  // would change its first tokens and so void the whole KV cache.
+  // The date that the template sees. A conversation keeps the one that it began with, since another would
+  // change its first tokens and so invalidate the whole KV cache.
   LocalTime date() const { return date_; }
   void apply(HistoryEdit edit);
   void replace(std::vector<Message> messages) noexcept { messages_ = std::move(messages); }
@@ -49,10 +49,10 @@ class Transcript {
   // The history is its first `kept` messages, and then `added`.
   text::EncodedPrompt encode(std::size_t kept, std::span<const Message> added, Ending ending) const;
   Prompt prompt(const HistoryEdit& history, Ending ending) const;
-  // The start of any prompt that goes on from `history`, even one that the template would not take as it is.
-  // `date` is for a history that was saved with one.
+  // The prefix of any prompt that continues `history`, even a history that the template would refuse as it
+  // is. `date` is for a history that was saved with one.
   Prompt opening(const HistoryEdit& history, std::optional<LocalTime> date = {}) const;
-  // Later prompts have this one's date, and are tokenised only where they differ from it.
+  // Later prompts have this one's date, and are tokenized only where they differ from it.
   void remember(Prompt prompt) noexcept {
     last_prompt_ = std::move(prompt.encoded);
     date_ = prompt.date;

@@ -50,7 +50,7 @@ RewardModel own_reward(const std::shared_ptr<Engine>& engine) {
   }
   if (std::ssize(score) != engine->graph().hidden_size())
     engine->file().fail_damaged("its score has the wrong size");
-  std::vector<float> head(score.size());  // it does not look at the mean
+  std::vector<float> head(score.size());  // zero weights for the mean-pooled features
   head.insert(head.end(), score.begin(), score.end());
   Reservation reservation(engine, head.size() * sizeof(float), "the reward model");
   return make_reward(std::move(reservation), {engine->graph().layer_count(), std::move(head)}, 0, 0);

@@ -1,4 +1,5 @@
-// What a RewardModel handle points to.
+// The reward model behind a RewardModel handle: the model's first layers, an optional LoRA, and a linear head
+// on their pooled hidden states.
 #pragma once
 
 #include "adapter/stack.h"
@@ -8,7 +9,7 @@
 namespace kinglet::runtime {
 
 struct OpenReward {
-  Reservation reservation;  // it holds the engine
+  Reservation reservation;  // keeps the engine alive
   Transcript transcript;    // with no messages
   graph::Graph front;
   std::vector<float> head;

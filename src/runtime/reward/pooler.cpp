@@ -35,7 +35,7 @@ std::uint64_t Pooler::bytes(Engine& engine, const graph::Graph& front, int max_t
   return design.max_bytes() + design.scratch_bytes(design.max_bytes()) + state_bytes(front);
 }
 
-// One pass. Returns its rows.
+// Returns the number of rows run.
 int Pooler::read_some(const RewardInput& exchange) {
   Engine& engine = *reservation_.engine();
   engine.rest();

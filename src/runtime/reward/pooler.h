@@ -1,5 +1,5 @@
-// Runs exchanges through a model's first layers, and sums each up as the features that a reward head weighs:
-// the mean of the reply's states, and then the last token's. States are taken after the model's last norm.
+// Computes a reward head's features: runs a prompt and reply through the model's first layers, and joins the
+// mean of the reply's hidden states with the last token's. States are taken after the model's final norm.
 #pragma once
 
 #include "runtime/reservation.h"
@@ -9,16 +9,16 @@ namespace kinglet::runtime {
 
 inline std::size_t feature_count(const graph::Graph& graph) { return std::size_t{2} * graph.hidden_size(); }
 
-// It has a cache for those layers alone, and reads again only what differs from the last exchange.
+// Has a KV cache for those layers alone, and reuses the prompt prefix shared with the previous input.
 class Pooler {
  public:
-  // Borrows `front`, which is from graph::truncated_graph(), and `adapter`, which may be null.
+  // Borrows `backbone`, which is from graph::truncated_graph(), and `adapter`, which may be null.
   Pooler(const std::shared_ptr<Engine>& engine, const graph::Graph& front, const graph::Adapter* adapter,
          int max_tokens);
 
   static std::uint64_t bytes(Engine& engine, const graph::Graph& front, int max_tokens);
 
-  // `report` is told the share that is done, while the engine is free. It may throw.
+  // `report` gets the fraction done, while the engine is unlocked. It may throw.
   void pool(const RewardInput& exchange, std::span<float> features, FunctionRef<void(double)> report);
 
  private:
@@ -31,7 +31,7 @@ class Pooler {
   Reservation reservation_;
   Pages states_;  // of one pass
   std::unique_ptr<cache::Cache> cache_;
-  std::vector<Token> read_;  // what the cache holds
+  std::vector<Token> read_;
 };
 
 }  // namespace kinglet::runtime

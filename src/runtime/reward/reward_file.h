@@ -1,4 +1,4 @@
-// What a reward model adds to the model that it runs on. docs/file-format.md describes its file.
+// Reads and writes a reward model's file: its layer count, head and LoRA. See docs/file-format.md.
 #pragma once
 
 #include "adapter/formats/adapter_file.h"

@@ -65,7 +65,7 @@ bool LoopGuard::is_counting_loop(Token token, std::string_view bytes, bool is_js
   has_word_ = has_word_ || std::ranges::any_of(bytes, is_letter);
   const bool ends_sentence =
       bytes.find('\n') != std::string_view::npos || (has_word_ && bytes.ends_with('.'));
-  // Records, tables and bare numbers differ in just their numbers with good reason.
+  // Records, tables and bare numbers legitimately differ only in their numbers.
   if (is_json || bytes.find_first_of("{[|") != std::string_view::npos ||
       std::ranges::none_of(recent_, is_letter)) {
     uncounted_.restart();
@@ -75,7 +75,7 @@ bool LoopGuard::is_counting_loop(Token token, std::string_view bytes, bool is_js
     first_number_ = Number::kAhead;
     has_word_ = false;
   }
-  // The exact rule judges a stretch in which the numbers repeat too.
+  // A stretch in which the numbers repeat too is left to is_exact_loop().
   if (exact_.stretch() >= kMinExactStretch) return false;
   const auto loops = [&](const Repeats& repeats, int min_stretch) {
     return repeats.stretch() >= min_stretch && repeats.earlier() > kSlack * requested_.of_numbered_lines();

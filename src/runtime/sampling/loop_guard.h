@@ -1,6 +1,6 @@
-// Tells when a reply has fallen into a loop: a long stretch in which every n-gram has come several times
-// before, and more often than the request asks for. Its verdict depends only on the request and the reply's
-// tokens, so drafts, batches and resuming do not change it. It allocates only when it is made.
+// Detects degenerate repetition: a long stretch in which every n-gram has occurred several times before, and
+// more often than the request asks for. The result depends only on the request and the reply's tokens, so
+// speculation, batching and resuming do not change it. It allocates only in its constructor.
 #pragma once
 
 #include <array>
@@ -18,8 +18,8 @@ class LoopGuard {
  public:
   LoopGuard(RequestedRepeats requested, std::size_t max_tokens);
 
-  // Whether the reply is looping with this token, whose text is `bytes`. `is_json` says that a schema holds
-  // it.
+  // Adds a token, whose text is `bytes`, and returns whether the reply is looping. `is_json` says that a
+  // schema constrains the token.
   bool push(Token token, std::string_view bytes, bool is_json);
 
  private:
@@ -30,7 +30,7 @@ class LoopGuard {
     void push(Token token);
     void restart() { stretch_ = 0; }
     int earlier() const { return earlier_; }  // occurrences of the last n-gram
-    int stretch() const { return stretch_; }  // tokens in a row whose n-grams have come several times
+    int stretch() const { return stretch_; }  // tokens in a row whose n-grams occurred several times
 
    private:
     static constexpr std::size_t kNgram = 16;
@@ -47,12 +47,12 @@ class LoopGuard {
   RequestedRepeats requested_;
   std::string recent_;  // the end of the reply's text
   Repeats exact_;
-  int allowed_ = 0;  // repeats of its stretch
+  int allowed_ = 0;  // how often the request lets exact_'s stretch repeat
   // Without the first number of each sentence, since a loop often numbers its lines or counts years.
   Repeats uncounted_;
   Repeats digitless_;  // without any number, which takes a longer stretch to be sure of
   enum class Number { kAhead, kInside, kPast } first_number_ = Number::kAhead;
-  bool has_word_ = false;  // the sentence
+  bool has_word_ = false;  // whether the current sentence has one
 };
 
 }  // namespace kinglet::runtime

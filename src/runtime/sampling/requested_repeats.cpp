@@ -13,7 +13,7 @@ constexpr std::size_t kNowhere = std::string_view::npos;
 constexpr std::string_view kTimes[] = {"time", "x",    "×",    "cop", "repe", "fois", "mal", "vec",
                                        "vez",  "volt", "keer", "раз", "次",   "遍",   "回",  "번"};
 constexpr std::string_view kLengths[] = {"word", "char", "token"};
-// Each with the most that a number which ends with it can be.
+// Each with the largest value of a number that ends with that word.
 constexpr std::pair<std::string_view, int> kNumberWords[] = {
     {"teen", 19},     {"dozen", 48},      {"twenty", 29},          {"thirty", 39}, {"forty", 49},
     {"fifty", 59},    {"sixty", 69},      {"seventy", 79},         {"eighty", 89}, {"ninety", 99},
@@ -22,7 +22,7 @@ constexpr std::pair<std::string_view, int> kNumberWords[] = {
 char lower(char byte) { return byte >= 'A' && byte <= 'Z' ? static_cast<char>(byte | 0x20) : byte; }
 bool is_digit(char byte) { return byte >= '0' && byte <= '9'; }
 
-// With commas between thousands.
+// Accepts commas as thousands separators.
 int take_number(std::string_view& text) {
   int number = 0;
   for (; !text.empty(); text.remove_prefix(1)) {

@@ -1,4 +1,5 @@
-// How much repetition a request may be asking for. It errs towards more, so that a reply is not cut wrongly.
+// Estimates how much repetition a prompt asks for ("say it 100 times"), for LoopGuard. It errs on the high
+// side, so that a reply is not cut off wrongly.
 #pragma once
 
 #include <cstddef>
@@ -14,13 +15,13 @@ inline bool is_letter(char byte) {
 
 class RequestedRepeats {
  public:
-  static constexpr std::size_t kMaxTextBytes = 1 << 16;  // it reads no more than the last so many
+  static constexpr std::size_t kMaxTextBytes = 1 << 16;  // only this much of the text's end is read
 
-  // `text` is what the model was told, and `schemas` are those of the reply and of the tools.
+  // `text` is the prompt's text, and `schemas` are those of the reply and of the tools.
   RequestedRepeats(std::string text, std::string_view schemas);
 
-  // For a reply that keeps writing `sample`: any "100 times", and if the sample's words are the request's
-  // own, any other number in it, or how often it has them itself.
+  // The repeats allowed for `sample`: any "100 times" in the request. If the sample's words all occur in the
+  // request, then also any other number in it, or how often those words occur there.
   int of(std::string_view sample) const;
   int of_numbered_lines() const { return largest_count_; }
   int by_schemas() const { return by_schemas_; }

@@ -62,7 +62,7 @@ std::span<const float> Sampler::penalized(std::span<const float> logits, std::sp
     scores_[token] = logits[token] < 0 ? logits[token] * penalty : logits[token] / penalty;
   if (!counts_tokens) return scores_;
 
-  // The candidates are not chosen yet, so their room holds each token's count.
+  // candidates_ is not in use yet, so it serves as scratch for each token's count.
   candidates_.assign(scores_.size(), {});
   for (const Token token : reply) ++candidates_[token].value;
   for (const Token token : reply) {

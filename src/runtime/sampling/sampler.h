@@ -1,4 +1,5 @@
-// Picks the next token. It allocates only when it is made, and a seed gives the same draws on every system.
+// Samples the next token: penalties, grammar mask, top-k, temperature, top-p and min-p. It allocates only in
+// its constructor, and a seed gives the same draws on every system.
 #pragma once
 
 #include <memory>
@@ -14,7 +15,7 @@ namespace kinglet::runtime {
 
 class Sampler {
   struct Candidate {
-    float value;  // a score at first, and then a weight
+    float value;  // a logit at first, and then an unnormalized probability
     Token token;
 
     bool operator<(const Candidate& other) const {  // the likeliest first
@@ -23,7 +24,7 @@ class Sampler {
   };
 
  public:
-  // It holds nothing between two tokens, so all of a model's replies take turns with one.
+  // Holds no state between tokens, so all of a model's replies share one, under its mutex.
   struct Scratch {
     explicit Scratch(int vocabulary) : scores(vocabulary) { candidates.reserve(vocabulary); }
     static std::size_t bytes(int vocabulary) { return vocabulary * (sizeof(float) + sizeof(Candidate)); }
@@ -33,8 +34,7 @@ class Sampler {
     std::vector<Candidate> candidates;
   };
 
-  // Unset options get Kinglet's values, not the model's. It goes on as if it had picked `sampled` tokens
-  // already.
+  // Unset options get Kinglet's defaults, not the model's. The RNG skips ahead by `sampled` tokens.
   Sampler(const kernels::Kernels& path, std::shared_ptr<Scratch> scratch, const ReplyOptions& options,
           std::size_t sampled = 0);
   Sampler(const kernels::Kernels& path, int vocabulary, const ReplyOptions& options, std::size_t sampled = 0)
@@ -43,7 +43,7 @@ class Sampler {
 
   std::uint64_t seed() const { return seed_; }
   // `allowed` has 1 or 0 for each token, or is empty. `context` is for the repetition penalty, and `reply`,
-  // the tokens sampled so far, for the other two.
+  // the tokens sampled so far, for the presence and frequency penalties.
   Token sample(std::span<const float> logits, std::span<const Token> context,
                std::span<const std::uint8_t> allowed = {}, std::span<const Token> reply = {});
 
@@ -52,8 +52,7 @@ class Sampler {
                                    std::span<const Token> reply);
   std::span<const float> masked(std::span<const float> scores, std::span<const std::uint8_t> allowed);
   void keep_highest(std::span<const float> scores, std::size_t count);
-  // Both fill candidates_ with weights relative to the likeliest, and return the weight of all that top-k
-  // left.
+  // Both fill candidates_ with probabilities relative to the likeliest's, and return their sum after top-k.
   double weigh_highest(std::span<const float> scores);
   double weigh_all(std::span<const float> scores);
   void keep_nucleus(double total);

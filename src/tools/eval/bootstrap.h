@@ -1,4 +1,4 @@
-// How sure a measure is, by drawing its cases with replacement.
+// Percentile bootstrap: 95% confidence intervals, by resampling cases with replacement.
 #pragma once
 
 #include <cstddef>
@@ -10,14 +10,14 @@ namespace kinglet::eval {
 
 struct Interval {
   double value = 0;
-  double low = 0;  // 95%; NaN if some draw has no value
+  double low = 0;  // NaN if the statistic of some resample is not finite
   double high = 0;
 };
 
-// `measure` is given the numbers of some of `count` cases. The draws depend on `count` alone.
+// `statistic` gets the indices of a resample of `count` cases. The resamples depend on `count` alone.
 Interval bootstrap(std::size_t count, FunctionRef<double(std::span<const std::size_t> cases)> measure);
 
-// These pair their lists: a case is in a draw with both of its values, or with neither.
+// Paired bootstrap: a case is in a resample with both of its values, or with neither.
 Interval mean_of(std::span<const double> values);
 Interval difference_of(std::span<const double> own, std::span<const double> other);  // of the means
 Interval ratio_of(std::span<const double> own, std::span<const double> other);

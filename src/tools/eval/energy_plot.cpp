@@ -1,4 +1,4 @@
-// A bar for each row of a survey, with prompts on the left and decoding on the right.
+// Draws an EnergySurvey as an SVG bar chart, with prefill on the left and decoding on the right.
 #include <fmt/format.h>
 
 #include <algorithm>

@@ -20,7 +20,7 @@ std::array<Line, 2> lines_of(const EnergySurvey::Row& row) {
            {"decoding", row.info.threads, row.use.decoding}}};
 }
 
-// A fit to modelled joules would only give the model back.
+// A fit to modeled joules would only return the EnergyModel's own coefficients.
 std::optional<device::Fit> fit_of(const EnergySurvey& survey) {
   if (!survey.source.meter) return std::nullopt;
   std::vector<device::Observation> observations;

@@ -1,4 +1,4 @@
-// The energy of several models and settings side by side: as a table, as JSON and as a plot.
+// Compares the energy per token of several models and settings: as a table, as JSON and as a plot.
 #pragma once
 
 #include <string>

@@ -1,6 +1,6 @@
-// How well a model predicts a text, and how far it strays from a reference.
+// A model's perplexity on a text, and its KL divergence from a reference model.
 //
-// The text is cut into windows from its start. Each is run from an empty cache, and only its second half is
+// The text is cut into windows from its start. Each runs from an empty KV cache, and only its second half is
 // scored, so that every prediction has some context. llama.cpp's perplexity tool scores the same positions.
 #pragma once
 
@@ -21,7 +21,7 @@ struct PerplexityOptions {
 struct Comparison {
   double reference_perplexity = 0;
   double kl = 0;    // the mean of KL(reference || model), in nats
-  double top1 = 0;  // the share of positions where both favour the same token
+  double top1 = 0;  // the share of positions where both have the same top token
 };
 
 struct Perplexity {
@@ -29,7 +29,7 @@ struct Perplexity {
   double bits_per_byte = 0;
   int windows = 0;
   int scored_tokens = 0;
-  std::uint64_t cache_bytes = 0;       // the most in use
+  std::uint64_t cache_bytes = 0;       // the peak
   bool compressed_throughout = false;  // the cache had filled before the first scored token
   std::optional<Comparison> comparison;
 };

@@ -23,7 +23,7 @@ constexpr std::array<const char*, RecallOptions::kMaxFacts> kThings = {
 
 struct Fact {
   Tokens sentence;
-  int code_start;  // among them
+  int code_start;  // an index into `sentence`
   int code_end;
 };
 

@@ -1,5 +1,4 @@
-// Whether a model can still repeat facts that it read long ago. Perplexity hides forgetting, and this does
-// not.
+// A needle-in-a-haystack test with many needles. It shows KV cache losses that perplexity hides.
 //
 // Each window of the text gets sentences such as "The code for the garage is 4821.", spread over its first
 // half, and ends by restating them in another order. A fact is recalled if the model's likeliest tokens spell
@@ -25,9 +24,9 @@ struct RecallOptions {
 struct Recall {
   int facts = 0;
   int recalled = 0;
-  double nats_per_fact = 0;  // the surprise at a code: about 9 for a guess
+  double nats_per_fact = 0;  // a code's negative log-likelihood: about 9 at random
   int windows = 0;
-  std::uint64_t cache_bytes = 0;  // the most in use at a window's end
+  std::uint64_t cache_bytes = 0;  // the peak, measured at each window's end
 };
 
 Recall measure_recall(const Model& model, std::string_view text, const RecallOptions& options);

@@ -8,8 +8,8 @@
 namespace kinglet::eval {
 namespace {
 
-// Their logits are held at once. The model's budget has room for those of a round of speculation, which a
-// reader never runs.
+// How many rows of logits to hold at once. The model's budget always covers those of a round of speculation,
+// which a Scorer never runs.
 int rows_within_budget(const runtime::Sequence& sequence) {
   constexpr int kMaxRows = 64;
   const runtime::SequenceShape& shape = sequence.shape();

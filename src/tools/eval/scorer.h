@@ -1,4 +1,4 @@
-// One model's way through passages, and how surprised it is by them.
+// Teacher-forced scoring: runs one model over given tokens, for their log loss, top token and KL divergence.
 #pragma once
 
 #include "runtime/sequence.h"
@@ -9,17 +9,17 @@ class Scorer {
  public:
   Scorer(const Model& model, const SessionOptions& options);
 
-  // From an empty cache.
+  // Prefills `tokens` into an empty KV cache.
   void start(std::span<const Token> tokens, FunctionRef<void(int done)> between);
   int scored_rows() const { return scored_rows_; }
-  // Goes on with up to scored_rows(), and keeps the logits after each.
+  // Appends up to scored_rows() tokens, and keeps the logits after each.
   void score(std::span<const Token> tokens) { sequence_.score(tokens, logits_.data()); }
-  // Turns to one of the rows just scored, and counts its loss.
+  // Selects one of the rows just scored, and adds its cross-entropy with `actual` to loss().
   void predict(int row, Token actual);
-  // Goes on with one token, as a reply would.
+  // Decodes one token, as a reply would.
   void decode(Token token);
-  // In nats. Neither is empty. It reads only what `context` does not share with the last one, and starts
-  // loss() afresh.
+  // The negative log-likelihood of `continuation`, in nats. Neither span may be empty. It reuses the prefix
+  // that `context` shares with the last one, and resets loss().
   double surprise(std::span<const Token> context, std::span<const Token> continuation);
 
   CacheStatus cache_status() const { return sequence_.cache_status(); }

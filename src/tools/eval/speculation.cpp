@@ -23,7 +23,7 @@ class Runner {
     generation_.emplace(conversation_, prompt, options);
   }
 
-  // Returns whether the reply goes on.
+  // Returns whether the reply is still running.
   bool run_to(std::size_t tokens, FunctionRef<void()> between) {
     while (generation_->finish_reason() == FinishReason::kNone && generation_->tokens().size() < tokens) {
       between();
@@ -69,7 +69,7 @@ std::vector<Speculation> measure_speculation(const Model& model, const std::vect
   for (const DraftOptions& draft : options.drafts) runners.emplace_back(model, options.session, draft);
   const Runner& plain = runners.emplace_back(model, options.session, DraftOptions{.lookup = false});
 
-  // Sessions copy the work on the prompt from each other, and each is charged as if it had been the first.
+  // Sessions reuse each other's prefill, so each is charged the draft time of the first with its draft.
   std::vector<double> prompt_seconds(options.drafts.size());
   const auto between = [&] { report(options.progress, 0, "timing"); };
   for (std::size_t index = 0; index < runners.size(); ++index) {
@@ -84,7 +84,7 @@ std::vector<Speculation> measure_speculation(const Model& model, const std::vect
   }
   for (std::size_t turn = 1, running = 1; running > 0; ++turn) {
     running = 0;
-    // The order turns, so that none always follows the same one.
+    // The order rotates, so that none always follows the same one.
     for (std::size_t index = 0; index < runners.size(); ++index)
       running += runners[(index + turn) % runners.size()].run_to(turn * kTurnTokens, between) ? 1 : 0;
   }

@@ -1,5 +1,5 @@
-// What drafts gain, by the clock. Each prompt is answered with every draft and with none, in turns of a few
-// tokens, so that a machine whose speed drifts slows them all alike.
+// Measures the wall-clock speedup of speculative decoding. Each prompt is answered with every draft and with
+// none, interleaved a few tokens at a time, so that a machine whose speed drifts slows them all alike.
 #pragma once
 
 #include <string>
@@ -10,14 +10,14 @@
 
 namespace kinglet::eval {
 
-// Sums over replies. A reply's first token comes with its prompt, and is left out.
+// Sums over replies. A reply's first token comes from the prefill, and is left out.
 struct Speculation {
   int replies = 0;
   int identical = 0;  // to the plain reply
   int tokens = 0;
   int guessed = 0;
   int accepted = 0;
-  double seconds = 0;  // with all that the draft spent on the prompt
+  double seconds = 0;  // including the draft's time in prefill
   int plain_tokens = 0;
   double plain_seconds = 0;
 
@@ -40,7 +40,7 @@ struct SpeculationOptions {
   Progress progress{};
 };
 
-// One for each of the drafts. Each session is new, and so has learnt nothing about its drafter.
+// One result for each draft. Each session is new, so its draft policy has learned nothing yet.
 std::vector<Speculation> measure_speculation(const Model& model, const std::vector<Message>& prompt,
                                              const SpeculationOptions& options);
 

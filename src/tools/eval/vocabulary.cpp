@@ -19,9 +19,9 @@ using Tokens = std::vector<Token>;
 constexpr std::size_t kChoices = 4;
 constexpr int kEndingWords = 4;
 constexpr std::size_t kTimedWindows = 8;
-constexpr std::size_t kDecodedTokens = 32;  // in each of those, in the new spelling
+constexpr std::size_t kDecodedTokens = 32;  // in each of those, in extended-vocabulary tokens
 
-// In the new spelling.
+// A context and its continuation, in extended-vocabulary tokens.
 struct Sample {
   Tokens start;
   Tokens rest;
@@ -45,7 +45,7 @@ std::vector<Sample> windows_of(std::span<const Token> tokens, const text::Extens
   return windows;
 }
 
-// A line's last few words, if as many come before them.
+// Splits off each line's last kEndingWords words as its ending, if as many come before them.
 std::vector<Sample> sentences_of(std::string_view text, const runtime::Engine& engine, std::size_t half) {
   std::vector<Sample> sentences;
   while (!text.empty()) {
@@ -91,7 +91,7 @@ class Contestant {
                   })};
   }
 
-  // An ending is judged by how much likelier the start makes it, or common words would always win.
+  // Ranks endings by pointwise mutual information with the start, or common words would always win.
   void choose(std::span<const Sample> sentences, std::size_t index) {
     alone_.resize(sentences.size());
     std::array<std::size_t, kChoices> offered{};
@@ -158,7 +158,7 @@ class Contestant {
   bool writes_new_;
   std::vector<double> nats_;  // by window
   double bytes_ = 0;
-  std::vector<std::optional<double>> alone_;  // by sentence: the surprise at its ending, with no start
+  std::vector<std::optional<double>> alone_;  // by sentence: its ending's NLL, with no start
   std::vector<double> right_;
   Timing prompt_;
   Timing decoding_;

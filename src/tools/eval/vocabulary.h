@@ -1,4 +1,5 @@
-// What a vocabulary pack gains and costs. The model reads the very same text with it and without.
+// Compares a model with and without a vocabulary pack, on the same text: token count, bits per byte, accuracy
+// on multiple-choice sentence endings, and speed.
 #pragma once
 
 #include <string_view>
@@ -9,7 +10,7 @@
 namespace kinglet::eval {
 
 struct VocabularyTrial {
-  int context = 512;  // in old tokens
+  int context = 512;  // in base-vocabulary tokens
   int windows = 40;   // at most, like the next
   int endings = 100;
   Progress progress{};
@@ -18,7 +19,7 @@ struct VocabularyTrial {
 struct TokenizationStats {
   std::size_t tokens = 0;    // of the whole text
   double bits_per_byte = 0;  // on the windows' second halves
-  double endings_right = 0;  // the share of sentences whose own ending it likes best of four
+  double endings_right = 0;  // the share of sentences whose true ending it ranks first of four
   double prompt_characters_per_s = 0;
   double decode_characters_per_s = 0;
 };

@@ -1,4 +1,4 @@
-// What the measures share in reading long stretches of tokens.
+// Helpers shared by the evaluations: cutting a text into context windows, and prefilling them.
 #pragma once
 
 #include <span>
@@ -11,13 +11,13 @@
 
 namespace kinglet::eval {
 
-// How many whole windows there are, up to `most`. Refuses none.
+// How many whole windows there are, up to `max_windows`. Fails if there are none.
 int windows_in(std::span<const Token> tokens, int context, int most);
 
 // One of those windows. As in llama.cpp, the BOS, if the model has one, takes the place of its first token.
 std::vector<Token> window_at(const Model& model, std::span<const Token> tokens, int context, int index);
 
-// Runs all that are pending, and calls `between` before each pass.
+// Runs all pending tokens, and calls `on_step` before each pass.
 void read_pending(runtime::Sequence& sequence, FunctionRef<void()> between);
 
 }  // namespace kinglet::eval

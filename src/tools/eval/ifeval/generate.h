@@ -1,4 +1,4 @@
-// Greedy replies to many prompts, a few dozen at a time.
+// Generates greedy replies to IFEval's prompts, with continuous batching of a few dozen at a time.
 #pragma once
 
 #include <span>
@@ -9,8 +9,8 @@
 
 namespace kinglet::eval {
 
-// Each prompt opens a chat of its own. `take` gets the replies as they end, and `between` is called after
-// each pass. Both may throw.
+// Each prompt opens its own chat. `on_reply` gets the replies as they end, and `on_step` is called after each
+// pass. Both may throw.
 void answer(const Model& model, std::span<const std::string> prompts, int max_tokens,
             FunctionRef<void(std::size_t prompt, std::string_view reply)> take, FunctionRef<void()> between);
 

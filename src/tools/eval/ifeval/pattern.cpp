@@ -10,7 +10,7 @@
 namespace kinglet::eval {
 
 Pattern::Pattern(const std::string& source) {
-  const std::string whole = "(*LF)" + source;  // the only line end
+  const std::string whole = "(*LF)" + source;  // only LF ends a line
   int error = 0;
   PCRE2_SIZE offset = 0;
   code_ = {pcre2_compile(reinterpret_cast<PCRE2_SPTR>(whole.data()), whole.size(), PCRE2_UTF | PCRE2_UCP,

@@ -13,7 +13,7 @@ class Pattern {
   explicit Pattern(const std::string& source);
   static std::string literal(std::string_view text);  // the source that matches just this
 
-  // Those that do not overlap, from the left. `text` must be valid.
+  // The non-overlapping matches, from the left. `text` must be valid UTF-8.
   std::vector<std::string_view> matches(std::string_view text) const;
   std::vector<std::string_view> split(std::string_view text) const;  // what lies between them
 

@@ -86,7 +86,7 @@ Rule for_each_word(const std::vector<std::string>& words, Rule (*rule)(const std
 
 Rule in_capitals() { return all_of({has(R"(\p{Lu})"), lacks(R"([\p{Ll}\p{Lt}])")}); }
 
-// Matches that hold more than spaces between their marks.
+// Counts the matches that have more than whitespace between their delimiters.
 Counter count_filled(const char* source, Text opening, Text closing) {
   return [=, pattern = Pattern(source)](Text reply) {
     return static_cast<std::size_t>(std::ranges::count_if(pattern.matches(reply), [&](Text match) {
@@ -96,7 +96,7 @@ Counter count_filled(const char* source, Text opening, Text closing) {
   };
 }
 
-// The parts between dividers, trimmed. Only the first and the last may be blank, and else there are none.
+// The parts between dividers, trimmed. Returns none if any but the first or the last is blank.
 std::vector<Text> parts_between(const Pattern& divider, Text reply) {
   std::vector<Text> parts = divider.split(reply);
   std::ranges::transform(parts, parts.begin(), trimmed);
@@ -129,7 +129,7 @@ Rule first_word_of_paragraph(const Arguments& given) {
   };
 }
 
-// A sentence ends at a stop before a space, but not after an initial, a usual abbreviation or an ellipsis.
+// A sentence ends at . ! or ? before a space, but not after an initial, a common abbreviation or an ellipsis.
 Rule sentence_count(const Arguments& given) {
   const Counter ends =
       count_of(R"((?:[!?]|(?<!\b\p{L}|\bMr|\bMs|\bMrs|\bDr|\bSt|\bJr|\bvs|\bInc|\.)\.)["')\]]*+(?=\s++\S))");

@@ -14,6 +14,6 @@ using Rule = std::function<bool(std::string_view reply)>;
 // Empty for a type that is left out. Refuses arguments that are missing or of the wrong kind.
 Rule make_rule(const std::string& type, const Json& arguments);
 
-std::string_view trimmed(std::string_view text);  // of Unicode's spaces
+std::string_view trimmed(std::string_view text);  // strips Unicode whitespace
 
 }  // namespace kinglet::eval

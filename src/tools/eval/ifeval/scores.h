@@ -1,4 +1,4 @@
-// How well replies follow their prompts' rules, and how sure a comparison of two models is.
+// IFEval's four accuracies (prompt and instruction level, strict and loose), and a comparison of two models.
 #pragma once
 
 #include <span>
@@ -14,7 +14,7 @@ struct Task {
   std::vector<Rule> rules;  // at least one
 };
 
-// Loosely, a reply may also pass without its first line, its last, or its asterisks.
+// Rules followed. In loose mode, a reply may also pass without its first line, last line or asterisks.
 struct PromptScore {
   int rules = 0;
   int strict = 0;
@@ -37,10 +37,10 @@ Scores score(std::span<const PromptScore> marks);
 
 struct Paired {
   Interval difference;
-  Interval kept;  // the ratio; NaN where the reference can score nothing
+  Interval kept;  // NaN if the reference scores 0 on some resample
 };
 
-// Of the mean score, by drawing prompts with replacement, the same for both models.
+// A paired bootstrap of the mean score, over prompts.
 Paired compare(std::span<const PromptScore> own, std::span<const PromptScore> reference);
 
 }  // namespace kinglet::eval
