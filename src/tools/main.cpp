@@ -1,3 +1,4 @@
+// The `kinglet` command: runs a subcommand, and turns errors into a message and an exit status.
 #include <csignal>
 
 #include "base/error.h"
@@ -13,7 +14,7 @@ constexpr int kBadUsage = 2;
 }  // namespace
 
 int main(int argc, char** argv) {
-  // A closed pipe and a limit on file sizes are failed writes like any other.
+  // Ignore these signals, so that a closed pipe or a file size limit is an ordinary write error.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
 
@@ -26,7 +27,7 @@ int main(int argc, char** argv) {
     const kinglet::Error error = kinglet::current_error();
     const bool interrupted = error.code() == kinglet::ErrorCode::kCancelled;
     kinglet::cli::print_error(interrupted ? "interrupted" : error.message());
-    // After a hangup, the failure is often a write to the terminal that has gone.
+    // After SIGHUP, the error is often just a failed write to the closed terminal.
     return interrupted || kinglet::cli::terminating() ? kinglet::cli::interrupt_status() : status_on_failure;
   }
 }

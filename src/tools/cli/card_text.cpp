@@ -14,7 +14,7 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-// Names come from users and from files, and must not end a line, a code span or a fence.
+// Names come from users and files, so characters that would break the Markdown are replaced.
 std::string tamed(std::string text) {
   std::ranges::replace_if(
       text, [](unsigned char byte) { return std::iscntrl(byte) != 0 || byte == '`' || byte == '|'; }, '?');
@@ -34,7 +34,7 @@ std::string shell_word(const std::string& word) {
   return quoted + "'";
 }
 
-// A card is for other people, whose folders differ.
+// Drops the folder, which means nothing to the card's readers.
 std::string file_name(const std::string& path) { return std::filesystem::path(path).filename().string(); }
 
 std::string row(const Words& cells) { return fmt::format("| {} |\n", fmt::join(cells, " | ")); }

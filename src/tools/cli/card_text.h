@@ -1,4 +1,4 @@
-// A model card: what `kinglet card` has found, as Markdown.
+// Renders the measurements of `kinglet card` as a Markdown model card.
 #pragma once
 
 #include "tools/cli/commands/commands.h"
@@ -11,9 +11,9 @@ struct Findings {
 
   device::SpeedOptions timed;
   device::Speed speed;
-  std::optional<double> times_reference;  // of decoding
-  std::uint64_t peak_bytes = 0;           // resident, while it was timed
-  int context = 0;                        // that, or the model's own if it is shorter
+  std::optional<double> times_reference;  // decoding speed over the reference model's
+  std::uint64_t peak_bytes = 0;           // peak resident memory during the speed test
+  int context = 0;                        // kContext, or the model's trained context if that is shorter
   MemoryUse memory;
   std::optional<eval::Perplexity> text;
   std::optional<eval::Perplexity> chats;

@@ -8,7 +8,7 @@
 namespace kinglet::cli {
 namespace {
 
-// The library drops a call that was cut short, so only the tokens show it.
+// The library drops a truncated tool call from the message, so it shows only in the raw tokens.
 bool ends_inside_a_call(const Model& model, const Candidate& reply) {
   std::string written;
   for (const Token token : reply.tokens) written += runtime::Access::engine(model)->tokenizer().bytes(token);

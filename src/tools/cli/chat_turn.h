@@ -1,4 +1,4 @@
-// What a turn of `kinglet chat` asks of the model, and whether it got it.
+// Tool-choice handling for a turn of `kinglet chat`, and the check for a truncated tool call or JSON reply.
 #pragma once
 
 #include <span>
@@ -7,8 +7,8 @@
 
 namespace kinglet::cli {
 
-// For a reply to `history`. A required call is required of the answer to the user: once the results are in,
-// the model must be free to put them into words.
+// The options for a reply to `history`. ToolChoice::kRequired applies only to the reply to the user: after a
+// tool result it becomes kAuto, so that the model can answer in text.
 ReplyOptions options_for(std::span<const Message> history, ReplyOptions options);
 
 // Fails if the reply ended inside its JSON or a tool call, or before a call that was required.

@@ -311,7 +311,7 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
   declare_measures(*app.add_subcommand("eval", "Measure a model's quality, or a draft's gain"), invocation);
 }
 
-// "kinglet eval perplexity", as far as it was recognised.
+// The command path that was recognized, such as "kinglet eval perplexity".
 std::string command_so_far(const CLI::App& app) {
   const std::vector<CLI::App*> chosen = app.get_subcommands();
   return app.get_name() + (chosen.empty() ? "" : " " + command_so_far(*chosen.front()));
@@ -323,7 +323,7 @@ std::optional<Invocation> parse_command_line(int argc, const char* const* argv) 
   Invocation invocation;
   CLI::App app("Runs, packs and measures small language models.", "kinglet");
   app.set_version_flag("--version", "kinglet " KINGLET_VERSION, "Print the version");
-  app.require_subcommand(0, 1);  // with a least of one, a misspelt command would go unnamed
+  app.require_subcommand(0, 1);  // with a minimum of 1, the error would not name a misspelled command
   declare_commands(app, invocation);
   try {
     app.parse(argc, argv);

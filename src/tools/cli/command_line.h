@@ -1,4 +1,4 @@
-// Every subcommand and option, in the one file that includes CLI11.
+// Command-line parsing. command_line.cpp declares every subcommand, and is the only unit that compiles CLI11.
 #pragma once
 
 #include <optional>
@@ -12,7 +12,7 @@ struct Invocation {
   Arguments arguments;
 };
 
-// None if the help or the version was asked for, and has been printed. Fails on a usage error.
+// Returns none after printing the help or the version. Fails on a usage error.
 std::optional<Invocation> parse_command_line(int argc, const char* const* argv);
 
 }  // namespace kinglet::cli

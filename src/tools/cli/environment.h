@@ -1,4 +1,4 @@
-// Environment variables. One that is empty counts as unset.
+// Environment variable lookup. An empty variable counts as unset.
 #pragma once
 
 #include <filesystem>

@@ -29,7 +29,7 @@ constexpr std::string_view kResult = "/result ";
 constexpr std::string_view kPick = "/pick ";
 constexpr std::string_view kMakeRoom = "Type /new to start again, or restart with --cache-policy tiered.";
 
-// One word after a slash, so that "/usr/bin holds what?" is a message.
+// A command is one word after a slash, so "/usr/bin holds what?" is a message.
 bool is_command(std::string_view line) {
   return line.starts_with('/') && line.find_first_not_of("abcdefghijklmnopqrstuvwxyz?", 1) == line.npos;
 }
@@ -150,7 +150,7 @@ class Conversation {
     save();
   }
 
-  // The model goes on once each of its calls has one.
+  // Adds a tool result. The model replies once every pending call has one.
   void give_result(std::string result) {
     std::vector<Message> messages(chat_.messages().begin(), chat_.messages().end());
     const auto caller = std::find_if(messages.rbegin(), messages.rend(),
@@ -214,11 +214,11 @@ class Conversation {
   std::vector<Candidate> candidates_;  // for the last message
   bool json_;
   SessionFile session_;
-  std::optional<std::string> unanswered_;  // the chat keeps no message whose reply ended before any text
+  std::optional<std::string> unanswered_;  // for /retry: Chat drops a message that got no reply text
   bool any_failed_ = false;
 };
 
-// Ctrl-C drops what has been typed, so that one pressed just too late for a reply loses nothing.
+// Ctrl-C only discards the typed line, so pressing it just after a reply ends does not quit the chat.
 std::optional<std::string> ask(TerminalInput& terminal) {
   constexpr std::string_view kPrompt = "> ";
   for (;;) {

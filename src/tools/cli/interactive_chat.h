@@ -1,5 +1,5 @@
-// A conversation over standard input and output: one line, or one paste at a terminal, is one message or one
-// slash command.
+// The interactive loop of `kinglet chat`. Each line of standard input, or each paste at a terminal, is one
+// message or one slash command.
 #pragma once
 
 #include "kinglet/chat.h"

@@ -1,4 +1,4 @@
-// The values of options. Each function fails with a message that names `option` and what it takes.
+// Parsers for numeric option values. Each fails with a message that names `option` and the values it accepts.
 #pragma once
 
 #include <cstdint>

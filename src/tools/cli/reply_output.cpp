@@ -137,7 +137,7 @@ Result<void> print_reply(const Model& model, Reply& reply, bool json, FunctionRe
       describe(copy_of(reply), work_since(before, model), cache_status(), rebuilt).print(true);
     if (!json && !(failed && reply.text().empty())) print("\n");
   });
-  // After the text, so as not to break into it.
+  // Notes come last, so that they do not interrupt the streamed text.
   if (!json) note_loop(reply.finish_reason());
   if (compressed) note_compression();
   return printed;

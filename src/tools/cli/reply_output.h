@@ -1,4 +1,4 @@
-// Runs a reply to its end, and prints it as it is written or as one JSON object afterwards.
+// Runs a reply to its end and prints it: streamed as text, or afterwards as one JSON object.
 #pragma once
 
 #include <optional>
@@ -13,8 +13,8 @@ namespace kinglet::cli {
 
 Candidate copy_of(const Reply& reply);
 
-// Ctrl-C cancels the reply and leaves interrupted() set. The caller looks at the reply's status. A failure to
-// print is only returned, after the reply has ended, so that the turn can still be saved.
+// Ctrl-C cancels the reply and leaves interrupted() set. The caller must check the reply's status. A print
+// error is returned once the reply has ended, not thrown, so that the turn can still be saved.
 Result<void> print_reply(const Model& model, Reply& reply, bool json, FunctionRef<CacheStatus()> cache_status,
                          std::optional<bool> rebuilt = std::nullopt);
 
@@ -24,7 +24,7 @@ Result<std::vector<Candidate>> print_best_of(const Model& model, Chat& chat,
                                              const BestOfOptions& options, bool json,
                                              std::optional<bool> rebuilt, FunctionRef<void()> save);
 
-// For a command that gives one reply and ends: an error, a cancel or unfinished JSON is its failure.
+// For one-shot commands: fails on an error, a cancellation, or unfinished JSON or tool calls.
 void conclude_only_reply(const Model& model, const Reply& reply, const ReplyOptions& options, bool json);
 
 }  // namespace kinglet::cli

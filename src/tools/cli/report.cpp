@@ -9,7 +9,7 @@ namespace kinglet::cli {
 namespace {
 
 struct AsJson {
-  // A file's name need not be UTF-8.
+  // Invalid UTF-8 is replaced, since a file name may contain it.
   std::string operator()(const auto& value) const {
     return Json(value).dump(-1, ' ', false, Json::error_handler_t::replace);
   }

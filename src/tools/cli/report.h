@@ -1,4 +1,4 @@
-// A command's result: named fields, printed as one JSON object or as one line each.
+// A command's result: named fields, printed as one JSON object or as one line per field.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@
 
 namespace kinglet::cli {
 
-// One line of JSON, with the name and the arguments.
+// A tool call as one line of JSON: its name, arguments and id.
 std::string json_of(const ToolCall& call);
 
 class Report {
@@ -24,7 +24,7 @@ class Report {
     std::string json;
   };
 
-  // Takes a bool, a number, a text or a list of tokens, texts or calls.
+  // Takes a bool, a number, a string, or a list of tokens, strings or tool calls.
   template <class T>
   Report& add(const char* name, const T& value) {
     if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
@@ -35,11 +35,11 @@ class Report {
     return *this;
   }
 
-  // Its value, and the same name with "_low" and "_high".
+  // Adds three fields: `name`, and `name` with "_low" and "_high" for the interval's bounds.
   Report& add(const char* name, const eval::Interval& interval);
   Report& add(const char* name, const std::vector<Report>& objects);
 
-  // The texts and lists that were added must still be alive.
+  // Strings and lists are held by view, so they must still be alive.
   std::string json() const;
   void print(bool json) const;
 

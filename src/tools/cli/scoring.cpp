@@ -7,7 +7,7 @@
 
 namespace kinglet::cli {
 
-// The reference is only the yardstick, so --memory does not bind it.
+// The reference is only a baseline, so --memory does not apply to it.
 std::optional<Model> open_reference(const Arguments& arguments) {
   if (!arguments.reference) return std::nullopt;
   ModelRequest request = arguments.model;

@@ -1,4 +1,4 @@
-// What `eval perplexity` and `card` score a model on.
+// Perplexity scoring on text and on chats, shared by `eval perplexity` and `card`.
 #pragma once
 
 #include "tools/cli/commands/commands.h"
@@ -6,13 +6,13 @@
 
 namespace kinglet::cli {
 
-// --reference, in floats.
+// Opens --reference with f32 weights. None if it was not given.
 std::optional<Model> open_reference(const Arguments& arguments);
 
 eval::Perplexity score_text(const Model& model, const std::optional<Model>& reference,
                             const std::string& text, eval::PerplexityOptions options);
 
-// The assistant's replies, in the first `options.windows` chats or parts of long ones.
+// Scores only the assistant's replies, in the first `options.windows` chats or chunks of long chats.
 eval::Perplexity score_chats(const Model& model, const std::optional<Model>& reference,
                              const TrainingData& data, eval::PerplexityOptions options);
 

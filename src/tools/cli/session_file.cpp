@@ -10,7 +10,7 @@
 namespace kinglet::cli {
 namespace {
 
-// A restored chat may have another, or none.
+// A restored chat may have a different system message, or none.
 void set_system_message(Chat& chat, const std::string& content) {
   const Message system = {"system", content};
   std::span<const Message> rest = chat.messages();
@@ -49,7 +49,7 @@ void SessionFile::restore(Chat& chat) {
     chat = unwrap(Chat::create(recipe_->first, recipe_->second));
     restored = unwrap(chat.restore(path));
   }
-  if (restored.has_reply) unwrap(chat.resume()).cancel();  // its text so far joins the history
+  if (restored.has_reply) unwrap(chat.resume()).cancel();  // moves the partial reply into the history
   rebuilt_ = restored.rebuilt;
   if (rebuilt_) {
     print_note(fmt::format("{} {}, so the chat is rebuilt from its transcript.", path,

@@ -1,5 +1,5 @@
-// The file of `chat --session`, which several commands may use at once: each turn is taken under a lock, on
-// the chat as the last turn left it.
+// The file of `chat --session`. Several processes may share it: each turn holds a file lock, and first
+// reloads the chat if another process has changed the file.
 #pragma once
 
 #include <memory>
@@ -17,21 +17,21 @@ namespace kinglet::cli {
 class SessionFile {
  public:
   SessionFile() = default;
-  // Fails now if the file could not be written later. `system` replaces the saved system message.
+  // Fails early if the file is not writable. `system` replaces the saved system message.
   SessionFile(std::optional<std::string> path, std::optional<std::string> system);
 
-  // From now on, a chat that was saved with tools gets them again. It is made anew for that, with `options`.
+  // Makes later restores bring back the saved chat's tools, by recreating the Chat with them and `options`.
   void adopt_saved_tools(const Model& model, ChatOptions options) { recipe_ = {model, std::move(options)}; }
 
   struct Turn {
     std::unique_ptr<FileLock> lock;
     bool was_restored = false;
   };
-  // Waits for any other command's turn, and restores the chat if the file is not the one last seen here.
+  // Takes the lock, and restores the chat if the file has changed since this process last read or wrote it.
   Turn begin_turn(Chat& chat);
   void save(Chat& chat);  // during a turn
 
-  // Whether the cache was of no use. Only the first reply pays for that, so only the first call says so.
+  // Whether the saved KV cache was unusable. Only the first reply pays for the rebuild, so a call resets it.
   std::optional<bool> take_rebuilt();
 
  private:

@@ -1,5 +1,5 @@
-// The kinds of option, and the groups of them that several subcommands share. Only command_line.cpp includes
-// it, since the argument parser is slow to compile.
+// A CLI11 wrapper with typed options, and the option groups that subcommands share. Only command_line.cpp
+// includes it, since CLI11 is slow to compile.
 #pragma once
 
 #include <CLI/CLI.hpp>
@@ -62,7 +62,7 @@ class Subcommand {
     value(name, "X", store, fmt::format("{} (default {})", help, target));
   }
 
-  // These two are for an option whose default may be the model's own.
+  // The two overloads for std::optional are for options that may default to the model's own setting.
   void whole(const char* name, std::optional<int>& target, int least, int most, const char* help) {
     const auto store = [=, &target](const std::string& given) {
       target = static_cast<int>(parse_whole(name, given, least, most));
@@ -77,7 +77,7 @@ class Subcommand {
     value(name, "X", store, target ? fmt::format("{} (default {})", help, *target) : help);
   }
 
-  // `choices` has bars between them.
+  // `choices` is separated by '|'.
   CLI::Option* choice(const char* name, const char* choices, const Store& store, const char* help) {
     const auto checked = [=](const std::string& given) {
       if (std::ranges::count(CLI::detail::split(choices, '|'), given) == 0) {
@@ -173,7 +173,7 @@ class Subcommand {
         help);
   }
 
-  // For commands that answer a file's requests several times each.
+  // For commands that sample several replies to each request in a file (best-of-N).
   void candidate_options() {
     reward_options();
     best_of_option("Replies to each request (default 4)");

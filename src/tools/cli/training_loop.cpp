@@ -25,7 +25,7 @@ std::string describe(const TrainingStatus& status) {
   return text;
 }
 
-// Until it has finished, the time is up, or there is an interrupt. Returns the tokens a second.
+// Trains until the trainer finishes, `limit` seconds pass, or an interrupt comes. Returns tokens per second.
 double train(Trainer& trainer, const Arguments& arguments, double limit) {
   const Stopwatch began;
   Stopwatch saved;
@@ -35,7 +35,7 @@ double train(Trainer& trainer, const Arguments& arguments, double limit) {
     const Result<TrainingStatus> next = trainer.step([&](double done) {
       const int steps = arguments.training.steps;
       const double share = steps > 0 ? (status.steps + done) / steps : 0;
-      // With no end given, the bar shows the pass over the data.
+      // Without --steps or --minutes, the bar shows progress through the current epoch.
       const bool has_end = steps > 0 || arguments.minutes > 0;
       bar.show(has_end ? std::max(share, began.seconds() / limit) : std::fmod(status.passes, 1),
                describe(status));
@@ -65,7 +65,7 @@ Trained train_and_write(Trainer& trainer, const Arguments& arguments, double sec
   runtime::Access::run(trainer).keep_working_memory();
   const CatchInterrupts catching;
   double speed = 0;
-  // However it ends, what was learnt until then is written.
+  // Errors are held back until the best result so far has been written.
   const Result<void> ending = guarded([&] {
     speed = train(trainer, arguments, std::max(arguments.seconds_allowed() - seconds_spent, 1e-9));
     if (arguments.checkpoint_file) unwrap(trainer.save(*arguments.checkpoint_file));
@@ -73,7 +73,7 @@ Trained train_and_write(Trainer& trainer, const Arguments& arguments, double sec
   });
   const TrainingStatus status = trainer.status();
   if (status.steps == 0) unwrap(ending);
-  forget_interrupt();  // a second one cancels what follows
+  forget_interrupt();  // a second interrupt cancels the final evaluation and write
   const auto [trained, written] = [&] {
     ProgressBar bar("Measuring");
     return runtime::Access::run(trainer).write(arguments.output, spare_path(arguments.output), !ending,

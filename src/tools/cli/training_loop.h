@@ -1,4 +1,4 @@
-// What `train lora`, `train vocabulary` and `train reward` share, once they have a trainer.
+// The training loop shared by `train lora`, `train vocabulary` and `train reward`.
 #pragma once
 
 #include "tools/cli/commands/commands.h"
@@ -6,12 +6,12 @@
 namespace kinglet::cli {
 
 struct Trained {
-  std::string path;  // the output, unless that holds a better file
+  std::string path;  // --output, or a fallback path if the file there is better
   int exit_status = 0;
 };
 
-// Goes on from any checkpoint, trains for what is left of --minutes after `seconds_spent`, writes the best so
-// far however that ends, and prints the result.
+// Resumes from any checkpoint, trains for what is left of --minutes after `seconds_spent`, and prints a
+// report. The best result so far is written even after an error or an interrupt.
 Trained train_and_write(Trainer& trainer, const Arguments& arguments, double seconds_spent);
 
 }  // namespace kinglet::cli

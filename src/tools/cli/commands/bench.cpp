@@ -1,3 +1,4 @@
+// `kinglet bench`: measures prefill and decoding speed.
 #include "tools/cli/commands/commands.h"
 #include "tools/cli/report.h"
 

@@ -1,3 +1,4 @@
+// `kinglet card`: measures a packed model's speed, memory and quality for a Markdown model card.
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -24,7 +25,7 @@ std::uint64_t peak_resident_bytes() {
   return kUnit * usage.ru_maxrss;
 }
 
-// In turns, so that the machine's drift slows both alike.
+// The median decoding speedup. Runs alternate, so that drift in machine speed affects both models equally.
 double times_as_fast(const Model& model, const Model& reference) {
   std::array<double, 5> ratios{};
   const device::SpeedOptions options = {.prompt = 0, .generate = 16, .runs = 1};
@@ -35,7 +36,7 @@ double times_as_fast(const Model& model, const Model& reference) {
   return ratios[ratios.size() / 2];
 }
 
-// Speed and memory come first, while the model is alone in the process.
+// Speed and memory are measured first, before the reference model is loaded.
 Findings measure(const Arguments& arguments, const Model& model) {
   Findings found;
   const std::string text = arguments.input.file ? read_text(arguments.input, LineEnds::kUnix) : "";

@@ -1,3 +1,4 @@
+// `kinglet chat`: one reply to -p or --messages, or else an interactive chat.
 #include "kinglet/chat.h"
 
 #include <unistd.h>
@@ -17,7 +18,7 @@
 namespace kinglet::cli {
 namespace {
 
-// No messages without --messages.
+// The conversation from --messages, --tools and --system. It has no messages without --messages.
 Conversation given_history(const Arguments& arguments) {
   Conversation given = arguments.messages_file ? read_messages(*arguments.messages_file) : Conversation();
   if (arguments.tools_file) {
@@ -46,7 +47,7 @@ std::optional<BestOfOptions> best_of_options(const Arguments& arguments, const M
   return options;
 }
 
-// Answers `question`, or else the chat as it stands.
+// Replies to `question`, or without one to the existing history.
 void answer_once(const Arguments& arguments, const Model& model, Chat& chat, SessionFile& session,
                  const std::optional<std::string>& question, std::optional<BestOfOptions> best_of) {
   const ReplyOptions options = question ? arguments.reply : options_for(chat.messages(), arguments.reply);
@@ -75,7 +76,7 @@ int run_chat(const Arguments& arguments) {
   if (arguments.input.text) question = read_prompt(arguments.input, LineEnds::kKeep);
   const bool is_interactive = !question && !arguments.messages_file;
   SessionFile session(arguments.session_file, arguments.system);
-  std::optional<TerminalInput> terminal;  // from now on, for what is pasted while the model loads
+  std::optional<TerminalInput> terminal;  // set up early, to catch a paste while the model loads
   if (is_interactive && isatty(STDIN_FILENO) != 0) terminal.emplace();
   const AdaptedModel opened =
       open_adapted(arguments.model, arguments.adapters, arguments.session, arguments.draft);
@@ -91,7 +92,7 @@ int run_chat(const Arguments& arguments) {
                          .session = opened.session,
                          .tools = given.tools,
                          .thinking = arguments.thinking ? arguments.thinking : given.thinking};
-  // So that a budget that is too small is refused once, with the number that this prompt takes.
+  // Passed here so that too small a --memory fails once, naming the size that this system prompt needs.
   if (!history.empty() && history.front().role == "system") options.system = history.front().content;
   Chat chat = about(arguments.model.name, [&] { return unwrap(Chat::create(model, options)); });
   if (!arguments.tools_file && options.tools.empty()) session.adopt_saved_tools(model, options);

@@ -1,5 +1,5 @@
-// The subcommands. Each takes plain values, so that only one file has to compile the argument parser, and
-// throws a Failure or returns the exit status.
+// The subcommands and their parsed arguments. Each run_*() takes plain values, so that only one file compiles
+// the argument parser, and returns the exit status or throws a Failure.
 #pragma once
 
 #include <cmath>
@@ -22,7 +22,7 @@
 
 namespace kinglet::cli {
 
-// A subcommand reads the fields whose options it offers.
+// The options of all subcommands. Each subcommand reads only the fields whose options it declares.
 struct Arguments {
   ModelRequest model;
   AdapterRequest adapters;
@@ -57,7 +57,7 @@ struct Arguments {
   VocabularyOptions vocabulary;  // train vocabulary and eval vocabulary
   eval::VocabularyTrial vocabulary_trial;
 
-  RewardRequest reward;  // all that have to do with reward models
+  RewardRequest reward;  // commands that use reward models
   RewardOptions reward_training;
   std::string teacher_reward;
   std::optional<std::string> teacher_scores;

@@ -1,3 +1,4 @@
+// `kinglet convert-adapter`: converts a PEFT folder to a Kinglet adapter file, or back.
 #include "adapter/formats/peft_config.h"
 #include "base/error.h"
 #include "tools/cli/commands/commands.h"

@@ -1,3 +1,5 @@
+// `kinglet distill`: quantization-aware training of a quantized student on a teacher's predictions. A
+// round-to-nearest student of the teacher's own checkpoint is first requantized with GPTQ.
 #include "base/error.h"
 #include "format/evaluation.h"
 #include "quantize/calibrated_pack.h"
@@ -18,7 +20,7 @@ namespace {
 using quantize::Distillation;
 using quantize::SourceWeights;
 
-constexpr double kNoDifference = 1e-7;  // in KL
+constexpr double kNoDifference = 1e-7;  // a KL below this means identical predictions
 
 using Engine = std::shared_ptr<runtime::Engine>;
 
@@ -48,8 +50,8 @@ bool can_match_layers(const runtime::Engine& student, const runtime::Engine& tea
          (teacher.info().bits == "8" || teacher.info().bits == "f32");
 }
 
-// A matrix's own error is lost in the noise of all others' by the time it reaches the logits. So matching
-// each layer's output first gains more in minutes than gradients do in hours.
+// Requantizes the student with GPTQ. At the logits, one matrix's error is buried in the noise of all the
+// others, so matching each layer's output first gains more in minutes than gradient descent does in hours.
 Engine match_layers(const Arguments& arguments, const runtime::Engine& student, const train::Corpus& corpus) {
   const quantize::SourceModel origin(
       source_folder(arguments.teacher, Needs::kEverything).value_or(arguments.teacher),
@@ -64,7 +66,7 @@ Engine match_layers(const Arguments& arguments, const runtime::Engine& student, 
   return runtime::Access::engine(open_beside(arguments.model, matched.file().name(), "8"));
 }
 
-// The weights that the student was rounded from, as far as either model's name leads to them.
+// The weights that the student was quantized from, if the student's or the teacher's name leads to them.
 std::optional<SourceWeights> find_floats(const Arguments& arguments, const runtime::Engine& student,
                                          const runtime::Engine& teacher) {
   const bool is_own = student.info().checkpoint == teacher.info().checkpoint;
@@ -80,7 +82,7 @@ format::ModelDescription describe(const Arguments& arguments, const runtime::Eng
                                   const runtime::Engine& teacher, const Distillation& distillation) {
   const Distillation::Progress& progress = distillation.progress();
   format::ModelDescription description = student.description();
-  description.kl.reset();  // which was that of the student's earlier weights
+  description.kl.reset();  // it was measured on the weights before distillation
   const std::string& source = teacher.description().history.source;
   std::vector<std::string> options = {"--teacher", source.empty() ? "TEACHER" : source, "--data", "DATA",
                                       "--steps",   std::to_string(progress.step)};
@@ -88,7 +90,7 @@ format::ModelDescription describe(const Arguments& arguments, const runtime::Eng
   if (arguments.training.seed != 0)
     options.insert(options.end(), {"--seed", std::to_string(arguments.training.seed)});
   description.history.steps.push_back({"distill", options});
-  // Adapters and drafts fit any rounding of their checkpoint, but this is now another model.
+  // Adapters and drafts fit any quantization of their checkpoint, but another teacher makes this a new model.
   if (!distillation.has_own_teacher() && progress.best_step > 0)
     description.checkpoint = distillation.checkpoint_name();
   return description;
@@ -100,7 +102,7 @@ int run_distill(const Arguments& arguments) {
   check_outputs(arguments, {arguments.output});
   const TrainingFiles files = read_training_files(arguments.data_files);
   const Engine student = runtime::Access::engine(open_model(arguments.model));
-  // At 8 bits a teacher predicts all but the same as in floats, and four times as fast.
+  // An 8-bit teacher predicts almost the same as an f32 one, and is four times as fast.
   const Engine teacher = runtime::Access::engine(
       about("--teacher", [&] { return open_beside(arguments.model, arguments.teacher, "8"); }));
   Distillation::check(*student, *teacher);

@@ -1,3 +1,4 @@
+// `kinglet energy`: measures or estimates joules per token, across models, bit widths and thread counts.
 #include "base/error.h"
 #include "base/file.h"
 #include "tools/cli/commands/commands.h"
@@ -10,7 +11,7 @@
 namespace kinglet::cli {
 namespace {
 
-// A packed file has only its own width.
+// One request per model, bit width and thread count. --bits does not apply to a packed file.
 std::vector<ModelRequest> requests_of(const Arguments& arguments) {
   std::vector<ModelRequest> requests;
   for (const std::string& name : arguments.models) {
@@ -34,7 +35,7 @@ int run_energy(const Arguments& arguments) {
   check_outputs(arguments, {arguments.plot_file}, arguments.model.profile);
   eval::EnergySurvey survey = {device::choose_meter(arguments.meter, arguments.sysfs)};
   const std::vector<ModelRequest> requests = requests_of(arguments);
-  // All packing comes first: it would heat the device between two rows.
+  // Pack every model first: packing between two measurements would heat the device.
   for (const ModelRequest& request : requests) open_model(request);
   for (const ModelRequest& request : requests) {
     const Model model = open_model(request);

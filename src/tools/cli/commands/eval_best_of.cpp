@@ -1,3 +1,5 @@
+// `kinglet eval best-of`: the gain of best-of-N sampling, and of an adapter, over plain sampling, as scored
+// by a teacher reward model.
 #include <algorithm>
 #include <numeric>
 
@@ -9,7 +11,7 @@
 namespace kinglet::cli {
 namespace {
 
-// By request.
+// The teacher's mean score for each request, and the total of the mean reply lengths.
 struct Tally {
   std::vector<double> scores;
   double tokens = 0;

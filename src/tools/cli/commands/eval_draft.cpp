@@ -1,3 +1,4 @@
+// `kinglet eval draft`: the acceptance rate and speedup of speculative decoding, by Spec-Bench category.
 #include <array>
 #include <map>
 
@@ -14,7 +15,7 @@
 namespace kinglet::cli {
 namespace {
 
-// Spec-Bench reports these as one group.
+// MT-Bench's categories, which Spec-Bench reports as one group.
 constexpr std::array<std::string_view, 8> kMtBench = {"writing", "roleplay",   "reasoning", "math",
                                                       "coding",  "extraction", "stem",      "humanities"};
 
@@ -26,7 +27,7 @@ struct Variant {
   eval::Speculation overall{};
 };
 
-// The chosen chats, by group.
+// Picks up to `max_count` evenly spaced chats from each category, and returns their indices by group.
 std::map<std::string, std::vector<std::size_t>> choose_prompts(const TrainingFiles& files, std::size_t most) {
   if (!files.data.texts.empty() || files.data.chats.empty()) {
     fail(ErrorCode::kInvalidArgument,

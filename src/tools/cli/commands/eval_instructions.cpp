@@ -1,3 +1,4 @@
+// `kinglet eval instructions`: IFEval scores, with an optional paired comparison against a reference model.
 #include "base/error.h"
 #include "tools/cli/commands/outputs.h"
 #include "tools/cli/data/ifeval_files.h"
@@ -18,7 +19,7 @@ std::optional<IfevalResult> sit_reference(const Arguments& arguments, const Ifev
 }  // namespace
 
 int run_eval_instructions(const Arguments& arguments) {
-  // The reference writes its replies. Without it, they are an input.
+  // --reference-replies is an output with --reference, and an input without it.
   if (arguments.reference) {
     check_outputs(arguments, {arguments.replies, arguments.reference_replies});
   } else {

@@ -1,3 +1,4 @@
+// `kinglet eval perplexity`: perplexity on a text or on chats, and KL from an optional f32 reference.
 #include "base/error.h"
 #include "tools/cli/report.h"
 #include "tools/cli/scoring.h"

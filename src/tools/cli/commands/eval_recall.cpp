@@ -1,3 +1,4 @@
+// `kinglet eval recall`: a needle-in-a-haystack test of long-context recall.
 #include "base/error.h"
 #include "tools/cli/commands/commands.h"
 #include "tools/cli/report.h"

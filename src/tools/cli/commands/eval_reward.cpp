@@ -1,3 +1,5 @@
+// `kinglet eval reward`: a reward model's accuracy on preference pairs, compared with a longer-reply-wins
+// baseline and an optional teacher.
 #include "base/error.h"
 #include "base/spread.h"
 #include "tools/cli/commands/outputs.h"
@@ -8,7 +10,7 @@
 namespace kinglet::cli {
 namespace {
 
-// 1 for each pair that is ranked as in the file. A tie is half right.
+// 1 for each pair that is ranked as in the file, 0 for the reverse, and 0.5 for a tie.
 std::vector<double> marks_of(std::vector<double> margins) {
   for (double& margin : margins) margin = margin == 0 ? 0.5 : static_cast<double>(margin > 0);
   return margins;

@@ -1,3 +1,4 @@
+// `kinglet eval vocabulary`: token count, bits per byte and speed, with and without a vocabulary pack.
 #include "base/error.h"
 #include "tools/cli/commands/commands.h"
 #include "tools/cli/report.h"

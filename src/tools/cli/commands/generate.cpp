@@ -1,3 +1,4 @@
+// `kinglet generate`: plain text completion, without the chat template.
 #include "base/error.h"
 #include "kinglet/session.h"
 #include "tools/cli/commands/commands.h"

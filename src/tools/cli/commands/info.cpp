@@ -1,3 +1,4 @@
+// `kinglet info`: prints a model's metadata, sampling defaults and memory estimate.
 #include <string>
 
 #include "base/budget.h"
@@ -11,7 +12,7 @@
 namespace kinglet::cli {
 namespace {
 
-// A float's 0.6 would print as 0.6000000238 once it is a double.
+// Widens through the shortest decimal form, since a plain cast prints 0.6F as 0.6000000238.
 double as_typed(float value) { return std::stod(fmt::format("{}", value)); }
 int as_typed(int value) { return value; }
 

@@ -1,3 +1,4 @@
+// `kinglet pack`: converts and quantizes a model into one .kinglet file.
 #include "kinglet/pack.h"
 
 #include <algorithm>
@@ -58,7 +59,7 @@ int run_pack(const Arguments& arguments) {
     const Result<void> packed = pack(source, arguments.output, options);
     if (!packed && arguments.template_file && packed.error().code() == ErrorCode::kTemplate)
       about(*arguments.template_file, [&] { unwrap(packed); });
-    // Downloading the model again would not mend an adapter.
+    // An error in the adapter gets no hint to download the model again.
     if (!packed && arguments.merge_adapter && packed.error().message().starts_with(*arguments.merge_adapter))
       unwrap(packed);
     unwrap(with_hub_remedy(packed, arguments.model.name, source));

@@ -1,3 +1,4 @@
+// `kinglet tokenize`: prints the token ids of a text.
 #include <fmt/ranges.h>
 
 #include "base/error.h"
@@ -14,9 +15,9 @@
 namespace kinglet::cli {
 namespace {
 
-// A folder's tokenizer is used without packing, which would download and calibrate the weights for nothing.
+// Loads a folder's tokenizer directly: packing would download and calibrate the weights for nothing.
 std::vector<Token> tokenize(const ModelRequest& request, std::string_view input) {
-  // A vocabulary pack names the weights that it belongs to.
+  // A vocabulary pack is checked against the model's weights, so it needs the whole model.
   const std::optional<std::filesystem::path> folder =
       request.options.vocabulary.empty() ? source_folder(request.name, Needs::kTokenizer) : std::nullopt;
   if (!folder) return unwrap(open_model(request).tokenize(input));

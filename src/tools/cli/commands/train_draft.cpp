@@ -1,3 +1,5 @@
+// `kinglet train draft`: generates replies with the model, then trains a draft head for speculative decoding
+// on them. Both stages resume from a work folder.
 #include <cmath>
 
 #include "base/error.h"
@@ -23,10 +25,11 @@ namespace {
 
 constexpr int kDefaultTokens = 500'000;
 constexpr double kSecondsBetweenCheckpoints = 60;
-constexpr double kTokensToTime = 2000;  // fewer do not show the speed of recording
-constexpr double kPassCost = 0.15;      // about what learning from a token costs, where recording it costs 1
+constexpr double kTokensToTime = 2000;  // fewer give no reliable generation speed
+constexpr double kPassCost = 0.15;      // rough cost of training on a token, relative to generating it
 
-// `trained` counts the tokens that earlier runs have learnt from, in all their passes.
+// Generates the model's replies as training data, leaving enough of --minutes to train on them.
+// `trained_tokens` counts the tokens that earlier runs trained on, over all epochs.
 void record(const Arguments& arguments, const Model& model, const train::PromptSource& requests,
             train::ReplyDataset& replies, std::uint64_t trained, const Stopwatch& began) {
   double tokens = arguments.reply_tokens;
@@ -54,7 +57,7 @@ void record(const Arguments& arguments, const Model& model, const train::PromptS
   interview.finish();
 }
 
-// Until the passes are done, the time is up, or there is an interrupt. Returns the tokens a second.
+// Trains until the epochs are done, the time is up, or an interrupt comes. Returns tokens per second.
 double teach(const Arguments& arguments, train::DraftTrainer& course, const std::filesystem::path& checkpoint,
              const Stopwatch& began) {
   const Stopwatch own;
@@ -83,7 +86,7 @@ double teach(const Arguments& arguments, train::DraftTrainer& course, const std:
 }
 
 bool may_replace(const std::string& output, const format::Evaluation& result) {
-  // More replies bring more held-out ones, on which the earlier draft was not measured.
+  // More replies also enlarge the held-out set, so the earlier draft's loss is not comparable.
   const std::optional<format::Evaluation> existing = format::read_evaluation(output, speculative::kDraftFile);
   if (existing && result.continues(*existing) && result.before != existing->before && result.improved())
     return true;

@@ -1,3 +1,5 @@
+// `kinglet train lora`: fine-tunes a LoRA adapter or a soft prompt on texts and chats or, with --reward, on
+// the model's own best-of-N replies.
 #include "base/file.h"
 #include "base/json_value.h"
 #include "base/stopwatch.h"
@@ -18,7 +20,8 @@ Trainer create_trainer(const Model& model, const TrainingFiles& files, const Tra
 }
 
 TrainingFiles sample_winners(const Model& model, const std::vector<Request>& requests, Arguments arguments) {
-  // The adapter would learn any sharpening, and then repeat itself when its replies are sharpened again.
+  // Sample the unmodified distribution. The adapter would learn a sharpened one, and then repeat itself when
+  // a low temperature sharpens it again.
   arguments.sampled_reply.temperature = 1;
   arguments.sampled_reply.top_p = 1;
   const RewardModel reward = open_reward(arguments.reward, arguments.model, model).reward;
@@ -32,7 +35,7 @@ TrainingFiles sample_winners(const Model& model, const std::vector<Request>& req
     bar.show(
         std::max(static_cast<double>(index) / static_cast<double>(requests.size()), began.seconds() / limit));
     const Candidate winner = candidates_for({model, {}}, requests[index], index, arguments, reward).front();
-    // One that was cut off would teach the model to stop there, and the next best may be a poor one.
+    // Skip the request: a truncated reply would teach the model to stop there, and the runner-up may be poor.
     if (winner.finish_reason != FinishReason::kStop) continue;
     files.data.chats.emplace_back(requests[index]).push_back(winner.message);
     files.chat_names.push_back(fmt::format("request {}", index + 1));
@@ -63,7 +66,8 @@ void write_chats(const std::string& path, const TrainingData& data) {
   write_file(path, lines);
 }
 
-// A checkpoint can go on only with the same winners, so they are kept beside it.
+// Rejection sampling: fine-tunes on each request's best-of-N reply. Resuming from a checkpoint needs the same
+// replies, so they are saved beside it.
 int train_on_winners(const Arguments& arguments) {
   const std::optional<std::string>& checkpoint = arguments.checkpoint_file;
   const std::optional<std::string> kept =
@@ -71,7 +75,7 @@ int train_on_winners(const Arguments& arguments) {
   check_outputs(arguments, {checkpoint, kept, arguments.output});
   const std::vector<Request> requests = read_requests(arguments.data_files, arguments.max_requests);
   const Model model = open_model(arguments.model);
-  // Bad options, or too small a budget, then fail before the long sampling.
+  // A dry run, so that bad options or too small a --memory fail before the slow sampling.
   const std::vector<Message> trial = {{"user", "?"}, {"assistant", "."}};
   unwrap(Trainer::create(model, {.chats = {trial, trial}}, arguments.training));
   const Stopwatch began;

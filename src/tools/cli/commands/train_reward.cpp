@@ -1,3 +1,4 @@
+// `kinglet train reward`: trains a reward model on preference pairs, or distills it from a teacher's margins.
 #include "base/error.h"
 #include "runtime/access.h"
 #include "tools/cli/commands/outputs.h"
@@ -23,7 +24,7 @@ int run_train_reward(const Arguments& arguments) {
   options.seed = arguments.training.seed;
   if (const RewardRequest teacher = arguments.teacher_request(); teacher.is_given()) {
     unwrap(Trainer::for_reward(model, preferences,
-                               options));  // fails before the teacher's long work, if it will
+                               options));  // a dry run, to fail before the slow teacher scoring
     const std::vector<double> margins = margins_of(open_reward(teacher, arguments.model, model).reward,
                                                    preferences, arguments.teacher_scores);
     for (std::size_t index = 0; index < margins.size(); ++index)

@@ -1,3 +1,4 @@
+// `kinglet train vocabulary`: extends the vocabulary with new tokens, and trains their embeddings.
 #include "base/error.h"
 #include "base/stopwatch.h"
 #include "tools/cli/commands/outputs.h"

@@ -1,3 +1,4 @@
+// `kinglet tune`: searches for this device's best threads, cores and prefill chunk size, and saves a profile.
 #include "base/error.h"
 #include "device/meters.h"
 #include "tools/cli/commands/commands.h"

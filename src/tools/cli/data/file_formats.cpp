@@ -14,7 +14,7 @@ using namespace std::string_view_literals;
 struct Format {
   std::string_view name;
   std::string_view extensions;  // each with its dot, and a space after it
-  std::string_view signature;   // its first bytes, if they tell
+  std::string_view signature;   // magic bytes at the start, or empty
   std::string_view remedy;
 };
 

@@ -1,4 +1,5 @@
-// Formats that users take for text, and that a model would learn or read byte for byte, markup and all.
+// Rejects files that users mistake for plain text (PDF, DOCX, Parquet, HTML...), whose raw bytes and markup
+// would otherwise reach the model.
 #pragma once
 
 #include <string>
@@ -6,7 +7,7 @@
 
 namespace kinglet::cli {
 
-// Each names the format, and says what to convert it to.
+// Both fail with a message that names the format and says what to convert it to.
 void refuse_by_extension(const std::string& path);
 void refuse_by_content(std::string_view bytes, const std::string& path);
 

@@ -46,7 +46,7 @@ void add_task(const Json& record, const std::string& name, IfevalDataset& exam) 
 
 class Replies {
  public:
-  // Without a model, anyone's replies will do.
+  // With a model, the file's replies must come from it. Without one, they may come from any model.
   Replies(std::optional<std::string> file, const Model* model, int max_tokens)
       : file_(std::move(file)), limit_(fmt::format("/{}", max_tokens)) {
     if (model != nullptr) {
@@ -78,7 +78,7 @@ class Replies {
     const std::string& reply = texts[text_field(line, "prompt", name)] = text_field(line, "response", name);
     if (reply.size() > kMaxReplyBytes)
       fail(ErrorCode::kInvalidArgument, "{} has a reply of over {} bytes", name, with_commas(kMaxReplyBytes));
-    if (!format::field(line, "bits").is_string()) return;  // another program's
+    if (!format::field(line, "bits").is_string()) return;  // written by another program
     bits_ = line["bits"];
     if (!text_field(line, "model", name).ends_with(limit_))
       fail(ErrorCode::kInvalidArgument, "{} was written with another --max-tokens, so it cannot be compared",
@@ -87,13 +87,13 @@ class Replies {
 
   std::optional<std::string> file_;
   std::string limit_;
-  std::string author_;  // the model and its limit
+  std::string author_;  // the model's identity and --max-tokens
   std::string bits_;
 };
 
 void write_replies(const Model& model, const std::vector<std::string>& prompts, int max_tokens,
                    Replies& replies) {
-  replies.save();  // fails before the long work, if it cannot be written
+  replies.save();  // fails early if the file is not writable
   const CatchInterrupts catching;
   ProgressBar bar("Answering");
   Stopwatch saved;

@@ -1,4 +1,4 @@
-// IFEval's files: its prompts with their rules, and a model's replies.
+// Reads the IFEval dataset, and generates, saves and scores a model's replies to it.
 #pragma once
 
 #include <map>
@@ -11,10 +11,10 @@ namespace kinglet::cli {
 
 struct IfevalDataset {
   std::vector<eval::Task> tasks;
-  std::map<std::string, int> left_out;  // how many rules of each type that is not checked
+  std::map<std::string, int> left_out;  // the number of skipped rules, by unsupported type
 };
 
-// Keeps at most `most` tasks, evenly spread.
+// Keeps at most `max_count` tasks, evenly spaced.
 IfevalDataset read_ifeval(const std::vector<std::string>& paths, std::size_t most);
 
 struct IfevalResult {
@@ -22,8 +22,8 @@ struct IfevalResult {
   std::string bits;  // of the model that replied, if known
 };
 
-// Takes the replies that `file` has already, and has the model write the others into it. Without a model, the
-// file must have them all.
+// Scores a reply to each task. Replies in `file` are reused, and the model generates the rest and saves them
+// there. Without a model, the file must have them all.
 IfevalResult sit(const IfevalDataset& exam, const Model* model, const std::optional<std::string>& file,
                  int max_tokens);
 

@@ -6,7 +6,7 @@
 namespace kinglet::cli {
 namespace {
 
-// The parser's own count of lines would contradict the name.
+// Removes the parser's "line 1" from errors, since it would contradict the line number in `name`.
 Json parse_line(std::string_view line, const std::string& name) {
   try {
     return parse_json(line, name);

@@ -1,4 +1,4 @@
-// Files with one JSON value in each line.
+// A reader for JSON Lines files.
 #pragma once
 
 #include "base/function_ref.h"
@@ -6,7 +6,7 @@
 
 namespace kinglet::cli {
 
-// Skips blank lines. `take` also gets the file's and the line's name, for its messages.
+// Skips blank lines. `visit` also gets "PATH: line N", for error messages.
 void for_each_json_line(std::string_view text, const std::string& path,
                         FunctionRef<void(const Json& record, const std::string& name)> take);
 

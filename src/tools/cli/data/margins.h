@@ -1,4 +1,4 @@
-// A reward model's verdicts on pairs, which a file can keep, since a teacher's take long.
+// Reward margins on preference pairs, cached in a file because scoring with a teacher is slow.
 #pragma once
 
 #include <map>
@@ -11,12 +11,12 @@
 
 namespace kinglet::cli {
 
-// For each pair, the chosen reply's score less the other's. `file` is saved to along the way and at Ctrl-C,
-// and what it has from the same reward model is not scored again.
+// For each pair, the chosen reply's score minus the rejected one's. `file` is saved periodically and at
+// Ctrl-C, and pairs that it holds from the same reward model are not scored again.
 std::vector<double> margins_of(const RewardModel& reward, std::span<const Preference> preferences,
                                const std::optional<std::string>& file);
 
-// Adds to such a file the margins that are known without scoring, by their places in `preferences`.
+// Adds already known margins to such a file. `margins` is keyed by index into `preferences`.
 void keep_margins(const RewardModel& reward, std::span<const Preference> preferences,
                   const std::map<std::size_t, double>& margins, const std::string& file);
 

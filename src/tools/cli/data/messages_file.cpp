@@ -29,7 +29,7 @@ const Json& message_list(const Json& record) {
   return record;  // NOLINT(bugprone-return-const-ref-from-parameter): the caller keeps it
 }
 
-// Columns of a data set hold JSON as a string, since its shape varies.
+// Parses a string as JSON. Dataset columns store JSON as a string, since its shape varies.
 Json unquoted(const Json& value, const std::string& name) {
   return value.is_string() ? parse_json(value.get_ref<const std::string&>(), name) : value;
 }
@@ -69,7 +69,7 @@ std::string result_at(const Json& object, const char* key, const std::string& na
   return is_text ? text_at(object, key, name) : dump_as_python(value);
 }
 
-// Anthropic's results are parts of the user's message. Each becomes a message of its own, before that one.
+// Anthropic's tool results are parts of a user message. Each becomes a tool message that precedes it.
 void add_parts(const Json& parts, const std::string& name, Message& message, std::vector<Message>& earlier) {
   for (const Json& part : parts) {
     const std::string type = type_of(part, name);

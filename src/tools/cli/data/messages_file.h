@@ -13,25 +13,25 @@
 
 namespace kinglet::cli {
 
-// The keys with which trainers mark a message or a record as not to be learnt.
+// Keys that training datasets use to exclude a message or a record from the loss.
 constexpr std::string_view kLearningFlags[] = {"weight", "train", "loss", "label"};
 
 struct Conversation {
   std::vector<Message> messages;
   std::vector<Tool> tools{};
   std::optional<bool> thinking{};
-  std::vector<int> masked{};  // the indices of assistant messages that are not to be learnt
+  std::vector<int> masked{};  // indices of assistant messages that are excluded from the loss
 };
 
 bool is_message(const Json& value);
-bool has_message_list(const Json& record);  // or is one
+bool has_message_list(const Json& record);  // also true if the record itself is a list
 
-// Whether it is there, and neither null nor empty.
+// Whether `key` is present, and neither null nor empty.
 bool is_given(const Json& object, const char* key);
 
 // Errors start with `name`.
 Conversation to_conversation(const Json& record, const std::string& name);  // with at least one message
-// The record's system prompt, tools and switch for thinking, which to_conversation() adds itself.
+// Adds the record's system prompt, tools and enable_thinking flag. to_conversation() already calls it.
 void add_setup(const Json& record, const std::string& name, Conversation& chat);
 bool is_learnt(const Json& object, const std::string& name);
 std::string text_field(const Json& object, const char* key, const std::string& name);

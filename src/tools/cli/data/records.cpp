@@ -20,7 +20,7 @@ using format::field;
 using Keys = std::span<const char* const>;
 
 constexpr const char* kPromptKeys[] = {"instruction", "prompt", "question", "query", "problem", "user"};
-constexpr const char* kInputKeys[] = {"input", "context"};  // they follow a prompt, or else are one
+constexpr const char* kInputKeys[] = {"input", "context"};  // appended to the prompt, or used as one
 constexpr const char* kReplyKeys[] = {"completion", "output",    "response", "answer",
                                       "solution",   "assistant", "chosen"};
 constexpr const char* kChoiceKeys[] = {"choices", "options"};
@@ -44,7 +44,7 @@ std::vector<const char*> keys_in(const Json& record, Keys keys) {
        fmt::join(keys, ", "));
 }
 
-// The one of `keys` that counts, or null. Several may be there if one is `usual`, or they agree.
+// The key to use among `keys`, or null. Several may be present if one is in `preferred` or all values agree.
 const char* choose_key(const Json& record, Keys keys, Keys usual, const std::string& name) {
   if (const std::vector<const char*> found = keys_in(record, usual); !found.empty()) return found.front();
   const std::vector<const char*> found = keys_in(record, keys);
@@ -63,7 +63,7 @@ std::string scalar_text(const Json& record, const char* key, const std::string& 
   return field(record, key).is_number() ? record[key].dump() : text_field(record, key, name);
 }
 
-// A string is one message with this role.
+// The messages under `key`. A string becomes one message with `role`.
 Conversation turns_at(const Json& record, const char* key, const char* role, const std::string& name) {
   const Json& value = field(record, key);
   const std::string inner = fmt::format("{}: \"{}\"", name, key);
@@ -77,7 +77,7 @@ void append(Conversation& chat, Conversation more) {
   std::ranges::move(more.messages, std::back_inserter(chat.messages));
 }
 
-// LLaMA-Factory's earlier exchanges.
+// LLaMA-Factory's "history": earlier [prompt, reply] pairs.
 std::vector<Message> history_of(const Json& record, const std::string& name) {
   std::vector<Message> history;
   if (!is_given(record, "history")) return history;
@@ -90,7 +90,7 @@ std::vector<Message> history_of(const Json& record, const std::string& name) {
   return history;
 }
 
-// What a reply in a field of its own answers, without the record's system message. None if it has no prompt.
+// The prompt of a prompt/completion record, without its system message. None if it has no prompt.
 std::optional<Conversation> prompt_of(const Json& record, const std::string& name) {
   const char* key = choose_key(record, kPromptKeys, std::span(kPromptKeys).first(2), name);
   if (key == nullptr && has(record, "input")) key = "input";
@@ -101,7 +101,7 @@ std::optional<Conversation> prompt_of(const Json& record, const std::string& nam
            name, choices, key);
   }
   Conversation prompt = turns_at(record, key, "user", name);
-  for (int index = 0; index < std::ssize(prompt.messages); ++index) {  // TRL learns only the completion
+  for (int index = 0; index < std::ssize(prompt.messages); ++index) {  // TRL trains on only the completion
     if (prompt.messages[index].role == "assistant" && std::ranges::count(prompt.masked, index) == 0)
       prompt.masked.push_back(index);
   }
@@ -117,7 +117,7 @@ std::optional<Conversation> prompt_of(const Json& record, const std::string& nam
   return chat;
 }
 
-// A list that starts before the reply repeats the prompt.
+// A reply list that does not start with the assistant includes the prompt.
 bool is_whole_chat(const Conversation& reply) { return reply.messages.front().role != "assistant"; }
 
 Conversation exchange_of(const Json& record, const std::string& name, bool needs_reply) {
@@ -142,7 +142,7 @@ Conversation exchange_of(const Json& record, const std::string& name, bool needs
   return *std::move(prompt);
 }
 
-// TRL's unpaired preferences mark bad replies so.
+// TRL's unpaired preference data marks bad replies with a false label.
 void refuse_bad_example(const Json& record, const std::string& name) {
   if (!is_learnt(record, name)) {
     fail(ErrorCode::kUnsupported,
@@ -150,7 +150,7 @@ void refuse_bad_example(const Json& record, const std::string& name) {
   }
 }
 
-// LLaMA-Factory has the replies to compare beside the list of messages.
+// In LLaMA-Factory's preference data, "chosen" is a field beside the message list.
 Conversation conversation_of(const Json& record, const std::string& name, bool needs_reply) {
   if (!has_message_list(record)) {
     Conversation chat = exchange_of(record, name, needs_reply);
@@ -183,7 +183,7 @@ std::string take_reply(std::vector<Message>& messages, const std::string& name) 
   return reply;
 }
 
-// As Anthropic's preference data writes a chat. None for any other text.
+// Parses the "Human:" and "Assistant:" transcripts of Anthropic's HH-RLHF data. Empty for any other text.
 std::vector<Message> dialogue_in(std::string_view text) {
   constexpr std::string_view kMarks[] = {"\n\nHuman:", "\n\nAssistant:"};
   std::vector<Message> messages;
@@ -244,7 +244,7 @@ ChatRecord to_chat(const Json& record, const std::string& name) {
 }
 
 ChatRecord to_request(const Json& record, const std::string& name) {
-  if (has(record, "turns")) {  // the user's alone, as in MT-Bench
+  if (has(record, "turns")) {  // only the user's turns, as in MT-Bench
     const Json& turns = record["turns"];
     if (!turns.is_array() || turns.empty() || !turns[0].is_string())
       fail(ErrorCode::kInvalidArgument, R"({} needs "turns" to be a list of strings)", name);

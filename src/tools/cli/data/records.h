@@ -1,4 +1,5 @@
-// One record of a data file, in the forms that trainers and data sets use. docs/training.md lists them.
+// Converts one dataset record (Alpaca, ShareGPT, TRL, OpenAI...) to a chat, a request or a preference pair.
+// docs/training.md lists the formats.
 #pragma once
 
 #include <string>
@@ -10,9 +11,9 @@
 
 namespace kinglet::cli {
 
-// Whether a key, in lower case, means something in a record.
+// Whether a lowercase key is a recognized record field.
 bool is_record_field(std::string_view key);
-bool is_flag_field(std::string_view key);  // one that says whether to learn from it
+bool is_flag_field(std::string_view key);  // a field that can exclude the record from training
 
 bool is_text_record(const Json& record);
 
@@ -22,8 +23,8 @@ struct ChatRecord {
 };
 
 // Errors start with `name`.
-ChatRecord to_chat(const Json& record, const std::string& name);     // with a reply to learn
-ChatRecord to_request(const Json& record, const std::string& name);  // up to its last reply
+ChatRecord to_chat(const Json& record, const std::string& name);     // must have a reply to train on
+ChatRecord to_request(const Json& record, const std::string& name);  // without its last reply
 Preference to_preference(const Json& record, const std::string& name);
 
 }  // namespace kinglet::cli

@@ -1,4 +1,4 @@
-// Requests from a data file, and several replies to each.
+// Reads requests from data files and samples best-of-N candidates for them.
 #pragma once
 
 #include "tools/cli/commands/commands.h"
@@ -7,10 +7,10 @@ namespace kinglet::cli {
 
 using Request = std::vector<Message>;
 
-// Each only once, and at most `most`, evenly spread.
+// Drops duplicates, and keeps at most `max_count` requests, evenly spaced.
 std::vector<Request> read_requests(const std::vector<std::string>& paths, std::size_t most);
 
-// The `index`th request's candidates, which depend on no other request's. Ctrl-C ends it, if that is caught.
+// The seed derives from `index`, so results do not depend on other requests. A caught Ctrl-C cancels it.
 std::vector<Candidate> candidates_for(const AdaptedModel& opened, const Request& request, std::size_t index,
                                       const Arguments& arguments, const std::optional<RewardModel>& reward);
 

@@ -29,7 +29,7 @@ struct Dialect {
   bool is_padded = false;  // with spaces around its cells
 };
 
-// libcsv, fed a line at a time so that errors can name theirs.
+// A libcsv wrapper, fed one line at a time so that errors can give a line number.
 class Parser {
  public:
   explicit Parser(const Dialect& dialect) {
@@ -62,7 +62,7 @@ class Parser {
       if (text.empty()) break;
       if (csv_error(&parser_) != CSV_EPARSE) throw std::bad_alloc();
       if (is_inside_quotes()) return false;
-      // A quote inside a cell that did not start with one is only a character, to Excel and pandas too.
+      // A quote inside an unquoted cell is a literal character, as in Excel and pandas.
       csv_set_opts(&parser_, 0);
       text.remove_prefix(csv_parse(&parser_, text.data(), 1, add_cell, nullptr, this));
       csv_set_opts(&parser_, kStrict);
@@ -70,7 +70,7 @@ class Parser {
     return true;
   }
 
-  // No exception may pass through C. One cell past the limit is enough to refuse the row.
+  // Exceptions must not unwind through libcsv. One cell past the limit is enough to reject the row.
   static void add_cell(void* text, std::size_t size, void* context) {
     Parser& self = *static_cast<Parser*>(context);
     if (self.cells_.size() > kMaxColumns) return;
@@ -91,7 +91,7 @@ std::string_view take_line(std::string_view& text) {
 
 bool is_blank(const std::string& cell) { return cell.find_first_not_of(" \t") == std::string::npos; }
 
-// "System Prompt " as "system_prompt".
+// Normalizes "System Prompt " to "system_prompt".
 std::string column_name(const std::string& cell) {
   if (is_blank(cell)) return "";
   const std::size_t first = cell.find_first_not_of(" \t");
@@ -112,7 +112,7 @@ Cells split(std::string_view line, const Dialect& dialect) {
 
 struct Header {
   Cells names;
-  std::vector<Dialect> dialects;  // that could have written it, likeliest first
+  std::vector<Dialect> dialects;  // those that fit this header, likeliest first
   std::ptrdiff_t known = 0;       // how many names are fields of a record
 };
 
@@ -156,7 +156,7 @@ std::vector<Row> read_rows(std::string_view text, int line, const Cells& names, 
     if (parser.is_inside_quotes()) continue;
     Cells cells = parser.take_row();
     if (std::ranges::all_of(cells, is_blank) || column_names(cells) == names)
-      continue;  // as files joined by cat have
+      continue;  // a blank row, or a repeated header from concatenated files
     while (cells.size() > named && is_blank(cells.back())) cells.pop_back();
     if (cells.size() > named) {
       fail(ErrorCode::kInvalidArgument,
@@ -217,7 +217,7 @@ void for_each_row(std::string_view text, const std::string& path,
       fail(ErrorCode::kInvalidArgument, "{} has two columns named {}", path, name);
   }
 
-  // A header of one column fits any separator.
+  // A one-column header fits any separator, so each dialect is tried in turn.
   const auto read = [&](const Dialect& dialect) {
     return guarded([&] { return read_rows(text, line, header.names, dialect, path); });
   };

@@ -1,4 +1,4 @@
-// CSV and TSV files whose header names the fields of a record.
+// Reads CSV and TSV files as dataset records. The header names the fields, and the dialect is detected.
 #pragma once
 
 #include <string>
@@ -9,11 +9,11 @@
 
 namespace kinglet::cli {
 
-// For a file whose name does not say: whether its first line names two or more fields.
+// Detects a table that has no table extension: whether the first line names two or more record fields.
 bool starts_with_header(std::string_view text);
 
-// `text` has "\n" for every line end. A record has the row's cells that are not empty, under their columns'
-// names in lower case. `take` also gets the file's and the line's name, for its messages.
+// `text` must have LF line ends. Each record holds a row's non-empty cells under their lowercase column
+// names. `visit` also gets "PATH: line N", for error messages.
 void for_each_row(std::string_view text, const std::string& path,
                   FunctionRef<void(const Json& record, const std::string& name)> take);
 

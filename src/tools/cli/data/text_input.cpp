@@ -18,7 +18,7 @@ void drop_byte_order_mark(std::string& text) {
   if (text.starts_with(kMark)) text.erase(0, kMark.size());
 }
 
-// Without its mark, UTF-16 for Latin letters is valid UTF-8 in which every other byte is zero.
+// Without a byte order mark, Latin text in UTF-16 is valid UTF-8 in which every other byte is zero.
 bool is_utf16(std::string_view text) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return true;
   return text.size() >= 4 && (text[0] == 0) != (text[1] == 0) && (text[0] == 0) == (text[2] == 0) &&

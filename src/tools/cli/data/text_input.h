@@ -18,10 +18,10 @@ enum class LineEnds { kKeep, kUnix };  // kUnix reads CRLF and CR as LF
 // Drops a leading byte order mark. `check` sees the file's bytes first.
 std::string read_text_file(const std::filesystem::path& path, LineEnds line_ends,
                            void (*check)(std::string_view bytes, const std::string& path) = nullptr);
-std::string decode_text(std::string text, const std::string& name, LineEnds line_ends);  // as a file's bytes
-bool was_standard_input_read();  // as a file, such as /dev/stdin
+std::string decode_text(std::string text, const std::string& name, LineEnds line_ends);  // as in a file
+bool was_standard_input_read();  // by read_text_file(), through a path such as /dev/stdin
 
-std::string lower_case(std::string_view text);  // of ASCII letters
+std::string lower_case(std::string_view text);  // ASCII only
 
 // Either -p or --file.
 struct TextSource {

@@ -1,4 +1,4 @@
-// Schemas, tools and calls as OpenAI's API and transformers write them in JSON.
+// Reads JSON schemas, tool definitions and tool calls in the formats of OpenAI's API and transformers.
 #pragma once
 
 #include <filesystem>
@@ -11,11 +11,11 @@
 
 namespace kinglet::cli {
 
-// Both check what they read, so that a fault is told with the file's name and before any model is loaded.
+// Both compile the grammar, so that an error names the file and comes before any model is loaded.
 std::string read_schema(const std::filesystem::path& path);
 std::vector<Tool> read_tools(const std::filesystem::path& path);
 
-// With the spaces that Python's json.dumps() writes, as models have seen JSON in training.
+// Serializes with the spacing of Python's json.dumps(), which is what models saw in training.
 std::string dump_as_python(const Json& value);
 
 // Errors start with `name`.

@@ -28,7 +28,7 @@ void add_text(std::string text, const std::string& name, Reading& reading) {
   reading.files.text_names.push_back(name);
 }
 
-// Records that began as a spreadsheet's rows keep its capitals.
+// Records exported from a spreadsheet often have capitalized keys.
 Json with_lower_case_keys(Json record) {
   if (!record.is_object()) return record;
   Json renamed = Json::object();
@@ -90,7 +90,7 @@ void add_file(const std::string& path, Reading& reading) {
            R"({} is not JSON or CSV. Each record needs a "prompt", a "chosen" and a "rejected".)", path);
     return add_text(std::string(content), path, reading);
   }
-  // One document over several lines starts with a line that is not one in itself.
+  // Tells one JSON document from JSON Lines: a multi-line document's first line is not valid JSON alone.
   const std::string_view first_line = content.substr(0, content.find('\n'));
   const bool is_document = first_line == content ? content.starts_with('[') : !Json::accept(first_line);
   if (is_document && (!says_lines || Json::accept(content)))

@@ -1,4 +1,4 @@
-// Files to train on: plain text, JSON records, or a table of them. docs/training.md lists the forms.
+// Loads training data from plain text, JSON, JSON Lines, CSV or TSV. docs/training.md lists the formats.
 #pragma once
 
 #include <string>
@@ -13,16 +13,16 @@ struct TrainingFiles {
   TrainingData data;
   std::vector<std::string> text_names;  // for each text, its file and line
   std::vector<std::string> chat_names;  // the same for each chat
-  std::vector<std::string> categories;  // and its "category", or nothing
+  std::vector<std::string> categories;  // each chat's "category", or empty
   std::vector<Preference> preferences;
 };
 
-// Whether a chat must have a reply to learn, or is read for its request, or has two replies to compare.
+// How records are read: as chats with a reply to train on, as requests to answer, or as preference pairs.
 enum class Wanted { kReplies, kRequests, kPreferences };
 
 TrainingFiles read_training_files(const std::vector<std::string>& paths, Wanted wanted = Wanted::kReplies);
 
-// The library knows a record only as "chat 7" or "text 7". This puts its file and line in that place.
+// Rethrows a library error about "chat 7" or "text 7" with that record's file and line in its place.
 [[noreturn]] void fail_naming_record(const TrainingFiles& files, const Failure& failure);
 
 template <class Body>

@@ -18,7 +18,7 @@ namespace {
 
 constexpr std::size_t kChunkBytes = 256 << 10;
 
-// Of `prefix` and then the file, in hexadecimal.
+// The hash of `prefix` followed by the file, in hexadecimal.
 std::string digest(const EVP_MD* algorithm, const std::string& prefix, const InputFile& file) {
   const auto check = [&](bool succeeded) {
     if (!succeeded) fail(ErrorCode::kInternal, "OpenSSL cannot hash {}", file.name());

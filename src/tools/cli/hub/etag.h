@@ -1,4 +1,4 @@
-// The hub's ETags are hashes: SHA-256 for a large file, and git's blob SHA-1 for a small one.
+// Verifies downloads by the hub's ETags: SHA-256 for a large (LFS) file, git's blob SHA-1 for a small one.
 #pragma once
 
 #include <filesystem>
@@ -6,7 +6,7 @@
 
 namespace kinglet::cli::hub {
 
-// True too for an ETag that has the form of neither, as a mirror's may. An interrupt makes it fail.
+// Also true for an ETag that is neither kind of hash, as a mirror may send. An interrupt makes it fail.
 bool matches_etag(const std::filesystem::path& path, const std::string& etag);
 
 }  // namespace kinglet::cli::hub

@@ -19,7 +19,7 @@ class Fetcher {
   Fetcher(const Settings& settings, const std::string& repo)
       : repo_(repo), cache_(settings.cache, repo), remote_(settings, repo) {}
 
-  // Returns the commit. Every file after the first is asked for by it, in case the branch moves meanwhile.
+  // Returns the commit. Files after the first are requested by commit, in case the branch moves meanwhile.
   std::string fetch_main(const FetchOptions& options) {
     const std::optional<RemoteFile> config = remote_.describe("main", kConfigFile);
     if (!config) {
@@ -33,7 +33,7 @@ class Fetcher {
     require(commit, kTokenizerFile);
     if (options.weights) {
       fetch_optional_files(commit);
-      fetch_weights(commit);  // last, so that a snapshot with weights is a whole one
+      fetch_weights(commit);  // last, so that a snapshot with weights is complete
     }
     cache_.set_main_commit(commit);
     return commit;
@@ -91,7 +91,7 @@ class Fetcher {
   RemoteRepo remote_;
 };
 
-// The first file that the snapshot cannot do without and lacks.
+// The first required file that the snapshot lacks.
 std::optional<std::string> first_missing(const RepoCache& cache, const std::string& commit, bool weights) {
   std::vector<std::string> needed = {kConfigFile, kTokenizerFile};
   if (weights && !cache.has(commit, kWeightsFile)) {
@@ -104,8 +104,8 @@ std::optional<std::string> first_missing(const RepoCache& cache, const std::stri
   return std::nullopt;
 }
 
-// Another program may have cached the weights and left out, say, the chat template. Ask about such files
-// once and briefly: the model must start without a network too. The answers are remembered.
+// Another program may have cached the weights but not, say, the chat template. Tries such files once with a
+// short timeout, since the model must also start offline. The results are cached.
 void try_optional_files(Settings settings, const std::string& repo, const std::string& commit) {
   const RepoCache cache(settings.cache, repo);
   const auto is_settled = [&](const char* name) {

@@ -1,4 +1,4 @@
-// Turns a hub name into a local folder, downloading only what is needed and missing.
+// Resolves a Hugging Face Hub name to a local folder, downloading only the needed files that are missing.
 #pragma once
 
 #include <filesystem>
@@ -11,12 +11,11 @@ namespace kinglet::cli::hub {
 
 struct FetchOptions {
   bool weights = true;  // false: only config.json and tokenizer.json
-  // Sees config.json before anything else is downloaded, and throws if the rest would be of no use.
+  // Called on config.json before any other download. Throws if the model is unsupported.
   std::function<void(const std::filesystem::path& config)> check_config{};
 };
 
-// Returns the snapshot of the model's main branch. A cached one is used as it is, without looking for a
-// newer.
+// Returns the snapshot folder of the main branch. A cached snapshot is used without checking for a newer one.
 std::filesystem::path fetch(const Settings& settings, const std::string& repo,
                             const FetchOptions& options = {});
 

@@ -33,7 +33,7 @@ std::string origin_of(const std::string& url, unsigned port_flags = CURLU_DEFAUL
   return fmt::format("{}://{}{}{}", scheme, part(CURLUPART_HOST, 0), port.empty() ? "" : ":", port);
 }
 
-// One request in flight. An exception must not pass through libcurl, so it waits in `thrown`.
+// One request in flight. Exceptions must not unwind through libcurl, so they are stored in `thrown`.
 struct Exchange {
   CURL* curl = nullptr;
   const HttpClient::BodySink* sink = nullptr;

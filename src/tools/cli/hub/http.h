@@ -1,5 +1,5 @@
-// Requests to the hub. Redirects are followed here rather than by libcurl, because the hub describes a
-// file in the headers of the redirect to it.
+// A libcurl HTTP client for the Hugging Face Hub. It follows redirects itself, because the hub puts a file's
+// metadata in the headers of the redirect.
 #pragma once
 
 #include <chrono>
@@ -16,7 +16,7 @@
 
 namespace kinglet::cli::hub {
 
-// A failure that another attempt might not meet.
+// A failure that is worth retrying.
 class TransientFailure : public Failure {
  public:
   explicit TransientFailure(const std::string& message, bool rate_limit = false,
@@ -30,21 +30,21 @@ class TransientFailure : public Failure {
 struct Response {
   long status = 0;
   std::map<std::string, std::string> headers;  // names in lower case
-  std::string location;                        // of a redirect, as a whole URL
+  std::string location;                        // a redirect's absolute URL
 
   std::string header(const std::string& name) const;  // empty if there is none
-  // How long the server asks to be left alone: by Retry-After, or by the RateLimit header of a 429.
+  // The delay that the server asks for, in Retry-After or in the RateLimit header of a 429.
   std::optional<std::chrono::seconds> retry_after() const;
 };
 
-// The token goes only to the scheme, host and port of the endpoint. Paths start at the endpoint.
+// The token is sent only to the endpoint's scheme, host and port. Paths are relative to the endpoint.
 class HttpClient {
  public:
   using BodySink = std::function<void(const Response& response, std::string_view piece)>;
 
   explicit HttpClient(const Settings& settings);
 
-  // Stops at a redirect that describes a linked file.
+  // Stops at a redirect with X-Linked-Etag, which holds a large file's metadata.
   Response head(const std::string& path);
   // Asks for the bytes from `offset` on. Only the body of a status 200 or 206 reaches `sink`, which may
   // throw.

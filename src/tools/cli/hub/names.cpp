@@ -16,7 +16,7 @@ bool is_word(std::string_view text, std::size_t longest, std::string_view punctu
 
 }  // namespace
 
-// The cache writes the slash as "--", so the hub allows that in no name.
+// The cache layout encodes the slash as "--", so the hub forbids that in names.
 bool is_repo_name(std::string_view name) {
   const std::size_t slash = name.find('/');
   return slash != std::string_view::npos && is_word(name.substr(0, slash), 96, "._-") &&
@@ -28,7 +28,7 @@ bool is_commit(std::string_view name) {
   return name.size() == 40 && name.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-// Without dots, no etag can name another's ".incomplete" file.
+// Dots are forbidden, so that no ETag can name another blob's ".incomplete" file.
 bool is_etag(std::string_view name) { return is_word(name, 128, "_-"); }
 
 bool is_shard_name(std::string_view name) {

@@ -1,5 +1,5 @@
-// Names from users and servers become parts of paths and URLs. Those that pass here need no escaping in
-// either, and cannot lead out of a folder.
+// Validates names from users and servers that become parts of paths and URLs. Valid names need no escaping in
+// either, and allow no path traversal.
 #pragma once
 
 #include <string_view>

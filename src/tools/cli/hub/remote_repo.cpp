@@ -13,7 +13,7 @@
 namespace kinglet::cli::hub {
 namespace {
 
-constexpr int kMaxDamagedDownloads = 2;    // the first may have been damaged on the way, or before it resumed
+constexpr int kMaxDamagedDownloads = 2;    // the first may be corrupt from transit or from a resumed part
 constexpr int kRateLimitPauseFactor = 10;  // for a 429 that does not say how long to wait
 
 std::optional<std::uint64_t> parse_count(std::string_view text) {
@@ -29,7 +29,7 @@ std::string bare_etag(std::string etag) {
   return etag;
 }
 
-// Where in the file a response's body starts, and how long the response says that the whole file is.
+// The file offset of a response's body, and the total file size that the response reports.
 struct Extent {
   std::optional<std::uint64_t> start;
   std::optional<std::uint64_t> total;
@@ -43,7 +43,7 @@ Extent extent_of(const Response& response) {
           parse_count(range.substr(range.find('/') + 1))};
 }
 
-// Appends responses to a partial file, and drops the file when one contradicts what is known of it.
+// Appends responses to a partial file, and clears it when one contradicts its known size or offset.
 class Receiver {
  public:
   Receiver(const RemoteFile& file, PartialFile& partial)
@@ -140,13 +140,13 @@ void RemoteRepo::receive(const RemoteFile& file, PartialFile& partial) {
   const auto attempt = [&] {
     if (receiver.done()) return;
     receiver.expect_response();
-    // Each attempt starts at the hub, since the signed address that it redirects to expires.
+    // Each attempt starts at the hub, since the signed URL that it redirects to expires.
     const Response response =
         http_.get(path_of(file.commit, file.name), partial.size(),
                   [&](const Response& head, std::string_view piece) { receiver.take(head, piece); });
     if (response.status == 416) receiver.start_over("the server refused to resume");
     check_status(response);
-    receiver.take(response, {});  // an empty body has not been seen yet
+    receiver.take(response, {});  // an empty body never reaches the sink
     if (!receiver.done()) throw TransientFailure(fmt::format("the connection to {} was cut", host()));
   };
   retry(attempt, [&] { return partial.size(); });
@@ -177,7 +177,7 @@ void RemoteRepo::check_status(const Response& response) const {
   fail(ErrorCode::kNotFound, "{}. Check the name and HF_ENDPOINT.", answer);
 }
 
-// Fails instead, if it is time to give up.
+// Exponential backoff. Fails instead if the attempts are used up or the server asks for too long a wait.
 void RemoteRepo::pause_after(const TransientFailure& failure, int failures, bool can_resume) const {
   const std::chrono::seconds asked = failure.retry_after.value_or(std::chrono::seconds(0));
   const std::string cause = fmt::format("{}{}", failure.what(), failure.is_rate_limit ? " (rate limit)" : "");
@@ -197,7 +197,7 @@ void RemoteRepo::pause_after(const TransientFailure& failure, int failures, bool
   pause_for(pause);
 }
 
-// An attempt that gets further than all before it starts the count again: a long download may be cut often.
+// An attempt that gets further than all earlier ones resets the count, since a long download may drop often.
 void RemoteRepo::retry(const std::function<void()>& attempt,
                        const std::function<std::uint64_t()>& progress) const {
   std::uint64_t furthest = progress();

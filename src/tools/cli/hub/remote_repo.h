@@ -1,4 +1,4 @@
-// One model on the hub: what its files are, and their bytes.
+// A model repository on the Hugging Face Hub: file metadata, and resumable downloads with retries.
 #pragma once
 
 #include <cstdint>
@@ -26,7 +26,7 @@ class RemoteRepo {
 
   // None if there is no such file. The commit and etag are safe to use in paths.
   std::optional<RemoteFile> describe(const std::string& revision, const std::string& name);
-  // Resumes what an earlier call left. `destination` appears only once it has the right length and hash.
+  // Resumes any partial download. `destination` appears only once it has the right length and hash.
   void download(const RemoteFile& file, const std::filesystem::path& destination);
 
   const std::string& host() const { return http_.host(); }

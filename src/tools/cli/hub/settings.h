@@ -1,4 +1,4 @@
-// The environment variables of huggingface_hub, read as it reads them.
+// Hub client settings, from huggingface_hub's environment variables with the same meanings.
 #pragma once
 
 #include <chrono>
@@ -14,11 +14,11 @@ struct Settings {
   bool offline = false;
   std::chrono::seconds metadata_timeout{};  // for a whole HEAD request
   std::chrono::seconds download_timeout{};  // for a download that makes no progress
-  std::string ca_file;                      // both empty: libcurl's own
+  std::string ca_file;                      // both empty: libcurl's defaults
   std::string ca_folder;
 
-  int attempts = 4;                            // in a row, without getting further
-  std::chrono::milliseconds first_pause{500};  // doubles with each of them
+  int attempts = 4;                            // consecutive, without progress
+  std::chrono::milliseconds first_pause{500};  // doubles with each failed attempt
   std::chrono::seconds max_retry_after{600};   // the hub's rate limits last five minutes
 };
 

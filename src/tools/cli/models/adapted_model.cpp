@@ -24,7 +24,7 @@ AdaptedModel open_adapted(const ModelRequest& request, const AdapterRequest& ada
   require_draft_source(draft);
   const Model model = open_model(request, session);
   runtime::Engine& engine = *runtime::Access::engine(model);
-  engine.pool().set_limit_unchecked(kNoLimit);  // for now, so that one refusal names all that is needed
+  engine.pool().set_limit_unchecked(kNoLimit);  // temporarily, so that one error names the total needed
   for (std::size_t index = 0; index < paths.size(); ++index) {
     session.adapters.push_back(
         {unwrap(Adapter::open(model, paths[index])), scales.empty() ? 1 : scales[index]});

@@ -1,4 +1,4 @@
-// MODEL together with what --adapter, --adapter-scale and --draft stand for.
+// Opens MODEL together with its --adapter, --adapter-scale and --draft.
 #pragma once
 
 #include <string>
@@ -18,14 +18,14 @@ struct AdaptedModel {
   SessionOptions session;  // with the adapters and the draft
 };
 
-// As with open_model(), a --memory that is too small is refused only by the first session.
+// As with open_model(), a --memory that is too small fails only when the first session is created.
 AdaptedModel open_adapted(const ModelRequest& request, const AdapterRequest& adapters, SessionOptions session,
                           const std::string& draft = "off");
 
-// Fails on a path that leads nowhere. Call it before a long download or packing.
+// Fails if the path does not exist. Call it before a long download or packing.
 void require_adapter_path(const std::string& path);
 
-// The files that reading it may open.
+// The files that loading the adapter at `path` may read.
 std::vector<std::filesystem::path> adapter_inputs(const std::filesystem::path& path);
 
 }  // namespace kinglet::cli

@@ -17,14 +17,14 @@
 namespace kinglet::cli {
 namespace {
 
-// Words that tell how the same weights are stored.
+// Name parts that give a storage format or a quantization, not different weights.
 bool is_storage_word(std::string_view word) {
   constexpr std::string_view kWords[] = {"unsloth", "bnb", "mlx", "hf",   "gguf", "kinglet", "bf16", "fp16",
                                          "fp32",    "f16", "f32", "int4", "int8", "awq",     "gptq", "dwq"};
   return std::ranges::count(kWords, word) > 0 || (word.size() == 4 && word.ends_with("bit"));
 }
 
-// The letters and digits of the model's own name.
+// The model's name in lowercase, without its owner, path, separators or format suffixes.
 std::string bare_name(std::string_view given) {
   std::string name = lower_case(given);
   std::ranges::replace(name, '\\', '/');
@@ -32,7 +32,7 @@ std::string bare_name(std::string_view given) {
   name.resize(std::min(name.find("/snapshots/"), name.find_last_not_of('/') + 1));
   name.erase(0, name.rfind('/') + 1);
   if (name.starts_with("models--")) name.erase(0, name.rfind("--") + 2);
-  if (name.starts_with("meta-llama")) name.erase(0, name.find('-') + 1);  // published under both
+  if (name.starts_with("meta-llama")) name.erase(0, name.find('-') + 1);  // with or without "Meta-"
   std::string bare;
   for (std::size_t first = 0; first < name.size();) {
     const std::size_t end = std::min(name.find_first_of("-_. ", first), name.size());

@@ -1,5 +1,5 @@
-// The base model that an adapter's folder names. A folder has no checksum of its model's weights, so that
-// name is the only sign that it was trained on another model of the same shapes.
+// Warns when an adapter folder names a different base model. Such a folder has no checksum of the base
+// weights, so the name is the only sign that it was trained on another model with the same shapes.
 #pragma once
 
 #include <string>
@@ -13,7 +13,7 @@ namespace kinglet::cli {
 // count.
 bool names_same_model(std::string_view first, std::string_view second);
 
-// For an adapter that has been read. `model_name` is MODEL as the user gave it.
+// Call it after the adapter has loaded. `model_name` is MODEL as the user gave it.
 void note_other_base_model(const std::string& adapter_path, const Model& model,
                            const std::string& model_name);
 

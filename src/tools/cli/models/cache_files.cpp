@@ -32,7 +32,7 @@ FileLock::FileLock(const std::filesystem::path& path, const std::string& work, A
     descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
     if (descriptor_ < 0) fail_with_errno("write", path.string());
     const int cause = flock(descriptor_, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
-    if (cause == 0 && is_file_at(descriptor_, path)) return;  // or its last holder has just removed it
+    if (cause == 0 && is_file_at(descriptor_, path)) return;  // else the last holder may have unlinked it
     close(descriptor_);
     errno = cause;
     if (cause != 0 && cause != EWOULDBLOCK) fail_with_errno("lock", path.string());

@@ -1,4 +1,4 @@
-// What the cache of downloads and the cache of packed models both need from the file system.
+// File system helpers and an inter-process lock, shared by the download cache and the packed model cache.
 #pragma once
 
 #include <filesystem>
@@ -15,7 +15,7 @@ void create_folders(const std::filesystem::path& folder);
 // that dies leaves no stale lock. An interrupt ends the wait.
 class FileLock {
  public:
-  enum class Afterwards { kKeep, kRemove };  // huggingface_hub does not expect its lock files to go
+  enum class Afterwards { kKeep, kRemove };  // huggingface_hub expects its lock files to stay
 
   FileLock(const std::filesystem::path& path, const std::string& work,
            Afterwards afterwards = Afterwards::kKeep);

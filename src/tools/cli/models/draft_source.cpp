@@ -22,7 +22,7 @@ bool names_a_draft(const std::filesystem::path& path) {
   return !is_packed_model(path);
 }
 
-// The checkpoint's name comes from a file, so it is no part of a path as it stands.
+// The checkpoint name comes from a model file, so it is hashed rather than trusted as part of a path.
 std::filesystem::path cached_draft_path(const Model& model) {
   return cache_root() / "drafts" / (digest(model.info().checkpoint) + ".draft");
 }
@@ -55,7 +55,7 @@ DraftSource::DraftSource(const std::string& choice, const ModelRequest& request,
       if (!cached || !is_file(*cached)) return;
       path = *cached;
     }
-    // Nobody asked for this file, so it must not stop the command.
+    // The user did not name this file, so a failure to open it is only a note.
     if (Result<SharedDraft> draft = SharedDraft::open(model, path)) {
       options_.shared = *std::move(draft);
     } else {

@@ -1,4 +1,4 @@
-// What --draft stands for: off, lookup, auto, a shared draft's file, or a smaller model.
+// Resolves --draft for speculative decoding: off, lookup, auto, a shared draft's file, or a smaller model.
 #pragma once
 
 #include <filesystem>
@@ -9,22 +9,21 @@
 
 namespace kinglet::cli {
 
-// Where `train draft` writes unless told otherwise, and where `auto` looks: beside a packed file, with the
-// extension .draft, or else in the cache, under the checkpoint's name. `auto` tries the cache last in any
-// case.
+// The default output of `train draft`, and where `auto` looks first: beside a packed file, with the extension
+// .draft, or else in the cache, keyed by checkpoint. `auto` always falls back to the cache.
 std::filesystem::path default_draft_path(const ModelRequest& request, const Model& model);
 
-// Fails on a path that leads nowhere. Call it before a long download or packing.
+// Fails unless `choice` is a keyword, an existing path or a hub name. Call it before downloading or packing.
 void require_draft_source(const std::string& choice);
 
 class DraftSource {
  public:
-  // `model` is what `request` has opened.
+  // `model` is the one opened from `request`.
   DraftSource(const std::string& choice, const ModelRequest& request, const Model& model);
 
   bool has_drafter() const { return options_.shared || small_; }  // other than lookup
-  DraftOptions options() const;                                   // for one more session
-  // The most that one session takes with it, beyond what it takes with none.
+  DraftOptions options() const;                                   // call once per session
+  // The peak memory that drafting adds to one session.
   std::uint64_t extra_bytes() const;
 
  private:

@@ -29,7 +29,7 @@ ModelOptions options_of(const ModelRequest& request) {
   options.memory = 0;
   options.vocabulary.clear();
   if (!request.profile) {
-    // A packed model runs even if there is no folder for a cache, or it is closed.
+    // A packed model must run even if the cache folder is unset or unreadable.
     if (const Result<std::filesystem::path> path = guarded(default_profile); path && is_file(*path))
       options.profile = *path;
   } else if (*request.profile != "off") {
@@ -37,7 +37,7 @@ ModelOptions options_of(const ModelRequest& request) {
     if (!format::is_listed(options.profile))
       fail(ErrorCode::kNotFound, "\"{}\": no such file. `kinglet tune` writes a profile.", *request.profile);
   }
-  // A fault in it must not pass for one in a cached pack, which would be made again.
+  // Validated here, or its errors would look like a damaged cached pack and cause a repack.
   if (!options.profile.empty()) runtime::read_profile(options.profile, {});
   if (request.openmp) {
     options.host_threads = openmp_threads();
@@ -108,7 +108,7 @@ Model open_model(const ModelRequest& request, const SessionOptions& session) {
          request.name, model.info().bits == "mixed" ? "mixed bit widths" : "--bits " + model.info().bits,
          *request.bits);
   }
-  // Only now, or a fault in it would pass for one in a cached pack, which would be made again.
+  // The vocabulary is applied last, or its errors would look like a damaged cached pack and cause a repack.
   options.vocabulary = request.options.vocabulary;
   if (!options.vocabulary.empty())
     model = unwrap(Model::open(runtime::Access::engine(model)->file().name(), options));

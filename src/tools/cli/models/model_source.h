@@ -1,4 +1,4 @@
-// What MODEL on the command line stands for: a .kinglet or .gguf file, a Hugging Face folder or a hub name.
+// Resolves and opens the MODEL argument: a .kinglet or .gguf file, a Hugging Face folder or a hub name.
 #pragma once
 
 #include <filesystem>
@@ -27,21 +27,20 @@ enum class Needs { kTokenizer, kEverything };
 // file.
 std::optional<std::filesystem::path> source_folder(const std::string& name, Needs needs);
 
-// Downloads, packs and verifies, each only if no earlier run has. Packing fits the model to --memory, with
-// room for `session`. For one that is packed already, a --memory that is too small is refused only by the
-// first session, with the number that its own options take.
+// Downloads, packs and verifies, skipping what an earlier run has cached. Packing fits the model and
+// `session` into --memory. For a model that is already packed, a --memory that is too small fails only when
+// the first session is created, so that the error names the size that its options need.
 Model open_model(const ModelRequest& request, const SessionOptions& session = {});
 
-// For as long as the command runs, `second` takes what a session of up to 2,048 tokens needs out of the
-// memory budget of `first`.
+// Reserves, for the rest of the command and out of the memory budget of `first`, what `second` needs for a
+// session of up to 2,048 tokens.
 void share_memory(const Model& first, const Model& second, std::string_view purpose);
 
-// A second model, as a yardstick or a teacher, with the first one's threads and kernels but without its
-// --memory or --vocabulary. Unless it is packed already, it gets these `bits`.
+// Opens a second model, such as a reference or a teacher, with the first one's threads and kernels but
+// without its --memory or --vocabulary. `bits` applies unless it is already packed.
 Model open_beside(const ModelRequest& first, const std::string& name, const char* bits);
 
-// A file in the hub's cache is never downloaded twice, so if one is damaged the user must be told what to
-// delete.
+// A file in the hub cache is never downloaded twice, so an error about a damaged one must say what to delete.
 template <class T>
 Result<T> with_hub_remedy(Result<T> result, const std::string& name, const std::filesystem::path& folder) {
   if (result || folder == name || result.error().code() != ErrorCode::kDamaged) return result;

@@ -13,9 +13,9 @@
 namespace kinglet::cli {
 namespace {
 
-// Until a KV cache holds this many tokens uncompressed, it makes better use of a byte than the weights do.
+// Until the KV cache holds this many tokens uncompressed, memory is better spent on it than on the weights.
 constexpr int kUsefulContext = 512;
-constexpr std::uint64_t kWeightsPerStepByte = 16;  // a step is half a bit
+constexpr std::uint64_t kWeightsPerStepByte = 16;  // a step is half a bit per weight
 
 std::uint64_t bytes_beside_file(const Model& model, const SessionOptions& session) {
   const int context = model.info().trained_context > kUsefulContext ? kUsefulContext : 0;

@@ -1,4 +1,4 @@
-// What --memory means for a model that the command has to pack itself.
+// Chooses a packed size that fits --memory, for a model that the command packs itself.
 #pragma once
 
 #include <cstdint>
@@ -11,13 +11,13 @@ namespace kinglet::cli {
 
 struct PackBudget {
   std::uint64_t memory = 0;  // 0: no limit
-  SessionOptions session{};  // that the model must have room for
+  SessionOptions session{};  // must fit in `memory` beside the model
 };
 
-// `model` has no budget of its own.
+// `model` must have no memory limit of its own.
 bool has_room_for_a_session(const Model& model, const PackBudget& budget);
 
-// A size below the default one. Sizes go in steps, so that a few cached packs serve all budgets.
+// A packed size below the default. Sizes go in steps, so that a few cached packs serve all budgets.
 struct ReducedSize {
   int step = 0;  // 0 is the size of `--bits 4`
   std::uint64_t bytes = 0;
@@ -25,7 +25,7 @@ struct ReducedSize {
 };
 
 // None if the default size leaves room for a useful KV cache, or if it is the smallest anyway. `model` is any
-// quantized pack of the source, or its outline.
+// quantized pack of the source, or the weightless model of its PackEstimate.
 std::optional<ReducedSize> reduced_size(const Model& model, const PackBudget& budget);
 
 }  // namespace kinglet::cli

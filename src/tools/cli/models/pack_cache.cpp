@@ -26,7 +26,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::uint64_t kUnbudgetedPackingBytes = 8'000'000;  // so little counts as the bare process's
+constexpr std::uint64_t kUnbudgetedPackingBytes = 8'000'000;  // up to this counts as process overhead
 
 #ifdef __APPLE__
 constexpr auto kModified = &stat::st_mtimespec;
@@ -36,7 +36,7 @@ constexpr auto kModified = &stat::st_mtim;
 constexpr auto kChanged = &stat::st_ctim;
 #endif
 
-// Differs after any write to the file, even one that puts its size and modification time back.
+// Changes with any write to the file, even one that restores its size and modification time.
 std::string stamp(const fs::path& path) {
   struct stat status{};
   if (stat(path.c_str(), &status) != 0) return "missing\n";
@@ -46,7 +46,7 @@ std::string stamp(const fs::path& path) {
                      modified.tv_nsec, changed.tv_sec, changed.tv_nsec);
 }
 
-// Holds the stamp that the file had when it was verified.
+// The cache file that holds the stamp that `path` had when it was verified.
 fs::path record_of(const fs::path& path) {
   return cache_root() / "verified" / digest(fs::weakly_canonical(fs::absolute(path)).string());
 }
@@ -57,7 +57,7 @@ std::string state_of(const fs::path& folder) {
   return digest(state);
 }
 
-// None if packing again would help.
+// None for errors that repacking would fix.
 std::optional<Model> open_if_sound(const fs::path& path, const ModelOptions& options) {
   try {
     return open_verified(path, options);
@@ -68,14 +68,14 @@ std::optional<Model> open_if_sound(const fs::path& path, const ModelOptions& opt
   }
 }
 
-// None if the folder cannot be read.
+// Empty if the folder cannot be read.
 std::vector<fs::path> entries_of(const fs::path& folder) {
   std::error_code ignored;
   return {fs::directory_iterator(folder, ignored), fs::directory_iterator()};
 }
 
-// The packs of one folder at one `bits`. Each is named for the folder's state, and for its size if that is
-// reduced.
+// The cached packs of one source folder at one `bits`. Each is named by the folder's fingerprint, and by its
+// size step if that is reduced.
 class Slot {
  public:
   Slot(const fs::path& folder, const std::string& bits, const ModelOptions& options, const PackBudget& budget)
@@ -111,7 +111,7 @@ class Slot {
     return is_file(path()) ? open_if_sound(path(), options_) : std::nullopt;
   }
 
-  // Any pack of the folder tells which size the budget calls for.
+  // With a budget, any cached pack of the folder is enough to work out which size to open.
   std::optional<Model> find() {
     if (!is_sized_by_budget()) return open_chosen();
     for (const fs::path& entry : entries_of(slot_)) {
@@ -145,14 +145,14 @@ class Slot {
     const std::uint64_t least = unwrap(outline.model.estimate_memory(budget_.session)).least;
     const bool is_packing_more = outline.packing_bytes > std::max(least, kUnbudgetedPackingBytes);
     if (is_packing_more) require_memory(budget_.memory, outline.packing_bytes, "packing this model");
-    // `least` leaves room for a system prompt, which this run may not have.
+    // `min_bytes` allows for a system prompt that this run may not have, so try a real session first.
     if (!has_room_for_a_session(outline.model, budget_))
       require_memory(budget_.memory, least, "this model with the smallest cache");
     if (is_sized_by_budget()) reduced_ = reduced_size(outline.model, budget_);
   }
 
-  // No run will ask again for what an earlier version made, or an earlier state of the folder. Of other
-  // slots, whose locks are not held, only finished packs go.
+  // Deletes packs from other Kinglet versions or older folder contents, which no run will ask for again. The
+  // cache directories for other `bits` are not locked, so only their finished packs are deleted.
   void remove_outdated() const {
     std::error_code ignored;
     for (const fs::path& slot : entries_of(slot_.parent_path())) {
@@ -170,7 +170,7 @@ class Slot {
   PackOptions packing_;
   const ModelOptions& options_;
   const PackBudget& budget_;
-  std::string prefix_;  // of all the folder's slots
+  std::string prefix_;  // shared by the folder's cache directories for all `bits`
   fs::path slot_;
   std::string state_;
   std::optional<ReducedSize> reduced_;
@@ -212,7 +212,7 @@ Model open_verified(const fs::path& path, const ModelOptions& options) {
 
   ProgressBar bar("Verifying");
   unwrap(model.verify(bar.callback()));
-  // Failing to keep the record only means verifying again.
+  // If the record cannot be written, the next run just verifies again.
   (void)guarded([&] {
     create_folders(record_of(path).parent_path());
     write_file(record_of(path), before, AtomicFile::Readers::kAny);

@@ -1,4 +1,4 @@
-// Kinglet's own cache. It spares later runs the two slow steps: packing a folder and verifying a file.
+// Kinglet's on-disk cache, which spares later runs two slow steps: packing a folder and verifying a file.
 #pragma once
 
 #include <filesystem>
@@ -11,16 +11,16 @@
 namespace kinglet::cli {
 
 std::filesystem::path cache_root();
-std::string digest(const std::string& text);  // a short name for a file in the cache
+std::string digest(const std::string& text);  // a short hash, for file names in the cache
 
 // The files of a Hugging Face folder that packing may read, in a fixed order.
 std::vector<std::filesystem::path> packing_inputs(const std::filesystem::path& folder);
 
-// Verifies the file unless it is unchanged since it last was.
+// Opens a packed file, and verifies it unless it is unchanged since it was last verified.
 Model open_verified(const std::filesystem::path& path, const ModelOptions& options);
 
-// Packs the folder unless the cache has a sound pack of it as it is now, made by this version. A budget
-// that no packing fits is refused before the work.
+// Packs the folder, unless the cache has a valid pack of its current contents from this version of Kinglet. A
+// budget that no packing fits fails before the work starts.
 Model open_cached_pack(const std::filesystem::path& folder, const std::string& bits,
                        const ModelOptions& options, const PackBudget& budget = {});
 

@@ -10,7 +10,7 @@
 namespace kinglet::cli {
 namespace {
 
-constexpr double kHighKl = 0.1;  // about one first choice in five then differs from the source's
+constexpr double kHighKl = 0.1;  // about one top-1 token in five then differs from the source's
 
 std::string requantization_note(const ModelInfo& info, double source_bits) {
   const double bits = 8.0 * static_cast<double>(info.file_bytes) / static_cast<double>(info.parameters);

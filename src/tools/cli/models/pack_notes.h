@@ -1,4 +1,4 @@
-// What the user should know about a model that has just been packed.
+// Quality warnings about a model that has just been packed.
 #pragma once
 
 #include <string>
@@ -8,7 +8,7 @@
 
 namespace kinglet::cli {
 
-// One line if its source was quantized already, and one if its KL is high. Each says what to do.
+// One line if the source was already quantized, and one if the KL from it is high. Each suggests a remedy.
 std::vector<std::string> pack_notes(const Model& model);
 
 }  // namespace kinglet::cli

@@ -27,7 +27,7 @@ class Stream {
 
   bool write(std::string_view text) {
     if (isatty(descriptor_) == 0) return write_all(descriptor_, text);
-    // A reply's CRLF may come in two pieces.
+    // A streamed CRLF may be split across two writes, so a trailing CR is held back.
     std::string whole = std::string(holds_return_ ? "\r" : "").append(text);
     holds_return_ = whole.ends_with('\r');
     if (holds_return_) whole.pop_back();
@@ -50,7 +50,7 @@ void print_line(std::string_view label, std::string_view message) {
 
 bool write_all(int descriptor, std::string_view bytes) {
   while (!bytes.empty()) {
-    if (terminating() && !is_writable_soon(descriptor)) {  // a reader that has stopped must not keep us alive
+    if (terminating() && !is_writable_soon(descriptor)) {  // a stalled reader must not block the exit
       errno = EAGAIN;
       return false;
     }
@@ -83,7 +83,7 @@ void redraw_line(std::string_view text) {
   const std::size_t width =
       ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
   std::string line = escape_to_one_line(text);
-  if (line.size() >= width) {  // a wrapped line would stay
+  if (line.size() >= width) {  // a wrapped line could not be erased
     std::size_t end = width - 1;
     while (end > 0 && (line[end] & 0xC0) == 0x80) --end;
     line.resize(end);

@@ -1,5 +1,5 @@
-// Standard output and standard error, unbuffered. A terminal is shown control characters as text, while a
-// pipe or a file gets the exact bytes.
+// Unbuffered standard output and standard error. Control characters are escaped for a terminal, while a pipe
+// or a file gets the exact bytes.
 #pragma once
 
 #include <string_view>

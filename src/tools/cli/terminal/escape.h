@@ -1,4 +1,4 @@
-// Control characters as visible text, so that a reply, a path or a data field cannot steer a terminal.
+// Escapes control characters, so that a reply, a path or a data field cannot inject terminal commands.
 #pragma once
 
 #include <string>

@@ -18,7 +18,7 @@ std::atomic<Reply*> running_reply = nullptr;
 void note_interrupt(int signal) {
   if (int none = 0; signal != SIGINT && !terminating_signal.compare_exchange_strong(none, signal)) return;
   interrupt_seen = true;
-  if (Reply* const reply = running_reply) reply->cancel();  // which only sets a flag
+  if (Reply* const reply = running_reply) reply->cancel();  // safe in a handler: it only sets a flag
 }
 
 }  // namespace

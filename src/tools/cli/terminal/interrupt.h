@@ -1,5 +1,5 @@
-// Ctrl-C, SIGTERM and SIGHUP. They end the program at once, except while there is something to save or to go
-// on with.
+// Signal handling for Ctrl-C (SIGINT), SIGTERM and SIGHUP. They end the program at once, except while it has
+// work to save or a chat to continue.
 #pragma once
 
 #include <array>
@@ -10,7 +10,7 @@
 
 namespace kinglet::cli {
 
-// While one lives, they only set interrupted() and break off a read that is waiting.
+// While one is in scope, these signals only set interrupted() and abort a blocking read.
 class CatchInterrupts {
  public:
   CatchInterrupts();
@@ -22,7 +22,7 @@ class CatchInterrupts {
   std::array<struct sigaction, 3> previous_{};
 };
 
-// While one lives, an interrupt that is caught also cancels the reply, which may be asleep.
+// While one is in scope, a caught signal also cancels the reply, which may be sleeping.
 class CancelOnInterrupt {
  public:
   explicit CancelOnInterrupt(Reply& reply);
@@ -35,10 +35,10 @@ bool interrupted();
 void forget_interrupt();
 void fail_if_interrupted();  // with ErrorCode::kCancelled
 
-// Whether SIGTERM or SIGHUP has come: the program must save its work and end. It is never forgotten. Only the
-// first counts as an interrupt, since a closing terminal and timeout(1) both signal twice.
+// Whether SIGTERM or SIGHUP has arrived: the program must save its work and exit. It is never cleared. Only
+// the first counts as an interrupt, since a closing terminal and timeout(1) both signal twice.
 bool terminating();
-int interrupt_status();  // 128 and the signal's number, as a shell would report it
+int interrupt_status();  // 128 + the signal number, as a shell reports it
 
 // Sleeps, but fails as soon as there is an interrupt.
 void pause_for(std::chrono::milliseconds duration);

@@ -52,8 +52,8 @@ bool writes_to(const fs::path& process, const fs::path& pipe) {
 }
 
 // Whether a silent pipe comes from an earlier command of a pipeline, which will end, and not from a parent
-// such as ssh or a job runner, which may hold it open for ever. Without /proc, a person at a terminal is the
-// sign.
+// such as ssh or a job runner, which may hold it open forever. Without /proc, it assumes a pipeline if
+// standard error is a terminal.
 bool has_producer() {
   std::error_code error;
   const fs::path pipe = fs::read_symlink("/proc/self/fd/0", error);

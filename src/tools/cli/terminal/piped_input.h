@@ -1,4 +1,4 @@
-// Text that is piped in beside -p.
+// Combines piped standard input with -p, as in `cat notes.txt | kinglet chat MODEL -p "Summarize"`.
 #pragma once
 
 #include <string>
@@ -7,7 +7,7 @@
 
 namespace kinglet::cli {
 
-// As read_text(), but before the text of -p comes whatever is piped or redirected in, and a blank line.
+// Like read_text(), but puts any piped or redirected input, and a blank line, before the text of -p.
 std::string read_prompt(const TextSource& source, LineEnds line_ends);
 
 }  // namespace kinglet::cli

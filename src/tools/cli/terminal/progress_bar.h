@@ -1,4 +1,4 @@
-// One line on standard error that is redrawn in place, and only on a terminal.
+// A progress bar on standard error, redrawn in place and shown only on a terminal.
 #pragma once
 
 #include <chrono>

@@ -26,15 +26,15 @@ constexpr char kEscape = '\x1b';
 constexpr std::string_view kPasteStart = "[200~";  // these two follow an escape
 constexpr std::string_view kPasteEnd = "[201~";
 constexpr int kPollMilliseconds = 200;
-constexpr int kSequenceMilliseconds = 500;  // an escape that nothing follows by then is the key itself
+constexpr int kSequenceMilliseconds = 500;  // an ESC with nothing after it by then is the Escape key
 
-// The signal handler needs these too.
+// Global, since the SIGTSTP handler needs them too.
 termios original_mode{};
-int screen = -1;  // the terminal, for writing without blocking. Standard output and error may lead elsewhere.
+int screen = -1;  // for non-blocking writes to the terminal; stdout and stderr may be redirected
 bool can_bracket = false;
 std::atomic<bool> is_screen_stalled = false;
 
-// Gives up on a terminal that is too busy sending a paste to read its echo, or both would wait for ever.
+// Gives up on a terminal that is too busy sending a paste to read its echo, which would deadlock.
 void show(std::string_view bytes) {
   while (!bytes.empty()) {
     pollfd waiting = {screen, POLLOUT, 0};
@@ -66,7 +66,7 @@ void release_terminal() {
   tcsetattr(STDIN_FILENO, TCSANOW, &original_mode);
 }
 
-// Ctrl-Z gives the shell its terminal as it was.
+// The Ctrl-Z handler: restores the terminal's mode for the shell, and enters raw mode again on resume.
 void suspend(int /*signal*/) {
   const int saved = errno;
   release_terminal();
@@ -90,7 +90,7 @@ std::size_t last_character(std::string_view text) {
   return start;
 }
 
-// npos + 1 is 0.
+// The offset of the last word. With no space before it, npos + 1 gives 0.
 std::size_t last_word(std::string_view text) {
   return text.substr(0, text.find_last_not_of(" \t\n") + 1).find_last_of(" \t\n") + 1;
 }
@@ -111,7 +111,7 @@ TerminalInput::TerminalInput() {
   if (tcgetattr(STDIN_FILENO, &original_mode) != 0) fail_with_errno("read", "standard input");
   const char* name = ttyname(STDIN_FILENO);
   screen = name == nullptr ? -1 : open(name, O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
-  if (screen < 0) screen = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);  // after su, it is another user's
+  if (screen < 0) screen = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);  // after su, open() is denied
   can_bracket = variable({"TERM"}) != "dumb";
   if (!take_terminal()) {
     close(screen);
@@ -133,7 +133,7 @@ TerminalInput::~TerminalInput() {
   close(screen);
 }
 
-// Adds to `received_`, if anything comes in time. A terminal that has gone reads as an error.
+// Appends to `received_`, if input arrives in time. A read error (a closed terminal) ends the input.
 bool TerminalInput::receive(int milliseconds) {
   pollfd waiting = {STDIN_FILENO, POLLIN, 0};
   if (has_ended_ || poll(&waiting, 1, milliseconds) <= 0) return false;
@@ -154,8 +154,7 @@ std::optional<char> TerminalInput::next_byte() {
   return received_[taken_++];
 }
 
-// In a paste, all but its closing bracket is text. Outside one, the sequences of keys such as arrows are
-// dropped.
+// In a paste, every sequence but kPasteEnd is text. Outside one, key sequences such as arrows are dropped.
 void TerminalInput::take_escape_sequence() {
   const auto peek = [&](std::size_t offset) {
     if (taken_ + offset >= received_.size()) receive(kSequenceMilliseconds);
@@ -180,7 +179,7 @@ void TerminalInput::append(char byte) {
   message_ += byte;
 }
 
-// All but a character that is still arriving.
+// Echoes the new part of the message, except for an incomplete UTF-8 sequence at its end.
 void TerminalInput::flush_echo() {
   std::string_view fresh = std::string_view(message_).substr(echoed_);
   if (fresh.empty()) return;
@@ -200,7 +199,7 @@ void TerminalInput::erase_from(std::size_t start, std::string_view prompt) {
     for (int column = columns_of(shown); column > 0; --column) echo("\b \b");
     return;
   }
-  // The cursor cannot back over these, so the last line is shown afresh.
+  // The cursor cannot back over newlines or tabs, so the last line is redrawn.
   echo(fmt::format("\n{}", prompt));
   echoed_ = message_.rfind('\n') + 1;
 }

@@ -1,8 +1,7 @@
-// Messages typed or pasted at a terminal.
+// A minimal line editor for chat messages, with bracketed paste.
 //
-// The terminal's own line editing cuts a line at 4,095 bytes, or 1,023 on macOS, and takes each line of a
-// paste for a message. So it is switched off, and the terminal is asked to bracket pastes. libedit does not
-// help here: it knows nothing of those brackets.
+// The terminal's canonical mode cuts a line at 4,095 bytes, or 1,023 on macOS, and would make each pasted
+// line a message, so it is switched off. libedit does not help here: it has no bracketed paste.
 #pragma once
 
 #include <csignal>
@@ -15,8 +14,8 @@
 
 namespace kinglet::cli {
 
-// Has standard input, which must be a terminal, for as long as it lives: also between prompts, so that what
-// is pasted during a reply stays whole. Only one may live at a time.
+// Owns standard input, which must be a terminal, for its whole lifetime: also between prompts, so that text
+// pasted during a reply stays whole. Only one may exist at a time.
 class TerminalInput {
  public:
   TerminalInput();
@@ -24,8 +23,8 @@ class TerminalInput {
   TerminalInput& operator=(const TerminalInput&) = delete;
   ~TerminalInput();
 
-  // Up to an Enter that was not pasted. None at the end of the input or after an interrupt. The caller has
-  // printed `prompt`.
+  // Reads up to an Enter that was not pasted. None at the end of the input or after an interrupt. The caller
+  // has already printed `prompt`.
   std::optional<std::string> read_message(std::string_view prompt);
 
  private:
@@ -36,15 +35,15 @@ class TerminalInput {
   void erase_from(std::size_t start, std::string_view prompt);
   void flush_echo();
 
-  CatchInterrupts catching_;  // or a signal would leave the terminal without its echo
+  CatchInterrupts catching_;  // otherwise a signal would leave the terminal with echo off
   struct sigaction previous_suspend_{};
   std::string received_;
-  std::size_t taken_ = 0;  // of `received_`
+  std::size_t taken_ = 0;  // bytes of `received_`
   bool has_ended_ = false;
   bool is_pasting_ = false;
   bool follows_return_ = false;
   std::string message_;
-  std::size_t echoed_ = 0;  // of `message_`
+  std::size_t echoed_ = 0;  // bytes of `message_`
 };
 
 }  // namespace kinglet::cli
