@@ -1,4 +1,5 @@
-// One adapter in memory. It keeps the form that it came in: decoding waits on memory, so bytes stay bytes.
+// One LoRA or prompt-tuning adapter in memory, as f32 or int8. It keeps the form that it was loaded in:
+// decoding is memory-bound, so int8 is not expanded to floats.
 #pragma once
 
 #include <cstdint>
@@ -32,7 +33,7 @@ class AdapterWeights {
   std::span<const Layer> layers() const { return layers_; }
   std::span<const float> prompt() const { return prompt_; }
   int virtual_tokens() const { return static_cast<int>(prompt_.size() / graph_.hidden_size()); }
-  std::uint64_t identity() const { return identity_; }  // a checksum of all that changes a result
+  std::uint64_t identity() const { return identity_; }  // a checksum of all that affects the output
 
   Tensors floats() const;
   QuantizedTensors rounded() const;

@@ -7,7 +7,7 @@
 
 namespace kinglet::adapter {
 
-// The build forbids contraction, so these sums, and the checkpoint's name, are the same on every CPU.
+// The build forbids FMA contraction, so these sums, and the checkpoint's hash, are the same on every CPU.
 void merge_into(const LowRank& layer, const graph::WeightSpec& spec, int first, std::span<float> out) {
   const std::size_t columns = spec.columns;
   for (std::size_t component = 0; component < static_cast<std::size_t>(layer.rank); ++component) {

@@ -1,4 +1,4 @@
-// Folds an adapter's layer into the float weights that it adapts.
+// Merges a LoRA layer into the float weights that it adapts.
 #pragma once
 
 #include <span>

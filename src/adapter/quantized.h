@@ -1,4 +1,4 @@
-// An adapter's numbers as its own file holds them: signed bytes, with a scale for each row of a LowRank.
+// An adapter's weights as Kinglet's adapter file holds them: int8, with a scale for each row of a LowRank.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@ struct QuantizedTensors {
     int rank = 0;
   };
 
-  std::vector<Layer> layers;            // by rising weight
+  std::vector<Layer> layers;            // sorted by WeightId
   std::vector<float> scales;            // for each layer: those of down's rows, and then of up's
   std::vector<std::int8_t> components;  // for each layer: down, and then up
   std::vector<float> prompt;            // small enough to stay float
@@ -22,7 +22,7 @@ struct QuantizedTensors {
   std::uint64_t bytes() const { return components.size() + (scales.size() + prompt.size()) * sizeof(float); }
 };
 
-// Refuses numbers that are not finite.
+// Refuses weights that are not finite.
 QuantizedTensors quantize_tensors(const graph::Graph& graph, const Tensors& tensors);
 Tensors expand(const graph::Graph& graph, const QuantizedTensors& rounded);
 

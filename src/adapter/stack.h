@@ -1,4 +1,5 @@
-// A session's adapters with their scales, as the executor runs them. The model's weights are never touched.
+// A session's active adapters and their scales, applied unmerged by the executor. The model's weights are
+// never modified.
 #pragma once
 
 #include <cstdint>
@@ -21,7 +22,7 @@ class Stack final : public graph::Adapter {
   // Refuses a scale that an adapter cannot take, and more than kMaxRank on one layer.
   Stack(const kernels::Kernels& path, const graph::Graph& graph, std::vector<Entry> entries);
 
-  // The same for the same numbers, scales and order. 0 for a stack that changes nothing.
+  // A checksum of the adapters' weights, scales and order. 0 for a stack that changes nothing.
   std::uint64_t identity() const { return identity_; }
   bool has_layers() const { return !terms_.empty(); }
   int virtual_tokens() const { return static_cast<int>(inputs_.size()); }
@@ -33,11 +34,11 @@ class Stack final : public graph::Adapter {
   Work work_for(graph::WeightId weight) const override;
 
  private:
-  // One adapter's part in one layer.
+  // One adapter's LoRA matrices for one linear layer.
   struct Term {
     kernels::Components down;
     kernels::Components up;
-    std::size_t factors;  // where its own start
+    std::size_t factors;  // its offset in factors_
   };
 
   std::span<const Term> terms_of(graph::WeightId weight) const {
@@ -49,7 +50,7 @@ class Stack final : public graph::Adapter {
   std::vector<Entry> entries_;
   std::vector<int> starts_;  // by weight, into terms_
   std::vector<Term> terms_;
-  std::vector<float> factors_;  // for each component: all of its scales
+  std::vector<float> factors_;  // for each rank component: the product of all its scales
   std::vector<const float*> inputs_;
   std::uint64_t identity_ = 0;
 };

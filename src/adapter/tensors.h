@@ -1,4 +1,4 @@
-// An adapter's numbers as plain floats: what readers and the trainer make, and what writers take.
+// An adapter's LoRA matrices and soft prompt as floats: what readers and the trainer make, and writers take.
 #pragma once
 
 #include <vector>
@@ -7,7 +7,7 @@
 
 namespace kinglet::adapter {
 
-// What a file may hold. Running has a lower limit: graph::Adapter::kMaxRank.
+// Limits on a file. Inference has a lower one: graph::Adapter::kMaxRank.
 constexpr int kMaxStoredRank = 65'536;
 constexpr int kMaxVirtualTokens = 65'536;
 
@@ -20,7 +20,7 @@ struct LowRank {
 };
 
 struct Tensors {
-  std::vector<LowRank> layers;  // by rising weight
+  std::vector<LowRank> layers;  // sorted by WeightId
   std::vector<float> prompt;    // [virtual tokens][hidden size]: inputs that come before the first token
 };
 

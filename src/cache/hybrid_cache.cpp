@@ -10,7 +10,7 @@ constexpr std::string_view kLayoutSection = "cache.extents";
 constexpr std::string_view kRingsSection = "cache.rings";
 constexpr std::string_view kCheckpointSection = "cache.checkpoint";
 
-// Where rings must start afresh in mid-text, so many tokens are read again to fill them.
+// When the rings must restart in the middle of the text, this many tokens are replayed to fill them.
 constexpr int kWarmingTokens = 2048;
 
 }  // namespace
@@ -146,14 +146,14 @@ int HybridCache::skip_towards(int length) {
   return first;
 }
 
-// Brings the rings to the length that the other layers have kept, or all to an earlier one.
+// Brings the rings to the length that the full-attention layers kept, or rewinds both to an earlier one.
 int HybridCache::follow(int kept, int wanted) {
   const int trained = design_.graph->trained_context;
   while (!live_.covers(kept)) {
     const int earlier = kept >= checkpoint_.earliest ? std::min(kept, checkpoint_.length) : 0;
     if (earlier == 0 && kept < wanted && global_->status().compressed) {  // the replay will fill them
       set_extent({kept, kept, kept});
-    } else if (wanted - earlier > trained) {  // too far to read again
+    } else if (wanted - earlier > trained) {  // too many tokens to replay
       if (const int warm = wanted - std::min(kWarmingTokens, trained / 2); kept > warm)
         kept = global_->rewind(warm);
       set_extent({kept, kept, kept});

@@ -1,6 +1,6 @@
-// The cache of a model in which some layers look only a fixed way back. Those have rings, and another cache
-// has the rest. A ring can go back only by about a pass, so a copy is kept from the start of the last reply.
-// Any other rewind reads the tokens again.
+// The cache of a hybrid model. Sliding-window and convolution layers have ring buffers, and an inner KV cache
+// holds the full-attention layers. A ring can rewind only by about one pass, so a snapshot is kept from the
+// start of the last reply. Any other rewind prefills the tokens again.
 #pragma once
 
 #include <vector>
@@ -13,7 +13,7 @@ namespace kinglet::cache {
 class HybridCache final : public Cache {
  public:
   HybridCache(CacheConfig design, std::unique_ptr<Cache> global);
-  static std::uint64_t own_bytes(const CacheConfig& design);  // 0 if all layers keep all
+  static std::uint64_t own_bytes(const CacheConfig& design);  // rings and snapshot; 0 if there are none
 
   graph::LayerStates& states() override { return global_->states(); }
   int length() const override { return live_.length; }
@@ -39,7 +39,7 @@ class HybridCache final : public Cache {
   bool load(const format::Container& file, int length, int pinned, FunctionRef<void(Bytes)> read) override;
 
  private:
-  // The lengths that rings can be cut to.
+  // The range of lengths that the rings can be truncated to: `earliest` to `length`.
   struct Extent {
     std::int32_t start = 0;  // see Ring::start_at()
     std::int32_t earliest = 0;
@@ -61,7 +61,7 @@ class HybridCache final : public Cache {
 
   CacheConfig design_;
   std::unique_ptr<Cache> global_;
-  std::vector<Ring*> rings_;  // among its states
+  std::vector<Ring*> rings_;  // owned by global_->states()
   Extent live_;
   Extent checkpoint_;
   Pages checkpoint_bytes_;

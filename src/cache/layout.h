@@ -1,4 +1,4 @@
-// What follows from a design: the sizes of its parts, and how far back its queries look.
+// Derived from a CacheConfig: the size of each part of the KV cache, and the maximum attention distance.
 #pragma once
 
 #include <vector>
@@ -11,23 +11,23 @@ struct CacheLayout {
   // Refuses traits out of range.
   explicit CacheLayout(const CacheConfig& design);
 
-  // What one head may hold in a cache of `bytes`, however much it is in demand.
+  // The most old blocks that one head may hold in a cache of `bytes`, however high its retrieval score.
   int max_old_blocks(std::uint64_t bytes) const;
-  // What each holds while nothing is compressed.
+  // The recent blocks that each head has while nothing is compressed.
   int recent_blocks_within(std::uint64_t bytes) const;
 
   CachePolicy::Traits traits;
   int context;
   int trained;
-  int reach;        // once the length has passed `trained`, no distance is greater
+  int reach;        // the cap on query-key distance, once the length has passed `trained_context`
   int rope_block;   // in tokens
   int rope_blocks;  // the most that near slots can span
 
-  std::vector<HeadShape> heads;          // of all layers in turn, without any blocks
+  std::vector<HeadShape> heads;          // of all full-attention layers in order, without any blocks
   std::uint64_t header_bytes = 0;        // of all heads together
   std::uint64_t recent_block_bytes = 0;  //
   std::uint64_t old_block_bytes = 0;     //
-  int widest = 0;                        // channels
+  int widest = 0;                        // the largest padded head size
   int largest_group = 0;
 };
 

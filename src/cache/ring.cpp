@@ -7,7 +7,7 @@ namespace {
 
 class ConvolutionRing final : public graph::ConvolutionState, public Ring {
  public:
-  // Each position takes a row of floats, so a shorter pass than usual saves megabytes.
+  // Each position takes a row of floats, so limiting a pass to 128 rows saves megabytes.
   static Shape shape_for(int taps) { return {taps - 1, taps - 1 + 128}; }
   static std::size_t bytes(int taps, int width) { return sizeof(float) * width * shape_for(taps).capacity; }
 

@@ -1,5 +1,5 @@
-// The state of a layer that looks only a fixed way back. Each position has one place, until a later one takes
-// it.
+// Ring buffer for the state of a sliding-window or convolution layer. Each position has one slot, until a
+// later position overwrites it.
 #pragma once
 
 #include <memory>
@@ -13,8 +13,8 @@ namespace kinglet::cache {
 class Ring {
  public:
   struct Shape {
-    int reach = 0;     // how many earlier positions one needs
-    int capacity = 0;  // that, and a pass
+    int reach = 0;     // how many earlier positions a token needs
+    int capacity = 0;  // lookback, plus the rows of one pass
   };
 
   explicit Ring(Shape shape) : shape_(shape) {}
@@ -26,10 +26,10 @@ class Ring {
   // The layer acts as if the text began there.
   void start_at(int position) { start_ = position; }
 
-  // Before these positions are written, or read after a copy.
+  // Call before these positions are written, or read after a copy.
   virtual void prepare(int /*first*/, int /*end*/) {}
   virtual void wipe(int place) = 0;
-  // The bytes that hold its first `places`.
+  // Visits the byte ranges that hold the first `slots` slots.
   virtual void for_each_run(int places, FunctionRef<void(std::span<std::byte>)> body) const = 0;
 
  protected:
@@ -41,11 +41,11 @@ class Ring {
   int start_ = 0;
 };
 
-// Any layer's state, in floats. One that keeps all has room for `slots` positions.
+// Any layer's state, in floats. A full-attention layer gets room for `slots` positions.
 std::unique_ptr<graph::LayerState> make_float_state(const kernels::Kernels& path, const graph::Graph& graph,
                                                     int layer, int slots);
 
-// These two are for layers that do not keep all. The state is a Ring too.
+// These two are for sliding-window and convolution layers. The returned state is also a Ring.
 std::unique_ptr<graph::LayerState> make_ring(const CacheConfig& design, int layer);
 std::uint64_t ring_bytes(const CacheConfig& design, int layer);
 

@@ -9,13 +9,13 @@ using kernels::kMaxChannels;
 using kernels::kQueryTile;
 
 constexpr std::size_t kPartialFloats = 131072;
-constexpr int kTasksPerThread = 8;  // enough to even out
+constexpr int kTasksPerThread = 8;  // enough to balance the load
 
 AttentionState& state_of(const Pass& pass, const AttentionStep& step, int row) {
   return static_cast<AttentionState&>(*(*pass.rows[row]->states)[step.layer]);
 }
 
-// One head of a value, turned by the step's rope if it has one.
+// One head of `value`, with the step's RoPE applied if it has one.
 const float* turned(const Pass& pass, const AttentionStep& step, ValueId value, int row, int head,
                     float* room) {
   const float* plain = pass.value(value, row) + head * pass.graph.layers[step.layer].attention.head_size;
@@ -31,7 +31,7 @@ void append(const Pass& pass, const AttentionStep& step, int row, int head) {
               pass.value(step.values, row) + head * pass.graph.layers[step.layer].attention.head_size);
 }
 
-// For one session's rows, which read the head's slots together.
+// Counts the traffic of one session's rows. They share one read of the head's slots.
 void count_work(const Pass& pass, const AttentionStep& step, int head, int first, int end) {
   const AttentionShape& shape = pass.graph.layers[step.layer].attention;
   AttentionState::View view;
@@ -109,7 +109,7 @@ int AttentionOp::list_tasks(const Pass& pass, const AttentionShape& shape) {
 void AttentionOp::run(const Pass& pass, const AttentionStep& step) {
   const AttentionShape& shape = pass.graph.layers[step.layer].attention;
   list_tiles(pass, step);
-  // When decoding, only one task reads each new slot, so that task can write it too and a phase is saved.
+  // When decoding, only one task reads each new slot, so that task also writes it, which saves a barrier.
   if (!tasks_append_) {
     pass.for_each_row([&](int row, int /*worker*/) {
       for (int head = 0; head < shape.key_heads; ++head) append(pass, step, row, head);

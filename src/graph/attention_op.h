@@ -1,6 +1,6 @@
-// Runs AttentionStep steps. A tile is up to 12 queries of one session that share a key head, so they share
-// one pass over its cache. With few tiles, their segments are spread over threads too. Either way a query's
-// segments are merged first to last, so its result does not depend on the batch or the threads.
+// The attention op. A tile is up to 12 queries of one session that share a KV head, so its KV cache is read
+// once for all of them. With few tiles, their segments are split across threads too, as in flash-decoding.
+// Segments are always merged in order, so a query's result does not depend on the batch or the threads.
 #pragma once
 
 #include <atomic>
@@ -23,12 +23,12 @@ class AttentionOp {
   static constexpr int kMaxSplitTiles = 64;
 
   struct Tile {
-    int first_query;  // row * group + the query head's place in its group
+    int first_query;  // row * group + the query head's index in its group
     int count;
     int head;
     int segments;
     int first_task;
-    std::size_t partials;  // where its segments' results lie, when it is split
+    std::size_t partials;  // offset of its segments' results in partials_, when it is split
   };
 
   static std::size_t max_tiles(const Graph& graph, int capacity);

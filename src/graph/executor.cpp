@@ -37,7 +37,7 @@ void run_single(const Pass& pass, const Op& op) {
       case OpKind::kLinear:
       case OpKind::kAttention:
       case OpKind::kConvolution:
-        return;  // never planned as RowwiseStep, apart from step 0, which enter() does
+        return;  // never planned as RowwiseStep, apart from step 0, which load_inputs() runs
     }
   });
 }
@@ -90,7 +90,7 @@ void tell(const Pass& pass, ValueId value, int depth) {
   });
 }
 
-// Drops the rows that need no more steps, and closes the gaps in the values that are still to be read.
+// Drops the rows that need no more steps, and compacts the live values to match.
 template <class Wanted>
 void keep_rows(const Pass& pass, const std::vector<ValueId>& live, const Wanted& wanted) {
   int kept = 0;
@@ -190,7 +190,7 @@ bool Executor::run(const Weights& weights, const Request& request) {
     for (int index = plan_.layer_starts[layer]; index < plan_.layer_starts[layer + 1]; ++index) {
       const Step& step = plan_.steps[index];
       if (!advance(step)) return false;
-      // Once the last state is written, the rest of the layer matters only to rows that want something of it.
+      // Once the last layer's state is written, only the rows that need an output run the rest of it.
       if (layer + 1 == request.end_layer && (std::holds_alternative<AttentionStep>(step.work) ||
                                              std::holds_alternative<ConvolutionStep>(step.work))) {
         keep_rows(pass, step.live, [&](const Row& row) { return wants_this(row) || wants_final(row); });

@@ -1,4 +1,5 @@
-// Runs any range of layers over a batch of rows. All of its memory is reserved when it is made.
+// The graph executor: runs a forward pass over any range of layers for a batch of rows (tokens). All of its
+// memory is reserved at construction.
 #pragma once
 
 #include <span>
@@ -15,10 +16,10 @@ struct Request {
   int first_layer = 0;
   int end_layer = 0;  // OutputKind::kFinal and kLogits need all layers to the last
   int threads = 1;
-  FunctionRef<bool()> stop{};  // asked between steps
-  // Sees each value that the plan stores, as [rows][width].
+  FunctionRef<bool()> stop{};  // polled between steps
+  // Called with each value that the plan stores, as [rows][width].
   FunctionRef<void(ValueId, kernels::Strided<float>, int rows)> observer{};
-  PhaseTraffic* traffic = nullptr;  // is given the work on weights, caches and adapters
+  PhaseTraffic* traffic = nullptr;  // accumulates the work on weights, KV caches and adapters
 };
 
 class Executor {
@@ -38,9 +39,9 @@ class Executor {
   // Needs only the weights that the request touches. Returns false if it was stopped: then no logits were
   // written, and the rows' states must be rewound.
   bool run(const Weights& weights, const Request& request);
-  // `out` has stride_for() the hidden size.
+  // `out` has room for stride_for(hidden size) floats.
   void embed(const Weights& weights, int token, float* out, int worker = 0) const;
-  // Gives pages back to the system. They hold nothing from one run to the next.
+  // Returns the scratch pages to the system. They hold nothing from one run to the next.
   void free_scratch() const;
 
  private:

@@ -1,5 +1,5 @@
-// A model as a flat list of plain operations. It is the one definition of an architecture: the planner fuses
-// it for inference, and the packer watches it run unfused.
+// The compute graph: a model as a flat list of unfused ops. It is the one definition of an architecture: the
+// planner fuses it for inference, and calibration observes it running unfused.
 #pragma once
 
 #include <algorithm>
@@ -16,14 +16,14 @@ constexpr int kNone = -1;
 
 enum class OpKind : std::uint8_t {
   kEmbed,      // weight[token], times Graph::embedding_scale
-  kRmsNorm,    // of each part of inputs[0] that is as long as weight, times weight
+  kRmsNorm,    // over each weight-sized chunk of inputs[0], times weight
   kLinear,     // weight * inputs[0] + bias + the row's adapter
   kRope,       // of each head of inputs[0]
   kAttention,  // of queries, keys and values, over the layer's state
-  // inputs[0] is B, C and x, end to end. C * (bias + weight's sum over B * x of this row and the last few).
+  // LFM2's gated short convolution. inputs[0] is [B, C, x]; the output is C * (causal_conv(B * x) + bias).
   kConvolution,
   kSilu,
-  kGelu,  // by way of tanh
+  kGelu,  // the tanh approximation
   kMultiply,
   kAdd,
 };
@@ -33,7 +33,7 @@ struct Op {
   std::array<ValueId, 3> inputs = {kNone, kNone, kNone};
   WeightId weight = kNone;
   WeightId bias = kNone;
-  int rope = kNone;  // into Graph::ropes
+  int rope = kNone;  // index into Graph::ropes
   float epsilon = 0;
   ValueId output = kNone;  // also the operation's own index
   int width = 0;           // of the output
@@ -43,10 +43,10 @@ struct WeightSpec {
   std::string name;  // as in the checkpoint
   int rows = 0;      // 0 for a vector
   int columns = 0;
-  // The first matrix with the same input. They share a multiplier, so the input is rounded once.
+  // The first matrix with the same input. They share a smoothing multiplier, so the input is quantized once.
   WeightId leader = kNone;
-  // How a vector differs from the checkpoint's. With taps, it is [tap][channel] here and [channel][1][tap]
-  // there.
+  // How a vector differs from the checkpoint's: `offset` is added to it, and a convolution's kernel is
+  // [tap][channel] here but [channel][1][tap] there.
   float offset = 0;
   int taps = 0;
 
@@ -59,37 +59,37 @@ struct AttentionShape {
   int key_heads = 0;
   int head_size = 0;
   float scale = 0;  // of the scores
-  int window = 0;   // how many tokens a query sees, its own too; 0: all
+  int window = 0;   // the sliding window in tokens, including the query's own; 0: full attention
 
   int group() const { return key_heads > 0 ? heads / key_heads : 0; }
 };
 
-// The operations after `input`, up to and with `output`. They read no earlier value but `input`.
+// The ops after `input`, up to and including `output`. They read no earlier value but `input`.
 struct Layer {
   ValueId input = kNone;
   ValueId output = kNone;
-  AttentionShape attention{};  // without any heads in a convolution's layer
-  int taps = 0;                // of that convolution
+  AttentionShape attention{};  // has no heads in a convolution layer
+  int taps = 0;                // the convolution's kernel size; 0 in an attention layer
 
   bool keeps_all() const { return taps == 0 && attention.window == 0; }
 };
 
-// The first operation is the embedding, and the last is the head.
+// The first op is the embedding, and the last is the LM head.
 struct Graph {
   std::string architecture;
   std::vector<Op> ops;
   std::vector<WeightSpec> weights;
   std::vector<Layer> layers;
-  std::vector<std::vector<float>> ropes;  // radians for each position, for each pair of a head's channels
+  std::vector<std::vector<float>> ropes;  // RoPE frequencies: radians per position, by channel pair
   int trained_context = 0;
   float embedding_scale = 1;
-  bool is_classifier = false;  // it scores texts, and its head is only the embedding again
+  bool is_classifier = false;  // a sequence classifier: its LM head is a placeholder, tied to the embedding
 
   WeightId embedding() const { return ops.front().weight; }
   WeightId head() const { return ops.back().weight; }  // the embedding's, if they are tied
   int hidden_size() const { return ops.front().width; }
   int vocabulary() const { return ops.back().width; }
-  int head_size() const {  // the same in all layers that attend
+  int head_size() const {  // the same in all attention layers
     return std::ranges::find_if(layers, &Layer::keeps_all)->attention.head_size;
   }
   int layer_count() const { return static_cast<int>(layers.size()); }
@@ -98,7 +98,7 @@ struct Graph {
     return layer + 1 == layer_count() ? ops.back().output : layers[layer].output;
   }
 
-  // The rope that the layer's keys have been through, or kNone.
+  // The index of the RoPE applied to the layer's keys, or kNone.
   int rope_of(int layer) const {
     for (ValueId id = layers[layer].input + 1; id <= layers[layer].output; ++id) {
       if (ops[id].kind == OpKind::kAttention) return ops[ops[id].inputs[1]].rope;
@@ -106,7 +106,7 @@ struct Graph {
     return kNone;
   }
 
-  // Makes a row of the embedding the first layer's input.
+  // Applies embedding_scale to an embedding row, which gives the first layer's input.
   void scale_embedding(float* row) const {
     for (int i = 0; embedding_scale != 1 && i < hidden_size(); ++i) row[i] *= embedding_scale;
   }

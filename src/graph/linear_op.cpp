@@ -19,7 +19,7 @@ const Weight& weight_of(const Pass& pass, ValueId linear) {
 void count_work(const Pass& pass, const LinearStep& step, bool adapted) {
   const tensor::Matrix& first = weight_of(pass, step.linears[0]).matrix;
   const int vectors =
-      (first.is_float() ? 0 : 1) + (step.norm == kNone ? 0 : 1);  // the multiplier and the norm
+      (first.is_float() ? 0 : 1) + (step.norm == kNone ? 0 : 1);  // the smoothing multiplier and the norm
   pass.traffic.weights.bytes += sizeof(float) * first.columns * vectors;
   for (const ValueId linear : step.linears) {
     pass.traffic.weights += weight_of(pass, linear).matrix.work_for(pass.row_count());
@@ -47,7 +47,7 @@ float* LinearOp::reduced(int row, int linear) const {
 }
 
 void LinearOp::set_inputs(const Pass& pass, const LinearStep& step) {
-  // Most steps have no adapter, and their tasks then need not ask each row.
+  // Most steps have no adapter, and their tasks can then skip the check on each row.
   adapted_ = std::ranges::any_of(pass.rows, [&](const Row* row) {
     return row->adapter != nullptr && std::ranges::any_of(step.linears, [&](ValueId linear) {
              return row->adapter->adapts(pass.graph.ops[linear].weight);
@@ -74,7 +74,7 @@ void LinearOp::set_inputs(const Pass& pass, const LinearStep& step) {
   });
 }
 
-// One linear operation's whole result for a task: product, bias and adapters.
+// Computes one linear op's tile for a task: matmul, bias and adapters.
 void LinearOp::multiply(const Pass& pass, const LinearStep& step, int linear, const Task& task, int worker,
                         Strided<float> tile) const {
   const Op& op = pass.graph.ops[step.linears[linear]];

@@ -1,5 +1,5 @@
-// Runs LinearStep steps: one phase rounds the inputs, and one multiplies and finishes each tile while it is
-// hot.
+// The fused linear op. One parallel phase quantizes the inputs. A second multiplies, and applies each tile's
+// epilogue while the tile is still in the CPU's cache.
 #pragma once
 
 #include "base/pages.h"
@@ -13,7 +13,7 @@ class LinearOp {
   static std::size_t bytes(const tensor::BatchLimits& limits);
 
   void run(const Pass& pass, const LinearStep& step);
-  // The last step, whose results go to each Row::output.
+  // Runs the LM head, whose logits go to each Row::output.
   void run_head(const Pass& pass, const LinearStep& step);
   void free_scratch() const {
     operand_.free();
@@ -28,7 +28,7 @@ class LinearOp {
   float* reduced(int row, int linear) const;
 
   tensor::Operand operand_;
-  Pages reduced_;  // for adapters
+  Pages reduced_;  // each row's LoRA down projections
   bool adapted_ = false;
 };
 

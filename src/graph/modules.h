@@ -1,4 +1,5 @@
-// What the executor is given besides the graph: weights, each layer's state, and adapters.
+// The executor's inputs besides the graph: weights, per-layer state (KV cache or convolution), hidden-state
+// hooks and adapters.
 #pragma once
 
 #include <algorithm>
@@ -14,13 +15,13 @@ namespace kinglet::graph {
 struct Weight {
   const float* vector = nullptr;
   tensor::Matrix matrix;
-  // For the embedding and for the head, which may be one weight: rows for further tokens, from another file.
-  // Float if `matrix` is, and otherwise with its multiplier.
+  // For the embedding and the LM head, which may be tied: the rows of a vocabulary pack's new tokens. They
+  // are floats if `matrix` is, and otherwise share its smoothing multiplier.
   tensor::Matrix extra_inputs;
   tensor::Matrix extra_outputs;
   const float* extra_biases = nullptr;  // one for each extra output
 
-  // As tensor::read_row(), for any token.
+  // As tensor::read_row(), but for a vocabulary pack's tokens too.
   void read_input(const kernels::Kernels& path, int token, std::int8_t* bytes, float* out) const {
     read(path, extra_inputs, token, bytes, out);
   }
@@ -43,7 +44,7 @@ inline bool any_floats(const Weights& weights) {
       weights, [](const Weight& weight) { return weight.matrix.rows > 0 && weight.matrix.is_float(); });
 }
 
-// What one layer remembers of one session.
+// One layer's state for one session: its KV cache, or its convolution's past inputs.
 class LayerState {
  public:
   virtual ~LayerState() = default;
@@ -51,7 +52,7 @@ class LayerState {
 
 using LayerStates = std::vector<std::unique_ptr<LayerState>>;
 
-// A few queries for one key head, in whatever form the state wants them.
+// A tile of queries for one KV head, encoded as the state needs them.
 struct Queries {
   struct Form {
     alignas(64) float floats[kernels::kQueryTile * kernels::kMaxChannels];
@@ -61,21 +62,22 @@ struct Queries {
   };
 
   Form own;
-  Form capped;                         // as from an earlier position, for slots that would lie too far back
-  int positions[kernels::kQueryTile];  // rising; each sees the tokens up to and with its own
+  Form capped;                         // with RoPE at a capped position, for the sinks and far slots
+  int positions[kernels::kQueryTile];  // ascending; each attends up to and including its own
   int count;
   int head;
 };
 
-// Threads may append or note different things at once, or attend at once. Keys and queries come after RoPE.
+// One layer's KV cache. Threads may append or record different entries concurrently, or attend concurrently.
+// Keys and queries arrive with RoPE applied.
 class AttentionState : public LayerState {
  public:
   virtual void append(int position, int head, const float* key, const float* value) = 0;
   // `angles` are those of the query's position, from write_angles().
   virtual void set_query(Queries& queries, int index, const float* query, const float* angles) const = 0;
-  // Once for each query, after set_query(). `member` is its place among those that share its key head.
-  virtual void note_query(const Queries& /*queries*/, int /*index*/, int /*member*/) {}
-  // How many segments a query sees some of: always the first ones. The last holds its own token.
+  // Called once for each query, after set_query(). `group_index` is its index in its KV head's group.
+  virtual void note_query(const Queries& /*queries*/, int /*index*/, int /*group_index*/) {}
+  // How many segments a query attends to: always the first ones. The last holds its own token.
   virtual int segments(int head, int position) const = 0;
   // The slots that a query sees, and the bytes that hold their keys and values.
   struct View {
@@ -91,18 +93,17 @@ class AttentionState : public LayerState {
 
 class ConvolutionState : public LayerState {
  public:
-  // Where a position's input to the convolution lies, to be written or read. Null before the text's start.
+  // The convolution's input at a position, to write or read. Null before the start of the text.
   virtual float* input(int position) = 0;
 };
 
-// The head size, padded as the cache stores it.
+// The head size, padded as the KV cache stores it.
 inline int channels_of(const AttentionShape& shape) {
   return kernels::round_up(shape.head_size, kernels::kGroupColumns);
 }
 
-// Is shown hidden states as a pass makes them. A state's depth is the number of layers that it has been
-// through, and the deepest is the head's input. Threads may call on_hidden_state() for different positions at
-// once.
+// Receives hidden states during a forward pass. A state's depth is the number of layers it has been through;
+// the deepest is the LM head's input. on_hidden_state() may run concurrently for different positions.
 class HiddenStateHook {
  public:
   virtual ~HiddenStateHook() = default;
@@ -111,7 +112,7 @@ class HiddenStateHook {
   virtual void on_hidden_state(int depth, int position, const float* state) = 0;
 };
 
-// Adds to linear layers' outputs, before RoPE or the activation, by way of a few numbers for each row.
+// A low-rank (LoRA) update to linear layers' outputs, added before RoPE or the activation.
 class Adapter {
  public:
   static constexpr int kMaxRank = 256;
@@ -119,9 +120,9 @@ class Adapter {
   virtual ~Adapter() = default;
 
   virtual bool adapts(WeightId weight) const = 0;
-  // `input` is the plain one, neither balanced nor rotated.
+  // `input` is the raw activation, before smoothing and the Hadamard rotation.
   virtual void reduce(WeightId weight, const float* input, float* reduced) const = 0;
-  // Adds to `count` outputs, of which out[0] is number `first`.
+  // Adds the up projection to `count` outputs, of which out[0] is output `first`.
   virtual void add(WeightId weight, const float* reduced, int first, int count, float* out) const = 0;
   virtual Work work_for(WeightId weight) const = 0;  // for one row
 };

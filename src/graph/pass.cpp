@@ -19,7 +19,7 @@ std::size_t angles_per_row(const Graph& graph) {
 void write_angles(const Graph& graph, int position, float* out) {
   for (const std::vector<float>& rope : graph.ropes) {
     for (std::size_t pair = 0; pair < rope.size(); ++pair) {
-      // In float, as models are trained. Far beyond that, a float could not tell neighbours apart.
+      // In float, as in training. Far past the trained context, a float cannot tell adjacent positions apart.
       const float angle =
           position < graph.trained_context
               ? static_cast<float>(position) * rope[pair]

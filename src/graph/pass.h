@@ -1,4 +1,4 @@
-// One batch of rows on its way through the plan: what all kinds of step need.
+// One forward pass over a batch of rows (tokens): the context that all ops share.
 #pragma once
 
 #include <span>
@@ -14,11 +14,11 @@ namespace kinglet::graph {
 enum class OutputKind : std::uint8_t {
   kNothing,
   kHidden,  // the output of layer Row::layer
-  kFinal,   // the head's input
+  kFinal,   // the LM head's input
   kLogits,
 };
 
-// A session's rows stand next to each other, in order of position.
+// One token of a batch. A session's rows are adjacent, in order of position.
 struct Row {
   int token = 0;
   int position = 0;
@@ -42,7 +42,7 @@ struct Pass {
   int capacity;  // in rows
   float* buffer;
   std::span<const float> angles;  // [capacity][all ropes' cosines and sines]
-  std::vector<const Row*>& rows;  // those that are still wanted
+  std::vector<const Row*>& rows;  // those that still have steps to run
   PhaseTraffic& traffic;          // for the calling thread to add to
 
   int row_count() const { return static_cast<int>(rows.size()); }
@@ -53,16 +53,16 @@ struct Pass {
   float* value(ValueId id, int row) const { return value(id).data + row * value(id).stride; }
 
   const float* angles_of(int row) const;
-  // Applies a rope to one head of one row.
+  // Applies RoPE to one head of one row.
   void turn(int rope, int row, const float* head, float* out) const;
   // Calls body(row, worker), on threads if there are enough rows. An even row and the next share a thread.
   void for_each_row(FunctionRef<void(int row, int worker)> body) const;
 };
 
-// How many floats of Pass::angles one row takes, and those floats.
+// A row's part of Pass::angles: its size in floats, and its RoPE cosines and sines.
 std::size_t angles_per_row(const Graph& graph);
 void write_angles(const Graph& graph, int position, float* out);
-// Where one rope's cosines start among them. Its sines follow.
+// The offset of one RoPE's cosines in a row's angles. Its sines follow.
 std::size_t angles_offset(const Graph& graph, int rope);
 
 }  // namespace kinglet::graph

@@ -39,7 +39,7 @@ class Fuser {
                                                                                        : kNone;
   }
 
-  // The head's input stays apart, since rows can ask for it.
+  // The LM head's input is never fused away, since rows can ask for it as an output.
   bool feeds_one_projection(ValueId value) const {
     const std::vector<ValueId>& readers = readers_[value];
     return fuse_ && value != graph_.ops.back().inputs[0] && readers.size() <= tensor::Tiling::kMaxMatrices &&
@@ -119,7 +119,7 @@ class Fuser {
   std::vector<bool> taken_;
 };
 
-// First fit. A step's outputs never share memory with its inputs, except that a residual is added in place.
+// Allocates first-fit by liveness. Outputs never alias inputs, except that a residual is added in place.
 void place_values(const Graph& graph, Plan& plan) {
   std::vector<std::size_t> last_read(graph.ops.size());
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {

@@ -1,5 +1,5 @@
-// Fuses a graph's operations into steps, and gives each value that survives a place in one buffer. A Llama
-// layer becomes five steps: QKV, attention, output, gate and up, down.
+// The planner: fuses a graph's ops into steps, and assigns each remaining value an offset in one activation
+// buffer. A Llama layer becomes five steps: QKV, attention, output, gate and up, down.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +10,7 @@
 
 namespace kinglet::graph {
 
-// Linear operations on one input, with what comes just before and after them. Its fields name operations.
+// Linear ops that share an input, fused with the norm before them and an epilogue. Its ids name ops.
 struct LinearStep {
   enum class Finish : std::uint8_t {
     kStore,  // each linear's own output
@@ -19,7 +19,7 @@ struct LinearStep {
   };
 
   ValueId input = kNone;
-  ValueId norm = kNone;  // applied to `input` on the way in
+  ValueId norm = kNone;  // an RMSNorm, applied to `input` first
   std::vector<ValueId> linears;
   Finish finish = Finish::kStore;
   OpKind activation = OpKind::kSilu;
@@ -31,7 +31,7 @@ struct AttentionStep {
   ValueId queries = kNone;
   ValueId keys = kNone;
   ValueId values = kNone;
-  int rope = kNone;  // applied to queries and keys on the way in
+  int rope = kNone;  // applied to queries and keys first
   int layer = 0;
   ValueId output = kNone;
 };
@@ -57,7 +57,7 @@ struct Plan {
   // The embedding is step 0 and the head is the last. Layer i is [layer_starts[i], layer_starts[i + 1]).
   std::vector<Step> steps;
   std::vector<int> layer_starts;
-  // A value with an offset lies at `offset * rows`, as [rows][stride].
+  // By ValueId. A stored value starts at `offset * capacity` floats, as [rows][stride].
   std::vector<std::size_t> offsets;
   std::size_t floats_per_row = 0;
 };
@@ -65,7 +65,8 @@ struct Plan {
 // Without fusion every operation is a step of its own, and every value can be observed.
 Plan make_plan(const Graph& graph, bool fuse);
 
-// An embedding is read with its padded columns, and the extra line keeps rows in different cache sets.
+// Padded because an embedding is read with its padded columns. The extra cache line keeps rows in different
+// CPU cache sets.
 constexpr std::size_t stride_for(int width) { return (static_cast<std::size_t>(width) + 63) / 64 * 64 + 16; }
 
 }  // namespace kinglet::graph

@@ -1,14 +1,14 @@
-// A model cut short: its first few layers, and then its last norm and its head.
+// Truncates a graph to its first few layers, followed by its final norm and LM head.
 #pragma once
 
 #include "graph/graph.h"
 
 namespace kinglet::graph {
 
-// A cache needs one layer that attends to the whole context.
+// The KV cache needs at least one full-attention layer.
 int min_truncated_layers(const Graph& graph);
 
-// Its weights keep their ids. `layers` is from min_truncated_layers() to all.
+// Weights keep their ids. `layers` ranges from min_truncated_layers() to the layer count.
 Graph truncated_graph(const Graph& graph, int layers);
 
 }  // namespace kinglet::graph

@@ -1,4 +1,5 @@
-// A config in, a graph out. A new architecture is one short file, and a row in architectures.cpp.
+// Builds a model's graph from its config.json. A new architecture is one short file, and a row in
+// architectures.cpp.
 #pragma once
 
 #include "graph/graph.h"
@@ -6,7 +7,7 @@
 
 namespace kinglet::models {
 
-// Refuses, by name, an unknown architecture and any setting that would change the result.
+// Fails, naming the field, on an unknown architecture or an unsupported setting that affects the output.
 graph::Graph build_graph(const Config& config);
 
 graph::Graph build_llama(const Config& config);

@@ -1,4 +1,5 @@
-// Builds the graph of a pre-norm decoder. Its tensors have Llama's names unless the family says otherwise.
+// Graph builder for pre-norm, decoder-only transformers. Tensors have Llama's names unless the model family
+// overrides them.
 #pragma once
 
 #include <string>
@@ -22,11 +23,11 @@ class Decoder {
   struct Attention {
     int rope = graph::kNone;  // from add_rope()
     int window = 0;
-    float scale = 0;  // of the scores; 0: the usual one
+    float scale = 0;  // of the scores; 0: 1 / sqrt(head size)
     bool input_bias = false;
     bool output_bias = false;
     const char* norm = "input_layernorm";
-    const char* query_norm = nullptr;  // these two are of each head
+    const char* query_norm = nullptr;  // QK-norm: these two apply to each head
     const char* key_norm = nullptr;
     const char* output = "o_proj";
     const char* output_norm = nullptr;
@@ -56,7 +57,7 @@ class Decoder {
   graph::OpKind activation(const std::string& key) const;
   // The config's layer_types, which must all be `known`. Empty if it has none.
   std::vector<std::string> layer_types(std::initializer_list<std::string_view> known) const;
-  // For families whose published models never slide.
+  // For families whose published models never use a sliding window.
   void refuse_windows() const;
   int layer_count() const { return layers_; }
 

@@ -1,5 +1,5 @@
-// Gemma 3's text models. Five layers in six see only a window, and have a RoPE of their own. Each block has a
-// norm after it as well as before.
+// Gemma 3's text models. Five layers in six use sliding-window attention, with their own RoPE. Each block has
+// a norm after it as well as before.
 #include <cmath>
 
 #include "models/architectures.h"
@@ -8,7 +8,7 @@
 namespace kinglet::models {
 namespace {
 
-// transformers 5 keeps both in rope_parameters. In 4, rope_scaling is for the full layers alone.
+// transformers 5 keeps both RoPEs in rope_parameters. In 4, rope_scaling is only for full-attention layers.
 Rope rope_for(const Config& config, bool slides) {
   const Config own = config.object("rope_parameters").object(slides ? "sliding_attention" : "full_attention");
   const double base =

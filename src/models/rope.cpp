@@ -7,7 +7,7 @@
 namespace kinglet::models {
 namespace {
 
-// Long waves are slowed by `factor`, short ones stay, and those between are blended.
+// Llama 3 scaling: low frequencies are divided by `factor`, high ones stay, and those between are blended.
 void scale_as_llama3(const Config& rope, int trained_context, std::vector<float>& frequencies) {
   const double factor = rope.positive("factor");
   const double low = rope.positive("low_freq_factor");
@@ -21,7 +21,7 @@ void scale_as_llama3(const Config& rope, int trained_context, std::vector<float>
   }
 }
 
-// A GGUF file has the result of Llama 3's scaling, and not its settings.
+// A GGUF file stores Llama 3's scaling as a divisor for each frequency, and not as its settings.
 void divide(const Config& rope, std::vector<float>& frequencies) {
   const std::vector<double> divisors = rope.numbers("divisors");
   if (divisors.size() != frequencies.size() || std::ranges::min(divisors) < 1e-20)

@@ -1,4 +1,4 @@
-// Rotary frequencies, from `rope_scaling` as transformers 4 writes it or `rope_parameters` as 5 does.
+// RoPE frequencies, from `rope_scaling` (transformers 4) or `rope_parameters` (transformers 5).
 #pragma once
 
 #include <vector>
@@ -9,7 +9,7 @@ namespace kinglet::models {
 
 struct Rope {
   Config settings;
-  double base;  // unless they have one
+  double base;  // used if `settings` has no rope_theta
 };
 
 Rope usual_rope(const Config& config, double default_base);

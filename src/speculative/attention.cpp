@@ -6,7 +6,7 @@
 namespace kinglet::speculative {
 namespace {
 
-// What a score loses for each token of distance, by head. It is all that the draft knows of positions.
+// ALiBi: the score penalty for each token of distance, by head. It is the draft's only position encoding.
 constexpr std::array<float, 4> kSlopes = {1.0F / 64, 1.0F / 2, 1.0F / 8, 1.0F / 256};
 
 }  // namespace

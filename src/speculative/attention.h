@@ -1,5 +1,6 @@
-// A guess attends to the slots of tokens that the target has read, and never to other guesses. So a slot is
-// written once, and a wrong guess leaves nothing to undo.
+// The draft head's attention, with ALiBi position biases. A draft token attends only to the slots of tokens
+// that the target model has run, never to other draft tokens. So a slot is written once, and a rejected draft
+// leaves nothing to undo.
 #pragma once
 
 #include "kernels/kernels.h"
@@ -9,7 +10,7 @@ namespace kinglet::speculative {
 
 constexpr float kScoreScale = 0.125F;  // 1 / sqrt(kHeadSize)
 
-// Those of neighbouring tokens, the oldest first.
+// The slots of consecutive tokens, the oldest first.
 struct Slots {
   const float* data = nullptr;
   std::size_t stride = 0;
@@ -18,7 +19,7 @@ struct Slots {
   kernels::Components from(int column) const { return {data + column, false, stride, count}; }
 };
 
-// `weights` gets one for each slot, and one more: that of attending to nothing.
+// Writes one head's softmax weight for each slot, and one more for a null slot whose score is 0.
 void weigh_slots(const kernels::FloatKernels& floats, const Slots& slots, int head, const float* queries,
                  float* weights);
 

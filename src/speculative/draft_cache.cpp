@@ -8,7 +8,7 @@ kernels::Strided<float> DraftCache::append(int first, int count) {
   cut(first > end() ? 0 : first);
   if (count_ == 0) first_ = first;
   if (count_ + count > kSlots) {
-    constexpr int kDropped = kSlots / 8;  // at once, so that they seldom move
+    constexpr int kDropped = kSlots / 8;  // in bulk, so that the slots seldom move
     std::fill(std::copy(slot(kDropped), slot(count_), slot(0)), slot(count_), 0.0F);
     first_ += kDropped;
     count_ -= kDropped;

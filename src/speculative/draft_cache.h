@@ -1,4 +1,4 @@
-// The draft's cache: a slot for each of the latest positions, side by side.
+// The draft head's KV cache: a contiguous sliding window, with one slot for each of the latest positions.
 #pragma once
 
 #include "base/pages.h"
@@ -16,9 +16,10 @@ class DraftCache {
   int end() const { return first_ + count_; }
   Slots slots() const { return {pages_.as<float>(), stride_, count_}; }
 
-  // Room for a few positions. Later ones go, and earlier ones too unless they lead up to these.
+  // Returns the slots for `count` positions from `first`. Drops any later ones, and the earlier ones too if
+  // there would be a gap.
   kernels::Strided<float> append(int first, int count);
-  void cut(int position);  // leaves no trace of it, or of later ones
+  void cut(int position);  // drops and zeroes the slots from `position` on
   void copy(const DraftCache& other);
 
  private:

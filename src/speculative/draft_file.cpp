@@ -47,7 +47,7 @@ void check_shape(const Shape& shape, const graph::Graph& target) {
       shape.depths.back() > target.layer_count()) {
     fail(ErrorCode::kInvalidArgument, "its sizes do not fit the model");
   }
-  // Checking a guess goes on from the shared layers' output, and it is there that the states are heard.
+  // Verification resumes from the shared layers' output, so the hook can capture only deeper states.
   if (shape.shared_layers < 0 || shape.shared_layers >= shape.depths.front()) {
     fail(ErrorCode::kInvalidArgument, "a draft can share from 0 to {} of this model's layers, not {}",
          shape.depths.front() - 1, shape.shared_layers);

@@ -1,4 +1,4 @@
-// A shared draft's file. docs/file-format.md describes it.
+// Reads and writes the weights of a shared draft (the draft head). docs/file-format.md describes the file.
 #pragma once
 
 #include <filesystem>
@@ -17,7 +17,7 @@ namespace kinglet::speculative {
 
 constexpr format::FileKind kDraftFile = {5, 1, "shared draft", "Copy or train it again"};
 
-// It borrows its numbers.
+// A view: the data is borrowed.
 struct Weights {
   Shape shape;
   std::vector<tensor::Matrix> matrices;  // by Part
@@ -27,12 +27,12 @@ struct Weights {
   Standardizer standard(int input) const { return Standardizer::at(standards, shape.hidden, input); }
 };
 
-// Refuses sizes that cannot be, or that do not fit the target.
+// Refuses sizes that are out of range, or that do not fit the target model.
 void check_shape(const Shape& shape, const graph::Graph& target);
 
 void write_draft(const std::filesystem::path& path, const std::string& checkpoint, const Weights& weights,
                  const format::Evaluation* evaluation = nullptr);
-// Checks all of it.
+// Validates the whole file.
 Weights read_draft(const format::Container& file, const std::string& checkpoint, const graph::Graph& target);
 
 }  // namespace kinglet::speculative

@@ -9,14 +9,14 @@ namespace {
 
 using graph::stride_for;
 
-constexpr int kPartRows = 16;  // that are learnt at once
+constexpr int kPartRows = 16;  // rows committed in one batch
 
 int widest(const Shape& shape) {
   return std::max({shape.taps() * shape.hidden, shape.outputs(), 2 * shape.mlp, shape.width,
                    shape.attention(), DraftCache::kSlots + 1});
 }
 
-// The taps of a part's rows, and what they come to. A guess uses the first few of the former.
+// Scratch for a chunk's tapped states and their projections. Drafting reuses the first few rows.
 std::size_t float_bytes(const Shape& shape) {
   return kPartRows * (stride_for(widest(shape)) + stride_for(shape.width)) * sizeof(float);
 }
@@ -124,7 +124,7 @@ Drafter::Guess DraftHead::guess(std::span<const Token> tokens, int guessed, cons
     linear_.multiply(weights_.matrices[part], {x, 0}, 1, {out, 0});
   };
 
-  // Every block reads the same keys and values, and the pointer its own.
+  // Counts the traffic: all blocks read the same keys and values, and the pointer reads its own keys.
   const std::uint64_t slots = window_.slots().count;
   target_.work +=
       {slots * window_.slots().stride * sizeof(float), 2 * slots * shape_.attention() * shape_.blocks};

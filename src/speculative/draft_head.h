@@ -1,5 +1,6 @@
-// A shared draft at work for one session. It hears the target's states in each pass, keeps a slot for each of
-// the latest tokens, and guesses from those. Whoever calls it has the model's turn, or is only forgetting.
+// One session's draft head (the shared draft). Like EAGLE, it drafts from the target model's hidden states:
+// it captures them in each pass, and keeps a KV slot for each of the latest tokens. Callers hold the model's
+// lock, except to discard state.
 #pragma once
 
 #include <span>
@@ -14,24 +15,24 @@ namespace kinglet::speculative {
 
 class DraftHead final : public graph::HiddenStateHook {
  public:
-  // Borrows both. `pass_rows` is the most positions that it hears of between two calls to learn().
+  // Borrows both. `pass_rows` is the most positions that it captures between two calls to commit().
   DraftHead(const Target& target, const Weights& weights, int pass_rows);
   static std::size_t bytes(const Target& target, const Shape& shape, int pass_rows);
 
   const Weights& weights() const { return weights_; }
   bool wants(int depth) const override;
   void on_hidden_state(int depth, int position, const float* state) override;
-  // The positions that it has heard of, from `first` to before `end`, are there to stay.
+  // Adds the captured positions [first, end) to its KV cache, once their tokens are accepted.
   void learn(int first, int end);
   void forget_from(int position);
-  // Replaces all that it knows with what `other`, of the same draft, knows of the positions before `end`.
+  // Replaces its state with that of `other`, of the same draft, for the positions before `end`.
   void adopt(const DraftHead& other, int end);
   void free_scratch() const;
 
-  // Whether it has just learnt the position before this one.
+  // Whether the last committed position is the one before this.
   bool can_draft_from(int position) const { return has_state_ && window_.end() == position; }
-  // The token after `tokens`, of which the last `guessed` are its own guesses and the one before them stands
-  // at a position that it can guess from. `state` is the shared layers' output for the last of them.
+  // Drafts the token after `tokens`. The last `drafted` are its own draft tokens, and can_draft_from() must
+  // hold for the one before those. `state` is the shared layers' output for the last token.
   Drafter::Guess guess(std::span<const Token> tokens, int guessed, const float* state, bool looks_up);
 
  private:
@@ -46,9 +47,9 @@ class DraftHead final : public graph::HiddenStateHook {
   Pages heard_;
   Pages floats_;
   std::vector<float> ones_;
-  std::vector<float> state_;  // what the last position that it learnt comes to
+  std::vector<float> state_;  // the draft's hidden state for the last committed position
   bool has_state_ = false;
-  std::vector<float> chain_;  // the same for its last guess
+  std::vector<float> chain_;  // the same for its last draft token
   DraftCache window_;
   DraftLinear linear_;
   Shortlist shortlist_;

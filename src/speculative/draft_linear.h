@@ -1,4 +1,4 @@
-// The draft's products: a few rows at a time, on the model's threads.
+// The draft head's quantized matmuls: a few rows at a time, on the model's threads.
 #pragma once
 
 #include <span>
@@ -10,13 +10,13 @@
 
 namespace kinglet::speculative {
 
-// What a draft borrows of its model.
+// What a draft head borrows from its target model.
 struct Target {
   const kernels::Kernels& path;
   const tensor::Matrix& head;
   Workers& workers;
   int threads;
-  Work& work;  // to add to
+  Work& work;  // accumulates the draft's traffic
 };
 
 class DraftLinear {
@@ -26,7 +26,7 @@ class DraftLinear {
 
   void multiply(const tensor::Matrix& matrix, kernels::Strided<float> in, int rows,
                 kernels::Strided<float> out);
-  // For the last product's one input again, and some of the matrix's panels alone.
+  // Multiplies only some of the matrix's panels, by the single input row of the last multiply().
   void multiply_panels(const tensor::Matrix& matrix, std::span<const int> panels, float* out) const;
   void free_scratch() const;
 

@@ -11,9 +11,9 @@ constexpr double kOutlookRate = 0.1;
 constexpr double kFading = 0.95;
 constexpr double kProbingShare = 0.01;  // of the time
 constexpr double kMinReach = 0.02;
-// A guess is worth more than its own chance, since it opens the way to the next.
+// A draft token is worth more than its own probability, since it makes the next one possible.
 constexpr double kHope = 1.25;
-constexpr double kSureLookup = 0.85;  // no drafter could add enough to it
+constexpr double kSureLookup = 0.85;  // above this, no drafter could add enough to prompt lookup
 
 double log_odds_of(float confidence) {
   const double chance = std::isnan(confidence) ? 0.5 : std::clamp<double>(confidence, 0.01, 0.99);
@@ -46,7 +46,7 @@ DraftPolicy::Proposal DraftPolicy::proposal_of(const Guess& guess, Source source
   return {guess.token, source, log_odds, calibrations_[source].chance(log_odds)};
 }
 
-// The median, since a drafter's first answer may have had a whole prompt to read.
+// The median, since a drafter's first answer may include prefilling a whole prompt.
 double DraftPolicy::drafter_cost() const {
   auto costs = drafter_costs_;
   std::ranges::sort(costs);
@@ -97,7 +97,7 @@ std::optional<Token> DraftPolicy::next(const Sources& sources) {
   if (sources.drafter && should_ask_drafter(best ? best->chance : 0)) {
     best = ask_drafter(sources, best);
   } else if (sources.drafter_looks_up) {
-    drafter_is_out_ = true;  // each of its guesses starts from its last
+    drafter_is_out_ = true;  // each of its draft tokens needs the state of its previous one
   }
   if (!best) return std::nullopt;
   round_[count_++] = *best;
@@ -120,7 +120,7 @@ int DraftPolicy::worth_checking(int most) const {
   return best;
 }
 
-// The guess after those that were checked shows for free whether it was right.
+// The first unverified draft token is a free training example too, if the pass produced its position.
 void DraftPolicy::end(int checked, std::span<const Token> chosen, double plain_seconds) {
   for (int index = 0; index < std::min(count_, static_cast<int>(chosen.size())); ++index) {
     const Proposal& proposal = round_[index];

@@ -1,6 +1,6 @@
-// Decides, for one session, whose guess to take, when to stop guessing, and how many guesses to check. Time
-// is counted in plain passes. A guess is worth making if the tokens that it is expected to bring are more
-// than the session would get from its time otherwise.
+// One session's speculative decoding policy: which source to draft from, when to stop, and how many draft
+// tokens to verify. Time is counted in plain (one-row) passes. A draft token is worthwhile if it is expected
+// to yield more tokens than the session would otherwise get in the same time.
 #pragma once
 
 #include <array>
@@ -23,33 +23,33 @@ class DraftPolicy {
     double seconds = 0;
   };
 
-  // Each may be empty. They guess the token after the round's guesses so far.
+  // Each may be empty. They propose the token that follows the round's draft so far.
   struct Sources {
     FunctionRef<std::optional<Guess>()> lookup{};
     FunctionRef<Answer()> drafter{};
-    bool drafter_looks_up = false;  // so it need not be told what lookup thinks
+    bool drafter_looks_up = false;  // if so, its answer is not combined with prompt lookup's
   };
 
   void begin(const CostByDraftTokens& costs);
-  // The round's next guess, or none if there should be no more.
+  // The round's next draft token, or none if drafting should stop.
   std::optional<Token> next(const Sources& sources);
-  // How many of the round's guesses the pass should check: at most `most`.
+  // How many of the round's draft tokens the pass should verify: at most `max_count`.
   int worth_checking(int most) const;
-  // `chosen` are the tokens that the pass gave, and `plain_seconds` is a pass's time with no guess. If that
-  // is 0, drafters count as free.
+  // `chosen` are the tokens that the pass produced, and `plain_seconds` is the time of a pass with no draft.
+  // If that is 0, drafters count as free.
   void end(int checked, std::span<const Token> chosen, double plain_seconds);
 
  private:
   enum Source : int { kLookup, kDrafter, kBoth, kSources };
 
-  // Turns a source's confidence into a chance, by a logistic regression that learns from each outcome.
+  // Online Platt scaling: a logistic regression from a source's confidence to an acceptance probability.
   struct Calibration {
     double chance(double log_odds) const;
     void learn(double log_odds, bool was_right);
 
     double slope = 1;
     double shift = 0;
-    double rate = 0.25;  // of learning
+    double rate = 0.25;  // the learning rate
   };
 
   struct Proposal {
@@ -66,20 +66,21 @@ class DraftPolicy {
   std::optional<Proposal> ask_drafter(const Sources& sources, const std::optional<Proposal>& found);
 
   std::array<Calibration, kSources> calibrations_;
-  // The mean chance of the drafter's next guess: a round's first, and then by the chance of the one before.
+  // The mean acceptance probability of the drafter's next token: [0] for a round's first, and the rest by the
+  // previous token's probability, in quarters.
   std::array<double, 5> outlooks_ = {0.6, 0.5, 0.5, 0.6, 0.75};
   std::array<double, 5> drafter_costs_{};  // of its last few answers
   int answers_ = 0;
   double plain_seconds_ = 0;
-  double savings_ = 0;  // time for asking a drafter that has not been paying, to see if it now does
-  double tokens_ = 8;   // these two fade; their ratio is the speed-up
+  double savings_ = 0;  // time for retrying a drafter that has not been paying off
+  double tokens_ = 8;   // these two decay; their ratio is the speedup
   double time_ = 8;
 
   CostByDraftTokens costs_{};
   std::array<Proposal, kMaxDraftTokens> round_;
   int count_ = 0;
-  double reach_ = 1;  // the chance that all of the round's guesses are right
-  double spent_ = 0;  // on the drafter, in this round
+  double reach_ = 1;  // the probability that all of the round's draft tokens are accepted
+  double spent_ = 0;  // time spent on the drafter in this round
   bool drafter_is_out_ = false;
 };
 

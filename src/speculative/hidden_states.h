@@ -1,5 +1,5 @@
-// The target's hidden states in a quarter of the bytes. Each group of channels is rotated and has a scale of
-// its own, so that the residual stream's few huge channels coarsen only their neighbours.
+// Stores the target model's hidden states as int8. Each group of channels is Hadamard-rotated and has its own
+// scale, so that the residual stream's few outlier channels cost precision only within their groups.
 #pragma once
 
 #include <cstddef>
@@ -19,7 +19,7 @@ struct Standardizer {
   const float* factors = nullptr;  // [hidden size]
   const float* offsets = nullptr;  //
 
-  // One of several that lie end to end.
+  // The one at `index` among several stored end to end.
   static Standardizer at(const float* all, int hidden_size, int index) {
     return {all + 2 * index * hidden_size, all + (2 * index + 1) * hidden_size};
   }

@@ -1,5 +1,5 @@
-// How the text up to one place resembles the text's end. The closer, the likelier it is to go on as it did
-// there.
+// Features of the n-gram match between the text that ends at an earlier position and the end of the text. The
+// better the match, the likelier the text is to continue as it did there.
 #pragma once
 
 #include <algorithm>
@@ -29,9 +29,9 @@ struct NgramMatch {
     distance = static_cast<float>(std::bit_width(static_cast<unsigned>(last - place))) / 4 - 1.5F;
   }
 
-  int run = 0;   // of last tokens that are the same
-  int kind = 0;  // 0: none is. 1: only the last differs, as after a correction. The rest: by rising run.
-  float scattered = 0;  // grows with the tokens before the run that are the same too
+  int run = 0;   // the length of the matching suffix
+  int kind = 0;  // 0: no match. 1: only the last token differs, as after a correction. The rest: by run.
+  float scattered = 0;  // grows with the matching tokens before the run
   float distance = 0;
 };
 

@@ -10,13 +10,13 @@ namespace {
 // Standard deviations, all of logarithms.
 constexpr double kNoise = 0.08;         // of one pass's time
 constexpr double kDrift = 0.03;         // of all times, from one pass to the next
-constexpr double kSharedDoubt = 0.05;   // at first, of what all guesses add
-constexpr double kOwnDoubt = 0.04;      // and of what each does
-constexpr double kForgetting = 0.002;   // of what each adds, from one pass to the next
-constexpr double kLargestSurprise = 2;  // in deviations: a longer pass was interrupted
-constexpr double kNoIdea = 100;         // a variance
+constexpr double kSharedDoubt = 0.05;   // the prior on the cost that all draft tokens share
+constexpr double kOwnDoubt = 0.04;      // the prior on each one's own cost
+constexpr double kForgetting = 0.002;   // of each one's cost, from one pass to the next
+constexpr double kLargestSurprise = 2;  // in standard deviations: a longer pass was interrupted
+constexpr double kNoIdea = 100;         // a variance: no prior knowledge
 
-// After a long prompt or a pause all passes may take another time, which shows in so many surprises on end.
+// After a long prompt or a pause, the time of all passes may jump. This many outliers in a row signal that.
 constexpr int kSurprisesInAJump = 4;
 constexpr int kMaxPatience = 128;
 
@@ -35,7 +35,7 @@ PassCosts::PassCosts(const kernels::Kernels& path) {
   }
 }
 
-// Now and then it prices all guesses out, since it needs a plain pass to compare the others with.
+// Periodically makes all draft tokens too expensive, to force a plain pass as a baseline for the others.
 CostByDraftTokens PassCosts::costs() const {
   const std::lock_guard lock(mutex_);
   CostByDraftTokens costs = {1};
@@ -43,7 +43,7 @@ CostByDraftTokens PassCosts::costs() const {
   if (since_plain_ >= patience_) sum = 100;
   for (int row = 1; row < kMaxRows; ++row) {
     sum += state_[row];
-    costs[row] = std::max(std::exp(sum), costs[row - 1] + 0.01);  // no guess is free
+    costs[row] = std::max(std::exp(sum), costs[row - 1] + 0.01);  // no draft token is free
   }
   return costs;
 }
@@ -55,7 +55,7 @@ double PassCosts::observe(int guesses, double seconds) {
   double surprise = std::log(std::max(seconds, 1e-9));
   for (int row = 0; row <= guesses; ++row) surprise -= state_[row];
   const int side = std::abs(surprise) < 4 * kNoise ? 0 : (surprise > 0 ? 1 : -1);
-  // Nothing makes a pass quicker by chance. So the passes with guesses have cost more than it thought.
+  // Noise only slows a pass down, so a fast plain pass means that draft tokens cost more than estimated.
   const bool was_hopeful = guesses == 0 && since_plain_ > 0 && surprise < -2 * kNoise;
   if (was_hopeful) covariance_[1][1] += surprise * surprise / 4;
   if (guesses == 0) patience_ = was_hopeful ? kMinPatience : std::min(3 * patience_, kMaxPatience);

@@ -1,5 +1,6 @@
-// What a pass of a few rows costs on this device, in passes of one row. It is learnt from the passes that
-// replies make anyway, by a Kalman filter that tells the cost of each further row from the clock's drift.
+// Estimates the cost of a forward pass of a few rows on this device, relative to a pass of one row. A Kalman
+// filter learns it from the passes that decoding runs anyway, and separates each extra row's cost from drift
+// in the overall speed.
 #pragma once
 
 #include <array>
@@ -15,13 +16,13 @@ constexpr int kMaxDraftTokens = kMaxRows - 1;
 
 using CostByDraftTokens = std::array<double, kMaxRows>;  // [0] is 1
 
-// Any thread may use it.
+// Thread-safe.
 class PassCosts {
  public:
   explicit PassCosts(const kernels::Kernels& path);
 
   CostByDraftTokens costs() const;
-  // Returns the seconds that the pass would have taken with no guess.
+  // Records a pass's time. Returns the seconds that it would have taken with no draft tokens.
   double observe(int guesses, double seconds);
   // For tests, which must not depend on the clock: costs stay as they are, and observe() returns 0.
   void freeze() { is_frozen_ = true; }
@@ -30,12 +31,12 @@ class PassCosts {
   static constexpr int kMinPatience = 3;
 
   mutable FairMutex mutex_;
-  // Logarithms: of one row's seconds, and then of the factor that each guess adds.
+  // The filter's state, as logarithms: one row's seconds, and then the factor that each draft token adds.
   std::array<double, kMaxRows> state_{};
   std::array<std::array<double, kMaxRows>, kMaxRows> covariance_{};
-  int surprises_ = 0;  // on end, and all too long or, if negative, too short
+  int surprises_ = 0;  // consecutive passes that were too slow or, if negative, too fast
   int since_plain_ = 0;
-  int patience_ = kMinPatience;  // for that many passes
+  int patience_ = kMinPatience;  // passes with drafts before a plain one is forced
   bool is_frozen_ = false;
 };
 

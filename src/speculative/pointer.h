@@ -1,5 +1,5 @@
-// The shared draft's own prompt lookup. Each earlier place in the text offers the token that came after it,
-// with a weight that the draft has learnt to give; the head's guesses together have a weight of 1.
+// The draft head's pointer (copy) mechanism: a learned prompt lookup. Each earlier position proposes the
+// token that followed it, with a learned weight; the LM head's probabilities together have a weight of 1.
 #pragma once
 
 #include <cmath>
@@ -9,14 +9,14 @@
 
 namespace kinglet::speculative {
 
-// The first gates are a score for each kind of echo.
+// The first gates are a score for each NgramMatch::kind.
 constexpr int kScatteredGate = kMatchKinds;
 constexpr int kDistanceGate = kMatchKinds + 1;
-constexpr int kAgreementGate = kMatchKinds + 2;  // how much it matters that the head finds the token likely
+constexpr int kAgreementGate = kMatchKinds + 2;  // weighs the LM head's log probability of the token
 constexpr float kAgreementScale = 0.125F;
 constexpr float kMinLogWeight = -40;
 
-// `similarity` is the pointer's query times the place's key. `log_chance` is the head's, for the token.
+// `similarity` is the pointer's query dotted with the position's key. `log_probability` is the LM head's.
 inline float pointer_weight(const float* gates, const NgramMatch& echo, float similarity, float log_chance) {
   const float score = gates[echo.kind] + gates[kScatteredGate] * echo.scattered +
                       gates[kDistanceGate] * echo.distance + kScoreScale * similarity +

@@ -7,7 +7,7 @@
 namespace kinglet::speculative {
 namespace {
 
-// A vote is the odds that the place is right. These are its logarithm's terms.
+// A vote is the odds that a match predicts the next token. These are the coefficients of its log odds.
 constexpr std::array<float, kMatchKinds> kByKind = {0, -2, -2, -1, -0.3F, 0.2F, 0.6F, 1, 1.4F, 1.9F, 2.6F};
 constexpr float kByScattered = 0.7F;
 constexpr float kByDistance = -0.5F;

@@ -1,4 +1,4 @@
-// Prompt lookup: each earlier place that ends like the text votes for the token that came after it.
+// Prompt lookup decoding: each earlier n-gram that matches the text's end votes for the token after it.
 #pragma once
 
 #include <optional>

@@ -1,4 +1,4 @@
-// The sizes of a shared draft. docs/drafts.md says how it works.
+// The dimensions of a shared draft (the draft head). docs/drafts.md says how it works.
 #pragma once
 
 #include <string>
@@ -10,7 +10,8 @@ constexpr int kHeadSize = 64;
 constexpr int kPointerSize = 64;
 constexpr int kGates = 16;  // see pointer.h
 
-// A draft's matrices, in order. The last four repeat for each block.
+// A draft's matrices, in order. kMemory projects a token's tapped hidden states to the draft's width, kSlot
+// makes its KV slot from that, and kToken projects the shared layers' output. The last four repeat by block.
 enum Part : int { kMemory, kSlot, kToken, kOutput, kQuery, kAttended, kGateUp, kDown };
 constexpr int kBlockParts = 4;
 constexpr int part_of(int block, Part part) { return part + block * kBlockParts; }
@@ -22,10 +23,10 @@ struct MatrixShape {
 };
 
 struct Shape {
-  int hidden = 0;           // the target's
-  int shared_layers = 0;    // of the target's, which each guess goes through first
-  std::vector<int> depths;  // of the states that it remembers a token by, rising: see graph::HiddenStateHook
-  int frequent = 0;         // it scores the ids below this, and the tokens of the text
+  int hidden = 0;           // the target model's hidden size
+  int shared_layers = 0;    // the target's first layers, which each draft token runs through
+  std::vector<int> depths;  // of the tapped hidden states, ascending: see graph::HiddenStateHook
+  int frequent = 0;         // the shortlist is the token ids below this, plus the tokens of the text
   int width = 0;
   int mlp = 0;
   int heads = 0;
@@ -35,7 +36,7 @@ struct Shape {
   int attention() const { return heads * kHeadSize; }
   // A slot is a token's keys, its values, and the key by which the pointer finds it.
   int slot() const { return 2 * attention() + kPointerSize; }
-  // The output is the head's input, the pointer's query, and the gates.
+  // The output is the LM head's input, the pointer's query, and the gates.
   int outputs() const { return hidden + kPointerSize + kGates; }
   std::vector<MatrixShape> matrices() const;
 };

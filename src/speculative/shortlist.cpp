@@ -8,7 +8,7 @@ namespace {
 
 using kernels::kPanelRows;
 
-// A place with no slot counts only if it ends like the text, and only the latest few do.
+// A position outside the draft's KV cache counts only if its n-gram matches, and only the latest few do.
 constexpr int kMinFarRun = 2;
 constexpr int kMaxFarPlaces = 64;
 constexpr int kMaxPlaces = DraftCache::kSlots + kMaxFarPlaces;
@@ -64,7 +64,7 @@ void Shortlist::list(const Text& text) {
   }
 }
 
-// Leaves the head's chances as the weights, and returns the logarithm of what normalised them.
+// Writes the LM head's softmax over the shortlist to weights_, and returns its log-sum-exp.
 float Shortlist::weigh_by_head(DraftLinear& multiplier, float* state) {
   const kernels::FloatKernels& floats = *target_.path.floats;
   tensor::Matrix start = target_.head;

@@ -1,5 +1,5 @@
-// Picks the draft's guess. The whole head would cost more than all the rest of it, so it scores only the
-// first ids, which tokenizers give to frequent tokens, and the tokens of the text.
+// Picks the draft token from a vocabulary shortlist. The whole LM head would cost more than the rest of the
+// draft, so it scores only the lowest ids, which tokenizers give to frequent tokens, and the text's tokens.
 #pragma once
 
 #include <span>
@@ -16,7 +16,7 @@ class Shortlist {
   struct Text {
     std::span<const Token> tokens;
     int guessed = 0;
-    Slots slots;  // they end before the last token that is no guess
+    Slots slots;  // they end just before the last token that is not a draft
   };
 
   Shortlist(const Target& target, const Shape& shape);
@@ -33,10 +33,10 @@ class Shortlist {
 
   Target target_;
   const Shape& shape_;
-  int frequent_;                     // up to a whole panel
-  std::vector<int> places_;          // in the text, that the pointer considers
+  int frequent_;                     // rounded up to a whole panel
+  std::vector<int> places_;          // in the text, which the pointer considers
   std::vector<Token> rare_;          // the tokens that follow them, other than the frequent
-  std::vector<int> panels_;          // of the head, that hold those
+  std::vector<int> panels_;          // the LM head's panels that hold those
   std::vector<float> logits_;        // by token, for the frequent and the rare
   std::vector<float> weights_;       //
   std::vector<float> similarities_;  // by slot

@@ -8,7 +8,7 @@ namespace {
 using kernels::kPanelRows;
 using tensor::Matrix;
 
-// They are few, so they can have 8 bits whatever the model has.
+// The extra rows are few, so they get 8 bits whatever the model's bit width, or floats if it has floats.
 Matrix beside(const Matrix& own, int count) {
   return {nullptr, own.multiplier, own.is_float() ? own.width : tensor::BitWidth::k8, count, own.columns};
 }

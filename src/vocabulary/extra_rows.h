@@ -1,4 +1,4 @@
-// New tokens' rows, packed to stand beside one model's embedding and head.
+// The embedding and LM head rows of a vocabulary pack's new tokens, packed to match one model's matrices.
 #pragma once
 
 #include "base/pages.h"
@@ -12,7 +12,7 @@ class ExtraRows {
   ExtraRows(const graph::Graph& graph, const graph::Weights& weights, int count);
   static std::size_t bytes(const graph::Graph& graph, const graph::Weights& weights, int count);
 
-  // Tokens that are only read get logits that are never sampled.
+  // Input-only tokens get logits so low that they are never sampled.
   void set(const kernels::Kernels& path, const TokenRows& numbers);
   // The weights then borrow from this.
   void attach(const graph::Graph& graph, graph::Weights& weights) const;

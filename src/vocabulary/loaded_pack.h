@@ -1,4 +1,4 @@
-// A vocabulary pack as one open model uses it.
+// A vocabulary pack loaded into one model: the extended tokenizer, and the new tokens' rows.
 #pragma once
 
 #include "vocabulary/extra_rows.h"

@@ -12,7 +12,7 @@
 namespace kinglet::vocabulary {
 namespace {
 
-// Far above any trained number, and low enough that no sum of them overflows.
+// Far above any trained weight, and low enough that no sum of weights overflows.
 constexpr float kLargestNumber = 1e6F;
 
 bool is_sound(float value) { return std::abs(value) <= kLargestNumber; }

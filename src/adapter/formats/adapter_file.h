@@ -1,4 +1,4 @@
-// The sections of Kinglet's own adapter file. docs/file-format.md describes them.
+// Reads and writes Kinglet's own adapter file. docs/file-format.md describes its sections.
 #pragma once
 
 #include <filesystem>
@@ -12,7 +12,7 @@ namespace kinglet::adapter {
 
 constexpr format::FileKind kAdapterFile = {3, 1, "model adapter", "Copy or save it again"};
 
-// For any file that holds an adapter, which may adapt nothing. Reading checks every byte of the file.
+// For any container that holds an adapter, even an empty one. Reading verifies the whole file.
 void write_sections(format::ContainerWriter& file, const graph::Graph& graph, const std::string& checkpoint,
                     const QuantizedTensors& rounded);
 QuantizedTensors read_sections(const format::Container& container, const graph::Graph& graph,

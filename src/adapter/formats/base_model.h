@@ -1,4 +1,4 @@
-// What the readers know of the model that an adapter is for, and what PEFT calls its parts.
+// The base model as the adapter readers see it, and PEFT's names for its modules.
 #pragma once
 
 #include <span>
@@ -13,12 +13,12 @@ namespace kinglet::adapter {
 struct BaseModel {
   const graph::Graph& graph;
   std::string checkpoint;  // as in ModelInfo
-  // One row of the embedding or the head, and whether it has been through integers.
+  // Reads one row of the embedding or the LM head. `is_quantized` says whether such rows were quantized.
   FunctionRef<void(graph::WeightId weight, int row, std::span<float> out)> read_row;
   bool is_rounded = false;
 };
 
-// Told how many bytes an adapter will take, before they are read. It may refuse them by throwing.
+// Called with an adapter's size in bytes before it is read. It may refuse by throwing.
 using Reserve = FunctionRef<void(std::uint64_t bytes)>;
 
 struct Module {
@@ -27,7 +27,7 @@ struct Module {
   int layer = graph::kNone;
 };
 
-// The linear layers, by rising weight.
+// The linear layers, sorted by WeightId.
 std::vector<Module> linear_modules(const graph::Graph& graph);
 Module embedding_module(const graph::Graph& graph);
 Module head_module(const graph::Graph& graph);

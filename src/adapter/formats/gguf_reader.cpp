@@ -31,7 +31,7 @@ void check_kind(const File& file, const graph::Graph& graph) {
   }
 }
 
-// The names without their last parts, by weight.
+// The tensors' names without .lora_a or .lora_b, by WeightId.
 std::map<graph::WeightId, std::string> stems_in(const File& file, const graph::Graph& graph) {
   std::map<std::string, graph::WeightId> weights;
   for (const Module& module : linear_modules(graph)) weights[module.name + ".weight"] = module.weight;

@@ -1,4 +1,4 @@
-// A LoRA adapter as llama.cpp's converter writes it.
+// Reads a GGUF LoRA adapter, as llama.cpp's converter writes it.
 #pragma once
 
 #include <filesystem>

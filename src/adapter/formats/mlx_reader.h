@@ -1,4 +1,4 @@
-// A LoRA adapter's folder as mlx-lm saves it.
+// Reads a LoRA adapter's folder, as mlx-lm saves it.
 #pragma once
 
 #include <filesystem>

@@ -1,5 +1,4 @@
-// A regular expression from a PEFT config, for the names of modules. On such names, PCRE2 reads Python's
-// syntax as Python does.
+// A regular expression from a PEFT config, for module names. On these, PCRE2 behaves like Python's re.
 #pragma once
 
 #include <memory>

@@ -46,7 +46,7 @@ constexpr Names kPromptFields = {"num_virtual_tokens",
                                  "tokenizer_name_or_path",
                                  "tokenizer_kwargs"};
 
-// The others subtract from the model's own weights before training starts.
+// Other values of init_lora_weights subtract from the base model's weights before training starts.
 constexpr Names kHarmlessStarts = {"gaussian", "eva", "orthogonal", "mica", "nora"};
 
 constexpr std::pair<std::string_view, std::string_view> kKnownRefusals[] = {

@@ -1,4 +1,4 @@
-// adapter_config.json. Each field that changes the result is honoured, or else refused by name.
+// Reads PEFT's adapter_config.json. Each field that affects the output is either honored or refused by name.
 #pragma once
 
 #include <filesystem>
@@ -11,15 +11,15 @@ namespace kinglet::adapter {
 
 constexpr const char* kPeftConfig = "adapter_config.json";
 constexpr const char* kPeftWeights = "adapter_model.safetensors";
-constexpr const char* kPeftPrefix = "base_model.model.";  // before a module's name, in a tensor's
+constexpr const char* kPeftPrefix = "base_model.model.";  // precedes the module's name in a tensor's name
 constexpr const char* kPeftPrompt = "prompt_embeddings";
 
-// The remedy for most of what is refused.
+// The advice given with most refusals.
 constexpr const char* kMergeInPeft = "Merge it with PEFT's merge_and_unload(), and pack the result";
 
 class PeftConfig {
  public:
-  // Refuses any kind but LoRA and prompt tuning, and any field in use that Kinglet does not follow.
+  // Refuses any type but LoRA and prompt tuning, and any unsupported field that is in use.
   explicit PeftConfig(const std::filesystem::path& path);
 
   const std::string& name() const { return name_; }
@@ -27,7 +27,7 @@ class PeftConfig {
   const Json& operator[](const std::string& key) const;  // null if it is missing
 
   bool flag(const std::string& key) const;
-  // `value`, which the message calls `what`, as a whole number in a range.
+  // `value` as an integer within a range. The error message calls it `what`.
   int whole(const std::string& what, const Json& value, int least, int most) const;
   [[noreturn]] void refuse(const std::string& key, std::string_view reason) const;
 

@@ -21,7 +21,7 @@ using Shape = std::vector<std::int64_t>;
 
 constexpr std::string_view kPeftMismatchAdvice = "Use the model and the config that it was trained with";
 
-// How far a saved copy may lie from the model's matrix, by length: a little more than bf16 or 4 bits move it.
+// The relative L2 error allowed in a saved copy of a model's matrix: a little more than bf16 or 4 bits cause.
 constexpr double kFloatTolerance = 0.005;
 constexpr double kRoundedTolerance = 0.2;
 
@@ -83,7 +83,7 @@ class Reader {
     return tensors;
   }
 
-  // Returns their bytes as floats.
+  // Checks the file's tensors against `shapes`, and returns their size in bytes as floats.
   std::uint64_t match(const Shapes& shapes) const {
     for (const auto& [name, tensor] : file_.tensors()) {
       if (!shapes.contains(name)) check_extra(name);

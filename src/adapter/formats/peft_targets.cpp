@@ -48,7 +48,7 @@ void limit_patterns(const PeftConfig& config, const std::string& key) {
        with_commas(config[key].size()), with_commas(kMaxPatterns));
 }
 
-// A text is a pattern for whole names. A list holds whole names, or their last parts.
+// A string is a regular expression for full module names. A list holds full names or their suffixes.
 class Selection {
  public:
   Selection(const PeftConfig& config, const std::string& key, const std::vector<std::string>& fallback = {}) {
@@ -92,7 +92,7 @@ class Chooser {
     }
   }
 
-  // Only a name's last part is subject to the choice of layers.
+  // layers_to_transform restricts only the modules that are matched by suffix.
   bool chooses(const Module& module) const {
     if (excluded_.has_whole(module.name) || excluded_.has_ending_of(module.name)) return false;
     if (all_linear_) return module.layer != graph::kNone;
@@ -114,7 +114,7 @@ class Chooser {
   std::vector<NamePattern> layer_lists_;
 };
 
-// A number with exceptions for some modules. The first pattern that matches a name's last parts counts.
+// A rank or alpha with per-module overrides. The first pattern that matches a name's suffix wins.
 class Setting {
  public:
   Setting(const PeftConfig& config, const std::string& key, const std::string& exceptions_key,

@@ -14,7 +14,7 @@ struct Target {
   double scaling = 0;
 };
 
-// By rising weight. Refuses a config that adapts the embedding, or nothing at all.
+// Sorted by WeightId. Refuses a config that adapts the embedding, or nothing at all.
 std::vector<Target> find_targets(const PeftConfig& config, const graph::Graph& graph);
 
 }  // namespace kinglet::adapter

@@ -25,7 +25,7 @@ struct Content {
 
 std::string last_part(const std::string& name) { return name.substr(name.rfind('.') + 1); }
 
-// A last part, such as "q_proj", stands for its module in every layer.
+// A suffix, such as "q_proj", stands for its module in every layer.
 std::set<std::string> target_names(const graph::Graph& graph, const std::vector<LowRank>& layers) {
   std::set<graph::WeightId> adapted;
   for (const LowRank& layer : layers) adapted.insert(layer.weight);
@@ -83,7 +83,7 @@ Content prompt_content(const graph::Graph& graph, std::vector<float> prompt) {
           {{kPeftPrompt, {count, graph.hidden_size()}, std::move(prompt)}}};
 }
 
-// Both files are whole on the disk before either takes its place, and the config is absent in between.
+// Both files are complete on disk before either is renamed into place, and the config is absent in between.
 void replace_files(const fs::path& folder, const Content& content) {
   const fs::path config = folder / kPeftConfig;
   const fs::path weights = folder / kPeftWeights;

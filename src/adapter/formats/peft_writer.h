@@ -1,4 +1,4 @@
-// Writes a folder that PEFT loads.
+// Exports an adapter as a folder that PEFT loads.
 #pragma once
 
 #include <filesystem>

@@ -1,4 +1,4 @@
-// What an adapter's path stands for: a PEFT folder, or Kinglet's own file.
+// Detects an adapter's format and reads it: a PEFT or mlx-lm folder, a GGUF file, or Kinglet's own file.
 #pragma once
 
 #include <filesystem>

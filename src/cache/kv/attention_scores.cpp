@@ -6,7 +6,7 @@ namespace kinglet::cache {
 
 namespace {
 
-// Adds each query's weights to bench.use, in order of position but with the pinned slots last.
+// Adds each query's attention weights to scratch.usage, in order of position but with the sinks last.
 void add_weights(const kernels::FloatKernels& floats, const HeadAttention& reader,
                  const graph::Queries& queries, const PositionMap& position_map, int old,
                  const CompressionScratch& work) {

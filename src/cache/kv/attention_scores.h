@@ -1,5 +1,5 @@
-// Learns how much each slot of a head is used, by running the sampled queries against it once more. Doing so
-// apart from attention keeps that fast, and keeps the result the same for any threads and batches.
+// Measures the attention that each slot of a head receives, by rerunning the sampled queries against it.
+// Doing so outside the attention op keeps that fast, and keeps the result independent of threads and batches.
 #pragma once
 
 #include "cache/kv/compression_scratch.h"
@@ -7,8 +7,8 @@
 
 namespace kinglet::cache {
 
-// Writes to bench.use the mean share of attention of each old slot, and then of each recent one that is not
-// pinned. False if there was no sample.
+// Writes to scratch.usage the mean attention weight of each old slot, and then of each recent one that is not
+// a sink. Returns false if there was no sampled query.
 bool observe(const CacheConfig& design, const CacheLayout& layout, const PositionMap& position_map,
              const RopeTable& rope_table, int layer, const Codec& codec, const Head& head,
              const CompressionScratch& work);

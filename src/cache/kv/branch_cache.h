@@ -1,6 +1,6 @@
-// Continues a compressing cache without copying it: attention reads the trunk's blocks where they lie, and
+// Extends a CompressingCache (the trunk) without copying it: attention reads the trunk's blocks in place, and
 // only the newest from the branch's own memory. Its logits equal the trunk's, bit for bit, but it never
-// compresses. It is for one reply, so it is not resized, copied or saved.
+// compresses. It serves one reply, so it cannot be resized, copied or saved.
 #pragma once
 
 #include <vector>
@@ -36,8 +36,8 @@ class BranchCache final : public Cache {
   std::unique_ptr<Cache> clone(std::uint64_t /*bytes*/) const override { refuse(); }
   std::unique_ptr<Cache> branch(int /*tokens*/) const override { refuse(); }
   void save(format::ContainerWriter& /*file*/) const override { refuse(); }
-  bool load(const format::Container& /*file*/, int /*length*/, int /*pinned*/,
-            FunctionRef<void(Bytes)> /*read*/) override {
+  bool load(const format::Container& /*file*/, int /*length*/, int /*sinks*/,
+            FunctionRef<void(Bytes)> /*on_consumed*/) override {
     refuse();
   }
 

@@ -42,7 +42,7 @@ bool is_sound(const PositionMap& position_map, const CacheLayout& layout) {
          std::ranges::all_of(position_map.samples, is_sample);
 }
 
-// Its near slots must stand in order, between the pinned tokens and the recent.
+// A head's near slots must be in order of position, after the sinks and before the recent slots.
 bool has_sound_slots(const Head& head, const PositionMap& position_map, const CacheLayout& layout) {
   const std::span ends(head.run_ends(), layout.rope_blocks + 1);
   int last = position_map.pinned - 1;

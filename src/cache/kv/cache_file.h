@@ -1,4 +1,4 @@
-// A compressing cache's sections of a saved session. docs/file-format.md gives the bytes.
+// Writes and reads a CompressingCache's sections of a saved session. docs/file-format.md gives the format.
 #pragma once
 
 #include <optional>
@@ -11,7 +11,7 @@ namespace kinglet::cache {
 
 struct SavedHeads {
   PositionMap position_map;
-  std::vector<Head> heads;             // views of the file, only to be read
+  std::vector<Head> heads;             // read-only views of the file
   std::uint64_t bytes = 0;             // the budget that it had
   std::uint64_t compressed_under = 0;  // Compression::budget
 };

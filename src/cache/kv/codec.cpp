@@ -38,7 +38,7 @@ void Codec::write(const float* key, const float* value, const float* turn, const
   write_value(tier, slot, vector);
 }
 
-// The rotation is its own inverse.
+// The Hadamard rotation is its own inverse.
 void Codec::restore_key(const float* rotated, const float* turn, float* key) const {
   alignas(64) float minus_mean[kMaxChannels];
   path_.floats->rope(row(KeyProfile::kMinusKeyMean), turn, turn + size_ / 2, size_ / 2, minus_mean);

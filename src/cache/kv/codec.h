@@ -1,4 +1,5 @@
-// One head's keys, values and queries between the model's floats and their rotated forms: see profile.h.
+// Converts one head's keys, values and queries between the model's floats and the centered, smoothed,
+// Hadamard-rotated form that is quantized. See profile.h.
 #pragma once
 
 #include "cache/kv/profile.h"
@@ -11,15 +12,15 @@ class Codec {
   Codec(const kernels::Kernels& path, const graph::AttentionShape& shape, const float* layer_profile,
         int head);
 
-  // `turn` is that of the key's epoch. Both return the largest magnitude.
+  // `angles` are those of the key's RoPE block. Both return the largest magnitude.
   float rotate_key(const float* key, const float* turn, float* rotated) const;
   float rotate_value(const float* value, float* rotated) const;
-  // Both of those, rounded into a slot of an 8-bit tier.
+  // Transforms a key and a value, and quantizes them into a slot of an 8-bit tier.
   void write(const float* key, const float* value, const float* turn, const Tier& tier, int slot) const;
-  // These two write whole `channels`, and may work in place.
+  // Inverse transforms. These two write all of the padded channels, and may work in place.
   void restore_key(const float* rotated, const float* turn, float* key) const;
   void restore_query(const std::int8_t* numbers, float scale, float* query) const;
-  // From weighted sums of rotated values, which it overwrites. Writes only the head's size.
+  // The attention output, from weighted sums of rotated values, which it overwrites. Writes no padding.
   void restore_value(float* sums, float weight, float* value) const;
 
   void set_query(const float* query, int index, graph::Queries::Form& form) const;

@@ -13,7 +13,7 @@ namespace {
 using kernels::blocks_for;
 using kernels::kBlockSlots;
 
-// After a cut through merged slots, so many tokens are read again to give every head its recent past.
+// After truncating among merged slots, this many tokens are replayed to give every head its recent context.
 constexpr int kMinReplayed = 256;
 
 std::size_t displaced_bytes(const CacheLayout& layout) {
@@ -98,7 +98,7 @@ void CompressingCache::extend(int count) {
   }
 }
 
-// The pass writes the position's own queries over whatever this leaves in their place.
+// Swaps the position's sample with displaced_. The pass then overwrites the sample with its own queries.
 void CompressingCache::swap_displaced(int position) {
   const int index = sample_index(position);
   std::swap(position_map_.samples[index], displaced_position_);
@@ -137,7 +137,7 @@ int CompressingCache::rewind(int length) {
     return position_map_.length;
   }
   const int earliest_cut = std::max(position_map_.near_from, position_map_.pinned + 1);
-  // The tokens that are still whole may be all the past that a head has.
+  // The tokens from intact_from on may be all the context that a head has, so half of them must remain.
   const int enough_past = position_map_.whole_from + (position_map_.length - position_map_.whole_from) / 2;
   const bool can_stay = position_map_.whole_from == 0 || (within_reply && length >= enough_past);
   const int rope_block_start =
@@ -164,13 +164,13 @@ void CompressingCache::cut(int length) {
   free_scratch();
 }
 
-// The queries of the tokens that are gone had a part in it.
+// Clears the attention averages, since the removed tokens' queries contributed to them.
 void CompressingCache::forget_attention() {
   for (const Head& head : heads_) std::fill_n(head.notes(SlotField::kAttention), head.old_slots(), 0);
   position_map_.settled = position_map_.length;
 }
 
-// What lies further back would only be far, and is not worth a replay that grows with the transcript.
+// Earlier tokens would only become far slots, which are not worth a replay that grows with the transcript.
 int CompressingCache::skip_towards(int length) {
   if (length <= layout_.trained) return position_map_.length;
   const int first = kernels::round_up(length - layout_.reach, layout_.rope_block);
@@ -211,7 +211,7 @@ int CompressingCache::pin(int count) {
   return position_map_.length;
 }
 
-// Whole pages go back to the system, and the rest of a block that is cut is wiped as by a rewind.
+// Whole pages go back to the system, and the rest of a partial block is zeroed as by a rewind.
 bool CompressingCache::trim(int length) {
   if (position_map_.is_compressed()) return false;
   const int reply_from = position_map_.reply_from;
@@ -253,7 +253,7 @@ int CompressingCache::compress(std::size_t index, const PositionMap& before, con
       .run();
 }
 
-// Heads that shrink go first and heads that grow last, and between the two all move to their new places.
+// Rewrites the heads that shrink, then moves all heads to their new offsets, then rewrites those that grow.
 void CompressingCache::rewrite(int threads) {
   const int slots = max_slots(layout_, bytes_);
   const auto grows = [&](std::size_t index) {
@@ -357,7 +357,7 @@ std::unique_ptr<Cache> CompressingCache::branch(int tokens) const {
   return std::make_unique<BranchCache>(design_, position_map_, heads_, tokens);
 }
 
-// It must read for itself the tokens whose queries it will sample before it first compresses.
+// The last kSampledSpan tokens before the first compression must be prefilled here, to sample their queries.
 int CompressingCache::can_adopt(const Cache& other) const {
   const auto* peer = dynamic_cast<const CompressingCache*>(&other);
   if (peer == nullptr) return 0;

@@ -1,6 +1,6 @@
-// The cache behind every policy but full(): all heads end to end in one block of memory, which never holds
-// more than the budget. It compresses at lengths that follow from the budget alone, and passes end there, so
-// its content does not depend on threads or batches.
+// The quantized KV cache behind every policy but full(). All heads lie end to end in one allocation, which
+// never exceeds the budget. It compresses at lengths that depend only on the budget, and passes end at those
+// lengths, so its contents do not depend on threads or batches.
 #pragma once
 
 #include <vector>
@@ -45,7 +45,7 @@ class CompressingCache final : public Cache {
   bool load(const format::Container& file, int length, int pinned, FunctionRef<void(Bytes)> read) override;
 
  private:
-  // Another cache's content, or its own.
+  // The contents to rebuild from: another cache's, or its own.
   struct Source {
     PositionMap position_map;
     std::span<const Head> heads;
@@ -60,9 +60,9 @@ class CompressingCache final : public Cache {
   void forget_attention();
   void forget_samples(int from);
   void note_compression();
-  // Follows the plan within its own memory.
+  // Applies plan_ in place.
   void rewrite(int threads);
-  // Moves into new memory, and tells `read` of each head that it is done with.
+  // Rebuilds `source` in new memory, and calls `on_consumed` with each head that it is done with.
   void take(const Source& source, std::uint64_t bytes, FunctionRef<void(Bytes)> read);
   int compress(std::size_t index, const PositionMap& before, const Head& source, const Head& target,
                std::byte* scratch, int slots) const;
@@ -79,12 +79,12 @@ class CompressingCache final : public Cache {
   Compression compression_;
   CompressionPlan plan_;
   std::vector<std::size_t> offsets_;  // of the heads, as planned
-  // The sampled query that a short pass has pushed out. It comes back if that part of the pass is retracted,
-  // so that wrong guesses have no say in what is kept.
+  // The sampled query that a short pass has overwritten. It is restored if that part of the pass is
+  // retracted, so that rejected draft tokens do not affect eviction.
   Pages displaced_;  // by head: the scales, and then the queries
   bool has_displaced_ = false;
   int displaced_position_ = 0;
-  int displacer_ = 0;            // the position that pushed it out; 0: none
+  int displacer_ = 0;            // the position that overwrote it; 0: none
   std::vector<int> whole_from_;  // by head
 };
 

@@ -11,13 +11,13 @@ using kernels::blocks_for;
 using kernels::kBlockSlots;
 
 constexpr int kMinYoung = 48;      // the newest tokens that keep 8 bits, if there is room
-constexpr double kMinShare = 0.2;  // what a head gets besides its demand, of which the mean is 1
+constexpr double kMinShare = 0.2;  // added to each head's retrieval score, normalized to mean 1
 constexpr int kHeadsPerFavourite = 8;
-constexpr double kMinKept = 0.6;  // of the other heads' tokens, while a favourite has 8 bits
+constexpr double kMinKept = 0.6;  // of the other heads' tokens, while a retrieval head has 8 bits
 
 bool is_precise(const HeadShape& shape) { return shape.key_bits == 8 && shape.value_bits == 8; }
 
-// The first `count` favourites keep 8 bits if they still have them. With no `heads`, all have.
+// The first `count` retrieval heads keep 8 bits if they still have them, which all do if `heads` is empty.
 void set_widths(const CacheLayout& layout, std::span<const Head> heads, std::size_t count,
                 CompressionPlan& plan) {
   for (HeadShape& shape : plan.shapes) {
@@ -51,13 +51,13 @@ void assign(CompressionPlan& plan, int recent_blocks, const Count& old_slots) {
   }
 }
 
-// Compressing rewrites all that a cache holds, so a larger one does it less often. Passes end there too.
+// Slots freed by one compression. Each rewrites the whole cache and ends a pass, so large caches free more.
 int step_for(int free_slots) {
   const auto quarter = static_cast<int>(std::bit_floor(static_cast<unsigned>(free_slots))) / 4;
   return std::clamp(quarter, std::clamp(free_slots / 2, 1, 16), 256);
 }
 
-// Each head gets blocks by its share, or as many as it can fill.
+// Gives each head old blocks in proportion to its share, up to what it can fill (water-filling by bisection).
 void share_blocks(const CacheLayout& layout, std::uint64_t bytes, std::span<const Head> heads, int aging,
                   int max_slots, CompressionPlan& plan) {
   const auto all_of = [&](std::size_t head) { return std::min(heads[head].old_slots() + aging, max_slots); };
@@ -162,7 +162,7 @@ void plan_room(const CacheLayout& layout, std::uint64_t bytes, const PositionMap
     plan.position_map.near_from =
         std::max(now.near_from, kernels::round_up(now.length + step - layout.reach, layout.rope_block));
   int max_recent = std::min(now.recent_slots(), now.pinned + now.length - plan.position_map.near_from);
-  // Slots must go whatever the bytes, so the policy needs some to choose from.
+  // The context limit forces evictions whatever the budget, so the policy needs old slots to choose from.
   if (now.recent_slots() + max_old_slots(heads) + step > layout.context)
     max_recent = std::min(max_recent, now.pinned + (layout.context - now.pinned - step) / 2);
 

@@ -1,5 +1,5 @@
-// Decides what a cache will hold after it has been compressed: first the newest tokens get fewer 8-bit slots,
-// and only when those are down to their least do old slots go, or favourite heads lose bits.
+// Plans the slots and bit widths that each head keeps after a compression. The 8-bit recent tier shrinks
+// first. Only when it is at its minimum are old slots evicted, or retrieval heads quantized to fewer bits.
 #pragma once
 
 #include <span>
@@ -17,8 +17,8 @@ struct CompressionPlan {
   void share_by(std::span<const float> demands);
 
   std::vector<double> shares;  // of the old tier, by head
-  // The heads most in demand, the most first. They keep all their slots at 8 bits while the others can spare
-  // the bytes, since a fact that they miss is lost.
+  // The heads with the highest retrieval scores, highest first. They keep all their slots at 8 bits while the
+  // others can spare the bytes, since a fact that they miss is lost.
   std::vector<int> favourites;
 
   PositionMap position_map;
@@ -31,16 +31,17 @@ int full_at(const CacheLayout& layout, const PositionMap& position_map, std::spa
 
 // These fill in `plan` for a cache of `bytes`, and allocate nothing.
 
-// As a new cache would hold the first `length` tokens, none of which may have aged.
+// The first `length` tokens as a new cache would hold them. None of them may have left the recent tier.
 void plan_start(const CacheLayout& layout, std::uint64_t bytes, const PositionMap& now, int length,
                 CompressionPlan& plan);
-// Without the tokens from `length` on, which have aged but are near and whole, or else start an epoch.
+// Drops the tokens from `length` on. `length` must lie among the near old slots, and either be at or after
+// intact_from or start a RoPE block.
 void plan_cut(const CacheLayout& layout, const PositionMap& now, std::span<const Head> heads, int length,
               CompressionPlan& plan);
-// Losing nothing. False if that does not fit.
+// Keeps every slot. Returns false if that does not fit.
 bool plan_same(const CacheLayout& layout, std::uint64_t bytes, const PositionMap& now,
                std::span<const Head> heads, CompressionPlan& plan);
-// With room for a step of further tokens.
+// Compresses enough to make room for a step of further tokens: see step_for().
 void plan_room(const CacheLayout& layout, std::uint64_t bytes, const PositionMap& now,
                std::span<const Head> heads, CompressionPlan& plan);
 

@@ -16,7 +16,7 @@ CompressionScratch::CompressionScratch(const CacheLayout& layout, int slot_count
   take(header, largest.header_bytes());
   for (int** part : {&positions, &order, &hosts}) take(*part, stride);
   for (float** part : {&attention, &novelty, &biases, &use, &worth}) take(*part, stride);
-  // Scores are done with before the slots are laid out.
+  // The scores share memory with the slots, which are unpacked only after scoring.
   scores = reinterpret_cast<float*>(memory == nullptr ? nullptr : memory + size);
   const std::size_t scores_end = size + kernels::kQueryTile * stride * sizeof(float);
   for (std::uint8_t** part : {&slots.keys, &slots.values})

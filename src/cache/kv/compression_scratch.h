@@ -1,5 +1,5 @@
-// One head laid out for compressing: its old slots and then those that are aging, in order and all as bytes.
-// Every worker has one, in memory that is reserved beforehand.
+// Scratch for compressing one head: its old slots and then those leaving the recent tier, in order of
+// position and unpacked to 8 bits. Each worker has one, in preallocated memory.
 #pragma once
 
 #include <span>
@@ -19,18 +19,18 @@ struct CompressionScratch {
   Tier slots;
   Tier recent;
   std::uint8_t* header;
-  int* positions;  // -1 once a key has been turned to the far position
+  int* positions;  // -1 for a far slot, whose key has RoPE at position 0
   float* attention;
   float* biases;
 
-  // Working room for the stages.
+  // Temporaries of Compressor's stages.
   float* scores;  // [kernels::kQueryTile][stride]
   std::size_t stride;
   float* use;
   float* novelty;
   float* worth;
   int* order;
-  int* hosts;  // where each slot ends up: itself, another, or kNowhere
+  int* hosts;  // by slot: itself if it survives, the slot that it merges into, or kEvicted
 
   std::size_t size = 0;
 

@@ -16,7 +16,7 @@ using kernels::blocks_for;
 using kernels::kBlockSlots;
 using kernels::kMaxChannels;
 
-constexpr float kFreshShare = 0.2F;  // of each new observation in a slot's average
+constexpr float kFreshShare = 0.2F;  // the weight of a new measurement in a slot's moving average
 
 // A share of attention is stored as five bits of exponent and three of mantissa: from 2^-31 to nearly 2.
 constexpr int kShareShift = 20;
@@ -73,7 +73,7 @@ void Compressor::note_attention() {
   }
 }
 
-// The recent slots that stay follow the others, from the next whole block on.
+// Unpacks the old and aging slots. The slots that stay recent follow them, from the next whole block on.
 void Compressor::lay_out() {
   const int old = std::min(source.old_slots(), work.count);
   expand_blocks(*design.path, source.old(), blocks_for(old), work.slots);
@@ -117,7 +117,7 @@ int Compressor::choose() {
   for (const int victim : victims) work.hosts[victim] = CompressionScratch::kNowhere;
   const int whole_from = work.positions[std::ranges::max(victims)] + 1;
 
-  // Far slots do not merge. Their biases would stand for ever more tokens, and drown the rest.
+  // Far slots do not merge: their biases would stand for ever more tokens, and swamp the other slots.
   const auto first_from = [&](int position) {
     return static_cast<int>(std::ranges::lower_bound(all(work.positions), position) -
                             all(work.positions).begin());
@@ -141,7 +141,7 @@ void Compressor::turn_far(int position, QuantizedVector& key) const {
                  source.shape.channels, key);
 }
 
-// Closes the gaps too.
+// Also compacts the slots.
 void Compressor::round_survivors() {
   const int channels = source.shape.channels;
   int next = 0;

@@ -1,4 +1,5 @@
-// Rewrites one head as a plan says. Its stages are the members of this class, in the order that they run.
+// Compresses one head as a CompressionPlan says: scores its slots, evicts or merges some, and requantizes the
+// rest. The private methods are the stages, in the order that they run.
 #pragma once
 
 #include "cache/kv/compression_scratch.h"
@@ -16,7 +17,7 @@ struct Compressor {
   const PositionMap& after;
   Head source;
   Head target;  // it may overlap the source
-  int kept;     // old slots
+  int kept;     // the number of old slots to keep
   CompressionScratch work;
 
   // Returns the position after the latest token that lost its slot, or 0.

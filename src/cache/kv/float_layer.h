@@ -1,5 +1,4 @@
-// One layer's keys and values exactly as the model made them. For each key head, a run of key blocks and a
-// run of value blocks.
+// One layer's unquantized (f32) KV cache. Each KV head has a run of key blocks and a run of value blocks.
 #pragma once
 
 #include "base/pages.h"

@@ -1,4 +1,4 @@
-// Keys and values exactly as the model made them, for the whole context.
+// The KV cache of the full() policy: f32 keys and values for the whole context, never compressed.
 #pragma once
 
 #include <vector>
@@ -35,7 +35,7 @@ class FullCache final : public Cache {
   bool load(const format::Container& file, int length, int pinned, FunctionRef<void(Bytes)> read) override;
 
  private:
-  // For each head, the blocks of keys and then those of values that hold the first `slots`.
+  // Visits each head's key blocks and then its value blocks, as far as they hold the first `slots`.
   void for_each_run(int slots, FunctionRef<void(std::size_t run, std::span<std::byte>)> body) const;
 
   CacheConfig design_;

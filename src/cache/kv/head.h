@@ -1,4 +1,5 @@
-// The bytes of one key head. They hold no pointers, so they can be moved and saved as they are.
+// The memory layout of one KV head in a quantized cache. It holds no pointers, so it can be moved and saved
+// as raw bytes. position_map.h explains the recent, old, near and far slots.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +11,7 @@ namespace kinglet::cache {
 
 constexpr bool is_width(int bits) { return bits == 2 || bits == 3 || bits == 4 || bits == 8; }
 
-// A run of integer blocks of keys, and one of values.
+// A run of quantized key blocks and a run of value blocks, each at one bit width.
 struct Tier {
   std::uint8_t* keys = nullptr;
   std::uint8_t* values = nullptr;
@@ -23,7 +24,7 @@ struct Tier {
   // The block that holds `slot`.
   std::uint8_t* key_block(int slot) const { return keys + slot / kernels::kBlockSlots * key_bytes(); }
   std::uint8_t* value_block(int slot) const { return values + slot / kernels::kBlockSlots * value_bytes(); }
-  // From that block on.
+  // The tier from the block that holds `slot` on.
   Tier from(int slot) const { return {key_block(slot), value_block(slot), channels, key_bits, value_bits}; }
 };
 
@@ -33,17 +34,17 @@ struct Tail {
   int first = 0;
 };
 
-// A byte for each old slot.
+// Metadata of the old slots: each field is one byte for each slot.
 enum class SlotField : std::uint8_t {
-  kBias,       // in kernels::kBiasStep: for the attention that merged slots used to get
-  kOffset,     // of a near slot's position within its epoch
-  kAttention,  // a moving average, as a small float
+  kBias,       // a score bias in kernels::kBiasStep units, for the attention of the slots merged into it
+  kOffset,     // a near slot's position within its RoPE block
+  kAttention,  // a moving average of its attention weight, as an 8-bit float
 };
 constexpr int kSlotFields = 3;
 
 struct HeadShape {
   int channels = 0;
-  int group = 0;        // query heads
+  int group = 0;        // query heads per KV head
   int rope_blocks = 0;  // the most that near slots can span
   int key_bits = 8;
   int value_bits = 8;
@@ -66,17 +67,17 @@ struct HeadShape {
   }
 };
 
-// A view. In order: the header, the notes, the old tier and the recent tier.
+// A view of one head's bytes. In order: the header, the slot fields, the old tier and the recent tier.
 struct Head {
   std::uint8_t* data = nullptr;
   HeadShape shape;
 
-  // [epochs + 1]: where the far slots end, and then those of each epoch from PositionMap::near_from on.
+  // [rope_blocks + 1]: the end of the far slots, and then of each RoPE block from PositionMap::near_from on.
   std::int32_t* run_ends() const { return reinterpret_cast<std::int32_t*>(data); }
   int far_slots() const { return run_ends()[0]; }
   int old_slots() const { return run_ends()[shape.rope_blocks]; }
 
-  // By sample_index() * group + the query head's place in the group.
+  // The sampled queries, indexed by sample_index() * group + the query head's index in the group.
   float& sample_scale(int index) const {
     return reinterpret_cast<float*>(data)[1 + shape.rope_blocks + index];
   }

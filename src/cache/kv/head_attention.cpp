@@ -101,8 +101,8 @@ HeadAttention::Place HeadAttention::run(Kernel kernel, const graph::Queries& que
   return place;
 }
 
-// A kernel takes adjacent blocks, and splitting the segment would round differently, so they are gathered.
-// Not inlined, so that only branches need the stack for it.
+// A kernel takes adjacent blocks, and splitting the segment would round differently, so the trunk's and the
+// tail's blocks are gathered. Not inlined, so that only a BranchCache pays for the stack buffer.
 [[gnu::noinline]] void HeadAttention::run_across_tail(Kernel kernel, const graph::Queries& queries,
                                                       const Place& place, kernels::Strided<float> out) const {
   alignas(64)

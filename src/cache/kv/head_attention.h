@@ -1,5 +1,5 @@
-// Attention over one head, cut into the segments that the kernels take. In order, they cover the pinned slots
-// (once those are capped), the far, the near old, and the recent.
+// Attention over one quantized KV head, split into the segments that the kernels take. In order, they cover
+// the sinks (once distances are capped), the far slots, the near old slots and the recent slots.
 #pragma once
 
 #include "cache/kv/codec.h"
@@ -19,7 +19,7 @@ class HeadAttention {
         head_(head),
         tail_(tail) {}
 
-  // `turn` is that of the query's position, or null without RoPE.
+  // `angles` are the RoPE angles of the query's position, or null without RoPE.
   void set_query(const Codec& codec, int head_size, const float* query, const float* turn, int index,
                  graph::Queries& queries) const;
   int segments(int position) const;
@@ -35,7 +35,7 @@ class HeadAttention {
     int end = 0;
   };
 
-  // kernels::kSegmentSlots for each query, from the place's start.
+  // Writes kernels::kSegmentSlots raw scores for each query, from the returned range's start.
   Place score(const graph::Queries& queries, int segment, kernels::Strided<float> scores) const;
 
  private:
@@ -45,7 +45,7 @@ class HeadAttention {
   Place place_of(int segment, int position) const;
   int list_runs(const Place& place, kernels::Run* runs) const;
   Place run(Kernel kernel, const graph::Queries& queries, int segment, kernels::Strided<float> out) const;
-  // `blocks` starts at the place's start.
+  // `blocks` begins at range.start.
   void run(Kernel kernel, const graph::Queries& queries, const Place& place, const Tier& blocks,
            kernels::Strided<float> out) const;
   void run_across_tail(Kernel kernel, const graph::Queries& queries, const Place& place,

@@ -1,4 +1,4 @@
-// The built-in policies. They use nothing that an app's own could not.
+// The built-in eviction policies. They use only the public CachePolicy interface, as an app's own would.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -8,13 +8,12 @@
 namespace kinglet {
 namespace {
 
-// What share of some numbers lies below each, by way of a histogram: sorting would cost more than all the
-// rest of compressing.
+// Approximate percentile ranks from a histogram: sorting would cost more than all the rest of compression.
 class Ranks {
  public:
   static constexpr int kBins = 1024;
 
-  // Numbers are given as places from 0 up to kBins.
+  // Values must be scaled to the range from 0 to kBins.
   void add(float place) { ++below_[bin_of(place) + 1]; }
   void finish() {
     for (int bin = 1; bin <= kBins; ++bin) below_[bin] += below_[bin - 1];
@@ -31,14 +30,14 @@ class Ranks {
   std::array<float, kBins + 1> below_{};
 };
 
-// Piecewise linear in the logarithm, with `bins` for each doubling from 2^`least` on.
+// A piecewise linear log2, with `bins` bins for each doubling from 2^`min_exponent` on.
 float place_of(float number, int least, float bins) {
   return (static_cast<float>(std::bit_cast<std::int32_t>(number)) / (1 << 23) -
           static_cast<float>(127 + least)) *
          bins;
 }
 
-// A slot stays if it is much used, or if its key is unusual: a fact may lie unused until it is asked for.
+// Keeps a slot that gets much attention or has an unusual key: a fact may go unused until it is asked for.
 class Merging final : public CachePolicy {
  public:
   explicit Merging(const Traits& traits) : traits_(traits) {}
@@ -60,7 +59,7 @@ class Merging final : public CachePolicy {
     }
     by_use.finish();
     by_novelty.finish();
-    // Far slots get an eighth, or the oddest keys of a long chat would crowd out all that came later.
+    // Far slots get at most an eighth, or a long chat's most unusual keys would crowd out all later ones.
     const float far_penalty = slots.positions[count / 8] < 0 ? 1 : 0;
     const int newest_third = slots.tokens - count / 3;
     for (int slot = 0; slot < count; ++slot) {
@@ -75,7 +74,7 @@ class Merging final : public CachePolicy {
   Traits traits_;
 };
 
-// Of equals, the oldest go.
+// Ranks all slots equally, so the oldest are evicted.
 class Unranked final : public CachePolicy {
  public:
   Traits traits() const noexcept override { return {}; }
@@ -105,7 +104,7 @@ std::shared_ptr<const CachePolicy> CachePolicy::window() noexcept {
   return unowned(kPolicy);
 }
 
-// The library knows it by its address, and never calls it.
+// The library recognizes this policy by its address, and never asks it to rank.
 std::shared_ptr<const CachePolicy> CachePolicy::full() noexcept {
   static const Unranked kPolicy;
   return unowned(kPolicy);

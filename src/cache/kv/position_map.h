@@ -1,10 +1,11 @@
-// Which tokens lie where. It is the same for all of a cache's heads.
+// Maps token positions to KV cache slots. It is the same for all of a cache's heads.
 //
-//   recent slots, 8 bits:    the pinned tokens, then all from recent_from() to `length`
-//   old slots, any width:    what each head has kept of the tokens between: first the far, then the near
+//   recent slots, 8 bits:       the attention sinks, then all tokens from recent_from() to `length`
+//   old slots, any bit width:   what each head has kept of the tokens between: first the far, then the near
 //
-// A model cannot look further back than it was trained to. Tokens before `near_from` are far: their keys have
-// been turned to position 0. They and the pinned ones meet a query as if it stood at CacheLayout::reach.
+// A model cannot attend further back than it was trained to, so distances are capped. Tokens before
+// `near_from` are far: their keys have RoPE at position 0. A query attends to them and to the sinks as if it
+// stood at position CacheLayout::max_distance.
 #pragma once
 
 #include <array>
@@ -14,7 +15,7 @@
 
 namespace kinglet::cache {
 
-// To learn which slots are in use, the cache keeps the queries of a few of the latest tokens.
+// To measure which slots get attention, the cache samples the queries of a few of the latest tokens.
 constexpr int kSamples = 8;
 constexpr int kSampleStride = 8;
 constexpr int kSampledSpan = kSamples * kSampleStride;
@@ -25,13 +26,13 @@ constexpr int sample_index(int position) { return position / kSampleStride % kSa
 struct PositionMap {
   std::int32_t length = 0;
   std::int32_t pinned = kMinPinned;
-  std::int32_t aged = 0;        // tokens that have left the recent slots
-  std::int32_t near_from = 0;   // where an epoch starts
+  std::int32_t aged = 0;        // tokens that have left the recent tier
+  std::int32_t near_from = 0;   // the start of a RoPE block
   std::int32_t whole_from = 0;  // every token from here on still has its own slot in every head
   std::int32_t reply_from = 0;  // see Cache::mark_reply(); 0: none
-  std::int32_t settled = 0;     // tokens before this had a say in what is kept, or were to be read again
+  std::int32_t settled = 0;     // tokens before this affected eviction, or were to be replayed
   std::int32_t recent_blocks = 0;
-  std::array<std::int32_t, kSamples> samples{};  // their positions; 0: none
+  std::array<std::int32_t, kSamples> samples{};  // the sampled queries' positions; 0: none
 
   int recent_from() const { return pinned + aged; }
   int recent_slots() const { return length - aged; }

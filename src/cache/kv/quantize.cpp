@@ -19,7 +19,7 @@ std::uint8_t scale_byte(float scale, std::int32_t carry) {
                                    kernels::kScaleShift);
 }
 
-// The nearest level to each number from -256 to 255.
+// The nearest quantization level to each integer from -256 to 255.
 using NearestLevels = std::array<std::int8_t, 512>;
 
 constexpr NearestLevels nearest_levels(int bits) {
@@ -33,7 +33,7 @@ constexpr NearestLevels nearest_levels(int bits) {
 }
 
 constexpr NearestLevels kNearest[] = {nearest_levels(2), nearest_levels(3), nearest_levels(4)};
-constexpr float kLevelsRms[] = {80.5F, 56, 46.5F};  // of the normal distribution that they suit
+constexpr float kLevelsRms[] = {80.5F, 56, 46.5F};  // of the normal distribution that the levels fit
 
 }  // namespace
 

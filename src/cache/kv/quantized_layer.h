@@ -1,4 +1,4 @@
-// The layers of a compressing cache, or of a branch of one, as the executor sees them.
+// The executor's view (graph::AttentionState) of the layers of a CompressingCache or a BranchCache.
 #pragma once
 
 #include <deque>
@@ -36,7 +36,7 @@ class QuantizedLayer final : public graph::AttentionState {
   const kernels::Kernels& path_;
   const graph::AttentionShape& shape_;
   const float* profile_;
-  std::ptrdiff_t turn_offset_ = -1;  // among a row's angles, if the layer has RoPE
+  std::ptrdiff_t turn_offset_ = -1;  // into a row's angles; -1 if the layer has no RoPE
   const CacheLayout& layout_;
   const PositionMap& position_map_;
   const RopeTable& rope_table_;
@@ -51,7 +51,7 @@ struct QuantizedLayers {
     RopeTable* rope_table;
   };
 
-  // Borrows all. `heads`, and a branch's `tails`, are those of all layers in turn.
+  // Borrows all. `heads`, and a branch's `tails`, are those of all full-attention layers in order.
   QuantizedLayers(const CacheConfig& design, const CacheLayout& layout, const PositionMap& position_map,
                   std::span<const Head> heads, std::span<const Tail> tails = {});
 
@@ -59,7 +59,7 @@ struct QuantizedLayers {
   void prepare(int first, int end);
   void prepare(const PositionMap& position_map);
 
-  std::deque<RopeTable> rope_table;  // for each kind of layer
+  std::deque<RopeTable> rope_table;  // one for each distinct RoPE and head size
   std::vector<Owner> owners;         // by head
   graph::LayerStates states;
 };

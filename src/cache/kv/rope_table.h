@@ -1,5 +1,5 @@
-// The turns of one RoPE that a cache needs again and again, as write_rope_angles() gives them, padded with
-// zeros.
+// Caches the cosines and sines of one RoPE at position 0, at the maximum distance, and at the middle of each
+// RoPE block. Rows are as write_rope_angles() gives them, padded with zeros.
 #pragma once
 
 #include <vector>
@@ -14,13 +14,13 @@ class RopeTable {
   RopeTable(const graph::Graph& graph, int layer, const CacheLayout& layout);
   static std::size_t bytes(const CacheLayout& layout);
 
-  // Makes of_rope_block() valid for these positions. Those of the first trained context stay so; later ones
-  // last for a trained context.
+  // Makes of_rope_block() valid for these positions. The rows of the first trained context are permanent;
+  // later ones are overwritten after a trained context.
   void prepare(int first, int end);
 
   const float* of_rope_block(int rope_block) const { return row(kFixedRows + index_of(rope_block)); }
   const float* none() const { return row(0); }
-  // Where a query stands for the far and the pinned slots.
+  // The position given to a query when it attends to the far slots and the sinks.
   const float* capped() const { return row(1); }
 
  private:
@@ -36,7 +36,7 @@ class RopeTable {
   int channels_;
   int rope_blocks_;
   Pages rows_;             // so that an empty cache takes up no memory
-  std::vector<int> held_;  // the epoch in each row
+  std::vector<int> held_;  // the RoPE block in each row
 };
 
 }  // namespace kinglet::cache

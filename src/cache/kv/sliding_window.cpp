@@ -7,12 +7,12 @@ namespace kinglet::cache {
 using kernels::kBlockSlots;
 using kernels::kSegmentSlots;
 
-// Whole segments, so that none wraps around.
+// The capacity is a whole number of segments, so that no segment wraps around.
 Ring::Shape SlidingWindow::shape_for(const graph::AttentionShape& shape) {
   return {shape.window - 1, kernels::round_up(shape.window - 1, kSegmentSlots) + kSegmentSlots};
 }
 
-// It must never fall as positions rise, so the first may lie wholly outside the window.
+// The count must never fall as the position rises, so the first segment may lie wholly outside the window.
 int SlidingWindow::segments(int /*head*/, int position) const {
   return std::min(position / kSegmentSlots + 1, shape().capacity / kSegmentSlots);
 }
@@ -22,8 +22,8 @@ SlidingWindow::View SlidingWindow::view(int /*head*/, int position) const {
   return {slots, 2 * block_bytes() * slots / kBlockSlots};
 }
 
-// The kernels hide the same first slots from all of their queries, so the window's edge takes one call for
-// each token.
+// A kernel call masks the same leading slots for all of its queries, so the segment at the window's edge
+// takes one call for each token.
 void SlidingWindow::attend(const graph::Queries& queries, int segment,
                            kernels::Strided<float> partials) const {
   const int channels = graph::channels_of(attention_);

@@ -1,5 +1,5 @@
-// Attention over the last few hundred tokens. Its segments start at fixed positions, as a whole cache's do,
-// so that results do not depend on the batch.
+// Sliding-window attention over a ring buffer. Its segments start at fixed positions, as in a full-attention
+// layer, so that results do not depend on the batch.
 #pragma once
 
 #include <vector>
@@ -61,7 +61,7 @@ class FloatSlidingWindow final : public SlidingWindow {
   FloatKvLayer slots_;
 };
 
-// At 8 bits, rounded as the recent slots of a compressing cache are.
+// Quantized to 8 bits, like the recent slots of a CompressingCache.
 class QuantizedSlidingWindow final : public SlidingWindow {
  public:
   QuantizedSlidingWindow(const CacheConfig& design, int layer);

@@ -13,13 +13,13 @@ using kernels::kBlockSlots;
 using kernels::kMaxChannels;
 using kernels::kQueryTile;
 
-constexpr float kMinCosine = 0.4F;  // a slot that is less like any other is just dropped
+constexpr float kMinCosine = 0.4F;  // an evicted slot with no key this similar is just dropped
 
 float inverse_length(const QuantizedVector& key, int channels) {
   return 1 / std::sqrt(static_cast<float>(sum_of_squares(key.numbers, channels) + 1));
 }
 
-// bench.worth holds the inverse lengths of the survivors' keys, and 0 for the others.
+// scratch.worth holds the inverse norms of the survivors' keys, and 0 for the others.
 void find_hosts(const kernels::Kernels& path, std::span<const int> victims, int first, int end,
                 const CompressionScratch& work) {
   const int channels = work.slots.channels;

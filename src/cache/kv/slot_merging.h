@@ -1,15 +1,15 @@
-// Folds each slot that must go into the survivor whose key is most like its own. That one keeps its key,
-// takes the mean of their values, and gains a bias for the attention that the other used to get.
+// KV merging: folds each evicted slot into the survivor with the most similar key. The survivor keeps its
+// key, takes the attention-weighted mean of the values, and gains a score bias for the attention it absorbs.
 //
-// Only slots of one epoch merge. Their keys were centred alike, and the cache can be cut at an epoch's start
-// without leaving anything of the later tokens.
+// Only slots of one RoPE block merge. Their keys were centered alike, and the cache can be truncated at a
+// block's start without leaving a trace of the later tokens.
 #pragma once
 
 #include "cache/kv/compression_scratch.h"
 
 namespace kinglet::cache {
 
-// For the slots from `first` to `end`, of one epoch. Those that must go have kNowhere as their host.
+// For the slots from `first` to `end`, all in one RoPE block. Those to evict have the merge target kEvicted.
 void merge_slots(const kernels::Kernels& path, int value_bits, int first, int end,
                  const CompressionScratch& work);
 

@@ -97,7 +97,7 @@ void read_value(const Tier& tier, int slot, QuantizedVector& value) {
   }
 }
 
-// Byte by byte, since other threads may be writing the neighbours.
+// Byte by byte, since other threads may be writing the neighboring slots.
 void write_value(const Tier& tier, int slot, const QuantizedVector& value) {
   tier.value_block(slot)[slot % kBlockSlots] = value.scale;
   std::uint8_t* lanes = value_unit(tier, slot) + slot % kUnitColumns;

@@ -1,11 +1,11 @@
-// Single slots of 8-bit blocks, and whole blocks to and from fewer bits.
+// Reads and writes single slots of the kernels' 8-bit blocks, and packs whole blocks to and from fewer bits.
 #pragma once
 
 #include "cache/kv/head.h"
 
 namespace kinglet::cache {
 
-// A key or a value, centred and rotated, is its numbers times kernels::scale_of(scale).
+// A centered, Hadamard-rotated key or value: its codes times kernels::scale_of(scale).
 struct QuantizedVector {
   alignas(64) std::int8_t numbers[kernels::kMaxChannels];
   std::uint8_t scale;
@@ -19,7 +19,8 @@ void write_value(const Tier& tier, int slot, const QuantizedVector& value);
 void copy_slot(const Tier& from, int from_slot, const Tier& to, int to_slot);
 void wipe_slots(const Tier& tier, int first, int end);
 
-// The first blocks of a tier of any width into an 8-bit one, and back. Packing keeps each number's low bits.
+// Unpacks the first blocks of a tier of any bit width into an 8-bit one, or packs them back. Packing keeps
+// each code's low bits.
 void expand_blocks(const kernels::Kernels& path, const Tier& from, int blocks, const Tier& to);
 void pack_blocks(const Tier& from, int blocks, const Tier& to);
 
