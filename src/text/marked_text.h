@@ -1,4 +1,5 @@
-// A rendered prompt that remembers which bytes came from messages, so that those never become control tokens.
+// A rendered prompt that records which bytes came from messages, so that the tokenizer never turns those into
+// control tokens (special-token injection).
 #pragma once
 
 #include <cstddef>
@@ -10,8 +11,7 @@ namespace kinglet::text {
 
 constexpr std::string_view kThinkOpener = "<think>";
 constexpr std::string_view kThinkCloser = "</think>";
-// These are control tokens whether or not a tokenizer calls them special. The model's own messages may hold
-// them.
+// Control tokens whether or not the tokenizer flags them as special. Assistant messages may contain them.
 constexpr std::string_view kSectionMarks[] = {kThinkOpener,   kThinkCloser,      "<tool_call>",
                                               "</tool_call>", "<tool_response>", "</tool_response>"};
 
@@ -32,7 +32,7 @@ struct MarkedText {
   bool has_message_bytes(Range range) const;
 
   std::string text;
-  std::vector<Range> from_messages{};  // in order, not empty, not overlapping
+  std::vector<Range> from_messages{};  // sorted, non-empty and disjoint
 };
 
 }  // namespace kinglet::text

@@ -1,5 +1,5 @@
-// Turns tokens' bytes into text that can be shown. A token may end inside a character or a stop string, so
-// some bytes wait for the next token. The result does not depend on where the bytes were cut.
+// Streaming detokenization with stop strings. A token may end inside a UTF-8 character or a stop string, so
+// some bytes are held back for the next token. The output does not depend on the token boundaries.
 #pragma once
 
 #include <cstddef>
@@ -9,21 +9,21 @@
 
 namespace kinglet::text {
 
-// The views that it returns are valid until the next push() or finish().
+// Returned views are valid until the next push() or finish().
 class TextStream {
  public:
   // The text ends just before the stop string that is completed first; on a tie, before the longest.
   // Nothing is allocated later while at most `reserve_bytes` have been pushed in all.
   TextStream(std::vector<std::string> stops, std::size_t reserve_bytes);
 
-  // What may now be shown, in whole characters. Invalid bytes become U+FFFD. Empty once stopped.
+  // Returns newly displayable text, in whole characters. Invalid bytes become U+FFFD. Empty once stopped.
   std::string_view push(std::string_view token_bytes);
-  // What was held back.
+  // Flushes the held-back text.
   std::string_view finish();
 
   bool stopped() const { return stop_ >= 0; }
-  std::string_view stop() const { return stopped() ? stops_[stop_].text() : ""; }  // the one that ended it
-  // All that has been released.
+  std::string_view stop() const { return stopped() ? stops_[stop_].text() : ""; }  // the stop string matched
+  // All text released so far.
   std::string_view text() const { return std::string_view(text_).substr(0, released_); }
 
  private:
@@ -51,7 +51,7 @@ class TextStream {
   std::string_view release();
 
   std::vector<StopMatcher> stops_;
-  std::string unfinished_;  // the first bytes of a character
+  std::string unfinished_;  // the leading bytes of an incomplete character
   std::string text_;
   std::size_t released_ = 0;
   int stop_ = -1;  // into stops_

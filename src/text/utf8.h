@@ -10,7 +10,7 @@ struct Utf8Sequence {
   enum class State { kWhole, kInvalid, kUnfinished };
 
   State state = State::kWhole;
-  std::size_t length = 0;  // unless whole: the bytes that one U+FFFD stands for
+  std::size_t length = 0;  // if not valid: the bytes that one U+FFFD replaces
   char32_t code_point = 0;
 };
 

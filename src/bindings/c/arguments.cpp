@@ -8,7 +8,7 @@ namespace {
 
 static_assert(KINGLET_WRONG_MODEL == static_cast<int>(ErrorCode::kWrongModel));
 
-// Of a fixed size, so that there is room to say that memory has run out.
+// A fixed buffer, so that an out-of-memory error can be reported without allocating.
 thread_local std::array<char, 1024> last_error = {};
 thread_local std::shared_ptr<void> lent;
 

@@ -1,4 +1,5 @@
-// From C's arguments to C++'s, and the way back for results and errors.
+// Converts the C API's arguments to C++ types, and results and errors back. Structs carry their size, so that
+// they can grow without breaking the ABI.
 #pragma once
 
 #include <cstddef>
@@ -18,7 +19,8 @@ kinglet_status call(FunctionRef<void()> body) noexcept;
 
 void keep_until_next_call(std::shared_ptr<void> object) noexcept;
 
-// A copy for the app to point into, whatever other threads do to the original.
+// Returns a copy that lives until this thread's next call, so that the app can point into it whatever other
+// threads do to the original.
 template <class T>
 T& lend(T value) {
   const auto copy = std::make_shared<T>(std::move(value));
@@ -42,7 +44,7 @@ std::span<const T> list_of(const T* items, std::size_t count, const char* name) 
   return {count > 0 ? required(items, name) : items, count};
 }
 
-// Refuses a size that is neither the struct's `own` nor its `first`, from before it grew.
+// Rejects a size other than the struct's `current` one or that of its `first` version.
 void check_size(std::size_t given, std::size_t own, const char* name, std::size_t first = 0);
 
 // Where the fields of a struct's first version end. Later ones may lie in what was padding.
@@ -58,7 +60,7 @@ template <>
 inline constexpr std::size_t kFirstFieldsEnd<kinglet_reply_options> =
     offsetof(kinglet_reply_options, repetition_window);
 
-// Copies the app's struct over `value`, whose later fields stay if the app's is the first version.
+// Copies the app's struct over `value`. If it is the first version, the later fields keep their values.
 template <class T>
 T read_sized(const void* given, T value, const char* name) {
   std::memcpy(&value.size, given, sizeof value.size);
@@ -67,7 +69,7 @@ T read_sized(const void* given, T value, const char* name) {
   return value;
 }
 
-// The items lie their own size apart.
+// The array's stride is the items' `size` field, which may be that of an older version.
 template <class T>
 std::vector<T> sized_list_of(const T* items, std::size_t count, const char* name) {
   std::vector<T> list;
@@ -84,7 +86,7 @@ Options options_of(const Options* given, const Options& defaults) {
   return given == nullptr ? defaults : read_sized(given, defaults, "the options");
 }
 
-// From KINGLET_UNSET or a value, in each of the sampling fields.
+// Copies each sampling field that is not KINGLET_UNSET.
 template <class Options, class Given>
 void set_sampling(Options& options, const Given& given) {
   for_each_sampling_option(
@@ -94,7 +96,7 @@ void set_sampling(Options& options, const Given& given) {
       options, given);
 }
 
-// Checks it before any work is done.
+// Validates an output struct, so that a call can fail before doing any work.
 template <class Output>
 Output& output(Output* given, const char* name) {
   check_size(required(given, name)->size, sizeof(Output), name);

@@ -1,4 +1,4 @@
-// Chats, but for their replies.
+// The C API for chats. The calls that start a reply are in replies.cpp.
 #include "bindings/c/arguments.h"
 
 using namespace kinglet;

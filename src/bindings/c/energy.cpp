@@ -1,4 +1,4 @@
-// Counters, meters and tuning.
+// The C API for thermal state, traffic counters, energy meters and tuning.
 #include "bindings/c/arguments.h"
 
 using namespace kinglet;

@@ -42,7 +42,7 @@ std::uint64_t NewHandle::give(std::shared_ptr<void> object) noexcept {
   return std::exchange(id_, 0);
 }
 
-// The caller lets go of the object, since that may wait for a pass.
+// The caller drops the last reference, outside the lock, since a destructor may wait for a forward pass.
 std::shared_ptr<void> find_object(std::uint64_t id, const char* kind, Afterwards afterwards) {
   const std::lock_guard lock(registry().mutex);
   const auto found = registry().entries.find(id);

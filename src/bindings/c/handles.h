@@ -1,5 +1,5 @@
-// What the C interface's numbers stand for. A call holds on to its object, so another thread may close it
-// meanwhile.
+// The registry that maps the C API's integer handles to objects. A call holds a reference to its object, so
+// another thread may close the handle meanwhile.
 #pragma once
 
 #include <cstdint>
@@ -14,12 +14,12 @@
 
 namespace kinglet::bindings {
 
-// Fair, or a loop that pulls a reply would keep other threads from its chat.
+// Fair, or a loop over kinglet_reply_next() would starve other threads that use the chat.
 using CallMutex = FairMutex;
 
 struct OpenChat {
   Chat chat;
-  std::shared_ptr<CallMutex> mutex = std::make_shared<CallMutex>();  // with its replies
+  std::shared_ptr<CallMutex> mutex = std::make_shared<CallMutex>();  // shared with its replies
 };
 
 struct OpenReply {
@@ -39,7 +39,7 @@ struct OpenReply {
 
 struct OpenTrainer {
   Trainer trainer;
-  // Its callback may call back in.
+  // Recursive, since the progress callback may call the trainer again.
   std::unique_ptr<std::recursive_mutex> mutex = std::make_unique<std::recursive_mutex>();
 };
 
@@ -86,7 +86,7 @@ using ObjectOf = typename Kind<Handle>::Object;
 
 enum class Afterwards { kKeep, kClose };
 
-// A number is taken before its object is made, so that nothing can fail once that has changed anything.
+// Reserves a handle before its object is made, so that registering cannot fail after state has changed.
 class NewHandle {
  public:
   explicit NewHandle(const char* kind);

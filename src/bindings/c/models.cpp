@@ -1,4 +1,4 @@
-// Models, and the files that go with them.
+// The C API for models, packing, benchmarks, adapters and drafts.
 #include "bindings/c/arguments.h"
 #include "device/speed.h"
 

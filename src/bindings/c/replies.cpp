@@ -1,3 +1,4 @@
+// The C API for starting a reply and streaming its events.
 #include "bindings/c/arguments.h"
 
 using namespace kinglet;
@@ -21,7 +22,7 @@ void open_reply(std::shared_ptr<CallMutex> mutex, kinglet_reply* out,
 kinglet_status answer(kinglet_chat chat, kinglet_reply* reply, FunctionRef<Result<Reply>(Chat&)> start) {
   return call([&] {
     const std::shared_ptr<OpenChat> open = find(chat);
-    open_reply(open->mutex, reply, [&](OpenReply& /*own*/) { return start(open->chat); });
+    open_reply(open->mutex, reply, [&](OpenReply& /*reply*/) { return start(open->chat); });
   });
 }
 

@@ -1,3 +1,4 @@
+// The C API for reward models.
 #include "bindings/c/arguments.h"
 
 using namespace kinglet;

@@ -1,3 +1,4 @@
+// The C API for training adapters, vocabulary extensions and reward models.
 #include "bindings/c/arguments.h"
 
 using namespace kinglet;

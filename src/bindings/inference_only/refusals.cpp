@@ -1,4 +1,4 @@
-// Training and packing in a KINGLET_INFERENCE_ONLY build. Their calls fail with an error, so that a C or
+// Stubs for training and packing in a KINGLET_INFERENCE_ONLY build. They return an error, so that a C or
 // Kotlin caller gets a message rather than a missing symbol.
 #include "base/error.h"
 #include "kinglet/pack.h"

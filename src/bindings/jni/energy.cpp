@@ -1,4 +1,4 @@
-// The methods of kinglet.Native for counters, meters and tuning.
+// The JNI methods of kinglet.Native for thermal state, traffic counters, energy meters and tuning.
 #include "bindings/jni/java.h"
 
 using namespace kinglet::jni;

@@ -28,12 +28,12 @@ void Call::raise(kinglet_status status, std::string_view message) const {
   throw JavaHasThrown();
 }
 
-// All else that can be thrown here is a failure to allocate.
+// Any exception that is not Java's is a failed allocation.
 void Call::pass_on_exception() const noexcept {
   try {
     check();
     raise(KINGLET_OUT_OF_MEMORY, "out of memory");
-  } catch (...) {  // Java has it now
+  } catch (...) {  // the Java exception is pending
   }
 }
 
@@ -202,7 +202,7 @@ jmethodID Call::method(const char* name, const char* signature) const {
   return found;
 }
 
-// What these throw ends Kinglet's call with an error.
+// An exception from these callbacks ends Kinglet's call with an error.
 bool Call::progress(void* context, double done) {
   const Call& call = *static_cast<Call*>(context);
   call.env_->CallVoidMethod(call.callback_, call.method("progress", "(D)V"), done);

@@ -1,5 +1,5 @@
-// Between Java's values and the C interface's. Text crosses as arrays of UTF-8, since JNI's own strings have
-// another encoding for NUL and for all past U+FFFF.
+// JNI helpers that convert between Java values and the C API's. Text crosses as UTF-8 byte arrays, since
+// JNI's modified UTF-8 encodes NUL and everything past U+FFFF differently.
 #pragma once
 
 #include <jni.h>
@@ -21,18 +21,18 @@ namespace kinglet::jni {
 inline double real(std::uint64_t number) { return static_cast<double>(number); }
 inline double real(bool flag) { return flag ? 1 : 0; }
 
-// One native call. It owns the copies that it hands out.
+// The state of one JNI call. It owns the copies of arguments that it returns.
 class Call {
  public:
   explicit Call(JNIEnv* env) : env_(env) {}
 
-  // Throws unless all is well. An exception from the app's callback comes before Kinglet's own.
+  // Throws if a Java exception is pending or `status` is an error. The app's exception takes precedence.
   void check(kinglet_status status = KINGLET_OK) const;
-  // For the handler of any exception: makes it Java's.
+  // For a catch block: makes sure that a Java exception is pending.
   void pass_on_exception() const noexcept;
 
-  kinglet_text text(jbyteArray bytes);     // null stays null, here too:
-  const char* c_string(jbyteArray bytes);  // refuses a NUL
+  kinglet_text text(jbyteArray bytes);     // null stays null
+  const char* c_string(jbyteArray bytes);  // null stays null; rejects a NUL
   std::vector<kinglet_text> texts(jobjectArray arrays);
   // `fields` has each message's role, content, thinking and call id, and then the name, arguments and id of
   // each of its calls.
@@ -52,7 +52,7 @@ class Call {
   jobjectArray fields(std::span<const kinglet_message> messages) const;
   jdoubleArray numbers(std::initializer_list<double> values) const;
 
-  // With this call as their context, they call the methods of kinglet.Native.Callback.
+  // C callbacks that forward to kinglet.Native.Callback. Pass them context_for(callback) as their context.
   void* context_for(jobject callback);
   static bool progress(void* context, double done);
   static bool write(void* context, const void* bytes, std::size_t size);
@@ -79,7 +79,7 @@ auto run(JNIEnv* env, const Body& body) noexcept -> decltype(body(std::declval<C
     } catch (...) {
       call.pass_on_exception();
     }
-  } catch (...) {  // from making the call's own lists
+  } catch (...) {  // constructing the Call ran out of memory
     if (jclass type = env->FindClass("java/lang/OutOfMemoryError")) env->ThrowNew(type, "in Kinglet");
   }
   return decltype(body(std::declval<Call&>()))();

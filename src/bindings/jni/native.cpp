@@ -1,5 +1,5 @@
-// The methods of kinglet.Native, in its order, up to those in training.cpp, rewards.cpp and energy.cpp.
-// Numbers come back as doubles, which hold them exactly.
+// The JNI methods of kinglet.Native, in Native.kt's order, except those in training.cpp, rewards.cpp and
+// energy.cpp. Numbers are returned as doubles, which hold them exactly.
 #include "bindings/jni/java.h"
 
 using namespace kinglet::jni;
@@ -47,7 +47,7 @@ kinglet_status begin(Start start, jlong owner, kinglet_text text, const kinglet_
   }
 }
 
-// The texts of a result, with its numbers written into the caller's array.
+// Returns a result's strings, and writes its numbers into the caller's array.
 jobjectArray answer(JNIEnv* env, const Call& call, std::initializer_list<std::string_view> texts,
                     jdoubleArray out, std::initializer_list<double> numbers) {
   env->SetDoubleArrayRegion(out, 0, static_cast<jsize>(numbers.size()), numbers.begin());
@@ -57,7 +57,7 @@ jobjectArray answer(JNIEnv* env, const Call& call, std::initializer_list<std::st
 
 }  // namespace
 
-// Closing twice is no fault in Java.
+// Ignores errors: closing twice is allowed in Java.
 KINGLET_NATIVE(void, close, jint kind, jlong id) {
   (void)env;
   close(static_cast<Kind>(kind), id);
@@ -299,7 +299,7 @@ KINGLET_NATIVE(jobjectArray, next, jlong reply, jdoubleArray numbers) {
   });
 }
 
-// It may come after the reply is closed.
+// Ignores errors: the reply may already be closed.
 KINGLET_NATIVE(void, cancel, jlong reply) {
   (void)env;
   kinglet_reply_cancel(handle<kinglet_reply>(reply));

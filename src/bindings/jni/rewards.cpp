@@ -1,9 +1,9 @@
-// The methods of kinglet.Native for reward models and candidates.
+// The JNI methods of kinglet.Native for reward models and best-of-N.
 #include "bindings/jni/java.h"
 
 using namespace kinglet::jni;
 
-// With neither a path nor a descriptor, it is the model's own head.
+// With neither a path nor a descriptor, uses the model's own classifier head.
 KINGLET_NATIVE(jlong, openReward, jlong id, jbyteArray path, jboolean has_descriptor, jint descriptor,
                jlong offset, jlong length) {
   return run(env, [&](Call& call) {

@@ -1,4 +1,4 @@
-// The methods of kinglet.Native for trainers.
+// The JNI methods of kinglet.Native for training.
 #include <utility>
 
 #include "bindings/jni/java.h"
@@ -51,8 +51,8 @@ KINGLET_NATIVE(jlong, vocabularyTrainer, jlong model, jobjectArray text_list, ji
   });
 }
 
-// For each pair, `reply_list` has the chosen and the rejected, and `margin_list` 1 or 0 for having a margin,
-// and that.
+// For each pair, `reply_list` has the chosen and the rejected reply, and `margin_list` has a has-margin flag
+// (1 or 0) and the margin.
 KINGLET_NATIVE(jlong, rewardTrainer, jlong model, jobjectArray fields, jintArray call_counts,
                jintArray request_sizes, jobjectArray reply_list, jdoubleArray margin_list, jint layers,
                jint rank, jbyteArray placement, jint batch_tokens, jint steps, jfloat learning_rate,

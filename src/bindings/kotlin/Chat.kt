@@ -1,3 +1,4 @@
+// Chats: messages, tools, options, and saving and restoring.
 package kinglet
 
 import kotlinx.coroutines.Dispatchers
@@ -43,7 +44,7 @@ class Restored internal constructor(numbers: DoubleArray) {
     val otherAdapters = numbers[2] != 0.0
 }
 
-/** Any thread may use it. Its calls wait for its running reply's next event, if any. */
+/** Thread-safe. While a reply is running, calls wait for its next event. */
 class Chat private constructor(id: Long) : Handle(Native.Kind.CHAT, id) {
     constructor(model: Model, options: ChatOptions = ChatOptions()) : this(
         with(options) {
@@ -61,7 +62,7 @@ class Chat private constructor(id: Long) : Handle(Native.Kind.CHAT, id) {
     fun continueReply(options: ReplyOptions = ReplyOptions()) = Reply(Native.Start.CONTINUE, id, null, options)
     fun resume() = Reply(Native.Start.RESUME, id, null, ReplyOptions())
 
-    /** The best comes first, and joins the history. With no text, they answer the history as it stands. */
+    /** Best-of-N. The best comes first, and joins the history. Null [text] answers the history as it is. */
     suspend fun bestOf(
         text: String?, count: Int = 4, reward: RewardModel? = null, options: ReplyOptions = ReplyOptions(),
         onProgress: (Double) -> Unit = {},

@@ -1,3 +1,4 @@
+// Energy meters, thermal state, traffic counters and tuning results.
 package kinglet
 
 enum class Thermal { NOMINAL, FAIR, SERIOUS, CRITICAL }
@@ -7,10 +8,10 @@ enum class TuneGoal { SPEED, ENERGY }
 /** In BatteryManager's own units and sign, whichever those are. */
 class BatteryReading(val current: Int, val voltage: Int, val charging: Boolean)
 
-/** It is read about ten times a second. */
+/** An energy meter that the app supplies. It is read about ten times a second. */
 class Meter private constructor(internal val kind: Int, internal val read: () -> DoubleArray) {
     companion object {
-        /** Those used since any fixed moment. */
+        /** [read] returns the joules used since any fixed moment. */
         fun joules(read: () -> Double) = Meter(1) { doubleArrayOf(read()) }
 
         fun battery(read: () -> BatteryReading) =

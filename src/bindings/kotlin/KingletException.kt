@@ -6,7 +6,7 @@ enum class ErrorCode {
     CONTEXT_FULL, CANCELLED, TEMPLATE, INTERNAL, WRONG_MODEL,
 }
 
-/** The call that threw this has changed nothing. */
+/** A failed call into Kinglet. The call has changed nothing. */
 class KingletException internal constructor(status: Int, message: ByteArray) : Exception(message.decodeToString()) {
     val code = ErrorCode.entries[status - 1]
 }

@@ -1,4 +1,4 @@
-// The C++ headers in include/kinglet say what each option means.
+// Models, adapters and drafts. The C++ headers in include/kinglet say what each option means.
 package kinglet
 
 import kotlinx.coroutines.Dispatchers
@@ -58,31 +58,31 @@ class PackOptions(
     val sampling: Sampling = Sampling(),
 )
 
-/** What was made from it keeps it in memory after it is closed, and goes on working. */
+/** Objects made from a model keep it in memory after it is closed, and keep working. */
 class Model private constructor(id: Long) : Handle(Native.Kind.MODEL, id) {
     val info: ModelInfo get() = DoubleArray(14).let { ModelInfo(Native.info(id, it), it) }
 
     suspend fun verify(onProgress: (Double) -> Unit = {}) = withProgress(onProgress) { Native.verify(id, it) }
 
-    /** These two wait for the pass that is under way, if any. */
+    /** These two wait for the running forward pass, if any. */
     fun setMemory(bytes: Long) = Native.setMemory(id, bytes)
     fun freeScratch() = Native.freeScratch(id)
 
-    /** These two do not. */
+    /** These two do not wait. */
     fun setThermal(state: Thermal) = Native.setThermal(id, state.ordinal)
     val traffic: Traffic get() = Traffic(Native.traffic(id))
 
-    /** Continues a text, with no template and no history. The text can spell control tokens. */
+    /** Raw completion, with no template and no history. The text may contain control tokens. */
     fun generate(text: String, options: ReplyOptions = ReplyOptions()) = Reply(Native.Start.GENERATE, id, text, options)
 
     suspend fun benchmark(prompt: Int = 512, generate: Int = 64, depth: Int = 0, runs: Int = 3) =
         withContext(Dispatchers.IO) { Speed(Native.benchmark(id, prompt, generate, depth, runs)) }
 
-    /** With no meter, the joules are modelled. */
+    /** With no meter, the joules are estimated by an energy model. */
     suspend fun measureEnergy(meter: Meter? = null, seconds: Double = 5.0, prompt: Int = 512, depth: Int = 0, onProgress: (Double) -> Unit = {}) =
         withProgress(onProgress) { EnergyUse(Native.measureEnergy(id, meter?.kind ?: 0, seconds, prompt, depth, it.with(meter))) }
 
-    /** It counts once the model is opened with this profile. */
+    /** Writes [profile], which takes effect once the model is opened with it. */
     suspend fun tune(profile: File, goal: TuneGoal = TuneGoal.SPEED, meter: Meter? = null, seconds: Double = 45.0, onProgress: (Double) -> Unit = {}) =
         withProgress(onProgress) { Tuning(Native.tune(id, profile.utf8(), goal.ordinal, meter?.kind ?: 0, seconds, it.with(meter))) }
 
@@ -94,11 +94,11 @@ class Model private constructor(id: Long) : Handle(Native.Kind.MODEL, id) {
             Model(Native.openModel(path, region.descriptor, region.offset, region.length, memory, threads, promptThreads, kernels?.utf8(), profile?.utf8(), vocabulary?.utf8()))
         }
 
-        /** With one chat, before the model is opened. */
+        /** Estimates the memory for the model and one chat, before the model is opened. */
         fun estimateMemory(file: File, context: Int = 0, cacheBudget: Long = 0) =
             MemoryUse(Native.estimateMemory(file.utf8(), context, cacheBudget))
 
-        /** From a Hugging Face folder or a GGUF file. */
+        /** Packs a Hugging Face folder or a GGUF file. */
         suspend fun pack(source: File, output: File, options: PackOptions = PackOptions(), onProgress: (Double) -> Unit = {}) =
             withProgress(onProgress) {
                 with(options) {

@@ -1,4 +1,4 @@
-// The JNI layer, and the ways in which coroutines wait for it.
+// The JNI declarations, and the coroutine helpers that wrap their blocking calls.
 package kinglet
 
 import kotlinx.coroutines.CoroutineScope
@@ -21,7 +21,7 @@ internal object Native {
 
     enum class Start { SEND, RESPOND, REGENERATE, CONTINUE, RESUME, GENERATE }
 
-    /** What a method throws ends the native call, which then throws the same. */
+    /** An exception from one of these methods ends the native call, which rethrows it. */
     interface Callback {
         fun progress(done: Double) {}
         fun write(bytes: ByteArray) {}
@@ -100,7 +100,7 @@ internal object Native {
     external fun tune(model: Long, profile: ByteArray, goal: Int, meter: Int, seconds: Double, callback: Callback): DoubleArray
 }
 
-/** Something in native memory. Closing it twice does nothing; any other use after that throws. */
+/** A handle to a native object. Closing it twice does nothing; any other use after that throws. */
 abstract class Handle internal constructor(private val kind: Native.Kind, internal val id: Long) : AutoCloseable {
     override fun close() = Native.close(kind.ordinal, id)
 }
@@ -120,7 +120,7 @@ internal fun CoroutineScope.reporting(onProgress: (Double) -> Unit) = object : N
 internal suspend fun <T> withProgress(onProgress: (Double) -> Unit, call: (Native.Callback) -> T): T =
     withContext(Dispatchers.IO) { call(reporting(onProgress)) }
 
-/** A long call off the caller's thread. Cancelling runs [interrupt] at once. */
+/** Runs a long call off the caller's thread. Cancelling runs [interrupt] at once. */
 internal suspend fun <T> interruptibly(interrupt: () -> Unit, call: () -> T): T = coroutineScope {
     val scope = coroutineContext.job
     val watcher = launch(Dispatchers.Unconfined, CoroutineStart.UNDISPATCHED) {

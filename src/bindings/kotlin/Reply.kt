@@ -1,3 +1,4 @@
+// Streaming replies: sampling options, events and the Flow that delivers them.
 package kinglet
 
 import kotlinx.coroutines.Dispatchers
@@ -9,7 +10,7 @@ import kotlinx.coroutines.withContext
 
 enum class ToolChoice { AUTO, NONE, REQUIRED }
 
-/** A null leaves the choice to the model. In [ModelInfo.sampling], none is null. */
+/** A null means the model's default. In [ModelInfo.sampling], none is null. */
 data class Sampling(
     val temperature: Float? = null,
     val topK: Int? = null,
@@ -78,8 +79,8 @@ interface Event {
 }
 
 /**
- * A cold flow of a reply's text: each collection asks anew. The model runs off the collector's thread, and only
- * while the collector waits. Cancelling that ends the reply, even in the middle of a prompt.
+ * A cold flow of a reply's text: each collection generates a new reply. The model runs off the collector's
+ * thread, and only while the collector waits. Cancelling the collector ends the reply, even during prefill.
  */
 class Reply internal constructor(
     private val start: Native.Start,
@@ -87,7 +88,7 @@ class Reply internal constructor(
     private val text: String?,
     private val options: ReplyOptions,
 ) : Flow<String> {
-    /** The same reply, with all that there is to know of it. */
+    /** The same reply as events: progress, thinking, tool calls and final statistics as well as text. */
     val events: Flow<Event> = flow {
         val reply = opening { begin() }
         try {
@@ -103,7 +104,7 @@ class Reply internal constructor(
     override suspend fun collect(collector: FlowCollector<String>) =
         events.collect { if (it is Event.Text) collector.emit(it.text) }
 
-    /** Waits for all of its text. */
+    /** Collects the reply's whole text. */
     suspend fun text() = buildString { this@Reply.collect { append(it) } }
 
     private fun begin() = with(options) {

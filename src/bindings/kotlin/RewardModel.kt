@@ -1,3 +1,4 @@
+// Reward models, which score replies, and the candidates of best-of-N.
 package kinglet
 
 import java.io.File

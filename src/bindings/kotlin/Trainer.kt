@@ -1,3 +1,4 @@
+// On-device training of adapters, vocabulary extensions and reward models.
 package kinglet
 
 import java.io.File
@@ -63,7 +64,7 @@ class TrainedAdapter internal constructor(numbers: DoubleArray) : AutoCloseable 
     override fun close() = adapter.close()
 }
 
-/** A step that is cancelled loses nothing, and can be made again. */
+/** A cancelled step loses nothing, and can be retried. */
 class Trainer private constructor(id: Long) : Handle(Native.Kind.TRAINER, id) {
     constructor(model: Model, data: TrainingData, options: TrainerOptions = TrainerOptions()) : this(create(model, data, options))
 

@@ -18,11 +18,11 @@ using jinja::Value;
 
 using Messages = std::span<const MarkedMessage>;
 
-// Follows the last message through the template, to show where it ends. Its space shows whether the template
-// trims. A template can see it, so it is the one that transformers uses.
+// Sentinel appended to the last message, to find where it ends in the output. Its trailing space shows
+// whether the template trims. Templates can see it, so it is the same tag that transformers uses.
 constexpr std::string_view kEndTag = "CONTINUE_FINAL_MESSAGE_TAG ";
 
-// The limits grow with the transcript: no chat is too long, and a short one cannot be made to cost much.
+// The limits scale with the transcript, so that no chat is too long and a short one cannot cost much.
 jinja::Limits limits_for(Messages messages) {
   constexpr std::uint64_t kStepsPerMessage = 5'000;
   constexpr std::uint64_t kBytesPerMessage = 10'000;
@@ -54,7 +54,7 @@ void append_marked(const MarkedText& marked, jinja::TextBuilder& out) {
   out.append(text.substr(done));
 }
 
-// An app may pass on tools that others wrote, so their text counts as a message's.
+// Tool definitions may come from third parties, so their strings are marked as message text.
 Value to_value(Heap& heap, const Json& json) {
   if (json.is_null()) return {};
   if (json.is_boolean()) return Value(json.get<bool>());
@@ -72,7 +72,7 @@ Value to_value(Heap& heap, const Json& json) {
   return whole;
 }
 
-// As transformers has them, with the arguments as an object.
+// Tool calls in transformers' layout, with the arguments as an object.
 Value to_value(Heap& heap, std::span<const ToolCall> calls) {
   Json list = Json::array();
   for (const ToolCall& call : calls) {
@@ -97,7 +97,7 @@ Value to_values(Heap& heap, Messages messages, bool tag_last) {
     if (!message.thinking.text.empty()) {
       jinja::TextBuilder thinking(heap);
       append_marked(message.thinking, thinking);
-      for (const char* key : {"reasoning_content", "thinking", "reasoning"})  // each family reads its own
+      for (const char* key : {"reasoning_content", "thinking", "reasoning"})  // varies by model family
         store(heap, fields, heap.text(key), thinking.text());
     }
     if (!message.tool_calls.empty())

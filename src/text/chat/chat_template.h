@@ -18,7 +18,7 @@
 
 namespace kinglet::text {
 
-// A message that says which of its bytes are the user's or the model's, and which are markup.
+// A message whose text tells the user's or the model's bytes from markup.
 struct MarkedMessage {
   std::string role;
   MarkedText content{};
@@ -31,7 +31,7 @@ inline bool is_system(const Message& message) {
   return message.role == "system" || message.role == "developer";
 }
 
-// None if the template refuses what `make` gives it, or passes a limit.
+// Returns make(), or nullopt if the template rejects the input or exceeds a limit.
 template <class Make>
 auto if_template_allows(const Make& make) -> std::optional<decltype(make())> {
   try {
@@ -45,7 +45,7 @@ auto if_template_allows(const Make& make) -> std::optional<decltype(make())> {
 class ChatTemplate {
  public:
   // special_tokens: "bos_token" -> "<s>" and so on. A syntax error or an unsupported tag, filter or test
-  // fails here, by name and line, with ErrorCode::kTemplate. Passing a limit, here or in render, is
+  // fails here, by name and line, with ErrorCode::kTemplate. Exceeding a limit, here or in render, is
   // kTooLarge.
   ChatTemplate(std::string_view source, std::map<std::string, std::string> special_tokens);
   ChatTemplate(ChatTemplate&&) noexcept;
@@ -61,21 +61,21 @@ class ChatTemplate {
   struct Setup {
     std::shared_ptr<const Json> tools{};
     std::optional<bool> thinking{};   // enable_thinking
-    std::optional<LocalTime> date{};  // for strftime_now; none: the present
+    std::optional<LocalTime> date{};  // nullopt: the current time
   };
 
-  // Threads may call these at once. A role is marked unless it has only ASCII letters, digits, '_' and '-':
-  // some templates spell a control token with it, as in '<|' + role + '|>'.
+  // Thread-safe. A role is marked as message text unless it has only ASCII letters, digits, '_' and '-': some
+  // templates build a control token from it, as in '<|' + role + '|>'.
   MarkedText render(std::span<const MarkedMessage> messages, Ending ending, const Setup& setup) const;
-  // All of their contents and thinking are marked.
+  // Marks all content and thinking as message text.
   MarkedText render(std::span<const Message> messages, Ending ending, const Setup& setup) const;
   MarkedText render(std::span<const Message> messages, Ending ending) const {
     return render(messages, ending, {});
   }
 
-  std::vector<std::string_view> literals() const;  // its own text and its strings
+  std::vector<std::string_view> literals() const;  // the template's raw text, strings and names
 
-  // Fails unless a user's message reaches the prompt. Any text is valid Jinja, the wrong file's too.
+  // Fails unless a user message appears in the rendered prompt: any text is valid Jinja, even the wrong file.
   void check_shows_messages() const;
 
  private:

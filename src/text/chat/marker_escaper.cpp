@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::size_t kMaxMarkers = 64;  // each costs a search of every prompt
 
-// Before the first punctuation after the first character, as Markdown and JSON escape it.
+// The backslash goes before the first punctuation after the first character, as in Markdown and JSON.
 std::size_t backslash_offset(std::string_view marker) {
   const std::size_t start = marker.find_first_not_of(kBlanks);
   const std::size_t second = start + first_sequence(marker.substr(start)).length;
@@ -42,7 +42,7 @@ void MarkerEscaper::add_markers_of(const MarkedText& sample, const Tokenizer& to
       if (!has_control_token(tag)) add(tag);
     }
   }
-  // A label is ordinary text, so it counts only where nothing else separates two turns.
+  // A label such as "User:" is ordinary text, so it is a marker only if nothing else separates two turns.
   for (const MarkedText::Range range : sample.from_messages) {
     const std::string_view message =
         std::string_view(sample.text).substr(range.begin, range.end - range.begin);

@@ -1,6 +1,6 @@
-// A marker that is one token cannot be forged, since a message's bytes never become that token. One that the
-// tokenizer spells in pieces, as most spell </tool_response>, has the same ids whoever wrote it. So where a
-// message holds such a marker, a backslash goes into it: <\/tool_response>, [INST\], User\:
+// Keeps messages from forging a template's multi-token markers. A single-token marker is safe, since message
+// bytes never become that token, but one split into pieces, as </tool_response> usually is, has the same ids
+// whoever wrote it. In a message it gets a backslash: <\/tool_response>, [INST\], User\:
 #pragma once
 
 #include <string>
@@ -13,7 +13,7 @@ namespace kinglet::text {
 
 class MarkerEscaper {
  public:
-  // Adds the markers of one of probe::chats(), rendered.
+  // Collects the markers in `sample`, which is one of probe::chats(), rendered.
   void add_markers_of(const MarkedText& sample, const Tokenizer& tokenizer);
 
   MarkedText escape(MarkedText prompt) const;

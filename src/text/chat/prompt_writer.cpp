@@ -16,7 +16,7 @@ namespace {
 using grammar::kCallCloser;
 using grammar::kCallOpener;
 
-// As transformers describes functions to a template.
+// The tools in the JSON layout that transformers passes to a template.
 Json descriptions_of(std::span<const Tool> tools) {
   Json list = Json::array();
   for (const Tool& tool : tools) {
@@ -106,8 +106,8 @@ void PromptWriter::find_markers() {
   }
 }
 
-// Where the template does not know tools, results in a row make one message with any of the user's, since
-// some templates insist that the roles alternate.
+// If the template does not handle tools, consecutive tool results and a user message after them are merged
+// into one message, since some templates require alternating roles.
 void PromptWriter::add(const Message& message, bool follows_a_result,
                        std::vector<MarkedMessage>& messages) const {
   const bool is_reply = message.role == "assistant";

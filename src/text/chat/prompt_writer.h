@@ -1,5 +1,5 @@
-// A chat template with a chat's tools. Calls have one form for all models, that of Qwen and SmolLM3. A
-// template that does not teach it has the tools and their results written into plain messages.
+// Renders a chat and its tools into a prompt. All models use one tool-call format, that of Qwen and SmolLM3.
+// If the template does not describe that format, the tools and their results go into plain messages.
 #pragma once
 
 #include <optional>
@@ -12,7 +12,7 @@ namespace kinglet::text {
 
 class PromptWriter {
  public:
-  // `tokenizer` outlives it.
+  // `tokenizer` must outlive this object.
   PromptWriter(ChatTemplate chat_template, const Tokenizer& tokenizer, std::vector<Tool> tools,
                std::optional<bool> thinking);
 
@@ -29,9 +29,9 @@ class PromptWriter {
   const Tokenizer& tokenizer_;
   std::vector<Tool> tools_;
   ChatTemplate::Setup setup_;
-  MarkedText instructions_;       // empty unless there are tools that the template does not show
-  bool writes_calls_ = false;     // whether the template is left to, since it gives their ids
-  bool knows_developer_ = false;  // the role
+  MarkedText instructions_;       // the tool prompt, if there are tools that the template does not handle
+  bool writes_calls_ = false;     // only if it prints their ids
+  bool knows_developer_ = false;
   MarkerEscaper escaper_;
 };
 

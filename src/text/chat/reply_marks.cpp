@@ -12,7 +12,7 @@ MarkedText mark(const Tokenizer& tokenizer, std::string_view text, bool is_think
     if (tokenizer.is_control(added.token) && !tokenizer.is_hidden(added.token))
       tags.push_back({added.begin, added.end});
   }
-  // These count even where they are no single tokens.
+  // Section tags are markup even where they are not single tokens.
   for (const std::string_view tag : kSectionMarks) {
     for (std::size_t at = 0; (at = text.find(tag, at)) != std::string_view::npos; at += tag.size())
       tags.push_back({at, at + tag.size()});

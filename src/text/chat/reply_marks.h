@@ -1,6 +1,5 @@
-// What a model wrote, or is to learn to write, as marked text. Unlike a user's message, it may hold the
-// control tokens that are not hidden from replies, so that a tag has one id whether it is generated, read
-// back or trained on.
+// Marks assistant text, generated or for training. Unlike a user message, it may contain the control tokens
+// that are not hidden from replies, so a tag has the same id in generation, prefill and training.
 #pragma once
 
 #include <string_view>
@@ -11,7 +10,7 @@
 namespace kinglet::text {
 
 MarkedText mark_reply(const Tokenizer& tokenizer, std::string_view text);
-// The same, but thinking cannot open or close itself.
+// Like mark_reply(), but <think> and </think> inside thinking stay plain text.
 MarkedText mark_thinking(const Tokenizer& tokenizer, std::string_view text);
 
 }  // namespace kinglet::text

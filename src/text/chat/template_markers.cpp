@@ -45,7 +45,7 @@ class Finder {
       const MarkedText closed = render(chat_template, chat, Ending::kClosed);
       for (const std::string_view line : probe::markup_lines(closed)) add_line(line, true);
     }
-    // A token that only the generation prompt has, such as an opener of thinking, is part of the reply.
+    // A token that only the generation prompt has, such as <think>, is part of the reply.
     std::vector<Token> in_replies;
     const MarkedText asking = render(chat_template, {probe::dialogue().front()}, Ending::kAskForReply);
     for (const std::string_view line : probe::markup_lines(asking)) {
@@ -75,7 +75,7 @@ class Finder {
     return tokenizer_.is_special(token) || probe::looks_like_marker(tokenizer_.bytes(token));
   }
 
-  // Thinking and calls are told from the text by these, so a reply must keep them.
+  // These tags delimit thinking and tool calls, so they must stay in the reply.
   bool is_section_mark(Token token) const {
     return std::ranges::count(kSectionMarks, tokenizer_.bytes(token)) > 0;
   }
@@ -88,8 +88,8 @@ class Finder {
     return tokens;
   }
 
-  // A branch that no sample chat takes may be for something that replies hold, such as another form of call.
-  // There the `special` flag decides.
+  // A branch that no probe chat renders may be for something that replies contain, such as another tool-call
+  // format. There, the `special` flag decides whether a token is hidden.
   void add_line(std::string_view line, bool is_rendered) {
     const bool is_structure = !probe::is_prose(line);
     for (const Token token : markers_in(line)) {
@@ -99,7 +99,7 @@ class Finder {
     }
   }
 
-  // A template may end the last turn otherwise than the earlier ones.
+  // A template may end the last turn differently from the earlier ones.
   void add_turn_ends(const MarkedText& dialogue) {
     const std::size_t last = dialogue.text.rfind(probe::kAnswer);
     if (last == std::string::npos) return;

@@ -1,6 +1,6 @@
-// Which tokens are a chat template's own structure. The `special` flag does not tell: fine-tunes set it on
-// tags that are part of a reply, and some tokenizers leave it off their turn markers. Nor do the files always
-// name the token that ends a turn. So a model's template is examined when the model is opened.
+// Finds a chat template's control and end-of-turn tokens by probing it when the model is opened. The
+// `special` flag is unreliable: fine-tunes set it on tags that belong to a reply, and some tokenizers leave
+// it off their turn markers. The model's files do not always name the end-of-turn token either.
 #pragma once
 
 #include <string>
@@ -12,10 +12,10 @@
 namespace kinglet::text {
 
 struct TemplateMarkers {
-  std::vector<Token> control;  // the added tokens that the template names, which messages may not spell
-  std::vector<Token> hidden;   // from replies: those that delimit turns, and BOS, EOS, padding and the like
+  std::vector<Token> control;  // added tokens in the template; message text never encodes to them
+  std::vector<Token> hidden;   // left out of reply text: turn delimiters, BOS, EOS, padding and the like
   std::vector<Token> turn_ends;
-  std::vector<std::string> turn_end_texts;  // for an end of turn that is no single token
+  std::vector<std::string> turn_end_texts;  // stop strings, for an end of turn that is not one token
 };
 
 // A template that is missing or unusable has no markers.

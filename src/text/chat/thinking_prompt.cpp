@@ -20,7 +20,7 @@ MarkedText with_inline_thinking(const MarkedText& thinking, std::string_view gap
   return whole;
 }
 
-// Where the template's own `mark` starts, if only blanks follow it.
+// The offset of `tag` if it is markup and only whitespace follows it, or else kNpos.
 std::size_t final_mark(const MarkedText& prompt, std::string_view mark) {
   const std::size_t end = prompt.text.find_last_not_of(kBlanks) + 1;
   if (!std::string_view(prompt.text).substr(0, end).ends_with(mark)) return kNowhere;
@@ -48,8 +48,7 @@ class Renderer {
  private:
   MarkedText whole(Ending ending) const { return template_.render(messages_, ending, setup_); }
 
-  // What the template writes between a question and this reply's thinking. None if it leaves the thinking
-  // out.
+  // The prompt from the question up to this reply's thinking. Nullopt if the template drops the thinking.
   std::optional<std::string> before_thinking_of(const Message& reply) const {
     const Message chat[] = {{"user", std::string(probe::kQuestion)}, reply};
     const auto prompt =
@@ -62,7 +61,7 @@ class Renderer {
 
   bool reads_field() const { return before_thinking_of(probe::dialogue().back()).has_value(); }
 
-  // Not if the template opens a block of its own before it, as some do to switch thinking off.
+  // False if the template opens a <think> block of its own first, as some do to switch thinking off.
   bool keeps_inline() const {
     const std::optional<std::string> before = before_thinking_of(
         {"assistant",
@@ -70,7 +69,7 @@ class Renderer {
     return before && before->find(kThinkOpener) == before->rfind(kThinkOpener);
   }
 
-  // The generation prompt, with the thinking opened.
+  // The generation prompt, ending in an open <think> block.
   MarkedText opening() const {
     const MarkedText asked =
         template_.render(std::span(messages_).first(messages_.size() - 1), Ending::kAskForReply, setup_);
@@ -80,7 +79,7 @@ class Renderer {
     return prompt;
   }
 
-  // Renders the chat with a stand-in for `part` of the last message, and finds it.
+  // Renders the chat with a placeholder for `part` of the last message, and finds its offset.
   std::pair<MarkedText, std::size_t> locate(MarkedText& part) {
     part = MarkedText().append_message(probe::kAnswer);
     MarkedText prompt = whole(Ending::kClosed);

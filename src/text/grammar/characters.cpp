@@ -7,7 +7,7 @@
 namespace kinglet::text::grammar {
 namespace {
 
-// The second byte is what rules out overlong forms, surrogates and all past U+10FFFF.
+// The second byte's range rules out overlong forms, surrogates and code points past U+10FFFF.
 bool continues(unsigned lead, std::uint8_t byte) {
   unsigned low = 0x80;
   unsigned high = 0xBF;

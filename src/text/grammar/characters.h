@@ -1,5 +1,5 @@
-// The characters inside a JSON string, read a byte at a time: whole UTF-8, and escapes with paired
-// surrogates.
+// Validates the characters of a JSON string a byte at a time: well-formed UTF-8, and escapes whose surrogates
+// are paired.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@ namespace kinglet::text::grammar {
 
 class Character {
  public:
-  // False, with this spoilt, if no character goes on so. A bare quote is none.
+  // False if no character continues with `byte`, which leaves the state invalid. A bare quote is rejected.
   bool advance(char byte);
   bool is_whole() const { return state_ == State::kWhole; }
 

@@ -31,7 +31,7 @@ std::vector<RuleId> alternatives_of(const Grammar& grammar, RuleId choice) {
   return alternatives;
 }
 
-// From its parts' depths so far.
+// A rule's minimum nesting depth, from the current estimates for its parts.
 int depth_of(const Grammar& grammar, const Rule& rule) {
   const auto depth = [&](RuleId part) { return grammar.rules[part].depth; };
   const auto count = static_cast<int>(rule.parts.size());
@@ -56,7 +56,8 @@ int depth_of(const Grammar& grammar, const Rule& rule) {
   return std::min(inner + 1, kImpossible);
 }
 
-// Depths only fall, from kImpossible, and each two rounds settle a level.
+// Flattens nested choices, then iterates min_depth to a fixed point. Depths only fall, from kUnsatisfiable,
+// and every two iterations settle one level.
 void settle(Grammar& grammar, RuleId first) {
   const auto end = static_cast<RuleId>(grammar.rules.size());
   for (RuleId id = end - 1; id >= first; --id) {

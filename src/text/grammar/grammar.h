@@ -1,5 +1,6 @@
-// What a reply may say, as rules that refer to each other by number. docs/json.md says which schemas they can
-// express. Where a schema allows more than the rules do, the rest is simply never written.
+// The grammar for constrained decoding: JSON schemas and tools compiled to rules that refer to each other by
+// index. docs/json.md lists the supported schemas. Where a schema allows more than the rules do, the rest is
+// never generated.
 #pragma once
 
 #include <climits>
@@ -17,7 +18,7 @@ namespace kinglet::text::grammar {
 
 using RuleId = int;
 constexpr RuleId kNoRule = -1;
-constexpr int kImpossible = kMaxJsonDepth + 1;  // as a depth
+constexpr int kImpossible = kMaxJsonDepth + 1;  // the min_depth of a rule that nothing matches
 constexpr int kMaxAlternatives = 256;
 constexpr int kMaxKeyWindow = 64;
 constexpr std::size_t kMaxSchemaBytes = 1'000'000;
@@ -27,8 +28,8 @@ constexpr std::string_view kCallOpener = "<tool_call>";
 constexpr std::string_view kCallCloser = "</tool_call>";
 
 struct Word {
-  std::string text;  // as JSON
-  int index = 0;     // of a key, among its object's
+  std::string text;  // serialized as JSON
+  int index = 0;     // for a key: its position in the schema's properties
 
   auto operator<=>(const Word&) const = default;
 };
@@ -39,13 +40,13 @@ struct Rule {
   RuleId item(int index) const { return index < std::ssize(parts) ? parts[index] : rest; }
 
   Kind kind = Kind::kChoice;
-  // A choice's alternatives, of which none is a choice; an array's first items; an object's values.
+  // A choice's alternatives (never choices themselves), an array's prefixItems, or an object's values.
   std::vector<RuleId> parts{};
   RuleId rest = kNoRule;             // an array's later items, or the values of an object with free keys
-  RuleId key = kNoRule;              // those keys
-  std::vector<Word> words{};         // sorted: the literals, or an object's keys
+  RuleId key = kNoRule;              // the rule for those free keys
+  std::vector<Word> words{};         // sorted: the enum's values, or an object's keys
   std::vector<int> next_required{};  // [parts + 1]: the first required key from this one on, or the end
-  int key_window = 1;  // how far apart in the schema two keys can be, and still come in either order
+  int key_window = 1;  // keys less than this far apart in the schema may come in either order
   int least = 0;       // items or characters
   int most = INT_MAX;
   int range = 0;            // into Grammar::ranges
@@ -60,7 +61,7 @@ struct Grammar {
   bool allows_prose = false;  // any text without kCallOpener, before any calls
 };
 
-// An empty `schema` allows prose. Refuses, by name, all that it could not enforce.
+// An empty `schema` allows free text. Fails, naming the keyword, on anything that it cannot enforce.
 Grammar compile(std::string_view schema, std::span<const Tool> tools, ToolChoice choice);
 
 }  // namespace kinglet::text::grammar

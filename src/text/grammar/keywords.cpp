@@ -34,7 +34,7 @@ constexpr Named kTypeKeywords[] = {{"minimum", kNumber},
                                    {"required", kObject},
                                    {"additionalProperties", kObject},
                                    {"propertyNames", kObject}};
-// Each says all that there is to say, but for the type.
+// These cannot be combined with other constraints, except "type".
 constexpr const char* kLoneKeywords[] = {"$ref", "anyOf", "allOf", "enum", "const"};
 constexpr std::string_view kAnnotations[] = {"title",       "description", "default",   "examples",
                                              "deprecated",  "readOnly",    "writeOnly", "$comment",

@@ -1,4 +1,4 @@
-// One schema's own keywords, checked and typed.
+// Validated, typed access to the keywords of one JSON Schema node.
 #pragma once
 
 #include <string>
@@ -23,19 +23,19 @@ Types type_of(const Json& value);
 
 class Node {
  public:
-  // Refuses an unknown keyword, and one that would be ignored because of another. Keeps the two references.
+  // Rejects unknown keywords, and any that another would override. `schema` and `name` must outlive it.
   Node(const Json& schema, const std::string& name, const std::string& path, bool is_root);
 
   bool has(const char* keyword) const;
   const Json& operator[](const char* keyword) const;
-  const Json& list(const char* keyword) const;  // these two are empty if it is absent
+  const Json& list(const char* keyword) const;  // these two are empty if the keyword is absent
   const Json& object(const char* keyword) const;
   int count(const char* keyword, int otherwise) const;
 
   std::pair<double, double> range_of_format() const;  // such as "uint8"
 
   Types types() const;
-  // Without "type", those that its keywords speak of: one who writes "properties" wants an object.
+  // Without "type", the types that the other keywords imply: "properties" implies an object.
   Types implied_types() const { return implied_types_; }
 
   std::string path_to(const char* keyword) const { return path_ + '/' + keyword; }
@@ -45,7 +45,7 @@ class Node {
  private:
   const Json& schema_;
   const std::string& name_;
-  std::string path_;  // its end alone, if it is long
+  std::string path_;  // only its tail, if it is long
   Types implied_types_ = 0;
 };
 

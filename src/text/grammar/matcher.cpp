@@ -1,4 +1,4 @@
-// The bookkeeping of places. matcher_rules.cpp says where a byte leads.
+// Manages the matcher's sets of parse states. The transitions are in matcher_rules.cpp.
 #include "text/grammar/matcher.h"
 
 #include <algorithm>
@@ -6,7 +6,7 @@
 namespace kinglet::text::grammar {
 namespace {
 
-// Every place can be finished on its own, so dropping those past a limit only narrows the choice.
+// Every state can be completed on its own, so dropping those past a limit only narrows the choice.
 constexpr std::size_t kMaxPlacesInLevel = kMaxAlternatives + 4;
 constexpr std::size_t kMaxPlaces = 4096;
 constexpr std::size_t kMaxParents = kMaxPlacesInLevel * (kMaxJsonDepth + 2) + kMaxPlaces;
@@ -73,7 +73,7 @@ void Matcher::add(const Place& place) {
   if (places_.size() < kMaxPlaces && current().size() < kMaxPlacesInLevel) places_.push_back(place);
 }
 
-// Alternatives that end together meet again in their parent.
+// Alternatives that end on the same byte resume their parent only once.
 void Matcher::end_value(const Place& place) {
   if (resumed_.size() == kMaxPlacesInLevel || std::ranges::count(resumed_, place.parent) > 0) return;
   resumed_.push_back(place.parent);

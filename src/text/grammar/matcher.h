@@ -1,5 +1,6 @@
-// Reads a reply a byte at a time, and refuses any byte after which it could not be finished. Alternatives are
-// followed side by side. It allocates only when it is made.
+// A pushdown automaton for constrained decoding. It reads a reply a byte at a time, and rejects any byte
+// after which the reply could not be completed. Alternatives are followed in parallel, as a set of parse
+// states. It allocates only in its constructor.
 #pragma once
 
 #include <vector>
@@ -15,23 +16,23 @@ class Matcher {
 
   explicit Matcher(Grammar grammar);
 
-  // Up to kMaxTried bytes can be tried, and taken back. One that is refused changes nothing.
+  // Up to kMaxTried bytes can be tried, and undone by rewind_to(). A rejected byte changes nothing.
   bool try_byte(char byte);
   int tried() const { return static_cast<int>(levels_.size()) - 1; }
   void keep_tried(int bytes);
-  // For good. If it is refused, the matcher is of no further use.
+  // Commits `bytes`. If they are rejected, the matcher cannot be used again.
   bool accept(std::string_view bytes);
 
   bool may_end() const;
   bool must_end() const;
   bool is_in_number() const;
-  // How many plain characters may come next, whichever they are. Plain are all but controls, ", \ and >.
+  // How many arbitrary plain characters may come next. Plain means all but control characters, ", \ and >.
   int room() const;
 
  private:
   enum class Phase : std::uint8_t {
     kStart,
-    kInside,  // of a word, a number or a string
+    kInside,  // of a literal, a number or a string
     kFirst,   // after [ or {
     kNext,    // after a comma
     kKey,
@@ -47,25 +48,25 @@ class Matcher {
     kDone,
   };
 
-  // One way to have read the bytes so far.
+  // One possible parse of the bytes so far.
   struct Place {
     RuleId rule = kNoRule;
-    int parent = -1;  // into parents_: where to go on once this value has ended
+    int parent = -1;  // into parents_: the state to resume once this value has ended
     Phase phase = Phase::kStart;
     std::uint8_t depth = 0;  // of the arrays and objects that are open
     std::uint8_t newlines = 0;
     std::uint8_t spaces = 0;
     Character character{};
     int count = 0;                // of items or characters so far; in an object, the key whose value is next
-    int first_key = 0;            // that may still come
+    int first_key = 0;            // the first key that may still come
     std::uint64_t seen_keys = 0;  // a bit for each, from that one on
-    int offset = 0;               // into a word, which is one of those from `low` to before `high`
+    int offset = 0;               // into a literal; the candidates are those in [low, high)
     int low = 0;
     int high = 0;
     Numeral numeral{};
   };
 
-  // What the tried bytes so far have led to.
+  // One for the committed bytes, then one for each tried byte: the sizes of states_ and parents_ before it.
   struct Level {
     std::size_t first_place;
     std::size_t parents;

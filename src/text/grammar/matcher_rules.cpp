@@ -1,4 +1,4 @@
-// Where one byte leads from one place.
+// The matcher's transitions: the parse states that one byte leads to from one state.
 #include <algorithm>
 
 #include "text/grammar/matcher.h"
@@ -9,7 +9,7 @@ namespace {
 constexpr int kMaxNewlines = 2;
 constexpr int kIndent = 4;
 
-// To the words that go on with `byte`. False if there are none.
+// Narrows [low, high) to the literals that continue with `byte`. False if there are none.
 template <class Place>
 bool narrow(Place& place, const std::vector<Word>& words, char byte) {
   if (place.offset == 0) {
@@ -40,7 +40,8 @@ Place moved_to(const Place& place, Phase phase, int count) {
 
 }  // namespace
 
-// As much as a pretty-printer writes. With no limit, a model that is refused its word writes spaces for ever.
+// Allows as much whitespace as a pretty-printer writes. With no limit, a model whose preferred token is
+// masked generates spaces forever.
 bool Matcher::take_space(const Place& place, char byte) {
   if (byte != ' ' && byte != '\t' && byte != '\n') return false;
   Place next = place;
@@ -73,7 +74,7 @@ void Matcher::in_reply(Place place, char byte) {
   if (place.phase == Phase::kProse) {
     if (byte == kCallOpener[place.offset] && place.offset + 1 == std::ssize(kCallOpener))
       return in_marker(place, byte);
-    if (byte != kCallOpener[place.offset]) place.offset = 0;  // its first byte does not come again in it
+    if (byte != kCallOpener[place.offset]) place.offset = 0;  // its first byte occurs only once in it
     if (byte == kCallOpener[place.offset]) ++place.offset;
     return add(place);
   }
@@ -141,7 +142,7 @@ bool Matcher::has_seen(const Place& place, int key) {
   return key - place.first_key < kMaxKeyWindow && (place.seen_keys >> (key - place.first_key) & 1) != 0;
 }
 
-// Of those that are required, or else the count of keys.
+// The first required key not yet seen, or the number of keys if there is none.
 int Matcher::first_missing_key(const Place& place, const Rule& rule) {
   int key = rule.next_required[place.first_key];
   while (key < std::ssize(rule.parts) && has_seen(place, key)) key = rule.next_required[key + 1];

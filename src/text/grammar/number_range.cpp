@@ -20,7 +20,7 @@ double value_of(std::int64_t digits, int decimals) {
   return static_cast<double>(digits) / static_cast<double>(kTens[decimals]);
 }
 
-// Among the digits from -`most` to `most`. One more than that if there is none.
+// The smallest digits in [-limit, limit] whose value is at least `bound`, or limit + 1 if there are none.
 std::int64_t first_from(double bound, int decimals, std::int64_t most) {
   std::int64_t first = -most;
   for (std::int64_t end = most + 1; first < end;) {

@@ -1,4 +1,5 @@
-// The JSON numbers between two bounds, read a byte at a time. A start is accepted only if it can be finished.
+// Matches the JSON numbers between two bounds, a byte at a time. A prefix is accepted only if it can be
+// completed to a number in range.
 #pragma once
 
 #include <array>
@@ -6,7 +7,7 @@
 
 namespace kinglet::text::grammar {
 
-// The start of a number.
+// The part of a number read so far.
 struct Numeral {
   enum class Part : std::uint8_t { kNone, kSign, kWhole, kPoint, kFraction, kMark, kPowerSign, kPower, kEnd };
 
@@ -18,14 +19,14 @@ struct Numeral {
   std::int8_t power = 0;
 };
 
-// Whole numbers have up to 18 digits, and so fit 64 bits. Others have up to 15, and so compare here exactly
-// as they will once a parser has made doubles of them.
+// Integers have up to 18 digits, and so fit in 64 bits. Other numbers have up to 15, and so compare here
+// exactly as they will once parsed to doubles.
 class NumberRange {
  public:
-  NumberRange(double low, double high, bool is_whole);  // with both bounds
+  NumberRange(double low, double high, bool is_whole);  // both bounds are inclusive
 
   bool is_empty() const { return !has_any(false) && !has_any(true); }
-  // False, with `numeral` spoilt, if no number of the range goes on so.
+  // False if no number in range continues with `byte`, which leaves `prefix` invalid.
   bool advance(Numeral& numeral, char byte) const;
   bool holds(const Numeral& numeral) const;
 

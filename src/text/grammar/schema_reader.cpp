@@ -42,7 +42,7 @@ Rule words_of(const Json& values, Types types) {
   return rule;
 }
 
-// It keeps a list of work and does not recurse, since references can form chains of any length.
+// Uses a work queue rather than recursion, since $ref chains can have any length.
 class Reader {
  public:
   Reader(const Json& root, const std::string& name, Grammar& grammar)

@@ -1,4 +1,4 @@
-// Turns a JSON schema into rules, one keyword at a time.
+// Translates a JSON schema into grammar rules, one keyword at a time.
 #pragma once
 
 #include "text/grammar/grammar.h"
@@ -7,8 +7,8 @@ namespace kinglet::text::grammar {
 
 enum class Values { kAny, kObjects };
 
-// Appends to the grammar's rules. Their choices may still hold choices, and their depths are unknown. `name`
-// starts each message.
+// Appends to the grammar's rules. Choices are not flattened yet, and min_depth is not computed. `name` starts
+// each error message.
 RuleId read_schema(std::string_view text, const std::string& name, Values values, Grammar& grammar);
 
 RuleId add_rule(Grammar& grammar, Rule rule);

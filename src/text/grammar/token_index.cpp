@@ -67,7 +67,8 @@ void TokenIndex::walk(std::span<const Entry> entries, Matcher& matcher,
   matcher.keep_tried(0);
 }
 
-// Where a short string stands beside a long word of an enum, that word is written in short tokens.
+// If a short string and a long enum literal are both possible, the literal can only be generated in tokens
+// that are short enough for the string.
 void TokenIndex::mark_allowed(Matcher& matcher, std::span<std::uint8_t> allowed) const {
   const auto room = static_cast<std::uint8_t>(std::min(matcher.room(), int{UINT8_MAX}));
   std::ranges::transform(plain_lengths_, allowed.begin(), [room](std::uint8_t length) {

@@ -1,6 +1,6 @@
-// Finds the tokens that a matcher would take, without trying each. Inside a string nearly all are allowed,
-// and it takes a table to tell. Elsewhere nearly none are, and one refused byte rules out all that start with
-// it.
+// Computes the token mask for constrained decoding without trying every token. Inside a string nearly all
+// tokens are allowed, and a table of lengths decides. Elsewhere few are, so the sorted vocabulary is walked
+// like a trie: one rejected byte skips every token with that prefix.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@ namespace kinglet::text::grammar {
 // Threads may share it.
 class TokenIndex {
  public:
-  // Of the first `vocabulary` tokens. It never allows a hidden or an empty one.
+  // Indexes the first `vocabulary` tokens. Hidden and empty tokens are never allowed.
   TokenIndex(const Tokenizer& tokenizer, int vocabulary);
   static std::size_t bytes(int vocabulary);
 
@@ -23,18 +23,18 @@ class TokenIndex {
   void mark_allowed(Matcher& matcher, std::span<std::uint8_t> allowed) const;
 
  private:
-  // In the order of their bytes.
+  // Entries are sorted by their tokens' bytes.
   struct Entry {
     Token token;
-    std::uint32_t shared : 9;  // first bytes, with the entry before
-    std::uint32_t next : 23;   // the first later entry that shares fewer
+    std::uint32_t shared : 9;  // the length of the prefix shared with the previous entry
+    std::uint32_t next : 23;   // the first later entry with a smaller `shared`
   };
 
   std::vector<Entry> sorted(std::span<const Token> tokens) const;
   void walk(std::span<const Entry> entries, Matcher& matcher, std::span<std::uint8_t> allowed) const;
 
   const Tokenizer& tokenizer_;
-  std::vector<std::uint8_t> plain_lengths_;  // in characters; 0 unless all are plain: see Matcher::room()
+  std::vector<std::uint8_t> plain_lengths_;  // in characters; 0 unless all are plain (see Matcher)
   std::vector<Entry> all_;
   std::vector<Entry> not_plain_;
 };

@@ -1,3 +1,4 @@
+// Attribute access, subscripts, slices and iteration on Jinja values. Declared in operators.h.
 #include "text/jinja/builtins.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/string_ops.h"

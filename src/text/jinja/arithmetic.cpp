@@ -1,3 +1,4 @@
+// Jinja's arithmetic and concatenation operators, with Python's semantics. Declared in operators.h.
 #include <cmath>
 
 #include "text/jinja/operators.h"

@@ -1,4 +1,4 @@
-// Filters, tests, methods and global functions. Each kind is a table in a file of its own.
+// Jinja's built-in filters, tests, methods and global functions. Each kind is a table in a file of its own.
 #pragma once
 
 #include <span>
@@ -14,7 +14,7 @@ struct Call {
   Value keywords = {Kind::kDict, {}};
   std::uint32_t omitted = 0;  // a bit for each optional parameter
 
-  // By the parameter's place in Builtin::parameters. An omitted one is none.
+  // Indexed by position in Builtin::parameters. An omitted argument is none.
   const Value& operator[](std::size_t index) const { return arguments[index]; }
   bool has(std::size_t index) const { return (omitted >> index & 1) == 0; }
   std::int64_t integer_or(std::size_t index, std::int64_t otherwise) const {
@@ -24,13 +24,12 @@ struct Call {
 
 struct Builtin {
   std::string_view name;
-  // Such as "old new count?", where "?" marks an optional one. With "*" the arguments are passed as they
-  // come.
+  // Such as "old new count?", where "?" marks an optional one. "*" passes the arguments on unbound.
   std::string_view parameters;
-  Value (*run)(Call& call);  // null for a method that would change its value, which the sandbox hides
+  Value (*run)(Call& call);  // null for a mutating method, which the sandbox hides
 };
 
-// Matches the arguments with the parameters, and runs it.
+// Binds the arguments to the parameters, and runs the builtin.
 Value invoke(const Builtin& builtin, Call& call);
 
 // Each returns null for an unknown name.

@@ -1,3 +1,4 @@
+// Equality, ordering, `in` and sorting for Jinja values, with Python's semantics. Declared in operators.h.
 #include <algorithm>
 #include <set>
 
@@ -92,7 +93,7 @@ List sort_by(Heap& heap, List items, List keys, bool descending) {
   const auto before = [&](std::size_t a, std::size_t b) {
     return less(heap, keys[descending ? b : a], keys[descending ? a : b]);
   };
-  // Equal keys keep their order, as in Python, and NaN cannot lead it out of bounds as it can std::sort.
+  // A multiset is stable, as Python's sort is, and NaN cannot take it out of bounds as it can std::sort.
   std::multiset<std::size_t, decltype(before)> order(before);
   for (std::size_t i = 0; i < items.size; ++i) order.insert(i);
   List sorted;

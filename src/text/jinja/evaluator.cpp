@@ -10,14 +10,14 @@ namespace {
 
 enum class Flow : std::uint8_t { kNext, kBreak, kContinue };
 
-// The names in one turn of a loop, one call of a macro or one captured block.
+// The variables of one loop iteration, macro call or captured block.
 struct Scope {
   struct Binding {
     std::string_view name;
     Value value;
   };
 
-  Scope* parent;  // where the names that it lacks are sought
+  Scope* parent;  // the lexical parent, searched for names not bound here
   Scope* caller;  // the scope that was current before it
   std::uint64_t serial;
   std::vector<Binding> bindings;
@@ -39,7 +39,7 @@ class Evaluator {
   }
 
  private:
-  // A new scope, which is the current one for as long as it lives.
+  // Pushes a new scope for its own lifetime.
   class Entered {
    public:
     Entered(Evaluator& evaluator, Scope* parent)
@@ -168,7 +168,7 @@ class Evaluator {
     std::size_t tried = filtered ? 0 : items.size;
     bool finished_a_turn = false;
     for (;; ++loop.position) {
-      // The condition may read what earlier turns have set, so it is tested as late as possible.
+      // The condition may read what earlier iterations have set, so it is tested as late as possible.
       while (tried < items.size && (node.looks_ahead || loop.position == loop.list.size)) {
         admit(node, items[tried++], loop.list);
       }
@@ -177,7 +177,7 @@ class Evaluator {
       if (flow == Flow::kBreak) break;
       if (flow == Flow::kNext) finished_a_turn = true;
     }
-    // jinja2 also runs `else` when every turn was cut short.
+    // jinja2 also runs `else` when every iteration ended in `break` or `continue`.
     if (finished_a_turn || node.children[4] == nullptr) return Flow::kNext;
     const Entered entered(*this, scope_);
     return execute(node[4], out);
@@ -294,7 +294,7 @@ class Evaluator {
     return invoke(*node.builtin, call);
   }
 
-  // A method that is called at once needs no room on the heap for its object.
+  // A method that is called immediately needs no heap allocation for its receiver.
   [[gnu::noinline]] Value read_callee(const Node& node, Value& self) {
     if (node.op != Op::kAttribute) return evaluate(node);
     self = evaluate(node[0]);

@@ -1,4 +1,4 @@
-// Runs a parsed template.
+// The tree-walking interpreter for a parsed Jinja template.
 #pragma once
 
 #include "text/jinja/heap.h"

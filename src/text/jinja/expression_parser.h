@@ -1,4 +1,4 @@
-// The half of the parser that reads expressions. parser.cpp adds the statements.
+// The precedence-climbing parser for Jinja expressions. parser.cpp adds the statements.
 #pragma once
 
 #include "text/jinja/lexer.h"
@@ -10,7 +10,7 @@ class ExpressionParser {
  protected:
   explicit ExpressionParser(std::string_view source) : lexemes_(lex(source)) {}
 
-  // One level of recursion, for as long as it lives.
+  // Counts one level of recursion for its lifetime, and fails past kMaxNesting.
   class Nested {
    public:
     explicit Nested(ExpressionParser& parser);

@@ -1,4 +1,4 @@
-// The filters for strings and numbers.
+// Jinja's filters for strings and numbers, and `default` and `tojson`.
 #include <cmath>
 
 #include "text/jinja/builtins.h"

@@ -1,3 +1,4 @@
+// Jinja's global functions: dict, namespace and range, and transformers' raise_exception and strftime_now.
 #include <ctime>
 
 #include "text/jinja/builtins.h"

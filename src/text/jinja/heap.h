@@ -1,4 +1,4 @@
-// Owns the values of one render, and holds that render to its limits.
+// An arena that owns the values of one template render, and enforces its step, memory and depth limits.
 #pragma once
 
 #include <forward_list>
@@ -34,7 +34,7 @@ class Heap {
   void scan(std::size_t bytes) { step(1 + bytes / 8); }
   void allocate(std::size_t bytes);
 
-  // One step, and one level of recursion for as long as it lives.
+  // Charges one step, and counts one level of recursion for its lifetime.
   class Level {
    public:
     explicit Level(Heap& heap);

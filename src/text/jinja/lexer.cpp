@@ -86,7 +86,7 @@ class Lexer {
     at_ = skip_sign(open + 2);
   }
 
-  // Moves past the two closing bytes at `close`, and the whitespace that `sign` gives up.
+  // Moves past the two closing bytes at `close`, and the whitespace that `sign` strips.
   void finish_tag(std::size_t close, char sign, bool trims_newline) {
     at_ = close + 2;
     if (sign == '-') {
@@ -102,7 +102,7 @@ class Lexer {
     finish_tag(close, close > at_ ? source_[close - 1] : ' ', true);
   }
 
-  // Where "%}" is, if the tag's inside starts at `at` and is only `name`.
+  // The offset of "%}", if the tag's content starts at `at` and is only `name`.
   std::size_t match_bare_tag(std::size_t at, std::string_view name) const {
     at = skip_spaces(source_, at);
     if (!looking_at(at, name)) return kNowhere;

@@ -1,4 +1,4 @@
-// Cuts a template into lexemes, with trim_blocks and lstrip_blocks on, as transformers has them.
+// The Jinja lexer, with trim_blocks and lstrip_blocks on, as in transformers.
 #pragma once
 
 #include <cstddef>

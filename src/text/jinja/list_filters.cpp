@@ -1,4 +1,4 @@
-// The filters that walk over the items of a list, dict or string.
+// Jinja's filters that iterate over a list, dict or string: map, select, sort, join and so on.
 #include "text/jinja/builtins.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/print.h"
@@ -35,7 +35,7 @@ List keys_of(Heap& heap, List items, const Value& path, const Value& case_sensit
   return keys;
 }
 
-// jinja2's `map` and `select` take any false value, such as none, for an empty list.
+// jinja2's `map` and `select` treat any falsy value, such as none, as an empty list.
 List items_or_nothing(Call& call) { return call.self.truthy() ? iterate(call.heap, call.self) : List(); }
 
 // Runs the filter or test that argument `at` names on `item`, with the arguments after that one.

@@ -7,7 +7,7 @@
 
 namespace kinglet::text::jinja {
 
-// arithmetic.cpp. `symbol` is one of + - * / // % ** ~. An integer that leaves 64 bits is an error.
+// arithmetic.cpp. `symbol` is one of + - * / // % ** ~. Overflowing 64 bits is an error.
 Value calculate(Heap& heap, std::string_view symbol, const Value& left, const Value& right);
 Value negate(const Value& value);
 

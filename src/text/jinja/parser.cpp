@@ -1,3 +1,4 @@
+// The recursive-descent parser for Jinja statements (if, for, set, macro...). Implements parse() of syntax.h.
 #include "text/jinja/expression_parser.h"
 
 namespace kinglet::text::jinja {
@@ -46,7 +47,7 @@ class Parser : ExpressionParser {
     return parse_body(closers);
   }
 
-  // A block that `break` and `continue` cannot leave, through its closing name.
+  // Parses a block that `break` and `continue` cannot leave, up to and including its closing name.
   const Node* parse_sealed_block(std::string_view closer) {
     const int outer_loops = std::exchange(loops_, 0);
     const Node* body = parse_block({closer});

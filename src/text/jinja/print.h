@@ -1,4 +1,4 @@
-// Values as text, the way Python writes them. An escape has the origin of the character that it stands for.
+// Formats Jinja values as Python does. An escape sequence keeps the Origin of the character that it encodes.
 #pragma once
 
 #include <optional>

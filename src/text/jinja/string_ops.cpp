@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::size_t kShortNeedle = 32;
 
-// Knuth, Morris and Pratt's search: the standard one is quadratic when the needle is long.
+// Knuth-Morris-Pratt search: the standard library's is quadratic when the needle is long.
 template <class Iterator>
 std::size_t search(const Iterator& text, std::size_t text_size, const Iterator& needle,
                    std::size_t needle_size) {

@@ -1,4 +1,4 @@
-// Python's operations on strings. Each takes linear time, and every byte keeps its origin.
+// Python's str operations for Jinja. Each takes linear time, and every byte keeps its Origin.
 #pragma once
 
 #include <optional>

@@ -1,4 +1,4 @@
-// A parsed template.
+// The syntax tree of a Jinja template, and the parser's entry point.
 #pragma once
 
 #include <forward_list>
@@ -11,7 +11,7 @@ constexpr int kMaxNesting = 100;     // of blocks and brackets, which the parser
 constexpr int kMaxTreeHeight = 300;  // counts each link of a chain of operators or filters too
 constexpr std::size_t kMaxArguments = 255;
 
-// Beside each are its children. Those in brackets may be null.
+// Each comment lists the node's children. Those in brackets may be null.
 enum class Op : std::uint8_t {
   kLiteral,
   kName,
@@ -22,7 +22,7 @@ enum class Op : std::uint8_t {
   kItem,         // object, key
   kSlice,        // object, [start], [stop], [step]
   kCall,         // callee, argument...
-  kBuiltin,      // subject, argument...: a filter or a test
+  kBuiltin,      // operand, argument...: a filter or a test
   kKeyword,      // [value]: a named argument, or a macro's parameter and its default
   kNot,          // operand
   kSign,         // operand

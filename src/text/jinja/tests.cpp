@@ -1,4 +1,4 @@
-// What may follow `is`.
+// Jinja's built-in tests, the predicates after `is`: defined, string, odd and so on.
 #include "text/jinja/builtins.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/print.h"

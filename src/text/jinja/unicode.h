@@ -33,7 +33,7 @@ enum class Case : std::uint8_t {
   kUpper,
   kCapitalized,
   kTitle,  // str.title: a word is a run of cased letters
-  kWords,  // the `title` filter: words are parted by spaces, hyphens and opening brackets
+  kWords,  // the `title` filter: words are separated by spaces, hyphens and opening brackets
 };
 
 Text change_case(Heap& heap, Text text, Case to);

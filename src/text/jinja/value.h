@@ -1,7 +1,6 @@
-// The values that a template computes with.
-//
-// A value is a small view into buffers that a Heap owns until the render ends. So copying and slicing cost
-// nothing, and neither cycles nor deep nesting can trouble a destructor.
+// Jinja's runtime values. Each is a small view into buffers that a Heap owns until the render ends, so
+// copying and slicing are free, and neither cycles nor deep nesting can trouble a destructor. Strings record
+// whether each byte came from the template or from a message.
 #pragma once
 
 #include <cstddef>
@@ -24,7 +23,7 @@ enum class Origin : char { kTemplate, kMessage };
 struct TextBuffer {
   std::string bytes;
   std::string origins;    // an Origin for each byte
-  bool growable = false;  // not so for literals, which threads share
+  bool growable = false;  // false for literals, which threads share
 };
 
 struct Text {
@@ -32,7 +31,7 @@ struct Text {
   std::size_t start = 0;
   std::size_t size = 0;
 
-  // These two last until the next `concatenate`, which may move the buffer.
+  // These two views are valid until the next `concatenate`, which may move the buffer.
   std::string_view bytes() const { return {buffer ? buffer->bytes.data() + start : "", size}; }
   std::string_view origins() const { return {buffer ? buffer->origins.data() + start : "", size}; }
 
@@ -135,13 +134,13 @@ struct Value {
   List keys() const;
   List values() const;
 
-  // For messages: "a string", "the undefined 'tools'".
+  // For error messages: "a string", "the undefined 'tools'".
   std::string describe() const;
 };
 
 inline Value List::Iterator::operator*() const { return (*list)[index]; }
 
-// The start of `text` on one line, to quote in a message.
+// The start of `text` on one line, to quote in an error message.
 std::string excerpt(std::string_view text, std::size_t limit = 60);
 
 }  // namespace kinglet::text::jinja

@@ -86,7 +86,7 @@ void AddedTokenFinder::split(MarkedView input, const std::vector<bool>& is_contr
       ++at;
       continue;
     }
-    // As in tokenizers, the search goes on from the match's own end, even if it is then dropped or widened.
+    // As in tokenizers, the search resumes at the match's own end, even if it is then dropped or widened.
     std::size_t begin = at;
     at += entry->content.size();
     std::size_t end = at;

@@ -1,4 +1,4 @@
-// Finds the added tokens in a text, before anything else cuts it.
+// Splits a text at its added tokens, before pre-tokenization, as Hugging Face's tokenizers does.
 #pragma once
 
 #include <bitset>
@@ -18,8 +18,8 @@ class AddedTokenFinder {
 
   AddedTokenFinder(const TokenizerTables& tables, Pass pass);
 
-  // Appends each token to `out`, and calls `between` in turn with each stretch of other text. The leftmost
-  // token wins, then the longest. A token with a marked byte does not count if `is_control`, by id, says so.
+  // Appends each added token to `out`, and calls `between` in order with each segment of other text. The
+  // leftmost token wins, then the longest. A control token (`is_control`, by id) never matches marked bytes.
   void split(MarkedView input, const std::vector<bool>& is_control, std::vector<Token>& out,
              const std::function<void(MarkedView)>& between) const;
 

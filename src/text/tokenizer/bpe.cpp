@@ -34,7 +34,7 @@ const Merge* WordEncoder::find_merge(Token left, Token right) const {
   return found != last && found->right() == right && !is_banned(found->merged()) ? found : nullptr;
 }
 
-// For a byte or a character. False, with nothing added, if the vocabulary cannot spell it.
+// `unit` is a byte or a character. False, with nothing added, if the vocabulary cannot encode it.
 bool WordEncoder::add_symbols(std::string_view unit) {
   const auto first_byte = [](std::string_view bytes) { return static_cast<unsigned char>(bytes[0]); };
   if (!tables_.characters.empty()) {
@@ -53,7 +53,7 @@ bool WordEncoder::add_symbols(std::string_view unit) {
   return true;
 }
 
-// What is dropped leaves no gap: its neighbours can merge, as they do in tokenizers.
+// A dropped byte or character leaves no gap: its neighbors can merge, as they do in tokenizers.
 void WordEncoder::measurement(std::string_view word) {
   symbols_.clear();
   for (bool after_unknown = false; !word.empty();) {
@@ -67,10 +67,10 @@ void WordEncoder::measurement(std::string_view word) {
   }
 }
 
-// Turns the encoding of the symbols before `begin` into that of the symbols before `end`. One heap for a
-// whole word would take n log n time. But a list of tokens is a word's encoding exactly if every two
-// neighbours are the encoding of their own symbols. So it is enough to redo the last few tokens together
-// with the new symbols, reaching back until the first of them comes out unchanged.
+// Extends the encoding of symbols [0, begin) to [0, end). One heap for a whole word would take n log n time.
+// But a token list is a word's encoding exactly if each adjacent pair is the encoding of its own symbols. So
+// it is enough to redo the last few tokens together with the new symbols, backing up until the first of them
+// comes out unchanged.
 void WordEncoder::extend(std::size_t begin, std::size_t end) {
   for (std::size_t reach = 4;; reach *= 2) {
     Piece seam{};

@@ -1,4 +1,4 @@
-// Byte-pair merging: always the pair of the lowest rank, and of those the leftmost.
+// BPE encoding of one pre-tokenized word: repeatedly merges the lowest-ranked pair, leftmost first.
 #pragma once
 
 #include <cstddef>
@@ -11,13 +11,13 @@
 
 namespace kinglet::text {
 
-// Holds the scratch of one text, so each thread needs its own.
+// Holds scratch buffers, so each thread needs its own.
 class WordEncoder {
  public:
   static constexpr std::size_t kWindow = 1024;
 
-  // No merge or whole word gives a token whose entry in `banned` is true. It may be shorter than the
-  // vocabulary. The window changes the speed, never the result.
+  // No merge or whole-word lookup yields a token whose entry in `banned` is true. `banned` may be shorter
+  // than the vocabulary. `window` changes the speed, never the result.
   WordEncoder(const TokenizerTables& tables, const std::vector<bool>& banned, std::size_t window = kWindow)
       : tables_(tables), banned_(banned), window_(window) {}
 

@@ -1,5 +1,5 @@
-// More tokens for a tokenizer: merges that rank after all of its own. So a text is first spelt as before, and
-// then neighbours within a word are joined.
+// Vocabulary extension: new tokens as BPE merges that rank after all of the base tokenizer's. A text is first
+// tokenized as without them, and then adjacent tokens within a word are merged.
 #pragma once
 
 #include <span>
@@ -27,13 +27,13 @@ struct Extension {
   Token first_piece(Token token) const {
     return is_new(token) ? first_piece(pairs[token - first].left) : token;
   }
-  // Appends the old tokens that `token` stands for, or itself if it is one.
+  // Appends the base tokens that `token` expands to, or `token` itself if it is one.
   void measurement(Token token, std::vector<Token>& out) const;
   std::vector<Token> old_spelling(std::span<const Token> tokens) const;
 };
 
-// A compiled tokenizer with the new tokens, in place of any that it had beyond the model's vocabulary.
-// Refuses a pair that no text could make.
+// Returns the compiled tokenizer with the new tokens, which replace any that it had beyond the model's
+// vocabulary. Rejects a pair that no text could produce.
 std::vector<std::byte> extend_tokenizer(Bytes compiled, const Extension& extension);
 
 }  // namespace kinglet::text

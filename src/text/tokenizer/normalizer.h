@@ -1,4 +1,4 @@
-// What a tokenizer does to a text before it is split.
+// The tokenizer's normalizer: NFC, and SentencePiece's handling of spaces.
 #pragma once
 
 #include "text/tokenizer/tokenizer_tables.h"
@@ -9,8 +9,8 @@ namespace kinglet::text {
 constexpr std::uint32_t kNormalizing =
     TokenizerTables::kNfc | TokenizerTables::kMarksSpaces | TokenizerTables::kPrependsSpace;
 
-// Under TokenizerTables::flags. Where tokenizers makes a mark of each space, this makes a space of each mark:
-// either way the two become one, and tokens' bytes have spaces.
+// `flags` is TokenizerTables::flags. Where tokenizers replaces each space with U+2581, this does the reverse:
+// either way the two are unified, and here tokens' bytes contain real spaces.
 Normalized normalize(std::uint32_t flags, MarkedView input);
 
 }  // namespace kinglet::text

@@ -1,4 +1,4 @@
-// Cuts text into the words that are merged apart from each other.
+// The pre-tokenizer: splits text into words, across which BPE never merges.
 #pragma once
 
 #include <cstddef>
@@ -18,8 +18,8 @@ class PreTokenizer {
 
   PreTokenizer(const TokenizerTables& tables, Jit jit);
 
-  // Passes on each word of valid UTF-8 `text`, in order. No word is empty. `is_start`: nothing came before
-  // it.
+  // Calls `sink` with each word of valid UTF-8 `text`, in order. No word is empty. `is_start`: `text` begins
+  // the input.
   void split(std::string_view text, bool is_start, SplitPattern::Scratch& scratch,
              const WordSink& sink) const {
     split_from(0, text, is_start, scratch, sink);

@@ -59,7 +59,7 @@ class Translator {
     rest_.remove_prefix(length);
   }
 
-  // A negated set cannot be spelled inside another.
+  // A negated set cannot be nested in a character class.
   void replace_with_set(std::size_t length, const std::string& members, bool negated) {
     if (in_class_ && negated) refuse();
     out_ += in_class_ ? members : fmt::format("[{}{}]", negated ? "^" : "", members);
@@ -111,7 +111,7 @@ class Translator {
     } else if (rest_[0] == '{') {
       interval();
     } else {
-      // Repeating a group takes stack for each round, so long text could exhaust it.
+      // Repeating a group takes stack for each repetition, so long text could exhaust it.
       if (rest_.starts_with(")*") || rest_.starts_with(")+") || rest_.starts_with("){")) refuse();
       copy(1);
     }
@@ -185,7 +185,7 @@ SplitPattern::SplitPattern(std::string_view oniguruma, Jit jit) {
 }
 
 Match SplitPattern::find(std::string_view text, std::size_t from, Scratch& scratch) const {
-  // Backing out of a run of spaces takes a step for each, so the default limit would fail on long text.
+  // Backtracking takes a step for each space in a run, so the default limit would fail on long text.
   const std::uint64_t steps = 100'000 + (16 * std::uint64_t{text.size()});
   pcre2_set_match_limit(scratch.context_.get(), std::min<std::uint64_t>(steps, UINT32_MAX));
   const int result = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,

@@ -27,7 +27,7 @@ struct Pcre2Deleter {
 
 class SplitPattern {
  public:
-  // What a search writes to. One serves any number of patterns, on one thread.
+  // PCRE2's match state. One serves any number of patterns, on one thread.
   class Scratch {
    public:
     Scratch();

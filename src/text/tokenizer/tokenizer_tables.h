@@ -1,5 +1,5 @@
-// The compiled form of a tokenizer: flat arrays that are used where they lie, so that opening a model parses
-// no JSON and dirties no memory for the vocabulary. docs/tokenizer.md gives the layout.
+// The compiled form of a tokenizer: flat arrays used in place from the mapped file, so that opening a model
+// parses no JSON and dirties no memory for the vocabulary. docs/tokenizer.md gives the layout.
 #pragma once
 
 #include <cstddef>
@@ -65,7 +65,7 @@ struct SplitStep {
     kKeepMatches,
     kRemoveMatches,
     kPrefixSpace,
-    // To these three, kSpaceMark is a space too.
+    // These three implement Metaspace, and treat kMetaspace as a space.
     kPrefixMark,
     kPrefixFirstMark,  // only at the very start of the text
     kSplitAtMarks,
@@ -102,14 +102,14 @@ struct TokenizerTables {
   std::span<const SplitStep> steps;
   std::span<const Token> prefix;  // what the post-processor puts around a text
   std::span<const Token> suffix;
-  // Empty unless words start as characters. Each ASCII one's token or kNoToken, and then the others by their
-  // bytes.
+  // Empty for byte-level BPE. Otherwise the single-character tokens: one for each ASCII character, or
+  // kNoToken, and then the others sorted by their bytes.
   std::span<const Token> characters;
 };
 
 std::vector<std::byte> write_tables(const TokenizerTables& tables);
 
-// A view of `compiled` in which every id and offset is in range.
+// A view of `compiled`, checked so that every id and offset is in range.
 TokenizerTables read_tables(Bytes compiled);
 
 }  // namespace kinglet::text

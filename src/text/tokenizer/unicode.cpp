@@ -66,7 +66,7 @@ void decompose(std::string_view text, CodePoints& out) {
   }
 }
 
-// utf8proc_map orders marks in quadratic time. This is a stable counting sort.
+// utf8proc_map orders combining marks in quadratic time. This is a stable counting sort.
 void sort_marks(std::span<utf8proc_int32_t> marks) {
   if (std::ranges::is_sorted(marks, {}, combining_class)) return;
   std::array<std::uint32_t, 257> starts{};

@@ -1,5 +1,5 @@
-// Character classes and NFC as tokenizers has them. Its parts follow different versions of Unicode than
-// utf8proc and PCRE2 do; unicode_ranges.h lists the differences.
+// Character classes and NFC that match Hugging Face's tokenizers. Its components follow other versions of
+// Unicode than utf8proc and PCRE2 do; unicode_ranges.h lists the differences.
 #pragma once
 
 #include <array>
@@ -27,7 +27,7 @@ bool is_space(char32_t code_point);
 bool is_numeric(char32_t code_point);
 bool is_word_character(char32_t code_point);
 
-// Valid UTF-8, with a byte of `marks` for each of its own: not 0 where that came from a message.
+// Valid UTF-8 text, with one entry of `marks` for each byte: nonzero if that byte came from a message.
 struct MarkedView {
   MarkedView slice(std::size_t begin, std::size_t end) const {
     return {text.substr(begin, end - begin), marks.empty() ? marks : marks.substr(begin, end - begin)};
@@ -35,7 +35,7 @@ struct MarkedView {
   bool has_marks() const { return marks.find_first_not_of('\0') != std::string_view::npos; }
 
   std::string_view text;
-  std::string_view marks{};  // empty: no byte did
+  std::string_view marks{};  // may be empty if no byte is marked
 };
 
 struct Normalized {

@@ -23,7 +23,7 @@ using format::field;
 using format::Settings;
 using Added = TokenizerSpec::Added;
 
-// A token is its content, or an object with that and its flags.
+// A token is a string, or an object with its content and flags.
 Added read_token(const std::string& file, const std::string& key, const Json& token, bool special) {
   const Json& content = token.is_object() ? field(token, "content") : token;
   if (!content.is_string()) fail_field(file, key, "a string, or an object with one as its content", token);

@@ -1,5 +1,5 @@
-// The tokenizer of a Hugging Face folder. AutoTokenizer adds to tokenizer.json the tokens that the other
-// files list, and lets them override its flags.
+// Imports the tokenizer of a Hugging Face folder. Like AutoTokenizer, it adds the tokens that the other files
+// list to those of tokenizer.json, and lets them override its flags.
 #pragma once
 
 #include <cstddef>

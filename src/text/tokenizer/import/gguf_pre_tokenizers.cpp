@@ -17,7 +17,7 @@ struct Family {
   std::array<std::string_view, 6> patterns;
 };
 
-// As a pattern, this runs without PCRE2.
+// This pattern is special-cased to run without PCRE2.
 constexpr std::string_view kEachDigit = R"(\p{N})";
 
 constexpr std::pair<char, std::string_view> kParts[] = {
@@ -66,7 +66,7 @@ constexpr Family kFamilies[] = {
      0,
      {R"(@c|@b\p{L}+|\p{N}{1,3}|@p[\r\n]*|\s*[\r\n]+|)"
       R"((?:\s{512}|\s{256}|\s{128}|\s{64}|\s{32}|\s{16}|\s{8}|\s{4}|\s{1,2})(?!\S)|\s)"}},
-    // Words with single spaces between them are one piece. A lazy run does for the original's repeated group.
+    // Words with single spaces between them are one piece. A lazy run replaces the original's repeated group.
     {"exaone-moe", 0, {R"(@c|@b\p{L}[\p{L}\p{M} ]*?(?![\p{L}\p{M}]| \p{L})|\p{N}|@p[\r\n/]?|@s)"}},
     {"gpt-2 phi-2 jina-es jina-de jina-v1-en jina-v2-es jina-v2-de jina-v2-code roberta-bpe gigachat a.x-4.0 "
      "mellum modern-bert exaone4 jais trillion granite-docling",

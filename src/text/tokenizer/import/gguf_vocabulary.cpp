@@ -59,7 +59,7 @@ bool read_byte_level(const File& file, TokenizerSpec& spec) {
   return rules->adds_bos;
 }
 
-// SentencePiece joins whichever two neighbours make the piece with the highest score.
+// Derives BPE merges from scores: SentencePiece merges the pair that makes the highest-scoring piece.
 void read_pieces(const File& file, const Json& tokens, const Json& types, TokenizerSpec& spec) {
   spec.by_characters = spec.byte_fallback = spec.fuse_unknown = true;
   spec.prepends_space = spec.strips_space = flag(file, "add_space_prefix", true);
@@ -81,7 +81,7 @@ void read_pieces(const File& file, const Json& tokens, const Json& types, Tokeni
   }
 }
 
-// Some exporters give these the type of ordinary pieces.
+// Some exporters give these turn markers the type of ordinary pieces.
 bool marks_a_turn(std::string_view piece) {
   return piece == "<start_of_turn>" || piece == "<|im_start|>" ||
          std::ranges::count(format::gguf::kEndings, piece) > 0;

@@ -1,4 +1,4 @@
-// The tokenizer in a GGUF file. That names its rules and does not hold them, so only known ones are accepted.
+// Imports the tokenizer of a GGUF file. GGUF only names its pre-tokenizer, so only known names are accepted.
 #pragma once
 
 #include <cstddef>

@@ -20,8 +20,8 @@
 namespace kinglet::text {
 namespace {
 
-// The byte that each character of a spelling stands for, or -1. A printable Latin-1 character stands for
-// itself, and the other 68 bytes take the characters from U+0100 on.
+// The inverse of GPT-2's bytes_to_unicode: the byte for each character, or -1. A printable Latin-1 character
+// stands for itself, and the other 68 bytes take the characters from U+0100 on.
 constexpr auto kByteOfCharacter = [] {
   std::array<int, 256 + 68> bytes{};
   bytes.fill(-1);
@@ -46,7 +46,7 @@ std::optional<std::string> bytes_of_spelling(std::string_view spelling) {
   return bytes;
 }
 
-// As in <0x0A>.
+// The byte of a byte-fallback token such as <0x0A>.
 std::optional<unsigned char> lone_byte(std::string_view spelling) {
   unsigned char byte = 0;
   if (spelling.size() != 6) return std::nullopt;
@@ -130,7 +130,7 @@ class Compiler {
     for (const auto& [spelling, id] : spec_.vocabulary) {
       const std::optional<std::string> bytes = bytes_of_spelling(spelling);
       place(id, bytes.value_or(spelling));
-      if (!bytes) continue;  // no word can spell it
+      if (!bytes) continue;  // no text can produce it
       if (bytes->size() == 1) byte_tokens_[static_cast<unsigned char>(bytes->front())] = id;
       if (spec_.ignore_merges) words.emplace_back(*bytes, id);
     }
@@ -153,7 +153,7 @@ class Compiler {
                       [&](Token id) { return tokens_[id]; });
   }
 
-  // Like tokenizers, this numbers them in order and takes no notice of the ids that the file gives them.
+  // Like tokenizers, this numbers added tokens in order and ignores the ids that the file gives them.
   void place_added_tokens() {
     std::unordered_map<std::string_view, Token> new_ids;
     auto next_id = static_cast<Token>(spec_.vocabulary.size());
@@ -242,7 +242,7 @@ std::vector<std::byte> compile_tokenizer(std::string_view tokenizer_json) {
 std::vector<std::byte> compile_tokenizer(const TokenizerSpec& spec) {
   const Compiler compiler(spec);
   const TokenizerTables tables = compiler.tables();
-  const PreTokenizer patterns(tables, Jit::kOff);  // refuses a pattern now, rather than on a phone
+  const PreTokenizer patterns(tables, Jit::kOff);  // a bad pattern fails here, not on a phone
   return write_tables(tables);
 }
 

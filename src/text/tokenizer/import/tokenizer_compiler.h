@@ -1,4 +1,4 @@
-// Reads tokenizer.json once, when a model is packed.
+// Compiles tokenizer.json, or a TokenizerSpec, into flat TokenizerTables. Runs once, when a model is packed.
 #pragma once
 
 #include <cstddef>
@@ -9,8 +9,8 @@ namespace kinglet::text {
 
 struct TokenizerSpec;
 
-// The bytes that Tokenizer opens. A setting that is not implemented and would change the ids fails with
-// kUnsupported, by name. Messages leave the file's name to the caller.
+// Returns the bytes that Tokenizer opens. A setting that is not implemented and would change the ids fails
+// with kUnsupported, by name. Error messages leave the file's name to the caller.
 std::vector<std::byte> compile_tokenizer(std::string_view tokenizer_json);
 std::vector<std::byte> compile_tokenizer(const TokenizerSpec& spec);
 

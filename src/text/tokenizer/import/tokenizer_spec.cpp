@@ -14,7 +14,7 @@ using Kind = SplitStep::Kind;
 
 constexpr std::size_t kMaxFileBytes = 256'000'000;
 
-// A value with its path in the file, for messages. A missing key reads as null.
+// A JSON value with its path in the file, for error messages. A missing key reads as null.
 class Field {
  public:
   Field(const Value& value, std::string path) : value_(&value), path_(std::move(path)) {}
@@ -68,7 +68,7 @@ class Field {
   std::string path_;
 };
 
-// The stages of a normalizer, pre-tokenizer, post-processor or decoder, with any Sequence opened up.
+// The stages of a normalizer, pre-tokenizer, post-processor or decoder, with any Sequence flattened.
 std::vector<Field> stages(const Field& field, const std::string& list_key) {
   if (field.is_null()) return {};
   if (field["type"].string() != "Sequence") return {field};
@@ -110,7 +110,7 @@ void check_kind(const Field& model) {
   }
 }
 
-// After the pre-tokenizer.
+// Must run after read_pre_tokenizer(), which sets `char_level`.
 void read_model(const Field& model, TokenizerSpec& spec) {
   if (!model["unk_token"].is_null()) spec.unknown = model["unk_token"].string();
   spec.fuse_unknown = model["fuse_unk"].flag();
@@ -200,7 +200,7 @@ void read_pre_tokenizer(const Field& field, TokenizerSpec& spec) {
       if (const std::optional<Kind> prefix = prefix_of_metaspace(stage)) spec.steps.push_back({*prefix});
       if (stage["split"].flag(true)) spec.steps.push_back({Kind::kSplitAtMarks});
     } else if (spec.by_characters || spec.prepends_space) {
-      // Gemma's splits at spaces, of which none is left.
+      // Gemma's Split on spaces does nothing, since the normalizer has replaced them all.
       if (!type.is("Split") || !stage["pattern"]["String"].is(" ") || stage["invert"].flag() ||
           !spec.marks_spaces)
         type.refuse("only Digits and Metaspace can follow SentencePiece's spaces");

@@ -1,4 +1,4 @@
-// What a tokenizer's source file says, free of that file's format.
+// A format-independent description of a tokenizer, as read from tokenizer.json or a GGUF file.
 #pragma once
 
 #include <cstdint>
@@ -18,8 +18,8 @@ namespace kinglet::text {
 constexpr std::string_view kGpt2Pattern =
     R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
-// The vocabulary and the merges spell each byte as one printable character, as GPT-2's do. Or else they go by
-// characters as SentencePiece's do, with kSpaceMark for a space and <0x0A> for a lone byte.
+// The vocabulary and the merges are byte-level, with one printable character for each byte, as in GPT-2. With
+// `char_level` they are SentencePiece's, with kMetaspace for a space and <0x0A> for a fallback byte.
 struct TokenizerSpec {
   struct Added {
     std::string content;
