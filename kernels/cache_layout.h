@@ -1,8 +1,8 @@
-// How cached keys and values lie in memory. Each head has them in blocks of 64 slots, as small matrices in
+// Memory layout of the KV cache. Each head stores keys and values in blocks of 64 slots, as small matrices in
 // the order of layout.h: keys are slots by channels, and values channels by slots.
 //
-// An integer block opens with a scale byte for each slot. At 8 bits, units of signed bytes follow. At fewer
-// bits, each number is one of a few levels, and only its low bits are stored. Eight units then become:
+// A quantized block opens with a scale byte for each slot. At 8 bits, units of signed bytes follow. At fewer
+// bits, each value is one of a few levels, and only its low bits are stored. Eight units then become:
 //
 //   4 bits: four, with an even unit in the low nibbles and the next in the high.
 //   3 bits: three, which hold the first six in the same way. Bits 3 and 7 of the three make up the last two.
@@ -37,7 +37,7 @@ static constexpr float scale_of(std::uint8_t byte) {
   return __builtin_bit_cast(float, (std::int32_t{byte} << kScaleShift) + kMinScaleBits);
 }
 
-constexpr float kBiasStep = 1.0F / 16;  // a bias byte counts these, and is added to a score
+constexpr float kBiasStep = 1.0F / 16;  // the unit of a slot's bias byte, which is added to its score
 
 // The Lloyd-Max levels for a normal distribution, each moved a little so that its low bits are its index. The
 // shorter lists repeat, to suit a lookup by whole nibbles.

@@ -1,4 +1,4 @@
-# The kernels: one set of compiler flags for each CPU path. They are optimised in every kind of build, since
+# The kernels: one set of compiler flags for each CPU path. They are optimized in every kind of build, since
 # only inlining keeps one path's instructions out of code that the others share.
 function(kinglet_add_kernels sources)
   list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)

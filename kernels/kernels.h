@@ -1,7 +1,8 @@
-// One table of stateless functions for each CPU path. They allocate nothing and start no threads.
+// The kernel interface: one table of stateless functions for each CPU path (instruction set). Kernels
+// allocate nothing and start no threads.
 //
 // Integer kernels return exact sums, the same on every path. Float kernels may differ between paths in their
-// last bits, but on one path a token's result never depends on which other tokens came with it.
+// last bits, but on one path a token's result never depends on the other tokens in its batch.
 //
 // Pointers need only their type's alignment, unless said otherwise.
 #pragma once
@@ -16,16 +17,17 @@ namespace kinglet::kernels {
 constexpr int kTaskPanels = 4;                // the most panels in one call
 constexpr std::size_t kScratchBytes = 65536;  // for a matmul kernel's own use, aligned to 64
 constexpr int kMaxColumns = 65536;            // keeps every sum inside 32 bits
+// The largest attention head size.
 constexpr int kMaxChannels = 256;
 constexpr int kSegmentBlocks = 4;  // attention is summed in segments that start at fixed slots
 constexpr int kSegmentSlots = kSegmentBlocks * kBlockSlots;
-constexpr int kQueryTile = 12;
+constexpr int kQueryTile = 12;  // the most queries in one attention call
 
-// Up to this many tokens, a product waits on memory and not on arithmetic. Kernels then unpack weights as
-// they read them.
+// Up to this many tokens, a matmul is memory-bound, so kernels stream the weights and unpack them as they go.
 constexpr int kStreamedTokens = 8;
 
-// A thread most likely gets the panels that follow these next, so kernels prefetch past the end.
+// Weight panels for one matmul call. The thread most likely gets the following ones next, so kernels prefetch
+// past the end.
 struct Panels {
   const std::uint8_t* data;
   std::size_t stride;  // a multiple of panel_bytes()
@@ -33,7 +35,7 @@ struct Panels {
   int columns;  // padded
 };
 
-// Rounded inputs, in [-127, 127].
+// A matmul's inputs, quantized to [-127, 127] with one scale for each token.
 struct Activations {
   std::int8_t* values;       // [tokens, rounded up to even][stride]
   std::int16_t* group_sums;  // [tokens][columns / 32]
@@ -51,10 +53,10 @@ struct Strided {
   std::size_t stride;
 };
 
-// out: [tokens][panels * 16]
+// Integer matmul. out: [tokens][panels * 16]
 using Multiply = void (*)(const Panels& weights, const Activations& inputs, std::int32_t* out, void* scratch);
 
-// One int8 block of the cache against a few vectors. The next block follows, after its scales.
+// One int8 block of the KV cache times a few vectors. In memory, the next block's scales and data follow.
 struct BlockProduct {
   const std::int8_t* block;        // in byte_index() order
   int panels;                      // even
@@ -65,25 +67,26 @@ struct BlockProduct {
   std::int32_t* out;               // [count][panels * 16]
 };
 
-// Neighbouring slots whose keys were centred alike.
+// Consecutive slots in one RoPE block, whose keys were centered on the same mean: see cache/kv/profile.h.
 struct Run {
   int end;              // in slots from the segment's start; the last run goes on to the segment's end
-  const float* angles;  // [channels]: its dot product with a query's means is what centring took off a score
+  const float* angles;  // [channels]: dotted with query_means, gives what centering took off a score
 };
 
-// Up to kQueryTile queries against one segment of one head's cache.
+// Attention of up to kQueryTile queries over one segment of one head's KV cache. Segments give partial
+// results that are merged afterwards, as in flash-decoding.
 struct Segment {
   const std::uint8_t* keys = nullptr;    // the segment's first blocks
   const std::uint8_t* values = nullptr;  //
   int channels = 0;
   int count = 0;
-  int hidden = 0;                // no query sees the slots before this one
-  const int* visible = nullptr;  // [count]: nor those from this one on. 0, or above `hidden`.
+  int hidden = 0;                // earlier slots are masked for every query
+  const int* visible = nullptr;  // [count]: slots from here on are masked. 0, or above first_visible.
 
   // Queries are scaled so that a slot's weight is 2 to the power of its score.
   const void* queries = nullptr;  // [count][channels], int8 or float like the cache
 
-  // For integer blocks only.
+  // For quantized blocks only.
   int key_bits = 8;
   int value_bits = 8;
   const float* query_scales = nullptr;       // [count]
@@ -93,8 +96,8 @@ struct Segment {
   int run_count = 0;
   const std::uint8_t* biases = nullptr;  // one for each slot of the blocks, or null
 
-  // A partial result is `channels` weighted sums, then the top score, then the total weight relative to that
-  // score. A query that sees nothing gets none.
+  // A partial result is `channels` weighted sums of values, then the maximum score, then the total weight
+  // relative to that score. A query whose slots are all masked gets none.
   Strided<float> partials{};
 };
 
@@ -102,18 +105,18 @@ constexpr float kNothing = -1e30F;  // a score whose weight is exactly 0
 
 static constexpr int partial_floats(int channels) { return channels + 16; }  // keeps rows on cache lines
 
-// Int8 attention rounds each block's weights, times their values' scales, to this many steps.
+// Int8 attention quantizes each block's softmax weights, times their values' scales, to this many steps.
 constexpr float kWeightSteps = 127;
 
-// A few long rows, of floats or of signed bytes.
+// One factor of a low-rank adapter: a few long rows, of floats or int8.
 struct Components {
   const void* data;
   bool is_bytes;
-  std::size_t stride;  // in numbers
+  std::size_t stride;  // in elements
   int count;
 };
 
-// out = left x right, where left[row][k] lies at row * row_step + k * depth_step. So it can be transposed.
+// GEMM: out = left x right. left[row][k] is at row * row_step + k * depth_step, allowing a transpose.
 struct Product {
   const float* left;
   std::size_t row_step;
@@ -123,10 +126,10 @@ struct Product {
   int rows;
   int depth;  // at least 1
   int columns;
-  bool adds = false;  // to what `out` holds
+  bool adds = false;  // into `out`, instead of overwriting it
 };
 
-// GELU by way of tanh is x * sigmoid(kGeluLinear * x + kGeluCubic * x^3).
+// The tanh approximation of GELU is x * sigmoid(kGeluLinear * x + kGeluCubic * x^3).
 constexpr float kGeluLinear = 1.5957691216F;
 constexpr float kGeluCubic = kGeluLinear * 0.044715F;
 
@@ -137,9 +140,10 @@ struct FloatKernels {
   void (*rms_norm)(const float* x, const float* weight, float epsilon, int count, float* out);
   // x * multiplier through an orthonormal Hadamard transform of each group. Returns the largest magnitude.
   float (*rotate)(const float* x, const float* multiplier, int count, float* out);
-  // x * scale to the nearest integer, which must lie in [-127, 127]. Whole groups. Returns the sum.
+  // Rounds x * scale, for whole groups, to the nearest integer, which must be in [-127, 127]. Returns the
+  // sum.
   std::int32_t (*round)(const float* x, float scale, int count, std::int8_t* out, std::int16_t* group_sums);
-  // Turns each pair (x[i], x[half + i]).
+  // Applies RoPE to each pair (x[i], x[half + i]).
   void (*rope)(const float* x, const float* cosines, const float* sines, int half, float* out);
   void (*add)(const float* a, const float* b, int count, float* out);
   void (*multiply)(const float* a, const float* b, int count, float* out);
@@ -151,27 +155,27 @@ struct FloatKernels {
   // out = e^((x - top) * scale), where no x is above `top`. Returns the sum.
   float (*exponentials)(const float* x, float top, float scale, int count, float* out);
 
-  // A Multiply's sums, times their rows' and tokens' scales.
+  // Dequantizes a MatmulKernel's sums: multiplies them by their rows' and tokens' scales.
   void (*scale_sums)(const Panels& weights, const Activations& inputs, const std::int32_t* sums,
                      Strided<float> out);
   void (*multiply_f32)(const Panels& weights, Strided<const float> inputs, int tokens, Strided<float> out);
 
-  // A low-bit block's units, after its scales, as signed bytes. `units` counts those that come out.
+  // Unpacks the units of a 2-, 3- or 4-bit KV block, after its scales, to int8. `units` counts the output.
   void (*expand)(const std::uint8_t* packed, int bits, int units, std::int8_t* out);
   void (*attend_integers)(const Kernels& kernels, const Segment& segment);
-  // The same scores, in place of partial results: kSegmentSlots for each query, kNothing where it cannot see.
+  // Writes the scores instead of partial results: kSegmentSlots for each query, kMaskedScore where masked.
   void (*score_integers)(const Kernels& kernels, const Segment& segment);
   void (*attend_f32)(const Segment& segment);
-  // Adds the next segment's partial result into `total`.
+  // Merges the next segment's partial result into `total` (online softmax).
   void (*merge_partials)(const float* next, int channels, float* total);
 
   // For adapters. out[i] = x . row i, and out += the sum of factors[i] * row i.
   void (*dots)(const float* x, const Components& components, int columns, float* out);
   void (*add_weighted)(const float* factors, const Components& components, int columns, float* out);
 
-  // For training. A `gradient` is that of the function's result, and `out` gets that of x.
+  // For training. `gradient` is with respect to the function's output, and `out` gets the gradient of x.
   void (*product)(const Product& product);
-  // 16 columns of an integer panel, from a multiple of 16, times their rows' scales: out[column][row].
+  // Dequantizes 16 columns of a panel, from `first` (a multiple of 16), into out[column][row].
   void (*unpack_columns)(BitWidth width, const std::uint8_t* panel, int columns, int first,
                          Strided<float> out);
   void (*softmax)(float* x, float scale, int count);  // of x * scale
@@ -189,11 +193,11 @@ struct Kernels {
   Multiply multiply_5;
   Multiply multiply_6;
   Multiply multiply_8;
-  // Whether streamed products take turns over their panels, and so want them from far apart: four long
-  // streams keep more of memory busy than one.
+  // Whether the streamed matmul reads its panels interleaved, and so prefers them far apart: four long
+  // streams use more of the memory bandwidth than one.
   bool interleaves;
-  // If not null, it must be called for each even token, once that and the next (if any) are rounded. It may
-  // reorder their two rows of values in any way that this path's Multiply expects.
+  // If not null, it must be called for each even token, once that and the next (if any) are quantized. It may
+  // reorder their two rows of values in any way that this path's MatmulKernel expects.
   void (*pair_up)(const Activations& inputs, int token);
   void (*multiply_keys)(const BlockProduct& product);
   void (*multiply_values)(const BlockProduct& product);  // its inputs are never negative
@@ -214,7 +218,7 @@ extern const Kernels kNeon;
 extern const Kernels kDotProduct;
 extern const Kernels kI8mm;
 
-// One row's integer weights: `columns` of them.
+// Unpacks one row of a panel to `columns` int8 weights, without the row's scale.
 void unpack_row(BitWidth width, const std::uint8_t* panel, int row, int columns, std::int8_t* out);
 
 }  // namespace kinglet::kernels

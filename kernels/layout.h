@@ -1,7 +1,7 @@
-// How weights lie in memory. One order serves every CPU, so files are used as they are mapped.
+// Memory layout of weights. One layout serves every CPU, so files are used as they are mapped.
 //
 // Rows come in panels of 16. A unit is 64 bytes: the panel's 16 rows by 4 columns, a row to each 32-bit lane.
-// Kernels broadcast four activations against a unit, and so never sum across lanes.
+// Kernels broadcast four activations (a quad of columns) against a unit, and so never sum across lanes.
 //
 // The functions here are static, because an inline function compiled with one path's flags could be the copy
 // that the linker keeps for all.
@@ -18,8 +18,8 @@ constexpr int kUnitBytes = 64;
 constexpr int kGroupColumns = 32;  // share a Hadamard block and, at 4 and 5 bits, a group byte
 constexpr int kPairColumns = 64;   // integer matrices are padded with zeros to whole pairs of groups
 
-// Every integer width is exactly a matrix of int8 weights in [-127, 127], times one float for each row. A
-// panel opens with its 16 floats.
+// At every integer bit width, a matrix is exactly int8 weights in [-127, 127], times one float scale for each
+// row. A panel opens with its 16 scales.
 //
 // k4: then the group bytes as [pair of groups][row][2], padded to whole units, then one unit for each 8
 //     columns, with the first four in the low nibbles. weight = (code - zero) * step, where a group byte is
@@ -42,7 +42,7 @@ static constexpr int round_up(int count, int step) { return (count + step - 1) /
 
 static constexpr bool is_grouped(BitWidth width) { return width == BitWidth::k4 || width == BitWidth::k5; }
 
-// A group byte's low bits, which are its step.
+// How many of a group byte's low bits hold its step.
 static constexpr int step_bits(BitWidth width) { return 8 - static_cast<int>(width); }
 static constexpr int largest_step(BitWidth width) { return (1 << step_bits(width)) - 1; }
 
@@ -50,7 +50,7 @@ static constexpr int padded_columns(BitWidth width, int columns) {
   return width == BitWidth::kF32 ? columns : round_up(columns, kPairColumns);
 }
 
-// From a panel's start. `columns` is padded, here and below.
+// The offset of the codes from a panel's start. `columns` is padded, here and below.
 static constexpr std::size_t codes_offset(BitWidth width, int columns) {
   if (width == BitWidth::kF32) return 0;
   if (!is_grouped(width)) return kRowScaleBytes;
@@ -70,7 +70,7 @@ static constexpr std::size_t panel_bytes(BitWidth width, int columns) {
   return codes_offset(width, columns) + code_bytes(width, columns);
 }
 
-// Where (row, column) lies among panels of signed bytes that have nothing between them.
+// The index of (row, column) in contiguous int8 panels that have no scales between them.
 static constexpr std::size_t byte_index(int row, int column, int columns) {
   const auto unit = static_cast<std::size_t>(row / kPanelRows * columns + column) / kUnitColumns;
   return unit * kUnitBytes +

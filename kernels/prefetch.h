@@ -1,4 +1,4 @@
-// Decoding waits on memory, and a CPU's own prefetcher stops at every page. So kernels ask for lines ahead.
+// Software prefetching. Decoding is memory-bound, and the hardware prefetcher stops at every page boundary.
 #pragma once
 
 #include "kernels/kernels.h"
@@ -9,12 +9,12 @@ namespace kinglet::kernels {
 constexpr std::size_t kCacheLine = 64;
 constexpr std::size_t kStreamDistance = 4096;
 
-// Into the second-level cache, which can have more misses in flight than the first.
+// Prefetches into L2, which can have more misses in flight than L1.
 KINGLET_INLINE void prefetch_far(const void* address, std::size_t offset) {
   __builtin_prefetch(static_cast<const char*>(address) + offset, 0, 2);
 }
 
-// For a loop that reads memory in order: call it once for each line read.
+// Prefetches ahead of a sequential read. Call it once for each cache line read.
 KINGLET_INLINE void stream(const void* line) { prefetch_far(line, kStreamDistance); }
 
 KINGLET_INLINE void stream(const void* first, std::size_t bytes) {
@@ -22,8 +22,8 @@ KINGLET_INLINE void stream(const void* first, std::size_t bytes) {
     prefetch_far(first, kStreamDistance + offset);
 }
 
-// The same for a loop that reads several panels in turn: see Kernels::interleaves. A second request brings
-// each line on into the first level. With only the near one, a Zen 4 core reads a quarter less.
+// The same for a loop that interleaves several panels: see Kernels::interleaves. A second prefetch moves each
+// line on into L1. With only the near one, a Zen 4 core reads a quarter less.
 constexpr std::size_t kInterleavedFar = 2560;
 constexpr std::size_t kInterleavedNear = 512;
 
@@ -34,7 +34,7 @@ KINGLET_INLINE void interleaved_stream(const void* first, std::size_t bytes = kC
   }
 }
 
-// Panels that a loop reads a line of in turn. Where a call has too few, its last stands in for the rest.
+// Panels that a loop reads interleaved, a line at a time. If a call has too few, its last one is repeated.
 template <int kPanels>
 struct SideBySide {
   const std::uint8_t* data[kPanels];
@@ -53,7 +53,7 @@ KINGLET_INLINE SideBySide<kPanels> side_by_side(BitWidth width, const Panels& we
   return panels;
 }
 
-// For prompts: spreads the fetching of the next call's panels over the tiles of this one.
+// For prefill: spreads the prefetching of the next call's panels over this call's tiles, `share` bytes each.
 struct NextPanels {
   const std::uint8_t* next;
   std::size_t share;

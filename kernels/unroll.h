@@ -1,4 +1,4 @@
-// Tile sizes must be constants, or accumulators would live in memory. These turn run-time counts into them.
+// Helpers that turn run-time counts into compile-time tile sizes, so that accumulators stay in registers.
 #pragma once
 
 #include <cstddef>
@@ -9,7 +9,7 @@
 
 namespace kinglet::kernels {
 
-// Calls body.operator()<count>(), for a count from 1 to Most.
+// Calls body.operator()<count>(), for a count from 1 to Max.
 template <int Most, class Body>
 KINGLET_INLINE void with_constant(int count, const Body& body) {
   if constexpr (Most > 1) {
@@ -26,7 +26,7 @@ KINGLET_INLINE void for_tiles(int count, const Body& body) {
   }
 }
 
-// Hides where a pointer came from, or GCC would keep, and spill, whatever it has once derived from it.
+// An optimization barrier for a pointer. Without it, GCC keeps, and spills, every address derived from it.
 template <class Value>
 KINGLET_INLINE Value* opaque(Value* pointer) {
   asm volatile("" : "+r"(pointer));
@@ -35,7 +35,7 @@ KINGLET_INLINE Value* opaque(Value* pointer) {
 
 KINGLET_INLINE int smaller(int a, int b) { return a < b ? a : b; }
 
-// Splits `columns` into the fewest blocks of at most `most`, of about equal size, and returns that size.
+// Splits `columns` into the fewest blocks of at most `max_size`, about equal, and returns their size.
 KINGLET_INLINE int block_size(int columns, int most, int step) {
   const int blocks = (columns + most - 1) / most;
   return ((columns + blocks - 1) / blocks + step - 1) / step * step;

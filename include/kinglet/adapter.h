@@ -1,4 +1,4 @@
-// A LoRA or prompt-tuning adapter: a small change to a model, which each session may have or not.
+// LoRA and prompt-tuning adapters. Each session chooses which adapters it applies to the model.
 #pragma once
 
 #include <cstdint>
@@ -16,21 +16,21 @@ struct Access;
 struct OpenAdapter;
 }  // namespace runtime
 
-// A cheap, copyable handle to numbers that never change. Any thread may use it. It serves the Model that it
-// was opened for, keeps that alive, and counts against its ModelOptions::memory until the last handle and
-// session let go of it. Opening it and letting go wait for the pass that is under way, if any.
+// A cheap, copyable, thread-safe handle to an adapter's immutable weights. It works only with the Model that
+// it was opened for, keeps that alive, and counts against its ModelOptions::memory until the last handle and
+// session release it. Opening and releasing wait for the forward pass in progress, if any.
 class Adapter {
  public:
-  // Reads all of a PEFT folder, a GGUF adapter or a file that save() wrote. The last fails with
+  // Loads a PEFT folder, a GGUF adapter or a file that save() wrote into memory. A saved file fails with
   // ErrorCode::kWrongModel unless the model has the same ModelInfo::checkpoint.
   static Result<Adapter> open(const Model& model, const std::filesystem::path& path) noexcept;
-  // Reads what save() wrote from inside a larger file, such as an APK.
+  // Loads a saved adapter from inside a larger file, such as an APK.
   static Result<Adapter> open(const Model& model, int descriptor, std::uint64_t offset,
                               std::uint64_t length) noexcept;
 
-  // Writes one file, with LoRA's numbers rounded to 8 bits. `path` is replaced only once the file is whole.
+  // Writes one file, with the LoRA weights quantized to 8 bits. `path` is replaced atomically.
   Result<void> save(const std::filesystem::path& path) const noexcept;
-  // Writes adapter_config.json and adapter_model.safetensors. It makes the folder, but not its parent.
+  // Writes adapter_config.json and adapter_model.safetensors. It creates the folder, but not its parent.
   Result<void> export_peft(const std::filesystem::path& folder) const noexcept;
 
  private:
@@ -40,10 +40,10 @@ class Adapter {
   std::shared_ptr<const runtime::OpenAdapter> open_;
 };
 
-// In a list of these, the LoRA adapters add up, and virtual tokens follow one another.
+// An adapter and its strength. In a list, LoRA updates are summed and virtual tokens are concatenated.
 struct ScaledAdapter {
   Adapter adapter;
-  float scale = 1;  // 0 leaves it out. Prompt tuning takes only 0 or 1.
+  float scale = 1;  // 0 disables it. Prompt tuning takes only 0 or 1.
 };
 
 }  // namespace kinglet

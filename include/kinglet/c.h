@@ -1,12 +1,12 @@
-// Kinglet for C and Swift. The C++ headers beside this one say what each option and call means, and
+// The C API, also used from Swift. The C++ headers beside this one document each option and call, and
 // docs/apps.md has examples.
 //
-// - A call returns KINGLET_OK or the cause of its failure. It then leaves all as it was.
-// - A handle is a number that is never used twice. One that is zero or closed gives KINGLET_INVALID_ARGUMENT.
-// - Any thread may make any call. Those on one chat and its replies, or on one trainer, wait for each other.
-// - Kinglet keeps no pointer that it is given. Those that it gives last until that thread's next call.
+// - A call returns KINGLET_OK or an error code. A call that fails changes nothing.
+// - A handle is an id that is never reused. One that is zero or closed gives KINGLET_INVALID_ARGUMENT.
+// - Every call is thread-safe. Calls on one chat and its replies, or on one trainer, are serialized.
+// - Kinglet keeps no pointer that it is given. Those it returns are valid until that thread's next call.
 // - Options may be null, for the defaults. Otherwise start from kinglet_default_...().
-// - Set each struct's `size` to its sizeof, as those functions do. So a later library knows the app's fields.
+// - Set each struct's `size` to its sizeof, as those do, so a later library knows which fields are set.
 #pragma once
 
 // NOLINTBEGIN(modernize-*, readability-identifier-naming): this is C
@@ -35,7 +35,7 @@ typedef int32_t kinglet_status;  // later versions may add to these
 #define KINGLET_INTERNAL 13
 #define KINGLET_WRONG_MODEL 14
 
-// One line on this thread's last failure. Never null.
+// A one-line message for this thread's last failure. Never null.
 const char* kinglet_last_error(void);
 
 typedef struct {
@@ -60,22 +60,22 @@ typedef struct {
   uint64_t id;
 } kinglet_reward;
 
-// UTF-8 that may hold NULs. One that Kinglet gives also has a NUL after its end.
+// UTF-8 text, which may contain NULs. Text that Kinglet returns is also NUL-terminated.
 typedef struct {
   const char* data;
   size_t size;
 } kinglet_text;
 
 // Callbacks run on the calling thread. Returning false ends the call with KINGLET_CANCELLED, or for a writer
-// with KINGLET_IO. A reader returns how much it has filled, or 0 at the end. Neither of those may call
-// Kinglet.
+// with KINGLET_IO. A reader returns the number of bytes that it filled, or 0 at the end. Readers and writers
+// must not call Kinglet.
 typedef bool (*kinglet_progress)(void* context, double done);
 typedef bool (*kinglet_writer)(void* context, const void* bytes, size_t size);
 typedef size_t (*kinglet_reader)(void* context, void* room, size_t size);
 
 // ---- Models
 
-// For a sampling option, a float or an integer: the model's own value applies.
+// Leaves a sampling option, float or integer, unset, so that the model's default applies.
 #define KINGLET_UNSET (-32768)
 
 typedef struct {
@@ -129,7 +129,7 @@ kinglet_status kinglet_model_open(const char* path, const kinglet_model_options*
                                   kinglet_model* model);
 kinglet_status kinglet_model_open_descriptor(int descriptor, uint64_t offset, uint64_t length,
                                              const kinglet_model_options* options, kinglet_model* model);
-// What was made from it keeps it in memory, and goes on working.
+// Chats, adapters and other objects made from the model keep it in memory, and go on working.
 kinglet_status kinglet_model_close(kinglet_model model);
 kinglet_status kinglet_model_verify(kinglet_model model, kinglet_progress progress, void* context);
 kinglet_status kinglet_model_get_info(kinglet_model model, kinglet_model_info* info);
@@ -160,15 +160,15 @@ static inline kinglet_pack_options kinglet_default_pack_options(void) {
   return options;
 }
 
-// From a Hugging Face folder or a GGUF file.
+// Converts a Hugging Face folder or a GGUF file into a .kinglet file.
 kinglet_status kinglet_pack(const char* source, const char* output, const kinglet_pack_options* options,
                             kinglet_progress progress, void* context);
 
 typedef struct {
   size_t size;
-  int32_t prompt;    // tokens fed to an empty session
-  int32_t generate;  // single steps
-  int32_t depth;     // tokens in the cache before those steps
+  int32_t prompt;    // tokens to prefill into an empty session
+  int32_t generate;  // tokens to decode, one at a time
+  int32_t depth;     // tokens in the KV cache before decoding
   int32_t runs;
 } kinglet_benchmark_options;
 
@@ -206,11 +206,12 @@ typedef struct {
   double modelled_joules;
 } kinglet_traffic;
 
-// Since the model was opened.
+// Totals since the model was opened.
 kinglet_status kinglet_model_get_traffic(kinglet_model model, kinglet_traffic* prompt,
                                          kinglet_traffic* decoding);
 
-// Give one of these. Each returns false if it cannot be read, which ends the call with KINGLET_IO.
+// An energy meter: set one of the two callbacks. It returns false if the meter cannot be read, which ends the
+// call with KINGLET_IO.
 typedef struct {
   size_t size;
   bool (*read_joules)(void* context, double* joules);
@@ -220,7 +221,7 @@ typedef struct {
 
 typedef struct {
   size_t size;
-  const kinglet_meter* meter;  // null: the joules are modelled
+  const kinglet_meter* meter;  // null: energy is estimated instead of measured
   double seconds;
   int32_t prompt;
   int32_t depth;
@@ -302,7 +303,7 @@ typedef struct {
   size_t size;
   const char* name;
   const char* arguments;
-  const char* id;  // may be null or empty in the app's own
+  const char* id;  // may be null or empty in calls that the app supplies
 } kinglet_tool_call;
 
 typedef struct {
@@ -352,18 +353,18 @@ typedef struct {
   uint64_t least;
 } kinglet_memory_use;
 
-// Before the model is opened.
+// Estimates the memory that a model and one chat need, without opening the model.
 kinglet_status kinglet_estimate_memory(const char* path, const kinglet_model_options* model_options,
                                        const kinglet_chat_options* chat_options, kinglet_memory_use* use);
 
 kinglet_status kinglet_chat_create(kinglet_model model, const kinglet_chat_options* options,
                                    kinglet_chat* chat);
 kinglet_status kinglet_chat_fork(kinglet_chat chat, kinglet_chat* fork);
-// It cancels a running reply, and does not wait for it.
+// Cancels a running reply, without waiting for it.
 kinglet_status kinglet_chat_close(kinglet_chat chat);
 
-// The messages and their calls lie their own `size` apart, which a later library may make larger than the
-// app's.
+// Step through the returned messages and tool calls by their `size` field: a later library's structs may be
+// larger than the app's.
 kinglet_status kinglet_chat_get_messages(kinglet_chat chat, const kinglet_message** messages, size_t* count);
 kinglet_status kinglet_chat_set_messages(kinglet_chat chat, const kinglet_message* messages, size_t count);
 kinglet_status kinglet_chat_count_tokens(kinglet_chat chat, const kinglet_message* messages, size_t count,
@@ -446,7 +447,7 @@ static inline kinglet_reply_options kinglet_default_reply_options(void) {
   return options;
 }
 
-// These do no work yet. Close each reply, even one that has ended.
+// These start a reply, but only kinglet_reply_next() runs the model. Close every reply, even an ended one.
 kinglet_status kinglet_chat_send(kinglet_chat chat, const char* text, size_t size,
                                  const kinglet_reply_options* options, kinglet_reply* reply);
 kinglet_status kinglet_chat_respond(kinglet_chat chat, const kinglet_reply_options* options,
@@ -456,8 +457,8 @@ kinglet_status kinglet_chat_regenerate(kinglet_chat chat, const kinglet_reply_op
 kinglet_status kinglet_chat_continue(kinglet_chat chat, const kinglet_reply_options* options,
                                      kinglet_reply* reply);
 kinglet_status kinglet_chat_resume(kinglet_chat chat, kinglet_reply* reply);
-// Continues a text, with no template and no history. The text can spell control tokens.
-// Of `session`, the system prompt, tools and thinking do not count.
+// Completes raw text, with no chat template and no history. Control tokens in the text are parsed as such.
+// The system prompt, tools and thinking of `session` are ignored.
 kinglet_status kinglet_generate(kinglet_model model, const kinglet_chat_options* session, const char* text,
                                 size_t size, const kinglet_reply_options* options, kinglet_reply* reply);
 
@@ -479,11 +480,11 @@ kinglet_status kinglet_generate(kinglet_model model, const kinglet_chat_options*
 typedef struct {
   size_t size;
   int32_t kind;
-  int32_t finish_reason;  // at the end
-  kinglet_text text;      // of text or thinking, in whole characters
+  int32_t finish_reason;  // for KINGLET_EVENT_END
+  kinglet_text text;      // for text and thinking events; whole UTF-8 characters
   const kinglet_tool_call* call;
   double progress;
-  // For the reply so far.
+  // Statistics of the reply so far.
   int32_t prompt_tokens;
   int32_t reused_tokens;
   int32_t decoded_tokens;
@@ -491,11 +492,11 @@ typedef struct {
   double decode_seconds;
 } kinglet_event;
 
-// Runs the model until there is an event. The last is the end, or else a failure; later calls repeat it.
+// Runs the model until there is an event. After the end event or a failure, later calls repeat it.
 kinglet_status kinglet_reply_next(kinglet_reply reply, kinglet_event* event);
-// It does not wait. The reply soon ends, even in the middle of a prompt.
+// Returns at once. The reply ends soon after, even during prefill.
 kinglet_status kinglet_reply_cancel(kinglet_reply reply);
-// It cancels too.
+// Also cancels the reply.
 kinglet_status kinglet_reply_close(kinglet_reply reply);
 
 // ---- Reward models
@@ -504,7 +505,7 @@ kinglet_status kinglet_reward_open(kinglet_model model, const char* path, kingle
 kinglet_status kinglet_reward_open_descriptor(kinglet_model model, int descriptor, uint64_t offset,
                                               uint64_t length, kinglet_reward* reward);
 kinglet_status kinglet_reward_from_model(kinglet_model model, kinglet_reward* reward);
-// `scores` has room for one of each reply.
+// `scores` must have room for `reply_count` floats.
 kinglet_status kinglet_reward_score(kinglet_reward reward, const kinglet_message* messages,
                                     size_t message_count, const kinglet_text* replies, size_t reply_count,
                                     kinglet_progress progress, void* context, float* scores);
@@ -517,8 +518,8 @@ typedef struct {
   int32_t finish_reason;
 } kinglet_candidate;
 
-// It gives `count` candidates, which lie their own `size` apart. With a null `text`, they answer the history
-// as it stands. `reward` may be zero. `progress` must not use this chat.
+// Best-of-N sampling. Returns `count` candidates: step through them by their `size` field. With a null
+// `text`, they answer the current history. `reward` may be zero. `progress` must not use this chat.
 kinglet_status kinglet_chat_best_of(kinglet_chat chat, const char* text, size_t size, int32_t count,
                                     kinglet_reward reward, const kinglet_reply_options* options,
                                     kinglet_progress progress, void* context,

@@ -1,4 +1,4 @@
-// The message level: a history, the model's chat template, and a session that reuses what is unchanged.
+// The message-level API: a history, the model's chat template, and a KV cache that is reused between turns.
 #pragma once
 
 #include <cstdint>
@@ -27,13 +27,13 @@ struct ChatOptions {
   std::optional<std::string> system{};  // none: the template's own, if it has one
   SessionOptions session{};
   std::vector<Tool> tools{};
-  std::optional<bool> thinking{};  // for a template that has such a switch; none: its own choice
+  std::optional<bool> thinking{};  // for a template with a thinking switch; none: its default
 };
 
 struct BestOfOptions {
   int count = 4;                        // at most 64
   std::optional<RewardModel> reward{};  // none: every score is 0, for the user to pick
-  ReplyOptions reply{};                 // each candidate's seed follows from this one
+  ReplyOptions reply{};                 // each candidate's seed is derived from this seed
 };
 
 struct Candidate {
@@ -41,13 +41,13 @@ struct Candidate {
   float score = 0;
   FinishReason finish_reason = FinishReason::kNone;
   std::vector<Token> tokens{};
-  ReplyStats stats{};  // its times are the whole batch's, until it ended
+  ReplyStats stats{};  // the times are the whole batch's, up to this candidate's end
 };
 
-// Use it from one thread at a time. A call that fails leaves it as it was.
+// Use a chat from one thread at a time. A call that fails leaves it unchanged.
 //
-// The history changes when a reply ends or is cancelled: it gains the text that was streamed. A reply
-// that is cancelled or fails before any text changes nothing, and the message given to send() is not kept.
+// When a reply ends or is cancelled, the text that it streamed is added to the history. A reply that is
+// cancelled or fails before any text changes nothing, and the message given to send() is not kept.
 class Chat {
  public:
   static Result<Chat> create(const Model& model, const ChatOptions& options = {}) noexcept;
@@ -58,48 +58,48 @@ class Chat {
 
   // Answers a new message from the user.
   Result<Reply> send(std::string_view text, const ReplyOptions& options = {}) noexcept;
-  // Answers the history as it stands.
+  // Answers the current history, without adding a message.
   Result<Reply> respond(const ReplyOptions& options = {}) noexcept;
-  // These two need a history that ends with an assistant message. They replace it, or write on from its end.
+  // These two need a history that ends with an assistant message. They replace it, or continue it.
   Result<Reply> regenerate(const ReplyOptions& options = {}) noexcept;
   Result<Reply> continue_reply(const ReplyOptions& options = {}) noexcept;
 
-  // Reads the prompt once, samples several replies in one batch, and returns them with the best first. The
-  // history gains `text`, if there is one, and the best. They share the prompt's KV cache, and those for
-  // which ModelOptions::memory has no room run afterwards, so it needs no more memory than send(). A running
-  // reply is cancelled even if this then fails, and `progress` must not use the chat.
+  // Best-of-N: prefills the prompt once, samples several replies in one batch, and returns them best first.
+  // `text`, if given, and the best reply are added to the history. Candidates share the prompt's KV cache,
+  // and those that do not fit ModelOptions::memory run afterwards, so this needs no more memory than send().
+  // A running reply is cancelled even if this then fails, and `progress` must not use the chat.
   Result<std::vector<Candidate>> best_of(std::optional<std::string_view> text,
                                          const BestOfOptions& options = {},
                                          const Progress& progress = {}) noexcept;
-  // Puts another candidate in place of the last message, which must be the assistant's.
+  // Replaces the last message, which must be the assistant's, with another candidate.
   Result<void> keep(const Message& reply) noexcept;
 
-  // With the system message. Valid until the next call on the chat, or the end of its reply.
+  // Includes the system message. Valid until the next call on the chat, or the end of its reply.
   std::span<const Message> messages() const noexcept;
-  // The cache forgets at once whatever does not match the new messages.
+  // Replaces the history. KV cache entries that do not match the new messages are erased at once.
   Result<void> set_messages(std::vector<Message> messages) noexcept;
 
-  // The length of the prompt that would ask for a reply to these messages.
+  // The length in tokens of the prompt that would ask for a reply to these messages.
   Result<int> count_tokens(std::span<const Message> messages) const noexcept;
   int context() const noexcept;
 
   CacheStatus cache_status() const noexcept;
   Result<void> set_cache_budget(std::uint64_t bytes) noexcept;  // as in SessionOptions
 
-  // Replaces SessionOptions::adapters. Unless their numbers, scales and order are the same as before, a
-  // running reply is cancelled, and the next one reads the history again.
+  // Replaces SessionOptions::adapters. Unless their weights, scales and order are the same as before, a
+  // running reply is cancelled, and the next one prefills the history again.
   Result<void> set_adapters(const std::vector<ScaledAdapter>& adapters) noexcept;
 
-  // Saving and forking take a running reply along, and do not interrupt it. `path` is replaced only once the
-  // new file is whole. A fork for whose KV cache there is no room is prefilled when it is first used.
+  // Saving and forking include a running reply, and do not interrupt it. `path` is replaced atomically. A
+  // fork whose KV cache does not fit in memory is prefilled when it is first used.
   Result<void> save(const std::filesystem::path& path) noexcept;
   Result<void> save(const StateWriter& write) noexcept;
   Result<Chat> fork() noexcept;
-  // Replaces the messages and the cache, and keeps this chat's options, tools and adapters. A chat that is
-  // rebuilt treats the saved reply as cancelled.
+  // Replaces the messages and the KV cache, and keeps this chat's options, tools and adapters. If the result
+  // is Restored::rebuilt, the saved reply is treated as cancelled.
   Result<Restored> restore(const std::filesystem::path& path) noexcept;
   Result<Restored> restore(const StateReader& read) noexcept;
-  // Goes on with the reply that came along with restore() or fork(). Any other work cancels that reply.
+  // Resumes the running reply that restore() or fork() carried over. Any other work cancels that reply.
   Result<Reply> resume() noexcept;
 
  private:

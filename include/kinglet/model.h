@@ -1,4 +1,4 @@
-// A packed model, used straight from its mapping.
+// A packed (.kinglet) model, run directly from its memory-mapped file, with model and session options.
 #pragma once
 
 #include <cstdint>
@@ -26,41 +26,42 @@ struct Access;
 }  // namespace runtime
 
 struct ModelOptions {
-  // The most bytes for the weights, the adapters, the scratch and all sessions' caches. 0: no limit. KV
-  // caches share what is left by use: an idle one is evicted, and prefilled again when it is next needed. One
-  // compresses only if it would not fit even alone, or beside the others that are running.
+  // The memory budget in bytes, for weights, adapters, scratch and all sessions' KV caches. 0: no limit. KV
+  // caches share what is left on demand: an idle one is evicted, and prefilled again when it is next needed.
+  // One is compressed only if it would not fit even alone, or beside the others that are running.
   std::uint64_t memory = 0;
   int threads = 0;         // for decoding; 0: the fast cores, at most 4
-  int prompt_threads = 0;  // for prompts; 0: `threads` if that is set, or else the fast cores, at most 8
+  int prompt_threads = 0;  // for prefill; 0: `threads` if that is set, or else the fast cores, at most 8
   // "reference", "avx2", "avx512", "neon", "dotprod" or "i8mm". Empty: the best for this CPU.
   std::string kernels{};
   std::shared_ptr<HostThreads> host_threads{};  // null: the built-in pool
-  // What tune() has saved. It counts unless threads are given above, or the file is missing, is from another
+  // A file that tune() wrote. It is ignored if threads are given above, or if it is missing, is from another
   // device or lacks this model: see ModelInfo::tuned.
   std::filesystem::path profile{};
-  // A vocabulary pack, whose tokens then follow the model's own. One that was trained on another
+  // A vocabulary pack, whose tokens are appended to the model's. One that was trained on another
   // ModelInfo::checkpoint fails with ErrorCode::kWrongModel.
   std::filesystem::path vocabulary{};
 };
 
 struct SessionOptions {
-  // The most tokens that are held apart. Past it the cache compresses; only CachePolicy::full() ends there.
-  // 0: the model's trained context, at most 8,192; for full(), less if ModelOptions::memory lacks the room.
+  // The most tokens with a KV cache slot of their own. Past it the cache is compressed; only
+  // CachePolicy::full() stops there. 0: the model's trained context, at most 8,192; for full(), less if
+  // ModelOptions::memory is short.
   int context = 0;
-  // The most bytes for the cache. 0: enough for `context` tokens uncompressed.
+  // The most bytes for the KV cache. 0: enough for `context` tokens uncompressed.
   std::uint64_t cache_budget = 0;
   // Null: tiered(), or full() for a model packed as f32 with no cache_budget.
   std::shared_ptr<const CachePolicy> cache_policy{};
-  // The first tokens, which are never compressed. At least 4 are, and a Chat adds its system prompt.
+  // Attention sinks: how many leading tokens are never compressed. At least 4; a Chat adds its system prompt.
   int pinned_tokens = 0;
-  // Their virtual tokens come before the first token. Those are pinned too, and take up part of `context`.
+  // Adapters' virtual tokens precede the first token. They are pinned too, and take up part of `context`.
   std::vector<ScaledAdapter> adapters{};
-  DraftOptions draft{};  // for replies that are stepped alone
+  DraftOptions draft{};  // speculative decoding; not used while replies are batched
 };
 
 struct ModelInfo {
   std::string architecture;
-  std::string checkpoint;  // names the source weights; the same however they are packed
+  std::string checkpoint;  // identifies the source weights, whatever their quantization
   std::string bits;        // "4", "5", "6", "8", "f32", or "mixed" if each matrix has its own
   std::string kernels;     // the CPU path in use
   std::uint64_t file_bytes = 0;
@@ -73,57 +74,57 @@ struct ModelInfo {
   bool tuned = false;  // whether the threads are from ModelOptions::profile
   bool has_chat_template = false;
   std::vector<Token> end_tokens;  // any of them ends a reply
-  Sampling sampling{};            // for what ReplyOptions leaves unset: the model's own, or else Kinglet's
-  // KL(source || this) in nats a token, as pack() measured it on text that it did not calibrate on.
+  Sampling sampling{};            // defaults for ReplyOptions: the model's own, or else Kinglet's
+  // KL(source || this) in nats per token, as pack() measured it on text that it did not calibrate on.
   std::optional<double> packing_kl{};
 };
 
-// Phones can drop mapped pages and read them again. They kill apps for the dirty ones.
+// Memory in bytes. Phones can drop mapped pages and read them again, but kill apps for their dirty pages.
 struct MemoryUse {
   std::uint64_t mapped = 0;
   std::uint64_t dirty = 0;
-  // The smallest ModelOptions::memory that would do, with a system prompt of up to 64 tokens.
+  // The smallest ModelOptions::memory that is enough, with a system prompt of up to 64 tokens.
   std::uint64_t least = 0;
 };
 
-// How hot the device is. The model then rests for none, a quarter, half or three quarters of its time.
+// The device's thermal state. The model is throttled to sleep for 0%, 25%, 50% or 75% of the time.
 enum class Thermal : int { kNominal = 0, kFair = 1, kSerious = 2, kCritical = 3 };
 
-// A cheap, copyable handle that any thread may use. Sessions and chats keep their model alive. Those on
-// different threads take turns, one pass over the weights at a time.
+// A cheap, copyable, thread-safe handle. Sessions and chats keep their model alive. Those on different
+// threads take turns, one forward pass at a time.
 class Model {
  public:
-  // Checks the file's header, length and index, and the first pass checks the weights. While the
-  // model is open, replace its file only by renaming another over it.
+  // Checks the file's header, length and index. The first forward pass verifies the weights' checksums. While
+  // the model is open, replace its file only by renaming another over it.
   static Result<Model> open(const std::filesystem::path& path, const ModelOptions& options = {}) noexcept;
   // Opens a model that lies inside a larger file, such as an APK. The caller may close `descriptor`
   // afterwards. Unless `offset` is a multiple of 4, the model is copied into dirty memory.
   static Result<Model> open(int descriptor, std::uint64_t offset, std::uint64_t length,
                             const ModelOptions& options = {}) noexcept;
 
-  // Compares all checksums now, as after a download, so that the first pass need not.
+  // Verifies all checksums now, as after a download, so that the first forward pass need not.
   Result<void> verify(const Progress& progress = {}) const noexcept;
 
   const ModelInfo& info() const noexcept;
-  // The most that the model and one full session with these options will use.
+  // The most memory that the model and one full session with these options will use.
   Result<MemoryUse> estimate_memory(const SessionOptions& options = {}) const noexcept;
   // The same before opening. It reads no weights, and answers even if `options.memory` is too small.
   static Result<MemoryUse> estimate_memory(const std::filesystem::path& path, const ModelOptions& options,
                                            const SessionOptions& session = {}) noexcept;
 
-  // These four wait for no pass and no save, so an app's main thread may call them.
+  // These four never wait for a forward pass or a save, so an app's main thread may call them.
   //
-  // Replaces ModelOptions::memory. Idle KV caches that no longer fit are evicted before it returns, and one
-  // that is in use when its pass or save ends. Once there is room again, each is rebuilt from its tokens.
+  // Replaces ModelOptions::memory. Idle KV caches that no longer fit are evicted before this returns, and one
+  // in use when its forward pass or save ends. Once there is room again, each is rebuilt from its tokens.
   Result<void> set_memory(std::uint64_t bytes) const noexcept;
-  // Gives working memory back to the system until it is next needed. Nothing is lost.
+  // Returns scratch memory to the system until it is next needed. No state is lost.
   Result<void> free_scratch() const noexcept;
-  // It slows replies and sessions at once, and changes no output.
+  // Throttles replies and sessions at once. Their output does not change.
   Result<void> set_thermal(Thermal state) const noexcept;
-  Traffic traffic() const noexcept;  // of all its sessions since it was opened, but not of training
+  Traffic traffic() const noexcept;  // totals over all sessions since opening, without training
 
-  // The ids that Hugging Face's tokenizers gives, with the BOS if the tokenizer adds one. Here text can
-  // spell control tokens, so pass what users wrote through Chat instead.
+  // Returns the same ids as Hugging Face's tokenizers, with the BOS if the tokenizer adds one. Control tokens
+  // in the text are parsed as such, so pass what users wrote through Chat instead.
   Result<std::vector<Token>> tokenize(std::string_view text) const noexcept;
   Result<std::string> detokenize(std::span<const Token> tokens) const noexcept;
 

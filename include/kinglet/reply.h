@@ -1,5 +1,4 @@
-// Text as the model writes it. The app pulls events, so it decides when work happens and pauses by not
-// asking.
+// A streamed reply. The app pulls events, so it decides when the model runs, and pauses it by not pulling.
 #pragma once
 
 #include <cstdint>
@@ -21,7 +20,7 @@ struct Access;
 }  // namespace runtime
 
 struct ReplyOptions {
-  // Sampling says what these mean. Each that is unset comes from ModelInfo::sampling.
+  // See Sampling for these. Each that is unset comes from ModelInfo::sampling.
   std::optional<float> temperature{};
   std::optional<int> top_k{};
   std::optional<float> top_p{};
@@ -32,15 +31,15 @@ struct ReplyOptions {
   std::optional<float> frequency_penalty{};
 
   std::optional<std::uint64_t> seed{};  // none: different every time
-  int max_tokens = 0;                   // at most 100,000 count; 0: the context, or 8,192 if that is more
+  int max_tokens = 0;                   // capped at 100,000; 0: the context, or 8,192 if that is more
   std::vector<std::string> stop{};      // the reply ends just before the first of these
-  // A JSON schema, which the text will fit if the reply ends with kStop and calls no tool. Empty: any text.
-  // It only rules out tokens, so say in the prompt what the fields mean.
+  // A JSON schema, which the text will match if the reply ends with kStop and calls no tool. Empty: any text.
+  // It only constrains decoding, so say in the prompt what the fields mean.
   std::string schema{};
   ToolChoice tool_choice = ToolChoice::kAuto;  // among ChatOptions::tools
-  // The most tokens a second, at least 0.01; next() and step() sleep in between. 0: no limit.
+  // A rate limit in tokens per second, at least 0.01; next() and step() sleep in between. 0: no limit.
   float pace = 0;
-  bool loop_guard = true;  // ends a reply that keeps repeating itself unasked, with kRepetition
+  bool loop_guard = true;  // ends a reply that is stuck in unrequested repetition, with kRepetition
 };
 
 enum class FinishReason : int {
@@ -59,34 +58,34 @@ struct Event {
     kProgress = 0,
     kText = 1,
     kEnd = 2,
-    // The KV cache has lost more of the history. A reply says so once, and again if its budget falls.
+    // More of the history was compressed in the KV cache. Sent once per reply, and again if its budget falls.
     kCompressed = 3,
-    kThinking = 4,  // what a reasoning model writes before its text
-    kToolCall = 5,  // after all text. Its arguments fit the tool's schema.
+    kThinking = 4,  // a reasoning model's thinking, before its text
+    kToolCall = 5,  // after all text. Its arguments match the tool's schema.
   };
 
   Kind kind = Kind::kEnd;
   std::string_view text{};  // kText, kThinking: whole characters, valid until the next call on the reply
-  double progress = 1;      // kProgress: the share of the prompt that has been read
+  double progress = 1;      // kProgress: the fraction of the prompt that is prefilled
   const ToolCall* call = nullptr;  // kToolCall: one of Reply::tool_calls()
 };
 
 struct ReplyStats {
   int prompt_tokens = 0;      // the whole prompt
-  int reused_tokens = 0;      // the part of it that was in this cache, or another session's, already
-  int decoded_tokens = 0;     // all but the reply's first, which comes with the prompt
-  double prompt_seconds = 0;  // both times leave out the app's pauses, pacing and rests
+  int reused_tokens = 0;      // the prefix that was already in this or another session's KV cache
+  int decoded_tokens = 0;     // all but the reply's first, which prefill produces
+  double prompt_seconds = 0;  // both times leave out the app's pauses, pacing and thermal throttling
   double decode_seconds = 0;
-  int guessed_tokens = 0;   // that a pass checked: see DraftOptions
-  int accepted_tokens = 0;  // the right ones. Each saved a pass.
+  int guessed_tokens = 0;   // draft tokens that were verified: see DraftOptions
+  int accepted_tokens = 0;  // those accepted. Each saved a forward pass.
 };
 
 // Use a reply, and the chat or session that it came from, from one thread at a time. There are two
 // exceptions: while one thread is in next(), step() or poll(), another may call cancel(), or destroy that
 // chat or session, which also cancels. The reply itself must not be moved, assigned or destroyed meanwhile.
 //
-// A reply is cancelled too when it is destroyed, or when its chat or session is given other work. Until it
-// has ended, it keeps their memory. Afterwards it holds only its text and tokens.
+// A reply is also cancelled when it is destroyed, or when its chat or session is given other work. Until it
+// has ended, it keeps their memory alive. Afterwards it holds only its text and tokens.
 class Reply {
  public:
   Reply(Reply&& other) noexcept;
@@ -97,7 +96,7 @@ class Reply {
   std::optional<Event> next() noexcept;
   void cancel() noexcept;
 
-  // For several replies of one model at once: step() is one pass over the weights for all of them, and
+  // Batched decoding of several replies of one model: step() runs one forward pass for all of them, and
   // poll() is next() without running the model. Poll each reply until it is empty, then step again.
   static Result<void> step(std::span<Reply* const> replies) noexcept;
   std::optional<Event> poll() noexcept;

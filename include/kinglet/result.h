@@ -7,12 +7,12 @@
 
 namespace kinglet {
 
-// The numbers never change; later versions may add to them.
+// The values are stable; later versions may add more.
 enum class ErrorCode : int {
   kInvalidArgument = 1,
   kNotFound = 2,
   kIo = 3,           // the system refused a read or a write: permissions, a full disk
-  kDamaged = 4,      // a file is cut short, malformed or fails its checksum
+  kDamaged = 4,      // a file is truncated, malformed or fails its checksum
   kTooNew = 5,       // a file comes from a later version of Kinglet
   kUnsupported = 6,  // well-formed, but needs something that this build or CPU lacks
   kTooLarge = 7,     // past a stated limit of size or nesting
@@ -22,7 +22,7 @@ enum class ErrorCode : int {
   kCancelled = 11,
   kTemplate = 12,  // the chat template is missing or malformed, or it rejected the messages
   kInternal = 13,
-  kWrongModel = 14,  // a file belongs to another model, and cannot serve this one
+  kWrongModel = 14,  // a file was made for another model
 };
 
 class Error {
@@ -30,7 +30,7 @@ class Error {
   Error(ErrorCode code, std::string message) noexcept : code_(code), message_(std::move(message)) {}
 
   ErrorCode code() const noexcept { return code_; }
-  // One line for people. Its wording may change.
+  // One human-readable line. Its wording may change.
   const std::string& message() const noexcept { return message_; }
 
  private:

@@ -20,12 +20,11 @@ struct Access;
 struct OpenReward;
 }  // namespace runtime
 
-// A cheap, copyable handle that any thread may use. It runs on the first layers of the Model that it was
-// opened for, keeps that alive, and counts against its ModelOptions::memory. It can score any model's
-// replies.
+// A cheap, copyable, thread-safe handle. It runs on the first layers of the Model that it was opened for,
+// keeps that alive, and counts against its ModelOptions::memory. It can score any model's replies.
 class RewardModel {
  public:
-  // Reads what a Trainer wrote. It fails with ErrorCode::kWrongModel unless the model has the same
+  // Loads a file from Trainer::write(). Fails with ErrorCode::kWrongModel unless the model has the same
   // ModelInfo::checkpoint.
   static Result<RewardModel> open(const Model& model, const std::filesystem::path& path) noexcept;
   static Result<RewardModel> open(const Model& model, int descriptor, std::uint64_t offset,
@@ -33,8 +32,9 @@ class RewardModel {
   // For a model that was packed from a Hugging Face sequence classifier, and so has a head of its own.
   static Result<RewardModel> from_model(const Model& model) noexcept;
 
-  // A score for each reply to `messages`. Only differences mean something: they are the log-odds that one
-  // reply is preferred to the other. Past 8,192 tokens, the middles of both are left out.
+  // Returns a score for each reply to `messages`. Only differences are meaningful: they are the log-odds that
+  // one reply is preferred to the other (Bradley-Terry). Past 8,192 tokens, the middles of the messages and
+  // the reply are left out.
   Result<std::vector<float>> score(std::span<const Message> messages, std::span<const std::string> replies,
                                    const Progress& progress = {}) const noexcept;
 

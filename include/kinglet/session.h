@@ -1,4 +1,4 @@
-// The token level: one sequence and its cache.
+// The token-level API: one sequence and its KV cache. A token is pending until the model has processed it.
 #pragma once
 
 #include <atomic>
@@ -20,7 +20,7 @@ namespace runtime {
 class Conversation;
 }  // namespace runtime
 
-// Use it from one thread at a time. A call that fails leaves it as it was. On one CPU path, logits are
+// Use a session from one thread at a time. A call that fails leaves it unchanged. On one CPU path, logits are
 // bit-identical whatever the thread count and however the tokens were batched.
 class Session {
  public:
@@ -31,36 +31,36 @@ class Session {
   ~Session();
 
   // Appends tokens and runs the model on all that are pending. To end it early, another thread may set
-  // `*cancel`, or destroy the session once the call is under way. If the cache has compressed meanwhile,
+  // `*cancel`, or destroy the session once the call is under way. If the KV cache was compressed meanwhile,
   // some of the earlier tokens may then be pending again.
   Result<void> feed(std::span<const Token> tokens, const std::atomic<bool>* cancel = nullptr) noexcept;
-  // Scores for the token after the last. Empty while there are no tokens, or some are pending.
+  // The logits for the next token. Empty while there are no tokens, or some are pending.
   std::span<const float> logits() const noexcept;
-  // Keeps the first `length` tokens. Their last is left pending, since its logits are gone. So are
-  // earlier ones, if the cache has to read them again to forget the rest.
+  // Keeps the first `length` tokens. The last of them is left pending, since its logits are gone. So are
+  // earlier ones, if the KV cache must be prefilled again to remove the rest.
   Result<void> rewind(int length) noexcept;
 
   // Continues `prompt`, which replaces the session's tokens. The prefix that they share is not run again.
   Result<Reply> generate(std::span<const Token> prompt, const ReplyOptions& options = {}) noexcept;
 
-  // For several sessions of one model at once: queue() appends tokens without running the model, and
-  // step() is one pass over the weights. The list may differ from step to step. Long prompts advance by a
-  // short chunk while others are decoding, so step until pending() is 0.
+  // Batching several sessions of one model: queue() appends tokens without running the model, and step() runs
+  // one forward pass. The list may differ from step to step. Long prompts are prefilled in short chunks while
+  // others are decoding, so step until pending() is 0.
   Result<void> queue(std::span<const Token> tokens) noexcept;
   static Result<void> step(std::span<Session* const> sessions) noexcept;
   int pending() const noexcept;
 
-  std::span<const Token> tokens() const noexcept;  // the pending ones too
+  std::span<const Token> tokens() const noexcept;  // including the pending ones
   int context() const noexcept;
 
   CacheStatus cache_status() const noexcept;
   Result<void> set_cache_budget(std::uint64_t bytes) noexcept;  // as in SessionOptions
 
-  // As in Chat. If they differ from the last ones, all tokens are pending again.
+  // As in Chat. If the adapters change, all tokens are pending again.
   Result<void> set_adapters(const std::vector<ScaledAdapter>& adapters) noexcept;
 
-  // As in Chat. A session that is rebuilt has all of its tokens pending, and keeps its reply. One saved with
-  // another tokenizer fails with ErrorCode::kWrongModel.
+  // As in Chat. After Restored::rebuilt, a session has all of its tokens pending, and keeps its reply.
+  // Restoring one that was saved with another tokenizer fails with ErrorCode::kWrongModel.
   Result<void> save(const std::filesystem::path& path) noexcept;
   Result<void> save(const StateWriter& write) noexcept;
   Result<Session> fork() noexcept;

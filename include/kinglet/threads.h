@@ -1,4 +1,4 @@
-// Kinglet brings a small thread pool. An app that has one already can lend its threads instead.
+// Kinglet has a small thread pool. An app that has one already can run Kinglet's work on it instead.
 #pragma once
 
 #include <memory>

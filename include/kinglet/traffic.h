@@ -1,4 +1,4 @@
-// What a model has read and computed, from which its energy follows.
+// Counters of the bytes that a model has read and the operations that it has run, for estimating energy.
 #pragma once
 
 #include <cstdint>
@@ -7,7 +7,7 @@
 namespace kinglet {
 
 struct Work {
-  std::uint64_t bytes = 0;       // once for each pass that reads them. Activations stay in the CPU's caches.
+  std::uint64_t bytes = 0;       // read, in each forward pass. Not activations: they stay in CPU caches.
   std::uint64_t operations = 0;  // multiply-adds
 
   Work& operator+=(const Work& other) noexcept {
@@ -18,24 +18,25 @@ struct Work {
 };
 
 struct PhaseTraffic {
-  Work weights{};  // with the checking of guesses
-  Work cache{};    // attention, and what compressing reads
+  Work weights{};  // including the verification of draft tokens
+  Work cache{};    // the KV cache: attention and compression
   Work adapters{};
   Work draft{};  // a SharedDraft's own. A smaller model that drafts has its own counters.
   std::uint64_t tokens = 0;
-  double seconds = 0;         // at work: no pause, pacing or rest
-  double thread_seconds = 0;  // the same, times the threads
+  double seconds = 0;         // busy time, without pauses, pacing or thermal throttling
+  double thread_seconds = 0;  // the same, times the thread count
 
   Work total() const noexcept {
     Work sum;
     for (const Work* part : {&weights, &cache, &adapters, &draft}) sum += *part;
     return sum;
   }
-  // Leaves what has happened since `earlier`.
+  // The difference from an earlier reading.
   PhaseTraffic since(const PhaseTraffic& earlier) const noexcept;
 };
 
-// A pass is decoding if each of its sessions was given just one more token, with or without guesses.
+// A forward pass counts as decoding if each of its sessions got just one new token, plus any draft tokens.
+// Any other counts as prefill (`prompt`).
 struct Traffic {
   PhaseTraffic prompt{};
   PhaseTraffic decoding{};

@@ -32,26 +32,26 @@ enum class ToolChoice : int { kAuto = 0, kNone = 1, kRequired = 2 };
 
 struct Message {
   std::string role;     // "system", "user", "assistant" or "tool". "developer" counts as "system".
-  std::string content;  // UTF-8, and always plain text: it cannot spell a control token
-  // These two are an assistant's. One "tool" message for each call comes next.
+  std::string content;  // UTF-8, and always plain text: never parsed for control tokens
+  // These two are for assistant messages. One "tool" message for each call must come next.
   std::string thinking{};
   std::vector<ToolCall> tool_calls{};
-  // A "tool" message's: the id of the call that it answers. Results without one answer the remaining calls in
-  // order.
+  // For a "tool" message: the id of the call that it answers. Results without one answer the remaining calls
+  // in order.
   std::string tool_call_id{};
 
   bool operator==(const Message&) const = default;
 };
 
 // How the next token is picked. The steps apply in transformers' order: the penalties, temperature, top-k,
-// top-p, min-p. These values hold where neither the app nor the model gives one.
+// top-p, min-p. These defaults apply where neither the app nor the model sets a value.
 struct Sampling {
-  float temperature = 0.6F;      // 0: always the likeliest token
+  float temperature = 0.6F;      // 0: greedy decoding
   int top_k = 40;                // 0: off
   float top_p = 0.95F;           // 1: off
   float min_p = 0;               // 0: off
   float repetition_penalty = 1;  // scales the logit of each token in the window; 1: off
-  int repetition_window = 0;     // the last tokens, the prompt's included; 0: the whole context
+  int repetition_window = 0;     // how many recent tokens, prompt included; 0: the whole context
   // From -2 to 2, as in OpenAI's API. Both are subtracted from the logits of the reply's own tokens.
   float presence_penalty = 0;   // once
   float frequency_penalty = 0;  // for each occurrence
@@ -73,8 +73,8 @@ struct SamplingOptions {
   bool operator==(const SamplingOptions&) const = default;
 };
 
-// A long call reports the share that it has done, from 0 to 1, on the calling thread. Returning false ends
-// the call with ErrorCode::kCancelled.
+// A long call reports its progress, from 0 to 1, on the calling thread. Returning false ends the call with
+// ErrorCode::kCancelled.
 using Progress = std::function<bool(double done)>;
 
 inline namespace literals {

@@ -1,3 +1,4 @@
+// The float kernels of kernels/floats/, compiled for AVX2 with FMA.
 #pragma once
 
 #include "kernels/kernels.h"

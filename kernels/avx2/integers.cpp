@@ -1,5 +1,6 @@
-// AVX2 has no byte dot product. `maddubs` multiplies unsigned by signed bytes into saturating 16-bit sums of
-// two, so each width needs its own way to stay inside 16 bits. A unit is two vectors, of 8 rows each.
+// Integer matmul for AVX2, which has no byte dot product. `maddubs` multiplies unsigned by signed bytes into
+// saturating 16-bit sums of two, so each bit width needs its own way to stay inside 16 bits. A unit is two
+// vectors, of 8 rows each.
 #include <immintrin.h>
 
 #include "kernels/avx2/floats.h"
@@ -24,7 +25,8 @@ constexpr int kBlockColumns = 1024;
   return _mm256_set1_epi32(four_bytes(address));
 }
 
-// Integer sums are associative, so compilers would do all the multiplies first and spill them.
+// An optimization barrier: integer sums are associative, so compilers would do all the multiplies first and
+// spill them.
 [[gnu::always_inline]] inline void pin(__m256i& sum) { asm volatile("" : "+x"(sum)); }
 
 [[gnu::always_inline]] inline void add_16(__m256i& sum, __m256i more) {
@@ -50,7 +52,7 @@ struct Tile {
   return _mm256_and_si256(shift == 0 ? bytes : _mm256_srli_epi16(bytes, shift), _mm256_set1_epi8(mask));
 }
 
-// One pair of groups of a 4- or 5-bit panel, read from the file.
+// One pair of groups of a 4- or 5-bit panel, read in its packed form.
 template <BitWidth kWidth>
 struct PackedPair {
   const std::uint8_t* group_bytes;
@@ -198,8 +200,8 @@ template <BitWidth kWidth, int kTokens>
   }
 }
 
-// Decoding: as many panels side by side as there are registers for. A second tile of tokens finds its weights
-// in the first-level cache. The arguments are copies, so that the compiler knows that no store changes them.
+// Decoding: interleaves as many panels as there are registers for. A second tile of tokens finds its weights
+// in L1. The arguments are copies, so that the compiler knows that no store changes them.
 template <BitWidth kWidth, int kTokens>
 [[gnu::flatten]] void multiply_streamed_groups(const Panels weights, const Activations inputs,
                                                std::int32_t* out) {
@@ -234,7 +236,7 @@ template <BitWidth kWidth, int kTokens>
   }
 }
 
-// Prompts: unpack a block of one panel, then run all the tokens past it.
+// Prefill: unpacks a block of one panel once, then multiplies all the tokens by it.
 template <BitWidth kWidth>
 void multiply_unpacked(const Panels& weights, const Activations& inputs, std::int32_t* out,
                        __m256i* unpacked) {
@@ -303,7 +305,7 @@ template <int kTokens>
 
 enum class Source : std::uint8_t { kFile, kKeys, kValues };
 
-// Signed weights move their signs over to the inputs, unless the inputs are never negative.
+// `maddubs` needs an unsigned operand, so the weights' signs move to the inputs, unless those are unsigned.
 template <int kTokens, Source kSource>
 [[gnu::always_inline]] inline void tile_8(const std::int8_t* units, int columns, Tile tile) {
   constexpr bool kSignedInputs = kSource != Source::kValues;
@@ -331,7 +333,7 @@ template <int kTokens, Source kSource>
   store_tile(sums, tile);
 }
 
-// Adds some columns of one panel, straight from the file.
+// Accumulates some columns of one 6- or 8-bit panel, read in its packed form.
 template <BitWidth kWidth, int kTokens>
 [[gnu::always_inline]] inline void add_columns(const Panels& weights, const Activations& inputs,
                                                std::int32_t* out, int panel, int token, int column,
@@ -346,8 +348,8 @@ template <BitWidth kWidth, int kTokens>
   }
 }
 
-// Decoding: the panels take turns. A second tile of tokens finds its weights in the first-level cache. The
-// arguments are copies, so that the compiler knows that no store changes them.
+// Decoding: interleaves the panels. A second tile of tokens finds its weights in L1. The arguments are
+// copies, so that the compiler knows that no store changes them.
 template <BitWidth kWidth, int kTokens>
 [[gnu::flatten]] void multiply_streamed(const Panels weights, const Activations inputs, std::int32_t* out) {
   constexpr int kFirst = kTokens <= kTileTokens ? kTokens : (kTokens + 1) / 2;

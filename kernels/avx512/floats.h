@@ -1,3 +1,4 @@
+// The float kernels of kernels/floats/, compiled for AVX-512.
 #pragma once
 
 #include "kernels/kernels.h"

@@ -1,5 +1,5 @@
-// AVX-512 with VNNI. `dpbusd` multiplies unsigned by signed bytes, so weights are made unsigned by an offset,
-// which comes off again against the inputs' sums. A unit is one vector.
+// Integer matmul for AVX-512 with VNNI. `dpbusd` multiplies unsigned by signed bytes, so weights are made
+// unsigned by an offset, and offset * the inputs' sum is subtracted again. A unit is one vector.
 #include <immintrin.h>
 
 #include "kernels/avx512/floats.h"
@@ -10,7 +10,7 @@ namespace kinglet::kernels {
 namespace {
 
 constexpr int kTileTokens = 6;      // by four panels: 24 of the 32 registers
-constexpr int kBlockColumns = 576;  // four unpacked panels of these stay in the first-level cache
+constexpr int kBlockColumns = 576;  // four unpacked panels of these stay in L1
 static_assert(kBlockColumns * kTaskPanels * kPanelRows <= kScratchBytes);
 
 [[gnu::always_inline]] inline __m512i load(const void* address) { return _mm512_loadu_si512(address); }
@@ -34,7 +34,7 @@ static_assert(kBlockColumns * kTaskPanels * kPanelRows <= kScratchBytes);
   return _mm512_ternarylogic_epi32(bytes, more, _mm512_set1_epi8(mask), kFirstOrSecondAndThird);
 }
 
-// The widths without groups read 16 columns as four unsigned vectors.
+// For bit widths without groups, read() unpacks 16 columns into four vectors of unsigned bytes.
 struct Bits6 {
   static constexpr BitWidth kWidth = BitWidth::k6;
   static constexpr int kOffset = kZeroOf6;
@@ -61,7 +61,7 @@ struct Bits8 {
   }
 };
 
-// Those with groups read the codes of one.
+// For bit widths with groups, read() unpacks the codes of one group.
 struct Bits4 {
   static constexpr BitWidth kWidth = BitWidth::k4;
   static constexpr int kOffset = 128;
@@ -106,7 +106,7 @@ struct Groups {
     offsets = _mm512_mullo_epi16(steps, _mm512_srli_epi16(bytes, step_bits(Bits::kWidth)));
   }
 
-  // One group's byte of `both`, in all four of each row's.
+  // Broadcasts one group's byte of `both` to all four bytes of each row's lane.
   static __m512i spread(__m512i both, int group) {
     const __m512i lane_starts = _mm512_set4_epi32(0x0C0C0C0C, 0x08080808, 0x04040404, 0);
     return _mm512_shuffle_epi8(both,
@@ -122,10 +122,10 @@ struct Groups {
   }
 };
 
-// Decoding: a few panels side by side against all the tokens, straight from the file.
+// Decoding: a few interleaved panels times all the tokens, read in their packed form.
 
-// A group's sum fits 16 bits once its codes are centred on 8. So a pair's two sums share a lane, and one
-// `dpwssd` applies both steps. A second makes up for the true zero points.
+// A group's sum fits 16 bits once its codes are centered on 8. So a pair's two sums share a lane, and one
+// `dpwssd` applies both steps. A second corrects for the true zero points.
 template <int kPanels, int kTokens>
 void add_pair(Bits4 /*width*/, const SideBySide<kPanels>& panels, int column, const Activations& inputs,
               __m512i (&totals)[kPanels][kTokens]) {
@@ -173,7 +173,7 @@ void add_pair(Bits4 /*width*/, const SideBySide<kPanels>& panels, int column, co
   }
 }
 
-// Sums of 5-bit codes are too large for that, so the steps go onto the codes.
+// Sums of 5-bit codes are too large for that, so the codes are multiplied by their steps first.
 template <int kPanels, int kTokens>
 void add_pair(Bits5 /*width*/, const SideBySide<kPanels>& panels, int column, const Activations& inputs,
               __m512i (&totals)[kPanels][kTokens]) {
@@ -246,7 +246,7 @@ template <class Bits, int kTokens>
   }
 }
 
-// Prompts: unpack a block of columns once, then run a plain integer GEMM over it.
+// Prefill: unpack a block of columns once, then run a plain integer GEMM over it.
 
 // `out` gets a vector for each four columns, `panels` vectors apart.
 template <class Bits>
@@ -288,7 +288,7 @@ struct Tile {
   int columns;
   const std::int8_t* inputs;
   std::size_t input_stride;
-  const std::int32_t* input_sums;  // null: add to what `out` holds
+  const std::int32_t* input_sums;  // null: accumulate into `out`
   int offset;
   std::int32_t* out;
   std::size_t out_stride;

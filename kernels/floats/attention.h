@@ -1,4 +1,5 @@
-// Attention over one segment, as two matrix products for each block with the softmax between them.
+// Attention over one segment of the KV cache: two matmuls for each block, with the softmax between them. The
+// segments' partial results are then merged, as in flash-decoding.
 #pragma once
 
 #include "kernels/floats/expand.h"
@@ -18,13 +19,13 @@ KINGLET_INLINE float* partial_of(const Segment& segment, int query) {
   return segment.partials.data + query * segment.partials.stride;
 }
 
-// Slots that a query cannot see get weight 0, so whatever they hold changes nothing.
+// Masked slots get weight 0, so whatever they hold changes nothing.
 KINGLET_INLINE void hide(const Segment& segment, int query, int slots, float* scores) {
   for (int slot = 0; slot < segment.hidden; ++slot) scores[slot] = kNothing;
   for (int slot = segment.visible[query]; slot < slots; ++slot) scores[slot] = kNothing;
 }
 
-// Turns each query's scores into weights, in place, and starts its partial result.
+// Turns each query's scores into unnormalized softmax weights, in place, and initializes its partial result.
 template <class Isa>
 void weigh(const Segment& segment, int blocks, float (*scores)[kSegmentSlots]) {
   using V = Floats<Isa>;
@@ -49,7 +50,7 @@ void weigh(const Segment& segment, int blocks, float (*scores)[kSegmentSlots]) {
   }
 }
 
-// Folds the values' scales into one block's weights, rounds them, and returns the size of a step.
+// Folds the values' scales into one block's weights, quantizes them, and returns the step size.
 template <class Isa>
 KINGLET_INLINE float round_weights(const float* weights, const float* value_scales, std::int8_t* out) {
   using V = Floats<Isa>;
@@ -68,14 +69,14 @@ KINGLET_INLINE float round_weights(const float* weights, const float* value_scal
   return step;
 }
 
-// What the integer kernels keep of one block at a time.
+// Scratch for one quantized block at a time.
 struct BlockRoom {
   alignas(64) std::int8_t expanded[kBlockSlots * kMaxChannels];
   alignas(64) std::int32_t sums[kQueryTile * kMaxChannels];
   alignas(64) float scales[kBlockSlots];
 };
 
-// Decodes a block's scales into the room, and returns its signed bytes.
+// Decodes a block's scales into `scratch`, and returns its data as int8.
 template <class Isa>
 KINGLET_INLINE const std::int8_t* open_block(const std::uint8_t* blocks, int index, int channels, int bits,
                                              BlockRoom& room) {
@@ -91,7 +92,7 @@ KINGLET_INLINE const std::int8_t* open_block(const std::uint8_t* blocks, int ind
   return room.expanded;
 }
 
-// Starts each score with what centring took off it. A store may pass its run's end, and the row's.
+// Initializes each score to what key centering took off it. A store may pass its run's end, and the row's.
 template <class Isa>
 KINGLET_INLINE void restore_centres(const Segment& segment, int slots, float (*scores)[kSegmentSlots]) {
   using V = Floats<Isa>;
@@ -108,7 +109,7 @@ KINGLET_INLINE void restore_centres(const Segment& segment, int slots, float (*s
   }
 }
 
-// `scores` has a spare row.
+// `scores` needs a spare row, for the overrun of init_center_terms().
 template <class Isa>
 void score_blocks(const Kernels& kernels, const Segment& segment, int blocks, BlockRoom& room,
                   float (*scores)[kSegmentSlots]) {

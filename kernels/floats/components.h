@@ -1,4 +1,4 @@
-// A few long rows against one vector: the two halves of a low-rank adapter.
+// The two matrix-vector products of a LoRA adapter, each over a few long rows.
 #pragma once
 
 #include "kernels/floats/vectors.h"

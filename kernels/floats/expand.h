@@ -1,5 +1,5 @@
-// Low-bit blocks into signed bytes, with one table lookup for each vector. The block then stays in the
-// first-level cache for the path's int8 product, however many queries share it.
+// Unpacks 2-, 3- and 4-bit KV blocks to int8, with one table lookup for each vector. The block then stays in
+// L1 for the path's int8 matmul, however many queries share it.
 #pragma once
 
 #include "kernels/floats/vectors.h"

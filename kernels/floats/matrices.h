@@ -1,4 +1,4 @@
-// Float kernels that work on panels.
+// Float kernels on weight panels: dequantizing integer sums, and the f32 matmul.
 #pragma once
 
 #include "kernels/floats/vectors.h"

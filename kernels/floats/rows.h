@@ -1,4 +1,4 @@
-// Float kernels that work on one row.
+// Float kernels on one row: RMSNorm, Hadamard rotation, int8 quantization, RoPE and activation functions.
 #pragma once
 
 #include "kernels/floats/vectors.h"

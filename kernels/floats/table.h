@@ -1,3 +1,4 @@
+// Builds the FloatKernels table for one instruction set.
 #pragma once
 
 #include "kernels/floats/attention.h"

@@ -1,4 +1,4 @@
-// Float kernels that only training needs.
+// Float kernels that only training needs: GEMM, dequantization of panels, softmax and backward functions.
 #pragma once
 
 #include "kernels/floats/components.h"
@@ -37,7 +37,7 @@ void product_tile(const Product& product, int row, int column) {
 template <class Isa>
 void product(const Product& product) {
   const int vectors = product.columns / kLanes<Isa>;
-  constexpr int kPartDepth = 64;  // so that a tile's part of `right` stays in the first-level cache
+  constexpr int kPartDepth = 64;  // so that a tile's part of `right` stays in L1
   for (int first = 0; first < product.depth; first += kPartDepth) {
     Product part = product;
     part.left += first * product.depth_step;
@@ -128,7 +128,8 @@ template <class Isa>
 void softmax(float* x, float scale, int count) {
   using V = Floats<Isa>;
   const float total = exponentials<Isa>(x, largest<Isa>(x, count), scale, count, x);
-  // Adding and taking off a small number clears weights that would make later products denormal, and slow.
+  // Adding and subtracting a small number flushes tiny weights to 0. They would make later products denormal,
+  // and slow.
   const V floor(1e-12F);
   map<Isa>(count, x, [&, share = V(1 / total)](V weight) { return (weight + floor - floor) * share; }, x);
 }

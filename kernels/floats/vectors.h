@@ -44,7 +44,7 @@ KINGLET_INLINE Floats<Isa> fma(Floats<Isa> a, Floats<Isa> b, Floats<Isa> c) {
   return Isa::fma(a, b, c);
 }
 
-// The same bits.
+// A bit cast.
 template <class Isa>
 KINGLET_INLINE Floats<Isa> as_floats(Ints<Isa> bits) {
   return __builtin_bit_cast(typename Floats<Isa>::register_type, typename Ints<Isa>::register_type(bits));
@@ -95,7 +95,7 @@ KINGLET_INLINE Floats<Isa> exp2(Floats<Isa> x) {
   return power * as_floats<Isa>(exponent << 23);
 }
 
-// Rounds one group, which is `32 / lanes` vectors.
+// Quantizes one group, which is `32 / lanes` vectors, to int8. Returns its sum.
 template <class Isa>
 KINGLET_INLINE int round_group(const float* x, Floats<Isa> scale, std::int8_t* out) {
   Ints<Isa> rounded[kGroupColumns / kLanes<Isa>];

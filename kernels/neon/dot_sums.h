@@ -1,4 +1,5 @@
-// A tile on `sdot`, which multiplies a quarter's quad by any one quad of a vector of inputs.
+// The accumulators of a matmul tile on `sdot`, which multiplies one quad of a quarter by any one quad of an
+// input vector. widths.h defines these terms.
 #pragma once
 
 #include "kernels/neon/in_order.h"
@@ -20,7 +21,8 @@ struct DotSums {
   static constexpr int kQuarterSums = kGrouped<Bits> ? 2 * kTokens : kTokens;
   static constexpr int kQuarters = kQuarterSums <= 2 ? 4 : kQuarterSums <= 8 ? 2 : 1;
   static constexpr int kRows = kPaired ? 2 : kTokens;
-  // Tokens that take turns. Eight sums hide the latency, but the largest grouped tile lacks the registers.
+  // Tokens whose multiplies are interleaved. Eight sums hide the latency, but the largest grouped tile lacks
+  // the registers.
   static constexpr int kTogether = kQuarterSums < 16 ? 8 / kQuarters : 4;
   // Five bits need more registers to unpack, which the tile of four tokens has for half a slice only.
   static constexpr int kQuads = Bits::kWidth == BitWidth::k5 && kTokens == 4 ? 2 : 4;

@@ -1,4 +1,4 @@
-// Armv8.2's dot product takes the stored order as it is.
+// Integer matmul with Armv8.2's dot product (`sdot`), which needs no reordering of the stored weights.
 #include "kernels/neon/dot_sums.h"
 #include "kernels/neon/floats.h"
 #include "kernels/neon/multiply.h"

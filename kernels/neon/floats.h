@@ -1,3 +1,4 @@
+// The float kernels of kernels/floats/, compiled for NEON.
 #pragma once
 
 #include "kernels/kernels.h"

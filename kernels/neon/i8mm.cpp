@@ -1,6 +1,6 @@
-// `smmla` multiplies two tokens by two rows over eight columns: twice the work of `sdot`. A slice is done in
-// two halves, its even quads and then its odd ones. That order lets 4-bit weights be interleaved while they
-// are still packed, and lets two tokens be interleaved in place.
+// Integer matmul with Arm's i8mm. `smmla` multiplies two tokens by two rows over eight columns: twice the
+// work of `sdot`. A slice is done in two halves, its even quads and then its odd ones. That order lets 4-bit
+// weights be interleaved while they are still packed, and lets two tokens be interleaved in place.
 #include "kernels/neon/dot_sums.h"
 #include "kernels/neon/floats.h"
 #include "kernels/neon/multiply.h"
@@ -52,7 +52,7 @@ struct MatrixSums {
   static constexpr int kPairs = (kTokens + 1) / 2;
   static constexpr int kQuarters = kGrouped<Bits> && kPairs > 2 ? 1 : 2;
   static constexpr int kVectors = 2 * kQuarters;  // of weights, in half a slice
-  // Both halves of a narrow width come from the same bytes.
+  // Below 8 bits, both halves come from the same bytes.
   static constexpr int kHalvesAtOnce = Bits::kWidth == BitWidth::k8 ? 1 : 2;
   using Inputs = InputRows<2 * kPairs>;
 

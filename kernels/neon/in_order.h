@@ -1,5 +1,6 @@
-// A tile uses nearly all 32 registers. Left alone, compilers hoist its loads and spill its sums, each version
-// in its own way. So multiplies are written as assembly that neither they nor any load may be moved across.
+// Inline assembly that fixes the order of instructions. A tile uses nearly all 32 registers, and compilers
+// would hoist its loads and spill its sums, each version in its own way. So multiplies are barriers: neither
+// another multiply nor any load may be moved across one.
 #pragma once
 
 #include <arm_neon.h>
@@ -21,19 +22,19 @@
 namespace kinglet::kernels::neon {
 namespace {
 
-// Has `value` computed by now. Compilers would leave it until its use, where an in-order core waits for it.
+// Forces `value` to be computed here. Compilers would delay it until its use, where an in-order core stalls.
 template <class Vector>
 [[gnu::always_inline]] inline void pin(Vector& value) {
   asm volatile("" : "+w"(value));
 }
 
-// Claims to read the sums, so that GCC keeps them in the same register.
+// Zeroes the sums. The constraint claims to read them, so that GCC keeps them in the same register.
 template <class Vector>
 [[gnu::always_inline]] inline void clear(Vector& sums) {
   asm volatile(KINGLET_CLEAR : "+w"(sums));
 }
 
-// Made where they are needed, so that they hold no register for the whole loop.
+// Zeros made at the point of use, so that they hold no register for the whole loop.
 [[gnu::always_inline]] inline int16x8_t fresh_zeros() {
   int16x8_t zeros;
   asm volatile(KINGLET_CLEAR : "=w"(zeros));

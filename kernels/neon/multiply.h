@@ -1,11 +1,11 @@
-// The loops that the three Arm paths share. A path brings its multiply instruction, as a type with:
+// The matmul loops that the three Arm paths share. A path supplies its multiply instruction, as a type with:
 //
-//   kPromptTokens, kBlockInputs      the most tokens in a tile, for prompts and for attention
+//   kPromptTokens, kBlockInputs      the most tokens in a tile, for prefill and for attention
 //   arrange(quads, i)                the i-th vector that `unpack` stores for a quarter's slice
 //   Sums<Bits, kTokens>              a tile's registers, with:
 //     kQuarters                      how many quarters of a panel it covers: 1, 2 or 4
 //     Inputs                         the InputRows that it reads
-//     add(units, slice, inputs)      multiplies one slice of a stretch
+//     add(units, slice, inputs)      multiplies one slice of a chunk
 //     end_group(quarter, steps)      scales a group's sums into the totals
 //     total(token, quarter)
 #pragma once
@@ -19,20 +19,20 @@ namespace {
 
 constexpr int kSpanColumns = 512;
 
-// Four unpacked panels of these, and a tile's inputs, fit a first-level cache of 64 KB.
+// Four unpacked panels of these, and a tile's inputs, fit an L1 cache of 64 KB.
 constexpr int kBlockColumns = 640;
 static_assert(kBlockColumns * kTaskPanels * kPanelRows <= kScratchBytes);
 
 // Some columns of one panel against a few tokens.
 struct Tile {
   const std::uint8_t* units;
-  const std::uint8_t* group_bytes;  // of a width that has groups
+  const std::uint8_t* group_bytes;  // only for a bit width that has groups
   int columns;
   const std::int8_t* inputs;
   std::size_t input_stride;
   std::int32_t* out;
   std::size_t out_stride;
-  bool adds;  // to what `out` holds
+  bool adds;  // accumulate into `out`
 };
 
 template <class Bits, class Sums>
@@ -118,8 +118,8 @@ template <class Path, class Bits, int kTokens>
     multiply_quarters<Path, Bits, kTokens>(tile, first);
 }
 
-// Decoding multiplies the codes as they are stored, so sums start at minus the zero points' share. With
-// groups that is a small product of its own: each group's zero * step, against the inputs' group sums.
+// Decoding multiplies the codes as they are stored, so sums start at the correction for the zero points. With
+// groups that is a small matmul of its own: each group's zero * step, against the inputs' group sums.
 template <class Bits, int kTokens>
 [[gnu::noinline]] void start_groups(const std::uint8_t* pair, const std::int16_t* group_sums,
                                     std::size_t groups, std::int32_t* out, std::size_t rows) {
@@ -177,7 +177,7 @@ template <class Bits>
   }
 }
 
-// Decoding: each panel against all the tokens, straight from the file.
+// Decoding: each panel times all the tokens, read in its packed form.
 template <class Path, class Bits>
 void multiply_streamed(const Panels& weights, const Activations& inputs, std::int32_t* out) {
   const std::size_t rows = static_cast<std::size_t>(weights.count) * kPanelRows;
@@ -186,7 +186,7 @@ void multiply_streamed(const Panels& weights, const Activations& inputs, std::in
     stream(panel);
     start_sums<Bits>(panel, inputs, out, rows);
     with_constant<kStreamedTokens>(inputs.tokens, [&]<int kTokens>() {
-      // A tile of part of the rows goes over its lines again. Short spans keep them near, and memory busy.
+      // A tile of only some rows rereads its cache lines. Short spans keep them cached, and memory busy.
       const int span = kTileQuarters<Path, Bits, kTokens> == kPanelQuarters ? weights.columns : kSpanColumns;
       for (int column = 0; column < weights.columns; column += span) {
         multiply_tile<Path, Bits, kTokens>({units_at<Bits>(panel, weights.columns, column),
@@ -198,7 +198,7 @@ void multiply_streamed(const Panels& weights, const Activations& inputs, std::in
   }
 }
 
-// Prompts: unpack a block of columns once, then run a plain integer GEMM over it.
+// Prefill: unpack a block of columns once, then run a plain integer GEMM over it.
 template <class Path, class Bits>
 void multiply_unpacked(const Panels& weights, const Activations& inputs, std::int32_t* out,
                        std::uint8_t* scratch) {

@@ -1,5 +1,6 @@
-// Armv8.0 has no byte dot product. `smull` and `smlal` multiply half a vector, two rows by four columns, into
-// 16-bit lanes, so each width adds as many products there as fit before it widens them.
+// Integer matmul for Armv8.0, which has no byte dot product. `smull` and `smlal` multiply half a vector, two
+// rows by four columns, into 16-bit lanes, so each bit width adds as many products there as fit before it
+// widens them.
 #include "kernels/neon/floats.h"
 #include "kernels/neon/multiply.h"
 
@@ -7,7 +8,7 @@ namespace kinglet::kernels {
 namespace neon {
 namespace {
 
-// A lane for each weight of a quarter's quad.
+// 16-bit products: a lane for each weight of a quarter's quad.
 struct QuantizedLinear {
   int16x8_t low;
   int16x8_t high;
@@ -36,8 +37,8 @@ template <int kRows>
   KINGLET_IN_ORDER("sadalp %0.4s, %1.8h", "+w"(sums), "w"(products));
 }
 
-// Multiplies `kQuads` quads of a stretch, from `first` on, and calls done(token) after each token. Each input
-// is loaded a token ahead, into the register that its forerunner has just left.
+// Multiplies `kQuads` quads of a chunk, from `first` on, and calls done(token) after each token. Each input
+// is loaded a token ahead, into the register that the previous token has just freed.
 template <class Bits, int kQuads, int kTokens, int kQuarters, class Done>
 [[gnu::always_inline]] inline void multiply_quads(const std::uint8_t* units, InputRows<kTokens>& inputs,
                                                   int first, QuantizedLinear (&sums)[kTokens][kQuarters],

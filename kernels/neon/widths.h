@@ -1,5 +1,5 @@
-// Reads each width's weights into vectors. A unit is four vectors, one for each quarter of the panel's rows.
-// A quad is four columns, and a slice is four quads: as many inputs as one vector holds.
+// Unpacks the weights of each bit width into NEON vectors. A unit is four vectors, one for each quarter of
+// the panel's rows. A quad is four columns, and a slice is four quads: as many inputs as one vector holds.
 //
 // This folder's headers are compiled under three sets of flags. Their unnamed namespaces keep the copies
 // apart.
@@ -35,8 +35,8 @@ template <int kBits>
   return high ? shifted_down<4>(bytes) : masked(bytes, 15);
 }
 
-// `read` returns one quad's codes, given the address of a quarter in the first unit of a stretch. That is a
-// group for the widths that have them, and else a slice.
+// `read` returns one quad's codes, given the address of a quarter in the first unit of a chunk. A chunk is a
+// group at the bit widths that have groups, and otherwise a slice.
 
 struct Bits4 {
   static constexpr BitWidth kWidth = BitWidth::k4;
@@ -74,7 +74,7 @@ struct Bits8 {
   static int8x16_t read(const std::uint8_t* quarter, int quad) { return load(quarter + quad * kUnitBytes); }
 };
 
-// Reads `kQuads` quads of a stretch, for a tile's quarters.
+// Reads `kQuads` quads of a chunk, for a tile's quarters.
 template <class Bits, int kQuads, int kQuarters>
 [[gnu::always_inline]] inline void read_quads(const std::uint8_t* units, int first,
                                               int8x16_t (&out)[kQuads][kQuarters]) {

@@ -121,7 +121,7 @@ void multiply_f32(const Panels& weights, Strided<const float> inputs, int tokens
   }
 }
 
-// Scores into weights, in place, and the start of their partial result.
+// Turns scores into unnormalized softmax weights, in place, and initializes their partial result.
 float* weigh(const Segment& segment, int query, float* scores) {
   float* partial = segment.partials.data + query * segment.partials.stride;
   const float top = largest(scores, segment.visible[query]);
@@ -131,7 +131,7 @@ float* weigh(const Segment& segment, int query, float* scores) {
   return partial;
 }
 
-// One number of an integer block, by its place among signed bytes.
+// One value of a quantized KV block, by its byte_index().
 int number_at(const std::uint8_t* numbers, int bits, std::size_t index) {
   if (bits == 8) return static_cast<std::int8_t>(numbers[index]);
   const auto unit = static_cast<int>(index / kUnitBytes % kUnitsPerPack);

@@ -1,3 +1,4 @@
+// The scalar reference for the float kernels.
 #pragma once
 
 #include "kernels/kernels.h"

@@ -1,4 +1,4 @@
-// The integer kernels, written to be read. Every other path must give these sums.
+// The scalar reference for the integer kernels, written for clarity. Every other path must give these sums.
 #include "kernels/kernels.h"
 #include "kernels/reference/floats.h"
 #include "kernels/reference/training.h"

@@ -1,9 +1,11 @@
+// The scalar reference for the adapter and training kernels.
 #pragma once
 
 #include "kernels/kernels.h"
 
 namespace kinglet::kernels::reference {
 
+// One int8 weight of a panel, without its row's scale.
 int weight_at(BitWidth width, const std::uint8_t* panel, int row, int column, int columns);
 
 // As in FloatKernels.

@@ -24,7 +24,7 @@ namespace {
 constexpr const char* kCapacity = "cpu_capacity";
 constexpr const char* kClock = "cpufreq/cpuinfo_max_freq";
 
-// Nothing if the system hides the file. Making all of /proc/cpuinfo would take it long.
+// The first 4 KB of a file, or "" if it is unreadable. The kernel is slow to generate all of /proc/cpuinfo.
 std::string start_of(const std::filesystem::path& path) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
   std::string text(4096, '\0');
@@ -32,7 +32,7 @@ std::string start_of(const std::filesystem::path& path) {
   return text;
 }
 
-// The file's first number, or `otherwise`.
+// The first number in one CPU's sysfs file, or `fallback`.
 long long number_in(const std::filesystem::path& tree, int cpu, const char* name, long long otherwise) {
   const std::string text = start_of(tree / ("cpu" + std::to_string(cpu)) / name);
   long long number = otherwise;
@@ -40,7 +40,7 @@ long long number_in(const std::filesystem::path& tree, int cpu, const char* name
   return number;
 }
 
-// The slowest cluster is little if it is below `share` of the fastest. Middle cores always stay.
+// Drops the slowest cluster if it is below `ratio` of the fastest. Middle cores always stay.
 std::vector<int> without_little(const std::filesystem::path& tree, const std::vector<int>& cpus,
                                 const char* measure, double share) {
   std::vector<long long> speeds(cpus.size());
@@ -70,7 +70,7 @@ long long speed_of(const std::filesystem::path& tree, int cpu) {
 
 FastCores fast_cores(const std::filesystem::path& tree, const std::vector<int>& allowed) {
   if (allowed.empty()) return {};
-  // Capacity counts work for each cycle too, so it tells cores apart far better than their clocks do.
+  // cpu_capacity includes work per cycle, so it tells cores apart far better than their clocks do.
   std::vector<int> cpus = without_little(tree, allowed, kCapacity, 0.55);
   if (cpus.empty()) cpus = without_little(tree, allowed, kClock, 0.85);
   if (cpus.empty()) cpus = allowed;
@@ -141,7 +141,7 @@ std::string describe_processor() {
 ScopedAffinity::ScopedAffinity(const std::vector<int>& /*cpus*/) {}
 ScopedAffinity::~ScopedAffinity() {}
 
-// Apple's systems place threads by their class of service alone.
+// Apple's systems place threads by their QoS class alone.
 void set_affinity(const std::vector<int>& /*cpus*/) {
   pthread_set_qos_class_self_np(QOS_CLASS_USER_INITIATED, 0);
 }
@@ -152,7 +152,7 @@ namespace {
 
 constexpr const char* kCpuTree = "/sys/devices/system/cpu";
 
-// None if the system does not say.
+// Empty if the system does not say.
 std::vector<int> allowed_cpus() {
   cpu_set_t mask;
   if (sched_getaffinity(0, sizeof mask, &mask) != 0) return {};

@@ -1,4 +1,5 @@
-// Which cores are worth a thread. A little core finishes its task last, and all the others wait for it.
+// CPU topology and thread affinity. On big.LITTLE chips only the fast cores get threads: a little core
+// finishes its task last, and all the others wait for it.
 #pragma once
 
 #include <filesystem>
@@ -8,8 +9,8 @@
 namespace kinglet {
 
 struct FastCores {
-  int count = 1;          // hardware threads of one core count once
-  std::vector<int> cpus;  // where threads belong; empty: anywhere
+  int count = 1;          // physical cores: SMT siblings count once
+  std::vector<int> cpus;  // the CPUs to pin threads to; empty: any
 };
 
 FastCores fast_cores();
@@ -20,23 +21,23 @@ FastCores fast_cores(const std::filesystem::path& tree, const std::vector<int>& 
 // Cores of about one speed.
 struct Cluster {
   int count = 1;          // as in FastCores
-  std::vector<int> cpus;  // empty where threads cannot be placed
-  double speed = 1;       // over the fastest cluster's
+  std::vector<int> cpus;  // empty where threads cannot be pinned
+  double speed = 1;       // relative to the fastest cluster
   bool is_little = false;
 };
 
-// Of the CPUs that the calling thread may use, the fastest first.
+// The clusters among the CPUs that the calling thread may use, fastest first.
 std::vector<Cluster> clusters();
 std::vector<Cluster> clusters(const std::filesystem::path& tree, const std::vector<int>& allowed);
 
-// Differs between kinds of processor, whichever of its cores the app may use just now.
+// Identifies the processor model. The text does not depend on which cores the app may currently use.
 std::string describe_processor();
 std::string describe_processor(const std::filesystem::path& tree, const std::filesystem::path& cpuinfo);
 
-// Keeps the calling thread on these CPUs, where the system allows that.
+// Pins the calling thread to these CPUs, where the system allows that.
 void set_affinity(const std::vector<int>& cpus);
 
-// The same while it lives, for a thread of the app's. With no CPUs it does nothing.
+// Pins one of the app's threads for a scope, then restores its affinity. With no CPUs it does nothing.
 class ScopedAffinity {
  public:
   explicit ScopedAffinity(const std::vector<int>& cpus);

@@ -1,4 +1,4 @@
-// Which vector instructions this CPU and its operating system allow.
+// Run-time detection of the SIMD instructions that this CPU and its operating system support.
 #pragma once
 
 namespace kinglet {

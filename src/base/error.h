@@ -45,7 +45,7 @@ Result<std::invoke_result_t<Body>> guarded(Body&& body) noexcept {
   }
 }
 
-// The way back, for code that stands on the public interface.
+// The inverse of guarded(), for internal code that calls the public API: throws a Result's error.
 inline void unwrap(const Result<void>& result) {
   if (!result) throw Failure(result.error().code(), result.error().message());
 }
@@ -56,7 +56,7 @@ T unwrap(Result<T> result) {
   return *std::move(result);
 }
 
-// Puts "`subject`: " before the message of any Failure, for code that does not know which file it reads.
+// Puts "`prefix`: " before the message of any Failure, for code that does not know which file it reads.
 template <class Body>
 auto about(const std::string& subject, Body&& body) {
   try {

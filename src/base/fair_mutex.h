@@ -1,5 +1,5 @@
-// Serves threads in the order that they came. With std::mutex, a long prompt that locks again for each chunk
-// could keep another chat waiting to its end. In a fork() child, it forgets the threads that are gone.
+// A FIFO ticket lock. With std::mutex, a long prefill that locks again for each chunk could starve another
+// chat. In a fork() child, it drops the tickets of the threads that are gone.
 #pragma once
 
 #include <condition_variable>
@@ -17,10 +17,10 @@ namespace kinglet {
 class FairMutex {
  public:
   FairMutex() = default;
-  // `chore` needs the mutex, and must not throw.
+  // `deferred` runs with the mutex held, and must not throw: see run_or_defer().
   explicit FairMutex(std::function<void()> chore) : chore_(std::move(chore)) {}
 
-  // Runs the chore now if the mutex is free. Otherwise its holder does, when it unlocks.
+  // Runs `deferred` now if the mutex is free. Otherwise the holder runs it when it unlocks.
   void run_or_defer() {
     {
       const std::lock_guard lock(mutex_);
@@ -50,7 +50,7 @@ class FairMutex {
     turn_.notify_all();
   }
 
-  // For the thread that holds it.
+  // Call it only with the mutex held.
   bool has_waiters() {
     const std::lock_guard lock(mutex_);
     return issued_ > serving_ + 1;

@@ -119,7 +119,7 @@ std::string read_file(const std::filesystem::path& path, std::uint64_t limit) {
 
 std::filesystem::path follow_links(const std::filesystem::path& path) {
   check_path(path);
-  // The system goes first: it refuses loops, and links that another user has planted in a shared folder.
+  // stat() goes first: it rejects loops, and links that another user has planted in a shared folder.
   struct stat status{};
   if (stat(path.c_str(), &status) != 0 && errno != ENOENT) fail_with_errno("write", path.string());
   std::filesystem::path target = path;
@@ -193,7 +193,7 @@ AtomicFile::AtomicFile(const std::filesystem::path& path, Readers readers)
     }
     lock(descriptor_);
     if (is_file_at(descriptor_, partial_)) return;
-    close(descriptor_);  // another writer took it for a dead one's, before it was locked
+    close(descriptor_);  // another writer removed it as stale before it was locked
   }
 }
 

@@ -1,4 +1,4 @@
-// Reading files, and writing them so that a failure or a crash leaves the earlier file whole.
+// File reading, and atomic, durable writing: a failure or a crash leaves the earlier file intact.
 #pragma once
 
 #include <cstddef>
@@ -15,8 +15,8 @@ using Bytes = std::span<const std::byte>;
 // Throws a Failure such as "cannot write a.kinglet: No space left on device", from errno.
 [[noreturn]] void fail_with_errno(std::string_view verb, const std::string& name);
 
-// Refuses a path with a NUL, which the system would cut there and take for another file. All that follows
-// calls it, so it is needed only before other system calls.
+// Rejects a path with a NUL, where the system would truncate it. The functions below call this themselves, so
+// it is needed only before other system calls.
 void check_path(const std::filesystem::path& path);
 
 // A regular file, open for reading.
@@ -28,7 +28,7 @@ class InputFile {
   InputFile& operator=(const InputFile&) = delete;
   ~InputFile();
 
-  // Fills all of `out`, or fails. Threads may call it at once.
+  // Fills all of `out`, or fails. Thread-safe.
   void read(std::uint64_t offset, std::span<std::byte> out) const;
 
   int descriptor() const { return descriptor_; }
@@ -54,17 +54,18 @@ bool is_file_at(int descriptor, const std::filesystem::path& path);
 
 // Makes an open file's contents survive a power cut, or returns false with errno set.
 bool sync_file(int descriptor);
-// The same for the name of `path` in its folder, after it was created or renamed. Fails if it cannot.
+// The same for the directory entry of `path`, after it was created or renamed. Throws on an I/O error.
 void sync_name(const std::filesystem::path& path);
 
 // Creates a folder that only its owner can enter. Returns false, and changes nothing, if it exists.
 bool create_private_folder(const std::filesystem::path& path);
 
-// Writes beside the file that `path` names or links to, and takes its place on commit(), durably. Without a
-// commit nothing is left behind.
+// Writes a temporary file beside the one that `path` names or links to. commit() syncs it and renames it into
+// place. Without a commit nothing is left behind.
 class AtomicFile {
  public:
-  // kAny is only for what holds nothing of the user's. It respects the umask, and the replaced file's mode.
+  // Who may read the file. kAny is only for files without user data, and respects the umask and the replaced
+  // file's mode.
   enum class Readers { kAny, kOwner };
 
   explicit AtomicFile(const std::filesystem::path& path, Readers readers = Readers::kOwner);

@@ -7,7 +7,7 @@
 namespace kinglet {
 namespace {
 
-// Has no destructor, so static objects may outlive it. It is held across fork(), to keep the list whole.
+// Has no destructor, so static objects may outlive it. It is held across fork(), to keep the list consistent.
 pthread_mutex_t list_mutex = PTHREAD_MUTEX_INITIALIZER;
 OnFork* list_head = nullptr;
 

@@ -1,11 +1,11 @@
-// A fork() child has only the thread that called it. Whatever would wait for the others must be told.
+// Handlers for fork(). The child has only the forking thread, so state that waits for others must be reset.
 #pragma once
 
 #include <functional>
 
 namespace kinglet {
 
-// While it lives, `repair` runs in each child, before fork() returns there. It must not allocate or throw.
+// While this lives, `handler` runs in each child, before fork() returns there. It must not allocate or throw.
 //
 // Nothing is locked or awaited before the fork, since a thread that holds a model may itself be waiting for
 // the one that forks, as for Python's interpreter lock.

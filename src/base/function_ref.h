@@ -1,4 +1,4 @@
-// A borrowed callable. Unlike std::function it never allocates.
+// A non-owning reference to a callable. Unlike std::function it never allocates.
 #pragma once
 
 namespace kinglet {

@@ -1,3 +1,4 @@
+// Trimming of the malloc heap.
 #pragma once
 
 namespace kinglet {

@@ -1,4 +1,5 @@
-// JSON with its keys in order. Include "base/json_value.h" only in source files: it is slow to compile.
+// nlohmann JSON that keeps the order of keys, and parsing with limits. Include "base/json_value.h" only in
+// source files: it is slow to compile.
 #pragma once
 
 #include <nlohmann/json_fwd.hpp>
@@ -8,7 +9,7 @@
 
 namespace kinglet {
 
-// It only sets the two types below apart from an app's own: see json_value.h.
+// Exists only to make the two types below distinct from an app's own nlohmann types: see json_value.h.
 template <class T, class = void>
 struct JsonSerializer : nlohmann::adl_serializer<T, void> {};
 
@@ -21,7 +22,7 @@ using SortedJson = JsonWith<std::map>;  // for objects with many keys
 
 constexpr int kMaxJsonDepth = 64;
 
-// Fails with a message that starts with `name`. An ordered object finds a key by walking its keys, so this
+// Fails with a message that starts with `name`. An ordered object finds a key by linear search, so this
 // is for objects of some thousand keys at most: see kMaxJsonKeys.
 Json parse_json(std::string_view text, const std::string& name);
 

@@ -1,5 +1,6 @@
-// The whole of Json, for source files. nlohmann's destructor allocates, so that deep nesting cannot overflow
-// the stack, and ends the process if that fails. Our nesting is limited, so these simply recurse.
+// The full definition of Json, for source files. nlohmann's destructor allocates, so that deep nesting cannot
+// overflow the stack, and ends the process if that fails. Our nesting is limited, so these specializations
+// simply recurse.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -38,7 +39,8 @@ inline void kinglet::SortedJson::json_value::destroy(value_t t) {
 
 namespace nlohmann {
 
-// Its own would allocate too, and is noexcept. Here, only an argument of its types leads to this one.
+// nlohmann's operator== allocates too, and is noexcept. This overload is in its namespace so that only
+// argument-dependent lookup finds it.
 inline bool operator==(const kinglet::Json& value, const char* text) {
   return value.is_string() && value.get_ref<const std::string&>() == text;
 }

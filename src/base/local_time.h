@@ -1,4 +1,4 @@
-// A reading of the wall clock. It keeps its date and hour when the device changes its time zone.
+// A local wall-clock time without a zone. It keeps its date and hour when the device changes its time zone.
 #pragma once
 
 #include <cstdint>

@@ -1,3 +1,4 @@
+// HostThreads on OpenMP, for builds that enable it.
 #include "kinglet/threads.h"
 
 #include "base/fork.h"

@@ -65,7 +65,7 @@ Pages::~Pages() {
   if (data_ != nullptr) munmap(data_ - lead_, lead_ + size_);
 }
 
-// Mapping over them works on every system, and madvise() does not.
+// Anonymous pages are released by mapping over them: that works on every system, and madvise() does not.
 void Pages::release(Bytes part) const noexcept {
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   const auto offset = lead_ + static_cast<std::size_t>(part.data() - data_);

@@ -1,4 +1,4 @@
-// Memory that comes straight from the system, and goes straight back.
+// An mmap region, anonymous or of a file. Unlike the heap, it can return its pages to the system at once.
 #pragma once
 
 #include <cstddef>
@@ -11,8 +11,7 @@ namespace kinglet {
 class Pages {
  public:
   Pages() = default;
-  // Zeros. A page takes up memory only once it is written, so room for a whole context costs nothing up
-  // front.
+  // Zero-filled. A page becomes resident only once it is written, so reserving a whole context is free.
   explicit Pages(std::size_t bytes);
   // A read-only view of part of a file. If floats in it would be misaligned, it is a copy instead.
   Pages(const InputFile& file, std::uint64_t offset, std::uint64_t length);
@@ -39,7 +38,7 @@ class Pages {
 
   std::byte* data_ = nullptr;
   std::size_t size_ = 0;
-  std::size_t lead_ = 0;  // between the mapping's first page and `data_`
+  std::size_t lead_ = 0;  // from the mapping's start to `data_`
   bool is_file_ = false;
 };
 

@@ -1,3 +1,4 @@
+// Progress reporting and cancellation for long calls.
 #pragma once
 
 #include <string_view>
@@ -7,7 +8,7 @@
 
 namespace kinglet {
 
-// Tells the caller how far `work` has come, and fails if it says to stop.
+// Calls the progress callback, and throws kCancelled, naming `work`, if it returns false.
 inline void report(const Progress& progress, double done, std::string_view work) {
   if (progress && !progress(done)) fail(ErrorCode::kCancelled, "{} was cancelled", work);
 }

@@ -1,4 +1,4 @@
-// Spreads work over time, by sleeping.
+// A rate limiter, for reply pacing and thermal throttling: it tracks when the next work may start.
 #pragma once
 
 #include <algorithm>
@@ -19,16 +19,16 @@ class RateLimiter {
   }
 
   Time due() const { return due_; }
-  // Work that began then has used up so many seconds. Time that went unused earns no burst.
+  // Delays the next work until `seconds` after this work began, or was due. Idle time earns no burst.
   void charge(Time began, double seconds) { due_ = std::max(due_, began) + span(seconds); }
 
  private:
   Time due_{};
 };
 
-// It asks for the time again after each nap, so that a cancel or a new limit soon counts.
+// Sleeps in short intervals and calls `due` after each, so that a cancel or a new limit soon takes effect.
 inline void sleep_until(FunctionRef<RateLimiter::Time()> due) {
-  constexpr std::chrono::milliseconds kMaxSleep{100};  // each waking costs some CPU time
+  constexpr std::chrono::milliseconds kMaxSleep{100};  // each wakeup costs some CPU time
   for (RateLimiter::Time time = due(), now; time > (now = RateLimiter::Clock::now()); time = due())
     std::this_thread::sleep_until(std::min(time, now + kMaxSleep));
 }

@@ -16,7 +16,7 @@ struct SamplingField {
   float max;
 };
 
-// Calls each(field, that member of each struct...) for every option.
+// Calls visit(field, that member of each struct...) for every option.
 template <class Each, class... Structs>
 void for_each_sampling_option(const Each& each, Structs&... structs) {
   constexpr float kMaxScale = 1e6F;

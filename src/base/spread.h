@@ -1,3 +1,4 @@
+// Deterministic subsampling of a list.
 #pragma once
 
 #include <algorithm>
@@ -6,7 +7,7 @@
 
 namespace kinglet {
 
-// Up to `most` of them, in order, from all over the list: files are often sorted by topic.
+// Up to `max_count` evenly spaced items, in order. A prefix would be biased: files are often sorted by topic.
 template <class Item>
 std::vector<Item> evenly_spread(std::vector<Item> all, std::size_t most) {
   const std::size_t count = std::min(most, all.size());

@@ -1,10 +1,11 @@
+// Elapsed time on the monotonic clock.
 #pragma once
 
 #include <chrono>
 
 namespace kinglet {
 
-// It starts when it is made.
+// Starts on construction.
 class Stopwatch {
  public:
   double seconds() const { return std::chrono::duration<double>(Clock::now() - began_).count(); }

@@ -36,7 +36,7 @@ bool spin_until(const Condition& condition) {
   return false;
 }
 
-// Takes the run's first or last task, or returns -1.
+// Takes the range's first or last task, or returns -1.
 int claim(std::atomic<std::uint64_t>& run, bool from_front) {
   std::uint64_t seen = run.load(std::memory_order_relaxed);
   for (;;) {
@@ -84,7 +84,7 @@ void Workers::stop() {
   }
 }
 
-// These are replaced without being destroyed, which would wait for threads that the child does not have.
+// Members are overwritten without being destroyed, which would wait for threads that the child does not have.
 void Workers::forget_threads() {
   forked_ = true;
   for (std::thread& thread : threads_) std::construct_at(&thread);
@@ -120,7 +120,7 @@ void Workers::serve(int worker) {
   }
 }
 
-// A late thread may find the next loop's tasks, which is harmless: a lane's `task` is read only after a
+// A late thread may find the next loop's tasks, which is harmless: a queue's `task` is read only after a
 // claim, and that loop cannot end before the claim is reported.
 void Workers::drain(int worker) {
   const int threads = lanes_[worker].threads.load(std::memory_order_relaxed);
@@ -158,7 +158,7 @@ void Workers::parallel_for(int tasks, int threads, Task task) {
   }
   const auto finished = [&] { return unfinished_.load(std::memory_order_acquire) == 0; };
   if (!spin_until(finished)) {
-    // A long task, or one whose thread has lost its core and may need this one.
+    // Sleep: a task is long, or its thread was descheduled and may need this core.
     while (!finished()) std::this_thread::sleep_for(std::chrono::microseconds(20));
   }
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));

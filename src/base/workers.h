@@ -1,8 +1,8 @@
-// parallel_for, over a small pool of its own or over the host's threads.
+// A work-stealing parallel_for, on a small thread pool of its own or on the host's threads.
 //
-// Each thread starts with a run of neighbouring tasks, so that it reads memory in order, and then takes tasks
-// from the far ends of the others' runs. A loop ends when its tasks are finished, not when its threads have
-// arrived: one that is late or descheduled holds up nothing but the task it has begun.
+// Each thread starts with a contiguous range of tasks, so that it reads memory in order, and then steals from
+// the back of the others' ranges. A loop ends when its tasks are finished, with no barrier for its threads:
+// one that is late or descheduled delays nothing but the task it has begun.
 //
 // In a fork() child the threads are gone, so the calling thread runs every task.
 #pragma once
@@ -24,14 +24,14 @@ namespace kinglet {
 
 constexpr int kMaxThreads = 256;
 
-// Refuses a count from a user that is not in [0, kMaxThreads].
+// Rejects a user's thread count that is not in [0, kMaxThreads].
 void check_thread_count(int threads);
 
 class Workers {
  public:
   using Task = FunctionRef<void(int task, int worker)>;
 
-  // `count` includes the calling thread. The pool's own threads stay on `cpus`, if any are given.
+  // `count` includes the calling thread. The pool's own threads are pinned to `cpus`, if any are given.
   explicit Workers(int count, std::shared_ptr<HostThreads> host = nullptr, const std::vector<int>& cpus = {});
   Workers(const Workers&) = delete;
   Workers& operator=(const Workers&) = delete;
@@ -39,10 +39,10 @@ class Workers {
 
   int count() const { return static_cast<int>(lanes_.size()); }
 
-  // Moves the pool's threads as each is next needed. The list must outlive the pool.
+  // Pins the pool's threads to `cpus`, each when it next wakes. The list must outlive the pool.
   void place(const std::vector<int>& cpus) { cpus_.store(&cpus, std::memory_order_release); }
 
-  // Any thread may say that no loop is coming soon, so that the pool sleeps without spinning first.
+  // Hints that no loop is coming soon, so that the pool sleeps without spinning first. Thread-safe.
   void expect_a_pause() { pausing_.store(true, std::memory_order_relaxed); }
 
   // One loop at a time. Calls that overlap get different `worker` numbers, all below count(). If tasks throw,
@@ -50,14 +50,14 @@ class Workers {
   void parallel_for(int tasks, int threads, Task task);
 
  private:
-  static constexpr std::size_t kApart = 128;  // cache lines come in pairs, or are this long
+  static constexpr std::size_t kApart = 128;  // against false sharing: a cache line, or a pair of them
 
   struct alignas(kApart) Lane {
     std::atomic<std::uint64_t> run = 0;  // end << 32 | next
     std::atomic<std::uint32_t> loops = 0;
     std::atomic<int> threads = 0;
     std::atomic<bool> asleep = false;
-    Task task;  // beside `run`, so that one cache miss brings both
+    Task task;  // beside `range`, so that one cache miss brings both
     alignas(kApart) std::mutex mutex;
     std::condition_variable woken;
   };

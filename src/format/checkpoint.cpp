@@ -11,7 +11,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Judges the name alone: in the hub's cache every file is a link to somewhere else.
+// Checks only the name, without resolving links: in the hub's cache every file is a link to somewhere else.
 bool stays_inside(const std::string& name) {
   const fs::path path(name);
   return !name.empty() && path.is_relative() &&

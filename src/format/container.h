@@ -1,5 +1,5 @@
-// The one container behind every file of ours: a header, named sections, and a directory of their checksums.
-// docs/file-format.md gives the bytes.
+// The container format of every Kinglet file: a header, named sections, and a directory with their checksums.
+// docs/file-format.md specifies it.
 #pragma once
 
 #include <cstdint>
@@ -21,21 +21,21 @@ namespace kinglet::format {
 
 constexpr std::size_t kHeaderBytes = 64;  // the first section follows
 
-// Each kind of file counts its own versions.
+// A type of file, such as a model or an adapter. Each has its own version numbers.
 struct FileKind {
   std::uint32_t number;
   std::uint32_t version;  // the newest: all from 1 up to it can be read
   const char* noun;
-  const char* remedy = "Copy or pack it again";  // for a damaged file
+  const char* remedy = "Copy or pack it again";  // advice in the message for a damaged file
 };
 
 // An entry of the directory, as it is stored.
 struct Section {
   char name[100];     // padded with NULs
-  std::uint32_t tag;  // means what the kind of file says
+  std::uint32_t tag;  // its meaning depends on the FileKind
   std::uint64_t offset;
   std::uint64_t size;
-  std::uint64_t checksum;  // with the padding that follows
+  std::uint64_t checksum;  // covers the padding that follows too
 };
 
 class Container {
@@ -51,9 +51,9 @@ class Container {
   std::uint64_t identity() const { return identity_; }  // a checksum of all the sections' checksums
   bool contains(std::string_view section) const { return sections_.contains(section); }
   const Section& section(std::string_view name) const;
-  std::vector<Section> sections() const;  // as they lie in the file
+  std::vector<Section> sections() const;  // in file order
 
-  // Touches none of the bytes.
+  // A section's bytes, without reading or verifying them.
   Bytes unchecked(const Section& section) const { return file_.subspan(section.offset, section.size); }
   bool is_intact(std::string_view section) const;  // by its checksum
   Bytes checked(std::string_view section) const;
@@ -74,6 +74,7 @@ class Container {
   std::map<std::string, Section, std::less<>> sections_;
 };
 
+// A streaming XXH3 hash of 64 bits.
 class Checksum {
  public:
   Checksum();
@@ -89,8 +90,8 @@ class ContainerWriter {
   ContainerWriter(const std::filesystem::path& path, const FileKind& kind,
                   AtomicFile::Readers readers = AtomicFile::Readers::kOwner);
 
-  // Gives `sink` a whole file, first byte first. The header holds checksums of the rest, so `add_sections`
-  // runs twice, and must add the same both times.
+  // Streams a whole file to `sink`, in order. The header holds checksums of the rest, so `add_sections` runs
+  // twice, and must add the same both times.
   static void stream(const FileKind& kind, FunctionRef<void(ContainerWriter&)> add_sections,
                      FunctionRef<void(Bytes)> sink);
 
@@ -105,13 +106,13 @@ class ContainerWriter {
     append(std::as_bytes(std::span(content)));
   }
 
-  void copy(const Container& from, std::string_view section);  // checks it
+  void copy(const Container& from, std::string_view section);  // verifies its checksum
 
   // What a section of this size adds to a file.
   static std::uint64_t bytes_for(std::uint64_t size);
 
-  // Makes the sections so far readable as a whole file, until the next call. The path is gone with the
-  // writer.
+  // Makes the sections so far readable as a valid file, until the writer's next call. Returns a temporary
+  // path, which goes away with the writer.
   const std::filesystem::path& preview();
   void commit();
 
@@ -124,14 +125,14 @@ class ContainerWriter {
   void flush();
   void emit(Bytes bytes);
 
-  // With neither, it only sums.
+  // With neither a file nor a sink, the writer only computes checksums.
   std::optional<AtomicFile> file_;
   FunctionRef<void(Bytes)> sink_;
   FileKind kind_;
   std::vector<Section> sections_;
   bool is_in_section_ = false;
   Checksum checksum_;
-  std::vector<std::byte> gathered_;  // small pieces, so that each is not a system call
+  std::vector<std::byte> gathered_;  // batches small writes into fewer system calls
   std::uint64_t length_ = kHeaderBytes;
   std::uint64_t emitted_ = kHeaderBytes;
 };

@@ -16,12 +16,12 @@ constexpr std::string_view kEvaluationSection = "evaluation";
 // As it is stored.
 struct Evaluation {
   std::uint64_t task = 0;      // a checksum of the model and the data
-  std::uint64_t settings = 0;  // and one of the options, apart from how long it trained
-  std::uint64_t steps = 0;     // or any other measure of that
+  std::uint64_t settings = 0;  // a checksum of the options, except the training length
+  std::uint64_t steps = 0;     // or any other measure of the training length
   double before = 0;
   double after = 0;
 
-  // Options can change which part of the data is held out, and that moves a gain far less than a loss.
+  // Runs compare by gain: options can change the held-out split, which moves a gain far less than a loss.
   double gain() const { return before - after; }
   bool improved() const { return after < before; }
   bool continues(const Evaluation& earlier) const {
@@ -33,9 +33,8 @@ void write_evaluation(ContainerWriter& file, const Evaluation& evaluation);
 // None if the file is missing, damaged, of another kind or without the section.
 std::optional<Evaluation> read_evaluation(const std::filesystem::path& path, const FileKind& kind);
 
-// Whether a result may take the place of what is at `path`. For the same task, the larger gain wins. Any
-// other file gives way only to a run that improved and `is_complete`: it was not interrupted, and did not
-// diverge.
+// Whether a result may replace the file at `path`. For the same task, the larger gain wins. Any other file is
+// replaced only by a run that improved and `is_complete`: it was not interrupted, and did not diverge.
 bool may_replace(const std::filesystem::path& path, const FileKind& kind, const Evaluation& result,
                  bool is_complete);
 

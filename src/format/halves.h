@@ -1,4 +1,4 @@
-// Floats of 16 bits.
+// Conversions between float and the 16-bit formats bf16 and f16.
 #pragma once
 
 #include <bit>
@@ -8,7 +8,7 @@ namespace kinglet::format {
 
 inline float from_bf16(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
 
-// To the nearest, for a finite value.
+// Rounds a finite value to nearest, ties to even.
 inline std::uint16_t to_bf16(float value) {
   const auto bits = std::bit_cast<std::uint32_t>(value);
   return static_cast<std::uint16_t>((bits + 0x7FFFU + (bits >> 16 & 1U)) >> 16);

@@ -1,5 +1,5 @@
-// What the readers of a Hugging Face folder share. Such folders arrive through Git, browsers and Windows
-// editors, and each of those damages files in its own way.
+// Helpers for reading and validating the files of a Hugging Face folder. Such folders arrive through Git,
+// browsers and Windows editors, and each of those damages files in its own way.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,7 @@ namespace kinglet::format {
 
 constexpr std::uint64_t kMaxJsonFileBytes = 16'000'000;
 
-// True for a link to nothing too: a file lost from the hub's cache must not pass for one never published.
+// True for a dangling link too: a file lost from the hub's cache must not look like one never published.
 bool is_listed(const std::filesystem::path& path);
 
 void require_folder(const std::filesystem::path& folder);
@@ -29,7 +29,7 @@ Json read_object(const std::filesystem::path& path);
 // A field of `object`, or null if it has none or is no object.
 const Json& field(const Json& object, const std::string& key);
 
-// A value from a file as it can stand in a message: on one line, and cut if it is long.
+// A value from a file, formatted for an error message: on one line, and truncated if it is long.
 std::string brief(const Json& value);
 
 // Fails with "`file`: `what` must be `expected`, but is `value`".

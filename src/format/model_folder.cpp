@@ -127,7 +127,7 @@ std::string_view without(std::string_view text, std::string_view around) {
   return text.substr(0, text.find_last_not_of(around) + 1);
 }
 
-// The hub's cards open with YAML between two lines of dashes. A model is of use without one.
+// Model cards open with YAML front matter. A missing or unreadable card is not an error.
 std::string read_licence(const fs::path& folder) {
   const Result<std::string> card =
       guarded([&] { return read_text(folder / "README.md", kMaxJsonFileBytes); });
@@ -149,7 +149,7 @@ std::string read_licence(const fs::path& folder) {
   return fields[fields["license_name"].empty() ? "license" : "license_name"].substr(0, kMaxLicenceBytes);
 }
 
-// The cache keeps a revision in models--OWNER--NAME/snapshots/REVISION.
+// The hub's cache keeps a revision in models--OWNER--NAME/snapshots/REVISION.
 void read_hub_name(const fs::path& folder, ModelFolder& model) {
   constexpr std::string_view kPrefix = "models--";
   const fs::path whole = fs::weakly_canonical(fs::absolute(folder));

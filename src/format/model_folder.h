@@ -1,4 +1,5 @@
-// The small files of a Hugging Face folder. Texts come without a byte-order mark and with "\n" line ends.
+// Reads a Hugging Face folder's config, tokenizer, chat template and other metadata: all but the weights.
+// Texts are returned without a byte-order mark and with "\n" line ends.
 #pragma once
 
 #include <array>
@@ -29,7 +30,7 @@ struct ModelFolder {
   std::optional<std::string> chat_template;
   std::map<std::string, std::string> special_tokens;  // a template's variables: "bos_token" -> "<s>"
   std::vector<Token> end_tokens;  // every eos_token_id of config.json and generation_config.json, sorted
-  std::string licence;            // as the head of README.md names it, if it does
+  std::string licence;            // from the YAML front matter of README.md, if any
   std::string hub_name;           // these two only for a folder in the hub's cache
   std::string revision;
   SamplingOptions sampling;

@@ -1,4 +1,4 @@
-// A model's weights with transformers' names, shapes and orders, from whichever kind of file.
+// A model's source weights with transformers' names, shapes and row order, whatever the file format.
 #pragma once
 
 #include <cstdint>
@@ -16,13 +16,12 @@ class NamedTensors {
   virtual std::vector<std::string> names() const = 0;       // sorted
   virtual std::vector<std::string> last_names() const = 0;  // of the tensor that ends each file
   virtual std::vector<std::int64_t> shape(const std::string& name) const = 0;
-  // Fills `out` from element `first` on. Refuses NaN, infinities and unknown types. Threads may call it at
-  // once.
+  // Fills `out` from element `first` on. Rejects NaN, infinities and unknown types. Thread-safe.
   virtual void read(const std::string& name, std::uint64_t first, std::span<float> out) const = 0;
   virtual const char* config_name() const = 0;  // for messages
 };
 
-// Part of reading a tensor. `first` is the place of `values` in it.
+// Rejects NaN and infinities. `first` is the index of values[0] in the tensor, for the message.
 void require_finite(std::span<const float> values, const std::string& file, const std::string& tensor,
                     std::uint64_t first);
 

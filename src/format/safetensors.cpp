@@ -19,7 +19,7 @@ static_assert(std::endian::native == std::endian::little, "values are used as th
 using Tensor = SafetensorsFile::Tensor;
 
 constexpr std::uint64_t kLengthBytes = sizeof(std::uint64_t);
-constexpr std::size_t kChunkElements = 16384;  // converted and checked while they are still in the cache
+constexpr std::size_t kChunkElements = 16384;  // converted and checked while they are still in the CPU cache
 constexpr std::uint64_t kMaxOffset = std::uint64_t{1} << 62;  // so that sums of offsets cannot wrap
 
 // 0 for a type that cannot be read, whose size therefore does not matter.

@@ -35,7 +35,7 @@ class SafetensorsFile {
   const std::map<std::string, Tensor>& tensors() const { return tensors_; }
 
   // Fills `out` from element `first` on. Refuses NaN, infinities, and types other than BF16, F16 and F32.
-  // Threads may call it at once.
+  // Thread-safe.
   void read(const std::string& tensor_name, std::uint64_t first, std::span<float> out) const;
 
  private:

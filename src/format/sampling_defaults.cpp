@@ -53,7 +53,7 @@ Json sampling_fields(const SamplingOptions& options) {
 }
 
 // Without do_sample, transformers decodes greedily. But that is only its own default, and most files that
-// lack the key say nothing of sampling at all, so it does not count as the model's wish.
+// lack the key say nothing of sampling at all, so it does not count as the model's setting.
 SamplingOptions read_generation_config(const Json& fields, const std::string& file) {
   SamplingOptions options = read_sampling(fields, file);
   const Json& samples = field(fields, "do_sample");

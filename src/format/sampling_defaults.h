@@ -1,4 +1,4 @@
-// A model's own sampling settings, as its sources and a packed file's description give them.
+// Reads a model's default sampling options from generation_config.json, GGUF metadata or a packed file.
 #pragma once
 
 #include <string>

@@ -1,4 +1,4 @@
-// A JSON file that a Hugging Face folder need not have. Without it there are no fields.
+// An optional JSON file of a Hugging Face folder. If it is missing, `fields` is an empty object.
 #pragma once
 
 #include <filesystem>

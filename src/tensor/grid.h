@@ -1,4 +1,4 @@
-// The values that a row's weights can be rounded to, and the search for the best of them.
+// Quantization grids, and the search for the scale, steps and zero points with the least weighted error.
 #pragma once
 
 #include <algorithm>
@@ -19,7 +19,7 @@ struct Grid {
   int low;
   int high;
 
-  // Of a row with this scale. `group_byte` counts only for a width that has groups.
+  // The grid of a row with this scale. `group_byte` is used only at bit widths that have groups.
   static Grid of(kernels::BitWidth width, float scale, std::uint8_t group_byte);
 
   int nearest(float weight) const {
@@ -28,14 +28,14 @@ struct Grid {
         kRounder);
   }
 
-  // As kernels/layout.h has it. Only 8-bit codes are signed.
+  // The stored code for a level, as kernels/layout.h defines it. Only 8-bit codes are signed.
   std::uint8_t code(int level) const { return static_cast<std::uint8_t>(low == -127 ? level : level - low); }
 
-  // The sum of squared misses, each times its importance. `count` is whole groups.
+  // The sum of squared quantization errors, each times its importance. `count` is whole groups.
   float error(const float* weights, const float* importance, int count) const;
 };
 
-// Of a group's weights, and of zero.
+// The range of a group's weights, extended to include zero.
 struct Range {
   float low = 0;
   float high = 0;
@@ -43,7 +43,7 @@ struct Range {
   void include(float weight) { *this = {std::min(low, weight), std::max(high, weight)}; }
 };
 
-// The group bytes that are worth trying, in a row with this scale.
+// The group bytes (step and zero point) that are worth trying, in a row with this scale.
 struct GroupChoices {
   static constexpr int kMax = 8;
 
@@ -53,10 +53,10 @@ struct GroupChoices {
   int count = 0;
 };
 
-// Tries a few scales, steps and zeros, for the least error.
+// Finds a row's grid: tries a few scales, steps and zero points, and keeps those with the least error.
 class GridSearch {
  public:
-  // `importance` has one number for each padded column, and must outlive this.
+  // `importance` has one value for each padded column, and must outlive this.
   GridSearch(kernels::BitWidth width, std::span<const float> importance);
 
   struct Found {

@@ -1,4 +1,4 @@
-// The matmul driver: rounds a batch of inputs once, and cuts matrices into tasks of a few panels each.
+// The matmul driver: quantizes a batch of inputs once, and splits matrices into tasks of a few panels each.
 #pragma once
 
 #include <algorithm>
@@ -15,19 +15,19 @@ constexpr int kTaskRows = kernels::kTaskPanels * kernels::kPanelRows;
 
 struct BatchLimits {
   int tokens = 0;
-  int columns = 0;      // the most of any matrix
+  int columns = 0;      // the maximum over all matrices
   bool floats = false;  // whether any matrix is f32
 };
 
-// Some panels of one of a Tiling's matrices.
+// One thread's unit of work: a few panels, `spacing` panels apart, of one of a Tiling's matrices.
 struct Task {
   int matrix = 0;
   int first_panel = 0;
   int panels = 0;
   int spacing = 1;
 
-  // Calls body(place, first, count) for each run of neighbours among the matrix's `rows`: `count` of them,
-  // from row `first`, whose results start at `place` in the task's tile.
+  // Calls body(offset, first, count) for each run of consecutive rows, among the matrix's `rows`: `count` of
+  // them, from row `first`, whose results start at `offset` in the task's tile.
   template <class Body>
   void for_each_run(int rows, const Body& body) const {
     const int length = spacing == 1 ? panels : 1;
@@ -38,7 +38,7 @@ struct Task {
   }
 };
 
-// One thread's working memory.
+// One thread's scratch.
 class TaskMemory {
  public:
   explicit TaskMemory(const BatchLimits& limits);
@@ -47,7 +47,7 @@ class TaskMemory {
   void free() const { pages_.release(); }
   void* kernel_scratch() const { return pages_.as<void>(); }
   std::int32_t* sums() const { return pages_.as<std::int32_t>() + kernels::kScratchBytes / 4; }
-  // Two places for a task's results, [tokens][kTaskRows].
+  // Two buffers for a task's results, [tokens][kTaskRows].
   kernels::Strided<float> tile(int which) const { return {floats() + (1 + which) * tile_floats_, kTaskRows}; }
   float* row() const { return floats() + 3 * tile_floats_; }  // the padded columns of one input
 
@@ -58,7 +58,8 @@ class TaskMemory {
   std::size_t tile_floats_;
 };
 
-// A batch of inputs, in the form that one matrix, and all that share its multiplier, multiply.
+// A batch of inputs, smoothed, rotated and quantized once for all the matrices that share a multiplier. For
+// f32 matrices they are only copied.
 class Operand {
  public:
   Operand(const kernels::Kernels& path, const BatchLimits& limits);
@@ -66,10 +67,10 @@ class Operand {
 
   void free() const { pages_.release(); }
   void begin(const Matrix& matrix, int tokens);
-  // A thread sets whole pairs of tokens, each even one and then the next. `x` may be memory.row().
+  // A thread sets whole pairs of tokens, each even one and then the next. `x` may be scratch.row().
   void set(int token, const float* x, const TaskMemory& memory) const;
 
-  // Whether tasks should take their panels from far apart.
+  // Whether tasks should take their panels from far apart: see Kernels::interleaves.
   bool wants_spacing() const {
     return path_.interleaves && multiplier_ != nullptr && rounded_.tokens <= kernels::kStreamedTokens;
   }
@@ -87,13 +88,13 @@ class Operand {
   int columns_ = 0;
 };
 
-// Tasks over a few matrices. Their number is a multiple of the threads' where it can be, so that no thread
-// idles through a whole last task.
+// Splits a few matrices into tasks. balance() makes the task count a multiple of the thread count where it
+// can, so that no thread idles through a whole last task.
 class Tiling {
  public:
   static constexpr int kMaxMatrices = 3;
 
-  // Spaced or not, the next task goes on in memory where this one ends.
+  // Spaced or not, the next task's panels follow this one's in memory, so prefetching carries over.
   explicit Tiling(bool spaced) : spaced_(spaced) {}
 
   void add(const Matrix& matrix);

@@ -1,4 +1,4 @@
-// A view of packed weights.
+// A non-owning view of a packed weight matrix, and helpers that quantize or dequantize one row.
 #pragma once
 
 #include <algorithm>
@@ -13,9 +13,9 @@ namespace kinglet::tensor {
 
 using kernels::BitWidth;
 
-// An integer matrix holds rotate(weights / multiplier), and is applied to rotate(input * multiplier). The
-// multiplier evens out the input's channels and the rotation spreads what outliers remain, so that one scale
-// for each token and one for each row are enough.
+// A quantized matrix holds hadamard(weights / multiplier), and is applied to hadamard(input * multiplier).
+// The multiplier smooths the input's channels, as in SmoothQuant, and the Hadamard rotation spreads the
+// remaining outliers, so that one scale for each token and one for each row are enough.
 struct Matrix {
   const std::uint8_t* data = nullptr;
   const float* multiplier = nullptr;  // [padded_columns()]; null for f32
@@ -42,16 +42,16 @@ struct Matrix {
   }
 };
 
-// A row with the transform undone, as an embedding needs it. `out` has room for the padded columns, and
-// `bytes` is as many bytes of scratch.
+// Dequantizes a row and undoes its rotation and smoothing, for embedding lookup. `out` has room for the
+// padded columns, and `bytes` is as many bytes of scratch.
 void read_row(const kernels::Kernels& path, const Matrix& matrix, int row, std::int8_t* bytes, float* out);
 // The same, where speed does not matter. `out` has the matrix's columns.
 void read_row(const kernels::Kernels& path, const Matrix& matrix, int row, std::span<float> out);
 
-// The first, where several are.
+// On a tie, the first index.
 int index_of_largest(const kernels::FloatKernels& floats, std::span<const float> x);
 
-// kernels::kMaxChannels of them, for rotating without a multiplier.
+// An array of kernels::kMaxChannels ones, for a Hadamard rotation without smoothing.
 const float* ones();
 
 struct QuantizedRow {
@@ -59,7 +59,7 @@ struct QuantizedRow {
   std::int32_t sum;
 };
 
-// Rotates x * multiplier into `rotated`, which may be `x`, and rounds that to bytes with one scale.
+// Writes hadamard(x * multiplier) to `rotated`, which may be `x`, and quantizes that to int8 with one scale.
 QuantizedRow rotate_and_quantize(const kernels::Kernels& path, const float* x, const float* multiplier,
                                  int count, float* rotated, std::int8_t* out, std::int16_t* group_sums);
 

@@ -1,4 +1,4 @@
-// Float rows into packed panels.
+// Round-to-nearest quantization of float rows into packed panels.
 #pragma once
 
 #include <cstdint>
@@ -8,9 +8,9 @@
 
 namespace kinglet::tensor {
 
-// What is known of a matrix's input. Both have its padded columns.
+// Calibration statistics of a matrix's input. Both vectors have its padded columns.
 struct InputProfile {
-  std::vector<float> multiplier;  // see Matrix
+  std::vector<float> multiplier;  // for smoothing: see Matrix
   std::vector<float> importance;  // each rotated channel's mean square: what an error in that column costs
 
   static InputProfile flat(int columns);
@@ -18,12 +18,12 @@ struct InputProfile {
 
 std::vector<float> inverse_of(std::span<const float> multiplier);
 
-// Pads x to the length of `factors`, multiplies it by them and rotates it: an input by the multiplier, or a
-// row of weights by its inverse.
+// Pads x to the length of `factors`, multiplies it by them and applies the Hadamard rotation. The factors are
+// the multiplier for an input, and its inverse for a row of weights.
 void transform(const kernels::Kernels& path, std::span<const float> x, std::span<const float> factors,
                float* out);
 
-// Packs up to 16 rows, each `shape.columns` long. Integer widths search a few scales for the least weighted
+// Packs up to 16 rows, each `shape.columns` long. Quantization searches a few scales for the least weighted
 // error; f32 ignores `input`.
 void pack_panel(const kernels::Kernels& path, const Matrix& shape, const InputProfile& input,
                 const float* rows, int count, std::uint8_t* panel);

@@ -1,5 +1,4 @@
-// Each format is a function from a block and an index to one value. The offsets are those of the block's
-// fields.
+// Each type is a function that dequantizes value `i` of a block. Offsets follow ggml's block structs.
 #include "format/gguf/blocks.h"
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// The ways in which GGUF stores numbers: in blocks, most of which are small integers and their scales.
+// GGUF's tensor types (F16, Q4_0, Q4_K and so on) and their dequantization, a block at a time.
 #pragma once
 
 #include <cstdint>

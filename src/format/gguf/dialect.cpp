@@ -14,7 +14,7 @@ struct Name {
   std::string_view architecture{};  // empty: any
 };
 
-// The first that fits counts.
+// The first match wins.
 constexpr Name kNames[] = {
     {"ffn_norm", "pre_feedforward_layernorm", "gemma3"},
     {"post_attention_norm", "post_attention_layernorm", "gemma3"},

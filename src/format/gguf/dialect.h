@@ -1,4 +1,4 @@
-// How llama.cpp's converter has changed a family's checkpoint.
+// Undoes what llama.cpp's converter does to each architecture: renaming tensors, and permuting Q and K rows.
 #pragma once
 
 #include <string>
@@ -12,10 +12,10 @@ struct Dialect {
   // Refuses an unknown architecture.
   static const Dialect& of(const File& file);
 
-  // transformers' name for a tensor, or the same if it has none.
+  // transformers' name for a tensor, or `name` if it has none.
   std::string original_name(const std::string& name) const;
-  // Where a row of the tensor with this original name lies. Some families' queries and keys have the two
-  // halves of each head interleaved.
+  // The GGUF index of a row of the tensor with this transformers name. In some architectures, the query and
+  // key projections have the two halves of each head interleaved.
   std::uint64_t stored_row(std::string_view name, std::uint64_t row, std::uint64_t head_size) const;
 
   std::string_view architecture;

@@ -152,7 +152,7 @@ const Json& value_of(const std::map<std::string, std::unique_ptr<Json>>& keys, c
   return found == keys.end() ? kNull : *found->second;
 }
 
-// Tensors that overlapped could make a small file a huge job.
+// Makes the offsets absolute and checks them. Overlapping tensors could make a small file a huge job.
 void place_tensors(const InputFile& file, std::vector<File::Tensor*> tensors, const Json& given,
                    std::uint64_t header_bytes) {
   if (!given.is_null() &&

@@ -1,5 +1,5 @@
-// A GGUF file of version 2 or 3, whole or split into parts: typed keys, a list of tensors, and their numbers.
-// It is read, not mapped.
+// A reader for GGUF versions 2 and 3, whole or split into parts: typed metadata keys, a list of tensors, and
+// their data. The file is read, not mapped.
 #pragma once
 
 #include <filesystem>
@@ -13,7 +13,7 @@
 
 namespace kinglet::format::gguf {
 
-// By its first bytes or its name.
+// Decides by the magic bytes or the extension.
 bool is_gguf(const std::filesystem::path& path);
 
 // All the parts that a name such as model-00002-of-00003.gguf implies, in order. For another name, `path`.
@@ -40,10 +40,10 @@ class File {
 
   const Json& operator[](const std::string& key) const;  // null if absent
   std::string text(const std::string& key) const;        // empty if absent
-  // "`file`: `key` is `value`, but `limit`."
+  // Throws kUnsupported: "`file`: `key` is `value`, but `reason`."
   [[noreturn]] void refuse(const std::string& key, std::string_view limit) const;
 
-  // Fills `out` from element `first` on. Threads may call it at once.
+  // Dequantizes into `out`, from element `first` on. Thread-safe.
   void read(const std::string& tensor_name, std::uint64_t first, std::span<float> out) const;
 
  private:

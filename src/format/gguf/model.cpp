@@ -15,7 +15,7 @@ constexpr const char* kRopeDivisors = "rope_freqs.weight";
 constexpr std::uint64_t kMaxDivisors = 1024;
 constexpr std::size_t kMaxLicenceBytes = 200;
 
-// Checking the numbers is left to the architecture.
+// Rebuilds config.json from GGUF metadata. The architecture's own code validates the values.
 class ConfigWriter {
  public:
   explicit ConfigWriter(const File& file) : file_(file), dialect_(Dialect::of(file)) {}
@@ -80,7 +80,8 @@ class ConfigWriter {
     config_["rope_scaling"] = {{"rope_type", "divided"}, {"divisors", divisors}};
   }
 
-  // The file leaves out the scale of the scores, which differs from the usual in the 62 layers of 27B alone.
+  // GGUF omits the attention scale, which differs from the usual only in the 27B model, the one with 62
+  // layers.
   void write_gemma3() {
     config_["query_pre_attn_scalar"] =
         own("block_count") == 62 ? number("embedding_length") / number("attention.head_count") : head_size();
@@ -90,7 +91,7 @@ class ConfigWriter {
     if (own("attention.sliding_window") < 1) config_["sliding_window_pattern"] = 1;
   }
 
-  // It lists the key heads by layer, with none for a convolution.
+  // GGUF lists LFM2's KV head count for each layer, with 0 for a convolution layer.
   void write_lfm2() {
     config_["block_auto_adjust_ff_dim"] = false;
     config_["conv_bias"] = has("blk.0.shortconv.conv.bias");
@@ -184,7 +185,7 @@ class Tensors final : public NamedTensors {
   const File& file_;
   const Dialect& dialect_;
   int head_size_;
-  std::map<std::string, std::string> stored_;  // names, by transformers' own
+  std::map<std::string, std::string> stored_;  // by transformers' name
 };
 
 }  // namespace

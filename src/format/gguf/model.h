@@ -1,4 +1,4 @@
-// A GGUF model, turned back into what its Hugging Face folder held.
+// Presents a GGUF model as its Hugging Face folder: config.json, metadata, and transformers' tensor names.
 #pragma once
 
 #include <memory>
@@ -13,7 +13,7 @@ namespace kinglet::format::gguf {
 constexpr std::string_view kEndings[] = {"<|im_end|>",      "<|endoftext|>", "<|eot_id|>", "<|eom_id|>",
                                          "<|end_of_text|>", "<end_of_turn>", "<eos>"};
 
-// All but the tokenizer.
+// Fills in everything but the tokenizer.
 ModelFolder describe(const File& file);
 
 // Borrows the file. The head size must be even.
