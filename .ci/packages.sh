@@ -40,13 +40,13 @@ brew_install() {
 
 need_build_tools() {
   if is_macos; then
-    brew_install cmake ninja fmt nlohmann-json xsimd pcre2 utf8proc xxhash cli11 openssl@3 libcsv
+    brew_install cmake ninja ccache fmt nlohmann-json xsimd pcre2 utf8proc xxhash cli11 openssl@3 libcsv
     return
   fi
   local curl=libcurl4-openssl-dev
   if apt_has libcurl4-gnutls-dev; then curl=libcurl4-gnutls-dev; fi # installing either removes the other
-  apt_install g++ cmake ninja-build libfmt-dev nlohmann-json3-dev libxsimd-dev libpcre2-dev libutf8proc-dev \
-    libxxhash-dev libcli11-dev "$curl" libssl-dev libcsv-dev ca-certificates
+  apt_install g++ cmake ninja-build ccache libfmt-dev nlohmann-json3-dev libxsimd-dev libpcre2-dev \
+    libutf8proc-dev libxxhash-dev libcli11-dev "$curl" libssl-dev libcsv-dev ca-certificates
 }
 
 # On macOS, CMake fetches RapidCheck.
@@ -56,18 +56,6 @@ need_test_libraries() {
 
 need_benchmark_library() {
   if is_macos; then brew_install google-benchmark; else apt_install libbenchmark-dev; fi
-}
-
-# Sets CLANG_CXX to the compiler whose precompiled headers clang-tidy can read.
-# shellcheck disable=SC2034
-need_clang() {
-  if is_macos; then
-    need_llvm_tool clang++
-    CLANG_CXX=$LLVM_TOOL
-  else
-    apt_install clang-22 libomp-22-dev
-    CLANG_CXX=clang++-22
-  fi
 }
 
 need_sanitizers() { apt_install clang-22 llvm-22 libclang-rt-22-dev; }

@@ -22,6 +22,8 @@ if(KINGLET_BUNDLE)
   add_compile_options(-ffunction-sections -fdata-sections $<$<CXX_COMPILER_ID:GNU>:-fno-gnu-unique>)
 endif()
 
+set(unity_include_comment "// NOLINTNEXTLINE(bugprone-suspicious-include)")
+
 set(sanitizer_flags "")
 set(without_fuzzer_coverage "")
 if(KINGLET_SANITIZE)

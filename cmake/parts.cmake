@@ -8,7 +8,8 @@
 function(kinglet_add_folders part goal)
   set(target kinglet_${part}_${goal})
   add_library(${target} OBJECT EXCLUDE_FROM_ALL)
-  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON UNITY_BUILD_MODE GROUP
+                        UNITY_BUILD_CODE_BEFORE_INCLUDE "${unity_include_comment}")
   target_link_libraries(${target} PRIVATE kinglet_internals)
   if(goal STREQUAL size)
     target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Os>)

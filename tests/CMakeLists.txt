@@ -50,3 +50,6 @@ if(TARGET kinglet_cli)
     set_target_properties(fuzz PROPERTIES EXCLUDE_FROM_ALL ON)
   endif()
 endif()
+
+get_directory_property(targets BUILDSYSTEM_TARGETS)
+set_target_properties(${targets} PROPERTIES UNITY_BUILD_CODE_BEFORE_INCLUDE "${unity_include_comment}")
