@@ -43,7 +43,7 @@ include(cmake/parts.cmake)
 
 set(library_objects ${inference_objects} ${training_objects} ${quantization_objects})
 if(KINGLET_INFERENCE_ONLY)
-  set(library_objects ${inference_objects} ${refusals_objects})
+  set(library_objects ${inference_objects} ${stubs_objects})
 endif()
 add_library(kinglet STATIC ${library_objects})
 add_library(kinglet::kinglet ALIAS kinglet)

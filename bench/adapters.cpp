@@ -27,10 +27,10 @@ double median(std::vector<double> values) {
 
 fs::path scratch_path() { return fs::temp_directory_path() / fmt::format("random-{}.kinglet", getpid()); }
 
-Model random_model(const Shape& shape, const Setting& setting) {
+Model random_model(const Shape& shape, const BenchConfig& config) {
   write_random_model(shape, scratch_path());
   Result<Model> opened =
-      Model::open(scratch_path(), {.threads = setting.threads, .kernels = setting.path->name});
+      Model::open(scratch_path(), {.threads = config.threads, .kernels = config.path->name});
   fs::remove(scratch_path());
   return unwrap(std::move(opened));
 }
@@ -49,14 +49,14 @@ Adapter default_adapter(const Model& model) {
 }
 
 // Alternates the two sessions far faster than the machine's speed drifts. Each goes first half of the time.
-double slowdown_percent(const Model& model, const Adapter& adapter, int tokens, int turns) {
+double slowdown_percent(const Model& model, const Adapter& adapter, int tokens, int rounds) {
   Session sessions[] = {unwrap(Session::create(model)),
                         unwrap(Session::create(model, {.adapters = {{adapter}}}))};
   const std::vector<Token> input(tokens);
   std::vector<double> ratios;
-  for (int turn = 0; turn < turns; ++turn) {
+  for (int round = 0; round < rounds; ++round) {
     double seconds[2] = {};
-    for (const int side : {turn % 2, 1 - turn % 2})
+    for (const int side : {round % 2, 1 - round % 2})
       seconds[side] = seconds_of([&] { unwrap(sessions[side].feed(input)); });
     ratios.push_back(seconds[1] / seconds[0]);
   }
@@ -70,8 +70,8 @@ double swap_seconds(const Model& model, const Adapter& adapter) {
   return seconds_of([&] { unwrap(session.set_adapters({{adapter}})); });
 }
 
-void costs(benchmark::State& state, const Setting& setting, const Shape* shape) {
-  const Model model = random_model(*shape, setting);
+void adapter_costs(benchmark::State& state, const BenchConfig& config, const Shape* shape) {
+  const Model model = random_model(*shape, config);
   while (state.KeepRunning()) {
     unwrap(default_adapter(model).save(scratch_path()));
     state.counters["file_MB"] = static_cast<double>(fs::file_size(scratch_path())) / 1e6;
@@ -85,9 +85,11 @@ void costs(benchmark::State& state, const Setting& setting, const Shape* shape) 
   }
 }
 
-void register_all(const Setting& setting) {
+void register_all(const BenchConfig& config) {
   for (const Shape& shape : kShapes)
-    benchmark::RegisterBenchmark(shape.name, costs, setting, &shape)->Iterations(1)->Unit(benchmark::kSecond);
+    benchmark::RegisterBenchmark(shape.name, adapter_costs, config, &shape)
+        ->Iterations(1)
+        ->Unit(benchmark::kSecond);
 }
 
 }  // namespace

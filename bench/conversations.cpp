@@ -30,7 +30,7 @@ double resident_megabytes() {
 std::uint64_t fp16_bytes(const Model& model, int tokens) {
   std::uint64_t bytes = 0;
   for (const graph::Layer& layer : runtime::Access::engine(model)->graph().layers)
-    bytes += std::uint64_t{4} * layer.attention.key_heads * layer.attention.head_size * tokens;
+    bytes += std::uint64_t{4} * layer.attention.kv_heads * layer.attention.head_size * tokens;
   return bytes;
 }
 
@@ -39,10 +39,10 @@ double loss_on(Session& session, Tokens tokens) {
   double loss = 0;
   for (const Token& token : tokens) {
     const std::span<const float> logits = session.logits();
-    const float top = std::ranges::max(logits);
+    const float max_logit = std::ranges::max(logits);
     double total = 0;
-    for (const float logit : logits) total += std::exp(logit - top);
-    loss += std::log(total) + top - logits[token];
+    for (const float logit : logits) total += std::exp(logit - max_logit);
+    loss += std::log(total) + max_logit - logits[token];
     unwrap(session.feed({&token, 1}));
   }
   return loss;
@@ -83,29 +83,29 @@ void compare_speeds(Session& early, Session& late, Tokens tokens) {
 }
 
 void endless(const Model& model, Tokens text) {
-  constexpr std::size_t kStretch = 7000;
+  constexpr std::size_t kChunk = 7000;
   constexpr std::size_t kScored = 1000;
   const SessionOptions options = {.cache_budget = 12_MB};
   const MemoryUse estimate = unwrap(model.estimate_memory(options));
   fmt::print("Estimate: {:.1f} MB\n", static_cast<double>(estimate.mapped + estimate.dirty) / 1e6);
   fmt::print("| Tokens | Resident MB | Cache MB |\n|---|---|---|\n");
   Session session = unwrap(Session::create(model, options));
-  const Tokens tokens = text.first(7 * kStretch + kScored);
-  for (std::size_t done = 0; done + kScored < tokens.size(); done += kStretch) {
-    unwrap(session.feed(tokens.subspan(done, kStretch)));
-    fmt::print("| {} | {:.1f} | {:.2f} |\n", with_commas(done + kStretch), resident_megabytes(),
+  const Tokens tokens = text.first(7 * kChunk + kScored);
+  for (std::size_t done = 0; done + kScored < tokens.size(); done += kChunk) {
+    unwrap(session.feed(tokens.subspan(done, kChunk)));
+    fmt::print("| {} | {:.1f} | {:.2f} |\n", with_commas(done + kChunk), resident_megabytes(),
                static_cast<double>(session.cache_status().bytes) / 1e6);
-    if (done == kStretch) unwrap(session.save(state_path()));
+    if (done == kChunk) unwrap(session.save(state_path()));
   }
-  const double own = loss_on(session, tokens.last(kScored));
-  double sliding = 0;
+  const double tiered_loss = loss_on(session, tokens.last(kScored));
+  double sliding_loss = 0;
   for (std::size_t left = 0; left < kScored; left += 100)
-    sliding += loss_in_fresh_window(model, tokens.first(tokens.size() - left), 100);
+    sliding_loss += loss_in_fresh_window(model, tokens.first(tokens.size() - left), 100);
   fmt::print(
       "Perplexity of the last {}: {:.3f}. In one fresh window: {:.3f}. In a fresh window for each 100: "
       "{:.3f}\n",
-      kScored, std::exp(own / kScored), std::exp(loss_in_fresh_window(model, tokens, kScored) / kScored),
-      std::exp(sliding / kScored));
+      kScored, std::exp(tiered_loss / kScored),
+      std::exp(loss_in_fresh_window(model, tokens, kScored) / kScored), std::exp(sliding_loss / kScored));
   Session early = unwrap(Session::create(model, options));
   unwrap(early.restore(state_path()));
   std::filesystem::remove(state_path());
@@ -118,13 +118,13 @@ void decoding(const Model& model, Tokens text) {
   constexpr int kDecoded = 512;
   constexpr int kBurst = 16;
   for (const int depth : {2048, 7680}) {
-    Session plain = unwrap(Session::create(model));
+    Session untiered = unwrap(Session::create(model));
     Session tiered = unwrap(Session::create(model, {.cache_budget = fp16_bytes(model, depth) / 4}));
     double seconds[2] = {};
     double longest = 0;
-    for (Session* session : {&plain, &tiered}) unwrap(session->feed(text.first(depth)));
+    for (Session* session : {&untiered, &tiered}) unwrap(session->feed(text.first(depth)));
     for (int done = depth; done < depth + kDecoded; done += kBurst) {
-      seconds[0] += decoding_seconds(plain, text.subspan(done, kBurst));
+      seconds[0] += decoding_seconds(untiered, text.subspan(done, kBurst));
       for (const Token& token : text.subspan(done, kBurst)) {
         const double step = decoding_seconds(tiered, {&token, 1});
         seconds[1] += step;
@@ -147,7 +147,8 @@ void restoring(const Model& model, Tokens text) {
     const bool same =
         loss_on(original, text.subspan(4096, 300)) == loss_on(restored, text.subspan(4096, 300));
     fmt::print(
-        "{:.1f} MB: replay {:.0f} ms, save {:.0f} ms, restore {:.1f} ms, ratio {:.0f}. Goes on alike: {}\n",
+        "{:.1f} MB: replay {:.0f} ms, save {:.0f} ms, restore {:.1f} ms, ratio {:.0f}. Same continuation: "
+        "{}\n",
         static_cast<double>(std::filesystem::file_size(path)) / 1e6, replay * 1000, save * 1000,
         restore * 1000, replay / restore, same);
   }
@@ -165,17 +166,17 @@ void turns(const Model& model, Tokens text) {
     }
     Chat chat = unwrap(Chat::create(model, {.session = {.cache_budget = 12_MB}}));
     unwrap(chat.set_messages(std::move(messages)));
-    double least = INFINITY;
+    double min_seconds = INFINITY;
     for (int turn = 0; turn < 6; ++turn)
-      least = std::min(least, seconds_of([&] { unwrap(chat.send("And then?")); }));
-    fmt::print("After {} tokens: {:.1f} ms\n", with_commas(length), least * 1000);
+      min_seconds = std::min(min_seconds, seconds_of([&] { unwrap(chat.send("And then?")); }));
+    fmt::print("After {} tokens: {:.1f} ms\n", with_commas(length), min_seconds * 1000);
   }
 }
 
 void measure(std::span<char*> arguments) {
-  const std::map<std::string, void (*)(const Model&, Tokens)> works = {
+  const std::map<std::string, void (*)(const Model&, Tokens)> benchmarks = {
       {"endless", endless}, {"decoding", decoding}, {"restoring", restoring}, {"turns", turns}};
-  if (arguments.size() < 3 || !works.contains(arguments[0]))
+  if (arguments.size() < 3 || !benchmarks.contains(arguments[0]))
     fail(ErrorCode::kInvalidArgument,
          "give endless, decoding, restoring or turns, a packed model, and a text");
   const ModelOptions options = {.kernels = arguments.size() > 3 ? arguments[3] : ""};
@@ -183,7 +184,7 @@ void measure(std::span<char*> arguments) {
       unwrap(unwrap(Model::open(arguments[1], options)).tokenize(read_file(arguments[2], 64_MB)));
   if (tokens.size() < 50'000) fail(ErrorCode::kInvalidArgument, "the text has fewer than 50,000 tokens");
   fmt::print("Resident before the model is opened: {:.1f} MB\n", resident_megabytes());
-  works.at(arguments[0])(unwrap(Model::open(arguments[1], options)), tokens);
+  benchmarks.at(arguments[0])(unwrap(Model::open(arguments[1], options)), tokens);
 }
 
 }  // namespace

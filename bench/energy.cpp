@@ -28,11 +28,11 @@ Flags read_flags(std::span<char*> arguments) {
     if (!flag.starts_with('-')) {
       flags.models.emplace_back(flag);
     } else if (flag.starts_with("--threads=")) {
-      flags.thread_counts.push_back(whole_in(flag, 1, kMaxThreads));
+      flags.thread_counts.push_back(parse_int_flag(flag, 1, kMaxThreads));
     } else if (flag.starts_with("--seconds=")) {
-      flags.options.seconds = whole_in(flag, 1, 3600);
+      flags.options.seconds = parse_int_flag(flag, 1, 3600);
     } else if (flag.starts_with("--depth=")) {
-      flags.options.depth = whole_in(flag, 0, 1'000'000);
+      flags.options.depth = parse_int_flag(flag, 0, 1'000'000);
     } else if (flag.starts_with("--kernels=")) {
       flags.kernels = value;
     } else if (flag.starts_with("--meter=")) {

@@ -12,29 +12,29 @@
 namespace kinglet::bench {
 namespace {
 
-Setting read_flags(std::span<char*> flags) {
-  Setting setting{&tensor::choose_path(""), fast_cores().count};
+BenchConfig read_flags(std::span<char*> flags) {
+  BenchConfig config{&tensor::choose_path(""), fast_cores().count};
   for (const std::string_view flag : flags) {
     if (flag.starts_with("--kernels=")) {
-      setting.path = &tensor::choose_path(flag.substr(flag.find('=') + 1));
+      config.path = &tensor::choose_path(flag.substr(flag.find('=') + 1));
     } else if (flag.starts_with("--threads=")) {
-      setting.threads = whole_in(flag, 1, kMaxThreads);
+      config.threads = parse_int_flag(flag, 1, kMaxThreads);
     } else {
       fail(ErrorCode::kInvalidArgument, "cannot use {}: give --kernels=NAME, --threads=N or a flag of --help",
            flag);
     }
   }
-  return setting;
+  return config;
 }
 
 }  // namespace
 
-int whole_in(std::string_view flag, int least, int most) {
+int parse_int_flag(std::string_view flag, int min, int max) {
   const std::string_view value = flag.substr(flag.find('=') + 1);
   int number = 0;
   const auto [end, error] = std::from_chars(value.data(), value.data() + value.size(), number);
-  if (error != std::errc() || end != value.data() + value.size() || number < least || number > most)
-    fail(ErrorCode::kInvalidArgument, "cannot use {}: give a whole number from {} to {}", flag, least, most);
+  if (error != std::errc() || end != value.data() + value.size() || number < min || number > max)
+    fail(ErrorCode::kInvalidArgument, "cannot use {}: give a whole number from {} to {}", flag, min, max);
   return number;
 }
 
@@ -44,23 +44,23 @@ int run_program(int argc, char** argv, const std::function<void(std::span<char*>
   return result ? 0 : 1;
 }
 
-int run(int argc, char** argv, void (*register_all)(const Setting& setting)) {
+int run(int argc, char** argv, void (*register_all)(const BenchConfig& config)) {
   benchmark::Initialize(&argc, argv);
   return run_program(argc, argv, [&](std::span<char*> flags) {
-    const Setting setting = read_flags(flags);
-    benchmark::AddCustomContext("kernels", setting.path->name);
-    benchmark::AddCustomContext("threads", std::to_string(setting.threads));
-    register_all(setting);
+    const BenchConfig config = read_flags(flags);
+    benchmark::AddCustomContext("kernels", config.path->name);
+    benchmark::AddCustomContext("threads", std::to_string(config.threads));
+    register_all(config);
     benchmark::RunSpecifiedBenchmarks();
   });
 }
 
-void report(benchmark::State& state, const Setting& setting, double macs_per_s, double bytes_per_s) {
+void report_rates(benchmark::State& state, const BenchConfig& config, double macs_per_s, double bytes_per_s) {
   state.counters["GMAC/s"] = macs_per_s / 1e9;
   state.counters["GB/s"] = bytes_per_s / 1e9;
-  if (const double peak = peak_macs_per_s(*setting.path, setting.threads); peak > 0)
+  if (const double peak = peak_macs_per_s(*config.path, config.threads); peak > 0)
     state.counters["GMAC%"] = 100 * macs_per_s / peak;
-  state.counters["GB%"] = 100 * bytes_per_s / peak_bytes_per_s(setting.threads);
+  state.counters["GB%"] = 100 * bytes_per_s / peak_bytes_per_s(config.threads);
 }
 
 }  // namespace kinglet::bench

@@ -11,7 +11,7 @@
 
 namespace kinglet::bench {
 
-struct Setting {
+struct BenchConfig {
   const kernels::Kernels* path;
   int threads;
 };
@@ -20,12 +20,12 @@ struct Setting {
 int run_program(int argc, char** argv, const std::function<void(std::span<char*> arguments)>& body);
 
 // Implements main() for Google Benchmark, and adds the flags --kernels=NAME and --threads=N.
-int run(int argc, char** argv, void (*register_all)(const Setting& setting));
+int run(int argc, char** argv, void (*register_all)(const BenchConfig& config));
 
 // Parses the integer after "--name=" in `flag`, and checks its range.
-int whole_in(std::string_view flag, int least, int most);
+int parse_int_flag(std::string_view flag, int min, int max);
 
 // Adds the counters GMAC/s and GB/s, each with its percentage of a freshly measured peak.
-void report(benchmark::State& state, const Setting& setting, double macs_per_s, double bytes_per_s);
+void report_rates(benchmark::State& state, const BenchConfig& config, double macs_per_s, double bytes_per_s);
 
 }  // namespace kinglet::bench

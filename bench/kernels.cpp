@@ -31,9 +31,9 @@ const Pages& weight_memory() {
   return kPages;
 }
 
-void matmul(benchmark::State& state, const Setting& setting, tensor::BitWidth width, int columns,
+void matmul(benchmark::State& state, const BenchConfig& config, tensor::BitWidth bits, int columns,
             int tokens) {
-  tensor::Matrix matrix{.data = weight_memory().as<std::uint8_t>(), .width = width, .columns = columns};
+  tensor::Matrix matrix{.data = weight_memory().as<std::uint8_t>(), .bits = bits, .columns = columns};
   const int tasks = static_cast<int>(kWeightBytes / (tokens > kernels::kStreamedTokens ? 8 : 1) /
                                      matrix.panel_bytes() / kernels::kTaskPanels);
   matrix.rows = tasks * tensor::kTaskRows;
@@ -44,22 +44,23 @@ void matmul(benchmark::State& state, const Setting& setting, tensor::BitWidth wi
   if (!matrix.is_float()) matrix.multiplier = ones.data();
 
   const tensor::BatchLimits limits{tokens, columns, matrix.is_float()};
-  std::vector<tensor::TaskMemory> memory;
-  while (std::ssize(memory) < setting.threads) memory.emplace_back(limits);
-  tensor::Operand operand(*setting.path, limits);
+  std::vector<tensor::TaskScratch> memory;
+  while (std::ssize(memory) < config.threads) memory.emplace_back(limits);
+  tensor::MatmulInput operand(*config.path, limits);
   operand.begin(matrix, tokens);
   for (int token = 0; token < tokens; ++token) operand.set(token, ones.data(), memory[0]);
-  tensor::Tiling tiling(operand.wants_spacing());
+  tensor::Tiling tiling(operand.prefers_spacing());
   tiling.add(matrix);
-  Workers workers(setting.threads);
+  Workers workers(config.threads);
   const double rate = run_tasks(state, workers, tasks, [&](int task, int worker) {
     operand.multiply(matrix, tiling.task(task), memory[worker], memory[worker].tile(0));
   });
-  report(state, setting, rate * matrix.rows * columns * tokens, rate * static_cast<double>(matrix.bytes()));
+  report_rates(state, config, rate * matrix.rows * columns * tokens,
+               rate * static_cast<double>(matrix.bytes()));
 }
 
 // `count` queries share each KV head. Each head's KV cache holds 4,096 tokens.
-void attention(benchmark::State& state, const Setting& setting, int key_bits, int value_bits, int count) {
+void attention(benchmark::State& state, const BenchConfig& config, int key_bits, int value_bits, int count) {
   constexpr int kHeads = 256;
   constexpr int kSlots = 4096;
   constexpr int kChannels = 64;
@@ -71,41 +72,41 @@ void attention(benchmark::State& state, const Setting& setting, int key_bits, in
   const std::vector<std::uint8_t> values(kHeads * kSegments * value_bytes, 1);
   const std::vector<float> ones(kernels::kQueryTile * kChannels, 1);
   const std::vector<std::int32_t> visible(count, kernels::kSegmentSlots);
-  const kernels::Run whole = {kernels::kSegmentSlots, ones.data()};
-  Workers workers(setting.threads);
+  const kernels::CenteredRun whole = {kernels::kSegmentSlots, ones.data()};
+  Workers workers(config.threads);
   const double rate = run_tasks(state, workers, kHeads, [&](int head, int /*worker*/) {
     constexpr int kStride = kernels::partial_floats(kChannels);
     float partials[kernels::kQueryTile * kStride];
     for (int segment = head * kSegments; segment < (head + 1) * kSegments; ++segment) {
-      setting.path->floats->attend_integers(*setting.path, {.keys = &keys[segment * key_bytes],
-                                                            .values = &values[segment * value_bytes],
-                                                            .channels = kChannels,
-                                                            .count = count,
-                                                            .visible = visible.data(),
-                                                            .queries = keys.data(),
-                                                            .key_bits = key_bits,
-                                                            .value_bits = value_bits,
-                                                            .query_scales = ones.data(),
-                                                            .query_sums = visible.data(),
-                                                            .query_means = ones.data(),
-                                                            .runs = &whole,
-                                                            .run_count = 1,
-                                                            .biases = key_bits < 8 ? keys.data() : nullptr,
-                                                            .partials = {partials, kStride}});
+      config.path->floats->attend_integers(*config.path, {.keys = &keys[segment * key_bytes],
+                                                          .values = &values[segment * value_bytes],
+                                                          .channels = kChannels,
+                                                          .count = count,
+                                                          .visible_end = visible.data(),
+                                                          .queries = keys.data(),
+                                                          .key_bits = key_bits,
+                                                          .value_bits = value_bits,
+                                                          .query_scales = ones.data(),
+                                                          .query_sums = visible.data(),
+                                                          .query_means = ones.data(),
+                                                          .runs = &whole,
+                                                          .run_count = 1,
+                                                          .biases = key_bits < 8 ? keys.data() : nullptr,
+                                                          .partials = {partials, kStride}});
     }
   });
-  report(state, setting, rate * 2 * kHeads * kSlots * kChannels * count,
-         rate * static_cast<double>(keys.size() + values.size()));
+  report_rates(state, config, rate * 2 * kHeads * kSlots * kChannels * count,
+               rate * static_cast<double>(keys.size() + values.size()));
 }
 
-void register_all(const Setting& setting) {
-  for (const tensor::BitWidth width : {tensor::BitWidth::k4, tensor::BitWidth::k5, tensor::BitWidth::k6,
-                                       tensor::BitWidth::k8, tensor::BitWidth::kF32}) {
+void register_all(const BenchConfig& config) {
+  for (const tensor::BitWidth bits : {tensor::BitWidth::k4, tensor::BitWidth::k5, tensor::BitWidth::k6,
+                                      tensor::BitWidth::k8, tensor::BitWidth::kF32}) {
     for (const int columns : {576, 2048, 8192}) {
       for (const int tokens : {1, 2, 4, 8, 256}) {
         const std::string name =
-            fmt::format("matmul/bits:{}/columns:{}/tokens:{}", static_cast<int>(width), columns, tokens);
-        benchmark::RegisterBenchmark(name.c_str(), matmul, setting, width, columns, tokens)
+            fmt::format("matmul/bits:{}/columns:{}/tokens:{}", static_cast<int>(bits), columns, tokens);
+        benchmark::RegisterBenchmark(name.c_str(), matmul, config, bits, columns, tokens)
             ->UseRealTime()
             ->Iterations(10)
             ->Unit(benchmark::kMillisecond);
@@ -115,7 +116,7 @@ void register_all(const Setting& setting) {
   for (const int count : {1, 3, 8, 12}) {
     for (const auto& [keys, values] : {std::pair(8, 8), std::pair(4, 3)}) {
       const std::string name = fmt::format("attention/keys:{}/values:{}/queries:{}", keys, values, count);
-      benchmark::RegisterBenchmark(name.c_str(), attention, setting, keys, values, count)
+      benchmark::RegisterBenchmark(name.c_str(), attention, config, keys, values, count)
           ->UseRealTime()
           ->Iterations(10)
           ->Unit(benchmark::kMillisecond);

@@ -15,9 +15,9 @@ namespace {
 constexpr int kRounds = 2'000'000;
 constexpr int kMultipliesPerRound = 12;            // enough independent ones to fill every pipe
 constexpr std::size_t kMemoryBytes = 600'000'000;  // well past any cache
-constexpr std::size_t kLine = 64;
+constexpr std::size_t kLineBytes = 64;
 
-struct Multiplier {
+struct MultiplyLoop {
   std::string_view path;
   int macs;  // of one instruction
   void (*run)();
@@ -34,12 +34,12 @@ struct Multiplier {
   r "0", r "1", r "2", r "3", r "4", r "5", r "6", r "7", r "8", r "9", r "10", r "11"
 
 #if defined(__x86_64__)
-const Multiplier kMultipliers[] = {
+const MultiplyLoop kMultiplyLoops[] = {
     {"avx2", 32, KINGLET_REPEAT("vpmaddubsw %%ymm14, %%ymm15, %%ymm\\n", KINGLET_REGISTERS("xmm"))},
     {"avx512", 64, KINGLET_REPEAT("vpdpbusd %%zmm14, %%zmm15, %%zmm\\n", KINGLET_REGISTERS("xmm"))},
 };
 #elif defined(__aarch64__)
-const Multiplier kMultipliers[] = {
+const MultiplyLoop kMultiplyLoops[] = {
     {"neon", 8, KINGLET_REPEAT("smull v\\n\\().8h, v14.8b, v15.8b", KINGLET_REGISTERS("v"))},
     {"dotprod", 16,
      KINGLET_REPEAT(".arch armv8.2-a+dotprod\nsdot v\\n\\().4s, v14.16b, v15.16b", KINGLET_REGISTERS("v"))},
@@ -47,11 +47,11 @@ const Multiplier kMultipliers[] = {
      KINGLET_REPEAT(".arch armv8.2-a+i8mm\nsmmla v\\n\\().4s, v14.16b, v15.16b", KINGLET_REGISTERS("v"))},
 };
 #else
-const Multiplier kMultipliers[] = {{"", 0, nullptr}};
+const MultiplyLoop kMultiplyLoops[] = {{"", 0, nullptr}};
 #endif
 
 // Takes the median, like the benchmarks that are compared with these peaks.
-double seconds_for(Workers& workers, int tries, Workers::Task task) {
+double median_seconds(Workers& workers, int tries, Workers::Task task) {
   std::vector<double> seconds(tries);
   for (double& elapsed : seconds) {
     const auto began = std::chrono::steady_clock::now();
@@ -65,15 +65,15 @@ double seconds_for(Workers& workers, int tries, Workers::Task task) {
 // Reads every byte: with one load per cache line, some CPUs prefetch less.
 template <int kStreams, std::size_t kAhead, std::size_t kFarAhead = 0>
 void read_lines(const std::uint8_t* data, std::size_t bytes) {
-  const std::size_t each = bytes / kStreams / kLine * kLine;
+  const std::size_t stream_bytes = bytes / kStreams / kLineBytes * kLineBytes;
   using Vector = std::uint64_t __attribute__((vector_size(16)));
   Vector sum = {};
-  for (std::size_t offset = 0; offset < each; offset += kLine) {
+  for (std::size_t offset = 0; offset < stream_bytes; offset += kLineBytes) {
 #pragma GCC unroll 8
     for (int stream = 0; stream < kStreams; ++stream) {
-      if (kAhead > 0) __builtin_prefetch(data + stream * each + offset + kAhead);
-      if (kFarAhead > 0) __builtin_prefetch(data + stream * each + offset + kFarAhead, 0, 2);
-      const auto* line = reinterpret_cast<const Vector*>(data + stream * each + offset);
+      if (kAhead > 0) __builtin_prefetch(data + stream * stream_bytes + offset + kAhead);
+      if (kFarAhead > 0) __builtin_prefetch(data + stream * stream_bytes + offset + kFarAhead, 0, 2);
+      const auto* line = reinterpret_cast<const Vector*>(data + stream * stream_bytes + offset);
       sum ^= line[0] ^ line[1] ^ line[2] ^ line[3];
     }
   }
@@ -89,24 +89,24 @@ double peak_bytes_per_s(int threads) {
 #endif
   std::memset(memory.as<void>(), 1, kMemoryBytes);
   Workers workers(threads);
-  const std::size_t share = kMemoryBytes / threads;
-  double least = 1e9;
+  const std::size_t thread_bytes = kMemoryBytes / threads;
+  double min_seconds = 1e9;
   for (const auto read :
        {read_lines<1, 0>, read_lines<1, 2048>, read_lines<2, 0>, read_lines<2, 1024>, read_lines<4, 0>,
         read_lines<4, 512>, read_lines<4, 512, 2560>, read_lines<8, 512>}) {
-    least = std::min(least, seconds_for(workers, 3, [&](int task, int /*worker*/) {
-                       read(memory.as<std::uint8_t>() + task * share, share);
-                     }));
+    min_seconds = std::min(min_seconds, median_seconds(workers, 3, [&](int task, int /*worker*/) {
+                             read(memory.as<std::uint8_t>() + task * thread_bytes, thread_bytes);
+                           }));
   }
-  return kMemoryBytes / least;
+  return kMemoryBytes / min_seconds;
 }
 
 double peak_macs_per_s(const kernels::Kernels& path, int threads) {
-  const auto* found = std::ranges::find(kMultipliers, path.name, &Multiplier::path);
-  if (found == std::end(kMultipliers)) return 0;
+  const auto* found = std::ranges::find(kMultiplyLoops, path.name, &MultiplyLoop::path);
+  if (found == std::end(kMultiplyLoops)) return 0;
   Workers workers(threads);
   const double macs = 1.0 * threads * kRounds * kMultipliesPerRound * found->macs;
-  return macs / seconds_for(workers, 9, [&](int /*task*/, int /*worker*/) { found->run(); });
+  return macs / median_seconds(workers, 9, [&](int /*task*/, int /*worker*/) { found->run(); });
 }
 
 }  // namespace kinglet::bench

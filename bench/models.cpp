@@ -13,12 +13,12 @@ namespace kinglet::bench {
 namespace {
 
 // Keeps only one model open, to fit a phone's memory.
-const Model& model_of(const Shape& shape, const Setting& setting) {
+const Model& model_of(const Shape& shape, const BenchConfig& config) {
   static std::optional<Model> model;
   static const Shape* current = nullptr;
   if (current == &shape) return *model;
   model.reset();
-  model = open_random_model(shape, {.threads = setting.threads, .kernels = setting.path->name});
+  model = open_random_model(shape, {.threads = config.threads, .kernels = config.path->name});
   current = &shape;
   return *model;
 }
@@ -28,17 +28,17 @@ TokenCost cost_of(const Model& model, const device::SpeedOptions& options, Energ
   const double seconds = meter != nullptr ? 4 : 0.1;
   device::Workload workload(
       runtime::Access::engine(model),
-      options.prompt > 0 ? device::Workload::Shape{runtime::Phase::kPrompt, options.prompt}
+      options.prompt > 0 ? device::Workload::Shape{runtime::Phase::kPrefill, options.prompt}
                          : device::Workload::Shape{runtime::Phase::kDecoding, options.depth, options.batch});
-  const device::Measurement measurement = device::watch(workload, meter, seconds);
+  const device::Measurement measurement = device::measure_workload(workload, meter, seconds);
   return measurement.per_token(meter != nullptr ? std::optional(device::idle_watts(*meter, seconds))
                                                 : std::nullopt);
 }
 
-void whole_model(benchmark::State& state, const Setting& setting, const Shape* shape,
+void whole_model(benchmark::State& state, const BenchConfig& config, const Shape* shape,
                  const device::SpeedOptions& options) {
   static const std::shared_ptr<EnergyMeter> kMeter = device::choose_meter("auto", "/sys").meter;
-  const Model& model = model_of(*shape, setting);
+  const Model& model = model_of(*shape, config);
   while (state.KeepRunning()) {
     const TokenCost cost = cost_of(model, options, kMeter.get());
     state.counters["mJ/token"] = 1e3 * cost.joules;
@@ -46,14 +46,14 @@ void whole_model(benchmark::State& state, const Setting& setting, const Shape* s
     const device::Speed speed = device::measure_speed(model, options);
     const double rate = state.counters["tokens/s"] = speed.prefill_tokens_per_s + speed.decode_tokens_per_s;
     state.SetIterationTime((options.prompt + options.generate * options.batch) / rate);
-    report(state, setting, rate * cost.operations, rate * cost.bytes);
+    report_rates(state, config, rate * cost.operations, rate * cost.bytes);
   }
 }
 
-void register_all(const Setting& setting) {
+void register_all(const BenchConfig& config) {
   for (const Shape& shape : kShapes) {
-    const auto add = [&](const std::string& work, const device::SpeedOptions& options) {
-      benchmark::RegisterBenchmark(fmt::format("{}/{}", shape.name, work).c_str(), whole_model, setting,
+    const auto add = [&](const std::string& label, const device::SpeedOptions& options) {
+      benchmark::RegisterBenchmark(fmt::format("{}/{}", shape.name, label).c_str(), whole_model, config,
                                    &shape, options)
           ->UseManualTime()
           ->Iterations(1)

@@ -16,12 +16,12 @@
 namespace kinglet::bench {
 
 std::vector<std::uint8_t> random_panel(const tensor::Matrix& shape) {
-  static std::mt19937 random(1);
+  static std::mt19937 rng(1);
   std::normal_distribution<float> normal(0, 0.02F);
   std::vector<float> rows(static_cast<std::size_t>(kernels::kPanelRows) * shape.columns);
-  for (float& weight : rows) weight = normal(random);
+  for (float& weight : rows) weight = normal(rng);
   std::vector<std::uint8_t> panel(shape.panel_bytes());
-  tensor::pack_panel(kernels::kReference, shape, tensor::InputProfile::flat(shape.columns), rows.data(),
+  tensor::pack_panel(kernels::kReference, shape, tensor::InputProfile::uniform(shape.columns), rows.data(),
                      kernels::kPanelRows, panel.data());
   return panel;
 }
@@ -33,7 +33,7 @@ void write_random_model(const Shape& shape, const std::filesystem::path& path) {
       shape.hidden, shape.intermediate, shape.layers, shape.heads, shape.key_heads, shape.vocabulary);
   const graph::Graph graph = models::build_graph(models::Config(config, shape.name));
   format::ContainerWriter out(path, format::kModelFile);
-  const quantize::BitWidths widths = quantize::Bits::named("4").widths(graph);
+  const quantize::BitWidths bit_widths = quantize::BitsPreset::named("4").bit_widths(graph);
   const auto add_ones = [&](const std::string& name, std::size_t count) {
     out.add(name, std::vector<float>(count, 1));
   };
@@ -43,9 +43,9 @@ void write_random_model(const Shape& shape, const std::filesystem::path& path) {
       add_ones(spec.name, spec.columns);
       continue;
     }
-    const tensor::Matrix matrix = quantize::shape_of(spec, widths[weight]);
+    const tensor::Matrix matrix = quantize::shape_of(spec, bit_widths[weight]);
     if (spec.leader == weight) add_ones(format::multiplier_section(spec.name), matrix.padded_columns());
-    out.begin(spec.name, static_cast<std::uint32_t>(matrix.width));
+    out.begin(spec.name, static_cast<std::uint32_t>(matrix.bits));
     const std::vector<std::uint8_t> panel = random_panel(matrix);
     for (int copy = 0; copy < matrix.panel_count(); ++copy) out.append(std::as_bytes(std::span(panel)));
   }

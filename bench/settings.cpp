@@ -20,16 +20,16 @@ using runtime::Settings;
 constexpr int kPrompt = 512;
 constexpr int kDecoded = 32;
 
-double rate_of(device::Workload& workload, Phase phase) {
+double tokens_per_second(device::Workload& workload, Phase phase) {
   workload.restart();
   const Stopwatch stopwatch;
-  for (int pass = 0; pass < (phase == Phase::kDecoding ? kDecoded : 1) || workload.is_in_a_prompt(); ++pass)
+  for (int pass = 0; pass < (phase == Phase::kDecoding ? kDecoded : 1) || workload.is_mid_prefill(); ++pass)
     workload.pass();
   return (phase == Phase::kDecoding ? kDecoded : kPrompt) / stopwatch.seconds();
 }
 
 void sweep(const std::shared_ptr<Engine>& engine, Phase phase, const Settings& tuned, int rounds) {
-  const bool is_prompt = phase == Phase::kPrompt;
+  const bool is_prompt = phase == Phase::kPrefill;
   std::vector<Settings> all;
   for (const device::Candidate& candidate : device::candidates_for(clusters())) {
     for (int chunk = runtime::kPassRows; chunk >= (is_prompt ? runtime::kMinPromptChunk : runtime::kPassRows);
@@ -40,30 +40,31 @@ void sweep(const std::shared_ptr<Engine>& engine, Phase phase, const Settings& t
   std::vector<std::vector<double>> rates(all.size());
   for (int round = 0; round < rounds; ++round) {
     for (std::size_t index = 0; index < all.size(); ++index) {
-      engine->use(all[index]);
-      rates[index].push_back(rate_of(workload, phase));
+      engine->apply_settings(all[index]);
+      rates[index].push_back(tokens_per_second(workload, phase));
     }
   }
   double best = 0;
-  for (std::vector<double>& own : rates) {
-    std::ranges::sort(own);
-    best = std::max(best, own[rounds / 2]);
+  for (std::vector<double>& samples : rates) {
+    std::ranges::sort(samples);
+    best = std::max(best, samples[rounds / 2]);
   }
   for (std::size_t index = 0; index < all.size(); ++index) {
-    const Settings& one = all[index];
-    const bool is_tuned = is_prompt ? one.prompt == tuned.prompt && one.prompt_chunk == tuned.prompt_chunk
-                                    : one.decoding == tuned.decoding;
+    const Settings& settings = all[index];
+    const bool is_tuned = is_prompt
+                              ? settings.prompt == tuned.prompt && settings.prompt_chunk == tuned.prompt_chunk
+                              : settings.decoding == tuned.decoding;
     fmt::print("{:<9} threads {:2} chunk {:3} {:8.1f} tokens/s {:6.1f}% of the best, CPUs [{}]{}\n",
-               is_prompt ? "prompt" : "decoding", one.prompt.threads, one.prompt_chunk,
+               is_prompt ? "prompt" : "decoding", settings.prompt.threads, settings.prompt_chunk,
                rates[index][rounds / 2], 100 * rates[index][rounds / 2] / best,
-               fmt::join(one.prompt.cpus, " "), is_tuned ? "  <- tuned" : "");
+               fmt::join(settings.prompt.cpus, " "), is_tuned ? "  <- tuned" : "");
   }
 }
 
 void measure(std::span<char*> arguments) {
   if (arguments.size() < 2 || arguments.size() > 3)
     fail(ErrorCode::kInvalidArgument, "give a packed model, a profile, and perhaps --rounds=N");
-  const int rounds = arguments.size() == 3 ? whole_in(arguments[2], 1, 1000) : 5;
+  const int rounds = arguments.size() == 3 ? parse_int_flag(arguments[2], 1, 1000) : 5;
   const auto open = [&] { return unwrap(Model::open(arguments[0], {.profile = arguments[1]})); };
   if (!open().info().tuned) {
     const Stopwatch stopwatch;
@@ -74,7 +75,8 @@ void measure(std::span<char*> arguments) {
   const Engine& tuned = *runtime::Access::engine(model);
   const auto engine =
       std::make_shared<Engine>(tuned, device::max_threads(device::candidates_for(clusters())));
-  for (const Phase phase : {Phase::kDecoding, Phase::kPrompt}) sweep(engine, phase, tuned.settings(), rounds);
+  for (const Phase phase : {Phase::kDecoding, Phase::kPrefill})
+    sweep(engine, phase, tuned.settings(), rounds);
 }
 
 }  // namespace

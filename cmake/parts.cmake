@@ -38,7 +38,7 @@ kinglet_add_folders(quantization speed quantize)
 kinglet_add_folders(quantization vectors quantize/import quantize/calibration quantize/allocation quantize/gptq
                     quantize/distill)
 
-kinglet_add_folders(refusals size bindings/inference_only)
+kinglet_add_folders(stubs size bindings/inference_only)
 
 kinglet_add_folders(eval speed tools/eval tools/eval/ifeval)
 

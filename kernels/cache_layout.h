@@ -33,7 +33,7 @@ static constexpr std::size_t float_block_bytes(int channels) {
 constexpr int kScaleShift = 19;
 constexpr std::int32_t kMinScaleBits = (127 - 14) << 23;
 
-static constexpr float scale_of(std::uint8_t byte) {
+static constexpr float decode_scale(std::uint8_t byte) {
   return __builtin_bit_cast(float, (std::int32_t{byte} << kScaleShift) + kMinScaleBits);
 }
 

@@ -54,7 +54,8 @@ struct Strided {
 };
 
 // Integer matmul. out: [tokens][panels * 16]
-using Multiply = void (*)(const Panels& weights, const Activations& inputs, std::int32_t* out, void* scratch);
+using MatmulKernel = void (*)(const Panels& weights, const Activations& inputs, std::int32_t* out,
+                              void* scratch);
 
 // One int8 block of the KV cache times a few vectors. In memory, the next block's scales and data follow.
 struct BlockProduct {
@@ -68,7 +69,7 @@ struct BlockProduct {
 };
 
 // Consecutive slots in one RoPE block, whose keys were centered on the same mean: see cache/kv/profile.h.
-struct Run {
+struct CenteredRun {
   int end;              // in slots from the segment's start; the last run goes on to the segment's end
   const float* angles;  // [channels]: dotted with query_means, gives what centering took off a score
 };
@@ -80,8 +81,8 @@ struct Segment {
   const std::uint8_t* values = nullptr;  //
   int channels = 0;
   int count = 0;
-  int hidden = 0;                // earlier slots are masked for every query
-  const int* visible = nullptr;  // [count]: slots from here on are masked. 0, or above first_visible.
+  int first_visible = 0;             // earlier slots are masked for every query
+  const int* visible_end = nullptr;  // [count]: slots from here on are masked. 0, or above first_visible.
 
   // Queries are scaled so that a slot's weight is 2 to the power of its score.
   const void* queries = nullptr;  // [count][channels], int8 or float like the cache
@@ -92,7 +93,7 @@ struct Segment {
   const float* query_scales = nullptr;       // [count]
   const std::int32_t* query_sums = nullptr;  // [count]
   const float* query_means = nullptr;        // [count][channels]
-  const Run* runs = nullptr;
+  const CenteredRun* runs = nullptr;
   int run_count = 0;
   const std::uint8_t* biases = nullptr;  // one for each slot of the blocks, or null
 
@@ -101,7 +102,7 @@ struct Segment {
   Strided<float> partials{};
 };
 
-constexpr float kNothing = -1e30F;  // a score whose weight is exactly 0
+constexpr float kMaskedScore = -1e30F;  // a score whose weight is exactly 0
 
 static constexpr int partial_floats(int channels) { return channels + 16; }  // keeps rows on cache lines
 
@@ -109,15 +110,15 @@ static constexpr int partial_floats(int channels) { return channels + 16; }  // 
 constexpr float kWeightSteps = 127;
 
 // One factor of a low-rank adapter: a few long rows, of floats or int8.
-struct Components {
+struct LowRankRows {
   const void* data;
-  bool is_bytes;
+  bool is_int8;
   std::size_t stride;  // in elements
   int count;
 };
 
 // GEMM: out = left x right. left[row][k] is at row * row_step + k * depth_step, allowing a transpose.
-struct Product {
+struct GemmArgs {
   const float* left;
   std::size_t row_step;
   std::size_t depth_step;
@@ -126,7 +127,7 @@ struct Product {
   int rows;
   int depth;  // at least 1
   int columns;
-  bool adds = false;  // into `out`, instead of overwriting it
+  bool accumulate = false;  // into `out`, instead of overwriting it
 };
 
 // The tanh approximation of GELU is x * sigmoid(kGeluLinear * x + kGeluCubic * x^3).
@@ -139,10 +140,11 @@ struct Kernels;
 struct FloatKernels {
   void (*rms_norm)(const float* x, const float* weight, float epsilon, int count, float* out);
   // x * multiplier through an orthonormal Hadamard transform of each group. Returns the largest magnitude.
-  float (*rotate)(const float* x, const float* multiplier, int count, float* out);
+  float (*hadamard)(const float* x, const float* multiplier, int count, float* out);
   // Rounds x * scale, for whole groups, to the nearest integer, which must be in [-127, 127]. Returns the
   // sum.
-  std::int32_t (*round)(const float* x, float scale, int count, std::int8_t* out, std::int16_t* group_sums);
+  std::int32_t (*quantize_int8)(const float* x, float scale, int count, std::int8_t* out,
+                                std::int16_t* group_sums);
   // Applies RoPE to each pair (x[i], x[half + i]).
   void (*rope)(const float* x, const float* cosines, const float* sines, int half, float* out);
   void (*add)(const float* a, const float* b, int count, float* out);
@@ -170,13 +172,13 @@ struct FloatKernels {
   void (*merge_partials)(const float* next, int channels, float* total);
 
   // For adapters. out[i] = x . row i, and out += the sum of factors[i] * row i.
-  void (*dots)(const float* x, const Components& components, int columns, float* out);
-  void (*add_weighted)(const float* factors, const Components& components, int columns, float* out);
+  void (*dots)(const float* x, const LowRankRows& matrix, int columns, float* out);
+  void (*add_weighted)(const float* factors, const LowRankRows& matrix, int columns, float* out);
 
   // For training. `gradient` is with respect to the function's output, and `out` gets the gradient of x.
-  void (*product)(const Product& product);
+  void (*gemm)(const GemmArgs& gemm);
   // Dequantizes 16 columns of a panel, from `first` (a multiple of 16), into out[column][row].
-  void (*unpack_columns)(BitWidth width, const std::uint8_t* panel, int columns, int first,
+  void (*unpack_columns)(BitWidth bits, const std::uint8_t* panel, int columns, int first,
                          Strided<float> out);
   void (*softmax)(float* x, float scale, int count);  // of x * scale
   void (*softmax_gradient)(const float* weights, float scale, int count, float* gradient);
@@ -189,10 +191,10 @@ struct FloatKernels {
 struct Kernels {
   const char* name;
   const FloatKernels* floats;
-  Multiply multiply_4;
-  Multiply multiply_5;
-  Multiply multiply_6;
-  Multiply multiply_8;
+  MatmulKernel multiply_4;
+  MatmulKernel multiply_5;
+  MatmulKernel multiply_6;
+  MatmulKernel multiply_8;
   // Whether the streamed matmul reads its panels interleaved, and so prefers them far apart: four long
   // streams use more of the memory bandwidth than one.
   bool interleaves;
@@ -203,10 +205,10 @@ struct Kernels {
   void (*multiply_values)(const BlockProduct& product);  // its inputs are never negative
 };
 
-static constexpr Multiply multiplier(const Kernels& kernels, BitWidth width) {
-  if (width == BitWidth::k4) return kernels.multiply_4;
-  if (width == BitWidth::k5) return kernels.multiply_5;
-  return width == BitWidth::k6 ? kernels.multiply_6 : kernels.multiply_8;
+static constexpr MatmulKernel matmul_for(const Kernels& kernels, BitWidth bits) {
+  if (bits == BitWidth::k4) return kernels.multiply_4;
+  if (bits == BitWidth::k5) return kernels.multiply_5;
+  return bits == BitWidth::k6 ? kernels.multiply_6 : kernels.multiply_8;
 }
 
 // Each exists only in builds for its processor family, and may be used only where the CPU has its
@@ -219,6 +221,6 @@ extern const Kernels kDotProduct;
 extern const Kernels kI8mm;
 
 // Unpacks one row of a panel to `columns` int8 weights, without the row's scale.
-void unpack_row(BitWidth width, const std::uint8_t* panel, int row, int columns, std::int8_t* out);
+void unpack_row(BitWidth bits, const std::uint8_t* panel, int row, int columns, std::int8_t* out);
 
 }  // namespace kinglet::kernels

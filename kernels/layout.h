@@ -40,20 +40,20 @@ constexpr int kZeroOf6 = 32;
 
 static constexpr int round_up(int count, int step) { return (count + step - 1) / step * step; }
 
-static constexpr bool is_grouped(BitWidth width) { return width == BitWidth::k4 || width == BitWidth::k5; }
+static constexpr bool is_grouped(BitWidth bits) { return bits == BitWidth::k4 || bits == BitWidth::k5; }
 
 // How many of a group byte's low bits hold its step.
-static constexpr int step_bits(BitWidth width) { return 8 - static_cast<int>(width); }
-static constexpr int largest_step(BitWidth width) { return (1 << step_bits(width)) - 1; }
+static constexpr int step_bits(BitWidth bits) { return 8 - static_cast<int>(bits); }
+static constexpr int largest_step(BitWidth bits) { return (1 << step_bits(bits)) - 1; }
 
-static constexpr int padded_columns(BitWidth width, int columns) {
-  return width == BitWidth::kF32 ? columns : round_up(columns, kPairColumns);
+static constexpr int padded_columns(BitWidth bits, int columns) {
+  return bits == BitWidth::kF32 ? columns : round_up(columns, kPairColumns);
 }
 
 // The offset of the codes from a panel's start. `columns` is padded, here and below.
-static constexpr std::size_t codes_offset(BitWidth width, int columns) {
-  if (width == BitWidth::kF32) return 0;
-  if (!is_grouped(width)) return kRowScaleBytes;
+static constexpr std::size_t codes_offset(BitWidth bits, int columns) {
+  if (bits == BitWidth::kF32) return 0;
+  if (!is_grouped(bits)) return kRowScaleBytes;
   return kRowScaleBytes + static_cast<std::size_t>(round_up(columns / kPairColumns, 2)) * kPairBytes;
 }
 
@@ -62,12 +62,12 @@ static constexpr std::size_t group_byte_index(int row, int group) {
          static_cast<std::size_t>(row * 2 + group % 2);
 }
 
-static constexpr std::size_t code_bytes(BitWidth width, int columns) {
-  return static_cast<std::size_t>(columns) * (kPanelRows / 8) * static_cast<std::size_t>(width);
+static constexpr std::size_t code_bytes(BitWidth bits, int columns) {
+  return static_cast<std::size_t>(columns) * (kPanelRows / 8) * static_cast<std::size_t>(bits);
 }
 
-static constexpr std::size_t panel_bytes(BitWidth width, int columns) {
-  return codes_offset(width, columns) + code_bytes(width, columns);
+static constexpr std::size_t panel_bytes(BitWidth bits, int columns) {
+  return codes_offset(bits, columns) + code_bytes(bits, columns);
 }
 
 // The index of (row, column) in contiguous int8 panels that have no scales between them.

@@ -36,19 +36,19 @@ KINGLET_INLINE void interleaved_stream(const void* first, std::size_t bytes = kC
 
 // Panels that a loop reads interleaved, a line at a time. If a call has too few, its last one is repeated.
 template <int kPanels>
-struct SideBySide {
+struct InterleavedPanels {
   const std::uint8_t* data[kPanels];
   int index[kPanels];
 };
 
 template <int kPanels>
-KINGLET_INLINE SideBySide<kPanels> side_by_side(BitWidth width, const Panels& weights, int first) {
-  SideBySide<kPanels> panels;
+KINGLET_INLINE InterleavedPanels<kPanels> interleave_panels(BitWidth bits, const Panels& weights, int first) {
+  InterleavedPanels<kPanels> panels;
   KINGLET_UNROLL
   for (int panel = 0; panel < kPanels; ++panel) {
     panels.index[panel] = smaller(first + panel, weights.count - 1);
     panels.data[panel] = weights.data + panels.index[panel] * weights.stride;
-    interleaved_stream(panels.data[panel], codes_offset(width, weights.columns));
+    interleaved_stream(panels.data[panel], codes_offset(bits, weights.columns));
   }
   return panels;
 }

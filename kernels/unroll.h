@@ -10,12 +10,12 @@
 namespace kinglet::kernels {
 
 // Calls body.operator()<count>(), for a count from 1 to Max.
-template <int Most, class Body>
+template <int Max, class Body>
 KINGLET_INLINE void with_constant(int count, const Body& body) {
-  if constexpr (Most > 1) {
-    if (count < Most) return with_constant<Most - 1>(count, body);
+  if constexpr (Max > 1) {
+    if (count < Max) return with_constant<Max - 1>(count, body);
   }
-  body.template operator()<Most>();
+  body.template operator()<Max>();
 }
 
 // Covers [0, count) with calls of body.operator()<size>(first): whole tiles, then a smaller one.
@@ -36,8 +36,8 @@ KINGLET_INLINE Value* opaque(Value* pointer) {
 KINGLET_INLINE int smaller(int a, int b) { return a < b ? a : b; }
 
 // Splits `columns` into the fewest blocks of at most `max_size`, about equal, and returns their size.
-KINGLET_INLINE int block_size(int columns, int most, int step) {
-  const int blocks = (columns + most - 1) / most;
+KINGLET_INLINE int block_size(int columns, int max_size, int step) {
+  const int blocks = (columns + max_size - 1) / max_size;
   return ((columns + blocks - 1) / blocks + step - 1) / step * step;
 }
 

@@ -29,8 +29,8 @@ constexpr int kBlockColumns = 1024;
 // spill them.
 [[gnu::always_inline]] inline void pin(__m256i& sum) { asm volatile("" : "+x"(sum)); }
 
-[[gnu::always_inline]] inline void add_16(__m256i& sum, __m256i more) {
-  asm volatile("vpaddw %1, %0, %0" : "+x"(sum) : "x"(more));
+[[gnu::always_inline]] inline void add_16(__m256i& sum, __m256i addend) {
+  asm volatile("vpaddw %1, %0, %0" : "+x"(sum) : "x"(addend));
 }
 
 // A few tokens' inputs, from some column on, and their sums for one panel.
@@ -65,15 +65,15 @@ struct PackedPair {
       return bits_of(load(unit, half), quad % 2 * 4, 15);
     } else {
       const std::uint8_t* group = units + quad / 8 * code_bytes(kWidth, kGroupColumns);
-      const auto bits = [&](int unit, int shift, char mask) {
+      const auto extract = [&](int unit, int shift, char mask) {
         return bits_of(load(group + unit * kUnitBytes, half), shift, mask);
       };
-      const int place = quad % 8;
-      if (place < 5 && half == 0) interleaved_stream(group + place * kUnitBytes);
-      if (place < 5) return bits(place, 0, 31);
-      return _mm256_or_si256(bits(place - 5, 3, 28), place < 7
-                                                         ? bits(place - 2, 6, 3)
-                                                         : _mm256_or_si256(bits(3, 4, 2), bits(4, 5, 1)));
+      const int quad_in_group = quad % 8;
+      if (quad_in_group < 5 && half == 0) interleaved_stream(group + quad_in_group * kUnitBytes);
+      if (quad_in_group < 5) return extract(quad_in_group, 0, 31);
+      return _mm256_or_si256(extract(quad_in_group - 5, 3, 28),
+                             quad_in_group < 7 ? extract(quad_in_group - 2, 6, 3)
+                                               : _mm256_or_si256(extract(3, 4, 2), extract(4, 5, 1)));
     }
   }
 
@@ -208,7 +208,7 @@ template <BitWidth kWidth, int kTokens>
   constexpr int kPanels = kTokens <= 2 ? kTaskPanels / kTokens : 1;
   constexpr int kFirst = kTokens <= kTileTokens ? kTokens : (kTokens + 1) / 2;
   constexpr int kRows = kTaskPanels * kPanelRows;
-  const SideBySide<kTaskPanels> panels = side_by_side<kTaskPanels>(kWidth, weights, 0);
+  const InterleavedPanels<kTaskPanels> panels = interleave_panels<kTaskPanels>(kWidth, weights, 0);
   const std::size_t groups = inputs.columns / kGroupColumns;
   alignas(32) std::int32_t totals[kTokens][kRows] = {};
   std::size_t codes = codes_offset(kWidth, weights.columns);

@@ -20,7 +20,7 @@ static_assert(kBlockColumns * kTaskPanels * kPanelRows <= kScratchBytes);
 [[gnu::always_inline]] inline __m512i masked(__m512i bytes, int mask) {
   return _mm512_and_si512(bytes, _mm512_set1_epi8(static_cast<char>(mask)));
 }
-[[gnu::always_inline]] inline __m512i made_unsigned(__m512i bytes) {
+[[gnu::always_inline]] inline __m512i to_unsigned(__m512i bytes) {
   return _mm512_xor_si512(bytes, _mm512_set1_epi8(-128));
 }
 
@@ -29,7 +29,7 @@ static_assert(kBlockColumns * kTaskPanels * kPanelRows <= kScratchBytes);
   asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigned_bytes), "v"(signed_bytes));
 }
 
-[[gnu::always_inline]] inline __m512i with_masked(__m512i bytes, __m512i more, char mask) {
+[[gnu::always_inline]] inline __m512i or_masked(__m512i bytes, __m512i more, char mask) {
   constexpr int kFirstOrSecondAndThird = 0xF8;
   return _mm512_ternarylogic_epi32(bytes, more, _mm512_set1_epi8(mask), kFirstOrSecondAndThird);
 }
@@ -43,8 +43,8 @@ struct Bits6 {
   static void read(const std::uint8_t* units, __m512i (&out)[4]) {
     const __m512i bytes[3] = {load(units), load(units + kUnitBytes), load(units + 2 * kUnitBytes)};
     out[3] = masked(_mm512_srli_epi16(bytes[0], 2), 0x30);
-    out[3] = with_masked(out[3], _mm512_srli_epi16(bytes[1], 4), 0x0C);
-    out[3] = with_masked(out[3], _mm512_srli_epi16(bytes[2], 6), 0x03);
+    out[3] = or_masked(out[3], _mm512_srli_epi16(bytes[1], 4), 0x0C);
+    out[3] = or_masked(out[3], _mm512_srli_epi16(bytes[2], 6), 0x03);
     KINGLET_UNROLL
     for (int i = 0; i < 3; ++i) out[i] = masked(bytes[i], 63);
   }
@@ -57,7 +57,7 @@ struct Bits8 {
 
   static void read(const std::uint8_t* units, __m512i (&out)[4]) {
     KINGLET_UNROLL
-    for (int i = 0; i < 4; ++i) out[i] = made_unsigned(load(units + i * kUnitBytes));
+    for (int i = 0; i < 4; ++i) out[i] = to_unsigned(load(units + i * kUnitBytes));
   }
 };
 
@@ -84,10 +84,9 @@ struct Bits5 {
     for (int unit = 0; unit < 5; ++unit) out[unit] = load(units + unit * kUnitBytes);
     KINGLET_UNROLL
     for (int unit = 0; unit < 3; ++unit) out[5 + unit] = masked(_mm512_srli_epi16(out[unit], 3), 28);
-    out[5] = with_masked(out[5], _mm512_srli_epi16(out[3], 6), 3);
-    out[6] = with_masked(out[6], _mm512_srli_epi16(out[4], 6), 3);
-    out[7] =
-        with_masked(with_masked(out[7], _mm512_srli_epi16(out[3], 4), 2), _mm512_srli_epi16(out[4], 5), 1);
+    out[5] = or_masked(out[5], _mm512_srli_epi16(out[3], 6), 3);
+    out[6] = or_masked(out[6], _mm512_srli_epi16(out[4], 6), 3);
+    out[7] = or_masked(or_masked(out[7], _mm512_srli_epi16(out[3], 4), 2), _mm512_srli_epi16(out[4], 5), 1);
     KINGLET_UNROLL
     for (int unit = 0; unit < 5; ++unit) out[unit] = masked(out[unit], 31);
   }
@@ -115,10 +114,10 @@ struct Groups {
 
   // code * step is at most 225, so a 16-bit multiply does two bytes at once.
   void read_scaled(const std::uint8_t* units, int group, __m512i (&out)[8]) const {
-    const __m512i own = _mm512_srli_epi16(spread(steps, group), 8);
+    const __m512i group_steps = _mm512_srli_epi16(spread(steps, group), 8);
     Bits::read(units, out);
     KINGLET_UNROLL
-    for (__m512i& quad : out) quad = _mm512_mullo_epi16(quad, own);
+    for (__m512i& quad : out) quad = _mm512_mullo_epi16(quad, group_steps);
   }
 };
 
@@ -127,8 +126,8 @@ struct Groups {
 // A group's sum fits 16 bits once its codes are centered on 8. So a pair's two sums share a lane, and one
 // `dpwssd` applies both steps. A second corrects for the true zero points.
 template <int kPanels, int kTokens>
-void add_pair(Bits4 /*width*/, const SideBySide<kPanels>& panels, int column, const Activations& inputs,
-              __m512i (&totals)[kPanels][kTokens]) {
+void add_pair(Bits4 /*width*/, const InterleavedPanels<kPanels>& panels, int column,
+              const Activations& inputs, __m512i (&totals)[kPanels][kTokens]) {
   const std::size_t codes = codes_offset(BitWidth::k4, inputs.columns) + column / 8 * kUnitBytes;
   __m512i sums[kPanels][kTokens] = {};
   KINGLET_UNROLL
@@ -165,18 +164,18 @@ void add_pair(Bits4 /*width*/, const SideBySide<kPanels>& panels, int column, co
     KINGLET_UNROLL
     for (int token = 0; token < kTokens; ++token) {
       const __m512i group_sums = broadcast(inputs.group_sums + token * groups + column / kGroupColumns);
-      const __m512i centring = _mm512_sub_epi16(bias, _mm512_slli_epi16(group_sums, 3));
-      const __m512i centred = _mm512_xor_si512(_mm512_add_epi32(sums[panel][token], centring), bias);
+      const __m512i centering = _mm512_sub_epi16(bias, _mm512_slli_epi16(group_sums, 3));
+      const __m512i centered = _mm512_xor_si512(_mm512_add_epi32(sums[panel][token], centering), bias);
       totals[panel][token] = _mm512_dpwssd_epi32(
-          _mm512_dpwssd_epi32(totals[panel][token], centred, pair.steps), group_sums, offsets);
+          _mm512_dpwssd_epi32(totals[panel][token], centered, pair.steps), group_sums, offsets);
     }
   }
 }
 
 // Sums of 5-bit codes are too large for that, so the codes are multiplied by their steps first.
 template <int kPanels, int kTokens>
-void add_pair(Bits5 /*width*/, const SideBySide<kPanels>& panels, int column, const Activations& inputs,
-              __m512i (&totals)[kPanels][kTokens]) {
+void add_pair(Bits5 /*width*/, const InterleavedPanels<kPanels>& panels, int column,
+              const Activations& inputs, __m512i (&totals)[kPanels][kTokens]) {
   constexpr std::size_t kGroupBytes = code_bytes(BitWidth::k5, kGroupColumns);
   const std::size_t codes = codes_offset(BitWidth::k5, inputs.columns) + code_bytes(BitWidth::k5, column);
   const std::int16_t* const group_sums = inputs.group_sums + column / kGroupColumns;
@@ -198,17 +197,18 @@ void add_pair(Bits5 /*width*/, const SideBySide<kPanels>& panels, int column, co
                   broadcast(values + token * inputs.stride + quad * kUnitColumns));
       }
     }
-    const __m512i lowered = _mm512_sub_epi16(_mm512_setzero_si512(), groups.offsets);
+    const __m512i minus_offsets = _mm512_sub_epi16(_mm512_setzero_si512(), groups.offsets);
     KINGLET_UNROLL
     for (int token = 0; token < kTokens; ++token) {
       totals[panel][token] = _mm512_dpwssd_epi32(
-          totals[panel][token], broadcast(group_sums + token * (inputs.columns / kGroupColumns)), lowered);
+          totals[panel][token], broadcast(group_sums + token * (inputs.columns / kGroupColumns)),
+          minus_offsets);
     }
   }
 }
 
 template <int kPanels, int kTokens, class Bits>
-void add_pair(Bits /*width*/, const SideBySide<kPanels>& panels, int column, const Activations& inputs,
+void add_pair(Bits /*width*/, const InterleavedPanels<kPanels>& panels, int column, const Activations& inputs,
               __m512i (&totals)[kPanels][kTokens]) {
   for (int first = column; first < column + kPairColumns; first += 16) {
     KINGLET_UNROLL
@@ -231,7 +231,7 @@ template <class Bits, int kTokens>
 [[gnu::flatten]] void multiply_streamed(const Panels weights, const Activations inputs, std::int32_t* out) {
   constexpr int kPanels = kTokens <= 4 ? 4 : 2;
   for (int first = 0; first < weights.count; first += kPanels) {
-    const SideBySide<kPanels> panels = side_by_side<kPanels>(Bits::kWidth, weights, first);
+    const InterleavedPanels<kPanels> panels = interleave_panels<kPanels>(Bits::kWidth, weights, first);
     __m512i totals[kPanels][kTokens] = {};
     for (int column = 0; column < weights.columns; column += kPairColumns)
       add_pair(Bits{}, panels, column, inputs, totals);
@@ -318,7 +318,7 @@ void multiply_tile(const Tile& tile) {
     for (int panel = 0; panel < kPanels; ++panel) {
       if constexpr (!kUnpacked) stream(ahead + panel * kUnitBytes);
       weights[panel] = load(units + panel * panel_stride);
-      if constexpr (kSource == Source::kKeys) weights[panel] = made_unsigned(weights[panel]);
+      if constexpr (kSource == Source::kKeys) weights[panel] = to_unsigned(weights[panel]);
     }
     KINGLET_UNROLL
     for (int token = 0; token < kTokens; ++token) {

@@ -8,11 +8,11 @@
 
 namespace kinglet::kernels::floats {
 
-KINGLET_INLINE int blocks_seen(const Segment& segment) {
-  int most = 0;
+KINGLET_INLINE int visible_blocks(const Segment& segment) {
+  int max_end = 0;
   for (int query = 0; query < segment.count; ++query)
-    most = segment.visible[query] > most ? segment.visible[query] : most;
-  return blocks_for(most);
+    max_end = segment.visible_end[query] > max_end ? segment.visible_end[query] : max_end;
+  return blocks_for(max_end);
 }
 
 KINGLET_INLINE float* partial_of(const Segment& segment, int query) {
@@ -20,39 +20,39 @@ KINGLET_INLINE float* partial_of(const Segment& segment, int query) {
 }
 
 // Masked slots get weight 0, so whatever they hold changes nothing.
-KINGLET_INLINE void hide(const Segment& segment, int query, int slots, float* scores) {
-  for (int slot = 0; slot < segment.hidden; ++slot) scores[slot] = kNothing;
-  for (int slot = segment.visible[query]; slot < slots; ++slot) scores[slot] = kNothing;
+KINGLET_INLINE void mask_scores(const Segment& segment, int query, int slots, float* scores) {
+  for (int slot = 0; slot < segment.first_visible; ++slot) scores[slot] = kMaskedScore;
+  for (int slot = segment.visible_end[query]; slot < slots; ++slot) scores[slot] = kMaskedScore;
 }
 
 // Turns each query's scores into unnormalized softmax weights, in place, and initializes its partial result.
 template <class Isa>
-void weigh(const Segment& segment, int blocks, float (*scores)[kSegmentSlots]) {
+void scores_to_weights(const Segment& segment, int blocks, float (*scores)[kSegmentSlots]) {
   using V = Floats<Isa>;
   const int slots = blocks * kBlockSlots;
-  float tops[kQueryTile];
+  float max_scores[kQueryTile];
   for (int query = 0; query < segment.count; ++query) {
-    hide(segment, query, slots, scores[query]);
-    tops[query] = segment.visible[query] > 0 ? largest<Isa>(scores[query], slots) : 0;
+    mask_scores(segment, query, slots, scores[query]);
+    max_scores[query] = segment.visible_end[query] > 0 ? largest<Isa>(scores[query], slots) : 0;
   }
   for (int query = 0; query < segment.count; ++query) {
     V total(0.0F);
     for (int slot = 0; slot < slots; slot += kLanes<Isa>) {
-      const V weights = exp2<Isa>(load<Isa>(scores[query] + slot) - V(tops[query]));
+      const V weights = exp2<Isa>(load<Isa>(scores[query] + slot) - V(max_scores[query]));
       weights.store_unaligned(scores[query] + slot);
       total += weights;
     }
-    if (segment.visible[query] == 0) continue;
+    if (segment.visible_end[query] == 0) continue;
     float* partial = partial_of(segment, query);
     for (int c = 0; c < segment.channels; c += kLanes<Isa>) V(0.0F).store_unaligned(partial + c);
-    partial[segment.channels] = tops[query];
+    partial[segment.channels] = max_scores[query];
     partial[segment.channels + 1] = Isa::sum(total);
   }
 }
 
 // Folds the values' scales into one block's weights, quantizes them, and returns the step size.
 template <class Isa>
-KINGLET_INLINE float round_weights(const float* weights, const float* value_scales, std::int8_t* out) {
+KINGLET_INLINE float quantize_weights(const float* weights, const float* value_scales, std::int8_t* out) {
   using V = Floats<Isa>;
   alignas(64) float scaled[kBlockSlots];
   V top(1e-30F);
@@ -64,13 +64,13 @@ KINGLET_INLINE float round_weights(const float* weights, const float* value_scal
   }
   const float step = Isa::largest(top) * (1 / kWeightSteps);
   const V scale(1 / step);
-  round_group<Isa>(scaled, scale, out);
-  round_group<Isa>(scaled + kGroupColumns, scale, out + kGroupColumns);
+  quantize_group<Isa>(scaled, scale, out);
+  quantize_group<Isa>(scaled + kGroupColumns, scale, out + kGroupColumns);
   return step;
 }
 
 // Scratch for one quantized block at a time.
-struct BlockRoom {
+struct BlockScratch {
   alignas(64) std::int8_t expanded[kBlockSlots * kMaxChannels];
   alignas(64) std::int32_t sums[kQueryTile * kMaxChannels];
   alignas(64) float scales[kBlockSlots];
@@ -78,23 +78,23 @@ struct BlockRoom {
 
 // Decodes a block's scales into `scratch`, and returns its data as int8.
 template <class Isa>
-KINGLET_INLINE const std::int8_t* open_block(const std::uint8_t* blocks, int index, int channels, int bits,
-                                             BlockRoom& room) {
+KINGLET_INLINE const std::int8_t* decode_block(const std::uint8_t* blocks, int index, int channels, int bits,
+                                               BlockScratch& scratch) {
   const std::uint8_t* block = blocks + index * integer_block_bytes(channels, bits);
   stream(block);
   KINGLET_UNROLL
   for (int slot = 0; slot < kBlockSlots; slot += kLanes<Isa>) {
     const Ints<Isa> bytes = Isa::widen(block + slot);
-    as_floats<Isa>((bytes << kScaleShift) + Ints<Isa>(kMinScaleBits)).store_aligned(room.scales + slot);
+    as_floats<Isa>((bytes << kScaleShift) + Ints<Isa>(kMinScaleBits)).store_aligned(scratch.scales + slot);
   }
   if (bits == 8) return reinterpret_cast<const std::int8_t*>(block + kSlotScaleBytes);
-  expand<Isa>(block + kSlotScaleBytes, bits, channels, room.expanded);
-  return room.expanded;
+  expand<Isa>(block + kSlotScaleBytes, bits, channels, scratch.expanded);
+  return scratch.expanded;
 }
 
 // Initializes each score to what key centering took off it. A store may pass its run's end, and the row's.
 template <class Isa>
-KINGLET_INLINE void restore_centres(const Segment& segment, int slots, float (*scores)[kSegmentSlots]) {
+KINGLET_INLINE void init_center_terms(const Segment& segment, int slots, float (*scores)[kSegmentSlots]) {
   using V = Floats<Isa>;
   for (int query = 0; query < segment.count; ++query) {
     const float* means = segment.query_means + query * segment.channels;
@@ -102,33 +102,33 @@ KINGLET_INLINE void restore_centres(const Segment& segment, int slots, float (*s
       V sum(0.0F);
       for (int c = 0; c < segment.channels; c += kLanes<Isa>)
         sum = fma<Isa>(load<Isa>(means + c), load<Isa>(segment.runs[run].angles + c), sum);
-      const V centre(Isa::sum(sum));
+      const V center(Isa::sum(sum));
       const int end = run + 1 < segment.run_count ? segment.runs[run].end : slots;
-      for (int slot = first; slot < end; slot += kLanes<Isa>) centre.store_unaligned(scores[query] + slot);
+      for (int slot = first; slot < end; slot += kLanes<Isa>) center.store_unaligned(scores[query] + slot);
     }
   }
 }
 
 // `scores` needs a spare row, for the overrun of init_center_terms().
 template <class Isa>
-void score_blocks(const Kernels& kernels, const Segment& segment, int blocks, BlockRoom& room,
+void score_blocks(const Kernels& kernels, const Segment& segment, int blocks, BlockScratch& scratch,
                   float (*scores)[kSegmentSlots]) {
   using V = Floats<Isa>;
-  restore_centres<Isa>(segment, blocks * kBlockSlots, scores);
+  init_center_terms<Isa>(segment, blocks * kBlockSlots, scores);
   for (int block = 0; block < blocks; ++block) {
-    kernels.multiply_keys({open_block<Isa>(segment.keys, block, segment.channels, segment.key_bits, room),
-                           kBlockSlots / kPanelRows, segment.channels,
-                           static_cast<const std::int8_t*>(segment.queries), segment.query_sums,
-                           segment.count, room.sums});
+    kernels.multiply_keys(
+        {decode_block<Isa>(segment.keys, block, segment.channels, segment.key_bits, scratch),
+         kBlockSlots / kPanelRows, segment.channels, static_cast<const std::int8_t*>(segment.queries),
+         segment.query_sums, segment.count, scratch.sums});
     if (segment.biases != nullptr) prefetch_far(segment.biases, block * kBlockSlots + kSegmentSlots);
     for (int slot = 0; slot < kBlockSlots; slot += kLanes<Isa>) {
       const int at = block * kBlockSlots + slot;
-      const V key_scales = load<Isa>(room.scales + slot);
+      const V key_scales = load<Isa>(scratch.scales + slot);
       V biases(0.0F);
       if (segment.biases != nullptr)
         biases = xsimd::to_float(Ints<Isa>(Isa::widen(segment.biases + at))) * V(kBiasStep);
       for (int query = 0; query < segment.count; ++query) {
-        fma<Isa>(load_as_floats<Isa>(room.sums + query * kBlockSlots + slot) * key_scales,
+        fma<Isa>(load_as_floats<Isa>(scratch.sums + query * kBlockSlots + slot) * key_scales,
                  V(segment.query_scales[query]), load<Isa>(scores[query] + at) + biases)
             .store_aligned(scores[query] + at);
       }
@@ -138,11 +138,11 @@ void score_blocks(const Kernels& kernels, const Segment& segment, int blocks, Bl
 
 template <class Isa>
 void score_integers(const Kernels& kernels, const Segment& segment) {
-  BlockRoom room;
+  BlockScratch scratch;
   alignas(64) float scores[kQueryTile + 1][kSegmentSlots];
-  score_blocks<Isa>(kernels, segment, blocks_seen(segment), room, scores);
+  score_blocks<Isa>(kernels, segment, visible_blocks(segment), scratch, scores);
   for (int query = 0; query < segment.count; ++query) {
-    hide(segment, query, kSegmentSlots, scores[query]);
+    mask_scores(segment, query, kSegmentSlots, scores[query]);
     __builtin_memcpy(partial_of(segment, query), scores[query], sizeof scores[query]);
   }
 }
@@ -151,27 +151,28 @@ template <class Isa>
 void attend_integers(const Kernels& kernels, const Segment& segment) {
   using V = Floats<Isa>;
   const int channels = segment.channels;
-  const int blocks = blocks_seen(segment);
-  BlockRoom room;
+  const int blocks = visible_blocks(segment);
+  BlockScratch scratch;
   alignas(64) float scores[kQueryTile + 1][kSegmentSlots];
-  score_blocks<Isa>(kernels, segment, blocks, room, scores);
-  weigh<Isa>(segment, blocks, scores);
+  score_blocks<Isa>(kernels, segment, blocks, scratch, scores);
+  scores_to_weights<Isa>(segment, blocks, scores);
   for (int block = 0; block < blocks; ++block) {
-    const std::int8_t* values = open_block<Isa>(segment.values, block, channels, segment.value_bits, room);
+    const std::int8_t* values =
+        decode_block<Isa>(segment.values, block, channels, segment.value_bits, scratch);
     alignas(64) std::int8_t weights[kQueryTile * kBlockSlots];
     float steps[kQueryTile];
     for (int query = 0; query < segment.count; ++query) {
-      steps[query] =
-          round_weights<Isa>(scores[query] + block * kBlockSlots, room.scales, weights + query * kBlockSlots);
+      steps[query] = quantize_weights<Isa>(scores[query] + block * kBlockSlots, scratch.scales,
+                                           weights + query * kBlockSlots);
     }
     kernels.multiply_values(
-        {values, channels / kPanelRows, kBlockSlots, weights, nullptr, segment.count, room.sums});
+        {values, channels / kPanelRows, kBlockSlots, weights, nullptr, segment.count, scratch.sums});
     for (int query = 0; query < segment.count; ++query) {
-      if (segment.visible[query] <= block * kBlockSlots) continue;
+      if (segment.visible_end[query] <= block * kBlockSlots) continue;
       float* partial = partial_of(segment, query);
       const V step(steps[query]);
       for (int c = 0; c < channels; c += kLanes<Isa>) {
-        fma<Isa>(load_as_floats<Isa>(room.sums + query * channels + c), step, load<Isa>(partial + c))
+        fma<Isa>(load_as_floats<Isa>(scratch.sums + query * channels + c), step, load<Isa>(partial + c))
             .store_unaligned(partial + c);
       }
     }
@@ -181,22 +182,22 @@ void attend_integers(const Kernels& kernels, const Segment& segment) {
 template <class Isa>
 void attend_f32(const Segment& segment) {
   const int channels = segment.channels;
-  const int blocks = blocks_seen(segment);
+  const int blocks = visible_blocks(segment);
   alignas(64) float scores[kQueryTile][kSegmentSlots];
-  alignas(64) float mixed[kQueryTile][kMaxChannels];
+  alignas(64) float weighted_values[kQueryTile][kMaxChannels];
   multiply_f32<Isa>(
       {segment.keys, panel_bytes(BitWidth::kF32, channels), blocks * kBlockSlots / kPanelRows, channels},
       {static_cast<const float*>(segment.queries), static_cast<std::size_t>(channels)}, segment.count,
       {scores[0], kSegmentSlots});
-  weigh<Isa>(segment, blocks, scores);
+  scores_to_weights<Isa>(segment, blocks, scores);
   for (int block = 0; block < blocks; ++block) {
     multiply_f32<Isa>({segment.values + block * float_block_bytes(channels),
                        panel_bytes(BitWidth::kF32, kBlockSlots), channels / kPanelRows, kBlockSlots},
                       {scores[0] + block * kBlockSlots, kSegmentSlots}, segment.count,
-                      {mixed[0], kMaxChannels});
+                      {weighted_values[0], kMaxChannels});
     for (int query = 0; query < segment.count; ++query) {
-      if (segment.visible[query] <= block * kBlockSlots) continue;
-      add<Isa>(partial_of(segment, query), mixed[query], channels, partial_of(segment, query));
+      if (segment.visible_end[query] <= block * kBlockSlots) continue;
+      add<Isa>(partial_of(segment, query), weighted_values[query], channels, partial_of(segment, query));
     }
   }
 }
@@ -205,10 +206,10 @@ template <class Isa>
 void merge_partials(const float* next, int channels, float* total) {
   using V = Floats<Isa>;
   const float top = next[channels] > total[channels] ? next[channels] : total[channels];
-  const V old_share = exp2<Isa>(V(total[channels] - top));
-  const V new_share = exp2<Isa>(V(next[channels] - top));
+  const V old_rescale = exp2<Isa>(V(total[channels] - top));
+  const V new_rescale = exp2<Isa>(V(next[channels] - top));
   const auto blend = [&](V old_sums, V new_sums) {
-    return fma<Isa>(new_sums, new_share, old_sums * old_share);
+    return fma<Isa>(new_sums, new_rescale, old_sums * old_rescale);
   };
   map<Isa>(channels, total, blend, total, next);
   total[channels] = top;

@@ -21,8 +21,8 @@ void expand_bits(const std::uint8_t* packed, int units, std::int8_t* out) {
     KINGLET_UNROLL
     for (std::size_t part = 0; part < kUnitBytes; part += sizeof(Bytes)) {
       const auto put = [&](int index, Bytes table, Bytes nibbles) {
-        const Bytes numbers = Isa::look_up(table, nibbles);
-        __builtin_memcpy(out + index * kUnitBytes + part, &numbers, sizeof numbers);
+        const Bytes values = Isa::look_up(table, nibbles);
+        __builtin_memcpy(out + index * kUnitBytes + part, &values, sizeof values);
       };
       Bytes in[4];
       KINGLET_UNROLL

@@ -22,7 +22,7 @@ void rms_norm(const float* x, const float* weight, float epsilon, int count, flo
 }
 
 template <class Isa>
-float rotate(const float* x, const float* multiplier, int count, float* out) {
+float hadamard(const float* x, const float* multiplier, int count, float* out) {
   using V = Floats<Isa>;
   constexpr int kVectors = kGroupColumns / kLanes<Isa>;
   V largest(0.0F);
@@ -56,10 +56,11 @@ float rotate(const float* x, const float* multiplier, int count, float* out) {
 }
 
 template <class Isa>
-std::int32_t round(const float* x, float scale, int count, std::int8_t* out, std::int16_t* group_sums) {
+std::int32_t quantize_int8(const float* x, float scale, int count, std::int8_t* out,
+                           std::int16_t* group_sums) {
   std::int32_t sum = 0;
   for (int first = 0; first < count; first += kGroupColumns) {
-    const int group_sum = round_group<Isa>(x + first, Floats<Isa>(scale), out + first);
+    const int group_sum = quantize_group<Isa>(x + first, Floats<Isa>(scale), out + first);
     *group_sums++ = static_cast<std::int16_t>(group_sum);
     sum += group_sum;
   }

@@ -11,8 +11,8 @@ namespace kinglet::kernels::floats {
 template <class Isa>
 constexpr FloatKernels kTable = {
     .rms_norm = rms_norm<Isa>,
-    .rotate = rotate<Isa>,
-    .round = round<Isa>,
+    .hadamard = hadamard<Isa>,
+    .quantize_int8 = quantize_int8<Isa>,
     .rope = rope<Isa>,
     .add = add<Isa>,
     .multiply = multiply<Isa>,
@@ -31,7 +31,7 @@ constexpr FloatKernels kTable = {
     .merge_partials = merge_partials<Isa>,
     .dots = dots<Isa>,
     .add_weighted = add_weighted<Isa>,
-    .product = product<Isa>,
+    .gemm = gemm<Isa>,
     .unpack_columns = unpack_columns<Isa>,
     .softmax = softmax<Isa>,
     .softmax_gradient = softmax_gradient<Isa>,

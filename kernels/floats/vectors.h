@@ -97,7 +97,7 @@ KINGLET_INLINE Floats<Isa> exp2(Floats<Isa> x) {
 
 // Quantizes one group, which is `32 / lanes` vectors, to int8. Returns its sum.
 template <class Isa>
-KINGLET_INLINE int round_group(const float* x, Floats<Isa> scale, std::int8_t* out) {
+KINGLET_INLINE int quantize_group(const float* x, Floats<Isa> scale, std::int8_t* out) {
   Ints<Isa> rounded[kGroupColumns / kLanes<Isa>];
   KINGLET_UNROLL
   for (int i = 0; i < kGroupColumns / kLanes<Isa>; ++i)

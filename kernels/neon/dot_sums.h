@@ -23,7 +23,7 @@ struct DotSums {
   static constexpr int kRows = kPaired ? 2 : kTokens;
   // Tokens whose multiplies are interleaved. Eight sums hide the latency, but the largest grouped tile lacks
   // the registers.
-  static constexpr int kTogether = kQuarterSums < 16 ? 8 / kQuarters : 4;
+  static constexpr int kTokensAtOnce = kQuarterSums < 16 ? 8 / kQuarters : 4;
   // Five bits need more registers to unpack, which the tile of four tokens has for half a slice only.
   static constexpr int kQuads = Bits::kWidth == BitWidth::k5 && kTokens == 4 ? 2 : 4;
   using Inputs = InputRows<kRows>;
@@ -34,7 +34,7 @@ struct DotSums {
   [[gnu::always_inline]] void add(const std::uint8_t* units, int slice, const Inputs& inputs) {
     int8x16_t values[kRows];
     KINGLET_UNROLL
-    for (int row = 0; row < (kTogether < kRows ? kTogether : kRows); ++row)
+    for (int row = 0; row < (kTokensAtOnce < kRows ? kTokensAtOnce : kRows); ++row)
       values[row] = load(inputs.at(row));
     KINGLET_UNROLL
     for (int from = 0; from < 4; from += kQuads) add_quads(units, slice, from, inputs, values);
@@ -42,15 +42,15 @@ struct DotSums {
 
   [[gnu::always_inline]] void add_quads(const std::uint8_t* units, int slice, int from, const Inputs& inputs,
                                         int8x16_t (&values)[kRows]) {
-    static_assert(kQuads == 4 || kTokens <= kTogether);
+    static_assert(kQuads == 4 || kTokens <= kTokensAtOnce);
     int8x16_t weights[kQuads][kQuarters];
     read_quads<Bits>(units, 4 * slice + from, weights);
     KINGLET_UNROLL
-    for (int first = 0; first < kTokens; first += kTogether) {
+    for (int first = 0; first < kTokens; first += kTokensAtOnce) {
       KINGLET_UNROLL
-      for (int i = 0; i < kQuads * kTogether; ++i) {
-        const int quad = from + i / kTogether;
-        const int token = first + i % kTogether;
+      for (int i = 0; i < kQuads * kTokensAtOnce; ++i) {
+        const int quad = from + i / kTokensAtOnce;
+        const int token = first + i % kTokensAtOnce;
         if (token >= kTokens) continue;
         KINGLET_UNROLL
         for (int quarter = 0; quarter < kQuarters; ++quarter) {
@@ -58,8 +58,8 @@ struct DotSums {
                   kPaired ? quad / 2 : quad);
         }
         // This token's register is free now.
-        if (quad == 3 && token + kTogether < kTokens)
-          values[token + kTogether] = load(inputs.at(token + kTogether));
+        if (quad == 3 && token + kTokensAtOnce < kTokens)
+          values[token + kTokensAtOnce] = load(inputs.at(token + kTokensAtOnce));
       }
     }
   }

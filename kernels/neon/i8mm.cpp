@@ -138,8 +138,8 @@ struct I8mm {
 };
 
 void multiply_paired_block(const BlockProduct& product) {
-  constexpr int kFewestInputs = 4;  // for `smmla` to repay the interleaving
-  if (product.count < kFewestInputs) return kDotProduct.multiply_keys(product);
+  constexpr int kMinPairedInputs = 4;  // for `smmla` to repay the interleaving
+  if (product.count < kMinPairedInputs) return kDotProduct.multiply_keys(product);
   static_assert(kQueryTile % 2 == 0 && kBlockSlots <= kMaxChannels);
   alignas(kCacheLine) std::int8_t pairs[kQueryTile * kMaxChannels];
   const int columns = product.columns;

@@ -32,12 +32,12 @@ struct Tile {
   std::size_t input_stride;
   std::int32_t* out;
   std::size_t out_stride;
-  bool adds;  // accumulate into `out`
+  bool accumulate;  // accumulate into `out`
 };
 
 template <class Bits, class Sums>
-[[gnu::always_inline]] inline void add_stretch(Sums& sums, const std::uint8_t*& units,
-                                               typename Sums::Inputs& inputs) {
+[[gnu::always_inline]] inline void add_chunk(Sums& sums, const std::uint8_t*& units,
+                                             typename Sums::Inputs& inputs) {
   if constexpr (kFromFile<Bits>) {
     KINGLET_UNROLL
     for (std::size_t line = 0; line < kStretchBytes<Bits>; line += kUnitBytes) stream(units + line);
@@ -65,14 +65,14 @@ template <class Bits, class Sums>
 
 template <int kTokens, class Sums>
 [[gnu::always_inline]] inline void store_totals(const Sums& sums, std::int32_t* out, std::size_t stride,
-                                                bool adds) {
+                                                bool accumulate) {
   KINGLET_UNROLL
   for (int token = 0; token < kTokens; ++token, out += stride) {
     KINGLET_UNROLL
     for (int quarter = 0; quarter < Sums::kQuarters; ++quarter) {
       std::int32_t* target = out + quarter * kQuarterRows;
       const int32x4_t total = sums.total(token, quarter);
-      vst1q_s32(target, adds ? vaddq_s32(total, vld1q_s32(target)) : total);
+      vst1q_s32(target, accumulate ? vaddq_s32(total, vld1q_s32(target)) : total);
     }
   }
 }
@@ -90,18 +90,18 @@ template <class Path, class Bits, int kTokens>
     do {
       KINGLET_UNROLL
       for (int group = 0; group < 2; ++group) {
-        add_stretch<Bits>(sums, units, inputs);
+        add_chunk<Bits>(sums, units, inputs);
         end_group<Bits>(sums, pair, group);
       }
       pair += kPairBytes;
     } while (inputs.column != end);
   } else {
     do {
-      add_stretch<Bits>(sums, units, inputs);
+      add_chunk<Bits>(sums, units, inputs);
     } while (inputs.column != end);
   }
   std::int32_t* out = tile.out + first * kQuarterRows;
-  if (kGrouped<Bits> || tile.adds) {
+  if (kGrouped<Bits> || tile.accumulate) {
     store_totals<kTokens>(sums, out, tile.out_stride, true);
   } else {
     store_totals<kTokens>(sums, out, tile.out_stride, false);

@@ -9,7 +9,7 @@ namespace neon {
 namespace {
 
 // 16-bit products: a lane for each weight of a quarter's quad.
-struct QuantizedLinear {
+struct Products16 {
   int16x8_t low;
   int16x8_t high;
 };
@@ -22,13 +22,12 @@ template <int kRows>
   return quad;
 }
 
-[[gnu::always_inline]] inline void start_products(QuantizedLinear& sums, int8x16_t weights,
-                                                  int8x16_t inputs) {
+[[gnu::always_inline]] inline void start_products(Products16& sums, int8x16_t weights, int8x16_t inputs) {
   KINGLET_IN_ORDER("smull %0.8h, %1.8b, %2.8b", "=w"(sums.low), "w"(weights), "w"(inputs));
   KINGLET_IN_ORDER("smull2 %0.8h, %1.16b, %2.16b", "=w"(sums.high), "w"(weights), "w"(inputs));
 }
 
-[[gnu::always_inline]] inline void add_products(QuantizedLinear& sums, int8x16_t weights, int8x16_t inputs) {
+[[gnu::always_inline]] inline void add_products(Products16& sums, int8x16_t weights, int8x16_t inputs) {
   KINGLET_IN_ORDER("smlal %0.8h, %1.8b, %2.8b", "+w"(sums.low), "w"(weights), "w"(inputs));
   KINGLET_IN_ORDER("smlal2 %0.8h, %1.16b, %2.16b", "+w"(sums.high), "w"(weights), "w"(inputs));
 }
@@ -41,7 +40,7 @@ template <int kRows>
 // is loaded a token ahead, into the register that the previous token has just freed.
 template <class Bits, int kQuads, int kTokens, int kQuarters, class Done>
 [[gnu::always_inline]] inline void multiply_quads(const std::uint8_t* units, InputRows<kTokens>& inputs,
-                                                  int first, QuantizedLinear (&sums)[kTokens][kQuarters],
+                                                  int first, Products16 (&sums)[kTokens][kQuarters],
                                                   const Done& done) {
   int8x16_t values[kQuads];
   KINGLET_UNROLL
@@ -79,7 +78,7 @@ struct WideningSums {
   [[gnu::always_inline]] void add(const std::uint8_t* units, int /*slice*/, Inputs& inputs) {
     KINGLET_UNROLL
     for (int first = 0; first < 4; first += kQuads) {
-      QuantizedLinear products[kTokens][kQuarters];
+      Products16 products[kTokens][kQuarters];
       multiply_quads<Bits, kQuads>(units, inputs, first, products,
                                    [&](int token) __attribute__((always_inline)) {
                                      KINGLET_UNROLL
@@ -104,7 +103,7 @@ struct WideningSums<Bits, kTokens> {
   static constexpr int kQuarters = kTokens == 1 ? 4 : kTokens <= 3 ? 2 : 1;
   using Inputs = InputRows<kTokens>;
 
-  QuantizedLinear sums[kTokens][kQuarters] = {};
+  Products16 sums[kTokens][kQuarters] = {};
   int32x4_t totals[kTokens][kQuarters] = {};
 
   [[gnu::always_inline]] void add(const std::uint8_t* units, int slice, Inputs& inputs) {
@@ -113,7 +112,7 @@ struct WideningSums<Bits, kTokens> {
       multiply_quads<Bits, 2>(units, inputs, 4 * slice + first, sums, [](int /*token*/) {});
   }
 
-  [[gnu::always_inline]] static int32x4_t row_sums(QuantizedLinear& group) {
+  [[gnu::always_inline]] static int32x4_t row_sums(Products16& group) {
     if (Bits::kWidth == BitWidth::k4) return vpaddlq_s16(vpaddq_s16(group.low, group.high));
     if (kTokens <= 6) return vpaddq_s32(vpaddlq_s16(group.low), vpaddlq_s16(group.high));
     // In place, since the largest tiles have no register to spare.
@@ -125,7 +124,7 @@ struct WideningSums<Bits, kTokens> {
   [[gnu::always_inline]] void end_group(int quarter, int32x4_t steps) {
     KINGLET_UNROLL
     for (int token = 0; token < kTokens; ++token) {
-      QuantizedLinear& group = sums[token][quarter];
+      Products16& group = sums[token][quarter];
       add_scaled(totals[token][quarter], row_sums(group), steps);
       clear(group.low);
       clear(group.high);

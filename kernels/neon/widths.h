@@ -95,13 +95,13 @@ template <class Bits>
 constexpr bool kGrouped = is_grouped(Bits::kWidth);
 
 template <class Bits>
-constexpr int kStretchSlices = kGrouped<Bits> ? kGroupColumns / kSliceColumns : 1;
+constexpr int kChunkSlices = kGrouped<Bits> ? kGroupColumns / kSliceColumns : 1;
 
 template <class Bits>
-constexpr std::size_t kStretchBytes = code_bytes(Bits::kWidth, kStretchSlices<Bits>* kSliceColumns);
+constexpr std::size_t kChunkBytes = code_bytes(Bits::kWidth, kChunkSlices<Bits>* kSliceColumns);
 
 template <class Bits>
-constexpr bool kFromFile = !__is_same(Bits, Unpacked);
+constexpr bool kIsPacked = !__is_same(Bits, Unpacked);
 
 template <class Bits>
 [[gnu::always_inline]] inline const std::uint8_t* units_at(const std::uint8_t* panel, int all_columns,
@@ -153,8 +153,8 @@ template <class Path, class Bits>
         KINGLET_UNROLL
         for (int quad = 0; quad < 4; ++quad) {
           quads[quad] =
-              Bits::read(units + slice / kStretchSlices<Bits> * kStretchBytes<Bits> + quarter * kVectorBytes,
-                         slice % kStretchSlices<Bits> * 4 + quad);
+              Bits::read(units + slice / kChunkSlices<Bits> * kChunkBytes<Bits> + quarter * kVectorBytes,
+                         slice % kChunkSlices<Bits> * 4 + quad);
           if constexpr (kGrouped<Bits>) {
             quads[quad] = vmulq_s8(vsubq_s8(quads[quad], zeros_of<Bits>(bytes)), steps_of<Bits>(bytes));
           } else if constexpr (Bits::kWidth == BitWidth::k6) {
@@ -165,12 +165,12 @@ template <class Path, class Bits>
         for (int i = 0; i < 4; ++i) {
           uint8x16_t weights = vreinterpretq_u8_s8(Path::arrange(quads, i));
           pin(weights);  // or Clang interleaves with `st2`, which takes no offset
-          vst1q_u8(out + slice * kStretchBytes<Unpacked> + i * kUnitBytes + quarter * kVectorBytes, weights);
+          vst1q_u8(out + slice * kChunkBytes<Unpacked> + i * kUnitBytes + quarter * kVectorBytes, weights);
         }
       }
     }
     units += code_bytes(Bits::kWidth, kGroupColumns);
-    out += kGroupSlices * kStretchBytes<Unpacked>;
+    out += kGroupSlices * kChunkBytes<Unpacked>;
   }
 }
 

@@ -17,7 +17,7 @@ void rms_norm(const float* x, const float* weight, float epsilon, int count, flo
   for (int i = 0; i < count; ++i) out[i] = x[i] * scale * weight[i];
 }
 
-float rotate(const float* x, const float* multiplier, int count, float* out) {
+float hadamard(const float* x, const float* multiplier, int count, float* out) {
   float largest = 0;
   for (int first = 0; first < count; first += kGroupColumns) {
     float group[kGroupColumns];
@@ -34,7 +34,8 @@ float rotate(const float* x, const float* multiplier, int count, float* out) {
   return largest;
 }
 
-std::int32_t round(const float* x, float scale, int count, std::int8_t* out, std::int16_t* group_sums) {
+std::int32_t quantize_int8(const float* x, float scale, int count, std::int8_t* out,
+                           std::int16_t* group_sums) {
   std::int32_t sum = 0;
   for (int group = 0; group < count / kGroupColumns; ++group) {
     int group_sum = 0;
@@ -122,21 +123,22 @@ void multiply_f32(const Panels& weights, Strided<const float> inputs, int tokens
 }
 
 // Turns scores into unnormalized softmax weights, in place, and initializes their partial result.
-float* weigh(const Segment& segment, int query, float* scores) {
+float* scores_to_weights(const Segment& segment, int query, float* scores) {
   float* partial = segment.partials.data + query * segment.partials.stride;
-  const float top = largest(scores, segment.visible[query]);
+  const float top = largest(scores, segment.visible_end[query]);
   std::fill_n(partial, segment.channels, 0.0F);
   partial[segment.channels] = top;
-  partial[segment.channels + 1] = exponentials(scores, top, std::log(2.0F), segment.visible[query], scores);
+  partial[segment.channels + 1] =
+      exponentials(scores, top, std::log(2.0F), segment.visible_end[query], scores);
   return partial;
 }
 
 // One value of a quantized KV block, by its byte_index().
-int number_at(const std::uint8_t* numbers, int bits, std::size_t index) {
-  if (bits == 8) return static_cast<std::int8_t>(numbers[index]);
+int block_value_at(const std::uint8_t* data, int bits, std::size_t index) {
+  if (bits == 8) return static_cast<std::int8_t>(data[index]);
   const auto unit = static_cast<int>(index / kUnitBytes % kUnitsPerPack);
   const std::uint8_t* lane =
-      numbers + index / kUnitBytes / kUnitsPerPack * bits * kUnitBytes + index % kUnitBytes;
+      data + index / kUnitBytes / kUnitsPerPack * bits * kUnitBytes + index % kUnitBytes;
   if (bits == 2) return kLevels2[lane[unit / 4 * kUnitBytes] >> (unit % 4 * 2) & 3];
   if (bits == 4) return kLevels4[lane[unit / 2 * kUnitBytes] >> (unit % 2 * 4) & 15];
   if (unit < 6) return kLevels3[lane[unit / 2 * kUnitBytes] >> (unit % 2 * 4) & 7];
@@ -147,27 +149,28 @@ int number_at(const std::uint8_t* numbers, int bits, std::size_t index) {
 
 void expand(const std::uint8_t* packed, int bits, int units, std::int8_t* out) {
   for (int index = 0; index < units * kUnitBytes; ++index)
-    out[index] = static_cast<std::int8_t>(number_at(packed, bits, index));
+    out[index] = static_cast<std::int8_t>(block_value_at(packed, bits, index));
 }
 
 void score(const Segment& segment, int query, float* scores) {
   const int channels = segment.channels;
   const std::int8_t* input = static_cast<const std::int8_t*>(segment.queries) + query * channels;
-  std::fill_n(scores, kSegmentSlots, kNothing);
-  for (int slot = segment.hidden, run = 0; slot < segment.visible[query]; ++slot) {
+  std::fill_n(scores, kSegmentSlots, kMaskedScore);
+  for (int slot = segment.first_visible, run = 0; slot < segment.visible_end[query]; ++slot) {
     while (run + 1 < segment.run_count && slot >= segment.runs[run].end) ++run;
     const std::uint8_t* block =
         segment.keys + slot / kBlockSlots * integer_block_bytes(channels, segment.key_bits);
     int sum = 0;
-    float centre = 0;
+    float center = 0;
     for (int c = 0; c < channels; ++c) {
-      sum +=
-          number_at(block + kSlotScaleBytes, segment.key_bits, byte_index(slot % kBlockSlots, c, channels)) *
-          input[c];
-      centre += segment.query_means[query * channels + c] * segment.runs[run].angles[c];
+      sum += block_value_at(block + kSlotScaleBytes, segment.key_bits,
+                            byte_index(slot % kBlockSlots, c, channels)) *
+             input[c];
+      center += segment.query_means[query * channels + c] * segment.runs[run].angles[c];
     }
     scores[slot] =
-        static_cast<float>(sum) * scale_of(block[slot % kBlockSlots]) * segment.query_scales[query] + centre;
+        static_cast<float>(sum) * decode_scale(block[slot % kBlockSlots]) * segment.query_scales[query] +
+        center;
     if (segment.biases != nullptr) scores[slot] += static_cast<float>(segment.biases[slot]) * kBiasStep;
   }
 }
@@ -182,20 +185,21 @@ void attend_integers(const Kernels& /*kernels*/, const Segment& segment) {
     return segment.values + slot / kBlockSlots * integer_block_bytes(segment.channels, segment.value_bits);
   };
   for (int query = 0; query < segment.count; ++query) {
-    const int visible = segment.visible[query];
+    const int visible = segment.visible_end[query];
     if (visible == 0) continue;
     float weights[kSegmentSlots];
     score(segment, query, weights);
-    float* partial = weigh(segment, query, weights);
+    float* partial = scores_to_weights(segment, query, weights);
     std::fill(weights + visible, weights + kSegmentSlots, 0.0F);
-    for (int slot = 0; slot < visible; ++slot) weights[slot] *= scale_of(block_of(slot)[slot % kBlockSlots]);
+    for (int slot = 0; slot < visible; ++slot)
+      weights[slot] *= decode_scale(block_of(slot)[slot % kBlockSlots]);
     for (int slot = 0; slot < visible; ++slot) {
       const float step = largest(weights + slot / kBlockSlots * kBlockSlots, kBlockSlots) / kWeightSteps;
-      const float rounded = step > 0 ? std::nearbyint(weights[slot] / step) * step : 0;
+      const float quantized = step > 0 ? std::nearbyint(weights[slot] / step) * step : 0;
       for (int c = 0; c < segment.channels; ++c) {
-        partial[c] +=
-            rounded * static_cast<float>(number_at(block_of(slot) + kSlotScaleBytes, segment.value_bits,
-                                                   byte_index(c, slot % kBlockSlots, kBlockSlots)));
+        partial[c] += quantized *
+                      static_cast<float>(block_value_at(block_of(slot) + kSlotScaleBytes, segment.value_bits,
+                                                        byte_index(c, slot % kBlockSlots, kBlockSlots)));
       }
     }
   }
@@ -205,15 +209,15 @@ void attend_f32(const Segment& segment) {
   const int channels = segment.channels;
   const auto* keys = reinterpret_cast<const float*>(segment.keys);
   for (int query = 0; query < segment.count; ++query) {
-    const int visible = segment.visible[query];
+    const int visible = segment.visible_end[query];
     if (visible == 0) continue;
     const float* input = static_cast<const float*>(segment.queries) + query * channels;
     float weights[kSegmentSlots] = {};
-    std::fill_n(weights, segment.hidden, kNothing);
-    for (int slot = segment.hidden; slot < visible; ++slot) {
+    std::fill_n(weights, segment.first_visible, kMaskedScore);
+    for (int slot = segment.first_visible; slot < visible; ++slot) {
       for (int c = 0; c < channels; ++c) weights[slot] += keys[float_index(slot, c, channels)] * input[c];
     }
-    float* partial = weigh(segment, query, weights);
+    float* partial = scores_to_weights(segment, query, weights);
     for (int slot = 0; slot < visible; ++slot) {
       const auto* block =
           reinterpret_cast<const float*>(segment.values + slot / kBlockSlots * float_block_bytes(channels));
@@ -225,19 +229,19 @@ void attend_f32(const Segment& segment) {
 
 void merge_partials(const float* next, int channels, float* total) {
   const float top = std::max(total[channels], next[channels]);
-  const float old_share = std::exp2(total[channels] - top);
-  const float new_share = std::exp2(next[channels] - top);
-  for (int c = 0; c < channels; ++c) total[c] = total[c] * old_share + next[c] * new_share;
+  const float old_rescale = std::exp2(total[channels] - top);
+  const float new_rescale = std::exp2(next[channels] - top);
+  for (int c = 0; c < channels; ++c) total[c] = total[c] * old_rescale + next[c] * new_rescale;
   total[channels] = top;
-  total[channels + 1] = total[channels + 1] * old_share + next[channels + 1] * new_share;
+  total[channels + 1] = total[channels + 1] * old_rescale + next[channels + 1] * new_rescale;
 }
 
 }  // namespace
 
 const FloatKernels kFloats = {
     .rms_norm = rms_norm,
-    .rotate = rotate,
-    .round = round,
+    .hadamard = hadamard,
+    .quantize_int8 = quantize_int8,
     .rope = rope,
     .add = add,
     .multiply = multiply,
@@ -256,7 +260,7 @@ const FloatKernels kFloats = {
     .merge_partials = merge_partials,
     .dots = dots,
     .add_weighted = add_weighted,
-    .product = product,
+    .gemm = gemm,
     .unpack_columns = unpack_columns,
     .softmax = softmax,
     .softmax_gradient = softmax_gradient,

@@ -9,26 +9,26 @@ namespace {
 
 int code_of_5(const std::uint8_t* lane, int quad) {
   const auto unit = [&](int index) { return lane[(quad / 8 * 5 + index) * kUnitBytes]; };
-  const int place = quad % 8;
-  if (place < 5) return unit(place) & 31;
-  const int low = place < 7 ? unit(place - 2) >> 6 : (unit(3) >> 5 & 1) << 1 | (unit(4) >> 5 & 1);
-  return (unit(place - 5) >> 5) << 2 | low;
+  const int quad_in_group = quad % 8;
+  if (quad_in_group < 5) return unit(quad_in_group) & 31;
+  const int low =
+      quad_in_group < 7 ? unit(quad_in_group - 2) >> 6 : (unit(3) >> 5 & 1) << 1 | (unit(4) >> 5 & 1);
+  return (unit(quad_in_group - 5) >> 5) << 2 | low;
 }
 
 }  // namespace
 
-int reference::weight_at(BitWidth width, const std::uint8_t* panel, int row, int column, int columns) {
-  const std::uint8_t* lane =
-      panel + codes_offset(width, columns) + row * kUnitColumns + column % kUnitColumns;
+int reference::weight_at(BitWidth bits, const std::uint8_t* panel, int row, int column, int columns) {
+  const std::uint8_t* lane = panel + codes_offset(bits, columns) + row * kUnitColumns + column % kUnitColumns;
   const int quad = column / kUnitColumns;
-  if (is_grouped(width)) {
+  if (is_grouped(bits)) {
     const int code =
-        width == BitWidth::k4 ? lane[quad / 2 * kUnitBytes] >> (quad % 2 * 4) & 15 : code_of_5(lane, quad);
+        bits == BitWidth::k4 ? lane[quad / 2 * kUnitBytes] >> (quad % 2 * 4) & 15 : code_of_5(lane, quad);
     const int group = column / kGroupColumns;
     const int group_byte = panel[kRowScaleBytes + group / 2 * kPairBytes + row * 2 + group % 2];
-    return (code - (group_byte >> step_bits(width))) * (group_byte & largest_step(width));
+    return (code - (group_byte >> step_bits(bits))) * (group_byte & largest_step(bits));
   }
-  if (width == BitWidth::k6) {
+  if (bits == BitWidth::k6) {
     const std::uint8_t* units = lane + quad / 4 * 3 * kUnitBytes;
     if (quad % 4 < 3) return (units[quad % 4 * kUnitBytes] & 63) - kZeroOf6;
     return ((units[0] >> 6) << 4 | (units[kUnitBytes] >> 6) << 2 | units[2 * kUnitBytes] >> 6) - kZeroOf6;
@@ -71,9 +71,9 @@ void multiply_block(const BlockProduct& product) {
 
 }  // namespace
 
-void unpack_row(BitWidth width, const std::uint8_t* panel, int row, int columns, std::int8_t* out) {
+void unpack_row(BitWidth bits, const std::uint8_t* panel, int row, int columns, std::int8_t* out) {
   for (int column = 0; column < columns; ++column) {
-    out[column] = static_cast<std::int8_t>(reference::weight_at(width, panel, row, column, columns));
+    out[column] = static_cast<std::int8_t>(reference::weight_at(bits, panel, row, column, columns));
   }
 }
 

@@ -7,48 +7,48 @@
 namespace kinglet::kernels::reference {
 namespace {
 
-float number_at(const Components& components, int row, int column) {
-  const std::size_t index = row * components.stride + column;
-  return components.is_bytes ? static_cast<float>(static_cast<const std::int8_t*>(components.data)[index])
-                             : static_cast<const float*>(components.data)[index];
+float element_at(const LowRankRows& matrix, int row, int column) {
+  const std::size_t index = row * matrix.stride + column;
+  return matrix.is_int8 ? static_cast<float>(static_cast<const std::int8_t*>(matrix.data)[index])
+                        : static_cast<const float*>(matrix.data)[index];
 }
 
 }  // namespace
 
-void dots(const float* x, const Components& components, int columns, float* out) {
-  for (int row = 0; row < components.count; ++row) {
+void dots(const float* x, const LowRankRows& matrix, int columns, float* out) {
+  for (int row = 0; row < matrix.count; ++row) {
     double sum = 0;
-    for (int i = 0; i < columns; ++i) sum += double{x[i]} * number_at(components, row, i);
+    for (int i = 0; i < columns; ++i) sum += double{x[i]} * element_at(matrix, row, i);
     out[row] = static_cast<float>(sum);
   }
 }
 
-void add_weighted(const float* factors, const Components& components, int columns, float* out) {
-  for (int row = 0; row < components.count; ++row) {
-    for (int i = 0; i < columns; ++i) out[i] += factors[row] * number_at(components, row, i);
+void add_weighted(const float* factors, const LowRankRows& matrix, int columns, float* out) {
+  for (int row = 0; row < matrix.count; ++row) {
+    for (int i = 0; i < columns; ++i) out[i] += factors[row] * element_at(matrix, row, i);
   }
 }
 
-void product(const Product& product) {
-  for (int row = 0; row < product.rows; ++row) {
-    for (int column = 0; column < product.columns; ++column) {
-      float& out = product.out.data[row * product.out.stride + column];
-      double sum = product.adds ? out : 0;
-      for (int k = 0; k < product.depth; ++k) {
-        sum += double{product.left[row * product.row_step + k * product.depth_step]} *
-               product.right.data[k * product.right.stride + column];
+void gemm(const GemmArgs& gemm) {
+  for (int row = 0; row < gemm.rows; ++row) {
+    for (int column = 0; column < gemm.columns; ++column) {
+      float& out = gemm.out.data[row * gemm.out.stride + column];
+      double sum = gemm.accumulate ? out : 0;
+      for (int k = 0; k < gemm.depth; ++k) {
+        sum += double{gemm.left[row * gemm.row_step + k * gemm.depth_step]} *
+               gemm.right.data[k * gemm.right.stride + column];
       }
       out = static_cast<float>(sum);
     }
   }
 }
 
-void unpack_columns(BitWidth width, const std::uint8_t* panel, int columns, int first, Strided<float> out) {
+void unpack_columns(BitWidth bits, const std::uint8_t* panel, int columns, int first, Strided<float> out) {
   for (int row = 0; row < kPanelRows; ++row) {
     const float scale = reinterpret_cast<const float*>(panel)[row];
     for (int c = 0; c < kPanelRows; ++c)
       out.data[c * out.stride + row] =
-          static_cast<float>(weight_at(width, panel, row, first + c, columns)) * scale;
+          static_cast<float>(weight_at(bits, panel, row, first + c, columns)) * scale;
   }
 }
 
@@ -68,14 +68,15 @@ void softmax_gradient(const float* weights, float scale, int count, float* gradi
 void rms_norm_gradient(const float* x, const float* weight, const float* gradient, float epsilon, int count,
                        float* out) {
   double squares = 0;
-  double along = 0;
+  double projection = 0;
   for (int i = 0; i < count; ++i) {
     squares += double{x[i]} * x[i];
-    along += double{gradient[i]} * weight[i] * x[i];
+    projection += double{gradient[i]} * weight[i] * x[i];
   }
   const double scale = 1 / std::sqrt(squares / count + epsilon);
   for (int i = 0; i < count; ++i)
-    out[i] = static_cast<float>((gradient[i] * weight[i] - x[i] * along * scale * scale / count) * scale);
+    out[i] =
+        static_cast<float>((gradient[i] * weight[i] - x[i] * projection * scale * scale / count) * scale);
 }
 
 void silu_gradient(const float* x, const float* gradient, int count, float* out) {

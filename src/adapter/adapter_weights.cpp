@@ -7,19 +7,19 @@
 namespace kinglet::adapter {
 namespace {
 
-Bytes bytes_of(const kernels::Components& rows) {
+Bytes bytes_of(const kernels::LowRankRows& rows) {
   return {static_cast<const std::byte*>(rows.data),
-          rows.count * rows.stride * (rows.is_bytes ? 1 : sizeof(float))};
+          rows.count * rows.stride * (rows.is_int8 ? 1 : sizeof(float))};
 }
 
 }  // namespace
 
 AdapterWeights::AdapterWeights(const graph::Graph& graph, std::variant<Tensors, QuantizedTensors> held)
     : graph_(graph), held_(std::move(held)) {
-  std::visit([this](const auto& numbers) { view(numbers); }, held_);
+  std::visit([this](const auto& tensors) { view(tensors); }, held_);
   format::Checksum checksum;
   for (const Layer& layer : layers_) {
-    const std::array<int, 3> shape = {layer.weight, layer.rank(), layer.down.is_bytes ? 1 : 0};
+    const std::array<int, 3> shape = {layer.weight, layer.rank(), layer.down.is_int8 ? 1 : 0};
     checksum.add(std::as_bytes(std::span(shape)));
     checksum.add(bytes_of(layer.down));
     checksum.add(bytes_of(layer.up));
@@ -39,11 +39,11 @@ void AdapterWeights::view(const Tensors& tensors) {
   }
 }
 
-void AdapterWeights::view(const QuantizedTensors& rounded) {
-  prompt_ = rounded.prompt;
-  const float* scales = rounded.scales.data();
-  const std::int8_t* down = rounded.components.data();
-  for (const auto& [weight, rank] : rounded.layers) {
+void AdapterWeights::view(const QuantizedTensors& quantized) {
+  prompt_ = quantized.prompt;
+  const float* scales = quantized.scales.data();
+  const std::int8_t* down = quantized.components.data();
+  for (const auto& [weight, rank] : quantized.layers) {
     const std::size_t columns = graph_.weights[weight].columns;
     const std::size_t rows = graph_.weights[weight].rows;
     layers_.push_back(
@@ -54,11 +54,11 @@ void AdapterWeights::view(const QuantizedTensors& rounded) {
 }
 
 Tensors AdapterWeights::floats() const {
-  const auto* rounded = std::get_if<QuantizedTensors>(&held_);
-  return rounded != nullptr ? expand(graph_, *rounded) : std::get<Tensors>(held_);
+  const auto* quantized = std::get_if<QuantizedTensors>(&held_);
+  return quantized != nullptr ? dequantize_tensors(graph_, *quantized) : std::get<Tensors>(held_);
 }
 
-QuantizedTensors AdapterWeights::rounded() const {
+QuantizedTensors AdapterWeights::quantized() const {
   const auto* tensors = std::get_if<Tensors>(&held_);
   return tensors != nullptr ? quantize_tensors(graph_, *tensors) : std::get<QuantizedTensors>(held_);
 }

@@ -16,8 +16,8 @@ class AdapterWeights {
  public:
   struct Layer {
     graph::WeightId weight;
-    kernels::Components down;
-    kernels::Components up;
+    kernels::LowRankRows down;
+    kernels::LowRankRows up;
     const float* scales;  // as in QuantizedTensors; null for floats
 
     int rank() const { return down.count; }
@@ -36,11 +36,11 @@ class AdapterWeights {
   std::uint64_t identity() const { return identity_; }  // a checksum of all that affects the output
 
   Tensors floats() const;
-  QuantizedTensors rounded() const;
+  QuantizedTensors quantized() const;
 
  private:
   void view(const Tensors& tensors);
-  void view(const QuantizedTensors& rounded);
+  void view(const QuantizedTensors& quantized);
 
   const graph::Graph& graph_;
   std::variant<Tensors, QuantizedTensors> held_;

@@ -19,7 +19,7 @@ void merge_into(const LowRank& layer, const graph::WeightSpec& spec, int first, 
     }
   }
   if (!std::ranges::all_of(out, [](float value) { return std::isfinite(value); }))
-    fail(ErrorCode::kDamaged, "merging the adapter overflows {}. Check its numbers and its alpha.",
+    fail(ErrorCode::kDamaged, "merging the adapter overflows {}. Check its weights and its alpha.",
          spec.name);
 }
 

@@ -24,6 +24,6 @@ struct QuantizedTensors {
 
 // Refuses weights that are not finite.
 QuantizedTensors quantize_tensors(const graph::Graph& graph, const Tensors& tensors);
-Tensors expand(const graph::Graph& graph, const QuantizedTensors& rounded);
+Tensors dequantize_tensors(const graph::Graph& graph, const QuantizedTensors& quantized);
 
 }  // namespace kinglet::adapter

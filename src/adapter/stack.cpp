@@ -13,12 +13,12 @@ namespace {
 void check_scale(const Stack::Entry& entry) {
   if (!std::isfinite(entry.scale))
     fail(ErrorCode::kInvalidArgument, "an adapter's scale must be a finite number, not {}", entry.scale);
-  if (entry.numbers->virtual_tokens() > 0 && entry.scale != 1)
+  if (entry.weights->virtual_tokens() > 0 && entry.scale != 1)
     fail(ErrorCode::kInvalidArgument, "a prompt-tuning adapter's scale must be 0 or 1, not {}", entry.scale);
 }
 
-kernels::Components from_column(kernels::Components rows, int column) {
-  rows.data = static_cast<const std::byte*>(rows.data) + column * (rows.is_bytes ? 1 : sizeof(float));
+kernels::LowRankRows from_column(kernels::LowRankRows rows, int column) {
+  rows.data = static_cast<const std::byte*>(rows.data) + column * (rows.is_int8 ? 1 : sizeof(float));
   return rows;
 }
 
@@ -30,11 +30,11 @@ Stack::Stack(const kernels::Kernels& path, const graph::Graph& graph, std::vecto
   format::Checksum checksum;
   for (const Entry& entry : entries_) {
     check_scale(entry);
-    const std::uint64_t identity = entry.numbers->identity();
+    const std::uint64_t identity = entry.weights->identity();
     checksum.add(std::as_bytes(std::span(&identity, 1)));
     checksum.add(std::as_bytes(std::span(&entry.scale, 1)));
-    for (std::size_t at = 0; at < entry.numbers->prompt().size(); at += graph.hidden_size())
-      inputs_.push_back(&entry.numbers->prompt()[at]);
+    for (std::size_t at = 0; at < entry.weights->prompt().size(); at += graph.hidden_size())
+      virtual_inputs_.push_back(&entry.weights->prompt()[at]);
   }
   if (!entries_.empty()) identity_ = checksum.value();
   gather_terms(graph);
@@ -44,8 +44,8 @@ void Stack::gather_terms(const graph::Graph& graph) {
   for (graph::WeightId weight = 0; weight < std::ssize(graph.weights); ++weight) {
     starts_.push_back(static_cast<int>(terms_.size()));
     const std::size_t earlier = factors_.size();
-    for (const auto& [numbers, scale] : entries_) {
-      const std::span<const AdapterWeights::Layer> layers = numbers->layers();
+    for (const auto& [weights, scale] : entries_) {
+      const std::span<const AdapterWeights::Layer> layers = weights->layers();
       const auto layer = std::ranges::lower_bound(layers, weight, {}, &AdapterWeights::Layer::weight);
       if (layer == layers.end() || layer->weight != weight) continue;
       terms_.push_back({layer->down, layer->up, factors_.size()});
@@ -63,27 +63,28 @@ void Stack::gather_terms(const graph::Graph& graph) {
   starts_.push_back(static_cast<int>(terms_.size()));
 }
 
-void Stack::reduce(graph::WeightId weight, const float* input, float* reduced) const {
+void Stack::project_down(graph::WeightId weight, const float* input, float* low_rank) const {
   for (const Term& term : terms_of(weight)) {
-    floats_.dots(input, term.down, static_cast<int>(term.down.stride), reduced);
+    floats_.dots(input, term.down, static_cast<int>(term.down.stride), low_rank);
     for (int component = 0; component < term.down.count; ++component)
-      *reduced++ *= factors_[term.factors + component];
+      *low_rank++ *= factors_[term.factors + component];
   }
 }
 
-void Stack::add(graph::WeightId weight, const float* reduced, int first, int count, float* out) const {
+void Stack::add_up_projection(graph::WeightId weight, const float* low_rank, int first, int count,
+                              float* out) const {
   for (const Term& term : terms_of(weight)) {
-    floats_.add_weighted(reduced, from_column(term.up, first), count, out);
-    reduced += term.up.count;
+    floats_.add_weighted(low_rank, from_column(term.up, first), count, out);
+    low_rank += term.up.count;
   }
 }
 
 Work Stack::work_for(graph::WeightId weight) const {
   Work work;
   for (const Term& term : terms_of(weight)) {
-    for (const kernels::Components& rows : {term.down, term.up}) {
-      const std::uint64_t numbers = rows.stride * rows.count;
-      work += {numbers * (rows.is_bytes ? 1 : sizeof(float)), numbers};
+    for (const kernels::LowRankRows& rows : {term.down, term.up}) {
+      const std::uint64_t elements = rows.stride * rows.count;
+      work += {elements * (rows.is_int8 ? 1 : sizeof(float)), elements};
     }
   }
   return work;

@@ -15,7 +15,7 @@ namespace kinglet::adapter {
 class Stack final : public graph::Adapter {
  public:
   struct Entry {
-    std::shared_ptr<const AdapterWeights> numbers;
+    std::shared_ptr<const AdapterWeights> weights;
     float scale;
   };
 
@@ -25,19 +25,20 @@ class Stack final : public graph::Adapter {
   // A checksum of the adapters' weights, scales and order. 0 for a stack that changes nothing.
   std::uint64_t identity() const { return identity_; }
   bool has_layers() const { return !terms_.empty(); }
-  int virtual_tokens() const { return static_cast<int>(inputs_.size()); }
-  const float* virtual_input(int position) const { return inputs_[position]; }
+  int virtual_tokens() const { return static_cast<int>(virtual_inputs_.size()); }
+  const float* virtual_input(int position) const { return virtual_inputs_[position]; }
 
   bool adapts(graph::WeightId weight) const override { return starts_[weight] < starts_[weight + 1]; }
-  void reduce(graph::WeightId weight, const float* input, float* reduced) const override;
-  void add(graph::WeightId weight, const float* reduced, int first, int count, float* out) const override;
+  void project_down(graph::WeightId weight, const float* input, float* low_rank) const override;
+  void add_up_projection(graph::WeightId weight, const float* low_rank, int first, int count,
+                         float* out) const override;
   Work work_for(graph::WeightId weight) const override;
 
  private:
   // One adapter's LoRA matrices for one linear layer.
   struct Term {
-    kernels::Components down;
-    kernels::Components up;
+    kernels::LowRankRows down;
+    kernels::LowRankRows up;
     std::size_t factors;  // its offset in factors_
   };
 
@@ -51,7 +52,7 @@ class Stack final : public graph::Adapter {
   std::vector<int> starts_;  // by weight, into terms_
   std::vector<Term> terms_;
   std::vector<float> factors_;  // for each rank component: the product of all its scales
-  std::vector<const float*> inputs_;
+  std::vector<const float*> virtual_inputs_;
   std::uint64_t identity_ = 0;
 };
 

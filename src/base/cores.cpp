@@ -22,10 +22,10 @@ namespace kinglet {
 namespace {
 
 constexpr const char* kCapacity = "cpu_capacity";
-constexpr const char* kClock = "cpufreq/cpuinfo_max_freq";
+constexpr const char* kMaxFrequency = "cpufreq/cpuinfo_max_freq";
 
 // The first 4 KB of a file, or "" if it is unreadable. The kernel is slow to generate all of /proc/cpuinfo.
-std::string start_of(const std::filesystem::path& path) {
+std::string read_prefix(const std::filesystem::path& path) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "re"), std::fclose);
   std::string text(4096, '\0');
   text.resize(file ? std::fread(text.data(), 1, text.size(), file.get()) : 0);
@@ -33,85 +33,86 @@ std::string start_of(const std::filesystem::path& path) {
 }
 
 // The first number in one CPU's sysfs file, or `fallback`.
-long long number_in(const std::filesystem::path& tree, int cpu, const char* name, long long otherwise) {
-  const std::string text = start_of(tree / ("cpu" + std::to_string(cpu)) / name);
-  long long number = otherwise;
+long long read_cpu_number(const std::filesystem::path& sysfs, int cpu, const char* name, long long fallback) {
+  const std::string text = read_prefix(sysfs / ("cpu" + std::to_string(cpu)) / name);
+  long long number = fallback;
   std::from_chars(text.data(), text.data() + text.size(), number);
   return number;
 }
 
 // Drops the slowest cluster if it is below `ratio` of the fastest. Middle cores always stay.
-std::vector<int> without_little(const std::filesystem::path& tree, const std::vector<int>& cpus,
-                                const char* measure, double share) {
+std::vector<int> without_little_cores(const std::filesystem::path& sysfs, const std::vector<int>& cpus,
+                                      const char* attribute, double ratio) {
   std::vector<long long> speeds(cpus.size());
-  std::ranges::transform(cpus, speeds.begin(), [&](int cpu) { return number_in(tree, cpu, measure, 0); });
+  std::ranges::transform(cpus, speeds.begin(),
+                         [&](int cpu) { return read_cpu_number(sysfs, cpu, attribute, 0); });
   const auto [slowest, fastest] = std::ranges::minmax(speeds);
   if (slowest == 0) return {};
   std::vector<int> kept;
   for (std::size_t i = 0; i < cpus.size(); ++i) {
     const auto speed = static_cast<double>(speeds[i]);
-    if (speed >= share * static_cast<double>(fastest) || speed > 1.1 * static_cast<double>(slowest))
+    if (speed >= ratio * static_cast<double>(fastest) || speed > 1.1 * static_cast<double>(slowest))
       kept.push_back(cpus[i]);
   }
   return kept;
 }
 
-int count_cores(const std::filesystem::path& tree, const std::vector<int>& cpus) {
+int count_cores(const std::filesystem::path& sysfs, const std::vector<int>& cpus) {
   std::set<long long> cores;
-  for (const int cpu : cpus) cores.insert(number_in(tree, cpu, "topology/thread_siblings_list", cpu));
+  for (const int cpu : cpus) cores.insert(read_cpu_number(sysfs, cpu, "topology/thread_siblings_list", cpu));
   return static_cast<int>(cores.size());
 }
 
-long long speed_of(const std::filesystem::path& tree, int cpu) {
-  return std::max(number_in(tree, cpu, kCapacity, number_in(tree, cpu, kClock, 1)), 1LL);
+long long speed_of(const std::filesystem::path& sysfs, int cpu) {
+  return std::max(read_cpu_number(sysfs, cpu, kCapacity, read_cpu_number(sysfs, cpu, kMaxFrequency, 1)), 1LL);
 }
 
 }  // namespace
 
-FastCores fast_cores(const std::filesystem::path& tree, const std::vector<int>& allowed) {
+FastCores fast_cores(const std::filesystem::path& sysfs, const std::vector<int>& allowed) {
   if (allowed.empty()) return {};
   // cpu_capacity includes work per cycle, so it tells cores apart far better than their clocks do.
-  std::vector<int> cpus = without_little(tree, allowed, kCapacity, 0.55);
-  if (cpus.empty()) cpus = without_little(tree, allowed, kClock, 0.85);
+  std::vector<int> cpus = without_little_cores(sysfs, allowed, kCapacity, 0.55);
+  if (cpus.empty()) cpus = without_little_cores(sysfs, allowed, kMaxFrequency, 0.85);
   if (cpus.empty()) cpus = allowed;
-  return {count_cores(tree, cpus), cpus == allowed ? std::vector<int>() : cpus};
+  return {count_cores(sysfs, cpus), cpus == allowed ? std::vector<int>() : cpus};
 }
 
-std::vector<Cluster> clusters(const std::filesystem::path& tree, const std::vector<int>& allowed) {
-  constexpr double kAlike = 0.9;  // a desktop's cores differ a little in their top clocks
+std::vector<Cluster> clusters(const std::filesystem::path& sysfs, const std::vector<int>& allowed) {
+  constexpr double kSameSpeedRatio = 0.9;  // a desktop's cores differ a little in their top clocks
   if (allowed.empty()) return {Cluster()};
   std::multimap<long long, int, std::greater<>> by_speed;
-  for (const int cpu : allowed) by_speed.emplace(speed_of(tree, cpu), cpu);
+  for (const int cpu : allowed) by_speed.emplace(speed_of(sysfs, cpu), cpu);
   std::vector<Cluster> all;
   for (const auto& [speed, cpu] : by_speed) {
-    const double share = static_cast<double>(speed) / static_cast<double>(by_speed.begin()->first);
-    if (all.empty() || share < kAlike * all.back().speed) all.emplace_back().speed = share;
+    const double ratio = static_cast<double>(speed) / static_cast<double>(by_speed.begin()->first);
+    if (all.empty() || ratio < kSameSpeedRatio * all.back().speed) all.emplace_back().speed = ratio;
     all.back().cpus.push_back(cpu);
   }
-  const std::vector<int> fast = fast_cores(tree, allowed).cpus;
+  const std::vector<int> fast = fast_cores(sysfs, allowed).cpus;
   for (Cluster& cluster : all) {
-    cluster.count = count_cores(tree, cluster.cpus);
+    cluster.count = count_cores(sysfs, cluster.cpus);
     cluster.is_little = !fast.empty() && std::ranges::count(fast, cluster.cpus[0]) == 0;
   }
   return all;
 }
 
 // The system may have turned some cores off, and then `cpuinfo` lacks them. So only its first one counts.
-std::string describe_processor(const std::filesystem::path& tree, const std::filesystem::path& cpuinfo) {
-  std::set<std::string> facts;
-  const std::string start = start_of(cpuinfo);
-  for (std::string_view lines = start; facts.empty() && !lines.empty();) {
+std::string describe_processor(const std::filesystem::path& sysfs, const std::filesystem::path& cpuinfo) {
+  std::set<std::string> traits;
+  const std::string start = read_prefix(cpuinfo);
+  for (std::string_view lines = start; traits.empty() && !lines.empty();) {
     const std::string_view line = take_until(lines, '\n');
     if (line.starts_with("model name") || line.starts_with("CPU part"))
-      facts.emplace(line.substr(std::min(line.find(':') + 2, line.size())));
+      traits.emplace(line.substr(std::min(line.find(':') + 2, line.size())));
   }
   int cpus = 0;
-  for (std::error_code ignored; std::filesystem::exists(tree / ("cpu" + std::to_string(cpus)), ignored);
+  for (std::error_code ignored; std::filesystem::exists(sysfs / ("cpu" + std::to_string(cpus)), ignored);
        ++cpus) {
-    if (const long long speed = speed_of(tree, cpus); speed > 1) facts.insert(std::to_string(speed));
+    if (const long long speed = speed_of(sysfs, cpus); speed > 1) traits.insert(std::to_string(speed));
   }
   std::string text = std::to_string(cpus) + " CPUs";
-  for (const std::string& fact : facts) text += ", " + fact;
+  for (const std::string& trait : traits) text += ", " + trait;
   return text;
 }
 
@@ -150,7 +151,7 @@ void set_affinity(const std::vector<int>& /*cpus*/) {
 
 namespace {
 
-constexpr const char* kCpuTree = "/sys/devices/system/cpu";
+constexpr const char* kCpuSysfs = "/sys/devices/system/cpu";
 
 // Empty if the system does not say.
 std::vector<int> allowed_cpus() {
@@ -168,21 +169,21 @@ std::vector<int> allowed_cpus() {
 FastCores fast_cores() {
   const std::vector<int> allowed = allowed_cpus();
   if (allowed.empty()) return {std::max(static_cast<int>(std::thread::hardware_concurrency()), 1), {}};
-  return fast_cores(kCpuTree, allowed);
+  return fast_cores(kCpuSysfs, allowed);
 }
 
-std::vector<Cluster> clusters() { return clusters(kCpuTree, allowed_cpus()); }
+std::vector<Cluster> clusters() { return clusters(kCpuSysfs, allowed_cpus()); }
 
-std::string describe_processor() { return describe_processor(kCpuTree, "/proc/cpuinfo"); }
+std::string describe_processor() { return describe_processor(kCpuSysfs, "/proc/cpuinfo"); }
 
 ScopedAffinity::ScopedAffinity(const std::vector<int>& cpus)
-    : has_moved_(!cpus.empty() &&
-                 sched_getaffinity(0, sizeof home_, reinterpret_cast<cpu_set_t*>(home_)) == 0) {
-  if (has_moved_) set_affinity(cpus);
+    : is_pinned_(!cpus.empty() &&
+                 sched_getaffinity(0, sizeof saved_mask_, reinterpret_cast<cpu_set_t*>(saved_mask_)) == 0) {
+  if (is_pinned_) set_affinity(cpus);
 }
 
 ScopedAffinity::~ScopedAffinity() {
-  if (has_moved_) sched_setaffinity(0, sizeof home_, reinterpret_cast<cpu_set_t*>(home_));
+  if (is_pinned_) sched_setaffinity(0, sizeof saved_mask_, reinterpret_cast<cpu_set_t*>(saved_mask_));
 }
 
 void set_affinity(const std::vector<int>& cpus) {

@@ -16,7 +16,7 @@ struct FastCores {
 FastCores fast_cores();
 
 // The same from a Linux tree like /sys/devices/system/cpu, among the `allowed` CPUs.
-FastCores fast_cores(const std::filesystem::path& tree, const std::vector<int>& allowed);
+FastCores fast_cores(const std::filesystem::path& sysfs, const std::vector<int>& allowed);
 
 // Cores of about one speed.
 struct Cluster {
@@ -28,11 +28,11 @@ struct Cluster {
 
 // The clusters among the CPUs that the calling thread may use, fastest first.
 std::vector<Cluster> clusters();
-std::vector<Cluster> clusters(const std::filesystem::path& tree, const std::vector<int>& allowed);
+std::vector<Cluster> clusters(const std::filesystem::path& sysfs, const std::vector<int>& allowed);
 
 // Identifies the processor model. The text does not depend on which cores the app may currently use.
 std::string describe_processor();
-std::string describe_processor(const std::filesystem::path& tree, const std::filesystem::path& cpuinfo);
+std::string describe_processor(const std::filesystem::path& sysfs, const std::filesystem::path& cpuinfo);
 
 // Pins the calling thread to these CPUs, where the system allows that.
 void set_affinity(const std::vector<int>& cpus);
@@ -46,8 +46,8 @@ class ScopedAffinity {
   ~ScopedAffinity();
 
  private:
-  [[maybe_unused]] unsigned long home_[1024 / 8 / sizeof(long)] = {};  // a cpu_set_t
-  [[maybe_unused]] bool has_moved_ = false;
+  [[maybe_unused]] unsigned long saved_mask_[1024 / 8 / sizeof(long)] = {};  // a cpu_set_t
+  [[maybe_unused]] bool is_pinned_ = false;
 };
 
 }  // namespace kinglet

@@ -58,11 +58,11 @@ T unwrap(Result<T> result) {
 
 // Puts "`prefix`: " before the message of any Failure, for code that does not know which file it reads.
 template <class Body>
-auto about(const std::string& subject, Body&& body) {
+auto with_error_prefix(const std::string& prefix, Body&& body) {
   try {
     return std::forward<Body>(body)();
   } catch (const Failure& failure) {
-    fail(failure.code(), "{}: {}", subject, failure.what());
+    fail(failure.code(), "{}: {}", prefix, failure.what());
   }
 }
 

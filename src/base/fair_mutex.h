@@ -18,60 +18,60 @@ class FairMutex {
  public:
   FairMutex() = default;
   // `deferred` runs with the mutex held, and must not throw: see run_or_defer().
-  explicit FairMutex(std::function<void()> chore) : chore_(std::move(chore)) {}
+  explicit FairMutex(std::function<void()> deferred) : deferred_(std::move(deferred)) {}
 
   // Runs `deferred` now if the mutex is free. Otherwise the holder runs it when it unlocks.
   void run_or_defer() {
     {
       const std::lock_guard lock(mutex_);
-      is_chore_due_ = true;
-      if (issued_ != serving_) return;
-      ++issued_;
+      has_deferred_ = true;
+      if (next_ticket_ != now_serving_) return;
+      ++next_ticket_;
     }
     unlock();
   }
 
   void lock() {
     std::unique_lock lock(mutex_);
-    const std::uint64_t ticket = issued_++;
-    turn_.wait(lock, [&] { return serving_ == ticket; });
+    const std::uint64_t ticket = next_ticket_++;
+    served_.wait(lock, [&] { return now_serving_ == ticket; });
     holder_ = std::this_thread::get_id();
   }
 
   void unlock() {
     std::unique_lock lock(mutex_);
-    while (std::exchange(is_chore_due_, false)) {
+    while (std::exchange(has_deferred_, false)) {
       lock.unlock();
-      chore_();
+      deferred_();
       lock.lock();
     }
     holder_ = {};
-    ++serving_;
-    turn_.notify_all();
+    ++now_serving_;
+    served_.notify_all();
   }
 
   // Call it only with the mutex held.
   bool has_waiters() {
     const std::lock_guard lock(mutex_);
-    return issued_ > serving_ + 1;
+    return next_ticket_ > now_serving_ + 1;
   }
 
  private:
   // The old mutex and condition are not destroyed, since that too would wait for their threads.
-  void forget_other_threads() {
+  void reset_after_fork() {
     std::construct_at(&mutex_);
-    std::construct_at(&turn_);
-    issued_ = serving_ + (holder_ == std::this_thread::get_id() ? 1 : 0);
+    std::construct_at(&served_);
+    next_ticket_ = now_serving_ + (holder_ == std::this_thread::get_id() ? 1 : 0);
   }
 
   std::mutex mutex_;
-  std::condition_variable turn_;
-  std::uint64_t issued_ = 0;
-  std::uint64_t serving_ = 0;
+  std::condition_variable served_;
+  std::uint64_t next_ticket_ = 0;
+  std::uint64_t now_serving_ = 0;
   std::thread::id holder_;
-  std::function<void()> chore_;
-  bool is_chore_due_ = false;
-  OnFork on_fork_{[this] { forget_other_threads(); }};
+  std::function<void()> deferred_;
+  bool has_deferred_ = false;
+  OnFork on_fork_{[this] { reset_after_fork(); }};
 };
 
 }  // namespace kinglet

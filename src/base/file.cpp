@@ -18,8 +18,8 @@
 namespace kinglet {
 namespace {
 
-constexpr std::size_t kLargestTransfer = std::size_t{1} << 30;  // macOS refuses 2 GB and more
-constexpr int kMaxLinks = 40;                                   // as Linux
+constexpr std::size_t kMaxTransferBytes = std::size_t{1} << 30;  // macOS refuses 2 GB and more
+constexpr int kMaxLinks = 40;                                    // as Linux
 
 void lock(int descriptor) {
   while (flock(descriptor, LOCK_EX) != 0 && errno == EINTR) {
@@ -34,27 +34,27 @@ void unlock_and_close(int descriptor) {
 
 // Waits for the writer of a partial file, and removes the file if that writer died. It is never reused,
 // because others may be able to read it, or have it open.
-void clear_partial(const std::filesystem::path& partial) {
+void remove_stale_partial(const std::filesystem::path& partial) {
   const int descriptor = open(partial.c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
   if (descriptor < 0 && errno == ENOENT) return;
   if (descriptor < 0) fail_with_errno("replace", partial.string());
   lock(descriptor);
-  const int cause = is_file_at(descriptor, partial) && unlink(partial.c_str()) != 0 ? errno : 0;
+  const int saved_errno = is_file_at(descriptor, partial) && unlink(partial.c_str()) != 0 ? errno : 0;
   unlock_and_close(descriptor);
-  errno = cause;
-  if (cause != 0 && cause != ENOENT) fail_with_errno("replace", partial.string());
+  errno = saved_errno;
+  if (saved_errno != 0 && saved_errno != ENOENT) fail_with_errno("replace", partial.string());
 }
 
 }  // namespace
 
 void fail_with_errno(std::string_view verb, const std::string& name) {
-  const int cause = errno;
+  const int saved_errno = errno;
   ErrorCode code = ErrorCode::kIo;
-  if (cause == ENOENT) code = ErrorCode::kNotFound;
-  if (cause == ENOMEM) code = ErrorCode::kOutOfMemory;
-  const char* remedy = cause == ENOSPC || cause == EDQUOT ? ". Make room and try again." : "";
-  if (cause == ENOENT && verb == "write") remedy = ". Create its folder first.";
-  fail(code, "cannot {} {}: {}{}", verb, name, std::generic_category().message(cause), remedy);
+  if (saved_errno == ENOENT) code = ErrorCode::kNotFound;
+  if (saved_errno == ENOMEM) code = ErrorCode::kOutOfMemory;
+  const char* remedy = saved_errno == ENOSPC || saved_errno == EDQUOT ? ". Make room and try again." : "";
+  if (saved_errno == ENOENT && verb == "write") remedy = ". Create its folder first.";
+  fail(code, "cannot {} {}: {}{}", verb, name, std::generic_category().message(saved_errno), remedy);
 }
 
 void check_path(const std::filesystem::path& path) {
@@ -90,7 +90,7 @@ InputFile::~InputFile() { close(descriptor_); }
 void InputFile::read(std::uint64_t offset, std::span<std::byte> out) const {
   while (!out.empty()) {
     const ssize_t got =
-        pread(descriptor_, out.data(), std::min(out.size(), kLargestTransfer), static_cast<off_t>(offset));
+        pread(descriptor_, out.data(), std::min(out.size(), kMaxTransferBytes), static_cast<off_t>(offset));
     if (got < 0 && errno == EINTR) continue;
     if (got < 0) fail_with_errno("read", name_);
     if (got == 0) fail(ErrorCode::kDamaged, "{} was cut short at byte {}", name_, with_commas(offset));
@@ -148,15 +148,16 @@ bool sync_file(int descriptor) {
   return fsync(descriptor) == 0;
 }
 
-void sync_name(const std::filesystem::path& path) {
+void sync_parent_folder(const std::filesystem::path& path) {
   const std::filesystem::path folder = path.has_parent_path() ? path.parent_path() : ".";
   const int descriptor = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (descriptor < 0) return;  // a sandbox may allow writing in a folder, and not opening it
-  const int cause = sync_file(descriptor) ? 0 : errno;
+  const int saved_errno = sync_file(descriptor) ? 0 : errno;
   close(descriptor);
-  errno = cause;
+  errno = saved_errno;
   // Other errors come from file systems that cannot sync a folder.
-  if (cause == EIO || cause == ENOSPC || cause == EDQUOT) fail_with_errno("write", path.string());
+  if (saved_errno == EIO || saved_errno == ENOSPC || saved_errno == EDQUOT)
+    fail_with_errno("write", path.string());
 }
 
 bool create_private_folder(const std::filesystem::path& path) {
@@ -167,7 +168,7 @@ bool create_private_folder(const std::filesystem::path& path) {
     if (std::error_code ignored; std::filesystem::is_directory(folder, ignored)) return false;
     fail(ErrorCode::kInvalidArgument, "cannot write {}: it is a file, and a folder is needed", path.string());
   }
-  sync_name(folder);
+  sync_parent_folder(folder);
   return true;
 }
 
@@ -188,7 +189,7 @@ AtomicFile::AtomicFile(const std::filesystem::path& path, Readers readers)
     descriptor_ = open(partial_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (descriptor_ < 0) {
       if (errno != EEXIST) fail_with_errno("write", name_);
-      clear_partial(partial_);
+      remove_stale_partial(partial_);
       continue;
     }
     lock(descriptor_);
@@ -205,12 +206,12 @@ AtomicFile::~AtomicFile() {
 
 void AtomicFile::write(std::uint64_t offset, Bytes bytes) {
   while (!bytes.empty()) {
-    const ssize_t put = pwrite(descriptor_, bytes.data(), std::min(bytes.size(), kLargestTransfer),
-                               static_cast<off_t>(offset));
-    if (put < 0 && errno == EINTR) continue;
-    if (put < 0) fail_with_errno("write", name_);
-    offset += static_cast<std::uint64_t>(put);
-    bytes = bytes.subspan(static_cast<std::size_t>(put));
+    const ssize_t written = pwrite(descriptor_, bytes.data(), std::min(bytes.size(), kMaxTransferBytes),
+                                   static_cast<off_t>(offset));
+    if (written < 0 && errno == EINTR) continue;
+    if (written < 0) fail_with_errno("write", name_);
+    offset += static_cast<std::uint64_t>(written);
+    bytes = bytes.subspan(static_cast<std::size_t>(written));
   }
 }
 
@@ -218,7 +219,7 @@ void AtomicFile::commit() {
   if (!sync_file(descriptor_) || std::rename(partial_.c_str(), path_.c_str()) != 0)
     fail_with_errno("write", name_);
   unlock_and_close(std::exchange(descriptor_, -1));
-  sync_name(path_);
+  sync_parent_folder(path_);
 }
 
 void write_file(const std::filesystem::path& path, std::string_view content, AtomicFile::Readers readers) {

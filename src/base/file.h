@@ -55,7 +55,7 @@ bool is_file_at(int descriptor, const std::filesystem::path& path);
 // Makes an open file's contents survive a power cut, or returns false with errno set.
 bool sync_file(int descriptor);
 // The same for the directory entry of `path`, after it was created or renamed. Throws on an I/O error.
-void sync_name(const std::filesystem::path& path);
+void sync_parent_folder(const std::filesystem::path& path);
 
 // Creates a folder that only its owner can enter. Returns false, and changes nothing, if it exists.
 bool create_private_folder(const std::filesystem::path& path);

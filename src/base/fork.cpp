@@ -16,9 +16,9 @@ void unlock_list() { pthread_mutex_unlock(&list_mutex); }
 
 }  // namespace
 
-OnFork::OnFork(std::function<void()> repair) : repair_(std::move(repair)) {
+OnFork::OnFork(std::function<void()> handler) : handler_(std::move(handler)) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, [] { pthread_atfork(lock_list, unlock_list, repair_all); });
+  pthread_once(&once, [] { pthread_atfork(lock_list, unlock_list, run_handlers); });
   lock_list();
   next_ = std::exchange(list_head, this);
   if (next_ != nullptr) next_->previous_ = this;
@@ -32,8 +32,8 @@ OnFork::~OnFork() {
   unlock_list();
 }
 
-void OnFork::repair_all() {
-  for (const OnFork* entry = list_head; entry != nullptr; entry = entry->next_) entry->repair_();
+void OnFork::run_handlers() {
+  for (const OnFork* entry = list_head; entry != nullptr; entry = entry->next_) entry->handler_();
   unlock_list();
 }
 

@@ -11,15 +11,15 @@ namespace kinglet {
 // the one that forks, as for Python's interpreter lock.
 class OnFork {
  public:
-  explicit OnFork(std::function<void()> repair);
+  explicit OnFork(std::function<void()> handler);
   OnFork(const OnFork&) = delete;
   OnFork& operator=(const OnFork&) = delete;
   ~OnFork();
 
  private:
-  static void repair_all();
+  static void run_handlers();
 
-  std::function<void()> repair_;
+  std::function<void()> handler_;
   OnFork* previous_ = nullptr;
   OnFork* next_ = nullptr;
 };

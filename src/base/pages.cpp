@@ -46,12 +46,12 @@ Pages::Pages(const InputFile& file, std::uint64_t offset, std::uint64_t length) 
     swap(copy);
     return;
   }
-  lead_ = offset % static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
-  void* start = mmap(nullptr, lead_ + length, PROT_READ, MAP_SHARED, file.descriptor(),
-                     static_cast<off_t>(offset - lead_));
+  page_offset_ = offset % static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
+  void* start = mmap(nullptr, page_offset_ + length, PROT_READ, MAP_SHARED, file.descriptor(),
+                     static_cast<off_t>(offset - page_offset_));
   if (start == MAP_FAILED) fail_with_errno("map", file.name());
-  advise_huge_pages(start, lead_ + length, true);
-  data_ = static_cast<std::byte*>(start) + lead_;
+  advise_huge_pages(start, page_offset_ + length, true);
+  data_ = static_cast<std::byte*>(start) + page_offset_;
   size_ = length;
   is_file_ = true;
 }
@@ -62,18 +62,18 @@ Pages& Pages::operator=(Pages&& other) noexcept {
 }
 
 Pages::~Pages() {
-  if (data_ != nullptr) munmap(data_ - lead_, lead_ + size_);
+  if (data_ != nullptr) munmap(data_ - page_offset_, page_offset_ + size_);
 }
 
 // Anonymous pages are released by mapping over them: that works on every system, and madvise() does not.
 void Pages::release(Bytes part) const noexcept {
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  const auto offset = lead_ + static_cast<std::size_t>(part.data() - data_);
+  const auto offset = page_offset_ + static_cast<std::size_t>(part.data() - data_);
   const std::size_t first = (offset + page - 1) / page * page;
   const std::size_t end =
-      (offset + part.size() + (offset + part.size() == lead_ + size_ ? page - 1 : 0)) / page * page;
+      (offset + part.size() + (offset + part.size() == page_offset_ + size_ ? page - 1 : 0)) / page * page;
   if (first >= end) return;
-  std::byte* const start = data_ - lead_ + first;
+  std::byte* const start = data_ - page_offset_ + first;
   if (is_file_) {
     madvise(start, end - first, MADV_DONTNEED);
     return;
@@ -90,7 +90,7 @@ void Pages::release() const noexcept { release(bytes()); }
 void Pages::swap(Pages& other) noexcept {
   std::swap(data_, other.data_);
   std::swap(size_, other.size_);
-  std::swap(lead_, other.lead_);
+  std::swap(page_offset_, other.page_offset_);
   std::swap(is_file_, other.is_file_);
 }
 

@@ -38,7 +38,7 @@ class Pages {
 
   std::byte* data_ = nullptr;
   std::size_t size_ = 0;
-  std::size_t lead_ = 0;  // from the mapping's start to `data_`
+  std::size_t page_offset_ = 0;  // from the mapping's start to `data_`
   bool is_file_ = false;
 };
 

@@ -9,7 +9,7 @@
 namespace kinglet {
 
 // Calls the progress callback, and throws kCancelled, naming `work`, if it returns false.
-inline void report(const Progress& progress, double done, std::string_view work) {
+inline void report_progress(const Progress& progress, double done, std::string_view work) {
   if (progress && !progress(done)) fail(ErrorCode::kCancelled, "{} was cancelled", work);
 }
 

@@ -14,13 +14,13 @@ class RateLimiter {
   using Clock = std::chrono::steady_clock;
   using Time = Clock::time_point;
 
-  static Clock::duration span(double seconds) {
+  static Clock::duration to_duration(double seconds) {
     return std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(seconds));
   }
 
   Time due() const { return due_; }
   // Delays the next work until `seconds` after this work began, or was due. Idle time earns no burst.
-  void charge(Time began, double seconds) { due_ = std::max(due_, began) + span(seconds); }
+  void charge(Time began, double seconds) { due_ = std::max(due_, began) + to_duration(seconds); }
 
  private:
   Time due_{};

@@ -17,18 +17,18 @@ struct SamplingField {
 };
 
 // Calls visit(field, that member of each struct...) for every option.
-template <class Each, class... Structs>
-void for_each_sampling_option(const Each& each, Structs&... structs) {
+template <class Visitor, class... Structs>
+void for_each_sampling_option(const Visitor& visit, Structs&... structs) {
   constexpr float kMaxScale = 1e6F;
   constexpr auto kMaxCount = static_cast<float>(std::numeric_limits<int>::max());
-  each(SamplingField{"temperature", 0, kMaxScale}, structs.temperature...);
-  each(SamplingField{"top_k", 0, kMaxCount}, structs.top_k...);
-  each(SamplingField{"top_p", 0, 1}, structs.top_p...);
-  each(SamplingField{"min_p", 0, 1}, structs.min_p...);
-  each(SamplingField{"repetition_penalty", 1 / kMaxScale, kMaxScale}, structs.repetition_penalty...);
-  each(SamplingField{"repetition_window", 0, kMaxCount}, structs.repetition_window...);
-  each(SamplingField{"presence_penalty", -2, 2}, structs.presence_penalty...);
-  each(SamplingField{"frequency_penalty", -2, 2}, structs.frequency_penalty...);
+  visit(SamplingField{"temperature", 0, kMaxScale}, structs.temperature...);
+  visit(SamplingField{"top_k", 0, kMaxCount}, structs.top_k...);
+  visit(SamplingField{"top_p", 0, 1}, structs.top_p...);
+  visit(SamplingField{"min_p", 0, 1}, structs.min_p...);
+  visit(SamplingField{"repetition_penalty", 1 / kMaxScale, kMaxScale}, structs.repetition_penalty...);
+  visit(SamplingField{"repetition_window", 0, kMaxCount}, structs.repetition_window...);
+  visit(SamplingField{"presence_penalty", -2, 2}, structs.presence_penalty...);
+  visit(SamplingField{"frequency_penalty", -2, 2}, structs.frequency_penalty...);
 }
 
 inline void check_range(const SamplingField& field, float value) {

@@ -37,14 +37,14 @@ bool spin_until(const Condition& condition) {
 }
 
 // Takes the range's first or last task, or returns -1.
-int claim(std::atomic<std::uint64_t>& run, bool from_front) {
-  std::uint64_t seen = run.load(std::memory_order_relaxed);
+int claim(std::atomic<std::uint64_t>& range, bool from_front) {
+  std::uint64_t seen = range.load(std::memory_order_relaxed);
   for (;;) {
     const auto next = static_cast<std::uint32_t>(seen);
     const auto end = static_cast<std::uint32_t>(seen >> 32);
     if (next == end) return -1;
     const std::uint64_t rest = from_front ? seen + 1 : seen - (std::uint64_t{1} << 32);
-    if (run.compare_exchange_weak(seen, rest, std::memory_order_acquire, std::memory_order_relaxed)) {
+    if (range.compare_exchange_weak(seen, rest, std::memory_order_acquire, std::memory_order_relaxed)) {
       return static_cast<int>(from_front ? next : end - 1);
     }
   }
@@ -60,12 +60,12 @@ void check_thread_count(int threads) {
 }
 
 Workers::Workers(int count, std::shared_ptr<HostThreads> host, const std::vector<int>& cpus)
-    : host_(std::move(host)), lanes_(count) {
+    : host_(std::move(host)), queues_(count) {
   try {
     for (int worker = 1; worker < count && !host_; ++worker) {
       threads_.emplace_back([this, worker, cpus] {
         set_affinity(cpus);
-        serve(worker);
+        worker_loop(worker);
       });
     }
   } catch (const std::exception& error) {
@@ -78,58 +78,58 @@ Workers::~Workers() { stop(); }
 
 void Workers::stop() {
   stopping_ = true;
-  for (Lane& lane : lanes_) wake(lane);
+  for (Queue& queue : queues_) wake(queue);
   for (std::thread& thread : threads_) {
     if (thread.joinable()) thread.join();
   }
 }
 
 // Members are overwritten without being destroyed, which would wait for threads that the child does not have.
-void Workers::forget_threads() {
+void Workers::reset_after_fork() {
   forked_ = true;
   for (std::thread& thread : threads_) std::construct_at(&thread);
-  for (Lane& lane : lanes_) std::construct_at(&lane);
+  for (Queue& queue : queues_) std::construct_at(&queue);
   std::construct_at(&failure_mutex_);
   std::construct_at(&failure_);
 }
 
-void Workers::wake(Lane& lane) {
-  ++lane.loops;
-  if (!lane.asleep) return;
-  const std::lock_guard lock(lane.mutex);
-  lane.woken.notify_one();
+void Workers::wake(Queue& queue) {
+  ++queue.wakeups;
+  if (!queue.asleep) return;
+  const std::lock_guard lock(queue.mutex);
+  queue.wake_signal.notify_one();
 }
 
-void Workers::serve(int worker) {
-  Lane& lane = lanes_[worker];
+void Workers::worker_loop(int worker) {
+  Queue& queue = queues_[worker];
   std::uint32_t seen = 0;
   const std::vector<int>* cpus = nullptr;
-  const auto called = [&] { return lane.loops != seen; };
+  const auto has_work = [&] { return queue.wakeups != seen; };
   while (!stopping_) {
-    spin_until([&] { return called() || pausing_.load(std::memory_order_relaxed); });
-    if (!called()) {
-      std::unique_lock lock(lane.mutex);
-      lane.asleep = true;
-      lane.woken.wait(lock, called);
-      lane.asleep = false;
+    spin_until([&] { return has_work() || idle_expected_.load(std::memory_order_relaxed); });
+    if (!has_work()) {
+      std::unique_lock lock(queue.mutex);
+      queue.asleep = true;
+      queue.wake_signal.wait(lock, has_work);
+      queue.asleep = false;
     }
-    seen = lane.loops;
+    seen = queue.wakeups;
     if (const auto* wanted = cpus_.load(std::memory_order_acquire); std::exchange(cpus, wanted) != wanted)
       set_affinity(*cpus);
-    drain(worker);
+    run_tasks(worker);
   }
 }
 
 // A late thread may find the next loop's tasks, which is harmless: a queue's `task` is read only after a
 // claim, and that loop cannot end before the claim is reported.
-void Workers::drain(int worker) {
-  const int threads = lanes_[worker].threads.load(std::memory_order_relaxed);
+void Workers::run_tasks(int worker) {
+  const int threads = queues_[worker].threads.load(std::memory_order_relaxed);
   int finished = 0;
   for (int step = 0; step < threads; ++step) {
-    Lane& lane = lanes_[(worker + step) % threads];
-    for (int task = 0; (task = claim(lane.run, step == 0)) >= 0; ++finished) {
+    Queue& queue = queues_[(worker + step) % threads];
+    for (int task = 0; (task = claim(queue.range, step == 0)) >= 0; ++finished) {
       try {
-        lane.task(task, worker);
+        queue.task(task, worker);
       } catch (...) {
         const std::lock_guard lock(failure_mutex_);
         failure_ = std::current_exception();
@@ -141,20 +141,20 @@ void Workers::drain(int worker) {
 
 void Workers::parallel_for(int tasks, int threads, Task task) {
   threads = std::min({threads, tasks, forked_ ? 1 : count()});
-  if (pausing_.load(std::memory_order_relaxed)) pausing_.store(false, std::memory_order_relaxed);
+  if (idle_expected_.load(std::memory_order_relaxed)) idle_expected_.store(false, std::memory_order_relaxed);
   unfinished_.store(tasks, std::memory_order_relaxed);
   for (int worker = threads - 1; worker >= 0; --worker) {
-    Lane& lane = lanes_[worker];
+    Queue& queue = queues_[worker];
     const auto boundary = [&](int index) { return static_cast<std::uint64_t>(tasks) * index / threads; };
-    lane.task = task;
-    lane.threads.store(threads, std::memory_order_relaxed);
-    lane.run.store(boundary(worker + 1) << 32 | boundary(worker), std::memory_order_release);
-    if (worker > 0 && !host_) wake(lane);
+    queue.task = task;
+    queue.threads.store(threads, std::memory_order_relaxed);
+    queue.range.store(boundary(worker + 1) << 32 | boundary(worker), std::memory_order_release);
+    if (worker > 0 && !host_) wake(queue);
   }
   if (host_ && threads > 1) {
-    host_->run(threads, [](void* self, int worker) { static_cast<Workers*>(self)->drain(worker); }, this);
+    host_->run(threads, [](void* self, int worker) { static_cast<Workers*>(self)->run_tasks(worker); }, this);
   } else {
-    drain(0);
+    run_tasks(0);
   }
   const auto finished = [&] { return unfinished_.load(std::memory_order_acquire) == 0; };
   if (!spin_until(finished)) {

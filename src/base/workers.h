@@ -37,48 +37,49 @@ class Workers {
   Workers& operator=(const Workers&) = delete;
   ~Workers();
 
-  int count() const { return static_cast<int>(lanes_.size()); }
+  int count() const { return static_cast<int>(queues_.size()); }
 
   // Pins the pool's threads to `cpus`, each when it next wakes. The list must outlive the pool.
-  void place(const std::vector<int>& cpus) { cpus_.store(&cpus, std::memory_order_release); }
+  void set_cpus(const std::vector<int>& cpus) { cpus_.store(&cpus, std::memory_order_release); }
 
   // Hints that no loop is coming soon, so that the pool sleeps without spinning first. Thread-safe.
-  void expect_a_pause() { pausing_.store(true, std::memory_order_relaxed); }
+  void expect_idle() { idle_expected_.store(true, std::memory_order_relaxed); }
 
   // One loop at a time. Calls that overlap get different `worker` numbers, all below count(). If tasks throw,
   // the rest still run, and one of the exceptions is thrown from here.
   void parallel_for(int tasks, int threads, Task task);
 
  private:
-  static constexpr std::size_t kApart = 128;  // against false sharing: a cache line, or a pair of them
+  static constexpr std::size_t kFalseSharingBytes =
+      128;  // against false sharing: a cache line, or a pair of them
 
-  struct alignas(kApart) Lane {
-    std::atomic<std::uint64_t> run = 0;  // end << 32 | next
-    std::atomic<std::uint32_t> loops = 0;
+  struct alignas(kFalseSharingBytes) Queue {
+    std::atomic<std::uint64_t> range = 0;  // end << 32 | next
+    std::atomic<std::uint32_t> wakeups = 0;
     std::atomic<int> threads = 0;
     std::atomic<bool> asleep = false;
     Task task;  // beside `range`, so that one cache miss brings both
-    alignas(kApart) std::mutex mutex;
-    std::condition_variable woken;
+    alignas(kFalseSharingBytes) std::mutex mutex;
+    std::condition_variable wake_signal;
   };
 
-  void serve(int worker);
-  void drain(int worker);
+  void worker_loop(int worker);
+  void run_tasks(int worker);
   void stop();
-  void forget_threads();
-  static void wake(Lane& lane);
+  void reset_after_fork();
+  static void wake(Queue& queue);
 
   std::shared_ptr<HostThreads> host_;
-  std::vector<Lane> lanes_;
+  std::vector<Queue> queues_;
   std::vector<std::thread> threads_;
   std::atomic<const std::vector<int>*> cpus_ = nullptr;
-  std::atomic<bool> pausing_ = false;
+  std::atomic<bool> idle_expected_ = false;
   std::atomic<bool> stopping_ = false;
   bool forked_ = false;
   std::mutex failure_mutex_;
   std::exception_ptr failure_;
-  alignas(kApart) std::atomic<int> unfinished_ = 0;
-  OnFork on_fork_{[this] { forget_threads(); }};
+  alignas(kFalseSharingBytes) std::atomic<int> unfinished_ = 0;
+  OnFork on_fork_{[this] { reset_after_fork(); }};
 };
 
 }  // namespace kinglet

@@ -14,7 +14,7 @@
 
 namespace kinglet::cache {
 
-constexpr int kMinPinned = 4;  // models put their spare attention on the first tokens
+constexpr int kMinSinks = 4;  // models put their spare attention on the first tokens
 constexpr int kMinContext = 16;
 
 // A KV cache's configuration. Its pointers are borrowed from the model.
@@ -28,12 +28,12 @@ struct CacheConfig {
   Work* work = nullptr;  // make_room() adds the bytes that it reads
 
   bool is_full() const { return policy == CachePolicy::full(); }
-  int max_pinned() const { return context - context / 4; }
+  int max_sinks() const { return context - context / 4; }
 
   // The budget that holds `context` tokens uncompressed. More would not be used.
   std::uint64_t max_bytes() const;
   // The smallest budget that can keep generating indefinitely. For full(), the same as max_bytes().
-  std::uint64_t min_bytes(int pinned) const;
+  std::uint64_t min_bytes(int sinks) const;
   // The bookkeeping and compression scratch needed on top of a budget of `bytes`. Monotonic in `bytes`.
   std::uint64_t scratch_bytes(std::uint64_t bytes) const;
 };
@@ -51,7 +51,7 @@ class Cache {
 
   virtual graph::LayerStates& states() = 0;
   virtual int length() const = 0;  // in tokens
-  virtual int pinned() const = 0;
+  virtual int sinks() const = 0;
   virtual CacheStatus status() const = 0;
   virtual Compression compression() const { return {}; }
 
@@ -69,11 +69,11 @@ class Cache {
   virtual int rewind(int length) = 0;
   // Makes the first `count` tokens attention sinks: from kMinSinks to max_sinks(), and within the budget.
   // Returns the new length, like rewind().
-  virtual int pin(int count) = 0;
+  virtual int set_sinks(int count) = 0;
 
   // Call before replaying up to `length` into a cache that holds only its sinks. Skips the tokens that would
   // end up further back than the model was trained to attend. Returns the new length.
-  virtual int skip_towards(int /*length*/) { return length(); }
+  virtual int fast_forward(int /*length*/) { return length(); }
   // Keeps at most `length` tokens, and returns the pages beyond them to the system. Returns false, with
   // nothing changed, unless that is quick and leaves the cache exactly as it was at that length.
   virtual bool trim(int /*length*/) { return false; }
@@ -84,9 +84,9 @@ class Cache {
 
   // Prefix caching: how many of `other`'s first tokens are uncompressed and would fit here uncompressed. 0
   // for another kind of cache.
-  virtual int can_adopt(const Cache& other) const = 0;
+  virtual int reusable_prefix(const Cache& other) const = 0;
   // Replaces the contents with `other`'s first `length` tokens, bit-identical to prefilling them.
-  virtual void adopt(const Cache& other, int length) = 0;
+  virtual void copy_prefix(const Cache& other, int length) = 0;
   // Uses the workers. With the same budget, the copy behaves exactly as the original would.
   virtual std::unique_ptr<Cache> clone(std::uint64_t bytes) const = 0;
 
@@ -100,10 +100,11 @@ class Cache {
   // which `sinks` become sinks. Keeps its own budget and policy, and uses the workers. Returns false, with
   // nothing changed, if the saved cache is of another kind, cannot fit, or was compressed with other sinks.
   // Calls `on_consumed` with each part of the file that is no longer needed.
-  virtual bool load(const format::Container& file, int length, int pinned, FunctionRef<void(Bytes)> read) = 0;
+  virtual bool load(const format::Container& file, int length, int sinks,
+                    FunctionRef<void(Bytes)> on_consumed) = 0;
 };
 
 // Refuses a policy whose traits are out of range.
-std::unique_ptr<Cache> make_cache(const CacheConfig& design, std::uint64_t bytes);
+std::unique_ptr<Cache> make_cache(const CacheConfig& config, std::uint64_t bytes);
 
 }  // namespace kinglet::cache

@@ -12,14 +12,14 @@ namespace kinglet::cache {
 
 using kernels::kBlockSlots;
 
-Footprint::Footprint(const CacheConfig& design)
-    : layout_(design),
-      is_full_(design.is_full()),
-      workers_(design.workers->count()),
-      ring_bytes_(HybridCache::own_bytes(design)),
+Footprint::Footprint(const CacheConfig& config)
+    : layout_(config),
+      is_full_(config.is_full()),
+      workers_(config.workers->count()),
+      ring_bytes_(HybridCache::own_bytes(config)),
       header_bytes_(is_full_ ? 0 : layout_.header_bytes),
-      block_bytes_(is_full_ ? FullCache::bytes(*design.graph, kBlockSlots) : layout_.recent_block_bytes),
-      bookkeeping_(is_full_ ? 0 : CompressingCache::bookkeeping_bytes(*design.graph, layout_)),
+      block_bytes_(is_full_ ? FullCache::bytes(*config.graph, kBlockSlots) : layout_.recent_block_bytes),
+      bookkeeping_(is_full_ ? 0 : CompressingCache::bookkeeping_bytes(*config.graph, layout_)),
       page_slack_(4 * layout_.heads.size() * static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE))) {}
 
 std::uint64_t Footprint::bytes_for(int tokens) const {
@@ -29,7 +29,7 @@ std::uint64_t Footprint::bytes_for(int tokens) const {
 int Footprint::tokens_within(std::uint64_t budget) const {
   const std::uint64_t blocks = (budget - std::min(budget, bytes_for(0))) / block_bytes_;
   return static_cast<int>(
-      std::min<std::uint64_t>(blocks * kBlockSlots, std::min(layout_.context, layout_.trained)));
+      std::min<std::uint64_t>(blocks * kBlockSlots, std::min(layout_.context, layout_.trained_context)));
 }
 
 std::uint64_t Footprint::compression_scratch(std::uint64_t budget) const {

@@ -10,7 +10,7 @@ namespace kinglet::cache {
 
 class Footprint {
  public:
-  explicit Footprint(const CacheConfig& design);
+  explicit Footprint(const CacheConfig& config);
 
   // The budget that holds `tokens` uncompressed, and the inverse: the most tokens that a budget holds.
   std::uint64_t bytes_for(int tokens) const;

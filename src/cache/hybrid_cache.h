@@ -12,12 +12,12 @@ namespace kinglet::cache {
 
 class HybridCache final : public Cache {
  public:
-  HybridCache(CacheConfig design, std::unique_ptr<Cache> global);
-  static std::uint64_t own_bytes(const CacheConfig& design);  // rings and snapshot; 0 if there are none
+  HybridCache(CacheConfig config, std::unique_ptr<Cache> global);
+  static std::uint64_t own_bytes(const CacheConfig& config);  // rings and snapshot; 0 if there are none
 
   graph::LayerStates& states() override { return global_->states(); }
   int length() const override { return live_.length; }
-  int pinned() const override { return global_->pinned(); }
+  int sinks() const override { return global_->sinks(); }
   CacheStatus status() const override;
   Compression compression() const override;
 
@@ -26,17 +26,18 @@ class HybridCache final : public Cache {
   void retract(int count) override;
   void mark_reply(int first) override;
   int rewind(int length) override;
-  int pin(int count) override;
-  int skip_towards(int length) override;
-  void resize(std::uint64_t bytes) override { global_->resize(bytes - own_bytes(design_)); }
+  int set_sinks(int count) override;
+  int fast_forward(int length) override;
+  void resize(std::uint64_t bytes) override { global_->resize(bytes - own_bytes(config_)); }
   void free_scratch() override { global_->free_scratch(); }
 
-  int can_adopt(const Cache& other) const override;
-  void adopt(const Cache& other, int length) override;
+  int reusable_prefix(const Cache& other) const override;
+  void copy_prefix(const Cache& other, int length) override;
   std::unique_ptr<Cache> clone(std::uint64_t bytes) const override;
   std::unique_ptr<Cache> branch(int tokens) const override;
   void save(format::ContainerWriter& file) const override;
-  bool load(const format::Container& file, int length, int pinned, FunctionRef<void(Bytes)> read) override;
+  bool load(const format::Container& file, int length, int sinks,
+            FunctionRef<void(Bytes)> on_consumed) override;
 
  private:
   // The range of lengths that the rings can be truncated to: `earliest` to `length`.
@@ -45,9 +46,9 @@ class HybridCache final : public Cache {
     std::int32_t earliest = 0;
     std::int32_t length = 0;
 
-    bool covers(int cut) const { return earliest <= cut && cut <= length; }
+    bool covers(int new_length) const { return earliest <= new_length && new_length <= length; }
   };
-  struct Layout;
+  struct SavedExtents;
 
   void for_each_run(int length, FunctionRef<void(std::span<std::byte>)> body) const;
   std::size_t bytes_at(int length) const;
@@ -55,16 +56,16 @@ class HybridCache final : public Cache {
   void copy_in(const Extent& extent, const std::byte* bytes);
   void copy_from(const HybridCache& other);
   void set_extent(const Extent& extent);
-  void cut(int length);
-  void forget_checkpoint();
-  int follow(int kept, int wanted);
+  void truncate(int length);
+  void clear_snapshot();
+  int sync_rings(int kept, int wanted);
 
-  CacheConfig design_;
+  CacheConfig config_;
   std::unique_ptr<Cache> global_;
   std::vector<Ring*> rings_;  // owned by global_->states()
   Extent live_;
-  Extent checkpoint_;
-  Pages checkpoint_bytes_;
+  Extent snapshot_;
+  Pages snapshot_bytes_;
   std::int32_t reply_from_ = 0;
 };
 

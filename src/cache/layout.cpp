@@ -10,29 +10,29 @@ constexpr int kMaxShare = 3;  // times the mean over all heads
 
 }  // namespace
 
-CacheLayout::CacheLayout(const CacheConfig& design)
-    : traits(design.policy->traits()),
-      context(design.context),
-      trained(design.graph->trained_context),
-      reach(trained - trained / 8),
-      rope_block(rope_block_tokens(*design.graph)),
-      rope_blocks((trained + rope_block - 1) / rope_block) {
+CacheLayout::CacheLayout(const CacheConfig& config)
+    : traits(config.policy->traits()),
+      context(config.context),
+      trained_context(config.graph->trained_context),
+      max_distance(trained_context - trained_context / 8),
+      rope_block_size(rope_block_tokens(*config.graph)),
+      rope_blocks((trained_context + rope_block_size - 1) / rope_block_size) {
   for (const int bits : {traits.key_bits, traits.value_bits}) {
-    if (!is_width(bits))
+    if (!is_bit_width(bits))
       fail(ErrorCode::kInvalidArgument, "a cache policy's keys and values have 2, 3, 4 or 8 bits, not {}",
            bits);
   }
-  for (const graph::Layer& layer : design.graph->layers) {
-    if (!layer.keeps_all()) continue;
+  for (const graph::Layer& layer : config.graph->layers) {
+    if (!layer.is_full_attention()) continue;
     const graph::AttentionShape& attention = layer.attention;
     const HeadShape shape{graph::channels_of(attention), attention.group(), rope_blocks, traits.key_bits,
                           traits.value_bits};
-    heads.insert(heads.end(), attention.key_heads, shape);
-    header_bytes += attention.key_heads * shape.header_bytes();
-    recent_block_bytes += attention.key_heads * shape.recent_block_bytes();
-    old_block_bytes += attention.key_heads * shape.old_block_bytes();
-    widest = std::max(widest, shape.channels);
-    largest_group = std::max(largest_group, shape.group);
+    heads.insert(heads.end(), attention.kv_heads, shape);
+    header_bytes += attention.kv_heads * shape.header_bytes();
+    recent_block_bytes += attention.kv_heads * shape.recent_block_bytes();
+    old_block_bytes += attention.kv_heads * shape.old_block_bytes();
+    max_channels = std::max(max_channels, shape.channels);
+    max_group = std::max(max_group, shape.group);
   }
 }
 

@@ -13,14 +13,14 @@ class ConvolutionRing final : public graph::ConvolutionState, public Ring {
 
   ConvolutionRing(int taps, int width) : Ring(shape_for(taps)), width_(width), pages_(bytes(taps, width)) {}
 
-  float* input(int position) override { return position < start() ? nullptr : row(place_of(position)); }
-  void wipe(int place) override { std::fill_n(row(place), width_, 0.0F); }
-  void for_each_run(int places, FunctionRef<void(std::span<std::byte>)> body) const override {
-    body(std::as_writable_bytes(std::span(row(0), row(places))));
+  float* input(int position) override { return position < start() ? nullptr : row(slot_of(position)); }
+  void wipe(int slot) override { std::fill_n(row(slot), width_, 0.0F); }
+  void for_each_run(int slots, FunctionRef<void(std::span<std::byte>)> body) const override {
+    body(std::as_writable_bytes(std::span(row(0), row(slots))));
   }
 
  private:
-  float* row(int place) const { return pages_.as<float>() + place * width_; }
+  float* row(int slot) const { return pages_.as<float>() + slot * width_; }
 
   std::size_t width_;
   Pages pages_;
@@ -30,23 +30,23 @@ class ConvolutionRing final : public graph::ConvolutionState, public Ring {
 
 std::unique_ptr<graph::LayerState> make_float_state(const kernels::Kernels& path, const graph::Graph& graph,
                                                     int layer, int slots) {
-  const graph::Layer& own = graph.layers[layer];
-  if (own.taps > 0) return std::make_unique<ConvolutionRing>(own.taps, graph.hidden_size());
-  if (own.keeps_all()) return std::make_unique<FloatKvLayer>(path, own.attention, slots);
-  return std::make_unique<FloatSlidingWindow>(path, own.attention);
+  const graph::Layer& spec = graph.layers[layer];
+  if (spec.taps > 0) return std::make_unique<ConvolutionRing>(spec.taps, graph.hidden_size());
+  if (spec.is_full_attention()) return std::make_unique<FloatKvLayer>(path, spec.attention, slots);
+  return std::make_unique<FloatSlidingWindow>(path, spec.attention);
 }
 
-std::unique_ptr<graph::LayerState> make_ring(const CacheConfig& design, int layer) {
-  if (design.is_full() || design.graph->layers[layer].taps > 0)
-    return make_float_state(*design.path, *design.graph, layer, 0);
-  return std::make_unique<QuantizedSlidingWindow>(design, layer);
+std::unique_ptr<graph::LayerState> make_ring(const CacheConfig& config, int layer) {
+  if (config.is_full() || config.graph->layers[layer].taps > 0)
+    return make_float_state(*config.path, *config.graph, layer, 0);
+  return std::make_unique<QuantizedSlidingWindow>(config, layer);
 }
 
-std::uint64_t ring_bytes(const CacheConfig& design, int layer) {
-  const graph::Layer& own = design.graph->layers[layer];
-  if (own.taps > 0) return ConvolutionRing::bytes(own.taps, design.graph->hidden_size());
-  return design.is_full() ? FloatSlidingWindow::bytes(own.attention)
-                          : QuantizedSlidingWindow::bytes(own.attention);
+std::uint64_t ring_bytes(const CacheConfig& config, int layer) {
+  const graph::Layer& spec = config.graph->layers[layer];
+  if (spec.taps > 0) return ConvolutionRing::bytes(spec.taps, config.graph->hidden_size());
+  return config.is_full() ? FloatSlidingWindow::bytes(spec.attention)
+                          : QuantizedSlidingWindow::bytes(spec.attention);
 }
 
 }  // namespace kinglet::cache

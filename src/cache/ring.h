@@ -13,7 +13,7 @@ namespace kinglet::cache {
 class Ring {
  public:
   struct Shape {
-    int reach = 0;     // how many earlier positions a token needs
+    int lookback = 0;  // how many earlier positions a token needs
     int capacity = 0;  // lookback, plus the rows of one pass
   };
 
@@ -28,13 +28,13 @@ class Ring {
 
   // Call before these positions are written, or read after a copy.
   virtual void prepare(int /*first*/, int /*end*/) {}
-  virtual void wipe(int place) = 0;
+  virtual void wipe(int slot) = 0;
   // Visits the byte ranges that hold the first `slots` slots.
-  virtual void for_each_run(int places, FunctionRef<void(std::span<std::byte>)> body) const = 0;
+  virtual void for_each_run(int slots, FunctionRef<void(std::span<std::byte>)> body) const = 0;
 
  protected:
   int start() const { return start_; }
-  int place_of(int position) const { return position % shape_.capacity; }
+  int slot_of(int position) const { return position % shape_.capacity; }
 
  private:
   Shape shape_;
@@ -46,7 +46,7 @@ std::unique_ptr<graph::LayerState> make_float_state(const kernels::Kernels& path
                                                     int layer, int slots);
 
 // These two are for sliding-window and convolution layers. The returned state is also a Ring.
-std::unique_ptr<graph::LayerState> make_ring(const CacheConfig& design, int layer);
-std::uint64_t ring_bytes(const CacheConfig& design, int layer);
+std::unique_ptr<graph::LayerState> make_ring(const CacheConfig& config, int layer);
+std::uint64_t ring_bytes(const CacheConfig& config, int layer);
 
 }  // namespace kinglet::cache

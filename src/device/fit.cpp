@@ -19,11 +19,11 @@ std::optional<ByTerm> solve(std::span<const ByTerm> rows, unsigned terms) {
   constexpr double kMinIndependence = 1e-6;
   const auto has = [&](int term) { return (terms >> term & 1U) != 0; };
   std::array<ByTerm, kTerms> normal{};
-  ByTerm right{};
+  ByTerm rhs{};
   ByTerm diagonal{};
   for (int term = 0; term < kTerms; ++term) {
     for (const ByTerm& row : rows) {
-      if (has(term)) right[term] += row[term];
+      if (has(term)) rhs[term] += row[term];
       for (int other = 0; other < kTerms; ++other)
         normal[term][other] += has(term) && has(other) ? row[term] * row[other] : 0;
     }
@@ -36,11 +36,11 @@ std::optional<ByTerm> solve(std::span<const ByTerm> rows, unsigned terms) {
       if (term == pivot) continue;
       const double factor = normal[term][pivot] / normal[pivot][pivot];
       for (int other = 0; other < kTerms; ++other) normal[term][other] -= factor * normal[pivot][other];
-      right[term] -= factor * right[pivot];
+      rhs[term] -= factor * rhs[pivot];
     }
   }
-  for (int term = 0; term < kTerms; ++term) right[term] /= normal[term][term];
-  return right;
+  for (int term = 0; term < kTerms; ++term) rhs[term] /= normal[term][term];
+  return rhs;
 }
 
 double error_of(std::span<const ByTerm> rows, const ByTerm& coefficients) {

@@ -14,11 +14,11 @@ namespace {
 constexpr double kPollSeconds = 0.1;  // a phone's gauge changes about every quarter of a second
 
 // The warm-up to discard: a gauge lags, and a processor takes a moment to change its clock.
-double lead_in(double seconds) { return std::min(seconds / 4, 1.0); }
+double warm_up_seconds(double seconds) { return std::min(seconds / 4, 1.0); }
 
-class Reading {
+class MeterWindow {
  public:
-  explicit Reading(EnergyMeter* meter) : meter_(meter), first_(read()) {}
+  explicit MeterWindow(EnergyMeter* meter) : meter_(meter), first_(read()) {}
 
   double seconds() const { return stopwatch_.seconds(); }
   void poll() {
@@ -50,37 +50,38 @@ void check_seconds(double seconds) {
     fail(ErrorCode::kInvalidArgument, "the seconds must be above 0 and at most 3,600, not {}", seconds);
 }
 
-Measurement watch(Workload& workload, EnergyMeter* meter, double seconds, FunctionRef<void()> between) {
-  const auto pass = [&](Reading& reading) {
-    if (between) between();
+Measurement measure_workload(Workload& workload, EnergyMeter* meter, double seconds,
+                             FunctionRef<void()> on_step) {
+  const auto pass = [&](MeterWindow& window) {
+    if (on_step) on_step();
     workload.pass();
-    reading.poll();
+    window.poll();
   };
-  Reading lead(meter);
-  do pass(lead);
-  while (meter != nullptr && lead.seconds() < lead_in(seconds));  // one pass pages in the weights
+  MeterWindow warm_up(meter);
+  do pass(warm_up);
+  while (meter != nullptr && warm_up.seconds() < warm_up_seconds(seconds));  // one pass pages in the weights
   workload.restart();
 
   const PhaseTraffic before = workload.traffic();
-  Reading reading(meter);
-  do pass(reading);
-  while (reading.seconds() < seconds - (meter != nullptr ? lead_in(seconds) : 0) ||
-         workload.is_in_a_prompt());
-  return {workload.traffic().since(before), reading.seconds(), reading.joules()};
+  MeterWindow window(meter);
+  do pass(window);
+  while (window.seconds() < seconds - (meter != nullptr ? warm_up_seconds(seconds) : 0) ||
+         workload.is_mid_prefill());
+  return {workload.traffic().since(before), window.seconds(), window.joules()};
 }
 
-double idle_watts(EnergyMeter& meter, double seconds, FunctionRef<void()> between) {
+double idle_watts(EnergyMeter& meter, double seconds, FunctionRef<void()> on_step) {
   const auto wait = [&](double span) {
-    Reading reading(&meter);
+    MeterWindow window(&meter);
     do {
-      if (between) between();
-      std::this_thread::sleep_for(RateLimiter::span(std::min(kPollSeconds, span)));
-      reading.poll();
-    } while (reading.seconds() < span);
-    return reading.joules() / reading.seconds();
+      if (on_step) on_step();
+      std::this_thread::sleep_for(RateLimiter::to_duration(std::min(kPollSeconds, span)));
+      window.poll();
+    } while (window.seconds() < span);
+    return window.joules() / window.seconds();
   };
-  wait(lead_in(seconds));
-  return wait(seconds - lead_in(seconds));
+  wait(warm_up_seconds(seconds));
+  return wait(seconds - warm_up_seconds(seconds));
 }
 
 TokenCost Measurement::per_token(std::optional<double> idle_watts) const {
@@ -106,27 +107,29 @@ Result<EnergyUse> measure_energy(const Model& model, const EnergyOptions& option
            "the prompt needs at least one token, and the depth may not be negative");
     EnergyMeter* const meter = options.meter.get();
     const Stopwatch stopwatch;
-    const auto tell = [&] {
-      report(options.progress,
-             std::min(stopwatch.seconds() / options.seconds / (meter != nullptr ? 3 : 2), 1.0), "measuring");
+    const auto report_progress = [&] {
+      report_progress(options.progress,
+                      std::min(stopwatch.seconds() / options.seconds / (meter != nullptr ? 3 : 2), 1.0),
+                      "measuring");
     };
-    const auto watch = [&](runtime::Phase phase, int tokens) {
-      const auto tell_and_go_on = [&] {
-        tell();
+    const auto measure_phase = [&](runtime::Phase phase, int tokens) {
+      const auto report_and_continue = [&] {
+        report_progress();
         return false;
       };
-      device::Workload workload(runtime::Access::engine(model), {phase, tokens}, tell_and_go_on);
-      const device::Measurement measurement = device::watch(workload, meter, options.seconds, tell);
+      device::Workload workload(runtime::Access::engine(model), {phase, tokens}, report_and_continue);
+      const device::Measurement measurement =
+          device::measure_workload(workload, meter, options.seconds, report_progress);
       if (meter != nullptr && measurement.joules == 0)
         fail(ErrorCode::kUnsupported,
              "the {} meter did not move in {:.2g} seconds of work. Measure for longer, or use another.",
              meter->name(), measurement.seconds);
       return measurement;
     };
-    const device::Measurement decoding = watch(runtime::Phase::kDecoding, options.depth);
-    const device::Measurement prompt = watch(runtime::Phase::kPrompt, options.prompt);
+    const device::Measurement decoding = measure_phase(runtime::Phase::kDecoding, options.depth);
+    const device::Measurement prompt = measure_phase(runtime::Phase::kPrefill, options.prompt);
     std::optional<double> idle;
-    if (meter != nullptr) idle = device::idle_watts(*meter, options.seconds, tell);
+    if (meter != nullptr) idle = device::idle_watts(*meter, options.seconds, report_progress);
     return EnergyUse{prompt.per_token(idle), decoding.per_token(idle), idle.has_value(), idle.value_or(0)};
   });
 }

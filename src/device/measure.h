@@ -16,9 +16,10 @@ struct Measurement {
 };
 
 // Runs for about `seconds`, and then to the end of a prefill. `on_step` is called before each pass.
-Measurement watch(Workload& workload, EnergyMeter* meter, double seconds, FunctionRef<void()> between = {});
+Measurement measure_workload(Workload& workload, EnergyMeter* meter, double seconds,
+                             FunctionRef<void()> on_step = {});
 // Call it after some load, from which a battery meter infers its unit of current.
-double idle_watts(EnergyMeter& meter, double seconds, FunctionRef<void()> between = {});
+double idle_watts(EnergyMeter& meter, double seconds, FunctionRef<void()> on_step = {});
 
 void check_seconds(double seconds);
 

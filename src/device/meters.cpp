@@ -14,19 +14,19 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string word_in(const fs::path& path) {
+std::string read_trimmed(const fs::path& path) {
   const std::string text = read_file(path, 4096);
   return text.substr(0, text.find_last_not_of(" \r\n") + 1);
 }
 
 // For files that only some devices have, or let an app read.
-std::string word_if_any(const fs::path& path) {
-  const Result<std::string> word = guarded([&] { return word_in(path); });
+std::string read_if_present(const fs::path& path) {
+  const Result<std::string> word = guarded([&] { return read_trimmed(path); });
   return word ? *word : "";
 }
 
-double number_in(const fs::path& path) {
-  const std::string word = word_in(path);
+double read_number(const fs::path& path) {
+  const std::string word = read_trimmed(path);
   long long number = 0;
   const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
   if (error != std::errc() || end != word.data() + word.size())
@@ -55,14 +55,14 @@ class Battery final : public EnergyMeter {
   explicit Battery(std::function<BatteryReading()> read) : read_(std::move(read)) {}
 
   Result<double> joules() override {
-    return guarded([&] { return drain_.add(read_(), stopwatch_.seconds()); });
+    return guarded([&] { return integrator_.add(read_(), stopwatch_.seconds()); });
   }
   std::string name() const override { return "battery"; }
 
  private:
   std::function<BatteryReading()> read_;
   Stopwatch stopwatch_;
-  BatteryIntegrator drain_;
+  BatteryIntegrator integrator_;
 };
 
 // A phone lists its one battery under several names. A laptop may have two, and its mouse one more.
@@ -71,7 +71,7 @@ std::vector<fs::path> batteries_in(const fs::path& folder) {
   if (std::error_code ignored; fs::exists(folder / "battery", ignored)) return {folder / "battery"};
   std::vector<fs::path> found = entries_of(folder);
   std::erase_if(found, [](const fs::path& supply) {
-    return word_if_any(supply / "type") != "Battery" || word_if_any(supply / "scope") == "Device";
+    return read_if_present(supply / "type") != "Battery" || read_if_present(supply / "scope") == "Device";
   });
   if (found.empty()) fail(ErrorCode::kNotFound, "there is no battery under {}", folder.string());
   return found;
@@ -82,9 +82,9 @@ std::vector<fs::path> batteries_in(const fs::path& folder) {
 std::optional<bool> is_plugged_in(const fs::path& folder) {
   std::optional<bool> plugged;
   for (const fs::path& supply : entries_of(folder)) {
-    const std::string type = word_if_any(supply / "type");
+    const std::string type = read_if_present(supply / "type");
     if (type != "Mains" && type != "Wireless" && !type.starts_with("USB")) continue;
-    if (const std::string online = word_if_any(supply / "online"); !online.empty())
+    if (const std::string online = read_if_present(supply / "online"); !online.empty())
       plugged = plugged.value_or(false) || online != "0";
   }
   return plugged;
@@ -96,13 +96,13 @@ BatteryReading read_batteries(const std::vector<fs::path>& batteries) {
   BatteryReading all = {.charging = true};
   double power = 0;
   for (const fs::path& battery : batteries) {
-    const std::string status = word_in(battery / "status");
+    const std::string status = read_trimmed(battery / "status");
     if (status == "Charging" || plugged.value_or(false)) return {.charging = true};
     if (status != "Discharging" && !plugged.has_value()) continue;
-    all = {.voltage = volts_of(number_in(battery / "voltage_now"))};
+    all = {.voltage = volts_of(read_number(battery / "voltage_now"))};
     power += fs::exists(battery / "power_now") && !fs::exists(battery / "current_now")
-                 ? std::abs(number_in(battery / "power_now"))
-                 : std::abs(number_in(battery / "current_now")) * all.voltage;
+                 ? std::abs(read_number(battery / "power_now"))
+                 : std::abs(read_number(battery / "current_now")) * all.voltage;
   }
   all.current = all.voltage > 0 ? power / all.voltage : 0;
   return all;
@@ -114,10 +114,10 @@ class Rapl final : public EnergyMeter {
   explicit Rapl(const fs::path& folder) {
     for (const fs::path& zone : entries_of(folder)) {
       if (!zone.filename().string().starts_with("intel-rapl:")) continue;
-      const std::string name = word_in(zone / "name");
+      const std::string name = read_trimmed(zone / "name");
       if (name.starts_with("package") || name == "dram")
         zones_.push_back(
-            {zone / "energy_uj", number_in(zone / "max_energy_range_uj"), number_in(zone / "energy_uj")});
+            {zone / "energy_uj", read_number(zone / "max_energy_range_uj"), read_number(zone / "energy_uj")});
     }
     if (zones_.empty()) fail(ErrorCode::kNotFound, "there is no RAPL counter under {}", folder.string());
   }
@@ -125,7 +125,7 @@ class Rapl final : public EnergyMeter {
   Result<double> joules() override {
     return guarded([&] {
       for (Zone& zone : zones_) {
-        const double now = number_in(zone.counter);
+        const double now = read_number(zone.counter);
         microjoules_ += now - zone.last + (now < zone.last ? zone.range : 0);
         zone.last = now;
       }

@@ -17,7 +17,7 @@ constexpr int kMaxRounds = 40;
 constexpr double kMinSpeed = 0.92;  // of the best, where energy is the goal
 constexpr std::size_t kMaxMetered = 3;
 
-struct Runner {
+struct TrialStats {
   Trial trial;
   std::vector<double> rates{};  // tokens a second, sorted
   PhaseTraffic traffic{};       // of any one trial
@@ -28,63 +28,64 @@ struct Runner {
   }
 };
 
-double best_rate(const std::vector<Runner>& runners) {
-  return std::ranges::max(runners, {}, &Runner::rate).rate();
+double best_rate(const std::vector<TrialStats>& entries) {
+  return std::ranges::max(entries, {}, &TrialStats::rate).rate();
 }
 
 // Runs rounds of trials, and keeps the entries that might be within kMinSpeed of the best.
-void race(TuningTarget& subject, std::vector<Runner>& runners, double deadline) {
-  for (int round = 0; round < kMaxRounds && (round < 5 || runners.size() > 1); ++round) {
-    const double began = subject.seconds_so_far();
-    for (Runner& runner : runners) {
-      const double left = deadline - subject.seconds_so_far();
+void race(TuningTarget& target, std::vector<TrialStats>& entries, double deadline) {
+  for (int round = 0; round < kMaxRounds && (round < 5 || entries.size() > 1); ++round) {
+    const double began = target.seconds_so_far();
+    for (TrialStats& entry : entries) {
+      const double left = deadline - target.seconds_so_far();
       if (left <= 0) return;
-      const double best = best_rate(runners);
-      const double patience = best > 0 ? 2 * runner.trial.tokens / best : left;
-      const std::optional<PhaseTraffic> traffic = subject.run(runner.trial, std::min(left, patience));
-      if (!traffic && left <= patience) return;
-      if (traffic) runner.traffic = *traffic;
+      const double best = best_rate(entries);
+      const double timeout = best > 0 ? 2 * entry.trial.tokens / best : left;
+      const std::optional<PhaseTraffic> traffic = target.run(entry.trial, std::min(left, timeout));
+      if (!traffic && left <= timeout) return;
+      if (traffic) entry.traffic = *traffic;
       const double rate = traffic ? static_cast<double>(traffic->tokens) / traffic->seconds : 0;
-      runner.rates.insert(std::ranges::upper_bound(runner.rates, rate), rate);
+      entry.rates.insert(std::ranges::upper_bound(entry.rates, rate), rate);
     }
     // A few trials may all be noisy, so at first only an entry's best rate counts, and only if time is short.
-    const double best = best_rate(runners);
-    const double now = subject.seconds_so_far();
-    const bool is_pressed = round >= 1 && deadline - now < 4 * (now - began);
-    std::erase_if(runners, [&](const Runner& runner) {
-      return ((is_pressed || round >= 4) && runner.rates.back() < 0.7 * best) ||
-             (round >= 8 && runner.rate() < 0.85 * best);
+    const double best = best_rate(entries);
+    const double now = target.seconds_so_far();
+    const bool is_short_of_time = round >= 1 && deadline - now < 4 * (now - began);
+    std::erase_if(entries, [&](const TrialStats& entry) {
+      return ((is_short_of_time || round >= 4) && entry.rates.back() < 0.7 * best) ||
+             (round >= 8 && entry.rate() < 0.85 * best);
     });
   }
 }
 
 // Slower cores of a chip draw less power.
-double modelled_joules(const Runner& runner) {
-  PhaseTraffic traffic = runner.traffic;
+double modeled_joules(const TrialStats& entry) {
+  PhaseTraffic traffic = entry.traffic;
   const auto tokens = static_cast<double>(traffic.tokens);
-  const Candidate& candidate = runner.trial.candidate;
-  traffic.thread_seconds = tokens / runner.rate() * candidate.placement.threads * candidate.core_speed;
+  const Candidate& candidate = entry.trial.candidate;
+  traffic.thread_seconds = tokens / entry.rate() * candidate.placement.threads * candidate.core_speed;
   return EnergyModel().joules(traffic) / tokens;
 }
 
 // `meter_seconds` is the time available for energy measurements.
-Runner choose(TuningTarget& subject, std::vector<Runner> runners, TuneGoal goal, double metering) {
-  const double best = best_rate(runners);
-  if (goal == TuneGoal::kSpeed || best == 0) return std::ranges::max(runners, {}, &Runner::rate);
-  std::erase_if(runners, [&](const Runner& runner) { return runner.rate() < kMinSpeed * best; });
-  for (Runner& runner : runners) runner.joules = modelled_joules(runner);
-  std::ranges::sort(runners, {}, &Runner::joules);
-  if (runners.size() > kMaxMetered) runners.erase(runners.begin() + kMaxMetered, runners.end());
+TrialStats choose(TuningTarget& target, std::vector<TrialStats> entries, TuneGoal goal,
+                  double meter_seconds) {
+  const double best = best_rate(entries);
+  if (goal == TuneGoal::kSpeed || best == 0) return std::ranges::max(entries, {}, &TrialStats::rate);
+  std::erase_if(entries, [&](const TrialStats& entry) { return entry.rate() < kMinSpeed * best; });
+  for (TrialStats& entry : entries) entry.joules = modeled_joules(entry);
+  std::ranges::sort(entries, {}, &TrialStats::joules);
+  if (entries.size() > kMaxMetered) entries.erase(entries.begin() + kMaxMetered, entries.end());
   // A measurement may overrun by two trials.
-  const double each =
-      metering / static_cast<double>(runners.size()) - 2 * runners[0].trial.tokens / (kMinSpeed * best);
-  if (runners.size() == 1 || each <= 0) return runners[0];
-  for (Runner& runner : runners) {
-    const std::optional<double> joules = subject.joules_per_token(runner.trial, each);
-    if (!joules) return runners[0];
-    runner.joules = *joules;
+  const double seconds_each =
+      meter_seconds / static_cast<double>(entries.size()) - 2 * entries[0].trial.tokens / (kMinSpeed * best);
+  if (entries.size() == 1 || seconds_each <= 0) return entries[0];
+  for (TrialStats& entry : entries) {
+    const std::optional<double> joules = target.joules_per_token(entry.trial, seconds_each);
+    if (!joules) return entries[0];
+    entry.joules = *joules;
   }
-  return std::ranges::min(runners, {}, &Runner::joules);
+  return std::ranges::min(entries, {}, &TrialStats::joules);
 }
 
 }  // namespace
@@ -112,41 +113,41 @@ std::vector<Candidate> candidates_for(const std::vector<Cluster>& clusters) {
 }
 
 int max_threads(const std::vector<Candidate>& candidates) {
-  int most = 1;
-  for (const Candidate& candidate : candidates) most = std::max(most, candidate.placement.threads);
-  return most;
+  int max_count = 1;
+  for (const Candidate& candidate : candidates) max_count = std::max(max_count, candidate.placement.threads);
+  return max_count;
 }
 
-SearchResult search(TuningTarget& subject, const std::vector<Candidate>& candidates,
+SearchResult search(TuningTarget& target, const std::vector<Candidate>& candidates,
                     const TuneOptions& options) {
-  const bool meters = options.goal == TuneGoal::kEnergy && options.meter;
+  const bool uses_meter = options.goal == TuneGoal::kEnergy && options.meter;
   // The most promising candidates go first, in case the time runs out.
   const auto stage = [&](Phase phase, int tokens, int likeliest_threads, double share) {
-    std::vector<Runner> runners;
-    runners.reserve(candidates.size());
-    for (const Candidate& candidate : candidates) runners.push_back({{phase, candidate, tokens}});
-    std::ranges::sort(runners, {}, [&](const Runner& runner) {
-      const Candidate& candidate = runner.trial.candidate;
+    std::vector<TrialStats> entries;
+    entries.reserve(candidates.size());
+    for (const Candidate& candidate : candidates) entries.push_back({{phase, candidate, tokens}});
+    std::ranges::sort(entries, {}, [&](const TrialStats& entry) {
+      const Candidate& candidate = entry.trial.candidate;
       return std::pair(std::abs(candidate.placement.threads - likeliest_threads), -candidate.core_speed);
     });
-    const double now = subject.seconds_so_far();
+    const double now = target.seconds_so_far();
     const double seconds = share * (options.seconds - now);
-    race(subject, runners, now + (meters ? seconds / 2 : seconds));
-    if (best_rate(runners) == 0)
+    race(target, entries, now + (uses_meter ? seconds / 2 : seconds));
+    if (best_rate(entries) == 0)
       fail(ErrorCode::kInvalidArgument, "{} seconds are too few to tune this model here. Allow more.",
            options.seconds);
-    return choose(subject, runners, options.goal, meters ? now + seconds - subject.seconds_so_far() : 0);
+    return choose(target, entries, options.goal, uses_meter ? now + seconds - target.seconds_so_far() : 0);
   };
-  const Runner decoding = stage(Phase::kDecoding, kSearchDecodeTokens, 3, 0.36);
-  const Runner prompt = stage(Phase::kPrompt, kShortPrompt, 6, 0.5);
+  const TrialStats decoding = stage(Phase::kDecoding, kSearchDecodeTokens, 3, 0.36);
+  const TrialStats prompt = stage(Phase::kPrefill, kShortPrompt, 6, 0.5);
 
-  const bool has_time = (options.seconds - subject.seconds_so_far()) * prompt.rate() > 12 * kLongPrompt;
-  std::vector<Runner> runners;
+  const bool has_time = (options.seconds - target.seconds_so_far()) * prompt.rate() > 12 * kLongPrompt;
+  std::vector<TrialStats> entries;
   for (int chunk = runtime::kPassRows; chunk >= kShortPrompt; chunk /= 2)
-    runners.push_back(
-        {{Phase::kPrompt, prompt.trial.candidate, has_time ? kLongPrompt : runtime::kPassRows, chunk}});
-  race(subject, runners, options.seconds);
-  const Runner chunked = choose(subject, runners, options.goal, 0);
+    entries.push_back(
+        {{Phase::kPrefill, prompt.trial.candidate, has_time ? kLongPrompt : runtime::kPassRows, chunk}});
+  race(target, entries, options.seconds);
+  const TrialStats chunked = choose(target, entries, options.goal, 0);
   return {{decoding.trial.candidate.placement, prompt.trial.candidate.placement, chunked.trial.prompt_chunk},
           decoding.rate(),
           chunked.rate() > 0 ? chunked.rate() : prompt.rate()};

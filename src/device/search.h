@@ -45,7 +45,7 @@ struct SearchResult {
   double prefill_tokens_per_s = 0;
 };
 
-SearchResult search(TuningTarget& subject, const std::vector<Candidate>& candidates,
+SearchResult search(TuningTarget& target, const std::vector<Candidate>& candidates,
                     const TuneOptions& options);
 
 }  // namespace kinglet::device

@@ -13,9 +13,9 @@ namespace kinglet::device {
 namespace {
 
 std::vector<Token> random_tokens(const Model& model, int count) {
-  std::minstd_rand random(count);
+  std::minstd_rand rng(count);
   std::vector<Token> tokens(count);
-  for (Token& token : tokens) token = static_cast<Token>(random() % model.info().vocabulary);
+  for (Token& token : tokens) token = static_cast<Token>(rng() % model.info().vocabulary);
   return tokens;
 }
 
@@ -29,7 +29,7 @@ double median_seconds(int runs, FunctionRef<void()> prepare, FunctionRef<void()>
   return (seconds[runs / 2] + seconds[(runs - 1) / 2]) / 2;
 }
 
-double prompt_rate(const Model& model, const SpeedOptions& options) {
+double prefill_rate(const Model& model, const SpeedOptions& options) {
   Session session = unwrap(Session::create(model, session_for(model, options.session, options.prompt)));
   const std::vector<Token> prompt = random_tokens(model, options.prompt);
   unwrap(session.feed(std::span(prompt).first(1)));  // pages in the weights
@@ -74,7 +74,8 @@ std::uint64_t bytes_per_token(const Model& model, const SpeedOptions& options) {
   }
   const int slots = std::max(options.depth + options.generate / 2, 1);
   return weights / options.batch +
-         runtime::SequenceShape(engine, session_for(model, options.session, slots), UINT64_MAX).cache_bytes;
+         runtime::SequenceShape(engine, session_for(model, options.session, slots), UINT64_MAX)
+             .max_cache_bytes;
 }
 
 }  // namespace
@@ -82,9 +83,10 @@ std::uint64_t bytes_per_token(const Model& model, const SpeedOptions& options) {
 SessionOptions session_for(const Model& model, SessionOptions options, int tokens) {
   if (options.context != 0) return options;
   // Virtual tokens are attention sinks, which may fill only part of a context.
-  const int lead = runtime::virtual_tokens_of(options.adapters);
+  const int virtual_tokens = runtime::virtual_tokens_of(options.adapters);
   const int trained = model.info().trained_context;
-  options.context = std::min(lead + std::max({std::min(tokens, trained), cache::kMinContext, lead}), trained);
+  options.context = std::min(
+      virtual_tokens + std::max({std::min(tokens, trained), cache::kMinContext, virtual_tokens}), trained);
   return options;
 }
 
@@ -98,7 +100,7 @@ Speed measure_speed(const Model& model, const SpeedOptions& options) {
   }
   if (std::int64_t{options.depth} + options.generate > runtime::kMaxTokens)
     fail(ErrorCode::kTooLarge, "a session takes at most {} tokens", with_commas(runtime::kMaxTokens));
-  return {.prefill_tokens_per_s = options.prompt > 0 ? prompt_rate(model, options) : 0,
+  return {.prefill_tokens_per_s = options.prompt > 0 ? prefill_rate(model, options) : 0,
           .decode_tokens_per_s = options.generate > 0 ? decoding_rate(model, options) : 0,
           .bytes_per_token = bytes_per_token(model, options)};
 }

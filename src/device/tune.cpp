@@ -28,8 +28,8 @@ class ModelTarget final : public TuningTarget {
     const Stopwatch stopwatch;
     const auto is_late = [&] { return stopwatch.seconds() > max_seconds; };
     const int passes = trial.phase == Phase::kDecoding ? trial.tokens : 1;
-    for (int pass = 0; pass < passes || workload.is_in_a_prompt(); ++pass) {
-      tell();
+    for (int pass = 0; pass < passes || workload.is_mid_prefill(); ++pass) {
+      report_progress();
       if (!workload.pass(is_late)) return std::nullopt;
     }
     return workload.traffic().since(before);
@@ -37,21 +37,22 @@ class ModelTarget final : public TuningTarget {
 
   // Includes the idle power, which a quicker token saves too.
   std::optional<double> joules_per_token(const Trial& trial, double seconds) override {
-    const Measurement measurement = watch(prepare(trial), options_.meter.get(), seconds, [this] { tell(); });
+    const Measurement measurement =
+        measure_workload(prepare(trial), options_.meter.get(), seconds, [this] { report_progress(); });
     return measurement.joules > 0 ? std::optional(measurement.per_token(0.0).joules) : std::nullopt;
   }
 
  private:
-  void tell() const {
-    report(options_.progress, std::min(seconds_so_far() / options_.seconds, 1.0), "tuning");
+  void report_progress() const {
+    report_progress(options_.progress, std::min(seconds_so_far() / options_.seconds, 1.0), "tuning");
   }
 
   Workload& prepare(const Trial& trial) {
-    engine_->use({trial.candidate.placement, trial.candidate.placement, trial.prompt_chunk});
+    engine_->apply_settings({trial.candidate.placement, trial.candidate.placement, trial.prompt_chunk});
     Workload& workload =
         trial.phase == Phase::kDecoding
             ? decoding_
-            : prompts_.try_emplace(trial.tokens, engine_, Workload::Shape{Phase::kPrompt, trial.tokens})
+            : prompts_.try_emplace(trial.tokens, engine_, Workload::Shape{Phase::kPrefill, trial.tokens})
                   .first->second;
     workload.restart();
     return workload;
@@ -81,8 +82,8 @@ Result<Tuning> tune(const Model& model, const std::filesystem::path& profile,
     runtime::read_profile(profile, {});
 
     const std::vector<device::Candidate> candidates = device::candidates_for(clusters());
-    device::ModelTarget subject(engine, device::max_threads(candidates), options);
-    const auto [settings, decode_rate, prefill_rate] = device::search(subject, candidates, options);
+    device::ModelTarget target(engine, device::max_threads(candidates), options);
+    const auto [settings, decode_rate, prefill_rate] = device::search(target, candidates, options);
     runtime::write_profile(profile, engine.profile_key(), settings);
     return Tuning{settings.decoding.threads, settings.prompt.threads, settings.prompt_chunk, decode_rate,
                   prefill_rate};

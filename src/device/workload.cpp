@@ -14,7 +14,7 @@ Workload::Workload(const std::shared_ptr<runtime::Engine>& engine, const Shape& 
                    FunctionRef<bool()> stop)
     : shape_(shape) {
   const int context = engine->info().trained_context;
-  const bool is_prompt = shape.phase == Phase::kPrompt;
+  const bool is_prompt = shape.phase == Phase::kPrefill;
   start_ = is_prompt ? 0 : std::max(std::min(shape.tokens, context - kDecodedTokens), 1);
   end_ = std::min(is_prompt ? shape.tokens : start_ + kDecodedTokens, context);
   while (std::ssize(sequences_) < shape.batch) {
@@ -27,7 +27,7 @@ Workload::Workload(const std::shared_ptr<runtime::Engine>& engine, const Shape& 
 
 void Workload::queue(Sequence& sequence, int count) {
   for (int index = 0; index < count; ++index) {
-    const auto token = static_cast<Token>(random_() % sequence.engine().info().vocabulary);
+    const auto token = static_cast<Token>(rng_() % sequence.engine().info().vocabulary);
     sequence.queue({&token, 1});
   }
 }
@@ -39,7 +39,7 @@ void Workload::restart() {
 bool Workload::pass(FunctionRef<bool()> stop) {
   if (sequences_.front().done() == end_) restart();
   for (Sequence& sequence : sequences_) {
-    if (sequence.pending() == 0) queue(sequence, shape_.phase == Phase::kPrompt ? end_ : 1);
+    if (sequence.pending() == 0) queue(sequence, shape_.phase == Phase::kPrefill ? end_ : 1);
   }
   return Sequence::step(
       sequences_.size(), [&](std::size_t index) { return &*std::next(sequences_.begin(), index); }, stop);
@@ -47,7 +47,7 @@ bool Workload::pass(FunctionRef<bool()> stop) {
 
 PhaseTraffic Workload::traffic() const {
   const Traffic all = sequences_.front().engine().counters().traffic();
-  return shape_.phase == Phase::kPrompt ? all.prompt : all.decoding;
+  return shape_.phase == Phase::kPrefill ? all.prompt : all.decoding;
 }
 
 }  // namespace kinglet::device

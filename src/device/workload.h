@@ -20,7 +20,7 @@ class Workload {
   Workload(const std::shared_ptr<runtime::Engine>& engine, const Shape& shape, FunctionRef<bool()> stop = {});
 
   bool pass(FunctionRef<bool()> stop = {});  // false if it was stopped
-  bool is_in_a_prompt() const { return sequences_.front().pending() > 0; }
+  bool is_mid_prefill() const { return sequences_.front().pending() > 0; }
   void restart();
   PhaseTraffic traffic() const;  // all of the engine's, in this phase
 
@@ -30,7 +30,7 @@ class Workload {
   Shape shape_;
   int start_ = 0;  // the length that each sequence rewinds to,
   int end_ = 0;    // once it has this one
-  std::minstd_rand random_;
+  std::minstd_rand rng_;
   std::list<runtime::Sequence> sequences_;
 };
 

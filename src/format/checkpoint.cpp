@@ -12,7 +12,7 @@ namespace {
 namespace fs = std::filesystem;
 
 // Checks only the name, without resolving links: in the hub's cache every file is a link to somewhere else.
-bool stays_inside(const std::string& name) {
+bool is_safe_relative_path(const std::string& name) {
   const fs::path path(name);
   return !name.empty() && path.is_relative() &&
          std::ranges::none_of(name, [](unsigned char byte) { return byte < ' '; }) &&
@@ -21,7 +21,7 @@ bool stays_inside(const std::string& name) {
 
 [[noreturn]] void fail_without_weights(const fs::path& folder) {
   for (const char* pickle : {"pytorch_model.bin", "pytorch_model.bin.index.json"}) {
-    if (is_listed(folder / pickle)) {
+    if (entry_exists(folder / pickle)) {
       fail(
           ErrorCode::kUnsupported,
           "{} has {} but no model.safetensors. Convert it: load it in transformers and call save_pretrained.",
@@ -37,12 +37,12 @@ bool stays_inside(const std::string& name) {
 
 Checkpoint::Checkpoint(const fs::path& folder) {
   require_folder(folder);
-  const fs::path whole = folder / "model.safetensors";
+  const fs::path single_file = folder / "model.safetensors";
   const fs::path index = folder / "model.safetensors.index.json";
-  if (is_listed(whole)) {
-    source_ = whole.string();
-    add_file(whole);
-  } else if (is_listed(index)) {
+  if (entry_exists(single_file)) {
+    source_ = single_file.string();
+    add_file(single_file);
+  } else if (entry_exists(index)) {
     source_ = index.string();
     add_shards(index);
   } else {
@@ -53,10 +53,10 @@ Checkpoint::Checkpoint(const fs::path& folder) {
 const SafetensorsFile& Checkpoint::add_file(const fs::path& path) {
   const SafetensorsFile& file = *files_.emplace_back(std::make_unique<SafetensorsFile>(path));
   for (const auto& [name, tensor] : file.tensors()) {
-    const auto [place, is_new] = owners_.emplace(name, &file);
+    const auto [entry, is_new] = tensor_files_.emplace(name, &file);
     if (!is_new) {
-      fail(ErrorCode::kDamaged, "tensor {} is in both {} and {}. Download the model again.", brief(name),
-           place->second->name(), file.name());
+      fail(ErrorCode::kDamaged, "tensor {} is in both {} and {}. Download the model again.",
+           json_excerpt(name), entry->second->name(), file.name());
     }
   }
   return file;
@@ -71,8 +71,8 @@ void Checkpoint::add_shards(const fs::path& index_path) {
   }
   std::map<std::string, std::vector<std::string>> shards;
   for (const auto& [name, shard] : weight_map.get_ref<const Json::object_t&>()) {
-    if (!shard.is_string() || !stays_inside(shard.get<std::string>())) {
-      fail_field(source_, "the shard of tensor " + brief(name), "a file inside the folder", shard);
+    if (!shard.is_string() || !is_safe_relative_path(shard.get<std::string>())) {
+      fail_field(source_, "the shard of tensor " + json_excerpt(name), "a file inside the folder", shard);
     }
     shards[shard.get<std::string>()].push_back(name);
   }
@@ -83,37 +83,37 @@ void Checkpoint::add_shards(const fs::path& index_path) {
 
   for (const auto& [shard, names] : shards) {
     const fs::path path = index_path.parent_path() / shard;
-    if (!is_listed(path)) {
+    if (!entry_exists(path)) {
       fail(ErrorCode::kNotFound, "{} names the shard {}, which is missing. Download the whole model.",
-           source_, brief(shard));
+           source_, json_excerpt(shard));
     }
     const SafetensorsFile& file = add_file(path);
     for (const std::string& name : names) {
       if (!file.tensors().contains(name)) {
         fail(ErrorCode::kDamaged, "{} lacks tensor {}, which the index puts there. Download the model again.",
-             file.name(), brief(name));
+             file.name(), json_excerpt(name));
       }
     }
   }
 }
 
-const SafetensorsFile& Checkpoint::owner(const std::string& name) const {
-  const auto found = owners_.find(name);
-  if (found == owners_.end()) {
+const SafetensorsFile& Checkpoint::file_of(const std::string& name) const {
+  const auto found = tensor_files_.find(name);
+  if (found == tensor_files_.end()) {
     fail(ErrorCode::kDamaged, "{} has no tensor {}. Check that config.json belongs to these weights.",
-         source_, brief(name));
+         source_, json_excerpt(name));
   }
   return *found->second;
 }
 
 std::vector<std::string> Checkpoint::names() const {
   std::vector<std::string> names;
-  names.reserve(owners_.size());
-  for (const auto& [name, file] : owners_) names.push_back(name);
+  names.reserve(tensor_files_.size());
+  for (const auto& [name, file] : tensor_files_) names.push_back(name);
   return names;
 }
 
-std::vector<std::string> Checkpoint::last_names() const {
+std::vector<std::string> Checkpoint::last_tensor_names() const {
   std::vector<std::string> names;
   for (const auto& file : files_) {
     const auto last = std::ranges::max_element(file->tensors(), {}, [](const auto& entry) {
@@ -125,11 +125,11 @@ std::vector<std::string> Checkpoint::last_names() const {
 }
 
 std::vector<std::int64_t> Checkpoint::shape(const std::string& name) const {
-  return owner(name).tensors().at(name).shape;
+  return file_of(name).tensors().at(name).shape;
 }
 
 void Checkpoint::read(const std::string& name, std::uint64_t first, std::span<float> out) const {
-  owner(name).read(name, first, out);
+  file_of(name).read(name, first, out);
 }
 
 }  // namespace kinglet::format

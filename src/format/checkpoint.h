@@ -22,9 +22,9 @@ class Checkpoint final : public NamedTensors {
   // Checks every header, offset and file length.
   explicit Checkpoint(const std::filesystem::path& folder);
 
-  bool contains(const std::string& name) const override { return owners_.contains(name); }
+  bool contains(const std::string& name) const override { return tensor_files_.contains(name); }
   std::vector<std::string> names() const override;
-  std::vector<std::string> last_names() const override;
+  std::vector<std::string> last_tensor_names() const override;
   std::vector<std::int64_t> shape(const std::string& name) const override;
   void read(const std::string& name, std::uint64_t first, std::span<float> out) const override;
   const char* config_name() const override { return "config.json"; }
@@ -32,11 +32,11 @@ class Checkpoint final : public NamedTensors {
  private:
   const SafetensorsFile& add_file(const std::filesystem::path& path);
   void add_shards(const std::filesystem::path& index_path);
-  const SafetensorsFile& owner(const std::string& name) const;
+  const SafetensorsFile& file_of(const std::string& name) const;
 
   std::string source_;  // the one file or the index, for messages
   std::vector<std::unique_ptr<SafetensorsFile>> files_;
-  std::map<std::string, const SafetensorsFile*> owners_;
+  std::map<std::string, const SafetensorsFile*> tensor_files_;
 };
 
 }  // namespace kinglet::format

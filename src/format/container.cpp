@@ -15,7 +15,7 @@ namespace {
 constexpr std::string_view kMagic("KINGLET\0", 8);
 constexpr std::uint64_t kAlignment = 64;
 constexpr std::size_t kBytesBetweenReports = 1 << 20;
-constexpr std::size_t kGatheredBytes = 64 << 10;
+constexpr std::size_t kBufferBytes = 64 << 10;
 
 struct Header {
   char magic[8];
@@ -64,7 +64,7 @@ Header read_header(Bytes file, const std::string& name, const FileKind& kind) {
 
 }  // namespace
 
-std::uint64_t Container::announced_length(Bytes start, const std::string& name, const FileKind& kind) {
+std::uint64_t Container::declared_length(Bytes start, const std::string& name, const FileKind& kind) {
   return read_header(start, name, kind).length;
 }
 
@@ -77,7 +77,7 @@ Container::Container(Bytes file, std::string name, const FileKind& kind)
          file.size() < header.length ? "it was cut short" : "something was added to it", kind.remedy);
   }
   version_ = header.version;
-  identity_ = header.directory_checksum;
+  fingerprint_ = header.directory_checksum;
   if (header.directory_offset > file.size()) fail_damaged("its directory lies outside it");
   const Bytes directory = file.subspan(header.directory_offset);
   if (header.directory_checksum != checksum_of(directory)) fail_damaged("its directory fails its checksum");
@@ -133,7 +133,7 @@ void Container::check(const Section& section, const Progress& progress) const {
   Checksum checksum;
   const std::uint64_t end = section.offset + padded(section.size);
   for (std::uint64_t at = section.offset; at < end; at += kBytesBetweenReports) {
-    report(progress, static_cast<double>(at) / static_cast<double>(file_.size()), "verifying");
+    report_progress(progress, static_cast<double>(at) / static_cast<double>(file_.size()), "verifying");
     checksum.add(file_.subspan(at, std::min<std::uint64_t>(kBytesBetweenReports, end - at)));
   }
   if (checksum.value() != section.checksum) fail_damaged(fmt::format("{} fails its checksum", section.name));
@@ -143,7 +143,7 @@ void Container::verify(const Progress& progress) const {
   std::map<std::pair<std::uint64_t, std::uint64_t>, const Section*> in_order;
   for (const auto& [name, section] : sections_) in_order[{section.offset, section.size}] = &section;
   for (const auto& [place, section] : in_order) check(*section, progress);
-  report(progress, 1, "verifying");
+  report_progress(progress, 1, "verifying");
 }
 
 Checksum::Checksum() : state_(XXH3_createState(), XXH3_freeState) {
@@ -160,9 +160,9 @@ ContainerWriter::ContainerWriter(const std::filesystem::path& path, const FileKi
 
 void ContainerWriter::stream(const FileKind& kind, FunctionRef<void(ContainerWriter&)> add_sections,
                              FunctionRef<void(Bytes)> sink) {
-  ContainerWriter rehearsal(kind, {});
-  add_sections(rehearsal);
-  const std::vector<std::byte> header = rehearsal.finish();
+  ContainerWriter dry_run(kind, {});
+  add_sections(dry_run);
+  const std::vector<std::byte> header = dry_run.finish();
   sink(header);
   ContainerWriter writer(kind, sink);
   add_sections(writer);
@@ -179,18 +179,18 @@ void ContainerWriter::begin(std::string_view name, std::uint32_t tag) {
 }
 
 void ContainerWriter::append(Bytes bytes) {
-  put(bytes);
+  write_buffered(bytes);
   checksum_.add(bytes);
   length_ += bytes.size();
 }
 
 void ContainerWriter::skip(std::uint64_t count) {
   flush();
-  const std::vector<std::byte> zeros(kGatheredBytes);
+  const std::vector<std::byte> zeros(kBufferBytes);
   for (std::uint64_t done = 0; done < count; done += zeros.size())
     checksum_.add(std::span(zeros).first(std::min<std::uint64_t>(zeros.size(), count - done)));
   length_ += count;
-  emitted_ += count;
+  written_ += count;
 }
 
 void ContainerWriter::end_section() {
@@ -202,28 +202,28 @@ void ContainerWriter::end_section() {
   section.checksum = std::exchange(checksum_, Checksum()).value();
 }
 
-void ContainerWriter::put(Bytes bytes) {
+void ContainerWriter::write_buffered(Bytes bytes) {
   if (!file_ && !sink_) return;
-  if (gathered_.size() + bytes.size() > kGatheredBytes) flush();
-  if (bytes.size() > kGatheredBytes) return emit(bytes);
-  gathered_.insert(gathered_.end(), bytes.begin(), bytes.end());
+  if (buffer_.size() + bytes.size() > kBufferBytes) flush();
+  if (bytes.size() > kBufferBytes) return write_through(bytes);
+  buffer_.insert(buffer_.end(), bytes.begin(), bytes.end());
 }
 
 void ContainerWriter::flush() {
-  if (!gathered_.empty()) emit(gathered_);
-  gathered_.clear();
+  if (!buffer_.empty()) write_through(buffer_);
+  buffer_.clear();
 }
 
-void ContainerWriter::emit(Bytes bytes) {
-  if (file_) file_->write(emitted_, bytes);
+void ContainerWriter::write_through(Bytes bytes) {
+  if (file_) file_->write(written_, bytes);
   if (sink_) sink_(bytes);
-  emitted_ += bytes.size();
+  written_ += bytes.size();
 }
 
 std::vector<std::byte> ContainerWriter::finish() {
   end_section();
   const Bytes directory = std::as_bytes(std::span(sections_));
-  put(directory);
+  write_buffered(directory);
   flush();
   Header header{
       {}, kind_.number, kind_.version, length_ + directory.size(), length_, checksum_of(directory), {}, 0};
@@ -243,7 +243,7 @@ std::uint64_t ContainerWriter::bytes_for(std::uint64_t size) { return padded(siz
 // Later sections overwrite the directory, and the next one is longer.
 const std::filesystem::path& ContainerWriter::preview() {
   file_->write(0, finish());
-  emitted_ = length_;
+  written_ = length_;
   return file_->partial_path();
 }
 

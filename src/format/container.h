@@ -44,11 +44,11 @@ class Container {
   Container(Bytes file, std::string name, const FileKind& kind);
 
   // Checks the header alone, for a reader that has only the start of the file so far.
-  static std::uint64_t announced_length(Bytes start, const std::string& name, const FileKind& kind);
+  static std::uint64_t declared_length(Bytes start, const std::string& name, const FileKind& kind);
 
   const std::string& name() const { return name_; }
   std::uint32_t version() const { return version_; }
-  std::uint64_t identity() const { return identity_; }  // a checksum of all the sections' checksums
+  std::uint64_t fingerprint() const { return fingerprint_; }  // a checksum of all the sections' checksums
   bool contains(std::string_view section) const { return sections_.contains(section); }
   const Section& section(std::string_view name) const;
   std::vector<Section> sections() const;  // in file order
@@ -70,7 +70,7 @@ class Container {
   std::string name_;
   FileKind kind_;
   std::uint32_t version_ = 0;
-  std::uint64_t identity_ = 0;
+  std::uint64_t fingerprint_ = 0;
   std::map<std::string, Section, std::less<>> sections_;
 };
 
@@ -121,9 +121,9 @@ class ContainerWriter {
 
   void end_section();
   std::vector<std::byte> finish();  // writes all but the header, and returns that
-  void put(Bytes bytes);
+  void write_buffered(Bytes bytes);
   void flush();
-  void emit(Bytes bytes);
+  void write_through(Bytes bytes);
 
   // With neither a file nor a sink, the writer only computes checksums.
   std::optional<AtomicFile> file_;
@@ -132,9 +132,9 @@ class ContainerWriter {
   std::vector<Section> sections_;
   bool is_in_section_ = false;
   Checksum checksum_;
-  std::vector<std::byte> gathered_;  // batches small writes into fewer system calls
+  std::vector<std::byte> buffer_;  // batches small writes into fewer system calls
   std::uint64_t length_ = kHeaderBytes;
-  std::uint64_t emitted_ = kHeaderBytes;
+  std::uint64_t written_ = kHeaderBytes;
 };
 
 }  // namespace kinglet::format

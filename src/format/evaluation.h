@@ -18,12 +18,12 @@ struct Evaluation {
   std::uint64_t task = 0;      // a checksum of the model and the data
   std::uint64_t settings = 0;  // a checksum of the options, except the training length
   std::uint64_t steps = 0;     // or any other measure of the training length
-  double before = 0;
-  double after = 0;
+  double loss_before = 0;
+  double loss_after = 0;
 
   // Runs compare by gain: options can change the held-out split, which moves a gain far less than a loss.
-  double gain() const { return before - after; }
-  bool improved() const { return after < before; }
+  double gain() const { return loss_before - loss_after; }
+  bool improved() const { return loss_after < loss_before; }
   bool continues(const Evaluation& earlier) const {
     return task == earlier.task && settings == earlier.settings && steps >= earlier.steps;
   }

@@ -8,10 +8,10 @@ namespace {
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 constexpr std::string_view kLfsPointerStart = "version https://git-lfs";
-constexpr std::size_t kLongestQuotation = 120;
+constexpr std::size_t kMaxExcerptBytes = 120;
 
 // A lone "\r" ends a line too, as it does when Python reads text.
-void unify_line_ends(std::string& text) {
+void normalize_newlines(std::string& text) {
   std::size_t kept = 0;
   for (std::size_t at = 0; at < text.size(); ++at) {
     const bool is_return = text[at] == '\r';
@@ -23,7 +23,7 @@ void unify_line_ends(std::string& text) {
 
 }  // namespace
 
-bool is_listed(const std::filesystem::path& path) {
+bool entry_exists(const std::filesystem::path& path) {
   std::error_code error;
   // Any other trouble is reported, with its cause, when the file is opened.
   return std::filesystem::symlink_status(path, error).type() != std::filesystem::file_type::not_found;
@@ -41,7 +41,7 @@ void require_folder(const std::filesystem::path& folder) {
        folder.string());
 }
 
-void refuse_lfs_pointer(const InputFile& file) {
+void reject_lfs_pointer(const InputFile& file) {
   std::string start(kLfsPointerStart.size(), '\0');
   if (file.size() < start.size()) return;
   file.read(0, std::as_writable_bytes(std::span(start)));
@@ -56,7 +56,7 @@ std::string read_text(const std::filesystem::path& path, std::uint64_t limit) {
   if (file.size() > limit) {
     fail(ErrorCode::kTooLarge, "{} is longer than the limit of {} bytes", file.name(), with_commas(limit));
   }
-  refuse_lfs_pointer(file);
+  reject_lfs_pointer(file);
   std::string text(file.size(), '\0');
   file.read(0, std::as_writable_bytes(std::span(text)));
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
@@ -66,7 +66,7 @@ std::string read_text(const std::filesystem::path& path, std::uint64_t limit) {
     fail(ErrorCode::kDamaged, "{} holds NUL bytes, so it is damaged or not UTF-8. Download it again.",
          file.name());
   }
-  unify_line_ends(text);
+  normalize_newlines(text);
   return text;
 }
 
@@ -86,15 +86,15 @@ const Json& field(const Json& object, const std::string& key) {
   return found == object.end() ? kNull : *found;
 }
 
-std::string brief(const Json& value) {
+std::string json_excerpt(const Json& value) {
   const std::string text = value.dump(-1, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
-  return text.size() <= kLongestQuotation ? text : text.substr(0, kLongestQuotation) + "...";
+  return text.size() <= kMaxExcerptBytes ? text : text.substr(0, kMaxExcerptBytes) + "...";
 }
 
 void fail_field(const std::string& file, std::string_view what, std::string_view expected,
                 const Json& value) {
   fail(ErrorCode::kDamaged, "{}: {} must be {}, but is {}. Correct the file or download it again.", file,
-       what, expected, value.is_null() ? "missing" : brief(value));
+       what, expected, value.is_null() ? "missing" : json_excerpt(value));
 }
 
 }  // namespace kinglet::format

@@ -14,11 +14,11 @@ namespace kinglet::format {
 constexpr std::uint64_t kMaxJsonFileBytes = 16'000'000;
 
 // True for a dangling link too: a file lost from the hub's cache must not look like one never published.
-bool is_listed(const std::filesystem::path& path);
+bool entry_exists(const std::filesystem::path& path);
 
 void require_folder(const std::filesystem::path& folder);
 
-void refuse_lfs_pointer(const InputFile& file);
+void reject_lfs_pointer(const InputFile& file);
 
 // The text without a byte-order mark, and with "\n" for every line end.
 std::string read_text(const std::filesystem::path& path, std::uint64_t limit);
@@ -30,7 +30,7 @@ Json read_object(const std::filesystem::path& path);
 const Json& field(const Json& object, const std::string& key);
 
 // A value from a file, formatted for an error message: on one line, and truncated if it is long.
-std::string brief(const Json& value);
+std::string json_excerpt(const Json& value);
 
 // Fails with "`file`: `what` must be `expected`, but is `value`".
 [[noreturn]] void fail_field(const std::string& file, std::string_view what, std::string_view expected,

@@ -12,19 +12,19 @@
 namespace kinglet::format {
 namespace {
 
-Json to_fields(const History& history) {
+Json history_to_json(const History& history) {
   Json steps = Json::array();
   for (const History::Step& step : history.steps)
     steps.push_back({{"command", step.command}, {"options", step.options}});
   Json fields = {{"source", history.source},
                  {"revision", history.revision},
-                 {"licence", history.licence},
+                 {"licence", history.license},
                  {"steps", steps}};
   if (history.source_bits > 0) fields["source_bits"] = history.source_bits;
   return fields;
 }
 
-History to_history(const Json& fields) {
+History history_from_json(const Json& fields) {
   History history = {fields.at("source"), fields.at("revision"), fields.at("licence"), {}};
   for (const Json& step : fields.at("steps"))
     history.steps.push_back({step.at("command"), step.at("options").get<std::vector<std::string>>()});
@@ -32,7 +32,7 @@ History to_history(const Json& fields) {
   return history;
 }
 
-Bytes sized(const Container& file, const Section& section, std::size_t size) {
+Bytes sized_section(const Container& file, const Section& section, std::size_t size) {
   if (section.size != size) {
     file.fail_damaged(fmt::format("{} has {} bytes where its shape takes {}", section.name,
                                   with_commas(section.size), with_commas(size)));
@@ -40,33 +40,33 @@ Bytes sized(const Container& file, const Section& section, std::size_t size) {
   return file.unchecked(section);
 }
 
-std::string fields_of(const ModelDescription& description) {
+std::string description_json(const ModelDescription& description) {
   Json fields = {{"bits", description.bits},
                  {"checkpoint", description.checkpoint},
                  {"end_tokens", description.end_tokens},
-                 {"history", to_fields(description.history)},
+                 {"history", history_to_json(description.history)},
                  {"special_tokens", description.special_tokens}};
-  if (description.sampling != SamplingOptions()) fields["sampling"] = sampling_fields(description.sampling);
+  if (description.sampling != SamplingOptions()) fields["sampling"] = sampling_to_json(description.sampling);
   return fields.dump(-1, ' ', false, Json::error_handler_t::replace);  // a folder's name can be any bytes
 }
 
 }  // namespace
 
 void write_description(ContainerWriter& writer, const ModelDescription& description) {
-  writer.add("description", fields_of(description));
+  writer.add("description", description_json(description));
   writer.add("config", description.config);
   if (description.chat_template) writer.add("chat_template", *description.chat_template);
   if (!description.score.empty()) writer.add("score", description.score);
   writer.add("kl", std::array{static_cast<float>(description.kl.value_or(0))});
 }
 
-bool is_of_description(std::string_view section) {
+bool is_description_section(std::string_view section) {
   return section == "description" || section == "config" || section == "chat_template" ||
          section == "score" || section == "kl" || section == kEvaluationSection;
 }
 
 std::uint64_t description_bytes(const ModelDescription& description) {
-  return ContainerWriter::bytes_for(fields_of(description).size()) +
+  return ContainerWriter::bytes_for(description_json(description).size()) +
          ContainerWriter::bytes_for(description.config.size()) + ContainerWriter::bytes_for(sizeof(float)) +
          (description.chat_template ? ContainerWriter::bytes_for(description.chat_template->size()) : 0) +
          (description.score.empty() ? 0
@@ -81,7 +81,7 @@ ModelDescription read_description(const Container& file) {
     fields.at("checkpoint").get_to(description.checkpoint);
     fields.at("end_tokens").get_to(description.end_tokens);
     fields.at("special_tokens").get_to(description.special_tokens);
-    if (fields.contains("history")) description.history = to_history(fields["history"]);
+    if (fields.contains("history")) description.history = history_from_json(fields["history"]);
   } catch (const Json::exception&) {
     file.fail_damaged("its description is malformed");
   }
@@ -115,28 +115,28 @@ void require_checkpoint(const Container& file, const Json& description, const st
   if (named.get<std::string>() == checkpoint) return;
   fail(ErrorCode::kWrongModel,
        "{} was made for the checkpoint {}, but this model is \"{}\". Use the model that it was trained on.",
-       file.name(), brief(named), checkpoint);
+       file.name(), json_excerpt(named), checkpoint);
 }
 
 std::string multiplier_section(const std::string& leader) { return leader + ".multiplier"; }
 std::string key_profile_section(int layer) { return fmt::format("key_profile.{}", layer); }
 
 const float* read_floats(const Container& file, const std::string& section, std::size_t count) {
-  return reinterpret_cast<const float*>(sized(file, file.section(section), count * sizeof(float)).data());
+  return reinterpret_cast<const float*>(
+      sized_section(file, file.section(section), count * sizeof(float)).data());
 }
 
 tensor::Matrix read_matrix(const Container& file, const std::string& name, const std::string& leader,
                            int rows, int columns) {
   const Section& section = file.section(name);
   if ((section.tag < 4 || section.tag > 6) && section.tag != 8 && section.tag != 32) {
-    file.fail_damaged(fmt::format("{} has a width of {} bits", name, section.tag));
+    file.fail_damaged(fmt::format("{} has a bit width of {}", name, section.tag));
   }
-  tensor::Matrix matrix{
-      .width = static_cast<tensor::BitWidth>(section.tag), .rows = rows, .columns = columns};
+  tensor::Matrix matrix{.bits = static_cast<tensor::BitWidth>(section.tag), .rows = rows, .columns = columns};
   if (matrix.is_float() != (file.section(leader).tag == 32)) {
     file.fail_damaged(fmt::format("of {} and {}, which share an input, only one is f32", leader, name));
   }
-  matrix.data = reinterpret_cast<const std::uint8_t*>(sized(file, section, matrix.bytes()).data());
+  matrix.data = reinterpret_cast<const std::uint8_t*>(sized_section(file, section, matrix.bytes()).data());
   if (!matrix.is_float())
     matrix.multiplier = read_floats(file, multiplier_section(leader), matrix.padded_columns());
   return matrix;

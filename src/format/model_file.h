@@ -24,7 +24,7 @@ struct History {
 
   std::string source;  // these three are empty if unknown
   std::string revision;
-  std::string licence;
+  std::string license;
   std::vector<Step> steps;
   double source_bits = 0;  // bits per weight, if the source was quantized already
 };
@@ -45,7 +45,7 @@ struct ModelDescription {
 };
 
 void write_description(ContainerWriter& writer, const ModelDescription& description);
-bool is_of_description(std::string_view section);
+bool is_description_section(std::string_view section);
 std::uint64_t description_bytes(const ModelDescription& description);  // what it adds to a file
 ModelDescription read_description(const Container& file);
 

@@ -8,8 +8,8 @@
 #include "base/json_value.h"
 #include "base/split.h"
 #include "format/hub_file.h"
+#include "format/optional_json_file.h"
 #include "format/sampling_defaults.h"
-#include "format/settings_file.h"
 
 namespace kinglet::format {
 namespace {
@@ -18,10 +18,10 @@ namespace fs = std::filesystem;
 
 using SpecialTokens = std::map<std::string, std::string>;
 
-constexpr std::size_t kMaxLicenceBytes = 200;
+constexpr std::size_t kMaxLicenseBytes = 200;
 
 std::string read_config(const fs::path& folder) {
-  if (!is_listed(folder / "config.json")) {
+  if (!entry_exists(folder / "config.json")) {
     fail(ErrorCode::kNotFound, "{} has no config.json. Give the folder of a whole Hugging Face model.",
          folder.string());
   }
@@ -30,9 +30,9 @@ std::string read_config(const fs::path& folder) {
 
 std::string read_tokenizer(const fs::path& folder) {
   const fs::path path = folder / "tokenizer.json";
-  if (!is_listed(path)) {
+  if (!entry_exists(path)) {
     for (const char* older : {"tokenizer.model", "vocab.json"}) {
-      if (is_listed(folder / older)) {
+      if (entry_exists(folder / older)) {
         fail(ErrorCode::kUnsupported,
              "{} has {} but no tokenizer.json. Convert it: load it with transformers' AutoTokenizer and call "
              "save_pretrained.",
@@ -50,7 +50,7 @@ std::string read_tokenizer(const fs::path& folder) {
   return text;
 }
 
-std::optional<std::string> default_template(const Settings& settings) {
+std::optional<std::string> default_template(const OptionalJsonFile& settings) {
   const Json& value = field(settings.fields, "chat_template");
   if (value.is_null()) return std::nullopt;
   if (value.is_string()) return value.get<std::string>();
@@ -68,11 +68,11 @@ std::optional<std::string> default_template(const Settings& settings) {
 }
 
 // transformers' tokenizers read the first two, in this order. Only its processors read the third.
-std::optional<std::string> read_template(const fs::path& folder, const Settings& tokenizer_config) {
+std::optional<std::string> read_template(const fs::path& folder, const OptionalJsonFile& tokenizer_config) {
   const fs::path jinja = folder / "chat_template.jinja";
-  if (is_listed(jinja)) return read_text(jinja, kMaxTemplateFileBytes);
+  if (entry_exists(jinja)) return read_text(jinja, kMaxTemplateFileBytes);
   if (auto source = default_template(tokenizer_config)) return source;
-  return default_template(Settings(folder / "chat_template.json"));
+  return default_template(OptionalJsonFile(folder / "chat_template.json"));
 }
 
 const Json& token_content(const Json& token) { return token.is_object() ? field(token, "content") : token; }
@@ -84,15 +84,16 @@ void set_token(const std::string& file, const std::string& key, const Json& toke
   } else if (content.is_string()) {
     tokens[key] = content.get<std::string>();
   } else {
-    fail_field(file, brief(key), "a string, or an object with one as its content", token);
+    fail_field(file, json_excerpt(key), "a string, or an object with one as its content", token);
   }
 }
 
-void add_special_tokens(const Settings& settings, SpecialTokens& tokens) {
+void add_special_tokens(const OptionalJsonFile& settings, SpecialTokens& tokens) {
   for (const auto& [key, value] : settings.fields.get_ref<const Json::object_t&>()) {
     // A model may name tokens of its own, but add_bos_token and its like are switches.
-    const bool is_own = key.ends_with("_token") && token_content(value).is_string();
-    if (is_own || std::ranges::count(kStandardTokens, key) != 0) set_token(settings.name, key, value, tokens);
+    const bool is_custom = key.ends_with("_token") && token_content(value).is_string();
+    if (is_custom || std::ranges::count(kStandardTokens, key) != 0)
+      set_token(settings.name, key, value, tokens);
   }
   const Json& extra = field(settings.fields, "extra_special_tokens");
   if (!extra.is_object()) return;  // a list has no names for a template to use
@@ -102,11 +103,11 @@ void add_special_tokens(const Settings& settings, SpecialTokens& tokens) {
 }
 
 // transformers takes special_tokens_map.json to be stale once the config lists the added tokens itself.
-SpecialTokens read_special_tokens(const fs::path& folder, const Settings& tokenizer_config) {
+SpecialTokens read_special_tokens(const fs::path& folder, const OptionalJsonFile& tokenizer_config) {
   SpecialTokens tokens;
   add_special_tokens(tokenizer_config, tokens);
   if (!tokenizer_config.fields.contains("added_tokens_decoder")) {
-    add_special_tokens(Settings(folder / "special_tokens_map.json"), tokens);
+    add_special_tokens(OptionalJsonFile(folder / "special_tokens_map.json"), tokens);
   }
   return tokens;
 }
@@ -122,43 +123,44 @@ void add_end_tokens(const std::string& file, const Json& settings, std::set<Toke
   }
 }
 
-std::string_view without(std::string_view text, std::string_view around) {
-  text.remove_prefix(std::min(text.find_first_not_of(around), text.size()));
-  return text.substr(0, text.find_last_not_of(around) + 1);
+std::string_view trim(std::string_view text, std::string_view characters) {
+  text.remove_prefix(std::min(text.find_first_not_of(characters), text.size()));
+  return text.substr(0, text.find_last_not_of(characters) + 1);
 }
 
 // Model cards open with YAML front matter. A missing or unreadable card is not an error.
-std::string read_licence(const fs::path& folder) {
+std::string read_license(const fs::path& folder) {
   const Result<std::string> card =
       guarded([&] { return read_text(folder / "README.md", kMaxJsonFileBytes); });
   if (!card) return "";
-  std::string_view lines = without(*card, " \n");
+  std::string_view lines = trim(*card, " \n");
   std::map<std::string, std::string, std::less<>> fields;
-  if (without(take_until(lines, '\n'), " ") != "---") return "";
+  if (trim(take_until(lines, '\n'), " ") != "---") return "";
   for (std::string key; !lines.empty();) {
     std::string_view line = take_until(lines, '\n');
-    if (without(line, " ") == "---") break;
+    if (trim(line, " ") == "---") break;
     line = line.substr(0, line.find(" #"));
-    if (const std::size_t colon = line.find(':'); without(line, " ").starts_with("- ")) {
-      fields[key] += (fields[key].empty() ? "" : ", ") + std::string(without(line, " -\"'"));
+    if (const std::size_t colon = line.find(':'); trim(line, " ").starts_with("- ")) {
+      fields[key] += (fields[key].empty() ? "" : ", ") + std::string(trim(line, " -\"'"));
     } else if (colon != std::string::npos) {
       key = line.substr(0, colon);
-      fields[key] = without(line.substr(colon + 1), " \t\"'[]");
+      fields[key] = trim(line.substr(colon + 1), " \t\"'[]");
     }
   }
-  return fields[fields["license_name"].empty() ? "license" : "license_name"].substr(0, kMaxLicenceBytes);
+  return fields[fields["license_name"].empty() ? "license" : "license_name"].substr(0, kMaxLicenseBytes);
 }
 
 // The hub's cache keeps a revision in models--OWNER--NAME/snapshots/REVISION.
 void read_hub_name(const fs::path& folder, ModelFolder& model) {
   constexpr std::string_view kPrefix = "models--";
-  const fs::path whole = fs::weakly_canonical(fs::absolute(folder));
-  const std::string name = whole.parent_path().parent_path().filename().string();
-  const std::size_t gap = name.find("--", kPrefix.size());
-  if (whole.parent_path().filename() != "snapshots" || !name.starts_with(kPrefix) || gap == std::string::npos)
+  const fs::path canonical_path = fs::weakly_canonical(fs::absolute(folder));
+  const std::string name = canonical_path.parent_path().parent_path().filename().string();
+  const std::size_t separator = name.find("--", kPrefix.size());
+  if (canonical_path.parent_path().filename() != "snapshots" || !name.starts_with(kPrefix) ||
+      separator == std::string::npos)
     return;
-  model.hub_name = name.substr(kPrefix.size(), gap - kPrefix.size()) + "/" + name.substr(gap + 2);
-  model.revision = whole.filename().string();
+  model.hub_name = name.substr(kPrefix.size(), separator - kPrefix.size()) + "/" + name.substr(separator + 2);
+  model.revision = canonical_path.filename().string();
 }
 
 }  // namespace
@@ -171,16 +173,16 @@ ModelFolder read_model_folder(const fs::path& folder) {
   std::set<Token> end_tokens;
   const std::string config_name = (folder / "config.json").string();
   add_end_tokens(config_name, parse_object(model.config, config_name), end_tokens);
-  const Settings generation(folder / "generation_config.json");
+  const OptionalJsonFile generation(folder / "generation_config.json");
   add_end_tokens(generation.name, generation.fields, end_tokens);
   model.end_tokens.assign(end_tokens.begin(), end_tokens.end());
   model.sampling = read_generation_config(generation.fields, generation.name);
 
   model.tokenizer = read_tokenizer(folder);
-  const Settings tokenizer_config(folder / "tokenizer_config.json");
+  const OptionalJsonFile tokenizer_config(folder / "tokenizer_config.json");
   model.chat_template = read_template(folder, tokenizer_config);
   model.special_tokens = read_special_tokens(folder, tokenizer_config);
-  model.licence = read_licence(folder);
+  model.license = read_license(folder);
   read_hub_name(folder, model);
   return model;
 }

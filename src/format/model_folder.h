@@ -30,7 +30,7 @@ struct ModelFolder {
   std::optional<std::string> chat_template;
   std::map<std::string, std::string> special_tokens;  // a template's variables: "bos_token" -> "<s>"
   std::vector<Token> end_tokens;  // every eos_token_id of config.json and generation_config.json, sorted
-  std::string licence;            // from the YAML front matter of README.md, if any
+  std::string license;            // from the YAML front matter of README.md, if any
   std::string hub_name;           // these two only for a folder in the hub's cache
   std::string revision;
   SamplingOptions sampling;

@@ -14,7 +14,7 @@ void require_finite(std::span<const float> values, const std::string& file, cons
   const auto bad = std::ranges::find_if_not(values, [](float value) { return std::isfinite(value); });
   if (bad == values.end()) return;
   fail(ErrorCode::kDamaged, "{}: tensor {} holds {} at element {}. Download or export the model again.", file,
-       brief(tensor), std::isnan(*bad) ? "a NaN" : "an infinity",
+       json_excerpt(tensor), std::isnan(*bad) ? "a NaN" : "an infinity",
        with_commas(first + static_cast<std::uint64_t>(bad - values.begin())));
 }
 

@@ -13,8 +13,8 @@ class NamedTensors {
   virtual ~NamedTensors() = default;
 
   virtual bool contains(const std::string& name) const = 0;
-  virtual std::vector<std::string> names() const = 0;       // sorted
-  virtual std::vector<std::string> last_names() const = 0;  // of the tensor that ends each file
+  virtual std::vector<std::string> names() const = 0;              // sorted
+  virtual std::vector<std::string> last_tensor_names() const = 0;  // of the tensor that ends each file
   virtual std::vector<std::int64_t> shape(const std::string& name) const = 0;
   // Fills `out` from element `first` on. Rejects NaN, infinities and unknown types. Thread-safe.
   virtual void read(const std::string& name, std::uint64_t first, std::span<float> out) const = 0;

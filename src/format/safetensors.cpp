@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
-#include "format/halves.h"
+#include "format/float16.h"
 #include "format/hub_file.h"
 #include "format/named_tensors.h"
 
@@ -34,7 +34,7 @@ bool is_list_of_sizes(const Json& list) {
 }
 
 Tensor parse_tensor(const std::string& file, const std::string& name, const Json& entry) {
-  const std::string label = "tensor " + brief(name);
+  const std::string label = "tensor " + json_excerpt(name);
   if (!entry.is_object()) fail_field(file, label, "an object", entry);
   const Json& dtype = field(entry, "dtype");
   const Json& shape = field(entry, "shape");
@@ -60,22 +60,22 @@ Tensor parse_tensor(const std::string& file, const std::string& name, const Json
     const auto size = dimension.get<std::uint64_t>();
     if (size > kMaxTensorElements / std::max<std::uint64_t>(tensor.elements, 1)) {
       fail(ErrorCode::kTooLarge, "{}: {} has the shape {}, past the limit of {} elements", file, label,
-           brief(shape), with_commas(kMaxTensorElements));
+           json_excerpt(shape), with_commas(kMaxTensorElements));
     }
     tensor.elements *= size;
     tensor.shape.push_back(static_cast<std::int64_t>(size));
   }
-  const std::uint64_t width = element_bytes(tensor.dtype);
-  if (width != 0 && tensor.elements * width != tensor.end - tensor.begin) {
+  const std::uint64_t element_size = element_bytes(tensor.dtype);
+  if (element_size != 0 && tensor.elements * element_size != tensor.end - tensor.begin) {
     fail(ErrorCode::kDamaged, "{}: {} needs {} bytes for {} of shape {}, but its offsets span {}. {}", file,
-         label, with_commas(tensor.elements * width), tensor.dtype, brief(shape),
+         label, with_commas(tensor.elements * element_size), tensor.dtype, json_excerpt(shape),
          with_commas(tensor.end - tensor.begin), "Download it again.");
   }
   return tensor;
 }
 
 template <auto Convert>
-void read_halves(const InputFile& file, std::uint64_t offset, std::span<float> out) {
+void read_float16(const InputFile& file, std::uint64_t offset, std::span<float> out) {
   std::array<std::uint16_t, kChunkElements> buffer;
   const std::span halves = std::span(buffer).first(out.size());
   file.read(offset, std::as_writable_bytes(halves));
@@ -85,7 +85,7 @@ void read_halves(const InputFile& file, std::uint64_t offset, std::span<float> o
 }  // namespace
 
 SafetensorsFile::SafetensorsFile(const std::filesystem::path& path) : file_(path) {
-  refuse_lfs_pointer(file_);
+  reject_lfs_pointer(file_);
   const std::string text = read_header();
   data_start_ = kLengthBytes + text.size();
   const Json header = parse_json(text, "the header of " + name());
@@ -136,7 +136,7 @@ void SafetensorsFile::check_layout() const {
     if (begin != filled) {
       fail(ErrorCode::kDamaged,
            "{}: tensor {} starts at offset {} instead of {}, so it {}. Download it again.", name(),
-           brief(tensor_name), with_commas(begin), with_commas(filled),
+           json_excerpt(tensor_name), with_commas(begin), with_commas(filled),
            begin < filled ? "overlaps another" : "leaves a gap");
     }
     filled = end;
@@ -151,27 +151,28 @@ void SafetensorsFile::check_layout() const {
 
 void SafetensorsFile::read(const std::string& tensor_name, std::uint64_t first, std::span<float> out) const {
   const auto found = tensors_.find(tensor_name);
-  if (found == tensors_.end()) fail(ErrorCode::kDamaged, "{} has no tensor {}", name(), brief(tensor_name));
+  if (found == tensors_.end())
+    fail(ErrorCode::kDamaged, "{} has no tensor {}", name(), json_excerpt(tensor_name));
   const Tensor& tensor = found->second;
-  const std::uint64_t width = element_bytes(tensor.dtype);
-  if (width == 0) {
+  const std::uint64_t element_size = element_bytes(tensor.dtype);
+  if (element_size == 0) {
     fail(ErrorCode::kUnsupported,
-         "{}: tensor {} has the type {}, but only BF16, F16 and F32 can be read. Use the unquantised model.",
-         name(), brief(tensor_name), brief(tensor.dtype));
+         "{}: tensor {} has the type {}, but only BF16, F16 and F32 can be read. Use the unquantized model.",
+         name(), json_excerpt(tensor_name), json_excerpt(tensor.dtype));
   }
   if (first > tensor.elements || out.size() > tensor.elements - first) {
     fail(ErrorCode::kInvalidArgument, "{}: cannot read {} values from element {} of tensor {}, which has {}",
-         name(), with_commas(out.size()), with_commas(first), brief(tensor_name),
+         name(), with_commas(out.size()), with_commas(first), json_excerpt(tensor_name),
          with_commas(tensor.elements));
   }
 
   for (std::size_t done = 0; done < out.size(); done += kChunkElements) {
     const std::span chunk = out.subspan(done, std::min(kChunkElements, out.size() - done));
-    const std::uint64_t offset = data_start_ + tensor.begin + (first + done) * width;
+    const std::uint64_t offset = data_start_ + tensor.begin + (first + done) * element_size;
     if (tensor.dtype == "BF16") {
-      read_halves<from_bf16>(file_, offset, chunk);
+      read_float16<from_bf16>(file_, offset, chunk);
     } else if (tensor.dtype == "F16") {
-      read_halves<from_f16>(file_, offset, chunk);
+      read_float16<from_f16>(file_, offset, chunk);
     } else {
       file_.read(offset, std::as_writable_bytes(chunk));
     }

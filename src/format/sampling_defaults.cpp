@@ -42,7 +42,7 @@ SamplingOptions read_sampling(const Json& fields, const std::string& file) {
   return options;
 }
 
-Json sampling_fields(const SamplingOptions& options) {
+Json sampling_to_json(const SamplingOptions& options) {
   Json fields = Json::object();
   for_each_sampling_option(
       [&](const SamplingField& option, const auto& value) {
@@ -56,10 +56,10 @@ Json sampling_fields(const SamplingOptions& options) {
 // lack the key say nothing of sampling at all, so it does not count as the model's setting.
 SamplingOptions read_generation_config(const Json& fields, const std::string& file) {
   SamplingOptions options = read_sampling(fields, file);
-  const Json& samples = field(fields, "do_sample");
-  if (samples.is_null()) return options;
-  if (!samples.is_boolean()) fail_field(file, "do_sample", "true or false", samples);
-  if (!samples.get<bool>()) {
+  const Json& do_sample = field(fields, "do_sample");
+  if (do_sample.is_null()) return options;
+  if (!do_sample.is_boolean()) fail_field(file, "do_sample", "true or false", do_sample);
+  if (!do_sample.get<bool>()) {
     options.temperature = 0;
     return options;
   }

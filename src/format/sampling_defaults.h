@@ -14,7 +14,7 @@ class File;
 
 // `fields` has the options under Kinglet's names, which are transformers' too. Errors name `file`.
 SamplingOptions read_sampling(const Json& fields, const std::string& file);
-Json sampling_fields(const SamplingOptions& options);  // those that are set
+Json sampling_to_json(const SamplingOptions& options);  // those that are set
 
 SamplingOptions read_generation_config(const Json& fields, const std::string& file);
 SamplingOptions read_sampling(const gguf::File& file);

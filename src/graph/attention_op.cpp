@@ -16,30 +16,30 @@ AttentionState& state_of(const Pass& pass, const AttentionStep& step, int row) {
 }
 
 // One head of `value`, with the step's RoPE applied if it has one.
-const float* turned(const Pass& pass, const AttentionStep& step, ValueId value, int row, int head,
-                    float* room) {
+const float* with_rope(const Pass& pass, const AttentionStep& step, ValueId value, int row, int head,
+                       float* scratch) {
   const float* plain = pass.value(value, row) + head * pass.graph.layers[step.layer].attention.head_size;
   if (step.rope == kNone) return plain;
-  pass.turn(step.rope, row, plain, room);
-  return room;
+  pass.apply_rope(step.rope, row, plain, scratch);
+  return scratch;
 }
 
 void append(const Pass& pass, const AttentionStep& step, int row, int head) {
   float key[kMaxChannels];
   state_of(pass, step, row)
-      .append(pass.rows[row]->position, head, turned(pass, step, step.keys, row, head, key),
+      .append(pass.rows[row]->position, head, with_rope(pass, step, step.keys, row, head, key),
               pass.value(step.values, row) + head * pass.graph.layers[step.layer].attention.head_size);
 }
 
 // Counts the traffic of one session's rows. They share one read of the head's slots.
 void count_work(const Pass& pass, const AttentionStep& step, int head, int first, int end) {
   const AttentionShape& shape = pass.graph.layers[step.layer].attention;
-  AttentionState::View view;
+  AttentionState::VisibleSlots visible;
   for (int row = first; row < end; ++row) {
-    view = state_of(pass, step, row).view(head, pass.rows[row]->position);
-    pass.traffic.cache.operations += std::uint64_t{2} * view.slots * shape.group() * shape.head_size;
+    visible = state_of(pass, step, row).visible_slots(head, pass.rows[row]->position);
+    pass.traffic.cache.operations += std::uint64_t{2} * visible.slots * shape.group() * shape.head_size;
   }
-  pass.traffic.cache.bytes += view.bytes;
+  pass.traffic.cache.bytes += visible.bytes;
 }
 
 }  // namespace
@@ -53,7 +53,7 @@ std::size_t AttentionOp::max_tiles(const Graph& graph, int capacity) {
   int per_row = 0;
   for (const Layer& layer : graph.layers) {
     per_row = std::max(per_row,
-                       layer.attention.key_heads * ((layer.attention.group() + kQueryTile - 1) / kQueryTile));
+                       layer.attention.kv_heads * ((layer.attention.group() + kQueryTile - 1) / kQueryTile));
   }
   return static_cast<std::size_t>(per_row) * capacity;
 }
@@ -70,7 +70,7 @@ void AttentionOp::list_tiles(const Pass& pass, const AttentionStep& step) {
   for (int first = 0, end = 0; first < pass.row_count(); first = end) {
     while (end < pass.row_count() && pass.rows[end]->states == pass.rows[first]->states) ++end;
     tasks_append_ = tasks_append_ && end - first == 1 && group <= kQueryTile;
-    for (int head = 0; head < shape.key_heads; ++head) {
+    for (int head = 0; head < shape.kv_heads; ++head) {
       count_work(pass, step, head, first, end);
       for (int query = first * group; query < end * group; query += kQueryTile) {
         const int count = std::min(kQueryTile, end * group - query);
@@ -92,10 +92,10 @@ int AttentionOp::list_tasks(const Pass& pass, const AttentionShape& shape) {
     floats +=
         static_cast<std::size_t>(tile.segments) * tile.count * kernels::partial_floats(channels_of(shape));
   }
-  const int wanted = kTasksPerThread * pass.threads;
-  const bool split = pass.threads > 1 && segments > tiles && tiles < std::min(wanted, kMaxSplitTiles) &&
+  const int target_tasks = kTasksPerThread * pass.threads;
+  const bool split = pass.threads > 1 && segments > tiles && tiles < std::min(target_tasks, kMaxSplitTiles) &&
                      floats <= kPartialFloats;
-  segments_per_task_ = split ? std::max(1, segments / wanted / 2) : 0;
+  segments_per_task_ = split ? std::max(1, segments / target_tasks / 2) : 0;
   if (!split) return tiles;
   int tasks = 0;
   for (int index = 0; index < tiles; ++index) {
@@ -112,7 +112,7 @@ void AttentionOp::run(const Pass& pass, const AttentionStep& step) {
   // When decoding, only one task reads each new slot, so that task also writes it, which saves a barrier.
   if (!tasks_append_) {
     pass.for_each_row([&](int row, int /*worker*/) {
-      for (int head = 0; head < shape.key_heads; ++head) append(pass, step, row, head);
+      for (int head = 0; head < shape.kv_heads; ++head) append(pass, step, row, head);
     });
   }
   pass.workers.parallel_for(list_tasks(pass, shape), pass.threads,
@@ -134,28 +134,29 @@ void AttentionOp::run_task(const Pass& pass, const AttentionStep& step, int task
   if (tasks_append_ && end == tile.segments) append(pass, step, row_of(0), tile.head);
 
   Queries queries;
-  int seen[kQueryTile];
+  int visible_segments[kQueryTile];
   queries.count = tile.count;
   queries.head = tile.head;
   for (int query = 0; query < tile.count; ++query) {
-    float room[kMaxChannels];
+    float scratch[kMaxChannels];
     queries.positions[query] = pass.rows[row_of(query)]->position;
-    state.set_query(queries, query, turned(pass, step, step.queries, row_of(query), head_of(query), room),
+    state.set_query(queries, query,
+                    with_rope(pass, step, step.queries, row_of(query), head_of(query), scratch),
                     pass.angles_of(row_of(query)));
-    if (end == tile.segments) state.note_query(queries, query, head_of(query) % group);
-    seen[query] = state.segments(tile.head, queries.positions[query]);
+    if (end == tile.segments) state.record_query(queries, query, head_of(query) % group);
+    visible_segments[query] = state.segments(tile.head, queries.positions[query]);
   }
 
   const int channels = channels_of(shape);
   const auto stride = static_cast<std::size_t>(kernels::partial_floats(channels));
-  alignas(64) float own[2][kQueryTile * kernels::partial_floats(kMaxChannels)];
+  alignas(64) float local_partials[2][kQueryTile * kernels::partial_floats(kMaxChannels)];
   const auto results_of = [&](int segment) {
     return split ? partials_.as<float>() + tile.partials + segment * tile.count * stride
-                 : own[segment == 0 ? 0 : 1];
+                 : local_partials[segment == 0 ? 0 : 1];
   };
   const auto merge = [&](int segment) {
     for (int query = 0; query < tile.count; ++query) {
-      if (segment == 0 || segment >= seen[query]) continue;
+      if (segment == 0 || segment >= visible_segments[query]) continue;
       pass.path.floats->merge_partials(results_of(segment) + query * stride, channels,
                                        results_of(0) + query * stride);
     }

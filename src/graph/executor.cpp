@@ -5,11 +5,11 @@
 namespace kinglet::graph {
 namespace {
 
-int widest_input(const Graph& graph) {
+int max_input_width(const Graph& graph) {
   return std::ranges::max(graph.weights, {}, &WeightSpec::columns).columns;
 }
 
-void run_single(const Pass& pass, const Op& op) {
+void run_rowwise(const Pass& pass, const Op& op) {
   const kernels::FloatKernels& floats = *pass.path.floats;
   pass.for_each_row([&](int row, int /*worker*/) {
     const float* x = pass.value(op.inputs[0], row);
@@ -22,7 +22,7 @@ void run_single(const Pass& pass, const Op& op) {
       case OpKind::kRope:
         for (int first = 0; first < op.width;
              first += 2 * static_cast<int>(pass.graph.ropes[op.rope].size())) {
-          pass.turn(op.rope, row, x + first, out + first);
+          pass.apply_rope(op.rope, row, x + first, out + first);
         }
         return;
       case OpKind::kSilu:
@@ -51,8 +51,8 @@ void convolve(const Pass& pass, const ConvolutionStep& step) {
     return static_cast<ConvolutionState&>(*(*pass.rows[row]->states)[step.layer])
         .input(pass.rows[row]->position - back);
   };
-  const std::uint64_t products = std::uint64_t{1} * taps * width;
-  pass.traffic.weights += {products * sizeof(float), products * pass.row_count()};
+  const std::uint64_t multiplies = std::uint64_t{1} * taps * width;
+  pass.traffic.weights += {multiplies * sizeof(float), multiplies * pass.row_count()};
   pass.for_each_row([&](int row, int /*worker*/) {
     const float* const x = pass.value(op.inputs[0], row);
     floats.multiply(x, x + 2 * width, width, input(row, 0));
@@ -72,30 +72,30 @@ void convolve(const Pass& pass, const ConvolutionStep& step) {
 }
 
 // Copies `value` out for the rows that ask for it.
-template <class Asks>
-void deliver(const Pass& pass, ValueId value, const Asks& asks) {
+template <class Predicate>
+void copy_outputs(const Pass& pass, ValueId value, const Predicate& needs_output) {
   for (int row = 0; row < pass.row_count(); ++row) {
-    if (asks(*pass.rows[row]))
+    if (needs_output(*pass.rows[row]))
       std::copy_n(pass.value(value, row), pass.graph.ops[value].width, pass.rows[row]->output);
   }
 }
 
-bool listens(const Row& row, int depth) { return row.hook != nullptr && row.hook->wants(depth); }
+bool has_hook_for(const Row& row, int depth) { return row.hook != nullptr && row.hook->wants(depth); }
 
-void tell(const Pass& pass, ValueId value, int depth) {
-  if (std::ranges::none_of(pass.rows, [&](const Row* row) { return listens(*row, depth); })) return;
+void notify_hooks(const Pass& pass, ValueId value, int depth) {
+  if (std::ranges::none_of(pass.rows, [&](const Row* row) { return has_hook_for(*row, depth); })) return;
   pass.for_each_row([&](int index, int /*worker*/) {
     const Row& row = *pass.rows[index];
-    if (listens(row, depth)) row.hook->on_hidden_state(depth, row.position, pass.value(value, index));
+    if (has_hook_for(row, depth)) row.hook->on_hidden_state(depth, row.position, pass.value(value, index));
   });
 }
 
 // Drops the rows that need no more steps, and compacts the live values to match.
-template <class Wanted>
-void keep_rows(const Pass& pass, const std::vector<ValueId>& live, const Wanted& wanted) {
+template <class Predicate>
+void keep_rows(const Pass& pass, const std::vector<ValueId>& live, const Predicate& keep) {
   int kept = 0;
   for (int row = 0; row < pass.row_count(); ++row) {
-    if (!wanted(*pass.rows[row])) continue;
+    if (!keep(*pass.rows[row])) continue;
     if (kept != row) {
       for (const ValueId value : live)
         std::copy_n(pass.value(value, row), pass.graph.ops[value].width, pass.value(value, kept));
@@ -112,13 +112,13 @@ Executor::Executor(const kernels::Kernels& path, const Graph& graph, Workers& wo
       graph_(graph),
       workers_(workers),
       plan_(make_plan(graph, options.fuse)),
-      limits_{options.capacity, widest_input(graph), options.floats},
+      limits_{options.capacity, max_input_width(graph), options.floats},
       buffer_(plan_.floats_per_row * options.capacity * sizeof(float)),
       angles_(angles_per_row(graph) * options.capacity),
       linear_op_(path, limits_),
       attention_op_(graph, options.capacity),
       bytes_(buffer_.bytes().size() + angles_.size() * sizeof(float) +
-             workers.count() * tensor::TaskMemory::bytes(limits_) + LinearOp::bytes(limits_) +
+             workers.count() * tensor::TaskScratch::bytes(limits_) + LinearOp::bytes(limits_) +
              AttentionOp::bytes(graph, options.capacity)) {
   for (int worker = 0; worker < workers.count(); ++worker) memory_.emplace_back(limits_);
   rows_.reserve(options.capacity);
@@ -126,7 +126,7 @@ Executor::Executor(const kernels::Kernels& path, const Graph& graph, Workers& wo
 
 void Executor::free_scratch() const {
   buffer_.release();
-  for (const tensor::TaskMemory& memory : memory_) memory.free();
+  for (const tensor::TaskScratch& memory : memory_) memory.free();
   linear_op_.free_scratch();
 }
 
@@ -136,7 +136,7 @@ void Executor::embed(const Weights& weights, int token, float* out, int worker) 
   graph_.scale_embedding(out);
 }
 
-void Executor::enter(const Pass& pass, ValueId value) const {
+void Executor::load_inputs(const Pass& pass, ValueId value) const {
   pass.for_each_row([&](int index, int worker) {
     const Row& row = *pass.rows[index];
     if (row.input == nullptr) return embed(pass.weights, row.token, pass.value(value, index), worker);
@@ -145,14 +145,14 @@ void Executor::enter(const Pass& pass, ValueId value) const {
 }
 
 void Executor::run_step(const Pass& pass, const Step& step) {
-  if (const auto* projection = std::get_if<LinearStep>(&step.work)) {
-    linear_op_.run(pass, *projection);
-  } else if (const auto* attend = std::get_if<AttentionStep>(&step.work)) {
-    attention_op_.run(pass, *attend);
+  if (const auto* linear = std::get_if<LinearStep>(&step.work)) {
+    linear_op_.run(pass, *linear);
+  } else if (const auto* attention = std::get_if<AttentionStep>(&step.work)) {
+    attention_op_.run(pass, *attention);
   } else if (const auto* convolution = std::get_if<ConvolutionStep>(&step.work)) {
     convolve(pass, *convolution);
   } else {
-    run_single(pass, graph_.ops[std::get<RowwiseStep>(step.work).op]);
+    run_rowwise(pass, graph_.ops[std::get<RowwiseStep>(step.work).op]);
   }
 }
 
@@ -162,11 +162,12 @@ bool Executor::run(const Weights& weights, const Request& request) {
     write_angles(graph_, row.position, angles_.data() + rows_.size() * angles_per_row(graph_));
     rows_.push_back(&row);
   }
-  PhaseTraffic unwanted;
-  const Pass pass{path_,           graph_,     plan_,
-                  weights,         workers_,   memory_,
-                  request.threads, capacity(), buffer_.as<float>(),
-                  angles_,         rows_,      request.traffic != nullptr ? *request.traffic : unwanted};
+  PhaseTraffic ignored_traffic;
+  const Pass pass{
+      path_,           graph_,     plan_,
+      weights,         workers_,   memory_,
+      request.threads, capacity(), buffer_.as<float>(),
+      angles_,         rows_,      request.traffic != nullptr ? *request.traffic : ignored_traffic};
   const auto advance = [&](const Step& step) {
     if (request.stop && request.stop()) return false;
     if (rows_.empty()) return true;
@@ -178,14 +179,14 @@ bool Executor::run(const Weights& weights, const Request& request) {
   };
   const int layers = graph_.layer_count();
   const auto wants_final = [&](const Row& row) {
-    return row.want == OutputKind::kFinal || row.want == OutputKind::kLogits ||
-           (request.end_layer == layers && listens(row, layers));
+    return row.output_kind == OutputKind::kFinal || row.output_kind == OutputKind::kLogits ||
+           (request.end_layer == layers && has_hook_for(row, layers));
   };
 
-  enter(pass, graph_.layers[request.first_layer].input);
+  load_inputs(pass, graph_.layers[request.first_layer].input);
   for (int layer = request.first_layer; layer < request.end_layer; ++layer) {
     const auto wants_this = [&](const Row& row) {
-      return row.want == OutputKind::kHidden && row.layer == layer;
+      return row.output_kind == OutputKind::kHidden && row.layer == layer;
     };
     for (int index = plan_.layer_starts[layer]; index < plan_.layer_starts[layer + 1]; ++index) {
       const Step& step = plan_.steps[index];
@@ -196,8 +197,8 @@ bool Executor::run(const Weights& weights, const Request& request) {
         keep_rows(pass, step.live, [&](const Row& row) { return wants_this(row) || wants_final(row); });
       }
     }
-    deliver(pass, graph_.layers[layer].output, wants_this);
-    if (layer + 1 < request.end_layer) tell(pass, graph_.layers[layer].output, layer + 1);
+    copy_outputs(pass, graph_.layers[layer].output, wants_this);
+    if (layer + 1 < request.end_layer) notify_hooks(pass, graph_.layers[layer].output, layer + 1);
   }
 
   keep_rows(pass, plan_.steps[plan_.layer_starts[request.end_layer] - 1].live, wants_final);
@@ -206,9 +207,11 @@ bool Executor::run(const Weights& weights, const Request& request) {
   for (std::size_t index = plan_.layer_starts.back(); index < head; ++index) {
     if (!advance(plan_.steps[index])) return false;
   }
-  deliver(pass, graph_.ops.back().inputs[0], [](const Row& row) { return row.want == OutputKind::kFinal; });
-  tell(pass, graph_.ops.back().inputs[0], layers);
-  keep_rows(pass, plan_.steps[head - 1].live, [](const Row& row) { return row.want == OutputKind::kLogits; });
+  copy_outputs(pass, graph_.ops.back().inputs[0],
+               [](const Row& row) { return row.output_kind == OutputKind::kFinal; });
+  notify_hooks(pass, graph_.ops.back().inputs[0], layers);
+  keep_rows(pass, plan_.steps[head - 1].live,
+            [](const Row& row) { return row.output_kind == OutputKind::kLogits; });
   if (!rows_.empty()) linear_op_.run_head(pass, std::get<LinearStep>(plan_.steps[head].work));
   return true;
 }

@@ -45,7 +45,7 @@ class Executor {
   void free_scratch() const;
 
  private:
-  void enter(const Pass& pass, ValueId value) const;
+  void load_inputs(const Pass& pass, ValueId value) const;
   void run_step(const Pass& pass, const Step& step);
 
   const kernels::Kernels& path_;
@@ -55,7 +55,7 @@ class Executor {
   tensor::BatchLimits limits_;
   Pages buffer_;
   std::vector<float> angles_;
-  std::vector<tensor::TaskMemory> memory_;
+  std::vector<tensor::TaskScratch> memory_;
   std::vector<const Row*> rows_;
   LinearOp linear_op_;
   AttentionOp attention_op_;

@@ -56,12 +56,12 @@ struct WeightSpec {
 
 struct AttentionShape {
   int heads = 0;
-  int key_heads = 0;
+  int kv_heads = 0;
   int head_size = 0;
   float scale = 0;  // of the scores
   int window = 0;   // the sliding window in tokens, including the query's own; 0: full attention
 
-  int group() const { return key_heads > 0 ? heads / key_heads : 0; }
+  int group() const { return kv_heads > 0 ? heads / kv_heads : 0; }
 };
 
 // The ops after `input`, up to and including `output`. They read no earlier value but `input`.
@@ -71,7 +71,7 @@ struct Layer {
   AttentionShape attention{};  // has no heads in a convolution layer
   int taps = 0;                // the convolution's kernel size; 0 in an attention layer
 
-  bool keeps_all() const { return taps == 0 && attention.window == 0; }
+  bool is_full_attention() const { return taps == 0 && attention.window == 0; }
 };
 
 // The first op is the embedding, and the last is the LM head.
@@ -90,11 +90,11 @@ struct Graph {
   int hidden_size() const { return ops.front().width; }
   int vocabulary() const { return ops.back().width; }
   int head_size() const {  // the same in all attention layers
-    return std::ranges::find_if(layers, &Layer::keeps_all)->attention.head_size;
+    return std::ranges::find_if(layers, &Layer::is_full_attention)->attention.head_size;
   }
   int layer_count() const { return static_cast<int>(layers.size()); }
   // The layer's output or, for the last layer, the head.
-  ValueId last_op_with(int layer) const {
+  ValueId last_op_of(int layer) const {
     return layer + 1 == layer_count() ? ops.back().output : layers[layer].output;
   }
 

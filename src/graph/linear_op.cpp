@@ -10,7 +10,7 @@ using kernels::Strided;
 using tensor::Task;
 using tensor::Tiling;
 
-constexpr std::size_t kReducedPerRow = Tiling::kMaxMatrices * Adapter::kMaxRank;
+constexpr std::size_t kLowRankPerRow = Tiling::kMaxMatrices * Adapter::kMaxRank;
 
 const Weight& weight_of(const Pass& pass, ValueId linear) {
   return pass.weights[pass.graph.ops[linear].weight];
@@ -36,14 +36,14 @@ void count_work(const Pass& pass, const LinearStep& step, bool adapted) {
 }  // namespace
 
 LinearOp::LinearOp(const kernels::Kernels& path, const tensor::BatchLimits& limits)
-    : operand_(path, limits), reduced_(limits.tokens * kReducedPerRow * sizeof(float)) {}
+    : operand_(path, limits), low_rank_(limits.tokens * kLowRankPerRow * sizeof(float)) {}
 
 std::size_t LinearOp::bytes(const tensor::BatchLimits& limits) {
-  return tensor::Operand::bytes(limits) + limits.tokens * kReducedPerRow * sizeof(float);
+  return tensor::MatmulInput::bytes(limits) + limits.tokens * kLowRankPerRow * sizeof(float);
 }
 
-float* LinearOp::reduced(int row, int linear) const {
-  return reduced_.as<float>() + row * kReducedPerRow + linear * Adapter::kMaxRank;
+float* LinearOp::low_rank(int row, int linear) const {
+  return low_rank_.as<float>() + row * kLowRankPerRow + linear * Adapter::kMaxRank;
 }
 
 void LinearOp::set_inputs(const Pass& pass, const LinearStep& step) {
@@ -56,7 +56,7 @@ void LinearOp::set_inputs(const Pass& pass, const LinearStep& step) {
   count_work(pass, step, adapted_);
   operand_.begin(weight_of(pass, step.linears[0]).matrix, pass.row_count());
   pass.for_each_row([&](int row, int worker) {
-    const tensor::TaskMemory& memory = pass.memory[worker];
+    const tensor::TaskScratch& memory = pass.memory[worker];
     const float* input = pass.value(step.input, row);
     if (step.norm != kNone) {
       const Op& norm = pass.graph.ops[step.norm];
@@ -67,7 +67,7 @@ void LinearOp::set_inputs(const Pass& pass, const LinearStep& step) {
     if (const Adapter* adapter = pass.rows[row]->adapter; adapted_ && adapter != nullptr) {
       for (int linear = 0; linear < std::ssize(step.linears); ++linear) {
         const WeightId weight = pass.graph.ops[step.linears[linear]].weight;
-        if (adapter->adapts(weight)) adapter->reduce(weight, input, reduced(row, linear));
+        if (adapter->adapts(weight)) adapter->project_down(weight, input, low_rank(row, linear));
       }
     }
     operand_.set(row, input, memory);
@@ -84,42 +84,43 @@ void LinearOp::multiply(const Pass& pass, const LinearStep& step, int linear, co
   for (int row = 0; row < pass.row_count(); ++row) {
     const Adapter* adapter = pass.rows[row]->adapter;
     const bool adapts = adapter != nullptr && adapter->adapts(op.weight);
-    task.for_each_run(matrix.rows, [&](int place, int first, int count) {
-      float* results = tile.data + row * tile.stride + place;
+    task.for_each_run(matrix.rows, [&](int tile_column, int first, int count) {
+      float* results = tile.data + row * tile.stride + tile_column;
       if (op.bias != kNone)
         pass.path.floats->add(results, pass.weights[op.bias].vector + first, count, results);
-      if (adapts) adapter->add(op.weight, reduced(row, linear), first, count, results);
+      if (adapts) adapter->add_up_projection(op.weight, low_rank(row, linear), first, count, results);
     });
   }
 }
 
 void LinearOp::run_task(const Pass& pass, const LinearStep& step, const Task& task, int worker) const {
-  using enum LinearStep::Finish;
+  using enum LinearStep::Epilogue;
   const Strided<float> tile = pass.memory[worker].tile(0);
   const Strided<float> up = pass.memory[worker].tile(1);
   multiply(pass, step, task.matrix, task, worker, tile);
-  if (step.finish == kGate) multiply(pass, step, 1, task, worker, up);
-  const ValueId output = step.finish == kStore ? step.linears[task.matrix] : step.output;
+  if (step.epilogue == kGate) multiply(pass, step, 1, task, worker, up);
+  const ValueId output = step.epilogue == kStore ? step.linears[task.matrix] : step.output;
   const Strided<float> out = pass.value(output);
-  const Strided<float> residual = step.finish == kAdd ? pass.value(step.residual) : out;
+  const Strided<float> residual = step.epilogue == kAdd ? pass.value(step.residual) : out;
   const kernels::FloatKernels& floats = *pass.path.floats;
   const auto gated = step.activation == OpKind::kGelu ? floats.gelu_times : floats.silu_times;
-  task.for_each_run(pass.graph.ops[output].width, [&](int place, int first, int count) {
+  task.for_each_run(pass.graph.ops[output].width, [&](int tile_column, int first, int count) {
     for (int row = 0; row < pass.row_count(); ++row) {
-      const float* results = tile.data + row * tile.stride + place;
+      const float* results = tile.data + row * tile.stride + tile_column;
       float* target = out.data + row * out.stride + first;
-      if (step.finish == kStore) std::copy_n(results, count, target);
-      if (step.finish == kAdd)
+      if (step.epilogue == kStore) std::copy_n(results, count, target);
+      if (step.epilogue == kAdd)
         floats.add(results, residual.data + row * residual.stride + first, count, target);
-      if (step.finish == kGate) gated(results, up.data + row * up.stride + place, count, target);
+      if (step.epilogue == kGate) gated(results, up.data + row * up.stride + tile_column, count, target);
     }
   });
 }
 
 void LinearOp::run(const Pass& pass, const LinearStep& step) {
   set_inputs(pass, step);
-  Tiling tiling(operand_.wants_spacing());
-  for (std::size_t i = 0; i < (step.finish == LinearStep::Finish::kStore ? step.linears.size() : 1); ++i) {
+  Tiling tiling(operand_.prefers_spacing());
+  for (std::size_t i = 0; i < (step.epilogue == LinearStep::Epilogue::kStore ? step.linears.size() : 1);
+       ++i) {
     tiling.add(weight_of(pass, step.linears[i]).matrix);
   }
   tiling.balance(pass.threads);
@@ -133,7 +134,7 @@ void LinearOp::run_head(const Pass& pass, const LinearStep& step) {
   set_inputs(pass, step);
   const Weight& head = weight_of(pass, step.linears[0]);
   pass.traffic.weights += head.extra_outputs.work_for(pass.row_count());
-  Tiling tiling(operand_.wants_spacing());
+  Tiling tiling(operand_.prefers_spacing());
   tiling.add(head.matrix);
   tiling.add(head.extra_outputs);
   pass.workers.parallel_for(tiling.tasks(), pass.threads, [&](int index, int worker) {
@@ -145,17 +146,18 @@ void LinearOp::run_head(const Pass& pass, const LinearStep& step) {
     } else {
       multiply(pass, step, 0, task, worker, tile);
     }
-    task.for_each_run((extra ? head.extra_outputs : head.matrix).rows, [&](int place, int first, int count) {
-      for (int row = 0; row < pass.row_count(); ++row) {
-        const float* const results = tile.data + row * tile.stride + place;
-        float* const logits = pass.rows[row]->output + first;
-        if (extra) {
-          pass.path.floats->add(results, head.extra_biases + first, count, logits + head.matrix.rows);
-        } else {
-          std::copy_n(results, count, logits);
-        }
-      }
-    });
+    task.for_each_run(
+        (extra ? head.extra_outputs : head.matrix).rows, [&](int tile_column, int first, int count) {
+          for (int row = 0; row < pass.row_count(); ++row) {
+            const float* const results = tile.data + row * tile.stride + tile_column;
+            float* const logits = pass.rows[row]->output + first;
+            if (extra) {
+              pass.path.floats->add(results, head.extra_biases + first, count, logits + head.matrix.rows);
+            } else {
+              std::copy_n(results, count, logits);
+            }
+          }
+        });
   });
 }
 

@@ -17,7 +17,7 @@ class LinearOp {
   void run_head(const Pass& pass, const LinearStep& step);
   void free_scratch() const {
     operand_.free();
-    reduced_.release();
+    low_rank_.release();
   }
 
  private:
@@ -25,10 +25,10 @@ class LinearOp {
   void multiply(const Pass& pass, const LinearStep& step, int linear, const tensor::Task& task, int worker,
                 kernels::Strided<float> tile) const;
   void run_task(const Pass& pass, const LinearStep& step, const tensor::Task& task, int worker) const;
-  float* reduced(int row, int linear) const;
+  float* low_rank(int row, int linear) const;
 
-  tensor::Operand operand_;
-  Pages reduced_;  // each row's LoRA down projections
+  tensor::MatmulInput operand_;
+  Pages low_rank_;  // each row's LoRA down projections
   bool adapted_ = false;
 };
 

@@ -54,15 +54,15 @@ using LayerStates = std::vector<std::unique_ptr<LayerState>>;
 
 // A tile of queries for one KV head, encoded as the state needs them.
 struct Queries {
-  struct Form {
+  struct Encoded {
     alignas(64) float floats[kernels::kQueryTile * kernels::kMaxChannels];
     alignas(64) std::int8_t bytes[kernels::kQueryTile * kernels::kMaxChannels];
     float scales[kernels::kQueryTile];
     std::int32_t sums[kernels::kQueryTile];
   };
 
-  Form own;
-  Form capped;                         // with RoPE at a capped position, for the sinks and far slots
+  Encoded uncapped;
+  Encoded capped;                      // with RoPE at a capped position, for the sinks and far slots
   int positions[kernels::kQueryTile];  // ascending; each attends up to and including its own
   int count;
   int head;
@@ -76,15 +76,15 @@ class AttentionState : public LayerState {
   // `angles` are those of the query's position, from write_angles().
   virtual void set_query(Queries& queries, int index, const float* query, const float* angles) const = 0;
   // Called once for each query, after set_query(). `group_index` is its index in its KV head's group.
-  virtual void note_query(const Queries& /*queries*/, int /*index*/, int /*group_index*/) {}
+  virtual void record_query(const Queries& /*queries*/, int /*index*/, int /*group_index*/) {}
   // How many segments a query attends to: always the first ones. The last holds its own token.
   virtual int segments(int head, int position) const = 0;
   // The slots that a query sees, and the bytes that hold their keys and values.
-  struct View {
+  struct VisibleSlots {
     int slots = 0;
     std::size_t bytes = 0;
   };
-  virtual View view(int head, int position) const = 0;
+  virtual VisibleSlots visible_slots(int head, int position) const = 0;
   // Writes a partial result, as kernels::Segment defines it, for each query that sees some of the segment.
   virtual void attend(const Queries& queries, int segment, kernels::Strided<float> partials) const = 0;
   // One query's output, from the merged partial results, which it may overwrite.
@@ -121,9 +121,10 @@ class Adapter {
 
   virtual bool adapts(WeightId weight) const = 0;
   // `input` is the raw activation, before smoothing and the Hadamard rotation.
-  virtual void reduce(WeightId weight, const float* input, float* reduced) const = 0;
+  virtual void project_down(WeightId weight, const float* input, float* low_rank) const = 0;
   // Adds the up projection to `count` outputs, of which out[0] is output `first`.
-  virtual void add(WeightId weight, const float* reduced, int first, int count, float* out) const = 0;
+  virtual void add_up_projection(WeightId weight, const float* low_rank, int first, int count,
+                                 float* out) const = 0;
   virtual Work work_for(WeightId weight) const = 0;  // for one row
 };
 

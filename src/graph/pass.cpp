@@ -33,7 +33,7 @@ void write_angles(const Graph& graph, int position, float* out) {
 
 const float* Pass::angles_of(int row) const { return angles.data() + row * angles_per_row(graph); }
 
-void Pass::turn(int rope, int row, const float* head, float* out) const {
+void Pass::apply_rope(int rope, int row, const float* head, float* out) const {
   const float* cosines = angles_of(row) + angles_offset(graph, rope);
   const auto half = static_cast<int>(graph.ropes[rope].size());
   path.floats->rope(head, cosines, cosines + half, half, out);
@@ -45,9 +45,10 @@ void Pass::for_each_row(FunctionRef<void(int row, int worker)> body) const {
     for (int row = 0; row < count; ++row) body(row, 0);
     return;
   }
-  const int each = count <= 32 ? 2 : 16;
-  workers.parallel_for((count + each - 1) / each, threads, [&](int task, int worker) {
-    for (int row = task * each; row < std::min(count, (task + 1) * each); ++row) body(row, worker);
+  const int rows_per_task = count <= 32 ? 2 : 16;
+  workers.parallel_for((count + rows_per_task - 1) / rows_per_task, threads, [&](int task, int worker) {
+    for (int row = task * rows_per_task; row < std::min(count, (task + 1) * rows_per_task); ++row)
+      body(row, worker);
   });
 }
 

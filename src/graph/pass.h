@@ -25,7 +25,7 @@ struct Row {
   const LayerStates* states = nullptr;
   const Adapter* adapter = nullptr;
   const float* input = nullptr;  // the first layer's input; null: the token's embedding
-  OutputKind want = OutputKind::kNothing;
+  OutputKind output_kind = OutputKind::kNothing;
   int layer = 0;
   float* output = nullptr;
   HiddenStateHook* hook = nullptr;
@@ -37,7 +37,7 @@ struct Pass {
   const Plan& plan;
   const Weights& weights;
   Workers& workers;
-  std::span<const tensor::TaskMemory> memory;  // by worker
+  std::span<const tensor::TaskScratch> memory;  // by worker
   int threads;
   int capacity;  // in rows
   float* buffer;
@@ -54,7 +54,7 @@ struct Pass {
 
   const float* angles_of(int row) const;
   // Applies RoPE to one head of one row.
-  void turn(int rope, int row, const float* head, float* out) const;
+  void apply_rope(int rope, int row, const float* head, float* out) const;
   // Calls body(row, worker), on threads if there are enough rows. An even row and the next share a thread.
   void for_each_row(FunctionRef<void(int row, int worker)> body) const;
 };

@@ -12,7 +12,7 @@ namespace kinglet::graph {
 
 // Linear ops that share an input, fused with the norm before them and an epilogue. Its ids name ops.
 struct LinearStep {
-  enum class Finish : std::uint8_t {
+  enum class Epilogue : std::uint8_t {
     kStore,  // each linear's own output
     kAdd,    // output = residual + the one linear
     kGate,   // output = activation(the first linear) * the second
@@ -21,7 +21,7 @@ struct LinearStep {
   ValueId input = kNone;
   ValueId norm = kNone;  // an RMSNorm, applied to `input` first
   std::vector<ValueId> linears;
-  Finish finish = Finish::kStore;
+  Epilogue epilogue = Epilogue::kStore;
   OpKind activation = OpKind::kSilu;
   ValueId residual = kNone;
   ValueId output = kNone;

@@ -3,20 +3,22 @@
 namespace kinglet::graph {
 
 int min_truncated_layers(const Graph& graph) {
-  return static_cast<int>(std::ranges::find_if(graph.layers, &Layer::keeps_all) - graph.layers.begin()) + 1;
+  return static_cast<int>(std::ranges::find_if(graph.layers, &Layer::is_full_attention) -
+                          graph.layers.begin()) +
+         1;
 }
 
 Graph truncated_graph(const Graph& graph, int layers) {
-  Graph front = graph;
-  front.layers.resize(layers);
-  const ValueId last = front.layers.back().output;
+  Graph truncated = graph;
+  truncated.layers.resize(layers);
+  const ValueId last = truncated.layers.back().output;
   const int dropped = graph.layers.back().output - last;
-  front.ops.erase(front.ops.begin() + last + 1, front.ops.begin() + last + 1 + dropped);
-  for (auto op = front.ops.begin() + last + 1; op != front.ops.end(); ++op) {
+  truncated.ops.erase(truncated.ops.begin() + last + 1, truncated.ops.begin() + last + 1 + dropped);
+  for (auto op = truncated.ops.begin() + last + 1; op != truncated.ops.end(); ++op) {
     op->output -= dropped;
     op->inputs[0] -= dropped;
   }
-  return front;
+  return truncated;
 }
 
 }  // namespace kinglet::graph

@@ -40,8 +40,9 @@ graph::Graph build_graph(const Config& config) {
   if (!classes.empty() && std::ranges::none_of(classes, is_its_class) && !config.is_classifier()) {
     config.refuse(
         "architectures",
-        fmt::format("only {} writes text, and only a class that ends in ForSequenceClassification scores it",
-                    found->class_name));
+        fmt::format(
+            "only {} generates text, and only a class that ends in ForSequenceClassification scores it",
+            found->class_name));
   }
   for (const char* key : {"quantization_config", "quantization"}) {
     if (config.has(key)) config.refuse(key, "packing starts from the original bf16, fp16 or fp32 weights");

@@ -13,11 +13,11 @@ Config::Config(std::string_view text, std::string file)
 
 Config Config::with_defaults(std::string_view defaults) const {
   Json fields = *fields_;
-  const Json others = Json::parse(defaults);
-  for (const auto& [key, value] : others.items()) fields.emplace(key, Json(value));
-  Config whole = *this;
-  whole.fields_ = std::make_shared<Json>(std::move(fields));
-  return whole;
+  const Json default_fields = Json::parse(defaults);
+  for (const auto& [key, value] : default_fields.items()) fields.emplace(key, Json(value));
+  Config merged = *this;
+  merged.fields_ = std::make_shared<Json>(std::move(fields));
+  return merged;
 }
 
 const Json& Config::value(const std::string& key) const { return format::field(*fields_, key); }
@@ -31,32 +31,32 @@ Config Config::object(const std::string& key) const {
   return inner;
 }
 
-int Config::count(const std::string& key, int most, std::optional<int> otherwise) const {
-  if (!has(key) && otherwise) return *otherwise;
+int Config::count(const std::string& key, int max_value, std::optional<int> fallback) const {
+  if (!has(key) && fallback) return *fallback;
   const double number = value(key).is_number() ? value(key).get<double>() : 0;
   if (number < 1 || number != std::floor(number)) fail_field(key, "a whole number from 1");
-  if (number > most) {
+  if (number > max_value) {
     fail(ErrorCode::kTooLarge, "{}: {}{} is {}, past the limit of {}", file_, prefix_, key,
-         format::brief(value(key)), with_commas(most));
+         format::json_excerpt(value(key)), with_commas(max_value));
   }
   return static_cast<int>(number);
 }
 
-double Config::positive(const std::string& key, std::optional<double> otherwise) const {
-  if (!has(key) && otherwise) return *otherwise;
+double Config::positive(const std::string& key, std::optional<double> fallback) const {
+  if (!has(key) && fallback) return *fallback;
   const double number = value(key).is_number() ? value(key).get<double>() : 0;
   if (number < 1e-20 || number > 1e20) fail_field(key, "a number from 1e-20 to 1e20");
   return number;
 }
 
-bool Config::flag(const std::string& key, bool otherwise) const {
-  if (!has(key)) return otherwise;
+bool Config::flag(const std::string& key, bool fallback) const {
+  if (!has(key)) return fallback;
   if (!value(key).is_boolean()) fail_field(key, "true or false");
   return value(key).get<bool>();
 }
 
-std::string Config::text(const std::string& key, const std::optional<std::string>& otherwise) const {
-  if (!has(key) && otherwise) return *otherwise;
+std::string Config::text(const std::string& key, const std::optional<std::string>& fallback) const {
+  if (!has(key) && fallback) return *fallback;
   if (!value(key).is_string()) fail_field(key, "a string");
   return value(key).get<std::string>();
 }
@@ -81,8 +81,8 @@ bool Config::is_classifier() const {
 }
 
 void Config::refuse(const std::string& key, std::string_view limit) const {
-  fail(ErrorCode::kUnsupported, "{}: {}{} is {}, but {}.", file_, prefix_, key, format::brief(value(key)),
-       limit);
+  fail(ErrorCode::kUnsupported, "{}: {}{} is {}, but {}.", file_, prefix_, key,
+       format::json_excerpt(value(key)), limit);
 }
 
 void Config::fail_field(const std::string& key, std::string_view expected) const {

@@ -23,10 +23,10 @@ class Config {
   Config object(const std::string& key) const;  // empty if absent
 
   // Without `fallback`, the field is required.
-  int count(const std::string& key, int most, std::optional<int> otherwise = {}) const;  // 1 or more
-  double positive(const std::string& key, std::optional<double> otherwise = {}) const;
-  bool flag(const std::string& key, bool otherwise) const;
-  std::string text(const std::string& key, const std::optional<std::string>& otherwise = {}) const;
+  int count(const std::string& key, int max_value, std::optional<int> fallback = {}) const;  // 1 or more
+  double positive(const std::string& key, std::optional<double> fallback = {}) const;
+  bool flag(const std::string& key, bool fallback) const;
+  std::string text(const std::string& key, const std::optional<std::string>& fallback = {}) const;
   std::vector<std::string> texts(const std::string& key) const;  // these two are empty if it is absent
   std::vector<double> numbers(const std::string& key) const;
 

@@ -25,8 +25,8 @@ constexpr int kMaxContext = 1 << 24;  // positions stay exact as floats
 graph::AttentionShape attention_shape(const Config& config, int hidden) {
   graph::AttentionShape shape;
   shape.heads = config.count("num_attention_heads", kMaxColumns / kMaxChannels);
-  shape.key_heads = config.count("num_key_value_heads", kMaxColumns, shape.heads);
-  if (shape.heads % shape.key_heads != 0)
+  shape.kv_heads = config.count("num_key_value_heads", kMaxColumns, shape.heads);
+  if (shape.heads % shape.kv_heads != 0)
     config.fail_field("num_key_value_heads", "a divisor of num_attention_heads");
   shape.head_size = config.count("head_dim", kMaxColumns, hidden / shape.heads);
   if (shape.head_size == 0 || shape.head_size % 2 != 0 || shape.head_size > kMaxChannels) {
@@ -49,9 +49,9 @@ Decoder::Decoder(const Config& config, const Family& family)
       shape_(attention_shape(config, hidden_)) {
   graph_.trained_context = config.count("max_position_embeddings", kMaxContext, 2048);
   if (family.scales_embedding) graph_.embedding_scale = std::sqrt(static_cast<float>(hidden_));
-  stream_ = add({.kind = OpKind::kEmbed,
-                 .weight = matrix("model.embed_tokens", vocabulary_, hidden_),
-                 .width = hidden_});
+  residual_ = add({.kind = OpKind::kEmbed,
+                   .weight = matrix("model.embed_tokens", vocabulary_, hidden_),
+                   .width = hidden_});
 }
 
 int Decoder::add_rope(const Rope& rope) {
@@ -77,17 +77,17 @@ std::vector<std::string> Decoder::layer_types(std::initializer_list<std::string_
   return types;
 }
 
-void Decoder::refuse_windows() const {
+void Decoder::refuse_sliding_window() const {
   if (config_.flag("use_sliding_window", false))
     config_.refuse("use_sliding_window", "this architecture is supported only with full attention");
   layer_types({"full_attention"});
 }
 
 bool Decoder::next_layer() {
-  if (!graph_.layers.empty()) graph_.layers.back().output = stream_;
+  if (!graph_.layers.empty()) graph_.layers.back().output = residual_;
   if (graph_.layer_count() == layers_) return false;
   prefix_ = fmt::format("model.layers.{}.", graph_.layer_count());
-  graph_.layers.push_back({.input = stream_});
+  graph_.layers.push_back({.input = residual_});
   return true;
 }
 
@@ -95,47 +95,47 @@ void Decoder::attention(const Attention& options) {
   graph::AttentionShape& shape = graph_.layers.back().attention = shape_;
   if (options.window < graph_.trained_context) shape.window = options.window;
   if (options.scale > 0) shape.scale = options.scale;
-  const ValueId input = norm(prefix_ + options.norm, stream_, hidden_);
+  const ValueId input = norm(prefix_ + options.norm, residual_, hidden_);
   const int width = shape.heads * shape.head_size;
-  const std::string owner = prefix_ + "self_attn.";
-  const ValueId queries = linear(owner + "q_proj", input, width, options.input_bias);
-  const ValueId keys = linear(owner + "k_proj", input, width / shape.group(), options.input_bias);
-  const ValueId values = linear(owner + "v_proj", input, width / shape.group(), options.input_bias);
+  const std::string scope = prefix_ + "self_attn.";
+  const ValueId queries = linear(scope + "q_proj", input, width, options.input_bias);
+  const ValueId keys = linear(scope + "k_proj", input, width / shape.group(), options.input_bias);
+  const ValueId values = linear(scope + "v_proj", input, width / shape.group(), options.input_bias);
   const ValueId mixed = add({.kind = OpKind::kAttention,
-                             .inputs = {placed(queries, options.query_norm, options.rope),
-                                        placed(keys, options.key_norm, options.rope), values},
+                             .inputs = {norm_and_rope(queries, options.query_norm, options.rope),
+                                        norm_and_rope(keys, options.key_norm, options.rope), values},
                              .width = width});
-  add_to_stream(linear(owner + options.output, mixed, hidden_, options.output_bias), options.output_norm);
+  add_residual(linear(scope + options.output, mixed, hidden_, options.output_bias), options.output_norm);
 }
 
 void Decoder::convolution(const Convolution& options) {
   if (3 * hidden_ > kMaxColumns) config_.refuse("hidden_size", "that is too wide for a convolution");
   graph_.layers.back().taps = options.taps;
-  const std::string owner = prefix_ + "conv.";
-  const ValueId input = norm(prefix_ + options.norm, stream_, hidden_);
+  const std::string scope = prefix_ + "conv.";
+  const ValueId input = norm(prefix_ + options.norm, residual_, hidden_);
   const ValueId mixed =
       add({.kind = OpKind::kConvolution,
-           .inputs = {linear(owner + "in_proj", input, 3 * hidden_, options.bias), kNone, kNone},
+           .inputs = {linear(scope + "in_proj", input, 3 * hidden_, options.bias), kNone, kNone},
            .weight = weight(
-               {.name = owner + "conv.weight", .columns = options.taps * hidden_, .taps = options.taps}),
-           .bias = bias(owner + "conv", hidden_, options.bias),
+               {.name = scope + "conv.weight", .columns = options.taps * hidden_, .taps = options.taps}),
+           .bias = bias(scope + "conv", hidden_, options.bias),
            .width = hidden_});
-  add_to_stream(linear(owner + "out_proj", mixed, hidden_, options.bias), nullptr);
+  add_residual(linear(scope + "out_proj", mixed, hidden_, options.bias), nullptr);
 }
 
 void Decoder::gated_mlp(const Mlp& options) {
   const int width = options.width > 0 ? options.width : config_.count("intermediate_size", kMaxColumns);
-  const ValueId input = norm(prefix_ + options.norm, stream_, hidden_);
+  const ValueId input = norm(prefix_ + options.norm, residual_, hidden_);
   const ValueId gate = linear(prefix_ + options.gate, input, width, options.bias);
   const ValueId up = linear(prefix_ + options.up, input, width, options.bias);
   const ValueId gated = apply(OpKind::kMultiply, apply(options.activation, gate), up);
-  add_to_stream(linear(prefix_ + options.down, gated, hidden_, options.bias), options.output_norm);
+  add_residual(linear(prefix_ + options.down, gated, hidden_, options.bias), options.output_norm);
 }
 
 graph::Graph Decoder::finish() {
-  if (std::ranges::none_of(graph_.layers, &graph::Layer::keeps_all))
+  if (std::ranges::none_of(graph_.layers, &graph::Layer::is_full_attention))
     config_.refuse("num_hidden_layers", "at least one layer must attend to the whole context");
-  const ValueId input = norm(family_.last_norm, stream_, hidden_);
+  const ValueId input = norm(family_.final_norm, residual_, hidden_);
   graph_.is_classifier = config_.is_classifier();
   const bool is_tied = graph_.is_classifier || config_.flag(family_.tying_key, false);
   const WeightId head = is_tied ? graph_.embedding() : matrix("lm_head", vocabulary_, hidden_);
@@ -159,8 +159,8 @@ WeightId Decoder::matrix(const std::string& name, int rows, int columns, WeightI
                  leader == kNone ? static_cast<WeightId>(graph_.weights.size()) : leader});
 }
 
-WeightId Decoder::bias(const std::string& name, int size, bool is_wanted) {
-  return is_wanted ? weight({.name = name + ".bias", .columns = size}) : kNone;
+WeightId Decoder::bias(const std::string& name, int size, bool has_bias) {
+  return has_bias ? weight({.name = name + ".bias", .columns = size}) : kNone;
 }
 
 ValueId Decoder::norm(const std::string& name, ValueId input, int size) {
@@ -187,7 +187,7 @@ ValueId Decoder::apply(OpKind kind, ValueId first, ValueId second) {
   return add({.kind = kind, .inputs = {first, second, kNone}, .width = graph_.ops[first].width});
 }
 
-ValueId Decoder::placed(ValueId heads, const char* head_norm, int rope) {
+ValueId Decoder::norm_and_rope(ValueId heads, const char* head_norm, int rope) {
   if (head_norm != nullptr) heads = norm(prefix_ + "self_attn." + head_norm, heads, shape_.head_size);
   if (rope == kNone) return heads;
   return add({.kind = OpKind::kRope,
@@ -196,9 +196,9 @@ ValueId Decoder::placed(ValueId heads, const char* head_norm, int rope) {
               .width = graph_.ops[heads].width});
 }
 
-void Decoder::add_to_stream(ValueId result, const char* result_norm) {
+void Decoder::add_residual(ValueId result, const char* result_norm) {
   if (result_norm != nullptr) result = norm(prefix_ + result_norm, result, hidden_);
-  stream_ = apply(OpKind::kAdd, stream_, result);
+  residual_ = apply(OpKind::kAdd, residual_, result);
 }
 
 }  // namespace kinglet::models

@@ -15,7 +15,7 @@ class Decoder {
   struct Family {
     const char* epsilon_key = "rms_norm_eps";
     const char* tying_key = "tie_word_embeddings";
-    const char* last_norm = "model.norm";
+    const char* final_norm = "model.norm";
     float norm_offset = 0;  // is added to each norm's weights
     bool scales_embedding = false;
   };
@@ -58,7 +58,7 @@ class Decoder {
   // The config's layer_types, which must all be `known`. Empty if it has none.
   std::vector<std::string> layer_types(std::initializer_list<std::string_view> known) const;
   // For families whose published models never use a sliding window.
-  void refuse_windows() const;
+  void refuse_sliding_window() const;
   int layer_count() const { return layers_; }
 
   // Starts the next layer, or returns false after the last.
@@ -77,12 +77,12 @@ class Decoder {
   graph::WeightId weight(graph::WeightSpec spec);
   graph::WeightId matrix(const std::string& name, int rows, int columns,
                          graph::WeightId leader = graph::kNone);
-  graph::WeightId bias(const std::string& name, int size, bool is_wanted);
+  graph::WeightId bias(const std::string& name, int size, bool has_bias);
   graph::ValueId norm(const std::string& name, graph::ValueId input, int size);
   graph::ValueId linear(const std::string& name, graph::ValueId input, int rows, bool has_bias);
   graph::ValueId apply(graph::OpKind kind, graph::ValueId first, graph::ValueId second = graph::kNone);
-  graph::ValueId placed(graph::ValueId heads, const char* head_norm, int rope);
-  void add_to_stream(graph::ValueId result, const char* result_norm);
+  graph::ValueId norm_and_rope(graph::ValueId heads, const char* head_norm, int rope);
+  void add_residual(graph::ValueId result, const char* result_norm);
 
   Config config_;
   Family family_;
@@ -91,7 +91,7 @@ class Decoder {
   int vocabulary_;
   graph::AttentionShape shape_;
   graph::Graph graph_;
-  graph::ValueId stream_;
+  graph::ValueId residual_;
   std::string prefix_;  // of this layer's tensors
 };
 

@@ -9,12 +9,13 @@ namespace kinglet::models {
 namespace {
 
 // transformers 5 keeps both RoPEs in rope_parameters. In 4, rope_scaling is only for full-attention layers.
-Rope rope_for(const Config& config, bool slides) {
-  const Config own = config.object("rope_parameters").object(slides ? "sliding_attention" : "full_attention");
+Rope rope_for(const Config& config, bool is_sliding) {
+  const Config parameters =
+      config.object("rope_parameters").object(is_sliding ? "sliding_attention" : "full_attention");
   const double base =
-      slides ? config.positive("rope_local_base_freq", 1e4) : config.positive("rope_theta", 1e6);
-  return {!slides && config.has("rope_scaling") ? config.object("rope_scaling") : own,
-          own.positive("rope_theta", base)};
+      is_sliding ? config.positive("rope_local_base_freq", 1e4) : config.positive("rope_theta", 1e6);
+  return {!is_sliding && config.has("rope_scaling") ? config.object("rope_scaling") : parameters,
+          parameters.positive("rope_theta", base)};
 }
 
 }  // namespace
@@ -24,10 +25,10 @@ graph::Graph build_gemma3(const Config& given) {
       R"({"max_position_embeddings": 131072, "num_key_value_heads": 4, "head_dim": 256, "vocab_size": 262208,
           "tie_word_embeddings": true, "hidden_activation": "gelu_pytorch_tanh"})");
   for (const char* key : {"final_logit_softcapping", "attn_logit_softcapping"}) {
-    if (config.has(key)) config.refuse(key, "Gemma 3 caps no scores");
+    if (config.has(key)) config.refuse(key, "Gemma 3 has no logit soft-capping");
   }
   if (config.flag("use_bidirectional_attention", false))
-    config.refuse("use_bidirectional_attention", "only a causal model writes text");
+    config.refuse("use_bidirectional_attention", "only a causal model generates text");
 
   Decoder decoder(config, {.norm_offset = 1, .scales_embedding = true});
   const int local_rope = decoder.add_rope(rope_for(config, true));
@@ -36,11 +37,11 @@ graph::Graph build_gemma3(const Config& given) {
   const int pattern = config.count("sliding_window_pattern", INT_MAX, 6);
   const bool bias = config.flag("attention_bias", false);
   while (decoder.next_layer()) {
-    const bool slides =
+    const bool is_sliding =
         types.empty() ? (decoder.layer() + 1) % pattern != 0 : types[decoder.layer()] == "sliding_attention";
     decoder.attention(
-        {.rope = slides ? local_rope : global_rope,
-         .window = slides ? config.count("sliding_window", INT_MAX, 4096) : 0,
+        {.rope = is_sliding ? local_rope : global_rope,
+         .window = is_sliding ? config.count("sliding_window", INT_MAX, 4096) : 0,
          .scale = static_cast<float>(1 / std::sqrt(config.positive("query_pre_attn_scalar", 256))),
          .input_bias = bias,
          .output_bias = bias,

@@ -31,13 +31,13 @@ graph::Graph build_lfm2(const Config& given) {
           "block_ffn_dim_multiplier": 1})");
   Decoder decoder(config, {.epsilon_key = "norm_eps",
                            .tying_key = config.has("tie_embedding") ? "tie_embedding" : "tie_word_embeddings",
-                           .last_norm = "model.embedding_norm"});
-  const int rope = decoder.add_rope(usual_rope(config, 1e6));
+                           .final_norm = "model.embedding_norm"});
+  const int rope = decoder.add_rope(default_rope(config, 1e6));
   const std::vector<std::string> types = decoder.layer_types({"conv", "full_attention"});
-  const std::vector<double> attending = config.numbers("full_attn_idxs");
+  const std::vector<double> attention_layers = config.numbers("full_attn_idxs");
   while (decoder.next_layer()) {
     const bool is_listed =
-        !config.has("full_attn_idxs") || std::ranges::count(attending, decoder.layer()) > 0;
+        !config.has("full_attn_idxs") || std::ranges::count(attention_layers, decoder.layer()) > 0;
     if (types.empty() ? is_listed : types[decoder.layer()] == "full_attention") {
       decoder.attention({.rope = rope,
                          .norm = "operator_norm",

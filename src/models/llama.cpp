@@ -9,7 +9,7 @@ graph::Graph build_llama(const Config& config) {
     config.refuse("sliding_window", "Llama attends to its whole context");
   }
   Decoder decoder(config);
-  const int rope = decoder.add_rope(usual_rope(config, 1e4));
+  const int rope = decoder.add_rope(default_rope(config, 1e4));
   const bool bias = config.flag("attention_bias", false);
   while (decoder.next_layer()) {
     decoder.attention({.rope = rope, .input_bias = bias, .output_bias = bias});

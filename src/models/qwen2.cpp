@@ -8,8 +8,8 @@ graph::Graph build_qwen2(const Config& given) {
   const Config config =
       given.with_defaults(R"({"max_position_embeddings": 32768, "num_key_value_heads": 32})");
   Decoder decoder(config);
-  decoder.refuse_windows();
-  const int rope = decoder.add_rope(usual_rope(config, 1e4));
+  decoder.refuse_sliding_window();
+  const int rope = decoder.add_rope(default_rope(config, 1e4));
   while (decoder.next_layer()) {
     decoder.attention({.rope = rope, .input_bias = true});
     decoder.gated_mlp({.activation = decoder.activation("hidden_act")});

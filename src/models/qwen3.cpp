@@ -8,8 +8,8 @@ graph::Graph build_qwen3(const Config& given) {
   const Config config = given.with_defaults(
       R"({"max_position_embeddings": 32768, "num_key_value_heads": 32, "head_dim": 128})");
   Decoder decoder(config);
-  decoder.refuse_windows();
-  const int rope = decoder.add_rope(usual_rope(config, 1e4));
+  decoder.refuse_sliding_window();
+  const int rope = decoder.add_rope(default_rope(config, 1e4));
   const bool bias = config.flag("attention_bias", false);
   while (decoder.next_layer()) {
     decoder.attention({.rope = rope,

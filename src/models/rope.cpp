@@ -15,14 +15,14 @@ void scale_as_llama3(const Config& rope, int trained_context, std::vector<float>
   if (high < low) rope.fail_field("high_freq_factor", "at least low_freq_factor");
   const double context = rope.positive("original_max_position_embeddings", trained_context);
   for (float& frequency : frequencies) {
-    const double turns = context * frequency / (2 * std::numbers::pi);
-    const double kept = turns > low ? std::min((turns - low) / std::max(high - low, 1e-20), 1.0) : 0;
-    frequency = static_cast<float>(frequency * (kept + (1 - kept) / factor));
+    const double rotations = context * frequency / (2 * std::numbers::pi);
+    const double blend = rotations > low ? std::min((rotations - low) / std::max(high - low, 1e-20), 1.0) : 0;
+    frequency = static_cast<float>(frequency * (blend + (1 - blend) / factor));
   }
 }
 
 // A GGUF file stores Llama 3's scaling as a divisor for each frequency, and not as its settings.
-void divide(const Config& rope, std::vector<float>& frequencies) {
+void apply_divisors(const Config& rope, std::vector<float>& frequencies) {
   const std::vector<double> divisors = rope.numbers("divisors");
   if (divisors.size() != frequencies.size() || std::ranges::min(divisors) < 1e-20)
     rope.fail_field("divisors", "a positive number for each pair of a head's channels");
@@ -30,15 +30,15 @@ void divide(const Config& rope, std::vector<float>& frequencies) {
     frequencies[pair] = static_cast<float>(frequencies[pair] / divisors[pair]);
 }
 
-void refuse_parts_of_heads(const Config& config) {
+void refuse_partial_rotary(const Config& config) {
   if (config.positive("partial_rotary_factor", 1) != 1)
-    config.refuse("partial_rotary_factor", "only whole heads can be rotated");
+    config.refuse("partial_rotary_factor", "partial RoPE is not supported");
 }
 
 }  // namespace
 
-Rope usual_rope(const Config& config, double default_base) {
-  refuse_parts_of_heads(config);
+Rope default_rope(const Config& config, double default_base) {
+  refuse_partial_rotary(config);
   if (config.flag("rope_interleaved", false))
     config.refuse("rope_interleaved", "only transformers' order of channels is supported");
   return {config.object(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters"),
@@ -47,7 +47,7 @@ Rope usual_rope(const Config& config, double default_base) {
 
 std::vector<float> rope_frequencies(const Rope& source, int head_size, int trained_context) {
   const Config& rope = source.settings;
-  refuse_parts_of_heads(rope);
+  refuse_partial_rotary(rope);
   const auto base = static_cast<float>(rope.positive("rope_theta", source.base));
   std::vector<float> frequencies;
   for (int channel = 0; channel < head_size; channel += 2) {
@@ -61,7 +61,7 @@ std::vector<float> rope_frequencies(const Rope& source, int head_size, int train
   } else if (type == "llama3") {
     scale_as_llama3(rope, trained_context, frequencies);
   } else if (type == "divided") {
-    divide(rope, frequencies);
+    apply_divisors(rope, frequencies);
   } else if (type != "default") {
     rope.refuse(type_key, "only default, linear and llama3 are supported");
   }

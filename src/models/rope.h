@@ -12,7 +12,7 @@ struct Rope {
   double base;  // used if `settings` has no rope_theta
 };
 
-Rope usual_rope(const Config& config, double default_base);
+Rope default_rope(const Config& config, double default_base);
 std::vector<float> rope_frequencies(const Rope& source, int head_size, int trained_context);
 
 }  // namespace kinglet::models

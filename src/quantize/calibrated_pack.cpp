@@ -15,194 +15,199 @@
 namespace kinglet::quantize {
 namespace {
 
-constexpr std::size_t kMaxTokens = 32768;
-constexpr std::size_t kTokensForColumn = 32;  // a small model's Hessians gain nothing from more
-constexpr std::size_t kMatchedShare = 3;      // multiplies GPTQ's tokens when distillation follows
-constexpr std::size_t kDistilledShare = 12;   // the same, for distillation's training text
+constexpr std::size_t kMaxCalibrationTokens = 32768;
+constexpr std::size_t kTokensPerColumn = 32;    // a small model's Hessians gain nothing from more
+constexpr std::size_t kGptqTextFactor = 3;      // multiplies GPTQ's tokens when distillation follows
+constexpr std::size_t kDistillTextFactor = 12;  // the same, for distillation's training text
 constexpr std::size_t kSensitivityTokens = 4096;
 
 // Where each stage ends, as a fraction of the total time.
-struct Timetable {
-  double guide;
+struct StageEnds {
+  double reference;
   double text;
-  double widths;
-  double rounding;
-  double more_text;
+  double sensitivity;
+  double gptq;
+  double distill_text;
 };
-constexpr std::array<Timetable, 3> kTimetables = {{// by Effort
-                                                   {0.45, 0.45, 0.75, 1, 1},
-                                                   {0.05, 0.3, 0.36, 1, 1},
-                                                   {0.004, 0.07, 0.075, 0.24, 0.45}}};
+constexpr std::array<StageEnds, 3> kStageEnds = {{// by Effort
+                                                  {0.45, 0.45, 0.75, 1, 1},
+                                                  {0.05, 0.3, 0.36, 1, 1},
+                                                  {0.004, 0.07, 0.075, 0.24, 0.45}}};
 
 // Samples about `tokens` tokens of the user's data; the caller fills any shortfall. Null without data.
-using Draw = FunctionRef<Windows(const runtime::Engine& guide, std::size_t tokens)>;
+using SampleText = FunctionRef<Windows(const runtime::Engine& reference, std::size_t tokens)>;
 
-class Recipe {
+class CalibratedPacker {
  public:
-  Recipe(const SourceModel& origin, WorkFolder work, Effort effort, Draw draw, Report report)
-      : origin_(origin),
-        job_(origin.job()),
+  CalibratedPacker(const SourceModel& source, WorkFolder work, Effort effort, SampleText sample_text,
+                   ProgressFn report)
+      : source_(source),
+        job_(source.job()),
         effort_(effort),
-        draw_(draw),
+        sample_text_(sample_text),
         report_(report),
-        times_(kTimetables.at(static_cast<std::size_t>(effort))),
+        stage_ends_(kStageEnds.at(static_cast<std::size_t>(effort))),
         work_(std::move(work)),
-        guide_(make_guide()),
-        windows_(gather_text((effort == Effort::kBest ? kMatchedShare : 1) * tokens_wanted(),
-                             between(times_.guide, times_.text))) {}
+        reference_(make_reference()),
+        windows_(gather_text((effort == Effort::kBest ? kGptqTextFactor : 1) * calibration_tokens(),
+                             stage_progress(stage_ends_.reference, stage_ends_.text))) {}
 
-  BitWidths widths_within(std::uint64_t bytes) const {
-    const WorkFile harms = work_.piece("harms", [&](format::ContainerWriter& out) {
-      const graph::Weights weights = runtime::read_weights(guide_.file(), job_.graph);
+  BitWidths allocate_bits(std::uint64_t bytes) const {
+    const WorkFile sensitivities = work_.find_or_make("harms", [&](format::ContainerWriter& out) {
+      const graph::Weights weights = runtime::read_weights(reference_.container(), job_.graph);
       train::ComputeContext compute = {job_.path,    job_.graph,           weights,
-                                       job_.workers, job_.workers.count(), origin_.window_tokens()};
+                                       job_.workers, job_.workers.count(), source_.window_tokens()};
       // Bounds the memory, so that a device that can run a model can also pack it.
       if (effort_ == Effort::kFast) compute.capacity = sensitivity_capacity(compute, bytes);
       const std::vector<train::Batch> batches =
           batches_of(split_windows(windows_, compute.capacity), compute.capacity, kSensitivityTokens);
       release_free_heap();
-      out.add("harms", measure_sensitivity(compute, job_.source, origin_.description().score, batches,
-                                           releasing_guide(times_.text, times_.widths)));
+      out.add("harms", measure_sensitivity(compute, job_.source, source_.description().score, batches,
+                                           releasing_progress(stage_ends_.text, stage_ends_.sensitivity)));
     });
-    guide_.release();
-    return choose_widths(job_.graph, harms.array<KlByBitWidth>("harms"), bytes);
+    reference_.release();
+    return choose_bit_widths(job_.graph, sensitivities.array<KlByBitWidth>("harms"), bytes);
   }
 
   // Writes every section of the model file except the description.
-  void write(const BitWidths& widths, format::ContainerWriter& out) {
+  void write(const BitWidths& bit_widths, format::ContainerWriter& out) {
     if (effort_ == Effort::kFast)
-      return write_nearest_from(guide_.file(), job_, widths, out, releasing_guide(times_.widths, 1));
-    if (effort_ == Effort::kBest) return write_distilled(compensated_model(widths), out);
-    work_.depend_on(widths);
-    write_compensated(widths, out);
+      return write_nearest_from(reference_.container(), job_, bit_widths, out,
+                                releasing_progress(stage_ends_.sensitivity, 1));
+    if (effort_ == Effort::kBest) return write_distilled(gptq_model(bit_widths), out);
+    work_.depend_on(bit_widths);
+    write_gptq(bit_widths, out);
   }
 
-  WorkFile compensated_model(const BitWidths& widths) {
-    work_.depend_on(widths);
-    const auto make = [&](format::ContainerWriter& piece) {
-      write_compensated(widths, piece);
-      format::write_description(piece, description_with("mixed"));
+  WorkFile gptq_model(const BitWidths& bit_widths) {
+    work_.depend_on(bit_widths);
+    const auto make = [&](format::ContainerWriter& file) {
+      write_gptq(bit_widths, file);
+      format::write_description(file, description_with("mixed"));
     };
-    return work_.piece("student", make, format::kModelFile);
+    return work_.find_or_make("student", make, format::kModelFile);
   }
 
  private:
-  void write_compensated(const BitWidths& widths, format::ContainerWriter& out) {
-    const std::vector<WorkFile> pieces =
-        quantize_sequentially(job_, guide_, widths, batches_of(windows_, origin_.window_tokens()), work_,
-                              between(times_.widths, times_.rounding));
-    for (const format::Section& section : guide_.file().sections()) {
-      if (format::is_of_description(section.name) || is_of_calibration(section.name)) continue;
+  void write_gptq(const BitWidths& bit_widths, format::ContainerWriter& out) {
+    const std::vector<WorkFile> files =
+        quantize_sequentially(job_, reference_, bit_widths, batches_of(windows_, source_.window_tokens()),
+                              work_, stage_progress(stage_ends_.sensitivity, stage_ends_.gptq));
+    for (const format::Section& section : reference_.container().sections()) {
+      if (format::is_description_section(section.name) || is_calibration_section(section.name)) continue;
       const auto found = std::ranges::find_if(
-          pieces, [&](const WorkFile& piece) { return piece.file().contains(section.name); });
-      const WorkFile& piece = found == pieces.end() ? guide_ : *found;
-      out.copy(piece.file(), section.name);
-      piece.release();
+          files, [&](const WorkFile& file) { return file.container().contains(section.name); });
+      const WorkFile& file = found == files.end() ? reference_ : *found;
+      out.copy(file.container(), section.name);
+      file.release();
     }
   }
 
-  void write_distilled(const WorkFile& rounded, format::ContainerWriter& out) {
-    const Windows windows =
-        gather_text(kDistilledShare * tokens_wanted(), between(times_.rounding, times_.more_text));
-    const std::shared_ptr<runtime::Engine> student = open(rounded);
-    const std::shared_ptr<runtime::Engine> teacher = open(guide_);
-    const auto steps = static_cast<int>(batches_of(windows, 2 * origin_.window_tokens()).size());
+  void write_distilled(const WorkFile& quantized, format::ContainerWriter& out) {
+    const Windows windows = gather_text(kDistillTextFactor * calibration_tokens(),
+                                        stage_progress(stage_ends_.gptq, stage_ends_.distill_text));
+    const std::shared_ptr<runtime::Engine> student = open(quantized);
+    const std::shared_ptr<runtime::Engine> teacher = open(reference_);
+    const auto steps = static_cast<int>(batches_of(windows, 2 * source_.window_tokens()).size());
     Distillation distillation(*student, *teacher, nullptr, corpus_of(windows), {.steps = steps}, work_);
-    distillation.run(between(times_.more_text, 1));
+    distillation.run(stage_progress(stage_ends_.distill_text, 1));
     distillation.write_best(out);
   }
 
   std::shared_ptr<runtime::Engine> open(const WorkFile& model) const {
     return runtime::Access::engine(
-        unwrap(Model::open(model.file().name(), {.threads = job_.workers.count()})));
+        unwrap(Model::open(model.container().name(), {.threads = job_.workers.count()})));
   }
 
   format::ModelDescription description_with(const char* bits) const {
-    format::ModelDescription description = origin_.description();
+    format::ModelDescription description = source_.description();
     description.bits = bits;
     return description;
   }
 
-  std::function<void(double)> between(double from, double to) const {
+  std::function<void(double)> stage_progress(double from, double to) const {
     return [=, this](double done) { report_(from + std::min(done, 1.0) * (to - from)); };
   }
 
   // Also releases the reference's pages at each report, so that it is never resident as a whole.
-  std::function<void(double)> releasing_guide(double from, double to) const {
-    return [this, report = between(from, to)](double done) {
-      guide_.release();
+  std::function<void(double)> releasing_progress(double from, double to) const {
+    return [this, report = stage_progress(from, to)](double done) {
+      reference_.release();
       report(done);
     };
   }
 
-  WorkFile make_guide() {
+  WorkFile make_reference() {
     const format::ModelDescription description = description_with("8");
     // All packed files of a checkpoint share its hash but not their weights, so the file's identity counts.
     work_.depend_on(fmt::format("{} {} {} {} {}", kPackVersion, description.checkpoint,
-                                origin_.packed_identity(), description.end_tokens,
+                                source_.packed_identity(), description.end_tokens,
                                 description.special_tokens));
     work_.depend_on(description.config);
     work_.depend_on(description.chat_template.value_or(""));
-    work_.depend_on(origin_.compiled_tokenizer());
+    work_.depend_on(source_.compiled_tokenizer());
     const auto make = [&](format::ContainerWriter& out) {
-      write_reference(origin_, out, between(0, times_.guide));
+      write_reference(source_, out, stage_progress(0, stage_ends_.reference));
       format::write_description(out, description);
     };
-    return work_.piece("guide", make, format::kModelFile);
+    return work_.find_or_make("guide", make, format::kModelFile);
   }
 
-  std::size_t tokens_wanted() const {
+  std::size_t calibration_tokens() const {
     if (effort_ == Effort::kFast) return kSensitivityTokens;
     const int columns = std::ranges::max(job_.graph.weights, {}, &graph::WeightSpec::columns).columns;
-    return std::min(kMaxTokens, kTokensForColumn * columns);
+    return std::min(kMaxCalibrationTokens, kTokensPerColumn * columns);
   }
 
   // The user's text, topped up with the model's own. For Effort::kFast the built-in text is enough.
-  Windows gather_text(std::size_t tokens, Report report) {
-    const int length = origin_.window_tokens();
-    Windows windows = draw_ ? draw_(*open(guide_), tokens) : Windows();
-    if (const std::size_t drawn = train::tokens_in(windows); drawn < tokens) {
-      const Windows more = effort_ == Effort::kFast ? origin_.built_in_windows()
-                                                    : write_windows(open(guide_), origin_.built_in_windows(),
-                                                                    length, tokens - drawn, work_, report);
+  Windows gather_text(std::size_t tokens, ProgressFn report) {
+    const int length = source_.window_tokens();
+    Windows windows = sample_text_ ? sample_text_(*open(reference_), tokens) : Windows();
+    if (const std::size_t sampled = train::count_tokens(windows); sampled < tokens) {
+      const Windows more = effort_ == Effort::kFast
+                               ? source_.built_in_windows()
+                               : generate_windows(open(reference_), source_.built_in_windows(), length,
+                                                  tokens - sampled, work_, report);
       windows.insert(windows.end(), more.begin(), more.end());
     }
     for (const std::vector<Token>& window : windows) work_.depend_on(window);
     return windows;
   }
 
-  const SourceModel& origin_;
+  const SourceModel& source_;
   const Job& job_;
   Effort effort_;
-  Draw draw_;
-  Report report_;
-  Timetable times_;
+  SampleText sample_text_;
+  ProgressFn report_;
+  StageEnds stage_ends_;
   WorkFolder work_;
-  WorkFile guide_;
+  WorkFile reference_;
   Windows windows_;
 };
 
 }  // namespace
 
-void write_calibrated(const SourceModel& origin, const Plan& plan, const PackOptions& options,
-                      const WorkFolder& work, format::ContainerWriter& out, Report report) {
-  const auto draw = [&](const runtime::Engine& guide, std::size_t tokens) {
-    return draw_windows(guide, options.data, origin.window_tokens(), tokens);
+void write_calibrated(const SourceModel& source, const Plan& plan, const PackOptions& options,
+                      const WorkFolder& work, format::ContainerWriter& out, ProgressFn report) {
+  const auto sample_text = [&](const runtime::Engine& reference, std::size_t tokens) {
+    return sample_windows(reference, options.data, source.window_tokens(), tokens);
   };
-  Recipe recipe(origin, work, options.effort, has_data(options) ? Draw(draw) : Draw(), report);
-  recipe.write(plan.matrix_bytes > 0 ? recipe.widths_within(plan.matrix_bytes)
-                                     : Bits::named(plan.description.bits).widths(origin.job().graph),
+  CalibratedPacker packer(source, work, options.effort,
+                          has_data(options) ? SampleText(sample_text) : SampleText(), report);
+  packer.write(plan.matrix_bytes > 0
+                   ? packer.allocate_bits(plan.matrix_bytes)
+                   : BitsPreset::named(plan.description.bits).bit_widths(source.job().graph),
                out);
 }
 
-WorkFile requantize_with_gptq(const SourceModel& origin, const runtime::Engine& model,
+WorkFile requantize_with_gptq(const SourceModel& source, const runtime::Engine& model,
                               const train::Corpus& corpus, const std::filesystem::path& output,
-                              Report report) {
-  const auto draw = [&](const runtime::Engine& /*reference*/, std::size_t tokens) {
-    return draw_trained_windows(corpus, origin.window_tokens(), kMatchedShare * tokens);
+                              ProgressFn report) {
+  const auto sample_text = [&](const runtime::Engine& /*reference*/, std::size_t tokens) {
+    return sample_training_windows(corpus, source.window_tokens(), kGptqTextFactor * tokens);
   };
-  return Recipe(origin, WorkFolder(output), Effort::kGood, draw, report)
-      .compensated_model(widths_of(model.weights()));
+  return CalibratedPacker(source, WorkFolder(output), Effort::kGood, sample_text, report)
+      .gptq_model(bit_widths_of(model.weights()));
 }
 
 }  // namespace kinglet::quantize

@@ -9,13 +9,13 @@
 namespace kinglet::quantize {
 
 // Writes every section of a model file except the description.
-void write_calibrated(const SourceModel& origin, const Plan& plan, const PackOptions& options,
-                      const WorkFolder& work, format::ContainerWriter& out, Report report);
+void write_calibrated(const SourceModel& source, const Plan& plan, const PackOptions& options,
+                      const WorkFolder& work, format::ContainerWriter& out, ProgressFn report);
 
 // Quantizes `source` at the bit widths of `model`, as Effort::kGood does but with more calibration text, none
 // of it from the held-out part of `corpus`. The caller removes `output`'s work folder, which holds it.
-WorkFile requantize_with_gptq(const SourceModel& origin, const runtime::Engine& model,
+WorkFile requantize_with_gptq(const SourceModel& source, const runtime::Engine& model,
                               const train::Corpus& corpus, const std::filesystem::path& output,
-                              Report report);
+                              ProgressFn report);
 
 }  // namespace kinglet::quantize

@@ -6,7 +6,7 @@
 namespace kinglet::quantize {
 
 // The size of a quantized model's file without its matrices.
-std::uint64_t bytes_besides_matrices(const SourceModel& origin, const format::ModelDescription& description);
+std::uint64_t non_matrix_bytes(const SourceModel& source, const format::ModelDescription& description);
 
 struct PackEstimate {
   Model model;                  // can describe itself and estimate its memory, but all its weights are zeros

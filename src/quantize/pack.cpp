@@ -13,7 +13,7 @@ namespace quantize {
 namespace {
 
 // The fraction of the total time that writing the weights takes. Measuring the KL takes the rest.
-double weights_share(const Plan& plan, Effort effort) {
+double weights_time_fraction(const Plan& plan, Effort effort) {
   if (plan.description.bits == "f32") return 1;
   if (effort != Effort::kFast) return 0.98;
   return plan.matrix_bytes > 0 ? 0.85 : 0.75;
@@ -23,28 +23,29 @@ void pack_folder(const std::filesystem::path& folder, const std::filesystem::pat
                  const PackOptions& options) {
   check_path(folder);
   check_options(options);
-  const SourceModel origin(folder, options);
-  Plan plan = make_plan(origin, options);
+  const SourceModel source(folder, options);
+  Plan plan = make_plan(source, options);
   format::ContainerWriter out(output, format::kModelFile, format::readers_of(plan.description));
   const bool is_resumable = options.size > 0 || options.effort != Effort::kFast || has_data(options);
-  const WorkFolder work(output, is_resumable ? WorkFolder::Pieces::kKept : WorkFolder::Pieces::kTemporary);
-  const double share = weights_share(plan, options.effort);
-  const auto tell = [&](double done) { report(options.progress, done, "packing"); };
-  const auto while_writing = [&](double done) { tell(share * done); };
+  const WorkFolder work(output, is_resumable ? WorkFolder::Mode::kPersistent : WorkFolder::Mode::kTemporary);
+  const double fraction = weights_time_fraction(plan, options.effort);
+  const auto notify = [&](double done) { report_progress(options.progress, done, "packing"); };
+  const auto while_writing = [&](double done) { notify(fraction * done); };
 
   release_free_heap();
   if (plan.matrix_bytes > 0 || options.effort != Effort::kFast) {
-    write_calibrated(origin, plan, options, work, out, while_writing);
+    write_calibrated(source, plan, options, work, out, while_writing);
   } else {
-    write_nearest(origin, Bits::named(plan.description.bits).widths(origin.job().graph), out, while_writing);
+    write_nearest(source, BitsPreset::named(plan.description.bits).bit_widths(source.job().graph), out,
+                  while_writing);
   }
   release_free_heap();
   if (plan.description.bits != "f32") {
-    plan.description.kl =
-        measure_held_out_kl(origin, out.preview(), [&](double done) { tell(share + (1 - share) * done); });
+    plan.description.kl = measure_held_out_kl(source, out.preview(),
+                                              [&](double done) { notify(fraction + (1 - fraction) * done); });
   }
   format::write_description(out, plan.description);
-  tell(1);
+  notify(1);
   out.commit();
   work.remove();
 }

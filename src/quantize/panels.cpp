@@ -8,7 +8,7 @@ namespace {
 using kernels::kPanelRows;
 
 constexpr std::size_t kBatchBytes = 4 << 20;
-constexpr int kColumnShares = 8;  // fixed, so that sums do not depend on the number of threads
+constexpr int kPartialSums = 8;  // fixed, so that sums do not depend on the number of threads
 
 }  // namespace
 
@@ -20,10 +20,10 @@ std::vector<float> read_panel(const Job& job, graph::WeightId weight, int panel)
   return rows;
 }
 
-void pack_matrix(const Job& job, graph::WeightId weight, tensor::BitWidth width,
+void pack_matrix(const Job& job, graph::WeightId weight, tensor::BitWidth bits,
                  const tensor::InputProfile& input, FunctionRef<void(Bytes panels)> sink) {
   const graph::WeightSpec& spec = job.graph.weights[weight];
-  const tensor::Matrix shape{.width = width, .rows = spec.rows, .columns = spec.columns};
+  const tensor::Matrix shape{.bits = bits, .rows = spec.rows, .columns = spec.columns};
   const int batch =
       std::min(shape.panel_count(),
                std::max(static_cast<int>(kBatchBytes / shape.panel_bytes()), job.workers.count()));
@@ -39,27 +39,27 @@ void pack_matrix(const Job& job, graph::WeightId weight, tensor::BitWidth width,
   }
 }
 
-std::vector<double> column_squares(const Job& job, graph::WeightId leader) {
+std::vector<double> column_mean_squares(const Job& job, graph::WeightId leader) {
   const std::size_t columns = job.graph.weights[leader].columns;
-  std::vector<std::vector<double>> shares(kColumnShares, std::vector<double>(columns));
+  std::vector<std::vector<double>> partial_sums(kPartialSums, std::vector<double>(columns));
   int rows = 0;
   for (graph::WeightId weight = leader; weight < std::ssize(job.graph.weights); ++weight) {
     const graph::WeightSpec& spec = job.graph.weights[weight];
     if (spec.leader != leader) continue;
     rows += spec.rows;
-    job.workers.parallel_for(kColumnShares, job.workers.count(), [&](int share, int /*worker*/) {
-      for (int panel = share; panel * kPanelRows < spec.rows; panel += kColumnShares) {
+    job.workers.parallel_for(kPartialSums, job.workers.count(), [&](int part, int /*worker*/) {
+      for (int panel = part; panel * kPanelRows < spec.rows; panel += kPartialSums) {
         const std::vector<float> values = read_panel(job, weight, panel);
         for (const float* row = values.data(); row != values.data() + values.size(); row += columns) {
           for (std::size_t column = 0; column < columns; ++column)
-            shares[share][column] += double{row[column]} * row[column];
+            partial_sums[part][column] += double{row[column]} * row[column];
         }
       }
     });
   }
   std::vector<double> squares(columns);
-  for (const std::vector<double>& share : shares) {
-    for (std::size_t column = 0; column < columns; ++column) squares[column] += share[column] / rows;
+  for (const std::vector<double>& part : partial_sums) {
+    for (std::size_t column = 0; column < columns; ++column) squares[column] += part[column] / rows;
   }
   return squares;
 }

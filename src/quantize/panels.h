@@ -17,16 +17,16 @@ struct Job {
 };
 
 // Receives the fraction of a stage that is done. It may throw to cancel.
-using Report = FunctionRef<void(double done)>;
+using ProgressFn = FunctionRef<void(double done)>;
 
 // The float rows of one panel. A matrix's last panel may have fewer rows.
 std::vector<float> read_panel(const Job& job, graph::WeightId weight, int panel);
 
 // Packs a matrix, round-to-nearest at integer bit widths, and passes the panels to `sink` in order.
-void pack_matrix(const Job& job, graph::WeightId weight, tensor::BitWidth width,
+void pack_matrix(const Job& job, graph::WeightId weight, tensor::BitWidth bits,
                  const tensor::InputProfile& input, FunctionRef<void(Bytes panels)> sink);
 
 // Each column's mean square, over all the matrices that share this leader's input.
-std::vector<double> column_squares(const Job& job, graph::WeightId leader);
+std::vector<double> column_mean_squares(const Job& job, graph::WeightId leader);
 
 }  // namespace kinglet::quantize

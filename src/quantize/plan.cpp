@@ -14,7 +14,7 @@ namespace {
 
 bool is_uniform(const PackOptions& options) { return options.size == 0 && options.bits != kAutoBits; }
 
-format::History::Step step_of(const PackOptions& options) {
+format::History::Step history_step(const PackOptions& options) {
   format::History::Step step = {"pack", {}};
   const auto add = [&](const char* option, const std::string& value) {
     step.options.insert(step.options.end(), {option, value});
@@ -35,48 +35,49 @@ format::History::Step step_of(const PackOptions& options) {
   return step;
 }
 
-std::uint64_t matrix_bytes_within(std::uint64_t size, const graph::Graph& graph, std::uint64_t besides) {
-  const std::uint64_t least =
-      besides + matrix_bytes(graph, BitWidths(graph.weights.size(), kIntegerWidths.front()));
-  if (size < least) {
+std::uint64_t matrix_budget(std::uint64_t size, const graph::Graph& graph, std::uint64_t other_bytes) {
+  const std::uint64_t min_bytes =
+      other_bytes + matrix_bytes(graph, BitWidths(graph.weights.size(), kIntegerBitWidths.front()));
+  if (size < min_bytes) {
     // Suggest a little more: the description records the requested size, and may grow with it.
-    const std::uint64_t enough = (least + kernels::kUnitBytes + 999) / 1000 * 1000;
+    const std::uint64_t suggested = (min_bytes + kernels::kUnitBytes + 999) / 1000 * 1000;
     fail(ErrorCode::kInvalidArgument,
          "a size of {} bytes is too small. With 4 bits throughout, this model takes {}.", with_commas(size),
-         with_commas(enough));
+         with_commas(suggested));
   }
-  return size - besides;
+  return size - other_bytes;
 }
 
 }  // namespace
 
 void check_options(const PackOptions& options) {
-  const bool is_float = options.bits != kAutoBits && Bits::named(options.bits).body == tensor::BitWidth::kF32;
+  const bool is_float =
+      options.bits != kAutoBits && BitsPreset::named(options.bits).body == tensor::BitWidth::kF32;
   check_thread_count(options.threads);
   check_sampling(options.sampling);
   if (options.effort < Effort::kFast || options.effort > Effort::kBest)
     fail(ErrorCode::kInvalidArgument, "there is no effort {}", static_cast<int>(options.effort));
   if (!is_uniform(options)) return;
   if (is_float && options.effort != Effort::kFast)
-    fail(ErrorCode::kInvalidArgument, "f32 weights are not rounded, so more effort cannot improve them");
+    fail(ErrorCode::kInvalidArgument, "f32 weights are not quantized, so more effort cannot improve them");
   if (has_data(options) && options.effort == Effort::kFast) {
     fail(ErrorCode::kInvalidArgument,
          "fast packing at one bit width has no use for data. Leave out the bits, or ask for more effort.");
   }
 }
 
-Plan make_plan(const SourceModel& origin, const PackOptions& options) {
-  const graph::Graph& graph = origin.job().graph;
-  Plan plan = {origin.description()};
+Plan make_plan(const SourceModel& source, const PackOptions& options) {
+  const graph::Graph& graph = source.job().graph;
+  Plan plan = {source.description()};
   format::ModelDescription& description = plan.description;
   description.bits = is_uniform(options) ? options.bits : "mixed";
-  description.history.steps.push_back(step_of(options));
+  description.history.steps.push_back(history_step(options));
   if (options.size > 0) {
-    plan.matrix_bytes = matrix_bytes_within(options.size, graph, bytes_besides_matrices(origin, description));
+    plan.matrix_bytes = matrix_budget(options.size, graph, non_matrix_bytes(source, description));
   } else if (!is_uniform(options)) {
-    const std::uint64_t bytes = default_matrix_bytes(graph, bytes_besides_matrices(origin, description),
-                                                     description.history.source_bits);
-    if (bytes < matrix_bytes(graph, Bits::named("8").widths(graph))) {
+    const std::uint64_t bytes =
+        default_matrix_bytes(graph, non_matrix_bytes(source, description), description.history.source_bits);
+    if (bytes < matrix_bytes(graph, BitsPreset::named("8").bit_widths(graph))) {
       plan.matrix_bytes = bytes;
     } else {
       description.bits = "8";

@@ -18,6 +18,6 @@ inline bool has_data(const PackOptions& options) {
 // Rejects options that are invalid for any source model.
 void check_options(const PackOptions& options);
 
-Plan make_plan(const SourceModel& origin, const PackOptions& options);
+Plan make_plan(const SourceModel& source, const PackOptions& options);
 
 }  // namespace kinglet::quantize

@@ -17,14 +17,14 @@ std::string importance_section(const std::string& leader) { return leader + std:
 // Quantizes and writes matrices, and reports progress as a fraction of the model's parameters.
 class MatrixWriter {
  public:
-  MatrixWriter(const Job& job, const BitWidths& widths, format::ContainerWriter& out, Report report)
-      : job_(job), widths_(widths), out_(out), report_(report) {}
+  MatrixWriter(const Job& job, const BitWidths& bit_widths, format::ContainerWriter& out, ProgressFn report)
+      : job_(job), bit_widths_(bit_widths), out_(out), report_(report) {}
 
   void write(WeightId weight, const tensor::InputProfile& input) {
     const graph::WeightSpec& spec = job_.graph.weights[weight];
-    const tensor::Matrix shape = shape_of(spec, widths_[weight]);
-    out_.begin(spec.name, static_cast<std::uint32_t>(shape.width));
-    pack_matrix(job_, weight, shape.width, input, [&](Bytes panels) {
+    const tensor::Matrix shape = shape_of(spec, bit_widths_[weight]);
+    out_.begin(spec.name, static_cast<std::uint32_t>(shape.bits));
+    pack_matrix(job_, weight, shape.bits, input, [&](Bytes panels) {
       out_.append(panels);
       done_ += static_cast<double>(spec.size()) * static_cast<double>(panels.size()) /
                static_cast<double>(shape.bytes());
@@ -36,33 +36,33 @@ class MatrixWriter {
 
  private:
   Job job_;
-  const BitWidths& widths_;
+  const BitWidths& bit_widths_;
   format::ContainerWriter& out_;
-  Report report_;
+  ProgressFn report_;
   double done_ = 0;  // in parameters
 };
 
 // Calibrates and writes the weights layer by layer, in the order that a forward pass reads them.
 class WeightWriter {
  public:
-  WeightWriter(const Job& job, const BitWidths& widths, bool keeps_importance, format::ContainerWriter& out,
-               Report report)
+  WeightWriter(const Job& job, const BitWidths& bit_widths, bool keeps_importance,
+               format::ContainerWriter& out, ProgressFn report)
       : job_(job),
-        widths_(widths),
+        bit_widths_(bit_widths),
         keeps_importance_(keeps_importance),
         out_(out),
-        matrices_(job, widths, out, report) {}
+        matrices_(job, bit_widths, out, report) {}
 
   void write(const Windows& windows) {
     const graph::Graph& graph = job_.graph;
     if (graph.embedding() != graph.head()) {
-      input_ = tensor::InputProfile::flat(graph.hidden_size());
+      input_ = tensor::InputProfile::uniform(graph.hidden_size());
       write_matrix(graph.embedding());
     }
     Calibration calibration(job_, windows);
     for (int layer = 0; layer < graph.layer_count(); ++layer) {
       calibration.run_layer(layer, [this] { matrices_.report(); });
-      for (graph::ValueId id = graph.layers[layer].input + 1; id <= graph.last_op_with(layer); ++id)
+      for (graph::ValueId id = graph.layers[layer].input + 1; id <= graph.last_op_of(layer); ++id)
         write_op(graph.ops[id], layer, calibration);
     }
   }
@@ -75,9 +75,10 @@ class WeightWriter {
                                  {calibration.samples(op.inputs[0]), calibration.samples(op.inputs[1]),
                                   calibration.samples(op.inputs[2]), calibration.positions()}));
     } else if (op.kind == graph::OpKind::kLinear) {
-      if (job_.graph.weights[op.weight].leader == op.weight && widths_[op.weight] != tensor::BitWidth::kF32) {
-        input_ =
-            smooth_activations(job_.path, calibration.samples(op.inputs[0]), column_squares(job_, op.weight));
+      if (job_.graph.weights[op.weight].leader == op.weight &&
+          bit_widths_[op.weight] != tensor::BitWidth::kF32) {
+        input_ = smooth_activations(job_.path, calibration.samples(op.inputs[0]),
+                                    column_mean_squares(job_, op.weight));
       }
       write_matrix(op.weight);
     } else if (op.weight != kNone) {
@@ -92,7 +93,7 @@ class WeightWriter {
 
   void write_matrix(WeightId weight) {
     const graph::WeightSpec& spec = job_.graph.weights[weight];
-    if (spec.leader == weight && widths_[weight] != tensor::BitWidth::kF32) {
+    if (spec.leader == weight && bit_widths_[weight] != tensor::BitWidth::kF32) {
       out_.add(format::multiplier_section(spec.name), input_.multiplier);
       if (keeps_importance_) out_.add(importance_section(spec.name), input_.importance);
     }
@@ -100,7 +101,7 @@ class WeightWriter {
   }
 
   Job job_;
-  const BitWidths& widths_;
+  const BitWidths& bit_widths_;
   bool keeps_importance_;
   format::ContainerWriter& out_;
   MatrixWriter matrices_;
@@ -116,27 +117,27 @@ tensor::InputProfile read_input_profile(const format::Container& reference, cons
 
 }  // namespace
 
-void write_nearest(const SourceModel& origin, const BitWidths& widths, format::ContainerWriter& out,
-                   Report report) {
-  WeightWriter(origin.job(), widths, false, out, report).write(origin.built_in_windows());
-  out.add(format::kTokenizerSection, origin.compiled_tokenizer());
+void write_nearest(const SourceModel& source, const BitWidths& bit_widths, format::ContainerWriter& out,
+                   ProgressFn report) {
+  WeightWriter(source.job(), bit_widths, false, out, report).write(source.built_in_windows());
+  out.add(format::kTokenizerSection, source.compiled_tokenizer());
 }
 
-void write_reference(const SourceModel& origin, format::ContainerWriter& out, Report report) {
-  const BitWidths widths = Bits::named("8").widths(origin.job().graph);
-  WeightWriter(origin.job(), widths, true, out, report).write(origin.built_in_windows());
-  out.add(format::kTokenizerSection, origin.compiled_tokenizer());
+void write_reference(const SourceModel& source, format::ContainerWriter& out, ProgressFn report) {
+  const BitWidths bit_widths = BitsPreset::named("8").bit_widths(source.job().graph);
+  WeightWriter(source.job(), bit_widths, true, out, report).write(source.built_in_windows());
+  out.add(format::kTokenizerSection, source.compiled_tokenizer());
 }
 
-bool is_of_calibration(std::string_view section) { return section.ends_with(kImportanceSuffix); }
+bool is_calibration_section(std::string_view section) { return section.ends_with(kImportanceSuffix); }
 
-void write_nearest_from(const format::Container& reference, const Job& job, const BitWidths& widths,
-                        format::ContainerWriter& out, Report report) {
+void write_nearest_from(const format::Container& reference, const Job& job, const BitWidths& bit_widths,
+                        format::ContainerWriter& out, ProgressFn report) {
   const std::vector<graph::WeightSpec>& specs = job.graph.weights;
-  MatrixWriter matrices(job, widths, out, report);
+  MatrixWriter matrices(job, bit_widths, out, report);
   for (const format::Section& section : reference.sections()) {
     const std::string name = section.name;
-    if (format::is_of_description(name) || is_of_calibration(name)) continue;
+    if (format::is_description_section(name) || is_calibration_section(name)) continue;
     const auto spec = std::ranges::find(specs, name, &graph::WeightSpec::name);
     if (spec != specs.end() && spec->is_matrix()) {
       matrices.write(static_cast<WeightId>(spec - specs.begin()),

@@ -15,25 +15,25 @@ Pages map_whole(const std::filesystem::path& path) {
 }  // namespace
 
 WorkFile::WorkFile(const std::filesystem::path& path, const format::FileKind& kind)
-    : pages_(map_whole(path)), file_(pages_.bytes(), path.string(), kind) {
-  file_.verify([this](double /*done*/) {
+    : pages_(map_whole(path)), container_(pages_.bytes(), path.string(), kind) {
+  container_.verify([this](double /*done*/) {
     release();  // or all of it would be resident at once
     return true;
   });
 }
 
-WorkFolder::WorkFolder(const std::filesystem::path& output, Pieces pieces)
-    : folder_(output.string() + ".work"), pieces_(pieces) {
-  if (pieces == Pieces::kKept) create_private_folder(folder_);
+WorkFolder::WorkFolder(const std::filesystem::path& output, Mode mode)
+    : folder_(output.string() + ".work"), mode_(mode) {
+  if (mode == Mode::kPersistent) create_private_folder(folder_);
 }
 
 std::filesystem::path WorkFolder::path_of(std::string_view name) const {
-  return folder_ / fmt::format("{}-{:016x}{}", name, inputs_.value(), kExtension);
+  return folder_ / fmt::format("{}-{:016x}{}", name, inputs_hash_.value(), kExtension);
 }
 
 std::optional<WorkFile> WorkFolder::find(std::string_view name, const format::FileKind& kind) const {
-  Result<WorkFile> earlier = guarded([&] { return WorkFile(path_of(name), kind); });
-  return earlier ? std::optional(*std::move(earlier)) : std::nullopt;
+  Result<WorkFile> existing = guarded([&] { return WorkFile(path_of(name), kind); });
+  return existing ? std::optional(*std::move(existing)) : std::nullopt;
 }
 
 void WorkFolder::replace(std::string_view name, Make make, const format::FileKind& kind) const {
@@ -42,20 +42,20 @@ void WorkFolder::replace(std::string_view name, Make make, const format::FileKin
   out.commit();
 }
 
-WorkFile WorkFolder::piece(std::string_view name, Make make, const format::FileKind& kind) const {
-  if (pieces_ == Pieces::kTemporary) {
+WorkFile WorkFolder::find_or_make(std::string_view name, Make make, const format::FileKind& kind) const {
+  if (mode_ == Mode::kTemporary) {
     format::ContainerWriter out(std::filesystem::path(folder_).replace_extension("tmp"), kind);
     make(out);
     return {out.preview(), kind};
   }
-  if (std::optional<WorkFile> earlier = find(name, kind)) return *std::move(earlier);
+  if (std::optional<WorkFile> existing = find(name, kind)) return *std::move(existing);
   replace(name, make, kind);
   return {path_of(name), kind};
 }
 
 // Ignores errors: the job has succeeded, and a file that cannot be removed is only left behind.
 void WorkFolder::remove() const noexcept {
-  if (pieces_ == Pieces::kTemporary) return;
+  if (mode_ == Mode::kTemporary) return;
   (void)guarded([&] {
     for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(folder_)) {
       if (entry.path().filename().string().find(kExtension) != std::string::npos)

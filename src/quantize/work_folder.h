@@ -14,44 +14,44 @@ class WorkFile {
  public:
   WorkFile(const std::filesystem::path& path, const format::FileKind& kind);
 
-  const format::Container& file() const { return file_; }
+  const format::Container& container() const { return container_; }
   void release() const { pages_.release(); }  // drops its resident pages until it is read again
 
   template <class T>
   std::span<const T> array(std::string_view section) const {
-    const Bytes bytes = file_.unchecked(file_.section(section));
+    const Bytes bytes = container_.unchecked(container_.section(section));
     return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
   }
 
  private:
   Pages pages_;
-  format::Container file_;
+  format::Container container_;
 };
 
 class WorkFolder {
  public:
   using Make = FunctionRef<void(format::ContainerWriter&)>;
-  static constexpr format::FileKind kPieceFile = {8, 1, "piece of packing"};
+  static constexpr format::FileKind kWorkFile = {8, 1, "packing work file"};
 
   // Temporary files need no folder: each is unlinked as soon as it is mapped, so a crash leaves none.
-  enum class Pieces { kKept, kTemporary };
+  enum class Mode { kPersistent, kTemporary };
 
-  explicit WorkFolder(const std::filesystem::path& output, Pieces pieces = Pieces::kKept);
+  explicit WorkFolder(const std::filesystem::path& output, Mode mode = Mode::kPersistent);
 
   // Adds `content` to the hash of the inputs, so that later files are rebuilt if it has changed.
   template <class Range>
   void depend_on(const Range& content) {
     const std::uint64_t size = std::size(content);
-    inputs_.add(std::as_bytes(std::span(&size, 1)));
-    inputs_.add(std::as_bytes(std::span(content)));
+    inputs_hash_.add(std::as_bytes(std::span(&size, 1)));
+    inputs_hash_.add(std::as_bytes(std::span(content)));
   }
 
   // Calls `make` only if no earlier run has left the file intact.
-  WorkFile piece(std::string_view name, Make make, const format::FileKind& kind = kPieceFile) const;
+  WorkFile find_or_make(std::string_view name, Make make, const format::FileKind& kind = kWorkFile) const;
 
   // For a file that is rewritten as the job proceeds, such as a training checkpoint.
-  std::optional<WorkFile> find(std::string_view name, const format::FileKind& kind = kPieceFile) const;
-  void replace(std::string_view name, Make make, const format::FileKind& kind = kPieceFile) const;
+  std::optional<WorkFile> find(std::string_view name, const format::FileKind& kind = kWorkFile) const;
+  void replace(std::string_view name, Make make, const format::FileKind& kind = kWorkFile) const;
 
   // Removes all work files, including those of other runs, and then the folder if it is empty.
   void remove() const noexcept;
@@ -60,8 +60,8 @@ class WorkFolder {
   std::filesystem::path path_of(std::string_view name) const;
 
   std::filesystem::path folder_;
-  Pieces pieces_;
-  format::Checksum inputs_;
+  Mode mode_;
+  format::Checksum inputs_hash_;
 };
 
 }  // namespace kinglet::quantize

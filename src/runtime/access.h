@@ -19,7 +19,7 @@ Pointer& live(Pointer& pointer) {
 
 // Returns handles[index], or fails if it is null.
 template <class Handle>
-Handle& listed(std::span<Handle* const> handles, std::size_t index) {
+Handle& handle_at(std::span<Handle* const> handles, std::size_t index) {
   if (handles[index] == nullptr) fail(ErrorCode::kInvalidArgument, "entry {} of the list is null", index);
   return *handles[index];
 }

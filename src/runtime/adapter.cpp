@@ -25,14 +25,14 @@ Adapter open_with(const Model& model, const std::string& name,
   const std::shared_ptr<Engine>& engine = Access::engine(model);
   const tensor::Matrix& head = engine->weights()[engine->graph().head()].matrix;
   const auto read_row = [&](graph::WeightId weight, int row, std::span<float> out) {
-    tensor::read_row(engine->path(), engine->weights()[weight].matrix, row, out);
+    tensor::read_row(engine->cpu_path(), engine->weights()[weight].matrix, row, out);
   };
   std::optional<runtime::Reservation> reservation;
-  adapter::AdapterWeights numbers =
+  adapter::AdapterWeights weights =
       read({engine->graph(), engine->info().checkpoint, read_row, !head.is_float()},
            [&](std::uint64_t bytes) { reservation.emplace(engine, bytes, name); });
   return Access::adapter(
-      std::make_shared<OpenAdapter>(OpenAdapter{*std::move(reservation), std::move(numbers)}));
+      std::make_shared<OpenAdapter>(OpenAdapter{*std::move(reservation), std::move(weights)}));
 }
 
 }  // namespace
@@ -59,14 +59,14 @@ Result<Adapter> Adapter::open(const Model& model, int descriptor, std::uint64_t 
 Result<void> Adapter::save(const std::filesystem::path& path) const noexcept {
   return guarded([&] {
     const Engine& engine = *live(open_)->reservation.engine();
-    adapter::write_adapter_file(path, engine.graph(), engine.info().checkpoint, open_->numbers.rounded());
+    adapter::write_adapter_file(path, engine.graph(), engine.info().checkpoint, open_->weights.quantized());
   });
 }
 
 Result<void> Adapter::export_peft(const std::filesystem::path& folder) const noexcept {
   return guarded([&] {
     const Engine& engine = *live(open_)->reservation.engine();
-    adapter::write_peft_folder(folder, engine.graph(), open_->numbers.floats());
+    adapter::write_peft_folder(folder, engine.graph(), open_->weights.floats());
   });
 }
 

@@ -16,7 +16,7 @@ constexpr int kMaxCandidates = 64;
 constexpr std::uint64_t kSeedStep = 0x9E3779B97F4A7C15;  // so that neighboring seeds share no candidate
 constexpr double kPromptShare = 0.1;                     // of the progress
 constexpr double kScoringShare = 0.1;
-constexpr double kUsualTokens = 200;
+constexpr double kTypicalTokens = 200;
 
 class BestOfN {
  public:
@@ -25,7 +25,7 @@ class BestOfN {
       : chat_(chat),
         options_(options),
         progress_(progress),
-        prompt_(chat->transcript->prompt(history, Transcript::Ending::kAskForReply)),
+        prompt_(chat->transcript->prompt(history, Transcript::Ending::kGenerationPrompt)),
         history_(std::move(history)) {
     // Copies the whole history, so that it stays valid whatever the app's callback does.
     const std::span<const Message> kept = chat->transcript->messages().first(std::exchange(history_.kept, 0));
@@ -36,19 +36,19 @@ class BestOfN {
   BestOfN(const BestOfN&) = delete;
   BestOfN& operator=(const BestOfN&) = delete;
   ~BestOfN() {
-    if (has_begun_) chat_->sequence.end_reply();
+    if (in_reply_) chat_->sequence.end_reply();
   }
 
   // Batches as many candidates as fit in memory. If no branch fits, the chat itself generates them in turn.
   std::vector<Candidate> sample() {
     prompt_stats_ = prefill();
-    for (bool goes_on = true; goes_on && sample_in_branches();) {
-      goes_on = candidates_.size() < static_cast<std::size_t>(options_.count);
-      if (goes_on) prompt_stats_.prompt_seconds += prefill().prompt_seconds;
+    for (bool has_more = true; has_more && sample_in_branches();) {
+      has_more = candidates_.size() < static_cast<std::size_t>(options_.count);
+      if (has_more) prompt_stats_.prompt_seconds += prefill().prompt_seconds;
     }
     for (int index = 0; index < options_.count; ++index) {
       if (candidates_.contains(index)) continue;
-      std::list<Running> one;
+      std::list<ActiveCandidate> one;
       start(index, chat_, one);
       run(one);
     }
@@ -66,7 +66,7 @@ class BestOfN {
     for (const Candidate& candidate : candidates) replies.emplace_back(candidate.message).thinking.clear();
     const std::vector<float> scores =
         Access::open(*options_.reward).score(messages, replies, [&](double done) {
-          tell(1 - kScoringShare * (1 - done));
+          report_progress(1 - kScoringShare * (1 - done));
         });
     std::vector<Candidate> sorted;
     for (std::size_t index = 0; index < scores.size(); ++index) {
@@ -80,18 +80,18 @@ class BestOfN {
   void record(const Message& reply) {
     history_.added.back() = reply;
     chat_->transcript->apply(std::move(history_));
-    chat_->transcript->remember(std::move(prompt_));
+    chat_->transcript->set_last_prompt(std::move(prompt_));
     chat_->has_unanswered_tokens = false;
   }
 
  private:
-  struct Running {
+  struct ActiveCandidate {
     int index = 0;
     std::shared_ptr<Conversation> conversation;
     std::optional<Generation> reply;
   };
 
-  void tell(double done) const { report(progress_, done, "sampling"); }
+  void report_progress(double done) const { report_progress(progress_, done, "sampling"); }
 
   // Prefills the chat's own KV cache, so that its next turn can reuse the prompt.
   ReplyStats prefill() {
@@ -99,27 +99,28 @@ class BestOfN {
     ReplyStats stats =
         Generation(chat_, prompt_.encoded.ids, options_.reply, history_, prompt_.system_tokens).stats();
     Sequence& sequence = chat_->sequence;
-    has_begun_ = true;
+    in_reply_ = true;
     sequence.begin_reply();
     sequence.replace(sequence.size(), {});  // to recompute the logits, which that reply freed
     while (sequence.pending() > 0) {
-      tell(steps_ > 0 ? sampled_share() : kPromptShare * sequence.done() / sequence.size());
+      report_progress(steps_ > 0 ? sampling_progress() : kPromptShare * sequence.done() / sequence.size());
       stats.prompt_seconds += seconds_of([&] { Sequence::step(1, [&](std::size_t) { return &sequence; }); });
     }
     return stats;
   }
 
-  double sampled_share() const {
+  double sampling_progress() const {
     const int limit = options_.reply.max_tokens;
-    const double usual = limit > 0 ? std::min(limit / 2.0, kUsualTokens) : kUsualTokens;
-    return kPromptShare + (1 - kPromptShare - kScoringShare) * steps_ / (steps_ + usual);
+    const double typical = limit > 0 ? std::min(limit / 2.0, kTypicalTokens) : kTypicalTokens;
+    return kPromptShare + (1 - kPromptShare - kScoringShare) * steps_ / (steps_ + typical);
   }
 
-  void start(int index, const std::shared_ptr<Conversation>& conversation, std::list<Running>& batch) const {
+  void start(int index, const std::shared_ptr<Conversation>& conversation,
+             std::list<ActiveCandidate>& batch) const {
     ReplyOptions options = options_.reply;
     options.pace = 0;
     if (options.seed) *options.seed += index * kSeedStep;
-    Running& running = batch.emplace_back();
+    ActiveCandidate& running = batch.emplace_back();
     running.index = index;
     running.conversation = conversation;
     running.reply.emplace(conversation, prompt_.encoded.ids, options, history_, prompt_.system_tokens)
@@ -130,12 +131,12 @@ class BestOfN {
   bool sample_in_branches() {
     const int max_tokens =
         options_.reply.max_tokens > 0 ? options_.reply.max_tokens : chat_->sequence.context();
-    std::list<Running> batch;
+    std::list<ActiveCandidate> batch;
     for (int index = 0; index < options_.count; ++index) {
       if (candidates_.contains(index)) continue;
       const auto branch = guarded([&] { return std::make_shared<Conversation>(*chat_, max_tokens); });
       if (!branch && branch.error().code() == ErrorCode::kOutOfBudget) break;
-      if (unwrap(branch)->sequence.is_stranded()) break;
+      if (unwrap(branch)->sequence.is_aborted()) break;
       start(index, *branch, batch);
     }
     const std::size_t before = candidates_.size();
@@ -144,18 +145,18 @@ class BestOfN {
   }
 
   // A candidate leaves the batch when it finishes or its branch is aborted, so the others get its memory.
-  void run(std::list<Running>& batch) {
+  void run(std::list<ActiveCandidate>& batch) {
     std::vector<Generation*> replies;
     while (!batch.empty()) {
-      tell(sampled_share());
+      report_progress(sampling_progress());
       ++steps_;
       replies.clear();
-      for (Running& running : batch) replies.push_back(&running.reply.value());
+      for (ActiveCandidate& running : batch) replies.push_back(&running.reply.value());
       Generation::step(replies.size(), [&](std::size_t index) -> Generation& { return *replies[index]; });
-      batch.remove_if([&](const Running& running) {
+      batch.remove_if([&](const ActiveCandidate& running) {
         const Generation& reply = running.reply.value();
         unwrap(reply.status());
-        if (reply.finish_reason() == FinishReason::kNone) return running.conversation->sequence.is_stranded();
+        if (reply.finish_reason() == FinishReason::kNone) return running.conversation->sequence.is_aborted();
         ReplyStats stats = reply.stats();
         stats.reused_tokens = prompt_stats_.reused_tokens;
         stats.prompt_seconds += prompt_stats_.prompt_seconds;
@@ -174,7 +175,7 @@ class BestOfN {
   ReplyStats prompt_stats_;
   std::map<int, Candidate> candidates_;  // those that are finished
   double steps_ = 0;
-  bool has_begun_ = false;
+  bool in_reply_ = false;
 };
 
 }  // namespace
@@ -184,9 +185,9 @@ std::vector<Candidate> best_of(const std::shared_ptr<Conversation>& chat, Histor
   if (options.count < 1 || options.count > kMaxCandidates)
     fail(ErrorCode::kInvalidArgument, "the candidates must be from 1 to {}, not {}", kMaxCandidates,
          options.count);
-  BestOfN contest(chat, std::move(history), options, progress);
-  std::vector<Candidate> candidates = contest.ranked(contest.sample());
-  contest.record(candidates.front().message);
+  BestOfN search(chat, std::move(history), options, progress);
+  std::vector<Candidate> candidates = search.ranked(search.sample());
+  search.record(candidates.front().message);
   return candidates;
 }
 

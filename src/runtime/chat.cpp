@@ -27,13 +27,13 @@ HistoryEdit history_with_reply(const Conversation& conversation) {
 }
 
 // A running reply is cancelled only once the new one is known to be valid.
-Reply answer(const std::shared_ptr<Conversation>& conversation, HistoryEdit history, Ending ending,
-             const ReplyOptions& options) {
+Reply start_reply(const std::shared_ptr<Conversation>& conversation, HistoryEdit history, Ending ending,
+                  const ReplyOptions& options) {
   runtime::Prompt prompt = conversation->transcript->prompt(history, ending);
-  if (ending == Ending::kAskForReply) history.added.push_back({"assistant", ""});
+  if (ending == Ending::kGenerationPrompt) history.added.push_back({"assistant", ""});
   auto generation = std::make_shared<runtime::Generation>(conversation, prompt.encoded.ids, options,
                                                           std::move(history), prompt.system_tokens);
-  conversation->transcript->remember(std::move(prompt));
+  conversation->transcript->set_last_prompt(std::move(prompt));
   return Access::reply(std::move(generation));
 }
 
@@ -62,13 +62,14 @@ Result<Reply> Chat::send(std::string_view text, const ReplyOptions& options) noe
   return guarded([&] {
     HistoryEdit history = live(conversation_)->history_so_far();
     history.added.push_back({"user", std::string(text)});
-    return answer(conversation_, std::move(history), Ending::kAskForReply, options);
+    return start_reply(conversation_, std::move(history), Ending::kGenerationPrompt, options);
   });
 }
 
 Result<Reply> Chat::respond(const ReplyOptions& options) noexcept {
   return guarded([&] {
-    return answer(conversation_, live(conversation_)->history_so_far(), Ending::kAskForReply, options);
+    return start_reply(conversation_, live(conversation_)->history_so_far(), Ending::kGenerationPrompt,
+                       options);
   });
 }
 
@@ -76,7 +77,7 @@ Result<Reply> Chat::regenerate(const ReplyOptions& options) noexcept {
   return guarded([&] {
     HistoryEdit history = history_with_reply(*live(conversation_));
     history.added.pop_back();
-    return answer(conversation_, std::move(history), Ending::kAskForReply, options);
+    return start_reply(conversation_, std::move(history), Ending::kGenerationPrompt, options);
   });
 }
 
@@ -86,10 +87,10 @@ Result<Reply> Chat::continue_reply(const ReplyOptions& options) noexcept {
     if (!history.added.back().tool_calls.empty())
       fail(ErrorCode::kInvalidArgument, "the last message calls a tool, so its result must come next");
     if (history.added.back().content.empty() && !history.added.back().thinking.empty() &&
-        !conversation_->sequence.engine().thinking_marks())
+        !conversation_->sequence.engine().thinking_tokens())
       fail(ErrorCode::kInvalidArgument,
            "the last message ends in its thinking, but this model does not think");
-    return answer(conversation_, std::move(history), Ending::kContinueLast, options);
+    return start_reply(conversation_, std::move(history), Ending::kContinueLast, options);
   });
 }
 
@@ -123,7 +124,7 @@ Result<void> Chat::set_messages(std::vector<Message> messages) noexcept {
 Result<int> Chat::count_tokens(std::span<const Message> messages) const noexcept {
   return guarded([&] {
     return static_cast<int>(
-        live(conversation_)->transcript->encode(0, messages, Ending::kAskForReply).ids.size());
+        live(conversation_)->transcript->encode(0, messages, Ending::kGenerationPrompt).ids.size());
   });
 }
 

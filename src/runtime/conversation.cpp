@@ -8,18 +8,19 @@
 namespace kinglet::runtime {
 namespace {
 
-void keep_shared_tokens(Sequence& sequence, std::span<const Token> tokens, bool deletes) {
+void truncate_to_shared_prefix(Sequence& sequence, std::span<const Token> tokens, bool is_deletion) {
   const int shared = shared_prefix(sequence.tokens(), tokens);
-  if (!deletes && shared < sequence.size()) sequence.mark_reply(shared);
+  if (!is_deletion && shared < sequence.size()) sequence.mark_reply(shared);
   sequence.truncate(shared, shared);
 }
 
 }  // namespace
 
 Conversation::Conversation(const std::shared_ptr<Engine>& engine, const SessionOptions& options,
-                           Transcript opening)
-    : transcript(std::move(opening)),
-      sequence(engine, options, transcript->opening({.kept = transcript->messages().size()}).system_tokens) {}
+                           Transcript initial)
+    : transcript(std::move(initial)),
+      sequence(engine, options,
+               transcript->prompt_prefix({.kept = transcript->messages().size()}).system_tokens) {}
 
 Conversation::Conversation(const Conversation& original)
     : transcript(original.transcript),
@@ -43,7 +44,7 @@ void Conversation::end_cancelled_reply() const noexcept {
 }
 
 std::optional<PausedReply> Conversation::reply_so_far() const {
-  return running != nullptr ? running->so_far() : paused;
+  return running != nullptr ? running->as_paused() : paused;
 }
 
 HistoryEdit Conversation::history_so_far() const {
@@ -54,23 +55,23 @@ HistoryEdit Conversation::history_so_far() const {
 
 void Conversation::set_messages(std::vector<Message> messages) {
   HistoryEdit history = {.added = std::move(messages)};
-  Prompt opening = transcript->opening(history);
-  sequence.pin_system_prompt(opening.system_tokens);
+  Prompt prefix = transcript->prompt_prefix(history);
+  sequence.pin_system_prompt(prefix.system_tokens);
   interrupt();
   // A template may rewrite earlier turns, but that does not count as a deletion.
   const auto earlier = transcript->messages();
   const bool only_adds = std::ranges::mismatch(earlier, history.added).in1 == earlier.end();
-  keep_shared_tokens(sequence, opening.encoded.ids, !only_adds || has_unanswered_tokens);
+  truncate_to_shared_prefix(sequence, prefix.encoded.ids, !only_adds || has_unanswered_tokens);
   transcript->replace(std::move(history.added));
-  transcript->remember(std::move(opening));
+  transcript->set_last_prompt(std::move(prefix));
   has_unanswered_tokens = false;
 }
 
 // Deferred until needed, since a retry of a cancelled reply can reuse these tokens.
 void Conversation::drop_unanswered_tokens() {
   if (!has_unanswered_tokens) return;
-  keep_shared_tokens(sequence, transcript->opening({.kept = transcript->messages().size()}).encoded.ids,
-                     true);
+  truncate_to_shared_prefix(
+      sequence, transcript->prompt_prefix({.kept = transcript->messages().size()}).encoded.ids, true);
   has_unanswered_tokens = false;
 }
 

@@ -35,7 +35,7 @@ class Conversation {
  public:
   Conversation(const std::shared_ptr<Engine>& engine, const SessionOptions& options)
       : sequence(engine, options) {}
-  Conversation(const std::shared_ptr<Engine>& engine, const SessionOptions& options, Transcript opening);
+  Conversation(const std::shared_ptr<Engine>& engine, const SessionOptions& options, Transcript initial);
   Conversation(const Conversation& original);  // a fork
   // A branch: a chat that shares the KV cache of `trunk`, for up to `tokens` more. See Sequence.
   Conversation(const Conversation& trunk, int tokens)

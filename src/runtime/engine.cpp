@@ -23,8 +23,8 @@ constexpr std::uint64_t kBookkeepingBytes = 2'000'000;
 constexpr int kShortSystemPrompt = 64;
 
 // A mapping costs nothing until it is read, so only a file that must be copied is refused this early.
-std::shared_ptr<const Pages> pages_within(std::uint64_t memory, const InputFile& file, std::uint64_t offset,
-                                          std::uint64_t length) {
+std::shared_ptr<const Pages> map_within_budget(std::uint64_t memory, const InputFile& file,
+                                               std::uint64_t offset, std::uint64_t length) {
   if (!Pages::can_map(offset))
     require_memory(limit_from(memory), length, "even the weights of " + file.name());
   return std::make_shared<Pages>(file, offset, length);
@@ -33,14 +33,14 @@ std::shared_ptr<const Pages> pages_within(std::uint64_t memory, const InputFile&
 text::Tokenizer read_tokenizer(const format::Container& file, const vocabulary::LoadedPack* vocabulary) {
   const Bytes compiled =
       vocabulary != nullptr ? vocabulary->tokenizer : file.checked(format::kTokenizerSection);
-  return about(file.name(), [&] { return text::Tokenizer(compiled); });
+  return with_error_prefix(file.name(), [&] { return text::Tokenizer(compiled); });
 }
 
 ModelInfo describe(const format::ModelDescription& description, const graph::Graph& graph,
-                   const vocabulary::LoadedPack* vocabulary, const kernels::Kernels& path,
+                   const vocabulary::LoadedPack* vocabulary, const kernels::Kernels& cpu_path,
                    std::uint64_t file_bytes) {
   ModelInfo info;
-  info.kernels = path.name;
+  info.kernels = cpu_path.name;
   info.file_bytes = file_bytes;
   info.architecture = graph.architecture;
   info.checkpoint = description.checkpoint;
@@ -79,15 +79,16 @@ graph::Weights read_weights(const format::Container& file, const graph::Graph& g
 }
 
 Engine::Engine(const InputFile& file, std::uint64_t offset, std::uint64_t length, const ModelOptions& options)
-    : Engine(pages_within(options.memory, file, offset, length), file.name(), options) {}
+    : Engine(map_within_budget(options.memory, file, offset, length), file.name(), options) {}
 
 Engine::Engine(const Engine& original, int threads)
-    : Engine(original.pages_, original.file_.name(), {.threads = threads, .kernels = original.path_.name}) {
+    : Engine(original.pages_, original.file_.name(),
+             {.threads = threads, .kernels = original.cpu_path_.name}) {
   is_verified_ = original.is_verified_.load();
 }
 
 Engine::Engine(std::shared_ptr<const Pages> pages, const std::string& name, const ModelOptions& options)
-    : path_(tensor::choose_path(options.kernels)),
+    : cpu_path_(tensor::choose_path(options.kernels)),
       pages_(std::move(pages)),
       file_(pages_->bytes(), name, format::kModelFile),
       description_(format::read_description(file_)),
@@ -96,19 +97,19 @@ Engine::Engine(std::shared_ptr<const Pages> pages, const std::string& name, cons
       vocabulary_(options.vocabulary.empty()
                       ? nullptr
                       : vocabulary::LoadedPack::open(options.vocabulary, description_.checkpoint,
-                                                     file_.checked(format::kTokenizerSection), path_, graph_,
-                                                     weights_)),
+                                                     file_.checked(format::kTokenizerSection), cpu_path_,
+                                                     graph_, weights_)),
       tokenizer_(read_tokenizer(file_, vocabulary())),
       cores_(fast_cores()),
-      info_(describe(description_, graph_, vocabulary(), path_, pages_->bytes().size())),
+      info_(describe(description_, graph_, vocabulary(), cpu_path_, pages_->bytes().size())),
       settings_{choose_settings(options)},
       workers_(start_workers(info_, options, cores_)),
-      executor_(path_, graph_, workers_, {.capacity = kPassRows, .floats = graph::any_floats(weights_)}),
+      executor_(cpu_path_, graph_, workers_, {.capacity = kPassRows, .floats = graph::any_floats(weights_)}),
       verification_memory_(sizeof(float) * speculative::kMaxRows *
                            (info_.vocabulary + graph::stride_for(graph_.hidden_size()))),
-      pass_costs_(path_),
+      pass_costs_(cpu_path_),
       sampler_scratch_(std::make_shared<Sampler::Scratch>(info_.vocabulary)),
-      pool_(limit_from(options.memory), own_memory().mapped + own_memory().dirty,
+      pool_(limit_from(options.memory), model_memory().mapped + model_memory().dirty,
             info_.vocabulary * sizeof(float)) {
   for (int layer = 0; layer < graph_.layer_count(); ++layer) {
     const std::size_t floats = cache::KeyProfile::floats(graph_.layers[layer].attention);
@@ -119,12 +120,12 @@ Engine::Engine(std::shared_ptr<const Pages> pages, const std::string& name, cons
     longest_token_ = std::max(longest_token_, tokenizer_.bytes(token).size());
   const std::optional<Token> open = tokenizer_.find("<think>");
   const std::optional<Token> close = open ? tokenizer_.find("</think>") : std::nullopt;
-  if (open && close && std::max(*open, *close) < graph_.vocabulary()) thinking_marks_ = {*open, *close};
-  adopt_template_markers();
+  if (open && close && std::max(*open, *close) < graph_.vocabulary()) thinking_tokens_ = {*open, *close};
+  apply_template_markers();
   rows_.reserve(kPassRows);
 }
 
-void Engine::adopt_template_markers() {
+void Engine::apply_template_markers() {
   text::TemplateMarkers markers = text::find_template_markers(description_, tokenizer_);
   tokenizer_.set_roles(markers.control, markers.hidden);
   for (const Token token : markers.turn_ends) {
@@ -137,9 +138,9 @@ void Engine::adopt_template_markers() {
 Settings Engine::choose_settings(const ModelOptions& options) {
   check_thread_count(options.threads);
   check_thread_count(options.prompt_threads);
-  const bool is_told = options.threads > 0 || options.prompt_threads > 0 || options.host_threads;
+  const bool is_explicit = options.threads > 0 || options.prompt_threads > 0 || options.host_threads;
   std::optional<Settings> tuned;
-  if (!is_told && !options.profile.empty()) tuned = read_profile(options.profile, profile_key());
+  if (!is_explicit && !options.profile.empty()) tuned = read_profile(options.profile, profile_key());
   Settings settings = tuned.value_or(default_settings(cores_.count));
   if (options.threads > 0) settings.decoding.threads = settings.prompt.threads = options.threads;
   if (options.prompt_threads > 0) settings.prompt.threads = options.prompt_threads;
@@ -159,30 +160,30 @@ ProfileKey Engine::profile_key() const {
   return {describe_processor(), model};
 }
 
-void Engine::use(const Settings& settings) {
-  const Pause paused = pause();
+void Engine::apply_settings(const Settings& settings) {
+  const ExclusiveLock engine_lock = lock_exclusive();
   const auto known = std::ranges::find(settings_, settings);
   if (known == settings_.end()) return settings_.push_back(settings);
   settings_.splice(settings_.end(), settings_, known);
 }
 
-Engine::Pause Engine::pause() {
-  Pause paused(turns_);
-  workers_.place(settings().prompt.cpus);  // since its holder may use all of them
-  return paused;
+Engine::ExclusiveLock Engine::lock_exclusive() {
+  ExclusiveLock engine_lock(pass_mutex_);
+  workers_.set_cpus(settings().prompt.cpus);  // since its holder may use all of them
+  return engine_lock;
 }
 
-void Engine::rest(FunctionRef<bool()> stop) const {
-  sleep_until([&] { return stop && stop() ? RateLimiter::Time() : counters_.rested_at(); });
+void Engine::throttle(FunctionRef<bool()> stop) const {
+  sleep_until([&] { return stop && stop() ? RateLimiter::Time() : counters_.throttled_until(); });
 }
 
 const text::grammar::TokenIndex& Engine::token_index() const {
-  const std::lock_guard lock(indexing_);
+  const std::lock_guard lock(token_index_mutex_);
   if (!token_index_) token_index_.emplace(tokenizer_, info_.vocabulary);
   return *token_index_;
 }
 
-MemoryUse Engine::own_memory() const {
+MemoryUse Engine::model_memory() const {
   const std::uint64_t length = pages_->bytes().size();
   const std::uint64_t mapped = pages_->is_file() ? length : 0;
   return {mapped, length - mapped + executor_.bytes() + verification_bytes() +
@@ -192,22 +193,24 @@ MemoryUse Engine::own_memory() const {
 }
 
 MemoryUse Engine::estimate_memory(const SessionOptions& options) {
-  MemoryUse use = own_memory();
+  MemoryUse use = model_memory();
   check_draft_options(*this, options.draft);
   use.mapped += draft_file_memory(options.draft).mapped;
   use.dirty += draft_file_memory(options.draft).dirty + bytes_of(options.adapters);
-  const std::uint64_t own = use.mapped + use.dirty;
+  const std::uint64_t fixed_bytes = use.mapped + use.dirty;
   const std::uint64_t limit = pool_.limit();
-  const std::uint64_t spare = sizeof(float) * (MemoryPool::kSpareLogits - 1) * info_.vocabulary;
-  const std::uint64_t room = limit - std::min(limit, own + spare);
-  const std::uint64_t session = SequenceShape(*this, options, room).bytes_alone(room);
-  use.dirty += session + std::min(spare, limit - std::min(limit, own + session));
+  const std::uint64_t spare_logits = sizeof(float) * (MemoryPool::kSpareLogits - 1) * info_.vocabulary;
+  const std::uint64_t available = limit - std::min(limit, fixed_bytes + spare_logits);
+  const std::uint64_t session = SequenceShape(*this, options, available).bytes_alone(available);
+  use.dirty += session + std::min(spare_logits, limit - std::min(limit, fixed_bytes + session));
   // Opening does not know a session's options, so the minimum must also cover the default ones.
   for (const SessionOptions& each : {options, SessionOptions()}) {
-    SequenceShape shortest(*this, each, 0);
+    SequenceShape smallest(*this, each, 0);
     if (each.cache_budget == 0)
-      shortest.pin(std::min(kShortSystemPrompt, shortest.design.max_pinned() - shortest.virtual_tokens));
-    use.least = std::max(use.least, own + (each.cache_budget > 0 ? spare : 0) + shortest.bytes_alone(0));
+      smallest.pin_system_prompt(
+          std::min(kShortSystemPrompt, smallest.config.max_sinks() - smallest.virtual_tokens));
+    use.least = std::max(use.least,
+                         fixed_bytes + (each.cache_budget > 0 ? spare_logits : 0) + smallest.bytes_alone(0));
   }
   return use;
 }
@@ -217,31 +220,32 @@ void Engine::set_memory(std::uint64_t bytes) {
 }
 
 void Engine::free_scratch() {
-  turns_.run_or_defer();
+  pass_mutex_.run_or_defer();
   pool_.free_scratch();
 }
 
-cache::CacheConfig Engine::cache_design(std::shared_ptr<const CachePolicy> policy, int context) {
-  return {&path_, &graph_, key_profiles_, &workers_, std::move(policy), context, &counters_.open().cache};
+cache::CacheConfig Engine::cache_config(std::shared_ptr<const CachePolicy> policy, int context) {
+  return {
+      &cpu_path_, &graph_, key_profiles_, &workers_, std::move(policy), context, &counters_.current().cache};
 }
 
-void Engine::require_all_outputs(std::string_view work) const {
+void Engine::require_full_logits(std::string_view purpose) const {
   if (graph_.is_classifier)
-    fail(ErrorCode::kUnsupported, "{} needs a model that writes text, but {} is a reward model", work,
+    fail(ErrorCode::kUnsupported, "{} needs a model that writes text, but {} is a reward model", purpose,
          file_.name());
   if (vocabulary_ && vocabulary_->is_input_only) {
     fail(ErrorCode::kUnsupported,
          "{} cannot use an input-only vocabulary pack, whose tokens are never predicted. Leave the pack out.",
-         work);
+         purpose);
   }
 }
 
 std::uint64_t Engine::identity() const {
-  return file_.identity() ^ (vocabulary_ ? vocabulary_->identity : 0);
+  return file_.fingerprint() ^ (vocabulary_ ? vocabulary_->identity : 0);
 }
 
 std::uint64_t Engine::tokenizer_identity() const {
-  return file_.section(format::kTokenizerSection).checksum ^ (vocabulary_ ? vocabulary_->spelling : 0);
+  return file_.section(format::kTokenizerSection).checksum ^ (vocabulary_ ? vocabulary_->token_checksum : 0);
 }
 
 void Engine::check_tokens(std::span<const Token> tokens) const {
@@ -254,15 +258,15 @@ void Engine::check_tokens(std::span<const Token> tokens) const {
 }
 
 Engine::PassLock::PassLock(Engine& engine, Phase phase)
-    : engine_(engine), lock_(engine.turns_), phase_(phase) {
-  const std::thread::id last = std::exchange(engine.last_turn_, std::this_thread::get_id());
+    : engine_(engine), lock_(engine.pass_mutex_), phase_(phase) {
+  const std::thread::id last = std::exchange(engine.last_thread_, std::this_thread::get_id());
   // A decoding thread may be between two tokens, and so not waiting yet.
-  contended_ = engine.turns_.has_waiters() || (last != std::thread::id() && last != engine.last_turn_);
+  contended_ = engine.pass_mutex_.has_waiters() || (last != std::thread::id() && last != engine.last_thread_);
   engine.rows_.clear();
 }
 
 Engine::PassLock::~PassLock() {
-  engine_.counters_.close(phase_, began_, RateLimiter::Clock::now(), threads_);
+  engine_.counters_.end_pass(phase_, began_, RateLimiter::Clock::now(), threads_);
 }
 
 bool Engine::verify_once(FunctionRef<bool()> stop) {
@@ -281,13 +285,13 @@ bool Engine::verify_once(FunctionRef<bool()> stop) {
   return true;
 }
 
-bool Engine::PassLock::run(FunctionRef<bool()> stop, Layers layers) {
+bool Engine::PassLock::run(FunctionRef<bool()> stop, LayerRange layers) {
   if (!engine_.verify_once(stop)) return false;
   const Settings& settings = engine_.settings();
   const Placement& placement =
       engine_.rows_.size() <= kernels::kStreamedTokens ? settings.decoding : settings.prompt;
-  const ScopedAffinity visit(placement.cpus);
-  engine_.workers_.place(placement.cpus);
+  const ScopedAffinity affinity(placement.cpus);
+  engine_.workers_.set_cpus(placement.cpus);
   threads_ = placement.threads;
   const bool finished = engine_.executor_.run(
       engine_.weights_, {.rows = engine_.rows_,
@@ -295,7 +299,7 @@ bool Engine::PassLock::run(FunctionRef<bool()> stop, Layers layers) {
                          .end_layer = layers.end > 0 ? layers.end : engine_.info_.layers,
                          .threads = threads_,
                          .stop = stop,
-                         .traffic = &engine_.counters_.open()});
+                         .traffic = &engine_.counters_.current()});
   engine_.rows_.clear();
   return finished;
 }

@@ -39,26 +39,26 @@ class Engine {
   // A second engine on the same weights and kernels, with no budget or vocabulary pack, for tuning.
   Engine(const Engine& original, int threads);
 
-  const kernels::Kernels& path() const { return path_; }
+  const kernels::Kernels& cpu_path() const { return cpu_path_; }
   const format::Container& file() const { return file_; }
   const format::ModelDescription& description() const { return description_; }
   const graph::Graph& graph() const { return graph_; }
   const graph::Weights& weights() const { return weights_; }
-  cache::CacheConfig cache_design(std::shared_ptr<const CachePolicy> policy, int context);
+  cache::CacheConfig cache_config(std::shared_ptr<const CachePolicy> policy, int context);
   const text::Tokenizer& tokenizer() const { return tokenizer_; }
   const vocabulary::LoadedPack* vocabulary() const { return vocabulary_.get(); }  // null without a pack
   // Refuses `purpose`, which needs a probability for every token, on a reward model or input-only pack.
-  void require_all_outputs(std::string_view work) const;
+  void require_full_logits(std::string_view purpose) const;
   // Checksums that tell whether a saved KV cache, or saved token ids, are valid for this model.
   std::uint64_t identity() const;
   std::uint64_t tokenizer_identity() const;
   std::size_t longest_token() const { return longest_token_; }  // in bytes
   const text::grammar::TokenIndex& token_index() const;         // built by the first call
-  struct ThinkingMarks {
+  struct ThinkingTokens {
     Token open;
     Token close;
   };
-  const std::optional<ThinkingMarks>& thinking_marks() const { return thinking_marks_; }
+  const std::optional<ThinkingTokens>& thinking_tokens() const { return thinking_tokens_; }
   // The chat template's end-of-turn markers that are not a single token.
   std::span<const std::string> turn_end_texts() const { return turn_end_texts_; }
   const ModelInfo& info() const { return info_; }
@@ -82,19 +82,19 @@ class Engine {
 
   PassCounters& counters() { return counters_; }
   // Thermal throttling: sleeps out the idle part of the duty cycle. Call it before taking the engine lock.
-  void rest(FunctionRef<bool()> stop = {}) const;
+  void throttle(FunctionRef<bool()> stop = {}) const;
 
   ProfileKey profile_key() const;
   const Settings& settings() const { return settings_.back(); }  // needs the engine lock
-  void use(const Settings& settings);  // with no more threads than it was opened with
+  void apply_settings(const Settings& settings);  // with no more threads than it was opened with
 
   // The engine lock, for work other than a pass. Its holder may use the workers.
-  using Pause = std::unique_lock<FairMutex>;
-  Pause pause();
+  using ExclusiveLock = std::unique_lock<FairMutex>;
+  ExclusiveLock lock_exclusive();
   MemoryPool& pool() { return pool_; }
   Workers& workers() { return workers_; }
 
-  struct Layers {
+  struct LayerRange {
     int first = 0;
     int end = 0;  // 0: to the last
   };
@@ -111,9 +111,9 @@ class Engine {
     bool is_contended() const { return contended_; }
     void set_phase(Phase phase) { phase_ = phase; }
     void add(const graph::Row& row) { engine_.rows_.push_back(row); }
-    void count_tokens(int count) { engine_.counters_.open().tokens += count; }  // committed ones only
+    void count_tokens(int count) { engine_.counters_.current().tokens += count; }  // committed ones only
     // False if it was stopped.
-    bool run(FunctionRef<bool()> stop = {}, Layers layers = {0, 0});
+    bool run(FunctionRef<bool()> stop = {}, LayerRange layers = {0, 0});
 
     // Scratch for each row of a speculation round: its logits, contiguous across rows, and a hidden state.
     std::span<float> verification_logits(int row) const;
@@ -133,10 +133,10 @@ class Engine {
   Engine(std::shared_ptr<const Pages> pages, const std::string& name, const ModelOptions& options);
 
   Settings choose_settings(const ModelOptions& options);
-  void adopt_template_markers();
-  MemoryUse own_memory() const;  // without any session
+  void apply_template_markers();
+  MemoryUse model_memory() const;  // without any session
 
-  const kernels::Kernels& path_;
+  const kernels::Kernels& cpu_path_;
   std::shared_ptr<const Pages> pages_;
   format::Container file_;
   std::vector<format::Section> unverified_ = file_.sections();
@@ -148,9 +148,9 @@ class Engine {
   std::vector<const float*> key_profiles_;
   text::Tokenizer tokenizer_;
   std::size_t longest_token_ = 0;
-  std::optional<ThinkingMarks> thinking_marks_;
+  std::optional<ThinkingTokens> thinking_tokens_;
   std::vector<std::string> turn_end_texts_;
-  mutable std::mutex indexing_;
+  mutable std::mutex token_index_mutex_;
   mutable std::optional<text::grammar::TokenIndex> token_index_;
   FastCores cores_;
   ModelInfo info_;
@@ -162,11 +162,11 @@ class Engine {
   speculative::PassCosts pass_costs_;
   std::shared_ptr<Sampler::Scratch> sampler_scratch_;
   MemoryPool pool_;
-  FairMutex turns_{[this] {
+  FairMutex pass_mutex_{[this] {
     executor_.free_scratch();
     verification_memory_.release();
   }};
-  std::thread::id last_turn_;
+  std::thread::id last_thread_;
   std::vector<graph::Row> rows_;
 };
 

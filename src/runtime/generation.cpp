@@ -13,7 +13,7 @@ namespace {
 constexpr int kMinDefaultMaxTokens = 8192;
 constexpr int kMaxReplyTokens = 100'000;
 
-ReplyOptions resolved(const ReplyOptions& given, const Sequence& sequence) {
+ReplyOptions resolve_options(const ReplyOptions& given, const Sequence& sequence) {
   ReplyOptions options = with_defaults(given, sequence.engine().info().sampling);
   if (options.max_tokens < 0)
     fail(ErrorCode::kInvalidArgument, "max_tokens must be 0 (automatic) or more, not {}", options.max_tokens);
@@ -22,15 +22,16 @@ ReplyOptions resolved(const ReplyOptions& given, const Sequence& sequence) {
   return options;
 }
 
-ReplyText::Start start_of(std::span<const Token> prompt, const HistoryEdit& history,
-                          std::span<const Tool> tools) {
+ReplyText::Start text_start(std::span<const Token> prompt, const HistoryEdit& history,
+                            std::span<const Tool> tools) {
   const bool is_chat = !history.added.empty();
   if (!is_chat) return {.prompt = prompt, .tools = tools};
   const Message& last = history.added.back();
   return {prompt, last.content, tools, true, last.content.empty() && !last.thinking.empty()};
 }
 
-ReplyText text_for(const Sequence& sequence, const ReplyOptions& options, const ReplyText::Start& start) {
+ReplyText make_reply_text(const Sequence& sequence, const ReplyOptions& options,
+                          const ReplyText::Start& start) {
   return {sequence.engine(), options, start, std::min(options.max_tokens, sequence.max_tokens())};
 }
 
@@ -76,9 +77,9 @@ Generation::Generation(std::shared_ptr<Conversation> conversation, std::span<con
     : conversation_(std::move(conversation)),
       history_(std::move(history)),
       tools_(tools_of(*conversation_)),
-      options_(resolved(options, sequence())),
-      written_(text_for(sequence(), options_, start_of(prompt, history_, tools_))) {
-  sampler_.emplace(sequence().engine().path(), sequence().engine().sampler_scratch(), options_);
+      options_(resolve_options(options, sequence())),
+      output_(make_reply_text(sequence(), options_, text_start(prompt, history_, tools_))) {
+  sampler_.emplace(sequence().engine().cpu_path(), sequence().engine().sampler_scratch(), options_);
   if (sequence().engine().graph().is_classifier) {
     fail(ErrorCode::kUnsupported, "{} is a reward model: it scores replies, and writes none",
          sequence().engine().file().name());
@@ -98,8 +99,8 @@ Generation::Generation(std::shared_ptr<Conversation> conversation, std::span<con
   // A chat's tokens are dropped here by a new reply or the template, not deleted, so a cheap rewind will do.
   if (conversation_->transcript) sequence().mark_reply(shared);
   sequence().replace(shared, rest);
-  sequence().rebuild_if_squeezed();
-  sequence().adopt_prefix();
+  sequence().rebuild_if_overcompressed();
+  sequence().reuse_prefix();
   sequence().mark_reply(sequence().size());
   sequence().begin_reply();
   stats_.prompt_tokens = sequence().size();
@@ -113,16 +114,16 @@ Generation::Generation(const std::shared_ptr<Conversation>& conversation)
       history_(paused_reply(*conversation).history),
       tools_(conversation->paused->tools),
       options_(conversation->paused->options),
-      written_(text_for(
-          sequence(), options_,
-          start_of(sequence().tokens().first(conversation->paused->stats.prompt_tokens), history_, tools_))),
+      output_(make_reply_text(sequence(), options_,
+                              text_start(sequence().tokens().first(conversation->paused->stats.prompt_tokens),
+                                         history_, tools_))),
       shown_(conversation->paused->shown.size()),
       shown_thinking_(conversation->paused->shown_thinking.size()),
       stats_(conversation->paused->stats) {
   const Engine& engine = sequence().engine();
   reserve(sequence().tokens().first(stats_.prompt_tokens));
-  for (const Token token : sequence().tokens().subspan(stats_.prompt_tokens)) take(token);
-  sampler_.emplace(engine.path(), engine.sampler_scratch(), options_, tokens_.size());
+  for (const Token token : sequence().tokens().subspan(stats_.prompt_tokens)) append_token(token);
+  sampler_.emplace(engine.cpu_path(), engine.sampler_scratch(), options_, tokens_.size());
   sequence().prepare_reply();
   sequence().begin_reply();
   conversation_->paused.reset();
@@ -131,25 +132,26 @@ Generation::Generation(const std::shared_ptr<Conversation>& conversation)
 
 // `prompt` may be a view of the sequence's tokens, which this reallocates.
 void Generation::reserve(std::span<const Token> prompt) {
-  const std::size_t most =
+  const std::size_t max_length =
       std::min<std::size_t>(options_.max_tokens, sequence().max_tokens() - prompt.size());
-  tokens_.reserve(most);
+  tokens_.reserve(max_length);
   if (options_.loop_guard) {
     std::string schemas = options_.schema;
     for (const Tool& tool : tools_) schemas += tool.parameters;
-    loop_guard_.emplace(RequestedRepeats(request_text(*conversation_, history_, prompt), schemas), most);
+    loop_guard_.emplace(RequestedRepeats(request_text(*conversation_, history_, prompt), schemas),
+                        max_length);
   }
-  sequence().reserve(prompt.size() + most);
+  sequence().reserve(prompt.size() + max_length);
 }
 
-bool Generation::take(Token token) {
+bool Generation::append_token(Token token) {
   const Engine& engine = sequence().engine();
   tokens_.push_back(token);
-  written_.push(engine, token);
-  return loop_guard_ && loop_guard_->push(token, engine.tokenizer().bytes(token), written_.is_in_json());
+  output_.push(engine, token);
+  return loop_guard_ && loop_guard_->push(token, engine.tokenizer().bytes(token), output_.is_in_json());
 }
 
-PausedReply Generation::so_far() const {
+PausedReply Generation::as_paused() const {
   PausedReply reply = {options_, stats_, std::string(text()), history_, std::string(thinking()), tools_};
   reply.options.seed = sampler_->seed();
   return reply;
@@ -166,71 +168,73 @@ void Generation::check(const Engine& engine, const PausedReply& reply, std::span
       reply.stats.guessed_tokens > limit * speculative::kMaxDraftTokens) {
     fail(ErrorCode::kInvalidArgument, "the reply's counts do not fit its tokens");
   }
-  ReplyText written(engine, reply.options, start_of(tokens.first(prompt), reply.history, reply.tools), 0);
-  for (const Token token : tokens.subspan(prompt)) written.push(engine, token);
-  if ((written.is_complete() && std::ssize(tokens) > prompt) || !written.text().starts_with(reply.shown) ||
-      !written.thinking().starts_with(reply.shown_thinking))
+  ReplyText output(engine, reply.options, text_start(tokens.first(prompt), reply.history, reply.tools), 0);
+  for (const Token token : tokens.subspan(prompt)) output.push(engine, token);
+  if ((output.is_complete() && std::ssize(tokens) > prompt) || !output.text().starts_with(reply.shown) ||
+      !output.thinking().starts_with(reply.shown_thinking))
     fail(ErrorCode::kInvalidArgument, "the reply's text does not fit its tokens");
 }
 
 // Waits for pacing and thermal throttling. A cancel ends the wait, so that the app sees it promptly.
-void Generation::await_first_due(std::size_t count, At at) {
-  std::size_t wanted_before = 0;
+void Generation::await_first_due(std::size_t count, ReplyAt at) {
+  std::size_t active_before = 0;
   sleep_until([&] {
     RateLimiter::Time first = RateLimiter::Time::max();
     Engine* engine = nullptr;
-    std::size_t wanted = 0;
+    std::size_t active = 0;
     for (std::size_t index = 0; index < count; ++index) {
       const Generation& reply = at(index);
-      if (!reply.is_wanted()) continue;
-      ++wanted;
+      if (!reply.is_active()) continue;
+      ++active;
       engine = &reply.sequence().engine();
-      first = std::min(first, std::max(reply.rate_limiter_.due(), engine->counters().rested_at()));
+      first = std::min(first, std::max(reply.rate_limiter_.due(), engine->counters().throttled_until()));
     }
-    if (engine == nullptr || std::exchange(wanted_before, wanted) > wanted) return RateLimiter::Time();
-    if (first > RateLimiter::Clock::now()) engine->workers().expect_a_pause();
+    if (engine == nullptr || std::exchange(active_before, active) > active) return RateLimiter::Time();
+    if (first > RateLimiter::Clock::now()) engine->workers().expect_idle();
     return first;
   });
 }
 
-void Generation::step(std::size_t count, At at) {
+void Generation::step(std::size_t count, ReplyAt at) {
   await_first_due(count, at);
   const RateLimiter::Time began = RateLimiter::Clock::now();
-  const auto takes_part = [&](std::size_t index) { return at(index).is_wanted() && at(index).is_due(began); };
+  const auto is_scheduled = [&](std::size_t index) {
+    return at(index).is_active() && at(index).is_due(began);
+  };
 
   // Only a lone reply speculates: a batch already uses the spare compute.
   Generation* only = nullptr;
-  std::size_t wanted = 0;
+  std::size_t active = 0;
   for (std::size_t index = 0; index < count; ++index) {
-    if (!takes_part(index)) continue;
+    if (!is_scheduled(index)) continue;
     only = &at(index);
-    ++wanted;
+    ++active;
   }
-  if (wanted == 1 && only->can_speculate()) {
+  if (active == 1 && only->can_speculate()) {
     bool has_run = true;
     only->end_if_failed(guarded([&] { has_run = only->speculate(began); }));
     if (has_run) return;
   }
 
   const Stopwatch stopwatch;
-  const auto none_wanted = [&] {
+  const auto none_active = [&] {
     for (std::size_t index = 0; index < count; ++index) {
-      if (takes_part(index)) return false;
+      if (is_scheduled(index)) return false;
     }
     return true;
   };
   Sequence::step(
-      count, [&](std::size_t index) { return takes_part(index) ? &at(index).sequence() : nullptr; },
-      none_wanted);
+      count, [&](std::size_t index) { return is_scheduled(index) ? &at(index).sequence() : nullptr; },
+      none_active);
   for (std::size_t index = 0; index < count; ++index) {
-    if (takes_part(index)) at(index).after_pass(began, stopwatch);
+    if (is_scheduled(index)) at(index).after_pass(began, stopwatch);
   }
 }
 
 bool Generation::speculate(RateLimiter::Time began) {
   const Stopwatch stopwatch;
   FinishReason reason = FinishReason::kNone;
-  const auto stop = [this] { return !is_wanted(); };
+  const auto stop = [this] { return !is_active(); };
   const auto next = [&](std::span<const float> logits) {
     return (reason = sample(logits)) == FinishReason::kNone;
   };
@@ -239,7 +243,7 @@ bool Generation::speculate(RateLimiter::Time began) {
   const Speculator::Outcome outcome = conversation_->speculator.run(sequence(), {left, stop, next});
   rate_limiter_.charge(began, outcome.tokens * interval());
   stats_.decoded_tokens += outcome.tokens;
-  stats_.guessed_tokens += outcome.checked;
+  stats_.guessed_tokens += outcome.verified;
   stats_.accepted_tokens += std::max(outcome.tokens - 1, 0);
   stats_.decode_seconds += stopwatch.seconds();
   if (reason != FinishReason::kNone) end(reason);
@@ -247,36 +251,36 @@ bool Generation::speculate(RateLimiter::Time began) {
 }
 
 void Generation::after_pass(RateLimiter::Time began, const Stopwatch& stopwatch) noexcept {
-  const bool in_prompt = tokens_.empty() || sequence().pending() > 0;  // or a rebuilt cache's replay
+  const bool in_prefill = tokens_.empty() || sequence().pending() > 0;  // or a rebuilt cache's replay
   // A reply that waits for memory reports too, so that an app alternating between replies moves on.
-  if (in_prompt) progress_ = static_cast<double>(sequence().done()) / sequence().size();
+  if (in_prefill) progress_ = static_cast<double>(sequence().done()) / sequence().size();
   if (sequence().is_waiting()) return;
   if (sequence().pending() == 0) {
     end_if_failed(guarded([this] {
       if (const FinishReason reason = sample(sequence().logits()); reason != FinishReason::kNone) end(reason);
     }));
-    if (!in_prompt) ++stats_.decoded_tokens;
-    if (options_.pace > 0) rate_limiter_.charge(in_prompt ? RateLimiter::Clock::now() : began, interval());
+    if (!in_prefill) ++stats_.decoded_tokens;
+    if (options_.pace > 0) rate_limiter_.charge(in_prefill ? RateLimiter::Clock::now() : began, interval());
   }
-  (in_prompt ? stats_.prompt_seconds : stats_.decode_seconds) += stopwatch.seconds();
+  (in_prefill ? stats_.prompt_seconds : stats_.decode_seconds) += stopwatch.seconds();
 }
 
 FinishReason Generation::sample(std::span<const float> logits) {
   const Engine& engine = sequence().engine();
   const Token token =
       sampler_->sample(logits, sequence().tokens().last(std::min(sequence().size(), sequence().context())),
-                       written_.allowed(engine, logits), tokens_);
+                       output_.allowed(engine, logits), tokens_);
   sequence().queue({&token, 1});
-  const bool is_loop = take(token);
+  const bool is_loop = append_token(token);
 
-  const bool is_last = engine.is_end(token) || written_.is_complete();
-  const bool is_longest = std::ssize(tokens_) == options_.max_tokens;
-  if (!is_last && !is_loop && !is_longest && sequence().size() < sequence().max_tokens())
+  const bool is_last = engine.is_end(token) || output_.is_complete();
+  const bool hit_max_tokens = std::ssize(tokens_) == options_.max_tokens;
+  if (!is_last && !is_loop && !hit_max_tokens && sequence().size() < sequence().max_tokens())
     return FinishReason::kNone;
-  written_.finish();
+  output_.finish();
   if (is_last) return FinishReason::kStop;
   if (is_loop) return FinishReason::kRepetition;
-  return is_longest ? FinishReason::kLength : FinishReason::kContextFull;
+  return hit_max_tokens ? FinishReason::kLength : FinishReason::kContextFull;
 }
 
 void Generation::end_if_failed(Result<void> result) noexcept {
@@ -286,15 +290,15 @@ void Generation::end_if_failed(Result<void> result) noexcept {
 }
 
 void Generation::end_if_cancelled() noexcept {
-  if (!is_wanted()) end(FinishReason::kCancelled);
+  if (!is_active()) end(FinishReason::kCancelled);
 }
 
 void Generation::end(FinishReason reason) noexcept {
   if (!is_running()) return;
   reason_ = reason;
-  if (reason != FinishReason::kCancelled) look_for_compression();
+  if (reason != FinishReason::kCancelled) check_compression();
   conversation_->has_unanswered_tokens = conversation_->transcript.has_value();
-  if (Result<void> recorded = guarded([this] { record(); }); !recorded) {
+  if (Result<void> recorded = guarded([this] { update_transcript(); }); !recorded) {
     status_ = std::move(recorded);
     reason_ = FinishReason::kError;
     calls_.clear();
@@ -304,43 +308,44 @@ void Generation::end(FinishReason reason) noexcept {
   conversation_.reset();
   sampler_.reset();
   loop_guard_.reset();
-  written_.release();
+  output_.release();
   history_ = {};
   tools_ = std::vector<Tool>();
   std::string().swap(options_.schema);
 }
 
-void Generation::record() {
+void Generation::update_transcript() {
   const bool cancelled = reason_ == FinishReason::kCancelled;
   const bool is_cut_off = cancelled || reason_ == FinishReason::kError;
-  const std::string_view written = cancelled ? text() : written_.text();
-  if (!conversation_->transcript || (written.empty() && is_cut_off)) return;
-  if (!is_cut_off) calls_ = with_ids(written_.calls(), history_.kept + history_.added.size());
+  const std::string_view output = cancelled ? text() : output_.text();
+  if (!conversation_->transcript || (output.empty() && is_cut_off)) return;
+  if (!is_cut_off) calls_ = with_ids(output_.calls(), history_.kept + history_.added.size());
   if (is_candidate_) return;
   Message& message = history_.added.back();
-  message.content += written;
-  message.thinking += cancelled ? thinking() : written_.thinking();
+  message.content += output;
+  message.thinking += cancelled ? thinking() : output_.thinking();
   message.tool_calls = calls_;
   conversation_->transcript->apply(std::move(history_));
   conversation_->has_unanswered_tokens = false;
 }
 
-void Generation::look_for_compression() noexcept {
-  const std::optional<std::uint64_t> budget = is_candidate_ ? std::nullopt : sequence().take_loss();
-  if (!budget || *budget >= announced_budget_) return;
-  announced_budget_ = *budget;
+void Generation::check_compression() noexcept {
+  const std::optional<std::uint64_t> budget =
+      is_candidate_ ? std::nullopt : sequence().take_new_compression();
+  if (!budget || *budget >= reported_budget_) return;
+  reported_budget_ = *budget;
   compression_due_ = true;
 }
 
-std::optional<Event> Generation::fresh_output() noexcept {
+std::optional<Event> Generation::next_output_event() noexcept {
   const auto unseen = [](Event::Kind kind, std::string_view all, std::size_t& shown) {
     return Event{.kind = kind, .text = all.substr(std::exchange(shown, all.size()))};
   };
   if (progress_)
     return Event{.kind = Event::Kind::kProgress, .progress = *std::exchange(progress_, std::nullopt)};
-  if (shown_thinking_ < written_.thinking().size())
-    return unseen(Event::Kind::kThinking, written_.thinking(), shown_thinking_);
-  if (shown_ < written_.text().size()) return unseen(Event::Kind::kText, written_.text(), shown_);
+  if (shown_thinking_ < output_.thinking().size())
+    return unseen(Event::Kind::kThinking, output_.thinking(), shown_thinking_);
+  if (shown_ < output_.text().size()) return unseen(Event::Kind::kText, output_.text(), shown_);
   if (shown_calls_ < calls_.size())
     return Event{.kind = Event::Kind::kToolCall, .call = &calls_[shown_calls_++]};
   return std::nullopt;
@@ -348,10 +353,10 @@ std::optional<Event> Generation::fresh_output() noexcept {
 
 std::optional<Event> Generation::poll() noexcept {
   end_if_cancelled();
-  if (is_running()) look_for_compression();
+  if (is_running()) check_compression();
   if (std::exchange(compression_due_, false)) return Event{.kind = Event::Kind::kCompressed};
   if (reason_ != FinishReason::kCancelled) {
-    if (const std::optional<Event> event = fresh_output()) return event;
+    if (const std::optional<Event> event = next_output_event()) return event;
   }
   if (is_running() || std::exchange(end_shown_, true)) return std::nullopt;
   return Event{.kind = Event::Kind::kEnd};

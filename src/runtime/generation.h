@@ -34,7 +34,7 @@ class Generation {
   std::optional<Event> poll() noexcept;
   std::optional<Event> next() noexcept;
 
-  PausedReply so_far() const;  // while it runs
+  PausedReply as_paused() const;  // while it runs
   // Refuses a restored reply that is inconsistent with `tokens`, which include the prompt.
   static void check(const Engine& engine, const PausedReply& reply, std::span<const Token> tokens);
 
@@ -47,10 +47,10 @@ class Generation {
 
   FinishReason finish_reason() const { return reason_; }
   const Result<void>& status() const { return status_; }
-  std::string_view text() const { return written_.text().substr(0, shown_); }
-  std::string_view thinking() const { return written_.thinking().substr(0, shown_thinking_); }
+  std::string_view text() const { return output_.text().substr(0, shown_); }
+  std::string_view thinking() const { return output_.thinking().substr(0, shown_thinking_); }
   Message message() const {  // all its output, shown or not
-    return {"assistant", std::string(written_.text()), std::string(written_.thinking()), calls_};
+    return {"assistant", std::string(output_.text()), std::string(output_.thinking()), calls_};
   }
   std::span<const ToolCall> calls() const { return calls_; }
   std::span<const Token> tokens() const { return tokens_; }
@@ -58,24 +58,24 @@ class Generation {
 
  private:
   bool is_running() const { return reason_ == FinishReason::kNone; }
-  bool is_wanted() const { return is_running() && !cancelled_ && !conversation_->closed; }
+  bool is_active() const { return is_running() && !cancelled_ && !conversation_->closed; }
   Sequence& sequence() const { return conversation_->sequence; }
-  using At = FunctionRef<Generation&(std::size_t)>;
-  static void await_first_due(std::size_t count, At at);
+  using ReplyAt = FunctionRef<Generation&(std::size_t)>;
+  static void await_first_due(std::size_t count, ReplyAt at);
   double interval() const { return options_.pace > 0 ? 1.0 / options_.pace : 0; }
   // A paced reply may run half an interval early, to share a pass instead of needing its own.
   bool is_due(RateLimiter::Time now) const {
-    return rate_limiter_.due() <= now + RateLimiter::span(interval() / 2);
+    return rate_limiter_.due() <= now + RateLimiter::to_duration(interval() / 2);
   }
   void reserve(std::span<const Token> prompt);
-  bool take(Token token);  // returns whether the reply is now looping
-  bool can_speculate() const { return !tokens_.empty() && Speculator::has_work(sequence()); }
+  bool append_token(Token token);  // returns whether the reply is now looping
+  bool can_speculate() const { return !tokens_.empty() && Speculator::can_speculate(sequence()); }
   bool speculate(RateLimiter::Time began);  // false if it needs a plain pass first
   void after_pass(RateLimiter::Time began, const Stopwatch& stopwatch) noexcept;
   FinishReason sample(std::span<const float> logits);  // kNone unless that was the last token
-  void record();
-  std::optional<Event> fresh_output() noexcept;
-  void look_for_compression() noexcept;
+  void update_transcript();
+  std::optional<Event> next_output_event() noexcept;
+  void check_compression() noexcept;
   void end_if_failed(Result<void> result) noexcept;
 
   // Released when the reply ends, since apps keep replies for their text.
@@ -86,7 +86,7 @@ class Generation {
   std::vector<Tool> tools_;
 
   ReplyOptions options_;  // with sampling and max_tokens resolved
-  ReplyText written_;
+  ReplyText output_;
   std::vector<ToolCall> calls_;
   std::vector<Token> tokens_;
   std::size_t shown_ = 0;  // how much of each has been delivered in events
@@ -94,7 +94,7 @@ class Generation {
   std::size_t shown_calls_ = 0;
   RateLimiter rate_limiter_;
   std::optional<double> progress_;
-  std::uint64_t announced_budget_ = kNoLimit;  // the lowest under which it has reported compression
+  std::uint64_t reported_budget_ = kNoLimit;  // the lowest under which it has reported compression
   bool compression_due_ = false;
   bool is_candidate_ = false;
   bool end_shown_ = false;

@@ -21,27 +21,28 @@ std::uint64_t MemoryPool::fixed_bytes(int logits) const {
 }
 
 // Sequences can run one after another, so only the largest of their smallest caches counts.
-std::uint64_t MemoryPool::min_cache(const Account* besides) const {
-  std::uint64_t least = 0;
+std::uint64_t MemoryPool::min_cache_bytes(const Account* excluded) const {
+  std::uint64_t largest = 0;
   for (const Account* account : accounts_) {
-    if (account != besides) least = std::max(least, shape_of(*account).min_bytes);
+    if (account != excluded) largest = std::max(largest, shape_of(*account).min_bytes);
   }
-  return least;
+  return largest;
 }
 
-void MemoryPool::set_limit(std::uint64_t limit, std::uint64_t least) {
+void MemoryPool::set_limit(std::uint64_t limit, std::uint64_t min_bytes) {
   const Lock locked = lock();
-  if (accounts_.empty() && reserved_ == 0) require_memory(limit, least, "the model with the smallest cache");
-  require_memory(limit, fixed_bytes(promised_logits_) + min_cache(),
+  if (accounts_.empty() && reserved_ == 0)
+    require_memory(limit, min_bytes, "the model with the smallest cache");
+  require_memory(limit, fixed_bytes(promised_logits_) + min_cache_bytes(),
                  "the model and its sessions with their smallest caches");
   limit_ = limit;
-  ceilings_fell_ = true;
-  settle();
+  ceilings_dropped_ = true;
+  enforce_limit();
 }
 
-std::uint64_t MemoryPool::room_for_one_more() const {
+std::uint64_t MemoryPool::bytes_for_new_sequence() const {
   const Lock locked = lock();
-  return excess(limit_, fixed_bytes(promised_logits_ + 1));
+  return saturating_sub(limit_, fixed_bytes(promised_logits_ + 1));
 }
 
 void MemoryPool::free_scratch() {
@@ -53,10 +54,10 @@ void MemoryPool::free_scratch() {
 
 void MemoryPool::reserve(std::uint64_t bytes, std::string_view purpose) {
   Lock locked = lock();
-  require_memory(limit_, fixed_bytes(promised_logits_) + min_cache() + bytes, purpose);
+  require_memory(limit_, fixed_bytes(promised_logits_) + min_cache_bytes() + bytes, purpose);
   reserved_ += bytes;
-  ceilings_fell_ = true;
-  await_settled(locked);
+  ceilings_dropped_ = true;
+  await_within_limit(locked);
 }
 
 void MemoryPool::release(std::uint64_t bytes) noexcept {
@@ -66,29 +67,32 @@ void MemoryPool::release(std::uint64_t bytes) noexcept {
 
 void MemoryPool::wait_briefly() { std::this_thread::sleep_for(std::chrono::milliseconds(1)); }
 
-void MemoryPool::await_settled(Lock& lock) {
+void MemoryPool::await_within_limit(Lock& lock) {
   const auto is_leased = [](const Account* account) { return account->leases > 0 && account->bytes > 0; };
-  for (settle(); overdraft() > 0 && std::ranges::any_of(accounts_, is_leased); settle()) {
+  for (enforce_limit(); bytes_over_limit() > 0 && std::ranges::any_of(accounts_, is_leased);
+       enforce_limit()) {
     lock.unlock();
     wait_briefly();
     lock.lock();
   }
 }
 
-MemoryPool::Loan::Loan(MemoryPool& pool, std::uint64_t bytes) : pool_(pool) {
+MemoryPool::TempReservation::TempReservation(MemoryPool& pool, std::uint64_t bytes) : pool_(pool) {
   Lock locked = pool.lock();
-  if (pool.lent_ + bytes > pool.room()) return;
+  if (pool.temp_bytes_ + bytes > pool.cache_capacity()) return;
   is_granted_ = true;
-  pool.lent_ += bytes_ = bytes;
-  pool.await_settled(locked);
+  pool.temp_bytes_ += bytes_ = bytes;
+  pool.await_within_limit(locked);
 }
 
-MemoryPool::Loan::~Loan() {
+MemoryPool::TempReservation::~TempReservation() {
   const Lock locked = pool_.lock();
-  repay();
+  release();
 }
 
-void MemoryPool::Loan::repay() { pool_.lent_ = excess(pool_.lent_, std::exchange(bytes_, 0)); }
+void MemoryPool::TempReservation::release() {
+  pool_.temp_bytes_ = saturating_sub(pool_.temp_bytes_, std::exchange(bytes_, 0));
+}
 
 void MemoryPool::add(Account& account) {
   accounts_.push_back(&account);
@@ -104,14 +108,14 @@ void MemoryPool::remove(Account& account) noexcept {
 void MemoryPool::require(const SequenceShape& shape, const Account& account, Logits logits) const {
   if (limit_ == kNoLimit) return;
   const bool adds_logits = account.logits == Logits::kNone && logits != Logits::kNone;
-  const std::uint64_t needed =
-      fixed_bytes(promised_logits_ + (adds_logits ? 1 : 0)) + std::max(shape.min_bytes, min_cache(&account));
+  const std::uint64_t needed = fixed_bytes(promised_logits_ + (adds_logits ? 1 : 0)) +
+                               std::max(shape.min_bytes, min_cache_bytes(&account));
   if (needed <= limit_) return;
   std::string purpose = "a session with the smallest cache";
-  if (shape.pinned > cache::kMinPinned)
-    purpose += fmt::format(" that keeps its first {} tokens", with_commas(shape.pinned));
-  if (shape.design.is_full())
-    purpose = fmt::format("a context of {} tokens", with_commas(shape.design.context));
+  if (shape.sinks > cache::kMinSinks)
+    purpose += fmt::format(" that keeps its first {} tokens", with_commas(shape.sinks));
+  if (shape.config.is_full())
+    purpose = fmt::format("a context of {} tokens", with_commas(shape.config.context));
   require_memory(limit_, needed, purpose);
 }
 
@@ -119,7 +123,7 @@ void MemoryPool::require_alone(const SequenceShape& shape) const {
   if (shape.cache_budget == 0) return;
   const std::uint64_t own = model_bytes_ + (kSpareLogits - 1) * logits_bytes_;
   require_memory(limit_, own + shape.adapter_bytes + shape.draft_file_bytes + shape.bytes_alone(0),
-                 fmt::format("a cache of {} bytes", with_commas(shape.cache_bytes)));
+                 fmt::format("a cache of {} bytes", with_commas(shape.max_cache_bytes)));
 }
 
 void MemoryPool::set_logits(Account& account, Logits logits) noexcept {
@@ -133,57 +137,59 @@ void MemoryPool::set_logits(Account& account, Logits logits) noexcept {
 }
 
 std::uint64_t MemoryPool::ceiling(const SequenceShape& shape) const {
-  return shape.ceiling_within(excess(limit_, fixed_bytes(std::max(held_logits_, kSpareLogits))));
+  return shape.ceiling_within(saturating_sub(limit_, fixed_bytes(std::max(held_logits_, kSpareLogits))));
 }
 
 bool MemoryPool::is_sharing(const Account& account) const {
-  return account.shares && step_ - account.last_step < kIdleSteps;
+  return account.uses_fair_share && step_ - account.last_step < kIdleSteps;
 }
 
-bool MemoryPool::may_evict(const Account& victim, const Account* for_whom) const {
-  const bool has_priority = for_whom != nullptr && for_whom->is_starved && victim.is_starved &&
-                            victim.arrival < for_whom->arrival && step_ - victim.last_step < kIdleSteps;
+bool MemoryPool::may_evict(const Account& victim, const Account* requester) const {
+  const bool has_priority = requester != nullptr && requester->is_starved && victim.is_starved &&
+                            victim.arrival < requester->arrival && step_ - victim.last_step < kIdleSteps;
   return victim.leases == 0 && victim.bytes > 0 && !has_priority;
 }
 
-bool MemoryPool::has_sharers(const Account& besides) const {
+bool MemoryPool::has_sharers(const Account& excluded) const {
   return std::ranges::any_of(accounts_,
-                             [&](const Account* other) { return other != &besides && is_sharing(*other); });
+                             [&](const Account* other) { return other != &excluded && is_sharing(*other); });
 }
 
 // Max-min fairness (water-filling): each sharer gets the same level of bytes, but no more than it needs.
 std::uint64_t MemoryPool::shared_ceiling(const Account& account) const {
-  const std::uint64_t alone = ceiling(shape_of(account));
-  if (!account.shares || limit_ == kNoLimit) return alone;
+  const std::uint64_t own_ceiling = ceiling(shape_of(account));
+  if (!account.uses_fair_share || limit_ == kNoLimit) return own_ceiling;
   const auto all_fit = [&](const auto& bytes_of) {
     std::uint64_t total = 0;
     for (const Account* other : accounts_)
-      total += is_sharing(*other) ? bytes_of(shape_of(*other), other->demand) : 0;
-    return total <= room();
+      total += is_sharing(*other) ? bytes_of(shape_of(*other), other->needed_tokens) : 0;
+    return total <= cache_capacity();
   };
-  const auto as_they_are = [&](const SequenceShape& shape, int demand) {
-    return shape.resident(demand, ceiling(shape));
+  const auto unshared_bytes = [&](const SequenceShape& shape, int needed_tokens) {
+    return shape.resident(needed_tokens, ceiling(shape));
   };
-  if (all_fit(as_they_are)) return alone;
+  if (all_fit(unshared_bytes)) return own_ceiling;
   // Token counts are rounded up to powers of two, since each change of the level costs the others a prefill.
-  const std::uint64_t level = highest_that(0, room(), [&](std::uint64_t bytes) {
-    return all_fit([&](const SequenceShape& shape, int demand) {
-      return shape.resident(static_cast<int>(std::bit_ceil(static_cast<unsigned>(demand))),
+  const std::uint64_t level = highest_passing(0, cache_capacity(), [&](std::uint64_t bytes) {
+    return all_fit([&](const SequenceShape& shape, int needed_tokens) {
+      return shape.resident(static_cast<int>(std::bit_ceil(static_cast<unsigned>(needed_tokens))),
                             shape.cache_bytes_at(bytes));
     });
   });
-  return std::min(alone, shape_of(account).cache_bytes_at(level));
+  return std::min(own_ceiling, shape_of(account).cache_bytes_at(level));
 }
 
 bool MemoryPool::charge(Account& account, std::uint64_t bytes) {
   if (bytes <= account.bytes) return true;
-  const std::uint64_t lacking = excess(lent_ + charged_ + bytes - account.bytes, room());
-  if (lacking > 0) {
+  const std::uint64_t shortfall =
+      saturating_sub(temp_bytes_ + charged_ + bytes - account.bytes, cache_capacity());
+  if (shortfall > 0) {
     std::uint64_t evictable = 0;
     for (const Account* other : accounts_) evictable += may_evict(*other, &account) ? other->bytes : 0;
-    if (evictable < lacking) return false;
-    evict(lacking, &account);
-    if (lent_ + charged_ + bytes - account.bytes > room()) throw std::bad_alloc();  // an eviction failed
+    if (evictable < shortfall) return false;
+    evict(shortfall, &account);
+    if (temp_bytes_ + charged_ + bytes - account.bytes > cache_capacity())
+      throw std::bad_alloc();  // an eviction failed
   }
   set_bytes(account, bytes);
   return true;
@@ -195,60 +201,61 @@ void MemoryPool::set_bytes(Account& account, std::uint64_t bytes) noexcept {
 
 void MemoryPool::lease(Account& account) noexcept {
   ++account.leases;
-  account.lessee = std::this_thread::get_id();
+  account.lease_thread = std::this_thread::get_id();
 }
 
 void MemoryPool::end_lease(Account& account) noexcept {
-  if (--account.leases == 0) settle();
+  if (--account.leases == 0) enforce_limit();
 }
 
 // Evicts the least recently used first, and takes no more from each than the remaining shortfall.
-void MemoryPool::evict(std::uint64_t bytes, const Account* for_whom) noexcept {
-  const auto goes_before = [](const Account& first, const Account& second) {
+void MemoryPool::evict(std::uint64_t bytes, const Account* requester) noexcept {
+  const auto evicts_before = [](const Account& first, const Account& second) {
     return first.last_step != second.last_step ? first.last_step < second.last_step
                                                : first.arrival > second.arrival;
   };
   while (bytes > 0) {
     Account* victim = nullptr;
     for (Account* account : accounts_) {
-      if (may_evict(*account, for_whom) && (victim == nullptr || goes_before(*account, *victim)))
+      if (may_evict(*account, requester) && (victim == nullptr || evicts_before(*account, *victim)))
         victim = account;
     }
     if (victim == nullptr) return;
     const std::uint64_t before = victim->bytes;
-    evict(*victim, excess(before, bytes), for_whom);
+    evict(*victim, saturating_sub(before, bytes), requester);
     if (victim->bytes == before) return;
-    bytes = excess(bytes, before - victim->bytes);
+    bytes = saturating_sub(bytes, before - victim->bytes);
   }
 }
 
-void MemoryPool::evict(Account& account, std::uint64_t to_bytes, const Account* for_whom) noexcept {
+void MemoryPool::evict(Account& account, std::uint64_t to_bytes, const Account* requester) noexcept {
   (void)guarded([&] { set_bytes(account, account.sequence->evict_to(to_bytes)); });
-  if (for_whom == nullptr) account.evicted_to = std::min(account.evicted_to, ceiling(shape_of(account)));
-  if (for_whom != nullptr && account.last_step != step_) account.evicted_by_peer = true;
+  if (requester == nullptr)
+    account.evicted_to_ceiling = std::min(account.evicted_to_ceiling, ceiling(shape_of(account)));
+  if (requester != nullptr && account.last_step != step_) account.evicted_by_peer = true;
 }
 
 // Evicts unleased caches until they are within their ceilings and the limit.
-void MemoryPool::settle() noexcept {
-  if (std::exchange(ceilings_fell_, false) && limit_ != kNoLimit) {
+void MemoryPool::enforce_limit() noexcept {
+  if (std::exchange(ceilings_dropped_, false) && limit_ != kNoLimit) {
     for (Account* account : accounts_) {
-      const std::uint64_t most = ceiling(shape_of(*account));
-      if (account->bytes <= most) continue;
+      const std::uint64_t max_bytes = ceiling(shape_of(*account));
+      if (account->bytes <= max_bytes) continue;
       if (account->leases > 0) {
-        ceilings_fell_ = true;
-      } else if (account->sequence->used_bytes() > most) {
-        evict(*account, most, nullptr);
+        ceilings_dropped_ = true;
+      } else if (account->sequence->used_bytes() > max_bytes) {
+        evict(*account, max_bytes, nullptr);
       }
     }
   }
-  evict(overdraft(), nullptr);
+  evict(bytes_over_limit(), nullptr);
 }
 
 // In a fork() child.
 void MemoryPool::forget_other_threads() {
-  lent_ = 0;
+  temp_bytes_ = 0;
   for (Account* account : accounts_) {
-    if (account->lessee != std::this_thread::get_id()) account->leases = 0;
+    if (account->lease_thread != std::this_thread::get_id()) account->leases = 0;
   }
 }
 

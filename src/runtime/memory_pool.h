@@ -38,29 +38,29 @@ class MemoryPool {
     std::uint64_t bytes = 0;  // an upper bound on its resident, evictable memory
     Logits logits = Logits::kNone;
     int leases = 0;
-    std::thread::id lessee{};
+    std::thread::id lease_thread{};
     std::uint64_t last_step = 0;
     std::uint64_t arrival = 0;  // of its current request. Within a step, earlier ones have priority.
     // Whether it alternates with other such sequences, so that evicting each other would only repeat their
     // prefills. They compress instead, each to a fair share that depends on its `needed_tokens`.
-    bool shares = false;
-    int demand = 0;
+    bool uses_fair_share = false;
+    int needed_tokens = 0;
     bool is_starved = false;  // see ThrashGuard
     // Why it was evicted since its owner last checked: by a sequence outside its step, or a lower ceiling.
     bool evicted_by_peer = false;
-    std::uint64_t evicted_to = kNoLimit;
+    std::uint64_t evicted_to_ceiling = kNoLimit;
   };
 
   // A short-lived reservation, which lowers no ceiling. Passes that need its bytes wait.
-  class Loan {
+  class TempReservation {
    public:
-    Loan(MemoryPool& pool, std::uint64_t bytes);
-    Loan(const Loan&) = delete;
-    Loan& operator=(const Loan&) = delete;
-    ~Loan();
+    TempReservation(MemoryPool& pool, std::uint64_t bytes);
+    TempReservation(const TempReservation&) = delete;
+    TempReservation& operator=(const TempReservation&) = delete;
+    ~TempReservation();
 
     bool is_granted() const { return is_granted_; }
-    void repay();  // early, under the lock
+    void release();  // early, under the lock
 
    private:
     MemoryPool& pool_;
@@ -75,10 +75,10 @@ class MemoryPool {
 
   std::uint64_t limit() const { return limit_; }
   // `min_bytes` is the minimum while there are no sequences or reservations.
-  void set_limit(std::uint64_t limit, std::uint64_t least);
+  void set_limit(std::uint64_t limit, std::uint64_t min_bytes);
   // Leaves the refusal to the first sequence, which knows the exact number of bytes needed.
   void set_limit_unchecked(std::uint64_t limit) { limit_ = limit; }
-  std::uint64_t room_for_one_more() const;  // with every other cache evicted
+  std::uint64_t bytes_for_new_sequence() const;  // with every other cache evicted
   void free_scratch();
   // For a Reservation. It returns once the bytes are free.
   void reserve(std::uint64_t bytes, std::string_view purpose);
@@ -101,7 +101,7 @@ class MemoryPool {
 
   std::uint64_t ceiling(const SequenceShape& shape) const;
   std::uint64_t shared_ceiling(const Account& account) const;  // lower, if it shares with others
-  bool has_sharers(const Account& besides) const;
+  bool has_sharers(const Account& excluded) const;
 
   void begin_step() { ++step_; }
   void touch(Account& account) const { account.last_step = step_; }
@@ -114,19 +114,21 @@ class MemoryPool {
   void end_lease(Account& account) noexcept;
 
  private:
-  static std::uint64_t excess(std::uint64_t needed, std::uint64_t room) {
-    return needed - std::min(needed, room);
+  static std::uint64_t saturating_sub(std::uint64_t needed, std::uint64_t available) {
+    return needed - std::min(needed, available);
   }
   std::uint64_t fixed_bytes(int logits) const;  // all that cannot be evicted, except temp_bytes_
-  std::uint64_t room() const { return excess(limit_, fixed_bytes(held_logits_)); }
-  std::uint64_t overdraft() const { return excess(fixed_bytes(held_logits_) + lent_ + charged_, limit_); }
-  std::uint64_t min_cache(const Account* besides = nullptr) const;
+  std::uint64_t cache_capacity() const { return saturating_sub(limit_, fixed_bytes(held_logits_)); }
+  std::uint64_t bytes_over_limit() const {
+    return saturating_sub(fixed_bytes(held_logits_) + temp_bytes_ + charged_, limit_);
+  }
+  std::uint64_t min_cache_bytes(const Account* excluded = nullptr) const;
   bool is_sharing(const Account& account) const;
-  bool may_evict(const Account& victim, const Account* for_whom) const;
-  void evict(std::uint64_t bytes, const Account* for_whom) noexcept;
-  void evict(Account& account, std::uint64_t to_bytes, const Account* for_whom) noexcept;
-  void settle() noexcept;
-  void await_settled(Lock& lock);
+  bool may_evict(const Account& victim, const Account* requester) const;
+  void evict(std::uint64_t bytes, const Account* requester) noexcept;
+  void evict(Account& account, std::uint64_t to_bytes, const Account* requester) noexcept;
+  void enforce_limit() noexcept;
+  void await_within_limit(Lock& lock);
   void forget_other_threads();
 
   mutable FairMutex mutex_;
@@ -134,11 +136,11 @@ class MemoryPool {
   std::uint64_t model_bytes_;
   std::uint64_t logits_bytes_;
   std::uint64_t reserved_ = 0;
-  std::uint64_t lent_ = 0;
+  std::uint64_t temp_bytes_ = 0;
   std::uint64_t charged_ = 0;
   int held_logits_ = 0;
   int promised_logits_ = 0;  // including the held ones
-  bool ceilings_fell_ = false;
+  bool ceilings_dropped_ = false;
   std::uint64_t step_ = 1;
   std::uint64_t arrivals_ = 0;
   std::vector<Account*> accounts_;

@@ -13,7 +13,7 @@ class ModelDrafter final : public Drafter {
  public:
   explicit ModelDrafter(const std::shared_ptr<Engine>& small, int vocabulary)
       : sequence_(small, {.cache_policy = CachePolicy::tiered(), .draft = {.lookup = false}}),
-        weights_(std::min(vocabulary, small->info().vocabulary)) {
+        softmax_scratch_(std::min(vocabulary, small->info().vocabulary)) {
     sequence_.reserve(kReservedTokens);
     sequence_.begin_reply();  // never ended, so that rejected drafts do not rebuild its KV cache
   }
@@ -22,19 +22,19 @@ class ModelDrafter final : public Drafter {
     const std::lock_guard lock(mutex_);
     const int shared = runtime::shared_prefix(sequence_.tokens(), request.tokens);
     const auto rest = request.tokens.subspan(shared);
-    const auto is_known = [&](Token token) { return token >= 0 && token < std::ssize(weights_); };
+    const auto is_known = [&](Token token) { return token >= 0 && token < std::ssize(softmax_scratch_); };
     if (request.tokens.empty() || !std::ranges::all_of(rest, is_known)) return std::nullopt;
     sequence_.reserve(request.tokens.size());
     sequence_.mark_reply(shared);  // so that a compressed cache need not be prefilled again
     sequence_.replace(shared, rest);
     if (!sequence_.run([&] { return request.cancelled && request.cancelled(); })) return std::nullopt;
 
-    const kernels::FloatKernels& floats = *sequence_.engine().path().floats;
-    const auto logits = sequence_.logits().first(weights_.size());
+    const kernels::FloatKernels& floats = *sequence_.engine().cpu_path().floats;
+    const auto logits = sequence_.logits().first(softmax_scratch_.size());
     const auto count = static_cast<int>(logits.size());
-    const Token best = tensor::index_of_largest(floats, logits);
-    return Guess{
-        best, 1 / floats.exponentials(logits.data(), logits[best], 1 / kTemperature, count, weights_.data())};
+    const Token best = tensor::argmax(floats, logits);
+    return Guess{best, 1 / floats.exponentials(logits.data(), logits[best], 1 / kTemperature, count,
+                                               softmax_scratch_.data())};
   }
 
   void forget(int length) noexcept override {
@@ -42,7 +42,7 @@ class ModelDrafter final : public Drafter {
     if (length >= sequence_.size()) return;
     sequence_.mark_reply(0);
     sequence_.truncate(length, length);
-    std::ranges::fill(weights_, 0.0F);
+    std::ranges::fill(softmax_scratch_, 0.0F);
   }
 
  private:
@@ -51,14 +51,14 @@ class ModelDrafter final : public Drafter {
 
   std::mutex mutex_;
   runtime::Sequence sequence_;
-  std::vector<float> weights_;
+  std::vector<float> softmax_scratch_;
 };
 
 // A vocabulary pack's ids mean something else to a model without one, if anything.
 int shared_vocabulary(const Engine& target, const Engine& small) {
-  const bool is_one_sided = (target.vocabulary() == nullptr) != (small.vocabulary() == nullptr);
-  return is_one_sided ? std::min(target.graph().vocabulary(), small.graph().vocabulary())
-                      : target.info().vocabulary;
+  const bool only_one_has_pack = (target.vocabulary() == nullptr) != (small.vocabulary() == nullptr);
+  return only_one_has_pack ? std::min(target.graph().vocabulary(), small.graph().vocabulary())
+                           : target.info().vocabulary;
 }
 
 void require_same_tokens(const Engine& target, const Engine& small) {

@@ -9,10 +9,10 @@ namespace kinglet::runtime {
 
 Adapter make_adapter(std::shared_ptr<Engine> engine, const adapter::Tensors& tensors) {
   const graph::Graph& graph = engine->graph();
-  adapter::QuantizedTensors rounded = adapter::quantize_tensors(graph, tensors);
-  Reservation reservation(std::move(engine), rounded.bytes(), "the adapter");
+  adapter::QuantizedTensors quantized = adapter::quantize_tensors(graph, tensors);
+  Reservation reservation(std::move(engine), quantized.bytes(), "the adapter");
   return Access::adapter(
-      std::make_shared<OpenAdapter>(OpenAdapter{std::move(reservation), {graph, std::move(rounded)}}));
+      std::make_shared<OpenAdapter>(OpenAdapter{std::move(reservation), {graph, std::move(quantized)}}));
 }
 
 std::shared_ptr<const adapter::Stack> make_stack(const Engine& engine,
@@ -22,15 +22,15 @@ std::shared_ptr<const adapter::Stack> make_stack(const Engine& engine,
     const std::shared_ptr<const OpenAdapter>& open = Access::open(scaled.adapter);
     if (open->reservation.engine().get() != &engine)
       fail(ErrorCode::kWrongModel, "an adapter was opened for another Model. Open it again for this one.");
-    entries.push_back({{open, &open->numbers}, scaled.scale});
+    entries.push_back({{open, &open->weights}, scaled.scale});
   }
-  return std::make_shared<adapter::Stack>(engine.path(), engine.graph(), std::move(entries));
+  return std::make_shared<adapter::Stack>(engine.cpu_path(), engine.graph(), std::move(entries));
 }
 
 int virtual_tokens_of(std::span<const ScaledAdapter> adapters) {
   int count = 0;
   for (const ScaledAdapter& scaled : adapters) {
-    if (scaled.scale != 0) count += Access::open(scaled.adapter)->numbers.virtual_tokens();
+    if (scaled.scale != 0) count += Access::open(scaled.adapter)->weights.virtual_tokens();
     if (count > adapter::kMaxVirtualTokens)
       fail(ErrorCode::kTooLarge, "the adapters have more than {} virtual tokens",
            with_commas(adapter::kMaxVirtualTokens));

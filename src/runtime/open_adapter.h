@@ -12,7 +12,7 @@ namespace kinglet::runtime {
 
 struct OpenAdapter {
   Reservation reservation;  // keeps alive the engine, whose graph the weights borrow
-  adapter::AdapterWeights numbers;
+  adapter::AdapterWeights weights;
 };
 
 // Quantizes to int8, and so gives exactly what save() and then open() would. It makes a Reservation.

@@ -9,25 +9,25 @@
 
 namespace kinglet::runtime {
 
-enum class Phase { kPrompt, kDecoding };
+enum class Phase { kPrefill, kDecoding };
 
 class PassCounters {
  public:
   // For the holder of the engine lock: the counters of the current pass, and the call that totals them.
-  PhaseTraffic& open() { return open_; }
-  void close(Phase phase, RateLimiter::Time began, RateLimiter::Time ended, int threads);
+  PhaseTraffic& current() { return current_; }
+  void end_pass(Phase phase, RateLimiter::Time began, RateLimiter::Time ended, int threads);
 
   // For any thread.
   Traffic traffic() const;
   void set_thermal(Thermal state);
-  RateLimiter::Time rested_at() const;
+  RateLimiter::Time throttled_until() const;
 
  private:
-  PhaseTraffic open_;
+  PhaseTraffic current_;
   mutable FairMutex mutex_;
   Traffic traffic_;
-  double duty_ = 1;  // the fraction of the time that passes may run
-  RateLimiter rest_;
+  double duty_cycle_ = 1;  // the fraction of the time that passes may run
+  RateLimiter throttle_;
 };
 
 }  // namespace kinglet::runtime

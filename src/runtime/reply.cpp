@@ -24,7 +24,7 @@ void Reply::cancel() noexcept {
 Result<void> Reply::step(std::span<Reply* const> replies) noexcept {
   return guarded([&] {
     Generation::step(replies.size(), [&](std::size_t index) -> Generation& {
-      return *live(runtime::listed(replies, index).generation_);
+      return *live(runtime::handle_at(replies, index).generation_);
     });
   });
 }

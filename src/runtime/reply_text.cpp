@@ -33,7 +33,7 @@ std::size_t find_outside_strings(std::string_view json, char wanted) {
 
 // The grammar has already validated `json`. The arguments are kept verbatim, so that the next prompt still
 // matches the KV cache.
-ToolCall call_in(std::string_view json) {
+ToolCall parse_call(std::string_view json) {
   const std::size_t name = json.find('"', json.find(':')) + 1;
   const std::size_t arguments = json.find('{', name);
   const std::size_t last = json.rfind('}', json.rfind('}') - 1);
@@ -45,35 +45,35 @@ ToolCall call_in(std::string_view json) {
 
 ReplyText::ReplyText(const Engine& engine, const ReplyOptions& options, const Start& start, int max_tokens)
     : allows_prose_(options.schema.empty() && options.tool_choice != ToolChoice::kRequired),
-      strips_space_(start.is_chat && start.lead.empty() && engine.tokenizer().strips_space()),
+      strips_space_(start.is_chat && start.prefix.empty() && engine.tokenizer().strips_space()),
       continues_thinking_(start.is_in_thinking),
       part_(first_part(engine, start)),
-      thinking_({}, engine.thinking_marks() ? max_tokens * engine.longest_token() : 0),
+      thinking_({}, engine.thinking_tokens() ? max_tokens * engine.longest_token() : 0),
       text_(stops_for(engine, options, start, allows_prose_), max_tokens * engine.longest_token()) {
   if (!options.schema.empty() && !options.stop.empty())
     fail(ErrorCode::kInvalidArgument,
          "a stop string could cut the JSON short. Give stop or a schema, not both.");
   text::grammar::Grammar grammar = text::grammar::compile(options.schema, start.tools, options.tool_choice);
   if (allows_prose_ && start.tools.empty()) return;
-  const bool goes_on_with_json = grammar.answer != text::grammar::kNoRule && !start.lead.empty();
+  const bool continues_json = grammar.answer != text::grammar::kNoRule && !start.prefix.empty();
   matcher_.emplace(std::move(grammar));
   allowed_.resize(engine.info().vocabulary);
   engine.token_index();
   if (!start.tools.empty()) calls_.reserve(max_tokens * engine.longest_token());
-  if (goes_on_with_json && (start.lead.starts_with('<') || !matcher_->accept(start.lead)))
+  if (continues_json && (start.prefix.starts_with('<') || !matcher_->accept(start.prefix)))
     fail(ErrorCode::kInvalidArgument,
          "the message to continue is not the start of JSON that fits the schema");
-  if (!allows_prose_ && !goes_on_with_json && part_ == Part::kText) part_ = Part::kBeforeText;
+  if (!allows_prose_ && !continues_json && part_ == Part::kText) part_ = Part::kBeforeText;
 }
 
 // A template may have opened the thinking already, or closed it to switch it off.
 ReplyText::Part ReplyText::first_part(const Engine& engine, const Start& start) {
-  const std::optional<Engine::ThinkingMarks>& marks = engine.thinking_marks();
-  if (!marks || !start.lead.empty()) return Part::kText;
+  const std::optional<Engine::ThinkingTokens>& think_tokens = engine.thinking_tokens();
+  if (!think_tokens || !start.prefix.empty()) return Part::kText;
   if (start.is_in_thinking) return Part::kThinking;
   for (auto token = start.prompt.rbegin(); token != start.prompt.rend(); ++token) {
-    if (*token == marks->open) return Part::kThinking;
-    if (*token == marks->close) return Part::kText;
+    if (*token == think_tokens->open) return Part::kThinking;
+    if (*token == think_tokens->close) return Part::kText;
     if (engine.tokenizer().bytes(*token).find_first_not_of(kSpaces) != kSpaces.npos) break;
   }
   return Part::kUndecided;
@@ -87,14 +87,14 @@ std::span<const std::uint8_t> ReplyText::allowed(const Engine& engine, std::span
   } else {
     engine.token_index().mark_allowed(*matcher_, allowed_);
   }
-  if (part_ == Part::kUndecided) allowed_[engine.thinking_marks()->open] = 1;
+  if (part_ == Part::kUndecided) allowed_[engine.thinking_tokens()->open] = 1;
   const bool may_end = thinks ? allows_prose_ : matcher_->may_end();
   for (const Token token : engine.info().end_tokens) {
     if (token >= 0 && token < std::ssize(allowed_)) allowed_[token] = may_end ? 1 : 0;
   }
   if (std::memchr(allowed_.data(), 1, allowed_.size()) == nullptr)
     fail(ErrorCode::kUnsupported, "this model has no token for what the schema needs next");
-  if (matcher_->is_in_number() && allowed_[tensor::index_of_largest(*engine.path().floats, logits)] == 0)
+  if (matcher_->is_in_number() && allowed_[tensor::argmax(*engine.cpu_path().floats, logits)] == 0)
     end_number(engine.tokenizer());
   return allowed_;
 }
@@ -102,29 +102,30 @@ std::span<const std::uint8_t> ReplyText::allowed(const Engine& engine, std::span
 // Masks the tokens that extend a number. The model has finished it, but the schema refuses its top choice,
 // such as a unit or another key. Its second choice is often one more digit, which would change the value.
 void ReplyText::end_number(const text::Tokenizer& tokenizer) {
-  const auto goes_on = [&](Token token) {
+  const auto extends_number = [&](Token token) {
     return tokenizer.bytes(token).find_first_of("0123456789.eE+-") == 0;
   };
   const auto size = static_cast<Token>(allowed_.size());
   bool can_end = false;
-  for (Token token = 0; token < size && !can_end; ++token) can_end = allowed_[token] != 0 && !goes_on(token);
+  for (Token token = 0; token < size && !can_end; ++token)
+    can_end = allowed_[token] != 0 && !extends_number(token);
   for (Token token = 0; token < size && can_end; ++token) {
-    if (allowed_[token] != 0 && goes_on(token)) allowed_[token] = 0;
+    if (allowed_[token] != 0 && extends_number(token)) allowed_[token] = 0;
   }
 }
 
 void ReplyText::push(const Engine& engine, Token token) {
   if (part_ == Part::kUndecided) {
     part_ = allows_prose_ ? Part::kText : Part::kBeforeText;
-    if (token == engine.thinking_marks()->open) part_ = Part::kThinking;
+    if (token == engine.thinking_tokens()->open) part_ = Part::kThinking;
   }
   const bool is_text = !engine.is_end(token) && !engine.tokenizer().is_hidden(token);
   std::string_view bytes = is_text ? engine.tokenizer().bytes(token) : "";
   if (part_ != Part::kThinking) return push_answer(bytes);
-  if (token == engine.thinking_marks()->close) {
+  if (token == engine.thinking_tokens()->close) {
     thinking_.finish();
     part_ = Part::kBeforeText;
-  } else if (token != engine.thinking_marks()->open) {
+  } else if (token != engine.thinking_tokens()->open) {
     if (thinking().empty() && !continues_thinking_)
       bytes.remove_prefix(std::min(bytes.find_first_not_of('\n'), bytes.size()));
     thinking_.push(bytes);
@@ -170,7 +171,7 @@ std::vector<ToolCall> ReplyText::calls() const {
     rest.remove_prefix(std::min(rest.find('{'), rest.size()));
     const std::size_t end = find_outside_strings(rest, text::grammar::kCallCloser[0]);
     if (end == rest.npos) return calls;
-    calls.push_back(call_in(rest.substr(0, end)));
+    calls.push_back(parse_call(rest.substr(0, end)));
     rest.remove_prefix(end);
   }
 }

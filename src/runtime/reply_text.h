@@ -16,7 +16,7 @@ class ReplyText {
  public:
   struct Start {
     std::span<const Token> prompt{};
-    std::string_view lead{};  // the text that the reply continues
+    std::string_view prefix{};  // the text that the reply continues
     std::span<const Tool> tools{};
     bool is_chat = false;
     bool is_in_thinking = false;  // the message to continue ends in its thinking

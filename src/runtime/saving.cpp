@@ -14,7 +14,7 @@ namespace {
 constexpr const char* kStreamName = "the saved state";
 constexpr std::string_view kLengthSection = "cache.length";  // only for a cache that has been evicted
 constexpr std::uint64_t kMaxStreamBytes = std::uint64_t{1} << 40;
-constexpr std::size_t kStreamStep = 256 << 10;
+constexpr std::size_t kReadChunkBytes = 256 << 10;
 // More than the header, the summary and the padding at a state's start, or the directory at its end.
 constexpr std::size_t kFrameBytes = 2048;
 
@@ -52,19 +52,20 @@ void check_tokens(const Engine& engine, const format::Container& file, const Sav
 }
 
 // The processed tokens, virtual ones included, of a state that was saved with the sequence's adapters.
-int run_length(const format::Container& file, const StateSummary& summary, const Sequence& sequence) {
+int processed_length(const format::Container& file, const StateSummary& summary, const Sequence& sequence) {
   const std::uint64_t all = sequence.virtual_tokens();
   if (summary.virtual_done > all || (summary.done > 0 && summary.virtual_done < all))
     file.fail_damaged("its count of virtual tokens is wrong");
   return static_cast<int>(summary.virtual_done + summary.done);
 }
 
-int cached_length(const format::Container& file, int run) {
-  if (!file.contains(kLengthSection)) return run;
+int cached_length(const format::Container& file, int processed) {
+  if (!file.contains(kLengthSection)) return processed;
   const Bytes bytes = file.checked(kLengthSection);
   std::uint32_t length = UINT32_MAX;
   if (bytes.size() == sizeof length) std::memcpy(&length, bytes.data(), sizeof length);
-  if (length > static_cast<std::uint32_t>(run)) file.fail_damaged("its cache is longer than its tokens");
+  if (length > static_cast<std::uint32_t>(processed))
+    file.fail_damaged("its cache is longer than its tokens");
   return static_cast<int>(length);
 }
 
@@ -87,7 +88,7 @@ void reduce_to_transcript(SavedState& state) {
 
 // Without a `reservation`, the KV cache's sections were discarded as they were read.
 Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, const std::string& name,
-                 MemoryPool::Loan* loan) {
+                 MemoryPool::TempReservation* reservation) {
   const format::Container file(bytes, name, kStateFile);
   SavedState state = read_state(file);
   Sequence& sequence = conversation.sequence;
@@ -106,36 +107,36 @@ Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, co
   }
   if (!is_chat || (same_model && !state.needs_rebuilding)) check_tokens(engine, file, state, same_model);
   const std::size_t length = state.tokens.size() + (state.reply ? 1 : 0);
-  if (!is_chat) about(name, [&] { sequence.check_length(length); });
+  if (!is_chat) with_error_prefix(name, [&] { sequence.check_length(length); });
 
-  Prompt opening =
-      is_chat ? conversation.transcript->opening({.added = state.messages}, state.date) : Prompt();
+  Prompt prefix =
+      is_chat ? conversation.transcript->prompt_prefix({.added = state.messages}, state.date) : Prompt();
   const bool fits = length <= static_cast<std::size_t>(sequence.max_tokens());
   const bool same_adapters = state.summary.adapters == sequence.adapters().identity();
   const bool has_usable_tokens = same_model && same_adapters && fits && !state.needs_rebuilding;
   const auto load = [&] {
-    const int run = run_length(file, state.summary, sequence);
+    const int processed = processed_length(file, state.summary, sequence);
     return sequence.load({.file = file,
                           .tokens = state.tokens,
-                          .held = run,
-                          .cached = cached_length(file, run),
-                          .system_tokens = opening.system_tokens,
+                          .processed = processed,
+                          .cached = cached_length(file, processed),
+                          .system_tokens = prefix.system_tokens,
                           .logits = is_chat && !state.reply ? std::span<const float>() : state.logits,
-                          .has_new_loss = state.summary.told_of_compression == 0,
-                          .read = [&](Bytes part) { pages.release(part); },
-                          .loan = *loan});
+                          .has_new_compression = state.summary.compression_reported == 0,
+                          .on_consumed = [&](Bytes part) { pages.release(part); },
+                          .reservation = *reservation});
   };
-  const bool loaded = loan != nullptr && has_usable_tokens && is_cache_intact(file) && load();
+  const bool loaded = reservation != nullptr && has_usable_tokens && is_cache_intact(file) && load();
   if (!loaded) {
     if (is_chat && !(has_usable_tokens && state.reply)) reduce_to_transcript(state);
     sequence.reserve(state.tokens.size());
-    sequence.pin_system_prompt(opening.system_tokens);
+    sequence.pin_system_prompt(prefix.system_tokens);
     sequence.replace(0, state.tokens);
   }
   conversation.interrupt();
   if (is_chat) {
     conversation.transcript->replace(std::move(state.messages));
-    conversation.transcript->remember(std::move(opening));
+    conversation.transcript->set_last_prompt(std::move(prefix));
   }
   conversation.paused = std::move(state.reply);
   conversation.has_unanswered_tokens = false;
@@ -146,12 +147,12 @@ Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, co
 }
 
 // Fills less than all of `buffer` only at the stream's end.
-std::size_t fill(const StateReader& read, std::span<std::byte> room) {
+std::size_t fill(const StateReader& read, std::span<std::byte> buffer) {
   std::size_t filled = 0;
-  while (filled < room.size()) {
-    const std::size_t got = read(room.subspan(filled));
+  while (filled < buffer.size()) {
+    const std::size_t got = read(buffer.subspan(filled));
     if (got == 0) break;
-    if (got > room.size() - filled)
+    if (got > buffer.size() - filled)
       fail(ErrorCode::kIo, "cannot read {}: the reader gave more than it was asked for", kStreamName);
     filled += got;
   }
@@ -165,29 +166,29 @@ Restored read_and_restore(Conversation& conversation, const StateReader& read, c
   std::array<std::byte, format::kHeaderBytes + sizeof(StateSummary)> start{};
   std::size_t size = fill(read, start);
   const std::uint64_t announced =
-      format::Container::announced_length(std::span(start).first(size), name, kStateFile);
+      format::Container::declared_length(std::span(start).first(size), name, kStateFile);
   const std::uint64_t length = file_size.value_or(announced);
   if (length > kMaxStreamBytes)
     fail(ErrorCode::kTooLarge, "{} claims to be {} bytes long", name, with_commas(length));
   StateSummary summary{};
   std::memcpy(&summary, &start[format::kHeaderBytes], sizeof summary);
 
-  const bool goes_on = size == start.size() && length > size;
-  const Pages pages(goes_on ? length : size);
+  const bool has_more = size == start.size() && length > size;
+  const Pages pages(has_more ? length : size);
   std::copy_n(start.begin(), size, pages.as<std::byte>());
   const std::size_t cache_end = pages.bytes().size() - std::min(pages.bytes().size(), kFrameBytes);
   const std::size_t cache_start =
       std::min<std::uint64_t>(std::min(summary.transcript_bytes, length) + kFrameBytes, cache_end);
   Engine& engine = conversation.sequence.engine();
-  const bool is_of_use = summary.model == engine.identity() && length == announced;
-  MemoryPool::Loan loan(engine.pool(), is_of_use ? cache_end - cache_start : 0);
-  const bool has_cache = is_of_use && loan.is_granted();
+  const bool is_cache_usable = summary.model == engine.identity() && length == announced;
+  MemoryPool::TempReservation reservation(engine.pool(), is_cache_usable ? cache_end - cache_start : 0);
+  const bool has_cache = is_cache_usable && reservation.is_granted();
   for (std::size_t got = 1; got > 0; size += got) {
-    got = fill(read, {pages.as<std::byte>() + size, std::min(pages.bytes().size() - size, kStreamStep)});
+    got = fill(read, {pages.as<std::byte>() + size, std::min(pages.bytes().size() - size, kReadChunkBytes)});
     const std::size_t read_to = std::clamp(size + got, cache_start, cache_end);
     if (!has_cache) pages.release(pages.bytes().subspan(cache_start, read_to - cache_start));
   }
-  return restore(conversation, pages, pages.bytes().first(size), name, has_cache ? &loan : nullptr);
+  return restore(conversation, pages, pages.bytes().first(size), name, has_cache ? &reservation : nullptr);
 }
 
 }  // namespace
@@ -210,10 +211,10 @@ void save(Conversation& conversation, const StateWriter& write) {
 Restored restore(Conversation& conversation, const std::filesystem::path& path) {
   const InputFile file(path);
   std::uint64_t offset = 0;
-  const auto read = [&](std::span<std::byte> room) {
-    room = room.first(std::min<std::uint64_t>(room.size(), file.size() - offset));
-    file.read(std::exchange(offset, offset + room.size()), room);
-    return room.size();
+  const auto read = [&](std::span<std::byte> buffer) {
+    buffer = buffer.first(std::min<std::uint64_t>(buffer.size(), file.size() - offset));
+    file.read(std::exchange(offset, offset + buffer.size()), buffer);
+    return buffer.size();
   };
   return read_and_restore(conversation, read, file.name(), file.size());
 }

@@ -11,7 +11,7 @@ namespace kinglet::runtime {
 namespace {
 
 // Prefilling fewer tokens than this is about as quick as copying a cache.
-constexpr int kMinAdoptedGain = 16;
+constexpr int kMinReusedTokens = 16;
 
 }  // namespace
 
@@ -20,16 +20,17 @@ int shared_prefix(std::span<const Token> first, std::span<const Token> second) {
 }
 
 std::span<const float> Sequence::logits() const {
-  return done() > 0 && pending() == 0 && logits_length_ == done() ? logits_room() : std::span<const float>();
+  return done() > 0 && pending() == 0 && logits_length_ == done() ? logits_buffer()
+                                                                  : std::span<const float>();
 }
 
 void Sequence::drop_logits() {
-  if (std::exchange(logits_length_, 0) > 0) std::ranges::fill(logits_room(), 0.0F);
+  if (std::exchange(logits_length_, 0) > 0) std::ranges::fill(logits_buffer(), 0.0F);
 }
 
 void Sequence::check_length(std::size_t length) const {
   if (length <= static_cast<std::size_t>(max_tokens())) return;
-  if (!shape_.design.is_full()) {
+  if (!shape_.config.is_full()) {
     fail(ErrorCode::kTooLarge, "a session takes at most {} tokens, but this needs {}. Start a new one.",
          with_commas(kMaxTokens), with_commas(length));
   }
@@ -69,19 +70,19 @@ void Sequence::replace(int shared, std::span<const Token> rest) {
 }
 
 void Sequence::truncate(int length, int done) {
-  if (draft_.drafter && length < size()) draft_.drafter->forget(length);
+  if (draft_options_.drafter && length < size()) draft_options_.drafter->forget(length);
   const Lease lease(*this);
-  retired_.reset();
-  catch_up();
+  retired_cache_.reset();
+  sync_evictions();
   replay_to_ = std::min(replay_to_, virtual_tokens() + done);
   // Rewinds even if the cache is no longer than that: it may have marked a reply further on.
-  held_ = cache_->rewind(virtual_tokens() + done);
-  has_new_loss_ = has_new_loss_ && is_compressed();
-  if (draft_head_) draft_head_->forget_from(held_);
+  cache_length_ = cache_->rewind(virtual_tokens() + done);
+  has_new_compression_ = has_new_compression_ && is_compressed();
+  if (draft_head_) draft_head_->truncate(cache_length_);
   if (this->done() < logits_length_) drop_logits();
   std::fill(tokens_.begin() + length, tokens_.end(), 0);
   tokens_.resize(length);
-  in_prompt_ = false;
+  in_prefill_ = false;
 }
 
 // The mark is one token early, since that token is run again for its logits.
@@ -91,17 +92,17 @@ void Sequence::mark_reply(int length) {
 }
 
 // Copies only uncompressed tokens, and only into an uncompressed cache, so no output changes.
-void Sequence::adopt_prefix() noexcept {
-  if (pending() == 0 || unread() <= kMinAdoptedGain) return;
+void Sequence::reuse_prefix() noexcept {
+  if (pending() == 0 || pending_rows() <= kMinReusedTokens) return;
   (void)guarded([this] {
-    const Engine::Pause paused = engine_->pause();
+    const Engine::ExclusiveLock engine_lock = engine_->lock_exclusive();
     const Lease lease(*this);
-    catch_up();
+    sync_evictions();
     if (is_compressed()) return;
-    if (!draft_head_) draft_head_ = make_draft_head(*engine_, draft_);
+    if (!draft_head_) draft_head_ = make_draft_head(*engine_, draft_options_);
     const MemoryPool::Lock lock = pool().lock();  // so that the source's owner cannot lease it
     Sequence* source = nullptr;
-    int best = held_ + kMinAdoptedGain - 1;
+    int best = cache_length_ + kMinReusedTokens - 1;
     for (const MemoryPool::Account* account : pool().accounts()) {
       Sequence* const other = account->sequence;
       if (account->leases > 0 || account->bytes == 0) continue;
@@ -110,7 +111,7 @@ void Sequence::adopt_prefix() noexcept {
       if (draft_head_ && (!other->draft_head_ || &other->draft_head_->weights() != &draft_head_->weights()))
         continue;
       // The last token stays pending, to produce logits.
-      const int offered = std::min(cache_->can_adopt(*other->cache_) - virtual_tokens(), size() - 1);
+      const int offered = std::min(cache_->reusable_prefix(*other->cache_) - virtual_tokens(), size() - 1);
       if (offered < 0) continue;
       const int length = virtual_tokens() + shared_prefix(tokens().first(offered), other->tokens());
       if (length <= best) continue;
@@ -119,13 +120,12 @@ void Sequence::adopt_prefix() noexcept {
     }
     if (source == nullptr) return;
     MemoryPool::lease(source->account_);
-    const Result<bool> has_room =
-        guarded([&] { return pool().charge(account_, resident(best, cache_bytes_)); });
-    if (has_room && *has_room) {
-      retired_.reset();
-      cache_->adopt(*source->cache_, best);
-      if (draft_head_) draft_head_->adopt(*source->draft_head_, best);
-      held_ = best;
+    const Result<bool> fits = guarded([&] { return pool().charge(account_, resident(best, cache_bytes_)); });
+    if (fits && *fits) {
+      retired_cache_.reset();
+      cache_->copy_prefix(*source->cache_, best);
+      if (draft_head_) draft_head_->copy_prefix(*source->draft_head_, best);
+      cache_length_ = best;
     }
     pool().end_lease(source->account_);
   });

@@ -51,19 +51,19 @@ class Sequence {
 
   Engine& engine() const { return *engine_; }
   const SequenceShape& shape() const { return shape_; }
-  int context() const { return shape_.design.context; }
-  int max_tokens() const { return shape_.design.is_full() ? context() - virtual_tokens() : kMaxTokens; }
+  int context() const { return shape_.config.context; }
+  int max_tokens() const { return shape_.config.is_full() ? context() - virtual_tokens() : kMaxTokens; }
   const adapter::Stack& adapters() const { return *adapters_; }
   int virtual_tokens() const { return shape_.virtual_tokens; }
-  int virtual_done() const { return std::min(held_, virtual_tokens()); }
+  int virtual_done() const { return std::min(cache_length_, virtual_tokens()); }
   CacheStatus cache_status() const;
   std::span<const Token> tokens() const { return tokens_; }
   int size() const { return static_cast<int>(tokens_.size()); }
-  int done() const { return held_ - virtual_done(); }
+  int done() const { return cache_length_ - virtual_done(); }
   int pending() const { return size() - done(); }
   std::span<const float> logits() const;
   bool is_waiting() const { return is_waiting_; }  // the last step had no memory for it
-  bool is_stranded() const { return is_stranded_; }
+  bool is_aborted() const { return is_aborted_; }
 
   // Refuses more than max_tokens(). Afterwards, growing to `length` allocates nothing.
   void check_length(std::size_t length) const;
@@ -76,18 +76,18 @@ class Sequence {
   // Makes the tokens after the first `length` as cheap to rewind as a reply: see Cache::mark_reply().
   void mark_reply(int length);
   // Prefix caching: copies KV entries for pending tokens from another sequence, if that saves enough prefill.
-  void adopt_prefix() noexcept;
+  void reuse_prefix() noexcept;
 
   // A cache that was compressed harder than its ceiling now requires is emptied, to be prefilled again. Every
   // step does this, except within a reply.
-  void rebuild_if_squeezed();
+  void rebuild_if_overcompressed();
   // prepare_reply() may refuse or fail, but changes nothing that the owner can see.
   void prepare_reply();
   void begin_reply() noexcept;
   void end_reply() noexcept;
   // Whether the cache has compressed since the last take_new_compression(), which then returns its budget.
-  bool has_new_loss() const { return has_new_loss_; }
-  std::optional<std::uint64_t> take_loss();
+  bool has_new_compression() const { return has_new_compression_; }
+  std::optional<std::uint64_t> take_new_compression();
 
   // For a sequence with no shared draft. The hook is borrowed, and forks do not inherit it.
   void set_hook(graph::HiddenStateHook* hook) { hook_ = hook; }
@@ -106,18 +106,18 @@ class Sequence {
 
   // A round of speculation starts with one pending token, and ends with verify() or keep_draft_tokens(0).
   // With a shared draft, the engine lock is held for the whole round.
-  const DraftOptions& draft_options() const { return draft_; }
+  const DraftOptions& draft_options() const { return draft_options_; }
   // Returns how many rows fit. Call it before draft_token(), under a lease that lasts for the round. 0 ends
   // the round: the sequence needs a plain step first.
-  int make_room(Engine::PassLock& turn);
-  bool can_draft() const { return draft_head_ && draft_head_->can_draft_from(held_); }
-  Drafter::Guess guess(Engine::PassLock& turn);
+  int begin_speculation(Engine::PassLock& pass_lock);
+  bool can_draft() const { return draft_head_ && draft_head_->can_draft_from(cache_length_); }
+  Drafter::Guess draft_token(Engine::PassLock& pass_lock);
   void keep_draft_tokens(int count);  // of those that have been queued
   // Receives the logits after the last token, and queues the next. Returns whether to continue.
-  using Take = FunctionRef<bool(std::span<const float> logits)>;
+  using OnLogits = FunctionRef<bool(std::span<const float> logits)>;
   // Runs the pending token and the draft tokens in one pass, and calls `on_logits` for as long as it samples
   // the draft token. Returns false if it was stopped.
-  bool verify(Engine::PassLock& turn, FunctionRef<bool()> stop, Take take);
+  bool verify(Engine::PassLock& pass_lock, FunctionRef<bool()> stop, OnLogits on_logits);
   double draft_seconds() const { return draft_seconds_; }  // spent updating the draft head's KV cache
 
   // No other thread changes the cache during `body`. It is shorter than done() if it has been evicted.
@@ -126,13 +126,13 @@ class Sequence {
   struct Saved {
     const format::Container& file;
     std::vector<Token>& tokens;  // checked
-    int held;                    // with the virtual tokens
+    int processed;               // with the virtual tokens
     int cached;                  // how many of those the file's cache holds
     int system_tokens;
     std::span<const float> logits;  // if there are any
-    bool has_new_loss;
-    FunctionRef<void(Bytes)> read;  // see Cache::load()
-    MemoryPool::Loan& loan;         // for the file's cache
+    bool has_new_compression;
+    FunctionRef<void(Bytes)> on_consumed;      // see Cache::load()
+    MemoryPool::TempReservation& reservation;  // for the file's cache
   };
   // Changes nothing, and does not move from the tokens, unless Cache::load() succeeds.
   bool load(const Saved& saved);
@@ -156,10 +156,12 @@ class Sequence {
   };
 
   MemoryPool& pool() const { return engine_->pool(); }
-  int unread() const { return virtual_tokens() + size() - held_; }  // the rows that are still to run
-  bool is_decoding() const { return pending() == 1 && done() > 0 && !in_prompt_; }
+  int pending_rows() const {
+    return virtual_tokens() + size() - cache_length_;
+  }  // the rows that are still to run
+  bool is_decoding() const { return pending() == 1 && done() > 0 && !in_prefill_; }
   bool is_compressed() const { return cache_->compression().budget > 0; }
-  std::span<float> logits_room() const {
+  std::span<float> logits_buffer() const {
     return {logits_.as<float>(), static_cast<std::size_t>(shape_.vocabulary)};
   }
   void drop_logits();
@@ -170,35 +172,35 @@ class Sequence {
   void copy_logits(const Sequence& original);
   static std::unique_ptr<cache::Cache> empty_cache(const SequenceShape& shape, std::uint64_t bytes);
   SequenceShape shape_with(int system_tokens) const;
-  void reshape(const SequenceShape& shape, bool empties = false);
+  void reshape(const SequenceShape& shape, bool clears_cache = false);
 
   // sequence_memory.cpp. These need a lease, and from register_step() on the engine lock too.
-  bool catch_up();  // true if there was one
+  bool sync_evictions();  // true if there was one
   void hold_logits();
   std::uint64_t resident(int tokens, std::uint64_t budget) const;
-  bool is_squeezed(std::uint64_t ceiling) const;
+  bool is_overcompressed(std::uint64_t ceiling) const;
   void rebuild();
-  void announce(bool in_lockstep, int further_rows);
+  void register_step(bool in_lockstep, int further_rows);
   std::uint64_t shrink_to_ceiling();  // returns the ceiling
-  bool claim_room();
-  bool claim_room_for_branch();
+  bool claim_memory();
+  bool claim_branch_memory();
   void resize(std::uint64_t bytes);
-  int room_in_cache();  // compresses if there are none
+  int ensure_free_slots();  // compresses if there are none
 
   graph::Row row_at(int position, Outputs outputs);
   int shared_layers() const;
-  void peek(Engine::PassLock& turn);
-  void tell_draft(int first);  // the positions run from `first` on
-  static void share_rows(std::span<Member> members, bool contended);
+  void run_shared_layers(Engine::PassLock& pass_lock);
+  void commit_to_draft_head(int first);  // the positions run from `first` on
+  static void allocate_rows(std::span<Member> members, bool contended);
   // `outputs` is for one member.
   static bool run_step(std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs);
   static bool run_admitted(std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs);
-  static bool pass(Engine::PassLock& turn, std::span<Member> members, FunctionRef<bool()> stop,
-                   Outputs outputs);
+  static bool run_pass(Engine::PassLock& pass_lock, std::span<Member> members, FunctionRef<bool()> stop,
+                       Outputs outputs);
 
   std::shared_ptr<Engine> engine_;
   std::shared_ptr<const adapter::Stack> adapters_;
-  DraftOptions draft_;
+  DraftOptions draft_options_;
   SequenceShape shape_;  // changed under the pool's lock
   mutable MemoryPool::Account account_{this};
 
@@ -206,7 +208,7 @@ class Sequence {
   std::unique_ptr<cache::Cache> cache_;
   // The cache from before a change of adapters. Unmapping a long one would take most of that call's time, so
   // it is freed when its successor is first used.
-  std::unique_ptr<cache::Cache> retired_;
+  std::unique_ptr<cache::Cache> retired_cache_;
   std::unique_ptr<speculative::DraftHead> draft_head_;  // made when it is first needed
   std::uint64_t cache_bytes_ = 0;                       // the budget that the cache is laid out for
   std::uint64_t evictions_ = 0;
@@ -214,18 +216,18 @@ class Sequence {
   const Sequence* trunk_ = nullptr;
   std::uint64_t trunk_evictions_ = 0;
   graph::HiddenStateHook* hook_ = nullptr;
-  int peeked_ = 0;  // rows cached beyond `cache_length_`, for the shared layers alone
+  int shared_layer_rows_ = 0;  // rows cached beyond `cache_length_`, for the shared layers alone
   double draft_seconds_ = 0;
   std::vector<Token> tokens_;
-  int held_ = 0;       // ignoring evictions that sync_evictions() has not seen
-  int replay_to_ = 0;  // its length before them
-  int demand_ = 0;     // its length once the current request is done
-  ThrashGuard thrash_;
-  bool in_prompt_ = false;  // the last pass left some tokens pending
+  int cache_length_ = 0;   // ignoring evictions that sync_evictions() has not seen
+  int replay_to_ = 0;      // its length before them
+  int needed_tokens_ = 0;  // its length once the current request is done
+  ThrashGuard thrash_guard_;
+  bool in_prefill_ = false;  // the last pass left some tokens pending
   bool in_reply_ = false;
   bool is_waiting_ = false;
-  bool is_stranded_ = false;
-  bool has_new_loss_ = false;
+  bool is_aborted_ = false;
+  bool has_new_compression_ = false;
   bool keeps_logits_;
   Pages logits_;
   int logits_length_ = 0;  // how many tokens the logits follow; 0: there are none

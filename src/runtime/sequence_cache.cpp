@@ -21,8 +21,8 @@ Sequence::Sequence(std::shared_ptr<Engine> engine, const SessionOptions& options
                    std::optional<int> system_tokens)
     : engine_(std::move(engine)),
       adapters_(make_stack(*engine_, options.adapters)),
-      draft_(options.draft),
-      shape_(*engine_, options, pool().room_for_one_more(), system_tokens.value_or(0)),
+      draft_options_(options.draft),
+      shape_(*engine_, options, pool().bytes_for_new_sequence(), system_tokens.value_or(0)),
       keeps_logits_(!system_tokens),
       logits_(shape_.vocabulary * sizeof(float)) {
   tokens_.reserve(context());
@@ -34,16 +34,16 @@ Sequence::Sequence(std::shared_ptr<Engine> engine, const SessionOptions& options
 Sequence::Sequence(const Sequence& original)
     : engine_(original.engine_),
       adapters_(original.adapters_),
-      draft_(original.draft_),
+      draft_options_(original.draft_options_),
       shape_(original.shape_),
-      held_(original.held_),
+      cache_length_(original.cache_length_),
       replay_to_(original.replay_to_),
-      has_new_loss_(original.has_new_loss_),
+      has_new_compression_(original.has_new_compression_),
       keeps_logits_(original.keeps_logits_),
       logits_(shape_.vocabulary * sizeof(float)) {
   tokens_.reserve(std::max(original.size(), context()));
   tokens_.assign(original.tokens_.begin(), original.tokens_.end());
-  const Engine::Pause paused = engine_->pause();
+  const Engine::ExclusiveLock engine_lock = engine_->lock_exclusive();
   const Lease source(original);
   {
     const MemoryPool::Lock lock = pool().lock();
@@ -60,8 +60,8 @@ Sequence::Sequence(const Sequence& original)
       if (!pool().charge(account_, original.resident(length, original.cache_bytes_))) return;
     }
     if (original.draft_head_) {
-      draft_head_ = make_draft_head(*engine_, draft_);
-      draft_head_->adopt(*original.draft_head_, length);
+      draft_head_ = make_draft_head(*engine_, draft_options_);
+      draft_head_->copy_prefix(*original.draft_head_, length);
     }
     cache_ = original.cache_->clone(original.cache_bytes_);
     cache_bytes_ = original.cache_bytes_;
@@ -75,11 +75,11 @@ Sequence::Sequence(const Sequence& original)
 Sequence::Sequence(const Sequence& trunk, int tokens)
     : engine_(trunk.engine_),
       adapters_(trunk.adapters_),
-      draft_{.lookup = trunk.draft_.lookup},
+      draft_options_{.lookup = trunk.draft_options_.lookup},
       shape_(trunk.shape_),
       trunk_(&trunk),
       tokens_(trunk.tokens_),
-      held_(trunk.held_),
+      cache_length_(trunk.cache_length_),
       keeps_logits_(false),
       logits_(shape_.vocabulary * sizeof(float)) {
   const Lease source(trunk);
@@ -91,14 +91,15 @@ Sequence::Sequence(const Sequence& trunk, int tokens)
   try {
     const Lease own(*this);
     copy_logits(trunk);
-    demand_ = held_ + std::min(tokens, kMinBranchTokens);
+    needed_tokens_ = cache_length_ + std::min(tokens, kMinBranchTokens);
     {
       const MemoryPool::Lock lock = pool().lock();
       pool().touch(account_);
-      is_stranded_ = trunk.cache_->length() < held_ ||
-                     !pool().charge(account_, shape_.footprint->resident_in_branch(held_, demand_));
+      is_aborted_ =
+          trunk.cache_->length() < cache_length_ ||
+          !pool().charge(account_, shape_.footprint->resident_in_branch(cache_length_, needed_tokens_));
     }
-    if (!is_stranded_) cache_ = trunk.cache_->branch(tokens);
+    if (!is_aborted_) cache_ = trunk.cache_->branch(tokens);
   } catch (...) {
     close_account();
     throw;
@@ -124,20 +125,20 @@ void Sequence::close_account() noexcept {
     MemoryPool::lease(account_);
   }
   cache_.reset();
-  retired_.reset();
+  retired_cache_.reset();
   draft_head_.reset();
   const MemoryPool::Lock lock = pool().lock();
   pool().remove(account_);
 }
 
 void Sequence::copy_logits(const Sequence& original) {
-  std::ranges::copy(original.logits(), logits_room().begin());
+  std::ranges::copy(original.logits(), logits_buffer().begin());
   logits_length_ = original.logits().empty() ? 0 : original.logits_length_;
 }
 
 std::unique_ptr<cache::Cache> Sequence::empty_cache(const SequenceShape& shape, std::uint64_t bytes) {
-  std::unique_ptr<cache::Cache> cache = cache::make_cache(shape.design, bytes);
-  if (shape.pinned != cache->pinned()) cache->pin(shape.pinned);
+  std::unique_ptr<cache::Cache> cache = cache::make_cache(shape.config, bytes);
+  if (shape.sinks != cache->sinks()) cache->set_sinks(shape.sinks);
   return cache;
 }
 
@@ -156,13 +157,13 @@ void Sequence::with_cache(FunctionRef<void(const cache::Cache&)> body) const {
 
 SequenceShape Sequence::shape_with(int system_tokens) const {
   SequenceShape shape = shape_;
-  shape.pin(system_tokens);
+  shape.pin_system_prompt(system_tokens);
   return shape;
 }
 
 void Sequence::pin_system_prompt(int tokens) {
   const SequenceShape shape = shape_with(tokens);
-  if (shape.pinned != shape_.pinned) reshape(shape);
+  if (shape.sinks != shape_.sinks) reshape(shape);
 }
 
 // Called on the sequence's own thread, so it compresses at once, which is quicker than a new prefill.
@@ -174,9 +175,9 @@ void Sequence::set_cache_budget(std::uint64_t bytes) {
     pool().require_alone(shape);
   }
   reshape(shape);
-  const Engine::Pause paused = engine_->pause();
+  const Engine::ExclusiveLock engine_lock = engine_->lock_exclusive();
   const Lease lease(*this);
-  if (cache_bytes_ <= shape_.cache_bytes) return;
+  if (cache_bytes_ <= shape_.max_cache_bytes) return;
   MemoryPool::Lock lock = pool().lock();
   const std::uint64_t ceiling = pool().ceiling(shape_);
   const bool compresses = is_compressed() || cache_->length() > shape_.footprint->tokens_within(ceiling);
@@ -193,7 +194,7 @@ bool Sequence::set_adapters(std::span<const ScaledAdapter> adapters) {
   std::shared_ptr<const adapter::Stack> stack = make_stack(*engine_, adapters);  // outlives the pool's lock
   SequenceShape shape = shape_;
   shape.set_adapters(adapters);
-  if (shape.design.is_full() && size() > context() - shape.virtual_tokens) {
+  if (shape.config.is_full() && size() > context() - shape.virtual_tokens) {
     fail(ErrorCode::kContextFull,
          "a context of {} has no room for {} tokens and the adapters' {} virtual ones. Drop some tokens "
          "first.",
@@ -206,58 +207,58 @@ bool Sequence::set_adapters(std::span<const ScaledAdapter> adapters) {
   return differ;
 }
 
-void Sequence::reshape(const SequenceShape& shape, bool empties) {
+void Sequence::reshape(const SequenceShape& shape, bool clears_cache) {
   const Lease lease(*this);
   MemoryPool::Lock lock = pool().lock();
   pool().require(shape, account_, account_.logits);
-  if (empties || cache_bytes_ < shape.min_cache_bytes) {
+  if (clears_cache || cache_bytes_ < shape.min_cache_bytes) {
     const std::uint64_t ceiling = pool().ceiling(shape);
     std::unique_ptr<cache::Cache> earlier = std::exchange(cache_, empty_cache(shape, ceiling));
-    if (!retired_) retired_ = std::move(earlier);
+    if (!retired_cache_) retired_cache_ = std::move(earlier);
     cache_bytes_ = ceiling;
   }
-  const bool repins = shape.pinned != shape_.pinned;
+  const bool sinks_changed = shape.sinks != shape_.sinks;
   shape_ = shape;
   lock.unlock();
-  if (!empties && !repins) return;
-  held_ = cache_->pin(shape.pinned);
+  if (!clears_cache && !sinks_changed) return;
+  cache_length_ = cache_->set_sinks(shape.sinks);
   replay_to_ = 0;
-  has_new_loss_ = has_new_loss_ && is_compressed();
-  if (draft_head_) draft_head_->forget_from(held_);
+  has_new_compression_ = has_new_compression_ && is_compressed();
+  if (draft_head_) draft_head_->truncate(cache_length_);
   if (done() < logits_length_) drop_logits();
 }
 
 bool Sequence::load(const Saved& saved) {
   const SequenceShape shape = shape_with(saved.system_tokens);
   const Logits logits = saved.logits.empty() ? Logits::kNone : Logits::kHeld;
-  if (draft_.drafter) draft_.drafter->forget(shared_prefix(tokens_, saved.tokens));
-  const Engine::Pause paused = engine_->pause();
+  if (draft_options_.drafter) draft_options_.drafter->forget(shared_prefix(tokens_, saved.tokens));
+  const Engine::ExclusiveLock engine_lock = engine_->lock_exclusive();
   MemoryPool::Lock lock = pool().lock();
   pool().require(shape, account_, logits);
   const std::uint64_t ceiling = pool().ceiling(shape);
   lock.unlock();
   std::unique_ptr<cache::Cache> loaded = empty_cache(shape, ceiling);
-  if (!loaded->load(saved.file, saved.cached, shape.pinned, saved.read)) return false;
+  if (!loaded->load(saved.file, saved.cached, shape.sinks, saved.on_consumed)) return false;
 
   const Lease lease(*this);
   cache_ = std::move(loaded);
   cache_bytes_ = ceiling;
-  retired_.reset();
+  retired_cache_.reset();
   draft_head_.reset();
   tokens_ = std::move(saved.tokens);
-  held_ = saved.held;
+  cache_length_ = saved.processed;
   replay_to_ = 0;
-  in_prompt_ = false;
-  has_new_loss_ = is_compressed() && (saved.has_new_loss || cache_->compression().count > 0);
+  in_prefill_ = false;
+  has_new_compression_ = is_compressed() && (saved.has_new_compression || cache_->compression().count > 0);
   drop_logits();
-  std::ranges::copy(saved.logits, logits_room().begin());
+  std::ranges::copy(saved.logits, logits_buffer().begin());
   if (!saved.logits.empty()) logits_length_ = done();
   lock.lock();
   shape_ = shape;
   if (logits == Logits::kHeld) pool().set_logits(account_, logits);
   pool().set_bytes(account_, saved.cached > 0 ? resident(saved.cached, ceiling) : 0);
   pool().touch(account_);
-  saved.loan.repay();
+  saved.reservation.release();
   lock.unlock();
   return true;
 }

@@ -20,39 +20,40 @@ std::shared_ptr<const CachePolicy> policy_for(const ModelInfo& model, const Sess
 }
 
 int context_for(const ModelInfo& model, const SessionOptions& options, bool is_full) {
-  const int least = is_full ? 1 : cache::kMinContext;
-  if (options.context == 0) return std::clamp(model.trained_context, least, kDefaultContext);
-  if (options.context < least || options.context > model.trained_context) {
+  const int min_context = is_full ? 1 : cache::kMinContext;
+  if (options.context == 0) return std::clamp(model.trained_context, min_context, kDefaultContext);
+  if (options.context < min_context || options.context > model.trained_context) {
     fail(ErrorCode::kInvalidArgument,
          "the context must be 0 (automatic), or from {} to the {} tokens that the model was trained on, not "
          "{}",
-         least, with_commas(model.trained_context), options.context);
+         min_context, with_commas(model.trained_context), options.context);
   }
   return options.context;
 }
 
-[[noreturn]] void fail_to_pin(cache::CacheConfig design, int count, int virtual_tokens) {
-  const int context = design.context;
-  const int most = design.max_pinned();
-  while (design.max_pinned() < count && design.context <= design.graph->trained_context) ++design.context;
+[[noreturn]] void fail_too_many_sinks(cache::CacheConfig config, int count, int virtual_tokens) {
+  const int context = config.context;
+  const int sink_limit = config.max_sinks();
+  while (config.max_sinks() < count && config.context <= config.graph->trained_context) ++config.context;
   fail(ErrorCode::kContextFull,
        "the system prompt or pinned start has {} tokens{}, but a context of {} can keep only {} for ever. "
        "Shorten it{}.",
        with_commas(count),
        virtual_tokens > 0 ? fmt::format(" with the adapters' {} virtual ones", with_commas(virtual_tokens))
                           : "",
-       with_commas(context), with_commas(most),
-       design.context > design.graph->trained_context
+       with_commas(context), with_commas(sink_limit),
+       config.context > config.graph->trained_context
            ? ""
-           : ", or allow a context of " + with_commas(design.context));
+           : ", or allow a context of " + with_commas(config.context));
 }
 
 }  // namespace
 
-SequenceShape::SequenceShape(Engine& engine, const SessionOptions& options, std::uint64_t room, int system)
-    : design(engine.cache_design(policy_for(engine.info(), options), 0)),
+SequenceShape::SequenceShape(Engine& engine, const SessionOptions& options, std::uint64_t available,
+                             int system)
+    : config(engine.cache_config(policy_for(engine.info(), options), 0)),
       vocabulary(engine.info().vocabulary),
-      always_pinned(std::max(options.pinned_tokens, cache::kMinPinned)),
+      min_sinks(std::max(options.pinned_tokens, cache::kMinSinks)),
       system_tokens(system),
       cache_budget(options.cache_budget) {
   if (options.pinned_tokens < 0)
@@ -60,33 +61,33 @@ SequenceShape::SequenceShape(Engine& engine, const SessionOptions& options, std:
   check_draft_options(engine, options.draft);
   draft_file_bytes = draft_file_memory(options.draft).mapped + draft_file_memory(options.draft).dirty;
   draft_head_bytes = runtime::draft_head_bytes(engine, options.draft);
-  design.context = context_for(engine.info(), options, design.is_full());
-  const int shortest = kernels::round_up(virtual_tokens_of(options.adapters) + 1, kernels::kBlockSlots);
-  while (design.is_full() && options.context == 0 && design.context > shortest) {
-    const std::uint64_t bytes = design.max_bytes();
-    if (bytes + draft_head_bytes <= room && bytes <= limit_from(cache_budget)) break;
-    design.context = (design.context - 1) / kernels::kBlockSlots * kernels::kBlockSlots;
+  config.context = context_for(engine.info(), options, config.is_full());
+  const int min_context = kernels::round_up(virtual_tokens_of(options.adapters) + 1, kernels::kBlockSlots);
+  while (config.is_full() && options.context == 0 && config.context > min_context) {
+    const std::uint64_t bytes = config.max_bytes();
+    if (bytes + draft_head_bytes <= available && bytes <= limit_from(cache_budget)) break;
+    config.context = (config.context - 1) / kernels::kBlockSlots * kernels::kBlockSlots;
   }
-  footprint = std::make_shared<const cache::Footprint>(design);
+  footprint = std::make_shared<const cache::Footprint>(config);
   set_adapters(options.adapters);
 }
 
 void SequenceShape::set_adapters(std::span<const ScaledAdapter> adapters) {
   virtual_tokens = virtual_tokens_of(adapters);
   adapter_bytes = bytes_of(adapters);
-  if (virtual_tokens >= design.context) {
+  if (virtual_tokens >= config.context) {
     fail(ErrorCode::kContextFull, "the adapters' {} virtual tokens fill a context of {}. Allow a larger one.",
-         with_commas(virtual_tokens), with_commas(design.context));
+         with_commas(virtual_tokens), with_commas(config.context));
   }
-  pin(system_tokens);
+  pin_system_prompt(system_tokens);
 }
 
-void SequenceShape::pin(int count) {
+void SequenceShape::pin_system_prompt(int count) {
   system_tokens = count;
-  const int all = virtual_tokens + std::min(std::max(always_pinned, count), INT_MAX - virtual_tokens);
-  if (!design.is_full() && all > design.max_pinned()) fail_to_pin(design, all, virtual_tokens);
-  pinned = design.is_full() ? cache::kMinPinned : all;  // a full() cache never evicts
-  min_cache_bytes = design.min_bytes(pinned);
+  const int all = virtual_tokens + std::min(std::max(min_sinks, count), INT_MAX - virtual_tokens);
+  if (!config.is_full() && all > config.max_sinks()) fail_too_many_sinks(config, all, virtual_tokens);
+  sinks = config.is_full() ? cache::kMinSinks : all;  // a full() cache never evicts
+  min_cache_bytes = config.min_bytes(sinks);
   set_cache_budget(cache_budget);
 }
 
@@ -94,18 +95,19 @@ void SequenceShape::set_cache_budget(std::uint64_t budget) {
   if (limit_from(budget) < min_cache_bytes) {
     fail(ErrorCode::kOutOfBudget, "the cache budget of {} bytes is too small{}: it takes a budget of {}",
          with_commas(budget),
-         pinned > cache::kMinPinned
-             ? fmt::format(" for a system prompt or pinned start of {} tokens", with_commas(pinned))
+         sinks > cache::kMinSinks
+             ? fmt::format(" for a system prompt or pinned start of {} tokens", with_commas(sinks))
              : "",
          bytes_and_megabytes(min_cache_bytes));
   }
   cache_budget = budget;
-  cache_bytes = std::max(min_cache_bytes, std::min(footprint->bytes_for(design.context), limit_from(budget)));
+  max_cache_bytes =
+      std::max(min_cache_bytes, std::min(footprint->bytes_for(config.context), limit_from(budget)));
   min_bytes = bytes_at(0);
 }
 
 std::uint64_t SequenceShape::cache_bytes_at(std::uint64_t level) const {
-  return std::clamp(level, min_cache_bytes, cache_bytes);
+  return std::clamp(level, min_cache_bytes, max_cache_bytes);
 }
 
 std::uint64_t SequenceShape::bytes_at(std::uint64_t level) const {
@@ -117,16 +119,17 @@ std::uint64_t SequenceShape::resident(int tokens, std::uint64_t budget) const {
   return footprint->resident(tokens, budget) + draft_head_bytes;
 }
 
-std::uint64_t SequenceShape::ceiling_within(std::uint64_t room) const {
-  return highest_that(min_cache_bytes, cache_bytes,
-                      [&](std::uint64_t level) { return bytes_at(level) <= room; });
+std::uint64_t SequenceShape::ceiling_within(std::uint64_t available) const {
+  return highest_passing(min_cache_bytes, max_cache_bytes,
+                         [&](std::uint64_t level) { return bytes_at(level) <= available; });
 }
 
-std::uint64_t SequenceShape::bytes_alone(std::uint64_t room) const {
-  return bytes_at(cache_budget > 0 ? cache_bytes : ceiling_within(room));
+std::uint64_t SequenceShape::bytes_alone(std::uint64_t available) const {
+  return bytes_at(cache_budget > 0 ? max_cache_bytes : ceiling_within(available));
 }
 
-std::uint64_t highest_that(std::uint64_t low, std::uint64_t high, FunctionRef<bool(std::uint64_t)> passes) {
+std::uint64_t highest_passing(std::uint64_t low, std::uint64_t high,
+                              FunctionRef<bool(std::uint64_t)> passes) {
   if (passes(high)) return high;
   while (high - low > 1) {
     const std::uint64_t middle = low + (high - low) / 2;

@@ -41,7 +41,7 @@ Result<void> Session::feed(std::span<const Token> tokens, const std::atomic<bool
     const int done = sequence.pending() > 0 ? length - 1 : length;  // earlier tokens stay in the cache
     sequence.queue(tokens);
     conversation->interrupt();
-    if (sequence.pending() == 0) sequence.rebuild_if_squeezed();
+    if (sequence.pending() == 0) sequence.rebuild_if_overcompressed();
     if (sequence.run([&] { return conversation->closed || (cancel != nullptr && *cancel); })) return;
     sequence.mark_reply(done);
     sequence.truncate(length, done);
@@ -70,7 +70,7 @@ Result<Reply> Session::generate(std::span<const Token> prompt, const ReplyOption
 Result<void> Session::step(std::span<Session* const> sessions) noexcept {
   return guarded([&] {
     Sequence::step(sessions.size(), [&](std::size_t index) {
-      return &live(runtime::listed(sessions, index).conversation_)->sequence;
+      return &live(runtime::handle_at(sessions, index).conversation_)->sequence;
     });
     for (const Session* session : sessions) session->conversation_->interrupt();
   });

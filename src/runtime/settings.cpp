@@ -22,17 +22,17 @@ constexpr std::uint64_t kMaxBytes = 1'000'000;
 constexpr std::size_t kMaxModels = 100;
 constexpr int kLastCpu = 1023;
 
-int whole(const Json& value, const char* name, int least, int most, const std::string& file) {
-  if (!value.is_number_integer() || value < least || value > most)
-    fail(ErrorCode::kDamaged, "{}: {} must be a whole number from {} to {}", file, name, least, most);
+int checked_int(const Json& value, const char* name, int min, int max, const std::string& file) {
+  if (!value.is_number_integer() || value < min || value > max)
+    fail(ErrorCode::kDamaged, "{}: {} must be a whole number from {} to {}", file, name, min, max);
   return value.get<int>();
 }
 
 Placement placement_from(const Json& entry, const std::string& file) {
-  Placement placement = {whole(field(entry, "threads"), "threads", 1, kMaxThreads, file)};
+  Placement placement = {checked_int(field(entry, "threads"), "threads", 1, kMaxThreads, file)};
   const Json& cpus = field(entry, "cpus");
   if (!cpus.is_array()) fail(ErrorCode::kDamaged, "{}: cpus must be a list", file);
-  for (const Json& cpu : cpus) placement.cpus.push_back(whole(cpu, "a CPU", 0, kLastCpu, file));
+  for (const Json& cpu : cpus) placement.cpus.push_back(checked_int(cpu, "a CPU", 0, kLastCpu, file));
   return placement;
 }
 
@@ -42,11 +42,12 @@ Json json_of(const Placement& placement) {
 
 Json models_in(const std::filesystem::path& path, const std::string& processor) {
   check_path(path);
-  if (!format::is_listed(path)) return Json::object();
+  if (!format::entry_exists(path)) return Json::object();
   const std::string file = path.string();
   const Json profile = parse_json(read_file(path, kMaxBytes), file);
   if (field(profile, "format") != kFormat) fail(ErrorCode::kDamaged, "{} is not a Kinglet profile", file);
-  if (const int version = whole(field(profile, "version"), "version", 1, INT32_MAX, file); version > kVersion)
+  if (const int version = checked_int(field(profile, "version"), "version", 1, INT32_MAX, file);
+      version > kVersion)
     fail(ErrorCode::kTooNew, "{} has version {}, but this Kinglet reads only up to {}", file, version,
          kVersion);
   const Json& models = field(profile, "models");
@@ -55,7 +56,7 @@ Json models_in(const std::filesystem::path& path, const std::string& processor) 
 }
 
 template <class Body>
-auto with_remedy(const Body& body) {
+auto with_advice(const Body& body) {
   try {
     return body();
   } catch (const Failure& failure) {
@@ -71,21 +72,21 @@ Settings default_settings(int fast_cores) {
 }
 
 std::optional<Settings> read_profile(const std::filesystem::path& path, const ProfileKey& key) {
-  return with_remedy([&]() -> std::optional<Settings> {
+  return with_advice([&]() -> std::optional<Settings> {
     const Json models = models_in(path, key.processor);
     if (!models.contains(key.model)) return std::nullopt;
     const Json& entry = models[key.model];
     const std::string file = path.string();
-    return Settings{placement_from(field(entry, "decoding"), file),
-                    placement_from(field(entry, "prompt"), file),
-                    whole(field(entry, "prompt_chunk"), "prompt_chunk", kMinPromptChunk, kPassRows, file)};
+    return Settings{
+        placement_from(field(entry, "decoding"), file), placement_from(field(entry, "prompt"), file),
+        checked_int(field(entry, "prompt_chunk"), "prompt_chunk", kMinPromptChunk, kPassRows, file)};
   });
 }
 
 void write_profile(const std::filesystem::path& path, const ProfileKey& key, const Settings& settings) {
   // Opened before reading, since its lock keeps another writer's entry from being lost.
   AtomicFile file(path, AtomicFile::Readers::kAny);
-  Json models = with_remedy([&] { return models_in(path, key.processor); });
+  Json models = with_advice([&] { return models_in(path, key.processor); });
   models.erase(key.model);
   while (models.size() >= kMaxModels) models.erase(models.begin());
   models[key.model] = {{"decoding", json_of(settings.decoding)},

@@ -13,22 +13,23 @@ namespace kinglet::runtime {
 class Speculator {
  public:
   struct Outcome {
-    int checked = 0;  // draft tokens
-    int tokens = 0;   // 0 if it was stopped, or the sequence needs a plain step
+    int verified = 0;  // draft tokens
+    int tokens = 0;    // 0 if it was stopped, or the sequence needs a plain step
   };
 
   struct Round {
     int max_tokens = 1;
     FunctionRef<bool()> stop;
-    Sequence::Take take;
+    Sequence::OnLogits on_logits;
   };
 
-  static bool has_work(const Sequence& sequence);
+  static bool can_speculate(const Sequence& sequence);
   // For a sequence with one pending token.
   Outcome run(Sequence& sequence, const Round& round);
 
  private:
-  void gather(Sequence& sequence, const Round& round, Engine::PassLock* turn, int most);
+  void collect_draft_tokens(Sequence& sequence, const Round& round, Engine::PassLock* pass_lock,
+                            int max_draft_tokens);
 
   speculative::DraftPolicy policy_;
 };

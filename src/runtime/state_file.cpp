@@ -85,8 +85,8 @@ class Reader {
   void finish() const { require(rest_.empty()); }
 
  private:
-  void require(bool sound) const {
-    if (!sound) file_.fail_damaged(fmt::format("its section {} is malformed", section_));
+  void require(bool valid) const {
+    if (!valid) file_.fail_damaged(fmt::format("its section {} is malformed", section_));
   }
   std::uint64_t count() {
     std::uint64_t count = 0;
@@ -167,25 +167,25 @@ void transfer_reply(Fields& fields, Reply& reply) {
 }
 
 template <class Number>
-std::span<const Number> numbers_in(const format::Container& file, std::string_view section) {
+std::span<const Number> array_in(const format::Container& file, std::string_view section) {
   const Bytes bytes = file.checked(section);
   if (bytes.size() % sizeof(Number) != 0)
     file.fail_damaged(fmt::format("its section {} is malformed", section));
   return {reinterpret_cast<const Number*>(bytes.data()), bytes.size() / sizeof(Number)};
 }
 
-bool is_sound(std::span<const Message> messages) {
+bool is_well_formed(std::span<const Message> messages) {
   const Result<void> checked = guarded([&] { check_messages(messages); });
   if (!checked && checked.error().code() == ErrorCode::kOutOfMemory) unwrap(checked);
   return static_cast<bool>(checked);
 }
 
-bool is_sound(const PausedReply& reply, const SavedState& state) {
+bool is_well_formed(const PausedReply& reply, const SavedState& state) {
   if (!text::is_utf8(reply.shown) || !text::is_utf8(reply.shown_thinking)) return false;
   const HistoryEdit& history = reply.history;
   if (state.summary.is_chat == 0) return history.kept == 0 && history.added.empty();
   return history.kept <= state.messages.size() && !history.added.empty() &&
-         history.added.back().role == "assistant" && is_sound(history.added);
+         history.added.back().role == "assistant" && is_well_formed(history.added);
 }
 
 void check(const format::Container& file, const SavedState& state) {
@@ -200,8 +200,8 @@ void check(const format::Container& file, const SavedState& state) {
     file.fail_damaged("its logits are malformed");
   }
   if (state.date && !state.date->is_valid()) file.fail_damaged("its date is malformed");
-  if (!is_sound(state.messages)) file.fail_damaged("one of its messages is malformed");
-  if (state.reply && !is_sound(*state.reply, state)) file.fail_damaged("its reply is malformed");
+  if (!is_well_formed(state.messages)) file.fail_damaged("one of its messages is malformed");
+  if (state.reply && !is_well_formed(*state.reply, state)) file.fail_damaged("its reply is malformed");
 }
 
 }  // namespace
@@ -226,7 +226,7 @@ void write_state(format::ContainerWriter& file, const Conversation& conversation
       StateSummary{sequence.engine().identity(), sequence.engine().tokenizer_identity(),
                    counter.bytes() + sequence.tokens().size_bytes() + sequence.logits().size_bytes(),
                    static_cast<std::uint32_t>(sequence.done()), conversation.transcript.has_value(),
-                   !sequence.has_new_loss(), sequence.adapters().identity(),
+                   !sequence.has_new_compression(), sequence.adapters().identity(),
                    static_cast<std::uint64_t>(sequence.virtual_done())});
   file.add("tokens", sequence.tokens());
   file.add("logits", sequence.logits());
@@ -245,13 +245,13 @@ SavedState read_state(const format::Container& file) {
   const bool has_tokens = state.summary.is_chat == 0 || file.is_intact("tokens");
   state.needs_rebuilding = !has_tokens || !file.is_intact("logits");
   if (has_tokens) {
-    const std::span<const Token> tokens = numbers_in<Token>(file, "tokens");
+    const std::span<const Token> tokens = array_in<Token>(file, "tokens");
     state.tokens.assign(tokens.begin(), tokens.end());
   }
   if (state.needs_rebuilding) {
     state.summary.done = 0;
   } else {
-    state.logits = numbers_in<float>(file, "logits");
+    state.logits = array_in<float>(file, "logits");
   }
   Reader messages(file, "messages");
   transfer_transcript(messages, state.messages, state.date, state.tools);

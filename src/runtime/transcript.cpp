@@ -23,15 +23,15 @@ text::ChatTemplate template_of(const Engine& engine) {
   }
   try {
     text::ChatTemplate parsed(*description.chat_template, description.special_tokens);
-    parsed.check_shows_messages();
+    parsed.check_renders_messages();
     return parsed;
   } catch (const Failure& failure) {
     fail(failure.code(), "{}. Pack the model again with --chat-template.", failure.what());
   }
 }
 
-std::vector<Tool> checked(std::vector<Tool> tools, Transcript::Calls calls) {
-  if (calls == Transcript::Calls::kSampled) text::grammar::compile("", tools, ToolChoice::kAuto);
+std::vector<Tool> checked(std::vector<Tool> tools, Transcript::CallSource calls) {
+  if (calls == Transcript::CallSource::kSampled) text::grammar::compile("", tools, ToolChoice::kAuto);
   for (const Tool& tool : tools) {
     text::require_utf8(tool.name, "the name of a tool");
     text::require_utf8(tool.description, "the description of " + tool.name);
@@ -66,7 +66,7 @@ void check_messages(std::span<const Message> messages, std::size_t earlier) {
 }
 
 Transcript::Transcript(const Engine& engine, const std::vector<Tool>& tools, std::optional<bool> thinking,
-                       Calls calls)
+                       CallSource calls)
     : tokenizer_(&engine.tokenizer()),
       writer_(std::make_shared<text::PromptWriter>(template_of(engine), *tokenizer_, checked(tools, calls),
                                                    thinking)) {}
@@ -98,11 +98,11 @@ text::EncodedPrompt Transcript::encode(std::size_t kept, std::span<const Message
 
 // A history that opens with another message is a new conversation, of which the KV cache holds nothing yet.
 LocalTime Transcript::date_for(const HistoryEdit& history) const {
-  const auto own = std::ranges::find_if_not(messages_, is_system);
-  if (own == messages_.end()) return LocalTime::now();
-  if (static_cast<std::size_t>(own - messages_.begin()) < history.kept) return date_;
+  const auto first_stored = std::ranges::find_if_not(messages_, is_system);
+  if (first_stored == messages_.end()) return LocalTime::now();
+  if (static_cast<std::size_t>(first_stored - messages_.begin()) < history.kept) return date_;
   const auto first = std::ranges::find_if_not(history.added, is_system);
-  return first != history.added.end() && *first == *own ? date_ : LocalTime::now();
+  return first != history.added.end() && *first == *first_stored ? date_ : LocalTime::now();
 }
 
 // Finds the rendered system prompt, or the template's default one, as the common prefix of two probe prompts.
@@ -116,7 +116,7 @@ std::vector<Token> Transcript::system_prefix(const HistoryEdit& history, LocalTi
   const auto ask = [&](const char* question) {
     probe.added.back().content = question;
     const auto encoded = if_template_allows(
-        [&] { return encode(probe.kept, probe.added, Ending::kAskForReply, date, Gaps::kAllow); });
+        [&] { return encode(probe.kept, probe.added, Ending::kGenerationPrompt, date, Gaps::kAllow); });
     return encoded ? encoded->ids : std::vector<Token>();
   };
   std::vector<Token> prefix = ask("Hello");
@@ -131,7 +131,7 @@ Prompt Transcript::prompt(const HistoryEdit& history, Ending ending) const {
   return prompt;
 }
 
-Prompt Transcript::opening(const HistoryEdit& history, std::optional<LocalTime> date) const {
+Prompt Transcript::prompt_prefix(const HistoryEdit& history, std::optional<LocalTime> date) const {
   check_messages(history.added, history.kept);
   if (!date) date = date_for(history);
   std::vector<Token> system = system_prefix(history, *date);
@@ -139,7 +139,7 @@ Prompt Transcript::opening(const HistoryEdit& history, std::optional<LocalTime> 
   if (!std::ranges::all_of(messages().first(history.kept), is_system) ||
       !std::ranges::all_of(history.added, is_system))
     whole = if_template_allows(
-        [&] { return encode(history.kept, history.added, Ending::kAskForReply, *date, Gaps::kAllow); });
+        [&] { return encode(history.kept, history.added, Ending::kGenerationPrompt, *date, Gaps::kAllow); });
   const int system_tokens = shared_prefix(system, whole ? whole->ids : system);
   return {whole ? std::move(*whole) : text::EncodedPrompt{std::move(system), {}}, system_tokens, *date};
 }

@@ -33,10 +33,10 @@ class Transcript {
   using Ending = text::ChatTemplate::Ending;
 
   // A sampled tool call is constrained to its tool's schema, so the schema must compile to a grammar.
-  enum class Calls { kSampled, kGiven };
+  enum class CallSource { kSampled, kGiven };
 
   explicit Transcript(const Engine& engine, const std::vector<Tool>& tools = {},
-                      std::optional<bool> thinking = {}, Calls calls = Calls::kSampled);
+                      std::optional<bool> thinking = {}, CallSource calls = CallSource::kSampled);
 
   std::span<const Tool> tools() const { return writer_->tools(); }
   std::span<const Message> messages() const { return messages_; }
@@ -51,9 +51,9 @@ class Transcript {
   Prompt prompt(const HistoryEdit& history, Ending ending) const;
   // The prefix of any prompt that continues `history`, even a history that the template would refuse as it
   // is. `date` is for a history that was saved with one.
-  Prompt opening(const HistoryEdit& history, std::optional<LocalTime> date = {}) const;
+  Prompt prompt_prefix(const HistoryEdit& history, std::optional<LocalTime> date = {}) const;
   // Later prompts have this one's date, and are tokenized only where they differ from it.
-  void remember(Prompt prompt) noexcept {
+  void set_last_prompt(Prompt prompt) noexcept {
     last_prompt_ = std::move(prompt.encoded);
     date_ = prompt.date;
   }

@@ -7,14 +7,14 @@ namespace kinglet::speculative {
 namespace {
 
 // ALiBi: the score penalty for each token of distance, by head. It is the draft's only position encoding.
-constexpr std::array<float, 4> kSlopes = {1.0F / 64, 1.0F / 2, 1.0F / 8, 1.0F / 256};
+constexpr std::array<float, 4> kAlibiSlopes = {1.0F / 64, 1.0F / 2, 1.0F / 8, 1.0F / 256};
 
 }  // namespace
 
-void weigh_slots(const kernels::FloatKernels& floats, const Slots& slots, int head, const float* queries,
-                 float* weights) {
+void attention_weights(const kernels::FloatKernels& floats, const Slots& slots, int head,
+                       const float* queries, float* weights) {
   floats.dots(queries + head * kHeadSize, slots.from(head * kHeadSize), kHeadSize, weights);
-  const float slope = kSlopes[head % kSlopes.size()] / kScoreScale;
+  const float slope = kAlibiSlopes[head % kAlibiSlopes.size()] / kScoreScale;
   for (int slot = 0; slot < slots.count; ++slot)
     weights[slot] -= slope * static_cast<float>(slots.count - 1 - slot);
   weights[slots.count] = 0;
@@ -25,7 +25,7 @@ void attend(const kernels::FloatKernels& floats, const Shape& shape, const Slots
             float* weights, float* out) {
   std::fill_n(out, shape.attention(), 0.0F);
   for (int head = 0; head < shape.heads; ++head) {
-    weigh_slots(floats, slots, head, queries, weights);
+    attention_weights(floats, slots, head, queries, weights);
     floats.add_weighted(weights, slots.from(shape.attention() + head * kHeadSize), kHeadSize,
                         out + head * kHeadSize);
   }

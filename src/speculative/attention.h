@@ -16,12 +16,12 @@ struct Slots {
   std::size_t stride = 0;
   int count = 0;
 
-  kernels::Components from(int column) const { return {data + column, false, stride, count}; }
+  kernels::LowRankRows from(int column) const { return {data + column, false, stride, count}; }
 };
 
 // Writes one head's softmax weight for each slot, and one more for a null slot whose score is 0.
-void weigh_slots(const kernels::FloatKernels& floats, const Slots& slots, int head, const float* queries,
-                 float* weights);
+void attention_weights(const kernels::FloatKernels& floats, const Slots& slots, int head,
+                       const float* queries, float* weights);
 
 // `weights` is scratch for the above.
 void attend(const kernels::FloatKernels& floats, const Shape& shape, const Slots& slots, const float* queries,

@@ -5,7 +5,7 @@
 namespace kinglet::speculative {
 
 kernels::Strided<float> DraftCache::append(int first, int count) {
-  cut(first > end() ? 0 : first);
+  truncate(first > end() ? 0 : first);
   if (count_ == 0) first_ = first;
   if (count_ + count > kSlots) {
     constexpr int kDropped = kSlots / 8;  // in bulk, so that the slots seldom move
@@ -17,7 +17,7 @@ kernels::Strided<float> DraftCache::append(int first, int count) {
   return {slot(count_ - count), stride_};
 }
 
-void DraftCache::cut(int position) {
+void DraftCache::truncate(int position) {
   const int kept = std::clamp(position - first_, 0, count_);
   std::fill(slot(kept), slot(count_), 0.0F);
   count_ = kept;
@@ -25,7 +25,7 @@ void DraftCache::cut(int position) {
 }
 
 void DraftCache::copy(const DraftCache& other) {
-  cut(0);
+  truncate(0);
   std::copy(other.slot(0), other.slot(other.count_), slot(0));
   first_ = other.first_;
   count_ = other.count_;

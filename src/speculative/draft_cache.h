@@ -19,7 +19,7 @@ class DraftCache {
   // Returns the slots for `count` positions from `first`. Drops any later ones, and the earlier ones too if
   // there would be a gap.
   kernels::Strided<float> append(int first, int count);
-  void cut(int position);  // drops and zeroes the slots from `position` on
+  void truncate(int position);  // drops and zeroes the slots from `position` on
   void copy(const DraftCache& other);
 
  private:

@@ -23,7 +23,9 @@ auto sizes_of(AnyShape& shape) {
                     std::pair("blocks", &shape.blocks)};
 }
 
-std::size_t standard_floats(const Shape& shape) { return std::size_t{2} * (shape.taps() + 1) * shape.hidden; }
+std::size_t standardizer_floats(const Shape& shape) {
+  return std::size_t{2} * (shape.taps() + 1) * shape.hidden;
+}
 
 Shape read_shape(const format::Container& file, const Json& description) {
   const auto size_in = [&](const Json& value) {
@@ -39,7 +41,7 @@ Shape read_shape(const format::Container& file, const Json& description) {
 }  // namespace
 
 void check_shape(const Shape& shape, const graph::Graph& target) {
-  const auto within = [](int size, int most) { return size >= 1 && size <= most; };
+  const auto within = [](int size, int max_size) { return size >= 1 && size <= max_size; };
   if (shape.hidden != target.hidden_size() || !within(shape.frequent, target.vocabulary()) ||
       !within(shape.width, kMaxWidth) || !within(shape.mlp, kMaxWidth) || !within(shape.heads, kMaxParts) ||
       !within(shape.blocks, kMaxParts) || !within(shape.taps(), kernels::kMaxColumns / shape.hidden) ||
@@ -61,14 +63,14 @@ void write_draft(const std::filesystem::path& path, const std::string& checkpoin
   for (const auto& [name, size] : sizes_of(shape)) description[name] = *size;
   format::ContainerWriter file(path, kDraftFile);
   file.add("description", description.dump());
-  file.add("standards", std::span(weights.standards, standard_floats(shape)));
+  file.add("standards", std::span(weights.standardizers, standardizer_floats(shape)));
   file.add("bias", std::span(weights.bias, shape.outputs()));
   const std::vector<MatrixShape> shapes = shape.matrices();
   for (std::size_t part = 0; part < shapes.size(); ++part) {
     const tensor::Matrix& matrix = weights.matrices[part];
     file.add(format::multiplier_section(shapes[part].name),
              std::span(matrix.multiplier, matrix.padded_columns()));
-    file.begin(shapes[part].name, static_cast<std::uint32_t>(matrix.width));
+    file.begin(shapes[part].name, static_cast<std::uint32_t>(matrix.bits));
     file.append(std::as_bytes(std::span(matrix.data, matrix.bytes())));
   }
   if (evaluation != nullptr) format::write_evaluation(file, *evaluation);
@@ -80,16 +82,16 @@ Weights read_draft(const format::Container& file, const std::string& checkpoint,
   if (const Json& made_for = format::field(description, "checkpoint"); made_for != checkpoint) {
     fail(ErrorCode::kWrongModel,
          "{} was trained on the checkpoint {}, but this model is \"{}\". Train a draft on this one.",
-         file.name(), format::brief(made_for), checkpoint);
+         file.name(), format::json_excerpt(made_for), checkpoint);
   }
   Weights weights = {read_shape(file, description), {}};
-  if (const Result<void> sound = guarded([&] { check_shape(weights.shape, target); }); !sound)
-    file.fail_damaged(sound.error().message());
-  weights.standards = format::read_floats(file, "standards", standard_floats(weights.shape));
+  if (const Result<void> valid = guarded([&] { check_shape(weights.shape, target); }); !valid)
+    file.fail_damaged(valid.error().message());
+  weights.standardizers = format::read_floats(file, "standards", standardizer_floats(weights.shape));
   weights.bias = format::read_floats(file, "bias", weights.shape.outputs());
   for (const auto& [name, rows, columns] : weights.shape.matrices()) {
     if (weights.matrices.emplace_back(format::read_matrix(file, name, name, rows, columns)).is_float())
-      file.fail_damaged(name + " is not made of integers");
+      file.fail_damaged(name + " is not quantized");
   }
   file.verify({});
   return weights;

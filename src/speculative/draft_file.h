@@ -21,10 +21,10 @@ constexpr format::FileKind kDraftFile = {5, 1, "shared draft", "Copy or train it
 struct Weights {
   Shape shape;
   std::vector<tensor::Matrix> matrices;  // by Part
-  const float* standards = nullptr;      // [each of Shape::depths, then the shared layers'][factors, offsets]
+  const float* standardizers = nullptr;  // [each of Shape::depths, then the shared layers'][factors, offsets]
   const float* bias = nullptr;           // of the output
 
-  Standardizer standard(int input) const { return Standardizer::at(standards, shape.hidden, input); }
+  Standardizer standardizer(int input) const { return Standardizer::at(standardizers, shape.hidden, input); }
 };
 
 // Refuses sizes that are out of range, or that do not fit the target model.

@@ -23,34 +23,34 @@ class DraftHead final : public graph::HiddenStateHook {
   bool wants(int depth) const override;
   void on_hidden_state(int depth, int position, const float* state) override;
   // Adds the captured positions [first, end) to its KV cache, once their tokens are accepted.
-  void learn(int first, int end);
-  void forget_from(int position);
+  void commit(int first, int end);
+  void truncate(int position);
   // Replaces its state with that of `other`, of the same draft, for the positions before `end`.
-  void adopt(const DraftHead& other, int end);
+  void copy_prefix(const DraftHead& other, int end);
   void free_scratch() const;
 
   // Whether the last committed position is the one before this.
-  bool can_draft_from(int position) const { return has_state_ && window_.end() == position; }
+  bool can_draft_from(int position) const { return has_state_ && cache_.end() == position; }
   // Drafts the token after `tokens`. The last `drafted` are its own draft tokens, and can_draft_from() must
   // hold for the one before those. `state` is the shared layers' output for the last token.
-  Drafter::Guess guess(std::span<const Token> tokens, int guessed, const float* state, bool looks_up);
+  Drafter::Guess draft(std::span<const Token> tokens, int drafted, const float* state, bool use_lookup);
 
  private:
-  std::byte* heard(int position, int tap) const;
-  void learn_part(int first, int count);
-  void normalise(const float* x, float* out) const;
+  std::byte* captured(int position, int tap) const;
+  void commit_chunk(int first, int count);
+  void normalize(const float* x, float* out) const;
 
   Target target_;
   const Weights& weights_;
   const Shape& shape_;
   int pass_rows_;
-  Pages heard_;
-  Pages floats_;
+  Pages captured_;
+  Pages scratch_;
   std::vector<float> ones_;
   std::vector<float> state_;  // the draft's hidden state for the last committed position
   bool has_state_ = false;
-  std::vector<float> chain_;  // the same for its last draft token
-  DraftCache window_;
+  std::vector<float> draft_state_;  // the same for its last draft token
+  DraftCache cache_;
   DraftLinear linear_;
   Shortlist shortlist_;
 };

@@ -8,21 +8,21 @@ DraftLinear::DraftLinear(const Target& target, const tensor::BatchLimits& limits
 }
 
 std::size_t DraftLinear::bytes(const Target& target, const tensor::BatchLimits& limits) {
-  return tensor::Operand::bytes(limits) + target.workers.count() * tensor::TaskMemory::bytes(limits);
+  return tensor::MatmulInput::bytes(limits) + target.workers.count() * tensor::TaskScratch::bytes(limits);
 }
 
 void DraftLinear::free_scratch() const {
   operand_.free();
-  for (const tensor::TaskMemory& memory : memory_) memory.free();
+  for (const tensor::TaskScratch& memory : memory_) memory.free();
 }
 
 void DraftLinear::run(const tensor::Matrix& matrix, const tensor::Task& task, int rows,
                       kernels::Strided<float> out, int worker) const {
   const kernels::Strided<float> tile = memory_[worker].tile(0);
   operand_.multiply(matrix, task, memory_[worker], tile);
-  task.for_each_run(matrix.rows, [&](int place, int first, int count) {
+  task.for_each_run(matrix.rows, [&](int tile_column, int first, int count) {
     for (int row = 0; row < rows; ++row)
-      std::copy_n(tile.data + row * tile.stride + place, count, out.data + row * out.stride + first);
+      std::copy_n(tile.data + row * tile.stride + tile_column, count, out.data + row * out.stride + first);
   });
 }
 
@@ -31,7 +31,7 @@ void DraftLinear::multiply(const tensor::Matrix& matrix, kernels::Strided<float>
   target_.work += matrix.work_for(rows);
   operand_.begin(matrix, rows);
   for (int row = 0; row < rows; ++row) operand_.set(row, in.data + row * in.stride, memory_[0]);
-  tensor::Tiling tiling(operand_.wants_spacing());
+  tensor::Tiling tiling(operand_.prefers_spacing());
   tiling.add(matrix);
   tiling.balance(target_.threads);
   target_.workers.parallel_for(tiling.tasks(), target_.threads, [&](int index, int worker) {
@@ -41,7 +41,7 @@ void DraftLinear::multiply(const tensor::Matrix& matrix, kernels::Strided<float>
 
 void DraftLinear::multiply_panels(const tensor::Matrix& matrix, std::span<const int> panels,
                                   float* out) const {
-  target_.work += matrix.part(0, static_cast<int>(panels.size()) * kernels::kPanelRows).work_for(1);
+  target_.work += matrix.row_slice(0, static_cast<int>(panels.size()) * kernels::kPanelRows).work_for(1);
   target_.workers.parallel_for(static_cast<int>(panels.size()), target_.threads, [&](int index, int worker) {
     run(matrix, {.first_panel = panels[index], .panels = 1}, 1, {out, 0}, worker);
   });

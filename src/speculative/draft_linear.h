@@ -35,8 +35,8 @@ class DraftLinear {
            int worker) const;
 
   Target target_;
-  tensor::Operand operand_;
-  std::vector<tensor::TaskMemory> memory_;  // by worker
+  tensor::MatmulInput operand_;
+  std::vector<tensor::TaskScratch> memory_;  // by worker
 };
 
 }  // namespace kinglet::speculative

@@ -6,44 +6,44 @@
 namespace kinglet::speculative {
 namespace {
 
-constexpr double kLastLearningRate = 0.05;
-constexpr double kOutlookRate = 0.1;
-constexpr double kFading = 0.95;
+constexpr double kMinLearningRate = 0.05;
+constexpr double kAcceptanceRate = 0.1;
+constexpr double kDecay = 0.95;
 constexpr double kProbingShare = 0.01;  // of the time
-constexpr double kMinReach = 0.02;
+constexpr double kMinPrefixProbability = 0.02;
 // A draft token is worth more than its own probability, since it makes the next one possible.
-constexpr double kHope = 1.25;
+constexpr double kLookaheadBonus = 1.25;
 constexpr double kSureLookup = 0.85;  // above this, no drafter could add enough to prompt lookup
 
 double log_odds_of(float confidence) {
-  const double chance = std::isnan(confidence) ? 0.5 : std::clamp<double>(confidence, 0.01, 0.99);
-  return std::log(chance / (1 - chance));
+  const double probability = std::isnan(confidence) ? 0.5 : std::clamp<double>(confidence, 0.01, 0.99);
+  return std::log(probability / (1 - probability));
 }
 
 }  // namespace
 
-double DraftPolicy::Calibration::chance(double log_odds) const {
-  return 1 / (1 + std::exp(-slope * log_odds - shift));
+double DraftPolicy::Calibration::probability(double log_odds) const {
+  return 1 / (1 + std::exp(-slope * log_odds - intercept));
 }
 
-void DraftPolicy::Calibration::learn(double log_odds, bool was_right) {
-  const double error = (was_right ? 1 : 0) - chance(log_odds);
-  shift = std::clamp(shift + rate * error, -6.0, 6.0);
+void DraftPolicy::Calibration::update(double log_odds, bool accepted) {
+  const double error = (accepted ? 1 : 0) - probability(log_odds);
+  intercept = std::clamp(intercept + rate * error, -6.0, 6.0);
   slope = std::clamp(slope + rate / 4 * error * log_odds, 0.0, 2.0);
-  rate = std::max(0.98 * rate, kLastLearningRate);
+  rate = std::max(0.98 * rate, kMinLearningRate);
 }
 
 void DraftPolicy::begin(const CostByDraftTokens& costs) {
   costs_ = costs;
   count_ = 0;
-  reach_ = 1;
+  prefix_probability_ = 1;
   spent_ = 0;
-  drafter_is_out_ = false;
+  drafter_done_ = false;
 }
 
-DraftPolicy::Proposal DraftPolicy::proposal_of(const Guess& guess, Source source) const {
-  const double log_odds = log_odds_of(guess.confidence);
-  return {guess.token, source, log_odds, calibrations_[source].chance(log_odds)};
+DraftPolicy::Proposal DraftPolicy::proposal_of(const Guess& draft, Source source) const {
+  const double log_odds = log_odds_of(draft.confidence);
+  return {draft.token, source, log_odds, calibrations_[source].probability(log_odds)};
 }
 
 // The median, since a drafter's first answer may include prefilling a whole prompt.
@@ -53,67 +53,72 @@ double DraftPolicy::drafter_cost() const {
   return costs[costs.size() / 2];
 }
 
-double& DraftPolicy::outlook() {
-  return outlooks_[count_ == 0 ? 0 : 1 + std::min(static_cast<int>(round_[count_ - 1].chance * 4), 3)];
+double& DraftPolicy::expected_acceptance() {
+  return expected_acceptance_[count_ == 0
+                                  ? 0
+                                  : 1 + std::min(static_cast<int>(round_[count_ - 1].probability * 4), 3)];
 }
 
-bool DraftPolicy::should_ask_drafter(double chance_without) {
-  if (drafter_is_out_ || chance_without >= kSureLookup) return false;
+bool DraftPolicy::should_ask_drafter(double lookup_probability) {
+  if (drafter_done_ || lookup_probability >= kSureLookup) return false;
   const double cost = drafter_cost() + costs_[count_ + 1] - costs_[count_];
-  if (kHope * reach_ * std::max(outlook(), chance_without) > std::max(tokens_ / time_, 1.0) * cost)
+  if (kLookaheadBonus * prefix_probability_ * std::max(expected_acceptance(), lookup_probability) >
+      std::max(tokens_ / time_, 1.0) * cost)
     return true;
-  return count_ == 0 && savings_ > drafter_cost();
+  return count_ == 0 && probe_budget_ > drafter_cost();
 }
 
 std::optional<DraftPolicy::Proposal> DraftPolicy::ask_drafter(const Sources& sources,
-                                                              const std::optional<Proposal>& found) {
+                                                              const std::optional<Proposal>& from_lookup) {
   const Answer answer = sources.drafter();
   if (plain_seconds_ > 0) {
     const double cost = answer.seconds / plain_seconds_;
-    drafter_costs_[answers_] = cost;
-    answers_ = (answers_ + 1) % static_cast<int>(drafter_costs_.size());
+    drafter_costs_[next_cost_] = cost;
+    next_cost_ = (next_cost_ + 1) % static_cast<int>(drafter_costs_.size());
     spent_ += drafter_cost();
-    savings_ = std::min(savings_ - (savings_ > 0 ? cost : 0), 0.0);
+    probe_budget_ = std::min(probe_budget_ - (probe_budget_ > 0 ? cost : 0), 0.0);
   }
-  std::optional<Proposal> best = found;
-  if (answer.guess) {
-    Proposal own = proposal_of(*answer.guess, kDrafter);
-    if (found && !sources.drafter_looks_up && found->token == own.token) {
-      const double either = 1 - (1 - own.chance) * (1 - found->chance);
-      own = proposal_of({own.token, static_cast<float>(either)}, kBoth);
+  std::optional<Proposal> best = from_lookup;
+  if (answer.draft) {
+    Proposal from_drafter = proposal_of(*answer.draft, kDrafter);
+    if (from_lookup && !sources.drafter_has_lookup && from_lookup->token == from_drafter.token) {
+      const double either = 1 - (1 - from_drafter.probability) * (1 - from_lookup->probability);
+      from_drafter = proposal_of({from_drafter.token, static_cast<float>(either)}, kBoth);
     }
-    if (!found || sources.drafter_looks_up || own.source == kBoth || own.chance >= found->chance) best = own;
+    if (!from_lookup || sources.drafter_has_lookup || from_drafter.source == kBoth ||
+        from_drafter.probability >= from_lookup->probability)
+      best = from_drafter;
   }
-  drafter_is_out_ = !answer.guess;
-  outlook() += kOutlookRate * ((answer.guess ? best->chance : 0) - outlook());
+  drafter_done_ = !answer.draft;
+  expected_acceptance() += kAcceptanceRate * ((answer.draft ? best->probability : 0) - expected_acceptance());
   return best;
 }
 
 std::optional<Token> DraftPolicy::next(const Sources& sources) {
-  if (count_ == kMaxDraftTokens || reach_ < kMinReach) return std::nullopt;
+  if (count_ == kMaxDraftTokens || prefix_probability_ < kMinPrefixProbability) return std::nullopt;
   std::optional<Proposal> best;
-  if (const std::optional<Guess> found = sources.lookup ? sources.lookup() : std::nullopt)
-    best = proposal_of(*found, kLookup);
-  if (sources.drafter && should_ask_drafter(best ? best->chance : 0)) {
+  if (const std::optional<Guess> from_lookup = sources.lookup ? sources.lookup() : std::nullopt)
+    best = proposal_of(*from_lookup, kLookup);
+  if (sources.drafter && should_ask_drafter(best ? best->probability : 0)) {
     best = ask_drafter(sources, best);
-  } else if (sources.drafter_looks_up) {
-    drafter_is_out_ = true;  // each of its draft tokens needs the state of its previous one
+  } else if (sources.drafter_has_lookup) {
+    drafter_done_ = true;  // each of its draft tokens needs the state of its previous one
   }
   if (!best) return std::nullopt;
   round_[count_++] = *best;
-  reach_ *= best->chance;
+  prefix_probability_ *= best->probability;
   return best->token;
 }
 
-int DraftPolicy::worth_checking(int most) const {
+int DraftPolicy::tokens_to_verify(int max_count) const {
   const double rate = std::max(tokens_ / time_, 1.0);
   int best = 0;
   double best_gain = 0;
-  double reach = 1;
+  double prefix_probability = 1;
   double tokens = 0;
-  for (int count = 1; count <= std::min(count_, most); ++count) {
-    reach *= round_[count - 1].chance;
-    tokens += reach;
+  for (int count = 1; count <= std::min(count_, max_count); ++count) {
+    prefix_probability *= round_[count - 1].probability;
+    tokens += prefix_probability;
     const double gain = tokens - rate * (costs_[count] - 1);
     if (gain > best_gain) std::tie(best, best_gain) = std::pair(count, gain);
   }
@@ -121,14 +126,14 @@ int DraftPolicy::worth_checking(int most) const {
 }
 
 // The first unverified draft token is a free training example too, if the pass produced its position.
-void DraftPolicy::end(int checked, std::span<const Token> chosen, double plain_seconds) {
+void DraftPolicy::end(int verified, std::span<const Token> chosen, double plain_seconds) {
   for (int index = 0; index < std::min(count_, static_cast<int>(chosen.size())); ++index) {
     const Proposal& proposal = round_[index];
-    calibrations_[proposal.source].learn(proposal.log_odds, proposal.token == chosen[index]);
+    calibrations_[proposal.source].update(proposal.log_odds, proposal.token == chosen[index]);
   }
-  tokens_ = kFading * tokens_ + static_cast<double>(chosen.size());
-  time_ = kFading * time_ + costs_[checked] + spent_;
-  savings_ += kProbingShare;
+  tokens_ = kDecay * tokens_ + static_cast<double>(chosen.size());
+  time_ = kDecay * time_ + costs_[verified] + spent_;
+  probe_budget_ += kProbingShare;
   plain_seconds_ = plain_seconds;
   round_ = {};  // the app may delete these tokens
 }

@@ -38,7 +38,7 @@ void load_state(const kernels::Kernels& path, const std::byte* stored, int hidde
   for (int first = 0; first < hidden_size; first += kGroupColumns, ++group) {
     std::array<float, kGroupColumns> values;
     for (int i = 0; i < kGroupColumns; ++i) values[i] = static_cast<float>(group->values[i]) * group->scale;
-    path.floats->rotate(values.data(), tensor::ones(), kGroupColumns, values.data());
+    path.floats->hadamard(values.data(), tensor::ones(), kGroupColumns, values.data());
     std::copy_n(values.begin(), std::min(kGroupColumns, hidden_size - first), state + first);
   }
 }

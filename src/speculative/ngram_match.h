@@ -17,16 +17,16 @@ constexpr int kMaxMatchDistance = 8192;  // in tokens: no search goes further ba
 struct NgramMatch {
   static constexpr int kSpan = 16;
 
-  NgramMatch(std::span<const Token> tokens, int place) {
+  NgramMatch(std::span<const Token> tokens, int position) {
     const int last = static_cast<int>(tokens.size()) - 1;
     unsigned same = 0;
-    for (int back = 0; back < std::min(kSpan, place + 1); ++back)
-      same |= static_cast<unsigned>(tokens[place - back] == tokens[last - back]) << back;
+    for (int back = 0; back < std::min(kSpan, position + 1); ++back)
+      same |= static_cast<unsigned>(tokens[position - back] == tokens[last - back]) << back;
     constexpr std::array<int, kSpan + 1> kKinds = {0, 2, 3, 4, 5, 6, 7, 7, 8, 8, 8, 8, 9, 9, 9, 9, 10};
     run = std::countr_one(same);
     kind = (same & 7) == 6 ? 1 : kKinds[run];
     scattered = static_cast<float>(std::popcount(same) - run) / 4;
-    distance = static_cast<float>(std::bit_width(static_cast<unsigned>(last - place))) / 4 - 1.5F;
+    distance = static_cast<float>(std::bit_width(static_cast<unsigned>(last - position))) / 4 - 1.5F;
   }
 
   int run = 0;   // the length of the matching suffix

@@ -23,20 +23,20 @@ class PassCosts {
 
   CostByDraftTokens costs() const;
   // Records a pass's time. Returns the seconds that it would have taken with no draft tokens.
-  double observe(int guesses, double seconds);
+  double observe(int draft_tokens, double seconds);
   // For tests, which must not depend on the clock: costs stay as they are, and observe() returns 0.
   void freeze() { is_frozen_ = true; }
 
  private:
-  static constexpr int kMinPatience = 3;
+  static constexpr int kMinPlainInterval = 3;
 
   mutable FairMutex mutex_;
   // The filter's state, as logarithms: one row's seconds, and then the factor that each draft token adds.
   std::array<double, kMaxRows> state_{};
   std::array<std::array<double, kMaxRows>, kMaxRows> covariance_{};
-  int surprises_ = 0;  // consecutive passes that were too slow or, if negative, too fast
+  int outliers_ = 0;  // consecutive passes that were too slow or, if negative, too fast
   int since_plain_ = 0;
-  int patience_ = kMinPatience;  // passes with drafts before a plain one is forced
+  int plain_interval_ = kMinPlainInterval;  // passes with drafts before a plain one is forced
   bool is_frozen_ = false;
 };
 

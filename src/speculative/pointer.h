@@ -17,10 +17,11 @@ constexpr float kAgreementScale = 0.125F;
 constexpr float kMinLogWeight = -40;
 
 // `similarity` is the pointer's query dotted with the position's key. `log_probability` is the LM head's.
-inline float pointer_weight(const float* gates, const NgramMatch& echo, float similarity, float log_chance) {
-  const float score = gates[echo.kind] + gates[kScatteredGate] * echo.scattered +
-                      gates[kDistanceGate] * echo.distance + kScoreScale * similarity +
-                      kAgreementScale * gates[kAgreementGate] * log_chance;
+inline float pointer_weight(const float* gates, const NgramMatch& match, float similarity,
+                            float log_probability) {
+  const float score = gates[match.kind] + gates[kScatteredGate] * match.scattered +
+                      gates[kDistanceGate] * match.distance + kScoreScale * similarity +
+                      kAgreementScale * gates[kAgreementGate] * log_probability;
   return std::exp(std::clamp(score, kMinLogWeight, -kMinLogWeight));
 }
 

@@ -24,17 +24,18 @@ std::optional<Drafter::Guess> look_up(std::span<const Token> tokens) {
   const int last = static_cast<int>(tokens.size()) - 1;
   std::array<Candidate, 16> candidates;
   float total = 1;  // the vote for none of them
-  for (int place = 0; place < last; ++place) {
-    if (tokens[place] != tokens[last] && (place == 0 || tokens[place - 1] != tokens[last - 1])) continue;
-    const NgramMatch echo(tokens, place);
-    if (echo.kind == 0) continue;
+  for (int position = 0; position < last; ++position) {
+    if (tokens[position] != tokens[last] && (position == 0 || tokens[position - 1] != tokens[last - 1]))
+      continue;
+    const NgramMatch match(tokens, position);
+    if (match.kind == 0) continue;
     const float vote =
-        std::exp(kByKind[echo.kind] + kByScattered * echo.scattered + kByDistance * echo.distance);
+        std::exp(kByKind[match.kind] + kByScattered * match.scattered + kByDistance * match.distance);
     total += vote;
-    auto found = std::ranges::find(candidates, tokens[place + 1], &Candidate::token);
+    auto found = std::ranges::find(candidates, tokens[position + 1], &Candidate::token);
     if (found == candidates.end()) {
       found = std::ranges::min_element(candidates, {}, &Candidate::votes);
-      *found = {tokens[place + 1], 0};
+      *found = {tokens[position + 1], 0};
     }
     found->votes += vote;
   }

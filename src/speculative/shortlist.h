@@ -13,9 +13,9 @@ namespace kinglet::speculative {
 
 class Shortlist {
  public:
-  struct Text {
+  struct Context {
     std::span<const Token> tokens;
-    int guessed = 0;
+    int drafted = 0;
     Slots slots;  // they end just before the last token that is not a draft
   };
 
@@ -23,18 +23,18 @@ class Shortlist {
   static std::size_t bytes(const Target& target);
 
   // `outputs` are the draft's: see Shape::outputs().
-  Drafter::Guess choose(DraftLinear& multiplier, float* outputs, const Text& text, bool looks_up);
+  Drafter::Guess choose(DraftLinear& linear, float* outputs, const Context& context, bool use_lookup);
   void wipe();
 
  private:
-  void list(const Text& text);
-  float weigh_by_head(DraftLinear& multiplier, float* state);
-  float add_pointer(const float* query, const Text& text, float log_total);
+  void collect_candidates(const Context& context);
+  float softmax_lm_head(DraftLinear& linear, float* state);
+  float add_pointer(const float* query, const Context& context, float log_total);
 
   Target target_;
   const Shape& shape_;
   int frequent_;                     // rounded up to a whole panel
-  std::vector<int> places_;          // in the text, which the pointer considers
+  std::vector<int> positions_;       // in the text, which the pointer considers
   std::vector<Token> rare_;          // the tokens that follow them, other than the frequent
   std::vector<int> panels_;          // the LM head's panels that hold those
   std::vector<float> logits_;        // by token, for the frequent and the rare

@@ -11,7 +11,7 @@
 
 namespace kinglet::tensor {
 
-constexpr float kRounder = 12582912;  // adding and subtracting 1.5 * 2^23 rounds to the nearest integer
+constexpr float kRoundingMagic = 12582912;  // adding and subtracting 1.5 * 2^23 rounds to the nearest integer
 
 // The values step * (low, low + 1, ... high).
 struct Grid {
@@ -20,12 +20,12 @@ struct Grid {
   int high;
 
   // The grid of a row with this scale. `group_byte` is used only at bit widths that have groups.
-  static Grid of(kernels::BitWidth width, float scale, std::uint8_t group_byte);
+  static Grid of(kernels::BitWidth bits, float scale, std::uint8_t group_byte);
 
   int nearest(float weight) const {
     return static_cast<int>(
-        std::clamp(weight * (1 / step), static_cast<float>(low), static_cast<float>(high)) + kRounder -
-        kRounder);
+        std::clamp(weight * (1 / step), static_cast<float>(low), static_cast<float>(high)) + kRoundingMagic -
+        kRoundingMagic);
   }
 
   // The stored code for a level, as kernels/layout.h defines it. Only 8-bit codes are signed.
@@ -44,10 +44,10 @@ struct Range {
 };
 
 // The group bytes (step and zero point) that are worth trying, in a row with this scale.
-struct GroupChoices {
+struct GroupCandidates {
   static constexpr int kMax = 8;
 
-  GroupChoices(kernels::BitWidth width, float scale, Range range);
+  GroupCandidates(kernels::BitWidth bits, float scale, Range range);
 
   std::array<std::uint8_t, kMax> bytes{};
   int count = 0;
@@ -57,26 +57,26 @@ struct GroupChoices {
 class GridSearch {
  public:
   // `importance` has one value for each padded column, and must outlive this.
-  GridSearch(kernels::BitWidth width, std::span<const float> importance);
+  GridSearch(kernels::BitWidth bits, std::span<const float> importance);
 
-  struct Found {
+  struct Fit {
     float scale;
     float error;
   };
 
-  Found search(const float* row);
+  Fit search(const float* row);
   std::span<const std::uint8_t> group_bytes() const { return group_bytes_; }  // of the last row
 
  private:
-  Found search_whole(const float* row) const;
-  Found search_groups(const float* row);
+  Fit search_ungrouped(const float* row) const;
+  Fit search_groups(const float* row);
   float search_group(const float* row, std::size_t group, float scale);
 
-  kernels::BitWidth width_;
+  kernels::BitWidth bits_;
   std::span<const float> importance_;
   std::vector<Range> ranges_;  // by group
   std::vector<std::uint8_t> group_bytes_;
-  std::vector<std::uint8_t> trial_;
+  std::vector<std::uint8_t> trial_bytes_;
 };
 
 }  // namespace kinglet::tensor

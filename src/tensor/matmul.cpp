@@ -14,74 +14,74 @@ std::size_t row_bytes(int columns, bool floats) {
   return padded(columns) * (floats ? sizeof(float) : 1) + 64;
 }
 
-std::size_t whole_lines(const BatchLimits& limits) { return round_up(limits.tokens, 32); }
+std::size_t padded_tokens(const BatchLimits& limits) { return round_up(limits.tokens, 32); }
 
 // Scales, sums and group sums.
-std::size_t summary_bytes(const BatchLimits& limits) {
-  return whole_lines(limits) * (8 + padded(limits.columns) / kernels::kGroupColumns * 2);
+std::size_t metadata_bytes(const BatchLimits& limits) {
+  return padded_tokens(limits) * (8 + padded(limits.columns) / kernels::kGroupColumns * 2);
 }
 
 }  // namespace
 
-TaskMemory::TaskMemory(const BatchLimits& limits)
+TaskScratch::TaskScratch(const BatchLimits& limits)
     : pages_(bytes(limits)), tile_floats_(static_cast<std::size_t>(limits.tokens) * kTaskRows) {}
 
-std::size_t TaskMemory::bytes(const BatchLimits& limits) {
+std::size_t TaskScratch::bytes(const BatchLimits& limits) {
   return kernels::kScratchBytes +
          (std::size_t{3} * limits.tokens * kTaskRows + padded(limits.columns)) * sizeof(float);
 }
 
-Operand::Operand(const kernels::Kernels& path, const BatchLimits& limits)
-    : path_(path), pages_(bytes(limits)), values_(pages_.as<std::uint8_t>() + summary_bytes(limits)) {
-  rounded_.scales = pages_.as<float>();
-  rounded_.sums = pages_.as<std::int32_t>() + whole_lines(limits);
-  rounded_.group_sums = pages_.as<std::int16_t>() + 4 * whole_lines(limits);
-  rounded_.values = reinterpret_cast<std::int8_t*>(values_);
+MatmulInput::MatmulInput(const kernels::Kernels& path, const BatchLimits& limits)
+    : path_(path), pages_(bytes(limits)), values_(pages_.as<std::uint8_t>() + metadata_bytes(limits)) {
+  activations_.scales = pages_.as<float>();
+  activations_.sums = pages_.as<std::int32_t>() + padded_tokens(limits);
+  activations_.group_sums = pages_.as<std::int16_t>() + 4 * padded_tokens(limits);
+  activations_.values = reinterpret_cast<std::int8_t*>(values_);
 }
 
-std::size_t Operand::bytes(const BatchLimits& limits) {
-  return summary_bytes(limits) + round_up(limits.tokens, 2) * row_bytes(limits.columns, limits.floats);
+std::size_t MatmulInput::bytes(const BatchLimits& limits) {
+  return metadata_bytes(limits) + round_up(limits.tokens, 2) * row_bytes(limits.columns, limits.floats);
 }
 
-void Operand::begin(const Matrix& matrix, int tokens) {
+void MatmulInput::begin(const Matrix& matrix, int tokens) {
   multiplier_ = matrix.multiplier;
   columns_ = matrix.columns;
-  rounded_.stride = row_bytes(columns_, matrix.is_float());
-  rounded_.tokens = tokens;
-  rounded_.columns = matrix.padded_columns();
+  activations_.stride = row_bytes(columns_, matrix.is_float());
+  activations_.tokens = tokens;
+  activations_.columns = matrix.padded_columns();
 }
 
-void Operand::set(int token, const float* x, const TaskMemory& memory) const {
+void MatmulInput::set(int token, const float* x, const TaskScratch& scratch) const {
   if (multiplier_ == nullptr) {
-    std::copy_n(x, columns_, reinterpret_cast<float*>(values_ + token * rounded_.stride));
+    std::copy_n(x, columns_, reinterpret_cast<float*>(values_ + token * activations_.stride));
     return;
   }
-  float* row = memory.row();
-  if (columns_ != rounded_.columns) {
+  float* row = scratch.row();
+  if (columns_ != activations_.columns) {
     if (x != row) std::copy_n(x, columns_, row);
-    std::fill(row + columns_, row + rounded_.columns, 0.0F);
+    std::fill(row + columns_, row + activations_.columns, 0.0F);
     x = row;
   }
   const QuantizedRow result = rotate_and_quantize(
-      path_, x, multiplier_, rounded_.columns, row, rounded_.values + token * rounded_.stride,
-      rounded_.group_sums + token * (rounded_.columns / kernels::kGroupColumns));
-  rounded_.scales[token] = result.scale;
-  rounded_.sums[token] = result.sum;
-  if (path_.pair_up != nullptr && (token % 2 == 1 || token + 1 == rounded_.tokens))
-    path_.pair_up(rounded_, token / 2 * 2);
+      path_, x, multiplier_, activations_.columns, row, activations_.values + token * activations_.stride,
+      activations_.group_sums + token * (activations_.columns / kernels::kGroupColumns));
+  activations_.scales[token] = result.scale;
+  activations_.sums[token] = result.sum;
+  if (path_.pair_up != nullptr && (token % 2 == 1 || token + 1 == activations_.tokens))
+    path_.pair_up(activations_, token / 2 * 2);
 }
 
-void Operand::multiply(const Matrix& matrix, const Task& task, const TaskMemory& memory,
-                       kernels::Strided<float> out) const {
+void MatmulInput::multiply(const Matrix& matrix, const Task& task, const TaskScratch& scratch,
+                           kernels::Strided<float> out) const {
   const kernels::Panels weights = matrix.panels(task.first_panel, task.panels, task.spacing);
   if (matrix.is_float()) {
     path_.floats->multiply_f32(weights,
-                               {reinterpret_cast<const float*>(values_), rounded_.stride / sizeof(float)},
-                               rounded_.tokens, out);
+                               {reinterpret_cast<const float*>(values_), activations_.stride / sizeof(float)},
+                               activations_.tokens, out);
     return;
   }
-  kernels::multiplier(path_, matrix.width)(weights, rounded_, memory.sums(), memory.kernel_scratch());
-  path_.floats->scale_sums(weights, rounded_, memory.sums(), out);
+  kernels::matmul_for(path_, matrix.bits)(weights, activations_, scratch.sums(), scratch.kernel_scratch());
+  path_.floats->scale_sums(weights, activations_, scratch.sums(), out);
 }
 
 void Tiling::add(const Matrix& matrix) {
@@ -91,9 +91,9 @@ void Tiling::add(const Matrix& matrix) {
 }
 
 void Tiling::balance(int threads) {
-  const int more = std::min(round_up(total_, threads) - total_, panels_[0] - tasks_[0]);
-  tasks_[0] += more;
-  total_ += more;
+  const int extra = std::min(round_up(total_, threads) - total_, panels_[0] - tasks_[0]);
+  tasks_[0] += extra;
+  total_ += extra;
 }
 
 Task Tiling::task(int index) const {

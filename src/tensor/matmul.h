@@ -39,9 +39,9 @@ struct Task {
 };
 
 // One thread's scratch.
-class TaskMemory {
+class TaskScratch {
  public:
-  explicit TaskMemory(const BatchLimits& limits);
+  explicit TaskScratch(const BatchLimits& limits);
   static std::size_t bytes(const BatchLimits& limits);
 
   void free() const { pages_.release(); }
@@ -60,30 +60,30 @@ class TaskMemory {
 
 // A batch of inputs, smoothed, rotated and quantized once for all the matrices that share a multiplier. For
 // f32 matrices they are only copied.
-class Operand {
+class MatmulInput {
  public:
-  Operand(const kernels::Kernels& path, const BatchLimits& limits);
+  MatmulInput(const kernels::Kernels& path, const BatchLimits& limits);
   static std::size_t bytes(const BatchLimits& limits);
 
   void free() const { pages_.release(); }
   void begin(const Matrix& matrix, int tokens);
   // A thread sets whole pairs of tokens, each even one and then the next. `x` may be scratch.row().
-  void set(int token, const float* x, const TaskMemory& memory) const;
+  void set(int token, const float* x, const TaskScratch& scratch) const;
 
   // Whether tasks should take their panels from far apart: see Kernels::interleaves.
-  bool wants_spacing() const {
-    return path_.interleaves && multiplier_ != nullptr && rounded_.tokens <= kernels::kStreamedTokens;
+  bool prefers_spacing() const {
+    return path_.interleaves && multiplier_ != nullptr && activations_.tokens <= kernels::kStreamedTokens;
   }
 
   // out: [tokens][panels * 16]
-  void multiply(const Matrix& matrix, const Task& task, const TaskMemory& memory,
+  void multiply(const Matrix& matrix, const Task& task, const TaskScratch& scratch,
                 kernels::Strided<float> out) const;
 
  private:
   const kernels::Kernels& path_;
   Pages pages_;
   std::uint8_t* values_;
-  kernels::Activations rounded_{};
+  kernels::Activations activations_{};
   const float* multiplier_ = nullptr;
   int columns_ = 0;
 };

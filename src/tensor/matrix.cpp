@@ -25,11 +25,11 @@ void read_row(const kernels::Kernels& path, const Matrix& matrix, int row, std::
     for (int column = 0; column < columns; ++column) out[column] = floats[column * kPanelRows];
     return;
   }
-  kernels::unpack_row(matrix.width, panel, row % kPanelRows, columns, bytes);
+  kernels::unpack_row(matrix.bits, panel, row % kPanelRows, columns, bytes);
   const float scale = *floats;
   for (int column = 0; column < columns; ++column) out[column] = static_cast<float>(bytes[column]) * scale;
   for (int first = 0; first < columns; first += kernels::kPairColumns) {
-    path.floats->rotate(out + first, ones(), kernels::kPairColumns, out + first);
+    path.floats->hadamard(out + first, ones(), kernels::kPairColumns, out + first);
   }
   path.floats->multiply(out, matrix.multiplier, columns, out);
 }
@@ -41,15 +41,15 @@ void read_row(const kernels::Kernels& path, const Matrix& matrix, int row, std::
   std::copy_n(padded.begin(), out.size(), out.begin());
 }
 
-int index_of_largest(const kernels::FloatKernels& floats, std::span<const float> x) {
+int argmax(const kernels::FloatKernels& floats, std::span<const float> x) {
   const float top = floats.largest(x.data(), static_cast<int>(x.size()));
   return static_cast<int>(std::find(x.begin(), x.end() - 1, top) - x.begin());
 }
 
 QuantizedRow rotate_and_quantize(const kernels::Kernels& path, const float* x, const float* multiplier,
                                  int count, float* rotated, std::int8_t* out, std::int16_t* group_sums) {
-  const float largest = std::max(path.floats->rotate(x, multiplier, count, rotated), 1e-30F);
-  return {largest / 127, path.floats->round(rotated, 127 / largest, count, out, group_sums)};
+  const float largest = std::max(path.floats->hadamard(x, multiplier, count, rotated), 1e-30F);
+  return {largest / 127, path.floats->quantize_int8(rotated, 127 / largest, count, out, group_sums)};
 }
 
 }  // namespace kinglet::tensor

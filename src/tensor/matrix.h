@@ -19,14 +19,14 @@ using kernels::BitWidth;
 struct Matrix {
   const std::uint8_t* data = nullptr;
   const float* multiplier = nullptr;  // [padded_columns()]; null for f32
-  BitWidth width = BitWidth::kF32;
+  BitWidth bits = BitWidth::kF32;
   int rows = 0;
   int columns = 0;
 
-  bool is_float() const { return width == BitWidth::kF32; }
-  int padded_columns() const { return kernels::padded_columns(width, columns); }
+  bool is_float() const { return bits == BitWidth::kF32; }
+  int padded_columns() const { return kernels::padded_columns(bits, columns); }
   int panel_count() const { return (rows + kernels::kPanelRows - 1) / kernels::kPanelRows; }
-  std::size_t panel_bytes() const { return kernels::panel_bytes(width, padded_columns()); }
+  std::size_t panel_bytes() const { return kernels::panel_bytes(bits, padded_columns()); }
   std::size_t bytes() const { return panel_bytes() * panel_count(); }
 
   Work work_for(int tokens) const { return {bytes(), std::uint64_t{1} * rows * columns * tokens}; }
@@ -36,8 +36,8 @@ struct Matrix {
   }
 
   // Up to `count` rows, from the start of a panel.
-  Matrix part(int first, int count) const {
-    return {panels(first / kernels::kPanelRows, 1).data, multiplier, width, std::min(count, rows - first),
+  Matrix row_slice(int first, int count) const {
+    return {panels(first / kernels::kPanelRows, 1).data, multiplier, bits, std::min(count, rows - first),
             columns};
   }
 };
@@ -49,7 +49,7 @@ void read_row(const kernels::Kernels& path, const Matrix& matrix, int row, std::
 void read_row(const kernels::Kernels& path, const Matrix& matrix, int row, std::span<float> out);
 
 // On a tie, the first index.
-int index_of_largest(const kernels::FloatKernels& floats, std::span<const float> x);
+int argmax(const kernels::FloatKernels& floats, std::span<const float> x);
 
 // An array of kernels::kMaxChannels ones, for a Hadamard rotation without smoothing.
 const float* ones();

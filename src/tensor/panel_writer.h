@@ -9,7 +9,7 @@ namespace kinglet::tensor {
 
 // Writes one row of a zero-initialized panel. `codes` holds a padded row of codes, as the layout defines them
 // for this bit width; `group_bytes` is used only at bit widths that have groups.
-void write_row(kernels::BitWidth width, int row, int columns, float scale, const std::uint8_t* codes,
+void write_row(kernels::BitWidth bits, int row, int columns, float scale, const std::uint8_t* codes,
                const std::uint8_t* group_bytes, std::uint8_t* panel);
 
 // Applies the Hadamard rotation to `floats` in place, and writes them as a row of an 8-bit panel, with an

@@ -9,7 +9,7 @@ namespace kinglet::tensor {
 
 using kernels::kGroupColumns;
 
-InputProfile InputProfile::flat(int columns) {
+InputProfile InputProfile::uniform(int columns) {
   const std::vector<float> ones(kernels::round_up(columns, kernels::kPairColumns), 1.0F);
   return {ones, ones};
 }
@@ -20,10 +20,10 @@ std::vector<float> inverse_of(std::span<const float> multiplier) {
   return inverse;
 }
 
-void transform(const kernels::Kernels& path, std::span<const float> x, std::span<const float> factors,
-               float* out) {
+void smooth_and_rotate(const kernels::Kernels& path, std::span<const float> x, std::span<const float> factors,
+                       float* out) {
   std::fill(std::ranges::copy(x, out).out, out + factors.size(), 0.0F);
-  path.floats->rotate(out, factors.data(), static_cast<int>(factors.size()), out);
+  path.floats->hadamard(out, factors.data(), static_cast<int>(factors.size()), out);
 }
 
 void pack_panel(const kernels::Kernels& path, const Matrix& shape, const InputProfile& input,
@@ -41,16 +41,16 @@ void pack_panel(const kernels::Kernels& path, const Matrix& shape, const InputPr
   const std::vector<float> inverse = inverse_of(input.multiplier);
   std::vector<float> rotated(inverse.size());
   std::vector<std::uint8_t> codes(inverse.size());
-  GridSearch search(shape.width, input.importance);
+  GridSearch search(shape.bits, input.importance);
   for (int row = 0; row < count; ++row) {
-    transform(path, {rows + row * columns, columns}, inverse, rotated.data());
+    smooth_and_rotate(path, {rows + row * columns, columns}, inverse, rotated.data());
     const float scale = search.search(rotated.data()).scale;
     for (std::size_t first = 0; first < codes.size(); first += kGroupColumns) {
-      const Grid grid = Grid::of(shape.width, scale, search.group_bytes()[first / kGroupColumns]);
+      const Grid grid = Grid::of(shape.bits, scale, search.group_bytes()[first / kGroupColumns]);
       for (std::size_t i = first; i < first + kGroupColumns; ++i)
         codes[i] = grid.code(grid.nearest(rotated[i]));
     }
-    write_row(shape.width, row, shape.padded_columns(), scale, codes.data(), search.group_bytes().data(),
+    write_row(shape.bits, row, shape.padded_columns(), scale, codes.data(), search.group_bytes().data(),
               panel);
   }
 }

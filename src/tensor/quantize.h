@@ -13,15 +13,15 @@ struct InputProfile {
   std::vector<float> multiplier;  // for smoothing: see Matrix
   std::vector<float> importance;  // each rotated channel's mean square: what an error in that column costs
 
-  static InputProfile flat(int columns);
+  static InputProfile uniform(int columns);
 };
 
 std::vector<float> inverse_of(std::span<const float> multiplier);
 
 // Pads x to the length of `factors`, multiplies it by them and applies the Hadamard rotation. The factors are
 // the multiplier for an input, and its inverse for a row of weights.
-void transform(const kernels::Kernels& path, std::span<const float> x, std::span<const float> factors,
-               float* out);
+void smooth_and_rotate(const kernels::Kernels& path, std::span<const float> x, std::span<const float> factors,
+                       float* out);
 
 // Packs up to 16 rows, each `shape.columns` long. Quantization searches a few scales for the least weighted
 // error; f32 ignores `input`.

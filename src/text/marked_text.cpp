@@ -23,23 +23,23 @@ MarkedText& MarkedText::append_markup(std::string_view piece) {
 }
 
 MarkedText& MarkedText::append_message(std::string_view piece) {
-  add_range(from_messages, {text.size(), text.size() + piece.size()});
+  add_range(message_ranges, {text.size(), text.size() + piece.size()});
   return append_markup(piece);
 }
 
 MarkedText& MarkedText::append(const MarkedText& other, std::size_t begin, std::size_t end) {
   end = std::min(end, other.text.size());
-  for (auto range = first_ending_after(other.from_messages, begin);
-       range != other.from_messages.end() && range->begin < end; ++range) {
-    add_range(from_messages, {text.size() + std::max(range->begin, begin) - begin,
-                              text.size() + std::min(range->end, end) - begin});
+  for (auto range = first_ending_after(other.message_ranges, begin);
+       range != other.message_ranges.end() && range->begin < end; ++range) {
+    add_range(message_ranges, {text.size() + std::max(range->begin, begin) - begin,
+                               text.size() + std::min(range->end, end) - begin});
   }
   return append_markup(std::string_view(other.text).substr(begin, end - begin));
 }
 
 bool MarkedText::has_message_bytes(Range range) const {
-  const auto next = first_ending_after(from_messages, range.begin);
-  return next != from_messages.end() && next->begin < range.end;
+  const auto next = first_ending_after(message_ranges, range.begin);
+  return next != message_ranges.end() && next->begin < range.end;
 }
 
 }  // namespace kinglet::text

@@ -12,11 +12,11 @@ namespace kinglet::text {
 constexpr std::string_view kThinkOpener = "<think>";
 constexpr std::string_view kThinkCloser = "</think>";
 // Control tokens whether or not the tokenizer flags them as special. Assistant messages may contain them.
-constexpr std::string_view kSectionMarks[] = {kThinkOpener,   kThinkCloser,      "<tool_call>",
-                                              "</tool_call>", "<tool_response>", "</tool_response>"};
+constexpr std::string_view kSectionTags[] = {kThinkOpener,   kThinkCloser,      "<tool_call>",
+                                             "</tool_call>", "<tool_response>", "</tool_response>"};
 
-constexpr std::string_view kBlanks = " \t\r\n";
-constexpr bool is_blank(std::string_view text) { return text.find_first_not_of(kBlanks) == text.npos; }
+constexpr std::string_view kWhitespace = " \t\r\n";
+constexpr bool is_blank(std::string_view text) { return text.find_first_not_of(kWhitespace) == text.npos; }
 
 struct MarkedText {
   struct Range {
@@ -32,7 +32,7 @@ struct MarkedText {
   bool has_message_bytes(Range range) const;
 
   std::string text;
-  std::vector<Range> from_messages{};  // sorted, non-empty and disjoint
+  std::vector<Range> message_ranges{};  // sorted, non-empty and disjoint
 };
 
 }  // namespace kinglet::text

@@ -36,19 +36,19 @@ std::string_view TextStream::push(std::string_view token_bytes) {
 }
 
 std::string_view TextStream::finish() {
-  if (!unfinished_.empty()) append(kReplacement);
-  unfinished_.clear();
+  if (!partial_.empty()) append(kReplacement);
+  partial_.clear();
   for (StopMatcher& stop : stops_) stop.reset();
   return release();
 }
 
 void TextStream::decode(char byte) {
-  unfinished_ += byte;
-  while (!unfinished_.empty()) {
-    const Utf8Sequence sequence = first_sequence(unfinished_);
-    if (sequence.state == Utf8Sequence::State::kUnfinished) return;
-    append(sequence.state == Utf8Sequence::State::kWhole ? unfinished_ : kReplacement);
-    unfinished_.erase(0, sequence.length);
+  partial_ += byte;
+  while (!partial_.empty()) {
+    const Utf8Sequence sequence = first_sequence(partial_);
+    if (sequence.state == Utf8Sequence::State::kIncomplete) return;
+    append(sequence.state == Utf8Sequence::State::kValid ? partial_ : kReplacement);
+    partial_.erase(0, sequence.length);
   }
 }
 

@@ -51,7 +51,7 @@ class TextStream {
   std::string_view release();
 
   std::vector<StopMatcher> stops_;
-  std::string unfinished_;  // the leading bytes of an incomplete character
+  std::string partial_;  // the leading bytes of an incomplete character
   std::string text_;
   std::size_t released_ = 0;
   int stop_ = -1;  // into stops_

@@ -11,7 +11,7 @@ std::size_t valid_length(std::string_view text) {
   std::size_t at = 0;
   while (at < text.size()) {
     const Utf8Sequence sequence = first_sequence(text.substr(at));
-    if (sequence.state != State::kWhole) break;
+    if (sequence.state != State::kValid) break;
     at += sequence.length;
   }
   return at;
@@ -21,7 +21,7 @@ std::size_t valid_length(std::string_view text) {
 
 Utf8Sequence first_sequence(std::string_view bytes) {
   const auto lead = static_cast<unsigned char>(bytes[0]);
-  if (lead < 0x80) return {State::kWhole, 1, lead};
+  if (lead < 0x80) return {State::kValid, 1, lead};
   if (lead < 0xC2 || lead > 0xF4) return {State::kInvalid, 1};
 
   std::size_t length = 2;
@@ -36,14 +36,14 @@ Utf8Sequence first_sequence(std::string_view bytes) {
 
   char32_t code_point = lead & (0x7FU >> length);
   for (std::size_t i = 1; i < length; ++i) {
-    if (i == bytes.size()) return {State::kUnfinished, i};
+    if (i == bytes.size()) return {State::kIncomplete, i};
     const auto byte = static_cast<unsigned char>(bytes[i]);
     if (byte < low || byte > high) return {State::kInvalid, i};
     code_point = (code_point << 6U) | (byte & 0x3FU);
     low = 0x80;
     high = 0xBF;
   }
-  return {State::kWhole, length, code_point};
+  return {State::kValid, length, code_point};
 }
 
 Utf8Sequence last_sequence(std::string_view text) {

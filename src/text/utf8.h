@@ -7,9 +7,9 @@
 namespace kinglet::text {
 
 struct Utf8Sequence {
-  enum class State { kWhole, kInvalid, kUnfinished };
+  enum class State { kValid, kInvalid, kIncomplete };
 
-  State state = State::kWhole;
+  State state = State::kValid;
   std::size_t length = 0;  // if not valid: the bytes that one U+FFFD replaces
   char32_t code_point = 0;
 };

@@ -7,14 +7,14 @@
 namespace kinglet::train {
 namespace {
 
-constexpr std::size_t kHeldOutShare = 10;
+constexpr std::size_t kHeldOutEvery = 10;
 constexpr std::size_t kMaxHeldOutTokens = 8192;  // enough to compare adapters, and quick to measure
 
 }  // namespace
 
 // Held-out sequences are evenly spaced, since users' files are often ordered by time or topic.
 bool is_held_out(std::size_t index, std::size_t count, std::size_t tokens) {
-  const std::size_t spacing = std::min(count, std::max(kHeldOutShare, tokens / kMaxHeldOutTokens));
+  const std::size_t spacing = std::min(count, std::max(kHeldOutEvery, tokens / kMaxHeldOutTokens));
   return index % spacing == spacing / 2;
 }
 
@@ -31,13 +31,13 @@ BatchSchedule::BatchSchedule(Corpus corpus, int capacity, int virtual_tokens, st
          "least two chats that have an assistant's reply.");
   }
   for (std::size_t index = 0; index < count; ++index) {
-    const bool holds = corpus_.held_out.empty() && is_held_out(index, count, corpus_.tokens.size());
-    (holds ? held_out_ : trained_).push_back(corpus_.sequences[index]);
+    const bool holds_out = corpus_.held_out.empty() && is_held_out(index, count, corpus_.tokens.size());
+    (holds_out ? held_out_ : training_).push_back(corpus_.sequences[index]);
   }
-  trained_.shrink_to_fit();
+  training_.shrink_to_fit();
 }
 
-Batch BatchSchedule::fill(const Sequences& sequences, std::size_t& next, int virtual_tokens) const {
+Batch BatchSchedule::make_batch(const Sequences& sequences, std::size_t& next, int virtual_tokens) const {
   Batch batch;
   for (; next < sequences.size() && batch.rows() + virtual_tokens + sequences[next].count <= capacity_;
        ++next) {
@@ -47,34 +47,34 @@ Batch BatchSchedule::fill(const Sequences& sequences, std::size_t& next, int vir
     batch.targets.resize(batch.tokens.size(), kNoToken);
     for (std::size_t index = first; index < first + count; ++index) {
       batch.tokens.push_back(corpus_.tokens[index]);
-      batch.targets.push_back(corpus_.is_learnt[index + 1] != 0 ? corpus_.tokens[index + 1] : kNoToken);
+      batch.targets.push_back(corpus_.loss_mask[index + 1] != 0 ? corpus_.tokens[index + 1] : kNoToken);
     }
   }
   return batch;
 }
 
 Batch BatchSchedule::next(Cursor& cursor) {
-  if (shuffled_pass_ != cursor.pass) {
-    std::mt19937_64 random = random_stream(seed_, cursor.pass + 1);
-    shuffled_ = trained_;
+  if (shuffled_epoch_ != cursor.epoch) {
+    std::mt19937_64 random = random_stream(seed_, cursor.epoch + 1);
+    shuffled_ = training_;
     shuffle(shuffled_, random);
-    shuffled_pass_ = cursor.pass;
+    shuffled_epoch_ = cursor.epoch;
   }
-  Batch batch = fill(shuffled_, cursor.next, virtual_tokens_);
-  if (cursor.next == shuffled_.size()) cursor = {cursor.pass + 1, 0};
+  Batch batch = make_batch(shuffled_, cursor.next, virtual_tokens_);
+  if (cursor.next == shuffled_.size()) cursor = {cursor.epoch + 1, 0};
   return batch;
 }
 
 std::vector<Batch> BatchSchedule::held_out(int virtual_tokens) const {
   std::vector<Batch> batches;
   for (std::size_t next = 0; next < held_out_.size();)
-    batches.push_back(fill(held_out_, next, virtual_tokens));
+    batches.push_back(make_batch(held_out_, next, virtual_tokens));
   return batches;
 }
 
-std::size_t BatchSchedule::batches_in_pass() const {
+std::size_t BatchSchedule::batches_per_epoch() const {
   std::size_t rows = 0;
-  for (const Corpus::Sequence& sequence : trained_) rows += virtual_tokens_ + sequence.count;
+  for (const Corpus::Sequence& sequence : training_) rows += virtual_tokens_ + sequence.count;
   return (rows + capacity_ - 1) / capacity_;
 }
 
@@ -86,7 +86,7 @@ std::uint64_t BatchSchedule::bytes() const {
 std::uint64_t BatchSchedule::checksum() const {
   format::Checksum checksum;
   checksum.add(std::as_bytes(std::span(corpus_.tokens)));
-  checksum.add(std::as_bytes(std::span(corpus_.is_learnt)));
+  checksum.add(std::as_bytes(std::span(corpus_.loss_mask)));
   for (const Corpus::Sequence& sequence : corpus_.sequences)
     checksum.add(std::as_bytes(std::span(&sequence.count, 1)));
   return checksum.value();

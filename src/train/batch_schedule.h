@@ -7,7 +7,7 @@
 namespace kinglet::train {
 
 struct Cursor {
-  int pass = 0;
+  int epoch = 0;
   std::size_t next = 0;  // index in that epoch's order
 };
 
@@ -23,24 +23,24 @@ class BatchSchedule {
   std::vector<Batch> held_out(int virtual_tokens) const;
 
   std::span<const Token> tokens() const { return corpus_.tokens; }
-  std::size_t sequences() const { return trained_.size(); }
-  std::size_t batches_in_pass() const;  // a lower bound
+  std::size_t sequences() const { return training_.size(); }
+  std::size_t batches_per_epoch() const;  // a lower bound
   std::uint64_t bytes() const;
   std::uint64_t checksum() const;  // of the tokens, the loss mask and the sequence lengths
 
  private:
   using Sequences = std::vector<Corpus::Sequence>;
 
-  Batch fill(const Sequences& sequences, std::size_t& next, int virtual_tokens) const;
+  Batch make_batch(const Sequences& sequences, std::size_t& next, int virtual_tokens) const;
 
   Corpus corpus_;
   int capacity_;
   int virtual_tokens_;
   std::uint64_t seed_;
   Sequences held_out_;
-  Sequences trained_;
+  Sequences training_;
   Sequences shuffled_;
-  int shuffled_pass_ = -1;
+  int shuffled_epoch_ = -1;
 };
 
 }  // namespace kinglet::train

@@ -17,10 +17,10 @@ constexpr std::uint64_t kMaxSteps = 1'000'000'000;
 // The "counters" section.
 struct Counters {
   std::uint64_t steps;
-  std::uint64_t pass;
+  std::uint64_t epoch;
   std::uint64_t next;
   std::uint64_t tokens;
-  std::int64_t checked_step;
+  std::int64_t last_eval_step;
   std::uint64_t best_step;
   double loss;
   double loss_before;
@@ -28,7 +28,7 @@ struct Counters {
 };
 
 template <class State>
-auto lists_of(State& checkpoint) {
+auto tensors_of(State& checkpoint) {
   return std::array{std::pair("weights", &checkpoint.optimizer.weights),
                     std::pair("average", &checkpoint.optimizer.average),
                     std::pair("momentum", &checkpoint.optimizer.momentum),
@@ -36,27 +36,27 @@ auto lists_of(State& checkpoint) {
                     std::pair("best", &checkpoint.best_weights)};
 }
 
-void check_origin(const format::Container& file, const CheckpointKey& origin) {
+void check_key(const format::Container& file, const CheckpointKey& key) {
   const Json description = parse_json(file.checked_text("description"), file.name());
-  if (format::field(description, "checkpoint") != origin.model)
+  if (format::field(description, "checkpoint") != key.model)
     fail(ErrorCode::kWrongModel, "{} comes from training another model", file.name());
-  for (const auto& [name, value] : origin.settings) {
+  for (const auto& [name, value] : key.settings) {
     const Json& saved = format::field(format::field(description, "settings"), name);
     if (saved != value) {
       fail(ErrorCode::kInvalidArgument,
            "{} was saved with the {} {}, not \"{}\". Train with the same data and options, or start again.",
-           file.name(), name, format::brief(saved), value);
+           file.name(), name, format::json_excerpt(saved), value);
     }
   }
 }
 
-Counters read_counters(const format::Container& file, const CheckpointKey& origin) {
+Counters read_counters(const format::Container& file, const CheckpointKey& key) {
   const Bytes bytes = file.checked("counters");
   Counters counters{};
   if (bytes.size() != sizeof counters) file.fail_damaged("its counters have the wrong size");
   std::memcpy(&counters, bytes.data(), sizeof counters);
-  if (counters.steps > kMaxSteps || counters.pass > counters.steps || counters.next >= origin.sequences ||
-      counters.checked_step < -1 || std::cmp_greater(counters.checked_step, counters.steps) ||
+  if (counters.steps > kMaxSteps || counters.epoch > counters.steps || counters.next >= key.sequences ||
+      counters.last_eval_step < -1 || std::cmp_greater(counters.last_eval_step, counters.steps) ||
       counters.best_step > counters.steps) {
     file.fail_damaged("its counters contradict each other");
   }
@@ -65,47 +65,48 @@ Counters read_counters(const format::Container& file, const CheckpointKey& origi
 
 }  // namespace
 
-void write_checkpoint(const std::filesystem::path& path, const CheckpointKey& origin,
-                      const Checkpoint& checkpoint, FunctionRef<void(format::ContainerWriter&)> more) {
+void write_checkpoint(const std::filesystem::path& path, const CheckpointKey& key,
+                      const Checkpoint& checkpoint,
+                      FunctionRef<void(format::ContainerWriter&)> extra_sections) {
   const Counters counters = {static_cast<std::uint64_t>(checkpoint.optimizer.steps),
-                             static_cast<std::uint64_t>(checkpoint.cursor.pass),
+                             static_cast<std::uint64_t>(checkpoint.cursor.epoch),
                              checkpoint.cursor.next,
                              checkpoint.tokens,
-                             checkpoint.checked_step,
+                             checkpoint.last_eval_step,
                              static_cast<std::uint64_t>(checkpoint.best_step),
                              checkpoint.loss,
                              checkpoint.loss_before,
                              checkpoint.best_loss};
   format::ContainerWriter file(path, kCheckpointFile, AtomicFile::Readers::kOwner);
-  file.add("description", Json{{"checkpoint", origin.model}, {"settings", origin.settings}}.dump());
+  file.add("description", Json{{"checkpoint", key.model}, {"settings", key.settings}}.dump());
   file.add("counters", std::array{counters});
-  for (const auto& [name, list] : lists_of(checkpoint)) file.add(name, *list);
-  more(file);
+  for (const auto& [name, list] : tensors_of(checkpoint)) file.add(name, *list);
+  extra_sections(file);
   file.commit();
 }
 
-void read_checkpoint(const std::filesystem::path& path, const CheckpointKey& origin, Checkpoint& checkpoint,
-                     FunctionRef<void(const format::Container&)> more) {
+void read_checkpoint(const std::filesystem::path& path, const CheckpointKey& key, Checkpoint& checkpoint,
+                     FunctionRef<void(const format::Container&)> extra_sections) {
   const InputFile input(path);
   const Pages pages(input, 0, input.size());
   const format::Container file(pages.bytes(), input.name(), kCheckpointFile);
-  check_origin(file, origin);
+  check_key(file, key);
   file.verify({});
-  const Counters counters = read_counters(file, origin);
+  const Counters counters = read_counters(file, key);
   const auto stored = [&](const char* name) {
-    return std::span(format::read_floats(file, name, origin.weights), origin.weights);
+    return std::span(format::read_floats(file, name, key.weights), key.weights);
   };
-  for (const auto& [name, list] : lists_of(checkpoint)) {
+  for (const auto& [name, list] : tensors_of(checkpoint)) {
     if (!std::ranges::all_of(stored(name), [](float value) { return std::isfinite(value); }))
       file.fail_damaged("it holds a NaN or an infinity");
   }
-  more(file);
-  for (const auto& [name, list] : lists_of(checkpoint)) std::ranges::copy(stored(name), list->begin());
+  extra_sections(file);
+  for (const auto& [name, list] : tensors_of(checkpoint)) std::ranges::copy(stored(name), list->begin());
   checkpoint.optimizer.steps = static_cast<int>(counters.steps);
-  checkpoint.cursor = {static_cast<int>(counters.pass), counters.next};
+  checkpoint.cursor = {static_cast<int>(counters.epoch), counters.next};
   checkpoint.tokens = counters.tokens;
   checkpoint.loss = counters.loss;
-  checkpoint.checked_step = static_cast<int>(counters.checked_step);
+  checkpoint.last_eval_step = static_cast<int>(counters.last_eval_step);
   checkpoint.best_step = static_cast<int>(counters.best_step);
   checkpoint.loss_before = counters.loss_before;
   checkpoint.best_loss = counters.best_loss;

@@ -12,14 +12,14 @@
 namespace kinglet::train {
 
 struct Checkpoint {
-  Optimizer optimizer;
+  Adam optimizer;
   Cursor cursor{};
   std::uint64_t tokens = 0;
   double loss = 0;
 
   // Held-out evaluation.
-  int checked_step = -1;  // step 0 is the base model
-  int best_step = 0;      // 0: none yet
+  int last_eval_step = -1;  // step 0 is the base model
+  int best_step = 0;        // 0: none yet
   double loss_before = 0;
   double best_loss = 0;
   std::vector<float> best_weights{};
@@ -34,10 +34,11 @@ struct CheckpointKey {
 };
 
 // `extra_sections` writes the caller's own sections, or reads them once the rest has been validated.
-void write_checkpoint(const std::filesystem::path& path, const CheckpointKey& origin,
-                      const Checkpoint& checkpoint, FunctionRef<void(format::ContainerWriter&)> more);
+void write_checkpoint(const std::filesystem::path& path, const CheckpointKey& key,
+                      const Checkpoint& checkpoint,
+                      FunctionRef<void(format::ContainerWriter&)> extra_sections);
 // Changes `checkpoint` only on success. Its arrays must already have their sizes.
-void read_checkpoint(const std::filesystem::path& path, const CheckpointKey& origin, Checkpoint& checkpoint,
-                     FunctionRef<void(const format::Container&)> more);
+void read_checkpoint(const std::filesystem::path& path, const CheckpointKey& key, Checkpoint& checkpoint,
+                     FunctionRef<void(const format::Container&)> extra_sections);
 
 }  // namespace kinglet::train

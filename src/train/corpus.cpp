@@ -17,7 +17,7 @@ using Ending = runtime::Transcript::Ending;
 
 // A small dataset is split into shorter sequences, so that a tenth of it can still be held out.
 constexpr std::size_t kMinSequences = 10;
-constexpr std::size_t kMinCutLength = 32;
+constexpr std::size_t kMinChunkLength = 32;
 
 std::vector<bool> masks_of(std::span<const Message> chat, const TrainingChatOptions& options) {
   std::vector<bool> is_masked(chat.size());
@@ -29,12 +29,12 @@ std::vector<bool> masks_of(std::span<const Message> chat, const TrainingChatOpti
   return is_masked;
 }
 
-class Reader {
+class CorpusBuilder {
  public:
-  Reader(const runtime::Engine& engine, int length)
-      : engine_(engine), length_(length), rendered_(engine), opening_(engine.tokenizer().encode("")) {
-    std::erase_if(opening_, [&](Token token) { return engine_.is_end(token); });
-    opening_.resize(std::min<std::size_t>(opening_.size(), 1));
+  CorpusBuilder(const runtime::Engine& engine, int length)
+      : engine_(engine), length_(length), rendered_(engine), bos_(engine.tokenizer().encode("")) {
+    std::erase_if(bos_, [&](Token token) { return engine_.is_end(token); });
+    bos_.resize(std::min<std::size_t>(bos_.size(), 1));
   }
 
   void add_texts(std::span<const std::string> texts) {
@@ -43,16 +43,16 @@ class Reader {
     for (std::size_t index = 0; index < texts.size(); ++index) {
       const std::string name = fmt::format("text {}", index + 1);
       text::require_utf8(texts[index], name);
-      about(name, [&] {
+      with_error_prefix(name, [&] {
         if (!add_rendered(texts[index], false))
-          total += encoded.emplace_back(rendered_.as_plain(texts[index])).size();
+          total += encoded.emplace_back(rendered_.encode_plain(texts[index])).size();
       });
     }
-    const std::size_t length = std::min(length_, std::max(total / kMinSequences, kMinCutLength));
+    const std::size_t length = std::min(length_, std::max(total / kMinSequences, kMinChunkLength));
     for (std::vector<Token>& tokens : encoded) {
-      tokens.insert(tokens.begin(), opening_.begin(), opening_.end());
+      tokens.insert(tokens.begin(), bos_.begin(), bos_.end());
       const std::size_t count = tokens.size();
-      cut({std::move(tokens), std::vector<std::uint8_t>(count, 1)}, length);
+      add_chunks({std::move(tokens), std::vector<std::uint8_t>(count, 1)}, length);
     }
   }
 
@@ -63,56 +63,57 @@ class Reader {
     if (options.is_completion) return add_completion(chat, options);
     const runtime::Transcript& transcript = transcript_for(options);
     const auto system_end = std::ranges::find_if_not(chat, text::is_system);
-    std::vector<Message> shown(chat.begin(), system_end);
+    std::vector<Message> messages(chat.begin(), system_end);
     std::size_t system_tokens = 0;
-    for (const Message& message : shown) system_tokens += encode_plainly(message.content).size();
+    for (const Message& message : messages) system_tokens += encode_literal(message.content).size();
     for (const Tool& tool : options.tools)
-      system_tokens += encode_plainly(tool.name + tool.description + tool.parameters).size();
+      system_tokens += encode_literal(tool.name + tool.description + tool.parameters).size();
     if (system_tokens >= length_) {
       fail(ErrorCode::kInvalidArgument,
            "its system prompt{} has {} tokens, which fill a batch. Shorten it, or give an adapter's training "
            "more tokens in a batch.",
            options.tools.empty() ? "" : ", with its tools,", with_commas(system_tokens));
     }
-    auto unshown = system_end;
-    auto question = chat.end();  // the last message from the user
-    Example passage;
+    auto next_message = system_end;
+    auto last_user = chat.end();  // the last message from the user
+    Example example;
     for (auto reply = system_end; reply != chat.end(); ++reply) {
-      if (reply->role == "user") question = reply;
+      if (reply->role == "user") last_user = reply;
       if (reply->role != "assistant" || reply == chat.begin() || is_masked[reply - chat.begin()]) continue;
-      shown.insert(shown.end(), unshown, reply + 1);
-      if (!extend(transcript, shown, passage)) {
-        cut(abridged(std::exchange(passage, {})), length_);
-        shown.assign(chat.begin(), system_end);
-        auto first = std::min(unshown, reply - 1);
+      messages.insert(messages.end(), next_message, reply + 1);
+      if (!append_reply(transcript, messages, example)) {
+        add_chunks(truncate_prompt(std::exchange(example, {})), length_);
+        messages.assign(chat.begin(), system_end);
+        auto first = std::min(next_message, reply - 1);
         if (first->role == "tool") {  // a tool result needs its call, and the user's message before that
           while (first > system_end && first->role == "tool") --first;
           while (first > system_end && !first[-1].tool_calls.empty()) --first;
-          if (question < first) shown.push_back(*question);
+          if (last_user < first) messages.push_back(*last_user);
         }
-        shown.insert(shown.end(), first, reply + 1);
-        extend(transcript, shown, passage);
+        messages.insert(messages.end(), first, reply + 1);
+        append_reply(transcript, messages, example);
       }
-      unshown = reply + 1;
+      next_message = reply + 1;
     }
-    cut(abridged(std::move(passage)), length_);
+    add_chunks(truncate_prompt(std::move(example)), length_);
   }
 
   Corpus take() { return std::move(corpus_); }
 
  private:
   const runtime::Transcript& transcript_for(const TrainingChatOptions& options) {
-    if (!transcript_ || setup_.thinking != options.thinking || setup_.tools != options.tools) {
-      transcript_.emplace(engine_, options.tools, options.thinking, runtime::Transcript::Calls::kGiven);
-      setup_ = options;
+    if (!transcript_ || transcript_options_.thinking != options.thinking ||
+        transcript_options_.tools != options.tools) {
+      transcript_.emplace(engine_, options.tools, options.thinking, runtime::Transcript::CallSource::kGiven);
+      transcript_options_ = options;
     }
     return *transcript_;
   }
 
   bool add_rendered(std::string_view text, bool only_last_reply) {
-    std::optional<std::vector<Example>> passages = rendered_.as_chat(text, length_ + 1, only_last_reply);
-    if (!passages) return false;
-    for (Example& passage : *passages) cut(abridged(std::move(passage)), length_);
+    std::optional<std::vector<Example>> examples = rendered_.encode_chat(text, length_ + 1, only_last_reply);
+    if (!examples) return false;
+    for (Example& example : *examples) add_chunks(truncate_prompt(std::move(example)), length_);
     return true;
   }
 
@@ -129,104 +130,105 @@ class Reader {
     options.is_completion = false;
     if (engine_.description().chat_template) return add_chat(std::array{chat[0], completion}, options);
 
-    Example passage = {opening_, {}};
-    const std::vector<Token> joined = encode_plainly(prompt + completion.content);
-    passage.is_learnt.resize(opening_.size() + runtime::shared_prefix(encode_plainly(prompt), joined), 0);
-    passage.tokens.insert(passage.tokens.end(), joined.begin(), joined.end());
-    if (!engine_.info().end_tokens.empty()) passage.tokens.push_back(engine_.info().end_tokens.front());
-    passage.is_learnt.resize(passage.tokens.size(), 1);
-    cut(abridged(std::move(passage)), length_);
+    Example example = {bos_, {}};
+    const std::vector<Token> joined = encode_literal(prompt + completion.content);
+    example.loss_mask.resize(bos_.size() + runtime::shared_prefix(encode_literal(prompt), joined), 0);
+    example.tokens.insert(example.tokens.end(), joined.begin(), joined.end());
+    if (!engine_.info().end_tokens.empty()) example.tokens.push_back(engine_.info().end_tokens.front());
+    example.loss_mask.resize(example.tokens.size(), 1);
+    add_chunks(truncate_prompt(std::move(example)), length_);
   }
 
-  std::vector<Token> encode_plainly(const std::string& text) const {
+  std::vector<Token> encode_literal(const std::string& text) const {
     if (text.empty()) return {};
     return engine_.tokenizer().encode(text::MarkedText{text, {{0, text.size()}}});
   }
 
   // An exchange that overflows a batch loses the middle of its prompt, so that the reply still sees the
   // prompt's start and end.
-  Example abridged(Example passage) const {
+  Example truncate_prompt(Example example) const {
     const auto start =
-        static_cast<std::size_t>(std::ranges::find(passage.is_learnt, 1) - passage.is_learnt.begin());
-    const std::size_t reply = std::min(passage.tokens.size() - start, length_ / 2);
+        static_cast<std::size_t>(std::ranges::find(example.loss_mask, 1) - example.loss_mask.begin());
+    const std::size_t reply = std::min(example.tokens.size() - start, length_ / 2);
     const std::size_t kept = length_ + 1 - reply;
-    if (start <= kept) return passage;
+    if (start <= kept) return example;
     const auto drop = [&](auto& list) {
       list.erase(list.begin() + kept / 2, list.begin() + start - (kept - kept / 2));
     };
-    drop(passage.tokens);
-    drop(passage.is_learnt);
-    return passage;
+    drop(example.tokens);
+    drop(example.loss_mask);
+    return example;
   }
 
   // Extends `example` with the last message, as loss targets. Returns false if that would overflow it, or
   // change how the earlier messages are tokenized.
-  bool extend(const runtime::Transcript& transcript, std::span<const Message> shown, Example& passage) const {
-    std::vector<Token> said = transcript.encode(0, shown, Ending::kClosed).ids;
-    const std::vector<Token> asked =
-        transcript.encode(0, shown.first(shown.size() - 1), Ending::kAskForReply).ids;
-    const int start = runtime::shared_prefix(asked, said);
+  bool append_reply(const runtime::Transcript& transcript, std::span<const Message> messages,
+                    Example& example) const {
+    std::vector<Token> full = transcript.encode(0, messages, Ending::kClosed).ids;
+    const std::vector<Token> prompt =
+        transcript.encode(0, messages.first(messages.size() - 1), Ending::kGenerationPrompt).ids;
+    const int start = runtime::shared_prefix(prompt, full);
     const auto end =
-        std::find_if(said.begin() + start, said.end(), [&](Token token) { return engine_.is_end(token); });
-    if (end != said.end()) said.erase(end + 1, said.end());
-    if (!passage.tokens.empty() &&
-        (said.size() > length_ + 1 ||
-         std::min(start, runtime::shared_prefix(passage.tokens, said)) < std::ssize(passage.tokens)))
+        std::find_if(full.begin() + start, full.end(), [&](Token token) { return engine_.is_end(token); });
+    if (end != full.end()) full.erase(end + 1, full.end());
+    if (!example.tokens.empty() &&
+        (full.size() > length_ + 1 ||
+         std::min(start, runtime::shared_prefix(example.tokens, full)) < std::ssize(example.tokens)))
       return false;
-    passage.is_learnt.resize(start, 0);
-    passage.is_learnt.resize(said.size(), 1);
-    passage.tokens = std::move(said);
+    example.loss_mask.resize(start, 0);
+    example.loss_mask.resize(full.size(), 1);
+    example.tokens = std::move(full);
     return true;
   }
 
   // Splits an example into sequences. Each one's first input is the previous one's last target.
-  void cut(const Example& passage, std::size_t length) {
-    for (std::size_t first = 0; first + 1 < passage.tokens.size();) {
-      const std::size_t opening = first == 0 ? 0 : opening_.size();
-      const std::size_t left = passage.tokens.size() - first - 1;
-      const std::size_t room = length - opening;
+  void add_chunks(const Example& example, std::size_t length) {
+    for (std::size_t first = 0; first + 1 < example.tokens.size();) {
+      const std::size_t bos_count = first == 0 ? 0 : bos_.size();
+      const std::size_t left = example.tokens.size() - first - 1;
+      const std::size_t max_count = length - bos_count;
       // The last chunk is at least half full: a tiny one could be held out, and then decide every evaluation.
-      const std::size_t count = left <= room ? left : std::min(room, left - room / 2);
-      const auto tokens = std::span(passage.tokens).subspan(first, count + 1);
-      const auto learnt = std::span(passage.is_learnt).subspan(first + 1, count);
+      const std::size_t count = left <= max_count ? left : std::min(max_count, left - max_count / 2);
+      const auto tokens = std::span(example.tokens).subspan(first, count + 1);
+      const auto mask = std::span(example.loss_mask).subspan(first + 1, count);
       first += count;
-      if (std::ranges::count(learnt, 1) == 0) continue;
-      corpus_.sequences.push_back({corpus_.tokens.size(), static_cast<int>(opening + count)});
-      if (opening > 0) corpus_.tokens.push_back(opening_.front());
+      if (std::ranges::count(mask, 1) == 0) continue;
+      corpus_.sequences.push_back({corpus_.tokens.size(), static_cast<int>(bos_count + count)});
+      if (bos_count > 0) corpus_.tokens.push_back(bos_.front());
       corpus_.tokens.insert(corpus_.tokens.end(), tokens.begin(), tokens.end());
-      corpus_.is_learnt.resize(corpus_.tokens.size() - count, 0);
-      corpus_.is_learnt.insert(corpus_.is_learnt.end(), learnt.begin(), learnt.end());
+      corpus_.loss_mask.resize(corpus_.tokens.size() - count, 0);
+      corpus_.loss_mask.insert(corpus_.loss_mask.end(), mask.begin(), mask.end());
     }
   }
 
   const runtime::Engine& engine_;
   std::size_t length_;
   RenderedText rendered_;
-  TrainingChatOptions setup_;  // of `transcript_`
+  TrainingChatOptions transcript_options_;  // of `transcript_`
   std::optional<runtime::Transcript> transcript_;
-  std::vector<Token> opening_;  // the BOS, if the model has one
+  std::vector<Token> bos_;  // the BOS, if the model has one
   Corpus corpus_;
 };
 
 }  // namespace
 
 Corpus read_corpus(const runtime::Engine& engine, const TrainingData& data, int length) {
-  Reader reader(engine, length);
-  reader.add_texts(data.texts);
+  CorpusBuilder builder(engine, length);
+  builder.add_texts(data.texts);
   if (!data.chat_options.empty() && data.chat_options.rbegin()->first >= data.chats.size())
     fail(ErrorCode::kInvalidArgument, "chat_options has the index {}, but there are {} chats",
          data.chat_options.rbegin()->first, data.chats.size());
   const TrainingChatOptions none;
   for (std::size_t index = 0; index < data.chats.size(); ++index) {
     const auto options = data.chat_options.find(index);
-    about(fmt::format("chat {}", index + 1), [&] {
-      reader.add_chat(data.chats[index], options == data.chat_options.end() ? none : options->second);
+    with_error_prefix(fmt::format("chat {}", index + 1), [&] {
+      builder.add_chat(data.chats[index], options == data.chat_options.end() ? none : options->second);
     });
   }
-  Corpus corpus = reader.take();
+  Corpus corpus = builder.take();
   engine.check_tokens(corpus.tokens);
   corpus.tokens.shrink_to_fit();
-  corpus.is_learnt.shrink_to_fit();
+  corpus.loss_mask.shrink_to_fit();
   corpus.sequences.shrink_to_fit();
   return corpus;
 }

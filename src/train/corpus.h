@@ -17,7 +17,7 @@ struct Corpus {
   };
 
   std::vector<Token> tokens;
-  std::vector<std::uint8_t> is_learnt;  // by token: 1 if it is a target of the loss
+  std::vector<std::uint8_t> loss_mask;  // by token: 1 if it is a target of the loss
   std::vector<Sequence> sequences;
   std::vector<Sequence> held_out{};  // if empty, BatchSchedule holds out some of `sequences`
 };

@@ -16,7 +16,7 @@ std::string last_part(const std::string& module) { return module.substr(module.r
 
 }  // namespace
 
-std::vector<graph::WeightId> placed_weights(const graph::Graph& graph, const std::string& placement) {
+std::vector<graph::WeightId> lora_targets(const graph::Graph& graph, const std::string& placement) {
   std::map<std::string, std::vector<graph::WeightId>> choices;
   for (const adapter::Module& module : adapter::linear_modules(graph)) {
     if (module.layer == graph::kNone) continue;
@@ -26,7 +26,7 @@ std::vector<graph::WeightId> placed_weights(const graph::Graph& graph, const std
     choices[is_mlp ? "mlp" : "attention"].push_back(module.weight);
     choices[last_part(module.name)].push_back(module.weight);
   }
-  std::set<graph::WeightId> placed;
+  std::set<graph::WeightId> targets;
   const std::string list = placement + ',';
   for (std::string_view words = list; !words.empty();) {
     words.remove_prefix(words.find_first_not_of(" \t\r\n"));
@@ -39,14 +39,14 @@ std::vector<graph::WeightId> placed_weights(const graph::Graph& graph, const std
       fail(ErrorCode::kInvalidArgument, "the placement names \"{:.40}\", but this model has only: {}", word,
            fmt::join(names, ", "));
     }
-    placed.insert(choice->second.begin(), choice->second.end());
+    targets.insert(choice->second.begin(), choice->second.end());
   }
-  return {placed.begin(), placed.end()};
+  return {targets.begin(), targets.end()};
 }
 
-std::string placed_names(const graph::Graph& graph, const std::string& placement) {
+std::string canonical_placement(const graph::Graph& graph, const std::string& placement) {
   std::set<std::string> names;
-  for (const graph::WeightId weight : placed_weights(graph, placement))
+  for (const graph::WeightId weight : lora_targets(graph, placement))
     names.insert(last_part(adapter::module_name(graph, weight)));
   return fmt::to_string(fmt::join(names, ","));
 }

@@ -9,8 +9,8 @@
 namespace kinglet::train {
 
 // The weights that TrainerOptions::placement selects, in ascending order.
-std::vector<graph::WeightId> placed_weights(const graph::Graph& graph, const std::string& placement);
+std::vector<graph::WeightId> lora_targets(const graph::Graph& graph, const std::string& placement);
 // One canonical form for all ways to write the same placement: "k_proj,q_proj".
-std::string placed_names(const graph::Graph& graph, const std::string& placement);
+std::string canonical_placement(const graph::Graph& graph, const std::string& placement);
 
 }  // namespace kinglet::train

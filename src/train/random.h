@@ -8,8 +8,8 @@
 namespace kinglet::train {
 
 // Each `stream` is an independent sequence. Use the engine's raw output, which the standard fixes.
-inline std::mt19937_64 random_stream(std::uint64_t seed, std::uint32_t purpose) {
-  std::seed_seq seeds = {static_cast<std::uint32_t>(seed), static_cast<std::uint32_t>(seed >> 32), purpose};
+inline std::mt19937_64 random_stream(std::uint64_t seed, std::uint32_t stream) {
+  std::seed_seq seeds = {static_cast<std::uint32_t>(seed), static_cast<std::uint32_t>(seed >> 32), stream};
   return std::mt19937_64(seeds);
 }
 

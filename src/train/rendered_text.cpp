@@ -11,7 +11,7 @@ namespace kinglet::train {
 namespace {
 
 using Ending = runtime::Transcript::Ending;
-constexpr std::size_t kNowhere = std::string::npos;
+constexpr std::size_t kNotFound = std::string::npos;
 constexpr std::string_view kSpaces = " \t\r\n";
 
 constexpr std::string_view kCommonChatStarts[] = {
@@ -41,17 +41,17 @@ std::string_view common_reply_start(std::string_view text) {
                            [&](std::string_view start) { return text.starts_with(start); }))
     return {};
   for (const std::string_view start : kCommonReplyStarts) {
-    if (text.find(start) != kNowhere) return start;
+    if (text.find(start) != kNotFound) return start;
   }
   return {};
 }
 
 // Decoded tokens with the white space removed, and a map from bytes back to tokens.
-struct Spelling {
-  Spelling(const text::Tokenizer& tokenizer, std::span<const Token> tokens) {
+struct StrippedText {
+  StrippedText(const text::Tokenizer& tokenizer, std::span<const Token> tokens) {
     for (const Token token : tokens) {
       std::ranges::copy_if(tokenizer.bytes(token), std::back_inserter(text),
-                           [](char c) { return kSpaces.find(c) == kNowhere; });
+                           [](char c) { return kSpaces.find(c) == kNotFound; });
       ends.push_back(text.size());
     }
   }
@@ -61,7 +61,7 @@ struct Spelling {
 
   std::string_view between(std::string_view left, std::string_view right) const {
     const std::size_t at = text.find(left);
-    const std::string_view rest = at == kNowhere ? "" : std::string_view(text).substr(at + left.size());
+    const std::string_view rest = at == kNotFound ? "" : std::string_view(text).substr(at + left.size());
     return right.empty() ? rest : rest.substr(0, rest.find(right));
   }
 
@@ -69,7 +69,7 @@ struct Spelling {
   std::vector<std::size_t> ends;  // by token
 };
 
-std::string_view common_start(std::string_view first, std::string_view second) {
+std::string_view common_prefix(std::string_view first, std::string_view second) {
   return first.substr(0, std::ranges::mismatch(first, second).in1 - first.begin());
 }
 
@@ -103,15 +103,16 @@ void RenderedText::probe_template() {
   const std::vector<Message> chat = {
       {"user", "probe1"}, {"assistant", "probe2"}, {"user", "probe3"}, {"assistant", "probe4"}};
   const std::vector<Token> closed = transcript.encode(0, chat, Ending::kClosed).ids;
-  const Spelling whole(tokenizer, closed);
-  const std::vector<Token> prompt = transcript.encode(0, std::span(chat).first(1), Ending::kAskForReply).ids;
-  const Spelling asking(tokenizer, prompt);
-  reply_start_ = common_start(asking.between("probe1", ""), whole.between("probe1", "probe2"));
+  const StrippedText chat_text(tokenizer, closed);
+  const std::vector<Token> prompt =
+      transcript.encode(0, std::span(chat).first(1), Ending::kGenerationPrompt).ids;
+  const StrippedText prompt_text(tokenizer, prompt);
+  reply_start_ = common_prefix(prompt_text.between("probe1", ""), chat_text.between("probe1", "probe2"));
   if (reply_start_.empty()) return;
-  prompt_ends_in_blank_ = trimmed(tokenizer.bytes(prompt.back())).empty();
+  prompt_ends_in_space_ = trimmed(tokenizer.bytes(prompt.back())).empty();
 
   const auto after_reply =
-      closed.begin() + static_cast<std::ptrdiff_t>(whole.token_at(whole.text.find("probe4")));
+      closed.begin() + static_cast<std::ptrdiff_t>(chat_text.token_at(chat_text.text.find("probe4")));
   const auto end =
       std::find_if(after_reply, closed.end(), [&](Token token) { return engine_.is_end(token); });
   if (end != closed.end()) reply_end_ = *end;
@@ -124,35 +125,35 @@ void RenderedText::probe_template() {
     chat_bos_ = closed[0];
 
   // The text's first marker, or failing that all that precedes the probe.
-  const auto first_mark = [](std::string_view text) {
+  const auto first_marker = [](std::string_view text) {
     text = text.substr(0, text.find("probe"));
     const std::size_t last = text.find_first_of(">]:");
-    return std::string(text.substr(0, last == kNowhere ? kNowhere : last + 1));
+    return std::string(text.substr(0, last == kNotFound ? kNotFound : last + 1));
   };
-  chat_starts_.push_back(first_mark(without_bos(whole.text)));
-  const auto with_system =
-      guarded([&] { return transcript.encode(0, std::vector{system, chat[0]}, Ending::kAskForReply).ids; });
+  chat_starts_.push_back(first_marker(without_bos(chat_text.text)));
+  const auto with_system = guarded(
+      [&] { return transcript.encode(0, std::vector{system, chat[0]}, Ending::kGenerationPrompt).ids; });
   if (with_system) {
-    const Spelling spelling(tokenizer, *with_system);
-    const std::string_view start = without_bos(spelling.text);
-    chat_starts_.push_back(first_mark(start));
+    const StrippedText stripped(tokenizer, *with_system);
+    const std::string_view start = without_bos(stripped.text);
+    chat_starts_.push_back(first_marker(start));
     // The shortest prefix that distinguishes the system turn's start from a later turn's.
-    const std::string_view later = whole.between("probe2", "probe3");
+    const std::string_view later = chat_text.between("probe2", "probe3");
     std::size_t size = 1;
-    while (size <= start.size() && later.find(start.substr(0, size)) != kNowhere) ++size;
+    while (size <= start.size() && later.find(start.substr(0, size)) != kNotFound) ++size;
     if (size <= start.find("probe")) system_start_ = start.substr(0, size);
   }
   std::erase(chat_starts_, "");
 }
 
-std::vector<Token> RenderedText::encode_with_controls(std::string_view text) const {
+std::vector<Token> RenderedText::encode_with_special(std::string_view text) const {
   return engine_.tokenizer().encode(text::MarkedText{std::string(text), {}});
 }
 
 std::string_view RenderedText::without_bos(std::string_view text) const {
   const std::optional<Token> bos = chat_bos_ ? chat_bos_ : text_bos_;
-  const std::string_view spelt = bos ? engine_.tokenizer().bytes(*bos) : "";
-  while (!spelt.empty() && text.starts_with(spelt)) text.remove_prefix(spelt.size());
+  const std::string_view bos_text = bos ? engine_.tokenizer().bytes(*bos) : "";
+  while (!bos_text.empty() && text.starts_with(bos_text)) text.remove_prefix(bos_text.size());
   return text;
 }
 
@@ -160,8 +161,8 @@ std::string_view RenderedText::final_special_token(std::string_view text) const 
   constexpr std::size_t kMaxTokenBytes = 64;
   text = trimmed(text);
   const std::size_t start = text.find_last_of("<[");
-  if (start == kNowhere || text.size() - start > kMaxTokenBytes) return {};
-  const std::vector<Token> tokens = encode_with_controls(text.substr(start));
+  if (start == kNotFound || text.size() - start > kMaxTokenBytes) return {};
+  const std::vector<Token> tokens = encode_with_special(text.substr(start));
   const bool is_special = !tokens.empty() && engine_.tokenizer().bytes(tokens.back()) == text.substr(start) &&
                           !engine_.tokenizer().is_unknown(tokens.back()) &&
                           (engine_.tokenizer().is_special(tokens.back()) || engine_.is_end(tokens.back()));
@@ -178,39 +179,39 @@ bool RenderedText::is_chat_prompt(std::string_view text) const {
 }
 
 // Each exchange runs from the end of one reply to the end of the next.
-std::vector<Example> RenderedText::exchanges_in(const std::vector<Token>& tokens) const {
-  const Spelling spelling(engine_.tokenizer(), tokens);
+std::vector<Example> RenderedText::split_exchanges(const std::vector<Token>& tokens) const {
+  const StrippedText stripped(engine_.tokenizer(), tokens);
   std::vector<Example> exchanges;
   std::size_t first = 0;
-  for (std::size_t at = spelling.text.find(reply_start_); at != kNowhere;) {
+  for (std::size_t at = stripped.text.find(reply_start_); at != kNotFound;) {
     const std::size_t marker_end = at + reply_start_.size();
-    if (marker_end == spelling.text.size()) break;  // a generation prompt
+    if (marker_end == stripped.text.size()) break;  // a generation prompt
     // White space that the generation prompt lacks is part of the reply, so it is trained on.
     const std::size_t start = std::max(
-        prompt_ends_in_blank_ ? spelling.token_at(marker_end) : spelling.token_at(marker_end - 1) + 1, first);
-    at = spelling.text.find(reply_start_, marker_end);
-    const std::size_t limit = at == kNowhere ? tokens.size() : std::max(spelling.token_at(at), start) + 1;
+        prompt_ends_in_space_ ? stripped.token_at(marker_end) : stripped.token_at(marker_end - 1) + 1, first);
+    at = stripped.text.find(reply_start_, marker_end);
+    const std::size_t limit = at == kNotFound ? tokens.size() : std::max(stripped.token_at(at), start) + 1;
     std::size_t end = start;
     while (end + 1 < limit && !engine_.is_end(tokens[end])) ++end;
-    const std::span<const Token> own = std::span(tokens).subspan(first, end + 1 - first);
-    Example exchange = {{own.begin(), own.end()}, std::vector<std::uint8_t>(start - first, 0)};
-    if (at == kNowhere && reply_end_ && !engine_.is_end(tokens[end])) exchange.tokens.push_back(*reply_end_);
-    exchange.is_learnt.resize(exchange.tokens.size(), 1);
+    const std::span<const Token> slice = std::span(tokens).subspan(first, end + 1 - first);
+    Example exchange = {{slice.begin(), slice.end()}, std::vector<std::uint8_t>(start - first, 0)};
+    if (at == kNotFound && reply_end_ && !engine_.is_end(tokens[end])) exchange.tokens.push_back(*reply_end_);
+    exchange.loss_mask.resize(exchange.tokens.size(), 1);
     exchanges.push_back(std::move(exchange));
     first = end + 1;
   }
   return exchanges;
 }
 
-std::optional<std::vector<Example>> RenderedText::as_chat(std::string_view text, std::size_t max_tokens,
-                                                          bool only_last_reply) const {
+std::optional<std::vector<Example>> RenderedText::encode_chat(std::string_view text, std::size_t max_tokens,
+                                                              bool only_last_reply) const {
   if (reply_start_.empty()) return std::nullopt;
   const text::Tokenizer& tokenizer = engine_.tokenizer();
   text = trimmed(text);
   const std::string_view body = trimmed(without_bos(text));
   std::vector<Example> exchanges;
   if (is_chat_prompt(text) || !final_special_token(text).empty())
-    exchanges = exchanges_in(encode_with_controls(without_bos(text)));
+    exchanges = split_exchanges(encode_with_special(without_bos(text)));
   if (exchanges.empty()) {
     if (starts_as_chat(text) && (body.starts_with('<') || body.starts_with('['))) {
       fail(ErrorCode::kInvalidArgument,
@@ -226,32 +227,32 @@ std::optional<std::vector<Example>> RenderedText::as_chat(std::string_view text,
     return std::nullopt;
   }
 
-  std::vector<Example> passages;
+  std::vector<Example> examples;
   for (Example& exchange : exchanges) {
-    if (only_last_reply && &exchange != &exchanges.back()) std::ranges::fill(exchange.is_learnt, 0);
-    const Spelling spelling(tokenizer, exchange.tokens);
+    if (only_last_reply && &exchange != &exchanges.back()) std::ranges::fill(exchange.loss_mask, 0);
+    const StrippedText stripped(tokenizer, exchange.tokens);
     std::size_t skipped = 0;
     // A file may hold several chats, end to end.
-    const bool starts_chat = without_bos(spelling.text).size() < spelling.text.size() ||
-                             (!system_start_.empty() && spelling.text.starts_with(system_start_));
-    if (passages.empty() || starts_chat ||
-        passages.back().tokens.size() + exchange.tokens.size() > max_tokens) {
-      Example& passage = passages.emplace_back();
-      skipped = passages.size() == 1
+    const bool starts_chat = without_bos(stripped.text).size() < stripped.text.size() ||
+                             (!system_start_.empty() && stripped.text.starts_with(system_start_));
+    if (examples.empty() || starts_chat ||
+        examples.back().tokens.size() + exchange.tokens.size() > max_tokens) {
+      Example& example = examples.emplace_back();
+      skipped = examples.size() == 1
                     ? 0
-                    : spelling.token_at(spelling.text.size() - without_bos(spelling.text).size());
-      if (chat_bos_) passage = {{*chat_bos_}, {0}};
+                    : stripped.token_at(stripped.text.size() - without_bos(stripped.text).size());
+      if (chat_bos_) example = {{*chat_bos_}, {0}};
     }
-    Example& passage = passages.back();
+    Example& example = examples.back();
     const auto from = static_cast<std::ptrdiff_t>(skipped);
-    passage.tokens.insert(passage.tokens.end(), exchange.tokens.begin() + from, exchange.tokens.end());
-    passage.is_learnt.insert(passage.is_learnt.end(), exchange.is_learnt.begin() + from,
-                             exchange.is_learnt.end());
+    example.tokens.insert(example.tokens.end(), exchange.tokens.begin() + from, exchange.tokens.end());
+    example.loss_mask.insert(example.loss_mask.end(), exchange.loss_mask.begin() + from,
+                             exchange.loss_mask.end());
   }
-  return passages;
+  return examples;
 }
 
-std::vector<Token> RenderedText::as_plain(std::string_view text) const {
+std::vector<Token> RenderedText::encode_plain(std::string_view text) const {
   text = without_bos(text);
   const std::string_view end_token = final_special_token(text);
   if (end_token.empty()) {
@@ -262,13 +263,13 @@ std::vector<Token> RenderedText::as_plain(std::string_view text) const {
            other);
     }
   } else if (!common_reply_start(text).empty()) {  // a chat, for a model that has its markers but no template
-    return encode_with_controls(text);
+    return encode_with_special(text);
   }
   text::MarkedText marked = {std::string(text), {}};
   for (std::size_t first = 0; first < text.size();) {
     const std::size_t end =
         end_token.empty() ? text.size() : std::min(text.find(end_token, first), text.size());
-    if (end > first) marked.from_messages.push_back({first, end});
+    if (end > first) marked.message_ranges.push_back({first, end});
     first = end + end_token.size();
   }
   return engine_.tokenizer().encode(marked);

@@ -15,14 +15,14 @@ namespace kinglet::train {
 using Report = Workspace::Report;
 
 // A progress callback for the `index`th of `count` equal parts of the work that `report` covers.
-inline auto part_of(Report report, std::size_t index, std::size_t count) {
+inline auto sub_progress(Report report, std::size_t index, std::size_t count) {
   return [=](double done) { report((static_cast<double>(index) + done) / static_cast<double>(count)); };
 }
 
 template <class Number>
-void require_within(const char* name, Number value, Number least, Number most) {
-  if (!(value >= least && value <= most))  // NOLINT(readability-simplify-boolean-expr): NaN must fail
-    fail(ErrorCode::kInvalidArgument, "{} must be from {} to {}, not {}", name, least, most, value);
+void require_within(const char* name, Number value, Number min, Number max) {
+  if (!(value >= min && value <= max))  // NOLINT(readability-simplify-boolean-expr): NaN must fail
+    fail(ErrorCode::kInvalidArgument, "{} must be from {} to {}, not {}", name, min, max, value);
 }
 
 // Validates the options that all tasks share.
@@ -32,13 +32,13 @@ inline void check_steps_and_rate(int steps, float learning_rate) {
 }
 
 struct TaskSpec {
-  CheckpointKey origin;
-  std::size_t batches_in_pass = 0;
+  CheckpointKey key;
+  std::size_t batches_per_epoch = 0;
   int steps = 0;  // 0: until the held-out loss stops falling
   float learning_rate = 0;
-  std::uint64_t lasting_bytes = 0;  // this and the next exclude the arrays of weights
+  std::uint64_t persistent_bytes = 0;  // this and the next exclude the arrays of weights
   std::uint64_t working_bytes = 0;
-  std::uint64_t own_bytes = 0;  // what the task reserves by itself while it works
+  std::uint64_t self_reserved_bytes = 0;  // what the task reserves by itself while it works
   // If false, the latest weights count as the best, whatever the noise in the held-out loss.
   bool can_overfit = true;
 };
@@ -54,22 +54,24 @@ class Task {
  public:
   virtual ~Task() = default;
 
-  virtual TaskSpec outline() const = 0;
-  virtual std::vector<float> start() const = 0;
+  virtual TaskSpec spec() const = 0;
+  virtual std::vector<float> initial_weights() const = 0;
   // Runs forward and backward on the batch at `cursor`, and advances it. `gradient` starts as zeros.
-  virtual StepLoss learn(Cursor& cursor, std::span<const float> weights, std::span<float> gradient,
-                         Report report) = 0;
+  virtual StepLoss compute_gradient(Cursor& cursor, std::span<const float> weights, std::span<float> gradient,
+                                    Report report) = 0;
   // Empty `weights` mean the base model. Others are quantized first, as in their file. `scratch` has their
   // size, for that.
-  virtual double held_out_loss(std::span<const float> weights, std::span<float> spare, Report report) = 0;
+  virtual double held_out_loss(std::span<const float> weights, std::span<float> scratch, Report report) = 0;
   virtual void write(const std::filesystem::path& path, std::span<const float> weights,
                      const format::Evaluation& evaluation, Report report) = 0;
   virtual format::FileKind file_kind() const = 0;
-  virtual void rest() = 0;  // frees the working memory
+  virtual void release_memory() = 0;  // frees the working memory
 
   virtual const LoraShape* adapter_shape() const { return nullptr; }
   // A reward model's margins on the pairs whose features are cached, by index in the data.
-  virtual std::map<std::size_t, double> known_margins(std::span<const float> /*weights*/) const { return {}; }
+  virtual std::map<std::size_t, double> cached_margins(std::span<const float> /*weights*/) const {
+    return {};
+  }
   // Checkpoint sections for state that is slow to recompute. restore() changes nothing if it fails.
   virtual void save(format::ContainerWriter& /*checkpoint*/) const {}
   virtual void restore(const format::Container& /*checkpoint*/) {}

@@ -7,34 +7,35 @@
 
 namespace kinglet::train {
 
-std::size_t tokens_in(std::span<const std::vector<Token>> windows) {
+std::size_t count_tokens(std::span<const std::vector<Token>> windows) {
   std::size_t tokens = 0;
   for (const std::vector<Token>& window : windows) tokens += window.size();
   return tokens;
 }
 
-void write_on(const std::shared_ptr<runtime::Engine>& engine, std::span<std::vector<Token>> windows,
-              int length, std::uint64_t seed, FunctionRef<void(double)> report) {
-  std::deque<runtime::Sequence> writers;
+void generate_continuations(const std::shared_ptr<runtime::Engine>& engine,
+                            std::span<std::vector<Token>> windows, int length, std::uint64_t seed,
+                            FunctionRef<void(double)> report) {
+  std::deque<runtime::Sequence> sequences;
   for (std::vector<Token>& window : windows) {
     window.resize(std::min<std::size_t>(window.size(), length / 2));
     // The default KV cache has 8 bits. In floats, these caches would be several times a small model's size.
-    writers.emplace_back(engine, SessionOptions{.context = length < cache::kMinContext ? 0 : length})
+    sequences.emplace_back(engine, SessionOptions{.context = length < cache::kMinContext ? 0 : length})
         .queue(window);
   }
-  runtime::Sampler sampler(engine->path(), engine->info().vocabulary,
+  runtime::Sampler sampler(engine->cpu_path(), engine->info().vocabulary,
                            {.temperature = 1, .top_k = 0, .top_p = 1, .seed = seed});
   const auto unfinished = [&](std::size_t index) {
-    return std::ssize(windows[index]) < length ? &writers[index] : nullptr;
+    return std::ssize(windows[index]) < length ? &sequences[index] : nullptr;
   };
-  for (const std::size_t total = windows.size() * length; tokens_in(windows) < total;) {
-    runtime::Sequence::step(writers.size(), unfinished);
-    for (std::size_t index = 0; index < writers.size(); ++index) {
-      runtime::Sequence* const writer = unfinished(index);
-      if (writer == nullptr || writer->pending() > 0) continue;
-      writer->queue({&windows[index].emplace_back(sampler.sample(writer->logits(), {})), 1});
+  for (const std::size_t total = windows.size() * length; count_tokens(windows) < total;) {
+    runtime::Sequence::step(sequences.size(), unfinished);
+    for (std::size_t index = 0; index < sequences.size(); ++index) {
+      runtime::Sequence* const sequence = unfinished(index);
+      if (sequence == nullptr || sequence->pending() > 0) continue;
+      sequence->queue({&windows[index].emplace_back(sampler.sample(sequence->logits(), {})), 1});
     }
-    report(static_cast<double>(tokens_in(windows)) / static_cast<double>(total));
+    report(static_cast<double>(count_tokens(windows)) / static_cast<double>(total));
   }
 }
 

@@ -9,13 +9,13 @@ using kernels::kPanelRows;
 using tensor::Matrix;
 
 // The extra rows are few, so they get 8 bits whatever the model's bit width, or floats if it has floats.
-Matrix beside(const Matrix& own, int count) {
-  return {nullptr, own.multiplier, own.is_float() ? own.width : tensor::BitWidth::k8, count, own.columns};
+Matrix extra_matrix(const Matrix& base, int count) {
+  return {nullptr, base.multiplier, base.is_float() ? base.bits : tensor::BitWidth::k8, count, base.columns};
 }
 
 void pack_rows(const kernels::Kernels& path, const Matrix& shape, const std::vector<float>& rows,
                const Pages& panels) {
-  tensor::InputProfile input = tensor::InputProfile::flat(shape.columns);
+  tensor::InputProfile input = tensor::InputProfile::uniform(shape.columns);
   if (!shape.is_float()) std::copy_n(shape.multiplier, shape.padded_columns(), input.multiplier.begin());
   for (int panel = 0; panel < shape.panel_count(); ++panel) {
     const int first = panel * kPanelRows;
@@ -28,25 +28,25 @@ void pack_rows(const kernels::Kernels& path, const Matrix& shape, const std::vec
 }  // namespace
 
 ExtraRows::ExtraRows(const graph::Graph& graph, const graph::Weights& weights, int count)
-    : inputs_(beside(weights[graph.embedding()].matrix, count)),
-      outputs_(beside(weights[graph.head()].matrix, count)),
+    : inputs_(extra_matrix(weights[graph.embedding()].matrix, count)),
+      outputs_(extra_matrix(weights[graph.head()].matrix, count)),
       input_panels_(inputs_.bytes()),
       output_panels_(outputs_.bytes()),
-      biases_(count, kernels::kNothing) {
+      biases_(count, kernels::kMaskedScore) {
   inputs_.data = input_panels_.as<std::uint8_t>();
   outputs_.data = output_panels_.as<std::uint8_t>();
 }
 
 std::size_t ExtraRows::bytes(const graph::Graph& graph, const graph::Weights& weights, int count) {
-  return beside(weights[graph.embedding()].matrix, count).bytes() +
-         beside(weights[graph.head()].matrix, count).bytes() + count * sizeof(float);
+  return extra_matrix(weights[graph.embedding()].matrix, count).bytes() +
+         extra_matrix(weights[graph.head()].matrix, count).bytes() + count * sizeof(float);
 }
 
-void ExtraRows::set(const kernels::Kernels& path, const TokenRows& numbers) {
-  pack_rows(path, inputs_, numbers.inputs, input_panels_);
-  if (numbers.is_input_only()) return;
-  pack_rows(path, outputs_, numbers.outputs, output_panels_);
-  std::ranges::copy(numbers.biases, biases_.begin());
+void ExtraRows::set(const kernels::Kernels& path, const TokenRows& rows) {
+  pack_rows(path, inputs_, rows.inputs, input_panels_);
+  if (rows.is_input_only()) return;
+  pack_rows(path, outputs_, rows.outputs, output_panels_);
+  std::ranges::copy(rows.biases, biases_.begin());
 }
 
 void ExtraRows::attach(const graph::Graph& graph, graph::Weights& weights) const {

@@ -13,7 +13,7 @@ class ExtraRows {
   static std::size_t bytes(const graph::Graph& graph, const graph::Weights& weights, int count);
 
   // Input-only tokens get logits so low that they are never sampled.
-  void set(const kernels::Kernels& path, const TokenRows& numbers);
+  void set(const kernels::Kernels& path, const TokenRows& rows);
   // The weights then borrow from this.
   void attach(const graph::Graph& graph, graph::Weights& weights) const;
 

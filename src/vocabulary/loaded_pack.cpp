@@ -13,19 +13,19 @@ std::unique_ptr<const LoadedPack> LoadedPack::open(const std::filesystem::path& 
   const format::Container file(pages.bytes(), input.name(), kPackFile);
   Pack pack = read_pack(file, checkpoint, graph);
   std::vector<std::byte> extended =
-      about(file.name(), [&] { return text::extend_tokenizer(tokenizer, pack.extension); });
-  if (spelling_of(text::Tokenizer(extended), pack.extension) != pack.spelling) {
+      with_error_prefix(file.name(), [&] { return text::extend_tokenizer(tokenizer, pack.extension); });
+  if (token_checksum_of(text::Tokenizer(extended), pack.extension) != pack.token_checksum) {
     fail(ErrorCode::kWrongModel,
          "{} was made for these weights with another tokenizer. Train it again for this model.", file.name());
   }
   const int count = pack.extension.size();
   ExtraRows rows(graph, weights, count);
-  rows.set(kernels, pack.numbers);
+  rows.set(kernels, pack.rows);
   const std::uint64_t bytes =
       extended.capacity() + ExtraRows::bytes(graph, weights, count) + count * sizeof(text::TokenPair);
   auto attached = std::make_unique<const LoadedPack>(
-      LoadedPack{std::move(pack.extension), std::move(extended), std::move(rows),
-                 pack.numbers.is_input_only(), pack.spelling, file.identity(), bytes});
+      LoadedPack{std::move(pack.extension), std::move(extended), std::move(rows), pack.rows.is_input_only(),
+                 pack.token_checksum, file.fingerprint(), bytes});
   attached->rows.attach(graph, weights);
   return attached;
 }

@@ -16,7 +16,7 @@ struct LoadedPack {
   std::vector<std::byte> tokenizer;  // compiled, with the new tokens
   ExtraRows rows;
   bool is_input_only = false;
-  std::uint64_t spelling = 0;
+  std::uint64_t token_checksum = 0;
   std::uint64_t identity = 0;  // of the whole file
   std::uint64_t bytes = 0;     // of memory, all dirty
 };

@@ -23,17 +23,17 @@ struct TokenRows {
   std::vector<float> biases;   // [token]
 
   bool is_input_only() const { return outputs.empty(); }
-  void round();  // as saving and loading would
+  void round_to_bf16();  // as saving and loading would
 };
 
 struct Pack {
   text::Extension extension;
-  TokenRows numbers;
-  std::uint64_t spelling = 0;  // from token_checksum_of()
+  TokenRows rows;
+  std::uint64_t token_checksum = 0;  // from token_checksum_of()
 };
 
 // A checksum of the new tokens' bytes. It is stable across versions of the compiled tokenizer.
-std::uint64_t spelling_of(const text::Tokenizer& extended, const text::Extension& extension);
+std::uint64_t token_checksum_of(const text::Tokenizer& extended, const text::Extension& extension);
 
 void write_pack(const std::filesystem::path& path, const std::string& checkpoint, const Pack& pack,
                 const format::Evaluation& evaluation);

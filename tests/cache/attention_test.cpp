@@ -79,7 +79,7 @@ TEST(AttentionAtDepth, CentringFollowsTheBiasAsItTurns) {
 TEST_P(Attention, AWindowSeesThePinnedTokensAndTheLatest) {
   const Rig rig(path(), {.context = 128}, CachePolicy::window());
   const auto cache = rig.make();
-  cache->pin(10);
+  cache->set_sinks(10);
   const std::vector<int> tokens = counting(300);
   const std::vector<float> actual = rig.feed(*cache, tokens);
   double least = 1;
@@ -97,7 +97,7 @@ TEST_P(Attention, AWindowSeesThePinnedTokensAndTheLatest) {
 TEST_P(Attention, FindsFarAndPinnedTokensAtACappedDistance) {
   Rig rig(path(), {.trained = 512, .context = 512}, std::make_shared<Keeps>(4, 4));
   const auto cache = rig.make(rig.bytes_for(320));
-  cache->pin(70);
+  cache->set_sinks(70);
   std::vector<int> tokens = counting(1500);
   rig.feed(*cache, tokens);
   const auto error_of_asking = [&](int position, int distance) {

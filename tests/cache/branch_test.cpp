@@ -10,7 +10,7 @@ using runtime::Sequence;
 
 std::vector<float> after(Sequence& sequence, std::span<const Token> tokens) {
   sequence.queue(tokens);
-  while (sequence.pending() > 0 && !sequence.is_stranded())
+  while (sequence.pending() > 0 && !sequence.is_aborted())
     Sequence::step(1, [&](std::size_t) { return &sequence; });
   return {sequence.logits().begin(), sequence.logits().end()};
 }
@@ -54,7 +54,7 @@ TEST(Branch, HoldsOnlyItsOwnTokensAndIsStrandedPastThem) {
   EXPECT_FALSE(after(branch, random_tokens(10)).empty());
   EXPECT_LT(branch.cache_status().bytes, trunk.cache_status().bytes / 8);
   EXPECT_TRUE(after(branch, random_tokens(1)).empty());
-  EXPECT_TRUE(branch.is_stranded());
+  EXPECT_TRUE(branch.is_aborted());
 }
 
 }  // namespace

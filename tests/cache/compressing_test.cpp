@@ -79,7 +79,7 @@ TEST(CompressingCache, TellsThePolicyWhichSlotsAreUsed) {
   tokens.insert(tokens.end(), {Rig::kAsks + tokens[40], 999});
   rig.feed(*cache, tokens);
   ASSERT_FALSE(policy->positions.empty());
-  EXPECT_EQ(policy->positions.front(), cache::kMinPinned);
+  EXPECT_EQ(policy->positions.front(), cache::kMinSinks);
   EXPECT_EQ(policy->positions[std::ranges::max_element(policy->attention) - policy->attention.begin()], 40);
 }
 
@@ -141,9 +141,9 @@ TEST(CompressingCache, GoesBackOnlyAsFarAsItMust) {
   };
   EXPECT_EQ(left_after(300, 100), 100) << "fewer bits, but not merged";
   EXPECT_EQ(left_after(900, 899), 899) << "since it last compressed";
-  EXPECT_EQ(left_after(900, 500), cache::kMinPinned) << "merged";
+  EXPECT_EQ(left_after(900, 500), cache::kMinSinks) << "merged";
   EXPECT_EQ(left_after(900, 520, 500), 256) << "merged, in a reply";
-  EXPECT_EQ(left_after(900, 499, 500), cache::kMinPinned) << "merged, before the reply";
+  EXPECT_EQ(left_after(900, 499, 500), cache::kMinSinks) << "merged, before the reply";
   EXPECT_EQ(left_after(3000, 1500), 640) << "past the trained context, no further than a query reaches";
   EXPECT_EQ(left_after(3000, 1500, 1400), 640) << "in a reply that is longer than that";
 }

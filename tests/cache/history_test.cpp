@@ -23,7 +23,7 @@ class Saved {
   }
 
   // Its sections' checksums are not looked at.
-  bool load_into(cache::Cache& cache, int length, int pinned = cache::kMinPinned) const {
+  bool load_into(cache::Cache& cache, int length, int pinned = cache::kMinSinks) const {
     return cache.load(format::Container(std::as_bytes(std::span(bytes)), "saved", kKind), length, pinned, {});
   }
 
@@ -45,7 +45,7 @@ class History {
               .context = pick(16, 300),
               .threads = pick(1, 2)},
              std::array{CachePolicy::tiered(), CachePolicy::merge(), CachePolicy::window()}[seed % 3]),
-        pinned_(pick(cache::kMinPinned, pick(0, 1) == 0 ? 12 : rig_.design().max_pinned())),
+        pinned_(pick(cache::kMinSinks, pick(0, 1) == 0 ? 12 : rig_.design().max_sinks())),
         bytes_(any_bytes()),
         cache_(fresh()) {}
 
@@ -80,7 +80,7 @@ class History {
 
   std::unique_ptr<cache::Cache> fresh() const {
     auto cache = rig_.make(bytes_);
-    cache->pin(pinned_);
+    cache->set_sinks(pinned_);
     return cache;
   }
 
@@ -126,7 +126,7 @@ class History {
 
   void adopt() {
     auto other = fresh();
-    other->adopt(*cache_, other->can_adopt(*cache_));
+    other->copy_prefix(*cache_, other->reusable_prefix(*cache_));
     EXPECT_GE(other->length(), std::min(pinned_, cache_->length()));
     cache_ = std::move(other);
     is_as_fresh_ = true;

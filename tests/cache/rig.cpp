@@ -136,7 +136,7 @@ std::vector<float> Rig::attend(graph::AttentionState& state, int token, int posi
     for (int member = 0; member < shape_.group; ++member) {
       queries->positions[member] = position;
       state.set_query(*queries, member, turned(query(token, head, member), position).data(), angles.data());
-      state.note_query(*queries, member, member);
+      state.record_query(*queries, member, member);
     }
     if (!wanted) continue;
     std::vector<float> total(shape_.group * stride);

@@ -269,7 +269,7 @@ TEST_F(Commands, CtrlCCancelsOneReply) {
   const cli::CatchInterrupts catching;
   std::raise(SIGINT);
   ::testing::internal::CaptureStdout();
-  const int status = cli::converse(library_, chat, kGreedy, true);
+  const int status = cli::run_interactive_chat(library_, chat, kGreedy, true);
   const std::vector<Json> replies = replies_in(::testing::internal::GetCapturedStdout());
   EXPECT_EQ(status, 0);
   ASSERT_EQ(replies.size(), 2U);
@@ -375,7 +375,7 @@ TEST_F(Commands, PackTakesATemplateAndSparesItsInputs) {
   EXPECT_EQ(run_ids(greedy("chat", {"-p", "A"})), run_ids(greedy("generate", {"-p", "Q: A"})));
   EXPECT_TRUE(refused(run({"pack", model_, "-o", model_ + "/model.safetensors"}), "another name"));
   EXPECT_EQ(run_json({"pack", packed_, "-o", home_ / "again.kinglet"}).at("bits"), "mixed");
-  EXPECT_TRUE(refused(run({"pack", home_ / "again.kinglet", "-o", packed_}), "rounded already"));
+  EXPECT_TRUE(refused(run({"pack", home_ / "again.kinglet", "-o", packed_}), "quantized already"));
 }
 
 TEST_F(Commands, BenchReportsWhatItWasAskedFor) {

@@ -79,7 +79,7 @@ TEST_F(Drafts, TrainingGoesOnAfterAnInterrupt) {
   process.interrupt();
   const Outcome outcome = process.finish();
   EXPECT_EQ(outcome.status, 130);
-  EXPECT_THAT(outcome.err, HasSubstr("goes on from " + path("tiny.draft.work")));
+  EXPECT_THAT(outcome.err, HasSubstr("resumes from " + path("tiny.draft.work")));
   EXPECT_FALSE(std::filesystem::exists(path("tiny.draft")));
   const Json first = run_json(training(model, "100"));
   EXPECT_GT(first["tokens"], 8000);

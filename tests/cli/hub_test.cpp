@@ -33,7 +33,7 @@ class Hub : public Sandbox {
 
   static fs::path fetch(const hub::FetchOptions& options = {}) {
     hub::Settings settings = hub::settings_from_environment();
-    settings.first_pause = {};
+    settings.initial_backoff = {};
     return hub::fetch(settings, kMockRepo, options);
   }
 
@@ -321,7 +321,7 @@ TEST_F(Hub, AnInterruptEndsTheDownload) {
     std::raise(SIGINT);
   });
   EXPECT_TRUE(fetch_fails(ErrorCode::kCancelled, "interrupted"));
-  cli::forget_interrupt();
+  cli::clear_interrupt();
   expect_nothing_trusted();
 }
 

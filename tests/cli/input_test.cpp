@@ -89,10 +89,11 @@ TEST(Numbers, SizesHaveUnits) {
 }
 
 TEST(Numbers, AreDecimalAndInRange) {
-  EXPECT_EQ(cli::parse_whole("-n", "010", 0, 10), 10U);
+  EXPECT_EQ(cli::parse_integer("-n", "010", 0, 10), 10U);
   EXPECT_EQ(cli::parse_real("-x", ".5", 0, 1), 0.5);
   for (const char* text : {"", "-1", "11", "0,5", "nan", "inf", "99999999999999999999"}) {
-    EXPECT_TRUE(throws([&] { cli::parse_whole("-n", text, 0, 10); }, ErrorCode::kInvalidArgument, "0 to 10"))
+    EXPECT_TRUE(
+        throws([&] { cli::parse_integer("-n", text, 0, 10); }, ErrorCode::kInvalidArgument, "0 to 10"))
         << text;
     EXPECT_TRUE(throws([&] { cli::parse_real("-x", text, 0, 1); }, ErrorCode::kInvalidArgument, "0 to 1"))
         << text;

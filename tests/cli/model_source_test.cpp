@@ -179,7 +179,7 @@ TEST_F(ModelSource, CtrlCEndsPackingAndLeavesNothing) {
   const cli::CatchInterrupts catching;
   std::raise(SIGINT);
   EXPECT_TRUE(throws([&] { cli::open_cached_pack(model_, "4", {}); }, ErrorCode::kCancelled, ""));
-  cli::forget_interrupt();
+  cli::clear_interrupt();
   EXPECT_THAT(packs(), IsEmpty());
   EXPECT_THAT(files_in(home_.path(), ".partial"), IsEmpty());
 }

@@ -9,21 +9,21 @@ namespace kinglet::testing {
 namespace {
 
 using namespace std::string_literals;
-using cli::Wanted;
+using cli::RecordKind;
 using ::testing::ElementsAre;
 using Chats = std::vector<std::vector<Message>>;
 
 class Records : public ProgramTest {
  protected:
   cli::TrainingFiles read(const std::string& name, std::string_view content,
-                          Wanted wanted = Wanted::kReplies) const {
+                          RecordKind wanted = RecordKind::kReplies) const {
     return cli::read_training_files({file(name, content)}, wanted);
   }
 
   TrainingData record(std::string_view json) const { return read("a.json", Json::parse(json).dump()).data; }
 
   std::string refusal(const std::string& name, std::string_view content,
-                      Wanted wanted = Wanted::kReplies) const {
+                      RecordKind wanted = RecordKind::kReplies) const {
     const Result<void> result = guarded([&] { read(name, content, wanted); });
     return result ? "it was read" : result.error().message();
   }
@@ -107,7 +107,7 @@ TEST_F(Records, PreferencesComeInEachTrainersForm) {
        R"({"conversations": [{"from": "human", "value": "Is it"}], "chosen": {"from": "gpt", "value": "blue"}, "rejected": {"from": "gpt", "value": "black"}})",
        R"({"input": {"messages": [{"role": "user", "content": "Is it"}]}, "preferred_output": [{"role": "assistant", "content": "blue"}], "non_preferred_output": [{"role": "assistant", "content": "black"}]})",
        "Prompt;Chosen;Rejected\nIs it;blue;black\n"}) {
-    const std::vector<Preference> pairs = read("pairs", json, Wanted::kPreferences).preferences;
+    const std::vector<Preference> pairs = read("pairs", json, RecordKind::kPreferences).preferences;
     ASSERT_EQ(pairs.size(), 1U);
     EXPECT_EQ(pairs[0].messages, (std::vector<Message>{{"user", "Is it"}})) << json;
     EXPECT_EQ(pairs[0].chosen + " " + pairs[0].rejected, "blue black") << json;
@@ -122,14 +122,14 @@ TEST_F(Records, WhatIsAmbiguousIsNamed) {
       {R"([{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A", "weight": 0.5}])",
        "only 0 and 1"},
       {R"([{"role": "user", "content": "Q"}, {"role": "assistant", "content": "A", "weight": 0}])",
-       "no reply to learn"},
+       "no reply to train on"},
       {R"([{"role": "user", "content": [{"type": "image_url"}]}])", R"(part of the type "image_url")"},
       {R"({"system": "S", "messages": [{"role": "system", "content": "T"}]})", "another system message"},
       {R"({"prompt": "Q", "completion": "A", "chat_template_kwargs": {"tone": "dry"}})", R"("tone")"}};
   for (const auto& [json, words] : records) EXPECT_THAT(refusal("a.json", json), ::testing::HasSubstr(words));
   const char* const rendered =
       R"({"prompt": "<|im_start|>user\nQ<|im_end|>\n<|im_start|>assistant\n", "chosen": "A", "rejected": "B"})";
-  for (const Wanted wanted : {Wanted::kRequests, Wanted::kPreferences})
+  for (const RecordKind wanted : {RecordKind::kRequests, RecordKind::kPreferences})
     EXPECT_THAT(refusal("a.json", rendered, wanted), ::testing::HasSubstr("chat template already"));
   const std::string other =
       file("other.jsonl", "{\"text\": \"Plain.\"}\n\n{\"text\": \"[INST] Q [/INST] A\"}");
@@ -172,7 +172,7 @@ TEST_F(Records, ABadTableIsRefusedByItsLine) {
       {"prompt,completion\na,\n", R"(line 2 needs a "completion")"},
       {"prompt,completion\na,\"b\nc,d\n", "line 2 opens a quote"},
       {"prompt,completion\n\"a\" b,c\n", "line 2 has text after"},
-      {"prompt,completion,label\na,b,FALSE\n", "not to be learnt"},
+      {"prompt,completion,label\na,b,FALSE\n", "excludes it from training"},
       {"messages\n\"[{'role': 'user', 'content': 'Q'}]\"\n", "as Python prints it"}};
   for (const auto& [content, words] : tables)
     EXPECT_THAT(refusal("a.csv", content), ::testing::HasSubstr(words));

@@ -26,7 +26,7 @@ class SmallFiles : public ProgramTest {
   }
 
   std::vector<Preference> read(std::string_view content) const {
-    return cli::read_training_files({file("pairs", content)}, cli::Wanted::kPreferences).preferences;
+    return cli::read_training_files({file("pairs", content)}, cli::RecordKind::kPreferences).preferences;
   }
 
   std::string path(const std::string& name) const { return outputs_ / name; }
@@ -145,7 +145,7 @@ TEST_F(SmallFiles, ATeacherKeepsTheScoresThatAStudentWouldAskFor) {
   for (const auto& [pair, margin] : asked) EXPECT_NEAR(kept.at(pair), margin, 1e-3);
 
   train.insert(train.end(), {"--rank", "2"});
-  EXPECT_TRUE(refused(run(train), "only for a head alone"));
+  EXPECT_TRUE(refused(run(train), "only for head-only training"));
 }
 
 TEST_F(SmallFiles, ChatShowsAllCandidatesAndKeepsThePickedOne) {

@@ -152,22 +152,22 @@ TEST(Pace, ASlowReplyHoldsUpNoOtherSurvivesSavingAndWakesForOtherThreadsCancels)
 
 TEST(Thermal, WorkEarnsARestUntilTheDeviceCools) {
   runtime::PassCounters counters;
-  const auto at = [](double seconds) { return RateLimiter::Time() + RateLimiter::span(seconds); };
+  const auto at = [](double seconds) { return RateLimiter::Time() + RateLimiter::to_duration(seconds); };
   const auto work = [&](double from, double to) {
-    counters.close(runtime::Phase::kPrompt, at(from), at(to), 2);
+    counters.end_pass(runtime::Phase::kPrefill, at(from), at(to), 2);
   };
   work(1, 2);
-  EXPECT_EQ(counters.rested_at(), at(0));
+  EXPECT_EQ(counters.throttled_until(), at(0));
   counters.set_thermal(Thermal::kSerious);
   work(10, 11);
-  EXPECT_EQ(counters.rested_at(), at(12));
+  EXPECT_EQ(counters.throttled_until(), at(12));
   work(11, 12);  // by another thread, which was waiting for its turn
-  EXPECT_EQ(counters.rested_at(), at(14));
+  EXPECT_EQ(counters.throttled_until(), at(14));
   counters.set_thermal(Thermal::kFair);
-  EXPECT_EQ(counters.rested_at(), at(0));
+  EXPECT_EQ(counters.throttled_until(), at(0));
   EXPECT_EQ(counters.traffic().prompt.thread_seconds, 6);
   work(20, 4000);  // suspended
-  EXPECT_EQ(counters.rested_at(), at(4015));
+  EXPECT_EQ(counters.throttled_until(), at(4015));
 }
 
 TEST(Thermal, OtherThreadsMayReportHeatAndReadTheCounters) {
@@ -193,7 +193,7 @@ TEST(Thermal, SessionsAndRepliesRest) {
   Session session = unwrap(Session::create(model));
   const auto rests_before = [&](const std::function<void()>& work) {
     unwrap(session.feed(random_tokens(200)));
-    const RateLimiter::Time rested = engine_of(model).counters().rested_at();
+    const RateLimiter::Time rested = engine_of(model).counters().throttled_until();
     EXPECT_GT(rested, RateLimiter::Time());
     work();
     return RateLimiter::Clock::now() >= rested;

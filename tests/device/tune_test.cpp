@@ -61,7 +61,7 @@ class Phone final : public device::TuningTarget {
     double power = 0;
     for (const int cpu : std::span(cpus).last(threads)) power += kCapacities[cpu] / 1024.0;
     if (cpus[0] == 0) power /= 2;  // all wait for the little ones
-    if (trial.phase == Phase::kPrompt) return power * (trial.prompt_chunk == 128 ? 115 : 100) / slowness_;
+    if (trial.phase == Phase::kPrefill) return power * (trial.prompt_chunk == 128 ? 115 : 100) / slowness_;
     return (std::min(power, 1.5) * 20 + (threads == 3 ? 1.5 : 0) - (threads > 3 ? 4 : 0)) / slowness_;
   }
 

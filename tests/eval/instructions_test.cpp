@@ -12,7 +12,7 @@ namespace {
 using eval::PromptScore;
 
 PromptScore mark_of(const std::string& type, const Json& arguments, std::string_view reply) {
-  return eval::mark({"", {eval::make_rule(type, arguments)}}, reply);
+  return eval::score_reply({"", {eval::make_rule(type, arguments)}}, reply);
 }
 
 TEST(Rules, AgreeWithThoseOfIfeval) {
@@ -75,15 +75,15 @@ TEST(Marks, APairedIntervalMatchesTheNormalOne) {
   std::vector<PromptScore> reference = own;
   std::fill_n(reference.begin(), 500, PromptScore{1, 1, 1});
   std::fill_n(own.begin() + 60, 480, PromptScore{1, 1, 1});
-  const eval::Paired paired = eval::compare(own, reference);
+  const eval::PairedComparison paired = eval::compare(own, reference);
   const double margin = 1.96 * std::sqrt((0.1 - 0.02 * 0.02) / 1000);
   EXPECT_NEAR(paired.difference.value, -0.02, 1e-9);
   EXPECT_NEAR(paired.difference.low, -0.02 - margin, 0.002);
   EXPECT_NEAR(paired.difference.high, -0.02 + margin, 0.002);
-  EXPECT_NEAR(paired.kept.value, 0.96, 1e-9);
-  EXPECT_NEAR(paired.kept.high - paired.kept.low, 4 * margin, 0.006);
-  EXPECT_EQ(eval::compare(own, own).kept.low, 1);
-  EXPECT_TRUE(std::isnan(eval::compare(own, std::vector<PromptScore>(1000, {1, 0, 0})).kept.low));
+  EXPECT_NEAR(paired.ratio.value, 0.96, 1e-9);
+  EXPECT_NEAR(paired.ratio.high - paired.ratio.low, 4 * margin, 0.006);
+  EXPECT_EQ(eval::compare(own, own).ratio.low, 1);
+  EXPECT_TRUE(std::isnan(eval::compare(own, std::vector<PromptScore>(1000, {1, 0, 0})).ratio.low));
 }
 
 TEST(Answers, InBatchesEqualThoseGivenAlone) {
@@ -91,7 +91,7 @@ TEST(Answers, InBatchesEqualThoseGivenAlone) {
   std::vector<std::string> prompts(40);
   for (std::size_t index = 0; index < prompts.size(); ++index) prompts[index] = std::string(index, 'x') + "?";
   std::map<std::size_t, std::string> replies;
-  eval::answer(
+  eval::generate_replies(
       model, prompts, 6, [&](std::size_t prompt, std::string_view reply) { replies[prompt] = reply; }, [] {});
   ASSERT_EQ(replies.size(), prompts.size());
   for (const auto& [prompt, text] : replies) {

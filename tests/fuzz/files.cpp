@@ -42,7 +42,7 @@ Target gguf() {
                        file.read(name, tensor.elements - 1, {&last, 1});
                      }
                      const graph::Graph graph =
-                         models::build_graph(models::Config(format::gguf::describe(file).config, "it"));
+                         models::build_graph(models::Config(format::gguf::read_metadata(file).config, "it"));
                      const quantize::SourceWeights source(
                          "it", format::gguf::tensors_of(file, graph.head_size()), graph);
                      text::compile_gguf_tokenizer(file);

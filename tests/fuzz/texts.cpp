@@ -71,7 +71,7 @@ Target chat_template() {
                      text::find_template_markers(model, kTokenizer);
                      const text::PromptWriter writer(text::ChatTemplate(input, {{"eos_token", "</s>"}}),
                                                      kTokenizer, {{"f"}}, true);
-                     writer.render(messages, {}, text::ChatTemplate::Ending::kAskForReply);
+                     writer.render(messages, {}, text::ChatTemplate::Ending::kGenerationPrompt);
                      writer.render({}, std::span(messages).first(3),
                                    text::ChatTemplate::Ending::kContinueLast);
                    }};
@@ -190,10 +190,10 @@ Target command_input() {
         try_all({[&] { cli::read_messages(path); }, [&] { cli::read_tools(path); },
                  [&] { cli::read_training_files({path}); },
                  [&] { cli::read_training_files({as_file("input.csv", input)}); },
-                 [&] { cli::read_training_files({path}, cli::Wanted::kPreferences); },
+                 [&] { cli::read_training_files({path}, cli::RecordKind::kPreferences); },
                  [&] {
-                   for (const eval::Task& task : cli::read_ifeval({path}, 4).tasks)
-                     eval::mark(task, std::string(kSample));
+                   for (const eval::IfevalCase& task : cli::read_ifeval({path}, 4).tasks)
+                     eval::score_reply(task, std::string(kSample));
                  },
                  [&] { cli::parse_size("-s", text); }, [&] { cli::parse_real("-r", text, 0, 1); }});
       }};

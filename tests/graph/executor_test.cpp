@@ -55,7 +55,7 @@ class Rig {
   }
 
   tensor::Matrix matrix(std::span<const float> rows, int columns) {
-    return matrices_.emplace_back(rows, columns, width_, tensor::InputProfile::flat(columns)).view();
+    return matrices_.emplace_back(rows, columns, width_, tensor::InputProfile::uniform(columns)).view();
   }
 
   // A new session's rows, which write to `out`.
@@ -69,7 +69,7 @@ class Rig {
       result[i] = {.token = i * 7 % kVocabulary,
                    .position = i,
                    .states = &states,
-                   .want = want,
+                   .output_kind = want,
                    .output = &out[i * width]};
     return result;
   }
@@ -124,7 +124,7 @@ TEST(Executor, ResumesFromAHiddenState) {
   Floats logits(kTokens * kVocabulary);
   for (Row& row : rows) {
     row.input = std::exchange(row.output, &logits[row.position * kVocabulary]);
-    row.want = OutputKind::kLogits;
+    row.output_kind = OutputKind::kLogits;
   }
   rig.run(rows, 1, kLayers);
   EXPECT_EQ(logits, rig.all(OutputKind::kLogits));
@@ -135,12 +135,12 @@ TEST(Executor, EachRowGetsWhatItWants) {
   Floats out;
   std::vector<Row> rows = rig.rows(OutputKind::kNothing, out, kVocabulary);
   for (Row& row : rows)
-    std::tie(row.want, row.layer) =
+    std::tie(row.output_kind, row.layer) =
         std::pair(static_cast<OutputKind>(row.position % 4), row.position % kLayers);
   rig.run(rows);
   for (const Row& row : rows) {
-    const int width = row.want == OutputKind::kLogits ? kVocabulary : kHidden;
-    Floats expected = slice(rig.all(row.want, row.layer), row.position, width);
+    const int width = row.output_kind == OutputKind::kLogits ? kVocabulary : kHidden;
+    Floats expected = slice(rig.all(row.output_kind, row.layer), row.position, width);
     expected.resize(kVocabulary);
     EXPECT_EQ(slice(out, row.position, kVocabulary), expected) << row.position;
   }
@@ -162,10 +162,11 @@ class RankOne final : public graph::Adapter {
   explicit RankOne(const graph::Graph& graph) : graph_(graph) {}
 
   bool adapts(WeightId weight) const override { return weight != graph_.embedding(); }
-  void reduce(WeightId weight, const float* input, float* reduced) const override {
+  void project_down(WeightId weight, const float* input, float* reduced) const override {
     *reduced = std::inner_product(input, input + graph_.weights[weight].columns, &factors_[weight], 0.0F);
   }
-  void add(WeightId /*weight*/, const float* reduced, int first, int count, float* out) const override {
+  void add_up_projection(WeightId /*weight*/, const float* reduced, int first, int count,
+                         float* out) const override {
     for (int i = 0; i < count; ++i) out[i] += *reduced * factors_[first + i];
   }
 

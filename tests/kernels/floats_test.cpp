@@ -73,11 +73,11 @@ TEST_P(FloatKernelTest, RotateIsItsOwnInverse) {
   const RandomFloats x(96);
   const RandomFloats multiplier(96);
   expect_alike(path(), 97, 1e-6F, [&](const FloatKernels& k, float* out) {
-    out[0] = k.rotate(x.data(), multiplier.data(), 96, out + 1);
+    out[0] = k.hadamard(x.data(), multiplier.data(), 96, out + 1);
   });
   const std::vector<float> ones(96, 1);
   std::vector<float> turned = x.copy();
-  for (int turn = 0; turn < 2; ++turn) path().floats->rotate(turned.data(), ones.data(), 96, turned.data());
+  for (int turn = 0; turn < 2; ++turn) path().floats->hadamard(turned.data(), ones.data(), 96, turned.data());
   EXPECT_THAT(turned, ::testing::Pointwise(::testing::FloatNear(1e-6F), x.copy()));
 }
 
@@ -88,7 +88,7 @@ TEST_P(FloatKernelTest, RoundsToNearestAndSums) {
   x[41] = 0.75F;
   const GuardedArray<std::int8_t> out(96);
   const GuardedArray<std::int16_t> group_sums(3);
-  const std::int32_t sum = path().floats->round(x.data(), 2, 96, out.data(), group_sums.data());
+  const std::int32_t sum = path().floats->quantize_int8(x.data(), 2, 96, out.data(), group_sums.data());
   for (int i = 0; i < 96; ++i) EXPECT_EQ(out[i], std::nearbyint(2 * x[i])) << i;
   for (int group = 0; group < 3; ++group)
     EXPECT_EQ(group_sums[group], std::accumulate(&out[32 * group], &out[32 * group] + 32, 0));
@@ -127,8 +127,8 @@ TEST_P(FloatKernelTest, ComponentsOfFloatsAndOfBytes) {
       std::ranges::transform(floats, bytes.begin(),
                              [](float value) { return static_cast<std::int8_t>(value); });
       const auto stride = static_cast<std::size_t>(columns);
-      for (const Components rows :
-           {Components{floats.data(), false, stride, count}, Components{bytes.data(), true, stride, count}}) {
+      for (const LowRankRows rows : {LowRankRows{floats.data(), false, stride, count},
+                                     LowRankRows{bytes.data(), true, stride, count}}) {
         expect_alike(path(), count, 2e-4F,
                      [&](const FloatKernels& k, float* out) { k.dots(x.data(), rows, columns, out); });
         expect_alike(path(), columns, 1e-4F, [&](const FloatKernels& k, float* out) {
@@ -149,17 +149,17 @@ TEST_P(FloatKernelTest, ProductsOfAnyShapeAndOrder) {
       const auto stride = static_cast<std::size_t>(columns);
       expect_alike(path(), rows * columns, 1e-5F, [&](const FloatKernels& k, float* out) {
         const Strided<const float> factors = {right.data(), stride};
-        k.product(
+        k.gemm(
             {left.data(), static_cast<std::size_t>(depth), 1, factors, {out, stride}, rows, depth, columns});
-        k.product({left.data(),
-                   1,
-                   static_cast<std::size_t>(rows),
-                   factors,
-                   {out, stride},
-                   rows,
-                   depth,
-                   columns,
-                   true});
+        k.gemm({left.data(),
+                1,
+                static_cast<std::size_t>(rows),
+                factors,
+                {out, stride},
+                rows,
+                depth,
+                columns,
+                true});
       });
     }
   }
@@ -169,7 +169,7 @@ TEST_P(FloatKernelTest, ProductsOfAnyShapeAndOrder) {
 TEST_P(FloatKernelTest, MultipliesAndAddsInOneInstruction) {
   const std::vector<float> factors(16, 1 + 0x1p-12F);
   std::vector<float> sums(16, -1 - 0x1p-11F);
-  path().floats->product({factors.data(), 0, 0, {factors.data(), 0}, {sums.data(), 0}, 1, 1, 16, true});
+  path().floats->gemm({factors.data(), 0, 0, {factors.data(), 0}, {sums.data(), 0}, 1, 1, 16, true});
   EXPECT_EQ(sums, std::vector(16, 0x1p-24F));
 }
 

@@ -99,7 +99,7 @@ void check_multiply(const Kernels& path, BitWidth width, int panels, int columns
 
   const Activations inputs{values.data(), group_sums.data(), sums.data(), nullptr, stride, tokens, columns};
   for (int token = 0; path.pair_up != nullptr && token < tokens; token += 2) path.pair_up(inputs, token);
-  multiplier(path, width)({data, panel_size, panels, columns}, inputs, out.data(), scratch.data());
+  matmul_for(path, width)({data, panel_size, panels, columns}, inputs, out.data(), scratch.data());
   ASSERT_EQ(out.copy(), expected);
 }
 

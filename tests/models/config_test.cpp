@@ -49,7 +49,7 @@ TEST(Config, HasTransformersDefaults) {
   const graph::Graph graph = graph_with(
       R"({"tie_word_embeddings": null, "num_key_value_heads": null, "head_dim": null, "rope_parameters": null, "architectures": null})");
   EXPECT_NE(graph.head(), graph.embedding());
-  EXPECT_EQ(graph.layers[0].attention.key_heads, 2);
+  EXPECT_EQ(graph.layers[0].attention.kv_heads, 2);
   EXPECT_EQ(graph.layers[0].attention.head_size, 32);
   EXPECT_FLOAT_EQ(graph.ropes[0][8], 0.01F);
 }

@@ -31,7 +31,7 @@ TEST(HessianCholesky, IsTheFactorOfTheProductsAndDividesByIt) {
   const Model model = open_model("tiny", "8");
   runtime::Engine& engine = *runtime::Access::engine(model);
   const train::ComputeContext compute = {
-      engine.path(), engine.graph(), engine.weights(), engine.workers(), 1, 1};
+      engine.cpu_path(), engine.graph(), engine.weights(), engine.workers(), 1, 1};
   const std::vector<float> inputs = normal_floats(kSize * kSamples, 1);
   train::RowArena tables;
   const train::Rows products = tables.make(kSize, kSize);
@@ -57,10 +57,11 @@ TEST(HessianCholesky, IsTheFactorOfTheProductsAndDividesByIt) {
     for (int j = 0; j <= i; ++j) {
       const auto [column, row] = std::minmax({cholesky.column_at(i), cholesky.column_at(j)});
       expected.push_back(products[row][column]);
-      actual.push_back(
-          std::inner_product(cholesky.line(j), cholesky.line(j) + j + 1, cholesky.line(i), 0.0F));
+      actual.push_back(std::inner_product(cholesky.factor_row(j), cholesky.factor_row(j) + j + 1,
+                                          cholesky.factor_row(i), 0.0F));
       for (int lane = 0; lane < quantize::kLanes; ++lane)
-        restored[i * quantize::kLanes + lane] += cholesky.line(i)[j] * whitened[j * quantize::kLanes + lane];
+        restored[i * quantize::kLanes + lane] +=
+            cholesky.factor_row(i)[j] * whitened[j * quantize::kLanes + lane];
     }
   }
   EXPECT_LT(relative_error(actual, expected), 1e-5);
@@ -120,8 +121,8 @@ TEST(Size, IsNotFritteredAwayUntilTheHeadNoLongerFits) {
   std::vector<quantize::KlByBitWidth> harms(graph.weights.size());
   harms[graph.head()] = {10, 0, 0, 0};
   harms[small] = {9, 0, 0, 0};  // less, but more for its bytes
-  const quantize::BitWidths wanted = quantize::Bits{BitWidth::k4, BitWidth::k5}.widths(graph);
-  EXPECT_EQ(quantize::choose_widths(graph, harms, quantize::matrix_bytes(graph, wanted)), wanted);
+  const quantize::BitWidths wanted = quantize::BitsPreset{BitWidth::k4, BitWidth::k5}.bit_widths(graph);
+  EXPECT_EQ(quantize::choose_bit_widths(graph, harms, quantize::matrix_bytes(graph, wanted)), wanted);
 }
 
 // All tokens meet the same errors. In values they add up, where noise of each token's own would average out.
@@ -139,7 +140,7 @@ TEST(KlByBitWidth, ForetellsWhatEachKindOfMatrixAddsToTheDivergence) {
   const quantize::Job& job = origin.job();
   const std::vector<quantize::KlByBitWidth> harms = quantize::measure_sensitivity(
       {job.path, job.graph, engine.weights(), job.workers, job.workers.count(), 64}, job.source, {},
-      quantize::batches_of(quantize::draw_windows(engine, {.texts = {verses(3000, 1)}}, 64, 4096), 64),
+      quantize::batches_of(quantize::sample_windows(engine, {.texts = {verses(3000, 1)}}, 64, 4096), 64),
       [](double /*done*/) {});
   for (const char* kind : {"v_proj", "o_proj", "up_proj", "down_proj", "embed"}) {
     quantize::BitWidths widths(harms.size(), BitWidth::k8);
@@ -188,8 +189,8 @@ TEST(Effort, LayersDoNotLearnTheEmbeddingsRoundingErrors) {
       return quantize::quantize_sequentially(origin.job(), guide, widths, batches,
                                              quantize::WorkFolder(folder / "model"), [](double /*done*/) {})
           .back()
-          .file()
-          .identity();
+          .container()
+          .fingerprint();
     };
     EXPECT_EQ(last_layers_with(BitWidth::k4), last_layers_with(BitWidth::k8)) << name;
   }
@@ -262,8 +263,8 @@ TEST(Effort, TakesNothingFromARunOnAnotherPackingOfItsCheckpoint) {
 
 TEST(Effort, RefusesWhatWouldDoNothing) {
   const ModelCopy copy;
-  EXPECT_TRUE(
-      fails(copy.pack({.bits = "f32", .effort = Effort::kGood}), ErrorCode::kInvalidArgument, "not rounded"));
+  EXPECT_TRUE(fails(copy.pack({.bits = "f32", .effort = Effort::kGood}), ErrorCode::kInvalidArgument,
+                    "not quantized"));
   EXPECT_TRUE(fails(copy.pack({.bits = "4", .data = {.texts = {"A wren."}}}), ErrorCode::kInvalidArgument,
                     "no use for data"));
   EXPECT_TRUE(fails(copy.pack({.bits = "8", .effort = Effort::kBest}), ErrorCode::kInvalidArgument, "8-bit"));
@@ -273,7 +274,7 @@ TEST(Repack, AFileOfFloatsGivesTheWeightsOfItsFolder) {
   const ModelCopy copy("ragged");
   const std::vector<float> expected = logits_after(copy.open({.bits = "4"}), random_tokens(20));
   const TempFolder folder;
-  EXPECT_TRUE(fails(pack(copy.output(), folder / "again"), ErrorCode::kInvalidArgument, "rounded already"));
+  EXPECT_TRUE(fails(pack(copy.output(), folder / "again"), ErrorCode::kInvalidArgument, "quantized already"));
   for (const auto& [bits, error] : {std::pair("f32", 0.0), std::pair("8", 0.5)}) {
     const Model fine = copy.open({.bits = bits});
     unwrap(pack(copy.output(), folder / "again", {.bits = "4"}));

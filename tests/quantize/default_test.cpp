@@ -59,7 +59,7 @@ TEST(DefaultPacking, KeepsTheSizeOfFourBitsFromABillionParameters) {
   ASSERT_GT(large.parameters(), 1e9);
   EXPECT_NEAR(default_bits(small, 0), 5.05, 1e-6);
   EXPECT_EQ(quantize::default_matrix_bytes(large, 0, 0),
-            quantize::matrix_bytes(large, quantize::Bits::named("4").widths(large)));
+            quantize::matrix_bytes(large, quantize::BitsPreset::named("4").bit_widths(large)));
 }
 
 TEST(DefaultPacking, WorksForEachFamilyAtTheSizeOfFourBits) {
@@ -95,17 +95,17 @@ TEST(DefaultPacking, LeavesNothingWhenCancelledAndKeepsAnotherRunsWork) {
 TEST(DefaultPacking, ReusesTheCalibrationOfItsReference) {
   const ModelCopy copy("ragged");
   const quantize::SourceModel origin(copy.folder(), {});
-  const quantize::BitWidths widths = quantize::Bits::named("5").widths(origin.job().graph);
-  const quantize::WorkFolder work(copy.output(), quantize::WorkFolder::Pieces::kTemporary);
+  const quantize::BitWidths widths = quantize::BitsPreset::named("5").bit_widths(origin.job().graph);
+  const quantize::WorkFolder work(copy.output(), quantize::WorkFolder::Mode::kTemporary);
   const auto ignore = [](double /*done*/) {};
-  const quantize::WorkFile reference =
-      work.piece("a", [&](format::ContainerWriter& out) { quantize::write_reference(origin, out, ignore); });
-  const quantize::WorkFile direct = work.piece(
+  const quantize::WorkFile reference = work.find_or_make(
+      "a", [&](format::ContainerWriter& out) { quantize::write_reference(origin, out, ignore); });
+  const quantize::WorkFile direct = work.find_or_make(
       "b", [&](format::ContainerWriter& out) { quantize::write_nearest(origin, widths, out, ignore); });
-  const quantize::WorkFile reused = work.piece("c", [&](format::ContainerWriter& out) {
-    quantize::write_nearest_from(reference.file(), origin.job(), widths, out, ignore);
+  const quantize::WorkFile reused = work.find_or_make("c", [&](format::ContainerWriter& out) {
+    quantize::write_nearest_from(reference.container(), origin.job(), widths, out, ignore);
   });
-  EXPECT_EQ(reused.file().identity(), direct.file().identity());
+  EXPECT_EQ(reused.container().fingerprint(), direct.container().fingerprint());
 }
 
 TEST(DefaultPacking, SplitWindowsEachKeepTheirFirstToken) {
@@ -161,8 +161,8 @@ TEST(QuantizedSource, GetsAWidthThatAddsLittleToItsOwnError) {
 
   write_quantized_gguf(folder / "q8.gguf", 8);
   EXPECT_EQ(packed(folder / "q8.gguf", {}).info().bits, "8");
-  EXPECT_NEAR(quantize::quantized_bits(format::gguf::File(folder / "q8.gguf")), 8.5, 0.15);
-  EXPECT_EQ(quantize::quantized_bits(format::gguf::File(data_path("gguf/qwen3.gguf"))), 0);
+  EXPECT_NEAR(quantize::effective_bits(format::gguf::File(folder / "q8.gguf")), 8.5, 0.15);
+  EXPECT_EQ(quantize::effective_bits(format::gguf::File(data_path("gguf/qwen3.gguf"))), 0);
 }
 
 TEST(QuantizedSource, OfEachTypeGetsMoreBitsThanItHas) {

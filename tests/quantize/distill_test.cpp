@@ -16,14 +16,14 @@ runtime::Engine& engine_of(const Model& model) { return *runtime::Access::engine
 
 train::ComputeContext compute_context_of(const Model& model, int capacity) {
   runtime::Engine& engine = engine_of(model);
-  return {engine.path(), engine.graph(), engine.weights(), engine.workers(), 1, capacity};
+  return {engine.cpu_path(), engine.graph(), engine.weights(), engine.workers(), 1, capacity};
 }
 
 std::vector<std::vector<float>> head_of(const Model& model) {
   const runtime::Engine& engine = engine_of(model);
   const tensor::Matrix& head = engine.weights()[engine.graph().head()].matrix;
   std::vector rows(head.rows, std::vector<float>(head.columns));
-  for (int row = 0; row < head.rows; ++row) tensor::read_row(engine.path(), head, row, rows[row]);
+  for (int row = 0; row < head.rows; ++row) tensor::read_row(engine.cpu_path(), head, row, rows[row]);
   return rows;
 }
 
@@ -92,12 +92,12 @@ TEST(MatchingLayers, SeesAllButWhatIsHeldOut) {
     std::ranges::fill(all[index], static_cast<Token>(index));
   const train::Corpus corpus = quantize::corpus_of(all);
   std::multiset<Token> seen;
-  for (const std::vector<Token>& window : quantize::draw_trained_windows(corpus, kLength, SIZE_MAX))
+  for (const std::vector<Token>& window : quantize::sample_training_windows(corpus, kLength, SIZE_MAX))
     seen.insert(window.begin(), window.end());
   for (const train::Batch& batch : train::BatchSchedule(corpus, 2 * kLength, 0, 7).held_out(0))
     seen.insert(batch.tokens.begin(), batch.tokens.end());
   for (const std::vector<Token>& window : all) EXPECT_EQ(seen.count(window.front()), kLength);
-  EXPECT_EQ(quantize::draw_trained_windows(corpus, kLength, 20).size(), 3);
+  EXPECT_EQ(quantize::sample_training_windows(corpus, kLength, 20).size(), 3);
 }
 
 class Distilling : public ::testing::Test {
@@ -121,7 +121,7 @@ class Distilling : public ::testing::Test {
     return unwrap(Model::open(output_));
   }
 
-  static std::uint64_t identity(const Model& model) { return engine_of(model).file().identity(); }
+  static std::uint64_t identity(const Model& model) { return engine_of(model).file().fingerprint(); }
 
   ModelCopy copy_{"ragged"};
   Model exact_ = copy_.open();
@@ -134,9 +134,9 @@ TEST_F(Distilling, BringsEachWidthCloserOnUnseenTextAtTheSameSize) {
   for (const char* bits : {"4", "5", "6"}) {
     const Model student = copy_.open({.bits = bits});
     const Model after = distill(student, exact_, {.steps = 60, .rate = 5});
-    EXPECT_LT(progress_.best, 0.8 * progress_.before) << bits;
+    EXPECT_LT(progress_.best_kl, 0.8 * progress_.initial_kl) << bits;
     EXPECT_NEAR(kl_on_verses(after, exact_) / kl_on_verses(student, exact_),
-                progress_.best / progress_.before, 0.15)
+                progress_.best_kl / progress_.initial_kl, 0.15)
         << bits;
     EXPECT_EQ(after.info().file_bytes, student.info().file_bytes);
     EXPECT_TRUE(after.verify());

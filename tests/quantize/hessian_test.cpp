@@ -33,9 +33,9 @@ std::vector<float> naive_shortfall(const quantize::Job& job, const CalibrationAc
   std::vector<float> sums(spec.rows * multiplier.size());
   std::vector<float> input(multiplier.size());
   for (int token = 0; token < exact.tokens(); ++token) {
-    const float share = exact.starts_text(token) ? quantize::kFirstTokenShare : 1;
-    tensor::transform(job.path, std::span(rounded.value(op.inputs[0])[token], spec.columns), multiplier,
-                      input.data());
+    const float share = exact.is_first_token(token) ? quantize::kFirstTokenScale : 1;
+    tensor::smooth_and_rotate(job.path, std::span(rounded.value(op.inputs[0])[token], spec.columns),
+                              multiplier, input.data());
     const std::vector<float> input_gap = gap(op.inputs[0], token);
     const std::vector<float> stream_gap =
         joins_stream ? gap(job.graph.ops[op.output + 1].inputs[0], token) : std::vector<float>(spec.rows);
@@ -71,7 +71,7 @@ TEST(HessianStats, ShortfallsAreWhatEachOutputLacksTimesItsInput) {
     const auto batches = quantize::batches_of(origin.built_in_windows(), origin.window_tokens(), 500);
     CalibrationActivations exact(compute(guide), batches);
     CalibrationActivations rounded(compute(student), batches);
-    std::vector<graph::ValueId> leaders = quantize::leading_ops(job.graph);
+    std::vector<graph::ValueId> leaders = quantize::leader_ops(job.graph);
     leaders.pop_back();
     for (const graph::ValueId leader : leaders) {
       exact.advance(leader, [] {});
@@ -85,10 +85,10 @@ TEST(HessianStats, ShortfallsAreWhatEachOutputLacksTimesItsInput) {
       const quantize::HessianStats evidence =
           quantize::gather_hessian(compute(guide), exact, rounded, ops, multiplier, [] {});
       for (std::size_t index = 0; index < ops.size(); ++index) {
-        EXPECT_LT(
-            relative_error(both_halves(evidence.shortfalls[index], ops[index].width, matrix.padded_columns()),
-                           naive_shortfall(job, exact, rounded, ops[index], multiplier)),
-            0.02)
+        EXPECT_LT(relative_error(
+                      both_halves(evidence.correlations[index], ops[index].width, matrix.padded_columns()),
+                      naive_shortfall(job, exact, rounded, ops[index], multiplier)),
+                  0.02)
             << name << ' ' << job.graph.weights[ops[index].weight].name;
       }
     }

@@ -13,7 +13,7 @@ constexpr Token kEnd = 353;
 constexpr Token kOtherSpecial = 562;
 
 // Each character alone, so that the tokens' edges are known.
-std::vector<Token> measurement(std::initializer_list<std::string_view> pieces) {
+std::vector<Token> spell(std::initializer_list<std::string_view> pieces) {
   static const Model kModel = ModelCopy().open();
   std::vector<Token> tokens;
   for (const std::string_view piece : pieces)
@@ -28,7 +28,7 @@ struct Streamed {
 
 Streamed run(const Model& model, const ReplyOptions& options, int context = 0) {
   Session session = unwrap(Session::create(model, {.context = context}));
-  Reply reply = unwrap(session.generate(measurement({"?"}), options));
+  Reply reply = unwrap(session.generate(spell({"?"}), options));
   return {drain(reply), reply.finish_reason()};
 }
 
@@ -40,7 +40,7 @@ Model saying(std::vector<Token> script) {
 }
 
 TEST(Reply, StreamsWholeCharacters) {
-  const std::vector<Token> emoji = measurement({"\xF0\x9F\xA6\x89"});
+  const std::vector<Token> emoji = spell({"\xF0\x9F\xA6\x89"});
   ASSERT_GT(emoji.size(), 1U);
   const Model model = saying(emoji);
   EXPECT_THAT(run(model, {}).pieces, ElementsAre("\xF0\x9F\xA6\x89"));
@@ -48,7 +48,7 @@ TEST(Reply, StreamsWholeCharacters) {
 }
 
 TEST(Reply, HoldsBackWhatMayBeAStopString) {
-  const Model model = saying(measurement({"o", "k", "E", "N", "D", "!", "x"}));
+  const Model model = saying(spell({"o", "k", "E", "N", "D", "!", "x"}));
   const Streamed stopped = run(model, {.stop = {"END!"}});
   EXPECT_THAT(stopped.pieces, ElementsAre("o", "k"));
   EXPECT_EQ(stopped.reason, FinishReason::kStop);
@@ -61,7 +61,7 @@ TEST(Reply, HoldsBackWhatMayBeAStopString) {
 }
 
 TEST(Reply, EndsAtAnEndTokenFromAnyFile) {
-  const std::vector<Token> letters = measurement({"a", "b", "c"});
+  const std::vector<Token> letters = spell({"a", "b", "c"});
   const std::pair<const char*, std::string> cases[] = {
       {"config.json", fmt::format(R"({{"eos_token_id": {}}})", letters[1])},
       {"generation_config.json", fmt::format(R"({{"eos_token_id": [5, {}]}})", letters[1])},

@@ -40,7 +40,7 @@ TEST(SchemaReply, ANumberEndsWhereTheModelEndsIt) {
       logits[next] = 3;
       logits[digit] = 2;
       logits[Script::kFirstId + 4] += 1;
-      runtime::Sampler sampler(engine.path(), model.info().vocabulary, {.temperature = 0});
+      runtime::Sampler sampler(engine.cpu_path(), model.info().vocabulary, {.temperature = 0});
       text.push(engine, sampler.sample(logits, {}, text.allowed(engine, logits)));
     }
     return std::string(text.text());

@@ -44,7 +44,7 @@ std::string learnt_text(const Model& model, const Message& reply) {
   const train::Corpus corpus =
       train::read_corpus(*runtime::Access::engine(model), {.chats = {{{"user", "Go"}, reply}}}, 99);
   EXPECT_EQ(
-      corpus.is_learnt.at(std::ranges::find(corpus.tokens, Script::kFirstId + 1) - corpus.tokens.begin()), 1);
+      corpus.loss_mask.at(std::ranges::find(corpus.tokens, Script::kFirstId + 1) - corpus.tokens.begin()), 1);
   EXPECT_EQ(std::ranges::count(corpus.tokens, Script::kFirstId + 3), 1);
   return unwrap(model.detokenize(corpus.tokens));
 }
@@ -83,7 +83,9 @@ TEST(ThinkingForms, AreContinuedInTheThinkingAndAfterIt) {
 TEST(ThinkingForms, EarlierTurnsShowWhatTheTemplateKeeps) {
   const std::vector<Message> chat = {{"user", "Go"}, {"assistant", "Yes", "Hm.</think>"}, {"user", "On"}};
   const auto prompt = [&](const Model& model) {
-    return runtime::Transcript(*runtime::Access::engine(model)).encode(0, chat, Ending::kAskForReply).ids;
+    return runtime::Transcript(*runtime::Access::engine(model))
+        .encode(0, chat, Ending::kGenerationPrompt)
+        .ids;
   };
   const Model reading = model_with(kForms[1]);
   EXPECT_EQ(unwrap(reading.detokenize(prompt(reading))),

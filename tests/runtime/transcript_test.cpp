@@ -25,8 +25,8 @@ class ToolResults : public ::testing::Test {
     messages.insert(messages.end(), results);
     return guarded([&] {
       const runtime::Transcript transcript(*runtime::Access::engine(model_), {{"weather"}});
-      return unwrap(
-          model_.detokenize(transcript.encode(0, messages, runtime::Transcript::Ending::kAskForReply).ids));
+      return unwrap(model_.detokenize(
+          transcript.encode(0, messages, runtime::Transcript::Ending::kGenerationPrompt).ids));
     });
   }
 

@@ -74,7 +74,7 @@ class Simulation {
       policy_.begin(costs_.costs());
       while (policy_.next({.drafter = ask})) {
       }
-      const int checked = policy_.worth_checking(kMaxDraftTokens);
+      const int checked = policy_.tokens_to_verify(kMaxDraftTokens);
       std::vector<Token> chosen;
       while (std::ssize(chosen) <= checked && (chosen.empty() || chosen.back() == 1))
         chosen.push_back(uniform() < world.accuracy ? 1 : 0);

@@ -84,12 +84,12 @@ std::pair<Token, float> guess_after(runtime::Sequence& sequence, const Tokens& t
   const int shared =
       std::min<int>(runtime::shared_prefix(sequence.tokens(), tokens), static_cast<int>(tokens.size()) - 2);
   sequence.replace(shared, std::span(tokens).subspan(shared, tokens.size() - 1 - shared));
-  sequence.adopt_prefix();
+  sequence.reuse_prefix();
   sequence.run();
   sequence.queue({&tokens.back(), 1});
   runtime::Engine::PassLock turn(sequence.engine(), runtime::Phase::kDecoding);
   EXPECT_TRUE(sequence.can_draft());
-  const Drafter::Guess guess = sequence.guess(turn);
+  const Drafter::Guess guess = sequence.draft_token(turn);
   sequence.keep_draft_tokens(0);
   return {guess.token, guess.confidence};
 }

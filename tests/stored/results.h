@@ -217,8 +217,8 @@ inline Json draft_result(const std::string& file) {
     sequence.queue({&token, 1});
     if (sequence.can_draft()) {
       runtime::Engine::PassLock turn(sequence.engine(), runtime::Phase::kDecoding);
-      sequence.make_room(turn);
-      const auto [guess, confidence] = sequence.guess(turn);
+      sequence.begin_speculation(turn);
+      const auto [guess, confidence] = sequence.draft_token(turn);
       guesses.push_back(Json::array({guess, std::log(confidence)}));
       sequence.keep_draft_tokens(0);
     }

@@ -14,7 +14,7 @@ class PackedMatrix {
  public:
   PackedMatrix(std::span<const float> rows, int columns, tensor::BitWidth width, tensor::InputProfile input)
       : input_(std::move(input)),
-        matrix_{.width = width, .rows = static_cast<int>(rows.size() / columns), .columns = columns},
+        matrix_{.bits = width, .rows = static_cast<int>(rows.size() / columns), .columns = columns},
         bytes_(matrix_.bytes()) {
     for (int first = 0; first < matrix_.rows; first += kernels::kPanelRows) {
       tensor::pack_panel(tensor::choose_path(""), matrix_, input_, &rows[first * columns],

@@ -22,7 +22,7 @@ const std::map<BitWidth, double> kErrors = {{BitWidth::k4, 0.1},
                                             {BitWidth::kF32, 1e-6}};
 
 InputProfile uneven_profile() {
-  InputProfile profile = InputProfile::flat(kColumns);
+  InputProfile profile = InputProfile::uniform(kColumns);
   for (int column = 0; column < kColumns; column += 3) profile.multiplier[column] = 1.25F;
   return profile;
 }
@@ -41,8 +41,8 @@ std::vector<float> read_all(const kernels::Kernels& path, const tensor::Matrix& 
 std::vector<float> multiply(const kernels::Kernels& path, const tensor::Matrix& matrix,
                             std::span<const float> inputs) {
   const tensor::BatchLimits limits{static_cast<int>(inputs.size() / kColumns), kColumns, matrix.is_float()};
-  const tensor::TaskMemory memory(limits);
-  tensor::Operand operand(path, limits);
+  const tensor::TaskScratch memory(limits);
+  tensor::MatmulInput operand(path, limits);
   operand.begin(matrix, limits.tokens);
   for (int token = 0; token < limits.tokens; ++token) operand.set(token, &inputs[token * kColumns], memory);
   const kernels::Strided<float> tile = memory.tile(0);
@@ -104,7 +104,7 @@ TEST(Rounding, FourBitWeightsFitAByte) {
   std::vector<float> rows = normal_floats(kRows * kColumns, 3, 0.05F);
   for (std::size_t first = 0; first < rows.size(); first += kColumns)
     rows[first] = first % 4 == 0 ? 9 : -9;  // rotates to a constant
-  const PackedMatrix packed(rows, kColumns, BitWidth::k4, InputProfile::flat(kColumns));
+  const PackedMatrix packed(rows, kColumns, BitWidth::k4, InputProfile::uniform(kColumns));
   EXPECT_LT(relative_error(read_all(kernels::kReference, packed.view()), rows), 0.1);
 }
 

@@ -21,13 +21,13 @@ ChatTemplate load(const std::string& name) {
 
 std::size_t marked_bytes(const MarkedText& marked) {
   std::size_t total = 0;
-  for (const auto& [begin, end] : marked.from_messages) total += end - begin;
+  for (const auto& [begin, end] : marked.message_ranges) total += end - begin;
   return total;
 }
 
 TEST(ChatTemplate, RendersAsTransformersDoes) {
   const std::map<std::string, Ending> endings = {
-      {"ask", Ending::kAskForReply}, {"continue", Ending::kContinueLast}, {"closed", Ending::kClosed}};
+      {"ask", Ending::kGenerationPrompt}, {"continue", Ending::kContinueLast}, {"closed", Ending::kClosed}};
   const auto rows = testing::read_template_table("chats.tsv");
   ASSERT_GT(rows.size(), 40U);
   for (const auto& row : rows) {
@@ -94,7 +94,7 @@ TEST(ChatTemplate, RendersTenThousandMessages) {
   Messages messages;
   for (int i = 0; i < 10'000; ++i) messages.push_back({i % 2 == 0 ? "user" : "assistant", "0123456789"});
   for (const char* name : kTemplates) {
-    EXPECT_EQ(marked_bytes(load(name).render(messages, Ending::kAskForReply)), 100'000U) << name;
+    EXPECT_EQ(marked_bytes(load(name).render(messages, Ending::kGenerationPrompt)), 100'000U) << name;
   }
   const ChatTemplate collects(
       "{% set s = namespace(all=[]) %}{% for m in messages %}"

@@ -31,7 +31,7 @@ MarkedText prompt_by(const std::string& source) {
                               {"tool", "a"},
                               {"tool", "b"}};
   return PromptWriter(ChatTemplate(source, {}), tokenizer(), {tool}, {})
-      .render(messages, {}, ChatTemplate::Ending::kAskForReply);
+      .render(messages, {}, ChatTemplate::Ending::kGenerationPrompt);
 }
 
 TEST(PromptWriter, GivesToolsToATemplateThatTeachesCalls) {
@@ -44,7 +44,7 @@ TEST(PromptWriter, GivesToolsToATemplateThatTeachesCalls) {
   EXPECT_THAT(prompt.text, EndsWith(fmt::format(
                                "[system]Be brief.[user]Go[assistant]Now.\n{0}\n{0}[tool]a[tool]b", kCall)));
   const std::size_t bell = prompt.text.find("<|bell|>");
-  EXPECT_TRUE(std::ranges::any_of(prompt.from_messages, [&](MarkedText::Range range) {
+  EXPECT_TRUE(std::ranges::any_of(prompt.message_ranges, [&](MarkedText::Range range) {
     return range.begin <= bell && bell < range.end;
   }));
 }
@@ -70,7 +70,7 @@ TEST(PromptWriter, KeepsTheThinkingOfAReplyToLearn) {
   EXPECT_EQ(prompt.text, "[user]<think>[assistant]<think>\nHm.\n</think>\nYes.");
   // The user's mark is plain text, and the model's are not.
   const std::vector<MarkedText::Range> plain = {{6, 13}, {32, 35}, {45, 49}};
-  EXPECT_EQ(prompt.from_messages, plain);
+  EXPECT_EQ(prompt.message_ranges, plain);
   EXPECT_EQ(closed("{{ messages[1].reasoning_content }}|{{ messages[1].content }}").text, "Hm.|Yes.");
 }
 
@@ -78,7 +78,7 @@ TEST(PromptWriter, KeepsTheRolesAlternatingAfterAResult) {
   const Message messages[] = {
       {"user", "Go"}, {"assistant", "", "", {{"f", "{}"}}}, {"tool", "a"}, {"user", "Well?"}};
   EXPECT_THAT(PromptWriter(ChatTemplate(kTurns, {}), tokenizer(), {{"f"}}, {})
-                  .render(messages, {}, ChatTemplate::Ending::kAskForReply)
+                  .render(messages, {}, ChatTemplate::Ending::kGenerationPrompt)
                   .text,
               EndsWith("</tool_response>\nWell?"));
 }

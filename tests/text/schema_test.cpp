@@ -27,7 +27,7 @@ std::string allowed_bytes(Matcher& matcher) {
   std::string bytes;
   for (int byte = 0; byte < 256; ++byte) {
     if (matcher.try_byte(static_cast<char>(byte))) bytes += static_cast<char>(byte);
-    matcher.keep_tried(0);
+    matcher.rewind_to(0);
   }
   return bytes;
 }
@@ -89,7 +89,7 @@ TEST(Schema, NumbersAreExactlyThoseBetweenTheBounds) {
       const std::string number = fmt::format("{}", hundredths / 100.0);
       const bool taken = std::ranges::all_of(number, [&](char byte) { return matcher.try_byte(byte); });
       ASSERT_EQ(taken && matcher.may_end(), fits_schema(number, schema)) << number << " under " << schema;
-      matcher.keep_tried(0);
+      matcher.rewind_to(0);
     }
   }
 }
@@ -232,7 +232,7 @@ TEST(TokenIndex, AllowsWhatTheMatcherTakes) {
         for (Token token = 0; token < std::ssize(allowed); ++token) {
           const std::string_view bytes = tokenizer.is_special(token) ? "" : tokenizer.bytes(token);
           const bool taken = std::ranges::all_of(bytes, [&](char byte) { return matcher.try_byte(byte); });
-          matcher.keep_tried(0);
+          matcher.rewind_to(0);
           ASSERT_EQ(allowed[token] == 1, taken && !bytes.empty()) << bytes << " under " << schema;
         }
       });

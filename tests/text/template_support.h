@@ -40,7 +40,7 @@ inline std::vector<std::vector<std::string>> read_template_table(const std::stri
 inline std::string show_marks(const text::MarkedText& marked) {
   std::string shown;
   std::size_t done = 0;
-  for (const auto& [begin, end] : marked.from_messages) {
+  for (const auto& [begin, end] : marked.message_ranges) {
     shown += marked.text.substr(done, begin - done) + "«" + marked.text.substr(begin, end - begin) + "»";
     done = end;
   }

@@ -22,7 +22,7 @@ inline std::vector<std::string> spelt(const Model& model, const train::Corpus& c
     std::string& text = texts.emplace_back();
     bool learning = false;
     for (std::size_t index = first; index <= first + count; ++index) {
-      if (std::exchange(learning, corpus.is_learnt[index] != 0) != learning) text += learning ? '[' : ']';
+      if (std::exchange(learning, corpus.loss_mask[index] != 0) != learning) text += learning ? '[' : ']';
       text += runtime::Access::engine(model)->tokenizer().bytes(corpus.tokens[index]);
     }
     if (learning) text += ']';

@@ -156,7 +156,7 @@ TEST(BatchSchedule, TrainsOnEachSequenceOnceAPassAndNeverOnThoseHeldOut) {
     corpus.sequences.push_back({corpus.tokens.size(), 1 + name % 13});
     corpus.tokens.resize(corpus.tokens.size() + 2 + name % 13, name);
   }
-  corpus.is_learnt.resize(corpus.tokens.size(), 1);
+  corpus.loss_mask.resize(corpus.tokens.size(), 1);
   train::BatchSchedule schedule(corpus, 30, 2, 1);
   const auto add_names = [](const train::Batch& batch, std::vector<Token>& names) {
     EXPECT_LE(batch.rows(), 30);
@@ -166,8 +166,8 @@ TEST(BatchSchedule, TrainsOnEachSequenceOnceAPassAndNeverOnThoseHeldOut) {
   for (const train::Batch& batch : schedule.held_out(2)) add_names(batch, held_out);
   EXPECT_THAT(held_out, ElementsAre(5, 15, 25, 35, 45));
   std::vector<Token> passes[2] = {held_out, held_out};
-  for (train::Cursor cursor; cursor.pass < 2;) {
-    std::vector<Token>& names = passes[cursor.pass];
+  for (train::Cursor cursor; cursor.epoch < 2;) {
+    std::vector<Token>& names = passes[cursor.epoch];
     add_names(schedule.next(cursor), names);
   }
   EXPECT_NE(passes[0], passes[1]);

@@ -31,19 +31,21 @@ struct Classroom {
 
   train::Statistics recorded_statistics() {
     record_replies(model, replies, 150);
-    return {engine.path(), shape, replies, 2};
+    return {engine.cpu_path(), shape, replies, 2};
   }
 
   double loss(Parameters& weights, const train::DraftBatch& lesson) {
     student.set_weights(weights);
     student.forward(lesson, 0.1F, 7);
-    objective.measure(lesson, student, true);
+    objective.evaluate(lesson, student, true);
     return objective.total_loss();
   }
 
   train::DraftBatch lesson() const {
     std::mt19937_64 random(1);
-    return {{replies.exchanges().begin(), replies.exchanges().end()}, train::DraftBatch::From::kAll, random};
+    return {{replies.exchanges().begin(), replies.exchanges().end()},
+            train::DraftBatch::ChainStart::kAll,
+            random};
   }
 
   TempFolder folder;
@@ -61,13 +63,13 @@ TEST(DraftTraining, RecordsTheStatesThatGiveTheTargetsLogits) {
   const Classroom room("f32");
   const train::RecordedReply& exchange = room.replies.exchanges().front();
   const tensor::Matrix& head = room.engine.weights()[room.engine.graph().head()].matrix;
-  for (const int token : {0, exchange.reply_from - 2, static_cast<int>(exchange.tokens.size()) - 1}) {
+  for (const int token : {0, exchange.reply_start - 2, static_cast<int>(exchange.tokens.size()) - 1}) {
     std::vector<float> state(42);
     std::vector<float> row(42);
     std::vector<float> logits;
     room.replies.read_state(exchange, token, 2, state.data());
     for (int id = 0; id < head.rows; ++id) {
-      tensor::read_row(room.engine.path(), head, id, nullptr, row.data());
+      tensor::read_row(room.engine.cpu_path(), head, id, nullptr, row.data());
       logits.push_back(std::inner_product(row.begin(), row.end(), state.begin(), 0.0F));
     }
     EXPECT_LT(relative_error(logits, logits_after(room.model, exchange.tokens.first(token + 1))), 0.02);
@@ -77,15 +79,15 @@ TEST(DraftTraining, RecordsTheStatesThatGiveTheTargetsLogits) {
 TEST(DraftTraining, GradientsMatchFiniteDifferencesAndSurviveEightBits) {
   Classroom room("f32", 0);
   const train::DraftBatch lesson = room.lesson();
-  Parameters weights = Parameters::untrained(room.shape, 1);
-  for (float& weight : weights.numbers) weight *= weight * weight < 1 ? 2 : 1;
+  Parameters weights = Parameters::random_init(room.shape, 1);
+  for (float& weight : weights.values) weight *= weight * weight < 1 ? 2 : 1;
   Parameters gradient(room.shape);
   room.loss(weights, lesson);
   room.student.backward(lesson, gradient);
 
   // Along each part's own gradient, with half of its signs turned and the other half tripled.
   const auto check = [&](std::span<float> part) {
-    const std::size_t first = part.data() - gradient.numbers.data();
+    const std::size_t first = part.data() - gradient.values.data();
     const double length = std::sqrt(std::inner_product(part.begin(), part.end(), part.begin(), 0.0));
     double expected = 0;
     double measured = 0;
@@ -93,7 +95,7 @@ TEST(DraftTraining, GradientsMatchFiniteDifferencesAndSurviveEightBits) {
       Parameters moved = weights;
       for (std::size_t i = 0; i < part.size(); ++i) {
         const double step = side * 0.004 * (i % 2 == 0 ? 3 : -1) * part[i] / length;
-        moved.numbers[first + i] += static_cast<float>(step);
+        moved.values[first + i] += static_cast<float>(step);
         expected += side * step * part[i];
       }
       measured += side * room.loss(moved, lesson);
@@ -101,7 +103,7 @@ TEST(DraftTraining, GradientsMatchFiniteDifferencesAndSurviveEightBits) {
     EXPECT_NEAR(measured / expected, 1, 0.03) << first;
   };
   for (int part = 0; part < gradient.matrices(); ++part) {
-    const train::View matrix = gradient.matrix(part);
+    const train::MatrixView matrix = gradient.matrix(part);
     check({matrix.data[0], matrix.data[matrix.rows]});
   }
   check(gradient.bias().last(speculative::kGates));
@@ -114,9 +116,9 @@ TEST(DraftTraining, GradientsMatchFiniteDifferencesAndSurviveEightBits) {
   Parameters rough(room.shape);
   student.set_weights(weights);
   student.forward(lesson, 0.1F, 7);
-  objective.measure(lesson, student, true);
+  objective.evaluate(lesson, student, true);
   student.backward(lesson, rough);
-  EXPECT_LT(relative_error(rough.numbers, gradient.numbers), 0.08);
+  EXPECT_LT(relative_error(rough.values, gradient.values), 0.08);
 }
 
 // The two are written apart: one for a lesson, one for a guess.
@@ -125,12 +127,12 @@ TEST(DraftTraining, TheFileGuessesAsTheStudentDid) {
     Classroom room("8", shared_layers);
     const train::RecordedReply& exchange = room.replies.exchanges().front();
     std::mt19937_64 random(2);
-    const train::DraftBatch lesson({exchange}, train::DraftBatch::From::kAll, random);
-    Parameters weights = Parameters::untrained(room.shape, 1);
-    for (float& weight : weights.numbers) weight *= weight * weight < 1 ? 3 : 1;
+    const train::DraftBatch lesson({exchange}, train::DraftBatch::ChainStart::kAll, random);
+    Parameters weights = Parameters::random_init(room.shape, 1);
+    for (float& weight : weights.values) weight *= weight * weight < 1 ? 3 : 1;
     room.student.set_weights(weights);
     room.student.forward(lesson, 0, 0);
-    room.objective.measure(lesson, room.student, false);
+    room.objective.evaluate(lesson, room.student, false);
     train::export_draft(room.folder / "draft", room.engine, room.gemm, room.shape, room.statistics, weights);
 
     runtime::Sequence sequence(
@@ -138,19 +140,19 @@ TEST(DraftTraining, TheFileGuessesAsTheStudentDid) {
         {.draft = {.shared = unwrap(SharedDraft::open(room.model, room.folder / "draft"))}});
     int same = 0;
     for (int row = 0; row < lesson.size(); ++row) {
-      const train::DraftBatch::Guess& place = lesson.guesses[row];
+      const train::DraftBatch::DraftToken& place = lesson.drafts[row];
       sequence.replace(0, exchange.tokens.first(place.slots()));
       sequence.run();
       runtime::Engine::PassLock turn(room.engine, runtime::Phase::kDecoding);
       Token token = 0;
       for (int position = place.slots(); position <= place.position; ++position) {
         sequence.queue(exchange.tokens.subspan(position, 1));
-        token = sequence.guess(turn).token;
+        token = sequence.draft_token(turn).token;
       }
       sequence.keep_draft_tokens(0);
-      same += token == room.objective.guessed(row) ? 1 : 0;
+      same += token == room.objective.predicted(row) ? 1 : 0;
     }
-    EXPECT_GT(lesson.links.back().count, 0);
+    EXPECT_GT(lesson.steps.back().count, 0);
     EXPECT_GT(same, lesson.size() * 0.8) << lesson.size();
   }
 }
@@ -164,12 +166,12 @@ TEST(DraftTraining, LearnsAndGoesOnFromACheckpointBitForBit) {
     return read_file(room.folder / "draft", 10_MB);
   };
   train::DraftTrainer whole(room.engine, room.shape, room.replies, 3);
-  const double before = whole.measure().loss();
+  const double before = whole.evaluate().loss();
   const std::string early = train_to(whole, 4);
   whole.save(checkpoint);
   const std::string late = train_to(whole, 12);
   EXPECT_NE(early, late);
-  EXPECT_LT(whole.measure().loss(), before);
+  EXPECT_LT(whole.evaluate().loss(), before);
 
   const Model single = open_model("ragged", "4", {.threads = 1});
   const train::ReplyDataset again(engine_of(single), room.folder.path(), {2});

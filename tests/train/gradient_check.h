@@ -15,7 +15,7 @@ inline double measured_over_claimed(train::Task& subject, const std::vector<floa
   const auto loss_at = [&](const std::vector<float>& point) {
     train::Cursor cursor;
     gradient.assign(point.size(), 0);
-    return subject.learn(cursor, point, gradient, [](double) {}).loss;
+    return subject.compute_gradient(cursor, point, gradient, [](double) {}).loss;
   };
   loss_at(weights);
   double length = 0;

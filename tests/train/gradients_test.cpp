@@ -48,7 +48,7 @@ Learnt learn(const Model& model, const std::string& name, const std::string& kin
   Learnt learnt = {0, std::vector<float>(shape.size())};
   train::Lora lora(train::compute_context_of(engine, batch.rows()), shape, weights, learnt.gradients);
   train::Workspace workspace(engine, train::compute_context_of(engine, batch.rows()));
-  const train::Workspace::Job job = {.trainable = &lora, .learns = true};
+  const train::Workspace::Job job = {.trainable = &lora, .with_gradient = true};
   workspace.run(
       {std::vector<Token>(batch.rows(), 9), std::vector<Token>(batch.rows(), 8), {{0, batch.rows()}}}, job,
       [](double) {});

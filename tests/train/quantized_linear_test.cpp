@@ -43,7 +43,7 @@ class OneMatrix {
  private:
   static tensor::InputProfile uneven(int columns) {
     tensor::InputProfile profile =
-        tensor::InputProfile::flat(kernels::round_up(columns, kernels::kPairColumns));
+        tensor::InputProfile::uniform(kernels::round_up(columns, kernels::kPairColumns));
     for (int column = 0; column < columns; ++column)
       profile.multiplier[column] = 0.5F + static_cast<float>(column % 7) / 4;
     return profile;
@@ -83,13 +83,13 @@ TEST_P(Backward, ProductIsTheTransposedOneAtEveryWidth) {
 }
 
 TEST_P(Backward, LossInPartsIsThatOverTheWholeVocabulary) {
-  constexpr int kVocabulary = 2 * train::NextTokenLoss::kPartTokens + 37;
+  constexpr int kVocabulary = 2 * train::NextTokenLoss::kChunkTokens + 37;
   constexpr int kHidden = 50;
   constexpr std::size_t kStride = graph::stride_for(kHidden);
   std::vector<Token> targets(kTokens);
   for (int token = 0; token < kTokens; ++token)
     targets[token] = token % 5 == 2 ? train::kNoToken : token * 57;
-  targets[1] = train::NextTokenLoss::kPartTokens;
+  targets[1] = train::NextTokenLoss::kChunkTokens;
   targets.back() = kVocabulary - 1;
   const auto scored = static_cast<double>(kTokens - std::ranges::count(targets, train::kNoToken));
   for (const BitWidth width : {BitWidth::k6, BitWidth::kF32}) {
@@ -117,8 +117,9 @@ TEST_P(Backward, LossInPartsIsThatOverTheWholeVocabulary) {
     std::vector<float> actual(hidden.size());
     for (int token = 0; token < kTokens; ++token) std::fill_n(&actual[token * kStride], kHidden, 9.0F);
     train::NextTokenLoss loss(one.compute(), one.products());
-    const double alone = loss.measure(targets, {hidden.data(), kStride}, {}, [] {}).mean();
-    EXPECT_EQ(loss.measure(targets, {hidden.data(), kStride}, {actual.data(), kStride}, [] {}).mean(), alone);
+    const double alone = loss.evaluate(targets, {hidden.data(), kStride}, {}, [] {}).mean();
+    EXPECT_EQ(loss.evaluate(targets, {hidden.data(), kStride}, {actual.data(), kStride}, [] {}).mean(),
+              alone);
     EXPECT_NEAR(alone, nats / scored, width == BitWidth::kF32 ? 1e-5 : 0.01);
     for (int token = 0; token < kTokens; ++token)
       std::fill_n(&actual[token * kStride + kHidden], kStride - kHidden, 0.0F);

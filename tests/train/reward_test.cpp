@@ -104,7 +104,7 @@ TEST(RewardModel, GradientsAreTheLossesSlopes) {
   for (const int rank : {0, 2}) {
     const auto subject = train::reward_task(runtime::Access::engine(model), bird_preferences(4),
                                             {.rank = rank, .placement = "all", .batch_tokens = 256});
-    std::vector<float> weights = normal_floats(subject->start().size(), 1, 0.02F);
+    std::vector<float> weights = normal_floats(subject->initial_weights().size(), 1, 0.02F);
     if (rank > 0) {
       EXPECT_NEAR(measured_over_claimed(*subject, weights, head, weights.size(), 1e-3), 1, 0.02);
     }
@@ -149,7 +149,7 @@ TEST(RewardModel, HoldsOutWholeRequestsUnlessThatIsMostPairs) {
     std::vector<Preference> preferences = bird_preferences(static_cast<int>(requests.size()));
     for (std::size_t index = 0; index < requests.size(); ++index)
       preferences[index].messages[0].content = std::to_string(requests[index]);
-    return train::Pairs(engine_of(model), preferences, 128, 0).held_out().size();
+    return train::PairDataset(engine_of(model), preferences, 128, 0).held_out().size();
   };
   EXPECT_EQ(held_out({1, 2, 3, 1, 2, 3, 1, 2, 3}), 3);
   EXPECT_EQ(held_out({1, 2, 2, 2, 2, 2, 2, 2, 2}), 1);

@@ -31,7 +31,7 @@ void join(Tokens& tokens, text::TokenPair pair, Token joined) {
 Tokens naive_spelling(const text::Words& old, const text::Extension& extension) {
   Tokens all;
   for (std::size_t first = 0, end = 0; first < old.ids.size(); first = end) {
-    for (end = first + 1; end < old.ids.size() && old.goes_on[end];) ++end;
+    for (end = first + 1; end < old.ids.size() && old.continues_word[end];) ++end;
     Tokens word(old.ids.begin() + first, old.ids.begin() + end);
     for (int index = 0; index < extension.size(); ++index)
       join(word, extension.pairs[index], extension.first + index);
@@ -55,7 +55,7 @@ TEST(Vocabulary, AnyTextIsSpeltAsBeforeAndThenJoined) {
       std::string text;
       for (int piece = 0; piece < trial; ++piece) text += pieces[random() % pieces.size()];
       const Tokens tokens = unwrap(model.tokenize(text));
-      EXPECT_EQ(extension.old_spelling(tokens), unwrap(base.tokenize(text))) << text;
+      EXPECT_EQ(extension.to_base_tokens(tokens), unwrap(base.tokenize(text))) << text;
       EXPECT_EQ(unwrap(model.detokenize(tokens)), unwrap(base.detokenize(unwrap(base.tokenize(text)))));
       EXPECT_EQ(engine_of(model).tokenizer().words(text).ids,
                 naive_spelling(engine_of(base).tokenizer().words(text), extension));
@@ -96,7 +96,7 @@ TEST(Vocabulary, RunsAsAModelWithThoseRowsWould) {
   const vocabulary::TokenRows numbers =
       vocabulary::read_pack({std::as_bytes(std::span(file)), "it", vocabulary::kPackFile},
                             model.info().checkpoint, engine_of(model).graph())
-          .numbers;
+          .rows;
   const ModelCopy larger;
   larger.patch("config.json", R"({"vocab_size": 733, "tie_word_embeddings": false})");
   larger.edit_tensors([&](Tensors& tensors) {
@@ -151,7 +151,7 @@ TEST(Vocabulary, GradientsAreTheLossesSlopes) {
     const Model model = open_model(name, "f32");
     const auto subject = train::vocabulary_task(
         runtime::Access::engine(model), std::vector(3, std::string("dryw ծիտ dryw ծիտ")), {.tokens = 5}, {});
-    const std::vector<float> weights = normal_floats(subject->start().size(), 1, 0.1F);
+    const std::vector<float> weights = normal_floats(subject->initial_weights().size(), 1, 0.1F);
     const std::size_t table = 6 * engine_of(model).graph().hidden_size();
     // The loss is for each byte and its gradient for each token, so all three are off by one factor.
     const double biases = measured_over_claimed(*subject, weights, 2 * table, weights.size(), 0.01);
@@ -221,7 +221,7 @@ TEST(Vocabulary, ANewTokenThatSpellsAThinkingMarkStaysText) {
              .write(folder / "pack"));
   const Model model = open_model("gemma3", "8", {.vocabulary = folder / "pack"});
   ASSERT_TRUE(engine_of(model).tokenizer().find("<think>") && engine_of(model).tokenizer().find("</think>"));
-  EXPECT_FALSE(engine_of(model).thinking_marks());
+  EXPECT_FALSE(engine_of(model).thinking_tokens());
 }
 
 TEST(Vocabulary, SavedStatesKnowTheirPack) {
@@ -282,7 +282,7 @@ TEST(Vocabulary, IsMeasuredOnTheSameTextInBothSpellings) {
   EXPECT_NEAR(gain.bits_ratio.value, gain.own.bits_per_byte / gain.base.bits_per_byte, 1e-9);
   EXPECT_LT(gain.bits_ratio.value, 1);
   EXPECT_EQ(gain.endings, 4);
-  EXPECT_EQ(gain.own.endings_right, 0.25);
+  EXPECT_EQ(gain.own.ending_accuracy, 0.25);
 
   // One window, whose first half is digits and a line end.
   const std::string line = "dryw llwyd ծիտ";

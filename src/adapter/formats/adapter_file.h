@@ -14,12 +14,12 @@ constexpr format::FileKind kAdapterFile = {3, 1, "model adapter", "Copy or save 
 
 // For any container that holds an adapter, even an empty one. Reading verifies the whole file.
 void write_sections(format::ContainerWriter& file, const graph::Graph& graph, const std::string& checkpoint,
-                    const QuantizedTensors& rounded);
+                    const QuantizedTensors& quantized);
 QuantizedTensors read_sections(const format::Container& container, const graph::Graph& graph,
                                const std::string& checkpoint, Reserve reserve);
 
 void write_adapter_file(const std::filesystem::path& path, const graph::Graph& graph,
-                        const std::string& checkpoint, const QuantizedTensors& rounded,
+                        const std::string& checkpoint, const QuantizedTensors& quantized,
                         const format::Evaluation* evaluation = nullptr);
 QuantizedTensors read_adapter_file(const InputFile& file, std::uint64_t offset, std::uint64_t length,
                                    const BaseModel& base, Reserve reserve);

@@ -5,7 +5,7 @@
 namespace kinglet::adapter {
 namespace {
 
-std::string owner_of(const graph::WeightSpec& weight) {
+std::string module_of(const graph::WeightSpec& weight) {
   return weight.name.substr(0, weight.name.rfind('.'));
 }
 
@@ -25,13 +25,13 @@ std::vector<Module> linear_modules(const graph::Graph& graph) {
 }
 
 Module embedding_module(const graph::Graph& graph) {
-  return {owner_of(graph.weights[graph.embedding()]), graph.embedding()};
+  return {module_of(graph.weights[graph.embedding()]), graph.embedding()};
 }
 
 Module head_module(const graph::Graph& graph) { return {module_name(graph, graph.head()), graph.head()}; }
 
 std::string module_name(const graph::Graph& graph, graph::WeightId weight) {
-  return weight == graph.head() ? "lm_head" : owner_of(graph.weights[weight]);
+  return weight == graph.head() ? "lm_head" : module_of(graph.weights[weight]);
 }
 
 }  // namespace kinglet::adapter

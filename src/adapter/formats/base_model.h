@@ -15,7 +15,7 @@ struct BaseModel {
   std::string checkpoint;  // as in ModelInfo
   // Reads one row of the embedding or the LM head. `is_quantized` says whether such rows were quantized.
   FunctionRef<void(graph::WeightId weight, int row, std::span<float> out)> read_row;
-  bool is_rounded = false;
+  bool is_quantized = false;
 };
 
 // Called with an adapter's size in bytes before it is read. It may refuse by throwing.

@@ -11,7 +11,7 @@
 namespace kinglet::adapter {
 namespace {
 
-using format::brief;
+using format::json_excerpt;
 using format::gguf::Dialect;
 using format::gguf::File;
 
@@ -19,10 +19,11 @@ constexpr std::string_view kGgufDownSuffix = ".lora_a";
 constexpr std::string_view kGgufUpSuffix = ".lora_b";
 
 void check_kind(const File& file, const graph::Graph& graph) {
-  if (file.text("general.type") != "adapter") file.refuse("general.type", "an adapter is needed here");
-  if (file.text("adapter.type") != "lora") file.refuse("adapter.type", "only lora is supported");
+  if (file.text("general.type") != "adapter")
+    file.fail_unsupported("general.type", "an adapter is needed here");
+  if (file.text("adapter.type") != "lora") file.fail_unsupported("adapter.type", "only lora is supported");
   if (const char* key = "adapter.alora.invocation_tokens"; !file[key].is_null())
-    file.refuse(key, "an adapter applies to all tokens here");
+    file.fail_unsupported(key, "an adapter applies to all tokens here");
   if (const Json& alpha = file["adapter.lora.alpha"]; !alpha.is_null() && !alpha.is_number())
     format::fail_field(file.name(), "adapter.lora.alpha", "a number", alpha);
   if (Dialect::of(file).model_type != graph.architecture) {
@@ -40,10 +41,10 @@ std::map<graph::WeightId, std::string> stems_in(const File& file, const graph::G
     const std::string stem = name.ends_with(kGgufDownSuffix) || name.ends_with(kGgufUpSuffix)
                                  ? name.substr(0, name.size() - kGgufUpSuffix.size())
                                  : "";
-    const auto found = weights.find(Dialect::of(file).original_name(stem));
+    const auto found = weights.find(Dialect::of(file).hf_name(stem));
     if (found == weights.end() || stems.emplace(found->second, stem).first->second != stem)
       fail(ErrorCode::kWrongModel, "{}: the tensor {} matches no linear layer of this model", file.name(),
-           brief(name));
+           json_excerpt(name));
   }
   if (stems.empty())
     fail(ErrorCode::kWrongModel, "{} has no tensors, so it would change nothing", file.name());
@@ -51,18 +52,18 @@ std::map<graph::WeightId, std::string> stems_in(const File& file, const graph::G
 }
 
 int rank_of(const File& file, const std::string& stem, const graph::WeightSpec& spec) {
-  const auto shape = [&](std::string_view half) {
-    const auto found = file.tensors().find(stem + std::string(half));
+  const auto shape = [&](std::string_view suffix) {
+    const auto found = file.tensors().find(stem + std::string(suffix));
     if (found == file.tensors().end())
-      fail(ErrorCode::kDamaged, "{} lacks the tensor {}{}", file.name(), stem, half);
+      fail(ErrorCode::kDamaged, "{} lacks the tensor {}{}", file.name(), stem, suffix);
     return found->second.shape;
   };
   const std::int64_t rank = shape(kGgufDownSuffix)[0];
   if (shape(kGgufDownSuffix) != std::vector<std::int64_t>{rank, spec.columns} ||
       shape(kGgufUpSuffix) != std::vector<std::int64_t>{spec.rows, rank}) {
     fail(ErrorCode::kWrongModel,
-         "{}: the halves of {} have the shapes {} and {}, but this model's matrix is [{}, {}]", file.name(),
-         stem, shape(kGgufUpSuffix), shape(kGgufDownSuffix), spec.rows, spec.columns);
+         "{}: the LoRA matrices of {} have the shapes {} and {}, but this model's matrix is [{}, {}]",
+         file.name(), stem, shape(kGgufUpSuffix), shape(kGgufDownSuffix), spec.rows, spec.columns);
   }
   if (rank > kMaxStoredRank)
     fail(ErrorCode::kTooLarge, "{}: {} has a rank past the limit of {}", file.name(), stem,
@@ -83,7 +84,7 @@ void read_layer(const File& file, const std::string& stem, const graph::Graph& g
   const Dialect& dialect = Dialect::of(file);
   layer.up.resize(stored.size());
   for (std::size_t row = 0; row < rows; ++row) {
-    const float* const from = &stored[dialect.stored_row(spec.name, row, graph.head_size()) * rank];
+    const float* const from = &stored[dialect.gguf_row(spec.name, row, graph.head_size()) * rank];
     for (std::size_t component = 0; component < rank; ++component)
       layer.up[component * rows + row] = from[component] * scale;
   }

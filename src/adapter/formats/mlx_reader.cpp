@@ -18,14 +18,14 @@ namespace kinglet::adapter {
 namespace {
 
 namespace fs = std::filesystem;
-using format::brief;
 using format::field;
+using format::json_excerpt;
 using format::SafetensorsFile;
 using Shape = std::vector<std::int64_t>;
 
 constexpr std::string_view kMlxDownSuffix = ".lora_a";
 constexpr std::string_view kMlxUpSuffix = ".lora_b";
-constexpr std::string_view kFuse = "Merge it with mlx_lm.fuse, and pack the result";
+constexpr std::string_view kMlxMergeAdvice = "Merge it with mlx_lm.fuse, and pack the result";
 constexpr std::string_view kMlxMismatchAdvice = "Use the model that it was trained on";
 
 struct Config {
@@ -40,7 +40,7 @@ Config read_config(const fs::path& path) {
   const Json& kind = field(fields, "fine_tune_type");
   if ((!kind.is_null() && kind != "lora") || field(fields, "use_dora") == true) {
     fail(ErrorCode::kUnsupported, "{} is for {} fine-tuning, but only LoRA can be run. {}.", name,
-         kind.is_null() ? "\"dora\"" : brief(kind), kFuse);
+         kind.is_null() ? "\"dora\"" : json_excerpt(kind), kMlxMergeAdvice);
   }
   const Json& parameters = field(fields, "lora_parameters");
   const Json& rank = field(parameters, "rank");
@@ -76,21 +76,21 @@ std::map<graph::WeightId, MlxTarget> targets_in(const SafetensorsFile& file, con
   std::map<graph::WeightId, MlxTarget> targets;
   for (const auto& [name, tensor] : file.tensors()) {
     if (!name.ends_with(kMlxDownSuffix) && !name.ends_with(kMlxUpSuffix))
-      fail(ErrorCode::kUnsupported, "{}: the tensor {} is no part of a LoRA. {}.", file.name(), brief(name),
-           kFuse);
+      fail(ErrorCode::kUnsupported, "{}: the tensor {} is no part of a LoRA. {}.", file.name(),
+           json_excerpt(name), kMlxMergeAdvice);
     const std::string stem = name.substr(0, name.size() - kMlxUpSuffix.size());
     constexpr std::string_view kTextPart = "language_model.";  // of a model that also takes images
     const std::string_view module =
         std::string_view(stem).substr(stem.starts_with(kTextPart) ? kTextPart.size() : 0);
     if (module == embedding_module(graph).name)
       fail(ErrorCode::kUnsupported, "{} changes the embedding, which an adapter cannot. {}.", file.name(),
-           kFuse);
+           kMlxMergeAdvice);
     const auto found = modules.find(module);
     if (found == modules.end() ||
         targets.emplace(found->second.weight, MlxTarget{stem, found->second.layer}).first->second.stem !=
             stem) {
       fail(ErrorCode::kWrongModel, "{}: the tensor {} matches no linear layer of this model. {}.",
-           file.name(), brief(name), kMlxMismatchAdvice);
+           file.name(), json_excerpt(name), kMlxMismatchAdvice);
     }
   }
   if (targets.empty())
@@ -126,15 +126,15 @@ LowRank read_layer(const SafetensorsFile& file, const Config& config, const grap
 }  // namespace
 
 bool is_mlx_folder(const fs::path& folder) {
-  if (format::is_listed(folder / kPeftWeights)) return false;
-  return format::is_listed(folder / kMlxWeights) ||
-         (format::is_listed(folder / kPeftConfig) &&
+  if (format::entry_exists(folder / kPeftWeights)) return false;
+  return format::entry_exists(folder / kMlxWeights) ||
+         (format::entry_exists(folder / kPeftConfig) &&
           format::read_object(folder / kPeftConfig).contains("lora_parameters"));
 }
 
 Tensors read_mlx_folder(const fs::path& folder, const BaseModel& base, Reserve reserve) {
   for (const char* file : {kPeftConfig, kMlxWeights}) {
-    if (!format::is_listed(folder / file))
+    if (!format::entry_exists(folder / file))
       fail(ErrorCode::kNotFound, "{} has no {}. Give the whole folder that mlx-lm saved.", folder.string(),
            file);
   }

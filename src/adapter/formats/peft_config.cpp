@@ -47,7 +47,7 @@ constexpr Names kPromptFields = {"num_virtual_tokens",
                                  "tokenizer_kwargs"};
 
 // Other values of init_lora_weights subtract from the base model's weights before training starts.
-constexpr Names kHarmlessStarts = {"gaussian", "eva", "orthogonal", "mica", "nora"};
+constexpr Names kHarmlessInits = {"gaussian", "eva", "orthogonal", "mica", "nora"};
 
 constexpr std::pair<std::string_view, std::string_view> kKnownRefusals[] = {
     {"use_dora", "DoRA rescales the model's own weights"},
@@ -77,7 +77,7 @@ PeftConfig::PeftConfig(const std::filesystem::path& path)
   if (task != "CAUSAL_LM" && (!task.is_null() || is_prompt_tuning()))
     refuse("task_type", R"(only an adapter for "CAUSAL_LM" can be run)");
   for (const auto& [key, value] : fields_->get_ref<const Json::object_t&>()) check_field(key, value);
-  check_start();
+  check_init();
 }
 
 void PeftConfig::check_field(const std::string& key, const Json& value) const {
@@ -88,17 +88,17 @@ void PeftConfig::check_field(const std::string& key, const Json& value) const {
   for (const auto& [known, reason] : kKnownRefusals) {
     if (key == known) refuse(key, fmt::format("{}. {}", reason, kMergeInPeft));
   }
-  refuse(key, "Kinglet does not follow this field. Remove it if it does not change the result");
+  refuse(key, "Kinglet does not support this field. Remove it if it does not change the result");
 }
 
-void PeftConfig::check_start() const {
-  const Json& start = (*this)["init_lora_weights"];
-  if (start.is_null() || start.is_boolean()) return;
-  std::string lowered = start.is_string() ? start.get<std::string>() : "";
+void PeftConfig::check_init() const {
+  const Json& init = (*this)["init_lora_weights"];
+  if (init.is_null() || init.is_boolean()) return;
+  std::string lowered = init.is_string() ? init.get<std::string>() : "";
   for (char& letter : lowered) letter = letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
-  if (contains(kHarmlessStarts, lowered)) return;
+  if (contains(kHarmlessInits, lowered)) return;
   refuse("init_lora_weights",
-         fmt::format("that start changes the model's own weights, or is unknown. {}", kMergeInPeft));
+         fmt::format("that initialization changes the model's own weights, or is unknown. {}", kMergeInPeft));
 }
 
 bool PeftConfig::is_prompt_tuning() const { return (*this)["peft_type"] == "PROMPT_TUNING"; }
@@ -111,16 +111,16 @@ bool PeftConfig::flag(const std::string& key) const {
   return value == true;
 }
 
-int PeftConfig::whole(const std::string& what, const Json& value, int least, int most) const {
-  if (!value.is_number_integer() || value.get<double>() < least || value.get<double>() > most)
-    format::fail_field(name_, what, fmt::format("a whole number from {} to {}", least, with_commas(most)),
-                       value);
+int PeftConfig::integer(const std::string& what, const Json& value, int min_value, int max_value) const {
+  if (!value.is_number_integer() || value.get<double>() < min_value || value.get<double>() > max_value)
+    format::fail_field(name_, what,
+                       fmt::format("a whole number from {} to {}", min_value, with_commas(max_value)), value);
   return value.get<int>();
 }
 
 void PeftConfig::refuse(const std::string& key, std::string_view reason) const {
-  fail(ErrorCode::kUnsupported, "{}: {} is {}, but {}.", name_, format::brief(key),
-       format::brief((*this)[key]), reason);
+  fail(ErrorCode::kUnsupported, "{}: {} is {}, but {}.", name_, format::json_excerpt(key),
+       format::json_excerpt((*this)[key]), reason);
 }
 
 }  // namespace kinglet::adapter

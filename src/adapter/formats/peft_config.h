@@ -28,12 +28,12 @@ class PeftConfig {
 
   bool flag(const std::string& key) const;
   // `value` as an integer within a range. The error message calls it `what`.
-  int whole(const std::string& what, const Json& value, int least, int most) const;
+  int integer(const std::string& what, const Json& value, int min_value, int max_value) const;
   [[noreturn]] void refuse(const std::string& key, std::string_view reason) const;
 
  private:
   void check_field(const std::string& key, const Json& value) const;
-  void check_start() const;
+  void check_init() const;
 
   std::string name_;
   std::shared_ptr<const Json> fields_;

@@ -16,24 +16,24 @@ namespace kinglet::adapter {
 namespace {
 
 namespace fs = std::filesystem;
-using format::brief;
+using format::json_excerpt;
 using Shape = std::vector<std::int64_t>;
 
 constexpr std::string_view kPeftMismatchAdvice = "Use the model and the config that it was trained with";
 
 // The relative L2 error allowed in a saved copy of a model's matrix: a little more than bf16 or 4 bits cause.
 constexpr double kFloatTolerance = 0.005;
-constexpr double kRoundedTolerance = 0.2;
+constexpr double kQuantizedTolerance = 0.2;
 
 fs::path config_in(const fs::path& folder) {
-  if (format::is_listed(folder / kPeftConfig)) return folder / kPeftConfig;
+  if (format::entry_exists(folder / kPeftConfig)) return folder / kPeftConfig;
   fail(ErrorCode::kNotFound, "{} has no {}. Give the folder that PEFT saved the adapter to.", folder.string(),
        kPeftConfig);
 }
 
 fs::path weights_in(const fs::path& folder) {
-  if (format::is_listed(folder / kPeftWeights)) return folder / kPeftWeights;
-  if (format::is_listed(folder / "adapter_model.bin")) {
+  if (format::entry_exists(folder / kPeftWeights)) return folder / kPeftWeights;
+  if (format::entry_exists(folder / "adapter_model.bin")) {
     fail(ErrorCode::kUnsupported,
          "{} has adapter_model.bin but no {}. Convert it: load it in PEFT and call save_pretrained.",
          folder.string(), kPeftWeights);
@@ -41,8 +41,8 @@ fs::path weights_in(const fs::path& folder) {
   fail(ErrorCode::kNotFound, "{} has no {}. Download the whole adapter.", folder.string(), kPeftWeights);
 }
 
-std::string half_of(const Target& target, char half) {
-  return fmt::format("{}{}.lora_{}.weight", kPeftPrefix, target.module.name, half);
+std::string lora_tensor_name(const Target& target, char letter) {
+  return fmt::format("{}{}.lora_{}.weight", kPeftPrefix, target.module.name, letter);
 }
 
 class Reader {
@@ -62,7 +62,7 @@ class Reader {
     if (!parts.is_null() && parts != 1)
       config_.refuse("num_transformer_submodules", "this model is one decoder");
     const int count =
-        config_.whole("num_virtual_tokens", config_["num_virtual_tokens"], 1, kMaxVirtualTokens);
+        config_.integer("num_virtual_tokens", config_["num_virtual_tokens"], 1, kMaxVirtualTokens);
     reserve(match({{kPeftPrompt, {count, base_.graph.hidden_size()}}}));
     return {{}, values_of(kPeftPrompt)};
   }
@@ -72,14 +72,14 @@ class Reader {
     Shapes shapes;
     for (const Target& target : targets) {
       const graph::WeightSpec& spec = base_.graph.weights[target.module.weight];
-      shapes[half_of(target, 'A')] = {target.rank, spec.columns};
-      shapes[half_of(target, 'B')] = {spec.rows, target.rank};
+      shapes[lora_tensor_name(target, 'A')] = {target.rank, spec.columns};
+      shapes[lora_tensor_name(target, 'B')] = {spec.rows, target.rank};
     }
     reserve(match(shapes));
     Tensors tensors;
     for (const Target& target : targets)
       tensors.layers.push_back(
-          {target.module.weight, target.rank, values_of(half_of(target, 'A')), up_of(target)});
+          {target.module.weight, target.rank, values_of(lora_tensor_name(target, 'A')), up_of(target)});
     return tensors;
   }
 
@@ -118,26 +118,27 @@ class Reader {
     }
     fail(ErrorCode::kWrongModel,
          "{}: the tensor {} matches nothing that its config adapts in this model. {}.", file_.name(),
-         brief(name), kPeftMismatchAdvice);
+         json_excerpt(name), kPeftMismatchAdvice);
   }
 
   void require_copy(const std::string& name, graph::WeightId weight) const {
     const graph::WeightSpec& spec = base_.graph.weights[weight];
     require(name, {spec.rows, spec.columns});
-    std::vector<float> own(spec.columns);
+    std::vector<float> base_row(spec.columns);
     std::vector<float> copy(spec.columns);
-    double distance = 0;
-    double length = 0;
+    double squared_error = 0;
+    double squared_norm = 0;
     for (int row = 0; row < spec.rows; ++row) {
-      base_.read_row(weight, row, own);
+      base_.read_row(weight, row, base_row);
       file_.read(name, row * copy.size(), copy);
-      for (std::size_t column = 0; column < own.size(); ++column) {
-        const double miss = double{own[column]} - copy[column];
-        distance += miss * miss;
-        length += double{own[column]} * own[column];
+      for (std::size_t column = 0; column < base_row.size(); ++column) {
+        const double difference = double{base_row[column]} - copy[column];
+        squared_error += difference * difference;
+        squared_norm += double{base_row[column]} * base_row[column];
       }
     }
-    if (std::sqrt(distance) <= (base_.is_rounded ? kRoundedTolerance : kFloatTolerance) * std::sqrt(length))
+    if (std::sqrt(squared_error) <=
+        (base_.is_quantized ? kQuantizedTolerance : kFloatTolerance) * std::sqrt(squared_norm))
       return;
     fail(ErrorCode::kWrongModel, "{}: {} differs from this model's own, which an adapter cannot replace. {}.",
          file_.name(), name, kPeftMismatchAdvice);
@@ -150,7 +151,7 @@ class Reader {
   }
 
   std::vector<float> up_of(const Target& target) const {
-    const std::vector<float> stored = values_of(half_of(target, 'B'));
+    const std::vector<float> stored = values_of(lora_tensor_name(target, 'B'));
     const std::size_t rows = stored.size() / target.rank;
     std::vector<float> up(stored.size());
     for (std::size_t index = 0; index < stored.size(); ++index) {

@@ -17,14 +17,14 @@
 namespace kinglet::adapter {
 namespace {
 
-using format::brief;
+using format::json_excerpt;
 using Covers = NamePattern::Covers;
 
 constexpr int kDefaultRankAndAlpha = 8;
 constexpr std::size_t kMaxPatterns = 8192;  // in one field; each is tried on every module
 
 std::string origin_of(const PeftConfig& config, const std::string& key, const std::string& pattern) {
-  return fmt::format("{}: {} in {}", config.name(), brief(pattern), key);
+  return fmt::format("{}: {} in {}", config.name(), json_excerpt(pattern), key);
 }
 
 // A list's items, or a single value as a list of one.
@@ -33,13 +33,14 @@ std::vector<Json> items_of(const Json& value) {
   return value.is_null() ? std::vector<Json>() : std::vector<Json>(1, value);
 }
 
-std::vector<std::string> texts_in(const PeftConfig& config, const std::string& key) {
-  std::vector<std::string> texts;
+std::vector<std::string> strings_in(const PeftConfig& config, const std::string& key) {
+  std::vector<std::string> strings;
   for (const Json& item : items_of(config[key])) {
-    if (!item.is_string()) format::fail_field(config.name(), key, "a text or a list of texts", config[key]);
-    texts.push_back(item.get<std::string>());
+    if (!item.is_string())
+      format::fail_field(config.name(), key, "a string or a list of strings", config[key]);
+    strings.push_back(item.get<std::string>());
   }
-  return texts;
+  return strings;
 }
 
 void limit_patterns(const PeftConfig& config, const std::string& key) {
@@ -52,19 +53,19 @@ void limit_patterns(const PeftConfig& config, const std::string& key) {
 class Selection {
  public:
   Selection(const PeftConfig& config, const std::string& key, const std::vector<std::string>& fallback = {}) {
-    const std::vector<std::string> texts = config[key].is_null() ? fallback : texts_in(config, key);
+    const std::vector<std::string> strings = config[key].is_null() ? fallback : strings_in(config, key);
     if (config[key].is_string()) {
-      pattern_.emplace(texts[0], Covers::kWhole, origin_of(config, key, texts[0]));
+      pattern_.emplace(strings[0], Covers::kWhole, origin_of(config, key, strings[0]));
     } else {
-      names_.insert(texts.begin(), texts.end());
+      names_.insert(strings.begin(), strings.end());
     }
   }
 
-  bool has_whole(const std::string& name) const {
+  bool has_name(const std::string& name) const {
     return pattern_ ? pattern_->matches(name) : names_.contains(name);
   }
 
-  bool has_ending_of(const std::string& name) const {
+  bool has_suffix_of(const std::string& name) const {
     for (auto dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1)) {
       if (names_.contains(name.substr(dot + 1))) return true;
     }
@@ -76,16 +77,16 @@ class Selection {
   std::set<std::string> names_;
 };
 
-class Chooser {
+class TargetFilter {
  public:
-  explicit Chooser(const PeftConfig& config)
+  explicit TargetFilter(const PeftConfig& config)
       : included_(config, "target_modules", {"q_proj", "v_proj"}), excluded_(config, "exclude_modules") {
     const Json& targets = config["target_modules"];
     all_linear_ = targets.is_string() && strcasecmp(targets.get<std::string>().c_str(), "all-linear") == 0;
     for (const Json& layer : items_of(config["layers_to_transform"]))
-      layers_.insert(config.whole("each of layers_to_transform", layer, 0, INT_MAX));
+      layers_.insert(config.integer("each of layers_to_transform", layer, 0, INT_MAX));
     limit_patterns(config, "layers_pattern");
-    for (const std::string& list : texts_in(config, "layers_pattern")) {
+    for (const std::string& list : strings_in(config, "layers_pattern")) {
       if (list.empty() && config["layers_pattern"].is_string()) return;  // PEFT takes that for none
       layer_lists_.emplace_back(fmt::format(R"((?:.*\.)?{}\.\d+\.)", list), Covers::kStart,
                                 origin_of(config, "layers_pattern", list));
@@ -93,18 +94,18 @@ class Chooser {
   }
 
   // layers_to_transform restricts only the modules that are matched by suffix.
-  bool chooses(const Module& module) const {
-    if (excluded_.has_whole(module.name) || excluded_.has_ending_of(module.name)) return false;
+  bool selects(const Module& module) const {
+    if (excluded_.has_name(module.name) || excluded_.has_suffix_of(module.name)) return false;
     if (all_linear_) return module.layer != graph::kNone;
-    return included_.has_whole(module.name) || (included_.has_ending_of(module.name) && is_in_layers(module));
+    return included_.has_name(module.name) || (included_.has_suffix_of(module.name) && is_in_layers(module));
   }
 
  private:
   bool is_in_layers(const Module& module) const {
     if (layers_.empty()) return true;
-    const auto holds_it = [&](const NamePattern& list) { return list.matches(module.name); };
+    const auto matches_module = [&](const NamePattern& list) { return list.matches(module.name); };
     return layers_.contains(module.layer) &&
-           (layer_lists_.empty() || std::ranges::any_of(layer_lists_, holds_it));
+           (layer_lists_.empty() || std::ranges::any_of(layer_lists_, matches_module));
   }
 
   Selection included_;
@@ -115,39 +116,39 @@ class Chooser {
 };
 
 // A rank or alpha with per-module overrides. The first pattern that matches a name's suffix wins.
-class Setting {
+class PerModuleSetting {
  public:
-  Setting(const PeftConfig& config, const std::string& key, const std::string& exceptions_key,
-          FunctionRef<double(const std::string& what, const Json& value)> read)
-      : usual_(config[key].is_null() ? kDefaultRankAndAlpha : read(key, config[key])) {
-    const Json& exceptions = config[exceptions_key];
-    if (exceptions.is_null()) return;
-    if (!exceptions.is_object()) format::fail_field(config.name(), exceptions_key, "an object", exceptions);
-    limit_patterns(config, exceptions_key);
-    for (const auto& [pattern, value] : exceptions.get_ref<const Json::object_t&>()) {
-      exceptions_.emplace_back(NamePattern(fmt::format(R"((?:.*\.)?(?:{}))", pattern), Covers::kWhole,
-                                           origin_of(config, exceptions_key, pattern)),
-                               read(fmt::format("{} in {}", brief(pattern), exceptions_key), value));
+  PerModuleSetting(const PeftConfig& config, const std::string& key, const std::string& overrides_key,
+                   FunctionRef<double(const std::string& what, const Json& value)> read)
+      : default_(config[key].is_null() ? kDefaultRankAndAlpha : read(key, config[key])) {
+    const Json& overrides = config[overrides_key];
+    if (overrides.is_null()) return;
+    if (!overrides.is_object()) format::fail_field(config.name(), overrides_key, "an object", overrides);
+    limit_patterns(config, overrides_key);
+    for (const auto& [pattern, value] : overrides.get_ref<const Json::object_t&>()) {
+      overrides_.emplace_back(NamePattern(fmt::format(R"((?:.*\.)?(?:{}))", pattern), Covers::kWhole,
+                                          origin_of(config, overrides_key, pattern)),
+                              read(fmt::format("{} in {}", json_excerpt(pattern), overrides_key), value));
     }
   }
 
   double of(const Module& module) const {
-    for (const auto& [pattern, value] : exceptions_) {
+    for (const auto& [pattern, value] : overrides_) {
       if (pattern.matches(module.name)) return value;
     }
-    return usual_;
+    return default_;
   }
 
  private:
-  double usual_;
-  std::vector<std::pair<NamePattern, double>> exceptions_;
+  double default_;
+  std::vector<std::pair<NamePattern, double>> overrides_;
 };
 
-void refuse_embedding(const PeftConfig& config, const graph::Graph& graph, const Chooser& chooser) {
-  if (chooser.chooses(embedding_module(graph)))
+void refuse_embedding(const PeftConfig& config, const graph::Graph& graph, const TargetFilter& filter) {
+  if (filter.selects(embedding_module(graph)))
     config.refuse("target_modules", fmt::format("LoRA on the embedding cannot be run. {}", kMergeInPeft));
   if (config.flag("ensure_weight_tying") && graph.head() == graph.embedding() &&
-      chooser.chooses(head_module(graph))) {
+      filter.selects(head_module(graph))) {
     config.refuse("ensure_weight_tying",
                   fmt::format("that puts the head's LoRA on the embedding too. {}", kMergeInPeft));
   }
@@ -156,30 +157,32 @@ void refuse_embedding(const PeftConfig& config, const graph::Graph& graph, const
 }  // namespace
 
 std::vector<Target> find_targets(const PeftConfig& config, const graph::Graph& graph) {
-  const Chooser chooser(config);
-  refuse_embedding(config, graph, chooser);
-  const Setting ranks(config, "r", "rank_pattern", [&](const std::string& what, const Json& value) -> double {
-    return config.whole(what, value, 1, kMaxStoredRank);
-  });
-  const Setting alphas(config, "lora_alpha", "alpha_pattern",
-                       [&](const std::string& what, const Json& value) {
-                         if (!value.is_number()) format::fail_field(config.name(), what, "a number", value);
-                         return value.get<double>();
-                       });
-  const bool by_root = config.flag("use_rslora");
+  const TargetFilter filter(config);
+  refuse_embedding(config, graph, filter);
+  const PerModuleSetting ranks(config, "r", "rank_pattern",
+                               [&](const std::string& what, const Json& value) -> double {
+                                 return config.integer(what, value, 1, kMaxStoredRank);
+                               });
+  const PerModuleSetting alphas(config, "lora_alpha", "alpha_pattern",
+                                [&](const std::string& what, const Json& value) {
+                                  if (!value.is_number())
+                                    format::fail_field(config.name(), what, "a number", value);
+                                  return value.get<double>();
+                                });
+  const bool use_rslora = config.flag("use_rslora");
 
   std::vector<Target> targets;
   for (const Module& module : linear_modules(graph)) {
-    if (!chooser.chooses(module)) continue;
+    if (!filter.selects(module)) continue;
     const double rank = ranks.of(module);
     targets.push_back(
-        {module, static_cast<int>(rank), alphas.of(module) / (by_root ? std::sqrt(rank) : rank)});
+        {module, static_cast<int>(rank), alphas.of(module) / (use_rslora ? std::sqrt(rank) : rank)});
   }
   if (targets.empty()) {
     fail(ErrorCode::kWrongModel,
          "{}: target_modules is {}, which leaves none of this model's layers. Use the model that it was "
          "trained on.",
-         config.name(), brief(config["target_modules"]));
+         config.name(), json_excerpt(config["target_modules"]));
   }
   return targets;
 }

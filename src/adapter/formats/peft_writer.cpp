@@ -23,7 +23,7 @@ struct Content {
   std::vector<format::FloatTensor> tensors;
 };
 
-std::string last_part(const std::string& name) { return name.substr(name.rfind('.') + 1); }
+std::string suffix_of(const std::string& name) { return name.substr(name.rfind('.') + 1); }
 
 // A suffix, such as "q_proj", stands for its module in every layer.
 std::set<std::string> target_names(const graph::Graph& graph, const std::vector<LowRank>& layers) {
@@ -31,33 +31,33 @@ std::set<std::string> target_names(const graph::Graph& graph, const std::vector<
   for (const LowRank& layer : layers) adapted.insert(layer.weight);
   std::set<std::string> left_out;
   for (const Module& module : linear_modules(graph)) {
-    if (!adapted.contains(module.weight)) left_out.insert(last_part(module.name));
+    if (!adapted.contains(module.weight)) left_out.insert(suffix_of(module.name));
   }
   std::set<std::string> names;
   for (const graph::WeightId weight : adapted) {
     const std::string name = module_name(graph, weight);
-    names.insert(left_out.contains(last_part(name)) ? name : last_part(name));
+    names.insert(left_out.contains(suffix_of(name)) ? name : suffix_of(name));
   }
   return names;
 }
 
 std::vector<float> transposed(const std::vector<float>& values, std::size_t rows) {
   const std::size_t columns = values.size() / rows;
-  std::vector<float> turned(values.size());
+  std::vector<float> result(values.size());
   for (std::size_t index = 0; index < values.size(); ++index)
-    turned[index % columns * rows + index / columns] = values[index];
-  return turned;
+    result[index % columns * rows + index / columns] = values[index];
+  return result;
 }
 
 // The scaling is inside `up` already, so each alpha equals its rank.
 Content lora_content(const graph::Graph& graph, std::vector<LowRank> layers) {
-  const int usual = layers.front().rank;
-  Json unusual = Json::object();
+  const int default_rank = layers.front().rank;
+  Json rank_overrides = Json::object();
   std::vector<format::FloatTensor> tensors;
   for (LowRank& layer : layers) {
     const graph::WeightSpec& spec = graph.weights[layer.weight];
     const std::string name = module_name(graph, layer.weight);
-    if (layer.rank != usual) unusual[name] = layer.rank;
+    if (layer.rank != default_rank) rank_overrides[name] = layer.rank;
     tensors.push_back(
         {kPeftPrefix + name + ".lora_A.weight", {layer.rank, spec.columns}, std::move(layer.down)});
     tensors.push_back({kPeftPrefix + name + ".lora_B.weight",
@@ -65,11 +65,11 @@ Content lora_content(const graph::Graph& graph, std::vector<LowRank> layers) {
                        transposed(std::exchange(layer.up, {}), layer.rank)});
   }
   return {{{"peft_type", "LORA"},
-           {"r", usual},
-           {"lora_alpha", usual},
+           {"r", default_rank},
+           {"lora_alpha", default_rank},
            {"target_modules", target_names(graph, layers)},
-           {"rank_pattern", unusual},
-           {"alpha_pattern", unusual},
+           {"rank_pattern", rank_overrides},
+           {"alpha_pattern", rank_overrides},
            {"bias", "none"}},
           std::move(tensors)};
 }
@@ -97,7 +97,7 @@ void replace_files(const fs::path& folder, const Content& content) {
         std::rename(new_config.c_str(), config.c_str()) != 0) {
       fail_with_errno("write", folder.string());
     }
-    sync_name(config);
+    sync_parent_folder(config);
   } catch (...) {
     unlink(new_weights.c_str());
     unlink(new_config.c_str());

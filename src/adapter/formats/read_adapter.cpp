@@ -22,7 +22,7 @@ AdapterWeights read_adapter(const std::filesystem::path& path, const BaseModel& 
     fail(ErrorCode::kInvalidArgument,
          "{} is only one file of a PEFT or MLX adapter. Give the folder that holds it.", file.name());
   }
-  format::refuse_lfs_pointer(file);
+  format::reject_lfs_pointer(file);
   return {base.graph, read_adapter_file(file, 0, file.size(), base, reserve)};
 }
 

@@ -10,7 +10,7 @@ static_assert(KINGLET_WRONG_MODEL == static_cast<int>(ErrorCode::kWrongModel));
 
 // A fixed buffer, so that an out-of-memory error can be reported without allocating.
 thread_local std::array<char, 1024> last_error = {};
-thread_local std::shared_ptr<void> lent;
+thread_local std::shared_ptr<void> retained;
 
 template <class Value, std::size_t Count>
 Value choose(const Value (&choices)[Count], std::int32_t given, const char* name) {
@@ -21,10 +21,10 @@ Value choose(const Value (&choices)[Count], std::int32_t given, const char* name
 
 }  // namespace
 
-void keep_until_next_call(std::shared_ptr<void> object) noexcept { lent = std::move(object); }
+void keep_until_next_call(std::shared_ptr<void> object) noexcept { retained = std::move(object); }
 
 kinglet_status call(FunctionRef<void()> body) noexcept {
-  const std::shared_ptr<void> earlier = std::move(lent);  // the arguments may point into it
+  const std::shared_ptr<void> earlier = std::move(retained);  // the arguments may point into it
   const Result<void> result = guarded(body);
   if (result) return KINGLET_OK;
   const std::string& message = result.error().message();
@@ -34,10 +34,10 @@ kinglet_status call(FunctionRef<void()> body) noexcept {
   return static_cast<kinglet_status>(result.error().code());
 }
 
-void check_size(std::size_t given, std::size_t own, const char* name, std::size_t first) {
-  if (given == own || (given == first && first != 0)) return;
+void check_size(std::size_t given, std::size_t current, const char* name, std::size_t first) {
+  if (given == current || (given == first && first != 0)) return;
   fail(ErrorCode::kInvalidArgument, "the size field of {} is {}, but this library's struct has {} bytes. {}",
-       name, given, own, given > own ? "Set it, or update the library." : "Set it.");
+       name, given, current, given > current ? "Set it, or update the library." : "Set it.");
 }
 
 std::string_view view_of(kinglet_text text, const char* name) {

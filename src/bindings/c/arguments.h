@@ -22,7 +22,7 @@ void keep_until_next_call(std::shared_ptr<void> object) noexcept;
 // Returns a copy that lives until this thread's next call, so that the app can point into it whatever other
 // threads do to the original.
 template <class T>
-T& lend(T value) {
+T& retain(T value) {
   const auto copy = std::make_shared<T>(std::move(value));
   keep_until_next_call(copy);
   return *copy;
@@ -30,7 +30,7 @@ T& lend(T value) {
 
 template <class Handle>
 kinglet_status close(Handle handle) noexcept {
-  return call([&] { find(handle, Afterwards::kClose); });
+  return call([&] { find(handle, AfterLookup::kClose); });
 }
 
 template <class T>
@@ -45,7 +45,7 @@ std::span<const T> list_of(const T* items, std::size_t count, const char* name) 
 }
 
 // Rejects a size other than the struct's `current` one or that of its `first` version.
-void check_size(std::size_t given, std::size_t own, const char* name, std::size_t first = 0);
+void check_size(std::size_t given, std::size_t current, const char* name, std::size_t first = 0);
 
 // Where the fields of a struct's first version end. Later ones may lie in what was padding.
 template <class T>

@@ -16,15 +16,15 @@ kinglet_status with_chat(kinglet_chat handle, FunctionRef<void(Chat&)> body) {
 
 kinglet_status restore(kinglet_chat chat, kinglet_restored* restored,
                        FunctionRef<Result<Restored>(Chat&)> from) {
-  return with_chat(chat, [&](Chat& own) {
+  return with_chat(chat, [&](Chat& impl) {
     if (restored != nullptr) output(restored, "restored");
-    const Restored result = unwrap(from(own));
+    const Restored result = unwrap(from(impl));
     if (restored != nullptr)
       *restored = {sizeof *restored, result.rebuilt, result.has_reply, result.other_adapters};
   });
 }
 
-class History {
+class MessageViews {
  public:
   std::span<const kinglet_message> hold(std::span<const Message> messages) {
     messages_.assign(messages.begin(), messages.end());
@@ -46,7 +46,7 @@ class History {
   std::vector<kinglet_message> views_;
 };
 
-class Candidates {
+class CandidateViews {
  public:
   const kinglet_candidate* hold(std::span<const Candidate> candidates) {
     std::vector<Message> messages;
@@ -60,7 +60,7 @@ class Candidates {
   }
 
  private:
-  History messages_;
+  MessageViews messages_;
   std::vector<kinglet_candidate> views_;
 };
 
@@ -75,90 +75,91 @@ kinglet_status kinglet_chat_create(kinglet_model model, const kinglet_chat_optio
 }
 
 kinglet_status kinglet_chat_fork(kinglet_chat chat, kinglet_chat* fork) {
-  return with_chat(chat, [&](Chat& own) {
+  return with_chat(chat, [&](Chat& impl) {
     required(fork, "fork");
-    open(fork, {unwrap(own.fork())});
+    open(fork, {unwrap(impl.fork())});
   });
 }
 
 kinglet_status kinglet_chat_close(kinglet_chat chat) { return close(chat); }
 
 kinglet_status kinglet_chat_get_messages(kinglet_chat chat, const kinglet_message** messages, size_t* count) {
-  return with_chat(chat, [&](const Chat& own) {
+  return with_chat(chat, [&](const Chat& impl) {
     required(count, "count");
-    const std::span<const kinglet_message> views = lend(History()).hold(own.messages());
+    const std::span<const kinglet_message> views = retain(MessageViews()).hold(impl.messages());
     *required(messages, "messages") = views.data();
     *count = views.size();
   });
 }
 
 kinglet_status kinglet_chat_set_messages(kinglet_chat chat, const kinglet_message* messages, size_t count) {
-  return with_chat(chat, [&](Chat& own) { unwrap(own.set_messages(to_messages(messages, count))); });
+  return with_chat(chat, [&](Chat& impl) { unwrap(impl.set_messages(to_messages(messages, count))); });
 }
 
 kinglet_status kinglet_chat_best_of(kinglet_chat chat, const char* text, size_t size, int32_t count,
                                     kinglet_reward reward, const kinglet_reply_options* options,
                                     kinglet_progress progress, void* context,
                                     const kinglet_candidate** candidates) {
-  return with_chat(chat, [&](Chat& own) {
+  return with_chat(chat, [&](Chat& impl) {
     required(candidates, "candidates");
     BestOfOptions best_of = {.count = count, .reply = to_reply_options(options)};
     if (reward.id != 0) best_of.reward = *find(reward);
     const auto message = text != nullptr ? std::optional(std::string_view(text, size)) : std::nullopt;
-    const std::vector<Candidate> offered =
-        unwrap(own.best_of(message, best_of, to_progress(progress, context)));
-    *candidates = lend(Candidates()).hold(offered);
+    const std::vector<Candidate> ranked =
+        unwrap(impl.best_of(message, best_of, to_progress(progress, context)));
+    *candidates = retain(CandidateViews()).hold(ranked);
   });
 }
 
 kinglet_status kinglet_chat_keep(kinglet_chat chat, const kinglet_message* reply) {
-  return with_chat(chat, [&](Chat& own) { unwrap(own.keep(to_messages(reply, 1).front())); });
+  return with_chat(chat, [&](Chat& impl) { unwrap(impl.keep(to_messages(reply, 1).front())); });
 }
 
 kinglet_status kinglet_chat_count_tokens(kinglet_chat chat, const kinglet_message* messages, size_t count,
                                          int32_t* tokens) {
-  return with_chat(chat, [&](const Chat& own) {
-    *required(tokens, "tokens") = unwrap(own.count_tokens(to_messages(messages, count)));
+  return with_chat(chat, [&](const Chat& impl) {
+    *required(tokens, "tokens") = unwrap(impl.count_tokens(to_messages(messages, count)));
   });
 }
 
 kinglet_status kinglet_chat_set_adapters(kinglet_chat chat, const kinglet_scaled_adapter* adapters,
                                          size_t count) {
-  return with_chat(chat, [&](Chat& own) { unwrap(own.set_adapters(to_adapters(adapters, count))); });
+  return with_chat(chat, [&](Chat& impl) { unwrap(impl.set_adapters(to_adapters(adapters, count))); });
 }
 
 kinglet_status kinglet_chat_get_cache_status(kinglet_chat chat, kinglet_cache_status* status) {
-  return with_chat(chat, [&](const Chat& own) {
-    const CacheStatus cache = own.cache_status();
+  return with_chat(chat, [&](const Chat& impl) {
+    const CacheStatus cache = impl.cache_status();
     output(status, "status") = {sizeof *status, cache.budget,     cache.bytes,
-                                own.context(),  cache.compressed, cache.merged};
+                                impl.context(), cache.compressed, cache.merged};
   });
 }
 
 kinglet_status kinglet_chat_set_cache_budget(kinglet_chat chat, uint64_t bytes) {
-  return with_chat(chat, [&](Chat& own) { unwrap(own.set_cache_budget(bytes)); });
+  return with_chat(chat, [&](Chat& impl) { unwrap(impl.set_cache_budget(bytes)); });
 }
 
 kinglet_status kinglet_chat_save(kinglet_chat chat, const char* path) {
-  return with_chat(chat, [&](Chat& own) { unwrap(own.save(path_of(path))); });
+  return with_chat(chat, [&](Chat& impl) { unwrap(impl.save(path_of(path))); });
 }
 
 kinglet_status kinglet_chat_restore(kinglet_chat chat, const char* path, kinglet_restored* restored) {
-  return restore(chat, restored, [&](Chat& own) { return own.restore(path_of(path)); });
+  return restore(chat, restored, [&](Chat& impl) { return impl.restore(path_of(path)); });
 }
 
 kinglet_status kinglet_chat_save_stream(kinglet_chat chat, kinglet_writer write, void* context) {
-  return with_chat(chat, [&](Chat& own) {
+  return with_chat(chat, [&](Chat& impl) {
     required(write, "the writer");
-    unwrap(own.save(
+    unwrap(impl.save(
         [=](std::span<const std::byte> bytes) { return write(context, bytes.data(), bytes.size()); }));
   });
 }
 
 kinglet_status kinglet_chat_restore_stream(kinglet_chat chat, kinglet_reader read, void* context,
                                            kinglet_restored* restored) {
-  return restore(chat, restored, [&](Chat& own) {
+  return restore(chat, restored, [&](Chat& impl) {
     required(read, "the reader");
-    return own.restore([=](std::span<std::byte> room) { return read(context, room.data(), room.size()); });
+    return impl.restore(
+        [=](std::span<std::byte> buffer) { return read(context, buffer.data(), buffer.size()); });
   });
 }

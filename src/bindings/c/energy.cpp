@@ -37,9 +37,9 @@ std::shared_ptr<EnergyMeter> to_meter(const kinglet_meter* given) {
   }));
 }
 
-kinglet_traffic from_traffic(const PhaseTraffic& own) {
-  return {sizeof(kinglet_traffic),  own.total().bytes, own.total().operations, own.tokens, own.seconds,
-          EnergyModel().joules(own)};
+kinglet_traffic from_traffic(const PhaseTraffic& impl) {
+  return {sizeof(kinglet_traffic),   impl.total().bytes, impl.total().operations, impl.tokens, impl.seconds,
+          EnergyModel().joules(impl)};
 }
 
 }  // namespace
@@ -51,10 +51,10 @@ kinglet_status kinglet_model_set_thermal(kinglet_model model, int32_t state) {
 kinglet_status kinglet_model_get_traffic(kinglet_model model, kinglet_traffic* prompt,
                                          kinglet_traffic* decoding) {
   return call([&] {
-    const Traffic own = find(model)->traffic();
+    const Traffic impl = find(model)->traffic();
     output(decoding, "decoding");
-    output(prompt, "prompt") = from_traffic(own.prompt);
-    *decoding = from_traffic(own.decoding);
+    output(prompt, "prompt") = from_traffic(impl.prompt);
+    *decoding = from_traffic(impl.decoding);
   });
 }
 
@@ -63,12 +63,12 @@ kinglet_status kinglet_measure_energy(kinglet_model model, const kinglet_energy_
   return call([&] {
     kinglet_energy_use& out = output(use, "use");
     const kinglet_energy_options given = options_of(options, kinglet_default_energy_options());
-    const EnergyUse own =
+    const EnergyUse impl =
         unwrap(measure_energy(*find(model), {to_meter(given.meter), given.seconds, given.prompt, given.depth,
                                              to_progress(progress, context)}));
-    out = {sizeof out,        own.prompt.tokens_per_s, own.decoding.tokens_per_s,
-           own.prompt.joules, own.decoding.joules,     own.idle_watts,
-           own.measured};
+    out = {sizeof out,         impl.prompt.tokens_per_s, impl.decoding.tokens_per_s,
+           impl.prompt.joules, impl.decoding.joules,     impl.idle_watts,
+           impl.measured};
   });
 }
 
@@ -77,14 +77,14 @@ kinglet_status kinglet_tune(kinglet_model model, const char* profile, const king
   return call([&] {
     kinglet_tuning& out = output(tuning, "tuning");
     const kinglet_tune_options given = options_of(options, kinglet_default_tune_options());
-    const Tuning own = unwrap(tune(*find(model), path_of(profile),
-                                   {static_cast<TuneGoal>(given.goal), to_meter(given.meter), given.seconds,
-                                    to_progress(progress, context)}));
+    const Tuning impl = unwrap(tune(*find(model), path_of(profile),
+                                    {static_cast<TuneGoal>(given.goal), to_meter(given.meter), given.seconds,
+                                     to_progress(progress, context)}));
     out = {sizeof out,
-           own.threads,
-           own.prompt_threads,
-           own.prompt_chunk,
-           own.prefill_tokens_per_s,
-           own.decode_tokens_per_s};
+           impl.threads,
+           impl.prompt_threads,
+           impl.prompt_chunk,
+           impl.prefill_tokens_per_s,
+           impl.decode_tokens_per_s};
   });
 }

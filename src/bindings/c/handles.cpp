@@ -36,20 +36,20 @@ NewHandle::~NewHandle() {
   registry().entries.erase(id_);
 }
 
-std::uint64_t NewHandle::give(std::shared_ptr<void> object) noexcept {
+std::uint64_t NewHandle::commit(std::shared_ptr<void> object) noexcept {
   const std::lock_guard lock(registry().mutex);
   registry().entries.find(id_)->second.object = std::move(object);
   return std::exchange(id_, 0);
 }
 
 // The caller drops the last reference, outside the lock, since a destructor may wait for a forward pass.
-std::shared_ptr<void> find_object(std::uint64_t id, const char* kind, Afterwards afterwards) {
+std::shared_ptr<void> find_object(std::uint64_t id, const char* kind, AfterLookup after) {
   const std::lock_guard lock(registry().mutex);
   const auto found = registry().entries.find(id);
   if (found == registry().entries.end() || found->second.kind != kind || !found->second.object)
     fail(ErrorCode::kInvalidArgument, "the {} is {}", kind, id == 0 ? "null" : "closed, or was never opened");
   std::shared_ptr<void> object = found->second.object;
-  if (afterwards == Afterwards::kClose) registry().entries.erase(found);
+  if (after == AfterLookup::kClose) registry().entries.erase(found);
   return object;
 }
 

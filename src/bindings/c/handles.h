@@ -84,7 +84,7 @@ struct Kind<kinglet_trainer> {
 template <class Handle>
 using ObjectOf = typename Kind<Handle>::Object;
 
-enum class Afterwards { kKeep, kClose };
+enum class AfterLookup { kKeep, kClose };
 
 // Reserves a handle before its object is made, so that registering cannot fail after state has changed.
 class NewHandle {
@@ -94,23 +94,23 @@ class NewHandle {
   NewHandle& operator=(const NewHandle&) = delete;
   ~NewHandle();
 
-  std::uint64_t give(std::shared_ptr<void> object) noexcept;
+  std::uint64_t commit(std::shared_ptr<void> object) noexcept;
 
  private:
   std::uint64_t id_;
 };
 
-std::shared_ptr<void> find_object(std::uint64_t id, const char* kind, Afterwards afterwards);
+std::shared_ptr<void> find_object(std::uint64_t id, const char* kind, AfterLookup after);
 
 template <class Handle>
-std::shared_ptr<ObjectOf<Handle>> find(Handle handle, Afterwards afterwards = Afterwards::kKeep) {
-  return std::static_pointer_cast<ObjectOf<Handle>>(find_object(handle.id, Kind<Handle>::kName, afterwards));
+std::shared_ptr<ObjectOf<Handle>> find(Handle handle, AfterLookup after = AfterLookup::kKeep) {
+  return std::static_pointer_cast<ObjectOf<Handle>>(find_object(handle.id, Kind<Handle>::kName, after));
 }
 
 template <class Handle>
 void open(Handle* out, ObjectOf<Handle> object) {
   NewHandle handle(Kind<Handle>::kName);
-  out->id = handle.give(std::make_shared<ObjectOf<Handle>>(std::move(object)));
+  out->id = handle.commit(std::make_shared<ObjectOf<Handle>>(std::move(object)));
 }
 
 }  // namespace kinglet::bindings

@@ -27,11 +27,11 @@ kinglet_status kinglet_model_verify(kinglet_model model, kinglet_progress progre
 
 kinglet_status kinglet_model_get_info(kinglet_model model, kinglet_model_info* info) {
   return call([&] {
-    const ModelInfo& own = lend(find(model)->info());
-    output(info, "info") = {sizeof *info,     own.architecture.c_str(), own.checkpoint.c_str(),
-                            own.bits.c_str(), own.kernels.c_str(),      own.file_bytes,
-                            own.parameters,   own.trained_context,      own.has_chat_template,
-                            own.tuned};
+    const ModelInfo& impl = retain(find(model)->info());
+    output(info, "info") = {sizeof *info,      impl.architecture.c_str(), impl.checkpoint.c_str(),
+                            impl.bits.c_str(), impl.kernels.c_str(),      impl.file_bytes,
+                            impl.parameters,   impl.trained_context,      impl.has_chat_template,
+                            impl.tuned};
   });
 }
 
@@ -41,9 +41,9 @@ kinglet_status kinglet_model_get_packing_kl(kinglet_model model, double* kl) {
 
 kinglet_status kinglet_model_get_sampling(kinglet_model model, kinglet_sampling* sampling) {
   return call([&] {
-    const Sampling own = find(model)->info().sampling;
+    const Sampling impl = find(model)->info().sampling;
     for_each_sampling_option([](const SamplingField& /*field*/, auto& out, auto value) { out = value; },
-                             output(sampling, "sampling"), own);
+                             output(sampling, "sampling"), impl);
   });
 }
 
@@ -58,9 +58,9 @@ kinglet_status kinglet_model_free_scratch(kinglet_model model) {
 kinglet_status kinglet_estimate_memory(const char* path, const kinglet_model_options* model_options,
                                        const kinglet_chat_options* chat_options, kinglet_memory_use* use) {
   return call([&] {
-    const MemoryUse own = unwrap(Model::estimate_memory(path_of(path), to_model_options(model_options),
-                                                        to_chat_options(chat_options).session));
-    output(use, "use") = {sizeof *use, own.mapped, own.dirty, own.least};
+    const MemoryUse impl = unwrap(Model::estimate_memory(path_of(path), to_model_options(model_options),
+                                                         to_chat_options(chat_options).session));
+    output(use, "use") = {sizeof *use, impl.mapped, impl.dirty, impl.least};
   });
 }
 
@@ -68,15 +68,15 @@ kinglet_status kinglet_pack(const char* source, const char* output, const kingle
                             kinglet_progress progress, void* context) {
   return call([&] {
     const kinglet_pack_options given = options_of(options, kinglet_default_pack_options());
-    PackOptions own = {.threads = given.threads,
-                       .progress = to_progress(progress, context),
-                       .size = given.file_size,
-                       .effort = static_cast<Effort>(given.effort)};
-    if (given.bits != nullptr) own.bits = given.bits;
-    if (given.chat_template != nullptr) own.chat_template = given.chat_template;
-    if (given.merge_adapter != nullptr) own.merge_adapter = given.merge_adapter;
-    set_sampling(own.sampling, options_of(given.sampling, kinglet_default_sampling()));
-    unwrap(pack(path_of(source), path_of(output), own));
+    PackOptions impl = {.threads = given.threads,
+                        .progress = to_progress(progress, context),
+                        .size = given.file_size,
+                        .effort = static_cast<Effort>(given.effort)};
+    if (given.bits != nullptr) impl.bits = given.bits;
+    if (given.chat_template != nullptr) impl.chat_template = given.chat_template;
+    if (given.merge_adapter != nullptr) impl.merge_adapter = given.merge_adapter;
+    set_sampling(impl.sampling, options_of(given.sampling, kinglet_default_sampling()));
+    unwrap(pack(path_of(source), path_of(output), impl));
   });
 }
 
@@ -85,10 +85,10 @@ kinglet_status kinglet_benchmark(kinglet_model model, const kinglet_benchmark_op
   return call([&] {
     kinglet_speed& out = output(speed, "speed");
     const kinglet_benchmark_options given = options_of(options, kinglet_default_benchmark_options());
-    const device::Speed own = device::measure_speed(
+    const device::Speed impl = device::measure_speed(
         *find(model),
         {.prompt = given.prompt, .generate = given.generate, .depth = given.depth, .runs = given.runs});
-    out = {sizeof out, own.prefill_tokens_per_s, own.decode_tokens_per_s, own.bytes_per_token};
+    out = {sizeof out, impl.prefill_tokens_per_s, impl.decode_tokens_per_s, impl.bytes_per_token};
   });
 }
 

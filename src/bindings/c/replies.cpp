@@ -16,23 +16,24 @@ void open_reply(std::shared_ptr<CallMutex> mutex, kinglet_reply* out,
   const auto open = std::make_shared<OpenReply>(std::move(mutex));
   const std::lock_guard lock(*open->mutex);
   open->reply = unwrap(start(*open));
-  out->id = handle.give(open);
+  out->id = handle.commit(open);
 }
 
-kinglet_status answer(kinglet_chat chat, kinglet_reply* reply, FunctionRef<Result<Reply>(Chat&)> start) {
+kinglet_status start_chat_reply(kinglet_chat chat, kinglet_reply* reply,
+                                FunctionRef<Result<Reply>(Chat&)> start) {
   return call([&] {
     const std::shared_ptr<OpenChat> open = find(chat);
     open_reply(open->mutex, reply, [&](OpenReply& /*reply*/) { return start(open->chat); });
   });
 }
 
-kinglet_event describe(const Event& event, const Reply& reply) {
+kinglet_event from_event(const Event& event, const Reply& reply) {
   struct Parts {
     std::string text;
     ToolCall call;
     kinglet_tool_call view{};
   };
-  Parts& parts = lend(Parts{std::string(event.text), event.call != nullptr ? *event.call : ToolCall()});
+  Parts& parts = retain(Parts{std::string(event.text), event.call != nullptr ? *event.call : ToolCall()});
   parts.view = from_call(parts.call);
   const ReplyStats& stats = reply.stats();
   return {
@@ -53,37 +54,39 @@ kinglet_event describe(const Event& event, const Reply& reply) {
 
 kinglet_status kinglet_chat_send(kinglet_chat chat, const char* text, size_t size,
                                  const kinglet_reply_options* options, kinglet_reply* reply) {
-  return answer(chat, reply, [&](Chat& own) {
-    return own.send(view_of({text, size}, "the text"), to_reply_options(options));
+  return start_chat_reply(chat, reply, [&](Chat& impl) {
+    return impl.send(view_of({text, size}, "the text"), to_reply_options(options));
   });
 }
 
 kinglet_status kinglet_chat_respond(kinglet_chat chat, const kinglet_reply_options* options,
                                     kinglet_reply* reply) {
-  return answer(chat, reply, [&](Chat& own) { return own.respond(to_reply_options(options)); });
+  return start_chat_reply(chat, reply, [&](Chat& impl) { return impl.respond(to_reply_options(options)); });
 }
 
 kinglet_status kinglet_chat_regenerate(kinglet_chat chat, const kinglet_reply_options* options,
                                        kinglet_reply* reply) {
-  return answer(chat, reply, [&](Chat& own) { return own.regenerate(to_reply_options(options)); });
+  return start_chat_reply(chat, reply,
+                          [&](Chat& impl) { return impl.regenerate(to_reply_options(options)); });
 }
 
 kinglet_status kinglet_chat_continue(kinglet_chat chat, const kinglet_reply_options* options,
                                      kinglet_reply* reply) {
-  return answer(chat, reply, [&](Chat& own) { return own.continue_reply(to_reply_options(options)); });
+  return start_chat_reply(chat, reply,
+                          [&](Chat& impl) { return impl.continue_reply(to_reply_options(options)); });
 }
 
 kinglet_status kinglet_chat_resume(kinglet_chat chat, kinglet_reply* reply) {
-  return answer(chat, reply, [](Chat& own) { return own.resume(); });
+  return start_chat_reply(chat, reply, [](Chat& impl) { return impl.resume(); });
 }
 
 kinglet_status kinglet_generate(kinglet_model model, const kinglet_chat_options* session, const char* text,
                                 size_t size, const kinglet_reply_options* options, kinglet_reply* reply) {
   return call([&] {
-    const std::shared_ptr<Model> own = find(model);
-    const std::vector<Token> prompt = unwrap(own->tokenize(view_of({text, size}, "the text")));
+    const std::shared_ptr<Model> impl = find(model);
+    const std::vector<Token> prompt = unwrap(impl->tokenize(view_of({text, size}, "the text")));
     open_reply(std::make_shared<CallMutex>(), reply, [&](OpenReply& open) {
-      return open.session.emplace(unwrap(Session::create(*own, to_chat_options(session).session)))
+      return open.session.emplace(unwrap(Session::create(*impl, to_chat_options(session).session)))
           .generate(prompt, to_reply_options(options));
     });
   });
@@ -96,7 +99,7 @@ kinglet_status kinglet_reply_next(kinglet_reply reply, kinglet_event* event) {
     const std::lock_guard lock(*open->mutex);
     if (!open->undelivered) open->undelivered = open->reply->next().value_or(Event());
     if (open->undelivered->kind == Event::Kind::kEnd) unwrap(open->reply->status());
-    out = describe(*open->undelivered, *open->reply);
+    out = from_event(*open->undelivered, *open->reply);
     open->undelivered.reset();
   });
 }
@@ -106,5 +109,5 @@ kinglet_status kinglet_reply_cancel(kinglet_reply reply) {
 }
 
 kinglet_status kinglet_reply_close(kinglet_reply reply) {
-  return call([&] { find(reply, Afterwards::kClose)->reply->cancel(); });
+  return call([&] { find(reply, AfterLookup::kClose)->reply->cancel(); });
 }

@@ -25,10 +25,10 @@ kinglet_status kinglet_reward_score(kinglet_reward reward, const kinglet_message
                                     kinglet_progress progress, void* context, float* scores) {
   return call([&] {
     list_of(scores, reply_count, "scores");
-    const std::vector<float> own = unwrap(find(reward)->score(to_messages(messages, message_count),
-                                                              to_texts(replies, reply_count, "replies"),
-                                                              to_progress(progress, context)));
-    std::copy(own.begin(), own.end(), scores);
+    const std::vector<float> impl = unwrap(find(reward)->score(to_messages(messages, message_count),
+                                                               to_texts(replies, reply_count, "replies"),
+                                                               to_progress(progress, context)));
+    std::copy(impl.begin(), impl.end(), scores);
   });
 }
 

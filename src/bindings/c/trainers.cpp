@@ -24,14 +24,14 @@ kinglet_status kinglet_trainer_create(kinglet_model model, const kinglet_trainer
     TrainingData data = {.texts = to_texts(given.texts, given.text_count, "texts")};
     for (const kinglet_conversation& chat : list_of(given.chats, given.chat_count, "chats"))
       data.chats.push_back(to_messages(chat.messages, chat.count));
-    TrainerOptions own = {.rank = given.rank,
-                          .virtual_tokens = given.virtual_tokens,
-                          .batch_tokens = given.batch_tokens,
-                          .steps = given.steps,
-                          .learning_rate = given.learning_rate,
-                          .seed = given.seed};
-    if (given.placement != nullptr) own.placement = given.placement;
-    open(trainer, {unwrap(Trainer::create(*find(model), data, own))});
+    TrainerOptions impl = {.rank = given.rank,
+                           .virtual_tokens = given.virtual_tokens,
+                           .batch_tokens = given.batch_tokens,
+                           .steps = given.steps,
+                           .learning_rate = given.learning_rate,
+                           .seed = given.seed};
+    if (given.placement != nullptr) impl.placement = given.placement;
+    open(trainer, {unwrap(Trainer::create(*find(model), data, impl))});
   });
 }
 
@@ -41,11 +41,11 @@ kinglet_status kinglet_trainer_for_vocabulary(kinglet_model model, const kinglet
   return call([&] {
     required(trainer, "trainer");
     const kinglet_vocabulary_options given = options_of(options, kinglet_default_vocabulary_options());
-    const VocabularyOptions own = {given.tokens,        static_cast<VocabularyStart>(given.start),
-                                   given.input_only,    given.steps,
-                                   given.learning_rate, given.seed};
+    const VocabularyOptions impl = {given.tokens,        static_cast<VocabularyStart>(given.start),
+                                    given.input_only,    given.steps,
+                                    given.learning_rate, given.seed};
     open(trainer,
-         {unwrap(Trainer::for_vocabulary(*find(model), to_texts(given.texts, given.text_count, "texts"), own,
+         {unwrap(Trainer::for_vocabulary(*find(model), to_texts(given.texts, given.text_count, "texts"), impl,
                                          to_progress(progress, context)))});
   });
 }
@@ -63,22 +63,22 @@ kinglet_status kinglet_trainer_for_reward(kinglet_model model, const kinglet_rew
                              std::string(view_of(one.rejected, "rejected")),
                              one.has_margin ? std::optional(one.margin) : std::nullopt});
     }
-    const RewardOptions own = {given.layers,
-                               given.rank,
-                               given.placement != nullptr ? given.placement : RewardOptions().placement,
-                               given.batch_tokens,
-                               given.steps,
-                               given.learning_rate,
-                               given.seed};
-    open(trainer, {unwrap(Trainer::for_reward(*find(model), preferences, own))});
+    const RewardOptions impl = {given.layers,
+                                given.rank,
+                                given.placement != nullptr ? given.placement : RewardOptions().placement,
+                                given.batch_tokens,
+                                given.steps,
+                                given.learning_rate,
+                                given.seed};
+    open(trainer, {unwrap(Trainer::for_reward(*find(model), preferences, impl))});
   });
 }
 
 kinglet_status kinglet_trainer_step(kinglet_trainer trainer, kinglet_progress progress, void* context,
                                     kinglet_training_status* status) {
-  return with_trainer(trainer, [&](Trainer& own) {
+  return with_trainer(trainer, [&](Trainer& impl) {
     kinglet_training_status& out = output(status, "status");
-    const TrainingStatus now = unwrap(own.step(to_progress(progress, context)));
+    const TrainingStatus now = unwrap(impl.step(to_progress(progress, context)));
     out = {sizeof out, now.steps, now.finished,        now.tokens,
            now.passes, now.loss,  now.held_out_before, now.held_out_best};
   });
@@ -86,9 +86,9 @@ kinglet_status kinglet_trainer_step(kinglet_trainer trainer, kinglet_progress pr
 
 kinglet_status kinglet_trainer_result(kinglet_trainer trainer, kinglet_progress progress, void* context,
                                       kinglet_trained_adapter* result) {
-  return with_trainer(trainer, [&](Trainer& own) {
+  return with_trainer(trainer, [&](Trainer& impl) {
     kinglet_trained_adapter& out = output(result, "result");
-    const TrainedAdapter trained = unwrap(own.result(to_progress(progress, context)));
+    const TrainedAdapter trained = unwrap(impl.result(to_progress(progress, context)));
     kinglet_adapter adapter = {};
     open(&adapter, trained.adapter);
     out = {sizeof out, adapter, trained.held_out_before, trained.held_out_after, trained.improved};
@@ -97,23 +97,23 @@ kinglet_status kinglet_trainer_result(kinglet_trainer trainer, kinglet_progress 
 
 kinglet_status kinglet_trainer_write(kinglet_trainer trainer, const char* path, kinglet_progress progress,
                                      void* context, kinglet_trained_file* result) {
-  return with_trainer(trainer, [&](Trainer& own) {
+  return with_trainer(trainer, [&](Trainer& impl) {
     kinglet_trained_file& out = output(result, "result");
-    const TrainedFile trained = unwrap(own.write(path_of(path), to_progress(progress, context)));
+    const TrainedFile trained = unwrap(impl.write(path_of(path), to_progress(progress, context)));
     out = {sizeof out, trained.held_out_before, trained.held_out_after, trained.improved};
   });
 }
 
 kinglet_status kinglet_trainer_pause(kinglet_trainer trainer) {
-  return with_trainer(trainer, [](Trainer& own) { own.pause(); });
+  return with_trainer(trainer, [](Trainer& impl) { impl.pause(); });
 }
 
 kinglet_status kinglet_trainer_save(kinglet_trainer trainer, const char* path) {
-  return with_trainer(trainer, [&](const Trainer& own) { unwrap(own.save(path_of(path))); });
+  return with_trainer(trainer, [&](const Trainer& impl) { unwrap(impl.save(path_of(path))); });
 }
 
 kinglet_status kinglet_trainer_restore(kinglet_trainer trainer, const char* path) {
-  return with_trainer(trainer, [&](Trainer& own) { unwrap(own.restore(path_of(path))); });
+  return with_trainer(trainer, [&](Trainer& impl) { unwrap(impl.restore(path_of(path))); });
 }
 
 kinglet_status kinglet_trainer_close(kinglet_trainer trainer) { return close(trainer); }

@@ -42,8 +42,8 @@ KINGLET_NATIVE(void, setThermal, jlong model, jint state) {
 
 KINGLET_NATIVE(jdoubleArray, traffic, jlong model) {
   return run(env, [&](const Call& call) {
-    auto prompt = blank<kinglet_traffic>();
-    auto decoding = blank<kinglet_traffic>();
+    auto prompt = sized_struct<kinglet_traffic>();
+    auto decoding = sized_struct<kinglet_traffic>();
     call.check(kinglet_model_get_traffic(handle<kinglet_model>(model), &prompt, &decoding));
     return call.numbers({real(prompt.bytes), real(prompt.operations), real(prompt.tokens), prompt.seconds,
                          prompt.modelled_joules, real(decoding.bytes), real(decoding.operations),
@@ -57,7 +57,7 @@ KINGLET_NATIVE(jdoubleArray, measureEnergy, jlong model, jint meter_kind, jdoubl
     void* const context = call.context_for(callback);
     const Meter meter(meter_kind, context);
     const kinglet_energy_options options = {sizeof options, meter.get(), seconds, prompt, depth};
-    auto use = blank<kinglet_energy_use>();
+    auto use = sized_struct<kinglet_energy_use>();
     call.check(kinglet_measure_energy(handle<kinglet_model>(model), &options, Call::progress, context, &use));
     return call.numbers({use.prefill_tokens_per_s, use.decode_tokens_per_s, use.prefill_joules_per_token,
                          use.decode_joules_per_token, use.idle_watts, real(use.measured)});
@@ -70,7 +70,7 @@ KINGLET_NATIVE(jdoubleArray, tune, jlong model, jbyteArray profile, jint goal, j
     void* const context = call.context_for(callback);
     const Meter meter(meter_kind, context);
     const kinglet_tune_options options = {sizeof options, meter.get(), seconds, goal};
-    auto tuning = blank<kinglet_tuning>();
+    auto tuning = sized_struct<kinglet_tuning>();
     call.check(kinglet_tune(handle<kinglet_model>(model), call.c_string(profile), &options, Call::progress,
                             context, &tuning));
     return call.numbers({1.0 * tuning.threads, 1.0 * tuning.prompt_threads, 1.0 * tuning.prompt_chunk,

@@ -5,14 +5,14 @@
 namespace kinglet::jni {
 namespace {
 
-struct JavaHasThrown {};
+struct PendingJavaException {};
 
-constexpr std::size_t kMaxStreamed = 1 << 16;
+constexpr std::size_t kMaxChunkBytes = 1 << 16;
 
 }  // namespace
 
 void Call::check(kinglet_status status) const {
-  if (env_->ExceptionCheck()) throw JavaHasThrown();
+  if (env_->ExceptionCheck()) throw PendingJavaException();
   if (status != KINGLET_OK) raise(status, kinglet_last_error());
 }
 
@@ -25,11 +25,11 @@ void Call::raise(kinglet_status status, std::string_view message) const {
   jobject exception = env_->NewObject(type, constructor, status, text);
   check();
   env_->Throw(static_cast<jthrowable>(exception));
-  throw JavaHasThrown();
+  throw PendingJavaException();
 }
 
 // Any exception that is not Java's is a failed allocation.
-void Call::pass_on_exception() const noexcept {
+void Call::throw_to_java() const noexcept {
   try {
     check();
     raise(KINGLET_OUT_OF_MEMORY, "out of memory");
@@ -68,34 +68,35 @@ std::vector<kinglet_text> Call::texts(jobjectArray arrays) {
 kinglet_reply_options Call::reply_options(jdoubleArray numbers, jlong seed, jobjectArray stops,
                                           jbyteArray schema) {
   const std::vector<double> given = reals(numbers);
-  const kinglet_sampling own = sampling(numbers);
-  const auto whole = [&](std::size_t index) { return static_cast<std::int32_t>(given.at(index)); };
+  const kinglet_sampling sampler = sampling(numbers);
+  const auto integer = [&](std::size_t index) { return static_cast<std::int32_t>(given.at(index)); };
   stops_ = texts(stops);
   return {.size = sizeof(kinglet_reply_options),
-          .temperature = own.temperature,
-          .top_k = own.top_k,
-          .top_p = own.top_p,
-          .min_p = own.min_p,
-          .repetition_penalty = own.repetition_penalty,
-          .has_seed = whole(8) != 0,
+          .temperature = sampler.temperature,
+          .top_k = sampler.top_k,
+          .top_p = sampler.top_p,
+          .min_p = sampler.min_p,
+          .repetition_penalty = sampler.repetition_penalty,
+          .has_seed = integer(8) != 0,
           .seed = static_cast<std::uint64_t>(seed),
-          .max_tokens = whole(9),
-          .tool_choice = whole(10),
+          .max_tokens = integer(9),
+          .tool_choice = integer(10),
           .stops = stops_.data(),
           .stop_count = stops_.size(),
           .schema = c_string(schema),
           .pace = static_cast<float>(given.at(11)),
-          .repetition_window = own.repetition_window,
-          .presence_penalty = own.presence_penalty,
-          .frequency_penalty = own.frequency_penalty,
-          .no_loop_guard = whole(12) == 0};
+          .repetition_window = sampler.repetition_window,
+          .presence_penalty = sampler.presence_penalty,
+          .frequency_penalty = sampler.frequency_penalty,
+          .no_loop_guard = integer(12) == 0};
 }
 
 kinglet_sampling Call::sampling(jdoubleArray numbers) const {
   const std::vector<double> given = reals(numbers);
   const auto real = [&](std::size_t index) { return static_cast<float>(given.at(index)); };
-  const auto whole = [&](std::size_t index) { return static_cast<std::int32_t>(given.at(index)); };
-  return {sizeof(kinglet_sampling), real(0), whole(1), real(2), real(3), real(4), whole(5), real(6), real(7)};
+  const auto integer = [&](std::size_t index) { return static_cast<std::int32_t>(given.at(index)); };
+  return {
+      sizeof(kinglet_sampling), real(0), integer(1), real(2), real(3), real(4), integer(5), real(6), real(7)};
 }
 
 std::vector<double> Call::reals(jdoubleArray array) const {
@@ -220,8 +221,8 @@ double Call::meter(void* context, int field) {
 bool Call::write(void* context, const void* bytes, std::size_t size) {
   const Call& call = *static_cast<Call*>(context);
   const std::string_view all(static_cast<const char*>(bytes), size);
-  for (std::size_t at = 0; at < size; at += kMaxStreamed) {
-    jbyteArray piece = call.bytes(all.substr(at, kMaxStreamed));
+  for (std::size_t at = 0; at < size; at += kMaxChunkBytes) {
+    jbyteArray piece = call.bytes(all.substr(at, kMaxChunkBytes));
     call.env_->CallVoidMethod(call.callback_, call.method("write", "([B)V"), piece);
     call.check();
     call.env_->DeleteLocalRef(piece);
@@ -229,13 +230,13 @@ bool Call::write(void* context, const void* bytes, std::size_t size) {
   return true;
 }
 
-std::size_t Call::read(void* context, void* room, std::size_t size) {
+std::size_t Call::read(void* context, void* buffer, std::size_t size) {
   const Call& call = *static_cast<Call*>(context);
-  jbyteArray piece = call.env_->NewByteArray(static_cast<jsize>(std::min(size, kMaxStreamed)));
+  jbyteArray piece = call.env_->NewByteArray(static_cast<jsize>(std::min(size, kMaxChunkBytes)));
   const jint count =
       std::max(call.env_->CallIntMethod(call.callback_, call.method("read", "([B)I"), piece), 0);
   call.check();
-  call.env_->GetByteArrayRegion(piece, 0, count, static_cast<jbyte*>(room));
+  call.env_->GetByteArrayRegion(piece, 0, count, static_cast<jbyte*>(buffer));
   call.check();
   call.env_->DeleteLocalRef(piece);
   return count;

@@ -29,7 +29,7 @@ class Call {
   // Throws if a Java exception is pending or `status` is an error. The app's exception takes precedence.
   void check(kinglet_status status = KINGLET_OK) const;
   // For a catch block: makes sure that a Java exception is pending.
-  void pass_on_exception() const noexcept;
+  void throw_to_java() const noexcept;
 
   kinglet_text text(jbyteArray bytes);     // null stays null
   const char* c_string(jbyteArray bytes);  // null stays null; rejects a NUL
@@ -56,7 +56,7 @@ class Call {
   void* context_for(jobject callback);
   static bool progress(void* context, double done);
   static bool write(void* context, const void* bytes, std::size_t size);
-  static std::size_t read(void* context, void* room, std::size_t size);
+  static std::size_t read(void* context, void* buffer, std::size_t size);
   static double meter(void* context, int field);
 
  private:
@@ -77,7 +77,7 @@ auto run(JNIEnv* env, const Body& body) noexcept -> decltype(body(std::declval<C
     try {
       return body(call);
     } catch (...) {
-      call.pass_on_exception();
+      call.throw_to_java();
     }
   } catch (...) {  // constructing the Call ran out of memory
     if (jclass type = env->FindClass("java/lang/OutOfMemoryError")) env->ThrowNew(type, "in Kinglet");
@@ -91,7 +91,7 @@ Handle handle(jlong id) {
 }
 
 template <class Output>
-Output blank() {
+Output sized_struct() {
   Output output{};
   output.size = sizeof output;
   return output;

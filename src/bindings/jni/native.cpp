@@ -28,8 +28,8 @@ kinglet_status close(Kind kind, jlong id) {
   }
 }
 
-kinglet_status begin(Start start, jlong owner, kinglet_text text, const kinglet_reply_options& options,
-                     kinglet_reply& reply) {
+kinglet_status start_reply(Start start, jlong owner, kinglet_text text, const kinglet_reply_options& options,
+                           kinglet_reply& reply) {
   const auto chat = handle<kinglet_chat>(owner);
   switch (start) {
     case Start::kSend:
@@ -48,8 +48,8 @@ kinglet_status begin(Start start, jlong owner, kinglet_text text, const kinglet_
 }
 
 // Returns a result's strings, and writes its numbers into the caller's array.
-jobjectArray answer(JNIEnv* env, const Call& call, std::initializer_list<std::string_view> texts,
-                    jdoubleArray out, std::initializer_list<double> numbers) {
+jobjectArray make_result(JNIEnv* env, const Call& call, std::initializer_list<std::string_view> texts,
+                         jdoubleArray out, std::initializer_list<double> numbers) {
   env->SetDoubleArrayRegion(out, 0, static_cast<jsize>(numbers.size()), numbers.begin());
   call.check();
   return call.arrays({texts.begin(), texts.size()});
@@ -86,7 +86,7 @@ KINGLET_NATIVE(jdoubleArray, estimateMemory, jbyteArray path, jint context, jlon
     kinglet_chat_options options = kinglet_default_chat_options();
     options.context = context;
     options.cache_budget = cache_budget;
-    auto use = blank<kinglet_memory_use>();
+    auto use = sized_struct<kinglet_memory_use>();
     call.check(kinglet_estimate_memory(call.c_string(path), nullptr, &options, &use));
     return call.numbers({real(use.mapped), real(use.dirty), real(use.least)});
   });
@@ -114,13 +114,13 @@ KINGLET_NATIVE(void, verify, jlong model, jobject callback) {
 
 KINGLET_NATIVE(jobjectArray, info, jlong model, jdoubleArray numbers) {
   return run(env, [&](const Call& call) {
-    auto info = blank<kinglet_model_info>();
+    auto info = sized_struct<kinglet_model_info>();
     call.check(kinglet_model_get_info(handle<kinglet_model>(model), &info));
-    auto sampling = blank<kinglet_sampling>();
+    auto sampling = sized_struct<kinglet_sampling>();
     call.check(kinglet_model_get_sampling(handle<kinglet_model>(model), &sampling));
     double kl = 0;
     call.check(kinglet_model_get_packing_kl(handle<kinglet_model>(model), &kl));
-    return answer(
+    return make_result(
         env, call, {info.architecture, info.checkpoint, info.bits, info.kernels}, numbers,
         {real(info.file_bytes), real(info.parameters), 1.0 * info.trained_context,
          real(info.has_chat_template), real(info.tuned), sampling.temperature, 1.0 * sampling.top_k,
@@ -141,7 +141,7 @@ KINGLET_NATIVE(void, freeScratch, jlong model) {
 KINGLET_NATIVE(jdoubleArray, benchmark, jlong model, jint prompt, jint generate, jint depth, jint runs) {
   return run(env, [&](const Call& call) {
     const kinglet_benchmark_options options = {sizeof options, prompt, generate, depth, runs};
-    auto speed = blank<kinglet_speed>();
+    auto speed = sized_struct<kinglet_speed>();
     call.check(kinglet_benchmark(handle<kinglet_model>(model), &options, &speed));
     return call.numbers({speed.prefill_tokens_per_s, speed.decode_tokens_per_s, real(speed.bytes_per_token)});
   });
@@ -245,7 +245,7 @@ KINGLET_NATIVE(void, setAdapters, jlong chat, jlongArray ids, jfloatArray scales
 
 KINGLET_NATIVE(jdoubleArray, cacheStatus, jlong chat) {
   return run(env, [&](const Call& call) {
-    auto status = blank<kinglet_cache_status>();
+    auto status = sized_struct<kinglet_cache_status>();
     call.check(kinglet_chat_get_cache_status(handle<kinglet_chat>(chat), &status));
     return call.numbers({real(status.budget), real(status.bytes), 1.0 * status.context,
                          real(status.compressed), real(status.merged)});
@@ -269,7 +269,7 @@ KINGLET_NATIVE(void, saveChat, jlong id, jbyteArray path, jobject callback) {
 KINGLET_NATIVE(jdoubleArray, restoreChat, jlong id, jbyteArray path, jobject callback) {
   return run(env, [&](Call& call) {
     const auto chat = handle<kinglet_chat>(id);
-    auto restored = blank<kinglet_restored>();
+    auto restored = sized_struct<kinglet_restored>();
     call.check(path != nullptr
                    ? kinglet_chat_restore(chat, call.c_string(path), &restored)
                    : kinglet_chat_restore_stream(chat, Call::read, call.context_for(callback), &restored));
@@ -282,18 +282,20 @@ KINGLET_NATIVE(jlong, startReply, jint start, jlong owner, jbyteArray text, jdou
   return run(env, [&](Call& call) {
     const kinglet_reply_options options = call.reply_options(numbers, seed, stops, schema);
     kinglet_reply reply = {};
-    call.check(begin(static_cast<Start>(start), owner, call.text(text), options, reply));
+    call.check(start_reply(static_cast<Start>(start), owner, call.text(text), options, reply));
     return static_cast<jlong>(reply.id);
   });
 }
 
 KINGLET_NATIVE(jobjectArray, next, jlong reply, jdoubleArray numbers) {
   return run(env, [&](const Call& call) {
-    auto event = blank<kinglet_event>();
+    auto event = sized_struct<kinglet_event>();
     call.check(kinglet_reply_next(handle<kinglet_reply>(reply), &event));
-    const kinglet_tool_call asked = event.call != nullptr ? *event.call : kinglet_tool_call{0, "", "", ""};
-    return answer(
-        env, call, {{event.text.data, event.text.size}, asked.name, asked.arguments, asked.id}, numbers,
+    const kinglet_tool_call tool_call =
+        event.call != nullptr ? *event.call : kinglet_tool_call{0, "", "", ""};
+    return make_result(
+        env, call, {{event.text.data, event.text.size}, tool_call.name, tool_call.arguments, tool_call.id},
+        numbers,
         {1.0 * event.kind, event.progress, 1.0 * event.finish_reason, 1.0 * event.prompt_tokens,
          1.0 * event.reused_tokens, 1.0 * event.decoded_tokens, event.prompt_seconds, event.decode_seconds});
   });

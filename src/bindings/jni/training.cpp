@@ -7,8 +7,8 @@ using namespace kinglet::jni;
 
 namespace {
 
-std::vector<kinglet_conversation> cut(const std::vector<kinglet_message>& messages,
-                                      const std::vector<jint>& sizes) {
+std::vector<kinglet_conversation> split_conversations(const std::vector<kinglet_message>& messages,
+                                                      const std::vector<jint>& sizes) {
   std::vector<kinglet_conversation> chats;
   chats.reserve(sizes.size());
   const kinglet_message* next = messages.data();
@@ -25,7 +25,7 @@ KINGLET_NATIVE(jlong, createTrainer, jlong model, jobjectArray text_list, jobjec
   return run(env, [&](Call& call) {
     const std::vector<kinglet_text> texts = call.texts(text_list);
     const std::vector<kinglet_message> messages = call.messages(fields, call_counts);
-    const std::vector<kinglet_conversation> chats = cut(messages, call.integers(chat_sizes));
+    const std::vector<kinglet_conversation> chats = split_conversations(messages, call.integers(chat_sizes));
     const kinglet_trainer_options options = {
         sizeof options, texts.data(), texts.size(),   chats.data(),
         chats.size(),   rank,         virtual_tokens, call.c_string(placement),
@@ -62,7 +62,7 @@ KINGLET_NATIVE(jlong, rewardTrainer, jlong model, jobjectArray fields, jintArray
     const std::vector<kinglet_text> replies = call.texts(reply_list);
     const std::vector<double> margins = call.reals(margin_list);
     std::vector<kinglet_preference> pairs;
-    for (const kinglet_conversation request : cut(messages, call.integers(request_sizes))) {
+    for (const kinglet_conversation request : split_conversations(messages, call.integers(request_sizes))) {
       const std::size_t at = 2 * pairs.size();
       pairs.push_back({sizeof(kinglet_preference), request, replies.at(at), replies.at(at + 1),
                        margins.at(at) != 0, static_cast<float>(margins.at(at + 1))});
@@ -80,7 +80,7 @@ KINGLET_NATIVE(jlong, rewardTrainer, jlong model, jobjectArray fields, jintArray
 
 KINGLET_NATIVE(jdoubleArray, step, jlong trainer, jobject callback) {
   return run(env, [&](Call& call) {
-    auto status = blank<kinglet_training_status>();
+    auto status = sized_struct<kinglet_training_status>();
     call.check(kinglet_trainer_step(handle<kinglet_trainer>(trainer), Call::progress,
                                     call.context_for(callback), &status));
     return call.numbers({1.0 * status.steps, real(status.finished), real(status.tokens), status.passes,
@@ -90,7 +90,7 @@ KINGLET_NATIVE(jdoubleArray, step, jlong trainer, jobject callback) {
 
 KINGLET_NATIVE(jdoubleArray, result, jlong trainer, jobject callback) {
   return run(env, [&](Call& call) {
-    auto result = blank<kinglet_trained_adapter>();
+    auto result = sized_struct<kinglet_trained_adapter>();
     call.check(kinglet_trainer_result(handle<kinglet_trainer>(trainer), Call::progress,
                                       call.context_for(callback), &result));
     return call.numbers(
@@ -100,7 +100,7 @@ KINGLET_NATIVE(jdoubleArray, result, jlong trainer, jobject callback) {
 
 KINGLET_NATIVE(jdoubleArray, write, jlong trainer, jbyteArray path, jobject callback) {
   return run(env, [&](Call& call) {
-    auto result = blank<kinglet_trained_file>();
+    auto result = sized_struct<kinglet_trained_file>();
     call.check(kinglet_trainer_write(handle<kinglet_trainer>(trainer), call.c_string(path), Call::progress,
                                      call.context_for(callback), &result));
     return call.numbers({result.held_out_before, result.held_out_after, real(result.improved)});

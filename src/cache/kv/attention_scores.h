@@ -9,8 +9,8 @@ namespace kinglet::cache {
 
 // Writes to scratch.usage the mean attention weight of each old slot, and then of each recent one that is not
 // a sink. Returns false if there was no sampled query.
-bool observe(const CacheConfig& design, const CacheLayout& layout, const PositionMap& position_map,
-             const RopeTable& rope_table, int layer, const Codec& codec, const Head& head,
-             const CompressionScratch& work);
+bool measure_attention(const CacheConfig& config, const CacheLayout& layout, const PositionMap& position_map,
+                       const RopeTable& rope_table, int layer, const Codec& codec, const Head& head,
+                       const CompressionScratch& scratch);
 
 }  // namespace kinglet::cache

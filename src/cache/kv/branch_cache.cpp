@@ -9,16 +9,16 @@ using kernels::blocks_for;
 using kernels::kBlockSlots;
 
 // Keys and values are stored by whole blocks, so the trunk's last one is copied unless it is full.
-BranchCache::BranchCache(CacheConfig design, const PositionMap& position_map, std::span<const Head> heads,
+BranchCache::BranchCache(CacheConfig config, const PositionMap& position_map, std::span<const Head> heads,
                          int tokens)
-    : design_(std::move(design)),
-      layout_(design_),
+    : config_(std::move(config)),
+      layout_(config_),
       position_map_(position_map),
       start_(position_map.length),
-      end_(std::min(start_ + tokens, position_map.near_from + layout_.trained)),
+      end_(std::min(start_ + tokens, position_map.near_from + layout_.trained_context)),
       heads_(heads.begin(), heads.end()),
       tails_(heads.size()),
-      layers_(design_, layout_, position_map_, heads_, tails_) {
+      layers_(config_, layout_, position_map_, heads_, tails_) {
   const int copied = position_map.recent_slots() % kBlockSlots;
   const int first = position_map.recent_slots() - copied;
   const auto blocks = static_cast<std::size_t>(blocks_for(copied + end_ - start_));
@@ -37,13 +37,15 @@ BranchCache::BranchCache(CacheConfig design, const PositionMap& position_map, st
   layers_.prepare(position_map_);
 }
 
-void BranchCache::refuse() { fail(ErrorCode::kInternal, "a branch of a KV cache can only be extended"); }
+void BranchCache::fail_unsupported() {
+  fail(ErrorCode::kInternal, "a branch of a KV cache can only be extended");
+}
 
 CacheStatus BranchCache::status() const {
   return {.budget = memory_.bytes().size(),
           .bytes = blocks_for(position_map_.recent_slots() - tails_[0].first) * layout_.recent_block_bytes,
           .compressed = position_map_.is_compressed(),
-          .merged = position_map_.whole_from > 0};
+          .merged = position_map_.intact_from > 0};
 }
 
 void BranchCache::extend(int count) {
@@ -58,7 +60,7 @@ void BranchCache::retract(int count) {
 }
 
 int BranchCache::rewind(int length) {
-  if (length < start_) refuse();
+  if (length < start_) fail_unsupported();
   retract(std::max(position_map_.length - length, 0));
   return position_map_.length;
 }

@@ -13,13 +13,13 @@ namespace kinglet::cache {
 class BranchCache final : public Cache {
  public:
   // Borrows the heads' memory, which must stay as it is for as long as passes use the branch.
-  BranchCache(CacheConfig design, const PositionMap& position_map, std::span<const Head> heads, int tokens);
+  BranchCache(CacheConfig config, const PositionMap& position_map, std::span<const Head> heads, int tokens);
   BranchCache(const BranchCache&) = delete;
   BranchCache& operator=(const BranchCache&) = delete;
 
   graph::LayerStates& states() override { return layers_.states; }
   int length() const override { return position_map_.length; }
-  int pinned() const override { return position_map_.pinned; }
+  int sinks() const override { return position_map_.sinks; }
   CacheStatus status() const override;
 
   int make_room() override { return end_ - position_map_.length; }
@@ -28,23 +28,23 @@ class BranchCache final : public Cache {
   void mark_reply(int /*first*/) override {}
   int rewind(int length) override;
   void free_scratch() override {}
-  int can_adopt(const Cache& /*other*/) const override { return 0; }
+  int reusable_prefix(const Cache& /*other*/) const override { return 0; }
 
-  int pin(int /*count*/) override { refuse(); }
-  void resize(std::uint64_t /*bytes*/) override { refuse(); }
-  void adopt(const Cache& /*other*/, int /*length*/) override { refuse(); }
-  std::unique_ptr<Cache> clone(std::uint64_t /*bytes*/) const override { refuse(); }
-  std::unique_ptr<Cache> branch(int /*tokens*/) const override { refuse(); }
-  void save(format::ContainerWriter& /*file*/) const override { refuse(); }
+  int set_sinks(int /*count*/) override { fail_unsupported(); }
+  void resize(std::uint64_t /*bytes*/) override { fail_unsupported(); }
+  void copy_prefix(const Cache& /*other*/, int /*length*/) override { fail_unsupported(); }
+  std::unique_ptr<Cache> clone(std::uint64_t /*bytes*/) const override { fail_unsupported(); }
+  std::unique_ptr<Cache> branch(int /*tokens*/) const override { fail_unsupported(); }
+  void save(format::ContainerWriter& /*file*/) const override { fail_unsupported(); }
   bool load(const format::Container& /*file*/, int /*length*/, int /*sinks*/,
             FunctionRef<void(Bytes)> /*on_consumed*/) override {
-    refuse();
+    fail_unsupported();
   }
 
  private:
-  [[noreturn]] static void refuse();
+  [[noreturn]] static void fail_unsupported();
 
-  CacheConfig design_;
+  CacheConfig config_;
   CacheLayout layout_;
   PositionMap position_map_;
   int start_;  // the trunk's length

@@ -29,26 +29,27 @@ int max_slots(const CacheLayout& layout, std::uint64_t bytes) {
 
 }  // namespace
 
-CompressingCache::CompressingCache(CacheConfig design, std::uint64_t bytes)
-    : design_(std::move(design)),
-      layout_(design_),
+CompressingCache::CompressingCache(CacheConfig config, std::uint64_t bytes)
+    : config_(std::move(config)),
+      layout_(config_),
       bytes_(bytes),
       heads_(layout_.heads.size()),
       memory_(bytes),
-      scratch_(design_.workers->count() * compression_scratch_bytes(layout_, bytes)),
-      layers_(design_, layout_, position_map_, heads_),
+      scratch_(config_.workers->count() * compression_scratch_bytes(layout_, bytes)),
+      layers_(config_, layout_, position_map_, heads_),
       plan_(layout_),
       offsets_(heads_.size()),
       displaced_(displaced_bytes(layout_)),
-      whole_from_(heads_.size()) {
-  std::vector<float> demands;
-  demands.reserve(heads_.size());
-  for (const QuantizedLayers::Owner& owner : layers_.owners) {
-    const graph::AttentionShape& shape = design_.graph->layers[owner.layer].attention;
-    demands.push_back(Codec(*design_.path, shape, design_.profiles[owner.layer], owner.head).demand());
+      intact_from_(heads_.size()) {
+  std::vector<float> retrieval_scores;
+  retrieval_scores.reserve(heads_.size());
+  for (const QuantizedLayers::HeadInfo& info : layers_.head_infos) {
+    const graph::AttentionShape& shape = config_.graph->layers[info.layer].attention;
+    retrieval_scores.push_back(
+        Codec(*config_.path, shape, config_.profiles[info.layer], info.head).retrieval_score());
   }
-  if (layout_.traits.favours_heads) plan_.share_by(demands);
-  plan_start(layout_, bytes, {}, 0, plan_);
+  if (layout_.traits.favours_heads) plan_.set_retrieval_scores(retrieval_scores);
+  plan_uncompressed(layout_, bytes, {}, 0, plan_);
   position_map_ = plan_.position_map;
   auto* next = memory_.as<std::uint8_t>();
   for (std::size_t index = 0; index < heads_.size(); next += heads_[index++].shape.bytes())
@@ -67,7 +68,7 @@ std::uint64_t CompressingCache::compression_scratch_bytes(const CacheLayout& lay
 
 CacheStatus CompressingCache::status() const {
   CacheStatus status{
-      .budget = bytes_, .compressed = position_map_.is_compressed(), .merged = position_map_.whole_from > 0};
+      .budget = bytes_, .compressed = position_map_.is_compressed(), .merged = position_map_.intact_from > 0};
   for (const Head& head : heads_) {
     HeadShape used = head.shape;
     used.recent_blocks = blocks_for(position_map_.recent_slots());
@@ -78,10 +79,10 @@ CacheStatus CompressingCache::status() const {
 
 int CompressingCache::make_room() {
   if (position_map_.length >= full_at(layout_, position_map_, heads_)) {
-    if (design_.work != nullptr) design_.work->bytes += status().bytes;
-    plan_room(layout_, bytes_, position_map_, heads_, plan_);
-    rewrite(design_.workers->count());
-    note_compression();
+    if (config_.work != nullptr) config_.work->bytes += status().bytes;
+    plan_compression(layout_, bytes_, position_map_, heads_, plan_);
+    rewrite(config_.workers->count());
+    record_compression();
   }
   return full_at(layout_, position_map_, heads_) - position_map_.length;
 }
@@ -92,8 +93,8 @@ void CompressingCache::extend(int count) {
   layers_.prepare(first, position_map_.length);
   for (int position = first; position < position_map_.length; ++position) {
     if (!is_sampled(position)) continue;
-    displacer_ = count <= kSampleStride ? position : 0;
-    if (displacer_ > 0) swap_displaced(position);
+    displaced_by_ = count <= kSampleStride ? position : 0;
+    if (displaced_by_ > 0) swap_displaced(position);
     position_map_.samples[sample_index(position)] = position;
   }
 }
@@ -114,8 +115,9 @@ void CompressingCache::swap_displaced(int position) {
 }
 
 void CompressingCache::retract(int count) {
-  if (displacer_ > 0 && displacer_ >= position_map_.length - count && displacer_ < position_map_.length)
-    swap_displaced(std::exchange(displacer_, 0));
+  if (displaced_by_ > 0 && displaced_by_ >= position_map_.length - count &&
+      displaced_by_ < position_map_.length)
+    swap_displaced(std::exchange(displaced_by_, 0));
   drop(count);
 }
 
@@ -123,76 +125,77 @@ void CompressingCache::drop(int count) {
   const int slots = position_map_.recent_slots();
   for (const Head& head : heads_) wipe_slots(head.recent(), slots - count, slots);
   position_map_.length -= count;
-  forget_samples(position_map_.length);
+  clear_samples(position_map_.length);
 }
 
 int CompressingCache::rewind(int length) {
-  displacer_ = 0;
+  displaced_by_ = 0;
   if (std::exchange(has_displaced_, false))
     std::fill_n(displaced_.as<std::int8_t>(), displaced_.bytes().size(), 0);
   const bool within_reply = position_map_.reply_from > 0 && length >= position_map_.reply_from;
   if (!within_reply) position_map_.reply_from = 0;
-  if (length >= position_map_.settled || (within_reply && length >= position_map_.length)) {
+  if (length >= position_map_.exact_rewind_from || (within_reply && length >= position_map_.length)) {
     drop(std::max(position_map_.length - length, 0));
     return position_map_.length;
   }
-  const int earliest_cut = std::max(position_map_.near_from, position_map_.pinned + 1);
+  const int min_truncated = std::max(position_map_.near_from, position_map_.sinks + 1);
   // The tokens from intact_from on may be all the context that a head has, so half of them must remain.
-  const int enough_past = position_map_.whole_from + (position_map_.length - position_map_.whole_from) / 2;
-  const bool can_stay = position_map_.whole_from == 0 || (within_reply && length >= enough_past);
-  const int rope_block_start =
-      (length - std::min(kMinReplayed, layout_.context / 2)) / layout_.rope_block * layout_.rope_block;
-  if (can_stay && length >= position_map_.recent_from()) {
+  const int min_kept_length =
+      position_map_.intact_from + (position_map_.length - position_map_.intact_from) / 2;
+  const bool keeps_history = position_map_.intact_from == 0 || (within_reply && length >= min_kept_length);
+  const int rope_block_start = (length - std::min(kMinReplayed, layout_.context / 2)) /
+                               layout_.rope_block_size * layout_.rope_block_size;
+  if (keeps_history && length >= position_map_.recent_from()) {
     drop(std::max(position_map_.length - length, 0));
-    forget_attention();
-  } else if (can_stay && length >= earliest_cut) {
-    cut(length);
-  } else if (within_reply && rope_block_start >= earliest_cut) {
-    cut(rope_block_start);
+    clear_attention();
+  } else if (keeps_history && length >= min_truncated) {
+    truncate(length);
+  } else if (within_reply && rope_block_start >= min_truncated) {
+    truncate(rope_block_start);
   } else {
-    start_over(std::min(length, position_map_.pinned));
-    skip_towards(length);
+    reset_to(std::min(length, position_map_.sinks));
+    fast_forward(length);
   }
   return position_map_.length;
 }
 
-void CompressingCache::cut(int length) {
-  forget_samples(0);
-  plan_cut(layout_, position_map_, heads_, length, plan_);
+void CompressingCache::truncate(int length) {
+  clear_samples(0);
+  plan_truncation(layout_, position_map_, heads_, length, plan_);
   rewrite(1);
-  forget_attention();
+  clear_attention();
   free_scratch();
 }
 
 // Clears the attention averages, since the removed tokens' queries contributed to them.
-void CompressingCache::forget_attention() {
-  for (const Head& head : heads_) std::fill_n(head.notes(SlotField::kAttention), head.old_slots(), 0);
-  position_map_.settled = position_map_.length;
+void CompressingCache::clear_attention() {
+  for (const Head& head : heads_) std::fill_n(head.slot_field(SlotField::kAttention), head.old_slots(), 0);
+  position_map_.exact_rewind_from = position_map_.length;
 }
 
 // Earlier tokens would only become far slots, which are not worth a replay that grows with the transcript.
-int CompressingCache::skip_towards(int length) {
-  if (length <= layout_.trained) return position_map_.length;
-  const int first = kernels::round_up(length - layout_.reach, layout_.rope_block);
-  if (first <= position_map_.pinned) return position_map_.length;
-  forget_samples(0);
-  position_map_.length = position_map_.near_from = position_map_.whole_from = first;
-  position_map_.aged = first - position_map_.pinned;
-  position_map_.settled = length;
+int CompressingCache::fast_forward(int length) {
+  if (length <= layout_.trained_context) return position_map_.length;
+  const int first = kernels::round_up(length - layout_.max_distance, layout_.rope_block_size);
+  if (first <= position_map_.sinks) return position_map_.length;
+  clear_samples(0);
+  position_map_.length = position_map_.near_from = position_map_.intact_from = first;
+  position_map_.aged = first - position_map_.sinks;
+  position_map_.exact_rewind_from = length;
   layers_.prepare(position_map_);
-  note_compression();
+  record_compression();
   return first;
 }
 
-void CompressingCache::start_over(int length) {
-  forget_samples(0);
-  plan_start(layout_, bytes_, position_map_, length, plan_);
+void CompressingCache::reset_to(int length) {
+  clear_samples(0);
+  plan_uncompressed(layout_, bytes_, position_map_, length, plan_);
   rewrite(1);
   compression_ = {};
   free_scratch();
 }
 
-void CompressingCache::forget_samples(int from) {
+void CompressingCache::clear_samples(int from) {
   for (int index = 0; index < kSamples; ++index) {
     if (position_map_.samples[index] == 0 || position_map_.samples[index] < from) continue;
     position_map_.samples[index] = 0;
@@ -204,10 +207,10 @@ void CompressingCache::forget_samples(int from) {
   }
 }
 
-int CompressingCache::pin(int count) {
-  if (count != position_map_.pinned && position_map_.is_compressed())
-    start_over(std::min(count, position_map_.pinned));
-  position_map_.pinned = count;
+int CompressingCache::set_sinks(int count) {
+  if (count != position_map_.sinks && position_map_.is_compressed())
+    reset_to(std::min(count, position_map_.sinks));
+  position_map_.sinks = count;
   return position_map_.length;
 }
 
@@ -230,7 +233,7 @@ bool CompressingCache::trim(int length) {
   return true;
 }
 
-void CompressingCache::note_compression() {
+void CompressingCache::record_compression() {
   if (!position_map_.is_compressed()) return;
   compression_.budget = compression_.budget > 0 ? std::min(compression_.budget, bytes_) : bytes_;
   ++compression_.count;
@@ -238,12 +241,12 @@ void CompressingCache::note_compression() {
 
 int CompressingCache::compress(std::size_t index, const PositionMap& before, const Head& source,
                                const Head& target, std::byte* scratch, int slots) const {
-  const QuantizedLayers::Owner& owner = layers_.owners[index];
-  return Compressor{design_,
+  const QuantizedLayers::HeadInfo& info = layers_.head_infos[index];
+  return Compressor{config_,
                     layout_,
-                    *owner.rope_table,
-                    owner.layer,
-                    owner.head,
+                    *info.rope_table,
+                    info.layer,
+                    info.head,
                     before,
                     plan_.position_map,
                     source,
@@ -261,7 +264,7 @@ void CompressingCache::rewrite(int threads) {
   };
   const auto rewrite_head = [&](std::size_t index, int worker) {
     const Head target{heads_[index].data, plan_.shapes[index]};
-    whole_from_[index] =
+    intact_from_[index] =
         compress(index, position_map_, heads_[index], target,
                  scratch_.as<std::byte>() + worker * CompressionScratch::bytes(layout_, slots), slots);
     wipe_slots(target.recent(), blocks_for(plan_.position_map.recent_slots()) * kBlockSlots,
@@ -272,14 +275,14 @@ void CompressingCache::rewrite(int threads) {
     const auto task = [&](int index, int worker) {
       if (grows(index) == growing) rewrite_head(index, worker);
     };
-    if (threads > 1) return design_.workers->parallel_for(static_cast<int>(heads_.size()), threads, task);
+    if (threads > 1) return config_.workers->parallel_for(static_cast<int>(heads_.size()), threads, task);
     for (int index = 0; index < std::ssize(heads_); ++index) task(index, 0);
   };
   const auto move = [&](std::size_t index, bool down) {
-    std::uint8_t* place = memory_.as<std::uint8_t>() + offsets_[index];
-    if (place == heads_[index].data || (place < heads_[index].data) != down) return;
-    std::memmove(place, heads_[index].data, heads_[index].shape.bytes());
-    heads_[index].data = place;
+    std::uint8_t* destination = memory_.as<std::uint8_t>() + offsets_[index];
+    if (destination == heads_[index].data || (destination < heads_[index].data) != down) return;
+    std::memmove(destination, heads_[index].data, heads_[index].shape.bytes());
+    heads_[index].data = destination;
   };
 
   std::uint8_t* const old_end = heads_.back().data + heads_.back().shape.bytes();
@@ -292,81 +295,83 @@ void CompressingCache::rewrite(int threads) {
   rewrite_heads(true);
   std::fill(std::min(memory_.as<std::uint8_t>() + end, old_end), old_end, 0);
   position_map_ = plan_.position_map;
-  position_map_.whole_from = std::max(position_map_.whole_from, std::ranges::max(whole_from_));
+  position_map_.intact_from = std::max(position_map_.intact_from, std::ranges::max(intact_from_));
 }
 
-void CompressingCache::take(const Source& source, std::uint64_t bytes, FunctionRef<void(Bytes)> read) {
+void CompressingCache::rebuild_from(const Source& source, std::uint64_t bytes,
+                                    FunctionRef<void(Bytes)> on_consumed) {
   const PositionMap& before = source.position_map;
   const int slots = before.recent_slots() + std::ranges::max(source.heads, {}, &Head::old_slots).old_slots();
-  const int workers = design_.workers->count();
-  const std::size_t bench_bytes = CompressionScratch::bytes(layout_, slots);
-  const Pages benches(workers * bench_bytes);
+  const int workers = config_.workers->count();
+  const std::size_t scratch_bytes = CompressionScratch::bytes(layout_, slots);
+  const Pages scratch(workers * scratch_bytes);
   Pages memory(bytes);
   scratch_ = Pages(workers * compression_scratch_bytes(layout_, bytes));
   if (source.heads.data() != heads_.data()) memory_.release();
 
-  const bool fits = plan_same(layout_, bytes, before, source.heads, plan_);
-  if (!fits) plan_room(layout_, bytes, before, source.heads, plan_);
+  const bool fits = plan_lossless(layout_, bytes, before, source.heads, plan_);
+  if (!fits) plan_compression(layout_, bytes, before, source.heads, plan_);
   if (fits && bytes == source.bytes && before.recent_blocks < plan_.position_map.recent_blocks) {
     plan_.position_map.recent_blocks = before.recent_blocks;  // so that it compresses where the source would
     for (HeadShape& shape : plan_.shapes) shape.recent_blocks = before.recent_blocks;
   }
-  const auto keeps_widths = [](const Head& head, const HeadShape& shape) {
+  const auto keeps_bits = [](const Head& head, const HeadShape& shape) {
     return head.shape.key_bits == shape.key_bits && head.shape.value_bits == shape.value_bits;
   };
   const bool loses_bits =
-      before.is_compressed() && !std::ranges::equal(source.heads, plan_.shapes, keeps_widths);
-  if (loses_bits) plan_.position_map.settled = std::max(before.settled, before.length);
+      before.is_compressed() && !std::ranges::equal(source.heads, plan_.shapes, keeps_bits);
+  if (loses_bits) plan_.position_map.exact_rewind_from = std::max(before.exact_rewind_from, before.length);
   layers_.prepare(before);
   for (std::size_t index = 0, end = 0; index < heads_.size(); end += plan_.shapes[index++].bytes())
     offsets_[index] = end;
-  design_.workers->parallel_for(static_cast<int>(heads_.size()), workers, [&](int index, int worker) {
+  config_.workers->parallel_for(static_cast<int>(heads_.size()), workers, [&](int index, int worker) {
     const Head from = source.heads[index];
     const Head to{memory.as<std::uint8_t>() + offsets_[index], plan_.shapes[index]};
-    if (fits && keeps_widths(from, to.shape)) {
+    if (fits && keeps_bits(from, to.shape)) {
       std::copy(from.data, from.recent().keys, to.data);
       pack_blocks(from.recent(), blocks_for(before.recent_slots()), to.recent());
-      whole_from_[index] = 0;
+      intact_from_[index] = 0;
     } else {
-      whole_from_[index] =
-          compress(index, before, from, to, benches.as<std::byte>() + worker * bench_bytes, slots);
+      intact_from_[index] =
+          compress(index, before, from, to, scratch.as<std::byte>() + worker * scratch_bytes, slots);
     }
     heads_[index] = to;
-    if (read) read(from.bytes());
+    if (on_consumed) on_consumed(from.bytes());
   });
   memory_ = std::move(memory);
   bytes_ = bytes;
   position_map_ = plan_.position_map;
-  position_map_.whole_from = std::max(position_map_.whole_from, std::ranges::max(whole_from_));
+  position_map_.intact_from = std::max(position_map_.intact_from, std::ranges::max(intact_from_));
   compression_ = source.compression;
-  if (!fits || loses_bits) note_compression();
+  if (!fits || loses_bits) record_compression();
 }
 
 void CompressingCache::resize(std::uint64_t bytes) {
   if (bytes != bytes_)
-    take({position_map_, heads_, bytes_, compression_}, bytes, [this](Bytes done) { memory_.release(done); });
+    rebuild_from({position_map_, heads_, bytes_, compression_}, bytes,
+                 [this](Bytes done) { memory_.release(done); });
 }
 
 std::unique_ptr<Cache> CompressingCache::clone(std::uint64_t bytes) const {
-  auto copy = std::make_unique<CompressingCache>(design_, bytes);
-  copy->take({position_map_, heads_, bytes_, compression_}, bytes, {});
+  auto copy = std::make_unique<CompressingCache>(config_, bytes);
+  copy->rebuild_from({position_map_, heads_, bytes_, compression_}, bytes, {});
   return copy;
 }
 
 std::unique_ptr<Cache> CompressingCache::branch(int tokens) const {
-  return std::make_unique<BranchCache>(design_, position_map_, heads_, tokens);
+  return std::make_unique<BranchCache>(config_, position_map_, heads_, tokens);
 }
 
 // The last kSampledSpan tokens before the first compression must be prefilled here, to sample their queries.
-int CompressingCache::can_adopt(const Cache& other) const {
+int CompressingCache::reusable_prefix(const Cache& other) const {
   const auto* peer = dynamic_cast<const CompressingCache*>(&other);
   if (peer == nullptr) return 0;
   const int room = std::min(layout_.recent_blocks_within(bytes_) * kBlockSlots, layout_.context);
-  return std::min(peer->position_map_.is_compressed() ? peer->pinned() : peer->length(),
-                  std::max(room - kSampledSpan, pinned()));
+  return std::min(peer->position_map_.is_compressed() ? peer->sinks() : peer->length(),
+                  std::max(room - kSampledSpan, sinks()));
 }
 
-void CompressingCache::adopt(const Cache& other, int length) {
+void CompressingCache::copy_prefix(const Cache& other, int length) {
   rewind(0);
   const auto& peer = static_cast<const CompressingCache&>(other);
   for (std::size_t index = 0; index < heads_.size(); ++index) {
@@ -381,12 +386,13 @@ void CompressingCache::save(format::ContainerWriter& file) const {
   save_heads(file, position_map_, heads_, bytes_, compression_.budget);
 }
 
-bool CompressingCache::load(const format::Container& file, int length, int pinned,
-                            FunctionRef<void(Bytes)> read) {
+bool CompressingCache::load(const format::Container& file, int length, int sinks,
+                            FunctionRef<void(Bytes)> on_consumed) {
   std::optional<SavedHeads> saved = read_heads(file, layout_, length);
-  if (!saved || (saved->position_map.is_compressed() && saved->position_map.pinned != pinned)) return false;
-  saved->position_map.pinned = pinned;
-  take({saved->position_map, saved->heads, saved->bytes, {saved->compressed_under}}, bytes_, read);
+  if (!saved || (saved->position_map.is_compressed() && saved->position_map.sinks != sinks)) return false;
+  saved->position_map.sinks = sinks;
+  rebuild_from({saved->position_map, saved->heads, saved->bytes, {saved->compressed_under}}, bytes_,
+               on_consumed);
   return true;
 }
 

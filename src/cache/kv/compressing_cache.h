@@ -13,7 +13,7 @@ namespace kinglet::cache {
 
 class CompressingCache final : public Cache {
  public:
-  CompressingCache(CacheConfig design, std::uint64_t bytes);
+  CompressingCache(CacheConfig config, std::uint64_t bytes);
   CompressingCache(const CompressingCache&) = delete;
   CompressingCache& operator=(const CompressingCache&) = delete;
   static std::uint64_t bookkeeping_bytes(const graph::Graph& graph, const CacheLayout& layout);
@@ -22,7 +22,7 @@ class CompressingCache final : public Cache {
 
   graph::LayerStates& states() override { return layers_.states; }
   int length() const override { return position_map_.length; }
-  int pinned() const override { return position_map_.pinned; }
+  int sinks() const override { return position_map_.sinks; }
   CacheStatus status() const override;
   Compression compression() const override { return compression_; }
 
@@ -31,18 +31,19 @@ class CompressingCache final : public Cache {
   void retract(int count) override;
   void mark_reply(int first) override { position_map_.reply_from = first; }
   int rewind(int length) override;
-  int pin(int count) override;
-  int skip_towards(int length) override;
+  int set_sinks(int count) override;
+  int fast_forward(int length) override;
   bool trim(int length) override;
   void resize(std::uint64_t bytes) override;
   void free_scratch() override { scratch_.release(); }
 
-  int can_adopt(const Cache& other) const override;
-  void adopt(const Cache& other, int length) override;
+  int reusable_prefix(const Cache& other) const override;
+  void copy_prefix(const Cache& other, int length) override;
   std::unique_ptr<Cache> clone(std::uint64_t bytes) const override;
   std::unique_ptr<Cache> branch(int tokens) const override;
   void save(format::ContainerWriter& file) const override;
-  bool load(const format::Container& file, int length, int pinned, FunctionRef<void(Bytes)> read) override;
+  bool load(const format::Container& file, int length, int sinks,
+            FunctionRef<void(Bytes)> on_consumed) override;
 
  private:
   // The contents to rebuild from: another cache's, or its own.
@@ -55,19 +56,19 @@ class CompressingCache final : public Cache {
 
   void drop(int count);
   void swap_displaced(int position);
-  void start_over(int length);
-  void cut(int length);
-  void forget_attention();
-  void forget_samples(int from);
-  void note_compression();
+  void reset_to(int length);
+  void truncate(int length);
+  void clear_attention();
+  void clear_samples(int from);
+  void record_compression();
   // Applies plan_ in place.
   void rewrite(int threads);
   // Rebuilds `source` in new memory, and calls `on_consumed` with each head that it is done with.
-  void take(const Source& source, std::uint64_t bytes, FunctionRef<void(Bytes)> read);
+  void rebuild_from(const Source& source, std::uint64_t bytes, FunctionRef<void(Bytes)> on_consumed);
   int compress(std::size_t index, const PositionMap& before, const Head& source, const Head& target,
                std::byte* scratch, int slots) const;
 
-  CacheConfig design_;
+  CacheConfig config_;
   CacheLayout layout_;
   std::uint64_t bytes_;
   PositionMap position_map_;
@@ -84,8 +85,8 @@ class CompressingCache final : public Cache {
   Pages displaced_;  // by head: the scales, and then the queries
   bool has_displaced_ = false;
   int displaced_position_ = 0;
-  int displacer_ = 0;            // the position that overwrote it; 0: none
-  std::vector<int> whole_from_;  // by head
+  int displaced_by_ = 0;          // the position that overwrote it; 0: none
+  std::vector<int> intact_from_;  // by head
 };
 
 }  // namespace kinglet::cache

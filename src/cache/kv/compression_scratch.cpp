@@ -12,10 +12,10 @@ CompressionScratch::CompressionScratch(const CacheLayout& layout, int slot_count
     part = memory == nullptr ? nullptr : reinterpret_cast<T*>(memory + size);
     size += items * sizeof(T);
   };
-  const HeadShape largest{layout.widest, layout.largest_group, layout.rope_blocks};
+  const HeadShape largest{layout.max_channels, layout.max_group, layout.rope_blocks};
   take(header, largest.header_bytes());
-  for (int** part : {&positions, &order, &hosts}) take(*part, stride);
-  for (float** part : {&attention, &novelty, &biases, &use, &worth}) take(*part, stride);
+  for (int** part : {&positions, &order, &merge_targets}) take(*part, stride);
+  for (float** part : {&attention, &novelty, &biases, &usage, &worth}) take(*part, stride);
   // The scores share memory with the slots, which are unpacked only after scoring.
   scores = reinterpret_cast<float*>(memory == nullptr ? nullptr : memory + size);
   const std::size_t scores_end = size + kernels::kQueryTile * stride * sizeof(float);

@@ -26,15 +26,15 @@ struct CompressionScratch {
   // Temporaries of Compressor's stages.
   float* scores;  // [kernels::kQueryTile][stride]
   std::size_t stride;
-  float* use;
+  float* usage;
   float* novelty;
   float* worth;
   int* order;
-  int* hosts;  // by slot: itself if it survives, the slot that it merges into, or kEvicted
+  int* merge_targets;  // by slot: itself if it survives, the slot that it merges into, or kEvicted
 
   std::size_t size = 0;
 
-  static constexpr int kNowhere = -1;
+  static constexpr int kEvicted = -1;
 };
 
 }  // namespace kinglet::cache

@@ -8,7 +8,7 @@
 namespace kinglet::cache {
 
 struct Compressor {
-  const CacheConfig& design;
+  const CacheConfig& config;
   const CacheLayout& layout;
   const RopeTable& rope_table;  // prepared for `before`
   int layer;
@@ -18,24 +18,24 @@ struct Compressor {
   Head source;
   Head target;  // it may overlap the source
   int kept;     // the number of old slots to keep
-  CompressionScratch work;
+  CompressionScratch scratch;
 
   // Returns the position after the latest token that lost its slot, or 0.
   int run();
 
  private:
   Codec codec() const {
-    return {*design.path, design.graph->layers[layer].attention, design.profiles[layer], head};
+    return {*config.path, config.graph->layers[layer].attention, config.profiles[layer], head};
   }
 
-  void read_notes();
-  void note_attention();
-  void lay_out();
-  int choose();
-  void turn_far(int position, QuantizedVector& key) const;
-  void round_survivors();
+  void read_slot_fields();
+  void update_attention();
+  void unpack();
+  int evict();
+  void make_key_far(int position, QuantizedVector& key) const;
+  void requantize_survivors();
   void write();
-  void write_notes();
+  void write_slot_fields();
 
   int aging() const { return std::max(after.aged - before.aged, 0); }
 };

@@ -14,7 +14,7 @@ FloatKvLayer::FloatKvLayer(const kernels::Kernels& path, const graph::AttentionS
       pages_(bytes(shape, slots)) {}
 
 std::size_t FloatKvLayer::bytes(const graph::AttentionShape& shape, int slots) {
-  return 2 * kernels::float_block_bytes(graph::channels_of(shape)) * shape.key_heads *
+  return 2 * kernels::float_block_bytes(graph::channels_of(shape)) * shape.kv_heads *
          kernels::blocks_for(slots);
 }
 
@@ -30,14 +30,14 @@ void FloatKvLayer::append(int position, int head, const float* key, const float*
 
 void FloatKvLayer::wipe(int first, int end) {
   constexpr float kZeros[kernels::kMaxChannels] = {};
-  for (int head = 0; head < shape_.key_heads; ++head) {
+  for (int head = 0; head < shape_.kv_heads; ++head) {
     for (int slot = first; slot < end; ++slot) append(slot, head, kZeros, kZeros);
   }
 }
 
 void FloatKvLayer::set_query(graph::Queries& queries, int index, const float* query,
                              const float* /*angles*/) const {
-  float* out = queries.own.floats + index * channels_;
+  float* out = queries.uncapped.floats + index * channels_;
   const float scale = score_scale(shape_);
   for (int channel = 0; channel < shape_.head_size; ++channel) out[channel] = query[channel] * scale;
   std::fill(out + shape_.head_size, out + channels_, 0.0F);
@@ -53,8 +53,8 @@ void FloatKvLayer::attend(const graph::Queries& queries, int segment,
                             .values = values(queries.head, first),
                             .channels = channels_,
                             .count = queries.count,
-                            .visible = visible,
-                            .queries = queries.own.floats,
+                            .visible_end = visible,
+                            .queries = queries.uncapped.floats,
                             .partials = partials});
 }
 

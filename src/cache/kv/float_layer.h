@@ -14,7 +14,7 @@ class FloatKvLayer final : public graph::AttentionState {
   void append(int position, int head, const float* key, const float* value) override;
   void set_query(graph::Queries& queries, int index, const float* query, const float* angles) const override;
   int segments(int /*head*/, int position) const override { return position / kernels::kSegmentSlots + 1; }
-  View view(int /*head*/, int position) const override {
+  VisibleSlots visible_slots(int /*head*/, int position) const override {
     return {position + 1, 2 * sizeof(float) * channels_ * (position + 1)};
   }
   void attend(const graph::Queries& queries, int segment, kernels::Strided<float> partials) const override;

@@ -9,13 +9,13 @@ constexpr std::string_view kSection = "cache.floats";
 
 }  // namespace
 
-FullCache::FullCache(const CacheConfig& design) : design_(design) {
-  for (const graph::Layer& layer : design.graph->layers) {
+FullCache::FullCache(const CacheConfig& config) : config_(config) {
+  for (const graph::Layer& layer : config.graph->layers) {
     states_.emplace_back();
-    if (!layer.keeps_all()) continue;
-    auto state = std::make_unique<FloatKvLayer>(*design.path, layer.attention, design.context);
+    if (!layer.is_full_attention()) continue;
+    auto state = std::make_unique<FloatKvLayer>(*config.path, layer.attention, config.context);
     const std::size_t block = kernels::float_block_bytes(graph::channels_of(layer.attention));
-    for (int head = 0; head < layer.attention.key_heads; ++head) {
+    for (int head = 0; head < layer.attention.kv_heads; ++head) {
       runs_.emplace_back(reinterpret_cast<std::byte*>(state->keys(head, 0)), block);
       runs_.emplace_back(reinterpret_cast<std::byte*>(state->values(head, 0)), block);
     }
@@ -26,12 +26,12 @@ FullCache::FullCache(const CacheConfig& design) : design_(design) {
 std::uint64_t FullCache::bytes(const graph::Graph& graph, int slots) {
   std::uint64_t total = 0;
   for (const graph::Layer& layer : graph.layers)
-    total += layer.keeps_all() ? FloatKvLayer::bytes(layer.attention, slots) : 0;
+    total += layer.is_full_attention() ? FloatKvLayer::bytes(layer.attention, slots) : 0;
   return total;
 }
 
 CacheStatus FullCache::status() const {
-  return {.budget = bytes(*design_.graph, design_.context), .bytes = bytes(*design_.graph, length_)};
+  return {.budget = bytes(*config_.graph, config_.context), .bytes = bytes(*config_.graph, length_)};
 }
 
 void FullCache::for_each_run(int slots, FunctionRef<void(std::size_t, std::span<std::byte>)> body) const {
@@ -42,22 +42,22 @@ void FullCache::for_each_run(int slots, FunctionRef<void(std::size_t, std::span<
 int FullCache::rewind(int length) {
   if (length >= length_) return length_;
   for (std::size_t layer = 0; layer < states_.size(); ++layer) {
-    if (design_.graph->layers[layer].keeps_all())
+    if (config_.graph->layers[layer].is_full_attention())
       static_cast<FloatKvLayer&>(*states_[layer]).wipe(length, length_);
   }
   return length_ = length;
 }
 
-int FullCache::pin(int count) {
-  pinned_ = count;
+int FullCache::set_sinks(int count) {
+  sinks_ = count;
   return length_;
 }
 
-int FullCache::can_adopt(const Cache& other) const {
-  return dynamic_cast<const FullCache*>(&other) != nullptr ? std::min(other.length(), design_.context) : 0;
+int FullCache::reusable_prefix(const Cache& other) const {
+  return dynamic_cast<const FullCache*>(&other) != nullptr ? std::min(other.length(), config_.context) : 0;
 }
 
-void FullCache::adopt(const Cache& other, int length) {
+void FullCache::copy_prefix(const Cache& other, int length) {
   rewind(0);
   static_cast<const FullCache&>(other).for_each_run(length, [&](std::size_t run, std::span<std::byte> bytes) {
     std::ranges::copy(bytes, runs_[run].first);
@@ -67,9 +67,9 @@ void FullCache::adopt(const Cache& other, int length) {
 }
 
 std::unique_ptr<Cache> FullCache::clone(std::uint64_t /*bytes*/) const {
-  auto copy = std::make_unique<FullCache>(design_);
-  copy->adopt(*this, length_);
-  copy->pinned_ = pinned_;
+  auto copy = std::make_unique<FullCache>(config_);
+  copy->copy_prefix(*this, length_);
+  copy->sinks_ = sinks_;
   return copy;
 }
 
@@ -78,18 +78,19 @@ void FullCache::save(format::ContainerWriter& file) const {
   for_each_run(length_, [&](std::size_t /*run*/, std::span<std::byte> bytes) { file.append(bytes); });
 }
 
-bool FullCache::load(const format::Container& file, int length, int pinned, FunctionRef<void(Bytes)> read) {
-  if (!file.contains(kSection) || length > design_.context) return false;
+bool FullCache::load(const format::Container& file, int length, int sinks,
+                     FunctionRef<void(Bytes)> on_consumed) {
+  if (!file.contains(kSection) || length > config_.context) return false;
   Bytes saved = file.unchecked(file.section(kSection));
-  if (saved.size() != bytes(*design_.graph, length)) file.fail_damaged("its cache has the wrong size");
+  if (saved.size() != bytes(*config_.graph, length)) file.fail_damaged("its cache has the wrong size");
   rewind(0);
   for_each_run(length, [&](std::size_t /*run*/, std::span<std::byte> bytes) {
     std::ranges::copy(saved.first(bytes.size()), bytes.begin());
-    if (read) read(saved.first(bytes.size()));
+    if (on_consumed) on_consumed(saved.first(bytes.size()));
     saved = saved.subspan(bytes.size());
   });
   length_ = length;
-  pinned_ = pinned;
+  sinks_ = sinks;
   return true;
 }
 

@@ -10,39 +10,40 @@ namespace kinglet::cache {
 
 class FullCache final : public Cache {
  public:
-  explicit FullCache(const CacheConfig& design);
+  explicit FullCache(const CacheConfig& config);
   static std::uint64_t bytes(const graph::Graph& graph, int slots);
 
   graph::LayerStates& states() override { return states_; }
   int length() const override { return length_; }
-  int pinned() const override { return pinned_; }
+  int sinks() const override { return sinks_; }
   CacheStatus status() const override;
 
-  int make_room() override { return design_.context - length_; }
+  int make_room() override { return config_.context - length_; }
   void extend(int count) override { length_ += count; }
   void retract(int count) override { rewind(length_ - count); }
   void mark_reply(int /*first*/) override {}
   int rewind(int length) override;
-  int pin(int count) override;
+  int set_sinks(int count) override;
   void resize(std::uint64_t /*bytes*/) override {}
   void free_scratch() override {}
 
-  int can_adopt(const Cache& other) const override;
-  void adopt(const Cache& other, int length) override;
+  int reusable_prefix(const Cache& other) const override;
+  void copy_prefix(const Cache& other, int length) override;
   std::unique_ptr<Cache> clone(std::uint64_t bytes) const override;
   std::unique_ptr<Cache> branch(int /*tokens*/) const override { return clone(0); }
   void save(format::ContainerWriter& file) const override;
-  bool load(const format::Container& file, int length, int pinned, FunctionRef<void(Bytes)> read) override;
+  bool load(const format::Container& file, int length, int sinks,
+            FunctionRef<void(Bytes)> on_consumed) override;
 
  private:
   // Visits each head's key blocks and then its value blocks, as far as they hold the first `slots`.
   void for_each_run(int slots, FunctionRef<void(std::size_t run, std::span<std::byte>)> body) const;
 
-  CacheConfig design_;
+  CacheConfig config_;
   graph::LayerStates states_;
   std::vector<std::pair<std::byte*, std::size_t>> runs_;  // where each starts, and the bytes of one block
   int length_ = 0;
-  int pinned_ = kMinPinned;
+  int sinks_ = kMinSinks;
 };
 
 }  // namespace kinglet::cache

@@ -9,7 +9,7 @@
 
 namespace kinglet::cache {
 
-constexpr bool is_width(int bits) { return bits == 2 || bits == 3 || bits == 4 || bits == 8; }
+constexpr bool is_bit_width(int bits) { return bits == 2 || bits == 3 || bits == 4 || bits == 8; }
 
 // A run of quantized key blocks and a run of value blocks, each at one bit width.
 struct Tier {
@@ -86,12 +86,12 @@ struct Head {
                                           (shape.sample_count() - index) * shape.channels);
   }
 
-  std::uint8_t* notes(SlotField note) const {
+  std::uint8_t* slot_field(SlotField field) const {
     return data + shape.header_bytes() +
-           static_cast<std::size_t>(note) * shape.old_blocks * kernels::kBlockSlots;
+           static_cast<std::size_t>(field) * shape.old_blocks * kernels::kBlockSlots;
   }
   Tier old() const {
-    Tier tier{notes(SlotField::kBias) + kSlotFields * shape.old_blocks * kernels::kBlockSlots, nullptr,
+    Tier tier{slot_field(SlotField::kBias) + kSlotFields * shape.old_blocks * kernels::kBlockSlots, nullptr,
               shape.channels, shape.key_bits, shape.value_bits};
     tier.values = tier.keys + shape.old_blocks * tier.key_bytes();
     return tier;

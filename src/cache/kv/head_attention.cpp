@@ -10,28 +10,29 @@ using kernels::kSegmentSlots;
 
 int block_start(int slot) { return slot / kBlockSlots * kBlockSlots; }
 
-int segments_of(const HeadAttention::Place& region) {
+int segments_of(const HeadAttention::SlotRange& region) {
   return region.end > region.first ? (region.end - region.start + kSegmentSlots - 1) / kSegmentSlots : 0;
 }
 
 }  // namespace
 
-void HeadAttention::set_query(const Codec& codec, int head_size, const float* query, const float* turn,
+void HeadAttention::set_query(const Codec& codec, int head_size, const float* query, const float* angles,
                               int index, graph::Queries& queries) const {
-  codec.set_query(query, index, queries.own);
+  codec.set_query(query, index, queries.uncapped);
   if (!position_map_.is_capped()) return;
-  if (turn == nullptr) return codec.set_query(query, index, queries.capped);
+  if (angles == nullptr) return codec.set_query(query, index, queries.capped);
   const int half = head_size / 2;
-  alignas(64) float moved[kernels::kMaxChannels];
-  alignas(64) float back[kernels::kMaxChannels / 2];
-  for (int pair = 0; pair < half; ++pair) back[pair] = -turn[half + pair];
-  path_.floats->rope(query, turn, back, half, moved);
-  path_.floats->rope(moved, rope_table_.capped(), rope_table_.capped() + half, half, moved);
-  codec.set_query(moved, index, queries.capped);
+  alignas(64) float capped_query[kernels::kMaxChannels];
+  alignas(64) float minus_sines[kernels::kMaxChannels / 2];
+  for (int pair = 0; pair < half; ++pair) minus_sines[pair] = -angles[half + pair];
+  path_.floats->rope(query, angles, minus_sines, half, capped_query);
+  path_.floats->rope(capped_query, rope_table_.at_max_distance(), rope_table_.at_max_distance() + half, half,
+                     capped_query);
+  codec.set_query(capped_query, index, queries.capped);
 }
 
-std::array<HeadAttention::Place, 4> HeadAttention::regions(int position) const {
-  const int capped = position_map_.is_capped() ? position_map_.pinned : 0;
+std::array<HeadAttention::SlotRange, 4> HeadAttention::regions(int position) const {
+  const int capped = position_map_.is_capped() ? position_map_.sinks : 0;
   const int far = head_.far_slots();
   return {{{false, true, 0, 0, capped},
            {true, true, 0, 0, far},
@@ -41,11 +42,11 @@ std::array<HeadAttention::Place, 4> HeadAttention::regions(int position) const {
 
 int HeadAttention::segments(int position) const {
   int count = 0;
-  for (const Place& region : regions(position)) count += segments_of(region);
+  for (const SlotRange& region : regions(position)) count += segments_of(region);
   return count;
 }
 
-graph::AttentionState::View HeadAttention::view(int position) const {
+graph::AttentionState::VisibleSlots HeadAttention::visible_slots(int position) const {
   const int old = head_.old_slots();
   const int recent = position_map_.slot_of(position) + 1;
   const Tier tier = head_.old();
@@ -53,92 +54,93 @@ graph::AttentionState::View HeadAttention::view(int position) const {
   return {old + recent, (old * old_block + recent * head_.shape.recent_block_bytes()) / kBlockSlots};
 }
 
-HeadAttention::Place HeadAttention::place_of(int segment, int position) const {
-  const std::array<Place, 4> all = regions(position);
-  const Place* region = all.data();
+HeadAttention::SlotRange HeadAttention::range_of(int segment, int position) const {
+  const std::array<SlotRange, 4> all = regions(position);
+  const SlotRange* region = all.data();
   for (; segment >= segments_of(*region); ++region) segment -= segments_of(*region);
   const int start = region->start + segment * kSegmentSlots;
   return {region->is_old, region->is_capped, start, std::max(start, region->first),
           std::min(start + kSegmentSlots, region->end)};
 }
 
-int HeadAttention::list_runs(const Place& place, kernels::Run* runs) const {
-  if (place.is_old && place.is_capped) {
-    runs[0] = {kSegmentSlots, rope_table_.none()};
+int HeadAttention::list_runs(const SlotRange& range, kernels::CenteredRun* runs) const {
+  if (range.is_old && range.is_capped) {
+    runs[0] = {kSegmentSlots, rope_table_.at_zero()};
     return 1;
   }
   int count = 0;
-  const int tokens = layout_.rope_block;
+  const int tokens = layout_.rope_block_size;
   const std::int32_t* ends = head_.run_ends() + 1;
-  for (int slot = place.first; slot < place.end; ++count) {
+  for (int slot = range.first; slot < range.end; ++count) {
     int rope_block = 0;
-    if (place.is_old) {
+    if (range.is_old) {
       const std::int32_t* end = std::upper_bound(ends, ends + layout_.rope_blocks, slot);
       rope_block = position_map_.near_from / tokens + static_cast<int>(end - ends);
       slot = *end;
-    } else if (slot < position_map_.pinned && position_map_.is_compressed()) {
+    } else if (slot < position_map_.sinks && position_map_.is_compressed()) {
       rope_block = slot / tokens;
-      slot = std::min((rope_block + 1) * tokens, position_map_.pinned);
+      slot = std::min((rope_block + 1) * tokens, position_map_.sinks);
     } else {
       rope_block = (slot + position_map_.aged) / tokens;
       slot = (rope_block + 1) * tokens - position_map_.aged;
     }
-    runs[count] = {slot - place.start, rope_table_.of_rope_block(rope_block)};
+    runs[count] = {slot - range.start, rope_table_.of_rope_block(rope_block)};
   }
   return count;
 }
 
-HeadAttention::Place HeadAttention::run(Kernel kernel, const graph::Queries& queries, int segment,
-                                        kernels::Strided<float> out) const {
-  const Place place = place_of(segment, queries.positions[queries.count - 1]);
-  if (place.is_old || tail_ == nullptr || place.end <= tail_->first) {
-    run(kernel, queries, place, (place.is_old ? head_.old() : head_.recent()).from(place.start), out);
-  } else if (place.start >= tail_->first) {
-    run(kernel, queries, place, tail_->tier.from(place.start - tail_->first), out);
+HeadAttention::SlotRange HeadAttention::run(Kernel kernel, const graph::Queries& queries, int segment,
+                                            kernels::Strided<float> out) const {
+  const SlotRange range = range_of(segment, queries.positions[queries.count - 1]);
+  if (range.is_old || tail_ == nullptr || range.end <= tail_->first) {
+    run(kernel, queries, range, (range.is_old ? head_.old() : head_.recent()).from(range.start), out);
+  } else if (range.start >= tail_->first) {
+    run(kernel, queries, range, tail_->tier.from(range.start - tail_->first), out);
   } else {
-    run_across_tail(kernel, queries, place, out);
+    run_across_tail(kernel, queries, range, out);
   }
-  return place;
+  return range;
 }
 
 // A kernel takes adjacent blocks, and splitting the segment would round differently, so the trunk's and the
 // tail's blocks are gathered. Not inlined, so that only a BranchCache pays for the stack buffer.
 [[gnu::noinline]] void HeadAttention::run_across_tail(Kernel kernel, const graph::Queries& queries,
-                                                      const Place& place, kernels::Strided<float> out) const {
-  alignas(64)
-      std::uint8_t room[2][kernels::kSegmentBlocks * kernels::integer_block_bytes(kernels::kMaxChannels, 8)];
-  const Tier gathered{room[0], room[1], head_.shape.channels};
-  const int shared = tail_->first - place.start;
-  pack_blocks(head_.recent().from(place.start), kernels::blocks_for(shared), gathered);
-  pack_blocks(tail_->tier, kernels::blocks_for(place.end - tail_->first), gathered.from(shared));
-  run(kernel, queries, place, gathered, out);
+                                                      const SlotRange& range,
+                                                      kernels::Strided<float> out) const {
+  alignas(64) std::uint8_t
+      scratch[2][kernels::kSegmentBlocks * kernels::integer_block_bytes(kernels::kMaxChannels, 8)];
+  const Tier gathered{scratch[0], scratch[1], head_.shape.channels};
+  const int shared = tail_->first - range.start;
+  pack_blocks(head_.recent().from(range.start), kernels::blocks_for(shared), gathered);
+  pack_blocks(tail_->tier, kernels::blocks_for(range.end - tail_->first), gathered.from(shared));
+  run(kernel, queries, range, gathered, out);
 }
 
-void HeadAttention::run(Kernel kernel, const graph::Queries& queries, const Place& place, const Tier& blocks,
-                        kernels::Strided<float> out) const {
+void HeadAttention::run(Kernel kernel, const graph::Queries& queries, const SlotRange& range,
+                        const Tier& blocks, kernels::Strided<float> out) const {
   int visible[kernels::kQueryTile];
   for (int query = 0; query < queries.count; ++query) {
     const int own_end = position_map_.slot_of(queries.positions[query]) + 1;
-    const int end = place.is_old || place.is_capped ? place.end : std::min(place.end, own_end);
-    visible[query] = std::max(end - place.start, 0);
+    const int end = range.is_old || range.is_capped ? range.end : std::min(range.end, own_end);
+    visible[query] = std::max(end - range.start, 0);
   }
-  kernels::Run runs[kSegmentSlots];
-  const graph::Queries::Form& form = place.is_capped ? queries.capped : queries.own;
+  kernels::CenteredRun runs[kSegmentSlots];
+  const graph::Queries::Encoded& encoded = range.is_capped ? queries.capped : queries.uncapped;
   kernel(path_, {.keys = blocks.keys,
                  .values = blocks.values,
                  .channels = blocks.channels,
                  .count = queries.count,
-                 .hidden = place.first - place.start,
-                 .visible = visible,
-                 .queries = form.bytes,
+                 .first_visible = range.first - range.start,
+                 .visible_end = visible,
+                 .queries = encoded.bytes,
                  .key_bits = blocks.key_bits,
                  .value_bits = blocks.value_bits,
-                 .query_scales = form.scales,
-                 .query_sums = form.sums,
-                 .query_means = form.floats,
+                 .query_scales = encoded.scales,
+                 .query_sums = encoded.sums,
+                 .query_means = encoded.floats,
                  .runs = runs,
-                 .run_count = list_runs(place, runs),
-                 .biases = place.is_old ? head_.notes(SlotField::kBias) + place.start : nullptr,
+                 .run_count = list_runs(range, runs),
+                 .biases = range.is_old ? head_.slot_field(SlotField::kBias) + range.start : nullptr,
                  .partials = out});
 }
 
@@ -147,8 +149,8 @@ void HeadAttention::attend(const graph::Queries& queries, int segment,
   run(path_.floats->attend_integers, queries, segment, partials);
 }
 
-HeadAttention::Place HeadAttention::score(const graph::Queries& queries, int segment,
-                                          kernels::Strided<float> scores) const {
+HeadAttention::SlotRange HeadAttention::score(const graph::Queries& queries, int segment,
+                                              kernels::Strided<float> scores) const {
   return run(path_.floats->score_integers, queries, segment, scores);
 }
 

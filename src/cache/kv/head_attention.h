@@ -20,14 +20,14 @@ class HeadAttention {
         tail_(tail) {}
 
   // `angles` are the RoPE angles of the query's position, or null without RoPE.
-  void set_query(const Codec& codec, int head_size, const float* query, const float* turn, int index,
+  void set_query(const Codec& codec, int head_size, const float* query, const float* angles, int index,
                  graph::Queries& queries) const;
   int segments(int position) const;
-  graph::AttentionState::View view(int position) const;
+  graph::AttentionState::VisibleSlots visible_slots(int position) const;
   void attend(const graph::Queries& queries, int segment, kernels::Strided<float> partials) const;
 
   // Where a segment's slots lie.
-  struct Place {
+  struct SlotRange {
     bool is_old = false;
     bool is_capped = false;
     int start = 0;  // a block's first slot
@@ -36,19 +36,19 @@ class HeadAttention {
   };
 
   // Writes kernels::kSegmentSlots raw scores for each query, from the returned range's start.
-  Place score(const graph::Queries& queries, int segment, kernels::Strided<float> scores) const;
+  SlotRange score(const graph::Queries& queries, int segment, kernels::Strided<float> scores) const;
 
  private:
   using Kernel = void (*)(const kernels::Kernels&, const kernels::Segment&);
 
-  std::array<Place, 4> regions(int position) const;
-  Place place_of(int segment, int position) const;
-  int list_runs(const Place& place, kernels::Run* runs) const;
-  Place run(Kernel kernel, const graph::Queries& queries, int segment, kernels::Strided<float> out) const;
+  std::array<SlotRange, 4> regions(int position) const;
+  SlotRange range_of(int segment, int position) const;
+  int list_runs(const SlotRange& range, kernels::CenteredRun* runs) const;
+  SlotRange run(Kernel kernel, const graph::Queries& queries, int segment, kernels::Strided<float> out) const;
   // `blocks` begins at range.start.
-  void run(Kernel kernel, const graph::Queries& queries, const Place& place, const Tier& blocks,
+  void run(Kernel kernel, const graph::Queries& queries, const SlotRange& range, const Tier& blocks,
            kernels::Strided<float> out) const;
-  void run_across_tail(Kernel kernel, const graph::Queries& queries, const Place& place,
+  void run_across_tail(Kernel kernel, const graph::Queries& queries, const SlotRange& range,
                        kernels::Strided<float> out) const;
 
   const kernels::Kernels& path_;

@@ -9,55 +9,55 @@ namespace kinglet {
 namespace {
 
 // Approximate percentile ranks from a histogram: sorting would cost more than all the rest of compression.
-class Ranks {
+class Percentiles {
  public:
   static constexpr int kBins = 1024;
 
   // Values must be scaled to the range from 0 to kBins.
-  void add(float place) { ++below_[bin_of(place) + 1]; }
+  void add(float scaled) { ++below_[bin_of(scaled) + 1]; }
   void finish() {
     for (int bin = 1; bin <= kBins; ++bin) below_[bin] += below_[bin - 1];
   }
-  float of(float place) const {
-    const int bin = bin_of(place);
-    const float within = std::clamp(place - static_cast<float>(bin), 0.0F, 1.0F);
+  float of(float scaled) const {
+    const int bin = bin_of(scaled);
+    const float within = std::clamp(scaled - static_cast<float>(bin), 0.0F, 1.0F);
     return (below_[bin] + within * (below_[bin + 1] - below_[bin])) / below_[kBins];
   }
 
  private:
-  static int bin_of(float place) { return std::clamp(static_cast<int>(place), 0, kBins - 1); }
+  static int bin_of(float scaled) { return std::clamp(static_cast<int>(scaled), 0, kBins - 1); }
 
   std::array<float, kBins + 1> below_{};
 };
 
 // A piecewise linear log2, with `bins` bins for each doubling from 2^`min_exponent` on.
-float place_of(float number, int least, float bins) {
-  return (static_cast<float>(std::bit_cast<std::int32_t>(number)) / (1 << 23) -
-          static_cast<float>(127 + least)) *
+float log_scale(float value, int min_exponent, float bins) {
+  return (static_cast<float>(std::bit_cast<std::int32_t>(value)) / (1 << 23) -
+          static_cast<float>(127 + min_exponent)) *
          bins;
 }
 
 // Keeps a slot that gets much attention or has an unusual key: a fact may go unused until it is asked for.
-class Merging final : public CachePolicy {
+class MergingPolicy final : public CachePolicy {
  public:
-  explicit Merging(const Traits& traits) : traits_(traits) {}
+  explicit MergingPolicy(const Traits& traits) : traits_(traits) {}
 
   Traits traits() const noexcept override { return traits_; }
 
   void rank(const CacheSlots& slots, std::span<float> worth) const noexcept override {
     const auto count = static_cast<int>(worth.size());
-    const auto place_of_novelty = [&](int slot) { return place_of(slots.novelty[slot], -4, 128); };
-    Ranks by_use;
-    Ranks by_novelty;
+    const auto scaled_novelty = [&](int slot) { return log_scale(slots.novelty[slot], -4, 128); };
+    Percentiles by_attention;
+    Percentiles by_novelty;
     for (int slot = 0; slot < count; ++slot) {
-      float around = 0;  // a word or a number spans several tokens
+      float pooled = 0;  // a word or a number spans several tokens
       for (int other = slot - 2; other <= slot + 2; ++other)
-        around += slots.attention[std::clamp(other, 0, count - 1)];
-      worth[slot] = place_of(around, -34, 24);
-      by_use.add(worth[slot]);
-      by_novelty.add(place_of_novelty(slot));
+        pooled += slots.attention[std::clamp(other, 0, count - 1)];
+      worth[slot] = log_scale(pooled, -34, 24);
+      by_attention.add(worth[slot]);
+      by_novelty.add(scaled_novelty(slot));
     }
-    by_use.finish();
+    by_attention.finish();
     by_novelty.finish();
     // Far slots get at most an eighth, or a long chat's most unusual keys would crowd out all later ones.
     const float far_penalty = slots.positions[count / 8] < 0 ? 1 : 0;
@@ -65,7 +65,7 @@ class Merging final : public CachePolicy {
     for (int slot = 0; slot < count; ++slot) {
       worth[slot] = slots.positions[slot] >= newest_third
                         ? static_cast<float>(2 + slot)
-                        : std::max(by_use.of(worth[slot]), by_novelty.of(place_of_novelty(slot)));
+                        : std::max(by_attention.of(worth[slot]), by_novelty.of(scaled_novelty(slot)));
       if (slots.positions[slot] < 0) worth[slot] -= far_penalty;
     }
   }
@@ -75,7 +75,7 @@ class Merging final : public CachePolicy {
 };
 
 // Ranks all slots equally, so the oldest are evicted.
-class Unranked final : public CachePolicy {
+class UnrankedPolicy final : public CachePolicy {
  public:
   Traits traits() const noexcept override { return {}; }
   void rank(const CacheSlots& /*slots*/, std::span<float> worth) const noexcept override {
@@ -90,23 +90,23 @@ std::shared_ptr<const CachePolicy> unowned(const CachePolicy& policy) {
 }  // namespace
 
 std::shared_ptr<const CachePolicy> CachePolicy::tiered() noexcept {
-  static const Merging kPolicy({.key_bits = 4, .value_bits = 3, .merges = true, .favours_heads = true});
+  static const MergingPolicy kPolicy({.key_bits = 4, .value_bits = 3, .merges = true, .favours_heads = true});
   return unowned(kPolicy);
 }
 
 std::shared_ptr<const CachePolicy> CachePolicy::merge() noexcept {
-  static const Merging kPolicy({.merges = true, .favours_heads = true});
+  static const MergingPolicy kPolicy({.merges = true, .favours_heads = true});
   return unowned(kPolicy);
 }
 
 std::shared_ptr<const CachePolicy> CachePolicy::window() noexcept {
-  static const Unranked kPolicy;
+  static const UnrankedPolicy kPolicy;
   return unowned(kPolicy);
 }
 
 // The library recognizes this policy by its address, and never asks it to rank.
 std::shared_ptr<const CachePolicy> CachePolicy::full() noexcept {
-  static const Unranked kPolicy;
+  static const UnrankedPolicy kPolicy;
   return unowned(kPolicy);
 }
 

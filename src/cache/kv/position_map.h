@@ -25,18 +25,18 @@ constexpr int sample_index(int position) { return position / kSampleStride % kSa
 
 struct PositionMap {
   std::int32_t length = 0;
-  std::int32_t pinned = kMinPinned;
-  std::int32_t aged = 0;        // tokens that have left the recent tier
-  std::int32_t near_from = 0;   // the start of a RoPE block
-  std::int32_t whole_from = 0;  // every token from here on still has its own slot in every head
-  std::int32_t reply_from = 0;  // see Cache::mark_reply(); 0: none
-  std::int32_t settled = 0;     // tokens before this affected eviction, or were to be replayed
+  std::int32_t sinks = kMinSinks;
+  std::int32_t aged = 0;               // tokens that have left the recent tier
+  std::int32_t near_from = 0;          // the start of a RoPE block
+  std::int32_t intact_from = 0;        // every token from here on still has its own slot in every head
+  std::int32_t reply_from = 0;         // see Cache::mark_reply(); 0: none
+  std::int32_t exact_rewind_from = 0;  // tokens before this affected eviction, or were to be replayed
   std::int32_t recent_blocks = 0;
   std::array<std::int32_t, kSamples> samples{};  // the sampled queries' positions; 0: none
 
-  int recent_from() const { return pinned + aged; }
+  int recent_from() const { return sinks + aged; }
   int recent_slots() const { return length - aged; }
-  int slot_of(int position) const { return position < pinned ? position : position - aged; }
+  int slot_of(int position) const { return position < sinks ? position : position - aged; }
   bool is_capped() const { return near_from > 0; }
   bool is_compressed() const { return aged > 0; }
 };

@@ -28,7 +28,7 @@ struct KeyProfile {
   };
 
   static std::size_t floats(const graph::AttentionShape& shape) {
-    return static_cast<std::size_t>(shape.key_heads) * kRows * graph::channels_of(shape);
+    return static_cast<std::size_t>(shape.kv_heads) * kRows * graph::channels_of(shape);
   }
 };
 

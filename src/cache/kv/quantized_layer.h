@@ -12,23 +12,25 @@ namespace kinglet::cache {
 class QuantizedLayer final : public graph::AttentionState {
  public:
   // Borrows all. Only a branch has `tails`.
-  QuantizedLayer(const CacheConfig& design, int layer, const CacheLayout& layout,
+  QuantizedLayer(const CacheConfig& config, int layer, const CacheLayout& layout,
                  const PositionMap& position_map, const RopeTable& rope_table, std::span<const Head> heads,
                  std::span<const Tail> tails);
 
   void append(int position, int head, const float* key, const float* value) override;
   void set_query(graph::Queries& queries, int index, const float* query, const float* angles) const override;
-  void note_query(const graph::Queries& queries, int index, int member) override;
-  int segments(int head, int position) const override { return reader(head).segments(position); }
-  View view(int head, int position) const override { return reader(head).view(position); }
+  void record_query(const graph::Queries& queries, int index, int group_index) override;
+  int segments(int head, int position) const override { return head_attention(head).segments(position); }
+  VisibleSlots visible_slots(int head, int position) const override {
+    return head_attention(head).visible_slots(position);
+  }
   void attend(const graph::Queries& queries, int segment, kernels::Strided<float> partials) const override {
-    reader(queries.head).attend(queries, segment, partials);
+    head_attention(queries.head).attend(queries, segment, partials);
   }
   void finish(int head, float* total, float* out) const override;
 
  private:
   Codec codec(int head) const { return {path_, shape_, profile_, head}; }
-  HeadAttention reader(int head) const {
+  HeadAttention head_attention(int head) const {
     return {path_,       layout_,      position_map_,
             rope_table_, heads_[head], tails_.empty() ? nullptr : &tails_[head]};
   }
@@ -36,7 +38,7 @@ class QuantizedLayer final : public graph::AttentionState {
   const kernels::Kernels& path_;
   const graph::AttentionShape& shape_;
   const float* profile_;
-  std::ptrdiff_t turn_offset_ = -1;  // into a row's angles; -1 if the layer has no RoPE
+  std::ptrdiff_t angles_offset_ = -1;  // into a row's angles; -1 if the layer has no RoPE
   const CacheLayout& layout_;
   const PositionMap& position_map_;
   const RopeTable& rope_table_;
@@ -45,22 +47,22 @@ class QuantizedLayer final : public graph::AttentionState {
 };
 
 struct QuantizedLayers {
-  struct Owner {
+  struct HeadInfo {
     int layer;
     int head;
     RopeTable* rope_table;
   };
 
   // Borrows all. `heads`, and a branch's `tails`, are those of all full-attention layers in order.
-  QuantizedLayers(const CacheConfig& design, const CacheLayout& layout, const PositionMap& position_map,
+  QuantizedLayers(const CacheConfig& config, const CacheLayout& layout, const PositionMap& position_map,
                   std::span<const Head> heads, std::span<const Tail> tails = {});
 
   // As RopeTable::prepare(): for some positions, or for all that attention can see.
   void prepare(int first, int end);
   void prepare(const PositionMap& position_map);
 
-  std::deque<RopeTable> rope_table;  // one for each distinct RoPE and head size
-  std::vector<Owner> owners;         // by head
+  std::deque<RopeTable> rope_tables;  // one for each distinct RoPE and head size
+  std::vector<HeadInfo> head_infos;   // by head
   graph::LayerStates states;
 };
 

@@ -19,9 +19,9 @@ class RopeTable {
   void prepare(int first, int end);
 
   const float* of_rope_block(int rope_block) const { return row(kFixedRows + index_of(rope_block)); }
-  const float* none() const { return row(0); }
+  const float* at_zero() const { return row(0); }
   // The position given to a query when it attends to the far slots and the sinks.
-  const float* capped() const { return row(1); }
+  const float* at_max_distance() const { return row(1); }
 
  private:
   static constexpr int kFixedRows = 2;
@@ -35,8 +35,8 @@ class RopeTable {
   int layer_;
   int channels_;
   int rope_blocks_;
-  Pages rows_;             // so that an empty cache takes up no memory
-  std::vector<int> held_;  // the RoPE block in each row
+  Pages rows_;                     // so that an empty cache takes up no memory
+  std::vector<int> block_of_row_;  // the RoPE block in each row
 };
 
 }  // namespace kinglet::cache

@@ -13,7 +13,7 @@ namespace kinglet::cache {
 class SlidingWindow : public graph::AttentionState, public Ring {
  public:
   int segments(int head, int position) const final;
-  View view(int head, int position) const final;
+  VisibleSlots visible_slots(int head, int position) const final;
   void attend(const graph::Queries& queries, int segment, kernels::Strided<float> partials) const final;
 
  protected:
@@ -41,14 +41,14 @@ class FloatSlidingWindow final : public SlidingWindow {
   }
 
   void append(int position, int head, const float* key, const float* value) override {
-    slots_.append(place_of(position), head, key, value);
+    slots_.append(slot_of(position), head, key, value);
   }
   void set_query(graph::Queries& queries, int index, const float* query, const float* angles) const override {
     slots_.set_query(queries, index, query, angles);
   }
   void finish(int head, float* total, float* out) const override { slots_.finish(head, total, out); }
-  void wipe(int place) override { slots_.wipe(place, place + 1); }
-  void for_each_run(int places, FunctionRef<void(std::span<std::byte>)> body) const override;
+  void wipe(int slot) override { slots_.wipe(slot, slot + 1); }
+  void for_each_run(int slots, FunctionRef<void(std::span<std::byte>)> body) const override;
 
  private:
   void run(kernels::Segment segment, const graph::Queries& queries, int first_query,
@@ -64,15 +64,15 @@ class FloatSlidingWindow final : public SlidingWindow {
 // Quantized to 8 bits, like the recent slots of a CompressingCache.
 class QuantizedSlidingWindow final : public SlidingWindow {
  public:
-  QuantizedSlidingWindow(const CacheConfig& design, int layer);
+  QuantizedSlidingWindow(const CacheConfig& config, int layer);
   static std::size_t bytes(const graph::AttentionShape& shape);
 
   void append(int position, int head, const float* key, const float* value) override;
   void set_query(graph::Queries& queries, int index, const float* query, const float* angles) const override;
   void finish(int head, float* total, float* out) const override;
   void prepare(int first, int end) override;
-  void wipe(int place) override;
-  void for_each_run(int places, FunctionRef<void(std::span<std::byte>)> body) const override;
+  void wipe(int slot) override;
+  void for_each_run(int slots, FunctionRef<void(std::span<std::byte>)> body) const override;
 
  private:
   void run(kernels::Segment segment, const graph::Queries& queries, int first_query,
@@ -80,7 +80,7 @@ class QuantizedSlidingWindow final : public SlidingWindow {
   std::size_t block_bytes() const override { return kernels::integer_block_bytes(channels_, 8); }
   Codec codec(int head) const { return {path_, attention(), profile_, head}; }
   Tier tier(int head) const;
-  std::size_t turn_of(int rope_block) const { return rope_block % rope_blocks_.size() * channels_; }
+  std::size_t angles_offset_of(int rope_block) const { return rope_block % rope_blocks_.size() * channels_; }
 
   const kernels::Kernels& path_;
   const graph::Graph& graph_;

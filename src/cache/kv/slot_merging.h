@@ -11,6 +11,6 @@ namespace kinglet::cache {
 
 // For the slots from `first` to `end`, all in one RoPE block. Those to evict have the merge target kEvicted.
 void merge_slots(const kernels::Kernels& path, int value_bits, int first, int end,
-                 const CompressionScratch& work);
+                 const CompressionScratch& scratch);
 
 }  // namespace kinglet::cache

@@ -76,14 +76,14 @@ void read_key(const Tier& tier, int slot, QuantizedVector& key) {
   key.scale = tier.key_block(slot)[slot % kBlockSlots];
   const std::uint8_t* lane = key_lane(tier, slot);
   for (int channel = 0, end = tier.channels; channel < end; channel += kUnitColumns, lane += kUnitBytes)
-    std::memcpy(key.numbers + channel, lane, kUnitColumns);
+    std::memcpy(key.codes + channel, lane, kUnitColumns);
 }
 
 void write_key(const Tier& tier, int slot, const QuantizedVector& key) {
   tier.key_block(slot)[slot % kBlockSlots] = key.scale;
   std::uint8_t* lane = key_lane(tier, slot);
   for (int channel = 0, end = tier.channels; channel < end; channel += kUnitColumns, lane += kUnitBytes)
-    std::memcpy(lane, key.numbers + channel, kUnitColumns);
+    std::memcpy(lane, key.codes + channel, kUnitColumns);
 }
 
 void read_value(const Tier& tier, int slot, QuantizedVector& value) {
@@ -93,7 +93,7 @@ void read_value(const Tier& tier, int slot, QuantizedVector& value) {
        first += kPanelRows, lanes += kPanelRows * kBlockSlots) {
 #pragma GCC unroll 16
     for (int row = 0; row < kPanelRows; ++row)
-      value.numbers[first + row] = static_cast<std::int8_t>(lanes[row * kUnitColumns]);
+      value.codes[first + row] = static_cast<std::int8_t>(lanes[row * kUnitColumns]);
   }
 }
 
@@ -105,7 +105,7 @@ void write_value(const Tier& tier, int slot, const QuantizedVector& value) {
        first += kPanelRows, lanes += kPanelRows * kBlockSlots) {
 #pragma GCC unroll 16
     for (int row = 0; row < kPanelRows; ++row)
-      lanes[row * kUnitColumns] = static_cast<std::uint8_t>(value.numbers[first + row]);
+      lanes[row * kUnitColumns] = static_cast<std::uint8_t>(value.codes[first + row]);
   }
 }
 

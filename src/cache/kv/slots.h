@@ -7,7 +7,7 @@ namespace kinglet::cache {
 
 // A centered, Hadamard-rotated key or value: its codes times kernels::scale_of(scale).
 struct QuantizedVector {
-  alignas(64) std::int8_t numbers[kernels::kMaxChannels];
+  alignas(64) std::int8_t codes[kernels::kMaxChannels];
   std::uint8_t scale;
 };
 

@@ -4,23 +4,23 @@
 #include <algorithm>
 #include <cstring>
 
-#include "format/halves.h"
+#include "format/float16.h"
 
 namespace kinglet::format::gguf {
 namespace {
 
 using Block = const std::uint8_t*;
 
-std::uint16_t pair_at(Block bytes) { return static_cast<std::uint16_t>(bytes[0] | bytes[1] << 8); }
-float half_at(Block bytes) { return from_f16(pair_at(bytes)); }
-float real(int number) { return static_cast<float>(number); }
+std::uint16_t u16_at(Block bytes) { return static_cast<std::uint16_t>(bytes[0] | bytes[1] << 8); }
+float f16_at(Block bytes) { return from_f16(u16_at(bytes)); }
+float as_float(int number) { return static_cast<float>(number); }
 
 // Fields of `Bits` bits. Each `Run` bytes hold a run of fields in their lowest bits, the next run above, and
 // so on.
 template <int Bits, int Run>
-int field(Block bytes, int index) {
-  constexpr int kInByte = 8 / Bits;
-  return bytes[index / (Run * kInByte) * Run + index % Run] >> (index / Run % kInByte * Bits) &
+int bit_field(Block bytes, int index) {
+  constexpr int kFieldsPerByte = 8 / Bits;
+  return bytes[index / (Run * kFieldsPerByte) * Run + index % Run] >> (index / Run % kFieldsPerByte * Bits) &
          ((1 << Bits) - 1);
 }
 
@@ -29,56 +29,58 @@ float f32(Block block, int /*index*/) {
   std::memcpy(&value, block, sizeof value);
   return value;
 }
-float f16(Block block, int /*index*/) { return half_at(block); }
-float bf16(Block block, int /*index*/) { return from_bf16(pair_at(block)); }
+float f16(Block block, int /*index*/) { return f16_at(block); }
+float bf16(Block block, int /*index*/) { return from_bf16(u16_at(block)); }
 
-float q8_0(Block block, int i) { return half_at(block) * real(static_cast<std::int8_t>(block[2 + i])); }
-float q4_0(Block block, int i) { return half_at(block) * real(field<4, 16>(block + 2, i) - 8); }
+float q8_0(Block block, int i) { return f16_at(block) * as_float(static_cast<std::int8_t>(block[2 + i])); }
+float q4_0(Block block, int i) { return f16_at(block) * as_float(bit_field<4, 16>(block + 2, i) - 8); }
 float q4_1(Block block, int i) {
-  return half_at(block) * real(field<4, 16>(block + 4, i)) + half_at(block + 2);
+  return f16_at(block) * as_float(bit_field<4, 16>(block + 4, i)) + f16_at(block + 2);
 }
 
-int five_bits(Block codes, int i) { return 16 * field<1, 1>(codes, i) + field<4, 16>(codes + 4, i); }
-float q5_0(Block block, int i) { return half_at(block) * real(five_bits(block + 2, i) - 16); }
-float q5_1(Block block, int i) { return half_at(block) * real(five_bits(block + 4, i)) + half_at(block + 2); }
+int five_bits(Block codes, int i) { return 16 * bit_field<1, 1>(codes, i) + bit_field<4, 16>(codes + 4, i); }
+float q5_0(Block block, int i) { return f16_at(block) * as_float(five_bits(block + 2, i) - 16); }
+float q5_1(Block block, int i) {
+  return f16_at(block) * as_float(five_bits(block + 4, i)) + f16_at(block + 2);
+}
 
 float q2_k(Block block, int i) {
-  const int both = block[i / 16];
-  return half_at(block + 80) * real(both % 16) * real(field<2, 32>(block + 16, i)) -
-         half_at(block + 82) * real(both / 16);
+  const int scale_and_min = block[i / 16];
+  return f16_at(block + 80) * as_float(scale_and_min % 16) * as_float(bit_field<2, 32>(block + 16, i)) -
+         f16_at(block + 82) * as_float(scale_and_min / 16);
 }
 
 float q3_k(Block block, int i) {
-  const int scale = field<4, 8>(block + 96, i / 16) + 16 * field<2, 4>(block + 104, i / 16) - 32;
-  return half_at(block + 108) * real(scale) *
-         real(field<2, 32>(block + 32, i) + 4 * field<1, 32>(block, i) - 4);
+  const int scale = bit_field<4, 8>(block + 96, i / 16) + 16 * bit_field<2, 4>(block + 104, i / 16) - 32;
+  return f16_at(block + 108) * as_float(scale) *
+         as_float(bit_field<2, 32>(block + 32, i) + 4 * bit_field<1, 32>(block, i) - 4);
 }
 
 // Q4_K and Q5_K have a 6-bit scale and a 6-bit minimum for each 32 values, in 12 bytes.
-float scaled_less_minimum(Block block, int i, int code) {
+float dequantize_k(Block block, int i, int code) {
   const Block packed = block + 4;
   const int group = i / 32;
   const auto six_bits = [&](int which) {
     const int first = packed[4 * which + group % 4];
     return group < 4 ? first % 64 : (packed[4 + group] >> (4 * which)) % 16 + first / 64 * 16;
   };
-  return half_at(block) * real(six_bits(0)) * real(code) - half_at(block + 2) * real(six_bits(1));
+  return f16_at(block) * as_float(six_bits(0)) * as_float(code) - f16_at(block + 2) * as_float(six_bits(1));
 }
-float q4_k(Block block, int i) { return scaled_less_minimum(block, i, field<4, 32>(block + 16, i)); }
+float q4_k(Block block, int i) { return dequantize_k(block, i, bit_field<4, 32>(block + 16, i)); }
 float q5_k(Block block, int i) {
-  return scaled_less_minimum(block, i, field<4, 32>(block + 48, i) + 16 * field<1, 32>(block + 16, i));
+  return dequantize_k(block, i, bit_field<4, 32>(block + 48, i) + 16 * bit_field<1, 32>(block + 16, i));
 }
 
 float q6_k(Block block, int i) {
-  return half_at(block + 208) * real(static_cast<std::int8_t>(block[192 + i / 16])) *
-         real(field<4, 64>(block, i) + 16 * field<2, 32>(block + 128, i) - 32);
+  return f16_at(block + 208) * as_float(static_cast<std::int8_t>(block[192 + i / 16])) *
+         as_float(bit_field<4, 64>(block, i) + 16 * bit_field<2, 32>(block + 128, i) - 32);
 }
 
-constexpr float kLevels[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
-float iq4_nl(Block block, int i) { return half_at(block) * kLevels[field<4, 16>(block + 2, i)]; }
+constexpr float kIq4Levels[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+float iq4_nl(Block block, int i) { return f16_at(block) * kIq4Levels[bit_field<4, 16>(block + 2, i)]; }
 float iq4_xs(Block block, int i) {
-  const int scale = field<4, 1>(block + 4, i / 32) + 16 * field<2, 1>(block + 2, i / 32) - 32;
-  return half_at(block) * real(scale) * kLevels[field<4, 16>(block + 8, i)];
+  const int scale = bit_field<4, 1>(block + 4, i / 32) + 16 * bit_field<2, 1>(block + 2, i / 32) - 32;
+  return f16_at(block) * as_float(scale) * kIq4Levels[bit_field<4, 16>(block + 8, i)];
 }
 
 template <int Values, int Bytes, auto Value>
@@ -110,10 +112,10 @@ const BlockType* block_type(std::uint32_t id) {
 }
 
 std::string name_of_type(std::uint32_t id) {
-  constexpr std::pair<std::uint32_t, const char*> kOthers[] = {
+  constexpr std::pair<std::uint32_t, const char*> kUnsupportedTypes[] = {
       {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"}, {21, "IQ3_S"},
       {22, "IQ2_S"},   {29, "IQ1_M"},  {34, "TQ1_0"},   {35, "TQ2_0"}, {39, "MXFP4"}};
-  for (const auto& [other, name] : kOthers) {
+  for (const auto& [other, name] : kUnsupportedTypes) {
     if (other == id) return name;
   }
   return std::to_string(id);

@@ -8,14 +8,14 @@ namespace {
 constexpr Dialect kDialects[] = {{"llama", "llama", true},     {"qwen2", "qwen2"},        {"qwen3", "qwen3"},
                                  {"smollm3", "smollm3", true}, {"gemma3", "gemma3_text"}, {"lfm2", "lfm2"}};
 
-struct Name {
-  std::string_view stored;
-  std::string_view original;
+struct NameMapping {
+  std::string_view gguf_stem;
+  std::string_view hf_stem;
   std::string_view architecture{};  // empty: any
 };
 
 // The first match wins.
-constexpr Name kNames[] = {
+constexpr NameMapping kNames[] = {
     {"ffn_norm", "pre_feedforward_layernorm", "gemma3"},
     {"post_attention_norm", "post_attention_layernorm", "gemma3"},
     {"post_ffw_norm", "post_feedforward_layernorm", "gemma3"},
@@ -57,27 +57,27 @@ const Dialect& Dialect::of(const File& file) {
     if (dialect.architecture == architecture) return dialect;
     known.append(" ").append(dialect.architecture);
   }
-  file.refuse("general.architecture", "the supported architectures are:" + known);
+  file.fail_unsupported("general.architecture", "the supported architectures are:" + known);
 }
 
 // A name is an optional "blk.N.", a stem, and ".weight" or ".bias".
-std::string Dialect::original_name(const std::string& name) const {
+std::string Dialect::hf_name(const std::string& name) const {
   constexpr std::string_view kLayer = "blk.";
   const std::size_t start = name.starts_with(kLayer) ? name.find('.', kLayer.size()) + 1 : 0;
   const std::size_t end = name.rfind('.');
   if (end == std::string::npos || end < start) return name;
-  const auto* const found = std::ranges::find_if(kNames, [&](const Name& entry) {
-    return name.compare(start, end - start, entry.stored) == 0 &&
+  const auto* const found = std::ranges::find_if(kNames, [&](const NameMapping& entry) {
+    return name.compare(start, end - start, entry.gguf_stem) == 0 &&
            (entry.architecture.empty() || entry.architecture == architecture);
   });
   if (found == std::end(kNames)) return name;
   const std::string layer =
       start > 0 ? "model.layers." + name.substr(kLayer.size(), start - kLayer.size()) : "";
-  return layer + std::string(found->original) + name.substr(end);
+  return layer + std::string(found->hf_stem) + name.substr(end);
 }
 
-std::uint64_t Dialect::stored_row(std::string_view name, std::uint64_t row, std::uint64_t head_size) const {
-  if (!interleaves || (name.find(".q_proj.") == name.npos && name.find(".k_proj.") == name.npos)) return row;
+std::uint64_t Dialect::gguf_row(std::string_view name, std::uint64_t row, std::uint64_t head_size) const {
+  if (!permutes_qk || (name.find(".q_proj.") == name.npos && name.find(".k_proj.") == name.npos)) return row;
   const std::uint64_t channel = row % head_size;
   return row - channel + 2 * (channel % (head_size / 2)) + channel / (head_size / 2);
 }

@@ -13,14 +13,14 @@ struct Dialect {
   static const Dialect& of(const File& file);
 
   // transformers' name for a tensor, or `name` if it has none.
-  std::string original_name(const std::string& name) const;
+  std::string hf_name(const std::string& name) const;
   // The GGUF index of a row of the tensor with this transformers name. In some architectures, the query and
   // key projections have the two halves of each head interleaved.
-  std::uint64_t stored_row(std::string_view name, std::uint64_t row, std::uint64_t head_size) const;
+  std::uint64_t gguf_row(std::string_view name, std::uint64_t row, std::uint64_t head_size) const;
 
   std::string_view architecture;
   std::string_view model_type;
-  bool interleaves = false;
+  bool permutes_qk = false;
 };
 
 }  // namespace kinglet::format::gguf

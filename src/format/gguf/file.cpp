@@ -38,9 +38,9 @@ class HeaderReader {
 
   std::string text() { return std::string(take(number<std::uint64_t>())); }
 
-  std::uint64_t count(std::uint64_t most, const char* what) {
+  std::uint64_t count(std::uint64_t max_count, const char* what) {
     const auto count = number<std::uint64_t>();
-    if (count > most) fail_past(most, what);
+    if (count > max_count) fail_over_limit(max_count, what);
     return count;
   }
 
@@ -82,7 +82,7 @@ class HeaderReader {
     constexpr std::uint64_t kStep = 1 << 16;
     if (size > file_.size() - position_)
       fail(ErrorCode::kDamaged, "{} was cut short in its header. Download it again.", file_.name());
-    if (position_ + size > kMaxHeaderBytes) fail_past(kMaxHeaderBytes, "bytes in its header");
+    if (position_ + size > kMaxHeaderBytes) fail_over_limit(kMaxHeaderBytes, "bytes in its header");
     if (position_ + size > start_ + buffer_.size()) {
       start_ = position_;
       buffer_.resize(std::min(std::max(size, kStep), file_.size() - start_));
@@ -93,19 +93,19 @@ class HeaderReader {
 
  private:
   Json list(int depth) {
-    if (depth == kMaxNesting) fail_past(kMaxNesting, "lists inside each other");
+    if (depth == kMaxNesting) fail_over_limit(kMaxNesting, "lists inside each other");
     const auto type = number<std::uint32_t>();
     const std::uint64_t size = count(kMaxValues, "values");
     values_ += size;
-    if (values_ > kMaxValues) fail_past(kMaxValues, "values");
+    if (values_ > kMaxValues) fail_over_limit(kMaxValues, "values");
     Json items = Json::array();
     while (items.size() < size) items.push_back(value(type, depth + 1));
     return items;
   }
 
-  [[noreturn]] void fail_past(std::uint64_t most, const char* what) const {
-    fail(ErrorCode::kTooLarge, "{} has more than {} {}. It may be damaged.", file_.name(), with_commas(most),
-         what);
+  [[noreturn]] void fail_over_limit(std::uint64_t max_count, const char* what) const {
+    fail(ErrorCode::kTooLarge, "{} has more than {} {}. It may be damaged.", file_.name(),
+         with_commas(max_count), what);
   }
 
   const InputFile& file_;
@@ -153,12 +153,12 @@ const Json& value_of(const std::map<std::string, std::unique_ptr<Json>>& keys, c
 }
 
 // Makes the offsets absolute and checks them. Overlapping tensors could make a small file a huge job.
-void place_tensors(const InputFile& file, std::vector<File::Tensor*> tensors, const Json& given,
-                   std::uint64_t header_bytes) {
-  if (!given.is_null() &&
-      !(given.is_number_unsigned() && given <= 65536 && std::has_single_bit(given.get<unsigned>())))
-    fail_field(file.name(), "general.alignment", "a power of two", given);
-  const std::uint64_t alignment = given.is_null() ? 32 : given.get<unsigned>();
+void resolve_offsets(const InputFile& file, std::vector<File::Tensor*> tensors, const Json& alignment_value,
+                     std::uint64_t header_bytes) {
+  if (!alignment_value.is_null() && !(alignment_value.is_number_unsigned() && alignment_value <= 65536 &&
+                                      std::has_single_bit(alignment_value.get<unsigned>())))
+    fail_field(file.name(), "general.alignment", "a power of two", alignment_value);
+  const std::uint64_t alignment = alignment_value.is_null() ? 32 : alignment_value.get<unsigned>();
   const std::uint64_t start = (header_bytes + alignment - 1) / alignment * alignment;
   std::ranges::sort(tensors, {}, &File::Tensor::offset);
   std::uint64_t end = 0;
@@ -214,7 +214,7 @@ File::~File() = default;
 
 File::Keys File::read_part(const std::filesystem::path& path) {
   const InputFile& file = *parts_.emplace_back(std::make_unique<InputFile>(path));
-  refuse_lfs_pointer(file);
+  reject_lfs_pointer(file);
   HeaderReader header(file);
   if (header.take(kMagic.size()) != kMagic)
     fail(ErrorCode::kDamaged, "{} is not a GGUF file. Download it again.", file.name());
@@ -222,7 +222,8 @@ File::Keys File::read_part(const std::filesystem::path& path) {
   const std::uint64_t tensor_count = header.count(kMaxEntries - tensors_.size(), "tensors");
   const std::uint64_t key_count = header.count(kMaxEntries, "keys");
   const auto require_new = [&](bool is_new, const std::string& entry) {
-    if (!is_new) fail(ErrorCode::kDamaged, "{} has {} twice. Download it again.", file.name(), brief(entry));
+    if (!is_new)
+      fail(ErrorCode::kDamaged, "{} has {} twice. Download it again.", file.name(), json_excerpt(entry));
   };
   Keys keys;
   while (keys.size() < key_count) {
@@ -230,15 +231,15 @@ File::Keys File::read_part(const std::filesystem::path& path) {
     require_new(
         keys.emplace(key, std::make_unique<Json>(header.value(header.number<std::uint32_t>()))).second, key);
   }
-  std::vector<Tensor*> own;
-  while (own.size() < tensor_count) {
+  std::vector<Tensor*> part_tensors;
+  while (part_tensors.size() < tensor_count) {
     const std::string tensor = header.text();
     const auto [entry, is_new] =
-        tensors_.emplace(tensor, read_tensor(header, file.name() + ": tensor " + brief(tensor)));
+        tensors_.emplace(tensor, read_tensor(header, file.name() + ": tensor " + json_excerpt(tensor)));
     require_new(is_new, tensor);
-    own.emplace_back(&entry->second)->part = parts_.size() - 1;
+    part_tensors.emplace_back(&entry->second)->part = parts_.size() - 1;
   }
-  place_tensors(file, std::move(own), value_of(keys, "general.alignment"), header.position());
+  resolve_offsets(file, std::move(part_tensors), value_of(keys, "general.alignment"), header.position());
   return keys;
 }
 
@@ -249,13 +250,13 @@ void File::read_all_parts(const std::filesystem::path& path) {
          "{} is one of {} parts, but its name does not lead to the others. Give them back their names, such "
          "as "
          "NAME-00001-of-{:0>5}.gguf.",
-         name(), brief((*this)["split.count"]), brief((*this)["split.count"]));
+         name(), json_excerpt((*this)["split.count"]), json_excerpt((*this)["split.count"]));
   }
   parts_.clear();
   tensors_.clear();
   for (const std::filesystem::path& part : paths) {
     const std::size_t index = parts_.size();
-    if (!is_listed(part)) {
+    if (!entry_exists(part)) {
       fail(ErrorCode::kNotFound, "{} is missing. Put all {} parts of the model in one folder.", part.string(),
            paths.size());
     }
@@ -268,7 +269,7 @@ void File::read_all_parts(const std::filesystem::path& path) {
   }
   if (const Json& total = (*this)["split.tensors.count"]; !total.is_null() && total != tensors_.size()) {
     fail(ErrorCode::kDamaged, "{} announces {} tensors, but its parts hold {}. They are not of one model.",
-         name(), brief(total), tensors_.size());
+         name(), json_excerpt(total), tensors_.size());
   }
 }
 
@@ -280,8 +281,8 @@ std::string File::text(const std::string& key) const {
   return value.is_null() ? "" : value.get<std::string>();
 }
 
-void File::refuse(const std::string& key, std::string_view limit) const {
-  fail(ErrorCode::kUnsupported, "{}: {} is {}, but {}.", name(), key, brief((*this)[key]), limit);
+void File::fail_unsupported(const std::string& key, std::string_view reason) const {
+  fail(ErrorCode::kUnsupported, "{}: {} is {}, but {}.", name(), key, json_excerpt((*this)[key]), reason);
 }
 
 void File::read(const std::string& tensor_name, std::uint64_t first, std::span<float> out) const {
@@ -290,7 +291,7 @@ void File::read(const std::string& tensor_name, std::uint64_t first, std::span<f
   const BlockType& type = *tensor.type;
   const InputFile& file = *parts_[tensor.part];
   if (first > tensor.elements || out.size() > tensor.elements - first)
-    fail(ErrorCode::kInternal, "{}: a read passes the end of tensor {}", name(), brief(tensor_name));
+    fail(ErrorCode::kInternal, "{}: a read passes the end of tensor {}", name(), json_excerpt(tensor_name));
   std::array<std::uint8_t, kChunkValues * sizeof(float)> bytes;
   std::array<float, kChunkValues> values;
   while (!out.empty()) {

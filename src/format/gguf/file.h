@@ -41,7 +41,7 @@ class File {
   const Json& operator[](const std::string& key) const;  // null if absent
   std::string text(const std::string& key) const;        // empty if absent
   // Throws kUnsupported: "`file`: `key` is `value`, but `reason`."
-  [[noreturn]] void refuse(const std::string& key, std::string_view limit) const;
+  [[noreturn]] void fail_unsupported(const std::string& key, std::string_view reason) const;
 
   // Dequantizes into `out`, from element `first` on. Thread-safe.
   void read(const std::string& tensor_name, std::uint64_t first, std::span<float> out) const;

@@ -10,11 +10,11 @@
 namespace kinglet::format::gguf {
 
 // Files often name only one of the tokens that end a turn.
-constexpr std::string_view kEndings[] = {"<|im_end|>",      "<|endoftext|>", "<|eot_id|>", "<|eom_id|>",
-                                         "<|end_of_text|>", "<end_of_turn>", "<eos>"};
+constexpr std::string_view kEndOfTurnTokens[] = {
+    "<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<end_of_turn>", "<eos>"};
 
 // Fills in everything but the tokenizer.
-ModelFolder describe(const File& file);
+ModelFolder read_metadata(const File& file);
 
 // Borrows the file. The head size must be even.
 std::unique_ptr<NamedTensors> tensors_of(const File& file, int head_size);

@@ -13,28 +13,29 @@ namespace kinglet::quantize {
 using BitWidths = std::vector<tensor::BitWidth>;  // by WeightId; ignored for vectors
 
 // The bit widths that a value of PackOptions::bits stands for.
-struct Bits {
+struct BitsPreset {
   tensor::BitWidth body;
   tensor::BitWidth head;  // at 4 bits it would add 50% to the error of all other matrices
 
-  static Bits named(std::string_view name);
-  BitWidths widths(const graph::Graph& graph) const;
+  static BitsPreset named(std::string_view name);
+  BitWidths bit_widths(const graph::Graph& graph) const;
 };
 
-inline tensor::Matrix shape_of(const graph::WeightSpec& spec, tensor::BitWidth width) {
-  return {.width = width, .rows = spec.rows, .columns = spec.columns};
+inline tensor::Matrix shape_of(const graph::WeightSpec& spec, tensor::BitWidth bits) {
+  return {.bits = bits, .rows = spec.rows, .columns = spec.columns};
 }
 
-constexpr std::array kIntegerWidths = {tensor::BitWidth::k4, tensor::BitWidth::k5, tensor::BitWidth::k6,
-                                       tensor::BitWidth::k8};
+constexpr std::array kIntegerBitWidths = {tensor::BitWidth::k4, tensor::BitWidth::k5, tensor::BitWidth::k6,
+                                          tensor::BitWidth::k8};
 
 // The KL divergence that quantizing one matrix alone is expected to add, at each of kIntegerBitWidths.
-using KlByBitWidth = std::array<double, kIntegerWidths.size()>;
+using KlByBitWidth = std::array<double, kIntegerBitWidths.size()>;
 
-BitWidths widths_of(const graph::Weights& weights);
-std::uint64_t matrix_bytes(const graph::Graph& graph, const BitWidths& widths);
+BitWidths bit_widths_of(const graph::Weights& weights);
+std::uint64_t matrix_bytes(const graph::Graph& graph, const BitWidths& bit_widths);
 
 // Minimizes the summed KL, greedily, within `bytes` for all matrices. `bytes` must be enough for 4 bits.
-BitWidths choose_widths(const graph::Graph& graph, std::span<const KlByBitWidth> harms, std::uint64_t bytes);
+BitWidths choose_bit_widths(const graph::Graph& graph, std::span<const KlByBitWidth> sensitivities,
+                            std::uint64_t bytes);
 
 }  // namespace kinglet::quantize

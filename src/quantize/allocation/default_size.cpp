@@ -19,22 +19,24 @@ constexpr double kMaxMixedBits = 6.95;
 
 }  // namespace
 
-std::uint64_t default_matrix_bytes(const graph::Graph& graph, std::uint64_t besides, double source_bits) {
-  const auto at_four = static_cast<double>(matrix_bytes(graph, Bits::named("4").widths(graph)));
-  const auto at_eight = static_cast<double>(matrix_bytes(graph, Bits::named("8").widths(graph)));
-  double bytes = at_four;
+std::uint64_t default_matrix_bytes(const graph::Graph& graph, std::uint64_t other_bytes, double source_bits) {
+  const auto bytes_at_4_bits =
+      static_cast<double>(matrix_bytes(graph, BitsPreset::named("4").bit_widths(graph)));
+  const auto bytes_at_8_bits =
+      static_cast<double>(matrix_bytes(graph, BitsPreset::named("8").bit_widths(graph)));
+  double bytes = bytes_at_4_bits;
   if (graph.parameters() < kSmallModelParameters) {
-    bytes = std::max(
-        bytes, static_cast<double>(graph.parameters()) * kSmallModelBits / 8 - static_cast<double>(besides));
+    bytes = std::max(bytes, static_cast<double>(graph.parameters()) * kSmallModelBits / 8 -
+                                static_cast<double>(other_bytes));
   }
   if (source_bits > 0) {
     const double bits = source_bits + kRequantizationBits;
-    bytes = bits > kMaxMixedBits ? at_eight : std::max(bytes, at_eight * bits / 8);
+    bytes = bits > kMaxMixedBits ? bytes_at_8_bits : std::max(bytes, bytes_at_8_bits * bits / 8);
   }
-  return static_cast<std::uint64_t>(std::min(bytes, at_eight));
+  return static_cast<std::uint64_t>(std::min(bytes, bytes_at_8_bits));
 }
 
-double quantized_bits(const format::gguf::File& file) {
+double effective_bits(const format::gguf::File& file) {
   double weights = 0;
   double error = 0;
   for (const auto& [name, tensor] : file.tensors()) {

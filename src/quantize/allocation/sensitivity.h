@@ -15,11 +15,11 @@ namespace kinglet::quantize {
 
 // By WeightId. `reference` runs the model at 8 bits. `score` is a reward model's head, and otherwise empty.
 // `report` is called after each layer and each part of the head, so it may release the reference's pages.
-std::vector<KlByBitWidth> measure_sensitivity(const train::ComputeContext& guide, const SourceWeights& source,
-                                              std::span<const float> score,
-                                              std::span<const train::Batch> batches, Report report);
+std::vector<KlByBitWidth> measure_sensitivity(const train::ComputeContext& reference,
+                                              const SourceWeights& source, std::span<const float> score,
+                                              std::span<const train::Batch> batches, ProgressFn report);
 
 // The reference's batch capacity, halved until measure_sensitivity() fits in about `bytes`.
-int sensitivity_capacity(train::ComputeContext guide, std::uint64_t bytes);
+int sensitivity_capacity(train::ComputeContext reference, std::uint64_t bytes);
 
 }  // namespace kinglet::quantize

@@ -85,7 +85,7 @@ Best regards,
     "she takes it down.",
 };
 
-constexpr std::string_view kWorkingChat[] = {
+constexpr std::string_view kTaskChat[] = {
     "A shop sells pencils at $0.45 each. If I buy 14 and pay with a $10 note, how much change do I get? Show "
     "your steps.",
     "First find the cost: 14 * 0.45 = 6.30.\nThen subtract it from what you paid: 10 - 6.30 = 3.70.\n\nYou "
@@ -121,8 +121,9 @@ In conclusion, they work best together. In Spanish: "En conclusión, funcionan m
     "elections, and I don't have access to current polls, so a news site would be a better source for that.",
 };
 
-std::vector<Token> conversation(std::span<const std::string_view> turns, const text::Tokenizer& tokenizer,
-                                const text::ChatTemplate* chat_template) {
+std::vector<Token> encode_conversation(std::span<const std::string_view> turns,
+                                       const text::Tokenizer& tokenizer,
+                                       const text::ChatTemplate* chat_template) {
   std::vector<Message> messages;
   std::string plain;
   for (const std::string_view turn : turns) {
@@ -137,7 +138,7 @@ std::vector<Token> conversation(std::span<const std::string_view> turns, const t
   return tokens && tokens->size() > plain.size() / 8 ? *tokens : tokenizer.encode(plain);
 }
 
-Windows cut_to(std::size_t max_tokens, Windows windows) {
+Windows truncate_windows(std::size_t max_tokens, Windows windows) {
   for (std::vector<Token>& window : windows)
     window.resize(std::max<std::size_t>(std::min(window.size(), max_tokens), 2));
   return windows;
@@ -147,15 +148,15 @@ Windows cut_to(std::size_t max_tokens, Windows windows) {
 
 Windows calibration_windows(const text::Tokenizer& tokenizer, const text::ChatTemplate* chat_template,
                             std::size_t max_tokens) {
-  return cut_to(max_tokens, {tokenizer.encode(kArticle), tokenizer.encode(kMiscellany),
-                             conversation(kEverydayChat, tokenizer, chat_template),
-                             conversation(kWorkingChat, tokenizer, chat_template)});
+  return truncate_windows(max_tokens, {tokenizer.encode(kArticle), tokenizer.encode(kMiscellany),
+                                       encode_conversation(kEverydayChat, tokenizer, chat_template),
+                                       encode_conversation(kTaskChat, tokenizer, chat_template)});
 }
 
 Windows held_out_windows(const text::Tokenizer& tokenizer, const text::ChatTemplate* chat_template,
                          std::size_t max_tokens) {
-  return cut_to(max_tokens, {tokenizer.encode(held_out_prose()),
-                             conversation(held_out_chat(), tokenizer, chat_template)});
+  return truncate_windows(max_tokens, {tokenizer.encode(held_out_prose()),
+                                       encode_conversation(held_out_chat(), tokenizer, chat_template)});
 }
 
 }  // namespace kinglet::quantize

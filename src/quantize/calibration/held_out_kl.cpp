@@ -11,25 +11,25 @@
 namespace kinglet::quantize {
 namespace {
 
-constexpr int kContextTokens = 32;    // start each window, and are not scored
-constexpr int kPartTokens = 512;      // of the vocabulary, whose logits are held at once
-constexpr int kEmbeddedAtOnce = 16;   // each lookup may map far more of the file than its row
-constexpr double kMinKl = 1e-9;       // since a model file stores 0 for "not measured"
-constexpr double kLayersShare = 0.8;  // the head takes the rest
+constexpr int kContextTokens = 32;           // start each window, and are not scored
+constexpr int kPartTokens = 512;             // of the vocabulary, whose logits are held at once
+constexpr int kEmbeddedAtOnce = 16;          // each lookup may map far more of the file than its row
+constexpr double kMinKl = 1e-9;              // since a model file stores 0 for "not measured"
+constexpr double kLayersTimeFraction = 0.8;  // the head takes the rest
 
 // Online softmax: sums one part of the vocabulary at a time, relative to the largest logit so far.
 struct RunningSoftmax {
-  float top = kernels::kNothing;
+  float max_logit = kernels::kMaskedScore;
   double total = 0;
 
   // Replaces the logits by their exponentials, and returns the factor that rescales earlier sums.
   double add(const kernels::FloatKernels& floats, float* logits, int count) {
-    const float earlier = std::exchange(top, std::max(top, floats.largest(logits, count)));
-    const double fading = std::exp(double{earlier} - top);
-    total = total * fading + floats.exponentials(logits, top, 1, count, logits);
-    return fading;
+    const float previous_max = std::exchange(max_logit, std::max(max_logit, floats.largest(logits, count)));
+    const double rescale = std::exp(double{previous_max} - max_logit);
+    total = total * rescale + floats.exponentials(logits, max_logit, 1, count, logits);
+    return rescale;
   }
-  double log_total() const { return top + std::log(total); }
+  double log_total() const { return max_logit + std::log(total); }
 };
 
 // One token's KL divergence, also accumulated one part of the vocabulary at a time.
@@ -37,24 +37,24 @@ class RunningKl {
  public:
   // Overwrites both rows of logits.
   void add(const kernels::FloatKernels& floats, float* exact, float* quantized, int count) {
-    std::array<float, kPartTokens> gaps{};
-    std::transform(exact, exact + count, quantized, gaps.begin(), std::minus());
+    std::array<float, kPartTokens> diffs{};
+    std::transform(exact, exact + count, quantized, diffs.begin(), std::minus());
     quantized_.add(floats, quantized, count);
-    weighted_gap_ *= exact_.add(floats, exact, count);
+    weighted_diff_ *= exact_.add(floats, exact, count);
     float sum = 0;
-    floats.dots(gaps.data(), {exact, false, 0, 1}, count, &sum);
-    weighted_gap_ += sum;
+    floats.dots(diffs.data(), {exact, false, 0, 1}, count, &sum);
+    weighted_diff_ += sum;
   }
-  double value() const { return weighted_gap_ / exact_.total - exact_.log_total() + quantized_.log_total(); }
+  double value() const { return weighted_diff_ / exact_.total - exact_.log_total() + quantized_.log_total(); }
 
  private:
   RunningSoftmax exact_;
   RunningSoftmax quantized_;
-  double weighted_gap_ = 0;
+  double weighted_diff_ = 0;
 };
 
 // Compacts the hidden states in place, to those of the scored tokens.
-train::View scored_rows(HiddenStates& states, const Windows& windows, int hidden) {
+train::MatrixView scored_rows(HiddenStates& states, const Windows& windows, int hidden) {
   const train::Rows rows = {states.values().data(), static_cast<std::size_t>(hidden)};
   int kept = 0;
   int first = 0;
@@ -67,16 +67,16 @@ train::View scored_rows(HiddenStates& states, const Windows& windows, int hidden
   return {rows, kept, hidden};
 }
 
-double next_token_kl(const Job& job, const tensor::Matrix& head, const train::View& exact,
-                     const train::View& quantized, Report report) {
+double next_token_kl(const Job& job, const tensor::Matrix& head, const train::MatrixView& exact,
+                     const train::MatrixView& quantized, ProgressFn report) {
   graph::Weights floats(1);
   floats[0].matrix = {.rows = head.rows, .columns = head.columns};
   const train::ComputeContext compute = {job.path,    job.graph,           floats,
                                          job.workers, job.workers.count(), exact.rows};
   train::Gemm gemm(compute, head.columns);
-  train::RowArena tables;
-  const train::Rows exact_logits = tables.make(exact.rows, kPartTokens);
-  const train::Rows quantized_logits = tables.make(exact.rows, kPartTokens);
+  train::RowArena arena;
+  const train::Rows exact_logits = arena.make(exact.rows, kPartTokens);
+  const train::Rows quantized_logits = arena.make(exact.rows, kPartTokens);
   std::vector<RunningKl> kls(exact.rows);
   int done = 0;
   pack_matrix(job, job.graph.head(), tensor::BitWidth::kF32, {}, [&](Bytes panels) {
@@ -85,9 +85,9 @@ double next_token_kl(const Job& job, const tensor::Matrix& head, const train::Vi
     batch.rows = std::min(static_cast<int>(panels.size() / batch.panel_bytes()) * kernels::kPanelRows,
                           head.rows - done);
     for (int first = 0; first < batch.rows; first += kPartTokens) {
-      const tensor::Matrix part = batch.part(first, kPartTokens);
+      const tensor::Matrix part = batch.row_slice(first, kPartTokens);
       gemm.multiply(exact, {part, nullptr, exact_logits});
-      gemm.multiply(quantized, {head.part(done, part.rows), nullptr, quantized_logits});
+      gemm.multiply(quantized, {head.row_slice(done, part.rows), nullptr, quantized_logits});
       compute.for_each_row(exact.rows, [&](int row, int) {
         kls[row].add(compute.floats(), exact_logits[row], quantized_logits[row], part.rows);
       });
@@ -101,7 +101,8 @@ double next_token_kl(const Job& job, const tensor::Matrix& head, const train::Vi
 }
 
 // Under the Bradley-Terry model, to second order: a quarter of the variance of a score's error.
-double preference_kl(std::span<const float> score, const train::View& exact, const train::View& quantized) {
+double preference_kl(std::span<const float> score, const train::MatrixView& exact,
+                     const train::MatrixView& quantized) {
   double mean = 0;
   double mean_square = 0;
   for (int row = 0; row < exact.rows; ++row) {
@@ -115,15 +116,15 @@ double preference_kl(std::span<const float> score, const train::View& exact, con
 
 }  // namespace
 
-std::optional<double> measure_held_out_kl(const SourceModel& origin, const std::filesystem::path& packed,
-                                          Report report) {
-  const Job& job = origin.job();
+std::optional<double> measure_held_out_kl(const SourceModel& source, const std::filesystem::path& packed,
+                                          ProgressFn report) {
+  const Job& job = source.job();
   const graph::Graph& graph = job.graph;
   const InputFile file(packed);
   const Pages pages(file, 0, file.size());
   const graph::Weights weights =
       runtime::read_weights(format::Container(pages.bytes(), file.name(), format::kModelFile), graph);
-  const Windows& windows = origin.held_out_windows();
+  const Windows& windows = source.held_out_windows();
   HiddenStates exact(job, windows);
   int embedded = 0;
   HiddenStates quantized(job, windows, [&](Token token, std::span<float> row) {
@@ -131,20 +132,20 @@ std::optional<double> measure_held_out_kl(const SourceModel& origin, const std::
     if (++embedded % kEmbeddedAtOnce == 0) pages.release();
   });
   for (int layer = 0; layer < graph.layer_count(); ++layer) {
-    const auto between_passes = [&] { report(kLayersShare * layer / graph.layer_count()); };
+    const auto between_passes = [&] { report(kLayersTimeFraction * layer / graph.layer_count()); };
     exact.run_layer(layer, FloatLayer(job, layer).weights(), between_passes);
     quantized.run_layer(layer, weights, between_passes);
     pages.release();
   }
-  const train::View exact_rows = scored_rows(exact, windows, graph.hidden_size());
-  const train::View quantized_rows = scored_rows(quantized, windows, graph.hidden_size());
+  const train::MatrixView exact_rows = scored_rows(exact, windows, graph.hidden_size());
+  const train::MatrixView quantized_rows = scored_rows(quantized, windows, graph.hidden_size());
   const auto after_part = [&](double done) {
     pages.release();
-    report(kLayersShare + (1 - kLayersShare) * done);
+    report(kLayersTimeFraction + (1 - kLayersTimeFraction) * done);
   };
   const double kl =
       graph.is_classifier
-          ? preference_kl(origin.description().score, exact_rows, quantized_rows)
+          ? preference_kl(source.description().score, exact_rows, quantized_rows)
           : next_token_kl(job, weights[graph.head()].matrix, exact_rows, quantized_rows, after_part);
   return std::isfinite(kl) ? std::optional(std::max(kl, kMinKl)) : std::nullopt;
 }

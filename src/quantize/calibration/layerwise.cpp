@@ -13,7 +13,7 @@ constexpr int kPassRows = 128;  // every ring buffer can take a pass of this man
 
 FloatLayer::FloatLayer(const Job& job, int layer) : weights_(job.graph.weights.size()) {
   const graph::Graph& graph = job.graph;
-  for (graph::ValueId id = graph.layers[layer].input + 1; id <= graph.last_op_with(layer); ++id) {
+  for (graph::ValueId id = graph.layers[layer].input + 1; id <= graph.last_op_of(layer); ++id) {
     for (const graph::WeightId weight : {graph.ops[id].weight, graph.ops[id].bias}) {
       if (weight != graph::kNone && id != graph.ops.back().output) load(job, weight);
     }
@@ -29,7 +29,7 @@ void FloatLayer::load(const Job& job, graph::WeightId weight) {
   tensor::Matrix& matrix = weights_[weight].matrix = {.rows = spec.rows, .columns = spec.columns};
   std::vector<float>& panels = loaded_.emplace_back();
   panels.reserve(matrix.bytes() / sizeof(float));
-  pack_matrix(job, weight, matrix.width, {}, [&](Bytes bytes) {
+  pack_matrix(job, weight, matrix.bits, {}, [&](Bytes bytes) {
     const std::span floats(reinterpret_cast<const float*>(bytes.data()), bytes.size() / sizeof(float));
     panels.insert(panels.end(), floats.begin(), floats.end());
   });
@@ -62,7 +62,7 @@ HiddenStates::HiddenStates(const Job& job, const Windows& windows, Embed embed)
 void HiddenStates::run_layer(int layer, const graph::Weights& weights, FunctionRef<void()> between_passes,
                              Observer observer) {
   const graph::Graph& graph = job_.graph;
-  const graph::OutputKind want =
+  const graph::OutputKind output_kind =
       layer + 1 == graph.layer_count() ? graph::OutputKind::kFinal : graph::OutputKind::kHidden;
   float* state = values_.data();
   for (const int length : lengths_) {
@@ -74,13 +74,13 @@ void HiddenStates::run_layer(int layer, const graph::Weights& weights, FunctionR
         rows.push_back({.position = position,
                         .states = &states,
                         .input = state,
-                        .want = want,
+                        .output_kind = output_kind,
                         .layer = layer,
                         .output = state});
         state += graph.hidden_size();
       }
-      const auto observe = [&](graph::ValueId value, kernels::Strided<float> seen, int count) {
-        if (observer) observer(value, seen, first, count);
+      const auto observe = [&](graph::ValueId value, kernels::Strided<float> activations, int count) {
+        if (observer) observer(value, activations, first, count);
       };
       executor_.run(weights, {.rows = rows,
                               .first_layer = layer,

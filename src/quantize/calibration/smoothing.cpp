@@ -13,18 +13,18 @@ namespace {
 
 struct Moments {
   std::vector<double> means;
-  std::vector<double> squares;
+  std::vector<double> mean_squares;
 
-  explicit Moments(const Samples& samples) : means(samples.width), squares(samples.width) {
-    const double share = 1 / static_cast<double>(samples.count());
+  explicit Moments(const Samples& samples) : means(samples.width), mean_squares(samples.width) {
+    const double inverse_count = 1 / static_cast<double>(samples.count());
     for (std::size_t index = 0; index < samples.count(); ++index) {
       const float* row = samples.row(index);
       for (std::size_t channel = 0; channel < samples.width; ++channel) {
-        means[channel] += share * row[channel];
-        squares[channel] += share * row[channel] * row[channel];
+        means[channel] += inverse_count * row[channel];
+        mean_squares[channel] += inverse_count * row[channel] * row[channel];
       }
     }
-    if (!std::isfinite(std::accumulate(squares.begin(), squares.end(), 0.0))) {
+    if (!std::isfinite(std::accumulate(mean_squares.begin(), mean_squares.end(), 0.0))) {
       fail(ErrorCode::kDamaged,
            "the model's activations overflow on ordinary text, so its weights are damaged");
     }
@@ -41,7 +41,8 @@ std::vector<double> floored(std::span<const double> squares) {
 }
 
 // The factors that multiply one side of a dot product and divide the other, to equalize their mean squares.
-std::vector<float> balancing(std::span<const double> own_squares, std::span<const double> other_squares) {
+std::vector<float> smoothing_factors(std::span<const double> own_squares,
+                                     std::span<const double> other_squares) {
   const std::vector<double> own = floored(own_squares);
   const std::vector<double> other = floored(other_squares);
   std::vector<double> logs(own.size());
@@ -54,38 +55,38 @@ std::vector<float> balancing(std::span<const double> own_squares, std::span<cons
 }
 
 // The mean square about `center`, with a floor: a channel that is constant on the samples may vary elsewhere.
-double spread(double mean_square, double centre) {
-  return std::max(mean_square - centre * centre, 1e-8 * mean_square + 1e-20);
+double variance_about(double mean_square, double center) {
+  return std::max(mean_square - center * center, 1e-8 * mean_square + 1e-20);
 }
 
 // The keys with RoPE undone. Skips each window's first token, which is an outlier.
-Samples before_rope(const kernels::Kernels& path, const graph::Graph& graph, int layer,
-                    const AttentionSamples& samples) {
+Samples keys_before_rope(const kernels::Kernels& path, const graph::Graph& graph, int layer,
+                         const AttentionSamples& samples) {
   const auto size = static_cast<std::size_t>(graph.layers[layer].attention.head_size);
-  Samples plain{samples.keys.width, {}};
-  std::vector<float> back(size);
+  Samples pre_rope{samples.keys.width, {}};
+  std::vector<float> inverse_angles(size);
   std::vector<float> key(size);
   for (std::size_t index = 0; index < samples.keys.count(); ++index) {
     if (samples.positions[index] == 0) continue;
-    cache::write_rope_angles(graph, layer, -samples.positions[index], back.data());
-    for (std::size_t first = 0; first < plain.width; first += size) {
-      path.floats->rope(samples.keys.row(index) + first, back.data(), &back[size / 2],
+    cache::write_rope_angles(graph, layer, -samples.positions[index], inverse_angles.data());
+    for (std::size_t first = 0; first < pre_rope.width; first += size) {
+      path.floats->rope(samples.keys.row(index) + first, inverse_angles.data(), &inverse_angles[size / 2],
                         static_cast<int>(size / 2), key.data());
-      plain.values.insert(plain.values.end(), key.begin(), key.end());
+      pre_rope.values.insert(pre_rope.values.end(), key.begin(), key.end());
     }
   }
-  return plain;
+  return pre_rope;
 }
 
 // For each RoPE pair, the fraction of a constant vector that is left in its mean over one RoPE block.
-std::vector<double> damping_of(const graph::Graph& graph, int layer) {
+std::vector<double> rope_damping(const graph::Graph& graph, int layer) {
   const int tokens = cache::rope_block_tokens(graph);
-  std::vector<float> turn(graph.layers[layer].attention.head_size);
-  std::vector<double> damping(turn.size() / 2);
+  std::vector<float> angles(graph.layers[layer].attention.head_size);
+  std::vector<double> damping(angles.size() / 2);
   for (int position = 0; position < tokens; ++position) {
-    cache::write_rope_angles(graph, layer, position - cache::middle_of_rope_block(graph, 0), turn.data());
+    cache::write_rope_angles(graph, layer, position - cache::middle_of_rope_block(graph, 0), angles.data());
     for (std::size_t pair = 0; pair < damping.size(); ++pair)
-      damping[pair] += turn[pair] / static_cast<double>(tokens);
+      damping[pair] += angles[pair] / static_cast<double>(tokens);
   }
   return damping;
 }
@@ -93,13 +94,14 @@ std::vector<double> damping_of(const graph::Graph& graph, int layer) {
 }  // namespace
 
 tensor::InputProfile smooth_activations(const kernels::Kernels& path, const Samples& inputs,
-                                        std::span<const double> column_squares) {
-  tensor::InputProfile profile = tensor::InputProfile::flat(static_cast<int>(inputs.width));
-  std::ranges::copy(balancing(Moments(inputs).squares, column_squares), profile.multiplier.begin());
+                                        std::span<const double> column_mean_squares) {
+  tensor::InputProfile profile = tensor::InputProfile::uniform(static_cast<int>(inputs.width));
+  std::ranges::copy(smoothing_factors(Moments(inputs).mean_squares, column_mean_squares),
+                    profile.multiplier.begin());
   std::vector<float> rotated(profile.multiplier.size());
   std::vector<double> squares(rotated.size(), 1e-30);
   for (std::size_t index = 0; index < inputs.count(); ++index) {
-    tensor::transform(path, {inputs.row(index), inputs.width}, profile.multiplier, rotated.data());
+    tensor::smooth_and_rotate(path, {inputs.row(index), inputs.width}, profile.multiplier, rotated.data());
     for (std::size_t i = 0; i < rotated.size(); ++i) squares[i] += double{rotated[i]} * rotated[i];
   }
   const double largest = std::ranges::max(squares);
@@ -112,41 +114,41 @@ std::vector<float> profile_attention(const kernels::Kernels& path, const graph::
                                      const AttentionSamples& samples) {
   using Profile = cache::KeyProfile;
   const graph::AttentionShape& shape = graph.layers[layer].attention;
-  const Moments of_queries(samples.queries);
-  const Moments of_keys(before_rope(path, graph, layer, samples));
-  const Moments of_values(samples.values);
-  const std::vector<double> damping = damping_of(graph, layer);
+  const Moments query_moments(samples.queries);
+  const Moments key_moments(keys_before_rope(path, graph, layer, samples));
+  const Moments value_moments(samples.values);
+  const std::vector<double> damping = rope_damping(graph, layer);
   const int size = shape.head_size;
   const int channels = graph::channels_of(shape);
   std::vector<float> profile(Profile::floats(shape));
-  for (int head = 0; head < shape.key_heads; ++head) {
+  for (int head = 0; head < shape.kv_heads; ++head) {
     const auto row = [&](Profile::Row name) { return &profile[(head * Profile::kRows + name) * channels]; };
     std::vector<double> key_squares(size);
     std::vector<double> query_squares(size);
     double value_squares = 0;
     for (int channel = 0; channel < size; ++channel) {
       const int at = head * size + channel;
-      const double mean = of_keys.means[at] * damping[channel % (size / 2)];
+      const double mean = key_moments.means[at] * damping[channel % (size / 2)];
       row(Profile::kMinusKeyMean)[channel] = static_cast<float>(-mean);
       row(Profile::kMeanScores)[channel] =
           static_cast<float>(channel < size / 2 ? mean : -mean) * cache::score_scale(shape);
-      row(Profile::kMinusValueMean)[channel] = static_cast<float>(-of_values.means[at]);
-      value_squares += spread(of_values.squares[at], of_values.means[at]);
+      row(Profile::kMinusValueMean)[channel] = static_cast<float>(-value_moments.means[at]);
+      value_squares += variance_about(value_moments.mean_squares[at], value_moments.means[at]);
       // RoPE mixes the two channels of a pair, so they get the same factor.
       for (const int member : {channel, (channel + size / 2) % size}) {
-        key_squares[member] += spread(of_keys.squares[at], mean) / 2;
+        key_squares[member] += variance_about(key_moments.mean_squares[at], mean) / 2;
         for (int query = head * shape.group(); query < (head + 1) * shape.group(); ++query)
-          query_squares[member] += of_queries.squares[query * size + channel];
+          query_squares[member] += query_moments.mean_squares[query * size + channel];
       }
     }
     row(Profile::kRetrievalScore)[0] = retrieval_score(shape, head, samples);
     // A slot's scale has only one byte, so typical keys and values are brought to the middle of its range.
-    const std::vector<float> factors = balancing(key_squares, query_squares);
-    double balanced_squares = 0;
+    const std::vector<float> factors = smoothing_factors(key_squares, query_squares);
+    double smoothed_squares = 0;
     for (int channel = 0; channel < size; ++channel)
-      balanced_squares += key_squares[channel] * factors[channel] * factors[channel];
+      smoothed_squares += key_squares[channel] * factors[channel] * factors[channel];
     for (int channel = 0; channel < channels; ++channel) {
-      const double factor = (channel < size ? factors[channel] : 0) * std::sqrt(channels / balanced_squares);
+      const double factor = (channel < size ? factors[channel] : 0) * std::sqrt(channels / smoothed_squares);
       row(Profile::kKeyMultiplier)[channel] = static_cast<float>(factor);
       row(Profile::kQueryMultiplier)[channel] = channel < size ? static_cast<float>(1 / factor) : 0;
       row(Profile::kValueMultiplier)[channel] = static_cast<float>(std::sqrt(channels / value_squares));

@@ -13,7 +13,7 @@ namespace kinglet::quantize {
 // Scales down a text's first token in the statistics. It becomes the attention sink, through a few channels
 // that are hundreds of times larger than for any other token, so at full size it would dominate. Leaving it
 // out doubles SmolLM2-135M's KL at 4 bits.
-constexpr float kFirstTokenShare = 0.125F;
+constexpr float kFirstTokenScale = 0.125F;
 
 struct Samples {
   std::size_t width = 0;
@@ -25,7 +25,7 @@ struct Samples {
 
 // Equalizes the RMS of each channel's input and weights, and measures each rotated channel's importance.
 tensor::InputProfile smooth_activations(const kernels::Kernels& path, const Samples& inputs,
-                                        std::span<const double> column_squares);
+                                        std::span<const double> column_mean_squares);
 
 // The inputs of one layer's attention. Queries and keys are sampled after RoPE.
 struct AttentionSamples {

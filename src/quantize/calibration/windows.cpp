@@ -10,39 +10,39 @@
 namespace kinglet::quantize {
 namespace {
 
-constexpr std::size_t kWriters = 32;  // enough to be compute-bound, not memory-bound
-constexpr std::size_t kBorrowedTokens = 6;
+constexpr std::size_t kGenerationBatch = 32;  // enough to be compute-bound, not memory-bound
+constexpr std::size_t kSeedTokens = 6;
 
 // The chat template's tokens before the user's first word. Empty if the model cannot chat.
-std::vector<Token> chat_opening(const runtime::Engine& engine) {
-  const auto opening = guarded([&] {
+std::vector<Token> chat_prefix(const runtime::Engine& engine) {
+  const auto prefix = guarded([&] {
     const runtime::Transcript transcript(engine);
-    const auto asking = [&](const char* text) {
+    const auto encode_user_turn = [&](const char* text) {
       return transcript
-          .encode(0, std::array{Message{"user", text}}, runtime::Transcript::Ending::kAskForReply)
+          .encode(0, std::array{Message{"user", text}}, runtime::Transcript::Ending::kGenerationPrompt)
           .ids;
     };
-    std::vector<Token> tokens = asking("a");
-    tokens.resize(runtime::shared_prefix(tokens, asking("Z")));
+    std::vector<Token> tokens = encode_user_turn("a");
+    tokens.resize(runtime::shared_prefix(tokens, encode_user_turn("Z")));
     return tokens;
   });
-  return opening ? *opening : std::vector<Token>();
+  return prefix ? *prefix : std::vector<Token>();
 }
 
-Windows openings(const runtime::Engine& engine, const Windows& built_in, std::size_t count) {
-  std::mt19937_64 random = train::random_stream(0, 1);
-  const std::vector<Token> chat = chat_opening(engine);
+Windows seed_prompts(const runtime::Engine& engine, const Windows& built_in, std::size_t count) {
+  std::mt19937_64 rng = train::random_stream(0, 1);
+  const std::vector<Token> chat = chat_prefix(engine);
   Windows windows(count, engine.tokenizer().encode(""));  // the BOS, if there is one
   for (std::size_t index = 0; index < count; ++index) {
     std::vector<Token>& window = windows[index];
     if (index % 4 >= 2 && !chat.empty()) {
       window = chat;
     } else if (index % 2 == 0) {
-      window.push_back(static_cast<Token>(random() % engine.info().vocabulary));
+      window.push_back(static_cast<Token>(rng() % engine.info().vocabulary));
     } else {
-      const std::span<const Token> text = built_in[random() % built_in.size()];
-      const std::span<const Token> rest = text.subspan(random() % text.size());
-      std::copy_n(rest.begin(), std::min(rest.size(), kBorrowedTokens), std::back_inserter(window));
+      const std::span<const Token> text = built_in[rng() % built_in.size()];
+      const std::span<const Token> rest = text.subspan(rng() % text.size());
+      std::copy_n(rest.begin(), std::min(rest.size(), kSeedTokens), std::back_inserter(window));
     }
   }
   return windows;
@@ -50,51 +50,51 @@ Windows openings(const runtime::Engine& engine, const Windows& built_in, std::si
 
 }  // namespace
 
-Windows draw_windows(const runtime::Engine& engine, const TrainingData& data, int length,
-                     std::size_t tokens) {
+Windows sample_windows(const runtime::Engine& engine, const TrainingData& data, int length,
+                       std::size_t tokens) {
   train::Corpus corpus = train::read_corpus(engine, data, length);
-  std::mt19937_64 random = train::random_stream(0, 0);
-  train::shuffle(corpus.sequences, random);
+  std::mt19937_64 rng = train::random_stream(0, 0);
+  train::shuffle(corpus.sequences, rng);
   Windows windows;
-  std::size_t drawn = 0;
+  std::size_t sampled = 0;
   for (const train::Corpus::Sequence& sequence : corpus.sequences) {
-    if (drawn >= tokens) break;
+    if (sampled >= tokens) break;
     const Token* const first = &corpus.tokens[sequence.first];
-    drawn += windows.emplace_back(first, first + sequence.count).size();
+    sampled += windows.emplace_back(first, first + sequence.count).size();
   }
   return windows;
 }
 
-Windows draw_trained_windows(train::Corpus corpus, int length, std::size_t tokens) {
+Windows sample_training_windows(train::Corpus corpus, int length, std::size_t tokens) {
   train::BatchSchedule schedule(std::move(corpus), length, 0, 0);
   Windows windows;
-  std::size_t drawn = 0;
-  for (train::Cursor cursor; cursor.pass == 0 && drawn < tokens;) {
+  std::size_t sampled = 0;
+  for (train::Cursor cursor; cursor.epoch == 0 && sampled < tokens;) {
     const train::Batch batch = schedule.next(cursor);
     for (const train::Span span : batch.spans) {
       const Token* const first = &batch.tokens[span.first];
-      drawn += windows.emplace_back(first, first + span.count).size();
+      sampled += windows.emplace_back(first, first + span.count).size();
     }
   }
   return windows;
 }
 
-Windows write_windows(const std::shared_ptr<runtime::Engine>& engine, const Windows& built_in, int length,
-                      std::size_t tokens, const WorkFolder& work, Report report) {
-  Windows windows = openings(*engine, built_in, (tokens + length - 1) / length);
-  for (std::size_t first = 0; first < windows.size(); first += kWriters) {
-    const auto some = std::span(windows).subspan(first, std::min(kWriters, windows.size() - first));
+Windows generate_windows(const std::shared_ptr<runtime::Engine>& engine, const Windows& built_in, int length,
+                         std::size_t tokens, const WorkFolder& work, ProgressFn report) {
+  Windows windows = seed_prompts(*engine, built_in, (tokens + length - 1) / length);
+  for (std::size_t first = 0; first < windows.size(); first += kGenerationBatch) {
+    const auto group = std::span(windows).subspan(first, std::min(kGenerationBatch, windows.size() - first));
     const auto make = [&](format::ContainerWriter& out) {
-      train::write_on(engine, some, length, first, [&](double done) {
-        report((static_cast<double>(first) + done * static_cast<double>(some.size())) /
+      train::generate_continuations(engine, group, length, first, [&](double done) {
+        report((static_cast<double>(first) + done * static_cast<double>(group.size())) /
                static_cast<double>(windows.size()));
       });
-      for (std::size_t index = 0; index < some.size(); ++index) out.add(std::to_string(index), some[index]);
+      for (std::size_t index = 0; index < group.size(); ++index) out.add(std::to_string(index), group[index]);
     };
-    const WorkFile piece = work.piece(fmt::format("text-{}-{}", first, some.size()), make);
-    for (std::size_t index = 0; index < some.size(); ++index) {
-      const std::span<const Token> written = piece.array<Token>(std::to_string(index));
-      some[index].assign(written.begin(), written.end());
+    const WorkFile file = work.find_or_make(fmt::format("text-{}-{}", first, group.size()), make);
+    for (std::size_t index = 0; index < group.size(); ++index) {
+      const std::span<const Token> generated = file.array<Token>(std::to_string(index));
+      group[index].assign(generated.begin(), generated.end());
     }
   }
   return windows;
@@ -134,10 +134,10 @@ train::Corpus corpus_of(const Windows& windows) {
     corpus.tokens.insert(corpus.tokens.end(), window.begin(), window.end());
   }
   // The kinds of prompt cycle, so without a shuffle evenly spaced held-out sequences could be of one kind.
-  std::mt19937_64 random = train::random_stream(0, 2);
-  train::shuffle(corpus.sequences, random);
+  std::mt19937_64 rng = train::random_stream(0, 2);
+  train::shuffle(corpus.sequences, rng);
   corpus.tokens.push_back(0);  // the last token's target
-  corpus.is_learnt.resize(corpus.tokens.size(), 1);
+  corpus.loss_mask.resize(corpus.tokens.size(), 1);
   return corpus;
 }
 

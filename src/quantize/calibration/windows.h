@@ -12,15 +12,16 @@
 namespace kinglet::quantize {
 
 // Random windows of the user's data, until they total `tokens` or the data runs out.
-Windows draw_windows(const runtime::Engine& engine, const TrainingData& data, int length, std::size_t tokens);
+Windows sample_windows(const runtime::Engine& engine, const TrainingData& data, int length,
+                       std::size_t tokens);
 
 // The same, but never from the held-out part of `corpus`.
-Windows draw_trained_windows(train::Corpus corpus, int length, std::size_t tokens);
+Windows sample_training_windows(train::Corpus corpus, int length, std::size_t tokens);
 
 // Generates windows from short prompts, which cycle through: a random token, a few tokens from `built_in`,
 // and twice the start of a chat, in which the model plays both roles.
-Windows write_windows(const std::shared_ptr<runtime::Engine>& engine, const Windows& built_in, int length,
-                      std::size_t tokens, const WorkFolder& work, Report report);
+Windows generate_windows(const std::shared_ptr<runtime::Engine>& engine, const Windows& built_in, int length,
+                         std::size_t tokens, const WorkFolder& work, ProgressFn report);
 
 // Splits windows into parts of at most `length` tokens, which is at least 2. Each part starts with its
 // window's first token, such as a BOS.

@@ -24,18 +24,18 @@ class Distillation {
   struct Progress {
     int step = 0;
     int best_step = 0;
-    int measured_step = 0;
+    int evaluated_step = 0;
     train::Cursor cursor{};
     std::uint64_t tokens = 0;
     double seconds = 0;
-    double before = 0;
-    double best = 0;
-    double measured_at = 0;     // as a fraction of the run
+    double initial_kl = 0;
+    double best_kl = 0;
+    double evaluated_at = 0;    // as a fraction of the run
     bool has_diverged = false;  // the loss was not finite, which ends the run
   };
 
   // The maximum length of the corpus's sequences, in input tokens.
-  static int longest_sequence(const runtime::Engine& student, const runtime::Engine& teacher);
+  static int max_sequence_tokens(const runtime::Engine& student, const runtime::Engine& teacher);
   // Rejects an f32 student, and a teacher with a different vocabulary.
   static void check(const runtime::Engine& student, const runtime::Engine& teacher);
   // The held-out KL that a run on this corpus would start from.
@@ -43,36 +43,36 @@ class Distillation {
 
   // `source` may be null: see LatentMatrix. Resumes from a checkpoint in `work`, if a run with the same
   // models, corpus and options left one. Nothing else may use the engines meanwhile.
-  Distillation(runtime::Engine& student, runtime::Engine& teacher, const SourceWeights* floats,
+  Distillation(runtime::Engine& student, runtime::Engine& teacher, const SourceWeights* source,
                train::Corpus corpus, const DistillOptions& options, WorkFolder& work);
 
   // Trains to the end. Calls `notify` between steps, and saves a checkpoint if it throws.
-  void run(FunctionRef<void(double done)> tell);
+  void run(FunctionRef<void(double done)> notify);
 
   const Progress& progress() const { return progress_; }
-  bool has_own_teacher() const { return has_own_teacher_; }
+  bool is_self_distillation() const { return is_self_distillation_; }
   // Writes the student with the best held-out KL: every section except the description.
   void write_best(format::ContainerWriter& out) const { student_.write(best_, out); }
 
-  std::string checkpoint_name() const;  // of that student, as a checkpoint of its own
+  std::string checkpoint_hash() const;  // of that student, as a checkpoint of its own
 
  private:
   double done() const;
-  Rates rates() const;
+  LearningRates rates() const;
   void step();
-  bool is_time_to_measure() const;
-  void measure();
+  bool should_evaluate() const;
+  void evaluate();
   std::vector<std::span<std::byte>> state();
   void save();
   bool restore();
 
   DistillOptions options_;
-  bool has_own_teacher_;
+  bool is_self_distillation_;
   int capacity_;
   train::BatchSchedule schedule_;
   WorkFolder& work_;
   Student student_;
-  StudentTeacher pairing_;
+  StudentTeacher models_;
   std::vector<std::byte> best_;
   Progress progress_;
 };

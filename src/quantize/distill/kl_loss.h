@@ -14,21 +14,21 @@ class KlLoss {
   double measure(int rows, train::Rows student, train::Rows teacher, train::Rows gradient);
 
  private:
-  struct Side {
-    Side(const train::ComputeContext& whole, train::RowArena& tables);
-    void score(int rows, train::Rows hidden);
+  struct OutputHead {
+    OutputHead(const train::ComputeContext& model, train::RowArena& arena);
+    void compute_logits(int rows, train::Rows hidden);
 
     train::ComputeContext compute;
     tensor::Matrix head;
-    train::QuantizedLinear products;
+    train::QuantizedLinear linear;
     train::Rows logits;
   };
 
-  double compare(int row, int worker) const;
+  double row_kl(int row, int worker) const;
 
-  train::RowArena tables_;
-  Side student_;
-  Side teacher_;
+  train::RowArena arena_;
+  OutputHead student_;
+  OutputHead teacher_;
   train::Rows scratch_;  // a row for each worker
 };
 

@@ -10,20 +10,20 @@
 namespace kinglet::quantize {
 
 // The size of an update, for a gradient of typical size.
-struct Rates {
-  float in_steps = 0;    // as a fraction of the grid step
-  float in_weights = 0;  // as a fraction of the row's RMS weight
-  float of_scales = 0;   // as a fraction of each scale and multiplier
+struct LearningRates {
+  float grid_relative = 0;    // as a fraction of the grid step
+  float weight_relative = 0;  // as a fraction of the row's RMS weight
+  float scales = 0;           // as a fraction of each scale and multiplier
 };
 
 // Updates and returns the running mean square of a gradient, as in RMSProp.
-inline float running_square(float& mean, float square, int step) {
-  constexpr float kMinShare = 0.02F;
-  return mean += (square - mean) * std::max(1 / static_cast<float>(step), kMinShare);
+inline float update_mean_square(float& mean, float square, int step) {
+  constexpr float kMinRate = 0.02F;
+  return mean += (square - mean) * std::max(1 / static_cast<float>(step), kMinRate);
 }
 
 // A multiplicative RMSProp step on a scale. `grad` is the gradient of the scale's logarithm.
-void nudge(float& scale, float slope, float& mean_square, float rate, int step);
+void update_scale(float& scale, float grad, float& mean_square, float rate, int step);
 
 class LatentMatrix {
  public:
@@ -31,10 +31,11 @@ class LatentMatrix {
   // latent starts at its float value, so those near a rounding boundary flip at no cost. After GPTQ no flip
   // is free, so pass null: latents then start on the grid, and only a persistent gradient flips them.
   LatentMatrix(const train::ComputeContext& compute, graph::WeightId weight, std::uint8_t* panels,
-               const SourceWeights* floats);
+               const SourceWeights* source);
 
   // `gradient` is in the smoothed and rotated space. Steps count from 1.
-  void learn(const train::ComputeContext& compute, train::Rows gradient, const Rates& rates, int step);
+  void update(const train::ComputeContext& compute, train::Rows gradient, const LearningRates& rates,
+              int step);
 
   std::span<std::int16_t> latents() { return latents_; }
   std::span<float> mean_squares() { return mean_squares_; }
@@ -43,9 +44,9 @@ class LatentMatrix {
   std::uint8_t* panel_of(int row) const {
     return panels_ + row / kernels::kPanelRows * matrix_.panel_bytes();
   }
-  void start_row(const kernels::Kernels& path, graph::WeightId weight, int row, const SourceWeights* floats);
-  void learn_row(int row, const float* gradient, float inverse_size, const Rates& rates, int step,
-                 std::uint8_t* codes);
+  void init_row(const kernels::Kernels& path, graph::WeightId weight, int row, const SourceWeights* source);
+  void update_row(int row, const float* gradient, float inverse_rms, const LearningRates& rates, int step,
+                  std::uint8_t* codes);
 
   tensor::Matrix matrix_;
   std::uint8_t* panels_;

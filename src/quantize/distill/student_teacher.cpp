@@ -4,18 +4,18 @@ namespace kinglet::quantize {
 
 StudentTeacher::StudentTeacher(const train::ComputeContext& student, const runtime::Engine& teacher)
     : student_(student),
-      teacher_{teacher.path(),  teacher.graph(), teacher.weights(),
-               student.workers, student.threads, student.capacity},
-      student_products_(student_, train::Network::widest_matrix(student.graph)),
-      teacher_products_(teacher_, train::Network::widest_matrix(teacher.graph())),
-      student_network_(student_, student_products_),
-      teacher_network_(teacher_, teacher_products_),
-      divergence_(student_, teacher_) {}
+      teacher_{teacher.cpu_path(), teacher.graph(), teacher.weights(),
+               student.workers,    student.threads, student.capacity},
+      student_linear_(student_, train::Network::max_matrix_dim(student.graph)),
+      teacher_linear_(teacher_, train::Network::max_matrix_dim(teacher.graph())),
+      student_network_(student_, student_linear_),
+      teacher_network_(teacher_, teacher_linear_),
+      kl_loss_(student_, teacher_) {}
 
 double StudentTeacher::loss_on(const train::Batch& batch, train::Rows gradient) {
   teacher_network_.forward(batch, nullptr, [] {});
   student_network_.forward(batch, nullptr, [] {});
-  return divergence_.measure(batch.rows(), student_network_.output(), teacher_network_.output(), gradient);
+  return kl_loss_.measure(batch.rows(), student_network_.output(), teacher_network_.output(), gradient);
 }
 
 double StudentTeacher::held_out_loss(const train::BatchSchedule& schedule) {

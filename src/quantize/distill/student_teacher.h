@@ -14,7 +14,9 @@ class StudentTeacher {
   StudentTeacher(const train::ComputeContext& student, const runtime::Engine& teacher);
 
   // Returns the KL summed over the rows, and leaves the student's network ready for a backward pass.
-  double learn_from(const train::Batch& batch) { return loss_on(batch, student_network_.output_gradient()); }
+  double forward_with_grad(const train::Batch& batch) {
+    return loss_on(batch, student_network_.output_gradient());
+  }
   double held_out_loss(const train::BatchSchedule& schedule);  // the mean KL per token
 
   train::Network& student() { return student_network_; }
@@ -24,11 +26,11 @@ class StudentTeacher {
 
   train::ComputeContext student_;
   train::ComputeContext teacher_;
-  train::QuantizedLinear student_products_;
-  train::QuantizedLinear teacher_products_;
+  train::QuantizedLinear student_linear_;
+  train::QuantizedLinear teacher_linear_;
   train::Network student_network_;
   train::Network teacher_network_;
-  KlLoss divergence_;
+  KlLoss kl_loss_;
 };
 
 }  // namespace kinglet::quantize

@@ -18,19 +18,19 @@ class Whitener {
   // Whitens `rows` in place. `scratch` has kMaxRank columns per row. If `updates`, the rows also update the
   // tracked directions, for later calls.
   void apply(const train::ComputeContext& compute, train::Rows rows, int count, train::Rows scratch,
-             bool learns);
+             bool updates);
 
   std::span<float> state() { return state_; }
 
  private:
-  enum Part { kDirections, kProducts, kLosses, kParts };
+  enum Part { kDirections, kProducts, kCorrections, kParts };
 
   // Each is [rank][columns]: orthonormal directions, their running products with the covariance, and what is
   // added to a row per unit of its projection on a direction.
   train::Rows part(Part name) {
     return {state_.data() + name * rank_ * columns_, static_cast<std::size_t>(columns_)};
   }
-  void find_directions(const kernels::FloatKernels& floats);
+  void update_directions(const kernels::FloatKernels& floats);
 
   int columns_;
   int rank_;

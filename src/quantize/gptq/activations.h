@@ -13,34 +13,34 @@ class CalibrationActivations {
   CalibrationActivations(const train::ComputeContext& compute, std::span<const train::Batch> batches);
 
   // Runs up to, but not including, a later op of leader_ops(). Calls `after_batch` after each batch.
-  void advance(graph::ValueId to, FunctionRef<void()> between);
+  void advance(graph::ValueId to, FunctionRef<void()> after_batch);
 
-  int tokens() const { return static_cast<int>(starts_text_.size()); }
-  bool starts_text(int token) const { return starts_text_[token] != 0; }
+  int tokens() const { return static_cast<int>(is_first_token_.size()); }
+  bool is_first_token(int token) const { return is_first_token_[token] != 0; }
   // One row per token. Null if that value is not live.
   train::Rows value(graph::ValueId id) const;
 
  private:
-  struct Held {
+  struct LiveValue {
     graph::ValueId id;
     int column;
     int width;
   };
 
-  std::vector<Held> held_before(graph::ValueId op) const;
+  std::vector<LiveValue> live_before(graph::ValueId op) const;
 
   train::ComputeContext compute_;
   std::span<const train::Batch> batches_;
-  train::QuantizedLinear products_;
+  train::QuantizedLinear linear_;
   train::Network network_;
-  std::vector<std::uint8_t> starts_text_;
-  train::RowArena tables_;
+  std::vector<std::uint8_t> is_first_token_;
+  train::RowArena arena_;
   train::Rows values_;
-  graph::ValueId place_ = 0;
-  std::vector<Held> held_;
+  graph::ValueId next_op_ = 0;
+  std::vector<LiveValue> live_;
 };
 
 // The linear ops that are the first to read their input, in order. The last is the head.
-std::vector<graph::ValueId> leading_ops(const graph::Graph& graph);
+std::vector<graph::ValueId> leader_ops(const graph::Graph& graph);
 
 }  // namespace kinglet::quantize

@@ -17,33 +17,34 @@ class HessianCholesky {
  public:
   // Reads the lower triangle of `hessian`, a square of the padded column count. Adds `damping` times the
   // median diagonal entry to the diagonal, so that directions missing from the samples still count.
-  HessianCholesky(const train::ComputeContext& compute, train::Rows products, int columns, float damping);
+  HessianCholesky(const train::ComputeContext& compute, train::Rows hessian, int columns, float damping);
 
   int size() const { return size_; }
   // The original column at this index of the sorted order.
-  int column_at(int place) const {
-    return groups_[place / kernels::kGroupColumns] * kernels::kGroupColumns + place % kernels::kGroupColumns;
+  int column_at(int index) const {
+    return group_order_[index / kernels::kGroupColumns] * kernels::kGroupColumns +
+           index % kernels::kGroupColumns;
   }
   // Row `index` of L up to the diagonal, followed by the rest of column `index`.
-  const float* line(int place) const { return factor_[place]; }
+  const float* factor_row(int index) const { return factor_[index]; }
 
   // For each index of the group at `first`: its factor_row() times the tile, over the indices in [from, to).
-  void sum_group(int first, int from, int to, const float* tile, float* out) const;
+  void multiply_group(int first, int from, int to, const float* tile, float* out) const;
   // Adds the same product for one index to `out`. `part` is the tile from `from` on.
-  void add_line(int place, int from, int to, const float* part, float* out) const;
+  void add_row_product(int index, int from, int to, const float* part, float* out) const;
   // Multiplies a tile by the inverse of L, by forward substitution.
   void whiten(float* tile) const;
 
  private:
-  void arrange(train::Rows products, float ridge);
-  bool factorise();
-  bool factorise_corner(int first);
+  void load_permuted(train::Rows hessian, float ridge);
+  bool factorize();
+  bool factorize_diagonal_block(int first);
   void solve_below(int first, int row);
 
   train::ComputeContext compute_;
   int size_;
-  std::vector<int> groups_;
-  train::RowArena tables_;
+  std::vector<int> group_order_;
+  train::RowArena arena_;
   train::Rows factor_;
 };
 

@@ -15,13 +15,13 @@ using ErrorCorrelation = std::array<train::Rows, 2>;
 
 struct GptqMatrix {
   graph::WeightId weight;
-  tensor::BitWidth width;
+  tensor::BitWidth bits;
   std::span<const float> multiplier;
-  ErrorCorrelation shortfall{};
+  ErrorCorrelation correlation{};
 };
 
 // Passes the quantized panels to `sink` in order.
-void quantize_with_gptq(const Job& job, const HessianCholesky& cholesky, const GptqMatrix& rounding,
+void quantize_with_gptq(const Job& job, const HessianCholesky& cholesky, const GptqMatrix& matrix,
                         FunctionRef<void(Bytes panels)> sink);
 
 }  // namespace kinglet::quantize

@@ -7,15 +7,15 @@
 namespace kinglet::quantize {
 
 struct HessianStats {
-  train::RowArena tables;
-  train::Rows products;                      // X' X of the transformed input; the lower triangle
-  std::vector<ErrorCorrelation> shortfalls;  // one per op
+  train::RowArena arena;
+  train::Rows hessian;                         // X' X of the transformed input; the lower triangle
+  std::vector<ErrorCorrelation> correlations;  // one per op
 };
 
 // Both sets of activations are paused before `ops`. `quantized` comes from the quantized model and `exact`
 // from the 8-bit reference. If they are the same object, the error correlations are null.
-HessianStats gather_hessian(const train::ComputeContext& guide, const CalibrationActivations& exact,
-                            const CalibrationActivations& rounded, std::span<const graph::Op> ops,
-                            std::span<const float> multiplier, FunctionRef<void()> between);
+HessianStats gather_hessian(const train::ComputeContext& reference, const CalibrationActivations& exact,
+                            const CalibrationActivations& quantized, std::span<const graph::Op> ops,
+                            std::span<const float> multiplier, FunctionRef<void()> after_chunk);
 
 }  // namespace kinglet::quantize

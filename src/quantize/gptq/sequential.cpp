@@ -12,39 +12,39 @@ using graph::ValueId;
 using graph::WeightId;
 
 constexpr float kDamping = 0.5F;  // of the median diagonal: the text is short, and not the user's
-constexpr std::size_t kBatchesForOneOfHead = 4;
+constexpr std::size_t kHeadBatchDivisor = 4;
 
 class SequentialGptq {
  public:
-  SequentialGptq(const Job& job, const WorkFile& guide, const BitWidths& widths,
-                 std::span<const train::Batch> batches, const WorkFolder& work, Report report)
+  SequentialGptq(const Job& job, const WorkFile& reference, const BitWidths& bit_widths,
+                 std::span<const train::Batch> batches, const WorkFolder& work, ProgressFn report)
       : job_(job),
-        guide_(guide),
-        widths_(widths),
+        reference_(reference),
+        bit_widths_(bit_widths),
         batches_(batches),
         work_(work),
         report_(report),
-        exact_weights_(runtime::read_weights(guide.file(), job.graph)),
-        rounded_weights_(exact_weights_) {}
+        exact_weights_(runtime::read_weights(reference.container(), job.graph)),
+        quantized_weights_(exact_weights_) {}
 
   std::vector<WorkFile> run() && {
     const graph::Graph& graph = job_.graph;
-    std::vector<ValueId> leaders = leading_ops(graph);
+    std::vector<ValueId> leaders = leader_ops(graph);
     leaders.pop_back();
-    round_head();
-    if (graph.embedding() != graph.head()) round_embedding();
+    quantize_head();
+    if (graph.embedding() != graph.head()) quantize_embedding();
     CalibrationActivations exact(compute(exact_weights_), batches_);
-    CalibrationActivations rounded(compute(rounded_weights_), batches_);
+    CalibrationActivations quantized(compute(quantized_weights_), batches_);
     for (const ValueId leader : leaders) {
       exact.advance(leader, [&] { report_(done_); });
-      rounded.advance(leader, [&] { report_(done_); });
-      guide_.release();
-      for (const WorkFile& piece : pieces_) piece.release();
+      quantized.advance(leader, [&] { report_(done_); });
+      reference_.release();
+      for (const WorkFile& file : files_) file.release();
       const std::span<const graph::Op> ops = ops_led_by(leader);
-      take(ops, [&](format::ContainerWriter& out) { round(ops, exact, rounded, out); });
-      put_into_rounded_model(ops, pieces_.back());
+      load_or_make(ops, [&](format::ContainerWriter& out) { quantize_ops(ops, exact, quantized, out); });
+      install_quantized(ops, files_.back());
     }
-    return std::move(pieces_);
+    return std::move(files_);
   }
 
  private:
@@ -63,25 +63,25 @@ class SequentialGptq {
   }
 
   // Uses the reference's activations, so the head corrects for no layer's errors.
-  void round_head() {
+  void quantize_head() {
     const std::span<const graph::Op> head = std::span(job_.graph.ops).last(1);
-    take(head, [&](format::ContainerWriter& out) {
+    load_or_make(head, [&](format::ContainerWriter& out) {
       CalibrationActivations exact(compute(exact_weights_),
-                                   batches_.first((batches_.size() - 1) / kBatchesForOneOfHead + 1));
+                                   batches_.first((batches_.size() - 1) / kHeadBatchDivisor + 1));
       exact.advance(head.front().output, [&] { report_(done_); });
-      guide_.release();
-      round(head, exact, exact, out);
+      reference_.release();
+      quantize_ops(head, exact, exact, out);
     });
   }
 
   // Round-to-nearest: a lookup sums over no columns, so none can compensate for another's error.
-  void round_embedding() {
+  void quantize_embedding() {
     const WeightId weight = job_.graph.embedding();
-    take(std::span(job_.graph.ops).first(1), [&](format::ContainerWriter& out) {
-      const tensor::InputProfile input = tensor::InputProfile::flat(spec(weight).columns);
+    load_or_make(std::span(job_.graph.ops).first(1), [&](format::ContainerWriter& out) {
+      const tensor::InputProfile input = tensor::InputProfile::uniform(spec(weight).columns);
       out.add(format::multiplier_section(spec(weight).name), input.multiplier);
-      out.begin(spec(weight).name, static_cast<std::uint32_t>(widths_[weight]));
-      pack_matrix(job_, weight, widths_[weight], input, [&](Bytes panels) { append(panels, out); });
+      out.begin(spec(weight).name, static_cast<std::uint32_t>(bit_widths_[weight]));
+      pack_matrix(job_, weight, bit_widths_[weight], input, [&](Bytes panels) { append(panels, out); });
     });
   }
 
@@ -93,19 +93,19 @@ class SequentialGptq {
     return multiplier;
   }
 
-  void round(std::span<const graph::Op> ops, const CalibrationActivations& exact,
-             const CalibrationActivations& rounded, format::ContainerWriter& out) {
+  void quantize_ops(std::span<const graph::Op> ops, const CalibrationActivations& exact,
+                    const CalibrationActivations& quantized, format::ContainerWriter& out) {
     const WeightId leader = ops.front().weight;
     const std::vector<float> multiplier = multiplier_for(leader);
-    const train::ComputeContext guide = compute(exact_weights_);
-    const HessianStats evidence =
-        gather_hessian(guide, exact, rounded, ops, multiplier, [&] { report_(done_); });
-    const HessianCholesky cholesky(guide, evidence.products, spec(leader).columns, kDamping);
+    const train::ComputeContext reference = compute(exact_weights_);
+    const HessianStats stats =
+        gather_hessian(reference, exact, quantized, ops, multiplier, [&] { report_(done_); });
+    const HessianCholesky cholesky(reference, stats.hessian, spec(leader).columns, kDamping);
     out.add(format::multiplier_section(spec(leader).name), multiplier);
     for (std::size_t index = 0; index < ops.size(); ++index) {
       const WeightId weight = ops[index].weight;
-      out.begin(spec(weight).name, static_cast<std::uint32_t>(widths_[weight]));
-      quantize_with_gptq(job_, cholesky, {weight, widths_[weight], multiplier, evidence.shortfalls[index]},
+      out.begin(spec(weight).name, static_cast<std::uint32_t>(bit_widths_[weight]));
+      quantize_with_gptq(job_, cholesky, {weight, bit_widths_[weight], multiplier, stats.correlations[index]},
                          [&](Bytes panels) { append(panels, out); });
     }
   }
@@ -116,41 +116,42 @@ class SequentialGptq {
   }
 
   // Makes the work file with these ops' matrices, or loads it from an earlier run.
-  void take(std::span<const graph::Op> ops, WorkFolder::Make make) {
-    pieces_.push_back(work_.piece(spec(ops.front().weight).name, make));
+  void load_or_make(std::span<const graph::Op> ops, WorkFolder::Make make) {
+    files_.push_back(work_.find_or_make(spec(ops.front().weight).name, make));
     for (const graph::Op& op : ops)
       done_ += static_cast<double>(spec(op.weight).size()) / static_cast<double>(job_.graph.parameters());
   }
 
   // Not called for the embedding: its error differs for each token, so layers that corrected it for the
   // text's few tokens would harm all others.
-  void put_into_rounded_model(std::span<const graph::Op> ops, const WorkFile& piece) {
+  void install_quantized(std::span<const graph::Op> ops, const WorkFile& file) {
     const std::string& leader = spec(ops.front().weight).name;
     for (const graph::Op& op : ops) {
-      const graph::WeightSpec& own = spec(op.weight);
-      rounded_weights_[op.weight].matrix =
-          format::read_matrix(piece.file(), own.name, leader, own.rows, own.columns);
+      const graph::WeightSpec& weight_spec = spec(op.weight);
+      quantized_weights_[op.weight].matrix = format::read_matrix(file.container(), weight_spec.name, leader,
+                                                                 weight_spec.rows, weight_spec.columns);
     }
   }
 
   const Job& job_;
-  const WorkFile& guide_;
-  const BitWidths& widths_;
+  const WorkFile& reference_;
+  const BitWidths& bit_widths_;
   std::span<const train::Batch> batches_;
   const WorkFolder& work_;
-  Report report_;
+  ProgressFn report_;
   graph::Weights exact_weights_;
-  graph::Weights rounded_weights_;  // the reference's, for matrices not yet quantized
-  std::vector<WorkFile> pieces_;
+  graph::Weights quantized_weights_;  // the reference's, for matrices not yet quantized
+  std::vector<WorkFile> files_;
   double done_ = 0;
 };
 
 }  // namespace
 
-std::vector<WorkFile> quantize_sequentially(const Job& job, const WorkFile& guide, const BitWidths& widths,
+std::vector<WorkFile> quantize_sequentially(const Job& job, const WorkFile& reference,
+                                            const BitWidths& bit_widths,
                                             std::span<const train::Batch> batches, const WorkFolder& work,
-                                            Report report) {
-  return SequentialGptq(job, guide, widths, batches, work, report).run();
+                                            ProgressFn report) {
+  return SequentialGptq(job, reference, bit_widths, batches, work, report).run();
 }
 
 }  // namespace kinglet::quantize

@@ -11,8 +11,9 @@
 namespace kinglet::quantize {
 
 // Returns work files that together hold every matrix and multiplier, under their model-file section names.
-std::vector<WorkFile> quantize_sequentially(const Job& job, const WorkFile& guide, const BitWidths& widths,
+std::vector<WorkFile> quantize_sequentially(const Job& job, const WorkFile& reference,
+                                            const BitWidths& bit_widths,
                                             std::span<const train::Batch> batches, const WorkFolder& work,
-                                            Report report);
+                                            ProgressFn report);
 
 }  // namespace kinglet::quantize

@@ -7,8 +7,8 @@
 
 namespace kinglet::quantize {
 
-std::vector<adapter::LowRank> read_mergeable(const std::filesystem::path& path, const Job& job,
-                                             const std::string& checkpoint) {
+std::vector<adapter::LowRank> read_adapter_to_merge(const std::filesystem::path& path, const Job& job,
+                                                    const std::string& checkpoint) {
   const auto read_row = [&](graph::WeightId weight, int row, std::span<float> out) {
     job.source.read(weight, row, out);
   };

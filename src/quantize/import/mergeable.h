@@ -11,7 +11,7 @@
 namespace kinglet::quantize {
 
 // Rejects virtual tokens and LoRA on a tied embedding. `checkpoint` is the hash of the job's source.
-std::vector<adapter::LowRank> read_mergeable(const std::filesystem::path& path, const Job& job,
-                                             const std::string& checkpoint);
+std::vector<adapter::LowRank> read_adapter_to_merge(const std::filesystem::path& path, const Job& job,
+                                                    const std::string& checkpoint);
 
 }  // namespace kinglet::quantize

@@ -6,7 +6,7 @@
 #include "format/gguf/model.h"
 #include "models/architectures.h"
 #include "quantize/allocation/default_size.h"
-#include "quantize/import/checkpoint_name.h"
+#include "quantize/import/checkpoint_hash.h"
 #include "quantize/import/mergeable.h"
 #include "runtime/access.h"
 #include "tensor/cpu_path.h"
@@ -21,20 +21,20 @@ std::optional<text::ChatTemplate> usable_template(const format::ModelFolder& fol
                                                   const PackOptions& options) {
   if (options.chat_template) {
     text::ChatTemplate given(*options.chat_template, folder.special_tokens);
-    given.check_shows_messages();
+    given.check_renders_messages();
     return given;
   }
   if (!folder.chat_template) return std::nullopt;
-  auto own = guarded([&] { return text::ChatTemplate(*folder.chat_template, folder.special_tokens); });
-  return own ? std::optional(*std::move(own)) : std::nullopt;
+  auto parsed = guarded([&] { return text::ChatTemplate(*folder.chat_template, folder.special_tokens); });
+  return parsed ? std::optional(*std::move(parsed)) : std::nullopt;
 }
 
 std::vector<Token> end_tokens_of(const format::ModelFolder& folder, const text::Tokenizer& tokenizer) {
   std::vector<Token> tokens = folder.end_tokens;
   const auto named = folder.special_tokens.find("eos_token");
-  const std::optional<Token> own =
+  const std::optional<Token> eos =
       named == folder.special_tokens.end() ? std::nullopt : tokenizer.find(named->second);
-  if (own && std::ranges::count(tokens, *own) == 0) tokens.push_back(*own);
+  if (eos && std::ranges::count(tokens, *eos) == 0) tokens.push_back(*eos);
   return tokens;
 }
 
@@ -44,7 +44,7 @@ std::shared_ptr<runtime::Engine> open_if_packed(const std::filesystem::path& pat
   const Model model = unwrap(Model::open(path, {.threads = 1}));
   if (model.info().bits != "8" && model.info().bits != "f32") {
     fail(ErrorCode::kInvalidArgument,
-         "{} is rounded already, and rounding it again would add to its errors. Start from its Hugging Face "
+         "{} is quantized already, and requantizing would add to its errors. Start from its Hugging Face "
          "folder, or from 8 bits or f32.",
          path.string());
   }
@@ -63,7 +63,7 @@ format::ModelFolder as_folder(const format::ModelDescription& description) {
 }
 
 // The path to show in error messages: `file` inside a folder, or else `path` itself.
-std::string part_of(const std::filesystem::path& path, const char* file) {
+std::string display_path(const std::filesystem::path& path, const char* file) {
   std::error_code ignored;
   return (std::filesystem::is_directory(path, ignored) ? path / file : path).string();
 }
@@ -71,7 +71,7 @@ std::string part_of(const std::filesystem::path& path, const char* file) {
 }  // namespace
 
 format::ModelFolder SourceModel::read_description(const std::filesystem::path& path) const {
-  if (gguf_) return format::gguf::describe(*gguf_);
+  if (gguf_) return format::gguf::read_metadata(*gguf_);
   return packed_ ? as_folder(packed_->description()) : format::read_model_folder(path);
 }
 
@@ -93,12 +93,12 @@ SourceModel::SourceModel(const std::filesystem::path& path, const PackOptions& o
     : gguf_(format::gguf::is_gguf(path) ? std::make_unique<format::gguf::File>(path) : nullptr),
       packed_(gguf_ ? nullptr : open_if_packed(path)),
       folder_(read_description(path)),
-      graph_(models::build_graph(models::Config(folder_.config, part_of(path, "config.json")))),
+      graph_(models::build_graph(models::Config(folder_.config, display_path(path, "config.json")))),
       source_(open_source(path)),
       workers_(options.threads > 0 ? options.threads : std::min(fast_cores().count, kMaxThreads)),
       job_{tensor::choose_path(""), graph_, source_, workers_} {
   const format::ModelFolder& folder = folder_;
-  const std::string tokenizer_name = part_of(path, "tokenizer.json");
+  const std::string tokenizer_name = display_path(path, "tokenizer.json");
   tokenizer_ = read_tokenizer(path);
   const text::Tokenizer tokenizer(tokenizer_);
   const std::optional<text::ChatTemplate> chat_template = usable_template(folder, options);
@@ -114,15 +114,15 @@ SourceModel::SourceModel(const std::filesystem::path& path, const PackOptions& o
   }
 
   description_.score = source_.read_score();
-  const auto allow_cancelling = [&] { report(options.progress, 0, "packing"); };
-  description_.checkpoint = packed_ ? packed_->info().checkpoint : checkpoint_name(job_, allow_cancelling);
+  const auto allow_cancelling = [&] { report_progress(options.progress, 0, "packing"); };
+  description_.checkpoint = packed_ ? packed_->info().checkpoint : checkpoint_hash(job_, allow_cancelling);
   if (options.merge_adapter) {
-    source_.merge(read_mergeable(*options.merge_adapter, job_, description_.checkpoint));
-    description_.checkpoint = checkpoint_name(job_, allow_cancelling);
+    source_.merge(read_adapter_to_merge(*options.merge_adapter, job_, description_.checkpoint));
+    description_.checkpoint = checkpoint_hash(job_, allow_cancelling);
   }
   description_.history = packed_ ? packed_->description().history
-                                 : format::History{folder.hub_name, folder.revision, folder.licence, {}};
-  if (gguf_) description_.history.source_bits = quantized_bits(*gguf_);
+                                 : format::History{folder.hub_name, folder.revision, folder.license, {}};
+  if (gguf_) description_.history.source_bits = effective_bits(*gguf_);
   description_.config = folder.config;
   description_.end_tokens = end_tokens_of(folder, tokenizer);
   description_.sampling = with_defaults(options.sampling, folder.sampling);
@@ -130,6 +130,6 @@ SourceModel::SourceModel(const std::filesystem::path& path, const PackOptions& o
   description_.chat_template = options.chat_template ? options.chat_template : folder.chat_template;
 }
 
-std::uint64_t SourceModel::packed_identity() const { return packed_ ? packed_->file().identity() : 0; }
+std::uint64_t SourceModel::packed_identity() const { return packed_ ? packed_->file().fingerprint() : 0; }
 
 }  // namespace kinglet::quantize

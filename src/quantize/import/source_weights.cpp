@@ -26,15 +26,15 @@ std::vector<std::int64_t> shape_of(const graph::WeightSpec& spec) {
 SourceWeights::SourceWeights(const std::filesystem::path& folder, const graph::Graph& graph)
     : SourceWeights(folder.string(), std::make_unique<format::Checkpoint>(folder), graph) {}
 
-SourceWeights::SourceWeights(std::string place, std::unique_ptr<format::NamedTensors> tensors,
+SourceWeights::SourceWeights(std::string location, std::unique_ptr<format::NamedTensors> tensors,
                              const graph::Graph& graph)
-    : folder_(std::move(place)), graph_(graph), checkpoint_(std::move(tensors)) {
-  for (const graph::WeightSpec& spec : graph.weights) match(spec);
-  for (const std::string& name : checkpoint_->last_names()) {
+    : location_(std::move(location)), graph_(graph), checkpoint_(std::move(tensors)) {
+  for (const graph::WeightSpec& spec : graph.weights) match_tensor(spec);
+  for (const std::string& name : checkpoint_->last_tensor_names()) {
     const auto found = std::ranges::find(names_, name);
     if (found != names_.end() && !name.ends_with(".bias") &&
         graph.weights[found - names_.begin()].offset == 0)
-      refuse_zeroed_tail(static_cast<graph::WeightId>(found - names_.begin()));
+      reject_zeroed_tail(static_cast<graph::WeightId>(found - names_.begin()));
   }
   const std::set<std::string> used(names_.begin(), names_.end());
   for (const std::string& name : checkpoint_->names()) {
@@ -44,35 +44,35 @@ SourceWeights::SourceWeights(std::string place, std::unique_ptr<format::NamedTen
     if (name != kHead) {
       fail(ErrorCode::kUnsupported,
            "{} has the tensor {}, which its {} gives no place. Leaving it out would change the result.",
-           folder_, name, checkpoint_->config_name());
+           location_, name, checkpoint_->config_name());
     }
     if (!is_copy_of_embedding(name)) {
       fail(ErrorCode::kUnsupported,
            "{}: tie_word_embeddings is true, but {} differs from the embedding. Set it to false in "
            "config.json.",
-           folder_, name);
+           location_, name);
     }
   }
 }
 
-void SourceWeights::match(const graph::WeightSpec& spec) {
+void SourceWeights::match_tensor(const graph::WeightSpec& spec) {
   // Of two tied tensors, a file may keep either.
   const bool is_tied = &spec == &graph_.weights[graph_.head()] && graph_.head() == graph_.embedding();
   const std::string name =
       is_tied && !checkpoint_->contains(spec.name) && checkpoint_->contains(kHead) ? kHead : spec.name;
   if (!checkpoint_->contains(name)) {
-    fail(ErrorCode::kDamaged, "{} lacks the tensor {}, which its {} calls for{}", folder_, name,
+    fail(ErrorCode::kDamaged, "{} lacks the tensor {}, which its {} calls for{}", location_, name,
          checkpoint_->config_name(), name == kHead ? " unless tie_word_embeddings is true" : "");
   }
   if (checkpoint_->shape(name) != shape_of(spec)) {
-    fail(ErrorCode::kDamaged, "{}: {} has the shape {}, but its {} makes it {}", folder_, name,
+    fail(ErrorCode::kDamaged, "{}: {} has the shape {}, but its {} makes it {}", location_, name,
          checkpoint_->shape(name), checkpoint_->config_name(), shape_of(spec));
   }
   names_.push_back(name);
 }
 
 // A downloader may reserve a file's length and then be cut off, and safetensors has no checksum to show it.
-void SourceWeights::refuse_zeroed_tail(graph::WeightId weight) const {
+void SourceWeights::reject_zeroed_tail(graph::WeightId weight) const {
   std::uint64_t end = graph_.weights[weight].size();
   if (weight == graph_.embedding() || weight == graph_.head())
     end -= end / 16;  // vocabularies are padded with zeros
@@ -81,7 +81,7 @@ void SourceWeights::refuse_zeroed_tail(graph::WeightId weight) const {
   if (std::ranges::count(tail, 0.0F) < std::ssize(tail)) return;
   fail(ErrorCode::kDamaged,
        "{}: the file that ends with {} ends in zeros, so it was not written in full. Download it again.",
-       folder_, names_[weight]);
+       location_, names_[weight]);
 }
 
 bool SourceWeights::is_copy_of_embedding(const std::string& name) const {
@@ -113,11 +113,11 @@ std::vector<float> SourceWeights::read_score() const {
   if (packed_ != nullptr) return packed_->description().score;
   if (!graph_.is_classifier) return {};
   if (!checkpoint_->contains(kScore))
-    fail(ErrorCode::kDamaged, "{} lacks the tensor {}, which a classifier has", folder_, kScore);
-  const std::vector<std::int64_t> wanted = {1, graph_.hidden_size()};
-  if (checkpoint_->shape(kScore) != wanted) {
+    fail(ErrorCode::kDamaged, "{} lacks the tensor {}, which a classifier has", location_, kScore);
+  const std::vector<std::int64_t> expected = {1, graph_.hidden_size()};
+  if (checkpoint_->shape(kScore) != expected) {
     fail(ErrorCode::kUnsupported, "{}: {} has the shape {}, but a reward model has one label, and so {}",
-         folder_, kScore, checkpoint_->shape(kScore), wanted);
+         location_, kScore, checkpoint_->shape(kScore), expected);
   }
   std::vector<float> score(graph_.hidden_size());
   checkpoint_->read(kScore, 0, score);
@@ -129,7 +129,7 @@ void SourceWeights::read_packed(graph::WeightId weight, int first, std::span<flo
   const std::size_t columns = graph_.weights[weight].columns;
   if (packed.vector != nullptr) std::copy_n(packed.vector, out.size(), out.begin());
   for (std::size_t row = 0; packed.vector == nullptr && row < out.size() / columns; ++row)
-    tensor::read_row(packed_->path(), packed.matrix, first + static_cast<int>(row),
+    tensor::read_row(packed_->cpu_path(), packed.matrix, first + static_cast<int>(row),
                      out.subspan(row * columns, columns));
 }
 

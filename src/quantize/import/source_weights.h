@@ -15,7 +15,8 @@ namespace kinglet::quantize {
 class SourceWeights {
  public:
   // Fails if a tensor is missing, has the wrong shape, or is not used by the graph.
-  SourceWeights(std::string place, std::unique_ptr<format::NamedTensors> tensors, const graph::Graph& graph);
+  SourceWeights(std::string location, std::unique_ptr<format::NamedTensors> tensors,
+                const graph::Graph& graph);
   SourceWeights(const std::filesystem::path& folder, const graph::Graph& graph);
   // Dequantizes a packed model's weights. `packed` must outlive this.
   explicit SourceWeights(const runtime::Engine& packed) : graph_(packed.graph()), packed_(&packed) {}
@@ -29,12 +30,12 @@ class SourceWeights {
   std::vector<float> read_score() const;  // a reward model's head; empty for any other model
 
  private:
-  void match(const graph::WeightSpec& spec);
-  void refuse_zeroed_tail(graph::WeightId weight) const;
+  void match_tensor(const graph::WeightSpec& spec);
+  void reject_zeroed_tail(graph::WeightId weight) const;
   void read_packed(graph::WeightId weight, int first, std::span<float> out) const;
   bool is_copy_of_embedding(const std::string& name) const;
 
-  std::string folder_;
+  std::string location_;
   const graph::Graph& graph_;
   std::unique_ptr<format::NamedTensors> checkpoint_;
   const runtime::Engine* packed_ = nullptr;  // instead of checkpoint_

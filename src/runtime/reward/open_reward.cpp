@@ -15,19 +15,19 @@ namespace {
 
 constexpr int kMaxScoredTokens = 8192;
 
-RewardModel make_reward(Reservation reservation, RewardNumbers numbers, std::uint64_t file_bytes,
+RewardModel make_reward(Reservation reservation, RewardWeights weights, std::uint64_t file_bytes,
                         std::uint64_t identity) {
   const Engine& engine = *reservation.engine();
   std::unique_ptr<const adapter::Stack> lora;
-  if (!numbers.lora.layers.empty()) {
-    const auto held =
-        std::make_shared<const adapter::AdapterWeights>(engine.graph(), std::move(numbers.lora));
-    lora = std::make_unique<const adapter::Stack>(engine.path(), engine.graph(),
-                                                  std::vector<adapter::Stack::Entry>{{held, 1}});
+  if (!weights.lora.layers.empty()) {
+    const auto lora_weights =
+        std::make_shared<const adapter::AdapterWeights>(engine.graph(), std::move(weights.lora));
+    lora = std::make_unique<const adapter::Stack>(engine.cpu_path(), engine.graph(),
+                                                  std::vector<adapter::Stack::Entry>{{lora_weights, 1}});
   }
   return Access::reward(std::make_shared<OpenReward>(OpenReward{
-      std::move(reservation), Transcript(engine), graph::truncated_graph(engine.graph(), numbers.layers),
-      std::move(numbers.head), std::move(lora), file_bytes, engine.identity() ^ identity}));
+      std::move(reservation), Transcript(engine), graph::truncated_graph(engine.graph(), weights.layers),
+      std::move(weights.head), std::move(lora), file_bytes, engine.identity() ^ identity}));
 }
 
 RewardModel open_reward(const Model& model, const InputFile& input, std::uint64_t offset,
@@ -36,12 +36,12 @@ RewardModel open_reward(const Model& model, const InputFile& input, std::uint64_
   const Pages pages(input, offset, length);
   const format::Container file(pages.bytes(), input.name(), kRewardFile);
   std::optional<Reservation> reservation;
-  RewardNumbers numbers = read_reward_file(
+  RewardWeights weights = read_reward_file(
       file, *engine, [&](std::uint64_t bytes) { reservation.emplace(engine, bytes, file.name()); });
-  return make_reward(*std::move(reservation), std::move(numbers), length, file.identity());
+  return make_reward(*std::move(reservation), std::move(weights), length, file.fingerprint());
 }
 
-RewardModel own_reward(const std::shared_ptr<Engine>& engine) {
+RewardModel builtin_reward(const std::shared_ptr<Engine>& engine) {
   const std::vector<float>& score = engine->description().score;
   if (score.empty()) {
     fail(ErrorCode::kInvalidArgument,
@@ -60,19 +60,19 @@ RewardModel own_reward(const std::shared_ptr<Engine>& engine) {
 
 std::vector<float> OpenReward::score(std::span<const Message> messages, std::span<const Message> replies,
                                      FunctionRef<void(double)> report) const {
-  std::vector<RewardInput> exchanges;
+  std::vector<RewardInput> inputs;
   int longest = 0;
   for (const Message& reply : replies) {
-    exchanges.push_back(
-        reward_input_of(transcript, messages, reply, std::min(front.trained_context, kMaxScoredTokens)));
-    longest = std::max(longest, exchanges.back().size());
+    inputs.push_back(
+        reward_input_of(transcript, messages, reply, std::min(backbone.trained_context, kMaxScoredTokens)));
+    longest = std::max(longest, inputs.back().size());
   }
-  Pooler pooler(reservation.engine(), front, lora.get(), longest);
+  Pooler pooler(reservation.engine(), backbone, lora.get(), longest);
   std::vector<float> features(head.size());
   std::vector<float> scores;
-  for (const RewardInput& exchange : exchanges) {
-    pooler.pool(exchange, features, [&](double done) {
-      report((static_cast<double>(scores.size()) + done) / static_cast<double>(exchanges.size()));
+  for (const RewardInput& input : inputs) {
+    pooler.pool(input, features, [&](double done) {
+      report((static_cast<double>(scores.size()) + done) / static_cast<double>(inputs.size()));
     });
     scores.push_back(std::inner_product(head.begin(), head.end(), features.begin(), 0.0F));
     if (!std::isfinite(scores.back()))
@@ -96,17 +96,17 @@ Result<RewardModel> RewardModel::open(const Model& model, int descriptor, std::u
 }
 
 Result<RewardModel> RewardModel::from_model(const Model& model) noexcept {
-  return guarded([&] { return runtime::own_reward(runtime::Access::engine(model)); });
+  return guarded([&] { return runtime::builtin_reward(runtime::Access::engine(model)); });
 }
 
 Result<std::vector<float>> RewardModel::score(std::span<const Message> messages,
                                               std::span<const std::string> replies,
                                               const Progress& progress) const noexcept {
   return guarded([&] {
-    std::vector<Message> written;
-    for (const std::string& reply : replies) written.push_back({"assistant", reply});
-    return runtime::live(open_)->score(messages, written,
-                                       [&](double done) { report(progress, done, "scoring"); });
+    std::vector<Message> reply_messages;
+    for (const std::string& reply : replies) reply_messages.push_back({"assistant", reply});
+    return runtime::live(open_)->score(messages, reply_messages,
+                                       [&](double done) { report_progress(progress, done, "scoring"); });
   });
 }
 

@@ -11,7 +11,7 @@ namespace kinglet::runtime {
 struct OpenReward {
   Reservation reservation;  // keeps the engine alive
   Transcript transcript;    // with no messages
-  graph::Graph front;
+  graph::Graph backbone;
   std::vector<float> head;
   std::unique_ptr<const adapter::Stack> lora;  // or null
   std::uint64_t file_bytes = 0;                // 0 for a model's own head

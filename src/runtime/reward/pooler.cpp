@@ -7,12 +7,12 @@ namespace {
 
 constexpr int kContendedRows = 32;
 
-cache::CacheConfig design_for(Engine& engine, const graph::Graph& front, int max_tokens) {
+cache::CacheConfig cache_config_for(Engine& engine, const graph::Graph& backbone, int max_tokens) {
   const bool is_float = graph::any_floats(engine.weights());
-  cache::CacheConfig design = engine.cache_design(is_float ? CachePolicy::full() : CachePolicy::tiered(),
+  cache::CacheConfig config = engine.cache_config(is_float ? CachePolicy::full() : CachePolicy::tiered(),
                                                   std::max(max_tokens, cache::kMinContext));
-  design.graph = &front;
-  return design;
+  config.graph = &backbone;
+  return config;
 }
 
 std::size_t state_bytes(const graph::Graph& graph) {
@@ -21,66 +21,67 @@ std::size_t state_bytes(const graph::Graph& graph) {
 
 }  // namespace
 
-Pooler::Pooler(const std::shared_ptr<Engine>& engine, const graph::Graph& front,
+Pooler::Pooler(const std::shared_ptr<Engine>& engine, const graph::Graph& backbone,
                const graph::Adapter* adapter, int max_tokens)
-    : front_(front),
+    : backbone_(backbone),
       adapter_(adapter),
-      design_(design_for(*engine, front, max_tokens)),
-      reservation_(engine, bytes(*engine, front, max_tokens), "scoring"),
-      states_(state_bytes(front)),
-      cache_(cache::make_cache(design_, design_.max_bytes())) {}
+      config_(cache_config_for(*engine, backbone, max_tokens)),
+      reservation_(engine, bytes(*engine, backbone, max_tokens), "scoring"),
+      states_(state_bytes(backbone)),
+      cache_(cache::make_cache(config_, config_.max_bytes())) {}
 
-std::uint64_t Pooler::bytes(Engine& engine, const graph::Graph& front, int max_tokens) {
-  const cache::CacheConfig design = design_for(engine, front, max_tokens);
-  return design.max_bytes() + design.scratch_bytes(design.max_bytes()) + state_bytes(front);
+std::uint64_t Pooler::bytes(Engine& engine, const graph::Graph& backbone, int max_tokens) {
+  const cache::CacheConfig config = cache_config_for(engine, backbone, max_tokens);
+  return config.max_bytes() + config.scratch_bytes(config.max_bytes()) + state_bytes(backbone);
 }
 
 // Returns the number of rows run.
-int Pooler::read_some(const RewardInput& exchange) {
+int Pooler::run_pass(const RewardInput& input) {
   Engine& engine = *reservation_.engine();
-  engine.rest();
-  Engine::PassLock turn(engine, Phase::kPrompt);
-  const auto first = static_cast<int>(read_.size());
-  const int rows = std::min({exchange.size() - first, cache_->make_room(),
-                             turn.is_contended() ? kContendedRows : engine.settings().prompt_chunk});
+  engine.throttle();
+  Engine::PassLock pass_lock(engine, Phase::kPrefill);
+  const auto first = static_cast<int>(cached_tokens_.size());
+  const int rows = std::min({input.size() - first, cache_->make_room(),
+                             pass_lock.is_contended() ? kContendedRows : engine.settings().prompt_chunk});
   cache_->extend(rows);
   for (int row = 0; row < rows; ++row) {
-    turn.add({.token = exchange.tokens[first + row],
-              .position = first + row,
-              .states = &cache_->states(),
-              .adapter = adapter_,
-              .want = first + row < exchange.reply_start ? graph::OutputKind::kNothing
-                                                         : graph::OutputKind::kHidden,
-              .layer = front_.layer_count() - 1,
-              .output = state(row)});
+    pass_lock.add({.token = input.tokens[first + row],
+                   .position = first + row,
+                   .states = &cache_->states(),
+                   .adapter = adapter_,
+                   .output_kind = first + row < input.reply_start ? graph::OutputKind::kNothing
+                                                                  : graph::OutputKind::kHidden,
+                   .layer = backbone_.layer_count() - 1,
+                   .output = state(row)});
   }
-  turn.run({}, {0, front_.layer_count()});
-  turn.count_tokens(rows);
-  read_.insert(read_.end(), &exchange.tokens[first], &exchange.tokens[first] + rows);
+  pass_lock.run({}, {0, backbone_.layer_count()});
+  pass_lock.count_tokens(rows);
+  cached_tokens_.insert(cached_tokens_.end(), &input.tokens[first], &input.tokens[first] + rows);
   return rows;
 }
 
-void Pooler::pool(const RewardInput& exchange, std::span<float> features, FunctionRef<void(double)> report) {
+void Pooler::pool(const RewardInput& input, std::span<float> features, FunctionRef<void(double)> report) {
   const Engine& engine = *reservation_.engine();
-  engine.check_tokens(exchange.tokens);
-  const kernels::FloatKernels& floats = *engine.path().floats;
-  const graph::Op& norm = front_.ops[front_.ops.back().inputs[0]];
+  engine.check_tokens(input.tokens);
+  const kernels::FloatKernels& floats = *engine.cpu_path().floats;
+  const graph::Op& norm = backbone_.ops[backbone_.ops.back().inputs[0]];
   const std::span<float> mean = features.first(norm.width);
   float* const last = &features[norm.width];
   std::ranges::fill(mean, 0.0F);
 
-  read_.resize(cache_->rewind(std::min(shared_prefix(read_, exchange.tokens), exchange.reply_start)));
-  cache_->mark_reply(exchange.reply_start);
-  while (std::ssize(read_) < exchange.size()) {
-    const auto first = static_cast<int>(read_.size());
-    report(1.0 * first / exchange.size());
-    const int rows = read_some(exchange);
-    for (int row = std::max(exchange.reply_start - first, 0); row < rows; ++row) {
+  cached_tokens_.resize(
+      cache_->rewind(std::min(shared_prefix(cached_tokens_, input.tokens), input.reply_start)));
+  cache_->mark_reply(input.reply_start);
+  while (std::ssize(cached_tokens_) < input.size()) {
+    const auto first = static_cast<int>(cached_tokens_.size());
+    report(1.0 * first / input.size());
+    const int rows = run_pass(input);
+    for (int row = std::max(input.reply_start - first, 0); row < rows; ++row) {
       floats.rms_norm(state(row), engine.weights()[norm.weight].vector, norm.epsilon, norm.width, last);
       floats.add(mean.data(), last, norm.width, mean.data());
     }
   }
-  for (float& sum : mean) sum /= static_cast<float>(exchange.size() - exchange.reply_start);
+  for (float& sum : mean) sum /= static_cast<float>(input.size() - input.reply_start);
 }
 
 }  // namespace kinglet::runtime

@@ -13,25 +13,27 @@ inline std::size_t feature_count(const graph::Graph& graph) { return std::size_t
 class Pooler {
  public:
   // Borrows `backbone`, which is from graph::truncated_graph(), and `adapter`, which may be null.
-  Pooler(const std::shared_ptr<Engine>& engine, const graph::Graph& front, const graph::Adapter* adapter,
+  Pooler(const std::shared_ptr<Engine>& engine, const graph::Graph& backbone, const graph::Adapter* adapter,
          int max_tokens);
 
-  static std::uint64_t bytes(Engine& engine, const graph::Graph& front, int max_tokens);
+  static std::uint64_t bytes(Engine& engine, const graph::Graph& backbone, int max_tokens);
 
   // `report` gets the fraction done, while the engine is unlocked. It may throw.
-  void pool(const RewardInput& exchange, std::span<float> features, FunctionRef<void(double)> report);
+  void pool(const RewardInput& input, std::span<float> features, FunctionRef<void(double)> report);
 
  private:
-  int read_some(const RewardInput& exchange);
-  float* state(int row) const { return states_.as<float>() + row * graph::stride_for(front_.hidden_size()); }
+  int run_pass(const RewardInput& input);
+  float* state(int row) const {
+    return states_.as<float>() + row * graph::stride_for(backbone_.hidden_size());
+  }
 
-  const graph::Graph& front_;
+  const graph::Graph& backbone_;
   const graph::Adapter* adapter_;
-  cache::CacheConfig design_;
+  cache::CacheConfig config_;
   Reservation reservation_;
   Pages states_;  // of one pass
   std::unique_ptr<cache::Cache> cache_;
-  std::vector<Token> read_;
+  std::vector<Token> cached_tokens_;
 };
 
 }  // namespace kinglet::runtime

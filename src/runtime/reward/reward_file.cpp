@@ -9,17 +9,17 @@
 
 namespace kinglet::runtime {
 
-void write_reward_file(const std::filesystem::path& path, const Engine& engine, const RewardNumbers& numbers,
+void write_reward_file(const std::filesystem::path& path, const Engine& engine, const RewardWeights& weights,
                        const format::Evaluation& evaluation) {
   format::ContainerWriter file(path, kRewardFile);
-  adapter::write_sections(file, engine.graph(), engine.info().checkpoint, numbers.lora);
-  file.add("layers", std::array<std::int32_t, 1>{numbers.layers});
-  file.add("head", numbers.head);
+  adapter::write_sections(file, engine.graph(), engine.info().checkpoint, weights.lora);
+  file.add("layers", std::array<std::int32_t, 1>{weights.layers});
+  file.add("head", weights.head);
   format::write_evaluation(file, evaluation);
   file.commit();
 }
 
-RewardNumbers read_reward_file(const format::Container& file, const Engine& engine,
+RewardWeights read_reward_file(const format::Container& file, const Engine& engine,
                                adapter::Reserve reserve) {
   const graph::Graph& graph = engine.graph();
   const std::size_t count = feature_count(graph);

@@ -8,15 +8,15 @@ namespace kinglet::runtime {
 
 constexpr format::FileKind kRewardFile = {10, 1, "reward model", "Copy or train it again"};
 
-struct RewardNumbers {
+struct RewardWeights {
   int layers = 0;
   std::vector<float> head;           // a weight for each of a Pooler's features
   adapter::QuantizedTensors lora{};  // it may have no layers
 };
 
-void write_reward_file(const std::filesystem::path& path, const Engine& engine, const RewardNumbers& numbers,
+void write_reward_file(const std::filesystem::path& path, const Engine& engine, const RewardWeights& weights,
                        const format::Evaluation& evaluation);
 // Checks every byte.
-RewardNumbers read_reward_file(const format::Container& file, const Engine& engine, adapter::Reserve reserve);
+RewardWeights read_reward_file(const format::Container& file, const Engine& engine, adapter::Reserve reserve);
 
 }  // namespace kinglet::runtime

@@ -8,7 +8,7 @@ namespace kinglet::runtime {
 namespace {
 
 // A chorus, a quotation or a copied block of code stays below these.
-constexpr int kMinEarlier = 3;
+constexpr int kMinPriorCount = 3;
 constexpr int kMinExactStretch = 192;
 constexpr int kMinCountingStretch = 512;
 constexpr int kMinDigitlessStretch = 1024;
@@ -27,15 +27,18 @@ void LoopGuard::Repeats::push(Token token) {
   std::uint64_t mixed = 0;
   for (const Token each : last_) mixed = (mixed + static_cast<std::uint64_t>(each) + 1) * 0x9E3779B97F4A7C15;
   const auto hash = static_cast<std::uint32_t>(mixed >> 32);
-  earlier_ = static_cast<int>(
+  prior_count_ = static_cast<int>(
       std::ranges::count(std::span(hashes_).last(std::min(hashes_.size(), kLookBack)), hash));
   hashes_.push_back(hash);
-  if (earlier_ == 0) stretch_ = 0;
-  if (earlier_ >= kMinEarlier) ++stretch_;
+  if (prior_count_ == 0) stretch_ = 0;
+  if (prior_count_ >= kMinPriorCount) ++stretch_;
 }
 
 LoopGuard::LoopGuard(RequestedRepeats requested, std::size_t max_tokens)
-    : requested_(std::move(requested)), exact_(max_tokens), uncounted_(max_tokens), digitless_(max_tokens) {
+    : requested_(std::move(requested)),
+      exact_(max_tokens),
+      without_counters_(max_tokens),
+      without_digits_(max_tokens) {
   recent_.reserve(2 * kRecentBytes);
 }
 
@@ -49,8 +52,8 @@ bool LoopGuard::push(Token token, std::string_view bytes, bool is_json) {
 bool LoopGuard::is_exact_loop(bool is_json) {
   if (exact_.stretch() < kMinExactStretch) return false;
   if (exact_.stretch() == kMinExactStretch)
-    allowed_ = std::max(requested_.of(recent_), is_json ? requested_.by_schemas() : 0);
-  return exact_.earlier() > kSlack * allowed_;
+    allowed_repeats_ = std::max(requested_.for_sample(recent_), is_json ? requested_.by_schemas() : 0);
+  return exact_.prior_count() > kSlack * allowed_repeats_;
 }
 
 bool LoopGuard::is_counting_loop(Token token, std::string_view bytes, bool is_json) {
@@ -59,17 +62,17 @@ bool LoopGuard::is_counting_loop(Token token, std::string_view bytes, bool is_js
     first_number_ = Number::kInside;
   } else {
     if (first_number_ == Number::kInside) first_number_ = Number::kPast;
-    uncounted_.push(token);
+    without_counters_.push(token);
   }
-  if (!has_digit(bytes)) digitless_.push(token);
+  if (!has_digit(bytes)) without_digits_.push(token);
   has_word_ = has_word_ || std::ranges::any_of(bytes, is_letter);
   const bool ends_sentence =
       bytes.find('\n') != std::string_view::npos || (has_word_ && bytes.ends_with('.'));
   // Records, tables and bare numbers legitimately differ only in their numbers.
   if (is_json || bytes.find_first_of("{[|") != std::string_view::npos ||
       std::ranges::none_of(recent_, is_letter)) {
-    uncounted_.restart();
-    digitless_.restart();
+    without_counters_.restart();
+    without_digits_.restart();
   }
   if (ends_sentence) {
     first_number_ = Number::kAhead;
@@ -78,9 +81,10 @@ bool LoopGuard::is_counting_loop(Token token, std::string_view bytes, bool is_js
   // A stretch in which the numbers repeat too is left to is_exact_loop().
   if (exact_.stretch() >= kMinExactStretch) return false;
   const auto loops = [&](const Repeats& repeats, int min_stretch) {
-    return repeats.stretch() >= min_stretch && repeats.earlier() > kSlack * requested_.of_numbered_lines();
+    return repeats.stretch() >= min_stretch &&
+           repeats.prior_count() > kSlack * requested_.for_numbered_lines();
   };
-  return loops(uncounted_, kMinCountingStretch) || loops(digitless_, kMinDigitlessStretch);
+  return loops(without_counters_, kMinCountingStretch) || loops(without_digits_, kMinDigitlessStretch);
 }
 
 }  // namespace kinglet::runtime

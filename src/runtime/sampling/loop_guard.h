@@ -29,15 +29,15 @@ class LoopGuard {
 
     void push(Token token);
     void restart() { stretch_ = 0; }
-    int earlier() const { return earlier_; }  // occurrences of the last n-gram
-    int stretch() const { return stretch_; }  // tokens in a row whose n-grams occurred several times
+    int prior_count() const { return prior_count_; }  // occurrences of the last n-gram
+    int stretch() const { return stretch_; }          // tokens in a row whose n-grams occurred several times
 
    private:
     static constexpr std::size_t kNgram = 16;
 
     std::array<Token, kNgram> last_{};
     std::vector<std::uint32_t> hashes_;
-    int earlier_ = 0;
+    int prior_count_ = 0;
     int stretch_ = 0;
   };
 
@@ -47,10 +47,10 @@ class LoopGuard {
   RequestedRepeats requested_;
   std::string recent_;  // the end of the reply's text
   Repeats exact_;
-  int allowed_ = 0;  // how often the request lets exact_'s stretch repeat
+  int allowed_repeats_ = 0;  // how often the request lets exact_'s stretch repeat
   // Without the first number of each sentence, since a loop often numbers its lines or counts years.
-  Repeats uncounted_;
-  Repeats digitless_;  // without any number, which takes a longer stretch to be sure of
+  Repeats without_counters_;
+  Repeats without_digits_;  // without any number, which takes a longer stretch to be sure of
   enum class Number { kAhead, kInside, kPast } first_number_ = Number::kAhead;
   bool has_word_ = false;  // whether the current sentence has one
 };

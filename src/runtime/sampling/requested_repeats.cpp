@@ -8,11 +8,11 @@ namespace kinglet::runtime {
 namespace {
 
 constexpr int kMaxRepeats = 1'000'000;
-constexpr std::size_t kNowhere = std::string_view::npos;
+constexpr std::size_t kNpos = std::string_view::npos;
 
-constexpr std::string_view kTimes[] = {"time", "x",    "×",    "cop", "repe", "fois", "mal", "vec",
-                                       "vez",  "volt", "keer", "раз", "次",   "遍",   "回",  "번"};
-constexpr std::string_view kLengths[] = {"word", "char", "token"};
+constexpr std::string_view kTimesWords[] = {"time", "x",    "×",    "cop", "repe", "fois", "mal", "vec",
+                                            "vez",  "volt", "keer", "раз", "次",   "遍",   "回",  "번"};
+constexpr std::string_view kLengthWords[] = {"word", "char", "token"};
 // Each with the largest value of a number that ends with that word.
 constexpr std::pair<std::string_view, int> kNumberWords[] = {
     {"teen", 19},     {"dozen", 48},      {"twenty", 29},          {"thirty", 39}, {"forty", 49},
@@ -43,7 +43,7 @@ std::string_view take_word(std::string_view& text) {
 }
 
 template <class Starts>
-bool goes_on_with(std::string_view text, const Starts& starts) {
+bool starts_with_any(std::string_view text, const Starts& starts) {
   text.remove_prefix(std::min(text.find_first_not_of(" -"), text.size()));
   return std::ranges::any_of(starts, [&](std::string_view start) { return text.starts_with(start); });
 }
@@ -65,7 +65,7 @@ RequestedRepeats::RequestedRepeats(std::string text, std::string_view schemas) :
   read_numbers();
   // Bounds multiply, since arrays nest.
   for (const std::string_view key : {"\"minItems\"", "\"maxItems\"", "\"minLength\""}) {
-    for (std::size_t at = 0; (at = schemas.find(key, at)) != kNowhere; at += key.size()) {
+    for (std::size_t at = 0; (at = schemas.find(key, at)) != kNpos; at += key.size()) {
       std::string_view rest =
           schemas.substr(std::min(schemas.find_first_not_of(": \t\r\n", at + key.size()), schemas.size()));
       const std::int64_t product = std::int64_t{std::max(by_schemas_, 1)} * std::max(take_number(rest), 1);
@@ -77,10 +77,10 @@ RequestedRepeats::RequestedRepeats(std::string text, std::string_view schemas) :
 void RequestedRepeats::read_numbers() {
   const auto add = [&](int number, std::string_view rest) {
     const bool is_year = number > 1000 && number < 2100 && number != 2000;
-    const bool is_times = goes_on_with(rest, kTimes);
+    const bool is_times = starts_with_any(rest, kTimesWords);
     largest_ = std::max(largest_, number);
     if (is_times) times_ = std::max(times_, number);
-    if (is_times || (!is_year && !goes_on_with(rest, kLengths)))
+    if (is_times || (!is_year && !starts_with_any(rest, kLengthWords)))
       largest_count_ = std::max(largest_count_, number);
   };
   for (std::string_view rest = text_; !rest.empty();) {
@@ -89,8 +89,8 @@ void RequestedRepeats::read_numbers() {
       add(number, rest);
     } else if (is_letter(rest[0])) {
       const std::string_view word = take_word(rest);
-      for (const auto& [name, most] : kNumberWords) {
-        if (word.ends_with(name)) add(most, rest);
+      for (const auto& [name, max_value] : kNumberWords) {
+        if (word.ends_with(name)) add(max_value, rest);
       }
     } else {
       rest.remove_prefix(1);
@@ -98,7 +98,7 @@ void RequestedRepeats::read_numbers() {
   }
 }
 
-int RequestedRepeats::of(std::string_view sample) const {
+int RequestedRepeats::for_sample(std::string_view sample) const {
   constexpr std::size_t kSymbolBytes = 8;
   if (std::ranges::none_of(sample, is_letter))
     return std::max(largest_, occurrences(text_, sample.substr(0, kSymbolBytes)));

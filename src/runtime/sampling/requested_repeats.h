@@ -22,8 +22,8 @@ class RequestedRepeats {
 
   // The repeats allowed for `sample`: any "100 times" in the request. If the sample's words all occur in the
   // request, then also any other number in it, or how often those words occur there.
-  int of(std::string_view sample) const;
-  int of_numbered_lines() const { return largest_count_; }
+  int for_sample(std::string_view sample) const;
+  int for_numbered_lines() const { return largest_count_; }
   int by_schemas() const { return by_schemas_; }
 
  private:

@@ -20,16 +20,16 @@ constexpr float kMinWeight = 1e-30F;  // more than a masked token has
 
 }  // namespace
 
-Sampler::Sampler(const kernels::Kernels& path, std::shared_ptr<Scratch> scratch, const ReplyOptions& options,
-                 std::size_t sampled)
-    : floats_(*path.floats),
+Sampler::Sampler(const kernels::Kernels& cpu_path, std::shared_ptr<Scratch> scratch,
+                 const ReplyOptions& options, std::size_t sampled)
+    : floats_(*cpu_path.floats),
       options_(to_sampling(options)),
       seed_(options.seed ? *options.seed : std::random_device()()),
-      random_(seed_),
+      rng_(seed_),
       scratch_(std::move(scratch)) {
   check(options);
   if (options_.temperature < kMinTemperature) options_.top_k = 1;
-  random_.discard(sampled);  // each took one draw
+  rng_.discard(sampled);  // each took one draw
 }
 
 void Sampler::check(const ReplyOptions& options) {
@@ -42,10 +42,10 @@ Token Sampler::sample(std::span<const float> logits, std::span<const Token> cont
   const std::lock_guard lock(scratch_->mutex);
   const std::span<const float> scores = masked(penalized(logits, context, reply), allowed);
   if (options_.top_k == 1) {
-    keep_highest(scores, 1);
+    keep_top_k(scores, 1);
     return candidates_[0].token;
   }
-  keep_nucleus(options_.top_k > 0 ? weigh_highest(scores) : weigh_all(scores));
+  keep_nucleus(options_.top_k > 0 ? weigh_top_k(scores) : weigh_all(scores));
   std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.value < options_.min_p; });
   return draw();
 }
@@ -82,31 +82,31 @@ std::span<const float> Sampler::masked(std::span<const float> scores, std::span<
 }
 
 // The heap's front is the least likely so far. Soon most blocks hold nothing above it, and are skipped whole.
-void Sampler::keep_highest(std::span<const float> scores, std::size_t count) {
+void Sampler::keep_top_k(std::span<const float> scores, std::size_t count) {
   constexpr int kBlock = 128;
   candidates_.clear();
-  float bar = -std::numeric_limits<float>::infinity();
+  float threshold = -std::numeric_limits<float>::infinity();
   const auto size = static_cast<Token>(scores.size());
   for (Token first = 0; first < size; first += kBlock) {
     const Token end = std::min(first + kBlock, size);
-    if (floats_.largest(&scores[first], end - first) <= bar) continue;
+    if (floats_.largest(&scores[first], end - first) <= threshold) continue;
     for (Token token = first; token < end; ++token) {
-      if (!(scores[token] > bar)) continue;
+      if (!(scores[token] > threshold)) continue;
       if (candidates_.size() == count) {
         std::pop_heap(candidates_.begin(), candidates_.end());
         candidates_.pop_back();
       }
       candidates_.push_back({scores[token], token});
       std::push_heap(candidates_.begin(), candidates_.end());
-      if (candidates_.size() == count) bar = candidates_.front().value;
+      if (candidates_.size() == count) threshold = candidates_.front().value;
     }
   }
   std::sort_heap(candidates_.begin(), candidates_.end());
   if (candidates_.empty() || !std::isfinite(candidates_[0].value)) fail_not_finite();
 }
 
-double Sampler::weigh_highest(std::span<const float> scores) {
-  keep_highest(scores, options_.top_k);
+double Sampler::weigh_top_k(std::span<const float> scores) {
+  keep_top_k(scores, options_.top_k);
   const float top = candidates_[0].value;
   double total = 0;
   for (Candidate& candidate : candidates_) {
@@ -123,11 +123,11 @@ double Sampler::weigh_all(std::span<const float> scores) {
       floats_.exponentials(scores.data(), top, 1 / options_.temperature, size, scores_.data());
   if (!std::isfinite(top) || !std::isfinite(total) || total < 1) fail_not_finite();
   // Tokens below this share cannot together reach into the nucleus, so they need no sorting.
-  const float least = std::clamp(
+  const float min_weight = std::clamp(
       std::max((1 - options_.top_p) * total / static_cast<float>(size), options_.min_p), kMinWeight, 1.0F);
   candidates_.clear();
   for (Token token = 0; token < size; ++token) {
-    if (scores_[token] >= least) candidates_.push_back({scores_[token], token});
+    if (scores_[token] >= min_weight) candidates_.push_back({scores_[token], token});
   }
   if (options_.top_p < 1) std::sort(candidates_.begin(), candidates_.end());
   return total;
@@ -144,7 +144,7 @@ void Sampler::keep_nucleus(double total) {
 Token Sampler::draw() {
   double total = 0;
   for (const Candidate& candidate : candidates_) total += candidate.value;
-  const double point = std::ldexp(static_cast<double>(random_() >> 11), -53) * total;
+  const double point = std::ldexp(static_cast<double>(rng_() >> 11), -53) * total;
   double sum = 0;
   for (const Candidate& candidate : candidates_) {
     sum += candidate.value;

@@ -35,10 +35,11 @@ class Sampler {
   };
 
   // Unset options get Kinglet's defaults, not the model's. The RNG skips ahead by `sampled` tokens.
-  Sampler(const kernels::Kernels& path, std::shared_ptr<Scratch> scratch, const ReplyOptions& options,
+  Sampler(const kernels::Kernels& cpu_path, std::shared_ptr<Scratch> scratch, const ReplyOptions& options,
           std::size_t sampled = 0);
-  Sampler(const kernels::Kernels& path, int vocabulary, const ReplyOptions& options, std::size_t sampled = 0)
-      : Sampler(path, std::make_shared<Scratch>(vocabulary), options, sampled) {}
+  Sampler(const kernels::Kernels& cpu_path, int vocabulary, const ReplyOptions& options,
+          std::size_t sampled = 0)
+      : Sampler(cpu_path, std::make_shared<Scratch>(vocabulary), options, sampled) {}
   static void check(const ReplyOptions& options);  // refuses those out of range, as the constructor does
 
   std::uint64_t seed() const { return seed_; }
@@ -51,9 +52,9 @@ class Sampler {
   std::span<const float> penalized(std::span<const float> logits, std::span<const Token> context,
                                    std::span<const Token> reply);
   std::span<const float> masked(std::span<const float> scores, std::span<const std::uint8_t> allowed);
-  void keep_highest(std::span<const float> scores, std::size_t count);
+  void keep_top_k(std::span<const float> scores, std::size_t count);
   // Both fill candidates_ with probabilities relative to the likeliest's, and return their sum after top-k.
-  double weigh_highest(std::span<const float> scores);
+  double weigh_top_k(std::span<const float> scores);
   double weigh_all(std::span<const float> scores);
   void keep_nucleus(double total);
   Token draw();
@@ -61,7 +62,7 @@ class Sampler {
   const kernels::FloatKernels& floats_;
   Sampling options_;
   std::uint64_t seed_;
-  std::mt19937_64 random_;
+  std::mt19937_64 rng_;
   std::shared_ptr<Scratch> scratch_;
   std::vector<float>& scores_ = scratch_->scores;
   std::vector<Candidate>& candidates_ = scratch_->candidates;

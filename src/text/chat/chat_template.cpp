@@ -20,7 +20,7 @@ using Messages = std::span<const MarkedMessage>;
 
 // Sentinel appended to the last message, to find where it ends in the output. Its trailing space shows
 // whether the template trims. Templates can see it, so it is the same tag that transformers uses.
-constexpr std::string_view kEndTag = "CONTINUE_FINAL_MESSAGE_TAG ";
+constexpr std::string_view kContinueTag = "CONTINUE_FINAL_MESSAGE_TAG ";
 
 // The limits scale with the transcript, so that no chat is too long and a short one cannot cost much.
 jinja::Limits limits_for(Messages messages) {
@@ -46,7 +46,7 @@ Origin origin_of_role(std::string_view role) {
 void append_marked(const MarkedText& marked, jinja::TextBuilder& out) {
   const std::string_view text = marked.text;
   std::size_t done = 0;
-  for (const auto& [begin, end] : marked.from_messages) {
+  for (const auto& [begin, end] : marked.message_ranges) {
     out.append(text.substr(done, begin - done));
     out.append(text.substr(begin, end - begin), Origin::kMessage);
     done = end;
@@ -64,12 +64,12 @@ Value to_value(Heap& heap, const Json& json) {
         json.is_number_unsigned() ? json.get<std::uint64_t>() <= INT64_MAX : !json.is_number_float();
     return is_integer ? Value(json.get<std::int64_t>()) : Value(json.get<double>());
   }
-  Value whole = heap.sequence(json.is_object() ? Kind::kDict : Kind::kList);
+  Value container = heap.sequence(json.is_object() ? Kind::kDict : Kind::kList);
   for (const auto& item : json.items()) {
-    if (json.is_object()) heap.push(whole.list, heap.text(item.key(), Origin::kMessage));
-    heap.push(whole.list, to_value(heap, item.value()));
+    if (json.is_object()) heap.push(container.list, heap.text(item.key(), Origin::kMessage));
+    heap.push(container.list, to_value(heap, item.value()));
   }
-  return whole;
+  return container;
 }
 
 // Tool calls in transformers' layout, with the arguments as an object.
@@ -92,7 +92,7 @@ Value to_values(Heap& heap, Messages messages, bool tag_last) {
     const Text role = heap.text(message.role, origin_of_role(message.role));
     jinja::TextBuilder content(heap);
     append_marked(message.content, content);
-    if (tag_last && &message == &messages.back()) content.append(kEndTag, Origin::kMessage);
+    if (tag_last && &message == &messages.back()) content.append(kContinueTag, Origin::kMessage);
     Value fields = heap.sequence(Kind::kDict, {role_key, role, content_key, content.text()});
     if (!message.thinking.text.empty()) {
       jinja::TextBuilder thinking(heap);
@@ -109,14 +109,15 @@ Value to_values(Heap& heap, Messages messages, bool tag_last) {
   return {Kind::kList, list};
 }
 
-Text cut_at_end_tag(Heap& heap, Text prompt, std::string_view last_message) {
-  const std::size_t at = find(heap, prompt.bytes(), kEndTag.substr(0, kEndTag.size() - 1), Side::kRight);
+Text cut_at_continue_tag(Heap& heap, Text prompt, std::string_view last_message) {
+  const std::size_t at =
+      find(heap, prompt.bytes(), kContinueTag.substr(0, kContinueTag.size() - 1), Side::kRight);
   const Text content = strip(heap, heap.text(last_message), Value(), Side::kBoth);
-  if (at == jinja::kNowhere || find(heap, prompt.bytes(), content.bytes()) == jinja::kNowhere) {
+  if (at == jinja::kNpos || find(heap, prompt.bytes(), content.bytes()) == jinja::kNpos) {
     fail(ErrorCode::kTemplate,
          "the last message cannot be continued: the chat template drops or rewrites it");
   }
-  const bool keeps_spaces = prompt.from(at).bytes().starts_with(kEndTag);
+  const bool keeps_spaces = prompt.from(at).bytes().starts_with(kContinueTag);
   return keeps_spaces ? prompt.part(0, at) : strip(heap, prompt.part(0, at), Value(), Side::kRight);
 }
 
@@ -165,18 +166,18 @@ MarkedText ChatTemplate::render(Messages messages, Ending ending, const Setup& s
   define("tools", setup.tools ? to_value(heap, *setup.tools) : Value());
   if (setup.thinking) define("enable_thinking", Value(*setup.thinking));
   define("documents", Value());
-  define("add_generation_prompt", Value(ending == Ending::kAskForReply));
+  define("add_generation_prompt", Value(ending == Ending::kGenerationPrompt));
 
   const Text prompt = jinja::render(parsed_->program, heap, variables);
-  return to_marked_text(continues ? cut_at_end_tag(heap, prompt, messages.back().content.text) : prompt);
+  return to_marked_text(continues ? cut_at_continue_tag(heap, prompt, messages.back().content.text) : prompt);
 }
 
-void ChatTemplate::check_shows_messages() const {
+void ChatTemplate::check_renders_messages() const {
   const Message probe[] = {{"system", "Be brief."}, {"user", "Name a small bird."}};
   // Some templates forbid a system message, and some insist on one.
   const Result<MarkedText> alone =
-      guarded([&] { return render(std::span(probe).last(1), Ending::kAskForReply); });
-  const MarkedText prompt = alone ? *alone : render(probe, Ending::kAskForReply);
+      guarded([&] { return render(std::span(probe).last(1), Ending::kGenerationPrompt); });
+  const MarkedText prompt = alone ? *alone : render(probe, Ending::kGenerationPrompt);
   if (!is_utf8(prompt.text)) fail(ErrorCode::kTemplate, "the chat template is not UTF-8");
   if (prompt.text.find(probe[1].content) == std::string::npos) {
     fail(ErrorCode::kTemplate,

@@ -53,8 +53,8 @@ class ChatTemplate {
   ~ChatTemplate();
 
   enum class Ending {
-    kAskForReply,   // transformers' add_generation_prompt
-    kContinueLast,  // its continue_final_message: the prompt stops where the last message does
+    kGenerationPrompt,  // transformers' add_generation_prompt
+    kContinueLast,      // its continue_final_message: the prompt stops where the last message does
     kClosed,
   };
 
@@ -76,7 +76,7 @@ class ChatTemplate {
   std::vector<std::string_view> literals() const;  // the template's raw text, strings and names
 
   // Fails unless a user message appears in the rendered prompt: any text is valid Jinja, even the wrong file.
-  void check_shows_messages() const;
+  void check_renders_messages() const;
 
  private:
   struct Parsed;

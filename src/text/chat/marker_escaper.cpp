@@ -13,7 +13,7 @@ constexpr std::size_t kMaxMarkers = 64;  // each costs a search of every prompt
 
 // The backslash goes before the first punctuation after the first character, as in Markdown and JSON.
 std::size_t backslash_offset(std::string_view marker) {
-  const std::size_t start = marker.find_first_not_of(kBlanks);
+  const std::size_t start = marker.find_first_not_of(kWhitespace);
   const std::size_t second = start + first_sequence(marker.substr(start)).length;
   for (std::size_t at = second; at < marker.size();) {
     const Utf8Sequence character = first_sequence(marker.substr(at));
@@ -32,7 +32,7 @@ void MarkerEscaper::add(std::string_view marker) {
 
 void MarkerEscaper::add_markers_of(const MarkedText& sample, const Tokenizer& tokenizer) {
   const auto has_control_token = [&](std::string_view markup) {
-    return std::ranges::any_of(tokenizer.find_added(markup), [&](const Tokenizer::Found& added) {
+    return std::ranges::any_of(tokenizer.find_added(markup), [&](const Tokenizer::AddedMatch& added) {
       return tokenizer.is_control(added.token);
     });
   };
@@ -43,7 +43,7 @@ void MarkerEscaper::add_markers_of(const MarkedText& sample, const Tokenizer& to
     }
   }
   // A label such as "User:" is ordinary text, so it is a marker only if nothing else separates two turns.
-  for (const MarkedText::Range range : sample.from_messages) {
+  for (const MarkedText::Range range : sample.message_ranges) {
     const std::string_view message =
         std::string_view(sample.text).substr(range.begin, range.end - range.begin);
     if (message != probe::kQuestion && message != probe::kAnswer) continue;
@@ -53,22 +53,22 @@ void MarkerEscaper::add_markers_of(const MarkedText& sample, const Tokenizer& to
 }
 
 MarkedText MarkerEscaper::escape(MarkedText prompt) const {
-  std::vector<std::size_t> places;
+  std::vector<std::size_t> offsets;
   for (const std::string& marker : markers_) {
     const std::size_t offset = backslash_offset(marker);
-    const std::size_t lead = marker.find_first_not_of(kBlanks);
+    const std::size_t indent = marker.find_first_not_of(kWhitespace);
     for (std::size_t at = 0; (at = prompt.text.find(marker, at)) != std::string::npos; ++at) {
-      if (prompt.has_message_bytes({at + lead, at + marker.size()})) places.push_back(at + offset);
+      if (prompt.has_message_bytes({at + indent, at + marker.size()})) offsets.push_back(at + offset);
     }
   }
-  if (places.empty()) return prompt;
-  std::ranges::sort(places);
-  places.erase(std::ranges::unique(places).begin(), places.end());
+  if (offsets.empty()) return prompt;
+  std::ranges::sort(offsets);
+  offsets.erase(std::ranges::unique(offsets).begin(), offsets.end());
   MarkedText escaped;
   std::size_t done = 0;
-  for (const std::size_t place : places) {
-    escaped.append(prompt, done, place).append_message("\\");
-    done = place;
+  for (const std::size_t position : offsets) {
+    escaped.append(prompt, done, position).append_message("\\");
+    done = position;
   }
   escaped.append(prompt, done);
   return escaped;

@@ -17,7 +17,7 @@ using grammar::kCallCloser;
 using grammar::kCallOpener;
 
 // The tools in the JSON layout that transformers passes to a template.
-Json descriptions_of(std::span<const Tool> tools) {
+Json tools_to_json(std::span<const Tool> tools) {
   Json list = Json::array();
   for (const Tool& tool : tools) {
     const Json parameters = parse_json(tool.parameters.empty() ? grammar::kNoParameters : tool.parameters,
@@ -29,7 +29,7 @@ Json descriptions_of(std::span<const Tool> tools) {
   return list;
 }
 
-MarkedText text_of(const ToolCall& call) {
+MarkedText format_call(const ToolCall& call) {
   MarkedText text;
   text.append_markup(kCallOpener).append_markup("\n{\"name\": \"").append_message(call.name);
   text.append_markup("\", \"arguments\": ")
@@ -39,22 +39,22 @@ MarkedText text_of(const ToolCall& call) {
   return text;
 }
 
-bool teaches_calls(const ChatTemplate& chat_template) {
+bool describes_call_format(const ChatTemplate& chat_template) {
   const Tool tool = {.name = "count_kinglets"};
   const Message question = {"user", "How many?"};
-  const ChatTemplate::Setup setup = {std::make_shared<Json>(descriptions_of({&tool, 1}))};
+  const ChatTemplate::Setup setup = {std::make_shared<Json>(tools_to_json({&tool, 1}))};
   try {
     const std::string prompt =
-        chat_template.render(std::span(&question, 1), ChatTemplate::Ending::kAskForReply, setup).text;
-    const std::string_view signs[] = {tool.name, kCallOpener, "\"arguments\""};
-    return std::ranges::all_of(signs,
-                               [&](std::string_view sign) { return prompt.find(sign) != prompt.npos; });
+        chat_template.render(std::span(&question, 1), ChatTemplate::Ending::kGenerationPrompt, setup).text;
+    const std::string_view needles[] = {tool.name, kCallOpener, "\"arguments\""};
+    return std::ranges::all_of(needles,
+                               [&](std::string_view needle) { return prompt.find(needle) != prompt.npos; });
   } catch (const Failure&) {
     return false;
   }
 }
 
-bool shows_call_ids(const ChatTemplate& chat_template, const ChatTemplate::Setup& setup) {
+bool renders_call_ids(const ChatTemplate& chat_template, const ChatTemplate::Setup& setup) {
   const Message messages[] = {{"user", "How many?"},
                               {"assistant", "", "", {{"count_kinglets", "{}", "callprobe"}}}};
   const Result<MarkedText> prompt =
@@ -62,12 +62,12 @@ bool shows_call_ids(const ChatTemplate& chat_template, const ChatTemplate::Setup
   return prompt && prompt->text.find(messages[1].tool_calls[0].id) != std::string::npos;
 }
 
-MarkedText instructions_for(const Json& descriptions) {
+MarkedText tool_prompt_for(const Json& descriptions) {
   MarkedText text = {"You have these functions:\n<tools>\n"};
   for (const Json& description : descriptions)
     text.append_message(description["function"].dump()).append_markup("\n");
   text.append_markup("</tools>\nTo call one, reply in this form, and its result will follow:\n");
-  text.append(text_of({"its_name", "{...}"})).append_markup("\nIf no function helps, answer as usual.");
+  text.append(format_call({"its_name", "{...}"})).append_markup("\nIf no function helps, answer as usual.");
   return text;
 }
 
@@ -84,12 +84,12 @@ PromptWriter::PromptWriter(ChatTemplate chat_template, const Tokenizer& tokenize
       tokenizer_(tokenizer),
       tools_(std::move(tools)),
       setup_{.thinking = thinking},
-      knows_developer_(std::ranges::count(template_.literals(), "developer") > 0) {
-  if (!tools_.empty() && teaches_calls(template_)) {
-    setup_.tools = std::make_shared<Json>(descriptions_of(tools_));
-    writes_calls_ = shows_call_ids(template_, setup_);
+      has_developer_role_(std::ranges::count(template_.literals(), "developer") > 0) {
+  if (!tools_.empty() && describes_call_format(template_)) {
+    setup_.tools = std::make_shared<Json>(tools_to_json(tools_));
+    template_renders_calls_ = renders_call_ids(template_, setup_);
   } else if (!tools_.empty()) {
-    instructions_ = instructions_for(descriptions_of(tools_));
+    tool_prompt_ = tool_prompt_for(tools_to_json(tools_));
   }
   find_markers();
 }
@@ -101,49 +101,49 @@ void PromptWriter::find_markers() {
       chat[2].tool_call_id = chat[1].tool_calls[0].id;
     }
     const std::optional<MarkedText> sample = if_template_allows(
-        [&] { return template_.render(marked({}, chat), ChatTemplate::Ending::kClosed, setup_); });
+        [&] { return template_.render(mark_messages({}, chat), ChatTemplate::Ending::kClosed, setup_); });
     if (sample && is_utf8(sample->text)) escaper_.add_markers_of(*sample, tokenizer_);
   }
 }
 
 // If the template does not handle tools, consecutive tool results and a user message after them are merged
 // into one message, since some templates require alternating roles.
-void PromptWriter::add(const Message& message, bool follows_a_result,
-                       std::vector<MarkedMessage>& messages) const {
+void PromptWriter::add_message(const Message& message, bool follows_a_result,
+                               std::vector<MarkedMessage>& messages) const {
   const bool is_reply = message.role == "assistant";
   MarkedText content =
       is_reply ? mark_reply(tokenizer_, message.content) : MarkedText().append_message(message.content);
-  if (!instructions_.text.empty() && message.role == "tool") {
+  if (!tool_prompt_.text.empty() && message.role == "tool") {
     if (!follows_a_result) messages.push_back({"user"});
     return add_line(MarkedText{"<tool_response>\n"}.append(content).append_markup("\n</tool_response>"),
                     messages.back().content);
   }
-  if (!instructions_.text.empty() && message.role == "user" && follows_a_result)
+  if (!tool_prompt_.text.empty() && message.role == "user" && follows_a_result)
     return add_line(content, messages.back().content);
-  messages.push_back({is_system(message) && !knows_developer_ ? "system" : message.role,
+  messages.push_back({is_system(message) && !has_developer_role_ ? "system" : message.role,
                       std::move(content),
                       mark_thinking(tokenizer_, message.thinking),
                       {},
                       message.tool_call_id});
-  if (writes_calls_) {
+  if (template_renders_calls_) {
     messages.back().tool_calls = message.tool_calls;
   } else {
-    for (const ToolCall& call : message.tool_calls) add_line(text_of(call), messages.back().content);
+    for (const ToolCall& call : message.tool_calls) add_line(format_call(call), messages.back().content);
   }
 }
 
-std::vector<MarkedMessage> PromptWriter::marked(std::span<const Message> earlier,
-                                                std::span<const Message> later) const {
+std::vector<MarkedMessage> PromptWriter::mark_messages(std::span<const Message> earlier,
+                                                       std::span<const Message> later) const {
   std::vector<MarkedMessage> messages;
   messages.reserve(earlier.size() + later.size() + 1);
   bool follows_a_result = false;
   for (const std::span<const Message> part : {earlier, later}) {
     for (const Message& message : part)
-      add(message, std::exchange(follows_a_result, message.role == "tool"), messages);
+      add_message(message, std::exchange(follows_a_result, message.role == "tool"), messages);
   }
-  if (instructions_.text.empty()) return messages;
+  if (tool_prompt_.text.empty()) return messages;
   if (messages.empty() || !is_system({messages[0].role, ""})) messages.insert(messages.begin(), {"system"});
-  messages[0].content.append_markup(messages[0].content.text.empty() ? "" : "\n\n").append(instructions_);
+  messages[0].content.append_markup(messages[0].content.text.empty() ? "" : "\n\n").append(tool_prompt_);
   return messages;
 }
 
@@ -151,7 +151,7 @@ MarkedText PromptWriter::render(std::span<const Message> earlier, std::span<cons
                                 ChatTemplate::Ending ending, LocalTime date) const {
   ChatTemplate::Setup setup = setup_;
   setup.date = date;
-  return escaper_.escape(render_with_thinking(template_, marked(earlier, later), ending, setup));
+  return escaper_.escape(render_with_thinking(template_, mark_messages(earlier, later), ending, setup));
 }
 
 }  // namespace kinglet::text

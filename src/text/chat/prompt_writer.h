@@ -21,17 +21,18 @@ class PromptWriter {
                     ChatTemplate::Ending ending, LocalTime date = LocalTime::now()) const;
 
  private:
-  std::vector<MarkedMessage> marked(std::span<const Message> earlier, std::span<const Message> later) const;
-  void add(const Message& message, bool follows_a_result, std::vector<MarkedMessage>& messages) const;
+  std::vector<MarkedMessage> mark_messages(std::span<const Message> earlier,
+                                           std::span<const Message> later) const;
+  void add_message(const Message& message, bool follows_a_result, std::vector<MarkedMessage>& messages) const;
   void find_markers();
 
   ChatTemplate template_;
   const Tokenizer& tokenizer_;
   std::vector<Tool> tools_;
   ChatTemplate::Setup setup_;
-  MarkedText instructions_;       // the tool prompt, if there are tools that the template does not handle
-  bool writes_calls_ = false;     // only if it prints their ids
-  bool knows_developer_ = false;
+  MarkedText tool_prompt_;  // the tool prompt, if there are tools that the template does not handle
+  bool template_renders_calls_ = false;  // only if it prints their ids
+  bool has_developer_role_ = false;
   MarkerEscaper escaper_;
 };
 

@@ -8,12 +8,12 @@ namespace {
 
 MarkedText mark(const Tokenizer& tokenizer, std::string_view text, bool is_thinking) {
   std::vector<MarkedText::Range> tags;
-  for (const Tokenizer::Found& added : tokenizer.find_added(text)) {
+  for (const Tokenizer::AddedMatch& added : tokenizer.find_added(text)) {
     if (tokenizer.is_control(added.token) && !tokenizer.is_hidden(added.token))
       tags.push_back({added.begin, added.end});
   }
   // Section tags are markup even where they are not single tokens.
-  for (const std::string_view tag : kSectionMarks) {
+  for (const std::string_view tag : kSectionTags) {
     for (std::size_t at = 0; (at = text.find(tag, at)) != std::string_view::npos; at += tag.size())
       tags.push_back({at, at + tag.size()});
   }

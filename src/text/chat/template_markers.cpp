@@ -24,9 +24,9 @@ void add_once(std::vector<T>& list, T item) {
   if (!has(list, item)) list.push_back(std::move(item));
 }
 
-class Finder {
+class MarkerFinder {
  public:
-  explicit Finder(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
+  explicit MarkerFinder(const Tokenizer& tokenizer) : tokenizer_(tokenizer) {}
 
   void add_named_tokens(const format::ModelDescription& model) {
     std::vector<Token> named = model.end_tokens;
@@ -47,8 +47,9 @@ class Finder {
     }
     // A token that only the generation prompt has, such as <think>, is part of the reply.
     std::vector<Token> in_replies;
-    const MarkedText asking = render(chat_template, {probe::dialogue().front()}, Ending::kAskForReply);
-    for (const std::string_view line : probe::markup_lines(asking)) {
+    const MarkedText generation_prompt =
+        render(chat_template, {probe::dialogue().front()}, Ending::kGenerationPrompt);
+    for (const std::string_view line : probe::markup_lines(generation_prompt)) {
       for (const Token token : markers_in(line)) {
         if (!has(found_.control, token)) in_replies.push_back(token);
       }
@@ -76,13 +77,13 @@ class Finder {
   }
 
   // These tags delimit thinking and tool calls, so they must stay in the reply.
-  bool is_section_mark(Token token) const {
-    return std::ranges::count(kSectionMarks, tokenizer_.bytes(token)) > 0;
+  bool is_section_tag(Token token) const {
+    return std::ranges::count(kSectionTags, tokenizer_.bytes(token)) > 0;
   }
 
   std::vector<Token> markers_in(std::string_view text) const {
     std::vector<Token> tokens;
-    for (const Tokenizer::Found& added : tokenizer_.find_added(text)) {
+    for (const Tokenizer::AddedMatch& added : tokenizer_.find_added(text)) {
       if (is_marker(added.token)) tokens.push_back(added.token);
     }
     return tokens;
@@ -94,7 +95,7 @@ class Finder {
     const bool is_structure = !probe::is_prose(line);
     for (const Token token : markers_in(line)) {
       add_once(found_.control, token);
-      if (is_structure && (is_rendered || tokenizer_.is_special(token)) && !is_section_mark(token))
+      if (is_structure && (is_rendered || tokenizer_.is_special(token)) && !is_section_tag(token))
         add_once(found_.hidden, token);
     }
   }
@@ -112,11 +113,11 @@ class Finder {
   }
 
   void add_turn_end(std::string_view markup, const std::vector<Token>& inside_a_turn) {
-    const std::vector<Tokenizer::Found> added = tokenizer_.find_added(markup);
+    const std::vector<Tokenizer::AddedMatch> added = tokenizer_.find_added(markup);
     const auto first = std::ranges::find_if(added, [&](const auto& one) { return is_marker(one.token); });
     if (first != added.end()) {
       markup = markup.substr(0, first->begin);
-      if (!has(inside_a_turn, first->token) && !is_section_mark(first->token)) {
+      if (!has(inside_a_turn, first->token) && !is_section_tag(first->token)) {
         add_once(found_.turn_ends, first->token);
         add_once(found_.hidden, first->token);
       }
@@ -138,7 +139,7 @@ class Finder {
 }  // namespace
 
 TemplateMarkers find_template_markers(const format::ModelDescription& model, const Tokenizer& tokenizer) {
-  Finder finder(tokenizer);
+  MarkerFinder finder(tokenizer);
   if (model.chat_template && is_utf8(*model.chat_template)) {
     if (const std::optional<ChatTemplate> parsed =
             if_template_allows([&] { return ChatTemplate(*model.chat_template, model.special_tokens); }))

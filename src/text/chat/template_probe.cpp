@@ -24,8 +24,8 @@ bool has_word(std::string_view text) {
 }
 
 std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
-  return text.substr(0, text.find_last_not_of(kBlanks) + 1);
+  text.remove_prefix(std::min(text.find_first_not_of(kWhitespace), text.size()));
+  return text.substr(0, text.find_last_not_of(kWhitespace) + 1);
 }
 
 }  // namespace
@@ -46,8 +46,9 @@ std::vector<std::vector<Message>> chats() {
 }
 
 std::string_view markup_after(const MarkedText& prompt, std::size_t at) {
-  const auto next = std::ranges::upper_bound(prompt.from_messages, at, {}, &MarkedText::Range::end);
-  const std::size_t end = next == prompt.from_messages.end() ? prompt.text.size() : std::max(next->begin, at);
+  const auto next = std::ranges::upper_bound(prompt.message_ranges, at, {}, &MarkedText::Range::end);
+  const std::size_t end =
+      next == prompt.message_ranges.end() ? prompt.text.size() : std::max(next->begin, at);
   return std::string_view(prompt.text).substr(at, end - at);
 }
 
@@ -58,7 +59,7 @@ std::vector<std::string_view> markup_lines(const MarkedText& prompt) {
       lines.push_back(take_until(rest, '\n'));
   };
   add(0);
-  for (const MarkedText::Range range : prompt.from_messages) add(range.end);
+  for (const MarkedText::Range range : prompt.message_ranges) add(range.end);
   return lines;
 }
 

@@ -6,21 +6,21 @@
 
 namespace kinglet::text::grammar {
 
-class Character {
+class CharacterMatcher {
  public:
   // False if no character continues with `byte`, which leaves the state invalid. A bare quote is rejected.
   bool advance(char byte);
-  bool is_whole() const { return state_ == State::kWhole; }
+  bool is_complete() const { return state_ == State::kComplete; }
 
  private:
-  enum class State : std::uint8_t { kWhole, kUtf8, kEscape, kHex, kPairSlash, kPairMark, kPairHex };
+  enum class State : std::uint8_t { kComplete, kUtf8, kEscape, kHex, kPairBackslash, kPairEscape, kPairHex };
 
   bool begin(std::uint8_t byte);
   bool add_hex(char byte);
 
-  State state_ = State::kWhole;
-  std::uint8_t left_ = 0;   // bytes or hex digits
-  std::uint16_t code_ = 0;  // the hex digits so far, or the lead byte until another follows it
+  State state_ = State::kComplete;
+  std::uint8_t remaining_ = 0;  // bytes or hex digits
+  std::uint16_t code_ = 0;      // the hex digits so far, or the lead byte until another follows it
 };
 
 }  // namespace kinglet::text::grammar

@@ -16,12 +16,12 @@ constexpr std::size_t kMaxToolName = 128;
 std::vector<RuleId> alternatives_of(const Grammar& grammar, RuleId choice) {
   std::vector<RuleId> alternatives;
   std::set<RuleId> seen = {choice};
-  for (std::vector<RuleId> waiting = {choice}; !waiting.empty();) {
-    const Rule& rule = grammar.rules[waiting.back()];
-    waiting.pop_back();
+  for (std::vector<RuleId> pending = {choice}; !pending.empty();) {
+    const Rule& rule = grammar.rules[pending.back()];
+    pending.pop_back();
     for (const RuleId part : rule.parts) {
       if (!seen.insert(part).second) continue;
-      (grammar.rules[part].kind == Kind::kChoice ? waiting : alternatives).push_back(part);
+      (grammar.rules[part].kind == Kind::kChoice ? pending : alternatives).push_back(part);
       if (alternatives.size() > kMaxAlternatives || seen.size() > std::size_t{4} * kMaxAlternatives) {
         fail(ErrorCode::kTooLarge, "one value has more than {} alternatives. List plain values in an enum.",
              kMaxAlternatives);
@@ -32,33 +32,34 @@ std::vector<RuleId> alternatives_of(const Grammar& grammar, RuleId choice) {
 }
 
 // A rule's minimum nesting depth, from the current estimates for its parts.
-int depth_of(const Grammar& grammar, const Rule& rule) {
-  const auto depth = [&](RuleId part) { return grammar.rules[part].depth; };
+int min_depth_of(const Grammar& grammar, const Rule& rule) {
+  const auto depth = [&](RuleId part) { return grammar.rules[part].min_depth; };
   const auto count = static_cast<int>(rule.parts.size());
   int inner = 0;
-  if (rule.least > rule.most) return kImpossible;
+  if (rule.min_count > rule.max_count) return kUnsatisfiable;
   switch (rule.kind) {
     case Kind::kChoice:
-      return count == 0 ? kImpossible : depth(std::ranges::min(rule.parts, {}, depth));
-    case Kind::kWords:
-      return rule.words.empty() ? kImpossible : 0;
+      return count == 0 ? kUnsatisfiable : depth(std::ranges::min(rule.parts, {}, depth));
+    case Kind::kLiterals:
+      return rule.literals.empty() ? kUnsatisfiable : 0;
     case Kind::kString:
       return 0;
     case Kind::kNumber:
-      return grammar.ranges[rule.range].is_empty() ? kImpossible : 0;
+      return grammar.ranges[rule.range].is_empty() ? kUnsatisfiable : 0;
     case Kind::kArray:
-      for (int i = 0; i < std::min(rule.least, count + 1); ++i) inner = std::max(inner, depth(rule.item(i)));
+      for (int i = 0; i < std::min(rule.min_count, count + 1); ++i)
+        inner = std::max(inner, depth(rule.item(i)));
       break;
     case Kind::kObject:
       for (int i = rule.next_required[0]; i < count; i = rule.next_required[i + 1])
         inner = std::max(inner, depth(rule.parts[i]));
   }
-  return std::min(inner + 1, kImpossible);
+  return std::min(inner + 1, kUnsatisfiable);
 }
 
 // Flattens nested choices, then iterates min_depth to a fixed point. Depths only fall, from kUnsatisfiable,
 // and every two iterations settle one level.
-void settle(Grammar& grammar, RuleId first) {
+void resolve_rules(Grammar& grammar, RuleId first) {
   const auto end = static_cast<RuleId>(grammar.rules.size());
   for (RuleId id = end - 1; id >= first; --id) {
     if (grammar.rules[id].kind == Kind::kChoice) grammar.rules[id].parts = alternatives_of(grammar, id);
@@ -66,17 +67,17 @@ void settle(Grammar& grammar, RuleId first) {
   for (bool changed = true; changed;) {
     changed = false;
     for (RuleId id = end - 1; id >= first; --id) {
-      const int depth = depth_of(grammar, grammar.rules[id]);
-      if (std::exchange(grammar.rules[id].depth, depth) != depth) changed = true;
+      const int depth = min_depth_of(grammar, grammar.rules[id]);
+      if (std::exchange(grammar.rules[id].min_depth, depth) != depth) changed = true;
     }
   }
 }
 
-RuleId add_schema(Grammar& grammar, std::string_view text, const std::string& name, Values values) {
+RuleId add_schema(Grammar& grammar, std::string_view text, const std::string& name, RootType values) {
   const RuleId root = read_schema(text, name, values, grammar);
-  about(name, [&] { settle(grammar, root); });
-  const bool is_inside_a_call = values == Values::kObjects;
-  if (grammar.rules[root].depth + (is_inside_a_call ? 1 : 0) >= kImpossible) {
+  with_error_prefix(name, [&] { resolve_rules(grammar, root); });
+  const bool is_inside_a_call = values == RootType::kObjects;
+  if (grammar.rules[root].min_depth + (is_inside_a_call ? 1 : 0) >= kUnsatisfiable) {
     fail(ErrorCode::kInvalidArgument,
          "{} allows no {} at all. Look for bounds that cross, an empty enum, or a required part that holds "
          "itself.",
@@ -113,16 +114,17 @@ RuleId add_calls(Grammar& grammar, std::span<const Tool> tools) {
   std::vector<RuleId> arguments;
   for (const Tool& tool : tools) {
     arguments.push_back(add_schema(grammar, tool.parameters.empty() ? kNoParameters : tool.parameters,
-                                   "the schema of " + tool.name, Values::kObjects));
+                                   "the schema of " + tool.name, RootType::kObjects));
   }
   const RuleId calls = add_rule(grammar, {});
   for (std::size_t index = 0; index < tools.size(); ++index) {
-    const RuleId name = add_rule(grammar, {.kind = Kind::kWords, .words = {{'"' + tools[index].name + '"'}}});
+    const RuleId name =
+        add_rule(grammar, {.kind = Kind::kLiterals, .literals = {{'"' + tools[index].name + '"'}}});
     const Property properties[] = {{"name", name, true}, {"arguments", arguments[index], true}};
     const RuleId call = add_rule(grammar, object_with(properties));
     grammar.rules[calls].parts.push_back(call);
   }
-  settle(grammar, calls);
+  resolve_rules(grammar, calls);
   return calls;
 }
 
@@ -135,7 +137,7 @@ Grammar compile(std::string_view schema, std::span<const Tool> tools, ToolChoice
   if (must_call && tools.empty())
     fail(ErrorCode::kInvalidArgument, "a tool call is required, but there are no tools");
   Grammar grammar;
-  if (!schema.empty()) grammar.answer = add_schema(grammar, schema, "the schema", Values::kAny);
+  if (!schema.empty()) grammar.answer = add_schema(grammar, schema, "the schema", RootType::kAny);
   if (!tools.empty() && choice != ToolChoice::kNone) grammar.call = add_calls(grammar, tools);
   if (must_call) grammar.answer = kNoRule;
   grammar.allows_prose = schema.empty() && !must_call;

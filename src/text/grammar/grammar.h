@@ -18,7 +18,7 @@ namespace kinglet::text::grammar {
 
 using RuleId = int;
 constexpr RuleId kNoRule = -1;
-constexpr int kImpossible = kMaxJsonDepth + 1;  // the min_depth of a rule that nothing matches
+constexpr int kUnsatisfiable = kMaxJsonDepth + 1;  // the min_depth of a rule that nothing matches
 constexpr int kMaxAlternatives = 256;
 constexpr int kMaxKeyWindow = 64;
 constexpr std::size_t kMaxSchemaBytes = 1'000'000;
@@ -27,15 +27,15 @@ constexpr std::string_view kNoParameters = R"({"type": "object", "properties": {
 constexpr std::string_view kCallOpener = "<tool_call>";
 constexpr std::string_view kCallCloser = "</tool_call>";
 
-struct Word {
+struct Literal {
   std::string text;  // serialized as JSON
   int index = 0;     // for a key: its position in the schema's properties
 
-  auto operator<=>(const Word&) const = default;
+  auto operator<=>(const Literal&) const = default;
 };
 
 struct Rule {
-  enum class Kind : std::uint8_t { kChoice, kWords, kString, kNumber, kArray, kObject };
+  enum class Kind : std::uint8_t { kChoice, kLiterals, kString, kNumber, kArray, kObject };
 
   RuleId item(int index) const { return index < std::ssize(parts) ? parts[index] : rest; }
 
@@ -44,13 +44,13 @@ struct Rule {
   std::vector<RuleId> parts{};
   RuleId rest = kNoRule;             // an array's later items, or the values of an object with free keys
   RuleId key = kNoRule;              // the rule for those free keys
-  std::vector<Word> words{};         // sorted: the enum's values, or an object's keys
+  std::vector<Literal> literals{};   // sorted: the enum's values, or an object's keys
   std::vector<int> next_required{};  // [parts + 1]: the first required key from this one on, or the end
-  int key_window = 1;  // keys less than this far apart in the schema may come in either order
-  int least = 0;       // items or characters
-  int most = INT_MAX;
-  int range = 0;            // into Grammar::ranges
-  int depth = kImpossible;  // the fewest levels of nesting that a value needs
+  int key_window = 1;                // keys less than this far apart in the schema may come in either order
+  int min_count = 0;                 // items or characters
+  int max_count = INT_MAX;
+  int range = 0;                   // into Grammar::ranges
+  int min_depth = kUnsatisfiable;  // the fewest levels of nesting that a value needs
 };
 
 struct Grammar {

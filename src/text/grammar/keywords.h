@@ -21,10 +21,10 @@ constexpr Types kAllTypes = 127;
 
 Types type_of(const Json& value);
 
-class Node {
+class SchemaNode {
  public:
   // Rejects unknown keywords, and any that another would override. `schema` and `name` must outlive it.
-  Node(const Json& schema, const std::string& name, const std::string& path, bool is_root);
+  SchemaNode(const Json& schema, const std::string& name, const std::string& path, bool is_root);
 
   bool has(const char* keyword) const;
   const Json& operator[](const char* keyword) const;

@@ -19,7 +19,7 @@ class Matcher {
   // Up to kMaxTried bytes can be tried, and undone by rewind_to(). A rejected byte changes nothing.
   bool try_byte(char byte);
   int tried() const { return static_cast<int>(levels_.size()) - 1; }
-  void keep_tried(int bytes);
+  void rewind_to(int bytes);
   // Commits `bytes`. If they are rejected, the matcher cannot be used again.
   bool accept(std::string_view bytes);
 
@@ -27,7 +27,7 @@ class Matcher {
   bool must_end() const;
   bool is_in_number() const;
   // How many arbitrary plain characters may come next. Plain means all but control characters, ", \ and >.
-  int room() const;
+  int max_plain_run() const;
 
  private:
   enum class Phase : std::uint8_t {
@@ -49,57 +49,59 @@ class Matcher {
   };
 
   // One possible parse of the bytes so far.
-  struct Place {
+  struct ParseState {
     RuleId rule = kNoRule;
     int parent = -1;  // into parents_: the state to resume once this value has ended
     Phase phase = Phase::kStart;
     std::uint8_t depth = 0;  // of the arrays and objects that are open
     std::uint8_t newlines = 0;
     std::uint8_t spaces = 0;
-    Character character{};
+    CharacterMatcher character{};
     int count = 0;                // of items or characters so far; in an object, the key whose value is next
     int first_key = 0;            // the first key that may still come
     std::uint64_t seen_keys = 0;  // a bit for each, from that one on
     int offset = 0;               // into a literal; the candidates are those in [low, high)
     int low = 0;
     int high = 0;
-    Numeral numeral{};
+    NumberPrefix number{};
   };
 
   // One for the committed bytes, then one for each tried byte: the sizes of states_ and parents_ before it.
   struct Level {
-    std::size_t first_place;
+    std::size_t first_state;
     std::size_t parents;
   };
 
-  std::span<const Place> current() const { return std::span(places_).subspan(levels_.back().first_place); }
-  void add(const Place& place);
-  void end_value(const Place& place);
-  void start_value(RuleId rule, const Place& after, char byte);
-  bool fits(const Place& place, RuleId rule) const;
-  bool take_space(const Place& place, char byte);
+  std::span<const ParseState> current() const {
+    return std::span(states_).subspan(levels_.back().first_state);
+  }
+  void add(const ParseState& state);
+  void end_value(const ParseState& state);
+  void start_value(RuleId rule, const ParseState& after, char byte);
+  bool fits_depth(const ParseState& state, RuleId rule) const;
+  bool consume_whitespace(const ParseState& state, char byte);
 
-  void advance(Place place, char byte);
-  void in_reply(Place place, char byte);
-  void in_marker(Place place, char byte);
-  void in_words(Place place, const Rule& rule, char byte);
-  void in_number(Place place, const Rule& rule, char byte);
-  void in_string(Place place, const Rule& rule, char byte);
-  void in_array(Place place, const Rule& rule, char byte);
-  void in_object(Place place, const Rule& rule, char byte);
-  void in_key(Place place, const Rule& rule, char byte);
-  static bool has_seen(const Place& place, int key);
-  static int first_missing_key(const Place& place, const Rule& rule);
-  bool may_come(const Place& place, const Rule& rule, int key) const;
-  bool has_more_keys(const Place& place, const Rule& rule) const;
-  void forget_unused_parents();
+  void advance(ParseState state, char byte);
+  void advance_top_level(ParseState state, char byte);
+  void advance_marker(ParseState state, char byte);
+  void advance_literal(ParseState state, const Rule& rule, char byte);
+  void advance_number(ParseState state, const Rule& rule, char byte);
+  void advance_string(ParseState state, const Rule& rule, char byte);
+  void advance_array(ParseState state, const Rule& rule, char byte);
+  void advance_object(ParseState state, const Rule& rule, char byte);
+  void advance_key(ParseState state, const Rule& rule, char byte);
+  static bool has_seen(const ParseState& state, int key);
+  static int first_missing_key(const ParseState& state, const Rule& rule);
+  bool is_key_allowed(const ParseState& state, const Rule& rule, int key) const;
+  bool has_more_keys(const ParseState& state, const Rule& rule) const;
+  void compact_parents();
 
   Grammar grammar_;
-  std::vector<Place> places_;
-  std::vector<Place> parents_;  // each after its own parent
+  std::vector<ParseState> states_;
+  std::vector<ParseState> parents_;  // each after its own parent
   std::vector<Level> levels_;
   std::vector<int> resumed_;  // the parents that this byte has returned to
-  std::vector<int> moves_;
+  std::vector<int> remap_;
 };
 
 }  // namespace kinglet::text::grammar

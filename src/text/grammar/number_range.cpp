@@ -6,24 +6,24 @@
 namespace kinglet::text::grammar {
 namespace {
 
-using Part = Numeral::Part;
+using Part = NumberPrefix::Part;
 
 constexpr int kMaxDigits = 18;
-constexpr auto kTens = [] {
+constexpr auto kPowersOfTen = [] {
   std::array<std::int64_t, kMaxDigits + 1> tens = {1};
   for (int i = 1; i <= kMaxDigits; ++i) tens[i] = 10 * tens[i - 1];
   return tens;
 }();
-constexpr std::int64_t kLargest = kTens[kMaxDigits] - 1;
+constexpr std::int64_t kLargest = kPowersOfTen[kMaxDigits] - 1;
 
 double value_of(std::int64_t digits, int decimals) {
-  return static_cast<double>(digits) / static_cast<double>(kTens[decimals]);
+  return static_cast<double>(digits) / static_cast<double>(kPowersOfTen[decimals]);
 }
 
 // The smallest digits in [-limit, limit] whose value is at least `bound`, or limit + 1 if there are none.
-std::int64_t first_from(double bound, int decimals, std::int64_t most) {
-  std::int64_t first = -most;
-  for (std::int64_t end = most + 1; first < end;) {
+std::int64_t first_at_least(double bound, int decimals, std::int64_t limit) {
+  std::int64_t first = -limit;
+  for (std::int64_t end = limit + 1; first < end;) {
     const std::int64_t middle = first + (end - first) / 2;
     if (value_of(middle, decimals) >= bound) {
       end = middle;
@@ -36,11 +36,11 @@ std::int64_t first_from(double bound, int decimals, std::int64_t most) {
 
 }  // namespace
 
-NumberRange::NumberRange(double low, double high, bool is_whole)
-    : low_(low), high_(high), max_decimals_(is_whole ? 0 : kMaxDecimals) {
+NumberRange::NumberRange(double low, double high, bool is_integer)
+    : low_(low), high_(high), max_decimals_(is_integer ? 0 : kMaxDecimals) {
   for (int decimals = 0; decimals <= max_decimals_; ++decimals) {
-    const std::int64_t most = decimals == 0 ? kLargest : kTens[kMaxDecimals] - 1;
-    spans_[decimals] = {first_from(low, decimals, most), -first_from(-high, decimals, most)};
+    const std::int64_t limit = decimals == 0 ? kLargest : kPowersOfTen[kMaxDecimals] - 1;
+    spans_[decimals] = {first_at_least(low, decimals, limit), -first_at_least(-high, decimals, limit)};
   }
 }
 
@@ -56,73 +56,76 @@ bool NumberRange::has_any(bool is_negative) const {
   return false;
 }
 
-bool NumberRange::can_grow(const Numeral& numeral, int more_digits, int decimals) const {
-  if (more_digits > kMaxDigits || numeral.digits >= kTens[kMaxDigits - more_digits]) return false;
-  const std::int64_t first = numeral.digits * kTens[more_digits];
-  return overlaps(numeral.is_negative, {first, first + kTens[more_digits] - 1}, decimals);
+bool NumberRange::can_grow(const NumberPrefix& prefix, int more_digits, int decimals) const {
+  if (more_digits > kMaxDigits || prefix.digits >= kPowersOfTen[kMaxDigits - more_digits]) return false;
+  const std::int64_t first = prefix.digits * kPowersOfTen[more_digits];
+  return overlaps(prefix.is_negative, {first, first + kPowersOfTen[more_digits] - 1}, decimals);
 }
 
-bool NumberRange::can_finish(const Numeral& numeral) const {
-  const bool is_whole = numeral.part == Part::kWhole;
-  const int min_decimals = is_whole ? 0 : std::max<int>(numeral.decimals, 1);
-  const int max_before_point = is_whole && numeral.digits > 0 ? kMaxDigits : 0;
+bool NumberRange::can_finish(const NumberPrefix& prefix) const {
+  const bool is_integer = prefix.part == Part::kIntegerPart;
+  const int min_decimals = is_integer ? 0 : std::max<int>(prefix.decimals, 1);
+  const int max_before_point = is_integer && prefix.digits > 0 ? kMaxDigits : 0;
   for (int before_point = 0; before_point <= max_before_point; ++before_point) {
     for (int decimals = min_decimals; decimals <= max_decimals_; ++decimals) {
-      if (can_grow(numeral, before_point + decimals - numeral.decimals, decimals)) return true;
+      if (can_grow(prefix, before_point + decimals - prefix.decimals, decimals)) return true;
     }
   }
   return false;
 }
 
 // An exponent only ever follows a number that is in range without it.
-bool NumberRange::holds_with_power(const Numeral& numeral, int power) const {
-  const double size = value_of(numeral.digits, numeral.decimals) * std::pow(10.0, numeral.power_sign * power);
-  const double value = numeral.is_negative ? -size : size;
-  const double doubt = size * 1e-12;
-  return power == 0 || (value - doubt >= low_ && value + doubt <= high_);
+bool NumberRange::contains_with_exponent(const NumberPrefix& prefix, int exponent) const {
+  const double magnitude =
+      value_of(prefix.digits, prefix.decimals) * std::pow(10.0, prefix.exponent_sign * exponent);
+  const double value = prefix.is_negative ? -magnitude : magnitude;
+  const double tolerance = magnitude * 1e-12;
+  return exponent == 0 || (value - tolerance >= low_ && value + tolerance <= high_);
 }
 
-bool NumberRange::add_digit(Numeral& numeral, int digit) const {
-  if (numeral.part == Part::kEnd) return false;
-  if (numeral.part >= Part::kMark) {
-    numeral.part = numeral.part == Part::kPower ? Part::kEnd : Part::kPower;
-    numeral.power = static_cast<std::int8_t>(10 * numeral.power + digit);
-    for (int next = 0; next < 10 && numeral.part == Part::kPower; ++next) {
-      if (holds_with_power(numeral, 10 * numeral.power + next)) return true;
+bool NumberRange::add_digit(NumberPrefix& prefix, int digit) const {
+  if (prefix.part == Part::kEnd) return false;
+  if (prefix.part >= Part::kExponentMark) {
+    prefix.part = prefix.part == Part::kExponent ? Part::kEnd : Part::kExponent;
+    prefix.exponent = static_cast<std::int8_t>(10 * prefix.exponent + digit);
+    for (int next = 0; next < 10 && prefix.part == Part::kExponent; ++next) {
+      if (contains_with_exponent(prefix, 10 * prefix.exponent + next)) return true;
     }
-    return holds(numeral);
+    return contains(prefix);
   }
-  if (numeral.digits > kLargest / 10 || (numeral.part == Part::kWhole && numeral.digits == 0)) return false;
-  numeral.digits = 10 * numeral.digits + digit;
-  numeral.part = numeral.part >= Part::kPoint ? Part::kFraction : Part::kWhole;
-  if (numeral.part == Part::kFraction) ++numeral.decimals;
-  return can_finish(numeral);
+  if (prefix.digits > kLargest / 10 || (prefix.part == Part::kIntegerPart && prefix.digits == 0))
+    return false;
+  prefix.digits = 10 * prefix.digits + digit;
+  prefix.part = prefix.part >= Part::kPoint ? Part::kFraction : Part::kIntegerPart;
+  if (prefix.part == Part::kFraction) ++prefix.decimals;
+  return can_finish(prefix);
 }
 
-bool NumberRange::advance(Numeral& numeral, char byte) const {
-  if (byte >= '0' && byte <= '9') return add_digit(numeral, byte - '0');
-  if (byte == '-' && numeral.part == Part::kNone) {
-    numeral = {.part = Part::kSign, .is_negative = true};
+bool NumberRange::advance(NumberPrefix& prefix, char byte) const {
+  if (byte >= '0' && byte <= '9') return add_digit(prefix, byte - '0');
+  if (byte == '-' && prefix.part == Part::kNone) {
+    prefix = {.part = Part::kSign, .is_negative = true};
     return has_any(true);
   }
-  if (byte == '.' && numeral.part == Part::kWhole) {
-    numeral.part = Part::kPoint;
-    return can_finish(numeral);
+  if (byte == '.' && prefix.part == Part::kIntegerPart) {
+    prefix.part = Part::kPoint;
+    return can_finish(prefix);
   }
-  if ((byte == 'e' || byte == 'E') && max_decimals_ > 0 && numeral.part < Part::kMark && holds(numeral)) {
-    numeral.part = Part::kMark;
+  if ((byte == 'e' || byte == 'E') && max_decimals_ > 0 && prefix.part < Part::kExponentMark &&
+      contains(prefix)) {
+    prefix.part = Part::kExponentMark;
     return true;
   }
-  if ((byte != '-' && byte != '+') || numeral.part != Part::kMark) return false;
-  numeral.part = Part::kPowerSign;
-  numeral.power_sign = byte == '-' ? -1 : 1;
+  if ((byte != '-' && byte != '+') || prefix.part != Part::kExponentMark) return false;
+  prefix.part = Part::kExponentSign;
+  prefix.exponent_sign = byte == '-' ? -1 : 1;
   return true;
 }
 
-bool NumberRange::holds(const Numeral& numeral) const {
-  if (numeral.part >= Part::kPower) return holds_with_power(numeral, numeral.power);
-  return (numeral.part == Part::kWhole || numeral.part == Part::kFraction) &&
-         can_grow(numeral, 0, numeral.decimals);
+bool NumberRange::contains(const NumberPrefix& prefix) const {
+  if (prefix.part >= Part::kExponent) return contains_with_exponent(prefix, prefix.exponent);
+  return (prefix.part == Part::kIntegerPart || prefix.part == Part::kFraction) &&
+         can_grow(prefix, 0, prefix.decimals);
 }
 
 }  // namespace kinglet::text::grammar

@@ -32,34 +32,34 @@ std::string percent_decoded(std::string_view text) {
   return decoded;
 }
 
-Rule words_of(const Json& values, Types types) {
-  Rule rule = {.kind = Kind::kWords};
+Rule literal_rule(const Json& values, Types types) {
+  Rule rule = {.kind = Kind::kLiterals};
   for (const Json& value : values) {
-    if ((type_of(value) & types) != 0) rule.words.push_back({value.dump()});
+    if ((type_of(value) & types) != 0) rule.literals.push_back({value.dump()});
   }
-  std::ranges::sort(rule.words);
-  rule.words.erase(std::unique(rule.words.begin(), rule.words.end()), rule.words.end());
+  std::ranges::sort(rule.literals);
+  rule.literals.erase(std::unique(rule.literals.begin(), rule.literals.end()), rule.literals.end());
   return rule;
 }
 
 // Uses a work queue rather than recursion, since $ref chains can have any length.
-class Reader {
+class SchemaReader {
  public:
-  Reader(const Json& root, const std::string& name, Grammar& grammar)
+  SchemaReader(const Json& root, const std::string& name, Grammar& grammar)
       : root_(root), name_(name), grammar_(grammar) {}
 
   RuleId read(Types types) {
     const RuleId root = rule_for(root_, "#", types);
-    for (; !waiting_.empty(); waiting_.pop_front()) {
-      Rule rule = choice_for(waiting_.front().node, waiting_.front().types);
-      grammar_.rules[waiting_.front().rule] = std::move(rule);
+    for (; !pending_.empty(); pending_.pop_front()) {
+      Rule rule = choice_for(pending_.front().node, pending_.front().types);
+      grammar_.rules[pending_.front().rule] = std::move(rule);
     }
     return root;
   }
 
  private:
   struct Task {
-    Node node;
+    SchemaNode node;
     Types types;
     RuleId rule;
   };
@@ -69,23 +69,23 @@ class Reader {
     const auto [known, is_new] = known_.try_emplace({is_anything ? &anything_ : &schema, types});
     if (is_new) {
       known->second = add_rule(grammar_, {});
-      waiting_.push_back({Node(schema, name_, path, &schema == &root_), types, known->second});
+      pending_.push_back({SchemaNode(schema, name_, path, &schema == &root_), types, known->second});
     }
     return known->second;
   }
 
-  RuleId part(const Node& node, const char* keyword, Types types = kAllTypes) {
+  RuleId part(const SchemaNode& node, const char* keyword, Types types = kAllTypes) {
     return rule_for(node.has(keyword) ? node[keyword] : anything_, node.path_to(keyword), types);
   }
 
-  std::vector<RuleId> parts(const Node& node, const char* keyword, Types types = kAllTypes) {
+  std::vector<RuleId> parts(const SchemaNode& node, const char* keyword, Types types = kAllTypes) {
     std::vector<RuleId> rules;
     for (const Json& schema : node.list(keyword))
       rules.push_back(rule_for(schema, fmt::format("{}/{}", node.path_to(keyword), rules.size()), types));
     return rules;
   }
 
-  RuleId referred(const Node& node, Types types) {
+  RuleId resolve_ref(const SchemaNode& node, Types types) {
     if (!node["$ref"].is_string()) node.fail_keyword("$ref", "a string");
     const std::string path = percent_decoded(node["$ref"].get<std::string>());
     if (!path.starts_with('#')) node.refuse("$ref", "only references that start with # are followed");
@@ -96,67 +96,74 @@ class Reader {
     }
   }
 
-  Rule choice_for(const Node& node, Types allowed) {
+  Rule choice_for(const SchemaNode& node, Types allowed) {
     const Types types = allowed & node.types();
-    if (node.has("$ref")) return {.parts = {referred(node, types)}};
+    if (node.has("$ref")) return {.parts = {resolve_ref(node, types)}};
     if (node.has("anyOf")) return {.parts = parts(node, "anyOf", types)};
     if (node.has("allOf")) {
       if (node.list("allOf").size() != 1) node.refuse("allOf", "it may hold only one schema");
       return {.parts = parts(node, "allOf", types)};
     }
     if (node.has("enum") || node.has("const")) return literals_for(node, types);
-    const Types meant = (types & node.implied_types()) != 0 ? types & node.implied_types() : types;
+    const Types effective = (types & node.implied_types()) != 0 ? types & node.implied_types() : types;
     Rule choice;
-    const auto offer = [&](Rule rule) { choice.parts.push_back(add_rule(grammar_, std::move(rule))); };
-    if ((meant & (kNull | kBoolean)) != 0) offer(words_of({nullptr, true, false}, meant));
-    if ((meant & kInteger) != 0) offer(number_for(node, (meant & kFraction) == 0));
-    if ((meant & kString) != 0) offer(sized(node, Kind::kString, "minLength", "maxLength"));
-    if ((meant & kArray) != 0) offer(array_for(node));
-    if ((meant & kObject) != 0) offer(object_for(node));
+    const auto add_alternative = [&](Rule rule) {
+      choice.parts.push_back(add_rule(grammar_, std::move(rule)));
+    };
+    if ((effective & (kNull | kBoolean)) != 0)
+      add_alternative(literal_rule({nullptr, true, false}, effective));
+    if ((effective & kInteger) != 0) add_alternative(number_for(node, (effective & kFraction) == 0));
+    if ((effective & kString) != 0)
+      add_alternative(bounded_rule(node, Kind::kString, "minLength", "maxLength"));
+    if ((effective & kArray) != 0) add_alternative(array_for(node));
+    if ((effective & kObject) != 0) add_alternative(object_for(node));
     return choice;
   }
 
-  static Rule literals_for(const Node& node, Types types) {
+  static Rule literals_for(const SchemaNode& node, Types types) {
     const char* const keyword = node.has("const") ? "const" : "enum";
     const auto is_rounded = [](const Json& value) {
       return value.is_number_float() && std::abs(value.get<double>()) >= 0x1p63;
     };
     if (std::any_of(node[keyword].begin(), node[keyword].end(), is_rounded))
       node.refuse(keyword, "a number in it is past 64 bits");
-    if (!node.has("const")) return words_of(node.list("enum"), types);
+    if (!node.has("const")) return literal_rule(node.list("enum"), types);
     const bool is_listed = !node.has("enum") || std::ranges::count(node.list("enum"), node["const"]) > 0;
-    return words_of(Json(is_listed ? 1 : 0, node["const"]), types);
+    return literal_rule(Json(is_listed ? 1 : 0, node["const"]), types);
   }
 
-  Rule number_for(const Node& node, bool is_whole) {
-    const auto bound = [&](const char* keyword, double inwards, bool is_excluded) {
+  Rule number_for(const SchemaNode& node, bool is_integer) {
+    const auto bound = [&](const char* keyword, double inwards, bool is_exclusive) {
       if (!node.has(keyword)) return -inwards;
       if (!node[keyword].is_number()) node.fail_keyword(keyword, "a number");
       const auto value = node[keyword].get<double>();
       // From 2^53 on, the double may lie on either side of a whole bound.
-      return is_excluded || std::abs(value) >= 0x1p53 ? std::nextafter(value, inwards) : value;
+      return is_exclusive || std::abs(value) >= 0x1p53 ? std::nextafter(value, inwards) : value;
     };
-    const auto [least, most] = node.range_of_format();
+    const auto [format_min, format_max] = node.range_of_format();
     grammar_.ranges.emplace_back(
-        std::max({least, bound("minimum", INFINITY, false), bound("exclusiveMinimum", INFINITY, true)}),
-        std::min({most, bound("maximum", -INFINITY, false), bound("exclusiveMaximum", -INFINITY, true)}),
-        is_whole);
+        std::max({format_min, bound("minimum", INFINITY, false), bound("exclusiveMinimum", INFINITY, true)}),
+        std::min(
+            {format_max, bound("maximum", -INFINITY, false), bound("exclusiveMaximum", -INFINITY, true)}),
+        is_integer);
     return {.kind = Kind::kNumber, .range = static_cast<int>(grammar_.ranges.size()) - 1};
   }
 
-  static Rule sized(const Node& node, Kind kind, const char* least, const char* most) {
-    return {.kind = kind, .least = node.count(least, 0), .most = node.count(most, INT_MAX)};
+  static Rule bounded_rule(const SchemaNode& node, Kind kind, const char* min_keyword,
+                           const char* max_keyword) {
+    return {
+        .kind = kind, .min_count = node.count(min_keyword, 0), .max_count = node.count(max_keyword, INT_MAX)};
   }
 
-  Rule array_for(const Node& node) {
+  Rule array_for(const SchemaNode& node) {
     if (node.has("items") && node["items"].is_array()) node.refuse("items", "a list belongs in prefixItems");
-    Rule rule = sized(node, Kind::kArray, "minItems", "maxItems");
+    Rule rule = bounded_rule(node, Kind::kArray, "minItems", "maxItems");
     rule.parts = parts(node, "prefixItems");
     rule.rest = part(node, "items");
     return rule;
   }
 
-  Rule object_for(const Node& node) {
+  Rule object_for(const SchemaNode& node) {
     std::set<std::string, std::less<>> required;
     for (const Json& name : node.list("required")) {
       if (!name.is_string()) node.fail_keyword("required", "a list of names");
@@ -185,7 +192,7 @@ class Reader {
   Grammar& grammar_;
   const Json anything_ = true;
   std::map<std::pair<const Json*, Types>, RuleId> known_;
-  std::deque<Task> waiting_;
+  std::deque<Task> pending_;
 };
 
 }  // namespace
@@ -199,22 +206,22 @@ Rule object_with(std::span<const Property> properties) {
   const auto count = static_cast<int>(properties.size());
   Rule rule = {.kind = Kind::kObject, .next_required = std::vector<int>(count + 1, count)};
   for (int index = count - 1; index >= 0; --index) {
-    rule.words.push_back({Json(properties[index].name).dump(), index});
+    rule.literals.push_back({Json(properties[index].name).dump(), index});
     rule.next_required[index] = properties[index].is_required ? index : rule.next_required[index + 1];
   }
   for (const Property& property : properties) rule.parts.push_back(property.value);
-  std::ranges::sort(rule.words);
+  std::ranges::sort(rule.literals);
   return rule;
 }
 
-RuleId read_schema(std::string_view text, const std::string& name, Values values, Grammar& grammar) {
+RuleId read_schema(std::string_view text, const std::string& name, RootType values, Grammar& grammar) {
   if (text.size() > kMaxSchemaBytes) {
     fail(ErrorCode::kTooLarge, "{} is {} bytes long, past the limit of {}", name, with_commas(text.size()),
          with_commas(kMaxSchemaBytes));
   }
   check_json_limits(text, name, kMaxKeys);
   const Json root = Json::parse(text);
-  return Reader(root, name, grammar).read(values == Values::kObjects ? kObject : kAllTypes);
+  return SchemaReader(root, name, grammar).read(values == RootType::kObjects ? kObject : kAllTypes);
 }
 
 }  // namespace kinglet::text::grammar

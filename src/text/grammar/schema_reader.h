@@ -5,11 +5,11 @@
 
 namespace kinglet::text::grammar {
 
-enum class Values { kAny, kObjects };
+enum class RootType { kAny, kObjects };
 
 // Appends to the grammar's rules. Choices are not flattened yet, and min_depth is not computed. `name` starts
 // each error message.
-RuleId read_schema(std::string_view text, const std::string& name, Values values, Grammar& grammar);
+RuleId read_schema(std::string_view text, const std::string& name, RootType values, Grammar& grammar);
 
 RuleId add_rule(Grammar& grammar, Rule rule);
 

@@ -29,15 +29,15 @@ TokenIndex::TokenIndex(const Tokenizer& tokenizer, int vocabulary)
     plain_lengths_[token] = plain_length(bytes);
   }
   std::ranges::sort(tokens, {}, [&](Token token) { return tokenizer.bytes(token); });
-  all_ = sorted(tokens);
+  all_ = make_entries(tokens);
   std::erase_if(tokens, [&](Token token) { return plain_lengths_[token] > 0; });
-  not_plain_ = sorted(tokens);
+  not_plain_ = make_entries(tokens);
 }
 
 // Under an eighth of a real vocabulary is not plain.
 std::size_t TokenIndex::bytes(int vocabulary) { return vocabulary * (sizeof(Entry) + 2); }
 
-std::vector<TokenIndex::Entry> TokenIndex::sorted(std::span<const Token> tokens) const {
+std::vector<TokenIndex::Entry> TokenIndex::make_entries(std::span<const Token> tokens) const {
   std::vector<Entry> entries(tokens.size());
   for (std::size_t index = tokens.size(); index-- > 0;) {
     const std::string_view bytes = tokenizer_.bytes(tokens[index]);
@@ -55,7 +55,7 @@ void TokenIndex::walk(std::span<const Entry> entries, Matcher& matcher,
   for (std::size_t index = 0; index < entries.size();) {
     const Entry entry = entries[index++];
     const std::string_view bytes = tokenizer_.bytes(entry.token);
-    matcher.keep_tried(entry.shared);
+    matcher.rewind_to(entry.shared);
     auto taken = static_cast<std::size_t>(matcher.tried());
     while (taken < bytes.size() && matcher.try_byte(bytes[taken])) ++taken;
     if (taken == bytes.size()) {
@@ -64,17 +64,17 @@ void TokenIndex::walk(std::span<const Entry> entries, Matcher& matcher,
       while (index < entries.size() && entries[index].shared > taken) index = entries[index].next;
     }
   }
-  matcher.keep_tried(0);
+  matcher.rewind_to(0);
 }
 
 // If a short string and a long enum literal are both possible, the literal can only be generated in tokens
 // that are short enough for the string.
 void TokenIndex::mark_allowed(Matcher& matcher, std::span<std::uint8_t> allowed) const {
-  const auto room = static_cast<std::uint8_t>(std::min(matcher.room(), int{UINT8_MAX}));
-  std::ranges::transform(plain_lengths_, allowed.begin(), [room](std::uint8_t length) {
-    return static_cast<std::uint8_t>(static_cast<std::uint8_t>(length - 1) < room);
+  const auto max_run = static_cast<std::uint8_t>(std::min(matcher.max_plain_run(), int{UINT8_MAX}));
+  std::ranges::transform(plain_lengths_, allowed.begin(), [max_run](std::uint8_t length) {
+    return static_cast<std::uint8_t>(static_cast<std::uint8_t>(length - 1) < max_run);
   });
-  walk(room > 0 ? not_plain_ : all_, matcher, allowed);
+  walk(max_run > 0 ? not_plain_ : all_, matcher, allowed);
 }
 
 }  // namespace kinglet::text::grammar

@@ -30,7 +30,7 @@ class TokenIndex {
     std::uint32_t next : 23;   // the first later entry with a smaller `shared`
   };
 
-  std::vector<Entry> sorted(std::span<const Token> tokens) const;
+  std::vector<Entry> make_entries(std::span<const Token> tokens) const;
   void walk(std::span<const Entry> entries, Matcher& matcher, std::span<std::uint8_t> allowed) const;
 
   const Tokenizer& tokenizer_;

@@ -12,7 +12,7 @@ std::size_t index_of_key(Heap& heap, const Value& mapping, const Value& key) {
   for (std::size_t i = 0; i < keys.size; ++i) {
     if (equal(heap, keys[i], key)) return i;
   }
-  return kNowhere;
+  return kNpos;
 }
 
 std::optional<Value> loop_attribute(const Value& loop, std::string_view name) {
@@ -68,7 +68,7 @@ Text substring(Heap& heap, Text text, const Value& start, const Value& stop) {
   const auto resolve = [&](const Value& bound, std::size_t otherwise) {
     if (bound.is(Kind::kNone)) return otherwise;
     const std::size_t at = offset_of(heap, text, bound.as_integer());
-    if (at != kNowhere) return at;
+    if (at != kNpos) return at;
     return bound.integer < 0 ? 0 : text.size;
   };
   const std::size_t begin = resolve(start, 0);
@@ -76,7 +76,7 @@ Text substring(Heap& heap, Text text, const Value& start, const Value& stop) {
   return text.part(begin, end < begin ? begin : end);
 }
 
-Text every_nth(Heap& heap, Text text, Selection selection, std::int64_t step) {
+Text strided_substring(Heap& heap, Text text, Selection selection, std::int64_t step) {
   TextBuilder out(heap);
   std::size_t at = offset_of(heap, text, static_cast<std::int64_t>(selection.first));
   for (std::size_t i = 0; i < selection.count; ++i) {
@@ -117,14 +117,14 @@ std::size_t length_of(Heap& heap, const Value& value) {
 
 std::optional<Value> look_up(Heap& heap, const Value& mapping, const Value& key) {
   const std::size_t index = index_of_key(heap, mapping, key);
-  if (index == kNowhere) return std::nullopt;
+  if (index == kNpos) return std::nullopt;
   return mapping.values()[index];
 }
 
 void store(Heap& heap, Value& mapping, const Value& key, const Value& value) {
   if (key.is(Kind::kList) || key.is(Kind::kDict)) refuse("{} cannot be a key", key.describe());
   std::vector<Value>& entries = *mapping.list.buffer;
-  if (const std::size_t index = index_of_key(heap, mapping, key); index != kNowhere) {
+  if (const std::size_t index = index_of_key(heap, mapping, key); index != kNpos) {
     entries[2 * index + 1] = value;
     return;
   }
@@ -169,7 +169,7 @@ Value get_slice(Heap& heap, const Value& value, const Value& start, const Value&
   const std::int64_t stride = step.is(Kind::kNone) ? 1 : step.as_integer();
   if (value.is(Kind::kString) && stride == 1) return substring(heap, value.text, start, stop);
   const Selection selection = select(length_of(heap, value), start, stop, stride);
-  if (value.is(Kind::kString)) return every_nth(heap, value.text, selection, stride);
+  if (value.is(Kind::kString)) return strided_substring(heap, value.text, selection, stride);
   return {value.kind, value.list.part(selection.first, selection.count, stride)};
 }
 

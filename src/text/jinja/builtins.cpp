@@ -33,7 +33,7 @@ void bind_arguments(const Builtin& builtin, Call& call) {
 }  // namespace
 
 Value invoke(const Builtin& builtin, Call& call) {
-  const Heap::Level level(call.heap);
+  const Heap::DepthGuard level(call.heap);
   if (builtin.parameters != "*") bind_arguments(builtin, call);
   return builtin.run(call);
 }

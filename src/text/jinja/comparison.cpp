@@ -25,8 +25,7 @@ bool equal_dicts(Heap& heap, const Value& left, const Value& right) {
 }
 
 bool contains(Heap& heap, const Value& container, const Value& item) {
-  if (container.is(Kind::kString))
-    return find(heap, container.text.bytes(), item.as_text().bytes()) != kNowhere;
+  if (container.is(Kind::kString)) return find(heap, container.text.bytes(), item.as_text().bytes()) != kNpos;
   for (const Value candidate : iterate(heap, container)) {
     if (equal(heap, candidate, item)) return true;
   }
@@ -36,13 +35,13 @@ bool contains(Heap& heap, const Value& container, const Value& item) {
 }  // namespace
 
 bool equal(Heap& heap, const Value& left, const Value& right) {
-  const Heap::Level level(heap);
+  const Heap::DepthGuard level(heap);
   if (left.is_integral() && right.is_integral()) return left.integer == right.integer;
   if (left.is_number() && right.is_number()) return left.as_real() == right.as_real();
   if (left.kind != right.kind) return false;
   switch (left.kind) {
     case Kind::kString:
-      if (left.text.size == right.text.size) heap.scan(left.text.size);
+      if (left.text.size == right.text.size) heap.charge_scan(left.text.size);
       return left.text.bytes() == right.text.bytes();
     case Kind::kList:
     case Kind::kTuple:
@@ -64,11 +63,11 @@ bool equal(Heap& heap, const Value& left, const Value& right) {
 }
 
 bool less(Heap& heap, const Value& left, const Value& right) {
-  const Heap::Level level(heap);
+  const Heap::DepthGuard level(heap);
   if (left.is_integral() && right.is_integral()) return left.integer < right.integer;
   if (left.is_number() && right.is_number()) return left.as_real() < right.as_real();
   if (left.is(Kind::kString) && right.is(Kind::kString)) {
-    heap.scan(std::min(left.text.size, right.text.size));
+    heap.charge_scan(std::min(left.text.size, right.text.size));
     return left.text.bytes() < right.text.bytes();  // UTF-8 sorts as its code points do
   }
   if (left.kind != right.kind || !left.is_list_or_tuple()) {

@@ -32,7 +32,7 @@ class Evaluator {
   int line() const { return line_; }
 
   [[gnu::noinline]] Value capture(const Node& body) {
-    const Entered entered(*this, scope_);
+    const ScopeGuard guard(*this, scope_);
     TextBuilder out(heap_);
     execute(body, out);
     return out.text();
@@ -40,15 +40,15 @@ class Evaluator {
 
  private:
   // Pushes a new scope for its own lifetime.
-  class Entered {
+  class ScopeGuard {
    public:
-    Entered(Evaluator& evaluator, Scope* parent)
+    ScopeGuard(Evaluator& evaluator, Scope* parent)
         : evaluator_(evaluator), scope_{parent, evaluator.scope_, ++evaluator.scopes_made_, {}} {
       evaluator.scope_ = &scope_;
     }
-    Entered(const Entered&) = delete;
-    Entered& operator=(const Entered&) = delete;
-    ~Entered() { evaluator_.scope_ = scope_.caller; }
+    ScopeGuard(const ScopeGuard&) = delete;
+    ScopeGuard& operator=(const ScopeGuard&) = delete;
+    ~ScopeGuard() { evaluator_.scope_ = scope_.caller; }
 
    private:
     Evaluator& evaluator_;
@@ -56,7 +56,7 @@ class Evaluator {
   };
 
   Value* find_binding(Scope& scope, std::string_view name) {
-    heap_.step(1 + scope.bindings.size() / 4);
+    heap_.charge_steps(1 + scope.bindings.size() / 4);
     for (Scope::Binding& binding : scope.bindings) {
       if (binding.name == name) return &binding.value;
     }
@@ -81,7 +81,7 @@ class Evaluator {
   }
 
   [[gnu::noinline]] void assign(const Node& target, const Value& value) {
-    heap_.step();
+    heap_.charge_steps();
     if (target.op == Op::kName) return bind(target.name(), value);
     if (target.op == Op::kAttribute) {
       Value object = read_name(target[0]);
@@ -98,9 +98,9 @@ class Evaluator {
   }
 
   Flow execute(const Node& body, TextBuilder& out) {
-    const Heap::Level level(heap_);
+    const Heap::DepthGuard level(heap_);
     for (const Node* statement : body.children) {
-      heap_.step();
+      heap_.charge_steps();
       line_ = statement->line;
       Flow flow = Flow::kNext;
       switch (statement->op) {
@@ -137,54 +137,54 @@ class Evaluator {
     bind(node.name(), Value(Macro{&node, scope_->serial}));
   }
 
-  [[gnu::noinline]] bool holds(const Node& condition) { return evaluate(condition).truthy(); }
+  [[gnu::noinline]] bool is_true(const Node& condition) { return evaluate(condition).truthy(); }
 
   const Node* choose_branch(const Node& node) {
     for (std::size_t i = 0; i < node.children.size(); i += 2) {
-      if (node.children[i] == nullptr || holds(node[i])) return &node[i + 1];
+      if (node.children[i] == nullptr || is_true(node[i])) return &node[i + 1];
     }
     return nullptr;
   }
 
   // Adds `item` to `kept` if the loop's condition holds for it.
-  [[gnu::noinline]] void admit(const Node& loop, const Value& item, List& kept) {
-    const Entered entered(*this, scope_);
+  [[gnu::noinline]] void filter_item(const Node& loop, const Value& item, List& kept) {
+    const ScopeGuard guard(*this, scope_);
     assign(loop[0], item);
-    if (holds(loop[2])) heap_.push(kept, item);
+    if (is_true(loop[2])) heap_.push(kept, item);
   }
 
-  [[gnu::noinline]] Flow run_turn(const Node& node, const Value& loop, TextBuilder& out) {
-    const Entered entered(*this, scope_);
+  [[gnu::noinline]] Flow run_iteration(const Node& node, const Value& loop, TextBuilder& out) {
+    const ScopeGuard guard(*this, scope_);
     bind("loop", loop);
     assign(node[0], loop.list[loop.position]);
     return execute(node[3], out);
   }
 
   [[gnu::noinline]] Flow run_for(const Node& node, TextBuilder& out) {
-    const Heap::Level level(heap_);
+    const Heap::DepthGuard level(heap_);
     const List items = iterate(heap_, evaluate(node[1]));
     const bool filtered = node.children[2] != nullptr;
     Value loop(Kind::kLoop, filtered ? List() : items);
     std::size_t tried = filtered ? 0 : items.size;
-    bool finished_a_turn = false;
+    bool finished_iteration = false;
     for (;; ++loop.position) {
       // The condition may read what earlier iterations have set, so it is tested as late as possible.
       while (tried < items.size && (node.looks_ahead || loop.position == loop.list.size)) {
-        admit(node, items[tried++], loop.list);
+        filter_item(node, items[tried++], loop.list);
       }
       if (loop.position == loop.list.size) break;
-      const Flow flow = run_turn(node, loop, out);
+      const Flow flow = run_iteration(node, loop, out);
       if (flow == Flow::kBreak) break;
-      if (flow == Flow::kNext) finished_a_turn = true;
+      if (flow == Flow::kNext) finished_iteration = true;
     }
     // jinja2 also runs `else` when every iteration ended in `break` or `continue`.
-    if (finished_a_turn || node.children[4] == nullptr) return Flow::kNext;
-    const Entered entered(*this, scope_);
+    if (finished_iteration || node.children[4] == nullptr) return Flow::kNext;
+    const ScopeGuard guard(*this, scope_);
     return execute(node[4], out);
   }
 
   Value evaluate(const Node& node) {
-    const Heap::Level level(heap_);
+    const Heap::DepthGuard level(heap_);
     line_ = node.line;
     switch (node.op) {
       case Op::kName:
@@ -213,7 +213,7 @@ class Evaluator {
       case Op::kOr:
         return apply_logic(node);
       case Op::kConditional:
-        if (holds(node[1])) return evaluate(node[0]);
+        if (is_true(node[1])) return evaluate(node[0]);
         return node.children[2] ? evaluate(node[2]) : Value::undefined();
       case Op::kCapture:
         return capture(node[0]);
@@ -276,7 +276,7 @@ class Evaluator {
   }
 
   [[gnu::noinline]] void read_arguments(const Node& node, Call& call) {
-    const Heap::Level level(heap_);
+    const Heap::DepthGuard level(heap_);
     for (std::size_t i = 1; i < node.children.size(); ++i) {
       if (node[i].op == Op::kKeyword) {
         if (!call.keywords.truthy()) call.keywords = heap_.sequence(Kind::kDict);
@@ -307,7 +307,7 @@ class Evaluator {
   }
 
   [[gnu::noinline]] Value apply_call(const Node& node) {
-    const Heap::Level level(heap_);
+    const Heap::DepthGuard level(heap_);
     Call call{.heap = heap_};
     const Value callee = read_callee(node[0], call.self);
     read_arguments(node, call);
@@ -321,7 +321,7 @@ class Evaluator {
     std::size_t used = 0;
     for (std::size_t i = 1; i < macro.children.size(); ++i) {
       const Node& parameter = macro[i];
-      heap_.step();
+      heap_.charge_steps();
       std::optional<Value> value =
           i <= call.arguments.size() ? call[i - 1] : look_up(heap_, call.keywords, parameter.value);
       if (value) {
@@ -338,11 +338,13 @@ class Evaluator {
 
   [[gnu::noinline]] Value run_macro(const Macro& macro, const Call& call) {
     const Node& definition = *macro.definition;
-    Scope* home = scope_;
-    for (; home != nullptr && home->serial != macro.scope; home = home->caller) heap_.step();
-    if (home == nullptr)
+    Scope* defining_scope = scope_;
+    for (; defining_scope != nullptr && defining_scope->serial != macro.scope;
+         defining_scope = defining_scope->caller)
+      heap_.charge_steps();
+    if (defining_scope == nullptr)
       refuse("the macro '{}' is called after the block that defined it", definition.name());
-    const Entered entered(*this, home);
+    const ScopeGuard guard(*this, defining_scope);
     bind_parameters(definition, call);
     TextBuilder out(heap_);
     execute(definition[0], out);
@@ -371,10 +373,10 @@ MarkedText to_marked_text(Text text) {
   MarkedText marked{std::string(text.bytes()), {}};
   const std::string_view origins = text.origins();
   std::size_t end = 0;
-  for (std::size_t begin = 0; (begin = origins.find(static_cast<char>(Origin::kMessage), end)) != kNowhere;) {
+  for (std::size_t begin = 0; (begin = origins.find(static_cast<char>(Origin::kMessage), end)) != kNpos;) {
     end = origins.find(static_cast<char>(Origin::kTemplate), begin);
-    if (end == kNowhere) end = origins.size();
-    marked.from_messages.push_back({begin, end});
+    if (end == kNpos) end = origins.size();
+    marked.message_ranges.push_back({begin, end});
   }
   return marked;
 }

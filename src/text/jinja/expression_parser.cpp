@@ -7,7 +7,7 @@ namespace kinglet::text::jinja {
 
 using Type = Lexeme::Type;
 
-ExpressionParser::Nested::Nested(ExpressionParser& parser) : parser_(parser) {
+ExpressionParser::NestingGuard::NestingGuard(ExpressionParser& parser) : parser_(parser) {
   if (++parser.nesting_ > kMaxNesting) {
     fail(ErrorCode::kTooLarge, "chat template, line {}: blocks and brackets nest more than {} deep",
          parser.peek().line, kMaxNesting);
@@ -60,11 +60,11 @@ Node* ExpressionParser::make(Op op, std::string_view text, std::initializer_list
     buffer.origins.assign(text.size(), static_cast<char>(Origin::kTemplate));
     node->value = Text{&buffer, 0, text.size()};
   }
-  for (const Node* child : children) adopt(node, child);
+  for (const Node* child : children) add_child(node, child);
   return node;
 }
 
-void ExpressionParser::adopt(Node* parent, const Node* child) {
+void ExpressionParser::add_child(Node* parent, const Node* child) {
   parent->children.push_back(child);
   if (child != nullptr && child->height >= parent->height) parent->height = child->height + 1;
   if (parent->height > kMaxTreeHeight) {
@@ -79,9 +79,9 @@ const Node* ExpressionParser::make_constant(Value value) {
   return node;
 }
 
-Node* ExpressionParser::make_builtin(const Node* subject, bool is_test) {
+Node* ExpressionParser::make_builtin(const Node* operand, bool is_test) {
   const std::string_view name = expect_name();
-  Node* node = make(Op::kBuiltin, {}, {subject});
+  Node* node = make(Op::kBuiltin, {}, {operand});
   node->builtin = is_test ? find_test(name) : find_filter(name);
   if (node->builtin == nullptr) {
     fail_at_line(node->line, fmt::format("the {} '{}' is not supported", is_test ? "test" : "filter", name));
@@ -94,18 +94,18 @@ const Node* ExpressionParser::parse_tuple(bool with_conditional) {
   if (!at(",")) return first;
   Node* tuple = make(Op::kTuple, {}, {first});
   while (accept(",") && !at(")") && !at("}}") && !at("%}")) {
-    adopt(tuple, with_conditional ? parse_expression() : parse_binary(kOr));
+    add_child(tuple, with_conditional ? parse_expression() : parse_binary(kOr));
   }
   return tuple;
 }
 
 const Node* ExpressionParser::parse_expression() {
-  const Nested nested(*this);
+  const NestingGuard nested(*this);
   const Node* node = parse_binary(kOr);
   while (accept("if")) {
     Node* conditional = make(Op::kConditional, {}, {node});
-    adopt(conditional, parse_binary(kOr));
-    adopt(conditional, accept("else") ? parse_expression() : nullptr);
+    add_child(conditional, parse_binary(kOr));
+    add_child(conditional, accept("else") ? parse_expression() : nullptr);
     node = conditional;
   }
   return node;
@@ -115,7 +115,7 @@ ExpressionParser::Precedence ExpressionParser::next_precedence() const {
   static constexpr std::pair<std::string_view, Precedence> kOperators[] = {
       {"or", kOr},      {"and", kAnd},   {"==", kCompare}, {"!=", kCompare}, {"<", kCompare},
       {"<=", kCompare}, {">", kCompare}, {">=", kCompare}, {"in", kCompare}, {"+", kSum},
-      {"-", kSum},      {"~", kJoin},    {"*", kProduct},  {"/", kProduct},  {"//", kProduct},
+      {"-", kSum},      {"~", kConcat},  {"*", kProduct},  {"/", kProduct},  {"//", kProduct},
       {"%", kProduct},  {"**", kPower}};
   for (const auto& [symbol, precedence] : kOperators) {
     if (at(symbol)) return precedence;
@@ -126,7 +126,7 @@ ExpressionParser::Precedence ExpressionParser::next_precedence() const {
 const Node* ExpressionParser::parse_binary(int lowest) {
   const Node* left = nullptr;
   if (lowest <= kNot && accept("not")) {
-    const Nested nested(*this);
+    const NestingGuard nested(*this);
     left = make(Op::kNot, {}, {parse_binary(kNot)});
   } else {
     left = parse_filters_and_tests(parse_signed());
@@ -136,31 +136,31 @@ const Node* ExpressionParser::parse_binary(int lowest) {
       left = parse_comparison(left);
       continue;
     }
-    const Nested nested(*this);
+    const NestingGuard nested(*this);
     const Op logical = precedence == kOr ? Op::kOr : Op::kAnd;
     Node* node = make(precedence <= kAnd ? logical : Op::kArithmetic, take().text, {left});
-    adopt(node, parse_binary(precedence + 1));
+    add_child(node, parse_binary(precedence + 1));
     left = node;
   }
   return left;
 }
 
 const Node* ExpressionParser::parse_comparison(const Node* first) {
-  const Nested nested(*this);
+  const NestingGuard nested(*this);
   Node* chain = make(Op::kComparison, {}, {first});
   while (next_precedence() == kCompare) {
     const bool negated = accept("not");
     const std::string_view symbol = take().text;
-    adopt(chain, make(Op::kKeyword, negated ? "not in" : symbol, {parse_binary(kSum)}));
+    add_child(chain, make(Op::kKeyword, negated ? "not in" : symbol, {parse_binary(kSum)}));
   }
   return chain;
 }
 
 const Node* ExpressionParser::parse_signed() {
   if (!at("-") && !at("+")) return parse_postfix(parse_primary());
-  const Nested nested(*this);
+  const NestingGuard nested(*this);
   Node* node = make(Op::kSign, take().text);
-  adopt(node, parse_signed());
+  add_child(node, parse_signed());
   return node;
 }
 
@@ -169,19 +169,19 @@ const Node* ExpressionParser::parse_filters_and_tests(const Node* node) {
   return node;
 }
 
-const Node* ExpressionParser::parse_filter(const Node* subject) {
-  Node* filter = make_builtin(subject, false);
+const Node* ExpressionParser::parse_filter(const Node* operand) {
+  Node* filter = make_builtin(operand, false);
   return accept("(") ? parse_arguments(filter) : filter;
 }
 
-const Node* ExpressionParser::parse_test(const Node* subject) {
+const Node* ExpressionParser::parse_test(const Node* operand) {
   const bool negated = accept("not");
-  Node* test = make_builtin(subject, true);
+  Node* test = make_builtin(operand, true);
   const bool starts_value = peek().type != Type::kSymbol || at("[") || at("{");
   if (accept("(")) {
     parse_arguments(test);
   } else if (starts_value && !at("else") && !at("or") && !at("and")) {
-    adopt(test, parse_postfix(parse_primary()));
+    add_child(test, parse_postfix(parse_primary()));
   }
   return negated ? make(Op::kNot, {}, {test}) : test;
 }
@@ -204,11 +204,11 @@ const Node* ExpressionParser::parse_postfix(const Node* node) {
 
 const Node* ExpressionParser::parse_subscript(const Node* object) {
   Node* node = make(Op::kItem, {}, {object});
-  adopt(node, at(":") ? nullptr : parse_expression());
+  add_child(node, at(":") ? nullptr : parse_expression());
   if (at(":")) {
     node->op = Op::kSlice;
     for (int i = 0; i < 2; ++i)
-      adopt(node, accept(":") && !at(":") && !at("]") ? parse_expression() : nullptr);
+      add_child(node, accept(":") && !at(":") && !at("]") ? parse_expression() : nullptr);
   }
   expect("]");
   return node;
@@ -226,11 +226,11 @@ const Node* ExpressionParser::parse_arguments(Node* call) {
       named = true;
       Node* keyword = make(Op::kKeyword, expect_name());
       take();
-      adopt(keyword, parse_expression());
-      adopt(call, keyword);
+      add_child(keyword, parse_expression());
+      add_child(call, keyword);
     } else {
       if (named) fail_expecting("a named argument");
-      adopt(call, parse_expression());
+      add_child(call, parse_expression());
     }
     if (!accept(",")) break;
   }
@@ -284,10 +284,10 @@ const Node* ExpressionParser::parse_strings() {
 const Node* ExpressionParser::parse_collection(Op op, std::string_view closer) {
   Node* node = make(op);
   while (!at(closer)) {
-    adopt(node, parse_expression());
+    add_child(node, parse_expression());
     if (op == Op::kDict) {
       expect(":");
-      adopt(node, parse_expression());
+      add_child(node, parse_expression());
     }
     if (!accept(",")) break;
   }

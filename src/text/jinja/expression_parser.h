@@ -11,12 +11,12 @@ class ExpressionParser {
   explicit ExpressionParser(std::string_view source) : lexemes_(lex(source)) {}
 
   // Counts one level of recursion for its lifetime, and fails past kMaxNesting.
-  class Nested {
+  class NestingGuard {
    public:
-    explicit Nested(ExpressionParser& parser);
-    Nested(const Nested&) = delete;
-    Nested& operator=(const Nested&) = delete;
-    ~Nested() { --parser_.nesting_; }
+    explicit NestingGuard(ExpressionParser& parser);
+    NestingGuard(const NestingGuard&) = delete;
+    NestingGuard& operator=(const NestingGuard&) = delete;
+    ~NestingGuard() { --parser_.nesting_; }
 
    private:
     ExpressionParser& parser_;
@@ -32,12 +32,12 @@ class ExpressionParser {
   [[noreturn]] void fail_expecting(std::string_view expected) const;
 
   Node* make(Op op, std::string_view text = {}, std::initializer_list<const Node*> children = {});
-  void adopt(Node* parent, const Node* child);
+  void add_child(Node* parent, const Node* child);
 
   // Where `if` has a meaning of its own, as in a for loop's header, `with_conditional` is false.
   const Node* parse_tuple(bool with_conditional = true);
   const Node* parse_expression();
-  const Node* parse_filter(const Node* subject);
+  const Node* parse_filter(const Node* operand);
 
   Program program_;
   int look_aheads_ = 0;  // how often `loop` has been used in a way that may need its later items
@@ -50,7 +50,7 @@ class ExpressionParser {
     kNot,
     kCompare,
     kSum,
-    kJoin,
+    kConcat,
     kProduct,
     kPower,
     kUnary
@@ -61,7 +61,7 @@ class ExpressionParser {
   const Node* parse_comparison(const Node* first);
   const Node* parse_signed();
   const Node* parse_filters_and_tests(const Node* node);
-  const Node* parse_test(const Node* subject);
+  const Node* parse_test(const Node* operand);
   const Node* parse_postfix(const Node* node);
   const Node* parse_subscript(const Node* object);
   const Node* parse_arguments(Node* call);
@@ -70,7 +70,7 @@ class ExpressionParser {
   const Node* parse_number();
   const Node* parse_strings();
   const Node* parse_collection(Op op, std::string_view closer);
-  Node* make_builtin(const Node* subject, bool is_test);
+  Node* make_builtin(const Node* operand, bool is_test);
   const Node* make_constant(Value value);
 
   std::vector<Lexeme> lexemes_;

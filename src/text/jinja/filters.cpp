@@ -10,7 +10,7 @@
 namespace kinglet::text::jinja {
 namespace {
 
-Text subject(Call& call) { return to_text(call.heap, call.self); }
+Text input_text(Call& call) { return to_text(call.heap, call.self); }
 
 Value with_markup(Text text, bool is_markup) {
   Value value = text;
@@ -20,15 +20,15 @@ Value with_markup(Text text, bool is_markup) {
 
 template <Case kCase>
 Value case_filter(Call& call) {
-  return with_markup(change_case(call.heap, subject(call), kCase), call.self.is_markup);
+  return with_markup(change_case(call.heap, input_text(call), kCase), call.self.is_markup);
 }
 
 Value trimmed(Call& call) {
-  return with_markup(strip(call.heap, subject(call), call[0], Side::kBoth), call.self.is_markup);
+  return with_markup(strip(call.heap, input_text(call), call[0], Side::kBoth), call.self.is_markup);
 }
 
 Value replace_filter(Call& call) {
-  return replace(call.heap, subject(call), to_text(call.heap, call[0]), to_text(call.heap, call[1]),
+  return replace(call.heap, input_text(call), to_text(call.heap, call[0]), to_text(call.heap, call[1]),
                  call.integer_or(2, -1));
 }
 
@@ -36,7 +36,7 @@ Value formatted(Call& call) {
   if (call.keywords.truthy()) refuse("'format' with named arguments is not supported");
   List values;
   for (const Value& value : call.arguments) call.heap.push(values, value);
-  return format_percent(call.heap, subject(call), {Kind::kTuple, values});
+  return format_percent(call.heap, input_text(call), {Kind::kTuple, values});
 }
 
 Value with_default(Call& call) {
@@ -84,13 +84,13 @@ Value as_json(Call& call) {
   return to_json(heap, call.self, style);
 }
 
-std::string_view numeral(Call& call) {
-  call.heap.step(call.self.text.size);
+std::string_view number_text(Call& call) {
+  call.heap.charge_steps(call.self.text.size);
   return strip(call.heap, call.self.text, Value(), Side::kBoth).bytes();
 }
 
 std::optional<double> to_real(Call& call) {
-  if (call.self.is(Kind::kString)) return parse_float(numeral(call));
+  if (call.self.is(Kind::kString)) return parse_float(number_text(call));
   if (call.self.is_number() || call.self.is(Kind::kUndefined)) return call.self.as_real();
   return std::nullopt;
 }
@@ -105,7 +105,7 @@ Value as_int(Call& call) {
   if (call.self.is(Kind::kString)) {
     const std::int64_t base = call.integer_or(1, 10);
     if (base < 2 || base > 36) refuse("'int' needs a base from 2 to 36 but got {}", base);
-    if (const auto number = parse_integer(numeral(call), static_cast<int>(base))) return Value(*number);
+    if (const auto number = parse_integer(number_text(call), static_cast<int>(base))) return Value(*number);
   }
   const std::optional<double> real = to_real(call);
   if (!real) return call.has(0) ? call[0] : Value(std::int64_t{0});
@@ -118,7 +118,7 @@ Value absolute(Call& call) {
   return call.self.integer < 0 ? negate(call.self) : Value(call.self.integer);
 }
 
-Value rounded(Call& call) {
+Value round_filter(Call& call) {
   constexpr std::int64_t kMaxDigits = 30;
   const std::int64_t digits = call.integer_or(0, 0);
   if (digits < 0 || digits > kMaxDigits) refuse("'round' keeps 0 to {} digits, not {}", kMaxDigits, digits);
@@ -128,7 +128,7 @@ Value rounded(Call& call) {
     if (call.self.is_integral()) return Value(call.self.integer);
     // Through decimal, so that ties are those of the exact value, as in Python.
     const std::string decimal = fmt::format("{:.{}f}", real, digits);
-    call.heap.step(decimal.size());
+    call.heap.charge_steps(decimal.size());
     return Value(parse_float(decimal).value_or(real));
   }
   if (method != "ceil" && method != "floor") refuse("'round' has no method '{}'", excerpt(method));
@@ -152,9 +152,9 @@ constexpr Builtin kFilters[] = {
     {"int", "default? base?", as_int},
     {"lower", "", case_filter<Case::kLower>},
     {"replace", "old new count?", replace_filter},
-    {"round", "precision? method?", rounded},
-    {"safe", "", [](Call& c) { return with_markup(subject(c), true); }},
-    {"string", "", [](Call& c) { return with_markup(subject(c), c.self.is_markup); }},
+    {"round", "precision? method?", round_filter},
+    {"safe", "", [](Call& c) { return with_markup(input_text(c), true); }},
+    {"string", "", [](Call& c) { return with_markup(input_text(c), c.self.is_markup); }},
     {"title", "", case_filter<Case::kWords>},
     {"tojson", "ensure_ascii? indent? separators? sort_keys?", as_json},
     {"trim", "chars?", trimmed},

@@ -39,7 +39,7 @@ Value raise_exception(Call& call) {
 Value strftime_now(Call& call) {
   constexpr std::size_t kMaxDate = 1024;
   const Text format = call[0].as_text();
-  call.heap.scan(kMaxDate + format.size);
+  call.heap.charge_scan(kMaxDate + format.size);
   const std::tm local = call.heap.now().fields();
   std::string date(kMaxDate + 2, '\0');
   // The leading space tells an empty date from one that does not fit.

@@ -6,8 +6,8 @@ void Heap::fail_out_of_steps() const {
   fail(ErrorCode::kTooLarge, "rendering takes more than {} steps", with_commas(limits_.steps));
 }
 
-void Heap::allocate(std::size_t bytes) {
-  scan(bytes);
+void Heap::charge_bytes(std::size_t bytes) {
+  charge_scan(bytes);
   bytes_ += bytes;
   if (bytes_ > limits_.bytes) {
     fail(ErrorCode::kTooLarge, "the output and other values take more than {} bytes",
@@ -15,8 +15,8 @@ void Heap::allocate(std::size_t bytes) {
   }
 }
 
-Heap::Level::Level(Heap& heap) : heap_(heap) {
-  heap.step();
+Heap::DepthGuard::DepthGuard(Heap& heap) : heap_(heap) {
+  heap.charge_steps();
   if (heap.depth_ == kMaxDepth) {
     fail(ErrorCode::kTooLarge, "macros or values nest more than {} levels deep", kMaxDepth);
   }
@@ -30,7 +30,7 @@ Text Heap::text(std::string_view bytes, Origin origin) {
 }
 
 Value Heap::sequence(Kind kind, std::initializer_list<Value> items) {
-  allocate(sizeof(std::vector<Value>) + items.size() * sizeof(Value));
+  charge_bytes(sizeof(std::vector<Value>) + items.size() * sizeof(Value));
   return {kind, {.buffer = &lists_.emplace_front(items), .size = items.size()}};
 }
 
@@ -39,29 +39,29 @@ void Heap::push(List& list, Value item) {
                                static_cast<std::size_t>(list.start) + list.size == list.buffer->size();
   if (!ends_its_buffer) {
     List copy = sequence(Kind::kList).list;
-    allocate(list.size * sizeof(Value));
+    charge_bytes(list.size * sizeof(Value));
     for (const Value earlier : list) copy.buffer->push_back(earlier);
     copy.size = list.size;
     list = copy;
   }
-  allocate(sizeof(Value));
+  charge_bytes(sizeof(Value));
   list.buffer->push_back(item);
   ++list.size;
 }
 
 TextBuilder::TextBuilder(Heap& heap) : heap_(heap), buffer_(&heap.texts_.emplace_front()) {
-  heap.allocate(sizeof(TextBuffer));
+  heap.charge_bytes(sizeof(TextBuffer));
   buffer_->growable = true;
 }
 
 void TextBuilder::append(Text piece) {
-  heap_.allocate(2 * piece.size);
+  heap_.charge_bytes(2 * piece.size);
   buffer_->bytes.append(piece.bytes());
   buffer_->origins.append(piece.origins());
 }
 
 void TextBuilder::append(std::string_view piece, Origin origin) {
-  heap_.allocate(2 * piece.size());
+  heap_.charge_bytes(2 * piece.size());
   buffer_->bytes.append(piece);
   buffer_->origins.append(piece.size(), static_cast<char>(origin));
 }

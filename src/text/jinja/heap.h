@@ -27,20 +27,20 @@ class Heap {
   LocalTime now() const { return now_; }  // for strftime_now
 
   // All work that a template can repeat is charged to one of these, which fail with kTooLarge.
-  void step(std::uint64_t count = 1) {
+  void charge_steps(std::uint64_t count = 1) {
     steps_ += count;
     if (steps_ > limits_.steps) fail_out_of_steps();
   }
-  void scan(std::size_t bytes) { step(1 + bytes / 8); }
-  void allocate(std::size_t bytes);
+  void charge_scan(std::size_t bytes) { charge_steps(1 + bytes / 8); }
+  void charge_bytes(std::size_t bytes);
 
   // Charges one step, and counts one level of recursion for its lifetime.
-  class Level {
+  class DepthGuard {
    public:
-    explicit Level(Heap& heap);
-    Level(const Level&) = delete;
-    Level& operator=(const Level&) = delete;
-    ~Level() { --heap_.depth_; }
+    explicit DepthGuard(Heap& heap);
+    DepthGuard(const DepthGuard&) = delete;
+    DepthGuard& operator=(const DepthGuard&) = delete;
+    ~DepthGuard() { --heap_.depth_; }
 
    private:
     Heap& heap_;

@@ -29,13 +29,12 @@ class Lexer {
   explicit Lexer(std::string_view source) : source_(source) {}
 
   std::vector<Lexeme> run() {
-    for (std::size_t open = 0; (open = find_tag()) != kNowhere;) {
+    for (std::size_t open = 0; (open = find_tag()) != kNpos;) {
       const char kind = source_[open + 1];
       read_text_before(open);
       if (kind == '#') {
         skip_comment();
-      } else if (const std::size_t end = kind == '%' ? match_bare_tag(at_, "raw") : kNowhere;
-                 end != kNowhere) {
+      } else if (const std::size_t end = kind == '%' ? match_bare_tag(at_, "raw") : kNpos; end != kNpos) {
         read_raw(end);
       } else {
         read_tag(kind == '%');
@@ -63,11 +62,11 @@ class Lexer {
 
   std::size_t find_tag() const {
     std::size_t at = at_;
-    while ((at = source_.find('{', at)) != kNowhere) {
+    while ((at = source_.find('{', at)) != kNpos) {
       const char next = byte(++at);
       if (next == '{' || next == '%' || next == '#') return at - 1;
     }
-    return kNowhere;
+    return kNpos;
   }
 
   // Also moves past the tag's opening and its sign.
@@ -78,7 +77,7 @@ class Lexer {
       text = text.substr(0, size_without_spaces(text));
     } else if (sign != '+' && source_[open + 1] != '{') {
       const std::size_t newline = text.rfind('\n');
-      const std::size_t margin = newline == kNowhere ? 0 : newline + 1;
+      const std::size_t margin = newline == kNpos ? 0 : newline + 1;
       const bool starts_line = margin > 0 || at_ == 0 || source_[at_ - 1] == '\n';
       if (starts_line && skip_spaces(text, margin) == text.size()) text = text.substr(0, margin);
     }
@@ -98,23 +97,23 @@ class Lexer {
 
   void skip_comment() {
     const std::size_t close = source_.find("#}", at_);
-    if (close == kNowhere) fail_at_line(line(), "a comment is never closed");
+    if (close == kNpos) fail_at_line(line(), "a comment is never closed");
     finish_tag(close, close > at_ ? source_[close - 1] : ' ', true);
   }
 
   // The offset of "%}", if the tag's content starts at `at` and is only `name`.
   std::size_t match_bare_tag(std::size_t at, std::string_view name) const {
     at = skip_spaces(source_, at);
-    if (!looking_at(at, name)) return kNowhere;
+    if (!looking_at(at, name)) return kNpos;
     at = skip_sign(skip_spaces(source_, at + name.size()));
-    return looking_at(at, "%}") ? at : kNowhere;
+    return looking_at(at, "%}") ? at : kNpos;
   }
 
   void read_raw(std::size_t close) {
     finish_tag(close, source_[close - 1], false);
-    for (std::size_t open = at_; (open = source_.find("{%", open)) != kNowhere; open += 2) {
+    for (std::size_t open = at_; (open = source_.find("{%", open)) != kNpos; open += 2) {
       const std::size_t end = match_bare_tag(skip_sign(open + 2), "endraw");
-      if (end == kNowhere) continue;
+      if (end == kNpos) continue;
       read_text_before(open);
       return finish_tag(end, source_[end - 1], true);
     }
@@ -180,7 +179,7 @@ class Lexer {
 
   void read_symbol() {
     const char first = source_[at_];
-    std::size_t size = std::string_view("+-*/%~[](){}<>=.:|,").find(first) == kNowhere ? 0 : 1;
+    std::size_t size = std::string_view("+-*/%~[](){}<>=.:|,").find(first) == kNpos ? 0 : 1;
     for (const std::string_view pair : {"//", "**", "==", "!=", "<=", ">="}) {
       if (looking_at(at_, pair)) size = 2;
     }
@@ -216,7 +215,7 @@ class Lexer {
     constexpr std::string_view kMeanings = "\a\b\f\n\r\t\v\\'\"";
     const auto is_octal = [](char c) { return c >= '0' && c <= '7'; };
     const char letter = source_[at_++];
-    if (const std::size_t i = kLetters.find(letter); i != kNowhere) return {kMeanings[i]};
+    if (const std::size_t i = kLetters.find(letter); i != kNpos) return {kMeanings[i]};
     if (letter == '\n') return "";
     if (letter == 'x') return read_hex_escape(2);
     if (letter == 'u') return read_hex_escape(4);

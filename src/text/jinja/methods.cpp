@@ -24,17 +24,17 @@ Value recased(Call& call) {
 }
 
 // The part of the string between the optional arguments `start` and `end`.
-Text window(Call& call) { return get_slice(call.heap, call.self, call[1], call[2], Value()).text; }
+Text search_range(Call& call) { return get_slice(call.heap, call.self, call[1], call[2], Value()).text; }
 
 bool has_affix(Heap& heap, Text text, Text affix, Side side) {
-  heap.scan(affix.size);
+  heap.charge_scan(affix.size);
   return side == Side::kLeft ? text.bytes().starts_with(affix.bytes())
                              : text.bytes().ends_with(affix.bytes());
 }
 
 template <Side kSide>
 Value has_any_affix(Call& call) {
-  const Text text = window(call);
+  const Text text = search_range(call);
   if (!call[0].is(Kind::kTuple)) return Value(has_affix(call.heap, text, call[0].as_text(), kSide));
   for (const Value affix : call[0].list) {
     if (has_affix(call.heap, text, affix.as_text(), kSide)) return Value(true);
@@ -52,16 +52,16 @@ Value without_affix(Call& call) {
 
 template <Side kSide, bool kRequired>
 Value position_of(Call& call) {
-  const Text text = window(call);
+  const Text text = search_range(call);
   const std::size_t at = find(call.heap, text.bytes(), call[0].as_text().bytes(), kSide);
-  if (at == kNowhere && kRequired) refuse("the string does not hold '{}'", excerpt(call[0].text.bytes()));
-  if (at == kNowhere) return Value(std::int64_t{-1});
+  if (at == kNpos && kRequired) refuse("the string does not hold '{}'", excerpt(call[0].text.bytes()));
+  if (at == kNpos) return Value(std::int64_t{-1});
   return Value(count_characters(call.heap, call.self.text.part(0, text.start - call.self.text.start + at)));
 }
 
 Value count_substrings(Call& call) {
-  if (call[0].as_text().size == 0) return Value(count_characters(call.heap, window(call)) + 1);
-  return Value(split(call.heap, window(call), call[0], -1, Side::kLeft).size - 1);
+  if (call[0].as_text().size == 0) return Value(count_characters(call.heap, search_range(call)) + 1);
+  return Value(split(call.heap, search_range(call), call[0], -1, Side::kLeft).size - 1);
 }
 
 template <Side kSide>
@@ -69,8 +69,8 @@ Value partition(Call& call) {
   const Text text = call.self.text;
   if (call[0].as_text().size == 0) refuse("cannot split at an empty separator");
   std::size_t begin = find(call.heap, text.bytes(), call[0].text.bytes(), kSide);
-  const std::size_t size = begin == kNowhere ? 0 : call[0].text.size;
-  if (begin == kNowhere) begin = kSide == Side::kLeft ? text.size : 0;
+  const std::size_t size = begin == kNpos ? 0 : call[0].text.size;
+  if (begin == kNpos) begin = kSide == Side::kLeft ? text.size : 0;
   return call.heap.sequence(Kind::kTuple,
                             {text.part(0, begin), text.part(begin, begin + size), text.from(begin + size)});
 }
@@ -91,13 +91,13 @@ Value replaced(Call& call) {
 
 bool is_letter_or_digit(std::int32_t code) { return is_letter(code) || is_digit(code); }
 
-template <bool (*kBelongs)(std::int32_t)>
-Value consists_of(Call& call) {
+template <bool (*kPredicate)(std::int32_t)>
+Value all_characters(Call& call) {
   const std::string_view bytes = call.self.text.bytes();
-  call.heap.scan(bytes.size());
+  call.heap.charge_scan(bytes.size());
   for (std::size_t at = 0; at < bytes.size();) {
     const auto [code, size] = character_at(bytes, at);
-    if (!kBelongs(code)) return Value(false);
+    if (!kPredicate(code)) return Value(false);
     at += size;
   }
   return Value(!bytes.empty());
@@ -111,11 +111,11 @@ constexpr Builtin kStringMethods[] = {
     {"format", "*",
      [](Call& c) { return Value(format_braces(c.heap, c.self.text, c.arguments, c.keywords)); }},
     {"index", "sub start? end?", position_of<Side::kLeft, true>},
-    {"isalnum", "", consists_of<is_letter_or_digit>},
-    {"isalpha", "", consists_of<is_letter>},
-    {"isdigit", "", consists_of<is_digit>},
+    {"isalnum", "", all_characters<is_letter_or_digit>},
+    {"isalpha", "", all_characters<is_letter>},
+    {"isdigit", "", all_characters<is_digit>},
     {"islower", "", [](Call& c) { return Value(has_only_case(c.heap, c.self.text, false)); }},
-    {"isspace", "", consists_of<is_space>},
+    {"isspace", "", all_characters<is_space>},
     {"isupper", "", [](Call& c) { return Value(has_only_case(c.heap, c.self.text, true)); }},
     {"join", "iterable", join},
     {"lower", "", recased<Case::kLower>},

@@ -16,20 +16,20 @@ class Parser : ExpressionParser {
  private:
   // Stops at the name of a tag that is one of `closers`, or at the end if there are none.
   const Node* parse_body(std::initializer_list<std::string_view> closers) {
-    const Nested nested(*this);
+    const NestingGuard nested(*this);
     Node* body = make(Op::kBody);
     while (peek().type != Lexeme::Type::kEnd) {
       if (accept("{{")) {
-        adopt(body, make(Op::kPrint, {}, {parse_tuple()}));
+        add_child(body, make(Op::kPrint, {}, {parse_tuple()}));
         expect("}}");
       } else if (accept("{%")) {
         for (const std::string_view closer : closers) {
           if (at(closer)) return body;
         }
-        adopt(body, parse_statement(closers));
+        add_child(body, parse_statement(closers));
         expect("%}");
       } else {
-        adopt(body, make(Op::kPrint, {}, {make(Op::kLiteral, take().text)}));
+        add_child(body, make(Op::kPrint, {}, {make(Op::kLiteral, take().text)}));
       }
     }
     if (closers.size() > 0) fail_unclosed(*closers.begin());
@@ -48,7 +48,7 @@ class Parser : ExpressionParser {
   }
 
   // Parses a block that `break` and `continue` cannot leave, up to and including its closing name.
-  const Node* parse_sealed_block(std::string_view closer) {
+  const Node* parse_isolated_block(std::string_view closer) {
     const int outer_loops = std::exchange(loops_, 0);
     const Node* body = parse_block({closer});
     loops_ = outer_loops;
@@ -83,12 +83,12 @@ class Parser : ExpressionParser {
   const Node* parse_if() {
     Node* node = make(Op::kIf);
     do {
-      adopt(node, parse_tuple(false));
-      adopt(node, parse_block({"endif", "elif", "else"}));
+      add_child(node, parse_tuple(false));
+      add_child(node, parse_block({"endif", "elif", "else"}));
     } while (accept("elif"));
     if (accept("else")) {
-      adopt(node, nullptr);
-      adopt(node, parse_block({"endif"}));
+      add_child(node, nullptr);
+      add_child(node, parse_block({"endif"}));
     }
     take();
     return node;
@@ -96,27 +96,27 @@ class Parser : ExpressionParser {
 
   const Node* parse_for() {
     Node* node = make(Op::kFor);
-    adopt(node, parse_targets());
+    add_child(node, parse_targets());
     expect("in");
-    adopt(node, parse_tuple(false));
-    adopt(node, accept("if") ? parse_expression() : nullptr);
+    add_child(node, parse_tuple(false));
+    add_child(node, accept("if") ? parse_expression() : nullptr);
     if (at("recursive")) fail_at_line(peek().line, "a 'recursive' loop is not supported");
     const int outer_look_aheads = std::exchange(look_aheads_, 0);
     ++loops_;
-    adopt(node, parse_block({"endfor", "else"}));
+    add_child(node, parse_block({"endfor", "else"}));
     --loops_;
     node->looks_ahead = std::exchange(look_aheads_, outer_look_aheads) > 0;
-    adopt(node, accept("else") ? parse_block({"endfor"}) : nullptr);
+    add_child(node, accept("else") ? parse_block({"endfor"}) : nullptr);
     take();
     return node;
   }
 
   const Node* parse_targets() {
-    const Nested nested(*this);
+    const NestingGuard nested(*this);
     const Node* first = parse_target();
     if (!at(",")) return first;
     Node* tuple = make(Op::kTuple, {}, {first});
-    while (accept(",") && !at(")")) adopt(tuple, parse_target());
+    while (accept(",") && !at(")")) add_child(tuple, parse_target());
     return tuple;
   }
 
@@ -132,8 +132,8 @@ class Parser : ExpressionParser {
 
   const Node* parse_set() {
     Node* node = make(Op::kSet);
-    adopt(node, parse_targets());
-    adopt(node, accept("=") ? parse_tuple() : parse_capture("endset", accept("|")));
+    add_child(node, parse_targets());
+    add_child(node, accept("=") ? parse_tuple() : parse_capture("endset", accept("|")));
     return node;
   }
 
@@ -142,7 +142,7 @@ class Parser : ExpressionParser {
     Node* capture = make(Op::kCapture);
     const Node* value = capture;
     for (; filtered; filtered = accept("|")) value = parse_filter(value);
-    adopt(capture, parse_sealed_block(closer));
+    add_child(capture, parse_isolated_block(closer));
     return value;
   }
 
@@ -151,12 +151,12 @@ class Parser : ExpressionParser {
     expect("(");
     while (!at(")")) {
       Node* parameter = make(Op::kKeyword, expect_name());
-      adopt(parameter, accept("=") ? parse_expression() : nullptr);
-      adopt(node, parameter);
+      add_child(parameter, accept("=") ? parse_expression() : nullptr);
+      add_child(node, parameter);
       if (!accept(",")) break;
     }
     expect(")");
-    node->children[0] = parse_sealed_block("endmacro");
+    node->children[0] = parse_isolated_block("endmacro");
     return node;
   }
 

@@ -14,9 +14,9 @@ void write_escaped(TextBuilder& out, Text text, Escape escape) {
   std::size_t written = 0;
   for (std::size_t at = 0; at < bytes.size();) {
     const auto [code, size] = character_at(bytes, at);
-    if (const std::string spelling = escape(code); !spelling.empty()) {
+    if (const std::string sequence = escape(code); !sequence.empty()) {
       out.append(text.part(written, at));
-      out.append(spelling, text.origin(at));
+      out.append(sequence, text.origin(at));
       written = at + size;
     }
     at += size;
@@ -32,12 +32,12 @@ std::string common_escape(std::int32_t code, char quote) {
 }
 
 void write_python_string(TextBuilder& out, Text text) {
-  const bool doubled = text.bytes().find('\'') != kNowhere && text.bytes().find('"') == kNowhere;
-  const std::string_view quote = doubled ? "\"" : "'";
+  const bool double_quoted = text.bytes().find('\'') != kNpos && text.bytes().find('"') == kNpos;
+  const std::string_view quote = double_quoted ? "\"" : "'";
   out.append(quote);
   write_escaped(out, text, [&](std::int32_t code) {
-    std::string spelling = common_escape(code, quote[0]);
-    if (!spelling.empty() || is_printable(code)) return spelling;
+    std::string sequence = common_escape(code, quote[0]);
+    if (!sequence.empty() || is_printable(code)) return sequence;
     if (code <= 0xFF) return fmt::format("\\x{:02x}", code);
     return code <= 0xFFFF ? fmt::format("\\u{:04x}", code) : fmt::format("\\U{:08x}", code);
   });
@@ -49,8 +49,8 @@ void write_json_string(TextBuilder& out, Text text, bool ensure_ascii) {
   write_escaped(out, text, [&](std::int32_t code) -> std::string {
     if (code == '\b') return "\\b";
     if (code == '\f') return "\\f";
-    std::string spelling = common_escape(code, '"');
-    if (!spelling.empty() || (code >= ' ' && (code <= '~' || !ensure_ascii))) return spelling;
+    std::string sequence = common_escape(code, '"');
+    if (!sequence.empty() || (code >= ' ' && (code <= '~' || !ensure_ascii))) return sequence;
     if (code <= 0xFFFF) return fmt::format("\\u{:04x}", code);
     return fmt::format("\\u{:04x}\\u{:04x}", 0xD800 + ((code - 0x10000) >> 10), 0xDC00 + (code & 0x3FF));
   });
@@ -69,14 +69,14 @@ void write_scalar(TextBuilder& out, const Value& value, bool as_json) {
   } else if (value.is(Kind::kFloat)) {
     const std::string digits = fmt::format("{}", value.real);
     out.append(digits);
-    if (digits.find_first_of(".e") == kNowhere) out.append(".0");
+    if (digits.find_first_of(".e") == kNpos) out.append(".0");
   } else {
     refuse("cannot write {} as {}", value.describe(), as_json ? "JSON" : "text");
   }
 }
 
 void write_repr(TextBuilder& out, const Value& value) {
-  const Heap::Level level(out.heap());
+  const Heap::DepthGuard level(out.heap());
   if (value.is(Kind::kString)) {
     write_python_string(out, value.text);
   } else if (value.is(Kind::kUndefined)) {
@@ -109,7 +109,7 @@ class JsonWriter {
   Text text() const { return out_.text(); }
 
   void write(const Value& value, int depth) {
-    const Heap::Level level(heap_);
+    const Heap::DepthGuard level(heap_);
     if (value.is(Kind::kString)) return write_json_string(out_, value.text, style_.ensure_ascii);
     const bool object = value.is(Kind::kDict);
     if (!object && !value.is_list_or_tuple()) return write_scalar(out_, value, true);
@@ -193,7 +193,7 @@ Text format_percent(Heap& heap, Text pattern, const Value& arguments) {
       arguments.is(Kind::kTuple) ? arguments.list : heap.sequence(Kind::kTuple, {arguments}).list;
   TextBuilder out(heap);
   std::size_t used = 0;
-  for (std::size_t at = 0; (at = pattern.bytes().find('%')) != kNowhere; pattern = pattern.from(at + 2)) {
+  for (std::size_t at = 0; (at = pattern.bytes().find('%')) != kNpos; pattern = pattern.from(at + 2)) {
     const std::string_view field = pattern.bytes().substr(at, 2);
     out.append(pattern.part(0, field == "%%" ? at + 1 : at));
     if (field == "%%") continue;
@@ -217,7 +217,7 @@ Text format_percent(Heap& heap, Text pattern, const Value& arguments) {
 Text format_braces(Heap& heap, Text pattern, const std::vector<Value>& arguments, const Value& keywords) {
   TextBuilder out(heap);
   std::int64_t next = 0;
-  for (std::size_t at = 0; (at = pattern.bytes().find_first_of("{}")) != kNowhere;) {
+  for (std::size_t at = 0; (at = pattern.bytes().find_first_of("{}")) != kNpos;) {
     const std::string_view rest = pattern.bytes().substr(at);
     if (rest.starts_with("{{") || rest.starts_with("}}")) {
       out.append(pattern.part(0, at + 1));
@@ -225,8 +225,8 @@ Text format_braces(Heap& heap, Text pattern, const std::vector<Value>& arguments
       continue;
     }
     const std::size_t close = rest.find('}');
-    if (close == 0 || close == kNowhere) refuse("the format has an unmatched brace");
-    heap.scan(close);
+    if (close == 0 || close == kNpos) refuse("the format has an unmatched brace");
+    heap.charge_scan(close);
     const Text field = pattern.part(at + 1, at + close);
     const std::optional<std::int64_t> index = field.size == 0 ? next++ : parse_integer(field.bytes(), 10);
     std::optional<Value> value = look_up(heap, keywords, field);

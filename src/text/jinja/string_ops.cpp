@@ -19,8 +19,8 @@ constexpr std::size_t kShortNeedle = 32;
 
 // Knuth-Morris-Pratt search: the standard library's is quadratic when the needle is long.
 template <class Iterator>
-std::size_t search(const Iterator& text, std::size_t text_size, const Iterator& needle,
-                   std::size_t needle_size) {
+std::size_t kmp_search(const Iterator& text, std::size_t text_size, const Iterator& needle,
+                       std::size_t needle_size) {
   const auto at = [](const Iterator& bytes, std::size_t i) { return bytes[static_cast<std::ptrdiff_t>(i)]; };
   std::vector<std::size_t> borders(needle_size);
   const auto extend = [&](std::size_t matched, char byte) {
@@ -32,18 +32,18 @@ std::size_t search(const Iterator& text, std::size_t text_size, const Iterator& 
     matched = extend(matched, at(text, i));
     if (matched == needle_size) return i + 1 - needle_size;
   }
-  return kNowhere;
+  return kNpos;
 }
 
 std::size_t find_first(std::string_view text, std::string_view needle) {
   if (needle.size() <= kShortNeedle) return text.find(needle);
-  return search(text.begin(), text.size(), needle.begin(), needle.size());
+  return kmp_search(text.begin(), text.size(), needle.begin(), needle.size());
 }
 
 std::size_t find_last(std::string_view text, std::string_view needle) {
   if (needle.empty()) return text.size();
-  const std::size_t after = search(text.rbegin(), text.size(), needle.rbegin(), needle.size());
-  return after == kNowhere ? kNowhere : text.size() - after - needle.size();
+  const std::size_t after = kmp_search(text.rbegin(), text.size(), needle.rbegin(), needle.size());
+  return after == kNpos ? kNpos : text.size() - after - needle.size();
 }
 
 // Takes characters off one side of `text` for as long as `drops` holds.
@@ -51,7 +51,7 @@ template <class Predicate>
 Text drop_while(Heap& heap, Text text, Side side, Predicate drops) {
   const bool left = side == Side::kLeft;
   while (text.size > 0) {
-    heap.step();
+    heap.charge_steps();
     const auto [code, size] =
         left ? character_at(text.bytes(), 0) : character_before(text.bytes(), text.size);
     if (!drops(code, text.bytes().substr(left ? 0 : text.size - size, size))) break;
@@ -80,7 +80,7 @@ List split_at(Heap& heap, Text text, Text separator, std::int64_t limit, Side fr
   List pieces;
   while (static_cast<std::int64_t>(pieces.size) != limit) {
     const std::size_t at = find(heap, text.bytes(), separator.bytes(), from);
-    if (at == kNowhere) break;
+    if (at == kNpos) break;
     const Text before = text.part(0, at);
     const Text after = text.from(at + separator.size);
     heap.push(pieces, from == Side::kLeft ? before : after);
@@ -93,13 +93,14 @@ List split_at(Heap& heap, Text text, Text separator, std::int64_t limit, Side fr
 }  // namespace
 
 std::size_t find(Heap& heap, std::string_view text, std::string_view needle, Side from) {
-  if (needle.size() > text.size()) return kNowhere;
-  if (needle.size() > kShortNeedle) heap.allocate(needle.size() * sizeof(std::size_t));  // the search's table
+  if (needle.size() > text.size()) return kNpos;
+  if (needle.size() > kShortNeedle)
+    heap.charge_bytes(needle.size() * sizeof(std::size_t));  // the search's table
   const std::size_t at = from == Side::kLeft ? find_first(text, needle) : find_last(text, needle);
-  if (at == kNowhere) {
-    heap.scan(text.size());
+  if (at == kNpos) {
+    heap.charge_scan(text.size());
   } else {
-    heap.scan(from == Side::kLeft ? at + needle.size() : text.size() - at);
+    heap.charge_scan(from == Side::kLeft ? at + needle.size() : text.size() - at);
   }
   return at;
 }
@@ -110,15 +111,15 @@ std::size_t offset_of(Heap& heap, Text text, std::int64_t index) {
   std::size_t at = forwards ? 0 : bytes.size();
   for (; index > 0 && at < bytes.size(); --index) at += character_at(bytes, at).size;
   for (; index < 0 && at > 0; ++index) at -= character_before(bytes, at).size;
-  heap.scan(forwards ? at : bytes.size() - at);
-  return index == 0 ? at : kNowhere;
+  heap.charge_scan(forwards ? at : bytes.size() - at);
+  return index == 0 ? at : kNpos;
 }
 
 Text strip(Heap& heap, Text text, const Value& characters, Side side) {
   const bool spaces = characters.is(Kind::kNone);
   const std::string_view set = spaces ? "" : characters.as_text().bytes();
   const auto drops = [&](std::int32_t code, std::string_view bytes) {
-    return spaces ? is_space(code) : find(heap, set, bytes) != kNowhere;
+    return spaces ? is_space(code) : find(heap, set, bytes) != kNpos;
   };
   if (side != Side::kRight) text = drop_while(heap, text, Side::kLeft, drops);
   if (side != Side::kLeft) text = drop_while(heap, text, Side::kRight, drops);
@@ -132,7 +133,7 @@ List split(Heap& heap, Text text, const Value& separator, std::int64_t limit, Si
 }
 
 List split_lines(Heap& heap, Text text, bool keep_ends) {
-  heap.scan(text.size);
+  heap.charge_scan(text.size);
   const std::string_view bytes = text.bytes();
   List lines;
   std::size_t begin = 0;
@@ -160,13 +161,13 @@ List split_characters(Heap& heap, Text text) {
 }
 
 Text replace(Heap& heap, Text text, Text old, Text replacement, std::int64_t limit) {
-  if (find(heap, text.bytes(), old.bytes()) == kNowhere) return text;
+  if (find(heap, text.bytes(), old.bytes()) == kNpos) return text;
   TextBuilder out(heap);
   for (std::int64_t done = 0; done != limit; ++done) {
     std::size_t at = find(heap, text.bytes(), old.bytes());
     // The empty string matches once between each two characters.
     if (old.size == 0 && done > 0) at = offset_of(heap, text, 1);
-    if (at == kNowhere) break;
+    if (at == kNpos) break;
     out.append(text.part(0, at));
     out.append(replacement);
     text = text.from(at + old.size);
@@ -194,13 +195,13 @@ std::optional<std::int64_t> parse_integer(std::string_view text, int base) {
 
 // Apple's library has no std::from_chars for floats.
 std::optional<double> parse_float(std::string_view text) {
-  if (text.empty() || text.find_first_not_of("0123456789+-.eE") != kNowhere) return std::nullopt;
-  const std::string ended(text);
-  auto* const plain = newlocale(LC_ALL_MASK, "C", nullptr);
-  if (plain == nullptr) throw std::bad_alloc();
+  if (text.empty() || text.find_first_not_of("0123456789+-.eE") != kNpos) return std::nullopt;
+  const std::string terminated(text);
+  auto* const c_locale = newlocale(LC_ALL_MASK, "C", nullptr);
+  if (c_locale == nullptr) throw std::bad_alloc();
   char* end = nullptr;
-  const double number = strtod_l(ended.c_str(), &end, plain);
-  freelocale(plain);
+  const double number = strtod_l(terminated.c_str(), &end, c_locale);
+  freelocale(c_locale);
   if (*end != '\0' || !std::isfinite(number)) return std::nullopt;
   return number;
 }

@@ -7,7 +7,7 @@
 
 namespace kinglet::text::jinja {
 
-constexpr std::size_t kNowhere = std::string_view::npos;
+constexpr std::size_t kNpos = std::string_view::npos;
 
 enum class Side : std::uint8_t { kLeft, kRight, kBoth };
 

@@ -18,17 +18,17 @@ bool in_categories(std::int32_t code, utf8proc_category_t first, utf8proc_catego
 
 bool is_cased(std::int32_t code) { return in_categories(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_LT); }
 
-bool parts_words(std::int32_t code) {
+bool separates_words(std::int32_t code) {
   return is_space(code) || code == '-' || code == '(' || code == '{' || code == '[' || code == '<';
 }
 
-std::string lowered(std::int32_t code, bool ends_word) {
+std::string lowercased(std::int32_t code, bool ends_word) {
   if (code == kDottedI) return "i" + encode_utf8(0x307);
   return encode_utf8(code == kSigma && ends_word ? kFinalSigma : utf8proc_tolower(code));
 }
 
 // Ligatures and the sharp s become several letters, which case folding spells out.
-std::string raised(std::int32_t code, bool as_title) {
+std::string uppercased(std::int32_t code, bool as_title) {
   if (is_upper(code) && !as_title) return encode_utf8(code);
   const std::int32_t single = as_title ? utf8proc_totitle(code) : utf8proc_toupper(code);
   if (as_title && code != kSharpS && (single != code || !is_lower(code))) return encode_utf8(single);
@@ -60,7 +60,7 @@ Character character_before(std::string_view text, std::size_t end) {
 }
 
 std::size_t count_characters(Heap& heap, Text text) {
-  heap.scan(text.size);
+  heap.charge_scan(text.size);
   const std::string_view bytes = text.bytes();
   std::size_t count = 0;
   for (std::size_t at = 0; at < bytes.size(); at += character_at(bytes, at).size) ++count;
@@ -122,12 +122,12 @@ Text change_case(Heap& heap, Text text, Case to) {
         (to == Case::kCapitalized && at == 0) || (to == Case::kTitle && !is_cased(previous));
     if (code == kReplacement) {
       out.append(text.part(at, next));
-    } else if (as_title || to == Case::kUpper || (to == Case::kWords && parts_words(previous))) {
-      out.append(raised(code, as_title), text.origin(at));
+    } else if (as_title || to == Case::kUpper || (to == Case::kWords && separates_words(previous))) {
+      out.append(uppercased(code, as_title), text.origin(at));
     } else {
       const bool ends_word = code == kSigma && is_cased(previous) &&
                              (next == bytes.size() || !is_cased(character_at(bytes, next).code));
-      out.append(lowered(code, ends_word), text.origin(at));
+      out.append(lowercased(code, ends_word), text.origin(at));
     }
     previous = code;
     at = next;

@@ -12,7 +12,7 @@ void WordEncoder::encode(std::string_view word, std::vector<Token>& out) {
     out.push_back(whole);
     return;
   }
-  measurement(word);
+  split_into_symbols(word);
   pieces_.clear();
   for (std::size_t done = 0; done < symbols_.size(); done += window_) {
     extend(done, std::min(done + window_, symbols_.size()));
@@ -38,14 +38,14 @@ const Merge* WordEncoder::find_merge(Token left, Token right) const {
 bool WordEncoder::add_symbols(std::string_view unit) {
   const auto first_byte = [](std::string_view bytes) { return static_cast<unsigned char>(bytes[0]); };
   if (!tables_.characters.empty()) {
-    const std::string_view plain = unit == kSpaceMark ? " " : unit;
+    const std::string_view plain = unit == kMetaspace ? " " : unit;
     const Token token = plain.size() == 1 ? tables_.characters[first_byte(plain)]
                                           : find_in(tables_.characters.subspan(kAsciiCharacters), plain);
     if (token != kNoToken) {
       symbols_.push_back(token);
       return true;
     }
-    if (unit == " ") unit = kSpaceMark;
+    if (unit == " ") unit = kMetaspace;
   }
   const auto token_of = [&](const char& byte) { return tables_.byte_tokens[first_byte({&byte, 1})]; };
   if (std::ranges::count(unit, kNoToken, token_of) > 0) return false;
@@ -54,7 +54,7 @@ bool WordEncoder::add_symbols(std::string_view unit) {
 }
 
 // A dropped byte or character leaves no gap: its neighbors can merge, as they do in tokenizers.
-void WordEncoder::measurement(std::string_view word) {
+void WordEncoder::split_into_symbols(std::string_view word) {
   symbols_.clear();
   for (bool after_unknown = false; !word.empty();) {
     const std::size_t size = tables_.characters.empty() ? 1 : first_sequence(word).length;
@@ -72,15 +72,15 @@ void WordEncoder::measurement(std::string_view word) {
 // it is enough to redo the last few tokens together with the new symbols, backing up until the first of them
 // comes out unchanged.
 void WordEncoder::extend(std::size_t begin, std::size_t end) {
-  for (std::size_t reach = 4;; reach *= 2) {
-    Piece seam{};
-    for (std::size_t i = 0; i < reach && !pieces_.empty(); ++i) {
-      seam = pieces_.back();
+  for (std::size_t backtrack = 4;; backtrack *= 2) {
+    Piece boundary{};
+    for (std::size_t i = 0; i < backtrack && !pieces_.empty(); ++i) {
+      boundary = pieces_.back();
       pieces_.pop_back();
-      begin -= seam.length;
+      begin -= boundary.length;
     }
     merge(std::span(symbols_).subspan(begin, end - begin));
-    if (pieces_.empty() || nodes_[0].piece == seam) break;
+    if (pieces_.empty() || nodes_[0].piece == boundary) break;
   }
   for (std::size_t at = 0; at < nodes_.size(); at += nodes_[at].piece.length)
     pieces_.push_back(nodes_[at].piece);
@@ -90,7 +90,7 @@ void WordEncoder::merge(std::span<const Token> symbols) {
   const auto count = static_cast<std::uint32_t>(symbols.size());
   nodes_.resize(count);
   for (std::uint32_t at = 0; at < count; ++at) nodes_[at] = {{symbols[at], 1}, at - 1, nullptr};
-  for (std::uint32_t at = 0; at < count; ++at) propose(at);
+  for (std::uint32_t at = 0; at < count; ++at) enqueue_merge(at);
 
   while (!queue_.empty()) {
     std::pop_heap(queue_.begin(), queue_.end(), std::greater<>());
@@ -98,23 +98,24 @@ void WordEncoder::merge(std::span<const Token> symbols) {
     const auto rank = static_cast<std::uint32_t>(queue_.back() >> 32U);
     queue_.pop_back();
     Node& node = nodes_[at];
-    if (node.with_next == nullptr || node.with_next->rank() != rank) continue;  // the pair has changed since
+    if (node.next_merge == nullptr || node.next_merge->rank() != rank)
+      continue;  // the pair has changed since
 
     Node& absorbed = nodes_[at + node.piece.length];
-    absorbed.with_next = nullptr;
-    node.piece = {node.with_next->merged(), node.piece.length + absorbed.piece.length};
+    absorbed.next_merge = nullptr;
+    node.piece = {node.next_merge->merged(), node.piece.length + absorbed.piece.length};
     if (at + node.piece.length < count) nodes_[at + node.piece.length].previous = at;
-    propose(at);
-    if (at > 0) propose(node.previous);
+    enqueue_merge(at);
+    if (at > 0) enqueue_merge(node.previous);
   }
 }
 
-void WordEncoder::propose(std::uint32_t at) {
+void WordEncoder::enqueue_merge(std::uint32_t at) {
   Node& node = nodes_[at];
   const std::size_t next = at + node.piece.length;
-  node.with_next = next < nodes_.size() ? find_merge(node.piece.token, nodes_[next].piece.token) : nullptr;
-  if (node.with_next == nullptr) return;
-  queue_.push_back((std::uint64_t{node.with_next->rank()} << 32U) | at);
+  node.next_merge = next < nodes_.size() ? find_merge(node.piece.token, nodes_[next].piece.token) : nullptr;
+  if (node.next_merge == nullptr) return;
+  queue_.push_back((std::uint64_t{node.next_merge->rank()} << 32U) | at);
   std::push_heap(queue_.begin(), queue_.end(), std::greater<>());
 }
 

@@ -35,7 +35,7 @@ class WordEncoder {
   struct Node {
     Piece piece;
     std::uint32_t previous;
-    const Merge* with_next;  // null also once the node has been absorbed
+    const Merge* next_merge;  // null also once the node has been absorbed
   };
 
   bool is_banned(Token token) const {
@@ -44,10 +44,10 @@ class WordEncoder {
   const Merge* find_merge(Token left, Token right) const;
   Token find_in(std::span<const Token> sorted, std::string_view bytes) const;
   bool add_symbols(std::string_view unit);
-  void measurement(std::string_view word);
+  void split_into_symbols(std::string_view word);
   void extend(std::size_t begin, std::size_t end);
   void merge(std::span<const Token> symbols);
-  void propose(std::uint32_t at);
+  void enqueue_merge(std::uint32_t at);
 
   const TokenizerTables& tables_;
   const std::vector<bool>& banned_;

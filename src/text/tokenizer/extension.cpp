@@ -9,7 +9,7 @@
 namespace kinglet::text {
 namespace {
 
-struct Spellings {
+struct TokenStrings {
   std::string strings;
   std::vector<std::uint32_t> starts;
 
@@ -18,8 +18,8 @@ struct Spellings {
   }
 };
 
-Spellings spell_all(const TokenizerTables& tables, const Extension& extension) {
-  Spellings all = {{}, {0}};
+TokenStrings build_strings(const TokenizerTables& tables, const Extension& extension) {
+  TokenStrings all = {{}, {0}};
   const auto add = [&](std::string_view bytes) {
     all.starts.push_back(static_cast<std::uint32_t>(all.strings.append(bytes).size()));
   };
@@ -40,7 +40,7 @@ struct Merges {
   std::vector<Merge> list;
 };
 
-Merges merge_all(const TokenizerTables& tables, const Extension& extension) {
+Merges build_merges(const TokenizerTables& tables, const Extension& extension) {
   std::uint32_t first_rank = 0;
   for (const Merge& merge : tables.merges) first_rank = std::max(first_rank, merge.rank() + 1);
   if (first_rank + extension.size() > kMaxMerges)
@@ -73,40 +73,40 @@ Merges merge_all(const TokenizerTables& tables, const Extension& extension) {
 
 }  // namespace
 
-void Extension::measurement(Token token, std::vector<Token>& out) const {
+void Extension::append_base_tokens(Token token, std::vector<Token>& out) const {
   if (!is_new(token)) return out.push_back(token);
-  measurement(pairs[token - first].left, out);
-  measurement(pairs[token - first].right, out);
+  append_base_tokens(pairs[token - first].left, out);
+  append_base_tokens(pairs[token - first].right, out);
 }
 
-std::vector<Token> Extension::old_spelling(std::span<const Token> tokens) const {
-  std::vector<Token> old;
-  for (const Token token : tokens) measurement(token, old);
-  return old;
+std::vector<Token> Extension::to_base_tokens(std::span<const Token> tokens) const {
+  std::vector<Token> base_tokens;
+  for (const Token token : tokens) append_base_tokens(token, base_tokens);
+  return base_tokens;
 }
 
 std::vector<std::byte> extend_tokenizer(Bytes compiled, const Extension& extension) {
-  const TokenizerTables own = read_tables(compiled);
+  const TokenizerTables base = read_tables(compiled);
   if (extension.first + extension.size() > kMaxTokens)
     fail(ErrorCode::kTooLarge, "a tokenizer has at most {} tokens", with_commas(kMaxTokens));
-  Spellings spellings = spell_all(own, extension);
-  const Merges merges = merge_all(own, extension);
-  const auto carry = [&](StringRef& ref) {
-    const std::string_view text = own.string(ref);
-    ref.offset = static_cast<std::uint32_t>(spellings.strings.size());
-    spellings.strings += text;
+  TokenStrings texts = build_strings(base, extension);
+  const Merges merges = build_merges(base, extension);
+  const auto copy_string = [&](StringRef& ref) {
+    const std::string_view text = base.string(ref);
+    ref.offset = static_cast<std::uint32_t>(texts.strings.size());
+    texts.strings += text;
   };
-  std::vector<AddedToken> added(own.added.begin(), own.added.end());
+  std::vector<AddedToken> added(base.added.begin(), base.added.end());
   std::erase_if(added, [&](const AddedToken& token) { return extension.is_new(token.id); });
-  for (AddedToken& token : added) carry(token.content);
-  std::vector<SplitStep> steps(own.steps.begin(), own.steps.end());
-  for (SplitStep& step : steps) carry(step.pattern);
-  std::vector<Token> whole_words(own.whole_words.begin(), own.whole_words.end());
+  for (AddedToken& token : added) copy_string(token.content);
+  std::vector<SplitStep> steps(base.steps.begin(), base.steps.end());
+  for (SplitStep& step : steps) copy_string(step.pattern);
+  std::vector<Token> whole_words(base.whole_words.begin(), base.whole_words.end());
   std::erase_if(whole_words, [&](Token token) { return extension.is_new(token); });
 
-  TokenizerTables tables = own;
-  tables.strings = spellings.strings;
-  tables.token_starts = spellings.starts;
+  TokenizerTables tables = base;
+  tables.strings = texts.strings;
+  tables.token_starts = texts.starts;
   tables.merge_starts = merges.starts;
   tables.merges = merges.list;
   tables.whole_words = whole_words;

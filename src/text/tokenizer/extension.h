@@ -28,8 +28,8 @@ struct Extension {
     return is_new(token) ? first_piece(pairs[token - first].left) : token;
   }
   // Appends the base tokens that `token` expands to, or `token` itself if it is one.
-  void measurement(Token token, std::vector<Token>& out) const;
-  std::vector<Token> old_spelling(std::span<const Token> tokens) const;
+  void append_base_tokens(Token token, std::vector<Token>& out) const;
+  std::vector<Token> to_base_tokens(std::span<const Token> tokens) const;
 };
 
 // Returns the compiled tokenizer with the new tokens, which replace any that it had beyond the model's

@@ -6,7 +6,7 @@ Normalized normalize(std::uint32_t flags, MarkedView input) {
   Normalized composed;
   if ((flags & TokenizerTables::kNfc) != 0) {
     composed = to_nfc(input);
-    if ((flags & kNormalizing) == TokenizerTables::kNfc) return composed;
+    if ((flags & kNormalizerFlags) == TokenizerTables::kNfc) return composed;
     input = {composed.text, composed.marks};
   }
   Normalized result;
@@ -16,10 +16,10 @@ Normalized normalize(std::uint32_t flags, MarkedView input) {
   };
   if ((flags & TokenizerTables::kPrependsSpace) != 0 && !input.text.empty()) add(' ', 0);
   for (std::size_t at = 0; at < input.text.size();) {
-    const bool is_mark =
-        (flags & TokenizerTables::kMarksSpaces) != 0 && input.text.substr(at).starts_with(kSpaceMark);
-    add(is_mark ? ' ' : input.text[at], at);
-    at += is_mark ? kSpaceMark.size() : 1;
+    const bool is_metaspace =
+        (flags & TokenizerTables::kReplacesSpaces) != 0 && input.text.substr(at).starts_with(kMetaspace);
+    add(is_metaspace ? ' ' : input.text[at], at);
+    at += is_metaspace ? kMetaspace.size() : 1;
   }
   return result;
 }

@@ -6,8 +6,8 @@
 
 namespace kinglet::text {
 
-constexpr std::uint32_t kNormalizing =
-    TokenizerTables::kNfc | TokenizerTables::kMarksSpaces | TokenizerTables::kPrependsSpace;
+constexpr std::uint32_t kNormalizerFlags =
+    TokenizerTables::kNfc | TokenizerTables::kReplacesSpaces | TokenizerTables::kPrependsSpace;
 
 // `flags` is TokenizerTables::flags. Where tokenizers replaces each space with U+2581, this does the reverse:
 // either way the two are unified, and here tokens' bytes contain real spaces.

@@ -27,11 +27,13 @@ Match find_digits(std::string_view text, std::size_t from, Kind kind) {
   return {begin, skip_while_numeric_is(true, text, begin)};
 }
 
-bool starts_with_mark(std::string_view text) { return text.starts_with(' ') || text.starts_with(kSpaceMark); }
+bool starts_with_metaspace(std::string_view text) {
+  return text.starts_with(' ') || text.starts_with(kMetaspace);
+}
 
-Match find_marked_word(std::string_view text, std::size_t from) {
+Match find_metaspace_word(std::string_view text, std::size_t from) {
   std::size_t end = from + 1;
-  while (end < text.size() && !starts_with_mark(text.substr(end))) ++end;
+  while (end < text.size() && !starts_with_metaspace(text.substr(end))) ++end;
   return {from, end};
 }
 
@@ -55,25 +57,26 @@ void PreTokenizer::split_from(std::size_t first_step, std::string_view text, boo
     return;
   }
   const Step& step = steps_[first_step];
-  if (step.kind == Kind::kPrefixSpace || step.kind == Kind::kPrefixMark ||
-      step.kind == Kind::kPrefixFirstMark) {
-    const bool has_one = step.kind == Kind::kPrefixSpace ? text.starts_with(' ') : starts_with_mark(text);
-    const bool needs_one = !has_one && (is_start || step.kind != Kind::kPrefixFirstMark);
+  if (step.kind == Kind::kPrefixSpace || step.kind == Kind::kPrefixMetaspace ||
+      step.kind == Kind::kPrefixFirstMetaspace) {
+    const bool has_one =
+        step.kind == Kind::kPrefixSpace ? text.starts_with(' ') : starts_with_metaspace(text);
+    const bool needs_one = !has_one && (is_start || step.kind != Kind::kPrefixFirstMetaspace);
     return split_from(first_step + 1, std::string(needs_one ? " " : "").append(text), is_start, scratch,
                       sink);
   }
-  const auto pass_on = [&](std::string_view piece) {
+  const auto emit = [&](std::string_view piece) {
     split_from(first_step + 1, piece, is_start && piece.data() == text.data(), scratch, sink);
   };
   const auto find = [&](std::size_t from) {
     if (step.pattern) return step.pattern->find(text, from, scratch);
-    return step.kind == Kind::kSplitAtMarks ? find_marked_word(text, from)
-                                            : find_digits(text, from, step.kind);
+    return step.kind == Kind::kSplitAtMetaspace ? find_metaspace_word(text, from)
+                                                : find_digits(text, from, step.kind);
   };
   for (std::size_t at = 0; at < text.size();) {
     const Match match = find(at);
-    if (step.kind != Kind::kKeepMatches) pass_on(text.substr(at, match.begin - at));
-    if (step.kind != Kind::kRemoveMatches) pass_on(text.substr(match.begin, match.end - match.begin));
+    if (step.kind != Kind::kKeepMatches) emit(text.substr(at, match.begin - at));
+    if (step.kind != Kind::kRemoveMatches) emit(text.substr(match.begin, match.end - match.begin));
     at = match.end;
   }
 }

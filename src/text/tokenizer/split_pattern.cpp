@@ -30,9 +30,9 @@ std::string space_members() {
   return members;
 }
 
-class Translator {
+class PatternTranslator {
  public:
-  explicit Translator(std::string_view pattern) : rest_(pattern) {}
+  explicit PatternTranslator(std::string_view pattern) : rest_(pattern) {}
 
   std::string translate() {
     while (!rest_.empty()) {
@@ -169,7 +169,7 @@ SplitPattern::SplitPattern(std::string_view oniguruma, Jit jit) {
   if (oniguruma.size() > kMaxPatternBytes) {
     fail(ErrorCode::kTooLarge, "the Split pattern is longer than {} bytes", kMaxPatternBytes);
   }
-  const std::string pattern = "(*LF)" + Translator(oniguruma).translate();  // what "." does not match
+  const std::string pattern = "(*LF)" + PatternTranslator(oniguruma).translate();  // what "." does not match
   int error = 0;
   PCRE2_SIZE offset = 0;
   code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(),

@@ -24,7 +24,7 @@ void check_text(std::string_view text, std::string_view what) {
 
 std::string marks_of(const MarkedText& prompt) {
   std::string marks;
-  for (const auto& [begin, end] : prompt.from_messages) {
+  for (const auto& [begin, end] : prompt.message_ranges) {
     if (begin < marks.size() || end < begin || end > prompt.text.size()) {
       fail(ErrorCode::kInvalidArgument, "a message's bytes {} to {} are out of order or outside the prompt",
            begin, end);
@@ -36,9 +36,9 @@ std::string marks_of(const MarkedText& prompt) {
   return marks;
 }
 
-std::array<std::uint64_t, 2> checksum_of(MarkedView stretch, bool is_start) {
-  const XXH128_hash_t hash = XXH3_128bits_withSeed(stretch.text.data(), stretch.text.size(),
-                                                   XXH3_64bits(stretch.marks.data(), stretch.marks.size()));
+std::array<std::uint64_t, 2> checksum_of(MarkedView segment, bool is_start) {
+  const XXH128_hash_t hash = XXH3_128bits_withSeed(segment.text.data(), segment.text.size(),
+                                                   XXH3_64bits(segment.marks.data(), segment.marks.size()));
   return {hash.low64 + (is_start ? 1 : 0), hash.high64};
 }
 
@@ -53,7 +53,7 @@ Tokenizer::Tokenizer(Bytes compiled, Jit jit)
       control_(tables_.size()) {
   for (const AddedToken& token : tables_.added) {
     special_[token.id] = token.has(AddedToken::kSpecial);
-    control_[token.id] = special_[token.id] || std::ranges::count(kSectionMarks, bytes(token.id)) > 0;
+    control_[token.id] = special_[token.id] || std::ranges::count(kSectionTags, bytes(token.id)) > 0;
   }
   hidden_ = special_;
 }
@@ -84,7 +84,7 @@ EncodedPrompt Tokenizer::encode_chat(const MarkedText& prompt, const EncodedProm
   const auto first = std::ranges::find_if(encoded.ids, [&](Token token) { return !is_blank(bytes(token)); });
   if (first != encoded.ids.end() && *first == prefix().front()) return encoded;
   encoded.ids.insert(encoded.ids.begin(), prefix().begin(), prefix().end());
-  for (EncodedPrompt::Stretch& stretch : encoded.stretches) stretch.first += prefix().size();
+  for (EncodedPrompt::Segment& segment : encoded.segments) segment.first += prefix().size();
   return encoded;
 }
 
@@ -98,13 +98,13 @@ Words Tokenizer::words(std::string_view text) const {
   check_text(text, "the text");
   const std::string marks(text.size(), 1);
   Words words;
-  words.ids = encode_unwrapped({text, marks}, {}, &words.goes_on).ids;
-  words.goes_on.resize(words.ids.size(), false);
+  words.ids = encode_unwrapped({text, marks}, {}, &words.continues_word).ids;
+  words.continues_word.resize(words.ids.size(), false);
   return words;
 }
 
 EncodedPrompt Tokenizer::encode_unwrapped(MarkedView input, const EncodedPrompt& earlier,
-                                          std::vector<bool>* goes_on) const {
+                                          std::vector<bool>* continues_word) const {
   EncodedPrompt encoded;
   std::vector<Token>& ids = encoded.ids;
   // A control token may be in the BPE vocabulary too, and a message must not reach it by merges either.
@@ -115,28 +115,28 @@ EncodedPrompt Tokenizer::encode_unwrapped(MarkedView input, const EncodedPrompt&
   const PreTokenizer::WordSink encode_word = [&](std::string_view word) {
     const std::size_t start = ids.size();
     words.encode(word, ids);
-    if (goes_on == nullptr || ids.size() == start) return;
-    goes_on->resize(start + 1, false);
-    goes_on->resize(ids.size(), true);
+    if (continues_word == nullptr || ids.size() == start) return;
+    continues_word->resize(start + 1, false);
+    continues_word->resize(ids.size(), true);
   };
   const std::function<void(MarkedView)> encode_plain = [&](MarkedView plain) {
     pre_tokenizer_.split(plain.text, ids.empty(), scratch, encode_word);
   };
   raw_tokens_.split(input, control_, ids, [&](MarkedView raw) {
-    const std::size_t place = encoded.stretches.size();
-    EncodedPrompt::Stretch stretch = {checksum_of(raw, ids.empty()), ids.size(), 0};
-    if (place < earlier.stretches.size() && earlier.stretches[place].checksum == stretch.checksum) {
+    const std::size_t index = encoded.segments.size();
+    EncodedPrompt::Segment segment = {checksum_of(raw, ids.empty()), ids.size(), 0};
+    if (index < earlier.segments.size() && earlier.segments[index].checksum == segment.checksum) {
       const auto known =
-          std::span(earlier.ids).subspan(earlier.stretches[place].first, earlier.stretches[place].count);
+          std::span(earlier.ids).subspan(earlier.segments[index].first, earlier.segments[index].count);
       ids.insert(ids.end(), known.begin(), known.end());
-    } else if (tables_.has(kNormalizing)) {
+    } else if (tables_.has(kNormalizerFlags)) {
       const Normalized normalized = normalize(tables_.flags, raw);
       normalized_tokens_.split({normalized.text, normalized.marks}, control_, ids, encode_plain);
     } else {
       normalized_tokens_.split(raw, control_, ids, encode_plain);
     }
-    stretch.count = ids.size() - stretch.first;
-    encoded.stretches.push_back(stretch);
+    segment.count = ids.size() - segment.first;
+    encoded.segments.push_back(segment);
   });
   return encoded;
 }
@@ -151,8 +151,8 @@ bool Tokenizer::is_hidden(Token token) const { return token >= 0 && token < size
 
 bool Tokenizer::is_special(Token token) const { return token >= 0 && token < size() && special_[token]; }
 
-std::vector<Tokenizer::Found> Tokenizer::find_added(std::string_view text) const {
-  std::vector<Found> found;
+std::vector<Tokenizer::AddedMatch> Tokenizer::find_added(std::string_view text) const {
+  std::vector<AddedMatch> found;
   for (std::size_t at = 0; at < text.size();) {
     const AddedToken* token = raw_tokens_.first_in(text.substr(at));
     if (token == nullptr) token = normalized_tokens_.first_in(text.substr(at));

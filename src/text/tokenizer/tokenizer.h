@@ -20,19 +20,19 @@ namespace kinglet::text {
 
 // A prompt's ids, and the range of ids for each segment of text between two added tokens.
 struct EncodedPrompt {
-  struct Stretch {
+  struct Segment {
     std::array<std::uint64_t, 2> checksum;
     std::size_t first;
     std::size_t count;
   };
 
   std::vector<Token> ids;
-  std::vector<Stretch> stretches;
+  std::vector<Segment> segments;
 };
 
 struct Words {
   std::vector<Token> ids;
-  std::vector<bool> goes_on;  // for each of `ids`: whether it is in the same word as the one before
+  std::vector<bool> continues_word;  // for each of `ids`: whether it is in the same word as the one before
 };
 
 // Its const methods are thread-safe.
@@ -68,13 +68,13 @@ class Tokenizer {
   bool is_unknown(Token token) const { return token == tables_.unknown; }
   // The added token with this content, or else the token with these bytes. Scans the whole vocabulary.
   std::optional<Token> find(std::string_view content) const;
-  struct Found {
+  struct AddedMatch {
     Token token;
     std::size_t begin;
     std::size_t end;
   };
   // The added tokens that occur in `text`, in order.
-  std::vector<Found> find_added(std::string_view text) const;
+  std::vector<AddedMatch> find_added(std::string_view text) const;
   // The first id whose bytes differ between the two vocabularies.
   std::optional<Token> first_difference(const Tokenizer& other) const;
 
@@ -85,7 +85,7 @@ class Tokenizer {
  private:
   EncodedPrompt encode_marked(const MarkedText& text, const EncodedPrompt& earlier) const;
   EncodedPrompt encode_unwrapped(MarkedView input, const EncodedPrompt& earlier,
-                                 std::vector<bool>* goes_on = nullptr) const;
+                                 std::vector<bool>* continues_word = nullptr) const;
 
   TokenizerTables tables_;
   AddedTokenFinder raw_tokens_;

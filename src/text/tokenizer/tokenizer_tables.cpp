@@ -83,7 +83,7 @@ void check_rules(const TokenizerTables& tables) {
   }
   require(tables.steps.size() <= kMaxSplitSteps, "it has too many pre-tokenizers");
   for (const SplitStep& step : tables.steps) {
-    require(step.kind <= SplitStep::Kind::kSplitAtMarks && is_text(step.pattern),
+    require(step.kind <= SplitStep::Kind::kSplitAtMetaspace && is_text(step.pattern),
             "a pre-tokenizer is malformed");
   }
 }

@@ -18,7 +18,7 @@ constexpr int kMaxTokens = 1 << 21;
 constexpr int kMaxMerges = 1 << 22;
 constexpr std::size_t kMaxAddedTokenBytes = 256;
 constexpr std::size_t kMaxSplitSteps = 16;
-constexpr std::string_view kSpaceMark = "\xE2\x96\x81";  // U+2581
+constexpr std::string_view kMetaspace = "\xE2\x96\x81";  // U+2581
 constexpr std::size_t kAsciiCharacters = 128;
 
 // From the low bits up: the merged token (21 bits), the rank (22) and the right-hand token (21).
@@ -66,9 +66,9 @@ struct SplitStep {
     kRemoveMatches,
     kPrefixSpace,
     // These three implement Metaspace, and treat kMetaspace as a space.
-    kPrefixMark,
-    kPrefixFirstMark,  // only at the very start of the text
-    kSplitAtMarks,
+    kPrefixMetaspace,
+    kPrefixFirstMetaspace,  // only at the very start of the text
+    kSplitAtMetaspace,
   };
 
   Kind kind = Kind::kEachDigit;
@@ -78,7 +78,7 @@ struct SplitStep {
 struct TokenizerTables {
   static constexpr std::uint32_t kNfc = 1;
   static constexpr std::uint32_t kFuseUnknown = 2;
-  static constexpr std::uint32_t kMarksSpaces = 4;  // see TokenizerSpec
+  static constexpr std::uint32_t kReplacesSpaces = 4;  // see TokenizerSpec
   static constexpr std::uint32_t kPrependsSpace = 8;
   static constexpr std::uint32_t kStripsSpace = 16;
   static constexpr std::uint32_t kPrefixesChats = 32;

@@ -16,7 +16,7 @@ namespace {
 using CodePoints = std::vector<utf8proc_int32_t>;
 
 constexpr auto kNfcOptions = static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE);
-constexpr char32_t kFirstMark = 0x300;  // NFC leaves everything below it alone
+constexpr char32_t kFirstCombiningMark = 0x300;  // NFC leaves everything below it alone
 
 bool contains(std::span<const CodeRange> sorted, char32_t code_point) {
   const auto found = std::ranges::lower_bound(sorted, code_point, {}, &CodeRange::last);
@@ -41,7 +41,7 @@ bool is_unknown_to_nfc(char32_t code_point) {
 
 // Whether NFC may join this character to what is before it, or move it there.
 bool continues_cluster(char32_t code_point) {
-  if (code_point < kFirstMark) return false;
+  if (code_point < kFirstCombiningMark) return false;
   // Hangul vowels and final consonants. U+11A7 between them joins nothing, but utf8proc 2.8 swallows it.
   if ((code_point >= 0x1161 && code_point <= 0x1175) || (code_point >= 0x11A8 && code_point <= 0x11C2)) {
     return true;
@@ -67,7 +67,7 @@ void decompose(std::string_view text, CodePoints& out) {
 }
 
 // utf8proc_map orders combining marks in quadratic time. This is a stable counting sort.
-void sort_marks(std::span<utf8proc_int32_t> marks) {
+void sort_combining_marks(std::span<utf8proc_int32_t> marks) {
   if (std::ranges::is_sorted(marks, {}, combining_class)) return;
   std::array<std::uint32_t, 257> starts{};
   for (const auto mark : marks) ++starts[combining_class(mark) + 1];
@@ -81,7 +81,7 @@ void append_nfc(std::string_view cluster, CodePoints& scratch, std::string& out)
   for (auto run = scratch.begin(); run != scratch.end();) {
     const auto starter =
         std::find_if(run, scratch.end(), [](auto point) { return combining_class(point) == 0; });
-    sort_marks({run, starter});
+    sort_combining_marks({run, starter});
     run = starter == scratch.end() ? starter : starter + 1;
   }
   scratch.push_back(0);  // utf8proc_reencode writes a terminator
@@ -115,7 +115,7 @@ Normalized to_nfc(MarkedView input) {
   for (std::size_t begin = 0, end = 0; begin < input.text.size(); begin = end) {
     const Utf8Sequence first = first_sequence(input.text.substr(begin));
     const std::size_t first_end = begin + first.length;
-    const bool kept = first.code_point >= kFirstMark && is_unknown_to_nfc(first.code_point);
+    const bool kept = first.code_point >= kFirstCombiningMark && is_unknown_to_nfc(first.code_point);
     for (end = first_end; !kept && end < input.text.size();) {
       const Utf8Sequence next = first_sequence(input.text.substr(end));
       if (!continues_cluster(next.code_point)) break;
@@ -124,7 +124,7 @@ Normalized to_nfc(MarkedView input) {
 
     const MarkedView cluster = input.slice(begin, end);
     const std::size_t written = out.text.size();
-    if (kept || (end == first_end && first.code_point < kFirstMark)) {
+    if (kept || (end == first_end && first.code_point < kFirstCombiningMark)) {
       out.text += cluster.text;
     } else {
       append_nfc(cluster.text, scratch, out.text);

@@ -6,22 +6,22 @@
 
 namespace kinglet::cli {
 
-struct Findings {
+struct CardResults {
   static constexpr int kContext = 2048;
 
-  device::SpeedOptions timed;
+  device::SpeedOptions speed_options;
   device::Speed speed;
-  std::optional<double> times_reference;  // decoding speed over the reference model's
-  std::uint64_t peak_bytes = 0;           // peak resident memory during the speed test
-  int context = 0;                        // kContext, or the model's trained context if that is shorter
+  std::optional<double> decode_speedup;  // decoding speed over the reference model's
+  std::uint64_t peak_bytes = 0;          // peak resident memory during the speed test
+  int context = 0;                       // kContext, or the model's trained context if that is shorter
   MemoryUse memory;
   std::optional<eval::Perplexity> text;
   std::optional<eval::Perplexity> chats;
-  std::optional<IfevalDataset> exam;
-  IfevalResult sitting;
-  std::optional<IfevalResult> reference_sitting;
+  std::optional<IfevalDataset> ifeval;
+  IfevalResult ifeval_result;
+  std::optional<IfevalResult> reference_ifeval_result;
 };
 
-std::string card_text(const Arguments& arguments, const Model& model, const Findings& findings);
+std::string card_text(const Arguments& arguments, const Model& model, const CardResults& results);
 
 }  // namespace kinglet::cli

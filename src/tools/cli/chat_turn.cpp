@@ -10,19 +10,19 @@ namespace {
 
 // The library drops a truncated tool call from the message, so it shows only in the raw tokens.
 bool ends_inside_a_call(const Model& model, const Candidate& reply) {
-  std::string written;
-  for (const Token token : reply.tokens) written += runtime::Access::engine(model)->tokenizer().bytes(token);
+  std::string raw_text;
+  for (const Token token : reply.tokens) raw_text += runtime::Access::engine(model)->tokenizer().bytes(token);
   const auto count = [](std::string_view text) {
     std::size_t found = 0;
     for (std::size_t at = 0; (at = text.find(text::grammar::kCallOpener, at)) != text.npos; ++at) ++found;
     return found;
   };
-  std::size_t shown = count(reply.message.content) + count(reply.message.thinking);
-  for (const ToolCall& call : reply.message.tool_calls) shown += 1 + count(call.arguments);
-  return count(written) > shown;
+  std::size_t parsed = count(reply.message.content) + count(reply.message.thinking);
+  for (const ToolCall& call : reply.message.tool_calls) parsed += 1 + count(call.arguments);
+  return count(raw_text) > parsed;
 }
 
-const char* cause_of(FinishReason reason) {
+const char* truncation_cause(FinishReason reason) {
   switch (reason) {
     case FinishReason::kLength:
       return "the reply reached its limit. Raise --max-tokens.";
@@ -37,7 +37,7 @@ const char* cause_of(FinishReason reason) {
 
 }  // namespace
 
-ReplyOptions options_for(std::span<const Message> history, ReplyOptions options) {
+ReplyOptions reply_options_for(std::span<const Message> history, ReplyOptions options) {
   if (options.tool_choice == ToolChoice::kRequired && !history.empty() && history.back().role == "tool")
     options.tool_choice = ToolChoice::kAuto;
   return options;
@@ -45,7 +45,7 @@ ReplyOptions options_for(std::span<const Message> history, ReplyOptions options)
 
 Result<void> check_finished(const Model& model, const Candidate& reply, const ReplyOptions& options) {
   return guarded([&] {
-    const char* cause = cause_of(reply.finish_reason);
+    const char* cause = truncation_cause(reply.finish_reason);
     if (cause == nullptr) return;
     const bool has_call = !reply.message.tool_calls.empty();
     if (ends_inside_a_call(model, reply) || (options.tool_choice == ToolChoice::kRequired && !has_call))

@@ -9,9 +9,9 @@
 namespace kinglet::cli {
 
 // The value of the first of these that is set.
-std::optional<std::string> variable(std::initializer_list<const char*> names);
+std::optional<std::string> env_variable(std::initializer_list<const char*> names);
 // The same, with a leading "~/" expanded.
-std::optional<std::filesystem::path> path_variable(std::initializer_list<const char*> names);
+std::optional<std::filesystem::path> env_path(std::initializer_list<const char*> names);
 
 // `name` inside $XDG_CACHE_HOME or ~/.cache, unless the variable `override_name` gives another folder.
 std::filesystem::path cache_folder(const char* override_name, const char* name);

@@ -20,14 +20,15 @@ namespace {
 constexpr std::string_view kHelp =
     "/new       start a new conversation\n"
     "/retry     answer the last message again\n"
-    "/continue  write on from the end of the last reply\n"
+    "/continue  continue the last reply\n"
     "/result X  give X as the result of the next tool call\n"
     "/pick N    with --best-of, keep that reply in place of the first\n"
     "/quit      leave, as Ctrl-D does\n"
     "Ctrl-C stops a reply.\n";
-constexpr std::string_view kResult = "/result ";
-constexpr std::string_view kPick = "/pick ";
-constexpr std::string_view kMakeRoom = "Type /new to start again, or restart with --cache-policy tiered.";
+constexpr std::string_view kResultCommand = "/result ";
+constexpr std::string_view kPickCommand = "/pick ";
+constexpr std::string_view kContextFullHint =
+    "Type /new to start again, or restart with --cache-policy tiered.";
 
 // A command is one word after a slash, so "/usr/bin holds what?" is a message.
 bool is_command(std::string_view line) {
@@ -39,10 +40,10 @@ std::string_view trim(std::string_view line) {
   return line.empty() ? line : line.substr(line.find_first_not_of(" \t"));
 }
 
-class Conversation {
+class ChatLoop {
  public:
-  Conversation(const Model& model, Chat& chat, const ReplyOptions& options, bool json, SessionFile session,
-               const std::optional<BestOfOptions>& best_of)
+  ChatLoop(const Model& model, Chat& chat, const ReplyOptions& options, bool json, SessionFile session,
+           const std::optional<BestOfOptions>& best_of)
       : model_(model),
         chat_(chat),
         options_(options),
@@ -52,56 +53,57 @@ class Conversation {
     session_.begin_turn(chat_);  // a file that cannot be restored fails before the first prompt
   }
 
-  void take(const std::string& line) {
-    const std::string_view word = trim(line);
-    if (word.empty()) return;
-    const CatchInterrupts catching;  // until the turn is saved
+  void handle_line(const std::string& line) {
+    const std::string_view trimmed = trim(line);
+    if (trimmed.empty()) return;
+    const CatchInterrupts interrupt_guard;  // until the turn is saved
     const Result<SessionFile::Turn> turn = guarded([&] { return session_.begin_turn(chat_); });
     if (!turn) {
-      forget_interrupt();
+      clear_interrupt();
       return report_error(turn.error());
     }
     if (turn->was_restored) {
       candidates_.clear();
-      print_note("another command has changed the session, and the chat goes on from there");
-      if (word == "/retry" || word == "/continue" || word.starts_with(kPick) || word.starts_with(kResult))
+      print_note("another command has changed the session, so it was reloaded");
+      if (trimmed == "/retry" || trimmed == "/continue" || trimmed.starts_with(kPickCommand) ||
+          trimmed.starts_with(kResultCommand))
         return report_error("the last reply is no longer the one shown here, so nothing was done");
     }
-    obey(line, word);
-    forget_interrupt();
+    dispatch(line, trimmed);
+    clear_interrupt();
   }
 
   bool any_failed() const { return any_failed_; }
 
  private:
-  void obey(const std::string& line, std::string_view word) {
+  void dispatch(const std::string& line, std::string_view trimmed) {
     const std::span<const Message> messages = chat_.messages();
     const auto first_turn =
         std::ranges::find_if(messages, [](const Message& message) { return message.role != "system"; });
-    if (word.starts_with(kPick)) {
-      pick(trim(word.substr(kPick.size())));
-    } else if (word.starts_with(kResult)) {
-      give_result(std::string(word.substr(kResult.size())));
-    } else if (!is_command(word)) {
+    if (trimmed.starts_with(kPickCommand)) {
+      pick(trim(trimmed.substr(kPickCommand.size())));
+    } else if (trimmed.starts_with(kResultCommand)) {
+      add_tool_result(std::string(trimmed.substr(kResultCommand.size())));
+    } else if (!is_command(trimmed)) {
       send(line);
-    } else if (word == "/new") {
+    } else if (trimmed == "/new") {
       unanswered_.reset();
       candidates_.clear();
       unwrap(chat_.set_messages({messages.begin(), first_turn}));
       save();
-    } else if (word == "/retry" && unanswered_) {
+    } else if (trimmed == "/retry" && unanswered_) {
       send(std::string(*unanswered_));
-    } else if (word == "/retry" && !messages.empty() && messages.back().role == "tool") {
-      answer_results();
-    } else if (word == "/retry" || word == "/continue") {
+    } else if (trimmed == "/retry" && !messages.empty() && messages.back().role == "tool") {
+      reply_to_tool_results();
+    } else if (trimmed == "/retry" || trimmed == "/continue") {
       if (first_turn == messages.end()) return report_error("there is no reply yet. Type a message.");
-      if (word == "/retry" && best_of_) return offer_again();
-      const ReplyOptions options = options_for(messages.first(messages.size() - 1), options_);
-      show(word == "/retry" ? chat_.regenerate(options) : chat_.continue_reply(options), options);
-    } else if (word == "/help" || word == "/?") {
-      print_aside(kHelp);
+      if (trimmed == "/retry" && best_of_) return retry_best_of();
+      const ReplyOptions options = reply_options_for(messages.first(messages.size() - 1), options_);
+      show_reply(trimmed == "/retry" ? chat_.regenerate(options) : chat_.continue_reply(options), options);
+    } else if (trimmed == "/help" || trimmed == "/?") {
+      print_stderr(kHelp);
     } else {
-      report_error(fmt::format("there is no command {}. Type /help for a list.", word));
+      report_error(fmt::format("there is no command {}. Type /help for a list.", trimmed));
     }
   }
 
@@ -110,33 +112,33 @@ class Conversation {
     if (!valid) return report_error(valid.error().message());
     const std::size_t before = chat_.messages().size();
     if (best_of_) {
-      offer(message);
+      sample_best_of(message);
     } else {
-      show(chat_.send(message, options_), options_);
+      show_reply(chat_.send(message, options_), options_);
     }
     unanswered_ = chat_.messages().size() == before ? std::optional(message) : std::nullopt;
   }
 
-  bool offer(std::optional<std::string_view> message) {
+  bool sample_best_of(std::optional<std::string_view> message) {
     BestOfOptions options = best_of_.value_or(BestOfOptions());
-    if (!message) options.reply = options_for(chat_.messages(), options.reply);
-    Result<std::vector<Candidate>> offered =
+    if (!message) options.reply = reply_options_for(chat_.messages(), options.reply);
+    Result<std::vector<Candidate>> sampled =
         print_best_of(model_, chat_, message, options, json_, session_.take_rebuilt(), [this] { save(); });
-    if (!offered) {
-      report_error(offered.error());
+    if (!sampled) {
+      report_error(sampled.error());
       return false;
     }
-    candidates_ = *std::move(offered);
+    candidates_ = *std::move(sampled);
     if (const Result<void> finished = check_finished(model_, candidates_.front(), options.reply); !finished)
       report_error(finished.error());
     return true;
   }
 
-  void offer_again() {
+  void retry_best_of() {
     std::vector<Message> messages(chat_.messages().begin(), chat_.messages().end());
     if (messages.back().role == "assistant")
       unwrap(chat_.set_messages({messages.begin(), messages.end() - 1}));
-    if (!offer(std::nullopt)) unwrap(chat_.set_messages(std::move(messages)));
+    if (!sample_best_of(std::nullopt)) unwrap(chat_.set_messages(std::move(messages)));
   }
 
   void pick(std::string_view number) {
@@ -144,38 +146,38 @@ class Conversation {
       return report_error("there are no replies to pick from. They come with --best-of.");
     const Result<void> kept = guarded([&] {
       unwrap(chat_.keep(
-          candidates_[parse_whole("/pick", std::string(number), 1, candidates_.size()) - 1].message));
+          candidates_[parse_integer("/pick", std::string(number), 1, candidates_.size()) - 1].message));
     });
     if (!kept) return report_error(kept.error());
     save();
   }
 
   // Adds a tool result. The model replies once every pending call has one.
-  void give_result(std::string result) {
+  void add_tool_result(std::string result) {
     std::vector<Message> messages(chat_.messages().begin(), chat_.messages().end());
     const auto caller = std::find_if(messages.rbegin(), messages.rend(),
                                      [](const Message& message) { return message.role != "tool"; });
-    const std::ptrdiff_t waiting =
+    const std::ptrdiff_t pending_calls =
         caller == messages.rend() ? 0 : std::ssize(caller->tool_calls) - (caller - messages.rbegin());
-    if (waiting < 1) return report_error("no tool call is waiting for a result");
+    if (pending_calls < 1) return report_error("no tool call is waiting for a result");
     messages.push_back({"tool", std::move(result)});
     if (const Result<void> set = chat_.set_messages(std::move(messages)); !set)
       return report_error(set.error());
-    if (waiting == 1) {
-      answer_results();
+    if (pending_calls == 1) {
+      reply_to_tool_results();
     } else {
       save();
     }
   }
 
-  void answer_results() {
-    const ReplyOptions options = options_for(chat_.messages(), options_);
+  void reply_to_tool_results() {
+    const ReplyOptions options = reply_options_for(chat_.messages(), options_);
     Result<Reply> reply = chat_.respond(options);
     if (!reply) unwrap(chat_.set_messages({chat_.messages().begin(), chat_.messages().end() - 1}));
-    show(std::move(reply), options);
+    show_reply(std::move(reply), options);
   }
 
-  void show(Result<Reply> reply, const ReplyOptions& options) {
+  void show_reply(Result<Reply> reply, const ReplyOptions& options) {
     if (!reply) return report_error(reply.error());
     candidates_.clear();
     const Result<void> printed =
@@ -184,10 +186,10 @@ class Conversation {
     if (status) save();
     unwrap(printed);
     if (!status) return report_error(status.error());
-    if (const Result<void> finished = check_finished(model_, copy_of(*reply), options); !finished)
+    if (const Result<void> finished = check_finished(model_, to_candidate(*reply), options); !finished)
       return report_error(finished.error());
     if (reply->finish_reason() == FinishReason::kContextFull) {
-      print_note(fmt::format("the context of {} tokens is full. {}", chat_.context(), kMakeRoom));
+      print_note(fmt::format("the context of {} tokens is full. {}", chat_.context(), kContextFullHint));
     }
   }
 
@@ -199,7 +201,7 @@ class Conversation {
   void report_error(const Error& error) {
     if (error.code() != ErrorCode::kContextFull) return report_error(error.message());
     report_error(fmt::format("the context of {} tokens is full: that message does not fit. {}",
-                             chat_.context(), kMakeRoom));
+                             chat_.context(), kContextFullHint));
   }
 
   void report_error(std::string_view message) {
@@ -219,28 +221,30 @@ class Conversation {
 };
 
 // Ctrl-C only discards the typed line, so pressing it just after a reply ends does not quit the chat.
-std::optional<std::string> ask(TerminalInput& terminal) {
+std::optional<std::string> prompt_for_message(TerminalInput& terminal) {
   constexpr std::string_view kPrompt = "> ";
   for (;;) {
-    print_aside(fmt::format("\n{}", kPrompt));
+    print_stderr(fmt::format("\n{}", kPrompt));
     std::optional<std::string> message = terminal.read_message(kPrompt);
     const bool dropped = !message && interrupted() && !terminating();
-    forget_interrupt();
-    if (!message) print_aside(dropped ? "\nCtrl-D or /quit leaves.\n" : "\n");
+    clear_interrupt();
+    if (!message) print_stderr(dropped ? "\nCtrl-D or /quit leaves.\n" : "\n");
     if (!dropped) return message;
   }
 }
 
 }  // namespace
 
-int converse(const Model& model, Chat& chat, const ReplyOptions& options, bool json, SessionFile session,
-             const std::optional<BestOfOptions>& best_of, TerminalInput* terminal) {
-  Conversation conversation(model, chat, options, json, std::move(session), best_of);
-  if (terminal != nullptr) print_aside("Type a message, or /help. Ctrl-C stops a reply and Ctrl-D leaves.\n");
+int run_interactive_chat(const Model& model, Chat& chat, const ReplyOptions& options, bool json,
+                         SessionFile session, const std::optional<BestOfOptions>& best_of,
+                         TerminalInput* terminal) {
+  ChatLoop conversation(model, chat, options, json, std::move(session), best_of);
+  if (terminal != nullptr)
+    print_stderr("Type a message, or /help. Ctrl-C stops a reply and Ctrl-D leaves.\n");
   while (!terminating()) {
-    const std::optional<std::string> line = terminal != nullptr ? ask(*terminal) : read_line();
+    const std::optional<std::string> line = terminal != nullptr ? prompt_for_message(*terminal) : read_line();
     if (!line || terminating() || trim(*line) == "/quit" || trim(*line) == "/exit") break;
-    conversation.take(*line);
+    conversation.handle_line(*line);
   }
   if (terminating()) fail(ErrorCode::kCancelled, "interrupted");
   return terminal == nullptr && conversation.any_failed() ? 1 : 0;

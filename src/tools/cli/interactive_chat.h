@@ -10,7 +10,8 @@ namespace kinglet::cli {
 
 // A turn that fails is reported and the conversation goes on. Returns the exit status, which tells a script
 // that piped its input whether any turn failed.
-int converse(const Model& model, Chat& chat, const ReplyOptions& options, bool json, SessionFile session = {},
-             const std::optional<BestOfOptions>& best_of = {}, TerminalInput* terminal = nullptr);
+int run_interactive_chat(const Model& model, Chat& chat, const ReplyOptions& options, bool json,
+                         SessionFile session = {}, const std::optional<BestOfOptions>& best_of = {},
+                         TerminalInput* terminal = nullptr);
 
 }  // namespace kinglet::cli

@@ -12,22 +12,22 @@
 
 namespace kinglet::cli {
 
-std::uint64_t parse_whole(const std::string& option, const std::string& text, std::uint64_t least,
-                          std::uint64_t most) {
+std::uint64_t parse_integer(const std::string& option, const std::string& text, std::uint64_t min,
+                            std::uint64_t max) {
   std::uint64_t value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || value < least || value > most) {
-    fail(ErrorCode::kInvalidArgument, "{} must be a whole number from {} to {}, not \"{}\"", option, least,
-         most, text);
+  if (error != std::errc() || end != text.data() + text.size() || value < min || value > max) {
+    fail(ErrorCode::kInvalidArgument, "{} must be a whole number from {} to {}, not \"{}\"", option, min, max,
+         text);
   }
   return value;
 }
 
-double parse_real(const std::string& option, const std::string& text, double least, double most) {
+double parse_real(const std::string& option, const std::string& text, double min, double max) {
   char* end = nullptr;
   const double value = std::strtod(text.c_str(), &end);
-  if (text.empty() || *end != '\0' || !(value >= least && value <= most)) {
-    fail(ErrorCode::kInvalidArgument, "{} must be a number from {} to {}, not \"{}\"", option, least, most,
+  if (text.empty() || *end != '\0' || !(value >= min && value <= max)) {
+    fail(ErrorCode::kInvalidArgument, "{} must be a number from {} to {}, not \"{}\"", option, min, max,
          text);
   }
   return value;

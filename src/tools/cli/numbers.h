@@ -6,9 +6,9 @@
 
 namespace kinglet::cli {
 
-std::uint64_t parse_whole(const std::string& option, const std::string& text, std::uint64_t least,
-                          std::uint64_t most);
-double parse_real(const std::string& option, const std::string& text, double least, double most);
+std::uint64_t parse_integer(const std::string& option, const std::string& text, std::uint64_t min,
+                            std::uint64_t max);
+double parse_real(const std::string& option, const std::string& text, double min, double max);
 // "600MB", "1.5 GB", "512MiB", or a bare number of bytes.
 std::uint64_t parse_size(const std::string& option, const std::string& text);
 

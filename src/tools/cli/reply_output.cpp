@@ -25,7 +25,7 @@ std::string_view name_of(FinishReason reason) {
   }
 }
 
-double rate(int tokens, double seconds) { return seconds > 0 ? tokens / seconds : 0; }
+double tokens_per_second(int tokens, double seconds) { return seconds > 0 ? tokens / seconds : 0; }
 
 Work work_since(const Traffic& before, const Model& model) {
   const Traffic now = model.traffic();
@@ -48,8 +48,9 @@ Report describe(const Candidate& reply, const Work& work, const CacheStatus& cac
   Report report = describe(reply);
   report.add("prompt_tokens", stats.prompt_tokens)
       .add("reused_tokens", stats.reused_tokens)
-      .add("prefill_tokens_per_s", rate(stats.prompt_tokens - stats.reused_tokens, stats.prompt_seconds))
-      .add("decode_tokens_per_s", rate(stats.decoded_tokens, stats.decode_seconds))
+      .add("prefill_tokens_per_s",
+           tokens_per_second(stats.prompt_tokens - stats.reused_tokens, stats.prompt_seconds))
+      .add("decode_tokens_per_s", tokens_per_second(stats.decoded_tokens, stats.decode_seconds))
       .add("guessed_tokens", stats.guessed_tokens)
       .add("accepted_tokens", stats.accepted_tokens)
       .add("bytes_read", work.bytes)
@@ -80,25 +81,25 @@ class EventPrinter {
  public:
   void show(const Event& event) {
     const bool is_thinking = event.kind == Event::Kind::kThinking;
-    if (std::exchange(was_thinking_, is_thinking) && !is_thinking) print_aside("\n");
-    if (is_thinking) print_aside(event.text);
+    if (std::exchange(was_thinking_, is_thinking) && !is_thinking) print_stderr("\n");
+    if (is_thinking) print_stderr(event.text);
     if (event.kind == Event::Kind::kText) write(event.text);
-    if (event.kind == Event::Kind::kToolCall) write((is_in_a_line_ ? "\n" : "") + json_of(*event.call));
+    if (event.kind == Event::Kind::kToolCall) write((is_mid_line_ ? "\n" : "") + json_of(*event.call));
   }
 
  private:
   void write(std::string_view text) {
     print(text);
-    is_in_a_line_ = !text.ends_with('\n');
+    is_mid_line_ = !text.ends_with('\n');
   }
 
   bool was_thinking_ = false;
-  bool is_in_a_line_ = false;
+  bool is_mid_line_ = false;
 };
 
 }  // namespace
 
-Candidate copy_of(const Reply& reply) {
+Candidate to_candidate(const Reply& reply) {
   return {{"assistant",
            std::string(reply.text()),
            std::string(reply.thinking()),
@@ -111,13 +112,13 @@ Candidate copy_of(const Reply& reply) {
 
 Result<void> print_reply(const Model& model, Reply& reply, bool json, FunctionRef<CacheStatus()> cache_status,
                          std::optional<bool> rebuilt) {
-  const CatchInterrupts catching;
-  const CancelOnInterrupt cancelling(reply);
-  ProgressBar bar("Reading the prompt");
+  const CatchInterrupts interrupt_guard;
+  const CancelOnInterrupt cancel_guard(reply);
+  ProgressBar bar("Processing the prompt");
   const Traffic before = model.traffic();
   EventPrinter printer;
   Result<void> printed;
-  const auto try_to = [&](FunctionRef<void()> write) {
+  const auto try_print = [&](FunctionRef<void()> write) {
     if (printed) printed = guarded(write);
   };
   bool compressed = false;
@@ -127,14 +128,14 @@ Result<void> print_reply(const Model& model, Reply& reply, bool json, FunctionRe
     } else {
       bar.erase();
     }
-    if (!json) try_to([&] { printer.show(*event); });
+    if (!json) try_print([&] { printer.show(*event); });
     compressed = compressed || event->kind == Event::Kind::kCompressed;
     if (interrupted()) reply.cancel();
   }
   const bool failed = reply.finish_reason() == FinishReason::kError;
-  try_to([&] {
+  try_print([&] {
     if (json && !failed)
-      describe(copy_of(reply), work_since(before, model), cache_status(), rebuilt).print(true);
+      describe(to_candidate(reply), work_since(before, model), cache_status(), rebuilt).print(true);
     if (!json && !(failed && reply.text().empty())) print("\n");
   });
   // Notes come last, so that they do not interrupt the streamed text.
@@ -147,7 +148,7 @@ Result<std::vector<Candidate>> print_best_of(const Model& model, Chat& chat,
                                              std::optional<std::string_view> text,
                                              const BestOfOptions& options, bool json,
                                              std::optional<bool> rebuilt, FunctionRef<void()> save) {
-  const CatchInterrupts catching;
+  const CatchInterrupts interrupt_guard;
   ProgressBar bar("Sampling");
   const Traffic before = model.traffic();
   Result<std::vector<Candidate>> candidates = chat.best_of(text, options, bar.callback());
@@ -173,10 +174,10 @@ Result<std::vector<Candidate>> print_best_of(const Model& model, Chat& chat,
   return candidates;
 }
 
-void conclude_only_reply(const Model& model, const Reply& reply, const ReplyOptions& options, bool json) {
+void finish_single_reply(const Model& model, const Reply& reply, const ReplyOptions& options, bool json) {
   unwrap(reply.status());
   if (reply.finish_reason() == FinishReason::kCancelled) fail(ErrorCode::kCancelled, "interrupted");
-  unwrap(check_finished(model, copy_of(reply), options));
+  unwrap(check_finished(model, to_candidate(reply), options));
   if (!json) note_full_context(reply.finish_reason());
 }
 

@@ -11,7 +11,7 @@
 
 namespace kinglet::cli {
 
-Candidate copy_of(const Reply& reply);
+Candidate to_candidate(const Reply& reply);
 
 // Ctrl-C cancels the reply and leaves interrupted() set. The caller must check the reply's status. A print
 // error is returned once the reply has ended, not thrown, so that the turn can still be saved.
@@ -25,6 +25,6 @@ Result<std::vector<Candidate>> print_best_of(const Model& model, Chat& chat,
                                              std::optional<bool> rebuilt, FunctionRef<void()> save);
 
 // For one-shot commands: fails on an error, a cancellation, or unfinished JSON or tool calls.
-void conclude_only_reply(const Model& model, const Reply& reply, const ReplyOptions& options, bool json);
+void finish_single_reply(const Model& model, const Reply& reply, const ReplyOptions& options, bool json);
 
 }  // namespace kinglet::cli

@@ -15,7 +15,7 @@ std::optional<Model> open_reference(const Arguments& arguments) {
   request.bits = "f32";
   request.options.memory = 0;
   request.options.vocabulary.clear();
-  return about("--reference", [&] { return open_model(request); });
+  return with_error_prefix("--reference", [&] { return open_model(request); });
 }
 
 eval::Perplexity score_text(const Model& model, const std::optional<Model>& reference,
@@ -34,8 +34,8 @@ eval::Perplexity score_chats(const Model& model, const std::optional<Model>& ref
   for (const auto& [first, count] : corpus.sequences) {
     if (std::ssize(passages) == options.windows) break;
     const auto tokens = std::span(corpus.tokens).subspan(first, count + 1);
-    const auto is_learnt = std::span(corpus.is_learnt).subspan(first, count + 1);
-    passages.push_back({{tokens.begin(), tokens.end()}, {is_learnt.begin(), is_learnt.end()}});
+    const auto loss_mask = std::span(corpus.loss_mask).subspan(first, count + 1);
+    passages.push_back({{tokens.begin(), tokens.end()}, {loss_mask.begin(), loss_mask.end()}});
   }
   if (passages.empty()) fail(ErrorCode::kInvalidArgument, "--data has no reply to score");
   ProgressBar bar("Scoring");

@@ -27,14 +27,14 @@ SessionFile::SessionFile(std::optional<std::string> path, std::optional<std::str
     : path_(std::move(path)), system_(std::move(system)) {
   if (!path_) return;
   if (path_->empty()) fail(ErrorCode::kInvalidArgument, "--session needs a file name");
-  const AtomicFile trial(*path_);
+  const AtomicFile write_probe(*path_);
 }
 
 SessionFile::Turn SessionFile::begin_turn(Chat& chat) {
   if (!path_) return {};
   const std::filesystem::path target = follow_links(*path_);
   Turn turn = {std::make_unique<FileLock>(target.string() + ".turn-lock", "finish its turn in " + *path_,
-                                          FileLock::Afterwards::kRemove)};
+                                          FileLock::OnUnlock::kRemove)};
   turn.was_restored = is_file(target) && !(last_seen_ && is_file_at(last_seen_->descriptor(), target));
   if (turn.was_restored) restore(chat);
   return turn;
@@ -44,9 +44,9 @@ void SessionFile::restore(Chat& chat) {
   const std::string path = path_.value_or("");
   auto file = std::make_unique<InputFile>(path);
   Restored restored = unwrap(chat.restore(path));
-  if (recipe_ && restored.tools != recipe_->second.tools) {
-    recipe_->second.tools = restored.tools;
-    chat = unwrap(Chat::create(recipe_->first, recipe_->second));
+  if (chat_factory_args_ && restored.tools != chat_factory_args_->second.tools) {
+    chat_factory_args_->second.tools = restored.tools;
+    chat = unwrap(Chat::create(chat_factory_args_->first, chat_factory_args_->second));
     restored = unwrap(chat.restore(path));
   }
   if (restored.has_reply) unwrap(chat.resume()).cancel();  // moves the partial reply into the history

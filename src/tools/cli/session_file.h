@@ -21,7 +21,9 @@ class SessionFile {
   SessionFile(std::optional<std::string> path, std::optional<std::string> system);
 
   // Makes later restores bring back the saved chat's tools, by recreating the Chat with them and `options`.
-  void adopt_saved_tools(const Model& model, ChatOptions options) { recipe_ = {model, std::move(options)}; }
+  void adopt_saved_tools(const Model& model, ChatOptions options) {
+    chat_factory_args_ = {model, std::move(options)};
+  }
 
   struct Turn {
     std::unique_ptr<FileLock> lock;
@@ -39,7 +41,7 @@ class SessionFile {
 
   std::optional<std::string> path_;
   std::optional<std::string> system_;
-  std::optional<std::pair<Model, ChatOptions>> recipe_;
+  std::optional<std::pair<Model, ChatOptions>> chat_factory_args_;
   std::unique_ptr<InputFile> last_seen_;  // kept open, so that no later file can get its inode
   bool rebuilt_ = false;
 };

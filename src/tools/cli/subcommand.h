@@ -15,7 +15,7 @@ namespace kinglet::cli {
 
 constexpr int kMaxThreads = 256;
 constexpr int kMaxModels = 1000;
-constexpr const char* kWidths = "auto|4|5|6|8|f32";
+constexpr const char* kBitWidths = "auto|4|5|6|8|f32";
 constexpr int kMaxTokens = 100'000'000;
 
 inline std::shared_ptr<const CachePolicy> policy_named(const std::string& name) {
@@ -48,31 +48,31 @@ class Subcommand {
     return value(name, type, [&target](const std::string& given) { target = given; }, help);
   }
 
-  CLI::Option* whole(const char* name, int& target, int least, int most, const char* help) {
+  CLI::Option* integer(const char* name, int& target, int min, int max, const char* help) {
     const auto store = [=, &target](const std::string& given) {
-      target = static_cast<int>(parse_whole(name, given, least, most));
+      target = static_cast<int>(parse_integer(name, given, min, max));
     };
     return value(name, "N", store, fmt::format("{} (default {})", help, target));
   }
 
-  void real(const char* name, float& target, double least, double most, const char* help) {
+  void real(const char* name, float& target, double min, double max, const char* help) {
     const auto store = [=, &target](const std::string& given) {
-      target = static_cast<float>(parse_real(name, given, least, most));
+      target = static_cast<float>(parse_real(name, given, min, max));
     };
     value(name, "X", store, fmt::format("{} (default {})", help, target));
   }
 
   // The two overloads for std::optional are for options that may default to the model's own setting.
-  void whole(const char* name, std::optional<int>& target, int least, int most, const char* help) {
+  void integer(const char* name, std::optional<int>& target, int min, int max, const char* help) {
     const auto store = [=, &target](const std::string& given) {
-      target = static_cast<int>(parse_whole(name, given, least, most));
+      target = static_cast<int>(parse_integer(name, given, min, max));
     };
     value(name, "N", store, target ? fmt::format("{} (default {})", help, *target) : help);
   }
 
-  void real(const char* name, std::optional<float>& target, double least, double most, const char* help) {
+  void real(const char* name, std::optional<float>& target, double min, double max, const char* help) {
     const auto store = [=, &target](const std::string& given) {
-      target = static_cast<float>(parse_real(name, given, least, most));
+      target = static_cast<float>(parse_real(name, given, min, max));
     };
     value(name, "X", store, target ? fmt::format("{} (default {})", help, *target) : help);
   }
@@ -88,12 +88,12 @@ class Subcommand {
     return value(name, choices, checked, help);
   }
 
-  void text_source() {
+  void text_input_options() {
     text("-p,--prompt", "TEXT", arguments_.input.text, "The text")
         ->excludes(text("--file", "FILE", arguments_.input.file, "A UTF-8 file that holds the text"));
   }
 
-  void several_models() {
+  void allow_multiple_models() {
     app_.get_option("MODEL")
         ->expected(1, kMaxModels)
         ->allow_extra_args()
@@ -103,7 +103,7 @@ class Subcommand {
 
   void bits_option() {
     choice(
-        "--bits", kWidths, [&model = arguments_.model](const std::string& bits) { model.bits = bits; },
+        "--bits", kBitWidths, [&model = arguments_.model](const std::string& bits) { model.bits = bits; },
         "One bit width for all weights (default auto: each matrix gets its own)");
   }
 
@@ -116,7 +116,7 @@ class Subcommand {
 
   void profile_option() {
     text("--profile", "FILE|off", arguments_.model.profile,
-         "What tune has saved (default: the one in the cache)");
+         "A profile from `kinglet tune` (default: the one in the cache)");
   }
 
   void meter_options() {
@@ -129,10 +129,10 @@ class Subcommand {
 
   void packing_options() {
     bits_option();
-    whole("--threads", arguments_.model.options.threads, 0, kMaxThreads, "Threads; 0 chooses by the CPU");
+    integer("--threads", arguments_.model.options.threads, 0, kMaxThreads, "Threads; 0 chooses by the CPU");
   }
 
-  CLI::Option* adapter(const char* help) {
+  CLI::Option* adapter_option(const char* help) {
     std::vector<std::string>& paths = arguments_.adapters.paths;
     return value("--adapter", "PATH", [&paths](const std::string& path) { paths.push_back(path); }, help);
   }
@@ -141,12 +141,12 @@ class Subcommand {
     const auto store_scale = [&scales = arguments_.adapters.scales](const std::string& given) {
       scales.push_back(static_cast<float>(parse_real("--adapter-scale", given, -1000, 1000)));
     };
-    adapter("A PEFT or MLX folder, or a Kinglet adapter file; may be repeated")->take_all();
+    adapter_option("A PEFT or MLX folder, or a Kinglet adapter file; may be repeated")->take_all();
     value("--adapter-scale", "X", store_scale, "One for each --adapter, in their order (default 1)")
         ->take_all();
   }
 
-  void processor_options() {
+  void cpu_options() {
     packing_options();
     app_.add_flag("--openmp", arguments_.model.openmp, "Use OpenMP's threads instead of the built-in pool");
     kernels_option();
@@ -168,7 +168,7 @@ class Subcommand {
     value(
         "--best-of", "N",
         [&count = arguments_.best_of](const std::string& given) {
-          count = static_cast<int>(parse_whole("--best-of", given, 1, 64));
+          count = static_cast<int>(parse_integer("--best-of", given, 1, 64));
         },
         help);
   }
@@ -177,8 +177,8 @@ class Subcommand {
   void candidate_options() {
     reward_options();
     best_of_option("Replies to each request (default 4)");
-    whole("--prompts", arguments_.max_requests, 1, kMaxTokens, "The most requests, evenly spread");
-    whole("--max-tokens", arguments_.sampled_reply.max_tokens, 1, kMaxTokens, "The longest of them");
+    integer("--prompts", arguments_.max_requests, 1, kMaxTokens, "Maximum requests, evenly spaced");
+    integer("--max-tokens", arguments_.sampled_reply.max_tokens, 1, kMaxTokens, "Maximum tokens in a reply");
   }
 
   void teacher_options() {
@@ -188,81 +188,81 @@ class Subcommand {
   }
 
   void teacher_scores_option() {
-    text("--teacher-scores", "FILE", arguments_.teacher_scores, "Keeps the teacher's scores, for later runs");
+    text("--teacher-scores", "FILE", arguments_.teacher_scores, "Caches the teacher's scores for later runs");
   }
 
-  void course_options(const char* output, const char* steps) {
+  void training_options(const char* output, const char* steps) {
     text("-o,--output", "FILE", arguments_.output, output)->required();
     real("--minutes", arguments_.minutes, 0, 1e6, "Stop after this long; 0 is no limit");
-    whole("--steps", arguments_.training.steps, 0, kMaxTokens, steps);
+    integer("--steps", arguments_.training.steps, 0, kMaxTokens, steps);
     text("--checkpoint", "FILE", arguments_.checkpoint_file,
-         "Go on from this file if it exists, and save to it");
-    real("--learning-rate", arguments_.training.learning_rate, 0, 1, "0 suits what is trained");
-    seed(arguments_.training.seed, "For the first weights and the order of the data (default 0)");
+         "Resume from this file if it exists, and save to it");
+    real("--learning-rate", arguments_.training.learning_rate, 0, 1, "0 picks a default for the task");
+    seed_option(arguments_.training.seed, "For the initial weights and the order of the data (default 0)");
   }
 
   void model_options() {
     vocabulary_option();
-    budgeted_options();
+    cpu_and_memory_options();
   }
 
-  void budgeted_options() {
-    processor_options();
+  void cpu_and_memory_options() {
+    cpu_options();
     ModelOptions& options = arguments_.model.options;
     value(
         "--memory", "SIZE", [&](const std::string& size) { options.memory = parse_size("--memory", size); },
-        "The most memory for the weights and all else, such as 600MB");
+        "Memory limit for the weights and everything else, such as 600MB");
   }
 
   template <class Seed>
-  void seed(Seed& target, const char* help) {
+  void seed_option(Seed& target, const char* help) {
     const auto store = [&](const std::string& given) {
-      target = parse_whole("--seed", given, 0, std::numeric_limits<std::uint64_t>::max());
+      target = parse_integer("--seed", given, 0, std::numeric_limits<std::uint64_t>::max());
     };
     value("--seed", "N", store, help);
   }
 
-  void running_options() {
+  void inference_options() {
     model_options();
     adapter_options();
     SessionOptions& session = arguments_.session;
-    whole("--prompt-threads", arguments_.model.options.prompt_threads, 0, kMaxThreads,
-          "Threads for prompts; 0 follows --threads");
+    integer("--prompt-threads", arguments_.model.options.prompt_threads, 0, kMaxThreads,
+            "Threads for prefill; 0 follows --threads");
     choice(
         "--cache-policy", "tiered|merge|window|full",
         [&](const std::string& name) { session.cache_policy = policy_named(name); },
-        "What the cache does once it is full (default tiered, or full with f32 weights)");
+        "What the KV cache does once it is full (default tiered, or full with f32 weights)");
     value(
         "--cache-budget", "SIZE",
         [&](const std::string& size) { session.cache_budget = parse_size("--cache-budget", size); },
-        "The most memory for the cache, such as 12MB");
+        "Memory limit for the KV cache, such as 12MB");
   }
 
   void session_options() {
-    running_options();
-    whole("--context", arguments_.session.context, 0, kMaxTokens,
-          "The most tokens held before the cache compresses; 0 is the model's own, up to 8192");
+    inference_options();
+    integer("--context", arguments_.session.context, 0, kMaxTokens,
+            "Tokens held before the KV cache is compressed; 0 is the model's own, up to 8192");
   }
 
   void draft_option() {
     text("--draft", "off|lookup|auto|PATH", arguments_.draft,
-         "What guesses ahead: PATH is a trained draft or a smaller model (default auto)");
+         "Speculative decoding: PATH is a trained draft or a smaller model (default auto)");
   }
 
-  CLI::Option* optional_data(const char* help) {
+  CLI::Option* optional_data_option(const char* help) {
     std::vector<std::string>& files = arguments_.data_files;
     return value(
                "--data", "FILE", [&files](const std::string& path) { files.push_back(path); }, help)
         ->take_all();
   }
 
-  void data_option(const char* help) { optional_data(help)->required(); }
+  void data_option(const char* help) { optional_data_option(help)->required(); }
 
-  void exam_options() {
-    text("--replies", "FILE", arguments_.replies, "Keeps the model's replies, to go on from or compare with");
+  void ifeval_options() {
+    text("--replies", "FILE", arguments_.replies, "Saves the model's replies, for resuming or comparing");
     text("--reference-replies", "FILE", arguments_.reference_replies, "The replies to compare with");
-    whole("--prompts", arguments_.ifeval_prompts, 1, kMaxTokens, "The most prompts, evenly spread");
-    whole("--max-tokens", arguments_.answer_tokens, 1, 8192, "The longest reply");
+    integer("--prompts", arguments_.ifeval_prompts, 1, kMaxTokens, "Maximum prompts, evenly spaced");
+    integer("--max-tokens", arguments_.ifeval_max_tokens, 1, 8192, "Maximum tokens in a reply");
   }
 
   void flag(const char* name, bool& target, const char* help) { app_.add_flag(name, target, help); }
@@ -275,7 +275,7 @@ class Subcommand {
     app_.add_flag_callback(
         "--no-loop-guard", [&reply = arguments_.reply] { reply.loop_guard = false; },
         "Let a reply go on even if it keeps repeating itself");
-    real("--pace", arguments_.reply.pace, 0, 1e6, "The most tokens a second; 0 is no limit");
+    real("--pace", arguments_.reply.pace, 0, 1e6, "Maximum tokens per second; 0 is no limit");
     value(
         "--schema", "FILE",
         [&reply = arguments_.reply](const std::string& path) { reply.schema = read_schema(path); },
@@ -285,23 +285,24 @@ class Subcommand {
   template <class Options>
   void sampler_options(Options& reply) {
     real("--temperature", reply.temperature, 0, 1000, "0 always takes the likeliest token");
-    whole("--top-k", reply.top_k, 0, kMaxTokens, "Sample from this many tokens; 0 is off");
+    integer("--top-k", reply.top_k, 0, kMaxTokens, "Sample from this many tokens; 0 is off");
     real("--top-p", reply.top_p, 0, 1, "Sample from this share of the probability; 1 is off");
     real("--min-p", reply.min_p, 0, 1, "Drop tokens below this share of the likeliest; 0 is off");
     real("--repetition-penalty", reply.repetition_penalty, 0.001, 1000,
          "Scales the logit of each token in the window; 1 is off");
-    whole("--repetition-window", reply.repetition_window, 0, kMaxTokens,
-          "The last tokens that this penalty covers; 0 is the context");
+    integer("--repetition-window", reply.repetition_window, 0, kMaxTokens,
+            "The last tokens that this penalty covers; 0 is the context");
     real("--presence-penalty", reply.presence_penalty, -2, 2,
          "Subtracted once from the logit of each token in the reply");
-    real("--frequency-penalty", reply.frequency_penalty, -2, 2, "Subtracted for each time that it is there");
+    real("--frequency-penalty", reply.frequency_penalty, -2, 2,
+         "Subtracted from a token's logit for each use in the reply");
   }
 
   void sampling_options(ReplyOptions& reply) {
     sampler_options(reply);
-    seed(reply.seed, "Makes sampling repeatable");
-    whole("--max-tokens", reply.max_tokens, 0, kMaxTokens,
-          "The longest reply; 0 is the context, or 8192 if more");
+    seed_option(reply.seed, "Makes sampling repeatable");
+    integer("--max-tokens", reply.max_tokens, 0, kMaxTokens,
+            "Maximum tokens in a reply; 0 is the context, or 8192 if more");
     value(
         "--stop", "TEXT", [&](const std::string& stop) { reply.stop.push_back(stop); },
         "End the reply before this text; may be repeated")

@@ -9,7 +9,7 @@
 namespace kinglet::eval {
 namespace {
 
-constexpr int kDraws = 4000;
+constexpr int kResamples = 4000;
 
 using Cases = std::span<const std::size_t>;
 
@@ -21,19 +21,19 @@ double mean_over(std::span<const double> values, Cases cases) {
 
 }  // namespace
 
-Interval bootstrap(std::size_t count, FunctionRef<double(Cases)> measure) {
+Interval bootstrap(std::size_t count, FunctionRef<double(Cases)> statistic) {
   std::vector<std::size_t> cases(count);
   std::iota(cases.begin(), cases.end(), 0);
-  const double value = measure(cases);
-  std::mt19937_64 random(count);
-  std::vector<double> draws(kDraws);
+  const double value = statistic(cases);
+  std::mt19937_64 rng(count);
+  std::vector<double> draws(kResamples);
   for (double& draw : draws) {
-    for (std::size_t& one : cases) one = random() % count;
-    draw = measure(cases);
+    for (std::size_t& one : cases) one = rng() % count;
+    draw = statistic(cases);
     if (!std::isfinite(draw)) return {value, NAN, NAN};
   }
   std::ranges::sort(draws);
-  return {value, draws[kDraws / 40], draws[kDraws - 1 - kDraws / 40]};
+  return {value, draws[kResamples / 40], draws[kResamples - 1 - kResamples / 40]};
 }
 
 Interval mean_of(std::span<const double> values) {

@@ -15,7 +15,7 @@ struct Interval {
 };
 
 // `statistic` gets the indices of a resample of `count` cases. The resamples depend on `count` alone.
-Interval bootstrap(std::size_t count, FunctionRef<double(std::span<const std::size_t> cases)> measure);
+Interval bootstrap(std::size_t count, FunctionRef<double(std::span<const std::size_t> cases)> statistic);
 
 // Paired bootstrap: a case is in a resample with both of its values, or with neither.
 Interval mean_of(std::span<const double> values);

@@ -16,11 +16,11 @@ constexpr int kBarWidth = 240;
 constexpr int kPanelWidth = kBarWidth + 90;
 
 // A model's name is a path, which may hold any byte.
-std::string xml_of(std::string_view name) {
+std::string xml_escaped(std::string_view name) {
   std::string xml;
   while (!name.empty()) {
     const text::Utf8Sequence next = text::first_sequence(name);
-    const bool is_allowed = next.state == text::Utf8Sequence::State::kWhole && next.code_point >= ' ' &&
+    const bool is_allowed = next.state == text::Utf8Sequence::State::kValid && next.code_point >= ' ' &&
                             (next.code_point | 1U) != 0xFFFF;
     const char32_t point = is_allowed ? next.code_point : 0xFFFD;
     xml += point > '~' || point == '<' || point == '>' || point == '&'
@@ -34,7 +34,7 @@ std::string xml_of(std::string_view name) {
 std::string text_at(int x, int y, std::string_view words, std::string_view style = "") {
   return fmt::format(R"(<text x="{}" y="{}"{}>{}</text>)"
                      "\n",
-                     x, y, style, xml_of(words));
+                     x, y, style, xml_escaped(words));
 }
 
 std::string label_of(const EnergySurvey::Row& row) {
@@ -48,16 +48,16 @@ std::string label_of(const EnergySurvey::Row& row) {
 int baseline_of(std::size_t row) { return kTop + kRowHeight * static_cast<int>(row) + 14; }
 
 std::string panel(const EnergySurvey& survey, int left, const char* title, TokenCost EnergyUse::* phase,
-                  const char* colour) {
-  double most = 1e-12;
-  for (const EnergySurvey::Row& row : survey.rows) most = std::max(most, (row.use.*phase).joules);
+                  const char* color) {
+  double max_joules = 1e-12;
+  for (const EnergySurvey::Row& row : survey.rows) max_joules = std::max(max_joules, (row.use.*phase).joules);
   std::string svg = text_at(left, kTop - 10, title, R"( font-weight="bold")");
   for (std::size_t index = 0; index < survey.rows.size(); ++index) {
     const double joules = (survey.rows[index].use.*phase).joules;
-    const auto length = static_cast<int>(kBarWidth * std::max(joules, 0.0) / most);
+    const auto length = static_cast<int>(kBarWidth * std::max(joules, 0.0) / max_joules);
     svg += fmt::format(R"(<rect x="{}" y="{}" width="{}" height="18" fill="{}"/>)"
                        "\n",
-                       left, baseline_of(index) - 14, length, colour);
+                       left, baseline_of(index) - 14, length, color);
     svg += text_at(left + length + 6, baseline_of(index), fmt::format("{:.2f}", 1e3 * joules));
   }
   return svg;

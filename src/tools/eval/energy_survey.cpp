@@ -42,7 +42,7 @@ std::string footnote_of(const EnergySurvey& survey) {
                        formula_of({}), survey.source.why_none);
   std::string text = fmt::format("Joules are {}, less the idle power.\n", survey.basis());
   const std::optional<device::Fit> fit = fit_of(survey);
-  if (!fit) return text + "A fit needs more rows, with different widths or threads.\n";
+  if (!fit) return text + "A fit needs more rows, with different bit widths or threads.\n";
   text += fmt::format("Fit: {}, with an error of {:.1f}%.\n", formula_of(fit->model), 100 * fit->error);
   for (int term = 0; term < device::kTerms; ++term) {
     text += fmt::format("  {:<11}{:3.0f}% of the joules; alone, an error of {:.1f}%\n", kTermNames[term],

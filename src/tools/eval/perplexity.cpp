@@ -48,14 +48,16 @@ Perplexity measure_perplexity(const Model& model, const Model* reference, std::s
                                runtime::Access::engine(model)->tokenizer().first_difference(
                                    runtime::Access::engine(*reference)->tokenizer())))
     fail_other_vocabulary();
-  runtime::Access::engine(model)->require_all_outputs("perplexity");
+  runtime::Access::engine(model)->require_full_logits("perplexity");
   const int context = options.context;
-  Scorer own(model, device::session_for(model, options.session, context));
-  std::optional<Scorer> exact;
+  Scorer scorer(model, device::session_for(model, options.session, context));
+  std::optional<Scorer> reference_scorer;
   if (reference != nullptr)
-    exact.emplace(*reference, SessionOptions{.context = context, .cache_policy = CachePolicy::full()});
+    reference_scorer.emplace(*reference,
+                             SessionOptions{.context = context, .cache_policy = CachePolicy::full()});
 
-  const int rows = exact ? std::min(own.scored_rows(), exact->scored_rows()) : own.scored_rows();
+  const int rows = reference_scorer ? std::min(scorer.scored_rows(), reference_scorer->scored_rows())
+                                    : scorer.scored_rows();
 
   Perplexity result;
   result.windows = static_cast<int>(passages.size());
@@ -66,36 +68,39 @@ Perplexity measure_perplexity(const Model& model, const Model* reference, std::s
     const std::vector<std::uint8_t>& is_scored = passages[index].is_scored;
     const auto length = static_cast<int>(window.size());
     const auto start = static_cast<int>(std::ranges::find(is_scored, 1) - is_scored.begin()) - 1;
-    const auto show = [&](int done) {
-      report(options.progress, (index + static_cast<double>(done) / length) / result.windows, "scoring");
+    const auto report_progress = [&](int done) {
+      report_progress(options.progress, (index + static_cast<double>(done) / length) / result.windows,
+                      "scoring");
     };
-    own.start(window.first(start), show);
-    if (exact) exact->start(window.first(start), [&](int /*done*/) { show(start); });
+    scorer.start(window.first(start), report_progress);
+    if (reference_scorer)
+      reference_scorer->start(window.first(start), [&](int /*done*/) { report_progress(start); });
     for (int first = start; first < length - 1; first += rows) {
-      show(first);
-      if (first == start) result.compressed_throughout = own.cache_status().compressed;
+      report_progress(first);
+      if (first == start) result.compressed_throughout = scorer.cache_status().compressed;
       const int count = std::min(rows, length - 1 - first);
-      own.score(window.subspan(first, count));
-      if (exact) exact->score(window.subspan(first, count));
-      result.cache_bytes = std::max(result.cache_bytes, own.cache_status().bytes);
+      scorer.score(window.subspan(first, count));
+      if (reference_scorer) reference_scorer->score(window.subspan(first, count));
+      result.cache_bytes = std::max(result.cache_bytes, scorer.cache_status().bytes);
       for (int row = 0; row < count; ++row) {
         if (is_scored[first + row + 1] == 0) continue;
         ++result.scored_tokens;
         const Token actual = window[first + row + 1];
         bytes += runtime::Access::engine(model)->tokenizer().bytes(actual).size();
-        own.predict(row, actual);
-        if (!exact) continue;
-        exact->predict(row, actual);
-        sums.kl += exact->divergence_of(own);
-        sums.top1 += exact->favourite() == own.favourite() ? 1 : 0;
+        scorer.predict(row, actual);
+        if (!reference_scorer) continue;
+        reference_scorer->predict(row, actual);
+        sums.kl += reference_scorer->kl_divergence(scorer);
+        sums.top1 += reference_scorer->top_token() == scorer.top_token() ? 1 : 0;
       }
     }
   }
   const double count = result.scored_tokens;
-  result.perplexity = std::exp(own.loss() / count);
-  result.bits_per_byte = own.loss() / std::numbers::ln2 / static_cast<double>(bytes);
-  if (exact)
-    result.comparison = {std::exp(exact->loss() / count), std::max(sums.kl / count, 0.0), sums.top1 / count};
+  result.perplexity = std::exp(scorer.loss() / count);
+  result.bits_per_byte = scorer.loss() / std::numbers::ln2 / static_cast<double>(bytes);
+  if (reference_scorer)
+    result.comparison = {std::exp(reference_scorer->loss() / count), std::max(sums.kl / count, 0.0),
+                         sums.top1 / count};
   return result;
 }
 

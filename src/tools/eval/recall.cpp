@@ -29,23 +29,24 @@ struct Fact {
 
 // The standard library's shuffle differs between systems.
 template <class Range>
-void shuffle(Range& items, std::mt19937& random) {
-  for (std::size_t left = items.size(); left > 1; --left) std::swap(items[left - 1], items[random() % left]);
+void shuffle(Range& items, std::mt19937& rng) {
+  for (std::size_t left = items.size(); left > 1; --left) std::swap(items[left - 1], items[rng() % left]);
 }
 
-std::vector<Fact> make_facts(const text::Tokenizer& tokenizer, int count, std::mt19937& random) {
+std::vector<Fact> make_facts(const text::Tokenizer& tokenizer, int count, std::mt19937& rng) {
   const auto encode = [&](std::string text) {
     return tokenizer.encode(text::MarkedText{std::move(text), {}});
   };
   auto things = kThings;
-  shuffle(things, random);
+  shuffle(things, rng);
   std::vector<Fact> facts;
   for (const char* thing : std::span(things).first(count)) {
     const std::string question = fmt::format("\nThe code for the {} is ", thing);
-    const std::string answer = question + std::to_string(1000 + random() % 9000);
+    const std::string answer = question + std::to_string(1000 + rng() % 9000);
     Tokens sentence = encode(answer);
-    const Tokens asked = encode(question);
-    const auto start = static_cast<int>(std::ranges::mismatch(sentence, asked).in1 - sentence.begin());
+    const Tokens question_tokens = encode(question);
+    const auto start =
+        static_cast<int>(std::ranges::mismatch(sentence, question_tokens).in1 - sentence.begin());
     const auto end = static_cast<int>(sentence.size());
     std::ranges::copy(encode(".\n"), std::back_inserter(sentence));
     facts.push_back({std::move(sentence), start, end});
@@ -53,7 +54,7 @@ std::vector<Fact> make_facts(const text::Tokenizer& tokenizer, int count, std::m
   return facts;
 }
 
-Tokens plant(std::span<const Token> text, std::span<const Fact> facts) {
+Tokens insert_facts(std::span<const Token> text, std::span<const Fact> facts) {
   std::size_t sentences = 0;
   for (const Fact& fact : facts) sentences += fact.sentence.size();
   if (text.size() < 4 * sentences) {
@@ -72,8 +73,8 @@ Tokens plant(std::span<const Token> text, std::span<const Fact> facts) {
   return tokens;
 }
 
-void ask(runtime::Sequence& sequence, const Fact& fact, Recall& result) {
-  const kernels::FloatKernels& floats = *sequence.engine().path().floats;
+void score_fact(runtime::Sequence& sequence, const Fact& fact, Recall& result) {
+  const kernels::FloatKernels& floats = *sequence.engine().cpu_path().floats;
   const int vocabulary = sequence.engine().info().vocabulary;
   const std::span sentence(fact.sentence);
   const auto scored = sentence.subspan(fact.code_start - 1, fact.code_end - fact.code_start);
@@ -85,11 +86,11 @@ void ask(runtime::Sequence& sequence, const Fact& fact, Recall& result) {
   for (std::size_t index = 0; index < scored.size(); ++index) {
     float* row = &logits[index * vocabulary];
     const Token token = sentence[fact.code_start + index];
-    const float* favourite = std::max_element(row, row + vocabulary);
-    const float top = *favourite;
-    const float wanted = row[token];
-    recalled = recalled && favourite == row + token;
-    result.nats_per_fact += std::log(floats.exponentials(row, top, 1, vocabulary, row)) + top - wanted;
+    const float* top_logit = std::max_element(row, row + vocabulary);
+    const float top = *top_logit;
+    const float target_logit = row[token];
+    recalled = recalled && top_logit == row + token;
+    result.nats_per_fact += std::log(floats.exponentials(row, top, 1, vocabulary, row)) + top - target_logit;
   }
   ++result.facts;
   result.recalled += recalled ? 1 : 0;
@@ -102,22 +103,23 @@ Recall measure_recall(const Model& model, std::string_view text, const RecallOpt
     fail(ErrorCode::kInvalidArgument, "recall needs at least one window, with from 1 to {} facts",
          RecallOptions::kMaxFacts);
   }
-  runtime::Access::engine(model)->require_all_outputs("recall");
+  runtime::Access::engine(model)->require_full_logits("recall");
   const Tokens tokens = unwrap(model.tokenize(text));
   Recall result{.windows = windows_in(tokens, options.context, options.windows)};
   runtime::Sequence sequence(runtime::Access::engine(model),
                              device::session_for(model, options.session, options.context));
   for (int window = 0; window < result.windows; ++window) {
-    std::mt19937 random(window);
-    std::vector<Fact> facts = make_facts(sequence.engine().tokenizer(), options.facts, random);
+    std::mt19937 rng(window);
+    std::vector<Fact> facts = make_facts(sequence.engine().tokenizer(), options.facts, rng);
     sequence.truncate(0, 0);
-    sequence.queue(plant(window_at(model, tokens, options.context, window), facts));
-    read_pending(sequence, [&] {
-      report(options.progress,
-             (window + static_cast<double>(sequence.done()) / options.context) / result.windows, "scoring");
+    sequence.queue(insert_facts(window_at(model, tokens, options.context, window), facts));
+    prefill_pending(sequence, [&] {
+      report_progress(options.progress,
+                      (window + static_cast<double>(sequence.done()) / options.context) / result.windows,
+                      "scoring");
     });
-    shuffle(facts, random);
-    for (const Fact& fact : facts) ask(sequence, fact, result);
+    shuffle(facts, rng);
+    for (const Fact& fact : facts) score_fact(sequence, fact, result);
     result.cache_bytes = std::max(result.cache_bytes, sequence.cache_status().bytes);
   }
   if (!std::isfinite(result.nats_per_fact))

@@ -14,7 +14,7 @@ int rows_within_budget(const runtime::Sequence& sequence) {
   constexpr int kMaxRows = 64;
   const runtime::SequenceShape& shape = sequence.shape();
   const std::uint64_t needed = shape.bytes_at(kNoLimit) + sizeof(float) * kMaxRows * shape.vocabulary;
-  return needed <= sequence.engine().pool().room_for_one_more() ? kMaxRows : speculative::kMaxRows;
+  return needed <= sequence.engine().pool().bytes_for_new_sequence() ? kMaxRows : speculative::kMaxRows;
 }
 
 }  // namespace
@@ -24,23 +24,23 @@ Scorer::Scorer(const Model& model, const SessionOptions& options)
       vocabulary_(model.info().vocabulary),
       scored_rows_(rows_within_budget(sequence_)),
       logits_(scored_rows_ * vocabulary_),
-      weights_(vocabulary_) {}
+      exponentials_(vocabulary_) {}
 
-void Scorer::start(std::span<const Token> tokens, FunctionRef<void(int done)> between) {
+void Scorer::start(std::span<const Token> tokens, FunctionRef<void(int done)> on_step) {
   sequence_.truncate(0, 0);
   sequence_.queue(tokens);
-  read_pending(sequence_, [&] { between(sequence_.done()); });
+  prefill_pending(sequence_, [&] { on_step(sequence_.done()); });
 }
 
 void Scorer::predict(int row, Token actual) {
-  const kernels::FloatKernels& floats = *sequence_.engine().path().floats;
+  const kernels::FloatKernels& floats = *sequence_.engine().cpu_path().floats;
   row_ = std::span(logits_).subspan(row * vocabulary_, vocabulary_);
   const float top = floats.largest(row_.data(), static_cast<int>(vocabulary_));
-  floats.exponentials(row_.data(), top, 1, static_cast<int>(vocabulary_), weights_.data());
+  floats.exponentials(row_.data(), top, 1, static_cast<int>(vocabulary_), exponentials_.data());
   total_ = 0;
-  for (const float weight : weights_) total_ += weight;
-  log_total_ = top + std::log(total_);
-  loss_ += log_total_ - row_[actual];
+  for (const float exponential : exponentials_) total_ += exponential;
+  log_sum_exp_ = top + std::log(total_);
+  loss_ += log_sum_exp_ - row_[actual];
   if (!std::isfinite(loss_))
     fail(ErrorCode::kDamaged, "the scores of {} are not finite", sequence_.engine().file().name());
 }
@@ -50,11 +50,11 @@ void Scorer::decode(Token token) {
   sequence_.run();
 }
 
-double Scorer::surprise(std::span<const Token> context, std::span<const Token> continuation) {
-  const std::span<const Token> lead = context.first(context.size() - 1);
-  const int shared = runtime::shared_prefix(sequence_.tokens(), lead);
+double Scorer::nll(std::span<const Token> context, std::span<const Token> continuation) {
+  const std::span<const Token> prefix = context.first(context.size() - 1);
+  const int shared = runtime::shared_prefix(sequence_.tokens(), prefix);
   sequence_.truncate(shared, shared);
-  sequence_.queue(lead.subspan(shared));
+  sequence_.queue(prefix.subspan(shared));
   sequence_.mark_reply(static_cast<int>(context.size()));
   std::vector<Token> inputs = {context.back()};
   inputs.insert(inputs.end(), continuation.begin(), continuation.end() - 1);
@@ -67,11 +67,11 @@ double Scorer::surprise(std::span<const Token> context, std::span<const Token> c
   return loss_;
 }
 
-double Scorer::divergence_of(const Scorer& other) const {
+double Scorer::kl_divergence(const Scorer& other) const {
   double sum = 0;
   for (std::size_t token = 0; token < vocabulary_; ++token)
-    sum += double{weights_[token]} * (row_[token] - other.row_[token]);
-  return sum / total_ - log_total_ + other.log_total_;
+    sum += double{exponentials_[token]} * (row_[token] - other.row_[token]);
+  return sum / total_ - log_sum_exp_ + other.log_sum_exp_;
 }
 
 }  // namespace kinglet::eval

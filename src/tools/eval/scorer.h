@@ -10,7 +10,7 @@ class Scorer {
   Scorer(const Model& model, const SessionOptions& options);
 
   // Prefills `tokens` into an empty KV cache.
-  void start(std::span<const Token> tokens, FunctionRef<void(int done)> between);
+  void start(std::span<const Token> tokens, FunctionRef<void(int done)> on_step);
   int scored_rows() const { return scored_rows_; }
   // Appends up to scored_rows() tokens, and keeps the logits after each.
   void score(std::span<const Token> tokens) { sequence_.score(tokens, logits_.data()); }
@@ -20,22 +20,22 @@ class Scorer {
   void decode(Token token);
   // The negative log-likelihood of `continuation`, in nats. Neither span may be empty. It reuses the prefix
   // that `context` shares with the last one, and resets loss().
-  double surprise(std::span<const Token> context, std::span<const Token> continuation);
+  double nll(std::span<const Token> context, std::span<const Token> continuation);
 
   CacheStatus cache_status() const { return sequence_.cache_status(); }
   double loss() const { return loss_; }
-  auto favourite() const { return std::ranges::max_element(row_) - row_.begin(); }
-  double divergence_of(const Scorer& other) const;
+  auto top_token() const { return std::ranges::max_element(row_) - row_.begin(); }
+  double kl_divergence(const Scorer& other) const;
 
  private:
   runtime::Sequence sequence_;
   std::size_t vocabulary_;
   int scored_rows_;
   std::vector<float> logits_;
-  std::vector<float> weights_;
+  std::vector<float> exponentials_;
   std::span<const float> row_;
   double total_ = 0;
-  double log_total_ = 0;
+  double log_sum_exp_ = 0;
   double loss_ = 0;
 };
 

@@ -15,14 +15,14 @@ struct Speculation {
   int replies = 0;
   int identical = 0;  // to the plain reply
   int tokens = 0;
-  int guessed = 0;
+  int drafted = 0;
   int accepted = 0;
   double seconds = 0;  // including the draft's time in prefill
   int plain_tokens = 0;
   double plain_seconds = 0;
 
   Speculation& operator+=(const Speculation& other);
-  double acceptance() const { return guessed > 0 ? static_cast<double>(accepted) / guessed : 0; }
+  double acceptance() const { return drafted > 0 ? static_cast<double>(accepted) / drafted : 0; }
   double tokens_per_pass() const {
     return tokens > 0 ? static_cast<double>(tokens) / (tokens - accepted) : 1;
   }

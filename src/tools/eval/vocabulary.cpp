@@ -4,8 +4,8 @@
 #include <numeric>
 
 #include "base/progress.h"
+#include "base/sample_evenly.h"
 #include "base/split.h"
-#include "base/spread.h"
 #include "base/stopwatch.h"
 #include "runtime/access.h"
 #include "tools/eval/scorer.h"
@@ -32,10 +32,10 @@ std::vector<Sample> windows_of(std::span<const Token> tokens, const text::Extens
   std::vector<Tokens> halves(1);
   Tokens old;
   for (const Token token : tokens) {
-    extension.measurement(token, old);
+    extension.append_base_tokens(token, old);
     if (old.size() > half && !halves.back().empty()) {
       halves.emplace_back();
-      old = extension.old_spelling({&token, 1});
+      old = extension.to_base_tokens({&token, 1});
     }
     halves.back().push_back(token);
   }
@@ -59,69 +59,69 @@ std::vector<Sample> sentences_of(std::string_view text, const runtime::Engine& e
     Sample sentence = {engine.tokenizer().words("\n" + std::string(line.substr(0, cut))).ids,
                        engine.tokenizer().words(line.substr(cut)).ids};
     const auto fits = [&](const Tokens& part) {
-      return !part.empty() && engine.vocabulary()->extension.old_spelling(part).size() <= half;
+      return !part.empty() && engine.vocabulary()->extension.to_base_tokens(part).size() <= half;
     };
     if (fits(sentence.start) && fits(sentence.rest)) sentences.push_back(std::move(sentence));
   }
   return sentences.size() < kChoices ? std::vector<Sample>() : sentences;
 }
 
-class Contestant {
+class Evaluator {
  public:
-  Contestant(const Model& model, const runtime::Engine& extended, int context)
-      : reader_(model, device::session_for(model, {}, context)),
+  Evaluator(const Model& model, const runtime::Engine& extended, int context)
+      : scorer_(model, device::session_for(model, {}, context)),
         tokenizer_(extended.tokenizer()),
         extension_(extended.vocabulary()->extension),
-        reads_new_(runtime::Access::engine(model).get() == &extended),
-        writes_new_(reads_new_ && !extended.vocabulary()->is_input_only) {}
+        extended_input_(runtime::Access::engine(model).get() == &extended),
+        extended_output_(extended_input_ && !extended.vocabulary()->is_input_only) {}
 
   void score(const Sample& window) {
-    nats_.push_back(surprise(window.start, window.rest));
+    nats_.push_back(nll(window.start, window.rest));
     for (const Token token : window.rest) bytes_ += static_cast<double>(tokenizer_.bytes(token).size());
   }
 
   void time(const Sample& window) {
-    const Tokens prompt = spelt(window.start, reads_new_);
-    const auto written = std::span(window.rest).first(std::min(window.rest.size(), kDecodedTokens));
+    const Tokens prompt = retokenized(window.start, extended_input_);
+    const auto continuation = std::span(window.rest).first(std::min(window.rest.size(), kDecodedTokens));
     prompt_ +=
-        {characters_in(prompt), seconds_of([&] { reader_.start(after_bos(prompt), [](int /*done*/) {}); })};
-    const Tokens reply = spelt(written, writes_new_);
+        {characters_in(prompt), seconds_of([&] { scorer_.start(with_bos(prompt), [](int /*done*/) {}); })};
+    const Tokens reply = retokenized(continuation, extended_output_);
     decoding_ += {characters_in(reply), seconds_of([&] {
-                    for (const Token token : reply) reader_.decode(token);
+                    for (const Token token : reply) scorer_.decode(token);
                   })};
   }
 
   // Ranks endings by pointwise mutual information with the start, or common words would always win.
-  void choose(std::span<const Sample> sentences, std::size_t index) {
-    alone_.resize(sentences.size());
+  void rank_endings(std::span<const Sample> sentences, std::size_t index) {
+    unconditional_nll_.resize(sentences.size());
     std::array<std::size_t, kChoices> offered{};
     for (std::size_t choice = 0; choice < kChoices; ++choice) {
       const std::size_t other = offered[choice] =
           (index + choice * sentences.size() / kChoices) % sentences.size();
-      if (!alone_[other])
-        alone_[other] = surprise(std::span(sentences[other].start).first(1), sentences[other].rest);
+      if (!unconditional_nll_[other])
+        unconditional_nll_[other] = nll(std::span(sentences[other].start).first(1), sentences[other].rest);
     }
     std::array<double, kChoices> gains{};
     for (std::size_t choice = 0; choice < kChoices; ++choice)
-      gains[choice] = alone_[offered[choice]].value_or(0) -
-                      surprise(sentences[index].start, sentences[offered[choice]].rest);
+      gains[choice] = unconditional_nll_[offered[choice]].value_or(0) -
+                      nll(sentences[index].start, sentences[offered[choice]].rest);
     // A tie is shared.
-    right_.push_back(gains[0] == std::ranges::max(gains)
-                         ? 1.0 / static_cast<double>(std::ranges::count(gains, gains[0]))
-                         : 0);
+    correct_.push_back(gains[0] == std::ranges::max(gains)
+                           ? 1.0 / static_cast<double>(std::ranges::count(gains, gains[0]))
+                           : 0);
   }
 
   TokenizationStats result(std::span<const Token> text) const {
     const auto sum = [](const std::vector<double>& values) {
       return std::accumulate(values.begin(), values.end(), 0.0);
     };
-    return {spelt(text, reads_new_).size(), sum(nats_) / std::numbers::ln2 / bytes_,
-            sum(right_) / static_cast<double>(right_.size()), prompt_.characters / prompt_.seconds,
+    return {retokenized(text, extended_input_).size(), sum(nats_) / std::numbers::ln2 / bytes_,
+            sum(correct_) / static_cast<double>(correct_.size()), prompt_.characters / prompt_.seconds,
             decoding_.characters / decoding_.seconds};
   }
 
   std::span<const double> nats() const { return nats_; }
-  std::span<const double> right() const { return right_; }
+  std::span<const double> correct() const { return correct_; }
 
  private:
   struct Timing {
@@ -131,17 +131,17 @@ class Contestant {
     void operator+=(const Timing& more) { *this = {characters + more.characters, seconds + more.seconds}; }
   };
 
-  Tokens spelt(std::span<const Token> tokens, bool is_new) const {
-    return is_new ? Tokens(tokens.begin(), tokens.end()) : extension_.old_spelling(tokens);
+  Tokens retokenized(std::span<const Token> tokens, bool is_extended) const {
+    return is_extended ? Tokens(tokens.begin(), tokens.end()) : extension_.to_base_tokens(tokens);
   }
 
-  Tokens after_bos(Tokens tokens) const {
+  Tokens with_bos(Tokens tokens) const {
     tokens.insert(tokens.begin(), tokenizer_.prefix().begin(), tokenizer_.prefix().end());
     return tokens;
   }
 
-  double surprise(std::span<const Token> start, std::span<const Token> rest) {
-    return reader_.surprise(after_bos(spelt(start, reads_new_)), spelt(rest, writes_new_));
+  double nll(std::span<const Token> start, std::span<const Token> rest) {
+    return scorer_.nll(with_bos(retokenized(start, extended_input_)), retokenized(rest, extended_output_));
   }
 
   double characters_in(std::span<const Token> tokens) const {
@@ -151,15 +151,15 @@ class Contestant {
     return static_cast<double>(count);
   }
 
-  Scorer reader_;
+  Scorer scorer_;
   const text::Tokenizer& tokenizer_;
   const text::Extension& extension_;
-  bool reads_new_;
-  bool writes_new_;
+  bool extended_input_;
+  bool extended_output_;
   std::vector<double> nats_;  // by window
   double bytes_ = 0;
-  std::vector<std::optional<double>> alone_;  // by sentence: its ending's NLL, with no start
-  std::vector<double> right_;
+  std::vector<std::optional<double>> unconditional_nll_;  // by sentence: its ending's NLL, with no start
+  std::vector<double> correct_;
   Timing prompt_;
   Timing decoding_;
 };
@@ -167,41 +167,42 @@ class Contestant {
 }  // namespace
 
 VocabularyGain measure_vocabulary(const Model& model, const Model& base, std::string_view text,
-                                  const VocabularyTrial& trial) {
+                                  const VocabularyEvalOptions& options) {
   const runtime::Engine& engine = *runtime::Access::engine(model);
   const Tokens tokens = engine.tokenizer().words(text).ids;
-  const std::size_t half = trial.context / 2;
+  const std::size_t half = options.context / 2;
   const std::vector<Sample> windows =
-      evenly_spread(windows_of(tokens, engine.vocabulary()->extension, half), trial.windows);
+      sample_evenly(windows_of(tokens, engine.vocabulary()->extension, half), options.windows);
   if (windows.empty()) {
     fail(ErrorCode::kInvalidArgument,
          "the text is shorter than half a window of {} tokens. Give more text, or a smaller context.",
-         trial.context);
+         options.context);
   }
-  const std::vector<Sample> timed = evenly_spread(windows, kTimedWindows);
+  const std::vector<Sample> timed = sample_evenly(windows, kTimedWindows);
   const std::vector<Sample> sentences =
-      evenly_spread(sentences_of(text, engine, half),
-                    trial.endings > 0 ? std::max<std::size_t>(trial.endings, kChoices) : 0);
+      sample_evenly(sentences_of(text, engine, half),
+                    options.endings > 0 ? std::max<std::size_t>(options.endings, kChoices) : 0);
 
-  Contestant own(model, engine, trial.context);
-  Contestant old(base, engine, trial.context);
+  Evaluator own(model, engine, options.context);
+  Evaluator old(base, engine, options.context);
   double done = 0;
-  const auto in_turn = [&](const auto& work) {
-    report(trial.progress, done++ / static_cast<double>(windows.size() + timed.size() + sentences.size()),
-           "scoring");
+  const auto for_both = [&](const auto& work) {
+    report_progress(options.progress,
+                    done++ / static_cast<double>(windows.size() + timed.size() + sentences.size()),
+                    "scoring");
     work(own);
     work(old);
   };
-  for (const Sample& window : windows) in_turn([&](Contestant& one) { one.score(window); });
-  for (const Sample& window : timed) in_turn([&](Contestant& one) { one.time(window); });
+  for (const Sample& window : windows) for_both([&](Evaluator& one) { one.score(window); });
+  for (const Sample& window : timed) for_both([&](Evaluator& one) { one.time(window); });
   for (std::size_t index = 0; index < sentences.size(); ++index)
-    in_turn([&](Contestant& one) { one.choose(sentences, index); });
+    for_both([&](Evaluator& one) { one.rank_endings(sentences, index); });
   return {own.result(tokens),
           old.result(tokens),
           static_cast<int>(windows.size()),
           static_cast<int>(sentences.size()),
           ratio_of(own.nats(), old.nats()),
-          difference_of(own.right(), old.right())};
+          difference_of(own.correct(), old.correct())};
 }
 
 }  // namespace kinglet::eval

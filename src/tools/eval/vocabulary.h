@@ -9,7 +9,7 @@
 
 namespace kinglet::eval {
 
-struct VocabularyTrial {
+struct VocabularyEvalOptions {
   int context = 512;  // in base-vocabulary tokens
   int windows = 40;   // at most, like the next
   int endings = 100;
@@ -17,9 +17,9 @@ struct VocabularyTrial {
 };
 
 struct TokenizationStats {
-  std::size_t tokens = 0;    // of the whole text
-  double bits_per_byte = 0;  // on the windows' second halves
-  double endings_right = 0;  // the share of sentences whose true ending it ranks first of four
+  std::size_t tokens = 0;      // of the whole text
+  double bits_per_byte = 0;    // on the windows' second halves
+  double ending_accuracy = 0;  // the share of sentences whose true ending it ranks first of four
   double prompt_characters_per_s = 0;
   double decode_characters_per_s = 0;
 };
@@ -35,6 +35,6 @@ struct VocabularyGain {
 
 // `base` is `model` without its pack.
 VocabularyGain measure_vocabulary(const Model& model, const Model& base, std::string_view text,
-                                  const VocabularyTrial& trial);
+                                  const VocabularyEvalOptions& options);
 
 }  // namespace kinglet::eval

@@ -7,13 +7,13 @@
 
 namespace kinglet::eval {
 
-int windows_in(std::span<const Token> tokens, int context, int most) {
+int windows_in(std::span<const Token> tokens, int context, int max_windows) {
   if (context < 1 || std::ssize(tokens) < context) {
     fail(ErrorCode::kInvalidArgument,
          "the text has {} tokens, fewer than one window of {}. Give more text, or a smaller context.",
          tokens.size(), context);
   }
-  return static_cast<int>(std::min<std::size_t>(tokens.size() / context, most));
+  return static_cast<int>(std::min<std::size_t>(tokens.size() / context, max_windows));
 }
 
 std::vector<Token> window_at(const Model& model, std::span<const Token> tokens, int context, int index) {
@@ -24,9 +24,9 @@ std::vector<Token> window_at(const Model& model, std::span<const Token> tokens, 
   return window;
 }
 
-void read_pending(runtime::Sequence& sequence, FunctionRef<void()> between) {
+void prefill_pending(runtime::Sequence& sequence, FunctionRef<void()> on_step) {
   while (sequence.pending() > 0) {
-    between();
+    on_step();
     runtime::Sequence::step(1, [&](std::size_t) { return &sequence; });
   }
 }

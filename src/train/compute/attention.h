@@ -31,7 +31,7 @@ class Attention {
  private:
   ComputeContext compute_;
   std::vector<Pages> scratch_;  // by worker
-  Pages shares_;                // each query head's key and value gradients, before their sum over a group
+  Pages head_grads_;            // each query head's key and value gradients, before their sum over a group
 };
 
 }  // namespace kinglet::train

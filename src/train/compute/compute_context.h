@@ -33,7 +33,7 @@ struct ComputeContext {
 
   // Calls body(first, count, worker) for each chunk of `step` items out of `total`.
   template <class Body>
-  void for_each_part(int total, int step, const Body& body) const {
+  void for_each_chunk(int total, int step, const Body& body) const {
     for_each((total + step - 1) / step,
              [&](int task, int worker) { body(task * step, std::min(step, total - task * step), worker); });
   }
@@ -41,7 +41,7 @@ struct ComputeContext {
   // Calls body(row, worker). An even row and the next share a thread, as tensor::Operand needs.
   template <class Body>
   void for_each_row(int rows, const Body& body) const {
-    for_each_part(rows, 16, [&](int first, int count, int worker) {
+    for_each_chunk(rows, 16, [&](int first, int count, int worker) {
       for (int row = first; row < first + count; ++row) body(row, worker);
     });
   }

@@ -6,18 +6,18 @@ namespace {
 int taps_of(const Convolution& layer) { return layer.compute.graph.weights[layer.op.weight].taps; }
 
 // The filter weights for the input `lag` rows before the output.
-const float* tap(const Convolution& layer, int back) {
-  return layer.compute.weights[layer.op.weight].vector + (taps_of(layer) - 1 - back) * layer.op.width;
+const float* tap(const Convolution& layer, int lag) {
+  return layer.compute.weights[layer.op.weight].vector + (taps_of(layer) - 1 - lag) * layer.op.width;
 }
 
 // One row of the convolution of B * x, before the output gate C.
-void mix(const Convolution& layer, int row, float* out) {
+void convolve(const Convolution& layer, int row, float* out) {
   const int width = layer.op.width;
   std::fill_n(out, width, 0.0F);
   if (layer.op.bias != graph::kNone) std::copy_n(layer.compute.weights[layer.op.bias].vector, width, out);
-  for (int back = 0; back < taps_of(layer) && back <= layer.positions[row]; ++back) {
-    const float* const x = layer.input[row - back];
-    const float* const weights = tap(layer, back);
+  for (int lag = 0; lag < taps_of(layer) && lag <= layer.positions[row]; ++lag) {
+    const float* const x = layer.input[row - lag];
+    const float* const weights = tap(layer, lag);
     for (int i = 0; i < width; ++i) out[i] += weights[i] * (x[i] * x[2 * width + i]);
   }
 }
@@ -26,7 +26,7 @@ void mix(const Convolution& layer, int row, float* out) {
 
 void Convolution::forward(Rows out) const {
   compute.for_each_row(static_cast<int>(positions.size()), [&](int row, int) {
-    mix(*this, row, out[row]);
+    convolve(*this, row, out[row]);
     compute.floats().multiply(out[row], input[row] + op.width, op.width, out[row]);
   });
 }
@@ -36,20 +36,19 @@ void Convolution::backward(Rows gradient, Rows out) const {
   const int width = op.width;
   const kernels::FloatKernels& floats = compute.floats();
   compute.for_each_row(rows, [&](int row, int) {
-    float* const slopes = out[row];
-    mix(*this, row, slopes + width);
-    floats.multiply(slopes + width, gradient[row], width, slopes + width);
-    std::fill_n(slopes, width, 0.0F);  // first accumulates the gradient of B * x
-    for (int back = 0;
-         back < taps_of(*this) && row + back < rows && positions[row + back] == positions[row] + back;
-         ++back) {
-      const float* const gate = input[row + back] + width;
-      const float* const later = gradient[row + back];
-      const float* const weights = tap(*this, back);
-      for (int i = 0; i < width; ++i) slopes[i] += weights[i] * gate[i] * later[i];
+    float* const grad = out[row];
+    convolve(*this, row, grad + width);
+    floats.multiply(grad + width, gradient[row], width, grad + width);
+    std::fill_n(grad, width, 0.0F);  // first accumulates the gradient of B * x
+    for (int lag = 0;
+         lag < taps_of(*this) && row + lag < rows && positions[row + lag] == positions[row] + lag; ++lag) {
+      const float* const gate = input[row + lag] + width;
+      const float* const later_grad = gradient[row + lag];
+      const float* const weights = tap(*this, lag);
+      for (int i = 0; i < width; ++i) grad[i] += weights[i] * gate[i] * later_grad[i];
     }
-    floats.multiply(slopes, input[row], width, slopes + 2 * width);
-    floats.multiply(slopes, input[row] + 2 * width, width, slopes);
+    floats.multiply(grad, input[row], width, grad + 2 * width);
+    floats.multiply(grad, input[row] + 2 * width, width, grad);
   });
 }
 

@@ -43,16 +43,16 @@ Rows RowArena::make(int rows, int columns) {
   return {pages_.emplace_back(rows * stride * sizeof(float)).as<float>(), stride};
 }
 
-Gemm::Gemm(const ComputeContext& compute, int longest)
+Gemm::Gemm(const ComputeContext& compute, int max_columns)
     : compute_(with_capacity(compute, kMaxRows)),
-      products_(compute_, longest),
-      ones_(kernels::round_up(longest, kernels::kPairColumns), 1) {
+      linear_(compute_, max_columns),
+      ones_(kernels::round_up(max_columns, kernels::kPairColumns), 1) {
   for (int worker = 0; worker < compute.workers.count(); ++worker)
-    scratch_.push_back(tables_.make(kPanelRows + 2, longest));
+    scratch_.push_back(arena_.make(kPanelRows + 2, max_columns));
 }
 
 // Returns up to one panel's rows of `view`. Those of a transposed view are copied to the worker's scratch.
-Rows Gemm::rows_of(const View& view, int first, int count, int worker) const {
+Rows Gemm::rows_of(const MatrixView& view, int first, int count, int worker) const {
   if (!view.is_transposed) return view.data.from(first, 0);
   constexpr int kAhead = 16;
   const Rows out = scratch_[worker];
@@ -69,18 +69,18 @@ Rows Gemm::rows_of(const View& view, int first, int count, int worker) const {
   return out;
 }
 
-void Gemm::pack(const View& view, Packed& packed) {
+void Gemm::pack(const MatrixView& view, PackedOperand& packed) {
   pack(view, graph::any_floats(compute_.weights) ? BitWidth::kF32 : BitWidth::k8, packed);
 }
 
-void Gemm::pack(const View& view, BitWidth width, Packed& packed) {
-  const bool is_float = width == BitWidth::kF32;
+void Gemm::pack(const MatrixView& view, BitWidth bits, PackedOperand& packed) {
+  const bool is_float = bits == BitWidth::kF32;
   tensor::Matrix& matrix = packed.matrix_;
-  matrix = {nullptr, is_float ? nullptr : ones(), width, view.rows, view.columns};
+  matrix = {nullptr, is_float ? nullptr : ones(), bits, view.rows, view.columns};
   if (packed.pages_.bytes().size() < matrix.bytes()) packed.pages_ = Pages(matrix.bytes() * 5 / 4);
   matrix.data = packed.pages_.as<std::uint8_t>();
   const int length = matrix.padded_columns();
-  compute_.for_each_part(view.rows, kPanelRows, [&](int first, int count, int worker) {
+  compute_.for_each_chunk(view.rows, kPanelRows, [&](int first, int count, int worker) {
     const Rows rows = rows_of(view, first, count, worker);
     std::uint8_t* const panel = packed.pages_.as<std::uint8_t>() + first / kPanelRows * matrix.panel_bytes();
     if (count < kPanelRows) std::fill_n(panel, matrix.panel_bytes(), 0);
@@ -98,25 +98,25 @@ void Gemm::pack(const View& view, BitWidth width, Packed& packed) {
   });
 }
 
-void Gemm::multiply(const View& left, const Packed& right, Rows out, const float* bias) {
+void Gemm::multiply(const MatrixView& left, const PackedOperand& right, Rows out, const float* bias) {
   multiply(left, {right.matrix(), bias, out});
 }
 
-void Gemm::multiply(const View& left, const QuantizedLinear::Output& right) {
+void Gemm::multiply(const MatrixView& left, const QuantizedLinear::Output& right) {
   const int step = std::clamp(kMaxOperandBytes / left.columns / 48 * 48, 96, kMaxRows);
   for (int start = 0; start < left.rows; start += step) {
     const int total = std::min(step, left.rows - start);
-    products_.begin_forward(right.matrix, total);
-    compute_.for_each_part(total, kPanelRows, [&](int first, int count, int worker) {
+    linear_.begin_forward(right.matrix, total);
+    compute_.for_each_chunk(total, kPanelRows, [&](int first, int count, int worker) {
       const Rows rows = rows_of(left, start + first, count, worker);
-      for (int row = 0; row < count; ++row) products_.set(first + row, rows[row], worker);
+      for (int row = 0; row < count; ++row) linear_.set(first + row, rows[row], worker);
     });
-    products_.forward(
-        std::array{QuantizedLinear::Output{right.matrix, right.bias, right.rows.from(start, 0), right.adds}});
+    linear_.forward(std::array{
+        QuantizedLinear::Output{right.matrix, right.bias, right.rows.from(start, 0), right.accumulate}});
   }
 }
 
-void Gemm::multiply(const View& left, const View& right, Rows out) {
+void Gemm::multiply(const MatrixView& left, const MatrixView& right, Rows out) {
   pack(right, temporary_);
   multiply(left, temporary_, out);
 }

@@ -18,16 +18,16 @@ class RowArena {
 };
 
 // A matrix as it lies in memory, or its transpose.
-struct View {
+struct MatrixView {
   Rows data;
   int rows = 0;
   int columns = 0;
   bool is_transposed = false;
 
-  View transposed() const { return {data, columns, rows, !is_transposed}; }
+  MatrixView transposed() const { return {data, columns, rows, !is_transposed}; }
 };
 
-class Packed {
+class PackedOperand {
  public:
   const tensor::Matrix& matrix() const { return matrix_; }
 
@@ -41,29 +41,29 @@ class Packed {
 class Gemm {
  public:
   // `max_columns` bounds the columns of every view.
-  Gemm(const ComputeContext& compute, int longest);
+  Gemm(const ComputeContext& compute, int max_columns);
 
   const ComputeContext& compute() const { return compute_; }
   const kernels::FloatKernels& floats() const { return compute_.floats(); }
   const float* ones() const { return ones_.data(); }
 
-  void pack(const View& view, Packed& packed);
-  void pack(const View& view, tensor::BitWidth width, Packed& packed);  // k8 or kF32
+  void pack(const MatrixView& view, PackedOperand& packed);
+  void pack(const MatrixView& view, tensor::BitWidth bits, PackedOperand& packed);  // k8 or kF32
   // out[i][j] = left's row i times right's row j, plus bias[j].
-  void multiply(const View& left, const Packed& right, Rows out, const float* bias = nullptr);
-  void multiply(const View& left, const View& right, Rows out);
+  void multiply(const MatrixView& left, const PackedOperand& right, Rows out, const float* bias = nullptr);
+  void multiply(const MatrixView& left, const MatrixView& right, Rows out);
   // The same for any packed matrix, optionally accumulating into the output.
-  void multiply(const View& left, const QuantizedLinear::Output& right);
+  void multiply(const MatrixView& left, const QuantizedLinear::Output& right);
 
  private:
-  Rows rows_of(const View& view, int first, int count, int worker) const;
+  Rows rows_of(const MatrixView& view, int first, int count, int worker) const;
 
   ComputeContext compute_;
-  QuantizedLinear products_;
+  QuantizedLinear linear_;
   std::vector<float> ones_;
-  RowArena tables_;
+  RowArena arena_;
   std::vector<Rows> scratch_;  // by worker: a panel's rows, one more, and one for its bytes
-  Packed temporary_;
+  PackedOperand temporary_;
 };
 
 }  // namespace kinglet::train

@@ -28,23 +28,23 @@ LoraShape::LoraShape(const graph::Graph& graph, const TrainerOptions& options)
     : graph_(graph),
       rank_(rank_of(graph, options)),
       virtual_tokens_(options.virtual_tokens),
-      offsets_(graph.weights.size(), kNowhere) {
+      offsets_(graph.weights.size(), kNotAdapted) {
   if (virtual_tokens_ > 0) {
     size_ = static_cast<std::size_t>(virtual_tokens_) * graph.hidden_size();
     return;
   }
-  for (const WeightId weight : placed_weights(graph, options.placement)) {
+  for (const WeightId weight : lora_targets(graph, options.placement)) {
     offsets_[weight] = size_;
     size_ += static_cast<std::size_t>(rank_) * (graph.weights[weight].columns + graph.weights[weight].rows);
   }
 }
 
-std::size_t LoraShape::up(WeightId weight) const {
+std::size_t LoraShape::up_offset(WeightId weight) const {
   return offsets_[weight] + static_cast<std::size_t>(rank_) * graph_.weights[weight].columns;
 }
 
-std::vector<float> LoraShape::start(const ComputeContext& compute, std::span<const Token> tokens,
-                                    std::uint64_t seed) const {
+std::vector<float> LoraShape::initial_weights(const ComputeContext& compute, std::span<const Token> tokens,
+                                              std::uint64_t seed) const {
   std::vector<float> weights(size_);
   std::mt19937_64 random = random_stream(seed, 0);
   const int hidden = graph_.hidden_size();
@@ -59,7 +59,7 @@ std::vector<float> LoraShape::start(const ComputeContext& compute, std::span<con
   for (WeightId weight = 0; weight < std::ssize(offsets_); ++weight) {
     if (!adapts(weight)) continue;
     const double bound = 1 / std::sqrt(graph_.weights[weight].columns);
-    for (std::size_t i = down(weight); i < up(weight); ++i)
+    for (std::size_t i = down_offset(weight); i < up_offset(weight); ++i)
       weights[i] = static_cast<float>((std::ldexp(static_cast<double>(random()), -63) - 1) * bound);
   }
   return weights;
@@ -70,10 +70,10 @@ adapter::Tensors LoraShape::tensors(std::span<const float> weights) const {
   if (virtual_tokens_ > 0) tensors.prompt.assign(weights.begin(), weights.end());
   for (WeightId weight = 0; weight < std::ssize(offsets_); ++weight) {
     if (!adapts(weight)) continue;
-    const float* const middle = &weights[up(weight)];
+    const float* const middle = &weights[up_offset(weight)];
     adapter::LowRank layer = {weight,
                               rank_,
-                              {&weights[down(weight)], middle},
+                              {&weights[down_offset(weight)], middle},
                               {middle, middle + rank_ * graph_.weights[weight].rows}};
     for (float& value : layer.up) value *= scale();
     tensors.layers.push_back(std::move(layer));
@@ -81,13 +81,14 @@ adapter::Tensors LoraShape::tensors(std::span<const float> weights) const {
   return tensors;
 }
 
-void LoraShape::round(std::span<const float> weights, std::span<float> out) const {
-  const adapter::QuantizedTensors bytes = adapter::quantize_tensors(graph_, tensors(weights));
-  const adapter::Tensors rounded = adapter::expand(graph_, bytes);
-  std::ranges::copy(rounded.prompt, out.begin());
-  for (const adapter::LowRank& layer : rounded.layers) {
-    std::ranges::copy(layer.down, &out[down(layer.weight)]);
-    std::ranges::transform(layer.up, &out[up(layer.weight)], [&](float value) { return value / scale(); });
+void LoraShape::fake_quantize(std::span<const float> weights, std::span<float> out) const {
+  const adapter::QuantizedTensors quantized = adapter::quantize_tensors(graph_, tensors(weights));
+  const adapter::Tensors dequantized = adapter::dequantize_tensors(graph_, quantized);
+  std::ranges::copy(dequantized.prompt, out.begin());
+  for (const adapter::LowRank& layer : dequantized.layers) {
+    std::ranges::copy(layer.down, &out[down_offset(layer.weight)]);
+    std::ranges::transform(layer.up, &out[up_offset(layer.weight)],
+                           [&](float value) { return value / scale(); });
   }
 }
 
@@ -97,18 +98,18 @@ Lora::Lora(const ComputeContext& compute, const LoraShape& shape, std::span<cons
       shape_(shape),
       weights_(weights),
       gradients_(gradients),
-      reduced_(static_cast<std::size_t>(compute.capacity) * shape.rank()),
-      reduced_gradients_(reduced_.size()) {}
+      projected_(static_cast<std::size_t>(compute.capacity) * shape.rank()),
+      projected_grads_(projected_.size()) {}
 
 std::size_t Lora::bytes(const ComputeContext& compute, const LoraShape& shape) {
   return 2 * sizeof(float) * compute.capacity * shape.rank();
 }
 
-kernels::Components Lora::components(std::size_t offset, int width) const {
+kernels::LowRankRows Lora::components(std::size_t offset, int width) const {
   return {&weights_[offset], false, static_cast<std::size_t>(width), shape_.rank()};
 }
 
-float* Lora::reduce(const float* x, std::size_t offset, int width, float* out) const {
+float* Lora::project(const float* x, std::size_t offset, int width, float* out) const {
   compute_.floats().dots(x, components(offset, width), width, out);
   for (float& value : std::span(out, shape_.rank())) value *= shape_.scale();
   return out;
@@ -118,36 +119,37 @@ void Lora::forward(WeightId weight, int rows, Rows input, Rows output) {
   const graph::WeightSpec& spec = compute_.graph.weights[weight];
   compute_.for_each_row(rows, [&](int row, int) {
     const float* const factors =
-        reduce(input[row], shape_.down(weight), spec.columns, &reduced_[row * shape_.rank()]);
-    compute_.floats().add_weighted(factors, components(shape_.up(weight), spec.rows), spec.rows, output[row]);
+        project(input[row], shape_.down_offset(weight), spec.columns, &projected_[row * shape_.rank()]);
+    compute_.floats().add_weighted(factors, components(shape_.up_offset(weight), spec.rows), spec.rows,
+                                   output[row]);
   });
 }
 
 void Lora::backward(WeightId weight, int rows, Rows input, Rows output_gradient, Rows input_gradient) {
   const graph::WeightSpec& spec = compute_.graph.weights[weight];
   compute_.for_each_row(rows, [&](int row, int) {
-    reduce(input[row], shape_.down(weight), spec.columns, &reduced_[row * shape_.rank()]);
-    const float* const factors =
-        reduce(output_gradient[row], shape_.up(weight), spec.rows, &reduced_gradients_[row * shape_.rank()]);
-    compute_.floats().add_weighted(factors, components(shape_.down(weight), spec.columns), spec.columns,
-                                   input_gradient[row]);
+    project(input[row], shape_.down_offset(weight), spec.columns, &projected_[row * shape_.rank()]);
+    const float* const factors = project(output_gradient[row], shape_.up_offset(weight), spec.rows,
+                                         &projected_grads_[row * shape_.rank()]);
+    compute_.floats().add_weighted(factors, components(shape_.down_offset(weight), spec.columns),
+                                   spec.columns, input_gradient[row]);
   });
-  add_gradients(reduced_gradients_.data(), input, rows, shape_.down(weight), spec.columns);
-  add_gradients(reduced_.data(), output_gradient, rows, shape_.up(weight), spec.rows);
+  add_gradients(projected_grads_.data(), input, rows, shape_.down_offset(weight), spec.columns);
+  add_gradients(projected_.data(), output_gradient, rows, shape_.up_offset(weight), spec.rows);
 }
 
 void Lora::add_gradients(const float* factors, Rows rows, int count, std::size_t offset, int width) {
   const int rank = shape_.rank();
-  compute_.for_each_part(width, 64, [&](int first, int columns, int) {
-    compute_.floats().product({factors,
-                               1,
-                               static_cast<std::size_t>(rank),
-                               rows.from(0, first).in(),
-                               {&gradients_[offset + first], static_cast<std::size_t>(width)},
-                               rank,
-                               count,
-                               columns,
-                               true});
+  compute_.for_each_chunk(width, 64, [&](int first, int columns, int) {
+    compute_.floats().gemm({factors,
+                            1,
+                            static_cast<std::size_t>(rank),
+                            rows.from(0, first).in(),
+                            {&gradients_[offset + first], static_cast<std::size_t>(width)},
+                            rank,
+                            count,
+                            columns,
+                            true});
   });
 }
 

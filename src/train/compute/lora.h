@@ -19,24 +19,24 @@ class LoraShape {
   int rank() const { return rank_; }
   int virtual_tokens() const { return virtual_tokens_; }
   std::size_t size() const { return size_; }
-  bool adapts(graph::WeightId weight) const { return offsets_[weight] != kNowhere; }
-  std::size_t down(graph::WeightId weight) const { return offsets_[weight]; }
-  std::size_t up(graph::WeightId weight) const;
+  bool adapts(graph::WeightId weight) const { return offsets_[weight] != kNotAdapted; }
+  std::size_t down_offset(graph::WeightId weight) const { return offsets_[weight]; }
+  std::size_t up_offset(graph::WeightId weight) const;
   // alpha / rank as in PEFT, with alpha = 16, so that one learning rate suits every rank.
   float scale() const { return 16.0F / static_cast<float>(rank_); }
 
   // LoRA starts with `up` at zero, so it changes nothing. Virtual tokens start as the embeddings of random
   // members of `tokens`.
-  std::vector<float> start(const ComputeContext& compute, std::span<const Token> tokens,
-                           std::uint64_t seed) const;
+  std::vector<float> initial_weights(const ComputeContext& compute, std::span<const Token> tokens,
+                                     std::uint64_t seed) const;
   adapter::Tensors tensors(std::span<const float> weights) const;
   // Quantizes and dequantizes the weights, as saving and loading the adapter would.
-  void round(std::span<const float> weights, std::span<float> out) const;
+  void fake_quantize(std::span<const float> weights, std::span<float> out) const;
   // The temporary memory of fake_quantize().
-  std::uint64_t rounding_bytes() const { return size_ * (sizeof(float) + 1); }
+  std::uint64_t fake_quantize_bytes() const { return size_ * (sizeof(float) + 1); }
 
  private:
-  static constexpr std::size_t kNowhere = SIZE_MAX;
+  static constexpr std::size_t kNotAdapted = SIZE_MAX;
 
   const graph::Graph& graph_;
   int rank_;
@@ -60,16 +60,16 @@ class Lora final : public Trainable {
   void add_virtual_gradient(int position, const float* gradient) override;
 
  private:
-  kernels::Components components(std::size_t offset, int width) const;
-  float* reduce(const float* x, std::size_t offset, int width, float* out) const;
+  kernels::LowRankRows components(std::size_t offset, int width) const;
+  float* project(const float* x, std::size_t offset, int width, float* out) const;
   void add_gradients(const float* factors, Rows rows, int count, std::size_t offset, int width);
 
   ComputeContext compute_;
   const LoraShape& shape_;
   std::span<const float> weights_;
   std::span<float> gradients_;
-  std::vector<float> reduced_;            // [row][rank]: the input, through `down`
-  std::vector<float> reduced_gradients_;  // the output's gradient, through `up`
+  std::vector<float> projected_;        // [row][rank]: the input, through `down`
+  std::vector<float> projected_grads_;  // the output's gradient, through `up`
 };
 
 }  // namespace kinglet::train

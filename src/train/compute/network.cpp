@@ -20,53 +20,53 @@ std::vector<graph::Layer> stages_of(const graph::Graph& graph) {
   return stages;
 }
 
-bool stays_in_row(const Op& op) {
+bool is_row_wise(const Op& op) {
   return op.kind != OpKind::kLinear && op.kind != OpKind::kAttention && op.kind != OpKind::kConvolution;
 }
 
 std::size_t row_bytes(const graph::Graph& graph) {
-  return stride_for(Network::widest_matrix(graph)) * sizeof(float);
+  return stride_for(Network::max_matrix_dim(graph)) * sizeof(float);
 }
 
 }  // namespace
 
-int Network::widest_matrix(const graph::Graph& graph) {
+int Network::max_matrix_dim(const graph::Graph& graph) {
   return std::ranges::max(std::span(graph.ops).first(graph.ops.size() - 1), {}, &Op::width).width;
 }
 
 // Activations between stages are all kept, and their gradients alternate between two buffers. Everything
 // inside a stage uses memory that all stages share.
-Network::Places Network::plan(const graph::Graph& graph) {
-  Places places;
-  places.values.resize(graph.ops.size());
-  places.gradients.resize(graph.ops.size());
+Network::Offsets Network::plan(const graph::Graph& graph) {
+  Offsets offsets;
+  offsets.values.resize(graph.ops.size());
+  offsets.gradients.resize(graph.ops.size());
   const std::vector<graph::Layer> stages = stages_of(graph);
   const std::size_t stream = stride_for(graph.hidden_size());
   for (std::size_t index = 0; index <= stages.size(); ++index) {
     const ValueId id = index == 0 ? stages.front().input : stages[index - 1].output;
-    places.gradients[id] = index % 2 * stream;
-    places.values[id] = (2 + index) * stream;
+    offsets.gradients[id] = index % 2 * stream;
+    offsets.values[id] = (2 + index) * stream;
   }
   for (const graph::Layer& stage : stages) {
     std::size_t next = (3 + stages.size()) * stream;
     for (ValueId id = stage.input + 1; id < stage.output; ++id) {
-      places.values[id] = next;
-      places.gradients[id] = next + stride_for(graph.ops[id].width);
+      offsets.values[id] = next;
+      offsets.gradients[id] = next + stride_for(graph.ops[id].width);
       next += 2 * stride_for(graph.ops[id].width);
     }
-    places.total = std::max(places.total, next);
+    offsets.total = std::max(offsets.total, next);
   }
-  return places;
+  return offsets;
 }
 
-Network::Network(const ComputeContext& compute, QuantizedLinear& products)
+Network::Network(const ComputeContext& compute, QuantizedLinear& linear)
     : compute_(compute),
-      products_(products),
+      linear_(linear),
       attention_(compute),
       stages_(stages_of(compute.graph)),
-      places_(plan(compute.graph)),
+      offsets_(plan(compute.graph)),
       last_readers_(compute.graph.ops.size(), kNone),
-      floats_(places_.total * compute.capacity * sizeof(float)),
+      floats_(offsets_.total * compute.capacity * sizeof(float)),
       angles_(2 * graph::angles_per_row(compute.graph) * compute.capacity),
       positions_(compute.capacity) {
   const graph::Graph& graph = compute.graph;
@@ -93,8 +93,8 @@ std::size_t Network::bytes(const ComputeContext& compute) {
          compute.workers.count() * row_bytes(compute.graph);
 }
 
-Rows Network::at(std::size_t place, ValueId id) const {
-  return {floats_.as<float>() + place * compute_.capacity, stride_for(op(id).width)};
+Rows Network::at(std::size_t offset, ValueId id) const {
+  return {floats_.as<float>() + offset * compute_.capacity, stride_for(op(id).width)};
 }
 
 Convolution Network::convolution(ValueId id) const {
@@ -112,20 +112,20 @@ void Network::begin(const Batch& batch, Trainable* trainable) {
     std::iota(positions_.begin() + span.first, positions_.begin() + span.first + span.count, 0);
 }
 
-void Network::forward(const Batch& batch, Trainable* trainable, FunctionRef<void()> between) {
+void Network::forward(const Batch& batch, Trainable* trainable, FunctionRef<void()> on_layer) {
   begin(batch, trainable);
   embed();
   for (const graph::Layer& stage : stages_) {
-    run(stage, stage.input + 1, stage.output);
-    between();
+    forward_stage(stage, stage.input + 1, stage.output);
+    on_layer();
   }
 }
 
-void Network::run_part(const Batch& batch, ValueId first, ValueId end) {
+void Network::run_ops(const Batch& batch, ValueId first, ValueId end) {
   begin(batch, nullptr);
   if (first == 0) embed();
   for (const graph::Layer& stage : stages_)
-    run(stage, std::max(first, stage.input + 1), std::min(end - 1, stage.output));
+    forward_stage(stage, std::max(first, stage.input + 1), std::min(end - 1, stage.output));
 }
 
 void Network::embed() {
@@ -141,20 +141,20 @@ void Network::embed() {
   });
 }
 
-void Network::run(const graph::Layer& stage, ValueId first, ValueId last) {
+void Network::forward_stage(const graph::Layer& stage, ValueId first, ValueId last) {
   const int rows = batch_->rows();
   while (first <= last) {
     ValueId next = first;
-    while (next <= last && stays_in_row(op(next))) ++next;
+    while (next <= last && is_row_wise(op(next))) ++next;
     const bool before_linear = next <= last && op(next).kind == OpKind::kLinear;
-    if (before_linear) products_.begin_forward(matrix(next), rows);
+    if (before_linear) linear_.begin_forward(matrix(next), rows);
     compute_.for_each_row(rows, [&](int row, int worker) {
-      for (ValueId id = first; id < next; ++id) run_row(op(id), row);
-      if (before_linear) products_.set(row, value(op(next).inputs[0])[row], worker);
+      for (ValueId id = first; id < next; ++id) forward_row(op(id), row);
+      if (before_linear) linear_.set(row, value(op(next).inputs[0])[row], worker);
     });
     if (next > last) return;
     if (before_linear) {
-      first = run_linears(next, last);
+      first = forward_linears(next, last);
     } else if (op(next).kind == OpKind::kConvolution) {
       convolution(next).forward(value(next));
       first = next + 1;
@@ -168,7 +168,7 @@ void Network::run(const graph::Layer& stage, ValueId first, ValueId last) {
 }
 
 // Runs the consecutive linear ops that share an input, so it is quantized once. Returns the next op.
-graph::ValueId Network::run_linears(ValueId first, ValueId last) {
+graph::ValueId Network::forward_linears(ValueId first, ValueId last) {
   const ValueId input = op(first).inputs[0];
   std::array<QuantizedLinear::Output, tensor::Tiling::kMaxMatrices> outputs;
   ValueId next = first;
@@ -178,14 +178,14 @@ graph::ValueId Network::run_linears(ValueId first, ValueId last) {
     output = {matrix(next), bias == kNone ? nullptr : compute_.weights[bias].vector, value(next)};
     ++next;
   }
-  products_.forward(std::span(outputs).first(next - first));
+  linear_.forward(std::span(outputs).first(next - first));
   for (ValueId id = first; id < next; ++id) {
     if (is_adapted(id)) trainable_->forward(op(id).weight, batch_->rows(), value(input), value(id));
   }
   return next;
 }
 
-void Network::run_row(const Op& op, int row) const {
+void Network::forward_row(const Op& op, int row) const {
   const kernels::FloatKernels& floats = compute_.floats();
   const float* const x = value(op.inputs[0])[row];
   float* const out = value(op.output)[row];
@@ -195,7 +195,7 @@ void Network::run_row(const Op& op, int row) const {
         floats.rms_norm(x + first, compute_.weights[op.weight].vector, op.epsilon, size, out + first);
       return;
     case OpKind::kRope:
-      return turn(op, row, false, x, out);
+      return apply_rope(op, row, false, x, out);
     case OpKind::kSilu:
       return floats.silu(x, op.width, out);
     case OpKind::kGelu:
@@ -212,23 +212,23 @@ void Network::run_row(const Op& op, int row) const {
   }
 }
 
-void Network::turn(const Op& op, int row, bool back, const float* x, float* out) const {
+void Network::apply_rope(const Op& op, int row, bool inverse, const float* x, float* out) const {
   const graph::Graph& graph = compute_.graph;
   const float* const cosines =
-      &angles_[(2 * positions_[row] + (back ? 1 : 0)) * graph::angles_per_row(graph) +
+      &angles_[(2 * positions_[row] + (inverse ? 1 : 0)) * graph::angles_per_row(graph) +
                graph::angles_offset(graph, op.rope)];
   const auto half = static_cast<int>(graph.ropes[op.rope].size());
   for (int head = 0; head < op.width; head += 2 * half)
     compute_.floats().rope(x + head, cosines, cosines + half, half, out + head);
 }
 
-void Network::backward(const Batch& batch, Trainable& trainable, FunctionRef<void()> between) {
+void Network::backward(const Batch& batch, Trainable& trainable, FunctionRef<void()> on_layer) {
   batch_ = &batch;
   trainable_ = &trainable;
   for (auto stage = stages_.rbegin(); stage != stages_.rend(); ++stage) {
-    run(*stage, stage->input + 1, last_value_needed(*stage));
-    run_back(*stage);
-    between();
+    forward_stage(*stage, stage->input + 1, last_value_needed(*stage));
+    backward_stage(*stage);
+    on_layer();
   }
   for (int row = 0; row < batch.rows(); ++row) {
     if (batch.tokens[row] == kNoToken) trainable.add_virtual_gradient(positions_[row], gradient(0)[row]);
@@ -245,21 +245,21 @@ graph::ValueId Network::last_value_needed(const graph::Layer& stage) const {
   return last;
 }
 
-void Network::run_back(const graph::Layer& stage) {
+void Network::backward_stage(const graph::Layer& stage) {
   const int rows = batch_->rows();
   for (ValueId last = stage.output; last > stage.input;) {
     ValueId next = last;
-    while (next > stage.input && stays_in_row(op(next))) --next;
+    while (next > stage.input && is_row_wise(op(next))) --next;
     const bool before_linear = next > stage.input && op(next).kind == OpKind::kLinear;
-    if (before_linear) products_.begin_backward(matrix(next), rows);
+    if (before_linear) linear_.begin_backward(matrix(next), rows);
     compute_.for_each_row(rows, [&](int row, int worker) {
-      for (ValueId id = last; id > next; --id) run_row_back(op(id), row, worker);
-      if (before_linear) products_.set(row, gradient(next)[row], worker);
+      for (ValueId id = last; id > next; --id) backward_row(op(id), row, worker);
+      if (before_linear) linear_.set(row, gradient(next)[row], worker);
     });
     if (next == stage.input) return;
     const auto [input, keys, values] = op(next).inputs;
     if (before_linear) {
-      products_.backward(matrix(next), gradient(input), has_gradient(input, next));
+      linear_.backward(matrix(next), gradient(input), has_gradient(input, next));
       if (is_adapted(next))
         trainable_->backward(op(next).weight, rows, value(input), gradient(next), gradient(input));
     } else if (op(next).kind == OpKind::kConvolution) {
@@ -273,9 +273,9 @@ void Network::run_back(const graph::Layer& stage) {
   }
 }
 
-void Network::run_row_back(const Op& op, int row, int worker) const {
+void Network::backward_row(const Op& op, int row, int worker) const {
   const kernels::FloatKernels& floats = compute_.floats();
-  const float* const slope = gradient(op.output)[row];
+  const float* const grad = gradient(op.output)[row];
   for (int side = 0; side < 2 && op.inputs[side] != kNone; ++side) {
     const ValueId input = op.inputs[side];
     const float* const x = value(input)[row];
@@ -284,23 +284,23 @@ void Network::run_row_back(const Op& op, int row, int worker) const {
     switch (op.kind) {
       case OpKind::kRmsNorm:
         for (int first = 0, size = compute_.graph.weights[op.weight].columns; first < op.width; first += size)
-          floats.rms_norm_gradient(x + first, compute_.weights[op.weight].vector, slope + first, op.epsilon,
+          floats.rms_norm_gradient(x + first, compute_.weights[op.weight].vector, grad + first, op.epsilon,
                                    size, out + first);
         break;
       case OpKind::kRope:
-        turn(op, row, true, slope, out);
+        apply_rope(op, row, true, grad, out);
         break;
       case OpKind::kSilu:
-        floats.silu_gradient(x, slope, op.width, out);
+        floats.silu_gradient(x, grad, op.width, out);
         break;
       case OpKind::kGelu:
-        floats.gelu_gradient(x, slope, op.width, out);
+        floats.gelu_gradient(x, grad, op.width, out);
         break;
       case OpKind::kMultiply:
-        floats.multiply(slope, value(op.inputs[1 - side])[row], op.width, out);
+        floats.multiply(grad, value(op.inputs[1 - side])[row], op.width, out);
         break;
       case OpKind::kAdd:
-        std::copy_n(slope, op.width, out);
+        std::copy_n(grad, op.width, out);
         break;
       case OpKind::kEmbed:
       case OpKind::kLinear:

@@ -12,7 +12,7 @@ using graph::stride_for;
 
 // After the last chunk, the logits' buffer is reused as scratch for one row of the head.
 std::size_t logits_stride(const graph::Graph& graph) {
-  return stride_for(std::max(NextTokenLoss::kPartTokens, graph.hidden_size() / 4 + 1));
+  return stride_for(std::max(NextTokenLoss::kChunkTokens, graph.hidden_size() / 4 + 1));
 }
 
 std::size_t float_bytes(const ComputeContext& compute) {
@@ -26,100 +26,102 @@ void scale(float* x, int count, float factor) {
 
 }  // namespace
 
-NextTokenLoss::NextTokenLoss(const ComputeContext& compute, QuantizedLinear& products)
+NextTokenLoss::NextTokenLoss(const ComputeContext& compute, QuantizedLinear& linear)
     : compute_(compute),
-      products_(products),
+      linear_(linear),
       floats_(float_bytes(compute)),
       logits_{floats_.as<float>(), logits_stride(compute.graph)},
-      pulls_{logits_[compute.capacity], stride_for(compute.graph.hidden_size())} {
-  tallies_.reserve(compute.capacity);
+      weighted_rows_{logits_[compute.capacity], stride_for(compute.graph.hidden_size())} {
+  softmaxes_.reserve(compute.capacity);
 }
 
 std::size_t NextTokenLoss::bytes(const ComputeContext& compute) {
-  return float_bytes(compute) + compute.capacity * sizeof(Tally);
+  return float_bytes(compute) + compute.capacity * sizeof(OnlineSoftmax);
 }
 
-Loss NextTokenLoss::measure(std::span<const Token> targets, Rows hidden, Rows gradient,
-                            FunctionRef<void()> between, Rows extra_gradients) {
+Loss NextTokenLoss::evaluate(std::span<const Token> targets, Rows hidden, Rows gradient,
+                             FunctionRef<void()> on_chunk, Rows extra_gradients) {
   const bool with_gradient = gradient.data != nullptr;
-  const int own_rows = head().matrix.rows;
+  const int base_rows = head().matrix.rows;
   const int extra_rows = head().extra_outputs.rows;
-  tallies_.clear();
+  softmaxes_.clear();
   for (int row = 0; row < std::ssize(targets); ++row) {
     if (targets[row] != kNoToken) {
-      tallies_.push_back({row, targets[row]});
+      softmaxes_.push_back({row, targets[row]});
       continue;
     }
     if (with_gradient) std::fill_n(gradient[row], head().matrix.columns, 0.0F);
     if (extra_gradients.data != nullptr) std::fill_n(extra_gradients[row], extra_rows, 0.0F);
   }
-  for (const auto& [start, end] : {std::pair(0, own_rows), std::pair(own_rows, own_rows + extra_rows)}) {
-    for (int first = start; first < end; first += kPartTokens) {
-      add_part(first, hidden, with_gradient, extra_gradients);
-      between();
+  for (const auto& [start, end] : {std::pair(0, base_rows), std::pair(base_rows, base_rows + extra_rows)}) {
+    for (int first = start; first < end; first += kChunkTokens) {
+      add_chunk(first, hidden, with_gradient, extra_gradients);
+      on_chunk();
     }
   }
-  compute_.for_each_row(static_cast<int>(tallies_.size()), [&](int index, int) {
-    if (with_gradient) write_gradient(index, gradient[tallies_[index].row]);
-    if (extra_gradients.data != nullptr) write_extra_gradients(index, extra_gradients[tallies_[index].row]);
+  compute_.for_each_row(static_cast<int>(softmaxes_.size()), [&](int index, int) {
+    if (with_gradient) write_gradient(index, gradient[softmaxes_[index].row]);
+    if (extra_gradients.data != nullptr) write_extra_gradients(index, extra_gradients[softmaxes_[index].row]);
   });
-  Loss loss = {.tokens = tallies_.size()};
-  for (const Tally& tally : tallies_) loss.nats += std::log(tally.total) + tally.top - tally.target_logit;
+  Loss loss = {.tokens = softmaxes_.size()};
+  for (const OnlineSoftmax& softmax : softmaxes_)
+    loss.nats += std::log(softmax.sum_exp) + softmax.max_logit - softmax.target_logit;
   return loss;
 }
 
-void NextTokenLoss::add_part(int first, Rows hidden, bool with_gradient, Rows extra_logits) {
-  const auto rows = static_cast<int>(tallies_.size());
+void NextTokenLoss::add_chunk(int first, Rows hidden, bool with_gradient, Rows extra_logits) {
+  const auto rows = static_cast<int>(softmaxes_.size());
   const int first_extra = first - head().matrix.rows;
   const bool is_extra = first_extra >= 0;
-  const tensor::Matrix part =
-      is_extra ? head().extra_outputs.part(first_extra, kPartTokens) : head().matrix.part(first, kPartTokens);
+  const tensor::Matrix chunk = is_extra ? head().extra_outputs.row_slice(first_extra, kChunkTokens)
+                                        : head().matrix.row_slice(first, kChunkTokens);
 
-  products_.begin_forward(part, rows);
+  linear_.begin_forward(chunk, rows);
   compute_.for_each_row(
-      rows, [&](int index, int worker) { products_.set(index, hidden[tallies_[index].row], worker); });
-  products_.forward(std::array{
-      QuantizedLinear::Output{part, is_extra ? head().extra_biases + first_extra : nullptr, logits_}});
+      rows, [&](int index, int worker) { linear_.set(index, hidden[softmaxes_[index].row], worker); });
+  linear_.forward(std::array{
+      QuantizedLinear::Output{chunk, is_extra ? head().extra_biases + first_extra : nullptr, logits_}});
 
-  if (with_gradient) products_.begin_backward(part, rows);
+  if (with_gradient) linear_.begin_backward(chunk, rows);
   compute_.for_each_row(rows, [&](int index, int worker) {
-    Tally& tally = tallies_[index];
+    OnlineSoftmax& softmax = softmaxes_[index];
     float* const logits = logits_[index];
     if (is_extra && extra_logits.data != nullptr)
-      std::copy_n(logits, part.rows, extra_logits[tally.row] + first_extra);
-    const bool has_target = tally.target >= first && tally.target < first + part.rows;
-    if (has_target) tally.target_logit = logits[tally.target - first];
-    const float top = std::max(tally.top, compute_.floats().largest(logits, part.rows));
-    const float fading = std::exp(tally.top - top);
-    tally.top = top;
-    tally.total = tally.total * fading + compute_.floats().exponentials(logits, top, 1, part.rows, logits);
+      std::copy_n(logits, chunk.rows, extra_logits[softmax.row] + first_extra);
+    const bool has_target = softmax.target >= first && softmax.target < first + chunk.rows;
+    if (has_target) softmax.target_logit = logits[softmax.target - first];
+    const float max_logit = std::max(softmax.max_logit, compute_.floats().largest(logits, chunk.rows));
+    const float rescale = std::exp(softmax.max_logit - max_logit);
+    softmax.max_logit = max_logit;
+    softmax.sum_exp =
+        softmax.sum_exp * rescale + compute_.floats().exponentials(logits, max_logit, 1, chunk.rows, logits);
     if (!with_gradient) return;
-    if (first > 0 && fading < 1) scale(pulls_[index], part.columns, fading);
+    if (first > 0 && rescale < 1) scale(weighted_rows_[index], chunk.columns, rescale);
     // The target's row is added later in floats: its large weight would coarsen the others' quantization.
-    if (has_target) logits[tally.target - first] = 0;
-    products_.set(index, logits, worker);
+    if (has_target) logits[softmax.target - first] = 0;
+    linear_.set(index, logits, worker);
   });
-  if (with_gradient) products_.backward(part, pulls_, first > 0);
+  if (with_gradient) linear_.backward(chunk, weighted_rows_, first > 0);
 }
 
 void NextTokenLoss::write_gradient(int index, float* out) const {
-  const Tally& tally = tallies_[index];
-  const auto count = static_cast<double>(tallies_.size());
-  const double likelihood = std::exp(tally.target_logit - tally.top) / tally.total;
-  const auto others = static_cast<float>(1 / tally.total / count);
+  const OnlineSoftmax& softmax = softmaxes_[index];
+  const auto count = static_cast<double>(softmaxes_.size());
+  const double target_prob = std::exp(softmax.target_logit - softmax.max_logit) / softmax.sum_exp;
+  const auto others_scale = static_cast<float>(1 / softmax.sum_exp / count);
   const int columns = head().matrix.columns;
-  head().read_output(compute_.path, tally.target, reinterpret_cast<std::int8_t*>(logits_[index]), out);
-  scale(out, columns, static_cast<float>((likelihood - 1) / count));
-  compute_.floats().add_weighted(&others, {pulls_[index], false, 0, 1}, columns, out);
+  head().read_output(compute_.path, softmax.target, reinterpret_cast<std::int8_t*>(logits_[index]), out);
+  scale(out, columns, static_cast<float>((target_prob - 1) / count));
+  compute_.floats().add_weighted(&others_scale, {weighted_rows_[index], false, 0, 1}, columns, out);
 }
 
 void NextTokenLoss::write_extra_gradients(int index, float* logits) const {
-  const Tally& tally = tallies_[index];
-  const auto count = static_cast<double>(tallies_.size());
+  const OnlineSoftmax& softmax = softmaxes_[index];
+  const auto count = static_cast<double>(softmaxes_.size());
   const int extra_rows = head().extra_outputs.rows;
-  compute_.floats().exponentials(logits, tally.top, 1, extra_rows, logits);
-  scale(logits, extra_rows, static_cast<float>(1 / tally.total / count));
-  if (const int extra = tally.target - head().matrix.rows; extra >= 0)
+  compute_.floats().exponentials(logits, softmax.max_logit, 1, extra_rows, logits);
+  scale(logits, extra_rows, static_cast<float>(1 / softmax.sum_exp / count));
+  if (const int extra = softmax.target - head().matrix.rows; extra >= 0)
     logits[extra] -= static_cast<float>(1 / count);
 }
 

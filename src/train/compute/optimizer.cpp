@@ -8,32 +8,32 @@
 namespace kinglet::train {
 namespace {
 
-constexpr float kMomentumKept = 0.9F;
-constexpr float kVarianceKept = 0.99F;
+constexpr float kBeta1 = 0.9F;
+constexpr float kBeta2 = 0.99F;
 constexpr float kEpsilon = 1e-8F;
-constexpr double kLongestGradient = 1;
+constexpr double kMaxGradNorm = 1;
 
 }  // namespace
 
-Optimizer::Optimizer(std::vector<float> start)
-    : weights(std::move(start)), average(weights), momentum(weights.size()), variance(weights.size()) {}
+Adam::Adam(std::vector<float> initial)
+    : weights(std::move(initial)), average(weights), momentum(weights.size()), variance(weights.size()) {}
 
-void Optimizer::update(std::span<const float> gradient, float rate) {
+void Adam::update(std::span<const float> gradient, float rate) {
   double squares = 0;
-  for (const float slope : gradient) squares += double{slope} * slope;
+  for (const float grad : gradient) squares += double{grad} * grad;
   if (!std::isfinite(squares))
     fail(ErrorCode::kInvalidArgument, "training diverged at step {}. Lower the learning rate.", steps + 1);
-  const auto clip = static_cast<float>(kLongestGradient / std::max(std::sqrt(squares), kLongestGradient));
+  const auto clip = static_cast<float>(kMaxGradNorm / std::max(std::sqrt(squares), kMaxGradNorm));
   const auto step = static_cast<float>(++steps);
-  const float stride = rate / (1 - std::pow(kMomentumKept, step));
-  const float unbias = 1 / (1 - std::pow(kVarianceKept, step));
-  const float share = share_in_average(step);
+  const float step_size = rate / (1 - std::pow(kBeta1, step));
+  const float bias_correction = 1 / (1 - std::pow(kBeta2, step));
+  const float average_weight = averaging_weight(step);
   for (std::size_t i = 0; i < weights.size(); ++i) {
-    const float slope = gradient[i] * clip;
-    momentum[i] += (1 - kMomentumKept) * (slope - momentum[i]);
-    variance[i] += (1 - kVarianceKept) * (slope * slope - variance[i]);
-    weights[i] -= stride * momentum[i] / (std::sqrt(variance[i] * unbias) + kEpsilon);
-    average[i] += share * (weights[i] - average[i]);
+    const float grad = gradient[i] * clip;
+    momentum[i] += (1 - kBeta1) * (grad - momentum[i]);
+    variance[i] += (1 - kBeta2) * (grad * grad - variance[i]);
+    weights[i] -= step_size * momentum[i] / (std::sqrt(variance[i] * bias_correction) + kEpsilon);
+    average[i] += average_weight * (weights[i] - average[i]);
   }
 }
 

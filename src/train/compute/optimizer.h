@@ -9,10 +9,10 @@
 namespace kinglet::train {
 
 // Polynomial-decay averaging: the newest weights' share, such that step t counts in proportion to about t^7.
-constexpr float share_in_average(float step) { return 8 / (7 + step); }
+constexpr float averaging_weight(float step) { return 8 / (7 + step); }
 
-struct Optimizer {
-  explicit Optimizer(std::vector<float> start);
+struct Adam {
+  explicit Adam(std::vector<float> initial);
 
   // Fails on a gradient that is not finite, and then changes nothing.
   void update(std::span<const float> gradient, float rate);

@@ -15,22 +15,23 @@ using kernels::round_up;
 using tensor::BitWidth;
 using tensor::Matrix;
 
-tensor::BatchLimits limits_of(const ComputeContext& compute, int width) {
-  return {compute.capacity, width, graph::any_floats(compute.weights)};
+tensor::BatchLimits limits_of(const ComputeContext& compute, int max_dim) {
+  return {compute.capacity, max_dim, graph::any_floats(compute.weights)};
 }
 
-std::size_t panels_bytes(int width) {
-  return kernels::kTaskPanels * kernels::panel_bytes(BitWidth::kF32, round_up(width, kernels::kPairColumns));
+std::size_t panels_bytes(int max_dim) {
+  return kernels::kTaskPanels *
+         kernels::panel_bytes(BitWidth::kF32, round_up(max_dim, kernels::kPairColumns));
 }
 
 // The last row of floats is scratch for one row's bytes and group sums.
-std::size_t tile_bytes(int width) {
-  return panels_bytes(width) + (kPanelRows + 1) * graph::stride_for(width) * sizeof(float);
+std::size_t tile_bytes(int max_dim) {
+  return panels_bytes(max_dim) + (kPanelRows + 1) * graph::stride_for(max_dim) * sizeof(float);
 }
 
 Matrix transposed_shape(const Matrix& matrix, int rows, const float* ones) {
   if (matrix.is_float()) return {.rows = rows, .columns = matrix.rows};
-  return {.multiplier = ones, .width = BitWidth::k8, .rows = rows, .columns = matrix.rows};
+  return {.multiplier = ones, .bits = BitWidth::k8, .rows = rows, .columns = matrix.rows};
 }
 
 void transpose_floats(const Matrix& matrix, int first, float* panel) {
@@ -41,10 +42,10 @@ void transpose_floats(const Matrix& matrix, int first, float* panel) {
   }
 }
 
-void transpose_integers(const kernels::Kernels& path, const Matrix& matrix, int first, const float* ones,
-                        Rows floats, std::uint8_t* panel) {
+void transpose_quantized(const kernels::Kernels& path, const Matrix& matrix, int first, const float* ones,
+                         Rows floats, std::uint8_t* panel) {
   for (int index = 0; index < matrix.panel_count(); ++index) {
-    path.floats->unpack_columns(matrix.width, matrix.panels(index, 1).data, matrix.padded_columns(), first,
+    path.floats->unpack_columns(matrix.bits, matrix.panels(index, 1).data, matrix.padded_columns(), first,
                                 floats.from(0, index * kPanelRows).out());
   }
   const int length = round_up(matrix.rows, kernels::kPairColumns);
@@ -69,21 +70,21 @@ void for_each_result(int rows, kernels::Strided<float> results, Rows out, const 
 
 }  // namespace
 
-QuantizedLinear::QuantizedLinear(const ComputeContext& compute, int width)
+QuantizedLinear::QuantizedLinear(const ComputeContext& compute, int max_dim)
     : compute_(compute),
-      width_(width),
-      ones_(round_up(width, kernels::kPairColumns), 1),
-      operand_(compute.path, limits_of(compute, width)) {
+      max_dim_(max_dim),
+      ones_(round_up(max_dim, kernels::kPairColumns), 1),
+      operand_(compute.path, limits_of(compute, max_dim)) {
   for (int worker = 0; worker < compute.workers.count(); ++worker) {
-    memory_.emplace_back(limits_of(compute, width));
-    tiles_.emplace_back(tile_bytes(width));
+    memory_.emplace_back(limits_of(compute, max_dim));
+    tiles_.emplace_back(tile_bytes(max_dim));
   }
 }
 
-std::size_t QuantizedLinear::bytes(const ComputeContext& compute, int width) {
-  const tensor::BatchLimits limits = limits_of(compute, width);
-  return graph::stride_for(width) * sizeof(float) + tensor::Operand::bytes(limits) +
-         compute.workers.count() * (tensor::TaskMemory::bytes(limits) + tile_bytes(width));
+std::size_t QuantizedLinear::bytes(const ComputeContext& compute, int max_dim) {
+  const tensor::BatchLimits limits = limits_of(compute, max_dim);
+  return graph::stride_for(max_dim) * sizeof(float) + tensor::MatmulInput::bytes(limits) +
+         compute.workers.count() * (tensor::TaskScratch::bytes(limits) + tile_bytes(max_dim));
 }
 
 void QuantizedLinear::begin_forward(const Matrix& matrix, int rows) {
@@ -107,8 +108,8 @@ void QuantizedLinear::forward(std::span<const Output> outputs) const {
     const kernels::Strided<float> results = memory_[worker].tile(0);
     operand_.multiply(output.matrix, task, memory_[worker], results);
     for_each_result(rows_, results, output.rows.from(0, first), [&](const float* result, float* out) {
-      if (output.adds || output.bias != nullptr) {
-        compute_.floats().add(result, output.adds ? out : output.bias + first, count, out);
+      if (output.accumulate || output.bias != nullptr) {
+        compute_.floats().add(result, output.accumulate ? out : output.bias + first, count, out);
       } else {
         std::copy_n(result, count, out);
       }
@@ -118,7 +119,7 @@ void QuantizedLinear::forward(std::span<const Output> outputs) const {
 
 Matrix QuantizedLinear::transpose(const Matrix& matrix, int first, int count, int worker) const {
   auto* const panels = tiles_[worker].as<std::uint8_t>();
-  const Rows floats = {reinterpret_cast<float*>(panels + panels_bytes(width_)),
+  const Rows floats = {reinterpret_cast<float*>(panels + panels_bytes(max_dim_)),
                        graph::stride_for(matrix.rows)};
   Matrix tile = transposed_shape(matrix, count, ones_.data());
   tile.data = panels;
@@ -127,13 +128,13 @@ Matrix QuantizedLinear::transpose(const Matrix& matrix, int first, int count, in
     if (matrix.is_float()) {
       transpose_floats(matrix, first + index * kPanelRows, reinterpret_cast<float*>(panel));
     } else {
-      transpose_integers(compute_.path, matrix, first + index * kPanelRows, ones_.data(), floats, panel);
+      transpose_quantized(compute_.path, matrix, first + index * kPanelRows, ones_.data(), floats, panel);
     }
   }
   return tile;
 }
 
-void QuantizedLinear::backward(const Matrix& matrix, Rows out, bool adds) const {
+void QuantizedLinear::backward(const Matrix& matrix, Rows out, bool accumulate) const {
   const kernels::FloatKernels& floats = compute_.floats();
   // A task takes whole groups of columns, since it undoes their Hadamard rotation.
   const int groups = (matrix.columns + kGroupColumns - 1) / kGroupColumns;
@@ -147,10 +148,10 @@ void QuantizedLinear::backward(const Matrix& matrix, Rows out, bool adds) const 
     operand_.multiply(tile, {.panels = tile.panel_count()}, memory_[worker], results);
     for_each_result(rows_, results, out.from(0, first), [&](float* result, float* total) {
       if (!matrix.is_float()) {
-        floats.rotate(result, ones_.data(), padded, result);
+        floats.hadamard(result, ones_.data(), padded, result);
         floats.multiply(result, matrix.multiplier + first, count, result);
       }
-      if (adds) {
+      if (accumulate) {
         floats.add(total, result, count, total);
       } else {
         std::copy_n(result, count, total);

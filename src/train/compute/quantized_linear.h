@@ -14,14 +14,14 @@ namespace kinglet::train {
 class QuantizedLinear {
  public:
   // `max_dim` bounds the rows and the columns of every matrix.
-  QuantizedLinear(const ComputeContext& compute, int width);
-  static std::size_t bytes(const ComputeContext& compute, int width);
+  QuantizedLinear(const ComputeContext& compute, int max_dim);
+  static std::size_t bytes(const ComputeContext& compute, int max_dim);
 
   struct Output {
     tensor::Matrix matrix;
     const float* bias = nullptr;
     Rows rows;
-    bool adds = false;  // into `rows`, in place of adding a bias
+    bool accumulate = false;  // into `rows`, in place of adding a bias
   };
 
   void begin_forward(const tensor::Matrix& matrix, int rows);
@@ -31,18 +31,18 @@ class QuantizedLinear {
   // Multiplies by a few matrices that share the first one's multiplier. It may be called again for more.
   void forward(std::span<const Output> outputs) const;
   // The rows that were set are gradients of the matrix's output, and `out` gets those of its input.
-  void backward(const tensor::Matrix& matrix, Rows out, bool adds) const;
+  void backward(const tensor::Matrix& matrix, Rows out, bool accumulate) const;
 
  private:
   tensor::Matrix transpose(const tensor::Matrix& matrix, int first, int count, int worker) const;
 
   ComputeContext compute_;
-  int width_;
+  int max_dim_;
   int rows_ = 0;
   std::vector<float> ones_;
-  tensor::Operand operand_;
-  std::vector<tensor::TaskMemory> memory_;  // by worker
-  std::vector<Pages> tiles_;                // by worker: transposed panels, then the floats of one
+  tensor::MatmulInput operand_;
+  std::vector<tensor::TaskScratch> memory_;  // by worker
+  std::vector<Pages> tiles_;                 // by worker: transposed panels, then the floats of one
 };
 
 }  // namespace kinglet::train

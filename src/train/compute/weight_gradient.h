@@ -10,20 +10,20 @@ namespace kinglet::train {
 // changed before the next. Matrices that share an input repeat only the last two.
 class WeightGradient {
  public:
-  WeightGradient(const ComputeContext& compute, Gemm& gemm, int widest);
+  WeightGradient(const ComputeContext& compute, Gemm& gemm, int max_dim);
 
   // `load` writes one input, and returns its squared norm.
-  Rows take_inputs(int rows, int columns, FunctionRef<float(int row, float* input)> load);
+  Rows load_inputs(int rows, int columns, FunctionRef<float(int row, float* input)> load);
   void pack_inputs();
-  Rows take_gradients(Rows output_gradient, int outputs);
+  Rows load_gradients(Rows output_gradient, int outputs);
   void multiply(int first_output, int count, Rows gradient);
 
  private:
   Gemm& gemm_;
-  RowArena tables_;
-  View taken_;
-  std::vector<float> lengths_;
-  Packed channels_;  // the inputs, transposed
+  RowArena arena_;
+  MatrixView buffer_;
+  std::vector<float> norms_;
+  PackedOperand packed_inputs_;  // the inputs, transposed
 };
 
 }  // namespace kinglet::train

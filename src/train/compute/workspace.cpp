@@ -3,46 +3,46 @@
 namespace kinglet::train {
 namespace {
 
-int widest(const graph::Graph& graph) {
-  return std::max(Network::widest_matrix(graph), NextTokenLoss::kPartTokens);
+int max_linear_dim(const graph::Graph& graph) {
+  return std::max(Network::max_matrix_dim(graph), NextTokenLoss::kChunkTokens);
 }
 
 }  // namespace
 
 ComputeContext compute_context_of(runtime::Engine& engine, int capacity) {
-  return {engine.path(), engine.graph(), engine.weights(), engine.workers(), engine.info().prompt_threads,
+  return {engine.cpu_path(), engine.graph(), engine.weights(), engine.workers(), engine.info().prompt_threads,
           capacity};
 }
 
 Workspace::Workspace(runtime::Engine& engine, const ComputeContext& compute)
     : stages_(compute.graph.layer_count() + 1),
       engine_(engine),
-      products_(compute, widest(compute.graph)),
-      network_(compute, products_),
-      loss_(compute, products_) {}
+      linear_(compute, max_linear_dim(compute.graph)),
+      network_(compute, linear_),
+      loss_(compute, linear_) {}
 
 std::uint64_t Workspace::bytes(const ComputeContext& compute) {
-  return QuantizedLinear::bytes(compute, widest(compute.graph)) + Network::bytes(compute) +
+  return QuantizedLinear::bytes(compute, max_linear_dim(compute.graph)) + Network::bytes(compute) +
          NextTokenLoss::bytes(compute);
 }
 
 Loss Workspace::run(const Batch& batch, const Job& job, Report report) {
-  const double parts = (job.learns ? 2 : 1) * stages_ + (job.predicts ? loss_.parts() : 0);
+  const double parts = (job.with_gradient ? 2 : 1) * stages_ + (job.with_lm_loss ? loss_.chunks() : 0);
   int done = 0;
-  runtime::Engine::Pause pause = engine_.pause();
+  runtime::Engine::ExclusiveLock lock = engine_.lock_exclusive();
   engine_.verify_once();
-  const auto between = [&] {
-    pause.unlock();
+  const auto yield_engine = [&] {
+    lock.unlock();
     report(++done / parts);
-    pause.lock();
+    lock.lock();
   };
-  network_.forward(batch, job.trainable, between);
-  const Rows gradient = job.learns ? network_.output_gradient() : Rows();
-  const Loss loss =
-      job.predicts ? loss_.measure(batch.targets, network_.output(), gradient, between, job.extra_gradients)
-                   : Loss();
-  if (job.judge) job.judge(network_.output(), gradient);
-  if (job.learns) network_.backward(batch, *job.trainable, between);
+  network_.forward(batch, job.trainable, yield_engine);
+  const Rows gradient = job.with_gradient ? network_.output_gradient() : Rows();
+  const Loss loss = job.with_lm_loss ? loss_.evaluate(batch.targets, network_.output(), gradient,
+                                                      yield_engine, job.extra_gradients)
+                                     : Loss();
+  if (job.output_hook) job.output_hook(network_.output(), gradient);
+  if (job.with_gradient) network_.backward(batch, *job.trainable, yield_engine);
   return loss;
 }
 

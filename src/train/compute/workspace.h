@@ -18,11 +18,11 @@ class Workspace {
   // What to compute for a batch.
   struct Job {
     Trainable* trainable = nullptr;  // null: the base model, forward only
-    bool learns = false;             // runs backward, into `trainable`
-    bool predicts = true;            // the next-token loss on the batch's targets
+    bool with_gradient = false;      // runs backward, into `trainable`
+    bool with_lm_loss = true;        // the next-token loss on the batch's targets
     Rows extra_gradients{};          // see NextTokenLoss
     // Called with the head's input, after that loss. It may change the gradient, and use the workers.
-    FunctionRef<void(Rows output, Rows gradient)> judge{};
+    FunctionRef<void(Rows output, Rows gradient)> output_hook{};
   };
 
   // `compute` has the engine's workers, and all or part of its graph.
@@ -37,7 +37,7 @@ class Workspace {
  private:
   int stages_;
   runtime::Engine& engine_;
-  QuantizedLinear products_;
+  QuantizedLinear linear_;
   Network network_;
   NextTokenLoss loss_;
 };

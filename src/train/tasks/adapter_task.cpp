@@ -11,7 +11,7 @@ constexpr int kMaxBatchTokens = 8192;
 constexpr float kLoraRate = 2e-3F;
 constexpr float kPromptRate = 3e-2F;
 
-TrainerOptions settle(TrainerOptions options, const graph::Graph& graph) {
+TrainerOptions resolve_options(TrainerOptions options, const graph::Graph& graph) {
   options.batch_tokens = batch_capacity(options.batch_tokens, graph);
   require_within("the virtual tokens", options.virtual_tokens, 0, options.batch_tokens / 2);
   check_steps_and_rate(options.steps, options.learning_rate);
@@ -23,51 +23,51 @@ TrainerOptions settle(TrainerOptions options, const graph::Graph& graph) {
 class AdapterTask final : public Task {
  public:
   AdapterTask(runtime::Engine& engine, const TrainingData& data, const TrainerOptions& options)
-      : options_(settle(options, engine.graph())),
+      : options_(resolve_options(options, engine.graph())),
         engine_(engine),
         compute_(compute_context_of(engine, options_.batch_tokens)),
         shape_(engine.graph(), options_),
         schedule_(read_corpus(engine, data, options_.batch_tokens - options_.virtual_tokens),
                   options_.batch_tokens, options_.virtual_tokens, options_.seed) {}
 
-  TaskSpec outline() const override {
-    CheckpointKey origin = {engine_.info().checkpoint, {}, shape_.size(), schedule_.sequences()};
-    origin.settings = {{"aim", "adapter"},
-                       {"batch size", std::to_string(options_.batch_tokens)},
-                       {"count of virtual tokens", std::to_string(options_.virtual_tokens)},
-                       {"data checksum", fmt::format("{:016x}", schedule_.checksum())},
-                       {"seed", std::to_string(options_.seed)}};
+  TaskSpec spec() const override {
+    CheckpointKey key = {engine_.info().checkpoint, {}, shape_.size(), schedule_.sequences()};
+    key.settings = {{"aim", "adapter"},
+                    {"batch size", std::to_string(options_.batch_tokens)},
+                    {"count of virtual tokens", std::to_string(options_.virtual_tokens)},
+                    {"data checksum", fmt::format("{:016x}", schedule_.checksum())},
+                    {"seed", std::to_string(options_.seed)}};
     if (options_.virtual_tokens == 0)
-      origin.settings.insert({{"placement", placed_names(compute_.graph, options_.placement)},
-                              {"rank", std::to_string(shape_.rank())}});
-    return {std::move(origin),
-            schedule_.batches_in_pass(),
+      key.settings.insert({{"placement", canonical_placement(compute_.graph, options_.placement)},
+                           {"rank", std::to_string(shape_.rank())}});
+    return {std::move(key),
+            schedule_.batches_per_epoch(),
             options_.steps,
             options_.learning_rate,
             schedule_.bytes(),
-            Workspace::bytes(compute_) + Lora::bytes(compute_, shape_) + shape_.rounding_bytes()};
+            Workspace::bytes(compute_) + Lora::bytes(compute_, shape_) + shape_.fake_quantize_bytes()};
   }
 
-  std::vector<float> start() const override {
-    return shape_.start(compute_, schedule_.tokens(), options_.seed);
+  std::vector<float> initial_weights() const override {
+    return shape_.initial_weights(compute_, schedule_.tokens(), options_.seed);
   }
 
-  StepLoss learn(Cursor& cursor, std::span<const float> weights, std::span<float> gradient,
-                 Report report) override {
+  StepLoss compute_gradient(Cursor& cursor, std::span<const float> weights, std::span<float> gradient,
+                            Report report) override {
     const Batch batch = schedule_.next(cursor);
     Lora lora(compute_, shape_, weights, gradient);
-    return {workspace().run(batch, {.trainable = &lora, .learns = true}, report).mean(),
+    return {workspace().run(batch, {.trainable = &lora, .with_gradient = true}, report).mean(),
             batch.rows() - batch.spans.size() * shape_.virtual_tokens()};
   }
 
-  double held_out_loss(std::span<const float> weights, std::span<float> spare, Report report) override {
-    if (!weights.empty()) shape_.round(weights, spare);
-    Lora lora(compute_, shape_, spare, {});
+  double held_out_loss(std::span<const float> weights, std::span<float> scratch, Report report) override {
+    if (!weights.empty()) shape_.fake_quantize(weights, scratch);
+    Lora lora(compute_, shape_, scratch, {});
     const std::vector<Batch> batches = schedule_.held_out(weights.empty() ? 0 : shape_.virtual_tokens());
     Loss total;
     for (std::size_t index = 0; index < batches.size(); ++index) {
       const Loss loss = workspace().run(batches[index], {.trainable = weights.empty() ? nullptr : &lora},
-                                        part_of(report, index, batches.size()));
+                                        sub_progress(report, index, batches.size()));
       total = {total.nats + loss.nats, total.tokens + loss.tokens};
     }
     return total.mean();
@@ -81,7 +81,7 @@ class AdapterTask final : public Task {
   }
 
   format::FileKind file_kind() const override { return adapter::kAdapterFile; }
-  void rest() override { workspace_.reset(); }
+  void release_memory() override { workspace_.reset(); }
   const LoraShape* adapter_shape() const override { return &shape_; }
 
  private:
@@ -104,7 +104,7 @@ int batch_capacity(int batch_tokens, const graph::Graph& graph) {
 
 std::unique_ptr<Task> adapter_task(runtime::Engine& engine, const TrainingData& data,
                                    const TrainerOptions& options) {
-  engine.require_all_outputs("training an adapter");
+  engine.require_full_logits("training an adapter");
   return std::make_unique<AdapterTask>(engine, data, options);
 }
 

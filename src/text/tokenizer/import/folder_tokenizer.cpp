@@ -10,7 +10,7 @@
 #include "base/json_value.h"
 #include "format/hub_file.h"
 #include "format/model_folder.h"
-#include "format/settings_file.h"
+#include "format/optional_json_file.h"
 #include "text/tokenizer/import/tokenizer_compiler.h"
 #include "text/tokenizer/import/tokenizer_spec.h"
 #include "text/utf8.h"
@@ -20,7 +20,7 @@ namespace {
 
 using format::fail_field;
 using format::field;
-using format::Settings;
+using format::OptionalJsonFile;
 using Added = TokenizerSpec::Added;
 
 // A token is a string, or an object with its content and flags.
@@ -39,7 +39,7 @@ Added read_token(const std::string& file, const std::string& key, const Json& to
 }
 
 // By id. As in transformers, an id only orders the tokens: a new one gets the first free id.
-std::map<std::uint64_t, Added> read_decoder(const Settings& config) {
+std::map<std::uint64_t, Added> read_added_tokens_decoder(const OptionalJsonFile& config) {
   const Json& decoder = config.fields["added_tokens_decoder"];
   if (!decoder.is_object()) fail_field(config.name, "added_tokens_decoder", "an object", decoder);
   std::map<std::uint64_t, Added> tokens;
@@ -54,10 +54,11 @@ std::map<std::uint64_t, Added> read_decoder(const Settings& config) {
 }
 
 // added_tokens.json maps contents to ids.
-std::map<std::uint64_t, Added> read_legacy_list(const Settings& list, const std::vector<Added>& special) {
+std::map<std::uint64_t, Added> read_legacy_list(const OptionalJsonFile& list,
+                                                const std::vector<Added>& special) {
   std::map<std::uint64_t, Added> tokens;
   for (const auto& [content, id] : list.fields.get_ref<const Json::object_t&>()) {
-    if (!id.is_number_unsigned()) fail_field(list.name, format::brief(content), "a token id", id);
+    if (!id.is_number_unsigned()) fail_field(list.name, format::json_excerpt(content), "a token id", id);
     const bool is_special = std::ranges::count(special, content, &Added::content) > 0;
     tokens[id.get<std::uint64_t>()] = read_token(list.name, "a token", content, is_special);
   }
@@ -65,11 +66,11 @@ std::map<std::uint64_t, Added> read_legacy_list(const Settings& list, const std:
 }
 
 // In the order in which transformers adds them. A key of a later file replaces that of an earlier one.
-std::vector<Added> read_special_tokens(const std::vector<Settings>& files) {
+std::vector<Added> read_special_tokens(const std::vector<OptionalJsonFile>& files) {
   std::vector<Added> tokens;
   const auto add_key = [&](const std::string& key) {
     const auto file = std::find_if(files.rbegin(), files.rend(),
-                                   [&](const Settings& one) { return one.fields.contains(key); });
+                                   [&](const OptionalJsonFile& one) { return one.fields.contains(key); });
     if (file == files.rend() || file->fields[key].is_null()) return;
     const Json& value = file->fields[key];
     if (!key.ends_with("_tokens")) return tokens.push_back(read_token(file->name, key, value, true));
@@ -87,11 +88,11 @@ std::vector<Added> read_special_tokens(const std::vector<Settings>& files) {
 }
 
 void add_listed_tokens(const std::filesystem::path& folder, TokenizerSpec& spec) {
-  std::vector<Settings> files = {Settings(folder / "tokenizer_config.json")};
+  std::vector<OptionalJsonFile> files = {OptionalJsonFile(folder / "tokenizer_config.json")};
   const bool has_decoder = !field(files[0].fields, "added_tokens_decoder").is_null();
   if (has_decoder) {
     // Of two entries with one content, the compiler takes the later one's flags.
-    for (auto& [id, token] : read_decoder(files[0])) {
+    for (auto& [id, token] : read_added_tokens_decoder(files[0])) {
       if (!token.content.empty()) spec.added.push_back(std::move(token));
     }
   } else {
@@ -105,7 +106,7 @@ void add_listed_tokens(const std::filesystem::path& folder, TokenizerSpec& spec)
   };
   const std::vector<Added> special = read_special_tokens(files);
   if (!has_decoder) {
-    for (const auto& [id, token] : read_legacy_list(Settings(folder / "added_tokens.json"), special))
+    for (const auto& [id, token] : read_legacy_list(OptionalJsonFile(folder / "added_tokens.json"), special))
       add_if_new(token);
   }
   for (const Added& token : special) add_if_new(token);
@@ -116,9 +117,9 @@ void add_listed_tokens(const std::filesystem::path& folder, TokenizerSpec& spec)
 std::vector<std::byte> compile_folder_tokenizer(const std::filesystem::path& folder,
                                                 std::string_view tokenizer_json) {
   const std::string name = (folder / "tokenizer.json").string();
-  TokenizerSpec spec = about(name, [&] { return read_tokenizer_json(tokenizer_json); });
+  TokenizerSpec spec = with_error_prefix(name, [&] { return read_tokenizer_json(tokenizer_json); });
   add_listed_tokens(folder, spec);
-  return about(name, [&] { return compile_tokenizer(spec); });
+  return with_error_prefix(name, [&] { return compile_tokenizer(spec); });
 }
 
 }  // namespace kinglet::text

@@ -45,7 +45,8 @@ bool read_byte_level(const File& file, TokenizerSpec& spec) {
   }
   std::optional<GgufPreTokenizer> rules = find_gguf_pre_tokenizer(name);
   if (!rules)
-    file.refuse(key_of("pre"), "that pre-tokenizer is not supported. Use the model's Hugging Face folder");
+    file.fail_unsupported(key_of("pre"),
+                          "that pre-tokenizer is not supported. Use the model's Hugging Face folder");
   spec.steps = std::move(rules->steps);
   spec.nfc = rules->nfc;
   spec.ignore_merges = rules->ignore_merges;
@@ -60,8 +61,8 @@ bool read_byte_level(const File& file, TokenizerSpec& spec) {
 }
 
 // Derives BPE merges from scores: SentencePiece merges the pair that makes the highest-scoring piece.
-void read_pieces(const File& file, const Json& tokens, const Json& types, TokenizerSpec& spec) {
-  spec.by_characters = spec.byte_fallback = spec.fuse_unknown = true;
+void read_sentencepiece(const File& file, const Json& tokens, const Json& types, TokenizerSpec& spec) {
+  spec.char_level = spec.byte_fallback = spec.fuse_unknown = true;
   spec.prepends_space = spec.strips_space = flag(file, "add_space_prefix", true);
   const auto scores = list_of(file, "scores", &Json::is_number, tokens.size()).get<std::vector<float>>();
   if (std::ranges::any_of(scores, [](float score) { return std::isnan(score); }))
@@ -82,9 +83,9 @@ void read_pieces(const File& file, const Json& tokens, const Json& types, Tokeni
 }
 
 // Some exporters give these turn markers the type of ordinary pieces.
-bool marks_a_turn(std::string_view piece) {
+bool is_turn_marker(std::string_view piece) {
   return piece == "<start_of_turn>" || piece == "<|im_start|>" ||
-         std::ranges::count(format::gguf::kEndings, piece) > 0;
+         std::ranges::count(format::gguf::kEndOfTurnTokens, piece) > 0;
 }
 
 void add_id(const File& file, const char* name, std::size_t tokens, std::vector<Token>& ids) {
@@ -98,7 +99,8 @@ void add_id(const File& file, const char* name, std::size_t tokens, std::vector<
 
 std::vector<std::byte> compile_gguf_tokenizer(const File& file) {
   const std::string model = file.text(key_of("model"));
-  if (model != "gpt2" && model != "llama") file.refuse(key_of("model"), "only gpt2 and llama are supported");
+  if (model != "gpt2" && model != "llama")
+    file.fail_unsupported(key_of("model"), "only gpt2 and llama are supported");
   const Json& tokens = list_of(file, "tokens", &Json::is_string);
   const Json& types = list_of(file, "token_type", &Json::is_number_integer, tokens.size());
   // A template writes these two as text, so they must be added tokens whatever their type.
@@ -113,19 +115,19 @@ std::vector<std::byte> compile_gguf_tokenizer(const File& file) {
         !spec.vocabulary.emplace(piece, static_cast<Token>(id)).second)
       continue;
     if (types[id] == kUnknown) spec.unknown = piece;
-    const bool is_special = types[id] == kUnknown || types[id] == kControl || marks_a_turn(piece) ||
+    const bool is_special = types[id] == kUnknown || types[id] == kControl || is_turn_marker(piece) ||
                             ((id == bos || id == eos) && types[id] != kByte && !is_one_character(piece));
     if (is_special || types[id] == kUserDefined)
       spec.added.push_back({piece, is_special ? AddedToken::kSpecial : 0});
   }
   if (spec.vocabulary.empty()) fail(ErrorCode::kDamaged, "{} has no tokens", file.name());
-  if (model == "llama") read_pieces(file, tokens, types, spec);
+  if (model == "llama") read_sentencepiece(file, tokens, types, spec);
   const bool has_bos = model == "llama" || read_byte_level(file, spec);
   if (flag(file, "add_bos_token", has_bos)) add_id(file, "bos_token_id", tokens.size(), spec.prefix);
   if (flag(file, "add_eos_token", false)) add_id(file, "eos_token_id", tokens.size(), spec.suffix);
   // llama.cpp adds the BOS to a chat itself, so exporters may take it out of the template.
   spec.prefixes_chats = !spec.prefix.empty();
-  return about(file.name(), [&] { return compile_tokenizer(spec); });
+  return with_error_prefix(file.name(), [&] { return compile_tokenizer(spec); });
 }
 
 }  // namespace kinglet::text

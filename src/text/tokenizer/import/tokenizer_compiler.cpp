@@ -33,34 +33,34 @@ constexpr auto kByteOfCharacter = [] {
   return bytes;
 }();
 
-std::optional<std::string> bytes_of_spelling(std::string_view spelling) {
+std::optional<std::string> decode_byte_level(std::string_view piece) {
   std::string bytes;
-  while (!spelling.empty()) {
-    const Utf8Sequence character = first_sequence(spelling);
+  while (!piece.empty()) {
+    const Utf8Sequence character = first_sequence(piece);
     if (character.code_point >= kByteOfCharacter.size() || kByteOfCharacter[character.code_point] < 0) {
       return std::nullopt;
     }
     bytes += static_cast<char>(kByteOfCharacter[character.code_point]);
-    spelling.remove_prefix(character.length);
+    piece.remove_prefix(character.length);
   }
   return bytes;
 }
 
 // The byte of a byte-fallback token such as <0x0A>.
-std::optional<unsigned char> lone_byte(std::string_view spelling) {
+std::optional<unsigned char> fallback_byte(std::string_view piece) {
   unsigned char byte = 0;
-  if (spelling.size() != 6) return std::nullopt;
-  std::from_chars(&spelling[3], &spelling[5], byte, 16);
-  return spelling == fmt::format("<0x{:02X}>", byte) ? std::optional(byte) : std::nullopt;
+  if (piece.size() != 6) return std::nullopt;
+  std::from_chars(&piece[3], &piece[5], byte, 16);
+  return piece == fmt::format("<0x{:02X}>", byte) ? std::optional(byte) : std::nullopt;
 }
 
-std::string with_spaces(std::string_view spelling) {
-  return normalize(TokenizerTables::kMarksSpaces, {spelling}).text;
+std::string with_spaces(std::string_view piece) {
+  return normalize(TokenizerTables::kReplacesSpaces, {piece}).text;
 }
 
 std::uint32_t flags_of(const TokenizerSpec& spec) {
   return (spec.nfc ? TokenizerTables::kNfc : 0) | (spec.fuse_unknown ? TokenizerTables::kFuseUnknown : 0) |
-         (spec.marks_spaces ? TokenizerTables::kMarksSpaces : 0) |
+         (spec.replaces_spaces ? TokenizerTables::kReplacesSpaces : 0) |
          (spec.prepends_space ? TokenizerTables::kPrependsSpace : 0) |
          (spec.strips_space ? TokenizerTables::kStripsSpace : 0) |
          (spec.prefixes_chats ? TokenizerTables::kPrefixesChats : 0);
@@ -70,10 +70,10 @@ class Compiler {
  public:
   explicit Compiler(const TokenizerSpec& spec) : spec_(spec) {
     byte_tokens_.fill(kNoToken);
-    if (spec.by_characters) {
-      place_pieces();
+    if (spec.char_level) {
+      place_sentencepiece();
     } else {
-      place_vocabulary();
+      place_byte_level();
     }
     place_added_tokens();
     lay_out_strings();
@@ -108,11 +108,11 @@ class Compiler {
   }
 
  private:
-  Token id_of(const std::string& spelling, std::string_view user) const {
-    const auto found = spec_.vocabulary.find(spelling);
+  Token id_of(const std::string& piece, std::string_view needed_by) const {
+    const auto found = spec_.vocabulary.find(piece);
     if (found == spec_.vocabulary.end()) {
-      fail(ErrorCode::kDamaged, "{} needs the token {}, which is not in the vocabulary", user,
-           quoted_excerpt(spelling));
+      fail(ErrorCode::kDamaged, "{} needs the token {}, which is not in the vocabulary", needed_by,
+           quoted_excerpt(piece));
     }
     return found->second;
   }
@@ -125,11 +125,11 @@ class Compiler {
     tokens_[id] = bytes;
   }
 
-  void place_vocabulary() {
+  void place_byte_level() {
     std::vector<std::pair<std::string, Token>> words;
-    for (const auto& [spelling, id] : spec_.vocabulary) {
-      const std::optional<std::string> bytes = bytes_of_spelling(spelling);
-      place(id, bytes.value_or(spelling));
+    for (const auto& [piece, id] : spec_.vocabulary) {
+      const std::optional<std::string> bytes = decode_byte_level(piece);
+      place(id, bytes.value_or(piece));
       if (!bytes) continue;  // no text can produce it
       if (bytes->size() == 1) byte_tokens_[static_cast<unsigned char>(bytes->front())] = id;
       if (spec_.ignore_merges) words.emplace_back(*bytes, id);
@@ -138,14 +138,14 @@ class Compiler {
     for (const auto& word : words) whole_words_.push_back(word.second);
   }
 
-  void place_pieces() {
+  void place_sentencepiece() {
     characters_.assign(kAsciiCharacters, kNoToken);
-    for (const auto& [spelling, id] : spec_.vocabulary) {
-      const std::optional<unsigned char> byte = spec_.byte_fallback ? lone_byte(spelling) : std::nullopt;
-      const std::string bytes = byte ? std::string(1, static_cast<char>(*byte)) : with_spaces(spelling);
+    for (const auto& [piece, id] : spec_.vocabulary) {
+      const std::optional<unsigned char> byte = spec_.byte_fallback ? fallback_byte(piece) : std::nullopt;
+      const std::string bytes = byte ? std::string(1, static_cast<char>(*byte)) : with_spaces(piece);
       place(id, bytes);
       if (byte) byte_tokens_[*byte] = id;
-      if (spelling.empty() || spelling == " " || first_sequence(spelling).length < spelling.size()) continue;
+      if (piece.empty() || piece == " " || first_sequence(piece).length < piece.size()) continue;
       (bytes.size() == 1 ? characters_[static_cast<unsigned char>(bytes[0])] : characters_.emplace_back()) =
           id;
     }
@@ -164,7 +164,7 @@ class Compiler {
       } else {
         const auto [entry, is_new] = new_ids.emplace(token.content, next_id);
         id = entry->second;
-        if (is_new) place(next_id++, spec_.by_characters ? with_spaces(token.content) : token.content);
+        if (is_new) place(next_id++, spec_.char_level ? with_spaces(token.content) : token.content);
       }
       if ((token.flags & AddedToken::kSpecial) != 0 && is_symbol(token.content, id)) {
         fail(ErrorCode::kUnsupported,
@@ -176,7 +176,7 @@ class Compiler {
   }
 
   bool is_symbol(std::string_view content, Token id) const {
-    const bool is_character = spec_.by_characters && is_one_character(content);
+    const bool is_character = spec_.char_level && is_one_character(content);
     return is_character || std::ranges::count(byte_tokens_, id) > 0;
   }
 

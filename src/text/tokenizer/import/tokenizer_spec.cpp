@@ -98,7 +98,7 @@ void read_merges(const Field& field, TokenizerSpec& spec) {
   }
 }
 
-void check_kind(const Field& model) {
+void check_model_type(const Field& model) {
   constexpr std::string_view kAdvice = "Kinglet reads plain BPE";
   // GPT-2's file is older than the "type" key.
   if (!model["type"].is("BPE") && (!model["type"].is_null() || model["merges"].is_null())) {
@@ -116,15 +116,15 @@ void read_model(const Field& model, TokenizerSpec& spec) {
   spec.fuse_unknown = model["fuse_unk"].flag();
   spec.ignore_merges = model["ignore_merges"].flag();
   spec.byte_fallback = model["byte_fallback"].flag();
-  const Field unfitting = model[spec.by_characters ? "ignore_merges" : "byte_fallback"];
-  if (unfitting.flag())
-    unfitting.refuse(spec.by_characters ? "it needs ByteLevel" : "ByteLevel has no use for it");
+  const Field incompatible = model[spec.char_level ? "ignore_merges" : "byte_fallback"];
+  if (incompatible.flag())
+    incompatible.refuse(spec.char_level ? "it needs ByteLevel" : "ByteLevel has no use for it");
 
   const Field vocabulary = model["vocab"];
   const auto& entries = vocabulary.as(Type::object).get_ref<const Value::object_t&>();
   if (entries.empty()) vocabulary.malformed("is empty");
   spec.vocabulary.reserve(entries.size());
-  for (const auto& [spelling, id] : entries) spec.vocabulary.emplace(spelling, Field(id, "model.vocab").id());
+  for (const auto& [piece, id] : entries) spec.vocabulary.emplace(piece, Field(id, "model.vocab").id());
   read_merges(model["merges"], spec);
 }
 
@@ -168,9 +168,9 @@ void read_normalizer(const Field& field, TokenizerSpec& spec) {
   for (const Field& stage : stages(field, "normalizers")) {
     if (stage["type"].is("NFC")) {
       spec.nfc = true;
-    } else if (replaces(stage, " ", kSpaceMark)) {
-      spec.marks_spaces = true;
-    } else if (!stage["type"].is("Prepend") || !stage["prepend"].is(kSpaceMark) ||
+    } else if (replaces(stage, " ", kMetaspace)) {
+      spec.replaces_spaces = true;
+    } else if (!stage["type"].is("Prepend") || !stage["prepend"].is(kMetaspace) ||
                std::exchange(spec.prepends_space, true)) {
       stage["type"].refuse("Kinglet has NFC, and Prepend and Replace for SentencePiece's spaces");
     }
@@ -179,30 +179,30 @@ void read_normalizer(const Field& field, TokenizerSpec& spec) {
 
 // None if it adds no space.
 std::optional<Kind> prefix_of_metaspace(const Field& stage) {
-  if (!stage["replacement"].is(kSpaceMark)) stage["replacement"].refuse("Metaspace must use U+2581");
+  if (!stage["replacement"].is(kMetaspace)) stage["replacement"].refuse("Metaspace must use U+2581");
   const Field scheme = stage["prepend_scheme"];
   if (scheme.is("never") || !stage["add_prefix_space"].flag(true)) return std::nullopt;
   if (!scheme.is_null() && !scheme.is("first") && !scheme.is("always"))
     scheme.refuse("it can be always, first or never");
-  return scheme.is("first") ? Kind::kPrefixFirstMark : Kind::kPrefixMark;
+  return scheme.is("first") ? Kind::kPrefixFirstMetaspace : Kind::kPrefixMetaspace;
 }
 
 void read_pre_tokenizer(const Field& field, TokenizerSpec& spec) {
   bool byte_level = false;
-  spec.by_characters = spec.marks_spaces;
+  spec.char_level = spec.replaces_spaces;
   for (const Field& stage : stages(field, "pretokenizers")) {
     const Field type = stage["type"];
     if (byte_level) type.refuse("ByteLevel must be the last pre-tokenizer");
     if (type.is("Digits")) {
       spec.steps.push_back({stage["individual_digits"].flag() ? Kind::kEachDigit : Kind::kDigitRuns});
     } else if (type.is("Metaspace")) {
-      spec.by_characters = true;
+      spec.char_level = true;
       if (const std::optional<Kind> prefix = prefix_of_metaspace(stage)) spec.steps.push_back({*prefix});
-      if (stage["split"].flag(true)) spec.steps.push_back({Kind::kSplitAtMarks});
-    } else if (spec.by_characters || spec.prepends_space) {
+      if (stage["split"].flag(true)) spec.steps.push_back({Kind::kSplitAtMetaspace});
+    } else if (spec.char_level || spec.prepends_space) {
       // Gemma's Split on spaces does nothing, since the normalizer has replaced them all.
       if (!type.is("Split") || !stage["pattern"]["String"].is(" ") || stage["invert"].flag() ||
-          !spec.marks_spaces)
+          !spec.replaces_spaces)
         type.refuse("only Digits and Metaspace can follow SentencePiece's spaces");
     } else if (type.is("ByteLevel")) {
       byte_level = true;
@@ -215,7 +215,7 @@ void read_pre_tokenizer(const Field& field, TokenizerSpec& spec) {
       type.refuse("Kinglet has ByteLevel, Digits, Metaspace and Split");
     }
   }
-  if (!byte_level && !spec.by_characters)
+  if (!byte_level && !spec.char_level)
     field.refuse("it must end with ByteLevel, unless spaces become U+2581");
   if (spec.steps.size() > kMaxSplitSteps) {
     fail(ErrorCode::kTooLarge, "pre_tokenizer has more than {} steps", kMaxSplitSteps);
@@ -256,13 +256,13 @@ void read_post_processor(const Field& field, TokenizerSpec& spec) {
 void read_decoder(const Field& field, TokenizerSpec& spec) {
   for (const Field& stage : stages(field, "decoders")) {
     const Field type = stage["type"];
-    if (!spec.by_characters) {
+    if (!spec.char_level) {
       if (!type.is("ByteLevel")) type.refuse("Kinglet has ByteLevel");
     } else if (type.is("Metaspace")) {
       spec.strips_space = prefix_of_metaspace(stage).has_value();
     } else if (type.is("Strip") && stage["content"].is(" ") && stage["start"].is(1) && stage["stop"].is(0)) {
       spec.strips_space = true;
-    } else if (!replaces(stage, kSpaceMark, " ") && !type.is("ByteFallback") && !type.is("Fuse")) {
+    } else if (!replaces(stage, kMetaspace, " ") && !type.is("ByteFallback") && !type.is("Fuse")) {
       type.refuse("Kinglet has Metaspace, Replace, ByteFallback, Fuse and Strip as SentencePiece needs them");
     }
   }
@@ -288,7 +288,7 @@ TokenizerSpec read_tokenizer_json(std::string_view text) {
   const Field root(document, "");
 
   TokenizerSpec spec;
-  check_kind(root["model"]);
+  check_model_type(root["model"]);
   read_normalizer(root["normalizer"], spec);
   read_pre_tokenizer(root["pre_tokenizer"], spec);
   read_model(root["model"], spec);

@@ -37,9 +37,9 @@ struct TokenizerSpec {
   bool fuse_unknown = false;
   bool ignore_merges = false;
   bool nfc = false;
-  bool by_characters = false;
+  bool char_level = false;
   bool byte_fallback = false;
-  bool marks_spaces = false;  // these two are the normalizer's
+  bool replaces_spaces = false;  // these two are the normalizer's
   bool prepends_space = false;
   bool strips_space = false;    // the decoder's
   bool prefixes_chats = false;  // a chat's prompt gets `prefix` too, if its template leaves that out

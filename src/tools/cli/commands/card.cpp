@@ -26,7 +26,7 @@ std::uint64_t peak_resident_bytes() {
 }
 
 // The median decoding speedup. Runs alternate, so that drift in machine speed affects both models equally.
-double times_as_fast(const Model& model, const Model& reference) {
+double measure_decode_speedup(const Model& model, const Model& reference) {
   std::array<double, 5> ratios{};
   const device::SpeedOptions options = {.prompt = 0, .generate = 16, .runs = 1};
   for (double& ratio : ratios)
@@ -37,37 +37,40 @@ double times_as_fast(const Model& model, const Model& reference) {
 }
 
 // Speed and memory are measured first, before the reference model is loaded.
-Findings measure(const Arguments& arguments, const Model& model) {
-  Findings found;
+CardResults measure_for_card(const Arguments& arguments, const Model& model) {
+  CardResults results;
   const std::string text = arguments.input.file ? read_text(arguments.input, LineEnds::kUnix) : "";
   const TrainingFiles chats = read_training_files(arguments.data_files);
-  if (arguments.exam_file) found.exam = read_ifeval({*arguments.exam_file}, arguments.ifeval_prompts);
-  if (found.exam && arguments.reference_replies)
-    found.reference_sitting = sit(*found.exam, nullptr, arguments.reference_replies, arguments.answer_tokens);
+  if (arguments.ifeval_file) results.ifeval = read_ifeval({*arguments.ifeval_file}, arguments.ifeval_prompts);
+  if (results.ifeval && arguments.reference_replies)
+    results.reference_ifeval_result =
+        run_ifeval(*results.ifeval, nullptr, arguments.reference_replies, arguments.ifeval_max_tokens);
 
-  const int trained = model.info().trained_context;
-  found.timed.prompt = std::min(found.timed.prompt, trained);
-  found.speed = device::measure_speed(model, found.timed);
-  found.peak_bytes = peak_resident_bytes();
-  found.context = std::min(Findings::kContext, trained);
-  found.memory = unwrap(model.estimate_memory({.context = found.context}));
+  const int trained_context = model.info().trained_context;
+  results.speed_options.prompt = std::min(results.speed_options.prompt, trained_context);
+  results.speed = device::measure_speed(model, results.speed_options);
+  results.peak_bytes = peak_resident_bytes();
+  results.context = std::min(CardResults::kContext, trained_context);
+  results.memory = unwrap(model.estimate_memory({.context = results.context}));
 
   const std::optional<Model> reference = open_reference(arguments);
-  if (reference) found.times_reference = times_as_fast(model, *reference);
-  const eval::PerplexityOptions options = {.context = std::min(arguments.perplexity.context, trained),
+  if (reference) results.decode_speedup = measure_decode_speedup(model, *reference);
+  const eval::PerplexityOptions options = {.context = std::min(arguments.perplexity.context, trained_context),
                                            .windows = arguments.card_windows};
   if (arguments.input.file)
-    found.text = about("cannot score " + *arguments.input.file,
-                       [&] { return score_text(model, reference, text, options); });
-  if (!arguments.data_files.empty()) found.chats = score_chats(model, reference, chats.data, options);
-  if (found.exam) found.sitting = sit(*found.exam, &model, arguments.replies, arguments.answer_tokens);
-  return found;
+    results.text = with_error_prefix("cannot score " + *arguments.input.file,
+                                     [&] { return score_text(model, reference, text, options); });
+  if (!arguments.data_files.empty()) results.chats = score_chats(model, reference, chats.data, options);
+  if (results.ifeval)
+    results.ifeval_result =
+        run_ifeval(*results.ifeval, &model, arguments.replies, arguments.ifeval_max_tokens);
+  return results;
 }
 
 }  // namespace
 
 int run_card(const Arguments& arguments) {
-  if (!arguments.exam_file && (arguments.replies || arguments.reference_replies))
+  if (!arguments.ifeval_file && (arguments.replies || arguments.reference_replies))
     fail(ErrorCode::kInvalidArgument, "replies need --instructions, which holds their prompts");
   const std::optional<std::string> output =
       arguments.output.empty() ? std::nullopt : std::optional(arguments.output);
@@ -76,7 +79,7 @@ int run_card(const Arguments& arguments) {
     fail(ErrorCode::kInvalidArgument, "a card describes a packed file. Run `kinglet pack {}` first.",
          arguments.model.name);
   const Model model = open_model(arguments.model);
-  const std::string text = card_text(arguments, model, measure(arguments, model));
+  const std::string text = card_text(arguments, model, measure_for_card(arguments, model));
   if (output) write_file(*output, text, AtomicFile::Readers::kAny);
   if (arguments.json) {
     Report().add("markdown", text).print(true);

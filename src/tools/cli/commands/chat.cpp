@@ -19,20 +19,21 @@ namespace kinglet::cli {
 namespace {
 
 // The conversation from --messages, --tools and --system. It has no messages without --messages.
-Conversation given_history(const Arguments& arguments) {
-  Conversation given = arguments.messages_file ? read_messages(*arguments.messages_file) : Conversation();
+Conversation initial_conversation(const Arguments& arguments) {
+  Conversation conversation =
+      arguments.messages_file ? read_messages(*arguments.messages_file) : Conversation();
   if (arguments.tools_file) {
-    if (!given.tools.empty())
+    if (!conversation.tools.empty())
       fail(ErrorCode::kInvalidArgument, "{} has tools already. Leave out --tools.", *arguments.messages_file);
-    given.tools = read_tools(*arguments.tools_file);
+    conversation.tools = read_tools(*arguments.tools_file);
   }
-  if (!arguments.messages_file || !arguments.system) return given;
-  if (given.messages.front().role == "system") {
+  if (!arguments.messages_file || !arguments.system) return conversation;
+  if (conversation.messages.front().role == "system") {
     fail(ErrorCode::kInvalidArgument, "{} has a system message already. Leave out --system.",
          *arguments.messages_file);
   }
-  given.messages.insert(given.messages.begin(), {"system", *arguments.system});
-  return given;
+  conversation.messages.insert(conversation.messages.begin(), {"system", *arguments.system});
+  return conversation;
 }
 
 std::optional<BestOfOptions> best_of_options(const Arguments& arguments, const Model& model) {
@@ -50,7 +51,8 @@ std::optional<BestOfOptions> best_of_options(const Arguments& arguments, const M
 // Replies to `question`, or without one to the existing history.
 void answer_once(const Arguments& arguments, const Model& model, Chat& chat, SessionFile& session,
                  const std::optional<std::string>& question, std::optional<BestOfOptions> best_of) {
-  const ReplyOptions options = question ? arguments.reply : options_for(chat.messages(), arguments.reply);
+  const ReplyOptions options =
+      question ? arguments.reply : reply_options_for(chat.messages(), arguments.reply);
   if (best_of) {
     best_of->reply = options;
     const std::vector<Candidate> candidates =
@@ -63,15 +65,15 @@ void answer_once(const Arguments& arguments, const Model& model, Chat& chat, Ses
       print_reply(model, reply, arguments.json, [&] { return chat.cache_status(); }, session.take_rebuilt());
   if (reply.status()) session.save(chat);
   unwrap(printed);
-  conclude_only_reply(model, reply, options, arguments.json);
+  finish_single_reply(model, reply, options, arguments.json);
 }
 
 }  // namespace
 
 int run_chat(const Arguments& arguments) {
   if (arguments.system) text::require_utf8(*arguments.system, "the text of --system");
-  Conversation given = given_history(arguments);
-  std::vector<Message>& history = given.messages;
+  Conversation conversation = initial_conversation(arguments);
+  std::vector<Message>& history = conversation.messages;
   std::optional<std::string> question;
   if (arguments.input.text) question = read_prompt(arguments.input, LineEnds::kKeep);
   const bool is_interactive = !question && !arguments.messages_file;
@@ -90,18 +92,18 @@ int run_chat(const Arguments& arguments) {
   const std::optional<BestOfOptions> best_of = best_of_options(arguments, model);
   ChatOptions options = {.system = arguments.system,
                          .session = opened.session,
-                         .tools = given.tools,
-                         .thinking = arguments.thinking ? arguments.thinking : given.thinking};
+                         .tools = conversation.tools,
+                         .thinking = arguments.thinking ? arguments.thinking : conversation.thinking};
   // Passed here so that too small a --memory fails once, naming the size that this system prompt needs.
   if (!history.empty() && history.front().role == "system") options.system = history.front().content;
-  Chat chat = about(arguments.model.name, [&] { return unwrap(Chat::create(model, options)); });
+  Chat chat = with_error_prefix(arguments.model.name, [&] { return unwrap(Chat::create(model, options)); });
   if (!arguments.tools_file && options.tools.empty()) session.adopt_saved_tools(model, options);
   if (is_interactive) {
     fail_if_interrupted();
-    return converse(model, chat, arguments.reply, arguments.json, std::move(session), best_of,
-                    terminal ? &*terminal : nullptr);
+    return run_interactive_chat(model, chat, arguments.reply, arguments.json, std::move(session), best_of,
+                                terminal ? &*terminal : nullptr);
   }
-  const CatchInterrupts catching;  // until the turn is saved
+  const CatchInterrupts interrupt_guard;  // until the turn is saved
   const SessionFile::Turn turn = session.begin_turn(chat);
   if (arguments.messages_file) unwrap(chat.set_messages(std::move(history)));
   answer_once(arguments, model, chat, session, question, best_of);

@@ -49,32 +49,32 @@ struct Arguments {
   std::vector<std::string> data_files;
   std::optional<std::string> checkpoint_file;
   float minutes = 0;
-  double seconds_allowed() const { return minutes > 0 ? 60.0 * minutes : INFINITY; }
+  double max_seconds() const { return minutes > 0 ? 60.0 * minutes : INFINITY; }
 
   std::string teacher;  // distill
-  float rate = 1;
+  float learning_rate_scale = 1;
 
   VocabularyOptions vocabulary;  // train vocabulary and eval vocabulary
-  eval::VocabularyTrial vocabulary_trial;
+  eval::VocabularyEvalOptions vocabulary_eval;
 
   RewardRequest reward;  // commands that use reward models
   RewardOptions reward_training;
   std::string teacher_reward;
   std::optional<std::string> teacher_scores;
-  std::optional<std::string> own_scores;
+  std::optional<std::string> scores_file;
   RewardRequest teacher_request() const { return {teacher_reward, teacher}; }
   int best_of = 0;  // 0: not given
   int max_requests = 100'000;
   ReplyOptions sampled_reply = {.temperature = 0.8F, .max_tokens = 256};
 
-  int reply_tokens = 0;  // train draft
-  int passes = 4;
+  int dataset_tokens = 0;  // train draft
+  int epochs = 4;
   int shared_layers = 1;
 
   device::SpeedOptions speed;  // bench
 
   std::vector<std::string> models;  // energy
-  std::vector<std::string> widths;
+  std::vector<std::string> bit_widths;
   std::vector<int> thread_counts;
   EnergyOptions energy;
   float measured_seconds = 5;
@@ -91,9 +91,9 @@ struct Arguments {
   std::optional<std::string> replies;  // eval instructions
   std::optional<std::string> reference_replies;
   int ifeval_prompts = 100'000;
-  int answer_tokens = 1280;
+  int ifeval_max_tokens = 1280;
 
-  std::optional<std::string> exam_file;  // card
+  std::optional<std::string> ifeval_file;  // card
   int card_windows = 40;
   std::optional<std::string> source;
   std::optional<std::string> licence;
@@ -102,7 +102,7 @@ struct Arguments {
 
   std::vector<std::string> drafts;  // eval draft
   int prompts_per_group = 10;
-  bool alone = false;
+  bool also_without_lookup = false;
   ReplyOptions timed_reply = {.temperature = 0, .max_tokens = 128};
 };
 

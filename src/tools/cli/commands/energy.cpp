@@ -15,9 +15,10 @@ namespace {
 std::vector<ModelRequest> requests_of(const Arguments& arguments) {
   std::vector<ModelRequest> requests;
   for (const std::string& name : arguments.models) {
-    std::vector<std::optional<std::string>> widths(arguments.widths.begin(), arguments.widths.end());
-    if (!source_folder(name, Needs::kEverything) || widths.empty()) widths = {std::nullopt};
-    for (const std::optional<std::string>& bits : widths) {
+    std::vector<std::optional<std::string>> bit_widths(arguments.bit_widths.begin(),
+                                                       arguments.bit_widths.end());
+    if (!source_folder(name, Needs::kEverything) || bit_widths.empty()) bit_widths = {std::nullopt};
+    for (const std::optional<std::string>& bits : bit_widths) {
       for (const int threads : arguments.thread_counts.empty() ? std::vector{0} : arguments.thread_counts) {
         ModelRequest& request = requests.emplace_back(arguments.model);
         request.name = name;
@@ -39,7 +40,7 @@ int run_energy(const Arguments& arguments) {
   for (const ModelRequest& request : requests) open_model(request);
   for (const ModelRequest& request : requests) {
     const Model model = open_model(request);
-    const CatchInterrupts catching;
+    const CatchInterrupts interrupt_guard;
     ProgressBar bar(fmt::format("Measuring {} of {}", survey.rows.size() + 1, requests.size()));
     EnergyOptions options = arguments.energy;
     options.seconds = arguments.measured_seconds;

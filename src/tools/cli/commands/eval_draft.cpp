@@ -16,19 +16,20 @@ namespace kinglet::cli {
 namespace {
 
 // MT-Bench's categories, which Spec-Bench reports as one group.
-constexpr std::array<std::string_view, 8> kMtBench = {"writing", "roleplay",   "reasoning", "math",
-                                                      "coding",  "extraction", "stem",      "humanities"};
+constexpr std::array<std::string_view, 8> kMtBenchCategories = {
+    "writing", "roleplay", "reasoning", "math", "coding", "extraction", "stem", "humanities"};
 
 struct Variant {
   std::string name;
   DraftSource source;
-  bool looks_up = true;
+  bool uses_lookup = true;
   std::map<std::string, eval::Speculation> groups{};
   eval::Speculation overall{};
 };
 
 // Picks up to `max_count` evenly spaced chats from each category, and returns their indices by group.
-std::map<std::string, std::vector<std::size_t>> choose_prompts(const TrainingFiles& files, std::size_t most) {
+std::map<std::string, std::vector<std::size_t>> choose_prompts(const TrainingFiles& files,
+                                                               std::size_t max_count) {
   if (!files.data.texts.empty() || files.data.chats.empty()) {
     fail(ErrorCode::kInvalidArgument,
          R"(--data must hold only prompts: JSON with "turns", "messages" or a "prompt" in each line)");
@@ -36,11 +37,11 @@ std::map<std::string, std::vector<std::size_t>> choose_prompts(const TrainingFil
   std::map<std::string, std::vector<std::size_t>> groups;
   for (std::size_t index = 0; index < files.categories.size(); ++index) {
     const std::string category = lower_case(files.categories[index]);
-    const bool is_mt_bench = std::ranges::count(kMtBench, category) > 0;
+    const bool is_mt_bench = std::ranges::count(kMtBenchCategories, category) > 0;
     groups[is_mt_bench ? "mt_bench" : (category.empty() ? "other" : category)].push_back(index);
   }
   for (auto& [name, chats] : groups) {
-    const std::size_t count = std::min(most, chats.size());
+    const std::size_t count = std::min(max_count, chats.size());
     for (std::size_t index = 0; index < count; ++index) chats[index] = chats[index * chats.size() / count];
     chats.resize(count);
   }
@@ -64,7 +65,7 @@ void print_json(const std::vector<Variant>& variants, const Model& model) {
     Json groups = Json::object();
     for (const auto& [name, result] : variant.groups) groups[name] = describe(result);
     drafts.push_back({{"draft", variant.name},
-                      {"lookup", variant.looks_up},
+                      {"lookup", variant.uses_lookup},
                       {"extra_bytes", variant.source.extra_bytes()},
                       {"overall", describe(variant.overall)},
                       {"groups", groups}});
@@ -83,7 +84,7 @@ void print_tables(const std::vector<Variant>& variants, const Model& model) {
   for (const Variant& variant : variants) {
     const auto bytes = static_cast<double>(variant.source.extra_bytes());
     print(fmt::format("{}{}: {:.1f} MB more, {:.1f}% of the model\n", variant.name,
-                      variant.looks_up ? "" : " without lookup", bytes / 1e6,
+                      variant.uses_lookup ? "" : " without lookup", bytes / 1e6,
                       100 * bytes / static_cast<double>(model.info().file_bytes)));
     print(fmt::format("  {:<16}{:>8}{:>13}{:>15}{:>10}{:>10}{:>14}\n", "group", "tokens", "acceptance",
                       "tokens a pass", "tokens/s", "speed-up", "identical"));
@@ -95,7 +96,7 @@ void print_tables(const std::vector<Variant>& variants, const Model& model) {
 }  // namespace
 
 int run_eval_draft(const Arguments& arguments) {
-  const TrainingFiles files = read_training_files(arguments.data_files, Wanted::kRequests);
+  const TrainingFiles files = read_training_files(arguments.data_files, RecordKind::kRequests);
   const auto groups = choose_prompts(files, arguments.prompts_per_group);
   const std::vector<std::string> choices =
       arguments.drafts.empty() ? std::vector{arguments.draft} : arguments.drafts;
@@ -105,10 +106,10 @@ int run_eval_draft(const Arguments& arguments) {
   for (const std::string& choice : choices) {
     const DraftSource source(choice, arguments.model, model);
     variants.push_back({choice == "auto" && !source.has_drafter() ? "lookup" : choice, source});
-    if (arguments.alone && source.has_drafter()) variants.push_back({choice, source, false});
+    if (arguments.also_without_lookup && source.has_drafter()) variants.push_back({choice, source, false});
   }
 
-  const CatchInterrupts catching;
+  const CatchInterrupts interrupt_guard;
   ProgressBar bar("Timing");
   double total = 0;
   for (const auto& [name, chats] : groups) total += static_cast<double>(chats.size());
@@ -121,8 +122,8 @@ int run_eval_draft(const Arguments& arguments) {
     for (const std::size_t chat : chats) {
       options.drafts.clear();
       for (const Variant& variant : variants)
-        options.drafts.emplace_back(variant.source.options()).lookup &= variant.looks_up;
-      const std::vector<eval::Speculation> results = about(files.chat_names[chat], [&] {
+        options.drafts.emplace_back(variant.source.options()).lookup &= variant.uses_lookup;
+      const std::vector<eval::Speculation> results = with_error_prefix(files.chat_names[chat], [&] {
         return eval::measure_speculation(model, files.data.chats[chat], options);
       });
       for (std::size_t index = 0; index < variants.size(); ++index) {

@@ -7,13 +7,14 @@
 namespace kinglet::cli {
 namespace {
 
-std::optional<IfevalResult> sit_reference(const Arguments& arguments, const IfevalDataset& exam) {
+std::optional<IfevalResult> run_reference_ifeval(const Arguments& arguments, const IfevalDataset& dataset) {
   if (!arguments.reference && !arguments.reference_replies) return std::nullopt;
   std::optional<Model> reference;
   if (arguments.reference)
-    reference =
-        about("--reference", [&] { return open_beside(arguments.model, *arguments.reference, "f32"); });
-  return sit(exam, reference ? &*reference : nullptr, arguments.reference_replies, arguments.answer_tokens);
+    reference = with_error_prefix(
+        "--reference", [&] { return open_secondary_model(arguments.model, *arguments.reference, "f32"); });
+  return run_ifeval(dataset, reference ? &*reference : nullptr, arguments.reference_replies,
+                    arguments.ifeval_max_tokens);
 }
 
 }  // namespace
@@ -25,12 +26,12 @@ int run_eval_instructions(const Arguments& arguments) {
   } else {
     check_outputs(arguments, {arguments.replies}, arguments.reference_replies);
   }
-  const IfevalDataset exam = read_ifeval(arguments.data_files, arguments.ifeval_prompts);
+  const IfevalDataset dataset = read_ifeval(arguments.data_files, arguments.ifeval_prompts);
   const Model model = open_model(arguments.model);
-  const std::optional<IfevalResult> reference = sit_reference(arguments, exam);
-  const IfevalResult own = sit(exam, &model, arguments.replies, arguments.answer_tokens);
+  const std::optional<IfevalResult> reference = run_reference_ifeval(arguments, dataset);
+  const IfevalResult result = run_ifeval(dataset, &model, arguments.replies, arguments.ifeval_max_tokens);
 
-  const eval::Scores scores = eval::score(own.marks);
+  const eval::Scores scores = eval::score(result.prompt_scores);
   Report report;
   report.add("score", scores.mean())
       .add("prompts_strict", scores.prompts_strict)
@@ -38,16 +39,16 @@ int run_eval_instructions(const Arguments& arguments) {
       .add("prompts_loose", scores.prompts_loose)
       .add("rules_loose", scores.rules_loose);
   if (reference) {
-    const eval::Paired paired = eval::compare(own.marks, reference->marks);
-    report.add("reference_score", eval::score(reference->marks).mean())
+    const eval::PairedComparison paired = eval::compare(result.prompt_scores, reference->prompt_scores);
+    report.add("reference_score", eval::score(reference->prompt_scores).mean())
         .add("difference", paired.difference)
-        .add("kept", paired.kept);
+        .add("kept", paired.ratio);
   }
-  std::vector<std::string> left_out;
-  left_out.reserve(exam.left_out.size());
-  for (const auto& [type, count] : exam.left_out) left_out.push_back(type);
-  report.add("prompts", exam.tasks.size())
-      .add("left_out", std::span<const std::string>(left_out))
+  std::vector<std::string> skipped_types;
+  skipped_types.reserve(dataset.skipped_rules.size());
+  for (const auto& [type, count] : dataset.skipped_rules) skipped_types.push_back(type);
+  report.add("prompts", dataset.tasks.size())
+      .add("left_out", std::span<const std::string>(skipped_types))
       .print(arguments.json);
   return 0;
 }

@@ -17,7 +17,8 @@ eval::Perplexity measure_perplexity(const Arguments& arguments) {
   eval::PerplexityOptions options = arguments.perplexity;
   options.session = opened.session;
   if (!file) return score_chats(opened.model, reference, chats.data, options);
-  return about("cannot score " + *file, [&] { return score_text(opened.model, reference, text, options); });
+  return with_error_prefix("cannot score " + *file,
+                           [&] { return score_text(opened.model, reference, text, options); });
 }
 
 }  // namespace

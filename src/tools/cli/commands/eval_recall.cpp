@@ -14,8 +14,8 @@ eval::Recall measure_recall(const Arguments& arguments) {
   eval::RecallOptions options = arguments.recall;
   options.session = opened.session;
   options.progress = bar.callback();
-  return about("cannot score " + *arguments.input.file,
-               [&] { return eval::measure_recall(opened.model, text, options); });
+  return with_error_prefix("cannot score " + *arguments.input.file,
+                           [&] { return eval::measure_recall(opened.model, text, options); });
 }
 
 }  // namespace

@@ -14,10 +14,10 @@ eval::VocabularyGain measure_vocabulary(const Arguments& arguments) {
   request.options.vocabulary.clear();
   const Model base = open_model(request);
   ProgressBar bar("Scoring");
-  eval::VocabularyTrial trial = arguments.vocabulary_trial;
-  trial.progress = bar.callback();
-  return about("cannot score " + arguments.input.file.value_or(""),
-               [&] { return eval::measure_vocabulary(model, base, text, trial); });
+  eval::VocabularyEvalOptions options = arguments.vocabulary_eval;
+  options.progress = bar.callback();
+  return with_error_prefix("cannot score " + arguments.input.file.value_or(""),
+                           [&] { return eval::measure_vocabulary(model, base, text, options); });
 }
 
 }  // namespace
@@ -41,8 +41,8 @@ int run_eval_vocabulary(const Arguments& arguments) {
       .add("decode_speedup", own.decode_characters_per_s / base.decode_characters_per_s)
       .add("endings", gain.endings);
   if (gain.endings > 0) {
-    report.add("endings_right", own.endings_right)
-        .add("base_endings_right", base.endings_right)
+    report.add("endings_right", own.ending_accuracy)
+        .add("base_endings_right", base.ending_accuracy)
         .add("endings_gain", gain.endings_difference);
   }
   report.print(arguments.json);

@@ -13,11 +13,11 @@ int run_generate(const Arguments& arguments) {
       open_adapted(arguments.model, arguments.adapters, arguments.session, arguments.draft);
   const Model& model = opened.model;
   Session session = unwrap(Session::create(model, opened.session));
-  Reply reply = about(arguments.input.file.value_or("-p"), [&] {
+  Reply reply = with_error_prefix(arguments.input.file.value_or("-p"), [&] {
     return unwrap(session.generate(unwrap(model.tokenize(text)), arguments.reply));
   });
   unwrap(print_reply(model, reply, arguments.json, [&] { return session.cache_status(); }));
-  conclude_only_reply(model, reply, arguments.reply, arguments.json);
+  finish_single_reply(model, reply, arguments.reply, arguments.json);
   return 0;
 }
 

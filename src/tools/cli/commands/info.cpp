@@ -13,8 +13,8 @@ namespace kinglet::cli {
 namespace {
 
 // Widens through the shortest decimal form, since a plain cast prints 0.6F as 0.6000000238.
-double as_typed(float value) { return std::stod(fmt::format("{}", value)); }
-int as_typed(int value) { return value; }
+double as_printed(float value) { return std::stod(fmt::format("{}", value)); }
+int as_printed(int value) { return value; }
 
 }  // namespace
 
@@ -45,7 +45,7 @@ int run_info(const Arguments& arguments) {
       .add("tuned", info.tuned);
   if (info.packing_kl) report.add("packing_kl", *info.packing_kl);
   for_each_sampling_option(
-      [&](const SamplingField& field, auto value) { report.add(field.name, as_typed(value)); },
+      [&](const SamplingField& field, auto value) { report.add(field.name, as_printed(value)); },
       info.sampling);
   if (!session.adapters.empty()) {
     report.add("adapter_bytes", runtime::bytes_of(session.adapters))

@@ -9,31 +9,31 @@
 namespace kinglet::cli {
 
 void check_outputs(const Arguments& arguments, std::initializer_list<std::optional<std::string>> outputs,
-                   const std::optional<std::string>& also_read) {
+                   const std::optional<std::string>& extra_input) {
   if (arguments.teacher_scores && !arguments.teacher_request().is_given())
     fail(ErrorCode::kInvalidArgument,
          "--teacher-scores needs the --teacher or --teacher-reward that they are from");
-  std::vector<std::filesystem::path> taken(arguments.data_files.begin(), arguments.data_files.end());
-  taken.insert(taken.end(), arguments.models.begin(), arguments.models.end());
+  std::vector<std::filesystem::path> used_paths(arguments.data_files.begin(), arguments.data_files.end());
+  used_paths.insert(used_paths.end(), arguments.models.begin(), arguments.models.end());
   for (const std::string& model :
        {arguments.model.name, arguments.teacher, arguments.reference.value_or(""), arguments.reward.model,
         arguments.reward.file, arguments.teacher_reward, arguments.model.options.vocabulary.string()}) {
-    if (!model.empty()) taken.emplace_back(model);
+    if (!model.empty()) used_paths.emplace_back(model);
     if (std::error_code ignored; std::filesystem::is_directory(model, ignored))
-      std::ranges::copy(packing_inputs(model), std::back_inserter(taken));
+      std::ranges::copy(packing_inputs(model), std::back_inserter(used_paths));
   }
-  for (const std::optional<std::string>& input : {arguments.input.file, arguments.exam_file, also_read}) {
-    if (input) taken.emplace_back(*input);
+  for (const std::optional<std::string>& input : {arguments.input.file, arguments.ifeval_file, extra_input}) {
+    if (input) used_paths.emplace_back(*input);
   }
   for (const std::optional<std::string>& output : outputs) {
     if (!output) continue;
     std::ignore = AtomicFile(*output);
-    for (const std::filesystem::path& other : taken) {
+    for (const std::filesystem::path& other : used_paths) {
       if (std::filesystem::weakly_canonical(std::filesystem::absolute(other)) ==
           std::filesystem::weakly_canonical(std::filesystem::absolute(*output)))
         fail(ErrorCode::kInvalidArgument, "{} is named twice, and would be overwritten", *output);
     }
-    taken.emplace_back(*output);
+    used_paths.emplace_back(*output);
   }
 }
 

@@ -8,6 +8,6 @@ namespace kinglet::cli {
 // Fails if an output is not writable, or would overwrite an input or another output. Call it before any long
 // work. `extra_input` is for an option that is an input here but an output of other commands.
 void check_outputs(const Arguments& arguments, std::initializer_list<std::optional<std::string>> outputs,
-                   const std::optional<std::string>& also_read = {});
+                   const std::optional<std::string>& extra_input = {});
 
 }  // namespace kinglet::cli

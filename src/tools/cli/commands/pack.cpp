@@ -53,16 +53,16 @@ int run_pack(const Arguments& arguments) {
   const std::filesystem::path source = folder.value_or(arguments.model.name);
   refuse_to_replace_an_input(arguments, folder ? packing_inputs(source) : std::vector{source});
   {
-    const CatchInterrupts catching;
+    const CatchInterrupts interrupt_guard;
     ProgressBar bar("Packing");
     options.progress = bar.callback();
     const Result<void> packed = pack(source, arguments.output, options);
     if (!packed && arguments.template_file && packed.error().code() == ErrorCode::kTemplate)
-      about(*arguments.template_file, [&] { unwrap(packed); });
+      with_error_prefix(*arguments.template_file, [&] { unwrap(packed); });
     // An error in the adapter gets no hint to download the model again.
     if (!packed && arguments.merge_adapter && packed.error().message().starts_with(*arguments.merge_adapter))
       unwrap(packed);
-    unwrap(with_hub_remedy(packed, arguments.model.name, source));
+    unwrap(with_redownload_hint(packed, arguments.model.name, source));
   }
 
   const Model model = unwrap(Model::open(arguments.output, {.threads = 1}));

@@ -10,13 +10,13 @@
 namespace kinglet::cli {
 
 int run_train_reward(const Arguments& arguments) {
-  check_outputs(arguments, {arguments.checkpoint_file, arguments.teacher_scores, arguments.own_scores,
+  check_outputs(arguments, {arguments.checkpoint_file, arguments.teacher_scores, arguments.scores_file,
                             arguments.output});
-  if (arguments.own_scores && arguments.reward_training.rank > 0)
+  if (arguments.scores_file && arguments.reward_training.rank > 0)
     fail(ErrorCode::kInvalidArgument,
-         "--scores is only for a head alone: with --rank, pairs must be read again");
+         "--scores is only for head-only training: with --rank, pairs must be scored again");
   std::vector<Preference> preferences =
-      read_training_files(arguments.data_files, Wanted::kPreferences).preferences;
+      read_training_files(arguments.data_files, RecordKind::kPreferences).preferences;
   const Model model = open_model(arguments.model);
   RewardOptions options = arguments.reward_training;
   options.steps = arguments.training.steps;
@@ -31,11 +31,11 @@ int run_train_reward(const Arguments& arguments) {
       preferences[index].margin = static_cast<float>(margins[index]);
   }
   Trainer trainer = unwrap(Trainer::for_reward(model, preferences, options));
-  const Trained trained = train_and_write(trainer, arguments, 0);
-  if (arguments.own_scores)
-    keep_margins(unwrap(RewardModel::open(model, trained.path)), preferences,
-                 runtime::Access::run(trainer).known_margins(), *arguments.own_scores);
-  return trained.exit_status;
+  const TrainingOutcome outcome = train_and_write(trainer, arguments, 0);
+  if (arguments.scores_file)
+    save_margins(unwrap(RewardModel::open(model, outcome.path)), preferences,
+                 runtime::Access::run(trainer).cached_margins(), *arguments.scores_file);
+  return outcome.exit_status;
 }
 
 }  // namespace kinglet::cli

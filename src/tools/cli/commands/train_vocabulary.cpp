@@ -27,12 +27,12 @@ int run_train_vocabulary(const Arguments& arguments) {
   options.steps = arguments.training.steps;
   options.learning_rate = arguments.training.learning_rate;
   options.seed = arguments.training.seed;
-  const Stopwatch began;
+  const Stopwatch elapsed;
   Trainer trainer = [&] {
     ProgressBar bar("Finding tokens");
     return unwrap(Trainer::for_vocabulary(model, std::exchange(texts, {}), options, bar.callback()));
   }();
-  return train_and_write(trainer, arguments, began.seconds()).exit_status;
+  return train_and_write(trainer, arguments, elapsed.seconds()).exit_status;
 }
 
 }  // namespace kinglet::cli

@@ -25,7 +25,7 @@ int run_tune(const Arguments& arguments) {
   request.profile = "off";
   const Model model = open_model(request);
 
-  const CatchInterrupts catching;
+  const CatchInterrupts interrupt_guard;
   ProgressBar bar("Tuning");
   options.progress = bar.callback();
   const Tuning tuning = unwrap(tune(model, path, options));

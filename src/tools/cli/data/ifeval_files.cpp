@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json_value.h"
-#include "base/spread.h"
+#include "base/sample_evenly.h"
 #include "base/stopwatch.h"
 #include "format/hub_file.h"
 #include "runtime/access.h"
@@ -24,36 +24,37 @@ namespace {
 constexpr std::size_t kMaxReplyBytes = 200'000;
 constexpr double kReplySaveSeconds = 30;
 
-void add_task(const Json& record, const std::string& name, IfevalDataset& exam) {
+void add_task(const Json& record, const std::string& name, IfevalDataset& dataset) {
   const Json& types = format::field(record, "instruction_id_list");
   const Json& arguments = format::field(record, "kwargs");
   if (!types.is_array() || !arguments.is_array() || types.size() != arguments.size()) {
     fail(ErrorCode::kInvalidArgument,
          R"({} needs a "prompt", and "instruction_id_list" and "kwargs" of one length, as in IFEval)", name);
   }
-  eval::Task task = {text_field(record, "prompt", name), {}};
+  eval::IfevalCase task = {text_field(record, "prompt", name), {}};
   for (std::size_t index = 0; index < types.size(); ++index) {
     if (!types[index].is_string()) format::fail_field(name, "each instruction id", "a string", types[index]);
     const std::string type = lower_case(types[index].get<std::string>());
-    if (eval::Rule rule = about(name, [&] { return eval::make_rule(type, arguments[index]); })) {
+    if (eval::Rule rule = with_error_prefix(name, [&] { return eval::make_rule(type, arguments[index]); })) {
       task.rules.push_back(std::move(rule));
     } else {
-      ++exam.left_out[type];
+      ++dataset.skipped_rules[type];
     }
   }
-  if (!task.rules.empty()) exam.tasks.push_back(std::move(task));
+  if (!task.rules.empty()) dataset.tasks.push_back(std::move(task));
 }
 
-class Replies {
+class ReplyStore {
  public:
   // With a model, the file's replies must come from it. Without one, they may come from any model.
-  Replies(std::optional<std::string> file, const Model* model, int max_tokens)
-      : file_(std::move(file)), limit_(fmt::format("/{}", max_tokens)) {
+  ReplyStore(std::optional<std::string> file, const Model* model, int max_tokens)
+      : file_(std::move(file)), limit_suffix_(fmt::format("/{}", max_tokens)) {
     if (model != nullptr) {
-      author_ = fmt::format("{:016x}{}", runtime::Access::engine(*model)->file().identity(), limit_);
+      model_id_ =
+          fmt::format("{:016x}{}", runtime::Access::engine(*model)->file().fingerprint(), limit_suffix_);
       bits_ = model->info().bits;
     }
-    if (!file_ || (!author_.empty() && !is_file(*file_))) return;
+    if (!file_ || (!model_id_.empty() && !is_file(*file_))) return;
     for_each_json_line(read_text_file(*file_, LineEnds::kUnix), *file_,
                        [this](const Json& line, const std::string& name) { read(line, name); });
   }
@@ -62,7 +63,7 @@ class Replies {
     std::string lines;
     for (const auto& [prompt, reply] : texts)
       lines +=
-          Json{{"prompt", prompt}, {"response", reply}, {"model", author_}, {"bits", bits_}}.dump() + "\n";
+          Json{{"prompt", prompt}, {"response", reply}, {"model", model_id_}, {"bits", bits_}}.dump() + "\n";
     if (file_) write_file(*file_, lines);
   }
 
@@ -72,7 +73,7 @@ class Replies {
 
  private:
   void read(const Json& line, const std::string& name) {
-    if (!author_.empty() && format::field(line, "model") != author_)
+    if (!model_id_.empty() && format::field(line, "model") != model_id_)
       fail(ErrorCode::kInvalidArgument,
            "{} is not from this model with this --max-tokens. Name another file for its replies.", name);
     const std::string& reply = texts[text_field(line, "prompt", name)] = text_field(line, "response", name);
@@ -80,34 +81,34 @@ class Replies {
       fail(ErrorCode::kInvalidArgument, "{} has a reply of over {} bytes", name, with_commas(kMaxReplyBytes));
     if (!format::field(line, "bits").is_string()) return;  // written by another program
     bits_ = line["bits"];
-    if (!text_field(line, "model", name).ends_with(limit_))
+    if (!text_field(line, "model", name).ends_with(limit_suffix_))
       fail(ErrorCode::kInvalidArgument, "{} was written with another --max-tokens, so it cannot be compared",
            name);
   }
 
   std::optional<std::string> file_;
-  std::string limit_;
-  std::string author_;  // the model's identity and --max-tokens
+  std::string limit_suffix_;
+  std::string model_id_;  // the model's identity and --max-tokens
   std::string bits_;
 };
 
-void write_replies(const Model& model, const std::vector<std::string>& prompts, int max_tokens,
-                   Replies& replies) {
+void generate_replies(const Model& model, const std::vector<std::string>& prompts, int max_tokens,
+                      ReplyStore& replies) {
   replies.save();  // fails early if the file is not writable
-  const CatchInterrupts catching;
+  const CatchInterrupts interrupt_guard;
   ProgressBar bar("Answering");
-  Stopwatch saved;
+  Stopwatch since_save;
   std::size_t done = 0;
-  const auto take = [&](std::size_t prompt, std::string_view reply) {
+  const auto on_reply = [&](std::size_t prompt, std::string_view reply) {
     replies.texts[prompts[prompt]] = reply;
     ++done;
   };
-  eval::answer(model, prompts, max_tokens, take, [&] {
+  eval::generate_replies(model, prompts, max_tokens, on_reply, [&] {
     bar.show(static_cast<double>(done) / static_cast<double>(prompts.size()));
     const bool is_interrupted = interrupted();
-    if (is_interrupted || done == prompts.size() || saved.seconds() > kReplySaveSeconds) {
+    if (is_interrupted || done == prompts.size() || since_save.seconds() > kReplySaveSeconds) {
       replies.save();
-      saved = {};
+      since_save = {};
     }
     if (is_interrupted) fail_if_interrupted();
   });
@@ -115,37 +116,37 @@ void write_replies(const Model& model, const std::vector<std::string>& prompts, 
 
 }  // namespace
 
-IfevalDataset read_ifeval(const std::vector<std::string>& paths, std::size_t most) {
-  IfevalDataset exam;
+IfevalDataset read_ifeval(const std::vector<std::string>& paths, std::size_t max_count) {
+  IfevalDataset dataset;
   for (const std::string& path : paths) {
     for_each_json_line(read_text_file(path, LineEnds::kUnix), path,
-                       [&](const Json& record, const std::string& name) { add_task(record, name, exam); });
+                       [&](const Json& record, const std::string& name) { add_task(record, name, dataset); });
   }
-  if (exam.tasks.empty())
+  if (dataset.tasks.empty())
     fail(ErrorCode::kInvalidArgument, "{} has no prompt with a rule that can be checked", paths.front());
-  exam.tasks = evenly_spread(std::move(exam.tasks), most);
-  return exam;
+  dataset.tasks = sample_evenly(std::move(dataset.tasks), max_count);
+  return dataset;
 }
 
-IfevalResult sit(const IfevalDataset& exam, const Model* model, const std::optional<std::string>& file,
-                 int max_tokens) {
-  Replies replies(file, model, max_tokens);
-  std::vector<std::string> lacking;
+IfevalResult run_ifeval(const IfevalDataset& dataset, const Model* model,
+                        const std::optional<std::string>& file, int max_tokens) {
+  ReplyStore replies(file, model, max_tokens);
+  std::vector<std::string> missing;
   std::set<std::string_view> seen;
-  for (const eval::Task& task : exam.tasks) {
+  for (const eval::IfevalCase& task : dataset.tasks) {
     if (!replies.texts.contains(task.prompt) && seen.insert(task.prompt).second)
-      lacking.push_back(task.prompt);
+      missing.push_back(task.prompt);
   }
-  if (!lacking.empty()) {
+  if (!missing.empty()) {
     if (model == nullptr)
       fail(ErrorCode::kInvalidArgument, "{} lacks replies to {} of the prompts, such as {}",
-           file.value_or(""), lacking.size(), format::brief(lacking.front()));
-    write_replies(*model, lacking, max_tokens, replies);
+           file.value_or(""), missing.size(), format::json_excerpt(missing.front()));
+    generate_replies(*model, missing, max_tokens, replies);
   }
-  IfevalResult sitting = {{}, replies.bits()};
-  for (const eval::Task& task : exam.tasks)
-    sitting.marks.push_back(eval::mark(task, replies.texts[task.prompt]));
-  return sitting;
+  IfevalResult result = {{}, replies.bits()};
+  for (const eval::IfevalCase& task : dataset.tasks)
+    result.prompt_scores.push_back(eval::score_reply(task, replies.texts[task.prompt]));
+  return result;
 }
 
 }  // namespace kinglet::cli

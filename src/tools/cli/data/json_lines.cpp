@@ -11,10 +11,10 @@ Json parse_line(std::string_view line, const std::string& name) {
   try {
     return parse_json(line, name);
   } catch (const Failure& failure) {
-    constexpr std::string_view kOwnCount = "line 1, ";
+    constexpr std::string_view kParserLinePrefix = "line 1, ";
     std::string message = failure.what();
-    if (const std::size_t at = message.find(kOwnCount, name.size()); at != std::string::npos)
-      message.erase(at, kOwnCount.size());
+    if (const std::size_t at = message.find(kParserLinePrefix, name.size()); at != std::string::npos)
+      message.erase(at, kParserLinePrefix.size());
     throw Failure(failure.code(), message);
   }
 }
@@ -22,13 +22,13 @@ Json parse_line(std::string_view line, const std::string& name) {
 }  // namespace
 
 void for_each_json_line(std::string_view text, const std::string& path,
-                        FunctionRef<void(const Json& record, const std::string& name)> take) {
+                        FunctionRef<void(const Json& record, const std::string& name)> visit) {
   for (int number = 1; !text.empty(); ++number) {
     const std::string_view line = text.substr(0, text.find('\n'));
     text.remove_prefix(std::min(line.size() + 1, text.size()));
     if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
     const std::string name = fmt::format("{}: line {}", path, number);
-    take(parse_line(line, name), name);
+    visit(parse_line(line, name), name);
   }
 }
 

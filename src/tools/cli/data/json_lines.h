@@ -8,6 +8,6 @@ namespace kinglet::cli {
 
 // Skips blank lines. `visit` also gets "PATH: line N", for error messages.
 void for_each_json_line(std::string_view text, const std::string& path,
-                        FunctionRef<void(const Json& record, const std::string& name)> take);
+                        FunctionRef<void(const Json& record, const std::string& name)> visit);
 
 }  // namespace kinglet::cli

@@ -17,7 +17,7 @@ namespace {
 
 constexpr double kMarginSaveSeconds = 30;
 
-using Kept = std::map<std::string, double>;  // by key_of()
+using MarginCache = std::map<std::string, double>;  // by key_of()
 
 std::string key_of(const RewardModel& reward, const Preference& preference) {
   Json all = {runtime::Access::open(reward).identity, preference.chosen, preference.rejected};
@@ -26,22 +26,22 @@ std::string key_of(const RewardModel& reward, const Preference& preference) {
   return digest(all.dump());
 }
 
-Kept read_kept(const std::string& path) {
-  Kept kept;
-  if (!format::is_listed(path)) return kept;
+MarginCache read_margin_cache(const std::string& path) {
+  MarginCache cached;
+  if (!format::entry_exists(path)) return cached;
   for_each_json_line(read_text_file(path, LineEnds::kUnix), path,
                      [&](const Json& line, const std::string& name) {
                        if (!format::field(line, "margin").is_number())
                          fail(ErrorCode::kInvalidArgument,
-                              R"({} has no "margin", so this is no file of scores. Name another.)", name);
-                       kept[text_field(line, "pair", name)] = line["margin"].get<double>();
+                              R"({} has no "margin", so this is not a file of scores. Name another.)", name);
+                       cached[text_field(line, "pair", name)] = line["margin"].get<double>();
                      });
-  return kept;
+  return cached;
 }
 
-void write_kept(const std::string& path, const Kept& kept) {
+void write_margin_cache(const std::string& path, const MarginCache& cached) {
   std::string lines;
-  for (const auto& [key, margin] : kept) lines += Json{{"pair", key}, {"margin", margin}}.dump() + "\n";
+  for (const auto& [key, margin] : cached) lines += Json{{"pair", key}, {"margin", margin}}.dump() + "\n";
   write_file(path, lines);
 }
 
@@ -49,37 +49,37 @@ void write_kept(const std::string& path, const Kept& kept) {
 
 std::vector<double> margins_of(const RewardModel& reward, std::span<const Preference> preferences,
                                const std::optional<std::string>& file) {
-  Kept kept = file ? read_kept(*file) : Kept();
-  const CatchInterrupts catching;
+  MarginCache cached = file ? read_margin_cache(*file) : MarginCache();
+  const CatchInterrupts interrupt_guard;
   ProgressBar bar("Scoring");
-  Stopwatch saved;
+  Stopwatch since_save;
   std::vector<double> margins;
   for (const Preference& preference : preferences) {
     bar.show(static_cast<double>(margins.size()) / static_cast<double>(preferences.size()));
     const std::string key = key_of(reward, preference);
-    if (!kept.contains(key)) {
-      const std::vector<float> scores = about(fmt::format("pair {}", margins.size() + 1), [&] {
+    if (!cached.contains(key)) {
+      const std::vector<float> scores = with_error_prefix(fmt::format("pair {}", margins.size() + 1), [&] {
         return unwrap(reward.score(preference.messages, std::array{preference.chosen, preference.rejected}));
       });
-      kept[key] = scores[0] - scores[1];
+      cached[key] = scores[0] - scores[1];
     }
-    margins.push_back(kept[key]);
+    margins.push_back(cached[key]);
     const bool is_interrupted = interrupted();
-    if (file &&
-        (is_interrupted || margins.size() == preferences.size() || saved.seconds() > kMarginSaveSeconds)) {
-      write_kept(*file, kept);
-      saved = {};
+    if (file && (is_interrupted || margins.size() == preferences.size() ||
+                 since_save.seconds() > kMarginSaveSeconds)) {
+      write_margin_cache(*file, cached);
+      since_save = {};
     }
     if (is_interrupted) fail_if_interrupted();
   }
   return margins;
 }
 
-void keep_margins(const RewardModel& reward, std::span<const Preference> preferences,
+void save_margins(const RewardModel& reward, std::span<const Preference> preferences,
                   const std::map<std::size_t, double>& margins, const std::string& file) {
-  Kept kept = read_kept(file);
-  for (const auto& [place, margin] : margins) kept[key_of(reward, preferences[place])] = margin;
-  write_kept(file, kept);
+  MarginCache cached = read_margin_cache(file);
+  for (const auto& [index, margin] : margins) cached[key_of(reward, preferences[index])] = margin;
+  write_margin_cache(file, cached);
 }
 
 }  // namespace kinglet::cli

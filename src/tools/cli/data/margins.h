@@ -17,7 +17,7 @@ std::vector<double> margins_of(const RewardModel& reward, std::span<const Prefer
                                const std::optional<std::string>& file);
 
 // Adds already known margins to such a file. `margins` is keyed by index into `preferences`.
-void keep_margins(const RewardModel& reward, std::span<const Preference> preferences,
+void save_margins(const RewardModel& reward, std::span<const Preference> preferences,
                   const std::map<std::size_t, double>& margins, const std::string& file);
 
 }  // namespace kinglet::cli

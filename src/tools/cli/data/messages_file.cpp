@@ -30,7 +30,7 @@ const Json& message_list(const Json& record) {
 }
 
 // Parses a string as JSON. Dataset columns store JSON as a string, since its shape varies.
-Json unquoted(const Json& value, const std::string& name) {
+Json parse_if_string(const Json& value, const std::string& name) {
   return value.is_string() ? parse_json(value.get_ref<const std::string&>(), name) : value;
 }
 
@@ -61,7 +61,7 @@ std::string text_at(const Json& object, const char* key, const std::string& name
 }
 
 // A tool may return any JSON.
-std::string result_at(const Json& object, const char* key, const std::string& name) {
+std::string tool_result_at(const Json& object, const char* key, const std::string& name) {
   const Json& value = field(object, key);
   if (value.is_null()) return "";
   const bool is_text =
@@ -78,7 +78,7 @@ void add_parts(const Json& parts, const std::string& name, Message& message, std
           {text_field(part, "name", name), dump_as_python(field(part, "input")), id_field(part, "id", name)});
     } else if (type == "tool_result") {
       earlier.push_back({.role = "tool",
-                         .content = result_at(part, "content", name),
+                         .content = tool_result_at(part, "content", name),
                          .tool_call_id = id_field(part, "tool_use_id", name)});
     } else if (type == "thinking") {
       message.thinking += text_field(part, "thinking", name);
@@ -90,21 +90,21 @@ void add_parts(const Json& parts, const std::string& name, Message& message, std
 
 void add_message(const Json& object, const std::string& name, Conversation& chat) {
   const bool is_sharegpt = object.contains("from") && !object.contains("role");
-  const std::string written = text_field(object, is_sharegpt ? "from" : "role", name);
+  const std::string role_name = text_field(object, is_sharegpt ? "from" : "role", name);
   const auto* const role =
-      std::ranges::find(kRoles, lower_case(written), [](const auto& pair) { return pair.first; });
+      std::ranges::find(kRoles, lower_case(role_name), [](const auto& pair) { return pair.first; });
   if (role == std::end(kRoles)) {
     fail(ErrorCode::kInvalidArgument, "{} has the role \"{:.40}\". Use system, user, assistant or tool.",
-         name, written);
+         name, role_name);
   }
   const char* const key = is_sharegpt ? "value" : "content";
   Message message = {role->second, ""};
   const std::size_t before = chat.messages.size();
   if (role->first == "function_call") {
-    const Json calls = unquoted(field(object, key), name);
+    const Json calls = parse_if_string(field(object, key), name);
     message.tool_calls = to_calls(calls.is_array() ? calls : Json::array({calls}), name);
   } else if (message.role == "tool") {
-    message.content = result_at(object, key, name);
+    message.content = tool_result_at(object, key, name);
     message.tool_call_id = id_field(object, "tool_call_id", name);
   } else if (field(object, key).is_array()) {
     add_parts(object[key], name, message, chat.messages);
@@ -116,7 +116,7 @@ void add_message(const Json& object, const std::string& name, Conversation& chat
     text_field(object, key, name);  // fails: the text is likely under another key
   }
   if (is_given(object, "tool_calls"))
-    message.tool_calls = to_calls(unquoted(object["tool_calls"], name), name);
+    message.tool_calls = to_calls(parse_if_string(object["tool_calls"], name), name);
   if (is_given(object, "function_call"))
     message.tool_calls = to_calls(Json::array({object["function_call"]}), name);
   for (const char* thinking : {"reasoning", "thinking", "reasoning_content"}) {
@@ -124,7 +124,7 @@ void add_message(const Json& object, const std::string& name, Conversation& chat
   }
   const bool is_empty = message.content.empty() && message.thinking.empty() && message.tool_calls.empty();
   if (is_empty && chat.messages.size() > before) return;
-  if (message.role == "assistant" && (!is_learnt(object, name) || is_empty))
+  if (message.role == "assistant" && (!is_trained_on(object, name) || is_empty))
     chat.masked.push_back(static_cast<int>(chat.messages.size()));
   chat.messages.push_back(std::move(message));
 }
@@ -165,8 +165,8 @@ std::string id_field(const Json& object, const char* key, const std::string& nam
   return object[key].is_number_integer() ? object[key].dump() : text_field(object, key, name);
 }
 
-bool is_learnt(const Json& object, const std::string& name) {
-  return std::ranges::all_of(kLearningFlags, [&](std::string_view key) {
+bool is_trained_on(const Json& object, const std::string& name) {
+  return std::ranges::all_of(kLossMaskKeys, [&](std::string_view key) {
     const Json& value = field(object, std::string(key));
     if (value.is_number() && value != 0 && value != 1)
       fail(ErrorCode::kUnsupported, "{} has a \"{}\" of {}, but training follows only 0 and 1", name, key,
@@ -175,23 +175,23 @@ bool is_learnt(const Json& object, const std::string& name) {
   });
 }
 
-void add_setup(const Json& record, const std::string& name, Conversation& chat) {
+void add_chat_settings(const Json& record, const std::string& name, Conversation& chat) {
   for (const char* key : {"system", "system_prompt"}) {
     if (is_given(record, key)) add_system_prompt(text_at(record, key, name), name, chat);
   }
   for (const char* key : {"functions", "tools"}) {
     if (is_given(record, key))
-      chat.tools = to_tools(unquoted(record[key], fmt::format("{}: \"{}\"", name, key)), name);
+      chat.tools = to_tools(parse_if_string(record[key], fmt::format("{}: \"{}\"", name, key)), name);
   }
   if (!is_given(record, "chat_template_kwargs")) return;
-  const Json variables = unquoted(record["chat_template_kwargs"], name);
+  const Json variables = parse_if_string(record["chat_template_kwargs"], name);
   for (const auto& item : variables.items()) {
     if (item.value().is_null()) continue;
     if (item.key() != "enable_thinking" || !item.value().is_boolean()) {
       fail(
           ErrorCode::kUnsupported,
           R"({} has {} in its "chat_template_kwargs", but only "enable_thinking", true or false, is passed to a template)",
-          name, format::brief(item.key()));
+          name, format::json_excerpt(item.key()));
     }
     chat.thinking = item.value().get<bool>();
   }
@@ -206,7 +206,7 @@ Conversation to_conversation(const Json& record, const std::string& name) {
   Conversation chat;
   for (std::size_t index = 0; index < list.size(); ++index)
     add_message(list[index], fmt::format("{}: message {}", name, index + 1), chat);
-  add_setup(record, name, chat);
+  add_chat_settings(record, name, chat);
   return chat;
 }
 
@@ -214,7 +214,7 @@ Conversation read_messages(const std::filesystem::path& path) {
   const std::string name = path.string();
   Conversation chat =
       to_conversation(parse_json(read_text_file(path, LineEnds::kKeep, refuse_by_content), name), name);
-  require_enforceable(chat.tools, name);
+  validate_tool_schemas(chat.tools, name);
   return chat;
 }
 

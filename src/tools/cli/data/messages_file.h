@@ -14,7 +14,7 @@
 namespace kinglet::cli {
 
 // Keys that training datasets use to exclude a message or a record from the loss.
-constexpr std::string_view kLearningFlags[] = {"weight", "train", "loss", "label"};
+constexpr std::string_view kLossMaskKeys[] = {"weight", "train", "loss", "label"};
 
 struct Conversation {
   std::vector<Message> messages;
@@ -32,8 +32,8 @@ bool is_given(const Json& object, const char* key);
 // Errors start with `name`.
 Conversation to_conversation(const Json& record, const std::string& name);  // with at least one message
 // Adds the record's system prompt, tools and enable_thinking flag. to_conversation() already calls it.
-void add_setup(const Json& record, const std::string& name, Conversation& chat);
-bool is_learnt(const Json& object, const std::string& name);
+void add_chat_settings(const Json& record, const std::string& name, Conversation& chat);
+bool is_trained_on(const Json& object, const std::string& name);
 std::string text_field(const Json& object, const char* key, const std::string& name);
 // A string or a whole number, as text. Empty if it is not given.
 std::string id_field(const Json& object, const char* key, const std::string& name);

@@ -36,23 +36,23 @@ std::vector<const char*> keys_in(const Json& record, Keys keys) {
   return found;
 }
 
-[[noreturn]] void fail_form(const Json& record, const std::string& name, std::string_view needed) {
+[[noreturn]] void fail_missing_fields(const Json& record, const std::string& name, std::string_view needed) {
   std::vector<std::string> keys;
   for (auto item = record.begin(); record.is_object() && item != record.end() && keys.size() < 8; ++item)
-    keys.push_back(format::brief(item.key()));
+    keys.push_back(format::json_excerpt(item.key()));
   fail(ErrorCode::kInvalidArgument, "{} needs {}{}{}", name, needed, keys.empty() ? "" : ", but has ",
        fmt::join(keys, ", "));
 }
 
 // The key to use among `keys`, or null. Several may be present if one is in `preferred` or all values agree.
-const char* choose_key(const Json& record, Keys keys, Keys usual, const std::string& name) {
-  if (const std::vector<const char*> found = keys_in(record, usual); !found.empty()) return found.front();
+const char* choose_key(const Json& record, Keys keys, Keys preferred, const std::string& name) {
+  if (const std::vector<const char*> found = keys_in(record, preferred); !found.empty()) return found.front();
   const std::vector<const char*> found = keys_in(record, keys);
   for (const char* other : found) {
     if (record[other] != record[found.front()]) {
       fail(ErrorCode::kInvalidArgument,
            R"({} has both "{}" and "{}". Remove one, or rename the one to use "{}".)", name, found.front(),
-           other, usual.front());
+           other, preferred.front());
     }
   }
   return found.empty() ? nullptr : found.front();
@@ -64,7 +64,7 @@ std::string scalar_text(const Json& record, const char* key, const std::string& 
 }
 
 // The messages under `key`. A string becomes one message with `role`.
-Conversation turns_at(const Json& record, const char* key, const char* role, const std::string& name) {
+Conversation messages_at(const Json& record, const char* key, const char* role, const std::string& name) {
   const Json& value = field(record, key);
   const std::string inner = fmt::format("{}: \"{}\"", name, key);
   if (is_message(value)) return to_conversation(Json::array({value}), inner);
@@ -100,7 +100,7 @@ std::optional<Conversation> prompt_of(const Json& record, const std::string& nam
       fail(ErrorCode::kUnsupported, R"({} has "{}", which its prompt would lack. Write them into "{}".)",
            name, choices, key);
   }
-  Conversation prompt = turns_at(record, key, "user", name);
+  Conversation prompt = messages_at(record, key, "user", name);
   for (int index = 0; index < std::ssize(prompt.messages); ++index) {  // TRL trains on only the completion
     if (prompt.messages[index].role == "assistant" && std::ranges::count(prompt.masked, index) == 0)
       prompt.masked.push_back(index);
@@ -120,7 +120,7 @@ std::optional<Conversation> prompt_of(const Json& record, const std::string& nam
 // A reply list that does not start with the assistant includes the prompt.
 bool is_whole_chat(const Conversation& reply) { return reply.messages.front().role != "assistant"; }
 
-Conversation exchange_of(const Json& record, const std::string& name, bool needs_reply) {
+Conversation prompt_and_reply_of(const Json& record, const std::string& name, bool needs_reply) {
   std::optional<Conversation> prompt = prompt_of(record, name);
   constexpr const char* kAlpaca[] = {"output"};
   constexpr const char* kTrl[] = {"completion", "chosen"};
@@ -129,37 +129,38 @@ Conversation exchange_of(const Json& record, const std::string& name, bool needs
           ? nullptr
           : choose_key(record, kReplyKeys, has(record, "instruction") ? Keys(kAlpaca) : Keys(kTrl), name);
   std::optional<Conversation> reply;
-  if (key != nullptr) reply = turns_at(record, key, "assistant", name);
+  if (key != nullptr) reply = messages_at(record, key, "assistant", name);
   if (reply && is_whole_chat(*reply)) return *std::move(reply);
   if (!prompt && reply)
-    fail_form(record, name, R"(a "prompt", "instruction" or "question" that is not empty)");
+    fail_missing_fields(record, name, R"(a "prompt", "instruction" or "question" that is not empty)");
   if (!prompt)
-    fail_form(
+    fail_missing_fields(
         record, name,
         R"(a list of "messages", a "text", a "prompt" and "completion", or an "instruction" and "output")");
-  if (needs_reply && !reply) fail_form(record, name, R"(a "completion", "response", "output" or "answer")");
+  if (needs_reply && !reply)
+    fail_missing_fields(record, name, R"(a "completion", "response", "output" or "answer")");
   if (reply) append(*prompt, *std::move(reply));
   return *std::move(prompt);
 }
 
 // TRL's unpaired preference data marks bad replies with a false label.
-void refuse_bad_example(const Json& record, const std::string& name) {
-  if (!is_learnt(record, name)) {
+void refuse_negative_example(const Json& record, const std::string& name) {
+  if (!is_trained_on(record, name)) {
     fail(ErrorCode::kUnsupported,
-         "{} has a label or a weight that marks it as not to be learnt. Leave such records out.", name);
+         "{} has a label or a weight that excludes it from training. Leave such records out.", name);
   }
 }
 
 // In LLaMA-Factory's preference data, "chosen" is a field beside the message list.
 Conversation conversation_of(const Json& record, const std::string& name, bool needs_reply) {
   if (!has_message_list(record)) {
-    Conversation chat = exchange_of(record, name, needs_reply);
-    add_setup(record, name, chat);
+    Conversation chat = prompt_and_reply_of(record, name, needs_reply);
+    add_chat_settings(record, name, chat);
     return chat;
   }
   Conversation chat = to_conversation(record, name);
   if (needs_reply && chat.messages.back().role != "assistant" && has(record, "chosen")) {
-    if (Conversation reply = turns_at(record, "chosen", "assistant", name); !is_whole_chat(reply))
+    if (Conversation reply = messages_at(record, "chosen", "assistant", name); !is_whole_chat(reply))
       append(chat, std::move(reply));
   }
   return chat;
@@ -171,7 +172,8 @@ ChatRecord record_of(Conversation chat) {
 
 void refuse_rendered_prompt(const Json& record, const std::vector<Message>& messages,
                             const std::string& name) {
-  if (!has_message_list(record)) about(name, [&] { train::refuse_rendered_chat(messages.back().content); });
+  if (!has_message_list(record))
+    with_error_prefix(name, [&] { train::refuse_rendered_chat(messages.back().content); });
 }
 
 std::string take_reply(std::vector<Message>& messages, const std::string& name) {
@@ -184,13 +186,13 @@ std::string take_reply(std::vector<Message>& messages, const std::string& name) 
 }
 
 // Parses the "Human:" and "Assistant:" transcripts of Anthropic's HH-RLHF data. Empty for any other text.
-std::vector<Message> dialogue_in(std::string_view text) {
-  constexpr std::string_view kMarks[] = {"\n\nHuman:", "\n\nAssistant:"};
+std::vector<Message> parse_hh_dialogue(std::string_view text) {
+  constexpr std::string_view kRoleMarkers[] = {"\n\nHuman:", "\n\nAssistant:"};
   std::vector<Message> messages;
-  for (std::size_t turn = 0; text.starts_with(kMarks[turn % 2]); ++turn) {
-    text.remove_prefix(kMarks[turn % 2].size());
+  for (std::size_t turn = 0; text.starts_with(kRoleMarkers[turn % 2]); ++turn) {
+    text.remove_prefix(kRoleMarkers[turn % 2].size());
     if (text.starts_with(' ')) text.remove_prefix(1);
-    const std::size_t end = std::min(text.find(kMarks[(turn + 1) % 2]), text.size());
+    const std::size_t end = std::min(text.find(kRoleMarkers[(turn + 1) % 2]), text.size());
     messages.push_back({turn % 2 == 0 ? "user" : "assistant", std::string(text.substr(0, end))});
     text.remove_prefix(end);
   }
@@ -198,7 +200,7 @@ std::vector<Message> dialogue_in(std::string_view text) {
 }
 
 // TRL's implicit prompt: the words that both texts start with.
-std::vector<Message> take_shared_start(Preference& pair) {
+std::vector<Message> take_common_prefix(Preference& pair) {
   const auto shared =
       static_cast<std::size_t>(std::ranges::mismatch(pair.chosen, pair.rejected).in1 - pair.chosen.begin());
   const std::size_t end = std::string_view(pair.chosen).substr(0, shared).find_last_of(" \n");
@@ -211,10 +213,10 @@ std::vector<Message> take_shared_start(Preference& pair) {
 
 }  // namespace
 
-bool is_flag_field(std::string_view key) { return std::ranges::count(kLearningFlags, key) > 0; }
+bool is_loss_mask_field(std::string_view key) { return std::ranges::count(kLossMaskKeys, key) > 0; }
 
 bool is_record_field(std::string_view key) {
-  return is_flag_field(key) ||
+  return is_loss_mask_field(key) ||
          std::ranges::any_of(
              std::initializer_list<Keys>{kPromptKeys, kInputKeys, kReplyKeys, kChoiceKeys, kOtherKeys},
              [&](Keys keys) { return std::ranges::count(keys, key) > 0; });
@@ -226,16 +228,15 @@ bool is_text_record(const Json& record) {
 }
 
 ChatRecord to_chat(const Json& record, const std::string& name) {
-  refuse_bad_example(record, name);
+  refuse_negative_example(record, name);
   ChatRecord chat = record_of(conversation_of(record, name, true));
   const std::vector<int>& masked = chat.options.masked;
   const auto replies = std::count_if(chat.messages.begin() + 1, chat.messages.end(),
                                      [](const Message& message) { return message.role == "assistant"; });
-  if (replies == 0)
-    fail(ErrorCode::kInvalidArgument, "{} has no reply from the assistant, which is what is learnt", name);
+  if (replies == 0) fail(ErrorCode::kInvalidArgument, "{} has no reply from the assistant to train on", name);
   if (replies == std::ssize(masked) - std::ranges::count(masked, 0))
     fail(ErrorCode::kInvalidArgument,
-         "{} has no reply to learn: each is empty, has a weight of 0, or is part of the prompt", name);
+         "{} has no reply to train on: each is empty, has a weight of 0, or is part of the prompt", name);
   const std::vector<const char*> prompts = keys_in(record, kPromptKeys);
   chat.options.is_completion = !has_message_list(record) && !prompts.empty() &&
                                record[prompts.front()].is_string() && chat.messages.size() == 2 &&
@@ -259,17 +260,17 @@ ChatRecord to_request(const Json& record, const std::string& name) {
 }
 
 Preference to_preference(const Json& record, const std::string& name) {
-  refuse_bad_example(record, name);
+  refuse_negative_example(record, name);
   const bool is_openai = has(record, "preferred_output");
-  const auto side = [&](const char* key) {
-    if (!has(record, key)) fail_form(record, name, R"(a "prompt", a "chosen" and a "rejected")");
-    std::vector<Message> messages = turns_at(record, key, "assistant", name).messages;
+  const auto read_side = [&](const char* key) {
+    if (!has(record, key)) fail_missing_fields(record, name, R"(a "prompt", a "chosen" and a "rejected")");
+    std::vector<Message> messages = messages_at(record, key, "assistant", name).messages;
     std::vector<Message> dialogue =
-        messages.size() == 1 ? dialogue_in(messages[0].content) : std::vector<Message>();
+        messages.size() == 1 ? parse_hh_dialogue(messages[0].content) : std::vector<Message>();
     return dialogue.empty() ? messages : dialogue;
   };
-  std::vector<Message> chosen = side(is_openai ? "preferred_output" : "chosen");
-  std::vector<Message> rejected = side(is_openai ? "non_preferred_output" : "rejected");
+  std::vector<Message> chosen = read_side(is_openai ? "preferred_output" : "chosen");
+  std::vector<Message> rejected = read_side(is_openai ? "non_preferred_output" : "rejected");
   Preference pair = {{}, take_reply(chosen, name), take_reply(rejected, name)};
   if (chosen != rejected)
     fail(ErrorCode::kInvalidArgument, R"({}: "chosen" and "rejected" may differ only in their last message)",
@@ -277,15 +278,15 @@ Preference to_preference(const Json& record, const std::string& name) {
 
   Conversation prompt = {std::move(chosen)};
   if (prompt.messages.empty()) {
-    about(name, [&] { train::refuse_rendered_chat(pair.chosen); });
-    std::optional<Conversation> own = prompt_of(record, name);
-    if (!own && has_message_list(record)) own = to_conversation(record, name);
-    prompt = own ? *std::move(own) : Conversation{take_shared_start(pair)};
+    with_error_prefix(name, [&] { train::refuse_rendered_chat(pair.chosen); });
+    std::optional<Conversation> explicit_prompt = prompt_of(record, name);
+    if (!explicit_prompt && has_message_list(record)) explicit_prompt = to_conversation(record, name);
+    prompt = explicit_prompt ? *std::move(explicit_prompt) : Conversation{take_common_prefix(pair)};
     if (prompt.messages.empty())
-      fail_form(record, name, R"(a "prompt", or one at the start of both "chosen" and "rejected")");
+      fail_missing_fields(record, name, R"(a "prompt", or one at the start of both "chosen" and "rejected")");
     refuse_rendered_prompt(record, prompt.messages, name);
   }
-  if (prompt.messages.front().role != "system") add_setup(record, name, prompt);
+  if (prompt.messages.front().role != "system") add_chat_settings(record, name, prompt);
   pair.messages = std::move(prompt.messages);
   return pair;
 }

@@ -13,7 +13,7 @@ namespace kinglet::cli {
 
 // Whether a lowercase key is a recognized record field.
 bool is_record_field(std::string_view key);
-bool is_flag_field(std::string_view key);  // a field that can exclude the record from training
+bool is_loss_mask_field(std::string_view key);  // a field that can exclude the record from training
 
 bool is_text_record(const Json& record);
 

@@ -112,18 +112,18 @@ Cells split(std::string_view line, const Dialect& dialect) {
 
 struct Header {
   Cells names;
-  std::vector<Dialect> dialects;  // those that fit this header, likeliest first
-  std::ptrdiff_t known = 0;       // how many names are fields of a record
+  std::vector<Dialect> dialects;    // those that fit this header, likeliest first
+  std::ptrdiff_t known_fields = 0;  // how many names are fields of a record
 };
 
-Header header_in(std::string_view line) {
+Header parse_header(std::string_view line) {
   Header header;
   for (const char separator : kSeparators) {
     const Cells cells = split(line, {separator, true, true});
     const Cells names = column_names(cells);
-    const std::ptrdiff_t known = std::ranges::count_if(names, is_record_field);
-    if (known == 0 || known < header.known) continue;
-    if (known > header.known) header = {names, {}, known};
+    const std::ptrdiff_t known_fields = std::ranges::count_if(names, is_record_field);
+    if (known_fields == 0 || known_fields < header.known_fields) continue;
+    if (known_fields > header.known_fields) header = {names, {}, known_fields};
     if (names != header.names) continue;
     // Unless the header is padded, a space that starts a completion or indents code is part of it.
     const bool is_padded = cells != split(line, {separator, true, false});
@@ -184,10 +184,10 @@ Json value_of(const std::string& column, std::string cell, const std::string& na
          name, column);
   }
   const bool is_list = column == "history" || column == "turns";
-  if (is_list || is_flag_field(column) || cell.starts_with('[')) {
+  if (is_list || is_loss_mask_field(column) || cell.starts_with('[')) {
     const Result<Json> value =
-        guarded([&] { return parse_json(is_flag_field(column) ? lower_case(cell) : cell, name); });
-    if (value && (is_list || is_flag_field(column) || (!value->empty() && is_message(value->front()))))
+        guarded([&] { return parse_json(is_loss_mask_field(column) ? lower_case(cell) : cell, name); });
+    if (value && (is_list || is_loss_mask_field(column) || (!value->empty() && is_message(value->front()))))
       return *value;
   }
   return cell;
@@ -195,17 +195,17 @@ Json value_of(const std::string& column, std::string cell, const std::string& na
 
 }  // namespace
 
-bool starts_with_header(std::string_view text) { return header_in(take_line(text)).known >= 2; }
+bool starts_with_header(std::string_view text) { return parse_header(take_line(text)).known_fields >= 2; }
 
 void for_each_row(std::string_view text, const std::string& path,
-                  FunctionRef<void(const Json& record, const std::string& name)> take) {
+                  FunctionRef<void(const Json& record, const std::string& name)> visit) {
   const std::string_view first_line = text.substr(0, text.find('\n'));
   Header header;
   int line = 1;
   // A title, or Excel's "sep=;", may come first.
-  for (; header.known == 0 && !text.empty() && line <= kMaxLinesBeforeHeader; ++line)
-    header = header_in(take_line(text));
-  if (header.known == 0) {
+  for (; header.known_fields == 0 && !text.empty() && line <= kMaxLinesBeforeHeader; ++line)
+    header = parse_header(take_line(text));
+  if (header.known_fields == 0) {
     fail(ErrorCode::kInvalidArgument,
          "{} has no header that names its columns, such as prompt,completion or text. It starts with "
          "\"{:.80}\".",
@@ -236,7 +236,7 @@ void for_each_row(std::string_view text, const std::string& path,
       if (is_record_field(key) && !is_blank(row.cells[column]))
         record[key] = value_of(key, std::move(row.cells[column]), name);
     }
-    take(record, name);
+    visit(record, name);
   }
 }
 

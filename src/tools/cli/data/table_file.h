@@ -15,6 +15,6 @@ bool starts_with_header(std::string_view text);
 // `text` must have LF line ends. Each record holds a row's non-empty cells under their lowercase column
 // names. `visit` also gets "PATH: line N", for error messages.
 void for_each_row(std::string_view text, const std::string& path,
-                  FunctionRef<void(const Json& record, const std::string& name)> take);
+                  FunctionRef<void(const Json& record, const std::string& name)> visit);
 
 }  // namespace kinglet::cli

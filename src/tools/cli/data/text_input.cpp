@@ -25,7 +25,7 @@ bool is_utf16(std::string_view text) {
          (text[1] == 0) == (text[3] == 0);
 }
 
-void unify_line_ends(std::string& text) {
+void normalize_line_ends(std::string& text) {
   std::size_t kept = 0;
   for (std::size_t at = 0; at < text.size(); ++at) {
     if (text[at] != '\r' || text[at + 1] != '\n') text[kept++] = text[at] == '\r' ? '\n' : text[at];
@@ -50,7 +50,7 @@ std::string decode_text(std::string text, const std::string& name, LineEnds line
   if (is_utf16(text)) fail(ErrorCode::kInvalidArgument, "{} is UTF-16. Convert it to UTF-8.", name);
   text::require_utf8(text, name);
   drop_byte_order_mark(text);
-  if (line_ends == LineEnds::kUnix) unify_line_ends(text);
+  if (line_ends == LineEnds::kUnix) normalize_line_ends(text);
   return text;
 }
 

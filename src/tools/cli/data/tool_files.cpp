@@ -10,7 +10,7 @@ namespace kinglet::cli {
 namespace {
 
 template <class Read>
-auto each_function(const Json& list, const std::string& name, const char* noun, const Read& read) {
+auto map_functions(const Json& list, const std::string& name, const char* noun, const Read& read) {
   if (!list.is_array()) fail(ErrorCode::kInvalidArgument, "{}: the {}s must be a list", name, noun);
   std::vector<decltype(read(list, name))> items;
   for (const Json& item : list) {
@@ -41,14 +41,14 @@ std::string read_schema(const std::filesystem::path& path) {
   std::string schema = read_text_file(path, LineEnds::kKeep);
   if (schema.empty())
     fail(ErrorCode::kInvalidArgument, "{} is empty. For any JSON, write {{}}.", path.string());
-  about(path.string(), [&] { text::grammar::compile(schema, {}, ToolChoice::kAuto); });
+  with_error_prefix(path.string(), [&] { text::grammar::compile(schema, {}, ToolChoice::kAuto); });
   return schema;
 }
 
 std::vector<Tool> read_tools(const std::filesystem::path& path) {
   const Json file = parse_json(read_text_file(path, LineEnds::kKeep), path.string());
   std::vector<Tool> tools = to_tools(file.contains("tools") ? file["tools"] : file, path.string());
-  require_enforceable(tools, path.string());
+  validate_tool_schemas(tools, path.string());
   return tools;
 }
 
@@ -63,16 +63,16 @@ std::string dump_as_python(const Json& value) {
   return value.is_object() ? '{' + inside + '}' : '[' + inside + ']';
 }
 
-void require_enforceable(std::span<const Tool> tools, const std::string& name) {
-  about(name, [&] { text::grammar::compile("", tools, ToolChoice::kAuto); });
+void validate_tool_schemas(std::span<const Tool> tools, const std::string& name) {
+  with_error_prefix(name, [&] { text::grammar::compile("", tools, ToolChoice::kAuto); });
 }
 
 std::vector<Tool> to_tools(const Json& list, const std::string& name) {
-  return each_function(list, name, "tool", to_tool);
+  return map_functions(list, name, "tool", to_tool);
 }
 
 std::vector<ToolCall> to_calls(const Json& list, const std::string& name) {
-  std::vector<ToolCall> calls = each_function(list, name, "tool call", to_call);
+  std::vector<ToolCall> calls = map_functions(list, name, "tool call", to_call);
   for (std::size_t index = 0; index < calls.size(); ++index)
     calls[index].id = id_field(list[index], "id", fmt::format("{}: tool call {}", name, index + 1));
   return calls;

@@ -19,7 +19,7 @@ std::vector<Tool> read_tools(const std::filesystem::path& path);
 std::string dump_as_python(const Json& value);
 
 // Errors start with `name`.
-void require_enforceable(std::span<const Tool> tools, const std::string& name);
+void validate_tool_schemas(std::span<const Tool> tools, const std::string& name);
 std::vector<Tool> to_tools(const Json& list, const std::string& name);
 std::vector<ToolCall> to_calls(const Json& list, const std::string& name);
 

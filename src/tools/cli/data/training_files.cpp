@@ -17,15 +17,16 @@ namespace {
 
 constexpr std::string_view kBlank = " \t\n";
 
-struct Reading {
-  Wanted wanted;
+struct ReadState {
+  RecordKind kind;
   TrainingFiles files{};
 };
 
-void add_text(std::string text, const std::string& name, Reading& reading) {
-  if (reading.wanted == Wanted::kRequests) about(name, [&] { train::refuse_rendered_chat(text); });
-  reading.files.data.texts.push_back(std::move(text));
-  reading.files.text_names.push_back(name);
+void add_text(std::string text, const std::string& name, ReadState& state) {
+  if (state.kind == RecordKind::kRequests)
+    with_error_prefix(name, [&] { train::refuse_rendered_chat(text); });
+  state.files.data.texts.push_back(std::move(text));
+  state.files.text_names.push_back(name);
 }
 
 // Records exported from a spreadsheet often have capitalized keys.
@@ -40,12 +41,12 @@ Json with_lower_case_keys(Json record) {
   return record;
 }
 
-void add_record(const Json& given, const std::string& name, Reading& reading) {
+void add_record(const Json& given, const std::string& name, ReadState& state) {
   const Json record = with_lower_case_keys(given);
-  TrainingFiles& files = reading.files;
-  if (reading.wanted == Wanted::kPreferences) return files.preferences.push_back(to_preference(record, name));
-  if (is_text_record(record)) return add_text(text_field(record, "text", name), name, reading);
-  auto [messages, options] = (reading.wanted == Wanted::kRequests ? to_request : to_chat)(record, name);
+  TrainingFiles& files = state.files;
+  if (state.kind == RecordKind::kPreferences) return files.preferences.push_back(to_preference(record, name));
+  if (is_text_record(record)) return add_text(text_field(record, "text", name), name, state);
+  auto [messages, options] = (state.kind == RecordKind::kRequests ? to_request : to_chat)(record, name);
   if (!options.tools.empty() || options.thinking || !options.masked.empty() || options.is_completion)
     files.data.chat_options[files.data.chats.size()] = std::move(options);
   files.data.chats.push_back(std::move(messages));
@@ -54,12 +55,12 @@ void add_record(const Json& given, const std::string& name, Reading& reading) {
   files.categories.push_back(has_category ? record["category"].get<std::string>() : "");
 }
 
-void add_document(const Json& document, const std::string& path, Reading& reading) {
+void add_document(const Json& document, const std::string& path, ReadState& state) {
   if (!document.is_array() || (!document.empty() && is_message(document[0])))
-    return add_record(document, path, reading);
+    return add_record(document, path, state);
   if (document.empty()) fail(ErrorCode::kInvalidArgument, "{} holds no records", path);
   for (std::size_t index = 0; index < document.size(); ++index)
-    add_record(document[index], fmt::format("{}: entry {}", path, index + 1), reading);
+    add_record(document[index], fmt::format("{}: entry {}", path, index + 1), state);
 }
 
 bool opens_an_object(std::string_view content) {
@@ -69,7 +70,7 @@ bool opens_an_object(std::string_view content) {
   return quote != std::string_view::npos && content[quote] == '"';
 }
 
-void add_file(const std::string& path, Reading& reading) {
+void add_file(const std::string& path, ReadState& state) {
   refuse_by_extension(path);
   const std::string text = read_text_file(path, LineEnds::kUnix, refuse_by_content);
   if (text.find('\0') != std::string::npos)
@@ -80,33 +81,33 @@ void add_file(const std::string& path, Reading& reading) {
   const std::string_view content =
       std::string_view(text).substr(start, text.find_last_not_of(kBlank) + 1 - start);
   const std::string extension = lower_case(std::filesystem::path(path).extension().string());
-  const auto add = [&](const Json& record, const std::string& name) { add_record(record, name, reading); };
-  const bool says_lines = extension == ".jsonl" || extension == ".ndjson";
-  if (!says_lines && extension != ".json" && !opens_an_object(content)) {
+  const auto add = [&](const Json& record, const std::string& name) { add_record(record, name, state); };
+  const bool has_jsonl_extension = extension == ".jsonl" || extension == ".ndjson";
+  if (!has_jsonl_extension && extension != ".json" && !opens_an_object(content)) {
     if (extension == ".csv" || extension == ".tsv" || extension == ".tab" || starts_with_header(content))
       return for_each_row(text, path, add);
-    if (reading.wanted == Wanted::kPreferences)
+    if (state.kind == RecordKind::kPreferences)
       fail(ErrorCode::kInvalidArgument,
            R"({} is not JSON or CSV. Each record needs a "prompt", a "chosen" and a "rejected".)", path);
-    return add_text(std::string(content), path, reading);
+    return add_text(std::string(content), path, state);
   }
   // Tells one JSON document from JSON Lines: a multi-line document's first line is not valid JSON alone.
   const std::string_view first_line = content.substr(0, content.find('\n'));
   const bool is_document = first_line == content ? content.starts_with('[') : !Json::accept(first_line);
-  if (is_document && (!says_lines || Json::accept(content)))
-    return add_document(parse_json(text, path), path, reading);
+  if (is_document && (!has_jsonl_extension || Json::accept(content)))
+    return add_document(parse_json(text, path), path, state);
   for_each_json_line(text, path, add);
 }
 
 }  // namespace
 
-TrainingFiles read_training_files(const std::vector<std::string>& paths, Wanted wanted) {
-  Reading reading = {wanted};
-  for (const std::string& path : paths) add_file(path, reading);
-  return std::move(reading.files);
+TrainingFiles read_training_files(const std::vector<std::string>& paths, RecordKind kind) {
+  ReadState state = {kind};
+  for (const std::string& path : paths) add_file(path, state);
+  return std::move(state.files);
 }
 
-void fail_naming_record(const TrainingFiles& files, const Failure& failure) {
+void fail_with_record_location(const TrainingFiles& files, const Failure& failure) {
   const std::string_view message = failure.what();
   const bool is_chat = message.starts_with("chat ");
   const std::vector<std::string>& names = is_chat ? files.chat_names : files.text_names;

@@ -18,19 +18,20 @@ struct TrainingFiles {
 };
 
 // How records are read: as chats with a reply to train on, as requests to answer, or as preference pairs.
-enum class Wanted { kReplies, kRequests, kPreferences };
+enum class RecordKind { kReplies, kRequests, kPreferences };
 
-TrainingFiles read_training_files(const std::vector<std::string>& paths, Wanted wanted = Wanted::kReplies);
+TrainingFiles read_training_files(const std::vector<std::string>& paths,
+                                  RecordKind kind = RecordKind::kReplies);
 
 // Rethrows a library error about "chat 7" or "text 7" with that record's file and line in its place.
-[[noreturn]] void fail_naming_record(const TrainingFiles& files, const Failure& failure);
+[[noreturn]] void fail_with_record_location(const TrainingFiles& files, const Failure& failure);
 
 template <class Body>
-auto naming_records(const TrainingFiles& files, const Body& body) {
+auto with_record_locations(const TrainingFiles& files, const Body& body) {
   try {
     return body();
   } catch (const Failure& failure) {
-    fail_naming_record(files, failure);
+    fail_with_record_location(files, failure);
   }
 }
 

@@ -21,7 +21,7 @@ class Fetcher {
 
   // Returns the commit. Files after the first are requested by commit, in case the branch moves meanwhile.
   std::string fetch_main(const FetchOptions& options) {
-    const std::optional<RemoteFile> config = remote_.describe("main", kConfigFile);
+    const std::optional<RemoteFile> config = remote_.file_metadata("main", kConfigFile);
     if (!config) {
       fail(ErrorCode::kNotFound,
            "{} is not a folder here, and {} has no such model with a {} (404). Check the name.", repo_,
@@ -55,7 +55,7 @@ class Fetcher {
 
   void require(const std::string& commit, const std::string& name) {
     if (cache_.has(commit, name)) return;
-    const std::optional<RemoteFile> file = remote_.describe(commit, name);
+    const std::optional<RemoteFile> file = remote_.file_metadata(commit, name);
     if (!file) {
       fail(ErrorCode::kNotFound, "{} has no {} on {} (404). Choose a model that has one.", repo_, name,
            remote_.host());
@@ -66,7 +66,7 @@ class Fetcher {
   bool fetch_if_present(const std::string& commit, const std::string& name) {
     if (cache_.has(commit, name)) return true;
     if (cache_.is_known_absent(commit, name)) return false;
-    const std::optional<RemoteFile> file = remote_.describe(commit, name);
+    const std::optional<RemoteFile> file = remote_.file_metadata(commit, name);
     if (file) {
       store(*file);
     } else {
@@ -108,10 +108,10 @@ std::optional<std::string> first_missing(const RepoCache& cache, const std::stri
 // short timeout, since the model must also start offline. The results are cached.
 void try_optional_files(Settings settings, const std::string& repo, const std::string& commit) {
   const RepoCache cache(settings.cache, repo);
-  const auto is_settled = [&](const char* name) {
+  const auto is_resolved = [&](const char* name) {
     return cache.has(commit, name) || cache.is_known_absent(commit, name);
   };
-  if (std::ranges::all_of(kOptionalFiles, is_settled)) return;
+  if (std::ranges::all_of(kOptionalFiles, is_resolved)) return;
   settings.attempts = 1;
   settings.metadata_timeout = settings.download_timeout = std::chrono::seconds(2);
   if (!guarded([&] { Fetcher(settings, repo).fetch_optional_files(commit); })) fail_if_interrupted();

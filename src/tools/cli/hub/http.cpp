@@ -34,13 +34,13 @@ std::string origin_of(const std::string& url, unsigned port_flags = CURLU_DEFAUL
 }
 
 // One request in flight. Exceptions must not unwind through libcurl, so they are stored in `thrown`.
-struct Exchange {
+struct Transfer {
   CURL* curl = nullptr;
   const HttpClient::BodySink* sink = nullptr;
   Response response{};
   std::exception_ptr thrown{};
 
-  void take_header(std::string_view line) {
+  void on_header(std::string_view line) {
     if (line.starts_with("HTTP/")) response.headers.clear();  // those of a proxy or an interim response
     const std::size_t colon = line.find(':');
     if (colon == std::string_view::npos) return;
@@ -49,20 +49,20 @@ struct Exchange {
     response.headers[lower_case(line.substr(0, colon))] = value;
   }
 
-  void take_body(std::string_view piece) {
+  void on_body(std::string_view chunk) {
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &response.status);
-    if (sink != nullptr && (response.status == 200 || response.status == 206)) (*sink)(response, piece);
+    if (sink != nullptr && (response.status == 200 || response.status == 206)) (*sink)(response, chunk);
   }
 };
 
-template <void (Exchange::*Take)(std::string_view)>
-std::size_t deliver(char* data, std::size_t /*one*/, std::size_t size, void* context) {
-  auto& exchange = *static_cast<Exchange*>(context);
+template <void (Transfer::*Handler)(std::string_view)>
+std::size_t curl_callback(char* data, std::size_t /*one*/, std::size_t size, void* context) {
+  auto& transfer = *static_cast<Transfer*>(context);
   try {
-    (exchange.*Take)({data, size});
+    (transfer.*Handler)({data, size});
     return size;
   } catch (...) {
-    exchange.thrown = std::current_exception();
+    transfer.thrown = std::current_exception();
     return 0;
   }
 }
@@ -125,13 +125,13 @@ HttpClient::HttpClient(const Settings& settings)
   }
 }
 
-Response HttpClient::head(const std::string& path) { return follow(path, 0, nullptr); }
+Response HttpClient::head(const std::string& path) { return follow_redirects(path, 0, nullptr); }
 
 Response HttpClient::get(const std::string& path, std::uint64_t offset, const BodySink& sink) {
-  return follow(path, offset, &sink);
+  return follow_redirects(path, offset, &sink);
 }
 
-Response HttpClient::follow(const std::string& path, std::uint64_t offset, const BodySink* sink) {
+Response HttpClient::follow_redirects(const std::string& path, std::uint64_t offset, const BodySink* sink) {
   std::string url = settings_.endpoint + path;
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
     Response response = request(url, offset, sink);
@@ -149,14 +149,14 @@ Response HttpClient::follow(const std::string& path, std::uint64_t offset, const
 Response HttpClient::request(const std::string& url, std::uint64_t offset, const BodySink* sink) {
   fail_if_interrupted();
   CURL* curl = curl_.get();
-  Exchange exchange{.curl = curl, .sink = sink};
+  Transfer transfer{.curl = curl, .sink = sink};
   curl_easy_reset(curl);
   curl_easy_setopt(curl, CURLOPT_URL, url.c_str());
   curl_easy_setopt(curl, CURLOPT_USERAGENT, "kinglet");
-  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, deliver<&Exchange::take_header>);
-  curl_easy_setopt(curl, CURLOPT_HEADERDATA, &exchange);
-  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, deliver<&Exchange::take_body>);
-  curl_easy_setopt(curl, CURLOPT_WRITEDATA, &exchange);
+  curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, curl_callback<&Transfer::on_header>);
+  curl_easy_setopt(curl, CURLOPT_HEADERDATA, &transfer);
+  curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, curl_callback<&Transfer::on_body>);
+  curl_easy_setopt(curl, CURLOPT_WRITEDATA, &transfer);
   curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, stop_if_interrupted);
   curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
   curl_easy_setopt(curl, CURLOPT_ACCEPT_ENCODING, "identity");  // lengths and ranges must be the file's own
@@ -170,21 +170,21 @@ Response HttpClient::request(const std::string& url, std::uint64_t offset, const
     curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT, static_cast<long>(settings_.metadata_timeout.count()));
   } else {
-    const auto patience = static_cast<long>(settings_.download_timeout.count());
-    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, patience);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, patience);
+    const auto timeout_seconds = static_cast<long>(settings_.download_timeout.count());
+    curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, timeout_seconds);
+    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, timeout_seconds);
     curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1L);
     if (offset > 0) curl_easy_setopt(curl, CURLOPT_RANGE, fmt::format("{}-", offset).c_str());
   }
 
   const CURLcode code = curl_easy_perform(curl);
-  if (exchange.thrown) std::rethrow_exception(exchange.thrown);
+  if (transfer.thrown) std::rethrow_exception(transfer.thrown);
   if (code != CURLE_OK) fail_with_curl(code, origin_of(url, 0));
-  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &exchange.response.status);
+  curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &transfer.response.status);
   char* location = nullptr;
   curl_easy_getinfo(curl, CURLINFO_REDIRECT_URL, &location);
-  if (location != nullptr) exchange.response.location = location;
-  return std::move(exchange.response);
+  if (location != nullptr) transfer.response.location = location;
+  return std::move(transfer.response);
 }
 
 }  // namespace kinglet::cli::hub

@@ -40,7 +40,7 @@ struct Response {
 // The token is sent only to the endpoint's scheme, host and port. Paths are relative to the endpoint.
 class HttpClient {
  public:
-  using BodySink = std::function<void(const Response& response, std::string_view piece)>;
+  using BodySink = std::function<void(const Response& response, std::string_view chunk)>;
 
   explicit HttpClient(const Settings& settings);
 
@@ -54,7 +54,7 @@ class HttpClient {
   const std::string& host() const { return host_; }
 
  private:
-  Response follow(const std::string& path, std::uint64_t offset, const BodySink* sink);
+  Response follow_redirects(const std::string& path, std::uint64_t offset, const BodySink* sink);
   Response request(const std::string& url, std::uint64_t offset, const BodySink* sink);
 
   Settings settings_;

@@ -6,8 +6,8 @@
 namespace kinglet::cli::hub {
 namespace {
 
-bool is_word(std::string_view text, std::size_t longest, std::string_view punctuation) {
-  return !text.empty() && text.size() <= longest && text.front() != '.' && text.front() != '-' &&
+bool is_safe_name(std::string_view text, std::size_t max_length, std::string_view punctuation) {
+  return !text.empty() && text.size() <= max_length && text.front() != '.' && text.front() != '-' &&
          std::ranges::all_of(text, [&](char c) {
            return std::isalnum(static_cast<unsigned char>(c)) != 0 ||
                   punctuation.find(c) != std::string_view::npos;
@@ -19,8 +19,8 @@ bool is_word(std::string_view text, std::size_t longest, std::string_view punctu
 // The cache layout encodes the slash as "--", so the hub forbids that in names.
 bool is_repo_name(std::string_view name) {
   const std::size_t slash = name.find('/');
-  return slash != std::string_view::npos && is_word(name.substr(0, slash), 96, "._-") &&
-         is_word(name.substr(slash + 1), 96, "._-") && name.find("--") == std::string_view::npos &&
+  return slash != std::string_view::npos && is_safe_name(name.substr(0, slash), 96, "._-") &&
+         is_safe_name(name.substr(slash + 1), 96, "._-") && name.find("--") == std::string_view::npos &&
          name.find("..") == std::string_view::npos;
 }
 
@@ -29,10 +29,10 @@ bool is_commit(std::string_view name) {
 }
 
 // Dots are forbidden, so that no ETag can name another blob's ".incomplete" file.
-bool is_etag(std::string_view name) { return is_word(name, 128, "_-"); }
+bool is_etag(std::string_view name) { return is_safe_name(name, 128, "_-"); }
 
 bool is_shard_name(std::string_view name) {
-  return is_word(name, 200, "._-") && name.ends_with(".safetensors");
+  return is_safe_name(name, 200, "._-") && name.ends_with(".safetensors");
 }
 
 }  // namespace kinglet::cli::hub

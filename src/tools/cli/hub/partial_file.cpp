@@ -43,7 +43,7 @@ void PartialFile::commit() {
     fail_to_write();
   }
   if (std::rename(incomplete_.c_str(), path_.c_str()) != 0) fail_to_write();
-  sync_name(path_);
+  sync_parent_folder(path_);
 }
 
 void PartialFile::fail_to_write() const {

@@ -13,8 +13,8 @@
 namespace kinglet::cli::hub {
 namespace {
 
-constexpr int kMaxDamagedDownloads = 2;    // the first may be corrupt from transit or from a resumed part
-constexpr int kRateLimitPauseFactor = 10;  // for a 429 that does not say how long to wait
+constexpr int kMaxDamagedDownloads = 2;      // the first may be corrupt from transit or from a resumed part
+constexpr int kRateLimitBackoffFactor = 10;  // for a 429 that does not say how long to wait
 
 std::optional<std::uint64_t> parse_count(std::string_view text) {
   std::uint64_t count = 0;
@@ -30,12 +30,12 @@ std::string bare_etag(std::string etag) {
 }
 
 // The file offset of a response's body, and the total file size that the response reports.
-struct Extent {
+struct ContentRange {
   std::optional<std::uint64_t> start;
   std::optional<std::uint64_t> total;
 };
 
-Extent extent_of(const Response& response) {
+ContentRange content_range_of(const Response& response) {
   if (response.status == 200) return {0, parse_count(response.header("content-length"))};
   const std::string range = response.header("content-range");  // "bytes 100-999/1000"
   const std::size_t start = range.find(' ') + 1;
@@ -54,14 +54,14 @@ class Receiver {
   bool done() const { return size_ == partial_.size(); }
   void expect_response() { begun_ = false; }
 
-  void take(const Response& response, std::string_view piece) {
-    if (!std::exchange(begun_, true)) begin(extent_of(response));
+  void on_chunk(const Response& response, std::string_view chunk) {
+    if (!std::exchange(begun_, true)) begin(content_range_of(response));
     if (!size_) fail(ErrorCode::kDamaged, "the server does not say how long it is. Check HF_ENDPOINT.");
-    if (partial_.size() + piece.size() > *size_) {
+    if (partial_.size() + chunk.size() > *size_) {
       start_over(fmt::format("the server sent more than its {} bytes", with_commas(*size_)));
     }
-    if (piece.empty()) return;
-    partial_.append(piece);
+    if (chunk.empty()) return;
+    partial_.append(chunk);
     bar_.show(static_cast<double>(partial_.size()) / static_cast<double>(*size_),
               fmt::format("{} of {} MB", partial_.size() / 1_MB, *size_ / 1_MB));
   }
@@ -72,14 +72,14 @@ class Receiver {
   }
 
  private:
-  void begin(const Extent& extent) {
-    if (extent.total && size_ && *extent.total != *size_) {
+  void begin(const ContentRange& range) {
+    if (range.total && size_ && *range.total != *size_) {
       throw TransientFailure(fmt::format("the server offers {} bytes where it announced {}",
-                                         with_commas(*extent.total), with_commas(*size_)));
+                                         with_commas(*range.total), with_commas(*size_)));
     }
-    if (!size_) size_ = extent.total;
-    if (extent.start == 0U) partial_.clear();  // a server may ignore Range
-    if (extent.start != partial_.size()) start_over("the server sent another part than was asked for");
+    if (!size_) size_ = range.total;
+    if (range.start == 0U) partial_.clear();  // a server may ignore Range
+    if (range.start != partial_.size()) start_over("the server sent another part than was asked for");
   }
 
   std::optional<std::uint64_t> size_;
@@ -93,8 +93,8 @@ class Receiver {
 RemoteRepo::RemoteRepo(const Settings& settings, std::string repo)
     : settings_(settings), repo_(std::move(repo)), http_(settings) {}
 
-std::optional<RemoteFile> RemoteRepo::describe(const std::string& revision, const std::string& name) {
-  return about(subject(name), [&]() -> std::optional<RemoteFile> {
+std::optional<RemoteFile> RemoteRepo::file_metadata(const std::string& revision, const std::string& name) {
+  return with_error_prefix(error_prefix(name), [&]() -> std::optional<RemoteFile> {
     Response response;
     const auto attempt = [&] {
       response = http_.head(path_of(revision, name));
@@ -118,7 +118,7 @@ std::optional<RemoteFile> RemoteRepo::describe(const std::string& revision, cons
 }
 
 void RemoteRepo::download(const RemoteFile& file, const std::filesystem::path& destination) {
-  about(subject(file.name), [&] {
+  with_error_prefix(error_prefix(file.name), [&] {
     PartialFile partial(destination);
     for (int downloads = 1;; ++downloads) {
       receive(file, partial);
@@ -143,10 +143,10 @@ void RemoteRepo::receive(const RemoteFile& file, PartialFile& partial) {
     // Each attempt starts at the hub, since the signed URL that it redirects to expires.
     const Response response =
         http_.get(path_of(file.commit, file.name), partial.size(),
-                  [&](const Response& head, std::string_view piece) { receiver.take(head, piece); });
+                  [&](const Response& head, std::string_view chunk) { receiver.on_chunk(head, chunk); });
     if (response.status == 416) receiver.start_over("the server refused to resume");
     check_status(response);
-    receiver.take(response, {});  // an empty body never reaches the sink
+    receiver.on_chunk(response, {});  // an empty body never reaches the sink
     if (!receiver.done()) throw TransientFailure(fmt::format("the connection to {} was cut", host()));
   };
   retry(attempt, [&] { return partial.size(); });
@@ -156,7 +156,7 @@ std::string RemoteRepo::path_of(const std::string& revision, const std::string& 
   return fmt::format("/{}/resolve/{}/{}", repo_, revision, name);
 }
 
-std::string RemoteRepo::subject(const std::string& name) const {
+std::string RemoteRepo::error_prefix(const std::string& name) const {
   return fmt::format("cannot download {} of {}", name, repo_);
 }
 
@@ -178,23 +178,24 @@ void RemoteRepo::check_status(const Response& response) const {
 }
 
 // Exponential backoff. Fails instead if the attempts are used up or the server asks for too long a wait.
-void RemoteRepo::pause_after(const TransientFailure& failure, int failures, bool can_resume) const {
-  const std::chrono::seconds asked = failure.retry_after.value_or(std::chrono::seconds(0));
+void RemoteRepo::back_off(const TransientFailure& failure, int failures, bool can_resume) const {
+  const std::chrono::seconds requested_delay = failure.retry_after.value_or(std::chrono::seconds(0));
   const std::string cause = fmt::format("{}{}", failure.what(), failure.is_rate_limit ? " (rate limit)" : "");
-  if (failures >= settings_.attempts || asked > settings_.max_retry_after) {
+  if (failures >= settings_.attempts || requested_delay > settings_.max_retry_after) {
     std::string remedy = failure.is_rate_limit ? "Wait a few minutes" : "Check the network";
-    if (asked.count() > 0) remedy = fmt::format("Wait {} seconds, as it asks,", with_commas(asked.count()));
+    if (requested_delay.count() > 0)
+      remedy = fmt::format("Wait {} seconds, as it asks,", with_commas(requested_delay.count()));
     fail(ErrorCode::kIo, "{}. {} and run the command again{}.{}", cause, remedy,
          can_resume ? " to resume" : "",
          failure.is_rate_limit && settings_.token.empty() ? " With HF_TOKEN set, the limit is higher." : "");
   }
-  std::chrono::milliseconds pause = settings_.first_pause * (1 << (failures - 1));
-  if (failure.is_rate_limit && !failure.retry_after) pause *= kRateLimitPauseFactor;
-  pause = std::max<std::chrono::milliseconds>(pause, asked);
-  if (asked.count() > 0 || failure.is_rate_limit)
+  std::chrono::milliseconds delay = settings_.initial_backoff * (1 << (failures - 1));
+  if (failure.is_rate_limit && !failure.retry_after) delay *= kRateLimitBackoffFactor;
+  delay = std::max<std::chrono::milliseconds>(delay, requested_delay);
+  if (requested_delay.count() > 0 || failure.is_rate_limit)
     print_note(
-        fmt::format("{}. Trying again in {:g} s.", cause, std::chrono::duration<double>(pause).count()));
-  pause_for(pause);
+        fmt::format("{}. Trying again in {:g} s.", cause, std::chrono::duration<double>(delay).count()));
+  interruptible_sleep(delay);
 }
 
 // An attempt that gets further than all earlier ones resets the count, since a long download may drop often.
@@ -210,7 +211,7 @@ void RemoteRepo::retry(const std::function<void()>& attempt,
         furthest = progress();
         failures = 1;
       }
-      pause_after(failure, failures, progress() > 0);
+      back_off(failure, failures, progress() > 0);
     }
   }
 }

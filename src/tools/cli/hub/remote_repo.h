@@ -25,7 +25,7 @@ class RemoteRepo {
   RemoteRepo(const Settings& settings, std::string repo);
 
   // None if there is no such file. The commit and etag are safe to use in paths.
-  std::optional<RemoteFile> describe(const std::string& revision, const std::string& name);
+  std::optional<RemoteFile> file_metadata(const std::string& revision, const std::string& name);
   // Resumes any partial download. `destination` appears only once it has the right length and hash.
   void download(const RemoteFile& file, const std::filesystem::path& destination);
 
@@ -33,10 +33,10 @@ class RemoteRepo {
 
  private:
   std::string path_of(const std::string& revision, const std::string& name) const;
-  std::string subject(const std::string& name) const;
+  std::string error_prefix(const std::string& name) const;
   void receive(const RemoteFile& file, PartialFile& partial);  // until it has the right length
   void check_status(const Response& response) const;
-  void pause_after(const TransientFailure& failure, int failures, bool can_resume) const;
+  void back_off(const TransientFailure& failure, int failures, bool can_resume) const;
   void retry(const std::function<void()>& attempt, const std::function<std::uint64_t()>& progress) const;
 
   Settings settings_;

@@ -17,9 +17,9 @@ struct Settings {
   std::string ca_file;                      // both empty: libcurl's defaults
   std::string ca_folder;
 
-  int attempts = 4;                            // consecutive, without progress
-  std::chrono::milliseconds first_pause{500};  // doubles with each failed attempt
-  std::chrono::seconds max_retry_after{600};   // the hub's rate limits last five minutes
+  int attempts = 4;                                // consecutive, without progress
+  std::chrono::milliseconds initial_backoff{500};  // doubles with each failed attempt
+  std::chrono::seconds max_retry_after{600};       // the hub's rate limits last five minutes
 };
 
 Settings settings_from_environment();

@@ -31,7 +31,7 @@ AdaptedModel open_adapted(const ModelRequest& request, const AdapterRequest& ada
     note_other_base_model(paths[index], model, request.name);
   }
   session.draft = DraftSource(draft, request, model).options();
-  about("--adapter", [&] { runtime::make_stack(engine, session.adapters); });
+  with_error_prefix("--adapter", [&] { runtime::make_stack(engine, session.adapters); });
   if (draft == "auto" && session.draft.shared &&
       engine.estimate_memory(session).least > limit_from(request.options.memory)) {
     print_note("going on without the draft: --memory has no room for it");

@@ -24,10 +24,10 @@ void create_folders(const std::filesystem::path& folder) {
   if (error) fail(ErrorCode::kIo, "cannot create {}: {}", folder.string(), error.message());
 }
 
-FileLock::FileLock(const std::filesystem::path& path, const std::string& work, Afterwards afterwards)
-    : to_remove_(afterwards == Afterwards::kRemove ? path : "") {
+FileLock::FileLock(const std::filesystem::path& path, const std::string& activity, OnUnlock on_unlock)
+    : to_remove_(on_unlock == OnUnlock::kRemove ? path : "") {
   if (path.has_parent_path()) create_folders(path.parent_path());
-  ProgressBar bar(fmt::format("Waiting for another process to {}", work));
+  ProgressBar bar(fmt::format("Waiting for another process to {}", activity));
   for (;;) {
     descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
     if (descriptor_ < 0) fail_with_errno("write", path.string());
@@ -37,7 +37,7 @@ FileLock::FileLock(const std::filesystem::path& path, const std::string& work, A
     errno = cause;
     if (cause != 0 && cause != EWOULDBLOCK) fail_with_errno("lock", path.string());
     bar.show(0);
-    pause_for(std::chrono::milliseconds(50));
+    interruptible_sleep(std::chrono::milliseconds(50));
   }
 }
 

@@ -15,10 +15,10 @@ void create_folders(const std::filesystem::path& folder);
 // that dies leaves no stale lock. An interrupt ends the wait.
 class FileLock {
  public:
-  enum class Afterwards { kKeep, kRemove };  // huggingface_hub expects its lock files to stay
+  enum class OnUnlock { kKeep, kRemove };  // huggingface_hub expects its lock files to stay
 
-  FileLock(const std::filesystem::path& path, const std::string& work,
-           Afterwards afterwards = Afterwards::kKeep);
+  FileLock(const std::filesystem::path& path, const std::string& activity,
+           OnUnlock on_unlock = OnUnlock::kKeep);
   FileLock(const FileLock&) = delete;
   FileLock& operator=(const FileLock&) = delete;
   ~FileLock();

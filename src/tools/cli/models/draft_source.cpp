@@ -17,7 +17,7 @@ bool is_keyword(const std::string& choice) {
   return choice == "off" || choice == "lookup" || choice == "auto";
 }
 
-bool names_a_draft(const std::filesystem::path& path) {
+bool is_draft_path(const std::filesystem::path& path) {
   if (!is_file(path)) return lower_case(path.extension().string()) == ".draft";
   return !is_packed_model(path);
 }
@@ -39,7 +39,7 @@ void require_draft_source(const std::string& choice) {
   if (is_keyword(choice) ||
       std::filesystem::status(choice, ignored).type() != std::filesystem::file_type::not_found)
     return;
-  if (hub::is_repo_name(choice) && !names_a_draft(choice)) return;
+  if (hub::is_repo_name(choice) && !is_draft_path(choice)) return;
   fail(ErrorCode::kNotFound,
        "--draft \"{}\": no such file or folder. Give off, lookup, auto, a file from `kinglet train draft`, "
        "or a smaller model.",
@@ -63,27 +63,28 @@ DraftSource::DraftSource(const std::string& choice, const ModelRequest& request,
     }
   } else if (is_keyword(choice)) {
     return;
-  } else if (names_a_draft(choice)) {
+  } else if (is_draft_path(choice)) {
     options_.shared = unwrap(SharedDraft::open(model, choice));
   } else {
-    ModelRequest small = {.name = choice, .options = request.options, .openmp = request.openmp};
-    small.options.memory = 0;
-    small.options.vocabulary.clear();
-    small_ = open_model(small);
-    if (request.options.memory > 0) share_memory(model, *small_, "the draft model");
+    ModelRequest draft_request = {.name = choice, .options = request.options, .openmp = request.openmp};
+    draft_request.options.memory = 0;
+    draft_request.options.vocabulary.clear();
+    draft_model_ = open_model(draft_request);
+    if (request.options.memory > 0) share_memory(model, *draft_model_, "the draft model");
   }
 }
 
 DraftOptions DraftSource::options() const {
   DraftOptions options = options_;
-  if (small_) options.drafter = unwrap(Drafter::from_model(model_, *small_));
+  if (draft_model_) options.drafter = unwrap(Drafter::from_model(model_, *draft_model_));
   return options;
 }
 
 std::uint64_t DraftSource::extra_bytes() const {
   if (!options_.lookup) return 0;
   runtime::Engine& engine = *runtime::Access::engine(model_);
-  const MemoryUse use = small_ ? unwrap(small_->estimate_memory()) : runtime::draft_file_memory(options_);
+  const MemoryUse use =
+      draft_model_ ? unwrap(draft_model_->estimate_memory()) : runtime::draft_file_memory(options_);
   return use.mapped + use.dirty + runtime::draft_head_bytes(engine, options_) + engine.verification_bytes();
 }
 

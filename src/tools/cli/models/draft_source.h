@@ -21,15 +21,15 @@ class DraftSource {
   // `model` is the one opened from `request`.
   DraftSource(const std::string& choice, const ModelRequest& request, const Model& model);
 
-  bool has_drafter() const { return options_.shared || small_; }  // other than lookup
-  DraftOptions options() const;                                   // call once per session
+  bool has_drafter() const { return options_.shared || draft_model_; }  // other than lookup
+  DraftOptions options() const;                                         // call once per session
   // The peak memory that drafting adds to one session.
   std::uint64_t extra_bytes() const;
 
  private:
   Model model_;
   DraftOptions options_;
-  std::optional<Model> small_;
+  std::optional<Model> draft_model_;
 };
 
 }  // namespace kinglet::cli

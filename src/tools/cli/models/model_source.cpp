@@ -34,7 +34,7 @@ ModelOptions options_of(const ModelRequest& request) {
       options.profile = *path;
   } else if (*request.profile != "off") {
     options.profile = *request.profile;
-    if (!format::is_listed(options.profile))
+    if (!format::entry_exists(options.profile))
       fail(ErrorCode::kNotFound, "\"{}\": no such file. `kinglet tune` writes a profile.", *request.profile);
   }
   // Validated here, or its errors would look like a damaged cached pack and cause a repack.
@@ -54,7 +54,7 @@ bool is_packed_model(const std::filesystem::path& file) {
   std::array<std::byte, format::kHeaderBytes> header{};
   return static_cast<bool>(guarded([&] {
     InputFile(file).read(0, header);
-    format::Container::announced_length(header, "", format::kModelFile);
+    format::Container::declared_length(header, "", format::kModelFile);
   }));
 }
 
@@ -76,15 +76,15 @@ std::optional<std::filesystem::path> source_folder(const std::string& name, Need
          "(OWNER/MODEL).",
          name);
   }
-  const CatchInterrupts catching;
-  hub::FetchOptions fetching{.weights = needs == Needs::kEverything};
-  if (fetching.weights) {
-    fetching.check_config = [&](const std::filesystem::path& config) {
+  const CatchInterrupts interrupt_guard;
+  hub::FetchOptions fetch_options{.weights = needs == Needs::kEverything};
+  if (fetch_options.weights) {
+    fetch_options.check_config = [&](const std::filesystem::path& config) {
       models::build_graph(
           models::Config(format::read_text(config, format::kMaxJsonFileBytes), name + "/config.json"));
     };
   }
-  std::filesystem::path folder = hub::fetch(hub::settings_from_environment(), name, fetching);
+  std::filesystem::path folder = hub::fetch(hub::settings_from_environment(), name, fetch_options);
   fail_if_interrupted();
   return folder;
 }
@@ -94,12 +94,12 @@ Model open_model(const ModelRequest& request, const SessionOptions& session) {
   if (!request.options.vocabulary.empty())
     std::ignore = InputFile(request.options.vocabulary);  // before a long download
   const std::optional<std::filesystem::path> folder = source_folder(request.name, Needs::kEverything);
-  const CatchInterrupts catching;
+  const CatchInterrupts interrupt_guard;
   const auto open_folder = [&] {
     return open_cached_pack(*folder, request.bits.value_or(kAutoBits), options,
                             {request.options.memory, session});
   };
-  Model model = folder ? unwrap(with_hub_remedy(guarded(open_folder), request.name, *folder))
+  Model model = folder ? unwrap(with_redownload_hint(guarded(open_folder), request.name, *folder))
                        : open_verified(request.name, options);
   fail_if_interrupted();
   if (request.bits && *request.bits != kAutoBits && *request.bits != model.info().bits) {
@@ -127,7 +127,7 @@ void share_memory(const Model& first, const Model& second, std::string_view purp
   runtime::Access::engine(first)->pool().reserve(bytes, purpose);
 }
 
-Model open_beside(const ModelRequest& first, const std::string& name, const char* bits) {
+Model open_secondary_model(const ModelRequest& first, const std::string& name, const char* bits) {
   ModelRequest request = first;
   request.name = name;
   request.bits = source_folder(name, Needs::kEverything) ? std::optional(bits) : std::nullopt;

@@ -38,11 +38,12 @@ void share_memory(const Model& first, const Model& second, std::string_view purp
 
 // Opens a second model, such as a reference or a teacher, with the first one's threads and kernels but
 // without its --memory or --vocabulary. `bits` applies unless it is already packed.
-Model open_beside(const ModelRequest& first, const std::string& name, const char* bits);
+Model open_secondary_model(const ModelRequest& first, const std::string& name, const char* bits);
 
 // A file in the hub cache is never downloaded twice, so an error about a damaged one must say what to delete.
 template <class T>
-Result<T> with_hub_remedy(Result<T> result, const std::string& name, const std::filesystem::path& folder) {
+Result<T> with_redownload_hint(Result<T> result, const std::string& name,
+                               const std::filesystem::path& folder) {
   if (result || folder == name || result.error().code() != ErrorCode::kDamaged) return result;
   return Error(ErrorCode::kDamaged, result.error().message() + " (To download it again, delete " +
                                         folder.parent_path().parent_path().string() + ")");

@@ -17,7 +17,7 @@ namespace {
 constexpr int kUsefulContext = 512;
 constexpr std::uint64_t kWeightsPerStepByte = 16;  // a step is half a bit per weight
 
-std::uint64_t bytes_beside_file(const Model& model, const SessionOptions& session) {
+std::uint64_t runtime_memory_bytes(const Model& model, const SessionOptions& session) {
   const int context = model.info().trained_context > kUsefulContext ? kUsefulContext : 0;
   const MemoryUse useful = unwrap(model.estimate_memory({.context = context}));
   return std::max(useful.mapped + useful.dirty, unwrap(model.estimate_memory(session)).least) -
@@ -37,25 +37,26 @@ bool has_room_for_a_session(const Model& model, const PackBudget& budget) {
 std::optional<ReducedSize> reduced_size(const Model& model, const PackBudget& budget) {
   const runtime::Engine& engine = *runtime::Access::engine(model);
   const graph::Graph& graph = engine.graph();
-  const std::uint64_t besides =
-      model.info().file_bytes - quantize::matrix_bytes(graph, quantize::widths_of(engine.weights()));
+  const std::uint64_t non_matrix_bytes =
+      model.info().file_bytes - quantize::matrix_bytes(graph, quantize::bit_widths_of(engine.weights()));
   const std::uint64_t smallest =
-      besides + quantize::matrix_bytes(graph, quantize::Bits::named("4").widths(graph));
-  const std::uint64_t usual =
-      besides + quantize::default_matrix_bytes(graph, besides, engine.description().history.source_bits);
-  const std::uint64_t beside_file = bytes_beside_file(model, budget.session);
-  const std::uint64_t room = std::max(budget.memory - std::min(budget.memory, beside_file), smallest);
-  if (usual <= room) return std::nullopt;
+      non_matrix_bytes + quantize::matrix_bytes(graph, quantize::BitsPreset::named("4").bit_widths(graph));
+  const std::uint64_t default_bytes =
+      non_matrix_bytes +
+      quantize::default_matrix_bytes(graph, non_matrix_bytes, engine.description().history.source_bits);
+  const std::uint64_t runtime_bytes = runtime_memory_bytes(model, budget.session);
+  const std::uint64_t available = std::max(budget.memory - std::min(budget.memory, runtime_bytes), smallest);
+  if (default_bytes <= available) return std::nullopt;
 
   const std::uint64_t step_bytes = graph.parameters() / kWeightsPerStepByte + 1;
-  const std::uint64_t step = (room - smallest) / step_bytes;
+  const std::uint64_t step = (available - smallest) / step_bytes;
   const std::uint64_t bytes = smallest + step * step_bytes;
   return ReducedSize{
       static_cast<int>(step), bytes,
       fmt::format("to leave room in --memory for the KV cache, this model is packed to {:.1f} MB. "
                   "The default packing has {:.1f} MB, and is used from a budget of {}.",
-                  static_cast<double>(bytes) / 1e6, static_cast<double>(usual) / 1e6,
-                  bytes_and_megabytes(usual + beside_file))};
+                  static_cast<double>(bytes) / 1e6, static_cast<double>(default_bytes) / 1e6,
+                  bytes_and_megabytes(default_bytes + runtime_bytes))};
 }
 
 }  // namespace kinglet::cli

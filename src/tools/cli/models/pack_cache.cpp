@@ -47,18 +47,19 @@ std::string stamp(const fs::path& path) {
 }
 
 // The cache file that holds the stamp that `path` had when it was verified.
-fs::path record_of(const fs::path& path) {
+fs::path verified_record_path(const fs::path& path) {
   return cache_root() / "verified" / digest(fs::weakly_canonical(fs::absolute(path)).string());
 }
 
-std::string state_of(const fs::path& folder) {
-  std::string state = fmt::format("{} {}\n", KINGLET_VERSION, kPackVersion);
-  for (const fs::path& file : packing_inputs(folder)) state += file.filename().string() + ' ' + stamp(file);
-  return digest(state);
+std::string folder_fingerprint(const fs::path& folder) {
+  std::string fingerprint = fmt::format("{} {}\n", KINGLET_VERSION, kPackVersion);
+  for (const fs::path& file : packing_inputs(folder))
+    fingerprint += file.filename().string() + ' ' + stamp(file);
+  return digest(fingerprint);
 }
 
 // None for errors that repacking would fix.
-std::optional<Model> open_if_sound(const fs::path& path, const ModelOptions& options) {
+std::optional<Model> open_if_valid(const fs::path& path, const ModelOptions& options) {
   try {
     return open_verified(path, options);
   } catch (const Failure& failure) {
@@ -76,45 +77,48 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
 
 // The cached packs of one source folder at one `bits`. Each is named by the folder's fingerprint, and by its
 // size step if that is reduced.
-class Slot {
+class CachedPacks {
  public:
-  Slot(const fs::path& folder, const std::string& bits, const ModelOptions& options, const PackBudget& budget)
+  CachedPacks(const fs::path& folder, const std::string& bits, const ModelOptions& options,
+              const PackBudget& budget)
       : folder_(folder),
-        packing_{.bits = bits, .threads = options.threads},
+        pack_options_{.bits = bits, .threads = options.threads},
         options_(options),
         budget_(budget),
         prefix_(digest(fs::canonical(folder).string()) + '-'),
-        slot_(cache_root() / "packs" / (prefix_ + bits)),
-        state_(state_of(folder)) {}
+        cache_dir_(cache_root() / "packs" / (prefix_ + bits)),
+        fingerprint_(folder_fingerprint(folder)) {}
 
   Model open() {
     std::optional<Model> model = find();
     if (!model) {
-      const FileLock lock = about("the cache of packed models (set KINGLET_CACHE to move it)",
-                                  [&] { return FileLock(slot_ / "lock", "pack this model"); });
+      const FileLock lock =
+          with_error_prefix("the cache of packed models (set KINGLET_CACHE to move it)",
+                            [&] { return FileLock(cache_dir_ / "lock", "pack this model"); });
       model = find();  // another process may have packed it
-      if (!model) model = make();
+      if (!model) model = pack_and_open();
     }
     if (reduced_) print_note(reduced_->note);
     return *std::move(model);
   }
 
  private:
-  bool is_sized_by_budget() const { return budget_.memory > 0 && packing_.bits == kAutoBits; }
-  bool is_current(const fs::path& path) const { return path.filename().string().starts_with(state_); }
+  bool is_sized_by_budget() const { return budget_.memory > 0 && pack_options_.bits == kAutoBits; }
+  bool is_current(const fs::path& path) const { return path.filename().string().starts_with(fingerprint_); }
 
   fs::path path() const {
-    return slot_ / (reduced_ ? fmt::format("{}-{}.kinglet", state_, reduced_->step) : state_ + ".kinglet");
+    return cache_dir_ / (reduced_ ? fmt::format("{}-{}.kinglet", fingerprint_, reduced_->step)
+                                  : fingerprint_ + ".kinglet");
   }
 
   std::optional<Model> open_chosen() const {
-    return is_file(path()) ? open_if_sound(path(), options_) : std::nullopt;
+    return is_file(path()) ? open_if_valid(path(), options_) : std::nullopt;
   }
 
   // With a budget, any cached pack of the folder is enough to work out which size to open.
   std::optional<Model> find() {
     if (!is_sized_by_budget()) return open_chosen();
-    for (const fs::path& entry : entries_of(slot_)) {
+    for (const fs::path& entry : entries_of(cache_dir_)) {
       if (!is_current(entry) || entry.extension() != ".kinglet") continue;
       if (const Result<Model> other = Model::open(entry, options_)) {
         reduced_ = reduced_size(*other, budget_);
@@ -124,16 +128,16 @@ class Slot {
     return std::nullopt;
   }
 
-  Model make() {
+  Model pack_and_open() {
     ProgressBar bar("Packing, for this and later runs");
-    packing_.progress = bar.callback();
+    pack_options_.progress = bar.callback();
     if (budget_.memory > 0) {
       fit_to_budget();
       if (std::optional<Model> model = open_chosen()) return *std::move(model);
     }
     remove_outdated();
-    if (reduced_) packing_.size = reduced_->bytes;
-    unwrap(pack(folder_, path(), packing_));
+    if (reduced_) pack_options_.size = reduced_->bytes;
+    unwrap(pack(folder_, path(), pack_options_));
     bar.erase();
     Model model = open_verified(path(), options_);
     for (const std::string& note : pack_notes(model)) print_note(note);
@@ -141,38 +145,38 @@ class Slot {
   }
 
   void fit_to_budget() {
-    const quantize::PackEstimate outline = quantize::open_estimate(folder_, path(), packing_, options_);
-    const std::uint64_t least = unwrap(outline.model.estimate_memory(budget_.session)).least;
-    const bool is_packing_more = outline.packing_bytes > std::max(least, kUnbudgetedPackingBytes);
-    if (is_packing_more) require_memory(budget_.memory, outline.packing_bytes, "packing this model");
+    const quantize::PackEstimate estimate = quantize::open_estimate(folder_, path(), pack_options_, options_);
+    const std::uint64_t min_bytes = unwrap(estimate.model.estimate_memory(budget_.session)).least;
+    const bool packing_needs_more = estimate.packing_bytes > std::max(min_bytes, kUnbudgetedPackingBytes);
+    if (packing_needs_more) require_memory(budget_.memory, estimate.packing_bytes, "packing this model");
     // `min_bytes` allows for a system prompt that this run may not have, so try a real session first.
-    if (!has_room_for_a_session(outline.model, budget_))
-      require_memory(budget_.memory, least, "this model with the smallest cache");
-    if (is_sized_by_budget()) reduced_ = reduced_size(outline.model, budget_);
+    if (!has_room_for_a_session(estimate.model, budget_))
+      require_memory(budget_.memory, min_bytes, "this model with the smallest KV cache");
+    if (is_sized_by_budget()) reduced_ = reduced_size(estimate.model, budget_);
   }
 
   // Deletes packs from other Kinglet versions or older folder contents, which no run will ask for again. The
   // cache directories for other `bits` are not locked, so only their finished packs are deleted.
   void remove_outdated() const {
     std::error_code ignored;
-    for (const fs::path& slot : entries_of(slot_.parent_path())) {
-      if (!slot.filename().string().starts_with(prefix_)) continue;
-      for (const fs::path& entry : entries_of(slot)) {
+    for (const fs::path& cache_dir : entries_of(cache_dir_.parent_path())) {
+      if (!cache_dir.filename().string().starts_with(prefix_)) continue;
+      for (const fs::path& entry : entries_of(cache_dir)) {
         if (is_current(entry) || entry.filename() == "lock") continue;
-        if (slot != slot_ && entry.extension() != ".kinglet") continue;
-        fs::remove(record_of(entry), ignored);
+        if (cache_dir != cache_dir_ && entry.extension() != ".kinglet") continue;
+        fs::remove(verified_record_path(entry), ignored);
         fs::remove_all(entry, ignored);
       }
     }
   }
 
   fs::path folder_;
-  PackOptions packing_;
+  PackOptions pack_options_;
   const ModelOptions& options_;
   const PackBudget& budget_;
   std::string prefix_;  // shared by the folder's cache directories for all `bits`
-  fs::path slot_;
-  std::string state_;
+  fs::path cache_dir_;
+  std::string fingerprint_;
   std::optional<ReducedSize> reduced_;
 };
 
@@ -204,7 +208,7 @@ std::vector<fs::path> packing_inputs(const fs::path& folder) {
 Model open_verified(const fs::path& path, const ModelOptions& options) {
   const std::string before = stamp(path);
   Model model = unwrap(Model::open(path, options));
-  const Result<std::string> recorded = guarded([&] { return read_file(record_of(path), 1000); });
+  const Result<std::string> recorded = guarded([&] { return read_file(verified_record_path(path), 1000); });
   if (recorded && *recorded == before && stamp(path) == before) {
     runtime::Access::engine(model)->mark_verified();
     return model;
@@ -214,15 +218,15 @@ Model open_verified(const fs::path& path, const ModelOptions& options) {
   unwrap(model.verify(bar.callback()));
   // If the record cannot be written, the next run just verifies again.
   (void)guarded([&] {
-    create_folders(record_of(path).parent_path());
-    write_file(record_of(path), before, AtomicFile::Readers::kAny);
+    create_folders(verified_record_path(path).parent_path());
+    write_file(verified_record_path(path), before, AtomicFile::Readers::kAny);
   });
   return model;
 }
 
 Model open_cached_pack(const fs::path& folder, const std::string& bits, const ModelOptions& options,
                        const PackBudget& budget) {
-  return Slot(folder, bits, options, budget).open();
+  return CachedPacks(folder, bits, options, budget).open();
 }
 
 }  // namespace kinglet::cli

@@ -27,9 +27,9 @@ std::string remedy_for(const runtime::Engine& engine) {
   if (bits == "8") return "--bits f32";
   if (bits == "6") return "--bits 8";
   const std::vector<std::string>& options = engine.description().history.steps.back().options;
-  const bool can_try_harder = !engine.graph().is_classifier && std::ranges::count(options, "--effort") == 0;
+  const bool can_raise_effort = !engine.graph().is_classifier && std::ranges::count(options, "--effort") == 0;
   return fmt::format("--bits 8, or `kinglet pack` with a larger --size{}",
-                     can_try_harder ? " or with --effort good" : "");
+                     can_raise_effort ? " or with --effort good" : "");
 }
 
 }  // namespace

@@ -9,7 +9,7 @@
 namespace kinglet::cli {
 namespace {
 
-bool names_a_model(const std::filesystem::path& path) {
+bool is_model_path(const std::filesystem::path& path) {
   if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) return true;
   if (!is_file(path)) return hub::is_repo_name(path.string()) && path.extension() != ".reward";
   return is_packed_model(path);
@@ -18,11 +18,12 @@ bool names_a_model(const std::filesystem::path& path) {
 }  // namespace
 
 OpenedReward open_reward(const RewardRequest& reward, const ModelRequest& request, const Model& model) {
-  if (reward.model.empty() && !reward.file.empty() && names_a_model(reward.file))
+  if (reward.model.empty() && !reward.file.empty() && is_model_path(reward.file))
     return open_reward({.file = "", .model = reward.file}, request, model);
   const bool is_shared = reward.model.empty() || reward.model == request.name;
   const Model base =
-      is_shared ? model : open_beside(request, reward.model, request.bits.value_or(kAutoBits).c_str());
+      is_shared ? model
+                : open_secondary_model(request, reward.model, request.bits.value_or(kAutoBits).c_str());
   const RewardModel opened =
       unwrap(reward.file.empty() ? RewardModel::from_model(base) : RewardModel::open(base, reward.file));
   return {opened, runtime::Access::open(opened).file_bytes + (is_shared ? 0 : base.info().file_bytes),

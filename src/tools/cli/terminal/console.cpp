@@ -14,11 +14,11 @@
 namespace kinglet::cli {
 namespace {
 
-constexpr int kPatienceMilliseconds = 1000;
+constexpr int kWriteTimeoutMilliseconds = 1000;
 
 bool is_writable_soon(int descriptor) {
-  pollfd waiting = {descriptor, POLLOUT, 0};
-  return poll(&waiting, 1, kPatienceMilliseconds) != 0;
+  pollfd poll_fd = {descriptor, POLLOUT, 0};
+  return poll(&poll_fd, 1, kWriteTimeoutMilliseconds) != 0;
 }
 
 class Stream {
@@ -28,22 +28,22 @@ class Stream {
   bool write(std::string_view text) {
     if (isatty(descriptor_) == 0) return write_all(descriptor_, text);
     // A streamed CRLF may be split across two writes, so a trailing CR is held back.
-    std::string whole = std::string(holds_return_ ? "\r" : "").append(text);
-    holds_return_ = whole.ends_with('\r');
-    if (holds_return_) whole.pop_back();
+    std::string whole = std::string(has_pending_cr_ ? "\r" : "").append(text);
+    has_pending_cr_ = whole.ends_with('\r');
+    if (has_pending_cr_) whole.pop_back();
     return write_all(descriptor_, escape_controls(whole));
   }
 
  private:
   int descriptor_;
-  bool holds_return_ = false;
+  bool has_pending_cr_ = false;
 };
 
 Stream standard_output(STDOUT_FILENO);
 Stream standard_error(STDERR_FILENO);
 
 void print_line(std::string_view label, std::string_view message) {
-  print_aside(std::string(label) + escape_to_one_line(message) + '\n');
+  print_stderr(std::string(label) + escape_to_one_line(message) + '\n');
 }
 
 }  // namespace
@@ -54,9 +54,9 @@ bool write_all(int descriptor, std::string_view bytes) {
       errno = EAGAIN;
       return false;
     }
-    const ssize_t put = write(descriptor, bytes.data(), bytes.size());
-    if (put >= 0) {
-      bytes.remove_prefix(static_cast<std::size_t>(put));
+    const ssize_t written = write(descriptor, bytes.data(), bytes.size());
+    if (written >= 0) {
+      bytes.remove_prefix(static_cast<std::size_t>(written));
     } else if (errno == EAGAIN) {  // the parent may have made it non-blocking
       is_writable_soon(descriptor);
     } else if (errno != EINTR) {
@@ -72,7 +72,7 @@ void print(std::string_view text) {
 }
 
 // A failure here has nowhere to be reported.
-void print_aside(std::string_view text) { standard_error.write(text); }
+void print_stderr(std::string_view text) { standard_error.write(text); }
 
 void print_note(std::string_view message) { print_line("note: ", message); }
 

@@ -13,7 +13,7 @@ bool write_all(int descriptor, std::string_view bytes);
 void print(std::string_view text);
 
 // To standard error: the text, or exactly one line after "note: " or "error: ".
-void print_aside(std::string_view text);
+void print_stderr(std::string_view text);
 void print_note(std::string_view message);
 void print_error(std::string_view message);
 

@@ -21,7 +21,7 @@ std::string escape_controls(std::string_view text) {
   while (!text.empty()) {
     const text::Utf8Sequence next = text::first_sequence(text);
     const std::string_view bytes = text.substr(0, next.length);
-    if (next.state != text::Utf8Sequence::State::kWhole) {
+    if (next.state != text::Utf8Sequence::State::kValid) {
       for (const char byte : bytes) shown += fmt::format("\\x{:02x}", static_cast<unsigned char>(byte));
     } else if (is_control(next.code_point) && !text.starts_with("\r\n")) {
       shown += fmt::format("\\u{:04x}", static_cast<unsigned>(next.code_point));

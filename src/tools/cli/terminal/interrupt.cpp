@@ -15,7 +15,7 @@ std::atomic<bool> interrupt_seen = false;
 std::atomic<int> terminating_signal = 0;
 std::atomic<Reply*> running_reply = nullptr;
 
-void note_interrupt(int signal) {
+void handle_signal(int signal) {
   if (int none = 0; signal != SIGINT && !terminating_signal.compare_exchange_strong(none, signal)) return;
   interrupt_seen = true;
   if (Reply* const reply = running_reply) reply->cancel();  // safe in a handler: it only sets a flag
@@ -25,7 +25,7 @@ void note_interrupt(int signal) {
 
 CatchInterrupts::CatchInterrupts() {
   struct sigaction action{};
-  action.sa_handler = note_interrupt;
+  action.sa_handler = handle_signal;
   for (std::size_t index = 0; index < kSignals.size(); ++index) {
     sigaction(kSignals[index], nullptr, &previous_[index]);
     const bool is_under_nohup = kSignals[index] == SIGHUP && previous_[index].sa_handler == SIG_IGN;
@@ -44,7 +44,7 @@ CancelOnInterrupt::~CancelOnInterrupt() { running_reply = nullptr; }
 
 bool interrupted() { return interrupt_seen; }
 
-void forget_interrupt() { interrupt_seen = false; }
+void clear_interrupt() { interrupt_seen = false; }
 
 void fail_if_interrupted() {
   if (interrupted()) fail(ErrorCode::kCancelled, "interrupted");
@@ -54,7 +54,7 @@ bool terminating() { return terminating_signal != 0; }
 
 int interrupt_status() { return 128 + (terminating() ? terminating_signal.load() : SIGINT); }
 
-void pause_for(std::chrono::milliseconds duration) {
+void interruptible_sleep(std::chrono::milliseconds duration) {
   constexpr std::chrono::milliseconds kSlice{50};
   for (; duration.count() > 0 && !interrupted(); duration -= kSlice) {
     std::this_thread::sleep_for(std::min(duration, kSlice));

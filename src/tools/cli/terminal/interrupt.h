@@ -32,7 +32,7 @@ class CancelOnInterrupt {
 };
 
 bool interrupted();
-void forget_interrupt();
+void clear_interrupt();
 void fail_if_interrupted();  // with ErrorCode::kCancelled
 
 // Whether SIGTERM or SIGHUP has arrived: the program must save its work and exit. It is never cleared. Only
@@ -41,6 +41,6 @@ bool terminating();
 int interrupt_status();  // 128 + the signal number, as a shell reports it
 
 // Sleeps, but fails as soon as there is an interrupt.
-void pause_for(std::chrono::milliseconds duration);
+void interruptible_sleep(std::chrono::milliseconds duration);
 
 }  // namespace kinglet::cli

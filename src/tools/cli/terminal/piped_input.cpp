@@ -22,12 +22,12 @@ namespace fs = std::filesystem;
 constexpr int kIdleSeconds = 2;
 
 bool becomes_readable(int milliseconds) {
-  pollfd waiting = {STDIN_FILENO, POLLIN, 0};
-  return poll(&waiting, 1, milliseconds) != 0;
+  pollfd poll_fd = {STDIN_FILENO, POLLIN, 0};
+  return poll(&poll_fd, 1, milliseconds) != 0;
 }
 
 // This process and its ancestors.
-std::set<pid_t> lineage() {
+std::set<pid_t> self_and_ancestors() {
   std::set<pid_t> ids;
   for (pid_t id = getpid(); id > 0 && ids.insert(id).second;) {
     const Result<std::string> status =
@@ -58,11 +58,12 @@ bool has_producer() {
   std::error_code error;
   const fs::path pipe = fs::read_symlink("/proc/self/fd/0", error);
   if (error) return isatty(STDERR_FILENO) != 0;
-  const std::set<pid_t> own = lineage();
+  const std::set<pid_t> ancestors = self_and_ancestors();
   for (fs::directory_iterator process("/proc", error), end; !error && process != end;
        process.increment(error)) {
     const auto id = static_cast<pid_t>(std::strtol(process->path().filename().c_str(), nullptr, 10));
-    if (id > 0 && !own.contains(id) && getsid(id) == getsid(0) && writes_to(*process, pipe)) return true;
+    if (id > 0 && !ancestors.contains(id) && getsid(id) == getsid(0) && writes_to(*process, pipe))
+      return true;
   }
   return false;
 }

@@ -30,53 +30,53 @@ constexpr int kSequenceMilliseconds = 500;  // an ESC with nothing after it by t
 
 // Global, since the SIGTSTP handler needs them too.
 termios original_mode{};
-int screen = -1;  // for non-blocking writes to the terminal; stdout and stderr may be redirected
-bool can_bracket = false;
-std::atomic<bool> is_screen_stalled = false;
+int tty_output = -1;  // for non-blocking writes to the terminal; stdout and stderr may be redirected
+bool has_bracketed_paste = false;
+std::atomic<bool> is_tty_stalled = false;
 
 // Gives up on a terminal that is too busy sending a paste to read its echo, which would deadlock.
-void show(std::string_view bytes) {
+void write_to_tty(std::string_view bytes) {
   while (!bytes.empty()) {
-    pollfd waiting = {screen, POLLOUT, 0};
-    is_screen_stalled = screen < 0 || poll(&waiting, 1, is_screen_stalled ? 0 : 1000) == 0;
-    if (is_screen_stalled) return;
-    const ssize_t put = write(screen, bytes.data(), bytes.size());
-    if (put < 0 && errno != EINTR && errno != EAGAIN) return;
-    if (put > 0) bytes.remove_prefix(static_cast<std::size_t>(put));
+    pollfd poll_fd = {tty_output, POLLOUT, 0};
+    is_tty_stalled = tty_output < 0 || poll(&poll_fd, 1, is_tty_stalled ? 0 : 1000) == 0;
+    if (is_tty_stalled) return;
+    const ssize_t written = write(tty_output, bytes.data(), bytes.size());
+    if (written < 0 && errno != EINTR && errno != EAGAIN) return;
+    if (written > 0) bytes.remove_prefix(static_cast<std::size_t>(written));
   }
 }
 
 void echo(std::string_view bytes) {
-  if ((original_mode.c_lflag & ECHO) != 0) show(bytes);
+  if ((original_mode.c_lflag & ECHO) != 0) write_to_tty(bytes);
 }
 
-bool take_terminal() {
+bool enter_raw_mode() {
   termios mode = original_mode;
   mode.c_lflag &= ~static_cast<tcflag_t>(ICANON | ECHO | IEXTEN);
   mode.c_iflag &= ~static_cast<tcflag_t>(ICRNL);
   mode.c_cc[VMIN] = 1;
   mode.c_cc[VTIME] = 0;
   if (tcsetattr(STDIN_FILENO, TCSANOW, &mode) != 0) return false;
-  if (can_bracket) show("\x1b[?2004h");
+  if (has_bracketed_paste) write_to_tty("\x1b[?2004h");
   return true;
 }
 
-void release_terminal() {
-  if (can_bracket) show("\x1b[?2004l");
+void leave_raw_mode() {
+  if (has_bracketed_paste) write_to_tty("\x1b[?2004l");
   tcsetattr(STDIN_FILENO, TCSANOW, &original_mode);
 }
 
 // The Ctrl-Z handler: restores the terminal's mode for the shell, and enters raw mode again on resume.
 void suspend(int /*signal*/) {
   const int saved = errno;
-  release_terminal();
+  leave_raw_mode();
   struct sigaction stop{};
-  struct sigaction own{};
+  struct sigaction previous{};
   stop.sa_handler = SIG_DFL;
-  sigaction(SIGTSTP, &stop, &own);
+  sigaction(SIGTSTP, &stop, &previous);
   raise(SIGTSTP);
-  sigaction(SIGTSTP, &own, nullptr);
-  take_terminal();
+  sigaction(SIGTSTP, &previous, nullptr);
+  enter_raw_mode();
   errno = saved;
 }
 
@@ -110,11 +110,11 @@ int columns_of(std::string_view text) {
 TerminalInput::TerminalInput() {
   if (tcgetattr(STDIN_FILENO, &original_mode) != 0) fail_with_errno("read", "standard input");
   const char* name = ttyname(STDIN_FILENO);
-  screen = name == nullptr ? -1 : open(name, O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
-  if (screen < 0) screen = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);  // after su, open() is denied
-  can_bracket = variable({"TERM"}) != "dumb";
-  if (!take_terminal()) {
-    close(screen);
+  tty_output = name == nullptr ? -1 : open(name, O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+  if (tty_output < 0) tty_output = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0);  // after su, open() is denied
+  has_bracketed_paste = env_variable({"TERM"}) != "dumb";
+  if (!enter_raw_mode()) {
+    close(tty_output);
     fail_with_errno("read", "standard input");
   }
   // Linux keeps a Ctrl-D that was typed before the switch as a NUL.
@@ -129,46 +129,46 @@ TerminalInput::TerminalInput() {
 
 TerminalInput::~TerminalInput() {
   sigaction(SIGTSTP, &previous_suspend_, nullptr);
-  release_terminal();
-  close(screen);
+  leave_raw_mode();
+  close(tty_output);
 }
 
 // Appends to `received_`, if input arrives in time. A read error (a closed terminal) ends the input.
 bool TerminalInput::receive(int milliseconds) {
-  pollfd waiting = {STDIN_FILENO, POLLIN, 0};
-  if (has_ended_ || poll(&waiting, 1, milliseconds) <= 0) return false;
+  pollfd poll_fd = {STDIN_FILENO, POLLIN, 0};
+  if (has_ended_ || poll(&poll_fd, 1, milliseconds) <= 0) return false;
   std::array<char, 4096> buffer{};
   const ssize_t got = read(STDIN_FILENO, buffer.data(), buffer.size());
   has_ended_ = got == 0 || (got < 0 && errno != EINTR && errno != EAGAIN);
   if (got <= 0) return false;
-  received_.erase(0, std::exchange(taken_, 0)).append(buffer.data(), static_cast<std::size_t>(got));
+  received_.erase(0, std::exchange(consumed_, 0)).append(buffer.data(), static_cast<std::size_t>(got));
   return true;
 }
 
 std::optional<char> TerminalInput::next_byte() {
-  while (!interrupted() && taken_ == received_.size() && !has_ended_) {
+  while (!interrupted() && consumed_ == received_.size() && !has_ended_) {
     flush_echo();
     receive(kPollMilliseconds);
   }
-  if (interrupted() || taken_ == received_.size()) return std::nullopt;
-  return received_[taken_++];
+  if (interrupted() || consumed_ == received_.size()) return std::nullopt;
+  return received_[consumed_++];
 }
 
 // In a paste, every sequence but kPasteEnd is text. Outside one, key sequences such as arrows are dropped.
-void TerminalInput::take_escape_sequence() {
+void TerminalInput::consume_escape_sequence() {
   const auto peek = [&](std::size_t offset) {
-    if (taken_ + offset >= received_.size()) receive(kSequenceMilliseconds);
-    return taken_ + offset < received_.size() ? received_[taken_ + offset] : '\0';
+    if (consumed_ + offset >= received_.size()) receive(kSequenceMilliseconds);
+    return consumed_ + offset < received_.size() ? received_[consumed_ + offset] : '\0';
   };
   std::size_t length = 0;
   if (peek(0) == '[' || peek(0) == 'O') {
     for (length = 1; peek(length) >= ' ' && peek(length) < '@';) ++length;
     if (peek(length) >= '@' && peek(length) <= '~') ++length;
   }
-  const std::string_view sequence = std::string_view(received_).substr(taken_, length);
+  const std::string_view sequence = std::string_view(received_).substr(consumed_, length);
   if (is_pasting_ && sequence != kPasteEnd) return append(kEscape);
   is_pasting_ = sequence == kPasteStart;
-  taken_ += length;
+  consumed_ += length;
 }
 
 void TerminalInput::append(char byte) {
@@ -181,13 +181,13 @@ void TerminalInput::append(char byte) {
 
 // Echoes the new part of the message, except for an incomplete UTF-8 sequence at its end.
 void TerminalInput::flush_echo() {
-  std::string_view fresh = std::string_view(message_).substr(echoed_);
-  if (fresh.empty()) return;
-  const std::size_t last = last_character(fresh);
-  if (text::first_sequence(fresh.substr(last)).state == text::Utf8Sequence::State::kUnfinished)
-    fresh = fresh.substr(0, last);
-  echo(escape_controls(fresh));
-  echoed_ += fresh.size();
+  std::string_view pending = std::string_view(message_).substr(echoed_);
+  if (pending.empty()) return;
+  const std::size_t last = last_character(pending);
+  if (text::first_sequence(pending.substr(last)).state == text::Utf8Sequence::State::kIncomplete)
+    pending = pending.substr(0, last);
+  echo(escape_controls(pending));
+  echoed_ += pending.size();
 }
 
 void TerminalInput::erase_from(std::size_t start, std::string_view prompt) {
@@ -209,10 +209,10 @@ std::optional<std::string> TerminalInput::read_message(std::string_view prompt) 
   echoed_ = 0;
   while (const std::optional<char> next = next_byte()) {
     const char byte = *next;
-    if (std::exchange(follows_return_, byte == '\r') && byte == '\n') continue;
+    if (std::exchange(follows_cr_, byte == '\r') && byte == '\n') continue;
     const bool ends_line = byte == '\r' || byte == '\n';
     if (byte == kEscape) {
-      take_escape_sequence();
+      consume_escape_sequence();
     } else if (is_pasting_) {
       append(ends_line ? '\n' : byte);
     } else if (is_key(byte, VEOF) && message_.empty()) {
@@ -232,7 +232,7 @@ std::optional<std::string> TerminalInput::read_message(std::string_view prompt) 
       append(byte);
     }
   }
-  if (std::exchange(is_pasting_, false)) taken_ = received_.size();
+  if (std::exchange(is_pasting_, false)) consumed_ = received_.size();
   return std::nullopt;
 }
 

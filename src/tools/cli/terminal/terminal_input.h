@@ -30,18 +30,18 @@ class TerminalInput {
  private:
   bool receive(int milliseconds);
   std::optional<char> next_byte();
-  void take_escape_sequence();
+  void consume_escape_sequence();
   void append(char byte);
   void erase_from(std::size_t start, std::string_view prompt);
   void flush_echo();
 
-  CatchInterrupts catching_;  // otherwise a signal would leave the terminal with echo off
+  CatchInterrupts interrupt_guard_;  // otherwise a signal would leave the terminal with echo off
   struct sigaction previous_suspend_{};
   std::string received_;
-  std::size_t taken_ = 0;  // bytes of `received_`
+  std::size_t consumed_ = 0;  // bytes of `received_`
   bool has_ended_ = false;
   bool is_pasting_ = false;
-  bool follows_return_ = false;
+  bool follows_cr_ = false;
   std::string message_;
   std::size_t echoed_ = 0;  // bytes of `message_`
 };

@@ -11,7 +11,8 @@ namespace kinglet::eval {
 
 // Each prompt opens its own chat. `on_reply` gets the replies as they end, and `on_step` is called after each
 // pass. Both may throw.
-void answer(const Model& model, std::span<const std::string> prompts, int max_tokens,
-            FunctionRef<void(std::size_t prompt, std::string_view reply)> take, FunctionRef<void()> between);
+void generate_replies(const Model& model, std::span<const std::string> prompts, int max_tokens,
+                      FunctionRef<void(std::size_t prompt, std::string_view reply)> on_reply,
+                      FunctionRef<void()> on_step);
 
 }  // namespace kinglet::eval

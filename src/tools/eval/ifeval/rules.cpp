@@ -64,8 +64,8 @@ Counter sum_of(const Counter& one, const Counter& other) {
   return [=](Text reply) { return one(reply) + other(reply); };
 }
 
-Rule at_least(std::size_t least, const Counter& count) {
-  return [=](Text reply) { return count(reply) >= least; };
+Rule at_least(std::size_t min, const Counter& count) {
+  return [=](Text reply) { return count(reply) >= min; };
 }
 
 Rule has(const std::string& source) { return at_least(1, count_of(source)); }
@@ -87,7 +87,7 @@ Rule for_each_word(const std::vector<std::string>& words, Rule (*rule)(const std
 Rule in_capitals() { return all_of({has(R"(\p{Lu})"), lacks(R"([\p{Ll}\p{Lt}])")}); }
 
 // Counts the matches that have more than whitespace between their delimiters.
-Counter count_filled(const char* source, Text opening, Text closing) {
+Counter count_nonblank(const char* source, Text opening, Text closing) {
   return [=, pattern = Pattern(source)](Text reply) {
     return static_cast<std::size_t>(std::ranges::count_if(pattern.matches(reply), [&](Text match) {
       match.remove_prefix(std::min(match.find_first_not_of(opening), match.size()));
@@ -150,8 +150,8 @@ Rule bullet_count(const Arguments& given) {
 }
 
 Rule highlight_count(const Arguments& given) {
-  return at_least(given.number("num_highlights"), sum_of(count_filled(R"(\*[^\n*]*\*)", "*", "*"),
-                                                         count_filled(R"(\*\*[^\n*]*\*\*)", "*", "*")));
+  return at_least(given.number("num_highlights"), sum_of(count_nonblank(R"(\*[^\n*]*\*)", "*", "*"),
+                                                         count_nonblank(R"(\*\*[^\n*]*\*\*)", "*", "*")));
 }
 
 Rule postscript(const Arguments& given) {
@@ -194,7 +194,7 @@ const std::map<Text, Maker>& makers() {
        }},
       {"detectable_format:number_bullet_lists", bullet_count},
       {"detectable_format:number_highlighted_sections", highlight_count},
-      {"detectable_format:title", [](Given) { return at_least(1, count_filled("<<.+>>", "<", ">")); }},
+      {"detectable_format:title", [](Given) { return at_least(1, count_nonblank("<<.+>>", "<", ">")); }},
       {"keywords:existence", [](Given given) { return for_each_word(given.literals("keywords"), has, ""); }},
       {"keywords:forbidden_words",
        [](Given given) { return for_each_word(given.literals("forbidden_words"), lacks, R"(\b)"); }},

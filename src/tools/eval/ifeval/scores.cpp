@@ -22,18 +22,18 @@ std::vector<std::string> loose_forms(std::string_view reply) {
   return forms;
 }
 
-double mean_over(std::span<const PromptScore> marks, std::span<const std::size_t> prompts) {
+double mean_over(std::span<const PromptScore> results, std::span<const std::size_t> prompts) {
   std::vector<PromptScore> drawn;
-  for (const std::size_t prompt : prompts) drawn.push_back(marks[prompt]);
+  for (const std::size_t prompt : prompts) drawn.push_back(results[prompt]);
   return score(drawn).mean();
 }
 
 }  // namespace
 
-PromptScore mark(const Task& task, std::string_view reply) {
+PromptScore score_reply(const IfevalCase& test_case, std::string_view reply) {
   const std::vector<std::string> forms = loose_forms(reply);
-  PromptScore result = {.rules = static_cast<int>(task.rules.size())};
-  for (const Rule& rule : task.rules) {
+  PromptScore result = {.rules = static_cast<int>(test_case.rules.size())};
+  for (const Rule& rule : test_case.rules) {
     const auto passes = [&](std::string_view form) { return !trimmed(form).empty() && rule(form); };
     result.strict += passes(reply) ? 1 : 0;
     result.loose += std::ranges::any_of(forms, passes) ? 1 : 0;
@@ -41,28 +41,28 @@ PromptScore mark(const Task& task, std::string_view reply) {
   return result;
 }
 
-Scores score(std::span<const PromptScore> marks) {
+Scores score(std::span<const PromptScore> results) {
   Scores sums;
   double rules = 0;
-  for (const PromptScore& mark : marks) {
-    rules += mark.rules;
-    sums.prompts_strict += mark.strict == mark.rules ? 1 : 0;
-    sums.prompts_loose += mark.loose == mark.rules ? 1 : 0;
-    sums.rules_strict += mark.strict;
-    sums.rules_loose += mark.loose;
+  for (const PromptScore& result : results) {
+    rules += result.rules;
+    sums.prompts_strict += result.strict == result.rules ? 1 : 0;
+    sums.prompts_loose += result.loose == result.rules ? 1 : 0;
+    sums.rules_strict += result.strict;
+    sums.rules_loose += result.loose;
   }
-  const auto prompts = static_cast<double>(marks.size());
+  const auto prompts = static_cast<double>(results.size());
   return {sums.prompts_strict / prompts, sums.rules_strict / rules, sums.prompts_loose / prompts,
           sums.rules_loose / rules};
 }
 
-Paired compare(std::span<const PromptScore> own, std::span<const PromptScore> reference) {
+PairedComparison compare(std::span<const PromptScore> own, std::span<const PromptScore> reference) {
   const auto difference = [&](std::span<const std::size_t> prompts) {
     return mean_over(own, prompts) - mean_over(reference, prompts);
   };
   const auto ratio = [&](std::span<const std::size_t> prompts) {
-    const double whole = mean_over(reference, prompts);
-    return whole > 0 ? mean_over(own, prompts) / whole : NAN;
+    const double reference_score = mean_over(reference, prompts);
+    return reference_score > 0 ? mean_over(own, prompts) / reference_score : NAN;
   };
   return {bootstrap(own.size(), difference), bootstrap(own.size(), ratio)};
 }

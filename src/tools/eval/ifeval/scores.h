@@ -9,7 +9,7 @@
 
 namespace kinglet::eval {
 
-struct Task {
+struct IfevalCase {
   std::string prompt;
   std::vector<Rule> rules;  // at least one
 };
@@ -21,7 +21,7 @@ struct PromptScore {
   int loose = 0;
 };
 
-PromptScore mark(const Task& task, std::string_view reply);
+PromptScore score_reply(const IfevalCase& test_case, std::string_view reply);
 
 // The shares of prompts that had all their rules followed, and of rules that were.
 struct Scores {
@@ -33,14 +33,14 @@ struct Scores {
   double mean() const { return (prompts_strict + rules_strict + prompts_loose + rules_loose) / 4; }
 };
 
-Scores score(std::span<const PromptScore> marks);
+Scores score(std::span<const PromptScore> results);
 
-struct Paired {
+struct PairedComparison {
   Interval difference;
-  Interval kept;  // NaN if the reference scores 0 on some resample
+  Interval ratio;  // NaN if the reference scores 0 on some resample
 };
 
 // A paired bootstrap of the mean score, over prompts.
-Paired compare(std::span<const PromptScore> own, std::span<const PromptScore> reference);
+PairedComparison compare(std::span<const PromptScore> own, std::span<const PromptScore> reference);
 
 }  // namespace kinglet::eval

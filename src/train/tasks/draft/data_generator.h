@@ -18,8 +18,8 @@ class DataGenerator {
   static constexpr std::size_t kBatchSlots = 48;  // enough to be compute-bound, not memory-bound
 
   // Borrows `prompts` and `replies`, and resumes after the prompts that `replies` already answers.
-  DataGenerator(const std::shared_ptr<runtime::Engine>& engine, const PromptSource& requests,
-                ReplyDataset& replies, std::uint64_t seed, std::size_t seats = kBatchSlots);
+  DataGenerator(const std::shared_ptr<runtime::Engine>& engine, const PromptSource& prompts,
+                ReplyDataset& replies, std::uint64_t seed, std::size_t slot_count = kBatchSlots);
 
   // One batched forward pass. Finished replies are flushed to a file once there are enough.
   void step();
@@ -30,36 +30,36 @@ class DataGenerator {
  private:
   struct Record {
     std::uint32_t request = 0;
-    int reply_from = 0;
+    int reply_start = 0;
     std::vector<Token> tokens{};
     std::vector<std::byte> states{};
   };
 
   struct BatchSlot final : graph::HiddenStateHook {
-    BatchSlot(const std::shared_ptr<runtime::Engine>& engine, const Recording& kept, int context);
+    BatchSlot(const std::shared_ptr<runtime::Engine>& engine, const RecordingConfig& config, int context);
     bool wants(int depth) const override;
     void on_hidden_state(int depth, int position, const float* state) override;
 
-    const Recording& recording;
+    const RecordingConfig& recording;
     runtime::Sequence sequence;
     std::optional<runtime::Sampler> sampler;  // set while the slot has a request
     int first = 0;                            // the position that the record starts at
     Record record;
   };
 
-  void ask(BatchSlot& seat);
-  void close(BatchSlot& seat);
-  void write();
+  void start_request(BatchSlot& slot);
+  void finish_request(BatchSlot& slot);
+  void flush();
 
   const runtime::Engine& engine_;
-  const PromptSource& requests_;
+  const PromptSource& prompts_;
   ReplyDataset& replies_;
   runtime::Transcript transcript_;
   std::uint64_t seed_;
   std::uint32_t next_request_;
-  std::deque<BatchSlot> seats_;
-  std::vector<Record> ended_;
-  std::uint64_t ended_tokens_ = 0;
+  std::deque<BatchSlot> slots_;
+  std::vector<Record> finished_;
+  std::uint64_t finished_tokens_ = 0;
 };
 
 }  // namespace kinglet::train

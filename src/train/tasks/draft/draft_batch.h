@@ -13,27 +13,27 @@
 
 namespace kinglet::train {
 
-constexpr int kLongestChain = 4;
+constexpr int kMaxChainLength = 4;
 
 struct DraftBatch {
   // Predicts the token after `position`.
-  struct Guess {
+  struct DraftToken {
     int exchange = 0;
     int position = 0;
-    int link = 0;     // its index in the chain
+    int step = 0;     // its index in the chain
     int parent = -1;  // the chain's previous draft token
 
-    int slots() const { return position - link; }  // tokens that the target has processed by then
+    int slots() const { return position - step; }  // tokens that the target has processed by then
   };
 
-  enum class From { kAll, kReplies };  // where chains may start
+  enum class ChainStart { kAll, kReplies };  // where chains may start
 
-  DraftBatch(std::vector<RecordedReply> chosen, From from, std::mt19937_64& random);
+  DraftBatch(std::vector<RecordedReply> chosen, ChainStart from, std::mt19937_64& random);
 
   int tokens() const { return starts.back(); }
-  int size() const { return static_cast<int>(guesses.size()); }
-  bool is_in_reply(const Guess& guess) const {
-    return guess.position + 1 >= exchanges[guess.exchange].reply_from;
+  int size() const { return static_cast<int>(drafts.size()); }
+  bool is_in_reply(const DraftToken& draft) const {
+    return draft.position + 1 >= exchanges[draft.exchange].reply_start;
   }
 
   // Calls body(row, worker) for each of `rows`. One exchange's rows share a thread, so they may accumulate
@@ -42,15 +42,15 @@ struct DraftBatch {
   void for_each_by_exchange(const ComputeContext& compute, Span rows, const Body& body) const {
     compute.for_each(static_cast<int>(exchanges.size()), [&](int exchange, int worker) {
       for (int row = rows.first; row < rows.first + rows.count; ++row) {
-        if (guesses[row].exchange == exchange) body(row, worker);
+        if (drafts[row].exchange == exchange) body(row, worker);
       }
     });
   }
 
   std::vector<RecordedReply> exchanges;
-  std::vector<int> starts;     // each exchange's offset in the concatenated tokens, then the total
-  std::vector<Guess> guesses;  // sorted by step, then by exchange
-  std::array<Span, kLongestChain> links;
+  std::vector<int> starts;         // each exchange's offset in the concatenated tokens, then the total
+  std::vector<DraftToken> drafts;  // sorted by step, then by exchange
+  std::array<Span, kMaxChainLength> steps;
 };
 
 }  // namespace kinglet::train

@@ -11,7 +11,7 @@ namespace kinglet::train {
 // Values, and the loss's gradient for each.
 struct Activation {
   Rows value;
-  Rows slope;
+  Rows grad;
 };
 
 class DraftNetwork {
@@ -22,40 +22,40 @@ class DraftNetwork {
 
   void set_weights(Parameters& weights);
   // `dropout` is the fraction of input channels that are zeroed; `seed` picks them.
-  void forward(const DraftBatch& lesson, float dropout, std::uint64_t seed);
+  void forward(const DraftBatch& batch, float dropout, std::uint64_t seed);
   // The gradients of outputs() and slots() must be set. It accumulates into those of slots().
-  void backward(const DraftBatch& lesson, Parameters& gradient);
+  void backward(const DraftBatch& batch, Parameters& gradient);
 
   const Activation& outputs() const { return outputs_; }  // by draft token
   const Activation& slots() const { return slots_; }      // by token
-  speculative::Slots slots_for(const DraftBatch& lesson, const DraftBatch::Guess& guess) const;
+  speculative::Slots slots_for(const DraftBatch& batch, const DraftBatch::DraftToken& draft) const;
 
  private:
   struct Linear {
     Activation in;
     Activation out;
-    Packed forward{};
-    Packed backward{};
+    PackedOperand forward{};
+    PackedOperand backward{};
   };
 
   // A pre-norm residual sublayer: the next one's stream is stream + f(norm(stream)).
-  struct Branch {
+  struct Sublayer {
     Activation stream;
     Activation normed;
-    Activation wide;
-    Activation mixed;
+    Activation projected;
+    Activation inner;
   };
 
-  Activation make_flow(int width);
-  void read_inputs(const DraftBatch& lesson, float dropout, std::uint64_t seed);
-  void apply(int part, Span rows, const float* bias = nullptr);
-  void backward_through(int part, Span rows);
-  void normalise(const Activation& in, const Activation& out, Span rows);
-  void normalise_back(const Activation& in, const Activation& out, Span rows, Rows beside);
-  void forward_link(const DraftBatch& lesson, Span rows);
-  void backward_link(const DraftBatch& lesson, Span rows);
-  void attend_back(const DraftBatch& lesson, const Branch& branch, int guess, int worker) const;
-  Activation state_of(const DraftBatch& lesson, const DraftBatch::Guess& guess) const;
+  Activation make_activation(int width);
+  void read_inputs(const DraftBatch& batch, float dropout, std::uint64_t seed);
+  void linear_forward(int part, Span rows, const float* bias = nullptr);
+  void linear_backward(int part, Span rows);
+  void normalize(const Activation& in, const Activation& out, Span rows);
+  void normalize_backward(const Activation& in, const Activation& out, Span rows, Rows residual_grad);
+  void forward_step(const DraftBatch& batch, Span rows);
+  void backward_step(const DraftBatch& batch, Span rows);
+  void attention_backward(const DraftBatch& batch, const Sublayer& sublayer, int draft, int worker) const;
+  Activation previous_state(const DraftBatch& batch, const DraftBatch::DraftToken& draft) const;
   template <class Body>
   void for_each(Span rows, const Body& body) const;
 
@@ -64,14 +64,14 @@ class DraftNetwork {
   const Statistics& statistics_;
   const ReplyDataset& replies_;
   int capacity_;
-  RowArena tables_;
+  RowArena arena_;
   Activation taps_;
   Activation memory_;
-  Activation recalled_;  // its RMS norm
+  Activation memory_normed_;  // its RMS norm
   Activation slots_;
   Activation token_;
   // Attention and then the MLP, for each block. The last entry is only the final norm.
-  std::vector<Branch> branches_;
+  std::vector<Sublayer> sublayers_;
   Activation outputs_;
   Rows scratch_;                 // two for each worker
   std::vector<Linear> linears_;  // by speculative::Part

@@ -12,7 +12,8 @@
 namespace kinglet::train {
 namespace {
 
-constexpr format::FileKind kProgressFile = {7, 1, "draft's training checkpoint", "Delete it to start again"};
+constexpr format::FileKind kDraftCheckpointFile = {7, 1, "draft's training checkpoint",
+                                                   "Delete it to start again"};
 
 constexpr int kFrequentTokens = 8192;
 constexpr std::size_t kHeldOutEvery = 16;
@@ -20,7 +21,7 @@ constexpr std::size_t kMaxHeldOutTokens = 16384;
 constexpr float kDropout = 0.2F;
 
 // The next exchanges that fit in one batch.
-std::vector<RecordedReply> take(std::span<const RecordedReply> exchanges, std::uint64_t& next) {
+std::vector<RecordedReply> take_batch(std::span<const RecordedReply> exchanges, std::uint64_t& next) {
   std::vector<RecordedReply> taken;
   for (std::size_t tokens = 0; next < exchanges.size(); ++next) {
     tokens += exchanges[next].tokens.size();
@@ -31,11 +32,11 @@ std::vector<RecordedReply> take(std::span<const RecordedReply> exchanges, std::u
 }
 
 template <class AnyMuon, class AnyStatistics>
-auto lists_of(AnyMuon& muon, AnyStatistics& statistics) {
+auto tensors_of(AnyMuon& muon, AnyStatistics& statistics) {
   return std::array{
-      std::pair("weights", &muon.weights.numbers),   std::pair("average", &muon.average.numbers),
-      std::pair("momentum", &muon.momentum.numbers), std::pair("inputs", &statistics.inputs),
-      std::pair("means", &statistics.final_means),   std::pair("spreads", &statistics.final_spreads)};
+      std::pair("weights", &muon.weights.values),   std::pair("average", &muon.average.values),
+      std::pair("momentum", &muon.momentum.values), std::pair("inputs", &statistics.inputs),
+      std::pair("means", &statistics.final_means),  std::pair("spreads", &statistics.final_deviations)};
 }
 
 std::array<std::uint64_t, 5> read_counters(const format::Container& file) {
@@ -75,13 +76,14 @@ void export_draft(const std::filesystem::path& path, const runtime::Engine& engi
                   const speculative::Shape& shape, const Statistics& statistics, Parameters& parameters,
                   const format::Evaluation* evaluation) {
   // Folds the standardization into the output layer, so that it gives the LM head's input directly.
-  const View output = parameters.matrix(speculative::kOutput);
+  const MatrixView output = parameters.matrix(speculative::kOutput);
   const std::span<float> bias = parameters.bias();
   for (int row = 0; row < shape.hidden; ++row) {
-    for (float& weight : std::span(output.data[row], output.columns)) weight *= statistics.final_spreads[row];
-    bias[row] = bias[row] * statistics.final_spreads[row] + statistics.final_means[row];
+    for (float& weight : std::span(output.data[row], output.columns))
+      weight *= statistics.final_deviations[row];
+    bias[row] = bias[row] * statistics.final_deviations[row] + statistics.final_means[row];
   }
-  std::vector<Packed> packed(parameters.matrices());
+  std::vector<PackedOperand> packed(parameters.matrices());
   speculative::Weights weights = {shape, {}, statistics.inputs.data(), bias.data()};
   for (int part = 0; part < parameters.matrices(); ++part) {
     gemm.pack(parameters.matrix(part), tensor::BitWidth::k8, packed[part]);
@@ -98,10 +100,10 @@ DraftTrainer::DraftTrainer(runtime::Engine& engine, const speculative::Shape& sh
       gemm_(compute_context_of(engine, kBatchTokens),
             std::max({shape.frequent + kBatchTokens, shape.taps() * shape.hidden, 2 * shape.mlp,
                       shape.outputs()})),
-      statistics_(engine.path(), shape, replies, engine.graph().layer_count()),
-      student_(gemm_, shape, statistics_, replies, kBatchTokens),
+      statistics_(engine.cpu_path(), shape, replies, engine.graph().layer_count()),
+      network_(gemm_, shape, statistics_, replies, kBatchTokens),
       objective_(gemm_, shape, statistics_, replies, kBatchTokens),
-      muon_(gemm_, shape, Parameters::untrained(shape, seed)),
+      muon_(gemm_, shape, Parameters::random_init(shape, seed)),
       gradient_(shape) {
   std::size_t held_out_tokens = 0;
   for (const RecordedReply& exchange : replies.exchanges()) {
@@ -118,46 +120,46 @@ DraftTrainer::DraftTrainer(runtime::Engine& engine, const speculative::Shape& sh
 
 void DraftTrainer::shuffle() {
   order_ = training_;
-  std::mt19937_64 random = random_stream(seed_ + place_.round, 1);
+  std::mt19937_64 random = random_stream(seed_ + position_.epoch, 1);
   train::shuffle(order_, random);
 }
 
 void DraftTrainer::step() {
-  const runtime::Engine::Pause paused = engine_.pause();
+  const runtime::Engine::ExclusiveLock lock = engine_.lock_exclusive();
   std::mt19937_64 random = random_stream(seed_ + muon_.steps, 2);
-  std::vector<RecordedReply> chosen = take(order_, place_.next);
+  std::vector<RecordedReply> chosen = take_batch(order_, position_.next);
   // Drops an epoch's last batch: Muon's steps all have the same size, so a few replies would weigh too much.
-  if (place_.next == order_.size()) {
-    ++place_.round;
-    place_.next = 0;
+  if (position_.next == order_.size()) {
+    ++position_.epoch;
+    position_.next = 0;
     shuffle();
-    chosen = take(order_, place_.next);
+    chosen = take_batch(order_, position_.next);
   }
-  const DraftBatch lesson(std::move(chosen), DraftBatch::From::kAll, random);
-  student_.set_weights(muon_.weights);
-  student_.forward(lesson, kDropout, random());
-  objective_.measure(lesson, student_, true);
-  student_.backward(lesson, gradient_);
+  const DraftBatch batch(std::move(chosen), DraftBatch::ChainStart::kAll, random);
+  network_.set_weights(muon_.weights);
+  network_.forward(batch, kDropout, random());
+  objective_.evaluate(batch, network_, true);
+  network_.backward(batch, gradient_);
   muon_.update(gradient_);
-  place_.tokens += lesson.tokens();
+  position_.tokens += batch.tokens();
 }
 
-DraftMetrics DraftTrainer::measure() {
-  const runtime::Engine::Pause paused = engine_.pause();
+DraftMetrics DraftTrainer::evaluate() {
+  const runtime::Engine::ExclusiveLock lock = engine_.lock_exclusive();
   std::mt19937_64 random = random_stream(0, 3);
-  student_.set_weights(muon_.average);
-  DraftMetrics marks;
+  network_.set_weights(muon_.average);
+  DraftMetrics metrics;
   for (std::uint64_t next = 0; next < held_out_.size();) {
-    const DraftBatch lesson(take(held_out_, next), DraftBatch::From::kReplies, random);
-    student_.forward(lesson, 0, 0);
-    marks += objective_.measure(lesson, student_, false);
+    const DraftBatch batch(take_batch(held_out_, next), DraftBatch::ChainStart::kReplies, random);
+    network_.forward(batch, 0, 0);
+    metrics += objective_.evaluate(batch, network_, false);
   }
-  return marks;
+  return metrics;
 }
 
 void DraftTrainer::write_draft(const std::filesystem::path& path, const format::Evaluation* evaluation) {
-  const runtime::Engine::Pause paused = engine_.pause();
-  gradient_.numbers = muon_.average.numbers;  // unused between steps
+  const runtime::Engine::ExclusiveLock lock = engine_.lock_exclusive();
+  gradient_.values = muon_.average.values;  // unused between steps
   export_draft(path, engine_, gemm_, shape_, statistics_, gradient_, evaluation);
 }
 
@@ -167,38 +169,38 @@ std::string DraftTrainer::description() const {
 }
 
 void DraftTrainer::save(const std::filesystem::path& path) const {
-  format::ContainerWriter file(path, kProgressFile, AtomicFile::Readers::kOwner);
+  format::ContainerWriter file(path, kDraftCheckpointFile, AtomicFile::Readers::kOwner);
   file.add("description", description());
-  file.add("counters", std::array<std::uint64_t, 5>{static_cast<std::uint64_t>(muon_.steps), place_.tokens,
-                                                    place_.round, place_.next, training_.size()});
-  for (const auto& [name, list] : lists_of(muon_, statistics_)) file.add(name, *list);
+  file.add("counters", std::array<std::uint64_t, 5>{static_cast<std::uint64_t>(muon_.steps), position_.tokens,
+                                                    position_.epoch, position_.next, training_.size()});
+  for (const auto& [name, list] : tensors_of(muon_, statistics_)) file.add(name, *list);
   file.commit();
 }
 
-std::uint64_t DraftTrainer::tokens_in(const std::filesystem::path& path) {
+std::uint64_t DraftTrainer::saved_tokens(const std::filesystem::path& path) {
   const InputFile input(path);
   const Pages pages(input, 0, input.size());
-  return read_counters(format::Container(pages.bytes(), input.name(), kProgressFile))[1];
+  return read_counters(format::Container(pages.bytes(), input.name(), kDraftCheckpointFile))[1];
 }
 
 void DraftTrainer::restore(const std::filesystem::path& path) {
   const InputFile input(path);
   const Pages pages(input, 0, input.size());
-  const format::Container file(pages.bytes(), input.name(), kProgressFile);
+  const format::Container file(pages.bytes(), input.name(), kDraftCheckpointFile);
   if (file.checked_text("description") != description())
     fail(ErrorCode::kWrongModel, "{} comes from training another draft. Delete it to start again.",
          file.name());
   file.verify({});
-  const auto [steps, tokens, round, next, exchanges] = read_counters(file);
+  const auto [steps, tokens, epoch, next, exchanges] = read_counters(file);
   if (steps > INT_MAX / 2 || next > exchanges) file.fail_damaged("its counters contradict each other");
-  const auto lists = lists_of(muon_, statistics_);
+  const auto lists = tensors_of(muon_, statistics_);
   for (const auto& [name, list] : lists) format::read_floats(file, name, list->size());
 
   for (const auto& [name, list] : lists)
     std::copy_n(format::read_floats(file, name, list->size()), list->size(), list->begin());
-  objective_.read_head();
+  objective_.load_head();
   muon_.steps = static_cast<int>(steps);
-  place_ = {tokens, round, exchanges == training_.size() ? next : 0};
+  position_ = {tokens, epoch, exchanges == training_.size() ? next : 0};
   shuffle();
 }
 

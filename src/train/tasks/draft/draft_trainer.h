@@ -29,21 +29,24 @@ class DraftTrainer {
                std::uint64_t seed);
 
   void step();
-  DraftMetrics measure();  // on the held-out replies
+  DraftMetrics evaluate();  // on the held-out replies
   int steps() const { return muon_.steps; }
-  std::uint64_t tokens() const { return place_.tokens; }  // in all steps
+  std::uint64_t tokens() const { return position_.tokens; }  // in all steps
   // Relative to the current dataset. Earlier training on a smaller one counts by its tokens.
-  double passes() const { return static_cast<double>(place_.tokens) / static_cast<double>(training_tokens_); }
+  double epochs() const {
+    return static_cast<double>(position_.tokens) / static_cast<double>(training_tokens_);
+  }
 
   void write_draft(const std::filesystem::path& path, const format::Evaluation* evaluation = nullptr);
   void save(const std::filesystem::path& path) const;
-  static std::uint64_t tokens_in(const std::filesystem::path& path);  // as tokens() would be, once restored
+  static std::uint64_t saved_tokens(
+      const std::filesystem::path& path);  // as tokens() would be, once restored
   void restore(const std::filesystem::path& path);
 
  private:
-  struct Place {
+  struct Position {
     std::uint64_t tokens = 0;
-    std::uint64_t round = 0;  // seeds the shuffle
+    std::uint64_t epoch = 0;  // seeds the shuffle
     std::uint64_t next = 0;   // index in order_
   };
 
@@ -57,11 +60,11 @@ class DraftTrainer {
   std::vector<RecordedReply> training_;
   std::vector<RecordedReply> order_;
   std::uint64_t training_tokens_ = 0;
-  Place place_;
+  Position position_;
 
   Gemm gemm_;
   Statistics statistics_;
-  DraftNetwork student_;
+  DraftNetwork network_;
   Objective objective_;
   Muon muon_;
   Parameters gradient_;

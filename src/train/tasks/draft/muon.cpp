@@ -10,10 +10,10 @@ namespace kinglet::train {
 namespace {
 
 constexpr float kRate = 0.02F;
-constexpr float kDecay = 0.1F;  // decoupled: multiplied by the learning rate
-constexpr float kMomentumKept = 0.9F;
+constexpr float kWeightDecay = 0.1F;  // decoupled: multiplied by the learning rate
+constexpr float kMomentum = 0.9F;
 constexpr int kWarmUpSteps = 10;
-constexpr int kRounds = 4;
+constexpr int kNewtonSchulzSteps = 4;
 // Each maps a singular value x to a x + b x^3 + c x^5, which raises small ones fast and keeps all below 1.2.
 constexpr float kA = 3.4445F;
 constexpr float kB = -4.7750F;
@@ -21,7 +21,7 @@ constexpr float kC = 2.0315F;
 // The iteration diverges past 1.26, and 8-bit quantization could push a singular value that far.
 constexpr double kMargin = 1.08;
 
-double squares_of(const Gemm& gemm, const View& matrix) {
+double sum_of_squares(const Gemm& gemm, const MatrixView& matrix) {
   double total = 0;
   for (int row = 0; row < matrix.rows; ++row) {
     float squares = 0;
@@ -33,25 +33,25 @@ double squares_of(const Gemm& gemm, const View& matrix) {
 
 }  // namespace
 
-Muon::Muon(Gemm& gemm, const speculative::Shape& shape, Parameters start)
-    : weights(std::move(start)),
+Muon::Muon(Gemm& gemm, const speculative::Shape& shape, Parameters initial)
+    : weights(std::move(initial)),
       average(weights),
       momentum(shape),
       gemm_(gemm),
-      gram_(tables_.make(shape.width, shape.width)),
-      factor_(tables_.make(shape.width, shape.width)) {}
+      gram_(arena_.make(shape.width, shape.width)),
+      factor_(arena_.make(shape.width, shape.width)) {}
 
 // The Gram matrix fits in gram_, since every matrix has the draft head's width as one of its sides.
-void Muon::equalise(const View& matrix) {
+void Muon::orthogonalize(const MatrixView& matrix) {
   const bool is_tall = matrix.rows > matrix.columns;
-  const View wide = is_tall ? matrix.transposed() : matrix;
-  const View gram = {gram_, wide.rows, wide.rows};
-  const View factor = {factor_, wide.rows, wide.rows};
-  for (int round = 0; round < kRounds; ++round) {
+  const MatrixView wide = is_tall ? matrix.transposed() : matrix;
+  const MatrixView gram = {gram_, wide.rows, wide.rows};
+  const MatrixView factor = {factor_, wide.rows, wide.rows};
+  for (int iteration = 0; iteration < kNewtonSchulzSteps; ++iteration) {
     gemm_.multiply(wide, wide, gram_);
     gemm_.multiply(gram, gram, factor_);
     // The first iteration divides by a bound on the top singular value. A tight bound saves an iteration.
-    const double bound = round == 0 ? std::pow(squares_of(gemm_, factor), 0.125) + 1e-6 : kMargin;
+    const double bound = iteration == 0 ? std::pow(sum_of_squares(gemm_, factor), 0.125) + 1e-6 : kMargin;
     const auto linear = static_cast<float>(kA / bound);
     const auto cubic = static_cast<float>(kB / std::pow(bound, 3));
     const auto quintic = static_cast<float>(kC / std::pow(bound, 5));
@@ -69,38 +69,41 @@ void Muon::equalise(const View& matrix) {
 
 void Muon::update(Parameters& gradient) {
   double squares = 0;
-  for (int part = 0; part < gradient.matrices(); ++part) squares += squares_of(gemm_, gradient.matrix(part));
+  for (int part = 0; part < gradient.matrices(); ++part)
+    squares += sum_of_squares(gemm_, gradient.matrix(part));
   if (!std::isfinite(squares)) fail(ErrorCode::kInvalidArgument, "training diverged at step {}", steps + 1);
-  const auto unit = static_cast<float>(1 / std::sqrt(squares + 1e-20));
+  const auto inverse_norm = static_cast<float>(1 / std::sqrt(squares + 1e-20));
   const auto step = static_cast<float>(++steps);
   const float rate = kRate * std::min(step / kWarmUpSteps, 1.0F);
-  const float share = share_in_average(step);
-  const auto for_each_part = [&](std::size_t first, std::size_t count, const auto& body) {
-    gemm_.compute().for_each_part(static_cast<int>(count), 1 << 14, [&](int start, int size, int) {
+  const float average_weight = averaging_weight(step);
+  const auto for_each_weight = [&](std::size_t first, std::size_t count, const auto& body) {
+    gemm_.compute().for_each_chunk(static_cast<int>(count), 1 << 14, [&](int start, int size, int) {
       for (std::size_t i = first + start; i < first + start + size; ++i) body(i);
     });
   };
-  float* const direction = gradient.numbers.data();
-  for_each_part(0, gradient.numbers.size(), [&, unit, speed = momentum.numbers.data()](std::size_t i) {
-    speed[i] = kMomentumKept * speed[i] + unit * direction[i];
-    direction[i] = kMomentumKept * speed[i] + unit * direction[i];
-  });
-  const auto move = [&](const float* first, std::size_t count, float stride, float fading) {
-    for_each_part(first - direction, count,
-                  [=, weight = weights.numbers.data(), mean = average.numbers.data()](std::size_t i) {
-                    weight[i] = fading * weight[i] - stride * direction[i];
-                    mean[i] += share * (weight[i] - mean[i]);
+  float* const direction = gradient.values.data();
+  for_each_weight(0, gradient.values.size(),
+                  [&, inverse_norm, velocity = momentum.values.data()](std::size_t i) {
+                    velocity[i] = kMomentum * velocity[i] + inverse_norm * direction[i];
+                    direction[i] = kMomentum * velocity[i] + inverse_norm * direction[i];
                   });
+  const auto apply_update = [&](const float* first, std::size_t count, float step_size, float decay) {
+    for_each_weight(first - direction, count,
+                    [=, weight = weights.values.data(), mean = average.values.data()](std::size_t i) {
+                      weight[i] = decay * weight[i] - step_size * direction[i];
+                      mean[i] += average_weight * (weight[i] - mean[i]);
+                    });
   };
   for (int part = 0; part < gradient.matrices(); ++part) {
-    const View matrix = gradient.matrix(part);
-    equalise(matrix);
-    const float tallness =
+    const MatrixView matrix = gradient.matrix(part);
+    orthogonalize(matrix);
+    const float aspect_ratio =
         std::max(static_cast<float>(matrix.rows) / static_cast<float>(matrix.columns), 1.0F);
-    move(matrix.data[0], matrix.rows * matrix.data.stride, rate * std::sqrt(tallness), 1 - rate * kDecay);
+    apply_update(matrix.data[0], matrix.rows * matrix.data.stride, rate * std::sqrt(aspect_ratio),
+                 1 - rate * kWeightDecay);
   }
-  for (float& slope : gradient.bias()) slope = std::copysign(1.0F, slope);
-  move(gradient.bias().data(), gradient.bias().size(), rate / 4, 1);
+  for (float& grad : gradient.bias()) grad = std::copysign(1.0F, grad);
+  apply_update(gradient.bias().data(), gradient.bias().size(), rate / 4, 1);
 }
 
 }  // namespace kinglet::train

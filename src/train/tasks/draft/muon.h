@@ -8,7 +8,7 @@ namespace kinglet::train {
 
 class Muon {
  public:
-  Muon(Gemm& gemm, const speculative::Shape& shape, Parameters start);
+  Muon(Gemm& gemm, const speculative::Shape& shape, Parameters initial);
 
   // Overwrites `gradient`. Fails on one that is not finite, and then changes nothing.
   void update(Parameters& gradient);
@@ -19,10 +19,10 @@ class Muon {
   Parameters momentum;
 
  private:
-  void equalise(const View& matrix);
+  void orthogonalize(const MatrixView& matrix);
 
   Gemm& gemm_;
-  RowArena tables_;
+  RowArena arena_;
   Rows gram_;
   Rows factor_;
 };

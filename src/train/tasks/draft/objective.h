@@ -10,13 +10,13 @@ namespace kinglet::train {
 // Over the draft tokens that lie in replies.
 struct DraftMetrics {
   double nats = 0;
-  std::array<int, kLongestChain> guesses{};  // by step in the chain
-  std::array<int, kLongestChain> right{};
+  std::array<int, kMaxChainLength> drafts{};  // by step in the chain
+  std::array<int, kMaxChainLength> correct{};
 
   DraftMetrics& operator+=(const DraftMetrics& other);
   int total() const;
   double loss() const { return nats / std::max(total(), 1); }
-  double first_right() const { return static_cast<double>(right[0]) / std::max(guesses[0], 1); }
+  double first_accuracy() const { return static_cast<double>(correct[0]) / std::max(drafts[0], 1); }
 };
 
 class Objective {
@@ -24,25 +24,26 @@ class Objective {
   Objective(Gemm& gemm, const speculative::Shape& shape, const Statistics& statistics,
             const ReplyDataset& replies, int capacity);
 
-  void read_head();  // call again if the statistics change
+  void load_head();  // call again if the statistics change
   // Call after DraftNetwork::forward(). `with_gradient` sets the gradients that its backward() needs.
-  DraftMetrics measure(const DraftBatch& lesson, const DraftNetwork& student, bool learns);
+  DraftMetrics evaluate(const DraftBatch& batch, const DraftNetwork& network, bool with_gradient);
   // The last call's summed loss, which those gradients belong to.
   double total_loss() const { return total_loss_; }
-  Token guessed(int guess) const { return tokens_[marks_[guess].guessed]; }
+  Token predicted(int draft) const { return tokens_[results_[draft].predicted]; }
 
  private:
-  void read_head_rows(int first);
-  void choose_tokens(const DraftBatch& lesson);
-  TokenResult judge(const DraftBatch& lesson, const DraftNetwork& student, int guess, int row, int worker);
-  void add_state_error(const DraftNetwork& student, int guess, int row);
-  void backward_pointer(const DraftBatch& lesson, const DraftNetwork& student) const;
+  void load_head_rows(int first);
+  void select_vocabulary(const DraftBatch& batch);
+  TokenResult token_loss(const DraftBatch& batch, const DraftNetwork& network, int draft, int row,
+                         int worker);
+  void add_state_loss(const DraftNetwork& network, int draft, int row);
+  void backward_pointer(const DraftBatch& batch, const DraftNetwork& network) const;
 
   Gemm& gemm_;
   speculative::Shape shape_;
   const Statistics& statistics_;
   const ReplyDataset& replies_;
-  RowArena tables_;
+  RowArena arena_;
 
   // The softmax is over the frequent tokens and those in the batch. Each has a column.
   std::vector<Token> tokens_;
@@ -50,16 +51,16 @@ class Objective {
   Rows head_;                 // by column, for states standardized by Statistics
   std::vector<float> head_bias_;
   std::vector<float> mean_row_;
-  Packed forward_;
-  Packed backward_;
+  PackedOperand packed_head_;
+  PackedOperand transposed_head_;
 
-  Rows finals_;  // these three hold one chunk of the draft tokens
-  Rows wanted_;
+  Rows target_states_;  // these three hold one chunk of the draft tokens
+  Rows target_logits_;
   Rows logits_;
-  Rows pointer_gradients_;          // [draft token][slot]
-  Rows scratch_;                    // by worker
-  std::vector<TokenLoss> judges_;   // by worker
-  std::vector<TokenResult> marks_;  // by draft token
+  Rows pointer_gradients_;               // [draft token][slot]
+  Rows scratch_;                         // by worker
+  std::vector<TokenLoss> token_losses_;  // by worker
+  std::vector<TokenResult> results_;     // by draft token
   double total_loss_ = 0;
 };
 

@@ -14,13 +14,13 @@ namespace kinglet::train {
 class Parameters {
  public:
   explicit Parameters(const speculative::Shape& shape);  // zeros
-  static Parameters untrained(const speculative::Shape& shape, std::uint64_t seed);
+  static Parameters random_init(const speculative::Shape& shape, std::uint64_t seed);
 
   int matrices() const { return static_cast<int>(shapes_.size()); }
-  View matrix(int part);
-  std::span<float> bias() { return std::span(numbers).subspan(starts_.back()); }
+  MatrixView matrix(int part);
+  std::span<float> bias() { return std::span(values).subspan(starts_.back()); }
 
-  std::vector<float> numbers;
+  std::vector<float> values;
 
  private:
   std::vector<speculative::MatrixShape> shapes_;
@@ -34,14 +34,14 @@ struct Statistics {
              int layers);
 
   // `input` counts through Shape::depths, and then the shared layers' output.
-  speculative::Standardizer standard(int input) const {
+  speculative::Standardizer standardizer(int input) const {
     return speculative::Standardizer::at(inputs.data(), hidden, input);
   }
 
   int hidden = 0;
-  std::vector<float> inputs;         // [input][factors, offsets][hidden]
-  std::vector<float> final_means;    // of the head's input
-  std::vector<float> final_spreads;  // likewise
+  std::vector<float> inputs;            // [input][factors, offsets][hidden]
+  std::vector<float> final_means;       // of the head's input
+  std::vector<float> final_deviations;  // likewise
 };
 
 }  // namespace kinglet::train

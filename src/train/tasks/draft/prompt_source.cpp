@@ -17,11 +17,11 @@ constexpr std::uint32_t kChatsInFive = 2;
 
 // {0} is a passage of about `bytes`, and {1} a name or a long word from it.
 struct PromptTemplate {
-  const char* wording;
+  const char* format_string;
   std::size_t bytes;
 };
 
-constexpr std::array<PromptTemplate, 20> kErrands = {{
+constexpr std::array<PromptTemplate, 20> kPromptTemplates = {{
     {"Sum up this text.\n\n{0}", 900},
     {"Write a summary of the following: {0}", 1100},
     {"{0}\n\nGive me the main points of the above.", 700},
@@ -45,10 +45,10 @@ constexpr std::array<PromptTemplate, 20> kErrands = {{
 }};
 
 // Just past the end of a sentence, or else of a word or a character, that lies at `at` or soon after it.
-std::size_t break_from(std::string_view text, std::size_t at) {
-  constexpr std::size_t kReach = 200;
+std::size_t next_boundary(std::string_view text, std::size_t at) {
+  constexpr std::size_t kLookahead = 200;
   at = std::min(at, text.size());
-  const std::string_view near = text.substr(at, kReach);
+  const std::string_view near = text.substr(at, kLookahead);
   if (const std::size_t end = std::min(near.find(". "), near.find('\n')); end != std::string_view::npos)
     return at + end + 1;
   if (const std::size_t end = near.find(' '); end != std::string_view::npos) return at + end;
@@ -83,7 +83,7 @@ PromptSource::PromptSource(TrainingData data, std::uint64_t seed) : seed_(seed) 
   std::set<std::string> seen;
   for (std::size_t index = 0; index < data.chats.size(); ++index) {
     std::vector<Message>& chat = data.chats[index];
-    about(fmt::format("chat {}", index + 1), [&] { runtime::check_messages(chat); });
+    with_error_prefix(fmt::format("chat {}", index + 1), [&] { runtime::check_messages(chat); });
     while (!chat.empty() && chat.back().role == "assistant") chat.pop_back();
     std::string whole;
     for (const Message& message : chat) whole += message.content;
@@ -108,18 +108,18 @@ std::vector<Message> PromptSource::at(std::uint32_t number) const {
   if (!chats_.empty() && number % 5 < kChatsInFive)
     return chats_[(number / 5 * kChatsInFive + number % 5) % chats_.size()];
   std::mt19937_64 random = random_stream(seed_, number + 1);
-  return {{"user", about_a_text(random)}};
+  return {{"user", prompt_from_text(random)}};
 }
 
-std::string PromptSource::about_a_text(std::mt19937_64& random) const {
-  const PromptTemplate& errand = kErrands[random() % kErrands.size()];
+std::string PromptSource::prompt_from_text(std::mt19937_64& random) const {
+  const PromptTemplate& pattern = kPromptTemplates[random() % kPromptTemplates.size()];
   const auto end = std::ranges::upper_bound(text_ends_, random() % text_ends_.back());
   const std::string_view text = texts_[end - text_ends_.begin()];
   const std::size_t first =
-      text.size() > 2 * errand.bytes ? break_from(text, random() % (text.size() - errand.bytes)) : 0;
+      text.size() > 2 * pattern.bytes ? next_boundary(text, random() % (text.size() - pattern.bytes)) : 0;
   const std::string_view passage =
-      trimmed(text.substr(first, break_from(text, first + errand.bytes * 3 / 4) - first), " \n");
-  return fmt::format(fmt::runtime(errand.wording), passage, topic_of(passage));
+      trimmed(text.substr(first, next_boundary(text, first + pattern.bytes * 3 / 4) - first), " \n");
+  return fmt::format(fmt::runtime(pattern.format_string), passage, topic_of(passage));
 }
 
 }  // namespace kinglet::train

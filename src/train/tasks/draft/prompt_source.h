@@ -19,7 +19,7 @@ class PromptSource {
   std::vector<Message> at(std::uint32_t number) const;
 
  private:
-  std::string about_a_text(std::mt19937_64& random) const;
+  std::string prompt_from_text(std::mt19937_64& random) const;
 
   std::uint64_t seed_;
   std::vector<std::vector<Message>> chats_;  // shuffled

@@ -14,19 +14,21 @@ constexpr format::FileKind kRepliesFile = {6, 1, "file of training replies",
 
 struct Entry {
   std::uint32_t request;
-  std::int32_t reply_from;
+  std::int32_t reply_start;
   std::int32_t tokens;
 };
 
 template <class T>
-std::span<const T> list_in(const format::Container& file, std::string_view section) {
+std::span<const T> read_array(const format::Container& file, std::string_view section) {
   const Bytes bytes = file.checked(section);
   return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
 }
 
 }  // namespace
 
-std::size_t Recording::token_bytes() const { return depths.size() * speculative::state_bytes(hidden_size); }
+std::size_t RecordingConfig::token_bytes() const {
+  return depths.size() * speculative::state_bytes(hidden_size);
+}
 
 ReplyDataset::ReplyDataset(const runtime::Engine& engine, std::filesystem::path folder,
                            std::vector<int> depths)
@@ -34,7 +36,7 @@ ReplyDataset::ReplyDataset(const runtime::Engine& engine, std::filesystem::path 
       folder_(std::move(folder)),
       recording_{engine.info().checkpoint, engine.graph().hidden_size(), engine.info().vocabulary,
                  std::move(depths)} {
-  while (std::filesystem::exists(next_path())) take_up(next_path());
+  while (std::filesystem::exists(next_path())) load_file(next_path());
 }
 
 std::filesystem::path ReplyDataset::next_path() const {
@@ -45,22 +47,22 @@ void ReplyDataset::read_state(const RecordedReply& exchange, int token, int dept
   const int hidden = recording_.hidden_size;
   if (depth == 0) {
     const tensor::Matrix& embedding = engine_.weights()[engine_.graph().embedding()].matrix;
-    tensor::read_row(engine_.path(), embedding, exchange.tokens[token], std::span(state, hidden));
+    tensor::read_row(engine_.cpu_path(), embedding, exchange.tokens[token], std::span(state, hidden));
     engine_.graph().scale_embedding(state);
     return;
   }
-  const auto place = std::ranges::find(recording_.depths, depth) - recording_.depths.begin();
+  const auto depth_index = std::ranges::find(recording_.depths, depth) - recording_.depths.begin();
   speculative::load_state(
-      engine_.path(),
-      &exchange.states[token * recording_.token_bytes() + place * speculative::state_bytes(hidden)], hidden,
-      state);
+      engine_.cpu_path(),
+      &exchange.states[token * recording_.token_bytes() + depth_index * speculative::state_bytes(hidden)],
+      hidden, state);
 }
 
 void ReplyDataset::add(std::span<const RecordedReply> exchanges) {
   if (exchanges.empty()) return;
   std::vector<Entry> entries;
   for (const RecordedReply& exchange : exchanges)
-    entries.push_back({exchange.request, exchange.reply_from, static_cast<int>(exchange.tokens.size())});
+    entries.push_back({exchange.request, exchange.reply_start, static_cast<int>(exchange.tokens.size())});
   format::ContainerWriter file(next_path(), kRepliesFile, AtomicFile::Readers::kOwner);
   file.add("checkpoint", recording_.checkpoint);
   file.add("depths", recording_.depths);
@@ -70,14 +72,14 @@ void ReplyDataset::add(std::span<const RecordedReply> exchanges) {
   file.begin("states");
   for (const RecordedReply& exchange : exchanges) file.append(exchange.states);
   file.commit();
-  take_up(next_path());
+  load_file(next_path());
 }
 
-void ReplyDataset::take_up(const std::filesystem::path& path) {
+void ReplyDataset::load_file(const std::filesystem::path& path) {
   const InputFile input(path);
   Pages pages(input, 0, input.size());
   const format::Container file(pages.bytes(), input.name(), kRepliesFile);
-  const std::span<const int> depths = list_in<int>(file, "depths");
+  const std::span<const int> depths = read_array<int>(file, "depths");
   const auto is_recorded = [&](int depth) { return std::ranges::count(depths, depth) == 1; };
   if (file.checked_text("checkpoint") != recording_.checkpoint ||
       !std::ranges::all_of(recording_.depths, is_recorded) ||
@@ -86,19 +88,19 @@ void ReplyDataset::take_up(const std::filesystem::path& path) {
          input.name());
   }
   recording_.depths.assign(depths.begin(), depths.end());
-  std::span<const Token> tokens = list_in<Token>(file, "tokens");
+  std::span<const Token> tokens = read_array<Token>(file, "tokens");
   Bytes states = file.checked("states");
   const std::size_t count = tokens.size();
   if (states.size() != count * recording_.token_bytes() ||
       std::ranges::any_of(tokens, [&](Token token) { return token < 0 || token >= recording_.vocabulary; }))
     file.fail_damaged("its tokens do not fit its states or the model");
   std::vector<RecordedReply> found;
-  for (const Entry& entry : list_in<Entry>(file, "exchanges")) {
-    if (entry.reply_from < 1 || entry.reply_from > entry.tokens || entry.tokens > std::ssize(tokens) ||
-        entry.tokens > kLongestExchange)
+  for (const Entry& entry : read_array<Entry>(file, "exchanges")) {
+    if (entry.reply_start < 1 || entry.reply_start > entry.tokens || entry.tokens > std::ssize(tokens) ||
+        entry.tokens > kMaxExchangeTokens)
       file.fail_damaged("a reply lies outside its tokens");
     const std::size_t bytes = entry.tokens * recording_.token_bytes();
-    found.push_back({entry.request, entry.reply_from, tokens.first(entry.tokens), states.first(bytes)});
+    found.push_back({entry.request, entry.reply_start, tokens.first(entry.tokens), states.first(bytes)});
     tokens = tokens.subspan(entry.tokens);
     states = states.subspan(bytes);
   }

@@ -11,10 +11,10 @@
 
 namespace kinglet::train {
 
-constexpr int kLongestExchange = 512;  // in tokens
+constexpr int kMaxExchangeTokens = 512;  // in tokens
 
 // What all of a folder's files have in common.
-struct Recording {
+struct RecordingConfig {
   std::string checkpoint;  // as in ModelInfo
   int hidden_size = 0;
   int vocabulary = 0;
@@ -26,7 +26,7 @@ struct Recording {
 // A prompt and its reply, without the prefix that was reused from an earlier prompt's KV cache.
 struct RecordedReply {
   std::uint32_t request = 0;  // its number in PromptSource
-  int reply_from = 0;         // the first token that the target generated
+  int reply_start = 0;        // the first token that the target generated
   std::span<const Token> tokens;
   Bytes states;  // [token][depth]
 };
@@ -36,7 +36,7 @@ class ReplyDataset {
   // Loads the folder's existing files, which may hold more depths than `depths`.
   ReplyDataset(const runtime::Engine& engine, std::filesystem::path folder, std::vector<int> depths);
 
-  const Recording& recording() const { return recording_; }
+  const RecordingConfig& recording() const { return recording_; }
   std::span<const RecordedReply> exchanges() const { return exchanges_; }
   std::uint64_t tokens() const { return tokens_; }
   std::uint32_t next_request() const { return next_request_; }
@@ -47,11 +47,11 @@ class ReplyDataset {
 
  private:
   std::filesystem::path next_path() const;
-  void take_up(const std::filesystem::path& path);
+  void load_file(const std::filesystem::path& path);
 
   const runtime::Engine& engine_;
   std::filesystem::path folder_;
-  Recording recording_;
+  RecordingConfig recording_;
   std::vector<Pages> files_;
   std::vector<RecordedReply> exchanges_;
   std::uint64_t tokens_ = 0;

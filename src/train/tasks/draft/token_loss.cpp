@@ -6,9 +6,9 @@
 namespace kinglet::train {
 namespace {
 
-constexpr float kTemperature = 0.7F;  // of the target's distribution: replies are sampled below 1
-constexpr float kAloneShare = 0.3F;   // of the loss
-constexpr float kMixedShare = 1 - kAloneShare;
+constexpr float kTemperature = 0.7F;    // of the target's distribution: replies are sampled below 1
+constexpr float kHeadOnlyShare = 0.3F;  // of the loss
+constexpr float kMixedShare = 1 - kHeadOnlyShare;
 
 }  // namespace
 
@@ -17,97 +17,98 @@ TokenLoss::TokenLoss(const kernels::FloatKernels& floats, const speculative::Sha
     : floats_(floats),
       frequent_(shape.frequent),
       pointer_keys_(2 * shape.attention()),
-      chances_(max_columns),
+      probs_(max_columns),
       totals_(max_columns),
-      offered_(max_slots),
-      pulls_(max_columns) {}
+      pointer_weights_(max_slots),
+      log_prob_grads_(max_columns) {}
 
 // Returns the head's own cross-entropy.
-double TokenLoss::weigh_by_head(const Case& given) {
-  const auto count = static_cast<int>(given.logits.size());
-  std::ranges::copy(given.logits, chances_.begin());
-  floats_.softmax(chances_.data(), 1, count);
-  log_total_ =
-      floats_.largest(given.logits.data(), count) - std::log(floats_.largest(chances_.data(), count));
+double TokenLoss::head_loss(const Inputs& inputs) {
+  const auto count = static_cast<int>(inputs.logits.size());
+  std::ranges::copy(inputs.logits, probs_.begin());
+  floats_.softmax(probs_.data(), 1, count);
+  log_sum_exp_ =
+      floats_.largest(inputs.logits.data(), count) - std::log(floats_.largest(probs_.data(), count));
   float expected_logit = 0;
-  floats_.dots(given.wanted.data(), {given.logits.data(), false, 0, 1}, count, &expected_logit);
-  return log_total_ - expected_logit;
+  floats_.dots(inputs.target.data(), {inputs.logits.data(), false, 0, 1}, count, &expected_logit);
+  return log_sum_exp_ - expected_logit;
 }
 
-void TokenLoss::weigh_by_pointer(const Case& given) {
-  for (const int column : offering_) totals_[column] = 0;
-  offering_.clear();
+void TokenLoss::mix_pointer(const Inputs& inputs) {
+  for (const int column : pointer_columns_) totals_[column] = 0;
+  pointer_columns_.clear();
   sum_ = 1;
-  floats_.dots(given.query, given.slots.from(pointer_keys_), speculative::kPointerSize, offered_.data());
-  for (int slot = 0; slot < given.slots.count; ++slot) {
-    const int column = given.column_after(slot);
-    const float log_chance = given.logits[column] - log_total_;
+  floats_.dots(inputs.query, inputs.slots.from(pointer_keys_), speculative::kPointerSize,
+               pointer_weights_.data());
+  for (int slot = 0; slot < inputs.slots.count; ++slot) {
+    const int column = inputs.column_after(slot);
+    const float log_prob = inputs.logits[column] - log_sum_exp_;
     if (totals_[column] == 0) {
-      offering_.push_back(column);
-      totals_[column] = std::exp(std::max(log_chance, speculative::kMinLogWeight));
+      pointer_columns_.push_back(column);
+      totals_[column] = std::exp(std::max(log_prob, speculative::kMinLogWeight));
     }
-    offered_[slot] =
-        speculative::pointer_weight(given.query + speculative::kPointerSize,
-                                    speculative::NgramMatch(given.text, slot), offered_[slot], log_chance);
-    totals_[column] += offered_[slot];
-    sum_ += offered_[slot];
+    pointer_weights_[slot] = speculative::pointer_weight(inputs.query + speculative::kPointerSize,
+                                                         speculative::NgramMatch(inputs.text, slot),
+                                                         pointer_weights_[slot], log_prob);
+    totals_[column] += pointer_weights_[slot];
+    sum_ += pointer_weights_[slot];
   }
 }
 
 // As at inference, only frequent tokens and those in the text can be drafted.
-int TokenLoss::likeliest() const {
-  const auto weight = [&](int column) { return std::max(totals_[column], chances_[column]); };
-  int best = tensor::index_of_largest(floats_, std::span(chances_).first(frequent_));
-  for (const int column : offering_) {
+int TokenLoss::argmax() const {
+  const auto weight = [&](int column) { return std::max(totals_[column], probs_[column]); };
+  int best = tensor::argmax(floats_, std::span(probs_).first(frequent_));
+  for (const int column : pointer_columns_) {
     if (weight(column) > weight(best)) best = column;
   }
   return best;
 }
 
-double TokenLoss::nats_saved_by_pointer(const Case& given) const {
+double TokenLoss::nats_saved_by_pointer(const Inputs& inputs) const {
   double saved = -std::log(sum_);
-  for (const int column : offering_)
-    saved += given.wanted[column] * (std::log(totals_[column]) - (given.logits[column] - log_total_));
+  for (const int column : pointer_columns_)
+    saved += inputs.target[column] * (std::log(totals_[column]) - (inputs.logits[column] - log_sum_exp_));
   return saved;
 }
 
-void TokenLoss::backward_through(const Case& given) {
+void TokenLoss::backward(const Inputs& inputs) {
   const float agreement =
-      speculative::kAgreementScale * given.query[speculative::kPointerSize + speculative::kAgreementGate];
-  float* const gate_gradients = given.query_gradients + speculative::kPointerSize;
-  std::fill_n(given.query_gradients, speculative::kPointerSize + speculative::kGates, 0.0F);
-  std::ranges::transform(given.wanted, pulls_.begin(), std::negate());
-  float pull = -1;  // their sum
-  for (int slot = 0; slot < given.slots.count; ++slot) {
-    const int column = given.column_after(slot);
-    const speculative::NgramMatch echo(given.text, slot);
-    const float explained = kMixedShare * offered_[slot] * given.wanted[column] / totals_[column];
-    const float slope = kMixedShare * static_cast<float>(offered_[slot] / sum_) - explained;
-    given.similarity_gradients[slot] = slope * speculative::kScoreScale;
-    gate_gradients[echo.kind] += slope;
-    gate_gradients[speculative::kScatteredGate] += slope * echo.scattered;
-    gate_gradients[speculative::kDistanceGate] += slope * echo.distance;
+      speculative::kAgreementScale * inputs.query[speculative::kPointerSize + speculative::kAgreementGate];
+  float* const gate_gradients = inputs.query_gradients + speculative::kPointerSize;
+  std::fill_n(inputs.query_gradients, speculative::kPointerSize + speculative::kGates, 0.0F);
+  std::ranges::transform(inputs.target, log_prob_grads_.begin(), std::negate());
+  float grad_sum = -1;  // their sum
+  for (int slot = 0; slot < inputs.slots.count; ++slot) {
+    const int column = inputs.column_after(slot);
+    const speculative::NgramMatch match(inputs.text, slot);
+    const float explained = kMixedShare * pointer_weights_[slot] * inputs.target[column] / totals_[column];
+    const float grad = kMixedShare * static_cast<float>(pointer_weights_[slot] / sum_) - explained;
+    inputs.similarity_gradients[slot] = grad * speculative::kScoreScale;
+    gate_gradients[match.kind] += grad;
+    gate_gradients[speculative::kScatteredGate] += grad * match.scattered;
+    gate_gradients[speculative::kDistanceGate] += grad * match.distance;
     gate_gradients[speculative::kAgreementGate] +=
-        slope * speculative::kAgreementScale * (given.logits[column] - log_total_);
+        grad * speculative::kAgreementScale * (inputs.logits[column] - log_sum_exp_);
     // The head need not predict the part of a token's probability that the pointer explains.
-    pulls_[column] += explained + slope * agreement;
-    pull += explained + slope * agreement;
+    log_prob_grads_[column] += explained + grad * agreement;
+    grad_sum += explained + grad * agreement;
   }
-  floats_.add_weighted(given.similarity_gradients, given.slots.from(pointer_keys_), speculative::kPointerSize,
-                       given.query_gradients);
-  for (std::size_t column = 0; column < given.logits.size(); ++column)
-    given.logits[column] = pulls_[column] - pull * chances_[column];
+  floats_.add_weighted(inputs.similarity_gradients, inputs.slots.from(pointer_keys_),
+                       speculative::kPointerSize, inputs.query_gradients);
+  for (std::size_t column = 0; column < inputs.logits.size(); ++column)
+    inputs.logits[column] = log_prob_grads_[column] - grad_sum * probs_[column];
 }
 
-TokenResult TokenLoss::judge(const Case& given) {
-  const int best = tensor::index_of_largest(floats_, given.wanted);
-  floats_.softmax(given.wanted.data(), 1 / kTemperature, static_cast<int>(given.wanted.size()));
-  const double alone = weigh_by_head(given);
-  weigh_by_pointer(given);
-  const double saved = nats_saved_by_pointer(given);
-  const int guessed = likeliest();
-  backward_through(given);
-  return {alone - saved, alone - kMixedShare * saved, guessed, guessed == best};
+TokenResult TokenLoss::evaluate(const Inputs& inputs) {
+  const int best = tensor::argmax(floats_, inputs.target);
+  floats_.softmax(inputs.target.data(), 1 / kTemperature, static_cast<int>(inputs.target.size()));
+  const double head_nats = head_loss(inputs);
+  mix_pointer(inputs);
+  const double saved = nats_saved_by_pointer(inputs);
+  const int predicted = argmax();
+  backward(inputs);
+  return {head_nats - saved, head_nats - kMixedShare * saved, predicted, predicted == best};
 }
 
 }  // namespace kinglet::train

@@ -10,7 +10,7 @@
 namespace kinglet::train {
 namespace {
 
-constexpr std::size_t kHeldOutShare = 10;
+constexpr std::size_t kHeldOutEvery = 10;
 constexpr std::size_t kMaxHeldOutPairs = 100;
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
@@ -28,38 +28,38 @@ Pair pair_of(const runtime::Transcript& transcript, const Preference& preference
 // Pairs with the same prompt are held out together, so that their replies do not leak into training. If that
 // would hold out most pairs, they are chosen one by one.
 std::vector<bool> choose_held_out(std::span<const Preference> preferences) {
-  std::map<std::uint64_t, std::size_t> numbers;
-  std::vector<std::size_t> requests;
+  std::map<std::uint64_t, std::size_t> prompt_ids;
+  std::vector<std::size_t> prompts;
   for (const Preference& preference : preferences) {
     format::Checksum checksum;
     for (const Message& message : preference.messages)
       checksum.add(std::as_bytes(std::span(message.content)));
-    requests.push_back(numbers.try_emplace(checksum.value(), numbers.size()).first->second);
+    prompts.push_back(prompt_ids.try_emplace(checksum.value(), prompt_ids.size()).first->second);
   }
-  const auto by = [&](const std::vector<std::size_t>& groups) {
+  const auto choose_by = [&](const std::vector<std::size_t>& groups) {
     const std::size_t spacing =
-        std::min(std::ranges::max(groups) + 1, std::max(kHeldOutShare, groups.size() / kMaxHeldOutPairs));
+        std::min(std::ranges::max(groups) + 1, std::max(kHeldOutEvery, groups.size() / kMaxHeldOutPairs));
     std::vector<bool> chosen(groups.size());
     for (std::size_t index = 0; index < groups.size(); ++index)
       chosen[index] = groups[index] % spacing == spacing / 2;
     return chosen;
   };
-  std::vector<bool> together = by(requests);
+  std::vector<bool> together = choose_by(prompts);
   if (2 * std::count(together.begin(), together.end(), true) <= std::ssize(together)) return together;
-  std::iota(requests.begin(), requests.end(), 0);
-  return by(requests);
+  std::iota(prompts.begin(), prompts.end(), 0);
+  return choose_by(prompts);
 }
 
 }  // namespace
 
-double pair_loss(float chance, double margin) {
-  return std::max(margin, 0.0) - chance * margin + std::log1p(std::exp(-std::abs(margin)));
+double pair_loss(float probability, double margin) {
+  return std::max(margin, 0.0) - probability * margin + std::log1p(std::exp(-std::abs(margin)));
 }
 
-double pair_gradient(float chance, double margin) { return sigmoid(margin) - chance; }
+double pair_gradient(float probability, double margin) { return sigmoid(margin) - probability; }
 
-Pairs::Pairs(const runtime::Engine& engine, std::span<const Preference> preferences, int capacity,
-             std::uint64_t seed)
+PairDataset::PairDataset(const runtime::Engine& engine, std::span<const Preference> preferences, int capacity,
+                         std::uint64_t seed)
     : capacity_(capacity) {
   if (preferences.size() < 2)
     fail(ErrorCode::kInvalidArgument,
@@ -68,40 +68,40 @@ Pairs::Pairs(const runtime::Engine& engine, std::span<const Preference> preferen
   const runtime::Transcript transcript(engine);
   format::Checksum checksum;
   for (std::size_t index = 0; index < preferences.size(); ++index) {
-    Pair pair = about(fmt::format("pair {}", index + 1),
-                      [&] { return pair_of(transcript, preferences[index], capacity / 2); });
-    pair.place = index;
+    Pair pair = with_error_prefix(fmt::format("pair {}", index + 1),
+                                  [&] { return pair_of(transcript, preferences[index], capacity / 2); });
+    pair.data_index = index;
     for (runtime::RewardInput* exchange : {&pair.chosen, &pair.rejected}) {
       engine.check_tokens(exchange->tokens);
       exchange->tokens.shrink_to_fit();
       checksum.add(std::as_bytes(std::span(exchange->tokens)));
     }
-    checksum.add(std::as_bytes(std::span(&pair.chance, 1)));
+    checksum.add(std::as_bytes(std::span(&pair.probability, 1)));
     bytes_ += 2 * sizeof pair + pair.size() * sizeof(Token);
-    (holds_out[index] ? held_out_ : trained_).push_back(std::move(pair));
+    (holds_out[index] ? held_out_ : training_).push_back(std::move(pair));
   }
   checksum_ = checksum.value();
   std::mt19937_64 random = random_stream(seed, 1);
-  shuffle(trained_, random);
+  shuffle(training_, random);
 }
 
-std::span<const Pair> Pairs::batch_of(std::span<const Pair> pairs) const {
+std::span<const Pair> PairDataset::first_batch(std::span<const Pair> pairs) const {
   std::size_t count = 0;
   for (int rows = 0; count < pairs.size() && rows + pairs[count].size() <= capacity_; ++count)
     rows += pairs[count].size();
   return pairs.first(count);
 }
 
-std::span<const Pair> Pairs::next(Cursor& cursor) const {
-  const std::span<const Pair> batch = batch_of(trained().subspan(cursor.next));
+std::span<const Pair> PairDataset::next(Cursor& cursor) const {
+  const std::span<const Pair> batch = first_batch(training().subspan(cursor.next));
   cursor.next += batch.size();
-  if (cursor.next == trained_.size()) cursor = {cursor.pass + 1, 0};
+  if (cursor.next == training_.size()) cursor = {cursor.epoch + 1, 0};
   return batch;
 }
 
-std::size_t Pairs::batches_in(std::span<const Pair> pairs) const {
+std::size_t PairDataset::count_batches(std::span<const Pair> pairs) const {
   std::size_t batches = 0;
-  for (; !pairs.empty(); ++batches) pairs = pairs.subspan(batch_of(pairs).size());
+  for (; !pairs.empty(); ++batches) pairs = pairs.subspan(first_batch(pairs).size());
   return batches;
 }
 

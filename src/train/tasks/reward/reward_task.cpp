@@ -15,11 +15,11 @@
 namespace kinglet::train {
 namespace {
 
-constexpr std::size_t kStandardPairs = 32;  // used to estimate the features' scales
-constexpr float kPriorMargin = 2;           // a margin's standard deviation under the prior
+constexpr std::size_t kScalePairs = 32;  // used to estimate the features' scales
+constexpr float kPriorMarginStd = 2;     // a margin's standard deviation under the prior
 constexpr float kHeadRate = 0.01F;
 constexpr float kLoraRate = 5e-4F;
-constexpr std::size_t kSettlingSteps = 300;  // for a head alone, after the first epoch
+constexpr std::size_t kExtraSteps = 300;  // for a head alone, after the first epoch
 
 double dot(const kernels::FloatKernels& floats, std::span<const float> a, const float* b) {
   float sum = 0;
@@ -27,15 +27,15 @@ double dot(const kernels::FloatKernels& floats, std::span<const float> a, const 
   return sum;
 }
 
-void add_times(const kernels::FloatKernels& floats, double factor, const float* x, std::span<float> out) {
+void add_scaled(const kernels::FloatKernels& floats, double factor, const float* x, std::span<float> out) {
   const auto narrow = static_cast<float>(factor);
   floats.add_weighted(&narrow, {x, false, 0, 1}, static_cast<int>(out.size()), out.data());
 }
 
 int layers_of(const graph::Graph& graph, const RewardOptions& options) {
-  const int least = graph::min_truncated_layers(graph);
-  if (options.layers == 0) return std::max(graph.layer_count() / 2, least);
-  require_within("the layers", options.layers, least, graph.layer_count());
+  const int min_layers = graph::min_truncated_layers(graph);
+  if (options.layers == 0) return std::max(graph.layer_count() / 2, min_layers);
+  require_within("the layers", options.layers, min_layers, graph.layer_count());
   return options.layers;
 }
 
@@ -43,7 +43,7 @@ int layers_of(const graph::Graph& graph, const RewardOptions& options) {
 class RewardTask : public Task {
  public:
   format::FileKind file_kind() const override { return runtime::kRewardFile; }
-  void rest() override { pooler_.reset(); }
+  void release_memory() override { pooler_.reset(); }
 
  protected:
   // `gain` multiplies the head's effective learning rate.
@@ -51,97 +51,98 @@ class RewardTask : public Task {
              const RewardOptions& options, float gain)
       : engine_(engine),
         options_(options),
-        front_(graph::truncated_graph(engine->graph(), layers_of(engine->graph(), options))),
-        capacity_(batch_capacity(options.batch_tokens, front_)),
+        backbone_(graph::truncated_graph(engine->graph(), layers_of(engine->graph(), options))),
+        capacity_(batch_capacity(options.batch_tokens, backbone_)),
         pairs_(*engine, preferences, capacity_, options.seed),
         gain_(gain) {}
 
-  const kernels::FloatKernels& floats() const { return *engine_->path().floats; }
-  std::size_t features() const { return runtime::feature_count(front_); }
-  std::span<const Pair> standard_pairs() const {
-    return pairs_.trained().first(std::min(kStandardPairs, pairs_.trained().size()));
+  const kernels::FloatKernels& floats() const { return *engine_->cpu_path().floats; }
+  std::size_t num_features() const { return runtime::feature_count(backbone_); }
+  std::span<const Pair> scale_pairs() const {
+    return pairs_.training().first(std::min(kScalePairs, pairs_.training().size()));
   }
 
-  TaskSpec outline_with(std::size_t weights, std::size_t usual_steps, float usual_rate) const {
-    const CheckpointKey origin = {engine_->info().checkpoint,
-                                  {{"aim", "reward model"},
-                                   {"batch size", std::to_string(capacity_)},
-                                   {"count of layers", std::to_string(front_.layer_count())},
-                                   {"data checksum", fmt::format("{:016x}", pairs_.checksum())},
-                                   {"rank", std::to_string(options_.rank)},
-                                   {"seed", std::to_string(options_.seed)}},
-                                  weights,
-                                  pairs_.trained().size()};
-    return {origin,
-            pairs_.batches_in(pairs_.trained()),
-            options_.steps > 0 ? options_.steps : static_cast<int>(usual_steps),
-            options_.learning_rate > 0 ? options_.learning_rate : usual_rate,
+  TaskSpec base_spec(std::size_t weights, std::size_t default_steps, float default_rate) const {
+    const CheckpointKey key = {engine_->info().checkpoint,
+                               {{"aim", "reward model"},
+                                {"batch size", std::to_string(capacity_)},
+                                {"count of layers", std::to_string(backbone_.layer_count())},
+                                {"data checksum", fmt::format("{:016x}", pairs_.checksum())},
+                                {"rank", std::to_string(options_.rank)},
+                                {"seed", std::to_string(options_.seed)}},
+                               weights,
+                               pairs_.training().size()};
+    return {key,
+            pairs_.count_batches(pairs_.training()),
+            options_.steps > 0 ? options_.steps : static_cast<int>(default_steps),
+            options_.learning_rate > 0 ? options_.learning_rate : default_rate,
             pairs_.bytes(),
             0,
-            runtime::Pooler::bytes(*engine_, front_, capacity_ / 2)};
+            runtime::Pooler::bytes(*engine_, backbone_, capacity_ / 2)};
   }
 
-  void read(PairFeatures& readings, std::size_t count, Report report) {
+  void extract(PairFeatures& extracted, std::size_t count, Report report) {
     const auto pooler = [&]() -> runtime::Pooler& {
-      return pooler_ ? *pooler_ : pooler_.emplace(engine_, front_, nullptr, capacity_ / 2);
+      return pooler_ ? *pooler_ : pooler_.emplace(engine_, backbone_, nullptr, capacity_ / 2);
     };
-    readings.read(count, pooler, report);
+    extracted.extract(count, pooler, report);
   }
 
   // Estimates the features' scales, once. `extracted` is the cache for the first training pairs.
-  void standardise(PairFeatures& readings, Report report) {
-    if (!units_.empty()) return;
-    const std::size_t count = standard_pairs().size();
-    read(readings, count, [&](double /*done*/) { report(0); });
-    std::vector<float> units(features());
+  void fit_scales(PairFeatures& extracted, Report report) {
+    if (!scales_.empty()) return;
+    const std::size_t count = scale_pairs().size();
+    extract(extracted, count, [&](double /*done*/) { report(0); });
+    std::vector<float> scales(num_features());
     for (std::size_t pair = 0; pair < count; ++pair) {
-      for (std::size_t i = 0; i < units.size(); ++i)
-        units[i] += readings[pair][i] * readings[pair][i] / static_cast<float>(count);
+      for (std::size_t i = 0; i < scales.size(); ++i)
+        scales[i] += extracted[pair][i] * extracted[pair][i] / static_cast<float>(count);
     }
     for (const std::span<float> half :
-         {std::span(units).first(units.size() / 2), std::span(units).last(units.size() / 2)}) {
+         {std::span(scales).first(scales.size() / 2), std::span(scales).last(scales.size() / 2)}) {
       // A variance floor: so few pairs can badly underestimate a feature's variance.
-      const float least =
+      const float min_variance =
           std::accumulate(half.begin(), half.end(), 1e-9F) / static_cast<float>(half.size()) / 10;
-      for (float& unit : half)
-        unit = gain_ * kPriorMargin / std::sqrt((unit + least) * static_cast<float>(features()));
+      for (float& scale : half)
+        scale =
+            gain_ * kPriorMarginStd / std::sqrt((scale + min_variance) * static_cast<float>(num_features()));
     }
-    units_ = std::move(units);
+    scales_ = std::move(scales);
   }
 
   std::vector<float> head_of(std::span<const float> weights) const {
-    std::vector<float> head(features());
-    floats().multiply(weights.data(), units_.data(), static_cast<int>(head.size()), head.data());
+    std::vector<float> head(num_features());
+    floats().multiply(weights.data(), scales_.data(), static_cast<int>(head.size()), head.data());
     return head;
   }
 
   // Converts `gradient` from head_of()'s units to the weights', and adds the prior's term, for a mean loss
   // that stands for `pair_count` pairs.
-  void finish_gradient(std::span<const float> weights, std::size_t evidence,
+  void finish_gradient(std::span<const float> weights, std::size_t pair_count,
                        std::span<float> gradient) const {
-    for (std::size_t i = 0; i < features(); ++i)
-      gradient[i] = gradient[i] * units_[i] + gain_ * gain_ * weights[i] / static_cast<float>(evidence);
+    for (std::size_t i = 0; i < num_features(); ++i)
+      gradient[i] = gradient[i] * scales_[i] + gain_ * gain_ * weights[i] / static_cast<float>(pair_count);
   }
 
-  static std::uint64_t tokens_in(std::span<const Pair> pairs) {
+  static std::uint64_t count_tokens(std::span<const Pair> pairs) {
     return std::accumulate(pairs.begin(), pairs.end(), std::uint64_t{0},
                            [](std::uint64_t sum, const Pair& pair) { return sum + pair.size(); });
   }
 
   const std::shared_ptr<runtime::Engine>& engine() const { return engine_; }
   const RewardOptions& options() const { return options_; }
-  const graph::Graph& front() const { return front_; }
+  const graph::Graph& backbone() const { return backbone_; }
   int capacity() const { return capacity_; }
-  const Pairs& pairs() const { return pairs_; }
+  const PairDataset& pairs() const { return pairs_; }
 
  private:
   std::shared_ptr<runtime::Engine> engine_;
   RewardOptions options_;
-  graph::Graph front_;
+  graph::Graph backbone_;
   int capacity_;
-  Pairs pairs_;
+  PairDataset pairs_;
   float gain_;
-  std::vector<float> units_;  // a weight times its scale is the feature's coefficient
+  std::vector<float> scales_;  // a weight times its scale is the feature's coefficient
   std::optional<runtime::Pooler> pooler_;
 };
 
@@ -151,83 +152,83 @@ class RewardHeadTask final : public RewardTask {
   RewardHeadTask(const std::shared_ptr<runtime::Engine>& engine, std::span<const Preference> preferences,
                  const RewardOptions& options)
       : RewardTask(engine, preferences, options, 1),
-        trained_(pairs().trained(), features(), "trained"),
-        held_out_(pairs().held_out(), features(), "held_out") {}
+        training_(pairs().training(), num_features(), "trained"),
+        held_out_(pairs().held_out(), num_features(), "held_out") {}
 
-  TaskSpec outline() const override {
-    TaskSpec outline =
-        outline_with(features(), pairs().batches_in(pairs().trained()) + kSettlingSteps, kHeadRate);
-    outline.lasting_bytes += trained_.bytes() + held_out_.bytes();
-    outline.can_overfit = false;
-    return outline;
+  TaskSpec spec() const override {
+    TaskSpec spec =
+        base_spec(num_features(), pairs().count_batches(pairs().training()) + kExtraSteps, kHeadRate);
+    spec.persistent_bytes += training_.bytes() + held_out_.bytes();
+    spec.can_overfit = false;
+    return spec;
   }
 
-  std::vector<float> start() const override { return std::vector<float>(features()); }
+  std::vector<float> initial_weights() const override { return std::vector<float>(num_features()); }
 
-  StepLoss learn(Cursor& cursor, std::span<const float> weights, std::span<float> gradient,
-                 Report report) override {
-    standardise(trained_, report);
-    const bool is_new = cursor.pass == 0;
+  StepLoss compute_gradient(Cursor& cursor, std::span<const float> weights, std::span<float> gradient,
+                            Report report) override {
+    fit_scales(training_, report);
+    const bool is_first_epoch = cursor.epoch == 0;
     const std::span<const Pair> batch = pairs().next(cursor);
-    read(trained_, cursor.pass == 0 ? cursor.next : pairs().trained().size(), report);
+    extract(training_, cursor.epoch == 0 ? cursor.next : pairs().training().size(), report);
     const std::vector<float> head = head_of(weights);
-    const auto count = static_cast<double>(trained_.size());
+    const auto count = static_cast<double>(training_.size());
     double loss = 0;
-    for (std::size_t index = 0; index < trained_.size(); ++index) {
-      const double margin = dot(floats(), head, trained_[index].data());
-      const float chance = pairs().trained()[index].chance;
-      loss += pair_loss(chance, margin) / count;
-      add_times(floats(), pair_gradient(chance, margin) / count, trained_[index].data(), gradient);
+    for (std::size_t index = 0; index < training_.size(); ++index) {
+      const double margin = dot(floats(), head, training_[index].data());
+      const float probability = pairs().training()[index].probability;
+      loss += pair_loss(probability, margin) / count;
+      add_scaled(floats(), pair_gradient(probability, margin) / count, training_[index].data(), gradient);
     }
-    finish_gradient(weights, trained_.size(), gradient);
+    finish_gradient(weights, training_.size(), gradient);
     report(1);
-    return {loss, is_new ? tokens_in(batch) : 0};
+    return {loss, is_first_epoch ? count_tokens(batch) : 0};
   }
 
   double held_out_loss(std::span<const float> weights, std::span<float> /*scratch*/, Report report) override {
     if (weights.empty()) return std::numbers::ln2;
-    standardise(trained_, report);
-    read(held_out_, pairs().held_out().size(), report);
+    fit_scales(training_, report);
+    extract(held_out_, pairs().held_out().size(), report);
     const std::vector<float> head = head_of(weights);
     double loss = 0;
     for (std::size_t index = 0; index < held_out_.size(); ++index)
-      loss += pair_loss(pairs().held_out()[index].chance, dot(floats(), head, held_out_[index].data()));
+      loss += pair_loss(pairs().held_out()[index].probability, dot(floats(), head, held_out_[index].data()));
     return loss / static_cast<double>(held_out_.size());
   }
 
   void write(const std::filesystem::path& path, std::span<const float> weights,
              const format::Evaluation& evaluation, Report report) override {
-    standardise(trained_, report);
-    runtime::write_reward_file(path, *engine(), {front().layer_count(), head_of(weights)}, evaluation);
+    fit_scales(training_, report);
+    runtime::write_reward_file(path, *engine(), {backbone().layer_count(), head_of(weights)}, evaluation);
   }
 
-  std::map<std::size_t, double> known_margins(std::span<const float> weights) const override {
+  std::map<std::size_t, double> cached_margins(std::span<const float> weights) const override {
     const std::vector<float> head = head_of(weights);
     std::map<std::size_t, double> margins;
-    for (const PairFeatures* readings : {&trained_, &held_out_}) {
-      for (std::size_t index = 0; index < readings->size(); ++index) {
-        const Pair& pair = readings->pair(index);
+    for (const PairFeatures* extracted : {&training_, &held_out_}) {
+      for (std::size_t index = 0; index < extracted->size(); ++index) {
+        const Pair& pair = extracted->pair(index);
         // Scoring allows more tokens than training, so a truncated exchange may score differently.
         if (std::max(pair.chosen.size(), pair.rejected.size()) < capacity() / 2)
-          margins[pair.place] = dot(floats(), head, (*readings)[index].data());
+          margins[pair.data_index] = dot(floats(), head, (*extracted)[index].data());
       }
     }
     return margins;
   }
 
   void save(format::ContainerWriter& file) const override {
-    trained_.save(file);
+    training_.save(file);
     held_out_.save(file);
   }
 
   void restore(const format::Container& file) override {
-    PairFeatures trained = trained_.restored(file);
+    PairFeatures training = training_.restored(file);
     held_out_ = held_out_.restored(file);
-    trained_ = std::move(trained);
+    training_ = std::move(training);
   }
 
  private:
-  PairFeatures trained_;
+  PairFeatures training_;
   PairFeatures held_out_;
 };
 
@@ -236,47 +237,51 @@ class RewardLoraTask final : public RewardTask {
   RewardLoraTask(const std::shared_ptr<runtime::Engine>& engine, std::span<const Preference> preferences,
                  const RewardOptions& options)
       : RewardTask(engine, preferences, options, kHeadRate / kLoraRate),
-        compute_{engine->path(), front(), engine->weights(), engine->workers(), engine->info().prompt_threads,
+        compute_{engine->cpu_path(),
+                 backbone(),
+                 engine->weights(),
+                 engine->workers(),
+                 engine->info().prompt_threads,
                  capacity()},
-        shape_(front(), {.rank = options.rank, .placement = options.placement}),
-        standard_(standard_pairs(), features(), "trained") {}
+        shape_(backbone(), {.rank = options.rank, .placement = options.placement}),
+        scale_features_(scale_pairs(), num_features(), "trained") {}
 
-  TaskSpec outline() const override {
-    TaskSpec outline =
-        outline_with(features() + shape_.size(), 2 * pairs().batches_in(pairs().trained()), kLoraRate);
-    outline.origin.settings["placement"] = placed_names(front(), options().placement);
-    outline.lasting_bytes += standard_.bytes();
-    outline.working_bytes =
-        Workspace::bytes(compute_) + Lora::bytes(compute_, shape_) + shape_.rounding_bytes();
-    return outline;
+  TaskSpec spec() const override {
+    TaskSpec spec =
+        base_spec(num_features() + shape_.size(), 2 * pairs().count_batches(pairs().training()), kLoraRate);
+    spec.key.settings["placement"] = canonical_placement(backbone(), options().placement);
+    spec.persistent_bytes += scale_features_.bytes();
+    spec.working_bytes =
+        Workspace::bytes(compute_) + Lora::bytes(compute_, shape_) + shape_.fake_quantize_bytes();
+    return spec;
   }
 
-  std::vector<float> start() const override {
-    std::vector<float> weights = shape_.start(compute_, {}, options().seed);
-    weights.insert(weights.begin(), features(), 0);
+  std::vector<float> initial_weights() const override {
+    std::vector<float> weights = shape_.initial_weights(compute_, {}, options().seed);
+    weights.insert(weights.begin(), num_features(), 0);
     return weights;
   }
 
-  StepLoss learn(Cursor& cursor, std::span<const float> weights, std::span<float> gradient,
-                 Report report) override {
+  StepLoss compute_gradient(Cursor& cursor, std::span<const float> weights, std::span<float> gradient,
+                            Report report) override {
     prepare(report);
     const std::span<const Pair> batch = pairs().next(cursor);
-    Lora lora(compute_, shape_, weights.subspan(features()), gradient.subspan(features()));
-    const double loss = run(batch, head_of(weights), lora, gradient.first(features()), report);
-    finish_gradient(weights, pairs().trained().size(), gradient);
-    return {loss / static_cast<double>(batch.size()), tokens_in(batch)};
+    Lora lora(compute_, shape_, weights.subspan(num_features()), gradient.subspan(num_features()));
+    const double loss = run(batch, head_of(weights), lora, gradient.first(num_features()), report);
+    finish_gradient(weights, pairs().training().size(), gradient);
+    return {loss / static_cast<double>(batch.size()), count_tokens(batch)};
   }
 
-  double held_out_loss(std::span<const float> weights, std::span<float> spare, Report report) override {
+  double held_out_loss(std::span<const float> weights, std::span<float> scratch, Report report) override {
     if (weights.empty()) return std::numbers::ln2;
     prepare(report);
-    shape_.round(weights.subspan(features()), spare);
-    Lora lora(compute_, shape_, spare, {});
+    shape_.fake_quantize(weights.subspan(num_features()), scratch);
+    Lora lora(compute_, shape_, scratch, {});
     std::span<const Pair> left = pairs().held_out();
     double loss = 0;
-    for (std::size_t index = 0, count = pairs().batches_in(left); index < count; ++index) {
-      const std::span<const Pair> batch = pairs().batch_of(left);
-      loss += run(batch, head_of(weights), lora, {}, part_of(report, index, count));
+    for (std::size_t index = 0, count = pairs().count_batches(left); index < count; ++index) {
+      const std::span<const Pair> batch = pairs().first_batch(left);
+      loss += run(batch, head_of(weights), lora, {}, sub_progress(report, index, count));
       left = left.subspan(batch.size());
     }
     return loss / static_cast<double>(pairs().held_out().size());
@@ -287,20 +292,20 @@ class RewardLoraTask final : public RewardTask {
     prepare(report);
     runtime::write_reward_file(
         path, *engine(),
-        {front().layer_count(), head_of(weights),
-         adapter::quantize_tensors(front(), shape_.tensors(weights.subspan(features())))},
+        {backbone().layer_count(), head_of(weights),
+         adapter::quantize_tensors(backbone(), shape_.tensors(weights.subspan(num_features())))},
         evaluation);
   }
 
-  void rest() override {
-    RewardTask::rest();
+  void release_memory() override {
+    RewardTask::release_memory();
     workspace_.reset();
   }
 
  private:
   void prepare(Report report) {
-    standardise(standard_, report);
-    RewardTask::rest();
+    fit_scales(scale_features_, report);
+    RewardTask::release_memory();
     if (!workspace_) workspace_.emplace(*engine(), compute_);
   }
 
@@ -309,7 +314,7 @@ class RewardLoraTask final : public RewardTask {
   void for_each_term(const runtime::RewardInput& exchange, int first, const Visit& visit) const {
     for (int row = exchange.reply_start; row < exchange.size(); ++row)
       visit(first + row, 0, 1.0 / (exchange.size() - exchange.reply_start));
-    visit(first + exchange.size() - 1, front().hidden_size(), 1.0);
+    visit(first + exchange.size() - 1, backbone().hidden_size(), 1.0);
   }
 
   // Returns the summed loss. Unless `head_gradient` is empty, it and `lora` get the mean loss's gradient.
@@ -322,11 +327,11 @@ class RewardLoraTask final : public RewardTask {
         batch.tokens.insert(batch.tokens.end(), exchange->tokens.begin(), exchange->tokens.end());
       }
     }
-    const bool learns = !head_gradient.empty();
-    const std::size_t width = front().hidden_size();
+    const bool with_gradient = !head_gradient.empty();
+    const std::size_t width = backbone().hidden_size();
     double loss = 0;
-    const auto judge = [&](Rows states, Rows gradient) {
-      for (int row = 0; learns && row < batch.rows(); ++row) std::fill_n(gradient[row], width, 0.0F);
+    const auto hook = [&](Rows states, Rows gradient) {
+      for (int row = 0; with_gradient && row < batch.rows(); ++row) std::fill_n(gradient[row], width, 0.0F);
       for (std::size_t index = 0; index < pairs.size(); ++index) {
         const auto for_both = [&](const auto& visit) {
           for_each_term(pairs[index].chosen, batch.spans[2 * index].first, visit);
@@ -337,22 +342,26 @@ class RewardLoraTask final : public RewardTask {
         for_both([&](int row, int offset, double share) {
           margin += share * dot(floats(), head.subspan(offset, width), states[row]);
         });
-        loss += pair_loss(pairs[index].chance, margin);
-        if (!learns) continue;
-        const double slope = pair_gradient(pairs[index].chance, margin) / static_cast<double>(pairs.size());
+        loss += pair_loss(pairs[index].probability, margin);
+        if (!with_gradient) continue;
+        const double grad =
+            pair_gradient(pairs[index].probability, margin) / static_cast<double>(pairs.size());
         for_both([&](int row, int offset, double share) {
-          add_times(floats(), slope * share, &head[offset], {gradient[row], width});
-          add_times(floats(), slope * share, states[row], head_gradient.subspan(offset, width));
+          add_scaled(floats(), grad * share, &head[offset], {gradient[row], width});
+          add_scaled(floats(), grad * share, states[row], head_gradient.subspan(offset, width));
         });
       }
     };
-    workspace_->run(batch, {.trainable = &lora, .learns = learns, .predicts = false, .judge = judge}, report);
+    workspace_->run(
+        batch,
+        {.trainable = &lora, .with_gradient = with_gradient, .with_lm_loss = false, .output_hook = hook},
+        report);
     return loss;
   }
 
   ComputeContext compute_;
   LoraShape shape_;
-  PairFeatures standard_;
+  PairFeatures scale_features_;
   std::optional<Workspace> workspace_;
 };
 

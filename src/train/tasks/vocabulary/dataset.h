@@ -20,11 +20,11 @@ VocabularyDataset make_dataset(const std::shared_ptr<runtime::Engine>& engine,
                                int capacity, const Progress& progress);
 
 // One of a batch's sequences in the base vocabulary's tokens, with targets that cover the same text.
-struct Respelt {
+struct BaseSequence {
   Batch batch;
   std::vector<int> last_rows;  // for each row of the span, the row of its last base token
 };
 
-Respelt respell(const Batch& batch, Span span, const text::Extension& extension);
+BaseSequence to_base_tokens(const Batch& batch, Span span, const text::Extension& extension);
 
 }  // namespace kinglet::train

@@ -17,7 +17,7 @@ struct ChannelStats {
 };
 
 // `tokens` is the text, tokenized with the extended vocabulary.
-vocabulary::TokenRows starting_rows(const ComputeContext& compute, const text::Extension& extension,
-                                    std::span<const Token> tokens, const VocabularyOptions& options);
+vocabulary::TokenRows initial_rows(const ComputeContext& compute, const text::Extension& extension,
+                                   std::span<const Token> tokens, const VocabularyOptions& options);
 
 }  // namespace kinglet::train

@@ -19,13 +19,13 @@ text::TokenPair pair_of(Key key) {
   return {static_cast<Token>(key >> 32U), static_cast<Token>(key & 0xFFFFFFFFU)};
 }
 
-class Learner {
+class BpeTrainer {
  public:
-  Learner(const text::Tokenizer& tokenizer, Token first, std::vector<Word>& words)
+  BpeTrainer(const text::Tokenizer& tokenizer, Token first, std::vector<Word>& words)
       : tokenizer_(tokenizer), extension_{first}, words_(words) {
-    for (Token token = 0; token < tokenizer.size(); ++token) old_bytes_.push_back(tokenizer.bytes(token));
-    std::ranges::sort(old_bytes_);
-    for (std::size_t word = 0; word < words.size(); ++word) count(word, 1);
+    for (Token token = 0; token < tokenizer.size(); ++token) base_bytes_.push_back(tokenizer.bytes(token));
+    std::ranges::sort(base_bytes_);
+    for (std::size_t word = 0; word < words.size(); ++word) count_pairs(word, 1);
   }
 
   text::Extension learn(const MergeLimits& limits) && {
@@ -39,7 +39,7 @@ class Learner {
   }
 
  private:
-  struct Uses {
+  struct PairStats {
     std::int64_t gain = 0;
     std::vector<std::size_t> words;  // all that have it, and some that no longer do
   };
@@ -52,22 +52,22 @@ class Learner {
   bool is_allowed(text::TokenPair pair) const {
     const std::string joined = std::string(bytes(pair.left)).append(bytes(pair.right));
     if (tokenizer_.is_unknown(pair.left) || tokenizer_.is_unknown(pair.right) ||
-        joined.size() > text::kMaxNewTokenBytes || taken_.contains(joined) ||
-        std::ranges::binary_search(old_bytes_, std::string_view(joined)))
+        joined.size() > text::kMaxNewTokenBytes || new_strings_.contains(joined) ||
+        std::ranges::binary_search(base_bytes_, std::string_view(joined)))
       return false;
     const bool completes = (static_cast<unsigned char>(bytes(pair.right)[0]) & 0xC0U) == 0x80U;
     return completes || text::is_utf8(joined);
   }
 
-  void count(std::size_t word, int sign) {
+  void count_pairs(std::size_t word, int sign) {
     const auto& [tokens, weight] = words_[word];
     for (std::size_t at = 1; at < tokens.size(); ++at) {
-      Uses& uses = pairs_[changed_.emplace_back(key_of(tokens[at - 1], tokens[at]))];
-      uses.gain += sign * weight;
+      PairStats& stats = pairs_[changed_.emplace_back(key_of(tokens[at - 1], tokens[at]))];
+      stats.gain += sign * weight;
       // Any other pair was in the word already.
       const bool is_fresh = extension_.pairs.empty() || std::max(tokens[at - 1], tokens[at]) == newest();
-      if (sign > 0 && is_fresh && (uses.words.empty() || uses.words.back() != word))
-        uses.words.push_back(word);
+      if (sign > 0 && is_fresh && (stats.words.empty() || stats.words.back() != word))
+        stats.words.push_back(word);
     }
   }
 
@@ -82,10 +82,10 @@ class Learner {
 
   void merge(Key key) {
     const auto [left, right] = pair_of(key);
-    new_bytes_.push_back(&*taken_.insert(std::string(bytes(left)).append(bytes(right))).first);
+    new_bytes_.push_back(&*new_strings_.insert(std::string(bytes(left)).append(bytes(right))).first);
     extension_.pairs.push_back({left, right});
     for (const std::size_t word : std::exchange(pairs_[key].words, {})) {
-      count(word, -1);
+      count_pairs(word, -1);
       std::vector<Token>& tokens = words_[word].tokens;
       std::size_t kept = 0;
       for (std::size_t at = 0; at < tokens.size(); ++at) {
@@ -94,17 +94,17 @@ class Learner {
         at += joins ? 1 : 0;
       }
       tokens.resize(kept);
-      count(word, 1);
+      count_pairs(word, 1);
     }
   }
 
   const text::Tokenizer& tokenizer_;
   text::Extension extension_;
   std::vector<Word>& words_;
-  std::vector<std::string_view> old_bytes_;  // sorted
-  std::set<std::string> taken_;
+  std::vector<std::string_view> base_bytes_;  // sorted
+  std::set<std::string> new_strings_;
   std::vector<const std::string*> new_bytes_;  // in `new_strings_`, by token
-  std::unordered_map<Key, Uses> pairs_;
+  std::unordered_map<Key, PairStats> pairs_;
   std::vector<Key> changed_;
   std::priority_queue<std::pair<std::int64_t, Key>> queue_;  // includes stale gains, which are skipped
 };
@@ -113,7 +113,7 @@ class Learner {
 
 text::Extension learn_merges(const text::Tokenizer& tokenizer, Token first, std::vector<Word>& words,
                              const MergeLimits& limits) {
-  return Learner(tokenizer, first, words).learn(limits);
+  return BpeTrainer(tokenizer, first, words).learn(limits);
 }
 
 }  // namespace kinglet::train

@@ -10,7 +10,7 @@ class train::TrainingRun {};
 
 namespace {
 
-Error left_out() noexcept {
+Error unsupported() noexcept {
   return guarded([] {
            fail(ErrorCode::kUnsupported,
                 "this library cannot train or pack, since it was built with KINGLET_INFERENCE_ONLY");
@@ -21,35 +21,35 @@ Error left_out() noexcept {
 }  // namespace
 
 Result<void> pack(const std::filesystem::path&, const std::filesystem::path&, const PackOptions&) noexcept {
-  return left_out();
+  return unsupported();
 }
 
 Result<Trainer> Trainer::create(const Model&, const TrainingData&, const TrainerOptions&) noexcept {
-  return left_out();
+  return unsupported();
 }
 
 Result<Trainer> Trainer::for_vocabulary(const Model&, std::span<const std::string>, const VocabularyOptions&,
                                         const Progress&) noexcept {
-  return left_out();
+  return unsupported();
 }
 
 Result<Trainer> Trainer::for_reward(const Model&, std::span<const Preference>,
                                     const RewardOptions&) noexcept {
-  return left_out();
+  return unsupported();
 }
 
 // No Trainer can exist, so the rest only has to link.
 Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer& Trainer::operator=(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
-Result<TrainingStatus> Trainer::step(const Progress&) noexcept { return left_out(); }
+Result<TrainingStatus> Trainer::step(const Progress&) noexcept { return unsupported(); }
 TrainingStatus Trainer::status() const noexcept { return {.finished = true}; }
-Result<TrainedAdapter> Trainer::result(const Progress&) noexcept { return left_out(); }
+Result<TrainedAdapter> Trainer::result(const Progress&) noexcept { return unsupported(); }
 Result<TrainedFile> Trainer::write(const std::filesystem::path&, const Progress&) noexcept {
-  return left_out();
+  return unsupported();
 }
 void Trainer::pause() noexcept {}
-Result<void> Trainer::save(const std::filesystem::path&) const noexcept { return left_out(); }
-Result<void> Trainer::restore(const std::filesystem::path&) noexcept { return left_out(); }
+Result<void> Trainer::save(const std::filesystem::path&) const noexcept { return unsupported(); }
+Result<void> Trainer::restore(const std::filesystem::path&) noexcept { return unsupported(); }
 
 }  // namespace kinglet

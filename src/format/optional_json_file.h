@@ -9,9 +9,9 @@
 
 namespace kinglet::format {
 
-struct Settings {
-  explicit Settings(const std::filesystem::path& path)
-      : name(path.string()), fields(is_listed(path) ? read_object(path) : Json::object()) {}
+struct OptionalJsonFile {
+  explicit OptionalJsonFile(const std::filesystem::path& path)
+      : name(path.string()), fields(entry_exists(path) ? read_object(path) : Json::object()) {}
 
   std::string name;
   Json fields;

@@ -8,6 +8,6 @@
 namespace kinglet::quantize {
 
 // `between_weights` may throw to cancel.
-std::string checkpoint_name(const Job& job, FunctionRef<void()> between_weights);
+std::string checkpoint_hash(const Job& job, FunctionRef<void()> between_weights);
 
 }  // namespace kinglet::quantize

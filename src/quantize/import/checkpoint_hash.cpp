@@ -1,4 +1,4 @@
-#include "quantize/import/checkpoint_name.h"
+#include "quantize/import/checkpoint_hash.h"
 
 #include <fmt/core.h>
 #include <xxhash.h>
@@ -21,7 +21,7 @@ std::uint64_t matrix_checksum(const Job& job, graph::WeightId weight) {
 }  // namespace
 
 // Adapter files store this hash, so the order of the weights and the hash functions must never change.
-std::string checkpoint_name(const Job& job, FunctionRef<void()> between_weights) {
+std::string checkpoint_hash(const Job& job, FunctionRef<void()> between_weights) {
   const graph::Graph& graph = job.graph;
   format::Checksum checksum;
   for (const graph::Op& op : graph.ops) {
