@@ -1,3 +1,4 @@
+// Kinglet's own int8 adapter file: size, precision, the checkpoint that it belongs to, and corruption.
 #include "adapter/formats/adapter_file.h"
 
 #include "support/adapters.h"
@@ -16,7 +17,7 @@ class AdapterFile : public ::testing::Test {
     return Adapter::open(model_, folder_ / "other");
   }
 
-  // The file with one section replaced, under good checksums.
+  // Opens the file with one section replaced and its checksums recomputed.
   Result<Adapter> open_forged(std::string_view target, std::string_view content,
                               const format::FileKind& kind = adapter::kAdapterFile) const {
     const std::string bytes = read_file(path_, 1_MB);
@@ -33,7 +34,7 @@ class AdapterFile : public ::testing::Test {
   std::filesystem::path path_ = folder_ / "adapter";
 };
 
-TEST_F(AdapterFile, TakesAByteANumberAndIsSavedAgainUnchanged) {
+TEST_F(AdapterFile, TakesOneBytePerWeightAndIsSavedAgainUnchanged) {
   constexpr std::uintmax_t kNumbers = 2 * 4 * (128 + 96 + 96 + 128);  // layers, rank, and q, k, v and o
   EXPECT_LT(std::filesystem::file_size(path_), kNumbers + 1400);
   unwrap(unwrap(Adapter::open(model_, path_)).save(folder_ / "again"));
@@ -102,7 +103,7 @@ TEST_F(AdapterFile, AnyDamageIsFound) {
   EXPECT_TRUE(fails(open_forged("", "", {3, 2, "later adapter"}), ErrorCode::kTooNew, "version 2"));
 }
 
-TEST_F(AdapterFile, GoodChecksumsEarnNoTrust) {
+TEST_F(AdapterFile, ContentIsValidatedDespiteCorrectChecksums) {
   EXPECT_TRUE(open_forged("", ""));
   for (const char* ranks : {"[]", "{}", R"({"lm_head": 0})", R"({"lm_head": -1})", R"({"lm_head": 65536})",
                             R"({"lm_head": 4294967297})", R"({"model.norm": 4})"}) {

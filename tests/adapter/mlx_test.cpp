@@ -59,7 +59,7 @@ TEST(MlxAdapter, IgnoresAnAlphaAsTodaysMlxDoes) {
   EXPECT_LT(relative_error(own_logits(model, {{adapter}}), peft_logits("tiny-mlp")), 2e-5);
 }
 
-TEST(MlxAdapter, NamesWhatItCannotFollow) {
+TEST(MlxAdapter, NamesWhatIsUnsupportedOrMismatched) {
   const Model model = open_model("tiny", "f32");
   const auto patched = [&](std::string_view changes) {
     return open_as_mlx(model, "tiny-attention", changes);

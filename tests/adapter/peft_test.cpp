@@ -1,3 +1,4 @@
+// Importing and exporting PEFT adapters, against the logits that PEFT gives: see tests/oracles/adapters.py.
 #include <fstream>
 
 #include "base/file.h"
@@ -45,8 +46,8 @@ TEST_P(PeftLogits, AreEqualForAStackWithScales) {
   EXPECT_LT(relative_error(own_logits(model, stack), peft_logits("stacked-with-prompts")), kFloatError);
 }
 
-// Integer weights take a balanced and rotated input, which the adapter must not see.
-TEST_P(PeftLogits, AreNearOverIntegerWeights) {
+// Quantized weights take their input after smoothing and Hadamard rotation; the adapter needs it before.
+TEST_P(PeftLogits, AreCloseOverQuantizedWeights) {
   for (const char* name : {"tiny-attention", "tiny-head", "ragged-all", "ragged-head", "ragged-prompt"}) {
     const Model model = open_model(model_of(name), "8", {.kernels = path().name});
     EXPECT_LT(relative_error(own_logits(model, {{rounded_adapter(model, name)}}), peft_logits(name)), 0.08)
@@ -174,7 +175,7 @@ TEST_F(Peft, AConfigSavedOnWindowsMeansTheSame) {
             own_logits(model_, {{open_adapter(model_, "tiny-attention")}}));
 }
 
-// PEFT writes these out when it saves, but reads them from a config that a person wrote.
+// PEFT expands shorthands and defaults when it saves, but accepts them in a hand-written config.
 TEST_F(Peft, ShorthandsAndDefaultsMeanWhatTheyDoInPeft) {
   const Result<Adapter> bare = open_with(
       R"({"r": null, "lora_alpha": null, "target_modules": null, "fan_in_fan_out": true})", "tiny-defaults");
@@ -192,7 +193,7 @@ TEST_F(Peft, RankIsLimitedOnlyForRunning) {
                     ErrorCode::kTooLarge, "rank of 259 on model.layers.0.self_attn.v_proj"));
 }
 
-// The oracle has had PEFT load these very bytes.
+// The oracle script loaded exactly these bytes in PEFT.
 TEST(PeftExport, IsWhatPeftLoadedAndGivesItsLogits) {
   for (const std::string name : {"tiny-attention", "tiny-head", "tiny-prompt", "ragged-patterns"}) {
     const Model model = open_model(model_of(name), "f32");

@@ -1,3 +1,4 @@
+// Choosing the fast cores of a big.LITTLE processor, from a fake sysfs tree.
 #include "base/cores.h"
 
 #include <numeric>
@@ -30,7 +31,7 @@ TEST(Cores, LittleOnesAreLeftOutAndMiddleOnesStay) {
   EXPECT_EQ(cores.cpus, (Cpus{4, 5, 6, 7}));
 }
 
-TEST(Cores, ClocksServeWhereCapacitiesAreHidden) {
+TEST(Cores, FrequenciesAreUsedWhereCapacitiesAreHidden) {
   EXPECT_EQ(cores_with("cpufreq/cpuinfo_max_freq", {1800000, 1800000, 2400000, 2840000}).cpus, (Cpus{2, 3}));
 }
 

@@ -1,3 +1,4 @@
+// Reading files and replacing them atomically: size limits, permissions, symbolic links and failed writes.
 #include "base/file.h"
 
 #include <fcntl.h>
@@ -204,7 +205,7 @@ TEST_F(Files, RefusesAPathWithANul) {
   EXPECT_THAT(listing(), ElementsAre("a.bin"));
 }
 
-TEST_F(Files, NeverMixesTwoWriters) {
+TEST_F(Files, NeverMixesTheWritesOfTwoThreads) {
   const auto write_often = [&](char letter) {
     for (int round = 0; round < 20; ++round) {
       AtomicFile file(path_);

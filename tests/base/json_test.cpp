@@ -1,5 +1,4 @@
-
-
+// JSON parsing: key order, error messages, and the limits on nesting and keys.
 #include "support/support.h"
 
 #include "base/json_value.h"

@@ -1,3 +1,4 @@
+// The thread pool and its work stealing, host-provided threads, the fair mutex, and the budget error.
 #include "base/workers.h"
 
 #include <latch>
@@ -47,7 +48,7 @@ TEST(Pool, WakesAllOfItsThreads) {
   }
 }
 
-// The first task to start blocks until all the others are done, those of its own run too.
+// The first task to start blocks until all the others are done, including those assigned to its own thread.
 TEST(Pool, TakesOverTheTasksOfAStalledThread) {
   Workers workers(2);
   std::latch others(19);
@@ -60,7 +61,7 @@ TEST(Pool, TakesOverTheTasksOfAStalledThread) {
   EXPECT_EQ(finished, 20);
 }
 
-TEST(Pool, PassesOnAFailureAndGoesOn) {
+TEST(Pool, PropagatesAFailureAndStaysUsable) {
   Workers workers(3);
   const auto failing = [](int task, int /*worker*/) {
     if (task % 7 == 6) fail(ErrorCode::kIo, "no luck");
@@ -96,7 +97,7 @@ TEST(FairThreads, ExcludeEachOther) {
   EXPECT_EQ(count, 2000);
 }
 
-TEST(Budget, RefusesWithTheSizeThatWouldDo) {
+TEST(Budget, RefusalNamesTheRequiredSize) {
   require_memory(1000, 1000, "one");
   EXPECT_TRUE(throws([] { require_memory(1000, 1'000'001, "two"); }, ErrorCode::kOutOfBudget,
                      "two: it takes a budget of 1,000,001 bytes (2 MB)"));

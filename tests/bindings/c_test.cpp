@@ -1,3 +1,4 @@
+// The C API: the same results as C++, and errors instead of crashes for bad handles, pointers and sizes.
 #include "kinglet/c.h"
 
 #include <fcntl.h>
@@ -39,7 +40,7 @@ kinglet_reply_options brief() {
   return options;
 }
 
-// Closes it too.
+// Runs the reply to its end, and closes it.
 std::string text_of(kinglet_reply reply) {
   std::string text;
   auto event = blank<kinglet_event>();
@@ -306,7 +307,7 @@ TEST_F(CInterface, TrainsAnAdapterThatChangesTheReply) {
   EXPECT_NE(answer(chat_, "w1 w2"), before);
 }
 
-// Closes it too.
+// Trains to the end, writes the result, and closes the trainer.
 void step_and_write(kinglet_trainer trainer, const std::filesystem::path& path) {
   auto status = blank<kinglet_training_status>();
   while (!status.finished) must(kinglet_trainer_step(trainer, nullptr, nullptr, &status));

@@ -1,4 +1,4 @@
-// Every kind of slot, and so the attention kernels, against the textbook formula.
+// Attention over every KV cache format, and so the attention kernels, against naive softmax attention.
 #include <algorithm>
 
 #include "cache/rig.h"
@@ -13,7 +13,7 @@ class Keeps final : public CachePolicy {
   Keeps(int key_bits, int value_bits) : traits_{key_bits, value_bits} {}
 
   Traits traits() const noexcept override { return traits_; }
-  // The oldest stay.
+  // Keeps the oldest slots.
   void rank(const CacheSlots& slots, std::span<float> worth) const noexcept override {
     std::ranges::transform(slots.positions, worth.begin(),
                            [](int position) { return -static_cast<float>(position); });
@@ -40,7 +40,7 @@ TEST_P(Attention, MatchesTheFormulaUntilItCompresses) {
   }
 }
 
-TEST_P(Attention, LosesWhatEachWidthShould) {
+TEST_P(Attention, HasTheExpectedErrorAtEachBitWidth) {
   struct BitWidth {
     int keys;
     int values;
@@ -59,8 +59,8 @@ TEST_P(Attention, LosesWhatEachWidthShould) {
   }
 }
 
-// Case 17: Qwen2.5's keys have such a bias. RoPE turns it by a radian in about 30,000 tokens.
-TEST_P(Attention, CentringAbsorbsAHugeKeyBias) {
+// Qwen2.5's keys have such a bias. RoPE rotates it by a radian in about 30,000 tokens.
+TEST_P(Attention, CenteringAbsorbsAHugeKeyBias) {
   const Rig rig(path(), {.key_bias = 600}, CachePolicy::tiered());
   const auto cache = rig.make(rig.bytes_for(640));
   for (const auto& [length, most] : {std::pair(600, 0.03), std::pair(1000, 0.15)}) {
@@ -69,14 +69,14 @@ TEST_P(Attention, CentringAbsorbsAHugeKeyBias) {
   }
 }
 
-TEST(AttentionAtDepth, CentringFollowsTheBiasAsItTurns) {
+TEST(AttentionAtDepth, CenteringFollowsTheBiasUnderRope) {
   const Rig rig(tensor::choose_path(""), {.trained = 32768, .context = 32768, .key_bias = 600},
                 CachePolicy::tiered());
   const std::vector<int> tokens = counting(20000);
   EXPECT_LT(relative_error(rig.feed(*rig.make(), tokens, 256), rig.expected(tokens)), 0.04);
 }
 
-TEST_P(Attention, AWindowSeesThePinnedTokensAndTheLatest) {
+TEST_P(Attention, AWindowSeesTheSinksAndTheLatestTokens) {
   const Rig rig(path(), {.context = 128}, CachePolicy::window());
   const auto cache = rig.make();
   cache->set_sinks(10);
@@ -93,8 +93,8 @@ TEST_P(Attention, AWindowSeesThePinnedTokensAndTheLatest) {
   EXPECT_GT(relative_error(actual, rig.expected(tokens)), 0.1);
 }
 
-// With a trained context of 512 and 70 pinned tokens, queries then stand at 197.
-TEST_P(Attention, FindsFarAndPinnedTokensAtACappedDistance) {
+// With a trained context of 512 and 70 attention sinks, the query's position is capped at 197.
+TEST_P(Attention, FindsFarTokensAndSinksAtACappedDistance) {
   Rig rig(path(), {.trained = 512, .context = 512}, std::make_shared<Keeps>(4, 4));
   const auto cache = rig.make(rig.bytes_for(320));
   cache->set_sinks(70);

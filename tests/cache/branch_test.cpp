@@ -1,4 +1,4 @@
-// A branch reads its trunk's cache where it lies, and must give the logits that a copy would.
+// A branch shares its parent sequence's KV cache without copying it, and must give the logits of a fork.
 #include "runtime/access.h"
 #include "runtime/sequence.h"
 #include "support/models.h"
@@ -46,7 +46,7 @@ TEST(Branch, EqualsAForkInEveryKindOfCache) {
     expect_branches_equal_forks(open_model("tiny", "8"), {.context = 256, .pinned_tokens = 70}, length, 3);
 }
 
-TEST(Branch, HoldsOnlyItsOwnTokensAndIsStrandedPastThem) {
+TEST(Branch, HoldsOnlyItsOwnTokensAndStopsPastThem) {
   const Model model = open_model("tiny", "8");
   Sequence trunk(runtime::Access::engine(model), {});
   after(trunk, random_tokens(520));

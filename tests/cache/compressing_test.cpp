@@ -1,4 +1,4 @@
-// What a compressing cache promises whatever its policy: its bytes, its merges, and going back.
+// The compressing KV cache under any policy: its byte budget, eviction and merging, and rewinding.
 #include <set>
 
 #include "cache/rig.h"
@@ -11,7 +11,7 @@ namespace {
 
 const kernels::Kernels& path() { return tensor::choose_path(""); }
 
-// Drops the listed positions first, and then the oldest. Remembers what it was last offered.
+// A policy that evicts the listed positions first, and then the oldest. Records the slots it last ranked.
 class Scripted final : public CachePolicy {
  public:
   Scripted(const Traits& traits, std::set<int> unwanted) : traits_(traits), unwanted_(std::move(unwanted)) {}
@@ -34,7 +34,7 @@ class Scripted final : public CachePolicy {
   std::set<int> unwanted_;
 };
 
-TEST(CompressingCache, LowersThePrecisionBeforeAnySlotGoes) {
+TEST(CompressingCache, LowersThePrecisionBeforeEvictingAnySlot) {
   const Rig rig(path(), {}, CachePolicy::tiered());
   const auto cache = rig.make(rig.bytes_for(384));
   const auto status_at = [&](int length) {
@@ -48,7 +48,7 @@ TEST(CompressingCache, LowersThePrecisionBeforeAnySlotGoes) {
   EXPECT_TRUE(status_at(720).merged);
 }
 
-TEST(CompressingCache, MergingTwinKeysKeepsTheirSum) {
+TEST(CompressingCache, MergingEqualKeysKeepsTheirSum) {
   std::vector<int> tokens = counting(200);
   std::set<int> echoes;
   for (int position = 5; position < 128; position += 2) {
@@ -69,7 +69,7 @@ TEST(CompressingCache, MergingTwinKeysKeepsTheirSum) {
   EXPECT_LT(error(true), 0.6 * error(false));
 }
 
-TEST(CompressingCache, TellsThePolicyWhichSlotsAreUsed) {
+TEST(CompressingCache, GivesThePolicyEachSlotsAttention) {
   const auto policy = std::make_shared<Scripted>(CachePolicy::Traits{}, std::set<int>());
   Rig rig(path(), {.context = 256}, policy);
   const auto cache = rig.make();
@@ -83,7 +83,7 @@ TEST(CompressingCache, TellsThePolicyWhichSlotsAreUsed) {
   EXPECT_EQ(policy->positions[std::ranges::max_element(policy->attention) - policy->attention.begin()], 40);
 }
 
-TEST(CompressingCache, FavoursTheHeadsThatLookThingsUp) {
+TEST(CompressingCache, FavorsRetrievalHeads) {
   const auto counts = [](bool favours) {
     const auto policy =
         std::make_shared<Scripted>(CachePolicy::Traits{.favours_heads = favours}, std::set<int>());
@@ -97,7 +97,7 @@ TEST(CompressingCache, FavoursTheHeadsThatLookThingsUp) {
   EXPECT_GT(uneven[1], 2 * std::max({uneven[0], uneven[2], uneven[3]}));
 }
 
-TEST(CompressingCache, TheFavouriteHeadKeepsItsBitsWhileTheOthersCanSpareThem) {
+TEST(CompressingCache, ARetrievalHeadKeepsItsBitsWhileTheOthersCanSpareThem) {
   const Rig rig(path(), {.key_heads = 8, .group = 1, .seeking_head = 1}, CachePolicy::tiered());
   const auto cache = rig.make(rig.bytes_for(256));
   const auto errors_after = [&](int length) {
@@ -115,7 +115,7 @@ TEST(CompressingCache, TheFavouriteHeadKeepsItsBitsWhileTheOthersCanSpareThem) {
   EXPECT_LT(later, 0.25) << "it has fewer bits now, but still all its slots";
 }
 
-TEST(CompressingCache, SurvivesAPolicyThatGivesNoNumbers) {
+TEST(CompressingCache, SurvivesAPolicyWithNonFiniteScores) {
   struct Lost final : CachePolicy {
     Traits traits() const noexcept override { return {2, 2, true}; }
     void rank(const CacheSlots& /*slots*/, std::span<float> worth) const noexcept override {
@@ -126,12 +126,12 @@ TEST(CompressingCache, SurvivesAPolicyThatGivesNoNumbers) {
   EXPECT_THAT(rig.feed(*rig.make(), counting(500)), ::testing::Each(::testing::FloatNear(0, 10)));
 }
 
-TEST(CompressingCache, RefusesAWidthThatItLacks) {
+TEST(CompressingCache, RefusesAnUnsupportedBitWidth) {
   const Rig rig(path(), {}, std::make_shared<Scripted>(CachePolicy::Traits{5, 4}, std::set<int>()));
   EXPECT_TRUE(throws([&] { rig.make(); }, ErrorCode::kInvalidArgument, "not 5"));
 }
 
-TEST(CompressingCache, GoesBackOnlyAsFarAsItMust) {
+TEST(CompressingCache, RewindsOnlyAsFarAsItMust) {
   const Rig rig(path(), {.key_heads = 2}, CachePolicy::tiered());
   const auto left_after = [&](int length, int wanted, int reply_from = 0) {
     const auto cache = rig.make(rig.bytes_for(256));
@@ -148,7 +148,7 @@ TEST(CompressingCache, GoesBackOnlyAsFarAsItMust) {
   EXPECT_EQ(left_after(3000, 1500, 1400), 640) << "in a reply that is longer than that";
 }
 
-TEST(CompressingCache, GoingBackLeavesEnoughOfThePast) {
+TEST(CompressingCache, ARewindLeavesEnoughContextToReplay) {
   const Rig rig(path(), {.context = 512}, CachePolicy::window());
   const auto cache = rig.make();
   rig.feed(*cache, counting(3000));
@@ -159,7 +159,7 @@ TEST(CompressingCache, GoingBackLeavesEnoughOfThePast) {
   EXPECT_LE(cache->rewind(skipped_to + 110), skipped_to - 256) << "in the middle of a replay";
 }
 
-TEST(CompressingCache, ABoundedReplayKeepsNoValueOfWhatWasTakenBack) {
+TEST(CompressingCache, ABoundedReplayKeepsNoValueOfRewoundTokens) {
   Rig rig(path(), {}, CachePolicy::merge());
   const auto cache = rig.make(rig.bytes_for(256));
   std::vector<int> tokens = counting(2700);

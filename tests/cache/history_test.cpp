@@ -1,4 +1,4 @@
-// Seeded histories of feeding, going back, resizing, copying and saving, with every policy.
+// Seeded random sequences of KV cache operations (feed, rewind, resize, copy, save), with every policy.
 #include <cstring>
 #include <random>
 
@@ -22,7 +22,7 @@ class Saved {
     bytes = read_file(folder_ / "saved", UINT64_MAX);
   }
 
-  // Its sections' checksums are not looked at.
+  // Does not verify the sections' checksums.
   bool load_into(cache::Cache& cache, int length, int pinned = cache::kMinSinks) const {
     return cache.load(format::Container(std::as_bytes(std::span(bytes)), "saved", kKind), length, pinned, {});
   }
@@ -39,7 +39,7 @@ class History {
       : random_(seed),
         rig_(tensor::choose_path(""),
              {.head_size = 32,
-              .key_heads = seed % 2 == 0 ? 8 : 3,  // eight have a favourite
+              .key_heads = seed % 2 == 0 ? 8 : 3,  // with eight, one head is favored
               .group = seed % 2 == 0 ? 1 : 2,
               .trained = pick(0, 1) == 0 ? 512 : 300,
               .context = pick(16, 300),
@@ -107,7 +107,7 @@ class History {
     feed();
   }
 
-  // Samples that an earlier rewind took away may count now, so only what starts over is as fresh again.
+  // Sampled queries that an earlier rewind dropped may matter here, so only a restart matches a fresh cache.
   void resize() {
     bytes_ = any_bytes();
     const int length = cache_->length();
@@ -142,7 +142,7 @@ class History {
   bool is_as_fresh_ = true;
 };
 
-TEST(CacheHistory, KeepsItsPromises) {
+TEST(CacheHistory, KeepsItsInvariants) {
   for (unsigned seed = 0; seed < 12 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     History history(seed);
@@ -151,7 +151,7 @@ TEST(CacheHistory, KeepsItsPromises) {
 }
 
 // At every stage of compression, and whether or not the cache compressed while it held the secret.
-TEST(CacheHistory, WhatWasTakenBackIsNotSaved) {
+TEST(CacheHistory, RewoundTokensAreNotSaved) {
   const Rig rig(tensor::choose_path(""), {.head_size = 32, .key_heads = 2, .trained = 512},
                 CachePolicy::tiered());
   for (const int kept : {100, 170, 250, 440, 700}) {

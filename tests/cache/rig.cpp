@@ -12,7 +12,7 @@
 namespace kinglet::testing {
 namespace {
 
-// Close to normal, and far quicker to seed than the standard library's.
+// Approximately normal noise, from a generator that is far quicker to seed than the standard library's.
 std::vector<float> noise(int count, std::uint64_t seed) {
   std::vector<float> values(count);
   for (float& value : values) {

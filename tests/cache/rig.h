@@ -1,4 +1,4 @@
-// A cache of one layer, driven without a model, beside the textbook formula over the same tokens.
+// Test rig: a one-layer KV cache driven without a model, and naive softmax attention to compare it with.
 #pragma once
 
 #include <memory>
@@ -15,8 +15,8 @@ struct RigShape {
   int group = 2;
   int trained = 1024;
   int context = 1024;
-  float key_bias = 0;     // on one slowly turning channel, before RoPE
-  int seeking_head = -1;  // when it was packed, it looked up tokens from far back
+  float key_bias = 0;     // on one low-frequency channel, before RoPE
+  int seeking_head = -1;  // the head that attends to distant tokens during calibration
   int threads = 1;
 };
 
@@ -31,16 +31,16 @@ class Rig {
   std::unique_ptr<cache::Cache> make(std::uint64_t bytes = UINT64_MAX) const;
   std::uint64_t bytes_for(int tokens) const;  // uncompressed
 
-  // Reads the tokens that the cache lacks, at most `chunk` in a pass. Returns the last one's outputs.
+  // Prefills the tokens that the cache lacks, at most `chunk` per pass. Returns the last one's outputs.
   std::vector<float> feed(cache::Cache& cache, std::span<const int> tokens, int chunk = 64) const;
-  // The last token's outputs, if each token stood `distance(position)` before it. Negative: left out.
+  // The last token's exact outputs, with each token `distance(position)` before it. Negative: masked out.
   std::vector<float> expected(std::span<const int> tokens,
                               FunctionRef<int(int position)> distance = {}) const;
 
-  // The queries of token kAsks + t single out token t's key from `distance` back.
+  // The queries of token kLookup + t single out token t's key, if that is `distance` positions back.
   static constexpr int kAsks = 1'000'000;
   void aim_at(int distance) { aim_ = distance; }
-  // Token kEchoes + t has token t's key and another value.
+  // Token kSameKey + t has token t's key and another value.
   static constexpr int kEchoes = 2'000'000;
   // Tokens from this one on have values of about 100.
   static constexpr int kLoud = 4'000'000;

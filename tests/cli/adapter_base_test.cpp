@@ -1,3 +1,4 @@
+// The note that the command prints when an adapter's config names a different base model.
 #include "tools/cli/models/adapter_base.h"
 
 #include "program.h"
@@ -20,7 +21,7 @@ TEST(BaseModelNames, MatchAcrossOwnersCachesAndQuantizations) {
 
 using AdapterBase = ProgramTest;
 
-TEST_F(AdapterBase, AnotherOneGetsANoteWhereverAFolderIsRead) {
+TEST_F(AdapterBase, AMismatchGetsANoteWhereverAFolderIsRead) {
   const AdapterCopy copy;
   const Words commands[] = {
       {"info", model_, "--bits", "8", "--adapter", copy.folder()},

@@ -1,3 +1,4 @@
+// Adapters on the command line: --adapter, --adapter-scale, convert-adapter and --merge-adapter.
 #include "support/adapters.h"
 
 #include "base/json_value.h"
@@ -60,7 +61,7 @@ TEST_F(AdapterCommands, ReachEveryCommandThatRunsAModel) {
   }
 }
 
-TEST_F(AdapterCommands, TheLeastMemoryThatInfoNamesWillDo) {
+TEST_F(AdapterCommands, TheMinimumMemoryThatInfoNamesIsEnough) {
   const Words adapters = {"--adapter", attention_, "--adapter", prompt_, "--cache-policy", "tiered"};
   const Json info = run_json(with({"info", packed_}, adapters));
   EXPECT_EQ(info.at("virtual_tokens"), 5);

@@ -13,7 +13,7 @@
 
 namespace kinglet::testing {
 
-// Programs inherit only the ends that they are given.
+// A close-on-exec pipe, so that child processes inherit only the ends that they are given.
 struct Pipe {
   Pipe() {
     if (pipe(ends.data()) != 0) fail_with_errno("create", "a pipe");

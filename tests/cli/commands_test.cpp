@@ -1,3 +1,4 @@
+// The main subcommands end to end: chat, generate, tokenize, info, pack, bench and eval.
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -22,7 +23,7 @@ using ::testing::StartsWith;
 
 const ReplyOptions kGreedy = {.temperature = 0, .max_tokens = 6};
 
-// The library itself says what the program must print.
+// The expected output comes from calling the library directly.
 class Commands : public ProgramTest {
  protected:
   Commands() : packed_(home_ / "tiny.kinglet"), library_(pack_and_open()) {}
@@ -189,7 +190,7 @@ TEST_F(Commands, ChatGoesOnAfterABadLine) {
   EXPECT_GT(replies[1]["prompt_tokens"], replies[0]["prompt_tokens"]);
 }
 
-TEST_F(Commands, ChatGoesOnFromItsSessionFile) {
+TEST_F(Commands, ChatResumesFromItsSessionFile) {
   const std::string path = home_ / "chat.state";
   const Json first = run_json(greedy("chat", {"-p", "A", "--system", "S", "--session", path}));
   std::vector<Message> history = {
@@ -239,7 +240,7 @@ TEST_F(Commands, ChatSaysWhenItCompresses) {
   EXPECT_GT(replies[2]["cache_bytes"], 0);
 }
 
-TEST_F(Commands, TooLittleMemoryIsRefusedOnceWithWhatWouldDo) {
+TEST_F(Commands, TooLittleMemoryIsRefusedOnceWithTheRequiredBudget) {
   const auto chat_within = [&](const std::string& memory) {
     return run(greedy("chat", {"-p", "A", "--system", std::string(200, '\x01'), "--cache-policy", "tiered",
                                "--memory", memory}));
@@ -262,7 +263,7 @@ TEST_F(Commands, AFullContextSaysHowToGoOn) {
   EXPECT_EQ(replies[1]["ids"], replies[0]["ids"]);
 }
 
-// In this process, where the interrupt is sure to arrive before the reply ends.
+// Runs in this process, where the interrupt is sure to arrive before the reply ends.
 TEST_F(Commands, CtrlCCancelsOneReply) {
   ASSERT_NE(std::freopen(file("in", "A\n/retry\n").c_str(), "r", stdin), nullptr);
   Chat chat = unwrap(Chat::create(library_));

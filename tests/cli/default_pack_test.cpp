@@ -1,4 +1,4 @@
-// What the command packs when it is given no bits, and what it says about it.
+// Packing without --bits: the bit widths that the command chooses, and the notes that it prints.
 #include "base/json_value.h"
 #include "program.h"
 #include "support/sources.h"
@@ -65,7 +65,7 @@ TEST_F(DefaultPack, SaysThatItsSourceIsQuantizedAlready) {
   EXPECT_EQ(run_json({"info", source}).at("bits"), "8");
 }
 
-TEST_F(DefaultPack, IsNeverAnotherWidthsOrAnEarlierVersionsPack) {
+TEST_F(DefaultPack, NeverReusesAPackOfAnotherBitWidthOrVersion) {
   run_json({"info", copy_.folder(), "--bits", "4"});
   const fs::path current = packs().at(0);
   const fs::path earlier = current.parent_path() / "0123456789abcdef.kinglet";

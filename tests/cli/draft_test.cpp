@@ -1,3 +1,4 @@
+// Speculative decoding on the command line: train draft, --draft and eval draft.
 #include <gmock/gmock.h>
 #include <unistd.h>
 
@@ -71,7 +72,7 @@ TEST_F(Drafts, AutoFindsACachedDraftAndDropsOneThatHasNoRoom) {
   EXPECT_THAT(outcome.err, HasSubstr("no room for it"));
 }
 
-TEST_F(Drafts, TrainingGoesOnAfterAnInterrupt) {
+TEST_F(Drafts, TrainingResumesAfterAnInterrupt) {
   const std::string model = packed();
   Process process(training(model, "100000000"), STDIN_FILENO);
   while (!std::filesystem::exists(path("tiny.draft.work/replies-00000")))

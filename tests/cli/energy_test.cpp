@@ -1,3 +1,4 @@
+// The energy and tune subcommands and --pace, with a fake sysfs for the meters.
 #include <unistd.h>
 
 #include "base/json_value.h"
@@ -20,7 +21,7 @@ class EnergyCommands : public ProgramTest {
   Sysfs sysfs_;
 };
 
-TEST_F(EnergyCommands, CoverEachModelWidthAndThreadCount) {
+TEST_F(EnergyCommands, CoverEachModelBitWidthAndThreadCount) {
   const std::string packed = home_ / "six.kinglet";
   run_json({"pack", model_, "--bits", "6", "-o", packed});
   const std::string plot = home_ / "plot.svg";

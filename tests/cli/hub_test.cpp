@@ -1,3 +1,4 @@
+// Hugging Face Hub downloads, against a mock server: cache layout, resuming, retries, hashes and tokens.
 #include <csignal>
 #include <future>
 

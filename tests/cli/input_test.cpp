@@ -1,3 +1,4 @@
+// Parsing the command's inputs: text files, message files, sizes and numbers.
 #include "base/file.h"
 #include "support/support.h"
 #include "tools/cli/data/messages_file.h"
@@ -22,7 +23,7 @@ std::vector<Message> messages_of(const std::string& content) {
   return cli::read_messages(folder / "in.json").messages;
 }
 
-TEST(TextFile, DropsOnlyTheLeadingMark) {
+TEST(TextFile, DropsOnlyTheLeadingBom) {
   EXPECT_EQ(text_of("\xEF\xBB\xBFx\r\n\0\xEF\xBB\xBF"s), "x\r\n\0\xEF\xBB\xBF"s);
   EXPECT_EQ(text_of(""), "");
 }

@@ -18,7 +18,7 @@
 namespace kinglet::testing {
 namespace {
 
-constexpr std::size_t kLargeFileBytes = 50'000;  // from here on, files are described as those in Git LFS are
+constexpr std::size_t kLargeFileBytes = 50'000;  // larger files get a SHA-256 ETag, as in Git LFS
 
 MockRequest read_request(int connection) {
   std::string text;

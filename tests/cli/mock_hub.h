@@ -1,4 +1,4 @@
-// A small hub on loopback, whose answers a test can spoil.
+// A mock Hugging Face Hub on loopback, whose responses a test can alter to inject faults.
 #pragma once
 
 #include <array>
@@ -17,8 +17,8 @@ constexpr const char* kMockCommit = "0123456789abcdef0123456789abcdef01234567";
 struct MockRequest {
   std::string method;
   std::string path;
-  std::string range;          // the header's value
-  std::string authorization;  // the same
+  std::string range;          // the Range header's value
+  std::string authorization;  // the Authorization header's value
 
   std::string file() const { return path.substr(path.rfind('/') + 1); }
   bool gets(const std::string& name) const { return method == "GET" && file() == name; }
@@ -44,9 +44,9 @@ class MockHub {
 
   void put(const std::string& name, const std::string& content);
   void remove(const std::string& name);
-  // Runs on the server's thread, on each correct response before it is sent.
+  // The hook runs on the server's thread, on each correct response before it is sent.
   void spoil(Spoiler spoiler);
-  // Those since the last call.
+  // The requests received since the last call.
   std::vector<MockRequest> take_requests();
 
  private:

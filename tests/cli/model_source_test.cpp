@@ -1,3 +1,4 @@
+// Resolving the MODEL argument (a packed file, a folder or a hub name), and the cache of packed models.
 #include <csignal>
 #include <fstream>
 #include <future>

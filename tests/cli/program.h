@@ -31,7 +31,7 @@ class Process {
   void interrupt(int signal = SIGINT) const;
   // Waits for some standard output, which finish() will return too.
   void await_output();
-  void await_error(std::string_view words) const;  // until they are on standard error
+  void await_error(std::string_view words) const;  // waits until standard error contains `words`
   Outcome finish();
 
  private:

@@ -1,4 +1,4 @@
-// Packing to a size, distilling, and the evidence for both.
+// The commands for quantization quality: pack --size, distill, perplexity, IFEval and model cards.
 #include "base/file.h"
 #include "base/json_value.h"
 #include "program.h"
@@ -59,7 +59,7 @@ TEST_F(Quality, ChatsAsDataNeedATemplate) {
                       "the data has chats"));
 }
 
-TEST_F(Quality, DistillsAndKeepsTheCheckpointsName) {
+TEST_F(Quality, DistillsAndKeepsTheCheckpointHash) {
   const Json student = run_json({"pack", model_, "-o", path("student")});
   const Json result = run_json({"distill", path("student"), "--teacher", model_, "--data", text(), "-o",
                                 path("better"), "--steps", "20", "--rate", "5"});
@@ -83,7 +83,7 @@ TEST_F(Quality, DistillsAndKeepsTheCheckpointsName) {
   EXPECT_FALSE(std::filesystem::exists(path("x.work")));
 }
 
-TEST_F(Quality, MatchesLayersOnceAndKeepsTheWidths) {
+TEST_F(Quality, MatchesLayersOnceAndKeepsTheBitWidths) {
   const auto distill = [&](const std::string& student, const std::string& teacher) {
     // So few steps may do no better, which prints a note.
     return Json::parse(run({"distill", path(student), "--teacher", teacher, "--data", text(), "-o",
@@ -133,7 +133,7 @@ TEST_F(Quality, KeepsRepliesAndComparesWithThem) {
   EXPECT_LE(result["score"], 0.5);
   EXPECT_EQ(result["kept"], result["score"]);
 
-  // A kept reply is not written again.
+  // A stored reply is not generated again.
   std::string kept = read_file(path("own"), 10'000);
   constexpr std::string_view kOpening = R"("response":")";
   write_file(path("own"), kept.insert(kept.rfind(kOpening) + kOpening.size(), "goldcrest"));

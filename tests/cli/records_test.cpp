@@ -1,4 +1,4 @@
-// Messages and records as clients, trainers and spreadsheets write them.
+// Training data and message files in the formats of API clients, other trainers and spreadsheets.
 #include "base/file.h"
 #include "base/json_value.h"
 #include "program.h"
@@ -47,7 +47,7 @@ TEST_F(Records, APromptAndItsReplyHaveManyNames) {
       (Chats{{{"system", "S"}, {"user", "P"}, {"assistant", "B"}, {"user", "Q\n\nC"}, {"assistant", "42"}}}));
 }
 
-TEST_F(Records, OnlyWeightedRepliesAndCompletionsAreLearnt) {
+TEST_F(Records, OnlyWeightedRepliesAndCompletionsAreTrainedOn) {
   const auto masked = [&](std::string_view json) { return record(json).chat_options.at(0).masked; };
   EXPECT_THAT(masked(R"({"system": "S", "messages": [{"role": "user", "content": "Q", "weight": 0},
       {"role": "assistant", "content": "A", "weight": 0}, {"role": "user", "content": "Q"},

@@ -18,7 +18,7 @@ class Sandbox : public ::testing::Test {
   Sandbox();
   ~Sandbox() override;
 
-  // Until the test ends. None: unset.
+  // Sets an environment variable until the test ends. nullopt unsets it.
   void set_variable(const std::string& name, const std::optional<std::string>& value);
 
   TempFolder home_;  // $HOME
@@ -41,7 +41,7 @@ class FileSizeLimit {
 };
 
 std::string content_of(const std::filesystem::path& path);
-// Those at any depth whose names end with `suffix`.
+// The files at any depth whose names end with `suffix`.
 std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder, std::string_view suffix);
 
 }  // namespace kinglet::testing

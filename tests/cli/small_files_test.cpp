@@ -1,4 +1,4 @@
-// Vocabulary packs and reward models, through the command.
+// Vocabulary packs, reward models and best-of-N sampling on the command line.
 #include <map>
 
 #include "base/file.h"
@@ -106,7 +106,7 @@ TEST_F(SmallFiles, AStudentFollowsItsTeacherAndNotTheLabels) {
   EXPECT_EQ(result["longer_wins"], 0.5);
   EXPECT_EQ(result["added_bytes"], std::filesystem::file_size(path("student")));
 
-  // What the file keeps is not scored again.
+  // Pairs that are already in the scores file are not scored again.
   std::string scores = read_file(path("scores"), 1_MB);
   for (std::size_t at = 0; (at = scores.find("\"margin\":", at)) != std::string::npos;) {
     at += 9;
@@ -125,7 +125,7 @@ TEST_F(SmallFiles, AStudentFollowsItsTeacherAndNotTheLabels) {
                       "needs the --teacher"));
 }
 
-TEST_F(SmallFiles, ATeacherKeepsTheScoresThatAStudentWouldAskFor) {
+TEST_F(SmallFiles, ATeacherSavesTheScoresThatAStudentWouldAskFor) {
   const std::string pairs = pairs_file("pairs.jsonl", 12, 1);
   Words train = {"train", "reward", model_, "--data", pairs, "-o", path("teacher"), "--scores", path("kept")};
   run_json(train);
@@ -170,7 +170,7 @@ TEST_F(SmallFiles, ChatShowsAllCandidatesAndKeepsThePickedOne) {
               ::testing::HasSubstr("unfinished"));
 }
 
-TEST_F(SmallFiles, AnAdapterLearnsFromTheWinnersAndGoesOnWithTheSameOnes) {
+TEST_F(SmallFiles, AnAdapterTrainsOnTheWinnersAndResumesWithTheSameOnes) {
   const ModelCopy copy;
   copy.script({40, 41, 353});
   unwrap(copy.pack({.bits = "8"}));

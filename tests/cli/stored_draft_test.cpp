@@ -1,4 +1,4 @@
-// A draft's work folder from the first release. tests/stored has the kinds that the library reads.
+// Draft training resumes from the first release's work folder. tests/stored covers the library's own files.
 #include "base/json_value.h"
 #include "program.h"
 

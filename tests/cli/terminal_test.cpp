@@ -1,4 +1,4 @@
-// What the command shows at a terminal, and what it takes from one or from a pipe.
+// The command on a pseudo-terminal and on pipes: escaped control characters, line editing and piped input.
 #include <poll.h>
 #include <termios.h>
 

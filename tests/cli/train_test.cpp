@@ -1,3 +1,4 @@
+// `kinglet train lora`: reading its data, writing the adapter, and resuming after an interrupt.
 #include <unistd.h>
 
 #include "base/file.h"
@@ -102,7 +103,7 @@ TEST_F(Training, WritesAnAdapterThatTheOtherCommandsUse) {
   EXPECT_LT(run_json(score)["perplexity"], before["perplexity"]);
 }
 
-TEST_F(Training, KeepsItsWorkWhenInterruptedAndGoesOnToTheSameFile) {
+TEST_F(Training, KeepsItsWorkWhenInterruptedAndResumesToTheSameFile) {
   run_json(command("whole", {"--steps", "5"}));
   const Words saving = {"--checkpoint", path("state"), "--steps", "5"};
   Words hurried = saving;

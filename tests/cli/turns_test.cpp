@@ -1,4 +1,4 @@
-// No turn of a saved chat is lost, and none that failed passes for a success.
+// `chat --session` loses no turn to concurrent commands, signals or closed pipes, and reports failed turns.
 #include <list>
 
 #include "base/json_value.h"

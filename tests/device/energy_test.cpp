@@ -1,3 +1,4 @@
+// Energy per token: fitting the energy model, measuring with a meter, and the survey's reports.
 #include <numeric>
 #include <random>
 
@@ -29,7 +30,7 @@ EnergyOptions briefly(std::function<double()> read = {}) {
       .meter = read ? std::make_shared<MeterFrom>(std::move(read)) : nullptr, .seconds = 0.01, .prompt = 257};
 }
 
-// Three sizes of model at three widths on one to four threads, in both phases.
+// Three model sizes at three bit widths on one to four threads, for both decoding and prefill.
 std::vector<device::Observation> observations(const ByTerm& truth, double noise, unsigned seed) {
   std::mt19937 random(seed);
   std::normal_distribution<double> normal;

@@ -1,3 +1,4 @@
+// The battery and RAPL energy meters, on a fake sysfs.
 #include "device/meters.h"
 
 #include <unistd.h>
@@ -47,7 +48,7 @@ TEST(Battery, AddsALaptopsTwoButNotItsMouse) {
   EXPECT_TRUE(draws(sysfs, 42));
 }
 
-TEST(Battery, RefusesWhilePluggedInAndThenGoesOn) {
+TEST(Battery, RefusesWhilePluggedInAndThenResumes) {
   for (const char* status : {"Charging", "Full", "Not charging"}) {
     const Sysfs sysfs;
     sysfs.battery("battery", "Discharging", 500, 4000);
@@ -71,7 +72,7 @@ TEST(Battery, BelievesTheChargerOverItsOwnStatus) {
   EXPECT_TRUE(fails(EnergyMeter::battery(sysfs.path()), ErrorCode::kUnsupported, "plugged in"));
 }
 
-TEST(Battery, SumsPowerAndKeepsItsUnitThroughAQuietSpell) {
+TEST(Battery, IntegratesPowerAndKeepsItsUnitAtLowCurrent) {
   device::BatteryIntegrator drain;
   EXPECT_EQ(drain.add({-1'000'000, 4000}, 7), 0);
   EXPECT_DOUBLE_EQ(drain.add({-500'000, 4000}, 9), 6);
@@ -102,14 +103,14 @@ TEST(Rapl, AddsPackagesAndMemoryAcrossAWrap) {
   EXPECT_TRUE(fails(meter->joules(), ErrorCode::kDamaged, "energy_uj does not hold a number"));
 }
 
-TEST(Meters, NameTheFileThatIsClosedToTheApp) {
+TEST(Meters, NameTheFileThatTheAppMayNotRead) {
   const Sysfs sysfs;
   sysfs.zone("intel-rapl:0", "package-0", 1);
   sysfs.battery("battery", "Discharging", 500, 4000);
   fs::permissions(sysfs.path(), fs::perms::all);
   fs::permissions(sysfs / "class/powercap/intel-rapl:0/energy_uj", fs::perms::none);
   fs::permissions(sysfs / "class/power_supply/battery/current_now", fs::perms::none);
-  const bool is_root = geteuid() == 0;  // who may read anything
+  const bool is_root = geteuid() == 0;  // root ignores file permissions
   ASSERT_TRUE(!is_root || seteuid(65534) == 0);
   const auto rapl = EnergyMeter::rapl(sysfs.path());
   const auto battery = EnergyMeter::battery(sysfs.path());

@@ -1,4 +1,4 @@
-// The counters against sums made by hand from the tiny model's config, and the limits on a model's pace.
+// The byte and operation counters against sums from the tiny model's config; pace and thermal throttling.
 #include <thread>
 
 #include "base/stopwatch.h"
@@ -14,7 +14,7 @@ constexpr int kLayerWeights = 64 * (64 + 32 + 32 + 64) + 3 * 64 * 96;
 constexpr int kWeights = kLayers * kLayerWeights + 712 * 64;
 constexpr int kSlotNumbers = kLayers * 2 * 32;  // one key head
 
-// Of one step after so many tokens.
+// The traffic of one decode step after `depth` tokens.
 PhaseTraffic step_after(const Model& model, int depth, const SessionOptions& options = {}) {
   Session session = unwrap(Session::create(model, options));
   unwrap(session.feed(random_tokens(depth)));
@@ -34,7 +34,7 @@ TEST(Traffic, AStepReadsEachWeightAndSlotOnce) {
   EXPECT_EQ(step_after(open_model("tiny", "8"), 99).cache.bytes, (kSlotNumbers + 2 * kLayers) * 100);
 }
 
-TEST(Traffic, APromptReadsTheWeightsOnceAPassAndItsLastTokenIsNotDecoding) {
+TEST(Traffic, PrefillReadsTheWeightsOncePerPassAndItsLastTokenIsNotDecoding) {
   const Model model = open_model("tiny", "f32");
   logits_after(model, random_tokens(257));
   const Traffic traffic = model.traffic();
@@ -70,7 +70,7 @@ TEST(Traffic, ACompressedCacheOrAWindowBoundsWhatIsRead) {
   EXPECT_LT(slots(200) - slots(199), slots(2) - slots(1));
 }
 
-TEST(Traffic, AnAdapterCountsItsNumbers) {
+TEST(Traffic, AnAdapterCountsItsWeights) {
   const Model model = open_model("tiny", "8");
   const Tensors tensors = [] {
     Tensors all;
@@ -87,7 +87,7 @@ TEST(Traffic, AnAdapterCountsItsNumbers) {
             4 * numbers);
 }
 
-TEST(Traffic, GuessesCostOperationsAndSaveBytes) {
+TEST(Traffic, DraftTokensCostOperationsAndSaveBytes) {
   const Model model = open_unclocked("tiny", "8");
   const Tokens prompt = random_tokens(10);
   Tokens text;
@@ -109,7 +109,7 @@ TEST(Traffic, GuessesCostOperationsAndSaveBytes) {
 }
 
 // A sleep is never cut short, so these bounds hold on any machine.
-TEST(Pace, SlowsAReplyWithOrWithoutGuessesAndChangesNoToken) {
+TEST(Pace, SlowsAReplyWithOrWithoutDraftsAndChangesNoToken) {
   const Model model = open_unclocked("tiny", "8");
   const Tokens prompt = random_tokens(10);
   Session plain = unwrap(Session::create(model));
@@ -150,7 +150,7 @@ TEST(Pace, ASlowReplyHoldsUpNoOtherSurvivesSavingAndWakesForOtherThreadsCancels)
   EXPECT_EQ(resumed.tokens().size(), tokens);
 }
 
-TEST(Thermal, WorkEarnsARestUntilTheDeviceCools) {
+TEST(Thermal, WorkIsFollowedByAPauseUntilTheDeviceCools) {
   runtime::PassCounters counters;
   const auto at = [](double seconds) { return RateLimiter::Time() + RateLimiter::to_duration(seconds); };
   const auto work = [&](double from, double to) {
@@ -161,7 +161,7 @@ TEST(Thermal, WorkEarnsARestUntilTheDeviceCools) {
   counters.set_thermal(Thermal::kSerious);
   work(10, 11);
   EXPECT_EQ(counters.throttled_until(), at(12));
-  work(11, 12);  // by another thread, which was waiting for its turn
+  work(11, 12);  // by another thread, which was waiting for the lock
   EXPECT_EQ(counters.throttled_until(), at(14));
   counters.set_thermal(Thermal::kFair);
   EXPECT_EQ(counters.throttled_until(), at(0));
@@ -186,7 +186,7 @@ TEST(Thermal, OtherThreadsMayReportHeatAndReadTheCounters) {
   watcher.join();
 }
 
-TEST(Thermal, SessionsAndRepliesRest) {
+TEST(Thermal, SessionsAndRepliesAreThrottled) {
   const Model model = open_model("tiny", "8");
   EXPECT_TRUE(fails(model.set_thermal(static_cast<Thermal>(4)), ErrorCode::kInvalidArgument, "thermal"));
   unwrap(model.set_thermal(Thermal::kCritical));

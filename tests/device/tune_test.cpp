@@ -1,3 +1,4 @@
+// Auto-tuning of threads, cores and prefill chunk size on a simulated phone, and the profile that stores it.
 #include <random>
 
 #include "base/file.h"
@@ -33,7 +34,8 @@ std::vector<Placement> placements_for(const std::vector<int>& capacities) {
   return placements;
 }
 
-// Those capacities, with memory that two big cores nearly fill, and a clock that moves only with the work.
+// A simulated phone with kCapacities. Two big cores nearly saturate its memory bandwidth, and its clock
+// advances only with the work.
 class Phone final : public device::TuningTarget {
  public:
   explicit Phone(unsigned seed, double slowness = 1) : random_(seed), slowness_(slowness) {}
@@ -49,7 +51,7 @@ class Phone final : public device::TuningTarget {
     return PhaseTraffic{.tokens = static_cast<std::uint64_t>(trial.tokens), .seconds = seconds};
   }
 
-  // Here the prime core is the frugal one, which only a meter can tell.
+  // Here the prime core is the most efficient one, which only a meter can tell.
   std::optional<double> joules_per_token(const Trial& trial, double seconds) override {
     clock_ += seconds;
     return (trial.candidate.placement.cpus.back() == 7 ? 1 : 2) * trial.candidate.placement.threads /
@@ -60,7 +62,7 @@ class Phone final : public device::TuningTarget {
     const auto& [threads, cpus] = trial.candidate.placement;
     double power = 0;
     for (const int cpu : std::span(cpus).last(threads)) power += kCapacities[cpu] / 1024.0;
-    if (cpus[0] == 0) power /= 2;  // all wait for the little ones
+    if (cpus[0] == 0) power /= 2;  // all threads wait for the little cores
     if (trial.phase == Phase::kPrefill) return power * (trial.prompt_chunk == 128 ? 115 : 100) / slowness_;
     return (std::min(power, 1.5) * 20 + (threads == 3 ? 1.5 : 0) - (threads > 3 ? 4 : 0)) / slowness_;
   }

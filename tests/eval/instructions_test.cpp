@@ -1,3 +1,4 @@
+// IFEval: its rule checkers against the original's verdicts, scoring, and batched generation.
 #include <sstream>
 
 #include "base/file.h"
@@ -69,7 +70,7 @@ TEST(Marks, ScoreByPromptAndByRule) {
   EXPECT_EQ(scores.rules_loose, 5.0 / 8);
 }
 
-// Only the prompts on which the two differ make the difference uncertain.
+// Only the prompts on which the two models differ add variance to the paired difference.
 TEST(Marks, APairedIntervalMatchesTheNormalOne) {
   std::vector<PromptScore> own(1000, {1, 0, 0});
   std::vector<PromptScore> reference = own;

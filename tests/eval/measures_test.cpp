@@ -1,3 +1,4 @@
+// The perplexity, recall and speed measurements, against their definitions.
 #include <numbers>
 
 #include "device/speed.h"
@@ -80,7 +81,7 @@ TEST(Perplexity, SaysWhetherTheCacheWasCompressedThroughout) {
 }
 
 // tests/real_model has a model that can recall.
-TEST(Recall, AModelThatOnlyGuessesRecallsNothing) {
+TEST(Recall, AModelWithUniformLogitsRecallsNothing) {
   const ModelCopy copy;
   copy.patch("config.json", R"({"max_position_embeddings": 300})");
   copy.script({});

@@ -1,3 +1,4 @@
+// Reading a Hugging Face checkpoint: one safetensors file, or shards with an index.
 #include "format/checkpoint.h"
 
 #include "support/safetensors_writer.h"

@@ -1,3 +1,4 @@
+// The checksummed container behind all of Kinglet's files: alignment, truncation, corruption and versions.
 #include "format/container.h"
 
 #include "support/support.h"
@@ -35,7 +36,7 @@ TEST(Container, GivesBackItsSectionsAligned) {
   EXPECT_TRUE(throws([&] { container.section("absent"); }, ErrorCode::kDamaged, "no section absent"));
 }
 
-TEST(Container, NoticesACutAtAnyByte) {
+TEST(Container, DetectsTruncationAtAnyByte) {
   const std::string file = sample();
   for (std::size_t length = 0; length < file.size(); ++length) {
     EXPECT_TRUE(throws([&] { open(file.substr(0, length)); }, ErrorCode::kDamaged, "cut short")) << length;

@@ -1,3 +1,4 @@
+// Reading a Hugging Face folder's config, tokenizer, chat template and special tokens as transformers does.
 #include "format/model_folder.h"
 
 #include "format/hub_file.h"
@@ -46,7 +47,7 @@ TEST_F(SmallFiles, NamesWhatIsMissing) {
   EXPECT_TRUE(refused("has no config.json", ErrorCode::kNotFound));
 }
 
-TEST_F(SmallFiles, DoesNotOverlookALinkToNothing) {
+TEST_F(SmallFiles, ReportsADanglingLink) {
   fs::create_symlink(folder_ / "lost", folder_ / "generation_config.json");
   EXPECT_TRUE(refused("generation_config.json", ErrorCode::kNotFound));
 }

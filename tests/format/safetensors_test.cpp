@@ -1,3 +1,4 @@
+// The safetensors reader: type conversion, ranged reads, and malformed or truncated files.
 #include "format/safetensors.h"
 
 #include <cmath>
@@ -124,7 +125,7 @@ TEST_F(Safetensors, RefusesAnotherTypeOnlyWhenItIsRead) {
   EXPECT_TRUE(throws([&] { read(file, 0, 2); }, ErrorCode::kUnsupported, R"("w" has the type "F8_E4M3")"));
 }
 
-TEST_F(Safetensors, NoticesACutAtEveryByte) {
+TEST_F(Safetensors, DetectsTruncationAtEveryByte) {
   const std::string whole = one_tensor<float>("w", "F32", {1, 2, 3});
   for (std::size_t length = 0; length < whole.size(); ++length) {
     EXPECT_TRUE(refused(whole.substr(0, length), "cut short")) << length;
@@ -132,13 +133,13 @@ TEST_F(Safetensors, NoticesACutAtEveryByte) {
   EXPECT_TRUE(refused(whole + "x", "appended"));
 }
 
-TEST_F(Safetensors, NoticesACutAfterOpening) {
+TEST_F(Safetensors, DetectsTruncationAfterOpening) {
   const SafetensorsFile file = open(one_tensor<float>("w", "F32", {1, 2, 3}));
   std::filesystem::resize_file(path_, std::filesystem::file_size(path_) - 1);
   EXPECT_TRUE(throws([&] { read(file, 0, 3); }, ErrorCode::kDamaged, "cut short"));
 }
 
-TEST_F(Safetensors, RecognisesWhatElseADownloadLeaves) {
+TEST_F(Safetensors, RecognizesWhatAFailedDownloadLeaves) {
   EXPECT_TRUE(refused("version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "git lfs pull"));
   EXPECT_TRUE(refused("<!doctype html><title>Sign in</title>", "not a safetensors file"));
   EXPECT_TRUE(refused(std::string(100, '\0'), "not a safetensors file"));

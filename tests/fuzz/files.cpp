@@ -1,4 +1,4 @@
-// The parsers of binary files.
+// Fuzz targets for the parsers of binary files.
 #include <cstring>
 
 #include "format/gguf/model.h"
@@ -68,8 +68,8 @@ Target container() {
           }};
 }
 
-// Chance would never get past the checksums. So an input is one of the sound files' number, a section's
-// number, its tag and its bytes, and the file is written again around those.
+// Random mutations would never pass the checksums. So an input is the index of a valid file, the index of a
+// section, its tag and its bytes, and the file is rewritten with that section and correct checksums.
 Target sections_of(const std::vector<std::string>& sound,
                    const std::function<void(const std::string& file)>& use) {
   const auto open = [](const std::string& file) {

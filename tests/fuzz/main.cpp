@@ -1,3 +1,4 @@
+// libFuzzer's entry points: they select the target that KINGLET_FUZZ names, and seed its corpus.
 #include <fstream>
 #include <iostream>
 

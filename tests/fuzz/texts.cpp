@@ -1,4 +1,4 @@
-// The parsers of text.
+// Fuzz targets for the parsers of text.
 #include <random>
 #include <sstream>
 
@@ -31,7 +31,7 @@ using testing::data_path;
 constexpr std::string_view kSample =
     "It's 12 o'clock,\r\n  caf\xC3\xA9 e\xCC\x81 \xF0\x9F\x90\xA6<|im_end|> <s>a\xE2\x96\x81 b";
 
-// Runs each, whatever the others refuse.
+// Runs every body, even if an earlier one refuses its input.
 void try_all(std::initializer_list<std::function<void()>> bodies) {
   for (const auto& body : bodies) {
     if (const Result<void> result = guarded(body); !result && result.error().code() == ErrorCode::kInternal)
@@ -39,7 +39,7 @@ void try_all(std::initializer_list<std::function<void()>> bodies) {
   }
 }
 
-// It also walks the schema at random, which must never be a dead end and must give JSON.
+// Also takes a random walk through the grammar, which must never reach a dead end and must give JSON.
 Target schema() {
   return {testing::sample_schemas(), [](std::string_view input) {
             if (input.empty()) return;
@@ -82,7 +82,7 @@ Target chat_template() {
   return target;
 }
 
-// Each with a vocabulary of a few tokens, so that most changes fall on its settings.
+// Seed tokenizers with a vocabulary of a few tokens, so that most mutations hit their settings.
 std::vector<std::string> small_tokenizers() {
   std::vector<std::string> seeds;
   for (const char* style : {"llama3", "rare_options", "gemma", "llama2", "metaspace", "old_metaspace"}) {

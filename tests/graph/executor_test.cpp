@@ -1,3 +1,4 @@
+// The planner and the executor on a small random Llama graph: fusion, layer ranges, outputs and adapters.
 #include "graph/executor.h"
 
 #include <deque>
@@ -32,7 +33,7 @@ graph::Graph small_graph() {
       "config"));
 }
 
-// A random model.
+// A model with random weights, and an executor for it.
 class Rig {
  public:
   explicit Rig(BitWidth width, bool fuse = true)
@@ -130,7 +131,7 @@ TEST(Executor, ResumesFromAHiddenState) {
   EXPECT_EQ(logits, rig.all(OutputKind::kLogits));
 }
 
-TEST(Executor, EachRowGetsWhatItWants) {
+TEST(Executor, EachRowGetsItsOutputKind) {
   Rig rig(BitWidth::k4);
   Floats out;
   std::vector<Row> rows = rig.rows(OutputKind::kNothing, out, kVocabulary);

@@ -1,4 +1,4 @@
-// Every path's float kernels against the reference's, on ragged lengths.
+// Every CPU path's float kernels against the reference kernels, on lengths that leave SIMD remainders.
 #include <gmock/gmock.h>
 
 #include <algorithm>
@@ -25,7 +25,7 @@ class RandomFloats : public GuardedArray<float> {
   }
 };
 
-// Runs `call(kernels, out)` on both, and compares the outputs relative to their size.
+// Runs `call(kernels, out)` on `path` and on the reference, and compares with a relative tolerance.
 template <class Call>
 void expect_alike(const Kernels& path, int count, float tolerance, const Call& call) {
   const GuardedArray<float> got(count);
@@ -69,7 +69,7 @@ TEST_P(FloatKernelTest, HugeInputsStayFinite) {
                [&](const FloatKernels& k, float* out) { k.exponentials(x, 1e5F, 1, 8, out); });
 }
 
-TEST_P(FloatKernelTest, RotateIsItsOwnInverse) {
+TEST_P(FloatKernelTest, HadamardRotationIsItsOwnInverse) {
   const RandomFloats x(96);
   const RandomFloats multiplier(96);
   expect_alike(path(), 97, 1e-6F, [&](const FloatKernels& k, float* out) {
@@ -84,7 +84,7 @@ TEST_P(FloatKernelTest, RotateIsItsOwnInverse) {
 TEST_P(FloatKernelTest, RoundsToNearestAndSums) {
   const RandomFloats x(96, 63.5F);
   std::fill_n(x.data(), 32, -63.5F);
-  x[40] = 0.25F;  // ties go to the even neighbour
+  x[40] = 0.25F;  // ties go to the even neighbor
   x[41] = 0.75F;
   const GuardedArray<std::int8_t> out(96);
   const GuardedArray<std::int16_t> group_sums(3);
@@ -140,7 +140,7 @@ TEST_P(FloatKernelTest, ComponentsOfFloatsAndOfBytes) {
   }
 }
 
-TEST_P(FloatKernelTest, ProductsOfAnyShapeAndOrder) {
+TEST_P(FloatKernelTest, GemmOfAnyShapeAndOrder) {
   for (const int columns : {1, 16, 21, 48, 83}) {
     for (int rows = 1; rows <= 13; ++rows) {
       const int depth = rows == 13 ? 130 : 2 * rows + 1;
@@ -165,7 +165,7 @@ TEST_P(FloatKernelTest, ProductsOfAnyShapeAndOrder) {
   }
 }
 
-// A separate multiplication would round the square's last bit away, and take twice the instructions.
+// Without FMA, the multiplication would round the square's last bit away, and take twice the instructions.
 TEST_P(FloatKernelTest, MultipliesAndAddsInOneInstruction) {
   const std::vector<float> factors(16, 1 + 0x1p-12F);
   std::vector<float> sums(16, -1 - 0x1p-11F);
@@ -173,7 +173,7 @@ TEST_P(FloatKernelTest, MultipliesAndAddsInOneInstruction) {
   EXPECT_EQ(sums, std::vector(16, 0x1p-24F));
 }
 
-TEST_P(FloatKernelTest, UnpacksColumnsOfEveryWidth) {
+TEST_P(FloatKernelTest, UnpacksColumnsOfEveryBitWidth) {
   constexpr int kColumns = 192;
   std::minstd_rand random(5);
   for (const BitWidth width : {BitWidth::k4, BitWidth::k5, BitWidth::k6, BitWidth::k8}) {

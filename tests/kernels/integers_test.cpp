@@ -1,4 +1,4 @@
-// Every path's sums against plain loops over the weights as they were before packing.
+// Every CPU path's integer matmul kernels against plain loops over the weights as they were before packing.
 #include <algorithm>
 #include <cstdlib>
 #include <numeric>
@@ -180,7 +180,7 @@ TEST_P(IntegerKernels, MultiplyCacheBlocks) {
   }
 }
 
-// An emulator is told which CPU to be, and says here what that CPU must get.
+// Under an emulator, KINGLET_EXPECT_KERNELS names the path that the emulated CPU must get.
 TEST(CpuPath, TheBestIsChosenAndAnyUsableOneCanBeForced) {
   const char* expected = std::getenv("KINGLET_EXPECT_KERNELS");
   EXPECT_STREQ(tensor::choose_path("").name,

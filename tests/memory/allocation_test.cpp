@@ -1,4 +1,5 @@
-// A program of its own, since it replaces operator new: to count allocations, and to make them fail.
+// Decoding allocates nothing, and a failed allocation is a clean error. This is a program of its own, since
+// it replaces operator new to count allocations and to make them fail.
 #include <atomic>
 #include <cstdlib>
 
@@ -181,7 +182,7 @@ TEST(Allocation, AnyThatFailsInTrainingLosesNothing) {
   }
 }
 
-TEST(Allocation, NoneWhileAnyDraftGuesses) {
+TEST(Allocation, NoneDuringSpeculativeDecoding) {
   const Model model = open_unclocked("tiny", "4", {.threads = 2});
   const DraftOptions drafts[] = {{.shared = open_draft(model, "tiny")},
                                  {.drafter = unwrap(Drafter::from_model(model, open_model("tiny", "8")))}};

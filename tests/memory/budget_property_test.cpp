@@ -1,6 +1,5 @@
-// Drives several chats at random under a budget that keeps changing. Whenever one's history fits the budget,
-// its next logits must be those of a model that nothing disturbs, and the pages that are resident must fit
-// too.
+// Property test: drives several chats at random under a changing memory budget. Whenever a chat's history
+// fits the budget, its next logits must be those of an unconstrained model. Resident pages must always fit.
 #include <fstream>
 #include <sstream>
 
@@ -13,8 +12,8 @@
 namespace kinglet::testing {
 namespace {
 
-// Of the anonymous mappings that opt out of huge pages, as all of Kinglet's do. So this leaves out the heap,
-// which a sanitizer inflates, and that sanitizer's own vast mappings. Other systems do not say.
+// Resident bytes of the anonymous mappings that opt out of huge pages, as all of Kinglet's do. That leaves
+// out the heap, which a sanitizer inflates, and the sanitizer's own vast mappings. Only Linux reports it.
 std::optional<std::uint64_t> resident_pages() {
 #ifdef __linux__
   std::ifstream maps("/proc/self/smaps");
@@ -38,7 +37,7 @@ std::optional<std::uint64_t> resident_pages() {
 struct Tally {
   int exact = 0;
   int rebuilt = 0;
-  double fullest = 0;  // the largest share of the caches' room that was resident
+  double fullest = 0;  // the largest share of the KV caches' budget that was resident
 };
 
 class Scenario {
@@ -100,7 +99,7 @@ class Scenario {
     unwrap(model_.set_memory(bytes));
   }
 
-  // It is given the budget that it asks for, which leaves the chats the least.
+  // The trainer gets exactly the budget that it asks for, which leaves the chats their minimum.
   void train() {
     const TrainingData data = {.texts = {words(30)}};
     const TrainerOptions options = {.batch_tokens = 16};
@@ -148,7 +147,7 @@ class Scenario {
     tally_.rebuilt += was_compressed ? 1 : 0;
   }
 
-  // Without the two models' scratch, which the budget has room for apart from the caches.
+  // Resident bytes without the two models' scratch, which is budgeted apart from the KV caches.
   std::uint64_t settled_pages() const {
     unwrap(model_.free_scratch());
     unwrap(free_.free_scratch());
@@ -158,7 +157,7 @@ class Scenario {
   void check_pages() {
     const std::uint64_t pages = settled_pages();
     const std::uint64_t caches = pages - std::min(pages, baseline_);
-    const std::uint64_t room = memory_ - min_ + min_cache_ + kMaxChats * 32'768;  // an empty one's few pages
+    const std::uint64_t room = memory_ - min_ + min_cache_ + kMaxChats * 32'768;  // an empty cache's pages
     RC_ASSERT(caches <= room);
     tally_.fullest = std::max(tally_.fullest, static_cast<double>(caches) / static_cast<double>(room));
   }
@@ -175,7 +174,7 @@ class Scenario {
   std::vector<std::string> states_;
 };
 
-TEST(Budget, WhatPressureTakesComesBackAndResidentMemoryStaysInside) {
+TEST(Budget, EvictedCachesAreRebuiltAndResidentMemoryStaysInside) {
   const Model model = open_wide_model();
   const Model free = open_wide_model();
   Tally tally;

@@ -1,3 +1,4 @@
+// Building a graph from config.json: transformers' defaults, RoPE settings, and unsupported fields.
 #include "base/json_value.h"
 #include "format/hub_file.h"
 #include "models/architectures.h"
@@ -54,7 +55,7 @@ TEST(Config, HasTransformersDefaults) {
   EXPECT_FLOAT_EQ(graph.ropes[0][8], 0.01F);
 }
 
-// The logits of transformers vouch for the form that its version 5 writes.
+// The form that transformers 5 writes is covered by the tests against its logits.
 TEST(Config, ReadsRopeAsTransformers4WroteIt) {
   EXPECT_EQ(
       graph_with(

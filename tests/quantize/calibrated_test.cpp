@@ -1,3 +1,4 @@
+// Calibrated packing: GPTQ, sensitivity-based bit allocation for a target size, resuming and repacking.
 #include <cmath>
 #include <numeric>
 
@@ -25,7 +26,7 @@ BitWidth width_of(const Model& model, std::string_view name) {
   return static_cast<BitWidth>(runtime::Access::engine(model)->file().section(name).tag);
 }
 
-TEST(HessianCholesky, IsTheFactorOfTheProductsAndDividesByIt) {
+TEST(HessianCholesky, FactorsTheHessianAndWhitensByIt) {
   constexpr int kSize = 192;
   constexpr int kSamples = 400;
   const Model model = open_model("tiny", "8");
@@ -75,7 +76,7 @@ TEST(Size, IsNeverExceededAndLeavesLittleUnused) {
   for (std::size_t size = least; size < most; size += (most - least) / 5 + 1) {
     const std::size_t bytes = packed_bytes(copy, {.size = size}).size();
     EXPECT_LE(bytes, size);
-    EXPECT_GT(bytes + 14'000, size);  // the embedding's next width
+    EXPECT_GT(bytes + 14'000, size);  // the cost of the embedding's next bit width
   }
   const Model roomy = copy.open({.size = 1'000'000'000});
   EXPECT_EQ(roomy.info().bits, "mixed");
@@ -83,7 +84,7 @@ TEST(Size, IsNeverExceededAndLeavesLittleUnused) {
   EXPECT_FALSE(fs::exists(work_of(copy)));
 }
 
-TEST(Size, TooSmallIsRefusedWithOneThatWouldDo) {
+TEST(Size, TooSmallIsRefusedWithTheMinimum) {
   const ModelCopy copy;
   const Result<void> refusal = copy.pack({.size = 1000});
   ASSERT_TRUE(fails(refusal, ErrorCode::kInvalidArgument, "too small"));
@@ -94,7 +95,7 @@ TEST(Size, TooSmallIsRefusedWithOneThatWouldDo) {
   EXPECT_FALSE(copy.pack({.size = std::stoull(number) - 1200}));
 }
 
-TEST(Size, GoesToTheMatricesThatMatter) {
+TEST(Size, GoesToTheMostSensitiveMatrices) {
   const ModelCopy copy;
   copy.edit_tensors([](Tensors& tensors) {
     for (const char* name :
@@ -111,7 +112,7 @@ TEST(Size, GoesToTheMatricesThatMatter) {
   EXPECT_LT(kl_on_verses(chosen, exact), 0.8 * kl_on_verses(uniform, exact));
 }
 
-TEST(Size, IsNotFritteredAwayUntilTheHeadNoLongerFits) {
+TEST(Size, IsNotSpentOnSmallMatricesUntilTheHeadNoLongerFits) {
   const ModelCopy copy;
   const quantize::SourceModel origin(copy.folder(), {});
   const graph::Graph& graph = origin.job().graph;
@@ -120,13 +121,14 @@ TEST(Size, IsNotFritteredAwayUntilTheHeadNoLongerFits) {
       graph.weights.begin();
   std::vector<quantize::KlByBitWidth> harms(graph.weights.size());
   harms[graph.head()] = {10, 0, 0, 0};
-  harms[small] = {9, 0, 0, 0};  // less, but more for its bytes
+  harms[small] = {9, 0, 0, 0};  // a smaller gain, but a larger one per byte
   const quantize::BitWidths wanted = quantize::BitsPreset{BitWidth::k4, BitWidth::k5}.bit_widths(graph);
   EXPECT_EQ(quantize::choose_bit_widths(graph, harms, quantize::matrix_bytes(graph, wanted)), wanted);
 }
 
-// All tokens meet the same errors. In values they add up, where noise of each token's own would average out.
-TEST(KlByBitWidth, ForetellsWhatEachKindOfMatrixAddsToTheDivergence) {
+// All tokens see the same weight errors. In attention values they add up, where independent noise would
+// average out.
+TEST(KlByBitWidth, PredictsWhatEachKindOfMatrixAddsToTheDivergence) {
   const ModelCopy copy;
   copy.edit_tensors([](Tensors& tensors) {  // so that attention averages over all tokens
     for (auto& [name, tensor] : tensors) {
@@ -161,7 +163,7 @@ TEST(KlByBitWidth, ForetellsWhatEachKindOfMatrixAddsToTheDivergence) {
   }
 }
 
-TEST(Effort, MoreComesCloserAtTheSameSize) {
+TEST(Effort, MoreLowersTheKlAtTheSameSize) {
   for (const char* name : {"tiny", "ragged"}) {
     const ModelCopy copy(name);
     const Model exact = copy.open();
@@ -174,7 +176,7 @@ TEST(Effort, MoreComesCloserAtTheSameSize) {
   }
 }
 
-TEST(Effort, LayersDoNotLearnTheEmbeddingsRoundingErrors) {
+TEST(Effort, LayersDoNotFitTheEmbeddingsQuantizationErrors) {
   for (const char* name : {"tiny", "ragged"}) {
     const ModelCopy copy(name);
     unwrap(copy.pack({.bits = "8"}));
@@ -196,7 +198,7 @@ TEST(Effort, LayersDoNotLearnTheEmbeddingsRoundingErrors) {
   }
 }
 
-TEST(Effort, EveryWidthStaysCloseWithoutData) {
+TEST(Effort, EveryBitWidthStaysCloseWithoutData) {
   const ModelCopy copy;
   const Model exact = copy.open();
   for (const char* bits : {"5", "6", "8"}) {
@@ -206,7 +208,7 @@ TEST(Effort, EveryWidthStaysCloseWithoutData) {
   }
 }
 
-TEST(Effort, GoesOnAfterACancelOrDamageAndGivesTheSameFile) {
+TEST(Effort, ResumesAfterACancelOrDamageAndGivesTheSameFile) {
   const ModelCopy copy;
   PackOptions options = {.threads = 1, .size = 95'000, .effort = Effort::kBest};
   int reports = 0;
@@ -231,7 +233,7 @@ TEST(Effort, GoesOnAfterACancelOrDamageAndGivesTheSameFile) {
   EXPECT_EQ(std::distance(fs::directory_iterator(work_of(copy)), {}), 1);
 }
 
-TEST(Effort, TakesNothingFromARunWithOtherDataOrWeights) {
+TEST(Effort, ReusesNothingFromARunWithOtherDataOrWeights) {
   const ModelCopy copy;
   const PackOptions options = {.bits = "4", .effort = Effort::kGood, .data = {.texts = {verses(3000, 1)}}};
   const auto leave_work = [&](PackOptions other) {
@@ -246,7 +248,7 @@ TEST(Effort, TakesNothingFromARunWithOtherDataOrWeights) {
   EXPECT_TRUE(packed_bytes(copy, options) == first);
 }
 
-TEST(Effort, TakesNothingFromARunOnAnotherPackingOfItsCheckpoint) {
+TEST(Effort, ReusesNothingFromARunOnAnotherPackingOfItsCheckpoint) {
   const ModelCopy copy;
   const TempFolder folder;
   unwrap(copy.pack({.bits = "8"}));

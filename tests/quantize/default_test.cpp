@@ -145,7 +145,7 @@ TEST(PackingKl, IsWhatPerplexityFindsOnTheSameTokens) {
   }
 }
 
-TEST(QuantizedSource, GetsAWidthThatAddsLittleToItsOwnError) {
+TEST(QuantizedSource, GetsABitWidthThatAddsLittleToItsOwnError) {
   const TempFolder folder;
   const auto packed = [&](const fs::path& source, const PackOptions& options) {
     unwrap(pack(source, folder / "out", options));

@@ -1,3 +1,4 @@
+// Quantization-aware distillation: the KL loss and its gradient, whitening, and whole runs.
 #include <numeric>
 #include <set>
 
@@ -102,7 +103,7 @@ TEST(MatchingLayers, SeesAllButWhatIsHeldOut) {
 
 class Distilling : public ::testing::Test {
  protected:
-  // Gives up after `steps_allowed`.
+  // Cancels the run after `steps_allowed` steps.
   Model distill(const Model& student, const Model& teacher, const quantize::DistillOptions& options,
                 int steps_allowed = INT_MAX) {
     const quantize::SourceWeights floats(engine_of(exact_));
@@ -130,7 +131,7 @@ class Distilling : public ::testing::Test {
   Distillation::Progress progress_;
 };
 
-TEST_F(Distilling, BringsEachWidthCloserOnUnseenTextAtTheSameSize) {
+TEST_F(Distilling, LowersEachBitWidthsKlOnUnseenTextAtTheSameSize) {
   for (const char* bits : {"4", "5", "6"}) {
     const Model student = copy_.open({.bits = bits});
     const Model after = distill(student, exact_, {.steps = 60, .rate = 5});
@@ -166,7 +167,7 @@ TEST_F(Distilling, KeepsTheBestStudentIfTheLossOverflows) {
   EXPECT_LT(progress_.step, 20);
 }
 
-TEST_F(Distilling, GoesOnWhereItStoppedWithAnyThreads) {
+TEST_F(Distilling, ResumesWhereItStoppedWithAnyThreads) {
   const quantize::DistillOptions options = {.steps = 30, .rate = 5};
   unwrap(copy_.pack({.bits = "4"}));
   const auto student = [&](int threads) { return unwrap(Model::open(copy_.output(), {.threads = threads})); };

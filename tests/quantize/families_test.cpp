@@ -1,4 +1,4 @@
-// What is built on the graph, for the families whose graphs differ most from Llama's.
+// GPTQ, shared drafts and LoRA training for the model families whose graphs differ most from Llama's.
 #include "fidelity.h"
 #include "runtime/conversations.h"
 #include "support/drafts.h"

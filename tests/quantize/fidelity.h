@@ -1,4 +1,4 @@
-// What the tests of careful packing and distillation share.
+// Helpers for the packing and distillation tests: sample text, and the KL from a reference model on it.
 #pragma once
 
 #include "base/file.h"
@@ -7,7 +7,7 @@
 
 namespace kinglet::testing {
 
-// Different for each seed, but all of one kind.
+// Random text that differs for each seed, but always has the same distribution.
 inline std::string verses(int count, unsigned seed) {
   constexpr std::array kWords = {"the ", "wren ",   "sings ", "and ",    "an ",
                                  "owl ", "sleeps ", "at ",    "dawn.\n", "7 "};

@@ -1,4 +1,4 @@
-// Against files that the gguf package wrote: see tests/oracles/gguf_files.py.
+// GGUF import, against files that the gguf package wrote: see tests/oracles/gguf_files.py.
 #include "base/json_value.h"
 #include "format/gguf/file.h"
 #include "format/hub_file.h"
@@ -77,7 +77,7 @@ TEST_F(Gguf, GivesTheLogitsAndIdsOfTheFolderThatItCameFrom) {
     EXPECT_EQ(model.info().checkpoint, original.info().checkpoint);
     EXPECT_THAT(model.info().end_tokens, ::testing::IsSupersetOf(original.info().end_tokens));
     for (const std::string text : texts) {
-      // That one's merges happen to make the marks of turns, which in a GGUF file are always special.
+      // That model's merges happen to form the turn markers, which in a GGUF file are always special.
       if (name == "ragged"s && text.find("<|im_") != std::string::npos) continue;
       EXPECT_EQ(unwrap(model.tokenize(text)), unwrap(original.tokenize(text))) << text;
     }
@@ -88,7 +88,7 @@ TEST_F(Gguf, GivesTheLogitsAndIdsOfTheFolderThatItCameFrom) {
   }
 }
 
-TEST_F(Gguf, TurnsKeepTheirMarksWhateverTypeTheFileGivesThem) {
+TEST_F(Gguf, TurnMarkersStaySpecialWhateverTypeTheFileGivesThem) {
   const Token end = open_model("qwen3", "f32").info().end_tokens[0];
   const std::string_view key = "tokenizer.ggml.token_type";
   unwrap(packed(with("qwen3", key, key.size() + 16 + 4 * end, "\1")));
@@ -103,7 +103,7 @@ TEST_F(Gguf, ItsSamplingSettingsAreTheModelsDefaults) {
   };
   unwrap(packed(edited("qwen3", [&](std::string& bytes) {
     bytes[16] += 3;  // the count of keys
-    // The last keeps the tensors aligned.
+    // The last entry keeps the tensors aligned.
     bytes.insert(24, entry("general.sampling.temp", 6, "\0\0\x80\x3E"s) +
                          entry("general.sampling.top_k", 5, "\7\0\0\0"s) + entry("x.pad", 5, "\0\0\0\0"s));
   })));
@@ -200,7 +200,7 @@ TEST_F(Gguf, RefusesByNameWhatItCannotRead) {
   EXPECT_TRUE(fails(packed(with("qwen3", "GGUF", 15, "\1")), ErrorCode::kTooLarge, "65,536 tensors"));
 }
 
-TEST_F(Gguf, SaysWhenAFileIsNotWhole) {
+TEST_F(Gguf, SaysWhenAFileIsIncomplete) {
   const auto cut_to = [&](std::size_t size) {
     return packed(edited("qwen3", [&](std::string& bytes) { bytes.resize(size); }));
   };

@@ -1,3 +1,4 @@
+// GPTQ's Hessian statistics: the correlation of each output's error with the input, against plain loops.
 #include "quantize/gptq/hessian.h"
 
 #include <numeric>
@@ -16,7 +17,7 @@ namespace {
 
 using quantize::CalibrationActivations;
 
-// By its definition: a token at a time, with the checkpoint's floats.
+// The error correlation by its definition: a token at a time, with the checkpoint's float weights.
 std::vector<float> naive_shortfall(const quantize::Job& job, const CalibrationActivations& exact,
                                    const CalibrationActivations& rounded, const graph::Op& op,
                                    std::span<const float> multiplier) {
@@ -57,7 +58,7 @@ std::vector<float> both_halves(const quantize::ErrorCorrelation& halves, int row
   return sums;
 }
 
-TEST(HessianStats, ShortfallsAreWhatEachOutputLacksTimesItsInput) {
+TEST(HessianStats, ErrorCorrelationIsEachOutputsErrorTimesItsInput) {
   for (const char* name : {"tiny", "ragged"}) {
     const ModelCopy copy(name);
     const quantize::SourceModel origin(copy.folder(), {});

@@ -1,3 +1,4 @@
+// Merging a LoRA adapter into the weights while packing, against PEFT's logits.
 #include "support/adapters.h"
 #include "support/numbers.h"
 

@@ -1,3 +1,4 @@
+// pack() from a Hugging Face folder: accuracy, determinism, the checkpoint hash, and bad inputs.
 #include <sys/resource.h>
 
 #include <csignal>
@@ -13,7 +14,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kEmbedding = "model.embed_tokens.weight";
 
-// After each of 60 tokens.
+// The logits after each of 60 tokens.
 std::vector<float> some_logits(const Model& model) {
   Session session = unwrap(Session::create(model));
   std::vector<float> all;
@@ -24,7 +25,7 @@ std::vector<float> some_logits(const Model& model) {
   return all;
 }
 
-TEST(Pack, MoreBitsComeCloser) {
+TEST(Pack, MoreBitsGiveLessError) {
   const ModelCopy copy;
   const Model exact = copy.open();
   for (const auto& [bits, error] :
@@ -44,7 +45,7 @@ TEST(Pack, GivesTheSameFileFromAnyThreadsTypeOrSharding) {
   EXPECT_TRUE(packed_bytes(copy, {.threads = 3}) == expected);
 }
 
-TEST(Pack, NamesTheCheckpointByEveryNumber) {
+TEST(Pack, TheCheckpointHashCoversEveryWeight) {
   const ModelCopy copy;
   for (const char* name : {kEmbedding, "model.norm.weight", "model.layers.1.mlp.up_proj.weight"}) {
     const std::string before = copy.open().info().checkpoint;
@@ -53,13 +54,13 @@ TEST(Pack, NamesTheCheckpointByEveryNumber) {
   }
 }
 
-// Adapter files that were saved earlier hold these names.
-TEST(Pack, ACheckpointsNameNeverChanges) {
+// Existing adapter files store these hashes.
+TEST(Pack, TheCheckpointHashNeverChanges) {
   EXPECT_EQ(open_model("tiny", "f32").info().checkpoint, "8cc87f09437b8952");
   EXPECT_EQ(open_model("ragged", "4").info().checkpoint, "24ceb48208b99b2e");
 }
 
-// The function is the same, but one scale for a token or a key could no longer serve all of its channels.
+// The edit preserves the function, but without smoothing one scale per token or key cannot fit all channels.
 TEST(Pack, CalibrationAbsorbsOutlierChannels) {
   const ModelCopy copy;
   const std::vector<float> expected = some_logits(copy.open());

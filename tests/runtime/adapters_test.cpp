@@ -1,3 +1,4 @@
+// Adapters at run time: after any swap, batch, fork or restore, results must equal those of a cold run.
 #include "support/adapters.h"
 
 #include <atomic>
@@ -13,7 +14,7 @@ using Stack = std::vector<ScaledAdapter>;
 
 class Adapters : public ::testing::Test {
  protected:
-  // No two give the same results.
+  // No two of these stacks give the same results.
   static std::vector<Stack> stacks_of(const Model& model) {
     const Adapter all = rounded_adapter(model, "ragged-all");
     const Adapter prompt = open_adapter(model, "ragged-prompt");
@@ -22,7 +23,7 @@ class Adapters : public ::testing::Test {
             {{prompt}}, {{prompt}, {all}, {open_adapter(model, "ragged-head"), 2}, {prompt}}};
   }
 
-  // On a model of its own, where there is nothing to reuse.
+  // Replies on a newly opened model, where there is no KV cache to reuse.
   static Tokens cold_reply(std::size_t stack, const std::vector<Message>& messages) {
     const Model model = open_model("ragged", "4");
     Chat chat = unwrap(Chat::create(model, {.session = {.adapters = stacks_of(model)[stack]}}));
@@ -193,7 +194,7 @@ TEST_F(Adapters, OnlyARealChangeInterruptsAReply) {
   EXPECT_EQ(tokens_of(chat.regenerate(kBrief)), cold_reply(1, question_));
 }
 
-TEST_F(Adapters, ASavedChatGoesOnOnlyUnderItsOwn) {
+TEST_F(Adapters, ASavedChatResumesOnlyUnderItsOwn) {
   for (std::size_t own = 0; own < stacks_.size(); ++own) {
     Chat source = chat_under(stacks_[own]);
     unwrap(source.set_messages(question_));
@@ -212,7 +213,7 @@ TEST_F(Adapters, ASavedChatGoesOnOnlyUnderItsOwn) {
   }
 }
 
-TEST_F(Adapters, AForkKeepsThemAndThenGoesItsOwnWay) {
+TEST_F(Adapters, AForkKeepsThemAndIsThenIndependent) {
   Session original = session_under(stacks_of(model_)[5]);
   unwrap(original.feed(random_tokens(30)));
   Session fork = unwrap(original.fork());
@@ -222,7 +223,7 @@ TEST_F(Adapters, AForkKeepsThemAndThenGoesItsOwnWay) {
   EXPECT_EQ(logits_of(original), logits_after(model_, fork.tokens()));
 }
 
-TEST_F(Adapters, CountAgainstTheBudgetUntilTheLastUserLetsGo) {
+TEST_F(Adapters, CountAgainstTheBudgetUntilTheLastReferenceIsDropped) {
   constexpr std::uint64_t kBytes = 2 * 4 * (128 + 96 + 96 + 128) * sizeof(float);
   const Model model = open_model("tiny", "4");
   Session session = unwrap(Session::create(model));

@@ -1,3 +1,4 @@
+// Chat: its history, KV cache reuse across turns, regenerating, continuing and canceling.
 #include "support/models.h"
 
 namespace kinglet::testing {
@@ -14,7 +15,7 @@ Reply finished(Result<Reply> started) {
   return reply;
 }
 
-// What a new chat says to the history without its last message.
+// Expects the reply that a new chat gives to the same history without its last message.
 void expect_as_if_fresh(const Model& model, const Chat& chat, const Reply& reply) {
   Chat fresh = unwrap(Chat::create(model));
   unwrap(fresh.set_messages({chat.messages().begin(), chat.messages().end() - 1}));

@@ -1,4 +1,4 @@
-// What the tests of long, saved and squeezed conversations share.
+// Helpers for tests of chats and sessions: running replies, saving to memory, and reading budget errors.
 #pragma once
 
 #include <algorithm>
@@ -39,7 +39,7 @@ inline int compression_events(Result<Reply> started) {
   return count;
 }
 
-// Each is a few tokens.
+// Numbered words of a few tokens each.
 inline std::string words(int count, int first = 0) {
   std::string text;
   for (int index = first; index < first + count; ++index) text += fmt::format("w{} ", index);
@@ -56,7 +56,7 @@ std::string saved(Saved& source) {
   return state;
 }
 
-// In pieces that line up with nothing.
+// Restores from reads of an odd size, which align with no section.
 template <class Saved>
 Result<Restored> restore(Saved& target, std::string_view state) {
   return target.restore([&](std::span<std::byte> room) {
@@ -67,7 +67,7 @@ Result<Restored> restore(Saved& target, std::string_view state) {
   });
 }
 
-// The budget that a refusal says would do.
+// The required budget that a kOutOfBudget error names.
 template <class T>
 std::uint64_t budget_named(const Result<T>& refusal) {
   constexpr std::string_view kLead = "takes a budget of ";

@@ -1,4 +1,4 @@
-// Conversations past their context.
+// Conversations past their context: KV cache compression, attention sinks, deletion and prefix reuse.
 #include <atomic>
 
 #include "runtime/conversations.h"
@@ -39,7 +39,7 @@ TEST_F(Endless, OnlyAFullCacheEnds) {
   EXPECT_TRUE(fails(session.generate(random_tokens(64)), ErrorCode::kContextFull, "needs 65"));
 }
 
-TEST_F(Endless, AChatOutlivesTheTrainedContextAndIsToldOfEachLoss) {
+TEST_F(Endless, AChatOutlivesTheTrainedContextAndReportsEachCompression) {
   Chat chat = small_chat();
   int events = 0;
   for (int turn = 0; turn < 16; ++turn) {
@@ -84,14 +84,14 @@ TEST_F(Endless, ThePenaltyForgetsTokensOutsideTheContext) {
   const auto first_after = [&](int gap) {
     Tokens prompt(1 + gap, 7);
     prompt[0] = 100;
-    // The scripted token scores 80 and the others 0, so only a penalty lets chance pick another.
+    // The scripted token's logit is 80 and the others' 0, so only a penalty lets sampling pick another.
     return tokens_of(session.generate(prompt, {.repetition_penalty = 1000, .seed = 1, .max_tokens = 1}))[0];
   };
   EXPECT_NE(first_after(15), 100);
   EXPECT_EQ(first_after(16), 100);
 }
 
-// Keeps the oldest, which no built-in policy does.
+// A policy that keeps the oldest slots, which no built-in one does.
 class Nostalgic final : public CachePolicy {
  public:
   Traits traits() const noexcept override { return {.key_bits = key_bits}; }
@@ -107,7 +107,7 @@ class Nostalgic final : public CachePolicy {
   mutable std::atomic<int> first_offered = 1'000'000;
 };
 
-TEST_F(Endless, AnAppsPolicyDecidesWhatGoes) {
+TEST_F(Endless, AnAppsPolicyDecidesWhatIsEvicted) {
   const auto policy = std::make_shared<Nostalgic>();
   const Tokens tokens = random_tokens(200);
   EXPECT_NE(logits_after(model_, tokens, {.context = 128, .cache_policy = policy, .pinned_tokens = 9}),
@@ -133,7 +133,7 @@ TEST(EndlessChat, PinsItsSystemPromptOrTheTemplatesOwn) {
   }
 }
 
-TEST_F(Endless, ASystemPromptThatCannotBePinnedIsRefusedWithWhatWouldDo) {
+TEST_F(Endless, ASystemPromptThatCannotBePinnedIsRefusedWithTheRequiredSize) {
   ChatOptions options = {.system = words(30), .session = {.context = 64}};
   const Result<Chat> refused = Chat::create(model_, options);
   ASSERT_TRUE(fails(refused, ErrorCode::kContextFull, "allow a context of "));
@@ -171,7 +171,7 @@ TEST_F(Endless, DeletingAMergedMessageLeavesNoTrace) {
   EXPECT_TRUE(saved(first) == saved(fresh));
 }
 
-TEST_F(Endless, DeletingTheLastMessageOfALongChatLeavesNoTraceAndReadsLittle) {
+TEST_F(Endless, DeletingTheLastMessageOfALongChatLeavesNoTraceAndPrefillsLittle) {
   const auto after_deleting = [&](char digit) {
     Chat chat = small_chat();
     tokens_of(chat.send(words(300), kBrief));
@@ -209,7 +209,7 @@ TEST_F(Endless, AMessageThatWasNeverAnsweredIsNotSaved) {
   EXPECT_TRUE(after_cancelling("My code is 4711.") == after_cancelling("Nobody may know."));
 }
 
-TEST_F(Endless, ANewChatAdoptsAnothersPrefixAndWritesTheSame) {
+TEST_F(Endless, ANewChatAdoptsAnothersPrefixAndGeneratesTheSame) {
   for (const auto& policy : {CachePolicy::tiered(), CachePolicy::full()}) {
     const ChatOptions options = {.system = words(20), .session = {.cache_policy = policy}};
     Chat second = unwrap(Chat::create(model_, options));
@@ -229,7 +229,7 @@ TEST_F(Endless, AnAdoptedPrefixChangesNothingOnceCompressed) {
   const Tokens tokens = random_tokens(400);
   const std::vector<float> alone = logits_after(model_, tokens, options);
   Session first = unwrap(Session::create(model_, options));
-  for (const int fed : {250, 150}) {  // the second time, it has only its pinned tokens to offer
+  for (const int fed : {250, 150}) {  // the second time, only its attention sinks can be shared
     unwrap(first.feed(std::span(tokens).subspan(first.tokens().size(), fed)));
     Session second = unwrap(Session::create(model_, options));
     EXPECT_GE(unwrap(second.generate(tokens)).stats().reused_tokens, 40);

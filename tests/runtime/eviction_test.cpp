@@ -1,4 +1,5 @@
-// What memory pressure takes from a session comes back, and no session's output depends on the others.
+// KV cache eviction under memory pressure: an evicted cache is rebuilt by prefill, and no session's output
+// depends on the other sessions.
 #include <future>
 #include <thread>
 
@@ -37,7 +38,7 @@ class Eviction : public ::testing::Test {
  protected:
   Eviction() { unwrap(model_.set_memory(memory_)); }
 
-  // It fits the budget alone, but no two do.
+  // One such chat fits the budget, but two do not.
   static Chat long_chat(const Model& model, int first = 0) {
     Chat chat = unwrap(Chat::create(model));
     EXPECT_EQ(run(chat.send(words(60, first), kBrief)).losses, 0);
@@ -49,7 +50,7 @@ class Eviction : public ::testing::Test {
     unwrap(session.feed(tokens));
     return session;
   }
-  // What a chat with these messages says where nothing disturbs it.
+  // The reply of a chat with these messages on a model without a memory budget.
   Tokens undisturbed(const Chat& chat, std::string_view text, const ReplyOptions& options = kSampled) const {
     Chat twin = unwrap(Chat::create(free_));
     unwrap(twin.set_messages(messages_of(chat)));
@@ -92,7 +93,7 @@ TEST_F(Eviction, AnIdleChatGivesUpOnlyWhatIsNeededAndIsPrefilledAgain) {
   expect_undisturbed(second);
 }
 
-TEST_F(Eviction, TheLeastRecentlyUsedGoesFirst) {
+TEST_F(Eviction, TheLeastRecentlyUsedIsEvictedFirst) {
   std::array sessions = {fed(model_, random_tokens(60, 1)), fed(model_, random_tokens(60, 2)),
                          fed(model_, random_tokens(60, 3))};
   const std::uint64_t whole = sessions[0].cache_status().bytes;
@@ -154,7 +155,7 @@ TEST_F(Eviction, APrefillEndsEvenIfTheBudgetFallsAfterEachPass) {
   EXPECT_EQ(reply.finish_reason(), FinishReason::kLength);
 }
 
-TEST_F(Eviction, ASqueezedCacheIsRebuiltOnceAlsoAfterSaving) {
+TEST_F(Eviction, ACompressedCacheIsRebuiltOnceAlsoAfterSaving) {
   Chat chat = long_chat(model_);
   unwrap(model_.set_memory(min_));
   EXPECT_EQ(run(chat.send("More", kBrief)).losses, 1);
@@ -170,7 +171,7 @@ TEST_F(Eviction, ASqueezedCacheIsRebuiltOnceAlsoAfterSaving) {
   }
 }
 
-TEST_F(Eviction, AHistoryThatNeverFitsComesBackAsItsBudgetWouldHoldIt) {
+TEST_F(Eviction, AHistoryThatNeverFitsIsRebuiltAsItsBudgetWouldHoldIt) {
   const Tokens tokens = random_tokens(480);
   const SessionOptions same = {.cache_budget = unwrap(Session::create(model_)).cache_status().budget};
   unwrap(model_.set_memory(min_));
@@ -207,7 +208,7 @@ TEST_F(Eviction, AnEndlessHistoryIsPrefilledAgainInBoundedTime) {
   }
 }
 
-TEST_F(Eviction, EachFurtherLossIsAnnounced) {
+TEST_F(Eviction, EachFurtherCompressionIsReported) {
   Chat chat = unwrap(Chat::create(model_));
   EXPECT_EQ(run(chat.send(words(125), kBrief)).losses, 1);
   EXPECT_EQ(run(chat.regenerate({.max_tokens = 1})).losses, 0);
@@ -248,7 +249,7 @@ TEST_F(Eviction, RepliesThatDoNotFitTogetherRunOneAfterAnother) {
   EXPECT_LE(prefilled() - before, 3U * replies[0].stats().prompt_tokens + 20);
 }
 
-TEST_F(Eviction, RepliesThatTakeTurnsCompressRatherThanThrashAndRecover) {
+TEST_F(Eviction, InterleavedRepliesCompressRatherThanThrashAndRecover) {
   std::array chats = {long_chat(model_, 0), long_chat(model_, 1)};
   const ReplyOptions lengthy = {.temperature = 3, .seed = 1, .max_tokens = 40};
   const std::uint64_t before = prefilled();
@@ -266,7 +267,7 @@ TEST_F(Eviction, RepliesThatTakeTurnsCompressRatherThanThrashAndRecover) {
   for (Chat& chat : chats) expect_undisturbed(chat);
 }
 
-TEST_F(Eviction, RepliesThatTakeTurnsEndEvenIfOnlyOneSmallestCacheFits) {
+TEST_F(Eviction, InterleavedRepliesEndEvenIfOnlyOneSmallestCacheFits) {
   std::array chats = {long_chat(model_, 0), long_chat(model_, 1)};
   unwrap(model_.set_memory(budget_named(model_.set_memory(1)) + sizeof(float) * model_.info().vocabulary));
   const ReplyOptions lengthy = {.temperature = 3, .seed = 1, .max_tokens = 40};
@@ -279,7 +280,7 @@ TEST_F(Eviction, RepliesThatTakeTurnsEndEvenIfOnlyOneSmallestCacheFits) {
   EXPECT_LT(prefilled() - before, 12U * replies[0].stats().prompt_tokens);
 }
 
-TEST_F(Eviction, SessionsThatDecodeTogetherOrByTurnsDoNotThrash) {
+TEST_F(Eviction, BatchedOrInterleavedSessionsDoNotThrash) {
   for (const bool in_lockstep : {true, false}) {
     std::array sessions = {fed(model_, random_tokens(300, 1)), fed(model_, random_tokens(300, 2))};
     const auto decode = [&](int count) {
@@ -340,7 +341,7 @@ TEST_F(Eviction, BestOfOutlastsTheEvictionOfItsPrompt) {
 
 using EvictionThreads = Eviction;
 
-// Each of these would deadlock if it waited.
+// Each call on the other thread would deadlock if it waited for the save.
 TEST_F(EvictionThreads, NothingWaitsForASlowSave) {
   Chat chat = long_chat(model_);
   Chat third = unwrap(Chat::create(model_));

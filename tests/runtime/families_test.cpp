@@ -1,4 +1,5 @@
-// Layers that slide or convolve, under all that a session can do. session_test.cpp has transformers' logits.
+// Models with sliding-window or convolution layers, under batching, rewinds, forks, saves and drafts.
+// session_test.cpp compares their logits with transformers'.
 #include <cmath>
 
 #include "runtime/conversations.h"
@@ -48,7 +49,7 @@ TEST_P(ShortMemory, ARewindLeavesNoTraceHoweverFarItGoes) {
   }
 }
 
-TEST_P(ShortMemory, ALongReplyIsTakenBackWithoutReadingThePromptAgainEvenByACopy) {
+TEST_P(ShortMemory, ALongReplyIsRewoundWithoutAnotherPrefillEvenInACopy) {
   const Tokens prompt = random_tokens(60);
   Session session = unwrap(Session::create(model_));
   const Tokens first = tokens_of(session.generate(prompt, kBrief));
@@ -67,7 +68,7 @@ TEST_P(ShortMemory, ALongReplyIsTakenBackWithoutReadingThePromptAgainEvenByACopy
   }
 }
 
-TEST_P(ShortMemory, ACompressedCacheTakesAReplyBackWithAShortReplay) {
+TEST_P(ShortMemory, ACompressedCacheRewindsAReplyWithAShortReplay) {
   const Tokens prompt = random_tokens(700);
   Session session = unwrap(Session::create(model_, {.context = 512}));
   tokens_of(session.generate(prompt, kBrief));
@@ -93,7 +94,7 @@ TEST_P(ShortMemory, ANewChatAfterAnOldOneIsLikeAFreshOne) {
   EXPECT_EQ(copy_of(reply.tokens()), fresh);
 }
 
-TEST_P(ShortMemory, GoesOnPastItsRoomAndItsTrainedContext) {
+TEST_P(ShortMemory, ContinuesPastItsCapacityAndItsTrainedContext) {
   const ModelCopy copy(GetParam());
   const Model model = copy.open({.bits = "8"});
   for (const int length : {63, 64, 65, 640}) {
@@ -106,7 +107,7 @@ TEST_P(ShortMemory, GoesOnPastItsRoomAndItsTrainedContext) {
   }
 }
 
-TEST_P(ShortMemory, GuessesChangeNoToken) {
+TEST_P(ShortMemory, DraftsChangeNoToken) {
   const auto reply = [&](bool guesses) {
     DraftOptions draft = {.lookup = guesses};
     if (guesses) draft.drafter = unwrap(Drafter::from_model(model_, open_model(GetParam(), "4")));
@@ -129,7 +130,7 @@ TEST_P(ShortMemory, ASaveFromTheOtherKindOfCacheIsRebuilt) {
   EXPECT_EQ(logits_of(target), logits_after(model_, random_tokens(50)));
 }
 
-// The norms that follow its blocks are what make Gemma 3's stream so large.
+// The norms that follow its blocks are what make Gemma 3's residual stream so large.
 TEST(Gemma3, ResidualsOfAHundredThousandStayCloseToFloats) {
   const ModelCopy copy("gemma3");
   copy.edit_tensors([](Tensors& tensors) {

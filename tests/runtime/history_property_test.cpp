@@ -1,4 +1,5 @@
-// Drives sessions at random, against a list of tokens that a fresh session reads from its start.
+// Property test: random feeds, rewinds, resizes, forks and restores, against a fresh session that prefills
+// the same tokens.
 #include <cmath>
 
 #include "runtime/conversations.h"
@@ -41,7 +42,7 @@ class History {
     check();
   }
 
-  // Far enough to compress once more, where a copy that lost anything would show it.
+  // Feeds enough to compress once more, where a copy that lost anything would show it.
   void finish() {
     feed(random_tokens(40));
     check();
@@ -53,7 +54,7 @@ class History {
   void feed(const Tokens& more) {
     tokens_.insert(tokens_.end(), more.begin(), more.end());
     unwrap(session_.feed(more));
-    // The twin's are batched another way.
+    // The twin gets the same tokens in different batches.
     const std::size_t first = draw(0, more.size());
     unwrap(twin_.feed(std::span(more).first(first)));
     unwrap(twin_.feed(std::span(more).subspan(first)));

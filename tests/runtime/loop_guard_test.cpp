@@ -1,3 +1,4 @@
+// The loop guard ends a reply that repeats itself, but not lists, tables or repeats that were asked for.
 #include "runtime/sampling/loop_guard.h"
 
 #include <map>

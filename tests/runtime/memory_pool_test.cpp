@@ -1,3 +1,4 @@
+// The model's memory budget: estimates, how KV caches share it, and refusals that name the required size.
 #include <atomic>
 #include <thread>
 
@@ -21,7 +22,7 @@ class Memory : public ::testing::Test {
   std::uint64_t min_cache_ = min_cache(model_);
 };
 
-TEST_F(Memory, IsEstimatedBeforeOpeningAndRefusedWithWhatWouldDo) {
+TEST_F(Memory, IsEstimatedBeforeOpeningAndRefusedWithTheRequiredBudget) {
   const std::filesystem::path path = packed_path("ragged", "4");
   const MemoryUse use = unwrap(Model::estimate_memory(path, {.memory = 1, .threads = 2}));
   EXPECT_LT(use.least, for_one_);
@@ -50,8 +51,8 @@ TEST_F(Memory, EachCacheMayGrowToWhatWouldFitAlone) {
   EXPECT_EQ(modest.cache_status().budget, min_cache_);
 }
 
-// A session's logits are all that it cannot give up.
-TEST_F(Memory, ManySessionsAreRefusedWithWhatWouldDo) {
+// A session's logits are the only part of it that cannot be evicted.
+TEST_F(Memory, ManySessionsAreRefusedWithTheRequiredBudget) {
   std::vector<Session> sessions;
   while (sessions.size() < 8) sessions.push_back(create());
   unwrap(model_.set_memory(budget_named(model_.set_memory(1))));
@@ -61,7 +62,7 @@ TEST_F(Memory, ManySessionsAreRefusedWithWhatWouldDo) {
   for (const Session& session : sessions) EXPECT_EQ(logits_of(session), logits_of(sessions[0]));
 }
 
-TEST_F(Memory, ALongerSystemPromptIsRefusedWithWhatWouldDo) {
+TEST_F(Memory, ALongerSystemPromptIsRefusedWithTheRequiredBudget) {
   Chat chat = unwrap(Chat::create(model_));
   const std::vector<Message> lengthy = {{"system", words(30)}};
   unwrap(model_.set_memory(budget_named(model_.set_memory(1))));
@@ -92,7 +93,7 @@ TEST_F(Memory, AFullCacheShrinksItsContextInstead) {
   EXPECT_EQ(logits_of(sessions[0]), logits_of(sessions[1]));
 }
 
-TEST_F(Memory, ShrinkingAChatTellsItsNextReply) {
+TEST_F(Memory, ShrinkingAChatIsReportedByItsNextReply) {
   Chat chat = unwrap(Chat::create(model_));
   EXPECT_EQ(compression_events(chat.send(words(50), kBrief)), 0);
   unwrap(chat.set_cache_budget(min_cache_));

@@ -1,3 +1,4 @@
+// Opening a packed model: damaged files, offsets into larger files, bad options and moved-from handles.
 #include "base/file.h"
 #include "runtime/access.h"
 #include "runtime/engine.h"
@@ -20,7 +21,7 @@ class ModelFile : public ::testing::Test {
   std::filesystem::path path_ = folder_ / "copy.kinglet";
 };
 
-TEST_F(ModelFile, ACutOrZeroedCopyIsNamedAsSuch) {
+TEST_F(ModelFile, ATruncatedOrZeroedCopyIsNamedAsSuch) {
   const std::string whole = packed_bytes();
   for (const std::size_t length : {std::size_t{0}, std::size_t{20}, whole.size() / 2, whole.size() - 1}) {
     EXPECT_TRUE(fails(open(whole.substr(0, length)), ErrorCode::kDamaged, "cut short")) << length;
@@ -88,7 +89,7 @@ TEST(Model, TokenizesBothWays) {
   EXPECT_TRUE(fails(model.detokenize(std::array{727}), ErrorCode::kInvalidArgument, "727"));
 }
 
-// NOLINTBEGIN(bugprone-use-after-move): apps do
+// NOLINTBEGIN(bugprone-use-after-move): apps make this mistake
 TEST(Model, HandlesThatWereMovedFromFailCleanly) {
   Model model = open_model("ragged", "4");
   Chat chat = unwrap(Chat::create(model));

@@ -1,3 +1,4 @@
+// Streaming replies: whole UTF-8 characters, stop strings, end tokens, batching and cancellation.
 #include <latch>
 #include <thread>
 
@@ -12,7 +13,7 @@ using ::testing::ElementsAreArray;
 constexpr Token kEnd = 353;
 constexpr Token kOtherSpecial = 562;
 
-// Each character alone, so that the tokens' edges are known.
+// Tokenizes each piece separately, so that the token boundaries are known.
 std::vector<Token> spell(std::initializer_list<std::string_view> pieces) {
   static const Model kModel = ModelCopy().open();
   std::vector<Token> tokens;
@@ -93,7 +94,7 @@ TEST(Reply, ReportsProgressThenTextThenOneEnd) {
   EXPECT_THAT(session.tokens().subspan(300), ElementsAreArray(reply.tokens()));
 }
 
-TEST(Reply, SteppedTogetherTheyWriteWhatTheyWouldAlone) {
+TEST(Reply, SteppedTogetherTheyGenerateWhatTheyWouldAlone) {
   const Model model = open_model("ragged", "4");
   std::vector<Session> sessions;
   std::vector<Reply> replies;
@@ -115,7 +116,7 @@ TEST(Reply, SteppedTogetherTheyWriteWhatTheyWouldAlone) {
   }
 }
 
-// Lends one thread, and lets a test act from another in the middle of a pass.
+// Host threads that run all work on the caller, and call `action` on another thread in the middle of a pass.
 class Interrupter final : public HostThreads {
  public:
   void run(int count, void (*work)(void*, int), void* context) noexcept override {
@@ -152,7 +153,7 @@ TEST(ReplyThreads, ClosingASessionEndsItsFeeding) {
   EXPECT_TRUE(fails(session->feed(random_tokens(300)), ErrorCode::kCancelled, "cancelled"));
 }
 
-TEST(ReplyThreads, APromptTakesShortTurnsBesideAnotherThread) {
+TEST(ReplyThreads, PrefillUsesShortChunksBesideAnotherThread) {
   const Model model = open_model("ragged", "4");
   Session session = unwrap(Session::create(model));
   Reply reply = unwrap(session.generate(random_tokens(300)));

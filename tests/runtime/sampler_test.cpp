@@ -1,3 +1,4 @@
+// The sampler: temperature, top-k, top-p, min-p and penalties, against the exact distribution.
 #include "runtime/sampling/sampler.h"
 
 #include <numeric>

@@ -1,4 +1,4 @@
-// A reply samples as its model's files say, unless the app says otherwise.
+// Sampling defaults come from the model's generation_config.json, unless packing or the app overrides them.
 #include "base/file.h"
 #include "runtime/conversations.h"
 

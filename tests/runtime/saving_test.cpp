@@ -1,3 +1,4 @@
+// Saving and restoring chats and sessions: exact resumption, damaged files, other models and atomic writes.
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -31,7 +32,7 @@ class Saving : public ::testing::Test {
     return chat;
   }
 
-  // The same state with one section changed, under good checksums.
+  // The same state with one section changed and its checksums recomputed.
   static std::string forged(const std::string& state, std::string_view target,
                             FunctionRef<void(std::string&)> change) {
     const Bytes bytes = std::as_bytes(std::span(state));
@@ -59,7 +60,7 @@ class Saving : public ::testing::Test {
   std::filesystem::path path_ = folder_ / "chat.state";
 };
 
-TEST_F(Saving, AChatGoesOnBitForBitFromAFileAStreamOrAFork) {
+TEST_F(Saving, AChatResumesBitForBitFromAFileAStreamOrAFork) {
   Chat chat = long_chat();
   unwrap(chat.save(path_));
   EXPECT_TRUE(read_file(path_, 1'000'000) == saved(chat));
@@ -78,12 +79,12 @@ TEST_F(Saving, AChatGoesOnBitForBitFromAFileAStreamOrAFork) {
   }
 }
 
-TEST_F(Saving, AReplyGoesOnFromAnyPoint) {
+TEST_F(Saving, AReplyResumesFromAnyPoint) {
   for (const int events : {0, 1, 6, 14}) {
     Chat chat = long_chat();
     Reply reply = unwrap(chat.send(words(15), kLively));
     for (int event = 0; event < events; ++event) reply.next();
-    unwrap(Reply::step(std::array{&reply}));  // so that some text may be written but not shown
+    unwrap(Reply::step(std::array{&reply}));  // so that some text may be generated but not shown
     const std::string shown(reply.text());
     std::array copies = {new_chat(model_), unwrap(chat.fork())};
     EXPECT_TRUE(unwrap(restore(copies[0], saved(chat))).has_reply);
@@ -178,7 +179,7 @@ TEST_F(SavingThreads, AFileThatIsRewrittenInPlaceGivesAnErrorOrAWholeChat) {
   rewriter.join();
 }
 
-TEST_F(Saving, GoodChecksumsEarnNoTrust) {
+TEST_F(Saving, ContentIsValidatedDespiteCorrectChecksums) {
   Chat source = long_chat();
   Reply reply = unwrap(source.send("One", {.seed = 1, .max_tokens = 4, .stop = {"zzz"}}));
   while (reply.text().empty()) reply.next();

@@ -12,13 +12,13 @@
 namespace kinglet::testing {
 
 struct Script {
-  static constexpr Token kFirstId = 720;  // of the pieces, and then of the unsaid ones
+  static constexpr Token kFirstId = 720;  // ids go to `pieces`, and then to `extra_tokens`
 
-  // Each is one added token. The model says them after anything else, and then <|im_end|>.
+  // Each is one added token. After any other token, the model generates them in order, and then <|im_end|>.
   std::vector<std::string> pieces;
   std::optional<std::string> chat_template{};
-  std::vector<std::string> special{};  // those with the flag
-  std::vector<std::string> unsaid{};   // more added tokens
+  std::vector<std::string> special{};  // the added tokens that get the "special" flag
+  std::vector<std::string> unsaid{};   // added tokens that the model never generates
 };
 
 inline Model scripted_model(const Script& script) {

@@ -1,3 +1,4 @@
+// Session logits: they match transformers', and are bit-identical across threads, batches and rewinds.
 #include <thread>
 
 #include "support/models.h"
@@ -34,7 +35,7 @@ TEST_P(Logits, AreThoseOfTransformersInF32) {
     EXPECT_LT(error_of(name, open_model(name, "f32", {.kernels = path().name})), 2e-5) << name;
 }
 
-TEST_P(Logits, StayNearWhenRounded) {
+TEST_P(Logits, StayCloseWhenQuantized) {
   const ModelOptions options = {.kernels = path().name};
   for (const char* name : {"ragged", "smollm3", "gemma3", "lfm2"})
     EXPECT_LT(error_of(name, open_model(name, "f32", options), CachePolicy::tiered()), 0.03) << name;
@@ -165,7 +166,7 @@ TEST(SessionThreads, ShareOneModel) {
     EXPECT_EQ(results[seed], logits_after(model, random_tokens(20, seed)));
 }
 
-// With few key heads and a long cache, threads share the segments of one query.
+// With few KV heads and a long KV cache, threads split one query's segments (flash-decoding).
 TEST(SessionThreads, SplitALongCache) {
   const Tokens tokens = random_tokens(260);
   Session session = unwrap(Session::create(open_model("ragged", "4", {.threads = 4})));

@@ -1,4 +1,4 @@
-// Replies with more to them than text: JSON, tool calls and thinking.
+// Structured replies: JSON Schema constrained decoding, tool calls and thinking.
 #include "base/json_value.h"
 #include "runtime/access.h"
 #include "runtime/conversations.h"
@@ -28,7 +28,7 @@ std::vector<Kind> output_kinds(Reply& reply) {
   return kinds;
 }
 
-// Its second choice after each piece is a digit.
+// The model's second choice after each piece is a digit.
 TEST(SchemaReply, ANumberEndsWhereTheModelEndsIt) {
   const Model model = scripted_model({{"{\"width\": ", "640", ", \"height\": ", "480", "}"}});
   const runtime::Engine& engine = *runtime::Access::engine(model);
@@ -73,7 +73,7 @@ TEST(SchemaReply, FitsUnlessItHitsTheLimitUnderAnySampling) {
   EXPECT_GT(finished, 25);
 }
 
-TEST(SchemaReply, IsTheSameWithGuessesAndAfterARestore) {
+TEST(SchemaReply, IsTheSameWithDraftsAndAfterARestore) {
   const Model model = open_model("tiny", "8");
   const ReplyOptions options = {
       .seed = 1, .schema = R"({"items": {"enum": ["wren", "kinglet"]}, "minItems": 12, "maxItems": 12})"};
@@ -88,7 +88,7 @@ TEST(SchemaReply, IsTheSameWithGuessesAndAfterARestore) {
   EXPECT_EQ(copy_of(reply.tokens()), expected);
 }
 
-TEST(SchemaReply, GoesOnFromWhereTheLimitCutIt) {
+TEST(SchemaReply, ContinuesFromWhereTheLimitCutIt) {
   Chat chat = unwrap(Chat::create(open_model("tiny", "8")));
   const std::string schema = R"({"items": {"maxLength": 3}, "minItems": 6, "maxItems": 6})";
   tokens_of(chat.send("Go", {.seed = 1, .max_tokens = 9, .schema = schema}));
@@ -108,7 +108,7 @@ TEST(SchemaReply, BadOptionsChangeNothing) {
   EXPECT_THAT(chat.messages(), IsEmpty());
 }
 
-TEST(Tools, CallsComeApartFromTheTextAndStayInTheHistory) {
+TEST(Tools, CallsAreSplitFromTheTextAndStayInTheHistory) {
   const std::string arguments = R"({"town": "}</tool_call>\"<"})";
   const Model model =
       scripted_model({{"One moment.<tool", "_call>\n{\"name\": \"weather\", \"arguments\": ", arguments,
@@ -161,7 +161,7 @@ TEST(Tools, AreCheckedWhenTheChatIsMade) {
 
 const std::vector<std::string> kThought = {"<think>", "\nLet me see.", "</think>", "\n\n[7]"};
 
-TEST(Thinking, ComesApartFromTheText) {
+TEST(Thinking, IsSplitFromTheText) {
   Chat chat = unwrap(Chat::create(scripted_model({kThought})));
   for (const char* schema : {"", R"({"type": "array"})"}) {
     Reply reply = unwrap(chat.send("Go", {.temperature = 0, .schema = schema}));

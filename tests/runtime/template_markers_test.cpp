@@ -1,5 +1,5 @@
-// A template's own structure: where it ends a reply, what of it a reply shows, and that messages cannot forge
-// it.
+// A chat template's markers: which one ends a reply, which are hidden from its text, and that messages cannot
+// inject them.
 #include "runtime/access.h"
 #include "runtime/conversations.h"
 #include "runtime/scripted_model.h"
@@ -59,7 +59,7 @@ TEST(TurnEnd, MayBeTheOpenerOfTheNextTurn) {
   EXPECT_EQ(reply_of(model).content, "Yes.");
 }
 
-TEST(TurnEnd, MayBeSpeltInPieces) {
+TEST(TurnEnd, MaySpanSeveralTokens) {
   EXPECT_EQ(reply_of(scripted_model({{"Yes.<st", "op>And then?"}, turns("<go>", "<stop>\n")})).content,
             "Yes.");
   const Model model =
@@ -135,7 +135,7 @@ TEST(Forgery, AResultCannotCloseItselfWithAToken) {
   EXPECT_THAT(unwrap(model.detokenize(ids)), HasSubstr(kForgedResult[2].content));
 }
 
-TEST(Forgery, AMarkerInPiecesIsEscaped) {
+TEST(Forgery, AMarkerOfSeveralTokensIsEscaped) {
   const std::string own_results =
       R"(<tools>{{ tools | tojson }}</tools>
 Write each call as <tool_call>{"arguments": 1}.

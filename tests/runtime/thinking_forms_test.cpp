@@ -1,4 +1,4 @@
-// Thinking is trained on and continued under each way that templates have with it.
+// Training on and continuing <think> blocks, for each way that chat templates render or drop them.
 #include "runtime/access.h"
 #include "runtime/conversations.h"
 #include "runtime/scripted_model.h"
@@ -12,10 +12,10 @@ using Ending = runtime::Transcript::Ending;
 
 struct Form {
   const char* name;
-  const char* reply;       // how the template writes one
-  const char* opening;     // of its generation prompt
-  const char* in_thought;  // what the model sees of thinking that goes on
-  const char* thought;     // and of thinking that has ended
+  const char* reply;       // how the template renders an assistant message
+  const char* opening;     // what its generation prompt adds
+  const char* in_thought;  // what the model sees of unfinished thinking
+  const char* thought;     // and of finished thinking
 };
 
 constexpr const char* kDropping = "{{ m.content.split('</think>')[-1] }}";

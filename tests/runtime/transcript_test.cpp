@@ -1,4 +1,4 @@
-// What a chat's prompt makes of tool results and of the date.
+// How a chat's prompt renders tool results and the date.
 #include "runtime/transcript.h"
 
 #include <cstdlib>
@@ -85,7 +85,7 @@ TEST(ChatDate, IsKeptSoThatARestoredCacheStillFits) {
     EXPECT_GE(unwrap(each->send("More", kBrief)).stats().reused_tokens, first.stats().prompt_tokens);
   unwrap(restored.set_messages({}));
   EXPECT_LT(unwrap(restored.send(words(8), kBrief)).stats().reused_tokens,
-            4);  // a new conversation has today's
+            4);  // a new conversation uses today's date
   unsetenv("TZ");
   tzset();
 }

@@ -1,4 +1,4 @@
-// Who can read the files that the library writes, and which file a path means.
+// The permissions of the files that the library writes, and the refusal of paths that contain a NUL.
 #include <sys/stat.h>
 
 #include "base/file.h"
@@ -24,7 +24,7 @@ class WrittenFiles : public ::testing::Test {
   Adapter adapter_ = open_adapter(model_, "tiny-attention");
 };
 
-TEST_F(WrittenFiles, WhatWasLearntFromTheUserIsPrivate) {
+TEST_F(WrittenFiles, WhatWasTrainedOnUserDataIsPrivate) {
   unwrap(adapter_.save(folder_ / "adapter"));
   unwrap(adapter_.export_peft(folder_ / "peft"));
   write_draft(model_, 1, folder_ / "draft");

@@ -1,4 +1,4 @@
-// Lookup, and the choices of how far to guess, in a made-up world with a made-up clock.
+// Prompt lookup (n-gram matching), and the draft policy's choice of draft length under simulated timings.
 #include <gtest/gtest.h>
 
 #include <cmath>
@@ -18,7 +18,7 @@ float confidence(const std::vector<Token>& tokens) {
   return look_up(tokens).value_or(Drafter::Guess{0, 0}).confidence;
 }
 
-TEST(Lookup, FollowsTheBestEcho) {
+TEST(Lookup, FollowsTheBestNgramMatch) {
   EXPECT_EQ(looked_up({}), -1);
   EXPECT_EQ(looked_up({1}), -1);
   EXPECT_EQ(looked_up({1, 2, 3}), -1);
@@ -49,7 +49,7 @@ struct World {
   float confidence = 0.5F;
 };
 
-// The best that a fixed number of guesses could do.
+// The best speedup that a fixed number of draft tokens could give.
 double best_speedup(const World& world) {
   double best = 1;
   double tokens = 1;
@@ -110,14 +110,14 @@ TEST(DraftPolicy, ComesCloseToTheBestFixedLengthAndNeverLosesMuch) {
   }
 }
 
-TEST(DraftPolicy, TakesADrafterBackWhenItStartsToPay) {
+TEST(DraftPolicy, UsesADrafterAgainWhenItStartsToPay) {
   Simulation simulation;
   EXPECT_NEAR(simulation.speedup({0.05, 0.1, 0}, 500), 1, 0.04);
   simulation.speedup({0.05, 0.1, 0.9}, 300);
   EXPECT_GT(simulation.speedup({0.05, 0.1, 0.9}, 300), 2.4);
 }
 
-TEST(PassCosts, LearnsAStaircaseThroughDrift) {
+TEST(PassCosts, LearnsAStepFunctionDespiteDrift) {
   constexpr CostByDraftTokens kTrue = {1, 1.05, 1.1, 1.15, 1.8, 1.85, 1.9, 1.95};
   PassCosts costs(kMiddling);
   std::mt19937 random(1);

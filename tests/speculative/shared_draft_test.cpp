@@ -1,4 +1,4 @@
-// A shared draft's file, its memory, and what it remembers.
+// The shared draft head: its file, its memory budget, and its cache of hidden states.
 
 #include "base/file.h"
 #include "runtime/access.h"
@@ -20,7 +20,7 @@ class Shared : public ::testing::Test {
   }
 
   TempFolder folder_;
-  Model model_ = open_unclocked("tiny", "4");  // the draft was made with other bits
+  Model model_ = open_unclocked("tiny", "4");  // the draft was made at another bit width
   std::string content_ = read_file(draft_path("tiny"), 10_MB);
 };
 
@@ -47,7 +47,7 @@ TEST_F(Shared, RefusesDamage) {
   EXPECT_TRUE(fails(SharedDraft::open(model_, folder_ / "none"), ErrorCode::kNotFound, "none"));
 }
 
-TEST_F(Shared, RefusesSizesThatCannotBe) {
+TEST_F(Shared, RefusesImpossibleShapes) {
   const SharedDraft sound = open_draft(model_, "tiny");
   const std::function<void(speculative::Shape&)> changes[] = {
       [](speculative::Shape& shape) { shape.shared_layers = 2; },
@@ -94,7 +94,7 @@ std::pair<Token, float> guess_after(runtime::Sequence& sequence, const Tokens& t
   return {guess.token, guess.confidence};
 }
 
-TEST_F(Shared, GuessesAlikeAfterRewindsForksAndAdoptedPrefixes) {
+TEST_F(Shared, DraftsAlikeAfterRewindsForksAndAdoptedPrefixes) {
   const auto& engine = runtime::Access::engine(model_);
   const SessionOptions options = {.draft = {.shared = open_draft(model_, "tiny")}};
   const Tokens text = random_tokens(300);
@@ -122,7 +122,7 @@ TEST_F(Shared, PointsFurtherBackThanItsSlots) {
   EXPECT_EQ(guess_after(sequence, text).first, text[20]);
 }
 
-TEST(DraftCache, HoldsTheLatestUnbrokenRun) {
+TEST(DraftCache, HoldsTheLatestContiguousRun) {
   EXPECT_TRUE(holds(
       [] {
         speculative::DraftCache window({.depths = {}, .heads = 1});

@@ -1,4 +1,4 @@
-// Whatever is guessed, a reply must be the one that plain decoding gives.
+// Speculative decoding is lossless: whatever is drafted, a reply must be the one that plain decoding gives.
 #include <gmock/gmock.h>
 
 #include <cmath>
@@ -22,8 +22,8 @@ struct Answer {
   Tokens tokens;
   std::string text;
   FinishReason reason = FinishReason::kNone;
-  std::vector<float> logits;  // after it
-  std::string state;          // as saved: the cache must be the same too, byte for byte
+  std::vector<float> logits;  // after the reply
+  std::string state;          // as saved: the KV cache must be the same too, byte for byte
 
   bool operator==(const Answer&) const = default;
 };
@@ -99,7 +99,7 @@ TEST(Speculation, ChangesNoReplyUnderAnyDraftSamplerAdapterOrCache) {
   EXPECT_THAT(rejected, ::testing::Each(::testing::Gt(20)));
 }
 
-TEST(Speculation, ChangesNoReplyWhileTheCacheRoundsAndMergesWithinABudget) {
+TEST(Speculation, ChangesNoReplyWhileTheCacheQuantizesAndMergesWithinABudget) {
   const Model model = open_unclocked("tiny", "4");
   const SessionOptions options = {.cache_budget = min_cache(model) * 5 / 4};
   const ReplyOptions reply = {.temperature = 0, .max_tokens = 1500};
@@ -170,7 +170,7 @@ TEST_F(Guessing, StopStringsAndLimitsEndARoundEarly) {
   }
 }
 
-TEST(Speculation, AnEndTokenAmongTheGuessesEndsTheReply) {
+TEST(Speculation, AnEndTokenAmongTheDraftTokensEndsTheReply) {
   const ModelCopy copy;
   const Tokens script = {10, 11, 12, 353, 13, 14};
   copy.script(script);
@@ -181,7 +181,7 @@ TEST(Speculation, AnEndTokenAmongTheGuessesEndsTheReply) {
   EXPECT_EQ(guessed, answer(model, {}, kOff, {5, 6}, kGreedy));
 }
 
-TEST_F(Guessing, ACancelInMidDraftLeavesNoGuessBehind) {
+TEST_F(Guessing, ACancelInMidDraftLeavesNoDraftTokenBehind) {
   for (int calls = 1; calls < 18; ++calls) {
     Reply* running = nullptr;
     int left = calls;
@@ -204,14 +204,14 @@ TEST_F(Guessing, ACancelInMidDraftLeavesNoGuessBehind) {
   }
 }
 
-// The executor asks between its steps, so this reaches every point of a round.
+// The executor polls `stop` between its steps, so this reaches every point of a round.
 TEST_F(Guessing, ASharedDraftsRoundCanBeStoppedAnywhere) {
   const SessionOptions options = {.draft = {.shared = open_draft(model_, "ragged")}};
   runtime::Sequence sequence(runtime::Access::engine(model_), options);
   sequence.queue(prompt_);
   sequence.run();
   sequence.queue(std::span(plain_.tokens).first(1));
-  const Model second = open_model("ragged", "4");  // the first is in its turn
+  const Model second = open_model("ragged", "4");  // model_ is locked during the round
   int stopped = 0;
   for (int patience = 0; sequence.size() < std::ssize(text_) - 8; patience = (patience + 1) % 23) {
     int left = patience;
@@ -257,7 +257,7 @@ TEST_F(Guessing, ADrafterMayGiveAnyConfidenceAndUseTheSameModel) {
   EXPECT_EQ(stats.accepted_tokens, stats.guessed_tokens);
 }
 
-TEST_F(Guessing, ForksRestoresAndBatchesGoOnAlike) {
+TEST_F(Guessing, ForksRestoresAndBatchesResumeAlikeOnTwoThreads) {
   const SessionOptions options = {.draft = {.shared = open_draft(model_, "ragged")}};
   Session session = unwrap(Session::create(model_, options));
   Reply reply = unwrap(session.generate(prompt_, kGreedy));
@@ -296,7 +296,7 @@ TEST_F(Guessing, OtherThreadsMayResizeFreeAndCopyMeanwhile) {
   meddler.join();
 }
 
-TEST_F(Guessing, ADrafterHearsOfDeletionsAndOfAChatThatIsGone) {
+TEST_F(Guessing, ADrafterIsNotifiedOfRewindsAndOfAClosedSession) {
   struct Listening final : Drafter {
     std::optional<Guess> guess(const Request& request) override {
       session.reset();
@@ -322,7 +322,7 @@ TEST_F(Guessing, ADrafterHearsOfDeletionsAndOfAChatThatIsGone) {
   EXPECT_EQ(reply.finish_reason(), FinishReason::kCancelled);
 }
 
-// Pearson's test of four sampled tokens against chances worked out from the logits.
+// Pearson's chi-squared test of four sampled tokens against probabilities computed from the logits.
 TEST(Speculation, SamplingKeepsTheTargetsDistribution) {
   constexpr int kReplies = 3000;
   const Model model = open_unclocked("tiny", "8", {.threads = 1});

@@ -1,5 +1,5 @@
-// What the files in tests/data/stored/v1 give. The release that wrote them ran this code to record
-// expected.json. It sets every option that matters, so that new defaults change nothing.
+// Computes the results of the files in tests/data/stored/v1. The release that wrote them ran this code to
+// record expected.json. It sets every option that matters, so that new defaults change nothing.
 #pragma once
 
 #include <cmath>
@@ -72,7 +72,7 @@ inline Json messages_result(const Chat& chat) {
   return messages;
 }
 
-// Every 31st, and the last, which belongs to a vocabulary pack if there is one.
+// Every 31st logit, and the last, which belongs to a vocabulary pack if there is one.
 inline Json some_logits(std::span<const float> logits) {
   Json some = Json::array();
   for (std::size_t index = 0; index < logits.size(); index += 31) some.push_back(logits[index]);
@@ -205,8 +205,7 @@ inline Json checkpoint_result(const std::string& file) {
   return result;
 }
 
-// By a file's extension.
-// Its guesses are too unsure for a reply to use, so they are asked for directly.
+// The stored draft is not confident enough for a reply to use it, so its tokens are requested directly.
 inline Json draft_result(const std::string& file) {
   const Model model = open_stored("qwen3-6");
   SessionOptions options = session_options();
@@ -227,6 +226,7 @@ inline Json draft_result(const std::string& file) {
   return guesses;
 }
 
+// The function that computes a file's result, by the file's extension.
 inline const std::map<std::string, Json (*)(const std::string& file)> kResults = {
     {".kinglet", model_result},         {".chat", chat_result},
     {".session", session_result},       {".adapter", adapter_result},

@@ -1,4 +1,4 @@
-// Files that the first release stored open whole, and give what they gave then.
+// Backward compatibility: files written by the first release still open, and give the same results.
 #include <algorithm>
 
 #include "format/hub_file.h"
@@ -47,7 +47,7 @@ TEST(Version1Files, AreAllThere) {
   EXPECT_EQ(stored_files().size(), format::read_object(path_of("expected.json")).size());
 }
 
-// A profile counts only on the device that it names, so the test takes that from the file.
+// A profile applies only on the device that it names, so the test takes that from the file.
 TEST(Version1Profile, HoldsItsSettingsUnderTheModelsKey) {
   const Json profile = format::read_object(path_of("profile.json"));
   const std::string key = profile["models"].begin().key();

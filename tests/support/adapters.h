@@ -9,10 +9,10 @@ namespace kinglet::testing {
 std::filesystem::path adapter_path(const std::string& name);
 std::string model_of(const std::string& name);
 Adapter open_adapter(const Model& model, const std::string& name);
-// The same after save() and open(), and so in int8.
+// The adapter after save() and open(), which quantizes it to int8.
 Adapter rounded_adapter(const Model& model, const std::string& name);
 
-// After the first of the oracle's tokens, and after the last.
+// The logits after the oracle's first token and after its last, concatenated.
 std::vector<float> peft_logits(const std::string& name);
 std::vector<float> own_logits(const Model& model, const std::vector<ScaledAdapter>& adapters = {});
 
@@ -27,7 +27,7 @@ class AdapterCopy {
   // Applies a JSON merge patch to the config: null removes a field.
   const AdapterCopy& patch(std::string_view changes) const;
   const AdapterCopy& edit_tensors(const std::function<void(Tensors&)>& edit) const;
-  // Repeats the components of tiny-attention, which leaves its effect as it is.
+  // Raises tiny-attention's rank by repeating its rank-1 components, which leaves its effect unchanged.
   const AdapterCopy& multiply_rank(int times) const;
 
   Result<Adapter> open(const Model& model) const { return Adapter::open(model, folder()); }

@@ -20,7 +20,7 @@ using Tensors = std::map<std::string, Tensor>;
 
 Tensors read_tensors(const std::filesystem::path& folder);
 
-// Packed once in each test program.
+// The model is packed once per test program.
 std::filesystem::path packed_path(const std::string& name, const std::string& bits);
 Model open_model(const std::string& name, const std::string& bits, const ModelOptions& options = {});
 
@@ -36,7 +36,7 @@ class ModelCopy {
   void patch(const std::string& file, std::string_view changes) const;
   // Leaves the weights as one fp32 file.
   void edit_tensors(const std::function<void(Tensors&)>& edit) const;
-  // Makes the tiny model say `script`, all different, after any token that is not in it.
+  // Makes the tiny model generate `script`, whose tokens must be distinct, after any token that is not in it.
   void script(const std::vector<Token>& script) const;
 
   Result<void> pack(const PackOptions& options = {.bits = "f32"}) const;
@@ -48,10 +48,10 @@ class ModelCopy {
 
 std::vector<Token> random_tokens(int count, unsigned seed = 1);
 std::vector<float> logits_of(const Session& session);
-// From a new session.
+// Prefills `tokens` in a new session.
 std::vector<float> logits_after(const Model& model, std::span<const Token> tokens,
                                 const SessionOptions& options = {});
-// The text of each kText event.
+// Runs the reply to its end, and returns the text of each kText event.
 std::vector<std::string> drain(Reply& reply);
 
 }  // namespace kinglet::testing

@@ -1,4 +1,4 @@
-// Seeded floats, and how far two lists of them are apart.
+// Seeded normal floats, and the relative error between two vectors.
 #pragma once
 
 #include <cmath>
@@ -16,7 +16,7 @@ inline std::vector<float> normal_floats(std::size_t count, unsigned seed, float 
   return values;
 }
 
-// The length of the difference, over that of `expected`.
+// The L2 norm of the difference, divided by that of `expected`.
 inline double relative_error(std::span<const float> actual, std::span<const float> expected) {
   if (actual.size() != expected.size()) return INFINITY;
   double difference = 0;

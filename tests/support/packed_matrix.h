@@ -1,4 +1,4 @@
-// Float rows packed as a matrix that owns its bytes.
+// Quantizes and packs float rows into a matrix that owns its bytes.
 #pragma once
 
 #include <algorithm>

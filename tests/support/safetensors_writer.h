@@ -1,4 +1,4 @@
-// Makes safetensors files, whole or wrong, for the tests of their readers.
+// Builds safetensors files, valid or malformed, for the tests of their readers.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// Schemas that between them use every keyword, and a plain validator that shares no code with the matcher.
+// Sample JSON Schemas that cover every keyword, and a naive validator that shares no code with the matcher.
 #pragma once
 
 #include <string>

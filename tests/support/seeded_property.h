@@ -24,7 +24,7 @@ template <class Property>
   return ::testing::AssertionFailure() << message.str();
 }
 
-// These two draw inside a property.
+// draw() and draw_text() generate random values, and work only inside a property.
 inline std::size_t draw(std::size_t low, std::size_t high) {
   return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(low, high + 1));
 }

@@ -1,4 +1,4 @@
-// Sources for packing that tests/data is too small to hold.
+// Generates source models for packing that are too large to keep in tests/data.
 #pragma once
 
 #include <cmath>
@@ -10,7 +10,7 @@
 
 namespace kinglet::testing {
 
-// Makes the tiny model one of a million weights, so that its matrices are nearly all of its file.
+// Widens the tiny model to a million weights, so that its matrices are nearly all of its file.
 inline void widen(const ModelCopy& copy) {
   copy.patch("config.json", R"({"hidden_size": 256, "intermediate_size": 384, "num_attention_heads": 8})");
   copy.edit_tensors([](Tensors& tensors) {

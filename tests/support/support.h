@@ -1,4 +1,4 @@
-// What all the tests share.
+// Helpers for all tests: data paths, temporary folders, and assertions on errors.
 #pragma once
 
 #include <gmock/gmock.h>
@@ -31,7 +31,7 @@ class TempFolder {
   std::filesystem::path path_;
 };
 
-// Use with EXPECT_TRUE. Both need this code, and a message that contains `words`.
+// Use with EXPECT_TRUE. throws() and fails() expect this error code, and a message that contains `words`.
 ::testing::AssertionResult throws(const std::function<void()>& body, ErrorCode code, std::string_view words);
 
 template <class T>

@@ -1,4 +1,4 @@
-// A made-up /sys.
+// A fake /sys in a temporary folder, with batteries and RAPL zones.
 #pragma once
 
 #include <fstream>

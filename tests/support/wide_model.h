@@ -8,7 +8,7 @@ namespace kinglet::testing {
 constexpr int kWideContext = 512;
 
 Model open_wide_model(const ModelOptions& options = {.threads = 1});
-// The budget in which one cache holds just `tokens` uncompressed.
+// The memory budget in which one KV cache holds exactly `tokens` uncompressed.
 std::uint64_t memory_for(const Model& model, int tokens);
 
 }  // namespace kinglet::testing

@@ -1,3 +1,4 @@
+// Quantized matmul at every bit width: quantization error, batch invariance, and tiling into tasks.
 #include "tensor/matmul.h"
 
 #include "support/numbers.h"
@@ -14,7 +15,7 @@ using tensor::InputProfile;
 constexpr int kRows = 37;
 constexpr int kColumns = 150;
 
-// What rounding normal numbers should cost: about 0.095 at 4 bits, and a quarter for each two bits more.
+// The quantization error of normal weights: about 0.095 at 4 bits, and a quarter for each two bits more.
 const std::map<BitWidth, double> kErrors = {{BitWidth::k4, 0.1},
                                             {BitWidth::k5, 0.05},
                                             {BitWidth::k6, 0.027},
@@ -55,7 +56,7 @@ std::vector<float> multiply(const kernels::Kernels& path, const tensor::Matrix& 
 
 KINGLET_ON_EVERY_PATH(Matmul);
 
-TEST_P(Matmul, RowsComeBackWithinTheirWidthsError) {
+TEST_P(Matmul, RowsDequantizeWithinTheirBitWidthsError) {
   const std::vector<float> rows = normal_floats(kRows * kColumns, 1);
   for (const auto& [width, error] : kErrors) {
     EXPECT_LT(
@@ -64,7 +65,7 @@ TEST_P(Matmul, RowsComeBackWithinTheirWidthsError) {
   }
 }
 
-TEST_P(Matmul, MatchesPlainSumsOverTheRoundedRows) {
+TEST_P(Matmul, MatchesPlainSumsOverTheQuantizedRows) {
   const std::vector<float> inputs = normal_floats(13 * kColumns, 2);
   for (const auto& [width, error] : kErrors) {
     const PackedMatrix packed(normal_floats(kRows * kColumns, 1), kColumns, width, uneven_profile());
@@ -78,7 +79,7 @@ TEST_P(Matmul, MatchesPlainSumsOverTheRoundedRows) {
   }
 }
 
-TEST_P(Matmul, ATokensResultIgnoresItsCompany) {
+TEST_P(Matmul, ATokensResultDoesNotDependOnItsBatch) {
   const std::vector<float> inputs = normal_floats(19 * kColumns, 2);
   for (const auto& [width, error] : kErrors) {
     const PackedMatrix packed(normal_floats(kRows * kColumns, 1), kColumns, width, uneven_profile());
@@ -99,11 +100,11 @@ TEST_P(Matmul, ZerosStayZeros) {
   }
 }
 
-// Kernels rely on it, and lopsided groups are where a search could break it.
+// Kernels rely on scaled 4-bit codes fitting int8. Skewed groups are where the scale search could break that.
 TEST(Rounding, FourBitWeightsFitAByte) {
   std::vector<float> rows = normal_floats(kRows * kColumns, 3, 0.05F);
   for (std::size_t first = 0; first < rows.size(); first += kColumns)
-    rows[first] = first % 4 == 0 ? 9 : -9;  // rotates to a constant
+    rows[first] = first % 4 == 0 ? 9 : -9;  // the Hadamard rotation makes it a constant
   const PackedMatrix packed(rows, kColumns, BitWidth::k4, InputProfile::uniform(kColumns));
   EXPECT_LT(relative_error(read_all(kernels::kReference, packed.view()), rows), 0.1);
 }

@@ -1,3 +1,4 @@
+// Chat template rendering against transformers, and the marking of text that comes from messages.
 #include "text/chat/chat_template.h"
 
 #include <thread>

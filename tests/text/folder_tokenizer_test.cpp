@@ -1,4 +1,4 @@
-// Against AutoTokenizer: see tests/oracles/folder_tokenizers.py.
+// A folder's tokenizer files together, against AutoTokenizer: see tests/oracles/folder_tokenizers.py.
 #include "text/tokenizer/import/folder_tokenizer.h"
 
 #include "base/json_value.h"

@@ -1,3 +1,4 @@
+// The pre-tokenizers that GGUF files select by name.
 #include "text/tokenizer/import/gguf_pre_tokenizers.h"
 
 #include "support/support.h"
@@ -7,7 +8,7 @@
 namespace kinglet::text {
 namespace {
 
-// With "|" after each word.
+// Returns the text with "|" after each word.
 std::string split_by(std::string_view name, std::string_view text) {
   TokenizerSpec spec;
   spec.vocabulary = {{"a", 0}};

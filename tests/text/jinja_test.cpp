@@ -1,3 +1,4 @@
+// The Jinja interpreter: output against transformers, origin tracking, error messages and resource limits.
 #include <pthread.h>
 
 #include <random>
@@ -176,14 +177,14 @@ TEST(Jinja, LimitsWorkAndMemory) {
   EXPECT_TRUE(is_too_large("{{ [1] | tojson(indent=9000000000000000000) }}", "steps", kSmallLimits));
   EXPECT_TRUE(is_too_large("{{ range(-9223372036854775807, 9223372036854775807) }}", "100,000 items"));
   EXPECT_TRUE(is_too_large("{{ strftime_now('%Y' * 1000) }}", "a date"));
-  // Few loop turns and little memory, but much work inside one operation.
+  // Few loop iterations and little memory, but much work inside one operation.
   const std::string doubled = "{% set s = namespace(x=1) %}" + repeated("{% set s.x = [s.x, s.x] %}", 60);
   EXPECT_TRUE(is_too_large(doubled + "{{ s.x == s.x }}", "steps", kSmallLimits));
   EXPECT_TRUE(
       is_too_large("{% set x = 'a' * 20000 %}{{ x.strip('b' * 20000 + 'a') }}", "steps", kSmallLimits));
 }
 
-TEST(Jinja, RendersDeepTemplatesOnASmallStack) {
+TEST(Jinja, RendersDeepTemplatesOnThreadsWithSmallStacks) {
   on_small_stack([] {
     EXPECT_EQ(run("{{ " + repeated("(", 95) + "1" + repeated(")", 95) + " }}"), "1");
     EXPECT_EQ(run("{{ 0" + repeated(" + 1", 290) + " }}"), "290");
@@ -192,7 +193,7 @@ TEST(Jinja, RendersDeepTemplatesOnASmallStack) {
   });
 }
 
-TEST(Jinja, RefusesDeeperTemplatesOnASmallStack) {
+TEST(Jinja, RefusesDeeperTemplatesOnThreadsWithSmallStacks) {
   on_small_stack([] {
     for (const char* opener : {"(", "[", "f(", "x[", "x|d(", "x is eq[", "-", "not ", "1 if 1 else ",
                                "1 or 1 and 1 < 1 + 1 ~ 1 * 1 ** ("}) {
@@ -208,7 +209,7 @@ TEST(Jinja, RefusesDeeperTemplatesOnASmallStack) {
   });
 }
 
-TEST(Jinja, StopsRecursionOnASmallStack) {
+TEST(Jinja, StopsRecursionOnThreadsWithSmallStacks) {
   on_small_stack([] {
     for (const std::string& body :
          {std::string("{{ f() }}"), std::string("{% for i in [1] if f() %}{% endfor %}"),

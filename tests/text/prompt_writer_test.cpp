@@ -1,3 +1,4 @@
+// Rendering tools, tool calls and thinking into a prompt, with and without the template's support.
 #include "text/chat/prompt_writer.h"
 
 #include "support/support.h"
@@ -34,7 +35,7 @@ MarkedText prompt_by(const std::string& source) {
       .render(messages, {}, ChatTemplate::Ending::kGenerationPrompt);
 }
 
-TEST(PromptWriter, GivesToolsToATemplateThatTeachesCalls) {
+TEST(PromptWriter, GivesToolsToATemplateThatSupportsCalls) {
   const MarkedText prompt =
       prompt_by(R"({{ tools | tojson }} Write <tool_call>{"arguments": 1}.)" + std::string(kTurns));
   EXPECT_THAT(
@@ -60,7 +61,7 @@ TEST(PromptWriter, WritesThemIntoMessagesForAnyOther) {
   }
 }
 
-TEST(PromptWriter, KeepsTheThinkingOfAReplyToLearn) {
+TEST(PromptWriter, KeepsTheThinkingOfAReplyToTrainOn) {
   const Message messages[] = {{"user", "<think>"}, {"assistant", "Yes.", "Hm."}};
   const auto closed = [&](std::string_view source) {
     return PromptWriter(ChatTemplate(source, {}), tokenizer(), {}, {})
@@ -68,7 +69,7 @@ TEST(PromptWriter, KeepsTheThinkingOfAReplyToLearn) {
   };
   const MarkedText prompt = closed(kTurns);
   EXPECT_EQ(prompt.text, "[user]<think>[assistant]<think>\nHm.\n</think>\nYes.");
-  // The user's mark is plain text, and the model's are not.
+  // The user's <think> is plain text, and the model's tags are not.
   const std::vector<MarkedText::Range> plain = {{6, 13}, {32, 35}, {45, 49}};
   EXPECT_EQ(prompt.message_ranges, plain);
   EXPECT_EQ(closed("{{ messages[1].reasoning_content }}|{{ messages[1].content }}").text, "Hm.|Yes.");

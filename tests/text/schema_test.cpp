@@ -1,3 +1,4 @@
+// JSON Schema constrained decoding: the byte matcher against a naive validator, and the token mask.
 #include <fmt/ranges.h>
 
 #include <numeric>
@@ -32,7 +33,8 @@ std::string allowed_bytes(Matcher& matcher) {
   return bytes;
 }
 
-// Half of its bytes are the rare ones that open or close something. Empty if it does not end in time.
+// A random walk through the grammar. Half of its picks are among the rare bytes that open or close
+// something. Returns "" if it does not end in time.
 std::string wander(
     Matcher& matcher, std::mt19937& random, const std::function<void()>& at_each_byte = [] {}) {
   for (std::string text; text.size() < 400;) {

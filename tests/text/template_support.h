@@ -1,4 +1,4 @@
-// What the tests of the Jinja engine and of chat templates share.
+// Helpers for the tests of the Jinja interpreter and of chat templates.
 #pragma once
 
 #include <string>

@@ -1,3 +1,4 @@
+// Streaming text: incomplete UTF-8 and possible stop strings are held back, and invalid bytes are replaced.
 #include "text/text_stream.h"
 
 #include <algorithm>

@@ -1,3 +1,4 @@
+// Compiling tokenizer.json, what it refuses, and BPE merging against a naive implementation.
 #include "text/tokenizer/import/tokenizer_compiler.h"
 
 #include <algorithm>

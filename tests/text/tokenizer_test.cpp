@@ -1,3 +1,4 @@
+// The tokenizer against Hugging Face's ids, special tokens inside messages, and damaged compiled tables.
 #include "text/tokenizer/tokenizer.h"
 
 #include <algorithm>
@@ -56,7 +57,7 @@ TEST(Tokenizer, CopiesOnlyUnchangedStretchesFromAnEarlierPrompt) {
         prompt("", "one", " two"), prompt(before, "tree and more", "<|im_end|>four")}) {
     EXPECT_EQ(tokenizer.encode_chat(next, earlier).ids, tokenizer.encode(next)) << next.text;
   }
-  earlier.ids[0] = -1;  // shows that it is not tokenised again
+  earlier.ids[0] = -1;  // shows that it is not tokenized again
   EXPECT_EQ(tokenizer.encode_chat(prompt(before, "other", ""), earlier).ids[0], -1);
 }
 
@@ -110,7 +111,7 @@ TEST(Tokenizer, MarksChangeNothingElse) {
   }
 }
 
-TEST(Tokenizer, AMessageCannotOpenAThought) {
+TEST(Tokenizer, AMessageCannotOpenAThinkBlock) {
   const Sample tokenizer("qwen2");
   EXPECT_EQ(std::ranges::count(tokenizer.encode(prompt("<think>", "<think>", "")), tokenizer.id("<think>")),
             1);

@@ -32,7 +32,7 @@ TEST_F(BetterFile, StaysWhenARunOnTheSameDataGainsLess) {
   EXPECT_FALSE(content() == good);
 }
 
-TEST_F(BetterFile, GivesWayToOtherDataOnlyIfThatImproved) {
+TEST_F(BetterFile, IsReplacedFromOtherDataOnlyIfThatImproved) {
   unwrap(unwrap(lora(8, 0.01F).result()).adapter.save(path_));  // which records no losses
   const std::string good = content();
   Trainer wild = lora(1, 1, 2);

@@ -1,4 +1,4 @@
-// Reading training data, and showing what of it is learnt.
+// Helpers that tokenize training data and show its loss mask.
 #pragma once
 
 #include <string>
@@ -15,7 +15,7 @@ inline train::Corpus corpus_of(const Model& model, const TrainingData& data, int
   return train::read_corpus(*runtime::Access::engine(model), data, length);
 }
 
-// Each sequence's text, with brackets around what is learnt.
+// Each sequence's text, with brackets around the tokens that the loss covers.
 inline std::vector<std::string> spelt(const Model& model, const train::Corpus& corpus) {
   std::vector<std::string> texts;
   for (const auto& [first, count] : corpus.sequences) {

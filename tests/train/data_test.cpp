@@ -1,3 +1,4 @@
+// Turning texts and chats into training sequences (loss masks, splitting), and the batch schedule.
 #include <set>
 
 #include "corpus_support.h"
@@ -15,7 +16,7 @@ std::string numbers(int count) {
   return text;
 }
 
-TEST(Corpus, LearnsOnlyRepliesAndTheirEnds) {
+TEST(Corpus, TrainsOnlyOnRepliesAndTheirEndTokens) {
   const Model model = open_model("tiny", "f32");
   const TrainingData data = {.chats = {{{"system", "S"},
                                         {"user", "A"},
@@ -60,7 +61,7 @@ TEST(Corpus, KeepsBothEndsOfAPromptThatOverfillsABatch) {
                      ErrorCode::kInvalidArgument, "chat 1: its system prompt"));
 }
 
-TEST(Corpus, LeavesNoScrapAtTheEndOfAText) {
+TEST(Corpus, LeavesNoShortSequenceAtTheEndOfAText) {
   const Model model = open_model("tiny", "f32");
   for (int count = 20; count < 60; ++count) {
     for (const auto& sequence : corpus_of(model, {.texts = {numbers(count)}}, 32).sequences)
@@ -68,7 +69,7 @@ TEST(Corpus, LeavesNoScrapAtTheEndOfAText) {
   }
 }
 
-TEST(Corpus, LearnsEachTokenOfATextOnceAndOpensEachPieceWithTheBos) {
+TEST(Corpus, TrainsOnEachTokenOfATextOnceAndOpensEachPieceWithTheBos) {
   const Model model = open_model("ragged", "f32");
   const std::string text = numbers(300);
   const train::Corpus corpus = corpus_of(model, {.texts = {"", text}}, 40);
@@ -91,10 +92,10 @@ TEST(Corpus, NeverMakesAControlTokenOfUsersText) {
   EXPECT_THAT(spelt(model, chat)[0], ::testing::EndsWith("[<|im_end|>B<|im_end|>]"));
 }
 
-TEST(Corpus, ShowsMaskedRepliesAndToolsButLearnsNeither) {
+TEST(Corpus, ShowsMaskedRepliesAndToolsButTrainsOnNeither) {
   const Model model = open_model("tiny", "f32");
   const std::vector<Message> chat = {{"user", "A"}, {"assistant", "B"}, {"user", "C"}, {"assistant", "D"}};
-  // Training samples no call, so it takes any schema.
+  // Training generates no tool call, so it accepts any schema.
   const Tool tool = {"count", "Counts birds.", R"({"type": "object", "not": {"required": ["eggs"]}})"};
   TrainingData data = {.chats = {chat, chat}};
   data.chat_options[0] = {.tools = {tool}, .masked = {1}};
@@ -150,7 +151,7 @@ TEST(Corpus, TakesADeveloperForTheSystemAsAChatDoes) {
   EXPECT_EQ(reply_to("developer"), reply_to("system"));
 }
 
-TEST(BatchSchedule, TrainsOnEachSequenceOnceAPassAndNeverOnThoseHeldOut) {
+TEST(BatchSchedule, TrainsOnEachSequenceOncePerEpochAndNeverOnThoseHeldOut) {
   train::Corpus corpus;
   for (Token name = 0; name < 50; ++name) {
     corpus.sequences.push_back({corpus.tokens.size(), 1 + name % 13});

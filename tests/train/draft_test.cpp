@@ -1,3 +1,4 @@
+// Training the draft head: recorded hidden states, gradients, export, resuming, and prompt generation.
 #include <cmath>
 #include <numeric>
 #include <set>
@@ -18,7 +19,7 @@ namespace {
 
 using train::Parameters;
 
-// A few replies of the ragged model, and all that learns from them.
+// A few recorded replies of the ragged model, with a draft network and its loss.
 struct Classroom {
   explicit Classroom(const std::string& bits, int shared_layers = 1)
       : model(open_unclocked("ragged", bits)),
@@ -85,7 +86,7 @@ TEST(DraftTraining, GradientsMatchFiniteDifferencesAndSurviveEightBits) {
   room.loss(weights, lesson);
   room.student.backward(lesson, gradient);
 
-  // Along each part's own gradient, with half of its signs turned and the other half tripled.
+  // Along each part's own gradient, with half of its signs flipped and the other half tripled.
   const auto check = [&](std::span<float> part) {
     const std::size_t first = part.data() - gradient.values.data();
     const double length = std::sqrt(std::inner_product(part.begin(), part.end(), part.begin(), 0.0));
@@ -121,8 +122,8 @@ TEST(DraftTraining, GradientsMatchFiniteDifferencesAndSurviveEightBits) {
   EXPECT_LT(relative_error(rough.values, gradient.values), 0.08);
 }
 
-// The two are written apart: one for a lesson, one for a guess.
-TEST(DraftTraining, TheFileGuessesAsTheStudentDid) {
+// The draft's forward pass has two implementations: one for training batches, one for inference.
+TEST(DraftTraining, TheFileDraftsAsTheTrainedNetworkDid) {
   for (const int shared_layers : {0, 1}) {
     Classroom room("8", shared_layers);
     const train::RecordedReply& exchange = room.replies.exchanges().front();
@@ -157,7 +158,7 @@ TEST(DraftTraining, TheFileGuessesAsTheStudentDid) {
   }
 }
 
-TEST(DraftTraining, LearnsAndGoesOnFromACheckpointBitForBit) {
+TEST(DraftTraining, LearnsAndResumesFromACheckpointBitForBit) {
   Classroom room("4");
   const std::filesystem::path checkpoint = room.folder / "progress";
   const auto train_to = [&](train::DraftTrainer& course, int steps) {
@@ -184,7 +185,7 @@ TEST(DraftTraining, LearnsAndGoesOnFromACheckpointBitForBit) {
   EXPECT_TRUE(throws([&] { other.restore(checkpoint); }, ErrorCode::kWrongModel, "another draft"));
 }
 
-TEST(DraftTraining, RecordingGoesOnWithNewRequestsAndRefusesOtherFiles) {
+TEST(DraftTraining, RecordingResumesWithNewPromptsAndRefusesOtherFiles) {
   Classroom room("4");
   train::ReplyDataset again(room.engine, room.folder.path(), {1, 2});
   EXPECT_EQ(again.tokens(), room.replies.tokens());
@@ -199,7 +200,7 @@ TEST(DraftTraining, RecordingGoesOnWithNewRequestsAndRefusesOtherFiles) {
   EXPECT_TRUE(throws([&] { open(room.model); }, ErrorCode::kDamaged, "replies-00001"));
 }
 
-TEST(DraftTraining, RequestsAreWholeTextWhateverTheyAreCutFrom) {
+TEST(DraftTraining, PromptsAreValidUtf8WhateverTheyAreCutFrom) {
   std::string unbroken;
   for (int count = 0; count < 3000; ++count) unbroken += "\u9E2A";
   for (const std::string& text : {unbroken, std::string("{0} {} }{"), std::string(" "), words(900)}) {

@@ -1,4 +1,4 @@
-// A subject's gradient, against the change in its loss.
+// Finite-difference check of a training task's gradient.
 #pragma once
 
 #include <cmath>
@@ -7,8 +7,8 @@
 
 namespace kinglet::testing {
 
-// For the weights from `first` to before `end`, on the first batch: how fast the loss rises along their
-// gradient, over what that gradient says.
+// For the weights in [first, end), on the first batch: the loss's central difference along their gradient,
+// divided by that gradient's norm. A correct gradient gives 1.
 inline double measured_over_claimed(train::Task& subject, const std::vector<float>& weights,
                                     std::size_t first, std::size_t end, double step) {
   std::vector<float> gradient;

@@ -1,4 +1,4 @@
-// Whole models, against PyTorch: see tests/oracles/gradients.py.
+// LoRA and prompt-tuning gradients through whole models, against PyTorch: see tests/oracles/gradients.py.
 #include "runtime/access.h"
 #include "support/models.h"
 #include "support/numbers.h"
@@ -36,7 +36,7 @@ struct Learnt {
   std::vector<float> gradients;
 };
 
-// Twice in one workspace, so that anything left over from an earlier batch would show.
+// Runs two batches in one workspace, so that anything left over from an earlier batch would show.
 Learnt learn(const Model& model, const std::string& name, const std::string& kind) {
   runtime::Engine& engine = *runtime::Access::engine(model);
   const int virtual_tokens = kind == "prompt" ? 3 : 0;

@@ -1,4 +1,5 @@
-// The parts that go through packed weights, against plain loops over the rows that those weights stand for.
+// The backward pass and the next-token loss through quantized weights, against plain loops over the
+// dequantized rows.
 #include <numeric>
 
 #include "graph/plan.h"
@@ -59,7 +60,7 @@ class OneMatrix {
 
 KINGLET_ON_EVERY_PATH(Backward);
 
-TEST_P(Backward, ProductIsTheTransposedOneAtEveryWidth) {
+TEST_P(Backward, IsTheTransposedMatmulAtEveryBitWidth) {
   for (const BitWidth width : {BitWidth::k4, BitWidth::k5, BitWidth::k6, BitWidth::k8, BitWidth::kF32}) {
     for (const auto& [rows, columns] : {std::pair(1, 1), {71, 42}, {200, 330}, {192, 64}}) {
       OneMatrix one(path(), width, rows, columns);

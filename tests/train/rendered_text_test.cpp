@@ -1,4 +1,4 @@
-// Texts that have been through a chat template already.
+// Training on texts and completions that have already been through a chat template.
 #include "corpus_support.h"
 
 namespace kinglet::testing {
@@ -26,7 +26,7 @@ TrainingData completion(const std::string& prompt, const std::string& reply) {
   return data;
 }
 
-TEST(RenderedText, IsLearntAsTheChatThatItWasMadeFrom) {
+TEST(RenderedText, IsTrainedOnAsTheChatThatItWasMadeFrom) {
   for (const char* name : {"tiny", "qwen3"}) {
     const Model model = open_model(name, "f32");
     const std::string without_end = kChatMl.substr(0, kChatMl.rfind("<|im_end|>"));
@@ -74,7 +74,7 @@ TEST(RenderedText, AnAppendedEndTokenIsOne) {
   EXPECT_EQ(ends_in("A turn ends with <|im_end|>\n<|im_start|>assistant\n, and so on."), 0);
 }
 
-TEST(RenderedText, IsRefusedWhereItCannotBeLearnt) {
+TEST(RenderedText, IsRefusedWhereItCannotBeTrainedOn) {
   const Model model = open_model("tiny", "f32");
   const std::pair<const char*, const char*> texts[] = {
       {"<s>[INST] A [/INST] B</s>",

@@ -1,3 +1,4 @@
+// Reward models: scores against transformers' classifiers, training on preference pairs, and best-of-N.
 #include "base/json_value.h"
 #include "format/hub_file.h"
 #include "runtime/access.h"
@@ -56,7 +57,7 @@ TEST(RewardModel, ScoresAsTransformersClassifiersDo) {
   EXPECT_TRUE(fails(copy.pack(), ErrorCode::kUnsupported, "one label"));
 }
 
-// Training with LoRA walks the graph in its own way.
+// Training with LoRA runs the graph with other code than inference does.
 TEST(RewardModel, HasTheHeldOutLossThatItsTrainingReported) {
   const Preference pair = bird_preferences(1).front();
   const TempFolder folder;
@@ -98,7 +99,7 @@ TEST(RewardModel, LearnsARuleFromPairsOrItsOppositeFromATeacher) {
   }
 }
 
-TEST(RewardModel, GradientsAreTheLossesSlopes) {
+TEST(RewardModel, GradientsMatchFiniteDifferences) {
   const Model model = open_model("gemma3", "f32");
   const std::size_t head = 2 * engine_of(model).graph().hidden_size();
   for (const int rank : {0, 2}) {
@@ -108,12 +109,12 @@ TEST(RewardModel, GradientsAreTheLossesSlopes) {
     if (rank > 0) {
       EXPECT_NEAR(measured_over_claimed(*subject, weights, head, weights.size(), 1e-3), 1, 0.02);
     }
-    std::fill_n(weights.begin(), head, 0.0F);  // where the prior, which the loss leaves out, has no slope
+    std::fill_n(weights.begin(), head, 0.0F);  // where the prior, which the loss omits, has no gradient
     EXPECT_NEAR(measured_over_claimed(*subject, weights, 0, head, 1e-3), 1, 0.02);
   }
 }
 
-TEST(RewardModel, GoesOnFromACheckpointAsIfUnbroken) {
+TEST(RewardModel, ResumesFromACheckpointAsIfUninterrupted) {
   const TempFolder folder;
   for (const int rank : {0, 1}) {
     const auto create = [&](int threads, int steps) {
@@ -168,7 +169,7 @@ TEST(RewardModel, AScoreDependsOnNoOtherReply) {
   }
 }
 
-TEST(RewardModel, ALongExchangeKeepsTheEndsOfBothParts) {
+TEST(RewardModel, ALongInputKeepsBothEndsOfThePromptAndTheReply) {
   const Model model = open_model("tiny", "8");
   const runtime::Transcript transcript(engine_of(model));
   const auto text_of = [&](int asked, int said) {

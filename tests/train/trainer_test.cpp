@@ -1,3 +1,4 @@
+// LoRA and prompt tuning through Trainer: reported losses, exact resumption, canceling and memory budgets.
 #include <cmath>
 #include <regex>
 #include <thread>
@@ -22,7 +23,7 @@ Trainer trained(const Model& model, TrainerOptions options, const TrainingData& 
   return finished(Trainer::create(model, data, options));
 }
 
-// By way of inference, which shares no code with training's walk over the graph.
+// The mean loss by inference, which shares no code with training's forward pass.
 double loss_on(const Model& model, const std::string& text, const SessionOptions& options = {}) {
   const std::vector<Token> tokens = unwrap(model.tokenize(text));
   Session session = unwrap(Session::create(model, options));
@@ -74,7 +75,7 @@ TEST(Trainer, StopsByItselfAndSaysSoWhenTheDataTeachesNothing) {
   EXPECT_EQ(checkpoint_of(trainer), finished);
 }
 
-TEST(Trainer, ResumedAfterEveryStepEqualsAnUnbrokenRun) {
+TEST(Trainer, ResumedAfterEveryStepEqualsAnUninterruptedRun) {
   for (const int virtual_tokens : {0, 2}) {
     TrainerOptions options = {.virtual_tokens = virtual_tokens, .batch_tokens = 64, .steps = 14, .seed = 5};
     const Trainer unbroken = trained(open_model("tiny", "4", {.threads = 1}), options, verses(14));
@@ -128,7 +129,7 @@ TEST(Trainer, MayBePausedButNotSteppedFromItsCallback) {
   EXPECT_TRUE(checkpoint_of(trainer) == checkpoint_of(trained(model, {.steps = 1})));
 }
 
-TEST(Trainer, TakesTurnsWithSessionsOnOtherThreads) {
+TEST(Trainer, SharesTheModelWithSessionsOnOtherThreads) {
   const Model model = open_model("tiny", "4", {.threads = 2});
   const std::vector<float> alone = logits_after(model, random_tokens(20));
   const std::string expected = checkpoint_of(trained(model, {.steps = 3}));
@@ -142,7 +143,7 @@ TEST(Trainer, TakesTurnsWithSessionsOnOtherThreads) {
   }));
 }
 
-TEST(Trainer, NamesTheBudgetThatWouldDoAndGivesItBackAfterEachStep) {
+TEST(Trainer, NamesTheRequiredBudgetAndReleasesItAfterEachStep) {
   const Model model = open_model("tiny", "4");
   unwrap(model.set_memory(unwrap(model.estimate_memory()).least));
   const Result<Trainer> refused = Trainer::create(model, verses());

@@ -1,3 +1,4 @@
+// Vocabulary extension: learning new BPE merges, training their embeddings, and running with the pack.
 #include <map>
 #include <numbers>
 #include <random>
@@ -27,7 +28,7 @@ void join(Tokens& tokens, text::TokenPair pair, Token joined) {
   }
 }
 
-// Each new merge in turn, over each word of the old spelling.
+// Applies each new merge in order to each word of the base tokenization.
 Tokens naive_spelling(const text::Words& old, const text::Extension& extension) {
   Tokens all;
   for (std::size_t first = 0, end = 0; first < old.ids.size(); first = end) {
@@ -40,7 +41,7 @@ Tokens naive_spelling(const text::Words& old, const text::Extension& extension) 
   return all;
 }
 
-TEST(Vocabulary, AnyTextIsSpeltAsBeforeAndThenJoined) {
+TEST(Vocabulary, AnyTextIsTokenizedAsBeforeAndThenMerged) {
   const std::vector<std::string> pieces = {"dryw", "gw", "rych", "ծ",  "իտ",      "թփում", " ",
                                            "  ",   "\n", "7",    "😀", "e\u0301", "the",   "<|im_end|>"};
   std::mt19937 random(1);
@@ -116,7 +117,7 @@ TEST(Vocabulary, RunsAsAModelWithThoseRowsWould) {
   EXPECT_LT(relative_error(std::span(rounded).last(21), std::span(expected).last(21)), 0.05);
 }
 
-// By way of inference.
+// Measured by inference, not by the training code.
 double bits_per_byte(const Model& model, const std::string& text, const std::string& lead = "\n") {
   Session session = unwrap(Session::create(model));
   unwrap(session.feed(unwrap(model.tokenize(lead))));
@@ -146,14 +147,14 @@ TEST(Vocabulary, ReportsTheBitsThatSessionsThenHaveWithTheFile) {
   }
 }
 
-TEST(Vocabulary, GradientsAreTheLossesSlopes) {
+TEST(Vocabulary, GradientsMatchFiniteDifferences) {
   for (const std::string name : {"ragged", "gemma3"}) {
     const Model model = open_model(name, "f32");
     const auto subject = train::vocabulary_task(
         runtime::Access::engine(model), std::vector(3, std::string("dryw ծիտ dryw ծիտ")), {.tokens = 5}, {});
     const std::vector<float> weights = normal_floats(subject->initial_weights().size(), 1, 0.1F);
     const std::size_t table = 6 * engine_of(model).graph().hidden_size();
-    // The loss is for each byte and its gradient for each token, so all three are off by one factor.
+    // The loss is per byte and its gradient per token, so all three are off by one factor.
     const double biases = measured_over_claimed(*subject, weights, 2 * table, weights.size(), 0.01);
     EXPECT_GT(biases, 0.2);
     EXPECT_NEAR(measured_over_claimed(*subject, weights, 0, table, 0.08) / biases, 1, 0.1) << name;
@@ -161,7 +162,7 @@ TEST(Vocabulary, GradientsAreTheLossesSlopes) {
   }
 }
 
-TEST(Vocabulary, GoesOnFromACheckpointAsIfUnbroken) {
+TEST(Vocabulary, ResumesFromACheckpointAsIfUninterrupted) {
   const auto create = [](int threads, int steps) {
     return Trainer::for_vocabulary(open_model("tiny", "4", {.threads = threads}), std::array{foreign_text(8)},
                                    {.tokens = 9, .start = VocabularyStart::kDistilled, .steps = steps});
@@ -177,7 +178,7 @@ TEST(Vocabulary, GoesOnFromACheckpointAsIfUnbroken) {
   EXPECT_TRUE(checkpoint_of(finished(std::move(resumed))) == checkpoint_of(finished(create(1, 3))));
 }
 
-TEST(Vocabulary, InputOnlyTokensAreReadButNeverWritten) {
+TEST(Vocabulary, InputOnlyTokensAreAcceptedButNeverGenerated) {
   const auto newest_written = [](const Model& model) {
     Session session = unwrap(Session::create(model));
     const Tokens prompt = unwrap(model.tokenize(foreign_text(2)));
@@ -213,7 +214,7 @@ TEST(Vocabulary, WorksWithDraftsAndWithAnAdaptersTraining) {
   EXPECT_TRUE(trained.improved);
 }
 
-TEST(Vocabulary, ANewTokenThatSpellsAThinkingMarkStaysText) {
+TEST(Vocabulary, ANewTokenThatSpellsAThinkTagStaysText) {
   std::vector<std::string> texts(8, "<think>");
   texts.resize(16, "</think>");
   const TempFolder folder;
@@ -269,7 +270,7 @@ TEST(Vocabulary, RefusesWhatDoesNotFit) {
                     "pack already"));
 }
 
-TEST(Vocabulary, IsMeasuredOnTheSameTextInBothSpellings) {
+TEST(Vocabulary, IsMeasuredOnTheSameTextInBothTokenizations) {
   const Model base = open_model("tiny", "f32");
   const Model model = with_pack("tiny", "f32");
   // Four sentences with one ending: no choice among them is better than chance.
