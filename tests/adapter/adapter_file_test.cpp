@@ -35,8 +35,8 @@ class AdapterFile : public ::testing::Test {
 };
 
 TEST_F(AdapterFile, TakesOneBytePerWeightAndIsSavedAgainUnchanged) {
-  constexpr std::uintmax_t kNumbers = 2 * 4 * (128 + 96 + 96 + 128);  // layers, rank, and q, k, v and o
-  EXPECT_LT(std::filesystem::file_size(path_), kNumbers + 1400);
+  constexpr std::uintmax_t kWeights = 2 * 4 * (128 + 96 + 96 + 128);  // layers, rank, and q, k, v and o
+  EXPECT_LT(std::filesystem::file_size(path_), kWeights + 1400);
   unwrap(unwrap(Adapter::open(model_, path_)).save(folder_ / "again"));
   EXPECT_TRUE(read_file(folder_ / "again", 1_MB) == read_file(path_, 1_MB));
 }

@@ -13,10 +13,10 @@ namespace fs = std::filesystem;
 Tensor transposed(const Tensor& tensor) {
   const std::int64_t rows = tensor.shape[0];
   const std::int64_t columns = tensor.shape[1];
-  Tensor turned = {{columns, rows}, tensor.values};
+  Tensor result = {{columns, rows}, tensor.values};
   for (std::int64_t index = 0; index < rows * columns; ++index)
-    turned.values[index % columns * rows + index / columns] = tensor.values[index];
-  return turned;
+    result.values[index % columns * rows + index / columns] = tensor.values[index];
+  return result;
 }
 
 Result<Adapter> open_as_mlx(

@@ -50,7 +50,7 @@ TEST_P(PeftLogits, AreEqualForAStackWithScales) {
 TEST_P(PeftLogits, AreCloseOverQuantizedWeights) {
   for (const char* name : {"tiny-attention", "tiny-head", "ragged-all", "ragged-head", "ragged-prompt"}) {
     const Model model = open_model(model_of(name), "8", {.kernels = path().name});
-    EXPECT_LT(relative_error(own_logits(model, {{rounded_adapter(model, name)}}), peft_logits(name)), 0.08)
+    EXPECT_LT(relative_error(own_logits(model, {{quantized_adapter(model, name)}}), peft_logits(name)), 0.08)
         << name;
     EXPECT_GT(relative_error(own_logits(model), peft_logits(name)), 0.16) << name;
   }
@@ -197,7 +197,7 @@ TEST_F(Peft, RankIsLimitedOnlyForRunning) {
 TEST(PeftExport, IsWhatPeftLoadedAndGivesItsLogits) {
   for (const std::string name : {"tiny-attention", "tiny-head", "tiny-prompt", "ragged-patterns"}) {
     const Model model = open_model(model_of(name), "f32");
-    const Adapter adapter = rounded_adapter(model, name);
+    const Adapter adapter = quantized_adapter(model, name);
     const TempFolder folder;
     unwrap(adapter.export_peft(folder / "out"));
     for (const char* file : {"adapter_config.json", "adapter_model.safetensors"}) {

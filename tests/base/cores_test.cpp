@@ -11,15 +11,15 @@ namespace {
 
 using Cpus = std::vector<int>;
 
-FastCores cores_with(const std::string& file, const std::vector<int>& numbers, Cpus allowed = {}) {
+FastCores cores_with(const std::string& file, const std::vector<int>& values, Cpus allowed = {}) {
   const TempFolder tree;
-  for (std::size_t cpu = 0; cpu < numbers.size(); ++cpu) {
+  for (std::size_t cpu = 0; cpu < values.size(); ++cpu) {
     const std::filesystem::path path = tree / fmt::format("cpu{}/{}", cpu, file);
     std::filesystem::create_directories(path.parent_path());
-    write_file(path, fmt::format("{}\n", numbers[cpu]));
+    write_file(path, fmt::format("{}\n", values[cpu]));
   }
   if (allowed.empty()) {
-    allowed.resize(numbers.size());
+    allowed.resize(values.size());
     std::iota(allowed.begin(), allowed.end(), 0);
   }
   return fast_cores(tree.path(), allowed);

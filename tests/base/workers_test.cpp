@@ -70,7 +70,7 @@ TEST(Pool, PropagatesAFailureAndStaysUsable) {
   expect_each_task_once(workers, 10);
 }
 
-class Backwards final : public HostThreads {
+class ReverseOrderHost final : public HostThreads {
  public:
   void run(int count, void (*work)(void*, int), void* context) noexcept override {
     ++calls;
@@ -81,7 +81,7 @@ class Backwards final : public HostThreads {
 };
 
 TEST(HostThreads, MayRunInAnyOrderWithoutOverlap) {
-  const auto host = std::make_shared<Backwards>();
+  const auto host = std::make_shared<ReverseOrderHost>();
   Workers workers(4, host);
   expect_each_task_once(workers, 100);
   EXPECT_GT(host->calls, 0);

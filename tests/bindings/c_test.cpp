@@ -16,11 +16,12 @@ namespace {
 
 using namespace std::string_literals;
 
-void must(kinglet_status status) {
+void require_ok(kinglet_status status) {
   unwrap(status == KINGLET_OK ? Result<void>() : Error(ErrorCode::kInternal, kinglet_last_error()));
 }
 
-::testing::AssertionResult gives(kinglet_status status, kinglet_status expected, std::string_view words) {
+::testing::AssertionResult has_status(kinglet_status status, kinglet_status expected,
+                                      std::string_view words) {
   if (status == expected && std::string_view(kinglet_last_error()).find(words) != std::string_view::npos)
     return ::testing::AssertionSuccess();
   return ::testing::AssertionFailure() << status << ": " << kinglet_last_error();
@@ -45,25 +46,25 @@ std::string text_of(kinglet_reply reply) {
   std::string text;
   auto event = blank<kinglet_event>();
   do {
-    must(kinglet_reply_next(reply, &event));
+    require_ok(kinglet_reply_next(reply, &event));
     if (event.kind == KINGLET_EVENT_TEXT) text.append(event.text.data, event.text.size);
   } while (event.kind != KINGLET_EVENT_END);
-  must(kinglet_reply_close(reply));
+  require_ok(kinglet_reply_close(reply));
   return text;
 }
 
 std::string answer(kinglet_chat chat, const std::string& question,
                    const kinglet_reply_options& options = brief()) {
   kinglet_reply reply;
-  must(kinglet_chat_send(chat, question.data(), question.size(), &options, &reply));
+  require_ok(kinglet_chat_send(chat, question.data(), question.size(), &options, &reply));
   return text_of(reply);
 }
 
 class CInterface : public ::testing::Test {
  protected:
   void SetUp() override {
-    must(kinglet_model_open(packed_path("tiny", "8").c_str(), nullptr, &model_));
-    must(kinglet_chat_create(model_, nullptr, &chat_));
+    require_ok(kinglet_model_open(packed_path("tiny", "8").c_str(), nullptr, &model_));
+    require_ok(kinglet_chat_create(model_, nullptr, &chat_));
   }
   void TearDown() override {
     kinglet_chat_close(chat_);
@@ -83,48 +84,50 @@ TEST_F(CInterface, ChatsAsCppDoesAndKeepsNuls) {
   options.has_seed = true;
   options.seed = 7;
   options.max_tokens = 20;
-  must(kinglet_model_close(model_));
+  require_ok(kinglet_model_close(model_));
   EXPECT_EQ(answer(chat_, question, options), chat.messages()[1].content);
   const kinglet_message* messages = nullptr;
   std::size_t count = 0;
-  must(kinglet_chat_get_messages(chat_, &messages, &count));
+  require_ok(kinglet_chat_get_messages(chat_, &messages, &count));
   ASSERT_EQ(count, 2U);
   EXPECT_EQ(std::string(messages[0].content.data, messages[0].content.size), question);
   std::int32_t tokens = 0;
-  must(kinglet_chat_count_tokens(chat_, messages, count, &tokens));
+  require_ok(kinglet_chat_count_tokens(chat_, messages, count, &tokens));
   EXPECT_EQ(tokens, unwrap(chat.count_tokens(chat.messages())));
 }
 
 TEST_F(CInterface, ANullClosedOrForeignHandleIsAnError) {
   kinglet_chat other;
-  EXPECT_TRUE(gives(kinglet_chat_create({}, nullptr, &other), KINGLET_INVALID_ARGUMENT, "the model is null"));
   EXPECT_TRUE(
-      gives(kinglet_chat_close({model_.id}), KINGLET_INVALID_ARGUMENT, "the chat is closed, or was never"));
-  must(kinglet_chat_close(chat_));
-  must(kinglet_chat_create(model_, nullptr, &other));
-  EXPECT_TRUE(gives(kinglet_chat_set_cache_budget(chat_, 0), KINGLET_INVALID_ARGUMENT, "closed"));
-  EXPECT_TRUE(gives(kinglet_chat_close(std::exchange(chat_, other)), KINGLET_INVALID_ARGUMENT, "closed"));
+      has_status(kinglet_chat_create({}, nullptr, &other), KINGLET_INVALID_ARGUMENT, "the model is null"));
+  EXPECT_TRUE(has_status(kinglet_chat_close({model_.id}), KINGLET_INVALID_ARGUMENT,
+                         "the chat is closed, or was never"));
+  require_ok(kinglet_chat_close(chat_));
+  require_ok(kinglet_chat_create(model_, nullptr, &other));
+  EXPECT_TRUE(has_status(kinglet_chat_set_cache_budget(chat_, 0), KINGLET_INVALID_ARGUMENT, "closed"));
+  EXPECT_TRUE(
+      has_status(kinglet_chat_close(std::exchange(chat_, other)), KINGLET_INVALID_ARGUMENT, "closed"));
 }
 
 TEST_F(CInterface, NullPointersAndUnsetSizesAreErrors) {
   kinglet_reply reply;
   kinglet_model model;
   EXPECT_TRUE(
-      gives(kinglet_model_open(nullptr, nullptr, &model), KINGLET_INVALID_ARGUMENT, "the path is null"));
-  EXPECT_TRUE(gives(kinglet_model_open("absent", nullptr, &model), KINGLET_NOT_FOUND, "absent"));
-  EXPECT_TRUE(gives(kinglet_chat_send(chat_, nullptr, 3, nullptr, &reply), KINGLET_INVALID_ARGUMENT,
-                    "the text is null"));
+      has_status(kinglet_model_open(nullptr, nullptr, &model), KINGLET_INVALID_ARGUMENT, "the path is null"));
+  EXPECT_TRUE(has_status(kinglet_model_open("absent", nullptr, &model), KINGLET_NOT_FOUND, "absent"));
+  EXPECT_TRUE(has_status(kinglet_chat_send(chat_, nullptr, 3, nullptr, &reply), KINGLET_INVALID_ARGUMENT,
+                         "the text is null"));
+  EXPECT_TRUE(has_status(kinglet_chat_send(chat_, "a", 1, nullptr, nullptr), KINGLET_INVALID_ARGUMENT,
+                         "reply is null"));
   EXPECT_TRUE(
-      gives(kinglet_chat_send(chat_, "a", 1, nullptr, nullptr), KINGLET_INVALID_ARGUMENT, "reply is null"));
-  EXPECT_TRUE(
-      gives(kinglet_chat_set_messages(chat_, nullptr, 1), KINGLET_INVALID_ARGUMENT, "messages is null"));
+      has_status(kinglet_chat_set_messages(chat_, nullptr, 1), KINGLET_INVALID_ARGUMENT, "messages is null"));
   const kinglet_reply_options zeros = {};
   EXPECT_TRUE(
-      gives(kinglet_chat_send(chat_, "a", 1, &zeros, &reply), KINGLET_INVALID_ARGUMENT, "size field"));
+      has_status(kinglet_chat_send(chat_, "a", 1, &zeros, &reply), KINGLET_INVALID_ARGUMENT, "size field"));
   kinglet_chat_options options = kinglet_default_chat_options();
   options.cache_policy = 9;
-  EXPECT_TRUE(
-      gives(kinglet_chat_create(model_, &options, &chat_), KINGLET_INVALID_ARGUMENT, "cache_policy is 9"));
+  EXPECT_TRUE(has_status(kinglet_chat_create(model_, &options, &chat_), KINGLET_INVALID_ARGUMENT,
+                         "cache_policy is 9"));
 }
 
 TEST_F(CInterface, ACallbackMayCancelOrThrow) {
@@ -134,7 +137,7 @@ TEST_F(CInterface, ACallbackMayCancelOrThrow) {
     throw std::exception();
   };
   EXPECT_EQ(kinglet_model_verify(model_, refuse, nullptr), KINGLET_CANCELLED);
-  EXPECT_TRUE(gives(kinglet_model_verify(model_, raise, nullptr), KINGLET_INTERNAL, "from the app"));
+  EXPECT_TRUE(has_status(kinglet_model_verify(model_, raise, nullptr), KINGLET_INTERNAL, "from the app"));
   EXPECT_EQ(kinglet_chat_save_stream(chat_, raise_anything, nullptr), KINGLET_INTERNAL);
   EXPECT_FALSE(answer(chat_, "Still there?").empty());
 }
@@ -143,13 +146,13 @@ TEST_F(CInterface, OtherThreadsMayCancelOrCloseWhileAReplyRuns) {
   const std::string question = words(3000);
   for (int way = 0; way < 3; ++way) {
     kinglet_reply reply;
-    must(kinglet_chat_send(chat_, question.data(), question.size(), nullptr, &reply));
+    require_ok(kinglet_chat_send(chat_, question.data(), question.size(), nullptr, &reply));
     auto event = blank<kinglet_event>();
-    must(kinglet_reply_next(reply, &event));
+    require_ok(kinglet_reply_next(reply, &event));
     std::thread other([&] {
-      must(way == 0   ? kinglet_reply_cancel(reply)
-           : way == 1 ? kinglet_reply_close(reply)
-                      : kinglet_chat_close(chat_));
+      require_ok(way == 0   ? kinglet_reply_cancel(reply)
+                 : way == 1 ? kinglet_reply_close(reply)
+                            : kinglet_chat_close(chat_));
     });
     if (kinglet_reply_next(reply, &event) != KINGLET_OK) {
       EXPECT_EQ(way, 1);
@@ -158,7 +161,7 @@ TEST_F(CInterface, OtherThreadsMayCancelOrCloseWhileAReplyRuns) {
     EXPECT_EQ(kinglet_reply_next(reply, &event), way == 1 ? KINGLET_INVALID_ARGUMENT : KINGLET_OK);
     if (way == 1) continue;
     EXPECT_EQ(event.finish_reason, KINGLET_FINISH_CANCELLED);
-    must(kinglet_reply_close(reply));
+    require_ok(kinglet_reply_close(reply));
   }
 }
 
@@ -169,34 +172,34 @@ TEST_F(CInterface, SavesRestoresAndForks) {
     static_cast<std::string*>(to)->append(static_cast<const char*>(bytes), size);
     return true;
   };
-  const kinglet_reader take = [](void* from, void* room, std::size_t size) {
-    const std::size_t count = static_cast<std::string*>(from)->copy(static_cast<char*>(room), size);
+  const kinglet_reader take = [](void* from, void* buffer, std::size_t size) {
+    const std::size_t count = static_cast<std::string*>(from)->copy(static_cast<char*>(buffer), size);
     static_cast<std::string*>(from)->erase(0, count);
     return count;
   };
-  must(kinglet_chat_save_stream(chat_, append, &state));
-  must(kinglet_chat_save(chat_, (folder_ / "chat").c_str()));
+  require_ok(kinglet_chat_save_stream(chat_, append, &state));
+  require_ok(kinglet_chat_save(chat_, (folder_ / "chat").c_str()));
   kinglet_chat fork;
-  must(kinglet_chat_fork(chat_, &fork));
+  require_ok(kinglet_chat_fork(chat_, &fork));
   const std::string second = answer(fork, "Two");
-  must(kinglet_chat_restore(fork, (folder_ / "chat").c_str(), nullptr));
+  require_ok(kinglet_chat_restore(fork, (folder_ / "chat").c_str(), nullptr));
   EXPECT_EQ(answer(fork, "Two"), second);
   auto restored = blank<kinglet_restored>();
   restored.rebuilt = true;
-  must(kinglet_chat_restore_stream(fork, take, &state, &restored));
+  require_ok(kinglet_chat_restore_stream(fork, take, &state, &restored));
   EXPECT_FALSE(restored.rebuilt);
   EXPECT_EQ(answer(fork, "Two"), second);
-  must(kinglet_chat_close(fork));
+  require_ok(kinglet_chat_close(fork));
 }
 
 TEST_F(CInterface, KeepsToBudgets) {
   auto use = blank<kinglet_memory_use>();
-  must(kinglet_estimate_memory(packed_path("tiny", "8").c_str(), nullptr, nullptr, &use));
+  require_ok(kinglet_estimate_memory(packed_path("tiny", "8").c_str(), nullptr, nullptr, &use));
   EXPECT_EQ(kinglet_model_set_memory(model_, use.least / 2), KINGLET_OUT_OF_BUDGET);
-  must(kinglet_chat_set_cache_budget(chat_, 30'000));
+  require_ok(kinglet_chat_set_cache_budget(chat_, 30'000));
   answer(chat_, words(200));
   auto status = blank<kinglet_cache_status>();
-  must(kinglet_chat_get_cache_status(chat_, &status));
+  require_ok(kinglet_chat_get_cache_status(chat_, &status));
   EXPECT_TRUE(status.compressed);
   EXPECT_LE(status.bytes, 30'000U);
 }
@@ -206,22 +209,22 @@ TEST_F(CInterface, CallsToolsWithADraft) {
   kinglet_chat_options options = kinglet_default_chat_options();
   options.tools = &tool;
   options.tool_count = 1;
-  must(kinglet_draft_open(model_, draft_path("tiny").c_str(), &options.draft));
-  must(kinglet_chat_close(chat_));
-  must(kinglet_chat_create(model_, &options, &chat_));
-  must(kinglet_draft_close(options.draft));
-  kinglet_reply_options asking = brief();
-  asking.max_tokens = 120;
-  asking.tool_choice = KINGLET_TOOLS_REQUIRED;
+  require_ok(kinglet_draft_open(model_, draft_path("tiny").c_str(), &options.draft));
+  require_ok(kinglet_chat_close(chat_));
+  require_ok(kinglet_chat_create(model_, &options, &chat_));
+  require_ok(kinglet_draft_close(options.draft));
+  kinglet_reply_options reply_options = brief();
+  reply_options.max_tokens = 120;
+  reply_options.tool_choice = KINGLET_TOOLS_REQUIRED;
   kinglet_reply reply;
-  must(kinglet_chat_send(chat_, "Go", 2, &asking, &reply));
+  require_ok(kinglet_chat_send(chat_, "Go", 2, &reply_options, &reply));
   auto event = blank<kinglet_event>();
   while (event.kind != KINGLET_EVENT_TOOL_CALL && event.kind != KINGLET_EVENT_END)
-    must(kinglet_reply_next(reply, &event));
+    require_ok(kinglet_reply_next(reply, &event));
   ASSERT_NE(event.call, nullptr);
   EXPECT_STREQ(event.call->name, "ring");
   EXPECT_STRNE(event.call->id, "");
-  must(kinglet_reply_close(reply));
+  require_ok(kinglet_reply_close(reply));
 }
 
 TEST_F(CInterface, MatchesAToolResultByItsId) {
@@ -233,12 +236,13 @@ TEST_F(CInterface, MatchesAToolResultByItsId) {
   messages[1].tool_call_count = 1;
   messages[2].role = "tool";
   messages[2].tool_call_id = "b";
-  EXPECT_TRUE(gives(kinglet_chat_set_messages(chat_, messages.data(), 3), KINGLET_INVALID_ARGUMENT, "\"b\""));
+  EXPECT_TRUE(
+      has_status(kinglet_chat_set_messages(chat_, messages.data(), 3), KINGLET_INVALID_ARGUMENT, "\"b\""));
   messages[2].tool_call_id = "a";
-  must(kinglet_chat_set_messages(chat_, messages.data(), 3));
+  require_ok(kinglet_chat_set_messages(chat_, messages.data(), 3));
   const kinglet_message* kept = nullptr;
   std::size_t count = 0;
-  must(kinglet_chat_get_messages(chat_, &kept, &count));
+  require_ok(kinglet_chat_get_messages(chat_, &kept, &count));
   ASSERT_EQ(count, 3U);
   EXPECT_STREQ(kept[1].tool_calls[0].id, "a");
   EXPECT_STREQ(kept[2].tool_call_id, "a");
@@ -251,16 +255,16 @@ TEST_F(CInterface, UnsetSamplingOptionsAreTheModelsOwn) {
   packing.bits = "8";
   packing.sampling = &sampling;
   const std::filesystem::path path = folder_ / "packed";
-  must(kinglet_pack(data_path("models/tiny").c_str(), path.c_str(), &packing, nullptr, nullptr));
+  require_ok(kinglet_pack(data_path("models/tiny").c_str(), path.c_str(), &packing, nullptr, nullptr));
   const std::string greedy = answer(chat_, "Hi");
   TearDown();
-  must(kinglet_model_open(path.c_str(), nullptr, &model_));
-  must(kinglet_chat_create(model_, nullptr, &chat_));
-  must(kinglet_model_get_sampling(model_, &sampling));
+  require_ok(kinglet_model_open(path.c_str(), nullptr, &model_));
+  require_ok(kinglet_chat_create(model_, nullptr, &chat_));
+  require_ok(kinglet_model_get_sampling(model_, &sampling));
   EXPECT_EQ(sampling.temperature, 0);
   EXPECT_EQ(sampling.top_k, Sampling().top_k);
   double kl = 0;
-  must(kinglet_model_get_packing_kl(model_, &kl));
+  require_ok(kinglet_model_get_packing_kl(model_, &kl));
   EXPECT_GT(kl, 0);
   kinglet_reply_options options = kinglet_default_reply_options();
   options.max_tokens = kBrief.max_tokens;
@@ -269,13 +273,13 @@ TEST_F(CInterface, UnsetSamplingOptionsAreTheModelsOwn) {
 
 TEST_F(CInterface, TakesTheShorterOptionsOfTheFirstRelease) {
   kinglet_chat other;
-  must(kinglet_chat_create(model_, nullptr, &other));
+  require_ok(kinglet_chat_create(model_, nullptr, &other));
   kinglet_reply_options options = brief();
   options.size = (offsetof(kinglet_reply_options, repetition_window) + 7) / 8 * 8;
   options.repetition_window = -5;  // in what was padding
   options.presence_penalty = 100;
   EXPECT_EQ(answer(chat_, "Hi", options), answer(other, "Hi"));
-  must(kinglet_chat_close(other));
+  require_ok(kinglet_chat_close(other));
 }
 
 TEST_F(CInterface, TrainsAnAdapterThatChangesTheReply) {
@@ -290,31 +294,31 @@ TEST_F(CInterface, TrainsAnAdapterThatChangesTheReply) {
   options.steps = 20;
   options.learning_rate = 0.01F;
   kinglet_trainer trainer;
-  must(kinglet_trainer_create(model_, &options, &trainer));
+  require_ok(kinglet_trainer_create(model_, &options, &trainer));
   for (auto status = blank<kinglet_training_status>(); !status.finished;)
-    must(kinglet_trainer_step(trainer, nullptr, nullptr, &status));
+    require_ok(kinglet_trainer_step(trainer, nullptr, nullptr, &status));
   auto result = blank<kinglet_trained_adapter>();
-  must(kinglet_trainer_result(trainer, nullptr, nullptr, &result));
-  must(kinglet_trainer_close(trainer));
+  require_ok(kinglet_trainer_result(trainer, nullptr, nullptr, &result));
+  require_ok(kinglet_trainer_close(trainer));
   EXPECT_LT(result.held_out_after, result.held_out_before);
-  must(kinglet_adapter_save(result.adapter, (folder_ / "adapter").c_str()));
-  must(kinglet_adapter_close(result.adapter));
+  require_ok(kinglet_adapter_save(result.adapter, (folder_ / "adapter").c_str()));
+  require_ok(kinglet_adapter_close(result.adapter));
   kinglet_scaled_adapter scaled = {{}, 1};
-  must(kinglet_adapter_open(model_, (folder_ / "adapter").c_str(), &scaled.adapter));
-  must(kinglet_chat_set_adapters(chat_, &scaled, 1));
-  must(kinglet_adapter_close(scaled.adapter));
-  must(kinglet_chat_set_messages(chat_, nullptr, 0));
+  require_ok(kinglet_adapter_open(model_, (folder_ / "adapter").c_str(), &scaled.adapter));
+  require_ok(kinglet_chat_set_adapters(chat_, &scaled, 1));
+  require_ok(kinglet_adapter_close(scaled.adapter));
+  require_ok(kinglet_chat_set_messages(chat_, nullptr, 0));
   EXPECT_NE(answer(chat_, "w1 w2"), before);
 }
 
 // Trains to the end, writes the result, and closes the trainer.
 void step_and_write(kinglet_trainer trainer, const std::filesystem::path& path) {
   auto status = blank<kinglet_training_status>();
-  while (!status.finished) must(kinglet_trainer_step(trainer, nullptr, nullptr, &status));
+  while (!status.finished) require_ok(kinglet_trainer_step(trainer, nullptr, nullptr, &status));
   auto result = blank<kinglet_trained_file>();
-  must(kinglet_trainer_write(trainer, path.c_str(), nullptr, nullptr, &result));
+  require_ok(kinglet_trainer_write(trainer, path.c_str(), nullptr, nullptr, &result));
   EXPECT_EQ(result.held_out_before, status.held_out_before);
-  must(kinglet_trainer_close(trainer));
+  require_ok(kinglet_trainer_close(trainer));
 }
 
 kinglet_text view(const std::string& text) { return {text.data(), text.size()}; }
@@ -325,15 +329,15 @@ TEST_F(CInterface, TrainsAVocabularyAsCppDoes) {
   const kinglet_vocabulary_options options = {sizeof options, texts, 1, 21, KINGLET_START_MEAN,
                                               true,           2,     0, 0};
   kinglet_trainer trainer;
-  must(kinglet_trainer_for_vocabulary(model_, &options, nullptr, nullptr, &trainer));
+  require_ok(kinglet_trainer_for_vocabulary(model_, &options, nullptr, nullptr, &trainer));
   const std::filesystem::path path = folder_ / "pack";
   step_and_write(trainer, path);
   EXPECT_TRUE(read_file(path, 1_MB) == read_file(vocabulary_path("tiny", true), 1_MB));
   kinglet_model_options with_pack = kinglet_default_model_options();
   with_pack.vocabulary = path.c_str();
   kinglet_model model;
-  EXPECT_TRUE(gives(kinglet_model_open(packed_path("qwen2", "8").c_str(), &with_pack, &model),
-                    KINGLET_WRONG_MODEL, "checkpoint"));
+  EXPECT_TRUE(has_status(kinglet_model_open(packed_path("qwen2", "8").c_str(), &with_pack, &model),
+                         KINGLET_WRONG_MODEL, "checkpoint"));
 }
 
 TEST_F(CInterface, TrainsARewardModelAsCppDoesAndRanksWithIt) {
@@ -349,86 +353,86 @@ TEST_F(CInterface, TrainsARewardModelAsCppDoesAndRanksWithIt) {
   const kinglet_reward_options options = {
       sizeof options, pairs.data(), pairs.size(), 0, 1, nullptr, 128, 3, 0, 0};
   kinglet_trainer trainer;
-  must(kinglet_trainer_for_reward(model_, &options, &trainer));
+  require_ok(kinglet_trainer_for_reward(model_, &options, &trainer));
   step_and_write(trainer, folder_ / "reward");
   EXPECT_TRUE(read_file(folder_ / "reward", 1_MB) == read_file(reward_path("tiny", 1), 1_MB));
 
   kinglet_reward reward;
-  EXPECT_TRUE(gives(kinglet_reward_from_model(model_, &reward), KINGLET_INVALID_ARGUMENT, "no head"));
-  must(kinglet_reward_open(model_, (folder_ / "reward").c_str(), &reward));
+  EXPECT_TRUE(has_status(kinglet_reward_from_model(model_, &reward), KINGLET_INVALID_ARGUMENT, "no head"));
+  require_ok(kinglet_reward_open(model_, (folder_ / "reward").c_str(), &reward));
   kinglet_reply_options sampled = brief();
   sampled.temperature = 1;
   sampled.has_seed = true;
   const kinglet_candidate* candidates = nullptr;
-  must(kinglet_chat_best_of(chat_, requests[0].content.data, requests[0].content.size, 2, reward, &sampled,
-                            nullptr, nullptr, &candidates));
+  require_ok(kinglet_chat_best_of(chat_, requests[0].content.data, requests[0].content.size, 2, reward,
+                                  &sampled, nullptr, nullptr, &candidates));
   const float second_score = candidates[1].score;
   EXPECT_GT(candidates[0].score, second_score);
-  must(kinglet_chat_keep(chat_, candidates[1].message));
+  require_ok(kinglet_chat_keep(chat_, candidates[1].message));
   const kinglet_message* history = nullptr;
   std::size_t count = 0;
-  must(kinglet_chat_get_messages(chat_, &history, &count));
+  require_ok(kinglet_chat_get_messages(chat_, &history, &count));
   float score = 0;
-  must(kinglet_reward_score(reward, history, 1, &history[1].content, 1, nullptr, nullptr, &score));
+  require_ok(kinglet_reward_score(reward, history, 1, &history[1].content, 1, nullptr, nullptr, &score));
   EXPECT_EQ(score, second_score);
-  must(kinglet_reward_close(reward));
+  require_ok(kinglet_reward_close(reward));
   EXPECT_TRUE(
-      gives(kinglet_chat_best_of(chat_, nullptr, 0, 2, reward, nullptr, nullptr, nullptr, &candidates),
-            KINGLET_INVALID_ARGUMENT, "reward model is closed"));
+      has_status(kinglet_chat_best_of(chat_, nullptr, 0, 2, reward, nullptr, nullptr, nullptr, &candidates),
+                 KINGLET_INVALID_ARGUMENT, "reward model is closed"));
 }
 
 TEST_F(CInterface, PacksAGgufFileAndRunsItFromADescriptor) {
   const std::filesystem::path path = folder_ / "packed";
-  must(kinglet_pack(data_path("gguf/qwen3.gguf").c_str(), path.c_str(), nullptr, nullptr, nullptr));
+  require_ok(kinglet_pack(data_path("gguf/qwen3.gguf").c_str(), path.c_str(), nullptr, nullptr, nullptr));
   const int descriptor = open(path.c_str(), O_RDONLY);
   kinglet_model model;
-  must(kinglet_model_open_descriptor(descriptor, 0, std::filesystem::file_size(path), nullptr, &model));
+  require_ok(kinglet_model_open_descriptor(descriptor, 0, std::filesystem::file_size(path), nullptr, &model));
   close(descriptor);
   auto info = blank<kinglet_model_info>();
-  must(kinglet_model_get_info(model, &info));
+  require_ok(kinglet_model_get_info(model, &info));
   EXPECT_STREQ(info.architecture, "qwen3");
   auto speed = blank<kinglet_speed>();
-  must(kinglet_benchmark(model, nullptr, &speed));
+  require_ok(kinglet_benchmark(model, nullptr, &speed));
   EXPECT_GT(speed.decode_tokens_per_s, 0);
   const kinglet_reply_options options = brief();
   kinglet_reply reply;
-  must(kinglet_generate(model, nullptr, "The", 3, &options, &reply));
-  must(kinglet_model_close(model));
+  require_ok(kinglet_generate(model, nullptr, "The", 3, &options, &reply));
+  require_ok(kinglet_model_close(model));
   EXPECT_FALSE(text_of(reply).empty());
 }
 
 TEST_F(CInterface, CountsMeasuresAndTunes) {
-  must(kinglet_model_set_thermal(model_, KINGLET_THERMAL_FAIR));
+  require_ok(kinglet_model_set_thermal(model_, KINGLET_THERMAL_FAIR));
   answer(chat_, "Hi");
   auto prompt = blank<kinglet_traffic>();
   auto decoding = blank<kinglet_traffic>();
-  must(kinglet_model_get_traffic(model_, &prompt, &decoding));
+  require_ok(kinglet_model_get_traffic(model_, &prompt, &decoding));
   EXPECT_EQ(decoding.tokens, kBrief.max_tokens - 1);
 
   auto meter = blank<kinglet_meter>();
   auto use = blank<kinglet_energy_use>();
   const kinglet_energy_options options = {sizeof options, &meter, 0.01, 8, 0};
   const auto measure = [&] { return kinglet_measure_energy(model_, &options, nullptr, nullptr, &use); };
-  EXPECT_TRUE(gives(measure(), KINGLET_INVALID_ARGUMENT, "exactly one"));
+  EXPECT_TRUE(has_status(measure(), KINGLET_INVALID_ARGUMENT, "exactly one"));
   meter.read_joules = [](void*, double*) { return false; };
-  EXPECT_TRUE(gives(measure(), KINGLET_IO, "meter"));
+  EXPECT_TRUE(has_status(measure(), KINGLET_IO, "meter"));
   meter.read_joules = nullptr;
   meter.read_battery = [](void*, double* current, double* voltage, bool*) {
     return (*current = *voltage = 4000) > 0;
   };
-  must(measure());
+  require_ok(measure());
   EXPECT_TRUE(use.measured);
 
   const std::string profile = folder_ / "profile.json";
   const kinglet_tune_options tuning_options = {sizeof tuning_options, &meter, 4, KINGLET_GOAL_ENERGY};
   auto tuning = blank<kinglet_tuning>();
-  must(kinglet_tune(model_, profile.c_str(), &tuning_options, nullptr, nullptr, &tuning));
+  require_ok(kinglet_tune(model_, profile.c_str(), &tuning_options, nullptr, nullptr, &tuning));
   kinglet_model_options model_options = kinglet_default_model_options();
   model_options.profile = profile.c_str();
-  must(kinglet_model_close(model_));
-  must(kinglet_model_open(packed_path("tiny", "8").c_str(), &model_options, &model_));
+  require_ok(kinglet_model_close(model_));
+  require_ok(kinglet_model_open(packed_path("tiny", "8").c_str(), &model_options, &model_));
   auto info = blank<kinglet_model_info>();
-  must(kinglet_model_get_info(model_, &info));
+  require_ok(kinglet_model_get_info(model_, &info));
   EXPECT_TRUE(info.tuned);
 }
 

@@ -8,7 +8,7 @@ namespace {
 
 using runtime::Sequence;
 
-std::vector<float> after(Sequence& sequence, std::span<const Token> tokens) {
+std::vector<float> run_tokens(Sequence& sequence, std::span<const Token> tokens) {
   sequence.queue(tokens);
   while (sequence.pending() > 0 && !sequence.is_aborted())
     Sequence::step(1, [&](std::size_t) { return &sequence; });
@@ -18,19 +18,19 @@ std::vector<float> after(Sequence& sequence, std::span<const Token> tokens) {
 void expect_branches_equal_forks(const Model& model, const SessionOptions& options, int length, int more) {
   SCOPED_TRACE(length);
   Sequence trunk(runtime::Access::engine(model), options);
-  const std::vector<float> logits = after(trunk, random_tokens(length));
+  const std::vector<float> logits = run_tokens(trunk, random_tokens(length));
   Sequence first(trunk, more);
   Sequence second(trunk, more);
-  EXPECT_EQ(after(first, {}), logits);
+  EXPECT_EQ(run_tokens(first, {}), logits);
   for (Sequence* branch : {&first, &second}) {
     Sequence fork(trunk);
     const std::vector<Token> tokens = random_tokens(more, branch == &first ? 2 : 3);
     for (const auto part : {std::span(tokens).first(more - 1), std::span(tokens).last(1)})
-      EXPECT_EQ(after(*branch, part), after(fork, part));
+      EXPECT_EQ(run_tokens(*branch, part), run_tokens(fork, part));
   }
   Sequence fresh(runtime::Access::engine(model), options);
-  after(fresh, trunk.tokens());
-  EXPECT_EQ(after(trunk, random_tokens(2)), after(fresh, random_tokens(2)));
+  run_tokens(fresh, trunk.tokens());
+  EXPECT_EQ(run_tokens(trunk, random_tokens(2)), run_tokens(fresh, random_tokens(2)));
 }
 
 TEST(Branch, EqualsAForkAcrossBlocksAndSegments) {
@@ -49,11 +49,11 @@ TEST(Branch, EqualsAForkInEveryKindOfCache) {
 TEST(Branch, HoldsOnlyItsOwnTokensAndStopsPastThem) {
   const Model model = open_model("tiny", "8");
   Sequence trunk(runtime::Access::engine(model), {});
-  after(trunk, random_tokens(520));
+  run_tokens(trunk, random_tokens(520));
   Sequence branch(trunk, 10);
-  EXPECT_FALSE(after(branch, random_tokens(10)).empty());
+  EXPECT_FALSE(run_tokens(branch, random_tokens(10)).empty());
   EXPECT_LT(branch.cache_status().bytes, trunk.cache_status().bytes / 8);
-  EXPECT_TRUE(after(branch, random_tokens(1)).empty());
+  EXPECT_TRUE(run_tokens(branch, random_tokens(1)).empty());
   EXPECT_TRUE(branch.is_aborted());
 }
 

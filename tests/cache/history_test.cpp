@@ -23,8 +23,8 @@ class Saved {
   }
 
   // Does not verify the sections' checksums.
-  bool load_into(cache::Cache& cache, int length, int pinned = cache::kMinSinks) const {
-    return cache.load(format::Container(std::as_bytes(std::span(bytes)), "saved", kKind), length, pinned, {});
+  bool load_into(cache::Cache& cache, int length, int sinks = cache::kMinSinks) const {
+    return cache.load(format::Container(std::as_bytes(std::span(bytes)), "saved", kKind), length, sinks, {});
   }
 
   std::string bytes;
@@ -41,11 +41,11 @@ class History {
              {.head_size = 32,
               .key_heads = seed % 2 == 0 ? 8 : 3,  // with eight, one head is favored
               .group = seed % 2 == 0 ? 1 : 2,
-              .trained = pick(0, 1) == 0 ? 512 : 300,
+              .trained_context = pick(0, 1) == 0 ? 512 : 300,
               .context = pick(16, 300),
               .threads = pick(1, 2)},
              std::array{CachePolicy::tiered(), CachePolicy::merge(), CachePolicy::window()}[seed % 3]),
-        pinned_(pick(cache::kMinSinks, pick(0, 1) == 0 ? 12 : rig_.design().max_sinks())),
+        sinks_(pick(cache::kMinSinks, pick(0, 1) == 0 ? 12 : rig_.config().max_sinks())),
         bytes_(any_bytes()),
         cache_(fresh()) {}
 
@@ -57,11 +57,11 @@ class History {
       case 2:
         return resize();
       case 3:
-        return go_on_beside(cache_->clone(bytes_));
+        return continue_with_copy(cache_->clone(bytes_));
       case 4: {
         auto restored = rig_.make(bytes_);
-        ASSERT_TRUE(Saved(*cache_).load_into(*restored, cache_->length(), pinned_));
-        return go_on_beside(std::move(restored));
+        ASSERT_TRUE(Saved(*cache_).load_into(*restored, cache_->length(), sinks_));
+        return continue_with_copy(std::move(restored));
       }
       case 5:
         return adopt();
@@ -71,16 +71,16 @@ class History {
   }
 
  private:
-  int pick(int least, int most) { return least + static_cast<int>(random_() % (most - least + 1)); }
+  int pick(int min, int max) { return min + static_cast<int>(random_() % (max - min + 1)); }
 
   std::uint64_t any_bytes() {
-    const std::uint64_t least = rig_.design().min_bytes(pinned_);
-    return least + (rig_.design().max_bytes() - least) * pick(0, 8) / 8;
+    const std::uint64_t min = rig_.config().min_bytes(sinks_);
+    return min + (rig_.config().max_bytes() - min) * pick(0, 8) / 8;
   }
 
   std::unique_ptr<cache::Cache> fresh() const {
     auto cache = rig_.make(bytes_);
-    cache->set_sinks(pinned_);
+    cache->set_sinks(sinks_);
     return cache;
   }
 
@@ -89,7 +89,7 @@ class History {
     std::vector<float> outputs = rig_.feed(*cache_, tokens_, pick(1, 256));
     EXPECT_THAT(outputs, ::testing::Each(::testing::FloatNear(0, 10)));
     EXPECT_LE(cache_->status().bytes, bytes_);
-    if (is_as_fresh_) {
+    if (matches_fresh_) {
       EXPECT_EQ(outputs, rig_.feed(*fresh(), tokens_, pick(1, 256)));
     }
     return outputs;
@@ -100,10 +100,10 @@ class History {
     const auto length = static_cast<int>(tokens_.size());
     cache_->mark_reply(pick(0, 1) * length);
     const int left = cache_->rewind(length);
-    EXPECT_LE(length - left, rig_.design().graph->trained_context);
+    EXPECT_LE(length - left, rig_.config().graph->trained_context);
     EXPECT_LE(left, length);
-    EXPECT_GE(left, std::min(length, pinned_));
-    is_as_fresh_ = !cache_->status().compressed && (left <= pinned_ || is_as_fresh_);
+    EXPECT_GE(left, std::min(length, sinks_));
+    matches_fresh_ = !cache_->status().compressed && (left <= sinks_ || matches_fresh_);
     feed();
   }
 
@@ -114,10 +114,10 @@ class History {
     cache_->resize(bytes_);
     EXPECT_EQ(cache_->length(), length);
     EXPECT_LE(cache_->status().bytes, bytes_);
-    is_as_fresh_ = length <= pinned_;
+    matches_fresh_ = length <= sinks_;
   }
 
-  void go_on_beside(std::unique_ptr<cache::Cache> copy) {
+  void continue_with_copy(std::unique_ptr<cache::Cache> copy) {
     const std::vector<float> outputs = feed();
     EXPECT_EQ(rig_.feed(*copy, tokens_), outputs);
     EXPECT_EQ(Saved(*copy).bytes, Saved(*cache_).bytes);
@@ -127,19 +127,19 @@ class History {
   void adopt() {
     auto other = fresh();
     other->copy_prefix(*cache_, other->reusable_prefix(*cache_));
-    EXPECT_GE(other->length(), std::min(pinned_, cache_->length()));
+    EXPECT_GE(other->length(), std::min(sinks_, cache_->length()));
     cache_ = std::move(other);
-    is_as_fresh_ = true;
+    matches_fresh_ = true;
     feed();
   }
 
   std::mt19937 random_;
   Rig rig_;
-  int pinned_;
+  int sinks_;
   std::uint64_t bytes_;
   std::unique_ptr<cache::Cache> cache_;
   std::vector<int> tokens_;
-  bool is_as_fresh_ = true;
+  bool matches_fresh_ = true;
 };
 
 TEST(CacheHistory, KeepsItsInvariants) {
@@ -152,13 +152,13 @@ TEST(CacheHistory, KeepsItsInvariants) {
 
 // At every stage of compression, and whether or not the cache compressed while it held the secret.
 TEST(CacheHistory, RewoundTokensAreNotSaved) {
-  const Rig rig(tensor::choose_path(""), {.head_size = 32, .key_heads = 2, .trained = 512},
+  const Rig rig(tensor::choose_path(""), {.head_size = 32, .key_heads = 2, .trained_context = 512},
                 CachePolicy::tiered());
   for (const int kept : {100, 170, 250, 440, 700}) {
     for (const int secret_tokens : {3, 40, 450}) {
       const auto saved_after = [&](int secret) {
-        std::vector<int> tokens = counting(kept);
-        tokens.resize(kept + secret_tokens, Rig::kAsks + secret);
+        std::vector<int> tokens = iota_tokens(kept);
+        tokens.resize(kept + secret_tokens, Rig::kLookup + secret);
         const auto cache = rig.make(rig.bytes_for(192));
         rig.feed(*cache, tokens);
         cache->rewind(kept);
@@ -172,15 +172,15 @@ TEST(CacheHistory, RewoundTokensAreNotSaved) {
 TEST(CacheHistory, LoadsUnderAnotherPolicyBudgetAndContext) {
   const Rig source(tensor::choose_path(""), {}, CachePolicy::tiered());
   const auto original = source.make(source.bytes_for(512));
-  std::vector<int> tokens = counting(1200);
+  std::vector<int> tokens = iota_tokens(1200);
   source.feed(*original, tokens);
   const Saved saved(*original);
-  tokens.push_back(Rig::kAsks + tokens[1100]);
+  tokens.push_back(Rig::kLookup + tokens[1100]);
   for (const int context : {300, 1024}) {
     Rig rig(tensor::choose_path(""), {.context = context}, CachePolicy::window());
     const auto cache = rig.make();
     ASSERT_TRUE(saved.load_into(*cache, 1200));
-    rig.aim_at(100);
+    rig.set_lookup_distance(100);
     const std::vector<float> outputs = rig.feed(*cache, tokens);
     EXPECT_LT(relative_error(std::span(outputs).first(64), rig.value(tokens[1100], 0)), 0.25) << context;
   }
@@ -190,10 +190,10 @@ TEST(CacheHistory, LoadsUnderAnotherPolicyBudgetAndContext) {
 
 // A checksum guards against accidents, but anyone can compute one.
 TEST(CacheHistory, AnyChangedWordIsRefusedOrHarmless) {
-  const Rig rig(tensor::choose_path(""), {.head_size = 32, .trained = 256, .context = 200},
+  const Rig rig(tensor::choose_path(""), {.head_size = 32, .trained_context = 256, .context = 200},
                 CachePolicy::tiered());
   const auto original = rig.make();
-  rig.feed(*original, counting(400));
+  rig.feed(*original, iota_tokens(400));
   Saved saved(*original);
   const std::string whole = saved.bytes;
   int refused = 0;
@@ -204,7 +204,7 @@ TEST(CacheHistory, AnyChangedWordIsRefusedOrHarmless) {
       const auto cache = rig.make();
       const Result<bool> loaded = guarded([&] { return saved.load_into(*cache, 400); });
       if (loaded && *loaded) {
-        rig.feed(*cache, counting(420));
+        rig.feed(*cache, iota_tokens(420));
         cache->rewind(330);
       } else {
         ++refused;

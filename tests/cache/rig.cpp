@@ -31,7 +31,7 @@ std::uint64_t seed_of(int token, int head, int part) {
 
 graph::Graph one_layer(const RigShape& shape) {
   graph::Graph graph;
-  graph.trained_context = shape.trained;
+  graph.trained_context = shape.trained_context;
   graph.ops = {{.kind = graph::OpKind::kEmbed},
                {.kind = graph::OpKind::kRope, .rope = 0},
                {.kind = graph::OpKind::kAttention, .inputs = {1, 1, 0}}};
@@ -52,7 +52,7 @@ void append(std::vector<float>& to, const std::vector<float>& more) {
 
 }  // namespace
 
-std::vector<int> counting(int count) {
+std::vector<int> iota_tokens(int count) {
   std::vector<int> tokens(count);
   std::iota(tokens.begin(), tokens.end(), 1);
   return tokens;
@@ -66,32 +66,34 @@ Rig::Rig(const kernels::Kernels& path, const RigShape& shape, std::shared_ptr<co
   quantize::Samples values{width, {}};
   std::vector<int> positions(128);
   std::iota(positions.begin(), positions.end(), 0);
-  aim_ = 60;
+  lookup_distance_ = 60;
   for (const int position : positions) {
     for (int head = 0; head < shape.key_heads; ++head) {
-      const int asking = head == shape.seeking_head && position >= aim_ ? kAsks + position - aim_ : position;
-      append(keys.values, turned(key(position, head), position));
+      const int query_token = head == shape.retrieval_head && position >= lookup_distance_
+                                  ? kLookup + position - lookup_distance_
+                                  : position;
+      append(keys.values, with_rope(key(position, head), position));
       append(values.values, value(position, head));
       for (int member = 0; member < shape.group; ++member)
-        append(queries.values, turned(query(asking, head, member), position));
+        append(queries.values, with_rope(query(query_token, head, member), position));
     }
   }
   profile_ = quantize::profile_attention(path, graph_, 0, {queries, keys, values, positions});
   profiles_[0] = profile_.data();
-  design_ = {&path, &graph_, profiles_, &workers_, std::move(policy), shape.context};
+  config_ = {&path, &graph_, profiles_, &workers_, std::move(policy), shape.context};
 }
 
 std::unique_ptr<cache::Cache> Rig::make(std::uint64_t bytes) const {
-  return cache::make_cache(design_, std::min(bytes, design_.max_bytes()));
+  return cache::make_cache(config_, std::min(bytes, config_.max_bytes()));
 }
 
 std::uint64_t Rig::bytes_for(int tokens) const {
-  cache::CacheConfig design = design_;
-  design.context = tokens;
-  return design.max_bytes();
+  cache::CacheConfig config = config_;
+  config.context = tokens;
+  return config.max_bytes();
 }
 
-std::vector<float> Rig::turned(std::vector<float> vector, int position) const {
+std::vector<float> Rig::with_rope(std::vector<float> vector, int position) const {
   const int half = shape_.head_size / 2;
   for (int pair = 0; pair < half; ++pair) {
     const double angle = double{graph_.ropes[0][pair]} * position;
@@ -104,26 +106,28 @@ std::vector<float> Rig::turned(std::vector<float> vector, int position) const {
 }
 
 std::vector<float> Rig::key(int token, int head) const {
-  std::vector<float> key = noise(shape_.head_size, seed_of(token % kEchoes, head, 0));
+  std::vector<float> key = noise(shape_.head_size, seed_of(token % kSameKey, head, 0));
   key[shape_.head_size * 3 / 8] += shape_.key_bias;
   return key;
 }
 
 std::vector<float> Rig::value(int token, int head) const {
   std::vector<float> value = noise(shape_.head_size, seed_of(token, head, 1));
-  value[0] += token >= kLoud ? 100 : 2;
+  value[0] += token >= kLargeValue ? 100 : 2;
   return value;
 }
 
 std::vector<float> Rig::query(int token, int head, int member) const {
-  const bool asks = token >= kAsks && token < kEchoes;
-  std::vector<float> query = asks ? turned(noise(shape_.head_size, seed_of(token - kAsks, head, 0)), -aim_)
-                                  : noise(shape_.head_size, seed_of(token, head, 2 + member));
-  for (float& channel : query) channel *= asks ? 3 : 1.5F;
+  const bool is_lookup = token >= kLookup && token < kSameKey;
+  std::vector<float> query =
+      is_lookup ? with_rope(noise(shape_.head_size, seed_of(token - kLookup, head, 0)), -lookup_distance_)
+                : noise(shape_.head_size, seed_of(token, head, 2 + member));
+  for (float& channel : query) channel *= is_lookup ? 3 : 1.5F;
   return query;
 }
 
-std::vector<float> Rig::attend(graph::AttentionState& state, int token, int position, bool wanted) const {
+std::vector<float> Rig::attend(graph::AttentionState& state, int token, int position,
+                               bool needs_output) const {
   std::vector<float> angles(shape_.head_size);
   graph::write_angles(graph_, position, angles.data());
   const int channels = graph::channels_of(graph_.layers[0].attention);
@@ -135,10 +139,11 @@ std::vector<float> Rig::attend(graph::AttentionState& state, int token, int posi
     queries->count = shape_.group;
     for (int member = 0; member < shape_.group; ++member) {
       queries->positions[member] = position;
-      state.set_query(*queries, member, turned(query(token, head, member), position).data(), angles.data());
+      state.set_query(*queries, member, with_rope(query(token, head, member), position).data(),
+                      angles.data());
       state.record_query(*queries, member, member);
     }
-    if (!wanted) continue;
+    if (!needs_output) continue;
     std::vector<float> total(shape_.group * stride);
     std::vector<float> next(total.size());
     for (int segment = 0; segment < state.segments(head, position); ++segment) {
@@ -158,12 +163,12 @@ std::vector<float> Rig::feed(cache::Cache& cache, std::span<const int> tokens, i
   std::vector<float> out;
   while (cache.length() < length) {
     const int first = cache.length();
-    const int room = cache.make_room();
-    if (room < 1) throw std::logic_error("the cache has no room");
-    cache.extend(std::min({room, chunk, length - first}));
+    const int free_slots = cache.make_room();
+    if (free_slots < 1) throw std::logic_error("the cache has no room");
+    cache.extend(std::min({free_slots, chunk, length - first}));
     for (int position = first; position < cache.length(); ++position) {
       for (int head = 0; head < shape_.key_heads; ++head)
-        state.append(position, head, turned(key(tokens[position], head), position).data(),
+        state.append(position, head, with_rope(key(tokens[position], head), position).data(),
                      value(tokens[position], head).data());
       const bool is_last = position + 1 == length;
       if (is_last || cache::is_sampled(position)) out = attend(state, tokens[position], position, is_last);
@@ -177,23 +182,24 @@ std::vector<float> Rig::expected(std::span<const int> tokens, FunctionRef<int(in
   std::vector<float> out;
   for (int head = 0; head < shape_.key_heads; ++head) {
     for (int member = 0; member < shape_.group; ++member) {
-      const std::vector<float> asking = query(tokens.back(), head, member);
+      const std::vector<float> last_query = query(tokens.back(), head, member);
       std::vector<double> scores(length, -1e30);
       for (int position = 0; position < length; ++position) {
         const int back = distance ? distance(position) : length - 1 - position;
         if (back < 0) continue;
-        const std::vector<float> seen = turned(key(tokens[position], head), -back);
-        scores[position] = graph_.layers[0].attention.scale *
-                           std::inner_product(seen.begin(), seen.end(), asking.begin(), 0.0);
+        const std::vector<float> rotated_key = with_rope(key(tokens[position], head), -back);
+        scores[position] =
+            graph_.layers[0].attention.scale *
+            std::inner_product(rotated_key.begin(), rotated_key.end(), last_query.begin(), 0.0);
       }
       const double top = std::ranges::max(scores);
       double total = 0;
       for (double& score : scores) total += score = std::exp(score - top);
       std::vector<float> sum(shape_.head_size);
       for (int position = 0; position < length; ++position) {
-        const std::vector<float> own = value(tokens[position], head);
+        const std::vector<float> slot_value = value(tokens[position], head);
         for (int channel = 0; channel < shape_.head_size; ++channel)
-          sum[channel] += static_cast<float>(scores[position] / total) * own[channel];
+          sum[channel] += static_cast<float>(scores[position] / total) * slot_value[channel];
       }
       append(out, sum);
     }

@@ -13,10 +13,10 @@ struct RigShape {
   int head_size = 64;
   int key_heads = 1;
   int group = 2;
-  int trained = 1024;
+  int trained_context = 1024;
   int context = 1024;
-  float key_bias = 0;     // on one low-frequency channel, before RoPE
-  int seeking_head = -1;  // the head that attends to distant tokens during calibration
+  float key_bias = 0;       // on one low-frequency channel, before RoPE
+  int retrieval_head = -1;  // the head that attends to distant tokens during calibration
   int threads = 1;
 };
 
@@ -27,7 +27,7 @@ class Rig {
   Rig(const Rig&) = delete;
   Rig& operator=(const Rig&) = delete;
 
-  const cache::CacheConfig& design() const { return design_; }
+  const cache::CacheConfig& config() const { return config_; }
   std::unique_ptr<cache::Cache> make(std::uint64_t bytes = UINT64_MAX) const;
   std::uint64_t bytes_for(int tokens) const;  // uncompressed
 
@@ -38,19 +38,19 @@ class Rig {
                               FunctionRef<int(int position)> distance = {}) const;
 
   // The queries of token kLookup + t single out token t's key, if that is `distance` positions back.
-  static constexpr int kAsks = 1'000'000;
-  void aim_at(int distance) { aim_ = distance; }
+  static constexpr int kLookup = 1'000'000;
+  void set_lookup_distance(int distance) { lookup_distance_ = distance; }
   // Token kSameKey + t has token t's key and another value.
-  static constexpr int kEchoes = 2'000'000;
+  static constexpr int kSameKey = 2'000'000;
   // Tokens from this one on have values of about 100.
-  static constexpr int kLoud = 4'000'000;
+  static constexpr int kLargeValue = 4'000'000;
   std::vector<float> value(int token, int head) const;
 
  private:
-  std::vector<float> turned(std::vector<float> vector, int position) const;
+  std::vector<float> with_rope(std::vector<float> vector, int position) const;
   std::vector<float> key(int token, int head) const;
   std::vector<float> query(int token, int head, int member) const;
-  std::vector<float> attend(graph::AttentionState& state, int token, int position, bool wanted) const;
+  std::vector<float> attend(graph::AttentionState& state, int token, int position, bool needs_output) const;
 
   const kernels::Kernels& path_;
   RigShape shape_;
@@ -58,11 +58,11 @@ class Rig {
   std::vector<float> profile_;
   const float* profiles_[1];
   Workers workers_;
-  cache::CacheConfig design_;
-  int aim_ = 0;
+  cache::CacheConfig config_;
+  int lookup_distance_ = 0;
 };
 
 // 1, 2, 3 and so on.
-std::vector<int> counting(int count);
+std::vector<int> iota_tokens(int count);
 
 }  // namespace kinglet::testing

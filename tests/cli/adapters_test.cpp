@@ -80,10 +80,10 @@ TEST_F(AdapterCommands, SayWhenASessionWasSavedUnderOthers) {
 }
 
 TEST_F(AdapterCommands, ConvertBothWays) {
-  const std::string rounded = home_ / "rounded";
-  const Json report = run_json({"convert-adapter", packed_, "--adapter", attention_, "-o", rounded});
-  EXPECT_EQ(report.at("bytes"), content_of(rounded).size());
-  EXPECT_EQ(run_json({"convert-adapter", packed_, "--adapter", rounded, "-o", home_ / "peft"}).at("format"),
+  const std::string quantized = home_ / "rounded";
+  const Json report = run_json({"convert-adapter", packed_, "--adapter", attention_, "-o", quantized});
+  EXPECT_EQ(report.at("bytes"), content_of(quantized).size());
+  EXPECT_EQ(run_json({"convert-adapter", packed_, "--adapter", quantized, "-o", home_ / "peft"}).at("format"),
             "peft");
   for (const std::filesystem::path& path : {home_ / "rounded", home_ / "peft"}) {
     EXPECT_LT(relative_error(own_logits(library_, {{unwrap(Adapter::open(library_, path))}}),

@@ -58,7 +58,7 @@ class Commands : public ProgramTest {
     return finish(unwrap(session.generate(unwrap(library_.tokenize(text)), options)));
   }
 
-  static Json essence(const Json& reply) {
+  static Json key_fields(const Json& reply) {
     return {
         {"text", reply.at("text")}, {"ids", reply.at("ids")}, {"prompt_tokens", reply.at("prompt_tokens")}};
   }
@@ -122,24 +122,25 @@ TEST_F(Commands, AFailedWriteIsAFailure) {
 TEST_F(Commands, ChatAnswersOneMessage) {
   const Json expected = answer({{"user", "- Hello"}});
   const Json reply = run_json(greedy("chat", {"-p", "- Hello"}));
-  EXPECT_EQ(essence(reply), expected);
+  EXPECT_EQ(key_fields(reply), expected);
   EXPECT_EQ(reply.at("finish_reason"), "length");
   EXPECT_EQ(reply.at("reused_tokens"), 0);
   EXPECT_GT(reply.at("decode_tokens_per_s"), 0);
   EXPECT_EQ(run(greedy("chat", {"-p", "- Hello"})).out, expected["text"].get<std::string>() + "\n");
-  EXPECT_EQ(essence(run_json(greedy("chat", {"-p", "", "--system", "Be brief."}))),
+  EXPECT_EQ(key_fields(run_json(greedy("chat", {"-p", "", "--system", "Be brief."}))),
             answer({{"system", "Be brief."}, {"user", ""}}));
 }
 
 TEST_F(Commands, ChatAnswersAFileOfMessages) {
   const std::string path = file("chat.json", R"([{"role": "system", "content": "S"},
       {"role": "user", "content": "A"}, {"role": "assistant", "content": "B"}, {"role": "user", "content": "C"}])");
-  EXPECT_EQ(essence(run_json(greedy("chat", {"--messages", path}))),
+  EXPECT_EQ(key_fields(run_json(greedy("chat", {"--messages", path}))),
             answer({{"system", "S"}, {"user", "A"}, {"assistant", "B"}, {"user", "C"}}));
   EXPECT_TRUE(refused(run(greedy("chat", {"--messages", path, "--system", "T"})), "has a system message"));
   const std::string top =
       file("top.json", R"({"system": "S", "messages": [{"role": "user", "content": "A"}]})");
-  EXPECT_EQ(essence(run_json(greedy("chat", {"--messages", top}))), answer({{"system", "S"}, {"user", "A"}}));
+  EXPECT_EQ(key_fields(run_json(greedy("chat", {"--messages", top}))),
+            answer({{"system", "S"}, {"user", "A"}}));
   EXPECT_TRUE(refused(run(greedy("chat", {}), std::string("h\0i\0\n\0", 6)), "UTF-16"));
 }
 
@@ -170,13 +171,13 @@ TEST_F(Commands, PipedChatKeepsItsHistoryUntilNew) {
   EXPECT_EQ(outcome.err, "");
   const std::vector<Json> replies = replies_in(outcome.out);
   ASSERT_EQ(replies.size(), 4U);
-  EXPECT_EQ(essence(replies[0]), answer({{"system", "S"}, {"user", "A"}}));
+  EXPECT_EQ(key_fields(replies[0]), answer({{"system", "S"}, {"user", "A"}}));
   EXPECT_EQ(
-      essence(replies[1]),
+      key_fields(replies[1]),
       answer({{"system", "S"}, {"user", "A"}, {"assistant", replies[0]["text"]}, {"user", "/usr/bin?"}}));
   EXPECT_GT(replies[1]["reused_tokens"], 0);
-  EXPECT_EQ(essence(replies[2]), essence(replies[1]));
-  EXPECT_EQ(essence(replies[3]), essence(replies[0]));
+  EXPECT_EQ(key_fields(replies[2]), key_fields(replies[1]));
+  EXPECT_EQ(key_fields(replies[3]), key_fields(replies[0]));
 }
 
 TEST_F(Commands, ChatGoesOnAfterABadLine) {
@@ -186,7 +187,7 @@ TEST_F(Commands, ChatGoesOnAfterABadLine) {
     EXPECT_THAT(outcome.err, HasSubstr(words));
   const std::vector<Json> replies = replies_in(outcome.out);
   ASSERT_EQ(replies.size(), 2U);
-  EXPECT_EQ(essence(replies[0]), answer({{"user", "A"}}));
+  EXPECT_EQ(key_fields(replies[0]), answer({{"user", "A"}}));
   EXPECT_GT(replies[1]["prompt_tokens"], replies[0]["prompt_tokens"]);
 }
 
@@ -196,18 +197,18 @@ TEST_F(Commands, ChatResumesFromItsSessionFile) {
   std::vector<Message> history = {
       {"system", "S"}, {"user", "A"}, {"assistant", first["text"]}, {"user", "B"}};
   const Json second = run_json(greedy("chat", {"-p", "B", "--session", path}));
-  EXPECT_EQ(essence(second), answer(history));
+  EXPECT_EQ(key_fields(second), answer(history));
   EXPECT_GE(second["reused_tokens"], first["prompt_tokens"]);
   EXPECT_EQ(second["rebuilt"], false);
 
   history[0].content = "T";
   const Outcome retried = run(greedy("chat", {"--json", "--system", "T", "--session", path}), "/retry\n");
-  EXPECT_EQ(essence(Json::parse(retried.out)), answer(history));
+  EXPECT_EQ(key_fields(Json::parse(retried.out)), answer(history));
 
   const std::string messages =
       file("chat.json", R"([{"role": "system", "content": "T"}, {"role": "user", "content": "Secret"}])");
   const Json replaced = run_json(greedy("chat", {"--messages", messages, "--session", path}));
-  EXPECT_EQ(essence(replaced), answer({{"system", "T"}, {"user", "Secret"}}));
+  EXPECT_EQ(key_fields(replaced), answer({{"system", "T"}, {"user", "Secret"}}));
   EXPECT_GT(replaced["reused_tokens"], 0);
   EXPECT_THAT(read_file(path, 1'000'000), HasSubstr("Secret"));
   run(greedy("chat", {"--session", path}), "/new\n");
@@ -275,7 +276,7 @@ TEST_F(Commands, CtrlCCancelsOneReply) {
   EXPECT_EQ(status, 0);
   ASSERT_EQ(replies.size(), 2U);
   EXPECT_EQ(replies[0]["finish_reason"], "cancelled");
-  EXPECT_EQ(essence(replies[1]), answer({{"user", "A"}}));
+  EXPECT_EQ(key_fields(replies[1]), answer({{"user", "A"}}));
 }
 
 TEST_F(Commands, ChatOnATerminalOutlivesCtrlC) {
@@ -297,8 +298,8 @@ TEST_F(Commands, ChatOnATerminalOutlivesCtrlC) {
 
 TEST_F(Commands, GenerateContinuesTheTextItself) {
   const Json expected = continuation("One\ntwo", kGreedy);
-  EXPECT_EQ(essence(run_json(greedy("generate", {"-p", "One\ntwo"}))), expected);
-  EXPECT_EQ(essence(run_json(greedy("generate", {"--file", file("in.txt", "\xEF\xBB\xBFOne\r\ntwo")}))),
+  EXPECT_EQ(key_fields(run_json(greedy("generate", {"-p", "One\ntwo"}))), expected);
+  EXPECT_EQ(key_fields(run_json(greedy("generate", {"--file", file("in.txt", "\xEF\xBB\xBFOne\r\ntwo")}))),
             expected);
   EXPECT_TRUE(refused(run(greedy("generate", {"--file", file("in.txt", long_text("\n")), "--context", "8"})),
                       "in.txt"));
@@ -312,9 +313,9 @@ TEST_F(Commands, GeneratePassesOnTheSamplingOptions) {
                                 .repetition_penalty = 1.5F,
                                 .seed = 7,
                                 .max_tokens = 20};
-  EXPECT_EQ(essence(run_json({"generate", packed_, "-p", "One", "--temperature", "2", "--top-k", "90",
-                              "--top-p", "0.9", "--min-p", "0.01", "--repetition-penalty", "1.5", "--seed",
-                              "7", "--max-tokens", "20"})),
+  EXPECT_EQ(key_fields(run_json({"generate", packed_, "-p", "One", "--temperature", "2", "--top-k", "90",
+                                 "--top-p", "0.9", "--min-p", "0.01", "--repetition-penalty", "1.5", "--seed",
+                                 "7", "--max-tokens", "20"})),
             continuation("One", options));
 }
 
@@ -355,7 +356,7 @@ TEST_F(Commands, InfoFollowsTheOptions) {
 TEST_F(Commands, OpenmpChangesNothingOrIsRefused) {
   const Words words = greedy("generate", {"-p", "One", "--threads", "2", "--openmp"});
   if (openmp_threads()) {
-    EXPECT_EQ(essence(run_json(words)), continuation("One", kGreedy));
+    EXPECT_EQ(key_fields(run_json(words)), continuation("One", kGreedy));
   } else {
     EXPECT_TRUE(refused(run(words), "no OpenMP"));
   }
@@ -394,11 +395,12 @@ TEST_F(Commands, PerplexityComparesWithAFloatReference) {
   EXPECT_FALSE(exact.contains("kl"));
   EXPECT_EQ(exact.at("windows"), 2);
   EXPECT_GT(exact.at("bits_per_byte"), 0);
-  const Json rounded = run_json({"eval", "perplexity", model_, "--text", file("crlf.txt", long_text("\r\n")),
-                                 "--context", "32", "--windows", "2", "--reference", model_});
-  EXPECT_EQ(rounded.at("reference_perplexity"), exact.at("perplexity"));
-  EXPECT_GT(rounded.at("kl"), 0);
-  EXPECT_LE(rounded.at("top1"), 1);
+  const Json quantized =
+      run_json({"eval", "perplexity", model_, "--text", file("crlf.txt", long_text("\r\n")), "--context",
+                "32", "--windows", "2", "--reference", model_});
+  EXPECT_EQ(quantized.at("reference_perplexity"), exact.at("perplexity"));
+  EXPECT_GT(quantized.at("kl"), 0);
+  EXPECT_LE(quantized.at("top1"), 1);
   EXPECT_TRUE(refused(run({"eval", "perplexity", packed_, "--text", file("short.txt", "Hi")}), "short.txt"));
 }
 

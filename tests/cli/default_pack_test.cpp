@@ -80,20 +80,21 @@ TEST_F(DefaultPack, FitsTheMemoryThatARefusalNames) {
   const Outcome refusal = info_within("1MB");
   ASSERT_TRUE(refused(refusal, "takes a budget of"));
   EXPECT_THAT(packs(), IsEmpty());
-  const std::uint64_t least = named_budget(refusal);
+  const std::uint64_t min_budget = named_budget(refusal);
 
-  const Outcome tight = info_within(std::to_string(least));
+  const Outcome tight = info_within(std::to_string(min_budget));
   ASSERT_EQ(tight.status, 0) << tight.err;
   EXPECT_THAT(tight.err, HasSubstr("to leave room in --memory"));
   const Outcome roomy = info_within(std::to_string(named_budget(tight) + 200));
   EXPECT_EQ(roomy.err, "");
   EXPECT_GT(bytes_of(roomy), bytes_of(tight));
   EXPECT_EQ(run_json({"info", copy_.folder()}).at("bytes"), bytes_of(roomy));
-  EXPECT_EQ(bytes_of(info_within(std::to_string(least))), bytes_of(tight));
+  EXPECT_EQ(bytes_of(info_within(std::to_string(min_budget))), bytes_of(tight));
   EXPECT_THAT(packs(), SizeIs(2));
-  EXPECT_EQ(run({"chat", copy_.folder(), "-p", "Hi", "--max-tokens", "2", "--memory", std::to_string(least)})
-                .status,
-            0);
+  EXPECT_EQ(
+      run({"chat", copy_.folder(), "-p", "Hi", "--max-tokens", "2", "--memory", std::to_string(min_budget)})
+          .status,
+      0);
 }
 
 TEST_F(DefaultPack, ABudgetThatGivenBitsCannotFitIsRefusedBeforePacking) {

@@ -42,8 +42,8 @@ class Hub : public Sandbox {
     return throws([] { fetch(); }, code, words);
   }
 
-  void spoil_weights(const std::function<void(MockResponse&)>& change) {
-    hub_.spoil([change](const MockRequest& request, MockResponse& response) {
+  void alter_weights(const std::function<void(MockResponse&)>& change) {
+    hub_.set_response_hook([change](const MockRequest& request, MockResponse& response) {
       if (request.gets(kWeights)) change(response);
     });
   }
@@ -71,7 +71,7 @@ class Hub : public Sandbox {
 
   bool fetches_the_weights() const { return content_of(fetch() / kWeights) == weights_; }
 
-  void expect_nothing_trusted() {
+  void expect_nothing_cached() {
     EXPECT_FALSE(fs::exists(blob()));
     set_variable("HF_HUB_OFFLINE", "1");
     EXPECT_TRUE(fetch_fails(ErrorCode::kNotFound, "HF_HUB_OFFLINE"));
@@ -109,7 +109,7 @@ TEST_F(Hub, ACachedModelMakesNoRequest) {
 TEST_F(Hub, TheTokenizerComesWithoutWeights) {
   fetch({.weights = false});
   EXPECT_THAT(downloads(), ElementsAre("config.json", "tokenizer.json"));
-  expect_nothing_trusted();
+  expect_nothing_cached();
   EXPECT_TRUE(fetches_the_weights());
 }
 
@@ -123,10 +123,10 @@ TEST_F(Hub, CompletesAnotherProgramsSnapshotIfItCan) {
   const fs::path snapshot = fetch();
   fs::remove(snapshot / "chat_template.jinja");
   hub_.take_requests();
-  hub_.spoil([](const MockRequest&, MockResponse& response) { response.status = 503; });
+  hub_.set_response_hook([](const MockRequest&, MockResponse& response) { response.status = 503; });
   EXPECT_EQ(fetch(), snapshot);
   EXPECT_EQ(hub_.take_requests().size(), 1U);
-  hub_.spoil({});
+  hub_.set_response_hook({});
   EXPECT_EQ(content_of(fetch() / "chat_template.jinja"), "template");
 }
 
@@ -166,17 +166,17 @@ TEST_F(Hub, StoresAnEmptyFile) {
 }
 
 TEST_F(Hub, ResumesAsOftenAsItGetsFurther) {
-  spoil_weights([](MockResponse& response) { response.body = response.body.substr(0, 20'000); });
+  alter_weights([](MockResponse& response) { response.body = response.body.substr(0, 20'000); });
   EXPECT_TRUE(fetches_the_weights());
   EXPECT_THAT(weight_ranges(),
               ElementsAre("", "bytes=20000-", "bytes=40000-", "bytes=60000-", "bytes=80000-"));
 }
 
 TEST_F(Hub, ALaterRunResumesACutDownload) {
-  spoil_weights([](MockResponse& response) { response.body.resize(response.status == 200 ? 500 : 0); });
+  alter_weights([](MockResponse& response) { response.body.resize(response.status == 200 ? 500 : 0); });
   EXPECT_TRUE(fetch_fails(ErrorCode::kIo, "was cut. Check the network and run the command again to resume"));
-  expect_nothing_trusted();
-  hub_.spoil({});
+  expect_nothing_cached();
+  hub_.set_response_hook({});
   hub_.take_requests();
   EXPECT_TRUE(fetches_the_weights());
   EXPECT_THAT(weight_ranges(), ElementsAre("bytes=500-"));
@@ -191,7 +191,7 @@ TEST_F(Hub, StartsOverIfTheServerIgnoresOrMisreadsRange) {
   for (const MockResponse& answer : answers) {
     fs::remove_all(cache());
     leave_incomplete(weights_.substr(0, 500));
-    spoil_weights([&](MockResponse& response) {
+    alter_weights([&](MockResponse& response) {
       if (response.status == 206) response = answer;
     });
     EXPECT_TRUE(fetches_the_weights()) << answer.status;
@@ -209,9 +209,9 @@ TEST_F(Hub, RefusesABodyOfTheWrongLength) {
       {{200, {}, weights_ + "more"}, "more than its 100,000 bytes"},
       {{200, {}, "short"}, "was cut"}};
   for (const auto& answer : answers) {
-    spoil_weights([&](MockResponse& response) { response = answer.first; });
+    alter_weights([&](MockResponse& response) { response = answer.first; });
     EXPECT_TRUE(fetch_fails(ErrorCode::kIo, answer.second));
-    expect_nothing_trusted();
+    expect_nothing_cached();
   }
 }
 
@@ -229,14 +229,14 @@ TEST_F(Hub, KnowsTheHashesThatETagsAre) {
 }
 
 TEST_F(Hub, RefusesADamagedBodyOfTheRightLength) {
-  spoil_weights([](MockResponse& response) { response.body.replace(8192, 4096, 4096, '\0'); });
+  alter_weights([](MockResponse& response) { response.body.replace(8192, 4096, 4096, '\0'); });
   EXPECT_TRUE(fetch_fails(ErrorCode::kDamaged, "does not match the SHA-256"));
   EXPECT_THAT(weight_ranges(), ElementsAre("", ""));
   EXPECT_THAT(files_in(cache(), ".incomplete"), IsEmpty());
-  expect_nothing_trusted();
+  expect_nothing_cached();
 
   fs::remove_all(cache());
-  hub_.spoil([](const MockRequest& request, MockResponse& response) {
+  hub_.set_response_hook([](const MockRequest& request, MockResponse& response) {
     if (request.gets("config.json")) response.body = "confog";
   });
   EXPECT_TRUE(fetch_fails(ErrorCode::kDamaged, "does not match the SHA-1"));
@@ -256,8 +256,8 @@ TEST_F(Hub, DownloadsAgainWhatAnEarlierRunLeftDamaged) {
 }
 
 TEST_F(Hub, WaitsAsLongAsTheServerAsks) {
-  hub_.spoil([opens = std::optional<std::chrono::steady_clock::time_point>()](
-                 const MockRequest&, MockResponse& response) mutable {
+  hub_.set_response_hook([opens = std::optional<std::chrono::steady_clock::time_point>()](
+                             const MockRequest&, MockResponse& response) mutable {
     const auto now = std::chrono::steady_clock::now();
     if (!opens) opens = now + std::chrono::seconds(1);
     if (now < *opens) response = {429, {{"Retry-After", "1"}}};
@@ -271,19 +271,20 @@ TEST_F(Hub, SaysHowLongAWaitIsIfItIsTooLong) {
       {429, {{"RateLimit", "\"resolvers\";r=0;t=7200"}}},
       {503, {{"Retry-After", "Mon, 01 Jan 2024 14:00:00 GMT"}, {"Date", "Mon, 01 Jan 2024 12:00:00 GMT"}}}};
   for (const MockResponse& answer : answers) {
-    hub_.spoil([&](const MockRequest&, MockResponse& response) { response = answer; });
+    hub_.set_response_hook([&](const MockRequest&, MockResponse& response) { response = answer; });
     EXPECT_TRUE(fetch_fails(ErrorCode::kIo, "Wait 7,200 seconds"));
     EXPECT_EQ(hub_.take_requests().size(), 1U);
   }
-  hub_.spoil([](const MockRequest&, MockResponse& response) { response = {429, {{"Retry-After", "soon"}}}; });
+  hub_.set_response_hook(
+      [](const MockRequest&, MockResponse& response) { response = {429, {{"Retry-After", "soon"}}}; });
   EXPECT_TRUE(fetch_fails(ErrorCode::kIo, "(rate limit). Wait a few minutes"));
 }
 
 TEST_F(Hub, RetriesABusyServerAFewTimes) {
-  spoil_weights([](MockResponse& response) { response = {503, {}, "busy"}; });
+  alter_weights([](MockResponse& response) { response = {503, {}, "busy"}; });
   EXPECT_TRUE(fetch_fails(ErrorCode::kIo, "answered 503"));
   EXPECT_EQ(weight_ranges().size(), 4U);
-  hub_.spoil([count = 0](const MockRequest&, MockResponse& response) mutable {
+  hub_.set_response_hook([count = 0](const MockRequest&, MockResponse& response) mutable {
     if (++count % 2 == 1) response = {429, {}, "slow down"};
   });
   EXPECT_TRUE(fetches_the_weights());
@@ -293,7 +294,8 @@ TEST_F(Hub, ExplainsARefusalWithoutRetrying) {
   const std::map<int, std::string> remedies = {
       {401, "set HF_TOKEN"}, {403, "Ask for access"}, {404, "no such model"}};
   for (const auto& remedy : remedies) {
-    hub_.spoil([&](const MockRequest&, MockResponse& response) { response.status = remedy.first; });
+    hub_.set_response_hook(
+        [&](const MockRequest&, MockResponse& response) { response.status = remedy.first; });
     EXPECT_TRUE(fetch_fails(ErrorCode::kNotFound, remedy.second));
     EXPECT_EQ(hub_.take_requests().size(), 1U);
   }
@@ -310,20 +312,20 @@ TEST_F(Hub, AFullDiskLeavesADownloadToResume) {
     const FileSizeLimit limit(30'000);
     EXPECT_TRUE(fetch_fails(ErrorCode::kIo, "Make room"));
   }
-  expect_nothing_trusted();
+  expect_nothing_cached();
   EXPECT_TRUE(fetches_the_weights());
   EXPECT_THAT(weight_ranges(), ElementsAre("", "bytes=30000-"));
 }
 
 TEST_F(Hub, AnInterruptEndsTheDownload) {
   const cli::CatchInterrupts catching;
-  spoil_weights([](MockResponse& response) {
+  alter_weights([](MockResponse& response) {
     response.body.resize(10);
     std::raise(SIGINT);
   });
   EXPECT_TRUE(fetch_fails(ErrorCode::kCancelled, "interrupted"));
   cli::clear_interrupt();
-  expect_nothing_trusted();
+  expect_nothing_cached();
 }
 
 TEST_F(Hub, TwoRunsAtOnceDownloadAFileOnce) {
@@ -337,7 +339,7 @@ TEST_F(Hub, TheTokenStaysWithTheEndpoint) {
   MockHub storage;
   storage.put(kWeights, weights_);
   set_variable("HF_TOKEN", "hf_example");
-  hub_.spoil([&](const MockRequest& request, MockResponse& response) {
+  hub_.set_response_hook([&](const MockRequest& request, MockResponse& response) {
     if (request.file() != kWeights) return;
     response = {302,
                 {{"Location", storage.url() + request.path},
@@ -358,7 +360,7 @@ TEST_F(Hub, TheTokenStaysWithTheEndpoint) {
 
 // The hub redirects small files within itself, and that redirect does not give their size.
 TEST_F(Hub, FollowsRelativeRedirects) {
-  hub_.spoil([](const MockRequest& request, MockResponse& response) {
+  hub_.set_response_hook([](const MockRequest& request, MockResponse& response) {
     if (response.status != 200 || request.path.find("/moved/") != std::string::npos) return;
     response = {307,
                 {{"Location", "moved/" + request.file()},
@@ -371,12 +373,12 @@ TEST_F(Hub, FollowsRelativeRedirects) {
 }
 
 TEST_F(Hub, RefusesEndlessRedirectsAndOtherProtocols) {
-  hub_.spoil([](const MockRequest& request, MockResponse& response) {
+  hub_.set_response_hook([](const MockRequest& request, MockResponse& response) {
     response = {302, {{"Location", request.path}}};
   });
   EXPECT_TRUE(fetch_fails(ErrorCode::kDamaged, "redirects more than"));
   write_file(home_ / "local", "text");
-  hub_.spoil([&](const MockRequest&, MockResponse& response) {
+  hub_.set_response_hook([&](const MockRequest&, MockResponse& response) {
     response = {302, {{"Location", "file://" + (home_ / "local").string()}}};
   });
   EXPECT_TRUE(fetch_fails(ErrorCode::kDamaged, "not HTTPS"));
@@ -386,12 +388,13 @@ TEST_F(Hub, NamesFromTheServerCannotLeaveTheCache) {
   for (const char* header : {"ETag", "X-Repo-Commit"}) {
     for (const std::string& value :
          Strings{"../../../out", (home_ / "out").string(), "..", "a.incomplete", ""}) {
-      hub_.spoil([=](const MockRequest&, MockResponse& response) { response.headers[header] = value; });
+      hub_.set_response_hook(
+          [=](const MockRequest&, MockResponse& response) { response.headers[header] = value; });
       EXPECT_TRUE(fetch_fails(ErrorCode::kDamaged, "no usable")) << header << value;
     }
   }
   EXPECT_TRUE(fs::is_empty(home_.path()));
-  hub_.spoil({});
+  hub_.set_response_hook({});
   hub_.remove(kWeights);
   for (const char* shard : {R"("../out.safetensors")", R"("a?b.safetensors")", R"("config.json")", "7"}) {
     fs::remove_all(cache());

@@ -37,18 +37,18 @@ MockRequest read_request(int connection) {
 
 }  // namespace
 
-MockHub::MockHub() : hook_(socket(AF_INET, SOCK_STREAM, 0)) {
+MockHub::MockHub() : listener_(socket(AF_INET, SOCK_STREAM, 0)) {
   std::signal(SIGPIPE, SIG_IGN);  // clients hang up on bad answers
   sockaddr_in address{};
   address.sin_family = AF_INET;
   address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
   auto* generic = reinterpret_cast<sockaddr*>(&address);
   socklen_t size = sizeof address;
-  if (bind(hook_, generic, size) != 0 || listen(hook_, 16) != 0 || getsockname(hook_, generic, &size) != 0 ||
-      pipe(stop_pipe_.data()) != 0) {
+  if (bind(listener_, generic, size) != 0 || listen(listener_, 16) != 0 ||
+      getsockname(listener_, generic, &size) != 0 || pipe(stop_pipe_.data()) != 0) {
     fail_with_errno("start", "the mock hub");
   }
-  fcntl(hook_, F_SETFD, FD_CLOEXEC);
+  fcntl(listener_, F_SETFD, FD_CLOEXEC);
   url_ = fmt::format("http://127.0.0.1:{}", ntohs(address.sin_port));
   thread_ = std::thread([this] { serve(); });
 }
@@ -56,7 +56,7 @@ MockHub::MockHub() : hook_(socket(AF_INET, SOCK_STREAM, 0)) {
 MockHub::~MockHub() {
   cli::write_all(stop_pipe_[1], "x");
   thread_.join();
-  for (const int descriptor : {hook_, stop_pipe_[0], stop_pipe_[1]}) close(descriptor);
+  for (const int descriptor : {listener_, stop_pipe_[0], stop_pipe_[1]}) close(descriptor);
 }
 
 std::string MockHub::etag_of(const std::string& content) {
@@ -81,9 +81,9 @@ void MockHub::remove(const std::string& name) {
   files_.erase(name);
 }
 
-void MockHub::spoil(Spoiler spoiler) {
+void MockHub::set_response_hook(ResponseHook hook) {
   const std::scoped_lock lock(mutex_);
-  spoiler_ = std::move(spoiler);
+  response_hook_ = std::move(hook);
 }
 
 std::vector<MockRequest> MockHub::take_requests() {
@@ -93,10 +93,10 @@ std::vector<MockRequest> MockHub::take_requests() {
 
 void MockHub::serve() {
   for (;;) {
-    std::array<pollfd, 2> waiting = {{{hook_, POLLIN, 0}, {stop_pipe_[0], POLLIN, 0}}};
+    std::array<pollfd, 2> waiting = {{{listener_, POLLIN, 0}, {stop_pipe_[0], POLLIN, 0}}};
     if (poll(waiting.data(), waiting.size(), -1) < 0) continue;
     if (waiting[1].revents != 0) return;
-    const int connection = accept(hook_, nullptr, nullptr);
+    const int connection = accept(listener_, nullptr, nullptr);
     const MockRequest request = read_request(connection);
     const MockResponse response = answer(request);
     std::string text = fmt::format("HTTP/1.1 {} Mock\r\nConnection: close\r\n", response.status);
@@ -124,7 +124,7 @@ MockResponse MockHub::answer(const MockRequest& request) {
     }
   }
   response.headers["Content-Length"] = std::to_string(response.body.size());
-  if (spoiler_) spoiler_(request, response);
+  if (response_hook_) response_hook_(request, response);
   return response;
 }
 

@@ -32,7 +32,7 @@ struct MockResponse {
 
 class MockHub {
  public:
-  using Spoiler = std::function<void(const MockRequest&, MockResponse&)>;
+  using ResponseHook = std::function<void(const MockRequest&, MockResponse&)>;
 
   MockHub();
   MockHub(const MockHub&) = delete;
@@ -45,7 +45,7 @@ class MockHub {
   void put(const std::string& name, const std::string& content);
   void remove(const std::string& name);
   // The hook runs on the server's thread, on each correct response before it is sent.
-  void spoil(Spoiler spoiler);
+  void set_response_hook(ResponseHook hook);
   // The requests received since the last call.
   std::vector<MockRequest> take_requests();
 
@@ -53,12 +53,12 @@ class MockHub {
   void serve();
   MockResponse answer(const MockRequest& request);
 
-  int hook_ = -1;
+  int listener_ = -1;
   std::array<int, 2> stop_pipe_{};
   std::string url_;
   std::mutex mutex_;
   std::map<std::string, std::string> files_;
-  Spoiler spoiler_;
+  ResponseHook response_hook_;
   std::vector<MockRequest> requests_;
   std::thread thread_;
 };

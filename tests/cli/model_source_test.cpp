@@ -65,15 +65,15 @@ TEST_F(ModelSource, ADamagedPackIsPackedAgain) {
   const Words info = {"info", model_, "--bits", "f32"};
   run_json(info);
   const fs::path pack = packs().at(0);
-  const std::string sound = content_of(pack);
-  for (const std::size_t offset : {std::size_t{0}, std::size_t{8}, std::size_t{12}, sound.size() / 2}) {
+  const std::string intact = content_of(pack);
+  for (const std::size_t offset : {std::size_t{0}, std::size_t{8}, std::size_t{12}, intact.size() / 2}) {
     flip_byte(pack, offset);
     run_json(info);
-    EXPECT_TRUE(content_of(pack) == sound) << offset;
+    EXPECT_TRUE(content_of(pack) == intact) << offset;
   }
   fs::resize_file(pack, 0);
   run_json(info);
-  EXPECT_TRUE(content_of(pack) == sound);
+  EXPECT_TRUE(content_of(pack) == intact);
 }
 
 TEST_F(ModelSource, TwoRunsAtOnceBothSucceed) {
@@ -161,16 +161,17 @@ TEST_F(ModelSource, ADamagedDownloadSaysWhatToDelete) {
 TEST_F(ModelSource, CtrlCEndsADownloadCleanly) {
   publish_model();
   std::promise<const Process*> started;
-  hub_.spoil([running = started.get_future().share()](const MockRequest& request, MockResponse& response) {
-    if (!request.gets("model.safetensors")) return;
-    running.get()->interrupt();
-    response.body.resize(10);
-  });
+  hub_.set_response_hook(
+      [running = started.get_future().share()](const MockRequest& request, MockResponse& response) {
+        if (!request.gets("model.safetensors")) return;
+        running.get()->interrupt();
+        response.body.resize(10);
+      });
   const InputFile input(file("empty", ""));
   Process process({"info", kMockRepo}, input.descriptor());
   started.set_value(&process);
   const Outcome outcome = process.finish();
-  hub_.spoil({});
+  hub_.set_response_hook({});
   EXPECT_TRUE(refused(outcome, "interrupted"));
   EXPECT_EQ(outcome.status, 130);
   EXPECT_EQ(without_sizes(run_json({"info", kMockRepo})), without_sizes(run_json({"info", model_})));

@@ -30,7 +30,7 @@ class Quality : public ProgramTest {
     return file("chats.jsonl", R"({"prompt": "Q", "completion": "A wren"}
                                   {"prompt": "A much longer question", "chosen": "A wren", "rejected": "No"})");
   }
-  Words exam(const std::string& data, const Words& more = {}) const {
+  Words ifeval_command(const std::string& data, const Words& more = {}) const {
     Words words = {"eval", "instructions", model_, "--data", data, "--max-tokens", "5"};
     words.insert(words.end(), more.begin(), more.end());
     return words;
@@ -114,21 +114,22 @@ TEST_F(Quality, ScoresOnlyTheRepliesOfChats) {
 }
 
 TEST_F(Quality, ChecksInstructionsHoweverTheyWereSaved) {
-  const Json clean = run_json(exam(tasks()));
+  const Json clean = run_json(ifeval_command(tasks()));
   EXPECT_EQ(clean["prompts"], 2);
   EXPECT_EQ(clean["left_out"], Json::array({"language:response_language"}));
-  EXPECT_EQ(run_json(exam(file("b.JSONL", fmt::format("\xEF\xBB\xBF\r\n{}\r\n \r\n{}\r\n{}", kTasks[0],
-                                                      kTasks[1], kTasks[2])))),
+  EXPECT_EQ(run_json(ifeval_command(file("b.JSONL", fmt::format("\xEF\xBB\xBF\r\n{}\r\n \r\n{}\r\n{}",
+                                                                kTasks[0], kTasks[1], kTasks[2])))),
             clean);
-  EXPECT_TRUE(
-      refused(run(exam(file("c", fmt::format("{}\n{{\"prompt\": \"A\"}}", kTasks[0])))), "line 2 needs"));
-  EXPECT_TRUE(refused(run(exam(file("d", kTasks[2]))), "no prompt with a rule"));
+  EXPECT_TRUE(refused(run(ifeval_command(file("c", fmt::format("{}\n{{\"prompt\": \"A\"}}", kTasks[0])))),
+                      "line 2 needs"));
+  EXPECT_TRUE(refused(run(ifeval_command(file("d", kTasks[2]))), "no prompt with a rule"));
 }
 
 TEST_F(Quality, KeepsRepliesAndComparesWithThem) {
   const std::string given = file("given.jsonl", R"({"prompt": "B", "response": "A Goldcrest."}
                                                   {"prompt": "A", "response": "No comma"})");
-  const Json result = run_json(exam(tasks(), {"--replies", path("own"), "--reference-replies", given}));
+  const Json result =
+      run_json(ifeval_command(tasks(), {"--replies", path("own"), "--reference-replies", given}));
   EXPECT_EQ(result["reference_score"], 1);
   EXPECT_LE(result["score"], 0.5);
   EXPECT_EQ(result["kept"], result["score"]);
@@ -137,22 +138,24 @@ TEST_F(Quality, KeepsRepliesAndComparesWithThem) {
   std::string kept = read_file(path("own"), 10'000);
   constexpr std::string_view kOpening = R"("response":")";
   write_file(path("own"), kept.insert(kept.rfind(kOpening) + kOpening.size(), "goldcrest"));
-  EXPECT_EQ(run_json(exam(tasks(), {"--replies", path("own")}))["prompts_strict"],
+  EXPECT_EQ(run_json(ifeval_command(tasks(), {"--replies", path("own")}))["prompts_strict"],
             result["prompts_strict"].get<double>() + 0.5);
 
-  EXPECT_TRUE(refused(run(exam(tasks(), {"--replies", path("own"), "--bits", "8"})), "not from this model"));
-  EXPECT_TRUE(refused(run(exam(tasks(), {"--replies", tasks()})), "overwritten"));
-  EXPECT_TRUE(refused(run(exam(tasks(), {"--replies", given, "--reference-replies", given})), "overwritten"));
+  EXPECT_TRUE(refused(run(ifeval_command(tasks(), {"--replies", path("own"), "--bits", "8"})),
+                      "not from this model"));
+  EXPECT_TRUE(refused(run(ifeval_command(tasks(), {"--replies", tasks()})), "overwritten"));
+  EXPECT_TRUE(refused(run(ifeval_command(tasks(), {"--replies", given, "--reference-replies", given})),
+                      "overwritten"));
   EXPECT_TRUE(
       refused(run({"card", model_, "--instructions", tasks(), "--reference-replies", given, "-o", given}),
               "overwritten"));
   EXPECT_TRUE(
       refused(run({"eval", "instructions", model_, "--data", tasks(), "--reference-replies", path("own")}),
               "another --max-tokens"));
-  EXPECT_TRUE(
-      refused(run(exam(tasks(), {"--reference-replies", file("few", R"({"prompt": "A", "response": ""})")})),
-              "lacks replies to 1"));
-  EXPECT_EQ(run_json(exam(tasks(), {"--bits", "f32", "--reference", model_}))["difference"], 0);
+  EXPECT_TRUE(refused(run(ifeval_command(tasks(), {"--reference-replies",
+                                                   file("few", R"({"prompt": "A", "response": ""})")})),
+                      "lacks replies to 1"));
+  EXPECT_EQ(run_json(ifeval_command(tasks(), {"--bits", "f32", "--reference", model_}))["difference"], 0);
 }
 
 TEST_F(Quality, ACardStatesWhatTheOtherCommandsMeasure) {

@@ -106,9 +106,9 @@ TEST_F(Training, WritesAnAdapterThatTheOtherCommandsUse) {
 TEST_F(Training, KeepsItsWorkWhenInterruptedAndResumesToTheSameFile) {
   run_json(command("whole", {"--steps", "5"}));
   const Words saving = {"--checkpoint", path("state"), "--steps", "5"};
-  Words hurried = saving;
-  hurried.insert(hurried.end(), {"--minutes", "0.000001"});
-  EXPECT_EQ(run_json(command("out", hurried))["steps"], 1);
+  Words time_limited = saving;
+  time_limited.insert(time_limited.end(), {"--minutes", "0.000001"});
+  EXPECT_EQ(run_json(command("out", time_limited))["steps"], 1);
   EXPECT_EQ(run_json(command("out", saving))["steps"], 5);
   EXPECT_TRUE(read_file(path("out"), 1_MB) == read_file(path("whole"), 1_MB));
 

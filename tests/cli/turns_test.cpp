@@ -13,13 +13,13 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::SizeIs;
 
-class RopeTable : public ChatProgram {
+class SavedTurns : public ChatProgram {
  protected:
   std::string tools_ =
       file("tools.json", R"([{"name": "time", "parameters": {"additionalProperties": false}}])");
 };
 
-TEST_F(RopeTable, CommandsAtOnceKeepEveryTurnByAnyOfTheFilesNames) {
+TEST_F(SavedTurns, CommandsAtOnceKeepEveryTurnByAnyOfTheFilesNames) {
   const std::string real = session_;
   const std::string link = home_ / "link.state";
   fs::create_symlink("chat.state", link);
@@ -36,7 +36,7 @@ TEST_F(RopeTable, CommandsAtOnceKeepEveryTurnByAnyOfTheFilesNames) {
   EXPECT_THAT(files_in(home_.path(), "lock"), ::testing::IsEmpty());
 }
 
-TEST_F(RopeTable, AnOpenChatTakesInAnotherCommandsTurnAndDoesNotRetryIt) {
+TEST_F(SavedTurns, AnOpenChatTakesInAnotherCommandsTurnAndDoesNotRetryIt) {
   Pipe input;
   Process open(chat({"--json"}), input.ends[0]);
   cli::write_all(input.ends[1], "A\n");
@@ -48,7 +48,7 @@ TEST_F(RopeTable, AnOpenChatTakesInAnotherCommandsTurnAndDoesNotRetryIt) {
   EXPECT_THAT(saved("user"), ElementsAre("A", "B", "C"));
 }
 
-TEST_F(RopeTable, AClosedOutputLosesNoneOfTheTurn) {
+TEST_F(SavedTurns, AClosedOutputLosesNoneOfTheTurn) {
   const std::string whole = run_json(chat({"-p", "A"}))["text"];
   Pipe output;
   output.close_end(0);
@@ -61,7 +61,7 @@ TEST_F(RopeTable, AClosedOutputLosesNoneOfTheTurn) {
   }
 }
 
-TEST_F(RopeTable, TerminationKeepsTheReplySoFarAndEndsTheChat) {
+TEST_F(SavedTurns, TerminationKeepsTheReplySoFarAndEndsTheChat) {
   for (const int signal : {SIGTERM, SIGHUP}) {
     const InputFile lines(file("lines", "A\nB\n"));
     for (Words more : {Words{"-p", "A"}, {}}) {
@@ -79,7 +79,7 @@ TEST_F(RopeTable, TerminationKeepsTheReplySoFarAndEndsTheChat) {
   }
 }
 
-TEST_F(RopeTable, UnfinishedJsonOrAnUnfinishedCallIsAFailure) {
+TEST_F(SavedTurns, UnfinishedJsonOrAnUnfinishedCallIsAFailure) {
   const std::string schema = file("schema.json", R"({"type": "array", "minItems": 500})");
   const std::vector<std::pair<Outcome, const char*>> outcomes = {
       {run(chat({"-p", "A", "--schema", schema})), "JSON is unfinished because the reply reached its limit"},
@@ -95,7 +95,7 @@ TEST_F(RopeTable, UnfinishedJsonOrAnUnfinishedCallIsAFailure) {
   }
 }
 
-TEST_F(RopeTable, ASessionKeepsItsTools) {
+TEST_F(SavedTurns, ASessionKeepsItsTools) {
   const Json first = run_json(chat({"-p", "A", "--tools", tools_}));
   EXPECT_GE(run_json(chat({"-p", "B"}))["reused_tokens"], first["prompt_tokens"]);
   const Outcome required = run(chat({"-p", "C", "--tool-choice", "required", "--json"}, "400"));
@@ -104,7 +104,7 @@ TEST_F(RopeTable, ASessionKeepsItsTools) {
   EXPECT_LT(Json::parse(without.out)["reused_tokens"], 10);
 }
 
-TEST_F(RopeTable, ACallIsRequiredOnlyOfTheAnswerToTheUser) {
+TEST_F(SavedTurns, ACallIsRequiredOnlyOfTheAnswerToTheUser) {
   const Words required = {"--tools", tools_, "--tool-choice", "required", "--json"};
   const std::string history = file("history.json", R"([{"role": "user", "content": "A"},
       {"role": "assistant", "content": "", "tool_calls": [{"name": "time", "arguments": {}}]},

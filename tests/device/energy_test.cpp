@@ -16,18 +16,18 @@ using device::ByTerm;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-class MeterFrom final : public EnergyMeter {
+class FakeMeter final : public EnergyMeter {
  public:
-  explicit MeterFrom(std::function<double()> read) : read_(std::move(read)) {}
+  explicit FakeMeter(std::function<double()> read) : read_(std::move(read)) {}
   Result<double> joules() override { return read_(); }
 
  private:
   std::function<double()> read_;
 };
 
-EnergyOptions briefly(std::function<double()> read = {}) {
+EnergyOptions quick_options(std::function<double()> read = {}) {
   return {
-      .meter = read ? std::make_shared<MeterFrom>(std::move(read)) : nullptr, .seconds = 0.01, .prompt = 257};
+      .meter = read ? std::make_shared<FakeMeter>(std::move(read)) : nullptr, .seconds = 0.01, .prompt = 257};
 }
 
 // Three model sizes at three bit widths on one to four threads, for both decoding and prefill.
@@ -78,7 +78,7 @@ TEST(EnergyFit, RefusesDataThatCannotTellTheTermsApart) {
 TEST(Energy, AMeterGivesEachPhaseItsOwnJoules) {
   const Model model = open_model("tiny", "8");
   const EnergyUse use =
-      unwrap(measure_energy(model, briefly([&] {
+      unwrap(measure_energy(model, quick_options([&] {
                               return 2.0 * static_cast<double>(model.traffic().prompt.tokens) +
                                      7.0 * static_cast<double>(model.traffic().decoding.tokens);
                             })));
@@ -92,12 +92,12 @@ TEST(Energy, IdlePowerIsSubtracted) {
   const device::Measurement measurement = {.traffic = {.tokens = 100}, .seconds = 4, .joules = 14};
   EXPECT_DOUBLE_EQ(measurement.per_token(0.5).joules, 0.12);
   const Stopwatch clock;
-  MeterFrom steady([&] { return 3 * clock.seconds(); });
+  FakeMeter steady([&] { return 3 * clock.seconds(); });
   EXPECT_NEAR(device::idle_watts(steady, 0.4), 3, 1.5);
 }
 
 TEST(Energy, WithoutAMeterTheModelGivesAnEstimate) {
-  const EnergyUse use = unwrap(measure_energy(open_model("tiny", "8"), briefly()));
+  const EnergyUse use = unwrap(measure_energy(open_model("tiny", "8"), quick_options()));
   EXPECT_FALSE(use.measured);
   EXPECT_GT(use.decoding.bytes, 20 * use.prompt.bytes);
   EXPECT_GT(use.decoding.joules, 200e-12 * use.decoding.bytes + 10e-12 * use.decoding.operations);
@@ -108,17 +108,17 @@ TEST(Energy, WithoutAMeterTheModelGivesAnEstimate) {
 TEST(Energy, AFaultyMeterOrBadOptionsGiveAnError) {
   const Model model = open_model("tiny", "8");
   const auto with = [&](const EnergyOptions& options) { return measure_energy(model, options); };
-  EXPECT_TRUE(fails(with(briefly([] { return 1.0; })), ErrorCode::kUnsupported, "did not move"));
-  EXPECT_TRUE(fails(with(briefly([left = 1e9]() mutable { return --left; })), ErrorCode::kInvalidArgument,
-                    "must only rise"));
-  EXPECT_FALSE(with(briefly([]() -> double { throw std::runtime_error("gone"); })));
+  EXPECT_TRUE(fails(with(quick_options([] { return 1.0; })), ErrorCode::kUnsupported, "did not move"));
+  EXPECT_TRUE(fails(with(quick_options([left = 1e9]() mutable { return --left; })),
+                    ErrorCode::kInvalidArgument, "must only rise"));
+  EXPECT_FALSE(with(quick_options([]() -> double { throw std::runtime_error("gone"); })));
   EXPECT_TRUE(fails(with({.seconds = NAN}), ErrorCode::kInvalidArgument, "seconds"));
   EXPECT_TRUE(fails(with({.seconds = 3600, .prompt = 0}), ErrorCode::kInvalidArgument, "prompt"));
   EXPECT_TRUE(fails(with({.seconds = 3600, .progress = [](double) { return false; }}), ErrorCode::kCancelled,
                     "cancelled"));
 }
 
-TEST(Survey, EveryFormSaysWhereItsJoulesComeFrom) {
+TEST(EnergySurvey, EveryFormSaysWhereItsJoulesComeFrom) {
   eval::EnergySurvey survey;
   for (const auto& [amounts, joules] : observations({0.8, 150e-12, 30e-12}, 0, 1)) {
     const TokenCost cost = {1 / amounts[0], joules, amounts[1], amounts[2]};
@@ -130,7 +130,7 @@ TEST(Survey, EveryFormSaysWhereItsJoulesComeFrom) {
   EXPECT_TRUE(Json::parse(json_of(survey))["fit"].is_null());
   EXPECT_THAT(svg_of(survey), HasSubstr("a&#60;b&#62;&#38;&#65533;&#65533;.kinglet"));
 
-  survey.source.meter = briefly([] { return 0.0; }).meter;
+  survey.source.meter = quick_options([] { return 0.0; }).meter;
   for (eval::EnergySurvey::Row& row : survey.rows) row.use.measured = true;
   for (const std::string& text : {table_of(survey), svg_of(survey)})
     EXPECT_THAT(text, AllOf(HasSubstr("measured"), Not(HasSubstr("modelled"))));

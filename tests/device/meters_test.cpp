@@ -18,10 +18,11 @@ namespace fs = std::filesystem;
 ::testing::AssertionResult draws(const Sysfs& sysfs, double watts) {
   const Stopwatch outer;
   const std::shared_ptr<EnergyMeter> meter = unwrap(EnergyMeter::battery(sysfs.path()));
-  const double least = watts * seconds_of([] { std::this_thread::sleep_for(std::chrono::milliseconds(20)); });
+  const double min_joules =
+      watts * seconds_of([] { std::this_thread::sleep_for(std::chrono::milliseconds(20)); });
   const double joules = unwrap(meter->joules());
-  if (joules >= least && joules <= watts * outer.seconds()) return ::testing::AssertionSuccess();
-  return ::testing::AssertionFailure() << joules << " joules, where " << least << " were due";
+  if (joules >= min_joules && joules <= watts * outer.seconds()) return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure() << joules << " joules, where " << min_joules << " were due";
 }
 
 TEST(Battery, ReadsEitherUnitWithEitherSign) {
@@ -73,15 +74,15 @@ TEST(Battery, BelievesTheChargerOverItsOwnStatus) {
 }
 
 TEST(Battery, IntegratesPowerAndKeepsItsUnitAtLowCurrent) {
-  device::BatteryIntegrator drain;
-  EXPECT_EQ(drain.add({-1'000'000, 4000}, 7), 0);
-  EXPECT_DOUBLE_EQ(drain.add({-500'000, 4000}, 9), 6);
-  const double before = drain.add({-5000, 4000}, 9);
-  EXPECT_NEAR(drain.add({-5000, 4000}, 19) - before, 0.2, 1e-9);
-  EXPECT_TRUE(throws([&] { drain.add({1, 0}, 20); }, ErrorCode::kInvalidArgument, "voltage of 0"));
-  EXPECT_TRUE(throws([&] { drain.add({NAN, 4}, 20); }, ErrorCode::kInvalidArgument, "nan"));
-  EXPECT_TRUE(
-      throws([&] { drain.add({INT32_MIN, 4}, 20); }, ErrorCode::kInvalidArgument, "current of -2147483648"));
+  device::BatteryIntegrator integrator;
+  EXPECT_EQ(integrator.add({-1'000'000, 4000}, 7), 0);
+  EXPECT_DOUBLE_EQ(integrator.add({-500'000, 4000}, 9), 6);
+  const double before = integrator.add({-5000, 4000}, 9);
+  EXPECT_NEAR(integrator.add({-5000, 4000}, 19) - before, 0.2, 1e-9);
+  EXPECT_TRUE(throws([&] { integrator.add({1, 0}, 20); }, ErrorCode::kInvalidArgument, "voltage of 0"));
+  EXPECT_TRUE(throws([&] { integrator.add({NAN, 4}, 20); }, ErrorCode::kInvalidArgument, "nan"));
+  EXPECT_TRUE(throws([&] { integrator.add({INT32_MIN, 4}, 20); }, ErrorCode::kInvalidArgument,
+                     "current of -2147483648"));
 }
 
 TEST(Rapl, AddsPackagesAndMemoryAcrossAWrap) {

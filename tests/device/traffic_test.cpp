@@ -12,7 +12,7 @@ namespace {
 constexpr int kLayers = 2;
 constexpr int kLayerWeights = 64 * (64 + 32 + 32 + 64) + 3 * 64 * 96;
 constexpr int kWeights = kLayers * kLayerWeights + 712 * 64;
-constexpr int kSlotNumbers = kLayers * 2 * 32;  // one key head
+constexpr int kSlotValues = kLayers * 2 * 32;  // one key head
 
 // The traffic of one decode step after `depth` tokens.
 PhaseTraffic step_after(const Model& model, int depth, const SessionOptions& options = {}) {
@@ -28,10 +28,10 @@ TEST(Traffic, AStepReadsEachWeightAndSlotOnce) {
   EXPECT_EQ(floats.tokens, 1);
   EXPECT_EQ(floats.weights.operations, kWeights);
   EXPECT_NEAR(floats.weights.bytes, 4 * kWeights, 0.02 * 4 * kWeights);
-  EXPECT_EQ(floats.cache.bytes, 4 * kSlotNumbers * 100);
-  EXPECT_EQ(floats.cache.operations, 2 * kSlotNumbers * 100);
+  EXPECT_EQ(floats.cache.bytes, 4 * kSlotValues * 100);
+  EXPECT_EQ(floats.cache.operations, 2 * kSlotValues * 100);
   EXPECT_EQ(floats.adapters.bytes + floats.draft.bytes, 0);
-  EXPECT_EQ(step_after(open_model("tiny", "8"), 99).cache.bytes, (kSlotNumbers + 2 * kLayers) * 100);
+  EXPECT_EQ(step_after(open_model("tiny", "8"), 99).cache.bytes, (kSlotValues + 2 * kLayers) * 100);
 }
 
 TEST(Traffic, PrefillReadsTheWeightsOncePerPassAndItsLastTokenIsNotDecoding) {
@@ -77,18 +77,18 @@ TEST(Traffic, AnAdapterCountsItsWeights) {
     AdapterCopy().edit_tensors([&](Tensors& own) { all = own; });
     return all;
   }();
-  std::uint64_t numbers = 0;
-  for (const auto& [name, tensor] : tensors) numbers += tensor.values.size();
-  const Work rounded =
-      step_after(model, 5, {.adapters = {{rounded_adapter(model, "tiny-attention")}}}).adapters;
-  EXPECT_EQ(rounded.operations, numbers);
-  EXPECT_EQ(rounded.bytes, numbers);
+  std::uint64_t weight_count = 0;
+  for (const auto& [name, tensor] : tensors) weight_count += tensor.values.size();
+  const Work quantized =
+      step_after(model, 5, {.adapters = {{quantized_adapter(model, "tiny-attention")}}}).adapters;
+  EXPECT_EQ(quantized.operations, weight_count);
+  EXPECT_EQ(quantized.bytes, weight_count);
   EXPECT_EQ(step_after(model, 5, {.adapters = {{open_adapter(model, "tiny-attention")}}}).adapters.bytes,
-            4 * numbers);
+            4 * weight_count);
 }
 
 TEST(Traffic, DraftTokensCostOperationsAndSaveBytes) {
-  const Model model = open_unclocked("tiny", "8");
+  const Model model = open_with_fixed_costs("tiny", "8");
   const Tokens prompt = random_tokens(10);
   Tokens text;
   const auto reply_with = [&](const DraftOptions& draft) {
@@ -102,15 +102,15 @@ TEST(Traffic, DraftTokensCostOperationsAndSaveBytes) {
     return own;
   };
   const PhaseTraffic plain = reply_with({.lookup = false});
-  const PhaseTraffic guessed = reply_with({.lookup = false, .drafter = oracle_drafter(text, 7)});
-  EXPECT_LT(guessed.weights.bytes, plain.weights.bytes / 2);
-  EXPECT_GT(guessed.weights.operations, plain.weights.operations);
+  const PhaseTraffic drafted = reply_with({.lookup = false, .drafter = oracle_drafter(text, 7)});
+  EXPECT_LT(drafted.weights.bytes, plain.weights.bytes / 2);
+  EXPECT_GT(drafted.weights.operations, plain.weights.operations);
   EXPECT_GT(reply_with({.shared = open_draft(model, "tiny")}).draft.bytes, 0);
 }
 
 // A sleep is never cut short, so these bounds hold on any machine.
 TEST(Pace, SlowsAReplyWithOrWithoutDraftsAndChangesNoToken) {
-  const Model model = open_unclocked("tiny", "8");
+  const Model model = open_with_fixed_costs("tiny", "8");
   const Tokens prompt = random_tokens(10);
   Session plain = unwrap(Session::create(model));
   const Tokens expected = tokens_of(plain.generate(prompt, {.temperature = 0, .max_tokens = 30}));
@@ -191,15 +191,15 @@ TEST(Thermal, SessionsAndRepliesAreThrottled) {
   EXPECT_TRUE(fails(model.set_thermal(static_cast<Thermal>(4)), ErrorCode::kInvalidArgument, "thermal"));
   unwrap(model.set_thermal(Thermal::kCritical));
   Session session = unwrap(Session::create(model));
-  const auto rests_before = [&](const std::function<void()>& work) {
+  const auto is_throttled = [&](const std::function<void()>& work) {
     unwrap(session.feed(random_tokens(200)));
     const RateLimiter::Time rested = engine_of(model).counters().throttled_until();
     EXPECT_GT(rested, RateLimiter::Time());
     work();
     return RateLimiter::Clock::now() >= rested;
   };
-  EXPECT_TRUE(rests_before([&] { unwrap(session.feed(random_tokens(1))); }));
-  EXPECT_TRUE(rests_before([&] { tokens_of(session.generate(session.tokens(), {.max_tokens = 2})); }));
+  EXPECT_TRUE(is_throttled([&] { unwrap(session.feed(random_tokens(1))); }));
+  EXPECT_TRUE(is_throttled([&] { tokens_of(session.generate(session.tokens(), {.max_tokens = 2})); }));
 }
 
 }  // namespace

@@ -36,9 +36,9 @@ std::vector<Placement> placements_for(const std::vector<int>& capacities) {
 
 // A simulated phone with kCapacities. Two big cores nearly saturate its memory bandwidth, and its clock
 // advances only with the work.
-class Phone final : public device::TuningTarget {
+class SimulatedPhone final : public device::TuningTarget {
  public:
-  explicit Phone(unsigned seed, double slowness = 1) : random_(seed), slowness_(slowness) {}
+  explicit SimulatedPhone(unsigned seed, double slowness = 1) : random_(seed), slowness_(slowness) {}
 
   double seconds_so_far() const override { return clock_; }
 
@@ -73,7 +73,7 @@ class Phone final : public device::TuningTarget {
   double clock_ = 0;
 };
 
-Settings search_on(Phone phone, const TuneOptions& options) {
+Settings search_on(SimulatedPhone phone, const TuneOptions& options) {
   const Settings found =
       device::search(phone, device::candidates_for(clusters_of(kCapacities)), options).settings;
   EXPECT_LE(phone.seconds_so_far(), options.seconds + 1e-6);
@@ -104,7 +104,7 @@ TEST(Candidates, AreNotPlacedOnCoresThatAreAlike) {
 
 TEST(Search, FindsTheFastestDespiteNoise) {
   for (unsigned seed = 0; seed < 20; ++seed) {
-    const Settings found = search_on(Phone(seed), {});
+    const Settings found = search_on(SimulatedPhone(seed), {});
     EXPECT_EQ(found.decoding.threads, 3);
     EXPECT_EQ(found.prompt, (Placement{5, {3, 4, 5, 6, 7}}));
     EXPECT_EQ(found.prompt_chunk, 128);
@@ -114,18 +114,18 @@ TEST(Search, FindsTheFastestDespiteNoise) {
 TEST(Search, GivesUpALittleSpeedForEnergy) {
   const auto meter = unwrap(EnergyMeter::from_readings([] { return BatteryReading{1, 1}; }));
   for (unsigned seed = 0; seed < 5; ++seed) {
-    const Settings modelled = search_on(Phone(seed), {.goal = TuneGoal::kEnergy});
-    EXPECT_EQ(modelled.decoding, (Placement{2, {3, 4, 5, 6}}));
-    EXPECT_EQ(modelled.prompt.threads, 5);
-    EXPECT_EQ(search_on(Phone(seed), {.goal = TuneGoal::kEnergy, .meter = meter}).decoding,
+    const Settings modeled = search_on(SimulatedPhone(seed), {.goal = TuneGoal::kEnergy});
+    EXPECT_EQ(modeled.decoding, (Placement{2, {3, 4, 5, 6}}));
+    EXPECT_EQ(modeled.prompt.threads, 5);
+    EXPECT_EQ(search_on(SimulatedPhone(seed), {.goal = TuneGoal::kEnergy, .meter = meter}).decoding,
               (Placement{2, {3, 4, 5, 6, 7}}));
   }
 }
 
 TEST(Search, KeepsToItsTimeOnASlowPhone) {
-  EXPECT_GE(search_on(Phone(1, 20), {}).prompt.threads, 4);
-  EXPECT_TRUE(
-      throws([] { search_on(Phone(1, 1000), {}); }, ErrorCode::kInvalidArgument, "45 seconds are too few"));
+  EXPECT_GE(search_on(SimulatedPhone(1, 20), {}).prompt.threads, 4);
+  EXPECT_TRUE(throws([] { search_on(SimulatedPhone(1, 1000), {}); }, ErrorCode::kInvalidArgument,
+                     "45 seconds are too few"));
 }
 
 class Profile : public ::testing::Test {

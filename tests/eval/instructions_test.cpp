@@ -12,11 +12,11 @@ namespace {
 
 using eval::PromptScore;
 
-PromptScore mark_of(const std::string& type, const Json& arguments, std::string_view reply) {
+PromptScore score_of(const std::string& type, const Json& arguments, std::string_view reply) {
   return eval::score_reply({"", {eval::make_rule(type, arguments)}}, reply);
 }
 
-TEST(Rules, AgreeWithThoseOfIfeval) {
+TEST(IfevalRules, AgreeWithThoseOfIfeval) {
   std::istringstream lines(read_file(data_path("instructions/verdicts.jsonl"), 1'000'000));
   int types = 0;
   for (std::string line; std::getline(lines, line); ++types) {
@@ -25,20 +25,20 @@ TEST(Rules, AgreeWithThoseOfIfeval) {
     for (const auto& [group, strict, loose] :
          {std::tuple("pass", 1, 1), std::tuple("loose", 0, 1), std::tuple("fail", 0, 0)}) {
       for (const Json& reply : rule[group]) {
-        const PromptScore mark = mark_of(rule["type"], rule["arguments"], reply.get<std::string>());
-        EXPECT_EQ(std::pair(mark.strict, mark.loose), std::pair(strict, loose)) << rule["type"] << reply;
+        const PromptScore result = score_of(rule["type"], rule["arguments"], reply.get<std::string>());
+        EXPECT_EQ(std::pair(result.strict, result.loose), std::pair(strict, loose)) << rule["type"] << reply;
       }
     }
   }
   EXPECT_EQ(types, 22);
 }
 
-TEST(Rules, CountSentencesCapitalsAndSigns) {
+TEST(IfevalRules, CountSentencesCapitalsAndSigns) {
   const auto count = [](const char* type, const char* relation, const char* limit, std::string_view reply) {
-    int least = 0;
-    while (mark_of(type, {{relation, "at least"}, {limit, least + 1}, {"letter", "#"}}, reply).strict == 1)
-      ++least;
-    return least;
+    int found = 0;
+    while (score_of(type, {{relation, "at least"}, {limit, found + 1}, {"letter", "#"}}, reply).strict == 1)
+      ++found;
+    return found;
   };
   EXPECT_EQ(count("length_constraints:number_sentences", "relation", "num_sentences",
                   "Dr. J. Wren paid 3.50, e.g. for seed... and left. \"Why?\" Who knows!\n"),
@@ -49,9 +49,9 @@ TEST(Rules, CountSentencesCapitalsAndSigns) {
   EXPECT_EQ(count("keywords:letter_frequency", "let_relation", "let_frequency", "#a #b c"), 2);
 }
 
-TEST(Rules, TakeTheirArgumentsAsTextAndRefuseBadOnes) {
-  EXPECT_EQ(mark_of("keywords:existence", {{"keywords", {"a.(c"}}}, "abc a.c").strict, 0);
-  EXPECT_EQ(mark_of("keywords:existence", {{"keywords", {"a.(c"}}}, "A.(C").strict, 1);
+TEST(IfevalRules, TakeTheirArgumentsAsTextAndRefuseBadOnes) {
+  EXPECT_EQ(score_of("keywords:existence", {{"keywords", {"a.(c"}}}, "abc a.c").strict, 0);
+  EXPECT_EQ(score_of("keywords:existence", {{"keywords", {"a.(c"}}}, "A.(C").strict, 1);
   EXPECT_FALSE(eval::make_rule("language:response_language", {{"language", "cy"}}));
   const auto refuses = [](const Json& arguments, std::string_view words) {
     return throws([&] { eval::make_rule("length_constraints:number_words", arguments); }, ErrorCode::kDamaged,
@@ -61,7 +61,7 @@ TEST(Rules, TakeTheirArgumentsAsTextAndRefuseBadOnes) {
   EXPECT_TRUE(refuses({{"relation", "about"}, {"num_words", 3}}, "less than"));
 }
 
-TEST(Marks, ScoreByPromptAndByRule) {
+TEST(IfevalScores, ScoreByPromptAndByRule) {
   const eval::Scores scores =
       eval::score(std::vector<PromptScore>{{3, 2, 3}, {1, 1, 1}, {1, 0, 0}, {3, 0, 1}});
   EXPECT_EQ(scores.prompts_strict, 1.0 / 4);
@@ -71,7 +71,7 @@ TEST(Marks, ScoreByPromptAndByRule) {
 }
 
 // Only the prompts on which the two models differ add variance to the paired difference.
-TEST(Marks, APairedIntervalMatchesTheNormalOne) {
+TEST(IfevalScores, APairedIntervalMatchesTheNormalOne) {
   std::vector<PromptScore> own(1000, {1, 0, 0});
   std::vector<PromptScore> reference = own;
   std::fill_n(reference.begin(), 500, PromptScore{1, 1, 1});
@@ -87,7 +87,7 @@ TEST(Marks, APairedIntervalMatchesTheNormalOne) {
   EXPECT_TRUE(std::isnan(eval::compare(own, std::vector<PromptScore>(1000, {1, 0, 0})).ratio.low));
 }
 
-TEST(Answers, InBatchesEqualThoseGivenAlone) {
+TEST(IfevalReplies, InBatchesEqualThoseGivenAlone) {
   const Model model = open_model("tiny", "4");
   std::vector<std::string> prompts(40);
   for (std::size_t index = 0; index < prompts.size(); ++index) prompts[index] = std::string(index, 'x') + "?";

@@ -9,7 +9,7 @@
 namespace kinglet::testing {
 namespace {
 
-std::vector<double> log_shares(const Model& model, std::span<const Token> tokens) {
+std::vector<double> log_probs(const Model& model, std::span<const Token> tokens) {
   const std::vector<float> logits = logits_after(model, tokens);
   double total = 0;
   for (const float logit : logits) total += std::exp(double{logit});
@@ -35,8 +35,8 @@ TEST(Perplexity, MatchesTheDefinitionTokenByToken) {
   std::vector<Token> scored;
   for (const int start : {0, kContext}) {
     for (int length = kContext / 2 + 1; length < kContext; ++length) {
-      const std::vector<double> own = log_shares(model, std::span(tokens).subspan(start, length));
-      const std::vector<double> exact = log_shares(reference, std::span(tokens).subspan(start, length));
+      const std::vector<double> own = log_probs(model, std::span(tokens).subspan(start, length));
+      const std::vector<double> exact = log_probs(reference, std::span(tokens).subspan(start, length));
       loss -= own[scored.emplace_back(tokens[start + length])];
       reference_loss -= exact[scored.back()];
       for (std::size_t i = 0; i < own.size(); ++i) kl += std::exp(exact[i]) * (exact[i] - own[i]);

@@ -12,9 +12,9 @@ using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 using ::testing::Pair;
 
-class SmallFiles : public ::testing::Test {
+class ModelFolderFiles : public ::testing::Test {
  protected:
-  SmallFiles() {
+  ModelFolderFiles() {
     put("config.json", "{}");
     put("tokenizer.json", R"({"model":{}})");
   }
@@ -29,7 +29,7 @@ class SmallFiles : public ::testing::Test {
   testing::TempFolder folder_;
 };
 
-TEST_F(SmallFiles, NeedsOnlyAConfigAndATokenizer) {
+TEST_F(ModelFolderFiles, NeedsOnlyAConfigAndATokenizer) {
   const ModelFolder model = read();
   EXPECT_EQ(model.config, "{}");
   EXPECT_EQ(model.tokenizer, R"({"model":{}})");
@@ -38,7 +38,7 @@ TEST_F(SmallFiles, NeedsOnlyAConfigAndATokenizer) {
   EXPECT_THAT(model.end_tokens, IsEmpty());
 }
 
-TEST_F(SmallFiles, NamesWhatIsMissing) {
+TEST_F(ModelFolderFiles, NamesWhatIsMissing) {
   fs::remove(folder_ / "tokenizer.json");
   EXPECT_TRUE(refused("has no tokenizer.json", ErrorCode::kNotFound));
   put("tokenizer.model", "x");
@@ -47,12 +47,12 @@ TEST_F(SmallFiles, NamesWhatIsMissing) {
   EXPECT_TRUE(refused("has no config.json", ErrorCode::kNotFound));
 }
 
-TEST_F(SmallFiles, ReportsADanglingLink) {
+TEST_F(ModelFolderFiles, ReportsADanglingLink) {
   fs::create_symlink(folder_ / "lost", folder_ / "generation_config.json");
   EXPECT_TRUE(refused("generation_config.json", ErrorCode::kNotFound));
 }
 
-TEST_F(SmallFiles, NamesEachDamagedFile) {
+TEST_F(ModelFolderFiles, NamesEachDamagedFile) {
   for (const std::string name : {"config.json", "tokenizer.json", "generation_config.json",
                                  "tokenizer_config.json", "special_tokens_map.json", "chat_template.json"}) {
     put(name, R"({"a":1)");
@@ -70,7 +70,7 @@ TEST_F(SmallFiles, NamesEachDamagedFile) {
   }
 }
 
-TEST_F(SmallFiles, LimitsTheSizes) {
+TEST_F(ModelFolderFiles, LimitsTheSizes) {
   for (const auto& [name, limit] :
        {std::pair("chat_template.jinja", kMaxTemplateFileBytes),
         std::pair("tokenizer.json", kMaxTokenizerBytes), std::pair("config.json", kMaxJsonFileBytes)}) {
@@ -80,14 +80,14 @@ TEST_F(SmallFiles, LimitsTheSizes) {
   }
 }
 
-TEST_F(SmallFiles, TakesAVocabularyOfManyKeys) {
+TEST_F(ModelFolderFiles, TakesAVocabularyOfManyKeys) {
   std::string text = R"({"":0)";
   for (int id = 0; id <= kMaxJsonKeys; ++id) text += fmt::format(R"(,"{0}":{0})", id);
   put("tokenizer.json", text + "}");
   EXPECT_EQ(read().tokenizer.size(), text.size() + 1);
 }
 
-TEST_F(SmallFiles, IgnoresByteOrderMarksAndLineEnds) {
+TEST_F(ModelFolderFiles, IgnoresByteOrderMarksAndLineEnds) {
   put("config.json", "\xEF\xBB\xBF{\r\n}\r\n");
   put("tokenizer.json", "\xEF\xBB\xBF\r\n{\"\\r\\n\":1}");
   put("chat_template.jinja", "\xEF\xBB\xBF{{ x }}\r\n\r\ny\rz\r");
@@ -97,7 +97,7 @@ TEST_F(SmallFiles, IgnoresByteOrderMarksAndLineEnds) {
   EXPECT_EQ(model.chat_template, "{{ x }}\n\ny\nz\n");
 }
 
-TEST_F(SmallFiles, ChoosesTheTemplateThatTransformersWould) {
+TEST_F(ModelFolderFiles, ChoosesTheTemplateThatTransformersWould) {
   put("chat_template.json", R"({"chat_template":"processor"})");
   put("tokenizer_config.json", R"({"chat_template":null})");
   EXPECT_EQ(read().chat_template, "processor");
@@ -107,7 +107,7 @@ TEST_F(SmallFiles, ChoosesTheTemplateThatTransformersWould) {
   EXPECT_EQ(read().chat_template, "file");
 }
 
-TEST_F(SmallFiles, TakesTheDefaultOfNamedTemplates) {
+TEST_F(ModelFolderFiles, TakesTheDefaultOfNamedTemplates) {
   put("tokenizer_config.json", R"({"chat_template":[{"name":"tool_use","template":"a"},
       {"name":"default","template":"b"},{"name":"rag","template":"c"}]})");
   EXPECT_EQ(read().chat_template, "b");
@@ -115,7 +115,7 @@ TEST_F(SmallFiles, TakesTheDefaultOfNamedTemplates) {
   EXPECT_FALSE(read().chat_template);
 }
 
-TEST_F(SmallFiles, CollectsSpecialTokensInEachSpelling) {
+TEST_F(ModelFolderFiles, CollectsSpecialTokensInEachSpelling) {
   put("tokenizer_config.json", R"({"bos_token":"<s>","eos_token":{"__type":"AddedToken","content":"</s>"},
       "unk_token":null,"add_bos_token":true,"image_token":"<i>","additional_special_tokens":["<x>"],
       "extra_special_tokens":{"boi_token":"<b>"}})");
@@ -123,7 +123,7 @@ TEST_F(SmallFiles, CollectsSpecialTokensInEachSpelling) {
                                                  Pair("eos_token", "</s>"), Pair("image_token", "<i>")));
 }
 
-TEST_F(SmallFiles, LetsTheTokenMapWinOnlyInOlderFolders) {
+TEST_F(ModelFolderFiles, LetsTheTokenMapWinOnlyInOlderFolders) {
   put("special_tokens_map.json", R"({"bos_token":{"content":"map"},"pad_token":"pad"})");
   put("tokenizer_config.json", R"({"bos_token":"config","eos_token":"end"})");
   EXPECT_THAT(read().special_tokens,
@@ -132,7 +132,7 @@ TEST_F(SmallFiles, LetsTheTokenMapWinOnlyInOlderFolders) {
   EXPECT_THAT(read().special_tokens, ElementsAre(Pair("bos_token", "config")));
 }
 
-TEST_F(SmallFiles, UnitesTheEndTokens) {
+TEST_F(ModelFolderFiles, UnitesTheEndTokens) {
   put("config.json", R"({"eos_token_id":7})");
   put("generation_config.json", R"({"eos_token_id":[9,7,0]})");
   EXPECT_THAT(read().end_tokens, ElementsAre(0, 7, 9));
@@ -141,7 +141,7 @@ TEST_F(SmallFiles, UnitesTheEndTokens) {
   EXPECT_THAT(read().end_tokens, ElementsAre(3, 4));
 }
 
-TEST_F(SmallFiles, RefusesFieldsOfTheWrongType) {
+TEST_F(ModelFolderFiles, RefusesFieldsOfTheWrongType) {
   for (const char* value : {"3", R"({"default":"a"})", R"(["a"])", R"([{"name":"default","template":1}])"}) {
     put("tokenizer_config.json", fmt::format(R"({{"chat_template":{}}})", value));
     EXPECT_TRUE(refused("chat_template must be")) << value;

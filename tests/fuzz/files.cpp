@@ -19,7 +19,7 @@ namespace fs = std::filesystem;
 using namespace kinglet::testing;
 
 constexpr std::size_t kMaxSeedBytes = 20'000;
-const ModelOptions kFrugal = {.memory = 200_MB, .threads = 1};
+const ModelOptions kLowMemory = {.memory = 200_MB, .threads = 1};
 
 Target safetensors() {
   return {{contents(data_path("gguf/adapter_model.safetensors"))}, [](std::string_view input) {
@@ -32,7 +32,7 @@ Target safetensors() {
 }
 
 Target gguf() {
-  Target target = {{}, [model = open_model("ragged", "8", kFrugal)](std::string_view input) {
+  Target target = {{}, [model = open_model("ragged", "8", kLowMemory)](std::string_view input) {
                      const fs::path path = as_file("file.gguf", input);
                      const format::gguf::File file(path);
                      if (file.text("general.type") == "adapter")
@@ -60,7 +60,7 @@ format::FileKind kind_of(const std::string& file) {
 }
 
 Target container() {
-  Session session = unwrap(Session::create(open_model("tiny", "8", kFrugal)));
+  Session session = unwrap(Session::create(open_model("tiny", "8", kLowMemory)));
   const std::string seed = saved(session);
   return {{seed}, [kind = kind_of(seed)](std::string_view input) {
             const std::vector<char> aligned(input.begin(), input.end());
@@ -70,24 +70,24 @@ Target container() {
 
 // Random mutations would never pass the checksums. So an input is the index of a valid file, the index of a
 // section, its tag and its bytes, and the file is rewritten with that section and correct checksums.
-Target sections_of(const std::vector<std::string>& sound,
+Target sections_of(const std::vector<std::string>& valid,
                    const std::function<void(const std::string& file)>& use) {
   const auto open = [](const std::string& file) {
     return format::Container(std::as_bytes(std::span(file)), "it", kind_of(file));
   };
   std::vector<std::string> seeds;
-  for (std::size_t number = 0; number < sound.size(); ++number) {
+  for (std::size_t number = 0; number < valid.size(); ++number) {
     char index = 0;
-    for (const format::Section& section : open(sound[number]).sections()) {
+    for (const format::Section& section : open(valid[number]).sections()) {
       const std::string head = {static_cast<char>(number), index++, static_cast<char>(section.tag)};
       if (section.size < kMaxSeedBytes)
-        seeds.push_back(head + sound[number].substr(section.offset, section.size));
+        seeds.push_back(head + valid[number].substr(section.offset, section.size));
     }
   }
   return {seeds, [=](std::string_view input) {
             if (input.size() < 3) return;
             const auto byte = [&](int at) { return static_cast<unsigned char>(input[at]); };
-            const std::string& original = sound[byte(0) % sound.size()];
+            const std::string& original = valid[byte(0) % valid.size()];
             const std::vector<format::Section> sections = open(original).sections();
             const auto add_sections = [&](format::ContainerWriter& out) {
               for (const format::Section& section : sections) {
@@ -107,7 +107,7 @@ Target sections_of(const std::vector<std::string>& sound,
           }};
 }
 
-void talk(const Model& model, const SessionOptions& options) {
+void generate_briefly(const Model& model, const SessionOptions& options) {
   Session session = unwrap(Session::create(model, options));
   tokens_of(session.generate(Tokens{1, 2}, {.temperature = 0, .max_tokens = 3}));
 }
@@ -115,12 +115,13 @@ void talk(const Model& model, const SessionOptions& options) {
 Target model_file() {
   return sections_of({contents(packed_path("gemma3", "4")), contents(packed_path("lfm2", "8"))},
                      [](const std::string& file) {
-                       talk(unwrap(Model::open(as_file("file", file), kFrugal)), {.context = 16});
+                       generate_briefly(unwrap(Model::open(as_file("file", file), kLowMemory)),
+                                        {.context = 16});
                      });
 }
 
 Target state_file() {
-  const Model model = open_model("gemma3", "8", kFrugal);
+  const Model model = open_model("gemma3", "8", kLowMemory);
   const ChatOptions options = {.session = {.context = 32}};
   Chat source = unwrap(Chat::create(model, options));
   unwrap(source.set_messages({{"user", words(9)}, {"assistant", "a", "b", {{"f", "{}"}}}}));
@@ -135,21 +136,21 @@ Target state_file() {
 }
 
 Target adapter_file() {
-  const Model model = open_model("ragged", "8", kFrugal);
-  std::vector<std::string> sound;
+  const Model model = open_model("ragged", "8", kLowMemory);
+  std::vector<std::string> valid;
   for (const char* name : {"ragged-all", "ragged-prompt"}) {
     unwrap(open_adapter(model, name).save(scratch("sound")));
-    sound.push_back(contents(scratch("sound")));
+    valid.push_back(contents(scratch("sound")));
   }
-  return sections_of(sound, [=](const std::string& file) {
-    talk(model, {.adapters = {{unwrap(Adapter::open(model, as_file("file", file)))}}});
+  return sections_of(valid, [=](const std::string& file) {
+    generate_briefly(model, {.adapters = {{unwrap(Adapter::open(model, as_file("file", file)))}}});
   });
 }
 
 Target draft_file() {
-  return sections_of({contents(draft_path("tiny"))}, [model = open_unclocked("tiny", "8", kFrugal)](
+  return sections_of({contents(draft_path("tiny"))}, [model = open_with_fixed_costs("tiny", "8", kLowMemory)](
                                                          const std::string& file) {
-    talk(model, {.draft = {.shared = unwrap(SharedDraft::open(model, as_file("file", file)))}});
+    generate_briefly(model, {.draft = {.shared = unwrap(SharedDraft::open(model, as_file("file", file)))}});
   });
 }
 
@@ -157,7 +158,7 @@ Target vocabulary_file() {
   return sections_of(
       {contents(vocabulary_path("gemma3")), contents(vocabulary_path("gemma3", true))},
       [](const std::string& file) {
-        ModelOptions options = kFrugal;
+        ModelOptions options = kLowMemory;
         options.vocabulary = as_file("file", file);
         const Model model = open_model("gemma3", "8", options);
         Session session = unwrap(Session::create(model, {.context = 16}));
@@ -167,23 +168,23 @@ Target vocabulary_file() {
 
 Target reward_file() {
   return sections_of({contents(reward_path("lfm2", 1))},
-                     [model = open_model("lfm2", "8", kFrugal)](const std::string& file) {
+                     [model = open_model("lfm2", "8", kLowMemory)](const std::string& file) {
                        unwrap(unwrap(RewardModel::open(model, as_file("file", file)))
                                   .score(std::array{Message{"user", "a"}}, std::vector<std::string>(1)));
                      });
 }
 
 Target training_checkpoint() {
-  const Model model = open_model("qwen2", "8", kFrugal);
+  const Model model = open_model("qwen2", "8", kLowMemory);
   const auto trainers = std::make_shared<std::vector<Trainer>>();
   trainers->push_back(unwrap(Trainer::create(model, {.texts = {words(40)}}, {.rank = 1, .batch_tokens = 8})));
   trainers->push_back(unwrap(Trainer::for_reward(model, bird_preferences(3), {.batch_tokens = 16})));
-  std::vector<std::string> sound;
+  std::vector<std::string> valid;
   for (Trainer& trainer : *trainers) {
     unwrap(trainer.step());
-    sound.push_back(checkpoint_of(trainer));
+    valid.push_back(checkpoint_of(trainer));
   }
-  return sections_of(sound, [=](const std::string& file) {
+  return sections_of(valid, [=](const std::string& file) {
     const fs::path path = as_file("file", file);
     Trainer& trainer = (*trainers)[file.find("held_out") == std::string::npos ? 0 : 1];
     unwrap(trainer.restore(path));

@@ -122,9 +122,9 @@ Target split_pattern() {
   return {
       {R"((?i:'s|'t)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}]+[\r\n]*|\s+(?!\S)|(?>\d\D)|[\x{41}-Z])"},
       [](std::string_view input) {
-        text::SplitPattern::Scratch room;
+        text::SplitPattern::Scratch buffers;
         const text::SplitPattern pattern(input, text::Jit::kOff);
-        for (std::size_t at = 0; at < kSample.size();) at = pattern.find(kSample, at, room).end;
+        for (std::size_t at = 0; at < kSample.size();) at = pattern.find(kSample, at, buffers).end;
       }};
 }
 

@@ -36,31 +36,31 @@ graph::Graph small_graph() {
 // A model with random weights, and an executor for it.
 class Rig {
  public:
-  explicit Rig(BitWidth width, bool fuse = true)
+  explicit Rig(BitWidth bits, bool fuse = true)
       : graph(small_graph()),
         weights(graph.weights.size()),
-        width_(width),
+        bits_(bits),
         workers_(2),
         executor_(path_, graph, workers_,
-                  {.capacity = 2 * kTokens, .floats = width == BitWidth::kF32, .fuse = fuse}) {
+                  {.capacity = 2 * kTokens, .floats = bits == BitWidth::kF32, .fuse = fuse}) {
     for (const graph::WeightSpec& spec : graph.weights)
-      numbers.push_back(normal_floats(spec.size(), numbers.size(), spec.is_matrix() ? 0.2F : 1));
+      values.push_back(normal_floats(spec.size(), values.size(), spec.is_matrix() ? 0.2F : 1));
     pack();
   }
 
   void pack() {
     for (std::size_t id = 0; id < weights.size(); ++id) {
-      if (graph.weights[id].is_matrix()) weights[id].matrix = matrix(numbers[id], graph.weights[id].columns);
-      weights[id].vector = numbers[id].data();
+      if (graph.weights[id].is_matrix()) weights[id].matrix = matrix(values[id], graph.weights[id].columns);
+      weights[id].vector = values[id].data();
     }
   }
 
   tensor::Matrix matrix(std::span<const float> rows, int columns) {
-    return matrices_.emplace_back(rows, columns, width_, tensor::InputProfile::uniform(columns)).view();
+    return matrices_.emplace_back(rows, columns, bits_, tensor::InputProfile::uniform(columns)).view();
   }
 
   // A new session's rows, which write to `out`.
-  std::vector<Row> rows(OutputKind want, Floats& out, int width) {
+  std::vector<Row> rows(OutputKind kind, Floats& out, int width) {
     graph::LayerStates& states = states_.emplace_back();
     for (const graph::Layer& layer : graph.layers)
       states.push_back(std::make_unique<cache::FloatKvLayer>(path_, layer.attention, kTokens));
@@ -70,7 +70,7 @@ class Rig {
       result[i] = {.token = i * 7 % kVocabulary,
                    .position = i,
                    .states = &states,
-                   .output_kind = want,
+                   .output_kind = kind,
                    .output = &out[i * width]};
     return result;
   }
@@ -80,21 +80,21 @@ class Rig {
                          {.rows = batch, .first_layer = first, .end_layer = end, .threads = 2, .stop = stop});
   }
 
-  Floats all(OutputKind want, int layer = 0) {
+  Floats all(OutputKind kind, int layer = 0) {
     Floats out;
-    std::vector<Row> batch = rows(want, out, want == OutputKind::kLogits ? graph.vocabulary() : kHidden);
+    std::vector<Row> batch = rows(kind, out, kind == OutputKind::kLogits ? graph.vocabulary() : kHidden);
     for (Row& row : batch) row.layer = layer;
     run(batch);
     return out;
   }
 
   graph::Graph graph;
-  std::vector<Floats> numbers;
+  std::vector<Floats> values;
   graph::Weights weights;
 
  private:
   const kernels::Kernels& path_ = tensor::choose_path("");
-  BitWidth width_;
+  BitWidth bits_;
   std::deque<PackedMatrix> matrices_;
   std::deque<graph::LayerStates> states_;
   Workers workers_;
@@ -112,8 +112,8 @@ TEST(Plan, HasFiveStepsALayerAndReusesMemory) {
 }
 
 TEST(Executor, FusingChangesNoBit) {
-  for (const BitWidth width : {BitWidth::kF32, BitWidth::k4})
-    EXPECT_EQ(Rig(width, true).all(OutputKind::kLogits), Rig(width, false).all(OutputKind::kLogits));
+  for (const BitWidth bits : {BitWidth::kF32, BitWidth::k4})
+    EXPECT_EQ(Rig(bits, true).all(OutputKind::kLogits), Rig(bits, false).all(OutputKind::kLogits));
 }
 
 TEST(Executor, ResumesFromAHiddenState) {
@@ -174,10 +174,10 @@ class RankOne final : public graph::Adapter {
   Work work_for(WeightId /*weight*/) const override { return {}; }
 
   void merge_into(Rig& rig) const {
-    for (WeightId weight = 0; weight < std::ssize(rig.numbers); ++weight) {
+    for (WeightId weight = 0; weight < std::ssize(rig.values); ++weight) {
       const graph::WeightSpec& spec = graph_.weights[weight];
       for (int i = 0; adapts(weight) && i < spec.rows * spec.columns; ++i) {
-        rig.numbers[weight][i] += factors_[i / spec.columns] * factors_[weight + i % spec.columns];
+        rig.values[weight][i] += factors_[i / spec.columns] * factors_[weight + i % spec.columns];
       }
     }
     rig.pack();
@@ -206,12 +206,12 @@ TEST(Executor, AnAdapterActsAsIfMergedOnItsOwnRows) {
 }
 
 TEST(Executor, ExtraRowsActAsPartOfTheEmbeddingAndTheHead) {
-  for (const BitWidth width : {BitWidth::kF32, BitWidth::k6}) {
-    Rig rig(width);
+  for (const BitWidth bits : {BitWidth::kF32, BitWidth::k6}) {
+    Rig rig(bits);
     const Floats expected = rig.all(OutputKind::kLogits);
     const Floats zeros(rig.graph.vocabulary());
     for (const WeightId weight : {rig.graph.embedding(), rig.graph.head()}) {
-      const std::span<const float> rows = rig.numbers[weight];
+      const std::span<const float> rows = rig.values[weight];
       rig.weights[weight].matrix = rig.matrix(rows.first(21 * kHidden), kHidden);
       rig.weights[weight].extra_inputs = rig.weights[weight].extra_outputs =
           rig.matrix(rows.subspan(21 * kHidden), kHidden);

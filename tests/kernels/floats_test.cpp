@@ -19,9 +19,9 @@ const FloatKernels& reference() { return *kReference.floats; }
 
 class RandomFloats : public GuardedArray<float> {
  public:
-  explicit RandomFloats(int count, float reach = 1) : GuardedArray(count) {
+  explicit RandomFloats(int count, float limit = 1) : GuardedArray(count) {
     static std::minstd_rand random(3);
-    for (float& value : *this) value = std::uniform_real_distribution<float>(-reach, reach)(random);
+    for (float& value : *this) value = std::uniform_real_distribution<float>(-limit, limit)(random);
   }
 };
 
@@ -76,9 +76,10 @@ TEST_P(FloatKernelTest, HadamardRotationIsItsOwnInverse) {
     out[0] = k.hadamard(x.data(), multiplier.data(), 96, out + 1);
   });
   const std::vector<float> ones(96, 1);
-  std::vector<float> turned = x.copy();
-  for (int turn = 0; turn < 2; ++turn) path().floats->hadamard(turned.data(), ones.data(), 96, turned.data());
-  EXPECT_THAT(turned, ::testing::Pointwise(::testing::FloatNear(1e-6F), x.copy()));
+  std::vector<float> rotated = x.copy();
+  for (int repeat = 0; repeat < 2; ++repeat)
+    path().floats->hadamard(rotated.data(), ones.data(), 96, rotated.data());
+  EXPECT_THAT(rotated, ::testing::Pointwise(::testing::FloatNear(1e-6F), x.copy()));
 }
 
 TEST_P(FloatKernelTest, RoundsToNearestAndSums) {
@@ -176,13 +177,13 @@ TEST_P(FloatKernelTest, MultipliesAndAddsInOneInstruction) {
 TEST_P(FloatKernelTest, UnpacksColumnsOfEveryBitWidth) {
   constexpr int kColumns = 192;
   std::minstd_rand random(5);
-  for (const BitWidth width : {BitWidth::k4, BitWidth::k5, BitWidth::k6, BitWidth::k8}) {
-    const GuardedArray<std::uint8_t> panel(panel_bytes(width, kColumns));
+  for (const BitWidth bits : {BitWidth::k4, BitWidth::k5, BitWidth::k6, BitWidth::k8}) {
+    const GuardedArray<std::uint8_t> panel(panel_bytes(bits, kColumns));
     for (std::uint8_t& byte : panel) byte = static_cast<std::uint8_t>(random());
     std::memcpy(panel.data(), RandomFloats(kPanelRows).data(), kRowScaleBytes);
     expect_alike(path(), kColumns * kPanelRows, 1e-6F, [&](const FloatKernels& k, float* out) {
       for (int first = 0; first < kColumns; first += kPanelRows)
-        k.unpack_columns(width, panel.data(), kColumns, first, {out + first * kPanelRows, kPanelRows});
+        k.unpack_columns(bits, panel.data(), kColumns, first, {out + first * kPanelRows, kPanelRows});
     });
   }
 }

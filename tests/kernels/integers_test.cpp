@@ -15,9 +15,9 @@ using testing::GuardedArray;
 
 enum class Fill : std::uint8_t { kRandom, kHighest, kLowest, kEitherEnd };
 
-class Numbers {
+class ValueSource {
  public:
-  explicit Numbers(Fill fill) : fill_(fill) {}
+  explicit ValueSource(Fill fill) : fill_(fill) {}
 
   int between(int low, int high) {
     if (fill_ == Fill::kRandom) return any(low, high);
@@ -33,41 +33,41 @@ class Numbers {
 };
 
 // Packs one row and returns its weights.
-std::vector<int> make_row(BitWidth width, int row, int columns, Numbers& numbers, std::uint8_t* panel) {
+std::vector<int> make_row(BitWidth bits, int row, int columns, ValueSource& source, std::uint8_t* panel) {
   std::vector<int> weights(columns);
   std::vector<std::uint8_t> codes(columns);
   std::vector<std::uint8_t> group_bytes(columns / kGroupColumns);
-  const int top = width == BitWidth::k4 ? 15 : 31;
-  const int steps = width == BitWidth::k4 ? 16 : 8;
+  const int top = bits == BitWidth::k4 ? 15 : 31;
+  const int steps = bits == BitWidth::k4 ? 16 : 8;
   for (std::uint8_t& byte : group_bytes) {
-    const int step = row % 2 == 0 ? numbers.any(0, steps - 1) : steps - 1;
-    const int reach = std::min(top, 127 / std::max(step, 1));
-    byte = static_cast<std::uint8_t>(numbers.any(top - reach, reach) * steps + step);
+    const int step = row % 2 == 0 ? source.any(0, steps - 1) : steps - 1;
+    const int max_zero_point = std::min(top, 127 / std::max(step, 1));
+    byte = static_cast<std::uint8_t>(source.any(top - max_zero_point, max_zero_point) * steps + step);
   }
   for (int column = 0; column < columns; ++column) {
     int code = 0;
-    if (is_grouped(width)) {
+    if (is_grouped(bits)) {
       const int byte = group_bytes[column / kGroupColumns];
-      code = numbers.between(0, top);
+      code = source.between(0, top);
       weights[column] = (code - byte / steps) * (byte % steps);
-    } else if (width == BitWidth::k6) {
-      code = numbers.between(0, 63);
+    } else if (bits == BitWidth::k6) {
+      code = source.between(0, 63);
       weights[column] = code - 32;
     } else {
-      code = weights[column] = numbers.between(-127, 127);
+      code = weights[column] = source.between(-127, 127);
     }
     codes[column] = static_cast<std::uint8_t>(code);
   }
-  tensor::write_row(width, row, columns, 1, codes.data(), group_bytes.data(), panel);
+  tensor::write_row(bits, row, columns, 1, codes.data(), group_bytes.data(), panel);
   return weights;
 }
 
-void check_multiply(const Kernels& path, BitWidth width, int panels, int columns, int tokens,
-                    Fill weight_fill, Fill input_fill) {
-  SCOPED_TRACE(::testing::Message() << static_cast<int>(width) << " bits, " << panels << " panels, "
-                                    << columns << " columns, " << tokens << " tokens");
+void check_multiply(const Kernels& path, BitWidth bits, int panels, int columns, int tokens, Fill weight_fill,
+                    Fill input_fill) {
+  SCOPED_TRACE(::testing::Message() << static_cast<int>(bits) << " bits, " << panels << " panels, " << columns
+                                    << " columns, " << tokens << " tokens");
   const int rows = panels * kPanelRows;
-  const std::size_t panel_size = panel_bytes(width, columns);
+  const std::size_t panel_size = panel_bytes(bits, columns);
   const std::size_t stride = columns + (tokens % 2 == 0 ? 0 : 64);
   const GuardedArray<std::uint8_t> packed(panels * panel_size + 4);  // so that it is not aligned
   const GuardedArray<std::int8_t> values(round_up(tokens, 2) * stride);
@@ -79,18 +79,18 @@ void check_multiply(const Kernels& path, BitWidth width, int panels, int columns
   std::fill(values.begin(), values.end(), std::int8_t{99});
   std::fill(out.begin(), out.end(), 12345);
 
-  Numbers input_numbers(input_fill);
+  ValueSource input_source(input_fill);
   for (int i = 0; i < tokens * columns; ++i) {
-    const int value = input_numbers.between(-127, 127);
+    const int value = input_source.between(-127, 127);
     values[i / columns * stride + i % columns] = static_cast<std::int8_t>(value);
     group_sums[i / kGroupColumns] = static_cast<std::int16_t>(group_sums[i / kGroupColumns] + value);
     sums[i / columns] += value;
   }
-  Numbers weight_numbers(weight_fill);
+  ValueSource weight_source(weight_fill);
   std::vector<std::int32_t> expected(tokens * rows);
   for (int row = 0; row < rows; ++row) {
     const auto weights =
-        make_row(width, row % kPanelRows, columns, weight_numbers, data + row / kPanelRows * panel_size);
+        make_row(bits, row % kPanelRows, columns, weight_source, data + row / kPanelRows * panel_size);
     for (int token = 0; token < tokens; ++token) {
       expected[token * rows + row] =
           std::inner_product(weights.begin(), weights.end(), &values[token * stride], 0);
@@ -99,66 +99,66 @@ void check_multiply(const Kernels& path, BitWidth width, int panels, int columns
 
   const Activations inputs{values.data(), group_sums.data(), sums.data(), nullptr, stride, tokens, columns};
   for (int token = 0; path.pair_up != nullptr && token < tokens; token += 2) path.pair_up(inputs, token);
-  matmul_for(path, width)({data, panel_size, panels, columns}, inputs, out.data(), scratch.data());
+  matmul_for(path, bits)({data, panel_size, panels, columns}, inputs, out.data(), scratch.data());
   ASSERT_EQ(out.copy(), expected);
 }
 
-constexpr BitWidth kWidths[] = {BitWidth::k4, BitWidth::k5, BitWidth::k6, BitWidth::k8};
+constexpr BitWidth kBitWidths[] = {BitWidth::k4, BitWidth::k5, BitWidth::k6, BitWidth::k8};
 
 KINGLET_ON_EVERY_PATH(IntegerKernels);
 
 TEST_P(IntegerKernels, MultiplyEveryTileShape) {
-  for (const BitWidth width : kWidths) {
+  for (const BitWidth bits : kBitWidths) {
     for (int panels = 1; panels <= kTaskPanels; ++panels) {
       for (int tokens = 1; tokens <= 25; ++tokens) {
-        check_multiply(path(), width, panels, 64 * (1 + tokens % 3), tokens, Fill::kRandom, Fill::kRandom);
+        check_multiply(path(), bits, panels, 64 * (1 + tokens % 3), tokens, Fill::kRandom, Fill::kRandom);
       }
     }
   }
 }
 
 TEST_P(IntegerKernels, MultiplyAcrossBlocksOfColumns) {
-  for (const BitWidth width : kWidths) {
+  for (const BitWidth bits : kBitWidths) {
     for (const int columns : {320, 576, 640, 1088, 2624}) {
       for (const int tokens : {1, 7, 13})
-        check_multiply(path(), width, 1 + columns / 64 % 4, columns, tokens, Fill::kRandom, Fill::kRandom);
+        check_multiply(path(), bits, 1 + columns / 64 % 4, columns, tokens, Fill::kRandom, Fill::kRandom);
     }
   }
 }
 
 TEST_P(IntegerKernels, MultiplyExtremeValues) {
-  for (const BitWidth width : kWidths) {
+  for (const BitWidth bits : kBitWidths) {
     for (const Fill weights : {Fill::kHighest, Fill::kLowest, Fill::kEitherEnd}) {
       for (const Fill inputs : {Fill::kHighest, Fill::kLowest, Fill::kEitherEnd}) {
         for (const int tokens : {1, 2, 4, 8, 10})
-          check_multiply(path(), width, 3, 256, tokens, weights, inputs);
+          check_multiply(path(), bits, 3, 256, tokens, weights, inputs);
       }
     }
   }
 }
 
 TEST_P(IntegerKernels, MultiplyTheLongestRows) {
-  for (const BitWidth width : kWidths) {
+  for (const BitWidth bits : kBitWidths) {
     for (const int tokens : {1, 9})
-      check_multiply(path(), width, 1, kMaxColumns, tokens, Fill::kHighest, Fill::kLowest);
+      check_multiply(path(), bits, 1, kMaxColumns, tokens, Fill::kHighest, Fill::kLowest);
   }
 }
 
 void check_block(void (*multiply)(const BlockProduct&), int rows, int columns, int count, int lowest_input,
                  Fill fill) {
   SCOPED_TRACE(::testing::Message() << rows << " rows, " << columns << " columns, " << count << " inputs");
-  Numbers numbers(fill);
+  ValueSource source(fill);
   const GuardedArray<std::int8_t> block(rows * columns);
   const GuardedArray<std::int8_t> inputs(count * columns);
   const GuardedArray<std::int32_t> sums(count);
   const GuardedArray<std::int32_t> out(count * rows);
   for (int i = 0; i < count * columns; ++i) {
-    inputs[i] = static_cast<std::int8_t>(numbers.between(lowest_input, 127));
+    inputs[i] = static_cast<std::int8_t>(source.between(lowest_input, 127));
     sums[i / columns] += inputs[i];
   }
   std::vector<std::int32_t> expected(count * rows);
   for (int i = 0; i < rows * columns; ++i) {
-    const int weight = numbers.between(-127, 127);
+    const int weight = source.between(-127, 127);
     block[byte_index(i / columns, i % columns, columns)] = static_cast<std::int8_t>(weight);
     for (int input = 0; input < count; ++input)
       expected[input * rows + i / columns] += weight * inputs[input * columns + i % columns];

@@ -61,8 +61,8 @@ TEST(Allocation, AnyThatFailsInTheCInterfaceIsAnError) {
   options.threads = 1;
   kinglet_model model;
   ASSERT_EQ(kinglet_model_open(packed_path("tiny", "8").c_str(), &options, &model), KINGLET_OK);
-  kinglet_reply_options asking = kinglet_default_reply_options();
-  asking.schema = R"({"enum": ["a reply that is too long for a string's own room"]})";
+  kinglet_reply_options reply_options = kinglet_default_reply_options();
+  reply_options.schema = R"({"enum": ["a reply that is too long for a string's own room"]})";
   long number = 0;
   for (kinglet_status status = KINGLET_OUT_OF_MEMORY; status != KINGLET_OK;) {
     kinglet_chat chat = {};
@@ -71,7 +71,7 @@ TEST(Allocation, AnyThatFailsInTheCInterfaceIsAnError) {
     event.size = sizeof event;
     failing = allocations + ++number;
     status = kinglet_chat_create(model, nullptr, &chat);
-    if (status == KINGLET_OK) status = kinglet_chat_send(chat, "Hi", 2, &asking, &reply);
+    if (status == KINGLET_OK) status = kinglet_chat_send(chat, "Hi", 2, &reply_options, &reply);
     while (status == KINGLET_OK && event.kind != KINGLET_EVENT_END)
       status = kinglet_reply_next(reply, &event);
     const bool has_failed = allocations >= failing.exchange(-1);
@@ -142,7 +142,7 @@ TEST(Allocation, AnyThatFailsInARestoreOrAForkLeavesTheSessionAsItWas) {
 
 TEST(Allocation, NoneUnderAdaptersAndAnyThatFailsInASwapChangesNothing) {
   const Model model = open_model("ragged", "4", {.threads = 2});
-  const std::vector<ScaledAdapter> adapters = {{rounded_adapter(model, "ragged-all")},
+  const std::vector<ScaledAdapter> adapters = {{quantized_adapter(model, "ragged-all")},
                                                {open_adapter(model, "ragged-prompt")}};
   const std::vector<Token> tokens = random_tokens(30);
   Session session = unwrap(Session::create(model));
@@ -165,25 +165,25 @@ TEST(Allocation, AnyThatFailsInTrainingLosesNothing) {
   const Model model = open_model("tiny", "4", {.threads = 1});
   const TrainingData data = {.texts = {"A wren sings.", "A rook caws.", "An owl hoots."}};
   const TrainerOptions options = {.batch_tokens = 8, .steps = 6};
-  Trainer calm = unwrap(Trainer::create(model, data, options));
-  Trainer troubled = unwrap(Trainer::create(model, data, options));
-  while (!calm.status().finished) {
-    const TrainingStatus expected = unwrap(calm.step());
+  Trainer reference = unwrap(Trainer::create(model, data, options));
+  Trainer faulty = unwrap(Trainer::create(model, data, options));
+  while (!reference.status().finished) {
+    const TrainingStatus expected = unwrap(reference.step());
     long number = 0;
     for (bool stepped = false; !stepped;) {
-      troubled.pause();
+      faulty.pause();
       failing = allocations + ++number;
-      stepped = static_cast<bool>(troubled.step());
+      stepped = static_cast<bool>(faulty.step());
       failing = -1;
     }
     EXPECT_GT(number, 10);
-    EXPECT_EQ(troubled.status().loss, expected.loss);
-    EXPECT_EQ(troubled.status().held_out_best, expected.held_out_best);
+    EXPECT_EQ(faulty.status().loss, expected.loss);
+    EXPECT_EQ(faulty.status().held_out_best, expected.held_out_best);
   }
 }
 
 TEST(Allocation, NoneDuringSpeculativeDecoding) {
-  const Model model = open_unclocked("tiny", "4", {.threads = 2});
+  const Model model = open_with_fixed_costs("tiny", "4", {.threads = 2});
   const DraftOptions drafts[] = {{.shared = open_draft(model, "tiny")},
                                  {.drafter = unwrap(Drafter::from_model(model, open_model("tiny", "8")))}};
   for (const DraftOptions& draft : drafts) {

@@ -14,7 +14,7 @@ namespace {
 
 // Resident bytes of the anonymous mappings that opt out of huge pages, as all of Kinglet's do. That leaves
 // out the heap, which a sanitizer inflates, and the sanitizer's own vast mappings. Only Linux reports it.
-std::optional<std::uint64_t> resident_pages() {
+std::optional<std::uint64_t> resident_bytes() {
 #ifdef __linux__
   std::ifstream maps("/proc/self/smaps");
   std::uint64_t total = 0;
@@ -34,17 +34,18 @@ std::optional<std::uint64_t> resident_pages() {
 #endif
 }
 
-struct Tally {
+struct Coverage {
   int exact = 0;
   int rebuilt = 0;
-  double fullest = 0;  // the largest share of the KV caches' budget that was resident
+  double peak_share = 0;  // the largest share of the KV caches' budget that was resident
 };
 
 class Scenario {
  public:
-  Scenario(const Model& model, const Model& free, Tally& tally) : model_(model), free_(free), tally_(tally) {
-    set_memory(memory_for(free_, 256));
-    baseline_ = settled_pages();
+  Scenario(const Model& model, const Model& unlimited, Coverage& coverage)
+      : model_(model), unlimited_(unlimited), coverage_(coverage) {
+    set_memory(memory_for(unlimited_, 256));
+    baseline_ = resident_without_scratch();
     create();
   }
 
@@ -79,7 +80,7 @@ class Scenario {
       default:
         reply(chat, static_cast<int>(draw(1, 30)));
     }
-    check_pages();
+    check_resident();
   }
 
   void finish() {
@@ -105,7 +106,7 @@ class Scenario {
     const TrainerOptions options = {.batch_tokens = 16};
     Result<Trainer> trainer = Trainer::create(model_, data, options);
     if (!trainer) {
-      unwrap(model_.set_memory(budget_named(trainer)));
+      unwrap(model_.set_memory(required_budget(trainer)));
       trainer = Trainer::create(model_, data, options);
     }
     unwrap(unwrap(std::move(trainer)).step());
@@ -118,7 +119,7 @@ class Scenario {
     const BestOfOptions options = {.count = static_cast<int>(draw(2, 4)),
                                    .reply = {.seed = 1, .max_tokens = 3}};
     const auto candidates = chat.best_of("Why?", options, [&](double done) {
-      check_pages();
+      check_resident();
       return done < stop;
     });
     if (!candidates && candidates.error().code() != ErrorCode::kCancelled)
@@ -130,44 +131,45 @@ class Scenario {
     const bool was_compressed = chat.cache_status().compressed;
     Reply reply =
         unwrap(chat.send(words(length, static_cast<int>(draw(0, 9))), {.temperature = 0, .max_tokens = 1}));
-    bool was_told = false;
+    bool was_notified = false;
     while (const std::optional<Event> event = reply.next())
-      was_told = was_told || event->kind == Event::Kind::kCompressed;
+      was_notified = was_notified || event->kind == Event::Kind::kCompressed;
     unwrap(reply.status());
-    check_pages();
+    check_resident();
 
     runtime::Sequence& sequence = runtime::Access::conversation(chat).sequence;
     const int blocks = (sequence.size() + 63) / 64;
-    if (64 * blocks > kWideContext || memory_for(free_, 64 * blocks) > memory_) return;
-    RC_ASSERT(!was_told && !chat.cache_status().compressed);
+    if (64 * blocks > kWideContext || memory_for(unlimited_, 64 * blocks) > memory_) return;
+    RC_ASSERT(!was_notified && !chat.cache_status().compressed);
     sequence.run();  // the reply's one token
     RC_ASSERT(std::vector(sequence.logits().begin(), sequence.logits().end()) ==
-              logits_after(free_, sequence.tokens()));
-    ++tally_.exact;
-    tally_.rebuilt += was_compressed ? 1 : 0;
+              logits_after(unlimited_, sequence.tokens()));
+    ++coverage_.exact;
+    coverage_.rebuilt += was_compressed ? 1 : 0;
   }
 
   // Resident bytes without the two models' scratch, which is budgeted apart from the KV caches.
-  std::uint64_t settled_pages() const {
+  std::uint64_t resident_without_scratch() const {
     unwrap(model_.free_scratch());
-    unwrap(free_.free_scratch());
-    return resident_pages().value_or(0);
+    unwrap(unlimited_.free_scratch());
+    return resident_bytes().value_or(0);
   }
 
-  void check_pages() {
-    const std::uint64_t pages = settled_pages();
-    const std::uint64_t caches = pages - std::min(pages, baseline_);
-    const std::uint64_t room = memory_ - min_ + min_cache_ + kMaxChats * 32'768;  // an empty cache's pages
-    RC_ASSERT(caches <= room);
-    tally_.fullest = std::max(tally_.fullest, static_cast<double>(caches) / static_cast<double>(room));
+  void check_resident() {
+    const std::uint64_t resident_now = resident_without_scratch();
+    const std::uint64_t caches = resident_now - std::min(resident_now, baseline_);
+    const std::uint64_t allowed = memory_ - min_ + min_cache_ + kMaxChats * 32'768;  // an empty cache's pages
+    RC_ASSERT(caches <= allowed);
+    coverage_.peak_share =
+        std::max(coverage_.peak_share, static_cast<double>(caches) / static_cast<double>(allowed));
   }
 
   const Model& model_;
-  const Model& free_;
-  Tally& tally_;
-  std::uint64_t min_ = unwrap(free_.estimate_memory()).least;
-  std::uint64_t max_ = memory_for(free_, kWideContext);
-  std::uint64_t min_cache_ = min_cache(free_, {.pinned_tokens = 64});
+  const Model& unlimited_;
+  Coverage& coverage_;
+  std::uint64_t min_ = unwrap(unlimited_.estimate_memory()).least;
+  std::uint64_t max_ = memory_for(unlimited_, kWideContext);
+  std::uint64_t min_cache_ = min_cache(unlimited_, {.pinned_tokens = 64});
   std::uint64_t memory_ = 0;
   std::uint64_t baseline_ = 0;
   std::vector<Chat> chats_;
@@ -176,19 +178,19 @@ class Scenario {
 
 TEST(Budget, EvictedCachesAreRebuiltAndResidentMemoryStaysInside) {
   const Model model = open_wide_model();
-  const Model free = open_wide_model();
-  Tally tally;
+  const Model unlimited = open_wide_model();
+  Coverage coverage;
   EXPECT_TRUE(holds(
       [&] {
-        Scenario scenario(model, free, tally);
+        Scenario scenario(model, unlimited, coverage);
         for (int step = 0; step < 30; ++step) scenario.act();
         scenario.finish();
       },
       25));
-  EXPECT_GT(tally.exact, 30);
-  EXPECT_GT(tally.rebuilt, 2);
-  if (resident_pages()) {
-    EXPECT_GT(tally.fullest, 0.6);  // so the measurement sees the caches
+  EXPECT_GT(coverage.exact, 30);
+  EXPECT_GT(coverage.rebuilt, 2);
+  if (resident_bytes()) {
+    EXPECT_GT(coverage.peak_share, 0.6);  // so the measurement sees the caches
   }
 }
 

@@ -22,7 +22,7 @@ using tensor::BitWidth;
 
 fs::path work_of(const ModelCopy& copy) { return copy.output().string() + ".work"; }
 
-BitWidth width_of(const Model& model, std::string_view name) {
+BitWidth bit_width_of(const Model& model, std::string_view name) {
   return static_cast<BitWidth>(runtime::Access::engine(model)->file().section(name).tag);
 }
 
@@ -35,15 +35,15 @@ TEST(HessianCholesky, FactorsTheHessianAndWhitensByIt) {
       engine.cpu_path(), engine.graph(), engine.weights(), engine.workers(), 1, 1};
   const std::vector<float> inputs = normal_floats(kSize * kSamples, 1);
   train::RowArena tables;
-  const train::Rows products = tables.make(kSize, kSize);
+  const train::Rows hessian = tables.make(kSize, kSize);
   const auto size_of = [](int column) { return static_cast<float>(1 + column / 32 * 5 % 6); };
   for (int i = 0; i < kSize; ++i) {
     for (int j = 0; j <= i; ++j)
-      products[i][j] = std::inner_product(&inputs[i * kSamples], &inputs[i * kSamples] + kSamples,
-                                          &inputs[j * kSamples], 0.0F) *
-                       size_of(i) * size_of(j);
+      hessian[i][j] = std::inner_product(&inputs[i * kSamples], &inputs[i * kSamples] + kSamples,
+                                         &inputs[j * kSamples], 0.0F) *
+                      size_of(i) * size_of(j);
   }
-  const quantize::HessianCholesky cholesky(compute, products, kSize, 0);
+  const quantize::HessianCholesky cholesky(compute, hessian, kSize, 0);
 
   const std::vector<float> tile = normal_floats(kSize * quantize::kLanes, 2);
   std::vector<float> whitened = tile;
@@ -57,7 +57,7 @@ TEST(HessianCholesky, FactorsTheHessianAndWhitensByIt) {
     }
     for (int j = 0; j <= i; ++j) {
       const auto [column, row] = std::minmax({cholesky.column_at(i), cholesky.column_at(j)});
-      expected.push_back(products[row][column]);
+      expected.push_back(hessian[row][column]);
       actual.push_back(std::inner_product(cholesky.factor_row(j), cholesky.factor_row(j) + j + 1,
                                           cholesky.factor_row(i), 0.0F));
       for (int lane = 0; lane < quantize::kLanes; ++lane)
@@ -71,16 +71,16 @@ TEST(HessianCholesky, FactorsTheHessianAndWhitensByIt) {
 
 TEST(Size, IsNeverExceededAndLeavesLittleUnused) {
   const ModelCopy copy("ragged");
-  const std::size_t least = packed_bytes(copy, {.bits = "4"}).size();
-  const std::size_t most = packed_bytes(copy, {.bits = "8"}).size();
-  for (std::size_t size = least; size < most; size += (most - least) / 5 + 1) {
+  const std::size_t min_size = packed_bytes(copy, {.bits = "4"}).size();
+  const std::size_t max_size = packed_bytes(copy, {.bits = "8"}).size();
+  for (std::size_t size = min_size; size < max_size; size += (max_size - min_size) / 5 + 1) {
     const std::size_t bytes = packed_bytes(copy, {.size = size}).size();
     EXPECT_LE(bytes, size);
     EXPECT_GT(bytes + 14'000, size);  // the cost of the embedding's next bit width
   }
   const Model roomy = copy.open({.size = 1'000'000'000});
   EXPECT_EQ(roomy.info().bits, "mixed");
-  EXPECT_NEAR(roomy.info().file_bytes, most, 64);
+  EXPECT_NEAR(roomy.info().file_bytes, max_size, 64);
   EXPECT_FALSE(fs::exists(work_of(copy)));
 }
 
@@ -106,24 +106,24 @@ TEST(Size, GoesToTheMostSensitiveMatrices) {
   const Model exact = copy.open();
   const Model uniform = copy.open({.bits = "5"});
   const Model chosen = copy.open({.size = uniform.info().file_bytes + 64});
-  EXPECT_EQ(width_of(chosen, "model.layers.0.mlp.up_proj.weight"), BitWidth::k4);
-  EXPECT_EQ(width_of(chosen, "model.layers.0.mlp.gate_proj.weight"), BitWidth::k4);
-  EXPECT_GT(width_of(chosen, "model.layers.0.self_attn.v_proj.weight"), BitWidth::k5);
-  EXPECT_LT(kl_on_verses(chosen, exact), 0.8 * kl_on_verses(uniform, exact));
+  EXPECT_EQ(bit_width_of(chosen, "model.layers.0.mlp.up_proj.weight"), BitWidth::k4);
+  EXPECT_EQ(bit_width_of(chosen, "model.layers.0.mlp.gate_proj.weight"), BitWidth::k4);
+  EXPECT_GT(bit_width_of(chosen, "model.layers.0.self_attn.v_proj.weight"), BitWidth::k5);
+  EXPECT_LT(kl_on_sample(chosen, exact), 0.8 * kl_on_sample(uniform, exact));
 }
 
 TEST(Size, IsNotSpentOnSmallMatricesUntilTheHeadNoLongerFits) {
   const ModelCopy copy;
-  const quantize::SourceModel origin(copy.folder(), {});
-  const graph::Graph& graph = origin.job().graph;
+  const quantize::SourceModel source(copy.folder(), {});
+  const graph::Graph& graph = source.job().graph;
   const auto small =
       std::ranges::find(graph.weights, "model.layers.0.self_attn.k_proj.weight", &graph::WeightSpec::name) -
       graph.weights.begin();
-  std::vector<quantize::KlByBitWidth> harms(graph.weights.size());
-  harms[graph.head()] = {10, 0, 0, 0};
-  harms[small] = {9, 0, 0, 0};  // a smaller gain, but a larger one per byte
-  const quantize::BitWidths wanted = quantize::BitsPreset{BitWidth::k4, BitWidth::k5}.bit_widths(graph);
-  EXPECT_EQ(quantize::choose_bit_widths(graph, harms, quantize::matrix_bytes(graph, wanted)), wanted);
+  std::vector<quantize::KlByBitWidth> kl_costs(graph.weights.size());
+  kl_costs[graph.head()] = {10, 0, 0, 0};
+  kl_costs[small] = {9, 0, 0, 0};  // a smaller gain, but a larger one per byte
+  const quantize::BitWidths expected = quantize::BitsPreset{BitWidth::k4, BitWidth::k5}.bit_widths(graph);
+  EXPECT_EQ(quantize::choose_bit_widths(graph, kl_costs, quantize::matrix_bytes(graph, expected)), expected);
 }
 
 // All tokens see the same weight errors. In attention values they add up, where independent noise would
@@ -136,30 +136,30 @@ TEST(KlByBitWidth, PredictsWhatEachKindOfMatrixAddsToTheDivergence) {
     }
   });
   const Model exact = copy.open();
-  const Model guide = copy.open({.bits = "8"});
-  const runtime::Engine& engine = *runtime::Access::engine(guide);
-  const quantize::SourceModel origin(copy.folder(), {});
-  const quantize::Job& job = origin.job();
-  const std::vector<quantize::KlByBitWidth> harms = quantize::measure_sensitivity(
+  const Model reference = copy.open({.bits = "8"});
+  const runtime::Engine& engine = *runtime::Access::engine(reference);
+  const quantize::SourceModel source(copy.folder(), {});
+  const quantize::Job& job = source.job();
+  const std::vector<quantize::KlByBitWidth> kl_costs = quantize::measure_sensitivity(
       {job.path, job.graph, engine.weights(), job.workers, job.workers.count(), 64}, job.source, {},
-      quantize::batches_of(quantize::sample_windows(engine, {.texts = {verses(3000, 1)}}, 64, 4096), 64),
+      quantize::batches_of(quantize::sample_windows(engine, {.texts = {sample_text(3000, 1)}}, 64, 4096), 64),
       [](double /*done*/) {});
   for (const char* kind : {"v_proj", "o_proj", "up_proj", "down_proj", "embed"}) {
-    quantize::BitWidths widths(harms.size(), BitWidth::k8);
-    double foretold = 0;
-    for (std::size_t weight = 0; weight < harms.size(); ++weight) {
+    quantize::BitWidths bit_widths(kl_costs.size(), BitWidth::k8);
+    double predicted = 0;
+    for (std::size_t weight = 0; weight < kl_costs.size(); ++weight) {
       if (job.graph.weights[weight].name.find(kind) == std::string::npos) continue;
-      widths[weight] = BitWidth::k4;
-      foretold += harms[weight].front();
+      bit_widths[weight] = BitWidth::k4;
+      predicted += kl_costs[weight].front();
     }
     const TempFolder folder;
     format::ContainerWriter out(folder / "model", format::kModelFile);
-    quantize::write_nearest(origin, widths, out, [](double /*done*/) {});
+    quantize::write_nearest(source, bit_widths, out, [](double /*done*/) {});
     format::write_description(out, engine.description());
     out.commit();
     const double added =
-        kl_on_verses(unwrap(Model::open(folder / "model")), exact) - kl_on_verses(guide, exact);
-    EXPECT_NEAR(std::log2(added / foretold), 0, 0.6) << kind;
+        kl_on_sample(unwrap(Model::open(folder / "model")), exact) - kl_on_sample(reference, exact);
+    EXPECT_NEAR(std::log2(added / predicted), 0, 0.6) << kind;
   }
 }
 
@@ -169,8 +169,8 @@ TEST(Effort, MoreLowersTheKlAtTheSameSize) {
     const Model exact = copy.open();
     const Model fast = copy.open({.bits = "4"});
     const Model good =
-        copy.open({.bits = "4", .effort = Effort::kGood, .data = {.texts = {verses(3000, 1)}}});
-    EXPECT_LT(kl_on_verses(good, exact), 0.75 * kl_on_verses(fast, exact)) << name;
+        copy.open({.bits = "4", .effort = Effort::kGood, .data = {.texts = {sample_text(3000, 1)}}});
+    EXPECT_LT(kl_on_sample(good, exact), 0.75 * kl_on_sample(fast, exact)) << name;
     EXPECT_NEAR(good.info().file_bytes, fast.info().file_bytes, 64);
     EXPECT_EQ(good.info().checkpoint, exact.info().checkpoint);
   }
@@ -180,15 +180,15 @@ TEST(Effort, LayersDoNotFitTheEmbeddingsQuantizationErrors) {
   for (const char* name : {"tiny", "ragged"}) {
     const ModelCopy copy(name);
     unwrap(copy.pack({.bits = "8"}));
-    const quantize::WorkFile guide(copy.output(), format::kModelFile);
-    const quantize::SourceModel origin(copy.folder(), {});
-    const graph::Graph& graph = origin.job().graph;
+    const quantize::WorkFile reference(copy.output(), format::kModelFile);
+    const quantize::SourceModel source(copy.folder(), {});
+    const graph::Graph& graph = source.job().graph;
     const auto last_layers_with = [&](BitWidth embedding) {
-      quantize::BitWidths widths(graph.weights.size(), BitWidth::k6);
-      widths[graph.embedding()] = embedding;
+      quantize::BitWidths bit_widths(graph.weights.size(), BitWidth::k6);
+      bit_widths[graph.embedding()] = embedding;
       const TempFolder folder;
-      const auto batches = quantize::batches_of(origin.built_in_windows(), origin.window_tokens());
-      return quantize::quantize_sequentially(origin.job(), guide, widths, batches,
+      const auto batches = quantize::batches_of(source.built_in_windows(), source.window_tokens());
+      return quantize::quantize_sequentially(source.job(), reference, bit_widths, batches,
                                              quantize::WorkFolder(folder / "model"), [](double /*done*/) {})
           .back()
           .container()
@@ -202,8 +202,8 @@ TEST(Effort, EveryBitWidthStaysCloseWithoutData) {
   const ModelCopy copy;
   const Model exact = copy.open();
   for (const char* bits : {"5", "6", "8"}) {
-    EXPECT_LT(kl_on_verses(copy.open({.bits = bits, .effort = Effort::kGood}), exact),
-              1.3 * kl_on_verses(copy.open({.bits = bits}), exact))
+    EXPECT_LT(kl_on_sample(copy.open({.bits = bits, .effort = Effort::kGood}), exact),
+              1.3 * kl_on_sample(copy.open({.bits = bits}), exact))
         << bits;
   }
 }
@@ -235,7 +235,8 @@ TEST(Effort, ResumesAfterACancelOrDamageAndGivesTheSameFile) {
 
 TEST(Effort, ReusesNothingFromARunWithOtherDataOrWeights) {
   const ModelCopy copy;
-  const PackOptions options = {.bits = "4", .effort = Effort::kGood, .data = {.texts = {verses(3000, 1)}}};
+  const PackOptions options = {
+      .bits = "4", .effort = Effort::kGood, .data = {.texts = {sample_text(3000, 1)}}};
   const auto leave_work = [&](PackOptions other) {
     other.progress = [](double done) { return done < 0.9; };
     EXPECT_TRUE(fails(copy.pack(other), ErrorCode::kCancelled, "cancelled"));
@@ -243,7 +244,7 @@ TEST(Effort, ReusesNothingFromARunWithOtherDataOrWeights) {
   leave_work(options);
   copy.edit_tensors(
       [](Tensors& tensors) { tensors.at("model.layers.0.self_attn.q_proj.weight").values[0] += 1; });
-  leave_work({.bits = "4", .effort = Effort::kGood, .data = {.texts = {verses(3000, 2)}}});
+  leave_work({.bits = "4", .effort = Effort::kGood, .data = {.texts = {sample_text(3000, 2)}}});
   const std::string first = packed_bytes(copy, options);
   EXPECT_TRUE(packed_bytes(copy, options) == first);
 }

@@ -48,7 +48,7 @@ TEST(DefaultPacking, SpendsFiveBitsAWeightAndBeatsFourBits) {
   EXPECT_EQ(chosen.info().bits, "mixed");
   EXPECT_LE(bits_per_weight(chosen), std::max(5.05, bits_per_weight(uniform)));
   EXPECT_GT(bits_per_weight(chosen), 4.95);
-  EXPECT_LT(kl_on_verses(chosen, exact), kl_on_verses(uniform, exact));
+  EXPECT_LT(kl_on_sample(chosen, exact), kl_on_sample(uniform, exact));
   EXPECT_EQ(files_beside(copy.output()), 2);
 }
 
@@ -94,16 +94,16 @@ TEST(DefaultPacking, LeavesNothingWhenCancelledAndKeepsAnotherRunsWork) {
 
 TEST(DefaultPacking, ReusesTheCalibrationOfItsReference) {
   const ModelCopy copy("ragged");
-  const quantize::SourceModel origin(copy.folder(), {});
-  const quantize::BitWidths widths = quantize::BitsPreset::named("5").bit_widths(origin.job().graph);
+  const quantize::SourceModel source(copy.folder(), {});
+  const quantize::BitWidths bit_widths = quantize::BitsPreset::named("5").bit_widths(source.job().graph);
   const quantize::WorkFolder work(copy.output(), quantize::WorkFolder::Mode::kTemporary);
   const auto ignore = [](double /*done*/) {};
   const quantize::WorkFile reference = work.find_or_make(
-      "a", [&](format::ContainerWriter& out) { quantize::write_reference(origin, out, ignore); });
+      "a", [&](format::ContainerWriter& out) { quantize::write_reference(source, out, ignore); });
   const quantize::WorkFile direct = work.find_or_make(
-      "b", [&](format::ContainerWriter& out) { quantize::write_nearest(origin, widths, out, ignore); });
+      "b", [&](format::ContainerWriter& out) { quantize::write_nearest(source, bit_widths, out, ignore); });
   const quantize::WorkFile reused = work.find_or_make("c", [&](format::ContainerWriter& out) {
-    quantize::write_nearest_from(reference.container(), origin.job(), widths, out, ignore);
+    quantize::write_nearest_from(reference.container(), source.job(), bit_widths, out, ignore);
   });
   EXPECT_EQ(reused.container().fingerprint(), direct.container().fingerprint());
 }
@@ -116,11 +116,11 @@ TEST(DefaultPacking, SplitWindowsEachKeepTheirFirstToken) {
 TEST(PackEstimate, NeedsTheMemoryOfThePackedModel) {
   for (const auto& [name, bits] : {std::pair("lfm2", "4"), {"ragged", "8"}, {"gemma3", "f32"}}) {
     const ModelCopy copy(name);
-    const Model outline = quantize::open_estimate(copy.folder(), copy.output(), {.bits = bits}, {}).model;
+    const Model estimate = quantize::open_estimate(copy.folder(), copy.output(), {.bits = bits}, {}).model;
     EXPECT_EQ(files_beside(copy.folder()), 1);
     const Model packed = copy.open({.bits = bits});
-    EXPECT_EQ(outline.info().file_bytes, packed.info().file_bytes) << name;
-    EXPECT_EQ(unwrap(outline.estimate_memory()).least, unwrap(packed.estimate_memory()).least) << name;
+    EXPECT_EQ(estimate.info().file_bytes, packed.info().file_bytes) << name;
+    EXPECT_EQ(unwrap(estimate.estimate_memory()).least, unwrap(packed.estimate_memory()).least) << name;
   }
 }
 
@@ -128,12 +128,12 @@ TEST(PackEstimate, NeedsTheMemoryOfThePackedModel) {
 TEST(PackingKl, IsWhatPerplexityFindsOnTheSameTokens) {
   for (const char* name : {"tiny", "ragged", "gemma3"}) {
     const ModelCopy copy(name);
-    const quantize::SourceModel origin(copy.folder(), {});
+    const quantize::SourceModel source(copy.folder(), {});
     std::vector<eval::Passage> passages;
-    for (const std::vector<Token>& window : origin.held_out_windows()) {
+    for (const std::vector<Token>& window : source.held_out_windows()) {
       passages.push_back({window, std::vector<std::uint8_t>(33, 0)});
       passages.back().is_scored.resize(window.size(), 1);
-      EXPECT_THAT(origin.built_in_windows(), ::testing::Not(::testing::Contains(window)));
+      EXPECT_THAT(source.built_in_windows(), ::testing::Not(::testing::Contains(window)));
     }
     const Model exact = copy.open();
     EXPECT_FALSE(exact.info().packing_kl);
@@ -153,11 +153,11 @@ TEST(QuantizedSource, GetsABitWidthThatAddsLittleToItsOwnError) {
   };
   const Model original = open_model("qwen3", "f32");
   write_quantized_gguf(folder / "q4.gguf", 4);
-  const double own = kl_on_verses(packed(folder / "q4.gguf", {.bits = "f32"}), original);
+  const double own = kl_on_sample(packed(folder / "q4.gguf", {.bits = "f32"}), original);
   const Model chosen = packed(folder / "q4.gguf", {});
-  EXPECT_LT(kl_on_verses(chosen, original), 1.3 * own);
+  EXPECT_LT(kl_on_sample(chosen, original), 1.3 * own);
   EXPECT_LT(chosen.info().file_bytes, open_model("qwen3", "8").info().file_bytes);
-  EXPECT_GT(kl_on_verses(packed(folder / "q4.gguf", {.bits = "4"}), original), 1.3 * own);
+  EXPECT_GT(kl_on_sample(packed(folder / "q4.gguf", {.bits = "4"}), original), 1.3 * own);
 
   write_quantized_gguf(folder / "q8.gguf", 8);
   EXPECT_EQ(packed(folder / "q8.gguf", {}).info().bits, "8");

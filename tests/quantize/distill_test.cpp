@@ -28,14 +28,14 @@ std::vector<std::vector<float>> head_of(const Model& model) {
   return rows;
 }
 
-std::vector<double> chances_of(const std::vector<std::vector<float>>& head, const float* hidden) {
-  std::vector<double> chances;
-  chances.reserve(head.size());
+std::vector<double> probabilities_of(const std::vector<std::vector<float>>& head, const float* hidden) {
+  std::vector<double> probabilities;
+  probabilities.reserve(head.size());
   for (const std::vector<float>& row : head)
-    chances.push_back(std::exp(std::inner_product(row.begin(), row.end(), hidden, 0.0)));
-  const double total = std::accumulate(chances.begin(), chances.end(), 0.0);
-  for (double& chance : chances) chance /= total;
-  return chances;
+    probabilities.push_back(std::exp(std::inner_product(row.begin(), row.end(), hidden, 0.0)));
+  const double total = std::accumulate(probabilities.begin(), probabilities.end(), 0.0);
+  for (double& probability : probabilities) probability /= total;
+  return probabilities;
 }
 
 TEST(KlLoss, AndItsGradientMatchTheDefinition) {
@@ -44,23 +44,25 @@ TEST(KlLoss, AndItsGradientMatchTheDefinition) {
   const Model teacher = open_model("ragged", "f32");
   for (const auto& [bits, error] : {std::pair("f32", 1e-4), std::pair("4", 0.03)}) {
     const Model student = open_model("ragged", bits);
-    std::vector<float> own = normal_floats(kRows * kWidth, 1);
-    std::vector<float> other = normal_floats(own.size(), 2);
-    std::vector<float> gradient(own.size());
+    std::vector<float> student_hidden = normal_floats(kRows * kWidth, 1);
+    std::vector<float> teacher_hidden = normal_floats(student_hidden.size(), 2);
+    std::vector<float> gradient(student_hidden.size());
     const double loss =
         quantize::KlLoss(compute_context_of(student, kRows), compute_context_of(teacher, kRows))
-            .measure(kRows, {own.data(), kWidth}, {other.data(), kWidth}, {gradient.data(), kWidth});
-    const auto own_head = head_of(student);
-    const auto other_head = head_of(teacher);
+            .measure(kRows, {student_hidden.data(), kWidth}, {teacher_hidden.data(), kWidth},
+                     {gradient.data(), kWidth});
+    const auto student_head = head_of(student);
+    const auto teacher_head = head_of(teacher);
     double expected_loss = 0;
-    std::vector<float> expected(own.size());
-    for (std::size_t first = 0; first < own.size(); first += kWidth) {
-      const std::vector<double> given = chances_of(own_head, &own[first]);
-      const std::vector<double> wanted = chances_of(other_head, &other[first]);
-      for (std::size_t token = 0; token < given.size(); ++token) {
-        expected_loss += wanted[token] * std::log(wanted[token] / given[token]);
+    std::vector<float> expected(student_hidden.size());
+    for (std::size_t first = 0; first < student_hidden.size(); first += kWidth) {
+      const std::vector<double> student_probs = probabilities_of(student_head, &student_hidden[first]);
+      const std::vector<double> teacher_probs = probabilities_of(teacher_head, &teacher_hidden[first]);
+      for (std::size_t token = 0; token < student_probs.size(); ++token) {
+        expected_loss += teacher_probs[token] * std::log(teacher_probs[token] / student_probs[token]);
         for (int i = 0; i < kWidth; ++i)
-          expected[first + i] += static_cast<float>(given[token] - wanted[token]) * own_head[token][i];
+          expected[first + i] +=
+              static_cast<float>(student_probs[token] - teacher_probs[token]) * student_head[token][i];
       }
     }
     EXPECT_NEAR(loss / expected_loss, 1, error) << bits;
@@ -109,7 +111,8 @@ class Distilling : public ::testing::Test {
     const quantize::SourceWeights floats(engine_of(exact_));
     quantize::WorkFolder work(output_);
     Distillation run(engine_of(student), engine_of(teacher), &floats,
-                     train::read_corpus(engine_of(student), {.texts = {verses(4000, 1)}}, 96), options, work);
+                     train::read_corpus(engine_of(student), {.texts = {sample_text(4000, 1)}}, 96), options,
+                     work);
     run.run([&](double /*done*/) {
       if (--steps_allowed < 0) fail(ErrorCode::kCancelled, "enough");
     });
@@ -136,7 +139,7 @@ TEST_F(Distilling, LowersEachBitWidthsKlOnUnseenTextAtTheSameSize) {
     const Model student = copy_.open({.bits = bits});
     const Model after = distill(student, exact_, {.steps = 60, .rate = 5});
     EXPECT_LT(progress_.best_kl, 0.8 * progress_.initial_kl) << bits;
-    EXPECT_NEAR(kl_on_verses(after, exact_) / kl_on_verses(student, exact_),
+    EXPECT_NEAR(kl_on_sample(after, exact_) / kl_on_sample(student, exact_),
                 progress_.best_kl / progress_.initial_kl, 0.15)
         << bits;
     EXPECT_EQ(after.info().file_bytes, student.info().file_bytes);
@@ -150,8 +153,8 @@ TEST_F(Distilling, LearnsFromAnotherModel) {
     std::ranges::reverse(tensors.at("model.layers.1.mlp.down_proj.weight").values);
   });
   const Model teacher = copy_.open();
-  EXPECT_LT(kl_on_verses(distill(student, teacher, {.steps = 60, .rate = 5}), teacher),
-            0.6 * kl_on_verses(student, teacher));
+  EXPECT_LT(kl_on_sample(distill(student, teacher, {.steps = 60, .rate = 5}), teacher),
+            0.6 * kl_on_sample(student, teacher));
 }
 
 TEST_F(Distilling, KeepsTheStudentIfNoStepDoesBetter) {

@@ -18,16 +18,16 @@ TEST_P(Family, IsMoreFaithfulWithMoreEffortAndPacksAgainFromFloats) {
   unwrap(pack(copy.output(), again, {.bits = "f32"}));
   EXPECT_EQ(logits_after(unwrap(Model::open(again)), random_tokens(50)),
             logits_after(exact, random_tokens(50)));
-  const double fast = kl_on_verses(copy.open({.bits = "4"}), exact);
-  const Model careful = copy.open({.size = std::filesystem::file_size(copy.output()) + 200,
-                                   .effort = Effort::kGood,
-                                   .data = {{verses(3000, 1)}}});
-  EXPECT_LT(kl_on_verses(careful, exact), 0.9 * fast);
+  const double fast = kl_on_sample(copy.open({.bits = "4"}), exact);
+  const Model gptq = copy.open({.size = std::filesystem::file_size(copy.output()) + 200,
+                                .effort = Effort::kGood,
+                                .data = {{sample_text(3000, 1)}}});
+  EXPECT_LT(kl_on_sample(gptq, exact), 0.9 * fast);
 }
 
 TEST_P(Family, TakesADraftThatSharesItsLayers) {
-  const Model model = open_unclocked(GetParam(), "8");
-  const Tokens prompt = unwrap(model.tokenize(verses(60, 1)));
+  const Model model = open_with_fixed_costs(GetParam(), "8");
+  const Tokens prompt = unwrap(model.tokenize(sample_text(60, 1)));
   const ReplyOptions options = {.temperature = 0, .max_tokens = 200};
   Session plain = unwrap(Session::create(model, {.draft = {.lookup = false}}));
   Session drafted = unwrap(Session::create(model, {.draft = {.shared = open_draft(model, GetParam())}}));
@@ -40,7 +40,7 @@ TEST_P(Family, TakesADraftThatSharesItsLayers) {
 TEST_P(Family, LearnsAnAdapterThatSurvivesPeftsFormat) {
   const Model model = open_model(GetParam(), "8");
   Trainer trainer =
-      unwrap(Trainer::create(model, {{verses(400, 1)}},
+      unwrap(Trainer::create(model, {{sample_text(400, 1)}},
                              {.placement = "mlp", .batch_tokens = 64, .steps = 8, .learning_rate = 0.01F}));
   while (!unwrap(trainer.step()).finished) {
   }

@@ -8,7 +8,7 @@
 namespace kinglet::testing {
 
 // Random text that differs for each seed, but always has the same distribution.
-inline std::string verses(int count, unsigned seed) {
+inline std::string sample_text(int count, unsigned seed) {
   constexpr std::array kWords = {"the ", "wren ",   "sings ", "and ",    "an ",
                                  "owl ", "sleeps ", "at ",    "dawn.\n", "7 "};
   std::string text;
@@ -16,8 +16,8 @@ inline std::string verses(int count, unsigned seed) {
   return text;
 }
 
-inline double kl_on_verses(const Model& model, const Model& reference) {
-  return eval::measure_perplexity(model, &reference, verses(1500, 99), {.context = 64, .windows = 30})
+inline double kl_on_sample(const Model& model, const Model& reference) {
+  return eval::measure_perplexity(model, &reference, sample_text(1500, 99), {.context = 64, .windows = 30})
       .comparison->kl;
 }
 

@@ -18,16 +18,17 @@ namespace {
 using quantize::CalibrationActivations;
 
 // The error correlation by its definition: a token at a time, with the checkpoint's float weights.
-std::vector<float> naive_shortfall(const quantize::Job& job, const CalibrationActivations& exact,
-                                   const CalibrationActivations& rounded, const graph::Op& op,
-                                   std::span<const float> multiplier) {
+std::vector<float> naive_error_correlation(const quantize::Job& job, const CalibrationActivations& exact,
+                                           const CalibrationActivations& quantized, const graph::Op& op,
+                                           std::span<const float> multiplier) {
   const graph::WeightSpec& spec = job.graph.weights[op.weight];
   std::vector<float> weights(spec.size());
   job.source.read(op.weight, 0, weights);
-  const bool joins_stream = spec.name.ends_with("o_proj.weight") || spec.name.ends_with("down_proj.weight");
-  const auto gap = [&](graph::ValueId id, int token) {
+  const bool adds_to_residual =
+      spec.name.ends_with("o_proj.weight") || spec.name.ends_with("down_proj.weight");
+  const auto difference = [&](graph::ValueId id, int token) {
     std::vector<float> values(job.graph.ops[id].width);
-    std::transform(exact.value(id)[token], exact.value(id)[token] + values.size(), rounded.value(id)[token],
+    std::transform(exact.value(id)[token], exact.value(id)[token] + values.size(), quantized.value(id)[token],
                    values.begin(), std::minus());
     return values;
   };
@@ -35,16 +36,17 @@ std::vector<float> naive_shortfall(const quantize::Job& job, const CalibrationAc
   std::vector<float> input(multiplier.size());
   for (int token = 0; token < exact.tokens(); ++token) {
     const float share = exact.is_first_token(token) ? quantize::kFirstTokenScale : 1;
-    tensor::smooth_and_rotate(job.path, std::span(rounded.value(op.inputs[0])[token], spec.columns),
+    tensor::smooth_and_rotate(job.path, std::span(quantized.value(op.inputs[0])[token], spec.columns),
                               multiplier, input.data());
-    const std::vector<float> input_gap = gap(op.inputs[0], token);
-    const std::vector<float> stream_gap =
-        joins_stream ? gap(job.graph.ops[op.output + 1].inputs[0], token) : std::vector<float>(spec.rows);
+    const std::vector<float> input_error = difference(op.inputs[0], token);
+    const std::vector<float> residual_error = adds_to_residual
+                                                  ? difference(job.graph.ops[op.output + 1].inputs[0], token)
+                                                  : std::vector<float>(spec.rows);
     for (int row = 0; row < spec.rows; ++row) {
-      const float lacking = std::inner_product(input_gap.begin(), input_gap.end(),
-                                               &weights[row * spec.columns], stream_gap[row]);
+      const float output_error = std::inner_product(input_error.begin(), input_error.end(),
+                                                    &weights[row * spec.columns], residual_error[row]);
       for (std::size_t column = 0; column < input.size(); ++column)
-        sums[row * input.size() + column] += lacking * input[column] * share * share;
+        sums[row * input.size() + column] += output_error * input[column] * share * share;
     }
   }
   return sums;
@@ -61,35 +63,35 @@ std::vector<float> both_halves(const quantize::ErrorCorrelation& halves, int row
 TEST(HessianStats, ErrorCorrelationIsEachOutputsErrorTimesItsInput) {
   for (const char* name : {"tiny", "ragged"}) {
     const ModelCopy copy(name);
-    const quantize::SourceModel origin(copy.folder(), {});
-    const quantize::Job& job = origin.job();
-    const Model guide = copy.open({.bits = "8"});
+    const quantize::SourceModel source(copy.folder(), {});
+    const quantize::Job& job = source.job();
+    const Model reference = copy.open({.bits = "8"});
     const Model student = copy.open({.bits = "4"});
     const auto compute = [&](const Model& model) -> train::ComputeContext {
       return {job.path,    job.graph,           runtime::Access::engine(model)->weights(),
-              job.workers, job.workers.count(), origin.window_tokens()};
+              job.workers, job.workers.count(), source.window_tokens()};
     };
-    const auto batches = quantize::batches_of(origin.built_in_windows(), origin.window_tokens(), 500);
-    CalibrationActivations exact(compute(guide), batches);
-    CalibrationActivations rounded(compute(student), batches);
+    const auto batches = quantize::batches_of(source.built_in_windows(), source.window_tokens(), 500);
+    CalibrationActivations exact(compute(reference), batches);
+    CalibrationActivations quantized(compute(student), batches);
     std::vector<graph::ValueId> leaders = quantize::leader_ops(job.graph);
     leaders.pop_back();
     for (const graph::ValueId leader : leaders) {
       exact.advance(leader, [] {});
-      rounded.advance(leader, [] {});
+      quantized.advance(leader, [] {});
       const std::span<const graph::Op> rest = std::span(job.graph.ops).subspan(leader);
       const std::span<const graph::Op> ops(rest.begin(), std::ranges::find_if(rest, [](const graph::Op& op) {
                                              return op.kind != graph::OpKind::kLinear;
                                            }));
-      const tensor::Matrix& matrix = compute(guide).weights[ops.front().weight].matrix;
+      const tensor::Matrix& matrix = compute(reference).weights[ops.front().weight].matrix;
       const std::span<const float> multiplier(matrix.multiplier, matrix.padded_columns());
-      const quantize::HessianStats evidence =
-          quantize::gather_hessian(compute(guide), exact, rounded, ops, multiplier, [] {});
+      const quantize::HessianStats stats =
+          quantize::gather_hessian(compute(reference), exact, quantized, ops, multiplier, [] {});
       for (std::size_t index = 0; index < ops.size(); ++index) {
-        EXPECT_LT(relative_error(
-                      both_halves(evidence.correlations[index], ops[index].width, matrix.padded_columns()),
-                      naive_shortfall(job, exact, rounded, ops[index], multiplier)),
-                  0.02)
+        EXPECT_LT(
+            relative_error(both_halves(stats.correlations[index], ops[index].width, matrix.padded_columns()),
+                           naive_error_correlation(job, exact, quantized, ops[index], multiplier)),
+            0.02)
             << name << ' ' << job.graph.weights[ops[index].weight].name;
       }
     }

@@ -13,9 +13,9 @@ TEST(Merge, GivesPeftsLogitsAndANewCheckpoint) {
     const Model merged = copy.open({.bits = "f32", .merge_adapter = adapter_path(name)});
     EXPECT_LT(relative_error(own_logits(merged), peft_logits(name)), 2e-5) << name;
     EXPECT_NE(merged.info().checkpoint, copy.open().info().checkpoint);
-    const Model rounded = copy.open({.bits = "8", .merge_adapter = adapter_path(name)});
-    EXPECT_LT(relative_error(own_logits(rounded), peft_logits(name)), 0.08) << name;
-    EXPECT_EQ(rounded.info().checkpoint, merged.info().checkpoint);
+    const Model quantized = copy.open({.bits = "8", .merge_adapter = adapter_path(name)});
+    EXPECT_LT(relative_error(own_logits(quantized), peft_logits(name)), 0.08) << name;
+    EXPECT_EQ(quantized.info().checkpoint, merged.info().checkpoint);
   }
 }
 

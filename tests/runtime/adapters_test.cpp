@@ -16,7 +16,7 @@ class Adapters : public ::testing::Test {
  protected:
   // No two of these stacks give the same results.
   static std::vector<Stack> stacks_of(const Model& model) {
-    const Adapter all = rounded_adapter(model, "ragged-all");
+    const Adapter all = quantized_adapter(model, "ragged-all");
     const Adapter prompt = open_adapter(model, "ragged-prompt");
     return {{{all}},    {{open_adapter(model, "ragged-patterns")}},
             {},         {{all, 0.5}},
@@ -142,8 +142,8 @@ TEST_F(Adapters, ASwapAfterCompressingEqualsAColdRun) {
 TEST_F(Adapters, VirtualTokensAreNeverOfferedForCompressing) {
   struct Watcher : CachePolicy {
     Traits traits() const noexcept override { return {}; }
-    void rank(const CacheSlots& slots, std::span<float> worth) const noexcept override {
-      std::ranges::fill(worth, 0.0F);
+    void rank(const CacheSlots& slots, std::span<float> scores) const noexcept override {
+      std::ranges::fill(scores, 0.0F);
       for (const int position : slots.positions) {
         if (position >= 0 && position < earliest) earliest = position;
       }
@@ -178,7 +178,7 @@ TEST_F(Adapters, OnlyARealChangeInterruptsAReply) {
   Reply reply = unwrap(chat.respond(kBrief));
   while (reply.text().empty()) reply.next();
   const Adapter prompt = stacks_[4][0].adapter;
-  unwrap(chat.set_adapters({{prompt, 0}, {rounded_adapter(model_, "ragged-all")}}));
+  unwrap(chat.set_adapters({{prompt, 0}, {quantized_adapter(model_, "ragged-all")}}));
   EXPECT_TRUE(fails(chat.set_adapters({{prompt, 0.5}}), ErrorCode::kInvalidArgument, "0 or 1"));
   EXPECT_TRUE(
       fails(chat.set_adapters({{stacks_[0][0].adapter, NAN}}), ErrorCode::kInvalidArgument, "finite"));
@@ -227,19 +227,19 @@ TEST_F(Adapters, CountAgainstTheBudgetUntilTheLastReferenceIsDropped) {
   constexpr std::uint64_t kBytes = 2 * 4 * (128 + 96 + 96 + 128) * sizeof(float);
   const Model model = open_model("tiny", "4");
   Session session = unwrap(Session::create(model));
-  const std::uint64_t least = budget_named(model.set_memory(1));
-  unwrap(model.set_memory(least + kBytes - 1));
+  const std::uint64_t min_budget = required_budget(model.set_memory(1));
+  unwrap(model.set_memory(min_budget + kBytes - 1));
   const std::uint64_t roomy = session.cache_status().budget;
-  EXPECT_EQ(budget_named(Adapter::open(model, adapter_path("tiny-attention"))), least + kBytes);
+  EXPECT_EQ(required_budget(Adapter::open(model, adapter_path("tiny-attention"))), min_budget + kBytes);
   EXPECT_EQ(session.cache_status().budget, roomy);
 
-  unwrap(model.set_memory(least + kBytes));
+  unwrap(model.set_memory(min_budget + kBytes));
   unwrap(session.set_adapters({{open_adapter(model, "tiny-attention")}}));
   EXPECT_LT(session.cache_status().budget, roomy);
-  EXPECT_EQ(budget_named(model.set_memory(1)), least + kBytes);
+  EXPECT_EQ(required_budget(model.set_memory(1)), min_budget + kBytes);
   unwrap(session.set_adapters({}));
   EXPECT_GE(session.cache_status().budget, roomy);
-  EXPECT_EQ(budget_named(model.set_memory(1)), least);
+  EXPECT_EQ(required_budget(model.set_memory(1)), min_budget);
 
   unwrap(model.set_memory(0));
   const Adapter adapter = open_adapter(model, "tiny-attention");

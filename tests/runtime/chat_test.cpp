@@ -9,7 +9,7 @@ using ::testing::ElementsAreArray;
 
 const ReplyOptions kShort = {.temperature = 0, .max_tokens = 6};
 
-Reply finished(Result<Reply> started) {
+Reply run_to_end(Result<Reply> started) {
   Reply reply = unwrap(std::move(started));
   drain(reply);
   return reply;
@@ -19,7 +19,7 @@ Reply finished(Result<Reply> started) {
 void expect_as_if_fresh(const Model& model, const Chat& chat, const Reply& reply) {
   Chat fresh = unwrap(Chat::create(model));
   unwrap(fresh.set_messages({chat.messages().begin(), chat.messages().end() - 1}));
-  EXPECT_THAT(reply.tokens(), ElementsAreArray(finished(fresh.respond(kShort)).tokens()));
+  EXPECT_THAT(reply.tokens(), ElementsAreArray(run_to_end(fresh.respond(kShort)).tokens()));
 }
 
 class Chatting : public ::testing::Test {
@@ -29,8 +29,8 @@ class Chatting : public ::testing::Test {
 };
 
 TEST_F(Chatting, KeepsItsHistoryAndReusesItsCache) {
-  const Reply first = finished(chat_.send("One", kShort));
-  const Reply second = finished(chat_.send("Two", kShort));
+  const Reply first = run_to_end(chat_.send("One", kShort));
+  const Reply second = run_to_end(chat_.send("Two", kShort));
   EXPECT_THAT(chat_.messages(),
               ElementsAre(Message{"system", "Be brief."}, Message{"user", "One"},
                           Message{"assistant", std::string(first.text())}, Message{"user", "Two"},
@@ -42,11 +42,11 @@ TEST_F(Chatting, KeepsItsHistoryAndReusesItsCache) {
 
 TEST_F(Chatting, RegeneratesAndContinues) {
   EXPECT_TRUE(fails(chat_.regenerate(), ErrorCode::kInvalidArgument, "assistant message"));
-  finished(chat_.send("One", {.temperature = 9, .seed = 1, .max_tokens = 9}));
-  const Reply again = finished(chat_.regenerate(kShort));
+  run_to_end(chat_.send("One", {.temperature = 9, .seed = 1, .max_tokens = 9}));
+  const Reply again = run_to_end(chat_.regenerate(kShort));
   EXPECT_EQ(again.stats().reused_tokens, again.stats().prompt_tokens - 1);
   expect_as_if_fresh(model_, chat_, again);
-  const Reply more = finished(chat_.continue_reply(kShort));
+  const Reply more = run_to_end(chat_.continue_reply(kShort));
   ASSERT_EQ(chat_.messages().size(), 3U);
   EXPECT_EQ(chat_.messages().back().content, std::string(again.text()) + std::string(more.text()));
 }
@@ -62,7 +62,7 @@ TEST_F(Chatting, ACancelledReplyKeepsOnlyWhatWasShown) {
   while (partial.text().empty()) partial.next();
   EXPECT_TRUE(fails(chat_.send("caf\xE9"), ErrorCode::kInvalidArgument, "UTF-8"));
   EXPECT_EQ(partial.finish_reason(), FinishReason::kNone);
-  const Reply next = finished(chat_.send("Two", kShort));
+  const Reply next = run_to_end(chat_.send("Two", kShort));
   EXPECT_EQ(partial.finish_reason(), FinishReason::kCancelled);
   ASSERT_EQ(chat_.messages().size(), 5U);
   EXPECT_EQ(chat_.messages()[2].content, partial.text());
@@ -82,7 +82,7 @@ TEST_F(Chatting, AFailedCallChangesNothing) {
   EXPECT_TRUE(fails(chat_.set_messages({{"User", "Hi"}}), ErrorCode::kInvalidArgument, "role of message 1"));
   EXPECT_TRUE(fails(chat_.count_tokens({}), ErrorCode::kInvalidArgument, "no message"));
   EXPECT_THAT(chat_.messages(), ElementsAre(Message{"system", "Be brief."}));
-  expect_as_if_fresh(model_, chat_, finished(chat_.send("Hi", kShort)));
+  expect_as_if_fresh(model_, chat_, run_to_end(chat_.send("Hi", kShort)));
 }
 
 // This model's template and its tokenizer both add a BOS.
@@ -107,8 +107,8 @@ TEST(Chat, FollowsATemplateThatRewritesEarlierTurns) {
        .chat_template =
            "{% for m in messages %}{{ m.content if loop.last else m.content[:5] }};{% endfor %}"});
   Chat chat = unwrap(Chat::create(model));
-  const Reply first = finished(chat.send("Once upon a time", kShort));
-  const Reply second = finished(chat.send("Go on", kShort));
+  const Reply first = run_to_end(chat.send("Once upon a time", kShort));
+  const Reply second = run_to_end(chat.send("Go on", kShort));
   EXPECT_GT(second.stats().reused_tokens, 0);
   EXPECT_LT(second.stats().reused_tokens, first.stats().prompt_tokens);
   expect_as_if_fresh(model, chat, second);

@@ -59,9 +59,9 @@ std::string saved(Saved& source) {
 // Restores from reads of an odd size, which align with no section.
 template <class Saved>
 Result<Restored> restore(Saved& target, std::string_view state) {
-  return target.restore([&](std::span<std::byte> room) {
+  return target.restore([&](std::span<std::byte> buffer) {
     const std::size_t count =
-        state.copy(reinterpret_cast<char*>(room.data()), std::min<std::size_t>(room.size(), 997));
+        state.copy(reinterpret_cast<char*>(buffer.data()), std::min<std::size_t>(buffer.size(), 997));
     state.remove_prefix(count);
     return count;
   });
@@ -69,7 +69,7 @@ Result<Restored> restore(Saved& target, std::string_view state) {
 
 // The required budget that a kOutOfBudget error names.
 template <class T>
-std::uint64_t budget_named(const Result<T>& refusal) {
+std::uint64_t required_budget(const Result<T>& refusal) {
   constexpr std::string_view kLead = "takes a budget of ";
   EXPECT_TRUE(fails(refusal, ErrorCode::kOutOfBudget, kLead));
   if (refusal) return 0;
@@ -80,7 +80,7 @@ std::uint64_t budget_named(const Result<T>& refusal) {
 
 inline std::uint64_t min_cache(const Model& model, SessionOptions options = {}) {
   options.cache_budget = 1;
-  return budget_named(Session::create(model, options));
+  return required_budget(Session::create(model, options));
 }
 
 }  // namespace kinglet::testing

@@ -92,12 +92,12 @@ TEST_F(Endless, ThePenaltyForgetsTokensOutsideTheContext) {
 }
 
 // A policy that keeps the oldest slots, which no built-in one does.
-class Nostalgic final : public CachePolicy {
+class KeepOldestPolicy final : public CachePolicy {
  public:
   Traits traits() const noexcept override { return {.key_bits = key_bits}; }
-  void rank(const CacheSlots& slots, std::span<float> worth) const noexcept override {
-    for (std::size_t slot = 0; slot < worth.size(); ++slot) {
-      worth[slot] = -static_cast<float>(slot);
+  void rank(const CacheSlots& slots, std::span<float> scores) const noexcept override {
+    for (std::size_t slot = 0; slot < scores.size(); ++slot) {
+      scores[slot] = -static_cast<float>(slot);
       if (slots.positions[slot] >= 0 && slots.positions[slot] < first_offered)
         first_offered = slots.positions[slot];
     }
@@ -108,7 +108,7 @@ class Nostalgic final : public CachePolicy {
 };
 
 TEST_F(Endless, AnAppsPolicyDecidesWhatIsEvicted) {
-  const auto policy = std::make_shared<Nostalgic>();
+  const auto policy = std::make_shared<KeepOldestPolicy>();
   const Tokens tokens = random_tokens(200);
   EXPECT_NE(logits_after(model_, tokens, {.context = 128, .cache_policy = policy, .pinned_tokens = 9}),
             logits_after(model_, tokens,
@@ -124,7 +124,7 @@ TEST(EndlessChat, PinsItsSystemPromptOrTheTemplatesOwn) {
        .chat_template = "{% if messages[0].role != 'system' %}You are a small bird.<|im_end|>{% endif %}"
                         "{% for m in messages %}{{ m.content }}<|im_end|>{% endfor %}"});
   for (const std::optional<std::string>& system : {std::optional<std::string>(), std::optional(words(9))}) {
-    const auto policy = std::make_shared<Nostalgic>();
+    const auto policy = std::make_shared<KeepOldestPolicy>();
     Chat chat =
         unwrap(Chat::create(model, {.system = system, .session = {.context = 64, .cache_policy = policy}}));
     tokens_of(chat.send(words(40), kBrief));
@@ -145,8 +145,8 @@ TEST_F(Endless, ASystemPromptThatCannotBePinnedIsRefusedWithTheRequiredSize) {
 
   options.session = {.cache_budget = min_cache(model_)};
   Chat chat = unwrap(Chat::create(model_, {.system = "Be brief.", .session = options.session}));
-  options.session.cache_budget = budget_named(Chat::create(model_, options));
-  EXPECT_EQ(budget_named(chat.set_messages({{"system", *options.system}})), options.session.cache_budget);
+  options.session.cache_budget = required_budget(Chat::create(model_, options));
+  EXPECT_EQ(required_budget(chat.set_messages({{"system", *options.system}})), options.session.cache_budget);
   EXPECT_EQ(chat.messages()[0].content, "Be brief.");
   chat = unwrap(Chat::create(model_, options));
   EXPECT_EQ(tokens_of(chat.send("Hi", kBrief)).size(), 6U);

@@ -16,7 +16,7 @@ const ReplyOptions kSampled = {.temperature = 3, .seed = 1, .max_tokens = 8};
 
 struct Outcome {
   Tokens tokens;
-  int losses = 0;
+  int compressions = 0;
   int progress_events = 0;
   ReplyStats stats{};
 };
@@ -25,7 +25,7 @@ Outcome run(Result<Reply> started) {
   Reply reply = unwrap(std::move(started));
   Outcome result;
   while (const std::optional<Event> event = reply.next()) {
-    result.losses += event->kind == Event::Kind::kCompressed ? 1 : 0;
+    result.compressions += event->kind == Event::Kind::kCompressed ? 1 : 0;
     result.progress_events += event->kind == Event::Kind::kProgress ? 1 : 0;
   }
   unwrap(reply.status());
@@ -41,7 +41,7 @@ class Eviction : public ::testing::Test {
   // One such chat fits the budget, but two do not.
   static Chat long_chat(const Model& model, int first = 0) {
     Chat chat = unwrap(Chat::create(model));
-    EXPECT_EQ(run(chat.send(words(60, first), kBrief)).losses, 0);
+    EXPECT_EQ(run(chat.send(words(60, first), kBrief)).compressions, 0);
     EXPECT_GT(unwrap(chat.count_tokens(chat.messages())), 192);
     return chat;
   }
@@ -52,7 +52,7 @@ class Eviction : public ::testing::Test {
   }
   // The reply of a chat with these messages on a model without a memory budget.
   Tokens undisturbed(const Chat& chat, std::string_view text, const ReplyOptions& options = kSampled) const {
-    Chat twin = unwrap(Chat::create(free_));
+    Chat twin = unwrap(Chat::create(unlimited_));
     unwrap(twin.set_messages(messages_of(chat)));
     return tokens_of(twin.send(text, options));
   }
@@ -60,14 +60,14 @@ class Eviction : public ::testing::Test {
     const Tokens expected = undisturbed(chat, "And?");
     Outcome reply = run(chat.send("And?", kSampled));
     EXPECT_EQ(reply.tokens, expected);
-    EXPECT_EQ(reply.losses, 0);
+    EXPECT_EQ(reply.compressions, 0);
     EXPECT_FALSE(chat.cache_status().compressed);
     return reply;
   }
   std::uint64_t prefilled() const { return model_.traffic().prompt.tokens; }
 
   Model model_ = open_wide_model();
-  Model free_ = open_wide_model();
+  Model unlimited_ = open_wide_model();
   std::uint64_t memory_ = memory_for(model_, 384);
   std::uint64_t min_ = unwrap(model_.estimate_memory()).least;
 };
@@ -111,21 +111,22 @@ TEST_F(Eviction, ASessionKeepsItsLogitsAlsoThroughAForkOrASave) {
   ASSERT_LT(session.cache_status().bytes, other.cache_status().bytes / 4);
   std::array copies = {unwrap(session.fork()), unwrap(Session::create(model_))};
   EXPECT_FALSE(unwrap(restore(copies[1], saved(session))).rebuilt);
-  const std::vector<float> before = logits_after(free_, tokens);
+  const std::vector<float> before = logits_after(unlimited_, tokens);
   tokens.push_back(7);
   for (Session* each : {&session, &copies[0], &copies[1]}) {
     EXPECT_EQ(each->pending(), 0);
     EXPECT_EQ(logits_of(*each), before);
     unwrap(each->feed(std::span(tokens).last(1)));
-    EXPECT_EQ(logits_of(*each), logits_after(free_, tokens));
+    EXPECT_EQ(logits_of(*each), logits_after(unlimited_, tokens));
   }
 }
 
 TEST_F(Eviction, LoweringTheBudgetAndRaisingItAgainLosesNothing) {
   Chat chat = long_chat(model_);
   unwrap(model_.set_memory(min_));
-  EXPECT_LE(chat.cache_status().bytes, memory_for(free_, 128) - memory_for(free_, 64) + min_cache(free_));
-  Chat restored = unwrap(Chat::create(free_));
+  EXPECT_LE(chat.cache_status().bytes,
+            memory_for(unlimited_, 128) - memory_for(unlimited_, 64) + min_cache(unlimited_));
+  Chat restored = unwrap(Chat::create(unlimited_));
   unwrap(restore(restored, saved(chat)));
   unwrap(model_.set_memory(memory_));
   EXPECT_GT(expect_undisturbed(chat).progress_events, 0);
@@ -158,8 +159,8 @@ TEST_F(Eviction, APrefillEndsEvenIfTheBudgetFallsAfterEachPass) {
 TEST_F(Eviction, ACompressedCacheIsRebuiltOnceAlsoAfterSaving) {
   Chat chat = long_chat(model_);
   unwrap(model_.set_memory(min_));
-  EXPECT_EQ(run(chat.send("More", kBrief)).losses, 1);
-  Chat restored = unwrap(Chat::create(free_));
+  EXPECT_EQ(run(chat.send("More", kBrief)).compressions, 1);
+  Chat restored = unwrap(Chat::create(unlimited_));
   unwrap(restore(restored, saved(chat)));
   unwrap(model_.set_memory(memory_));
   for (Chat* each : {&chat, &restored}) {
@@ -182,13 +183,13 @@ TEST_F(Eviction, AHistoryThatNeverFitsIsRebuiltAsItsBudgetWouldHoldIt) {
   EXPECT_EQ(prefilled() - before, 4U);
 
   unwrap(model_.set_memory(memory_));
-  Session restored = unwrap(Session::create(free_, same));
+  Session restored = unwrap(Session::create(unlimited_, same));
   unwrap(session.feed({}));
   unwrap(restore(restored, saved(session)));
   before = prefilled();
   for (Session* each : {&session, &restored}) {
     unwrap(each->feed(std::span(tokens).last(6)));
-    EXPECT_EQ(logits_of(*each), logits_after(free_, tokens, same));
+    EXPECT_EQ(logits_of(*each), logits_after(unlimited_, tokens, same));
   }
   EXPECT_EQ(prefilled() - before, 6U);
 }
@@ -198,7 +199,7 @@ TEST_F(Eviction, AnEndlessHistoryIsPrefilledAgainInBoundedTime) {
     model_ = open_model(name, "8", {.threads = 1});
     const int trained = model_.info().trained_context;
     Session session = fed(model_, random_tokens(3 * trained));
-    unwrap(model_.set_memory(budget_named(model_.set_memory(1))));
+    unwrap(model_.set_memory(required_budget(model_.set_memory(1))));
     unwrap(model_.set_memory(0));
     const std::uint64_t before = prefilled();
     unwrap(session.feed(random_tokens(2)));
@@ -210,20 +211,20 @@ TEST_F(Eviction, AnEndlessHistoryIsPrefilledAgainInBoundedTime) {
 
 TEST_F(Eviction, EachFurtherCompressionIsReported) {
   Chat chat = unwrap(Chat::create(model_));
-  EXPECT_EQ(run(chat.send(words(125), kBrief)).losses, 1);
-  EXPECT_EQ(run(chat.regenerate({.max_tokens = 1})).losses, 0);
-  unwrap(chat.set_cache_budget(min_cache(free_)));
-  Chat restored = unwrap(Chat::create(free_, {.session = {.cache_budget = min_cache(free_)}}));
+  EXPECT_EQ(run(chat.send(words(125), kBrief)).compressions, 1);
+  EXPECT_EQ(run(chat.regenerate({.max_tokens = 1})).compressions, 0);
+  unwrap(chat.set_cache_budget(min_cache(unlimited_)));
+  Chat restored = unwrap(Chat::create(unlimited_, {.session = {.cache_budget = min_cache(unlimited_)}}));
   unwrap(restore(restored, saved(chat)));
-  EXPECT_EQ(run(chat.regenerate({.max_tokens = 1})).losses, 1);
-  EXPECT_EQ(run(restored.regenerate({.max_tokens = 1})).losses, 1);
-  EXPECT_EQ(run(chat.send(words(20), kBrief)).losses, 1);
+  EXPECT_EQ(run(chat.regenerate({.max_tokens = 1})).compressions, 1);
+  EXPECT_EQ(run(restored.regenerate({.max_tokens = 1})).compressions, 1);
+  EXPECT_EQ(run(chat.send(words(20), kBrief)).compressions, 1);
 }
 
 TEST_F(Eviction, ATrainerHoldsItsWorkingMemoryOnlyDuringAStep) {
   const TrainingData data = {.texts = {words(200)}};
   Chat chat = long_chat(model_);
-  unwrap(model_.set_memory(budget_named(Trainer::create(model_, data))));
+  unwrap(model_.set_memory(required_budget(Trainer::create(model_, data))));
   Trainer trainer = unwrap(Trainer::create(model_, data));
   expect_undisturbed(chat);
   const std::uint64_t before = chat.cache_status().bytes;
@@ -254,22 +255,22 @@ TEST_F(Eviction, InterleavedRepliesCompressRatherThanThrashAndRecover) {
   const ReplyOptions lengthy = {.temperature = 3, .seed = 1, .max_tokens = 40};
   const std::uint64_t before = prefilled();
   std::array replies = {unwrap(chats[0].send("And?", lengthy)), unwrap(chats[1].send("And?", lengthy))};
-  int losses = 0;
-  for (bool goes_on = true; std::exchange(goes_on, false);) {
+  int compressions = 0;
+  for (bool running = true; std::exchange(running, false);) {
     for (Reply& reply : replies) {
       const std::optional<Event> event = reply.next();
-      goes_on = goes_on || event;
-      losses += event && event->kind == Event::Kind::kCompressed ? 1 : 0;
+      running = running || event;
+      compressions += event && event->kind == Event::Kind::kCompressed ? 1 : 0;
     }
   }
-  EXPECT_GT(losses, 0);
+  EXPECT_GT(compressions, 0);
   EXPECT_LT(prefilled() - before, 9U * replies[0].stats().prompt_tokens);
   for (Chat& chat : chats) expect_undisturbed(chat);
 }
 
 TEST_F(Eviction, InterleavedRepliesEndEvenIfOnlyOneSmallestCacheFits) {
   std::array chats = {long_chat(model_, 0), long_chat(model_, 1)};
-  unwrap(model_.set_memory(budget_named(model_.set_memory(1)) + sizeof(float) * model_.info().vocabulary));
+  unwrap(model_.set_memory(required_budget(model_.set_memory(1)) + sizeof(float) * model_.info().vocabulary));
   const ReplyOptions lengthy = {.temperature = 3, .seed = 1, .max_tokens = 40};
   const std::uint64_t before = prefilled();
   std::array replies = {unwrap(chats[0].send("And?", lengthy)), unwrap(chats[1].send("And?", lengthy))};
@@ -296,20 +297,20 @@ TEST_F(Eviction, BatchedOrInterleavedSessionsDoNotThrash) {
     decode(40);
     EXPECT_EQ(prefilled(), before);
     unwrap(sessions[0].feed(random_tokens(2)));
-    EXPECT_EQ(logits_of(sessions[0]), logits_after(free_, sessions[0].tokens()));
+    EXPECT_EQ(logits_of(sessions[0]), logits_after(unlimited_, sessions[0].tokens()));
   }
 }
 
 TEST_F(Eviction, BestOfNeedsNoMoreThanAReplyAndCostsTheChatNothing) {
   const BestOfOptions options = {.count = 10, .reply = kSampled};
-  const std::vector<Message> history = messages_of(long_chat(free_));
+  const std::vector<Message> history = messages_of(long_chat(unlimited_));
   const auto candidates_of = [&](Chat& chat) {
     unwrap(chat.set_messages(history));
     std::vector<Tokens> all;
     for (const Candidate& candidate : unwrap(chat.best_of("And?", options))) all.push_back(candidate.tokens);
     return all;
   };
-  Chat twin = unwrap(Chat::create(free_));
+  Chat twin = unwrap(Chat::create(unlimited_));
   const std::vector<Tokens> expected = candidates_of(twin);
   // With room for no branch, and for a few.
   for (const std::uint64_t memory : {memory_for(model_, 320), 2 * memory_for(model_, kWideContext) - min_}) {
@@ -326,7 +327,7 @@ TEST_F(Eviction, BestOfNeedsNoMoreThanAReplyAndCostsTheChatNothing) {
 }
 
 TEST_F(Eviction, BestOfOutlastsTheEvictionOfItsPrompt) {
-  Chat twin = long_chat(free_);
+  Chat twin = long_chat(unlimited_);
   Chat chat = long_chat(model_);
   unwrap(model_.set_memory(0));
   const BestOfOptions options = {.count = 3, .reply = kSampled};
@@ -361,13 +362,13 @@ TEST_F(EvictionThreads, NothingWaitsForASlowSave) {
     }).join();
     return true;
   }));
-  EXPECT_LE(chat.cache_status().bytes, min_cache(free_) * 2);  // once the save has ended
+  EXPECT_LE(chat.cache_status().bytes, min_cache(unlimited_) * 2);  // once the save has ended
 }
 
 TEST_F(EvictionThreads, TrimmingDoesNotWaitForAPass) {
   const Chat chat = long_chat(model_);
   const std::uint64_t before = chat.cache_status().bytes;
-  const runtime::Engine::PassLock turn(*runtime::Access::engine(model_), runtime::Phase::kPrefill);
+  const runtime::Engine::PassLock lock(*runtime::Access::engine(model_), runtime::Phase::kPrefill);
   std::thread([&] {
     EXPECT_TRUE(model_.free_scratch());
     EXPECT_TRUE(model_.set_memory(min_));
@@ -377,7 +378,7 @@ TEST_F(EvictionThreads, TrimmingDoesNotWaitForAPass) {
 
 TEST_F(EvictionThreads, ChatsBothFinishEvenIfOnlyOneSmallestCacheFits) {
   std::array chats = {long_chat(model_, 0), long_chat(model_, 1)};
-  unwrap(model_.set_memory(budget_named(model_.set_memory(1)) + sizeof(float) * model_.info().vocabulary));
+  unwrap(model_.set_memory(required_budget(model_.set_memory(1)) + sizeof(float) * model_.info().vocabulary));
   std::future<Tokens> other =
       std::async(std::launch::async, [&] { return tokens_of(chats[1].send("And?", kSampled)); });
   EXPECT_EQ(tokens_of(chats[0].send("And?", kSampled)).size(), 8U);

@@ -8,19 +8,19 @@
 namespace kinglet::testing {
 namespace {
 
-class ShortMemory : public ::testing::TestWithParam<std::string> {
+class HybridModel : public ::testing::TestWithParam<std::string> {
  protected:
   const Model model_ = open_model(GetParam(), "8", {.threads = 2});
 };
 
-INSTANTIATE_TEST_SUITE_P(, ShortMemory, ::testing::Values("gemma3", "lfm2"),
+INSTANTIATE_TEST_SUITE_P(, HybridModel, ::testing::Values("gemma3", "lfm2"),
                          [](const auto& test) { return test.param; });
 
-const std::shared_ptr<const CachePolicy> kKinds[] = {CachePolicy::tiered(), CachePolicy::full()};
+const std::shared_ptr<const CachePolicy> kCachePolicies[] = {CachePolicy::tiered(), CachePolicy::full()};
 
-TEST_P(ShortMemory, GivesTheSameBitsInAnyBatches) {
+TEST_P(HybridModel, GivesTheSameBitsInAnyBatches) {
   const Tokens tokens = random_tokens(600);
-  for (const auto& policy : kKinds) {
+  for (const auto& policy : kCachePolicies) {
     Session session = unwrap(Session::create(model_, {.cache_policy = policy}));
     for (std::size_t count = 1; session.tokens().size() < tokens.size(); count = count * 3 % 50) {
       const auto rest = std::span(tokens).subspan(session.tokens().size());
@@ -30,9 +30,9 @@ TEST_P(ShortMemory, GivesTheSameBitsInAnyBatches) {
   }
 }
 
-TEST_P(ShortMemory, ARewindLeavesNoTraceHoweverFarItGoes) {
+TEST_P(HybridModel, ARewindLeavesNoTraceHoweverFarItGoes) {
   const Tokens tokens = random_tokens(580);
-  for (const auto& policy : kKinds) {
+  for (const auto& policy : kCachePolicies) {
     Session session = unwrap(Session::create(model_, {.cache_policy = policy}));
     unwrap(session.feed(tokens));
     for (const int length : {575, 470, 40}) {
@@ -49,7 +49,7 @@ TEST_P(ShortMemory, ARewindLeavesNoTraceHoweverFarItGoes) {
   }
 }
 
-TEST_P(ShortMemory, ALongReplyIsRewoundWithoutAnotherPrefillEvenInACopy) {
+TEST_P(HybridModel, ALongReplyIsRewoundWithoutAnotherPrefillEvenInACopy) {
   const Tokens prompt = random_tokens(60);
   Session session = unwrap(Session::create(model_));
   const Tokens first = tokens_of(session.generate(prompt, kBrief));
@@ -68,7 +68,7 @@ TEST_P(ShortMemory, ALongReplyIsRewoundWithoutAnotherPrefillEvenInACopy) {
   }
 }
 
-TEST_P(ShortMemory, ACompressedCacheRewindsAReplyWithAShortReplay) {
+TEST_P(HybridModel, ACompressedCacheRewindsAReplyWithAShortReplay) {
   const Tokens prompt = random_tokens(700);
   Session session = unwrap(Session::create(model_, {.context = 512}));
   tokens_of(session.generate(prompt, kBrief));
@@ -78,7 +78,7 @@ TEST_P(ShortMemory, ACompressedCacheRewindsAReplyWithAShortReplay) {
   EXPECT_EQ(tokens_of(session.generate(prompt, kBrief)).size(), 6U);
 }
 
-TEST_P(ShortMemory, ANewChatAfterAnOldOneIsLikeAFreshOne) {
+TEST_P(HybridModel, ANewChatAfterAnOldOneIsLikeAFreshOne) {
   Chat chat = unwrap(Chat::create(model_, {.system = words(9)}));
   const std::vector<Message> start = messages_of(chat);
   const Tokens fresh = tokens_of(chat.send("Hello", kBrief));
@@ -94,7 +94,7 @@ TEST_P(ShortMemory, ANewChatAfterAnOldOneIsLikeAFreshOne) {
   EXPECT_EQ(copy_of(reply.tokens()), fresh);
 }
 
-TEST_P(ShortMemory, ContinuesPastItsCapacityAndItsTrainedContext) {
+TEST_P(HybridModel, ContinuesPastItsCapacityAndItsTrainedContext) {
   const ModelCopy copy(GetParam());
   const Model model = copy.open({.bits = "8"});
   for (const int length : {63, 64, 65, 640}) {
@@ -107,21 +107,21 @@ TEST_P(ShortMemory, ContinuesPastItsCapacityAndItsTrainedContext) {
   }
 }
 
-TEST_P(ShortMemory, DraftsChangeNoToken) {
-  const auto reply = [&](bool guesses) {
-    DraftOptions draft = {.lookup = guesses};
-    if (guesses) draft.drafter = unwrap(Drafter::from_model(model_, open_model(GetParam(), "4")));
+TEST_P(HybridModel, DraftsChangeNoToken) {
+  const auto reply = [&](bool drafts) {
+    DraftOptions draft = {.lookup = drafts};
+    if (drafts) draft.drafter = unwrap(Drafter::from_model(model_, open_model(GetParam(), "4")));
     Session session = unwrap(Session::create(model_, {.draft = draft}));
     Reply running =
         unwrap(session.generate(random_tokens(120), {.temperature = 0.3F, .seed = 1, .max_tokens = 60}));
     drain(running);
-    EXPECT_EQ(running.stats().guessed_tokens > 0, guesses);
+    EXPECT_EQ(running.stats().guessed_tokens > 0, drafts);
     return copy_of(running.tokens());
   };
   EXPECT_EQ(reply(true), reply(false));
 }
 
-TEST_P(ShortMemory, ASaveFromTheOtherKindOfCacheIsRebuilt) {
+TEST_P(HybridModel, ASaveFromTheOtherKindOfCacheIsRebuilt) {
   Session source = unwrap(Session::create(model_, {.cache_policy = CachePolicy::full()}));
   unwrap(source.feed(random_tokens(50)));
   Session target = unwrap(Session::create(model_));

@@ -17,7 +17,7 @@ class Memory : public ::testing::Test {
   }
 
   Model model_ = open_model("ragged", "4", {.threads = 2});
-  std::uint64_t for_one_ = total(model_.estimate_memory());
+  std::uint64_t one_session_bytes_ = total(model_.estimate_memory());
   std::uint64_t max_cache_ = create().cache_status().budget;
   std::uint64_t min_cache_ = min_cache(model_);
 };
@@ -25,10 +25,10 @@ class Memory : public ::testing::Test {
 TEST_F(Memory, IsEstimatedBeforeOpeningAndRefusedWithTheRequiredBudget) {
   const std::filesystem::path path = packed_path("ragged", "4");
   const MemoryUse use = unwrap(Model::estimate_memory(path, {.memory = 1, .threads = 2}));
-  EXPECT_LT(use.least, for_one_);
-  EXPECT_EQ(total(Model::estimate_memory(path, {.threads = 2})), for_one_);
+  EXPECT_LT(use.least, one_session_bytes_);
+  EXPECT_EQ(total(Model::estimate_memory(path, {.threads = 2})), one_session_bytes_);
   for (const std::uint64_t memory : {std::uint64_t{1}, use.least - 1})
-    EXPECT_EQ(budget_named(Model::open(path, {.memory = memory, .threads = 2})), use.least);
+    EXPECT_EQ(required_budget(Model::open(path, {.memory = memory, .threads = 2})), use.least);
   const Model model = open_model("ragged", "4", {.memory = use.least, .threads = 2});
   EXPECT_LE(total(model.estimate_memory()), use.least);
   Chat chat = unwrap(Chat::create(model, {.system = words(15)}));
@@ -39,13 +39,13 @@ TEST_F(Memory, EachCacheMayGrowToWhatWouldFitAlone) {
   Session first = create();
   const Session second = create();
   const Session modest = create({.cache_budget = min_cache_});
-  const std::uint64_t least = budget_named(model_.set_memory(1));
-  EXPECT_FALSE(model_.set_memory(least - 1));
+  const std::uint64_t min_budget = required_budget(model_.set_memory(1));
+  EXPECT_FALSE(model_.set_memory(min_budget - 1));
   EXPECT_EQ(first.cache_status().budget, max_cache_);
 
-  unwrap(model_.set_memory(least));
+  unwrap(model_.set_memory(min_budget));
   EXPECT_EQ(first.cache_status().budget, min_cache_);
-  unwrap(model_.set_memory(for_one_));
+  unwrap(model_.set_memory(one_session_bytes_));
   EXPECT_EQ(first.cache_status().budget, max_cache_);
   EXPECT_EQ(second.cache_status().budget, max_cache_);
   EXPECT_EQ(modest.cache_status().budget, min_cache_);
@@ -55,8 +55,8 @@ TEST_F(Memory, EachCacheMayGrowToWhatWouldFitAlone) {
 TEST_F(Memory, ManySessionsAreRefusedWithTheRequiredBudget) {
   std::vector<Session> sessions;
   while (sessions.size() < 8) sessions.push_back(create());
-  unwrap(model_.set_memory(budget_named(model_.set_memory(1))));
-  unwrap(model_.set_memory(budget_named(Session::create(model_))));
+  unwrap(model_.set_memory(required_budget(model_.set_memory(1))));
+  unwrap(model_.set_memory(required_budget(Session::create(model_))));
   sessions.push_back(create());
   for (Session& session : sessions) unwrap(session.feed(random_tokens(20)));
   for (const Session& session : sessions) EXPECT_EQ(logits_of(session), logits_of(sessions[0]));
@@ -65,18 +65,18 @@ TEST_F(Memory, ManySessionsAreRefusedWithTheRequiredBudget) {
 TEST_F(Memory, ALongerSystemPromptIsRefusedWithTheRequiredBudget) {
   Chat chat = unwrap(Chat::create(model_));
   const std::vector<Message> lengthy = {{"system", words(30)}};
-  unwrap(model_.set_memory(budget_named(model_.set_memory(1))));
-  unwrap(model_.set_memory(budget_named(chat.set_messages(lengthy))));
+  unwrap(model_.set_memory(required_budget(model_.set_memory(1))));
+  unwrap(model_.set_memory(required_budget(chat.set_messages(lengthy))));
   unwrap(chat.set_messages(lengthy));
   EXPECT_EQ(tokens_of(chat.send("Hi", kBrief)).size(), 6U);
 }
 
 TEST_F(Memory, AnExplicitCacheBudgetMustFitAlone) {
-  unwrap(model_.set_memory(for_one_ - 1));
-  EXPECT_EQ(budget_named(Session::create(model_, {.cache_budget = 2 * max_cache_})), for_one_);
+  unwrap(model_.set_memory(one_session_bytes_ - 1));
+  EXPECT_EQ(required_budget(Session::create(model_, {.cache_budget = 2 * max_cache_})), one_session_bytes_);
   Session session = create();
-  EXPECT_EQ(budget_named(session.set_cache_budget(max_cache_)), for_one_);
-  EXPECT_EQ(budget_named(session.set_cache_budget(min_cache_ - 1)), min_cache_);
+  EXPECT_EQ(required_budget(session.set_cache_budget(max_cache_)), one_session_bytes_);
+  EXPECT_EQ(required_budget(session.set_cache_budget(min_cache_ - 1)), min_cache_);
   EXPECT_GT(session.cache_status().budget, min_cache_);
 }
 
@@ -113,17 +113,17 @@ TEST_F(Memory, FreeingScratchLosesNothing) {
 
 TEST_F(Memory, AStreamThatCannotBeBufferedIsRebuilt) {
   model_ = open_wide_model();
-  for_one_ = total(model_.estimate_memory());
-  unwrap(model_.set_memory(for_one_));
+  one_session_bytes_ = total(model_.estimate_memory());
+  unwrap(model_.set_memory(one_session_bytes_));
   Session session = create();
   unwrap(session.feed(random_tokens(500)));
   const std::vector<float> logits = logits_of(session);
   const std::string state = saved(session);
   EXPECT_TRUE(fails(restore(session, state.substr(0, state.size() / 2)), ErrorCode::kDamaged, "cut short"));
   EXPECT_FALSE(unwrap(restore(session, state)).rebuilt);  // its own cache makes room
-  unwrap(model_.set_memory(budget_named(model_.set_memory(1))));
+  unwrap(model_.set_memory(required_budget(model_.set_memory(1))));
   EXPECT_TRUE(unwrap(restore(session, state)).rebuilt);
-  unwrap(model_.set_memory(for_one_));
+  unwrap(model_.set_memory(one_session_bytes_));
   unwrap(session.feed({}));
   EXPECT_EQ(logits_of(session), logits);
 }
@@ -142,7 +142,8 @@ TEST_F(MemoryThreads, ItChangesWhileOthersReplyForkAndSave) {
   Chat chat = unwrap(Chat::create(model_, {.system = words(8)}));
   Chat other = unwrap(chat.fork());
   // With room for the second reply's logits.
-  const std::uint64_t least = budget_named(model_.set_memory(1)) + sizeof(float) * model_.info().vocabulary;
+  const std::uint64_t min_budget =
+      required_budget(model_.set_memory(1)) + sizeof(float) * model_.info().vocabulary;
   std::atomic<int> talking = 2;
   const auto talk = [&](Chat& own) {
     for (int turn = 0; turn < 3; ++turn) {
@@ -156,7 +157,7 @@ TEST_F(MemoryThreads, ItChangesWhileOthersReplyForkAndSave) {
   std::thread first([&] { talk(chat); });
   std::thread second([&] { talk(other); });
   for (std::uint64_t round = 0; talking > 0; ++round) {
-    EXPECT_TRUE(model_.set_memory(least + round % 3 * max_cache_));
+    EXPECT_TRUE(model_.set_memory(min_budget + round % 3 * max_cache_));
     EXPECT_TRUE(model_.free_scratch());
   }
   first.join();

@@ -33,7 +33,7 @@ Streamed run(const Model& model, const ReplyOptions& options, int context = 0) {
   return {drain(reply), reply.finish_reason()};
 }
 
-Model saying(std::vector<Token> script) {
+Model model_generating(std::vector<Token> script) {
   const ModelCopy copy;
   script.push_back(kEnd);
   copy.script(script);
@@ -43,13 +43,13 @@ Model saying(std::vector<Token> script) {
 TEST(Reply, StreamsWholeCharacters) {
   const std::vector<Token> emoji = spell({"\xF0\x9F\xA6\x89"});
   ASSERT_GT(emoji.size(), 1U);
-  const Model model = saying(emoji);
+  const Model model = model_generating(emoji);
   EXPECT_THAT(run(model, {}).pieces, ElementsAre("\xF0\x9F\xA6\x89"));
   EXPECT_THAT(run(model, {.max_tokens = 1}).pieces, ElementsAre("\xEF\xBF\xBD"));
 }
 
 TEST(Reply, HoldsBackWhatMayBeAStopString) {
-  const Model model = saying(spell({"o", "k", "E", "N", "D", "!", "x"}));
+  const Model model = model_generating(spell({"o", "k", "E", "N", "D", "!", "x"}));
   const Streamed stopped = run(model, {.stop = {"END!"}});
   EXPECT_THAT(stopped.pieces, ElementsAre("o", "k"));
   EXPECT_EQ(stopped.reason, FinishReason::kStop);

@@ -24,23 +24,23 @@ std::vector<float> some_logits() {
 }
 
 // The filters, one after another, as transformers describes them.
-std::vector<double> expected_shares(const Sampling& options) {
+std::vector<double> expected_probs(const Sampling& options) {
   const std::vector<float> logits = some_logits();
-  std::vector<double> shares;
+  std::vector<double> probs;
   for (Token token = 0; token < kVocabulary; ++token) {
     const double penalty = std::ranges::count(kContext, token) > 0 ? options.repetition_penalty : 1;
-    shares.push_back(std::exp((logits[token] < 0 ? logits[token] * penalty : logits[token] / penalty) /
-                              options.temperature));
+    probs.push_back(std::exp((logits[token] < 0 ? logits[token] * penalty : logits[token] / penalty) /
+                             options.temperature));
   }
-  const auto keep = [&](const auto& wanted) {
-    const std::vector<double> before = shares;
-    for (double& share : shares) {
+  const auto keep = [&](const auto& passes) {
+    const std::vector<double> before = probs;
+    for (double& prob : probs) {
       std::vector<double> likelier;
-      std::ranges::copy_if(before, std::back_inserter(likelier), [&](double other) { return other > share; });
-      if (!wanted(share / std::ranges::max(before), likelier)) share = 0;
+      std::ranges::copy_if(before, std::back_inserter(likelier), [&](double other) { return other > prob; });
+      if (!passes(prob / std::ranges::max(before), likelier)) prob = 0;
     }
-    const double total = std::accumulate(shares.begin(), shares.end(), 0.0);
-    for (double& share : shares) share /= total;
+    const double total = std::accumulate(probs.begin(), probs.end(), 0.0);
+    for (double& prob : probs) prob /= total;
   };
   keep([&](double, const auto& likelier) {
     return options.top_k == 0 || std::ssize(likelier) < options.top_k;
@@ -49,7 +49,7 @@ std::vector<double> expected_shares(const Sampling& options) {
     return likelier.empty() || std::accumulate(likelier.begin(), likelier.end(), 0.0) < options.top_p;
   });
   keep([&](double relative, const auto&) { return relative >= options.min_p; });
-  return shares;
+  return probs;
 }
 
 std::vector<Token> draws(const ReplyOptions& options, int count) {
@@ -74,10 +74,10 @@ TEST(Sampler, DrawsFromTheFilteredDistribution) {
   for (ReplyOptions options : cases) {
     options.seed = 1;
     const std::vector<Token> tokens = draws(options, kDraws);
-    const std::vector<double> shares = expected_shares(to_sampling(options));
+    const std::vector<double> probs = expected_probs(to_sampling(options));
     for (Token token = 0; token < kVocabulary; ++token) {
-      const double expected = shares[token] * kDraws;
-      const double slack = expected > 0 ? 4 * std::sqrt(expected * (1 - shares[token])) + 2 : 0;
+      const double expected = probs[token] * kDraws;
+      const double slack = expected > 0 ? 4 * std::sqrt(expected * (1 - probs[token])) + 2 : 0;
       EXPECT_NEAR(std::ranges::count(tokens, token), expected, slack)
           << "token " << token << " at temperature " << *options.temperature;
     }

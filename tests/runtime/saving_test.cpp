@@ -15,7 +15,7 @@
 namespace kinglet::testing {
 namespace {
 
-const ReplyOptions kLively = {
+const ReplyOptions kHighTemperature = {
     .temperature = 3, .repetition_penalty = 1.2F, .max_tokens = 20, .stop = {" never"}};
 
 class Saving : public ::testing::Test {
@@ -82,7 +82,7 @@ TEST_F(Saving, AChatResumesBitForBitFromAFileAStreamOrAFork) {
 TEST_F(Saving, AReplyResumesFromAnyPoint) {
   for (const int events : {0, 1, 6, 14}) {
     Chat chat = long_chat();
-    Reply reply = unwrap(chat.send(words(15), kLively));
+    Reply reply = unwrap(chat.send(words(15), kHighTemperature));
     for (int event = 0; event < events; ++event) reply.next();
     unwrap(Reply::step(std::array{&reply}));  // so that some text may be generated but not shown
     const std::string shown(reply.text());
@@ -105,7 +105,7 @@ TEST_F(Saving, AReplyResumesFromAnyPoint) {
 
 TEST_F(Saving, OtherWorkCancelsAReplyThatWasNotResumed) {
   Chat chat = long_chat();
-  Reply reply = unwrap(chat.send("One", kLively));
+  Reply reply = unwrap(chat.send("One", kHighTemperature));
   while (reply.text().empty()) reply.next();
   Chat fork = unwrap(chat.fork());
   EXPECT_EQ(tokens_of(fork.send("Two", kBrief)), tokens_of(chat.send("Two", kBrief)));
@@ -166,16 +166,16 @@ TEST_F(SavingThreads, AFileThatIsRewrittenInPlaceGivesAnErrorOrAWholeChat) {
   Chat source = long_chat();
   const std::string state = saved(source);
   write_file(path_, state);
-  std::atomic<bool> goes_on = true;
+  std::atomic<bool> running = true;
   std::thread rewriter([&] {
-    while (goes_on) std::ofstream(path_, std::ios::binary) << state;
+    while (running) std::ofstream(path_, std::ios::binary) << state;
   });
   for (int attempt = 0; attempt < 100; ++attempt) {
     Chat chat = new_chat(model_);
     const Result<Restored> restored = chat.restore(path_);
     EXPECT_EQ(messages_of(chat), restored ? messages_of(source) : std::vector<Message>());
   }
-  goes_on = false;
+  running = false;
   rewriter.join();
 }
 
@@ -212,7 +212,7 @@ TEST_F(Saving, ContentIsValidatedDespiteCorrectChecksums) {
 
 TEST_F(Saving, UnderAnotherModelAChatIsRebuilt) {
   Chat source = long_chat();
-  Reply reply = unwrap(source.send("One", kLively));
+  Reply reply = unwrap(source.send("One", kHighTemperature));
   while (reply.text().empty()) reply.next();
   const std::string state = saved(source);
   reply.cancel();
@@ -227,10 +227,10 @@ TEST_F(Saving, UnderAnotherModelAChatIsRebuilt) {
     EXPECT_EQ(messages_of(chat), messages_of(source));
     Reply next = unwrap(chat.send("Two", kBrief));
     EXPECT_EQ(next.stats().reused_tokens, 0);
-    const Tokens said = tokens_of(std::move(next));
+    const Tokens generated = tokens_of(std::move(next));
     chat = unwrap(Chat::create(model, {.session = options}));
     unwrap(chat.set_messages(messages_of(source)));
-    EXPECT_EQ(said, tokens_of(chat.send("Two", kBrief)));
+    EXPECT_EQ(generated, tokens_of(chat.send("Two", kBrief)));
   }
 }
 
@@ -246,8 +246,8 @@ TEST_F(Saving, UnderAnotherModelASessionNeedsTheSameTokenizer) {
 
   Session narrow = unwrap(Session::create(repacked, {.context = 39}));
   EXPECT_TRUE(fails(restore(narrow, saved(source)), ErrorCode::kContextFull, "needs 40"));
-  Session stranger = new_session(open_model("tiny", "f32"));
-  EXPECT_TRUE(fails(restore(stranger, saved(source)), ErrorCode::kWrongModel, "another tokenizer"));
+  Session foreign = new_session(open_model("tiny", "f32"));
+  EXPECT_TRUE(fails(restore(foreign, saved(source)), ErrorCode::kWrongModel, "another tokenizer"));
 }
 
 TEST_F(Saving, ASessionKeepsItsOwnPinnedTokens) {
@@ -275,8 +275,8 @@ TEST_F(Saving, AStreamThatFailsIsReported) {
   Chat chat = long_chat();
   EXPECT_TRUE(fails(chat.save([](std::span<const std::byte>) { return false; }), ErrorCode::kIo, "writer"));
   EXPECT_TRUE(fails(chat.save(StateWriter()), ErrorCode::kInvalidArgument, "writer"));
-  EXPECT_TRUE(fails(chat.restore([](std::span<std::byte> room) { return room.size() + 1; }), ErrorCode::kIo,
-                    "reader"));
+  EXPECT_TRUE(fails(chat.restore([](std::span<std::byte> buffer) { return buffer.size() + 1; }),
+                    ErrorCode::kIo, "reader"));
   EXPECT_EQ(tokens_of(chat.send("Hi", kBrief)).size(), 6U);
 }
 

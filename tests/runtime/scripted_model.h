@@ -17,30 +17,30 @@ struct Script {
   // Each is one added token. After any other token, the model generates them in order, and then <|im_end|>.
   std::vector<std::string> pieces;
   std::optional<std::string> chat_template{};
-  std::vector<std::string> special{};  // the added tokens that get the "special" flag
-  std::vector<std::string> unsaid{};   // added tokens that the model never generates
+  std::vector<std::string> special{};       // the added tokens that get the "special" flag
+  std::vector<std::string> extra_tokens{};  // added tokens that the model never generates
 };
 
 inline Model scripted_model(const Script& script) {
   const ModelCopy copy;
   Json added = format::read_object(copy.folder() / "tokenizer.json")["added_tokens"];
   Json ids;
-  std::vector<Token> said;
-  for (const auto* pieces : {&script.pieces, &script.unsaid}) {
+  std::vector<Token> generated;
+  for (const auto* pieces : {&script.pieces, &script.extra_tokens}) {
     for (const std::string& piece : *pieces) {
       const auto id = static_cast<Token>(Script::kFirstId + ids.size());
       added.push_back({{"content", piece}, {"special", std::ranges::count(script.special, piece) > 0}});
       ids[piece] = id;
-      if (pieces == &script.pieces) said.push_back(id);
+      if (pieces == &script.pieces) generated.push_back(id);
     }
   }
-  said.push_back(353);
+  generated.push_back(353);
   copy.patch("tokenizer.json", Json{{"added_tokens", added}, {"model", {{"vocab", ids}}}}.dump());
   copy.patch("config.json", R"({"vocab_size": 736, "max_position_embeddings": 1024})");
   copy.edit_tensors([](Tensors& tensors) {
     tensors.at("model.embed_tokens.weight") = {{736, 64}, std::vector<float>(736 * 64)};
   });
-  copy.script(said);
+  copy.script(generated);
   return copy.open({.bits = "f32", .chat_template = script.chat_template});
 }
 

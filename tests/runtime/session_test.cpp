@@ -139,11 +139,11 @@ TEST(Batching, ALongPromptStallsNoOne) {
 
 TEST(Batching, RefusesABadList) {
   Session session = unwrap(Session::create(open_model("ragged", "4")));
-  Session stranger = unwrap(Session::create(open_model("ragged", "4")));
+  Session foreign = unwrap(Session::create(open_model("ragged", "4")));
   unwrap(session.queue(random_tokens(1)));
   EXPECT_TRUE(fails(Session::step(std::array{&session, &session}), ErrorCode::kInvalidArgument, "twice"));
   EXPECT_TRUE(
-      fails(Session::step(std::array{&session, &stranger}), ErrorCode::kInvalidArgument, "different models"));
+      fails(Session::step(std::array{&session, &foreign}), ErrorCode::kInvalidArgument, "different models"));
   EXPECT_TRUE(fails(Session::step(std::array<Session*, 2>{&session}), ErrorCode::kInvalidArgument, "null"));
   EXPECT_TRUE(fails(Session::step(std::vector(257, &session)), ErrorCode::kTooLarge, "256"));
   EXPECT_EQ(session.pending(), 1);

@@ -40,7 +40,7 @@ Model model_with(const Form& form) {
                                      form.reply, form.opening)});
 }
 
-std::string learnt_text(const Model& model, const Message& reply) {
+std::string trained_text(const Model& model, const Message& reply) {
   const train::Corpus corpus =
       train::read_corpus(*runtime::Access::engine(model), {.chats = {{{"user", "Go"}, reply}}}, 99);
   EXPECT_EQ(
@@ -54,8 +54,8 @@ TEST(ThinkingForms, AreTrainedOn) {
     SCOPED_TRACE(form.name);
     const Model model = model_with(form);
     const std::string expected = fmt::format("<|im_start|>Go:{}Yes<|im_end|>", form.thought);
-    EXPECT_EQ(learnt_text(model, {"assistant", "Yes", "Hm."}), expected);
-    EXPECT_EQ(learnt_text(model, {"assistant", form.thought + std::string("Yes")}), expected);
+    EXPECT_EQ(trained_text(model, {"assistant", "Yes", "Hm."}), expected);
+    EXPECT_EQ(trained_text(model, {"assistant", form.thought + std::string("Yes")}), expected);
   }
 }
 

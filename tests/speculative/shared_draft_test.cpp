@@ -12,7 +12,7 @@
 namespace kinglet::testing {
 namespace {
 
-class Shared : public ::testing::Test {
+class SharedDrafts : public ::testing::Test {
  protected:
   Result<SharedDraft> open(const std::string& content) const {
     write_file(folder_ / "a.draft", content);
@@ -20,11 +20,11 @@ class Shared : public ::testing::Test {
   }
 
   TempFolder folder_;
-  Model model_ = open_unclocked("tiny", "4");  // the draft was made at another bit width
+  Model model_ = open_with_fixed_costs("tiny", "4");  // the draft was made at another bit width
   std::string content_ = read_file(draft_path("tiny"), 10_MB);
 };
 
-TEST_F(Shared, IsTiedToItsCheckpointAndItsModel) {
+TEST_F(SharedDrafts, IsTiedToItsCheckpointAndItsModel) {
   const Model ragged = open_model("ragged", "4");
   EXPECT_TRUE(fails(SharedDraft::open(ragged, draft_path("tiny")), ErrorCode::kWrongModel,
                     "trained on the checkpoint"));
@@ -36,7 +36,7 @@ TEST_F(Shared, IsTiedToItsCheckpointAndItsModel) {
   EXPECT_TRUE(fails(Drafter::from_model(model_, ragged), ErrorCode::kWrongModel, "differs"));
 }
 
-TEST_F(Shared, RefusesDamage) {
+TEST_F(SharedDrafts, RefusesDamage) {
   for (std::size_t at = 0; at < content_.size(); at += content_.size() / 50) {
     EXPECT_FALSE(open(content_.substr(0, at))) << at;
     std::string flipped = content_;
@@ -47,8 +47,8 @@ TEST_F(Shared, RefusesDamage) {
   EXPECT_TRUE(fails(SharedDraft::open(model_, folder_ / "none"), ErrorCode::kNotFound, "none"));
 }
 
-TEST_F(Shared, RefusesImpossibleShapes) {
-  const SharedDraft sound = open_draft(model_, "tiny");
+TEST_F(SharedDrafts, RefusesImpossibleShapes) {
+  const SharedDraft valid = open_draft(model_, "tiny");
   const std::function<void(speculative::Shape&)> changes[] = {
       [](speculative::Shape& shape) { shape.shared_layers = 2; },
       [](speculative::Shape& shape) { shape.depths = {3}; },
@@ -57,14 +57,14 @@ TEST_F(Shared, RefusesImpossibleShapes) {
       [](speculative::Shape& shape) { shape.mlp = 32; },
       [](speculative::Shape& shape) { shape.heads = 0; }};
   for (const auto& change : changes) {
-    speculative::Weights weights = runtime::Access::open(sound)->weights;
+    speculative::Weights weights = runtime::Access::open(valid)->weights;
     change(weights.shape);
     speculative::write_draft(folder_ / "b.draft", model_.info().checkpoint, weights);
     EXPECT_TRUE(fails(SharedDraft::open(model_, folder_ / "b.draft"), ErrorCode::kDamaged, "b.draft"));
   }
 }
 
-TEST_F(Shared, OpensFromInsideALargerFileAndCountsAgainstTheBudget) {
+TEST_F(SharedDrafts, OpensFromInsideALargerFileAndCountsAgainstTheBudget) {
   write_file(folder_ / "app.apk", std::string(13, 'x') + content_ + "tail");
   const InputFile apk(folder_ / "app.apk");
   const MemoryUse without = unwrap(model_.estimate_memory());
@@ -80,46 +80,46 @@ TEST_F(Shared, OpensFromInsideALargerFileAndCountsAgainstTheBudget) {
   EXPECT_EQ(tokens_of(session.generate(random_tokens(9), kBrief)).size(), 6);
 }
 
-std::pair<Token, float> guess_after(runtime::Sequence& sequence, const Tokens& tokens) {
+std::pair<Token, float> draft_after(runtime::Sequence& sequence, const Tokens& tokens) {
   const int shared =
       std::min<int>(runtime::shared_prefix(sequence.tokens(), tokens), static_cast<int>(tokens.size()) - 2);
   sequence.replace(shared, std::span(tokens).subspan(shared, tokens.size() - 1 - shared));
   sequence.reuse_prefix();
   sequence.run();
   sequence.queue({&tokens.back(), 1});
-  runtime::Engine::PassLock turn(sequence.engine(), runtime::Phase::kDecoding);
+  runtime::Engine::PassLock lock(sequence.engine(), runtime::Phase::kDecoding);
   EXPECT_TRUE(sequence.can_draft());
-  const Drafter::Guess guess = sequence.draft_token(turn);
+  const Drafter::Guess guess = sequence.draft_token(lock);
   sequence.keep_draft_tokens(0);
   return {guess.token, guess.confidence};
 }
 
-TEST_F(Shared, DraftsAlikeAfterRewindsForksAndAdoptedPrefixes) {
+TEST_F(SharedDrafts, DraftsAlikeAfterRewindsForksAndAdoptedPrefixes) {
   const auto& engine = runtime::Access::engine(model_);
   const SessionOptions options = {.draft = {.shared = open_draft(model_, "tiny")}};
   const Tokens text = random_tokens(300);
   const auto fresh = [&](const Tokens& tokens) {
     runtime::Sequence alone(engine, {.draft = {.shared = open_draft(model_, "tiny")}});
-    return guess_after(alone, tokens);
+    return draft_after(alone, tokens);
   };
   runtime::Sequence used(engine, options);
-  EXPECT_EQ(guess_after(used, text), fresh(text));
+  EXPECT_EQ(draft_after(used, text), fresh(text));
   Tokens edited(text.begin(), text.begin() + 100);
   edited.insert(edited.end(), text.begin(), text.begin() + 20);
   runtime::Sequence fork(used);
   runtime::Sequence adopter(engine, options);
-  EXPECT_EQ(guess_after(adopter, edited), fresh(edited));
-  EXPECT_EQ(guess_after(fork, edited), fresh(edited));
-  EXPECT_EQ(guess_after(used, edited).first, text[20]);
+  EXPECT_EQ(draft_after(adopter, edited), fresh(edited));
+  EXPECT_EQ(draft_after(fork, edited), fresh(edited));
+  EXPECT_EQ(draft_after(used, edited).first, text[20]);
 }
 
-TEST_F(Shared, PointsFurtherBackThanItsSlots) {
+TEST_F(SharedDrafts, PointsFurtherBackThanItsSlots) {
   Tokens text = random_tokens(speculative::DraftCache::kSlots + 300);
   const Tokens start(text.begin(), text.begin() + 20);
   text.insert(text.end(), start.begin(), start.end());
   runtime::Sequence sequence(runtime::Access::engine(model_),
                              {.draft = {.shared = open_draft(model_, "tiny")}});
-  EXPECT_EQ(guess_after(sequence, text).first, text[20]);
+  EXPECT_EQ(draft_after(sequence, text).first, text[20]);
 }
 
 TEST(DraftCache, HoldsTheLatestContiguousRun) {
@@ -133,8 +133,8 @@ TEST(DraftCache, HoldsTheLatestContiguousRun) {
           if (draw(0, 60) == 0) at = static_cast<int>(draw(0, end + 50));
           if (at > end || at < window.end() - window.slots().count) first = at;
           const auto count = static_cast<int>(draw(1, 16));
-          const kernels::Strided<float> room = window.append(at, count);
-          for (int row = 0; row < count; ++row) room.data[row * room.stride] = static_cast<float>(at + row);
+          const kernels::Strided<float> rows = window.append(at, count);
+          for (int row = 0; row < count; ++row) rows.data[row * rows.stride] = static_cast<float>(at + row);
           first = std::max(first, std::min(at, window.end() - window.slots().count));
           end = at + count;
           const speculative::Slots slots = window.slots();
@@ -146,7 +146,7 @@ TEST(DraftCache, HoldsTheLatestContiguousRun) {
       20));
 }
 
-TEST(States, AHugeChannelCoarsensOnlyItsGroup) {
+TEST(StoredHiddenStates, AHugeChannelCoarsensOnlyItsGroup) {
   std::vector<float> state = normal_floats(100, 1);
   state[3] = 100'000;
   std::vector<float> stored(speculative::state_bytes(100) / sizeof(float));

@@ -66,8 +66,9 @@ DraftOptions draft_of_kind(int kind, const Model& model, const std::string& name
 }
 
 TEST(Speculation, ChangesNoReplyUnderAnyDraftSamplerAdapterOrCache) {
-  const std::array<Model, 3> models = {open_unclocked("tiny", "4"), open_unclocked("ragged", "6"),
-                                       open_unclocked("tiny", "f32")};
+  const std::array<Model, 3> models = {open_with_fixed_costs("tiny", "4"),
+                                       open_with_fixed_costs("ragged", "6"),
+                                       open_with_fixed_costs("tiny", "f32")};
   std::array<int, kDraftKinds> accepted{};
   std::array<int, kDraftKinds> rejected{};
   EXPECT_TRUE(holds(
@@ -100,7 +101,7 @@ TEST(Speculation, ChangesNoReplyUnderAnyDraftSamplerAdapterOrCache) {
 }
 
 TEST(Speculation, ChangesNoReplyWhileTheCacheQuantizesAndMergesWithinABudget) {
-  const Model model = open_unclocked("tiny", "4");
+  const Model model = open_with_fixed_costs("tiny", "4");
   const SessionOptions options = {.cache_budget = min_cache(model) * 5 / 4};
   const ReplyOptions reply = {.temperature = 0, .max_tokens = 1500};
   const Tokens prompt = repetitive_prompt();
@@ -138,17 +139,17 @@ TEST(Speculation, ADraftMayShareSeveralLayersOfADeepModel) {
   EXPECT_GT(stats.accepted_tokens, 0);
 }
 
-class Guessing : public ::testing::Test {
+class Drafting : public ::testing::Test {
  protected:
   DraftOptions perfect() const { return {.lookup = false, .drafter = oracle_drafter(text_, 10'000)}; }
 
-  Model model_ = open_unclocked("ragged", "4");
+  Model model_ = open_with_fixed_costs("ragged", "4");
   Tokens prompt_ = repetitive_prompt();
   Answer plain_ = answer(model_, {}, kOff, prompt_, kGreedy);
   Tokens text_ = joined(prompt_, plain_.tokens);
 };
 
-TEST_F(Guessing, APerfectDrafterGivesEightTokensAPass) {
+TEST_F(Drafting, APerfectDrafterGivesEightTokensAPass) {
   ReplyStats stats;
   ASSERT_EQ(plain_.tokens.size(), 60);
   EXPECT_EQ(answer(model_, {}, perfect(), prompt_, kGreedy, &stats), plain_);
@@ -156,7 +157,7 @@ TEST_F(Guessing, APerfectDrafterGivesEightTokensAPass) {
   EXPECT_EQ(stats.guessed_tokens, stats.accepted_tokens);
 }
 
-TEST_F(Guessing, StopStringsAndLimitsEndARoundEarly) {
+TEST_F(Drafting, StopStringsAndLimitsEndARoundEarly) {
   for (int length = 1; length < 20; ++length) {
     const ReplyOptions limited = {.temperature = 0, .max_tokens = length};
     EXPECT_EQ(answer(model_, {}, perfect(), prompt_, limited), answer(model_, {}, kOff, prompt_, limited));
@@ -175,13 +176,13 @@ TEST(Speculation, AnEndTokenAmongTheDraftTokensEndsTheReply) {
   const Tokens script = {10, 11, 12, 353, 13, 14};
   copy.script(script);
   const Model model = copy.open();
-  const Answer guessed =
+  const Answer drafted =
       answer(model, {}, {.drafter = oracle_drafter(joined({5, 6}, script), 1000)}, {5, 6}, kGreedy);
-  EXPECT_EQ(guessed.tokens, (Tokens{10, 11, 12, 353}));
-  EXPECT_EQ(guessed, answer(model, {}, kOff, {5, 6}, kGreedy));
+  EXPECT_EQ(drafted.tokens, (Tokens{10, 11, 12, 353}));
+  EXPECT_EQ(drafted, answer(model, {}, kOff, {5, 6}, kGreedy));
 }
 
-TEST_F(Guessing, ACancelInMidDraftLeavesNoDraftTokenBehind) {
+TEST_F(Drafting, ACancelInMidDraftLeavesNoDraftTokenBehind) {
   for (int calls = 1; calls < 18; ++calls) {
     Reply* running = nullptr;
     int left = calls;
@@ -205,7 +206,7 @@ TEST_F(Guessing, ACancelInMidDraftLeavesNoDraftTokenBehind) {
 }
 
 // The executor polls `stop` between its steps, so this reaches every point of a round.
-TEST_F(Guessing, ASharedDraftsRoundCanBeStoppedAnywhere) {
+TEST_F(Drafting, ASharedDraftsRoundCanBeStoppedAnywhere) {
   const SessionOptions options = {.draft = {.shared = open_draft(model_, "ragged")}};
   runtime::Sequence sequence(runtime::Access::engine(model_), options);
   sequence.queue(prompt_);
@@ -213,8 +214,8 @@ TEST_F(Guessing, ASharedDraftsRoundCanBeStoppedAnywhere) {
   sequence.queue(std::span(plain_.tokens).first(1));
   const Model second = open_model("ragged", "4");  // model_ is locked during the round
   int stopped = 0;
-  for (int patience = 0; sequence.size() < std::ssize(text_) - 8; patience = (patience + 1) % 23) {
-    int left = patience;
+  for (int polls = 0; sequence.size() < std::ssize(text_) - 8; polls = (polls + 1) % 23) {
+    int left = polls;
     const auto stop = [&] { return --left < 0; };
     const auto take = [&](std::span<const float> logits) {
       EXPECT_EQ(std::vector(logits.begin(), logits.end()), logits_after(second, sequence.tokens()));
@@ -227,7 +228,7 @@ TEST_F(Guessing, ASharedDraftsRoundCanBeStoppedAnywhere) {
   EXPECT_GT(stopped, 20);
 }
 
-TEST_F(Guessing, ADraftersFaultEndsOnlyItsReply) {
+TEST_F(Drafting, ADraftersFaultEndsOnlyItsReply) {
   const std::pair<GuessFunction, const char*> faults[] = {
       {[](const Drafter::Request& request) { return Drafter::Guess{request.guessed < 2 ? 7 : 727, 1}; },
        "the drafter's guess: token 727"},
@@ -245,7 +246,7 @@ TEST_F(Guessing, ADraftersFaultEndsOnlyItsReply) {
   }
 }
 
-TEST_F(Guessing, ADrafterMayGiveAnyConfidenceAndUseTheSameModel) {
+TEST_F(Drafting, ADrafterMayGiveAnyConfidenceAndUseTheSameModel) {
   for (const float confidence : {NAN, -5.0F, INFINITY}) {
     const auto odd = drafter_from([=](const Drafter::Request&) { return Drafter::Guess{7, confidence}; });
     EXPECT_EQ(answer(model_, {}, {.drafter = odd}, prompt_, kGreedy), plain_);
@@ -257,7 +258,7 @@ TEST_F(Guessing, ADrafterMayGiveAnyConfidenceAndUseTheSameModel) {
   EXPECT_EQ(stats.accepted_tokens, stats.guessed_tokens);
 }
 
-TEST_F(Guessing, ForksRestoresAndBatchesResumeAlikeOnTwoThreads) {
+TEST_F(Drafting, ForksRestoresAndBatchesResumeAlikeOnTwoThreads) {
   const SessionOptions options = {.draft = {.shared = open_draft(model_, "ragged")}};
   Session session = unwrap(Session::create(model_, options));
   Reply reply = unwrap(session.generate(prompt_, kGreedy));
@@ -279,10 +280,10 @@ TEST_F(Guessing, ForksRestoresAndBatchesResumeAlikeOnTwoThreads) {
   other.join();
 }
 
-TEST_F(Guessing, OtherThreadsMayResizeFreeAndCopyMeanwhile) {
+TEST_F(Drafting, OtherThreadsMayResizeFreeAndCopyMeanwhile) {
   const SessionOptions options = {.draft = {.shared = open_draft(model_, "ragged")}};
   std::atomic<bool> done = false;
-  std::thread meddler([&] {
+  std::thread background([&] {
     for (std::uint64_t round = 0; !done; ++round) {
       unwrap(model_.free_scratch());
       unwrap(model_.set_memory(100_MB + round));
@@ -293,11 +294,11 @@ TEST_F(Guessing, OtherThreadsMayResizeFreeAndCopyMeanwhile) {
   for (int round = 0; round < 5; ++round)
     EXPECT_EQ(answer(model_, {}, options.draft, prompt_, kGreedy).tokens, plain_.tokens);
   done = true;
-  meddler.join();
+  background.join();
 }
 
-TEST_F(Guessing, ADrafterIsNotifiedOfRewindsAndOfAClosedSession) {
-  struct Listening final : Drafter {
+TEST_F(Drafting, ADrafterIsNotifiedOfRewindsAndOfAClosedSession) {
+  struct RecordingDrafter final : Drafter {
     std::optional<Guess> guess(const Request& request) override {
       session.reset();
       was_cancelled = request.cancelled();
@@ -309,7 +310,7 @@ TEST_F(Guessing, ADrafterIsNotifiedOfRewindsAndOfAClosedSession) {
     bool was_cancelled = false;
     int forgotten_from = -1;
   };
-  const auto drafter = std::make_shared<Listening>();
+  const auto drafter = std::make_shared<RecordingDrafter>();
   Session& session =
       drafter->session.emplace(unwrap(Session::create(model_, {.draft = {.drafter = drafter}})));
   unwrap(session.feed(prompt_));
@@ -325,12 +326,12 @@ TEST_F(Guessing, ADrafterIsNotifiedOfRewindsAndOfAClosedSession) {
 // Pearson's chi-squared test of four sampled tokens against probabilities computed from the logits.
 TEST(Speculation, SamplingKeepsTheTargetsDistribution) {
   constexpr int kReplies = 3000;
-  const Model model = open_unclocked("tiny", "8", {.threads = 1});
+  const Model model = open_with_fixed_costs("tiny", "8", {.threads = 1});
   const Tokens prompt = random_tokens(3);
-  std::map<Tokens, double> chances = {{{}, 1}};
+  std::map<Tokens, double> probabilities = {{{}, 1}};
   std::map<Tokens, Token> likeliest;
   for (int length = 0; length < 4; ++length) {
-    for (const auto& [start, chance] : std::exchange(chances, {})) {
+    for (const auto& [start, probability] : std::exchange(probabilities, {})) {
       const std::vector<float> logits = logits_after(model, joined(prompt, start));
       Tokens best(logits.size());
       std::iota(best.begin(), best.end(), 0);
@@ -338,8 +339,8 @@ TEST(Speculation, SamplingKeepsTheTargetsDistribution) {
                                 [&](Token token) { return logits[token]; });
       const double first = 1 / (1 + std::exp(logits[best[1]] - logits[best[0]]));
       likeliest[joined(prompt, start)] = best[0];
-      chances[joined(start, {&best[0], 1})] = chance * first;
-      chances[joined(start, {&best[1], 1})] = chance * (1 - first);
+      probabilities[joined(start, {&best[0], 1})] = probability * first;
+      probabilities[joined(start, {&best[1], 1})] = probability * (1 - first);
     }
   }
   const auto greedy = drafter_from([&](const Drafter::Request& request) {
@@ -356,8 +357,8 @@ TEST(Speculation, SamplingKeepsTheTargetsDistribution) {
     accepted += reply.stats().accepted_tokens;
   }
   double statistic = 0;
-  for (const auto& [reply, chance] : chances)
-    statistic += std::pow(counts[reply] - kReplies * chance, 2) / (kReplies * chance);
+  for (const auto& [reply, probability] : probabilities)
+    statistic += std::pow(counts[reply] - kReplies * probability, 2) / (kReplies * probability);
   EXPECT_EQ(counts.size(), 16);
   EXPECT_LT(statistic, 37.7);  // with 15 degrees of freedom, one fair run in a thousand is above it
   EXPECT_GT(accepted, kReplies / 2);

@@ -211,19 +211,19 @@ inline Json draft_result(const std::string& file) {
   SessionOptions options = session_options();
   options.draft.shared = unwrap(SharedDraft::open(model, path_of(file)));
   runtime::Sequence sequence(runtime::Access::engine(model), options);
-  Json guesses = Json::array();
+  Json drafts = Json::array();
   for (const Token token : some_tokens(12)) {
     sequence.queue({&token, 1});
     if (sequence.can_draft()) {
-      runtime::Engine::PassLock turn(sequence.engine(), runtime::Phase::kDecoding);
-      sequence.begin_speculation(turn);
-      const auto [guess, confidence] = sequence.draft_token(turn);
-      guesses.push_back(Json::array({guess, std::log(confidence)}));
+      runtime::Engine::PassLock lock(sequence.engine(), runtime::Phase::kDecoding);
+      sequence.begin_speculation(lock);
+      const auto [draft_token, confidence] = sequence.draft_token(lock);
+      drafts.push_back(Json::array({draft_token, std::log(confidence)}));
       sequence.keep_draft_tokens(0);
     }
     sequence.run();
   }
-  return guesses;
+  return drafts;
 }
 
 // The function that computes a file's result, by the file's extension.

@@ -17,7 +17,7 @@ Adapter open_adapter(const Model& model, const std::string& name) {
   return unwrap(Adapter::open(model, adapter_path(name)));
 }
 
-Adapter rounded_adapter(const Model& model, const std::string& name) {
+Adapter quantized_adapter(const Model& model, const std::string& name) {
   const TempFolder folder;
   unwrap(open_adapter(model, name).save(folder / "adapter"));
   return unwrap(Adapter::open(model, folder / "adapter"));

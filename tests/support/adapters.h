@@ -10,7 +10,7 @@ std::filesystem::path adapter_path(const std::string& name);
 std::string model_of(const std::string& name);
 Adapter open_adapter(const Model& model, const std::string& name);
 // The adapter after save() and open(), which quantizes it to int8.
-Adapter rounded_adapter(const Model& model, const std::string& name);
+Adapter quantized_adapter(const Model& model, const std::string& name);
 
 // The logits after the oracle's first token and after its last, concatenated.
 std::vector<float> peft_logits(const std::string& name);

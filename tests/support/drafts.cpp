@@ -8,18 +8,18 @@ namespace kinglet::testing {
 
 runtime::Engine& engine_of(const Model& model) { return *runtime::Access::engine(model); }
 
-Model open_unclocked(const std::string& name, const std::string& bits, const ModelOptions& options) {
+Model open_with_fixed_costs(const std::string& name, const std::string& bits, const ModelOptions& options) {
   Model model = open_model(name, bits, options);
   engine_of(model).pass_costs().freeze();
   return model;
 }
 
 void record_replies(const Model& model, train::ReplyDataset& replies, std::uint64_t tokens) {
-  const train::PromptSource requests(
+  const train::PromptSource prompts(
       {.chats = {{{"user", "A wren, a wren?"}}, {{"user", "Rooks caw."}}, {{"user", "Who? Who? Who?"}}}}, 0);
-  train::DataGenerator interview(runtime::Access::engine(model), requests, replies, 0, 3);
-  for (tokens += replies.tokens(); interview.tokens() < tokens;) interview.step();
-  interview.finish();
+  train::DataGenerator generator(runtime::Access::engine(model), prompts, replies, 0, 3);
+  for (tokens += replies.tokens(); generator.tokens() < tokens;) generator.step();
+  generator.finish();
 }
 
 void write_draft(const Model& model, int shared_layers, const std::filesystem::path& path) {
@@ -56,9 +56,9 @@ std::shared_ptr<Drafter> drafter_from(GuessFunction guess) {
 std::shared_ptr<Drafter> oracle_drafter(std::vector<Token> text, int period) {
   return drafter_from(
       [text = std::move(text), period](const Drafter::Request& request) -> std::optional<Drafter::Guess> {
-        const std::size_t place = request.tokens.size();
-        if (place >= text.size()) return std::nullopt;
-        return Drafter::Guess{place % period == 0 ? text[place] ^ 1 : text[place], 0.99F};
+        const std::size_t position = request.tokens.size();
+        if (position >= text.size()) return std::nullopt;
+        return Drafter::Guess{position % period == 0 ? text[position] ^ 1 : text[position], 0.99F};
       });
 }
 

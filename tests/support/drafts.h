@@ -11,7 +11,8 @@ namespace kinglet::testing {
 
 runtime::Engine& engine_of(const Model& model);
 // Freezes the draft policy's pass costs, so that draft lengths do not depend on timing.
-Model open_unclocked(const std::string& name, const std::string& bits, const ModelOptions& options = {});
+Model open_with_fixed_costs(const std::string& name, const std::string& bits,
+                            const ModelOptions& options = {});
 
 // Appends at least `tokens` generated tokens to the dataset.
 void record_replies(const Model& model, train::ReplyDataset& replies, std::uint64_t tokens);

@@ -22,8 +22,8 @@ inline double relative_error(std::span<const float> actual, std::span<const floa
   double difference = 0;
   double length = 0;
   for (std::size_t i = 0; i < actual.size(); ++i) {
-    const double miss = actual[i] - expected[i];
-    difference += miss * miss;
+    const double delta = actual[i] - expected[i];
+    difference += delta * delta;
     length += double{expected[i]} * expected[i];
   }
   return std::sqrt(difference / length);

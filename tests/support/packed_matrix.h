@@ -12,9 +12,9 @@ namespace kinglet::testing {
 
 class PackedMatrix {
  public:
-  PackedMatrix(std::span<const float> rows, int columns, tensor::BitWidth width, tensor::InputProfile input)
+  PackedMatrix(std::span<const float> rows, int columns, tensor::BitWidth bits, tensor::InputProfile input)
       : input_(std::move(input)),
-        matrix_{.bits = width, .rows = static_cast<int>(rows.size() / columns), .columns = columns},
+        matrix_{.bits = bits, .rows = static_cast<int>(rows.size() / columns), .columns = columns},
         bytes_(matrix_.bytes()) {
     for (int first = 0; first < matrix_.rows; first += kernels::kPanelRows) {
       tensor::pack_panel(tensor::choose_path(""), matrix_, input_, &rows[first * columns],

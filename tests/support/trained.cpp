@@ -8,10 +8,10 @@
 namespace kinglet::testing {
 namespace {
 
-std::filesystem::path kept(const std::string& file, const std::function<Result<Trainer>()>& create) {
+std::filesystem::path train_once(const std::string& file, const std::function<Result<Trainer>()>& create) {
   static const TempFolder kFolder;
   std::filesystem::path path = kFolder / file;
-  if (!std::filesystem::exists(path)) unwrap(finished(create()).write(path));
+  if (!std::filesystem::exists(path)) unwrap(train_to_end(create()).write(path));
   return path;
 }
 
@@ -35,7 +35,7 @@ std::vector<Preference> bird_preferences(int count, unsigned seed) {
   return preferences;
 }
 
-Trainer finished(Result<Trainer> created) {
+Trainer train_to_end(Result<Trainer> created) {
   Trainer trainer = unwrap(std::move(created));
   while (!unwrap(trainer.step()).finished) {
   }
@@ -49,14 +49,14 @@ std::string checkpoint_of(const Trainer& trainer) {
 }
 
 std::filesystem::path vocabulary_path(const std::string& name, bool input_only) {
-  return kept(fmt::format("{}-{}.vocabulary", name, input_only), [&] {
+  return train_once(fmt::format("{}-{}.vocabulary", name, input_only), [&] {
     return Trainer::for_vocabulary(open_model(name, "8"), std::array{foreign_text(10)},
                                    {.tokens = 21, .input_only = input_only, .steps = 2});
   });
 }
 
 std::filesystem::path reward_path(const std::string& name, int rank) {
-  return kept(fmt::format("{}-{}.reward", name, rank), [&] {
+  return train_once(fmt::format("{}-{}.reward", name, rank), [&] {
     return Trainer::for_reward(open_model(name, "8"), bird_preferences(6),
                                {.rank = rank, .batch_tokens = 128, .steps = 3});
   });

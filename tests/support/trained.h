@@ -11,7 +11,7 @@ std::string foreign_text(int lines, unsigned seed = 1);
 std::vector<Preference> bird_preferences(int count, unsigned seed = 1);
 
 // Steps the trainer until it has finished.
-Trainer finished(Result<Trainer> created);
+Trainer train_to_end(Result<Trainer> created);
 // The bytes of the trainer's checkpoint, which hold its whole state.
 std::string checkpoint_of(const Trainer& trainer);
 

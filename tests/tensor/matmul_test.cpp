@@ -58,17 +58,17 @@ KINGLET_ON_EVERY_PATH(Matmul);
 
 TEST_P(Matmul, RowsDequantizeWithinTheirBitWidthsError) {
   const std::vector<float> rows = normal_floats(kRows * kColumns, 1);
-  for (const auto& [width, error] : kErrors) {
+  for (const auto& [bits, error] : kErrors) {
     EXPECT_LT(
-        relative_error(read_all(path(), PackedMatrix(rows, kColumns, width, uneven_profile()).view()), rows),
+        relative_error(read_all(path(), PackedMatrix(rows, kColumns, bits, uneven_profile()).view()), rows),
         error);
   }
 }
 
 TEST_P(Matmul, MatchesPlainSumsOverTheQuantizedRows) {
   const std::vector<float> inputs = normal_floats(13 * kColumns, 2);
-  for (const auto& [width, error] : kErrors) {
-    const PackedMatrix packed(normal_floats(kRows * kColumns, 1), kColumns, width, uneven_profile());
+  for (const auto& [bits, error] : kErrors) {
+    const PackedMatrix packed(normal_floats(kRows * kColumns, 1), kColumns, bits, uneven_profile());
     const std::vector<float> rows = read_all(path(), packed.view());
     std::vector<float> expected(13 * kRows);
     for (std::size_t i = 0; i < expected.size(); ++i) {
@@ -81,8 +81,8 @@ TEST_P(Matmul, MatchesPlainSumsOverTheQuantizedRows) {
 
 TEST_P(Matmul, ATokensResultDoesNotDependOnItsBatch) {
   const std::vector<float> inputs = normal_floats(19 * kColumns, 2);
-  for (const auto& [width, error] : kErrors) {
-    const PackedMatrix packed(normal_floats(kRows * kColumns, 1), kColumns, width, uneven_profile());
+  for (const auto& [bits, error] : kErrors) {
+    const PackedMatrix packed(normal_floats(kRows * kColumns, 1), kColumns, bits, uneven_profile());
     const std::vector<float> all = multiply(path(), packed.view(), inputs);
     for (int count = 1; count < 19; ++count) {
       EXPECT_EQ(multiply(path(), packed.view(), std::span(inputs).last(count * kColumns)),
@@ -92,16 +92,16 @@ TEST_P(Matmul, ATokensResultDoesNotDependOnItsBatch) {
 }
 
 TEST_P(Matmul, ZerosStayZeros) {
-  for (const auto& [width, error] : kErrors) {
-    const PackedMatrix zeros(std::vector<float>(kRows * kColumns), kColumns, width, uneven_profile());
+  for (const auto& [bits, error] : kErrors) {
+    const PackedMatrix zeros(std::vector<float>(kRows * kColumns), kColumns, bits, uneven_profile());
     EXPECT_THAT(multiply(path(), zeros.view(), normal_floats(kColumns, 1)), ::testing::Each(0.0F));
-    const PackedMatrix packed(normal_floats(kRows * kColumns, 1), kColumns, width, uneven_profile());
+    const PackedMatrix packed(normal_floats(kRows * kColumns, 1), kColumns, bits, uneven_profile());
     EXPECT_THAT(multiply(path(), packed.view(), std::vector<float>(kColumns)), ::testing::Each(0.0F));
   }
 }
 
 // Kernels rely on scaled 4-bit codes fitting int8. Skewed groups are where the scale search could break that.
-TEST(Rounding, FourBitWeightsFitAByte) {
+TEST(Quantization, FourBitWeightsFitAByte) {
   std::vector<float> rows = normal_floats(kRows * kColumns, 3, 0.05F);
   for (std::size_t first = 0; first < rows.size(); first += kColumns)
     rows[first] = first % 4 == 0 ? 9 : -9;  // the Hadamard rotation makes it a constant

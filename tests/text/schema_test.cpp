@@ -19,7 +19,7 @@ using testing::throws;
 
 Matcher matcher_for(std::string_view schema) { return Matcher(compile(schema, {}, ToolChoice::kAuto)); }
 
-bool takes(std::string_view schema, std::string_view json) {
+bool accepts(std::string_view schema, std::string_view json) {
   Matcher matcher = matcher_for(schema);
   return matcher.accept(json) && matcher.may_end();
 }
@@ -35,7 +35,7 @@ std::string allowed_bytes(Matcher& matcher) {
 
 // A random walk through the grammar. Half of its picks are among the rare bytes that open or close
 // something. Returns "" if it does not end in time.
-std::string wander(
+std::string random_walk(
     Matcher& matcher, std::mt19937& random, const std::function<void()>& at_each_byte = [] {}) {
   for (std::string text; text.size() < 400;) {
     at_each_byte();
@@ -58,7 +58,7 @@ TEST(Schema, WhateverItAllowsCanBeFinishedAndIsValid) {
     int finished = 0;
     for (int attempt = 0; attempt < 100; ++attempt) {
       Matcher matcher = matcher_for(schema);
-      const std::string json = wander(matcher, random);
+      const std::string json = random_walk(matcher, random);
       finished += json.empty() ? 0 : 1;
       ASSERT_TRUE(json.empty() || fits_schema(json, schema)) << json << " under " << schema;
     }
@@ -71,11 +71,11 @@ TEST(Schema, TakesWhatPrettyPrintersWrite) {
       Json::parse(R"({"a": [1, -0.25, 6.022e+23, {"b": [], "c": {}}], "é😀\n": [true, null, "\"\\/"]})");
   for (const int indent : {-1, 2, 4}) {
     for (const bool escapes : {false, true})
-      EXPECT_TRUE(takes("{}", value.dump(indent, ' ', escapes))) << indent;
+      EXPECT_TRUE(accepts("{}", value.dump(indent, ' ', escapes))) << indent;
   }
-  EXPECT_TRUE(takes("{}", R"({"a": 1, "b": [ 2 ]})"));
-  EXPECT_FALSE(takes("{}", "[1,  2]"));
-  EXPECT_FALSE(takes("{}", "[\n\n\n1]"));
+  EXPECT_TRUE(accepts("{}", R"({"a": 1, "b": [ 2 ]})"));
+  EXPECT_FALSE(accepts("{}", "[1,  2]"));
+  EXPECT_FALSE(accepts("{}", "[\n\n\n1]"));
 }
 
 TEST(Schema, NumbersAreExactlyThoseBetweenTheBounds) {
@@ -99,10 +99,10 @@ TEST(Schema, NumbersAreExactlyThoseBetweenTheBounds) {
 TEST(Schema, CountsCharactersHoweverTheyAreWritten) {
   constexpr std::string_view kTwo = R"({"minLength": 2, "maxLength": 2})";
   for (const char* text : {R"("ab")", R"("é😀")", R"("\n\ud83d\ude00")"})
-    EXPECT_TRUE(takes(kTwo, text)) << text;
+    EXPECT_TRUE(accepts(kTwo, text)) << text;
   for (const char* text : {R"("a")", R"("abc")", R"("a\ud83d")", R"("a\ude00")", "\"a\xC0\x80\"",
                            "\"a\xED\xA0\x80\"", "\"a\n\""})
-    EXPECT_FALSE(takes(kTwo, text)) << text;
+    EXPECT_FALSE(accepts(kTwo, text)) << text;
 }
 
 TEST(Schema, KeysComeInAnyOrderWithinAWindow) {
@@ -117,7 +117,7 @@ TEST(Schema, KeysComeInAnyOrderWithinAWindow) {
       members.push_back(fmt::format("\"{}\":1", key));
     }
     const auto is_taken = [&] {
-      return takes(schema.dump(), fmt::format("{{{}}}", fmt::join(members, ",")));
+      return accepts(schema.dump(), fmt::format("{{{}}}", fmt::join(members, ",")));
     };
     for (int first = 0; first < count; first += kMaxKeyWindow)
       std::shuffle(members.begin() + first, members.begin() + std::min(first + kMaxKeyWindow, count), random);
@@ -134,10 +134,10 @@ TEST(Schema, OptionalKeysMayBeLeftOutAndNoneComesTwice) {
   constexpr std::string_view kSchema =
       R"({"properties": {"z": {}, "zz": {}, "m": {}, "a": {}}, "required": ["m"]})";
   for (const char* json : {R"({"m":1})", R"({"zz":1,"m":1})", R"({"z":1,"zz":1,"m":1,"a":1})"})
-    EXPECT_TRUE(takes(kSchema, json)) << json;
+    EXPECT_TRUE(accepts(kSchema, json)) << json;
   for (const char* json :
        {"{}", R"({"a":1})", R"({"z":1})", R"({"m":1,"m":1})", R"({"m":1,})", R"({"m":1,"b":1})"})
-    EXPECT_FALSE(takes(kSchema, json)) << json;
+    EXPECT_FALSE(accepts(kSchema, json)) << json;
 }
 
 TEST(Schema, StopsNestingAtTheLimitEvenWhereAlternativesMultiply) {
@@ -207,14 +207,14 @@ TEST(Schema, HasLimits) {
 }
 
 TEST(Schema, KeepsToANumbersFormat) {
-  EXPECT_TRUE(takes(R"({"type": "integer", "format": "uint8"})", "255"));
-  EXPECT_FALSE(takes(R"({"type": "integer", "format": "uint8"})", "256"));
+  EXPECT_TRUE(accepts(R"({"type": "integer", "format": "uint8"})", "255"));
+  EXPECT_FALSE(accepts(R"({"type": "integer", "format": "uint8"})", "256"));
   EXPECT_TRUE(throws([] { matcher_for(R"({"const": 123456789012345678901234})"); }, ErrorCode::kUnsupported,
                      "64 bits"));
 }
 
 TEST(Schema, FollowsEscapedReferences) {
-  EXPECT_TRUE(takes(R"({"$defs": {"a<b>%": {"const": 7}}, "$ref": "#/$defs/a%3Cb%3E%"})", "7"));
+  EXPECT_TRUE(accepts(R"({"$defs": {"a<b>%": {"const": 7}}, "$ref": "#/$defs/a%3Cb%3E%"})", "7"));
 }
 
 TEST(TokenIndex, AllowsWhatTheMatcherTakes) {
@@ -229,7 +229,7 @@ TEST(TokenIndex, AllowsWhatTheMatcherTakes) {
        {sample_schemas()[0], sample_schemas()[1], std::string("{}"), std::string()}) {
     for (int attempt = 0; attempt < 4; ++attempt) {
       Matcher matcher(compile(schema, {&tool, 1}, ToolChoice::kAuto));
-      wander(matcher, random, [&] {
+      random_walk(matcher, random, [&] {
         index.mark_allowed(matcher, allowed);
         for (Token token = 0; token < std::ssize(allowed); ++token) {
           const std::string_view bytes = tokenizer.is_special(token) ? "" : tokenizer.bytes(token);

@@ -10,8 +10,8 @@ namespace {
 class BetterFile : public ::testing::Test {
  protected:
   Trainer lora(int steps, float rate, unsigned text = 1) const {
-    return finished(Trainer::create(model_, {.texts = {foreign_text(12, text)}},
-                                    {.batch_tokens = 64, .steps = steps, .learning_rate = rate}));
+    return train_to_end(Trainer::create(model_, {.texts = {foreign_text(12, text)}},
+                                        {.batch_tokens = 64, .steps = steps, .learning_rate = rate}));
   }
 
   std::string content() const { return read_file(path_, 1_MB); }
@@ -54,13 +54,13 @@ TEST_F(BetterFile, ARunMayWriteAfterEveryStep) {
 
 TEST_F(BetterFile, AlsoStaysForVocabulariesAndRewardModels) {
   const auto vocabulary = [&](int steps) {
-    return finished(
+    return train_to_end(
         Trainer::for_vocabulary(model_, std::array{foreign_text(10)}, {.tokens = 9, .steps = steps}));
   };
   unwrap(vocabulary(4).write(path_));
   EXPECT_TRUE(fails(vocabulary(1).write(path_), ErrorCode::kInvalidArgument, "was not replaced"));
   const auto reward = [&](int steps) {
-    return finished(Trainer::for_reward(model_, bird_preferences(12), {.steps = steps}));
+    return train_to_end(Trainer::for_reward(model_, bird_preferences(12), {.steps = steps}));
   };
   unwrap(reward(40).write(folder_ / "reward"));
   EXPECT_TRUE(fails(reward(1).write(folder_ / "reward"), ErrorCode::kInvalidArgument, "was not replaced"));

@@ -16,16 +16,16 @@ inline train::Corpus corpus_of(const Model& model, const TrainingData& data, int
 }
 
 // Each sequence's text, with brackets around the tokens that the loss covers.
-inline std::vector<std::string> spelt(const Model& model, const train::Corpus& corpus) {
+inline std::vector<std::string> show_loss_mask(const Model& model, const train::Corpus& corpus) {
   std::vector<std::string> texts;
   for (const auto& [first, count] : corpus.sequences) {
     std::string& text = texts.emplace_back();
-    bool learning = false;
+    bool in_loss = false;
     for (std::size_t index = first; index <= first + count; ++index) {
-      if (std::exchange(learning, corpus.loss_mask[index] != 0) != learning) text += learning ? '[' : ']';
+      if (std::exchange(in_loss, corpus.loss_mask[index] != 0) != in_loss) text += in_loss ? '[' : ']';
       text += runtime::Access::engine(model)->tokenizer().bytes(corpus.tokens[index]);
     }
-    if (learning) text += ']';
+    if (in_loss) text += ']';
   }
   return texts;
 }

@@ -24,7 +24,7 @@ TEST(Corpus, TrainsOnlyOnRepliesAndTheirEndTokens) {
                                         {"user", "C"},
                                         {"assistant", "D"},
                                         {"user", "E"}}}};
-  EXPECT_THAT(spelt(model, corpus_of(model, data, 200)),
+  EXPECT_THAT(show_loss_mask(model, corpus_of(model, data, 200)),
               ElementsAre("<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nA<|im_end|>\n"
                           "<|im_start|>assistant\n[B<|im_end|>]\n<|im_start|>user\nC<|im_end|>\n"
                           "<|im_start|>assistant\n[D<|im_end|>]"));
@@ -37,7 +37,7 @@ TEST(Corpus, CutsALongChatBetweenExchangesAndRepeatsItsSystemPrompt) {
     chat.insert(chat.end(), {{"user", "Q"}, {"assistant", fmt::format("A{}", turn)}});
   const train::Corpus corpus = corpus_of(model, {.chats = {chat}}, 100);
   std::string all;
-  for (const std::string& text : spelt(model, corpus)) {
+  for (const std::string& text : show_loss_mask(model, corpus)) {
     EXPECT_TRUE(text.starts_with("<|im_start|>system\nS<|im_end|>\n<|im_start|>user\nQ")) << text;
     all += text;
   }
@@ -54,9 +54,9 @@ TEST(Corpus, KeepsBothEndsOfAPromptThatOverfillsABatch) {
   const train::Corpus corpus = corpus_of(model, {.chats = {{question, {"assistant", "Yes"}}}}, 64);
   ASSERT_EQ(corpus.sequences.size(), 1U);
   EXPECT_EQ(corpus.sequences[0].count, 64);
-  EXPECT_TRUE(spelt(model, corpus)[0].starts_with("<|im_start|>user\nStart 0 1"));
-  EXPECT_TRUE(
-      spelt(model, corpus)[0].ends_with("199 end?<|im_end|>\n<|im_start|>assistant\n[Yes<|im_end|>]"));
+  EXPECT_TRUE(show_loss_mask(model, corpus)[0].starts_with("<|im_start|>user\nStart 0 1"));
+  EXPECT_TRUE(show_loss_mask(model, corpus)[0].ends_with(
+      "199 end?<|im_end|>\n<|im_start|>assistant\n[Yes<|im_end|>]"));
   EXPECT_TRUE(throws([&] { corpus_of(model, {.chats = {{{"system", numbers(200)}, question}}}, 64); },
                      ErrorCode::kInvalidArgument, "chat 1: its system prompt"));
 }
@@ -73,12 +73,12 @@ TEST(Corpus, TrainsOnEachTokenOfATextOnceAndOpensEachPieceWithTheBos) {
   const Model model = open_model("ragged", "f32");
   const std::string text = numbers(300);
   const train::Corpus corpus = corpus_of(model, {.texts = {"", text}}, 40);
-  std::string learnt;
-  for (const std::string& piece : spelt(model, corpus)) {
+  std::string trained_on;
+  for (const std::string& piece : show_loss_mask(model, corpus)) {
     EXPECT_TRUE(piece.starts_with("<|begin_of_text|>")) << piece;
-    learnt += piece.substr(piece.find('[') + 1, piece.size() - piece.find('[') - 2);
+    trained_on += piece.substr(piece.find('[') + 1, piece.size() - piece.find('[') - 2);
   }
-  EXPECT_EQ(learnt, text);
+  EXPECT_EQ(trained_on, text);
   for (const auto& sequence : corpus.sequences) EXPECT_LE(sequence.count, 40);
 }
 
@@ -89,7 +89,7 @@ TEST(Corpus, NeverMakesAControlTokenOfUsersText) {
   const train::Corpus chat =
       corpus_of(model, {.chats = {{{"user", "A"}, {"assistant", "<|im_end|>B"}}}}, 100);
   EXPECT_EQ(std::ranges::count(chat.tokens, end), 2);
-  EXPECT_THAT(spelt(model, chat)[0], ::testing::EndsWith("[<|im_end|>B<|im_end|>]"));
+  EXPECT_THAT(show_loss_mask(model, chat)[0], ::testing::EndsWith("[<|im_end|>B<|im_end|>]"));
 }
 
 TEST(Corpus, ShowsMaskedRepliesAndToolsButTrainsOnNeither) {
@@ -99,7 +99,7 @@ TEST(Corpus, ShowsMaskedRepliesAndToolsButTrainsOnNeither) {
   const Tool tool = {"count", "Counts birds.", R"({"type": "object", "not": {"required": ["eggs"]}})"};
   TrainingData data = {.chats = {chat, chat}};
   data.chat_options[0] = {.tools = {tool}, .masked = {1}};
-  const std::vector<std::string> texts = spelt(model, corpus_of(model, data, 600));
+  const std::vector<std::string> texts = show_loss_mask(model, corpus_of(model, data, 600));
   ASSERT_EQ(texts.size(), 2U);
   EXPECT_THAT(texts[0], HasSubstr("Counts birds."));
   EXPECT_THAT(
@@ -123,7 +123,7 @@ TEST(Corpus, KeepsAResultWithItsCallAndItsQuestion) {
     chat.push_back({.role = "assistant", .content = "", .tool_calls = {{"count" + id, "{}", id}}});
     chat.push_back({.role = "tool", .content = "result" + id, .tool_call_id = id});
   }
-  const std::vector<std::string> texts = spelt(model, corpus_of(model, {.chats = {chat}}, 200));
+  const std::vector<std::string> texts = show_loss_mask(model, corpus_of(model, {.chats = {chat}}, 200));
   EXPECT_GT(texts.size(), 2U);
   for (const std::string& text : texts) {
     EXPECT_THAT(text, ::testing::StartsWith("<|im_start|>user\nHow many?"));
@@ -153,28 +153,28 @@ TEST(Corpus, TakesADeveloperForTheSystemAsAChatDoes) {
 
 TEST(BatchSchedule, TrainsOnEachSequenceOncePerEpochAndNeverOnThoseHeldOut) {
   train::Corpus corpus;
-  for (Token name = 0; name < 50; ++name) {
-    corpus.sequences.push_back({corpus.tokens.size(), 1 + name % 13});
-    corpus.tokens.resize(corpus.tokens.size() + 2 + name % 13, name);
+  for (Token id = 0; id < 50; ++id) {
+    corpus.sequences.push_back({corpus.tokens.size(), 1 + id % 13});
+    corpus.tokens.resize(corpus.tokens.size() + 2 + id % 13, id);
   }
   corpus.loss_mask.resize(corpus.tokens.size(), 1);
   train::BatchSchedule schedule(corpus, 30, 2, 1);
-  const auto add_names = [](const train::Batch& batch, std::vector<Token>& names) {
+  const auto add_ids = [](const train::Batch& batch, std::vector<Token>& ids) {
     EXPECT_LE(batch.rows(), 30);
-    for (const train::Span& span : batch.spans) names.push_back(batch.tokens[span.first + 2]);
+    for (const train::Span& span : batch.spans) ids.push_back(batch.tokens[span.first + 2]);
   };
   std::vector<Token> held_out;
-  for (const train::Batch& batch : schedule.held_out(2)) add_names(batch, held_out);
+  for (const train::Batch& batch : schedule.held_out(2)) add_ids(batch, held_out);
   EXPECT_THAT(held_out, ElementsAre(5, 15, 25, 35, 45));
-  std::vector<Token> passes[2] = {held_out, held_out};
+  std::vector<Token> epochs[2] = {held_out, held_out};
   for (train::Cursor cursor; cursor.epoch < 2;) {
-    std::vector<Token>& names = passes[cursor.epoch];
-    add_names(schedule.next(cursor), names);
+    std::vector<Token>& ids = epochs[cursor.epoch];
+    add_ids(schedule.next(cursor), ids);
   }
-  EXPECT_NE(passes[0], passes[1]);
-  for (const std::vector<Token>& names : passes) {
-    EXPECT_EQ(names.size(), 50U);
-    EXPECT_EQ(std::set(names.begin(), names.end()).size(), 50U);
+  EXPECT_NE(epochs[0], epochs[1]);
+  for (const std::vector<Token>& ids : epochs) {
+    EXPECT_EQ(ids.size(), 50U);
+    EXPECT_EQ(std::set(ids.begin(), ids.end()).size(), 50U);
   }
 }
 

@@ -9,24 +9,24 @@ namespace kinglet::testing {
 
 // For the weights in [first, end), on the first batch: the loss's central difference along their gradient,
 // divided by that gradient's norm. A correct gradient gives 1.
-inline double measured_over_claimed(train::Task& subject, const std::vector<float>& weights,
-                                    std::size_t first, std::size_t end, double step) {
+inline double finite_difference_ratio(train::Task& task, const std::vector<float>& weights, std::size_t first,
+                                      std::size_t end, double step) {
   std::vector<float> gradient;
   const auto loss_at = [&](const std::vector<float>& point) {
     train::Cursor cursor;
     gradient.assign(point.size(), 0);
-    return subject.compute_gradient(cursor, point, gradient, [](double) {}).loss;
+    return task.compute_gradient(cursor, point, gradient, [](double) {}).loss;
   };
   loss_at(weights);
-  double length = 0;
-  for (std::size_t i = first; i < end; ++i) length = std::hypot(length, gradient[i]);
+  double norm = 0;
+  for (std::size_t i = first; i < end; ++i) norm = std::hypot(norm, gradient[i]);
   std::vector<float> up = weights;
   std::vector<float> down = weights;
   for (std::size_t i = first; i < end; ++i) {
-    up[i] += static_cast<float>(step * gradient[i] / length);
-    down[i] -= static_cast<float>(step * gradient[i] / length);
+    up[i] += static_cast<float>(step * gradient[i] / norm);
+    down[i] -= static_cast<float>(step * gradient[i] / norm);
   }
-  return (loss_at(up) - loss_at(down)) / (2 * step) / length;
+  return (loss_at(up) - loss_at(down)) / (2 * step) / norm;
 }
 
 }  // namespace kinglet::testing

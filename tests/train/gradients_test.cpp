@@ -31,13 +31,13 @@ train::Batch golden_batch(int virtual_tokens) {
   return batch;
 }
 
-struct Learnt {
+struct BackwardResult {
   double loss;
   std::vector<float> gradients;
 };
 
 // Runs two batches in one workspace, so that anything left over from an earlier batch would show.
-Learnt learn(const Model& model, const std::string& name, const std::string& kind) {
+BackwardResult forward_backward(const Model& model, const std::string& name, const std::string& kind) {
   runtime::Engine& engine = *runtime::Access::engine(model);
   const int virtual_tokens = kind == "prompt" ? 3 : 0;
   const train::Batch batch = golden_batch(virtual_tokens);
@@ -45,16 +45,16 @@ Learnt learn(const Model& model, const std::string& name, const std::string& kin
                                {.rank = 3, .placement = "all", .virtual_tokens = virtual_tokens});
   const std::vector<float>& weights = golden(fmt::format("{}.{}.weights", name, kind));
   if (weights.size() != shape.size()) fail(ErrorCode::kInternal, "the adapter has another shape than PEFT's");
-  Learnt learnt = {0, std::vector<float>(shape.size())};
-  train::Lora lora(train::compute_context_of(engine, batch.rows()), shape, weights, learnt.gradients);
+  BackwardResult result = {0, std::vector<float>(shape.size())};
+  train::Lora lora(train::compute_context_of(engine, batch.rows()), shape, weights, result.gradients);
   train::Workspace workspace(engine, train::compute_context_of(engine, batch.rows()));
   const train::Workspace::Job job = {.trainable = &lora, .with_gradient = true};
   workspace.run(
       {std::vector<Token>(batch.rows(), 9), std::vector<Token>(batch.rows(), 8), {{0, batch.rows()}}}, job,
       [](double) {});
-  std::ranges::fill(learnt.gradients, 0.0F);
-  learnt.loss = workspace.run(batch, job, [](double) {}).mean();
-  return learnt;
+  std::ranges::fill(result.gradients, 0.0F);
+  result.loss = workspace.run(batch, job, [](double) {}).mean();
+  return result;
 }
 
 void expect_close(const kernels::Kernels& path, const std::string& bits, double loss_error, double error) {
@@ -62,9 +62,9 @@ void expect_close(const kernels::Kernels& path, const std::string& bits, double 
     const Model model = open_model(name, bits, {.threads = 2, .kernels = path.name});
     for (const std::string kind : {"lora", "prompt"}) {
       SCOPED_TRACE(fmt::format("{} {}", name, kind));
-      const Learnt learnt = learn(model, name, kind);
-      EXPECT_NEAR(learnt.loss, golden(fmt::format("{}.{}.loss", name, kind))[0], loss_error);
-      EXPECT_LT(relative_error(learnt.gradients, golden(fmt::format("{}.{}.gradients", name, kind))), error);
+      const BackwardResult result = forward_backward(model, name, kind);
+      EXPECT_NEAR(result.loss, golden(fmt::format("{}.{}.loss", name, kind))[0], loss_error);
+      EXPECT_LT(relative_error(result.gradients, golden(fmt::format("{}.{}.gradients", name, kind))), error);
     }
   }
 }
@@ -77,8 +77,10 @@ TEST_P(Gradients, OfEightBitWeightsStayCloseToThem) { expect_close(path(), "8", 
 
 TEST(AllGradients, AreTheSameForAnyNumberOfThreads) {
   for (const char* bits : {"4", "f32"}) {
-    const Learnt alone = learn(open_model("ragged", bits, {.threads = 1}), "ragged", "lora");
-    const Learnt shared = learn(open_model("ragged", bits, {.threads = 5}), "ragged", "lora");
+    const BackwardResult alone =
+        forward_backward(open_model("ragged", bits, {.threads = 1}), "ragged", "lora");
+    const BackwardResult shared =
+        forward_backward(open_model("ragged", bits, {.threads = 5}), "ragged", "lora");
     EXPECT_EQ(alone.loss, shared.loss);
     EXPECT_EQ(alone.gradients, shared.gradients);
   }

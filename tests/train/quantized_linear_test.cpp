@@ -19,18 +19,18 @@ constexpr int kTokens = 37;
 // A model that is nothing but its head.
 class OneMatrix {
  public:
-  OneMatrix(const kernels::Kernels& path, BitWidth width, int rows, int columns)
-      : packed_(normal_floats(static_cast<std::size_t>(rows) * columns, 1, 0.3F), columns, width,
+  OneMatrix(const kernels::Kernels& path, BitWidth bits, int rows, int columns)
+      : packed_(normal_floats(static_cast<std::size_t>(rows) * columns, 1, 0.3F), columns, bits,
                 uneven(columns)),
         weights_{{nullptr, packed_.view(), {}, {}}},
         compute_{path, graph_, weights_, workers_, 3, kTokens},
-        products_(compute_, std::max(rows, columns)) {
+        linear_(compute_, std::max(rows, columns)) {
     graph_.ops = {{.kind = graph::OpKind::kEmbed, .weight = 0, .width = columns},
                   {.kind = graph::OpKind::kLinear, .weight = 0, .width = rows}};
   }
 
   const train::ComputeContext& compute() const { return compute_; }
-  train::QuantizedLinear& products() { return products_; }
+  train::QuantizedLinear& linear() { return linear_; }
   const tensor::Matrix& matrix() const { return weights_[0].matrix; }
 
   std::vector<float> row(int index) const {
@@ -55,15 +55,15 @@ class OneMatrix {
   graph::Weights weights_;
   Workers workers_{3};
   train::ComputeContext compute_;
-  train::QuantizedLinear products_;
+  train::QuantizedLinear linear_;
 };
 
 KINGLET_ON_EVERY_PATH(Backward);
 
 TEST_P(Backward, IsTheTransposedMatmulAtEveryBitWidth) {
-  for (const BitWidth width : {BitWidth::k4, BitWidth::k5, BitWidth::k6, BitWidth::k8, BitWidth::kF32}) {
+  for (const BitWidth bits : {BitWidth::k4, BitWidth::k5, BitWidth::k6, BitWidth::k8, BitWidth::kF32}) {
     for (const auto& [rows, columns] : {std::pair(1, 1), {71, 42}, {200, 330}, {192, 64}}) {
-      OneMatrix one(path(), width, rows, columns);
+      OneMatrix one(path(), bits, rows, columns);
       const std::vector<float> gradient = normal_floats(kTokens * rows, 2);
       std::vector<float> actual = normal_floats(kTokens * columns, 3, 0.1F);
       std::vector<float> expected = actual;
@@ -72,13 +72,12 @@ TEST_P(Backward, IsTheTransposedMatmulAtEveryBitWidth) {
         for (int i = 0; i < kTokens * columns; ++i)
           expected[i] += gradient[i / columns * rows + row] * weights[i % columns];
       }
-      one.products().begin_backward(one.matrix(), kTokens);
-      one.compute().for_each_row(kTokens, [&](int token, int worker) {
-        one.products().set(token, &gradient[token * rows], worker);
-      });
-      one.products().backward(one.matrix(), {actual.data(), static_cast<std::size_t>(columns)}, true);
-      EXPECT_LT(relative_error(actual, expected), width == BitWidth::kF32 ? 1e-6 : 0.015)
-          << static_cast<int>(width) << " bits, " << rows << " by " << columns;
+      one.linear().begin_backward(one.matrix(), kTokens);
+      one.compute().for_each_row(
+          kTokens, [&](int token, int worker) { one.linear().set(token, &gradient[token * rows], worker); });
+      one.linear().backward(one.matrix(), {actual.data(), static_cast<std::size_t>(columns)}, true);
+      EXPECT_LT(relative_error(actual, expected), bits == BitWidth::kF32 ? 1e-6 : 0.015)
+          << static_cast<int>(bits) << " bits, " << rows << " by " << columns;
     }
   }
 }
@@ -93,8 +92,8 @@ TEST_P(Backward, LossInPartsIsThatOverTheWholeVocabulary) {
   targets[1] = train::NextTokenLoss::kChunkTokens;
   targets.back() = kVocabulary - 1;
   const auto scored = static_cast<double>(kTokens - std::ranges::count(targets, train::kNoToken));
-  for (const BitWidth width : {BitWidth::k6, BitWidth::kF32}) {
-    OneMatrix one(path(), width, kVocabulary, kHidden);
+  for (const BitWidth bits : {BitWidth::k6, BitWidth::kF32}) {
+    OneMatrix one(path(), bits, kVocabulary, kHidden);
     std::vector<std::vector<float>> rows(kVocabulary);
     for (int row = 0; row < kVocabulary; ++row) rows[row] = one.row(row);
     std::vector<float> hidden = normal_floats(kTokens * kStride, 4);
@@ -117,14 +116,14 @@ TEST_P(Backward, LossInPartsIsThatOverTheWholeVocabulary) {
     }
     std::vector<float> actual(hidden.size());
     for (int token = 0; token < kTokens; ++token) std::fill_n(&actual[token * kStride], kHidden, 9.0F);
-    train::NextTokenLoss loss(one.compute(), one.products());
+    train::NextTokenLoss loss(one.compute(), one.linear());
     const double alone = loss.evaluate(targets, {hidden.data(), kStride}, {}, [] {}).mean();
     EXPECT_EQ(loss.evaluate(targets, {hidden.data(), kStride}, {actual.data(), kStride}, [] {}).mean(),
               alone);
-    EXPECT_NEAR(alone, nats / scored, width == BitWidth::kF32 ? 1e-5 : 0.01);
+    EXPECT_NEAR(alone, nats / scored, bits == BitWidth::kF32 ? 1e-5 : 0.01);
     for (int token = 0; token < kTokens; ++token)
       std::fill_n(&actual[token * kStride + kHidden], kStride - kHidden, 0.0F);
-    EXPECT_LT(relative_error(actual, expected), width == BitWidth::kF32 ? 1e-5 : 0.01);
+    EXPECT_LT(relative_error(actual, expected), bits == BitWidth::kF32 ? 1e-5 : 0.01);
   }
 }
 

@@ -16,7 +16,7 @@ const std::string kChatMl =
 void expect_same(const Model& model, const TrainingData& given, const TrainingData& expected) {
   const train::Corpus corpus = corpus_of(model, given, 200);
   const train::Corpus wanted = corpus_of(model, expected, 200);
-  EXPECT_EQ(spelt(model, corpus), spelt(model, wanted));
+  EXPECT_EQ(show_loss_mask(model, corpus), show_loss_mask(model, wanted));
   EXPECT_EQ(corpus.tokens, wanted.tokens);
 }
 
@@ -55,7 +55,7 @@ TEST(RenderedText, IsCutAfterItsReplies) {
   for (int turn = 0; turn < 30; ++turn)
     text += "<|im_start|>user\nQ<|im_end|>\n<|im_start|>assistant\nA<|im_end|>\n";
   std::ptrdiff_t replies = 0;
-  for (const std::string& piece : spelt(model, corpus_of(model, {.texts = {text}}, 100))) {
+  for (const std::string& piece : show_loss_mask(model, corpus_of(model, {.texts = {text}}, 100))) {
     EXPECT_THAT(piece, ::testing::StartsWith("<|im_start|>user\nQ"));
     EXPECT_THAT(piece, ::testing::EndsWith("[A<|im_end|>]"));
     replies += std::ranges::count(piece, '[');
@@ -110,7 +110,7 @@ TEST(Completion, FollowsItsPromptInAModelWithoutATemplate) {
   const ModelCopy copy;
   std::filesystem::remove(copy.folder() / "chat_template.jinja");
   const Model model = copy.open();
-  EXPECT_THAT(spelt(model, corpus_of(model, completion("The sky is", " blue."), 90)),
+  EXPECT_THAT(show_loss_mask(model, corpus_of(model, completion("The sky is", " blue."), 90)),
               ElementsAre("The sky is[ blue.<|im_end|>]"));
 }
 

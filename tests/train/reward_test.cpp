@@ -65,8 +65,8 @@ TEST(RewardModel, HasTheHeldOutLossThatItsTrainingReported) {
     const Model model = open_model(name, "f32");
     for (const int rank : {0, 2}) {
       const TrainedFile result =
-          unwrap(finished(Trainer::for_reward(model, std::vector(3, pair),
-                                              {.rank = rank, .batch_tokens = 128, .steps = 3}))
+          unwrap(train_to_end(Trainer::for_reward(model, std::vector(3, pair),
+                                                  {.rank = rank, .batch_tokens = 128, .steps = 3}))
                      .write(folder / "reward"));
       EXPECT_NEAR(result.held_out_before, std::log(2), 1e-9);
       EXPECT_NEAR(result.held_out_after,
@@ -86,7 +86,7 @@ TEST(RewardModel, LearnsARuleFromPairsOrItsOppositeFromATeacher) {
     const TempFolder folder;
     std::vector<Preference> preferences = bird_preferences(12);
     for (Preference& pair : preferences) pair.margin = margin;
-    unwrap(finished(Trainer::for_reward(model, preferences, {.rank = rank, .batch_tokens = 128}))
+    unwrap(train_to_end(Trainer::for_reward(model, preferences, {.rank = rank, .batch_tokens = 128}))
                .write(folder / "reward"));
     const RewardModel reward = unwrap(RewardModel::open(open_model("tiny", "8"), folder / "reward"));
     for (const Preference& pair : bird_preferences(4, 2)) {
@@ -103,14 +103,14 @@ TEST(RewardModel, GradientsMatchFiniteDifferences) {
   const Model model = open_model("gemma3", "f32");
   const std::size_t head = 2 * engine_of(model).graph().hidden_size();
   for (const int rank : {0, 2}) {
-    const auto subject = train::reward_task(runtime::Access::engine(model), bird_preferences(4),
-                                            {.rank = rank, .placement = "all", .batch_tokens = 256});
-    std::vector<float> weights = normal_floats(subject->initial_weights().size(), 1, 0.02F);
+    const auto task = train::reward_task(runtime::Access::engine(model), bird_preferences(4),
+                                         {.rank = rank, .placement = "all", .batch_tokens = 256});
+    std::vector<float> weights = normal_floats(task->initial_weights().size(), 1, 0.02F);
     if (rank > 0) {
-      EXPECT_NEAR(measured_over_claimed(*subject, weights, head, weights.size(), 1e-3), 1, 0.02);
+      EXPECT_NEAR(finite_difference_ratio(*task, weights, head, weights.size(), 1e-3), 1, 0.02);
     }
     std::fill_n(weights.begin(), head, 0.0F);  // where the prior, which the loss omits, has no gradient
-    EXPECT_NEAR(measured_over_claimed(*subject, weights, 0, head, 1e-3), 1, 0.02);
+    EXPECT_NEAR(finite_difference_ratio(*task, weights, 0, head, 1e-3), 1, 0.02);
   }
 }
 
@@ -121,11 +121,11 @@ TEST(RewardModel, ResumesFromACheckpointAsIfUninterrupted) {
       return Trainer::for_reward(open_model("tiny", "4", {.threads = threads}), bird_preferences(5),
                                  {.rank = rank, .batch_tokens = 128, .steps = steps});
     };
-    unwrap(finished(create(1, 2)).save(folder / "state"));
+    unwrap(train_to_end(create(1, 2)).save(folder / "state"));
     Trainer resumed = unwrap(create(2, 6));
     unwrap(resumed.restore(folder / "state"));
     EXPECT_TRUE(fails(resumed.step([](double) { return false; }), ErrorCode::kCancelled, "training"));
-    EXPECT_TRUE(checkpoint_of(finished(std::move(resumed))) == checkpoint_of(finished(create(1, 6))));
+    EXPECT_TRUE(checkpoint_of(train_to_end(std::move(resumed))) == checkpoint_of(train_to_end(create(1, 6))));
   }
   Trainer other = unwrap(Trainer::create(open_model("tiny", "4"), {.texts = {words(60)}}));
   EXPECT_TRUE(
@@ -139,8 +139,8 @@ TEST(RewardModel, TrainsInTheBudgetThatARefusalNames) {
       return Trainer::for_reward(model, bird_preferences(3), {.rank = rank, .steps = 1});
     };
     unwrap(model.set_memory(unwrap(model.estimate_memory()).least));
-    unwrap(model.set_memory(budget_named(create())));
-    EXPECT_EQ(finished(create()).status().steps, 1);
+    unwrap(model.set_memory(required_budget(create())));
+    EXPECT_EQ(train_to_end(create()).status().steps, 1);
   }
 }
 
@@ -172,13 +172,13 @@ TEST(RewardModel, AScoreDependsOnNoOtherReply) {
 TEST(RewardModel, ALongInputKeepsBothEndsOfThePromptAndTheReply) {
   const Model model = open_model("tiny", "8");
   const runtime::Transcript transcript(engine_of(model));
-  const auto text_of = [&](int asked, int said) {
-    const runtime::RewardInput exchange = runtime::reward_input_of(
-        transcript, std::array{Message{"user", words(asked)}}, {"assistant", words(said)}, 120);
-    EXPECT_EQ(exchange.size(), 120);
-    EXPECT_THAT(unwrap(model.detokenize(std::span(exchange.tokens).first(exchange.reply_start))),
+  const auto text_of = [&](int prompt_words, int reply_words) {
+    const runtime::RewardInput input = runtime::reward_input_of(
+        transcript, std::array{Message{"user", words(prompt_words)}}, {"assistant", words(reply_words)}, 120);
+    EXPECT_EQ(input.size(), 120);
+    EXPECT_THAT(unwrap(model.detokenize(std::span(input.tokens).first(input.reply_start))),
                 ::testing::EndsWith("assistant\n"));
-    return unwrap(model.detokenize(exchange.tokens));
+    return unwrap(model.detokenize(input.tokens));
   };
   EXPECT_THAT(text_of(99, 2), ::testing::MatchesRegex(".*user.w0 .*w98 .*assistant.w0 w1 <.*"));
   EXPECT_THAT(text_of(1, 99), ::testing::MatchesRegex(".*user.w0 <.*assistant.w0 .*w98 <.*"));
@@ -210,10 +210,10 @@ TEST(BestOf, GivesWhatSeparateChatsWouldInTheRewardModelsOrder) {
     const RewardModel reward = unwrap(RewardModel::open(model, reward_path(name, 1)));
     const ReplyOptions options = {.temperature = 1, .seed = 5, .max_tokens = 5};
     Chat chat = unwrap(Chat::create(model));
-    const std::uint64_t read_before = model.traffic().prompt.tokens;
+    const std::uint64_t prefilled_before = model.traffic().prompt.tokens;
     const std::vector<Candidate> unranked =
         unwrap(unwrap(chat.fork()).best_of(words(9), {.count = 3, .reply = options}));
-    EXPECT_EQ(model.traffic().prompt.tokens - read_before, unranked[0].stats.prompt_tokens);
+    EXPECT_EQ(model.traffic().prompt.tokens - prefilled_before, unranked[0].stats.prompt_tokens);
     Chat alone = unwrap(chat.fork());
     EXPECT_EQ(unranked[0].tokens, tokens_of(alone.send(words(9), options)));
 

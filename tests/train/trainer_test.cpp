@@ -20,7 +20,7 @@ constexpr float kRate = 0.01F;
 
 Trainer trained(const Model& model, TrainerOptions options, const TrainingData& data = verses()) {
   options.batch_tokens = 64;
-  return finished(Trainer::create(model, data, options));
+  return train_to_end(Trainer::create(model, data, options));
 }
 
 // The mean loss by inference, which shares no code with training's forward pass.
@@ -78,8 +78,8 @@ TEST(Trainer, StopsByItselfAndSaysSoWhenTheDataTeachesNothing) {
 TEST(Trainer, ResumedAfterEveryStepEqualsAnUninterruptedRun) {
   for (const int virtual_tokens : {0, 2}) {
     TrainerOptions options = {.virtual_tokens = virtual_tokens, .batch_tokens = 64, .steps = 14, .seed = 5};
-    const Trainer unbroken = trained(open_model("tiny", "4", {.threads = 1}), options, verses(14));
-    ASSERT_GT(unbroken.status().passes, 1);
+    const Trainer uninterrupted = trained(open_model("tiny", "4", {.threads = 1}), options, verses(14));
+    ASSERT_GT(uninterrupted.status().passes, 1);
     const TempFolder folder;
     for (options.steps = 1; options.steps <= 14; ++options.steps) {
       Trainer trainer = unwrap(Trainer::create(open_model("tiny", "4", {.threads = 3}), verses(14), options));
@@ -88,10 +88,11 @@ TEST(Trainer, ResumedAfterEveryStepEqualsAnUninterruptedRun) {
       unwrap(trainer.result());
       unwrap(trainer.save(folder / "state"));
     }
-    EXPECT_TRUE(read_file(folder / "state", 10_MB) == checkpoint_of(unbroken));
+    EXPECT_TRUE(read_file(folder / "state", 10_MB) == checkpoint_of(uninterrupted));
     options.steps = 14;
     options.seed = 6;
-    EXPECT_NE(trained(open_model("tiny", "4"), options, verses(14)).status().loss, unbroken.status().loss);
+    EXPECT_NE(trained(open_model("tiny", "4"), options, verses(14)).status().loss,
+              uninterrupted.status().loss);
   }
 }
 

@@ -29,7 +29,7 @@ void join(Tokens& tokens, text::TokenPair pair, Token joined) {
 }
 
 // Applies each new merge in order to each word of the base tokenization.
-Tokens naive_spelling(const text::Words& old, const text::Extension& extension) {
+Tokens naive_tokenization(const text::Words& old, const text::Extension& extension) {
   Tokens all;
   for (std::size_t first = 0, end = 0; first < old.ids.size(); first = end) {
     for (end = first + 1; end < old.ids.size() && old.continues_word[end];) ++end;
@@ -59,7 +59,7 @@ TEST(Vocabulary, AnyTextIsTokenizedAsBeforeAndThenMerged) {
       EXPECT_EQ(extension.to_base_tokens(tokens), unwrap(base.tokenize(text))) << text;
       EXPECT_EQ(unwrap(model.detokenize(tokens)), unwrap(base.detokenize(unwrap(base.tokenize(text)))));
       EXPECT_EQ(engine_of(model).tokenizer().words(text).ids,
-                naive_spelling(engine_of(base).tokenizer().words(text), extension));
+                naive_tokenization(engine_of(base).tokenizer().words(text), extension));
     }
   }
 }
@@ -94,7 +94,7 @@ TEST(Vocabulary, EachMergeGainsAsMuchAsAnyCould) {
 TEST(Vocabulary, RunsAsAModelWithThoseRowsWould) {
   const Model model = with_pack("tiny", "f32");
   const std::string file = read_file(vocabulary_path("tiny"), 1_MB);
-  const vocabulary::TokenRows numbers =
+  const vocabulary::TokenRows pack_rows =
       vocabulary::read_pack({std::as_bytes(std::span(file)), "it", vocabulary::kPackFile},
                             model.info().checkpoint, engine_of(model).graph())
           .rows;
@@ -102,19 +102,19 @@ TEST(Vocabulary, RunsAsAModelWithThoseRowsWould) {
   larger.patch("config.json", R"({"vocab_size": 733, "tie_word_embeddings": false})");
   larger.edit_tensors([&](Tensors& tensors) {
     tensors["lm_head.weight"] = tensors.at("model.embed_tokens.weight");
-    for (const auto& [name, rows] : {std::pair("model.embed_tokens.weight", numbers.inputs),
-                                     std::pair("lm_head.weight", numbers.outputs)}) {
+    for (const auto& [name, rows] : {std::pair("model.embed_tokens.weight", pack_rows.inputs),
+                                     std::pair("lm_head.weight", pack_rows.outputs)}) {
       tensors.at(name).shape[0] = 733;
       std::ranges::copy(rows, std::back_inserter(tensors.at(name).values));
     }
   });
   const Tokens tokens = unwrap(model.tokenize(foreign_text(1)));
   std::vector<float> expected = logits_after(larger.open(), tokens);
-  for (std::size_t index = 0; index < numbers.biases.size(); ++index)
-    expected[712 + index] += numbers.biases[index];
+  for (std::size_t index = 0; index < pack_rows.biases.size(); ++index)
+    expected[712 + index] += pack_rows.biases[index];
   EXPECT_EQ(logits_after(model, tokens), expected);
-  const std::vector<float> rounded = logits_after(with_pack("tiny", "8"), tokens);
-  EXPECT_LT(relative_error(std::span(rounded).last(21), std::span(expected).last(21)), 0.05);
+  const std::vector<float> quantized = logits_after(with_pack("tiny", "8"), tokens);
+  EXPECT_LT(relative_error(std::span(quantized).last(21), std::span(expected).last(21)), 0.05);
 }
 
 // Measured by inference, not by the training code.
@@ -137,7 +137,7 @@ TEST(Vocabulary, ReportsTheBitsThatSessionsThenHaveWithTheFile) {
   for (const VocabularyStart start :
        {VocabularyStart::kMean, VocabularyStart::kDistilled, VocabularyStart::kRandom}) {
     const TempFolder folder;
-    Trainer trainer = finished(
+    Trainer trainer = train_to_end(
         Trainer::for_vocabulary(base, std::vector(6, text), {.tokens = 9, .start = start, .steps = 4}));
     const TrainedFile result = unwrap(trainer.write(folder / "pack"));
     EXPECT_NEAR(result.held_out_before, bits_per_byte(base, text), 1e-4);
@@ -150,15 +150,15 @@ TEST(Vocabulary, ReportsTheBitsThatSessionsThenHaveWithTheFile) {
 TEST(Vocabulary, GradientsMatchFiniteDifferences) {
   for (const std::string name : {"ragged", "gemma3"}) {
     const Model model = open_model(name, "f32");
-    const auto subject = train::vocabulary_task(
+    const auto task = train::vocabulary_task(
         runtime::Access::engine(model), std::vector(3, std::string("dryw ծիտ dryw ծիտ")), {.tokens = 5}, {});
-    const std::vector<float> weights = normal_floats(subject->initial_weights().size(), 1, 0.1F);
+    const std::vector<float> weights = normal_floats(task->initial_weights().size(), 1, 0.1F);
     const std::size_t table = 6 * engine_of(model).graph().hidden_size();
     // The loss is per byte and its gradient per token, so all three are off by one factor.
-    const double biases = measured_over_claimed(*subject, weights, 2 * table, weights.size(), 0.01);
+    const double biases = finite_difference_ratio(*task, weights, 2 * table, weights.size(), 0.01);
     EXPECT_GT(biases, 0.2);
-    EXPECT_NEAR(measured_over_claimed(*subject, weights, 0, table, 0.08) / biases, 1, 0.1) << name;
-    EXPECT_NEAR(measured_over_claimed(*subject, weights, table, 2 * table, 0.5) / biases, 1, 0.1) << name;
+    EXPECT_NEAR(finite_difference_ratio(*task, weights, 0, table, 0.08) / biases, 1, 0.1) << name;
+    EXPECT_NEAR(finite_difference_ratio(*task, weights, table, 2 * table, 0.5) / biases, 1, 0.1) << name;
   }
 }
 
@@ -168,33 +168,33 @@ TEST(Vocabulary, ResumesFromACheckpointAsIfUninterrupted) {
                                    {.tokens = 9, .start = VocabularyStart::kDistilled, .steps = steps});
   };
   const TempFolder folder;
-  unwrap(finished(create(1, 1)).save(folder / "state"));
+  unwrap(train_to_end(create(1, 1)).save(folder / "state"));
   Trainer resumed = unwrap(create(2, 3));
   Trainer repacked = unwrap(Trainer::for_vocabulary(open_model("tiny", "8"), std::array{foreign_text(8)}));
   EXPECT_TRUE(fails(repacked.restore(folder / "state"), ErrorCode::kInvalidArgument, "packed file"));
   unwrap(resumed.restore(folder / "state"));
   EXPECT_TRUE(fails(resumed.step([](double done) { return done < 0.5; }), ErrorCode::kCancelled, "training"));
   resumed.pause();
-  EXPECT_TRUE(checkpoint_of(finished(std::move(resumed))) == checkpoint_of(finished(create(1, 3))));
+  EXPECT_TRUE(checkpoint_of(train_to_end(std::move(resumed))) == checkpoint_of(train_to_end(create(1, 3))));
 }
 
 TEST(Vocabulary, InputOnlyTokensAreAcceptedButNeverGenerated) {
-  const auto newest_written = [](const Model& model) {
+  const auto max_generated_id = [](const Model& model) {
     Session session = unwrap(Session::create(model));
     const Tokens prompt = unwrap(model.tokenize(foreign_text(2)));
     EXPECT_GE(std::ranges::max(prompt), 712);
     return std::ranges::max(tokens_of(session.generate(
         prompt, {.temperature = 100, .top_k = 0, .top_p = 1, .seed = 1, .max_tokens = 150})));
   };
-  EXPECT_GE(newest_written(with_pack("tiny", "8")), 712);
+  EXPECT_GE(max_generated_id(with_pack("tiny", "8")), 712);
   const Model model = with_pack("tiny", "8", true);
-  EXPECT_LT(newest_written(model), 712);
+  EXPECT_LT(max_generated_id(model), 712);
   EXPECT_TRUE(
       fails(Trainer::create(model, {.texts = {foreign_text(9)}}), ErrorCode::kUnsupported, "input-only"));
 }
 
 TEST(Vocabulary, WorksWithDraftsAndWithAnAdaptersTraining) {
-  const Model model = open_unclocked("tiny", "f32", {.vocabulary = vocabulary_path("tiny")});
+  const Model model = open_with_fixed_costs("tiny", "f32", {.vocabulary = vocabulary_path("tiny")});
   const Tokens prompt = unwrap(model.tokenize(foreign_text(3)));
   const auto reply = [&](const DraftOptions& draft) {
     return tokens_of(unwrap(Session::create(model, {.draft = draft})).generate(prompt, kBrief));
@@ -205,8 +205,8 @@ TEST(Vocabulary, WorksWithDraftsAndWithAnAdaptersTraining) {
 
   const std::string text = "dryw llwyd ծիտ dryw.";
   const TrainedAdapter trained =
-      unwrap(finished(Trainer::create(model, {.texts = std::vector(4, "\n" + text)},
-                                      {.batch_tokens = 32, .steps = 3}))
+      unwrap(train_to_end(Trainer::create(model, {.texts = std::vector(4, "\n" + text)},
+                                          {.batch_tokens = 32, .steps = 3}))
                  .result());
   const auto tokens = static_cast<double>(unwrap(model.tokenize(text)).size());
   EXPECT_NEAR(trained.held_out_before * tokens / std::numbers::ln2 / static_cast<double>(text.size()),
@@ -218,7 +218,7 @@ TEST(Vocabulary, ANewTokenThatSpellsAThinkTagStaysText) {
   std::vector<std::string> texts(8, "<think>");
   texts.resize(16, "</think>");
   const TempFolder folder;
-  unwrap(finished(Trainer::for_vocabulary(open_model("gemma3", "8"), texts, {.tokens = 99, .steps = 1}))
+  unwrap(train_to_end(Trainer::for_vocabulary(open_model("gemma3", "8"), texts, {.tokens = 99, .steps = 1}))
              .write(folder / "pack"));
   const Model model = open_model("gemma3", "8", {.vocabulary = folder / "pack"});
   ASSERT_TRUE(engine_of(model).tokenizer().find("<think>") && engine_of(model).tokenizer().find("</think>"));
@@ -251,12 +251,12 @@ TEST(Vocabulary, RefusesWhatDoesNotFit) {
                     "was made for the checkpoint"));
   EXPECT_TRUE(fails(open(packed_path("tiny", "8"), reward_path("tiny")), ErrorCode::kInvalidArgument,
                     "not a vocabulary pack"));
-  const ModelCopy retold("qwen2");
-  std::filesystem::copy_file(data_path("models/tiny/tokenizer.json"), retold.folder() / "tokenizer.json",
+  const ModelCopy retokenized("qwen2");
+  std::filesystem::copy_file(data_path("models/tiny/tokenizer.json"), retokenized.folder() / "tokenizer.json",
                              std::filesystem::copy_options::overwrite_existing);
-  unwrap(retold.pack());
-  EXPECT_TRUE(
-      fails(open(retold.output(), vocabulary_path("qwen2")), ErrorCode::kWrongModel, "another tokenizer"));
+  unwrap(retokenized.pack());
+  EXPECT_TRUE(fails(open(retokenized.output(), vocabulary_path("qwen2")), ErrorCode::kWrongModel,
+                    "another tokenizer"));
 
   const Model model = open_model("tiny", "8");
   const auto train = [&](const std::string& text, const VocabularyOptions& options = {}) {

@@ -11,7 +11,7 @@
 namespace kinglet::testing {
 namespace {
 
-class SmallFiles : public ProgramTest {
+class VocabularyAndReward : public ProgramTest {
  protected:
   std::string pairs_file(const std::string& name, int count, unsigned seed, bool flipped = false) const {
     std::string lines;
@@ -35,7 +35,7 @@ class SmallFiles : public ProgramTest {
   TempFolder outputs_;
 };
 
-TEST_F(SmallFiles, TrainsAttachesAndMeasuresAVocabulary) {
+TEST_F(VocabularyAndReward, TrainsAttachesAndMeasuresAVocabulary) {
   const std::string pack = path("pack");
   const std::string text = file("test.txt", foreign_text(6, 2));
   const Json trained = run_json({"train", "vocabulary", model_, "--data", file("text.txt", foreign_text(24)),
@@ -61,17 +61,18 @@ TEST_F(SmallFiles, TrainsAttachesAndMeasuresAVocabulary) {
                       "would be overwritten"));
 }
 
-TEST_F(SmallFiles, ReadsPreferencesInTheirUsualForms) {
+TEST_F(VocabularyAndReward, ReadsPreferencesInTheirUsualForms) {
   const std::string asked = R"({"role": "user", "content": "Q"})";
-  const auto said = [](const char* text) {
+  const auto assistant_message = [](const char* text) {
     return fmt::format(R"({{"role": "assistant", "content": "{}"}})", text);
   };
   for (const std::string& content :
        {std::string("\xEF\xBB\xBF\r\n{\"prompt\": \"Q\", \"chosen\": \"A\", \"rejected\": \"B\", \"system\": "
                     "\"\"}\r\n\r\n"),
-        fmt::format(R"([{{"prompt": [{}], "chosen": [{}], "rejected": [{}]}}])", asked, said("A"), said("B")),
-        fmt::format(R"({{"input": "Q", "chosen": [{0}, {1}], "rejected": [{0}, {2}]}})", asked, said("A"),
-                    said("B"))}) {
+        fmt::format(R"([{{"prompt": [{}], "chosen": [{}], "rejected": [{}]}}])", asked,
+                    assistant_message("A"), assistant_message("B")),
+        fmt::format(R"({{"input": "Q", "chosen": [{0}, {1}], "rejected": [{0}, {2}]}})", asked,
+                    assistant_message("A"), assistant_message("B"))}) {
     const std::vector<Preference> pairs = read(content);
     ASSERT_EQ(pairs.size(), 1);
     EXPECT_EQ(pairs[0].messages, (std::vector<Message>{{"user", "Q"}}));
@@ -82,13 +83,14 @@ TEST_F(SmallFiles, ReadsPreferencesInTheirUsualForms) {
   };
   EXPECT_TRUE(refuses("Some prose.", "is not JSON"));
   EXPECT_TRUE(refuses(R"({"chosen": "A", "rejected": "B"})", "line 1 needs a \"prompt\""));
-  EXPECT_TRUE(refuses(fmt::format(R"({{"chosen": [{}, {}], "rejected": [{}]}})", asked, said("A"), said("B")),
+  EXPECT_TRUE(refuses(fmt::format(R"({{"chosen": [{}, {}], "rejected": [{}]}})", asked,
+                                  assistant_message("A"), assistant_message("B")),
                       "differ only in their last"));
   EXPECT_TRUE(
       refuses(fmt::format(R"({{"chosen": [{0}], "rejected": [{0}]}})", asked), "the assistant's text"));
 }
 
-TEST_F(SmallFiles, AStudentFollowsItsTeacherAndNotTheLabels) {
+TEST_F(VocabularyAndReward, AStudentFollowsItsTeacherAndNotTheLabels) {
   const std::string test = pairs_file("test.jsonl", 5, 2);
   run_json({"train", "reward", model_, "--data", pairs_file("pairs.jsonl", 12, 1), "--layers", "2", "-o",
             path("teacher")});
@@ -125,7 +127,7 @@ TEST_F(SmallFiles, AStudentFollowsItsTeacherAndNotTheLabels) {
                       "needs the --teacher"));
 }
 
-TEST_F(SmallFiles, ATeacherSavesTheScoresThatAStudentWouldAskFor) {
+TEST_F(VocabularyAndReward, ATeacherSavesTheScoresThatAStudentWouldAskFor) {
   const std::string pairs = pairs_file("pairs.jsonl", 12, 1);
   Words train = {"train", "reward", model_, "--data", pairs, "-o", path("teacher"), "--scores", path("kept")};
   run_json(train);
@@ -148,7 +150,7 @@ TEST_F(SmallFiles, ATeacherSavesTheScoresThatAStudentWouldAskFor) {
   EXPECT_TRUE(refused(run(train), "only for head-only training"));
 }
 
-TEST_F(SmallFiles, ChatShowsAllCandidatesAndKeepsThePickedOne) {
+TEST_F(VocabularyAndReward, ChatShowsAllCandidatesAndKeepsThePickedOne) {
   const Words chat = {"chat", model_,         "--reward", reward_path("tiny"), "--best-of",  "3", "--seed",
                       "1",    "--max-tokens", "4",        "--session",         path("state")};
   Words piped = chat;
@@ -170,7 +172,7 @@ TEST_F(SmallFiles, ChatShowsAllCandidatesAndKeepsThePickedOne) {
               ::testing::HasSubstr("unfinished"));
 }
 
-TEST_F(SmallFiles, AnAdapterTrainsOnTheWinnersAndResumesWithTheSameOnes) {
+TEST_F(VocabularyAndReward, AnAdapterTrainsOnTheWinnersAndResumesWithTheSameOnes) {
   const ModelCopy copy;
   copy.script({40, 41, 353});
   unwrap(copy.pack({.bits = "8"}));
@@ -190,7 +192,7 @@ TEST_F(SmallFiles, AnAdapterTrainsOnTheWinnersAndResumesWithTheSameOnes) {
   EXPECT_EQ(Json::parse(train("2", "2").out)["steps"], 2);
 }
 
-TEST_F(SmallFiles, WinnersAreUnsharpenedSamplesAndNeverRunnersUp) {
+TEST_F(VocabularyAndReward, WinnersAreUnsharpenedSamplesAndNeverRunnersUp) {
   const ModelCopy copy;
   copy.script({40, 41, 353});
   copy.edit_tensors([](Tensors& tensors) {  // 40 follows itself a little more often than not
