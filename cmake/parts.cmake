@@ -28,8 +28,8 @@ endfunction()
 
 kinglet_add_folders(inference size format format/gguf text/chat text/jinja text/tokenizer/import models cache
                     adapter/formats vocabulary runtime runtime/reward device bindings/c)
-kinglet_add_folders(inference speed base text text/tokenizer text/grammar adapter runtime/sampling)
-kinglet_add_folders(inference vectors tensor graph cache/kv speculative)
+kinglet_add_folders(inference speed base graph text text/tokenizer text/grammar adapter runtime/sampling)
+kinglet_add_folders(inference vectors tensor graph/ops cache/kv speculative)
 
 kinglet_add_folders(training size train train/tasks train/tasks/reward train/tasks/vocabulary)
 kinglet_add_folders(training vectors train/compute train/tasks/draft)

@@ -205,12 +205,6 @@ struct Kernels {
   void (*multiply_values)(const BlockProduct& product);  // its inputs are never negative
 };
 
-static constexpr MatmulKernel matmul_for(const Kernels& kernels, BitWidth bits) {
-  if (bits == BitWidth::k4) return kernels.multiply_4;
-  if (bits == BitWidth::k5) return kernels.multiply_5;
-  return bits == BitWidth::k6 ? kernels.multiply_6 : kernels.multiply_8;
-}
-
 // Each exists only in builds for its processor family, and may be used only where the CPU has its
 // instructions.
 extern const Kernels kReference;

@@ -70,7 +70,7 @@ std::uint64_t bytes_per_token(const Model& model, const SpeedOptions& options) {
   const graph::Graph& graph = engine.graph();
   std::uint64_t weights = runtime::bytes_of(options.session.adapters);
   for (const graph::Op& op : graph.ops) {
-    if (op.kind == graph::OpKind::kLinear) weights += engine.weights()[op.weight].matrix.bytes();
+    if (op.is(graph::ops::kLinear)) weights += engine.weights()[op.weight].matrix.bytes();
   }
   const int slots = std::max(options.depth + options.generate / 2, 1);
   return weights / options.batch +

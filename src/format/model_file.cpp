@@ -8,6 +8,7 @@
 #include "format/evaluation.h"
 #include "format/hub_file.h"
 #include "format/sampling_defaults.h"
+#include "tensor/quant_types.h"
 
 namespace kinglet::format {
 namespace {
@@ -129,7 +130,9 @@ const float* read_floats(const Container& file, const std::string& section, std:
 tensor::Matrix read_matrix(const Container& file, const std::string& name, const std::string& leader,
                            int rows, int columns) {
   const Section& section = file.section(name);
-  if ((section.tag < 4 || section.tag > 6) && section.tag != 8 && section.tag != 32) {
+  if (std::ranges::none_of(tensor::kQuantTypes, [&](const tensor::QuantType& type) {
+        return section.tag == static_cast<unsigned>(type.bits);
+      })) {
     file.fail_damaged(fmt::format("{} has a bit width of {}", name, section.tag));
   }
   tensor::Matrix matrix{.bits = static_cast<tensor::BitWidth>(section.tag), .rows = rows, .columns = columns};

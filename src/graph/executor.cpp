@@ -1,74 +1,54 @@
 #include "graph/executor.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace kinglet::graph {
 namespace {
 
-int max_input_width(const Graph& graph) {
-  return std::ranges::max(graph.weights, {}, &WeightSpec::columns).columns;
+tensor::BatchLimits linear_limits(const Graph& graph, const Executor::Options& options) {
+  // Backward, a matrix's rows become columns.
+  const bool training = options.mode == Mode::kTraining;
+  const int columns =
+      training ? graph.max_width() : std::ranges::max(graph.weights, {}, &WeightSpec::columns).columns;
+  return {options.capacity, std::max(columns, options.max_dim), options.floats, training};
 }
 
-void run_rowwise(const Pass& pass, const Op& op) {
-  const kernels::FloatKernels& floats = *pass.path.floats;
-  pass.for_each_row([&](int row, int /*worker*/) {
-    const float* x = pass.value(op.inputs[0], row);
-    float* out = pass.value(op.output, row);
-    switch (op.kind) {
-      case OpKind::kRmsNorm:
-        for (int first = 0, size = pass.graph.weights[op.weight].columns; first < op.width; first += size)
-          floats.rms_norm(x + first, pass.weights[op.weight].vector, op.epsilon, size, out + first);
-        return;
-      case OpKind::kRope:
-        for (int first = 0; first < op.width;
-             first += 2 * static_cast<int>(pass.graph.ropes[op.rope].size())) {
-          pass.apply_rope(op.rope, row, x + first, out + first);
-        }
-        return;
-      case OpKind::kSilu:
-        return floats.silu(x, op.width, out);
-      case OpKind::kGelu:
-        return floats.gelu(x, op.width, out);
-      case OpKind::kMultiply:
-        return floats.multiply(x, pass.value(op.inputs[1], row), op.width, out);
-      case OpKind::kAdd:
-        return floats.add(x, pass.value(op.inputs[1], row), op.width, out);
-      case OpKind::kEmbed:
-      case OpKind::kLinear:
-      case OpKind::kAttention:
-      case OpKind::kConvolution:
-        return;  // never planned as RowwiseStep, apart from step 0, which load_inputs() runs
-    }
-  });
+std::size_t op_scratch_bytes(const Graph& graph, int workers, const Executor::Options& options) {
+  const PassLimits limits{options.capacity, workers, options.mode == Mode::kTraining};
+  std::size_t bytes = 0;
+  for (const Op& op : graph.ops) {
+    if (op.type->scratch_bytes != nullptr) bytes = std::max(bytes, op.type->scratch_bytes(graph, op, limits));
+  }
+  return bytes;
 }
 
-void convolve(const Pass& pass, const ConvolutionStep& step) {
-  const kernels::FloatKernels& floats = *pass.path.floats;
-  const Op& op = pass.graph.ops[step.op];
-  const int width = op.width;
-  const int taps = pass.graph.layers[step.layer].taps;
-  const auto input = [&](int row, int back) {
-    return static_cast<ConvolutionState&>(*(*pass.rows[row]->states)[step.layer])
-        .input(pass.rows[row]->position - back);
+std::size_t total_bytes(const Graph& graph, const Plan& plan, int workers, const Executor::Options& options) {
+  return (plan.floats_per_row + angles_per_row(graph)) * options.capacity * sizeof(float) +
+         op_scratch_bytes(graph, workers, options) +
+         tensor::QuantizedLinear::bytes(workers, linear_limits(graph, options));
+}
+
+// Runs those of the step's ops that lie in [first, end).
+void forward_step(const Pass& pass, const Step& step, ValueId first, ValueId end) {
+  const std::span rowwise(std::ranges::lower_bound(step.rowwise, first),
+                          std::ranges::lower_bound(step.rowwise, end));
+  const auto run_rowwise = [&](int row, int worker) {
+    for (const ValueId id : rowwise)
+      pass.graph.ops[id].type->forward_row(pass, pass.graph.ops[id], row, worker);
   };
-  const std::uint64_t multiplies = std::uint64_t{1} * taps * width;
-  pass.traffic.weights += {multiplies * sizeof(float), multiplies * pass.row_count()};
-  pass.for_each_row([&](int row, int /*worker*/) {
-    const float* const x = pass.value(op.inputs[0], row);
-    floats.multiply(x, x + 2 * width, width, input(row, 0));
-  });
-  pass.for_each_row([&](int row, int worker) {
-    const float* const weights = pass.weights[op.weight].vector + (taps - 1) * width;
-    float* const out = pass.value(op.output, row);
-    float* const term = pass.memory[worker].row();
-    floats.multiply(input(row, 0), weights, width, out);
-    for (int back = 1; back < taps && input(row, back) != nullptr; ++back) {
-      floats.multiply(input(row, back), weights - back * width, width, term);
-      floats.add(out, term, width, out);
-    }
-    if (op.bias != kNone) floats.add(out, pass.weights[op.bias].vector, width, out);
-    floats.multiply(out, pass.value(op.inputs[0], row) + width, width, out);
-  });
+  const RowFunction prologue = rowwise.empty() ? RowFunction() : RowFunction(run_rowwise);
+  if (step.ops.empty() || step.ops[0] < first || step.ops[0] >= end) return pass.for_each_row(prologue);
+  pass.graph.ops[step.ops[0]].type->forward(pass, step, prologue);
+}
+
+void backward_row(const Pass& pass, const Op& op, int row, int worker) {
+  for (int index = 0; index < op.type->inputs; ++index) {
+    float* const total = pass.gradient(op.inputs[index])[row];
+    float* const out = pass.has_gradient(op, index) ? pass.linear.scratch(worker).row() : total;
+    op.type->backward_row(pass, op, row, index, out);
+    if (out != total) pass.floats().add(total, out, pass.graph.ops[op.inputs[index]].width, total);
+  }
 }
 
 // Copies `value` out for the rows that ask for it.
@@ -76,7 +56,7 @@ template <class Predicate>
 void copy_outputs(const Pass& pass, ValueId value, const Predicate& needs_output) {
   for (int row = 0; row < pass.row_count(); ++row) {
     if (needs_output(*pass.rows[row]))
-      std::copy_n(pass.value(value, row), pass.graph.ops[value].width, pass.rows[row]->output);
+      std::copy_n(pass.value(value)[row], pass.graph.ops[value].width, pass.rows[row]->output);
   }
 }
 
@@ -86,7 +66,7 @@ void notify_hooks(const Pass& pass, ValueId value, int depth) {
   if (std::ranges::none_of(pass.rows, [&](const Row* row) { return has_hook_for(*row, depth); })) return;
   pass.for_each_row([&](int index, int /*worker*/) {
     const Row& row = *pass.rows[index];
-    if (has_hook_for(row, depth)) row.hook->on_hidden_state(depth, row.position, pass.value(value, index));
+    if (has_hook_for(row, depth)) row.hook->on_hidden_state(depth, row.position, pass.value(value)[index]);
   });
 }
 
@@ -98,7 +78,7 @@ void keep_rows(const Pass& pass, const std::vector<ValueId>& live, const Predica
     if (!keep(*pass.rows[row])) continue;
     if (kept != row) {
       for (const ValueId value : live)
-        std::copy_n(pass.value(value, row), pass.graph.ops[value].width, pass.value(value, kept));
+        std::copy_n(pass.value(value)[row], pass.graph.ops[value].width, pass.value(value)[kept]);
     }
     pass.rows[kept++] = pass.rows[row];
   }
@@ -111,69 +91,92 @@ Executor::Executor(const kernels::Kernels& path, const Graph& graph, Workers& wo
     : path_(path),
       graph_(graph),
       workers_(workers),
-      plan_(make_plan(graph, options.fuse)),
-      limits_{options.capacity, max_input_width(graph), options.floats},
-      buffer_(plan_.floats_per_row * options.capacity * sizeof(float)),
-      angles_(angles_per_row(graph) * options.capacity),
-      linear_op_(path, limits_),
-      attention_op_(graph, options.capacity),
-      bytes_(buffer_.bytes().size() + angles_.size() * sizeof(float) +
-             workers.count() * tensor::TaskScratch::bytes(limits_) + LinearOp::bytes(limits_) +
-             AttentionOp::bytes(graph, options.capacity)) {
-  for (int worker = 0; worker < workers.count(); ++worker) memory_.emplace_back(limits_);
-  rows_.reserve(options.capacity);
+      capacity_(options.capacity),
+      plan_(make_plan(graph, options.mode)),
+      buffer_(plan_.floats_per_row * capacity_ * sizeof(float)),
+      scratch_(op_scratch_bytes(graph, workers.count(), options)),
+      linear_(path, workers, 1, linear_limits(graph, options)),
+      angles_(angles_per_row(graph) * capacity_),
+      angle_positions_(capacity_, kNone),
+      bytes_(total_bytes(graph, plan_, workers.count(), options)) {
+  rows_.reserve(capacity_);
+}
+
+std::size_t Executor::bytes(const Graph& graph, int workers, const Options& options) {
+  return total_bytes(graph, make_plan(graph, options.mode), workers, options);
 }
 
 void Executor::free_scratch() const {
   buffer_.release();
-  for (const tensor::TaskScratch& memory : memory_) memory.free();
-  linear_op_.free_scratch();
+  scratch_.release();
+  linear_.free_scratch();
 }
 
-void Executor::embed(const Weights& weights, int token, float* out, int worker) const {
+void Executor::embed(const Weights& weights, int token, float* out) const {
   weights[graph_.embedding()].read_input(path_, token,
-                                         static_cast<std::int8_t*>(memory_[worker].kernel_scratch()), out);
+                                         static_cast<std::int8_t*>(linear_.scratch(0).kernel_scratch()), out);
   graph_.scale_embedding(out);
 }
 
-void Executor::load_inputs(const Pass& pass, ValueId value) const {
-  pass.for_each_row([&](int index, int worker) {
-    const Row& row = *pass.rows[index];
-    if (row.input == nullptr) return embed(pass.weights, row.token, pass.value(value, index), worker);
-    std::copy_n(row.input, graph_.hidden_size(), pass.value(value, index));
-  });
+Pass Executor::begin(const Weights& weights, const Request& request) {
+  rows_.clear();
+  for (const Row& row : request.rows) {
+    if (std::exchange(angle_positions_[rows_.size()], row.position) != row.position)
+      write_angles(graph_, row.position, angles_.data() + rows_.size() * angles_per_row(graph_));
+    rows_.push_back(&row);
+  }
+  linear_.set_threads(request.threads);
+  return {.path = path_,
+          .graph = graph_,
+          .plan = plan_,
+          .weights = weights,
+          .workers = workers_,
+          .linear = linear_,
+          .threads = request.threads,
+          .capacity = capacity_,
+          .buffer = buffer_.as<float>(),
+          .scratch = scratch_.as<void>(),
+          .angles = angles_,
+          .rows = rows_,
+          .traffic = request.traffic != nullptr ? *request.traffic : ignored_traffic_,
+          .trainable = request.trainable};
 }
 
-void Executor::run_step(const Pass& pass, const Step& step) {
-  if (const auto* linear = std::get_if<LinearStep>(&step.work)) {
-    linear_op_.run(pass, *linear);
-  } else if (const auto* attention = std::get_if<AttentionStep>(&step.work)) {
-    attention_op_.run(pass, *attention);
-  } else if (const auto* convolution = std::get_if<ConvolutionStep>(&step.work)) {
-    convolve(pass, *convolution);
-  } else {
-    run_rowwise(pass, graph_.ops[std::get<RowwiseStep>(step.work).op]);
+void Executor::run_ops(const Weights& weights, const Request& request, ValueId first, ValueId end) {
+  const Pass pass = begin(weights, request);
+  for (const Step& step : plan_.steps) forward_step(pass, step, first, end);
+}
+
+void Executor::backward(const Weights& weights, const Request& request, const Layer& stage) {
+  const Pass pass = begin(weights, request);
+  const std::vector<Op>& all = graph_.ops;
+  ValueId last_needed = stage.input;
+  for (ValueId id = stage.input + 1; id <= stage.output; ++id) {
+    if (all[id].type->backward_reads_inputs || pass.trains(all[id]))
+      last_needed = std::max(last_needed, std::ranges::max(all[id].inputs));
+  }
+  run_ops(weights, request, stage.input + 1, last_needed + 1);
+
+  for (ValueId last = stage.output, next = last; last > stage.input; last = --next) {
+    while (next > stage.input && all[next].type->is_rowwise()) --next;
+    const auto run_rowwise = [&](int row, int worker) {
+      for (ValueId id = last; id > next; --id) backward_row(pass, all[id], row, worker);
+    };
+    const RowFunction prologue = next == last ? RowFunction() : RowFunction(run_rowwise);
+    if (next == stage.input) return pass.for_each_row(prologue);
+    all[next].type->backward(pass, all[next], prologue);
   }
 }
 
 bool Executor::run(const Weights& weights, const Request& request) {
-  rows_.clear();
-  for (const Row& row : request.rows) {
-    write_angles(graph_, row.position, angles_.data() + rows_.size() * angles_per_row(graph_));
-    rows_.push_back(&row);
-  }
-  PhaseTraffic ignored_traffic;
-  const Pass pass{
-      path_,           graph_,     plan_,
-      weights,         workers_,   memory_,
-      request.threads, capacity(), buffer_.as<float>(),
-      angles_,         rows_,      request.traffic != nullptr ? *request.traffic : ignored_traffic};
+  const Pass pass = begin(weights, request);
+  const auto op_count = static_cast<ValueId>(graph_.ops.size());
   const auto advance = [&](const Step& step) {
     if (request.stop && request.stop()) return false;
     if (rows_.empty()) return true;
-    run_step(pass, step);
+    forward_step(pass, step, 0, op_count);
     for (const ValueId value : step.writes) {
-      if (request.observer) request.observer(value, pass.value(value), pass.row_count());
+      if (request.observer) request.observer(value, pass.value(value).out(), pass.row_count());
     }
     return true;
   };
@@ -183,7 +186,9 @@ bool Executor::run(const Weights& weights, const Request& request) {
            (request.end_layer == layers && has_hook_for(row, layers));
   };
 
-  load_inputs(pass, graph_.layers[request.first_layer].input);
+  Op entry = graph_.ops.front();
+  entry.output = graph_.layers[request.first_layer].input;
+  pass.for_each_row([&](int row, int worker) { entry.type->forward_row(pass, entry, row, worker); });
   for (int layer = request.first_layer; layer < request.end_layer; ++layer) {
     const auto wants_this = [&](const Row& row) {
       return row.output_kind == OutputKind::kHidden && row.layer == layer;
@@ -192,8 +197,7 @@ bool Executor::run(const Weights& weights, const Request& request) {
       const Step& step = plan_.steps[index];
       if (!advance(step)) return false;
       // Once the last layer's state is written, only the rows that need an output run the rest of it.
-      if (layer + 1 == request.end_layer && (std::holds_alternative<AttentionStep>(step.work) ||
-                                             std::holds_alternative<ConvolutionStep>(step.work))) {
+      if (layer + 1 == request.end_layer && !step.ops.empty() && graph_.ops[step.ops[0]].type->has_state) {
         keep_rows(pass, step.live, [&](const Row& row) { return wants_this(row) || wants_final(row); });
       }
     }
@@ -212,7 +216,7 @@ bool Executor::run(const Weights& weights, const Request& request) {
   notify_hooks(pass, graph_.ops.back().inputs[0], layers);
   keep_rows(pass, plan_.steps[head - 1].live,
             [](const Row& row) { return row.output_kind == OutputKind::kLogits; });
-  if (!rows_.empty()) linear_op_.run_head(pass, std::get<LinearStep>(plan_.steps[head].work));
+  if (!rows_.empty()) forward_step(pass, plan_.steps[head], 0, op_count);
   return true;
 }
 

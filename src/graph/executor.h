@@ -1,12 +1,10 @@
-// The graph executor: runs a forward pass over any range of layers for a batch of rows (tokens). All of its
-// memory is reserved at construction.
+// The graph executor, for inference, calibration and training. It runs a batch of rows (tokens) through any
+// range of layers, and in training also backward. All of its memory is reserved at construction.
 #pragma once
 
 #include <span>
 #include <vector>
 
-#include "graph/attention_op.h"
-#include "graph/linear_op.h"
 #include "graph/pass.h"
 
 namespace kinglet::graph {
@@ -20,6 +18,7 @@ struct Request {
   // Called with each value that the plan stores, as [rows][width].
   FunctionRef<void(ValueId, kernels::Strided<float>, int rows)> observer{};
   PhaseTraffic* traffic = nullptr;  // accumulates the work on weights, KV caches and adapters
+  TrainableLinears* trainable = nullptr;
 };
 
 class Executor {
@@ -27,38 +26,53 @@ class Executor {
   struct Options {
     int capacity = 0;     // in rows
     bool floats = false;  // whether any matrix is f32
-    bool fuse = true;
+    Mode mode = Mode::kInference;
+    int max_dim = 0;  // of the matrices that others give to linear()
   };
 
   // Borrows all but the options.
   Executor(const kernels::Kernels& path, const Graph& graph, Workers& workers, const Options& options);
 
+  static std::size_t bytes(const Graph& graph, int workers, const Options& options);
   std::size_t bytes() const { return bytes_; }
-  int capacity() const { return limits_.tokens; }
+  const Plan& plan() const { return plan_; }
+  tensor::QuantizedLinear& linear() { return linear_; }
 
   // Needs only the weights that the request touches. Returns false if it was stopped: then no logits were
   // written, and the rows' states must be rewound.
   bool run(const Weights& weights, const Request& request);
   // `out` has room for stride_for(hidden size) floats.
-  void embed(const Weights& weights, int token, float* out, int worker = 0) const;
+  void embed(const Weights& weights, int token, float* out) const;
   // Returns the scratch pages to the system. They hold nothing from one run to the next.
   void free_scratch() const;
 
+  // In Mode::kTraining, which ignores the request's layers and the rows' outputs.
+
+  // Runs the ops in [first, end) on what value() holds.
+  void run_ops(const Weights& weights, const Request& request, ValueId first, ValueId end);
+  // From the gradient of the stage's output to that of its input, which value() must still hold.
+  void backward(const Weights& weights, const Request& request, const Layer& stage);
+  tensor::Rows value(ValueId id) const { return at(plan_.offsets[id], id); }
+  tensor::Rows gradient(ValueId id) const { return at(plan_.gradient_offsets[id], id); }
+
  private:
-  void load_inputs(const Pass& pass, ValueId value) const;
-  void run_step(const Pass& pass, const Step& step);
+  Pass begin(const Weights& weights, const Request& request);
+  tensor::Rows at(std::size_t offset, ValueId id) const {
+    return {buffer_.as<float>() + offset * capacity_, tensor::stride_for(graph_.ops[id].width)};
+  }
 
   const kernels::Kernels& path_;
   const Graph& graph_;
   Workers& workers_;
+  int capacity_;
   Plan plan_;
-  tensor::BatchLimits limits_;
   Pages buffer_;
+  Pages scratch_;
+  tensor::QuantizedLinear linear_;
   std::vector<float> angles_;
-  std::vector<tensor::TaskScratch> memory_;
+  std::vector<int> angle_positions_;  // by row. Training's rarely change from one call to the next.
   std::vector<const Row*> rows_;
-  LinearOp linear_op_;
-  AttentionOp attention_op_;
+  PhaseTraffic ignored_traffic_;
   std::size_t bytes_;
 };
 

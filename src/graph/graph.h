@@ -1,5 +1,5 @@
 // The compute graph: a model as a flat list of unfused ops. It is the one definition of an architecture: the
-// planner fuses it for inference, and calibration observes it running unfused.
+// planner fuses it for inference, and calibration and training run it unfused.
 #pragma once
 
 #include <algorithm>
@@ -8,35 +8,26 @@
 #include <string>
 #include <vector>
 
+#include "graph/op.h"
+
 namespace kinglet::graph {
 
 using ValueId = int;  // one vector of floats for each row of a batch
 using WeightId = int;
 constexpr int kNone = -1;
 
-enum class OpKind : std::uint8_t {
-  kEmbed,      // weight[token], times Graph::embedding_scale
-  kRmsNorm,    // over each weight-sized chunk of inputs[0], times weight
-  kLinear,     // weight * inputs[0] + bias + the row's adapter
-  kRope,       // of each head of inputs[0]
-  kAttention,  // of queries, keys and values, over the layer's state
-  // LFM2's gated short convolution. inputs[0] is [B, C, x]; the output is C * (causal_conv(B * x) + bias).
-  kConvolution,
-  kSilu,
-  kGelu,  // the tanh approximation
-  kMultiply,
-  kAdd,
-};
-
 struct Op {
-  OpKind kind;
+  const OpType* type = nullptr;
   std::array<ValueId, 3> inputs = {kNone, kNone, kNone};
   WeightId weight = kNone;
   WeightId bias = kNone;
-  int rope = kNone;  // index into Graph::ropes
-  float epsilon = 0;
-  ValueId output = kNone;  // also the operation's own index
+  int rope = kNone;        // index into Graph::ropes
+  float constant = 0;      // its meaning is the type's
+  int layer = kNone;       // kNone before the first layer and after the last
+  ValueId output = kNone;  // also the op's own index
   int width = 0;           // of the output
+
+  bool is(const OpType& other) const { return type == &other; }
 };
 
 struct WeightSpec {
@@ -98,10 +89,31 @@ struct Graph {
     return layer + 1 == layer_count() ? ops.back().output : layers[layer].output;
   }
 
+  // The layers, and then the ops between them and the LM head.
+  std::vector<Layer> stages() const {
+    std::vector<Layer> all = layers;
+    all.push_back({layers.back().output, ops.back().inputs[0]});
+    return all;
+  }
+
+  // By ValueId: the ops that read it, in order.
+  std::vector<std::vector<ValueId>> readers() const {
+    std::vector<std::vector<ValueId>> all(ops.size());
+    for (const Op& op : ops) {
+      for (int input = 0; input < op.type->inputs; ++input) all[op.inputs[input]].push_back(op.output);
+    }
+    return all;
+  }
+
+  // The widest value before the logits, which bounds the rows and columns of the layers' matrices.
+  int max_width() const {
+    return std::ranges::max_element(ops.begin(), ops.end() - 1, {}, &Op::width)->width;
+  }
+
   // The index of the RoPE applied to the layer's keys, or kNone.
   int rope_of(int layer) const {
     for (ValueId id = layers[layer].input + 1; id <= layers[layer].output; ++id) {
-      if (ops[id].kind == OpKind::kAttention) return ops[ops[id].inputs[1]].rope;
+      if (ops[id].is(ops::kAttention)) return ops[ops[id].inputs[1]].rope;
     }
     return kNone;
   }
@@ -117,5 +129,11 @@ struct Graph {
     return total;
   }
 };
+
+// OpType::shape for an op whose inputs and output all have one width.
+inline int elementwise_shape(const Graph& graph, const Op& op) {
+  const int width = graph.ops[op.inputs[0]].width;
+  return op.inputs[1] == kNone || graph.ops[op.inputs[1]].width == width ? width : 0;
+}
 
 }  // namespace kinglet::graph

@@ -1,5 +1,5 @@
 // The executor's inputs besides the graph: weights, per-layer state (KV cache or convolution), hidden-state
-// hooks and adapters.
+// hooks, adapters and trainable parameters.
 #pragma once
 
 #include <algorithm>
@@ -9,6 +9,7 @@
 #include "graph/graph.h"
 #include "kernels/kernels.h"
 #include "tensor/matrix.h"
+#include "tensor/rows.h"
 
 namespace kinglet::graph {
 
@@ -126,6 +127,19 @@ class Adapter {
   virtual void add_up_projection(WeightId weight, const float* low_rank, int first, int count,
                                  float* out) const = 0;
   virtual Work work_for(WeightId weight) const = 0;  // for one row
+};
+
+// Parameters in training that add to linear ops, such as LoRA's. They work on a whole batch at a time.
+class TrainableLinears {
+ public:
+  virtual ~TrainableLinears() = default;
+
+  virtual bool adapts(WeightId weight) const = 0;
+  // Adds to a linear op's output.
+  virtual void forward(WeightId /*weight*/, int /*rows*/, tensor::Rows /*input*/, tensor::Rows /*output*/) {}
+  // Computes the gradients of its own parameters, and adds its term to `input_gradient`.
+  virtual void backward(WeightId weight, int rows, tensor::Rows input, tensor::Rows output_gradient,
+                        tensor::Rows input_gradient) = 0;
 };
 
 }  // namespace kinglet::graph

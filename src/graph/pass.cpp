@@ -39,7 +39,8 @@ void Pass::apply_rope(int rope, int row, const float* head, float* out) const {
   path.floats->rope(head, cosines, cosines + half, half, out);
 }
 
-void Pass::for_each_row(FunctionRef<void(int row, int worker)> body) const {
+void Pass::for_each_row(RowFunction body) const {
+  if (!body) return;
   const int count = row_count();
   if (count <= 2) {
     for (int row = 0; row < count; ++row) body(row, 0);

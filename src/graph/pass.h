@@ -1,4 +1,4 @@
-// One forward pass over a batch of rows (tokens): the context that all ops share.
+// One forward or backward pass over a batch of rows (tokens): the context that all ops share.
 #pragma once
 
 #include <span>
@@ -7,7 +7,7 @@
 #include "base/workers.h"
 #include "graph/modules.h"
 #include "graph/plan.h"
-#include "tensor/matmul.h"
+#include "tensor/quantized_linear.h"
 
 namespace kinglet::graph {
 
@@ -22,7 +22,8 @@ enum class OutputKind : std::uint8_t {
 struct Row {
   int token = 0;
   int position = 0;
-  const LayerStates* states = nullptr;
+  const LayerStates* states =
+      nullptr;  // null in training, where a sequence is whole and starts at position 0
   const Adapter* adapter = nullptr;
   const float* input = nullptr;  // the first layer's input; null: the token's embedding
   OutputKind output_kind = OutputKind::kNothing;
@@ -37,26 +38,43 @@ struct Pass {
   const Plan& plan;
   const Weights& weights;
   Workers& workers;
-  std::span<const tensor::TaskScratch> memory;  // by worker
+  tensor::QuantizedLinear& linear;
   int threads;
   int capacity;  // in rows
   float* buffer;
+  void* scratch;                  // see OpType::scratch_bytes
   std::span<const float> angles;  // [capacity][all ropes' cosines and sines]
   std::vector<const Row*>& rows;  // those that still have steps to run
   PhaseTraffic& traffic;          // for the calling thread to add to
+  TrainableLinears* trainable;
 
+  const kernels::FloatKernels& floats() const { return *path.floats; }
   int row_count() const { return static_cast<int>(rows.size()); }
 
-  kernels::Strided<float> value(ValueId id) const {
-    return {buffer + plan.offsets[id] * capacity, stride_for(graph.ops[id].width)};
+  tensor::Rows value(ValueId id) const {
+    return {buffer + plan.offsets[id] * capacity, tensor::stride_for(graph.ops[id].width)};
   }
-  float* value(ValueId id, int row) const { return value(id).data + row * value(id).stride; }
+  tensor::Rows input(const Op& op, int index) const { return value(op.inputs[index]); }
+  tensor::Rows output(const Op& op) const { return value(op.output); }
+
+  tensor::Rows gradient(ValueId id) const {
+    return {buffer + plan.gradient_offsets[id] * capacity, value(id).stride};
+  }
+  // Whether backward has already written part of this input's gradient, so that `op` must accumulate.
+  bool has_gradient(const Op& op, int index) const {
+    return plan.last_readers[op.inputs[index]] != op.output ||
+           (index > 0 && op.inputs[index] == op.inputs[0]);
+  }
+  bool trains(const Op& op) const {
+    return trainable != nullptr && op.is(ops::kLinear) && trainable->adapts(op.weight);
+  }
 
   const float* angles_of(int row) const;
   // Applies RoPE to one head of one row.
   void apply_rope(int rope, int row, const float* head, float* out) const;
-  // Calls body(row, worker), on threads if there are enough rows. An even row and the next share a thread.
-  void for_each_row(FunctionRef<void(int row, int worker)> body) const;
+  // Calls `body`, unless it is empty, on threads if there are enough rows. An even row and the next share a
+  // thread.
+  void for_each_row(RowFunction body) const;
 };
 
 // A row's part of Pass::angles: its size in floats, and its RoPE cosines and sines.

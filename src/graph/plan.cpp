@@ -3,158 +3,200 @@
 #include <algorithm>
 #include <utility>
 
-#include "tensor/matmul.h"
+#include "graph/ops/add.h"
+#include "graph/ops/multiply.h"
+#include "graph/ops/rms_norm.h"
+#include "graph/ops/rope.h"
 
 namespace kinglet::graph {
 namespace {
 
-class Fuser {
+using tensor::stride_for;
+
+class StepPlanner {
  public:
-  Fuser(const Graph& graph, bool fuse)
-      : graph_(graph), fuse_(fuse), readers_(graph.ops.size()), fused_(graph.ops.size()) {
-    for (const Op& op : graph.ops) {
-      for (const ValueId input : op.inputs) {
-        if (input != kNone) readers_[input].push_back(op.output);
-      }
-    }
-  }
+  StepPlanner(const Graph& graph, bool fuse)
+      : graph_(graph), fuse_(fuse), readers_(graph.readers()), planned_(graph.ops.size()) {}
 
   void add_steps(Plan& plan) {
-    for (const Op& op : graph_.ops) {
-      if (!fused_[op.output] && !fuses_into_reader(op))
-        plan.steps.push_back(step_for(op, static_cast<int>(plan.layer_starts.size()) - 1));
-      const std::size_t layer = plan.layer_starts.size();
-      const ValueId boundary =
-          layer < graph_.layers.size() ? graph_.layers[layer].input : graph_.layers.back().output;
-      if (op.output == boundary) plan.layer_starts.push_back(static_cast<int>(plan.steps.size()));
+    const std::vector<Layer> stages = graph_.stages();
+    auto stage = stages.begin();
+    Step step;
+    for (const Op& next : graph_.ops) {
+      if (!planned_[next.output] && !fuses_into_reader(next)) add_op(next, step);
+      const bool ends_stage = stage != stages.end() && next.output == stage->input;
+      // Row-wise ops wait for the next other op, but not past a value that callers can ask for.
+      if (!step.ops.empty() || (!step.rowwise.empty() && (ends_stage || next.output == stages.back().output)))
+        plan.steps.push_back(std::exchange(step, {}));
+      if (ends_stage) {
+        plan.layer_starts.push_back(static_cast<int>(plan.steps.size()));
+        ++stage;
+      }
     }
+    plan.steps.back().epilogue = Epilogue::kLogits;
+    plan.steps.back().writes.clear();
+    for (const std::vector<ValueId>& readers : readers_)
+      plan.last_readers.push_back(readers.empty() ? kNone : readers.back());
   }
 
  private:
   const Op& op(ValueId id) const { return graph_.ops[id]; }
 
-  // The value's only reader, if it has this kind.
-  ValueId only_reader(ValueId value, OpKind kind) const {
-    return fuse_ && readers_[value].size() == 1 && op(readers_[value][0]).kind == kind ? readers_[value][0]
-                                                                                       : kNone;
+  // The op that `value` could be fused into, or null.
+  const Op* only_reader(ValueId value) const {
+    return fuse_ && readers_[value].size() == 1 ? &op(readers_[value][0]) : nullptr;
+  }
+  const Op* only_reader(ValueId value, const OpType& type) const {
+    const Op* const reader = only_reader(value);
+    return reader != nullptr && reader->is(type) ? reader : nullptr;
   }
 
-  // The LM head's input is never fused away, since rows can ask for it as an output.
+  // Whether the value's readers are consecutive linear ops, few enough for one step.
   bool feeds_one_linear_step(ValueId value) const {
     const std::vector<ValueId>& readers = readers_[value];
-    return fuse_ && value != graph_.ops.back().inputs[0] && readers.size() <= tensor::Tiling::kMaxMatrices &&
-           std::ranges::all_of(readers, [&](ValueId reader) { return op(reader).kind == OpKind::kLinear; });
+    return readers.size() <= tensor::Tiling::kMaxMatrices &&
+           readers.back() - readers.front() + 1 == std::ssize(readers) &&
+           std::ranges::all_of(readers, [&](ValueId reader) { return op(reader).is(ops::kLinear); });
   }
 
-  bool can_fuse_rope(const Op& attention) const {
+  // The RoPE that attention can apply to both its queries and its keys, or kNone.
+  int fusable_rope(const Op& attention) const {
     const auto rope_of = [&](ValueId value) {
-      return only_reader(value, OpKind::kAttention) == kNone ? kNone : op(value).rope;
+      return only_reader(value) == nullptr ? kNone : op(value).rope;
     };
-    return rope_of(attention.inputs[0]) != kNone &&
-           rope_of(attention.inputs[0]) == rope_of(attention.inputs[1]);
+    return rope_of(attention.inputs[0]) == rope_of(attention.inputs[1]) ? rope_of(attention.inputs[0])
+                                                                        : kNone;
   }
 
   bool fuses_into_reader(const Op& candidate) const {
-    if (candidate.kind == OpKind::kRmsNorm) return feeds_one_linear_step(candidate.output);
-    const ValueId attention = only_reader(candidate.output, OpKind::kAttention);
-    return candidate.kind == OpKind::kRope && attention != kNone && can_fuse_rope(op(attention));
-  }
-
-  Step step_for(const Op& first, int layer) {
-    if (first.kind == OpKind::kLinear) return linear_step(first);
-    std::vector<ValueId> reads;
-    for (const ValueId input : first.inputs) {
-      if (input != kNone) reads.push_back(input);
+    if (candidate.is(ops::kRmsNorm)) {
+      // The LM head's input stays unfused, since rows can ask for it.
+      return fuse_ && candidate.layer != kNone && candidate.output != graph_.layers[candidate.layer].output &&
+             graph_.weights[candidate.weight].columns == candidate.width &&
+             feeds_one_linear_step(candidate.output);
     }
-    if (first.kind == OpKind::kConvolution)
-      return {ConvolutionStep{first.output, layer}, reads, {first.output}, {}};
-    if (first.kind != OpKind::kAttention) return {RowwiseStep{first.output}, reads, {first.output}, {}};
-    int rope = kNone;
-    if (can_fuse_rope(first)) {
-      rope = op(first.inputs[0]).rope;
-      for (int i = 0; i < 2; ++i) reads[i] = op(first.inputs[i]).inputs[0];
+    const Op* const attention = only_reader(candidate.output, ops::kAttention);
+    return candidate.is(ops::kRope) && attention != nullptr && attention->inputs[2] != candidate.output &&
+           fusable_rope(*attention) != kNone;
+  }
+
+  void add_op(const Op& first, Step& step) {
+    if (first.type->is_rowwise()) {
+      step.rowwise.push_back(first.output);
+      step.writes.push_back(first.output);
+      return;
     }
-    return {
-        AttentionStep{reads[0], reads[1], reads[2], rope, layer, first.output}, reads, {first.output}, {}};
-  }
-
-  Step linear_step(const Op& first) {
-    LinearStep work{.input = first.inputs[0], .linears = {first.output}};
-    if (feeds_one_linear_step(work.input)) {
-      work.linears = readers_[work.input];
-      if (op(work.input).kind == OpKind::kRmsNorm)
-        work.norm = std::exchange(work.input, op(work.input).inputs[0]);
+    step.ops = {first.output};
+    step.inputs = first.inputs;
+    if (first.is(ops::kAttention)) {
+      step.rope = fusable_rope(first);
+      for (int i = 0; step.rope != kNone && i < 2; ++i) step.inputs[i] = op(first.inputs[i]).inputs[0];
     }
-    for (const ValueId linear : work.linears) fused_[linear] = true;
-    if (work.linears.size() == 1) fuse_add(work);
-    if (work.linears.size() == 2) fuse_gate(work);
-    Step step{work, {work.input}, work.output == kNone ? work.linears : std::vector{work.output}, {}};
-    if (work.residual != kNone) step.reads.push_back(work.residual);
-    return step;
+    if (first.is(ops::kLinear)) group_linears(step);
+    if (step.output != kNone) {
+      step.writes.push_back(step.output);
+    } else {
+      step.writes.insert(step.writes.end(), step.ops.begin(), step.ops.end());
+    }
   }
 
-  void fuse_add(LinearStep& work) {
-    const ValueId add = only_reader(work.linears[0], OpKind::kAdd);
-    if (add == kNone || op(add).inputs[0] >= work.linears[0]) return;  // the residual must exist already
-    work.epilogue = LinearStep::Epilogue::kAdd;
-    work.residual = op(add).inputs[0];
-    work.output = add;
-    fused_[add] = true;
+  void group_linears(Step& step) {
+    const Op& input = op(step.inputs[0]);
+    if (feeds_one_linear_step(input.output)) step.ops = readers_[input.output];
+    if (fuses_into_reader(input)) step.norm = std::exchange(step.inputs[0], input.inputs[0]);
+    for (const ValueId linear : step.ops) planned_[linear] = true;
+    if (step.ops.size() == 1) fuse_add(step);
+    if (step.ops.size() == 2) fuse_gate(step);
   }
 
-  void fuse_gate(LinearStep& work) {
-    const ValueId gate =
-        std::max(only_reader(work.linears[0], OpKind::kSilu), only_reader(work.linears[0], OpKind::kGelu));
-    const ValueId product = only_reader(work.linears[1], OpKind::kMultiply);
-    if (gate == kNone || product == kNone || only_reader(gate, OpKind::kMultiply) != product) return;
-    work.epilogue = LinearStep::Epilogue::kGate;
-    work.activation = op(gate).kind;
-    work.output = product;
-    fused_[gate] = fused_[product] = true;
+  void fuse_add(Step& step) {
+    const Op* const add = only_reader(step.ops[0], ops::kAdd);
+    if (add == nullptr || add->inputs[0] >= step.ops[0]) return;  // the residual must exist already
+    step.epilogue = Epilogue::kAdd;
+    step.residual = add->inputs[0];
+    step.output = add->output;
+    planned_[add->output] = true;
+  }
+
+  void fuse_gate(Step& step) {
+    const Op* const gate = only_reader(step.ops[0]);
+    const Op* const product = only_reader(step.ops[1], ops::kMultiply);
+    if (gate == nullptr || gate->type->gated == nullptr || product == nullptr ||
+        only_reader(gate->output) != product)
+      return;
+    step.epilogue = Epilogue::kGate;
+    step.activation = gate->type;
+    step.output = product->output;
+    planned_[gate->output] = planned_[product->output] = true;
   }
 
   const Graph& graph_;
   bool fuse_;
   std::vector<std::vector<ValueId>> readers_;
-  std::vector<bool> fused_;
+  std::vector<bool> planned_;
 };
 
-// Allocates first-fit by liveness. Outputs never alias inputs, except that a residual is added in place.
-void assign_offsets(const Graph& graph, Plan& plan) {
-  std::vector<std::size_t> last_read(graph.ops.size());
+// First fit. A step's outputs never share memory with its inputs, except that a residual is added in place.
+void place_reusing_memory(const Graph& graph, Plan& plan) {
+  std::vector<std::size_t> last_step(graph.ops.size());
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {
-    for (const ValueId value : plan.steps[index].reads) last_read[value] = index;
+    const Step& step = plan.steps[index];
+    const auto read = [&](ValueId value) {
+      if (value != kNone) last_step[value] = index;
+    };
+    for (const ValueId id : step.rowwise) std::ranges::for_each(graph.ops[id].inputs, read);
+    std::ranges::for_each(step.inputs, read);
+    read(step.residual);
   }
-  plan.offsets.resize(graph.ops.size());
   const auto end_of = [&](ValueId value) { return plan.offsets[value] + stride_for(graph.ops[value].width); };
   std::vector<ValueId> live;
-  for (std::size_t index = 0; index + 1 < plan.steps.size(); ++index) {  // logits go straight to the caller
+  for (std::size_t index = 0; index < plan.steps.size(); ++index) {
     Step& step = plan.steps[index];
-    const auto* linear_step = std::get_if<LinearStep>(&step.work);
     for (const ValueId value : step.writes) {
       std::ranges::sort(live, {}, [&](ValueId other) { return plan.offsets[other]; });
       for (const ValueId other : live) {
         if (end_of(value) > plan.offsets[other])
           plan.offsets[value] = std::max(plan.offsets[value], end_of(other));
       }
-      if (linear_step != nullptr && linear_step->residual != kNone &&
-          last_read[linear_step->residual] == index) {
-        plan.offsets[value] = plan.offsets[linear_step->residual];
-      }
+      if (value == step.output && step.residual != kNone && last_step[step.residual] == index)
+        plan.offsets[value] = plan.offsets[step.residual];
       plan.floats_per_row = std::max(plan.floats_per_row, end_of(value));
       live.push_back(value);
     }
-    std::erase_if(live, [&](ValueId value) { return last_read[value] <= index; });
+    std::erase_if(live, [&](ValueId value) { return last_step[value] <= index; });
     step.live = live;
+  }
+}
+
+// Gradient checkpointing. The values between stages are all kept, and their gradients alternate between two
+// buffers. The values inside the stages, and their gradients, share the rest.
+void place_for_training(const Graph& graph, Plan& plan) {
+  plan.gradient_offsets.resize(graph.ops.size());
+  const std::vector<Layer> stages = graph.stages();
+  const std::size_t residual = stride_for(graph.hidden_size());
+  for (std::size_t index = 0; index <= stages.size(); ++index) {
+    const ValueId id = index == 0 ? stages.front().input : stages[index - 1].output;
+    plan.gradient_offsets[id] = index % 2 * residual;
+    plan.offsets[id] = (2 + index) * residual;
+  }
+  for (const Layer& stage : stages) {
+    std::size_t next = (3 + stages.size()) * residual;
+    for (ValueId id = stage.input + 1; id < stage.output; ++id) {
+      plan.offsets[id] = next;
+      plan.gradient_offsets[id] = next + stride_for(graph.ops[id].width);
+      next += 2 * stride_for(graph.ops[id].width);
+    }
+    plan.floats_per_row = std::max(plan.floats_per_row, next);
   }
 }
 
 }  // namespace
 
-Plan make_plan(const Graph& graph, bool fuse) {
+Plan make_plan(const Graph& graph, Mode mode) {
   Plan plan;
-  Fuser(graph, fuse).add_steps(plan);
-  assign_offsets(graph, plan);
+  StepPlanner(graph, mode == Mode::kInference).add_steps(plan);
+  plan.offsets.resize(graph.ops.size());
+  (mode == Mode::kTraining ? place_for_training : place_reusing_memory)(graph, plan);
   return plan;
 }
 

@@ -1,54 +1,41 @@
-// The planner: fuses a graph's ops into steps, and assigns each remaining value an offset in one activation
-// buffer. A Llama layer becomes five steps: QKV, attention, output, gate and up, down.
+// The planner: groups a graph's ops into steps, fuses them for inference, and assigns each stored value an
+// offset in one activation buffer. A fused Llama layer is five steps: QKV, attention, output, gate and up,
+// down.
 #pragma once
 
 #include <cstddef>
-#include <variant>
 #include <vector>
 
 #include "graph/graph.h"
 
 namespace kinglet::graph {
 
-// Linear ops that share an input, fused with the norm before them and an epilogue. Its ids name ops.
-struct LinearStep {
-  enum class Epilogue : std::uint8_t {
-    kStore,  // each linear's own output
-    kAdd,    // output = residual + the one linear
-    kGate,   // output = activation(the first linear) * the second
-  };
-
-  ValueId input = kNone;
-  ValueId norm = kNone;  // an RMSNorm, applied to `input` first
-  std::vector<ValueId> linears;
-  Epilogue epilogue = Epilogue::kStore;
-  OpKind activation = OpKind::kSilu;
-  ValueId residual = kNone;
-  ValueId output = kNone;
+enum class Mode : std::uint8_t {
+  kInference,    // fused; a value's memory is reused after its last reader
+  kCalibration,  // unfused, so that every value can be observed
+  kTraining,     // unfused, with gradients. Each layer's input is kept, and backward recomputes the rest.
 };
 
-struct AttentionStep {
-  ValueId queries = kNone;
-  ValueId keys = kNone;
-  ValueId values = kNone;
-  int rope = kNone;  // applied to queries and keys first
-  int layer = 0;
-  ValueId output = kNone;
-};
-
-struct ConvolutionStep {
-  ValueId op = kNone;
-  int layer = 0;
-};
-
-// Any other operation, row by row.
-struct RowwiseStep {
-  ValueId op = kNone;
+// What a step of linear ops does with each tile of results.
+enum class Epilogue : std::uint8_t {
+  kStore,   // each op's own output
+  kAdd,     // output = residual + the one op
+  kGate,    // output = activation(the first op) * the second
+  kLogits,  // to each Row::output
 };
 
 struct Step {
-  std::variant<LinearStep, AttentionStep, ConvolutionStep, RowwiseStep> work;
-  std::vector<ValueId> reads;
+  std::vector<ValueId> rowwise;                           // run first, as the prologue of `ops`
+  std::vector<ValueId> ops;                               // none, one, or a few linear ops on one input
+  std::array<ValueId, 3> inputs = {kNone, kNone, kNone};  // of `ops`, before whatever is fused in
+
+  ValueId norm = kNone;  // an RMSNorm, fused into linear ops
+  int rope = kNone;      // the RoPE of queries and keys, fused into attention
+  Epilogue epilogue = Epilogue::kStore;
+  const OpType* activation = nullptr;
+  ValueId residual = kNone;
+  ValueId output = kNone;  // of kAdd and kGate
+
   std::vector<ValueId> writes;
   std::vector<ValueId> live;  // what later steps still read
 };
@@ -59,14 +46,11 @@ struct Plan {
   std::vector<int> layer_starts;
   // By ValueId. A stored value starts at `offset * capacity` floats, as [rows][stride].
   std::vector<std::size_t> offsets;
+  std::vector<std::size_t> gradient_offsets;  // empty except in training
+  std::vector<ValueId> last_readers;
   std::size_t floats_per_row = 0;
 };
 
-// Without fusion every operation is a step of its own, and every value can be observed.
-Plan make_plan(const Graph& graph, bool fuse);
-
-// Padded because an embedding is read with its padded columns. The extra cache line keeps rows in different
-// CPU cache sets.
-constexpr std::size_t stride_for(int width) { return (static_cast<std::size_t>(width) + 63) / 64 * 64 + 16; }
+Plan make_plan(const Graph& graph, Mode mode);
 
 }  // namespace kinglet::graph

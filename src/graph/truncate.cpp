@@ -16,7 +16,7 @@ Graph truncated_graph(const Graph& graph, int layers) {
   truncated.ops.erase(truncated.ops.begin() + last + 1, truncated.ops.begin() + last + 1 + dropped);
   for (auto op = truncated.ops.begin() + last + 1; op != truncated.ops.end(); ++op) {
     op->output -= dropped;
-    op->inputs[0] -= dropped;
+    for (int input = 0; input < op->type->inputs; ++input) op->inputs[input] -= dropped;
   }
   return truncated;
 }

@@ -6,15 +6,19 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "kernels/kernels.h"
+#include "graph/ops/add.h"
+#include "graph/ops/gelu.h"
+#include "graph/ops/multiply.h"
+#include "graph/ops/rms_norm.h"
+#include "graph/ops/rope.h"
+#include "graph/ops/silu.h"
 
 namespace kinglet::models {
 namespace {
 
+namespace ops = graph::ops;
 using graph::kNone;
-using graph::OpKind;
 using graph::ValueId;
-using graph::WeightId;
 using kernels::kMaxChannels;
 using kernels::kMaxColumns;
 
@@ -41,29 +45,25 @@ graph::AttentionShape attention_shape(const Config& config, int hidden) {
 }  // namespace
 
 Decoder::Decoder(const Config& config, const Family& family)
-    : config_(config),
+    : Builder("model.embed_tokens", config.count("vocab_size", kMaxVocabulary),
+              config.count("hidden_size", kMaxColumns)),
+      config_(config),
       family_(family),
       layers_(config.count("num_hidden_layers", kMaxLayers)),
-      hidden_(config.count("hidden_size", kMaxColumns)),
-      vocabulary_(config.count("vocab_size", kMaxVocabulary)),
-      shape_(attention_shape(config, hidden_)) {
-  graph_.trained_context = config.count("max_position_embeddings", kMaxContext, 2048);
-  if (family.scales_embedding) graph_.embedding_scale = std::sqrt(static_cast<float>(hidden_));
-  residual_ = add({.kind = OpKind::kEmbed,
-                   .weight = matrix("model.embed_tokens", vocabulary_, hidden_),
-                   .width = hidden_});
+      shape_(attention_shape(config, graph().hidden_size())) {
+  graph().trained_context = config.count("max_position_embeddings", kMaxContext, 2048);
 }
 
 int Decoder::add_rope(const Rope& rope) {
-  graph_.ropes.push_back(rope_frequencies(rope, shape_.head_size, graph_.trained_context));
-  return static_cast<int>(graph_.ropes.size()) - 1;
+  graph().ropes.push_back(rope_frequencies(rope, shape_.head_size, graph().trained_context));
+  return static_cast<int>(graph().ropes.size()) - 1;
 }
 
-OpKind Decoder::activation(const std::string& key) const {
+const graph::OpType& Decoder::activation(const std::string& key) const {
   const std::string name = config_.text(key, "silu");
-  if (name == "silu" || name == "swish") return OpKind::kSilu;
+  if (name == "silu" || name == "swish") return ops::kSilu;
   if (name != "gelu_pytorch_tanh") config_.refuse(key, "only silu and gelu_pytorch_tanh are supported");
-  return OpKind::kGelu;
+  return ops::kGelu;
 }
 
 std::vector<std::string> Decoder::layer_types(std::initializer_list<std::string_view> known) const {
@@ -84,121 +84,60 @@ void Decoder::refuse_sliding_window() const {
 }
 
 bool Decoder::next_layer() {
-  if (!graph_.layers.empty()) graph_.layers.back().output = residual_;
-  if (graph_.layer_count() == layers_) return false;
-  prefix_ = fmt::format("model.layers.{}.", graph_.layer_count());
-  graph_.layers.push_back({.input = residual_});
+  if (layer() >= 0) end_layer();
+  if (graph().layer_count() == layers_) return false;
+  prefix_ = fmt::format("model.layers.{}.", graph().layer_count());
+  begin_layer();
   return true;
 }
 
-void Decoder::attention(const Attention& options) {
-  graph::AttentionShape& shape = graph_.layers.back().attention = shape_;
-  if (options.window < graph_.trained_context) shape.window = options.window;
+ValueId Decoder::norm(const std::string& name, ValueId input) {
+  if (input == kNone) input = residual_;
+  return rms_norm(scoped(name), input, width(input));
+}
+
+ValueId Decoder::attention(ValueId input, const Attention& options) {
+  graph::AttentionShape& shape = graph().layers.back().attention = shape_;
+  if (options.window < graph().trained_context) shape.window = options.window;
   if (options.scale > 0) shape.scale = options.scale;
-  const ValueId input = norm(prefix_ + options.norm, residual_, hidden_);
-  const int width = shape.heads * shape.head_size;
-  const std::string scope = prefix_ + "self_attn.";
-  const ValueId queries = linear(scope + "q_proj", input, width, options.input_bias);
-  const ValueId keys = linear(scope + "k_proj", input, width / shape.group(), options.input_bias);
-  const ValueId values = linear(scope + "v_proj", input, width / shape.group(), options.input_bias);
-  const ValueId mixed = add({.kind = OpKind::kAttention,
-                             .inputs = {norm_and_rope(queries, options.query_norm, options.rope),
-                                        norm_and_rope(keys, options.key_norm, options.rope), values},
-                             .width = width});
-  add_residual(linear(scope + options.output, mixed, hidden_, options.output_bias), options.output_norm);
+  const std::string scope = scoped("self_attn.");
+  const ValueId queries = linear(scope + "q_proj", input, shape.heads * shape.head_size, options.input_bias);
+  const ValueId keys = linear(scope + "k_proj", input, shape.kv_heads * shape.head_size, options.input_bias);
+  const ValueId values =
+      linear(scope + "v_proj", input, shape.kv_heads * shape.head_size, options.input_bias);
+  const ValueId mixed = add(ops::kAttention, {norm_and_rope(queries, options.query_norm, options.rope),
+                                              norm_and_rope(keys, options.key_norm, options.rope), values});
+  return linear(scope + options.output, mixed, graph().hidden_size(), options.output_bias);
 }
 
-void Decoder::convolution(const Convolution& options) {
-  if (3 * hidden_ > kMaxColumns) config_.refuse("hidden_size", "that is too wide for a convolution");
-  graph_.layers.back().taps = options.taps;
-  const std::string scope = prefix_ + "conv.";
-  const ValueId input = norm(prefix_ + options.norm, residual_, hidden_);
-  const ValueId mixed =
-      add({.kind = OpKind::kConvolution,
-           .inputs = {linear(scope + "in_proj", input, 3 * hidden_, options.bias), kNone, kNone},
-           .weight = weight(
-               {.name = scope + "conv.weight", .columns = options.taps * hidden_, .taps = options.taps}),
-           .bias = bias(scope + "conv", hidden_, options.bias),
-           .width = hidden_});
-  add_residual(linear(scope + "out_proj", mixed, hidden_, options.bias), nullptr);
+ValueId Decoder::gated_mlp(ValueId input, const Mlp& options) {
+  const int inner = options.width > 0 ? options.width : config_.count("intermediate_size", kMaxColumns);
+  const ValueId gate = linear(scoped(options.gate), input, inner, options.bias);
+  const ValueId up = linear(scoped(options.up), input, inner, options.bias);
+  const ValueId gated = add(ops::kMultiply, {add(options.activation, {gate}), up});
+  return linear(scoped(options.down), gated, graph().hidden_size(), options.bias);
 }
 
-void Decoder::gated_mlp(const Mlp& options) {
-  const int width = options.width > 0 ? options.width : config_.count("intermediate_size", kMaxColumns);
-  const ValueId input = norm(prefix_ + options.norm, residual_, hidden_);
-  const ValueId gate = linear(prefix_ + options.gate, input, width, options.bias);
-  const ValueId up = linear(prefix_ + options.up, input, width, options.bias);
-  const ValueId gated = apply(OpKind::kMultiply, apply(options.activation, gate), up);
-  add_residual(linear(prefix_ + options.down, gated, hidden_, options.bias), options.output_norm);
-}
+void Decoder::add_residual(ValueId value) { residual_ = add(ops::kAdd, {residual_, value}); }
 
 graph::Graph Decoder::finish() {
-  if (std::ranges::none_of(graph_.layers, &graph::Layer::is_full_attention))
+  if (std::ranges::none_of(graph().layers, &graph::Layer::is_full_attention))
     config_.refuse("num_hidden_layers", "at least one layer must attend to the whole context");
-  const ValueId input = norm(family_.final_norm, residual_, hidden_);
-  graph_.is_classifier = config_.is_classifier();
-  const bool is_tied = graph_.is_classifier || config_.flag(family_.tying_key, false);
-  const WeightId head = is_tied ? graph_.embedding() : matrix("lm_head", vocabulary_, hidden_);
-  add({.kind = OpKind::kLinear, .inputs = {input, kNone, kNone}, .weight = head, .width = vocabulary_});
-  return std::move(graph_);
+  rms_norm(family_.final_norm, residual_, graph().hidden_size());
+  graph().is_classifier = config_.is_classifier();
+  return Builder::finish(graph().is_classifier || config_.flag(family_.tying_key, false), "lm_head");
 }
 
-ValueId Decoder::add(graph::Op op) {
-  op.output = static_cast<ValueId>(graph_.ops.size());
-  graph_.ops.push_back(op);
-  return op.output;
-}
-
-WeightId Decoder::weight(graph::WeightSpec spec) {
-  graph_.weights.push_back(std::move(spec));
-  return static_cast<WeightId>(graph_.weights.size() - 1);
-}
-
-WeightId Decoder::matrix(const std::string& name, int rows, int columns, WeightId leader) {
-  return weight({name + ".weight", rows, columns,
-                 leader == kNone ? static_cast<WeightId>(graph_.weights.size()) : leader});
-}
-
-WeightId Decoder::bias(const std::string& name, int size, bool has_bias) {
-  return has_bias ? weight({.name = name + ".bias", .columns = size}) : kNone;
-}
-
-ValueId Decoder::norm(const std::string& name, ValueId input, int size) {
-  return add({.kind = OpKind::kRmsNorm,
-              .inputs = {input, kNone, kNone},
-              .weight = weight({.name = name + ".weight", .columns = size, .offset = family_.norm_offset}),
-              .epsilon = static_cast<float>(config_.positive(family_.epsilon_key, 1e-6)),
-              .width = graph_.ops[input].width});
-}
-
-ValueId Decoder::linear(const std::string& name, ValueId input, int rows, bool has_bias) {
-  const auto first = std::find_if(graph_.ops.begin() + input, graph_.ops.end(), [&](const graph::Op& op) {
-    return op.kind == OpKind::kLinear && op.inputs[0] == input;
-  });
-  return add({.kind = OpKind::kLinear,
-              .inputs = {input, kNone, kNone},
-              .weight = matrix(name, rows, graph_.ops[input].width,
-                               first == graph_.ops.end() ? kNone : first->weight),
-              .bias = bias(name, rows, has_bias),
-              .width = rows});
-}
-
-ValueId Decoder::apply(OpKind kind, ValueId first, ValueId second) {
-  return add({.kind = kind, .inputs = {first, second, kNone}, .width = graph_.ops[first].width});
+ValueId Decoder::rms_norm(const std::string& name, ValueId input, int size) {
+  return add(
+      ops::kRmsNorm, {input},
+      {.weight = add_weight({.name = name + ".weight", .columns = size, .offset = family_.norm_offset}),
+       .constant = static_cast<float>(config_.positive(family_.epsilon_key, 1e-6))});
 }
 
 ValueId Decoder::norm_and_rope(ValueId heads, const char* head_norm, int rope) {
-  if (head_norm != nullptr) heads = norm(prefix_ + "self_attn." + head_norm, heads, shape_.head_size);
-  if (rope == kNone) return heads;
-  return add({.kind = OpKind::kRope,
-              .inputs = {heads, kNone, kNone},
-              .rope = rope,
-              .width = graph_.ops[heads].width});
-}
-
-void Decoder::add_residual(ValueId result, const char* result_norm) {
-  if (result_norm != nullptr) result = norm(prefix_ + result_norm, result, hidden_);
-  residual_ = apply(OpKind::kAdd, residual_, result);
+  if (head_norm != nullptr) heads = rms_norm(scoped("self_attn.") + head_norm, heads, shape_.head_size);
+  return rope == kNone ? heads : add(ops::kRope, {heads}, {.rope = rope});
 }
 
 }  // namespace kinglet::models

@@ -1,23 +1,22 @@
-// Graph builder for pre-norm, decoder-only transformers. Tensors have Llama's names unless the model family
-// overrides them.
+// The building blocks of decoder-only transformers, on top of graph::Builder. It reads the sizes that all
+// families share from config.json. Tensors have Llama's names unless the family overrides them.
 #pragma once
 
 #include <string>
 
-#include "graph/graph.h"
+#include "graph/builder.h"
 #include "models/config.h"
 #include "models/rope.h"
 
 namespace kinglet::models {
 
-class Decoder {
+class Decoder : public graph::Builder {
  public:
   struct Family {
     const char* epsilon_key = "rms_norm_eps";
     const char* tying_key = "tie_word_embeddings";
     const char* final_norm = "model.norm";
     float norm_offset = 0;  // is added to each norm's weights
-    bool scales_embedding = false;
   };
 
   struct Attention {
@@ -26,35 +25,25 @@ class Decoder {
     float scale = 0;  // of the scores; 0: 1 / sqrt(head size)
     bool input_bias = false;
     bool output_bias = false;
-    const char* norm = "input_layernorm";
     const char* query_norm = nullptr;  // QK-norm: these two apply to each head
     const char* key_norm = nullptr;
     const char* output = "o_proj";
-    const char* output_norm = nullptr;
   };
 
   struct Mlp {
-    graph::OpKind activation = graph::OpKind::kSilu;
+    const graph::OpType& activation;
     int width = 0;  // 0: intermediate_size
     bool bias = false;
-    const char* norm = "post_attention_layernorm";
     const char* gate = "mlp.gate_proj";
     const char* up = "mlp.up_proj";
     const char* down = "mlp.down_proj";
-    const char* output_norm = nullptr;
-  };
-
-  struct Convolution {
-    int taps = 0;
-    bool bias = false;
-    const char* norm = nullptr;
   };
 
   explicit Decoder(const Config& config) : Decoder(config, {}) {}
   Decoder(const Config& config, const Family& family);
 
   int add_rope(const Rope& rope);
-  graph::OpKind activation(const std::string& key) const;
+  const graph::OpType& activation(const std::string& key) const;
   // The config's layer_types, which must all be `known`. Empty if it has none.
   std::vector<std::string> layer_types(std::initializer_list<std::string_view> known) const;
   // For families whose published models never use a sliding window.
@@ -63,35 +52,28 @@ class Decoder {
 
   // Starts the next layer, or returns false after the last.
   bool next_layer();
-  int layer() const { return graph_.layer_count() - 1; }
+  int layer() const { return graph().layer_count() - 1; }
+  // The full name of one of this layer's tensors.
+  std::string scoped(const std::string& name) const { return prefix_ + name; }
 
-  // Each adds its result to the residual stream.
-  void attention(const Attention& options);
-  void convolution(const Convolution& options);
-  void gated_mlp(const Mlp& options);
+  // RMSNorm of `input`, or by default of the residual stream. Here and below, names are the layer's own.
+  graph::ValueId norm(const std::string& name, graph::ValueId input = graph::kNone);
+  graph::ValueId attention(graph::ValueId input, const Attention& options);
+  graph::ValueId gated_mlp(graph::ValueId input, const Mlp& options);
+  void add_residual(graph::ValueId value);
 
+  // Adds the final norm and the LM head.
   graph::Graph finish();
 
  private:
-  graph::ValueId add(graph::Op op);
-  graph::WeightId weight(graph::WeightSpec spec);
-  graph::WeightId matrix(const std::string& name, int rows, int columns,
-                         graph::WeightId leader = graph::kNone);
-  graph::WeightId bias(const std::string& name, int size, bool has_bias);
-  graph::ValueId norm(const std::string& name, graph::ValueId input, int size);
-  graph::ValueId linear(const std::string& name, graph::ValueId input, int rows, bool has_bias);
-  graph::ValueId apply(graph::OpKind kind, graph::ValueId first, graph::ValueId second = graph::kNone);
+  graph::ValueId rms_norm(const std::string& name, graph::ValueId input, int size);
   graph::ValueId norm_and_rope(graph::ValueId heads, const char* head_norm, int rope);
-  void add_residual(graph::ValueId result, const char* result_norm);
 
   Config config_;
   Family family_;
   int layers_;
-  int hidden_;
-  int vocabulary_;
   graph::AttentionShape shape_;
-  graph::Graph graph_;
-  graph::ValueId residual_;
+  graph::ValueId residual_ = 0;
   std::string prefix_;  // of this layer's tensors
 };
 

@@ -30,7 +30,8 @@ graph::Graph build_gemma3(const Config& given) {
   if (config.flag("use_bidirectional_attention", false))
     config.refuse("use_bidirectional_attention", "only a causal model generates text");
 
-  Decoder decoder(config, {.norm_offset = 1, .scales_embedding = true});
+  Decoder decoder(config, {.norm_offset = 1});
+  decoder.graph().embedding_scale = std::sqrt(static_cast<float>(decoder.graph().hidden_size()));
   const int local_rope = decoder.add_rope(rope_for(config, true));
   const int global_rope = decoder.add_rope(rope_for(config, false));
   const std::vector<std::string> types = decoder.layer_types({"sliding_attention", "full_attention"});
@@ -39,18 +40,19 @@ graph::Graph build_gemma3(const Config& given) {
   while (decoder.next_layer()) {
     const bool is_sliding =
         types.empty() ? (decoder.layer() + 1) % pattern != 0 : types[decoder.layer()] == "sliding_attention";
-    decoder.attention(
+    const graph::ValueId attended = decoder.attention(
+        decoder.norm("input_layernorm"),
         {.rope = is_sliding ? local_rope : global_rope,
          .window = is_sliding ? config.count("sliding_window", INT_MAX, 4096) : 0,
          .scale = static_cast<float>(1 / std::sqrt(config.positive("query_pre_attn_scalar", 256))),
          .input_bias = bias,
          .output_bias = bias,
          .query_norm = "q_norm",
-         .key_norm = "k_norm",
-         .output_norm = "post_attention_layernorm"});
-    decoder.gated_mlp({.activation = decoder.activation("hidden_activation"),
-                       .norm = "pre_feedforward_layernorm",
-                       .output_norm = "post_feedforward_layernorm"});
+         .key_norm = "k_norm"});
+    decoder.add_residual(decoder.norm("post_attention_layernorm", attended));
+    const graph::ValueId mlp = decoder.gated_mlp(decoder.norm("pre_feedforward_layernorm"),
+                                                 {.activation = decoder.activation("hidden_activation")});
+    decoder.add_residual(decoder.norm("post_feedforward_layernorm", mlp));
   }
   return decoder.finish();
 }

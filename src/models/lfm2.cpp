@@ -1,7 +1,8 @@
 // LFM2. Most of its layers have a short, gated convolution in place of attention.
 #include <algorithm>
 
-#include "kernels/kernels.h"
+#include "graph/ops/convolution.h"
+#include "graph/ops/silu.h"
 #include "models/architectures.h"
 #include "models/decoder.h"
 
@@ -23,6 +24,20 @@ int mlp_width(const Config& config) {
   return kernels::round_up(static_cast<int>(width), multiple);
 }
 
+graph::ValueId short_convolution(Decoder& decoder, const Config& config, graph::ValueId input) {
+  const int hidden = decoder.width(input);
+  if (3 * hidden > kernels::kMaxColumns) config.refuse("hidden_size", "that is too wide for a convolution");
+  const int taps = decoder.graph().layers.back().taps = config.count("conv_L_cache", kMaxTaps, 3);
+  const bool bias = config.flag("conv_bias", false);
+  const std::string scope = decoder.scoped("conv.");
+  const graph::ValueId projected = decoder.linear(scope + "in_proj", input, 3 * hidden, bias);
+  const graph::ValueId mixed = decoder.add(
+      graph::ops::kConvolution, {projected},
+      {.weight = decoder.add_weight({.name = scope + "conv.weight", .columns = taps * hidden, .taps = taps}),
+       .bias = decoder.add_bias(scope + "conv", hidden, bias)});
+  return decoder.linear(scope + "out_proj", mixed, hidden, bias);
+}
+
 }  // namespace
 
 graph::Graph build_lfm2(const Config& given) {
@@ -38,22 +53,19 @@ graph::Graph build_lfm2(const Config& given) {
   while (decoder.next_layer()) {
     const bool is_listed =
         !config.has("full_attn_idxs") || std::ranges::count(attention_layers, decoder.layer()) > 0;
+    const graph::ValueId input = decoder.norm("operator_norm");
     if (types.empty() ? is_listed : types[decoder.layer()] == "full_attention") {
-      decoder.attention({.rope = rope,
-                         .norm = "operator_norm",
-                         .query_norm = "q_layernorm",
-                         .key_norm = "k_layernorm",
-                         .output = "out_proj"});
+      decoder.add_residual(decoder.attention(
+          input,
+          {.rope = rope, .query_norm = "q_layernorm", .key_norm = "k_layernorm", .output = "out_proj"}));
     } else {
-      decoder.convolution({.taps = config.count("conv_L_cache", kMaxTaps, 3),
-                           .bias = config.flag("conv_bias", false),
-                           .norm = "operator_norm"});
+      decoder.add_residual(short_convolution(decoder, config, input));
     }
-    decoder.gated_mlp({.width = mlp_width(config),
-                       .norm = "ffn_norm",
-                       .gate = "feed_forward.w1",
-                       .up = "feed_forward.w3",
-                       .down = "feed_forward.w2"});
+    decoder.add_residual(decoder.gated_mlp(decoder.norm("ffn_norm"), {.activation = graph::ops::kSilu,
+                                                                      .width = mlp_width(config),
+                                                                      .gate = "feed_forward.w1",
+                                                                      .up = "feed_forward.w3",
+                                                                      .down = "feed_forward.w2"}));
   }
   return decoder.finish();
 }

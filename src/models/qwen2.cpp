@@ -11,8 +11,10 @@ graph::Graph build_qwen2(const Config& given) {
   decoder.refuse_sliding_window();
   const int rope = decoder.add_rope(default_rope(config, 1e4));
   while (decoder.next_layer()) {
-    decoder.attention({.rope = rope, .input_bias = true});
-    decoder.gated_mlp({.activation = decoder.activation("hidden_act")});
+    decoder.add_residual(
+        decoder.attention(decoder.norm("input_layernorm"), {.rope = rope, .input_bias = true}));
+    decoder.add_residual(decoder.gated_mlp(decoder.norm("post_attention_layernorm"),
+                                           {.activation = decoder.activation("hidden_act")}));
   }
   return decoder.finish();
 }

@@ -12,12 +12,13 @@ graph::Graph build_qwen3(const Config& given) {
   const int rope = decoder.add_rope(default_rope(config, 1e4));
   const bool bias = config.flag("attention_bias", false);
   while (decoder.next_layer()) {
-    decoder.attention({.rope = rope,
-                       .input_bias = bias,
-                       .output_bias = bias,
-                       .query_norm = "q_norm",
-                       .key_norm = "k_norm"});
-    decoder.gated_mlp({.activation = decoder.activation("hidden_act")});
+    decoder.add_residual(decoder.attention(decoder.norm("input_layernorm"), {.rope = rope,
+                                                                             .input_bias = bias,
+                                                                             .output_bias = bias,
+                                                                             .query_norm = "q_norm",
+                                                                             .key_norm = "k_norm"}));
+    decoder.add_residual(decoder.gated_mlp(decoder.norm("post_attention_layernorm"),
+                                           {.activation = decoder.activation("hidden_act")}));
   }
   return decoder.finish();
 }

@@ -69,12 +69,12 @@ class WeightWriter {
 
  private:
   void write_op(const graph::Op& op, int layer, const Calibration& calibration) {
-    if (op.kind == graph::OpKind::kAttention) {
+    if (op.is(graph::ops::kAttention)) {
       out_.add(format::key_profile_section(layer),
                profile_attention(job_.path, job_.graph, layer,
                                  {calibration.samples(op.inputs[0]), calibration.samples(op.inputs[1]),
                                   calibration.samples(op.inputs[2]), calibration.positions()}));
-    } else if (op.kind == graph::OpKind::kLinear) {
+    } else if (op.is(graph::ops::kLinear)) {
       if (job_.graph.weights[op.weight].leader == op.weight &&
           bit_widths_[op.weight] != tensor::BitWidth::kF32) {
         input_ = smooth_activations(job_.path, calibration.samples(op.inputs[0]),

@@ -91,7 +91,7 @@ class BestOfN {
     std::optional<Generation> reply;
   };
 
-  void report_progress(double done) const { report_progress(progress_, done, "sampling"); }
+  void kinglet::report_progress(double done) const { report_progress(progress_, done, "sampling"); }
 
   // Prefills the chat's own KV cache, so that its next turn can reuse the prompt.
   ReplyStats prefill() {

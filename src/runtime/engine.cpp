@@ -106,7 +106,7 @@ Engine::Engine(std::shared_ptr<const Pages> pages, const std::string& name, cons
       workers_(start_workers(info_, options, cores_)),
       executor_(cpu_path_, graph_, workers_, {.capacity = kPassRows, .floats = graph::any_floats(weights_)}),
       verification_memory_(sizeof(float) * speculative::kMaxRows *
-                           (info_.vocabulary + graph::stride_for(graph_.hidden_size()))),
+                           (info_.vocabulary + tensor::stride_for(graph_.hidden_size()))),
       pass_costs_(cpu_path_),
       sampler_scratch_(std::make_shared<Sampler::Scratch>(info_.vocabulary)),
       pool_(limit_from(options.memory), model_memory().mapped + model_memory().dirty,
@@ -311,7 +311,7 @@ std::span<float> Engine::PassLock::verification_logits(int row) const {
 
 float* Engine::PassLock::verification_state(int row) const {
   return verification_logits(speculative::kMaxRows).data() +
-         row * graph::stride_for(engine_.graph_.hidden_size());
+         row * tensor::stride_for(engine_.graph_.hidden_size());
 }
 
 }  // namespace kinglet::runtime

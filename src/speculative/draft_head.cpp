@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "graph/plan.h"
+#include "tensor/rows.h"
 
 namespace kinglet::speculative {
 namespace {
 
-using graph::stride_for;
+using tensor::stride_for;
 
 constexpr int kChunkRows = 16;  // rows committed in one batch
 
@@ -47,7 +47,8 @@ DraftHead::DraftHead(const Target& target, const Weights& weights, int pass_rows
 
 std::size_t DraftHead::bytes(const Target& target, const Shape& shape, int pass_rows) {
   return captured_bytes(shape, pass_rows) + scratch_bytes(shape) + 3 * shape.width * sizeof(float) +
-         DraftCache::bytes(shape) + DraftLinear::bytes(target, limits_of(target, shape)) +
+         DraftCache::bytes(shape) +
+         tensor::QuantizedLinear::bytes(target.workers.count(), limits_of(target, shape)) +
          Shortlist::bytes(target);
 }
 

@@ -2,11 +2,10 @@
 #pragma once
 
 #include <span>
-#include <vector>
 
 #include "base/workers.h"
 #include "graph/modules.h"
-#include "tensor/matmul.h"
+#include "tensor/quantized_linear.h"
 
 namespace kinglet::speculative {
 
@@ -22,21 +21,16 @@ struct Target {
 class DraftLinear {
  public:
   DraftLinear(const Target& target, const tensor::BatchLimits& limits);
-  static std::size_t bytes(const Target& target, const tensor::BatchLimits& limits);
 
   void multiply(const tensor::Matrix& matrix, kernels::Strided<float> in, int rows,
                 kernels::Strided<float> out);
   // Multiplies only some of the matrix's panels, by the single input row of the last multiply().
   void multiply_panels(const tensor::Matrix& matrix, std::span<const int> panels, float* out) const;
-  void free_scratch() const;
+  void free_scratch() const { linear_.free_scratch(); }
 
  private:
-  void run(const tensor::Matrix& matrix, const tensor::Task& task, int rows, kernels::Strided<float> out,
-           int worker) const;
-
   Target target_;
-  tensor::MatmulInput operand_;
-  std::vector<tensor::TaskScratch> memory_;  // by worker
+  tensor::QuantizedLinear linear_;
 };
 
 }  // namespace kinglet::speculative

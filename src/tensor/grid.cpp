@@ -5,6 +5,8 @@
 #include <cmath>
 #include <tuple>
 
+#include "tensor/quant_types.h"
+
 namespace kinglet::tensor {
 namespace {
 
@@ -19,8 +21,7 @@ int max_code(BitWidth bits) { return (1 << static_cast<int>(bits)) - 1; }
 }  // namespace
 
 Grid Grid::of(BitWidth bits, float scale, std::uint8_t group_byte) {
-  if (bits == BitWidth::k8) return {scale, -127, 127};
-  if (bits == BitWidth::k6) return {scale, -kernels::kZeroOf6, kernels::kZeroOf6 - 1};
+  if (!is_grouped(bits)) return {scale, traits_of(bits).low, traits_of(bits).high};
   const int zero = group_byte >> step_bits(bits);
   return {scale * static_cast<float>(group_byte & largest_step(bits)), -zero, max_code(bits) - zero};
 }
@@ -82,8 +83,7 @@ GridSearch::Fit GridSearch::search_ungrouped(const float* row) const {
   const float covering = largest / static_cast<float>(Grid::of(bits_, 1, 0).high);
   Fit best{};
   for (int trial = 0; trial < 16; ++trial) {
-    const float scale =
-        covering * (1 - static_cast<float>(trial) * (bits_ == BitWidth::k6 ? 0.015F : 0.004F));
+    const float scale = covering * (1 - static_cast<float>(trial) * traits_of(bits_).clip_step);
     const float error =
         Grid::of(bits_, scale, 0).error(row, importance_.data(), static_cast<int>(importance_.size()));
     if (trial == 0 || error < best.error) best = {scale, error};

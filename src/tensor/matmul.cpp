@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tensor/quant_types.h"
+
 namespace kinglet::tensor {
 namespace {
 
@@ -80,7 +82,7 @@ void MatmulInput::multiply(const Matrix& matrix, const Task& task, const TaskScr
                                activations_.tokens, out);
     return;
   }
-  kernels::matmul_for(path_, matrix.bits)(weights, activations_, scratch.sums(), scratch.kernel_scratch());
+  (path_.*traits_of(matrix.bits).matmul)(weights, activations_, scratch.sums(), scratch.kernel_scratch());
   path_.floats->scale_sums(weights, activations_, scratch.sums(), out);
 }
 

@@ -1,4 +1,4 @@
-// The matmul driver: quantizes a batch of inputs once, and splits matrices into tasks of a few panels each.
+// The parts of a matmul: a batch of inputs that is quantized once, and tasks of a few panels each.
 #pragma once
 
 #include <algorithm>
@@ -15,8 +15,9 @@ constexpr int kTaskRows = kernels::kTaskPanels * kernels::kPanelRows;
 
 struct BatchLimits {
   int tokens = 0;
-  int columns = 0;      // the maximum over all matrices
-  bool floats = false;  // whether any matrix is f32
+  int columns = 0;        // the maximum over all matrices
+  bool floats = false;    // whether any matrix is f32
+  bool backward = false;  // whether there are backward passes; then `columns` bounds the rows too
 };
 
 // One thread's unit of work: a few panels, `spacing` panels apart, of one of a Tiling's matrices.

@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "cache/kv/position_map.h"
+#include "graph/ops/rope.h"
 #include "graph/pass.h"
 #include "quantize/calibration/smoothing.h"
 
@@ -32,9 +33,9 @@ std::uint64_t seed_of(int token, int head, int part) {
 graph::Graph one_layer(const RigShape& shape) {
   graph::Graph graph;
   graph.trained_context = shape.trained_context;
-  graph.ops = {{.kind = graph::OpKind::kEmbed},
-               {.kind = graph::OpKind::kRope, .rope = 0},
-               {.kind = graph::OpKind::kAttention, .inputs = {1, 1, 0}}};
+  graph.ops = {{.type = &graph::ops::kEmbedding},
+               {.type = &graph::ops::kRope, .rope = 0},
+               {.type = &graph::ops::kAttention, .inputs = {1, 1, 0}}};
   graph.layers = {{0,
                    2,
                    {shape.key_heads * shape.group, shape.key_heads, shape.head_size,

@@ -36,13 +36,13 @@ graph::Graph small_graph() {
 // A model with random weights, and an executor for it.
 class Rig {
  public:
-  explicit Rig(BitWidth bits, bool fuse = true)
+  explicit Rig(BitWidth bits, graph::Mode mode = graph::Mode::kInference)
       : graph(small_graph()),
         weights(graph.weights.size()),
         bits_(bits),
         workers_(2),
         executor_(path_, graph, workers_,
-                  {.capacity = 2 * kTokens, .floats = bits == BitWidth::kF32, .fuse = fuse}) {
+                  {.capacity = 2 * kTokens, .floats = bits == BitWidth::kF32, .mode = mode}) {
     for (const graph::WeightSpec& spec : graph.weights)
       values.push_back(normal_floats(spec.size(), values.size(), spec.is_matrix() ? 0.2F : 1));
     pack();
@@ -106,14 +106,15 @@ Floats slice(const Floats& rows, int row, int width) {
 }
 
 TEST(Plan, HasFiveStepsALayerAndReusesMemory) {
-  const graph::Plan plan = graph::make_plan(small_graph(), true);
+  const graph::Plan plan = graph::make_plan(small_graph(), graph::Mode::kInference);
   EXPECT_THAT(plan.layer_starts, ::testing::ElementsAre(1, 6, 11, 16));
-  EXPECT_LE(plan.floats_per_row, 5 * graph::stride_for(kHidden));
+  EXPECT_LE(plan.floats_per_row, 5 * tensor::stride_for(kHidden));
 }
 
 TEST(Executor, FusingChangesNoBit) {
   for (const BitWidth bits : {BitWidth::kF32, BitWidth::k4})
-    EXPECT_EQ(Rig(bits, true).all(OutputKind::kLogits), Rig(bits, false).all(OutputKind::kLogits));
+    EXPECT_EQ(Rig(bits).all(OutputKind::kLogits),
+              Rig(bits, graph::Mode::kCalibration).all(OutputKind::kLogits));
 }
 
 TEST(Executor, ResumesFromAHiddenState) {

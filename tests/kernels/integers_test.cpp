@@ -7,6 +7,7 @@
 #include "support/guarded_array.h"
 #include "support/paths.h"
 #include "tensor/panel_writer.h"
+#include "tensor/quant_types.h"
 
 namespace kinglet::kernels {
 namespace {
@@ -99,7 +100,8 @@ void check_multiply(const Kernels& path, BitWidth bits, int panels, int columns,
 
   const Activations inputs{values.data(), group_sums.data(), sums.data(), nullptr, stride, tokens, columns};
   for (int token = 0; path.pair_up != nullptr && token < tokens; token += 2) path.pair_up(inputs, token);
-  matmul_for(path, bits)({data, panel_size, panels, columns}, inputs, out.data(), scratch.data());
+  (path.*tensor::traits_of(bits).matmul)({data, panel_size, panels, columns}, inputs, out.data(),
+                                         scratch.data());
   ASSERT_EQ(out.copy(), expected);
 }
 

@@ -81,7 +81,7 @@ TEST(HessianStats, ErrorCorrelationIsEachOutputsErrorTimesItsInput) {
       quantized.advance(leader, [] {});
       const std::span<const graph::Op> rest = std::span(job.graph.ops).subspan(leader);
       const std::span<const graph::Op> ops(rest.begin(), std::ranges::find_if(rest, [](const graph::Op& op) {
-                                             return op.kind != graph::OpKind::kLinear;
+                                             return !op.is(graph::ops::kLinear);
                                            }));
       const tensor::Matrix& matrix = compute(reference).weights[ops.front().weight].matrix;
       const std::span<const float> multiplier(matrix.multiplier, matrix.padded_columns());

@@ -2,10 +2,10 @@
 // dequantized rows.
 #include <numeric>
 
-#include "graph/plan.h"
 #include "support/numbers.h"
 #include "support/packed_matrix.h"
 #include "support/paths.h"
+#include "tensor/rows.h"
 #include "train/compute/batch.h"
 #include "train/compute/next_token_loss.h"
 
@@ -24,9 +24,9 @@ class OneMatrix {
                 uneven(columns)),
         weights_{{nullptr, packed_.view(), {}, {}}},
         compute_{path, graph_, weights_, workers_, 3, kTokens},
-        linear_(compute_, std::max(rows, columns)) {
-    graph_.ops = {{.kind = graph::OpKind::kEmbed, .weight = 0, .width = columns},
-                  {.kind = graph::OpKind::kLinear, .weight = 0, .width = rows}};
+        linear_(compute_.make_linear(std::max(rows, columns))) {
+    graph_.ops = {{.type = &graph::ops::kEmbedding, .weight = 0, .width = columns},
+                  {.type = &graph::ops::kLinear, .weight = 0, .width = rows}};
   }
 
   const train::ComputeContext& compute() const { return compute_; }
@@ -85,7 +85,7 @@ TEST_P(Backward, IsTheTransposedMatmulAtEveryBitWidth) {
 TEST_P(Backward, LossInPartsIsThatOverTheWholeVocabulary) {
   constexpr int kVocabulary = 2 * train::NextTokenLoss::kChunkTokens + 37;
   constexpr int kHidden = 50;
-  constexpr std::size_t kStride = graph::stride_for(kHidden);
+  constexpr std::size_t kStride = tensor::stride_for(kHidden);
   std::vector<Token> targets(kTokens);
   for (int token = 0; token < kTokens; ++token)
     targets[token] = token % 5 == 2 ? train::kNoToken : token * 57;

@@ -16,8 +16,7 @@ std::vector<Module> linear_modules(const graph::Graph& graph) {
   for (int layer = 0; layer < graph.layer_count(); ++layer) {
     for (graph::ValueId id = graph.layers[layer].input + 1; id <= graph.layers[layer].output; ++id) {
       const graph::Op& op = graph.ops[id];
-      if (op.kind == graph::OpKind::kLinear)
-        modules.push_back({module_name(graph, op.weight), op.weight, layer});
+      if (op.is(graph::ops::kLinear)) modules.push_back({module_name(graph, op.weight), op.weight, layer});
     }
   }
   std::ranges::sort(modules, {}, &Module::weight);

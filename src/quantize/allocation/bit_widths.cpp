@@ -8,9 +8,7 @@
 namespace kinglet::quantize {
 namespace {
 
-double kl_at(const KlByBitWidth& kl, tensor::BitWidth bits) {
-  return kl[std::ranges::find(kIntegerBitWidths, bits) - kIntegerBitWidths.begin()];
-}
+double kl_at(const KlByBitWidth& kl, tensor::BitWidth bits) { return kl[tensor::index_of(bits)]; }
 
 // Greedy knapsack: repeatedly applies the upgrade that fits the budget and removes the most KL per byte.
 void upgrade_greedily(const graph::Graph& graph, std::span<const KlByBitWidth> sensitivities,
@@ -26,7 +24,8 @@ void upgrade_greedily(const graph::Graph& graph, std::span<const KlByBitWidth> s
     for (graph::WeightId weight = 0; weight < std::ssize(bit_widths); ++weight) {
       const graph::WeightSpec& spec = graph.weights[weight];
       if (!spec.is_matrix() || weight == graph.head() || weight == graph.embedding()) continue;
-      for (const tensor::BitWidth bits : kIntegerBitWidths) {
+      for (const tensor::QuantType& type : tensor::kIntegerTypes) {
+        const tensor::BitWidth bits = type.bits;
         if (bits <= bit_widths[weight]) continue;
         const std::uint64_t extra_bytes =
             shape_of(spec, bits).bytes() - shape_of(spec, bit_widths[weight]).bytes();
@@ -45,13 +44,12 @@ void upgrade_greedily(const graph::Graph& graph, std::span<const KlByBitWidth> s
 }  // namespace
 
 BitsPreset BitsPreset::named(std::string_view name) {
-  using enum tensor::BitWidth;
-  if (name == "4") return {k4, k6};
-  if (name == "5") return {k5, k6};
-  if (name == "6") return {k6, k6};
-  if (name == "8") return {k8, k8};
-  if (name == "f32") return {kF32, kF32};
-  fail(ErrorCode::kInvalidArgument, "bits must be auto, 4, 5, 6, 8 or f32, not \"{}\"", name);
+  std::string names = "auto";
+  for (const tensor::QuantType& type : tensor::kQuantTypes) {
+    if (type.name == name) return {type.bits, type.head};
+    names += fmt::format("{}{}", &type == &tensor::kQuantTypes.back() ? " or " : ", ", type.name);
+  }
+  fail(ErrorCode::kInvalidArgument, "bits must be {}, not \"{}\"", names, name);
 }
 
 BitWidths BitsPreset::bit_widths(const graph::Graph& graph) const {
@@ -79,12 +77,12 @@ BitWidths choose_bit_widths(const graph::Graph& graph, std::span<const KlByBitWi
                             std::uint64_t bytes) {
   BitWidths best;
   double best_kl = 0;
-  for (const tensor::BitWidth head : kIntegerBitWidths) {
-    for (const tensor::BitWidth embedding : kIntegerBitWidths) {
-      BitWidths bit_widths = BitsPreset{kIntegerBitWidths.front(), head}.bit_widths(graph);
-      bit_widths[graph.embedding()] = embedding;
+  for (const tensor::QuantType& head : tensor::kIntegerTypes) {
+    for (const tensor::QuantType& embedding : tensor::kIntegerTypes) {
+      BitWidths bit_widths = BitsPreset{tensor::kIntegerTypes.front().bits, head.bits}.bit_widths(graph);
+      bit_widths[graph.embedding()] = embedding.bits;
       const std::uint64_t used_bytes = matrix_bytes(graph, bit_widths);
-      if (bit_widths[graph.head()] != head || used_bytes > bytes) continue;
+      if (bit_widths[graph.head()] != head.bits || used_bytes > bytes) continue;
       upgrade_greedily(graph, sensitivities, bytes - used_bytes, bit_widths);
       double kl = 0;
       for (std::size_t weight = 0; weight < bit_widths.size(); ++weight)

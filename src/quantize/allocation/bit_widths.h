@@ -7,6 +7,7 @@
 
 #include "graph/modules.h"
 #include "tensor/matrix.h"
+#include "tensor/quant_types.h"
 
 namespace kinglet::quantize {
 
@@ -15,7 +16,7 @@ using BitWidths = std::vector<tensor::BitWidth>;  // by WeightId; ignored for ve
 // The bit widths that a value of PackOptions::bits stands for.
 struct BitsPreset {
   tensor::BitWidth body;
-  tensor::BitWidth head;  // at 4 bits it would add 50% to the error of all other matrices
+  tensor::BitWidth head;
 
   static BitsPreset named(std::string_view name);
   BitWidths bit_widths(const graph::Graph& graph) const;
@@ -25,11 +26,8 @@ inline tensor::Matrix shape_of(const graph::WeightSpec& spec, tensor::BitWidth b
   return {.bits = bits, .rows = spec.rows, .columns = spec.columns};
 }
 
-constexpr std::array kIntegerBitWidths = {tensor::BitWidth::k4, tensor::BitWidth::k5, tensor::BitWidth::k6,
-                                          tensor::BitWidth::k8};
-
-// The KL divergence that quantizing one matrix alone is expected to add, at each of kIntegerBitWidths.
-using KlByBitWidth = std::array<double, kIntegerBitWidths.size()>;
+// The KL divergence that quantizing one matrix alone is expected to add, at each of tensor::kIntegerTypes.
+using KlByBitWidth = std::array<double, tensor::kIntegerTypes.size()>;
 
 BitWidths bit_widths_of(const graph::Weights& weights);
 std::uint64_t matrix_bytes(const graph::Graph& graph, const BitWidths& bit_widths);

@@ -44,33 +44,32 @@ class FisherProbe final : public train::Trainable {
       : reference_(reference),
         score_(score),
         tokens_(tokens),
-        linear_(reference, std::max(train::Network::max_matrix_dim(reference.graph),
-                                    train::NextTokenLoss::kChunkTokens)),
-        loss_(reference, linear_),
+        network_(reference, train::NextTokenLoss::kChunkTokens),
+        loss_(reference, network_.linear()),
         gemm_(reference, std::max(reference.graph.hidden_size(), reference.capacity)),
         logits_(arena_.make(logit_rows(reference.graph), reference.graph.vocabulary())),
-        weight_grad_(reference, gemm_, train::Network::max_matrix_dim(reference.graph)),
-        gradient_(arena_.make(kGradientRows, train::Network::max_matrix_dim(reference.graph))),
+        weight_grad_(reference, gemm_, reference.graph.max_width()),
+        gradient_(arena_.make(kGradientRows, reference.graph.max_width())),
         sampler_(reference.path, reference.graph.vocabulary(),
                  {.temperature = 1, .top_k = 0, .top_p = 1, .seed = 0}) {
     for (const graph::WeightSpec& spec : reference.graph.weights) costs_.emplace_back(spec.rows);
   }
 
   void add(const train::Batch& batch, FunctionRef<void()> after_part) {
-    train::Network network(reference_, linear_);  // per batch, so it is not resident with the embedding
-    network.forward(batch, this, after_part);
+    network_.forward(batch, this, after_part);
     if (score_.empty()) {
-      loss_.evaluate(sample_targets(network.output(), batch.rows(), after_part), network.output(),
-                     network.output_gradient(), after_part);
+      loss_.evaluate(sample_targets(network_.output(), batch.rows(), after_part), network_.output(),
+                     network_.output_gradient(), after_part);
     } else {
-      sample_preferences(network.output_gradient(), batch.rows());
+      sample_preferences(network_.output_gradient(), batch.rows());
     }
     after_part();
     // The gradients are those of the batch's mean loss.
     cost_scale_ = static_cast<double>(batch.rows()) * batch.rows() / tokens_ / 2;
     loaded_leader_ = graph::kNone;
-    network.backward(batch, *this, after_part);
-    add_embedding(batch, network.input_gradient());
+    network_.backward(batch, *this, after_part);
+    add_embedding(batch, network_.input_gradient());
+    network_.free_scratch();  // so that the activations are not resident with the embedding
   }
 
   std::vector<std::vector<double>> costs() && { return std::move(costs_); }
@@ -156,7 +155,7 @@ class FisherProbe final : public train::Trainable {
   std::span<const float> score_;
   double tokens_;
   double cost_scale_ = 0;
-  train::QuantizedLinear linear_;
+  train::Network network_;
   train::NextTokenLoss loss_;
   train::Gemm gemm_;
   train::RowArena arena_;
@@ -197,9 +196,9 @@ KlByBitWidth kl_by_bit_width(const train::ComputeContext& reference, const Sourc
     tensor::smooth_and_rotate(reference.path, original, inverse, rotated.data());
     const double factor = cost_per_sample / squared_scale(matrix, row) / static_cast<double>(inverse.size());
     for (std::size_t index = 0; index < kl.size(); ++index)
-      kl[index] +=
-          factor *
-          tensor::GridSearch(kIntegerBitWidths[index], uniform_importance).search(rotated.data()).error;
+      kl[index] += factor * tensor::GridSearch(tensor::kIntegerTypes[index].bits, uniform_importance)
+                                .search(rotated.data())
+                                .error;
   }
   return kl;
 }

@@ -6,7 +6,6 @@
 namespace kinglet::quantize {
 namespace {
 
-using graph::OpKind;
 using graph::ValueId;
 
 // An empty Samples for each input of the layer's linear and attention ops.
@@ -14,7 +13,7 @@ std::map<ValueId, Samples> samples_for(const graph::Graph& graph, int layer) {
   std::map<ValueId, Samples> samples;
   for (ValueId id = graph.layers[layer].input + 1; id <= graph.last_op_of(layer); ++id) {
     const graph::Op& op = graph.ops[id];
-    const int sampled_inputs = op.kind == OpKind::kAttention ? 3 : op.kind == OpKind::kLinear ? 1 : 0;
+    const int sampled_inputs = op.is(graph::ops::kAttention) ? 3 : op.is(graph::ops::kLinear) ? 1 : 0;
     for (int input = 0; input < sampled_inputs; ++input)
       samples[op.inputs[input]].width = graph.ops[op.inputs[input]].width;
   }
@@ -23,7 +22,7 @@ std::map<ValueId, Samples> samples_for(const graph::Graph& graph, int layer) {
 
 bool is_attention_input(const graph::Graph& graph, ValueId value) {
   return std::ranges::any_of(graph.ops, [&](const graph::Op& op) {
-    return op.kind == OpKind::kAttention && std::ranges::count(op.inputs, value) > 0;
+    return op.is(graph::ops::kAttention) && std::ranges::count(op.inputs, value) > 0;
   });
 }
 

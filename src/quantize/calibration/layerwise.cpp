@@ -38,7 +38,8 @@ void FloatLayer::load(const Job& job, graph::WeightId weight) {
 
 HiddenStates::HiddenStates(const Job& job, const Windows& windows, Embed embed)
     : job_(job),
-      executor_(job.path, job.graph, job.workers, {.capacity = kPassRows, .floats = true, .fuse = false}) {
+      executor_(job.path, job.graph, job.workers,
+                {.capacity = kPassRows, .floats = true, .mode = graph::Mode::kCalibration}) {
   const std::size_t hidden = job.graph.hidden_size();
   for (const std::vector<Token>& window : windows) {
     lengths_.push_back(static_cast<int>(window.size()));

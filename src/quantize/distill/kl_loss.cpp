@@ -21,7 +21,7 @@ train::ComputeContext for_scoring(train::ComputeContext compute) {
 KlLoss::OutputHead::OutputHead(const train::ComputeContext& model, train::RowArena& arena)
     : compute(for_scoring(model)),
       head(model.weights[model.graph.head()].matrix),
-      linear(compute, std::max(head.columns, kPartTokens)),
+      linear(compute.make_linear(std::max(head.columns, kPartTokens))),
       logits(arena.make(kScoredRows, head.rows)) {}
 
 void KlLoss::OutputHead::compute_logits(int rows, Rows hidden) {

@@ -17,7 +17,7 @@ constexpr float kGradPower = 0.5F;
 std::vector<WeightId> layer_matrices(const graph::Graph& graph) {
   std::vector<WeightId> weights;
   for (const graph::Op& op : std::span(graph.ops).first(graph.ops.size() - 1)) {
-    if (op.kind == graph::OpKind::kLinear) weights.push_back(op.weight);
+    if (op.is(graph::ops::kLinear)) weights.push_back(op.weight);
   }
   return weights;
 }
@@ -25,7 +25,7 @@ std::vector<WeightId> layer_matrices(const graph::Graph& graph) {
 WeightId last_norm(const graph::Graph& graph) { return graph.ops[graph.ops.back().inputs[0]].weight; }
 
 int max_padded_width(const graph::Graph& graph) {
-  return kernels::round_up(train::Network::max_matrix_dim(graph), kernels::kPairColumns);
+  return kernels::round_up(graph.max_width(), kernels::kPairColumns);
 }
 
 }  // namespace
@@ -55,7 +55,7 @@ Student::Student(runtime::Engine& engine, const SourceWeights* source, int capac
     if (spec.leader == weight)
       inputs_.emplace(weight,
                       Input{gains_in(multiplier, spec.columns), {matrix.padded_columns(), kInputPower}});
-    largest = std::max(largest, spec.rows * graph::stride_for(matrix.padded_columns()));
+    largest = std::max(largest, spec.rows * tensor::stride_for(matrix.padded_columns()));
   }
   gradient_ = arena_.make(static_cast<int>(largest / max_padded_width(graph)) + 1, max_padded_width(graph));
   last_norm_ = gains_in(graph.weights[last_norm(graph)].name, graph.hidden_size());
@@ -125,7 +125,7 @@ void Student::backward(WeightId weight, int rows, Rows input, Rows output_gradie
   TrainedMatrix& entry = matrices_.at(weight);
   entry.grad_whitener.apply(compute_, weight_grad_.load_gradients(output_gradient, spec.rows), rows, scratch_,
                             should_update_whiteners());
-  const Rows gradient = {gradient_.data, graph::stride_for(weights_[spec.leader].matrix.padded_columns())};
+  const Rows gradient = {gradient_.data, tensor::stride_for(weights_[spec.leader].matrix.padded_columns())};
   weight_grad_.multiply(0, spec.rows, gradient);
   entry.matrix.update(compute_, gradient, rates_, step_);
   // The backward pass reaches the leader last, so the input's gradient is complete.

@@ -6,10 +6,8 @@ StudentTeacher::StudentTeacher(const train::ComputeContext& student, const runti
     : student_(student),
       teacher_{teacher.cpu_path(), teacher.graph(), teacher.weights(),
                student.workers,    student.threads, student.capacity},
-      student_linear_(student_, train::Network::max_matrix_dim(student.graph)),
-      teacher_linear_(teacher_, train::Network::max_matrix_dim(teacher.graph())),
-      student_network_(student_, student_linear_),
-      teacher_network_(teacher_, teacher_linear_),
+      student_network_(student_),
+      teacher_network_(teacher_),
       kl_loss_(student_, teacher_) {}
 
 double StudentTeacher::loss_on(const train::Batch& batch, train::Rows gradient) {

@@ -26,8 +26,6 @@ class StudentTeacher {
 
   train::ComputeContext student_;
   train::ComputeContext teacher_;
-  train::QuantizedLinear student_linear_;
-  train::QuantizedLinear teacher_linear_;
   train::Network student_network_;
   train::Network teacher_network_;
   KlLoss kl_loss_;

@@ -6,10 +6,7 @@ using graph::ValueId;
 
 CalibrationActivations::CalibrationActivations(const train::ComputeContext& compute,
                                                std::span<const train::Batch> batches)
-    : compute_(compute),
-      batches_(batches),
-      linear_(compute, train::Network::max_matrix_dim(compute.graph)),
-      network_(compute, linear_) {
+    : compute_(compute), batches_(batches), network_(compute) {
   for (const train::Batch& batch : batches) {
     for (const train::Span& span : batch.spans) {
       is_first_token_.push_back(1);
@@ -62,8 +59,7 @@ train::Rows CalibrationActivations::value(ValueId id) const {
 std::vector<ValueId> leader_ops(const graph::Graph& graph) {
   std::vector<ValueId> ops;
   for (const graph::Op& op : graph.ops) {
-    if (op.kind == graph::OpKind::kLinear && graph.weights[op.weight].leader == op.weight)
-      ops.push_back(op.output);
+    if (op.is(graph::ops::kLinear) && graph.weights[op.weight].leader == op.weight) ops.push_back(op.output);
   }
   return ops;
 }

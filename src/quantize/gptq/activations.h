@@ -31,7 +31,6 @@ class CalibrationActivations {
 
   train::ComputeContext compute_;
   std::span<const train::Batch> batches_;
-  train::QuantizedLinear linear_;
   train::Network network_;
   std::vector<std::uint8_t> is_first_token_;
   train::RowArena arena_;

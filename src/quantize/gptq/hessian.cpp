@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "graph/ops/add.h"
 #include "quantize/calibration/smoothing.h"
 
 namespace kinglet::quantize {
@@ -35,8 +36,7 @@ void write_errors(const train::ComputeContext& compute, const CalibrationActivat
 graph::ValueId residual_of(const graph::Graph& graph, const graph::Op& op,
                            const CalibrationActivations& activations) {
   const graph::Op& next = graph.ops[op.output + 1];
-  if (next.kind != graph::OpKind::kAdd || std::ranges::count(next.inputs, op.output) == 0)
-    return graph::kNone;
+  if (!next.is(graph::ops::kAdd) || std::ranges::count(next.inputs, op.output) == 0) return graph::kNone;
   const graph::ValueId other = next.inputs[next.inputs[0] == op.output ? 1 : 0];
   return activations.value(other).data != nullptr ? other : graph::kNone;
 }

@@ -58,7 +58,7 @@ class SequentialGptq {
   std::span<const graph::Op> ops_led_by(ValueId leader) const {
     const std::span<const graph::Op> rest = std::span(job_.graph.ops).subspan(leader);
     return {rest.begin(), std::ranges::find_if(rest, [&](const graph::Op& op) {
-              return op.kind != graph::OpKind::kLinear || spec(op.weight).leader != rest.front().weight;
+              return !op.is(graph::ops::kLinear) || spec(op.weight).leader != rest.front().weight;
             })};
   }
 

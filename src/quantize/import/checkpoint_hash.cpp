@@ -25,7 +25,7 @@ std::string checkpoint_hash(const Job& job, FunctionRef<void()> between_weights)
   const graph::Graph& graph = job.graph;
   format::Checksum checksum;
   for (const graph::Op& op : graph.ops) {
-    if (op.kind == graph::OpKind::kEmbed && graph.embedding() == graph.head()) continue;
+    if (op.is(graph::ops::kEmbedding) && graph.embedding() == graph.head()) continue;
     for (const graph::WeightId weight : {op.weight, op.bias}) {
       if (weight == graph::kNone) continue;
       between_weights();

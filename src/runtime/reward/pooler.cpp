@@ -16,7 +16,7 @@ cache::CacheConfig cache_config_for(Engine& engine, const graph::Graph& backbone
 }
 
 std::size_t state_bytes(const graph::Graph& graph) {
-  return kPassRows * graph::stride_for(graph.hidden_size()) * sizeof(float);
+  return kPassRows * tensor::stride_for(graph.hidden_size()) * sizeof(float);
 }
 
 }  // namespace
@@ -77,7 +77,7 @@ void Pooler::pool(const RewardInput& input, std::span<float> features, FunctionR
     report(1.0 * first / input.size());
     const int rows = run_pass(input);
     for (int row = std::max(input.reply_start - first, 0); row < rows; ++row) {
-      floats.rms_norm(state(row), engine.weights()[norm.weight].vector, norm.epsilon, norm.width, last);
+      floats.rms_norm(state(row), engine.weights()[norm.weight].vector, norm.constant, norm.width, last);
       floats.add(mean.data(), last, norm.width, mean.data());
     }
   }

@@ -24,7 +24,7 @@ class Pooler {
  private:
   int run_pass(const RewardInput& input);
   float* state(int row) const {
-    return states_.as<float>() + row * graph::stride_for(backbone_.hidden_size());
+    return states_.as<float>() + row * tensor::stride_for(backbone_.hidden_size());
   }
 
   const graph::Graph& backbone_;

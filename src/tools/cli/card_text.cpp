@@ -173,7 +173,7 @@ class CardWriter {
       Strings names = {"Layer"};
       Strings cells = {std::to_string(index)};
       for (graph::ValueId id = graph.layers[index].input + 1; id <= graph.layers[index].output; ++id) {
-        if (graph.ops[id].kind != graph::OpKind::kLinear) continue;
+        if (!graph.ops[id].is(graph::ops::kLinear)) continue;
         const std::filesystem::path name =
             graph.weights[graph.ops[id].weight].name;  // as in mlp.up_proj.weight
         names.push_back(name.stem().extension().string().substr(1));

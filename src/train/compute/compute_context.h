@@ -5,19 +5,12 @@
 
 #include "base/workers.h"
 #include "graph/modules.h"
+#include "tensor/quantized_linear.h"
 
 namespace kinglet::train {
 
-// A strided view of float vectors, usually one for each row of a batch.
-struct Rows {
-  float* data = nullptr;
-  std::size_t stride = 0;
-
-  float* operator[](int row) const { return data + row * stride; }
-  Rows from(int row, int column) const { return {(*this)[row] + column, stride}; }
-  kernels::Strided<float> out() const { return {data, stride}; }
-  kernels::Strided<const float> in() const { return {data, stride}; }
-};
+using tensor::QuantizedLinear;
+using tensor::Rows;
 
 // No result depends on the thread count: tasks write to disjoint memory, and sums have a fixed order.
 struct ComputeContext {
@@ -31,6 +24,12 @@ struct ComputeContext {
   const kernels::FloatKernels& floats() const { return *path.floats; }
   void for_each(int tasks, Workers::Task task) const { workers.parallel_for(tasks, threads, task); }
 
+  // `max_dim` bounds the rows and the columns of every matrix.
+  tensor::BatchLimits linear_limits(int max_dim) const {
+    return {capacity, max_dim, graph::any_floats(weights), true};
+  }
+  QuantizedLinear make_linear(int max_dim) const { return {path, workers, threads, linear_limits(max_dim)}; }
+
   // Calls body(first, count, worker) for each chunk of `step` items out of `total`.
   template <class Body>
   void for_each_chunk(int total, int step, const Body& body) const {
@@ -38,7 +37,7 @@ struct ComputeContext {
              [&](int task, int worker) { body(task * step, std::min(step, total - task * step), worker); });
   }
 
-  // Calls body(row, worker). An even row and the next share a thread, as tensor::Operand needs.
+  // Calls body(row, worker). An even row and the next share a thread, as QuantizedLinear::set() needs.
   template <class Body>
   void for_each_row(int rows, const Body& body) const {
     for_each_chunk(rows, 16, [&](int first, int count, int worker) {

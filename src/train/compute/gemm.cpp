@@ -2,9 +2,9 @@
 
 #include <cstring>
 
-#include "graph/plan.h"
 #include "kernels/prefetch.h"
 #include "tensor/panel_writer.h"
+#include "tensor/rows.h"
 
 namespace kinglet::train {
 namespace {
@@ -39,13 +39,13 @@ void transpose_four(Rows in, Rows out) {
 }  // namespace
 
 Rows RowArena::make(int rows, int columns) {
-  const std::size_t stride = graph::stride_for(columns);
+  const std::size_t stride = tensor::stride_for(columns);
   return {pages_.emplace_back(rows * stride * sizeof(float)).as<float>(), stride};
 }
 
 Gemm::Gemm(const ComputeContext& compute, int max_columns)
     : compute_(with_capacity(compute, kMaxRows)),
-      linear_(compute_, max_columns),
+      linear_(compute_.make_linear(max_columns)),
       ones_(kernels::round_up(max_columns, kernels::kPairColumns), 1) {
   for (int worker = 0; worker < compute.workers.count(); ++worker)
     scratch_.push_back(arena_.make(kPanelRows + 2, max_columns));

@@ -4,7 +4,7 @@
 
 #include <deque>
 
-#include "train/compute/quantized_linear.h"
+#include "train/compute/compute_context.h"
 
 namespace kinglet::train {
 

@@ -4,7 +4,7 @@
 
 #include "adapter/quantized.h"
 #include "base/error.h"
-#include "graph/plan.h"
+#include "tensor/rows.h"
 #include "train/placement.h"
 #include "train/random.h"
 
@@ -48,7 +48,7 @@ std::vector<float> LoraShape::initial_weights(const ComputeContext& compute, std
   std::vector<float> weights(size_);
   std::mt19937_64 random = random_stream(seed, 0);
   const int hidden = graph_.hidden_size();
-  std::vector<float> row(graph::stride_for(hidden));
+  std::vector<float> row(tensor::stride_for(hidden));
   std::vector<std::int8_t> bytes(row.size());
   for (int position = 0; position < virtual_tokens_; ++position) {
     compute.weights[graph_.embedding()].read_input(compute.path, tokens[random() % tokens.size()],

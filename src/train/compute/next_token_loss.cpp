@@ -2,13 +2,13 @@
 
 #include <cmath>
 
-#include "graph/plan.h"
+#include "tensor/rows.h"
 #include "train/compute/batch.h"
 
 namespace kinglet::train {
 namespace {
 
-using graph::stride_for;
+using tensor::stride_for;
 
 // After the last chunk, the logits' buffer is reused as scratch for one row of the head.
 std::size_t logits_stride(const graph::Graph& graph) {

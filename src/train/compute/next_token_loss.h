@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kinglet/types.h"
-#include "train/compute/quantized_linear.h"
+#include "train/compute/compute_context.h"
 
 namespace kinglet::train {
 

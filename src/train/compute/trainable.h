@@ -5,17 +5,8 @@
 
 namespace kinglet::train {
 
-class Trainable {
+class Trainable : public graph::TrainableLinears {
  public:
-  virtual ~Trainable() = default;
-
-  virtual bool adapts(graph::WeightId weight) const = 0;
-  // Adds to a linear layer's output.
-  virtual void forward(graph::WeightId /*weight*/, int /*rows*/, Rows /*input*/, Rows /*output*/) {}
-  // Computes the gradients of its own parameters, and adds its term to `input_gradient`.
-  virtual void backward(graph::WeightId weight, int rows, Rows input, Rows output_gradient,
-                        Rows input_gradient) = 0;
-
   // For prompt tuning: a virtual token's embedding, and the backward hook for it.
   virtual const float* virtual_input(int /*position*/) const { return nullptr; }
   virtual void add_virtual_gradient(int /*position*/, const float* /*gradient*/) {}

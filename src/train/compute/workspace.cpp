@@ -1,13 +1,6 @@
 #include "train/compute/workspace.h"
 
 namespace kinglet::train {
-namespace {
-
-int max_linear_dim(const graph::Graph& graph) {
-  return std::max(Network::max_matrix_dim(graph), NextTokenLoss::kChunkTokens);
-}
-
-}  // namespace
 
 ComputeContext compute_context_of(runtime::Engine& engine, int capacity) {
   return {engine.cpu_path(), engine.graph(), engine.weights(), engine.workers(), engine.info().prompt_threads,
@@ -17,13 +10,11 @@ ComputeContext compute_context_of(runtime::Engine& engine, int capacity) {
 Workspace::Workspace(runtime::Engine& engine, const ComputeContext& compute)
     : stages_(compute.graph.layer_count() + 1),
       engine_(engine),
-      linear_(compute, max_linear_dim(compute.graph)),
-      network_(compute, linear_),
-      loss_(compute, linear_) {}
+      network_(compute, NextTokenLoss::kChunkTokens),
+      loss_(compute, network_.linear()) {}
 
 std::uint64_t Workspace::bytes(const ComputeContext& compute) {
-  return QuantizedLinear::bytes(compute, max_linear_dim(compute.graph)) + Network::bytes(compute) +
-         NextTokenLoss::bytes(compute);
+  return Network::bytes(compute, NextTokenLoss::kChunkTokens) + NextTokenLoss::bytes(compute);
 }
 
 Loss Workspace::run(const Batch& batch, const Job& job, Report report) {

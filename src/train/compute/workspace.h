@@ -37,7 +37,6 @@ class Workspace {
  private:
   int stages_;
   runtime::Engine& engine_;
-  QuantizedLinear linear_;
   Network network_;
   NextTokenLoss loss_;
 };

@@ -1,22 +1,34 @@
-#include "train/compute/attention.h"
+#include "graph/ops/sequence_attention.h"
 
-#include "graph/plan.h"
+#include <algorithm>
 
-namespace kinglet::train {
+namespace kinglet::graph::ops {
 namespace {
 
-using graph::AttentionShape;
-using graph::stride_for;
+using tensor::Rows;
+using tensor::stride_for;
 
 constexpr int kBlockQueries = 48;
 constexpr int kVectorWidth = 16;  // matmuls are far slower in a partial last vector
 
+// One sequence's rows.
+struct Span {
+  int first;
+  int count;
+};
+
+struct Qkv {
+  Rows queries;
+  Rows keys;
+  Rows values;
+};
+
 // One query head over one span. Rows and columns are relative to the span's and the head's start.
 class Head {
  public:
-  Head(const ComputeContext& compute, const AttentionShape& shape, Span span, int head,
-       const Attention::Inputs& inputs, const Pages& scratch)
-      : floats_(compute.floats()),
+  Head(const kernels::FloatKernels& floats, const AttentionShape& shape, Span span, int head,
+       const Qkv& inputs, float* scratch)
+      : floats_(floats),
         head_size_(shape.head_size),
         scale_(shape.scale),
         length_(span.count),
@@ -24,7 +36,7 @@ class Head {
         queries_(inputs.queries.from(span.first, head * head_size_)),
         keys_(inputs.keys.from(span.first, head / shape.group() * head_size_)),
         values_(inputs.values.from(span.first, head / shape.group() * head_size_)),
-        probs_{scratch.as<float>(), stride_for(length_)},
+        probs_{scratch, stride_for(length_)},
         score_grads_(probs_.from(kBlockQueries, 0)),
         transposed_keys_(score_grads_.from(kBlockQueries, 0)),
         transposed_values_(transposed_keys_.from(head_size_, 0)) {}
@@ -41,7 +53,7 @@ class Head {
     });
   }
 
-  void backward(Rows gradient, const Attention::Inputs& out) const {
+  void backward(Rows gradient, const Qkv& out) const {
     transpose(keys_, transposed_keys_);
     transpose(values_, transposed_values_);
     for (int row = 0; row < length_; ++row) {
@@ -118,65 +130,66 @@ class Head {
   Rows transposed_values_;
 };
 
-std::size_t scratch_bytes(const ComputeContext& compute) {
-  int size = 0;
-  for (const graph::Layer& layer : compute.graph.layers) size = std::max(size, layer.attention.head_size);
-  return Head::scratch_floats(size, compute.capacity) * sizeof(float);
+// Pass::scratch holds each worker's floats for a Head, and then each query head's key and value gradients.
+float* scratch_of(const Pass& pass, const AttentionShape& shape, int worker) {
+  return static_cast<float*>(pass.scratch) + worker * Head::scratch_floats(shape.head_size, pass.capacity);
 }
 
-std::size_t head_grads_bytes(const ComputeContext& compute) {
-  std::size_t width = 0;
-  for (const graph::Layer& layer : compute.graph.layers)
-    width = std::max<std::size_t>(width, layer.attention.heads * layer.attention.head_size);
-  return 2 * width * compute.capacity * sizeof(float);
+void for_each_head(const Pass& pass, const Op& op,
+                   FunctionRef<void(const Head&, int first_row, int head)> body) {
+  const AttentionShape& shape = pass.graph.layers[op.layer].attention;
+  const Qkv inputs = {pass.input(op, 0), pass.input(op, 1), pass.input(op, 2)};
+  std::vector<Span> spans;
+  for (int row = 0; row < pass.row_count(); ++row) {
+    if (pass.rows[row]->position == 0) spans.push_back({row, 0});
+    ++spans.back().count;
+  }
+  pass.workers.parallel_for(
+      static_cast<int>(spans.size()) * shape.heads, pass.threads, [&](int task, int worker) {
+        const Span span = spans[task / shape.heads];
+        const int head = task % shape.heads;
+        body(Head(pass.floats(), shape, span, head, inputs, scratch_of(pass, shape, worker)), span.first,
+             head);
+      });
 }
 
 }  // namespace
 
-Attention::Attention(const ComputeContext& compute)
-    : compute_(compute), head_grads_(head_grads_bytes(compute)) {
-  for (int worker = 0; worker < compute.workers.count(); ++worker)
-    scratch_.emplace_back(scratch_bytes(compute));
+std::size_t sequence_attention_bytes(const AttentionShape& shape, const PassLimits& limits) {
+  return sizeof(float) * (limits.workers * Head::scratch_floats(shape.head_size, limits.rows) +
+                          std::size_t{2} * shape.heads * shape.head_size * limits.rows);
 }
 
-std::size_t Attention::bytes(const ComputeContext& compute) {
-  return compute.workers.count() * scratch_bytes(compute) + head_grads_bytes(compute);
-}
-
-void Attention::forward(const AttentionShape& shape, std::span<const Span> spans, const Inputs& inputs,
-                        Rows out) const {
-  compute_.for_each(static_cast<int>(spans.size()) * shape.heads, [&](int task, int worker) {
-    const Span span = spans[task / shape.heads];
-    const int head = task % shape.heads;
-    Head(compute_, shape, span, head, inputs, scratch_[worker])
-        .forward(out.from(span.first, head * shape.head_size));
+void sequence_attention(const Pass& pass, const Op& op) {
+  const int size = pass.graph.layers[op.layer].attention.head_size;
+  for_each_head(pass, op, [&](const Head& attention, int first, int head) {
+    attention.forward(pass.output(op).from(first, head * size));
   });
 }
 
-void Attention::backward(const AttentionShape& shape, std::span<const Span> spans, const Inputs& inputs,
-                         Rows gradient, const Inputs& out) const {
+void sequence_attention_backward(const Pass& pass, const Op& op, RowFunction prologue) {
+  pass.for_each_row(prologue);
+  const AttentionShape& shape = pass.graph.layers[op.layer].attention;
   const int size = shape.head_size;
-  const int rows = spans.back().first + spans.back().count;
-  const auto head_grad = [&](int head, int side) {
-    return Rows{head_grads_.as<float>(), static_cast<std::size_t>(size)}.from((2 * head + side) * rows, 0);
+  // A query head's part of the gradient of input 1 or 2, before the sum over its group.
+  const auto part = [&](int head, int input) {
+    const Rows all = {scratch_of(pass, shape, pass.workers.count()), static_cast<std::size_t>(size)};
+    return all.from((2 * head + input - 1) * pass.row_count(), 0);
   };
-  compute_.for_each(static_cast<int>(spans.size()) * shape.heads, [&](int task, int worker) {
-    const Span span = spans[task / shape.heads];
-    const int head = task % shape.heads;
-    Head(compute_, shape, span, head, inputs, scratch_[worker])
-        .backward(gradient.from(span.first, head * size),
-                  {out.queries.from(span.first, head * size), head_grad(head, 0).from(span.first, 0),
-                   head_grad(head, 1).from(span.first, 0)});
+  for_each_head(pass, op, [&](const Head& attention, int first, int head) {
+    attention.backward(pass.gradient(op.output).from(first, head * size),
+                       {pass.gradient(op.inputs[0]).from(first, head * size), part(head, 1).from(first, 0),
+                        part(head, 2).from(first, 0)});
   });
-  compute_.for_each_row(rows, [&](int row, int) {
+  pass.for_each_row([&](int row, int /*worker*/) {
     for (int head = 0; head < shape.heads; ++head) {
-      for (const int side : {0, 1}) {
-        float* const total = (side == 0 ? out.keys : out.values)[row] + head / shape.group() * size;
+      for (const int input : {1, 2}) {
+        float* const total = pass.gradient(op.inputs[input])[row] + head / shape.group() * size;
         if (head % shape.group() == 0) std::fill_n(total, size, 0.0F);
-        compute_.floats().add(total, head_grad(head, side)[row], size, total);
+        pass.floats().add(total, part(head, input)[row], size, total);
       }
     }
   });
 }
 
-}  // namespace kinglet::train
+}  // namespace kinglet::graph::ops

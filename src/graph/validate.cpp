@@ -1,0 +1,75 @@
+#include "graph/validate.h"
+
+#include <algorithm>
+#include <set>
+#include <span>
+
+#include "base/error.h"
+#include "graph/ops/rms_norm.h"
+
+namespace kinglet::graph {
+namespace {
+
+[[noreturn]] void refuse_graph(std::string_view problem) {
+  fail(ErrorCode::kUnsupported, "the model's graph is invalid: {}", problem);
+}
+
+void validate_layers(const Graph& graph) {
+  if (std::ranges::none_of(graph.layers, &Layer::is_full_attention))
+    refuse_graph("no layer attends to the whole context");
+  ValueId previous = 0;
+  for (int index = 0; index < graph.layer_count(); previous = graph.layers[index++].output) {
+    const Layer& layer = graph.layers[index];
+    const auto refuse = [&](std::string_view problem) {
+      refuse_graph(fmt::format("layer {} {}", index, problem));
+    };
+    if (layer.input != previous || layer.output <= layer.input)
+      refuse("is empty, or has ops outside any layer before it");
+    if (graph.ops[layer.output].width != graph.hidden_size())
+      refuse("changes the width of the residual stream");
+    const std::span own = std::span(graph.ops).subspan(layer.input + 1, layer.output - layer.input);
+    if (std::ranges::count_if(own, [](const Op& op) { return op.type->has_state; }) != 1)
+      refuse("must have exactly one op with state");
+    if (layer.taps == 0 && layer.attention.head_size != graph.head_size())
+      refuse("has a head size of its own");
+  }
+}
+
+void validate_ops(const Graph& graph) {
+  const std::vector<std::vector<ValueId>> readers = graph.readers();
+  for (const Layer& stage : graph.stages()) {
+    for (ValueId id = stage.input + 1; id <= stage.output; ++id) {
+      const Op& op = graph.ops[id];
+      if (readers[id].empty()) refuse_op(op, "has an output that nothing reads");
+      if (op.width > kernels::kMaxColumns)
+        refuse_op(op, fmt::format("is wider than {}", kernels::kMaxColumns));
+      for (const ValueId input : std::span(op.inputs).first(op.type->inputs)) {
+        // Calibration and training keep only the residual stream between layers.
+        if (input < stage.input) refuse_op(op, "reads a value from before its layer's input");
+        // Such an op's backward pass overwrites its inputs' gradients.
+        if (op.type->has_state && readers[input].size() > 1) refuse_op(op, "shares an input with another op");
+      }
+    }
+  }
+  // Reward models and distillation take the final norm's weight from there.
+  if (const Op& last = graph.ops[graph.ops.back().inputs[0]]; !last.is(ops::kRmsNorm) || last.layer != kNone)
+    refuse_graph("the LM head must read a final RMSNorm");
+}
+
+}  // namespace
+
+void refuse_op(const Op& op, std::string_view problem) {
+  refuse_graph(fmt::format("op {} ({}) {}", op.output, op.type->name, problem));
+}
+
+void validate(const Graph& graph) {
+  validate_layers(graph);
+  validate_ops(graph);
+  std::set<std::string_view> names;
+  for (const WeightSpec& weight : graph.weights) {
+    if (!names.insert(weight.name).second)
+      refuse_graph(fmt::format("two weights are called {}", weight.name));
+  }
+}
+
+}  // namespace kinglet::graph
