@@ -150,6 +150,23 @@ TEST(CompressingCache, RewindsOnlyAsFarAsItMust) {
   EXPECT_EQ(length_after_rewind(3000, 1500, 1400), 640) << "in a reply that is longer than that";
 }
 
+TEST(CompressingCache, ARewindInALongReplyRemovesNoEarlierSlot) {
+  const Rig rig(path(), {.trained_context = 4096, .context = 2048}, CachePolicy::merge());
+  const auto cache = rig.make();
+  rig.feed(*cache, iota_tokens(2300));
+  const auto evicted = [](cache::Cache& any) {
+    const auto& state = static_cast<const graph::AttentionState&>(*any.states()[0]);
+    return any.length() - state.visible_slots(0, any.length() - 1).slots;
+  };
+  ASSERT_GT(evicted(*cache), 0);
+  for (int target = 1300; target < 2300; target += 100) {
+    const auto copy = cache->clone(cache->status().budget);
+    copy->mark_reply(100);
+    EXPECT_GE(copy->rewind(target), target - 512);
+    EXPECT_LE(evicted(*copy), evicted(*cache)) << target;
+  }
+}
+
 TEST(CompressingCache, ARewindLeavesEnoughContextToReplay) {
   const Rig rig(path(), {.context = 512}, CachePolicy::window());
   const auto cache = rig.make();

@@ -145,13 +145,12 @@ int CompressingCache::rewind(int length) {
   const bool keeps_history = position_map_.intact_from == 0 || (within_reply && length >= min_kept_length);
   const int rope_block_start = (length - std::min(kMinReplayed, layout_.context / 2)) /
                                layout_.rope_block_size * layout_.rope_block_size;
-  if (keeps_history && length >= position_map_.recent_from()) {
-    drop(std::max(position_map_.length - length, 0));
+  const int kept = keeps_history ? length : rope_block_start;
+  if ((keeps_history || within_reply) && kept >= position_map_.recent_from()) {
+    drop(std::max(position_map_.length - kept, 0));
     clear_attention();
-  } else if (keeps_history && length >= min_truncated) {
-    truncate(length);
-  } else if (within_reply && rope_block_start >= min_truncated) {
-    truncate(rope_block_start);
+  } else if ((keeps_history || within_reply) && kept >= min_truncated) {
+    truncate(kept);
   } else {
     reset_to(std::min(length, position_map_.sinks));
     fast_forward(length);

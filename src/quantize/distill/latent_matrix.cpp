@@ -83,16 +83,18 @@ void LatentMatrix::init_row(const kernels::Kernels& path, graph::WeightId weight
 
 void LatentMatrix::update(const train::ComputeContext& compute, train::Rows gradient,
                           const LearningRates& rates, int step) {
+  std::vector<float> squares(matrix_.rows);
   compute.for_each_row(matrix_.rows, [&](int row, int) {
-    float square = 0;
-    compute.floats().dots(gradient[row], {gradient[row], false, 0, 1}, columns_, &square);
-    update_mean_square(mean_squares_[row], square / static_cast<float>(columns_), step);
+    compute.floats().dots(gradient[row], {gradient[row], false, 0, 1}, columns_, &squares[row]);
   });
+  // An overflow that reached the running means would stop this matrix's training for good.
+  if (!std::isfinite(std::accumulate(squares.begin(), squares.end(), 0.0F))) return;
+  for (int row = 0; row < matrix_.rows; ++row)
+    update_mean_square(mean_squares_[row], squares[row] / static_cast<float>(columns_), step);
   // Floors the denominator, or a row that the text hardly uses would take full steps on noise.
   const float floor = kFloorFraction *
                       std::accumulate(mean_squares_.begin(), mean_squares_.begin() + matrix_.rows, 1e-30F) /
                       static_cast<float>(matrix_.rows);
-  if (!std::isfinite(floor)) return;
   compute.for_each_chunk(matrix_.rows, kPanelRows, [&](int first, int count, int) {
     std::vector<std::uint8_t> codes(columns_ + columns_ / kGroupColumns);
     for (int row = first; row < first + count; ++row)
