@@ -107,19 +107,19 @@ Result<EnergyUse> measure_energy(const Model& model, const EnergyOptions& option
            "the prompt needs at least one token, and the depth may not be negative");
     EnergyMeter* const meter = options.meter.get();
     const Stopwatch stopwatch;
-    const auto report_progress = [&] {
+    const auto notify = [&] {
       report_progress(options.progress,
                       std::min(stopwatch.seconds() / options.seconds / (meter != nullptr ? 3 : 2), 1.0),
                       "measuring");
     };
     const auto measure_phase = [&](runtime::Phase phase, int tokens) {
       const auto report_and_continue = [&] {
-        report_progress();
+        notify();
         return false;
       };
       device::Workload workload(runtime::Access::engine(model), {phase, tokens}, report_and_continue);
       const device::Measurement measurement =
-          device::measure_workload(workload, meter, options.seconds, report_progress);
+          device::measure_workload(workload, meter, options.seconds, notify);
       if (meter != nullptr && measurement.joules == 0)
         fail(ErrorCode::kUnsupported,
              "the {} meter did not move in {:.2g} seconds of work. Measure for longer, or use another.",
@@ -129,7 +129,7 @@ Result<EnergyUse> measure_energy(const Model& model, const EnergyOptions& option
     const device::Measurement decoding = measure_phase(runtime::Phase::kDecoding, options.depth);
     const device::Measurement prompt = measure_phase(runtime::Phase::kPrefill, options.prompt);
     std::optional<double> idle;
-    if (meter != nullptr) idle = device::idle_watts(*meter, options.seconds, report_progress);
+    if (meter != nullptr) idle = device::idle_watts(*meter, options.seconds, notify);
     return EnergyUse{prompt.per_token(idle), decoding.per_token(idle), idle.has_value(), idle.value_or(0)};
   });
 }

@@ -29,7 +29,7 @@ class ModelTarget final : public TuningTarget {
     const auto is_late = [&] { return stopwatch.seconds() > max_seconds; };
     const int passes = trial.phase == Phase::kDecoding ? trial.tokens : 1;
     for (int pass = 0; pass < passes || workload.is_mid_prefill(); ++pass) {
-      report_progress();
+      notify();
       if (!workload.pass(is_late)) return std::nullopt;
     }
     return workload.traffic().since(before);
@@ -38,12 +38,12 @@ class ModelTarget final : public TuningTarget {
   // Includes the idle power, which a quicker token saves too.
   std::optional<double> joules_per_token(const Trial& trial, double seconds) override {
     const Measurement measurement =
-        measure_workload(prepare(trial), options_.meter.get(), seconds, [this] { report_progress(); });
+        measure_workload(prepare(trial), options_.meter.get(), seconds, [this] { notify(); });
     return measurement.joules > 0 ? std::optional(measurement.per_token(0.0).joules) : std::nullopt;
   }
 
  private:
-  void report_progress() const {
+  void notify() const {
     report_progress(options_.progress, std::min(seconds_so_far() / options_.seconds, 1.0), "tuning");
   }
 

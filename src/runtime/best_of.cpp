@@ -66,7 +66,7 @@ class BestOfN {
     for (const Candidate& candidate : candidates) replies.emplace_back(candidate.message).thinking.clear();
     const std::vector<float> scores =
         Access::open(*options_.reward).score(messages, replies, [&](double done) {
-          report_progress(1 - kScoringShare * (1 - done));
+          notify(1 - kScoringShare * (1 - done));
         });
     std::vector<Candidate> sorted;
     for (std::size_t index = 0; index < scores.size(); ++index) {
@@ -91,7 +91,7 @@ class BestOfN {
     std::optional<Generation> reply;
   };
 
-  void kinglet::report_progress(double done) const { report_progress(progress_, done, "sampling"); }
+  void notify(double done) const { report_progress(progress_, done, "sampling"); }
 
   // Prefills the chat's own KV cache, so that its next turn can reuse the prompt.
   ReplyStats prefill() {
@@ -103,7 +103,7 @@ class BestOfN {
     sequence.begin_reply();
     sequence.replace(sequence.size(), {});  // to recompute the logits, which that reply freed
     while (sequence.pending() > 0) {
-      report_progress(steps_ > 0 ? sampling_progress() : kPromptShare * sequence.done() / sequence.size());
+      notify(steps_ > 0 ? sampling_progress() : kPromptShare * sequence.done() / sequence.size());
       stats.prompt_seconds += seconds_of([&] { Sequence::step(1, [&](std::size_t) { return &sequence; }); });
     }
     return stats;
@@ -148,7 +148,7 @@ class BestOfN {
   void run(std::list<ActiveCandidate>& batch) {
     std::vector<Generation*> replies;
     while (!batch.empty()) {
-      report_progress(sampling_progress());
+      notify(sampling_progress());
       ++steps_;
       replies.clear();
       for (ActiveCandidate& running : batch) replies.push_back(&running.reply.value());

@@ -68,15 +68,14 @@ Perplexity measure_perplexity(const Model& model, const Model* reference, std::s
     const std::vector<std::uint8_t>& is_scored = passages[index].is_scored;
     const auto length = static_cast<int>(window.size());
     const auto start = static_cast<int>(std::ranges::find(is_scored, 1) - is_scored.begin()) - 1;
-    const auto report_progress = [&](int done) {
+    const auto notify = [&](int done) {
       report_progress(options.progress, (index + static_cast<double>(done) / length) / result.windows,
                       "scoring");
     };
-    scorer.start(window.first(start), report_progress);
-    if (reference_scorer)
-      reference_scorer->start(window.first(start), [&](int /*done*/) { report_progress(start); });
+    scorer.start(window.first(start), notify);
+    if (reference_scorer) reference_scorer->start(window.first(start), [&](int /*done*/) { notify(start); });
     for (int first = start; first < length - 1; first += rows) {
-      report_progress(first);
+      notify(first);
       if (first == start) result.compressed_throughout = scorer.cache_status().compressed;
       const int count = std::min(rows, length - 1 - first);
       scorer.score(window.subspan(first, count));
