@@ -36,9 +36,10 @@ struct WeightSpec {
   int columns = 0;
   // The first matrix with the same input. They share a smoothing multiplier, so the input is quantized once.
   WeightId leader = kNone;
-  // How a vector differs from the checkpoint's: `offset` is added to it, and a convolution's kernel is
+  // How a vector differs from the checkpoint's: it is (that + offset) * scale, and a convolution's kernel is
   // [tap][channel] here but [channel][1][tap] there.
   float offset = 0;
+  float scale = 1;
   int taps = 0;
 
   bool is_matrix() const { return rows > 0; }
@@ -74,6 +75,7 @@ struct Graph {
   std::vector<std::vector<float>> ropes;  // RoPE frequencies: radians per position, by channel pair
   int trained_context = 0;
   float embedding_scale = 1;
+  float peft_prompt_scale = 1;  // what transformers multiplies a PEFT soft prompt by, before the first layer
   bool is_classifier = false;  // a sequence classifier: its LM head is a placeholder, tied to the embedding
 
   WeightId embedding() const { return ops.front().weight; }

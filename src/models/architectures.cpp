@@ -16,9 +16,13 @@ struct Architecture {
 };
 
 constexpr Architecture kArchitectures[] = {
-    {"llama", "LlamaForCausalLM", build_llama},       {"qwen2", "Qwen2ForCausalLM", build_qwen2},
-    {"qwen3", "Qwen3ForCausalLM", build_qwen3},       {"gemma3_text", "Gemma3ForCausalLM", build_gemma3},
-    {"smollm3", "SmolLM3ForCausalLM", build_smollm3}, {"lfm2", "Lfm2ForCausalLM", build_lfm2},
+    {"llama", "LlamaForCausalLM", build_llama},
+    {"qwen2", "Qwen2ForCausalLM", build_qwen2},
+    {"qwen3", "Qwen3ForCausalLM", build_qwen3},
+    {"gemma3_text", "Gemma3ForCausalLM", build_gemma3},
+    {"smollm3", "SmolLM3ForCausalLM", build_smollm3},
+    {"lfm2", "Lfm2ForCausalLM", build_lfm2},
+    {"granitemoehybrid", "GraniteMoeHybridForCausalLM", build_granite},
 };
 
 }  // namespace

@@ -15,6 +15,7 @@ graph::Graph build_qwen2(const Config& given);
 graph::Graph build_qwen3(const Config& given);
 graph::Graph build_gemma3(const Config& given);
 graph::Graph build_smollm3(const Config& given);
+graph::Graph build_granite(const Config& given);
 graph::Graph build_lfm2(const Config& given);
 
 }  // namespace kinglet::models

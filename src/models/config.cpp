@@ -22,6 +22,7 @@ Config Config::with_defaults(std::string_view defaults) const {
 
 const Json& Config::value(const std::string& key) const { return format::field(*fields_, key); }
 bool Config::has(const std::string& key) const { return !value(key).is_null(); }
+bool Config::is_zero(const std::string& key) const { return value(key) == 0; }
 
 Config Config::object(const std::string& key) const {
   if (has(key) && !value(key).is_object()) fail_field(key, "an object");

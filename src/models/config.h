@@ -20,6 +20,7 @@ class Config {
   Config with_defaults(std::string_view defaults) const;
 
   bool has(const std::string& key) const;
+  bool is_zero(const std::string& key) const;
   Config object(const std::string& key) const;  // empty if absent
 
   // Without `fallback`, the field is required.

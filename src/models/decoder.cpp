@@ -125,6 +125,7 @@ graph::Graph Decoder::finish() {
     config_.refuse("num_hidden_layers", "at least one layer must attend to the whole context");
   rms_norm(family_.final_norm, residual_, graph().hidden_size());
   graph().is_classifier = config_.is_classifier();
+  if (!graph().is_classifier) graph().weights.back().scale = family_.logit_scale;
   return Builder::finish(graph().is_classifier || config_.flag(family_.tying_key, false), "lm_head");
 }
 

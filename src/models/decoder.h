@@ -17,6 +17,7 @@ class Decoder : public graph::Builder {
     const char* tying_key = "tie_word_embeddings";
     const char* final_norm = "model.norm";
     float norm_offset = 0;  // is added to each norm's weights
+    float logit_scale = 1;  // is folded into the final norm's weights
   };
 
   struct Attention {

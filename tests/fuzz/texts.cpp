@@ -132,7 +132,7 @@ Target config() {
   Target target = {{}, [](std::string_view input) {
                      graph::make_plan(models::build_graph(models::Config(input, "config.json")), true);
                    }};
-  for (const char* name : {"ragged", "qwen2", "qwen3", "smollm3", "gemma3", "lfm2"})
+  for (const char* name : {"ragged", "qwen2", "qwen3", "smollm3", "gemma3", "lfm2", "granite"})
     target.seeds.push_back(contents(data_path(fmt::format("models/{}/config.json", name))));
   return target;
 }

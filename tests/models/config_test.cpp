@@ -33,6 +33,15 @@ TEST(Config, RefusesByNameWhatWouldChangeTheResult) {
     EXPECT_TRUE(throws([&] { graph_with(test.first); }, ErrorCode::kUnsupported, test.second));
 }
 
+TEST(Config, RefusesGraniteWithMambaOrExperts) {
+  for (const char* changes : {R"({"layer_types": ["mamba", "attention"]})", R"({"layer_types": null})",
+                              R"({"num_local_experts": 4})", R"({"num_local_experts": null})",
+                              R"({"hidden_act": "gelu_pytorch_tanh"})"}) {
+    EXPECT_TRUE(throws([&] { graph_with(changes, "granite"); }, ErrorCode::kUnsupported,
+                       "config.json: " + parse_json(changes, "").begin().key()));
+  }
+}
+
 TEST(Config, NamesAMalformedField) {
   for (const char* changes :
        {R"({"hidden_size": null})", R"({"hidden_size": "64"})", R"({"hidden_size": 6.5})",

@@ -26,6 +26,10 @@ def differentiate(name, kind, sequences):
     base = AutoModelForCausalLM.from_pretrained(DATA / "models" / name, dtype=torch.float32)
     model = get_peft_model(base, config)
     parameters = [(label, p) for label, p in model.named_parameters() if p.requires_grad]
+    # Granite declares its MLP first, and multiplies a soft prompt as it does an embedding.
+    if name == "granite" and kind == "lora":
+        parameters.sort(key=lambda entry: (entry[0].split(".")[4], "mlp" in entry[0]))
+    scale = base.config.embedding_multiplier if name == "granite" and kind == "prompt" else 1
     for _, parameter in parameters:
         parameter.data.normal_(0, 0.05)
     losses = []
@@ -38,8 +42,8 @@ def differentiate(name, kind, sequences):
     loss.backward()
     return {
         f"{name}.{kind}.loss": loss.detach()[None],
-        f"{name}.{kind}.weights": flat(parameters, lambda p: p.detach()),
-        f"{name}.{kind}.gradients": flat(parameters, lambda p: p.grad),
+        f"{name}.{kind}.weights": flat(parameters, lambda p: p.detach() * scale),
+        f"{name}.{kind}.gradients": flat(parameters, lambda p: p.grad / scale),
     }
 
 
@@ -48,7 +52,7 @@ def main():
     sequences = [torch.randint(700, (length + 1,)) for length in LENGTHS]
     golden = {f"sequence.{index}": sequence.float() for index, sequence in enumerate(sequences)}
     golden["unscored"] = torch.tensor([UNSCORED]).float()
-    for name in ("tiny", "ragged", "gemma3", "lfm2"):
+    for name in ("tiny", "ragged", "gemma3", "lfm2", "granite"):
         for kind in CONFIGS:
             golden |= differentiate(name, kind, sequences)
     (DATA / "gradients").mkdir(exist_ok=True)

@@ -1,4 +1,4 @@
-"""Writes tests/real_model/greedy.json: the greedy replies of transformers to a few chats, in float32."""
+"""Writes tests/real_model/*_greedy.json: the greedy replies of transformers to a few chats, in float32."""
 
 import json
 from pathlib import Path
@@ -8,7 +8,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODELS = {"smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct", "granite": "ibm-granite/granite-4.0-350m"}
 MAX_TOKENS = 48
 CHATS = [
     [("user", "What is the capital of France?")],
@@ -18,10 +18,10 @@ CHATS = [
 ]
 
 
-def main():
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
-    template = AutoTokenizer.from_pretrained(MODEL)
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
+def write_replies(name, repository):
+    model = AutoModelForCausalLM.from_pretrained(repository, dtype=torch.float32)
+    template = AutoTokenizer.from_pretrained(repository)
+    tokenizer = Tokenizer.from_file(hf_hub_download(repository, "tokenizer.json"))
     rows = []
     for chat in CHATS:
         messages = [{"role": role, "content": content} for role, content in chat]
@@ -32,8 +32,9 @@ def main():
         ]
         rows.append({"messages": messages, "prompt": text, "prompt_ids": prompt, "ids": ids.tolist()})
     lines = ",\n".join(json.dumps(row) for row in rows)
-    (Path(__file__).parents[1] / "real_model/greedy.json").write_text(f"[\n{lines}\n]\n")
+    (Path(__file__).parents[1] / f"real_model/{name}_greedy.json").write_text(f"[\n{lines}\n]\n")
 
 
 if __name__ == "__main__":
-    main()
+    for entry in MODELS.items():
+        write_replies(*entry)

@@ -125,6 +125,18 @@ FAMILIES = {
         block_multiple_of=20,
         block_ffn_dim_multiplier=1.5,
     ),
+    "granite": family(
+        "granitemoehybrid",
+        layer_types=["attention", "attention"],
+        position_embedding_type="rope",
+        num_local_experts=0,
+        shared_intermediate_size=40,
+        mamba_n_heads=4,
+        embedding_multiplier=3,
+        attention_multiplier=0.2,
+        residual_multiplier=0.6,
+        logits_scaling=1.5,
+    ),
 }
 
 

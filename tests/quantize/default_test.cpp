@@ -63,7 +63,7 @@ TEST(DefaultPacking, KeepsTheSizeOfFourBitsFromABillionParameters) {
 }
 
 TEST(DefaultPacking, WorksForEachFamilyAtTheSizeOfFourBits) {
-  for (const char* name : {"ragged", "qwen2", "qwen3", "smollm3", "gemma3", "lfm2"}) {
+  for (const char* name : {"ragged", "qwen2", "qwen3", "smollm3", "gemma3", "lfm2", "granite"}) {
     const ModelCopy copy(name);
     const Model uniform = copy.open({.bits = "4"});
     const Model chosen = copy.open({});

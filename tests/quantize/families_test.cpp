@@ -8,7 +8,7 @@ namespace {
 
 class Family : public ::testing::TestWithParam<std::string> {};
 
-INSTANTIATE_TEST_SUITE_P(, Family, ::testing::Values("gemma3", "lfm2", "smollm3"),
+INSTANTIATE_TEST_SUITE_P(, Family, ::testing::Values("gemma3", "granite", "lfm2", "smollm3"),
                          [](const auto& test) { return test.param; });
 
 TEST_P(Family, IsMoreFaithfulWithMoreEffortAndPacksAgainFromFloats) {

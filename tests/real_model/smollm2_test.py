@@ -1,4 +1,4 @@
-"""Runs build/kinglet on SmolLM2-135M-Instruct, which it downloads. Needs only Python's standard library."""
+"""Runs build/kinglet on SmolLM2-135M-Instruct, which it downloads."""
 
 import json
 import os
@@ -8,17 +8,9 @@ import tempfile
 import unittest
 from pathlib import Path
 
-HERE = Path(__file__).parent
-PROGRAM = HERE.parents[1] / "build/kinglet"
+from command import HERE, PROGRAM, assert_greedy_replies, assert_learned_habit, kinglet, write_habit
+
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-GREEDY = json.loads((HERE / "greedy.json").read_text())
-
-
-def kinglet(*words, stdin=""):
-    output = subprocess.run(
-        [PROGRAM, *words, "--json"], input=stdin, stdout=subprocess.PIPE, text=True, check=True
-    )
-    return [json.loads(line) for line in output.stdout.splitlines()]
 
 
 def peak_bytes(*words):
@@ -38,15 +30,7 @@ class SmolLm2(unittest.TestCase):
         (cls.packing,) = kinglet("pack", MODEL, "-o", cls.packed)
 
     def test_f32_gives_the_greedy_replies_of_transformers(self):
-        for row in GREEDY:
-            self.assertEqual(
-                kinglet("tokenize", self.packed, "-p", row["prompt"])[0]["ids"], row["prompt_ids"]
-            )
-            flags = ["--bits", "f32", "--temperature", "0", "--max-tokens", "48"]
-            (reply,) = kinglet(
-                "chat", MODEL, "--messages", "/dev/stdin", *flags, stdin=json.dumps(row["messages"])
-            )
-            self.assertEqual((reply["prompt_tokens"], reply["ids"]), (len(row["prompt_ids"]), row["ids"]))
+        assert_greedy_replies(self, MODEL, self.packed, "smollm2_greedy.json")
 
     # The licence is the one long text here that never changes. See docs/quality.md for WikiText-2.
     def test_the_default_is_small_and_as_close_as_the_packer_says(self):
@@ -155,17 +139,12 @@ class SmolLm2(unittest.TestCase):
 
     def test_training_learns_a_habit_inside_the_budget_that_it_names(self):
         data, adapter = self.folder / "habit.jsonl", self.folder / "habit.adapter"
-        sums = [(a, b) for a in range(2, 12) for b in range(2, 17)]
-        records = [{"prompt": f"What is {a} + {b}?", "completion": f"Chirp! {a + b}."} for a, b in sums]
-        data.write_text("\n".join(map(json.dumps, records)))
+        write_habit(data)
         words = ["train", "lora", self.packed, "--data", data, "-o", adapter, "--steps", "20", "--memory"]
         refusal = subprocess.run([PROGRAM, *words, "98MB"], stderr=subprocess.PIPE, text=True).stderr
         budget = re.search(r"takes a budget of ([\d,]+) bytes", refusal)[1].replace(",", "")
         self.assertLess(peak_bytes(*words, budget), int(budget))
-        question = ["-p", "What is 20 + 1?", "--temperature", "0", "--max-tokens", "12"]
-        self.assertNotIn("Chirp", kinglet("chat", self.packed, *question)[0]["text"])
-        (reply,) = kinglet("chat", self.packed, "--adapter", adapter, *question)
-        self.assertRegex(reply["text"], r"^Chirp! \d+\.$")
+        assert_learned_habit(self, self.packed, adapter)
 
 
 if __name__ == "__main__":

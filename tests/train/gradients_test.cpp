@@ -58,7 +58,7 @@ BackwardResult forward_backward(const Model& model, const std::string& name, con
 }
 
 void expect_close(const kernels::Kernels& path, const std::string& bits, double loss_error, double error) {
-  for (const std::string name : {"tiny", "ragged", "gemma3", "lfm2"}) {
+  for (const std::string name : {"tiny", "ragged", "gemma3", "lfm2", "granite"}) {
     const Model model = open_model(name, bits, {.threads = 2, .kernels = path.name});
     for (const std::string kind : {"lora", "prompt"}) {
       SCOPED_TRACE(fmt::format("{} {}", name, kind));

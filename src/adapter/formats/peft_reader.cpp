@@ -64,7 +64,9 @@ class Reader {
     const int count =
         config_.integer("num_virtual_tokens", config_["num_virtual_tokens"], 1, kMaxVirtualTokens);
     reserve(match({{kPeftPrompt, {count, base_.graph.hidden_size()}}}));
-    return {{}, values_of(kPeftPrompt)};
+    Tensors tensors = {{}, values_of(kPeftPrompt)};
+    for (float& value : tensors.prompt) value *= base_.graph.peft_prompt_scale;
+    return tensors;
   }
 
   Tensors read_lora(Reserve reserve) const {

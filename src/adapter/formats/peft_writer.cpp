@@ -75,6 +75,7 @@ Content lora_content(const graph::Graph& graph, std::vector<LowRank> layers) {
 }
 
 Content prompt_content(const graph::Graph& graph, std::vector<float> prompt) {
+  for (float& value : prompt) value /= graph.peft_prompt_scale;
   const std::int64_t count = std::ssize(prompt) / graph.hidden_size();
   return {{{"peft_type", "PROMPT_TUNING"},
            {"num_virtual_tokens", count},

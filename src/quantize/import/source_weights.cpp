@@ -137,11 +137,11 @@ std::vector<float> SourceWeights::read_vector(graph::WeightId weight) const {
   const graph::WeightSpec& spec = graph_.weights[weight];
   std::vector<float> stored(spec.columns);
   read(weight, 0, stored);
-  if (packed_ != nullptr || (spec.taps == 0 && spec.offset == 0)) return stored;
+  if (packed_ != nullptr || (spec.taps == 0 && spec.offset == 0 && spec.scale == 1)) return stored;
   const int taps = std::max(spec.taps, 1);
   std::vector<float> values(stored.size());
   for (int i = 0; i < spec.columns; ++i)
-    values[i % taps * (spec.columns / taps) + i / taps] = stored[i] + spec.offset;
+    values[i % taps * (spec.columns / taps) + i / taps] = (stored[i] + spec.offset) * spec.scale;
   return values;
 }
 

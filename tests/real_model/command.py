@@ -1,0 +1,37 @@
+"""Runs build/kinglet for the real-model tests. They need only Python's standard library."""
+
+import json
+import subprocess
+from pathlib import Path
+
+HERE = Path(__file__).parent
+PROGRAM = HERE.parents[1] / "build/kinglet"
+
+
+def kinglet(*words, stdin=""):
+    output = subprocess.run(
+        [PROGRAM, *words, "--json"], input=stdin, stdout=subprocess.PIPE, text=True, check=True
+    )
+    return [json.loads(line) for line in output.stdout.splitlines()]
+
+
+def assert_greedy_replies(test, model, packed, oracle):
+    """On the f32 path, the prompts and replies must be those that transformers gave."""
+    for row in json.loads((HERE / oracle).read_text()):
+        test.assertEqual(kinglet("tokenize", packed, "-p", row["prompt"])[0]["ids"], row["prompt_ids"])
+        flags = ["--bits", "f32", "--temperature", "0", "--max-tokens", "48"]
+        (reply,) = kinglet("chat", model, "--messages", "/dev/stdin", *flags, stdin=json.dumps(row["messages"]))
+        test.assertEqual((reply["prompt_tokens"], reply["ids"]), (len(row["prompt_ids"]), row["ids"]))
+
+
+def write_habit(path):
+    """Training data for a habit that no model has."""
+    sums = [(a, b) for a in range(2, 12) for b in range(2, 17)]
+    records = [{"prompt": f"What is {a} + {b}?", "completion": f"Chirp! {a + b}."} for a, b in sums]
+    path.write_text("\n".join(map(json.dumps, records)))
+
+
+def assert_learned_habit(test, packed, adapter):
+    question = ["-p", "What is 20 + 1?", "--temperature", "0", "--max-tokens", "12"]
+    test.assertNotIn("Chirp", kinglet("chat", packed, *question)[0]["text"])
+    test.assertRegex(kinglet("chat", packed, "--adapter", adapter, *question)[0]["text"], r"^Chirp! \d+\.$")

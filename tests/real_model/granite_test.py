@@ -1,0 +1,46 @@
+"""Runs build/kinglet on Granite 4.0 350M, which it downloads."""
+
+import json
+import os
+import tempfile
+import unittest
+from pathlib import Path
+
+from command import HERE, assert_greedy_replies, assert_learned_habit, kinglet, write_habit
+
+MODEL = "ibm-granite/granite-4.0-350m"
+
+
+class Granite(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
+        os.environ["KINGLET_CACHE"] = str(cls.folder)
+        cls.packed = cls.folder / "granite.kinglet"
+        kinglet("pack", MODEL, "-o", cls.packed)
+
+    def test_f32_gives_the_greedy_replies_of_transformers(self):
+        assert_greedy_replies(self, MODEL, self.packed, "granite_greedy.json")
+
+    def test_the_default_file_stays_close_to_f32(self):
+        flags = ["--text", HERE.parents[1] / "LICENSE", "--reference", MODEL]
+        self.assertLess(kinglet("eval", "perplexity", self.packed, *flags)[0]["kl"], 0.06)
+
+    def test_it_calls_a_tool_unforced(self):
+        city = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+        function = {"name": "get_weather", "description": "The current weather in a city", "parameters": city}
+        tools = self.folder / "tools.json"
+        tools.write_text(json.dumps([{"type": "function", "function": function}]))
+        question = ["-p", "What is the weather in Lisbon?", "--temperature", "0"]
+        (call,) = kinglet("chat", self.packed, "--tools", tools, *question)[0]["tool_calls"]
+        self.assertEqual((call["name"], call["arguments"]), ("get_weather", {"city": "Lisbon"}))
+
+    def test_an_adapter_learns_a_habit(self):
+        data, adapter = self.folder / "habit.jsonl", self.folder / "habit.adapter"
+        write_habit(data)
+        kinglet("train", "lora", self.packed, "--data", data, "-o", adapter, "--steps", "20")
+        assert_learned_habit(self, self.packed, adapter)
+
+
+if __name__ == "__main__":
+    unittest.main(verbosity=2)
