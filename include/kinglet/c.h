@@ -75,7 +75,7 @@ typedef size_t (*kinglet_reader)(void* context, void* room, size_t size);
 
 // ---- Models
 
-// Leaves a sampling option, float or integer, unset, so that the model's default applies.
+// Leaves a reply's option, float or integer, unset, so that its default or the model's applies.
 #define KINGLET_UNSET (-32768)
 
 typedef struct {
@@ -422,7 +422,8 @@ typedef struct {
   int32_t repetition_window;
   float presence_penalty;
   float frequency_penalty;
-  bool no_loop_guard;
+  int32_t loop_guard;  // 0 turns it off
+  int32_t reserved;    // KINGLET_UNSET. It fills the padding, so that a later option can take its place.
 } kinglet_reply_options;
 
 static inline kinglet_reply_options kinglet_default_reply_options(void) {
@@ -443,7 +444,8 @@ static inline kinglet_reply_options kinglet_default_reply_options(void) {
                                          KINGLET_UNSET,
                                          KINGLET_UNSET,
                                          KINGLET_UNSET,
-                                         false};
+                                         KINGLET_UNSET,
+                                         KINGLET_UNSET};
   return options;
 }
 

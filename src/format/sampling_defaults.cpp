@@ -13,16 +13,16 @@
 namespace kinglet::format {
 namespace {
 
-void read_option(const std::string& file, const SamplingField& option, const Json& value,
+void read_option(const std::string& file, const OptionSpec& option, const Json& value,
                  std::optional<float>& target) {
   if (!value.is_number() || !(std::abs(value.get<double>()) <= std::numeric_limits<float>::max()) ||
-      value.get<float>() < option.min || value.get<float>() > option.max)
+      !option.allows(value.get<float>()))
     fail_field(file, option.name, fmt::format("a number from {} to {}", option.min, option.max), value);
   target = value.get<float>();
 }
 
 // vLLM and llama.cpp write -1 for no limit.
-void read_option(const std::string& file, const SamplingField& option, const Json& value,
+void read_option(const std::string& file, const OptionSpec& option, const Json& value,
                  std::optional<int>& target) {
   if (!value.is_number() || value.get<double>() != std::floor(value.get<double>()))
     fail_field(file, option.name, "a whole number", value);
@@ -34,7 +34,7 @@ void read_option(const std::string& file, const SamplingField& option, const Jso
 SamplingOptions read_sampling(const Json& fields, const std::string& file) {
   SamplingOptions options;
   for_each_sampling_option(
-      [&](const SamplingField& option, auto& target) {
+      [&](const OptionSpec& option, auto& target) {
         if (const Json& value = field(fields, option.name); !value.is_null())
           read_option(file, option, value, target);
       },
@@ -45,7 +45,7 @@ SamplingOptions read_sampling(const Json& fields, const std::string& file) {
 Json sampling_to_json(const SamplingOptions& options) {
   Json fields = Json::object();
   for_each_sampling_option(
-      [&](const SamplingField& option, const auto& value) {
+      [&](const OptionSpec& option, const auto& value) {
         if (value) fields[option.name] = *value;
       },
       options);

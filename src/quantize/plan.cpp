@@ -26,10 +26,8 @@ format::History::Step history_step(const PackOptions& options) {
   if (options.merge_adapter) add("--merge-adapter", "ADAPTER");
   if (options.chat_template) add("--chat-template", "TEMPLATE");
   for_each_sampling_option(
-      [&](const SamplingField& field, const auto& value) {
-        std::string option = fmt::format("--{}", field.name);
-        std::ranges::replace(option, '_', '-');
-        if (value) add(option.c_str(), fmt::format("{}", *value));
+      [&](const OptionSpec& field, const auto& value) {
+        if (value) add(flag_of(field).c_str(), fmt::format("{}", *value));
       },
       options.sampling);
   return step;
@@ -54,7 +52,7 @@ void check_options(const PackOptions& options) {
   const bool is_float =
       options.bits != kAutoBits && BitsPreset::named(options.bits).body == tensor::BitWidth::kF32;
   check_thread_count(options.threads);
-  check_sampling(options.sampling);
+  for_each_sampling_option(kCheckOption, options.sampling);
   if (options.effort < Effort::kFast || options.effort > Effort::kBest)
     fail(ErrorCode::kInvalidArgument, "there is no effort {}", static_cast<int>(options.effort));
   if (!is_uniform(options)) return;

@@ -15,8 +15,7 @@ constexpr int kMaxReplyTokens = 100'000;
 
 ReplyOptions resolve_options(const ReplyOptions& given, const Sequence& sequence) {
   ReplyOptions options = with_defaults(given, sequence.engine().info().sampling);
-  if (options.max_tokens < 0)
-    fail(ErrorCode::kInvalidArgument, "max_tokens must be 0 (automatic) or more, not {}", options.max_tokens);
+  Sampler::check(options);
   if (options.max_tokens == 0) options.max_tokens = std::max(sequence.context(), kMinDefaultMaxTokens);
   options.max_tokens = std::min(options.max_tokens, kMaxReplyTokens);
   return options;

@@ -37,7 +37,19 @@ class Writer {
   void number(const std::optional<Number>& value) {
     number(value.value_or(Number()));
   }
-  void flag(bool value) { number(static_cast<std::uint8_t>(value)); }
+  // By name, so that a new option needs no new version of the format.
+  void options(const ReplyOptions& options) {
+    std::vector<std::pair<std::string, double>> named;
+    for_each_reply_option(
+        [&](const OptionSpec& spec, const auto& option) {
+          if (const std::optional<double> value = value_of(option)) named.emplace_back(spec.name, *value);
+        },
+        options);
+    list(named, [&](const auto& option) {
+      text(option.first);
+      number(option.second);
+    });
+  }
 
   static std::uint32_t version() { return kStateFile.version; }
   std::uint64_t bytes() const { return bytes_; }
@@ -75,10 +87,21 @@ class Reader {
   void number(std::optional<Number>& value) {
     number(value.emplace());
   }
-  void flag(bool& value) {
-    std::uint8_t byte = 0;
-    number(byte);
-    value = byte != 0;
+  // A name from a later version is skipped: the rest of the reply matters more than that option.
+  void options(ReplyOptions& options) {
+    for (std::uint64_t left = count(); left > 0; --left) {
+      std::string name;
+      double value = 0;
+      text(name);
+      number(value);
+      for_each_reply_option(
+          [&](const OptionSpec& spec, auto& option) {
+            if (name != spec.name) return;
+            require(spec.allows(value));
+            assign_option(option, value);
+          },
+          options);
+    }
   }
 
   std::uint32_t version() const { return file_.version(); }
@@ -132,23 +155,21 @@ void transfer_transcript(Fields& fields, Messages& messages, Date& date, Tools& 
 
 template <class Fields, class Reply>
 void transfer_reply(Fields& fields, Reply& reply) {
-  fields.number(reply.options.temperature);
-  fields.number(reply.options.top_k);
-  fields.number(reply.options.top_p);
-  fields.number(reply.options.min_p);
-  fields.number(reply.options.repetition_penalty);
   if (fields.version() >= 2) {
-    fields.number(reply.options.repetition_window);
-    fields.number(reply.options.presence_penalty);
-    fields.number(reply.options.frequency_penalty);
-    fields.flag(reply.options.loop_guard);
+    fields.options(reply.options);
+  } else {
+    fields.number(reply.options.temperature);
+    fields.number(reply.options.top_k);
+    fields.number(reply.options.top_p);
+    fields.number(reply.options.min_p);
+    fields.number(reply.options.repetition_penalty);
+    fields.number(reply.options.max_tokens);
   }
-  fields.number(reply.options.max_tokens);
   fields.number(reply.options.seed);
   fields.list(reply.options.stop, [&](auto& stop) { fields.text(stop); });
   fields.text(reply.options.schema);
   fields.number(reply.options.tool_choice);
-  fields.number(reply.options.pace);
+  if (fields.version() < 2) fields.number(reply.options.pace);
   fields.list(reply.tools, [&](auto& tool) {
     fields.text(tool.name);
     fields.text(tool.parameters);
@@ -259,7 +280,7 @@ SavedState read_state(const format::Container& file) {
   if (state.date && state.date->seconds == 0) state.date.reset();
   if (file.contains("reply")) {
     Reader reply(file, "reply");
-    // A version 1 reply resumes as it began, without the options that later versions added.
+    // A reply resumes as it began, without the options that were added since it was saved.
     state.reply.emplace().options = with_defaults(ReplyOptions{.loop_guard = false}, Sampling());
     transfer_reply(reply, *state.reply);
     reply.finish();

@@ -282,6 +282,22 @@ TEST_F(CInterface, TakesTheShorterOptionsOfTheFirstRelease) {
   require_ok(kinglet_chat_close(other));
 }
 
+// Padding there could hold a later field without changing the size.
+static_assert(offsetof(kinglet_reply_options, reserved) + sizeof(std::int32_t) ==
+              sizeof(kinglet_reply_options));
+
+TEST_F(CInterface, ReadsNoOptionPastTheSizeOfAnEarlierStruct) {
+  kinglet_reply_options options = brief();
+  options.size = offsetof(kinglet_reply_options, loop_guard);
+  options.presence_penalty = 100;
+  kinglet_reply reply;
+  EXPECT_EQ(kinglet_chat_send(chat_, "Hi", 2, &options, &reply), KINGLET_INVALID_ARGUMENT);
+  EXPECT_THAT(kinglet_last_error(), ::testing::HasSubstr("presence_penalty"));
+  options.size = offsetof(kinglet_reply_options, presence_penalty);
+  require_ok(kinglet_chat_send(chat_, "Hi", 2, &options, &reply));
+  require_ok(kinglet_reply_close(reply));
+}
+
 TEST_F(CInterface, TrainsAnAdapterThatChangesTheReply) {
   const std::string before = answer(chat_, "w1 w2");
   const std::string text =

@@ -103,6 +103,26 @@ TEST_F(Saving, AReplyResumesFromAnyPoint) {
   }
 }
 
+TEST_F(Saving, AReplysOptionsAreStoredByName) {
+  Chat chat = new_chat(model_);
+  Reply reply = unwrap(chat.send("Hi", kHighTemperature));
+  unwrap(chat.save(path_));
+  const std::string state = read_file(path_, 100_MB);
+  const auto restore_with = [&](Chat& copy, FunctionRef<void(std::string&)> change) {
+    write_file(path_, forged(state, "reply", change));
+    return copy.restore(path_);
+  };
+  Chat copy = new_chat(model_);
+  unwrap(
+      restore_with(copy, [](std::string& section) { section.replace(section.find("min_p"), 5, "later"); }));
+  EXPECT_EQ(tokens_of(copy.resume()), tokens_of(std::move(reply))) << "an unknown option is skipped";
+  const auto out_of_range = [](std::string& section) {
+    const double huge = 1e300;
+    std::memcpy(&section[section.find("top_k") + 5], &huge, sizeof huge);
+  };
+  EXPECT_TRUE(fails(restore_with(copy, out_of_range), ErrorCode::kDamaged, "reply is malformed"));
+}
+
 TEST_F(Saving, OtherWorkCancelsAReplyThatWasNotResumed) {
   Chat chat = long_chat();
   Reply reply = unwrap(chat.send("One", kHighTemperature));

@@ -35,7 +35,9 @@ kinglet_status call(FunctionRef<void()> body) noexcept {
 }
 
 void check_size(std::size_t given, std::size_t current, const char* name, std::size_t first) {
-  if (given == current || (given == first && first != 0)) return;
+  if (given == current ||
+      (first != 0 && given >= first && given < current && given % alignof(std::size_t) == 0))
+    return;
   fail(ErrorCode::kInvalidArgument, "the size field of {} is {}, but this library's struct has {} bytes. {}",
        name, given, current, given > current ? "Set it, or update the library." : "Set it.");
 }
@@ -82,13 +84,10 @@ ChatOptions to_chat_options(const kinglet_chat_options* given) {
 ReplyOptions to_reply_options(const kinglet_reply_options* given) {
   const kinglet_reply_options options = options_of(given, kinglet_default_reply_options());
   ReplyOptions reply = {.seed = options.has_seed ? std::optional(options.seed) : std::nullopt,
-                        .max_tokens = options.max_tokens,
                         .stop = to_texts(options.stops, options.stop_count, "stops"),
                         .schema = or_empty(options.schema),
-                        .tool_choice = static_cast<ToolChoice>(options.tool_choice),
-                        .pace = options.pace,
-                        .loop_guard = !options.no_loop_guard};
-  set_sampling(reply, options);
+                        .tool_choice = static_cast<ToolChoice>(options.tool_choice)};
+  for_each_reply_option(kCopyIfSet, reply, options);
   return reply;
 }
 

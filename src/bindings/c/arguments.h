@@ -44,10 +44,11 @@ std::span<const T> list_of(const T* items, std::size_t count, const char* name) 
   return {count > 0 ? required(items, name) : items, count};
 }
 
-// Rejects a size other than the struct's `current` one or that of its `first` version.
+// Rejects a size that no version of the struct can have had, from its `first` to the `current` one.
 void check_size(std::size_t given, std::size_t current, const char* name, std::size_t first = 0);
 
-// Where the fields of a struct's first version end. Later ones may lie in what was padding.
+// Where the fields of a struct's first version end. The next ones may lie in what was padding, but later
+// versions must have no padding at their end.
 template <class T>
 inline constexpr std::size_t kFirstFieldsEnd = sizeof(T);
 template <>
@@ -60,12 +61,14 @@ template <>
 inline constexpr std::size_t kFirstFieldsEnd<kinglet_reply_options> =
     offsetof(kinglet_reply_options, repetition_window);
 
-// Copies the app's struct over `value`. If it is the first version, the later fields keep their values.
+// Copies the app's struct over `value`. If it is an earlier version, the later fields keep their values.
 template <class T>
 T read_sized(const void* given, T value, const char* name) {
+  constexpr std::size_t kFirstSize = (kFirstFieldsEnd<T> + alignof(T) - 1) / alignof(T) * alignof(T);
   std::memcpy(&value.size, given, sizeof value.size);
-  check_size(value.size, sizeof(T), name, (kFirstFieldsEnd<T> + alignof(T) - 1) / alignof(T) * alignof(T));
-  std::memcpy(&value, given, value.size == sizeof(T) ? sizeof(T) : kFirstFieldsEnd<T>);
+  check_size(value.size, sizeof(T), name, kFirstSize);
+  std::memcpy(&value, given,
+              value.size > kFirstSize || value.size == sizeof(T) ? value.size : kFirstFieldsEnd<T>);
   return value;
 }
 
@@ -86,15 +89,10 @@ Options options_of(const Options* given, const Options& defaults) {
   return given == nullptr ? defaults : read_sized(given, defaults, "the options");
 }
 
-// Copies each sampling field that is not KINGLET_UNSET.
-template <class Options, class Given>
-void set_sampling(Options& options, const Given& given) {
-  for_each_sampling_option(
-      [](const SamplingField& /*field*/, auto& option, auto value) {
-        if (value != KINGLET_UNSET) option = value;
-      },
-      options, given);
-}
+// A visitor for the option table. It copies a C field that is not KINGLET_UNSET.
+inline constexpr auto kCopyIfSet = [](const OptionSpec& /*spec*/, auto& option, auto value) {
+  if (value != KINGLET_UNSET) assign_option(option, value);
+};
 
 // Validates an output struct, so that a call can fail before doing any work.
 template <class Output>

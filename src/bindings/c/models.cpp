@@ -42,7 +42,7 @@ kinglet_status kinglet_model_get_packing_kl(kinglet_model model, double* kl) {
 kinglet_status kinglet_model_get_sampling(kinglet_model model, kinglet_sampling* sampling) {
   return call([&] {
     const Sampling impl = find(model)->info().sampling;
-    for_each_sampling_option([](const SamplingField& /*field*/, auto& out, auto value) { out = value; },
+    for_each_sampling_option([](const OptionSpec& /*field*/, auto& out, auto value) { out = value; },
                              output(sampling, "sampling"), impl);
   });
 }
@@ -75,7 +75,8 @@ kinglet_status kinglet_pack(const char* source, const char* output, const kingle
     if (given.bits != nullptr) impl.bits = given.bits;
     if (given.chat_template != nullptr) impl.chat_template = given.chat_template;
     if (given.merge_adapter != nullptr) impl.merge_adapter = given.merge_adapter;
-    set_sampling(impl.sampling, options_of(given.sampling, kinglet_default_sampling()));
+    const kinglet_sampling sampling = options_of(given.sampling, kinglet_default_sampling());
+    for_each_sampling_option(kCopyIfSet, impl.sampling, sampling);
     unwrap(pack(path_of(source), path_of(output), impl));
   });
 }

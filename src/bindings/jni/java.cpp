@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/option_table.h"
+
 namespace kinglet::jni {
 namespace {
 
@@ -65,38 +67,43 @@ std::vector<kinglet_text> Call::texts(jobjectArray arrays) {
   return list;
 }
 
-kinglet_reply_options Call::reply_options(jdoubleArray numbers, jlong seed, jobjectArray stops,
-                                          jbyteArray schema) {
-  const std::vector<double> given = reals(numbers);
-  const kinglet_sampling sampler = sampling(numbers);
-  const auto integer = [&](std::size_t index) { return static_cast<std::int32_t>(given.at(index)); };
-  stops_ = texts(stops);
-  return {.size = sizeof(kinglet_reply_options),
-          .temperature = sampler.temperature,
-          .top_k = sampler.top_k,
-          .top_p = sampler.top_p,
-          .min_p = sampler.min_p,
-          .repetition_penalty = sampler.repetition_penalty,
-          .has_seed = integer(8) != 0,
-          .seed = static_cast<std::uint64_t>(seed),
-          .max_tokens = integer(9),
-          .tool_choice = integer(10),
-          .stops = stops_.data(),
-          .stop_count = stops_.size(),
-          .schema = c_string(schema),
-          .pace = static_cast<float>(given.at(11)),
-          .repetition_window = sampler.repetition_window,
-          .presence_penalty = sampler.presence_penalty,
-          .frequency_penalty = sampler.frequency_penalty,
-          .no_loop_guard = integer(12) == 0};
+// `for_each` calls its argument on each option of a struct, as the option table does.
+template <class ForEach>
+void Call::set_options(jobjectArray names, jdoubleArray values, const ForEach& for_each) {
+  const std::vector<kinglet_text> keys = texts(names);
+  const std::vector<double> numbers = reals(values);
+  std::size_t found = 0;
+  for_each([&](const OptionSpec& spec, auto& option) {
+    for (std::size_t index = 0; index < keys.size(); ++index) {
+      if (std::string_view(keys[index].data, keys[index].size) != spec.name) continue;
+      assign_option(option, numbers.at(index));
+      ++found;
+    }
+  });
+  if (found != keys.size())
+    raise(KINGLET_INVALID_ARGUMENT, "the Kotlin files name an option that this library lacks");
 }
 
-kinglet_sampling Call::sampling(jdoubleArray numbers) const {
-  const std::vector<double> given = reals(numbers);
-  const auto real = [&](std::size_t index) { return static_cast<float>(given.at(index)); };
-  const auto integer = [&](std::size_t index) { return static_cast<std::int32_t>(given.at(index)); };
-  return {
-      sizeof(kinglet_sampling), real(0), integer(1), real(2), real(3), real(4), integer(5), real(6), real(7)};
+kinglet_reply_options Call::reply_options(jobjectArray names, jdoubleArray values, jlong seed,
+                                          jobjectArray stops, jbyteArray schema) {
+  kinglet_reply_options options = kinglet_default_reply_options();
+  set_options(names, values, [&](const auto& visit) {
+    for_each_reply_option(visit, options);
+    visit({"has_seed"}, options.has_seed);
+    visit({"tool_choice"}, options.tool_choice);
+  });
+  stops_ = texts(stops);
+  options.seed = static_cast<std::uint64_t>(seed);
+  options.stops = stops_.data();
+  options.stop_count = stops_.size();
+  options.schema = c_string(schema);
+  return options;
+}
+
+kinglet_sampling Call::sampling(jobjectArray names, jdoubleArray values) {
+  kinglet_sampling options = kinglet_default_sampling();
+  set_options(names, values, [&](const auto& visit) { for_each_sampling_option(visit, options); });
+  return options;
 }
 
 std::vector<double> Call::reals(jdoubleArray array) const {

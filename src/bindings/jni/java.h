@@ -38,10 +38,10 @@ class Call {
   // each of its calls.
   std::vector<kinglet_message> messages(jobjectArray fields, jintArray call_counts);
   std::vector<kinglet_scaled_adapter> adapters(jlongArray ids, jfloatArray scales) const;
-  // `numbers` are in the order of ReplyOptions.numbers().
-  kinglet_reply_options reply_options(jdoubleArray numbers, jlong seed, jobjectArray stops,
+  // `names` and `values` are the scalar options that are set, by their names in the C structs.
+  kinglet_reply_options reply_options(jobjectArray names, jdoubleArray values, jlong seed, jobjectArray stops,
                                       jbyteArray schema);
-  kinglet_sampling sampling(jdoubleArray numbers) const;  // they begin with those of Sampling.numbers()
+  kinglet_sampling sampling(jobjectArray names, jdoubleArray values);
   std::vector<jint> integers(jintArray array) const;
   std::vector<double> reals(jdoubleArray array) const;
   const char* c_string(kinglet_text text) const;
@@ -60,6 +60,9 @@ class Call {
   static double meter(void* context, int field);
 
  private:
+  template <class ForEach>
+  void set_options(jobjectArray names, jdoubleArray values, const ForEach& for_each);
+
   [[noreturn]] void raise(kinglet_status status, std::string_view message) const;
   jmethodID method(const char* name, const char* signature) const;
 

@@ -1,5 +1,6 @@
 // The JNI methods of kinglet.Native, in Native.kt's order, except those in training.cpp, rewards.cpp and
 // energy.cpp. Numbers are returned as doubles, which hold them exactly.
+#include "base/option_table.h"
 #include "bindings/jni/java.h"
 
 using namespace kinglet::jni;
@@ -93,10 +94,10 @@ KINGLET_NATIVE(jdoubleArray, estimateMemory, jbyteArray path, jint context, jlon
 }
 
 KINGLET_NATIVE(void, pack, jbyteArray source, jbyteArray output, jbyteArray bits, jlong size, jint effort,
-               jint threads, jbyteArray chat_template, jbyteArray adapter, jdoubleArray numbers,
-               jobject callback) {
+               jint threads, jbyteArray chat_template, jbyteArray adapter, jobjectArray names,
+               jdoubleArray values, jobject callback) {
   run(env, [&](Call& call) {
-    const kinglet_sampling sampling = call.sampling(numbers);
+    const kinglet_sampling sampling = call.sampling(names, values);
     const kinglet_pack_options options = {
         sizeof options, call.c_string(bits),          static_cast<std::uint64_t>(size), effort,
         threads,        call.c_string(chat_template), call.c_string(adapter),           &sampling};
@@ -116,16 +117,26 @@ KINGLET_NATIVE(jobjectArray, info, jlong model, jdoubleArray numbers) {
   return run(env, [&](const Call& call) {
     auto info = sized_struct<kinglet_model_info>();
     call.check(kinglet_model_get_info(handle<kinglet_model>(model), &info));
-    auto sampling = sized_struct<kinglet_sampling>();
-    call.check(kinglet_model_get_sampling(handle<kinglet_model>(model), &sampling));
     double kl = 0;
     call.check(kinglet_model_get_packing_kl(handle<kinglet_model>(model), &kl));
-    return make_result(
-        env, call, {info.architecture, info.checkpoint, info.bits, info.kernels}, numbers,
-        {real(info.file_bytes), real(info.parameters), 1.0 * info.trained_context,
-         real(info.has_chat_template), real(info.tuned), sampling.temperature, 1.0 * sampling.top_k,
-         sampling.top_p, sampling.min_p, sampling.repetition_penalty, 1.0 * sampling.repetition_window,
-         sampling.presence_penalty, sampling.frequency_penalty, kl});
+    return make_result(env, call, {info.architecture, info.checkpoint, info.bits, info.kernels}, numbers,
+                       {real(info.file_bytes), real(info.parameters), 1.0 * info.trained_context,
+                        real(info.has_chat_template), real(info.tuned), kl});
+  });
+}
+
+KINGLET_NATIVE(jdouble, samplingDefault, jlong model, jbyteArray name) {
+  return run(env, [&](Call& call) {
+    auto sampling = sized_struct<kinglet_sampling>();
+    call.check(kinglet_model_get_sampling(handle<kinglet_model>(model), &sampling));
+    const std::string_view wanted = call.c_string(name);
+    double found = KINGLET_UNSET;
+    kinglet::for_each_sampling_option(
+        [&](const kinglet::OptionSpec& spec, double value) {
+          if (wanted == spec.name) found = value;
+        },
+        sampling);
+    return found;
   });
 }
 
@@ -277,10 +288,10 @@ KINGLET_NATIVE(jdoubleArray, restoreChat, jlong id, jbyteArray path, jobject cal
   });
 }
 
-KINGLET_NATIVE(jlong, startReply, jint start, jlong owner, jbyteArray text, jdoubleArray numbers, jlong seed,
-               jobjectArray stops, jbyteArray schema) {
+KINGLET_NATIVE(jlong, startReply, jint start, jlong owner, jbyteArray text, jobjectArray names,
+               jdoubleArray values, jlong seed, jobjectArray stops, jbyteArray schema) {
   return run(env, [&](Call& call) {
-    const kinglet_reply_options options = call.reply_options(numbers, seed, stops, schema);
+    const kinglet_reply_options options = call.reply_options(names, values, seed, stops, schema);
     kinglet_reply reply = {};
     call.check(start_reply(static_cast<Start>(start), owner, call.text(text), options, reply));
     return static_cast<jlong>(reply.id);

@@ -34,10 +34,10 @@ KINGLET_NATIVE(void, score, jlong reward, jobjectArray fields, jintArray call_co
 
 // `out` gets each candidate's score and finish reason.
 KINGLET_NATIVE(jobjectArray, bestOf, jlong chat, jbyteArray text, jint count, jlong reward,
-               jdoubleArray numbers, jlong seed, jobjectArray stops, jbyteArray schema, jfloatArray out,
-               jobject callback) {
+               jobjectArray names, jdoubleArray values, jlong seed, jobjectArray stops, jbyteArray schema,
+               jfloatArray out, jobject callback) {
   return run(env, [&](Call& call) {
-    const kinglet_reply_options options = call.reply_options(numbers, seed, stops, schema);
+    const kinglet_reply_options options = call.reply_options(names, values, seed, stops, schema);
     const kinglet_text message = call.text(text);
     const kinglet_candidate* candidates = nullptr;
     call.check(kinglet_chat_best_of(handle<kinglet_chat>(chat), message.data, message.size, count,

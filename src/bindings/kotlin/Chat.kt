@@ -69,7 +69,7 @@ class Chat private constructor(id: Long) : Handle(Native.Kind.CHAT, id) {
     ) = withProgress(onProgress) { callback ->
         val out = FloatArray(2 * count.coerceIn(0, 64))
         val fields = with(options) {
-            Native.bestOf(id, text?.utf8(), count, reward?.id ?: 0, numbers(), seed ?: 0, stop.utf8(), schema?.utf8(), out, callback)
+            Native.bestOf(id, text?.utf8(), count, reward?.id ?: 0, named.names, named.values, seed ?: 0, stop.utf8(), schema?.utf8(), out, callback)
         }
         fields.toMessages().mapIndexed { at, message -> Candidate(message, out[2 * at], FinishReason.of(out[2 * at + 1])) }
     }

@@ -17,7 +17,7 @@ class ModelOptions(
     val vocabulary: File? = null,
 )
 
-class ModelInfo internal constructor(texts: Array<ByteArray>, numbers: DoubleArray) {
+class ModelInfo internal constructor(texts: Array<ByteArray>, numbers: DoubleArray, val sampling: Sampling) {
     val architecture = texts[0].decodeToString()
     val checkpoint = texts[1].decodeToString()
     val bits = texts[2].decodeToString()
@@ -27,11 +27,7 @@ class ModelInfo internal constructor(texts: Array<ByteArray>, numbers: DoubleArr
     val trainedContext = numbers[2].toInt()
     val hasChatTemplate = numbers[3] != 0.0
     val tuned = numbers[4] != 0.0
-    val sampling = Sampling(
-        numbers[5].toFloat(), numbers[6].toInt(), numbers[7].toFloat(), numbers[8].toFloat(),
-        numbers[9].toFloat(), numbers[10].toInt(), numbers[11].toFloat(), numbers[12].toFloat(),
-    )
-    val packingKl = numbers[13].takeIf { it > 0 }
+    val packingKl = numbers[5].takeIf { it > 0 }
 }
 
 class MemoryUse internal constructor(numbers: DoubleArray) {
@@ -60,7 +56,9 @@ class PackOptions(
 
 /** Objects made from a model keep it in memory after it is closed, and keep working. */
 class Model private constructor(id: Long) : Handle(Native.Kind.MODEL, id) {
-    val info: ModelInfo get() = DoubleArray(14).let { ModelInfo(Native.info(id, it), it) }
+    val info: ModelInfo get() = DoubleArray(6).let { numbers ->
+        ModelInfo(Native.info(id, numbers), numbers, Sampling.of { Native.samplingDefault(id, it.utf8()) })
+    }
 
     suspend fun verify(onProgress: (Double) -> Unit = {}) = withProgress(onProgress) { Native.verify(id, it) }
 
@@ -102,7 +100,11 @@ class Model private constructor(id: Long) : Handle(Native.Kind.MODEL, id) {
         suspend fun pack(source: File, output: File, options: PackOptions = PackOptions(), onProgress: (Double) -> Unit = {}) =
             withProgress(onProgress) {
                 with(options) {
-                    Native.pack(source.utf8(), output.utf8(), bits.utf8(), size, effort.ordinal, threads, chatTemplate?.utf8(), mergeAdapter?.utf8(), sampling.numbers(), it)
+                    val named = sampling.named()
+                    Native.pack(
+                        source.utf8(), output.utf8(), bits.utf8(), size, effort.ordinal, threads, chatTemplate?.utf8(),
+                        mergeAdapter?.utf8(), named.names, named.values, it,
+                    )
                 }
             }
     }

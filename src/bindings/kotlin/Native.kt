@@ -37,10 +37,11 @@ internal object Native {
     external fun estimateMemory(path: ByteArray, context: Int, cacheBudget: Long): DoubleArray
     external fun pack(
         source: ByteArray, output: ByteArray, bits: ByteArray, size: Long, effort: Int, threads: Int,
-        chatTemplate: ByteArray?, adapter: ByteArray?, sampling: DoubleArray, callback: Callback,
+        chatTemplate: ByteArray?, adapter: ByteArray?, names: Array<ByteArray>, values: DoubleArray, callback: Callback,
     )
     external fun verify(model: Long, callback: Callback)
     external fun info(model: Long, numbers: DoubleArray): Array<ByteArray>
+    external fun samplingDefault(model: Long, name: ByteArray): Double
     external fun setMemory(model: Long, bytes: Long)
     external fun freeScratch(model: Long)
     external fun benchmark(model: Long, prompt: Int, generate: Int, depth: Int, runs: Int): DoubleArray
@@ -61,7 +62,7 @@ internal object Native {
     external fun saveChat(chat: Long, path: ByteArray?, callback: Callback?)
     external fun restoreChat(chat: Long, path: ByteArray?, callback: Callback?): DoubleArray
     external fun startReply(
-        start: Int, owner: Long, text: ByteArray?, numbers: DoubleArray, seed: Long, stops: Array<ByteArray>, schema: ByteArray?,
+        start: Int, owner: Long, text: ByteArray?, names: Array<ByteArray>, values: DoubleArray, seed: Long, stops: Array<ByteArray>, schema: ByteArray?,
     ): Long
     external fun next(reply: Long, numbers: DoubleArray): Array<ByteArray>
     external fun cancel(reply: Long)
@@ -90,7 +91,7 @@ internal object Native {
         reward: Long, fields: Array<ByteArray>, callCounts: IntArray, replies: Array<ByteArray>, out: FloatArray, callback: Callback,
     )
     external fun bestOf(
-        chat: Long, text: ByteArray?, count: Int, reward: Long, numbers: DoubleArray, seed: Long, stops: Array<ByteArray>,
+        chat: Long, text: ByteArray?, count: Int, reward: Long, names: Array<ByteArray>, values: DoubleArray, seed: Long, stops: Array<ByteArray>,
         schema: ByteArray?, out: FloatArray, callback: Callback,
     ): Array<ByteArray>
     external fun keep(chat: Long, fields: Array<ByteArray>, callCounts: IntArray)

@@ -21,12 +21,26 @@ data class Sampling(
     val presencePenalty: Float? = null,
     val frequencyPenalty: Float? = null,
 ) {
-    internal fun numbers() = listOf<Number?>(
-        temperature, topK, topP, minP, repetitionPenalty, repetitionWindow, presencePenalty, frequencyPenalty,
-    ).map { it?.toDouble() ?: UNSET }.toDoubleArray()
+    internal fun named(vararg others: Pair<String, Number>) = NamedOptions(
+        "temperature" to temperature, "top_k" to topK, "top_p" to topP, "min_p" to minP,
+        "repetition_penalty" to repetitionPenalty, "repetition_window" to repetitionWindow,
+        "presence_penalty" to presencePenalty, "frequency_penalty" to frequencyPenalty, *others,
+    )
+
+    internal companion object {
+        fun of(value: (name: String) -> Double) = Sampling(
+            value("temperature").toFloat(), value("top_k").toInt(), value("top_p").toFloat(), value("min_p").toFloat(),
+            value("repetition_penalty").toFloat(), value("repetition_window").toInt(),
+            value("presence_penalty").toFloat(), value("frequency_penalty").toFloat(),
+        )
+    }
 }
 
-private const val UNSET = -32768.0 // KINGLET_UNSET
+/** The options that are set, by their names in the C structs. */
+internal class NamedOptions(vararg options: Pair<String, Number?>) {
+    val names = options.filter { it.second != null }.map { it.first }.utf8()
+    val values = options.mapNotNull { it.second?.toDouble() }.toDoubleArray()
+}
 
 /** A sampling option that is null comes from [ModelInfo.sampling]. */
 class ReplyOptions(
@@ -46,9 +60,11 @@ class ReplyOptions(
     val frequencyPenalty: Float? = null,
     val loopGuard: Boolean = true,
 ) {
-    internal fun numbers() =
-        Sampling(temperature, topK, topP, minP, repetitionPenalty, repetitionWindow, presencePenalty, frequencyPenalty).numbers() +
-            listOf<Number>(if (seed != null) 1 else 0, maxTokens, toolChoice.ordinal, pace, if (loopGuard) 1 else 0).map { it.toDouble() }
+    internal val named =
+        Sampling(temperature, topK, topP, minP, repetitionPenalty, repetitionWindow, presencePenalty, frequencyPenalty).named(
+            "has_seed" to (if (seed != null) 1 else 0), "max_tokens" to maxTokens, "tool_choice" to toolChoice.ordinal,
+            "pace" to pace, "loop_guard" to (if (loopGuard) 1 else 0),
+        )
 }
 
 /** Later versions may add to these. */
@@ -108,7 +124,7 @@ class Reply internal constructor(
     suspend fun text() = buildString { this@Reply.collect { append(it) } }
 
     private fun begin() = with(options) {
-        Running(Native.startReply(start.ordinal, owner, text?.utf8(), numbers(), seed ?: 0, stop.utf8(), schema?.utf8()))
+        Running(Native.startReply(start.ordinal, owner, text?.utf8(), named.names, named.values, seed ?: 0, stop.utf8(), schema?.utf8()))
     }
 
     private class Running(id: Long) : Handle(Native.Kind.REPLY, id) {

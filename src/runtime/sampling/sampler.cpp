@@ -32,10 +32,7 @@ Sampler::Sampler(const kernels::Kernels& cpu_path, std::shared_ptr<Scratch> scra
   rng_.discard(sampled);  // each took one draw
 }
 
-void Sampler::check(const ReplyOptions& options) {
-  check_sampling(options);
-  if (options.pace != 0) check_range({"a pace other than 0", 0.01F, 1e6F}, options.pace);
-}
+void Sampler::check(const ReplyOptions& options) { for_each_reply_option(kCheckOption, options); }
 
 Token Sampler::sample(std::span<const float> logits, std::span<const Token> context,
                       std::span<const std::uint8_t> allowed, std::span<const Token> reply) {

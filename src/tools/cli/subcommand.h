@@ -6,7 +6,7 @@
 
 #include <limits>
 
-#include "base/error.h"
+#include "base/sampling_options.h"
 #include "tools/cli/command_line.h"
 #include "tools/cli/data/tool_files.h"
 #include "tools/cli/numbers.h"
@@ -60,21 +60,6 @@ class Subcommand {
       target = static_cast<float>(parse_real(name, given, min, max));
     };
     value(name, "X", store, fmt::format("{} (default {})", help, target));
-  }
-
-  // The two overloads for std::optional are for options that may default to the model's own setting.
-  void integer(const char* name, std::optional<int>& target, int min, int max, const char* help) {
-    const auto store = [=, &target](const std::string& given) {
-      target = static_cast<int>(parse_integer(name, given, min, max));
-    };
-    value(name, "N", store, target ? fmt::format("{} (default {})", help, *target) : help);
-  }
-
-  void real(const char* name, std::optional<float>& target, double min, double max, const char* help) {
-    const auto store = [=, &target](const std::string& given) {
-      target = static_cast<float>(parse_real(name, given, min, max));
-    };
-    value(name, "X", store, target ? fmt::format("{} (default {})", help, *target) : help);
   }
 
   // `choices` is separated by '|'.
@@ -272,37 +257,41 @@ class Subcommand {
     draft_option();
     sampling_options(arguments_.reply);
     app_.footer("Sampling options that are not given are the model's own, which `kinglet info` shows.");
-    app_.add_flag_callback(
-        "--no-loop-guard", [&reply = arguments_.reply] { reply.loop_guard = false; },
-        "Let a reply go on even if it keeps repeating itself");
-    real("--pace", arguments_.reply.pace, 0, 1e6, "Maximum tokens per second; 0 is no limit");
     value(
         "--schema", "FILE",
         [&reply = arguments_.reply](const std::string& path) { reply.schema = read_schema(path); },
         "A JSON schema that the reply will fit");
   }
 
-  template <class Options>
-  void sampler_options(Options& reply) {
-    real("--temperature", reply.temperature, 0, 1000, "0 always takes the likeliest token");
-    integer("--top-k", reply.top_k, 0, kMaxTokens, "Sample from this many tokens; 0 is off");
-    real("--top-p", reply.top_p, 0, 1, "Sample from this share of the probability; 1 is off");
-    real("--min-p", reply.min_p, 0, 1, "Drop tokens below this share of the likeliest; 0 is off");
-    real("--repetition-penalty", reply.repetition_penalty, 0.001, 1000,
-         "Scales the logit of each token in the window; 1 is off");
-    integer("--repetition-window", reply.repetition_window, 0, kMaxTokens,
-            "The last tokens that this penalty covers; 0 is the context");
-    real("--presence-penalty", reply.presence_penalty, -2, 2,
-         "Subtracted once from the logit of each token in the reply");
-    real("--frequency-penalty", reply.frequency_penalty, -2, 2,
-         "Subtracted from a token's logit for each use in the reply");
+  // The flag for a row of the option table.
+  template <class Option>
+  void table_option(const OptionSpec& spec, Option& target) {
+    if constexpr (std::is_same_v<Option, bool>) {
+      app_.add_flag_callback(flag_of(spec, "--no-"), [&target] { target = false; }, spec.help);
+    } else {
+      constexpr bool kIsInteger = std::is_same_v<Option, int> || std::is_same_v<Option, std::optional<int>>;
+      const auto store = [spec, &target](const std::string& given) {
+        const double min = spec.allows_zero ? 0 : spec.min;
+        assign_option(
+            target, kIsInteger ? static_cast<double>(parse_integer(
+                                     flag_of(spec), given, static_cast<int>(min), static_cast<int>(spec.max)))
+                               : parse_real(flag_of(spec), given, min, spec.max));
+      };
+      const std::optional<double> initial = value_of(target);
+      value(flag_of(spec).c_str(), kIsInteger ? "N" : "X", store,
+            initial ? fmt::format("{} (default {:g})", spec.help, *initial) : spec.help);
+    }
+  }
+
+  void sampler_options(SamplingOptions& sampling) {
+    for_each_sampling_option([this](const OptionSpec& spec, auto& target) { table_option(spec, target); },
+                             sampling);
   }
 
   void sampling_options(ReplyOptions& reply) {
-    sampler_options(reply);
+    for_each_reply_option([this](const OptionSpec& spec, auto& target) { table_option(spec, target); },
+                          reply);
     seed_option(reply.seed, "Makes sampling repeatable");
-    integer("--max-tokens", reply.max_tokens, 0, kMaxTokens,
-            "Maximum tokens in a reply; 0 is the context, or 8192 if more");
     value(
         "--stop", "TEXT", [&](const std::string& stop) { reply.stop.push_back(stop); },
         "End the reply before this text; may be repeated")

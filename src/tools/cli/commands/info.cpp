@@ -45,8 +45,7 @@ int run_info(const Arguments& arguments) {
       .add("tuned", info.tuned);
   if (info.packing_kl) report.add("packing_kl", *info.packing_kl);
   for_each_sampling_option(
-      [&](const SamplingField& field, auto value) { report.add(field.name, as_printed(value)); },
-      info.sampling);
+      [&](const OptionSpec& field, auto value) { report.add(field.name, as_printed(value)); }, info.sampling);
   if (!session.adapters.empty()) {
     report.add("adapter_bytes", runtime::bytes_of(session.adapters))
         .add("virtual_tokens", runtime::virtual_tokens_of(session.adapters));
