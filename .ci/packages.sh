@@ -18,7 +18,7 @@ apt_has() { dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null | grep -x 
 apt_install() {
   local package missing=() as_root=(env)
   command -v apt-get >/dev/null ||
-    die "only Debian's packages and Homebrew are known here. Use CMake directly: see docs/building.md."
+    die "only Debian's packages and Homebrew are known here. Use CMake directly: see docs/guides/build.md."
   for package in "$@"; do apt_has "$package" || missing+=("$package"); done
   [[ ${#missing[@]} -gt 0 ]] || return 0
   if [[ $(id -u) != 0 ]]; then

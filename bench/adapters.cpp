@@ -1,4 +1,4 @@
-// Benchmarks the overhead of a default-shaped LoRA adapter on random-weight models: see docs/adapters.md.
+// Benchmarks the overhead of a default-shaped LoRA adapter on random-weight models: see docs/benchmarks.md.
 #include <unistd.h>
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// Benchmarks the KV cache in long conversations, on a real model and text: see docs/cache.md.
+// Benchmarks the KV cache in long conversations, on a real model and text: see docs/benchmarks.md.
 //
 //   bench_conversations endless|decoding|restoring|turns MODEL.kinglet TEXT [KERNELS]
 #include <unistd.h>

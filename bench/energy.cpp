@@ -1,4 +1,5 @@
-// A standalone `kinglet energy` for phones, where that command is not built. docs/energy.md has the flags.
+// A standalone `kinglet energy` for phones, where that command is not built. docs/guides/energy.md has the
+// flags.
 #include <algorithm>
 
 #include "base/error.h"

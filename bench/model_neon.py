@@ -1,4 +1,4 @@
-"""Compiles the Arm kernels, models their inner loops with llvm-mca, and prints the tables of docs/arm.md."""
+"""Compiles the Arm kernels, models their inner loops with llvm-mca, and prints the tables of docs/benchmarks.md."""
 
 import argparse
 import json

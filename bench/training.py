@@ -1,4 +1,4 @@
-"""LoRA in Kinglet against PEFT in float32, or a table of ranks and placements. See docs/training.md.
+"""LoRA in Kinglet against PEFT in float32, or a table of ranks and placements. See docs/benchmarks.md.
 
 It trains on the first nine tenths of a text, and scores the last tenth.
 """

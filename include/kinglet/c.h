@@ -1,5 +1,5 @@
 // The C API, also used from Swift. The C++ headers beside this one document each option and call, and
-// docs/apps.md has examples.
+// examples/chat.c and docs/guides/ios.md have examples.
 //
 // - A call returns KINGLET_OK or an error code. A call that fails changes nothing.
 // - A handle is an id that is never reused. One that is zero or closed gives KINGLET_INVALID_ARGUMENT.

@@ -1,5 +1,5 @@
 // The container format of every Kinglet file: a header, named sections, and a directory with their checksums.
-// docs/file-format.md specifies it.
+// docs/reference/file-format.md specifies it.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The sections of a packed model. docs/file-format.md describes them.
+// The sections of a packed model. docs/reference/file-format.md describes them.
 #pragma once
 
 #include <map>

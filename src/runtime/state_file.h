@@ -1,4 +1,4 @@
-// Serializes a saved Chat or Session, except for the KV cache's sections. See docs/file-format.md.
+// Serializes a saved Chat or Session, except for the KV cache's sections. See docs/reference/file-format.md.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,5 @@
-// Reads and writes the weights of a shared draft (the draft head). docs/file-format.md describes the file.
+// Reads and writes the weights of a shared draft (the draft head). docs/reference/file-format.md describes
+// the file.
 #pragma once
 
 #include <filesystem>

@@ -1,4 +1,5 @@
-// The dimensions of a shared draft (the draft head). docs/drafts.md says how it works.
+// The dimensions of a shared draft (the draft head). docs/internals/speculative-decoding.md says how it
+// works.
 #pragma once
 
 #include <string>

@@ -1,4 +1,4 @@
-// The resumable state of a training run, and its file. docs/file-format.md describes the sections.
+// The resumable state of a training run, and its file. docs/reference/file-format.md describes the sections.
 #pragma once
 
 #include <filesystem>

@@ -1,5 +1,5 @@
-// A vocabulary pack: tokens added to a model, with their embedding and LM head rows. docs/file-format.md
-// describes its file.
+// A vocabulary pack: tokens added to a model, with their embedding and LM head rows.
+// docs/reference/file-format.md describes its file.
 #pragma once
 
 #include <filesystem>

@@ -1,4 +1,5 @@
-// One libFuzzer program for all parsers: KINGLET_FUZZ names the target. docs/building.md says how to run it.
+// One libFuzzer program for all parsers: KINGLET_FUZZ names the target. docs/internals/testing.md says how to
+// run it.
 #pragma once
 
 #include <filesystem>

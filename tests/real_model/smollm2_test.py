@@ -32,7 +32,7 @@ class SmolLm2(unittest.TestCase):
     def test_f32_gives_the_greedy_replies_of_transformers(self):
         assert_greedy_replies(self, MODEL, self.packed, "smollm2_greedy.json")
 
-    # The licence is the one long text here that never changes. See docs/quality.md for WikiText-2.
+    # The licence is the one long text here that never changes. See docs/benchmarks.md for WikiText-2.
     def test_the_default_is_small_and_as_close_as_the_packer_says(self):
         self.assertLessEqual(self.packed.stat().st_size, 86_000_000)
         flags = ["--text", HERE.parents[1] / "LICENSE", "--reference", MODEL]

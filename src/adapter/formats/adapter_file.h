@@ -1,4 +1,4 @@
-// Reads and writes Kinglet's own adapter file. docs/file-format.md describes its sections.
+// Reads and writes Kinglet's own adapter file. docs/reference/file-format.md describes its sections.
 #pragma once
 
 #include <filesystem>

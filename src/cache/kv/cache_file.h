@@ -1,4 +1,5 @@
-// Writes and reads a CompressingCache's sections of a saved session. docs/file-format.md gives the format.
+// Writes and reads a CompressingCache's sections of a saved session. docs/reference/file-format.md gives the
+// format.
 #pragma once
 
 #include <optional>

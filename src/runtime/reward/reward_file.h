@@ -1,4 +1,4 @@
-// Reads and writes a reward model's file: its layer count, head and LoRA. See docs/file-format.md.
+// Reads and writes a reward model's file: its layer count, head and LoRA. See docs/reference/file-format.md.
 #pragma once
 
 #include "adapter/formats/adapter_file.h"

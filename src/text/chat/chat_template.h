@@ -1,5 +1,5 @@
 // Turns messages into a prompt with a model's Jinja template, as transformers' apply_chat_template does.
-// docs/templates.md lists what is supported, and the limits.
+// docs/reference/templates.md lists what is supported, and the limits.
 #pragma once
 
 #include <map>

@@ -1,6 +1,6 @@
 // The grammar for constrained decoding: JSON schemas and tools compiled to rules that refer to each other by
-// index. docs/json.md lists the supported schemas. Where a schema allows more than the rules do, the rest is
-// never generated.
+// index. docs/reference/json-schema.md lists the supported schemas. Where a schema allows more than the rules
+// do, the rest is never generated.
 #pragma once
 
 #include <climits>

@@ -1,5 +1,5 @@
 // The compiled form of a tokenizer: flat arrays used in place from the mapped file, so that opening a model
-// parses no JSON and dirties no memory for the vocabulary. docs/tokenizer.md gives the layout.
+// parses no JSON and dirties no memory for the vocabulary. docs/reference/tokenizer.md gives the layout.
 #pragma once
 
 #include <cstddef>

@@ -62,6 +62,13 @@ class Subcommand {
     value(name, "X", store, fmt::format("{} (default {})", help, target));
   }
 
+  void real(const char* name, std::optional<float>& target, double min, double max, const char* help) {
+    const auto store = [=, &target](const std::string& given) {
+      target = static_cast<float>(parse_real(name, given, min, max));
+    };
+    value(name, "X", store, target ? fmt::format("{} (default {})", help, *target) : help);
+  }
+
   // `choices` is separated by '|'.
   CLI::Option* choice(const char* name, const char* choices, const Store& store, const char* help) {
     const auto checked = [=](const std::string& given) {

@@ -1,5 +1,5 @@
 // Converts one dataset record (Alpaca, ShareGPT, TRL, OpenAI...) to a chat, a request or a preference pair.
-// docs/training.md lists the formats.
+// docs/reference/training-data.md lists the formats.
 #pragma once
 
 #include <string>

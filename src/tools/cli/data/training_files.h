@@ -1,4 +1,5 @@
-// Loads training data from plain text, JSON, JSON Lines, CSV or TSV. docs/training.md lists the formats.
+// Loads training data from plain text, JSON, JSON Lines, CSV or TSV. docs/reference/training-data.md lists
+// the formats.
 #pragma once
 
 #include <string>

@@ -1,4 +1,5 @@
-// The checkable instructions of IFEval (Zhou et al.). docs/quality.md says where these differ from its own.
+// The checkable instructions of IFEval (Zhou et al.). docs/reference/cli.md says where these differ from its
+// own.
 #pragma once
 
 #include <functional>
