@@ -76,7 +76,7 @@ struct Graph {
   int trained_context = 0;
   float embedding_scale = 1;
   float peft_prompt_scale = 1;  // what transformers multiplies a PEFT soft prompt by, before the first layer
-  bool is_classifier = false;  // a sequence classifier: its LM head is a placeholder, tied to the embedding
+  bool is_classifier = false;   // a sequence classifier: its LM head is a placeholder, tied to the embedding
 
   WeightId embedding() const { return ops.front().weight; }
   WeightId head() const { return ops.back().weight; }  // the embedding's, if they are tied

@@ -210,7 +210,8 @@ TEST(PeftExport, IsWhatPeftLoadedAndGivesItsLogits) {
   }
 }
 
-// transformers multiplies Granite's soft prompts as it does its embeddings, so a token's row acts as the token.
+// transformers multiplies Granite's soft prompts as it does its embeddings, so a token's row acts as the
+// token.
 TEST(PeftPrompt, IsScaledAsGranitesEmbeddingIs) {
   constexpr int kHidden = 32;
   const Model model = open_model("granite", "f32");
@@ -219,7 +220,8 @@ TEST(PeftPrompt, IsScaledAsGranitesEmbeddingIs) {
   const AdapterCopy copy("tiny-prompt");
   copy.patch(R"({"num_virtual_tokens": 1, "token_dim": 32, "base_model_name_or_path": null})")
       .edit_tensors([&](Tensors& tensors) { tensors.at("prompt_embeddings") = {{1, kHidden}, row}; });
-  const auto logits_after = [&](const std::vector<ScaledAdapter>& adapters, const std::vector<Token>& tokens) {
+  const auto logits_after = [&](const std::vector<ScaledAdapter>& adapters,
+                                const std::vector<Token>& tokens) {
     Session session = unwrap(Session::create(model, {.adapters = adapters}));
     unwrap(session.feed(tokens));
     return logits_of(session);
@@ -229,7 +231,8 @@ TEST(PeftPrompt, IsScaledAsGranitesEmbeddingIs) {
   EXPECT_LT(relative_error(logits_after({{adapter}}, {5}), expected), kFloatError);
   const TempFolder folder;
   unwrap(adapter.export_peft(folder / "out"));
-  EXPECT_LT(relative_error(logits_after({{unwrap(Adapter::open(model, folder / "out"))}}, {5}), expected), kFloatError);
+  EXPECT_LT(relative_error(logits_after({{unwrap(Adapter::open(model, folder / "out"))}}, {5}), expected),
+            kFloatError);
 }
 
 TEST_F(Peft, AnExportReplacesBothFilesOrNeither) {

@@ -20,7 +20,9 @@ def assert_greedy_replies(test, model, packed, oracle):
     for row in json.loads((HERE / oracle).read_text()):
         test.assertEqual(kinglet("tokenize", packed, "-p", row["prompt"])[0]["ids"], row["prompt_ids"])
         flags = ["--bits", "f32", "--temperature", "0", "--max-tokens", "48"]
-        (reply,) = kinglet("chat", model, "--messages", "/dev/stdin", *flags, stdin=json.dumps(row["messages"]))
+        (reply,) = kinglet(
+            "chat", model, "--messages", "/dev/stdin", *flags, stdin=json.dumps(row["messages"])
+        )
         test.assertEqual((reply["prompt_tokens"], reply["ids"]), (len(row["prompt_ids"]), row["ids"]))
 
 

@@ -6,7 +6,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from command import HERE, assert_greedy_replies, assert_learned_habit, kinglet, write_habit
+from command import assert_greedy_replies, assert_learned_habit, kinglet, write_habit
 
 MODEL = "ibm-granite/granite-4.0-350m"
 
@@ -17,14 +17,14 @@ class Granite(unittest.TestCase):
         cls.folder = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
         os.environ["KINGLET_CACHE"] = str(cls.folder)
         cls.packed = cls.folder / "granite.kinglet"
-        kinglet("pack", MODEL, "-o", cls.packed)
+        (cls.packing,) = kinglet("pack", MODEL, "-o", cls.packed)
 
     def test_f32_gives_the_greedy_replies_of_transformers(self):
         assert_greedy_replies(self, MODEL, self.packed, "granite_greedy.json")
 
+    # On the packer's held-out text. The license is no fair sample here: see docs/benchmarks.md.
     def test_the_default_file_stays_close_to_f32(self):
-        flags = ["--text", HERE.parents[1] / "LICENSE", "--reference", MODEL]
-        self.assertLess(kinglet("eval", "perplexity", self.packed, *flags)[0]["kl"], 0.06)
+        self.assertLess(self.packing["packing_kl"], 0.06)
 
     def test_it_calls_a_tool_unforced(self):
         city = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}

@@ -218,7 +218,7 @@ TEST_F(Saving, ContentIsValidatedDespiteCorrectChecksums) {
 
   // Whatever is accepted must run, which the sanitizers watch.
   int refused = 0;
-  for (const auto& [section, size] : {std::pair("summary", 48), std::pair("reply", 150)}) {
+  for (const auto& [section, size] : {std::pair("summary", 48), std::pair("reply", 407)}) {
     for (int at = 3; at < size; at += 4) {
       const Result<Restored> restored =
           restore(chat, forged(state, section, [&](std::string& bytes) { bytes.at(at) ^= '\xC0'; }));
