@@ -1,4 +1,4 @@
-# The parts of src/, each as a list of object files in PART_objects. A folder is compiled as one translation unit, so
+# The parts of src/, each as a list of object files in kinglet_PART_objects. A folder is compiled as one translation unit, so
 # that the standard and JSON templates are instantiated once for it: file-local names must be unique within a folder.
 
 # Adds the files directly inside each folder. `goal` is what a release build optimizes them for:
@@ -22,8 +22,14 @@ function(kinglet_add_folders part goal)
     string(MAKE_C_IDENTIFIER ${folder} group)
     set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
     target_sources(${target} PRIVATE ${sources})
+    if(goal STREQUAL vectors AND without_fuzzer_coverage)
+      # The parsers among them need libFuzzer's tracing after all.
+      list(FILTER sources INCLUDE REGEX "_file\\.cpp$|/quantize/import/[^/]*$")
+      set_source_files_properties(${sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+                                  COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+    endif()
   endforeach()
-  set(${part}_objects ${${part}_objects} $<TARGET_OBJECTS:${target}> PARENT_SCOPE)
+  set(kinglet_${part}_objects ${kinglet_${part}_objects} $<TARGET_OBJECTS:${target}> PARENT_SCOPE)
 endfunction()
 
 kinglet_add_folders(inference size format format/gguf text/chat text/jinja text/tokenizer/import models cache

@@ -92,7 +92,7 @@ KINGLET_INLINE const std::int8_t* decode_block(const std::uint8_t* blocks, int i
   return scratch.expanded;
 }
 
-// Initializes each score to what key centering took off it. A store may pass its run's end, and the row's.
+// Initializes each score to what key centering took off it. Vector stores may overrun the run and the row.
 template <class Isa>
 KINGLET_INLINE void init_center_terms(const Segment& segment, int slots, float (*scores)[kSegmentSlots]) {
   using V = Floats<Isa>;

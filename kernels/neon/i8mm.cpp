@@ -19,7 +19,7 @@ namespace {
 template <class Bits>
 [[gnu::always_inline]] inline int8x16_t read_two_rows(const std::uint8_t* quarter, int slice, int half,
                                                       int side) {
-  if constexpr (!kFromFile<Bits>) {
+  if constexpr (!kIsPacked<Bits>) {
     return Bits::read(quarter, 2 * half + side);
   } else if constexpr (Bits::kWidth == BitWidth::k4) {
     const std::uint8_t* const first = quarter + 2 * slice * kUnitBytes;
@@ -67,7 +67,7 @@ struct MatrixSums {
       out[i / kVectors][i % kVectors] =
           read_two_rows<Bits>(units + i % kVectors / 2 * kVectorBytes, slice, i / kVectors, i % 2);
     }
-    if constexpr (kFromFile<Bits>) {
+    if constexpr (kIsPacked<Bits>) {
       KINGLET_UNROLL
       for (int i = first * kVectors; i < (first + kHalvesAtOnce) * kVectors; ++i)
         pin(out[i / kVectors][i % kVectors]);
@@ -125,7 +125,7 @@ struct I8mm {
   static constexpr int kPromptTokens = 12;
   static constexpr int kBlockInputs = kQueryTile;
 
-  template <class Bits, int kTokens, bool kAlone = kTokens == 1 && kFromFile<Bits>>
+  template <class Bits, int kTokens, bool kAlone = kTokens == 1 && kIsPacked<Bits>>
   struct Sums : MatrixSums<Bits, kTokens> {};
 
   // One token would leave half of `smmla` idle, and `sdot` needs no interleaving of the weights.

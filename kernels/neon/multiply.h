@@ -38,16 +38,16 @@ struct Tile {
 template <class Bits, class Sums>
 [[gnu::always_inline]] inline void add_chunk(Sums& sums, const std::uint8_t*& units,
                                              typename Sums::Inputs& inputs) {
-  if constexpr (kFromFile<Bits>) {
+  if constexpr (kIsPacked<Bits>) {
     KINGLET_UNROLL
-    for (std::size_t line = 0; line < kStretchBytes<Bits>; line += kUnitBytes) stream(units + line);
+    for (std::size_t line = 0; line < kChunkBytes<Bits>; line += kUnitBytes) stream(units + line);
   }
   KINGLET_UNROLL
-  for (int slice = 0; slice < kStretchSlices<Bits>; ++slice) {
+  for (int slice = 0; slice < kChunkSlices<Bits>; ++slice) {
     sums.add(units, slice, inputs);
     inputs.advance(kSliceColumns);
   }
-  units += kStretchBytes<Bits>;
+  units += kChunkBytes<Bits>;
 }
 
 template <class Bits, class Sums>

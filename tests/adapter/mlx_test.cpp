@@ -59,6 +59,11 @@ TEST(MlxAdapter, IgnoresAnAlphaAsTodaysMlxDoes) {
   EXPECT_LT(relative_error(own_logits(model, {{adapter}}), peft_logits("tiny-mlp")), 2e-5);
 }
 
+TEST(MlxAdapter, NamesGranitesFusedMlpAsTheCause) {
+  EXPECT_TRUE(
+      fails(open_as_mlx(open_model("granite", "f32"), "tiny-mlp"), ErrorCode::kUnsupported, "keeps fused"));
+}
+
 TEST(MlxAdapter, NamesWhatIsUnsupportedOrMismatched) {
   const Model model = open_model("tiny", "f32");
   const auto patched = [&](std::string_view changes) {

@@ -24,8 +24,11 @@ std::vector<float> naive_error_correlation(const quantize::Job& job, const Calib
   const graph::WeightSpec& spec = job.graph.weights[op.weight];
   std::vector<float> weights(spec.size());
   job.source.read(op.weight, 0, weights);
-  const bool adds_to_residual =
-      spec.name.ends_with("o_proj.weight") || spec.name.ends_with("down_proj.weight");
+  const bool adds_to_residual = spec.name.ends_with("o_proj.weight") ||
+                                spec.name.ends_with("down_proj.weight") ||
+                                spec.name.ends_with("output_linear.weight");
+  const bool is_granite = job.graph.architecture == "granitemoehybrid";
+  const float residual_multiplier = is_granite ? 0.6F : 1;
   const auto difference = [&](graph::ValueId id, int token) {
     std::vector<float> values(job.graph.ops[id].width);
     std::transform(exact.value(id)[token], exact.value(id)[token] + values.size(), quantized.value(id)[token],
@@ -39,12 +42,13 @@ std::vector<float> naive_error_correlation(const quantize::Job& job, const Calib
     tensor::smooth_and_rotate(job.path, std::span(quantized.value(op.inputs[0])[token], spec.columns),
                               multiplier, input.data());
     const std::vector<float> input_error = difference(op.inputs[0], token);
-    const std::vector<float> residual_error = adds_to_residual
-                                                  ? difference(job.graph.ops[op.output + 1].inputs[0], token)
-                                                  : std::vector<float>(spec.rows);
+    const std::vector<float> residual_error =
+        adds_to_residual ? difference(job.graph.ops[op.output + (is_granite ? 2 : 1)].inputs[0], token)
+                         : std::vector<float>(spec.rows);
     for (int row = 0; row < spec.rows; ++row) {
-      const float output_error = std::inner_product(input_error.begin(), input_error.end(),
-                                                    &weights[row * spec.columns], residual_error[row]);
+      const float output_error =
+          std::inner_product(input_error.begin(), input_error.end(), &weights[row * spec.columns],
+                             residual_error[row] / residual_multiplier);
       for (std::size_t column = 0; column < input.size(); ++column)
         sums[row * input.size() + column] += output_error * input[column] * share * share;
     }
@@ -61,7 +65,7 @@ std::vector<float> both_halves(const quantize::ErrorCorrelation& halves, int row
 }
 
 TEST(HessianStats, ErrorCorrelationIsEachOutputsErrorTimesItsInput) {
-  for (const char* name : {"tiny", "ragged"}) {
+  for (const char* name : {"tiny", "ragged", "granite"}) {
     const ModelCopy copy(name);
     const quantize::SourceModel source(copy.folder(), {});
     const quantize::Job& job = source.job();

@@ -86,6 +86,14 @@ std::map<graph::WeightId, MlxTarget> targets_in(const SafetensorsFile& file, con
       fail(ErrorCode::kUnsupported, "{} changes the embedding, which an adapter cannot. {}.", file.name(),
            kMlxMergeAdvice);
     const auto found = modules.find(module);
+    if (const std::size_t mlp = module.find(".mlp.");
+        mlp != module.npos &&
+        modules.contains(fmt::format("{}.shared_mlp.input_linear", module.substr(0, mlp)))) {
+      fail(ErrorCode::kUnsupported,
+           "{} adapts the MLP, which mlx-lm splits but this model keeps fused. Train it on attention alone, "
+           "or with PEFT.",
+           file.name());
+    }
     if (found == modules.end() ||
         targets.emplace(found->second.weight, MlxTarget{stem, found->second.layer}).first->second.stem !=
             stem) {

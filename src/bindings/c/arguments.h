@@ -67,8 +67,8 @@ T read_sized(const void* given, T value, const char* name) {
   constexpr std::size_t kFirstSize = (kFirstFieldsEnd<T> + alignof(T) - 1) / alignof(T) * alignof(T);
   std::memcpy(&value.size, given, sizeof value.size);
   check_size(value.size, sizeof(T), name, kFirstSize);
-  std::memcpy(&value, given,
-              value.size > kFirstSize || value.size == sizeof(T) ? value.size : kFirstFieldsEnd<T>);
+  const bool is_first_version = value.size == kFirstSize;
+  std::memcpy(&value, given, is_first_version ? kFirstFieldsEnd<T> : value.size);
   return value;
 }
 

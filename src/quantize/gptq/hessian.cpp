@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "graph/ops/add.h"
+#include "graph/ops/scale.h"
 #include "quantize/calibration/smoothing.h"
 
 namespace kinglet::quantize {
@@ -21,24 +22,33 @@ float token_scale(const CalibrationActivations& activations, int token) {
 
 // Writes one graph value's error, exact minus quantized, for `count` tokens starting at `first`.
 void write_errors(const train::ComputeContext& compute, const CalibrationActivations& exact,
-                  const CalibrationActivations& quantized, graph::ValueId id, int first, int count,
-                  Rows out) {
+                  const CalibrationActivations& quantized, graph::ValueId id, int first, int count, Rows out,
+                  float factor = 1) {
   const Rows exact_rows = exact.value(id).from(first, 0);
   const Rows quantized_rows = quantized.value(id).from(first, 0);
   const int width = compute.graph.ops[id].width;
   compute.for_each_row(count, [&](int row, int) {
-    const float scale = token_scale(exact, first + row);
+    const float scale = token_scale(exact, first + row) * factor;
     for (int i = 0; i < width; ++i) out[row][i] = (exact_rows[row][i] - quantized_rows[row][i]) * scale;
   });
 }
 
-// The residual stream that this op's output is added to, whose error the op can then correct too. Or kNone.
-graph::ValueId residual_of(const graph::Graph& graph, const graph::Op& op,
-                           const CalibrationActivations& activations) {
+// The residual stream that an op's output is added to, whose error the op can then correct too.
+struct Residual {
+  graph::ValueId value = graph::kNone;
+  float output_scale = 1;  // applied before the sum
+};
+
+Residual residual_of(const graph::Graph& graph, const graph::Op& op,
+                     const CalibrationActivations& activations) {
   const graph::Op& next = graph.ops[op.output + 1];
-  if (!next.is(graph::ops::kAdd) || std::ranges::count(next.inputs, op.output) == 0) return graph::kNone;
-  const graph::ValueId other = next.inputs[next.inputs[0] == op.output ? 1 : 0];
-  return activations.value(other).data != nullptr ? other : graph::kNone;
+  const bool is_scaled = next.is(graph::ops::kScale) && next.inputs[0] == op.output;
+  const graph::ValueId term = is_scaled ? next.output : op.output;
+  const graph::Op& sum = graph.ops[term + 1];
+  if (!sum.is(graph::ops::kAdd) || std::ranges::count(sum.inputs, term) == 0) return {};
+  const graph::ValueId other = sum.inputs[sum.inputs[0] == term ? 1 : 0];
+  return activations.value(other).data != nullptr ? Residual{other, is_scaled ? next.constant : 1}
+                                                  : Residual();
 }
 
 // Sums the error correlations of the ops on one input. Without a residual, a matrix's output error is the
@@ -55,7 +65,7 @@ class ErrorCorrelationSums {
         correlations_(stats.correlations),
         input_(ops.front().inputs[0]),
         residual_(residual_of(reference.graph, ops.front(), exact)),
-        width_(reference.graph.ops[has_residual() ? residual_ : input_].width),
+        width_(reference.graph.ops[has_residual() ? residual_.value : input_].width),
         size_(size),
         errors_(arena_.make(chunk, width_)) {
     for (std::size_t index = 0; index < ops.size(); ++index) {
@@ -68,7 +78,8 @@ class ErrorCorrelationSums {
   // `packed_inputs` are the transformed inputs of the tokens from `first`. `scratch` can hold as many.
   void add(train::Gemm& gemm, const tensor::Matrix& packed_inputs, int first, int half, Rows scratch) const {
     const int count = packed_inputs.columns;
-    write_errors(reference_, exact_, quantized_, has_residual() ? residual_ : input_, first, count, errors_);
+    write_errors(reference_, exact_, quantized_, has_residual() ? residual_.value : input_, first, count,
+                 errors_, 1 / residual_.output_scale);
     if (has_residual()) {
       write_errors(reference_, exact_, quantized_, input_, first, count, scratch);
       gemm.multiply({scratch, count, matrix(0).columns}, {matrix(0), nullptr, errors_, true});
@@ -86,7 +97,7 @@ class ErrorCorrelationSums {
   }
 
  private:
-  bool has_residual() const { return residual_ != graph::kNone; }  // then there is only one op
+  bool has_residual() const { return residual_.value != graph::kNone; }  // then there is only one op
   const tensor::Matrix& matrix(std::size_t index) const {
     return reference_.weights[ops_[index].weight].matrix;
   }
@@ -109,7 +120,7 @@ class ErrorCorrelationSums {
   std::span<const graph::Op> ops_;
   std::span<ErrorCorrelation> correlations_;
   graph::ValueId input_;
-  graph::ValueId residual_;
+  Residual residual_;
   int width_;  // of a row of errors_
   int size_;   // of a transformed input
   train::RowArena arena_;

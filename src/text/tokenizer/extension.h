@@ -1,5 +1,5 @@
 // Vocabulary extension: new tokens as BPE merges that rank after all of the base tokenizer's. A text is first
-// tokenized as without them, and then adjacent tokens within a word are merged.
+// tokenized with the base vocabulary, and then adjacent tokens within a word are merged.
 #pragma once
 
 #include <span>

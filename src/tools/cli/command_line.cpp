@@ -222,7 +222,9 @@ void declare_eval(CLI::App& parent, Invocation& invocation) {
   draft.flag("--alone", arguments.also_without_lookup, "Also time each draft without prompt lookup");
   draft.integer("--prompts", arguments.prompts_per_group, 1, kMaxTokens,
                 "Prompts from each category, evenly spaced");
-  draft.sampling_options(arguments.timed_reply);
+  draft.sampler_options(arguments.timed_reply);
+  draft.integer("--max-tokens", arguments.timed_reply.max_tokens, 0, kMaxTokens, "Maximum tokens in a reply");
+  draft.seed_and_stop_options(arguments.timed_reply);
   draft.session_options();
 
   Subcommand vocabulary(parent, "vocabulary", "Score one text with a vocabulary pack and without",

@@ -1,4 +1,5 @@
-// Environment variable lookup. An empty variable counts as unset.
+// Environment variable lookup, and the cache folders that those variables choose. An empty variable counts as
+// unset.
 #pragma once
 
 #include <filesystem>

@@ -262,7 +262,9 @@ class Subcommand {
   void reply_options() {
     session_options();
     draft_option();
-    sampling_options(arguments_.reply);
+    for_each_reply_option([this](const OptionSpec& spec, auto& target) { table_option(spec, target); },
+                          arguments_.reply);
+    seed_and_stop_options(arguments_.reply);
     app_.footer("Sampling options that are not given are the model's own, which `kinglet info` shows.");
     value(
         "--schema", "FILE",
@@ -290,14 +292,13 @@ class Subcommand {
     }
   }
 
-  void sampler_options(SamplingOptions& sampling) {
+  template <class Options>
+  void sampler_options(Options& sampling) {
     for_each_sampling_option([this](const OptionSpec& spec, auto& target) { table_option(spec, target); },
                              sampling);
   }
 
-  void sampling_options(ReplyOptions& reply) {
-    for_each_reply_option([this](const OptionSpec& spec, auto& target) { table_option(spec, target); },
-                          reply);
+  void seed_and_stop_options(ReplyOptions& reply) {
     seed_option(reply.seed, "Makes sampling repeatable");
     value(
         "--stop", "TEXT", [&](const std::string& stop) { reply.stop.push_back(stop); },
