@@ -6,11 +6,11 @@
 #include "format/checkpoint.h"
 #include "format/model_folder.h"
 #include "fuzz/fuzz.h"
+#include "graph/plan.h"
 #include "models/architectures.h"
 #include "runtime/settings.h"
 #include "support/adapters.h"
 #include "support/schemas.h"
-#include "tensor/rows.h"
 #include "text/chat/prompt_writer.h"
 #include "text/chat/template_markers.h"
 #include "text/grammar/matcher.h"
@@ -130,7 +130,8 @@ Target split_pattern() {
 
 Target config() {
   Target target = {{}, [](std::string_view input) {
-                     graph::make_plan(models::build_graph(models::Config(input, "config.json")), true);
+                     graph::make_plan(models::build_graph(models::Config(input, "config.json")),
+                                      graph::Mode::kInference);
                    }};
   for (const char* name : {"ragged", "qwen2", "qwen3", "smollm3", "gemma3", "lfm2", "granite"})
     target.seeds.push_back(contents(data_path(fmt::format("models/{}/config.json", name))));

@@ -30,7 +30,7 @@ ValueId add_attention(Builder& builder, ValueId input) {
 }
 
 // Two layers, each attention and then `rest`, which is given attention's output.
-graph::Graph two_layers(FunctionRef<void(Builder&, ValueId)> rest) {
+graph::Graph two_layers(void (*rest)(Builder&, ValueId)) {
   Builder builder("embedding", 5, kWidth);
   for (int layer = 0; layer < 2; ++layer) {
     rest(builder, add_attention(builder, builder.begin_layer().input));
