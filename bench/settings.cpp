@@ -40,7 +40,7 @@ void sweep(const std::shared_ptr<Engine>& engine, Phase phase, const Settings& t
   std::vector<std::vector<double>> rates(all.size());
   for (int round = 0; round < rounds; ++round) {
     for (std::size_t index = 0; index < all.size(); ++index) {
-      engine->apply_settings(all[index]);
+      engine->runner().apply_settings(all[index]);
       rates[index].push_back(tokens_per_second(workload, phase));
     }
   }
@@ -76,7 +76,7 @@ void measure(std::span<char*> arguments) {
   const auto engine =
       std::make_shared<Engine>(tuned, device::max_threads(device::candidates_for(clusters())));
   for (const Phase phase : {Phase::kDecoding, Phase::kPrefill})
-    sweep(engine, phase, tuned.settings(), rounds);
+    sweep(engine, phase, tuned.runner().settings(), rounds);
 }
 
 }  // namespace

@@ -48,7 +48,8 @@ class ModelTarget final : public TuningTarget {
   }
 
   Workload& prepare(const Trial& trial) {
-    engine_->apply_settings({trial.candidate.placement, trial.candidate.placement, trial.prompt_chunk});
+    engine_->runner().apply_settings(
+        {trial.candidate.placement, trial.candidate.placement, trial.prompt_chunk});
     Workload& workload =
         trial.phase == Phase::kDecoding
             ? decoding_
@@ -84,7 +85,7 @@ Result<Tuning> tune(const Model& model, const std::filesystem::path& profile,
     const std::vector<device::Candidate> candidates = device::candidates_for(clusters());
     device::ModelTarget target(engine, device::max_threads(candidates), options);
     const auto [settings, decode_rate, prefill_rate] = device::search(target, candidates, options);
-    runtime::write_profile(profile, engine.profile_key(), settings);
+    runtime::write_profile(profile, runtime::profile_key(engine.info()), settings);
     return Tuning{settings.decoding.threads, settings.prompt.threads, settings.prompt_chunk, decode_rate,
                   prefill_rate};
   });

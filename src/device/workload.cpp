@@ -1,5 +1,7 @@
 #include "device/workload.h"
 
+#include "runtime/scheduler.h"
+
 namespace kinglet::device {
 namespace {
 
@@ -21,7 +23,7 @@ Workload::Workload(const std::shared_ptr<runtime::Engine>& engine, const Shape& 
     Sequence& sequence = sequences_.emplace_back(
         engine, SessionOptions{.context = std::min(std::max(end_, cache::kMinContext), context)});
     queue(sequence, start_);
-    sequence.run(stop);
+    runtime::Scheduler::run(sequence, stop);
   }
 }
 
@@ -41,12 +43,12 @@ bool Workload::pass(FunctionRef<bool()> stop) {
   for (Sequence& sequence : sequences_) {
     if (sequence.pending() == 0) queue(sequence, shape_.phase == Phase::kPrefill ? end_ : 1);
   }
-  return Sequence::step(
+  return runtime::Scheduler::step(
       sequences_.size(), [&](std::size_t index) { return &*std::next(sequences_.begin(), index); }, stop);
 }
 
 PhaseTraffic Workload::traffic() const {
-  const Traffic all = sequences_.front().engine().counters().traffic();
+  const Traffic all = sequences_.front().engine().runner().counters().traffic();
   return shape_.phase == Phase::kPrefill ? all.prompt : all.decoding;
 }
 

@@ -8,6 +8,7 @@
 #include "runtime/access.h"
 #include "runtime/generation.h"
 #include "runtime/reward/open_reward.h"
+#include "runtime/scheduler.h"
 
 namespace kinglet::runtime {
 namespace {
@@ -104,7 +105,7 @@ class BestOfN {
     sequence.replace(sequence.size(), {});  // to recompute the logits, which that reply freed
     while (sequence.pending() > 0) {
       notify(steps_ > 0 ? sampling_progress() : kPromptShare * sequence.done() / sequence.size());
-      stats.prompt_seconds += seconds_of([&] { Sequence::step(1, [&](std::size_t) { return &sequence; }); });
+      stats.prompt_seconds += seconds_of([&] { Scheduler::step(sequence); });
     }
     return stats;
   }

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/sampling_options.h"
+#include "runtime/scheduler.h"
 #include "runtime/tool_calls.h"
 
 namespace kinglet::runtime {
@@ -186,10 +187,11 @@ void Generation::await_first_due(std::size_t count, ReplyAt at) {
       if (!reply.is_active()) continue;
       ++active;
       engine = &reply.sequence().engine();
-      first = std::min(first, std::max(reply.rate_limiter_.due(), engine->counters().throttled_until()));
+      first =
+          std::min(first, std::max(reply.rate_limiter_.due(), engine->runner().counters().throttled_until()));
     }
     if (engine == nullptr || std::exchange(active_before, active) > active) return RateLimiter::Time();
-    if (first > RateLimiter::Clock::now()) engine->workers().expect_idle();
+    if (first > RateLimiter::Clock::now()) engine->runner().workers().expect_idle();
     return first;
   });
 }
@@ -222,7 +224,7 @@ void Generation::step(std::size_t count, ReplyAt at) {
     }
     return true;
   };
-  Sequence::step(
+  Scheduler::step(
       count, [&](std::size_t index) { return is_scheduled(index) ? &at(index).sequence() : nullptr; },
       none_active);
   for (std::size_t index = 0; index < count; ++index) {

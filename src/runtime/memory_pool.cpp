@@ -4,7 +4,6 @@
 #include <chrono>
 
 #include "base/error.h"
-#include "runtime/sequence.h"
 
 namespace kinglet::runtime {
 namespace {

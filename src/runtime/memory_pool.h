@@ -18,11 +18,21 @@
 
 #include "base/budget.h"
 #include "base/fair_mutex.h"
+#include "runtime/sequence_shape.h"
 
 namespace kinglet::runtime {
 
-class Sequence;
-struct SequenceShape;
+// What the pool needs of a sequence. It calls these under its lock, and all but shape() only without a lease.
+class Evictable {
+ public:
+  virtual const SequenceShape& shape() const = 0;
+  virtual std::uint64_t used_bytes() const = 0;
+  virtual std::uint64_t evict_to(std::uint64_t bytes) = 0;  // returns the bytes still resident
+  virtual void free_scratch() = 0;
+
+ protected:
+  ~Evictable() = default;
+};
 
 class MemoryPool {
  public:
@@ -34,7 +44,7 @@ class MemoryPool {
 
   // One sequence's accounting, guarded by the pool's lock.
   struct Account {
-    Sequence* sequence = nullptr;
+    Evictable* sequence = nullptr;
     std::uint64_t bytes = 0;  // an upper bound on its resident, evictable memory
     Logits logits = Logits::kNone;
     int leases = 0;

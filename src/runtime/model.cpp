@@ -3,6 +3,7 @@
 
 #include "runtime/access.h"
 #include "runtime/engine.h"
+#include "runtime/session_memory.h"
 #include "text/text_stream.h"
 
 namespace kinglet {
@@ -15,7 +16,7 @@ namespace {
 std::shared_ptr<Engine> start_engine(const InputFile& file, std::uint64_t offset, std::uint64_t length,
                                      const ModelOptions& options) {
   auto engine = std::make_shared<Engine>(file, offset, length, options);
-  engine->set_memory(options.memory);
+  runtime::set_memory(*engine, options.memory);
   return engine;
 }
 
@@ -36,7 +37,7 @@ Result<Model> Model::open(int descriptor, std::uint64_t offset, std::uint64_t le
 Result<void> Model::verify(const Progress& progress) const noexcept {
   return guarded([&] {
     live(engine_)->file().verify(progress);
-    engine_->mark_verified();
+    engine_->runner().mark_verified();
   });
 }
 
@@ -46,19 +47,20 @@ const ModelInfo& Model::info() const noexcept {
 }
 
 Result<MemoryUse> Model::estimate_memory(const SessionOptions& options) const noexcept {
-  return guarded([&] { return live(engine_)->estimate_memory(options); });
+  return guarded([&] { return runtime::estimate_memory(*live(engine_), options); });
 }
 
 Result<MemoryUse> Model::estimate_memory(const std::filesystem::path& path, const ModelOptions& options,
                                          const SessionOptions& session) noexcept {
   return guarded([&] {
     const InputFile file(path);
-    return Engine(file, 0, file.size(), options).estimate_memory(session);
+    Engine engine(file, 0, file.size(), options);
+    return runtime::estimate_memory(engine, session);
   });
 }
 
 Result<void> Model::set_memory(std::uint64_t bytes) const noexcept {
-  return guarded([&] { live(engine_)->set_memory(bytes); });
+  return guarded([&] { runtime::set_memory(*live(engine_), bytes); });
 }
 
 Result<void> Model::free_scratch() const noexcept {
@@ -66,10 +68,12 @@ Result<void> Model::free_scratch() const noexcept {
 }
 
 Result<void> Model::set_thermal(Thermal state) const noexcept {
-  return guarded([&] { live(engine_)->counters().set_thermal(state); });
+  return guarded([&] { live(engine_)->runner().counters().set_thermal(state); });
 }
 
-Traffic Model::traffic() const noexcept { return engine_ ? engine_->counters().traffic() : Traffic(); }
+Traffic Model::traffic() const noexcept {
+  return engine_ ? engine_->runner().counters().traffic() : Traffic();
+}
 
 Result<std::vector<Token>> Model::tokenize(std::string_view text) const noexcept {
   return guarded([&] { return live(engine_)->tokenizer().encode(text); });

@@ -2,7 +2,7 @@
 #include <mutex>
 
 #include "runtime/access.h"
-#include "runtime/sequence.h"
+#include "runtime/scheduler.h"
 
 namespace kinglet {
 namespace {
@@ -27,7 +27,8 @@ class ModelDrafter final : public Drafter {
     sequence_.reserve(request.tokens.size());
     sequence_.mark_reply(shared);  // so that a compressed cache need not be prefilled again
     sequence_.replace(shared, rest);
-    if (!sequence_.run([&] { return request.cancelled && request.cancelled(); })) return std::nullopt;
+    if (!runtime::Scheduler::run(sequence_, [&] { return request.cancelled && request.cancelled(); }))
+      return std::nullopt;
 
     const kernels::FloatKernels& floats = *sequence_.engine().cpu_path().floats;
     const auto logits = sequence_.logits().first(softmax_scratch_.size());

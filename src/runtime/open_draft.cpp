@@ -8,8 +8,8 @@ namespace runtime {
 namespace {
 
 speculative::Target target_of(Engine& engine) {
-  return {engine.cpu_path(), engine.weights()[engine.graph().head()].matrix, engine.workers(),
-          engine.info().threads, engine.counters().current().draft};
+  return {engine.cpu_path(), engine.weights()[engine.graph().head()].matrix, engine.runner().workers(),
+          engine.info().threads, engine.runner().counters().current().draft};
 }
 
 SharedDraft open_draft(const Model& model, const InputFile& file, std::uint64_t offset,

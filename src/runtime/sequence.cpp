@@ -1,5 +1,5 @@
-// Sequence's token operations. sequence_cache.cpp creates its KV cache, sequence_memory.cpp accounts for it,
-// sequence_passes.cpp runs it, and sequence_speculation.cpp verifies draft tokens.
+// Sequence's tokens and their rows in a pass. sequence_cache.cpp creates its KV cache, sequence_memory.cpp
+// accounts for it, and sequence_speculation.cpp verifies draft tokens.
 #include "runtime/sequence.h"
 
 #include <algorithm>
@@ -95,7 +95,7 @@ void Sequence::mark_reply(int length) {
 void Sequence::reuse_prefix() noexcept {
   if (pending() == 0 || pending_rows() <= kMinReusedTokens) return;
   (void)guarded([this] {
-    const Engine::ExclusiveLock engine_lock = engine_->lock_exclusive();
+    const PassRunner::ExclusiveLock engine_lock = engine_->runner().lock_exclusive();
     const Lease lease(*this);
     sync_evictions();
     if (is_compressed()) return;
@@ -104,7 +104,7 @@ void Sequence::reuse_prefix() noexcept {
     Sequence* source = nullptr;
     int best = cache_length_ + kMinReusedTokens - 1;
     for (const MemoryPool::Account* account : pool().accounts()) {
-      Sequence* const other = account->sequence;
+      auto* const other = static_cast<Sequence*>(account->sequence);
       if (account->leases > 0 || account->bytes == 0) continue;
       if (other->adapters().identity() != adapters().identity()) continue;
       // The draft head's cache must be copied too: it cannot be filled without the tokens' hidden states.
@@ -129,6 +129,41 @@ void Sequence::reuse_prefix() noexcept {
     }
     pool().end_lease(source->account_);
   });
+}
+
+graph::Row Sequence::row_at(int position, Outputs outputs) {
+  graph::Row row = {.position = position,
+                    .states = &cache_->states(),
+                    .adapter = adapters_->has_layers() ? adapters_.get() : nullptr};
+  const int index = position - virtual_tokens();
+  if (index < 0) {
+    row.input = adapters_->virtual_input(position);
+    return row;
+  }
+  row.token = tokens_[index];
+  row.hook = draft_head_ ? draft_head_.get() : hook_;
+  if (index + 1 == size()) row.output = logits_buffer().data();
+  if (outputs.logits != nullptr && index >= outputs.first)
+    row.output = outputs.logits + (index - outputs.first) * logits_buffer().size();
+  if (row.output != nullptr) row.output_kind = graph::OutputKind::kLogits;
+  return row;
+}
+
+void Sequence::begin_rows(PassLock& pass_lock, int rows, Outputs outputs) {
+  cache_->extend(rows);
+  for (int row = 0; row < rows; ++row) pass_lock.add(row_at(cache_length_ + row, outputs));
+}
+
+void Sequence::commit_rows(PassLock& pass_lock, int rows, bool has_run) {
+  if (!has_run) cache_->retract(rows);
+  pass_lock.count_tokens(has_run ? rows : 0);
+  commit_to_draft_head(std::exchange(cache_length_, cache_->length()));
+  in_prefill_ = pending() > 0;
+  if (in_prefill_) return;
+  logits_length_ = done();
+  replay_to_ = 0;
+  thrash_guard_.note_none_pending();
+  if (!in_reply_) thrash_guard_.end_work();
 }
 
 }  // namespace kinglet::runtime

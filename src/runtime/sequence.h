@@ -24,7 +24,7 @@ constexpr int kMaxTokens = 100'000'000;
 
 int shared_prefix(std::span<const Token> first, std::span<const Token> second);
 
-class Sequence {
+class Sequence final : public Evictable {
  public:
   // Stops other threads from evicting or copying the cache and reading the tokens. Leases nest.
   class Lease {
@@ -50,7 +50,7 @@ class Sequence {
   ~Sequence();
 
   Engine& engine() const { return *engine_; }
-  const SequenceShape& shape() const { return shape_; }
+  const SequenceShape& shape() const override { return shape_; }
   int context() const { return shape_.config.context; }
   int max_tokens() const { return shape_.config.is_full() ? context() - virtual_tokens() : kMaxTokens; }
   const adapter::Stack& adapters() const { return *adapters_; }
@@ -96,28 +96,20 @@ class Sequence {
   // Returns whether the adapters changed. If so, all tokens are pending again.
   bool set_adapters(std::span<const ScaledAdapter> adapters);
 
-  // One batched pass: `at` gives each of `count` sequences, or null to skip one. Those that do not fit in
-  // memory wait. Returns false if it was stopped, and then none has advanced.
-  static bool step(std::size_t count, FunctionRef<Sequence*(std::size_t)> at, FunctionRef<bool()> stop = {});
-  // Runs all pending tokens, unless it is stopped.
-  bool run(FunctionRef<bool()> stop = {});
-  // Appends and runs tokens, and writes the logits after each: [tokens][vocabulary].
-  void score(std::span<const Token> tokens, float* logits);
-
   // A round of speculation starts with one pending token, and ends with verify() or keep_draft_tokens(0).
   // With a shared draft, the engine lock is held for the whole round.
   const DraftOptions& draft_options() const { return draft_options_; }
   // Returns how many rows fit. Call it before draft_token(), under a lease that lasts for the round. 0 ends
   // the round: the sequence needs a plain step first.
-  int begin_speculation(Engine::PassLock& pass_lock);
+  int begin_speculation(PassLock& pass_lock);
   bool can_draft() const { return draft_head_ && draft_head_->can_draft_from(cache_length_); }
-  Drafter::Guess draft_token(Engine::PassLock& pass_lock);
+  Drafter::Guess draft_token(PassLock& pass_lock);
   void keep_draft_tokens(int count);  // of those that have been queued
   // Receives the logits after the last token, and queues the next. Returns whether to continue.
   using OnLogits = FunctionRef<bool(std::span<const float> logits)>;
   // Runs the pending token and the draft tokens in one pass, and calls `on_logits` for as long as it samples
   // the draft token. Returns false if it was stopped.
-  bool verify(Engine::PassLock& pass_lock, FunctionRef<bool()> stop, OnLogits on_logits);
+  bool verify(PassLock& pass_lock, FunctionRef<bool()> stop, OnLogits on_logits);
   double draft_seconds() const { return draft_seconds_; }  // spent updating the draft head's KV cache
 
   // No other thread changes the cache during `body`. It is shorter than done() if it has been evicted.
@@ -137,17 +129,12 @@ class Sequence {
   // Changes nothing, and does not move from the tokens, unless Cache::load() succeeds.
   bool load(const Saved& saved);
 
-  // For the pool, under its lock, on an unleased sequence. evict_to() returns the bytes still resident.
-  std::uint64_t used_bytes() const { return cache_->status().bytes; }
-  std::uint64_t evict_to(std::uint64_t bytes);
-  void free_scratch();
-
  private:
-  struct Member {
-    Sequence* sequence;
-    int rows;
-  };
-  class Admission;
+  friend class Scheduler;
+
+  std::uint64_t used_bytes() const override { return cache_->status().bytes; }
+  std::uint64_t evict_to(std::uint64_t bytes) override;
+  void free_scratch() override;
 
   // Where the logits after each token from `first` on go.
   struct Outputs {
@@ -189,14 +176,11 @@ class Sequence {
 
   graph::Row row_at(int position, Outputs outputs);
   int shared_layers() const;
-  void run_shared_layers(Engine::PassLock& pass_lock);
+  void run_shared_layers(PassLock& pass_lock);
   void commit_to_draft_head(int first);  // the positions run from `first` on
-  static void allocate_rows(std::span<Member> members, bool contended);
-  // `outputs` is for one member.
-  static bool run_step(std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs);
-  static bool run_admitted(std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs);
-  static bool run_pass(Engine::PassLock& pass_lock, std::span<Member> members, FunctionRef<bool()> stop,
-                       Outputs outputs);
+  // Adds its next pending rows to a pass. Afterwards commit_rows() keeps them, or else takes them back.
+  void begin_rows(PassLock& pass_lock, int rows, Outputs outputs);
+  void commit_rows(PassLock& pass_lock, int rows, bool has_run);
 
   std::shared_ptr<Engine> engine_;
   std::shared_ptr<const adapter::Stack> adapters_;

@@ -5,6 +5,7 @@
 #include "runtime/open_adapter.h"
 #include "runtime/open_draft.h"
 #include "runtime/sequence.h"
+#include "runtime/session_memory.h"
 
 namespace kinglet::runtime {
 namespace {
@@ -22,7 +23,7 @@ Sequence::Sequence(std::shared_ptr<Engine> engine, const SessionOptions& options
     : engine_(std::move(engine)),
       adapters_(make_stack(*engine_, options.adapters)),
       draft_options_(options.draft),
-      shape_(*engine_, options, pool().bytes_for_new_sequence(), system_tokens.value_or(0)),
+      shape_(resolve_shape(*engine_, options, pool().bytes_for_new_sequence(), system_tokens.value_or(0))),
       keeps_logits_(!system_tokens),
       logits_(shape_.vocabulary * sizeof(float)) {
   tokens_.reserve(context());
@@ -43,7 +44,7 @@ Sequence::Sequence(const Sequence& original)
       logits_(shape_.vocabulary * sizeof(float)) {
   tokens_.reserve(std::max(original.size(), context()));
   tokens_.assign(original.tokens_.begin(), original.tokens_.end());
-  const Engine::ExclusiveLock engine_lock = engine_->lock_exclusive();
+  const PassRunner::ExclusiveLock engine_lock = engine_->runner().lock_exclusive();
   const Lease source(original);
   {
     const MemoryPool::Lock lock = pool().lock();
@@ -175,7 +176,7 @@ void Sequence::set_cache_budget(std::uint64_t bytes) {
     pool().require_alone(shape);
   }
   reshape(shape);
-  const Engine::ExclusiveLock engine_lock = engine_->lock_exclusive();
+  const PassRunner::ExclusiveLock engine_lock = engine_->runner().lock_exclusive();
   const Lease lease(*this);
   if (cache_bytes_ <= shape_.max_cache_bytes) return;
   MemoryPool::Lock lock = pool().lock();
@@ -193,7 +194,7 @@ void Sequence::set_cache_budget(std::uint64_t bytes) {
 bool Sequence::set_adapters(std::span<const ScaledAdapter> adapters) {
   std::shared_ptr<const adapter::Stack> stack = make_stack(*engine_, adapters);  // outlives the pool's lock
   SequenceShape shape = shape_;
-  shape.set_adapters(adapters);
+  shape.set_adapters(virtual_tokens_of(adapters), bytes_of(adapters));
   if (shape.config.is_full() && size() > context() - shape.virtual_tokens) {
     fail(ErrorCode::kContextFull,
          "a context of {} has no room for {} tokens and the adapters' {} virtual ones. Drop some tokens "
@@ -232,7 +233,7 @@ bool Sequence::load(const Saved& saved) {
   const SequenceShape shape = shape_with(saved.system_tokens);
   const Logits logits = saved.logits.empty() ? Logits::kNone : Logits::kHeld;
   if (draft_options_.drafter) draft_options_.drafter->forget(shared_prefix(tokens_, saved.tokens));
-  const Engine::ExclusiveLock engine_lock = engine_->lock_exclusive();
+  const PassRunner::ExclusiveLock engine_lock = engine_->runner().lock_exclusive();
   MemoryPool::Lock lock = pool().lock();
   pool().require(shape, account_, logits);
   const std::uint64_t ceiling = pool().ceiling(shape);

@@ -5,31 +5,9 @@
 
 #include "base/budget.h"
 #include "base/error.h"
-#include "runtime/engine.h"
-#include "runtime/open_adapter.h"
-#include "runtime/open_draft.h"
 
 namespace kinglet::runtime {
 namespace {
-
-constexpr int kDefaultContext = 8192;
-
-std::shared_ptr<const CachePolicy> policy_for(const ModelInfo& model, const SessionOptions& options) {
-  if (options.cache_policy) return options.cache_policy;
-  return model.bits == "f32" && options.cache_budget == 0 ? CachePolicy::full() : CachePolicy::tiered();
-}
-
-int context_for(const ModelInfo& model, const SessionOptions& options, bool is_full) {
-  const int min_context = is_full ? 1 : cache::kMinContext;
-  if (options.context == 0) return std::clamp(model.trained_context, min_context, kDefaultContext);
-  if (options.context < min_context || options.context > model.trained_context) {
-    fail(ErrorCode::kInvalidArgument,
-         "the context must be 0 (automatic), or from {} to the {} tokens that the model was trained on, not "
-         "{}",
-         min_context, with_commas(model.trained_context), options.context);
-  }
-  return options.context;
-}
 
 [[noreturn]] void fail_too_many_sinks(cache::CacheConfig config, int count, int virtual_tokens) {
   const int context = config.context;
@@ -49,32 +27,9 @@ int context_for(const ModelInfo& model, const SessionOptions& options, bool is_f
 
 }  // namespace
 
-SequenceShape::SequenceShape(Engine& engine, const SessionOptions& options, std::uint64_t available,
-                             int system)
-    : config(engine.cache_config(policy_for(engine.info(), options), 0)),
-      vocabulary(engine.info().vocabulary),
-      min_sinks(std::max(options.pinned_tokens, cache::kMinSinks)),
-      system_tokens(system),
-      cache_budget(options.cache_budget) {
-  if (options.pinned_tokens < 0)
-    fail(ErrorCode::kInvalidArgument, "pinned_tokens must be 0 or more, not {}", options.pinned_tokens);
-  check_draft_options(engine, options.draft);
-  draft_file_bytes = draft_file_memory(options.draft).mapped + draft_file_memory(options.draft).dirty;
-  draft_head_bytes = runtime::draft_head_bytes(engine, options.draft);
-  config.context = context_for(engine.info(), options, config.is_full());
-  const int min_context = kernels::round_up(virtual_tokens_of(options.adapters) + 1, kernels::kBlockSlots);
-  while (config.is_full() && options.context == 0 && config.context > min_context) {
-    const std::uint64_t bytes = config.max_bytes();
-    if (bytes + draft_head_bytes <= available && bytes <= limit_from(cache_budget)) break;
-    config.context = (config.context - 1) / kernels::kBlockSlots * kernels::kBlockSlots;
-  }
-  footprint = std::make_shared<const cache::Footprint>(config);
-  set_adapters(options.adapters);
-}
-
-void SequenceShape::set_adapters(std::span<const ScaledAdapter> adapters) {
-  virtual_tokens = virtual_tokens_of(adapters);
-  adapter_bytes = bytes_of(adapters);
+void SequenceShape::set_adapters(int tokens, std::uint64_t bytes) {
+  virtual_tokens = tokens;
+  adapter_bytes = bytes;
   if (virtual_tokens >= config.context) {
     fail(ErrorCode::kContextFull, "the adapters' {} virtual tokens fill a context of {}. Allow a larger one.",
          with_commas(virtual_tokens), with_commas(config.context));

@@ -9,16 +9,10 @@
 
 namespace kinglet::runtime {
 
-class Engine;
-
 struct SequenceShape {
-  // A full() cache's default context shrinks to fit `available` bytes, if it can. The first `system` tokens
-  // are attention sinks too.
-  SequenceShape(Engine& engine, const SessionOptions& options, std::uint64_t available, int system = 0);
-
   // These refuse, and name the size needed, if the attention sinks would not fit.
-  void pin_system_prompt(int count);  // in tokens
-  void set_adapters(std::span<const ScaledAdapter> adapters);
+  void pin_system_prompt(int count);                   // in tokens
+  void set_adapters(int tokens, std::uint64_t bytes);  // their virtual tokens, and their own size
   void set_cache_budget(std::uint64_t budget);
 
   // The cache's budget, when each sequence may have `level` bytes.

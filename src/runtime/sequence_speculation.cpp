@@ -8,7 +8,7 @@
 
 namespace kinglet::runtime {
 
-int Sequence::begin_speculation(Engine::PassLock& /*pass_lock*/) {
+int Sequence::begin_speculation(PassLock& /*pass_lock*/) {
   const int length = done() + 1;
   const int cached_before = cache_length_;
   const auto drop_draft_tokens = [&] {
@@ -32,7 +32,7 @@ int Sequence::begin_speculation(Engine::PassLock& /*pass_lock*/) {
 int Sequence::shared_layers() const { return draft_head_ ? draft_head_->weights().shape.shared_layers : 0; }
 
 // Runs the pending tokens not yet run through the first layers, which the draft head shares with the model.
-void Sequence::run_shared_layers(Engine::PassLock& pass_lock) {
+void Sequence::run_shared_layers(PassLock& pass_lock) {
   const int first = std::exchange(shared_layer_rows_, pending());
   if (first == shared_layer_rows_) return;
   cache_->extend(shared_layer_rows_ - first);
@@ -46,7 +46,7 @@ void Sequence::run_shared_layers(Engine::PassLock& pass_lock) {
   pass_lock.run({}, {0, shared_layers()});
 }
 
-Drafter::Guess Sequence::draft_token(Engine::PassLock& pass_lock) {
+Drafter::Guess Sequence::draft_token(PassLock& pass_lock) {
   const int drafted = pending() - 1;
   if (shared_layers() > 0) {
     run_shared_layers(pass_lock);
@@ -65,7 +65,7 @@ void Sequence::keep_draft_tokens(int count) {
   tokens_.resize(done() + 1 + count);
 }
 
-bool Sequence::verify(Engine::PassLock& pass_lock, FunctionRef<bool()> stop, OnLogits on_logits) {
+bool Sequence::verify(PassLock& pass_lock, FunctionRef<bool()> stop, OnLogits on_logits) {
   const int first = cache_length_;
   const int rows = pending();
   std::array<Token, speculative::kMaxRows> inputs{};

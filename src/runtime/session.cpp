@@ -4,6 +4,7 @@
 #include "runtime/access.h"
 #include "runtime/generation.h"
 #include "runtime/saving.h"
+#include "runtime/scheduler.h"
 
 namespace kinglet {
 
@@ -42,7 +43,9 @@ Result<void> Session::feed(std::span<const Token> tokens, const std::atomic<bool
     sequence.queue(tokens);
     conversation->interrupt();
     if (sequence.pending() == 0) sequence.rebuild_if_overcompressed();
-    if (sequence.run([&] { return conversation->closed || (cancel != nullptr && *cancel); })) return;
+    if (runtime::Scheduler::run(sequence,
+                                [&] { return conversation->closed || (cancel != nullptr && *cancel); }))
+      return;
     sequence.mark_reply(done);
     sequence.truncate(length, done);
     fail(ErrorCode::kCancelled, "feeding was cancelled");
@@ -69,7 +72,7 @@ Result<Reply> Session::generate(std::span<const Token> prompt, const ReplyOption
 
 Result<void> Session::step(std::span<Session* const> sessions) noexcept {
   return guarded([&] {
-    Sequence::step(sessions.size(), [&](std::size_t index) {
+    runtime::Scheduler::step(sessions.size(), [&](std::size_t index) {
       return &live(runtime::handle_at(sessions, index).conversation_)->sequence;
     });
     for (const Session* session : sessions) session->conversation_->interrupt();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/cores.h"
 #include "base/error.h"
 #include "base/json_value.h"
 #include "base/workers.h"
@@ -97,6 +98,16 @@ void write_profile(const std::filesystem::path& path, const ProfileKey& key, con
   const std::string text = profile.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
   file.write(0, std::as_bytes(std::span(text)));
   file.commit();
+}
+
+// The key lists the usable CPUs: settings tuned on a background job's little cores do not suit the others.
+ProfileKey profile_key(const ModelInfo& info) {
+  std::string model =
+      fmt::format("{} {} {} {} on", info.checkpoint, info.bits, info.file_bytes, info.kernels);
+  for (const Cluster& cluster : clusters()) {
+    for (const int cpu : cluster.cpus) model += fmt::format(" {}", cpu);
+  }
+  return {describe_processor(), model};
 }
 
 }  // namespace kinglet::runtime

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "kinglet/model.h"
+
 namespace kinglet::runtime {
 
 constexpr int kPassRows = 256;  // the most tokens in one pass
@@ -38,5 +40,7 @@ struct ProfileKey {
 std::optional<Settings> read_profile(const std::filesystem::path& path, const ProfileKey& key);
 // Keeps the entries of other models on this processor. Refuses to replace a file that is not a profile.
 void write_profile(const std::filesystem::path& path, const ProfileKey& key, const Settings& settings);
+
+ProfileKey profile_key(const ModelInfo& info);
 
 }  // namespace kinglet::runtime

@@ -13,7 +13,7 @@ bool Speculator::can_speculate(const Sequence& sequence) {
 }
 
 // With `pass_lock`, the shared draft head drafts. An app's Drafter may use the model, and so runs unlocked.
-void Speculator::collect_draft_tokens(Sequence& sequence, const Round& round, Engine::PassLock* pass_lock,
+void Speculator::collect_draft_tokens(Sequence& sequence, const Round& round, PassLock* pass_lock,
                                       int max_draft_tokens) {
   const DraftOptions& options = sequence.draft_options();
   const auto drafted = [&] { return sequence.pending() - 1; };
@@ -44,10 +44,10 @@ Speculator::Outcome Speculator::run(Sequence& sequence, const Round& round) {
   Engine& engine = sequence.engine();
   const int length = sequence.size();
   int max_draft_tokens = round.max_tokens - 1;  // the pass itself yields one token
-  std::optional<Engine::PassLock> pass_lock;
+  std::optional<PassLock> pass_lock;
   std::optional<Sequence::Lease> lease;
   const auto lock_engine = [&] {
-    pass_lock.emplace(engine, Phase::kDecoding);
+    pass_lock.emplace(engine.runner(), Phase::kDecoding);
     if (round.stop()) {  // before the cache compresses to make room
       sequence.keep_draft_tokens(0);
       return false;
@@ -58,7 +58,7 @@ Speculator::Outcome Speculator::run(Sequence& sequence, const Round& round) {
     return rows > 0;
   };
   if (sequence.draft_options().shared && !lock_engine()) return {};
-  policy_.begin(engine.pass_costs().costs());
+  policy_.begin(engine.runner().pass_costs().costs());
   const Result<void> collected = guarded(
       [&] { collect_draft_tokens(sequence, round, pass_lock ? &*pass_lock : nullptr, max_draft_tokens); });
   if (!collected) sequence.keep_draft_tokens(0);
@@ -69,7 +69,7 @@ Speculator::Outcome Speculator::run(Sequence& sequence, const Round& round) {
   const Stopwatch stopwatch;
   if (!sequence.verify(*pass_lock, round.stop, round.on_logits)) return {};
   const auto chosen = sequence.tokens().subspan(length);
-  policy_.end(verified, chosen, engine.pass_costs().observe(verified, stopwatch.seconds()));
+  policy_.end(verified, chosen, engine.runner().pass_costs().observe(verified, stopwatch.seconds()));
   return {verified, static_cast<int>(chosen.size())};
 }
 

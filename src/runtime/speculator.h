@@ -28,7 +28,7 @@ class Speculator {
   Outcome run(Sequence& sequence, const Round& round);
 
  private:
-  void collect_draft_tokens(Sequence& sequence, const Round& round, Engine::PassLock* pass_lock,
+  void collect_draft_tokens(Sequence& sequence, const Round& round, PassLock* pass_lock,
                             int max_draft_tokens);
 
   speculative::DraftPolicy policy_;

@@ -3,7 +3,7 @@
 #include <deque>
 
 #include "runtime/sampling/sampler.h"
-#include "runtime/sequence.h"
+#include "runtime/scheduler.h"
 
 namespace kinglet::train {
 
@@ -29,7 +29,7 @@ void generate_continuations(const std::shared_ptr<runtime::Engine>& engine,
     return std::ssize(windows[index]) < length ? &sequences[index] : nullptr;
   };
   for (const std::size_t total = windows.size() * length; count_tokens(windows) < total;) {
-    runtime::Sequence::step(sequences.size(), unfinished);
+    runtime::Scheduler::step(sequences.size(), unfinished);
     for (std::size_t index = 0; index < sequences.size(); ++index) {
       runtime::Sequence* const sequence = unfinished(index);
       if (sequence == nullptr || sequence->pending() > 0) continue;

@@ -1,6 +1,6 @@
 // A branch shares its parent sequence's KV cache without copying it, and must give the logits of a fork.
 #include "runtime/access.h"
-#include "runtime/sequence.h"
+#include "runtime/scheduler.h"
 #include "support/models.h"
 
 namespace kinglet::testing {
@@ -10,8 +10,7 @@ using runtime::Sequence;
 
 std::vector<float> run_tokens(Sequence& sequence, std::span<const Token> tokens) {
   sequence.queue(tokens);
-  while (sequence.pending() > 0 && !sequence.is_aborted())
-    Sequence::step(1, [&](std::size_t) { return &sequence; });
+  while (sequence.pending() > 0 && !sequence.is_aborted()) runtime::Scheduler::step(sequence);
   return {sequence.logits().begin(), sequence.logits().end()};
 }
 

@@ -193,7 +193,7 @@ TEST(Thermal, SessionsAndRepliesAreThrottled) {
   Session session = unwrap(Session::create(model));
   const auto is_throttled = [&](const std::function<void()>& work) {
     unwrap(session.feed(random_tokens(200)));
-    const RateLimiter::Time rested = engine_of(model).counters().throttled_until();
+    const RateLimiter::Time rested = engine_of(model).runner().counters().throttled_until();
     EXPECT_GT(rested, RateLimiter::Time());
     work();
     return RateLimiter::Clock::now() >= rested;

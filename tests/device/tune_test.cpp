@@ -135,7 +135,7 @@ class Profile : public ::testing::Test {
     return Model::open(packed_path("tiny", bits), options);
   }
   void write(const Settings& settings, const char* bits = "8") const {
-    runtime::write_profile(path_, engine_of(open_model("tiny", bits)).profile_key(), settings);
+    runtime::write_profile(path_, runtime::profile_key(engine_of(open_model("tiny", bits)).info()), settings);
   }
   void patch(const Json& changes) const {
     Json profile = Json::parse(read_file(path_, 100'000));
@@ -155,7 +155,7 @@ TEST_F(Profile, TuningWritesOneThatLaterRunsUse) {
   const Model later = unwrap(open());
   EXPECT_TRUE(later.info().tuned);
   EXPECT_EQ(later.info().threads, tuning.threads);
-  EXPECT_EQ(engine_of(later).settings().prompt_chunk, tuning.prompt_chunk);
+  EXPECT_EQ(engine_of(later).runner().settings().prompt_chunk, tuning.prompt_chunk);
 }
 
 TEST_F(Profile, ItsThreadsCoresAndChunkChangeNoOutputAndTheCallerGetsItsCoresBack) {
@@ -191,7 +191,7 @@ TEST_F(Profile, OneFromAnotherDeviceIsIgnored) {
 }
 
 TEST_F(Profile, OneMadeOnOtherCoresIsIgnored) {
-  runtime::ProfileKey key = engine_of(open_model("tiny", "8")).profile_key();
+  runtime::ProfileKey key = runtime::profile_key(engine_of(open_model("tiny", "8")).info());
   for (const Cluster& cluster : clusters()) {
     for (const int cpu : cluster.cpus) EXPECT_THAT(key.model, ::testing::HasSubstr(fmt::format(" {}", cpu)));
   }

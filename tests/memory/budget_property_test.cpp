@@ -6,6 +6,7 @@
 #include "runtime/access.h"
 #include "runtime/conversation.h"
 #include "runtime/conversations.h"
+#include "runtime/scheduler.h"
 #include "support/seeded_property.h"
 #include "support/wide_model.h"
 
@@ -141,7 +142,7 @@ class Scenario {
     const int blocks = (sequence.size() + 63) / 64;
     if (64 * blocks > kWideContext || memory_for(unlimited_, 64 * blocks) > memory_) return;
     RC_ASSERT(!was_notified && !chat.cache_status().compressed);
-    sequence.run();  // the reply's one token
+    runtime::Scheduler::run(sequence);  // the reply's one token
     RC_ASSERT(std::vector(sequence.logits().begin(), sequence.logits().end()) ==
               logits_after(unlimited_, sequence.tokens()));
     ++coverage_.exact;

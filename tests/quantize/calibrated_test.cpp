@@ -32,7 +32,7 @@ TEST(HessianCholesky, FactorsTheHessianAndWhitensByIt) {
   const Model model = open_model("tiny", "8");
   runtime::Engine& engine = *runtime::Access::engine(model);
   const train::ComputeContext compute = {
-      engine.cpu_path(), engine.graph(), engine.weights(), engine.workers(), 1, 1};
+      engine.cpu_path(), engine.graph(), engine.weights(), engine.runner().workers(), 1, 1};
   const std::vector<float> inputs = normal_floats(kSize * kSamples, 1);
   train::RowArena tables;
   const train::Rows hessian = tables.make(kSize, kSize);

@@ -17,7 +17,7 @@ runtime::Engine& engine_of(const Model& model) { return *runtime::Access::engine
 
 train::ComputeContext compute_context_of(const Model& model, int capacity) {
   runtime::Engine& engine = engine_of(model);
-  return {engine.cpu_path(), engine.graph(), engine.weights(), engine.workers(), 1, capacity};
+  return {engine.cpu_path(), engine.graph(), engine.weights(), engine.runner().workers(), 1, capacity};
 }
 
 std::vector<std::vector<float>> head_of(const Model& model) {

@@ -47,7 +47,7 @@ TEST_F(ModelFile, DamagedWeightsFailVerifyingAndCrashNothing) {
   EXPECT_TRUE(unwrap(open(packed_bytes())).verify());
   const Model model = unwrap(open(packed_bytes().replace(1000, 80'000, 80'000, '\xFF')));
   EXPECT_TRUE(fails(model.verify(), ErrorCode::kDamaged, "fails its checksum"));
-  runtime::Access::engine(model)->mark_verified();  // as if the damage came later
+  runtime::Access::engine(model)->runner().mark_verified();  // as if the damage came later
   for (const int top_k : {0, 1, 40}) {
     Session session = unwrap(Session::create(model));
     Reply reply = unwrap(session.generate(random_tokens(5), {.top_k = top_k}));

@@ -49,7 +49,7 @@ TEST(ProcessFork, AChildDoesNotWaitForAThreadThatHeldTheModel) {
   std::promise<void> held;
   std::promise<void> forked;
   std::thread holder([&] {
-    const auto paused = runtime::Access::engine(model)->lock_exclusive();
+    const auto paused = runtime::Access::engine(model)->runner().lock_exclusive();
     held.set_value();
     forked.get_future().wait();
   });

@@ -4,7 +4,7 @@
 #include "runtime/access.h"
 #include "runtime/conversations.h"
 #include "runtime/open_draft.h"
-#include "runtime/sequence.h"
+#include "runtime/scheduler.h"
 #include "support/drafts.h"
 #include "support/numbers.h"
 #include "support/seeded_property.h"
@@ -85,9 +85,9 @@ std::pair<Token, float> draft_after(runtime::Sequence& sequence, const Tokens& t
       std::min<int>(runtime::shared_prefix(sequence.tokens(), tokens), static_cast<int>(tokens.size()) - 2);
   sequence.replace(shared, std::span(tokens).subspan(shared, tokens.size() - 1 - shared));
   sequence.reuse_prefix();
-  sequence.run();
+  runtime::Scheduler::run(sequence);
   sequence.queue({&tokens.back(), 1});
-  runtime::Engine::PassLock lock(sequence.engine(), runtime::Phase::kDecoding);
+  runtime::PassLock lock(sequence.engine(), runtime::Phase::kDecoding);
   EXPECT_TRUE(sequence.can_draft());
   const Drafter::Guess guess = sequence.draft_token(lock);
   sequence.keep_draft_tokens(0);

@@ -7,6 +7,7 @@
 
 #include "runtime/access.h"
 #include "runtime/conversations.h"
+#include "runtime/scheduler.h"
 #include "runtime/speculator.h"
 #include "support/adapters.h"
 #include "support/drafts.h"
@@ -128,7 +129,7 @@ TEST(Speculation, ADraftMayShareSeveralLayersOfADeepModel) {
     }
   });
   const Model model = copy.open({.bits = "4"});
-  engine_of(model).pass_costs().freeze();
+  engine_of(model).runner().pass_costs().freeze();
   const TempFolder folder;
   write_draft(model, 3, folder / "draft");
   const DraftOptions draft = {.shared = unwrap(SharedDraft::open(model, folder / "draft"))};
@@ -210,7 +211,7 @@ TEST_F(Drafting, ASharedDraftsRoundCanBeStoppedAnywhere) {
   const SessionOptions options = {.draft = {.shared = open_draft(model_, "ragged")}};
   runtime::Sequence sequence(runtime::Access::engine(model_), options);
   sequence.queue(prompt_);
-  sequence.run();
+  runtime::Scheduler::run(sequence);
   sequence.queue(std::span(plain_.tokens).first(1));
   const Model second = open_model("ragged", "4");  // model_ is locked during the round
   int stopped = 0;

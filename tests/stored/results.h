@@ -9,7 +9,7 @@
 
 #include "base/json_value.h"
 #include "runtime/access.h"
-#include "runtime/sequence.h"
+#include "runtime/scheduler.h"
 #include "support/models.h"
 
 namespace kinglet::testing::stored {
@@ -215,13 +215,13 @@ inline Json draft_result(const std::string& file) {
   for (const Token token : some_tokens(12)) {
     sequence.queue({&token, 1});
     if (sequence.can_draft()) {
-      runtime::Engine::PassLock lock(sequence.engine(), runtime::Phase::kDecoding);
+      runtime::PassLock lock(sequence.engine(), runtime::Phase::kDecoding);
       sequence.begin_speculation(lock);
       const auto [draft_token, confidence] = sequence.draft_token(lock);
       drafts.push_back(Json::array({draft_token, std::log(confidence)}));
       sequence.keep_draft_tokens(0);
     }
-    sequence.run();
+    runtime::Scheduler::run(sequence);
   }
   return drafts;
 }

@@ -54,7 +54,7 @@ TEST(Version1Profile, HoldsItsSettingsUnderTheModelsKey) {
   const std::optional<runtime::Settings> settings =
       runtime::read_profile(path_of("profile.json"), {profile["processor"].get<std::string>(), key});
   EXPECT_EQ(settings, (runtime::Settings{{1}, {2}, 256}));
-  const std::string key_here = engine_of(open_stored("tiny-4")).profile_key().model;
+  const std::string key_here = runtime::profile_key(engine_of(open_stored("tiny-4")).info()).model;
   EXPECT_THAT(key_here, ::testing::StartsWith(key.substr(0, key.find("avx512")) + "reference on "));
   ModelOptions options;
   options.profile = path_of("profile.json");

@@ -10,7 +10,7 @@ runtime::Engine& engine_of(const Model& model) { return *runtime::Access::engine
 
 Model open_with_fixed_costs(const std::string& name, const std::string& bits, const ModelOptions& options) {
   Model model = open_model(name, bits, options);
-  engine_of(model).pass_costs().freeze();
+  engine_of(model).runner().pass_costs().freeze();
   return model;
 }
 

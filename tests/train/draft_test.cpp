@@ -6,7 +6,7 @@
 #include "base/file.h"
 #include "runtime/access.h"
 #include "runtime/conversations.h"
-#include "runtime/sequence.h"
+#include "runtime/scheduler.h"
 #include "support/drafts.h"
 #include "support/numbers.h"
 #include "text/utf8.h"
@@ -144,8 +144,8 @@ TEST(DraftTraining, TheFileDraftsAsTheTrainedNetworkDid) {
     for (int row = 0; row < batch.size(); ++row) {
       const train::DraftBatch::DraftToken& target = batch.drafts[row];
       sequence.replace(0, recorded.tokens.first(target.slots()));
-      sequence.run();
-      runtime::Engine::PassLock lock(setup.engine, runtime::Phase::kDecoding);
+      runtime::Scheduler::run(sequence);
+      runtime::PassLock lock(setup.engine, runtime::Phase::kDecoding);
       Token token = 0;
       for (int position = target.slots(); position <= target.position; ++position) {
         sequence.queue(recorded.tokens.subspan(position, 1));

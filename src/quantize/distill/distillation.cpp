@@ -37,7 +37,7 @@ double Distillation::held_out_loss(runtime::Engine& student, const runtime::Engi
   const int capacity = kSequencesPerBatch * max_sequence_tokens(student, teacher);
   const train::BatchSchedule schedule(std::move(corpus), capacity, 0, 0);
   teacher.check_tokens(schedule.tokens());
-  return StudentTeacher({student.cpu_path(), student.graph(), student.weights(), student.workers(),
+  return StudentTeacher({student.cpu_path(), student.graph(), student.weights(), student.runner().workers(),
                          student.info().prompt_threads, capacity},
                         teacher)
       .held_out_loss(schedule);

@@ -33,7 +33,11 @@ int max_padded_width(const graph::Graph& graph) {
 Student::Student(runtime::Engine& engine, const SourceWeights* source, int capacity)
     : engine_(engine),
       weights_(engine.weights()),
-      compute_{engine.cpu_path(), engine.graph(), weights_, engine.workers(), engine.info().prompt_threads,
+      compute_{engine.cpu_path(),
+               engine.graph(),
+               weights_,
+               engine.runner().workers(),
+               engine.info().prompt_threads,
                capacity},
       gemm_(compute_, capacity),
       weight_grad_(compute_, gemm_, max_padded_width(engine.graph())),

@@ -38,11 +38,12 @@ std::uint64_t Pooler::bytes(Engine& engine, const graph::Graph& backbone, int ma
 // Returns the number of rows run.
 int Pooler::run_pass(const RewardInput& input) {
   Engine& engine = *reservation_.engine();
-  engine.throttle();
-  Engine::PassLock pass_lock(engine, Phase::kPrefill);
+  engine.runner().throttle();
+  PassLock pass_lock(engine.runner(), Phase::kPrefill);
   const auto first = static_cast<int>(cached_tokens_.size());
-  const int rows = std::min({input.size() - first, cache_->make_room(),
-                             pass_lock.is_contended() ? kContendedRows : engine.settings().prompt_chunk});
+  const int rows =
+      std::min({input.size() - first, cache_->make_room(),
+                pass_lock.is_contended() ? kContendedRows : engine.runner().settings().prompt_chunk});
   cache_->extend(rows);
   for (int row = 0; row < rows; ++row) {
     pass_lock.add({.token = input.tokens[first + row],

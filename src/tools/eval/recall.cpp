@@ -7,7 +7,7 @@
 
 #include "base/progress.h"
 #include "runtime/access.h"
-#include "runtime/sequence.h"
+#include "runtime/scheduler.h"
 #include "tools/eval/windows.h"
 
 namespace kinglet::eval {
@@ -80,7 +80,7 @@ void score_fact(runtime::Sequence& sequence, const Fact& fact, Recall& result) {
   const auto scored = sentence.subspan(fact.code_start - 1, fact.code_end - fact.code_start);
   std::vector<float> logits(scored.size() * vocabulary);
   sequence.queue(sentence.first(fact.code_start - 1));
-  sequence.score(scored, logits.data());
+  runtime::Scheduler::score(sequence, scored, logits.data());
   sequence.queue(sentence.subspan(fact.code_end - 1));
   bool recalled = true;
   for (std::size_t index = 0; index < scored.size(); ++index) {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runtime/access.h"
+#include "runtime/scheduler.h"
 #include "tools/eval/windows.h"
 
 namespace kinglet::eval {
@@ -47,7 +48,7 @@ void Scorer::predict(int row, Token actual) {
 
 void Scorer::decode(Token token) {
   sequence_.queue({&token, 1});
-  sequence_.run();
+  runtime::Scheduler::run(sequence_);
 }
 
 double Scorer::nll(std::span<const Token> context, std::span<const Token> continuation) {

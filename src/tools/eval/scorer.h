@@ -1,7 +1,7 @@
 // Teacher-forced scoring: runs one model over given tokens, for their log loss, top token and KL divergence.
 #pragma once
 
-#include "runtime/sequence.h"
+#include "runtime/scheduler.h"
 
 namespace kinglet::eval {
 
@@ -13,7 +13,7 @@ class Scorer {
   void start(std::span<const Token> tokens, FunctionRef<void(int done)> on_step);
   int scored_rows() const { return scored_rows_; }
   // Appends up to scored_rows() tokens, and keeps the logits after each.
-  void score(std::span<const Token> tokens) { sequence_.score(tokens, logits_.data()); }
+  void score(std::span<const Token> tokens) { runtime::Scheduler::score(sequence_, tokens, logits_.data()); }
   // Selects one of the rows just scored, and adds its cross-entropy with `actual` to loss().
   void predict(int row, Token actual);
   // Decodes one token, as a reply would.

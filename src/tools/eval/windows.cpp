@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "runtime/access.h"
+#include "runtime/scheduler.h"
 
 namespace kinglet::eval {
 
@@ -27,7 +28,7 @@ std::vector<Token> window_at(const Model& model, std::span<const Token> tokens, 
 void prefill_pending(runtime::Sequence& sequence, FunctionRef<void()> on_step) {
   while (sequence.pending() > 0) {
     on_step();
-    runtime::Sequence::step(1, [&](std::size_t) { return &sequence; });
+    runtime::Scheduler::step(sequence);
   }
 }
 

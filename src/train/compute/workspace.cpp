@@ -3,7 +3,11 @@
 namespace kinglet::train {
 
 ComputeContext compute_context_of(runtime::Engine& engine, int capacity) {
-  return {engine.cpu_path(), engine.graph(), engine.weights(), engine.workers(), engine.info().prompt_threads,
+  return {engine.cpu_path(),
+          engine.graph(),
+          engine.weights(),
+          engine.runner().workers(),
+          engine.info().prompt_threads,
           capacity};
 }
 
@@ -20,8 +24,8 @@ std::uint64_t Workspace::bytes(const ComputeContext& compute) {
 Loss Workspace::run(const Batch& batch, const Job& job, Report report) {
   const double parts = (job.with_gradient ? 2 : 1) * stages_ + (job.with_lm_loss ? loss_.chunks() : 0);
   int done = 0;
-  runtime::Engine::ExclusiveLock lock = engine_.lock_exclusive();
-  engine_.verify_once();
+  runtime::PassRunner::ExclusiveLock lock = engine_.runner().lock_exclusive();
+  engine_.runner().verify_once();
   const auto yield_engine = [&] {
     lock.unlock();
     report(++done / parts);

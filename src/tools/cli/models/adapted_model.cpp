@@ -6,6 +6,7 @@
 #include "runtime/access.h"
 #include "runtime/engine.h"
 #include "runtime/open_adapter.h"
+#include "runtime/session_memory.h"
 #include "tools/cli/models/adapter_base.h"
 #include "tools/cli/models/draft_source.h"
 #include "tools/cli/terminal/console.h"
@@ -33,7 +34,7 @@ AdaptedModel open_adapted(const ModelRequest& request, const AdapterRequest& ada
   session.draft = DraftSource(draft, request, model).options();
   with_error_prefix("--adapter", [&] { runtime::make_stack(engine, session.adapters); });
   if (draft == "auto" && session.draft.shared &&
-      engine.estimate_memory(session).least > limit_from(request.options.memory)) {
+      runtime::estimate_memory(engine, session).least > limit_from(request.options.memory)) {
     print_note("going on without the draft: --memory has no room for it");
     session.draft.shared.reset();
   }

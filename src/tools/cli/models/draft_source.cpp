@@ -85,7 +85,8 @@ std::uint64_t DraftSource::extra_bytes() const {
   runtime::Engine& engine = *runtime::Access::engine(model_);
   const MemoryUse use =
       draft_model_ ? unwrap(draft_model_->estimate_memory()) : runtime::draft_file_memory(options_);
-  return use.mapped + use.dirty + runtime::draft_head_bytes(engine, options_) + engine.verification_bytes();
+  return use.mapped + use.dirty + runtime::draft_head_bytes(engine, options_) +
+         engine.runner().verification_bytes();
 }
 
 }  // namespace kinglet::cli

@@ -210,7 +210,7 @@ Model open_verified(const fs::path& path, const ModelOptions& options) {
   Model model = unwrap(Model::open(path, options));
   const Result<std::string> recorded = guarded([&] { return read_file(verified_record_path(path), 1000); });
   if (recorded && *recorded == before && stamp(path) == before) {
-    runtime::Access::engine(model)->mark_verified();
+    runtime::Access::engine(model)->runner().mark_verified();
     return model;
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "runtime/scheduler.h"
 #include "speculative/hidden_states.h"
 
 namespace kinglet::train {
@@ -67,7 +68,7 @@ void DataGenerator::step() {
   for (BatchSlot& slot : slots_) {
     if (!slot.sampler) start_request(slot);
   }
-  runtime::Sequence::step(slots_.size(), [&](std::size_t index) { return &slots_[index].sequence; });
+  runtime::Scheduler::step(slots_.size(), [&](std::size_t index) { return &slots_[index].sequence; });
   for (BatchSlot& slot : slots_) {
     runtime::Sequence& sequence = slot.sequence;
     if (sequence.pending() > 0) continue;

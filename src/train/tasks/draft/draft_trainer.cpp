@@ -125,7 +125,7 @@ void DraftTrainer::shuffle() {
 }
 
 void DraftTrainer::step() {
-  const runtime::Engine::ExclusiveLock lock = engine_.lock_exclusive();
+  const runtime::PassRunner::ExclusiveLock lock = engine_.runner().lock_exclusive();
   std::mt19937_64 random = random_stream(seed_ + muon_.steps, 2);
   std::vector<RecordedReply> chosen = take_batch(order_, position_.next);
   // Drops an epoch's last batch: Muon's steps all have the same size, so a few replies would weigh too much.
@@ -145,7 +145,7 @@ void DraftTrainer::step() {
 }
 
 DraftMetrics DraftTrainer::evaluate() {
-  const runtime::Engine::ExclusiveLock lock = engine_.lock_exclusive();
+  const runtime::PassRunner::ExclusiveLock lock = engine_.runner().lock_exclusive();
   std::mt19937_64 random = random_stream(0, 3);
   network_.set_weights(muon_.average);
   DraftMetrics metrics;
@@ -158,7 +158,7 @@ DraftMetrics DraftTrainer::evaluate() {
 }
 
 void DraftTrainer::write_draft(const std::filesystem::path& path, const format::Evaluation* evaluation) {
-  const runtime::Engine::ExclusiveLock lock = engine_.lock_exclusive();
+  const runtime::PassRunner::ExclusiveLock lock = engine_.runner().lock_exclusive();
   gradient_.values = muon_.average.values;  // unused between steps
   export_draft(path, engine_, gemm_, shape_, statistics_, gradient_, evaluation);
 }

@@ -240,7 +240,7 @@ class RewardLoraTask final : public RewardTask {
         compute_{engine->cpu_path(),
                  backbone(),
                  engine->weights(),
-                 engine->workers(),
+                 engine->runner().workers(),
                  engine->info().prompt_threads,
                  capacity()},
         shape_(backbone(), {.rank = options.rank, .placement = options.placement}),

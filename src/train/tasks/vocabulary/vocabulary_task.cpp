@@ -30,7 +30,11 @@ class VocabularyTask final : public Task {
       : engine_(engine),
         options_(options),
         weights_(engine.weights()),
-        compute_{engine.cpu_path(), engine.graph(), weights_, engine.workers(), engine.info().prompt_threads,
+        compute_{engine.cpu_path(),
+                 engine.graph(),
+                 weights_,
+                 engine.runner().workers(),
+                 engine.info().prompt_threads,
                  capacity},
         extension_(std::move(dataset.extension)),
         schedule_(std::move(dataset.corpus), capacity, 0, options.seed) {}

@@ -1,13 +1,14 @@
-// Continuous batching with chunked prefill: admits sequences within the memory budget, divides a pass's rows
-// among them, and runs it.
+#include "runtime/scheduler.h"
+
 #include <algorithm>
 #include <array>
 
 #include "base/error.h"
-#include "runtime/sequence.h"
 
 namespace kinglet::runtime {
 namespace {
+
+using Lease = Sequence::Lease;
 
 // While other sessions or threads wait, all prompts together advance by this many tokens a pass.
 constexpr int kContendedPrefillRows = 32;
@@ -16,7 +17,7 @@ constexpr int kContendedPrefillRows = 32;
 
 // Admits and leases the members of a step that fit in memory. Replies that do not fit together run one after
 // another, losslessly. Sessions with no reply cannot: the app waits for each one's next token.
-class Sequence::Admission {
+class Scheduler::Admission {
  public:
   explicit Admission(std::span<Member> members) : members_(members) {
     MemoryPool& pool = members[0].sequence->pool();
@@ -58,14 +59,15 @@ class Sequence::Admission {
 };
 
 // Each decoding sequence gets its one row, and the prefilling ones split the rest evenly.
-void Sequence::allocate_rows(std::span<Member> members, bool contended) {
+void Scheduler::allocate_rows(std::span<Member> members, bool contended) {
   const auto count = static_cast<int>(members.size());
   for (Member& member : members) member.rows = member.sequence->ensure_free_slots();
   const auto decoding = static_cast<int>(std::ranges::count_if(
       members, [](const Member& member) { return member.sequence->pending_rows() == 1; }));
   std::ranges::sort(members, {}, [](const Member& member) { return member.sequence->pending_rows(); });
-  const int chunk = decoding > 0 || contended ? kContendedPrefillRows
-                                              : members[0].sequence->engine().settings().prompt_chunk;
+  const int chunk = decoding > 0 || contended
+                        ? kContendedPrefillRows
+                        : members[0].sequence->engine().runner().settings().prompt_chunk;
   int rows_left = std::clamp(decoding + chunk, count, kPassRows);
   for (int index = 0; index < count; ++index) {
     Member& member = members[index];
@@ -74,49 +76,8 @@ void Sequence::allocate_rows(std::span<Member> members, bool contended) {
   }
 }
 
-graph::Row Sequence::row_at(int position, Outputs outputs) {
-  graph::Row row = {.position = position,
-                    .states = &cache_->states(),
-                    .adapter = adapters_->has_layers() ? adapters_.get() : nullptr};
-  const int index = position - virtual_tokens();
-  if (index < 0) {
-    row.input = adapters_->virtual_input(position);
-    return row;
-  }
-  row.token = tokens_[index];
-  row.hook = draft_head_ ? draft_head_.get() : hook_;
-  if (index + 1 == size()) row.output = logits_buffer().data();
-  if (outputs.logits != nullptr && index >= outputs.first)
-    row.output = outputs.logits + (index - outputs.first) * logits_buffer().size();
-  if (row.output != nullptr) row.output_kind = graph::OutputKind::kLogits;
-  return row;
-}
-
-bool Sequence::run_pass(Engine::PassLock& pass_lock, std::span<Member> members, FunctionRef<bool()> stop,
-                        Outputs outputs) {
-  for (const auto& [sequence, rows] : members) {
-    sequence->cache_->extend(rows);
-    for (int row = 0; row < rows; ++row)
-      pass_lock.add(sequence->row_at(sequence->cache_length_ + row, outputs));
-  }
-  const Result<bool> ran = guarded([&] { return pass_lock.run(stop); });
-  const bool finished = ran && *ran;
-  for (const auto& [sequence, rows] : members) {
-    if (!finished) sequence->cache_->retract(rows);
-    pass_lock.count_tokens(finished ? rows : 0);
-    sequence->commit_to_draft_head(std::exchange(sequence->cache_length_, sequence->cache_->length()));
-    sequence->in_prefill_ = sequence->pending() > 0;
-    if (sequence->in_prefill_) continue;
-    sequence->logits_length_ = sequence->done();
-    sequence->replay_to_ = 0;
-    sequence->thrash_guard_.note_none_pending();
-    if (!sequence->in_reply_) sequence->thrash_guard_.end_work();
-  }
-  return unwrap(ran);
-}
-
-bool Sequence::run_admitted(std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs) {
-  Engine::PassLock pass_lock(members[0].sequence->engine(), Phase::kPrefill);
+bool Scheduler::run_admitted(std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs) {
+  PassLock pass_lock(members[0].sequence->engine().runner(), Phase::kPrefill);
   if (stop && stop()) return false;  // before any cache compresses or is evicted to make room
   const Admission admission(members);
   members = admission.members();
@@ -125,11 +86,14 @@ bool Sequence::run_admitted(std::span<Member> members, FunctionRef<bool()> stop,
   if (outputs.logits == nullptr && std::ranges::all_of(members, is_decoding))
     pass_lock.set_phase(Phase::kDecoding);
   allocate_rows(members, outputs.logits == nullptr && pass_lock.is_contended());
-  return run_pass(pass_lock, members, stop, outputs);
+  for (const auto& [sequence, rows] : members) sequence->begin_rows(pass_lock, rows, outputs);
+  const Result<bool> ran = guarded([&] { return pass_lock.run(stop); });
+  for (const auto& [sequence, rows] : members) sequence->commit_rows(pass_lock, rows, ran && *ran);
+  return unwrap(ran);
 }
 
 // If others hold the memory, the step runs nothing, and waits briefly without the engine lock or a lease.
-bool Sequence::run_step(std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs) {
+bool Scheduler::run_step(std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs) {
   // A starved sequence finishes its prefill under one lease. Only the earliest can be sure of the memory.
   Sequence* starved = std::ranges::min(members, {}, [](const Member& member) {
                         return member.sequence->account_.arrival;
@@ -149,7 +113,7 @@ bool Sequence::run_step(std::span<Member> members, FunctionRef<bool()> stop, Out
   return true;
 }
 
-bool Sequence::step(std::size_t count, FunctionRef<Sequence*(std::size_t)> at, FunctionRef<bool()> stop) {
+bool Scheduler::step(std::size_t count, FunctionRef<Sequence*(std::size_t)> at, FunctionRef<bool()> stop) {
   if (count > kPassRows)
     fail(ErrorCode::kTooLarge, "one step takes at most {} sessions, not {}", kPassRows, count);
   std::array<Member, kPassRows> storage;
@@ -169,28 +133,32 @@ bool Sequence::step(std::size_t count, FunctionRef<Sequence*(std::size_t)> at, F
     members.back() = {sequence, 0};
   }
   if (members.empty()) return true;
-  engine->throttle(stop);
+  engine->runner().throttle(stop);
   return run_step(members, stop, {});
 }
 
-bool Sequence::run(FunctionRef<bool()> stop) {
-  while (pending() > 0) {
-    if (!step(1, [this](std::size_t) { return this; }, stop)) return false;
+bool Scheduler::step(Sequence& sequence, FunctionRef<bool()> stop) {
+  return step(1, [&](std::size_t) { return &sequence; }, stop);
+}
+
+bool Scheduler::run(Sequence& sequence, FunctionRef<bool()> stop) {
+  while (sequence.pending() > 0) {
+    if (!step(sequence, stop)) return false;
   }
   return true;
 }
 
-void Sequence::score(std::span<const Token> tokens, float* logits) {
-  run();
-  const int first = size();
-  queue(tokens);
-  if (pending() == 0) return;
-  while (pending() > 0) {
-    Member member = {this, 0};
+void Scheduler::score(Sequence& sequence, std::span<const Token> tokens, float* logits) {
+  run(sequence);
+  const int first = sequence.size();
+  sequence.queue(tokens);
+  if (sequence.pending() == 0) return;
+  while (sequence.pending() > 0) {
+    Member member = {&sequence, 0};
     run_step({&member, 1}, {}, {logits, first});
   }
-  const std::span<float> last = logits_buffer();
-  std::copy_n(logits + (size() - first - 1) * last.size(), last.size(), last.begin());
+  const std::span<float> last = sequence.logits_buffer();
+  std::copy_n(logits + (sequence.size() - first - 1) * last.size(), last.size(), last.begin());
 }
 
 }  // namespace kinglet::runtime
