@@ -1,5 +1,6 @@
-# The parts of src/, each as a list of object files in kinglet_PART_objects. A folder is compiled as one translation unit, so
-# that the standard and JSON templates are instantiated once for it: file-local names must be unique within a folder.
+# The parts of src/, each as a list of object files in kinglet_PART_objects. Folders are compiled as few translation
+# units, so that the standard and JSON headers are parsed and instantiated once for each. So file-local names must be
+# unique within a folder, or within folders that are joined by "+" below and share a namespace.
 
 # Adds the files directly inside each folder. `goal` is what a release build optimizes them for:
 #   size     parsing and bookkeeping, which take little of the time and most of the space
@@ -17,9 +18,12 @@ function(kinglet_add_folders part goal)
     target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O3> ${without_fuzzer_coverage})
   endif()
 
-  foreach(folder IN LISTS ARGN)
-    file(GLOB sources CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/${folder}/*.cpp")
-    string(MAKE_C_IDENTIFIER ${folder} group)
+  foreach(unit IN LISTS ARGN)
+    string(REPLACE "+" ";" folders ${unit})
+    list(GET folders 0 group)
+    string(MAKE_C_IDENTIFIER ${group} group)
+    list(TRANSFORM folders REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/src/\\1/*.cpp")
+    file(GLOB sources CONFIGURE_DEPENDS ${folders})
     set_source_files_properties(${sources} PROPERTIES UNITY_GROUP ${group})
     target_sources(${target} PRIVATE ${sources})
     if(goal STREQUAL vectors AND without_fuzzer_coverage)
@@ -32,27 +36,27 @@ function(kinglet_add_folders part goal)
   set(kinglet_${part}_objects ${kinglet_${part}_objects} $<TARGET_OBJECTS:${target}> PARENT_SCOPE)
 endfunction()
 
-kinglet_add_folders(inference size format format/gguf text/chat text/jinja text/tokenizer/import models cache
-                    adapter/formats vocabulary runtime runtime/reward device bindings/c)
-kinglet_add_folders(inference speed base graph text text/tokenizer text/grammar adapter runtime/sampling)
+kinglet_add_folders(inference size format+format/gguf text/chat+text/jinja runtime+runtime/reward bindings/c
+                    models+cache+adapter/formats+vocabulary+text/tokenizer/import+device)
+kinglet_add_folders(inference speed base graph+text+adapter+runtime/sampling text/tokenizer+text/grammar)
 kinglet_add_folders(inference vectors tensor graph/ops cache/kv speculative)
 
-kinglet_add_folders(training size train train/tasks train/tasks/reward train/tasks/vocabulary)
-kinglet_add_folders(training vectors train/compute train/tasks/draft)
+kinglet_add_folders(training size train+train/tasks+train/tasks/reward+train/tasks/vocabulary)
+kinglet_add_folders(training vectors train/compute+train/tasks/draft)
 
 kinglet_add_folders(quantization speed quantize)
-kinglet_add_folders(quantization vectors quantize/import quantize/calibration quantize/allocation quantize/gptq
-                    quantize/distill)
+kinglet_add_folders(quantization vectors quantize/import+quantize/calibration+quantize/allocation
+                    quantize/gptq+quantize/distill)
 
 kinglet_add_folders(stubs size bindings/inference_only)
 
-kinglet_add_folders(eval speed tools/eval tools/eval/ifeval)
+kinglet_add_folders(eval speed tools/eval+tools/eval/ifeval)
 
 if(KINGLET_COMMAND)
   add_library(kinglet_cli_dependencies INTERFACE)
   target_link_libraries(kinglet_cli_dependencies INTERFACE CLI11::CLI11 CURL::libcurl OpenSSL::Crypto CSV::csv)
   target_compile_definitions(kinglet_cli_dependencies INTERFACE KINGLET_VERSION="${PROJECT_VERSION}")
-  kinglet_add_folders(cli size tools/cli tools/cli/commands tools/cli/data tools/cli/hub tools/cli/models
-                      tools/cli/terminal)
+  kinglet_add_folders(cli size tools/cli tools/cli/commands tools/cli/data+tools/cli/terminal
+                      tools/cli/models+tools/cli/hub)
   target_link_libraries(kinglet_cli_size PRIVATE kinglet_cli_dependencies)
 endif()

@@ -8,6 +8,7 @@
 #include "runtime/access.h"
 #include "runtime/open_adapter.h"
 #include "runtime/sequence.h"
+#include "runtime/session_memory.h"
 
 namespace kinglet::device {
 namespace {
@@ -74,7 +75,7 @@ std::uint64_t bytes_per_token(const Model& model, const SpeedOptions& options) {
   }
   const int slots = std::max(options.depth + options.generate / 2, 1);
   return weights / options.batch +
-         runtime::SequenceShape(engine, session_for(model, options.session, slots), UINT64_MAX)
+         runtime::resolve_shape(engine, session_for(model, options.session, slots), UINT64_MAX)
              .max_cache_bytes;
 }
 

@@ -38,8 +38,8 @@ std::string run(std::string_view source, std::string_view m = "", Limits limits 
 #ifndef __has_feature
 #define __has_feature(name) 0  // NOLINT: GCC before 14 lacks it
 #endif
-// iOS gives a thread 512 KB. AddressSanitizer pads each frame to several times its size.
-#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+// iOS gives a thread 512 KB. The sanitizer builds' frames are several times their usual size.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || __has_feature(address_sanitizer)
 constexpr std::size_t kStackKilobytes = 4096;
 #else
 constexpr std::size_t kStackKilobytes = 512;

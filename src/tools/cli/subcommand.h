@@ -262,7 +262,7 @@ class Subcommand {
   void reply_options() {
     session_options();
     draft_option();
-    for_each_reply_option([this](const OptionSpec& spec, auto& target) { table_option(spec, target); },
+    for_each_reply_option([this](const OptionSpec& spec, auto& target) { this->table_option(spec, target); },
                           arguments_.reply);
     seed_and_stop_options(arguments_.reply);
     app_.footer("Sampling options that are not given are the model's own, which `kinglet info` shows.");
@@ -294,8 +294,8 @@ class Subcommand {
 
   template <class Options>
   void sampler_options(Options& sampling) {
-    for_each_sampling_option([this](const OptionSpec& spec, auto& target) { table_option(spec, target); },
-                             sampling);
+    for_each_sampling_option(
+        [this](const OptionSpec& spec, auto& target) { this->table_option(spec, target); }, sampling);
   }
 
   void seed_and_stop_options(ReplyOptions& reply) {

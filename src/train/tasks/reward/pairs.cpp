@@ -10,7 +10,7 @@
 namespace kinglet::train {
 namespace {
 
-constexpr std::size_t kHeldOutEvery = 10;
+constexpr std::size_t kPairsPerHeldOut = 10;
 constexpr std::size_t kMaxHeldOutPairs = 100;
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
@@ -38,7 +38,7 @@ std::vector<bool> choose_held_out(std::span<const Preference> preferences) {
   }
   const auto choose_by = [&](const std::vector<std::size_t>& groups) {
     const std::size_t spacing =
-        std::min(std::ranges::max(groups) + 1, std::max(kHeldOutEvery, groups.size() / kMaxHeldOutPairs));
+        std::min(std::ranges::max(groups) + 1, std::max(kPairsPerHeldOut, groups.size() / kMaxHeldOutPairs));
     std::vector<bool> chosen(groups.size());
     for (std::size_t index = 0; index < groups.size(); ++index)
       chosen[index] = groups[index] % spacing == spacing / 2;

@@ -18,7 +18,7 @@ namespace {
 constexpr std::size_t kScalePairs = 32;  // used to estimate the features' scales
 constexpr float kPriorMarginStd = 2;     // a margin's standard deviation under the prior
 constexpr float kHeadRate = 0.01F;
-constexpr float kLoraRate = 5e-4F;
+constexpr float kRewardLoraRate = 5e-4F;
 constexpr std::size_t kExtraSteps = 300;  // for a head alone, after the first epoch
 
 double dot(const kernels::FloatKernels& floats, std::span<const float> a, const float* b) {
@@ -236,7 +236,7 @@ class RewardLoraTask final : public RewardTask {
  public:
   RewardLoraTask(const std::shared_ptr<runtime::Engine>& engine, std::span<const Preference> preferences,
                  const RewardOptions& options)
-      : RewardTask(engine, preferences, options, kHeadRate / kLoraRate),
+      : RewardTask(engine, preferences, options, kHeadRate / kRewardLoraRate),
         compute_{engine->cpu_path(),
                  backbone(),
                  engine->weights(),
@@ -247,8 +247,8 @@ class RewardLoraTask final : public RewardTask {
         scale_features_(scale_pairs(), num_features(), "trained") {}
 
   TaskSpec spec() const override {
-    TaskSpec spec =
-        base_spec(num_features() + shape_.size(), 2 * pairs().count_batches(pairs().training()), kLoraRate);
+    TaskSpec spec = base_spec(num_features() + shape_.size(), 2 * pairs().count_batches(pairs().training()),
+                              kRewardLoraRate);
     spec.key.settings["placement"] = canonical_placement(backbone(), options().placement);
     spec.persistent_bytes += scale_features_.bytes();
     spec.working_bytes =
