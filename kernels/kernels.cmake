@@ -3,7 +3,8 @@
 function(kinglet_add_kernels sources)
   list(TRANSFORM sources PREPEND ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/)
   target_sources(kinglet PRIVATE ${sources})
-  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "-O2;-fno-math-errno;${without_fuzzer_coverage};${ARGN}")
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "-O2;-fno-math-errno;${ARGN}")
+  set_property(SOURCE ${sources} APPEND PROPERTY COMPILE_OPTIONS ${without_fuzzer_coverage})
 endfunction()
 
 kinglet_add_kernels("reference/floats.cpp;reference/integers.cpp;reference/training.cpp" -ftree-vectorize)

@@ -368,7 +368,7 @@ TEST_F(EvictionThreads, NothingWaitsForASlowSave) {
 TEST_F(EvictionThreads, TrimmingDoesNotWaitForAPass) {
   const Chat chat = long_chat(model_);
   const std::uint64_t before = chat.cache_status().bytes;
-  const runtime::PassLock lock(*runtime::Access::engine(model_), runtime::Phase::kPrefill);
+  const runtime::PassLock lock(runtime::Access::engine(model_)->runner(), runtime::Phase::kPrefill);
   std::thread([&] {
     EXPECT_TRUE(model_.free_scratch());
     EXPECT_TRUE(model_.set_memory(min_));

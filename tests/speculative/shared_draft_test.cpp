@@ -87,7 +87,7 @@ std::pair<Token, float> draft_after(runtime::Sequence& sequence, const Tokens& t
   sequence.reuse_prefix();
   runtime::Scheduler::run(sequence);
   sequence.queue({&tokens.back(), 1});
-  runtime::PassLock lock(sequence.engine(), runtime::Phase::kDecoding);
+  runtime::PassLock lock(sequence.engine().runner(), runtime::Phase::kDecoding);
   EXPECT_TRUE(sequence.can_draft());
   const Drafter::Guess guess = sequence.draft_token(lock);
   sequence.keep_draft_tokens(0);

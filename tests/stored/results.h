@@ -215,7 +215,7 @@ inline Json draft_result(const std::string& file) {
   for (const Token token : some_tokens(12)) {
     sequence.queue({&token, 1});
     if (sequence.can_draft()) {
-      runtime::PassLock lock(sequence.engine(), runtime::Phase::kDecoding);
+      runtime::PassLock lock(sequence.engine().runner(), runtime::Phase::kDecoding);
       sequence.begin_speculation(lock);
       const auto [draft_token, confidence] = sequence.draft_token(lock);
       drafts.push_back(Json::array({draft_token, std::log(confidence)}));

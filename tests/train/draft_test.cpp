@@ -145,7 +145,7 @@ TEST(DraftTraining, TheFileDraftsAsTheTrainedNetworkDid) {
       const train::DraftBatch::DraftToken& target = batch.drafts[row];
       sequence.replace(0, recorded.tokens.first(target.slots()));
       runtime::Scheduler::run(sequence);
-      runtime::PassLock lock(setup.engine, runtime::Phase::kDecoding);
+      runtime::PassLock lock(setup.engine.runner(), runtime::Phase::kDecoding);
       Token token = 0;
       for (int position = target.slots(); position <= target.position; ++position) {
         sequence.queue(recorded.tokens.subspan(position, 1));
