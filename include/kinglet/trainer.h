@@ -1,4 +1,5 @@
-// Trains an adapter, a vocabulary pack or a reward model on the device, a step at a time.
+// Trains an adapter, a vocabulary pack, a reward model, a shared draft or a quantized model on the device, a
+// step at a time.
 #pragma once
 
 #include <cstddef>
@@ -90,8 +91,24 @@ struct RewardOptions {
   std::uint64_t seed = 0;
 };
 
-// Losses are in nats per token for an adapter, bits per byte for a vocabulary pack, and nats per pair for a
-// reward model.
+struct DraftTrainingOptions {
+  std::uint64_t tokens =
+      500'000;            // of prompts and replies to record, with those that the folder already holds
+  int epochs = 4;         // over those tokens
+  int shared_layers = 1;  // how many of the model's first layers each draft token runs through
+  std::uint64_t seed = 0;
+};
+
+// The learning rate decays to 0 at the limit of steps or of seconds, whichever comes first.
+struct DistillationOptions {
+  int steps = 0;       // 0: two epochs, or up to four if the time is limited
+  double seconds = 0;  // spent in steps; 0: no limit
+  float rate = 1;      // multiplies the default learning rate
+  std::uint64_t seed = 0;
+};
+
+// Losses are in nats per token, except in bits per byte for a vocabulary pack and nats per pair for a reward
+// model.
 struct TrainingStatus {
   int steps = 0;
   std::uint64_t tokens = 0;  // processed in those steps
@@ -131,6 +148,18 @@ class Trainer {
                                         const Progress& progress = {}) noexcept;
   static Result<Trainer> for_reward(const Model& model, std::span<const Preference> preferences,
                                     const RewardOptions& options = {}) noexcept;
+  // Trains a shared draft. The model first answers prompts made from `data`, and its replies and hidden
+  // states are recorded in `folder`, which is created and serves one trainer at a time. After a cancel, the
+  // same call continues the recording.
+  static Result<Trainer> for_draft(const Model& model, const TrainingData& data,
+                                   const std::filesystem::path& folder,
+                                   const DraftTrainingOptions& options = {},
+                                   const Progress& progress = {}) noexcept;
+  // Trains a copy of a quantized model's weights to lower its KL from `teacher`, which has the same
+  // vocabulary. All but the teacher's own file counts against the student's memory.
+  static Result<Trainer> for_distillation(const Model& student, const Model& teacher,
+                                          const TrainingData& data,
+                                          const DistillationOptions& options = {}) noexcept;
   Trainer(Trainer&&) noexcept;
   Trainer& operator=(Trainer&&) noexcept;
   ~Trainer();
@@ -151,6 +180,7 @@ class Trainer {
   // Saves a training checkpoint, which holds none of the data's text. `path` is replaced atomically.
   Result<void> save(const std::filesystem::path& path) const noexcept;
   // Resumes from a checkpoint. It needs the same data, bits and options, except `steps` and `learning_rate`.
+  // A draft may have more tokens and epochs. Distillation needs the same limits too.
   Result<void> restore(const std::filesystem::path& path) noexcept;
 
  private:

@@ -22,9 +22,18 @@ void advise_huge_pages(void* start, std::size_t bytes, bool wanted) {
 void advise_huge_pages(void* /*start*/, std::size_t /*bytes*/, bool /*wanted*/) {}
 #endif
 
+thread_local std::uint64_t reserved_bytes = 0;
+
 }  // namespace
 
+std::uint64_t Pages::reserved_by(FunctionRef<void()> body) {
+  const std::uint64_t before = reserved_bytes;
+  body();
+  return reserved_bytes - before;
+}
+
 Pages::Pages(std::size_t bytes) {
+  reserved_bytes += bytes;
   if (bytes == 0) return;
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) fail_with_errno("reserve", with_commas(bytes) + " bytes");

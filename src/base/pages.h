@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "base/file.h"
+#include "base/function_ref.h"
 
 namespace kinglet {
 
@@ -19,6 +20,9 @@ class Pages {
   Pages& operator=(Pages&& other) noexcept;
   ~Pages();
 
+  // The bytes of zero-filled pages that this thread reserves during `body`. Reserving is free, so
+  // constructing an object here tells what it would need.
+  static std::uint64_t reserved_by(FunctionRef<void()> body);
   static bool can_map(std::uint64_t offset) { return offset % alignof(float) == 0; }
 
   // Gives the whole pages inside `part` back to the system. They then read as zeros, or, in a file's

@@ -6,6 +6,15 @@
 #include "graph/validate.h"
 
 namespace kinglet::graph {
+namespace {
+
+constexpr OpType kInput = {
+    .name = "input",
+    .inputs = 0,
+    .shape = [](const Graph& /*graph*/, const Op& op) { return op.width; },
+    .forward_row = [](const Pass& /*pass*/, const Op& /*op*/, int /*row*/, int /*worker*/) {}};
+
+}  // namespace
 
 Builder::Builder(const std::string& embedding, int vocabulary, int hidden_size) {
   add(ops::kEmbedding, {}, {.weight = add_matrix(embedding, vocabulary, hidden_size)});
@@ -24,6 +33,12 @@ ValueId Builder::add(const OpType& type, std::initializer_list<ValueId> inputs, 
   if (op.width == 0) refuse_op(op, "has inputs or weights of the wrong shape");
   graph_.ops.push_back(op);
   return op.output;
+}
+
+ValueId Builder::input(int width) {
+  if (!graph_.ops.empty() && !graph_.ops.back().is(kInput))
+    refuse_op(graph_.ops.back(), "comes before an input");
+  return add(kInput, {}, {.width = width});
 }
 
 WeightId Builder::add_weight(WeightSpec spec) {
@@ -60,6 +75,11 @@ Graph Builder::finish(bool is_tied, const std::string& head) {
   const int vocabulary = graph_.weights[graph_.embedding()].rows;
   add(ops::kLinear, {latest()},
       {.weight = is_tied ? graph_.embedding() : add_matrix(head, vocabulary, graph_.hidden_size())});
+  return finish({});
+}
+
+Graph Builder::finish(std::vector<ValueId> outputs) {
+  graph_.outputs = std::move(outputs);
   validate(graph_);
   return std::move(graph_);
 }

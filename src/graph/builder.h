@@ -13,6 +13,7 @@ class Builder {
  public:
   // Adds the embedding, which is value 0. Here and below, a tensor's name comes without ".weight".
   Builder(const std::string& embedding, int vocabulary, int hidden_size);
+  Builder() = default;  // for a graph that is not a language model
 
   Graph& graph() { return graph_; }
   const Graph& graph() const { return graph_; }
@@ -20,6 +21,7 @@ class Builder {
 
   // Takes the op's weights and constants from `attributes`, and returns its output.
   ValueId add(const OpType& type, std::initializer_list<ValueId> inputs, Op attributes = {});
+  ValueId input(int width);  // which the caller fills. Inputs come before all other ops.
   WeightId add_weight(WeightSpec spec);
   WeightId add_bias(const std::string& name, int size, bool has_bias);  // kNone without one
   ValueId linear(const std::string& name, ValueId input, int rows, bool has_bias = false);
@@ -30,6 +32,7 @@ class Builder {
 
   // Adds the LM head on the latest value: the embedding again, or else a matrix called `head`.
   Graph finish(bool is_tied, const std::string& head);
+  Graph finish(std::vector<ValueId> outputs);
 
  private:
   ValueId latest() const { return static_cast<ValueId>(graph_.ops.size()) - 1; }

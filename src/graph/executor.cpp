@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/tree.h"
+
 namespace kinglet::graph {
 namespace {
 
@@ -66,13 +68,14 @@ void notify_hooks(const Pass& pass, ValueId value, int depth) {
   if (std::ranges::none_of(pass.rows, [&](const Row* row) { return has_hook_for(*row, depth); })) return;
   pass.for_each_row([&](int index, int /*worker*/) {
     const Row& row = *pass.rows[index];
-    if (has_hook_for(row, depth)) row.hook->on_hidden_state(depth, row.position, pass.value(value)[index]);
+    if (has_hook_for(row, depth))
+      row.hook->on_hidden_state(depth, row.position + row.skipped, pass.value(value)[index]);
   });
 }
 
 // Drops the rows that need no more steps, and compacts the live values to match.
 template <class Predicate>
-void keep_rows(const Pass& pass, const std::vector<ValueId>& live, const Predicate& keep) {
+void keep_rows(Pass& pass, const std::vector<ValueId>& live, const Predicate& keep) {
   int kept = 0;
   for (int row = 0; row < pass.row_count(); ++row) {
     if (!keep(*pass.rows[row])) continue;
@@ -82,7 +85,7 @@ void keep_rows(const Pass& pass, const std::vector<ValueId>& live, const Predica
     }
     pass.rows[kept++] = pass.rows[row];
   }
-  pass.rows.resize(kept);
+  pass.rows = pass.rows.first(kept);
 }
 
 }  // namespace
@@ -93,6 +96,8 @@ Executor::Executor(const kernels::Kernels& path, const Graph& graph, Workers& wo
       workers_(workers),
       capacity_(options.capacity),
       plan_(make_plan(graph, options.mode)),
+      max_tree_rows_(static_cast<int>(capacity_ * plan_.floats_per_row /
+                                      (plan_.floats_per_row + saved_floats_per_row(graph, plan_)))),
       buffer_(plan_.floats_per_row * capacity_ * sizeof(float)),
       scratch_(op_scratch_bytes(graph, workers.count(), options)),
       linear_(path, workers, 1, linear_limits(graph, options)),
@@ -139,7 +144,8 @@ Pass Executor::begin(const Weights& weights, const Request& request) {
           .angles = angles_,
           .rows = rows_,
           .traffic = request.traffic != nullptr ? *request.traffic : ignored_traffic_,
-          .trainable = request.trainable};
+          .trainable = request.trainable,
+          .first_row = request.first_row};
 }
 
 void Executor::run_ops(const Weights& weights, const Request& request, ValueId first, ValueId end) {
@@ -156,25 +162,43 @@ void Executor::backward(const Weights& weights, const Request& request, const La
       last_needed = std::max(last_needed, std::ranges::max(all[id].inputs));
   }
   run_ops(weights, request, stage.input + 1, last_needed + 1);
+  backward_ops(weights, request, stage.input + 1, stage.output + 1);
+}
 
-  for (ValueId last = stage.output, next = last; last > stage.input; last = --next) {
-    while (next > stage.input && all[next].type->is_rowwise()) --next;
+void Executor::backward_ops(const Weights& weights, const Request& request, ValueId first, ValueId end) {
+  const Pass pass = begin(weights, request);
+  const std::vector<Op>& all = graph_.ops;
+  for (ValueId last = end - 1, next = last; last >= first; last = --next) {
+    while (next >= first && all[next].type->is_rowwise()) --next;
     const auto run_rowwise = [&](int row, int worker) {
       for (ValueId id = last; id > next; --id) backward_row(pass, all[id], row, worker);
     };
     const RowFunction prologue = next == last ? RowFunction() : RowFunction(run_rowwise);
-    if (next == stage.input) return pass.for_each_row(prologue);
+    if (next < first) return pass.for_each_row(prologue);
     all[next].type->backward(pass, all[next], prologue);
   }
 }
 
+void Executor::commit_path(const Weights& weights, const Request& request, std::span<const int> indices) {
+  Pass pass = begin(weights, request);
+  pass.capacity = max_tree_rows_;
+  for (int index = plan_.layer_starts[request.first_layer]; index < plan_.layer_starts[request.end_layer];
+       ++index) {
+    if (plan_.steps[index].has_state(graph_)) rewrite_path(pass, plan_.steps[index], indices);
+  }
+}
+
 bool Executor::run(const Weights& weights, const Request& request) {
-  const Pass pass = begin(weights, request);
+  Pass pass = begin(weights, request);
+  const bool is_tree = has_branches(request.rows);
+  if (is_tree) pass.capacity = max_tree_rows_;
   const auto op_count = static_cast<ValueId>(graph_.ops.size());
   const auto advance = [&](const Step& step) {
     if (request.stop && request.stop()) return false;
-    if (rows_.empty()) return true;
-    forward_step(pass, step, 0, op_count);
+    if (pass.rows.empty()) return true;
+    const bool runs_by_chain = is_tree && step.has_state(graph_);
+    forward_step(pass, step, 0, runs_by_chain ? step.ops[0] : op_count);
+    if (runs_by_chain) forward_tree(pass, step);
     for (const ValueId value : step.writes) {
       if (request.observer) request.observer(value, pass.value(value).out(), pass.row_count());
     }
@@ -197,16 +221,15 @@ bool Executor::run(const Weights& weights, const Request& request) {
       const Step& step = plan_.steps[index];
       if (!advance(step)) return false;
       // Once the last layer's state is written, only the rows that need an output run the rest of it.
-      if (layer + 1 == request.end_layer && !step.ops.empty() && graph_.ops[step.ops[0]].type->has_state) {
+      if (layer + 1 == request.end_layer && step.has_state(graph_))
         keep_rows(pass, step.live, [&](const Row& row) { return wants_this(row) || wants_final(row); });
-      }
     }
     copy_outputs(pass, graph_.layers[layer].output, wants_this);
     if (layer + 1 < request.end_layer) notify_hooks(pass, graph_.layers[layer].output, layer + 1);
   }
 
   keep_rows(pass, plan_.steps[plan_.layer_starts[request.end_layer] - 1].live, wants_final);
-  if (rows_.empty()) return true;
+  if (pass.rows.empty()) return true;
   const std::size_t head = plan_.steps.size() - 1;
   for (std::size_t index = plan_.layer_starts.back(); index < head; ++index) {
     if (!advance(plan_.steps[index])) return false;
@@ -216,7 +239,7 @@ bool Executor::run(const Weights& weights, const Request& request) {
   notify_hooks(pass, graph_.ops.back().inputs[0], layers);
   keep_rows(pass, plan_.steps[head - 1].live,
             [](const Row& row) { return row.output_kind == OutputKind::kLogits; });
-  if (!rows_.empty()) forward_step(pass, plan_.steps[head], 0, op_count);
+  if (!pass.rows.empty()) forward_step(pass, plan_.steps[head], 0, op_count);
   return true;
 }
 

@@ -19,6 +19,7 @@ struct Request {
   FunctionRef<void(ValueId, kernels::Strided<float>, int rows)> observer{};
   PhaseTraffic* traffic = nullptr;  // accumulates the work on weights, KV caches and adapters
   TrainableLinears* trainable = nullptr;
+  int first_row = 0;  // of `rows`, in value() and gradient()
 };
 
 class Executor {
@@ -43,13 +44,20 @@ class Executor {
   bool run(const Weights& weights, const Request& request);
   // `out` has room for stride_for(hidden size) floats.
   void embed(const Weights& weights, int token, float* out) const;
+  // The most rows in a pass that has a tree with branches.
+  int max_tree_rows() const { return max_tree_rows_; }
+  // Straight after such a pass, makes one path's rows the ones that their states hold. `request` has those
+  // rows, and `indices` their places in the pass.
+  void commit_path(const Weights& weights, const Request& request, std::span<const int> indices);
   // Returns the scratch pages to the system. They hold nothing from one run to the next.
   void free_scratch() const;
 
-  // In Mode::kTraining, which ignores the request's layers and the rows' outputs.
+  // These ignore the request's layers and the rows' outputs. All but run_ops() need Mode::kTraining.
 
   // Runs the ops in [first, end) on what value() holds.
   void run_ops(const Weights& weights, const Request& request, ValueId first, ValueId end);
+  // From the gradients of those ops' outputs to those of their inputs. value() must still hold them all.
+  void backward_ops(const Weights& weights, const Request& request, ValueId first, ValueId end);
   // From the gradient of the stage's output to that of its input, which value() must still hold.
   void backward(const Weights& weights, const Request& request, const Layer& stage);
   tensor::Rows value(ValueId id) const { return at(plan_.offsets[id], id); }
@@ -66,6 +74,7 @@ class Executor {
   Workers& workers_;
   int capacity_;
   Plan plan_;
+  int max_tree_rows_;
   Pages buffer_;
   Pages scratch_;
   tensor::QuantizedLinear linear_;

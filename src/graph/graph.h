@@ -66,12 +66,14 @@ struct Layer {
   bool is_full_attention() const { return taps == 0 && attention.window == 0; }
 };
 
-// The first op is the embedding, and the last is the LM head.
+// In a language model, the first op is the embedding and the last is the LM head. Any other graph, such as a
+// draft head, has no layers: it starts with its inputs, and lists its outputs.
 struct Graph {
   std::string architecture;
   std::vector<Op> ops;
   std::vector<WeightSpec> weights;
   std::vector<Layer> layers;
+  std::vector<ValueId> outputs;
   std::vector<std::vector<float>> ropes;  // RoPE frequencies: radians per position, by channel pair
   int trained_context = 0;
   float embedding_scale = 1;
@@ -94,7 +96,7 @@ struct Graph {
   // The layers, and then the ops between them and the LM head.
   std::vector<Layer> stages() const {
     std::vector<Layer> all = layers;
-    all.push_back({layers.back().output, ops.back().inputs[0]});
+    if (!layers.empty()) all.push_back({layers.back().output, ops.back().inputs[0]});
     return all;
   }
 

@@ -45,7 +45,8 @@ inline bool any_floats(const Weights& weights) {
       weights, [](const Weight& weight) { return weight.matrix.rows > 0 && weight.matrix.is_float(); });
 }
 
-// One layer's state for one session: its KV cache, or its convolution's past inputs.
+// One layer's state for one session: its KV cache, or its convolution's past inputs. Until a pass is
+// committed, its positions may be written again, and then hold no trace of the earlier write: see tree.h.
 class LayerState {
  public:
   virtual ~LayerState() = default;

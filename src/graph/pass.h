@@ -2,7 +2,6 @@
 #pragma once
 
 #include <span>
-#include <vector>
 
 #include "base/workers.h"
 #include "graph/modules.h"
@@ -18,7 +17,8 @@ enum class OutputKind : std::uint8_t {
   kLogits,
 };
 
-// One token of a batch. A session's rows are adjacent, in order of position.
+// One token of a batch. A session's rows are adjacent, and form a tree in depth-first order: a row's parent
+// is the latest row before it whose position is one less. Usually the tree is a chain.
 struct Row {
   int token = 0;
   int position = 0;
@@ -30,6 +30,7 @@ struct Row {
   int layer = 0;
   float* output = nullptr;
   HiddenStateHook* hook = nullptr;
+  int skipped = 0;  // earlier rows of its tree that are not its ancestors. The hook gets position + skipped.
 };
 
 struct Pass {
@@ -44,22 +45,24 @@ struct Pass {
   float* buffer;
   void* scratch;                  // see OpType::scratch_bytes
   std::span<const float> angles;  // [capacity][all ropes' cosines and sines]
-  std::vector<const Row*>& rows;  // those that still have steps to run
+  std::span<const Row*> rows;     // those that still have steps to run. An op with state sees only chains.
   PhaseTraffic& traffic;          // for the calling thread to add to
   TrainableLinears* trainable;
+  int first_row = 0;        // of `rows`, in the buffer
+  bool state_only = false;  // an op with state need only write it, and not its output
 
   const kernels::FloatKernels& floats() const { return *path.floats; }
   int row_count() const { return static_cast<int>(rows.size()); }
 
-  tensor::Rows value(ValueId id) const {
-    return {buffer + plan.offsets[id] * capacity, tensor::stride_for(graph.ops[id].width)};
+  tensor::Rows rows_at(std::size_t offset, ValueId id) const {
+    return tensor::Rows{buffer + offset * capacity, tensor::stride_for(graph.ops[id].width)}.from(first_row,
+                                                                                                  0);
   }
+  tensor::Rows value(ValueId id) const { return rows_at(plan.offsets[id], id); }
   tensor::Rows input(const Op& op, int index) const { return value(op.inputs[index]); }
   tensor::Rows output(const Op& op) const { return value(op.output); }
 
-  tensor::Rows gradient(ValueId id) const {
-    return {buffer + plan.gradient_offsets[id] * capacity, value(id).stride};
-  }
+  tensor::Rows gradient(ValueId id) const { return rows_at(plan.gradient_offsets[id], id); }
   // Whether backward has already written part of this input's gradient, so that `op` must accumulate.
   bool has_gradient(const Op& op, int index) const {
     return plan.last_readers[op.inputs[index]] != op.output ||

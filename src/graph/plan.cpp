@@ -26,15 +26,19 @@ class StepPlanner {
       if (!planned_[next.output] && !fuses_into_reader(next)) add_op(next, step);
       const bool ends_stage = stage != stages.end() && next.output == stage->input;
       // Row-wise ops wait for the next other op, but not past a value that callers can ask for.
-      if (!step.ops.empty() || (!step.rowwise.empty() && (ends_stage || next.output == stages.back().output)))
+      const bool ends_graph =
+          next.output == (stages.empty() ? graph_.ops.back().output : stages.back().output);
+      if (!step.ops.empty() || (!step.rowwise.empty() && (ends_stage || ends_graph)))
         plan.steps.push_back(std::exchange(step, {}));
       if (ends_stage) {
         plan.layer_starts.push_back(static_cast<int>(plan.steps.size()));
         ++stage;
       }
     }
-    plan.steps.back().epilogue = Epilogue::kLogits;
-    plan.steps.back().writes.clear();
+    if (graph_.outputs.empty()) {
+      plan.steps.back().epilogue = Epilogue::kLogits;
+      plan.steps.back().writes.clear();
+    }
     for (const std::vector<ValueId>& readers : readers_)
       plan.last_readers.push_back(readers.empty() ? kNone : readers.back());
   }
@@ -44,7 +48,8 @@ class StepPlanner {
 
   // The op that `value` could be fused into, or null.
   const Op* only_reader(ValueId value) const {
-    return fuse_ && readers_[value].size() == 1 ? &op(readers_[value][0]) : nullptr;
+    const bool is_output = std::ranges::count(graph_.outputs, value) > 0;
+    return fuse_ && readers_[value].size() == 1 && !is_output ? &op(readers_[value][0]) : nullptr;
   }
   const Op* only_reader(ValueId value, const OpType& type) const {
     const Op* const reader = only_reader(value);
@@ -148,6 +153,7 @@ void place_reusing_memory(const Graph& graph, Plan& plan) {
     std::ranges::for_each(step.inputs, read);
     read(step.residual);
   }
+  for (const ValueId output : graph.outputs) last_step[output] = plan.steps.size();
   const auto end_of = [&](ValueId value) { return plan.offsets[value] + stride_for(graph.ops[value].width); };
   std::vector<ValueId> live;
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {
@@ -169,25 +175,26 @@ void place_reusing_memory(const Graph& graph, Plan& plan) {
 }
 
 // Gradient checkpointing. The values between stages are all kept, and their gradients alternate between two
-// buffers. The values inside the stages, and their gradients, share the rest.
+// buffers. The values inside the stages, and their gradients, share the rest. Without layers, all are kept.
 void place_for_training(const Graph& graph, Plan& plan) {
   plan.gradient_offsets.resize(graph.ops.size());
+  const auto place = [&](ValueId first, ValueId end, std::size_t next) {
+    for (ValueId id = first; id < end; ++id) {
+      plan.offsets[id] = next;
+      plan.gradient_offsets[id] = next + stride_for(graph.ops[id].width);
+      next += 2 * stride_for(graph.ops[id].width);
+    }
+    plan.floats_per_row = std::max(plan.floats_per_row, next);
+  };
   const std::vector<Layer> stages = graph.stages();
+  if (stages.empty()) return place(0, static_cast<ValueId>(graph.ops.size()), 0);
   const std::size_t residual = stride_for(graph.hidden_size());
   for (std::size_t index = 0; index <= stages.size(); ++index) {
     const ValueId id = index == 0 ? stages.front().input : stages[index - 1].output;
     plan.gradient_offsets[id] = index % 2 * residual;
     plan.offsets[id] = (2 + index) * residual;
   }
-  for (const Layer& stage : stages) {
-    std::size_t next = (3 + stages.size()) * residual;
-    for (ValueId id = stage.input + 1; id < stage.output; ++id) {
-      plan.offsets[id] = next;
-      plan.gradient_offsets[id] = next + stride_for(graph.ops[id].width);
-      next += 2 * stride_for(graph.ops[id].width);
-    }
-    plan.floats_per_row = std::max(plan.floats_per_row, next);
-  }
+  for (const Layer& stage : stages) place(stage.input + 1, stage.output, (3 + stages.size()) * residual);
 }
 
 }  // namespace

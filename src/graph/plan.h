@@ -38,6 +38,8 @@ struct Step {
 
   std::vector<ValueId> writes;
   std::vector<ValueId> live;  // what later steps still read
+
+  bool has_state(const Graph& graph) const { return !ops.empty() && graph.ops[ops[0]].type->has_state; }
 };
 
 struct Plan {

@@ -33,16 +33,20 @@ void validate_layers(const Graph& graph) {
     if (layer.taps == 0 && layer.attention.head_size != graph.head_size())
       refuse("has a head size of its own");
   }
+  // Reward models and distillation take the final norm's weight from there.
+  if (const Op& last = graph.ops[graph.ops.back().inputs[0]]; !last.is(ops::kRmsNorm) || last.layer != kNone)
+    refuse_graph("the LM head must read a final RMSNorm");
 }
 
 void validate_ops(const Graph& graph) {
   const std::vector<std::vector<ValueId>> readers = graph.readers();
+  for (const Op& op : std::span(graph.ops).first(graph.ops.size() - 1)) {
+    if (readers[op.output].empty() && std::ranges::count(graph.outputs, op.output) == 0)
+      refuse_op(op, "has an output that nothing reads");
+    if (op.width > kernels::kMaxColumns) refuse_op(op, fmt::format("is wider than {}", kernels::kMaxColumns));
+  }
   for (const Layer& stage : graph.stages()) {
-    for (ValueId id = stage.input + 1; id <= stage.output; ++id) {
-      const Op& op = graph.ops[id];
-      if (readers[id].empty()) refuse_op(op, "has an output that nothing reads");
-      if (op.width > kernels::kMaxColumns)
-        refuse_op(op, fmt::format("is wider than {}", kernels::kMaxColumns));
+    for (const Op& op : std::span(graph.ops).subspan(stage.input + 1, stage.output - stage.input)) {
       for (const ValueId input : std::span(op.inputs).first(op.type->inputs)) {
         // Calibration and training keep only the residual stream between layers.
         if (input < stage.input) refuse_op(op, "reads a value from before its layer's input");
@@ -51,9 +55,6 @@ void validate_ops(const Graph& graph) {
       }
     }
   }
-  // Reward models and distillation take the final norm's weight from there.
-  if (const Op& last = graph.ops[graph.ops.back().inputs[0]]; !last.is(ops::kRmsNorm) || last.layer != kNone)
-    refuse_graph("the LM head must read a final RMSNorm");
 }
 
 }  // namespace
@@ -63,7 +64,7 @@ void refuse_op(const Op& op, std::string_view problem) {
 }
 
 void validate(const Graph& graph) {
-  validate_layers(graph);
+  if (graph.outputs.empty()) validate_layers(graph);
   validate_ops(graph);
   std::set<std::string_view> names;
   for (const WeightSpec& weight : graph.weights) {

@@ -6,11 +6,13 @@
 #include "quantize/allocation/sensitivity.h"
 #include "quantize/calibration/windows.h"
 #include "quantize/distill/distillation.h"
+#include "quantize/distill/student.h"
 #include "quantize/gptq/sequential.h"
 #include "quantize/pack_version.h"
 #include "quantize/round_to_nearest.h"
 #include "runtime/access.h"
 #include "train/text_generation.h"
+#include "train/training_run.h"
 
 namespace kinglet::quantize {
 namespace {
@@ -107,11 +109,21 @@ class CalibratedPacker {
     const Windows windows = gather_text(kDistillTextFactor * calibration_tokens(),
                                         stage_progress(stage_ends_.gptq, stage_ends_.distill_text));
     const std::shared_ptr<runtime::Engine> student = open(quantized);
-    const std::shared_ptr<runtime::Engine> teacher = open(reference_);
     const auto steps = static_cast<int>(batches_of(windows, 2 * source_.window_tokens()).size());
-    Distillation distillation(*student, *teacher, nullptr, corpus_of(windows), {.steps = steps}, work_);
-    distillation.run(stage_progress(stage_ends_.distill_text, 1));
-    distillation.write_best(out);
+    train::TrainingRun run(
+        student, distillation_task({student, open(reference_), corpus_of(windows), {.steps = steps}}), 0);
+    const std::filesystem::path checkpoint = work_.path_of("training");
+    (void)guarded(
+        [&] { run.restore(checkpoint); });  // like any work file, a missing or damaged one is made again
+    const auto report = stage_progress(stage_ends_.distill_text, 1);
+    const Result<void> trained = guarded([&] {
+      run.train(checkpoint, INFINITY, [&](double done) {
+        report(done);
+        return true;
+      });
+    });
+    if (!run.has_diverged()) unwrap(trained);
+    TrainedSections(*student).write(run.best({}).weights, out);
   }
 
   std::shared_ptr<runtime::Engine> open(const WorkFile& model) const {

@@ -31,25 +31,17 @@ std::filesystem::path WorkFolder::path_of(std::string_view name) const {
   return folder_ / fmt::format("{}-{:016x}{}", name, inputs_hash_.value(), kExtension);
 }
 
-std::optional<WorkFile> WorkFolder::find(std::string_view name, const format::FileKind& kind) const {
-  Result<WorkFile> existing = guarded([&] { return WorkFile(path_of(name), kind); });
-  return existing ? std::optional(*std::move(existing)) : std::nullopt;
-}
-
-void WorkFolder::replace(std::string_view name, Make make, const format::FileKind& kind) const {
-  format::ContainerWriter out(path_of(name), kind);
-  make(out);
-  out.commit();
-}
-
 WorkFile WorkFolder::find_or_make(std::string_view name, Make make, const format::FileKind& kind) const {
   if (mode_ == Mode::kTemporary) {
     format::ContainerWriter out(std::filesystem::path(folder_).replace_extension("tmp"), kind);
     make(out);
     return {out.preview(), kind};
   }
-  if (std::optional<WorkFile> existing = find(name, kind)) return *std::move(existing);
-  replace(name, make, kind);
+  if (Result<WorkFile> existing = guarded([&] { return WorkFile(path_of(name), kind); }))
+    return *std::move(existing);
+  format::ContainerWriter out(path_of(name), kind);
+  make(out);
+  out.commit();
   return {path_of(name), kind};
 }
 

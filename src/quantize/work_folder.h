@@ -50,15 +50,12 @@ class WorkFolder {
   WorkFile find_or_make(std::string_view name, Make make, const format::FileKind& kind = kWorkFile) const;
 
   // For a file that is rewritten as the job proceeds, such as a training checkpoint.
-  std::optional<WorkFile> find(std::string_view name, const format::FileKind& kind = kWorkFile) const;
-  void replace(std::string_view name, Make make, const format::FileKind& kind = kWorkFile) const;
+  std::filesystem::path path_of(std::string_view name) const;
 
   // Removes all work files, including those of other runs, and then the folder if it is empty.
   void remove() const noexcept;
 
  private:
-  std::filesystem::path path_of(std::string_view name) const;
-
   std::filesystem::path folder_;
   Mode mode_;
   format::Checksum inputs_hash_;

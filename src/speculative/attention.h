@@ -1,14 +1,15 @@
-// The draft head's attention, with ALiBi position biases. A draft token attends only to the slots of tokens
-// that the target model has run, never to other draft tokens. So a slot is written once, and a rejected draft
-// leaves nothing to undo.
+// The draft head's attention op, with ALiBi position biases. A draft token attends only to the slots of
+// tokens that the target model has run, never to other draft tokens. So a slot is written once, and a
+// rejected draft leaves nothing to undo.
 #pragma once
 
-#include "kernels/kernels.h"
+#include "graph/modules.h"
 #include "speculative/shape.h"
 
 namespace kinglet::speculative {
 
 constexpr float kScoreScale = 0.125F;  // 1 / sqrt(kHeadSize)
+constexpr int kMaxSlots = 1024;
 
 // The slots of consecutive tokens, the oldest first.
 struct Slots {
@@ -19,12 +20,9 @@ struct Slots {
   kernels::LowRankRows from(int column) const { return {data + column, false, stride, count}; }
 };
 
-// Writes one head's softmax weight for each slot, and one more for a null slot whose score is 0.
-void attention_weights(const kernels::FloatKernels& floats, const Slots& slots, int head,
-                       const float* queries, float* weights);
-
-// `weights` is scratch for the above.
-void attend(const kernels::FloatKernels& floats, const Shape& shape, const Slots& slots, const float* queries,
-            float* weights, float* out);
+// The op's input is the queries. A row attends to the first Row::position slots of its states.
+extern const graph::OpType kSlotAttention;
+// Row::states for it. Backward accumulates into `gradients`.
+graph::LayerStates slot_states(tensor::Rows slots, tensor::Rows gradients = {});
 
 }  // namespace kinglet::speculative

@@ -8,12 +8,13 @@ namespace kinglet::speculative {
 
 class DraftCache {
  public:
-  static constexpr int kSlots = 1024;
+  static constexpr int kSlots = kMaxSlots;
 
   explicit DraftCache(const Shape& shape) : stride_(shape.slot()), pages_(bytes(shape)) {}
   static std::size_t bytes(const Shape& shape) { return sizeof(float) * kSlots * shape.slot(); }
 
   int end() const { return first_ + count_; }
+  tensor::Rows rows() const { return {pages_.as<float>(), stride_}; }
   Slots slots() const { return {pages_.as<float>(), stride_, count_}; }
 
   // Returns the slots for `count` positions from `first`. Drops any later ones, and the earlier ones too if

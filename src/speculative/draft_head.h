@@ -6,9 +6,10 @@
 #include <span>
 #include <vector>
 
+#include "graph/executor.h"
 #include "speculative/draft_cache.h"
 #include "speculative/draft_file.h"
-#include "speculative/draft_linear.h"
+#include "speculative/draft_graph.h"
 #include "speculative/shortlist.h"
 
 namespace kinglet::speculative {
@@ -22,6 +23,7 @@ class DraftHead final : public graph::HiddenStateHook {
   const Weights& weights() const { return weights_; }
   bool wants(int depth) const override;
   void on_hidden_state(int depth, int position, const float* state) override;
+  void move_captured(int from, int to);  // for a row of a tree: see graph::Row::skipped
   // Adds the captured positions [first, end) to its KV cache, once their tokens are accepted.
   void commit(int first, int end);
   void truncate(int position);
@@ -38,20 +40,21 @@ class DraftHead final : public graph::HiddenStateHook {
  private:
   std::byte* captured(int position, int tap) const;
   void commit_chunk(int first, int count);
-  void normalize(const float* x, float* out) const;
+  void run(int rows, graph::ValueId first, graph::ValueId last);
 
   Target target_;
   const Weights& weights_;
   const Shape& shape_;
   int pass_rows_;
   Pages captured_;
-  Pages scratch_;
-  std::vector<float> ones_;
+  DraftGraph graph_;
+  graph::Weights graph_weights_;
+  graph::Executor executor_;
   std::vector<float> state_;  // the draft's hidden state for the last committed position
   bool has_state_ = false;
   std::vector<float> draft_state_;  // the same for its last draft token
   DraftCache cache_;
-  DraftLinear linear_;
+  graph::LayerStates states_;
   Shortlist shortlist_;
 };
 

@@ -65,13 +65,26 @@ void Shortlist::collect_candidates(const Context& context) {
   }
 }
 
+void Shortlist::compute_logits(tensor::QuantizedLinear& linear, const float* state) {
+  const tensor::Matrix& head = target_.head;
+  const tensor::Matrix frequent_rows = head.row_slice(0, frequent_);
+  target_.work += frequent_rows.work_for(1);
+  linear.begin_forward(head, 1);
+  linear.set(0, state, 0);
+  linear.forward(std::array{tensor::QuantizedLinear::Output{frequent_rows, nullptr, {logits_.data(), 0}}});
+
+  const auto rare_panels = static_cast<int>(panels_.size());
+  target_.work += head.row_slice(0, rare_panels * kPanelRows).work_for(1);
+  target_.workers.parallel_for(rare_panels, target_.threads, [&](int index, int worker) {
+    const int first = panels_[index] * kPanelRows;
+    std::copy_n(linear.multiply(head, {.first_panel = panels_[index], .panels = 1}, worker).data,
+                std::min(kPanelRows, head.rows - first), &logits_[first]);
+  });
+}
+
 // Writes the LM head's softmax over the shortlist to weights_, and returns its log-sum-exp.
-float Shortlist::softmax_lm_head(DraftLinear& linear, float* state) {
+float Shortlist::softmax_lm_head() {
   const kernels::FloatKernels& floats = *target_.path.floats;
-  tensor::Matrix frequent_rows = target_.head;
-  frequent_rows.rows = frequent_;
-  linear.multiply(frequent_rows, {state, 0}, 1, {logits_.data(), 0});
-  linear.multiply_panels(target_.head, panels_, logits_.data());
   float max_logit = floats.largest(logits_.data(), frequent_);
   for (const Token token : rare_) max_logit = std::max(max_logit, logits_[token]);
   float total = floats.exponentials(logits_.data(), max_logit, 1, frequent_, weights_.data());
@@ -98,10 +111,11 @@ float Shortlist::add_pointer(const float* query, const Context& context, float l
   return added;
 }
 
-Drafter::Guess Shortlist::choose(DraftLinear& linear, float* outputs, const Context& context,
-                                 bool use_lookup) {
+Drafter::Guess Shortlist::choose(tensor::QuantizedLinear& linear, const float* outputs,
+                                 const Context& context, bool use_lookup) {
   collect_candidates(context);
-  const float log_total = softmax_lm_head(linear, outputs);
+  compute_logits(linear, outputs);
+  const float log_total = softmax_lm_head();
   const float total = 1 + (use_lookup ? add_pointer(outputs + shape_.hidden, context, log_total) : 0);
   Token best = tensor::argmax(*target_.path.floats, std::span(weights_).first(frequent_));
   for (const Token token : rare_) {

@@ -7,9 +7,18 @@
 
 #include "kinglet/draft.h"
 #include "speculative/attention.h"
-#include "speculative/draft_linear.h"
+#include "tensor/quantized_linear.h"
 
 namespace kinglet::speculative {
+
+// What a draft head borrows from its target model.
+struct Target {
+  const kernels::Kernels& path;
+  const tensor::Matrix& head;
+  Workers& workers;
+  int threads;
+  Work& work;  // accumulates the draft's traffic
+};
 
 class Shortlist {
  public:
@@ -23,12 +32,14 @@ class Shortlist {
   static std::size_t bytes(const Target& target);
 
   // `outputs` are the draft's: see Shape::outputs().
-  Drafter::Guess choose(DraftLinear& linear, float* outputs, const Context& context, bool use_lookup);
+  Drafter::Guess choose(tensor::QuantizedLinear& linear, const float* outputs, const Context& context,
+                        bool use_lookup);
   void wipe();
 
  private:
   void collect_candidates(const Context& context);
-  float softmax_lm_head(DraftLinear& linear, float* state);
+  void compute_logits(tensor::QuantizedLinear& linear, const float* state);
+  float softmax_lm_head();
   float add_pointer(const float* query, const Context& context, float log_total);
 
   Target target_;

@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "base/pages.h"
 #include "format/hub_file.h"
-#include "format/model_file.h"
 
 namespace kinglet::train {
 namespace {
@@ -27,13 +27,20 @@ struct Counters {
   double best_loss;
 };
 
-template <class State>
-auto tensors_of(State& checkpoint) {
-  return std::array{std::pair("weights", &checkpoint.optimizer.weights),
-                    std::pair("average", &checkpoint.optimizer.average),
-                    std::pair("momentum", &checkpoint.optimizer.momentum),
-                    std::pair("variance", &checkpoint.optimizer.variance),
-                    std::pair("best", &checkpoint.best_weights)};
+// The optional "more counters" section.
+struct MoreCounters {
+  std::uint64_t sequences;
+  double seconds;
+  double best_accuracy;
+};
+
+template <class T>
+T read_struct(const format::Container& file, std::string_view section) {
+  const Bytes bytes = file.checked(section);
+  T value{};
+  if (bytes.size() != sizeof value) file.fail_damaged("its counters have the wrong size");
+  std::memcpy(&value, bytes.data(), sizeof value);
+  return value;
 }
 
 void check_key(const format::Container& file, const CheckpointKey& key) {
@@ -50,25 +57,57 @@ void check_key(const format::Container& file, const CheckpointKey& key) {
   }
 }
 
-Counters read_counters(const format::Container& file, const CheckpointKey& key) {
-  const Bytes bytes = file.checked("counters");
-  Counters counters{};
-  if (bytes.size() != sizeof counters) file.fail_damaged("its counters have the wrong size");
-  std::memcpy(&counters, bytes.data(), sizeof counters);
-  if (counters.steps > kMaxSteps || counters.epoch > counters.steps || counters.next >= key.sequences ||
-      counters.last_eval_step < -1 || std::cmp_greater(counters.last_eval_step, counters.steps) ||
-      counters.best_step > counters.steps) {
+Checkpoint read_counters(const format::Container& file, const CheckpointKey& key) {
+  const auto counters = read_struct<Counters>(file, "counters");
+  const MoreCounters more = file.contains("more counters") ? read_struct<MoreCounters>(file, "more counters")
+                                                           : MoreCounters{key.sequences, 0, 0};
+  const bool has_new_data = key.data_may_grow && more.sequences != key.sequences;
+  if (counters.steps > kMaxSteps || counters.epoch > counters.steps ||
+      counters.next >= (has_new_data ? more.sequences : key.sequences) || counters.last_eval_step < -1 ||
+      std::cmp_greater(counters.last_eval_step, counters.steps) || counters.best_step > counters.steps ||
+      !(more.seconds >= 0)) {
     file.fail_damaged("its counters contradict each other");
   }
-  return counters;
+  Checkpoint checkpoint = {static_cast<int>(counters.steps),
+                           {static_cast<int>(counters.epoch)},
+                           counters.tokens,
+                           counters.loss,
+                           more.seconds};
+  if (has_new_data) return checkpoint;
+  checkpoint.cursor.next = counters.next;
+  checkpoint.last_eval_step = static_cast<int>(counters.last_eval_step);
+  checkpoint.best_step = static_cast<int>(counters.best_step);
+  checkpoint.loss_before = counters.loss_before;
+  checkpoint.best = {counters.best_loss, more.best_accuracy};
+  return checkpoint;
+}
+
+// Calls body(stored, live) on the sections' parts, a chunk at a time, so that the file is never all resident.
+void for_each_chunk(const Pages& pages, const format::Container& file, std::span<const StateSection> sections,
+                    FunctionRef<void(const StateSection&, Bytes stored, std::byte* live)> body) {
+  constexpr std::size_t kChunkBytes = 1 << 20;
+  for (const StateSection& section : sections) {
+    Bytes stored = file.unchecked(file.section(section.name));
+    std::size_t size = 0;
+    for (const Bytes part : section.parts) size += part.size();
+    if (size != stored.size())
+      file.fail_damaged(fmt::format("its section {} has the wrong size", section.name));
+    for (const std::span<std::byte> part : section.parts) {
+      for (std::size_t first = 0; first < part.size(); first += kChunkBytes) {
+        body(section, stored.subspan(first, std::min(kChunkBytes, part.size() - first)), &part[first]);
+        pages.release();
+      }
+      stored = stored.subspan(part.size());
+    }
+  }
 }
 
 }  // namespace
 
 void write_checkpoint(const std::filesystem::path& path, const CheckpointKey& key,
-                      const Checkpoint& checkpoint,
+                      const Checkpoint& checkpoint, std::span<const StateSection> sections,
                       FunctionRef<void(format::ContainerWriter&)> extra_sections) {
-  const Counters counters = {static_cast<std::uint64_t>(checkpoint.optimizer.steps),
+  const Counters counters = {static_cast<std::uint64_t>(checkpoint.steps),
                              static_cast<std::uint64_t>(checkpoint.cursor.epoch),
                              checkpoint.cursor.next,
                              checkpoint.tokens,
@@ -76,40 +115,49 @@ void write_checkpoint(const std::filesystem::path& path, const CheckpointKey& ke
                              static_cast<std::uint64_t>(checkpoint.best_step),
                              checkpoint.loss,
                              checkpoint.loss_before,
-                             checkpoint.best_loss};
+                             checkpoint.best.loss};
   format::ContainerWriter file(path, kCheckpointFile, AtomicFile::Readers::kOwner);
   file.add("description", Json{{"checkpoint", key.model}, {"settings", key.settings}}.dump());
   file.add("counters", std::array{counters});
-  for (const auto& [name, list] : tensors_of(checkpoint)) file.add(name, *list);
+  file.add("more counters",
+           std::array{MoreCounters{key.sequences, checkpoint.seconds, checkpoint.best.accuracy}});
+  for (const StateSection& section : sections) {
+    file.begin(section.name);
+    for (const Bytes part : section.parts) file.append(part);
+  }
   extra_sections(file);
   file.commit();
 }
 
-void read_checkpoint(const std::filesystem::path& path, const CheckpointKey& key, Checkpoint& checkpoint,
-                     FunctionRef<void(const format::Container&)> extra_sections) {
+Checkpoint read_checkpoint(const std::filesystem::path& path, const CheckpointKey& key,
+                           std::span<const StateSection> sections,
+                           FunctionRef<void(const format::Container&)> extra_sections) {
   const InputFile input(path);
   const Pages pages(input, 0, input.size());
   const format::Container file(pages.bytes(), input.name(), kCheckpointFile);
   check_key(file, key);
-  file.verify({});
-  const Counters counters = read_counters(file, key);
-  const auto stored = [&](const char* name) {
-    return std::span(format::read_floats(file, name, key.weights), key.weights);
-  };
-  for (const auto& [name, list] : tensors_of(checkpoint)) {
-    if (!std::ranges::all_of(stored(name), [](float value) { return std::isfinite(value); }))
+  file.verify([&](double /*done*/) {
+    pages.release();
+    return true;
+  });
+  const Checkpoint checkpoint = read_counters(file, key);
+  for_each_chunk(pages, file, sections, [&](const StateSection& section, Bytes stored, std::byte* /*live*/) {
+    if (section.is_floats &&
+        !std::ranges::all_of(as_floats(stored), [](float x) { return std::isfinite(x); }))
       file.fail_damaged("it holds a NaN or an infinity");
-  }
+  });
   extra_sections(file);
-  for (const auto& [name, list] : tensors_of(checkpoint)) std::ranges::copy(stored(name), list->begin());
-  checkpoint.optimizer.steps = static_cast<int>(counters.steps);
-  checkpoint.cursor = {static_cast<int>(counters.epoch), counters.next};
-  checkpoint.tokens = counters.tokens;
-  checkpoint.loss = counters.loss;
-  checkpoint.last_eval_step = static_cast<int>(counters.last_eval_step);
-  checkpoint.best_step = static_cast<int>(counters.best_step);
-  checkpoint.loss_before = counters.loss_before;
-  checkpoint.best_loss = counters.best_loss;
+  for_each_chunk(pages, file, sections, [](const StateSection& /*section*/, Bytes stored, std::byte* live) {
+    std::ranges::copy(stored, live);
+  });
+  return checkpoint;
+}
+
+std::uint64_t tokens_in_checkpoint(const std::filesystem::path& path) {
+  const InputFile input(path);
+  const Pages pages(input, 0, input.size());
+  return read_struct<Counters>(format::Container(pages.bytes(), input.name(), kCheckpointFile), "counters")
+      .tokens;
 }
 
 }  // namespace kinglet::train

@@ -1,7 +1,8 @@
-// The interface between the training loop and what it trains: a flat array of weights, their loss and
-// gradient, and the file that they are written to.
+// The interface between the training loop and what it trains: its steps, its held-out loss, its resumable
+// state and the file that its result is written to.
 #pragma once
 
+#include <cmath>
 #include <filesystem>
 
 #include "base/error.h"
@@ -11,8 +12,6 @@
 #include "train/compute/workspace.h"
 
 namespace kinglet::train {
-
-using Report = Workspace::Report;
 
 // A progress callback for the `index`th of `count` equal parts of the work that `report` covers.
 inline auto sub_progress(Report report, std::size_t index, std::size_t count) {
@@ -31,20 +30,38 @@ inline void check_steps_and_rate(int steps, float learning_rate) {
   require_within("the learning rate", learning_rate, 0.0F, 1.0F);
 }
 
+// Training ends at the first limit that it reaches. Without any, it ends once the held-out loss stops
+// falling.
+struct Limits {
+  int steps = 0;
+  int epochs = 0;
+  double seconds = INFINITY;  // spent in steps, including those before a checkpoint
+
+  bool any() const { return steps > 0 || epochs > 0 || std::isfinite(seconds); }
+};
+
 struct TaskSpec {
   CheckpointKey key;
   std::size_t batches_per_epoch = 0;
-  int steps = 0;  // 0: until the held-out loss stops falling
+  Limits limits{};
   float learning_rate = 0;
-  std::uint64_t persistent_bytes = 0;  // this and the next exclude the arrays of weights
+  std::uint64_t persistent_bytes = 0;  // excluding the best weights, which the loop keeps
   std::uint64_t working_bytes = 0;
   std::uint64_t self_reserved_bytes = 0;  // what the task reserves by itself while it works
   // If false, the latest weights count as the best, whatever the noise in the held-out loss.
   bool can_overfit = true;
+  bool starts_as_result = false;       // the initial weights are a usable result, which later ones must beat
+  std::uint64_t tokens_per_epoch = 0;  // if set, epochs count by tokens: see CheckpointKey::data_may_grow
+  std::string other_options{};  // those outside the key that make it another run: see Evaluation::settings
+};
+
+struct StepInfo {
+  int number = 0;   // from 1
+  double done = 0;  // the fraction of the limits that earlier steps used
 };
 
 struct StepLoss {
-  double loss = 0;
+  double loss = 0;  // if it is not finite, training has diverged and the step changed nothing
   std::uint64_t tokens = 0;
 };
 
@@ -55,26 +72,30 @@ class Task {
   virtual ~Task() = default;
 
   virtual TaskSpec spec() const = 0;
-  virtual std::vector<float> initial_weights() const = 0;
-  // Runs forward and backward on the batch at `cursor`, and advances it. `gradient` starts as zeros.
-  virtual StepLoss compute_gradient(Cursor& cursor, std::span<const float> weights, std::span<float> gradient,
-                                    Report report) = 0;
-  // Empty `weights` mean the base model. Others are quantized first, as in their file. `scratch` has their
-  // size, for that.
-  virtual double held_out_loss(std::span<const float> weights, std::span<float> scratch, Report report) = 0;
-  virtual void write(const std::filesystem::path& path, std::span<const float> weights,
-                     const format::Evaluation& evaluation, Report report) = 0;
+  virtual void initialize() = 0;  // allocates the state, once the budget has room for it
+  // Trains on the batch at `cursor`, and advances it.
+  virtual StepLoss step(Cursor& cursor, const StepInfo& info, Report report) = 0;
+  virtual Bytes latest() const = 0;  // the weights that the steps so far have led to
+  virtual HeldOut evaluate_latest(Report report) = 0;
+  // The held-out loss that training must beat. With TaskSpec::starts_as_result, it follows evaluate_latest().
+  virtual double evaluate_baseline(Report report) = 0;
+  // `weights` are a copy of latest(), from any step.
+  virtual void write(const std::filesystem::path& path, Bytes weights, const format::Evaluation& evaluation,
+                     Report report) = 0;
   virtual format::FileKind file_kind() const = 0;
   virtual void release_memory() = 0;  // frees the working memory
+
+  virtual std::vector<StateSection> state() = 0;
+  // Checkpoint sections of varying size, for what is slow to recompute. restore() changes nothing if it
+  // fails.
+  virtual void save(format::ContainerWriter& /*checkpoint*/) const {}
+  virtual void restore(const format::Container& /*checkpoint*/) {}
 
   virtual const LoraShape* adapter_shape() const { return nullptr; }
   // A reward model's margins on the pairs whose features are cached, by index in the data.
   virtual std::map<std::size_t, double> cached_margins(std::span<const float> /*weights*/) const {
     return {};
   }
-  // Checkpoint sections for state that is slow to recompute. restore() changes nothing if it fails.
-  virtual void save(format::ContainerWriter& /*checkpoint*/) const {}
-  virtual void restore(const format::Container& /*checkpoint*/) {}
 };
 
 }  // namespace kinglet::train

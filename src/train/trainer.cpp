@@ -1,9 +1,11 @@
 // The public Trainer API: builds a Task and forwards to its TrainingRun, turning exceptions into Results.
 #include "kinglet/trainer.h"
 
+#include "base/progress.h"
 #include "runtime/access.h"
 #include "train/task_checksum.h"
 #include "train/tasks/adapter_task.h"
+#include "train/tasks/draft/draft_task.h"
 #include "train/tasks/reward/reward_task.h"
 #include "train/tasks/vocabulary/vocabulary_task.h"
 #include "train/training_run.h"
@@ -43,6 +45,23 @@ Result<Trainer> Trainer::for_reward(const Model& model, std::span<const Preferen
     return Trainer(std::make_unique<train::TrainingRun>(engine,
                                                         train::reward_task(engine, preferences, options),
                                                         train::task_checksum(*engine, preferences)));
+  });
+}
+
+Result<Trainer> Trainer::for_draft(const Model& model, const TrainingData& data,
+                                   const std::filesystem::path& folder, const DraftTrainingOptions& options,
+                                   const Progress& progress) noexcept {
+  return guarded([&] {
+    const std::shared_ptr<runtime::Engine>& engine = runtime::Access::engine(model);
+    const auto wants_more = [&](std::uint64_t tokens) {
+      if (tokens >= options.tokens) return false;
+      report_progress(progress, static_cast<double>(tokens) / static_cast<double>(options.tokens),
+                      "recording replies");
+      return true;
+    };
+    return Trainer(std::make_unique<train::TrainingRun>(
+        engine, train::draft_task(engine, data, folder, options, wants_more),
+        train::task_checksum(*engine, data)));
   });
 }
 

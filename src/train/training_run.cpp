@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/progress.h"
+#include "base/stopwatch.h"
 #include "runtime/open_adapter.h"
 #include "train/task_checksum.h"
 
@@ -13,6 +14,17 @@ namespace {
 constexpr std::size_t kMinEvalInterval = 4;
 constexpr std::size_t kMaxEvalInterval = 100;
 constexpr int kPatience = 2;  // early stopping: evaluations without a new best
+constexpr double kSecondsBetweenCheckpoints = 30;
+constexpr double kMaxSaveTimeFraction = 0.05;  // a large model's distillation state takes gigabytes
+
+std::uint64_t persistent_bytes(const TaskSpec& spec) { return spec.persistent_bytes + spec.key.weight_bytes; }
+// The constant covers the held-out batches, which are small.
+std::uint64_t working_bytes(const TaskSpec& spec) { return spec.working_bytes + 250'000; }
+
+runtime::Reservation reserve_state(const std::shared_ptr<runtime::Engine>& engine, const TaskSpec& spec) {
+  TrainingRun::check_budget(engine, spec);
+  return {engine, persistent_bytes(spec), "training"};
+}
 
 }  // namespace
 
@@ -28,136 +40,180 @@ class TrainingRun::BusyGuard {
   BusyGuard& operator=(const BusyGuard&) = delete;
   ~BusyGuard() {
     run_.busy_ = false;
-    const bool must_release = run_.engine_->pool().limit() != kNoLimit && !run_.keeps_working_memory_;
-    if (std::exchange(run_.wants_pause_, false) || must_release) run_.working_memory_.reset();
+    // Under a limit, a session may need the working memory before the next call.
+    if (std::exchange(run_.wants_pause_, false) || run_.engine_->pool().limit() != kNoLimit)
+      run_.release_working_memory();
   }
 
  private:
   TrainingRun& run_;
 };
 
-TrainingRun::WorkingMemory::WorkingMemory(const TrainingRun& run)
-    : reservation(run.engine_, run.working_bytes(), "training"),
-      task(*run.task_),
-      scratch(run.spec_.key.weights) {}
-
 TrainingRun::TrainingRun(std::shared_ptr<runtime::Engine> engine, std::unique_ptr<Task> task,
                          std::uint64_t task_id)
     : engine_(std::move(engine)),
+      spec_(task->spec()),
+      reservation_(reserve_state(engine_, spec_)),
       task_(std::move(task)),
       task_id_(task_id),
-      spec_(task_->spec()),
       eval_interval_(
-          static_cast<int>(std::clamp(spec_.batches_per_epoch, kMinEvalInterval, kMaxEvalInterval))),
-      reservation_(reserve()),
-      state_{Adam(task_->initial_weights())} {
-  state_.best_weights = state_.optimizer.weights;
-  spec_.key.settings["weights' precision"] = engine_->info().bits;
+          static_cast<int>(std::clamp(spec_.batches_per_epoch, kMinEvalInterval, kMaxEvalInterval))) {
+  task_->initialize();
+  best_weights_.assign(task_->latest().begin(), task_->latest().end());
+  spec_.key.settings.try_emplace("weights' precision", engine_->info().bits);
 }
 
-std::uint64_t TrainingRun::persistent_bytes() const {
-  return 5 * spec_.key.weights * sizeof(float) + spec_.persistent_bytes;
+void TrainingRun::check_budget(const std::shared_ptr<runtime::Engine>& engine, const TaskSpec& spec) {
+  const runtime::Reservation peak(
+      engine, persistent_bytes(spec) + working_bytes(spec) + spec.self_reserved_bytes, "training");
 }
 
-// The constant covers the held-out batches, which are small.
-std::uint64_t TrainingRun::working_bytes() const {
-  return spec_.working_bytes + spec_.key.weights * sizeof(float) + 250'000;
+Task& TrainingRun::working_task() {
+  if (!working_reservation_) working_reservation_.emplace(engine_, working_bytes(spec_), "training");
+  return *task_;
 }
 
-// Tries the peak total first, so that an out-of-budget error names a budget that also fits the steps.
-runtime::Reservation TrainingRun::reserve() const {
-  {
-    const runtime::Reservation peak(engine_, persistent_bytes() + working_bytes() + spec_.self_reserved_bytes,
-                                    "training");
-  }
-  return {engine_, persistent_bytes(), "training"};
-}
-
-TrainingRun::WorkingMemory& TrainingRun::working_memory() {
-  if (!working_memory_) working_memory_ = std::make_unique<WorkingMemory>(*this);
-  return *working_memory_;
+void TrainingRun::release_working_memory() {
+  task_->release_memory();
+  working_reservation_.reset();
 }
 
 void TrainingRun::pause() {
   wants_pause_ = busy_;
-  if (!busy_) working_memory_.reset();
+  if (!busy_) release_working_memory();
 }
 
-void TrainingRun::save(const std::filesystem::path& path) const {
-  write_checkpoint(path, spec_.key, state_, [&](format::ContainerWriter& file) { task_->save(file); });
+std::vector<StateSection> TrainingRun::sections() {
+  std::vector<StateSection> all = task_->state();
+  all.push_back({"best", {best_weights_}, all.front().is_floats});
+  return all;
+}
+
+void TrainingRun::save(const std::filesystem::path& path) {
+  write_checkpoint(path, spec_.key, state_, sections(),
+                   [&](format::ContainerWriter& file) { task_->save(file); });
 }
 
 void TrainingRun::restore(const std::filesystem::path& path) {
   const BusyGuard busy(*this);
-  read_checkpoint(path, spec_.key, state_, [&](const format::Container& file) { task_->restore(file); });
+  release_working_memory();  // it may hold values derived from the state
+  state_ = read_checkpoint(path, spec_.key, sections(),
+                           [&](const format::Container& file) { task_->restore(file); });
+}
+
+double TrainingRun::epochs() const {
+  if (spec_.tokens_per_epoch > 0)
+    return static_cast<double>(state_.tokens) / static_cast<double>(spec_.tokens_per_epoch);
+  return state_.cursor.epoch +
+         static_cast<double>(state_.cursor.next) / static_cast<double>(spec_.key.sequences);
+}
+
+double TrainingRun::done() const {
+  const auto& [steps, max_epochs, seconds] = spec_.limits;
+  return std::max({steps > 0 ? static_cast<double>(state_.steps) / steps : 0,
+                   max_epochs > 0 ? epochs() / max_epochs : 0, state_.seconds / seconds});
 }
 
 bool TrainingRun::is_finished() const {
-  if (spec_.steps > 0) return steps() >= spec_.steps;
+  if (spec_.limits.any()) return done() >= 1;
   return state_.best_step > 0 && state_.last_eval_step - state_.best_step >= kPatience * eval_interval_;
 }
 
 TrainingStatus TrainingRun::status() const {
-  const double epoch_fraction =
-      static_cast<double>(state_.cursor.next) / static_cast<double>(spec_.key.sequences);
-  return {steps(),      state_.tokens,      state_.cursor.epoch + epoch_fraction,
-          state_.loss,  state_.loss_before, state_.best_loss,
-          is_finished()};
+  return {state_.steps,       state_.tokens,    epochs(),     state_.loss,
+          state_.loss_before, state_.best.loss, is_finished()};
 }
 
-double TrainingRun::held_out_loss(std::span<const float> weights, Report report) {
-  const double loss = task_->held_out_loss(weights, working_memory().scratch, report);
-  return std::isnan(loss) ? INFINITY : loss;  // which any later loss beats
+HeldOut TrainingRun::evaluate_latest(Report report) {
+  const HeldOut latest = working_task().evaluate_latest(report);
+  return std::isnan(latest.loss) ? HeldOut{INFINITY} : latest;  // which any later loss beats
 }
 
 bool TrainingRun::is_new_best(double loss) const {
-  return state_.best_step == 0 || loss < state_.best_loss || !spec_.can_overfit;
+  return (state_.best_step == 0 && !spec_.starts_as_result) || loss < state_.best.loss || !spec_.can_overfit;
 }
 
+// Measures the baseline if that is missing, and otherwise the latest weights.
 void TrainingRun::evaluate(Report report) {
-  const double loss = held_out_loss(steps() == 0 ? std::span<float>() : state_.optimizer.average, report);
-  if (steps() == 0) {
-    state_.loss_before = loss;
-  } else if (is_new_best(loss)) {
-    std::ranges::copy(state_.optimizer.average, state_.best_weights.begin());
-    state_.best_loss = loss;
-    state_.best_step = steps();
+  if (state_.last_eval_step < 0) {
+    if (spec_.starts_as_result) state_.best = evaluate_latest(report);
+    const double baseline = working_task().evaluate_baseline(report);
+    state_.loss_before = std::isnan(baseline) ? INFINITY : baseline;
+    state_.last_eval_step = 0;
+    return;
   }
-  state_.last_eval_step = steps();
+  if (const HeldOut latest = evaluate_latest(report); is_new_best(latest.loss)) {
+    std::ranges::copy(task_->latest(), best_weights_.begin());
+    state_.best = latest;
+    state_.best_step = state_.steps;
+  }
+  state_.last_eval_step = state_.steps;
 }
 
 // A due evaluation runs first, so that canceling during it cannot leave a step half done.
-void TrainingRun::step(const Progress& progress) {
-  const BusyGuard busy(*this);
+void TrainingRun::run_step(Report report) {
   if (is_finished()) return;
+  const Stopwatch stopwatch;
   double eval_share = 0;  // of this call's progress
-  if (steps() % eval_interval_ == 0 && state_.last_eval_step != steps()) {
+  if (state_.last_eval_step < 0 ||
+      (state_.steps % eval_interval_ == 0 && state_.last_eval_step != state_.steps)) {
     eval_share = 0.5;
-    evaluate([&](double done) { report_progress(progress, done * eval_share, "training"); });
+    evaluate([&](double done) { report(done * eval_share); });
     if (is_finished()) return;
   }
-  WorkingMemory& memory = working_memory();
   Cursor cursor = state_.cursor;
-  std::ranges::fill(memory.scratch, 0.0F);
-  const StepLoss step = task_->compute_gradient(
-      cursor, state_.optimizer.weights, memory.scratch,
-      [&](double done) { report_progress(progress, eval_share + done * (1 - eval_share), "training"); });
-  has_diverged_ = true;  // unless update() accepts the gradient
-  state_.optimizer.update(memory.scratch, spec_.learning_rate);
-  has_diverged_ = false;
+  const StepLoss step = working_task().step(
+      cursor, {state_.steps + 1, done()}, [&](double done) { report(eval_share + done * (1 - eval_share)); });
+  has_diverged_ = !std::isfinite(step.loss);
+  if (has_diverged_)
+    fail(ErrorCode::kInvalidArgument, "training diverged at step {}. Lower the learning rate.",
+         state_.steps + 1);
+  ++state_.steps;
   state_.cursor = cursor;
   state_.tokens += step.tokens;
   state_.loss = step.loss;
+  if (std::isfinite(spec_.limits.seconds)) state_.seconds += stopwatch.seconds();
+}
+
+void TrainingRun::step(const Progress& progress) {
+  const BusyGuard busy(*this);
+  run_step([&](double done) { report_progress(progress, done, "training"); });
+}
+
+void TrainingRun::train(const std::filesystem::path& checkpoint, double seconds, const Progress& progress) {
+  const BusyGuard busy(*this);
+  const Stopwatch clock;
+  const bool has_end = spec_.limits.any() || std::isfinite(seconds);
+  const auto report = [&](double step_done) {
+    const double steps_done = spec_.limits.steps > 0 ? (state_.steps + step_done) / spec_.limits.steps : 0;
+    const double fraction = std::max({steps_done, done(), clock.seconds() / seconds});
+    try {
+      report_progress(progress, has_end ? std::min(fraction, 1.0) : std::fmod(epochs(), 1), "training");
+    } catch (...) {
+      if (!checkpoint.empty()) save(checkpoint);
+      throw;
+    }
+  };
+  for (double save_at = kSecondsBetweenCheckpoints; !is_finished();) {
+    run_step(report);
+    const double now = clock.seconds();
+    if (now >= seconds) break;
+    if (checkpoint.empty() || now < save_at) continue;
+    save(checkpoint);
+    save_at = clock.seconds() +
+              std::max(kSecondsBetweenCheckpoints, (clock.seconds() - now) / kMaxSaveTimeFraction);
+  }
 }
 
 TrainingRun::Best TrainingRun::best(const Progress& progress) {
-  if (steps() == 0) fail(ErrorCode::kInvalidArgument, "there is no result before the first step");
-  if (state_.last_eval_step != steps()) {
-    const double latest = held_out_loss(state_.optimizer.average,
-                                        [&](double done) { report_progress(progress, done, "training"); });
-    if (is_new_best(latest)) return {state_.optimizer.average, latest};
+  if (state_.steps == 0) fail(ErrorCode::kInvalidArgument, "there is no result before the first step");
+  const auto report = [&](double done) { report_progress(progress, done, "training"); };
+  if (state_.last_eval_step < 0) evaluate(report);
+  if (state_.last_eval_step != state_.steps) {
+    const HeldOut latest = evaluate_latest(report);
+    if (is_new_best(latest.loss)) return {task_->latest(), latest, state_.steps};
   }
-  return {state_.best_weights, state_.best_loss};
+  return {best_weights_, state_.best, state_.best_step};
 }
 
 TrainedAdapter TrainingRun::result(const Progress& progress) {
@@ -165,33 +221,37 @@ TrainedAdapter TrainingRun::result(const Progress& progress) {
   const LoraShape* const shape = task_->adapter_shape();
   if (shape == nullptr)
     fail(ErrorCode::kInvalidArgument, "this trainer makes no adapter. Have it write its file.");
-  const auto [weights, loss] = best(progress);
-  working_memory_.reset();  // the adapter then fits any budget that training did
-  return {runtime::make_adapter(engine_, shape->tensors(weights)), state_.loss_before, loss,
-          loss < state_.loss_before};
+  const Best chosen = best(progress);
+  release_working_memory();  // the adapter then fits any budget that training did
+  return {runtime::make_adapter(engine_, shape->tensors(as_floats(chosen.weights))), state_.loss_before,
+          chosen.held_out.loss, chosen.held_out.loss < state_.loss_before};
 }
 
 format::Evaluation TrainingRun::evaluation_of(double loss) const {
-  std::string settings = fmt::format("{}", spec_.learning_rate);
+  std::string settings = fmt::format("{}{}", spec_.learning_rate, spec_.other_options);
   for (const auto& [name, value] : spec_.key.settings) settings += ' ' + value;
-  return {task_id_, checksum_of(settings), static_cast<std::uint64_t>(steps()), state_.loss_before, loss};
+  return {task_id_, checksum_of(settings), static_cast<std::uint64_t>(state_.steps), state_.loss_before,
+          loss};
 }
 
 TrainingRun::WriteResult TrainingRun::write(const std::filesystem::path& path,
                                             const std::filesystem::path& fallback, bool was_interrupted,
                                             const Progress& progress) {
   const BusyGuard busy(*this);
-  const auto [weights, loss] = best(progress);
-  const format::Evaluation result = evaluation_of(loss);
+  const Best chosen = best(progress);
+  const format::Evaluation result = evaluation_of(chosen.held_out.loss);
   std::filesystem::path target = path;
   if (!format::may_replace(path, task_->file_kind(), result, !was_interrupted && !has_diverged_)) {
     const std::optional<format::Evaluation> existing = format::read_evaluation(path, task_->file_kind());
     const bool is_own = existing && result.continues(*existing);
+    // More data also enlarges the held-out set, so the earlier file's loss is not comparable.
+    const bool has_more_data =
+        is_own && spec_.key.data_may_grow && result.loss_before != existing->loss_before && result.improved();
     // This run wrote the file between two evaluations, at a step that beat all later ones. For a task that
     // cannot overfit, that is noise, and the later weights replace it.
-    if (is_own && spec_.can_overfit) {
-      working_memory_.reset();
-      return {{existing->loss_before, existing->loss_after, existing->improved()}, path};
+    if (is_own && spec_.can_overfit && !has_more_data) {
+      release_working_memory();
+      return {{existing->loss_before, existing->loss_after, existing->improved()}, path, chosen};
     }
     if (!is_own) target = fallback;
     if (target.empty()) {
@@ -201,15 +261,15 @@ TrainingRun::WriteResult TrainingRun::write(const std::filesystem::path& path,
                               : (has_diverged_ ? "training diverged" : "it did better on the same data"));
     }
   }
-  working_memory();
-  task_->write(target, weights, result, [&](double /*done*/) { report_progress(progress, 1, "training"); });
-  working_memory_.reset();
-  return {{result.loss_before, result.loss_after, result.improved()}, target};
+  working_task().write(target, chosen.weights, result,
+                       [&](double /*done*/) { report_progress(progress, 1, "training"); });
+  release_working_memory();
+  return {{result.loss_before, result.loss_after, result.improved()}, target, chosen};
 }
 
 std::map<std::size_t, double> TrainingRun::cached_margins() {
   if (spec_.can_overfit) return {};
-  return task_->cached_margins(state_.optimizer.average);
+  return task_->cached_margins(as_floats(task_->latest()));
 }
 
 }  // namespace kinglet::train

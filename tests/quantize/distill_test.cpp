@@ -4,14 +4,15 @@
 
 #include "fidelity.h"
 #include "quantize/calibration/windows.h"
-#include "quantize/distill/distillation.h"
+#include "quantize/distill/kl_loss.h"
+#include "quantize/distill/whitener.h"
 #include "runtime/access.h"
+#include "runtime/conversations.h"
 #include "support/numbers.h"
+#include "train/batch_schedule.h"
 
 namespace kinglet::testing {
 namespace {
-
-using quantize::Distillation;
 
 runtime::Engine& engine_of(const Model& model) { return *runtime::Access::engine(model); }
 
@@ -105,44 +106,45 @@ TEST(MatchingLayers, SeesAllButWhatIsHeldOut) {
 
 class Distilling : public ::testing::Test {
  protected:
-  // Cancels the run after `steps_allowed` steps.
-  Model distill(const Model& student, const Model& teacher, const quantize::DistillOptions& options,
-                int steps_allowed = INT_MAX) {
-    const quantize::SourceWeights floats(engine_of(exact_));
-    quantize::WorkFolder work(output_);
-    Distillation run(engine_of(student), engine_of(teacher), &floats,
-                     train::read_corpus(engine_of(student), {.texts = {sample_text(4000, 1)}}, 96), options,
-                     work);
-    run.run([&](double /*done*/) {
-      if (--steps_allowed < 0) fail(ErrorCode::kCancelled, "enough");
-    });
-    progress_ = run.progress();
-    format::ContainerWriter out(output_, format::kModelFile);
-    run.write_best(out);
-    format::write_description(out, engine_of(student).description());
-    out.commit();
-    work.remove();
+  static Result<Trainer> create(const Model& student, const Model& teacher,
+                                const DistillationOptions& options = {}) {
+    return Trainer::for_distillation(student, teacher, {.texts = {sample_text(4000, 1)}}, options);
+  }
+
+  // Trains to the end, or until a step fails.
+  Model finish(Trainer& trainer) {
+    for (last_step_ = trainer.status(); last_step_ && !last_step_->finished;) last_step_ = trainer.step();
+    std::filesystem::remove(output_);
+    written_ = unwrap(trainer.write(output_));
     return unwrap(Model::open(output_));
   }
 
-  static std::uint64_t identity(const Model& model) { return engine_of(model).file().fingerprint(); }
+  Model distill(const Model& student, const Model& teacher, const DistillationOptions& options) {
+    Trainer trainer = unwrap(create(student, teacher, options));
+    return finish(trainer);
+  }
+
+  static std::vector<float> logits(const Model& model) {
+    return logits_after(model, std::vector<Token>{5, 6, 7});
+  }
 
   ModelCopy copy_{"ragged"};
   Model exact_ = copy_.open();
   TempFolder folder_;
   std::filesystem::path output_ = folder_ / "distilled.kinglet";
-  Distillation::Progress progress_;
+  Result<TrainingStatus> last_step_ = TrainingStatus();
+  TrainedFile written_;
 };
 
 TEST_F(Distilling, LowersEachBitWidthsKlOnUnseenTextAtTheSameSize) {
   for (const char* bits : {"4", "5", "6"}) {
     const Model student = copy_.open({.bits = bits});
     const Model after = distill(student, exact_, {.steps = 60, .rate = 5});
-    EXPECT_LT(progress_.best_kl, 0.8 * progress_.initial_kl) << bits;
+    EXPECT_LT(written_.held_out_after, 0.8 * written_.held_out_before) << bits;
     EXPECT_NEAR(kl_on_sample(after, exact_) / kl_on_sample(student, exact_),
-                progress_.best_kl / progress_.initial_kl, 0.15)
+                written_.held_out_after / written_.held_out_before, 0.15)
         << bits;
-    EXPECT_EQ(after.info().file_bytes, student.info().file_bytes);
+    EXPECT_NEAR(after.info().file_bytes, student.info().file_bytes, 320);  // its history and evaluation
     EXPECT_TRUE(after.verify());
   }
 }
@@ -159,33 +161,51 @@ TEST_F(Distilling, LearnsFromAnotherModel) {
 
 TEST_F(Distilling, KeepsTheStudentIfNoStepDoesBetter) {
   const Model student = copy_.open({.bits = "4"});
-  EXPECT_EQ(identity(distill(student, exact_, {.steps = 5, .rate = 1000})), identity(student));
-  EXPECT_EQ(progress_.best_step, 0);
+  EXPECT_EQ(logits(distill(student, exact_, {.steps = 5, .rate = 1000})), logits(student));
+  EXPECT_FALSE(written_.improved);
 }
 
 TEST_F(Distilling, KeepsTheBestStudentIfTheLossOverflows) {
   const Model student = copy_.open({.bits = "4"});
-  EXPECT_EQ(identity(distill(student, exact_, {.steps = 20, .rate = INFINITY})), identity(student));
-  EXPECT_TRUE(progress_.has_diverged);
-  EXPECT_LT(progress_.step, 20);
+  EXPECT_EQ(logits(distill(student, exact_, {.steps = 20, .rate = INFINITY})), logits(student));
+  EXPECT_TRUE(throws([&] { unwrap(last_step_); }, ErrorCode::kInvalidArgument, "diverged"));
 }
 
-TEST_F(Distilling, ResumesWhereItStoppedWithAnyThreads) {
-  const quantize::DistillOptions options = {.steps = 30, .rate = 5};
+TEST_F(Distilling, ResumesBitForBitWithAnyThreadsWhateverPausesAndCancels) {
+  const DistillationOptions options = {.steps = 18, .rate = 5};
   unwrap(copy_.pack({.bits = "4"}));
   const auto student = [&](int threads) { return unwrap(Model::open(copy_.output(), {.threads = threads})); };
-  const std::uint64_t expected = identity(distill(student(1), exact_, options));
-  EXPECT_NE(expected, identity(student(1)));
-  EXPECT_TRUE(throws([&] { distill(student(3), exact_, options, 20); }, ErrorCode::kCancelled, "enough"));
-  EXPECT_EQ(identity(distill(student(2), exact_, options, 10)), expected);
+  const std::vector<float> expected = logits(distill(student(1), exact_, options));
+  EXPECT_NE(expected, logits(student(1)));
+  Trainer first = unwrap(create(student(3), exact_, options));
+  for (int reports = 0; first.status().steps < 10; ++reports) {
+    int left = reports % 2 == 0 ? reports % 7 : INT_MAX;
+    const Result<TrainingStatus> status = first.step([&](double /*done*/) { return left-- > 0; });
+    ASSERT_TRUE(status || status.error().code() == ErrorCode::kCancelled);
+    if (reports % 3 == 0) first.pause();
+  }
+  unwrap(first.save(folder_ / "checkpoint"));
+  Trainer second = unwrap(create(student(2), exact_, options));
+  unwrap(second.restore(folder_ / "checkpoint"));
+  EXPECT_EQ(logits(finish(second)), expected);
+  EXPECT_TRUE(throws(
+      [&] { unwrap(unwrap(create(student(1), exact_, {.steps = 19})).restore(folder_ / "checkpoint")); },
+      ErrorCode::kInvalidArgument, "limits"));
+}
+
+TEST_F(Distilling, RunsInTheBudgetThatItsRefusalNames) {
+  const Model student = copy_.open({.bits = "4"});
+  unwrap(student.set_memory(unwrap(student.estimate_memory({})).least));
+  const Result<Trainer> refused = create(student, exact_);
+  unwrap(student.set_memory(required_budget(refused)));
+  distill(student, exact_, {.steps = 2});
+  EXPECT_TRUE(last_step_);
 }
 
 TEST_F(Distilling, RefusesFloatsAndAnotherVocabulary) {
-  const Model other = open_model("tiny", "4");
-  EXPECT_TRUE(throws([&] { Distillation::check(engine_of(exact_), engine_of(exact_)); },
-                     ErrorCode::kInvalidArgument, "f32"));
-  EXPECT_TRUE(throws([&] { Distillation::check(engine_of(other), engine_of(exact_)); },
-                     ErrorCode::kInvalidArgument, "another vocabulary"));
+  EXPECT_TRUE(throws([&] { unwrap(create(exact_, exact_)); }, ErrorCode::kInvalidArgument, "f32"));
+  EXPECT_TRUE(throws([&] { unwrap(create(open_model("tiny", "4"), exact_)); }, ErrorCode::kInvalidArgument,
+                     "another vocabulary"));
 }
 
 }  // namespace

@@ -146,6 +146,18 @@ class SmolLm2(unittest.TestCase):
         self.assertLess(peak_bytes(*words, budget), int(budget))
         assert_learned_habit(self, self.packed, adapter)
 
+    def test_drafts_and_distillation_train_inside_the_budget_that_they_name(self):
+        data = self.folder / "habit.jsonl"
+        write_habit(data)
+        for command in (
+            ["train", "draft", self.packed, "--tokens", "4000", "--passes", "3"],
+            ["distill", self.packed, "--teacher", MODEL, "--steps", "3"],
+        ):
+            words = [*command, "--data", data, "-o", self.folder / command[0], "--memory"]
+            refusal = subprocess.run([PROGRAM, *words, "98MB"], stderr=subprocess.PIPE, text=True).stderr
+            budget = re.search(r"takes a budget of ([\d,]+) bytes", refusal)[1].replace(",", "")
+            self.assertLess(peak_bytes(*words, budget), int(budget))
+
 
 if __name__ == "__main__":
     unittest.main(verbosity=2)

@@ -1,8 +1,9 @@
 #include "support/drafts.h"
 
 #include "runtime/access.h"
+#include "train/compute/workspace.h"
 #include "train/tasks/draft/data_generator.h"
-#include "train/tasks/draft/draft_trainer.h"
+#include "train/tasks/draft/draft_task.h"
 
 namespace kinglet::testing {
 
@@ -29,7 +30,11 @@ void write_draft(const Model& model, int shared_layers, const std::filesystem::p
   const TempFolder work;
   train::ReplyDataset replies(engine, work.path(), train::depths_to_record(shape, engine.graph()));
   record_replies(model, replies, 200);
-  train::DraftTrainer(engine, shape, replies, 0).write_draft(path);
+  train::Statistics statistics(shape);
+  statistics.measure(engine.cpu_path(), shape, replies, engine.graph().layer_count());
+  train::Gemm gemm(train::compute_context_of(engine, 0), 1024);
+  train::export_draft(path, engine, gemm, shape, statistics,
+                      {shape, train::Parameters::random_init(shape, 0)});
 }
 
 std::filesystem::path draft_path(const std::string& name, int shared_layers) {

@@ -11,7 +11,8 @@
 #include "support/numbers.h"
 #include "text/utf8.h"
 #include "train/compute/workspace.h"
-#include "train/tasks/draft/draft_trainer.h"
+#include "train/tasks/draft/draft_task.h"
+#include "train/tasks/draft/objective.h"
 #include "train/tasks/draft/prompt_source.h"
 
 namespace kinglet::testing {
@@ -32,11 +33,13 @@ struct DraftSetup {
 
   train::Statistics recorded_statistics() {
     record_replies(model, replies, 150);
-    return {engine.cpu_path(), shape, replies, 2};
+    train::Statistics measured(shape);
+    measured.measure(engine.cpu_path(), shape, replies, 2);
+    return measured;
   }
 
-  double loss(Parameters& weights, const train::DraftBatch& batch) {
-    network.set_weights(weights);
+  double loss(std::span<const float> weights, const train::DraftBatch& batch) {
+    network.set_weights({shape, weights});
     network.forward(batch, 0.1F, 7);
     objective.evaluate(batch, network, true);
     return objective.total_loss();
@@ -80,62 +83,59 @@ TEST(DraftTraining, RecordsTheStatesThatGiveTheTargetsLogits) {
 TEST(DraftTraining, GradientsMatchFiniteDifferencesAndSurviveEightBits) {
   DraftSetup setup("f32", 0);
   const train::DraftBatch batch = setup.batch();
-  Parameters weights = Parameters::random_init(setup.shape, 1);
-  for (float& weight : weights.values) weight *= weight * weight < 1 ? 2 : 1;
-  Parameters gradient(setup.shape);
+  std::vector<float> weights = Parameters::random_init(setup.shape, 1);
+  for (float& weight : weights) weight *= weight * weight < 1 ? 2 : 1;
+  std::vector<float> values(weights.size());
+  const Parameters gradient(setup.shape, values);
   setup.loss(weights, batch);
   setup.network.backward(batch, gradient);
 
   // Along each part's own gradient, with half of its signs flipped and the other half tripled.
   const auto check = [&](std::span<float> part) {
-    const std::size_t first = part.data() - gradient.values.data();
+    const std::size_t first = part.data() - values.data();
     const double length = std::sqrt(std::inner_product(part.begin(), part.end(), part.begin(), 0.0));
     double expected = 0;
     double measured = 0;
     for (const double side : {-1, 1}) {
-      Parameters moved = weights;
+      std::vector<float> moved = weights;
       for (std::size_t i = 0; i < part.size(); ++i) {
         const double step = side * 0.004 * (i % 2 == 0 ? 3 : -1) * part[i] / length;
-        moved.values[first + i] += static_cast<float>(step);
+        moved[first + i] += static_cast<float>(step);
         expected += side * step * part[i];
       }
       measured += side * setup.loss(moved, batch);
     }
     EXPECT_NEAR(measured / expected, 1, 0.03) << first;
   };
-  for (int part = 0; part < gradient.matrices(); ++part) {
-    const train::MatrixView matrix = gradient.matrix(part);
-    check({matrix.data[0], matrix.data[matrix.rows]});
-  }
-  check(gradient.bias().last(speculative::kGates));
-  check(gradient.bias().subspan(setup.shape.hidden, speculative::kPointerSize));
+  for (const train::MatrixView& matrix : gradient.matrices) check({matrix.data[0], matrix.data[matrix.rows]});
+  check(gradient.bias.last(speculative::kGates));
+  check(gradient.bias.subspan(setup.shape.hidden, speculative::kPointerSize));
 
   const Model quantized = open_model("ragged", "8");
   train::Gemm gemm(train::compute_context_of(engine_of(quantized), 256), 1024);
   train::DraftNetwork network(gemm, setup.shape, setup.statistics, setup.replies, 256);
   train::Objective objective(gemm, setup.shape, setup.statistics, setup.replies, 256);
-  Parameters quantized_gradient(setup.shape);
-  network.set_weights(weights);
+  std::vector<float> quantized_gradient(weights.size());
+  network.set_weights({setup.shape, weights});
   network.forward(batch, 0.1F, 7);
   objective.evaluate(batch, network, true);
-  network.backward(batch, quantized_gradient);
-  EXPECT_LT(relative_error(quantized_gradient.values, gradient.values), 0.08);
+  network.backward(batch, {setup.shape, quantized_gradient});
+  EXPECT_LT(relative_error(quantized_gradient, values), 0.08);
 }
 
-// The draft's forward pass has two implementations: one for training batches, one for inference.
 TEST(DraftTraining, TheFileDraftsAsTheTrainedNetworkDid) {
   for (const int shared_layers : {0, 1}) {
     DraftSetup setup("8", shared_layers);
     const train::RecordedReply& recorded = setup.replies.exchanges().front();
     std::mt19937_64 random(2);
     const train::DraftBatch batch({recorded}, train::DraftBatch::ChainStart::kAll, random);
-    Parameters weights = Parameters::random_init(setup.shape, 1);
-    for (float& weight : weights.values) weight *= weight * weight < 1 ? 3 : 1;
-    setup.network.set_weights(weights);
+    std::vector<float> weights = Parameters::random_init(setup.shape, 1);
+    for (float& weight : weights) weight *= weight * weight < 1 ? 3 : 1;
+    setup.network.set_weights({setup.shape, weights});
     setup.network.forward(batch, 0, 0);
     setup.objective.evaluate(batch, setup.network, false);
     train::export_draft(setup.folder / "draft", setup.engine, setup.gemm, setup.shape, setup.statistics,
-                        weights);
+                        {setup.shape, weights});
 
     runtime::Sequence sequence(
         runtime::Access::engine(setup.model),
@@ -159,31 +159,82 @@ TEST(DraftTraining, TheFileDraftsAsTheTrainedNetworkDid) {
   }
 }
 
-TEST(DraftTraining, LearnsAndResumesFromACheckpointBitForBit) {
-  DraftSetup setup("4");
-  const std::filesystem::path checkpoint = setup.folder / "progress";
-  const auto train_to = [&](train::DraftTrainer& trainer, int steps) {
-    while (trainer.steps() < steps) trainer.step();
-    trainer.write_draft(setup.folder / "draft");
-    return read_file(setup.folder / "draft", 10_MB);
-  };
-  train::DraftTrainer whole(setup.engine, setup.shape, setup.replies, 3);
-  const double before = whole.evaluate().loss();
-  const std::string early = train_to(whole, 4);
-  whole.save(checkpoint);
-  const std::string late = train_to(whole, 12);
-  EXPECT_NE(early, late);
-  EXPECT_LT(whole.evaluate().loss(), before);
+class DraftTrainer : public ::testing::Test {
+ protected:
+  Result<Trainer> create(const Model& model, DraftTrainingOptions options = {},
+                         const Progress& progress = {}) {
+    if (options.tokens == DraftTrainingOptions().tokens) options.tokens = 400;
+    options.epochs = 1000;
+    return Trainer::for_draft(model, {.texts = {words(300)}}, folder_ / "replies", options, progress);
+  }
 
-  const Model single = open_model("ragged", "4", {.threads = 1});
-  const train::ReplyDataset again(engine_of(single), setup.folder.path(), {2});
-  train::DraftTrainer resumed(engine_of(single), setup.shape, again, 3);
-  resumed.restore(checkpoint);
-  EXPECT_TRUE(train_to(resumed, 12) == late);
+  std::string file_after(Trainer& trainer, int steps) {
+    while (trainer.status().steps < steps) unwrap(trainer.step());
+    std::filesystem::remove(folder_ / "draft");
+    written_ = unwrap(trainer.write(folder_ / "draft"));
+    return read_file(folder_ / "draft", 10_MB);
+  }
 
-  setup.shape.shared_layers = 0;
-  train::DraftTrainer other(setup.engine, setup.shape, setup.replies, 3);
-  EXPECT_TRUE(throws([&] { other.restore(checkpoint); }, ErrorCode::kWrongModel, "another draft"));
+  TempFolder folder_;
+  std::filesystem::path checkpoint_ = folder_ / "progress";
+  Model model_ = open_model("ragged", "4");
+  TrainedFile written_;
+};
+
+TEST_F(DraftTrainer, LearnsAndResumesBitForBitWhateverPausesAndCancels) {
+  std::string late;
+  {
+    Trainer whole = unwrap(create(model_));
+    const std::string early = file_after(whole, 3);
+    unwrap(whole.save(checkpoint_));
+    late = file_after(whole, 10);
+    EXPECT_NE(early, late);
+    EXPECT_TRUE(written_.improved);
+    EXPECT_TRUE(SharedDraft::open(model_, folder_ / "draft"));
+  }
+  {
+    Trainer resumed = unwrap(create(open_model("ragged", "4", {.threads = 1})));
+    unwrap(resumed.restore(checkpoint_));
+    for (int reports = 0; resumed.status().steps < 10; ++reports) {
+      int left = reports % 5;
+      const Result<TrainingStatus> status = resumed.step([&](double /*done*/) { return left-- > 0; });
+      ASSERT_TRUE(status || status.error().code() == ErrorCode::kCancelled);
+      if (reports % 3 == 0) resumed.pause();
+    }
+    EXPECT_TRUE(file_after(resumed, 10) == late);
+  }
+  EXPECT_TRUE(throws([&] { unwrap(unwrap(create(model_, {.shared_layers = 0})).restore(checkpoint_)); },
+                     ErrorCode::kInvalidArgument, "shape"));
+}
+
+TEST_F(DraftTrainer, KeepsItsWeightsWhenMoreRepliesAreRecorded) {
+  {
+    Trainer first = unwrap(create(model_));
+    file_after(first, 8);
+    unwrap(first.save(checkpoint_));
+  }
+  const TrainedFile earlier = written_;
+  EXPECT_TRUE(
+      throws([&] { unwrap(create(model_, {.tokens = 9000}, [](double done) { return done < 0.5; })); },
+             ErrorCode::kCancelled, "recording"));
+  Trainer second = unwrap(create(model_, {.tokens = 9000}, [](double done) { return done >= 0.5; }));
+  unwrap(second.restore(checkpoint_));
+  EXPECT_EQ(second.status().steps, 8);
+  // It replaces its own earlier file, whose losses are of fewer held-out replies.
+  const TrainedFile later = unwrap(second.write(folder_ / "draft"));
+  EXPECT_NE(later.held_out_before, earlier.held_out_before);
+  EXPECT_TRUE(later.improved);
+}
+
+TEST_F(DraftTrainer, RefusesTooSmallABudgetBeforeRecordingAndRunsInTheOneThatItNames) {
+  const Model model = open_model("ragged", "4");
+  unwrap(model.set_memory(unwrap(model.estimate_memory({})).least + 1_MB));
+  const Result<Trainer> refused = create(model);
+  EXPECT_FALSE(std::filesystem::exists(folder_ / "replies/replies-00000"));
+  unwrap(model.set_memory(required_budget(refused)));
+  Trainer trainer = unwrap(create(model));
+  file_after(trainer, 2);
+  EXPECT_FALSE(logits_after(model, std::vector<Token>{1, 2, 3}).empty());
 }
 
 TEST(DraftTraining, RecordingResumesWithNewPromptsAndRefusesOtherFiles) {

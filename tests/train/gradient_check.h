@@ -3,14 +3,14 @@
 
 #include <cmath>
 
-#include "train/task.h"
+#include "train/gradient_task.h"
 
 namespace kinglet::testing {
 
 // For the weights in [first, end), on the first batch: the loss's central difference along their gradient,
 // divided by that gradient's norm. A correct gradient gives 1.
-inline double finite_difference_ratio(train::Task& task, const std::vector<float>& weights, std::size_t first,
-                                      std::size_t end, double step) {
+inline double finite_difference_ratio(train::GradientTask& task, const std::vector<float>& weights,
+                                      std::size_t first, std::size_t end, double step) {
   std::vector<float> gradient;
   const auto loss_at = [&](const std::vector<float>& point) {
     train::Cursor cursor;

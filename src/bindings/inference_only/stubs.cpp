@@ -38,6 +38,16 @@ Result<Trainer> Trainer::for_reward(const Model&, std::span<const Preference>,
   return unsupported();
 }
 
+Result<Trainer> Trainer::for_draft(const Model&, const TrainingData&, const std::filesystem::path&,
+                                   const DraftTrainingOptions&, const Progress&) noexcept {
+  return unsupported();
+}
+
+Result<Trainer> Trainer::for_distillation(const Model&, const Model&, const TrainingData&,
+                                          const DistillationOptions&) noexcept {
+  return unsupported();
+}
+
 // No Trainer can exist, so the rest only has to link.
 Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer& Trainer::operator=(Trainer&&) noexcept = default;

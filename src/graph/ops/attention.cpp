@@ -108,7 +108,7 @@ void CachedAttention::list_tiles() {
     while (end < pass_.row_count() && pass_.rows[end]->states == pass_.rows[first]->states) ++end;
     tasks_append_ = tasks_append_ && end - first == 1 && group <= kQueryTile;
     for (int head = 0; head < shape_.kv_heads; ++head) {
-      count_work(head, first, end);
+      if (!pass_.state_only) count_work(head, first, end);
       for (int query = first * group; query < end * group; query += kQueryTile) {
         const int count = std::min(kQueryTile, end * group - query);
         const int segments =
@@ -169,6 +169,7 @@ void CachedAttention::run_task(int task) {
     if (end == tile.segments) state.record_query(queries, query, head_of(query) % group);
     visible_segments[query] = state.segments(tile.head, queries.positions[query]);
   }
+  if (pass_.state_only) return;
 
   const int channels = channels_of(shape_);
   const auto stride = static_cast<std::size_t>(kernels::partial_floats(channels));

@@ -2,29 +2,26 @@
 #pragma once
 
 #include "quantize/distill/kl_loss.h"
-#include "runtime/engine.h"
 #include "train/batch_schedule.h"
-#include "train/compute/network.h"
+#include "train/task.h"
 
 namespace kinglet::quantize {
 
 class StudentTeacher {
  public:
-  // Both run on the student's threads.
-  StudentTeacher(const train::ComputeContext& student, const runtime::Engine& teacher);
+  // `student` has the weights to run. Both run on the threads of `engine`, the student's, and under its lock.
+  StudentTeacher(runtime::Engine& engine, const train::ComputeContext& student,
+                 const runtime::Engine& teacher);
 
-  // Returns the KL summed over the rows, and leaves the student's network ready for a backward pass.
-  double forward_with_grad(const train::Batch& batch) {
-    return loss_on(batch, student_network_.output_gradient());
-  }
-  double held_out_loss(const train::BatchSchedule& schedule);  // the mean KL per token
+  // Returns the KL summed over the rows. `with_gradient` leaves the student's network ready for a backward
+  // pass.
+  double forward(const train::Batch& batch, bool with_gradient, train::Report report);
+  double held_out_loss(const train::BatchSchedule& schedule, train::Report report);  // the mean KL per token
 
   train::Network& student() { return student_network_; }
 
  private:
-  double loss_on(const train::Batch& batch, train::Rows gradient);
-
-  train::ComputeContext student_;
+  runtime::Engine& engine_;
   train::ComputeContext teacher_;
   train::Network student_network_;
   train::Network teacher_network_;

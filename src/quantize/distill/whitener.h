@@ -11,6 +11,7 @@ namespace kinglet::quantize {
 class Whitener {
  public:
   static constexpr int kMaxRank = 32;
+  static constexpr std::size_t kMaxChannelBytes = 3 * kMaxRank * sizeof(float);  // of state()
 
   // A `power` of 1 divides each tracked direction by its variance, and 1/2 by its standard deviation.
   Whitener(int columns, float power);

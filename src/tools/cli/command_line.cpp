@@ -82,7 +82,7 @@ void declare_training(CLI::App& parent, Invocation& invocation) {
   draft.text("--checkpoint", "FOLDER", arguments.checkpoint_file,
              "Holds the replies and the training state, for resuming (default: the output with .work added)");
   draft.seed_option(options.seed, "For the prompts, the initial weights and the data order (default 0)");
-  draft.cpu_options();
+  draft.cpu_and_memory_options();
 }
 
 void declare_packing(CLI::App& app, Invocation& invocation) {
@@ -121,7 +121,7 @@ void declare_packing(CLI::App& app, Invocation& invocation) {
                   "0 is two epochs, or up to four with --minutes");
   distill.real("--rate", arguments.learning_rate_scale, 0.001, 1000, "Multiplies the default learning rate");
   distill.seed_option(arguments.training.seed, "For the order of the data (default 0)");
-  distill.cpu_options();
+  distill.cpu_and_memory_options();
 
   Subcommand card(app, "card", "Measure a packed model, and describe it in Markdown", run_card, invocation);
   card.text("-o,--output", "FILE", arguments.output, "The file to write (default: print it)");

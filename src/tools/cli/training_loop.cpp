@@ -4,18 +4,27 @@
 
 #include "base/error.h"
 #include "base/stopwatch.h"
+#include "format/hub_file.h"
 #include "runtime/access.h"
-#include "tools/cli/report.h"
 #include "tools/cli/terminal/console.h"
 #include "tools/cli/terminal/interrupt.h"
 #include "tools/cli/terminal/progress_bar.h"
-#include "tools/cli/trained_output.h"
-#include "train/training_run.h"
 
 namespace kinglet::cli {
 namespace {
 
-constexpr double kSecondsBetweenCheckpoints = 30;
+constexpr int kNotImprovedStatus = 3;
+
+// An unused path beside `output`, for a result that must not replace the file there.
+std::string fallback_path(const std::string& output) {
+  std::string path = output + ".new";
+  for (int number = 2; format::entry_exists(path); ++number) path = fmt::format("{}.new{}", output, number);
+  return path;
+}
+
+std::string not_replaced_message(const std::string& output, const std::string& path) {
+  return fmt::format("{} is unchanged, and this run's result is in {}", output, path);
+}
 
 std::string describe(const TrainingStatus& status) {
   std::string text = fmt::format("step {}", status.steps);
@@ -25,78 +34,75 @@ std::string describe(const TrainingStatus& status) {
   return text;
 }
 
-// Trains until the trainer finishes, `limit` seconds pass, or an interrupt comes. Returns tokens per second.
-double train(Trainer& trainer, const Arguments& arguments, double limit) {
-  const Stopwatch elapsed;
-  Stopwatch since_save;
-  const TrainingStatus initial = trainer.status();
+void train_with_progress(train::TrainingRun& run, const TrainingJob& job) {
   ProgressBar bar("Training");
-  for (TrainingStatus status = initial; !status.finished && !interrupted();) {
-    const Result<TrainingStatus> next = trainer.step([&](double done) {
-      const int steps = arguments.training.steps;
-      const double step_fraction = steps > 0 ? (status.steps + done) / steps : 0;
-      // Without --steps or --minutes, the bar shows progress through the current epoch.
-      const bool has_end = steps > 0 || arguments.minutes > 0;
-      bar.show(has_end ? std::max(step_fraction, elapsed.seconds() / limit) : std::fmod(status.passes, 1),
-               describe(status));
-      return !interrupted();
-    });
-    if (!next && interrupted()) break;
-    if (unwrap(next).held_out_best != status.held_out_best && !arguments.json) {
+  double best = run.status().held_out_best;
+  run.train(job.checkpoint, job.seconds, [&](double done) {
+    const TrainingStatus status = run.status();
+    if (std::exchange(best, status.held_out_best) != status.held_out_best && status.steps > 0 && !job.json) {
       bar.erase();
-      print_stderr(describe(*next) + "\n");
+      print_stderr(describe(status) + "\n");
     }
-    status = *next;
-    if (elapsed.seconds() >= limit) break;
-    if (arguments.checkpoint_file && since_save.seconds() >= kSecondsBetweenCheckpoints) {
-      unwrap(trainer.save(*arguments.checkpoint_file));
-      since_save = {};
-    }
-  }
-  return static_cast<double>(trainer.status().tokens - initial.tokens) / std::max(elapsed.seconds(), 1e-9);
+    bar.show(done, describe(status));
+    return !interrupted();
+  });
 }
 
 }  // namespace
 
-TrainingOutcome train_and_write(Trainer& trainer, const Arguments& arguments, double seconds_spent) {
-  if (arguments.checkpoint_file && std::filesystem::exists(*arguments.checkpoint_file))
-    unwrap(trainer.restore(*arguments.checkpoint_file));
+TrainingOutcome train_and_write(train::TrainingRun& run, const TrainingJob& job) {
+  if (std::filesystem::exists(job.checkpoint)) run.restore(job.checkpoint);
 
-  runtime::Access::run(trainer).keep_working_memory();
   const CatchInterrupts interrupt_guard;
-  double speed = 0;
+  const std::uint64_t earlier_tokens = run.status().tokens;
+  const Stopwatch elapsed;
+  double seconds = 0;
   // Errors are held back until the best result so far has been written.
   const Result<void> outcome = guarded([&] {
-    speed = train(trainer, arguments, std::max(arguments.max_seconds() - seconds_spent, 1e-9));
-    if (arguments.checkpoint_file) unwrap(trainer.save(*arguments.checkpoint_file));
-    if (interrupted()) fail(ErrorCode::kCancelled, "training was interrupted");
+    const Result<void> trained = guarded([&] { train_with_progress(run, job); });
+    seconds = elapsed.seconds();
+    unwrap(trained);
+    if (!job.checkpoint.empty() && job.saves_when_finished) run.save(job.checkpoint);
   });
-  const TrainingStatus status = trainer.status();
+  if (!outcome && outcome.error().code() == ErrorCode::kCancelled && !job.checkpoint.empty())
+    print_note(fmt::format("the same command resumes from {}", job.checkpoint.string()));
+  const TrainingStatus status = run.status();
   if (status.steps == 0) unwrap(outcome);
   clear_interrupt();  // a second interrupt cancels the final evaluation and write
-  const auto [evaluation, written] = [&] {
+  const auto [evaluation, written, best] = [&] {
     ProgressBar bar("Measuring");
-    return runtime::Access::run(trainer).write(arguments.output, fallback_path(arguments.output), !outcome,
-                                               bar.callback());
+    return run.write(job.output, fallback_path(job.output), !outcome, bar.callback());
   }();
   const std::string path = written.string();
-  Report()
-      .add("path", path)
+  Report report;
+  report.add("path", path)
       .add("bytes", std::filesystem::file_size(path))
       .add("steps", status.steps)
       .add("passes", status.passes)
-      .add("tokens_per_s", speed)
+      .add("tokens_per_s", static_cast<double>(status.tokens - earlier_tokens) / std::max(seconds, 1e-9))
       .add("held_out_before", evaluation.held_out_before)
       .add("held_out_after", evaluation.held_out_after)
-      .add("improved", evaluation.improved)
-      .print(arguments.json);
+      .add("improved", evaluation.improved);
+  if (job.add_fields) job.add_fields(report, best);
+  report.print(job.json);
   if (!outcome) {
-    print_note(path == arguments.output ? path + " holds the best result so far"
-                                        : not_replaced_message(arguments.output, path));
+    print_note(path == job.output ? path + " holds the best result so far"
+                                  : not_replaced_message(job.output, path));
     unwrap(outcome);
   }
-  return {path, training_exit_status(arguments.output, path, evaluation.improved,
-                                     "Try more data, or a lower --learning-rate")};
+  if (evaluation.improved && path == job.output) return {path, 0};
+  const std::string location =
+      path == job.output ? "The result is in " + path : not_replaced_message(job.output, path);
+  print_error(evaluation.improved
+                  ? fmt::format("an earlier run on this data did better. {}.", location)
+                  : fmt::format("the held-out loss did not improve. {}. {}.", location, job.advice));
+  return {path, kNotImprovedStatus};
+}
+
+TrainingOutcome train_and_write(Trainer& trainer, const Arguments& arguments, double seconds_spent) {
+  return train_and_write(runtime::Access::run(trainer),
+                         {arguments.output, arguments.checkpoint_file.value_or(""),
+                          std::max(arguments.max_seconds() - seconds_spent, 1e-9), arguments.json});
 }
 
 }  // namespace kinglet::cli

@@ -69,9 +69,17 @@ Rows Gemm::rows_of(const MatrixView& view, int first, int count, int worker) con
   return out;
 }
 
-void Gemm::pack(const MatrixView& view, PackedOperand& packed) {
-  pack(view, graph::any_floats(compute_.weights) ? BitWidth::kF32 : BitWidth::k8, packed);
+BitWidth Gemm::default_bits() const {
+  return graph::any_floats(compute_.weights) ? BitWidth::kF32 : BitWidth::k8;
 }
+
+PackedOperand Gemm::make_operand(int rows, int columns) const {
+  PackedOperand packed;
+  packed.pages_ = Pages(tensor::Matrix{nullptr, nullptr, default_bits(), rows, columns}.bytes());
+  return packed;
+}
+
+void Gemm::pack(const MatrixView& view, PackedOperand& packed) { pack(view, default_bits(), packed); }
 
 void Gemm::pack(const MatrixView& view, BitWidth bits, PackedOperand& packed) {
   const bool is_float = bits == BitWidth::kF32;

@@ -47,15 +47,19 @@ class Gemm {
   const kernels::FloatKernels& floats() const { return compute_.floats(); }
   const float* ones() const { return ones_.data(); }
 
+  // An operand with room for a matrix of this size. pack() enlarges one that is too small.
+  PackedOperand make_operand(int rows, int columns) const;
   void pack(const MatrixView& view, PackedOperand& packed);
   void pack(const MatrixView& view, tensor::BitWidth bits, PackedOperand& packed);  // k8 or kF32
   // out[i][j] = left's row i times right's row j, plus bias[j].
   void multiply(const MatrixView& left, const PackedOperand& right, Rows out, const float* bias = nullptr);
   void multiply(const MatrixView& left, const MatrixView& right, Rows out);
+  void reserve_right(int rows, int columns) { temporary_ = make_operand(rows, columns); }  // for that call
   // The same for any packed matrix, optionally accumulating into the output.
   void multiply(const MatrixView& left, const QuantizedLinear::Output& right);
 
  private:
+  tensor::BitWidth default_bits() const;
   Rows rows_of(const MatrixView& view, int first, int count, int worker) const;
 
   ComputeContext compute_;

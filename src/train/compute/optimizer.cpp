@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/error.h"
-
 namespace kinglet::train {
 namespace {
 
@@ -15,16 +13,13 @@ constexpr double kMaxGradNorm = 1;
 
 }  // namespace
 
-Adam::Adam(std::vector<float> initial)
-    : weights(std::move(initial)), average(weights), momentum(weights.size()), variance(weights.size()) {}
-
-void Adam::update(std::span<const float> gradient, float rate) {
+bool adam_update(OptimizerState& state, std::span<const float> gradient, float rate, int step_number) {
+  auto& [weights, average, momentum, variance] = state;
   double squares = 0;
   for (const float grad : gradient) squares += double{grad} * grad;
-  if (!std::isfinite(squares))
-    fail(ErrorCode::kInvalidArgument, "training diverged at step {}. Lower the learning rate.", steps + 1);
+  if (!std::isfinite(squares)) return false;
   const auto clip = static_cast<float>(kMaxGradNorm / std::max(std::sqrt(squares), kMaxGradNorm));
-  const auto step = static_cast<float>(++steps);
+  const auto step = static_cast<float>(step_number);
   const float step_size = rate / (1 - std::pow(kBeta1, step));
   const float bias_correction = 1 / (1 - std::pow(kBeta2, step));
   const float average_weight = averaging_weight(step);
@@ -35,6 +30,7 @@ void Adam::update(std::span<const float> gradient, float rate) {
     weights[i] -= step_size * momentum[i] / (std::sqrt(variance[i] * bias_correction) + kEpsilon);
     average[i] += average_weight * (weights[i] - average[i]);
   }
+  return true;
 }
 
 }  // namespace kinglet::train

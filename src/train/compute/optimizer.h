@@ -11,17 +11,14 @@ namespace kinglet::train {
 // Polynomial-decay averaging: the newest weights' share, such that step t counts in proportion to about t^7.
 constexpr float averaging_weight(float step) { return 8 / (7 + step); }
 
-struct Adam {
-  explicit Adam(std::vector<float> initial);
-
-  // Fails on a gradient that is not finite, and then changes nothing.
-  void update(std::span<const float> gradient, float rate);
-
-  int steps = 0;
+struct OptimizerState {
   std::vector<float> weights;
   std::vector<float> average;
   std::vector<float> momentum;
   std::vector<float> variance;
 };
+
+// Steps count from 1. Returns false, and changes nothing, if the gradient is not finite.
+bool adam_update(OptimizerState& state, std::span<const float> gradient, float rate, int step_number);
 
 }  // namespace kinglet::train

@@ -6,7 +6,10 @@
 namespace kinglet::train {
 
 WeightGradient::WeightGradient(const ComputeContext& compute, Gemm& gemm, int max_dim)
-    : gemm_(gemm), buffer_{arena_.make(compute.capacity, max_dim)}, norms_(compute.capacity) {}
+    : gemm_(gemm),
+      buffer_{arena_.make(compute.capacity, max_dim)},
+      norms_(compute.capacity),
+      packed_inputs_(gemm.make_operand(max_dim, compute.capacity)) {}
 
 Rows WeightGradient::load_inputs(int rows, int columns, FunctionRef<float(int row, float* input)> load) {
   buffer_ = {buffer_.data, rows, columns};

@@ -11,6 +11,17 @@ ComputeContext compute_context_of(runtime::Engine& engine, int capacity) {
           capacity};
 }
 
+TrainingLock::TrainingLock(runtime::Engine& engine, Report report, int parts)
+    : lock_(engine.runner().lock_exclusive()), report_(report), parts_(parts) {
+  engine.runner().verify_once();
+}
+
+void TrainingLock::end_part() {
+  lock_.unlock();
+  if (report_) report_(static_cast<double>(++done_) / parts_);
+  lock_.lock();
+}
+
 Workspace::Workspace(runtime::Engine& engine, const ComputeContext& compute)
     : stages_(compute.graph.layer_count() + 1),
       engine_(engine),
@@ -22,15 +33,9 @@ std::uint64_t Workspace::bytes(const ComputeContext& compute) {
 }
 
 Loss Workspace::run(const Batch& batch, const Job& job, Report report) {
-  const double parts = (job.with_gradient ? 2 : 1) * stages_ + (job.with_lm_loss ? loss_.chunks() : 0);
-  int done = 0;
-  runtime::PassRunner::ExclusiveLock lock = engine_.runner().lock_exclusive();
-  engine_.runner().verify_once();
-  const auto yield_engine = [&] {
-    lock.unlock();
-    report(++done / parts);
-    lock.lock();
-  };
+  TrainingLock lock(engine_, report,
+                    (job.with_gradient ? 2 : 1) * stages_ + (job.with_lm_loss ? loss_.chunks() : 0));
+  const auto yield_engine = [&] { lock.end_part(); };
   network_.forward(batch, job.trainable, yield_engine);
   const Rows gradient = job.with_gradient ? network_.output_gradient() : Rows();
   const Loss loss = job.with_lm_loss ? loss_.evaluate(batch.targets, network_.output(), gradient,

@@ -10,11 +10,25 @@ namespace kinglet::train {
 
 ComputeContext compute_context_of(runtime::Engine& engine, int capacity);
 
+// Gets the fraction of the work that is done, while the engine is unlocked. It may throw.
+using Report = FunctionRef<void(double done)>;
+
+// The engine's lock, for work of several `parts`. Sessions run between them.
+class TrainingLock {
+ public:
+  // Without a `report`, the work cannot be cancelled.
+  explicit TrainingLock(runtime::Engine& engine, Report report = {}, int parts = 1);
+  void end_part();
+
+ private:
+  runtime::PassRunner::ExclusiveLock lock_;
+  Report report_;
+  int parts_;
+  int done_ = 0;
+};
+
 class Workspace {
  public:
-  // Gets the fraction of the work that is done, while the engine is unlocked. It may throw.
-  using Report = FunctionRef<void(double done)>;
-
   // What to compute for a batch.
   struct Job {
     Trainable* trainable = nullptr;  // null: the base model, forward only

@@ -20,7 +20,7 @@ TrainerOptions resolve_options(TrainerOptions options, const graph::Graph& graph
   return options;
 }
 
-class AdapterTask final : public Task {
+class AdapterTask final : public GradientTask {
  public:
   AdapterTask(runtime::Engine& engine, const TrainingData& data, const TrainerOptions& options)
       : options_(resolve_options(options, engine.graph())),
@@ -30,8 +30,8 @@ class AdapterTask final : public Task {
         schedule_(read_corpus(engine, data, options_.batch_tokens - options_.virtual_tokens),
                   options_.batch_tokens, options_.virtual_tokens, options_.seed) {}
 
-  TaskSpec spec() const override {
-    CheckpointKey key = {engine_.info().checkpoint, {}, shape_.size(), schedule_.sequences()};
+  TaskSpec task_spec() const override {
+    CheckpointKey key = {engine_.info().checkpoint, {}, shape_.size() * sizeof(float), schedule_.sequences()};
     key.settings = {{"aim", "adapter"},
                     {"batch size", std::to_string(options_.batch_tokens)},
                     {"count of virtual tokens", std::to_string(options_.virtual_tokens)},
@@ -42,7 +42,7 @@ class AdapterTask final : public Task {
                            {"rank", std::to_string(shape_.rank())}});
     return {std::move(key),
             schedule_.batches_per_epoch(),
-            options_.steps,
+            {options_.steps},
             options_.learning_rate,
             schedule_.bytes(),
             Workspace::bytes(compute_) + Lora::bytes(compute_, shape_) + shape_.fake_quantize_bytes()};
@@ -60,7 +60,7 @@ class AdapterTask final : public Task {
             batch.rows() - batch.spans.size() * shape_.virtual_tokens()};
   }
 
-  double held_out_loss(std::span<const float> weights, std::span<float> scratch, Report report) override {
+  HeldOut held_out_loss(std::span<const float> weights, std::span<float> scratch, Report report) override {
     if (!weights.empty()) shape_.fake_quantize(weights, scratch);
     Lora lora(compute_, shape_, scratch, {});
     const std::vector<Batch> batches = schedule_.held_out(weights.empty() ? 0 : shape_.virtual_tokens());
@@ -70,18 +70,19 @@ class AdapterTask final : public Task {
                                         sub_progress(report, index, batches.size()));
       total = {total.nats + loss.nats, total.tokens + loss.tokens};
     }
-    return total.mean();
+    return {total.mean()};
   }
 
-  void write(const std::filesystem::path& path, std::span<const float> weights,
-             const format::Evaluation& evaluation, Report /*report*/) override {
+  void write(const std::filesystem::path& path, Bytes stored, const format::Evaluation& evaluation,
+             Report /*report*/) override {
+    const std::span<const float> weights = as_floats(stored);
     adapter::write_adapter_file(path, compute_.graph, engine_.info().checkpoint,
                                 adapter::quantize_tensors(compute_.graph, shape_.tensors(weights)),
                                 &evaluation);
   }
 
   format::FileKind file_kind() const override { return adapter::kAdapterFile; }
-  void release_memory() override { workspace_.reset(); }
+  void release_workspace() override { workspace_.reset(); }
   const LoraShape* adapter_shape() const override { return &shape_; }
 
  private:
@@ -102,8 +103,8 @@ int batch_capacity(int batch_tokens, const graph::Graph& graph) {
   return std::min(batch_tokens, std::max(graph.trained_context, kMinBatchTokens));
 }
 
-std::unique_ptr<Task> adapter_task(runtime::Engine& engine, const TrainingData& data,
-                                   const TrainerOptions& options) {
+std::unique_ptr<GradientTask> adapter_task(runtime::Engine& engine, const TrainingData& data,
+                                           const TrainerOptions& options) {
   engine.require_full_logits("training an adapter");
   return std::make_unique<AdapterTask>(engine, data, options);
 }

@@ -26,6 +26,7 @@ bool DataGenerator::BatchSlot::wants(int depth) const {
 }
 
 void DataGenerator::BatchSlot::on_hidden_state(int depth, int position, const float* state) {
+  if (position < first) return;  // the reused prefix, prefilled again after an eviction
   const auto depth_index = std::ranges::find(recording.depths, depth) - recording.depths.begin();
   speculative::store_state(sequence.engine().cpu_path(), state, recording.hidden_size,
                            &record.states[(position - first) * recording.token_bytes() +
@@ -33,7 +34,7 @@ void DataGenerator::BatchSlot::on_hidden_state(int depth, int position, const fl
 }
 
 DataGenerator::DataGenerator(const std::shared_ptr<runtime::Engine>& engine, const PromptSource& prompts,
-                             ReplyDataset& replies, std::uint64_t seed, std::size_t slot_count)
+                             ReplyDataset& replies, std::uint64_t seed, std::size_t max_slots)
     : engine_(*engine),
       prompts_(prompts),
       replies_(replies),
@@ -41,7 +42,16 @@ DataGenerator::DataGenerator(const std::shared_ptr<runtime::Engine>& engine, con
       seed_(seed),
       next_request_(replies.next_request()) {
   const int context = std::min(kMaxExchangeTokens, engine->info().trained_context);
-  while (slots_.size() < slot_count) slots_.emplace_back(engine, replies.recording(), context);
+  const runtime::SequenceShape& shape =
+      slots_.emplace_back(engine, replies.recording(), context).sequence.shape();
+  const std::uint64_t file_bytes = kTokensPerFile * replies.recording().token_bytes();
+  const std::uint64_t record_bytes = context * replies.recording().token_bytes();
+  const std::uint64_t slot_bytes =
+      shape.bytes_at(shape.max_cache_bytes) + shape.vocabulary * sizeof(float) + record_bytes;
+  const std::uint64_t available = std::max(engine->pool().bytes_for_new_sequence(), file_bytes) - file_bytes;
+  while (slots_.size() < std::min<std::uint64_t>(max_slots, available / slot_bytes))
+    slots_.emplace_back(engine, replies.recording(), context);
+  records_reservation_.emplace(engine, file_bytes + slots_.size() * record_bytes, "recording replies");
 }
 
 void DataGenerator::start_request(BatchSlot& slot) {

@@ -5,6 +5,7 @@
 #include <deque>
 #include <optional>
 
+#include "runtime/reservation.h"
 #include "runtime/sampling/sampler.h"
 #include "runtime/sequence.h"
 #include "runtime/transcript.h"
@@ -17,9 +18,10 @@ class DataGenerator {
  public:
   static constexpr std::size_t kBatchSlots = 48;  // enough to be compute-bound, not memory-bound
 
-  // Borrows `prompts` and `replies`, and resumes after the prompts that `replies` already answers.
+  // Borrows `prompts` and `replies`, and resumes after the prompts that `replies` already answers. It uses
+  // fewer slots than `max_slots` if the memory budget has no room for them.
   DataGenerator(const std::shared_ptr<runtime::Engine>& engine, const PromptSource& prompts,
-                ReplyDataset& replies, std::uint64_t seed, std::size_t slot_count = kBatchSlots);
+                ReplyDataset& replies, std::uint64_t seed, std::size_t max_slots = kBatchSlots);
 
   // One batched forward pass. Finished replies are flushed to a file once there are enough.
   void step();
@@ -58,6 +60,7 @@ class DataGenerator {
   std::uint64_t seed_;
   std::uint32_t next_request_;
   std::deque<BatchSlot> slots_;
+  std::optional<runtime::Reservation> records_reservation_;
   std::vector<Record> finished_;
   std::uint64_t finished_tokens_ = 0;
 };

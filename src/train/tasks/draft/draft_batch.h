@@ -8,7 +8,6 @@
 #include <vector>
 
 #include "train/compute/batch.h"
-#include "train/compute/compute_context.h"
 #include "train/tasks/draft/reply_dataset.h"
 
 namespace kinglet::train {
@@ -34,17 +33,6 @@ struct DraftBatch {
   int size() const { return static_cast<int>(drafts.size()); }
   bool is_in_reply(const DraftToken& draft) const {
     return draft.position + 1 >= exchanges[draft.exchange].reply_start;
-  }
-
-  // Calls body(row, worker) for each of `rows`. One exchange's rows share a thread, so they may accumulate
-  // into its slots.
-  template <class Body>
-  void for_each_by_exchange(const ComputeContext& compute, Span rows, const Body& body) const {
-    compute.for_each(static_cast<int>(exchanges.size()), [&](int exchange, int worker) {
-      for (int row = rows.first; row < rows.first + rows.count; ++row) {
-        if (drafts[row].exchange == exchange) body(row, worker);
-      }
-    });
   }
 
   std::vector<RecordedReply> exchanges;

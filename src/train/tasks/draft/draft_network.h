@@ -1,8 +1,10 @@
-// The draft head's forward and backward pass over a whole batch. speculative::DraftHead is the inference
-// version, for one draft token.
+// Runs the draft head's graph on a training batch, forward and backward. A chain's steps run in turn, since
+// each starts from the state of the one before.
 #pragma once
 
+#include "graph/executor.h"
 #include "speculative/attention.h"
+#include "speculative/draft_graph.h"
 #include "train/tasks/draft/draft_batch.h"
 #include "train/tasks/draft/parameters.h"
 
@@ -20,62 +22,32 @@ class DraftNetwork {
   DraftNetwork(Gemm& gemm, const speculative::Shape& shape, const Statistics& statistics,
                const ReplyDataset& replies, int capacity);
 
-  void set_weights(Parameters& weights);
+  void set_weights(const Parameters& weights);  // borrows the bias
   // `dropout` is the fraction of input channels that are zeroed; `seed` picks them.
   void forward(const DraftBatch& batch, float dropout, std::uint64_t seed);
   // The gradients of outputs() and slots() must be set. It accumulates into those of slots().
-  void backward(const DraftBatch& batch, Parameters& gradient);
+  void backward(const DraftBatch& batch, const Parameters& gradient);
 
-  const Activation& outputs() const { return outputs_; }  // by draft token
-  const Activation& slots() const { return slots_; }      // by token
+  Activation outputs() const { return activation(graph_.outputs); }  // by draft token
+  Activation slots() const { return activation(graph_.slots); }      // by token
   speculative::Slots slots_for(const DraftBatch& batch, const DraftBatch::DraftToken& draft) const;
 
  private:
-  struct Linear {
-    Activation in;
-    Activation out;
-    PackedOperand forward{};
-    PackedOperand backward{};
-  };
-
-  // A pre-norm residual sublayer: the next one's stream is stream + f(norm(stream)).
-  struct Sublayer {
-    Activation stream;
-    Activation normed;
-    Activation projected;
-    Activation inner;
-  };
-
-  Activation make_activation(int width);
+  Activation activation(graph::ValueId id) const { return {executor_.value(id), executor_.gradient(id)}; }
+  graph::Request request_for(Span rows) const;
   void read_inputs(const DraftBatch& batch, float dropout, std::uint64_t seed);
-  void linear_forward(int part, Span rows, const float* bias = nullptr);
-  void linear_backward(int part, Span rows);
-  void normalize(const Activation& in, const Activation& out, Span rows);
-  void normalize_backward(const Activation& in, const Activation& out, Span rows, Rows residual_grad);
-  void forward_step(const DraftBatch& batch, Span rows);
-  void backward_step(const DraftBatch& batch, Span rows);
-  void attention_backward(const DraftBatch& batch, const Sublayer& sublayer, int draft, int worker) const;
-  Activation previous_state(const DraftBatch& batch, const DraftBatch::DraftToken& draft) const;
-  template <class Body>
-  void for_each(Span rows, const Body& body) const;
+  Activation previous_state(const DraftBatch& batch, int draft) const;
 
   Gemm& gemm_;
   speculative::Shape shape_;
   const Statistics& statistics_;
   const ReplyDataset& replies_;
-  int capacity_;
-  RowArena arena_;
-  Activation taps_;
-  Activation memory_;
-  Activation memory_normed_;  // its RMS norm
-  Activation slots_;
-  Activation token_;
-  // Attention and then the MLP, for each block. The last entry is only the final norm.
-  std::vector<Sublayer> sublayers_;
-  Activation outputs_;
-  Rows scratch_;                 // two for each worker
-  std::vector<Linear> linears_;  // by speculative::Part
-  std::vector<float> bias_;
+  speculative::DraftGraph graph_;
+  graph::Executor executor_;
+  std::vector<PackedOperand> packed_;  // by speculative::Part
+  graph::Weights weights_;
+  std::vector<graph::LayerStates> states_;  // by exchange
+  std::vector<graph::Row> rows_;            // by draft token. The first range's ops ignore their contents.
 };
 
 }  // namespace kinglet::train

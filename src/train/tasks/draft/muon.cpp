@@ -2,10 +2,6 @@
 
 #include <cmath>
 
-#include "base/error.h"
-
-#include "train/compute/optimizer.h"
-
 namespace kinglet::train {
 namespace {
 
@@ -33,11 +29,9 @@ double sum_of_squares(const Gemm& gemm, const MatrixView& matrix) {
 
 }  // namespace
 
-Muon::Muon(Gemm& gemm, const speculative::Shape& shape, Parameters initial)
-    : weights(std::move(initial)),
-      average(weights),
-      momentum(shape),
-      gemm_(gemm),
+Muon::Muon(Gemm& gemm, const speculative::Shape& shape)
+    : gemm_(gemm),
+      shape_(shape),
       gram_(arena_.make(shape.width, shape.width)),
       factor_(arena_.make(shape.width, shape.width)) {}
 
@@ -67,13 +61,14 @@ void Muon::orthogonalize(const MatrixView& matrix) {
   }
 }
 
-void Muon::update(Parameters& gradient) {
+bool Muon::update(OptimizerState& state, std::span<float> gradient, int step_number,
+                  FunctionRef<void()> on_matrix) {
+  const Parameters parts(shape_, gradient);
   double squares = 0;
-  for (int part = 0; part < gradient.matrices(); ++part)
-    squares += sum_of_squares(gemm_, gradient.matrix(part));
-  if (!std::isfinite(squares)) fail(ErrorCode::kInvalidArgument, "training diverged at step {}", steps + 1);
+  for (const MatrixView& matrix : parts.matrices) squares += sum_of_squares(gemm_, matrix);
+  if (!std::isfinite(squares)) return false;
   const auto inverse_norm = static_cast<float>(1 / std::sqrt(squares + 1e-20));
-  const auto step = static_cast<float>(++steps);
+  const auto step = static_cast<float>(step_number);
   const float rate = kRate * std::min(step / kWarmUpSteps, 1.0F);
   const float average_weight = averaging_weight(step);
   const auto for_each_weight = [&](std::size_t first, std::size_t count, const auto& body) {
@@ -81,29 +76,29 @@ void Muon::update(Parameters& gradient) {
       for (std::size_t i = first + start; i < first + start + size; ++i) body(i);
     });
   };
-  float* const direction = gradient.values.data();
-  for_each_weight(0, gradient.values.size(),
-                  [&, inverse_norm, velocity = momentum.values.data()](std::size_t i) {
-                    velocity[i] = kMomentum * velocity[i] + inverse_norm * direction[i];
-                    direction[i] = kMomentum * velocity[i] + inverse_norm * direction[i];
-                  });
+  float* const direction = gradient.data();
+  for_each_weight(0, gradient.size(), [&, inverse_norm, velocity = state.momentum.data()](std::size_t i) {
+    velocity[i] = kMomentum * velocity[i] + inverse_norm * direction[i];
+    direction[i] = kMomentum * velocity[i] + inverse_norm * direction[i];
+  });
   const auto apply_update = [&](const float* first, std::size_t count, float step_size, float decay) {
     for_each_weight(first - direction, count,
-                    [=, weight = weights.values.data(), mean = average.values.data()](std::size_t i) {
+                    [=, weight = state.weights.data(), mean = state.average.data()](std::size_t i) {
                       weight[i] = decay * weight[i] - step_size * direction[i];
                       mean[i] += average_weight * (weight[i] - mean[i]);
                     });
   };
-  for (int part = 0; part < gradient.matrices(); ++part) {
-    const MatrixView matrix = gradient.matrix(part);
+  for (const MatrixView& matrix : parts.matrices) {
     orthogonalize(matrix);
     const float aspect_ratio =
         std::max(static_cast<float>(matrix.rows) / static_cast<float>(matrix.columns), 1.0F);
     apply_update(matrix.data[0], matrix.rows * matrix.data.stride, rate * std::sqrt(aspect_ratio),
                  1 - rate * kWeightDecay);
+    on_matrix();
   }
-  for (float& grad : gradient.bias()) grad = std::copysign(1.0F, grad);
-  apply_update(gradient.bias().data(), gradient.bias().size(), rate / 4, 1);
+  for (float& grad : parts.bias) grad = std::copysign(1.0F, grad);
+  apply_update(parts.bias.data(), parts.bias.size(), rate / 4, 1);
+  return true;
 }
 
 }  // namespace kinglet::train

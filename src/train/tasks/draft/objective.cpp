@@ -5,7 +5,6 @@
 namespace kinglet::train {
 namespace {
 
-constexpr int kChunkRows = 480;
 // Weights the mean squared error in the LM head's input, which prevents memorizing a small dataset.
 constexpr float kStateLossWeight = 8;
 
@@ -32,7 +31,8 @@ Objective::Objective(Gemm& gemm, const speculative::Shape& shape, const Statisti
       columns_(replies.recording().vocabulary, -1),
       head_(arena_.make(shape.frequent + capacity, shape.hidden)),
       head_bias_(shape.frequent + capacity),
-      mean_row_(shape.hidden),
+      packed_head_(gemm.make_operand(shape.frequent + capacity, shape.hidden)),
+      transposed_head_(gemm.make_operand(shape.hidden, shape.frequent + capacity)),
       target_states_(arena_.make(kChunkRows, shape.hidden)),
       target_logits_(arena_.make(kChunkRows, shape.frequent + capacity)),
       logits_(arena_.make(kChunkRows, shape.frequent + capacity)),
@@ -43,12 +43,11 @@ Objective::Objective(Gemm& gemm, const speculative::Shape& shape, const Statisti
       results_(capacity) {
   std::iota(tokens_.begin(), tokens_.end(), 0);
   std::iota(columns_.begin(), columns_.begin() + shape.frequent, 0);
-  load_head();
 }
 
 // Subtracts the mean row, which changes no softmax and would only coarsen the rows' quantization.
 void Objective::load_head() {
-  std::ranges::fill(mean_row_, 0.0F);
+  mean_row_.resize(shape_.hidden);
   load_head_rows(0);
   const std::vector<float> shares(shape_.frequent, -1 / static_cast<float>(shape_.frequent));
   gemm_.floats().add_weighted(shares.data(), {head_.data, false, head_.stride, shape_.frequent},
@@ -114,27 +113,34 @@ void Objective::backward_pointer(const DraftBatch& batch, const DraftNetwork& ne
   const Rows grads = network.slots().grad;
   gemm_.compute().for_each_row(batch.tokens(),
                                [&](int row, int) { std::fill_n(grads[row], shape_.slot(), 0.0F); });
-  batch.for_each_by_exchange(gemm_.compute(), {0, batch.size()}, [&](int row, int) {
-    const DraftBatch::DraftToken& draft = batch.drafts[row];
-    gemm_.floats().gemm({pointer_gradients_[row],
-                         1,
-                         0,
-                         {network.outputs().value[row] + shape_.hidden, 0},
-                         grads.from(batch.starts[draft.exchange], 2 * shape_.attention()).out(),
-                         draft.slots(),
-                         1,
-                         speculative::kPointerSize,
-                         true});
+  // One exchange's draft tokens accumulate into the same slots, so they share a thread.
+  gemm_.compute().for_each(static_cast<int>(batch.exchanges.size()), [&](int exchange, int) {
+    const Rows keys = grads.from(batch.starts[exchange], 2 * shape_.attention());
+    for (int row = 0; row < batch.size(); ++row) {
+      if (batch.drafts[row].exchange != exchange) continue;
+      gemm_.floats().gemm({pointer_gradients_[row],
+                           1,
+                           0,
+                           {network.outputs().value[row] + shape_.hidden, 0},
+                           keys.out(),
+                           batch.drafts[row].slots(),
+                           1,
+                           speculative::kPointerSize,
+                           true});
+    }
   });
 }
 
-DraftMetrics Objective::evaluate(const DraftBatch& batch, const DraftNetwork& network, bool with_gradient) {
+DraftMetrics Objective::evaluate(const DraftBatch& batch, const DraftNetwork& network, bool with_gradient,
+                                 FunctionRef<void()> on_chunk) {
   const ComputeContext& compute = gemm_.compute();
+  if (mean_row_.empty()) load_head();
   select_vocabulary(batch);
   const MatrixView head = {head_, static_cast<int>(tokens_.size()), shape_.hidden};
   gemm_.pack(head, packed_head_);
   if (with_gradient) gemm_.pack(head.transposed(), transposed_head_);
   for (int first = 0; first < batch.size(); first += kChunkRows) {
+    if (on_chunk) on_chunk();
     const int rows = std::min(kChunkRows, batch.size() - first);
     compute.for_each_row(rows, [&](int row, int) {
       const DraftBatch::DraftToken& draft = batch.drafts[first + row];

@@ -21,17 +21,21 @@ struct DraftMetrics {
 
 class Objective {
  public:
+  static constexpr int kChunkRows = 480;  // of draft tokens, whose logits are held at once
+
   Objective(Gemm& gemm, const speculative::Shape& shape, const Statistics& statistics,
             const ReplyDataset& replies, int capacity);
 
-  void load_head();  // call again if the statistics change
   // Call after DraftNetwork::forward(). `with_gradient` sets the gradients that its backward() needs.
-  DraftMetrics evaluate(const DraftBatch& batch, const DraftNetwork& network, bool with_gradient);
+  // `on_chunk` is called before each chunk, and may throw.
+  DraftMetrics evaluate(const DraftBatch& batch, const DraftNetwork& network, bool with_gradient,
+                        FunctionRef<void()> on_chunk = {});
   // The last call's summed loss, which those gradients belong to.
   double total_loss() const { return total_loss_; }
   Token predicted(int draft) const { return tokens_[results_[draft].predicted]; }
 
  private:
+  void load_head();
   void load_head_rows(int first);
   void select_vocabulary(const DraftBatch& batch);
   TokenResult token_loss(const DraftBatch& batch, const DraftNetwork& network, int draft, int row,
@@ -50,7 +54,7 @@ class Objective {
   std::vector<int> columns_;  // by token, or -1
   Rows head_;                 // by column, for states standardized by Statistics
   std::vector<float> head_bias_;
-  std::vector<float> mean_row_;
+  std::vector<float> mean_row_;  // empty until the first evaluate()
   PackedOperand packed_head_;
   PackedOperand transposed_head_;
 

@@ -27,6 +27,8 @@ ChannelStats stats_at(const kernels::Kernels& path, const ReplyDataset& replies,
   std::vector<double> squares(hidden);
   int count = 0;
   for (const RecordedReply& exchange : replies.exchanges()) {
+    if (count == kSampledTokens) break;
+    replies.release_pages();
     // Skips the first token, whose hidden state is an outlier.
     for (int token = 1; token < std::ssize(exchange.tokens) && count < kSampledTokens; ++token, ++count) {
       replies.read_state(exchange, token, depth, state.data());
@@ -50,34 +52,46 @@ ChannelStats stats_at(const kernels::Kernels& path, const ReplyDataset& replies,
 
 }  // namespace
 
-Parameters::Parameters(const speculative::Shape& shape) : shapes_(shape.matrices()), starts_(1, 0) {
-  for (const speculative::MatrixShape& matrix : shapes_)
-    starts_.push_back(starts_.back() + static_cast<std::size_t>(matrix.rows) * matrix.columns);
-  values.resize(starts_.back() + shape.outputs());
+Parameters::Parameters(const speculative::Shape& shape, std::span<const float> array) {
+  auto* next = const_cast<float*>(array.data());  // MatrixView has no read-only form
+  for (const auto& [name, rows, columns] : shape.matrices()) {
+    matrices.push_back({{next, static_cast<std::size_t>(columns)}, rows, columns});
+    next = matrices.back().data[rows];
+  }
+  bias = std::span(next, shape.outputs());
 }
 
-Parameters Parameters::random_init(const speculative::Shape& shape, std::uint64_t seed) {
-  Parameters parameters(shape);
+std::size_t Parameters::size(const speculative::Shape& shape) {
+  std::size_t count = shape.outputs();
+  for (const auto& [name, rows, columns] : shape.matrices())
+    count += static_cast<std::size_t>(rows) * columns;
+  return count;
+}
+
+std::vector<float> Parameters::random_init(const speculative::Shape& shape, std::uint64_t seed) {
+  std::vector<float> values(size(shape));
+  const Parameters parameters(shape, values);
   std::mt19937_64 random = random_stream(seed, 0);
-  for (int part = 0; part < parameters.matrices(); ++part) {
-    const MatrixView matrix = parameters.matrix(part);
-    const float size =
+  for (int part = 0; part < std::ssize(parameters.matrices); ++part) {
+    const MatrixView matrix = parameters.matrices[part];
+    const float bound =
         (part == speculative::kOutput ? 0.1F : 0.5F) * std::sqrt(3.0F / static_cast<float>(matrix.columns));
     for (float& weight : std::span(matrix.data[0], matrix.data[matrix.rows]))
-      weight = size * (std::ldexp(static_cast<float>(random() >> 40), -23) - 1);
+      weight = bound * (std::ldexp(static_cast<float>(random() >> 40), -23) - 1);
   }
-  std::ranges::copy(kInitialGates, parameters.bias().last(speculative::kGates).begin());
-  return parameters;
+  std::ranges::copy(kInitialGates, parameters.bias.last(speculative::kGates).begin());
+  return values;
 }
 
-MatrixView Parameters::matrix(int part) {
-  const speculative::MatrixShape& shape = shapes_[part];
-  return {{&values[starts_[part]], static_cast<std::size_t>(shape.columns)}, shape.rows, shape.columns};
-}
+Statistics::Statistics(const speculative::Shape& shape)
+    : hidden(shape.hidden),
+      inputs(2 * (shape.taps() + 1) * hidden),
+      final_means(hidden),
+      final_deviations(hidden) {}
 
-Statistics::Statistics(const kernels::Kernels& path, const speculative::Shape& shape,
-                       const ReplyDataset& replies, int layers)
-    : hidden(shape.hidden) {
+void Statistics::measure(const kernels::Kernels& path, const speculative::Shape& shape,
+                         const ReplyDataset& replies, int layers) {
+  inputs.clear();
   for (int input = 0; input <= shape.taps(); ++input) {
     const ChannelStats stats =
         stats_at(path, replies, input < shape.taps() ? shape.depths[input] : shape.shared_layers, true);

@@ -10,28 +10,23 @@
 
 namespace kinglet::train {
 
-// The matrices by speculative::Part, and then the output's bias.
+// A view of one array: the matrices by speculative::Part, and then the output's bias.
 class Parameters {
  public:
-  explicit Parameters(const speculative::Shape& shape);  // zeros
-  static Parameters random_init(const speculative::Shape& shape, std::uint64_t seed);
+  Parameters(const speculative::Shape& shape, std::span<const float> array);
+  static std::size_t size(const speculative::Shape& shape);
+  static std::vector<float> random_init(const speculative::Shape& shape, std::uint64_t seed);
 
-  int matrices() const { return static_cast<int>(shapes_.size()); }
-  MatrixView matrix(int part);
-  std::span<float> bias() { return std::span(values).subspan(starts_.back()); }
-
-  std::vector<float> values;
-
- private:
-  std::vector<speculative::MatrixShape> shapes_;
-  std::vector<std::size_t> starts_;
+  std::vector<MatrixView> matrices;
+  std::span<float> bias;
 };
 
 // Per-channel statistics of the hidden states, from the first replies. A draft head trains faster on
 // standardized states, and its file keeps the standardization.
 struct Statistics {
-  Statistics(const kernels::Kernels& path, const speculative::Shape& shape, const ReplyDataset& replies,
-             int layers);
+  explicit Statistics(const speculative::Shape& shape);  // zeros
+  void measure(const kernels::Kernels& path, const speculative::Shape& shape, const ReplyDataset& replies,
+               int layers);
 
   // `input` counts through Shape::depths, and then the shared layers' output.
   speculative::Standardizer standardizer(int input) const {

@@ -58,6 +58,10 @@ void ReplyDataset::read_state(const RecordedReply& exchange, int token, int dept
       hidden, state);
 }
 
+void ReplyDataset::release_pages() const {
+  for (const Pages& file : files_) file.release();
+}
+
 void ReplyDataset::add(std::span<const RecordedReply> exchanges) {
   if (exchanges.empty()) return;
   std::vector<Entry> entries;

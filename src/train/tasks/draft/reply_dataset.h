@@ -42,6 +42,7 @@ class ReplyDataset {
   std::uint32_t next_request() const { return next_request_; }
   // Depth 0 is the embedding, which needs no recording.
   void read_state(const RecordedReply& exchange, int token, int depth, float* state) const;
+  void release_pages() const;  // so that only what is read afterwards is resident
 
   void add(std::span<const RecordedReply> exchanges);  // as one more file
 

@@ -40,10 +40,10 @@ int layers_of(const graph::Graph& graph, const RewardOptions& options) {
 }
 
 // The base of the head-only and LoRA tasks. In both, the head's weights come first in the array.
-class RewardTask : public Task {
+class RewardTask : public GradientTask {
  public:
   format::FileKind file_kind() const override { return runtime::kRewardFile; }
-  void release_memory() override { pooler_.reset(); }
+  void release_workspace() override { pooler_.reset(); }
 
  protected:
   // `gain` multiplies the head's effective learning rate.
@@ -70,11 +70,11 @@ class RewardTask : public Task {
                                 {"data checksum", fmt::format("{:016x}", pairs_.checksum())},
                                 {"rank", std::to_string(options_.rank)},
                                 {"seed", std::to_string(options_.seed)}},
-                               weights,
+                               weights * sizeof(float),
                                pairs_.training().size()};
     return {key,
             pairs_.count_batches(pairs_.training()),
-            options_.steps > 0 ? options_.steps : static_cast<int>(default_steps),
+            {options_.steps > 0 ? options_.steps : static_cast<int>(default_steps)},
             options_.learning_rate > 0 ? options_.learning_rate : default_rate,
             pairs_.bytes(),
             0,
@@ -155,7 +155,7 @@ class RewardHeadTask final : public RewardTask {
         training_(pairs().training(), num_features(), "trained"),
         held_out_(pairs().held_out(), num_features(), "held_out") {}
 
-  TaskSpec spec() const override {
+  TaskSpec task_spec() const override {
     TaskSpec spec =
         base_spec(num_features(), pairs().count_batches(pairs().training()) + kExtraSteps, kHeadRate);
     spec.persistent_bytes += training_.bytes() + held_out_.bytes();
@@ -185,19 +185,21 @@ class RewardHeadTask final : public RewardTask {
     return {loss, is_first_epoch ? count_tokens(batch) : 0};
   }
 
-  double held_out_loss(std::span<const float> weights, std::span<float> /*scratch*/, Report report) override {
-    if (weights.empty()) return std::numbers::ln2;
+  HeldOut held_out_loss(std::span<const float> weights, std::span<float> /*scratch*/,
+                        Report report) override {
+    if (weights.empty()) return {std::numbers::ln2};
     fit_scales(training_, report);
     extract(held_out_, pairs().held_out().size(), report);
     const std::vector<float> head = head_of(weights);
     double loss = 0;
     for (std::size_t index = 0; index < held_out_.size(); ++index)
       loss += pair_loss(pairs().held_out()[index].probability, dot(floats(), head, held_out_[index].data()));
-    return loss / static_cast<double>(held_out_.size());
+    return {loss / static_cast<double>(held_out_.size())};
   }
 
-  void write(const std::filesystem::path& path, std::span<const float> weights,
-             const format::Evaluation& evaluation, Report report) override {
+  void write(const std::filesystem::path& path, Bytes stored, const format::Evaluation& evaluation,
+             Report report) override {
+    const std::span<const float> weights = as_floats(stored);
     fit_scales(training_, report);
     runtime::write_reward_file(path, *engine(), {backbone().layer_count(), head_of(weights)}, evaluation);
   }
@@ -246,7 +248,7 @@ class RewardLoraTask final : public RewardTask {
         shape_(backbone(), {.rank = options.rank, .placement = options.placement}),
         scale_features_(scale_pairs(), num_features(), "trained") {}
 
-  TaskSpec spec() const override {
+  TaskSpec task_spec() const override {
     TaskSpec spec = base_spec(num_features() + shape_.size(), 2 * pairs().count_batches(pairs().training()),
                               kRewardLoraRate);
     spec.key.settings["placement"] = canonical_placement(backbone(), options().placement);
@@ -272,8 +274,8 @@ class RewardLoraTask final : public RewardTask {
     return {loss / static_cast<double>(batch.size()), count_tokens(batch)};
   }
 
-  double held_out_loss(std::span<const float> weights, std::span<float> scratch, Report report) override {
-    if (weights.empty()) return std::numbers::ln2;
+  HeldOut held_out_loss(std::span<const float> weights, std::span<float> scratch, Report report) override {
+    if (weights.empty()) return {std::numbers::ln2};
     prepare(report);
     shape_.fake_quantize(weights.subspan(num_features()), scratch);
     Lora lora(compute_, shape_, scratch, {});
@@ -284,11 +286,12 @@ class RewardLoraTask final : public RewardTask {
       loss += run(batch, head_of(weights), lora, {}, sub_progress(report, index, count));
       left = left.subspan(batch.size());
     }
-    return loss / static_cast<double>(pairs().held_out().size());
+    return {loss / static_cast<double>(pairs().held_out().size())};
   }
 
-  void write(const std::filesystem::path& path, std::span<const float> weights,
-             const format::Evaluation& evaluation, Report report) override {
+  void write(const std::filesystem::path& path, Bytes stored, const format::Evaluation& evaluation,
+             Report report) override {
+    const std::span<const float> weights = as_floats(stored);
     prepare(report);
     runtime::write_reward_file(
         path, *engine(),
@@ -297,15 +300,15 @@ class RewardLoraTask final : public RewardTask {
         evaluation);
   }
 
-  void release_memory() override {
-    RewardTask::release_memory();
+  void release_workspace() override {
+    RewardTask::release_workspace();
     workspace_.reset();
   }
 
  private:
   void prepare(Report report) {
     fit_scales(scale_features_, report);
-    RewardTask::release_memory();
+    RewardTask::release_workspace();
     if (!workspace_) workspace_.emplace(*engine(), compute_);
   }
 
@@ -367,8 +370,9 @@ class RewardLoraTask final : public RewardTask {
 
 }  // namespace
 
-std::unique_ptr<Task> reward_task(const std::shared_ptr<runtime::Engine>& engine,
-                                  std::span<const Preference> preferences, const RewardOptions& options) {
+std::unique_ptr<GradientTask> reward_task(const std::shared_ptr<runtime::Engine>& engine,
+                                          std::span<const Preference> preferences,
+                                          const RewardOptions& options) {
   check_steps_and_rate(options.steps, options.learning_rate);
   require_within("the rank", options.rank, 0, graph::Adapter::kMaxRank);
   if (options.rank == 0) return std::make_unique<RewardHeadTask>(engine, preferences, options);

@@ -1,11 +1,12 @@
 // Trains a reward model on preference pairs: a linear head on the model's first layers, with or without LoRA.
 #pragma once
 
-#include "train/task.h"
+#include "train/gradient_task.h"
 
 namespace kinglet::train {
 
-std::unique_ptr<Task> reward_task(const std::shared_ptr<runtime::Engine>& engine,
-                                  std::span<const Preference> preferences, const RewardOptions& options);
+std::unique_ptr<GradientTask> reward_task(const std::shared_ptr<runtime::Engine>& engine,
+                                          std::span<const Preference> preferences,
+                                          const RewardOptions& options);
 
 }  // namespace kinglet::train

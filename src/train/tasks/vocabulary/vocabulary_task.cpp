@@ -23,7 +23,7 @@ double sum_of_squares(Rows rows, int count, int width) {
   return sum;
 }
 
-class VocabularyTask final : public Task {
+class VocabularyTask final : public GradientTask {
  public:
   VocabularyTask(runtime::Engine& engine, const VocabularyOptions& options, VocabularyDataset dataset,
                  int capacity)
@@ -39,7 +39,7 @@ class VocabularyTask final : public Task {
         extension_(std::move(dataset.extension)),
         schedule_(std::move(dataset.corpus), capacity, 0, options.seed) {}
 
-  TaskSpec spec() const override {
+  TaskSpec task_spec() const override {
     const CheckpointKey key = {
         engine_.info().checkpoint,
         {{"aim", options_.input_only ? "input-only vocabulary" : "vocabulary"},
@@ -49,12 +49,12 @@ class VocabularyTask final : public Task {
          {"data checksum", fmt::format("{:016x}", schedule_.checksum())},
          {"seed", std::to_string(options_.seed)},
          {"start", std::to_string(static_cast<int>(options_.start))}},
-        size(),
+        size() * sizeof(float),
         schedule_.sequences()};
     const std::size_t copy_bytes = size() * sizeof(float);  // one copy of the rows: initial or current
     return {key,
             schedule_.batches_per_epoch(),
-            options_.steps,
+            {options_.steps},
             options_.learning_rate > 0 ? options_.learning_rate : kRate,
             schedule_.bytes() + copy_bytes,
             Workspace::bytes(compute_) +
@@ -91,7 +91,8 @@ class VocabularyTask final : public Task {
     return {loss.nats / std::numbers::ln2 / bytes_predicted(batch), static_cast<std::uint64_t>(batch.rows())};
   }
 
-  double held_out_loss(std::span<const float> weights, std::span<float> /*scratch*/, Report report) override {
+  HeldOut held_out_loss(std::span<const float> weights, std::span<float> /*scratch*/,
+                        Report report) override {
     std::vector<Batch> batches = schedule_.held_out(0);
     if (weights.empty()) {
       for (const Batch& batch : std::exchange(batches, {})) {
@@ -105,11 +106,12 @@ class VocabularyTask final : public Task {
       nats += buffers.workspace.run(batches[index], {}, sub_progress(report, index, batches.size())).nats;
       bytes += bytes_predicted(batches[index]);
     }
-    return nats / std::numbers::ln2 / bytes;
+    return {nats / std::numbers::ln2 / bytes};
   }
 
-  void write(const std::filesystem::path& path, std::span<const float> weights,
-             const format::Evaluation& evaluation, Report report) override {
+  void write(const std::filesystem::path& path, Bytes stored, const format::Evaluation& evaluation,
+             Report report) override {
+    const std::span<const float> weights = as_floats(stored);
     prepare(weights, report);
     const std::vector<std::byte> extended =
         text::extend_tokenizer(engine_.file().checked(format::kTokenizerSection), extension_);
@@ -120,7 +122,7 @@ class VocabularyTask final : public Task {
   }
 
   format::FileKind file_kind() const override { return vocabulary::kPackFile; }
-  void release_memory() override { buffers_.reset(); }
+  void release_workspace() override { buffers_.reset(); }
 
  private:
   // The working memory.
@@ -223,9 +225,9 @@ class VocabularyTask final : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> vocabulary_task(const std::shared_ptr<runtime::Engine>& engine,
-                                      std::span<const std::string> texts, const VocabularyOptions& options,
-                                      const Progress& progress) {
+std::unique_ptr<GradientTask> vocabulary_task(const std::shared_ptr<runtime::Engine>& engine,
+                                              std::span<const std::string> texts,
+                                              const VocabularyOptions& options, const Progress& progress) {
   check_steps_and_rate(options.steps, options.learning_rate);
   require_within("the new tokens", options.tokens, 0, text::kMaxNewTokens);
   if (options.start < VocabularyStart::kMean || options.start > VocabularyStart::kRandom)
