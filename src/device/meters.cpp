@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/stopwatch.h"
+#include "base/strings.h"
 
 namespace kinglet {
 namespace device {
@@ -26,12 +27,9 @@ std::string read_if_present(const fs::path& path) {
 }
 
 double read_number(const fs::path& path) {
-  const std::string word = read_trimmed(path);
-  long long number = 0;
-  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
-  if (error != std::errc() || end != word.data() + word.size())
-    fail(ErrorCode::kDamaged, "{} does not hold a number", path.string());
-  return static_cast<double>(number);
+  const auto number = to_integer<long long>(read_trimmed(path));
+  if (!number) fail(ErrorCode::kDamaged, "{} does not hold a number", path.string());
+  return static_cast<double>(*number);
 }
 
 std::vector<fs::path> entries_of(const fs::path& folder) {

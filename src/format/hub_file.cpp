@@ -2,24 +2,13 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "base/strings.h"
 
 namespace kinglet::format {
 namespace {
 
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 constexpr std::string_view kLfsPointerStart = "version https://git-lfs";
 constexpr std::size_t kMaxExcerptBytes = 120;
-
-// A lone "\r" ends a line too, as it does when Python reads text.
-void normalize_newlines(std::string& text) {
-  std::size_t kept = 0;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const bool is_return = text[at] == '\r';
-    if (is_return && text[at + 1] == '\n') continue;
-    text[kept++] = is_return ? '\n' : text[at];
-  }
-  text.resize(kept);
-}
 
 }  // namespace
 
@@ -59,7 +48,7 @@ std::string read_text(const std::filesystem::path& path, std::uint64_t limit) {
   reject_lfs_pointer(file);
   std::string text(file.size(), '\0');
   file.read(0, std::as_writable_bytes(std::span(text)));
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  text.erase(0, bom_size(text));
   if (text.empty()) fail(ErrorCode::kDamaged, "{} is empty. Download it again.", file.name());
   // JSON parsers stop at a NUL, so they would not notice a zeroed tail.
   if (text.find('\0') != std::string::npos) {

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/json_value.h"
 #include "base/split.h"
+#include "base/strings.h"
 #include "format/hub_file.h"
 #include "format/optional_json_file.h"
 #include "format/sampling_defaults.h"
@@ -121,11 +122,6 @@ void add_end_tokens(const std::string& file, const Json& settings, std::set<Toke
     }
     tokens.insert(id.get<Token>());
   }
-}
-
-std::string_view trim(std::string_view text, std::string_view characters) {
-  text.remove_prefix(std::min(text.find_first_not_of(characters), text.size()));
-  return text.substr(0, text.find_last_not_of(characters) + 1);
 }
 
 // Model cards open with YAML front matter. A missing or unreadable card is not an error.

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "base/strings.h"
 #include "format/hub_file.h"
 
 namespace kinglet::adapter {
@@ -94,9 +95,7 @@ void PeftConfig::check_field(const std::string& key, const Json& value) const {
 void PeftConfig::check_init() const {
   const Json& init = (*this)["init_lora_weights"];
   if (init.is_null() || init.is_boolean()) return;
-  std::string lowered = init.is_string() ? init.get<std::string>() : "";
-  for (char& letter : lowered) letter = letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
-  if (contains(kHarmlessInits, lowered)) return;
+  if (init.is_string() && contains(kHarmlessInits, lower_case(init.get<std::string>()))) return;
   refuse("init_lora_weights",
          fmt::format("that initialization changes the model's own weights, or is unknown. {}", kMergeInPeft));
 }

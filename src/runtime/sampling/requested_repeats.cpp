@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <utility>
 
+#include "base/strings.h"
+
 namespace kinglet::runtime {
 namespace {
 
@@ -19,7 +21,6 @@ constexpr std::pair<std::string_view, int> kNumberWords[] = {
     {"fifty", 59},    {"sixty", 69},      {"seventy", 79},         {"eighty", 89}, {"ninety", 99},
     {"hundred", 999}, {"thousand", 9999}, {"forever", kMaxRepeats}};
 
-char lower(char byte) { return byte >= 'A' && byte <= 'Z' ? static_cast<char>(byte | 0x20) : byte; }
 bool is_digit(char byte) { return byte >= '0' && byte <= '9'; }
 
 // Accepts commas as thousands separators.
@@ -51,7 +52,7 @@ bool starts_with_any(std::string_view text, const Starts& starts) {
 int occurrences(std::string_view text, std::string_view word) {
   int count = 0;
   for (;; ++count) {
-    const auto found = std::ranges::search(text, word, {}, {}, lower);
+    const auto found = std::ranges::search(text, word, {}, {}, to_lower);
     if (found.empty()) return count;
     text = {found.end(), text.end()};
   }
@@ -61,7 +62,7 @@ int occurrences(std::string_view text, std::string_view word) {
 
 RequestedRepeats::RequestedRepeats(std::string text, std::string_view schemas) : text_(std::move(text)) {
   text_.erase(0, text_.size() - std::min(text_.size(), kMaxTextBytes));
-  std::ranges::transform(text_, text_.begin(), lower);
+  std::ranges::transform(text_, text_.begin(), to_lower);
   read_numbers();
   // Bounds multiply, since arrays nest.
   for (const std::string_view key : {"\"minItems\"", "\"maxItems\"", "\"minLength\""}) {

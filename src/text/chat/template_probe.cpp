@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/split.h"
+#include "base/strings.h"
 #include "text/tokenizer/unicode.h"
 #include "text/utf8.h"
 
@@ -21,11 +22,6 @@ bool has_word(std::string_view text) {
     if (is_word(first_sequence(text))) return true;
   }
   return false;
-}
-
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(kWhitespace), text.size()));
-  return text.substr(0, text.find_last_not_of(kWhitespace) + 1);
 }
 
 }  // namespace
@@ -73,7 +69,7 @@ bool is_prose(std::string_view line) {
 }
 
 bool looks_like_marker(std::string_view text) {
-  text = trimmed(text);
+  text = trim(text, kWhitespace);
   return is_utf8(text) && has_word(text) && !(is_word(first_sequence(text)) && is_word(last_sequence(text)));
 }
 
@@ -94,7 +90,7 @@ std::vector<std::string_view> tags_in(std::string_view text) {
 std::string_view label_in(std::string_view markup) {
   for (std::string_view rest = markup; !rest.empty();) {
     const std::string_view line = take_until(rest, '\n');
-    const std::string_view label = trimmed(line);
+    const std::string_view label = trim(line, kWhitespace);
     if (!has_word(label)) continue;
     if (label.size() > kMaxMarkerBytes) break;
     if (line.data() != markup.data()) return {line.data() - 1, label.data() + label.size()};

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "base/strings.h"
 #include "text/grammar/keywords.h"
 
 namespace kinglet::text::grammar {
@@ -22,12 +23,9 @@ std::string percent_decoded(std::string_view text) {
   std::string decoded;
   for (std::size_t at = 0; at < text.size(); ++at) {
     const std::string_view hex = text[at] == '%' ? text.substr(at + 1, 2) : "";
-    unsigned char byte = 0;
-    const bool is_escape =
-        hex.size() == 2 &&
-        std::from_chars(hex.data(), hex.data() + hex.size(), byte, 16).ptr == &hex.back() + 1;
-    decoded += is_escape ? static_cast<char>(byte) : text[at];
-    if (is_escape) at += 2;
+    const auto byte = hex.size() == 2 ? to_integer<unsigned char>(hex, 16) : std::nullopt;
+    decoded += byte ? static_cast<char>(*byte) : text[at];
+    if (byte) at += 2;
   }
   return decoded;
 }

@@ -1,5 +1,7 @@
 #include "text/jinja/builtins.h"
 
+#include "base/split.h"
+
 namespace kinglet::text::jinja {
 namespace {
 
@@ -9,8 +11,7 @@ void bind_arguments(const Builtin& builtin, Call& call) {
   std::size_t index = 0;
   std::size_t named = 0;
   for (std::string_view rest = builtin.parameters; !rest.empty(); ++index) {
-    std::string_view name = rest.substr(0, rest.find(' '));
-    rest.remove_prefix(name.size() < rest.size() ? name.size() + 1 : name.size());
+    std::string_view name = take_until(rest, ' ');
     if (index < positional) continue;
     const bool optional = name.ends_with('?');
     if (optional) name.remove_suffix(1);

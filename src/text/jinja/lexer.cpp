@@ -1,5 +1,6 @@
 #include "text/jinja/lexer.h"
 
+#include "base/strings.h"
 #include "text/jinja/string_ops.h"
 #include "text/jinja/unicode.h"
 
@@ -11,17 +12,6 @@ using Type = Lexeme::Type;
 bool is_decimal(char c) { return c >= '0' && c <= '9'; }
 bool is_name_byte(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || is_decimal(c);
-}
-
-// Drops a byte order mark and one final newline, and makes every line end in "\n".
-std::string normalize(std::string_view source) {
-  if (source.starts_with("\xEF\xBB\xBF")) source.remove_prefix(3);
-  std::string clean;
-  for (std::size_t i = 0; i < source.size(); ++i) {
-    if (source.substr(i, 2) != "\r\n") clean += source[i] == '\r' ? '\n' : source[i];
-  }
-  if (clean.ends_with('\n')) clean.pop_back();
-  return clean;
 }
 
 class Lexer {
@@ -256,7 +246,9 @@ std::vector<Lexeme> lex(std::string_view source) {
     fail(ErrorCode::kTooLarge, "the chat template is {} bytes long, and the limit is {}",
          with_commas(source.size()), with_commas(kMaxSourceBytes));
   }
-  const std::string clean = normalize(source);
+  std::string clean(source.substr(bom_size(source)));
+  normalize_newlines(clean);
+  if (clean.ends_with('\n')) clean.pop_back();
   return Lexer(clean).run();
 }
 

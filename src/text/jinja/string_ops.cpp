@@ -10,6 +10,7 @@
 #include <xlocale.h>
 #endif
 
+#include "base/strings.h"
 #include "text/jinja/unicode.h"
 
 namespace kinglet::text::jinja {
@@ -187,10 +188,7 @@ bool has_only_case(Heap& heap, Text text, bool upper) {
 
 std::optional<std::int64_t> parse_integer(std::string_view text, int base) {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
-  std::int64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return number;
+  return to_integer<std::int64_t>(text, base);
 }
 
 // Apple's library has no std::from_chars for floats.

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "text/utf8.h"
 #include "tools/cli/chat_turn.h"
 #include "tools/cli/data/text_input.h"
@@ -27,17 +28,13 @@ constexpr std::string_view kHelp =
     "Ctrl-C stops a reply.\n";
 constexpr std::string_view kResultCommand = "/result ";
 constexpr std::string_view kPickCommand = "/pick ";
+constexpr std::string_view kSpaces = " \t";
 constexpr std::string_view kContextFullHint =
     "Type /new to start again, or restart with --cache-policy tiered.";
 
 // A command is one word after a slash, so "/usr/bin holds what?" is a message.
 bool is_command(std::string_view line) {
   return line.starts_with('/') && line.find_first_not_of("abcdefghijklmnopqrstuvwxyz?", 1) == line.npos;
-}
-
-std::string_view trim(std::string_view line) {
-  line = line.substr(0, line.find_last_not_of(" \t") + 1);
-  return line.empty() ? line : line.substr(line.find_first_not_of(" \t"));
 }
 
 class ChatLoop {
@@ -54,7 +51,7 @@ class ChatLoop {
   }
 
   void handle_line(const std::string& line) {
-    const std::string_view trimmed = trim(line);
+    const std::string_view trimmed = trim(line, kSpaces);
     if (trimmed.empty()) return;
     const CatchInterrupts interrupt_guard;  // until the turn is saved
     const Result<SessionFile::Turn> turn = guarded([&] { return session_.begin_turn(chat_); });
@@ -81,7 +78,7 @@ class ChatLoop {
     const auto first_turn =
         std::ranges::find_if(messages, [](const Message& message) { return message.role != "system"; });
     if (trimmed.starts_with(kPickCommand)) {
-      pick(trim(trimmed.substr(kPickCommand.size())));
+      pick(trim(trimmed.substr(kPickCommand.size()), kSpaces));
     } else if (trimmed.starts_with(kResultCommand)) {
       add_tool_result(std::string(trimmed.substr(kResultCommand.size())));
     } else if (!is_command(trimmed)) {
@@ -243,7 +240,7 @@ int run_interactive_chat(const Model& model, Chat& chat, const ReplyOptions& opt
     print_stderr("Type a message, or /help. Ctrl-C stops a reply and Ctrl-D leaves.\n");
   while (!terminating()) {
     const std::optional<std::string> line = terminal != nullptr ? prompt_for_message(*terminal) : read_line();
-    if (!line || terminating() || trim(*line) == "/quit" || trim(*line) == "/exit") break;
+    if (!line || terminating() || trim(*line, kSpaces) == "/quit" || trim(*line, kSpaces) == "/exit") break;
     conversation.handle_line(*line);
   }
   if (terminating()) fail(ErrorCode::kCancelled, "interrupted");

@@ -9,18 +9,18 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/strings.h"
 
 namespace kinglet::cli {
 
 std::uint64_t parse_integer(const std::string& option, const std::string& text, std::uint64_t min,
                             std::uint64_t max) {
-  std::uint64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size() || value < min || value > max) {
+  const auto value = to_integer<std::uint64_t>(text);
+  if (!value || *value < min || *value > max) {
     fail(ErrorCode::kInvalidArgument, "{} must be a whole number from {} to {}, not \"{}\"", option, min, max,
          text);
   }
-  return value;
+  return *value;
 }
 
 double parse_real(const std::string& option, const std::string& text, double min, double max) {

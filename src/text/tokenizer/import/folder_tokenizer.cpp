@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "base/strings.h"
 #include "format/hub_file.h"
 #include "format/model_folder.h"
 #include "format/optional_json_file.h"
@@ -44,11 +45,9 @@ std::map<std::uint64_t, Added> read_added_tokens_decoder(const OptionalJsonFile&
   if (!decoder.is_object()) fail_field(config.name, "added_tokens_decoder", "an object", decoder);
   std::map<std::uint64_t, Added> tokens;
   for (const auto& [key, token] : decoder.get_ref<const Json::object_t&>()) {
-    std::uint64_t id = 0;
-    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), id);
-    if (error != std::errc() || end != key.data() + key.size())
-      fail_field(config.name, "each key of added_tokens_decoder", "a token id", key);
-    tokens[id] = read_token(config.name, "added_tokens_decoder." + key, token, false);
+    const auto id = to_integer<std::uint64_t>(key);
+    if (!id) fail_field(config.name, "each key of added_tokens_decoder", "a token id", key);
+    tokens[*id] = read_token(config.name, "added_tokens_decoder." + key, token, false);
   }
   return tokens;
 }

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "base/strings.h"
 #include "tools/cli/commands/commands.h"
 #include "tools/cli/data/training_files.h"
 #include "tools/cli/models/draft_source.h"

@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "base/error.h"
-#include "tools/cli/data/text_input.h"
+#include "base/strings.h"
 
 namespace kinglet::cli {
 namespace {
@@ -76,7 +76,7 @@ void refuse_by_extension(const std::string& path) {
 
 void refuse_by_content(std::string_view bytes, const std::string& path) {
   constexpr std::size_t kLongestSignature = 32;
-  if (bytes.starts_with("\xEF\xBB\xBF")) bytes.remove_prefix(3);
+  bytes.remove_prefix(bom_size(bytes));
   bytes.remove_prefix(std::min(bytes.find_first_not_of(" \t\r\n"), bytes.size()));
   const std::string start = lower_case(bytes.substr(0, kLongestSignature));
   for (const Format& format : kFormats) {

@@ -7,6 +7,7 @@
 #include "base/json_value.h"
 #include "base/sample_evenly.h"
 #include "base/stopwatch.h"
+#include "base/strings.h"
 #include "format/hub_file.h"
 #include "runtime/access.h"
 #include "runtime/engine.h"

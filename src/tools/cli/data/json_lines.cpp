@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "base/split.h"
 
 namespace kinglet::cli {
 namespace {
@@ -24,8 +25,7 @@ Json parse_line(std::string_view line, const std::string& name) {
 void for_each_json_line(std::string_view text, const std::string& path,
                         FunctionRef<void(const Json& record, const std::string& name)> visit) {
   for (int number = 1; !text.empty(); ++number) {
-    const std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
+    const std::string_view line = take_until(text, '\n');
     if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
     const std::string name = fmt::format("{}: line {}", path, number);
     visit(parse_line(line, name), name);

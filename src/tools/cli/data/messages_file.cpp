@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "base/strings.h"
 #include "format/hub_file.h"
 #include "tools/cli/data/file_formats.h"
 #include "tools/cli/data/text_input.h"

@@ -10,9 +10,10 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "base/split.h"
+#include "base/strings.h"
 #include "tools/cli/data/messages_file.h"
 #include "tools/cli/data/records.h"
-#include "tools/cli/data/text_input.h"
 
 namespace kinglet::cli {
 namespace {
@@ -83,19 +84,11 @@ class Parser {
   bool has_failed_ = false;
 };
 
-std::string_view take_line(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find('\n'));
-  text.remove_prefix(std::min(line.size() + 1, text.size()));
-  return line;
-}
-
 bool is_blank(const std::string& cell) { return cell.find_first_not_of(" \t") == std::string::npos; }
 
 // Normalizes "System Prompt " to "system_prompt".
 std::string column_name(const std::string& cell) {
-  if (is_blank(cell)) return "";
-  const std::size_t first = cell.find_first_not_of(" \t");
-  std::string name = lower_case(cell.substr(first, cell.find_last_not_of(" \t") + 1 - first));
+  std::string name = lower_case(trim(cell, " \t"));
   std::ranges::replace_if(name, [](char c) { return c == ' ' || c == '-'; }, '_');
   return name;
 }
@@ -148,7 +141,7 @@ std::vector<Row> read_rows(std::string_view text, int line, const Cells& names, 
   int start = line;
   for (; !text.empty(); ++line) {
     if (!parser.is_inside_quotes()) start = line;
-    if (!parser.feed(take_line(text))) {
+    if (!parser.feed(take_until(text, '\n'))) {
       fail(ErrorCode::kInvalidArgument,
            "{}: line {} has text after a cell's closing quote. Write a quote inside a quoted cell twice.",
            path, line);
@@ -195,7 +188,9 @@ Json value_of(const std::string& column, std::string cell, const std::string& na
 
 }  // namespace
 
-bool starts_with_header(std::string_view text) { return parse_header(take_line(text)).known_fields >= 2; }
+bool starts_with_header(std::string_view text) {
+  return parse_header(take_until(text, '\n')).known_fields >= 2;
+}
 
 void for_each_row(std::string_view text, const std::string& path,
                   FunctionRef<void(const Json& record, const std::string& name)> visit) {
@@ -204,7 +199,7 @@ void for_each_row(std::string_view text, const std::string& path,
   int line = 1;
   // A title, or Excel's "sep=;", may come first.
   for (; header.known_fields == 0 && !text.empty() && line <= kMaxLinesBeforeHeader; ++line)
-    header = parse_header(take_line(text));
+    header = parse_header(take_until(text, '\n'));
   if (header.known_fields == 0) {
     fail(ErrorCode::kInvalidArgument,
          "{} has no header that names its columns, such as prompt,completion or text. It starts with "

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/strings.h"
 #include "text/utf8.h"
 #include "tools/cli/terminal/interrupt.h"
 
@@ -13,24 +14,11 @@ namespace {
 
 bool has_read_standard_input = false;
 
-void drop_byte_order_mark(std::string& text) {
-  constexpr std::string_view kMark = "\xEF\xBB\xBF";
-  if (text.starts_with(kMark)) text.erase(0, kMark.size());
-}
-
 // Without a byte order mark, Latin text in UTF-16 is valid UTF-8 in which every other byte is zero.
 bool is_utf16(std::string_view text) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return true;
   return text.size() >= 4 && (text[0] == 0) != (text[1] == 0) && (text[0] == 0) == (text[2] == 0) &&
          (text[1] == 0) == (text[3] == 0);
-}
-
-void normalize_line_ends(std::string& text) {
-  std::size_t kept = 0;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    if (text[at] != '\r' || text[at + 1] != '\n') text[kept++] = text[at] == '\r' ? '\n' : text[at];
-  }
-  text.resize(kept);
 }
 
 }  // namespace
@@ -49,15 +37,9 @@ bool was_standard_input_read() { return has_read_standard_input; }
 std::string decode_text(std::string text, const std::string& name, LineEnds line_ends) {
   if (is_utf16(text)) fail(ErrorCode::kInvalidArgument, "{} is UTF-16. Convert it to UTF-8.", name);
   text::require_utf8(text, name);
-  drop_byte_order_mark(text);
-  if (line_ends == LineEnds::kUnix) normalize_line_ends(text);
+  text.erase(0, bom_size(text));
+  if (line_ends == LineEnds::kUnix) normalize_newlines(text);
   return text;
-}
-
-std::string lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& c : lower) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return lower;
 }
 
 std::string read_text(const TextSource& source, LineEnds line_ends) {
@@ -83,8 +65,7 @@ std::optional<std::string> read_line() {
   if (c == EOF && line.empty()) return std::nullopt;
   if (is_utf16(line)) fail(ErrorCode::kInvalidArgument, "standard input is UTF-16. Convert it to UTF-8.");
   if (line.ends_with('\r')) line.pop_back();
-  drop_byte_order_mark(line);
-  return line;
+  return line.erase(0, bom_size(line));
 }
 
 }  // namespace kinglet::cli

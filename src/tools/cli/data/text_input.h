@@ -21,8 +21,6 @@ std::string read_text_file(const std::filesystem::path& path, LineEnds line_ends
 std::string decode_text(std::string text, const std::string& name, LineEnds line_ends);  // as in a file
 bool was_standard_input_read();  // by read_text_file(), through a path such as /dev/stdin
 
-std::string lower_case(std::string_view text);  // ASCII only
-
 // Either -p or --file.
 struct TextSource {
   std::optional<std::string> text;

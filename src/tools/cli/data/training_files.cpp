@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/json_value.h"
+#include "base/strings.h"
 #include "tools/cli/data/file_formats.h"
 #include "tools/cli/data/json_lines.h"
 #include "tools/cli/data/messages_file.h"
@@ -76,10 +77,8 @@ void add_file(const std::string& path, ReadState& state) {
   if (text.find('\0') != std::string::npos)
     fail(ErrorCode::kUnsupported, "{} has NUL bytes, so it is a binary file. Give plain text, JSON or CSV.",
          path);
-  const std::size_t start = text.find_first_not_of(kBlank);
-  if (start == std::string::npos) fail(ErrorCode::kInvalidArgument, "{} is empty", path);
-  const std::string_view content =
-      std::string_view(text).substr(start, text.find_last_not_of(kBlank) + 1 - start);
+  const std::string_view content = trim(text, kBlank);
+  if (content.empty()) fail(ErrorCode::kInvalidArgument, "{} is empty", path);
   const std::string extension = lower_case(std::filesystem::path(path).extension().string());
   const auto add = [&](const Json& record, const std::string& name) { add_record(record, name, state); };
   const bool has_jsonl_extension = extension == ".jsonl" || extension == ".ndjson";

@@ -9,7 +9,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
-#include "tools/cli/data/text_input.h"
+#include "base/strings.h"
 #include "tools/cli/terminal/interrupt.h"
 #include "tools/cli/terminal/progress_bar.h"
 

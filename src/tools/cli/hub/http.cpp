@@ -9,7 +9,7 @@
 #include <exception>
 #include <new>
 
-#include "tools/cli/data/text_input.h"
+#include "base/strings.h"
 #include "tools/cli/terminal/interrupt.h"
 
 namespace kinglet::cli::hub {
@@ -44,9 +44,7 @@ struct Transfer {
     if (line.starts_with("HTTP/")) response.headers.clear();  // those of a proxy or an interim response
     const std::size_t colon = line.find(':');
     if (colon == std::string_view::npos) return;
-    std::string value(line.substr(colon + 1));
-    value.erase(value.find_last_not_of(" \t\r\n") + 1).erase(0, value.find_first_not_of(" \t"));
-    response.headers[lower_case(line.substr(0, colon))] = value;
+    response.headers[lower_case(line.substr(0, colon))] = trim(line.substr(colon + 1), " \t\r\n");
   }
 
   void on_body(std::string_view chunk) {

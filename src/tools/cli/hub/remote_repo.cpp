@@ -4,6 +4,7 @@
 #include <charconv>
 #include <utility>
 
+#include "base/strings.h"
 #include "tools/cli/hub/etag.h"
 #include "tools/cli/hub/names.h"
 #include "tools/cli/terminal/console.h"
@@ -16,12 +17,7 @@ namespace {
 constexpr int kMaxDamagedDownloads = 2;      // the first may be corrupt from transit or from a resumed part
 constexpr int kRateLimitBackoffFactor = 10;  // for a 429 that does not say how long to wait
 
-std::optional<std::uint64_t> parse_count(std::string_view text) {
-  std::uint64_t count = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return count;
-}
+std::optional<std::uint64_t> parse_count(std::string_view text) { return to_integer<std::uint64_t>(text); }
 
 std::string bare_etag(std::string etag) {
   if (etag.starts_with("W/")) etag.erase(0, 2);

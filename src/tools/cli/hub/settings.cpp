@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/strings.h"
 #include "tools/cli/environment.h"
 #include "tools/cli/models/cache_files.h"
 
@@ -18,8 +19,7 @@ constexpr std::uint64_t kMaxTokenBytes = 16'384;
 std::filesystem::path hub_home() { return cache_folder("HF_HOME", "huggingface"); }
 
 bool is_true(const std::string& value) {
-  return std::ranges::any_of(std::initializer_list<const char*>{"1", "on", "yes", "true"},
-                             [&](const char* word) { return strcasecmp(value.c_str(), word) == 0; });
+  return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
 std::chrono::seconds timeout(const char* name) {
@@ -43,9 +43,7 @@ std::string read_token() {
     if (!file || !is_file(*file)) return {};
     token = read_file(*file, kMaxTokenBytes);
   }
-  constexpr const char* kSpace = " \t\r\n";
-  token->erase(token->find_last_not_of(kSpace) + 1);
-  return token->erase(0, token->find_first_not_of(kSpace));
+  return std::string(trim(*token, " \t\r\n"));
 }
 
 }  // namespace
@@ -56,7 +54,8 @@ Settings settings_from_environment() {
   settings.endpoint.erase(settings.endpoint.find_last_not_of('/') + 1);
   const auto cache = env_path({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"});
   settings.cache = cache ? *cache : hub_home() / "hub";
-  settings.offline = is_true(env_variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}).value_or(""));
+  settings.offline =
+      is_true(lower_case(env_variable({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}).value_or("")));
   if (!settings.offline) settings.token = read_token();
   settings.metadata_timeout = timeout("HF_HUB_ETAG_TIMEOUT");
   settings.download_timeout = timeout("HF_HUB_DOWNLOAD_TIMEOUT");

@@ -6,10 +6,10 @@
 
 #include "adapter/formats/peft_config.h"
 #include "base/json_value.h"
+#include "base/strings.h"
 #include "format/hub_file.h"
 #include "runtime/access.h"
 #include "runtime/engine.h"
-#include "tools/cli/data/text_input.h"
 #include "tools/cli/hub/names.h"
 #include "tools/cli/models/model_source.h"
 #include "tools/cli/terminal/console.h"

@@ -1,10 +1,10 @@
 #include "tools/cli/models/draft_source.h"
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "runtime/access.h"
 #include "runtime/engine.h"
 #include "runtime/open_draft.h"
-#include "tools/cli/data/text_input.h"
 #include "tools/cli/hub/names.h"
 #include "tools/cli/models/cache_files.h"
 #include "tools/cli/models/pack_cache.h"
