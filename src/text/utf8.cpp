@@ -1,5 +1,7 @@
 #include "text/utf8.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace kinglet::text {
@@ -26,30 +28,27 @@ Utf8Sequence first_sequence(std::string_view bytes) {
 
   std::size_t length = 2;
   if (lead >= 0xE0) length = lead >= 0xF0 ? 4 : 3;
-  // The second byte's range is what rules out overlong forms, surrogates and values that are too large.
-  unsigned low = 0x80;
-  unsigned high = 0xBF;
-  if (lead == 0xE0) low = 0xA0;
-  if (lead == 0xF0) low = 0x90;
-  if (lead == 0xED) high = 0x9F;
-  if (lead == 0xF4) high = 0x8F;
 
   char32_t code_point = lead & (0x7FU >> length);
   for (std::size_t i = 1; i < length; ++i) {
     if (i == bytes.size()) return {State::kIncomplete, i};
     const auto byte = static_cast<unsigned char>(bytes[i]);
-    if (byte < low || byte > high) return {State::kInvalid, i};
+    if (!may_continue(i == 1 ? lead : 0, byte)) return {State::kInvalid, i};
     code_point = (code_point << 6U) | (byte & 0x3FU);
-    low = 0x80;
-    high = 0xBF;
   }
   return {State::kValid, length, code_point};
 }
 
 Utf8Sequence last_sequence(std::string_view text) {
-  std::size_t at = text.size() - 1;
-  while (at > 0 && (static_cast<unsigned char>(text[at]) & 0xC0U) == 0x80) --at;
-  return first_sequence(text.substr(at));
+  text.remove_prefix(text.size() - std::min<std::size_t>(text.size(), 4));
+  text.remove_prefix(character_start(text, text.size() - 1));
+  const Utf8Sequence last = first_sequence(text);
+  return last.state == State::kValid && last.length == text.size() ? last : Utf8Sequence{State::kInvalid, 1};
+}
+
+std::size_t character_start(std::string_view text, std::size_t at) {
+  while (at > 0 && at < text.size() && (text[at] & 0xC0) == 0x80) --at;
+  return std::min(at, text.size());
 }
 
 void require_utf8(std::string_view text, std::string_view what) {

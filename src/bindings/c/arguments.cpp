@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "text/utf8.h"
+
 namespace kinglet::bindings {
 namespace {
 
@@ -28,8 +30,7 @@ kinglet_status call(FunctionRef<void()> body) noexcept {
   const Result<void> result = guarded(body);
   if (result) return KINGLET_OK;
   const std::string& message = result.error().message();
-  std::size_t size = std::min(message.size(), last_error.size() - 1);
-  while (size > 0 && (static_cast<unsigned char>(message[size]) & 0xC0U) == 0x80U) --size;
+  const std::size_t size = text::character_start(message, last_error.size() - 1);
   last_error[message.copy(last_error.data(), size)] = 0;
   return static_cast<kinglet_status>(result.error().code());
 }

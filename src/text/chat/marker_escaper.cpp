@@ -15,11 +15,9 @@ constexpr std::size_t kMaxMarkers = 64;  // each costs a search of every prompt
 std::size_t backslash_offset(std::string_view marker) {
   const std::size_t start = marker.find_first_not_of(kWhitespace);
   const std::size_t second = start + first_sequence(marker.substr(start)).length;
-  for (std::size_t at = second; at < marker.size();) {
-    const Utf8Sequence character = first_sequence(marker.substr(at));
-    if (!is_word_character(character.code_point) && !is_space(character.code_point)) return at;
-    at += character.length;
-  }
+  const std::size_t at =
+      skip_while(marker, second, [](char32_t c) { return is_word_character(c) || is_space(c); });
+  if (at < marker.size()) return at;
   return second < marker.size() ? second : start;
 }
 

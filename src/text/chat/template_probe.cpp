@@ -1,6 +1,7 @@
 #include "text/chat/template_probe.h"
 
 #include <algorithm>
+#include <functional>
 #include <string>
 
 #include "base/split.h"
@@ -18,10 +19,7 @@ constexpr int kMinProseWords = 3;
 bool is_word(Utf8Sequence character) { return is_word_character(character.code_point); }
 
 bool has_word(std::string_view text) {
-  for (; !text.empty(); text.remove_prefix(first_sequence(text).length)) {
-    if (is_word(first_sequence(text))) return true;
-  }
-  return false;
+  return skip_while(text, 0, std::not_fn(is_word_character)) < text.size();
 }
 
 }  // namespace

@@ -4,21 +4,9 @@
 #include <string_view>
 #include <utility>
 
+#include "text/utf8.h"
+
 namespace kinglet::text::grammar {
-namespace {
-
-// The second byte's range rules out overlong forms, surrogates and code points past U+10FFFF.
-bool is_continuation(unsigned lead, std::uint8_t byte) {
-  unsigned low = 0x80;
-  unsigned high = 0xBF;
-  if (lead == 0xE0) low = 0xA0;
-  if (lead == 0xED) high = 0x9F;
-  if (lead == 0xF0) low = 0x90;
-  if (lead == 0xF4) high = 0x8F;
-  return byte >= low && byte <= high;
-}
-
-}  // namespace
 
 bool CharacterMatcher::begin(std::uint8_t byte) {
   if (byte == '\\') state_ = State::kEscape;
@@ -47,7 +35,7 @@ bool CharacterMatcher::advance(char byte) {
       return begin(static_cast<std::uint8_t>(byte));
     case State::kUtf8:
       if (--remaining_ == 0) state_ = State::kComplete;
-      return is_continuation(std::exchange(code_, 0), static_cast<std::uint8_t>(byte));
+      return may_continue(std::exchange(code_, 0), static_cast<std::uint8_t>(byte));
     case State::kEscape:
     case State::kPairEscape:
       if (byte != 'u') {

@@ -3,6 +3,7 @@
 #include "base/strings.h"
 #include "text/jinja/string_ops.h"
 #include "text/jinja/unicode.h"
+#include "text/utf8.h"
 
 namespace kinglet::text::jinja {
 namespace {
@@ -13,6 +14,8 @@ bool is_decimal(char c) { return c >= '0' && c <= '9'; }
 bool is_name_byte(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || is_decimal(c);
 }
+
+std::size_t skip_spaces(std::string_view text, std::size_t at) { return skip_while(text, at, is_space); }
 
 class Lexer {
  public:
@@ -64,7 +67,7 @@ class Lexer {
     std::string_view text = source_.substr(at_, open - at_);
     const char sign = byte(open + 2);
     if (sign == '-') {
-      text = text.substr(0, size_without_spaces(text));
+      text = trim_end(text, is_space);
     } else if (sign != '+' && source_[open + 1] != '{') {
       const std::size_t newline = text.rfind('\n');
       const std::size_t margin = newline == kNpos ? 0 : newline + 1;

@@ -2,6 +2,8 @@
 
 #include <utf8proc.h>
 
+#include "text/utf8.h"
+
 namespace kinglet::text::jinja {
 namespace {
 
@@ -42,21 +44,20 @@ std::string uppercased(std::int32_t code, bool as_title) {
   return letters;
 }
 
+Character to_character(Utf8Sequence sequence) {
+  if (sequence.state != Utf8Sequence::State::kValid) return {kReplacement, 1};
+  return {static_cast<std::int32_t>(sequence.code_point), sequence.length};
+}
+
 }  // namespace
 
 Character character_at(std::string_view text, std::size_t at) {
   if (static_cast<unsigned char>(text[at]) < 0x80) return {text[at], 1};
-  std::int32_t code = 0;
-  const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data() + at),
-                                     static_cast<utf8proc_ssize_t>(text.size() - at), &code);
-  return size > 0 ? Character{code, static_cast<std::size_t>(size)} : Character{kReplacement, 1};
+  return to_character(first_sequence(text.substr(at)));
 }
 
 Character character_before(std::string_view text, std::size_t end) {
-  std::size_t begin = end - 1;
-  while (begin > 0 && end - begin < 4 && (text[begin] & 0xC0) == 0x80) --begin;
-  const Character found = character_at(text, begin);
-  return begin + found.size == end ? found : Character{kReplacement, 1};
+  return to_character(last_sequence(text.substr(0, end)));
 }
 
 std::size_t count_characters(Heap& heap, Text text) {
@@ -90,25 +91,6 @@ bool is_upper(std::int32_t code) { return utf8proc_category(code) == UTF8PROC_CA
 
 bool is_printable(std::int32_t code) {
   return code == ' ' || in_categories(code, UTF8PROC_CATEGORY_LU, UTF8PROC_CATEGORY_SO);
-}
-
-std::size_t skip_spaces(std::string_view text, std::size_t at) {
-  while (at < text.size()) {
-    const Character next = character_at(text, at);
-    if (!is_space(next.code)) break;
-    at += next.size;
-  }
-  return at;
-}
-
-std::size_t size_without_spaces(std::string_view text) {
-  std::size_t end = text.size();
-  while (end > 0) {
-    const Character last = character_before(text, end);
-    if (!is_space(last.code)) break;
-    end -= last.size;
-  }
-  return end;
 }
 
 Text change_case(Heap& heap, Text text, Case to) {

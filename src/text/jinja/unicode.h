@@ -24,10 +24,6 @@ bool is_lower(std::int32_t code);
 bool is_upper(std::int32_t code);
 bool is_printable(std::int32_t code);
 
-// The first offset from `at` on that does not hold a space, and the size without trailing spaces.
-std::size_t skip_spaces(std::string_view text, std::size_t at);
-std::size_t size_without_spaces(std::string_view text);
-
 enum class Case : std::uint8_t {
   kLower,
   kUpper,

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "text/utf8.h"
+
 namespace kinglet::text::jinja {
 namespace {
 
@@ -80,8 +82,7 @@ std::string Value::describe() const {
 }
 
 std::string excerpt(std::string_view text, std::size_t limit) {
-  std::size_t end = text.size() < limit ? text.size() : limit;
-  while (end > 0 && end < text.size() && (text[end] & 0xC0) == 0x80) --end;
+  const std::size_t end = character_start(text, limit);
   std::string line(text.substr(0, end));
   for (char& byte : line) {
     if (static_cast<unsigned char>(byte) < ' ') byte = ' ';

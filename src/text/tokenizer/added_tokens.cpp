@@ -14,24 +14,6 @@ bool touches_word(std::string_view before, std::string_view after) {
          (!after.empty() && is_word_character(first_sequence(after).code_point));
 }
 
-std::size_t skip_spaces(std::string_view text, std::size_t at) {
-  while (at < text.size()) {
-    const Utf8Sequence character = first_sequence(text.substr(at));
-    if (!is_space(character.code_point)) break;
-    at += character.length;
-  }
-  return at;
-}
-
-std::size_t skip_spaces_back(std::string_view text, std::size_t at, std::size_t floor) {
-  while (at > floor) {
-    const Utf8Sequence character = last_sequence(text.substr(0, at));
-    if (!is_space(character.code_point)) break;
-    at -= character.length;
-  }
-  return std::max(at, floor);
-}
-
 }  // namespace
 
 AddedTokenFinder::AddedTokenFinder(const TokenizerTables& tables, Pass pass) {
@@ -93,8 +75,10 @@ void AddedTokenFinder::split(MarkedView input, const std::vector<bool>& is_contr
 
     const AddedToken& token = *entry->token;
     if (token.has(AddedToken::kSingleWord) && touches_word(text.substr(0, begin), text.substr(end))) continue;
-    if (token.has(AddedToken::kStripLeft)) begin = skip_spaces_back(text, begin, done);
-    if (token.has(AddedToken::kStripRight)) end = spaces_end = skip_spaces(text, std::max(end, spaces_end));
+    if (token.has(AddedToken::kStripLeft))
+      begin = done + trim_end(text.substr(done, std::max(begin, done) - done), is_space).size();
+    if (token.has(AddedToken::kStripRight))
+      end = spaces_end = skip_while(text, std::max(end, spaces_end), is_space);
     if (begin >= end) continue;  // the token before has stripped all of it
     if (done < begin) between(input.slice(done, begin));
     out.push_back(token.id);

@@ -10,21 +10,12 @@ namespace {
 
 using Kind = SplitStep::Kind;
 
-std::size_t skip_while_numeric_is(bool numeric, std::string_view text, std::size_t at) {
-  while (at < text.size()) {
-    const Utf8Sequence character = first_sequence(text.substr(at));
-    if (is_numeric(character.code_point) != numeric) break;
-    at += character.length;
-  }
-  return at;
-}
-
 Match find_digits(std::string_view text, std::size_t from, Kind kind) {
-  const std::size_t begin = skip_while_numeric_is(false, text, from);
+  const std::size_t begin = skip_while(text, from, std::not_fn(is_numeric));
   if (kind == Kind::kEachDigit && begin < text.size()) {
     return {begin, begin + first_sequence(text.substr(begin)).length};
   }
-  return {begin, skip_while_numeric_is(true, text, begin)};
+  return {begin, skip_while(text, begin, is_numeric)};
 }
 
 bool starts_with_metaspace(std::string_view text) {

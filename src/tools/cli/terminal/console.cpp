@@ -8,6 +8,7 @@
 #include <string>
 
 #include "base/file.h"
+#include "text/utf8.h"
 #include "tools/cli/terminal/escape.h"
 #include "tools/cli/terminal/interrupt.h"
 
@@ -83,11 +84,7 @@ void redraw_line(std::string_view text) {
   const std::size_t width =
       ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
   std::string line = escape_to_one_line(text);
-  if (line.size() >= width) {  // a wrapped line could not be erased
-    std::size_t end = width - 1;
-    while (end > 0 && (line[end] & 0xC0) == 0x80) --end;
-    line.resize(end);
-  }
+  line.resize(text::character_start(line, width - 1));  // a wrapped line could not be erased
   write_all(STDERR_FILENO, '\r' + line + "\x1b[K");
 }
 

@@ -85,9 +85,7 @@ bool is_key(char byte, int key) {
 }
 
 std::size_t last_character(std::string_view text) {
-  std::size_t start = text.empty() ? 0 : text.size() - 1;
-  while (start > 0 && (text[start] & 0xC0) == 0x80) --start;
-  return start;
+  return text.empty() ? 0 : text::character_start(text, text.size() - 1);
 }
 
 // The offset of the last word. With no space before it, npos + 1 gives 0.

@@ -227,11 +227,7 @@ Rule make_rule(const std::string& type, const Json& arguments) {
 }
 
 std::string_view trimmed(std::string_view text) {
-  while (!text.empty() && text::is_space(text::first_sequence(text).code_point))
-    text.remove_prefix(text::first_sequence(text).length);
-  while (!text.empty() && text::is_space(text::last_sequence(text).code_point))
-    text.remove_suffix(text::last_sequence(text).length);
-  return text;
+  return text::trim_end(text.substr(text::skip_while(text, 0, text::is_space)), text::is_space);
 }
 
 }  // namespace kinglet::eval
