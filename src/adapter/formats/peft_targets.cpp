@@ -8,20 +8,43 @@
 #include <optional>
 #include <set>
 
-#include "adapter/formats/name_pattern.h"
 #include "adapter/tensors.h"
 #include "base/error.h"
 #include "base/json_value.h"
 #include "format/hub_file.h"
+#include "text/regex.h"
 
 namespace kinglet::adapter {
 namespace {
 
 using format::json_excerpt;
-using Covers = NamePattern::Covers;
+using Anchors = text::Regex::Anchors;
 
 constexpr int kDefaultRankAndAlpha = 8;
 constexpr std::size_t kMaxPatterns = 8192;  // in one field; each is tried on every module
+
+// A regular expression for module names. On these, PCRE2 behaves like Python's re.
+class NamePattern {
+ public:
+  // `origin` says where it comes from, for messages.
+  NamePattern(const std::string& pattern, Anchors anchors, std::string origin)
+      : origin_(std::move(origin)), regex_(pattern, anchors, [this](const char* cause) {
+          fail(ErrorCode::kDamaged, "{} is not a regular expression: {}. Correct it.", origin_, cause);
+        }) {}
+
+  bool matches(std::string_view name) const {
+    constexpr int kMaxSteps = 100'000;  // names are a few dozen letters
+    const auto on_error = [this](const char* cause) {
+      fail(ErrorCode::kTooLarge, "{} backtracks too much: {}. Write it more simply.", origin_, cause);
+    };
+    text::Regex::Scratch scratch;
+    return regex_.find(name, 0, kMaxSteps, scratch, on_error).has_value();
+  }
+
+ private:
+  std::string origin_;
+  text::Regex regex_;
+};
 
 std::string origin_of(const PeftConfig& config, const std::string& key, const std::string& pattern) {
   return fmt::format("{}: {} in {}", config.name(), json_excerpt(pattern), key);
@@ -55,7 +78,7 @@ class Selection {
   Selection(const PeftConfig& config, const std::string& key, const std::vector<std::string>& fallback = {}) {
     const std::vector<std::string> strings = config[key].is_null() ? fallback : strings_in(config, key);
     if (config[key].is_string()) {
-      pattern_.emplace(strings[0], Covers::kWhole, origin_of(config, key, strings[0]));
+      pattern_.emplace(strings[0], Anchors::kBoth, origin_of(config, key, strings[0]));
     } else {
       names_.insert(strings.begin(), strings.end());
     }
@@ -88,7 +111,7 @@ class TargetFilter {
     limit_patterns(config, "layers_pattern");
     for (const std::string& list : strings_in(config, "layers_pattern")) {
       if (list.empty() && config["layers_pattern"].is_string()) return;  // PEFT takes that for none
-      layer_lists_.emplace_back(fmt::format(R"((?:.*\.)?{}\.\d+\.)", list), Covers::kStart,
+      layer_lists_.emplace_back(fmt::format(R"((?:.*\.)?{}\.\d+\.)", list), Anchors::kStart,
                                 origin_of(config, "layers_pattern", list));
     }
   }
@@ -126,7 +149,7 @@ class PerModuleSetting {
     if (!overrides.is_object()) format::fail_field(config.name(), overrides_key, "an object", overrides);
     limit_patterns(config, overrides_key);
     for (const auto& [pattern, value] : overrides.get_ref<const Json::object_t&>()) {
-      overrides_.emplace_back(NamePattern(fmt::format(R"((?:.*\.)?(?:{}))", pattern), Covers::kWhole,
+      overrides_.emplace_back(NamePattern(fmt::format(R"((?:.*\.)?(?:{}))", pattern), Anchors::kBoth,
                                           origin_of(config, overrides_key, pattern)),
                               read(fmt::format("{} in {}", json_excerpt(pattern), overrides_key), value));
     }

@@ -1,12 +1,8 @@
 #include "text/tokenizer/split_pattern.h"
 
-#define PCRE2_CODE_UNIT_WIDTH 8
-#include <pcre2.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <new>
 #include <string>
 
 #include "base/error.h"
@@ -148,56 +144,32 @@ class PatternTranslator {
   bool in_class_ = false;
 };
 
-std::string error_text(int code) {
-  std::array<PCRE2_UCHAR, 160> text{};
-  pcre2_get_error_message(code, text.data(), text.size());
-  return reinterpret_cast<const char*>(text.data());
+Regex compile_split(std::string_view oniguruma) {
+  if (oniguruma.size() > kMaxPatternBytes) {
+    fail(ErrorCode::kTooLarge, "the Split pattern is longer than {} bytes", kMaxPatternBytes);
+  }
+  const auto on_error = [](const char* cause) {
+    fail(ErrorCode::kUnsupported, "the Split pattern does not compile: {}", cause);
+  };
+  // LF is what "." does not match, and (?n) keeps groups from capturing.
+  return {"(*UTF)(*LF)(?n)" + PatternTranslator(oniguruma).translate(), Regex::Anchors::kNone, on_error};
 }
 
 }  // namespace
 
-void Pcre2Deleter::operator()(pcre2_code* code) const { pcre2_code_free(code); }
-void Pcre2Deleter::operator()(pcre2_match_data* data) const { pcre2_match_data_free(data); }
-void Pcre2Deleter::operator()(pcre2_match_context* context) const { pcre2_match_context_free(context); }
-
-SplitPattern::Scratch::Scratch()
-    : data_(pcre2_match_data_create(1, nullptr)), context_(pcre2_match_context_create(nullptr)) {
-  if (!data_ || !context_) throw std::bad_alloc();
-}
-
-SplitPattern::SplitPattern(std::string_view oniguruma, Jit jit) {
-  if (oniguruma.size() > kMaxPatternBytes) {
-    fail(ErrorCode::kTooLarge, "the Split pattern is longer than {} bytes", kMaxPatternBytes);
-  }
-  const std::string pattern = "(*LF)" + PatternTranslator(oniguruma).translate();  // what "." does not match
-  int error = 0;
-  PCRE2_SIZE offset = 0;
-  code_.reset(pcre2_compile(reinterpret_cast<PCRE2_SPTR>(pattern.data()), pattern.size(),
-                            PCRE2_UTF | PCRE2_NO_AUTO_CAPTURE, &error, &offset, nullptr));
-  if (!code_) fail(ErrorCode::kUnsupported, "the Split pattern does not compile: {}", error_text(error));
-
-  std::uint32_t matches_empty = 0;
-  pcre2_pattern_info(code_.get(), PCRE2_INFO_MATCHEMPTY, &matches_empty);
-  if (matches_empty != 0)
+SplitPattern::SplitPattern(std::string_view oniguruma, Jit jit) : regex_(compile_split(oniguruma)) {
+  if (regex_.matches_empty())
     fail(ErrorCode::kUnsupported, "a Split pattern that matches empty text is not supported");
-  // Where this fails, as on iOS, pcre2_match interprets the pattern.
-  if (jit == Jit::kWhereAvailable) pcre2_jit_compile(code_.get(), PCRE2_JIT_COMPLETE);
+  if (jit == Jit::kWhereAvailable) regex_.compile_jit();
 }
 
 Match SplitPattern::find(std::string_view text, std::size_t from, Scratch& scratch) const {
   // Backtracking takes a step for each space in a run, so the default limit would fail on long text.
-  const std::uint64_t steps = 100'000 + (16 * std::uint64_t{text.size()});
-  pcre2_set_match_limit(scratch.context_.get(), std::min<std::uint64_t>(steps, UINT32_MAX));
-  const int result = pcre2_match(code_.get(), reinterpret_cast<PCRE2_SPTR>(text.data()), text.size(), from,
-                                 PCRE2_NO_UTF_CHECK, scratch.data_.get(), scratch.context_.get());
-  if (result == PCRE2_ERROR_NOMATCH) return {text.size(), text.size()};
-  if (result == PCRE2_ERROR_NOMEMORY) throw std::bad_alloc();
-  if (result < 0) {
-    fail(ErrorCode::kTooLarge, "the tokenizer's Split pattern backtracks too much on this text: {}",
-         error_text(result));
-  }
-  const PCRE2_SIZE* const bounds = pcre2_get_ovector_pointer(scratch.data_.get());
-  return {bounds[0], bounds[1]};
+  const std::uint64_t steps = std::min<std::uint64_t>(100'000 + 16 * text.size(), UINT32_MAX);
+  const auto on_error = [](const char* cause) {
+    fail(ErrorCode::kTooLarge, "the tokenizer's Split pattern backtracks too much on this text: {}", cause);
+  };
+  return regex_.find(text, from, steps, scratch, on_error).value_or(Match{text.size(), text.size()});
 }
 
 }  // namespace kinglet::text

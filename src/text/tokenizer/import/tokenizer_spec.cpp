@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "text/regex.h"
 
 namespace kinglet::text {
 namespace {
@@ -138,15 +139,6 @@ void read_added_tokens(const Field& list, TokenizerSpec& spec) {
   }
 }
 
-std::string pattern_for_literal(std::string_view literal) {
-  std::string pattern;
-  for (const char byte : literal) {
-    if (std::string_view(R"(\^$.|?*+()[]{})").find(byte) != std::string_view::npos) pattern += '\\';
-    pattern += byte;
-  }
-  return pattern;
-}
-
 TokenizerSpec::Step read_split(const Field& split) {
   const Field behavior = split["behavior"];
   Kind kind = Kind::kIsolateMatches;
@@ -156,8 +148,7 @@ TokenizerSpec::Step read_split(const Field& split) {
     behavior.refuse("Kinglet has Isolated and Removed");
   }
   const Field literal = split["pattern"]["String"];
-  return {kind,
-          literal.is_null() ? split["pattern"]["Regex"].string() : pattern_for_literal(literal.string())};
+  return {kind, literal.is_null() ? split["pattern"]["Regex"].string() : Regex::literal(literal.string())};
 }
 
 bool replaces(const Field& stage, std::string_view from, std::string_view to) {

@@ -6,15 +6,51 @@
 #include "base/error.h"
 #include "base/json_value.h"
 #include "format/hub_file.h"
+#include "text/regex.h"
 #include "text/tokenizer/unicode.h"
 #include "text/utf8.h"
-#include "tools/eval/ifeval/pattern.h"
 
 namespace kinglet::eval {
 namespace {
 
+using text::Regex;
 using Text = std::string_view;
 using Counter = std::function<std::size_t(Text)>;
+
+// With Unicode's classes. Only LF ends a line, and no match is empty.
+Regex regex_of(const std::string& source) {
+  return {"(*UTF)(*UCP)(*LF)(*NOTEMPTY)" + source, Regex::Anchors::kNone,
+          [](const char* /*cause*/) { fail(ErrorCode::kInvalidArgument, "a text to look for is too long"); }};
+}
+
+// The non-overlapping matches, from the left. `reply` must be valid UTF-8.
+std::vector<Text> matches(const Regex& regex, Text reply) {
+  constexpr int kMaxSteps = 10'000'000;  // PCRE2's default
+  const auto on_error = [](const char* /*cause*/) {
+    fail(ErrorCode::kInvalidArgument, "a reply is too long to search");
+  };
+  Regex::Scratch scratch;
+  std::vector<Text> found;
+  for (std::size_t from = 0; from < reply.size();) {
+    const std::optional<text::Match> match = regex.find(reply, from, kMaxSteps, scratch, on_error);
+    if (!match) break;
+    found.push_back(reply.substr(match->begin, match->end - match->begin));
+    from = match->end;
+  }
+  return found;
+}
+
+// What lies between the matches.
+std::vector<Text> split(const Regex& regex, Text reply) {
+  std::vector<Text> parts;
+  const char* from = reply.data();
+  for (const Text match : matches(regex, reply)) {
+    parts.emplace_back(from, match.data());
+    from = match.data() + match.size();
+  }
+  parts.emplace_back(from, reply.data() + reply.size());
+  return parts;
+}
 
 class Arguments {
  public:
@@ -28,13 +64,13 @@ class Arguments {
   }
 
   std::string text(const char* name) const { return text_of(format::field(fields_, name), name); }
-  std::string literal(const char* name) const { return Pattern::literal(text(name)); }
+  std::string literal(const char* name) const { return Regex::literal(text(name)); }
 
   std::vector<std::string> literals(const char* name) const {
     const Json& list = format::field(fields_, name);
     if (!list.is_array()) format::fail_field(type_, name, "a list of words", list);
     std::vector<std::string> sources;
-    for (const Json& word : list) sources.push_back(Pattern::literal(text_of(word, name)));
+    for (const Json& word : list) sources.push_back(Regex::literal(text_of(word, name)));
     return sources;
   }
 
@@ -57,7 +93,7 @@ class Arguments {
 };
 
 Counter count_of(const std::string& source) {
-  return [pattern = Pattern(source)](Text reply) { return pattern.matches(reply).size(); };
+  return [pattern = regex_of(source)](Text reply) { return matches(pattern, reply).size(); };
 }
 
 Counter sum_of(const Counter& one, const Counter& other) {
@@ -88,8 +124,8 @@ Rule in_capitals() { return all_of({has(R"(\p{Lu})"), lacks(R"([\p{Ll}\p{Lt}])")
 
 // Counts the matches that have more than whitespace between their delimiters.
 Counter count_nonblank(const char* source, Text opening, Text closing) {
-  return [=, pattern = Pattern(source)](Text reply) {
-    return static_cast<std::size_t>(std::ranges::count_if(pattern.matches(reply), [&](Text match) {
+  return [=, pattern = regex_of(source)](Text reply) {
+    return static_cast<std::size_t>(std::ranges::count_if(matches(pattern, reply), [&](Text match) {
       match.remove_prefix(std::min(match.find_first_not_of(opening), match.size()));
       return !trimmed(match.substr(0, match.find_last_not_of(closing) + 1)).empty();
     }));
@@ -97,8 +133,8 @@ Counter count_nonblank(const char* source, Text opening, Text closing) {
 }
 
 // The parts between dividers, trimmed. Returns none if any but the first or the last is blank.
-std::vector<Text> parts_between(const Pattern& divider, Text reply) {
-  std::vector<Text> parts = divider.split(reply);
+std::vector<Text> parts_between(const Regex& divider, Text reply) {
+  std::vector<Text> parts = split(divider, reply);
   std::ranges::transform(parts, parts.begin(), trimmed);
   if (parts.size() > 2 && std::find(parts.begin() + 1, parts.end() - 1, "") != parts.end() - 1) return {};
   std::erase(parts, "");
@@ -106,13 +142,13 @@ std::vector<Text> parts_between(const Pattern& divider, Text reply) {
 }
 
 Rule paragraph_count(const Arguments& given) {
-  return [divider = Pattern(R"(\*\*\*)"), count = given.number("num_paragraphs")](Text reply) {
+  return [divider = regex_of(R"(\*\*\*)"), count = given.number("num_paragraphs")](Text reply) {
     return parts_between(divider, reply).size() == count;
   };
 }
 
 Rule two_responses(const Arguments& /*given*/) {
-  return [divider = Pattern(R"(\*{6})")](Text reply) {
+  return [divider = regex_of(R"(\*{6})")](Text reply) {
     const std::vector<Text> parts = parts_between(divider, reply);
     return parts.size() == 2 && parts[0] != parts[1];
   };
@@ -120,9 +156,9 @@ Rule two_responses(const Arguments& /*given*/) {
 
 Rule first_word_of_paragraph(const Arguments& given) {
   const Rule opens = has(R"((?i)\A\s*'*"*)" + given.literal("first_word") + R"((?:[\s.,?!'"]|\z))");
-  return [opens, divider = Pattern("\n\n"), count = given.number("num_paragraphs"),
+  return [opens, divider = regex_of("\n\n"), count = given.number("num_paragraphs"),
           place = given.number("nth_paragraph")](Text reply) {
-    const std::vector<Text> parts = divider.split(reply);
+    const std::vector<Text> parts = split(divider, reply);
     const auto filled = std::ranges::count_if(parts, [](Text part) { return !trimmed(part).empty(); });
     return static_cast<std::size_t>(filled) == count && place >= 1 && place <= count &&
            opens(parts[place - 1]);
@@ -137,9 +173,9 @@ Rule sentence_count(const Arguments& given) {
 }
 
 Rule capital_word_count(const Arguments& given) {
-  const auto count = [words = Pattern(R"([\p{L}\p{N}_*]++(?:[-./][\p{L}\p{N}_*]++)*+)"),
+  const auto count = [words = regex_of(R"([\p{L}\p{N}_*]++(?:[-./][\p{L}\p{N}_*]++)*+)"),
                       is_capital = in_capitals()](Text reply) {
-    return static_cast<std::size_t>(std::ranges::count_if(words.matches(reply), is_capital));
+    return static_cast<std::size_t>(std::ranges::count_if(matches(words, reply), is_capital));
   };
   return given.compare(count, "capital_relation", "capital_frequency");
 }
@@ -157,7 +193,7 @@ Rule highlight_count(const Arguments& given) {
 Rule postscript(const Arguments& given) {
   const std::string marker = given.text("postscript_marker");
   if (marker == "P.P.S") return has(R"((?i)p\.\s?p\.\s?s)");
-  return has("(?i)" + (marker == "P.S." ? R"(p\.\s?s\.)" : Pattern::literal(marker)));
+  return has("(?i)" + (marker == "P.S." ? R"(p\.\s?s\.)" : Regex::literal(marker)));
 }
 
 bool is_json(Text reply) {
