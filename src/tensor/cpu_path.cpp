@@ -2,27 +2,45 @@
 
 #include <string>
 
-#include "base/cpu_features.h"
+#if defined(KINGLET_ARM_KERNELS) && defined(__APPLE__)
+#include <sys/sysctl.h>
+#elif defined(KINGLET_ARM_KERNELS)
+#include <sys/auxv.h>
+#endif
+
 #include "base/error.h"
 
 namespace kinglet::tensor {
 
 std::vector<const kernels::Kernels*> usable_paths() {
-  [[maybe_unused]] const CpuFeatures cpu = cpu_features();
-  const std::pair<const kernels::Kernels*, bool> built[] = {
-#ifdef KINGLET_X86_KERNELS
-      {&kernels::kAvx512, cpu.avx512}, {&kernels::kAvx2, cpu.avx2},
-#endif
-#ifdef KINGLET_ARM_KERNELS
-      {&kernels::kI8mm, cpu.i8mm},     {&kernels::kDotProduct, cpu.dot_product},
-      {&kernels::kNeon, cpu.neon},
-#endif
-      {&kernels::kReference, true},
-  };
   std::vector<const kernels::Kernels*> paths;
-  for (const auto& [path, usable] : built) {
-    if (usable) paths.push_back(path);
-  }
+#if defined(KINGLET_X86_KERNELS)
+  __builtin_cpu_init();
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
+                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+                      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+  if (avx512) paths.push_back(&kernels::kAvx512);
+  if (avx2) paths.push_back(&kernels::kAvx2);
+#elif defined(KINGLET_ARM_KERNELS)
+#ifdef __APPLE__
+  const auto has = [](const char* name) {
+    int value = 0;
+    size_t size = sizeof value;
+    return sysctlbyname(name, &value, &size, nullptr, 0) == 0 && value != 0;
+  };
+  const bool dot_product = has("hw.optional.arm.FEAT_DotProd");
+  const bool i8mm = has("hw.optional.arm.FEAT_I8MM");
+#else
+  // HWCAP_ASIMDDP and HWCAP2_I8MM, which older headers lack.
+  const bool dot_product = (getauxval(AT_HWCAP) & (1UL << 20)) != 0;
+  const bool i8mm = dot_product && (getauxval(AT_HWCAP2) & (1UL << 13)) != 0;
+#endif
+  if (i8mm) paths.push_back(&kernels::kI8mm);
+  if (dot_product) paths.push_back(&kernels::kDotProduct);
+  paths.push_back(&kernels::kNeon);
+#endif
+  paths.push_back(&kernels::kReference);
   return paths;
 }
 
