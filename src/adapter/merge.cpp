@@ -1,9 +1,9 @@
 #include "adapter/merge.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/error.h"
+#include "tensor/matrix.h"
 
 namespace kinglet::adapter {
 
@@ -18,7 +18,7 @@ void merge_into(const LowRank& layer, const graph::WeightSpec& spec, int first, 
         out[row * columns + column] += up * down[column];
     }
   }
-  if (!std::ranges::all_of(out, [](float value) { return std::isfinite(value); }))
+  if (!tensor::all_finite(out))
     fail(ErrorCode::kDamaged, "merging the adapter overflows {}. Check its weights and its alpha.",
          spec.name);
 }

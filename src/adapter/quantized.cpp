@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/error.h"
+#include "tensor/matrix.h"
 
 namespace kinglet::adapter {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 constexpr float kMaxInt8 = 127;
 
 void require_finite(std::span<const float> values) {
-  if (!std::ranges::all_of(values, [](float value) { return std::isfinite(value); }))
+  if (!tensor::all_finite(values))
     fail(ErrorCode::kInvalidArgument, "the adapter holds a NaN or an infinity");
 }
 

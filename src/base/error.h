@@ -45,6 +45,13 @@ Result<std::invoke_result_t<Body>> guarded(Body&& body) noexcept {
   }
 }
 
+// For work whose failure only means that there is no result.
+template <class Body>
+std::optional<std::invoke_result_t<Body>> if_succeeds(Body&& body) {
+  auto result = guarded(std::forward<Body>(body));
+  return result ? std::optional(*std::move(result)) : std::nullopt;
+}
+
 // The inverse of guarded(), for internal code that calls the public API: throws a Result's error.
 inline void unwrap(const Result<void>& result) {
   if (!result) throw Failure(result.error().code(), result.error().message());

@@ -99,6 +99,12 @@ void InputFile::read(std::uint64_t offset, std::span<std::byte> out) const {
   }
 }
 
+std::string InputFile::read_string(std::uint64_t offset, std::size_t size) const {
+  std::string text(size, '\0');
+  read(offset, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
 std::string read_file(const std::filesystem::path& path, std::uint64_t limit) {
   check_path(path);
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);

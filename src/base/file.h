@@ -30,6 +30,7 @@ class InputFile {
 
   // Fills all of `out`, or fails. Thread-safe.
   void read(std::uint64_t offset, std::span<std::byte> out) const;
+  std::string read_string(std::uint64_t offset, std::size_t size) const;
 
   int descriptor() const { return descriptor_; }
   std::uint64_t size() const { return size_; }

@@ -22,8 +22,7 @@ std::string read_trimmed(const fs::path& path) {
 
 // For files that only some devices have, or let an app read.
 std::string read_if_present(const fs::path& path) {
-  const Result<std::string> word = guarded([&] { return read_trimmed(path); });
-  return word ? *word : "";
+  return if_succeeds([&] { return read_trimmed(path); }).value_or("");
 }
 
 double read_number(const fs::path& path) {

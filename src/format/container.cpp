@@ -140,9 +140,7 @@ void Container::check(const Section& section, const Progress& progress) const {
 }
 
 void Container::verify(const Progress& progress) const {
-  std::map<std::pair<std::uint64_t, std::uint64_t>, const Section*> in_order;
-  for (const auto& [name, section] : sections_) in_order[{section.offset, section.size}] = &section;
-  for (const auto& [place, section] : in_order) check(*section, progress);
+  for (const Section& section : sections()) check(section, progress);
   report_progress(progress, 1, "verifying");
 }
 

@@ -13,6 +13,7 @@
 
 #include "base/file.h"
 #include "base/function_ref.h"
+#include "base/pages.h"
 #include "kinglet/types.h"
 
 struct XXH3_state_s;
@@ -55,6 +56,11 @@ class Container {
 
   // A section's bytes, without reading or verifying them.
   Bytes unchecked(const Section& section) const { return file_.subspan(section.offset, section.size); }
+  template <class T>
+  std::span<const T> unchecked_array(std::string_view name) const {
+    const Bytes bytes = unchecked(section(name));
+    return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
+  }
   bool is_intact(std::string_view section) const;  // by its checksum
   Bytes checked(std::string_view section) const;
   std::string_view checked_text(std::string_view section) const;
@@ -72,6 +78,17 @@ class Container {
   std::uint32_t version_ = 0;
   std::uint64_t fingerprint_ = 0;
   std::map<std::string, Section, std::less<>> sections_;
+};
+
+// A Container that maps its file.
+class MappedContainer : private Pages, public Container {
+ public:
+  MappedContainer(const InputFile& file, std::uint64_t offset, std::uint64_t length, const FileKind& kind)
+      : Pages(file, offset, length), Container(bytes(), file.name(), kind) {}
+  MappedContainer(const InputFile& file, const FileKind& kind)
+      : MappedContainer(file, 0, file.size(), kind) {}
+
+  using Pages::release;
 };
 
 // A streaming XXH3 hash of 64 bits.

@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "base/pages.h"
 
 namespace kinglet::format {
 
@@ -13,10 +12,8 @@ void write_evaluation(ContainerWriter& file, const Evaluation& evaluation) {
 }
 
 std::optional<Evaluation> read_evaluation(const std::filesystem::path& path, const FileKind& kind) {
-  const Result<Evaluation> stored = guarded([&] {
-    const InputFile input(path);
-    const Pages pages(input, 0, input.size());
-    const Container file(pages.bytes(), input.name(), kind);
+  return if_succeeds([&] {
+    const MappedContainer file(InputFile{path}, kind);
     const Bytes bytes = file.checked(kEvaluationSection);
     Evaluation evaluation;
     if (bytes.size() != sizeof evaluation) file.fail_damaged("its evaluation has the wrong size");
@@ -24,7 +21,6 @@ std::optional<Evaluation> read_evaluation(const std::filesystem::path& path, con
     std::memcpy(&evaluation, bytes.data(), sizeof evaluation);
     return evaluation;
   });
-  return stored ? std::optional(*stored) : std::nullopt;
 }
 
 bool may_replace(const std::filesystem::path& path, const FileKind& kind, const Evaluation& result,

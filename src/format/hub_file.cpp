@@ -31,10 +31,8 @@ void require_folder(const std::filesystem::path& folder) {
 }
 
 void reject_lfs_pointer(const InputFile& file) {
-  std::string start(kLfsPointerStart.size(), '\0');
-  if (file.size() < start.size()) return;
-  file.read(0, std::as_writable_bytes(std::span(start)));
-  if (start == kLfsPointerStart) {
+  if (file.size() >= kLfsPointerStart.size() &&
+      file.read_string(0, kLfsPointerStart.size()) == kLfsPointerStart) {
     fail(ErrorCode::kDamaged,
          "{} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder.", file.name());
   }
@@ -46,8 +44,7 @@ std::string read_text(const std::filesystem::path& path, std::uint64_t limit) {
     fail(ErrorCode::kTooLarge, "{} is longer than the limit of {} bytes", file.name(), with_commas(limit));
   }
   reject_lfs_pointer(file);
-  std::string text(file.size(), '\0');
-  file.read(0, std::as_writable_bytes(std::span(text)));
+  std::string text = file.read_string(0, file.size());
   text.erase(0, bom_size(text));
   if (text.empty()) fail(ErrorCode::kDamaged, "{} is empty. Download it again.", file.name());
   // JSON parsers stop at a NUL, so they would not notice a zeroed tail.
@@ -73,6 +70,11 @@ const Json& field(const Json& object, const std::string& key) {
   static const Json kNull;
   const auto found = object.find(key);
   return found == object.end() ? kNull : *found;
+}
+
+bool flag_or(const std::string& file, std::string_view what, const Json& value, bool otherwise) {
+  if (!value.is_null() && !value.is_boolean()) fail_field(file, what, "true or false", value);
+  return value.is_null() ? otherwise : value.get<bool>();
 }
 
 std::string json_excerpt(const Json& value) {

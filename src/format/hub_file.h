@@ -28,6 +28,8 @@ Json read_object(const std::filesystem::path& path);
 
 // A field of `object`, or null if it has none or is no object.
 const Json& field(const Json& object, const std::string& key);
+// `value` as a boolean, or `otherwise` if it is null. Anything else fails as in fail_field().
+bool flag_or(const std::string& file, std::string_view what, const Json& value, bool otherwise);
 
 // A value from a file, formatted for an error message: on one line, and truncated if it is long.
 std::string json_excerpt(const Json& value);

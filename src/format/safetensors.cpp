@@ -102,10 +102,8 @@ std::string SafetensorsFile::read_header() const {
          name(), file_.size());
   }
   std::uint64_t length = 0;
-  char opening = 0;
   file_.read(0, std::as_writable_bytes(std::span(&length, 1)));
-  file_.read(kLengthBytes, std::as_writable_bytes(std::span(&opening, 1)));
-  if (opening != '{') {
+  if (file_.read_string(kLengthBytes, 1) != "{") {
     fail(ErrorCode::kDamaged, "{} is not a safetensors file: it has no JSON header. Download it again.",
          name());
   }
@@ -119,9 +117,7 @@ std::string SafetensorsFile::read_header() const {
          "again.",
          name(), with_commas(file_.size()), with_commas(kLengthBytes + length));
   }
-  std::string text(length, '\0');
-  file_.read(kLengthBytes, std::as_writable_bytes(std::span(text)));
-  return text;
+  return file_.read_string(kLengthBytes, length);
 }
 
 void SafetensorsFile::check_layout() const {

@@ -58,8 +58,7 @@ SamplingOptions read_generation_config(const Json& fields, const std::string& fi
   SamplingOptions options = read_sampling(fields, file);
   const Json& do_sample = field(fields, "do_sample");
   if (do_sample.is_null()) return options;
-  if (!do_sample.is_boolean()) fail_field(file, "do_sample", "true or false", do_sample);
-  if (!do_sample.get<bool>()) {
+  if (!flag_or(file, "do_sample", do_sample, false)) {
     options.temperature = 0;
     return options;
   }

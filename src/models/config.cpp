@@ -51,9 +51,7 @@ double Config::positive(const std::string& key, std::optional<double> fallback) 
 }
 
 bool Config::flag(const std::string& key, bool fallback) const {
-  if (!has(key)) return fallback;
-  if (!value(key).is_boolean()) fail_field(key, "true or false");
-  return value(key).get<bool>();
+  return format::flag_or(file_, prefix_ + key, value(key), fallback);
 }
 
 std::string Config::text(const std::string& key, const std::optional<std::string>& fallback) const {

@@ -7,15 +7,10 @@ namespace {
 
 constexpr std::string_view kExtension = ".piece";
 
-Pages map_whole(const std::filesystem::path& path) {
-  const InputFile file(path);
-  return {file, 0, file.size()};
-}
-
 }  // namespace
 
 WorkFile::WorkFile(const std::filesystem::path& path, const format::FileKind& kind)
-    : pages_(map_whole(path)), container_(pages_.bytes(), path.string(), kind) {
+    : container_(InputFile(path), kind) {
   container_.verify([this](double /*done*/) {
     release();  // or all of it would be resident at once
     return true;
@@ -32,8 +27,7 @@ std::filesystem::path WorkFolder::path_of(std::string_view name) const {
 }
 
 std::optional<WorkFile> WorkFolder::find(std::string_view name, const format::FileKind& kind) const {
-  Result<WorkFile> existing = guarded([&] { return WorkFile(path_of(name), kind); });
-  return existing ? std::optional(*std::move(existing)) : std::nullopt;
+  return if_succeeds([&] { return WorkFile(path_of(name), kind); });
 }
 
 void WorkFolder::replace(std::string_view name, Make make, const format::FileKind& kind) const {

@@ -4,7 +4,6 @@
 
 #include <optional>
 
-#include "base/pages.h"
 #include "format/container.h"
 
 namespace kinglet::quantize {
@@ -15,17 +14,15 @@ class WorkFile {
   WorkFile(const std::filesystem::path& path, const format::FileKind& kind);
 
   const format::Container& container() const { return container_; }
-  void release() const { pages_.release(); }  // drops its resident pages until it is read again
+  void release() const { container_.release(); }  // drops its resident pages until it is read again
 
   template <class T>
   std::span<const T> array(std::string_view section) const {
-    const Bytes bytes = container_.unchecked(container_.section(section));
-    return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
+    return container_.unchecked_array<T>(section);
   }
 
  private:
-  Pages pages_;
-  format::Container container_;
+  format::MappedContainer container_;
 };
 
 class WorkFolder {

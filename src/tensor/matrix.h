@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -47,6 +48,10 @@ struct Matrix {
 void read_row(const kernels::Kernels& path, const Matrix& matrix, int row, std::int8_t* bytes, float* out);
 // The same, where speed does not matter. `out` has the matrix's columns.
 void read_row(const kernels::Kernels& path, const Matrix& matrix, int row, std::span<float> out);
+
+inline bool all_finite(std::span<const float> x) {
+  return std::ranges::all_of(x, [](float value) { return std::isfinite(value); });
+}
 
 // On a tie, the first index.
 int argmax(const kernels::FloatKernels& floats, std::span<const float> x);

@@ -8,9 +8,7 @@ std::unique_ptr<const LoadedPack> LoadedPack::open(const std::filesystem::path& 
                                                    const std::string& checkpoint, Bytes tokenizer,
                                                    const kernels::Kernels& kernels, const graph::Graph& graph,
                                                    graph::Weights& weights) {
-  const InputFile input(path);
-  const Pages pages(input, 0, input.size());
-  const format::Container file(pages.bytes(), input.name(), kPackFile);
+  const format::MappedContainer file(InputFile{path}, kPackFile);
   Pack pack = read_pack(file, checkpoint, graph);
   std::vector<std::byte> extended =
       with_error_prefix(file.name(), [&] { return text::extend_tokenizer(tokenizer, pack.extension); });

@@ -1,13 +1,12 @@
 #include "adapter/formats/adapter_file.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "base/error.h"
 #include "base/json_value.h"
-#include "base/pages.h"
 #include "format/hub_file.h"
 #include "format/model_file.h"
+#include "tensor/matrix.h"
 
 namespace kinglet::adapter {
 namespace {
@@ -29,14 +28,6 @@ std::vector<QuantizedTensors::Layer> read_layers(const format::Container& file, 
   if (layers.size() != ranks.size()) file.fail_damaged("it names an invalid layer or rank");
   return layers;
 }
-
-template <class Element>
-std::vector<Element> copy_of(Bytes bytes) {
-  const std::span elements(reinterpret_cast<const Element*>(bytes.data()), bytes.size() / sizeof(Element));
-  return {elements.begin(), elements.end()};
-}
-
-bool is_finite(float value) { return std::isfinite(value); }
 
 }  // namespace
 
@@ -71,10 +62,14 @@ QuantizedTensors read_sections(const format::Container& container, const graph::
 
   reserve(scales.size() + components.size() + prompt.size());
   container.verify({});
-  quantized.scales = copy_of<float>(scales);
-  quantized.components = copy_of<std::int8_t>(components);
-  quantized.prompt = copy_of<float>(prompt);
-  if (!std::ranges::all_of(quantized.scales, is_finite) || !std::ranges::all_of(quantized.prompt, is_finite))
+  const auto copy = [&]<class T>(const char* section, std::vector<T>& out) {
+    const std::span<const T> stored = container.unchecked_array<T>(section);
+    out.assign(stored.begin(), stored.end());
+  };
+  copy("scales", quantized.scales);
+  copy("components", quantized.components);
+  copy("prompt", quantized.prompt);
+  if (!tensor::all_finite(quantized.scales) || !tensor::all_finite(quantized.prompt))
     container.fail_damaged("it holds a NaN or an infinity");
   return quantized;
 }
@@ -90,8 +85,7 @@ void write_adapter_file(const std::filesystem::path& path, const graph::Graph& g
 
 QuantizedTensors read_adapter_file(const InputFile& file, std::uint64_t offset, std::uint64_t length,
                                    const BaseModel& base, Reserve reserve) {
-  const Pages pages(file, offset, length);
-  const format::Container container(pages.bytes(), file.name(), kAdapterFile);
+  const format::MappedContainer container(file, offset, length, kAdapterFile);
   QuantizedTensors quantized = read_sections(container, base.graph, base.checkpoint, reserve);
   if (quantized.bytes() == 0) container.fail_damaged("it adapts nothing");
   return quantized;

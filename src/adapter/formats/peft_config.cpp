@@ -105,9 +105,7 @@ bool PeftConfig::is_prompt_tuning() const { return (*this)["peft_type"] == "PROM
 const Json& PeftConfig::operator[](const std::string& key) const { return format::field(*fields_, key); }
 
 bool PeftConfig::flag(const std::string& key) const {
-  const Json& value = (*this)[key];
-  if (!value.is_null() && !value.is_boolean()) format::fail_field(name_, key, "true or false", value);
-  return value == true;
+  return format::flag_or(name_, key, (*this)[key], false);
 }
 
 int PeftConfig::integer(const std::string& what, const Json& value, int min_value, int max_value) const {

@@ -45,37 +45,26 @@ class HeaderReader {
   }
 
   Json value(std::uint32_t type, int depth = 0) {
-    switch (type) {
-      case 0:
-        return number<std::uint8_t>();
-      case 1:
-        return number<std::int8_t>();
-      case 2:
-        return number<std::uint16_t>();
-      case 3:
-        return number<std::int16_t>();
-      case 4:
-        return number<std::uint32_t>();
-      case 5:
-        return number<std::int32_t>();
-      case 6:
-        return number<float>();
-      case 7:
-        return number<std::uint8_t>() != 0;
-      case 8:
-        return text();
-      case 9:
-        return list(depth);
-      case 10:
-        return number<std::uint64_t>();
-      case 11:
-        return number<std::int64_t>();
-      case 12:
-        return number<double>();
-      default:
-        fail(ErrorCode::kDamaged, "{} has a value of the unknown type {}. Download it again.", file_.name(),
-             type);
-    }
+    static constexpr Json (*kNumbers[])(HeaderReader&) = {// by type
+                                                          as_json<std::uint8_t>,
+                                                          as_json<std::int8_t>,
+                                                          as_json<std::uint16_t>,
+                                                          as_json<std::int16_t>,
+                                                          as_json<std::uint32_t>,
+                                                          as_json<std::int32_t>,
+                                                          as_json<float>,
+                                                          nullptr,
+                                                          nullptr,
+                                                          nullptr,
+                                                          as_json<std::uint64_t>,
+                                                          as_json<std::int64_t>,
+                                                          as_json<double>};
+    if (type == 7) return number<std::uint8_t>() != 0;
+    if (type == 8) return text();
+    if (type == 9) return list(depth);
+    if (type < std::size(kNumbers)) return kNumbers[type](*this);
+    fail(ErrorCode::kDamaged, "{} has a value of the unknown type {}. Download it again.", file_.name(),
+         type);
   }
 
   std::string_view take(std::uint64_t size) {
@@ -85,13 +74,17 @@ class HeaderReader {
     if (position_ + size > kMaxHeaderBytes) fail_over_limit(kMaxHeaderBytes, "bytes in its header");
     if (position_ + size > start_ + buffer_.size()) {
       start_ = position_;
-      buffer_.resize(std::min(std::max(size, kStep), file_.size() - start_));
-      file_.read(start_, std::as_writable_bytes(std::span(buffer_)));
+      buffer_ = file_.read_string(start_, std::min(std::max(size, kStep), file_.size() - start_));
     }
     return std::string_view(buffer_).substr(std::exchange(position_, position_ + size) - start_, size);
   }
 
  private:
+  template <class Number>
+  static Json as_json(HeaderReader& reader) {
+    return reader.number<Number>();
+  }
+
   Json list(int depth) {
     if (depth == kMaxNesting) fail_over_limit(kMaxNesting, "lists inside each other");
     const auto type = number<std::uint32_t>();
@@ -200,8 +193,7 @@ std::vector<std::filesystem::path> part_paths(const std::filesystem::path& path)
 bool is_gguf(const std::filesystem::path& path) {
   if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) return false;
   const InputFile file(path);
-  std::string start(std::min<std::uint64_t>(kMagic.size(), file.size()), 0);
-  file.read(0, std::as_writable_bytes(std::span(start)));
+  const std::string start = file.read_string(0, std::min<std::uint64_t>(kMagic.size(), file.size()));
   return start == kMagic || strcasecmp(path.extension().c_str(), ".gguf") == 0;
 }
 

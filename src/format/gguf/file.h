@@ -35,7 +35,6 @@ class File {
   ~File();
 
   const std::string& name() const { return parts_.front()->name(); }
-  std::size_t part_count() const { return parts_.size(); }
   const std::map<std::string, Tensor>& tensors() const { return tensors_; }
 
   const Json& operator[](const std::string& key) const;  // null if absent

@@ -120,27 +120,25 @@ std::optional<double> measure_held_out_kl(const SourceModel& source, const std::
                                           ProgressFn report) {
   const Job& job = source.job();
   const graph::Graph& graph = job.graph;
-  const InputFile file(packed);
-  const Pages pages(file, 0, file.size());
-  const graph::Weights weights =
-      runtime::read_weights(format::Container(pages.bytes(), file.name(), format::kModelFile), graph);
+  const format::MappedContainer file(InputFile{packed}, format::kModelFile);
+  const graph::Weights weights = runtime::read_weights(file, graph);
   const Windows& windows = source.held_out_windows();
   HiddenStates exact(job, windows);
   int embedded = 0;
   HiddenStates quantized(job, windows, [&](Token token, std::span<float> row) {
     tensor::read_row(job.path, weights[graph.embedding()].matrix, token, row);
-    if (++embedded % kEmbeddedAtOnce == 0) pages.release();
+    if (++embedded % kEmbeddedAtOnce == 0) file.release();
   });
   for (int layer = 0; layer < graph.layer_count(); ++layer) {
     const auto between_passes = [&] { report(kLayersTimeFraction * layer / graph.layer_count()); };
     exact.run_layer(layer, FloatLayer(job, layer).weights(), between_passes);
     quantized.run_layer(layer, weights, between_passes);
-    pages.release();
+    file.release();
   }
   const train::MatrixView exact_rows = scored_rows(exact, windows, graph.hidden_size());
   const train::MatrixView quantized_rows = scored_rows(quantized, windows, graph.hidden_size());
   const auto after_part = [&](double done) {
-    pages.release();
+    file.release();
     report(kLayersTimeFraction + (1 - kLayersTimeFraction) * done);
   };
   const double kl =

@@ -29,9 +29,7 @@ Added read_token(const std::string& file, const std::string& key, const Json& to
   const Json& content = token.is_object() ? field(token, "content") : token;
   if (!content.is_string()) fail_field(file, key, "a string, or an object with one as its content", token);
   const auto flag = [&](const char* name, bool otherwise) {
-    const Json& value = field(token, name);
-    if (!value.is_null() && !value.is_boolean()) fail_field(file, key + "." + name, "true or false", value);
-    return value.is_null() ? otherwise : value.get<bool>();
+    return format::flag_or(file, key + "." + name, field(token, name), otherwise);
   };
   Added added = {content.get<std::string>(), added_token_flags(special || flag("special", false), flag)};
   // The compiler refuses a special token that ordinary text needs, as "!" would be if it were the padding.
