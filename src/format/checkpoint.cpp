@@ -53,6 +53,7 @@ Checkpoint::Checkpoint(const fs::path& folder) {
 const SafetensorsFile& Checkpoint::add_file(const fs::path& path) {
   const SafetensorsFile& file = *files_.emplace_back(std::make_unique<SafetensorsFile>(path));
   for (const auto& [name, tensor] : file.tensors()) {
+    names_.insert(name);
     const auto [entry, is_new] = tensor_files_.emplace(name, &file);
     if (!is_new) {
       fail(ErrorCode::kDamaged, "tensor {} is in both {} and {}. Download the model again.",
@@ -104,13 +105,6 @@ const SafetensorsFile& Checkpoint::file_of(const std::string& name) const {
          source_, json_excerpt(name));
   }
   return *found->second;
-}
-
-std::vector<std::string> Checkpoint::names() const {
-  std::vector<std::string> names;
-  names.reserve(tensor_files_.size());
-  for (const auto& [name, file] : tensor_files_) names.push_back(name);
-  return names;
 }
 
 std::vector<std::string> Checkpoint::last_tensor_names() const {

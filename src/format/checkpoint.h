@@ -22,8 +22,6 @@ class Checkpoint final : public NamedTensors {
   // Checks every header, offset and file length.
   explicit Checkpoint(const std::filesystem::path& folder);
 
-  bool contains(const std::string& name) const override { return tensor_files_.contains(name); }
-  std::vector<std::string> names() const override;
   std::vector<std::string> last_tensor_names() const override;
   std::vector<std::int64_t> shape(const std::string& name) const override;
   void read(const std::string& name, std::uint64_t first, std::span<float> out) const override;

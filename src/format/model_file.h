@@ -35,13 +35,13 @@ struct ModelDescription {
   std::string bits;
   std::string checkpoint;
   std::vector<Token> end_tokens;
-  std::map<std::string, std::string> special_tokens;
+  std::map<std::string, std::string> special_tokens;  // a template's variables: "bos_token" -> "<s>"
   std::optional<std::string> chat_template;
   History history{};
   std::vector<float> score{};  // a classifier's head, for the last token's final hidden state
   SamplingOptions sampling{};
-  std::optional<double>
-      kl{};  // KL divergence from the source, on held-out text. Its value does not change the file's size.
+  // KL divergence from the source, on held-out text. Its value does not change the file's size.
+  std::optional<double> kl{};
 };
 
 void write_description(ContainerWriter& writer, const ModelDescription& description);

@@ -19,8 +19,6 @@ namespace fs = std::filesystem;
 
 using SpecialTokens = std::map<std::string, std::string>;
 
-constexpr std::size_t kMaxLicenseBytes = 200;
-
 std::string read_config(const fs::path& folder) {
   if (!entry_exists(folder / "config.json")) {
     fail(ErrorCode::kNotFound, "{} has no config.json. Give the folder of a whole Hugging Face model.",
@@ -126,10 +124,9 @@ void add_end_tokens(const std::string& file, const Json& settings, std::set<Toke
 
 // Model cards open with YAML front matter. A missing or unreadable card is not an error.
 std::string read_license(const fs::path& folder) {
-  const Result<std::string> card =
-      guarded([&] { return read_text(folder / "README.md", kMaxJsonFileBytes); });
-  if (!card) return "";
-  std::string_view lines = trim(*card, " \n");
+  const std::string card =
+      if_succeeds([&] { return read_text(folder / "README.md", kMaxJsonFileBytes); }).value_or("");
+  std::string_view lines = trim(card, " \n");
   std::map<std::string, std::string, std::less<>> fields;
   if (trim(take_until(lines, '\n'), " ") != "---") return "";
   for (std::string key; !lines.empty();) {
@@ -147,7 +144,7 @@ std::string read_license(const fs::path& folder) {
 }
 
 // The hub's cache keeps a revision in models--OWNER--NAME/snapshots/REVISION.
-void read_hub_name(const fs::path& folder, ModelFolder& model) {
+void read_hub_name(const fs::path& folder, History& history) {
   constexpr std::string_view kPrefix = "models--";
   const fs::path canonical_path = fs::weakly_canonical(fs::absolute(folder));
   const std::string name = canonical_path.parent_path().parent_path().filename().string();
@@ -155,8 +152,8 @@ void read_hub_name(const fs::path& folder, ModelFolder& model) {
   if (canonical_path.parent_path().filename() != "snapshots" || !name.starts_with(kPrefix) ||
       separator == std::string::npos)
     return;
-  model.hub_name = name.substr(kPrefix.size(), separator - kPrefix.size()) + "/" + name.substr(separator + 2);
-  model.revision = canonical_path.filename().string();
+  history.source = name.substr(kPrefix.size(), separator - kPrefix.size()) + "/" + name.substr(separator + 2);
+  history.revision = canonical_path.filename().string();
 }
 
 }  // namespace
@@ -178,8 +175,8 @@ ModelFolder read_model_folder(const fs::path& folder) {
   const OptionalJsonFile tokenizer_config(folder / "tokenizer_config.json");
   model.chat_template = read_template(folder, tokenizer_config);
   model.special_tokens = read_special_tokens(folder, tokenizer_config);
-  model.license = read_license(folder);
-  read_hub_name(folder, model);
+  model.history.license = read_license(folder);
+  read_hub_name(folder, model.history);
   return model;
 }
 

@@ -47,4 +47,13 @@ class SafetensorsFile {
   std::map<std::string, Tensor> tensors_;
 };
 
+struct FloatTensor {
+  std::string name;
+  std::vector<std::int64_t> shape;
+  std::vector<float> values;
+};
+
+// Writes float32 tensors. `path` is replaced only once the new file is whole.
+void write_safetensors(const std::filesystem::path& path, std::span<const FloatTensor> tensors);
+
 }  // namespace kinglet::format

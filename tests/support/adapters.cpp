@@ -3,7 +3,6 @@
 #include "base/json_value.h"
 #include "format/hub_file.h"
 #include "format/safetensors.h"
-#include "format/safetensors_writer.h"
 
 namespace kinglet::testing {
 

@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json_value.h"
-#include "format/safetensors_writer.h"
+#include "format/safetensors.h"
 
 namespace kinglet::adapter {
 namespace {

@@ -13,7 +13,6 @@ namespace {
 
 constexpr const char* kRopeDivisors = "rope_freqs.weight";
 constexpr std::uint64_t kMaxDivisors = 1024;
-constexpr std::size_t kMaxLicenseBytes = 200;
 
 // Rebuilds config.json from GGUF metadata. The architecture's own code validates the values.
 class ConfigWriter {
@@ -110,7 +109,7 @@ class ConfigWriter {
   Json config_;
 };
 
-void add_tokens(const File& file, ModelFolder& model) {
+void add_tokens(const File& file, ModelDescription& model) {
   const Json& tokens = file["tokenizer.ggml.tokens"];
   if (!tokens.is_array()) return;
   std::set<Token> ends;
@@ -143,17 +142,10 @@ class Tensors final : public NamedTensors {
       if (name != kRopeDivisors && !gguf_names_.emplace(dialect_.hf_name(name), name).second)
         fail(ErrorCode::kDamaged, "{}: tensor {} is there under two names", file.name(), json_excerpt(name));
     }
+    for (const auto& [name, gguf_name] : gguf_names_) names_.insert(name);
   }
 
-  bool contains(const std::string& name) const override { return gguf_names_.contains(name); }
   const char* config_name() const override { return "header"; }
-
-  std::vector<std::string> names() const override {
-    std::vector<std::string> names;
-    names.reserve(gguf_names_.size());
-    for (const auto& [name, gguf_name] : gguf_names_) names.push_back(name);
-    return names;
-  }
 
   std::vector<std::string> last_tensor_names() const override {
     return {std::ranges::max(names(), {}, [&](const std::string& name) { return tensor(name).offset; })};
@@ -194,14 +186,14 @@ class Tensors final : public NamedTensors {
 
 }  // namespace
 
-ModelFolder read_metadata(const File& file) {
+ModelDescription read_metadata(const File& file) {
   if (file.text("general.type") == "adapter")
     file.fail_unsupported("general.type", "a model is needed here. Attach it to one");
-  ModelFolder model;
+  ModelDescription model;
   model.config = ConfigWriter(file).write();
   if (!file["tokenizer.chat_template"].is_null()) model.chat_template = file.text("tokenizer.chat_template");
   const std::string name = file.text("general.license.name");
-  model.license = (name.empty() ? file.text("general.license") : name).substr(0, kMaxLicenseBytes);
+  model.history.license = (name.empty() ? file.text("general.license") : name).substr(0, kMaxLicenseBytes);
   add_tokens(file, model);
   model.sampling = read_sampling(file);
   return model;

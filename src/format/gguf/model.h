@@ -13,8 +13,8 @@ namespace kinglet::format::gguf {
 constexpr std::string_view kEndOfTurnTokens[] = {
     "<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<end_of_turn>", "<eos>"};
 
-// Fills in everything but the tokenizer.
-ModelFolder read_metadata(const File& file);
+// The same fields as a ModelFolder has, without the tokenizer.
+ModelDescription read_metadata(const File& file);
 
 // Borrows the file. The head size must be even.
 std::unique_ptr<NamedTensors> tensors_of(const File& file, int head_size);

@@ -1,13 +1,23 @@
 #include "quantize/import/source_model.h"
 
+#include <fmt/core.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "adapter/formats/read_adapter.h"
+#include "adapter/tensors.h"
 #include "base/cores.h"
+#include "base/error.h"
 #include "base/progress.h"
 #include "base/sampling_options.h"
+#include "format/container.h"
 #include "format/gguf/model.h"
 #include "models/architectures.h"
 #include "quantize/allocation/default_size.h"
-#include "quantize/import/checkpoint_hash.h"
-#include "quantize/import/mergeable.h"
 #include "runtime/access.h"
 #include "tensor/cpu_path.h"
 #include "text/tokenizer/import/folder_tokenizer.h"
@@ -25,8 +35,7 @@ std::optional<text::ChatTemplate> usable_template(const format::ModelFolder& fol
     return given;
   }
   if (!folder.chat_template) return std::nullopt;
-  auto parsed = guarded([&] { return text::ChatTemplate(*folder.chat_template, folder.special_tokens); });
-  return parsed ? std::optional(*std::move(parsed)) : std::nullopt;
+  return if_succeeds([&] { return text::ChatTemplate(*folder.chat_template, folder.special_tokens); });
 }
 
 std::vector<Token> end_tokens_of(const format::ModelFolder& folder, const text::Tokenizer& tokenizer) {
@@ -52,27 +61,72 @@ std::shared_ptr<runtime::Engine> open_if_packed(const std::filesystem::path& pat
   return runtime::Access::engine(model);
 }
 
-format::ModelFolder as_folder(const format::ModelDescription& description) {
-  format::ModelFolder folder;
-  folder.config = description.config;
-  folder.chat_template = description.chat_template;
-  folder.special_tokens = description.special_tokens;
-  folder.end_tokens = description.end_tokens;
-  folder.sampling = description.sampling;
-  return folder;
-}
-
 // The path to show in error messages: `file` inside a folder, or else `path` itself.
 std::string display_path(const std::filesystem::path& path, const char* file) {
   std::error_code ignored;
   return (std::filesystem::is_directory(path, ignored) ? path / file : path).string();
 }
 
+std::uint64_t matrix_checksum(const Job& job, graph::WeightId weight) {
+  const int panels = tensor::Matrix{.rows = job.graph.weights[weight].rows}.panel_count();
+  std::vector<std::uint64_t> checksums(panels);
+  job.workers.parallel_for(panels, job.workers.count(), [&](int panel, int /*worker*/) {
+    const std::vector<float> rows = read_panel(job, weight, panel);
+    checksums[panel] = XXH3_64bits(rows.data(), rows.size() * sizeof(float));
+  });
+  return XXH3_64bits(checksums.data(), checksums.size() * sizeof checksums[0]);
+}
+
+// Hashes the source weights as floats, whatever their type on disk. `between_weights` may throw to cancel.
+// Adapter files store this hash, so the order of the weights and the hash functions must never change.
+std::string checkpoint_hash(const Job& job, FunctionRef<void()> between_weights) {
+  const graph::Graph& graph = job.graph;
+  format::Checksum checksum;
+  for (const graph::Op& op : graph.ops) {
+    if (op.is(graph::ops::kEmbedding) && graph.embedding() == graph.head()) continue;
+    for (const graph::WeightId weight : {op.weight, op.bias}) {
+      if (weight == graph::kNone) continue;
+      between_weights();
+      if (graph.weights[weight].is_matrix()) {
+        const std::uint64_t matrix = matrix_checksum(job, weight);
+        checksum.add(std::as_bytes(std::span(&matrix, 1)));
+      } else {
+        const std::vector<float> values = job.source.read_vector(weight);
+        checksum.add(std::as_bytes(std::span(values)));
+      }
+    }
+  }
+  return fmt::format("{:016x}", checksum.value());
+}
+
+// Rejects virtual tokens and LoRA on a tied embedding. `checkpoint` is the hash of the job's source.
+std::vector<adapter::LowRank> read_adapter_to_merge(const std::filesystem::path& path, const Job& job,
+                                                    const std::string& checkpoint) {
+  const auto read_row = [&](graph::WeightId weight, int row, std::span<float> out) {
+    job.source.read(weight, row, out);
+  };
+  adapter::Tensors tensors =
+      adapter::read_adapter(path, {job.graph, checkpoint, read_row}, [](std::uint64_t /*bytes*/) {}).floats();
+  if (!tensors.prompt.empty()) {
+    fail(ErrorCode::kUnsupported,
+         "{} has virtual tokens, which cannot be merged into weights. Open it as an adapter instead.",
+         path.string());
+  }
+  if (std::ranges::count(tensors.layers, job.graph.embedding(), &adapter::LowRank::weight) > 0) {
+    fail(
+        ErrorCode::kUnsupported,
+        "{} adapts lm_head, which this model ties to its embedding, so merging would change both. Open it as "
+        "an adapter instead.",
+        path.string());
+  }
+  return std::move(tensors.layers);
+}
+
 }  // namespace
 
 format::ModelFolder SourceModel::read_description(const std::filesystem::path& path) const {
-  if (gguf_) return format::gguf::read_metadata(*gguf_);
-  return packed_ ? as_folder(packed_->description()) : format::read_model_folder(path);
+  if (gguf_) return {format::gguf::read_metadata(*gguf_)};
+  return packed_ ? format::ModelFolder{packed_->description()} : format::read_model_folder(path);
 }
 
 SourceWeights SourceModel::open_source(const std::filesystem::path& path) const {
@@ -86,22 +140,20 @@ std::vector<std::byte> SourceModel::read_tokenizer(const std::filesystem::path& 
     return {compiled.begin(), compiled.end()};
   }
   if (gguf_) return text::compile_gguf_tokenizer(*gguf_);
-  return text::compile_folder_tokenizer(path, std::exchange(folder_.tokenizer, {}));
+  return text::compile_folder_tokenizer(path, std::exchange(description_.tokenizer, {}));
 }
 
 SourceModel::SourceModel(const std::filesystem::path& path, const PackOptions& options)
     : gguf_(format::gguf::is_gguf(path) ? std::make_unique<format::gguf::File>(path) : nullptr),
       packed_(gguf_ ? nullptr : open_if_packed(path)),
-      folder_(read_description(path)),
-      graph_(models::build_graph(models::Config(folder_.config, display_path(path, "config.json")))),
+      description_(read_description(path)),
+      graph_(models::build_graph(models::Config(description_.config, display_path(path, "config.json")))),
       source_(open_source(path)),
       workers_(options.threads > 0 ? options.threads : std::min(fast_cores().count, kMaxThreads)),
       job_{tensor::choose_path(""), graph_, source_, workers_} {
-  const format::ModelFolder& folder = folder_;
-  const std::string tokenizer_name = display_path(path, "tokenizer.json");
   tokenizer_ = read_tokenizer(path);
   const text::Tokenizer tokenizer(tokenizer_);
-  const std::optional<text::ChatTemplate> chat_template = usable_template(folder, options);
+  const std::optional<text::ChatTemplate> chat_template = usable_template(description_, options);
   windows_ = calibration_windows(tokenizer, chat_template ? &*chat_template : nullptr, window_tokens());
   held_out_ =
       quantize::held_out_windows(tokenizer, chat_template ? &*chat_template : nullptr, window_tokens());
@@ -109,25 +161,22 @@ SourceModel::SourceModel(const std::filesystem::path& path, const PackOptions& o
     for (const std::vector<Token>& window : *windows) {
       if (std::ranges::max(window) < graph_.vocabulary()) continue;
       fail(ErrorCode::kDamaged, "{} gives the id {}, but vocab_size is {}. It belongs to another model.",
-           tokenizer_name, std::ranges::max(window), graph_.vocabulary());
+           display_path(path, "tokenizer.json"), std::ranges::max(window), graph_.vocabulary());
     }
   }
 
   description_.score = source_.read_score();
   const auto allow_cancelling = [&] { report_progress(options.progress, 0, "packing"); };
-  description_.checkpoint = packed_ ? packed_->info().checkpoint : checkpoint_hash(job_, allow_cancelling);
+  if (!packed_) description_.checkpoint = checkpoint_hash(job_, allow_cancelling);
   if (options.merge_adapter) {
     source_.merge(read_adapter_to_merge(*options.merge_adapter, job_, description_.checkpoint));
     description_.checkpoint = checkpoint_hash(job_, allow_cancelling);
   }
-  description_.history = packed_ ? packed_->description().history
-                                 : format::History{folder.hub_name, folder.revision, folder.license, {}};
+  description_.kl.reset();
   if (gguf_) description_.history.source_bits = effective_bits(*gguf_);
-  description_.config = folder.config;
-  description_.end_tokens = end_tokens_of(folder, tokenizer);
-  description_.sampling = with_defaults(options.sampling, folder.sampling);
-  description_.special_tokens = folder.special_tokens;
-  description_.chat_template = options.chat_template ? options.chat_template : folder.chat_template;
+  description_.end_tokens = end_tokens_of(description_, tokenizer);
+  description_.sampling = with_defaults(options.sampling, description_.sampling);
+  if (options.chat_template) description_.chat_template = options.chat_template;
 }
 
 std::uint64_t SourceModel::packed_identity() const { return packed_ ? packed_->file().fingerprint() : 0; }

@@ -18,7 +18,7 @@ class SourceModel {
   SourceModel& operator=(const SourceModel&) = delete;
 
   const Job& job() const { return job_; }
-  const format::ModelDescription& description() const { return description_; }  // `bits` is not set
+  const format::ModelDescription& description() const { return description_; }  // the caller sets `bits`
   const std::vector<std::byte>& compiled_tokenizer() const { return tokenizer_; }
   std::uint64_t packed_identity() const;  // 0 unless the source is a packed model
   const Windows& built_in_windows() const { return windows_; }
@@ -34,7 +34,7 @@ class SourceModel {
 
   std::unique_ptr<format::gguf::File> gguf_;  // at most one of these two
   std::shared_ptr<runtime::Engine> packed_;
-  format::ModelFolder folder_;
+  format::ModelFolder description_;
   graph::Graph graph_;
   SourceWeights source_;
   Workers workers_;
@@ -42,7 +42,6 @@ class SourceModel {
   std::vector<std::byte> tokenizer_;
   Windows windows_;
   Windows held_out_;
-  format::ModelDescription description_;
 };
 
 }  // namespace kinglet::quantize

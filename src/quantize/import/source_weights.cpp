@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <set>
 
-#include "adapter/merge.h"
 #include "base/error.h"
 #include "format/checkpoint.h"
+#include "tensor/matrix.h"
 
 namespace kinglet::quantize {
 namespace {
@@ -19,6 +19,24 @@ std::vector<std::int64_t> shape_of(const graph::WeightSpec& spec) {
   if (spec.is_matrix()) return {spec.rows, spec.columns};
   if (spec.taps > 0) return {spec.columns / spec.taps, 1, spec.taps};
   return {spec.columns};
+}
+
+// Merges a LoRA layer into `out`, which holds whole rows of its weight, from row `first`.
+// The build forbids FMA contraction, so these sums, and the checkpoint's hash, are the same on every CPU.
+void merge_into(const adapter::LowRank& layer, const graph::WeightSpec& spec, int first,
+                std::span<float> out) {
+  const std::size_t columns = spec.columns;
+  for (std::size_t component = 0; component < static_cast<std::size_t>(layer.rank); ++component) {
+    const float* down = &layer.down[component * columns];
+    for (std::size_t row = 0; row < out.size() / columns; ++row) {
+      const float up = layer.up[component * spec.rows + first + row];
+      for (std::size_t column = 0; column < columns; ++column)
+        out[row * columns + column] += up * down[column];
+    }
+  }
+  if (!tensor::all_finite(out))
+    fail(ErrorCode::kDamaged, "merging the adapter overflows {}. Check its weights and its alpha.",
+         spec.name);
 }
 
 }  // namespace
@@ -106,7 +124,7 @@ void SourceWeights::read(graph::WeightId weight, int first, std::span<float> out
   }
   const auto layer = std::ranges::lower_bound(merged_, weight, {}, &adapter::LowRank::weight);
   if (layer != merged_.end() && layer->weight == weight)
-    adapter::merge_into(*layer, graph_.weights[weight], first, out);
+    merge_into(*layer, graph_.weights[weight], first, out);
 }
 
 std::vector<float> SourceWeights::read_score() const {
