@@ -24,4 +24,12 @@ struct Tensors {
   std::vector<float> prompt;    // [virtual tokens][hidden size]: inputs that come before the first token
 };
 
+inline std::vector<float> transposed(const std::vector<float>& values, std::size_t rows) {
+  const std::size_t columns = values.size() / rows;
+  std::vector<float> result(values.size());
+  for (std::size_t index = 0; index < values.size(); ++index)
+    result[index % columns * rows + index / columns] = values[index];
+  return result;
+}
+
 }  // namespace kinglet::adapter

@@ -1,4 +1,5 @@
-#include "adapter/formats/gguf_reader.h"
+// Reads a GGUF LoRA adapter. Declared in read_adapter.h.
+#include "adapter/formats/read_adapter.h"
 
 #include <fmt/ranges.h>
 

@@ -1,6 +1,6 @@
 // mlx-lm adds scale * (x @ lora_a) @ lora_b to a layer, with lora_a as [columns][rank] and lora_b as
 // [rank][rows]. It names modules as transformers does.
-#include "adapter/formats/mlx_reader.h"
+#include "adapter/formats/read_adapter.h"
 
 #include <fmt/ranges.h>
 
@@ -121,10 +121,8 @@ LowRank read_layer(const SafetensorsFile& file, const Config& config, const grap
   const std::size_t columns = graph.weights[weight].columns;
   std::vector<float> stored(columns * rank);
   file.read(stem + std::string(kMlxDownSuffix), 0, stored);
-  LowRank layer = {weight, config.rank, std::vector<float>(stored.size()),
+  LowRank layer = {weight, config.rank, transposed(stored, columns),
                    std::vector<float>(rank * graph.weights[weight].rows)};
-  for (std::size_t index = 0; index < stored.size(); ++index)
-    layer.down[index % rank * columns + index / rank] = stored[index];
   file.read(stem + std::string(kMlxUpSuffix), 0, layer.up);
   for (float& value : layer.up) value *= config.scale;
   format::require_finite(layer.up, file.name(), stem + " times its scale", 0);

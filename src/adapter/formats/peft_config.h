@@ -4,7 +4,9 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <vector>
 
+#include "adapter/formats/base_model.h"
 #include "base/json.h"
 
 namespace kinglet::adapter {
@@ -38,5 +40,15 @@ class PeftConfig {
   std::string name_;
   std::shared_ptr<const Json> fields_;
 };
+
+struct Target {
+  Module module;
+  int rank = 0;
+  double scaling = 0;
+};
+
+// The linear layers that a LoRA config adapts, sorted by WeightId. Refuses a config that adapts the
+// embedding, or nothing at all.
+std::vector<Target> find_targets(const PeftConfig& config, const graph::Graph& graph);
 
 }  // namespace kinglet::adapter

@@ -1,4 +1,5 @@
-#include "adapter/formats/peft_reader.h"
+// Reads a PEFT folder. Declared in read_adapter.h.
+#include "adapter/formats/read_adapter.h"
 
 #include <fmt/ranges.h>
 
@@ -6,7 +7,7 @@
 #include <cmath>
 #include <map>
 
-#include "adapter/formats/peft_targets.h"
+#include "adapter/formats/peft_config.h"
 #include "base/error.h"
 #include "base/json_value.h"
 #include "format/hub_file.h"
@@ -153,16 +154,15 @@ class Reader {
   }
 
   std::vector<float> up_of(const Target& target) const {
-    const std::vector<float> stored = values_of(lora_tensor_name(target, 'B'));
-    const std::size_t rows = stored.size() / target.rank;
-    std::vector<float> up(stored.size());
-    for (std::size_t index = 0; index < stored.size(); ++index) {
-      const double value = stored[index] * target.scaling;
+    std::vector<float> up =
+        transposed(values_of(lora_tensor_name(target, 'B')), base_.graph.weights[target.module.weight].rows);
+    for (float& stored : up) {
+      const double value = stored * target.scaling;
       if (std::abs(value) > FLT_MAX) {
         fail(ErrorCode::kDamaged, "{}: the alpha of {} is too large for floats. Correct it.", config_.name(),
              target.module.name);
       }
-      up[index % target.rank * rows + index / target.rank] = static_cast<float>(value);
+      stored = static_cast<float>(value);
     }
     return up;
   }

@@ -1,4 +1,5 @@
-#include "adapter/formats/peft_targets.h"
+// PEFT's rules for which layers a LoRA adapts, and with what rank and scaling. Declared in peft_config.h.
+#include "adapter/formats/peft_config.h"
 
 #include <strings.h>
 

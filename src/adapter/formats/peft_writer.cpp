@@ -41,14 +41,6 @@ std::set<std::string> target_names(const graph::Graph& graph, const std::vector<
   return names;
 }
 
-std::vector<float> transposed(const std::vector<float>& values, std::size_t rows) {
-  const std::size_t columns = values.size() / rows;
-  std::vector<float> result(values.size());
-  for (std::size_t index = 0; index < values.size(); ++index)
-    result[index % columns * rows + index / columns] = values[index];
-  return result;
-}
-
 // The scaling is inside `up` already, so each alpha equals its rank.
 Content lora_content(const graph::Graph& graph, std::vector<LowRank> layers) {
   const int default_rank = layers.front().rank;

@@ -1,10 +1,7 @@
 #include "adapter/formats/read_adapter.h"
 
 #include "adapter/formats/adapter_file.h"
-#include "adapter/formats/gguf_reader.h"
-#include "adapter/formats/mlx_reader.h"
 #include "adapter/formats/peft_config.h"
-#include "adapter/formats/peft_reader.h"
 #include "base/error.h"
 #include "format/gguf/file.h"
 #include "format/hub_file.h"

@@ -1,7 +1,7 @@
 #include "tools/cli/models/adapted_model.h"
 
-#include "adapter/formats/mlx_reader.h"
 #include "adapter/formats/peft_config.h"
+#include "adapter/formats/read_adapter.h"
 #include "base/budget.h"
 #include "runtime/access.h"
 #include "runtime/engine.h"
