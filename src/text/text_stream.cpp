@@ -13,20 +13,13 @@ constexpr std::string_view kReplacement = "\xEF\xBF\xBD";
 
 }  // namespace
 
-TextStream::StopMatcher::StopMatcher(std::string stop) : stop_(std::move(stop)), border_(stop_.size() + 1) {
-  if (stop_.empty()) fail(ErrorCode::kInvalidArgument, "a stop string is empty");
-  require_utf8(stop_, "a stop string");
-  for (std::size_t n = 1; n < stop_.size(); ++n) border_[n + 1] = advance(border_[n], stop_[n]);
-}
-
-std::size_t TextStream::StopMatcher::advance(std::size_t matched, char byte) const {
-  while (matched > 0 && stop_[matched] != byte) matched = border_[matched];
-  return stop_[matched] == byte ? matched + 1 : 0;
-}
-
 TextStream::TextStream(std::vector<std::string> stops, std::size_t reserve_bytes) {
   stops_.reserve(stops.size());
-  for (std::string& stop : stops) stops_.emplace_back(std::move(stop));
+  for (std::string& stop : stops) {
+    if (stop.empty()) fail(ErrorCode::kInvalidArgument, "a stop string is empty");
+    require_utf8(stop, "a stop string");
+    stops_.emplace_back(std::move(stop));
+  }
   text_.reserve(reserve_bytes * kReplacement.size());  // every byte may be invalid
 }
 
@@ -38,7 +31,7 @@ std::string_view TextStream::push(std::string_view token_bytes) {
 std::string_view TextStream::finish() {
   if (!partial_.empty()) append(kReplacement);
   partial_.clear();
-  for (StopMatcher& stop : stops_) stop.reset();
+  for (KmpMatcher& stop : stops_) stop.reset();
   return release();
 }
 
@@ -56,7 +49,7 @@ void TextStream::append(std::string_view character) {
   if (stopped()) return;
   text_ += character;
   std::size_t stop_length = 0;
-  for (StopMatcher& stop : stops_) {
+  for (KmpMatcher& stop : stops_) {
     // Both sides are valid UTF-8, so a match can end only at the character's last byte.
     for (const char byte : character) stop.feed(byte);
     if (!stop.complete() || stop.matched() <= stop_length) continue;
@@ -69,7 +62,7 @@ void TextStream::append(std::string_view character) {
 std::string_view TextStream::release() {
   std::size_t held = 0;
   if (!stopped()) {
-    for (const StopMatcher& stop : stops_) held = std::max(held, stop.matched());
+    for (const KmpMatcher& stop : stops_) held = std::max(held, stop.matched());
   }
   const std::size_t begin = std::exchange(released_, text_.size() - held);
   return text().substr(begin);

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "text/kmp_matcher.h"
+
 namespace kinglet::text {
 
 // Returned views are valid until the next push() or finish().
@@ -22,35 +24,18 @@ class TextStream {
   std::string_view finish();
 
   bool stopped() const { return stop_ >= 0; }
-  std::string_view stop() const { return stopped() ? stops_[stop_].text() : ""; }  // the stop string matched
+  std::string_view stop() const {
+    return stopped() ? stops_[stop_].needle() : "";
+  }  // the stop string matched
   // All text released so far.
   std::string_view text() const { return std::string_view(text_).substr(0, released_); }
 
  private:
-  // Knuth-Morris-Pratt, so that long stop strings cost no more for each byte than short ones.
-  class StopMatcher {
-   public:
-    explicit StopMatcher(std::string stop);
-
-    void feed(char byte) { matched_ = advance(matched_, byte); }
-    void reset() { matched_ = 0; }
-    std::string_view text() const { return stop_; }
-    std::size_t matched() const { return matched_; }
-    bool complete() const { return matched_ == stop_.size(); }
-
-   private:
-    std::size_t advance(std::size_t matched, char byte) const;
-
-    std::string stop_;
-    std::vector<std::size_t> border_;  // [n]: the longest proper suffix of the first n bytes that is a prefix
-    std::size_t matched_ = 0;
-  };
-
   void decode(char byte);
   void append(std::string_view character);
   std::string_view release();
 
-  std::vector<StopMatcher> stops_;
+  std::vector<KmpMatcher> stops_;
   std::string partial_;  // the leading bytes of an incomplete character
   std::string text_;
   std::size_t released_ = 0;

@@ -76,7 +76,7 @@ Value to_value(Heap& heap, const Json& json) {
 Value to_value(Heap& heap, std::span<const ToolCall> calls) {
   Json list = Json::array();
   for (const ToolCall& call : calls) {
-    const Result<Json> parsed = guarded([&] { return parse_json(call.arguments, call.name); });
+    const auto parsed = if_succeeds([&] { return parse_json(call.arguments, call.name); });
     const Json function = {{"name", call.name}, {"arguments", parsed ? *parsed : Json(call.arguments)}};
     list.push_back({{"type", "function"}, {"function", function}});
     if (!call.id.empty()) list.back()["id"] = call.id;
@@ -123,21 +123,13 @@ Text cut_at_continue_tag(Heap& heap, Text prompt, std::string_view last_message)
 
 }  // namespace
 
-struct ChatTemplate::Parsed {
-  jinja::Program program;
-  std::map<std::string, std::string> special_tokens;
-};
-
 ChatTemplate::ChatTemplate(std::string_view source, std::map<std::string, std::string> special_tokens)
-    : parsed_(std::make_unique<Parsed>(Parsed{jinja::parse(source), std::move(special_tokens)})) {}
-
-ChatTemplate::ChatTemplate(ChatTemplate&&) noexcept = default;
-ChatTemplate& ChatTemplate::operator=(ChatTemplate&&) noexcept = default;
-ChatTemplate::~ChatTemplate() = default;
+    : program_(std::make_shared<jinja::Program>(jinja::parse(source))),
+      special_tokens_(std::move(special_tokens)) {}
 
 std::vector<std::string_view> ChatTemplate::literals() const {
   std::vector<std::string_view> all;
-  for (const jinja::TextBuffer& literal : parsed_->program.literals) all.emplace_back(literal.bytes);
+  for (const jinja::TextBuffer& literal : program_->literals) all.emplace_back(literal.bytes);
   return all;
 }
 
@@ -161,14 +153,14 @@ MarkedText ChatTemplate::render(Messages messages, Ending ending, const Setup& s
   const auto define = [&](std::string_view name, const Value& value) {
     store(heap, variables, heap.text(name), value);
   };
-  for (const auto& [name, token] : parsed_->special_tokens) define(name, heap.text(token));
+  for (const auto& [name, token] : special_tokens_) define(name, heap.text(token));
   define("messages", to_values(heap, messages, continues));
   define("tools", setup.tools ? to_value(heap, *setup.tools) : Value());
   if (setup.thinking) define("enable_thinking", Value(*setup.thinking));
   define("documents", Value());
   define("add_generation_prompt", Value(ending == Ending::kGenerationPrompt));
 
-  const Text prompt = jinja::render(parsed_->program, heap, variables);
+  const Text prompt = jinja::render(*program_, heap, variables);
   return to_marked_text(continues ? cut_at_continue_tag(heap, prompt, messages.back().content.text) : prompt);
 }
 

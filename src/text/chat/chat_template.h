@@ -18,6 +18,10 @@
 
 namespace kinglet::text {
 
+namespace jinja {
+struct Program;
+}
+
 // A message whose text tells the user's or the model's bytes from markup.
 struct MarkedMessage {
   std::string role;
@@ -48,9 +52,6 @@ class ChatTemplate {
   // fails here, by name and line, with ErrorCode::kTemplate. Exceeding a limit, here or in render, is
   // kTooLarge.
   ChatTemplate(std::string_view source, std::map<std::string, std::string> special_tokens);
-  ChatTemplate(ChatTemplate&&) noexcept;
-  ChatTemplate& operator=(ChatTemplate&&) noexcept;
-  ~ChatTemplate();
 
   enum class Ending {
     kGenerationPrompt,  // transformers' add_generation_prompt
@@ -79,9 +80,8 @@ class ChatTemplate {
   void check_renders_messages() const;
 
  private:
-  struct Parsed;
-
-  std::unique_ptr<const Parsed> parsed_;
+  std::shared_ptr<const jinja::Program> program_;
+  std::map<std::string, std::string> special_tokens_;
 };
 
 }  // namespace kinglet::text

@@ -1,13 +1,15 @@
 #include "text/chat/prompt_writer.h"
 
 #include <algorithm>
+#include <string_view>
 
 #include "base/error.h"
 #include "base/json_value.h"
-#include "text/chat/reply_marks.h"
 #include "text/chat/template_probe.h"
 #include "text/chat/thinking_prompt.h"
 #include "text/grammar/grammar.h"
+#include "text/marked_text.h"
+#include "text/tokenizer/tokenizer.h"
 #include "text/utf8.h"
 
 namespace kinglet::text {
@@ -76,6 +78,34 @@ void add_line(const MarkedText& line, MarkedText& content) {
   content.append(line);
 }
 
+// Marks assistant text, generated or for training. Unlike a user message, it may contain the control tokens
+// that are not hidden from replies, so a tag has the same id in generation, prefill and training. Inside
+// thinking, <think> and </think> stay plain text.
+MarkedText mark_reply(const Tokenizer& tokenizer, std::string_view text, bool is_thinking) {
+  std::vector<MarkedText::Range> tags;
+  for (const Tokenizer::AddedMatch& added : tokenizer.find_added(text)) {
+    if (tokenizer.is_control(added.token) && !tokenizer.is_hidden(added.token))
+      tags.push_back({added.begin, added.end});
+  }
+  // Section tags are markup even where they are not single tokens.
+  for (const std::string_view tag : kSectionTags) {
+    for (std::size_t at = 0; (at = text.find(tag, at)) != std::string_view::npos; at += tag.size())
+      tags.push_back({at, at + tag.size()});
+  }
+  std::ranges::sort(tags, {}, [](MarkedText::Range tag) { return std::pair(tag.begin, SIZE_MAX - tag.end); });
+
+  MarkedText marked;
+  for (const auto& [begin, end] : tags) {
+    const std::string_view tag = text.substr(begin, end - begin);
+    const std::size_t done = marked.text.size();
+    if (begin < done || (is_thinking && (tag.ends_with(kThinkOpener) || tag.ends_with(kThinkCloser))))
+      continue;
+    marked.append_message(text.substr(done, begin - done)).append_markup(tag);
+  }
+  marked.append_message(text.substr(marked.text.size()));
+  return marked;
+}
+
 }  // namespace
 
 PromptWriter::PromptWriter(ChatTemplate chat_template, const Tokenizer& tokenizer, std::vector<Tool> tools,
@@ -111,8 +141,8 @@ void PromptWriter::find_markers() {
 void PromptWriter::add_message(const Message& message, bool follows_a_result,
                                std::vector<MarkedMessage>& messages) const {
   const bool is_reply = message.role == "assistant";
-  MarkedText content =
-      is_reply ? mark_reply(tokenizer_, message.content) : MarkedText().append_message(message.content);
+  MarkedText content = is_reply ? mark_reply(tokenizer_, message.content, false)
+                                : MarkedText().append_message(message.content);
   if (!tool_prompt_.text.empty() && message.role == "tool") {
     if (!follows_a_result) messages.push_back({"user"});
     return add_line(MarkedText{"<tool_response>\n"}.append(content).append_markup("\n</tool_response>"),
@@ -122,7 +152,7 @@ void PromptWriter::add_message(const Message& message, bool follows_a_result,
     return add_line(content, messages.back().content);
   messages.push_back({is_system(message) && !has_developer_role_ ? "system" : message.role,
                       std::move(content),
-                      mark_thinking(tokenizer_, message.thinking),
+                      mark_reply(tokenizer_, message.thinking, true),
                       {},
                       message.tool_call_id});
   if (template_renders_calls_) {

@@ -12,38 +12,32 @@
 
 #include "base/strings.h"
 #include "text/jinja/unicode.h"
+#include "text/kmp_matcher.h"
 
 namespace kinglet::text::jinja {
 namespace {
 
 constexpr std::size_t kShortNeedle = 32;
 
-// Knuth-Morris-Pratt search: the standard library's is quadratic when the needle is long.
+// The standard library's search is quadratic when the needle is long.
 template <class Iterator>
-std::size_t kmp_search(const Iterator& text, std::size_t text_size, const Iterator& needle,
-                       std::size_t needle_size) {
-  const auto at = [](const Iterator& bytes, std::size_t i) { return bytes[static_cast<std::ptrdiff_t>(i)]; };
-  std::vector<std::size_t> borders(needle_size);
-  const auto extend = [&](std::size_t matched, char byte) {
-    while (matched > 0 && at(needle, matched) != byte) matched = borders[matched - 1];
-    return at(needle, matched) == byte ? matched + 1 : 0;
-  };
-  for (std::size_t i = 1; i < needle_size; ++i) borders[i] = extend(borders[i - 1], at(needle, i));
-  for (std::size_t i = 0, matched = 0; i < text_size; ++i) {
-    matched = extend(matched, at(text, i));
-    if (matched == needle_size) return i + 1 - needle_size;
+std::size_t kmp_search(const Iterator& begin, const Iterator& end, std::string needle) {
+  KmpMatcher matcher(std::move(needle));
+  for (Iterator at = begin; at != end;) {
+    matcher.feed(*at++);
+    if (matcher.complete()) return at - begin - matcher.matched();
   }
   return kNpos;
 }
 
 std::size_t find_first(std::string_view text, std::string_view needle) {
   if (needle.size() <= kShortNeedle) return text.find(needle);
-  return kmp_search(text.begin(), text.size(), needle.begin(), needle.size());
+  return kmp_search(text.begin(), text.end(), std::string(needle));
 }
 
 std::size_t find_last(std::string_view text, std::string_view needle) {
   if (needle.empty()) return text.size();
-  const std::size_t after = kmp_search(text.rbegin(), text.size(), needle.rbegin(), needle.size());
+  const std::size_t after = kmp_search(text.rbegin(), text.rend(), {needle.rbegin(), needle.rend()});
   return after == kNpos ? kNpos : text.size() - after - needle.size();
 }
 
