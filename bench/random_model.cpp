@@ -54,8 +54,8 @@ void write_random_model(const Shape& shape, const std::filesystem::path& path) {
   }
   out.add(
       format::kTokenizerSection,
-      text::compile_tokenizer(
-          R"({"model": {"type": "BPE", "vocab": {"a": 0}, "merges": []}, "pre_tokenizer": {"type": "ByteLevel"}})"));
+      text::compile_tokenizer(text::read_tokenizer_json(
+          R"({"model": {"type": "BPE", "vocab": {"a": 0}, "merges": []}, "pre_tokenizer": {"type": "ByteLevel"}})")));
   format::ModelDescription description;
   description.config = config;
   description.bits = "4";

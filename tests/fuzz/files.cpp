@@ -10,7 +10,7 @@
 #include "support/adapters.h"
 #include "support/drafts.h"
 #include "support/trained.h"
-#include "text/tokenizer/import/gguf_vocabulary.h"
+#include "text/tokenizer/import/tokenizer_compiler.h"
 
 namespace kinglet::fuzz {
 namespace {

@@ -58,23 +58,23 @@ Target schema() {
 }
 
 Target chat_template() {
-  Target target = {{}, [](std::string_view input) {
-                     const Message messages[] = {{"system", "Be brief."},
-                                                 {"user", std::string(kSample)},
-                                                 {"assistant", "Now.", "Hm.", {{"f", "{}"}}},
-                                                 {"tool", "1"}};
-                     static const std::vector<std::byte> kCompiled =
-                         text::compile_tokenizer(contents(data_path("tokenizer/qwen2.json")));
-                     static const text::Tokenizer kTokenizer(kCompiled);
-                     format::ModelDescription model;
-                     model.chat_template = input;
-                     text::find_template_markers(model, kTokenizer);
-                     const text::PromptWriter writer(text::ChatTemplate(input, {{"eos_token", "</s>"}}),
-                                                     kTokenizer, {{"f"}}, true);
-                     writer.render(messages, {}, text::ChatTemplate::Ending::kGenerationPrompt);
-                     writer.render({}, std::span(messages).first(3),
-                                   text::ChatTemplate::Ending::kContinueLast);
-                   }};
+  Target target = {
+      {}, [](std::string_view input) {
+        const Message messages[] = {{"system", "Be brief."},
+                                    {"user", std::string(kSample)},
+                                    {"assistant", "Now.", "Hm.", {{"f", "{}"}}},
+                                    {"tool", "1"}};
+        static const std::vector<std::byte> kCompiled =
+            text::compile_tokenizer(text::read_tokenizer_json(contents(data_path("tokenizer/qwen2.json"))));
+        static const text::Tokenizer kTokenizer(kCompiled);
+        format::ModelDescription model;
+        model.chat_template = input;
+        text::find_template_markers(model, kTokenizer);
+        const text::PromptWriter writer(text::ChatTemplate(input, {{"eos_token", "</s>"}}), kTokenizer,
+                                        {{"f"}}, true);
+        writer.render(messages, {}, text::ChatTemplate::Ending::kGenerationPrompt);
+        writer.render({}, std::span(messages).first(3), text::ChatTemplate::Ending::kContinueLast);
+      }};
   for (const char* name : {"alternating", "thinking", "turns"})
     target.seeds.push_back(contents(data_path(fmt::format("templates/{}.jinja", name))));
   std::istringstream lines(contents(data_path("templates/snippets.tsv")));
@@ -103,7 +103,9 @@ void encode_with(const std::vector<std::byte>& compiled) {
 }
 
 Target tokenizer_json() {
-  return {small_tokenizers(), [](std::string_view input) { encode_with(text::compile_tokenizer(input)); }};
+  return {small_tokenizers(), [](std::string_view input) {
+            encode_with(text::compile_tokenizer(text::read_tokenizer_json(input)));
+          }};
 }
 
 Target tokenizer_tables() {
@@ -112,7 +114,7 @@ Target tokenizer_tables() {
                      encode_with({bytes.begin(), bytes.end()});
                    }};
   for (const std::string& json : small_tokenizers()) {
-    const std::vector<std::byte> compiled = text::compile_tokenizer(json);
+    const std::vector<std::byte> compiled = text::compile_tokenizer(text::read_tokenizer_json(json));
     target.seeds.emplace_back(reinterpret_cast<const char*>(compiled.data()), compiled.size());
   }
   return target;

@@ -1,5 +1,5 @@
 // A folder's tokenizer files together, against AutoTokenizer: see tests/oracles/folder_tokenizers.py.
-#include "text/tokenizer/import/folder_tokenizer.h"
+#include "text/tokenizer/import/tokenizer_compiler.h"
 
 #include "base/json_value.h"
 #include "format/hub_file.h"

@@ -17,7 +17,7 @@ constexpr std::string_view kCall =
 
 const Tokenizer& tokenizer() {
   static const std::vector<std::byte> kCompiled =
-      compile_tokenizer(read_file(testing::data_path("tokenizer/qwen2.json"), 1_MB));
+      compile_tokenizer(read_tokenizer_json(read_file(testing::data_path("tokenizer/qwen2.json"), 1_MB)));
   static const Tokenizer kTokenizer(kCompiled);
   return kTokenizer;
 }

@@ -219,7 +219,7 @@ TEST(Schema, FollowsEscapedReferences) {
 
 TEST(TokenIndex, AllowsWhatTheMatcherTakes) {
   const std::vector<std::byte> compiled =
-      compile_tokenizer(read_file(testing::data_path("tokenizer/qwen2.json"), 1_MB));
+      compile_tokenizer(read_tokenizer_json(read_file(testing::data_path("tokenizer/qwen2.json"), 1_MB)));
   const Tokenizer tokenizer(compiled);
   const TokenIndex index(tokenizer, tokenizer.size() + 3);
   std::vector<std::uint8_t> allowed(tokenizer.size() + 3);

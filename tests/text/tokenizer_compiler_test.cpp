@@ -38,22 +38,23 @@ std::string with_template(const std::string& single) {
 
 template <class Text>
 Ids encode(const std::string& json, const Text& text) {
-  const std::vector<std::byte> compiled = compile_tokenizer(json);
+  const std::vector<std::byte> compiled = compile_tokenizer(read_tokenizer_json(json));
   return Tokenizer(compiled).encode(text);
 }
 
 ::testing::AssertionResult refused(const std::string& json, ErrorCode code, std::string_view words) {
-  return throws([&] { compile_tokenizer(json); }, code, words);
+  return throws([&] { compile_tokenizer(read_tokenizer_json(json)); }, code, words);
 }
 
 TEST(TokenizerCompiler, IgnoresLengthsLeftOverFromTraining) {
-  EXPECT_EQ(
-      compile_tokenizer(file(R"(, "truncation": {"max_length": 1}, "padding": {"strategy": {"Fixed": 8}})")),
-      compile_tokenizer(file("")));
+  EXPECT_EQ(compile_tokenizer(read_tokenizer_json(
+                file(R"(, "truncation": {"max_length": 1}, "padding": {"strategy": {"Fixed": 8}})"))),
+            compile_tokenizer(read_tokenizer_json(file(""))));
 }
 
 TEST(TokenizerCompiler, IgnoresABomAndCrlf) {
-  EXPECT_EQ(compile_tokenizer("\xEF\xBB\xBF\r\n" + file("\r\n") + "\r\n"), compile_tokenizer(file("")));
+  EXPECT_EQ(compile_tokenizer(read_tokenizer_json("\xEF\xBB\xBF\r\n" + file("\r\n") + "\r\n")),
+            compile_tokenizer(read_tokenizer_json(file(""))));
 }
 
 TEST(TokenizerCompiler, RefusesByNameWhatWouldChangeTheIds) {
@@ -164,7 +165,7 @@ std::string file_with_merges(const std::vector<std::string>& tokens, const Merge
 }
 
 std::vector<std::string> windowed_bpe(const std::string& word, const std::string& json, std::size_t window) {
-  const std::vector<std::byte> compiled = compile_tokenizer(json);
+  const std::vector<std::byte> compiled = compile_tokenizer(read_tokenizer_json(json));
   const TokenizerTables tables = read_tables(compiled);
   const std::vector<bool> banned;
   Ids ids;

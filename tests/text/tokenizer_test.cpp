@@ -29,7 +29,7 @@ std::string read_json(const std::string& name) {
 
 struct Sample : Tokenizer {
   explicit Sample(const std::string& style, Jit jit = Jit::kWhereAvailable)
-      : Sample(compile_tokenizer(read_json(style)), jit) {}
+      : Sample(compile_tokenizer(read_tokenizer_json(read_json(style))), jit) {}
   // Moving the vector leaves its bytes where they are.
   Sample(std::vector<std::byte> bytes, Jit jit) : Tokenizer(bytes, jit), compiled(std::move(bytes)) {}
 
@@ -188,7 +188,7 @@ TEST(Tokenizer, ServesThreadsAtOnce) {
 }
 
 TEST(CompiledTokenizer, RefusesOtherLengthsVersionsAndAlignments) {
-  std::vector<std::byte> bytes = compile_tokenizer(read_json("llama3"));
+  std::vector<std::byte> bytes = compile_tokenizer(read_tokenizer_json(read_json("llama3")));
   for (std::size_t size = 0; size < bytes.size(); size += 61) {
     EXPECT_TRUE(throws([&] { Tokenizer{Bytes(bytes).first(size)}; }, ErrorCode::kDamaged, "cut short"));
   }
@@ -200,7 +200,7 @@ TEST(CompiledTokenizer, RefusesOtherLengthsVersionsAndAlignments) {
 }
 
 TEST(CompiledTokenizer, RefusesOrSurvivesAnyChangedByte) {
-  const std::vector<std::byte> good = compile_tokenizer(read_json("rare_options"));
+  const std::vector<std::byte> good = compile_tokenizer(read_tokenizer_json(read_json("rare_options")));
   int refused = 0;
   int survived = 0;
   // Every byte at the two ends, where the counts and rules are, and a sample of the tables between.

@@ -20,8 +20,7 @@
 #include "quantize/allocation/default_size.h"
 #include "runtime/access.h"
 #include "tensor/cpu_path.h"
-#include "text/tokenizer/import/folder_tokenizer.h"
-#include "text/tokenizer/import/gguf_vocabulary.h"
+#include "text/tokenizer/import/tokenizer_compiler.h"
 
 namespace kinglet::quantize {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "text/tokenizer/bpe.h"
-#include "text/tokenizer/normalizer.h"
+#include "text/tokenizer/unicode.h"
 #include "text/utf8.h"
 
 namespace kinglet::text {

@@ -89,25 +89,6 @@ void append_nfc(std::string_view cluster, CodePoints& scratch, std::string& out)
   out.append(reinterpret_cast<const char*>(scratch.data()), static_cast<std::size_t>(length));
 }
 
-}  // namespace
-
-bool is_space(char32_t code_point) { return contains(kSpaces, code_point); }
-
-bool is_numeric(char32_t code_point) {
-  if (code_point < 0x80) return code_point >= '0' && code_point <= '9';
-  return category_of(code_point).starts_with('N') || contains(kNewerDigits, code_point);
-}
-
-// Rust's \w.
-bool is_word_character(char32_t code_point) {
-  static constexpr auto kJoinersAndEnclosedLetters = std::to_array<CodeRange>(
-      {{0x200C, 0x200D}, {0x24B6, 0x24E9}, {0x1F130, 0x1F149}, {0x1F150, 0x1F169}, {0x1F170, 0x1F189}});
-  std::string_view category = category_of(code_point);
-  if (category == "Cn") category = newer_category(code_point);
-  return category.starts_with('L') || category.starts_with('M') || category == "Nd" || category == "Nl" ||
-         category == "Pc" || contains(kJoinersAndEnclosedLetters, code_point);
-}
-
 Normalized to_nfc(MarkedView input) {
   Normalized out;
   out.text.reserve(input.text.size());
@@ -137,6 +118,47 @@ Normalized to_nfc(MarkedView input) {
     }
   }
   return out;
+}
+
+}  // namespace
+
+bool is_space(char32_t code_point) { return contains(kSpaces, code_point); }
+
+bool is_numeric(char32_t code_point) {
+  if (code_point < 0x80) return code_point >= '0' && code_point <= '9';
+  return category_of(code_point).starts_with('N') || contains(kNewerDigits, code_point);
+}
+
+// Rust's \w.
+bool is_word_character(char32_t code_point) {
+  static constexpr auto kJoinersAndEnclosedLetters = std::to_array<CodeRange>(
+      {{0x200C, 0x200D}, {0x24B6, 0x24E9}, {0x1F130, 0x1F149}, {0x1F150, 0x1F169}, {0x1F170, 0x1F189}});
+  std::string_view category = category_of(code_point);
+  if (category == "Cn") category = newer_category(code_point);
+  return category.starts_with('L') || category.starts_with('M') || category == "Nd" || category == "Nl" ||
+         category == "Pc" || contains(kJoinersAndEnclosedLetters, code_point);
+}
+
+Normalized normalize(std::uint32_t flags, MarkedView input) {
+  Normalized composed;
+  if ((flags & TokenizerTables::kNfc) != 0) {
+    composed = to_nfc(input);
+    if ((flags & kNormalizerFlags) == TokenizerTables::kNfc) return composed;
+    input = {composed.text, composed.marks};
+  }
+  Normalized result;
+  const auto add = [&](char byte, std::size_t source) {
+    result.text += byte;
+    if (!input.marks.empty()) result.marks += input.marks[source];
+  };
+  if ((flags & TokenizerTables::kPrependsSpace) != 0 && !input.text.empty()) add(' ', 0);
+  for (std::size_t at = 0; at < input.text.size();) {
+    const bool is_metaspace =
+        (flags & TokenizerTables::kReplacesSpaces) != 0 && input.text.substr(at).starts_with(kMetaspace);
+    add(is_metaspace ? ' ' : input.text[at], at);
+    at += is_metaspace ? kMetaspace.size() : 1;
+  }
+  return result;
 }
 
 }  // namespace kinglet::text

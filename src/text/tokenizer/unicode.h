@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "text/tokenizer/tokenizer_tables.h"
 #include "text/tokenizer/unicode_ranges.h"
 
 namespace kinglet::text {
@@ -43,6 +44,12 @@ struct Normalized {
   std::string marks;  // a character that NFC changed is marked if any of its sources was
 };
 
-Normalized to_nfc(MarkedView input);
+// The normalizer: NFC, and SentencePiece's handling of spaces.
+constexpr std::uint32_t kNormalizerFlags =
+    TokenizerTables::kNfc | TokenizerTables::kReplacesSpaces | TokenizerTables::kPrependsSpace;
+
+// `flags` is TokenizerTables::flags. Where tokenizers replaces each space with U+2581, this does the reverse:
+// either way the two are unified, and here tokens' bytes contain real spaces.
+Normalized normalize(std::uint32_t flags, MarkedView input);
 
 }  // namespace kinglet::text

@@ -1,4 +1,5 @@
-#include "text/tokenizer/import/folder_tokenizer.h"
+// Imports the tokenizer of a Hugging Face folder. Like AutoTokenizer, it adds the tokens that the other files
+// list to those of tokenizer.json, and lets them override its flags. Declared in tokenizer_compiler.h.
 
 #include <algorithm>
 #include <charconv>

@@ -1,4 +1,4 @@
-#include "text/tokenizer/import/gguf_vocabulary.h"
+// Imports the tokenizer of a GGUF file. Declared in tokenizer_compiler.h.
 
 #include <algorithm>
 #include <numeric>

@@ -12,9 +12,9 @@
 
 #include "base/error.h"
 #include "text/tokenizer/import/tokenizer_spec.h"
-#include "text/tokenizer/normalizer.h"
 #include "text/tokenizer/pre_tokenizer.h"
 #include "text/tokenizer/tokenizer_tables.h"
+#include "text/tokenizer/unicode.h"
 #include "text/utf8.h"
 
 namespace kinglet::text {
@@ -234,10 +234,6 @@ class Compiler {
 };
 
 }  // namespace
-
-std::vector<std::byte> compile_tokenizer(std::string_view tokenizer_json) {
-  return compile_tokenizer(read_tokenizer_json(tokenizer_json));
-}
 
 std::vector<std::byte> compile_tokenizer(const TokenizerSpec& spec) {
   const Compiler compiler(spec);
