@@ -40,28 +40,22 @@ class MessageViews {
     return views_;
   }
 
+  const kinglet_candidate* hold(std::span<const Candidate> candidates) {
+    std::vector<Message> messages;
+    for (const Candidate& candidate : candidates) messages.push_back(candidate.message);
+    for (const kinglet_message& message : hold(messages)) {
+      const Candidate& candidate = candidates[candidates_.size()];
+      candidates_.push_back({sizeof(kinglet_candidate), &message, candidate.score,
+                             static_cast<std::int32_t>(candidate.finish_reason)});
+    }
+    return candidates_.data();
+  }
+
  private:
   std::vector<Message> messages_;
   std::vector<std::vector<kinglet_tool_call>> calls_;
   std::vector<kinglet_message> views_;
-};
-
-class CandidateViews {
- public:
-  const kinglet_candidate* hold(std::span<const Candidate> candidates) {
-    std::vector<Message> messages;
-    for (const Candidate& candidate : candidates) messages.push_back(candidate.message);
-    for (const kinglet_message& message : messages_.hold(messages)) {
-      const Candidate& candidate = candidates[views_.size()];
-      views_.push_back({sizeof(kinglet_candidate), &message, candidate.score,
-                        static_cast<std::int32_t>(candidate.finish_reason)});
-    }
-    return views_.data();
-  }
-
- private:
-  MessageViews messages_;
-  std::vector<kinglet_candidate> views_;
+  std::vector<kinglet_candidate> candidates_;
 };
 
 }  // namespace
@@ -107,7 +101,7 @@ kinglet_status kinglet_chat_best_of(kinglet_chat chat, const char* text, size_t 
     const auto message = text != nullptr ? std::optional(std::string_view(text, size)) : std::nullopt;
     const std::vector<Candidate> ranked =
         unwrap(impl.best_of(message, best_of, to_progress(progress, context)));
-    *candidates = retain(CandidateViews()).hold(ranked);
+    *candidates = retain(MessageViews()).hold(ranked);
   });
 }
 

@@ -43,46 +43,22 @@ struct OpenTrainer {
   std::unique_ptr<std::recursive_mutex> mutex = std::make_unique<std::recursive_mutex>();
 };
 
-template <class Handle>
-struct Kind;
-template <>
-struct Kind<kinglet_model> {
-  using Object = Model;
-  static constexpr const char* kName = "model";
+// The object behind each type of handle, and its name in messages.
+template <class T>
+struct Kind {
+  using Object = T;
+  const char* name;
 };
-template <>
-struct Kind<kinglet_adapter> {
-  using Object = Adapter;
-  static constexpr const char* kName = "adapter";
-};
-template <>
-struct Kind<kinglet_draft> {
-  using Object = SharedDraft;
-  static constexpr const char* kName = "draft";
-};
-template <>
-struct Kind<kinglet_reward> {
-  using Object = RewardModel;
-  static constexpr const char* kName = "reward model";
-};
-template <>
-struct Kind<kinglet_chat> {
-  using Object = OpenChat;
-  static constexpr const char* kName = "chat";
-};
-template <>
-struct Kind<kinglet_reply> {
-  using Object = OpenReply;
-  static constexpr const char* kName = "reply";
-};
-template <>
-struct Kind<kinglet_trainer> {
-  using Object = OpenTrainer;
-  static constexpr const char* kName = "trainer";
-};
+inline Kind<Model> kind_of(kinglet_model /*handle*/) { return {"model"}; }
+inline Kind<Adapter> kind_of(kinglet_adapter /*handle*/) { return {"adapter"}; }
+inline Kind<SharedDraft> kind_of(kinglet_draft /*handle*/) { return {"draft"}; }
+inline Kind<RewardModel> kind_of(kinglet_reward /*handle*/) { return {"reward model"}; }
+inline Kind<OpenChat> kind_of(kinglet_chat /*handle*/) { return {"chat"}; }
+inline Kind<OpenReply> kind_of(kinglet_reply /*handle*/) { return {"reply"}; }
+inline Kind<OpenTrainer> kind_of(kinglet_trainer /*handle*/) { return {"trainer"}; }
 
 template <class Handle>
-using ObjectOf = typename Kind<Handle>::Object;
+using ObjectOf = typename decltype(kind_of(Handle()))::Object;
 
 enum class AfterLookup { kKeep, kClose };
 
@@ -104,12 +80,12 @@ std::shared_ptr<void> find_object(std::uint64_t id, const char* kind, AfterLooku
 
 template <class Handle>
 std::shared_ptr<ObjectOf<Handle>> find(Handle handle, AfterLookup after = AfterLookup::kKeep) {
-  return std::static_pointer_cast<ObjectOf<Handle>>(find_object(handle.id, Kind<Handle>::kName, after));
+  return std::static_pointer_cast<ObjectOf<Handle>>(find_object(handle.id, kind_of(Handle()).name, after));
 }
 
 template <class Handle>
 void open(Handle* out, ObjectOf<Handle> object) {
-  NewHandle handle(Kind<Handle>::kName);
+  NewHandle handle(kind_of(Handle()).name);
   out->id = handle.commit(std::make_shared<ObjectOf<Handle>>(std::move(object)));
 }
 

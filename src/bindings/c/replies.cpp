@@ -12,7 +12,7 @@ static_assert(KINGLET_EVENT_TOOL_CALL == static_cast<int>(Event::Kind::kToolCall
 void open_reply(std::shared_ptr<CallMutex> mutex, kinglet_reply* out,
                 FunctionRef<Result<Reply>(OpenReply&)> start) {
   required(out, "reply");
-  NewHandle handle(Kind<kinglet_reply>::kName);
+  NewHandle handle(kind_of(kinglet_reply()).name);
   const auto open = std::make_shared<OpenReply>(std::move(mutex));
   const std::lock_guard lock(*open->mutex);
   open->reply = unwrap(start(*open));
