@@ -120,6 +120,12 @@ ValueId Decoder::gated_mlp(ValueId input, const Mlp& options) {
 
 void Decoder::add_residual(ValueId value) { residual_ = add(ops::kAdd, {residual_, value}); }
 
+void Decoder::llama_layer(const Attention& options, bool mlp_bias) {
+  add_residual(attention(norm("input_layernorm"), options));
+  add_residual(gated_mlp(norm("post_attention_layernorm"),
+                         {.activation = activation("hidden_act"), .bias = mlp_bias}));
+}
+
 graph::Graph Decoder::finish() {
   if (std::ranges::none_of(graph().layers, &graph::Layer::is_full_attention))
     config_.refuse("num_hidden_layers", "at least one layer must attend to the whole context");

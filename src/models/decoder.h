@@ -62,6 +62,8 @@ class Decoder : public graph::Builder {
   graph::ValueId attention(graph::ValueId input, const Attention& options);
   graph::ValueId gated_mlp(graph::ValueId input, const Mlp& options);
   void add_residual(graph::ValueId value);
+  // A whole layer as Llama has it: attention and a gated MLP, each after a norm.
+  void llama_layer(const Attention& options, bool mlp_bias = false);
 
   // Adds the final norm and the LM head.
   graph::Graph finish();

@@ -11,13 +11,9 @@ graph::Graph build_llama(const Config& config) {
   Decoder decoder(config);
   const int rope = decoder.add_rope(default_rope(config, 1e4));
   const bool bias = config.flag("attention_bias", false);
-  while (decoder.next_layer()) {
-    decoder.add_residual(decoder.attention(decoder.norm("input_layernorm"),
-                                           {.rope = rope, .input_bias = bias, .output_bias = bias}));
-    decoder.add_residual(decoder.gated_mlp(
-        decoder.norm("post_attention_layernorm"),
-        {.activation = decoder.activation("hidden_act"), .bias = config.flag("mlp_bias", false)}));
-  }
+  while (decoder.next_layer())
+    decoder.llama_layer({.rope = rope, .input_bias = bias, .output_bias = bias},
+                        config.flag("mlp_bias", false));
   return decoder.finish();
 }
 

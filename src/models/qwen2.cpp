@@ -10,12 +10,7 @@ graph::Graph build_qwen2(const Config& given) {
   Decoder decoder(config);
   decoder.refuse_sliding_window();
   const int rope = decoder.add_rope(default_rope(config, 1e4));
-  while (decoder.next_layer()) {
-    decoder.add_residual(
-        decoder.attention(decoder.norm("input_layernorm"), {.rope = rope, .input_bias = true}));
-    decoder.add_residual(decoder.gated_mlp(decoder.norm("post_attention_layernorm"),
-                                           {.activation = decoder.activation("hidden_act")}));
-  }
+  while (decoder.next_layer()) decoder.llama_layer({.rope = rope, .input_bias = true});
   return decoder.finish();
 }
 

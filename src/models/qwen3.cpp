@@ -11,15 +11,12 @@ graph::Graph build_qwen3(const Config& given) {
   decoder.refuse_sliding_window();
   const int rope = decoder.add_rope(default_rope(config, 1e4));
   const bool bias = config.flag("attention_bias", false);
-  while (decoder.next_layer()) {
-    decoder.add_residual(decoder.attention(decoder.norm("input_layernorm"), {.rope = rope,
-                                                                             .input_bias = bias,
-                                                                             .output_bias = bias,
-                                                                             .query_norm = "q_norm",
-                                                                             .key_norm = "k_norm"}));
-    decoder.add_residual(decoder.gated_mlp(decoder.norm("post_attention_layernorm"),
-                                           {.activation = decoder.activation("hidden_act")}));
-  }
+  while (decoder.next_layer())
+    decoder.llama_layer({.rope = rope,
+                         .input_bias = bias,
+                         .output_bias = bias,
+                         .query_norm = "q_norm",
+                         .key_norm = "k_norm"});
   return decoder.finish();
 }
 

@@ -18,12 +18,8 @@ graph::Graph build_smollm3(const Config& given) {
   while (decoder.next_layer()) {
     const bool has_rope =
         uses_rope.empty() ? (decoder.layer() + 1) % interval != 0 : uses_rope[decoder.layer()] != 0;
-    decoder.add_residual(
-        decoder.attention(decoder.norm("input_layernorm"),
-                          {.rope = has_rope ? rope : graph::kNone, .input_bias = bias, .output_bias = bias}));
-    decoder.add_residual(decoder.gated_mlp(
-        decoder.norm("post_attention_layernorm"),
-        {.activation = decoder.activation("hidden_act"), .bias = config.flag("mlp_bias", false)}));
+    decoder.llama_layer({.rope = has_rope ? rope : graph::kNone, .input_bias = bias, .output_bias = bias},
+                        config.flag("mlp_bias", false));
   }
   return decoder.finish();
 }
