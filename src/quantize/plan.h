@@ -20,4 +20,15 @@ void check_options(const PackOptions& options);
 
 Plan make_plan(const SourceModel& source, const PackOptions& options);
 
+// A prediction of a packed model's memory use from its layout, before any weight is quantized.
+struct PackEstimate {
+  Model model;                  // can describe itself and estimate its memory, but all its weights are zeros
+  std::uint64_t packing_bytes;  // the working memory that packing needs
+};
+
+// Opens a stand-in for what pack() would write, with `--bits 4` in place of mixed bit widths. It takes no
+// longer than reading the source, and leaves no file.
+PackEstimate open_estimate(const std::filesystem::path& folder, const std::filesystem::path& output,
+                           const PackOptions& options, const ModelOptions& model_options);
+
 }  // namespace kinglet::quantize

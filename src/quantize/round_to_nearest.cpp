@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "quantize/calibration/calibration.h"
+#include "quantize/calibration/layerwise.h"
 
 namespace kinglet::quantize {
 namespace {
@@ -43,70 +43,49 @@ class MatrixWriter {
 };
 
 // Calibrates and writes the weights layer by layer, in the order that a forward pass reads them.
-class WeightWriter {
- public:
-  WeightWriter(const Job& job, const BitWidths& bit_widths, bool keeps_importance,
-               format::ContainerWriter& out, ProgressFn report)
-      : job_(job),
-        bit_widths_(bit_widths),
-        keeps_importance_(keeps_importance),
-        out_(out),
-        matrices_(job, bit_widths, out, report) {}
+void calibrate_and_write(const SourceModel& source, const BitWidths& bit_widths, bool keeps_importance,
+                         format::ContainerWriter& out, ProgressFn report) {
+  const Job& job = source.job();
+  const graph::Graph& graph = job.graph;
+  MatrixWriter matrices(job, bit_widths, out, report);
+  tensor::InputProfile input;  // of the latest leader: matrices that share an input are consecutive
+  const auto is_smoothed = [&](WeightId weight) {
+    return graph.weights[weight].leader == weight && bit_widths[weight] != tensor::BitWidth::kF32;
+  };
+  const auto write = [&](WeightId weight) {
+    const graph::WeightSpec& spec = graph.weights[weight];
+    if (!spec.is_matrix()) return out.add(spec.name, job.source.read_vector(weight));
+    if (is_smoothed(weight)) {
+      out.add(format::multiplier_section(spec.name), input.multiplier);
+      if (keeps_importance) out.add(importance_section(spec.name), input.importance);
+    }
+    matrices.write(weight, input);
+  };
 
-  void write(const Windows& windows) {
-    const graph::Graph& graph = job_.graph;
-    if (graph.embedding() != graph.head()) {
-      input_ = tensor::InputProfile::uniform(graph.hidden_size());
-      write_matrix(graph.embedding());
-    }
-    Calibration calibration(job_, windows);
-    for (int layer = 0; layer < graph.layer_count(); ++layer) {
-      calibration.run_layer(layer, [this] { matrices_.report(); });
-      for (graph::ValueId id = graph.layers[layer].input + 1; id <= graph.last_op_of(layer); ++id)
-        write_op(graph.ops[id], layer, calibration);
-    }
+  if (graph.embedding() != graph.head()) {
+    input = tensor::InputProfile::uniform(graph.hidden_size());
+    write(graph.embedding());
   }
-
- private:
-  void write_op(const graph::Op& op, int layer, const Calibration& calibration) {
-    if (op.is(graph::ops::kAttention)) {
-      out_.add(format::key_profile_section(layer),
-               profile_attention(job_.path, job_.graph, layer,
-                                 {calibration.samples(op.inputs[0]), calibration.samples(op.inputs[1]),
-                                  calibration.samples(op.inputs[2]), calibration.positions()}));
-    } else if (op.is(graph::ops::kLinear)) {
-      if (job_.graph.weights[op.weight].leader == op.weight &&
-          bit_widths_[op.weight] != tensor::BitWidth::kF32) {
-        input_ = smooth_activations(job_.path, calibration.samples(op.inputs[0]),
-                                    column_mean_squares(job_, op.weight));
+  HiddenStates states(job, source.built_in_windows());
+  for (int layer = 0; layer < graph.layer_count(); ++layer) {
+    const LayerSamples samples = sample_layer(job, states, layer, [&] { matrices.report(); });
+    for (graph::ValueId id = graph.layers[layer].input + 1; id <= graph.last_op_of(layer); ++id) {
+      const graph::Op& op = graph.ops[id];
+      const auto sampled = [&](int index) -> const Samples& { return samples.at(op.inputs[index]); };
+      if (op.is(graph::ops::kAttention)) {
+        out.add(format::key_profile_section(layer),
+                profile_attention(job.path, graph, layer,
+                                  {sampled(0), sampled(1), sampled(2), states.positions()}));
+      } else if (op.weight != kNone) {
+        if (op.is(graph::ops::kLinear) && is_smoothed(op.weight))
+          input = smooth_activations(job.path, sampled(0), column_mean_squares(job, op.weight));
+        write(op.weight);
       }
-      write_matrix(op.weight);
-    } else if (op.weight != kNone) {
-      write_vector(op.weight);
+      if (op.bias != kNone) write(op.bias);
     }
-    if (op.bias != kNone) write_vector(op.bias);
   }
-
-  void write_vector(WeightId weight) {
-    out_.add(job_.graph.weights[weight].name, job_.source.read_vector(weight));
-  }
-
-  void write_matrix(WeightId weight) {
-    const graph::WeightSpec& spec = job_.graph.weights[weight];
-    if (spec.leader == weight && bit_widths_[weight] != tensor::BitWidth::kF32) {
-      out_.add(format::multiplier_section(spec.name), input_.multiplier);
-      if (keeps_importance_) out_.add(importance_section(spec.name), input_.importance);
-    }
-    matrices_.write(weight, input_);
-  }
-
-  Job job_;
-  const BitWidths& bit_widths_;
-  bool keeps_importance_;
-  format::ContainerWriter& out_;
-  MatrixWriter matrices_;
-  tensor::InputProfile input_;  // of the latest leader: matrices that share an input are consecutive
-};
+  out.add(format::kTokenizerSection, source.compiled_tokenizer());
+}
 
 tensor::InputProfile read_input_profile(const format::Container& reference, const graph::WeightSpec& leader) {
   const std::size_t count = kernels::round_up(leader.columns, kernels::kPairColumns);
@@ -119,14 +98,11 @@ tensor::InputProfile read_input_profile(const format::Container& reference, cons
 
 void write_nearest(const SourceModel& source, const BitWidths& bit_widths, format::ContainerWriter& out,
                    ProgressFn report) {
-  WeightWriter(source.job(), bit_widths, false, out, report).write(source.built_in_windows());
-  out.add(format::kTokenizerSection, source.compiled_tokenizer());
+  calibrate_and_write(source, bit_widths, false, out, report);
 }
 
 void write_reference(const SourceModel& source, format::ContainerWriter& out, ProgressFn report) {
-  const BitWidths bit_widths = BitsPreset::named("8").bit_widths(source.job().graph);
-  WeightWriter(source.job(), bit_widths, true, out, report).write(source.built_in_windows());
-  out.add(format::kTokenizerSection, source.compiled_tokenizer());
+  calibrate_and_write(source, BitsPreset::named("8").bit_widths(source.job().graph), true, out, report);
 }
 
 bool is_calibration_section(std::string_view section) { return section.ends_with(kImportanceSuffix); }

@@ -3,9 +3,9 @@
 
 #include "fidelity.h"
 #include "models/architectures.h"
-#include "quantize/allocation/default_size.h"
+#include "quantize/allocation/bit_widths.h"
 #include "quantize/calibration/windows.h"
-#include "quantize/estimate.h"
+#include "quantize/plan.h"
 #include "quantize/round_to_nearest.h"
 #include "runtime/access.h"
 #include "runtime/engine.h"

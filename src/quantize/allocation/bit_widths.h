@@ -2,9 +2,12 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <string_view>
 #include <vector>
 
+#include "format/gguf/file.h"
+#include "graph/graph.h"
 #include "graph/modules.h"
 #include "tensor/matrix.h"
 #include "tensor/quant_types.h"
@@ -35,5 +38,13 @@ std::uint64_t matrix_bytes(const graph::Graph& graph, const BitWidths& bit_width
 // Minimizes the summed KL, greedily, within `bytes` for all matrices. `bytes` must be enough for 4 bits.
 BitWidths choose_bit_widths(const graph::Graph& graph, std::span<const KlByBitWidth> sensitivities,
                             std::uint64_t bytes);
+
+// The default byte budget for all matrices, between those of `--bits 4` and `--bits 8`. `other_bytes` is the
+// rest of the file, and `source_bits` is format::History::source_bits.
+std::uint64_t default_matrix_bytes(const graph::Graph& graph, std::uint64_t other_bytes, double source_bits);
+
+// The uniform bits per weight, scales included, with the same mean squared error as the file's mixture of
+// types. 0 if no tensor is quantized.
+double effective_bits(const format::gguf::File& file);
 
 }  // namespace kinglet::quantize

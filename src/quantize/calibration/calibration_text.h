@@ -13,7 +13,7 @@ using Windows = std::vector<std::vector<Token>>;  // token sequences that each s
 // A few windows of 2 to `max_tokens` ids. Without a template, conversations are plain text.
 Windows calibration_windows(const text::Tokenizer& tokenizer, const text::ChatTemplate* chat_template,
                             std::size_t max_tokens);
-// The same, for the text in held_out_text.h.
+// The same, for a held-out text that calibration never sees.
 Windows held_out_windows(const text::Tokenizer& tokenizer, const text::ChatTemplate* chat_template,
                          std::size_t max_tokens);
 

@@ -1,10 +1,12 @@
 // Runs a few windows of text through a model one layer at a time, so that only that layer is in memory.
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "graph/executor.h"
 #include "quantize/calibration/calibration_text.h"
+#include "quantize/calibration/smoothing.h"
 #include "quantize/panels.h"
 
 namespace kinglet::quantize {
@@ -51,5 +53,15 @@ class HiddenStates {
   std::vector<int> positions_;
   std::vector<float> values_;
 };
+
+using LayerSamples = std::map<graph::ValueId, Samples>;
+
+// Runs `states` through the float weights of their next layer. Returns the inputs of its linear and attention
+// ops and, for the last layer, of the head. `between_passes` may throw to cancel.
+LayerSamples sample_layer(const Job& job, HiddenStates& states, int layer,
+                          FunctionRef<void()> between_passes);
+
+// The peak memory of one layer's float weights, its samples and the hidden states.
+std::uint64_t calibration_bytes(const graph::Graph& graph, const Windows& windows);
 
 }  // namespace kinglet::quantize

@@ -15,7 +15,7 @@ constexpr std::size_t kSeedTokens = 6;
 
 // The chat template's tokens before the user's first word. Empty if the model cannot chat.
 std::vector<Token> chat_prefix(const runtime::Engine& engine) {
-  const auto prefix = guarded([&] {
+  const auto prefix = if_succeeds([&] {
     const runtime::Transcript transcript(engine);
     const auto encode_user_turn = [&](const char* text) {
       return transcript
@@ -26,7 +26,7 @@ std::vector<Token> chat_prefix(const runtime::Engine& engine) {
     tokens.resize(runtime::shared_prefix(tokens, encode_user_turn("Z")));
     return tokens;
   });
-  return prefix ? *prefix : std::vector<Token>();
+  return prefix.value_or(std::vector<Token>());
 }
 
 Windows seed_prompts(const runtime::Engine& engine, const Windows& built_in, std::size_t count) {

@@ -17,7 +17,7 @@
 #include "format/container.h"
 #include "format/gguf/model.h"
 #include "models/architectures.h"
-#include "quantize/allocation/default_size.h"
+#include "quantize/allocation/bit_widths.h"
 #include "runtime/access.h"
 #include "tensor/cpu_path.h"
 #include "text/tokenizer/import/tokenizer_compiler.h"

@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "kinglet/session.h"
 #include "quantize/allocation/bit_widths.h"
-#include "quantize/allocation/default_size.h"
 #include "runtime/access.h"
 #include "runtime/engine.h"
 
