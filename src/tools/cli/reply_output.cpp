@@ -32,14 +32,19 @@ Work work_since(const Traffic& before, const Model& model) {
   return now.prompt.since(before.prompt).total() += now.decoding.since(before.decoding).total();
 }
 
+Json json_of(const ToolCall& call) {
+  return {{"name", call.name}, {"arguments", Json::parse(call.arguments)}, {"id", call.id}};
+}
+
 Report describe(const Candidate& reply) {
-  Report report;
-  report.add("text", reply.message.content)
+  Json calls = Json::array();
+  for (const ToolCall& call : reply.message.tool_calls) calls.push_back(json_of(call));
+  return Report()
+      .add("text", reply.message.content)
       .add("thinking", reply.message.thinking)
-      .add("tool_calls", std::span(reply.message.tool_calls))
-      .add("ids", std::span(reply.tokens))
+      .add("tool_calls", calls)
+      .add("ids", reply.tokens)
       .add("finish_reason", name_of(reply.finish_reason));
-  return report;
 }
 
 Report describe(const Candidate& reply, const Work& work, const CacheStatus& cache,
@@ -84,7 +89,7 @@ class EventPrinter {
     if (std::exchange(was_thinking_, is_thinking) && !is_thinking) print_stderr("\n");
     if (is_thinking) print_stderr(event.text);
     if (event.kind == Event::Kind::kText) write(event.text);
-    if (event.kind == Event::Kind::kToolCall) write((is_mid_line_ ? "\n" : "") + json_of(*event.call));
+    if (event.kind == Event::Kind::kToolCall) write((is_mid_line_ ? "\n" : "") + json_of(*event.call).dump());
   }
 
  private:
@@ -155,14 +160,14 @@ Result<std::vector<Candidate>> print_best_of(const Model& model, Chat& chat,
   bar.erase();
   if (!candidates) return candidates;
   save();
-  std::vector<Report> objects;
+  std::vector<Json> objects;
   for (const Candidate& candidate : *candidates) {
-    objects.push_back(describe(candidate).add("score", double{candidate.score}));
+    objects.push_back(describe(candidate).add("score", candidate.score).json());
     if (json) continue;
     const std::string score = options.reward ? fmt::format(", score {:.2f}", candidate.score) : "";
     print(fmt::format("{}[{}{}]\n{}\n", objects.size() > 1 ? "\n" : "", objects.size(), score,
                       candidate.message.content));
-    for (const ToolCall& call : candidate.message.tool_calls) print(json_of(call) + "\n");
+    for (const ToolCall& call : candidate.message.tool_calls) print(json_of(call).dump() + "\n");
     note_loop(candidate.finish_reason);
     note_full_context(candidate.finish_reason);
   }

@@ -33,7 +33,7 @@ int run_convert_adapter(const Arguments& arguments) {
   unwrap(to_peft ? adapter.export_peft(output) : adapter.save(output));
   Report()
       .add("path", arguments.output)
-      .add("format", std::string_view(to_peft ? "peft" : "kinglet"))
+      .add("format", to_peft ? "peft" : "kinglet")
       .add("bytes", fs::file_size(to_peft ? output / adapter::kPeftWeights : output))
       .print(arguments.json);
   return 0;

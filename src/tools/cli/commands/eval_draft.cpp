@@ -4,10 +4,12 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "base/sample_evenly.h"
 #include "base/strings.h"
 #include "tools/cli/commands/commands.h"
 #include "tools/cli/data/training_files.h"
 #include "tools/cli/models/draft_source.h"
+#include "tools/cli/report.h"
 #include "tools/cli/terminal/console.h"
 #include "tools/cli/terminal/interrupt.h"
 #include "tools/cli/terminal/progress_bar.h"
@@ -41,11 +43,7 @@ std::map<std::string, std::vector<std::size_t>> choose_prompts(const TrainingFil
     const bool is_mt_bench = std::ranges::count(kMtBenchCategories, category) > 0;
     groups[is_mt_bench ? "mt_bench" : (category.empty() ? "other" : category)].push_back(index);
   }
-  for (auto& [name, chats] : groups) {
-    const std::size_t count = std::min(max_count, chats.size());
-    for (std::size_t index = 0; index < count; ++index) chats[index] = chats[index * chats.size() / count];
-    chats.resize(count);
-  }
+  for (auto& [name, chats] : groups) chats = sample_evenly(std::move(chats), max_count);
   return groups;
 }
 
@@ -71,9 +69,11 @@ void print_json(const std::vector<Variant>& variants, const Model& model) {
                       {"overall", describe(variant.overall)},
                       {"groups", groups}});
   }
-  const Json all = {
-      {"kernels", model.info().kernels}, {"bytes", model.info().file_bytes}, {"drafts", drafts}};
-  print(all.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n");
+  Report()
+      .add("kernels", model.info().kernels)
+      .add("bytes", model.info().file_bytes)
+      .add("drafts", drafts)
+      .print(true);
 }
 
 void print_tables(const std::vector<Variant>& variants, const Model& model) {

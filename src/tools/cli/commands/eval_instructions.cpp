@@ -44,12 +44,9 @@ int run_eval_instructions(const Arguments& arguments) {
         .add("difference", paired.difference)
         .add("kept", paired.ratio);
   }
-  std::vector<std::string> skipped_types;
-  skipped_types.reserve(dataset.skipped_rules.size());
+  Json skipped_types = Json::array();
   for (const auto& [type, count] : dataset.skipped_rules) skipped_types.push_back(type);
-  report.add("prompts", dataset.tasks.size())
-      .add("left_out", std::span<const std::string>(skipped_types))
-      .print(arguments.json);
+  report.add("prompts", dataset.tasks.size()).add("left_out", skipped_types).print(arguments.json);
   return 0;
 }
 

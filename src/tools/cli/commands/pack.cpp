@@ -82,7 +82,7 @@ int run_pack(const Arguments& arguments) {
       .add("bits_per_weight",
            8.0 * static_cast<double>(info.file_bytes) / static_cast<double>(info.parameters));
   if (info.packing_kl) report.add("packing_kl", *info.packing_kl);
-  if (arguments.json) report.add("notes", std::span<const std::string>(notes));
+  if (arguments.json) report.add("notes", notes);
   report.print(arguments.json);
   return 0;
 }
