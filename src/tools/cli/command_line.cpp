@@ -40,12 +40,10 @@ void declare_training(CLI::App& parent, Invocation& invocation) {
   vocabulary.training_options("The vocabulary pack to write", kEarlyStoppingHelp);
   vocabulary.integer("--tokens", arguments.vocabulary.tokens, 0, kMaxTokens,
                      "Maximum new tokens; 0 takes all that are frequent enough");
-  const auto store_init = [&](const std::string& name) {
-    using enum VocabularyStart;
-    arguments.vocabulary.start = name == "mean" ? kMean : (name == "distilled" ? kDistilled : kRandom);
-  };
-  vocabulary.choice("--init", "mean|distilled|random", store_init,
-                    "How to initialize their embeddings (default mean)");
+  vocabulary.choice(
+      "--init", "mean|distilled|random", arguments.vocabulary.start,
+      "How to initialize their embeddings (default mean)",
+      std::vector{VocabularyStart::kMean, VocabularyStart::kDistilled, VocabularyStart::kRandom});
   vocabulary.flag("--input-only", arguments.vocabulary.input_only,
                   "Use the new tokens in prompts, but never generate them");
   vocabulary.cpu_and_memory_options();
@@ -93,19 +91,13 @@ void declare_packing(CLI::App& app, Invocation& invocation) {
             "A Jinja template, in place of the model's own");
   pack.text("--merge-adapter", "PATH", arguments.merge_adapter, "A LoRA adapter to merge into the weights");
   pack.packing_options();
-  pack.sampler_options(arguments.default_sampling);
-  const auto store_size = [&](const std::string& size) {
-    arguments.size = parse_size("--size", size);
-    if (arguments.size == 0) fail(ErrorCode::kInvalidArgument, "--size must be above 0, such as 700MB");
-  };
-  pack.value("--size", "SIZE", store_size,
-             "Maximum file size, such as 700MB; bit widths are chosen per matrix")
+  pack.sampler_options(arguments.packing.sampling);
+  pack.size("--size", arguments.packing.size,
+            "Maximum file size, such as 700MB; bit widths are chosen per matrix")
       ->excludes("--bits");
-  const auto store_effort = [&](const std::string& name) {
-    arguments.effort = name == "fast" ? Effort::kFast : (name == "good" ? Effort::kGood : Effort::kBest);
-  };
-  pack.choice("--effort", "fast|good|best", store_effort,
-              "Quantization effort: each is more accurate and takes over ten times as long (default fast)");
+  pack.choice("--effort", "fast|good|best", arguments.packing.effort,
+              "Quantization effort: each is more accurate and takes over ten times as long (default fast)",
+              std::vector{Effort::kFast, Effort::kGood, Effort::kBest});
   pack.optional_data_option("Calibration text or chats, instead of model-generated text; may be repeated");
 
   Subcommand distill(app, "distill", "Train a quantized model on a teacher's predictions", run_distill,
@@ -142,21 +134,19 @@ void declare_device(CLI::App& app, Invocation& invocation) {
   Subcommand energy(app, "energy", "Measure or estimate joules per token for one or more models", run_energy,
                     invocation);
   energy.allow_multiple_models();
-  const auto store_threads = [&](const std::string& given) {
-    arguments.thread_counts.push_back(static_cast<int>(parse_integer("--threads", given, 0, kMaxThreads)));
-  };
   energy
-      .choice(
-          "--bits", kBitWidths, [&](const std::string& bits) { arguments.bit_widths.push_back(bits); },
-          "Comma-separated bit widths, for each model that is not packed yet (default auto)")
+      .choice("--bits", bit_width_choices(), arguments.bit_widths,
+              "Comma-separated bit widths, for each model that is not packed yet (default auto)")
       ->delimiter(',')
       ->take_all();
-  energy.value("--threads", "N", store_threads, "Comma-separated thread counts; 0 chooses by the CPU")
+  energy
+      .whole_number("--threads", arguments.thread_counts, 0, kMaxThreads,
+                    "Comma-separated thread counts; 0 chooses by the CPU")
       ->delimiter(',')
       ->take_all();
   energy.integer("--prompt", arguments.energy.prompt, 1, kMaxTokens, "Tokens in a prompt");
   energy.integer("--depth", arguments.energy.depth, 0, kMaxTokens, "Tokens in the KV cache before decoding");
-  energy.real("--seconds", arguments.measured_seconds, 0.01, 3600,
+  energy.real("--seconds", arguments.energy.seconds, 0.01, 3600,
               "Time for each of prefill, decoding and idling");
   energy.text("--plot", "FILE", arguments.plot_file, "An SVG file to write");
   energy.meter_options();
@@ -165,13 +155,10 @@ void declare_device(CLI::App& app, Invocation& invocation) {
 
   Subcommand tune(app, "tune", "Find this device's best threads, cores and prompt chunk, for later runs",
                   run_tune, invocation);
-  tune.choice(
-      "--goal", "speed|energy",
-      [&](const std::string& name) {
-        arguments.goal = name == "speed" ? TuneGoal::kSpeed : TuneGoal::kEnergy;
-      },
-      "energy picks the lowest use within 8% of the best speed (default speed)");
-  tune.real("--seconds", arguments.tuning_seconds, 0.01, 3600, "The time limit");
+  tune.choice("--goal", "speed|energy", arguments.tuning.goal,
+              "energy picks the lowest use within 8% of the best speed (default speed)",
+              std::vector{TuneGoal::kSpeed, TuneGoal::kEnergy});
+  tune.real("--seconds", arguments.tuning.seconds, 0.01, 3600, "The time limit");
   tune.text("--profile", "FILE", arguments.model.profile,
             "The file to write (default: the one in the cache)");
   tune.meter_options();
@@ -214,10 +201,8 @@ void declare_eval(CLI::App& parent, Invocation& invocation) {
   draft.data_option(
       "JSON with a prompt and its \"category\" in each line, as in Spec-Bench; may be repeated");
   draft
-      .value(
-          "--draft", "lookup|auto|PATH",
-          [&](const std::string& choice) { arguments.drafts.push_back(choice); },
-          "A draft to time; may be repeated (default auto)")
+      .text("--draft", "lookup|auto|PATH", arguments.drafts,
+            "A draft to time; may be repeated (default auto)")
       ->take_all();
   draft.flag("--alone", arguments.also_without_lookup, "Also time each draft without prompt lookup");
   draft.integer("--prompts", arguments.prompts_per_group, 1, kMaxTokens,
@@ -272,14 +257,12 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
   chat.text("--session", "FILE", arguments.session_file,
             "Resume from this file if it exists, and save to it");
   chat.text("--tools", "FILE", arguments.tools_file, "A JSON list of functions that the model may call");
-  const auto store_choice = [&](const std::string& name) {
-    arguments.reply.tool_choice =
-        name == "auto" ? ToolChoice::kAuto : (name == "none" ? ToolChoice::kNone : ToolChoice::kRequired);
-  };
-  chat.choice("--tool-choice", "auto|none|required", store_choice, "Whether it calls one (default auto)");
-  chat.choice(
-      "--thinking", "on|off", [&](const std::string& name) { arguments.thinking = name == "on"; },
-      "For a model that can think before it replies (default: its own choice)");
+  chat.choice("--tool-choice", "auto|none|required", arguments.reply.tool_choice,
+              "Whether it calls one (default auto)",
+              std::vector{ToolChoice::kAuto, ToolChoice::kNone, ToolChoice::kRequired});
+  chat.choice("--thinking", "on|off", arguments.thinking,
+              "For a model that can think before it replies (default: its own choice)",
+              std::vector{true, false});
   chat.best_of_option("Sample this many replies at once, and show them all (default 4 with --reward)");
   chat.reward_options();
   chat.reply_options();
@@ -301,7 +284,10 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
 
   Subcommand convert(app, "convert-adapter", "Turn a PEFT folder into a Kinglet adapter file, or back",
                      run_convert_adapter, invocation);
-  convert.adapter_option("The PEFT folder or the Kinglet adapter file to read")->required();
+  convert
+      .text("--adapter", "PATH", arguments.adapters.paths,
+            "The PEFT folder or the Kinglet adapter file to read")
+      ->required();
   convert.text("-o,--output", "PATH", arguments.output, "The file or the folder to write")->required();
   convert.packing_options();
 

@@ -4,24 +4,22 @@
 
 #include <CLI/CLI.hpp>
 
-#include <limits>
-
 #include "base/sampling_options.h"
+#include "base/workers.h"
+#include "tensor/quant_types.h"
 #include "tools/cli/command_line.h"
 #include "tools/cli/data/tool_files.h"
 #include "tools/cli/numbers.h"
 
 namespace kinglet::cli {
 
-constexpr int kMaxThreads = 256;
 constexpr int kMaxModels = 1000;
-constexpr const char* kBitWidths = "auto|4|5|6|8|f32";
 constexpr int kMaxTokens = 100'000'000;
 
-inline std::shared_ptr<const CachePolicy> policy_named(const std::string& name) {
-  if (name == "tiered") return CachePolicy::tiered();
-  if (name == "merge") return CachePolicy::merge();
-  return name == "window" ? CachePolicy::window() : CachePolicy::full();
+inline std::string bit_width_choices() {
+  std::string choices = kAutoBits;
+  for (const tensor::QuantType& type : tensor::kQuantTypes) choices.append("|").append(type.name);
+  return choices;
 }
 
 // Declares one subcommand's options. Values arrive as text, since CLI11's own conversions read "010" as
@@ -39,45 +37,57 @@ class Subcommand {
     app_.add_flag("--json", arguments_.json, "Print the result as one JSON object");
   }
 
-  CLI::Option* value(const char* name, const char* type, const Store& store, const std::string& help) {
+  CLI::Option* value(const char* name, const std::string& type, const Store& store, const std::string& help) {
     return app_.add_option(name, help)->type_name(type)->each(store);
   }
 
-  template <class Text>
-  CLI::Option* text(const char* name, const char* type, Text& target, const char* help) {
-    return value(name, type, [&target](const std::string& given) { target = given; }, help);
+  // Here and below, a vector as the target gets one more item.
+  template <class Target>
+  CLI::Option* text(const char* name, const char* type, Target& target, const char* help) {
+    return value(name, type, [&target](const std::string& given) { put(target, given); }, help);
   }
 
+  template <class Target>
+  CLI::Option* whole_number(const char* name, Target& target, std::uint64_t min, std::uint64_t max,
+                            const std::string& help) {
+    const auto store = [=, &target](const std::string& given) {
+      put(target, parse_integer(name, given, min, max));
+    };
+    return value(name, "N", store, help);
+  }
+
+  // These two add the default to the help.
   CLI::Option* integer(const char* name, int& target, int min, int max, const char* help) {
-    const auto store = [=, &target](const std::string& given) {
-      target = static_cast<int>(parse_integer(name, given, min, max));
-    };
-    return value(name, "N", store, fmt::format("{} (default {})", help, target));
+    return whole_number(name, target, min, max, fmt::format("{} (default {})", help, target));
   }
 
-  void real(const char* name, float& target, double min, double max, const char* help) {
+  template <class Target>
+  void real(const char* name, Target& target, double min, double max, const char* help) {
     const auto store = [=, &target](const std::string& given) {
-      target = static_cast<float>(parse_real(name, given, min, max));
+      assign_option(target, parse_real(name, given, min, max));
     };
-    value(name, "X", store, fmt::format("{} (default {})", help, target));
+    value(name, "X", store, with_default(help, value_of(target)));
   }
 
-  void real(const char* name, std::optional<float>& target, double min, double max, const char* help) {
-    const auto store = [=, &target](const std::string& given) {
-      target = static_cast<float>(parse_real(name, given, min, max));
-    };
-    value(name, "X", store, target ? fmt::format("{} (default {})", help, *target) : help);
+  CLI::Option* size(const char* name, std::uint64_t& target, const char* help) {
+    return value(
+        name, "SIZE", [=, &target](const std::string& given) { target = parse_size(name, given); }, help);
   }
 
-  // `choices` is separated by '|'.
-  CLI::Option* choice(const char* name, const char* choices, const Store& store, const char* help) {
-    const auto checked = [=](const std::string& given) {
-      if (std::ranges::count(CLI::detail::split(choices, '|'), given) == 0) {
+  // `choices` is separated by '|'. The target gets the one of `values` in the same place or, without any, the
+  // word.
+  template <class Target, class Value = std::string>
+  CLI::Option* choice(const char* name, const std::string& choices, Target& target, const char* help,
+                      std::vector<Value> values = {}) {
+    const std::vector<std::string> words = CLI::detail::split(choices, '|');
+    if constexpr (std::is_same_v<Value, std::string>) values = words;
+    const auto store = [=, &target, meanings = std::move(values)](const std::string& given) {
+      const auto found = std::ranges::find(words, given);
+      if (found == words.end())
         fail(ErrorCode::kInvalidArgument, "{} must be one of {}, not \"{}\"", name, choices, given);
-      }
-      store(given);
+      put(target, meanings[found - words.begin()]);
     };
-    return value(name, choices, checked, help);
+    return value(name, choices, store, help);
   }
 
   void text_input_options() {
@@ -94,16 +104,13 @@ class Subcommand {
   }
 
   void bits_option() {
-    choice(
-        "--bits", kBitWidths, [&model = arguments_.model](const std::string& bits) { model.bits = bits; },
-        "One bit width for all weights (default auto: each matrix gets its own)");
+    choice("--bits", bit_width_choices(), arguments_.model.bits,
+           "One bit width for all weights (default auto: each matrix gets its own)");
   }
 
   void kernels_option() {
-    choice(
-        "--kernels", "reference|avx2|avx512|neon|dotprod|i8mm",
-        [&options = arguments_.model.options](const std::string& name) { options.kernels = name; },
-        "The CPU path (default: the best here)");
+    choice("--kernels", "reference|avx2|avx512|neon|dotprod|i8mm", arguments_.model.options.kernels,
+           "The CPU path (default: the best here)");
   }
 
   void profile_option() {
@@ -112,10 +119,8 @@ class Subcommand {
   }
 
   void meter_options() {
-    choice(
-        "--meter", "auto|battery|rapl|none",
-        [&meter = arguments_.meter](const std::string& name) { meter = name; },
-        "With none, or if auto finds none, energy is modelled (default auto)");
+    choice("--meter", "auto|battery|rapl|none", arguments_.meter,
+           "With none, or if auto finds none, energy is modelled (default auto)");
     text("--sysfs", "FOLDER", arguments_.sysfs, "Where the meters' files are (default /sys)");
   }
 
@@ -124,16 +129,13 @@ class Subcommand {
     integer("--threads", arguments_.model.options.threads, 0, kMaxThreads, "Threads; 0 chooses by the CPU");
   }
 
-  CLI::Option* adapter_option(const char* help) {
-    std::vector<std::string>& paths = arguments_.adapters.paths;
-    return value("--adapter", "PATH", [&paths](const std::string& path) { paths.push_back(path); }, help);
-  }
-
   void adapter_options() {
     const auto store_scale = [&scales = arguments_.adapters.scales](const std::string& given) {
       scales.push_back(static_cast<float>(parse_real("--adapter-scale", given, -1000, 1000)));
     };
-    adapter_option("A PEFT or MLX folder, or a Kinglet adapter file; may be repeated")->take_all();
+    text("--adapter", "PATH", arguments_.adapters.paths,
+         "A PEFT or MLX folder, or a Kinglet adapter file; may be repeated")
+        ->take_all();
     value("--adapter-scale", "X", store_scale, "One for each --adapter, in their order (default 1)")
         ->take_all();
   }
@@ -156,14 +158,7 @@ class Subcommand {
          "The model that this file was trained on, if it is not MODEL");
   }
 
-  void best_of_option(const char* help) {
-    value(
-        "--best-of", "N",
-        [&count = arguments_.best_of](const std::string& given) {
-          count = static_cast<int>(parse_integer("--best-of", given, 1, 64));
-        },
-        help);
-  }
+  void best_of_option(const char* help) { whole_number("--best-of", arguments_.best_of, 1, 64, help); }
 
   // For commands that sample several replies to each request in a file (best-of-N).
   void candidate_options() {
@@ -200,18 +195,13 @@ class Subcommand {
 
   void cpu_and_memory_options() {
     cpu_options();
-    ModelOptions& options = arguments_.model.options;
-    value(
-        "--memory", "SIZE", [&](const std::string& size) { options.memory = parse_size("--memory", size); },
-        "Memory limit for the weights and everything else, such as 600MB");
+    size("--memory", arguments_.model.options.memory,
+         "Memory limit for the weights and everything else, such as 600MB");
   }
 
   template <class Seed>
   void seed_option(Seed& target, const char* help) {
-    const auto store = [&](const std::string& given) {
-      target = parse_integer("--seed", given, 0, std::numeric_limits<std::uint64_t>::max());
-    };
-    value("--seed", "N", store, help);
+    whole_number("--seed", target, 0, UINT64_MAX, help);
   }
 
   void inference_options() {
@@ -221,13 +211,10 @@ class Subcommand {
     integer("--prompt-threads", arguments_.model.options.prompt_threads, 0, kMaxThreads,
             "Threads for prefill; 0 follows --threads");
     choice(
-        "--cache-policy", "tiered|merge|window|full",
-        [&](const std::string& name) { session.cache_policy = policy_named(name); },
-        "What the KV cache does once it is full (default tiered, or full with f32 weights)");
-    value(
-        "--cache-budget", "SIZE",
-        [&](const std::string& size) { session.cache_budget = parse_size("--cache-budget", size); },
-        "Memory limit for the KV cache, such as 12MB");
+        "--cache-policy", "tiered|merge|window|full", session.cache_policy,
+        "What the KV cache does once it is full (default tiered, or full with f32 weights)",
+        std::vector{CachePolicy::tiered(), CachePolicy::merge(), CachePolicy::window(), CachePolicy::full()});
+    size("--cache-budget", session.cache_budget, "Memory limit for the KV cache, such as 12MB");
   }
 
   void session_options() {
@@ -242,10 +229,7 @@ class Subcommand {
   }
 
   CLI::Option* optional_data_option(const char* help) {
-    std::vector<std::string>& files = arguments_.data_files;
-    return value(
-               "--data", "FILE", [&files](const std::string& path) { files.push_back(path); }, help)
-        ->take_all();
+    return text("--data", "FILE", arguments_.data_files, help)->take_all();
   }
 
   void data_option(const char* help) { optional_data_option(help)->required(); }
@@ -286,9 +270,7 @@ class Subcommand {
                                      flag_of(spec), given, static_cast<int>(min), static_cast<int>(spec.max)))
                                : parse_real(flag_of(spec), given, min, spec.max));
       };
-      const std::optional<double> initial = value_of(target);
-      value(flag_of(spec).c_str(), kIsInteger ? "N" : "X", store,
-            initial ? fmt::format("{} (default {:g})", spec.help, *initial) : spec.help);
+      value(flag_of(spec).c_str(), kIsInteger ? "N" : "X", store, with_default(spec.help, value_of(target)));
     }
   }
 
@@ -300,13 +282,23 @@ class Subcommand {
 
   void seed_and_stop_options(ReplyOptions& reply) {
     seed_option(reply.seed, "Makes sampling repeatable");
-    value(
-        "--stop", "TEXT", [&](const std::string& stop) { reply.stop.push_back(stop); },
-        "End the reply before this text; may be repeated")
-        ->take_all();
+    text("--stop", "TEXT", reply.stop, "End the reply before this text; may be repeated")->take_all();
   }
 
  private:
+  template <class Target>
+  static void put(Target& target, const auto& value) {
+    target = value;
+  }
+  template <class Item>
+  static void put(std::vector<Item>& target, const auto& value) {
+    target.push_back(value);
+  }
+
+  static std::string with_default(const char* help, std::optional<double> initial) {
+    return initial ? fmt::format("{} (default {:g})", help, *initial) : help;
+  }
+
   CLI::App& app_;
   Arguments& arguments_;
 };

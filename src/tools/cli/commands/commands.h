@@ -41,9 +41,7 @@ struct Arguments {
   std::string output;  // pack, convert-adapter and train
   std::optional<std::string> template_file;
   std::optional<std::string> merge_adapter;
-  std::uint64_t size = 0;
-  Effort effort = Effort::kFast;
-  SamplingOptions default_sampling;
+  PackOptions packing;
 
   TrainerOptions training;  // train
   std::vector<std::string> data_files;
@@ -77,13 +75,11 @@ struct Arguments {
   std::vector<std::string> bit_widths;
   std::vector<int> thread_counts;
   EnergyOptions energy;
-  float measured_seconds = 5;
   std::optional<std::string> plot_file;
   std::string meter = "auto";
   std::string sysfs = "/sys";
 
-  TuneGoal goal = TuneGoal::kSpeed;  // tune
-  float tuning_seconds = 45;
+  TuneOptions tuning;  // tune
 
   eval::PerplexityOptions perplexity;  // eval perplexity
   std::optional<std::string> reference;

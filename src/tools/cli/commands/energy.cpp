@@ -43,7 +43,6 @@ int run_energy(const Arguments& arguments) {
     const CatchInterrupts interrupt_guard;
     ProgressBar bar(fmt::format("Measuring {} of {}", survey.rows.size() + 1, requests.size()));
     EnergyOptions options = arguments.energy;
-    options.seconds = arguments.measured_seconds;
     options.progress = bar.callback();
     survey.add(request.name, model, options);
   }

@@ -37,9 +37,8 @@ void refuse_to_replace_an_input(const Arguments& arguments, std::vector<std::fil
 }  // namespace
 
 int run_pack(const Arguments& arguments) {
-  PackOptions options{
-      .threads = arguments.model.options.threads, .size = arguments.size, .effort = arguments.effort};
-  options.sampling = arguments.default_sampling;
+  PackOptions options = arguments.packing;
+  options.threads = arguments.model.options.threads;
   if (!arguments.data_files.empty()) options.data = read_training_files(arguments.data_files).data;
   if (arguments.model.bits) options.bits = *arguments.model.bits;
   if (arguments.template_file)

@@ -15,7 +15,7 @@ int run_tune(const Arguments& arguments) {
     fail(ErrorCode::kInvalidArgument, "tune needs a file for --profile, not \"off\"");
   const std::string path = arguments.model.profile ? *arguments.model.profile : default_profile().string();
   if (!arguments.model.profile) create_folders(default_profile().parent_path());
-  TuneOptions options = {.goal = arguments.goal, .seconds = arguments.tuning_seconds};
+  TuneOptions options = arguments.tuning;
   if (options.goal == TuneGoal::kEnergy) {
     const device::MeterChoice choice = device::choose_meter(arguments.meter, arguments.sysfs);
     options.meter = choice.meter;
