@@ -19,10 +19,13 @@ std::optional<Model> open_reference(const Arguments& arguments) {
 }
 
 eval::Perplexity score_text(const Model& model, const std::optional<Model>& reference,
-                            const std::string& text, eval::PerplexityOptions options) {
+                            const std::string& file, const std::string& text,
+                            eval::PerplexityOptions options) {
   ProgressBar bar("Scoring");
   options.progress = bar.callback();
-  return eval::measure_perplexity(model, reference ? &*reference : nullptr, text, options);
+  return with_error_prefix("cannot score " + file, [&] {
+    return eval::measure_perplexity(model, reference ? &*reference : nullptr, text, options);
+  });
 }
 
 eval::Perplexity score_chats(const Model& model, const std::optional<Model>& reference,

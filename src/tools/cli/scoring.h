@@ -10,7 +10,8 @@ namespace kinglet::cli {
 std::optional<Model> open_reference(const Arguments& arguments);
 
 eval::Perplexity score_text(const Model& model, const std::optional<Model>& reference,
-                            const std::string& text, eval::PerplexityOptions options);
+                            const std::string& file, const std::string& text,
+                            eval::PerplexityOptions options);
 
 // Scores only the assistant's replies, in the first `options.windows` chats or chunks of long chats.
 eval::Perplexity score_chats(const Model& model, const std::optional<Model>& reference,

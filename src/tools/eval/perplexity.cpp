@@ -7,7 +7,6 @@
 #include "base/progress.h"
 #include "runtime/access.h"
 #include "tools/eval/scorer.h"
-#include "tools/eval/windows.h"
 
 namespace kinglet::eval {
 namespace {

@@ -8,7 +8,7 @@
 #include "base/progress.h"
 #include "runtime/access.h"
 #include "runtime/scheduler.h"
-#include "tools/eval/windows.h"
+#include "tools/eval/scorer.h"
 
 namespace kinglet::eval {
 namespace {

@@ -1,10 +1,11 @@
 #include "tools/eval/scorer.h"
 
+#include <algorithm>
 #include <cmath>
 
+#include "base/error.h"
 #include "runtime/access.h"
 #include "runtime/scheduler.h"
-#include "tools/eval/windows.h"
 
 namespace kinglet::eval {
 namespace {
@@ -73,6 +74,30 @@ double Scorer::kl_divergence(const Scorer& other) const {
   for (std::size_t token = 0; token < vocabulary_; ++token)
     sum += double{exponentials_[token]} * (row_[token] - other.row_[token]);
   return sum / total_ - log_sum_exp_ + other.log_sum_exp_;
+}
+
+int windows_in(std::span<const Token> tokens, int context, int max_windows) {
+  if (context < 1 || std::ssize(tokens) < context) {
+    fail(ErrorCode::kInvalidArgument,
+         "the text has {} tokens, fewer than one window of {}. Give more text, or a smaller context.",
+         tokens.size(), context);
+  }
+  return static_cast<int>(std::min<std::size_t>(tokens.size() / context, max_windows));
+}
+
+std::vector<Token> window_at(const Model& model, std::span<const Token> tokens, int context, int index) {
+  const auto part = tokens.subspan(static_cast<std::size_t>(index) * context, context);
+  std::vector<Token> window(part.begin(), part.end());
+  const std::span<const Token> prefix = runtime::Access::engine(model)->tokenizer().prefix();
+  std::copy_n(prefix.begin(), std::min(prefix.size(), window.size()), window.begin());
+  return window;
+}
+
+void prefill_pending(runtime::Sequence& sequence, FunctionRef<void()> on_step) {
+  while (sequence.pending() > 0) {
+    on_step();
+    runtime::Scheduler::step(sequence);
+  }
 }
 
 }  // namespace kinglet::eval

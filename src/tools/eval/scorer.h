@@ -1,7 +1,14 @@
 // Teacher-forced scoring: runs one model over given tokens, for their log loss, top token and KL divergence.
 #pragma once
 
+#include <span>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "device/speed.h"
+#include "kinglet/model.h"
 #include "runtime/scheduler.h"
+#include "runtime/sequence.h"
 
 namespace kinglet::eval {
 
@@ -38,5 +45,14 @@ class Scorer {
   double log_sum_exp_ = 0;
   double loss_ = 0;
 };
+
+// How many whole windows there are, up to `max_windows`. Fails if there are none.
+int windows_in(std::span<const Token> tokens, int context, int max_windows);
+
+// One of those windows. As in llama.cpp, the BOS, if the model has one, takes the place of its first token.
+std::vector<Token> window_at(const Model& model, std::span<const Token> tokens, int context, int index);
+
+// Runs all pending tokens, and calls `on_step` before each pass.
+void prefill_pending(runtime::Sequence& sequence, FunctionRef<void()> on_step);
 
 }  // namespace kinglet::eval

@@ -9,7 +9,6 @@
 #include "base/stopwatch.h"
 #include "runtime/access.h"
 #include "tools/eval/scorer.h"
-#include "tools/eval/windows.h"
 
 namespace kinglet::eval {
 namespace {

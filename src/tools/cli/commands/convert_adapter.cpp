@@ -2,29 +2,19 @@
 #include "adapter/formats/peft_config.h"
 #include "base/error.h"
 #include "tools/cli/commands/commands.h"
+#include "tools/cli/commands/outputs.h"
 #include "tools/cli/models/adapter_base.h"
 #include "tools/cli/report.h"
 
 namespace kinglet::cli {
-namespace {
-
-namespace fs = std::filesystem;
-
-void refuse_to_replace_an_input(const Arguments& arguments, const fs::path& source) {
-  std::vector<fs::path> inputs = adapter_inputs(source);
-  inputs.emplace_back(arguments.model.name);
-  for (const fs::path& input : inputs) {
-    if (std::error_code ignored; fs::equivalent(input, arguments.output, ignored))
-      fail(ErrorCode::kInvalidArgument, "{} is one of the inputs. Give -o another name.", arguments.output);
-  }
-}
-
-}  // namespace
 
 int run_convert_adapter(const Arguments& arguments) {
+  namespace fs = std::filesystem;
   const std::string& source = arguments.adapters.paths.front();
   require_adapter_path(source);
-  refuse_to_replace_an_input(arguments, source);
+  std::vector<fs::path> inputs = adapter_inputs(source);
+  inputs.emplace_back(arguments.model.name);
+  refuse_to_replace(inputs, "inputs", arguments.output);
   const Model model = open_model(arguments.model);
   const Adapter adapter = unwrap(Adapter::open(model, source));
   note_other_base_model(source, model, arguments.model.name);

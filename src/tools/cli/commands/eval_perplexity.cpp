@@ -4,9 +4,8 @@
 #include "tools/cli/scoring.h"
 
 namespace kinglet::cli {
-namespace {
 
-eval::Perplexity measure_perplexity(const Arguments& arguments) {
+int run_eval_perplexity(const Arguments& arguments) {
   const std::optional<std::string>& file = arguments.input.file;
   if (!file && arguments.data_files.empty())
     fail(ErrorCode::kInvalidArgument, "--text is required, or else --data");
@@ -16,15 +15,9 @@ eval::Perplexity measure_perplexity(const Arguments& arguments) {
   const std::optional<Model> reference = open_reference(arguments);
   eval::PerplexityOptions options = arguments.perplexity;
   options.session = opened.session;
-  if (!file) return score_chats(opened.model, reference, chats.data, options);
-  return with_error_prefix("cannot score " + *file,
-                           [&] { return score_text(opened.model, reference, text, options); });
-}
+  const eval::Perplexity result = file ? score_text(opened.model, reference, *file, text, options)
+                                       : score_chats(opened.model, reference, chats.data, options);
 
-}  // namespace
-
-int run_eval_perplexity(const Arguments& arguments) {
-  const eval::Perplexity result = measure_perplexity(arguments);
   Report report;
   report.add("perplexity", result.perplexity).add("bits_per_byte", result.bits_per_byte);
   if (result.comparison) {

@@ -5,23 +5,18 @@
 #include "tools/cli/terminal/progress_bar.h"
 
 namespace kinglet::cli {
-namespace {
 
-eval::Recall measure_recall(const Arguments& arguments) {
+int run_eval_recall(const Arguments& arguments) {
   const std::string text = read_text(arguments.input, LineEnds::kUnix);
   const AdaptedModel opened = open_adapted(arguments.model, arguments.adapters, arguments.session);
   ProgressBar bar("Scoring");
   eval::RecallOptions options = arguments.recall;
   options.session = opened.session;
   options.progress = bar.callback();
-  return with_error_prefix("cannot score " + *arguments.input.file,
-                           [&] { return eval::measure_recall(opened.model, text, options); });
-}
-
-}  // namespace
-
-int run_eval_recall(const Arguments& arguments) {
-  const eval::Recall result = measure_recall(arguments);
+  const eval::Recall result = with_error_prefix("cannot score " + *arguments.input.file, [&] {
+    return eval::measure_recall(opened.model, text, options);
+  });
+  bar.erase();
   Report()
       .add("recall", static_cast<double>(result.recalled) / result.facts)
       .add("recalled", result.recalled)

@@ -5,27 +5,22 @@
 #include "tools/cli/terminal/progress_bar.h"
 
 namespace kinglet::cli {
-namespace {
-
-eval::VocabularyGain measure_vocabulary(const Arguments& arguments) {
-  const std::string text = read_text(arguments.input, LineEnds::kUnix);
-  ModelRequest request = arguments.model;
-  const Model model = open_model(request);
-  request.options.vocabulary.clear();
-  const Model base = open_model(request);
-  ProgressBar bar("Scoring");
-  eval::VocabularyEvalOptions options = arguments.vocabulary_eval;
-  options.progress = bar.callback();
-  return with_error_prefix("cannot score " + arguments.input.file.value_or(""),
-                           [&] { return eval::measure_vocabulary(model, base, text, options); });
-}
-
-}  // namespace
 
 int run_eval_vocabulary(const Arguments& arguments) {
   if (arguments.model.options.vocabulary.empty())
     fail(ErrorCode::kInvalidArgument, "--vocabulary needs a file");
-  const eval::VocabularyGain gain = measure_vocabulary(arguments);
+  const std::string text = read_text(arguments.input, LineEnds::kUnix);
+  ModelRequest request = arguments.model;
+  const Model model = open_model(request);
+  request.options.vocabulary.clear();
+  const Model base_model = open_model(request);
+  ProgressBar bar("Scoring");
+  eval::VocabularyEvalOptions options = arguments.vocabulary_eval;
+  options.progress = bar.callback();
+  const eval::VocabularyGain gain =
+      with_error_prefix("cannot score " + arguments.input.file.value_or(""),
+                        [&] { return eval::measure_vocabulary(model, base_model, text, options); });
+  bar.erase();
   const auto& [own, base] = std::tie(gain.own, gain.base);
   Report report;
   report.add("tokens", own.tokens)

@@ -37,4 +37,12 @@ void check_outputs(const Arguments& arguments, std::initializer_list<std::option
   }
 }
 
+void refuse_to_replace(const std::vector<std::filesystem::path>& inputs, const char* what,
+                       const std::string& output) {
+  for (const std::filesystem::path& input : inputs) {
+    if (std::error_code ignored; std::filesystem::equivalent(input, output, ignored))
+      fail(ErrorCode::kInvalidArgument, "{} is one of the {}. Give -o another name.", output, what);
+  }
+}
+
 }  // namespace kinglet::cli

@@ -10,4 +10,8 @@ namespace kinglet::cli {
 void check_outputs(const Arguments& arguments, std::initializer_list<std::optional<std::string>> outputs,
                    const std::optional<std::string>& extra_input = {});
 
+// Fails if `output` is the same file as one of `inputs`, which the message calls `what`.
+void refuse_to_replace(const std::vector<std::filesystem::path>& inputs, const char* what,
+                       const std::string& output);
+
 }  // namespace kinglet::cli

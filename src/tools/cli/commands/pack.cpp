@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "kinglet/chat.h"
 #include "tools/cli/commands/commands.h"
+#include "tools/cli/commands/outputs.h"
 #include "tools/cli/data/training_files.h"
 #include "tools/cli/models/adapter_base.h"
 #include "tools/cli/models/pack_cache.h"
@@ -25,13 +26,7 @@ void refuse_to_replace_an_input(const Arguments& arguments, std::vector<std::fil
   if (arguments.template_file) inputs.emplace_back(*arguments.template_file);
   if (arguments.merge_adapter)
     std::ranges::copy(adapter_inputs(*arguments.merge_adapter), std::back_inserter(inputs));
-  for (const std::filesystem::path& input : inputs) {
-    std::error_code ignored;
-    if (std::filesystem::equivalent(input, arguments.output, ignored)) {
-      fail(ErrorCode::kInvalidArgument, "{} is one of the files to be packed. Give -o another name.",
-           arguments.output);
-    }
-  }
+  refuse_to_replace(inputs, "files to be packed", arguments.output);
 }
 
 }  // namespace

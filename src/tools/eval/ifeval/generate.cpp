@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/sampling_options.h"
 #include "kinglet/chat.h"
-#include "tools/eval/windows.h"
+#include "tools/eval/scorer.h"
 
 namespace kinglet::eval {
 namespace {
