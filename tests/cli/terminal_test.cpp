@@ -7,7 +7,6 @@
 
 #include "chat_fixture.h"
 #include "tools/cli/terminal/console.h"
-#include "tools/cli/terminal/escape.h"
 
 namespace kinglet::testing {
 namespace {

@@ -8,7 +8,6 @@
 #include "base/error.h"
 #include "base/strings.h"
 #include "text/utf8.h"
-#include "tools/cli/chat_turn.h"
 #include "tools/cli/data/text_input.h"
 #include "tools/cli/numbers.h"
 #include "tools/cli/reply_output.h"
@@ -55,10 +54,7 @@ class ChatLoop {
     if (trimmed.empty()) return;
     const CatchInterrupts interrupt_guard;  // until the turn is saved
     const Result<SessionFile::Turn> turn = guarded([&] { return session_.begin_turn(chat_); });
-    if (!turn) {
-      clear_interrupt();
-      return report_error(turn.error());
-    }
+    if (!succeeded(turn)) return clear_interrupt();
     if (turn->was_restored) {
       candidates_.clear();
       print_note("another command has changed the session, so it was reloaded");
@@ -105,8 +101,7 @@ class ChatLoop {
   }
 
   void send(const std::string& message) {
-    const Result<void> valid = guarded([&] { text::require_utf8(message, "the message"); });
-    if (!valid) return report_error(valid.error().message());
+    if (!succeeded(guarded([&] { text::require_utf8(message, "the message"); }))) return;
     const std::size_t before = chat_.messages().size();
     if (best_of_) {
       sample_best_of(message);
@@ -121,13 +116,9 @@ class ChatLoop {
     if (!message) options.reply = reply_options_for(chat_.messages(), options.reply);
     Result<std::vector<Candidate>> sampled =
         print_best_of(model_, chat_, message, options, json_, session_.take_rebuilt(), [this] { save(); });
-    if (!sampled) {
-      report_error(sampled.error());
-      return false;
-    }
+    if (!succeeded(sampled)) return false;
     candidates_ = *std::move(sampled);
-    if (const Result<void> finished = check_finished(model_, candidates_.front(), options.reply); !finished)
-      report_error(finished.error());
+    succeeded(check_finished(model_, candidates_.front(), options.reply));
     return true;
   }
 
@@ -145,8 +136,7 @@ class ChatLoop {
       unwrap(chat_.keep(
           candidates_[parse_integer("/pick", std::string(number), 1, candidates_.size()) - 1].message));
     });
-    if (!kept) return report_error(kept.error());
-    save();
+    if (succeeded(kept)) save();
   }
 
   // Adds a tool result. The model replies once every pending call has one.
@@ -158,8 +148,7 @@ class ChatLoop {
         caller == messages.rend() ? 0 : std::ssize(caller->tool_calls) - (caller - messages.rbegin());
     if (pending_calls < 1) return report_error("no tool call is waiting for a result");
     messages.push_back({"tool", std::move(result)});
-    if (const Result<void> set = chat_.set_messages(std::move(messages)); !set)
-      return report_error(set.error());
+    if (!succeeded(chat_.set_messages(std::move(messages)))) return;
     if (pending_calls == 1) {
       reply_to_tool_results();
     } else {
@@ -175,30 +164,32 @@ class ChatLoop {
   }
 
   void show_reply(Result<Reply> reply, const ReplyOptions& options) {
-    if (!reply) return report_error(reply.error());
+    if (!succeeded(reply)) return;
     candidates_.clear();
     const Result<void> printed =
         print_reply(model_, *reply, json_, [&] { return chat_.cache_status(); }, session_.take_rebuilt());
     const Result<void> status = reply->status();
     if (status) save();
     unwrap(printed);
-    if (!status) return report_error(status.error());
-    if (const Result<void> finished = check_finished(model_, to_candidate(*reply), options); !finished)
-      return report_error(finished.error());
+    if (!succeeded(status) || !succeeded(check_finished(model_, to_candidate(*reply), options))) return;
     if (reply->finish_reason() == FinishReason::kContextFull) {
       print_note(fmt::format("the context of {} tokens is full. {}", chat_.context(), kContextFullHint));
     }
   }
 
   void save() {
-    if (const Result<void> saved = guarded([&] { session_.save(chat_); }); !saved)
-      report_error(saved.error());
+    succeeded(guarded([&] { session_.save(chat_); }));
   }
 
-  void report_error(const Error& error) {
-    if (error.code() != ErrorCode::kContextFull) return report_error(error.message());
-    report_error(fmt::format("the context of {} tokens is full: that message does not fit. {}",
-                             chat_.context(), kContextFullHint));
+  // Reports the error of a result that has one.
+  template <class T>
+  bool succeeded(const Result<T>& result) {
+    if (result) return true;
+    report_error(result.error().code() != ErrorCode::kContextFull
+                     ? result.error().message()
+                     : fmt::format("the context of {} tokens is full: that message does not fit. {}",
+                                   chat_.context(), kContextFullHint));
+    return false;
   }
 
   void report_error(std::string_view message) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "base/function_ref.h"
 #include "kinglet/cache.h"
@@ -26,5 +27,12 @@ Result<std::vector<Candidate>> print_best_of(const Model& model, Chat& chat,
 
 // For one-shot commands: fails on an error, a cancellation, or unfinished JSON or tool calls.
 void finish_single_reply(const Model& model, const Reply& reply, const ReplyOptions& options, bool json);
+
+// The options for a reply to `history`. ToolChoice::kRequired applies only to the reply to the user: after a
+// tool result it becomes kAuto, so that the model can answer in text.
+ReplyOptions reply_options_for(std::span<const Message> history, ReplyOptions options);
+
+// Fails if the reply ended inside its JSON or a tool call, or before a call that was required.
+Result<void> check_finished(const Model& model, const Candidate& reply, const ReplyOptions& options);
 
 }  // namespace kinglet::cli

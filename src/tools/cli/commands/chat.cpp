@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "text/utf8.h"
-#include "tools/cli/chat_turn.h"
 #include "tools/cli/commands/commands.h"
 #include "tools/cli/data/messages_file.h"
 #include "tools/cli/data/tool_files.h"

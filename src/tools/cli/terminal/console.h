@@ -2,6 +2,7 @@
 // or a file gets the exact bytes.
 #pragma once
 
+#include <string>
 #include <string_view>
 
 namespace kinglet::cli {
@@ -19,5 +20,13 @@ void print_error(std::string_view message);
 
 // Replaces the line that the cursor is in on standard error, which must be a terminal.
 void redraw_line(std::string_view text);
+
+// Escapes control characters, so that a reply, a path or a data field cannot inject terminal commands.
+// C0 and C1 controls, DEL and bidirectional overrides become \u001b and the like, which keeps JSON valid.
+// Bytes that are not UTF-8 become \x9b. Tabs and line ends, LF or CRLF, stay.
+std::string escape_controls(std::string_view text);
+
+// The same, with spaces for tabs and line ends.
+std::string escape_to_one_line(std::string_view text);
 
 }  // namespace kinglet::cli

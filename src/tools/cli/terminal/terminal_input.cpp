@@ -17,7 +17,7 @@
 #include "text/utf8.h"
 #include "tools/cli/data/text_input.h"
 #include "tools/cli/environment.h"
-#include "tools/cli/terminal/escape.h"
+#include "tools/cli/terminal/console.h"
 
 namespace kinglet::cli {
 namespace {
