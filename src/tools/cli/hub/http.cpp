@@ -123,12 +123,6 @@ HttpClient::HttpClient(const Settings& settings)
   }
 }
 
-Response HttpClient::head(const std::string& path) { return follow_redirects(path, 0, nullptr); }
-
-Response HttpClient::get(const std::string& path, std::uint64_t offset, const BodySink& sink) {
-  return follow_redirects(path, offset, &sink);
-}
-
 Response HttpClient::follow_redirects(const std::string& path, std::uint64_t offset, const BodySink* sink) {
   std::string url = settings_.endpoint + path;
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {

@@ -45,10 +45,12 @@ class HttpClient {
   explicit HttpClient(const Settings& settings);
 
   // Stops at a redirect with X-Linked-Etag, which holds a large file's metadata.
-  Response head(const std::string& path);
+  Response head(const std::string& path) { return follow_redirects(path, 0, nullptr); }
   // Asks for the bytes from `offset` on. Only the body of a status 200 or 206 reaches `sink`, which may
   // throw.
-  Response get(const std::string& path, std::uint64_t offset, const BodySink& sink);
+  Response get(const std::string& path, std::uint64_t offset, const BodySink& sink) {
+    return follow_redirects(path, offset, &sink);
+  }
 
   // The endpoint without any password in it, for messages.
   const std::string& host() const { return host_; }

@@ -1,12 +1,20 @@
 #include "tools/cli/hub/remote_repo.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
+#include <cstdio>
 #include <utility>
 
+#include "base/error.h"
+#include "base/file.h"
 #include "base/strings.h"
 #include "tools/cli/hub/etag.h"
 #include "tools/cli/hub/names.h"
+#include "tools/cli/models/cache_files.h"
 #include "tools/cli/terminal/console.h"
 #include "tools/cli/terminal/interrupt.h"
 #include "tools/cli/terminal/progress_bar.h"
@@ -38,6 +46,59 @@ ContentRange content_range_of(const Response& response) {
   return {parse_count(range.substr(start, range.find('-') - start)),
           parse_count(range.substr(range.find('/') + 1))};
 }
+
+// A download in progress, at "`path`.incomplete" until commit(). Unlike AtomicFile it outlives a failure, so
+// that the next run can resume it. The caller holds the lock for `path`.
+class PartialFile {
+ public:
+  explicit PartialFile(const std::filesystem::path& path)
+      : path_(path), incomplete_(path.string() + ".incomplete") {
+    create_folders(path.parent_path());
+    descriptor_ = open(incomplete_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOFOLLOW, 0666);
+    if (descriptor_ < 0) fail_to_write();
+    size_ = static_cast<std::uint64_t>(std::max<off_t>(lseek(descriptor_, 0, SEEK_END), 0));
+  }
+  PartialFile(const PartialFile&) = delete;
+  PartialFile& operator=(const PartialFile&) = delete;
+  ~PartialFile() {
+    if (size_ == 0) unlink(incomplete_.c_str());
+    close(descriptor_);
+  }
+
+  const std::filesystem::path& path() const { return incomplete_; }
+  std::uint64_t size() const { return size_; }
+
+  void append(std::string_view bytes) {
+    if (!write_all(descriptor_, bytes)) fail_to_write();
+    size_ += bytes.size();
+  }
+
+  void clear() {
+    if (ftruncate(descriptor_, 0) != 0) fail_to_write();
+    size_ = 0;
+  }
+
+  void commit() {
+    if (!sync_file(descriptor_)) {
+      size_ = 0;  // what reached the disk is unknown, so it must not be resumed
+      fail_to_write();
+    }
+    if (std::rename(incomplete_.c_str(), path_.c_str()) != 0) fail_to_write();
+    sync_parent_folder(path_);
+  }
+
+ private:
+  [[noreturn]] void fail_to_write() const {
+    const std::string cause = std::generic_category().message(errno);
+    fail(ErrorCode::kIo, "cannot write {}: {}. Make room, or set HF_HOME to another folder.",
+         incomplete_.string(), cause);
+  }
+
+  std::filesystem::path path_;
+  std::filesystem::path incomplete_;
+  int descriptor_ = -1;
+  std::uint64_t size_ = 0;
+};
 
 // Appends responses to a partial file, and clears it when one contradicts its known size or offset.
 class Receiver {
@@ -116,8 +177,25 @@ std::optional<RemoteFile> RemoteRepo::file_metadata(const std::string& revision,
 void RemoteRepo::download(const RemoteFile& file, const std::filesystem::path& destination) {
   with_error_prefix(error_prefix(file.name), [&] {
     PartialFile partial(destination);
+    // Until the file has the right length.
+    const auto receive = [&] {
+      Receiver receiver(file, partial);
+      const auto attempt = [&] {
+        if (receiver.done()) return;
+        receiver.expect_response();
+        // Each attempt starts at the hub, since the signed URL that it redirects to expires.
+        const Response response =
+            http_.get(path_of(file.commit, file.name), partial.size(),
+                      [&](const Response& head, std::string_view chunk) { receiver.on_chunk(head, chunk); });
+        if (response.status == 416) receiver.start_over("the server refused to resume");
+        check_status(response);
+        receiver.on_chunk(response, {});  // an empty body never reaches the sink
+        if (!receiver.done()) throw TransientFailure(fmt::format("the connection to {} was cut", host()));
+      };
+      retry(attempt, [&] { return partial.size(); });
+    };
     for (int downloads = 1;; ++downloads) {
-      receive(file, partial);
+      receive();
       if (matches_etag(partial.path(), file.etag)) break;
       partial.clear();
       if (downloads < kMaxDamagedDownloads) continue;
@@ -129,23 +207,6 @@ void RemoteRepo::download(const RemoteFile& file, const std::filesystem::path& d
     }
     partial.commit();
   });
-}
-
-void RemoteRepo::receive(const RemoteFile& file, PartialFile& partial) {
-  Receiver receiver(file, partial);
-  const auto attempt = [&] {
-    if (receiver.done()) return;
-    receiver.expect_response();
-    // Each attempt starts at the hub, since the signed URL that it redirects to expires.
-    const Response response =
-        http_.get(path_of(file.commit, file.name), partial.size(),
-                  [&](const Response& head, std::string_view chunk) { receiver.on_chunk(head, chunk); });
-    if (response.status == 416) receiver.start_over("the server refused to resume");
-    check_status(response);
-    receiver.on_chunk(response, {});  // an empty body never reaches the sink
-    if (!receiver.done()) throw TransientFailure(fmt::format("the connection to {} was cut", host()));
-  };
-  retry(attempt, [&] { return partial.size(); });
 }
 
 std::string RemoteRepo::path_of(const std::string& revision, const std::string& name) const {

@@ -8,7 +8,6 @@
 #include <string>
 
 #include "tools/cli/hub/http.h"
-#include "tools/cli/hub/partial_file.h"
 #include "tools/cli/hub/settings.h"
 
 namespace kinglet::cli::hub {
@@ -34,7 +33,6 @@ class RemoteRepo {
  private:
   std::string path_of(const std::string& revision, const std::string& name) const;
   std::string error_prefix(const std::string& name) const;
-  void receive(const RemoteFile& file, PartialFile& partial);  // until it has the right length
   void check_status(const Response& response) const;
   void back_off(const TransientFailure& failure, int failures, bool can_resume) const;
   void retry(const std::function<void()>& attempt, const std::function<std::uint64_t()>& progress) const;

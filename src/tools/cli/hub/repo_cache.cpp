@@ -30,9 +30,9 @@ RepoCache::RepoCache(const std::filesystem::path& cache, const std::string& repo
     : folder_(cache / folder_name(repo)), locks_(cache / ".locks" / folder_name(repo)) {}
 
 std::optional<std::string> RepoCache::main_commit() const {
-  const Result<std::string> text = guarded([&] { return read_file(folder_ / "refs" / "main", 100); });
-  if (!text) return std::nullopt;
-  const std::string commit = text->substr(0, text->find_first_of("\r\n"));
+  const std::string text =
+      if_succeeds([&] { return read_file(folder_ / "refs" / "main", 100); }).value_or("");
+  const std::string commit = text.substr(0, text.find_first_of("\r\n"));
   return is_commit(commit) ? std::optional(commit) : std::nullopt;
 }
 
@@ -58,9 +58,9 @@ void RepoCache::link(const std::string& commit, const std::string& name, const s
 
 bool RepoCache::is_known_absent(const std::string& commit, const std::string& name) const {
   if (is_file(folder_ / ".no_exist" / commit / name)) return true;
-  const Result<bool> listed =
-      guarded([&] { return read_object(folder_ / "trees" / (commit + ".json"), "files").contains(name); });
-  return listed && !*listed;
+  return !if_succeeds([&] {
+            return read_object(folder_ / "trees" / (commit + ".json"), "files").contains(name);
+          }).value_or(true);
 }
 
 void RepoCache::mark_absent(const std::string& commit, const std::string& name) const {

@@ -10,6 +10,8 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "kinglet/pack.h"
+#include "kinglet/session.h"
+#include "quantize/allocation/bit_widths.h"
 #include "quantize/pack_version.h"
 #include "quantize/plan.h"
 #include "runtime/access.h"
@@ -67,6 +69,60 @@ std::optional<Model> open_if_valid(const fs::path& path, const ModelOptions& opt
     if (code == ErrorCode::kNotFound || code == ErrorCode::kDamaged || code == ErrorCode::kTooNew) return {};
     throw;
   }
+}
+
+// Until the KV cache holds this many tokens uncompressed, memory is better spent on it than on the weights.
+constexpr int kUsefulContext = 512;
+constexpr std::uint64_t kWeightsPerStepByte = 16;  // a step is half a bit per weight
+
+std::uint64_t runtime_memory_bytes(const Model& model, const SessionOptions& session) {
+  const int context = model.info().trained_context > kUsefulContext ? kUsefulContext : 0;
+  const MemoryUse useful = unwrap(model.estimate_memory({.context = context}));
+  return std::max(useful.mapped + useful.dirty, unwrap(model.estimate_memory(session)).least) -
+         model.info().file_bytes;
+}
+
+// `model` must have no memory limit of its own.
+bool has_room_for_a_session(const Model& model, const PackBudget& budget) {
+  runtime::MemoryPool& pool = runtime::Access::engine(model)->pool();
+  pool.set_limit_unchecked(budget.memory);
+  const bool has_room = static_cast<bool>(Session::create(model, budget.session));
+  pool.set_limit_unchecked(kNoLimit);
+  return has_room;
+}
+
+// A packed size below the default. Sizes go in steps, so that a few cached packs serve all budgets.
+struct ReducedSize {
+  int step = 0;  // 0 is the size of `--bits 4`
+  std::uint64_t bytes = 0;
+  std::string note;  // for the user
+};
+
+// None if the default size leaves room for a useful KV cache, or if it is the smallest anyway. `model` is any
+// quantized pack of the source, or the weightless model of its PackEstimate.
+std::optional<ReducedSize> reduced_size(const Model& model, const PackBudget& budget) {
+  const runtime::Engine& engine = *runtime::Access::engine(model);
+  const graph::Graph& graph = engine.graph();
+  const std::uint64_t non_matrix_bytes =
+      model.info().file_bytes - quantize::matrix_bytes(graph, quantize::bit_widths_of(engine.weights()));
+  const std::uint64_t smallest =
+      non_matrix_bytes + quantize::matrix_bytes(graph, quantize::BitsPreset::named("4").bit_widths(graph));
+  const std::uint64_t default_bytes =
+      non_matrix_bytes +
+      quantize::default_matrix_bytes(graph, non_matrix_bytes, engine.description().history.source_bits);
+  const std::uint64_t runtime_bytes = runtime_memory_bytes(model, budget.session);
+  const std::uint64_t available = std::max(budget.memory - std::min(budget.memory, runtime_bytes), smallest);
+  if (default_bytes <= available) return std::nullopt;
+
+  const std::uint64_t step_bytes = graph.parameters() / kWeightsPerStepByte + 1;
+  const std::uint64_t step = (available - smallest) / step_bytes;
+  const std::uint64_t bytes = smallest + step * step_bytes;
+  return ReducedSize{
+      static_cast<int>(step), bytes,
+      fmt::format("to leave room in --memory for the KV cache, this model is packed to {:.1f} MB. "
+                  "The default packing has {:.1f} MB, and is used from a budget of {}.",
+                  static_cast<double>(bytes) / 1e6, static_cast<double>(default_bytes) / 1e6,
+                  bytes_and_megabytes(default_bytes + runtime_bytes))};
 }
 
 // Empty if the folder cannot be read.
@@ -208,8 +264,8 @@ std::vector<fs::path> packing_inputs(const fs::path& folder) {
 Model open_verified(const fs::path& path, const ModelOptions& options) {
   const std::string before = stamp(path);
   Model model = unwrap(Model::open(path, options));
-  const Result<std::string> recorded = guarded([&] { return read_file(verified_record_path(path), 1000); });
-  if (recorded && *recorded == before && stamp(path) == before) {
+  const auto recorded = if_succeeds([&] { return read_file(verified_record_path(path), 1000); });
+  if (recorded == before && stamp(path) == before) {
     runtime::Access::engine(model)->runner().mark_verified();
     return model;
   }

@@ -1,14 +1,20 @@
 // Kinglet's on-disk cache, which spares later runs two slow steps: packing a folder and verifying a file.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "kinglet/model.h"
-#include "tools/cli/models/pack_budget.h"
 
 namespace kinglet::cli {
+
+struct PackBudget {
+  std::uint64_t memory = 0;  // 0: no limit
+  SessionOptions session{};  // must fit in `memory` beside the model
+};
 
 std::filesystem::path cache_root();
 std::string digest(const std::string& text);  // a short hash, for file names in the cache
