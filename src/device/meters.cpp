@@ -1,7 +1,6 @@
 #include "device/meters.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "base/error.h"

@@ -1,7 +1,5 @@
 #include "quantize/plan.h"
 
-#include <algorithm>
-
 #include "base/cores.h"
 #include "base/error.h"
 #include "base/sampling_options.h"

@@ -1,7 +1,5 @@
 #include "adapter/formats/adapter_file.h"
 
-#include <algorithm>
-
 #include "base/error.h"
 #include "base/json_value.h"
 #include "format/hub_file.h"

@@ -1,6 +1,5 @@
 #include "bindings/c/arguments.h"
 
-#include <algorithm>
 #include <array>
 
 #include "text/utf8.h"

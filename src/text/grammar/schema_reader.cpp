@@ -1,7 +1,6 @@
 #include "text/grammar/schema_reader.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <deque>
 #include <map>

@@ -1,6 +1,5 @@
 #include "text/jinja/string_ops.h"
 
-#include <charconv>
 #include <clocale>
 #include <cmath>
 #include <cstdlib>

@@ -3,7 +3,6 @@
 #include <strings.h>
 
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <cstdlib>
 #include <utility>

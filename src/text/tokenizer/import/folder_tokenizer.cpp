@@ -2,7 +2,6 @@
 // list to those of tokenizer.json, and lets them override its flags. Declared in tokenizer_compiler.h.
 
 #include <algorithm>
-#include <charconv>
 #include <map>
 #include <string>
 #include <unordered_set>

@@ -1,6 +1,5 @@
 #include "tools/cli/data/text_input.h"
 
-#include <cctype>
 #include <cstdio>
 
 #include "base/error.h"

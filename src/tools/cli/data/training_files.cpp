@@ -1,6 +1,5 @@
 #include "tools/cli/data/training_files.h"
 
-#include <algorithm>
 #include <charconv>
 
 #include "base/json_value.h"

@@ -1,7 +1,5 @@
 #include "tools/cli/hub/settings.h"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <cstdlib>
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <vector>
 
 #include "adapter/formats/peft_config.h"
 #include "base/json_value.h"
