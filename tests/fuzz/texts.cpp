@@ -124,9 +124,10 @@ Target split_pattern() {
   return {
       {R"((?i:'s|'t)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}]+[\r\n]*|\s+(?!\S)|(?>\d\D)|[\x{41}-Z])"},
       [](std::string_view input) {
-        text::SplitPattern::Scratch buffers;
-        const text::SplitPattern pattern(input, text::Jit::kOff);
-        for (std::size_t at = 0; at < kSample.size();) at = pattern.find(kSample, at, buffers).end;
+        text::Regex::Scratch buffers;
+        const text::Regex pattern = text::compile_split(input, text::Jit::kOff);
+        for (std::size_t at = 0; at < kSample.size();)
+          at = text::find_split(pattern, kSample, at, buffers).end;
       }};
 }
 

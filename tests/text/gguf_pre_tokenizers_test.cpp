@@ -14,7 +14,7 @@ std::string split_by(std::string_view name, std::string_view text) {
   spec.vocabulary = {{"a", 0}};
   spec.steps = find_gguf_pre_tokenizer(name).value().steps;
   const std::vector<std::byte> compiled = compile_tokenizer(spec);
-  SplitPattern::Scratch scratch;
+  Regex::Scratch scratch;
   std::string words;
   PreTokenizer(read_tables(compiled), Jit::kOff).split(text, true, scratch, [&](std::string_view word) {
     words.append(word).append("|");

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/error.h"
 #include "format/float16.h"
 
 namespace kinglet::format::gguf {
@@ -106,25 +107,19 @@ constexpr BlockType kTypes[] = {type<1, 4, f32>(0, "F32"),           type<1, 2, 
 
 }  // namespace
 
-const BlockType* block_type(std::uint32_t id) {
-  const auto* const found = std::ranges::find(kTypes, id, &BlockType::id);
-  return found == std::end(kTypes) ? nullptr : found;
-}
-
-std::string name_of_type(std::uint32_t id) {
+const BlockType& block_type(std::uint32_t id, const std::string& tensor) {
+  if (const auto* found = std::ranges::find(kTypes, id, &BlockType::id); found != std::end(kTypes))
+    return *found;
+  std::string readable;
+  for (const BlockType& type : kTypes) readable.append(readable.empty() ? "" : ", ").append(type.name);
   constexpr std::pair<std::uint32_t, const char*> kUnsupportedTypes[] = {
       {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"}, {21, "IQ3_S"},
       {22, "IQ2_S"},   {29, "IQ1_M"},  {34, "TQ1_0"},   {35, "TQ2_0"}, {39, "MXFP4"}};
-  for (const auto& [other, name] : kUnsupportedTypes) {
-    if (other == id) return name;
+  std::string name = std::to_string(id);
+  for (const auto& [other, its_name] : kUnsupportedTypes) {
+    if (other == id) name = its_name;
   }
-  return std::to_string(id);
-}
-
-std::string readable_types() {
-  std::string names;
-  for (const BlockType& type : kTypes) names.append(names.empty() ? "" : ", ").append(type.name);
-  return names;
+  fail(ErrorCode::kUnsupported, "{} has the type {}, but only {} can be read", tensor, name, readable);
 }
 
 }  // namespace kinglet::format::gguf

@@ -17,8 +17,7 @@ struct BlockType {
   void (*decode)(const std::uint8_t* blocks, int count, float* out);
 };
 
-const BlockType* block_type(std::uint32_t id);  // null if it cannot be read
-std::string name_of_type(std::uint32_t id);
-std::string readable_types();
+// Refuses a type that cannot be read. The message starts with `tensor`.
+const BlockType& block_type(std::uint32_t id, const std::string& tensor);
 
 }  // namespace kinglet::format::gguf

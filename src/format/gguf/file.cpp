@@ -127,11 +127,7 @@ File::Tensor read_tensor(HeaderReader& header, const std::string& label) {
     tensor.elements *= size;
     tensor.shape.insert(tensor.shape.begin(), static_cast<std::int64_t>(size));
   }
-  const auto type = header.number<std::uint32_t>();
-  tensor.type = block_type(type);
-  if (tensor.type == nullptr)
-    fail(ErrorCode::kUnsupported, "{} has the type {}, but only {} can be read", label, name_of_type(type),
-         readable_types());
+  tensor.type = &block_type(header.number<std::uint32_t>(), label);
   if (tensor.shape.back() % tensor.type->values != 0)
     fail(ErrorCode::kDamaged, "{} has rows that are not whole blocks of {}. Download it again.", label,
          tensor.type->name);

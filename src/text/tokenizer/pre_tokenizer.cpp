@@ -34,14 +34,14 @@ PreTokenizer::PreTokenizer(const TokenizerTables& tables, Jit jit) {
   for (const auto& [kind, pattern] : tables.steps) {
     Step& step = steps_.emplace_back(Step{kind, std::nullopt});
     if (kind == Kind::kIsolateMatches || kind == Kind::kKeepMatches || kind == Kind::kRemoveMatches) {
-      step.pattern.emplace(tables.string(pattern), jit);
+      step.pattern = compile_split(tables.string(pattern), jit);
     }
   }
 }
 
 // Each step sees one piece of the step before as its whole text: a lookahead cannot see past the piece.
 void PreTokenizer::split_from(std::size_t first_step, std::string_view text, bool is_start,
-                              SplitPattern::Scratch& scratch, const WordSink& sink) const {
+                              Regex::Scratch& scratch, const WordSink& sink) const {
   if (text.empty()) return;
   if (first_step == steps_.size()) {
     sink(text);
@@ -60,7 +60,7 @@ void PreTokenizer::split_from(std::size_t first_step, std::string_view text, boo
     split_from(first_step + 1, piece, is_start && piece.data() == text.data(), scratch, sink);
   };
   const auto find = [&](std::size_t from) {
-    if (step.pattern) return step.pattern->find(text, from, scratch);
+    if (step.pattern) return find_split(*step.pattern, text, from, scratch);
     return step.kind == Kind::kSplitAtMetaspace ? find_metaspace_word(text, from)
                                                 : find_digits(text, from, step.kind);
   };

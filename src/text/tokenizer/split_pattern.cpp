@@ -1,4 +1,7 @@
-#include "text/tokenizer/split_pattern.h"
+// A pre-tokenizer's regular expression. tokenizer.json holds them in Oniguruma's syntax, and PCRE2 reads
+// some of that differently, so only a subset that means the same after translation is accepted.
+// Declared in pre_tokenizer.h.
+#include "text/tokenizer/pre_tokenizer.h"
 
 #include <algorithm>
 #include <array>
@@ -144,7 +147,9 @@ class PatternTranslator {
   bool in_class_ = false;
 };
 
-Regex compile_split(std::string_view oniguruma) {
+}  // namespace
+
+Regex compile_split(std::string_view oniguruma, Jit jit) {
   if (oniguruma.size() > kMaxPatternBytes) {
     fail(ErrorCode::kTooLarge, "the Split pattern is longer than {} bytes", kMaxPatternBytes);
   }
@@ -152,24 +157,21 @@ Regex compile_split(std::string_view oniguruma) {
     fail(ErrorCode::kUnsupported, "the Split pattern does not compile: {}", cause);
   };
   // LF is what "." does not match, and (?n) keeps groups from capturing.
-  return {"(*UTF)(*LF)(?n)" + PatternTranslator(oniguruma).translate(), Regex::Anchors::kNone, on_error};
-}
-
-}  // namespace
-
-SplitPattern::SplitPattern(std::string_view oniguruma, Jit jit) : regex_(compile_split(oniguruma)) {
-  if (regex_.matches_empty())
+  Regex regex = {"(*UTF)(*LF)(?n)" + PatternTranslator(oniguruma).translate(), Regex::Anchors::kNone,
+                 on_error};
+  if (regex.matches_empty())
     fail(ErrorCode::kUnsupported, "a Split pattern that matches empty text is not supported");
-  if (jit == Jit::kWhereAvailable) regex_.compile_jit();
+  if (jit == Jit::kWhereAvailable) regex.compile_jit();
+  return regex;
 }
 
-Match SplitPattern::find(std::string_view text, std::size_t from, Scratch& scratch) const {
+Match find_split(const Regex& regex, std::string_view text, std::size_t from, Regex::Scratch& scratch) {
   // Backtracking takes a step for each space in a run, so the default limit would fail on long text.
   const std::uint64_t steps = std::min<std::uint64_t>(100'000 + 16 * text.size(), UINT32_MAX);
   const auto on_error = [](const char* cause) {
     fail(ErrorCode::kTooLarge, "the tokenizer's Split pattern backtracks too much on this text: {}", cause);
   };
-  return regex_.find(text, from, steps, scratch, on_error).value_or(Match{text.size(), text.size()});
+  return regex.find(text, from, steps, scratch, on_error).value_or(Match{text.size(), text.size()});
 }
 
 }  // namespace kinglet::text

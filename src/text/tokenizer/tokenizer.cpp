@@ -110,7 +110,7 @@ EncodedPrompt Tokenizer::encode_unwrapped(MarkedView input, const EncodedPrompt&
   // A control token may be in the BPE vocabulary too, and a message must not reach it by merges either.
   const std::vector<bool> none;
   WordEncoder words(tables_, input.marks.empty() ? none : control_);
-  SplitPattern::Scratch scratch;
+  Regex::Scratch scratch;
 
   const PreTokenizer::WordSink encode_word = [&](std::string_view word) {
     const std::size_t start = ids.size();

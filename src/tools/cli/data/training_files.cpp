@@ -17,16 +17,10 @@ namespace {
 
 constexpr std::string_view kBlank = " \t\n";
 
-struct ReadState {
-  RecordKind kind;
-  TrainingFiles files{};
-};
-
-void add_text(std::string text, const std::string& name, ReadState& state) {
-  if (state.kind == RecordKind::kRequests)
-    with_error_prefix(name, [&] { train::refuse_rendered_chat(text); });
-  state.files.data.texts.push_back(std::move(text));
-  state.files.text_names.push_back(name);
+void add_text(std::string text, const std::string& name, RecordKind kind, TrainingFiles& files) {
+  if (kind == RecordKind::kRequests) with_error_prefix(name, [&] { train::refuse_rendered_chat(text); });
+  files.data.texts.push_back(std::move(text));
+  files.text_names.push_back(name);
 }
 
 // Records exported from a spreadsheet often have capitalized keys.
@@ -41,12 +35,11 @@ Json with_lower_case_keys(Json record) {
   return record;
 }
 
-void add_record(const Json& given, const std::string& name, ReadState& state) {
+void add_record(const Json& given, const std::string& name, RecordKind kind, TrainingFiles& files) {
   const Json record = with_lower_case_keys(given);
-  TrainingFiles& files = state.files;
-  if (state.kind == RecordKind::kPreferences) return files.preferences.push_back(to_preference(record, name));
-  if (is_text_record(record)) return add_text(text_field(record, "text", name), name, state);
-  auto [messages, options] = (state.kind == RecordKind::kRequests ? to_request : to_chat)(record, name);
+  if (kind == RecordKind::kPreferences) return files.preferences.push_back(to_preference(record, name));
+  if (is_text_record(record)) return add_text(text_field(record, "text", name), name, kind, files);
+  auto [messages, options] = (kind == RecordKind::kRequests ? to_request : to_chat)(record, name);
   if (!options.tools.empty() || options.thinking || !options.masked.empty() || options.is_completion)
     files.data.chat_options[files.data.chats.size()] = std::move(options);
   files.data.chats.push_back(std::move(messages));
@@ -55,12 +48,12 @@ void add_record(const Json& given, const std::string& name, ReadState& state) {
   files.categories.push_back(has_category ? record["category"].get<std::string>() : "");
 }
 
-void add_document(const Json& document, const std::string& path, ReadState& state) {
+void add_document(const Json& document, const std::string& path, RecordKind kind, TrainingFiles& files) {
   if (!document.is_array() || (!document.empty() && is_message(document[0])))
-    return add_record(document, path, state);
+    return add_record(document, path, kind, files);
   if (document.empty()) fail(ErrorCode::kInvalidArgument, "{} holds no records", path);
   for (std::size_t index = 0; index < document.size(); ++index)
-    add_record(document[index], fmt::format("{}: entry {}", path, index + 1), state);
+    add_record(document[index], fmt::format("{}: entry {}", path, index + 1), kind, files);
 }
 
 bool opens_an_object(std::string_view content) {
@@ -70,7 +63,7 @@ bool opens_an_object(std::string_view content) {
   return quote != std::string_view::npos && content[quote] == '"';
 }
 
-void add_file(const std::string& path, ReadState& state) {
+void add_file(const std::string& path, RecordKind kind, TrainingFiles& files) {
   refuse_by_extension(path);
   const std::string text = read_text_file(path, LineEnds::kUnix, refuse_by_content);
   if (text.find('\0') != std::string::npos)
@@ -79,30 +72,32 @@ void add_file(const std::string& path, ReadState& state) {
   const std::string_view content = trim(text, kBlank);
   if (content.empty()) fail(ErrorCode::kInvalidArgument, "{} is empty", path);
   const std::string extension = lower_case(std::filesystem::path(path).extension().string());
-  const auto add = [&](const Json& record, const std::string& name) { add_record(record, name, state); };
+  const auto add = [&](const Json& record, const std::string& name) {
+    add_record(record, name, kind, files);
+  };
   const bool has_jsonl_extension = extension == ".jsonl" || extension == ".ndjson";
   if (!has_jsonl_extension && extension != ".json" && !opens_an_object(content)) {
     if (extension == ".csv" || extension == ".tsv" || extension == ".tab" || starts_with_header(content))
       return for_each_row(text, path, add);
-    if (state.kind == RecordKind::kPreferences)
+    if (kind == RecordKind::kPreferences)
       fail(ErrorCode::kInvalidArgument,
            R"({} is not JSON or CSV. Each record needs a "prompt", a "chosen" and a "rejected".)", path);
-    return add_text(std::string(content), path, state);
+    return add_text(std::string(content), path, kind, files);
   }
   // Tells one JSON document from JSON Lines: a multi-line document's first line is not valid JSON alone.
   const std::string_view first_line = content.substr(0, content.find('\n'));
   const bool is_document = first_line == content ? content.starts_with('[') : !Json::accept(first_line);
   if (is_document && (!has_jsonl_extension || Json::accept(content)))
-    return add_document(parse_json(text, path), path, state);
+    return add_document(parse_json(text, path), path, kind, files);
   for_each_json_line(text, path, add);
 }
 
 }  // namespace
 
 TrainingFiles read_training_files(const std::vector<std::string>& paths, RecordKind kind) {
-  ReadState state = {kind};
-  for (const std::string& path : paths) add_file(path, state);
-  return std::move(state.files);
+  TrainingFiles files;
+  for (const std::string& path : paths) add_file(path, kind, files);
+  return files;
 }
 
 void fail_with_record_location(const TrainingFiles& files, const Failure& failure) {
