@@ -1,12 +1,12 @@
 #include "device/meters.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 
 #include "base/error.h"
 #include "base/file.h"
 #include "base/stopwatch.h"
+#include "base/strings.h"
 
 namespace kinglet {
 namespace device {
@@ -21,17 +21,13 @@ std::string read_trimmed(const fs::path& path) {
 
 // For files that only some devices have, or let an app read.
 std::string read_if_present(const fs::path& path) {
-  const Result<std::string> word = guarded([&] { return read_trimmed(path); });
-  return word ? *word : "";
+  return if_succeeds([&] { return read_trimmed(path); }).value_or("");
 }
 
 double read_number(const fs::path& path) {
-  const std::string word = read_trimmed(path);
-  long long number = 0;
-  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
-  if (error != std::errc() || end != word.data() + word.size())
-    fail(ErrorCode::kDamaged, "{} does not hold a number", path.string());
-  return static_cast<double>(number);
+  const auto number = to_integer<long long>(read_trimmed(path));
+  if (!number) fail(ErrorCode::kDamaged, "{} does not hold a number", path.string());
+  return static_cast<double>(*number);
 }
 
 std::vector<fs::path> entries_of(const fs::path& folder) {

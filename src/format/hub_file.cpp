@@ -2,24 +2,13 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "base/strings.h"
 
 namespace kinglet::format {
 namespace {
 
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 constexpr std::string_view kLfsPointerStart = "version https://git-lfs";
 constexpr std::size_t kMaxExcerptBytes = 120;
-
-// A lone "\r" ends a line too, as it does when Python reads text.
-void normalize_newlines(std::string& text) {
-  std::size_t kept = 0;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    const bool is_return = text[at] == '\r';
-    if (is_return && text[at + 1] == '\n') continue;
-    text[kept++] = is_return ? '\n' : text[at];
-  }
-  text.resize(kept);
-}
 
 }  // namespace
 
@@ -42,10 +31,8 @@ void require_folder(const std::filesystem::path& folder) {
 }
 
 void reject_lfs_pointer(const InputFile& file) {
-  std::string start(kLfsPointerStart.size(), '\0');
-  if (file.size() < start.size()) return;
-  file.read(0, std::as_writable_bytes(std::span(start)));
-  if (start == kLfsPointerStart) {
+  if (file.size() >= kLfsPointerStart.size() &&
+      file.read_string(0, kLfsPointerStart.size()) == kLfsPointerStart) {
     fail(ErrorCode::kDamaged,
          "{} is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder.", file.name());
   }
@@ -57,9 +44,8 @@ std::string read_text(const std::filesystem::path& path, std::uint64_t limit) {
     fail(ErrorCode::kTooLarge, "{} is longer than the limit of {} bytes", file.name(), with_commas(limit));
   }
   reject_lfs_pointer(file);
-  std::string text(file.size(), '\0');
-  file.read(0, std::as_writable_bytes(std::span(text)));
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  std::string text = file.read_string(0, file.size());
+  text.erase(0, bom_size(text));
   if (text.empty()) fail(ErrorCode::kDamaged, "{} is empty. Download it again.", file.name());
   // JSON parsers stop at a NUL, so they would not notice a zeroed tail.
   if (text.find('\0') != std::string::npos) {
@@ -84,6 +70,11 @@ const Json& field(const Json& object, const std::string& key) {
   static const Json kNull;
   const auto found = object.find(key);
   return found == object.end() ? kNull : *found;
+}
+
+bool flag_or(const std::string& file, std::string_view what, const Json& value, bool otherwise) {
+  if (!value.is_null() && !value.is_boolean()) fail_field(file, what, "true or false", value);
+  return value.is_null() ? otherwise : value.get<bool>();
 }
 
 std::string json_excerpt(const Json& value) {

@@ -102,10 +102,8 @@ std::string SafetensorsFile::read_header() const {
          name(), file_.size());
   }
   std::uint64_t length = 0;
-  char opening = 0;
   file_.read(0, std::as_writable_bytes(std::span(&length, 1)));
-  file_.read(kLengthBytes, std::as_writable_bytes(std::span(&opening, 1)));
-  if (opening != '{') {
+  if (file_.read_string(kLengthBytes, 1) != "{") {
     fail(ErrorCode::kDamaged, "{} is not a safetensors file: it has no JSON header. Download it again.",
          name());
   }
@@ -119,9 +117,7 @@ std::string SafetensorsFile::read_header() const {
          "again.",
          name(), with_commas(file_.size()), with_commas(kLengthBytes + length));
   }
-  std::string text(length, '\0');
-  file_.read(kLengthBytes, std::as_writable_bytes(std::span(text)));
-  return text;
+  return file_.read_string(kLengthBytes, length);
 }
 
 void SafetensorsFile::check_layout() const {
@@ -178,6 +174,27 @@ void SafetensorsFile::read(const std::string& tensor_name, std::uint64_t first, 
     }
     require_finite(chunk, name(), tensor_name, first + done);
   }
+}
+
+void write_safetensors(const std::filesystem::path& path, std::span<const FloatTensor> tensors) {
+  Json fields = {{"__metadata__", {{"format", "pt"}}}};
+  std::uint64_t end = 0;
+  for (const FloatTensor& tensor : tensors) {
+    const std::uint64_t begin = std::exchange(end, end + tensor.values.size() * sizeof(float));
+    fields[tensor.name] = {{"dtype", "F32"}, {"shape", tensor.shape}, {"data_offsets", {begin, end}}};
+  }
+  std::string header = fields.dump();
+  // Padded, so that a reader that maps the file finds floats aligned.
+  header.resize((header.size() + 7) / 8 * 8, ' ');
+  const std::uint64_t length = header.size();
+
+  AtomicFile file(path);
+  std::uint64_t written = 0;
+  const auto append = [&](Bytes bytes) { file.write(std::exchange(written, written + bytes.size()), bytes); };
+  append(std::as_bytes(std::span(&length, 1)));
+  append(std::as_bytes(std::span(header)));
+  for (const FloatTensor& tensor : tensors) append(std::as_bytes(std::span(tensor.values)));
+  file.commit();
 }
 
 }  // namespace kinglet::format

@@ -7,15 +7,10 @@ namespace {
 
 constexpr std::string_view kExtension = ".piece";
 
-Pages map_whole(const std::filesystem::path& path) {
-  const InputFile file(path);
-  return {file, 0, file.size()};
-}
-
 }  // namespace
 
 WorkFile::WorkFile(const std::filesystem::path& path, const format::FileKind& kind)
-    : pages_(map_whole(path)), container_(pages_.bytes(), path.string(), kind) {
+    : container_(InputFile(path), kind) {
   container_.verify([this](double /*done*/) {
     release();  // or all of it would be resident at once
     return true;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "base/strings.h"
 #include "format/hub_file.h"
 
 namespace kinglet::adapter {
@@ -94,9 +95,7 @@ void PeftConfig::check_field(const std::string& key, const Json& value) const {
 void PeftConfig::check_init() const {
   const Json& init = (*this)["init_lora_weights"];
   if (init.is_null() || init.is_boolean()) return;
-  std::string lowered = init.is_string() ? init.get<std::string>() : "";
-  for (char& letter : lowered) letter = letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter;
-  if (contains(kHarmlessInits, lowered)) return;
+  if (init.is_string() && contains(kHarmlessInits, lower_case(init.get<std::string>()))) return;
   refuse("init_lora_weights",
          fmt::format("that initialization changes the model's own weights, or is unknown. {}", kMergeInPeft));
 }
@@ -106,9 +105,7 @@ bool PeftConfig::is_prompt_tuning() const { return (*this)["peft_type"] == "PROM
 const Json& PeftConfig::operator[](const std::string& key) const { return format::field(*fields_, key); }
 
 bool PeftConfig::flag(const std::string& key) const {
-  const Json& value = (*this)[key];
-  if (!value.is_null() && !value.is_boolean()) format::fail_field(name_, key, "true or false", value);
-  return value == true;
+  return format::flag_or(name_, key, (*this)[key], false);
 }
 
 int PeftConfig::integer(const std::string& what, const Json& value, int min_value, int max_value) const {

@@ -11,7 +11,7 @@
 #include "base/error.h"
 #include "base/file.h"
 #include "base/json_value.h"
-#include "format/safetensors_writer.h"
+#include "format/safetensors.h"
 
 namespace kinglet::adapter {
 namespace {
@@ -39,14 +39,6 @@ std::set<std::string> target_names(const graph::Graph& graph, const std::vector<
     names.insert(left_out.contains(suffix_of(name)) ? name : suffix_of(name));
   }
   return names;
-}
-
-std::vector<float> transposed(const std::vector<float>& values, std::size_t rows) {
-  const std::size_t columns = values.size() / rows;
-  std::vector<float> result(values.size());
-  for (std::size_t index = 0; index < values.size(); ++index)
-    result[index % columns * rows + index / columns] = values[index];
-  return result;
 }
 
 // The scaling is inside `up` already, so each alpha equals its rank.

@@ -1,7 +1,9 @@
 #include "text/jinja/lexer.h"
 
+#include "base/strings.h"
 #include "text/jinja/string_ops.h"
 #include "text/jinja/unicode.h"
+#include "text/utf8.h"
 
 namespace kinglet::text::jinja {
 namespace {
@@ -13,16 +15,7 @@ bool is_name_byte(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || is_decimal(c);
 }
 
-// Drops a byte order mark and one final newline, and makes every line end in "\n".
-std::string normalize(std::string_view source) {
-  if (source.starts_with("\xEF\xBB\xBF")) source.remove_prefix(3);
-  std::string clean;
-  for (std::size_t i = 0; i < source.size(); ++i) {
-    if (source.substr(i, 2) != "\r\n") clean += source[i] == '\r' ? '\n' : source[i];
-  }
-  if (clean.ends_with('\n')) clean.pop_back();
-  return clean;
-}
+std::size_t skip_spaces(std::string_view text, std::size_t at) { return skip_while(text, at, is_space); }
 
 class Lexer {
  public:
@@ -74,7 +67,7 @@ class Lexer {
     std::string_view text = source_.substr(at_, open - at_);
     const char sign = byte(open + 2);
     if (sign == '-') {
-      text = text.substr(0, size_without_spaces(text));
+      text = trim_end(text, is_space);
     } else if (sign != '+' && source_[open + 1] != '{') {
       const std::size_t newline = text.rfind('\n');
       const std::size_t margin = newline == kNpos ? 0 : newline + 1;
@@ -256,7 +249,9 @@ std::vector<Lexeme> lex(std::string_view source) {
     fail(ErrorCode::kTooLarge, "the chat template is {} bytes long, and the limit is {}",
          with_commas(source.size()), with_commas(kMaxSourceBytes));
   }
-  const std::string clean = normalize(source);
+  std::string clean(source.substr(bom_size(source)));
+  normalize_newlines(clean);
+  if (clean.ends_with('\n')) clean.pop_back();
   return Lexer(clean).run();
 }
 

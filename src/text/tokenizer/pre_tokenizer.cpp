@@ -10,21 +10,12 @@ namespace {
 
 using Kind = SplitStep::Kind;
 
-std::size_t skip_while_numeric_is(bool numeric, std::string_view text, std::size_t at) {
-  while (at < text.size()) {
-    const Utf8Sequence character = first_sequence(text.substr(at));
-    if (is_numeric(character.code_point) != numeric) break;
-    at += character.length;
-  }
-  return at;
-}
-
 Match find_digits(std::string_view text, std::size_t from, Kind kind) {
-  const std::size_t begin = skip_while_numeric_is(false, text, from);
+  const std::size_t begin = skip_while(text, from, std::not_fn(is_numeric));
   if (kind == Kind::kEachDigit && begin < text.size()) {
     return {begin, begin + first_sequence(text.substr(begin)).length};
   }
-  return {begin, skip_while_numeric_is(true, text, begin)};
+  return {begin, skip_while(text, begin, is_numeric)};
 }
 
 bool starts_with_metaspace(std::string_view text) {
@@ -43,14 +34,14 @@ PreTokenizer::PreTokenizer(const TokenizerTables& tables, Jit jit) {
   for (const auto& [kind, pattern] : tables.steps) {
     Step& step = steps_.emplace_back(Step{kind, std::nullopt});
     if (kind == Kind::kIsolateMatches || kind == Kind::kKeepMatches || kind == Kind::kRemoveMatches) {
-      step.pattern.emplace(tables.string(pattern), jit);
+      step.pattern = compile_split(tables.string(pattern), jit);
     }
   }
 }
 
 // Each step sees one piece of the step before as its whole text: a lookahead cannot see past the piece.
 void PreTokenizer::split_from(std::size_t first_step, std::string_view text, bool is_start,
-                              SplitPattern::Scratch& scratch, const WordSink& sink) const {
+                              Regex::Scratch& scratch, const WordSink& sink) const {
   if (text.empty()) return;
   if (first_step == steps_.size()) {
     sink(text);
@@ -69,7 +60,7 @@ void PreTokenizer::split_from(std::size_t first_step, std::string_view text, boo
     split_from(first_step + 1, piece, is_start && piece.data() == text.data(), scratch, sink);
   };
   const auto find = [&](std::size_t from) {
-    if (step.pattern) return step.pattern->find(text, from, scratch);
+    if (step.pattern) return find_split(*step.pattern, text, from, scratch);
     return step.kind == Kind::kSplitAtMetaspace ? find_metaspace_word(text, from)
                                                 : find_digits(text, from, step.kind);
   };

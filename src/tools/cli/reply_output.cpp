@@ -1,7 +1,9 @@
 #include "tools/cli/reply_output.h"
 
 #include "base/error.h"
-#include "tools/cli/chat_turn.h"
+#include "runtime/access.h"
+#include "runtime/engine.h"
+#include "text/grammar/grammar.h"
 #include "tools/cli/report.h"
 #include "tools/cli/terminal/console.h"
 #include "tools/cli/terminal/interrupt.h"
@@ -32,14 +34,19 @@ Work work_since(const Traffic& before, const Model& model) {
   return now.prompt.since(before.prompt).total() += now.decoding.since(before.decoding).total();
 }
 
+Json json_of(const ToolCall& call) {
+  return {{"name", call.name}, {"arguments", Json::parse(call.arguments)}, {"id", call.id}};
+}
+
 Report describe(const Candidate& reply) {
-  Report report;
-  report.add("text", reply.message.content)
+  Json calls = Json::array();
+  for (const ToolCall& call : reply.message.tool_calls) calls.push_back(json_of(call));
+  return Report()
+      .add("text", reply.message.content)
       .add("thinking", reply.message.thinking)
-      .add("tool_calls", std::span(reply.message.tool_calls))
-      .add("ids", std::span(reply.tokens))
+      .add("tool_calls", calls)
+      .add("ids", reply.tokens)
       .add("finish_reason", name_of(reply.finish_reason));
-  return report;
 }
 
 Report describe(const Candidate& reply, const Work& work, const CacheStatus& cache,
@@ -84,7 +91,7 @@ class EventPrinter {
     if (std::exchange(was_thinking_, is_thinking) && !is_thinking) print_stderr("\n");
     if (is_thinking) print_stderr(event.text);
     if (event.kind == Event::Kind::kText) write(event.text);
-    if (event.kind == Event::Kind::kToolCall) write((is_mid_line_ ? "\n" : "") + json_of(*event.call));
+    if (event.kind == Event::Kind::kToolCall) write((is_mid_line_ ? "\n" : "") + json_of(*event.call).dump());
   }
 
  private:
@@ -96,6 +103,33 @@ class EventPrinter {
   bool was_thinking_ = false;
   bool is_mid_line_ = false;
 };
+
+// The library drops a truncated tool call from the message, so it shows only in the raw tokens.
+bool ends_inside_a_call(const Model& model, const Candidate& reply) {
+  std::string raw_text;
+  for (const Token token : reply.tokens) raw_text += runtime::Access::engine(model)->tokenizer().bytes(token);
+  const auto count = [](std::string_view text) {
+    std::size_t found = 0;
+    for (std::size_t at = 0; (at = text.find(text::grammar::kCallOpener, at)) != text.npos; ++at) ++found;
+    return found;
+  };
+  std::size_t parsed = count(reply.message.content) + count(reply.message.thinking);
+  for (const ToolCall& call : reply.message.tool_calls) parsed += 1 + count(call.arguments);
+  return count(raw_text) > parsed;
+}
+
+const char* truncation_cause(FinishReason reason) {
+  switch (reason) {
+    case FinishReason::kLength:
+      return "the reply reached its limit. Raise --max-tokens.";
+    case FinishReason::kContextFull:
+      return "the context is full. Raise --context, or use --cache-policy tiered.";
+    case FinishReason::kRepetition:
+      return "the reply kept repeating itself. Try again, or bound its length in the schema.";
+    default:
+      return nullptr;
+  }
+}
 
 }  // namespace
 
@@ -155,14 +189,14 @@ Result<std::vector<Candidate>> print_best_of(const Model& model, Chat& chat,
   bar.erase();
   if (!candidates) return candidates;
   save();
-  std::vector<Report> objects;
+  std::vector<Json> objects;
   for (const Candidate& candidate : *candidates) {
-    objects.push_back(describe(candidate).add("score", double{candidate.score}));
+    objects.push_back(describe(candidate).add("score", candidate.score).json());
     if (json) continue;
     const std::string score = options.reward ? fmt::format(", score {:.2f}", candidate.score) : "";
     print(fmt::format("{}[{}{}]\n{}\n", objects.size() > 1 ? "\n" : "", objects.size(), score,
                       candidate.message.content));
-    for (const ToolCall& call : candidate.message.tool_calls) print(json_of(call) + "\n");
+    for (const ToolCall& call : candidate.message.tool_calls) print(json_of(call).dump() + "\n");
     note_loop(candidate.finish_reason);
     note_full_context(candidate.finish_reason);
   }
@@ -179,6 +213,24 @@ void finish_single_reply(const Model& model, const Reply& reply, const ReplyOpti
   if (reply.finish_reason() == FinishReason::kCancelled) fail(ErrorCode::kCancelled, "interrupted");
   unwrap(check_finished(model, to_candidate(reply), options));
   if (!json) note_full_context(reply.finish_reason());
+}
+
+ReplyOptions reply_options_for(std::span<const Message> history, ReplyOptions options) {
+  if (options.tool_choice == ToolChoice::kRequired && !history.empty() && history.back().role == "tool")
+    options.tool_choice = ToolChoice::kAuto;
+  return options;
+}
+
+Result<void> check_finished(const Model& model, const Candidate& reply, const ReplyOptions& options) {
+  return guarded([&] {
+    const char* cause = truncation_cause(reply.finish_reason);
+    if (cause == nullptr) return;
+    const bool has_call = !reply.message.tool_calls.empty();
+    if (ends_inside_a_call(model, reply) || (options.tool_choice == ToolChoice::kRequired && !has_call))
+      fail(ErrorCode::kTooLarge, "the tool call is unfinished because {}", cause);
+    if (!options.schema.empty() && !has_call)
+      fail(ErrorCode::kTooLarge, "the JSON is unfinished because {}", cause);
+  });
 }
 
 }  // namespace kinglet::cli

@@ -1,13 +1,14 @@
-#include "text/tokenizer/import/folder_tokenizer.h"
+// Imports the tokenizer of a Hugging Face folder. Like AutoTokenizer, it adds the tokens that the other files
+// list to those of tokenizer.json, and lets them override its flags. Declared in tokenizer_compiler.h.
 
 #include <algorithm>
-#include <charconv>
 #include <map>
 #include <string>
 #include <unordered_set>
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "base/strings.h"
 #include "format/hub_file.h"
 #include "format/model_folder.h"
 #include "format/optional_json_file.h"
@@ -28,9 +29,7 @@ Added read_token(const std::string& file, const std::string& key, const Json& to
   const Json& content = token.is_object() ? field(token, "content") : token;
   if (!content.is_string()) fail_field(file, key, "a string, or an object with one as its content", token);
   const auto flag = [&](const char* name, bool otherwise) {
-    const Json& value = field(token, name);
-    if (!value.is_null() && !value.is_boolean()) fail_field(file, key + "." + name, "true or false", value);
-    return value.is_null() ? otherwise : value.get<bool>();
+    return format::flag_or(file, key + "." + name, field(token, name), otherwise);
   };
   Added added = {content.get<std::string>(), added_token_flags(special || flag("special", false), flag)};
   // The compiler refuses a special token that ordinary text needs, as "!" would be if it were the padding.
@@ -44,11 +43,9 @@ std::map<std::uint64_t, Added> read_added_tokens_decoder(const OptionalJsonFile&
   if (!decoder.is_object()) fail_field(config.name, "added_tokens_decoder", "an object", decoder);
   std::map<std::uint64_t, Added> tokens;
   for (const auto& [key, token] : decoder.get_ref<const Json::object_t&>()) {
-    std::uint64_t id = 0;
-    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), id);
-    if (error != std::errc() || end != key.data() + key.size())
-      fail_field(config.name, "each key of added_tokens_decoder", "a token id", key);
-    tokens[id] = read_token(config.name, "added_tokens_decoder." + key, token, false);
+    const auto id = to_integer<std::uint64_t>(key);
+    if (!id) fail_field(config.name, "each key of added_tokens_decoder", "a token id", key);
+    tokens[*id] = read_token(config.name, "added_tokens_decoder." + key, token, false);
   }
   return tokens;
 }

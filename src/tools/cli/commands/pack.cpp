@@ -8,6 +8,7 @@
 #include "base/file.h"
 #include "kinglet/chat.h"
 #include "tools/cli/commands/commands.h"
+#include "tools/cli/commands/outputs.h"
 #include "tools/cli/data/training_files.h"
 #include "tools/cli/models/adapter_base.h"
 #include "tools/cli/models/pack_cache.h"
@@ -25,21 +26,14 @@ void refuse_to_replace_an_input(const Arguments& arguments, std::vector<std::fil
   if (arguments.template_file) inputs.emplace_back(*arguments.template_file);
   if (arguments.merge_adapter)
     std::ranges::copy(adapter_inputs(*arguments.merge_adapter), std::back_inserter(inputs));
-  for (const std::filesystem::path& input : inputs) {
-    std::error_code ignored;
-    if (std::filesystem::equivalent(input, arguments.output, ignored)) {
-      fail(ErrorCode::kInvalidArgument, "{} is one of the files to be packed. Give -o another name.",
-           arguments.output);
-    }
-  }
+  refuse_to_replace(inputs, "files to be packed", arguments.output);
 }
 
 }  // namespace
 
 int run_pack(const Arguments& arguments) {
-  PackOptions options{
-      .threads = arguments.model.options.threads, .size = arguments.size, .effort = arguments.effort};
-  options.sampling = arguments.default_sampling;
+  PackOptions options = arguments.packing;
+  options.threads = arguments.model.options.threads;
   if (!arguments.data_files.empty()) options.data = read_training_files(arguments.data_files).data;
   if (arguments.model.bits) options.bits = *arguments.model.bits;
   if (arguments.template_file)
@@ -82,7 +76,7 @@ int run_pack(const Arguments& arguments) {
       .add("bits_per_weight",
            8.0 * static_cast<double>(info.file_bytes) / static_cast<double>(info.parameters));
   if (info.packing_kl) report.add("packing_kl", *info.packing_kl);
-  if (arguments.json) report.add("notes", std::span<const std::string>(notes));
+  if (arguments.json) report.add("notes", notes);
   report.print(arguments.json);
   return 0;
 }

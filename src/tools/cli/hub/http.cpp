@@ -9,7 +9,7 @@
 #include <exception>
 #include <new>
 
-#include "tools/cli/data/text_input.h"
+#include "base/strings.h"
 #include "tools/cli/terminal/interrupt.h"
 
 namespace kinglet::cli::hub {
@@ -44,9 +44,7 @@ struct Transfer {
     if (line.starts_with("HTTP/")) response.headers.clear();  // those of a proxy or an interim response
     const std::size_t colon = line.find(':');
     if (colon == std::string_view::npos) return;
-    std::string value(line.substr(colon + 1));
-    value.erase(value.find_last_not_of(" \t\r\n") + 1).erase(0, value.find_first_not_of(" \t"));
-    response.headers[lower_case(line.substr(0, colon))] = value;
+    response.headers[lower_case(line.substr(0, colon))] = trim(line.substr(colon + 1), " \t\r\n");
   }
 
   void on_body(std::string_view chunk) {
@@ -123,12 +121,6 @@ HttpClient::HttpClient(const Settings& settings)
     fail(ErrorCode::kInvalidArgument,
          "the hub token has a space or a character that no token has. Check HF_TOKEN and the token file.");
   }
-}
-
-Response HttpClient::head(const std::string& path) { return follow_redirects(path, 0, nullptr); }
-
-Response HttpClient::get(const std::string& path, std::uint64_t offset, const BodySink& sink) {
-  return follow_redirects(path, offset, &sink);
 }
 
 Response HttpClient::follow_redirects(const std::string& path, std::uint64_t offset, const BodySink* sink) {
