@@ -37,7 +37,7 @@ class BestOfN {
   BestOfN(const BestOfN&) = delete;
   BestOfN& operator=(const BestOfN&) = delete;
   ~BestOfN() {
-    if (in_reply_) chat_->sequence.end_reply();
+    if (in_reply_) chat_->sequence.cache().end_reply();
   }
 
   // Batches as many candidates as fit in memory. If no branch fits, the chat itself generates them in turn.
@@ -101,7 +101,7 @@ class BestOfN {
         Generation(chat_, prompt_.encoded.ids, options_.reply, history_, prompt_.system_tokens).stats();
     Sequence& sequence = chat_->sequence;
     in_reply_ = true;
-    sequence.begin_reply();
+    sequence.cache().begin_reply();
     sequence.replace(sequence.size(), {});  // to recompute the logits, which that reply freed
     while (sequence.pending() > 0) {
       notify(steps_ > 0 ? sampling_progress() : kPromptShare * sequence.done() / sequence.size());
@@ -137,7 +137,7 @@ class BestOfN {
       if (candidates_.contains(index)) continue;
       const auto branch = guarded([&] { return std::make_shared<Conversation>(*chat_, max_tokens); });
       if (!branch && branch.error().code() == ErrorCode::kOutOfBudget) break;
-      if (unwrap(branch)->sequence.is_aborted()) break;
+      if (unwrap(branch)->sequence.cache().is_aborted()) break;
       start(index, *branch, batch);
     }
     const std::size_t before = candidates_.size();
@@ -157,7 +157,8 @@ class BestOfN {
       batch.remove_if([&](const ActiveCandidate& running) {
         const Generation& reply = running.reply.value();
         unwrap(reply.status());
-        if (reply.finish_reason() == FinishReason::kNone) return running.conversation->sequence.is_aborted();
+        if (reply.finish_reason() == FinishReason::kNone)
+          return running.conversation->sequence.cache().is_aborted();
         ReplyStats stats = reply.stats();
         stats.reused_tokens = prompt_stats_.reused_tokens;
         stats.prompt_seconds += prompt_stats_.prompt_seconds;

@@ -136,11 +136,11 @@ std::span<const Message> Chat::messages() const noexcept {
 int Chat::context() const noexcept { return conversation_ ? conversation_->sequence.context() : 0; }
 
 CacheStatus Chat::cache_status() const noexcept {
-  return conversation_ ? conversation_->sequence.cache_status() : CacheStatus();
+  return conversation_ ? conversation_->sequence.cache().status() : CacheStatus();
 }
 
 Result<void> Chat::set_cache_budget(std::uint64_t bytes) noexcept {
-  return guarded([&] { live(conversation_)->sequence.set_cache_budget(bytes); });
+  return guarded([&] { live(conversation_)->sequence.cache().set_budget(bytes); });
 }
 
 Result<void> Chat::set_adapters(const std::vector<ScaledAdapter>& adapters) noexcept {

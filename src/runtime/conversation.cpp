@@ -10,7 +10,7 @@ namespace {
 
 void truncate_to_shared_prefix(Sequence& sequence, std::span<const Token> tokens, bool is_deletion) {
   const int shared = shared_prefix(sequence.tokens(), tokens);
-  if (!is_deletion && shared < sequence.size()) sequence.mark_reply(shared);
+  if (!is_deletion && shared < sequence.size()) sequence.cache().mark_reply(shared);
   sequence.truncate(shared, shared);
 }
 
@@ -56,7 +56,7 @@ HistoryEdit Conversation::history_so_far() const {
 void Conversation::set_messages(std::vector<Message> messages) {
   HistoryEdit history = {.added = std::move(messages)};
   Prompt prefix = transcript->prompt_prefix(history);
-  sequence.pin_system_prompt(prefix.system_tokens);
+  sequence.cache().pin_system_prompt(prefix.system_tokens);
   interrupt();
   // A template may rewrite earlier turns, but that does not count as a deletion.
   const auto earlier = transcript->messages();

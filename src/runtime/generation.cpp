@@ -92,17 +92,17 @@ Generation::Generation(std::shared_ptr<Conversation> conversation, std::span<con
   const std::vector<Token> rest(prompt.begin() + shared, prompt.end());
   sequence().engine().check_tokens(rest);
   reserve(prompt);
-  sequence().prepare_reply();
-  if (conversation_->transcript) sequence().pin_system_prompt(system_tokens);
+  sequence().cache().prepare_reply();
+  if (conversation_->transcript) sequence().cache().pin_system_prompt(system_tokens);
 
   conversation_->interrupt();
   // A chat's tokens are dropped here by a new reply or the template, not deleted, so a cheap rewind will do.
-  if (conversation_->transcript) sequence().mark_reply(shared);
+  if (conversation_->transcript) sequence().cache().mark_reply(shared);
   sequence().replace(shared, rest);
-  sequence().rebuild_if_overcompressed();
-  sequence().reuse_prefix();
-  sequence().mark_reply(sequence().size());
-  sequence().begin_reply();
+  sequence().cache().rebuild_if_overcompressed();
+  sequence().cache().reuse_prefix();
+  sequence().cache().mark_reply(sequence().size());
+  sequence().cache().begin_reply();
   stats_.prompt_tokens = sequence().size();
   stats_.reused_tokens = sequence().done();
   conversation_->has_unanswered_tokens = false;
@@ -124,8 +124,8 @@ Generation::Generation(const std::shared_ptr<Conversation>& conversation)
   reserve(sequence().tokens().first(stats_.prompt_tokens));
   for (const Token token : sequence().tokens().subspan(stats_.prompt_tokens)) append_token(token);
   sampler_.emplace(engine.cpu_path(), engine.sampler_scratch(), options_, tokens_.size());
-  sequence().prepare_reply();
-  sequence().begin_reply();
+  sequence().cache().prepare_reply();
+  sequence().cache().begin_reply();
   conversation_->paused.reset();
   conversation_->running = this;
 }
@@ -211,11 +211,8 @@ void Generation::step(std::size_t count, ReplyAt at) {
     only = &at(index);
     ++active;
   }
-  if (active == 1 && only->can_speculate()) {
-    bool has_run = true;
-    only->end_if_failed(guarded([&] { has_run = only->speculate(began); }));
-    if (has_run) return;
-  }
+  if (active == 1 && only->can_speculate())
+    return only->end_if_failed(guarded([&] { only->speculate(began); }));
 
   const Stopwatch stopwatch;
   const auto none_active = [&] {
@@ -232,7 +229,7 @@ void Generation::step(std::size_t count, ReplyAt at) {
   }
 }
 
-bool Generation::speculate(RateLimiter::Time began) {
+void Generation::speculate(RateLimiter::Time began) {
   const Stopwatch stopwatch;
   FinishReason reason = FinishReason::kNone;
   const auto stop = [this] { return !is_active(); };
@@ -242,20 +239,23 @@ bool Generation::speculate(RateLimiter::Time began) {
   const int left = std::min(options_.max_tokens - static_cast<int>(tokens_.size()),
                             sequence().max_tokens() - sequence().size());
   const Speculator::Outcome outcome = conversation_->speculator.run(sequence(), {left, stop, next});
+  if (outcome.tokens == 0) {
+    if (is_active()) after_pass(began, stopwatch);
+    return;
+  }
   rate_limiter_.charge(began, outcome.tokens * interval());
   stats_.decoded_tokens += outcome.tokens;
   stats_.guessed_tokens += outcome.verified;
-  stats_.accepted_tokens += std::max(outcome.tokens - 1, 0);
+  stats_.accepted_tokens += outcome.tokens - 1;
   stats_.decode_seconds += stopwatch.seconds();
   if (reason != FinishReason::kNone) end(reason);
-  return outcome.tokens > 0;
 }
 
 void Generation::after_pass(RateLimiter::Time began, const Stopwatch& stopwatch) noexcept {
   const bool in_prefill = tokens_.empty() || sequence().pending() > 0;  // or a rebuilt cache's replay
   // A reply that waits for memory reports too, so that an app alternating between replies moves on.
   if (in_prefill) progress_ = static_cast<double>(sequence().done()) / sequence().size();
-  if (sequence().is_waiting()) return;
+  if (sequence().cache().is_waiting()) return;
   if (sequence().pending() == 0) {
     end_if_failed(guarded([this] {
       if (const FinishReason reason = sample(sequence().logits()); reason != FinishReason::kNone) end(reason);
@@ -304,7 +304,7 @@ void Generation::end(FinishReason reason) noexcept {
     reason_ = FinishReason::kError;
     calls_.clear();
   }
-  sequence().end_reply();
+  sequence().cache().end_reply();
   conversation_->running = nullptr;
   conversation_.reset();
   sampler_.reset();
@@ -332,7 +332,7 @@ void Generation::update_transcript() {
 
 void Generation::check_compression() noexcept {
   const std::optional<std::uint64_t> budget =
-      is_candidate_ ? std::nullopt : sequence().take_new_compression();
+      is_candidate_ ? std::nullopt : sequence().cache().take_new_compression();
   if (!budget || *budget >= reported_budget_) return;
   reported_budget_ = *budget;
   compression_due_ = true;

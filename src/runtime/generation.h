@@ -70,7 +70,7 @@ class Generation {
   void reserve(std::span<const Token> prompt);
   bool append_token(Token token);  // returns whether the reply is now looping
   bool can_speculate() const { return !tokens_.empty() && Speculator::can_speculate(sequence()); }
-  bool speculate(RateLimiter::Time began);  // false if it needs a plain pass first
+  void speculate(RateLimiter::Time began);
   void after_pass(RateLimiter::Time began, const Stopwatch& stopwatch) noexcept;
   FinishReason sample(std::span<const float> logits);  // kNone unless that was the last token
   void update_transcript();

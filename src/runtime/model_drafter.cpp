@@ -15,7 +15,7 @@ class ModelDrafter final : public Drafter {
       : sequence_(small, {.cache_policy = CachePolicy::tiered(), .draft = {.lookup = false}}),
         softmax_scratch_(std::min(vocabulary, small->info().vocabulary)) {
     sequence_.reserve(kReservedTokens);
-    sequence_.begin_reply();  // never ended, so that rejected drafts do not rebuild its KV cache
+    sequence_.cache().begin_reply();  // never ended, so that rejected drafts do not rebuild its KV cache
   }
 
   std::optional<Guess> guess(const Request& request) override {
@@ -25,7 +25,7 @@ class ModelDrafter final : public Drafter {
     const auto is_known = [&](Token token) { return token >= 0 && token < std::ssize(softmax_scratch_); };
     if (request.tokens.empty() || !std::ranges::all_of(rest, is_known)) return std::nullopt;
     sequence_.reserve(request.tokens.size());
-    sequence_.mark_reply(shared);  // so that a compressed cache need not be prefilled again
+    sequence_.cache().mark_reply(shared);  // so that a compressed cache need not be prefilled again
     sequence_.replace(shared, rest);
     if (!runtime::Scheduler::run(sequence_, [&] { return request.cancelled && request.cancelled(); }))
       return std::nullopt;
@@ -41,7 +41,7 @@ class ModelDrafter final : public Drafter {
   void forget(int length) noexcept override {
     const std::lock_guard lock(mutex_);
     if (length >= sequence_.size()) return;
-    sequence_.mark_reply(0);
+    sequence_.cache().mark_reply(0);
     sequence_.truncate(length, length);
     std::ranges::fill(softmax_scratch_, 0.0F);
   }

@@ -104,6 +104,12 @@ bool PassLock::run(FunctionRef<bool()> stop, LayerRange layers) {
   return finished;
 }
 
+void PassLock::commit_path(std::span<const int> indices) {
+  runner_.executor_.commit_path(runner_.model_.weights(),
+                                {.rows = runner_.rows_, .end_layer = runner_.model_.info().layers}, indices);
+  runner_.rows_.clear();
+}
+
 std::span<float> PassLock::verification_logits(int row) const {
   const std::size_t count = runner_.model_.info().vocabulary;
   return {runner_.verification_memory_.as<float>() + row * count, count};

@@ -91,6 +91,9 @@ class PassLock {
   void count_tokens(int count) { runner_.counters_.current().tokens += count; }  // committed ones only
   // False if it was stopped.
   bool run(FunctionRef<bool()> stop = {}, LayerRange layers = {0, 0});
+  // For a tree of rows: see Executor::commit_path(). Add the path's rows first.
+  int max_tree_rows() const { return runner_.executor_.max_tree_rows(); }
+  void commit_path(std::span<const int> indices);
 
   // Scratch for each row of a speculation round: its logits, contiguous across rows, and a hidden state.
   std::span<float> verification_logits(int row) const;

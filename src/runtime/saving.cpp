@@ -26,11 +26,11 @@ void with_sections(Conversation& conversation, FunctionRef<void(AddSections)> wr
   conversation.drop_unanswered_tokens();
   const std::optional<PausedReply> reply = conversation.reply_so_far();
   const Sequence& sequence = conversation.sequence;
-  sequence.with_cache([&](const cache::Cache& cache) {
+  sequence.cache().read([&](const cache::Cache& cache) {
     write([&](format::ContainerWriter& file) {
       write_state(file, conversation, reply);
       const auto length = static_cast<std::uint32_t>(cache.length());
-      if (cache.length() < sequence.virtual_done() + sequence.done())
+      if (cache.length() < sequence.cache().virtual_done() + sequence.done())
         file.add(kLengthSection, std::span(&length, 1));
       cache.save(file);
     });
@@ -53,7 +53,7 @@ void check_tokens(const Engine& engine, const format::Container& file, const Sav
 
 // The processed tokens, virtual ones included, of a state that was saved with the sequence's adapters.
 int processed_length(const format::Container& file, const StateSummary& summary, const Sequence& sequence) {
-  const std::uint64_t all = sequence.virtual_tokens();
+  const std::uint64_t all = sequence.shape().virtual_tokens;
   if (summary.virtual_done > all || (summary.done > 0 && summary.virtual_done < all))
     file.fail_damaged("its count of virtual tokens is wrong");
   return static_cast<int>(summary.virtual_done + summary.done);
@@ -116,8 +116,8 @@ Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, co
   const bool has_usable_tokens = same_model && same_adapters && fits && !state.needs_rebuilding;
   const auto load = [&] {
     const int processed = processed_length(file, state.summary, sequence);
-    return sequence.load({.file = file,
-                          .tokens = state.tokens,
+    return sequence.load(state.tokens,
+                         {.file = file,
                           .processed = processed,
                           .cached = cached_length(file, processed),
                           .system_tokens = prefix.system_tokens,
@@ -130,7 +130,7 @@ Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, co
   if (!loaded) {
     if (is_chat && !(has_usable_tokens && state.reply)) reduce_to_transcript(state);
     sequence.reserve(state.tokens.size());
-    sequence.pin_system_prompt(prefix.system_tokens);
+    sequence.cache().pin_system_prompt(prefix.system_tokens);
     sequence.replace(0, state.tokens);
   }
   conversation.interrupt();

@@ -5,33 +5,29 @@
 
 #include <span>
 
-#include "runtime/sequence.h"
+#include "runtime/verification.h"
 
 namespace kinglet::runtime {
 
 class Scheduler {
  public:
+  // A sequence's offer of draft rows, in place of its one decode row. It gets the admitted pass, and returns
+  // false if it was stopped.
+  using DraftOffer = FunctionRef<bool(Verification&)>;
+
   // One batched pass: `at` gives each of `count` sequences, or null to skip one. Those that do not fit in
   // memory wait. Returns false if it was stopped, and then none has advanced.
   static bool step(std::size_t count, FunctionRef<Sequence*(std::size_t)> at, FunctionRef<bool()> stop = {});
-  static bool step(Sequence& sequence, FunctionRef<bool()> stop = {});
+  // Takes up `offer` unless the sequence must wait, or prefill again after an eviction.
+  static bool step(Sequence& sequence, FunctionRef<bool()> stop = {}, DraftOffer offer = {});
   // Runs all pending tokens, unless it is stopped.
   static bool run(Sequence& sequence, FunctionRef<bool()> stop = {});
   // Appends and runs tokens, and writes the logits after each: [tokens][vocabulary].
   static void score(Sequence& sequence, std::span<const Token> tokens, float* logits);
-
- private:
-  using Outputs = Sequence::Outputs;
-  struct Member {
-    Sequence* sequence;
-    int rows;
-  };
-  class Admission;
-
-  static void allocate_rows(std::span<Member> members, bool contended);
-  // `outputs` is for one member.
-  static bool run_step(std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs);
-  static bool run_admitted(std::span<Member> members, FunctionRef<bool()> stop, Outputs outputs);
+  // One pass through the first `layers`, for a cache whose memory is reserved outside the pool's accounts.
+  // `row_at` gives the next rows by offset, up to `pending`. Returns how many it ran.
+  static int prefill(Engine& engine, cache::Cache& cache, int layers, int pending,
+                     FunctionRef<graph::Row(int)> row_at);
 };
 
 }  // namespace kinglet::runtime

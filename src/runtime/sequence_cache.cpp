@@ -1,10 +1,10 @@
-// The life cycle of a Sequence's KV cache: creating, forking, loading, and changing its budget or adapters.
+// The life cycle of a SequenceCache: creating, forking, loading, and changing its budget or shape.
+#include "runtime/sequence_cache.h"
+
 #include <algorithm>
 
 #include "base/error.h"
-#include "runtime/open_adapter.h"
 #include "runtime/open_draft.h"
-#include "runtime/sequence.h"
 #include "runtime/session_memory.h"
 
 namespace kinglet::runtime {
@@ -18,32 +18,27 @@ constexpr int kMinBranchTokens = 256;
 }  // namespace
 
 // An empty cache takes up no memory, so nothing is evicted for it.
-Sequence::Sequence(std::shared_ptr<Engine> engine, const SessionOptions& options,
-                   std::optional<int> system_tokens)
-    : engine_(std::move(engine)),
-      adapters_(make_stack(*engine_, options.adapters)),
-      draft_options_(options.draft),
+SequenceCache::SequenceCache(Engine& engine, const SequenceInputs& inputs, const SessionOptions& options,
+                             std::optional<int> system_tokens)
+    : engine_(&engine),
+      inputs_(inputs),
       shape_(resolve_shape(*engine_, options, pool().bytes_for_new_sequence(), system_tokens.value_or(0))),
       keeps_logits_(!system_tokens),
       logits_(shape_.vocabulary * sizeof(float)) {
-  tokens_.reserve(context());
   const MemoryPool::Lock lock = pool().lock();
   pool().require_alone(shape_);
   open_account(false);
 }
 
-Sequence::Sequence(const Sequence& original)
+SequenceCache::SequenceCache(const SequenceInputs& inputs, const SequenceCache& original)
     : engine_(original.engine_),
-      adapters_(original.adapters_),
-      draft_options_(original.draft_options_),
+      inputs_(inputs),
       shape_(original.shape_),
       cache_length_(original.cache_length_),
       replay_to_(original.replay_to_),
       has_new_compression_(original.has_new_compression_),
       keeps_logits_(original.keeps_logits_),
       logits_(shape_.vocabulary * sizeof(float)) {
-  tokens_.reserve(std::max(original.size(), context()));
-  tokens_.assign(original.tokens_.begin(), original.tokens_.end());
   const PassRunner::ExclusiveLock engine_lock = engine_->runner().lock_exclusive();
   const Lease source(original);
   {
@@ -61,7 +56,7 @@ Sequence::Sequence(const Sequence& original)
       if (!pool().charge(account_, original.resident(length, original.cache_bytes_))) return;
     }
     if (original.draft_head_) {
-      draft_head_ = make_draft_head(*engine_, draft_options_);
+      draft_head_ = make_draft_head(*engine_, inputs_.draft);
       draft_head_->copy_prefix(*original.draft_head_, length);
     }
     cache_ = original.cache_->clone(original.cache_bytes_);
@@ -72,14 +67,11 @@ Sequence::Sequence(const Sequence& original)
   }
 }
 
-// A branch has no shared draft: that would need a copy of its cache, and batched replies do not speculate.
-Sequence::Sequence(const Sequence& trunk, int tokens)
+SequenceCache::SequenceCache(const SequenceInputs& inputs, const SequenceCache& trunk, int tokens)
     : engine_(trunk.engine_),
-      adapters_(trunk.adapters_),
-      draft_options_{.lookup = trunk.draft_options_.lookup},
+      inputs_(inputs),
       shape_(trunk.shape_),
       trunk_(&trunk),
-      tokens_(trunk.tokens_),
       cache_length_(trunk.cache_length_),
       keeps_logits_(false),
       logits_(shape_.vocabulary * sizeof(float)) {
@@ -107,10 +99,10 @@ Sequence::Sequence(const Sequence& trunk, int tokens)
   }
 }
 
-Sequence::~Sequence() { close_account(); }
+SequenceCache::~SequenceCache() { close_account(); }
 
 // Under the pool's lock.
-void Sequence::open_account(bool holds_logits) {
+void SequenceCache::open_account(bool holds_logits) {
   const Logits logits = holds_logits ? Logits::kHeld : (keeps_logits_ ? Logits::kPromised : Logits::kNone);
   pool().require(shape_, account_, logits);
   cache_bytes_ = pool().ceiling(shape_);
@@ -120,7 +112,7 @@ void Sequence::open_account(bool holds_logits) {
 }
 
 // Frees the memory before the pool counts it as free.
-void Sequence::close_account() noexcept {
+void SequenceCache::close_account() noexcept {
   {
     const MemoryPool::Lock lock = pool().lock();
     MemoryPool::lease(account_);
@@ -132,18 +124,18 @@ void Sequence::close_account() noexcept {
   pool().remove(account_);
 }
 
-void Sequence::copy_logits(const Sequence& original) {
+void SequenceCache::copy_logits(const SequenceCache& original) {
   std::ranges::copy(original.logits(), logits_buffer().begin());
   logits_length_ = original.logits().empty() ? 0 : original.logits_length_;
 }
 
-std::unique_ptr<cache::Cache> Sequence::empty_cache(const SequenceShape& shape, std::uint64_t bytes) {
+std::unique_ptr<cache::Cache> SequenceCache::empty_cache(const SequenceShape& shape, std::uint64_t bytes) {
   std::unique_ptr<cache::Cache> cache = cache::make_cache(shape.config, bytes);
   if (shape.sinks != cache->sinks()) cache->set_sinks(shape.sinks);
   return cache;
 }
 
-CacheStatus Sequence::cache_status() const {
+CacheStatus SequenceCache::status() const {
   const Lease lease(*this);
   CacheStatus status = cache_->status();
   const MemoryPool::Lock lock = pool().lock();
@@ -151,24 +143,24 @@ CacheStatus Sequence::cache_status() const {
   return status;
 }
 
-void Sequence::with_cache(FunctionRef<void(const cache::Cache&)> body) const {
+void SequenceCache::read(FunctionRef<void(const cache::Cache&)> body) const {
   const Lease lease(*this);
   body(*cache_);
 }
 
-SequenceShape Sequence::shape_with(int system_tokens) const {
+SequenceShape SequenceCache::shape_with(int system_tokens) const {
   SequenceShape shape = shape_;
   shape.pin_system_prompt(system_tokens);
   return shape;
 }
 
-void Sequence::pin_system_prompt(int tokens) {
+void SequenceCache::pin_system_prompt(int tokens) {
   const SequenceShape shape = shape_with(tokens);
   if (shape.sinks != shape_.sinks) reshape(shape);
 }
 
 // Called on the sequence's own thread, so it compresses at once, which is quicker than a new prefill.
-void Sequence::set_cache_budget(std::uint64_t bytes) {
+void SequenceCache::set_budget(std::uint64_t bytes) {
   SequenceShape shape = shape_;
   shape.set_cache_budget(bytes);
   {
@@ -191,24 +183,7 @@ void Sequence::set_cache_budget(std::uint64_t bytes) {
   pool().set_bytes(account_, std::min(account_.bytes, resident(cache_->length(), ceiling)));
 }
 
-bool Sequence::set_adapters(std::span<const ScaledAdapter> adapters) {
-  std::shared_ptr<const adapter::Stack> stack = make_stack(*engine_, adapters);  // outlives the pool's lock
-  SequenceShape shape = shape_;
-  shape.set_adapters(virtual_tokens_of(adapters), bytes_of(adapters));
-  if (shape.config.is_full() && size() > context() - shape.virtual_tokens) {
-    fail(ErrorCode::kContextFull,
-         "a context of {} has no room for {} tokens and the adapters' {} virtual ones. Drop some tokens "
-         "first.",
-         with_commas(context()), with_commas(size()), with_commas(shape.virtual_tokens));
-  }
-  const bool differ = stack->identity() != adapters_->identity();
-  const Lease lease(*this);
-  reshape(shape, differ);
-  adapters_.swap(stack);
-  return differ;
-}
-
-void Sequence::reshape(const SequenceShape& shape, bool clears_cache) {
+void SequenceCache::reshape(const SequenceShape& shape, bool clears_cache) {
   const Lease lease(*this);
   MemoryPool::Lock lock = pool().lock();
   pool().require(shape, account_, account_.logits);
@@ -229,10 +204,9 @@ void Sequence::reshape(const SequenceShape& shape, bool clears_cache) {
   if (done() < logits_length_) drop_logits();
 }
 
-bool Sequence::load(const Saved& saved) {
+bool SequenceCache::load(const Saved& saved, FunctionRef<void()> set_inputs) {
   const SequenceShape shape = shape_with(saved.system_tokens);
   const Logits logits = saved.logits.empty() ? Logits::kNone : Logits::kHeld;
-  if (draft_options_.drafter) draft_options_.drafter->forget(shared_prefix(tokens_, saved.tokens));
   const PassRunner::ExclusiveLock engine_lock = engine_->runner().lock_exclusive();
   MemoryPool::Lock lock = pool().lock();
   pool().require(shape, account_, logits);
@@ -246,7 +220,7 @@ bool Sequence::load(const Saved& saved) {
   cache_bytes_ = ceiling;
   retired_cache_.reset();
   draft_head_.reset();
-  tokens_ = std::move(saved.tokens);
+  set_inputs();
   cache_length_ = saved.processed;
   replay_to_ = 0;
   in_prefill_ = false;

@@ -1,36 +1,36 @@
-// Sequence's side of the MemoryPool: being evicted, and claiming memory for a pass.
+// SequenceCache's side of the MemoryPool: being evicted, and claiming memory for a pass.
 #include <climits>
 
 #include "base/error.h"
 #include "runtime/open_draft.h"
-#include "runtime/sequence.h"
+#include "runtime/sequence_cache.h"
 
 namespace kinglet::runtime {
 
-Sequence::Lease::Lease(const Sequence& sequence) : sequence_(sequence) {
-  const MemoryPool::Lock lock = sequence.pool().lock();
-  MemoryPool::lease(sequence.account_);
-  if (sequence.trunk_ != nullptr) MemoryPool::lease(sequence.trunk_->account_);
+SequenceCache::Lease::Lease(const SequenceCache& cache) : leased_(cache) {
+  const MemoryPool::Lock lock = cache.pool().lock();
+  MemoryPool::lease(cache.account_);
+  if (cache.trunk_ != nullptr) MemoryPool::lease(cache.trunk_->account_);
 }
 
-Sequence::Lease::~Lease() {
-  const MemoryPool::Lock lock = sequence_.pool().lock();
-  sequence_.pool().end_lease(sequence_.account_);
-  if (sequence_.trunk_ != nullptr) sequence_.pool().end_lease(sequence_.trunk_->account_);
+SequenceCache::Lease::~Lease() {
+  const MemoryPool::Lock lock = leased_.pool().lock();
+  leased_.pool().end_lease(leased_.account_);
+  if (leased_.trunk_ != nullptr) leased_.pool().end_lease(leased_.trunk_->account_);
 }
 
-std::uint64_t Sequence::resident(int tokens, std::uint64_t budget) const {
+std::uint64_t SequenceCache::resident(int tokens, std::uint64_t budget) const {
   return shape_.resident(is_compressed() ? INT_MAX : tokens, budget);
 }
 
-void Sequence::free_scratch() {
+void SequenceCache::free_scratch() {
   retired_cache_.reset();
   cache_->free_scratch();
   if (draft_head_) draft_head_->free_scratch();
 }
 
 // Frees the scratch first, then the newest tokens of an uncompressed cache, and otherwise the whole cache.
-std::uint64_t Sequence::evict_to(std::uint64_t bytes) {
+std::uint64_t SequenceCache::evict_to(std::uint64_t bytes) {
   free_scratch();
   if (trunk_ == nullptr && is_compressed()) {
     const std::uint64_t rest =
@@ -52,7 +52,7 @@ std::uint64_t Sequence::evict_to(std::uint64_t bytes) {
   return 0;
 }
 
-bool Sequence::sync_evictions() {
+bool SequenceCache::sync_evictions() {
   if (cache_->length() >= cache_length_) return false;
   replay_to_ = std::max(replay_to_, std::exchange(cache_length_, cache_->length()));
   if (draft_head_) draft_head_->truncate(cache_length_);
@@ -60,7 +60,7 @@ bool Sequence::sync_evictions() {
   return true;
 }
 
-void Sequence::hold_logits() {
+void SequenceCache::hold_logits() {
   if (account_.logits == MemoryPool::Logits::kHeld) return;
   const MemoryPool::Lock lock = pool().lock();
   pool().require(shape_, account_, MemoryPool::Logits::kHeld);
@@ -68,7 +68,7 @@ void Sequence::hold_logits() {
 }
 
 // A small rise of the ceiling is not worth a new prefill, unless all tokens would then fit uncompressed.
-bool Sequence::is_overcompressed(std::uint64_t ceiling) const {
+bool SequenceCache::is_overcompressed(std::uint64_t ceiling) const {
   const std::uint64_t lowest = cache_->compression().budget;
   if (lowest == 0 || trunk_ != nullptr) return false;
   const cache::Footprint& footprint = *shape_.footprint;
@@ -77,14 +77,14 @@ bool Sequence::is_overcompressed(std::uint64_t ceiling) const {
   return holds_more && (ceiling >= lowest + lowest / 8 || ceiling == shape_.max_cache_bytes);
 }
 
-void Sequence::rebuild() {
+void SequenceCache::rebuild() {
   cache_->mark_reply(0);
   cache_->rewind(shape_.sinks);
   sync_evictions();
   has_new_compression_ = false;
 }
 
-void Sequence::rebuild_if_overcompressed() {
+void SequenceCache::rebuild_if_overcompressed() {
   const Lease lease(*this);
   if (!is_compressed()) return;
   MemoryPool::Lock lock = pool().lock();
@@ -96,16 +96,16 @@ void Sequence::rebuild_if_overcompressed() {
   if (is_overcompressed(ceiling)) rebuild();
 }
 
-void Sequence::prepare_reply() {
+void SequenceCache::prepare_reply() {
   const Lease lease(*this);
   {
     const MemoryPool::Lock lock = pool().lock();
     pool().require(shape_, account_, MemoryPool::Logits::kHeld);
   }
-  if (!draft_head_) draft_head_ = make_draft_head(*engine_, draft_options_);
+  if (!draft_head_) draft_head_ = make_draft_head(*engine_, inputs_.draft);
 }
 
-void Sequence::begin_reply() noexcept {
+void SequenceCache::begin_reply() noexcept {
   const Lease lease(*this);
   {
     const MemoryPool::Lock lock = pool().lock();
@@ -122,7 +122,7 @@ void Sequence::begin_reply() noexcept {
   in_reply_ = true;
 }
 
-void Sequence::end_reply() noexcept {
+void SequenceCache::end_reply() noexcept {
   in_reply_ = false;
   thrash_guard_.end_work();
   if (!keeps_logits_) {
@@ -135,14 +135,14 @@ void Sequence::end_reply() noexcept {
   if (!keeps_logits_) pool().set_logits(account_, MemoryPool::Logits::kNone);
 }
 
-std::optional<std::uint64_t> Sequence::take_new_compression() {
+std::optional<std::uint64_t> SequenceCache::take_new_compression() {
   if (!std::exchange(has_new_compression_, false)) return std::nullopt;
   const Lease lease(*this);
   return cache_bytes_;
 }
 
 // Tells the pool what this sequence needs in this step, before any member of the batch is given memory.
-void Sequence::register_step(bool in_lockstep, int further_rows) {
+void SequenceCache::register_step(bool in_lockstep, int further_rows) {
   const bool in_mid_work = in_reply_ || in_prefill_;
   const bool is_one_token = pending() == 1;
   const bool was_evicted = sync_evictions();
@@ -161,12 +161,13 @@ void Sequence::register_step(bool in_lockstep, int further_rows) {
     thrash_guard_.note_undisturbed_token();
   }
   account_.uses_fair_share = trunk_ == nullptr && (in_lockstep || thrash_guard_.should_share());
-  account_.needed_tokens = is_compressed() ? std::max(needed_tokens_, context() + 1) : needed_tokens_;
+  account_.needed_tokens =
+      is_compressed() ? std::max(needed_tokens_, shape_.config.context + 1) : needed_tokens_;
   pool().touch(account_);
   if (trunk_ != nullptr) pool().touch(trunk_->account_);
 }
 
-void Sequence::resize(std::uint64_t bytes) {
+void SequenceCache::resize(std::uint64_t bytes) {
   const int compressions = cache_->compression().count;
   retired_cache_.reset();
   cache_->resize(bytes);
@@ -175,7 +176,7 @@ void Sequence::resize(std::uint64_t bytes) {
 }
 
 // Resizing copies the cache, so it is deferred until the ceiling matters.
-std::uint64_t Sequence::shrink_to_ceiling() {
+std::uint64_t SequenceCache::shrink_to_ceiling() {
   MemoryPool::Lock lock = pool().lock();
   const std::uint64_t ceiling =
       shape_.cache_bytes_at(std::min(pool().shared_ceiling(account_), thrash_guard_.cap()));
@@ -205,9 +206,13 @@ std::uint64_t Sequence::shrink_to_ceiling() {
   return ceiling;
 }
 
-bool Sequence::claim_memory() {
+bool SequenceCache::claim_memory() {
   hold_logits();
-  if (trunk_ != nullptr) return claim_branch_memory();
+  is_waiting_ = trunk_ != nullptr ? !claim_branch_memory() : !claim_own_memory();
+  return !is_waiting_;
+}
+
+bool SequenceCache::claim_own_memory() {
   const std::uint64_t ceiling = shrink_to_ceiling();
   const bool grows = cache_bytes_ < ceiling &&
                      (is_compressed() || needed_tokens_ > shape_.footprint->tokens_within(cache_bytes_));
@@ -220,11 +225,11 @@ bool Sequence::claim_memory() {
   }
   retired_cache_.reset();
   if (grows) resize(ceiling);
-  if (!draft_head_) draft_head_ = make_draft_head(*engine_, draft_options_);
+  if (!draft_head_) draft_head_ = make_draft_head(*engine_, inputs_.draft);
   return true;
 }
 
-bool Sequence::claim_branch_memory() {
+bool SequenceCache::claim_branch_memory() {
   sync_evictions();
   is_aborted_ = is_aborted_ || trunk_->evictions_ != trunk_evictions_ || cache_->make_room() == 0;
   if (is_aborted_) return false;
@@ -236,7 +241,7 @@ bool Sequence::claim_branch_memory() {
 
 // Bounds the prefill after an eviction, however long the history: tokens further back than twice the trained
 // context are of almost no use, and are skipped.
-int Sequence::ensure_free_slots() {
+int SequenceCache::ensure_free_slots() {
   const bool skips = replay_to_ / 2 > engine_->info().trained_context;
   const int compressions = cache_->compression().count;
   if (skips && cache_length_ == shape_.sinks) cache_length_ = cache_->fast_forward(replay_to_);

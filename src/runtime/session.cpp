@@ -42,11 +42,11 @@ Result<void> Session::feed(std::span<const Token> tokens, const std::atomic<bool
     const int done = sequence.pending() > 0 ? length - 1 : length;  // earlier tokens stay in the cache
     sequence.queue(tokens);
     conversation->interrupt();
-    if (sequence.pending() == 0) sequence.rebuild_if_overcompressed();
+    if (sequence.pending() == 0) sequence.cache().rebuild_if_overcompressed();
     if (runtime::Scheduler::run(sequence,
                                 [&] { return conversation->closed || (cancel != nullptr && *cancel); }))
       return;
-    sequence.mark_reply(done);
+    sequence.cache().mark_reply(done);
     sequence.truncate(length, done);
     fail(ErrorCode::kCancelled, "feeding was cancelled");
   });
@@ -89,11 +89,11 @@ int Session::pending() const noexcept { return conversation_ ? conversation_->se
 int Session::context() const noexcept { return conversation_ ? conversation_->sequence.context() : 0; }
 
 CacheStatus Session::cache_status() const noexcept {
-  return conversation_ ? conversation_->sequence.cache_status() : CacheStatus();
+  return conversation_ ? conversation_->sequence.cache().status() : CacheStatus();
 }
 
 Result<void> Session::set_cache_budget(std::uint64_t bytes) noexcept {
-  return guarded([&] { live(conversation_)->sequence.set_cache_budget(bytes); });
+  return guarded([&] { live(conversation_)->sequence.cache().set_budget(bytes); });
 }
 
 Result<void> Session::set_adapters(const std::vector<ScaledAdapter>& adapters) noexcept {

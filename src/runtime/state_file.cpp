@@ -216,8 +216,7 @@ void check(const format::Container& file, const SavedState& state) {
   // An idle chat needs no logits. Any other state with no pending tokens does.
   const bool all_run = size > 0 && state.summary.done == size;
   const bool reads_logits = all_run && (state.summary.is_chat == 0 || state.reply);
-  if ((state.logits.empty() ? reads_logits : !all_run) ||
-      !std::ranges::all_of(state.logits, [](float score) { return std::isfinite(score); })) {
+  if ((state.logits.empty() ? reads_logits : !all_run) || !tensor::all_finite(state.logits)) {
     file.fail_damaged("its logits are malformed");
   }
   if (state.date && !state.date->is_valid()) file.fail_damaged("its date is malformed");
@@ -247,8 +246,8 @@ void write_state(format::ContainerWriter& file, const Conversation& conversation
       StateSummary{sequence.engine().identity(), sequence.engine().tokenizer_identity(),
                    counter.bytes() + sequence.tokens().size_bytes() + sequence.logits().size_bytes(),
                    static_cast<std::uint32_t>(sequence.done()), conversation.transcript.has_value(),
-                   !sequence.has_new_compression(), sequence.adapters().identity(),
-                   static_cast<std::uint64_t>(sequence.virtual_done())});
+                   !sequence.cache().has_new_compression(), sequence.adapters().identity(),
+                   static_cast<std::uint64_t>(sequence.cache().virtual_done())});
   file.add("tokens", sequence.tokens());
   file.add("logits", sequence.logits());
   file.begin("messages");

@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
-#include "base/pages.h"
 #include "format/hub_file.h"
+#include "tensor/matrix.h"
 
 namespace kinglet::train {
 namespace {
@@ -83,7 +83,7 @@ Checkpoint read_counters(const format::Container& file, const CheckpointKey& key
 }
 
 // Calls body(stored, live) on the sections' parts, a chunk at a time, so that the file is never all resident.
-void for_each_chunk(const Pages& pages, const format::Container& file, std::span<const StateSection> sections,
+void for_each_chunk(const format::MappedContainer& file, std::span<const StateSection> sections,
                     FunctionRef<void(const StateSection&, Bytes stored, std::byte* live)> body) {
   constexpr std::size_t kChunkBytes = 1 << 20;
   for (const StateSection& section : sections) {
@@ -95,7 +95,7 @@ void for_each_chunk(const Pages& pages, const format::Container& file, std::span
     for (const std::span<std::byte> part : section.parts) {
       for (std::size_t first = 0; first < part.size(); first += kChunkBytes) {
         body(section, stored.subspan(first, std::min(kChunkBytes, part.size() - first)), &part[first]);
-        pages.release();
+        file.release();
       }
       stored = stored.subspan(part.size());
     }
@@ -132,32 +132,26 @@ void write_checkpoint(const std::filesystem::path& path, const CheckpointKey& ke
 Checkpoint read_checkpoint(const std::filesystem::path& path, const CheckpointKey& key,
                            std::span<const StateSection> sections,
                            FunctionRef<void(const format::Container&)> extra_sections) {
-  const InputFile input(path);
-  const Pages pages(input, 0, input.size());
-  const format::Container file(pages.bytes(), input.name(), kCheckpointFile);
+  const format::MappedContainer file(InputFile{path}, kCheckpointFile);
   check_key(file, key);
   file.verify([&](double /*done*/) {
-    pages.release();
+    file.release();
     return true;
   });
   const Checkpoint checkpoint = read_counters(file, key);
-  for_each_chunk(pages, file, sections, [&](const StateSection& section, Bytes stored, std::byte* /*live*/) {
-    if (section.is_floats &&
-        !std::ranges::all_of(as_floats(stored), [](float x) { return std::isfinite(x); }))
+  for_each_chunk(file, sections, [&](const StateSection& section, Bytes stored, std::byte* /*live*/) {
+    if (section.is_floats && !tensor::all_finite(as_floats(stored)))
       file.fail_damaged("it holds a NaN or an infinity");
   });
   extra_sections(file);
-  for_each_chunk(pages, file, sections, [](const StateSection& /*section*/, Bytes stored, std::byte* live) {
+  for_each_chunk(file, sections, [](const StateSection& /*section*/, Bytes stored, std::byte* live) {
     std::ranges::copy(stored, live);
   });
   return checkpoint;
 }
 
 std::uint64_t tokens_in_checkpoint(const std::filesystem::path& path) {
-  const InputFile input(path);
-  const Pages pages(input, 0, input.size());
-  return read_struct<Counters>(format::Container(pages.bytes(), input.name(), kCheckpointFile), "counters")
-      .tokens;
+  return read_struct<Counters>(format::MappedContainer(InputFile{path}, kCheckpointFile), "counters").tokens;
 }
 
 }  // namespace kinglet::train

@@ -10,7 +10,7 @@ using runtime::Sequence;
 
 std::vector<float> run_tokens(Sequence& sequence, std::span<const Token> tokens) {
   sequence.queue(tokens);
-  while (sequence.pending() > 0 && !sequence.is_aborted()) runtime::Scheduler::step(sequence);
+  while (sequence.pending() > 0 && !sequence.cache().is_aborted()) runtime::Scheduler::step(sequence);
   return {sequence.logits().begin(), sequence.logits().end()};
 }
 
@@ -51,9 +51,9 @@ TEST(Branch, HoldsOnlyItsOwnTokensAndStopsPastThem) {
   run_tokens(trunk, random_tokens(520));
   Sequence branch(trunk, 10);
   EXPECT_FALSE(run_tokens(branch, random_tokens(10)).empty());
-  EXPECT_LT(branch.cache_status().bytes, trunk.cache_status().bytes / 8);
+  EXPECT_LT(branch.cache().status().bytes, trunk.cache().status().bytes / 8);
   EXPECT_TRUE(run_tokens(branch, random_tokens(1)).empty());
-  EXPECT_TRUE(branch.is_aborted());
+  EXPECT_TRUE(branch.cache().is_aborted());
 }
 
 }  // namespace

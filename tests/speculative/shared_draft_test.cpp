@@ -84,13 +84,11 @@ std::pair<Token, float> draft_after(runtime::Sequence& sequence, const Tokens& t
   const int shared =
       std::min<int>(runtime::shared_prefix(sequence.tokens(), tokens), static_cast<int>(tokens.size()) - 2);
   sequence.replace(shared, std::span(tokens).subspan(shared, tokens.size() - 1 - shared));
-  sequence.reuse_prefix();
+  sequence.cache().reuse_prefix();
   runtime::Scheduler::run(sequence);
   sequence.queue({&tokens.back(), 1});
-  runtime::PassLock lock(sequence.engine().runner(), runtime::Phase::kDecoding);
-  EXPECT_TRUE(sequence.can_draft());
-  const Drafter::Guess guess = sequence.draft_token(lock);
-  sequence.keep_draft_tokens(0);
+  EXPECT_TRUE(sequence.cache().can_draft());
+  const Drafter::Guess guess = shared_draft_token(sequence);
   return {guess.token, guess.confidence};
 }
 

@@ -214,12 +214,12 @@ inline Json draft_result(const std::string& file) {
   Json drafts = Json::array();
   for (const Token token : some_tokens(12)) {
     sequence.queue({&token, 1});
-    if (sequence.can_draft()) {
-      runtime::PassLock lock(sequence.engine().runner(), runtime::Phase::kDecoding);
-      sequence.begin_speculation(lock);
-      const auto [draft_token, confidence] = sequence.draft_token(lock);
-      drafts.push_back(Json::array({draft_token, std::log(confidence)}));
-      sequence.keep_draft_tokens(0);
+    if (sequence.cache().can_draft()) {
+      runtime::Scheduler::step(sequence, {}, [&](runtime::Verification& verification) {
+        const auto [draft_token, confidence] = verification.draft_token();
+        drafts.push_back(Json::array({draft_token, std::log(confidence)}));
+        return false;
+      });
     }
     runtime::Scheduler::run(sequence);
   }

@@ -1,6 +1,7 @@
 #include "support/drafts.h"
 
 #include "runtime/access.h"
+#include "runtime/scheduler.h"
 #include "train/compute/workspace.h"
 #include "train/tasks/draft/data_generator.h"
 #include "train/tasks/draft/draft_task.h"
@@ -65,6 +66,21 @@ std::shared_ptr<Drafter> oracle_drafter(std::vector<Token> text, int period) {
         if (position >= text.size()) return std::nullopt;
         return Drafter::Guess{position % period == 0 ? text[position] ^ 1 : text[position], 0.99F};
       });
+}
+
+Drafter::Guess shared_draft_token(runtime::Sequence& sequence, std::span<const Token> drafted) {
+  const int length = sequence.size();
+  Drafter::Guess guess = {.token = -1};
+  runtime::Scheduler::step(sequence, {}, [&](runtime::Verification& verification) {
+    guess = verification.draft_token();
+    for (const Token token : drafted) {
+      sequence.queue({&token, 1});
+      guess = verification.draft_token();
+    }
+    sequence.unqueue(length);
+    return false;
+  });
+  return guess;
 }
 
 }  // namespace kinglet::testing

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "runtime/engine.h"
+#include "runtime/sequence.h"
 #include "support/models.h"
 #include "train/tasks/draft/reply_dataset.h"
 
@@ -26,5 +27,9 @@ using GuessFunction = std::function<std::optional<Drafter::Guess>(const Drafter:
 std::shared_ptr<Drafter> drafter_from(GuessFunction guess);
 // Drafts from `text`, a prompt and its reply, but is wrong at every position that is a multiple of `period`.
 std::shared_ptr<Drafter> oracle_drafter(std::vector<Token> text, int period);
+
+// The shared draft's token after the sequence's one pending token and then `drafted`. The sequence does not
+// advance.
+Drafter::Guess shared_draft_token(runtime::Sequence& sequence, std::span<const Token> drafted = {});
 
 }  // namespace kinglet::testing

@@ -145,13 +145,9 @@ TEST(DraftTraining, TheFileDraftsAsTheTrainedNetworkDid) {
       const train::DraftBatch::DraftToken& target = batch.drafts[row];
       sequence.replace(0, recorded.tokens.first(target.slots()));
       runtime::Scheduler::run(sequence);
-      runtime::PassLock lock(setup.engine.runner(), runtime::Phase::kDecoding);
-      Token token = 0;
-      for (int position = target.slots(); position <= target.position; ++position) {
-        sequence.queue(recorded.tokens.subspan(position, 1));
-        token = sequence.draft_token(lock).token;
-      }
-      sequence.keep_draft_tokens(0);
+      sequence.queue(recorded.tokens.subspan(target.slots(), 1));
+      const Token token =
+          shared_draft_token(sequence, recorded.tokens.subspan(target.slots() + 1, target.step)).token;
       same += token == setup.objective.predicted(row) ? 1 : 0;
     }
     EXPECT_GT(batch.steps.back().count, 0);

@@ -33,8 +33,7 @@ RewardModel make_reward(Reservation reservation, RewardWeights weights, std::uin
 RewardModel open_reward(const Model& model, const InputFile& input, std::uint64_t offset,
                         std::uint64_t length) {
   const std::shared_ptr<Engine>& engine = Access::engine(model);
-  const Pages pages(input, offset, length);
-  const format::Container file(pages.bytes(), input.name(), kRewardFile);
+  const format::MappedContainer file(input, offset, length, kRewardFile);
   std::optional<Reservation> reservation;
   RewardWeights weights = read_reward_file(
       file, *engine, [&](std::uint64_t bytes) { reservation.emplace(engine, bytes, file.name()); });

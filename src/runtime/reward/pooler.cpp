@@ -1,11 +1,9 @@
 #include "runtime/reward/pooler.h"
 
-#include "runtime/sequence.h"
+#include "runtime/scheduler.h"
 
 namespace kinglet::runtime {
 namespace {
-
-constexpr int kContendedRows = 32;
 
 cache::CacheConfig cache_config_for(Engine& engine, const graph::Graph& backbone, int max_tokens) {
   const bool is_float = graph::any_floats(engine.weights());
@@ -37,26 +35,19 @@ std::uint64_t Pooler::bytes(Engine& engine, const graph::Graph& backbone, int ma
 
 // Returns the number of rows run.
 int Pooler::run_pass(const RewardInput& input) {
-  Engine& engine = *reservation_.engine();
-  engine.runner().throttle();
-  PassLock pass_lock(engine.runner(), Phase::kPrefill);
   const auto first = static_cast<int>(cached_tokens_.size());
-  const int rows =
-      std::min({input.size() - first, cache_->make_room(),
-                pass_lock.is_contended() ? kContendedRows : engine.runner().settings().prompt_chunk});
-  cache_->extend(rows);
-  for (int row = 0; row < rows; ++row) {
-    pass_lock.add({.token = input.tokens[first + row],
-                   .position = first + row,
-                   .states = &cache_->states(),
-                   .adapter = adapter_,
-                   .output_kind = first + row < input.reply_start ? graph::OutputKind::kNothing
-                                                                  : graph::OutputKind::kHidden,
-                   .layer = backbone_.layer_count() - 1,
-                   .output = state(row)});
-  }
-  pass_lock.run({}, {0, backbone_.layer_count()});
-  pass_lock.count_tokens(rows);
+  const auto row_at = [&](int row) -> graph::Row {
+    return {.token = input.tokens[first + row],
+            .position = first + row,
+            .states = &cache_->states(),
+            .adapter = adapter_,
+            .output_kind =
+                first + row < input.reply_start ? graph::OutputKind::kNothing : graph::OutputKind::kHidden,
+            .layer = backbone_.layer_count() - 1,
+            .output = state(row)};
+  };
+  const int rows = Scheduler::prefill(*reservation_.engine(), *cache_, backbone_.layer_count(),
+                                      input.size() - first, row_at);
   cached_tokens_.insert(cached_tokens_.end(), &input.tokens[first], &input.tokens[first] + rows);
   return rows;
 }

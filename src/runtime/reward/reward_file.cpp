@@ -32,8 +32,7 @@ RewardWeights read_reward_file(const format::Container& file, const Engine& engi
   if (layers < graph::min_truncated_layers(graph) || layers > graph.layer_count() || !lora.prompt.empty())
     file.fail_damaged("its layers do not fit the model");
   const std::span head(format::read_floats(file, "head", count), count);
-  if (!std::ranges::all_of(head, [](float weight) { return std::isfinite(weight); }))
-    file.fail_damaged("it holds a NaN or an infinity");
+  if (!tensor::all_finite(head)) file.fail_damaged("it holds a NaN or an infinity");
   return {layers, {head.begin(), head.end()}, std::move(lora)};
 }
 

@@ -120,7 +120,7 @@ Recall measure_recall(const Model& model, std::string_view text, const RecallOpt
     });
     shuffle(facts, rng);
     for (const Fact& fact : facts) score_fact(sequence, fact, result);
-    result.cache_bytes = std::max(result.cache_bytes, sequence.cache_status().bytes);
+    result.cache_bytes = std::max(result.cache_bytes, sequence.cache().status().bytes);
   }
   if (!std::isfinite(result.nats_per_fact))
     fail(ErrorCode::kDamaged, "the scores of {} are not finite", sequence.engine().file().name());

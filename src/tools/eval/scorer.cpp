@@ -57,7 +57,7 @@ double Scorer::nll(std::span<const Token> context, std::span<const Token> contin
   const int shared = runtime::shared_prefix(sequence_.tokens(), prefix);
   sequence_.truncate(shared, shared);
   sequence_.queue(prefix.subspan(shared));
-  sequence_.mark_reply(static_cast<int>(context.size()));
+  sequence_.cache().mark_reply(static_cast<int>(context.size()));
   std::vector<Token> inputs = {context.back()};
   inputs.insert(inputs.end(), continuation.begin(), continuation.end() - 1);
   loss_ = 0;

@@ -29,7 +29,7 @@ class Scorer {
   // that `context` shares with the last one, and resets loss().
   double nll(std::span<const Token> context, std::span<const Token> continuation);
 
-  CacheStatus cache_status() const { return sequence_.cache_status(); }
+  CacheStatus cache_status() const { return sequence_.cache().status(); }
   double loss() const { return loss_; }
   auto top_token() const { return std::ranges::max_element(row_) - row_.begin(); }
   double kl_divergence(const Scorer& other) const;

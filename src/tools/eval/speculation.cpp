@@ -34,7 +34,7 @@ class TimedReply {
   }
 
   const runtime::Generation& reply() const { return *generation_; }
-  double draft_seconds() const { return conversation_->sequence.draft_seconds(); }
+  double draft_seconds() const { return conversation_->sequence.cache().draft_seconds(); }
 
  private:
   std::shared_ptr<runtime::Conversation> conversation_;

@@ -5,16 +5,12 @@
 #include <cstring>
 
 #include "base/error.h"
-#include "base/pages.h"
 
 namespace kinglet::train {
 
 void migrate_draft_checkpoint(const std::filesystem::path& path, CheckpointKey key) {
   constexpr format::FileKind kFirstFormat = {7, 1, "draft's training checkpoint", "Delete it to start again"};
-  const InputFile input(path);
-  const Pages pages(input, 0, input.size());
-  const Result<format::Container> file =
-      guarded([&] { return format::Container(pages.bytes(), input.name(), kFirstFormat); });
+  const auto file = if_succeeds([&] { return format::MappedContainer(InputFile{path}, kFirstFormat); });
   if (!file) return;
   if (file->checked_text("description") != key.model + ' ' + key.settings.at("shape"))
     fail(ErrorCode::kWrongModel, "{} comes from training another draft. Delete it to start again.",

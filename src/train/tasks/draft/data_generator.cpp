@@ -18,7 +18,7 @@ constexpr std::uint64_t kTokensPerFile = 8192;
 DataGenerator::BatchSlot::BatchSlot(const std::shared_ptr<runtime::Engine>& engine,
                                     const RecordingConfig& config, int context)
     : recording(config), sequence(engine, {.context = context}) {
-  sequence.set_hook(this);
+  sequence.cache().set_hook(this);
 }
 
 bool DataGenerator::BatchSlot::wants(int depth) const {

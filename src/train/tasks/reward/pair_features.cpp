@@ -24,8 +24,7 @@ PairFeatures PairFeatures::restored(const format::Container& file) const {
       std::min<std::size_t>(file.section(section_).size / sizeof(float) / num_features_, pairs_.size()) *
       num_features_;
   const std::span stored(format::read_floats(file, section_, count), count);
-  if (!std::ranges::all_of(stored, [](float value) { return std::isfinite(value); }))
-    file.fail_damaged("it holds a NaN or an infinity");
+  if (!tensor::all_finite(stored)) file.fail_damaged("it holds a NaN or an infinity");
   PairFeatures extracted(pairs_, num_features_, section_);
   extracted.differences_.assign(stored.begin(), stored.end());
   return extracted;
