@@ -227,10 +227,7 @@ bool HybridCache::load(const format::Container& file, int length, int sinks,
             extent.length <= length && bytes.size() == bytes_at(extent.length));
     return bytes;
   };
-  SavedExtents layout{};
-  const Bytes layout_bytes = file.unchecked(file.section(kLayoutSection));
-  require(layout_bytes.size() == sizeof layout);
-  std::memcpy(&layout, layout_bytes.data(), sizeof layout);
+  const auto layout = file.checked_value<SavedExtents>(kLayoutSection, "its cache is malformed");
   if ((layout.has_floats != 0) != config_.is_full()) return false;
   require(layout.live.length == length && layout.reply_from >= 0);
   const Bytes rings = bytes_of(kRingsSection, layout.live);

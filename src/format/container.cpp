@@ -32,7 +32,7 @@ static_assert(sizeof(Header) == kHeaderBytes && sizeof(Section) == 128);
 static_assert(std::endian::native == std::endian::little);
 
 std::uint64_t padded(std::uint64_t size) { return (size + kAlignment - 1) / kAlignment * kAlignment; }
-std::uint64_t checksum_of(Bytes bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
+
 std::uint64_t checksum_of(const Header& header) { return XXH3_64bits(&header, offsetof(Header, checksum)); }
 std::string_view text_of(Bytes bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
 
@@ -143,6 +143,8 @@ void Container::verify(const Progress& progress) const {
   for (const Section& section : sections()) check(section, progress);
   report_progress(progress, 1, "verifying");
 }
+
+std::uint64_t checksum_of(Bytes bytes) { return XXH3_64bits(bytes.data(), bytes.size()); }
 
 Checksum::Checksum() : state_(XXH3_createState(), XXH3_freeState) {
   if (!state_) throw std::bad_alloc();

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -39,6 +40,11 @@ struct Section {
   std::uint64_t checksum;  // covers the padding that follows too
 };
 
+template <class T>
+std::span<const T> as_array(Bytes bytes) {
+  return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
+}
+
 class Container {
  public:
   // Checks the header, the length and the directory. `file` is aligned to 4 bytes, and outlives this object.
@@ -58,12 +64,20 @@ class Container {
   Bytes unchecked(const Section& section) const { return file_.subspan(section.offset, section.size); }
   template <class T>
   std::span<const T> unchecked_array(std::string_view name) const {
-    const Bytes bytes = unchecked(section(name));
-    return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
+    return as_array<T>(unchecked(section(name)));
   }
   bool is_intact(std::string_view section) const;  // by its checksum
   Bytes checked(std::string_view section) const;
   std::string_view checked_text(std::string_view section) const;
+  // A section that holds one T. Any other size is reported as damage, with this `cause`.
+  template <class T>
+  T checked_value(std::string_view section, std::string_view cause) const {
+    const Bytes bytes = checked(section);
+    if (bytes.size() != sizeof(T)) fail_damaged(cause);
+    T value;
+    std::memcpy(&value, bytes.data(), sizeof value);
+    return value;
+  }
   void verify(const Progress& progress) const;
 
   [[noreturn]] void fail_damaged(std::string_view cause) const;
@@ -89,9 +103,21 @@ class MappedContainer : private Pages, public Container {
       : MappedContainer(file, 0, file.size(), kind) {}
 
   using Pages::release;
+  // As verify(), but the file is never all resident.
+  void verify_and_release() const {
+    verify([this](double /*done*/) {
+      release();
+      return true;
+    });
+  }
 };
 
-// A streaming XXH3 hash of 64 bits.
+// The XXH3 hash of 64 bits, at once or streaming.
+std::uint64_t checksum_of(Bytes bytes);
+inline std::uint64_t checksum_of(std::string_view text) {
+  return checksum_of(std::as_bytes(std::span(text)));
+}
+
 class Checksum {
  public:
   Checksum();

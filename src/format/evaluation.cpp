@@ -14,12 +14,8 @@ void write_evaluation(ContainerWriter& file, const Evaluation& evaluation) {
 std::optional<Evaluation> read_evaluation(const std::filesystem::path& path, const FileKind& kind) {
   return if_succeeds([&] {
     const MappedContainer file(InputFile{path}, kind);
-    const Bytes bytes = file.checked(kEvaluationSection);
-    Evaluation evaluation;
-    if (bytes.size() != sizeof evaluation) file.fail_damaged("its evaluation has the wrong size");
     file.verify({});
-    std::memcpy(&evaluation, bytes.data(), sizeof evaluation);
-    return evaluation;
+    return file.checked_value<Evaluation>(kEvaluationSection, "its evaluation has the wrong size");
   });
 }
 

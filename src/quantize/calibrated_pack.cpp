@@ -56,7 +56,7 @@ class CalibratedPacker {
 
   BitWidths allocate_bits(std::uint64_t bytes) const {
     const WorkFile sensitivities = work_.find_or_make("harms", [&](format::ContainerWriter& out) {
-      const graph::Weights weights = runtime::read_weights(reference_.container(), job_.graph);
+      const graph::Weights weights = runtime::read_weights(reference_, job_.graph);
       train::ComputeContext compute = {job_.path,    job_.graph,           weights,
                                        job_.workers, job_.workers.count(), source_.window_tokens()};
       // Bounds the memory, so that a device that can run a model can also pack it.
@@ -68,13 +68,13 @@ class CalibratedPacker {
                                            releasing_progress(stage_ends_.text, stage_ends_.sensitivity)));
     });
     reference_.release();
-    return choose_bit_widths(job_.graph, sensitivities.array<KlByBitWidth>("harms"), bytes);
+    return choose_bit_widths(job_.graph, sensitivities.unchecked_array<KlByBitWidth>("harms"), bytes);
   }
 
   // Writes every section of the model file except the description.
   void write(const BitWidths& bit_widths, format::ContainerWriter& out) {
     if (effort_ == Effort::kFast)
-      return write_nearest_from(reference_.container(), job_, bit_widths, out,
+      return write_nearest_from(reference_, job_, bit_widths, out,
                                 releasing_progress(stage_ends_.sensitivity, 1));
     if (effort_ == Effort::kBest) return write_distilled(gptq_model(bit_widths), out);
     work_.depend_on(bit_widths);
@@ -95,12 +95,12 @@ class CalibratedPacker {
     const std::vector<WorkFile> files =
         quantize_sequentially(job_, reference_, bit_widths, batches_of(windows_, source_.window_tokens()),
                               work_, stage_progress(stage_ends_.sensitivity, stage_ends_.gptq));
-    for (const format::Section& section : reference_.container().sections()) {
+    for (const format::Section& section : reference_.sections()) {
       if (format::is_description_section(section.name) || is_calibration_section(section.name)) continue;
-      const auto found = std::ranges::find_if(
-          files, [&](const WorkFile& file) { return file.container().contains(section.name); });
+      const auto found =
+          std::ranges::find_if(files, [&](const WorkFile& file) { return file.contains(section.name); });
       const WorkFile& file = found == files.end() ? reference_ : *found;
-      out.copy(file.container(), section.name);
+      out.copy(file, section.name);
       file.release();
     }
   }
@@ -127,8 +127,7 @@ class CalibratedPacker {
   }
 
   std::shared_ptr<runtime::Engine> open(const WorkFile& model) const {
-    return runtime::Access::engine(
-        unwrap(Model::open(model.container().name(), {.threads = job_.workers.count()})));
+    return runtime::Access::engine(unwrap(Model::open(model.name(), {.threads = job_.workers.count()})));
   }
 
   format::ModelDescription description_with(const char* bits) const {

@@ -7,15 +7,13 @@ namespace {
 
 constexpr std::string_view kExtension = ".piece";
 
-}  // namespace
-
-WorkFile::WorkFile(const std::filesystem::path& path, const format::FileKind& kind)
-    : container_(InputFile(path), kind) {
-  container_.verify([this](double /*done*/) {
-    release();  // or all of it would be resident at once
-    return true;
-  });
+WorkFile open_verified(const std::filesystem::path& path, const format::FileKind& kind) {
+  WorkFile file(InputFile{path}, kind);
+  file.verify_and_release();
+  return file;
 }
+
+}  // namespace
 
 WorkFolder::WorkFolder(const std::filesystem::path& output, Mode mode)
     : folder_(output.string() + ".work"), mode_(mode) {
@@ -30,14 +28,14 @@ WorkFile WorkFolder::find_or_make(std::string_view name, Make make, const format
   if (mode_ == Mode::kTemporary) {
     format::ContainerWriter out(std::filesystem::path(folder_).replace_extension("tmp"), kind);
     make(out);
-    return {out.preview(), kind};
+    return open_verified(out.preview(), kind);
   }
-  if (Result<WorkFile> existing = guarded([&] { return WorkFile(path_of(name), kind); }))
+  if (Result<WorkFile> existing = guarded([&] { return open_verified(path_of(name), kind); }))
     return *std::move(existing);
   format::ContainerWriter out(path_of(name), kind);
   make(out);
   out.commit();
-  return {path_of(name), kind};
+  return open_verified(path_of(name), kind);
 }
 
 // Ignores errors: the job has succeeded, and a file that cannot be removed is only left behind.

@@ -8,22 +8,8 @@
 
 namespace kinglet::quantize {
 
-// An intermediate file, memory-mapped and verified against its checksums.
-class WorkFile {
- public:
-  WorkFile(const std::filesystem::path& path, const format::FileKind& kind);
-
-  const format::Container& container() const { return container_; }
-  void release() const { container_.release(); }  // drops its resident pages until it is read again
-
-  template <class T>
-  std::span<const T> array(std::string_view section) const {
-    return container_.unchecked_array<T>(section);
-  }
-
- private:
-  format::MappedContainer container_;
-};
+// An intermediate file, verified against its checksums.
+using WorkFile = format::MappedContainer;
 
 class WorkFolder {
  public:

@@ -61,11 +61,9 @@ int processed_length(const format::Container& file, const StateSummary& summary,
 
 int cached_length(const format::Container& file, int processed) {
   if (!file.contains(kLengthSection)) return processed;
-  const Bytes bytes = file.checked(kLengthSection);
-  std::uint32_t length = UINT32_MAX;
-  if (bytes.size() == sizeof length) std::memcpy(&length, bytes.data(), sizeof length);
-  if (length > static_cast<std::uint32_t>(processed))
-    file.fail_damaged("its cache is longer than its tokens");
+  constexpr const char* kTooLong = "its cache is longer than its tokens";
+  const auto length = file.checked_value<std::uint32_t>(kLengthSection, kTooLong);
+  if (std::cmp_greater(length, processed)) file.fail_damaged(kTooLong);
   return static_cast<int>(length);
 }
 

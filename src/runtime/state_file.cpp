@@ -192,7 +192,7 @@ std::span<const Number> array_in(const format::Container& file, std::string_view
   const Bytes bytes = file.checked(section);
   if (bytes.size() % sizeof(Number) != 0)
     file.fail_damaged(fmt::format("its section {} is malformed", section));
-  return {reinterpret_cast<const Number*>(bytes.data()), bytes.size() / sizeof(Number)};
+  return format::as_array<Number>(bytes);
 }
 
 bool is_well_formed(std::span<const Message> messages) {

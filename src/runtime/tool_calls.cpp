@@ -15,10 +15,8 @@ namespace {
 // Nine letters and digits, since Mistral's templates insist on that.
 std::string id_from(std::string_view text) {
   constexpr std::string_view kDigits = "0123456789abcdefghijklmnopqrstuvwxyz";
-  format::Checksum checksum;
-  checksum.add(std::as_bytes(std::span(text)));
   std::string id = "call";
-  for (std::uint64_t rest = checksum.value(); id.size() < 9; rest /= kDigits.size())
+  for (std::uint64_t rest = format::checksum_of(text); id.size() < 9; rest /= kDigits.size())
     id += kDigits[rest % kDigits.size()];
   return id;
 }

@@ -12,6 +12,7 @@ namespace kinglet::train {
 namespace {
 
 constexpr format::FileKind kCheckpointFile = {4, 1, "training checkpoint", "Delete it to start again"};
+constexpr const char* kWrongSize = "its counters have the wrong size";
 constexpr std::uint64_t kMaxSteps = 1'000'000'000;
 
 // The "counters" section.
@@ -34,15 +35,6 @@ struct MoreCounters {
   double best_accuracy;
 };
 
-template <class T>
-T read_struct(const format::Container& file, std::string_view section) {
-  const Bytes bytes = file.checked(section);
-  T value{};
-  if (bytes.size() != sizeof value) file.fail_damaged("its counters have the wrong size");
-  std::memcpy(&value, bytes.data(), sizeof value);
-  return value;
-}
-
 void check_key(const format::Container& file, const CheckpointKey& key) {
   const Json description = parse_json(file.checked_text("description"), file.name());
   if (format::field(description, "checkpoint") != key.model)
@@ -58,9 +50,10 @@ void check_key(const format::Container& file, const CheckpointKey& key) {
 }
 
 Checkpoint read_counters(const format::Container& file, const CheckpointKey& key) {
-  const auto counters = read_struct<Counters>(file, "counters");
-  const MoreCounters more = file.contains("more counters") ? read_struct<MoreCounters>(file, "more counters")
-                                                           : MoreCounters{key.sequences, 0, 0};
+  const auto counters = file.checked_value<Counters>("counters", kWrongSize);
+  const MoreCounters more = file.contains("more counters")
+                                ? file.checked_value<MoreCounters>("more counters", kWrongSize)
+                                : MoreCounters{key.sequences, 0, 0};
   const bool has_new_data = key.data_may_grow && more.sequences != key.sequences;
   if (counters.steps > kMaxSteps || counters.epoch > counters.steps ||
       counters.next >= (has_new_data ? more.sequences : key.sequences) || counters.last_eval_step < -1 ||
@@ -134,10 +127,7 @@ Checkpoint read_checkpoint(const std::filesystem::path& path, const CheckpointKe
                            FunctionRef<void(const format::Container&)> extra_sections) {
   const format::MappedContainer file(InputFile{path}, kCheckpointFile);
   check_key(file, key);
-  file.verify([&](double /*done*/) {
-    file.release();
-    return true;
-  });
+  file.verify_and_release();
   const Checkpoint checkpoint = read_counters(file, key);
   for_each_chunk(file, sections, [&](const StateSection& section, Bytes stored, std::byte* /*live*/) {
     if (section.is_floats && !tensor::all_finite(as_floats(stored)))
@@ -151,7 +141,8 @@ Checkpoint read_checkpoint(const std::filesystem::path& path, const CheckpointKe
 }
 
 std::uint64_t tokens_in_checkpoint(const std::filesystem::path& path) {
-  return read_struct<Counters>(format::MappedContainer(InputFile{path}, kCheckpointFile), "counters").tokens;
+  const format::MappedContainer file(InputFile{path}, kCheckpointFile);
+  return file.checked_value<Counters>("counters", kWrongSize).tokens;
 }
 
 }  // namespace kinglet::train

@@ -41,9 +41,7 @@ inline StateSection float_section(const char* name, std::span<float> values) {
   return {name, {std::as_writable_bytes(values)}, true};
 }
 
-inline std::span<const float> as_floats(Bytes bytes) {
-  return {reinterpret_cast<const float*>(bytes.data()), bytes.size() / sizeof(float)};
-}
+inline std::span<const float> as_floats(Bytes bytes) { return format::as_array<float>(bytes); }
 
 // What must match for a run to resume from a checkpoint.
 struct CheckpointKey {

@@ -34,12 +34,6 @@ class TaskHasher {
 
 }  // namespace
 
-std::uint64_t checksum_of(std::string_view text) {
-  format::Checksum checksum;
-  checksum.add(std::as_bytes(std::span(text)));
-  return checksum.value();
-}
-
 std::uint64_t task_checksum(const runtime::Engine& engine, const TrainingData& data) {
   TaskHasher hasher(engine);
   for (const std::string& text : data.texts) hasher.add(text);

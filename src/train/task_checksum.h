@@ -11,8 +11,6 @@
 
 namespace kinglet::train {
 
-std::uint64_t checksum_of(std::string_view text);
-
 std::uint64_t task_checksum(const runtime::Engine& engine, const TrainingData& data);
 std::uint64_t task_checksum(const runtime::Engine& engine, std::span<const std::string> texts);
 std::uint64_t task_checksum(const runtime::Engine& engine, std::span<const Preference> preferences);

@@ -5,7 +5,6 @@
 #include "base/progress.h"
 #include "base/stopwatch.h"
 #include "runtime/open_adapter.h"
-#include "train/task_checksum.h"
 
 namespace kinglet::train {
 namespace {
@@ -230,8 +229,8 @@ TrainedAdapter TrainingRun::result(const Progress& progress) {
 format::Evaluation TrainingRun::evaluation_of(double loss) const {
   std::string settings = fmt::format("{}{}", spec_.learning_rate, spec_.other_options);
   for (const auto& [name, value] : spec_.key.settings) settings += ' ' + value;
-  return {task_id_, checksum_of(settings), static_cast<std::uint64_t>(state_.steps), state_.loss_before,
-          loss};
+  return {task_id_, format::checksum_of(settings), static_cast<std::uint64_t>(state_.steps),
+          state_.loss_before, loss};
 }
 
 TrainingRun::WriteResult TrainingRun::write(const std::filesystem::path& path,

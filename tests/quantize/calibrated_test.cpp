@@ -180,7 +180,7 @@ TEST(Effort, LayersDoNotFitTheEmbeddingsQuantizationErrors) {
   for (const char* name : {"tiny", "ragged"}) {
     const ModelCopy copy(name);
     unwrap(copy.pack({.bits = "8"}));
-    const quantize::WorkFile reference(copy.output(), format::kModelFile);
+    const quantize::WorkFile reference(InputFile{copy.output()}, format::kModelFile);
     const quantize::SourceModel source(copy.folder(), {});
     const graph::Graph& graph = source.job().graph;
     const auto last_layers_with = [&](BitWidth embedding) {
@@ -191,7 +191,6 @@ TEST(Effort, LayersDoNotFitTheEmbeddingsQuantizationErrors) {
       return quantize::quantize_sequentially(source.job(), reference, bit_widths, batches,
                                              quantize::WorkFolder(folder / "model"), [](double /*done*/) {})
           .back()
-          .container()
           .fingerprint();
     };
     EXPECT_EQ(last_layers_with(BitWidth::k4), last_layers_with(BitWidth::k8)) << name;

@@ -103,9 +103,9 @@ TEST(DefaultPacking, ReusesTheCalibrationOfItsReference) {
   const quantize::WorkFile direct = work.find_or_make(
       "b", [&](format::ContainerWriter& out) { quantize::write_nearest(source, bit_widths, out, ignore); });
   const quantize::WorkFile reused = work.find_or_make("c", [&](format::ContainerWriter& out) {
-    quantize::write_nearest_from(reference.container(), source.job(), bit_widths, out, ignore);
+    quantize::write_nearest_from(reference, source.job(), bit_widths, out, ignore);
   });
-  EXPECT_EQ(reused.container().fingerprint(), direct.container().fingerprint());
+  EXPECT_EQ(reused.fingerprint(), direct.fingerprint());
 }
 
 TEST(DefaultPacking, SplitWindowsEachKeepTheirFirstToken) {

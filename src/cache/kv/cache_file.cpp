@@ -12,6 +12,7 @@ constexpr std::string_view kLayoutSection = "cache.layout";
 constexpr std::string_view kLowestBudgetSection = "cache.lowest_budget";
 constexpr std::string_view kBitWidthsSection = "cache.widths";
 constexpr std::string_view kHeadsSection = "cache.heads";
+constexpr std::string_view kMalformed = "its cache is malformed";
 
 struct SavedLayout {
   std::uint64_t bytes;
@@ -82,12 +83,9 @@ void save_heads(format::ContainerWriter& file, const PositionMap& position_map, 
 std::optional<SavedHeads> read_heads(const format::Container& file, const CacheLayout& layout, int length) {
   if (!file.contains(kLayoutSection)) return std::nullopt;
   const auto require = [&](bool valid) {
-    if (!valid) file.fail_damaged("its cache is malformed");
+    if (!valid) file.fail_damaged(kMalformed);
   };
-  SavedLayout stored{};
-  const Bytes layout_bytes = file.unchecked(file.section(kLayoutSection));
-  require(layout_bytes.size() == sizeof stored);
-  std::memcpy(&stored, layout_bytes.data(), sizeof stored);
+  const auto stored = file.checked_value<SavedLayout>(kLayoutSection, kMalformed);
   require(stored.position_map.length == length && is_valid(stored.position_map, layout));
   const Bytes bit_widths = file.unchecked(file.section(kBitWidthsSection));
   require(bit_widths.size() == 2 * layout.heads.size() && std::ranges::all_of(bit_widths, [](std::byte bits) {
@@ -97,11 +95,8 @@ std::optional<SavedHeads> read_heads(const format::Container& file, const CacheL
   SavedHeads saved{stored.position_map, {}, stored.bytes};
   if (stored.position_map.is_compressed()) {
     saved.compressed_under = stored.bytes;
-    if (file.contains(kLowestBudgetSection)) {
-      const Bytes lowest = file.unchecked(file.section(kLowestBudgetSection));
-      require(lowest.size() == sizeof saved.compressed_under);
-      std::memcpy(&saved.compressed_under, lowest.data(), lowest.size());
-    }
+    if (file.contains(kLowestBudgetSection))
+      saved.compressed_under = file.checked_value<std::uint64_t>(kLowestBudgetSection, kMalformed);
     require(saved.compressed_under > 0);
   }
   Bytes rest = file.unchecked(file.section(kHeadsSection));

@@ -51,7 +51,7 @@ void FloatLayer::load(const Job& job, graph::WeightId weight) {
   std::vector<float>& panels = loaded_.emplace_back();
   panels.reserve(matrix.bytes() / sizeof(float));
   pack_matrix(job, weight, matrix.bits, {}, [&](Bytes bytes) {
-    const std::span floats(reinterpret_cast<const float*>(bytes.data()), bytes.size() / sizeof(float));
+    const std::span floats = format::as_array<float>(bytes);
     panels.insert(panels.end(), floats.begin(), floats.end());
   });
   matrix.data = reinterpret_cast<const std::uint8_t*>(panels.data());

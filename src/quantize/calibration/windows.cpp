@@ -93,7 +93,7 @@ Windows generate_windows(const std::shared_ptr<runtime::Engine>& engine, const W
     };
     const WorkFile file = work.find_or_make(fmt::format("text-{}-{}", first, group.size()), make);
     for (std::size_t index = 0; index < group.size(); ++index) {
-      const std::span<const Token> generated = file.array<Token>(std::to_string(index));
+      const std::span<const Token> generated = file.unchecked_array<Token>(std::to_string(index));
       group[index].assign(generated.begin(), generated.end());
     }
   }

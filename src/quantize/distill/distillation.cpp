@@ -31,12 +31,6 @@ train::ComputeContext prepare(const DistillationSetup& setup) {
                                    kSequencesPerBatch * max_sequence_tokens(*setup.student, *setup.teacher));
 }
 
-std::uint64_t checksum_of(Bytes bytes) {
-  format::Checksum checksum;
-  checksum.add(bytes);
-  return checksum.value();
-}
-
 class DistillationTask final : public train::Task {
  public:
   explicit DistillationTask(DistillationSetup setup)
@@ -76,7 +70,7 @@ class DistillationTask final : public train::Task {
     const train::TrainingLock lock(engine());
     student_.emplace(engine(), setup_.source ? &*setup_.source : nullptr);
     setup_.source.reset();
-    initial_checksum_ = checksum_of(latest());
+    initial_checksum_ = format::checksum_of(latest());
   }
 
   // The backward pass changes the weights, so only the forward pass reports, and can be cancelled.
@@ -107,7 +101,7 @@ class DistillationTask final : public train::Task {
     format::ContainerWriter out(path, format::kModelFile);
     TrainedSections(engine()).write(weights, out);
     format::write_evaluation(out, evaluation);
-    format::write_description(out, describe(checksum_of(weights), evaluation.steps));
+    format::write_description(out, describe(format::checksum_of(weights), evaluation.steps));
     out.commit();
   }
 
@@ -187,7 +181,7 @@ train::Corpus read_distillation_corpus(runtime::Engine& student, const runtime::
 
 std::uint64_t distillation_checksum(const runtime::Engine& student, const runtime::Engine& teacher,
                                     const TrainingData& data) {
-  return train::checksum_of(
+  return format::checksum_of(
       fmt::format("{} {} {}", student.identity(), teacher.identity(), train::task_checksum(student, data)));
 }
 

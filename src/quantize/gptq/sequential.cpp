@@ -24,7 +24,7 @@ class SequentialGptq {
         batches_(batches),
         work_(work),
         report_(report),
-        exact_weights_(runtime::read_weights(reference.container(), job.graph)),
+        exact_weights_(runtime::read_weights(reference, job.graph)),
         quantized_weights_(exact_weights_) {}
 
   std::vector<WorkFile> run() && {
@@ -128,8 +128,8 @@ class SequentialGptq {
     const std::string& leader = spec(ops.front().weight).name;
     for (const graph::Op& op : ops) {
       const graph::WeightSpec& weight_spec = spec(op.weight);
-      quantized_weights_[op.weight].matrix = format::read_matrix(file.container(), weight_spec.name, leader,
-                                                                 weight_spec.rows, weight_spec.columns);
+      quantized_weights_[op.weight].matrix =
+          format::read_matrix(file, weight_spec.name, leader, weight_spec.rows, weight_spec.columns);
     }
   }
 

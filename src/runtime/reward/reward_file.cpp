@@ -26,9 +26,7 @@ RewardWeights read_reward_file(const format::Container& file, const Engine& engi
   adapter::QuantizedTensors lora =
       adapter::read_sections(file, graph, engine.info().checkpoint,
                              [&](std::uint64_t bytes) { reserve(bytes + count * sizeof(float)); });
-  std::int32_t layers = 0;
-  if (const Bytes stored = file.checked("layers"); stored.size() == sizeof layers)
-    std::memcpy(&layers, stored.data(), sizeof layers);
+  const auto layers = file.checked_value<std::int32_t>("layers", "its layers do not fit the model");
   if (layers < graph::min_truncated_layers(graph) || layers > graph.layer_count() || !lora.prompt.empty())
     file.fail_damaged("its layers do not fit the model");
   const std::span head(format::read_floats(file, "head", count), count);

@@ -39,8 +39,7 @@ double try_gptq(const Arguments& arguments, quantize::DistillationSetup& setup, 
                                           });
   }();
   const std::shared_ptr<runtime::Engine> given = std::exchange(
-      setup.student,
-      runtime::Access::engine(open_secondary_model(arguments.model, requantized.container().name(), "8")));
+      setup.student, runtime::Access::engine(open_secondary_model(arguments.model, requantized.name(), "8")));
   const double after = measure_kl(setup);
   if (!(after < before)) setup.student = given;
   return setup.student == given ? before : after;

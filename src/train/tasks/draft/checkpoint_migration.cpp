@@ -15,11 +15,8 @@ void migrate_draft_checkpoint(const std::filesystem::path& path, CheckpointKey k
   if (file->checked_text("description") != key.model + ' ' + key.settings.at("shape"))
     fail(ErrorCode::kWrongModel, "{} comes from training another draft. Delete it to start again.",
          file->name());
-  std::array<std::uint64_t, 5> counters{};
-  const Bytes bytes = file->checked("counters");
-  if (bytes.size() != sizeof counters) file->fail_damaged("its counters have the wrong size");
-  std::memcpy(counters.data(), bytes.data(), sizeof counters);
-  const auto [steps, tokens, epoch, next, exchanges] = counters;
+  const auto [steps, tokens, epoch, next, exchanges] =
+      file->checked_value<std::array<std::uint64_t, 5>>("counters", "its counters have the wrong size");
   if (steps > INT_MAX / 2 || epoch > steps || next > exchanges || exchanges == 0)
     file->fail_damaged("its counters contradict each other");
 

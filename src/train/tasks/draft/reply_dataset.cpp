@@ -18,12 +18,6 @@ struct Entry {
   std::int32_t tokens;
 };
 
-template <class T>
-std::span<const T> read_array(const format::Container& file, std::string_view section) {
-  const Bytes bytes = file.checked(section);
-  return {reinterpret_cast<const T*>(bytes.data()), bytes.size() / sizeof(T)};
-}
-
 }  // namespace
 
 std::size_t RecordingConfig::token_bytes() const {
@@ -83,7 +77,7 @@ void ReplyDataset::load_file(const std::filesystem::path& path) {
   const InputFile input(path);
   Pages pages(input, 0, input.size());
   const format::Container file(pages.bytes(), input.name(), kRepliesFile);
-  const std::span<const int> depths = read_array<int>(file, "depths");
+  const std::span<const int> depths = format::as_array<int>(file.checked("depths"));
   const auto is_recorded = [&](int depth) { return std::ranges::count(depths, depth) == 1; };
   if (file.checked_text("checkpoint") != recording_.checkpoint ||
       !std::ranges::all_of(recording_.depths, is_recorded) ||
@@ -92,14 +86,14 @@ void ReplyDataset::load_file(const std::filesystem::path& path) {
          input.name());
   }
   recording_.depths.assign(depths.begin(), depths.end());
-  std::span<const Token> tokens = read_array<Token>(file, "tokens");
+  std::span<const Token> tokens = format::as_array<Token>(file.checked("tokens"));
   Bytes states = file.checked("states");
   const std::size_t count = tokens.size();
   if (states.size() != count * recording_.token_bytes() ||
       std::ranges::any_of(tokens, [&](Token token) { return token < 0 || token >= recording_.vocabulary; }))
     file.fail_damaged("its tokens do not fit its states or the model");
   std::vector<RecordedReply> found;
-  for (const Entry& entry : read_array<Entry>(file, "exchanges")) {
+  for (const Entry& entry : format::as_array<Entry>(file.checked("exchanges"))) {
     if (entry.reply_start < 1 || entry.reply_start > entry.tokens || entry.tokens > std::ssize(tokens) ||
         entry.tokens > kMaxExchangeTokens)
       file.fail_damaged("a reply lies outside its tokens");
