@@ -53,6 +53,18 @@ inline bool all_finite(std::span<const float> x) {
   return std::ranges::all_of(x, [](float value) { return std::isfinite(value); });
 }
 
+inline float dot(const kernels::FloatKernels& floats, const float* x, const float* y, int count) {
+  float sum = 0;
+  floats.dots(x, {y, false, 0, 1}, count, &sum);
+  return sum;
+}
+
+// out += factor * x
+inline void add_scaled(const kernels::FloatKernels& floats, float factor, const float* x, int count,
+                       float* out) {
+  floats.add_weighted(&factor, {x, false, 0, 1}, count, out);
+}
+
 // On a tie, the first index.
 int argmax(const kernels::FloatKernels& floats, std::span<const float> x);
 

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "runtime/transcript.h"
 
 namespace kinglet::train {
@@ -29,10 +30,7 @@ constexpr std::string_view kCommonEndTokens[] = {
     "</s>",       "<eos>",         "<|endoftext|>", "<|end_of_text|>",      "<|eot_id|>",
     "<|im_end|>", "<end_of_turn>", "<|end|>",       "<｜end▁of▁sentence｜>"};
 
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(kSpaces), text.size()));
-  return text.substr(0, text.find_last_not_of(kSpaces) + 1);
-}
+std::string_view trimmed(std::string_view text) { return trim(text, kSpaces); }
 
 // The marker that opens a reply, if the text is a chat in one of the common templates; otherwise empty.
 std::string_view common_reply_start(std::string_view text) {

@@ -41,9 +41,7 @@ class RunningKl {
     std::transform(exact, exact + count, quantized, diffs.begin(), std::minus());
     quantized_.add(floats, quantized, count);
     weighted_diff_ *= exact_.add(floats, exact, count);
-    float sum = 0;
-    floats.dots(diffs.data(), {exact, false, 0, 1}, count, &sum);
-    weighted_diff_ += sum;
+    weighted_diff_ += tensor::dot(floats, diffs.data(), exact, count);
   }
   double value() const { return weighted_diff_ / exact_.total - exact_.log_total() + quantized_.log_total(); }
 

@@ -124,8 +124,7 @@ class DistillationTask final : public train::Task {
   const DistillationOptions& options() const { return setup_.options; }
 
   Buffers& buffers() {
-    const train::ComputeContext compute = {compute_.path,    compute_.graph,   student_->weights,
-                                           compute_.workers, compute_.threads, compute_.capacity};
+    const train::ComputeContext compute = compute_.with_model(compute_.graph, student_->weights);
     return buffers_ ? *buffers_ : buffers_.emplace(*this, compute, &*student_);
   }
 

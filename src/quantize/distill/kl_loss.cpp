@@ -11,15 +11,10 @@ using train::Rows;
 constexpr int kScoredRows = 256;   // bounds the logits held at once
 constexpr int kPartTokens = 2048;  // share a scale when the gradient is quantized
 
-train::ComputeContext for_scoring(train::ComputeContext compute) {
-  compute.capacity = kScoredRows;
-  return compute;
-}
-
 }  // namespace
 
 KlLoss::OutputHead::OutputHead(const train::ComputeContext& model, train::RowArena& arena)
-    : compute(for_scoring(model)),
+    : compute(model.with_capacity(kScoredRows)),
       head(model.weights[model.graph.head()].matrix),
       linear(compute.make_linear(std::max(head.columns, kPartTokens))),
       logits(arena.make(kScoredRows, head.rows)) {}
@@ -50,8 +45,7 @@ double KlLoss::row_kl(int row, int worker) const {
       1 / floats.exponentials(student_logits, student_max, 1, count, student_logits);
   const float teacher_inverse_sum =
       1 / floats.exponentials(teacher_logits, teacher_max, 1, count, teacher_logits);
-  float weighted_diff = 0;
-  floats.dots(diffs, {teacher_logits, false, 0, 1}, count, &weighted_diff);
+  const float weighted_diff = tensor::dot(floats, diffs, teacher_logits, count);
   for (int i = 0; i < count; ++i)
     student_logits[i] = student_logits[i] * student_inverse_sum - teacher_logits[i] * teacher_inverse_sum;
   std::fill(student_logits + count, student_logits + student_.head.rows, 0.0F);

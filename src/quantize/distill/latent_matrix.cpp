@@ -85,7 +85,7 @@ void LatentMatrix::update(const train::ComputeContext& compute, train::Rows grad
                           const LearningRates& rates, int step) {
   std::vector<float> squares(matrix_.rows);
   compute.for_each_row(matrix_.rows, [&](int row, int) {
-    compute.floats().dots(gradient[row], {gradient[row], false, 0, 1}, columns_, &squares[row]);
+    squares[row] = tensor::dot(compute.floats(), gradient[row], gradient[row], columns_);
   });
   // An overflow that reached the running means would stop this matrix's training for good.
   if (!std::isfinite(std::accumulate(squares.begin(), squares.end(), 0.0F))) return;

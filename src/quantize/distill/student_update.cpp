@@ -61,9 +61,7 @@ void StudentUpdate::load_input(WeightId leader, int rows, Rows input) {
   const Rows inputs = weight_grad_.load_inputs(rows, columns, [&](int row, float* rotated) {
     tensor::smooth_and_rotate(compute_.path, std::span(input[row], matrix.columns),
                               std::span(matrix.multiplier, columns), rotated);
-    float square = 0;
-    compute_.floats().dots(rotated, {rotated, false, 0, 1}, columns, &square);
-    return square;
+    return tensor::dot(compute_.floats(), rotated, rotated, columns);
   });
   student_->inputs.at(leader).whitener.apply(compute_, inputs, rows, scratch_, should_update_whiteners());
   weight_grad_.pack_inputs();

@@ -12,12 +12,6 @@ constexpr int kTaskRows = 48;
 constexpr int kTaskColumns = 64;
 constexpr float kDecay = 0.8F;
 
-float norm_of(const kernels::FloatKernels& floats, const float* x, int count) {
-  float square = 0;
-  floats.dots(x, {x, false, 0, 1}, count, &square);
-  return std::sqrt(square);
-}
-
 }  // namespace
 
 Whitener::Whitener(int columns, float power)
@@ -70,16 +64,19 @@ void Whitener::update_directions(const kernels::FloatKernels& floats) {
   std::array<float, kMaxRank> variances{};
   std::array<float, kMaxRank> projections{};
   std::vector<float> residual(columns_);
+  const auto residual_norm = [&] {
+    return std::sqrt(tensor::dot(floats, residual.data(), residual.data(), columns_));
+  };
   for (int i = 0; i < rank_; ++i) {
     std::copy_n(part(kProducts)[i], columns_, residual.begin());
-    const float full_norm = norm_of(floats, residual.data(), columns_);
+    const float full_norm = residual_norm();
     const kernels::LowRankRows previous = {directions.data, false, directions.stride, i};
     for (int sweep = 0; sweep < 2 && i > 0; ++sweep) {  // the second removes the first's rounding error
       floats.dots(residual.data(), previous, columns_, projections.data());
       std::ranges::transform(projections, projections.begin(), std::negate());
       floats.add_weighted(projections.data(), previous, columns_, residual.data());
     }
-    const float norm = norm_of(floats, residual.data(), columns_);
+    const float norm = residual_norm();
     if (!(norm > 1e-5F * full_norm + 1e-18F)) continue;  // the data has no new direction here
     variances[i] = norm;
     std::ranges::transform(residual, directions[i], [&](float value) { return value / norm; });

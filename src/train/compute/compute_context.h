@@ -21,14 +21,18 @@ struct ComputeContext {
   int threads;
   int capacity;  // maximum rows in a batch
 
+  ComputeContext with_capacity(int rows) const { return {path, graph, weights, workers, threads, rows}; }
+  ComputeContext with_model(const graph::Graph& other, const graph::Weights& its_weights) const {
+    return {path, other, its_weights, workers, threads, capacity};
+  }
+
   const kernels::FloatKernels& floats() const { return *path.floats; }
   void for_each(int tasks, Workers::Task task) const { workers.parallel_for(tasks, threads, task); }
 
   // `max_dim` bounds the rows and the columns of every matrix.
-  tensor::BatchLimits linear_limits(int max_dim) const {
-    return {capacity, max_dim, graph::any_floats(weights), true};
+  QuantizedLinear make_linear(int max_dim) const {
+    return {path, workers, threads, {capacity, max_dim, graph::any_floats(weights), true}};
   }
-  QuantizedLinear make_linear(int max_dim) const { return {path, workers, threads, linear_limits(max_dim)}; }
 
   // Calls body(first, count, worker) for each chunk of `step` items out of `total`.
   template <class Body>

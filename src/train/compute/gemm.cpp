@@ -15,11 +15,6 @@ using tensor::BitWidth;
 constexpr int kMaxRows = 240;              // of `left` at a time,
 constexpr int kMaxOperandBytes = 600'000;  // so that they stay in the L2 cache
 
-ComputeContext with_capacity(ComputeContext compute, int capacity) {
-  compute.capacity = capacity;
-  return compute;
-}
-
 using Quad = float __attribute__((vector_size(16)));
 
 void transpose_four(Rows in, Rows out) {
@@ -44,7 +39,7 @@ Rows RowArena::make(int rows, int columns) {
 }
 
 Gemm::Gemm(const ComputeContext& compute, int max_columns)
-    : compute_(with_capacity(compute, kMaxRows)),
+    : compute_(compute.with_capacity(kMaxRows)),
       linear_(compute_.make_linear(max_columns)),
       ones_(kernels::round_up(max_columns, kernels::kPairColumns), 1) {
   for (int worker = 0; worker < compute.workers.count(); ++worker)

@@ -112,7 +112,7 @@ void NextTokenLoss::write_gradient(int index, float* out) const {
   const int columns = head().matrix.columns;
   head().read_output(compute_.path, softmax.target, reinterpret_cast<std::int8_t*>(logits_[index]), out);
   scale(out, columns, static_cast<float>((target_prob - 1) / count));
-  compute_.floats().add_weighted(&others_scale, {weighted_rows_[index], false, 0, 1}, columns, out);
+  tensor::add_scaled(compute_.floats(), others_scale, weighted_rows_[index], columns, out);
 }
 
 void NextTokenLoss::write_extra_gradients(int index, float* logits) const {

@@ -19,11 +19,8 @@ constexpr double kMargin = 1.08;
 
 double sum_of_squares(const Gemm& gemm, const MatrixView& matrix) {
   double total = 0;
-  for (int row = 0; row < matrix.rows; ++row) {
-    float squares = 0;
-    gemm.floats().dots(matrix.data[row], {matrix.data[row], false, 0, 1}, matrix.columns, &squares);
-    total += squares;
-  }
+  for (int row = 0; row < matrix.rows; ++row)
+    total += tensor::dot(gemm.floats(), matrix.data[row], matrix.data[row], matrix.columns);
   return total;
 }
 

@@ -63,7 +63,7 @@ void Objective::load_head_rows(int first) {
     float* const row = head_[column];
     tensor::read_row(compute.path, compute.weights[compute.graph.head()].matrix, tokens_[column],
                      reinterpret_cast<std::int8_t*>(scratch_[worker]), row);
-    floats.dots(row, {statistics_.final_means.data(), false, 0, 1}, shape_.hidden, &head_bias_[column]);
+    head_bias_[column] = tensor::dot(floats, row, statistics_.final_means.data(), shape_.hidden);
     floats.multiply(row, statistics_.final_deviations.data(), shape_.hidden, row);
     floats.add(row, mean_row_.data(), shape_.hidden, row);
   });
@@ -104,9 +104,7 @@ void Objective::add_state_loss(const DraftNetwork& network, int draft, int row) 
     error[i] = output[i] - error[i];
     grads[i] += 2 * share * error[i];
   }
-  float squares = 0;
-  gemm_.floats().dots(error, {error, false, 0, 1}, shape_.hidden, &squares);
-  results_[draft].loss += share * squares;
+  results_[draft].loss += share * tensor::dot(gemm_.floats(), error, error, shape_.hidden);
 }
 
 void Objective::backward_pointer(const DraftBatch& batch, const DraftNetwork& network) const {

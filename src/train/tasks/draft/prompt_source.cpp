@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/strings.h"
 #include "runtime/transcript.h"
 #include "text/utf8.h"
 #include "train/random.h"
@@ -54,11 +55,6 @@ std::size_t next_boundary(std::string_view text, std::size_t at) {
   if (const std::size_t end = near.find(' '); end != std::string_view::npos) return at + end;
   while (at < text.size() && (text[at] & 0xC0) == 0x80) ++at;
   return at;
-}
-
-std::string_view trimmed(std::string_view text, std::string_view junk) {
-  text.remove_prefix(std::min(text.find_first_not_of(junk), text.size()));
-  return text.substr(0, text.find_last_not_of(junk) + 1);
 }
 
 // The longest word, where a run of capitalized ones counts as one.
@@ -118,7 +114,7 @@ std::string PromptSource::prompt_from_text(std::mt19937_64& random) const {
   const std::size_t first =
       text.size() > 2 * pattern.bytes ? next_boundary(text, random() % (text.size() - pattern.bytes)) : 0;
   const std::string_view passage =
-      trimmed(text.substr(first, next_boundary(text, first + pattern.bytes * 3 / 4) - first), " \n");
+      trim(text.substr(first, next_boundary(text, first + pattern.bytes * 3 / 4) - first), " \n");
   return fmt::format(fmt::runtime(pattern.format_string), passage, topic_of(passage));
 }
 

@@ -29,9 +29,7 @@ double TokenLoss::head_loss(const Inputs& inputs) {
   floats_.softmax(probs_.data(), 1, count);
   log_sum_exp_ =
       floats_.largest(inputs.logits.data(), count) - std::log(floats_.largest(probs_.data(), count));
-  float expected_logit = 0;
-  floats_.dots(inputs.target.data(), {inputs.logits.data(), false, 0, 1}, count, &expected_logit);
-  return log_sum_exp_ - expected_logit;
+  return log_sum_exp_ - tensor::dot(floats_, inputs.target.data(), inputs.logits.data(), count);
 }
 
 void TokenLoss::mix_pointer(const Inputs& inputs) {

@@ -21,17 +21,6 @@ constexpr float kHeadRate = 0.01F;
 constexpr float kRewardLoraRate = 5e-4F;
 constexpr std::size_t kExtraSteps = 300;  // for a head alone, after the first epoch
 
-double dot(const kernels::FloatKernels& floats, std::span<const float> a, const float* b) {
-  float sum = 0;
-  floats.dots(a.data(), {b, false, 0, 1}, static_cast<int>(a.size()), &sum);
-  return sum;
-}
-
-void add_scaled(const kernels::FloatKernels& floats, double factor, const float* x, std::span<float> out) {
-  const auto narrow = static_cast<float>(factor);
-  floats.add_weighted(&narrow, {x, false, 0, 1}, static_cast<int>(out.size()), out.data());
-}
-
 int layers_of(const graph::Graph& graph, const RewardOptions& options) {
   const int min_layers = graph::min_truncated_layers(graph);
   if (options.layers == 0) return std::max(graph.layer_count() / 2, min_layers);
@@ -57,6 +46,12 @@ class RewardTask : public GradientTask {
         gain_(gain) {}
 
   const kernels::FloatKernels& floats() const { return *engine_->cpu_path().floats; }
+  double dot(std::span<const float> head, const float* x) const {
+    return tensor::dot(floats(), head.data(), x, static_cast<int>(head.size()));
+  }
+  void add_scaled(double factor, const float* x, std::span<float> out) const {
+    tensor::add_scaled(floats(), static_cast<float>(factor), x, static_cast<int>(out.size()), out.data());
+  }
   std::size_t num_features() const { return runtime::feature_count(backbone_); }
   std::span<const Pair> scale_pairs() const {
     return pairs_.training().first(std::min(kScalePairs, pairs_.training().size()));
@@ -175,10 +170,10 @@ class RewardHeadTask final : public RewardTask {
     const auto count = static_cast<double>(training_.size());
     double loss = 0;
     for (std::size_t index = 0; index < training_.size(); ++index) {
-      const double margin = dot(floats(), head, training_[index].data());
+      const double margin = dot(head, training_[index].data());
       const float probability = pairs().training()[index].probability;
       loss += pair_loss(probability, margin) / count;
-      add_scaled(floats(), pair_gradient(probability, margin) / count, training_[index].data(), gradient);
+      add_scaled(pair_gradient(probability, margin) / count, training_[index].data(), gradient);
     }
     finish_gradient(weights, training_.size(), gradient);
     report(1);
@@ -193,7 +188,7 @@ class RewardHeadTask final : public RewardTask {
     const std::vector<float> head = head_of(weights);
     double loss = 0;
     for (std::size_t index = 0; index < held_out_.size(); ++index)
-      loss += pair_loss(pairs().held_out()[index].probability, dot(floats(), head, held_out_[index].data()));
+      loss += pair_loss(pairs().held_out()[index].probability, dot(head, held_out_[index].data()));
     return {loss / static_cast<double>(held_out_.size())};
   }
 
@@ -212,7 +207,7 @@ class RewardHeadTask final : public RewardTask {
         const Pair& pair = extracted->pair(index);
         // Scoring allows more tokens than training, so a truncated exchange may score differently.
         if (std::max(pair.chosen.size(), pair.rejected.size()) < capacity() / 2)
-          margins[pair.data_index] = dot(floats(), head, (*extracted)[index].data());
+          margins[pair.data_index] = dot(head, (*extracted)[index].data());
       }
     }
     return margins;
@@ -239,12 +234,7 @@ class RewardLoraTask final : public RewardTask {
   RewardLoraTask(const std::shared_ptr<runtime::Engine>& engine, std::span<const Preference> preferences,
                  const RewardOptions& options)
       : RewardTask(engine, preferences, options, kHeadRate / kRewardLoraRate),
-        compute_{engine->cpu_path(),
-                 backbone(),
-                 engine->weights(),
-                 engine->runner().workers(),
-                 engine->info().prompt_threads,
-                 capacity()},
+        compute_(compute_context_of(*engine, capacity()).with_model(backbone(), engine->weights())),
         shape_(backbone(), {.rank = options.rank, .placement = options.placement}),
         scale_features_(scale_pairs(), num_features(), "trained") {}
 
@@ -343,15 +333,15 @@ class RewardLoraTask final : public RewardTask {
         };
         double margin = 0;
         for_both([&](int row, int offset, double share) {
-          margin += share * dot(floats(), head.subspan(offset, width), states[row]);
+          margin += share * dot(head.subspan(offset, width), states[row]);
         });
         loss += pair_loss(pairs[index].probability, margin);
         if (!with_gradient) continue;
         const double grad =
             pair_gradient(pairs[index].probability, margin) / static_cast<double>(pairs.size());
         for_both([&](int row, int offset, double share) {
-          add_scaled(floats(), grad * share, &head[offset], {gradient[row], width});
-          add_scaled(floats(), grad * share, states[row], head_gradient.subspan(offset, width));
+          add_scaled(grad * share, &head[offset], {gradient[row], width});
+          add_scaled(grad * share, states[row], head_gradient.subspan(offset, width));
         });
       }
     };

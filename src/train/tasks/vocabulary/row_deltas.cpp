@@ -56,8 +56,8 @@ void RowDeltas::add_input_gradient(const Batch& batch, Rows embedding_gradient,
   for (int row = 0; row < batch.rows(); ++row) {
     if (batch.tokens[row] < first_) continue;
     for (const std::size_t token : {static_cast<std::size_t>(batch.tokens[row] - first_), tokens_})
-      compute_.floats().add_weighted(&scale, {embedding_gradient[row], false, 0, 1}, static_cast<int>(width_),
-                                     &gradient[token * width_]);
+      tensor::add_scaled(compute_.floats(), scale, embedding_gradient[row], static_cast<int>(width_),
+                         &gradient[token * width_]);
   }
 }
 

@@ -30,12 +30,7 @@ class VocabularyTask final : public GradientTask {
       : engine_(engine),
         options_(options),
         weights_(engine.weights()),
-        compute_{engine.cpu_path(),
-                 engine.graph(),
-                 weights_,
-                 engine.runner().workers(),
-                 engine.info().prompt_threads,
-                 capacity},
+        compute_(compute_context_of(engine, capacity).with_model(engine.graph(), weights_)),
         extension_(std::move(dataset.extension)),
         schedule_(std::move(dataset.corpus), capacity, 0, options.seed) {}
 
@@ -82,7 +77,7 @@ class VocabularyTask final : public GradientTask {
       if (!options_.input_only)
         deltas_->add_output_gradient(batch.rows(), states, logit_grads, rows_in(buffers.scratch), gradient);
     };
-    Frozen frozen;
+    Trainable frozen;
     const Loss loss = buffers.workspace.run(
         batch,
         {.trainable = &frozen, .with_gradient = true, .extra_gradients = logit_grads, .output_hook = hook},
