@@ -22,6 +22,7 @@ if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
     set(CMAKE_CXX_COMPILER_LAUNCHER "")
   endif()
+  set(CMAKE_C_COMPILER_LAUNCHER "${CMAKE_CXX_COMPILER_LAUNCHER}" CACHE STRING "The C compiler's launcher")
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
   endif()
@@ -33,6 +34,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 include(third_party/dependencies.cmake)
 include(cmake/flags.cmake)
+include(cmake/size.cmake)
 
 # What Kinglet's own code may include. Apps see include/ alone.
 add_library(kinglet_internals INTERFACE)

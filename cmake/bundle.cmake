@@ -33,11 +33,12 @@ else()
   file(CONFIGURE OUTPUT "${bundle_symbols}" CONTENT "kinglet_*\n_ZN7kinglet*\n_ZNK7kinglet*\n")
   # The app's linker would drop a group that it has a copy of, and with it what is now local in there.
   # Without --unique, each file's copy of a local function would join one section, which is kept or dropped whole.
+  # .llvm.lto is the bitcode that size.cmake adds for the JNI library.
   set(join_objects
       COMMAND ${CMAKE_LINKER} -r --unique --whole-archive $<TARGET_FILE:kinglet> --no-whole-archive ${bundled_files}
               -o "${bundle_object}"
-      COMMAND ${CMAKE_OBJCOPY} --remove-section=.group --wildcard "--keep-global-symbols=${bundle_symbols}"
-              "${bundle_object}")
+      COMMAND ${CMAKE_OBJCOPY} --remove-section=.group --remove-section=.llvm.lto --wildcard
+              "--keep-global-symbols=${bundle_symbols}" "${bundle_object}")
 endif()
 
 add_custom_command(OUTPUT "${bundle_archive}" ${join_objects}

@@ -2,9 +2,15 @@
 file(GLOB jni_sources CONFIGURE_DEPENDS src/bindings/jni/*.cpp)
 add_library(kinglet_jni SHARED ${jni_sources})
 target_include_directories(kinglet_jni PRIVATE include src)
-target_compile_options(kinglet_jni PRIVATE $<$<CONFIG:Release>:-Os>)
+target_compile_options(kinglet_jni PRIVATE ${optimize_for_size})
 
-if(KINGLET_BUNDLE)
+if(whole_program_flags)
+  # The bundle has only machine code, so the optimizer takes the libraries that it is made from.
+  target_link_libraries(kinglet_jni PRIVATE kinglet)
+  target_link_options(kinglet_jni PRIVATE ${whole_program_flags} -O2)
+  # Each function that -Oz outlines needs about 28 bytes of unwind tables, which LLVM does not count.
+  target_link_options(kinglet_jni PRIVATE LINKER:-mllvm,-outliner-benefit-threshold=28)
+elseif(KINGLET_BUNDLE)
   add_dependencies(kinglet_jni kinglet_bundle)
   target_link_libraries(kinglet_jni PRIVATE "${bundle_archive}" Threads::Threads)
 else()
@@ -24,4 +30,10 @@ if(NOT APPLE)
   target_link_options(kinglet_jni PRIVATE LINKER:-z,max-page-size=16384 LINKER:--gc-sections LINKER:--no-undefined
                       "LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/bindings/jni/exports.map"
                       $<$<CONFIG:Release,MinSizeRel>:LINKER:--strip-all>)
+endif()
+
+if(ANDROID)
+  # Equal functions are folded, so Kinglet must not tell functions apart by their addresses. Android reads its own
+  # packed relocations from API level 23, but the standard ones only from 30. The presets for Linux do the like.
+  target_link_options(kinglet_jni PRIVATE LINKER:-O2,--icf=all,--pack-dyn-relocs=android)
 endif()
