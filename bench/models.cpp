@@ -50,8 +50,8 @@ void whole_model(benchmark::State& state, const BenchConfig& config, const Shape
   }
 }
 
-void register_all(const BenchConfig& config) {
-  for (const Shape& shape : kShapes) {
+void register_shapes(const BenchConfig& config, std::span<const Shape> shapes) {
+  for (const Shape& shape : shapes) {
     const auto add = [&](const std::string& label, const device::SpeedOptions& options) {
       benchmark::RegisterBenchmark(fmt::format("{}/{}", shape.name, label).c_str(), whole_model, config,
                                    &shape, options)
@@ -64,6 +64,11 @@ void register_all(const BenchConfig& config) {
       add(fmt::format("decode/batch:{}", batch), {.prompt = 0, .generate = 32, .batch = batch, .runs = 5});
     add("decode/depth:4096", {.prompt = 0, .generate = 32, .depth = 4096, .runs = 5});
   }
+}
+
+void register_all(const BenchConfig& config) {
+  register_shapes(config, kShapes);
+  register_shapes(config, kFamilyShapes);
 }
 
 }  // namespace

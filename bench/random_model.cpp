@@ -28,9 +28,10 @@ std::vector<std::uint8_t> random_panel(const tensor::Matrix& shape) {
 
 void write_random_model(const Shape& shape, const std::filesystem::path& path) {
   const std::string config = fmt::format(
-      R"({{"model_type": "llama", "hidden_size": {}, "intermediate_size": {}, "num_hidden_layers": {}, "num_attention_heads": {},
+      R"({{{}, "hidden_size": {}, "intermediate_size": {}, "num_hidden_layers": {}, "num_attention_heads": {},
            "num_key_value_heads": {}, "vocab_size": {}, "tie_word_embeddings": true, "max_position_embeddings": 8192}})",
-      shape.hidden, shape.intermediate, shape.layers, shape.heads, shape.key_heads, shape.vocabulary);
+      shape.family, shape.hidden, shape.intermediate, shape.layers, shape.heads, shape.key_heads,
+      shape.vocabulary);
   const graph::Graph graph = models::build_graph(models::Config(config, shape.name));
   format::ContainerWriter out(path, format::kModelFile);
   const quantize::BitWidths bit_widths = quantize::BitsPreset::named("4").bit_widths(graph);
@@ -40,7 +41,8 @@ void write_random_model(const Shape& shape, const std::filesystem::path& path) {
   for (graph::WeightId weight = 0; weight < std::ssize(graph.weights); ++weight) {
     const graph::WeightSpec& spec = graph.weights[weight];
     if (!spec.is_matrix()) {
-      add_ones(spec.name, spec.columns);
+      // A recurrent state then decays slowly, as most of a real one's heads do.
+      out.add(spec.name, std::vector<float>(spec.columns, spec.name.ends_with("A_log") ? -3 : 1));
       continue;
     }
     const tensor::Matrix matrix = quantize::shape_of(spec, bit_widths[weight]);

@@ -17,6 +17,7 @@ struct Shape {
   int heads;
   int key_heads;
   int vocabulary;
+  const char* family = R"("model_type": "llama")";  // the other fields of its config.json
 };
 
 // SmolLM2's three sizes, and TinyLlama's.
@@ -25,6 +26,16 @@ constexpr Shape kShapes[] = {
     {"360M", 960, 2560, 32, 15, 5, 49152},
     {"1.1B", 2048, 5632, 22, 32, 4, 32000},
     {"1.7B", 2048, 8192, 24, 32, 32, 49152},
+};
+
+// Other families' published shapes, which only bench_models runs.
+constexpr const char* kQwen3_5 = R"("model_type": "qwen3_5_text", "linear_num_value_heads": 16)";
+constexpr Shape kFamilyShapes[] = {
+    {"Qwen3.5-0.8B", 1024, 3584, 24, 8, 2, 248320, kQwen3_5},
+    {"Qwen3.5-2B", 2048, 6144, 24, 8, 2, 248320, kQwen3_5},
+    {"Gemma3-270M", 640, 2048, 18, 4, 1, 262144, R"("model_type": "gemma3_text", "sliding_window": 512)"},
+    {"LFM2-350M", 1024, 4608, 16, 16, 8, 65536,
+     R"("model_type": "lfm2", "block_auto_adjust_ff_dim": false, "full_attn_idxs": [2, 5, 8, 10, 12, 14])"},
 };
 
 // One packed panel of random weights, for a matrix of this shape.

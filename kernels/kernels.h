@@ -130,6 +130,25 @@ struct GemmArgs {
   bool accumulate = false;  // into `out`, instead of overwriting it
 };
 
+// One token's update of a recurrent state S, for one block of its columns: [key_size][kStateColumns].
+//   S = decay * S;  S += key * (gain * (value - (is_delta ? key . S : 0)));  out = query . S
+// With `is_delta` that is the gated delta rule, and without it Mamba-2's scan. Columns are independent, so a
+// block stays in the L1 cache for all the tokens of a prefill, and the result is that of decoding them one by
+// one.
+constexpr int kStateColumns = 32;
+struct Recurrence {
+  const float* before;
+  float* after;  // may be `before`
+  const float* query;
+  const float* key;
+  const float* value;  // this and `out` have kStateColumns floats
+  float* out;
+  float decay;
+  float gain;
+  int key_size;
+  bool is_delta;
+};
+
 // The tanh approximation of GELU is x * sigmoid(kGeluLinear * x + kGeluCubic * x^3).
 constexpr float kGeluLinear = 1.5957691216F;
 constexpr float kGeluCubic = kGeluLinear * 0.044715F;
@@ -149,6 +168,7 @@ struct FloatKernels {
   void (*rope)(const float* x, const float* cosines, const float* sines, int half, float* out);
   void (*add)(const float* a, const float* b, int count, float* out);
   void (*multiply)(const float* a, const float* b, int count, float* out);
+  void (*sigmoid)(const float* x, int count, float* out);
   void (*silu)(const float* x, int count, float* out);
   void (*silu_times)(const float* gate, const float* up, int count, float* out);
   void (*gelu)(const float* x, int count, float* out);
@@ -170,6 +190,8 @@ struct FloatKernels {
   void (*attend_f32)(const Segment& segment);
   // Merges the next segment's partial result into `total` (online softmax).
   void (*merge_partials)(const float* next, int channels, float* total);
+
+  void (*recur)(const Recurrence& step);
 
   // For adapters. out[i] = x . row i, and out += the sum of factors[i] * row i.
   void (*dots)(const float* x, const LowRankRows& matrix, int columns, float* out);

@@ -93,10 +93,21 @@ void multiply(const float* a, const float* b, int count, float* out) {
   map<Isa>(count, out, [](Floats<Isa> left, Floats<Isa> right) { return left * right; }, a, b);
 }
 
+// 1 / sigmoid(x)
+template <class Isa>
+KINGLET_INLINE Floats<Isa> sigmoid_divisor(Floats<Isa> x) {
+  using V = Floats<Isa>;
+  return V(1.0F) + exp2<Isa>(xsimd::min(x * V(-kLog2OfE), V(100.0F)));
+}
+
+template <class Isa>
+void sigmoid(const float* x, int count, float* out) {
+  map<Isa>(count, out, [](Floats<Isa> value) { return Floats<Isa>(1.0F) / sigmoid_divisor<Isa>(value); }, x);
+}
+
 template <class Isa>
 KINGLET_INLINE Floats<Isa> silu_of(Floats<Isa> x) {
-  using V = Floats<Isa>;
-  return x / (V(1.0F) + exp2<Isa>(xsimd::min(x * V(-kLog2OfE), V(100.0F))));
+  return x / sigmoid_divisor<Isa>(x);
 }
 
 template <class Isa>

@@ -3,6 +3,7 @@
 
 #include "kernels/floats/attention.h"
 #include "kernels/floats/matrices.h"
+#include "kernels/floats/recurrence.h"
 #include "kernels/floats/rows.h"
 #include "kernels/floats/training.h"
 
@@ -16,6 +17,7 @@ constexpr FloatKernels kTable = {
     .rope = rope<Isa>,
     .add = add<Isa>,
     .multiply = multiply<Isa>,
+    .sigmoid = sigmoid<Isa>,
     .silu = silu<Isa>,
     .silu_times = silu_times<Isa>,
     .gelu = gelu<Isa>,
@@ -29,6 +31,7 @@ constexpr FloatKernels kTable = {
     .score_integers = score_integers<Isa>,
     .attend_f32 = attend_f32<Isa>,
     .merge_partials = merge_partials<Isa>,
+    .recur = recur<Isa>,
     .dots = dots<Isa>,
     .add_weighted = add_weighted<Isa>,
     .gemm = gemm<Isa>,

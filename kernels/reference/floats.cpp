@@ -66,6 +66,24 @@ void multiply(const float* a, const float* b, int count, float* out) {
   for (int i = 0; i < count; ++i) out[i] = a[i] * b[i];
 }
 
+void recur(const Recurrence& step) {
+  for (int column = 0; column < kStateColumns; ++column) {
+    const auto decayed = [&](int row) { return step.decay * step.before[row * kStateColumns + column]; };
+    float error = step.value[column];
+    for (int row = 0; step.is_delta && row < step.key_size; ++row) error -= step.key[row] * decayed(row);
+    step.out[column] = 0;
+    for (int row = 0; row < step.key_size; ++row) {
+      const float updated = decayed(row) + step.key[row] * step.gain * error;
+      step.after[row * kStateColumns + column] = updated;
+      step.out[column] += step.query[row] * updated;
+    }
+  }
+}
+
+void sigmoid(const float* x, int count, float* out) {
+  for (int i = 0; i < count; ++i) out[i] = 1 / (1 + std::exp(-x[i]));
+}
+
 void silu(const float* x, int count, float* out) {
   for (int i = 0; i < count; ++i) out[i] = x[i] / (1 + std::exp(-x[i]));
 }
@@ -245,6 +263,7 @@ const FloatKernels kFloats = {
     .rope = rope,
     .add = add,
     .multiply = multiply,
+    .sigmoid = sigmoid,
     .silu = silu,
     .silu_times = silu_times,
     .gelu = gelu,
@@ -258,6 +277,7 @@ const FloatKernels kFloats = {
     .score_integers = score_integers,
     .attend_f32 = attend_f32,
     .merge_partials = merge_partials,
+    .recur = recur,
     .dots = dots,
     .add_weighted = add_weighted,
     .gemm = gemm,

@@ -30,6 +30,7 @@ struct CacheConfig {
   bool is_full() const { return policy == CachePolicy::full(); }
   int max_sinks() const { return context - context / 4; }
 
+  std::uint64_t fixed_bytes() const;  // of the layers without full attention
   // The budget that holds `context` tokens uncompressed. More would not be used.
   std::uint64_t max_bytes() const;
   // The smallest budget that can keep generating indefinitely. For full(), the same as max_bytes().
@@ -65,7 +66,8 @@ class Cache {
   // short replay. In return, the evictions of older slots made during the reply are not undone.
   virtual void mark_reply(int first) = 0;
   // Removes all tokens from `length` on, and earlier ones too if they would keep a trace of those. Returns
-  // the new length, which is at most a trained context less; the session replays from there.
+  // the new length, which is at most a trained context less unless a layer is recurrent; the session replays
+  // from there.
   virtual int rewind(int length) = 0;
   // Makes the first `count` tokens attention sinks: from kMinSinks to max_sinks(), and within the budget.
   // Returns the new length, like rewind().
@@ -82,9 +84,9 @@ class Cache {
   virtual void resize(std::uint64_t bytes) = 0;
   virtual void free_scratch() = 0;
 
-  // Prefix caching: how many of `other`'s first tokens are uncompressed and would fit here uncompressed. 0
-  // for another kind of cache.
-  virtual int reusable_prefix(const Cache& other) const = 0;
+  // Prefix caching: how many of `other`'s first tokens, up to `limit`, can be copied: they are uncompressed,
+  // and would be here too. 0 for another kind of cache.
+  virtual int reusable_prefix(const Cache& other, int limit) const = 0;
   // Replaces the contents with `other`'s first `length` tokens, bit-identical to prefilling them.
   virtual void copy_prefix(const Cache& other, int length) = 0;
   // Uses the workers. With the same budget, the copy behaves exactly as the original would.

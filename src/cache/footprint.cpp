@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "cache/hybrid_cache.h"
 #include "cache/kv/compressing_cache.h"
 #include "cache/kv/full_cache.h"
 
@@ -16,14 +15,14 @@ Footprint::Footprint(const CacheConfig& config)
     : layout_(config),
       is_full_(config.is_full()),
       workers_(config.workers->count()),
-      ring_bytes_(HybridCache::own_bytes(config)),
+      fixed_bytes_(config.fixed_bytes()),
       header_bytes_(is_full_ ? 0 : layout_.header_bytes),
       block_bytes_(is_full_ ? FullCache::bytes(*config.graph, kBlockSlots) : layout_.recent_block_bytes),
       bookkeeping_(is_full_ ? 0 : CompressingCache::bookkeeping_bytes(*config.graph, layout_)),
       page_slack_(4 * layout_.heads.size() * static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE))) {}
 
 std::uint64_t Footprint::bytes_for(int tokens) const {
-  return ring_bytes_ + header_bytes_ + kernels::blocks_for(tokens) * block_bytes_;
+  return fixed_bytes_ + header_bytes_ + kernels::blocks_for(tokens) * block_bytes_;
 }
 
 int Footprint::tokens_within(std::uint64_t budget) const {
@@ -33,7 +32,8 @@ int Footprint::tokens_within(std::uint64_t budget) const {
 }
 
 std::uint64_t Footprint::compression_scratch(std::uint64_t budget) const {
-  return is_full_ ? 0 : workers_ * CompressingCache::compression_scratch_bytes(layout_, budget - ring_bytes_);
+  return is_full_ ? 0
+                  : workers_ * CompressingCache::compression_scratch_bytes(layout_, budget - fixed_bytes_);
 }
 
 std::uint64_t Footprint::resident(int tokens, std::uint64_t budget) const {

@@ -31,7 +31,7 @@ class Footprint {
   CacheLayout layout_;
   bool is_full_;
   int workers_;
-  std::uint64_t ring_bytes_;
+  std::uint64_t fixed_bytes_;
   std::uint64_t header_bytes_;
   std::uint64_t block_bytes_;
   std::uint64_t bookkeeping_;

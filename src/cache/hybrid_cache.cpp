@@ -170,10 +170,10 @@ int HybridCache::sync_rings(int kept, int wanted) {
   return kept;
 }
 
-// The caller may choose any shorter length, so the rings must reach back to the first token.
-int HybridCache::reusable_prefix(const Cache& other) const {
+// Only while the rings still reach back to the first token.
+int HybridCache::reusable_prefix(const Cache& other, int limit) const {
   const auto* peer = dynamic_cast<const HybridCache*>(&other);
-  return peer == nullptr || peer->live_.earliest > 0 ? 0 : global_->reusable_prefix(*peer->global_);
+  return peer == nullptr || peer->live_.earliest > 0 ? 0 : global_->reusable_prefix(*peer->global_, limit);
 }
 
 void HybridCache::copy_from(const HybridCache& other) {

@@ -31,7 +31,7 @@ class HybridCache final : public Cache {
   void resize(std::uint64_t bytes) override { global_->resize(bytes - own_bytes(config_)); }
   void free_scratch() override { global_->free_scratch(); }
 
-  int reusable_prefix(const Cache& other) const override;
+  int reusable_prefix(const Cache& other, int limit) const override;
   void copy_prefix(const Cache& other, int length) override;
   std::unique_ptr<Cache> clone(std::uint64_t bytes) const override;
   std::unique_ptr<Cache> branch(int tokens) const override;

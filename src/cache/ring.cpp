@@ -1,6 +1,7 @@
 #include "cache/ring.h"
 
 #include "cache/kv/sliding_window.h"
+#include "cache/recurrent_state.h"
 
 namespace kinglet::cache {
 namespace {
@@ -31,6 +32,7 @@ class ConvolutionRing final : public graph::ConvolutionState, public Ring {
 std::unique_ptr<graph::LayerState> make_float_state(const kernels::Kernels& path, const graph::Graph& graph,
                                                     int layer, int slots) {
   const graph::Layer& spec = graph.layers[layer];
+  if (spec.recurrent.heads > 0) return std::make_unique<RecurrentLayerState>(spec);
   if (spec.taps > 0) return std::make_unique<ConvolutionRing>(spec.taps, graph.hidden_size());
   if (spec.is_full_attention()) return std::make_unique<FloatKvLayer>(path, spec.attention, slots);
   return std::make_unique<FloatSlidingWindow>(path, spec.attention);

@@ -165,7 +165,9 @@ ModelFolder read_model_folder(const fs::path& folder) {
 
   std::set<Token> end_tokens;
   const std::string config_name = (folder / "config.json").string();
-  add_end_tokens(config_name, parse_object(model.config, config_name), end_tokens);
+  const Json config = parse_object(model.config, config_name);
+  add_end_tokens(config_name, config.contains("eos_token_id") ? config : field(config, "text_config"),
+                 end_tokens);
   const OptionalJsonFile generation(folder / "generation_config.json");
   add_end_tokens(generation.name, generation.fields, end_tokens);
   model.end_tokens.assign(end_tokens.begin(), end_tokens.end());

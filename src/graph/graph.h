@@ -21,11 +21,12 @@ struct Op {
   std::array<ValueId, 3> inputs = {kNone, kNone, kNone};
   WeightId weight = kNone;
   WeightId bias = kNone;
-  int rope = kNone;        // index into Graph::ropes
-  float constant = 0;      // its meaning is the type's
-  int layer = kNone;       // kNone before the first layer and after the last
-  ValueId output = kNone;  // also the op's own index
-  int width = 0;           // of the output
+  int rope = kNone;            // index into Graph::ropes
+  float constant = 0;          // its meaning is the type's
+  std::array<int, 3> sizes{};  // likewise
+  int layer = kNone;           // kNone before the first layer and after the last
+  ValueId output = kNone;      // also the op's own index
+  int width = 0;               // of the output
 
   bool is(const OpType& other) const { return type == &other; }
 };
@@ -56,12 +57,32 @@ struct AttentionShape {
   int group() const { return kv_heads > 0 ? heads / kv_heads : 0; }
 };
 
+// A gated delta net or Mamba-2 layer. Each head's state is a matrix of key_size by value_size.
+struct RecurrentShape {
+  int heads = 0;
+  int key_heads = 0;  // consecutive heads share a key and a query
+  int key_size = 0;
+  int value_size = 0;
+  bool is_delta = false;  // otherwise Mamba-2
+
+  int keys() const { return key_heads * key_size; }
+  int values() const { return heads * value_size; }
+  int channels() const { return 2 * keys() + values(); }  // of its convolution
+  // Where those start: the delta net has them in this order, and Mamba-2 (C, B and x) in reverse.
+  int first_query() const { return is_delta ? 0 : values() + keys(); }
+  int first_key() const { return is_delta ? keys() : values(); }
+  int first_value() const { return is_delta ? 2 * keys() : 0; }
+  int blocks_per_head() const { return (value_size + kernels::kStateColumns - 1) / kernels::kStateColumns; }
+  int block_floats() const { return key_size * kernels::kStateColumns; }
+};
+
 // The ops after `input`, up to and including `output`. They read no earlier value but `input`.
 struct Layer {
   ValueId input = kNone;
   ValueId output = kNone;
   AttentionShape attention{};  // has no heads in a convolution layer
   int taps = 0;                // the convolution's kernel size; 0 in an attention layer
+  RecurrentShape recurrent{};  // has heads if the convolution feeds a recurrent state
 
   bool is_full_attention() const { return taps == 0 && attention.window == 0; }
 };
@@ -78,6 +99,7 @@ struct Graph {
   int trained_context = 0;
   float embedding_scale = 1;
   float peft_prompt_scale = 1;  // what transformers multiplies a PEFT soft prompt by, before the first layer
+  bool is_text_part = false;    // of a checkpoint that has a vision or audio tower too
   bool is_classifier = false;   // a sequence classifier: its LM head is a placeholder, tied to the embedding
 
   WeightId embedding() const { return ops.front().weight; }
@@ -86,6 +108,14 @@ struct Graph {
   int vocabulary() const { return ops.back().width; }
   int head_size() const {  // the same in all attention layers
     return std::ranges::find_if(layers, &Layer::is_full_attention)->attention.head_size;
+  }
+  RecurrentShape delta_net() const {  // has no heads if there is none
+    const auto found =
+        std::ranges::find_if(layers, [](const Layer& layer) { return layer.recurrent.is_delta; });
+    return found == layers.end() ? RecurrentShape() : found->recurrent;
+  }
+  bool has_recurrent_layers() const {
+    return std::ranges::any_of(layers, [](const Layer& layer) { return layer.recurrent.heads > 0; });
   }
   int layer_count() const { return static_cast<int>(layers.size()); }
   // The layer's output or, for the last layer, the head.

@@ -99,6 +99,26 @@ class ConvolutionState : public LayerState {
   virtual float* input(int position) = 0;
 };
 
+// A recurrent layer's state. A pass cannot undo an update, so it reads one copy and writes another, and a
+// short pass also keeps its inputs, from which the accepted rows are applied again.
+class RecurrentState : public LayerState {
+ public:
+  static constexpr int kMaxKeptRows = kernels::kStreamedTokens;
+
+  // Each copy is the heads' blocks, as kernels::Recurrence has them, and then the convolution's past inputs.
+  struct Update {
+    float* source;  // the state at `first`. Updated in place up to `committed`.
+    float* target;  // gets the state after the pass's rows. May be `source`.
+    int first;      // the positions from here to the pass's own have kept inputs
+    int committed;
+    bool keeps_rows;  // whether the pass must write its own to kept_row()
+  };
+
+  virtual Update begin(int position, int rows) = 0;
+  // The convolution's input at a position, then each head's decay, then each head's gain.
+  virtual float* kept_row(int position) = 0;
+};
+
 // The head size, padded as the KV cache stores it.
 inline int channels_of(const AttentionShape& shape) {
   return kernels::round_up(shape.head_size, kernels::kGroupColumns);

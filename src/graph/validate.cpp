@@ -32,6 +32,8 @@ void validate_layers(const Graph& graph) {
       refuse("must have exactly one op with state");
     if (layer.taps == 0 && layer.attention.head_size != graph.head_size())
       refuse("has a head size of its own");
+    if (graph.has_recurrent_layers() && !layer.is_full_attention() && layer.recurrent.heads == 0)
+      refuse("has a sliding window or a short convolution, in a model with recurrent layers");
   }
   // Reward models and distillation take the final norm's weight from there.
   if (const Op& last = graph.ops[graph.ops.back().inputs[0]]; !last.is(ops::kRmsNorm) || last.layer != kNone)
@@ -51,7 +53,9 @@ void validate_ops(const Graph& graph) {
         // Calibration and training keep only the residual stream between layers.
         if (input < stage.input) refuse_op(op, "reads a value from before its layer's input");
         // Such an op's backward pass overwrites its inputs' gradients.
-        if (op.type->has_state && readers[input].size() > 1) refuse_op(op, "shares an input with another op");
+        const bool is_last_reader =
+            readers[input].back() == op.output && std::ranges::count(op.inputs, input) == 1;
+        if (op.type->has_state && !is_last_reader) refuse_op(op, "shares an input with a later op");
       }
     }
   }

@@ -12,7 +12,8 @@ namespace {
 struct Architecture {
   std::string_view model_type;
   const char* class_name;
-  graph::Graph (*build)(const Config&);
+  graph::Graph (*build)(
+      const Config&);  // null with a vision or audio tower, where `text_config` has the text model
 };
 
 constexpr Architecture kArchitectures[] = {
@@ -23,6 +24,13 @@ constexpr Architecture kArchitectures[] = {
     {"smollm3", "SmolLM3ForCausalLM", build_smollm3},
     {"lfm2", "Lfm2ForCausalLM", build_lfm2},
     {"granitemoehybrid", "GraniteMoeHybridForCausalLM", build_granite},
+    {"lfm3", "Lfm3ForCausalLM", build_lfm3},
+    {"phi3", "Phi3ForCausalLM", build_phi3},
+    {"ministral3", "Ministral3ForCausalLM", build_ministral3},
+    {"qwen3_5_text", "Qwen3_5ForCausalLM", build_qwen3_5},
+    {"gemma3", "Gemma3ForConditionalGeneration", nullptr},
+    {"mistral3", "Mistral3ForConditionalGeneration", nullptr},
+    {"qwen3_5", "Qwen3_5ForConditionalGeneration", nullptr},
 };
 
 }  // namespace
@@ -41,7 +49,8 @@ graph::Graph build_graph(const Config& config) {
   const auto is_its_class = [&](const std::string& name) {
     return strcasecmp(name.c_str(), found->class_name) == 0;
   };
-  if (!classes.empty() && std::ranges::none_of(classes, is_its_class) && !config.is_classifier()) {
+  if (!classes.empty() && std::ranges::none_of(classes, is_its_class) &&
+      (found->build == nullptr || !config.is_classifier())) {
     config.refuse(
         "architectures",
         fmt::format(
@@ -50,6 +59,14 @@ graph::Graph build_graph(const Config& config) {
   }
   for (const char* key : {"quantization_config", "quantization"}) {
     if (config.has(key)) config.refuse(key, "packing starts from the original bf16, fp16 or fp32 weights");
+  }
+  if (found->build == nullptr) {
+    if (!config.has("text_config")) config.fail_field("text_config", "an object");
+    const Config text = config.object("text_config");
+    const char* const tying = "tie_word_embeddings";
+    graph::Graph graph = build_graph(config.has(tying) ? text.with(tying, config.flag(tying, false)) : text);
+    graph.is_text_part = true;
+    return graph;
   }
   graph::Graph graph = found->build(config);
   graph.architecture = type;

@@ -17,5 +17,9 @@ graph::Graph build_gemma3(const Config& given);
 graph::Graph build_smollm3(const Config& given);
 graph::Graph build_granite(const Config& given);
 graph::Graph build_lfm2(const Config& given);
+graph::Graph build_lfm3(const Config& given);
+graph::Graph build_phi3(const Config& given);
+graph::Graph build_ministral3(const Config& given);
+graph::Graph build_qwen3_5(const Config& given);
 
 }  // namespace kinglet::models

@@ -20,9 +20,19 @@ Config Config::with_defaults(std::string_view defaults) const {
   return merged;
 }
 
+Config Config::with(const std::string& key, bool flag) const {
+  auto fields = std::make_shared<Json>(*fields_);
+  (*fields)[key] = flag;
+  Config changed = *this;
+  changed.fields_ = std::move(fields);
+  return changed;
+}
+
 const Json& Config::value(const std::string& key) const { return format::field(*fields_, key); }
 bool Config::has(const std::string& key) const { return !value(key).is_null(); }
-bool Config::is_zero(const std::string& key) const { return value(key) == 0; }
+bool Config::equals(const std::string& key, std::string_view json) const {
+  return value(key) == Json::parse(json);
+}
 
 Config Config::object(const std::string& key) const {
   if (has(key) && !value(key).is_object()) fail_field(key, "an object");
@@ -82,6 +92,10 @@ bool Config::is_classifier() const {
 void Config::refuse(const std::string& key, std::string_view limit) const {
   fail(ErrorCode::kUnsupported, "{}: {}{} is {}, but {}.", file_, prefix_, key,
        format::json_excerpt(value(key)), limit);
+}
+
+void Config::refuse_value(const std::string& key, double given, std::string_view limit) const {
+  fail(ErrorCode::kUnsupported, "{}: {} is {}, but {}.", file_, key, given, limit);
 }
 
 void Config::fail_field(const std::string& key, std::string_view expected) const {

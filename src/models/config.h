@@ -19,8 +19,10 @@ class Config {
   // A copy with missing fields taken from the JSON object `defaults`. As in transformers, a null stays null.
   Config with_defaults(std::string_view defaults) const;
 
+  Config with(const std::string& key, bool flag) const;  // a copy with one field set
+
   bool has(const std::string& key) const;
-  bool is_zero(const std::string& key) const;
+  bool equals(const std::string& key, std::string_view json) const;
   Config object(const std::string& key) const;  // empty if absent
 
   // Without `fallback`, the field is required.
@@ -35,6 +37,7 @@ class Config {
 
   // Fails with "`file`: `key` is `value`, but `limit`."
   [[noreturn]] void refuse(const std::string& key, std::string_view limit) const;
+  [[noreturn]] void refuse_value(const std::string& key, double given, std::string_view limit) const;
   [[noreturn]] void fail_field(const std::string& key, std::string_view expected) const;
 
  private:

@@ -8,10 +8,17 @@
 #include "base/error.h"
 #include "graph/ops/add.h"
 #include "graph/ops/gelu.h"
+#include "graph/ops/head_scale.h"
 #include "graph/ops/multiply.h"
+#include "graph/ops/partial_rope.h"
+#include "graph/ops/position_scale.h"
 #include "graph/ops/rms_norm.h"
 #include "graph/ops/rope.h"
+#include "graph/ops/sigmoid.h"
 #include "graph/ops/silu.h"
+#include "graph/ops/slice.h"
+#include "graph/ops/swiglu.h"
+#include "graph/ops/time_step.h"
 
 namespace kinglet::models {
 namespace {
@@ -55,7 +62,8 @@ Decoder::Decoder(const Config& config, const Family& family)
 }
 
 int Decoder::add_rope(const Rope& rope) {
-  graph().ropes.push_back(rope_frequencies(rope, shape_.head_size, graph().trained_context));
+  ropes_.push_back(rope_frequencies(rope, shape_.head_size, graph().trained_context));
+  graph().ropes.push_back(ropes_.back().frequencies);
   return static_cast<int>(graph().ropes.size()) - 1;
 }
 
@@ -101,12 +109,38 @@ ValueId Decoder::attention(ValueId input, const Attention& options) {
   if (options.window < graph().trained_context) shape.window = options.window;
   if (options.scale > 0) shape.scale = options.scale;
   const std::string scope = scoped("self_attn.");
-  const ValueId queries = linear(scope + "q_proj", input, shape.heads * shape.head_size, options.input_bias);
-  const ValueId keys = linear(scope + "k_proj", input, shape.kv_heads * shape.head_size, options.input_bias);
-  const ValueId values =
-      linear(scope + "v_proj", input, shape.kv_heads * shape.head_size, options.input_bias);
-  const ValueId mixed = add(ops::kAttention, {norm_and_rope(queries, options.query_norm, options.rope),
-                                              norm_and_rope(keys, options.key_norm, options.rope), values});
+  const int query_rows = shape.heads * shape.head_size;
+  const int key_rows = shape.kv_heads * shape.head_size;
+  const auto project = [&](const char* name, int rows) {
+    return linear(scope + name, input, rows, options.input_bias);
+  };
+  std::array<ValueId, 3> parts{};
+  ValueId gate = kNone;
+  if (options.fused_input != nullptr) {
+    const ValueId fused = project(options.fused_input, query_rows + 2 * key_rows);
+    parts = {slice(fused, 0, query_rows), slice(fused, query_rows, key_rows),
+             slice(fused, query_rows + key_rows, key_rows)};
+  } else {
+    parts = {project("q_proj", (options.has_query_gate ? 2 : 1) * query_rows), project("k_proj", key_rows),
+             project("v_proj", key_rows)};
+  }
+  auto& [queries, keys, values] = parts;
+  if (options.head_gate != nullptr) gate = linear(scope + options.head_gate, input, shape.heads);
+  if (options.has_query_gate) {
+    gate = add(ops::kSlice, {queries}, {.sizes = {2 * shape.head_size, shape.head_size, shape.head_size}});
+    queries = add(ops::kSlice, {queries}, {.sizes = {2 * shape.head_size, 0, shape.head_size}});
+  }
+  if (options.position_scale > 0)
+    queries = add(ops::kPositionScale, {queries},
+                  {.constant = options.position_scale, .sizes = {options.position_interval}});
+  if (options.rope != kNone && ropes_[options.rope].channels == shape.head_size)
+    shape.scale *= static_cast<float>(std::pow(ropes_[options.rope].attention_factor, 2));
+
+  ValueId mixed = add(ops::kAttention, {norm_and_rope(queries, options.query_norm, options.rope),
+                                        norm_and_rope(keys, options.key_norm, options.rope), values});
+  if (gate != kNone)
+    mixed =
+        add(options.has_query_gate ? ops::kMultiply : ops::kHeadGate, {mixed, add(ops::kSigmoid, {gate})});
   return linear(scope + options.output, mixed, graph().hidden_size(), options.output_bias);
 }
 
@@ -116,6 +150,28 @@ ValueId Decoder::gated_mlp(ValueId input, const Mlp& options) {
   const ValueId up = linear(scoped(options.up), input, inner, options.bias);
   const ValueId gated = add(ops::kMultiply, {add(options.activation, {gate}), up});
   return linear(scoped(options.down), gated, graph().hidden_size(), options.bias);
+}
+
+ValueId Decoder::fused_mlp(ValueId input, const std::string& gate_up, const std::string& down, int inner) {
+  if (&activation("hidden_act") != &ops::kSilu)
+    config_.refuse("hidden_act", "this architecture has only silu");
+  return linear(scoped(down), add(ops::kSwiGlu, {linear(scoped(gate_up), input, 2 * inner)}),
+                graph().hidden_size());
+}
+
+ValueId Decoder::slice(ValueId input, int first, int count) {
+  return add(ops::kSlice, {input}, {.sizes = {width(input), first, count}});
+}
+
+graph::Op Decoder::convolution(const std::string& name, int channels, int taps, bool has_bias) {
+  graph().layers.back().taps = taps;
+  return {.weight = add_weight({.name = scoped(name + ".weight"), .columns = taps * channels, .taps = taps}),
+          .bias = add_bias(scoped(name), channels, has_bias)};
+}
+
+std::pair<ValueId, ValueId> Decoder::decay_and_time_step(const std::string& scope, ValueId input) {
+  const ValueId time_step = add(ops::kTimeStep, {input}, {.weight = vector(scope + "dt_bias", width(input))});
+  return {add(ops::kDecay, {time_step}, {.weight = vector(scope + "A_log", width(input))}), time_step};
 }
 
 void Decoder::add_residual(ValueId value) { residual_ = add(ops::kAdd, {residual_, value}); }
@@ -144,7 +200,13 @@ ValueId Decoder::rms_norm(const std::string& name, ValueId input, int size) {
 
 ValueId Decoder::norm_and_rope(ValueId heads, const char* head_norm, int rope) {
   if (head_norm != nullptr) heads = rms_norm(scoped("self_attn.") + head_norm, heads, shape_.head_size);
-  return rope == kNone ? heads : add(ops::kRope, {heads}, {.rope = rope});
+  if (rope == kNone) return heads;
+  if (const RopeFrequencies& own = ropes_[rope]; own.channels < shape_.head_size) {
+    heads = add(
+        ops::kPartialRope, {heads},
+        {.constant = static_cast<float>(own.attention_factor), .sizes = {shape_.head_size, own.channels}});
+  }
+  return add(ops::kRope, {heads}, {.rope = rope});
 }
 
 }  // namespace kinglet::models

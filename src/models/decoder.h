@@ -3,12 +3,15 @@
 #pragma once
 
 #include <string>
+#include <utility>
 
 #include "graph/builder.h"
 #include "models/config.h"
 #include "models/rope.h"
 
 namespace kinglet::models {
+
+constexpr int kMaxTaps = 64;  // of a convolution
 
 class Decoder : public graph::Builder {
  public:
@@ -29,6 +32,13 @@ class Decoder : public graph::Builder {
     const char* query_norm = nullptr;  // QK-norm: these two apply to each head
     const char* key_norm = nullptr;
     const char* output = "o_proj";
+    const char* fused_input = nullptr;  // one matrix for queries, keys and values
+    // A sigmoid gate on the heads' output: from a matrix with one row for each head, or else interleaved with
+    // the queries.
+    const char* head_gate = nullptr;
+    bool has_query_gate = false;
+    float position_scale = 0;  // see graph/ops/position_scale.h
+    int position_interval = 0;
   };
 
   struct Mlp {
@@ -61,9 +71,22 @@ class Decoder : public graph::Builder {
   graph::ValueId norm(const std::string& name, graph::ValueId input = graph::kNone);
   graph::ValueId attention(graph::ValueId input, const Attention& options);
   graph::ValueId gated_mlp(graph::ValueId input, const Mlp& options);
+  // The same with the gate's and the up projection's rows in one matrix, and SiLU.
+  graph::ValueId fused_mlp(graph::ValueId input, const std::string& gate_up, const std::string& down,
+                           int inner);
+  graph::ValueId slice(graph::ValueId input, int first, int count);
+  // A causal depthwise convolution over `channels`, as the attributes of the op that applies it.
+  graph::Op convolution(const std::string& name, int channels, int taps, bool has_bias);
+  graph::WeightId vector(const std::string& name, int size) {
+    return add_weight({.name = scoped(name), .columns = size});
+  }
   void add_residual(graph::ValueId value);
   // A whole layer as Llama has it: attention and a gated MLP, each after a norm.
   void llama_layer(const Attention& options, bool mlp_bias = false);
+
+  // A recurrent layer's decay and time step, from one channel for each head and `scope`'s dt_bias and A_log.
+  std::pair<graph::ValueId, graph::ValueId> decay_and_time_step(const std::string& scope,
+                                                                graph::ValueId input);
 
   // Adds the final norm and the LM head.
   graph::Graph finish();
@@ -76,6 +99,7 @@ class Decoder : public graph::Builder {
   Family family_;
   int layers_;
   graph::AttentionShape shape_;
+  std::vector<RopeFrequencies> ropes_;
   graph::ValueId residual_ = 0;
   std::string prefix_;  // of this layer's tensors
 };

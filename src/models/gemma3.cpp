@@ -22,7 +22,7 @@ Rope rope_for(const Config& config, bool is_sliding) {
 
 graph::Graph build_gemma3(const Config& given) {
   const Config config = given.with_defaults(
-      R"({"max_position_embeddings": 131072, "num_key_value_heads": 4, "head_dim": 256, "vocab_size": 262208,
+      R"({"max_position_embeddings": 131072, "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "vocab_size": 262208,
           "tie_word_embeddings": true, "hidden_activation": "gelu_pytorch_tanh"})");
   for (const char* key : {"final_logit_softcapping", "attn_logit_softcapping"}) {
     if (config.has(key)) config.refuse(key, "Gemma 3 has no logit soft-capping");

@@ -4,12 +4,10 @@
 #include "graph/ops/convolution.h"
 #include "graph/ops/silu.h"
 #include "models/architectures.h"
-#include "models/decoder.h"
+#include "models/lfm2.h"
 
 namespace kinglet::models {
 namespace {
-
-constexpr int kMaxTaps = 64;
 
 int mlp_width(const Config& config) {
   const char* const key = config.has("block_ff_dim") ? "block_ff_dim" : "intermediate_size";
@@ -24,21 +22,19 @@ int mlp_width(const Config& config) {
   return kernels::round_up(static_cast<int>(width), multiple);
 }
 
-graph::ValueId short_convolution(Decoder& decoder, const Config& config, graph::ValueId input) {
+}  // namespace
+
+graph::ValueId lfm_convolution(Decoder& decoder, const Config& config, graph::ValueId input) {
   const int hidden = decoder.width(input);
   if (3 * hidden > kernels::kMaxColumns) config.refuse("hidden_size", "that is too wide for a convolution");
-  const int taps = decoder.graph().layers.back().taps = config.count("conv_L_cache", kMaxTaps, 3);
+  const int taps = config.count("conv_L_cache", kMaxTaps, 3);
   const bool bias = config.flag("conv_bias", false);
   const std::string scope = decoder.scoped("conv.");
   const graph::ValueId projected = decoder.linear(scope + "in_proj", input, 3 * hidden, bias);
-  const graph::ValueId mixed = decoder.add(
-      graph::ops::kConvolution, {projected},
-      {.weight = decoder.add_weight({.name = scope + "conv.weight", .columns = taps * hidden, .taps = taps}),
-       .bias = decoder.add_bias(scope + "conv", hidden, bias)});
+  const graph::ValueId mixed = decoder.add(graph::ops::kConvolution, {projected},
+                                           decoder.convolution("conv.conv", hidden, taps, bias));
   return decoder.linear(scope + "out_proj", mixed, hidden, bias);
 }
-
-}  // namespace
 
 graph::Graph build_lfm2(const Config& given) {
   const Config config = given.with_defaults(
@@ -59,7 +55,7 @@ graph::Graph build_lfm2(const Config& given) {
           input,
           {.rope = rope, .query_norm = "q_layernorm", .key_norm = "k_layernorm", .output = "out_proj"}));
     } else {
-      decoder.add_residual(short_convolution(decoder, config, input));
+      decoder.add_residual(lfm_convolution(decoder, config, input));
     }
     decoder.add_residual(decoder.gated_mlp(decoder.norm("ffn_norm"), {.activation = graph::ops::kSilu,
                                                                       .width = mlp_width(config),

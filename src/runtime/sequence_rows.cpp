@@ -66,11 +66,9 @@ void SequenceCache::reuse_prefix() noexcept {
       if (draft_head_ && (!other->draft_head_ || &other->draft_head_->weights() != &draft_head_->weights()))
         continue;
       // The last token stays pending, to produce logits.
-      const int offered = std::min(cache_->reusable_prefix(*other->cache_) - virtual_tokens(), size() - 1);
-      if (offered < 0) continue;
-      const int length =
-          virtual_tokens() + shared_prefix(std::span(inputs_.tokens).first(offered), other->inputs_.tokens);
-      if (length <= best) continue;
+      const int shared = shared_prefix(std::span(inputs_.tokens).first(size() - 1), other->inputs_.tokens);
+      const int length = cache_->reusable_prefix(*other->cache_, virtual_tokens() + shared);
+      if (length <= best || length < virtual_tokens()) continue;
       best = length;
       source = other;
     }

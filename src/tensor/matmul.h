@@ -93,7 +93,7 @@ class MatmulInput {
 // can, so that no thread idles through a whole last task.
 class Tiling {
  public:
-  static constexpr int kMaxMatrices = 3;
+  static constexpr int kMaxMatrices = 4;
 
   // Spaced or not, the next task's panels follow this one's in memory, so prefetching carries over.
   explicit Tiling(bool spaced) : spaced_(spaced) {}

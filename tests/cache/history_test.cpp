@@ -126,7 +126,7 @@ class History {
 
   void adopt() {
     auto other = fresh();
-    other->copy_prefix(*cache_, other->reusable_prefix(*cache_));
+    other->copy_prefix(*cache_, other->reusable_prefix(*cache_, cache_->length()));
     EXPECT_GE(other->length(), std::min(sinks_, cache_->length()));
     cache_ = std::move(other);
     matches_fresh_ = true;

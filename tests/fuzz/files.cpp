@@ -47,7 +47,7 @@ Target gguf() {
                          "it", format::gguf::tensors_of(file, graph.head_size()), graph);
                      text::compile_gguf_tokenizer(file);
                    }};
-  for (const char* name : {"adapter", "blocks", "gemma3", "lfm2", "smollm3"})
+  for (const char* name : {"adapter", "blocks", "gemma3", "lfm2", "smollm3", "qwen3_5", "granite_h"})
     target.seeds.push_back(contents(data_path(fmt::format("gguf/{}.gguf", name))));
   return target;
 }
@@ -120,8 +120,8 @@ Target model_file() {
                      });
 }
 
-Target state_file() {
-  const Model model = open_model("gemma3", "8", kLowMemory);
+Target state_file_of(const std::string& name) {
+  const Model model = open_model(name, "8", kLowMemory);
   const ChatOptions options = {.session = {.context = 32}};
   Chat source = unwrap(Chat::create(model, options));
   unwrap(source.set_messages({{"user", words(9)}, {"assistant", "a", "b", {{"f", "{}"}}}}));
@@ -199,7 +199,8 @@ Targets file_targets() {
           {"gguf", gguf},
           {"container", container},
           {"model-file", model_file},
-          {"state-file", state_file},
+          {"state-file", [] { return state_file_of("gemma3"); }},
+          {"recurrent-state-file", [] { return state_file_of("granite_h"); }},
           {"adapter-file", adapter_file},
           {"draft-file", draft_file},
           {"training-checkpoint", training_checkpoint},

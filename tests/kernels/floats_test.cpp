@@ -47,6 +47,7 @@ TEST_P(FloatKernelTest, RowsOfAnyLength) {
     alike([&](const FloatKernels& k, float* out) { k.rms_norm(a.data(), b.data(), 1e-5F, count, out); });
     alike([&](const FloatKernels& k, float* out) { k.add(a.data(), b.data(), count, out); });
     alike([&](const FloatKernels& k, float* out) { k.multiply(a.data(), b.data(), count, out); });
+    alike([&](const FloatKernels& k, float* out) { k.sigmoid(a.data(), count, out); });
     alike([&](const FloatKernels& k, float* out) { k.silu(a.data(), count, out); });
     alike([&](const FloatKernels& k, float* out) { k.silu_times(a.data(), b.data(), count, out); });
     alike([&](const FloatKernels& k, float* out) { k.gelu(a.data(), count, out); });
@@ -58,6 +59,24 @@ TEST_P(FloatKernelTest, RowsOfAnyLength) {
       out[0] = k.largest(a.data(), count);
       out[1] = k.exponentials(a.data(), out[0], 0.7F, count, out + 2);
     });
+  }
+}
+
+TEST_P(FloatKernelTest, RecurrentStateUpdatesInPlaceOrIntoACopy) {
+  for (const int key_size : {1, 3, 10, 128}) {
+    const int floats = key_size * kStateColumns;
+    const RandomFloats state(floats);
+    const RandomFloats query(key_size);
+    const RandomFloats key(key_size, 0.3F);
+    const RandomFloats value(kStateColumns);
+    for (const int mode : {0, 1, 2, 3}) {
+      expect_alike(path(), floats + kStateColumns, 2e-5F, [&](const FloatKernels& k, float* out) {
+        const bool in_place = mode % 2 == 1;
+        if (in_place) std::ranges::copy(state, out);
+        k.recur({in_place ? out : state.data(), out, query.data(), key.data(), value.data(), out + floats,
+                 0.9F, 0.7F, key_size, mode >= 2});
+      });
+    }
   }
 }
 

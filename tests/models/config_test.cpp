@@ -21,7 +21,7 @@ TEST(Config, RefusesByNameWhatWouldChangeTheResult) {
       {R"({"quantization_config": {"bits": 4}})", "quantization_config"},
       {R"({"sliding_window": 128})", "sliding_window is 128"},
       {R"({"rope_scaling": {"type": "dynamic", "factor": 2}})", R"(rope_scaling.type is "dynamic")"},
-      {R"({"rope_parameters": {"rope_type": "yarn"}})", R"(rope_parameters.rope_type is "yarn")"},
+      {R"({"rope_parameters": {"rope_type": "longrope"}})", R"(rope_parameters.rope_type is "longrope")"},
       {R"({"rope_parameters": {"partial_rotary_factor": 0.5}})", "partial_rotary_factor is 0.5"},
       {R"({"partial_rotary_factor": 0.25})", "partial_rotary_factor is 0.25"},
       {R"({"rope_interleaved": true})", "rope_interleaved"},
@@ -33,13 +33,19 @@ TEST(Config, RefusesByNameWhatWouldChangeTheResult) {
     EXPECT_TRUE(throws([&] { graph_with(test.first); }, ErrorCode::kUnsupported, test.second));
 }
 
-TEST(Config, RefusesGraniteWithMambaOrExperts) {
-  for (const char* changes : {R"({"layer_types": ["mamba", "attention"]})", R"({"layer_types": null})",
-                              R"({"num_local_experts": 4})", R"({"num_local_experts": null})",
-                              R"({"hidden_act": "gelu_pytorch_tanh"})"}) {
-    EXPECT_TRUE(throws([&] { graph_with(changes, "granite"); }, ErrorCode::kUnsupported,
+TEST(Config, RefusesGraniteWithExpertsOrUnusualMamba) {
+  for (const char* changes : {R"({"mamba_n_groups": 2})", R"({"time_step_limit": [0.001, 0.1]})",
+                              R"({"layer_types": null})", R"({"num_local_experts": 4})",
+                              R"({"num_local_experts": null})", R"({"hidden_act": "gelu_pytorch_tanh"})"}) {
+    EXPECT_TRUE(throws([&] { graph_with(changes, "granite_h"); }, ErrorCode::kUnsupported,
                        "config.json: " + parse_json(changes, "").begin().key()));
   }
+}
+
+TEST(Config, EndsPhisTrainedContextWhereItsAttentionWouldChange) {
+  EXPECT_EQ(graph_with("{}", "phi3").trained_context, 320);
+  EXPECT_EQ(graph_with(R"({"sliding_window": 100})", "phi3").trained_context, 100);
+  EXPECT_EQ(graph_with(R"({"sliding_window": 5000, "rope_parameters": null})", "phi3").trained_context, 1024);
 }
 
 TEST(Config, NamesAMalformedField) {

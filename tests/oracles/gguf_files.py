@@ -33,6 +33,12 @@ MODELS = {
     "smollm3": ("smollm3", "qwen2"),
     "gemma3": ("gemma3", None),
     "lfm2": ("lfm2", "qwen2"),
+    "lfm3": ("lfm3", "qwen2"),
+    "phi3": ("phi3", "qwen2"),
+    "ministral3": ("mistral3", "qwen2"),
+    "qwen3_5": ("qwen35", "qwen2"),
+    "granite": ("granite", "qwen2"),
+    "granite_h": ("granitehybrid", "qwen2"),
 }
 
 
@@ -67,7 +73,8 @@ def read_tensors(folder):
 
 def interleaved(name, values, config):
     """llama.cpp turns neighbouring channels of Llama's heads, where transformers turns their halves."""
-    if config["model_type"] not in ("llama", "smollm3") or not ("q_proj" in name or "k_proj" in name):
+    permuted = ("llama", "smollm3", "ministral3", "granitemoehybrid")
+    if config["model_type"] not in permuted or not ("q_proj" in name or "k_proj" in name):
         return values
     half = head_size(config) // 2
     return values.reshape(-1, 2, half, *values.shape[1:]).swapaxes(1, 2).reshape(values.shape)
@@ -78,9 +85,50 @@ def head_size(config):
 
 
 def name_map(architecture, config):
-    member = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
-    names = gguf.get_tensor_name_map(member, config["num_hidden_layers"])
-    return lambda name: names.get_name(name, try_suffixes=(".weight", ".bias"))
+    # The gguf package has LFM3's names only under other architectures.
+    known = ("lfm2", "afmoe") if architecture == "lfm3" else (architecture,)
+    members = [key for each in known for key, name in gguf.MODEL_ARCH_NAMES.items() if name == each]
+    maps = [gguf.get_tensor_name_map(member, config["num_hidden_layers"]) for member in members]
+    aliases = {
+        "post_operator_norm": "post_self_attn_layernorm",
+        "post_ffn_norm": "post_feedforward_layernorm",
+        "dt_bias": "dt_proj.bias",
+        "shared_mlp.output_linear": "mlp.down_proj",
+    }
+
+    def renamed(name):
+        for old, new in aliases.items():
+            name = name.replace(old, new)
+        return next(filter(None, (names.get_name(name, try_suffixes=(".weight", ".bias")) for names in maps)))
+
+    return renamed
+
+
+def tiled(name, values, config):
+    """llama.cpp orders a delta net's value heads by their place in their key's group, and then by that key."""
+    if "linear_attn" not in name or name.endswith("norm.weight"):
+        return values
+    if "out_proj" in name:
+        return tiled("linear_attn.in_proj_z", values.T, config).T
+    keys, heads = config["linear_num_key_heads"], config["linear_num_value_heads"]
+    first = 2 * keys * config["linear_key_head_dim"] if "qkv" in name or "conv1d" in name else 0
+    moved = values[first:].reshape(keys, heads // keys, -1).swapaxes(0, 1).reshape(values[first:].shape)
+    return np.concatenate([values[:first], moved])
+
+
+def converted(architecture, name, original, config):
+    """The tensors that llama.cpp's converter makes of one."""
+    values = tiled(name, interleaved(name, original, config), config)
+    if architecture in ("gemma3", "qwen35") and name.endswith("norm.weight") and "linear_attn" not in name:
+        values = values + 1
+    if name.endswith("A_log"):
+        values = -np.exp(values)
+    if name.endswith(("mamba.A_log", "mamba.D", "mamba.norm.weight")):
+        values = values[None] if "norm" in name else values[:, None]
+    if "shared_mlp.input_linear" not in name:
+        return {name: values}
+    halves = zip(("mlp.gate_proj", "mlp.up_proj"), np.split(values, 2), strict=True)
+    return {name.replace("shared_mlp.input_linear", half): rows for half, rows in halves}
 
 
 def llama3_divisors(rope, size):
@@ -96,9 +144,12 @@ def add_settings(writer, config, tensors):
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
-    writer.add_feed_forward_length(next(len(v) for k, v in tensors.items() if "up_proj" in k or ".w3" in k))
+    writer.add_feed_forward_length(
+        next((len(v) for k, v in tensors.items() if ".w3" in k), config["intermediate_size"])
+    )
     writer.add_head_count(config["num_attention_heads"])
-    writer.add_head_count_kv([0 if kind == "conv" else heads for kind in types] if "conv" in types else heads)
+    by_layer = [heads if kind in ("full_attention", "sliding_attention") else 0 for kind in types]
+    writer.add_head_count_kv(by_layer if 0 in by_layer and writer.arch != "qwen35" else heads)
     writer.add_key_length(head_size(config))
     writer.add_value_length(head_size(config))
     writer.add_layer_norm_rms_eps(config.get("rms_norm_eps") or config["norm_eps"])
@@ -110,10 +161,66 @@ def add_settings(writer, config, tensors):
         writer.add_shortconv_l_cache(config["conv_L_cache"])
     if "sliding_attention" in types:
         writer.add_sliding_window(config["sliding_window"])
-        writer.add_sliding_window_pattern(types.index("full_attention") + 1)
+        listed = [kind == "sliding_attention" for kind in types]
+        writer.add_sliding_window_pattern(listed if "conv" in types else types.index("full_attention") + 1)
         writer.add_rope_freq_base_swa(config["rope_parameters"]["sliding_attention"]["rope_theta"])
-        writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
+    add_rope_scaling(writer, config, rope)
+    if writer.arch.startswith("granite"):
+        add_granite(writer, config)
+    if writer.arch == "qwen35":
+        writer.add_full_attention_interval(types.index("full_attention") + 1)
+        heads, size = config["linear_num_value_heads"], config["linear_value_head_dim"]
+        sizes = config["linear_key_head_dim"], config["linear_num_key_heads"], heads, heads * size
+        add_recurrence(writer, config["linear_conv_kernel_dim"], *sizes)
+
+
+def add_rope_scaling(writer, config, rope):
+    kind = rope["rope_type"]
+    rotated = int(rope.get("partial_rotary_factor", 1) * head_size(config))
+    if kind == "proportional":
+        pairs = np.arange(head_size(config) // 2)
+        writer.add_tensor("rope_freqs.weight", np.where(pairs < rotated // 2, 1, 1e30).astype(np.float32))
+    elif rotated < head_size(config):
+        writer.add_rope_dimension_count(rotated)
+    if kind in ("linear", "yarn"):
+        writer.add_rope_scaling_type(gguf.RopeScalingType(kind))
         writer.add_rope_scaling_factor(rope["factor"])
+    if kind in ("yarn", "longrope"):
+        original = rope["original_max_position_embeddings"]
+        writer.add_rope_scaling_orig_ctx_len(original)
+    if kind == "yarn":
+        writer.add_rope_scaling_yarn_beta_fast(rope["beta_fast"])
+        writer.add_rope_scaling_yarn_log_mul(rope["mscale_all_dim"])
+        writer.add_attn_temperature_scale(rope["llama_4_scaling_beta"])
+    if kind == "longrope":
+        growth = config["max_position_embeddings"] / original
+        writer.add_rope_scaling_attn_factors(float(np.sqrt(1 + np.log(growth) / np.log(original))))
+        writer.add_sliding_window(0)
+        for length in ("long", "short"):
+            writer.add_tensor(f"rope_factors_{length}.weight", np.array(rope[f"{length}_factor"], np.float32))
+
+
+def add_recurrence(writer, taps, state, groups, heads, inner):
+    writer.add_ssm_conv_kernel(taps)
+    writer.add_ssm_state_size(state)
+    writer.add_ssm_group_count(groups)
+    writer.add_ssm_time_step_rank(heads)
+    writer.add_ssm_inner_size(inner)
+
+
+def add_granite(writer, config):
+    writer.add_attention_scale(config["attention_multiplier"])
+    writer.add_embedding_scale(config["embedding_multiplier"])
+    writer.add_residual_scale(config["residual_multiplier"])
+    writer.add_logit_scale(config["logits_scaling"])
+    writer.add_rope_scaling_finetuned(config["position_embedding_type"] == "rope")
+    sizes = (
+        config["mamba_d_state"],
+        1,
+        config["mamba_n_heads"],
+        config["mamba_expand"] * config["hidden_size"],
+    )
+    add_recurrence(writer, config["mamba_d_conv"], *sizes)
 
 
 def add_vocabulary(writer, folder, config, rules):
@@ -151,13 +258,14 @@ def write_model(folder, architecture, rules, path, **splitting):
     add_settings(writer, config, tensors)
     add_vocabulary(writer, folder, config, rules)
     renamed = name_map(architecture, config)
-    for name, original in tensors.items():
-        values = interleaved(name, original, config)
-        if architecture == "gemma3" and name.endswith("norm.weight"):
-            values = values + 1
-        kind = Type.F32 if values.ndim != 2 else Type.F16 if config["dtype"] == "float16" else Type.BF16
-        stored = gguf.quantize(values.squeeze(1) if values.ndim == 3 else values, kind)
-        writer.add_tensor(renamed(name), stored, raw_dtype=kind)
+    for source, original in tensors.items():
+        for name, values in converted(architecture, source, original, config).items():
+            is_matrix = values.ndim == 2 and min(values.shape) > 1
+            kind = Type.F32 if not is_matrix else Type.F16 if config["dtype"] == "float16" else Type.BF16
+            stored = gguf.quantize(
+                np.ascontiguousarray(values.squeeze(1) if values.ndim == 3 else values), kind
+            )
+            writer.add_tensor(renamed(name), stored, raw_dtype=kind)
     finish(writer)
 
 

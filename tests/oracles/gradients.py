@@ -21,15 +21,21 @@ def flat(parameters, part):
     return torch.cat([(part(p).T if "lora_B" in name else part(p)).flatten() for name, p in parameters])
 
 
+def forward_order(path):
+    """Some families declare their modules in another order than they run them."""
+    layer, block, module = path[4:7]
+    return layer, "mlp" in block or block == "feed_forward", module in ("o_proj", "out_proj")
+
+
 def differentiate(name, kind, sequences):
     config = (LoraConfig if kind == "lora" else PromptTuningConfig)(task_type="CAUSAL_LM", **CONFIGS[kind])
     base = AutoModelForCausalLM.from_pretrained(DATA / "models" / name, dtype=torch.float32)
     model = get_peft_model(base, config)
     parameters = [(label, p) for label, p in model.named_parameters() if p.requires_grad]
-    # Granite declares its MLP first, and multiplies a soft prompt as it does an embedding.
-    if name == "granite" and kind == "lora":
-        parameters.sort(key=lambda entry: (entry[0].split(".")[4], "mlp" in entry[0]))
-    scale = base.config.embedding_multiplier if name == "granite" and kind == "prompt" else 1
+    if kind == "lora":
+        parameters.sort(key=lambda entry: forward_order(entry[0].split(".")))
+    # Granite multiplies a soft prompt as it does an embedding.
+    scale = getattr(base.config, "embedding_multiplier", 1) if kind == "prompt" else 1
     for _, parameter in parameters:
         parameter.data.normal_(0, 0.05)
     losses = []
@@ -52,7 +58,18 @@ def main():
     sequences = [torch.randint(700, (length + 1,)) for length in LENGTHS]
     golden = {f"sequence.{index}": sequence.float() for index, sequence in enumerate(sequences)}
     golden["unscored"] = torch.tensor([UNSCORED]).float()
-    for name in ("tiny", "ragged", "gemma3", "lfm2", "granite"):
+    for name in (
+        "tiny",
+        "ragged",
+        "gemma3",
+        "lfm2",
+        "granite",
+        "phi3",
+        "ministral3",
+        "lfm3",
+        "qwen3_5",
+        "granite_h",
+    ):
         for kind in CONFIGS:
             golden |= differentiate(name, kind, sequences)
     (DATA / "gradients").mkdir(exist_ok=True)

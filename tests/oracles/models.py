@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 DATA = Path(__file__).parents[1] / "data"
 TOKENS = 300
@@ -137,17 +137,116 @@ FAMILIES = {
         residual_multiplier=0.6,
         logits_scaling=1.5,
     ),
+    # transformers switches to the long factors only past the original context.
+    "phi3": family(
+        "phi3",
+        hidden_size=48,
+        tie_word_embeddings=False,
+        original_max_position_embeddings=320,
+        rope_parameters={
+            "rope_type": "longrope",
+            "rope_theta": 700.0,
+            "partial_rotary_factor": 0.5,
+            "original_max_position_embeddings": 320,
+            "short_factor": [1.0, 1.5, 2.5],
+            "long_factor": [2.0, 5.0, 9.0],
+        },
+    ),
+    "ministral3": family(
+        "ministral3",
+        head_dim=14,
+        max_position_embeddings=400,
+        rope_parameters={
+            "rope_type": "yarn",
+            "rope_theta": 300.0,
+            "factor": 8.0,
+            "original_max_position_embeddings": 50,
+            "beta_fast": 4.0,
+            "mscale": 1.0,
+            "mscale_all_dim": 0.5,
+            "llama_4_scaling_beta": 0.3,
+        },
+    ),
+    "lfm3": family(
+        "lfm3",
+        num_hidden_layers=3,
+        head_dim=12,
+        layer_types=["conv", "full_attention", "sliding_attention"],
+        sliding_window=37,
+    ),
+    "qwen3_5": family(
+        "qwen3_5_text",
+        num_hidden_layers=3,
+        head_dim=24,
+        layer_types=["linear_attention", "full_attention", "linear_attention"],
+        linear_num_key_heads=2,
+        linear_num_value_heads=4,
+        linear_key_head_dim=10,
+        linear_value_head_dim=35,
+        rope_parameters={
+            "rope_type": "default",
+            "rope_theta": 900.0,
+            "partial_rotary_factor": 0.25,
+            "mrope_section": [1, 1, 1],
+        },
+    ),
+    "granite_h": family(
+        "granitemoehybrid",
+        num_hidden_layers=3,
+        layer_types=["mamba", "attention", "mamba"],
+        position_embedding_type="nope",
+        num_local_experts=0,
+        shared_intermediate_size=40,
+        mamba_expand=3,
+        mamba_n_heads=12,
+        mamba_d_state=11,
+        mamba_chunk_size=32,
+        mamba_proj_bias=True,
+        embedding_multiplier=3,
+        attention_multiplier=0.2,
+        residual_multiplier=0.6,
+    ),
+}
+
+# Checkpoints with a vision tower: their type, the family of their text model, and the tower's sizes.
+TOWER = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+WITH_TOWERS = {
+    "gemma3_vision": ("gemma3", "gemma3", TOWER | {"image_size": 4, "patch_size": 2}),
+    "ministral3_vision": ("mistral3", "ministral3", TOWER | {"model_type": "pixtral", "patch_size": 2}),
+    "qwen3_5_vision": (
+        "qwen3_5",
+        "qwen3_5",
+        {
+            "depth": 1,
+            "hidden_size": 8,
+            "intermediate_size": 8,
+            "num_heads": 1,
+            "patch_size": 2,
+            "out_hidden_size": 32,
+            "num_position_embeddings": 4,
+        },
+    ),
 }
 
 
+def model_class(spec):
+    return AutoModelForImageTextToText if "tower" in spec else AutoModelForCausalLM
+
+
 def write_model(folder, spec):
-    config = AutoConfig.for_model(spec.get("type", "llama"), **{"num_hidden_layers": 2} | spec["config"])
-    model = AutoModelForCausalLM.from_config(config)
+    kind = spec.get("type", "llama")
+    config = AutoConfig.for_model(kind, **{"num_hidden_layers": 2} | spec["config"])
+    if "tower" in spec:
+        wrapper, tower = spec["tower"]
+        parts = {"text_config": config.to_dict(), "vision_config": tower}
+        config = AutoConfig.for_model(wrapper, tie_word_embeddings=wrapper != "mistral3", **parts)
+    model = model_class(spec).from_config(config)
     for name, weight in model.named_parameters():
         if "norm" in name:
-            weight.uniform_(0.5, 1.5).sub_(
-                1 if spec.get("type") == "gemma3_text" else 0
-            )  # Gemma adds it again
+            adds_one = kind in ("gemma3_text", "qwen3_5_text") and "linear_attn" not in name
+            weight.uniform_(0.5, 1.5).sub_(1 if adds_one else 0)
+        elif "A_log" in name:
+            weight.uniform_(-6, 0)  # so that some heads remember hundreds of tokens
         else:
             weight.normal_(0, 0.15)
     model.to(spec["dtype"]).save_pretrained(folder, max_shard_size=spec["shard"])
@@ -162,9 +261,12 @@ def main():
     shutil.rmtree(DATA / "models", ignore_errors=True)
     tokens = torch.randint(700, (TOKENS,))
     golden = {"tokens": tokens.float(), "positions": torch.tensor(POSITIONS).float()}
-    for name, spec in (MODELS | FAMILIES).items():
+    towers = {
+        name: FAMILIES[text] | {"tower": (kind, tower)} for name, (kind, text, tower) in WITH_TOWERS.items()
+    }
+    for name, spec in (MODELS | FAMILIES | towers).items():
         write_model(DATA / "models" / name, spec)
-        model = AutoModelForCausalLM.from_pretrained(DATA / "models" / name, dtype=torch.float32)
+        model = model_class(spec).from_pretrained(DATA / "models" / name, dtype=torch.float32)
         golden[name] = model(tokens[None]).logits[0, POSITIONS].contiguous()
     (DATA / "models/logits").mkdir()
     save_file(golden, DATA / "models/logits/model.safetensors")

@@ -63,7 +63,8 @@ TEST(DefaultPacking, KeepsTheSizeOfFourBitsFromABillionParameters) {
 }
 
 TEST(DefaultPacking, WorksForEachFamilyAtTheSizeOfFourBits) {
-  for (const char* name : {"ragged", "qwen2", "qwen3", "smollm3", "gemma3", "lfm2", "granite"}) {
+  for (const char* name : {"ragged", "qwen2", "qwen3", "smollm3", "gemma3", "lfm2", "granite", "phi3",
+                           "ministral3", "lfm3", "qwen3_5", "granite_h"}) {
     const ModelCopy copy(name);
     const Model uniform = copy.open({.bits = "4"});
     const Model chosen = copy.open({});

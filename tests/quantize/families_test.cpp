@@ -8,7 +8,9 @@ namespace {
 
 class Family : public ::testing::TestWithParam<std::string> {};
 
-INSTANTIATE_TEST_SUITE_P(, Family, ::testing::Values("gemma3", "granite", "lfm2", "smollm3"),
+INSTANTIATE_TEST_SUITE_P(, Family,
+                         ::testing::Values("gemma3", "granite", "lfm2", "smollm3", "phi3", "lfm3", "qwen3_5",
+                                           "granite_h"),
                          [](const auto& test) { return test.param; });
 
 TEST_P(Family, IsMoreFaithfulWithMoreEffortAndPacksAgainFromFloats) {

@@ -67,14 +67,18 @@ TEST_F(Gguf, DecodesEachTypeFromAnyElement) {
 
 TEST_F(Gguf, GivesTheLogitsAndIdsOfTheFolderThatItCameFrom) {
   const Json texts = format::read_object(data_path("tokenizer/golden.json"))["texts"];
-  for (const char* name : {"ragged", "qwen2", "qwen3", "smollm3", "gemma3", "lfm2"}) {
+  for (const char* name : {"ragged", "qwen2", "qwen3", "smollm3", "gemma3", "lfm2", "lfm3", "phi3",
+                           "ministral3", "qwen3_5", "granite", "granite_h"}) {
     SCOPED_TRACE(name);
     const Model model = opened(name);
     const Model original = open_model(name, "f32");
     EXPECT_LT(
         relative_error(logits_after(model, random_tokens(90)), logits_after(original, random_tokens(90))),
         1e-5);
-    EXPECT_EQ(model.info().checkpoint, original.info().checkpoint);
+    // A_log is stored as its exponential, which does not give back every bit.
+    if (!runtime::Access::engine(model)->graph().has_recurrent_layers()) {
+      EXPECT_EQ(model.info().checkpoint, original.info().checkpoint);
+    }
     EXPECT_THAT(model.info().end_tokens, ::testing::IsSupersetOf(original.info().end_tokens));
     for (const std::string text : texts) {
       // That model's merges happen to form the turn markers, which in a GGUF file are always special.

@@ -13,7 +13,7 @@ class HybridModel : public ::testing::TestWithParam<std::string> {
   const Model model_ = open_model(GetParam(), "8", {.threads = 2});
 };
 
-INSTANTIATE_TEST_SUITE_P(, HybridModel, ::testing::Values("gemma3", "lfm2"),
+INSTANTIATE_TEST_SUITE_P(, HybridModel, ::testing::Values("gemma3", "lfm2", "lfm3"),
                          [](const auto& test) { return test.param; });
 
 const std::shared_ptr<const CachePolicy> kCachePolicies[] = {CachePolicy::tiered(), CachePolicy::full()};

@@ -62,6 +62,11 @@ Decoded decode(const Model& model, const SessionOptions& options, const Tokens& 
       return verification.run(tree, {}, on_logits);
     });
   }
+  if (options.draft.shared) {
+    const auto [token, confidence] = shared_draft_token(sequence);
+    decoded.next_draft = {token, confidence};
+  }
+  runtime::Scheduler::run(sequence);  // a recurrent state applies the accepted rows in the next pass
   sequence.cache().read([&](const cache::Cache& cache) {
     format::ContainerWriter::stream(
         {1, 1, "cache"}, [&](format::ContainerWriter& file) { cache.save(file); },
@@ -69,22 +74,18 @@ Decoded decode(const Model& model, const SessionOptions& options, const Tokens& 
           decoded.cache.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
         });
   });
-  if (options.draft.shared) {
-    const auto [token, confidence] = shared_draft_token(sequence);
-    decoded.next_draft = {token, confidence};
-  }
   return decoded;
 }
 
 TEST(DraftTree, GivesTheLogitsAndCacheOfPlainDecodingInEveryFamily) {
-  for (const char* name : {"tiny", "qwen3", "gemma3", "smollm3", "lfm2", "granite"}) {
+  for (const char* name : {"tiny", "qwen3", "gemma3", "smollm3", "lfm2", "lfm3", "qwen3_5", "granite_h"}) {
     const Model model = open_model(name, "6");
     Counts counts;
     EXPECT_TRUE(holds(
         [&] {
           SessionOptions options = {.cache_policy = CachePolicy::full()};
           if (draw(0, 2) > 0) options = {.context = 40, .cache_policy = compressing_policies()[draw(0, 2)]};
-          if (name == std::string_view("tiny"))
+          if (name == std::string_view("tiny") || name == std::string_view("qwen3_5"))
             options.draft.shared = open_draft(model, name, static_cast<int>(draw(0, 1)));
           const Tokens text = random_tokens(80, draw(1, 1000));
           const auto prompt = static_cast<int>(draw(1, 30));

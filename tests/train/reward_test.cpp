@@ -61,7 +61,7 @@ TEST(RewardModel, ScoresAsTransformersClassifiersDo) {
 TEST(RewardModel, HasTheHeldOutLossThatItsTrainingReported) {
   const Preference pair = bird_preferences(1).front();
   const TempFolder folder;
-  for (const std::string name : {"ragged", "gemma3", "lfm2"}) {
+  for (const std::string name : {"ragged", "gemma3", "lfm2", "qwen3_5"}) {
     const Model model = open_model(name, "f32");
     for (const int rank : {0, 2}) {
       const TrainedFile result =

@@ -31,6 +31,9 @@ void check_kind(const File& file, const graph::Graph& graph) {
     fail(ErrorCode::kWrongModel, "{} is for the architecture {}, but this model is {}", file.name(),
          Dialect::of(file).model_type, graph.architecture);
   }
+  if (graph.delta_net().heads > graph.delta_net().key_heads)
+    file.fail_unsupported("general.architecture",
+                          "its converter reorders this model's value heads. Use the PEFT folder");
 }
 
 // The tensors' names without .lora_a or .lora_b, by WeightId.

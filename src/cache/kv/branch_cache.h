@@ -28,7 +28,7 @@ class BranchCache final : public Cache {
   void mark_reply(int /*first*/) override {}
   int rewind(int length) override;
   void free_scratch() override {}
-  int reusable_prefix(const Cache& /*other*/) const override { return 0; }
+  int reusable_prefix(const Cache& /*other*/, int /*limit*/) const override { return 0; }
 
   int set_sinks(int /*count*/) override { fail_unsupported(); }
   void resize(std::uint64_t /*bytes*/) override { fail_unsupported(); }

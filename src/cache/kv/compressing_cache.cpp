@@ -362,12 +362,12 @@ std::unique_ptr<Cache> CompressingCache::branch(int tokens) const {
 }
 
 // The last kSampledSpan tokens before the first compression must be prefilled here, to sample their queries.
-int CompressingCache::reusable_prefix(const Cache& other) const {
+int CompressingCache::reusable_prefix(const Cache& other, int limit) const {
   const auto* peer = dynamic_cast<const CompressingCache*>(&other);
   if (peer == nullptr) return 0;
   const int room = std::min(layout_.recent_blocks_within(bytes_) * kBlockSlots, layout_.context);
-  return std::min(peer->position_map_.is_compressed() ? peer->sinks() : peer->length(),
-                  std::max(room - kSampledSpan, sinks()));
+  return std::min({peer->position_map_.is_compressed() ? peer->sinks() : peer->length(),
+                   std::max(room - kSampledSpan, sinks()), limit});
 }
 
 void CompressingCache::copy_prefix(const Cache& other, int length) {

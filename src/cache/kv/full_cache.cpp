@@ -53,8 +53,10 @@ int FullCache::set_sinks(int count) {
   return length_;
 }
 
-int FullCache::reusable_prefix(const Cache& other) const {
-  return dynamic_cast<const FullCache*>(&other) != nullptr ? std::min(other.length(), config_.context) : 0;
+int FullCache::reusable_prefix(const Cache& other, int limit) const {
+  return dynamic_cast<const FullCache*>(&other) != nullptr
+             ? std::min({other.length(), config_.context, limit})
+             : 0;
 }
 
 void FullCache::copy_prefix(const Cache& other, int length) {

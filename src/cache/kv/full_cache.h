@@ -27,7 +27,7 @@ class FullCache final : public Cache {
   void resize(std::uint64_t /*bytes*/) override {}
   void free_scratch() override {}
 
-  int reusable_prefix(const Cache& other) const override;
+  int reusable_prefix(const Cache& other, int limit) const override;
   void copy_prefix(const Cache& other, int length) override;
   std::unique_ptr<Cache> clone(std::uint64_t bytes) const override;
   std::unique_ptr<Cache> branch(int /*tokens*/) const override { return clone(0); }

@@ -1,17 +1,27 @@
 #include "format/gguf/dialect.h"
 
-#include <algorithm>
+#include <fmt/core.h>
 
 namespace kinglet::format::gguf {
 namespace {
 
-constexpr Dialect kDialects[] = {{"llama", "llama", true},     {"qwen2", "qwen2"},        {"qwen3", "qwen3"},
-                                 {"smollm3", "smollm3", true}, {"gemma3", "gemma3_text"}, {"lfm2", "lfm2"}};
+constexpr Dialect kDialects[] = {{"llama", "llama", true},
+                                 {"qwen2", "qwen2"},
+                                 {"qwen3", "qwen3"},
+                                 {"qwen35", "qwen3_5_text", false, true},
+                                 {"smollm3", "smollm3", true},
+                                 {"gemma3", "gemma3_text", false, true},
+                                 {"granite", "granitemoehybrid", true},
+                                 {"granitehybrid", "granitemoehybrid", true},
+                                 {"lfm2", "lfm2"},
+                                 {"lfm3", "lfm3"},
+                                 {"mistral3", "ministral3", true},
+                                 {"phi3", "phi3"}};
 
 struct NameMapping {
   std::string_view gguf_stem;
   std::string_view hf_stem;
-  std::string_view architecture{};  // empty: any
+  std::string_view architectures{};  // the start of their names
 };
 
 // The first match wins.
@@ -19,19 +29,42 @@ constexpr NameMapping kNames[] = {
     {"ffn_norm", "pre_feedforward_layernorm", "gemma3"},
     {"post_attention_norm", "post_attention_layernorm", "gemma3"},
     {"post_ffw_norm", "post_feedforward_layernorm", "gemma3"},
-    {"token_embd_norm", "model.embedding_norm", "lfm2"},
-    {"output_norm", "model.embedding_norm", "lfm2"},
-    {"attn_norm", "operator_norm", "lfm2"},
+    {"token_embd_norm", "model.embedding_norm", "lfm"},
+    {"output_norm", "model.embedding_norm", "lfm"},
+    {"attn_norm", "operator_norm", "lfm"},
+    {"post_attention_norm", "post_operator_norm", "lfm3"},
+    {"post_ffw_norm", "post_ffn_norm", "lfm3"},
+    {"attn_gate", "self_attn.g_proj", "lfm3"},
     {"attn_q_norm", "self_attn.q_layernorm", "lfm2"},
     {"attn_k_norm", "self_attn.k_layernorm", "lfm2"},
     {"attn_output", "self_attn.out_proj", "lfm2"},
-    {"shortconv.conv", "conv.conv", "lfm2"},
-    {"shortconv.in_proj", "conv.in_proj", "lfm2"},
-    {"shortconv.out_proj", "conv.out_proj", "lfm2"},
-    {"ffn_norm", "ffn_norm", "lfm2"},
-    {"ffn_gate", "feed_forward.w1", "lfm2"},
-    {"ffn_up", "feed_forward.w3", "lfm2"},
-    {"ffn_down", "feed_forward.w2", "lfm2"},
+    {"shortconv.conv", "conv.conv", "lfm"},
+    {"shortconv.in_proj", "conv.in_proj", "lfm"},
+    {"shortconv.out_proj", "conv.out_proj", "lfm"},
+    {"ffn_norm", "ffn_norm", "lfm"},
+    {"ffn_gate", "feed_forward.w1", "lfm"},
+    {"ffn_up", "feed_forward.w3", "lfm"},
+    {"ffn_down", "feed_forward.w2", "lfm"},
+    {"attn_qkv", "self_attn.qkv_proj", "phi3"},
+    {"ffn_up", "mlp.gate_up_proj", "phi3"},
+    {"ffn_down", "shared_mlp.output_linear", "granite"},
+    {"ssm_in", "mamba.in_proj", "granite"},
+    {"ssm_conv1d", "mamba.conv1d", "granite"},
+    {"ssm_dt.bias", "mamba.dt_bias", "granite"},
+    {"ssm_a", "mamba.A_log", "granite"},
+    {"ssm_d", "mamba.D", "granite"},
+    {"ssm_norm", "mamba.norm", "granite"},
+    {"ssm_out", "mamba.out_proj", "granite"},
+    {"post_attention_norm", "post_attention_layernorm", "qwen35"},
+    {"attn_qkv", "linear_attn.in_proj_qkv", "qwen35"},
+    {"attn_gate", "linear_attn.in_proj_z", "qwen35"},
+    {"ssm_beta", "linear_attn.in_proj_b", "qwen35"},
+    {"ssm_alpha", "linear_attn.in_proj_a", "qwen35"},
+    {"ssm_conv1d", "linear_attn.conv1d", "qwen35"},
+    {"ssm_dt.bias", "linear_attn.dt_bias", "qwen35"},
+    {"ssm_a", "linear_attn.A_log", "qwen35"},
+    {"ssm_norm", "linear_attn.norm", "qwen35"},
+    {"ssm_out", "linear_attn.out_proj", "qwen35"},
     {"token_embd", "model.embed_tokens"},
     {"output_norm", "model.norm"},
     {"output", "lm_head"},
@@ -60,20 +93,21 @@ const Dialect& Dialect::of(const File& file) {
   file.fail_unsupported("general.architecture", "the supported architectures are:" + known);
 }
 
-// A name is an optional "blk.N.", a stem, and ".weight" or ".bias".
+// A name is an optional "blk.N.", a stem, and usually ".weight" or ".bias".
 std::string Dialect::hf_name(const std::string& name) const {
   constexpr std::string_view kLayer = "blk.";
   const std::size_t start = name.starts_with(kLayer) ? name.find('.', kLayer.size()) + 1 : 0;
-  const std::size_t end = name.rfind('.');
-  if (end == std::string::npos || end < start) return name;
-  const auto* const found = std::ranges::find_if(kNames, [&](const NameMapping& entry) {
-    return name.compare(start, end - start, entry.gguf_stem) == 0 &&
-           (entry.architecture.empty() || entry.architecture == architecture);
-  });
-  if (found == std::end(kNames)) return name;
   const std::string layer =
       start > 0 ? "model.layers." + name.substr(kLayer.size(), start - kLayer.size()) : "";
-  return layer + std::string(found->hf_stem) + name.substr(end);
+  for (const NameMapping& entry : kNames) {
+    if (!architecture.starts_with(entry.architectures) ||
+        name.compare(start, entry.gguf_stem.size(), entry.gguf_stem) != 0)
+      continue;
+    const std::string suffix = name.substr(start + entry.gguf_stem.size());
+    if (suffix.empty() || suffix == ".weight" || suffix == ".bias")
+      return fmt::format("{}{}{}", layer, entry.hf_stem, suffix);
+  }
+  return name;
 }
 
 std::uint64_t Dialect::gguf_row(std::string_view name, std::uint64_t row, std::uint64_t head_size) const {

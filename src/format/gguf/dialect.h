@@ -21,6 +21,7 @@ struct Dialect {
   std::string_view architecture;
   std::string_view model_type;
   bool permutes_qk = false;
+  bool adds_one_to_norms = false;
 };
 
 }  // namespace kinglet::format::gguf

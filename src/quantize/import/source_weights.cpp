@@ -14,6 +14,12 @@ namespace {
 
 constexpr const char* kHead = "lm_head.weight";
 constexpr const char* kScore = "score.weight";
+// transformers renames these as it loads them. The graph has its names, since adapters do too.
+constexpr std::pair<std::string_view, std::string_view> kStoredNames[] = {
+    {"self_attn.g_proj.weight", "self_attn.gate_proj.weight"}};
+// What stands for "model." and for the LM head, in the checkpoints that have a vision or audio tower.
+constexpr std::pair<const char*, const char*> kTextPrefixes[] = {
+    {"model.language_model.", kHead}, {"language_model.model.", "language_model.lm_head.weight"}};
 
 std::vector<std::int64_t> shape_of(const graph::WeightSpec& spec) {
   if (spec.is_matrix()) return {spec.rows, spec.columns};
@@ -47,6 +53,10 @@ SourceWeights::SourceWeights(const std::filesystem::path& folder, const graph::G
 SourceWeights::SourceWeights(std::string location, std::unique_ptr<format::NamedTensors> tensors,
                              const graph::Graph& graph)
     : location_(std::move(location)), graph_(graph), checkpoint_(std::move(tensors)) {
+  for (const auto& [model, head] : kTextPrefixes) {
+    if (checkpoint_->contains(model + std::string("embed_tokens.weight")))
+      std::tie(model_prefix_, head_) = std::pair(model, head);
+  }
   for (const graph::WeightSpec& spec : graph.weights) match_tensor(spec);
   for (const std::string& name : checkpoint_->last_tensor_names()) {
     const auto found = std::ranges::find(names_, name);
@@ -58,8 +68,10 @@ SourceWeights::SourceWeights(std::string location, std::unique_ptr<format::Named
   for (const std::string& name : checkpoint_->names()) {
     if (used.contains(name) || name.ends_with("rotary_emb.inv_freq"))
       continue;  // older checkpoints store RoPE's frequencies
-    if (graph.is_classifier && (name == kScore || name == kHead)) continue;
-    if (name != kHead) {
+    if (graph.is_classifier && (name == kScore || name == head_)) continue;
+    if (name.starts_with("mtp.")) continue;  // Qwen's multi-token prediction, which transformers ignores too
+    if (graph.is_text_part && !name.starts_with(model_prefix_) && name != head_) continue;
+    if (name != head_) {
       fail(ErrorCode::kUnsupported,
            "{} has the tensor {}, which its {} gives no place. Leaving it out would change the result.",
            location_, name, checkpoint_->config_name());
@@ -76,11 +88,15 @@ SourceWeights::SourceWeights(std::string location, std::unique_ptr<format::Named
 void SourceWeights::match_tensor(const graph::WeightSpec& spec) {
   // Of two tied tensors, a file may keep either.
   const bool is_tied = &spec == &graph_.weights[graph_.head()] && graph_.head() == graph_.embedding();
-  const std::string name =
-      is_tied && !checkpoint_->contains(spec.name) && checkpoint_->contains(kHead) ? kHead : spec.name;
+  std::string name = spec.name == kHead ? head_ : model_prefix_ + spec.name.substr(spec.name.find('.') + 1);
+  for (const auto& [module, stored] : kStoredNames) {
+    if (name.ends_with(module) && !checkpoint_->contains(name))
+      name.replace(name.size() - module.size(), module.size(), stored);
+  }
+  if (is_tied && !checkpoint_->contains(name) && checkpoint_->contains(head_)) name = head_;
   if (!checkpoint_->contains(name)) {
     fail(ErrorCode::kDamaged, "{} lacks the tensor {}, which its {} calls for{}", location_, name,
-         checkpoint_->config_name(), name == kHead ? " unless tie_word_embeddings is true" : "");
+         checkpoint_->config_name(), name == head_ ? " unless tie_word_embeddings is true" : "");
   }
   if (checkpoint_->shape(name) != shape_of(spec)) {
     fail(ErrorCode::kDamaged, "{}: {} has the shape {}, but its {} makes it {}", location_, name,

@@ -39,7 +39,9 @@ class SourceWeights {
   const graph::Graph& graph_;
   std::unique_ptr<format::NamedTensors> checkpoint_;
   const runtime::Engine* packed_ = nullptr;  // instead of checkpoint_
-  std::vector<std::string> names_;           // by WeightId
+  std::string model_prefix_ = "model.";      // as the checkpoint has these
+  std::string head_ = "lm_head.weight";
+  std::vector<std::string> names_;  // by WeightId
   std::vector<adapter::LowRank> merged_;
 };
 

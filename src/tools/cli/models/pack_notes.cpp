@@ -38,6 +38,8 @@ std::vector<std::string> pack_notes(const Model& model) {
   const runtime::Engine& engine = *runtime::Access::engine(model);
   const ModelInfo& info = model.info();
   std::vector<std::string> notes;
+  if (engine.graph().is_text_part)
+    notes.emplace_back("only the checkpoint's text model is packed, without its vision or audio tower.");
   if (const double source_bits = engine.description().history.source_bits;
       source_bits > 0 && info.bits != "f32")
     notes.push_back(requantization_note(info, source_bits));
