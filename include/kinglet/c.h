@@ -422,8 +422,9 @@ typedef struct {
   int32_t repetition_window;
   float presence_penalty;
   float frequency_penalty;
-  int32_t loop_guard;  // 0 turns it off
-  int32_t reserved;    // KINGLET_UNSET. It fills the padding, so that a later option can take its place.
+  int32_t loop_guard;       // 0 turns it off
+  int32_t thinking_budget;  // KINGLET_UNSET: no limit
+  const char* tool_name;    // the one tool to call, or null
 } kinglet_reply_options;
 
 static inline kinglet_reply_options kinglet_default_reply_options(void) {
@@ -445,7 +446,8 @@ static inline kinglet_reply_options kinglet_default_reply_options(void) {
                                          KINGLET_UNSET,
                                          KINGLET_UNSET,
                                          KINGLET_UNSET,
-                                         KINGLET_UNSET};
+                                         KINGLET_UNSET,
+                                         NULL};
   return options;
 }
 

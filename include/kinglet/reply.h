@@ -40,6 +40,9 @@ struct ReplyOptions {
   // A rate limit in tokens per second, at least 0.01; next() and step() sleep in between. 0: no limit.
   float pace = 0;
   bool loop_guard = true;  // ends a reply that is stuck in unrequested repetition, with kRepetition
+  // The most tokens of thinking, after which its closing marker is forced. None: no limit.
+  std::optional<int> thinking_budget{};
+  std::string tool_name{};  // the reply is exactly one call, of this tool. Empty: tool_choice decides.
 };
 
 enum class FinishReason : int {

@@ -1,10 +1,11 @@
-// The one table of a reply's scalar options. It drives validation, the command's flags, the C and JNI
+// The one table of a reply's options. It drives validation, the command's flags, the C and JNI
 // conversions, generation_config.json and saved chats. A row visits the member of its name in each struct, so
 // that member gives the option's type, and its initializer in Sampling or ReplyOptions the default.
 #pragma once
 
 #include <limits>
 #include <optional>
+#include <string_view>
 
 namespace kinglet {
 
@@ -51,7 +52,7 @@ void for_each_sampling_option(const Visitor& visit, Structs&... structs) {
         structs.frequency_penalty...);
 }
 
-// The same for all of them.
+// The same for all scalar options.
 template <class Visitor, class... Structs>
 void for_each_reply_option(const Visitor& visit, Structs&... structs) {
   for_each_sampling_option(visit, structs...);
@@ -59,6 +60,21 @@ void for_each_reply_option(const Visitor& visit, Structs&... structs) {
         structs.max_tokens...);
   visit({"pace", 0.01, 1e6, "Maximum tokens per second; 0 is no limit", true}, structs.pace...);
   visit({"loop_guard", 0, 1, "Let a reply go on even if it keeps repeating itself"}, structs.loop_guard...);
+  visit({"thinking_budget", 0, kMaxIntOption, "Maximum tokens of thinking; no limit by default"},
+        structs.thinking_budget...);
+}
+
+// The same for the options that are text, which is empty if unset.
+template <class Visitor, class... Structs>
+void for_each_text_option(const Visitor& visit, Structs&... structs) {
+  visit({.name = "tool_name", .help = "Reply with one call, of this tool"}, structs.tool_name...);
+}
+
+// Saved chats and JNI pass options as names and numbers, and a text option as the name "NAME=TEXT".
+inline std::optional<std::string_view> text_in(std::string_view entry, const OptionSpec& spec) {
+  const std::size_t equals = entry.find('=');
+  if (equals == entry.npos || entry.substr(0, equals) != spec.name) return std::nullopt;
+  return entry.substr(equals + 1);
 }
 
 }  // namespace kinglet

@@ -44,16 +44,20 @@ ToolCall parse_call(std::string_view json) {
 }  // namespace
 
 ReplyText::ReplyText(const Engine& engine, const ReplyOptions& options, const Start& start, int max_tokens)
-    : allows_prose_(options.schema.empty() && options.tool_choice != ToolChoice::kRequired),
+    : allows_prose_(options.schema.empty() && options.tool_choice != ToolChoice::kRequired &&
+                    options.tool_name.empty()),
       strips_space_(start.is_chat && start.prefix.empty() && engine.tokenizer().strips_space()),
       continues_thinking_(start.is_in_thinking),
+      thinking_left_(options.thinking_budget.value_or(INT_MAX)),
       part_(first_part(engine, start)),
       thinking_({}, engine.thinking_tokens() ? max_tokens * engine.longest_token() : 0),
       text_(stops_for(engine, options, start, allows_prose_), max_tokens * engine.longest_token()) {
   if (!options.schema.empty() && !options.stop.empty())
     fail(ErrorCode::kInvalidArgument,
          "a stop string could cut the JSON short. Give stop or a schema, not both.");
-  text::grammar::Grammar grammar = text::grammar::compile(options.schema, start.tools, options.tool_choice);
+  text::grammar::Grammar grammar =
+      text::grammar::compile(options.schema, start.tools, options.tool_choice, options.tool_name);
+  if (options.thinking_budget && engine.thinking_tokens()) allowed_.resize(engine.info().vocabulary);
   if (allows_prose_ && start.tools.empty()) return;
   const bool continues_json = grammar.answer != text::grammar::kNoRule && !start.prefix.empty();
   matcher_.emplace(std::move(grammar));
@@ -80,8 +84,13 @@ ReplyText::Part ReplyText::first_part(const Engine& engine, const Start& start) 
 }
 
 std::span<const std::uint8_t> ReplyText::allowed(const Engine& engine, std::span<const float> logits) {
-  if (!matcher_) return {};
   const bool thinks = part_ == Part::kThinking;
+  if (thinks && thinking_left_ <= 0) {
+    std::ranges::fill(allowed_, 0);
+    allowed_[engine.thinking_tokens()->close] = 1;
+    return allowed_;
+  }
+  if (!matcher_) return {};
   if (thinks) {
     std::ranges::fill(allowed_, 1);
   } else {
@@ -115,6 +124,7 @@ void ReplyText::end_number(const text::Tokenizer& tokenizer) {
 }
 
 void ReplyText::push(const Engine& engine, Token token) {
+  if (part_ == Part::kThinking) --thinking_left_;
   if (part_ == Part::kUndecided) {
     part_ = allows_prose_ ? Part::kText : Part::kBeforeText;
     if (token == engine.thinking_tokens()->open) part_ = Part::kThinking;
@@ -151,7 +161,7 @@ void ReplyText::push_answer(std::string_view bytes) {
 }
 
 bool ReplyText::is_complete() const {
-  return part_ != Part::kCalls && (text_.stopped() || (matcher_ && matcher_->must_end()));
+  return (part_ != Part::kCalls && text_.stopped()) || (matcher_ && matcher_->must_end());
 }
 
 void ReplyText::finish() {

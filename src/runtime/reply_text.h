@@ -48,6 +48,7 @@ class ReplyText {
   bool allows_prose_;
   bool strips_space_;
   bool continues_thinking_;
+  int thinking_left_;  // of the thinking budget, in tokens
   Part part_;
   text::TextStream thinking_;
   text::TextStream text_;

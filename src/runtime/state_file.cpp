@@ -45,6 +45,11 @@ class Writer {
           if (const std::optional<double> value = value_of(option)) named.emplace_back(spec.name, *value);
         },
         options);
+    for_each_text_option(
+        [&](const OptionSpec& spec, const std::string& option) {
+          if (!option.empty()) named.emplace_back(spec.name + ('=' + option), 0);
+        },
+        options);
     list(named, [&](const auto& option) {
       text(option.first);
       number(option.second);
@@ -99,6 +104,11 @@ class Reader {
             if (name != spec.name) return;
             require(spec.allows(value));
             assign_option(option, value);
+          },
+          options);
+      for_each_text_option(
+          [&](const OptionSpec& spec, std::string& option) {
+            if (const std::optional<std::string_view> given = text_in(name, spec)) option = *given;
           },
           options);
     }

@@ -215,8 +215,11 @@ TEST_F(CInterface, CallsToolsWithADraft) {
   require_ok(kinglet_draft_close(options.draft));
   kinglet_reply_options reply_options = brief();
   reply_options.max_tokens = 120;
-  reply_options.tool_choice = KINGLET_TOOLS_REQUIRED;
+  reply_options.tool_name = "knock";
   kinglet_reply reply;
+  EXPECT_EQ(kinglet_chat_send(chat_, "Go", 2, &reply_options, &reply), KINGLET_INVALID_ARGUMENT);
+  reply_options.tool_name = nullptr;
+  reply_options.tool_choice = KINGLET_TOOLS_REQUIRED;
   require_ok(kinglet_chat_send(chat_, "Go", 2, &reply_options, &reply));
   auto event = blank<kinglet_event>();
   while (event.kind != KINGLET_EVENT_TOOL_CALL && event.kind != KINGLET_EVENT_END)
@@ -283,7 +286,7 @@ TEST_F(CInterface, TakesTheShorterOptionsOfTheFirstRelease) {
 }
 
 // Padding there could hold a later field without changing the size.
-static_assert(offsetof(kinglet_reply_options, reserved) + sizeof(std::int32_t) ==
+static_assert(offsetof(kinglet_reply_options, tool_name) + sizeof(const char*) ==
               sizeof(kinglet_reply_options));
 
 TEST_F(CInterface, ReadsNoOptionPastTheSizeOfAnEarlierStruct) {

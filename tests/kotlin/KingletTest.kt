@@ -100,7 +100,7 @@ private class Tests(val file: File, val data: File, val folder: File, val model:
     suspend fun writesJsonAndCallsTools() {
         val tool = Tool("weather", "The weather in a town.", """{"properties": {"town": {"enum": ["Oslo"]}}, "required": ["town"]}""")
         Chat(model, ChatOptions(tools = listOf(tool))).use { chat ->
-            val options = ReplyOptions(temperature = 0f, maxTokens = 80, toolChoice = ToolChoice.REQUIRED)
+            val options = ReplyOptions(temperature = 0f, maxTokens = 80, thinkingBudget = 0, toolName = "weather")
             val calls = chat.send("Is it raining?", options).events.filterIsInstance<Event.Call>().map { it.call }.toList()
             assertEquals("""weather{"town":"Oslo"}""", (calls[0].name + calls[0].arguments).filterNot { it.isWhitespace() })
             assertEquals(ErrorCode.INVALID_ARGUMENT, failure { chat.messages += Message("tool", "Rain.", toolCallId = "other") }.code)

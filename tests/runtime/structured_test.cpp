@@ -148,6 +148,26 @@ TEST(Tools, ARequiredCallFitsItsSchemaWhateverTheModel) {
   }
 }
 
+TEST(Tools, ANamedOneIsCalledOnceEvenAfterARestore) {
+  const Model model = open_model("tiny", "8");
+  for (std::uint64_t seed = 0; seed < 6; ++seed) {
+    const Tool& tool = kTools[seed % 2];
+    Chat chat = unwrap(Chat::create(model, {.tools = kTools}));
+    Reply reply = unwrap(chat.send("Go", {.seed = seed, .max_tokens = 200, .tool_name = tool.name}));
+    Chat other = unwrap(Chat::create(model, {.tools = kTools}));
+    unwrap(restore(other, saved(chat)));
+    drain(reply);
+    EXPECT_EQ(reply.finish_reason(), FinishReason::kStop);
+    ASSERT_EQ(reply.tool_calls().size(), 1);
+    EXPECT_EQ(reply.tool_calls()[0].name, tool.name);
+    EXPECT_EQ(tokens_of(other.resume()), copy_of(reply.tokens()));
+  }
+  Chat chat = unwrap(Chat::create(model, {.tools = kTools}));
+  EXPECT_TRUE(fails(chat.send("Go", {.tool_name = "tide"}), ErrorCode::kInvalidArgument, "no tool has"));
+  EXPECT_TRUE(fails(chat.send("Go", {.tool_choice = ToolChoice::kNone, .tool_name = "time"}),
+                    ErrorCode::kInvalidArgument, "forbids"));
+}
+
 TEST(Tools, AreCheckedWhenTheChatIsMade) {
   const auto make = [model = open_model("tiny", "8")](std::vector<Tool> tools) {
     return Chat::create(model, {.tools = std::move(tools)});
@@ -168,6 +188,21 @@ TEST(Thinking, IsSplitFromTheText) {
     EXPECT_THAT(output_kinds(reply), ElementsAre(Kind::kThinking, Kind::kText, Kind::kEnd));
     EXPECT_EQ(reply.thinking(), "Let me see.");
     EXPECT_EQ(chat.messages().back(), (Message{"assistant", "[7]", "Let me see."}));
+  }
+}
+
+TEST(Thinking, IsClosedAtItsBudgetEvenAfterARestore) {
+  const Model model = scripted_model({{"<think>", "One.", "Two.", "</think>", "[7]"}});
+  for (const auto& [budget, thinking] : {std::pair(0, ""), {1, "One."}, {2, "One.Two."}, {9, "One.Two."}}) {
+    for (const char* schema : {"", "{}"}) {
+      Chat chat = unwrap(Chat::create(model));
+      Reply reply = unwrap(chat.send("Go", {.temperature = 0, .schema = schema, .thinking_budget = budget}));
+      while (reply.tokens().empty()) reply.next();
+      Chat other = unwrap(Chat::create(model));
+      unwrap(restore(other, saved(chat)));
+      tokens_of(other.resume());
+      EXPECT_EQ(other.messages().back(), (Message{"assistant", "[7]", thinking}));
+    }
   }
 }
 

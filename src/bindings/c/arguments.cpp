@@ -88,6 +88,9 @@ ReplyOptions to_reply_options(const kinglet_reply_options* given) {
                         .schema = or_empty(options.schema),
                         .tool_choice = static_cast<ToolChoice>(options.tool_choice)};
   for_each_reply_option(kCopyIfSet, reply, options);
+  for_each_text_option(
+      [](const OptionSpec& /*spec*/, std::string& option, const char* text) { option = or_empty(text); },
+      reply, options);
   return reply;
 }
 

@@ -73,10 +73,17 @@ void Call::set_options(jobjectArray names, jdoubleArray values, const ForEach& f
   const std::vector<kinglet_text> keys = texts(names);
   const std::vector<double> numbers = reals(values);
   std::size_t found = 0;
-  for_each([&](const OptionSpec& spec, auto& option) {
+  for_each([&]<class Option>(const OptionSpec& spec, Option& option) {
     for (std::size_t index = 0; index < keys.size(); ++index) {
-      if (std::string_view(keys[index].data, keys[index].size) != spec.name) continue;
-      assign_option(option, numbers.at(index));
+      const std::string_view key(keys[index].data, keys[index].size);
+      if constexpr (std::is_pointer_v<Option>) {
+        const std::optional<std::string_view> given = text_in(key, spec);
+        if (!given) continue;
+        option = c_string(kinglet_text{given->data(), given->size()});
+      } else {
+        if (key != spec.name) continue;
+        assign_option(option, numbers.at(index));
+      }
       ++found;
     }
   });
@@ -89,6 +96,7 @@ kinglet_reply_options Call::reply_options(jobjectArray names, jdoubleArray value
   kinglet_reply_options options = kinglet_default_reply_options();
   set_options(names, values, [&](const auto& visit) {
     for_each_reply_option(visit, options);
+    for_each_text_option(visit, options);
     visit({"has_seed"}, options.has_seed);
     visit({"tool_choice"}, options.tool_choice);
   });

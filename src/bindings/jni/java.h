@@ -38,7 +38,7 @@ class Call {
   // each of its calls.
   std::vector<kinglet_message> messages(jobjectArray fields, jintArray call_counts);
   std::vector<kinglet_scaled_adapter> adapters(jlongArray ids, jfloatArray scales) const;
-  // `names` and `values` are the scalar options that are set, by their names in the C structs.
+  // `names` and `values` are the options that are set, by their names in the C structs.
   kinglet_reply_options reply_options(jobjectArray names, jdoubleArray values, jlong seed, jobjectArray stops,
                                       jbyteArray schema);
   kinglet_sampling sampling(jobjectArray names, jdoubleArray values);

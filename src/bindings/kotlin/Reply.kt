@@ -21,7 +21,7 @@ data class Sampling(
     val presencePenalty: Float? = null,
     val frequencyPenalty: Float? = null,
 ) {
-    internal fun named(vararg others: Pair<String, Number>) = NamedOptions(
+    internal fun named(vararg others: Pair<String, Number?>) = NamedOptions(
         "temperature" to temperature, "top_k" to topK, "top_p" to topP, "min_p" to minP,
         "repetition_penalty" to repetitionPenalty, "repetition_window" to repetitionWindow,
         "presence_penalty" to presencePenalty, "frequency_penalty" to frequencyPenalty, *others,
@@ -36,7 +36,7 @@ data class Sampling(
     }
 }
 
-/** The options that are set, by their names in the C structs. */
+/** The options that are set, by their names in the C structs. A text option is named "NAME=TEXT". */
 internal class NamedOptions(vararg options: Pair<String, Number?>) {
     val names = options.filter { it.second != null }.map { it.first }.utf8()
     val values = options.mapNotNull { it.second?.toDouble() }.toDoubleArray()
@@ -59,11 +59,16 @@ class ReplyOptions(
     val presencePenalty: Float? = null,
     val frequencyPenalty: Float? = null,
     val loopGuard: Boolean = true,
+    /** The most tokens of thinking, after which its closing marker is forced. */
+    val thinkingBudget: Int? = null,
+    /** The reply is exactly one call, of this tool. */
+    val toolName: String? = null,
 ) {
     internal val named =
         Sampling(temperature, topK, topP, minP, repetitionPenalty, repetitionWindow, presencePenalty, frequencyPenalty).named(
             "has_seed" to (if (seed != null) 1 else 0), "max_tokens" to maxTokens, "tool_choice" to toolChoice.ordinal,
-            "pace" to pace, "loop_guard" to (if (loopGuard) 1 else 0),
+            "pace" to pace, "loop_guard" to (if (loopGuard) 1 else 0), "thinking_budget" to thinkingBudget,
+            "tool_name=$toolName" to toolName?.let { 0 },
         )
 }
 

@@ -130,13 +130,23 @@ RuleId add_calls(Grammar& grammar, std::span<const Tool> tools) {
 
 }  // namespace
 
-Grammar compile(std::string_view schema, std::span<const Tool> tools, ToolChoice choice) {
-  const bool must_call = choice == ToolChoice::kRequired;
-  if (choice != ToolChoice::kAuto && choice != ToolChoice::kNone && !must_call)
+Grammar compile(std::string_view schema, std::span<const Tool> tools, ToolChoice choice,
+                std::string_view tool_name) {
+  const bool must_call = choice == ToolChoice::kRequired || !tool_name.empty();
+  if (choice != ToolChoice::kAuto && choice != ToolChoice::kNone && choice != ToolChoice::kRequired)
     fail(ErrorCode::kInvalidArgument, "tool_choice is {}, which means nothing", static_cast<int>(choice));
   if (must_call && tools.empty())
     fail(ErrorCode::kInvalidArgument, "a tool call is required, but there are no tools");
   Grammar grammar;
+  if (!tool_name.empty()) {
+    if (choice == ToolChoice::kNone)
+      fail(ErrorCode::kInvalidArgument, "tool_name asks for a call, but tool_choice forbids one");
+    const auto tool = std::ranges::find(tools, tool_name, &Tool::name);
+    if (tool == tools.end())
+      fail(ErrorCode::kInvalidArgument, "tool_name is \"{:.128}\", but no tool has that name", tool_name);
+    tools = {tool, 1};
+    grammar.has_one_call = true;
+  }
   if (!schema.empty()) grammar.answer = add_schema(grammar, schema, "the schema", RootType::kAny);
   if (!tools.empty() && choice != ToolChoice::kNone) grammar.call = add_calls(grammar, tools);
   if (must_call) grammar.answer = kNoRule;

@@ -59,9 +59,12 @@ struct Grammar {
   RuleId answer = kNoRule;
   RuleId call = kNoRule;      // {"name": ..., "arguments": ...}, between kCallOpener and kCallCloser
   bool allows_prose = false;  // any text without kCallOpener, before any calls
+  bool has_one_call = false;  // the reply ends with its first call
 };
 
 // An empty `schema` allows free text. Fails, naming the keyword, on anything that it cannot enforce.
-Grammar compile(std::string_view schema, std::span<const Tool> tools, ToolChoice choice);
+// A `tool_name` requires exactly one call, of that tool.
+Grammar compile(std::string_view schema, std::span<const Tool> tools, ToolChoice choice,
+                std::string_view tool_name = {});
 
 }  // namespace kinglet::text::grammar

@@ -89,8 +89,8 @@ void Matcher::advance_marker(ParseState state, char byte) {
   const bool closes = state.phase == Phase::kCloser;
   const std::string_view marker = closes ? kCallCloser : kCallOpener;
   if (grammar_.call == kNoRule || byte != marker[state.offset]) return;
-  if (state.offset + 1 == std::ssize(marker))
-    return add({.phase = closes ? Phase::kBetweenCalls : Phase::kCall});
+  const Phase after_call = grammar_.has_one_call ? Phase::kDone : Phase::kBetweenCalls;
+  if (state.offset + 1 == std::ssize(marker)) return add({.phase = closes ? after_call : Phase::kCall});
   add({.phase = closes ? Phase::kCloser : Phase::kOpener, .offset = state.offset + 1});
 }
 

@@ -260,6 +260,11 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
   chat.choice("--tool-choice", "auto|none|required", arguments.reply.tool_choice,
               "Whether it calls one (default auto)",
               std::vector{ToolChoice::kAuto, ToolChoice::kNone, ToolChoice::kRequired});
+  for_each_text_option(
+      [&](const OptionSpec& spec, std::string& target) {
+        chat.text(flag_of(spec).c_str(), "NAME", target, spec.help);
+      },
+      arguments.reply);
   chat.choice("--thinking", "on|off", arguments.thinking,
               "For a model that can think before it replies (default: its own choice)",
               std::vector{true, false});

@@ -216,8 +216,9 @@ void finish_single_reply(const Model& model, const Reply& reply, const ReplyOpti
 }
 
 ReplyOptions reply_options_for(std::span<const Message> history, ReplyOptions options) {
-  if (options.tool_choice == ToolChoice::kRequired && !history.empty() && history.back().role == "tool")
-    options.tool_choice = ToolChoice::kAuto;
+  if (history.empty() || history.back().role != "tool") return options;
+  if (options.tool_choice == ToolChoice::kRequired) options.tool_choice = ToolChoice::kAuto;
+  options.tool_name.clear();
   return options;
 }
 
@@ -226,7 +227,8 @@ Result<void> check_finished(const Model& model, const Candidate& reply, const Re
     const char* cause = truncation_cause(reply.finish_reason);
     if (cause == nullptr) return;
     const bool has_call = !reply.message.tool_calls.empty();
-    if (ends_inside_a_call(model, reply) || (options.tool_choice == ToolChoice::kRequired && !has_call))
+    const bool must_call = options.tool_choice == ToolChoice::kRequired || !options.tool_name.empty();
+    if (ends_inside_a_call(model, reply) || (must_call && !has_call))
       fail(ErrorCode::kTooLarge, "the tool call is unfinished because {}", cause);
     if (!options.schema.empty() && !has_call)
       fail(ErrorCode::kTooLarge, "the JSON is unfinished because {}", cause);

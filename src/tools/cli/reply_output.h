@@ -28,8 +28,8 @@ Result<std::vector<Candidate>> print_best_of(const Model& model, Chat& chat,
 // For one-shot commands: fails on an error, a cancellation, or unfinished JSON or tool calls.
 void finish_single_reply(const Model& model, const Reply& reply, const ReplyOptions& options, bool json);
 
-// The options for a reply to `history`. ToolChoice::kRequired applies only to the reply to the user: after a
-// tool result it becomes kAuto, so that the model can answer in text.
+// The options for a reply to `history`. A required or named call applies only to the reply to the user: after
+// a tool result it becomes kAuto, so that the model can answer in text.
 ReplyOptions reply_options_for(std::span<const Message> history, ReplyOptions options);
 
 // Fails if the reply ended inside its JSON or a tool call, or before a call that was required.
