@@ -22,6 +22,7 @@ struct PausedReply {
   HistoryEdit history;  // a chat's, ending with the assistant message that the text will join
   std::string shown_thinking{};
   std::vector<Tool> tools{};
+  bool has_own_format = false;  // if not, it began with the default call and thinking formats, and keeps them
 
   // For a chat: `history` with what was shown.
   HistoryEdit history_if_cancelled() && {

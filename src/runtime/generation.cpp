@@ -23,11 +23,11 @@ ReplyOptions resolve_options(const ReplyOptions& given, const Sequence& sequence
 }
 
 ReplyText::Start text_start(std::span<const Token> prompt, const HistoryEdit& history,
-                            std::span<const Tool> tools) {
+                            std::span<const Tool> tools, bool has_own_format = true) {
   const bool is_chat = !history.added.empty();
-  if (!is_chat) return {.prompt = prompt, .tools = tools};
+  if (!is_chat) return {.prompt = prompt, .tools = tools, .has_own_format = has_own_format};
   const Message& last = history.added.back();
-  return {prompt, last.content, tools, true, last.content.empty() && !last.thinking.empty()};
+  return {prompt, last.content, tools, true, last.content.empty() && !last.thinking.empty(), has_own_format};
 }
 
 ReplyText make_reply_text(const Sequence& sequence, const ReplyOptions& options,
@@ -116,7 +116,7 @@ Generation::Generation(const std::shared_ptr<Conversation>& conversation)
       options_(conversation->paused->options),
       output_(make_reply_text(sequence(), options_,
                               text_start(sequence().tokens().first(conversation->paused->stats.prompt_tokens),
-                                         history_, tools_))),
+                                         history_, tools_, conversation->paused->has_own_format))),
       shown_(conversation->paused->shown.size()),
       shown_thinking_(conversation->paused->shown_thinking.size()),
       stats_(conversation->paused->stats) {
@@ -153,6 +153,7 @@ bool Generation::append_token(Token token) {
 
 PausedReply Generation::as_paused() const {
   PausedReply reply = {options_, stats_, std::string(text()), history_, std::string(thinking()), tools_};
+  reply.has_own_format = !output_.format().is_default();
   reply.options.seed = sampler_->seed();
   return reply;
 }
@@ -168,7 +169,8 @@ void Generation::check(const Engine& engine, const PausedReply& reply, std::span
       reply.stats.guessed_tokens > limit * speculative::kMaxDraftTokens) {
     fail(ErrorCode::kInvalidArgument, "the reply's counts do not fit its tokens");
   }
-  ReplyText output(engine, reply.options, text_start(tokens.first(prompt), reply.history, reply.tools), 0);
+  ReplyText output(engine, reply.options,
+                   text_start(tokens.first(prompt), reply.history, reply.tools, reply.has_own_format), 0);
   for (const Token token : tokens.subspan(prompt)) output.push(engine, token);
   if ((output.is_complete() && std::ssize(tokens) > prompt) || !output.text().starts_with(reply.shown) ||
       !output.thinking().starts_with(reply.shown_thinking))
@@ -320,7 +322,7 @@ void Generation::update_transcript() {
   const bool is_cut_off = cancelled || reason_ == FinishReason::kError;
   const std::string_view output = cancelled ? text() : output_.text();
   if (!conversation_->transcript || (output.empty() && is_cut_off)) return;
-  if (!is_cut_off) calls_ = with_ids(output_.calls(), history_.kept + history_.added.size());
+  if (!is_cut_off) calls_ = with_ids(output_.calls(tools_), history_.kept + history_.added.size());
   if (is_candidate_) return;
   Message& message = history_.added.back();
   message.content += output;

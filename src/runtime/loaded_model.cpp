@@ -74,10 +74,10 @@ LoadedModel::LoadedModel(std::shared_ptr<const Pages> pages, const std::string& 
   }
   for (Token token = 0; token < tokenizer_.size(); ++token)
     longest_token_ = std::max(longest_token_, tokenizer_.bytes(token).size());
-  const std::optional<Token> open = tokenizer_.find("<think>");
-  const std::optional<Token> close = open ? tokenizer_.find("</think>") : std::nullopt;
-  if (open && close && std::max(*open, *close) < graph_.vocabulary()) thinking_tokens_ = {*open, *close};
   apply_template_markers();
+  const std::optional<Token> open = tokenizer_.find(chat_format_.thinking->opener);
+  const std::optional<Token> close = open ? tokenizer_.find(chat_format_.thinking->closer) : std::nullopt;
+  if (open && close && std::max(*open, *close) < graph_.vocabulary()) thinking_tokens_ = {*open, *close};
 }
 
 void LoadedModel::apply_template_markers() {
@@ -86,6 +86,7 @@ void LoadedModel::apply_template_markers() {
   for (const Token token : markers.turn_ends) {
     if (!is_end(token)) info_.end_tokens.push_back(token);
   }
+  chat_format_ = markers.format;
   turn_end_texts_ = std::move(markers.turn_end_texts);
 }
 

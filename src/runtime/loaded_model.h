@@ -12,6 +12,7 @@
 #include "format/model_file.h"
 #include "graph/modules.h"
 #include "kinglet/model.h"
+#include "text/chat/chat_format.h"
 #include "text/grammar/token_index.h"
 #include "text/tokenizer/tokenizer.h"
 #include "vocabulary/loaded_pack.h"
@@ -39,6 +40,7 @@ class LoadedModel {
   std::uint64_t tokenizer_identity() const;
   std::size_t longest_token() const { return longest_token_; }  // in bytes
   const text::grammar::TokenIndex& token_index() const;         // built by the first call
+  const text::ChatFormat& chat_format() const { return chat_format_; }
   struct ThinkingTokens {
     Token open;
     Token close;
@@ -68,6 +70,7 @@ class LoadedModel {
   std::vector<const float*> key_profiles_;
   text::Tokenizer tokenizer_;
   std::size_t longest_token_ = 0;
+  text::ChatFormat chat_format_;
   std::optional<ThinkingTokens> thinking_tokens_;
   std::vector<std::string> turn_end_texts_;
   mutable std::mutex token_index_mutex_;

@@ -20,6 +20,7 @@ class ReplyText {
     std::span<const Tool> tools{};
     bool is_chat = false;
     bool is_in_thinking = false;  // the message to continue ends in its thinking
+    bool has_own_format = true;   // see PausedReply
   };
 
   ReplyText(const Engine& engine, const ReplyOptions& options, const Start& start, int max_tokens);
@@ -34,15 +35,22 @@ class ReplyText {
 
   std::string_view text() const { return text_.text(); }
   std::string_view thinking() const { return thinking_.text(); }
-  std::vector<ToolCall> calls() const;  // only the complete ones
+  const text::ChatFormat& format() const { return format_; }
+  std::vector<ToolCall> calls(std::span<const Tool> tools) const;  // only the complete ones
 
  private:
   enum class Part { kUndecided, kThinking, kBeforeText, kText, kCalls };
 
-  static Part first_part(const Engine& engine, const Start& start);
+  Part first_part(const Engine& engine, const Start& start) const;
   void end_number(const text::Tokenizer& tokenizer);
-  void push_answer(std::string_view bytes);
+  void push_thinking(std::string_view bytes);
+  void push_answer(char byte);
+  void push_text(char byte);
+  void release_opener();
 
+  text::ChatFormat format_;
+  std::optional<Engine::ThinkingTokens> think_tokens_;
+  std::string_view label_;  // what is still to come of the thinking's label
   std::optional<text::grammar::Matcher> matcher_;
   std::vector<std::uint8_t> allowed_;
   bool allows_prose_;
@@ -52,7 +60,9 @@ class ReplyText {
   Part part_;
   text::TextStream thinking_;
   text::TextStream text_;
-  std::string calls_;
+  bool may_open_ = false;           // all that has come may be the start of the opener, and is held in calls_
+  std::string calls_;               // what follows the first opener
+  std::size_t complete_calls_ = 0;  // in bytes
 };
 
 }  // namespace kinglet::runtime

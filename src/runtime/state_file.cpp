@@ -14,6 +14,9 @@ namespace {
 
 static_assert(sizeof(StateSummary) == 48 && std::has_unique_object_representations_v<StateSummary>);
 
+// Stored among the options. Replies that earlier releases saved lack it.
+constexpr const char* kOwnFormatOption = "own_format";
+
 // Writer and Reader take the same calls, so that each record's fields are listed once.
 class Writer {
  public:
@@ -38,7 +41,7 @@ class Writer {
     number(value.value_or(Number()));
   }
   // By name, so that a new option needs no new version of the format.
-  void options(const ReplyOptions& options) {
+  void options(const ReplyOptions& options, bool has_own_format) {
     std::vector<std::pair<std::string, double>> named;
     for_each_reply_option(
         [&](const OptionSpec& spec, const auto& option) {
@@ -50,6 +53,7 @@ class Writer {
           if (!option.empty()) named.emplace_back(spec.name + ('=' + option), 0);
         },
         options);
+    if (has_own_format) named.emplace_back(kOwnFormatOption, 1);
     list(named, [&](const auto& option) {
       text(option.first);
       number(option.second);
@@ -93,12 +97,13 @@ class Reader {
     number(value.emplace());
   }
   // A name from a later version is skipped: the rest of the reply matters more than that option.
-  void options(ReplyOptions& options) {
+  void options(ReplyOptions& options, bool& has_own_format) {
     for (std::uint64_t left = count(); left > 0; --left) {
       std::string name;
       double value = 0;
       text(name);
       number(value);
+      if (name == kOwnFormatOption) has_own_format = true;
       for_each_reply_option(
           [&](const OptionSpec& spec, auto& option) {
             if (name != spec.name) return;
@@ -166,7 +171,7 @@ void transfer_transcript(Fields& fields, Messages& messages, Date& date, Tools& 
 template <class Fields, class Reply>
 void transfer_reply(Fields& fields, Reply& reply) {
   if (fields.version() >= 2) {
-    fields.options(reply.options);
+    fields.options(reply.options, reply.has_own_format);
   } else {
     fields.number(reply.options.temperature);
     fields.number(reply.options.top_k);

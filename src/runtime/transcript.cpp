@@ -30,8 +30,9 @@ text::ChatTemplate template_of(const Engine& engine) {
   }
 }
 
-std::vector<Tool> checked(std::vector<Tool> tools, Transcript::CallSource calls) {
-  if (calls == Transcript::CallSource::kSampled) text::grammar::compile("", tools, ToolChoice::kAuto);
+std::vector<Tool> checked(const Engine& engine, std::vector<Tool> tools, Transcript::CallSource calls) {
+  if (calls == Transcript::CallSource::kSampled)
+    text::grammar::compile("", tools, ToolChoice::kAuto, "", *engine.chat_format().calls);
   for (const Tool& tool : tools) {
     text::require_utf8(tool.name, "the name of a tool");
     text::require_utf8(tool.description, "the description of " + tool.name);
@@ -68,8 +69,8 @@ void check_messages(std::span<const Message> messages, std::size_t earlier) {
 Transcript::Transcript(const Engine& engine, const std::vector<Tool>& tools, std::optional<bool> thinking,
                        CallSource calls)
     : tokenizer_(&engine.tokenizer()),
-      writer_(std::make_shared<text::PromptWriter>(template_of(engine), *tokenizer_, checked(tools, calls),
-                                                   thinking)) {}
+      writer_(std::make_shared<text::PromptWriter>(template_of(engine), *tokenizer_,
+                                                   checked(engine, tools, calls), thinking)) {}
 
 void Transcript::apply(HistoryEdit edit) {
   const std::size_t size = edit.kept + edit.added.size();

@@ -7,6 +7,7 @@
 #include "base/json_value.h"
 #include "support/schemas.h"
 #include "support/support.h"
+#include "text/chat/call_text.h"
 #include "text/grammar/token_index.h"
 #include "text/tokenizer/import/tokenizer_compiler.h"
 
@@ -215,6 +216,54 @@ TEST(Schema, KeepsToANumbersFormat) {
 
 TEST(Schema, FollowsEscapedReferences) {
   EXPECT_TRUE(accepts(R"({"$defs": {"a<b>%": {"const": 7}}, "$ref": "#/$defs/a%3Cb%3E%"})", "7"));
+}
+
+// Each sample schema as an argument, and those that describe an object as all the arguments too.
+std::vector<Tool> sample_tools() {
+  std::vector<Tool> tools;
+  for (const std::string& schema : sample_schemas()) {
+    if (schema.starts_with(R"({"type":"object")") || schema == "{}") tools.push_back({"f", "", schema});
+    if (schema.find("$ref") == std::string::npos)
+      tools.push_back({"f", "", R"({"required": ["v"], "properties": {"v": )" + schema + "}}"});
+  }
+  return tools;
+}
+
+TEST(CallGrammar, AnyWalkReadsAsArgumentsThatFit) {
+  std::mt19937 random(5);
+  for (const CallFormat& format : kCallFormats) {
+    int finished = 0;
+    for (const Tool& tool : sample_tools()) {
+      const Grammar grammar = compile("", {&tool, 1}, ToolChoice::kAuto, "f", format);
+      for (int attempt = 0; attempt < 6; ++attempt) {
+        // A random walk would never finish a long delimiter, so it is given whole at times.
+        Matcher matcher(grammar);
+        ASSERT_TRUE(matcher.accept(format.opener));
+        const std::string_view ends[] = {
+            format.quote, "\n</parameter>", "'", "\"", "]", "}", ")", ":", "=", ">", ","};
+        std::string text;
+        while (!matcher.must_end() && text.size() < 600) {
+          std::string piece(ends[random() % std::size(ends)]);
+          const bool fits =
+              !piece.empty() && std::ranges::all_of(piece, [&](char byte) { return matcher.try_byte(byte); });
+          matcher.rewind_to(0);
+          if (!fits) {
+            const std::string bytes = allowed_bytes(matcher);
+            ASSERT_FALSE(bytes.empty()) << text;
+            piece = bytes.substr(random() % bytes.size(), 1);
+          }
+          ASSERT_TRUE(matcher.accept(piece));
+          text += piece;
+        }
+        if (!matcher.must_end()) continue;
+        ++finished;
+        const std::vector<ToolCall> calls = read_calls(text, format, {&tool, 1});
+        ASSERT_EQ(calls.size(), 1) << text;
+        EXPECT_TRUE(fits_schema(calls[0].arguments, tool.parameters)) << text << " as " << calls[0].arguments;
+      }
+    }
+    EXPECT_GT(finished, 60) << format.opener;
+  }
 }
 
 TEST(TokenIndex, AllowsWhatTheMatcherTakes) {

@@ -31,6 +31,7 @@ jinja::Limits limits_for(Messages messages) {
   jinja::Limits limits;
   for (const MarkedMessage& message : messages) {
     std::uint64_t size = message.role.size() + message.content.text.size() + message.thinking.text.size();
+    size += message.tools.size();
     for (const ToolCall& call : message.tool_calls) size += call.name.size() + call.arguments.size();
     limits.steps += kStepsPerMessage + kStepsPerByte * size;
     limits.bytes += kBytesPerMessage + kBytesPerByte * size;
@@ -102,8 +103,11 @@ Value to_values(Heap& heap, Messages messages, bool tag_last) {
     }
     if (!message.tool_calls.empty())
       store(heap, fields, heap.text("tool_calls"), to_value(heap, std::span(message.tool_calls)));
-    if (!message.tool_call_id.empty())
-      store(heap, fields, heap.text("tool_call_id"), heap.text(message.tool_call_id, Origin::kMessage));
+    for (const auto& [key, text] : {std::pair("tool_call_id", &message.tool_call_id),
+                                    {"name", &message.name},
+                                    {"tools", &message.tools}}) {
+      if (!text->empty()) store(heap, fields, heap.text(key), heap.text(*text, Origin::kMessage));
+    }
     heap.push(list, fields);
   }
   return {Kind::kList, list};

@@ -29,6 +29,8 @@ struct MarkedMessage {
   MarkedText thinking{};
   std::vector<ToolCall> tool_calls{};
   std::string tool_call_id{};
+  std::string name{};   // of the tool whose result this is
+  std::string tools{};  // as JSON, for a template that reads them from the system message
 };
 
 inline bool is_system(const Message& message) {

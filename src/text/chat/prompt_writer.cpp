@@ -5,9 +5,10 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "text/chat/call_text.h"
 #include "text/chat/template_probe.h"
 #include "text/chat/thinking_prompt.h"
-#include "text/grammar/grammar.h"
+#include "text/grammar/notation/writer.h"
 #include "text/marked_text.h"
 #include "text/tokenizer/tokenizer.h"
 #include "text/utf8.h"
@@ -15,62 +16,65 @@
 namespace kinglet::text {
 namespace {
 
-using grammar::kCallCloser;
-using grammar::kCallOpener;
-
-// The tools in the JSON layout that transformers passes to a template.
-Json tools_to_json(std::span<const Tool> tools) {
-  Json list = Json::array();
-  for (const Tool& tool : tools) {
-    const Json parameters = parse_json(tool.parameters.empty() ? grammar::kNoParameters : tool.parameters,
-                                       "the schema of " + tool.name);
-    const Json function = {
-        {"name", tool.name}, {"description", tool.description}, {"parameters", parameters}};
-    list.push_back({{"type", "function"}, {"function", function}});
-  }
-  return list;
-}
-
-MarkedText format_call(const ToolCall& call) {
-  MarkedText text;
-  text.append_markup(kCallOpener).append_markup("\n{\"name\": \"").append_message(call.name);
-  text.append_markup("\", \"arguments\": ")
-      .append_message(call.arguments)
-      .append_markup("}\n")
-      .append_markup(kCallCloser);
-  return text;
-}
-
-bool describes_call_format(const ChatTemplate& chat_template) {
-  const Tool tool = {.name = "count_kinglets"};
-  const Message question = {"user", "How many?"};
-  const ChatTemplate::Setup setup = {std::make_shared<Json>(tools_to_json({&tool, 1}))};
-  try {
-    const std::string prompt =
-        chat_template.render(std::span(&question, 1), ChatTemplate::Ending::kGenerationPrompt, setup).text;
-    const std::string_view needles[] = {tool.name, kCallOpener, "\"arguments\""};
-    return std::ranges::all_of(needles,
-                               [&](std::string_view needle) { return prompt.find(needle) != prompt.npos; });
-  } catch (const Failure&) {
-    return false;
-  }
-}
-
-bool renders_call_ids(const ChatTemplate& chat_template, const ChatTemplate::Setup& setup) {
-  const Message messages[] = {{"user", "How many?"},
-                              {"assistant", "", "", {{"count_kinglets", "{}", "callprobe"}}}};
-  const Result<MarkedText> prompt =
-      guarded([&] { return chat_template.render(messages, ChatTemplate::Ending::kClosed, setup); });
-  return prompt && prompt->text.find(messages[1].tool_calls[0].id) != std::string::npos;
-}
-
 MarkedText tool_prompt_for(const Json& descriptions) {
   MarkedText text = {"You have these functions:\n<tools>\n"};
   for (const Json& description : descriptions)
     text.append_message(description["function"].dump()).append_markup("\n");
   text.append_markup("</tools>\nTo call one, reply in this form, and its result will follow:\n");
-  text.append(format_call({"its_name", "{...}"})).append_markup("\nIf no function helps, answer as usual.");
+  const ToolCall example = {"its_name", "{...}"};
+  text.append(write_calls({&example, 1}, grammar::kDefaultCallFormat))
+      .append_markup("\nIf no function helps, answer as usual.");
   return text;
+}
+
+std::string tools_field_for(const Json& descriptions) {
+  Json functions = Json::array();
+  for (const Json& description : descriptions) functions.push_back(description["function"]);
+  return grammar::write_value(functions, grammar::kDefaultCallFormat).value_or("");
+}
+
+// Whether an argument is a string that would end early, or change, between two `quote`s without escapes.
+bool needs_escapes(const ToolCall& call, char quote) {
+  const auto parsed = if_succeeds([&] { return parse_json(call.arguments, call.name); });
+  return parsed && std::any_of(parsed->begin(), parsed->end(), [&](const Json& value) {
+           return value.is_string() && value.get_ref<const std::string&>().find_first_of(
+                                           std::string{quote, '\\'}) != std::string::npos;
+         });
+}
+
+// Some templates print the tool's name with its result. Results are in the order of their calls by now.
+void name_results(std::span<const Message> earlier, std::span<const Message> later,
+                  std::span<MarkedMessage> messages) {
+  std::vector<const ToolCall*> waiting;
+  auto result = messages.begin();
+  bool follows_a_reply = false;
+  for (const std::span<const Message> part : {earlier, later}) {
+    for (const Message& message : part) {
+      if (!std::exchange(follows_a_reply, message.role == "assistant") && message.role != "tool")
+        waiting.clear();
+      for (const ToolCall& call : message.tool_calls) waiting.push_back(&call);
+      if (message.role != "tool") continue;
+      while (result->role != "tool") ++result;
+      (result++)->name = waiting.empty() ? "unknown" : waiting.front()->name;
+      if (!waiting.empty()) waiting.erase(waiting.begin());
+    }
+  }
+}
+
+// Gemma 4's template puts the text beside a call after its results, and then ends the turn without opening
+// another. So that text is left out while the model is to answer the results.
+void keep_turn_open(const ChatTemplate& chat_template, const ChatTemplate::Setup& setup,
+                    std::span<MarkedMessage> messages) {
+  const Message chat[] = {
+      {"user", "How many?"},
+      {"assistant", std::string(probe::kAnswer), "", {{"count_kinglets", "{}", "callprobe"}}},
+      {"tool", std::string(probe::kQuestion), "", {}, "callprobe"}};
+  const auto prompt = if_template_allows(
+      [&] { return chat_template.render(chat, ChatTemplate::Ending::kGenerationPrompt, setup).text; });
+  if (!prompt || prompt->find(probe::kAnswer, prompt->find(probe::kQuestion)) == std::string::npos) return;
+  for (auto message = messages.rbegin(); message != messages.rend() && message->role != "user"; ++message) {
+    if (!message->tool_calls.empty()) message->content = {};
+  }
 }
 
 void add_line(const MarkedText& line, MarkedText& content) {
@@ -80,25 +84,29 @@ void add_line(const MarkedText& line, MarkedText& content) {
 
 // Marks assistant text, generated or for training. Unlike a user message, it may contain the control tokens
 // that are not hidden from replies, so a tag has the same id in generation, prefill and training. Inside
-// thinking, <think> and </think> stay plain text.
-MarkedText mark_reply(const Tokenizer& tokenizer, std::string_view text, bool is_thinking) {
+// thinking, its own markers stay plain text.
+MarkedText mark_reply(const Tokenizer& tokenizer, const ThinkingFormat& thinking, std::string_view text,
+                      bool is_thinking) {
   std::vector<MarkedText::Range> tags;
   for (const Tokenizer::AddedMatch& added : tokenizer.find_added(text)) {
     if (tokenizer.is_control(added.token) && !tokenizer.is_hidden(added.token))
       tags.push_back({added.begin, added.end});
   }
   // Section tags are markup even where they are not single tokens.
-  for (const std::string_view tag : kSectionTags) {
+  const auto add_tag = [&](std::string_view tag) {
     for (std::size_t at = 0; (at = text.find(tag, at)) != std::string_view::npos; at += tag.size())
       tags.push_back({at, at + tag.size()});
-  }
+  };
+  std::ranges::for_each(kSectionTags, add_tag);
+  add_tag(thinking.opener);
+  add_tag(thinking.closer);
   std::ranges::sort(tags, {}, [](MarkedText::Range tag) { return std::pair(tag.begin, SIZE_MAX - tag.end); });
 
   MarkedText marked;
   for (const auto& [begin, end] : tags) {
     const std::string_view tag = text.substr(begin, end - begin);
     const std::size_t done = marked.text.size();
-    if (begin < done || (is_thinking && (tag.ends_with(kThinkOpener) || tag.ends_with(kThinkCloser))))
+    if (begin < done || (is_thinking && (tag.ends_with(thinking.opener) || tag.ends_with(thinking.closer))))
       continue;
     marked.append_message(text.substr(done, begin - done)).append_markup(tag);
   }
@@ -112,14 +120,18 @@ PromptWriter::PromptWriter(ChatTemplate chat_template, const Tokenizer& tokenize
                            std::optional<bool> thinking)
     : template_(std::move(chat_template)),
       tokenizer_(tokenizer),
+      format_(detect_format(template_, tokenizer)),
       tools_(std::move(tools)),
       setup_{.thinking = thinking},
       has_developer_role_(std::ranges::count(template_.literals(), "developer") > 0) {
-  if (!tools_.empty() && describes_call_format(template_)) {
-    setup_.tools = std::make_shared<Json>(tools_to_json(tools_));
-    template_renders_calls_ = renders_call_ids(template_, setup_);
-  } else if (!tools_.empty()) {
-    tool_prompt_ = tool_prompt_for(tools_to_json(tools_));
+  if (tools_.empty()) {
+    format_.renders_calls = format_.renders_calls && format_.has_own_calls();
+  } else if (!format_.presents_tools) {
+    tool_prompt_ = tool_prompt_for(*tools_to_json(tools_));
+  } else if (format_.calls->has_tools_field) {
+    tools_field_ = tools_field_for(*tools_to_json(tools_));
+  } else {
+    setup_.tools = tools_to_json(tools_);
   }
   find_markers();
 }
@@ -127,7 +139,7 @@ PromptWriter::PromptWriter(ChatTemplate chat_template, const Tokenizer& tokenize
 void PromptWriter::find_markers() {
   for (std::vector<Message>& chat : probe::chats()) {
     if (chat[2].role == "tool" && !tools_.empty()) {
-      chat[1].tool_calls = {{"count_kinglets", "{}", "callprobe"}};
+      chat[1].tool_calls = {{"count_kinglets", R"({"place": "x"})", "callprobe"}};
       chat[2].tool_call_id = chat[1].tool_calls[0].id;
     }
     const std::optional<MarkedText> sample = if_template_allows(
@@ -141,7 +153,7 @@ void PromptWriter::find_markers() {
 void PromptWriter::add_message(const Message& message, bool follows_a_result,
                                std::vector<MarkedMessage>& messages) const {
   const bool is_reply = message.role == "assistant";
-  MarkedText content = is_reply ? mark_reply(tokenizer_, message.content, false)
+  MarkedText content = is_reply ? mark_reply(tokenizer_, *format_.thinking, message.content, false)
                                 : MarkedText().append_message(message.content);
   if (!tool_prompt_.text.empty() && message.role == "tool") {
     if (!follows_a_result) messages.push_back({"user"});
@@ -152,13 +164,26 @@ void PromptWriter::add_message(const Message& message, bool follows_a_result,
     return add_line(content, messages.back().content);
   messages.push_back({is_system(message) && !has_developer_role_ ? "system" : message.role,
                       std::move(content),
-                      mark_reply(tokenizer_, message.thinking, true),
+                      mark_reply(tokenizer_, *format_.thinking, message.thinking, true),
                       {},
                       message.tool_call_id});
-  if (template_renders_calls_) {
-    messages.back().tool_calls = message.tool_calls;
-  } else {
-    for (const ToolCall& call : message.tool_calls) add_line(format_call(call), messages.back().content);
+  if (!message.tool_calls.empty()) add_calls(message.tool_calls, messages);
+}
+
+void PromptWriter::add_calls(std::span<const ToolCall> calls, std::vector<MarkedMessage>& messages) const {
+  const auto is_garbled = [&](const ToolCall& call) {
+    return format_.unescaped_quote != 0 && needs_escapes(call, format_.unescaped_quote);
+  };
+  if (!format_.renders_calls || std::ranges::any_of(calls, is_garbled)) {
+    const MarkedText text = write_calls(calls, *format_.calls);
+    if (!format_.calls->padding.empty()) return add_line(text, messages.back().content);
+    messages.back().content.append(text);
+    return;
+  }
+  for (const ToolCall& call : calls) {
+    // Llama's template refuses a message with several calls.
+    if (format_.calls->is_whole_reply && &call != &calls.front()) messages.push_back({"assistant"});
+    messages.back().tool_calls.push_back(call);
   }
 }
 
@@ -171,9 +196,12 @@ std::vector<MarkedMessage> PromptWriter::mark_messages(std::span<const Message> 
     for (const Message& message : part)
       add_message(message, std::exchange(follows_a_result, message.role == "tool"), messages);
   }
-  if (tool_prompt_.text.empty()) return messages;
+  if (format_.has_own_calls()) name_results(earlier, later, messages);
+  if (tool_prompt_.text.empty() && tools_field_.empty()) return messages;
   if (messages.empty() || !is_system({messages[0].role, ""})) messages.insert(messages.begin(), {"system"});
-  messages[0].content.append_markup(messages[0].content.text.empty() ? "" : "\n\n").append(tool_prompt_);
+  messages[0].tools = tools_field_;
+  if (!tool_prompt_.text.empty())
+    messages[0].content.append_markup(messages[0].content.text.empty() ? "" : "\n\n").append(tool_prompt_);
   return messages;
 }
 
@@ -181,7 +209,11 @@ MarkedText PromptWriter::render(std::span<const Message> earlier, std::span<cons
                                 ChatTemplate::Ending ending, LocalTime date) const {
   ChatTemplate::Setup setup = setup_;
   setup.date = date;
-  return escaper_.escape(render_with_thinking(template_, mark_messages(earlier, later), ending, setup));
+  std::vector<MarkedMessage> messages = mark_messages(earlier, later);
+  if (format_.has_own_calls() && !messages.empty() && messages.back().role == "tool")
+    keep_turn_open(template_, setup, messages);
+  return escaper_.escape(
+      render_with_thinking(template_, *format_.thinking, std::move(messages), ending, setup));
 }
 
 }  // namespace kinglet::text

@@ -60,6 +60,24 @@ class MarkerFinder {
     found_.control.insert(found_.control.end(), in_replies.begin(), in_replies.end());
     std::erase_if(found_.hidden, [&](Token token) { return has(in_replies, token); });
     add_turn_ends(render(chat_template, probe::dialogue(), Ending::kClosed));
+    found_.format = detect_format(chat_template, tokenizer_);
+  }
+
+  // Comes last, since a call's markers must reach the reply's parser whatever else would hide them.
+  void add_call_markers() {
+    const grammar::CallFormat& format = *found_.format.calls;
+    for (const std::string_view marker : format.markers) {
+      if (const std::optional<Token> token = added_token(marker, tokenizer_)) {
+        add_once(found_.control, *token);
+        std::erase(found_.hidden, *token);
+      }
+    }
+    if (const std::optional<Token> token = added_token(format.hidden, tokenizer_))
+      add_once(found_.hidden, *token);
+    if (const std::optional<Token> token = added_token(format.turn_end, tokenizer_)) {
+      add_once(found_.hidden, *token);
+      add_once(found_.turn_ends, *token);
+    }
   }
 
   TemplateMarkers take() { return std::move(found_); }
@@ -146,6 +164,7 @@ TemplateMarkers find_template_markers(const format::ModelDescription& model, con
       finder.add_template(*parsed);
   }
   finder.add_named_tokens(model);
+  finder.add_call_markers();
   return finder.take();
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "format/model_file.h"
+#include "text/chat/chat_format.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace kinglet::text {
@@ -16,6 +17,7 @@ struct TemplateMarkers {
   std::vector<Token> hidden;   // left out of reply text: turn delimiters, BOS, EOS, padding and the like
   std::vector<Token> turn_ends;
   std::vector<std::string> turn_end_texts;  // stop strings, for an end of turn that is not one token
+  ChatFormat format;
 };
 
 // A template that is missing or unusable has no markers.

@@ -12,14 +12,6 @@ using Ending = ChatTemplate::Ending;
 
 constexpr std::size_t kNpos = std::string::npos;
 
-MarkedText with_inline_thinking(const MarkedText& thinking, std::string_view gap, const MarkedText& content) {
-  MarkedText combined;
-  combined.append_markup(kThinkOpener).append_markup("\n").append(thinking);
-  if (!thinking.text.ends_with('\n')) combined.append_markup("\n");
-  combined.append_markup(kThinkCloser).append_markup(gap).append(content);
-  return combined;
-}
-
 // The offset of `tag` if it is markup and only whitespace follows it, or else kNpos.
 std::size_t find_trailing_tag(const MarkedText& prompt, std::string_view tag) {
   const std::size_t end = prompt.text.find_last_not_of(kWhitespace) + 1;
@@ -29,15 +21,19 @@ std::size_t find_trailing_tag(const MarkedText& prompt, std::string_view tag) {
 
 class ThinkingRenderer {
  public:
-  ThinkingRenderer(const ChatTemplate& chat_template, std::vector<MarkedMessage> messages,
-                   const ChatTemplate::Setup& setup)
-      : template_(chat_template), messages_(std::move(messages)), setup_(setup) {}
+  ThinkingRenderer(const ChatTemplate& chat_template, const ThinkingFormat& format,
+                   std::vector<MarkedMessage> messages, const ChatTemplate::Setup& setup)
+      : template_(chat_template),
+        format_(format),
+        opening_(std::string(format.opener).append(format.label)),
+        messages_(std::move(messages)),
+        setup_(setup) {}
 
   MarkedText render(Ending ending) {
     MarkedMessage& last = messages_.back();
     const bool has_field = !last.thinking.text.empty();
     if (has_field && last.content.text.empty() && ending == Ending::kContinueLast) return continue_thinking();
-    if (has_field ? reads_thinking_field() : last.content.text.find(kThinkCloser) == kNpos)
+    if (has_field ? reads_thinking_field() : last.content.text.find(format_.closer) == kNpos)
       return render_all(ending);
     const bool is_kept = keeps_inline_thinking();
     if (has_field)
@@ -48,6 +44,15 @@ class ThinkingRenderer {
 
  private:
   MarkedText render_all(Ending ending) const { return template_.render(messages_, ending, setup_); }
+
+  MarkedText with_inline_thinking(const MarkedText& thinking, std::string_view gap,
+                                  const MarkedText& content) const {
+    MarkedText combined;
+    combined.append_markup(opening_).append_markup(format_.newline).append(thinking);
+    if (!thinking.text.ends_with('\n')) combined.append_markup(format_.newline);
+    combined.append_markup(format_.closer).append_markup(format_.has_gap ? gap : "").append(content);
+    return combined;
+  }
 
   // The prompt from the question up to this reply's thinking. Nullopt if the template drops the thinking.
   std::optional<std::string> before_thinking_of(const Message& reply) const {
@@ -60,24 +65,29 @@ class ThinkingRenderer {
     return prompt->substr(begin, end - begin);
   }
 
-  bool reads_thinking_field() const { return before_thinking_of(probe::dialogue().back()).has_value(); }
+  // Gemma 4's template reads it only in a message with tool calls.
+  bool reads_thinking_field() const {
+    Message reply = probe::dialogue().back();
+    reply.tool_calls = messages_.back().tool_calls;
+    return before_thinking_of(reply).has_value();
+  }
 
-  // False if the template opens a <think> block of its own first, as some do to switch thinking off.
+  // False if the template opens a thinking block of its own first, as some do to switch thinking off.
   bool keeps_inline_thinking() const {
     const std::optional<std::string> before = before_thinking_of(
         {"assistant",
          with_inline_thinking({std::string(probe::kThinking)}, "\n", {std::string(probe::kAnswer)}).text});
-    return before && before->find(kThinkOpener) == before->rfind(kThinkOpener);
+    return before && before->find(opening_) == before->rfind(opening_);
   }
 
-  // The generation prompt, ending in an open <think> block.
+  // The generation prompt, ending in an open thinking block.
   MarkedText thinking_prefix() const {
     const MarkedText rendered =
         template_.render(std::span(messages_).first(messages_.size() - 1), Ending::kGenerationPrompt, setup_);
     MarkedText prompt;
-    prompt.append(rendered, 0, find_trailing_tag(rendered, kThinkCloser));
-    if (find_trailing_tag(prompt, kThinkOpener) == kNpos)
-      prompt.append_markup(kThinkOpener).append_markup("\n");
+    prompt.append(rendered, 0, find_trailing_tag(rendered, format_.closer));
+    if (find_trailing_tag(prompt, opening_) == kNpos)
+      prompt.append_markup(opening_).append_markup(format_.newline);
     return prompt;
   }
 
@@ -103,8 +113,8 @@ class ThinkingRenderer {
       return std::min(reply.text.find_first_not_of(kWhitespace, at), reply.text.size());
     };
     std::size_t start = skip_whitespace(0);
-    if (reply.text.compare(start, kThinkOpener.size(), kThinkOpener) == 0)
-      start = skip_whitespace(start + kThinkOpener.size());
+    if (reply.text.compare(start, opening_.size(), opening_) == 0)
+      start = skip_whitespace(start + opening_.size());
     MarkedText prompt = thinking_prefix();
     prompt.append(reply, start);
     if (ending == Ending::kContinueLast) return prompt;
@@ -114,17 +124,20 @@ class ThinkingRenderer {
   }
 
   const ChatTemplate& template_;
+  const ThinkingFormat& format_;
+  std::string opening_;  // the opener and its label
   std::vector<MarkedMessage> messages_;
   const ChatTemplate::Setup& setup_;
 };
 
 }  // namespace
 
-MarkedText render_with_thinking(const ChatTemplate& chat_template, std::vector<MarkedMessage> messages,
-                                Ending ending, const ChatTemplate::Setup& setup) {
+MarkedText render_with_thinking(const ChatTemplate& chat_template, const ThinkingFormat& format,
+                                std::vector<MarkedMessage> messages, Ending ending,
+                                const ChatTemplate::Setup& setup) {
   if (ending == Ending::kGenerationPrompt || messages.empty() || messages.back().role != "assistant")
     return chat_template.render(messages, ending, setup);
-  return ThinkingRenderer(chat_template, std::move(messages), setup).render(ending);
+  return ThinkingRenderer(chat_template, format, std::move(messages), setup).render(ending);
 }
 
 }  // namespace kinglet::text

@@ -5,13 +5,15 @@
 
 #include <vector>
 
+#include "text/chat/chat_format.h"
 #include "text/chat/chat_template.h"
 
 namespace kinglet::text {
 
 // Like ChatTemplate::render(), but the last message keeps its thinking, unless `ending` is kGenerationPrompt.
 // A message with thinking and no content is continued inside the thinking.
-MarkedText render_with_thinking(const ChatTemplate& chat_template, std::vector<MarkedMessage> messages,
-                                ChatTemplate::Ending ending, const ChatTemplate::Setup& setup);
+MarkedText render_with_thinking(const ChatTemplate& chat_template, const ThinkingFormat& format,
+                                std::vector<MarkedMessage> messages, ChatTemplate::Ending ending,
+                                const ChatTemplate::Setup& setup);
 
 }  // namespace kinglet::text

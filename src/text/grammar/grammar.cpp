@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "text/grammar/notation/rules.h"
 #include "text/grammar/schema_reader.h"
 
 namespace kinglet::text::grammar {
@@ -46,6 +47,8 @@ int min_depth_of(const Grammar& grammar, const Rule& rule) {
       return 0;
     case Kind::kNumber:
       return grammar.ranges[rule.range].is_empty() ? kUnsatisfiable : 0;
+    case Kind::kSequence:
+      return depth(std::ranges::max(rule.parts, {}, depth));
     case Kind::kArray:
       for (int i = 0; i < std::min(rule.min_count, count + 1); ++i)
         inner = std::max(inner, depth(rule.item(i)));
@@ -89,12 +92,11 @@ RuleId add_schema(Grammar& grammar, std::string_view text, const std::string& na
 void check_tools(std::span<const Tool> tools) {
   if (tools.size() > kMaxAlternatives)
     fail(ErrorCode::kTooLarge, "there are {} tools, past the limit of {}", tools.size(), kMaxAlternatives);
-  constexpr std::string_view kNameBytes = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
   std::set<std::string_view> names;
   std::size_t bytes = 0;
   for (const Tool& tool : tools) {
     if (tool.name.empty() || tool.name.size() > kMaxToolName ||
-        tool.name.find_first_not_of(kNameBytes) != std::string::npos) {
+        tool.name.find_first_not_of(kToolNameBytes) != std::string::npos) {
       fail(ErrorCode::kInvalidArgument,
            "the name of tool {} must be 1 to {} ASCII letters, digits, _, - or .", names.size() + 1,
            kMaxToolName);
@@ -109,35 +111,62 @@ void check_tools(std::span<const Tool> tools) {
   }
 }
 
-RuleId add_calls(Grammar& grammar, std::span<const Tool> tools) {
+RuleId add_call(Grammar& grammar, const std::string& name, RuleId arguments) {
+  const CallFormat& format = *grammar.format;
+  if (format.is_json_object()) {
+    const Property properties[] = {{"name", add_literal(grammar, '"' + name + '"'), true},
+                                   {"arguments", arguments, true}};
+    return add_rule(grammar, object_with(properties));
+  }
+  const RuleId head =
+      add_literal(grammar, std::string(format.before_name).append(name).append(format.after_name));
+  Rule call = {.kind = Kind::kSequence, .parts = {head, arguments}};
+  if (!format.after_arguments.empty()) call.parts.push_back(add_literal(grammar, format.after_arguments));
+  return add_rule(grammar, std::move(call));
+}
+
+RuleId add_calls(Grammar& grammar, std::span<const Tool> tools, int max_calls) {
   check_tools(tools);
   std::vector<RuleId> arguments;
   for (const Tool& tool : tools) {
-    arguments.push_back(add_schema(grammar, tool.parameters.empty() ? kNoParameters : tool.parameters,
-                                   "the schema of " + tool.name, RootType::kObjects));
+    const std::string name = "the schema of " + tool.name;
+    RuleId root = add_schema(grammar, tool.parameters.empty() ? kNoParameters : tool.parameters, name,
+                             RootType::kObjects);
+    if (grammar.format->notation != Notation::kJson) {
+      with_error_prefix(name, [&] {
+        root = translate_arguments(root, grammar);
+        resolve_rules(grammar, root);
+      });
+    }
+    if (grammar.rules[root].min_depth + (grammar.format->is_list ? 2 : 1) >= kUnsatisfiable)
+      fail(ErrorCode::kUnsupported, "{} allows no object that this model's tool-call format can write", name);
+    arguments.push_back(root);
   }
   const RuleId calls = add_rule(grammar, {});
   for (std::size_t index = 0; index < tools.size(); ++index) {
-    const RuleId name =
-        add_rule(grammar, {.kind = Kind::kLiterals, .literals = {{'"' + tools[index].name + '"'}}});
-    const Property properties[] = {{"name", name, true}, {"arguments", arguments[index], true}};
-    const RuleId call = add_rule(grammar, object_with(properties));
+    const RuleId call = add_call(grammar, tools[index].name, arguments[index]);
     grammar.rules[calls].parts.push_back(call);
   }
+  const RuleId root =
+      grammar.format->is_list
+          ? add_rule(grammar, {.kind = Kind::kArray, .rest = calls, .min_count = 1, .max_count = max_calls})
+          : calls;
   resolve_rules(grammar, calls);
-  return calls;
+  return root;
 }
 
 }  // namespace
 
 Grammar compile(std::string_view schema, std::span<const Tool> tools, ToolChoice choice,
-                std::string_view tool_name) {
+                std::string_view tool_name, const CallFormat& format) {
   const bool must_call = choice == ToolChoice::kRequired || !tool_name.empty();
   if (choice != ToolChoice::kAuto && choice != ToolChoice::kNone && choice != ToolChoice::kRequired)
     fail(ErrorCode::kInvalidArgument, "tool_choice is {}, which means nothing", static_cast<int>(choice));
   if (must_call && tools.empty())
     fail(ErrorCode::kInvalidArgument, "a tool call is required, but there are no tools");
   Grammar grammar;
+  grammar.format = &format;
+  grammar.ends_at_closer = !tool_name.empty() || format.is_list || format.is_whole_reply;
   if (!tool_name.empty()) {
     if (choice == ToolChoice::kNone)
       fail(ErrorCode::kInvalidArgument, "tool_name asks for a call, but tool_choice forbids one");
@@ -145,11 +174,15 @@ Grammar compile(std::string_view schema, std::span<const Tool> tools, ToolChoice
     if (tool == tools.end())
       fail(ErrorCode::kInvalidArgument, "tool_name is \"{:.128}\", but no tool has that name", tool_name);
     tools = {tool, 1};
-    grammar.has_one_call = true;
   }
   if (!schema.empty()) grammar.answer = add_schema(grammar, schema, "the schema", RootType::kAny);
-  if (!tools.empty() && choice != ToolChoice::kNone) grammar.call = add_calls(grammar, tools);
+  if (!tools.empty() && choice != ToolChoice::kNone)
+    grammar.call = add_calls(grammar, tools, tool_name.empty() ? INT_MAX : 1);
   if (must_call) grammar.answer = kNoRule;
+  if (format.is_whole_reply && grammar.answer != kNoRule && grammar.call != kNoRule) {
+    fail(ErrorCode::kUnsupported,
+         "this model's tool calls are bare JSON, like a reply with a schema. Require a call, or forbid one.");
+  }
   grammar.allows_prose = schema.empty() && !must_call;
   return grammar;
 }

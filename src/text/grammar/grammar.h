@@ -12,6 +12,7 @@
 
 #include "base/json.h"
 #include "kinglet/types.h"
+#include "text/grammar/call_format.h"
 #include "text/grammar/number_range.h"
 
 namespace kinglet::text::grammar {
@@ -24,23 +25,26 @@ constexpr int kMaxKeyWindow = 64;
 constexpr std::size_t kMaxSchemaBytes = 1'000'000;
 
 constexpr std::string_view kNoParameters = R"({"type": "object", "properties": {}})";
-constexpr std::string_view kCallOpener = "<tool_call>";
-constexpr std::string_view kCallCloser = "</tool_call>";
+constexpr std::string_view kToolNameBytes =
+    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
 
 struct Literal {
-  std::string text;  // serialized as JSON
+  std::string text;  // serialized, as JSON unless translated
   int index = 0;     // for a key: its position in the schema's properties
 
   auto operator<=>(const Literal&) const = default;
 };
 
 struct Rule {
-  enum class Kind : std::uint8_t { kChoice, kLiterals, kString, kNumber, kArray, kObject };
+  enum class Kind : std::uint8_t { kChoice, kLiterals, kString, kNumber, kArray, kObject, kSequence };
+  // What a string holds: kPython has escapes, kRaw has none, and kName has only kToolNameBytes.
+  enum class Text : std::uint8_t { kJson, kPython, kRaw, kName };
 
   RuleId item(int index) const { return index < std::ssize(parts) ? parts[index] : rest; }
 
   Kind kind = Kind::kChoice;
-  // A choice's alternatives (never choices themselves), an array's prefixItems, or an object's values.
+  // A choice's alternatives (never choices themselves), an array's prefixItems, an object's values,
+  // or a sequence's parts.
   std::vector<RuleId> parts{};
   RuleId rest = kNoRule;             // an array's later items, or the values of an object with free keys
   RuleId key = kNoRule;              // the rule for those free keys
@@ -51,20 +55,28 @@ struct Rule {
   int max_count = INT_MAX;
   int range = 0;                   // into Grammar::ranges
   int min_depth = kUnsatisfiable;  // the fewest levels of nesting that a value needs
+
+  // For notations other than JSON.
+  Text text = Text::kJson;
+  bool has_colons = true;            // if not, each key includes what follows it
+  bool has_commas = true;            // if not, the object has no whitespace either
+  std::string_view brackets = "{}";  // an object's
+  std::string_view until{};  // ends a string that is not kJson, whose opening quote is a separate rule
 };
 
 struct Grammar {
   std::vector<Rule> rules;
   std::vector<NumberRange> ranges;
   RuleId answer = kNoRule;
-  RuleId call = kNoRule;      // {"name": ..., "arguments": ...}, between kCallOpener and kCallCloser
-  bool allows_prose = false;  // any text without kCallOpener, before any calls
-  bool has_one_call = false;  // the reply ends with its first call
+  const CallFormat* format = &kDefaultCallFormat;
+  RuleId call = kNoRule;        // what is between the format's opener and closer
+  bool allows_prose = false;    // any text without that opener, before any calls
+  bool ends_at_closer = false;  // no second opener may follow
 };
 
 // An empty `schema` allows free text. Fails, naming the keyword, on anything that it cannot enforce.
 // A `tool_name` requires exactly one call, of that tool.
 Grammar compile(std::string_view schema, std::span<const Tool> tools, ToolChoice choice,
-                std::string_view tool_name = {});
+                std::string_view tool_name = {}, const CallFormat& format = kDefaultCallFormat);
 
 }  // namespace kinglet::text::grammar

@@ -87,14 +87,18 @@ bool Matcher::fits_depth(const ParseState& state, RuleId rule) const {
 void Matcher::start_value(RuleId rule, const ParseState& after, char byte) {
   if (!fits_depth(after, rule) || parents_.size() == kMaxParents) return;
   const std::size_t before = states_.size();
-  const auto parent = static_cast<int>(parents_.size());
   parents_.push_back(after);
+  start_under(rule, static_cast<int>(parents_.size()) - 1, after.depth, byte);
+  if (states_.size() == before) parents_.pop_back();
+}
+
+void Matcher::start_under(RuleId rule, int parent, std::uint8_t depth, char byte) {
   const Rule& value_rule = grammar_.rules[rule];
   for (const RuleId part : value_rule.kind == Rule::Kind::kChoice ? std::span(value_rule.parts)
                                                                   : std::span<const RuleId>(&rule, 1)) {
-    if (fits_depth(after, part)) advance({.rule = part, .parent = parent, .depth = after.depth}, byte);
+    const ParseState start = {.rule = part, .parent = parent, .depth = depth};
+    if (fits_depth(start, part)) advance(start, byte);
   }
-  if (states_.size() == before) parents_.pop_back();
 }
 
 bool Matcher::may_end() const {
@@ -115,9 +119,14 @@ int Matcher::max_plain_run() const {
   int longest = 0;
   for (const ParseState& state : current()) {
     if (state.phase == Phase::kProse) return INT_MAX;
-    if (state.phase != Phase::kInside || !state.character.is_complete()) continue;
+    if (state.rule == kNoRule || !state.character.is_complete()) continue;
     const Rule& rule = grammar_.rules[state.rule];
-    if (rule.kind == Rule::Kind::kString) longest = std::max(longest, rule.max_count - state.count);
+    // A sequence may have read a string's opening quote.
+    const bool is_sequence = rule.kind == Rule::Kind::kSequence;
+    const Rule& text = is_sequence ? grammar_.rules[rule.parts[state.count]] : rule;
+    if (text.kind != Rule::Kind::kString || text.text == Rule::Text::kName) continue;
+    if (is_sequence || state.phase == Phase::kInside)
+      longest = std::max(longest, text.max_count - (is_sequence ? 0 : state.count));
   }
   return longest;
 }

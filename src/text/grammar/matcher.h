@@ -26,7 +26,8 @@ class Matcher {
   bool may_end() const;
   bool must_end() const;
   bool is_in_number() const;
-  // How many arbitrary plain characters may come next. Plain means all but control characters, ", \ and >.
+  // How many arbitrary plain characters may come next. Plain means all but control characters, quotes, \, ]
+  // and >.
   int max_plain_run() const;
 
  private:
@@ -44,7 +45,7 @@ class Matcher {
     kBetweenCalls,
     kOpener,
     kCall,
-    kCloser,
+    kCloser,  // also in the delimiter that ends a string
     kDone,
   };
 
@@ -78,18 +79,23 @@ class Matcher {
   void add(const ParseState& state);
   void end_value(const ParseState& state);
   void start_value(RuleId rule, const ParseState& after, char byte);
+  void start_under(RuleId rule, int parent, std::uint8_t depth, char byte);
   bool fits_depth(const ParseState& state, RuleId rule) const;
   bool consume_whitespace(const ParseState& state, char byte);
 
   void advance(ParseState state, char byte);
   void advance_top_level(ParseState state, char byte);
+  void advance_prose(ParseState state, char byte);
   void advance_marker(ParseState state, char byte);
   void advance_literal(ParseState state, const Rule& rule, char byte);
   void advance_number(ParseState state, const Rule& rule, char byte);
   void advance_string(ParseState state, const Rule& rule, char byte);
+  void advance_delimited(ParseState state, const Rule& rule, char byte);
+  void advance_sequence(ParseState state, const Rule& rule, char byte);
   void advance_array(ParseState state, const Rule& rule, char byte);
   void advance_object(ParseState state, const Rule& rule, char byte);
   void advance_key(ParseState state, const Rule& rule, char byte);
+  Phase after_closer() const { return grammar_.ends_at_closer ? Phase::kDone : Phase::kBetweenCalls; }
   static bool has_seen(const ParseState& state, int key);
   static int first_missing_key(const ParseState& state, const Rule& rule);
   bool is_key_allowed(const ParseState& state, const Rule& rule, int key) const;

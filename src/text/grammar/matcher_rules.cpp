@@ -39,6 +39,19 @@ ParseState moved_to(const ParseState& state, Phase phase, int count) {
           .seen_keys = state.seen_keys};
 }
 
+// How much of `marker` the text ends in, after one more byte. Its first byte occurs only once in it.
+int matched_after(int matched, std::string_view marker, char byte) {
+  if (byte == marker[matched]) return matched + 1;
+  return byte == marker[0] ? 1 : 0;
+}
+
+// A byte that CharacterMatcher treats as this kind of text treats `byte`. '/' is valid escaped or not.
+char as_json_byte(Rule::Text text, char byte) {
+  if (text == Rule::Text::kName) return kToolNameBytes.find(byte) == std::string_view::npos ? '\0' : byte;
+  if (byte == '\n' || byte == '\t' || byte == '\r' || (byte == '\\' && text == Rule::Text::kRaw)) return ' ';
+  return byte == '"' || byte == '\'' ? '/' : byte;
+}
+
 }  // namespace
 
 // Allows as much whitespace as a pretty-printer writes. With no limit, a model whose preferred token is
@@ -62,7 +75,10 @@ void Matcher::advance(ParseState state, char byte) {
     case Rule::Kind::kNumber:
       return advance_number(state, rule, byte);
     case Rule::Kind::kString:
-      return advance_string(state, rule, byte);
+      return rule.text == Rule::Text::kJson ? advance_string(state, rule, byte)
+                                            : advance_delimited(state, rule, byte);
+    case Rule::Kind::kSequence:
+      return advance_sequence(state, rule, byte);
     case Rule::Kind::kArray:
       return advance_array(state, rule, byte);
     default:
@@ -72,25 +88,32 @@ void Matcher::advance(ParseState state, char byte) {
 
 void Matcher::advance_top_level(ParseState state, char byte) {
   if (state.phase == Phase::kDone) return;
-  if (state.phase == Phase::kProse) {
-    if (byte == kCallOpener[state.offset] && state.offset + 1 == std::ssize(kCallOpener))
-      return advance_marker(state, byte);
-    if (byte != kCallOpener[state.offset]) state.offset = 0;  // its first byte occurs only once in it
-    if (byte == kCallOpener[state.offset]) ++state.offset;
-    return add(state);
-  }
-  if (state.offset == 0 && consume_whitespace(state, byte)) return;
-  if (state.phase == Phase::kCall) return start_value(grammar_.call, {.phase = Phase::kCloser}, byte);
+  if (state.phase == Phase::kProse) return advance_prose(state, byte);
+  const CallFormat& format = *grammar_.format;
+  const bool is_in_name = state.phase == Phase::kCall && format.is_whole_reply;
+  if (state.offset == 0 && !is_in_name && consume_whitespace(state, byte)) return;
+  if (state.phase == Phase::kCall)
+    return start_value(grammar_.call, {.phase = format.closer.empty() ? after_closer() : Phase::kCloser},
+                       byte);
   if (state.phase == Phase::kStart) start_value(grammar_.answer, {.phase = Phase::kDone}, byte);
   advance_marker(state, byte);
 }
 
+// `count` becomes 1 once it is too late for a call.
+void Matcher::advance_prose(ParseState state, char byte) {
+  const CallFormat& format = *grammar_.format;
+  if (format.is_whole_reply && byte != format.opener[state.offset]) state.count = 1;
+  const int matched = state.count == 0 ? matched_after(state.offset, format.opener, byte) : 0;
+  if (matched == std::ssize(format.opener)) return advance_marker(state, byte);
+  state.offset = matched;
+  add(state);
+}
+
 void Matcher::advance_marker(ParseState state, char byte) {
   const bool closes = state.phase == Phase::kCloser;
-  const std::string_view marker = closes ? kCallCloser : kCallOpener;
+  const std::string_view marker = closes ? grammar_.format->closer : grammar_.format->opener;
   if (grammar_.call == kNoRule || byte != marker[state.offset]) return;
-  const Phase after_call = grammar_.has_one_call ? Phase::kDone : Phase::kBetweenCalls;
-  if (state.offset + 1 == std::ssize(marker)) return add({.phase = closes ? after_call : Phase::kCall});
+  if (state.offset + 1 == std::ssize(marker)) return add({.phase = closes ? after_closer() : Phase::kCall});
   add({.phase = closes ? Phase::kCloser : Phase::kOpener, .offset = state.offset + 1});
 }
 
@@ -119,6 +142,31 @@ void Matcher::advance_string(ParseState state, const Rule& rule, char byte) {
     if (state.count++ == rule.max_count) return;
   }
   if (state.character.advance(byte)) add(state);
+}
+
+// Bytes that begin the delimiter may be text too, so both readings are followed until the delimiter is whole.
+void Matcher::advance_delimited(ParseState state, const Rule& rule, char byte) {
+  const bool is_closing = state.phase == Phase::kCloser;
+  const bool may_close = is_closing || (state.character.is_complete() && state.count >= rule.min_count);
+  if (const int at = is_closing ? state.offset : 0; may_close && byte == rule.until[at]) {
+    ParseState closing = moved_to(state, Phase::kCloser, 0);
+    closing.offset = at + 1;
+    closing.offset == std::ssize(rule.until) ? end_value(state) : add(closing);
+  }
+  if (is_closing) return;
+  state.phase = Phase::kInside;
+  if (state.character.is_complete()) {
+    state.offset = matched_after(state.offset, rule.until, byte);
+    if (state.count++ == rule.max_count || state.offset == std::ssize(rule.until)) return;
+  }
+  if (state.character.advance(as_json_byte(rule.text, byte))) add(state);
+}
+
+// The last part returns straight to the sequence's parent.
+void Matcher::advance_sequence(ParseState state, const Rule& rule, char byte) {
+  const RuleId part = rule.parts[state.count];
+  if (state.count + 1 == std::ssize(rule.parts)) return start_under(part, state.parent, state.depth, byte);
+  start_value(part, moved_to(state, Phase::kValue, state.count + 1), byte);
 }
 
 void Matcher::advance_array(ParseState state, const Rule& rule, char byte) {
@@ -164,8 +212,9 @@ bool Matcher::has_more_keys(const ParseState& state, const Rule& rule) const {
 }
 
 void Matcher::advance_key(ParseState state, const Rule& rule, char byte) {
+  const Phase after_key = rule.has_colons ? Phase::kColon : Phase::kValue;
   if (rule.literals.empty()) {
-    if (has_more_keys(state, rule)) start_value(rule.key, moved_to(state, Phase::kColon, 0), byte);
+    if (has_more_keys(state, rule)) start_value(rule.key, moved_to(state, after_key, 0), byte);
     return;
   }
   if (!narrow(state, rule.literals, byte)) return;
@@ -180,7 +229,7 @@ void Matcher::advance_key(ParseState state, const Rule& rule, char byte) {
     state.first_key += shift;
   }
   state.seen_keys |= std::uint64_t{1} << (key.index - state.first_key);
-  add(moved_to(state, Phase::kColon, key.index));
+  add(moved_to(state, after_key, key.index));
 }
 
 void Matcher::advance_object(ParseState state, const Rule& rule, char byte) {
@@ -188,7 +237,7 @@ void Matcher::advance_object(ParseState state, const Rule& rule, char byte) {
   switch (state.phase) {
     case Phase::kStart:
       ++state.depth;
-      if (byte == '{') add(moved_to(state, Phase::kFirst, 0));
+      if (byte == rule.brackets[0]) add(moved_to(state, Phase::kFirst, 0));
       return;
     case Phase::kKey:
       return advance_key(state, rule, byte);
@@ -196,18 +245,19 @@ void Matcher::advance_object(ParseState state, const Rule& rule, char byte) {
       if (byte == ':') add(moved_to(state, Phase::kValue, state.count));
       return;
     case Phase::kValue:
-      if (consume_whitespace(state, byte)) return;
-      return start_value(rule.item(state.count), moved_to(state, Phase::kComma, 0), byte);
+      if (rule.has_commas && consume_whitespace(state, byte)) return;
+      return start_value(rule.item(state.count),
+                         moved_to(state, rule.has_commas ? Phase::kComma : Phase::kFirst, 0), byte);
     default:
       break;
   }
   const bool may_close = state.phase != Phase::kNext && first_missing_key(state, rule) == keys;
-  if (byte == '}' && may_close) return end_value(state);
+  if (byte == rule.brackets[1] && may_close) return end_value(state);
   if (state.phase == Phase::kComma) {
     if (may_close && consume_whitespace(state, byte)) return;
     if (byte == ',' && state.spaces + state.newlines == 0 && has_more_keys(state, rule))
       add(moved_to(state, Phase::kNext, state.count));
-  } else if (!consume_whitespace(state, byte)) {
+  } else if (!rule.has_commas || !consume_whitespace(state, byte)) {
     advance_key(state, rule, byte);
   }
 }

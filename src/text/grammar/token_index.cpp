@@ -11,7 +11,7 @@ std::uint8_t plain_length(std::string_view bytes) {
   int length = 0;
   for (const char byte : bytes) {
     const auto code = static_cast<std::uint8_t>(byte);
-    if (code < ' ' || byte == '"' || byte == '\\' || byte == '>') return 0;
+    if (code < ' ' || byte == '"' || byte == '\\' || byte == '>' || byte == '\'' || byte == ']') return 0;
     if ((code & 0xC0U) != 0x80U) ++length;
   }
   return static_cast<std::uint8_t>(length <= UINT8_MAX && is_utf8(bytes) ? length : 0);

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "runtime/access.h"
 #include "runtime/engine.h"
-#include "text/grammar/grammar.h"
 #include "tools/cli/report.h"
 #include "tools/cli/terminal/console.h"
 #include "tools/cli/terminal/interrupt.h"
@@ -108,9 +107,10 @@ class EventPrinter {
 bool ends_inside_a_call(const Model& model, const Candidate& reply) {
   std::string raw_text;
   for (const Token token : reply.tokens) raw_text += runtime::Access::engine(model)->tokenizer().bytes(token);
-  const auto count = [](std::string_view text) {
+  const std::string_view opener = runtime::Access::engine(model)->chat_format().calls->opener;
+  const auto count = [&](std::string_view text) {
     std::size_t found = 0;
-    for (std::size_t at = 0; (at = text.find(text::grammar::kCallOpener, at)) != text.npos; ++at) ++found;
+    for (std::size_t at = 0; (at = text.find(opener, at)) != text.npos; ++at) ++found;
     return found;
   };
   std::size_t parsed = count(reply.message.content) + count(reply.message.thinking);
