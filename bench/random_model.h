@@ -29,10 +29,10 @@ constexpr Shape kShapes[] = {
 };
 
 // Other families' published shapes, which only bench_models runs.
-constexpr const char* kQwen3_5 = R"("model_type": "qwen3_5_text", "linear_num_value_heads": 16)";
+constexpr const char* kQwen35 = R"("model_type": "qwen3_5_text", "linear_num_value_heads": 16)";
 constexpr Shape kFamilyShapes[] = {
-    {"Qwen3.5-0.8B", 1024, 3584, 24, 8, 2, 248320, kQwen3_5},
-    {"Qwen3.5-2B", 2048, 6144, 24, 8, 2, 248320, kQwen3_5},
+    {"Qwen3.5-0.8B", 1024, 3584, 24, 8, 2, 248320, kQwen35},
+    {"Qwen3.5-2B", 2048, 6144, 24, 8, 2, 248320, kQwen35},
     {"Gemma3-270M", 640, 2048, 18, 4, 1, 262144, R"("model_type": "gemma3_text", "sliding_window": 512)"},
     {"LFM2-350M", 1024, 4608, 16, 16, 8, 65536,
      R"("model_type": "lfm2", "block_auto_adjust_ff_dim": false, "full_attn_idxs": [2, 5, 8, 10, 12, 14])"},

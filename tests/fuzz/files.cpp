@@ -43,8 +43,7 @@ Target gguf() {
                      }
                      const graph::Graph graph =
                          models::build_graph(models::Config(format::gguf::read_metadata(file).config, "it"));
-                     const quantize::SourceWeights source(
-                         "it", format::gguf::tensors_of(file, graph.head_size()), graph);
+                     const quantize::SourceWeights source(file, graph);
                      text::compile_gguf_tokenizer(file);
                    }};
   for (const char* name : {"adapter", "blocks", "gemma3", "lfm2", "smollm3", "qwen3_5", "granite_h"})

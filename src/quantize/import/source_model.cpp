@@ -129,12 +129,7 @@ format::ModelFolder SourceModel::read_description(const std::filesystem::path& p
 }
 
 SourceWeights SourceModel::open_source(const std::filesystem::path& path) const {
-  if (gguf_) {
-    const graph::RecurrentShape delta = graph_.delta_net();
-    const format::gguf::HeadLayout heads = {graph_.layer_count(), graph_.head_size(), delta.key_heads,
-                                            delta.heads, delta.value_size};
-    return {gguf_->name(), format::gguf::tensors_of(*gguf_, heads), graph_};
-  }
+  if (gguf_) return {*gguf_, graph_};
   return packed_ ? SourceWeights(*packed_) : SourceWeights(path, graph_);
 }
 

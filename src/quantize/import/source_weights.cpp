@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "format/checkpoint.h"
+#include "format/gguf/model.h"
 #include "tensor/matrix.h"
 
 namespace kinglet::quantize {
@@ -45,10 +46,18 @@ void merge_into(const adapter::LowRank& layer, const graph::WeightSpec& spec, in
          spec.name);
 }
 
+format::gguf::HeadLayout head_layout(const graph::Graph& graph) {
+  const graph::RecurrentShape delta = graph.delta_net();
+  return {graph.layer_count(), graph.head_size(), delta.key_heads, delta.heads, delta.value_size};
+}
+
 }  // namespace
 
 SourceWeights::SourceWeights(const std::filesystem::path& folder, const graph::Graph& graph)
     : SourceWeights(folder.string(), std::make_unique<format::Checkpoint>(folder), graph) {}
+
+SourceWeights::SourceWeights(const format::gguf::File& file, const graph::Graph& graph)
+    : SourceWeights(file.name(), format::gguf::tensors_of(file, head_layout(graph)), graph) {}
 
 SourceWeights::SourceWeights(std::string location, std::unique_ptr<format::NamedTensors> tensors,
                              const graph::Graph& graph)

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "adapter/tensors.h"
+#include "format/gguf/file.h"
 #include "format/named_tensors.h"
 #include "runtime/engine.h"
 
@@ -18,6 +19,7 @@ class SourceWeights {
   SourceWeights(std::string location, std::unique_ptr<format::NamedTensors> tensors,
                 const graph::Graph& graph);
   SourceWeights(const std::filesystem::path& folder, const graph::Graph& graph);
+  SourceWeights(const format::gguf::File& file, const graph::Graph& graph);  // borrows the file
   // Dequantizes a packed model's weights. `packed` must outlive this.
   explicit SourceWeights(const runtime::Engine& packed) : graph_(packed.graph()), packed_(&packed) {}
 
