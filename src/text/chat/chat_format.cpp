@@ -100,14 +100,23 @@ std::optional<Token> added_token(std::string_view marker, const Tokenizer& token
   return added[0].token;
 }
 
+// Built a member at a time, since nlohmann's initializer lists leak if an allocation fails.
+Json& add_function(Json& list, const std::string& name) {
+  Json& entry = list.emplace_back(Json::object());
+  entry["type"] = "function";
+  Json& function = entry["function"] = Json::object();
+  function["name"] = name;
+  return function;
+}
+
 std::shared_ptr<const Json> tools_to_json(std::span<const Tool> tools) {
   Json list = Json::array();
   for (const Tool& tool : tools) {
     const Json parameters = parse_json(tool.parameters.empty() ? grammar::kNoParameters : tool.parameters,
                                        "the schema of " + tool.name);
-    const Json function = {
-        {"name", tool.name}, {"description", tool.description}, {"parameters", parameters}};
-    list.push_back({{"type", "function"}, {"function", function}});
+    Json& function = add_function(list, tool.name);
+    function["description"] = tool.description;
+    function["parameters"] = parameters;
   }
   return std::make_shared<Json>(std::move(list));
 }

@@ -47,4 +47,7 @@ std::optional<Token> added_token(std::string_view marker, const Tokenizer& token
 // The tools in the JSON layout that transformers passes to a template.
 std::shared_ptr<const Json> tools_to_json(std::span<const Tool> tools);
 
+// Appends {"type": "function", "function": {"name": name}} to `list`, and returns the inner object.
+Json& add_function(Json& list, const std::string& name);
+
 }  // namespace kinglet::text

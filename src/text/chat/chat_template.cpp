@@ -1,6 +1,7 @@
 #include "text/chat/chat_template.h"
 
 #include "base/json_value.h"
+#include "text/chat/chat_format.h"
 #include "text/jinja/evaluator.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/string_ops.h"
@@ -78,8 +79,7 @@ Value to_value(Heap& heap, std::span<const ToolCall> calls) {
   Json list = Json::array();
   for (const ToolCall& call : calls) {
     const auto parsed = if_succeeds([&] { return parse_json(call.arguments, call.name); });
-    const Json function = {{"name", call.name}, {"arguments", parsed ? *parsed : Json(call.arguments)}};
-    list.push_back({{"type", "function"}, {"function", function}});
+    add_function(list, call.name)["arguments"] = parsed ? *parsed : Json(call.arguments);
     if (!call.id.empty()) list.back()["id"] = call.id;
   }
   return to_value(heap, list);
