@@ -3,7 +3,10 @@
 #include <atomic>
 #include <cstdlib>
 
+#include "base/json_value.h"
+#include "format/model_file.h"
 #include "kinglet/c.h"
+#include "runtime/settings.h"
 #include "support/adapters.h"
 #include "support/drafts.h"
 
@@ -11,8 +14,18 @@ namespace {
 
 std::atomic<long> allocations = 0;
 std::atomic<long> failing = -1;  // the allocation with this number fails
+std::atomic<long> live = 0;      // allocated and not yet freed
 
-void* allocate(std::size_t size) { return ++allocations == failing ? nullptr : std::malloc(size); }
+void* allocate(std::size_t size) {
+  if (++allocations == failing) return nullptr;
+  ++live;
+  return std::malloc(size);
+}
+
+void release(void* memory) {
+  if (memory != nullptr) --live;
+  std::free(memory);
+}
 
 }  // namespace
 
@@ -21,8 +34,8 @@ void* operator new(std::size_t size) {
   throw std::bad_alloc();
 }
 void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept { return allocate(size); }
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
+[[gnu::noinline]] void operator delete(void* memory) noexcept { release(memory); }
+[[gnu::noinline]] void operator delete(void* memory, std::size_t /*size*/) noexcept { release(memory); }
 
 namespace kinglet::testing {
 namespace {
@@ -102,6 +115,49 @@ TEST(Allocation, AnyThatFailsInReadingAFileIsAnError) {
     EXPECT_GT(failures, 100);
     EXPECT_TRUE(read());
   }
+}
+
+// Fails each of the body's allocations in turn, and returns how many there were.
+long expect_no_leak_on_failure(const std::function<void()>& body) {
+  body();  // for what is allocated once
+  for (long number = 1;; ++number) {
+    const long before = live;
+    failing = allocations + number;
+    try {
+      body();
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it is what the test provokes
+    }
+    const bool has_failed = allocations >= failing.exchange(-1);
+    const long leaked = live - before;
+    EXPECT_EQ(leaked, 0) << "when allocation " << number << " fails";
+    if (!has_failed || leaked != 0) return number;
+  }
+}
+
+TEST(Allocation, AnyThatFailsInAJsonInitializerListLeaksNothing) {
+  const auto build = [] {
+    return Json{
+        {"a", {{"b", "c"}, {"d", {1, 2}}}}, {"e", Json::array({{"f", 3}})}, {"g", Json::object({{"h", 4}})}};
+  };
+  EXPECT_EQ(build().dump(), R"({"a":{"b":"c","d":[1,2]},"e":[["f",3]],"g":{"h":4}})");
+  EXPECT_GT(expect_no_leak_on_failure(build), 20);
+}
+
+TEST(Allocation, AnyThatFailsInWritingAFileLeaksNothing) {
+  const Model model = open_model("ragged", "8", {.threads = 1});
+  const Adapter adapter = unwrap(Adapter::open(model, data_path("gguf")));
+  const TempFolder folder;
+  const std::filesystem::path path = folder / "file";
+  const std::filesystem::path peft = folder / "peft";
+  format::ModelDescription description;
+  description.history.steps = {{"pack", {"--bits", "4"}}};
+  const std::function<void()> writers[] = {
+      [&] { static_cast<void>(adapter.save(path)); }, [&] { static_cast<void>(adapter.export_peft(peft)); },
+      [&] {
+        runtime::write_profile(folder / "profile", {"a processor", "a model"}, runtime::default_settings(2));
+      },
+      [&] { format::description_bytes(description); }};
+  for (const auto& write : writers) EXPECT_GT(expect_no_leak_on_failure(write), 20);
 }
 
 TEST(Allocation, NoneWhileAReplyCompresses) {
