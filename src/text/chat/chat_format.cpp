@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
-#include "base/json_value.h"
 #include "text/chat/call_text.h"
 #include "text/chat/chat_template.h"
-#include "text/grammar/grammar.h"
+#include "text/chat/tool_json.h"
 #include "text/tokenizer/tokenizer.h"
 
 namespace kinglet::text {
@@ -98,27 +97,6 @@ std::optional<Token> added_token(std::string_view marker, const Tokenizer& token
   const std::vector<Tokenizer::AddedMatch> added = tokenizer.find_added(marker);
   if (added.size() != 1 || added[0].end - added[0].begin != marker.size()) return std::nullopt;
   return added[0].token;
-}
-
-// Built a member at a time, since nlohmann's initializer lists leak if an allocation fails.
-Json& add_function(Json& list, const std::string& name) {
-  Json& entry = list.emplace_back(Json::object());
-  entry["type"] = "function";
-  Json& function = entry["function"] = Json::object();
-  function["name"] = name;
-  return function;
-}
-
-std::shared_ptr<const Json> tools_to_json(std::span<const Tool> tools) {
-  Json list = Json::array();
-  for (const Tool& tool : tools) {
-    const Json parameters = parse_json(tool.parameters.empty() ? grammar::kNoParameters : tool.parameters,
-                                       "the schema of " + tool.name);
-    Json& function = add_function(list, tool.name);
-    function["description"] = tool.description;
-    function["parameters"] = parameters;
-  }
-  return std::make_shared<Json>(std::move(list));
 }
 
 }  // namespace kinglet::text

@@ -2,12 +2,9 @@
 // would not tell, since fine-tunes and GGUF files bring their own templates.
 #pragma once
 
-#include <memory>
 #include <optional>
-#include <span>
 #include <string_view>
 
-#include "base/json.h"
 #include "kinglet/types.h"
 #include "text/grammar/call_format.h"
 #include "text/marked_text.h"
@@ -43,11 +40,5 @@ ChatFormat detect_format(const ChatTemplate& chat_template, const Tokenizer& tok
 
 // Nullopt unless all of `marker` is one added token.
 std::optional<Token> added_token(std::string_view marker, const Tokenizer& tokenizer);
-
-// The tools in the JSON layout that transformers passes to a template.
-std::shared_ptr<const Json> tools_to_json(std::span<const Tool> tools);
-
-// Appends {"type": "function", "function": {"name": name}} to `list`, and returns the inner object.
-Json& add_function(Json& list, const std::string& name);
 
 }  // namespace kinglet::text

@@ -1,7 +1,7 @@
 #include "text/chat/chat_template.h"
 
 #include "base/json_value.h"
-#include "text/chat/chat_format.h"
+#include "text/chat/tool_json.h"
 #include "text/jinja/evaluator.h"
 #include "text/jinja/operators.h"
 #include "text/jinja/string_ops.h"
@@ -74,17 +74,6 @@ Value to_value(Heap& heap, const Json& json) {
   return container;
 }
 
-// Tool calls in transformers' layout, with the arguments as an object.
-Value to_value(Heap& heap, std::span<const ToolCall> calls) {
-  Json list = Json::array();
-  for (const ToolCall& call : calls) {
-    const auto parsed = if_succeeds([&] { return parse_json(call.arguments, call.name); });
-    add_function(list, call.name)["arguments"] = parsed ? *parsed : Json(call.arguments);
-    if (!call.id.empty()) list.back()["id"] = call.id;
-  }
-  return to_value(heap, list);
-}
-
 Value to_values(Heap& heap, Messages messages, bool tag_last) {
   const Text role_key = heap.text("role");
   const Text content_key = heap.text("content");
@@ -102,7 +91,7 @@ Value to_values(Heap& heap, Messages messages, bool tag_last) {
         store(heap, fields, heap.text(key), thinking.text());
     }
     if (!message.tool_calls.empty())
-      store(heap, fields, heap.text("tool_calls"), to_value(heap, std::span(message.tool_calls)));
+      store(heap, fields, heap.text("tool_calls"), to_value(heap, calls_to_json(message.tool_calls)));
     for (const auto& [key, text] : {std::pair("tool_call_id", &message.tool_call_id),
                                     {"name", &message.name},
                                     {"tools", &message.tools}}) {

@@ -8,6 +8,7 @@
 #include "text/chat/call_text.h"
 #include "text/chat/template_probe.h"
 #include "text/chat/thinking_prompt.h"
+#include "text/chat/tool_json.h"
 #include "text/grammar/notation/writer.h"
 #include "text/marked_text.h"
 #include "text/tokenizer/tokenizer.h"
