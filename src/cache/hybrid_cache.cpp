@@ -22,12 +22,12 @@ struct HybridCache::SavedExtents {
   std::int32_t has_floats;
 };
 
-HybridCache::HybridCache(CacheConfig config, std::unique_ptr<Cache> global)
-    : config_(std::move(config)), global_(std::move(global)), snapshot_bytes_(own_bytes(config_) / 2) {
+HybridCache::HybridCache(CacheConfig config, std::unique_ptr<Cache> inner)
+    : CacheWrapper(std::move(config), std::move(inner)), snapshot_bytes_(own_bytes(config_) / 2) {
   for (int layer = 0; layer < config_.graph->layer_count(); ++layer) {
     if (config_.graph->layers[layer].is_full_attention()) continue;
-    global_->states()[layer] = make_ring(config_, layer);
-    rings_.push_back(dynamic_cast<Ring*>(global_->states()[layer].get()));
+    inner_->states()[layer] = make_ring(config_, layer);
+    rings_.push_back(dynamic_cast<Ring*>(inner_->states()[layer].get()));
   }
 }
 
@@ -48,18 +48,7 @@ std::size_t HybridCache::bytes_at(int length) const {
   return bytes;
 }
 
-CacheStatus HybridCache::status() const {
-  CacheStatus status = global_->status();
-  status.budget += own_bytes(config_);
-  status.bytes += bytes_at(live_.length) + bytes_at(snapshot_.length);
-  return status;
-}
-
-Compression HybridCache::compression() const {
-  Compression lost = global_->compression();
-  if (lost.budget > 0) lost.budget += own_bytes(config_);
-  return lost;
-}
+std::uint64_t HybridCache::used_bytes() const { return bytes_at(live_.length) + bytes_at(snapshot_.length); }
 
 void HybridCache::copy_out(std::byte* out) const {
   for_each_run(live_.length, [&](std::span<std::byte> run) { out = std::ranges::copy(run, out).out; });
@@ -102,13 +91,13 @@ int HybridCache::make_room() {
     copy_out(snapshot_bytes_.as<std::byte>());
     snapshot_ = live_;
   }
-  int room = global_->make_room();
+  int room = inner_->make_room();
   for (const Ring* ring : rings_) room = std::min(room, ring->shape().capacity - ring->shape().lookback);
   return room;
 }
 
 void HybridCache::extend(int count) {
-  global_->extend(count);
+  inner_->extend(count);
   live_.length += count;
   for (Ring* ring : rings_) {
     ring->prepare(live_.length - count, live_.length);
@@ -118,28 +107,28 @@ void HybridCache::extend(int count) {
 }
 
 void HybridCache::retract(int count) {
-  global_->retract(count);
+  inner_->retract(count);
   truncate(live_.length - count);
 }
 
 void HybridCache::mark_reply(int first) {
-  global_->mark_reply(first);
+  inner_->mark_reply(first);
   reply_from_ = first;
 }
 
 int HybridCache::rewind(int length) {
   if (length < reply_from_) reply_from_ = 0;
   const int wanted = std::min(length, live_.length);
-  return sync_rings(global_->rewind(length), wanted);
+  return sync_rings(inner_->rewind(length), wanted);
 }
 
 int HybridCache::set_sinks(int count) {
-  const int kept = global_->set_sinks(count);
+  const int kept = inner_->set_sinks(count);
   return sync_rings(kept, kept);
 }
 
 int HybridCache::fast_forward(int length) {
-  const int first = global_->fast_forward(length);
+  const int first = inner_->fast_forward(length);
   if (first == live_.length) return first;
   clear_snapshot();
   set_extent({first, first, first});  // the replay will fill the rings
@@ -151,14 +140,14 @@ int HybridCache::sync_rings(int kept, int wanted) {
   const int trained_context = config_.graph->trained_context;
   while (!live_.covers(kept)) {
     const int earlier = kept >= snapshot_.earliest ? std::min(kept, snapshot_.length) : 0;
-    if (earlier == 0 && kept < wanted && global_->status().compressed) {  // the replay will fill them
+    if (earlier == 0 && kept < wanted && inner_->status().compressed) {  // the replay will fill them
       set_extent({kept, kept, kept});
     } else if (wanted - earlier > trained_context) {  // too many tokens to replay
       if (const int warmup_start = wanted - std::min(kWarmupTokens, trained_context / 2); kept > warmup_start)
-        kept = global_->rewind(warmup_start);
+        kept = inner_->rewind(warmup_start);
       set_extent({kept, kept, kept});
     } else if (earlier < kept) {
-      kept = global_->rewind(earlier);
+      kept = inner_->rewind(earlier);
     } else if (kept == 0) {
       set_extent({});
     } else {
@@ -173,7 +162,7 @@ int HybridCache::sync_rings(int kept, int wanted) {
 // Only while the rings still reach back to the first token.
 int HybridCache::reusable_prefix(const Cache& other, int limit) const {
   const auto* peer = dynamic_cast<const HybridCache*>(&other);
-  return peer == nullptr || peer->live_.earliest > 0 ? 0 : global_->reusable_prefix(*peer->global_, limit);
+  return peer == nullptr || peer->live_.earliest > 0 ? 0 : inner_->reusable_prefix(*peer->inner_, limit);
 }
 
 void HybridCache::copy_from(const HybridCache& other) {
@@ -186,13 +175,13 @@ void HybridCache::copy_from(const HybridCache& other) {
 
 void HybridCache::copy_prefix(const Cache& other, int length) {
   const auto& peer = static_cast<const HybridCache&>(other);
-  global_->copy_prefix(*peer.global_, length);
+  inner_->copy_prefix(*peer.inner_, length);
   copy_from(peer);
   truncate(length);
 }
 
 std::unique_ptr<Cache> HybridCache::clone(std::uint64_t bytes) const {
-  auto copy = std::make_unique<HybridCache>(config_, global_->clone(bytes - own_bytes(config_)));
+  auto copy = std::make_unique<HybridCache>(config_, clone_inner(bytes));
   copy->copy_from(*this);
   std::copy_n(snapshot_bytes_.as<std::byte>(), bytes_at(snapshot_.length),
               copy->snapshot_bytes_.as<std::byte>());
@@ -202,13 +191,13 @@ std::unique_ptr<Cache> HybridCache::clone(std::uint64_t bytes) const {
 }
 
 std::unique_ptr<Cache> HybridCache::branch(int tokens) const {
-  auto branch = std::make_unique<HybridCache>(config_, global_->branch(tokens));
+  auto branch = std::make_unique<HybridCache>(config_, inner_->branch(tokens));
   branch->copy_from(*this);
   return branch;
 }
 
 void HybridCache::save(format::ContainerWriter& file) const {
-  global_->save(file);
+  inner_->save(file);
   const SavedExtents layout = {live_, snapshot_, reply_from_, config_.is_full() ? 1 : 0};
   file.add(kLayoutSection, std::span(&layout, 1));
   file.begin(kRingsSection);
@@ -232,7 +221,7 @@ bool HybridCache::load(const format::Container& file, int length, int sinks,
   require(layout.live.length == length && layout.reply_from >= 0);
   const Bytes rings = bytes_of(kRingsSection, layout.live);
   const Bytes snapshot = bytes_of(kSnapshotSection, layout.snapshot);
-  if (!global_->load(file, length, sinks, on_consumed)) return false;
+  if (!inner_->load(file, length, sinks, on_consumed)) return false;
   copy_in(layout.live, rings.data());
   if (on_consumed) on_consumed(rings);
   clear_snapshot();

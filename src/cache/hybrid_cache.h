@@ -6,20 +6,16 @@
 #include <vector>
 
 #include "base/pages.h"
+#include "cache/cache_wrapper.h"
 #include "cache/ring.h"
 
 namespace kinglet::cache {
 
-class HybridCache final : public Cache {
+class HybridCache final : public CacheWrapper {
  public:
-  HybridCache(CacheConfig config, std::unique_ptr<Cache> global);
+  HybridCache(CacheConfig config, std::unique_ptr<Cache> inner);
   static std::uint64_t own_bytes(const CacheConfig& config);  // rings and snapshot; 0 if there are none
 
-  graph::LayerStates& states() override { return global_->states(); }
-  int length() const override { return live_.length; }
-  int sinks() const override { return global_->sinks(); }
-  CacheStatus status() const override;
-  Compression compression() const override;
 
   int make_room() override;
   void extend(int count) override;
@@ -28,8 +24,6 @@ class HybridCache final : public Cache {
   int rewind(int length) override;
   int set_sinks(int count) override;
   int fast_forward(int length) override;
-  void resize(std::uint64_t bytes) override { global_->resize(bytes - own_bytes(config_)); }
-  void free_scratch() override { global_->free_scratch(); }
 
   int reusable_prefix(const Cache& other, int limit) const override;
   void copy_prefix(const Cache& other, int length) override;
@@ -50,6 +44,7 @@ class HybridCache final : public Cache {
   };
   struct SavedExtents;
 
+  std::uint64_t used_bytes() const override;
   void for_each_run(int length, FunctionRef<void(std::span<std::byte>)> body) const;
   std::size_t bytes_at(int length) const;
   void copy_out(std::byte* out) const;
@@ -60,9 +55,7 @@ class HybridCache final : public Cache {
   void clear_snapshot();
   int sync_rings(int kept, int wanted);
 
-  CacheConfig config_;
-  std::unique_ptr<Cache> global_;
-  std::vector<Ring*> rings_;  // owned by global_->states()
+  std::vector<Ring*> rings_;  // owned by inner_->states()
   Extent live_;
   Extent snapshot_;
   Pages snapshot_bytes_;

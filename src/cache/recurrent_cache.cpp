@@ -34,16 +34,15 @@ void RecurrentCache::Snapshot::assign(int new_length, Bytes new_image) {
   size = new_image.size();
 }
 
-RecurrentCache::RecurrentCache(CacheConfig config, std::unique_ptr<Cache> attention)
-    : config_(std::move(config)),
-      attention_(std::move(attention)),
+RecurrentCache::RecurrentCache(CacheConfig config, std::unique_ptr<Cache> inner)
+    : CacheWrapper(std::move(config), std::move(inner)),
       reply_{Pages(snapshot_bytes(*config_.graph))},
       prompt_{Pages(snapshot_bytes(*config_.graph))} {
   for (int layer = 0; layer < config_.graph->layer_count(); ++layer) {
     if (config_.graph->layers[layer].recurrent.heads == 0) continue;
     auto state = std::make_unique<RecurrentLayerState>(config_.graph->layers[layer]);
     layers_.push_back(state.get());
-    attention_->states()[layer] = std::move(state);
+    inner_->states()[layer] = std::move(state);
   }
 }
 
@@ -51,19 +50,9 @@ std::uint64_t RecurrentCache::own_bytes(const graph::Graph& graph) {
   return sum_over_recurrent(graph, RecurrentLayerState::bytes) + 2 * snapshot_bytes(graph);
 }
 
-CacheStatus RecurrentCache::status() const {
-  CacheStatus status = attention_->status();
-  status.budget += own_bytes(*config_.graph);
-  if (length() > 0)
-    status.bytes +=
-        sum_over_recurrent(*config_.graph, RecurrentLayerState::bytes) + reply_.size + prompt_.size;
-  return status;
-}
-
-Compression RecurrentCache::compression() const {
-  Compression lost = attention_->compression();
-  if (lost.budget > 0) lost.budget += own_bytes(*config_.graph);
-  return lost;
+std::uint64_t RecurrentCache::used_bytes() const {
+  if (length() == 0) return 0;
+  return sum_over_recurrent(*config_.graph, RecurrentLayerState::bytes) + reply_.size + prompt_.size;
 }
 
 // After a stopped pass, the layers that it reached differ from the others.
@@ -112,7 +101,7 @@ int RecurrentCache::make_room() {
   const int prompt_end = sinks() >= kMinSnapshotSinks ? sinks() : 0;
   if (length() == prompt_end && prompt_.length < prompt_end) take_snapshot(prompt_end, prompt_);
   for (RecurrentLayerState* layer : layers_) layer->commit(length());
-  int room = attention_->make_room();
+  int room = inner_->make_room();
   for (const int end : {reply_start, prompt_end}) {
     if (length() < end) room = std::min(room, end - length());
   }
@@ -120,23 +109,23 @@ int RecurrentCache::make_room() {
 }
 
 void RecurrentCache::retract(int count) {
-  attention_->retract(count);
+  inner_->retract(count);
   for (RecurrentLayerState* layer : layers_) layer->truncate(length());
 }
 
 void RecurrentCache::mark_reply(int first) {
-  attention_->mark_reply(std::max(first - kReplyMargin, 0));
+  inner_->mark_reply(std::max(first - kReplyMargin, 0));
   reply_from_ = first;
 }
 
 int RecurrentCache::rewind(int length) {
   if (length < reply_from_) reply_from_ = 0;
-  return sync_states(attention_->rewind(length));
+  return sync_states(inner_->rewind(length));
 }
 
 // Brings the states to the length that the attention layers kept, or rewinds both to an earlier one.
 int RecurrentCache::sync_states(int kept) {
-  while (latest_state(kept) < kept) kept = attention_->rewind(latest_state(kept));
+  while (latest_state(kept) < kept) kept = inner_->rewind(latest_state(kept));
   for (Snapshot* snapshot : {&reply_, &prompt_}) {
     if (snapshot->length > kept) snapshot->assign(0, {});
   }
@@ -150,7 +139,7 @@ int RecurrentCache::sync_states(int kept) {
 
 int RecurrentCache::reusable_prefix(const Cache& other, int limit) const {
   const auto* peer = dynamic_cast<const RecurrentCache*>(&other);
-  return peer == nullptr ? 0 : peer->latest_state(attention_->reusable_prefix(*peer->attention_, limit));
+  return peer == nullptr ? 0 : peer->latest_state(inner_->reusable_prefix(*peer->inner_, limit));
 }
 
 // Takes the source's state at a length that its latest_state() gave. Overwrites the reply's snapshot.
@@ -166,14 +155,14 @@ void RecurrentCache::copy_state(const RecurrentCache& source, int length) {
 
 void RecurrentCache::copy_prefix(const Cache& other, int length) {
   const auto& peer = static_cast<const RecurrentCache&>(other);
-  attention_->copy_prefix(*peer.attention_, length);
+  inner_->copy_prefix(*peer.inner_, length);
   copy_state(peer, length);
   const bool shares_prompt = peer.prompt_.length <= length;
   prompt_.assign(shares_prompt ? peer.prompt_.length : 0, shares_prompt ? peer.prompt_.image() : Bytes());
 }
 
 std::unique_ptr<Cache> RecurrentCache::clone(std::uint64_t bytes) const {
-  auto copy = std::make_unique<RecurrentCache>(config_, attention_->clone(bytes - own_bytes(*config_.graph)));
+  auto copy = std::make_unique<RecurrentCache>(config_, clone_inner(bytes));
   copy->copy_state(*this, length());
   copy->reply_.assign(reply_.length, reply_.image());
   copy->prompt_.assign(prompt_.length, prompt_.image());
@@ -182,13 +171,13 @@ std::unique_ptr<Cache> RecurrentCache::clone(std::uint64_t bytes) const {
 }
 
 std::unique_ptr<Cache> RecurrentCache::branch(int tokens) const {
-  auto branch = std::make_unique<RecurrentCache>(config_, attention_->branch(tokens));
+  auto branch = std::make_unique<RecurrentCache>(config_, inner_->branch(tokens));
   branch->copy_state(*this, length());
   return branch;
 }
 
 void RecurrentCache::save(format::ContainerWriter& file) const {
-  attention_->save(file);
+  inner_->save(file);
   file.add(kLengthsSection, std::array<std::int32_t, 3>{reply_.length, prompt_.length, reply_from_});
   file.begin(kStateSection);
   for (const RecurrentLayerState* layer : layers_)
@@ -219,7 +208,7 @@ bool RecurrentCache::load(const format::Container& file, int length, int sinks,
   const Bytes state = images_in(kStateSection, length, false);
   const Bytes reply = images_in(kReplySection, lengths[0], true);
   const Bytes prompt = images_in(kPromptSection, lengths[1], true);
-  if (!attention_->load(file, length, sinks, on_consumed)) return false;
+  if (!inner_->load(file, length, sinks, on_consumed)) return false;
   const auto consumed = [&](Bytes part) {
     if (on_consumed) on_consumed(part);
   };

@@ -6,30 +6,23 @@
 
 #include <vector>
 
-#include "cache/cache.h"
+#include "cache/cache_wrapper.h"
 #include "cache/recurrent_state.h"
 
 namespace kinglet::cache {
 
-class RecurrentCache final : public Cache {
+class RecurrentCache final : public CacheWrapper {
  public:
-  RecurrentCache(CacheConfig config, std::unique_ptr<Cache> attention);
+  RecurrentCache(CacheConfig config, std::unique_ptr<Cache> inner);
   static std::uint64_t own_bytes(const graph::Graph& graph);  // the states and the snapshots
 
-  graph::LayerStates& states() override { return attention_->states(); }
-  int length() const override { return attention_->length(); }
-  int sinks() const override { return attention_->sinks(); }
-  CacheStatus status() const override;
-  Compression compression() const override;
 
   int make_room() override;
-  void extend(int count) override { attention_->extend(count); }
+  void extend(int count) override { inner_->extend(count); }
   void retract(int count) override;
   void mark_reply(int first) override;
   int rewind(int length) override;
-  int set_sinks(int count) override { return sync_states(attention_->set_sinks(count)); }
-  void resize(std::uint64_t bytes) override { attention_->resize(bytes - own_bytes(*config_.graph)); }
-  void free_scratch() override { attention_->free_scratch(); }
+  int set_sinks(int count) override { return sync_states(inner_->set_sinks(count)); }
 
   int reusable_prefix(const Cache& other, int limit) const override;
   void copy_prefix(const Cache& other, int length) override;
@@ -50,6 +43,7 @@ class RecurrentCache final : public Cache {
     std::size_t size = 0;
   };
 
+  std::uint64_t used_bytes() const override;
   int reach(int length) const;
   int latest_state(int limit) const;
   void take_snapshot(int length, Snapshot& snapshot) const;
@@ -57,9 +51,7 @@ class RecurrentCache final : public Cache {
   void copy_state(const RecurrentCache& source, int length);
   int sync_states(int kept);
 
-  CacheConfig config_;
-  std::unique_ptr<Cache> attention_;
-  std::vector<RecurrentLayerState*> layers_;  // owned by attention_->states()
+  std::vector<RecurrentLayerState*> layers_;  // owned by inner_->states()
   Snapshot reply_;                            // from just before the last reply
   Snapshot prompt_;  // from the end of the system prompt, for a new chat and for other sessions
   std::int32_t reply_from_ = 0;
