@@ -1,8 +1,5 @@
 #include "quantize/import/source_model.h"
 
-#include <fmt/core.h>
-#include <xxhash.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <string>
@@ -18,6 +15,7 @@
 #include "format/gguf/model.h"
 #include "models/architectures.h"
 #include "quantize/allocation/bit_widths.h"
+#include "quantize/import/checkpoint_hash.h"
 #include "runtime/access.h"
 #include "tensor/cpu_path.h"
 #include "text/tokenizer/import/tokenizer_compiler.h"
@@ -64,38 +62,6 @@ std::shared_ptr<runtime::Engine> open_if_packed(const std::filesystem::path& pat
 std::string display_path(const std::filesystem::path& path, const char* file) {
   std::error_code ignored;
   return (std::filesystem::is_directory(path, ignored) ? path / file : path).string();
-}
-
-std::uint64_t matrix_checksum(const Job& job, graph::WeightId weight) {
-  const int panels = tensor::Matrix{.rows = job.graph.weights[weight].rows}.panel_count();
-  std::vector<std::uint64_t> checksums(panels);
-  job.workers.parallel_for(panels, job.workers.count(), [&](int panel, int /*worker*/) {
-    const std::vector<float> rows = read_panel(job, weight, panel);
-    checksums[panel] = XXH3_64bits(rows.data(), rows.size() * sizeof(float));
-  });
-  return XXH3_64bits(checksums.data(), checksums.size() * sizeof checksums[0]);
-}
-
-// Hashes the source weights as floats, whatever their type on disk. `between_weights` may throw to cancel.
-// Adapter files store this hash, so the order of the weights and the hash functions must never change.
-std::string checkpoint_hash(const Job& job, FunctionRef<void()> between_weights) {
-  const graph::Graph& graph = job.graph;
-  format::Checksum checksum;
-  for (const graph::Op& op : graph.ops) {
-    if (op.is(graph::ops::kEmbedding) && graph.embedding() == graph.head()) continue;
-    for (const graph::WeightId weight : {op.weight, op.bias}) {
-      if (weight == graph::kNone) continue;
-      between_weights();
-      if (graph.weights[weight].is_matrix()) {
-        const std::uint64_t matrix = matrix_checksum(job, weight);
-        checksum.add(std::as_bytes(std::span(&matrix, 1)));
-      } else {
-        const std::vector<float> values = job.source.read_vector(weight);
-        checksum.add(std::as_bytes(std::span(values)));
-      }
-    }
-  }
-  return fmt::format("{:016x}", checksum.value());
 }
 
 // Rejects virtual tokens and LoRA on a tied embedding. `checkpoint` is the hash of the job's source.
