@@ -17,6 +17,14 @@ namespace kinglet::format {
 
 constexpr std::size_t kMaxShards = 200;  // each stays open, and macOS allows 256 open files
 
+// What stands for "model." and for "lm_head" in the names of a text model's modules.
+struct TextModelNames {
+  const char* model = "model.";
+  const char* head = "lm_head";
+};
+// In a checkpoint with a vision or audio tower: as transformers has them since 4.52, and before.
+constexpr TextModelNames kTextModelNames[] = {{"model.language_model."}, {"language_model.model.", "language_model.lm_head"}};
+
 class Checkpoint final : public NamedTensors {
  public:
   // Checks every header, offset and file length.

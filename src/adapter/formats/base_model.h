@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
+#include "format/checkpoint.h"
 #include "graph/graph.h"
 
 namespace kinglet::adapter {
@@ -28,10 +29,10 @@ struct Module {
 };
 
 // The linear layers, sorted by WeightId.
-std::vector<Module> linear_modules(const graph::Graph& graph);
-Module embedding_module(const graph::Graph& graph);
-Module head_module(const graph::Graph& graph);
+std::vector<Module> linear_modules(const graph::Graph& graph, format::TextModelNames names = {});
+Module embedding_module(const graph::Graph& graph, format::TextModelNames names = {});
+Module head_module(const graph::Graph& graph, format::TextModelNames names = {});
 // For the weight of a linear layer.
-std::string module_name(const graph::Graph& graph, graph::WeightId weight);
+std::string module_name(const graph::Graph& graph, graph::WeightId weight, format::TextModelNames names = {});
 
 }  // namespace kinglet::adapter

@@ -8,6 +8,7 @@
 #include "format/gguf/dialect.h"
 #include "format/hub_file.h"
 #include "format/named_tensors.h"
+#include "models/gguf_layout.h"
 
 namespace kinglet::adapter {
 namespace {
@@ -31,9 +32,6 @@ void check_kind(const File& file, const graph::Graph& graph) {
     fail(ErrorCode::kWrongModel, "{} is for the architecture {}, but this model is {}", file.name(),
          Dialect::of(file).model_type, graph.architecture);
   }
-  if (graph.delta_net().heads > graph.delta_net().key_heads)
-    file.fail_unsupported("general.architecture",
-                          "its converter reorders this model's value heads. Use the PEFT folder");
 }
 
 // The tensors' names without .lora_a or .lora_b, by WeightId.
@@ -79,16 +77,24 @@ void read_layer(const File& file, const std::string& stem, const graph::Graph& g
   const graph::WeightSpec& spec = graph.weights[layer.weight];
   const std::size_t rank = layer.rank;
   const std::size_t rows = spec.rows;
-  layer.down.resize(rank * spec.columns);
-  file.read(stem + std::string(kGgufDownSuffix), 0, layer.down);
-  std::vector<float> stored(rank * rows);
+  const std::size_t columns = spec.columns;
+  const format::gguf::HeadLayout heads = models::head_layout(graph);
+  std::vector<float> stored(rank * columns);
+  file.read(stem + std::string(kGgufDownSuffix), 0, stored);
+  layer.down.resize(stored.size());
+  for (std::size_t column = 0; column < columns; ++column) {
+    const float* const from = &stored[heads.stored_column(spec.name, column)];
+    for (std::size_t component = 0; component < rank; ++component)
+      layer.down[component * columns + column] = from[component * columns];
+  }
+  stored.resize(rank * rows);
   file.read(stem + std::string(kGgufUpSuffix), 0, stored);
   const Json& alpha = file["adapter.lora.alpha"];
   const float scale = alpha.is_null() || alpha == 0 ? 1 : alpha.get<float>() / static_cast<float>(rank);
   const Dialect& dialect = Dialect::of(file);
   layer.up.resize(stored.size());
   for (std::size_t row = 0; row < rows; ++row) {
-    const float* const from = &stored[dialect.gguf_row(spec.name, row, graph.head_size()) * rank];
+    const float* const from = &stored[heads.stored_row(dialect, spec.name, row, rows) * rank];
     for (std::size_t component = 0; component < rank; ++component)
       layer.up[component * rows + row] = from[component] * scale;
   }

@@ -6,6 +6,7 @@
 #include <cfloat>
 #include <cmath>
 #include <map>
+#include <optional>
 
 #include "adapter/formats/peft_config.h"
 #include "base/error.h"
@@ -46,10 +47,20 @@ std::string lora_tensor_name(const Target& target, char letter) {
   return fmt::format("{}{}.lora_{}.weight", kPeftPrefix, target.module.name, letter);
 }
 
+// Nullopt unless the adapter was trained on a whole checkpoint with a vision or audio tower.
+std::optional<format::TextModelNames> names_beside_towers(const format::SafetensorsFile& file) {
+  for (const format::TextModelNames& names : format::kTextModelNames) {
+    for (const auto& [name, tensor] : file.tensors()) {
+      if (name.starts_with(fmt::format("{}{}", kPeftPrefix, names.model))) return names;
+    }
+  }
+  return std::nullopt;
+}
+
 class Reader {
  public:
   Reader(const fs::path& folder, const BaseModel& base)
-      : base_(base), config_(config_in(folder)), file_(weights_in(folder)) {}
+      : base_(base), config_(config_in(folder)), file_(weights_in(folder)), tower_names_(names_beside_towers(file_)) {}
 
   Tensors read(Reserve reserve) const {
     return config_.is_prompt_tuning() ? read_prompt(reserve) : read_lora(reserve);
@@ -57,6 +68,14 @@ class Reader {
 
  private:
   using Shapes = std::map<std::string, Shape>;
+
+  format::TextModelNames names() const { return tower_names_.value_or(format::TextModelNames()); }
+
+  // A tower's tensors change no text's logits.
+  bool is_of_tower(const std::string& name) const {
+    const auto is_in = [&](const char* module) { return name.starts_with(fmt::format("{}{}", kPeftPrefix, module)); };
+    return tower_names_ && !is_in(names().model) && !is_in(names().head);
+  }
 
   Tensors read_prompt(Reserve reserve) const {
     const Json& parts = config_["num_transformer_submodules"];
@@ -71,7 +90,7 @@ class Reader {
   }
 
   Tensors read_lora(Reserve reserve) const {
-    const std::vector<Target> targets = find_targets(config_, base_.graph);
+    const std::vector<Target> targets = find_targets(config_, base_.graph, names());
     Shapes shapes;
     for (const Target& target : targets) {
       const graph::WeightSpec& spec = base_.graph.weights[target.module.weight];
@@ -89,7 +108,7 @@ class Reader {
   // Checks the file's tensors against `shapes`, and returns their size in bytes as floats.
   std::uint64_t match(const Shapes& shapes) const {
     for (const auto& [name, tensor] : file_.tensors()) {
-      if (!shapes.contains(name)) check_extra(name);
+      if (!shapes.contains(name) && !is_of_tower(name)) check_extra(name);
     }
     std::uint64_t bytes = 0;
     for (const auto& [name, shape] : shapes) bytes += require(name, shape).elements * sizeof(float);
@@ -111,7 +130,7 @@ class Reader {
 
   // PEFT saves the whole head beside a LoRA on it, and the embedding too if asked, though it trains neither.
   void check_extra(const std::string& name) const {
-    for (const Module& module : {head_module(base_.graph), embedding_module(base_.graph)}) {
+    for (const Module& module : {head_module(base_.graph, names()), embedding_module(base_.graph, names())}) {
       const std::string stem = kPeftPrefix + module.name;
       if (name == stem + ".weight" || name == stem + ".base_layer.weight")
         return require_copy(name, module.weight);
@@ -170,6 +189,7 @@ class Reader {
   const BaseModel& base_;
   PeftConfig config_;
   format::SafetensorsFile file_;
+  std::optional<format::TextModelNames> tower_names_;
 };
 
 }  // namespace

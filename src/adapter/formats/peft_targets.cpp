@@ -168,11 +168,11 @@ class PerModuleSetting {
   std::vector<std::pair<NamePattern, double>> overrides_;
 };
 
-void refuse_embedding(const PeftConfig& config, const graph::Graph& graph, const TargetFilter& filter) {
-  if (filter.selects(embedding_module(graph)))
+void refuse_embedding(const PeftConfig& config, const graph::Graph& graph, format::TextModelNames names, const TargetFilter& filter) {
+  if (filter.selects(embedding_module(graph, names)))
     config.refuse("target_modules", fmt::format("LoRA on the embedding cannot be run. {}", kMergeInPeft));
   if (config.flag("ensure_weight_tying") && graph.head() == graph.embedding() &&
-      filter.selects(head_module(graph))) {
+      filter.selects(head_module(graph, names))) {
     config.refuse("ensure_weight_tying",
                   fmt::format("that puts the head's LoRA on the embedding too. {}", kMergeInPeft));
   }
@@ -180,9 +180,9 @@ void refuse_embedding(const PeftConfig& config, const graph::Graph& graph, const
 
 }  // namespace
 
-std::vector<Target> find_targets(const PeftConfig& config, const graph::Graph& graph) {
+std::vector<Target> find_targets(const PeftConfig& config, const graph::Graph& graph, format::TextModelNames names) {
   const TargetFilter filter(config);
-  refuse_embedding(config, graph, filter);
+  refuse_embedding(config, graph, names, filter);
   const PerModuleSetting ranks(config, "r", "rank_pattern",
                                [&](const std::string& what, const Json& value) -> double {
                                  return config.integer(what, value, 1, kMaxStoredRank);
@@ -196,7 +196,7 @@ std::vector<Target> find_targets(const PeftConfig& config, const graph::Graph& g
   const bool use_rslora = config.flag("use_rslora");
 
   std::vector<Target> targets;
-  for (const Module& module : linear_modules(graph)) {
+  for (const Module& module : linear_modules(graph, names)) {
     if (!filter.selects(module)) continue;
     const double rank = ranks.of(module);
     targets.push_back(

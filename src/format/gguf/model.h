@@ -4,22 +4,11 @@
 #include <memory>
 
 #include "format/gguf/dialect.h"
+#include "format/gguf/head_layout.h"
 #include "format/model_folder.h"
 #include "format/named_tensors.h"
 
 namespace kinglet::format::gguf {
-
-// The sizes that the order of a file's rows depends on, once they are validated.
-struct HeadLayout {
-  int layers = 0;
-  int head_size = 0;
-  // Of a gated delta net. The converter orders its value heads by their place in their key's group first.
-  int key_heads = 0;
-  int value_heads = 0;
-  int value_size = 0;
-
-  bool tiles_values() const { return value_heads > key_heads; }
-};
 
 // Files often name only one of the tokens that end a turn.
 constexpr std::string_view kEndOfTurnTokens[] = {

@@ -48,17 +48,15 @@ class Tensors final : public NamedTensors {
   void read(const std::string& name, std::uint64_t first, std::span<float> out) const override {
     const File::Tensor& stored = tensor(name);
     const std::uint64_t columns = stored.elements / stored.shape[0];
-    const bool permutes_columns = heads_.tiles_values() && name.ends_with("linear_attn.out_proj.weight");
-    const bool permutes_rows = dialect_.gguf_row(name, 1, heads_.head_size) != 1 ||
-                               (heads_.tiles_values() && name.find(".linear_attn.") != std::string::npos);
+    const bool permutes_columns = heads_.tiles_columns(name);
+    const bool permutes_rows = dialect_.gguf_row(name, 1, heads_.head_size) != 1 || heads_.tiles(name);
     // Reads the runs that are contiguous in the file.
     const std::uint64_t run =
         permutes_columns ? heads_.value_size : (permutes_rows ? columns : stored.elements);
     for (std::span<float> rest = out; !rest.empty();) {
       const std::size_t count = std::min<std::size_t>(rest.size(), run - first % run);
       const std::uint64_t row = first % stored.elements / columns;
-      const std::uint64_t index = permutes_columns ? row * columns + tiled(first % columns, heads_.value_size)
-                                                   : stored_row(name, row) * columns + first % columns;
+      const std::uint64_t index = heads_.stored_row(dialect_, name, row, stored.shape[0]) * columns + heads_.stored_column(name, first % columns);
       file_.read(parts_.at(name).at(first / stored.elements), index, rest.first(count));
       rest = rest.subspan(count);
       first += count;
@@ -83,25 +81,6 @@ class Tensors final : public NamedTensors {
     if (!parts_.contains(gate) || !parts_.contains(up) || tensor(gate).shape != tensor(up).shape) return;
     parts_[layer + "shared_mlp.input_linear.weight"] = {parts_.extract(gate).mapped()[0],
                                                         parts_.extract(up).mapped()[0]};
-  }
-
-  // The index of a value head's channel, where heads have `size` channels.
-  std::uint64_t tiled(std::uint64_t index, std::uint64_t size) const {
-    const std::uint64_t head = index / size;
-    const std::uint64_t group = heads_.value_heads / heads_.key_heads;
-    return (head % group * heads_.key_heads + head / group) * size + index % size;
-  }
-
-  std::uint64_t stored_row(const std::string& name, std::uint64_t row) const {
-    if (!heads_.tiles_values() || name.find(".linear_attn.") == std::string::npos)
-      return dialect_.gguf_row(name, row, heads_.head_size);
-    if (name.ends_with("norm.weight")) return row;
-    const bool is_wide = name.ends_with("in_proj_qkv.weight") || name.ends_with("conv1d.weight") ||
-                         name.ends_with("in_proj_z.weight");
-    const std::uint64_t size = is_wide ? heads_.value_size : 1;
-    const std::uint64_t first_value =
-        tensor(name).shape[0] - heads_.value_heads * size;  // after any queries and keys
-    return row < first_value ? row : first_value + tiled(row - first_value, size);
   }
 
   const File& file_;

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "format/checkpoint.h"
 #include "format/gguf/model.h"
+#include "models/gguf_layout.h"
 #include "tensor/matrix.h"
 
 namespace kinglet::quantize {
@@ -18,9 +19,6 @@ constexpr const char* kScore = "score.weight";
 // transformers renames these as it loads them. The graph has its names, since adapters do too.
 constexpr std::pair<std::string_view, std::string_view> kStoredNames[] = {
     {"self_attn.g_proj.weight", "self_attn.gate_proj.weight"}};
-// What stands for "model." and for the LM head, in the checkpoints that have a vision or audio tower.
-constexpr std::pair<const char*, const char*> kTextPrefixes[] = {
-    {"model.language_model.", kHead}, {"language_model.model.", "language_model.lm_head.weight"}};
 
 std::vector<std::int64_t> shape_of(const graph::WeightSpec& spec) {
   if (spec.is_matrix()) return {spec.rows, spec.columns};
@@ -46,25 +44,20 @@ void merge_into(const adapter::LowRank& layer, const graph::WeightSpec& spec, in
          spec.name);
 }
 
-format::gguf::HeadLayout head_layout(const graph::Graph& graph) {
-  const graph::RecurrentShape delta = graph.delta_net();
-  return {graph.layer_count(), graph.head_size(), delta.key_heads, delta.heads, delta.value_size};
-}
-
 }  // namespace
 
 SourceWeights::SourceWeights(const std::filesystem::path& folder, const graph::Graph& graph)
     : SourceWeights(folder.string(), std::make_unique<format::Checkpoint>(folder), graph) {}
 
 SourceWeights::SourceWeights(const format::gguf::File& file, const graph::Graph& graph)
-    : SourceWeights(file.name(), format::gguf::tensors_of(file, head_layout(graph)), graph) {}
+    : SourceWeights(file.name(), format::gguf::tensors_of(file, models::head_layout(graph)), graph) {}
 
 SourceWeights::SourceWeights(std::string location, std::unique_ptr<format::NamedTensors> tensors,
                              const graph::Graph& graph)
     : location_(std::move(location)), graph_(graph), checkpoint_(std::move(tensors)) {
-  for (const auto& [model, head] : kTextPrefixes) {
+  for (const auto& [model, head] : format::kTextModelNames) {
     if (checkpoint_->contains(model + std::string("embed_tokens.weight")))
-      std::tie(model_prefix_, head_) = std::pair(model, head);
+      std::tie(model_prefix_, head_) = std::pair(model, head + std::string(".weight"));
   }
   for (const graph::WeightSpec& spec : graph.weights) match_tensor(spec);
   for (const std::string& name : checkpoint_->last_tensor_names()) {
