@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -97,11 +98,14 @@ struct Graph {
   std::vector<ValueId> outputs;
   std::vector<std::vector<float>> ropes;  // RoPE frequencies: radians per position, by channel pair
   int trained_context = 0;
+  // With LongRoPE, the same graph with the long factors, for a session whose context is past trained_context.
+  std::shared_ptr<const Graph> long_variant;
   float embedding_scale = 1;
   float peft_prompt_scale = 1;  // what transformers multiplies a PEFT soft prompt by, before the first layer
   bool is_text_part = false;    // of a checkpoint that has a vision or audio tower too
   bool is_classifier = false;   // a sequence classifier: its LM head is a placeholder, tied to the embedding
 
+  const Graph& for_context(int context) const { return long_variant && context > trained_context ? *long_variant : *this; }
   WeightId embedding() const { return ops.front().weight; }
   WeightId head() const { return ops.back().weight; }  // the embedding's, if they are tied
   int hidden_size() const { return ops.front().width; }

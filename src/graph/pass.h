@@ -31,6 +31,7 @@ struct Row {
   float* output = nullptr;
   HiddenStateHook* hook = nullptr;
   int skipped = 0;  // earlier rows of its tree that are not its ancestors. The hook gets position + skipped.
+  const Graph* variant = nullptr;  // from Graph::for_context(), for its RoPE; null: the pass's graph
 };
 
 struct Pass {

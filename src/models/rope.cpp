@@ -103,7 +103,7 @@ RopeFrequencies rope_frequencies(const Rope& source, int head_size, int trained_
   } else if (type == "divided") {
     apply_divisors(rope, "divisors", frequencies);
   } else if (source.longrope_factor) {
-    apply_divisors(rope, "short_factor", frequencies);
+    apply_divisors(rope, source.is_long ? "long_factor" : "short_factor", frequencies);
     result.attention_factor = *source.longrope_factor;
   } else if (type != "default") {
     rope.refuse(type_key, "only default, linear, llama3, yarn and proportional are supported here");

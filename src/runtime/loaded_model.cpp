@@ -1,5 +1,7 @@
 #include "runtime/loaded_model.h"
 
+#include <climits>
+
 #include "base/error.h"
 #include "base/sampling_options.h"
 #include "cache/kv/profile.h"
@@ -28,7 +30,7 @@ ModelInfo describe(const format::ModelDescription& description, const graph::Gra
   info.parameters = graph.parameters();
   info.layers = graph.layer_count();
   info.vocabulary = graph.vocabulary() + (vocabulary != nullptr ? vocabulary->extension.size() : 0);
-  info.trained_context = graph.trained_context;
+  info.trained_context = graph.for_context(INT_MAX).trained_context;
   info.has_chat_template = description.chat_template.has_value();
   info.end_tokens = description.end_tokens;
   info.sampling = to_sampling(description.sampling);

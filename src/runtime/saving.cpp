@@ -110,8 +110,8 @@ Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, co
   Prompt prefix =
       is_chat ? conversation.transcript->prompt_prefix({.added = state.messages}, state.date) : Prompt();
   const bool fits = length <= static_cast<std::size_t>(sequence.max_tokens());
-  const bool same_adapters = state.summary.adapters == sequence.adapters().identity();
-  const bool has_usable_tokens = same_model && same_adapters && fits && !state.needs_rebuilding;
+  const bool same_variant = state.summary.variant == sequence.cache().identity();
+  const bool has_usable_tokens = same_model && same_variant && fits && !state.needs_rebuilding;
   const auto load = [&] {
     const int processed = processed_length(file, state.summary, sequence);
     return sequence.load(state.tokens,
@@ -140,7 +140,7 @@ Restored restore(Conversation& conversation, const Pages& pages, Bytes bytes, co
   conversation.has_unanswered_tokens = false;
   return {.rebuilt = !loaded,
           .has_reply = conversation.paused.has_value(),
-          .other_adapters = !same_adapters,
+          .other_adapters = !same_variant && ~state.summary.variant != sequence.cache().identity(),
           .tools = std::move(state.tools)};
 }
 

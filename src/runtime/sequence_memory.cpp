@@ -242,7 +242,7 @@ bool SequenceCache::claim_branch_memory() {
 // Bounds the prefill after an eviction, however long the history: tokens further back than twice the trained
 // context are of almost no use, and are skipped.
 int SequenceCache::ensure_free_slots() {
-  const bool skips = replay_to_ / 2 > engine_->info().trained_context;
+  const bool skips = replay_to_ / 2 > shape_.config.graph->trained_context;
   const int compressions = cache_->compression().count;
   if (skips && cache_length_ == shape_.sinks) cache_length_ = cache_->fast_forward(replay_to_);
   const int slots = cache_->make_room();

@@ -61,7 +61,7 @@ void SequenceCache::reuse_prefix() noexcept {
     for (const MemoryPool::Account* account : pool().accounts()) {
       auto* const other = static_cast<SequenceCache*>(account->sequence);
       if (account->leases > 0 || account->bytes == 0) continue;
-      if (other->inputs_.adapters->identity() != inputs_.adapters->identity()) continue;
+      if (other->identity() != identity()) continue;
       // The draft head's cache must be copied too: it cannot be filled without the tokens' hidden states.
       if (draft_head_ && (!other->draft_head_ || &other->draft_head_->weights() != &draft_head_->weights()))
         continue;
@@ -85,6 +85,11 @@ void SequenceCache::reuse_prefix() noexcept {
   });
 }
 
+std::uint64_t SequenceCache::identity() const {
+  const std::uint64_t adapters = inputs_.adapters->identity();
+  return shape_.config.graph == &engine_->graph() ? adapters : ~adapters;
+}
+
 void SequenceCache::begin(int positions) {
   const int added = cache_length_ + positions - cache_->length();
   if (added > 0) cache_->extend(added);
@@ -94,7 +99,8 @@ void SequenceCache::begin(int positions) {
 graph::Row SequenceCache::row_at(int offset) const {
   graph::Row row = {.position = cache_length_ + offset,
                     .states = &cache_->states(),
-                    .adapter = inputs_.adapters->has_layers() ? inputs_.adapters.get() : nullptr};
+                    .adapter = inputs_.adapters->has_layers() ? inputs_.adapters.get() : nullptr,
+.variant = shape_.config.graph};
   const int index = row.position - virtual_tokens();
   if (index < 0) {
     row.input = inputs_.adapters->virtual_input(row.position);

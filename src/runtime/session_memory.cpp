@@ -19,9 +19,10 @@ std::shared_ptr<const CachePolicy> policy_for(const ModelInfo& model, const Sess
   return model.bits == "f32" && options.cache_budget == 0 ? CachePolicy::full() : CachePolicy::tiered();
 }
 
-int context_for(const ModelInfo& model, const SessionOptions& options, bool is_full) {
+int context_for(const Engine& engine, const SessionOptions& options, bool is_full) {
+  const ModelInfo& model = engine.info();
   const int min_context = is_full ? 1 : cache::kMinContext;
-  if (options.context == 0) return std::clamp(model.trained_context, min_context, kDefaultContext);
+  if (options.context == 0) return std::clamp(engine.graph().trained_context, min_context, kDefaultContext);
   if (options.context < min_context || options.context > model.trained_context) {
     fail(ErrorCode::kInvalidArgument,
          "the context must be 0 (automatic), or from {} to the {} tokens that the model was trained on, not "
@@ -46,7 +47,8 @@ SequenceShape resolve_shape(Engine& engine, const SessionOptions& options, std::
   check_draft_options(engine, options.draft);
   shape.draft_file_bytes = draft_file_memory(options.draft).mapped + draft_file_memory(options.draft).dirty;
   shape.draft_head_bytes = draft_head_bytes(engine, options.draft);
-  config.context = context_for(engine.info(), options, config.is_full());
+  config.context = context_for(engine, options, config.is_full());
+  config.graph = &engine.graph().for_context(options.context);
   const int min_context = kernels::round_up(virtual_tokens_of(options.adapters) + 1, kernels::kBlockSlots);
   while (config.is_full() && options.context == 0 && config.context > min_context) {
     const std::uint64_t bytes = config.max_bytes();

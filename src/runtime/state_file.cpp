@@ -261,7 +261,7 @@ void write_state(format::ContainerWriter& file, const Conversation& conversation
       StateSummary{sequence.engine().identity(), sequence.engine().tokenizer_identity(),
                    counter.bytes() + sequence.tokens().size_bytes() + sequence.logits().size_bytes(),
                    static_cast<std::uint32_t>(sequence.done()), conversation.transcript.has_value(),
-                   !sequence.cache().has_new_compression(), sequence.adapters().identity(),
+                   !sequence.cache().has_new_compression(), sequence.cache().identity(),
                    static_cast<std::uint64_t>(sequence.cache().virtual_done())});
   file.add("tokens", sequence.tokens());
   file.add("logits", sequence.logits());
