@@ -21,6 +21,11 @@ if(NOT TARGET kinglet_cli)
   list(REMOVE_ITEM folders cli)
 endif()
 
+# The programs of one ctest run share the small models that they pack.
+set(packs "${CMAKE_CURRENT_BINARY_DIR}/packs")
+add_test(NAME clear_packs COMMAND ${CMAKE_COMMAND} -E rm -rf "${packs}")
+set_tests_properties(clear_packs PROPERTIES FIXTURES_SETUP packs)
+
 foreach(folder IN LISTS folders)
   set(sources ${test_sources})
   list(FILTER sources INCLUDE REGEX "^${folder}/")
@@ -28,10 +33,22 @@ foreach(folder IN LISTS folders)
   target_link_libraries(${folder}_tests PRIVATE kinglet_test_support GTest::gtest_main)
   target_compile_options(${folder}_tests PRIVATE ${without_fuzzer_coverage})
 
-  # GoogleTest succeeds when its filter matches nothing or a test skips, and ctest would hide that.
-  add_test(NAME ${folder} COMMAND ${folder}_tests)
-  set_tests_properties(${folder} PROPERTIES ENVIRONMENT RC_PARAMS=seed=1 TIMEOUT 1800
-                       FAIL_REGULAR_EXPRESSION " 0 tests from 0 test suites;\\[  SKIPPED \\]")
+  set(shards 1)
+  if(CMAKE_CROSSCOMPILING AND folder MATCHES "^(runtime|train)$")
+    set(shards 4) # emulated, each would outlast all the others on one core
+  endif()
+  foreach(shard RANGE 1 ${shards})
+    set(name ${folder})
+    if(shards GREATER 1)
+      set(name ${folder}.${shard})
+    endif()
+    math(EXPR index "${shard} - 1")
+    set(environment RC_PARAMS=seed=1 KINGLET_TEST_PACKS=${packs} GTEST_TOTAL_SHARDS=${shards} GTEST_SHARD_INDEX=${index})
+    # GoogleTest succeeds when its filter matches nothing or a test skips, and ctest would hide that.
+    add_test(NAME ${name} COMMAND ${folder}_tests)
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 1800 FIXTURES_REQUIRED packs
+                         FAIL_REGULAR_EXPRESSION " 0 tests from 0 test suites;\\[  SKIPPED \\]")
+  endforeach()
 endforeach()
 
 if(TARGET cli_tests)

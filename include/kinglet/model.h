@@ -46,7 +46,8 @@ struct ModelOptions {
 struct SessionOptions {
   // The most tokens with a KV cache slot of their own. Past it the cache is compressed; only
   // CachePolicy::full() stops there. 0: the model's trained context, at most 8,192; for full(), less if
-  // ModelOptions::memory is short. With LongRoPE (Phi), 0 is at most the original context, and a larger one selects the long factors.
+  // ModelOptions::memory is short. With LongRoPE (Phi), 0 is at most the original context, and a larger one
+  // selects the long factors.
   int context = 0;
   // The most bytes for the KV cache. 0: enough for `context` tokens uncompressed.
   std::uint64_t cache_budget = 0;

@@ -10,8 +10,8 @@
 
 namespace kinglet {
 
-// nlohmann's destructor allocates, so that deep nesting cannot overflow the stack, and ends the process if that
-// fails. Our nesting is limited, so this simply recurses.
+// nlohmann's destructor allocates, so that deep nesting cannot overflow the stack, and ends the process if
+// that fails. Our nesting is limited, so this simply recurses.
 template <class Union>
 void destroy_json(Union& value, nlohmann::detail::value_t type) noexcept {
   using enum nlohmann::detail::value_t;
@@ -38,13 +38,16 @@ inline void kinglet::SortedJson::json_value::destroy(value_t t) {
   kinglet::destroy_json(*this, t);
 }
 
-// Before 3.11.3, the constructor from an initializer list leaks the members that it has added when the next one
-// fails. This one delegates first, so that the destructor runs.
+// Before 3.11.3, the constructor from an initializer list leaks the members that it has added when the next
+// one fails. This one delegates first, so that the destructor runs.
 template <>
 inline kinglet::Json::basic_json(initializer_list_t init, bool type_deduction, value_t manual_type)
     : basic_json(value_t::null) {
-  const auto is_member = [](const auto& item) { return item->is_array() && item->size() == 2 && item->front().is_string(); };
-  const bool has_members = type_deduction ? std::all_of(init.begin(), init.end(), is_member) : manual_type == value_t::object;
+  const auto is_member = [](const auto& item) {
+    return item->is_array() && item->size() == 2 && item->front().is_string();
+  };
+  const bool has_members =
+      type_deduction ? std::all_of(init.begin(), init.end(), is_member) : manual_type == value_t::object;
   *this = basic_json(has_members ? value_t::object : value_t::array);
   for (const auto& item : init) {
     basic_json value = item.moved_or_copied();

@@ -1,5 +1,5 @@
-// The base of a cache that keeps the layers without full attention itself, in a fixed number of bytes, and leaves
-// the others and the rest of the budget to an inner KV cache.
+// The base of a cache that keeps the layers without full attention itself, in a fixed number of bytes, and
+// leaves the others and the rest of the budget to an inner KV cache.
 #pragma once
 
 #include <utility>
@@ -30,10 +30,13 @@ class CacheWrapper : public Cache {
   }
 
  protected:
-  CacheWrapper(CacheConfig config, std::unique_ptr<Cache> inner) : config_(std::move(config)), inner_(std::move(inner)) {}
+  CacheWrapper(CacheConfig config, std::unique_ptr<Cache> inner)
+      : config_(std::move(config)), inner_(std::move(inner)) {}
 
   virtual std::uint64_t used_bytes() const = 0;  // of the fixed ones
-  std::unique_ptr<Cache> clone_inner(std::uint64_t bytes) const { return inner_->clone(bytes - config_.fixed_bytes()); }
+  std::unique_ptr<Cache> clone_inner(std::uint64_t bytes) const {
+    return inner_->clone(bytes - config_.fixed_bytes());
+  }
 
   CacheConfig config_;
   std::unique_ptr<Cache> inner_;

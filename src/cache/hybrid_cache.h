@@ -16,7 +16,6 @@ class HybridCache final : public CacheWrapper {
   HybridCache(CacheConfig config, std::unique_ptr<Cache> inner);
   static std::uint64_t own_bytes(const CacheConfig& config);  // rings and snapshot; 0 if there are none
 
-
   int make_room() override;
   void extend(int count) override;
   void retract(int count) override;

@@ -16,7 +16,6 @@ class RecurrentCache final : public CacheWrapper {
   RecurrentCache(CacheConfig config, std::unique_ptr<Cache> inner);
   static std::uint64_t own_bytes(const graph::Graph& graph);  // the states and the snapshots
 
-
   int make_room() override;
   void extend(int count) override { inner_->extend(count); }
   void retract(int count) override;

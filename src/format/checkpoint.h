@@ -23,7 +23,8 @@ struct TextModelNames {
   const char* head = "lm_head";
 };
 // In a checkpoint with a vision or audio tower: as transformers has them since 4.52, and before.
-constexpr TextModelNames kTextModelNames[] = {{"model.language_model."}, {"language_model.model.", "language_model.lm_head"}};
+constexpr TextModelNames kTextModelNames[] = {{"model.language_model."},
+                                              {"language_model.model.", "language_model.lm_head"}};
 
 class Checkpoint final : public NamedTensors {
  public:

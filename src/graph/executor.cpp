@@ -127,7 +127,8 @@ Pass Executor::begin(const Weights& weights, const Request& request) {
   rows_.clear();
   for (const Row& row : request.rows) {
     if (std::exchange(angle_positions_[rows_.size()], row.position) != row.position)
-      write_angles(row.variant != nullptr ? *row.variant : graph_, row.position, angles_.data() + rows_.size() * angles_per_row(graph_));
+      write_angles(row.variant != nullptr ? *row.variant : graph_, row.position,
+                   angles_.data() + rows_.size() * angles_per_row(graph_));
     rows_.push_back(&row);
   }
   linear_.set_threads(request.threads);

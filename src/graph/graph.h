@@ -105,7 +105,9 @@ struct Graph {
   bool is_text_part = false;    // of a checkpoint that has a vision or audio tower too
   bool is_classifier = false;   // a sequence classifier: its LM head is a placeholder, tied to the embedding
 
-  const Graph& for_context(int context) const { return long_variant && context > trained_context ? *long_variant : *this; }
+  const Graph& for_context(int context) const {
+    return long_variant && context > trained_context ? *long_variant : *this;
+  }
   WeightId embedding() const { return ops.front().weight; }
   WeightId head() const { return ops.back().weight; }  // the embedding's, if they are tied
   int hidden_size() const { return ops.front().width; }

@@ -13,7 +13,8 @@ graph::Graph build_phi3(const Config& given) {
   int& context = decoder.graph().trained_context;
   Rope rope = default_rope(config, 1e4);
   rope.may_be_partial = true;
-  // The trained context ends at a sliding window that all layers have, so that no earlier token's logits change.
+  // The trained context ends at a sliding window that all layers have, so that no earlier token's logits
+  // change.
   const int window = config.count("sliding_window", INT_MAX, INT_MAX);
   const int long_context = std::min(context, window);
   if (rope.settings.has("short_factor")) {

@@ -11,9 +11,9 @@ struct Rope {
   Config settings;
   double base;  // this and the next are used if `settings` lacks them
   double partial_factor = 1;
-  bool may_be_partial = false;  // transformers ignores that factor in most architectures
+  bool may_be_partial = false;              // transformers ignores that factor in most architectures
   std::optional<double> longrope_factor{};  // if set, LongRoPE applies, with this attention factor
-  bool is_long = false;  // with its long factors, and not the short ones
+  bool is_long = false;                     // with its long factors, and not the short ones
 };
 
 struct RopeFrequencies {

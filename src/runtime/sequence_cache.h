@@ -53,7 +53,8 @@ class SequenceCache final : public Evictable {
   ~SequenceCache();
 
   const SequenceShape& shape() const override { return shape_; }
-  // Of what its contents depend on besides the model and the tokens: the adapters' identity, inverted under LongRoPE's long factors.
+  // Of what its contents depend on besides the model and the tokens: the adapters' identity, inverted under
+  // LongRoPE's long factors.
   std::uint64_t identity() const;
   CacheStatus status() const;
   int virtual_done() const { return std::min(cache_length_, virtual_tokens()); }

@@ -100,7 +100,7 @@ graph::Row SequenceCache::row_at(int offset) const {
   graph::Row row = {.position = cache_length_ + offset,
                     .states = &cache_->states(),
                     .adapter = inputs_.adapters->has_layers() ? inputs_.adapters.get() : nullptr,
-.variant = shape_.config.graph};
+                    .variant = shape_.config.graph};
   const int index = row.position - virtual_tokens();
   if (index < 0) {
     row.input = inputs_.adapters->virtual_input(row.position);

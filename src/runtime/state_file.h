@@ -22,7 +22,7 @@ struct StateSummary {
   std::uint32_t done;              // tokens that have been run
   std::uint16_t is_chat;
   std::uint16_t compression_reported;
-  std::uint64_t variant;      // SequenceCache::identity()
+  std::uint64_t variant;       // SequenceCache::identity()
   std::uint64_t virtual_done;  // virtual tokens in the cache, before the others
 };
 

@@ -8,7 +8,8 @@ namespace {
 void expect_logits_of_peft(const std::string& name, const std::filesystem::path& adapter) {
   const Model model = open_model(name, "f32");
   const std::vector<float> expected = read_tensors(data_path("tower_adapters/logits")).at(name).values;
-  EXPECT_LT(relative_error(own_logits(model, {{unwrap(Adapter::open(model, adapter))}}), expected), 2e-5) << adapter;
+  EXPECT_LT(relative_error(own_logits(model, {{unwrap(Adapter::open(model, adapter))}}), expected), 2e-5)
+      << adapter;
   EXPECT_GT(relative_error(own_logits(model), expected), 0.02) << name;
 }
 
@@ -39,7 +40,8 @@ TEST(TowerAdapter, MayHaveTheNamesOfEarlierTransformers) {
 TEST(TowerAdapter, IsRefusedForAStrayTensorOfTheTextModel) {
   const AdapterCopy copy("../tower_adapters/gemma3_vision");
   copy.patch(R"({"target_modules": ["q_proj"]})");
-  EXPECT_TRUE(fails(copy.open(open_model("gemma3_vision", "f32")), ErrorCode::kWrongModel, "language_model.layers.0.self_attn.v_proj"));
+  EXPECT_TRUE(fails(copy.open(open_model("gemma3_vision", "f32")), ErrorCode::kWrongModel,
+                    "language_model.layers.0.self_attn.v_proj"));
 }
 
 }  // namespace

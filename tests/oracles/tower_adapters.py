@@ -46,7 +46,9 @@ def write_gguf(name: str) -> None:
         # The output projection's heads are its columns, and so A's.
         has_heads = letter == ("A" if "out_proj" in module else "B")
         values = tiled(weight, tensor.numpy(), config) if has_heads else tensor.numpy()
-        writer.add_tensor(f"{name_map('qwen35', config)(weight)}.lora_{letter.lower()}", np.ascontiguousarray(values))
+        writer.add_tensor(
+            f"{name_map('qwen35', config)(weight)}.lora_{letter.lower()}", np.ascontiguousarray(values)
+        )
     finish(writer)
 
 
@@ -59,7 +61,9 @@ def main() -> None:
     golden = {}
     for name, fields in LORA.items():
         base = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32)
-        model = get_peft_model(base, LoraConfig(task_type="CAUSAL_LM", r=2, lora_alpha=ALPHA, **fields)).eval()
+        model = get_peft_model(
+            base, LoraConfig(task_type="CAUSAL_LM", r=2, lora_alpha=ALPHA, **fields)
+        ).eval()
         for key, weight in model.named_parameters():
             if "lora_" in key:
                 weight.normal_(0, 0.15)

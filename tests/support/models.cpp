@@ -1,5 +1,8 @@
 #include "support/models.h"
 
+#include <unistd.h>
+
+#include <cstdlib>
 #include <numeric>
 #include <random>
 
@@ -27,8 +30,18 @@ Tensors read_tensors(const fs::path& folder) {
 
 fs::path packed_path(const std::string& name, const std::string& bits) {
   static const TempFolder kFolder;
-  fs::path path = kFolder / (name + bits + ".kinglet");
-  if (!fs::exists(path)) unwrap(pack(data_path("models/" + name), path, {.bits = bits}));
+  // ctest names a folder for all programs to share, since packing takes much of their time.
+  static const char* const kShared = std::getenv("KINGLET_TEST_PACKS");  // NOLINT(concurrency-mt-unsafe)
+  const std::string file = name + bits + ".kinglet";
+  fs::path path = kShared != nullptr ? fs::path(kShared) / file : kFolder / file;
+  if (fs::exists(path)) return path;
+  // Another program may be packing it too. The first link wins, so the file never changes.
+  const fs::path own = fmt::format("{}.{}", path.string(), getpid());
+  fs::create_directories(path.parent_path());
+  unwrap(pack(data_path("models/" + name), own, {.bits = bits}));
+  std::error_code ignored;
+  fs::create_hard_link(own, path, ignored);
+  fs::remove(own);
   return path;
 }
 

@@ -17,7 +17,8 @@ std::vector<Module> linear_modules(const graph::Graph& graph, format::TextModelN
   for (int layer = 0; layer < graph.layer_count(); ++layer) {
     for (graph::ValueId id = graph.layers[layer].input + 1; id <= graph.layers[layer].output; ++id) {
       const graph::Op& op = graph.ops[id];
-      if (op.is(graph::ops::kLinear)) modules.push_back({module_name(graph, op.weight, names), op.weight, layer});
+      if (op.is(graph::ops::kLinear))
+        modules.push_back({module_name(graph, op.weight, names), op.weight, layer});
     }
   }
   std::ranges::sort(modules, {}, &Module::weight);
@@ -28,7 +29,9 @@ Module embedding_module(const graph::Graph& graph, format::TextModelNames names)
   return {module_of(graph.weights[graph.embedding()], names), graph.embedding()};
 }
 
-Module head_module(const graph::Graph& graph, format::TextModelNames names) { return {module_name(graph, graph.head(), names), graph.head()}; }
+Module head_module(const graph::Graph& graph, format::TextModelNames names) {
+  return {module_name(graph, graph.head(), names), graph.head()};
+}
 
 std::string module_name(const graph::Graph& graph, graph::WeightId weight, format::TextModelNames names) {
   return weight == graph.head() ? names.head : module_of(graph.weights[weight], names);

@@ -49,6 +49,7 @@ struct Target {
 
 // The linear layers that a LoRA config adapts, sorted by WeightId. Refuses a config that adapts the
 // embedding, or nothing at all.
-std::vector<Target> find_targets(const PeftConfig& config, const graph::Graph& graph, format::TextModelNames names);
+std::vector<Target> find_targets(const PeftConfig& config, const graph::Graph& graph,
+                                 format::TextModelNames names);
 
 }  // namespace kinglet::adapter

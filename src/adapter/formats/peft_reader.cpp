@@ -60,7 +60,10 @@ std::optional<format::TextModelNames> names_beside_towers(const format::Safetens
 class Reader {
  public:
   Reader(const fs::path& folder, const BaseModel& base)
-      : base_(base), config_(config_in(folder)), file_(weights_in(folder)), tower_names_(names_beside_towers(file_)) {}
+      : base_(base),
+        config_(config_in(folder)),
+        file_(weights_in(folder)),
+        tower_names_(names_beside_towers(file_)) {}
 
   Tensors read(Reserve reserve) const {
     return config_.is_prompt_tuning() ? read_prompt(reserve) : read_lora(reserve);
@@ -73,7 +76,9 @@ class Reader {
 
   // A tower's tensors change no text's logits.
   bool is_of_tower(const std::string& name) const {
-    const auto is_in = [&](const char* module) { return name.starts_with(fmt::format("{}{}", kPeftPrefix, module)); };
+    const auto is_in = [&](const char* module) {
+      return name.starts_with(fmt::format("{}{}", kPeftPrefix, module));
+    };
     return tower_names_ && !is_in(names().model) && !is_in(names().head);
   }
 

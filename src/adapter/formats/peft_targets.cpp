@@ -168,7 +168,8 @@ class PerModuleSetting {
   std::vector<std::pair<NamePattern, double>> overrides_;
 };
 
-void refuse_embedding(const PeftConfig& config, const graph::Graph& graph, format::TextModelNames names, const TargetFilter& filter) {
+void refuse_embedding(const PeftConfig& config, const graph::Graph& graph, format::TextModelNames names,
+                      const TargetFilter& filter) {
   if (filter.selects(embedding_module(graph, names)))
     config.refuse("target_modules", fmt::format("LoRA on the embedding cannot be run. {}", kMergeInPeft));
   if (config.flag("ensure_weight_tying") && graph.head() == graph.embedding() &&
@@ -180,7 +181,8 @@ void refuse_embedding(const PeftConfig& config, const graph::Graph& graph, forma
 
 }  // namespace
 
-std::vector<Target> find_targets(const PeftConfig& config, const graph::Graph& graph, format::TextModelNames names) {
+std::vector<Target> find_targets(const PeftConfig& config, const graph::Graph& graph,
+                                 format::TextModelNames names) {
   const TargetFilter filter(config);
   refuse_embedding(config, graph, names, filter);
   const PerModuleSetting ranks(config, "r", "rank_pattern",

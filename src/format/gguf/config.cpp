@@ -182,7 +182,8 @@ class ConfigWriter {
     if (!has("rope_factors_short.weight")) return;
     config_["rope_scaling"] = {{"short_factor", divisors_in("rope_factors_short.weight")},
                                {"attention_factor", arch_value("rope.scaling.attn_factor")}};
-    if (has("rope_factors_long.weight")) config_["rope_scaling"]["long_factor"] = divisors_in("rope_factors_long.weight");
+    if (has("rope_factors_long.weight"))
+      config_["rope_scaling"]["long_factor"] = divisors_in("rope_factors_long.weight");
   }
 
   void write_qwen3_5() {

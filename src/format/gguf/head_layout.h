@@ -18,7 +18,8 @@ struct HeadLayout {
   int value_size = 0;
 
   bool tiles(std::string_view name) const {
-    return value_heads > key_heads && name.find(".linear_attn.") != name.npos && !name.ends_with("norm.weight");
+    return value_heads > key_heads && name.find(".linear_attn.") != name.npos &&
+           !name.ends_with("norm.weight");
   }
   bool tiles_columns(std::string_view name) const { return tiles(name) && name.ends_with("out_proj.weight"); }
 
@@ -27,7 +28,8 @@ struct HeadLayout {
   }
 
   // `rows` is how many the tensor has.
-  std::uint64_t stored_row(const Dialect& dialect, std::string_view name, std::uint64_t row, std::uint64_t rows) const {
+  std::uint64_t stored_row(const Dialect& dialect, std::string_view name, std::uint64_t row,
+                           std::uint64_t rows) const {
     if (!tiles(name) || tiles_columns(name)) return dialect.gguf_row(name, row, head_size);
     const bool is_wide = name.ends_with("in_proj_qkv.weight") || name.ends_with("conv1d.weight") ||
                          name.ends_with("in_proj_z.weight");

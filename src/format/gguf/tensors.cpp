@@ -56,7 +56,8 @@ class Tensors final : public NamedTensors {
     for (std::span<float> rest = out; !rest.empty();) {
       const std::size_t count = std::min<std::size_t>(rest.size(), run - first % run);
       const std::uint64_t row = first % stored.elements / columns;
-      const std::uint64_t index = heads_.stored_row(dialect_, name, row, stored.shape[0]) * columns + heads_.stored_column(name, first % columns);
+      const std::uint64_t index = heads_.stored_row(dialect_, name, row, stored.shape[0]) * columns +
+                                  heads_.stored_column(name, first % columns);
       file_.read(parts_.at(name).at(first / stored.elements), index, rest.first(count));
       rest = rest.subspan(count);
       first += count;

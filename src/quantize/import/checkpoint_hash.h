@@ -1,4 +1,5 @@
-// The hash that names a checkpoint. Adapter files store it, so the order of the weights and the hash functions must never change.
+// The hash that names a checkpoint. Adapter files store it, so the order of the weights and the hash
+// functions must never change.
 #pragma once
 
 #include <string>
