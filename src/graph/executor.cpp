@@ -126,9 +126,11 @@ void Executor::embed(const Weights& weights, int token, float* out) const {
 Pass Executor::begin(const Weights& weights, const Request& request) {
   rows_.clear();
   for (const Row& row : request.rows) {
-    if (std::exchange(angle_positions_[rows_.size()], row.position) != row.position)
-      write_angles(row.variant != nullptr ? *row.variant : graph_, row.position,
-                   angles_.data() + rows_.size() * angles_per_row(graph_));
+    const Graph& variant = row.variant != nullptr ? *row.variant : graph_;
+    // The long variant's angles are remembered as positions below -1, which stands for none.
+    const int key = &variant == &graph_ ? row.position : -2 - row.position;
+    if (std::exchange(angle_positions_[rows_.size()], key) != key)
+      write_angles(variant, row.position, angles_.data() + rows_.size() * angles_per_row(graph_));
     rows_.push_back(&row);
   }
   linear_.set_threads(request.threads);
