@@ -34,7 +34,7 @@ const Pages& weight_memory() {
 void matmul(benchmark::State& state, const BenchConfig& config, tensor::BitWidth bits, int columns,
             int tokens) {
   tensor::Matrix matrix{.data = weight_memory().as<std::uint8_t>(), .bits = bits, .columns = columns};
-  const int tasks = static_cast<int>(kWeightBytes / (tokens > kernels::kStreamedTokens ? 8 : 1) /
+  const int tasks = static_cast<int>(kWeightBytes / (tokens > kernels::kSpacedTokens ? 4 : 1) /
                                      matrix.panel_bytes() / kernels::kTaskPanels);
   matrix.rows = tasks * tensor::kTaskRows;
   const std::vector<std::uint8_t> panel = random_panel(matrix);
@@ -53,7 +53,7 @@ void matmul(benchmark::State& state, const BenchConfig& config, tensor::BitWidth
   tiling.add(matrix);
   Workers workers(config.threads);
   const double rate = run_tasks(state, workers, tasks, [&](int task, int worker) {
-    operand.multiply(matrix, tiling.task(task), memory[worker], memory[worker].tile(0));
+    operand.multiply(matrix, tiling.task(task), memory[worker], memory[worker].tile(0), worker);
   });
   report_rates(state, config, rate * matrix.rows * columns * tokens,
                rate * static_cast<double>(matrix.bytes()));
@@ -103,7 +103,7 @@ void register_all(const BenchConfig& config) {
   for (const tensor::BitWidth bits : {tensor::BitWidth::k4, tensor::BitWidth::k5, tensor::BitWidth::k6,
                                       tensor::BitWidth::k8, tensor::BitWidth::kF32}) {
     for (const int columns : {576, 2048, 8192}) {
-      for (const int tokens : {1, 2, 4, 8, 256}) {
+      for (const int tokens : {1, 2, 4, 8, 12, 16, 32, 256}) {
         const std::string name =
             fmt::format("matmul/bits:{}/columns:{}/tokens:{}", static_cast<int>(bits), columns, tokens);
         benchmark::RegisterBenchmark(name.c_str(), matmul, config, bits, columns, tokens)

@@ -36,6 +36,7 @@ struct MultiplyLoop {
 #if defined(__x86_64__)
 const MultiplyLoop kMultiplyLoops[] = {
     {"avx2", 32, KINGLET_REPEAT("vpmaddubsw %%ymm14, %%ymm15, %%ymm\\n", KINGLET_REGISTERS("xmm"))},
+    {"avxvnni", 32, KINGLET_REPEAT("%{vex%} vpdpbusd %%ymm14, %%ymm15, %%ymm\\n", KINGLET_REGISTERS("xmm"))},
     {"avx512", 64, KINGLET_REPEAT("vpdpbusd %%zmm14, %%zmm15, %%zmm\\n", KINGLET_REGISTERS("xmm"))},
 };
 #elif defined(__aarch64__)

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import re
 import shlex
@@ -21,7 +22,7 @@ TARGET_CPUS = ("cortex-a710", "cortex-x2")
 
 PROMPT_TOKENS = 128  # tokens that share one unpacking of the weights
 BATCHES = range(1, 9)
-SHOWN_BATCHES = (1, 4, 8)
+SHOWN_BATCHES = {4: (1, 2, 4, 8, 9, 12, 16), 5: (1, 8, 16), 6: (1, 8, 16), 8: (1, 8, 16)}
 GROUP_WEIGHTS = 16 * 32
 BYTES_PER_WEIGHT = {4: 0.5 + 1 / 32, 5: 0.625 + 1 / 32, 6: 0.75, 8: 1.0}
 PRODUCTS = {r"sm(ull|lal)2?\s+v\d+\.8h": 8, r"sdot\s": 16, r"smmla\s": 32}
@@ -113,6 +114,14 @@ def spills(loop: Loop) -> bool:
     return any(re.search(r"\bsp\b|\[x29\b|^st", line) for line in loop)
 
 
+def even_tiles(tokens: int, largest: int) -> Iterator[int]:
+    """The tile sizes of for_even_tiles in kernels/unroll.h."""
+    for tiles in range(math.ceil(tokens / largest), 0, -1):
+        size = min(tokens, 2 * math.ceil(tokens / tiles / 2))
+        yield size
+        tokens -= size
+
+
 class Build:
     """One path's inner loops, from one compiler."""
 
@@ -151,11 +160,17 @@ class Build:
             raise ModelError(f"a turn of {self.name} {bits}-bit unpacking does not store one group")
         return loop
 
+    def tile(self, weights: str, tokens: int) -> tuple[Loop, float]:
+        loop = self.loop(f"{weights} x {tokens}")
+        lanes = tokens + tokens % 2 if any(line.startswith("smmla") for line in loop) else tokens
+        return loop, total(loop, PRODUCTS) / lanes
+
     def decoding(self, bits: int, tokens: int) -> list[tuple[Loop, float]]:
         """The loops that a panel goes through, each with the weights that one iteration covers."""
-        loop = self.loop(f"Bits{bits} x {tokens}")
-        lanes = tokens + tokens % 2 if any(line.startswith("smmla") for line in loop) else tokens
-        steps = [(loop, total(loop, PRODUCTS) / lanes)]
+        if tokens not in BATCHES:
+            tiles = [self.tile("Unpacked", size) for size in even_tiles(tokens, self.prompt_tokens)]
+            return [(self.unpacking(bits), GROUP_WEIGHTS), *tiles]
+        steps = [self.tile(f"Bits{bits}", tokens)]
         for first in range(0, tokens, 4) if bits in (4, 5) else ():
             count = min(4, tokens - first)
             loop = self.loop(f"Bits{bits} zero points x {count}")
@@ -166,7 +181,7 @@ class Build:
         yield from (self.path.only_multiplies(), self.prompt(), self.attention())
         for bits in BYTES_PER_WEIGHT:
             yield self.unpacking(bits)
-            yield from (loop for tokens in SHOWN_BATCHES for loop, _ in self.decoding(bits, tokens))
+            yield from (loop for tokens in SHOWN_BATCHES[bits] for loop, _ in self.decoding(bits, tokens))
 
 
 def iterations(loop: Loop) -> int:
@@ -220,7 +235,7 @@ def prompt_figures(core: Core, build: Build) -> list[str]:
 
 
 def decoding_figures(core: Core, build: Build) -> list[str]:
-    return [f"{core.bytes_per_cycle(build, b, t):.1f}" for b in BYTES_PER_WEIGHT for t in SHOWN_BATCHES]
+    return [f"{core.bytes_per_cycle(build, b, t):.1f}" for b in BYTES_PER_WEIGHT for t in SHOWN_BATCHES[b]]
 
 
 def side_by_side(figures: Iterable[list[str]]) -> list[str]:
@@ -250,7 +265,7 @@ def print_tables(builds: list[Build], cores: dict[str, Core]) -> None:
     )
     print_table(
         "Decoding, modelled: weight bytes a cycle",
-        ["Path", "CPU", *(f"{width} x {tokens}" for width in widths for tokens in SHOWN_BATCHES)],
+        ["Path", "CPU", *(f"{bits}-bit x {n}" for bits, batches in SHOWN_BATCHES.items() for n in batches)],
         decoding,
     )
 
@@ -258,7 +273,8 @@ def print_tables(builds: list[Build], cores: dict[str, Core]) -> None:
 def faults(build: Build, cores: dict[str, Core]) -> Iterator[str]:
     for function in build.shared_functions:
         yield f"{build.name} kernels export {function}, which the linker could give to another path"
-    tiles = [f"Unpacked x {tokens}" for tokens in range(1, build.prompt_tokens + 1)]
+    passes = range(BATCHES.stop, PROMPT_TOKENS)
+    tiles = [f"Unpacked x {size}" for tokens in passes for size in even_tiles(tokens, build.prompt_tokens)]
     tiles += [f"Bits8 x {inputs}" for inputs in range(1, build.block_inputs + 1)]
     tiles += [f"Bits{bits} x {tokens}" for bits in BYTES_PER_WEIGHT for tokens in BATCHES]
     for tile in dict.fromkeys(tiles):

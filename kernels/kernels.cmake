@@ -16,7 +16,7 @@ endif()
 
 if(kinglet_processor MATCHES "^(x86_64|AMD64|amd64)$")
   target_compile_definitions(kinglet_inference_vectors PRIVATE KINGLET_X86_KERNELS)
-  kinglet_add_kernels("avx2/floats.cpp;avx2/integers.cpp" -mavx2 -mfma)
+  kinglet_add_kernels("avx2/floats.cpp;avx2/integers.cpp;avx2/vnni.cpp" -mavx2 -mfma)
   # GCC 12 warns about its own _mm512_undefined_* (its bug 105593).
   kinglet_add_kernels("avx512/floats.cpp;avx512/integers.cpp" -mavx2 -mfma -mavx512f -mavx512cd -mavx512dq
                       -mavx512bw -mavx512vl -mavx512vnni $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized>

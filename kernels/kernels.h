@@ -25,6 +25,11 @@ constexpr int kQueryTile = 12;  // the most queries in one attention call
 
 // Up to this many tokens, a matmul is memory-bound, so kernels stream the weights and unpack them as they go.
 constexpr int kStreamedTokens = 8;
+// Up to this many, reading the weights would be a large share of the time if multiplying did not hide it. A
+// call's panels should then be far apart, each followed by one of the next call's: see lookahead.h.
+constexpr int kSpacedTokens = 64;
+// A matrix unit multiplies this many tokens at once.
+constexpr int kUnitTokens = 16;
 
 // Weight panels for one matmul call. The thread most likely gets the following ones next, so kernels prefetch
 // past the end.
@@ -44,6 +49,9 @@ struct Activations {
   std::size_t stride;
   int tokens;
   int columns;  // padded
+  // Only for a path with a matrix unit: room for pair_up() to copy the values, with their tokens rounded up
+  // to kUnitTokens.
+  std::int8_t* transposed = nullptr;
 };
 
 // Rows of floats.
@@ -217,7 +225,7 @@ struct Kernels {
   MatmulKernel multiply_5;
   MatmulKernel multiply_6;
   MatmulKernel multiply_8;
-  // Whether the streamed matmul reads its panels interleaved, and so prefers them far apart: four long
+  // Whether even the streamed matmul reads its panels interleaved, and so prefers them far apart: four long
   // streams use more of the memory bandwidth than one.
   bool interleaves;
   // If not null, it must be called for each even token, once that and the next (if any) are quantized. It may
@@ -225,16 +233,21 @@ struct Kernels {
   void (*pair_up)(const Activations& inputs, int token);
   void (*multiply_keys)(const BlockProduct& product);
   void (*multiply_values)(const BlockProduct& product);  // its inputs are never negative
+  // Not null if the matmuls use a matrix unit that cores share. One thread should call them, and the others
+  // this path's, which accept the same inputs.
+  const Kernels* beside_unit = nullptr;
 };
 
 // Each exists only in builds for its processor family, and may be used only where the CPU has its
 // instructions.
 extern const Kernels kReference;
 extern const Kernels kAvx2;
+extern const Kernels kAvxVnni;
 extern const Kernels kAvx512;
 extern const Kernels kNeon;
 extern const Kernels kDotProduct;
 extern const Kernels kI8mm;
+extern const Kernels kSme;
 
 // Unpacks one row of a panel to `columns` int8 weights, without the row's scale.
 void unpack_row(BitWidth bits, const std::uint8_t* panel, int row, int columns, std::int8_t* out);

@@ -9,11 +9,11 @@
 
 namespace kinglet::kernels {
 
-// Calls body.operator()<count>(), for a count from 1 to Max.
-template <int Max, class Body>
+// Calls body.operator()<count>(), for a count from Min to Max.
+template <int Max, int Min = 1, class Body>
 KINGLET_INLINE void with_constant(int count, const Body& body) {
-  if constexpr (Max > 1) {
-    if (count < Max) return with_constant<Max - 1>(count, body);
+  if constexpr (Max > Min) {
+    if (count < Max) return with_constant<Max - 1, Min>(count, body);
   }
   body.template operator()<Max>();
 }
@@ -23,6 +23,21 @@ template <int Tile, class Body>
 KINGLET_INLINE void for_tiles(int count, const Body& body) {
   for (int first = 0; first < count; first += Tile) {
     with_constant<Tile>(count - first, [&]<int Size>() { body.template operator()<Size>(first); });
+  }
+}
+
+KINGLET_INLINE int tiles_for(int count, int tile) { return (count + tile - 1) / tile; }
+
+// The same with as many tiles, but of about equal size, since a very small tile is slow. Each starts at a
+// multiple of Step, which divides Tile. `count` is at least Least, so smaller tiles need no code.
+template <int Tile, int Least = 1, int Step = 1, class Body>
+KINGLET_INLINE void for_even_tiles(int count, const Body& body) {
+  constexpr int kLeastOfSeveral = (Tile + 1) / 2 - (Step - 1);
+  for (int first = 0, tiles = tiles_for(count, Tile); tiles > 0; --tiles) {
+    const int size = tiles == 1 ? count - first : tiles_for(count - first, tiles * Step) * Step;
+    with_constant<Tile, (Least < kLeastOfSeveral ? Least : kLeastOfSeveral)>(
+        size, [&]<int Size>() { body.template operator()<Size>(first); });
+    first += size;
   }
 }
 

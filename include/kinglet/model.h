@@ -32,7 +32,7 @@ struct ModelOptions {
   std::uint64_t memory = 0;
   int threads = 0;         // for decoding; 0: the fast cores, at most 4
   int prompt_threads = 0;  // for prefill; 0: `threads` if that is set, or else the fast cores, at most 8
-  // "reference", "avx2", "avx512", "neon", "dotprod" or "i8mm". Empty: the best for this CPU.
+  // "reference", "avx2", "avxvnni", "avx512", "neon", "dotprod", "i8mm" or "sme". Empty: this CPU's best.
   std::string kernels{};
   std::shared_ptr<HostThreads> host_threads{};  // null: the built-in pool
   // A file that tune() wrote. It is ignored if threads are given above, or if it is missing, is from another

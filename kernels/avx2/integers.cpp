@@ -4,14 +4,16 @@
 #include <immintrin.h>
 
 #include "kernels/avx2/floats.h"
-#include "kernels/prefetch.h"
-#include "kernels/unroll.h"
+#include "kernels/lookahead.h"
 
 namespace kinglet::kernels {
 namespace {
 
 constexpr int kTileTokens = 4;
 constexpr int kBlockColumns = 1024;
+// Up to two tiles of 4- or 5-bit weights unpack them in registers. For more, unpacking once is faster.
+constexpr int kPackedTokens = 5;
+constexpr int kMaxPackedTokens = 2 * kPackedTokens;
 
 [[gnu::always_inline]] inline __m256i load(const void* address, int vector = 0) {
   return _mm256_loadu_si256(static_cast<const __m256i*>(address) + vector);
@@ -55,21 +57,21 @@ struct Tile {
 // One pair of groups of a 4- or 5-bit panel, read in its packed form.
 template <BitWidth kWidth>
 struct PackedPair {
+  static constexpr int kFetches = 3;  // calls of Lookahead::fetch(), for each tile
+  static constexpr Cache kCache = Cache::kL1;
+
   const std::uint8_t* group_bytes;
   const std::uint8_t* units;
 
   __m256i codes(int quad, int half) const {
     if constexpr (kWidth == BitWidth::k4) {
-      const std::uint8_t* unit = units + quad / 2 * kUnitBytes;
-      if (quad % 2 == 0 && half == 0) interleaved_stream(unit);
-      return bits_of(load(unit, half), quad % 2 * 4, 15);
+      return bits_of(load(units + quad / 2 * kUnitBytes, half), quad % 2 * 4, 15);
     } else {
       const std::uint8_t* group = units + quad / 8 * code_bytes(kWidth, kGroupColumns);
       const auto extract = [&](int unit, int shift, char mask) {
         return bits_of(load(group + unit * kUnitBytes, half), shift, mask);
       };
       const int quad_in_group = quad % 8;
-      if (quad_in_group < 5 && half == 0) interleaved_stream(group + quad_in_group * kUnitBytes);
       if (quad_in_group < 5) return extract(quad_in_group, 0, 31);
       return _mm256_or_si256(extract(quad_in_group - 5, 3, 28),
                              quad_in_group < 7 ? extract(quad_in_group - 2, 6, 3)
@@ -103,6 +105,8 @@ struct PackedPair {
 
 // The same, unpacked once for many tokens.
 struct UnpackedPair {
+  static constexpr int kFetches = 1;
+  static constexpr Cache kCache = Cache::kL2;
   static constexpr int kSteps = 2 * kPairColumns / kUnitColumns;
   static constexpr int kOffsets = kSteps + 4;
   static constexpr int kVectors = kOffsets + 2;
@@ -131,48 +135,49 @@ void unpack(PackedPair<kWidth> source, int pairs, __m256i* out) {
 // Codes stay unsigned. A run of `maddubs`, eight at 4 bits and four at 5, sums to at most 31,496, and the
 // `madd` that widens them also applies the step. The zero points come off two groups at a time, against the
 // inputs' group sums. The 32-bit sums are touched so rarely that they stay in memory.
-template <BitWidth kWidth, int kTokens, int kPanels, class Pair>
-[[gnu::always_inline]] inline void add_pair(const Pair* weights, const Tile& tile,
-                                            const std::int16_t* group_sums, std::size_t groups) {
+template <BitWidth kWidth, int kTokens, class Pair>
+[[gnu::always_inline]] inline void add_pair(const Pair& weights, const Tile& tile,
+                                            const std::int16_t* group_sums, std::size_t groups,
+                                            Lookahead& lookahead) {
+  constexpr int kPairQuads = kPairColumns / kUnitColumns;
   constexpr int kRunQuads = kWidth == BitWidth::k4 ? 8 : 4;
-  constexpr int kRuns = kPairColumns / kUnitColumns / kRunQuads;
+  constexpr int kRuns = kPairQuads / kRunQuads;
   const std::int8_t* values[kTokens];
   KINGLET_UNROLL
   for (int token = 0; token < kTokens; ++token) values[token] = opaque(tile.values + token * tile.stride);
   KINGLET_UNROLL
   for (int run = 0; run < kRuns; ++run) {
-    __m256i sums[kTokens][2 * kPanels];
+    __m256i sums[kTokens][2];
     KINGLET_UNROLL
-    for (int step = 0; step < kRunQuads * kPanels; ++step) {
-      const int quad = kRunQuads * run + step / kPanels;
-      const int panel = step % kPanels;
-      const __m256i codes[2] = {weights[panel].codes(quad, 0), weights[panel].codes(quad, 1)};
+    for (int step = 0; step < kRunQuads; ++step) {
+      const int quad = kRunQuads * run + step;
+      lookahead.fetch_share<Pair::kCache, Pair::kFetches, kPairQuads>(quad);
+      const __m256i codes[2] = {weights.codes(quad, 0), weights.codes(quad, 1)};
       KINGLET_UNROLL
       for (int token = 0; token < kTokens; ++token) {
         const __m256i input = broadcast(values[token] + quad * kUnitColumns);
         KINGLET_UNROLL
         for (int half = 0; half < 2; ++half) {
-          __m256i& sum = sums[token][2 * panel + half];
           const __m256i product = _mm256_maddubs_epi16(codes[half], input);
-          if (step < kPanels) {
-            sum = product;
+          if (step == 0) {
+            sums[token][half] = product;
           } else {
-            add_16(sum, product);
+            add_16(sums[token][half], product);
           }
         }
       }
     }
     KINGLET_UNROLL
-    for (int vector = 0; vector < 2 * kPanels; ++vector) {
-      const __m256i steps = weights[vector / 2].steps(2 * run / kRuns, vector % 2);
-      const __m256i offsets = weights[vector / 2].offsets(vector % 2);
+    for (int half = 0; half < 2; ++half) {
+      const __m256i steps = weights.steps(2 * run / kRuns, half);
+      const __m256i offsets = weights.offsets(half);
       KINGLET_UNROLL
       for (int token = 0; token < kTokens; ++token) {
         std::int32_t* out = tile.out + token * tile.out_stride;
-        __m256i total = _mm256_add_epi32(_mm256_madd_epi16(sums[token][vector], steps), load(out, vector));
+        __m256i total = _mm256_add_epi32(_mm256_madd_epi16(sums[token][half], steps), load(out, half));
         if (run + 1 == kRuns)
           total = _mm256_sub_epi32(total, _mm256_madd_epi16(offsets, broadcast(group_sums + token * groups)));
-        store(out, vector, total);
+        store(out, half, total);
       }
     }
   }
@@ -185,74 +190,20 @@ template <BitWidth kWidth>
           data + codes_offset(kWidth, weights.columns) + code_bytes(kWidth, column)};
 }
 
-template <BitWidth kWidth, int kTokens>
-[[gnu::always_inline]] inline void add_unpacked(UnpackedPair weights, const Activations& inputs, Tile tile,
-                                                int token, int column, int columns) {
+template <BitWidth kWidth, int kTokens, class Pair>
+[[gnu::always_inline]] inline void add_pairs(Pair weights, const Activations& inputs, Tile tile, int token,
+                                             int column, int columns, Lookahead& lookahead) {
   const std::size_t groups = inputs.columns / kGroupColumns;
   const std::int16_t* group_sums = inputs.group_sums + token * groups + column / kGroupColumns;
   for (int pair = 0; pair < columns / kPairColumns; ++pair, group_sums += 2) {
-    KINGLET_UNROLL
-    for (int next = 0; next < kTokens; ++next)
-      __builtin_prefetch(tile.values + (kTileTokens + next) * tile.stride);
-    add_pair<kWidth, kTokens, 1>(&weights, tile, group_sums, groups);
+    if constexpr (__is_same(Pair, UnpackedPair)) {
+      KINGLET_UNROLL
+      for (int next = 0; next < kTokens; ++next)
+        __builtin_prefetch(tile.values + (kTokens + next) * tile.stride);
+    }
+    add_pair<kWidth, kTokens>(weights, tile, group_sums, groups, lookahead);
     weights.advance();
     tile.values += kPairColumns;
-  }
-}
-
-// Decoding: interleaves as many panels as there are registers for. A second tile of tokens finds its weights
-// in L1. The arguments are copies, so that the compiler knows that no store changes them.
-template <BitWidth kWidth, int kTokens>
-[[gnu::flatten]] void multiply_streamed_groups(const Panels weights, const Activations inputs,
-                                               std::int32_t* out) {
-  constexpr int kPanels = kTokens <= 2 ? kTaskPanels / kTokens : 1;
-  constexpr int kFirst = kTokens <= kTileTokens ? kTokens : (kTokens + 1) / 2;
-  constexpr int kRows = kTaskPanels * kPanelRows;
-  const InterleavedPanels<kTaskPanels> panels = interleave_panels<kTaskPanels>(kWidth, weights, 0);
-  const std::size_t groups = inputs.columns / kGroupColumns;
-  alignas(32) std::int32_t totals[kTokens][kRows] = {};
-  std::size_t codes = codes_offset(kWidth, weights.columns);
-  for (std::size_t group = 0; group < groups; group += 2, codes += code_bytes(kWidth, kPairColumns)) {
-    for (int first = 0; first < weights.count; first += kPanels) {
-      const auto add = [&]<int kCount>(int token) {
-        PackedPair<kWidth> pairs[kPanels];
-        KINGLET_UNROLL
-        for (int panel = 0; panel < kPanels; ++panel) {
-          const std::uint8_t* data = panels.data[first + panel];
-          pairs[panel] = {data + kRowScaleBytes + group * kPairBytes / 2, opaque(data + codes)};
-        }
-        add_pair<kWidth, kCount, kPanels>(pairs,
-                                          {inputs.values + token * inputs.stride + group * kGroupColumns,
-                                           inputs.stride, totals[token] + first * kPanelRows, kRows},
-                                          inputs.group_sums + token * groups + group, groups);
-      };
-      add.template operator()<kFirst>(0);
-      if constexpr (kTokens > kFirst) add.template operator()<kTokens - kFirst>(kFirst);
-    }
-  }
-  for (int token = 0; token < kTokens; ++token) {
-    for (int vector = 0; vector < 2 * weights.count; ++vector)
-      store(out, token * 2 * weights.count + vector, load(totals[token], vector));
-  }
-}
-
-// Prefill: unpacks a block of one panel once, then multiplies all the tokens by it.
-template <BitWidth kWidth>
-void multiply_unpacked(const Panels& weights, const Activations& inputs, std::int32_t* out,
-                       __m256i* unpacked) {
-  const int block = block_size(weights.columns, kBlockColumns, kPairColumns);
-  NextPanels ahead = next_panels(
-      weights, (weights.columns + block - 1) / block * weights.count * (inputs.tokens / kTileTokens));
-  for (int column = 0; column < weights.columns; column += block) {
-    const int columns = smaller(block, weights.columns - column);
-    for (int panel = 0; panel < weights.count; ++panel) {
-      unpack(packed_pair<kWidth>(weights, panel, column), columns / kPairColumns, unpacked);
-      for_tiles<kTileTokens>(inputs.tokens, [&]<int kTokens>(int token) {
-        fetch_share(ahead);
-        add_unpacked<kWidth, kTokens>({unpacked}, inputs, tile_at(weights, inputs, out, panel, token, column),
-                                      token, column, columns);
-      });
-    }
   }
 }
 
@@ -268,13 +219,17 @@ template <int kTokens>
   for (int i = 0; i < 2 * kTokens; ++i) store(tile.out + i / 2 * tile.out_stride, i % 2, sums[i / 2][i % 2]);
 }
 
+// Calls of Lookahead::fetch() in a tile of 6 or 8 bits: one for each of these.
+constexpr int kFetchColumns = 16;
+
 // Two `maddubs` of unsigned 6-bit codes sum to at most 32,004.
 template <int kTokens>
-[[gnu::always_inline]] inline void add_tile_6(const std::uint8_t* units, int columns, Tile tile) {
+[[gnu::always_inline]] inline void add_tile_6(const std::uint8_t* units, int columns, Tile tile,
+                                              Lookahead& lookahead) {
   __m256i sums[kTokens][2];
   load_tile(sums, tile);
   for (int column = 0; column < columns; column += 16, units += 3 * kUnitBytes) {
-    interleaved_stream(units, 3 * kUnitBytes);
+    lookahead.fetch<Cache::kL1>();
     KINGLET_UNROLL
     for (int half = 0; half < 2; ++half) {
       __m256i codes[4] = {};
@@ -307,90 +262,79 @@ enum class Source : std::uint8_t { kFile, kKeys, kValues };
 
 // `maddubs` needs an unsigned operand, so the weights' signs move to the inputs, unless those are unsigned.
 template <int kTokens, Source kSource>
-[[gnu::always_inline]] inline void tile_8(const std::int8_t* units, int columns, Tile tile) {
+[[gnu::always_inline]] inline void tile_8(const std::int8_t* units, int columns, Tile tile,
+                                          Lookahead* lookahead = nullptr) {
   constexpr bool kSignedInputs = kSource != Source::kValues;
   __m256i sums[kTokens][2] = {};
   if constexpr (kSource == Source::kFile) load_tile(sums, tile);
-#pragma GCC unroll 2
-  for (int column = 0; column < columns; column += kUnitColumns, units += kUnitBytes) {
-    kSource == Source::kFile ? interleaved_stream(units) : stream(units);
-    const __m256i weights[2] = {load(units, 0), load(units, 1)};
-    const __m256i magnitudes[2] = {_mm256_abs_epi8(weights[0]), _mm256_abs_epi8(weights[1])};
+  for (int column = 0; column < columns; column += kFetchColumns) {
+    if constexpr (kSource == Source::kFile) lookahead->fetch<Cache::kL1>();
     KINGLET_UNROLL
-    for (int token = 0; token < kTokens; ++token) {
-      const __m256i input = broadcast(tile.values + token * tile.stride + column);
+    for (int quad = 0; quad < kFetchColumns / kUnitColumns; ++quad, units += kUnitBytes) {
+      if constexpr (kSource != Source::kFile) stream(units);
+      const __m256i weights[2] = {load(units, 0), load(units, 1)};
+      const __m256i magnitudes[2] = {_mm256_abs_epi8(weights[0]), _mm256_abs_epi8(weights[1])};
       KINGLET_UNROLL
-      for (int half = 0; half < 2; ++half) {
-        const __m256i product =
-            kSignedInputs ? _mm256_maddubs_epi16(magnitudes[half], _mm256_sign_epi8(input, weights[half]))
-                          : _mm256_maddubs_epi16(input, weights[half]);
-        sums[token][half] =
-            _mm256_add_epi32(sums[token][half], _mm256_madd_epi16(product, _mm256_set1_epi16(1)));
-        pin(sums[token][half]);
+      for (int token = 0; token < kTokens; ++token) {
+        const __m256i input = broadcast(tile.values + token * tile.stride + column + quad * kUnitColumns);
+        KINGLET_UNROLL
+        for (int half = 0; half < 2; ++half) {
+          const __m256i product =
+              kSignedInputs ? _mm256_maddubs_epi16(magnitudes[half], _mm256_sign_epi8(input, weights[half]))
+                            : _mm256_maddubs_epi16(input, weights[half]);
+          sums[token][half] =
+              _mm256_add_epi32(sums[token][half], _mm256_madd_epi16(product, _mm256_set1_epi16(1)));
+          pin(sums[token][half]);
+        }
       }
     }
   }
   store_tile(sums, tile);
 }
 
-// Accumulates some columns of one 6- or 8-bit panel, read in its packed form.
-template <BitWidth kWidth, int kTokens>
-[[gnu::always_inline]] inline void add_columns(const Panels& weights, const Activations& inputs,
-                                               std::int32_t* out, int panel, int token, int column,
-                                               int columns) {
-  const Tile tile = tile_at(weights, inputs, out, panel, token, column);
-  const std::uint8_t* units =
-      weights.data + panel * weights.stride + kRowScaleBytes + code_bytes(kWidth, column);
-  if constexpr (kWidth == BitWidth::k6) {
-    add_tile_6<kTokens>(units, columns, tile);
-  } else {
-    tile_8<kTokens, Source::kFile>(reinterpret_cast<const std::int8_t*>(units), columns, tile);
-  }
-}
-
-// Decoding: interleaves the panels. A second tile of tokens finds its weights in L1. The arguments are
-// copies, so that the compiler knows that no store changes them.
-template <BitWidth kWidth, int kTokens>
-[[gnu::flatten]] void multiply_streamed(const Panels weights, const Activations inputs, std::int32_t* out) {
-  constexpr int kFirst = kTokens <= kTileTokens ? kTokens : (kTokens + 1) / 2;
-  for (int panel = 0; panel < weights.count; ++panel)
-    interleaved_stream(weights.data + panel * weights.stride, kRowScaleBytes);
-  for (int column = 0; column < weights.columns; column += kPairColumns) {
+// The arguments are copies, so that the compiler knows that no store changes them.
+template <BitWidth kWidth, bool kUnpacks>
+[[gnu::flatten]] void multiply_blocks(const Panels weights, const Activations inputs, std::int32_t* out,
+                                      __m256i* unpacked) {
+  constexpr int kGroupedFetches = kUnpacks ? UnpackedPair::kFetches : PackedPair<kWidth>::kFetches;
+  constexpr int kPairFetches = is_grouped(kWidth) ? kGroupedFetches : kPairColumns / kFetchColumns;
+  constexpr int kTile = kUnpacks || !is_grouped(kWidth) ? kTileTokens : kPackedTokens;
+  const int block = kUnpacks ? block_size(weights.columns, kBlockColumns, kPairColumns)
+                             : packed_block(weights.columns, inputs.tokens);
+  const int tiles = weights.count * tiles_for(inputs.tokens, kTile);
+  Lookahead lookahead =
+      look_ahead(kWidth, weights, block, weights.columns / kPairColumns * kPairFetches * tiles);
+  for (int column = 0; column < weights.columns; column += block) {
+    const int columns = smaller(block, weights.columns - column);
     for (int panel = 0; panel < weights.count; ++panel) {
-      add_columns<kWidth, kFirst>(weights, inputs, out, panel, 0, column, kPairColumns);
-      if constexpr (kTokens > kFirst)
-        add_columns<kWidth, kTokens - kFirst>(weights, inputs, out, panel, kFirst, column, kPairColumns);
+      const PackedPair<kWidth> packed = packed_pair<kWidth>(weights, panel, column);
+      if constexpr (kUnpacks) unpack(packed, columns / kPairColumns, unpacked);
+      for_even_tiles<kTile, kUnpacks ? kMaxPackedTokens + 1 : 1>(inputs.tokens, [&]<int kTokens>(int token) {
+        const Tile tile = tile_at(weights, inputs, out, panel, token, column);
+        if constexpr (kUnpacks) {
+          add_pairs<kWidth, kTokens>(UnpackedPair{unpacked}, inputs, tile, token, column, columns, lookahead);
+        } else if constexpr (is_grouped(kWidth)) {
+          add_pairs<kWidth, kTokens>(packed, inputs, tile, token, column, columns, lookahead);
+        } else if constexpr (kWidth == BitWidth::k6) {
+          add_tile_6<kTokens>(packed.units, columns, tile, lookahead);
+        } else {
+          tile_8<kTokens, Source::kFile>(reinterpret_cast<const std::int8_t*>(packed.units), columns, tile,
+                                         &lookahead);
+        }
+      });
     }
   }
 }
 
 template <BitWidth kWidth>
 void multiply(const Panels& weights, const Activations& inputs, std::int32_t* out, void* scratch) {
-  if constexpr (is_grouped(kWidth)) {
-    if (inputs.tokens <= kStreamedTokens) {
-      with_constant<kStreamedTokens>(inputs.tokens, [&]<int kTokens>() {
-        multiply_streamed_groups<kWidth, kTokens>(weights, inputs, out);
-      });
-      return;
-    }
-  }
   const int vectors = 2 * weights.count;
   for (int token = 0; token < inputs.tokens; ++token) {
     const __m256i start = _mm256_set1_epi32(kWidth == BitWidth::k6 ? -kZeroOf6 * inputs.sums[token] : 0);
     for (int vector = 0; vector < vectors; ++vector) store(out, token * vectors + vector, start);
   }
-  if constexpr (is_grouped(kWidth)) {
-    multiply_unpacked<kWidth>(weights, inputs, out, static_cast<__m256i*>(scratch));
-  } else if (inputs.tokens <= kStreamedTokens) {
-    with_constant<kStreamedTokens>(
-        inputs.tokens, [&]<int kTokens>() { multiply_streamed<kWidth, kTokens>(weights, inputs, out); });
-  } else {
-    for (int panel = 0; panel < weights.count; ++panel) {
-      for_tiles<kTileTokens>(inputs.tokens, [&]<int kTokens>(int token) {
-        add_columns<kWidth, kTokens>(weights, inputs, out, panel, token, 0, weights.columns);
-      });
-    }
-  }
+  if (inputs.tokens <= kMaxPackedTokens) return multiply_blocks<kWidth, false>(weights, inputs, out, nullptr);
+  multiply_blocks<kWidth, is_grouped(kWidth)>(weights, inputs, out, static_cast<__m256i*>(scratch));
 }
 
 template <Source kSource>

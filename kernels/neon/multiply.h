@@ -10,9 +10,9 @@
 //     total(token, quarter)
 #pragma once
 
+#include "kernels/lookahead.h"
 #include "kernels/neon/in_order.h"
 #include "kernels/neon/widths.h"
-#include "kernels/prefetch.h"
 
 namespace kinglet::kernels::neon {
 namespace {
@@ -32,7 +32,8 @@ struct Tile {
   std::size_t input_stride;
   std::int32_t* out;
   std::size_t out_stride;
-  bool accumulate;  // accumulate into `out`
+  bool accumulate;                 // accumulate into `out`
+  Lookahead* lookahead = nullptr;  // only for unpacked weights
 };
 
 template <class Bits, class Sums>
@@ -95,10 +96,17 @@ template <class Path, class Bits, int kTokens>
       }
       pair += kPairBytes;
     } while (inputs.column != end);
-  } else {
+  } else if constexpr (kIsPacked<Bits>) {
     do {
       add_chunk<Bits>(sums, units, inputs);
     } while (inputs.column != end);
+  } else {
+    Lookahead lookahead = *tile.lookahead;
+    do {
+      lookahead.fetch<Cache::kL2, 1>();
+      add_chunk<Bits>(sums, units, inputs);
+    } while (inputs.column != end);
+    tile.lookahead->next = lookahead.next;
   }
   std::int32_t* out = tile.out + first * kQuarterRows;
   if (kGrouped<Bits> || tile.accumulate) {
@@ -198,28 +206,35 @@ void multiply_streamed(const Panels& weights, const Activations& inputs, std::in
   }
 }
 
-// Prefill: unpack a block of columns once, then run a plain integer GEMM over it.
+// Prefill: unpack a block of columns once, then run a plain integer GEMM over it. Both prefetch the next
+// block.
 template <class Path, class Bits>
 void multiply_unpacked(const Panels& weights, const Activations& inputs, std::int32_t* out,
                        std::uint8_t* scratch) {
   const std::size_t rows = static_cast<std::size_t>(weights.count) * kPanelRows;
   const int block = block_size(weights.columns, kBlockColumns, kPairColumns);
-  const int token_tiles = round_up(inputs.tokens, Path::kPromptTokens) / Path::kPromptTokens;
-  NextPanels ahead =
-      next_panels(weights, round_up(weights.columns, block) / block * token_tiles * weights.count);
+  // For each slice of a panel, unpacking fetches twice, and so does each tile, in its two halves.
+  const int fetches =
+      weights.columns / kSliceColumns * 2 * (1 + tiles_for(inputs.tokens, Path::kPromptTokens));
+  Lookahead lookaheads[kTaskPanels] = {look_ahead(Bits::kWidth, weights, block, fetches)};
+  for (int index = 1; index < weights.count; ++index) {
+    lookaheads[index] = lookaheads[0];
+    lookaheads[index].next += index * weights.stride;
+  }
   for (int column = 0; column < weights.columns; column += block) {
     const int columns = smaller(block, weights.columns - column);
     for (int index = 0; index < weights.count; ++index) {
       const std::uint8_t* panel = weights.data + index * weights.stride;
       unpack<Path, Bits>(units_at<Bits>(panel, weights.columns, column), group_bytes_at(panel, column),
-                         columns, scratch + index * columns * kPanelRows);
+                         columns, scratch + index * columns * kPanelRows, lookaheads[index]);
     }
-    for_tiles<Path::kPromptTokens>(inputs.tokens, [&]<int kTokens>(int token) {
+    // Tiles start at even tokens, which i8mm has paired.
+    for_even_tiles<Path::kPromptTokens, kStreamedTokens + 1, 2>(inputs.tokens, [&]<int kTokens>(int token) {
       for (int index = 0; index < weights.count; ++index) {
-        fetch_share(ahead);
         multiply_tile<Path, Unpacked, kTokens>({scratch + index * columns * kPanelRows, nullptr, columns,
                                                 inputs.values + token * inputs.stride + column, inputs.stride,
-                                                out + token * rows + index * kPanelRows, rows, column > 0});
+                                                out + token * rows + index * kPanelRows, rows, column > 0,
+                                                &lookaheads[index]});
       }
     });
   }

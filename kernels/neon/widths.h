@@ -7,7 +7,7 @@
 
 #include <arm_neon.h>
 
-#include "kernels/kernels.h"
+#include "kernels/lookahead.h"
 #include "kernels/neon/in_order.h"
 
 namespace kinglet::kernels::neon {
@@ -133,14 +133,16 @@ template <class Bits>
 }
 
 // Expands whole pairs of groups of one panel to int8, laid out as 8-bit weights are, except that
-// Path::arrange may reorder each quarter's slice.
+// Path::arrange may reorder each quarter's slice. It prefetches four times for each group.
 template <class Path, class Bits>
 [[gnu::noinline]] void unpack(const std::uint8_t* units, const std::uint8_t* group_bytes, int columns,
-                              std::uint8_t* out) {
+                              std::uint8_t* out, Lookahead& shared_lookahead) {
+  Lookahead lookahead = shared_lookahead;
   constexpr int kGroupSlices = kGroupColumns / kSliceColumns;
   for (int group = 0; group < columns / kGroupColumns; ++group) {
     KINGLET_UNROLL
     for (int quarter = 0; quarter < kPanelQuarters; ++quarter) {
+      lookahead.fetch<Cache::kL2, 1>();
       int8x16_t bytes = vdupq_n_s8(0);
       if constexpr (kGrouped<Bits>) {
         const int8x16_t pair =
@@ -172,6 +174,7 @@ template <class Path, class Bits>
     units += code_bytes(Bits::kWidth, kGroupColumns);
     out += kGroupSlices * kChunkBytes<Unpacked>;
   }
+  shared_lookahead.next = lookahead.next;
 }
 
 }  // namespace

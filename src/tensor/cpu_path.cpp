@@ -2,7 +2,9 @@
 
 #include <string>
 
-#if defined(KINGLET_ARM_KERNELS) && defined(__APPLE__)
+#if defined(KINGLET_X86_KERNELS)
+#include <cpuid.h>
+#elif defined(KINGLET_ARM_KERNELS) && defined(__APPLE__)
 #include <sys/sysctl.h>
 #elif defined(KINGLET_ARM_KERNELS)
 #include <sys/auxv.h>
@@ -21,6 +23,13 @@ std::vector<const kernels::Kernels*> usable_paths() {
                       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
                       __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
   if (avx512) paths.push_back(&kernels::kAvx512);
+  // Older compilers' __builtin_cpu_supports does not know AVX-VNNI. A hypervisor traps CPUID, so ask once.
+  static const bool kAvxVnni = [] {
+    unsigned registers[4] = {};
+    __get_cpuid_count(7, 1, &registers[0], &registers[1], &registers[2], &registers[3]);
+    return (registers[0] & (1U << 4)) != 0;
+  }();
+  if (avx2 && kAvxVnni) paths.push_back(&kernels::kAvxVnni);
   if (avx2) paths.push_back(&kernels::kAvx2);
 #elif defined(KINGLET_ARM_KERNELS)
 #ifdef __APPLE__

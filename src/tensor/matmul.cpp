@@ -73,8 +73,14 @@ void MatmulInput::set(int token, const float* x, const TaskScratch& scratch) con
     path_.pair_up(activations_, token / 2 * 2);
 }
 
+bool MatmulInput::prefers_spacing() const {
+  const int tokens = activations_.tokens;
+  return multiplier_ != nullptr && tokens <= kernels::kSpacedTokens &&
+         (path_.interleaves || tokens > kernels::kStreamedTokens);
+}
+
 void MatmulInput::multiply(const Matrix& matrix, const Task& task, const TaskScratch& scratch,
-                           kernels::Strided<float> out) const {
+                           kernels::Strided<float> out, int worker) const {
   const kernels::Panels weights = matrix.panels(task.first_panel, task.panels, task.spacing);
   if (matrix.is_float()) {
     path_.floats->multiply_f32(weights,
@@ -82,7 +88,8 @@ void MatmulInput::multiply(const Matrix& matrix, const Task& task, const TaskScr
                                activations_.tokens, out);
     return;
   }
-  (path_.*traits_of(matrix.bits).matmul)(weights, activations_, scratch.sums(), scratch.kernel_scratch());
+  const kernels::Kernels& path = worker != 0 && path_.beside_unit != nullptr ? *path_.beside_unit : path_;
+  (path.*traits_of(matrix.bits).matmul)(weights, activations_, scratch.sums(), scratch.kernel_scratch());
   path_.floats->scale_sums(weights, activations_, scratch.sums(), out);
 }
 

@@ -71,14 +71,12 @@ class MatmulInput {
   // A thread sets whole pairs of tokens, each even one and then the next. `x` may be scratch.row().
   void set(int token, const float* x, const TaskScratch& scratch) const;
 
-  // Whether tasks should take their panels from far apart: see Kernels::interleaves.
-  bool prefers_spacing() const {
-    return path_.interleaves && multiplier_ != nullptr && activations_.tokens <= kernels::kStreamedTokens;
-  }
+  // Whether tasks should take their panels from far apart: see kSpacedTokens and Kernels::interleaves.
+  bool prefers_spacing() const;
 
-  // out: [tokens][panels * 16]
+  // out: [tokens][panels * 16]. Only worker 0 uses a matrix unit.
   void multiply(const Matrix& matrix, const Task& task, const TaskScratch& scratch,
-                kernels::Strided<float> out) const;
+                kernels::Strided<float> out, int worker = 0) const;
 
  private:
   const kernels::Kernels& path_;

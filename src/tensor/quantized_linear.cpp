@@ -83,7 +83,7 @@ void QuantizedLinear::begin_backward(const Matrix& matrix, int rows) {
 
 Rows QuantizedLinear::multiply(const Matrix& matrix, const Task& task, int worker, int tile) const {
   const kernels::Strided<float> results = scratch_[worker].tile(tile);
-  input_.multiply(matrix, task, scratch_[worker], results);
+  input_.multiply(matrix, task, scratch_[worker], results, worker);
   return {results.data, results.stride};
 }
 

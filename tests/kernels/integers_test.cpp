@@ -68,10 +68,13 @@ void check_multiply(const Kernels& path, BitWidth bits, int panels, int columns,
   SCOPED_TRACE(::testing::Message() << static_cast<int>(bits) << " bits, " << panels << " panels, " << columns
                                     << " columns, " << tokens << " tokens");
   const int rows = panels * kPanelRows;
-  const std::size_t panel_size = panel_bytes(bits, columns);
+  // Some calls' panels are spaced apart.
+  const std::size_t panel_stride = panel_bytes(bits, columns) * (tokens % 3 == 0 ? 2 : 1);
   const std::size_t stride = columns + (tokens % 2 == 0 ? 0 : 64);
-  const GuardedArray<std::uint8_t> packed(panels * panel_size + 4);  // so that it is not aligned
+  const GuardedArray<std::uint8_t> packed((panels - 1) * panel_stride + panel_bytes(bits, columns) +
+                                          4);  // so that it is not aligned
   const GuardedArray<std::int8_t> values(round_up(tokens, 2) * stride);
+  const GuardedArray<std::int8_t> transposed(round_up(tokens, kUnitTokens) * columns);
   const GuardedArray<std::int16_t> group_sums(tokens * columns / kGroupColumns);
   const GuardedArray<std::int32_t> sums(tokens);
   const GuardedArray<std::int32_t> out(tokens * rows);
@@ -91,16 +94,17 @@ void check_multiply(const Kernels& path, BitWidth bits, int panels, int columns,
   std::vector<std::int32_t> expected(tokens * rows);
   for (int row = 0; row < rows; ++row) {
     const auto weights =
-        make_row(bits, row % kPanelRows, columns, weight_source, data + row / kPanelRows * panel_size);
+        make_row(bits, row % kPanelRows, columns, weight_source, data + row / kPanelRows * panel_stride);
     for (int token = 0; token < tokens; ++token) {
       expected[token * rows + row] =
           std::inner_product(weights.begin(), weights.end(), &values[token * stride], 0);
     }
   }
 
-  const Activations inputs{values.data(), group_sums.data(), sums.data(), nullptr, stride, tokens, columns};
+  const Activations inputs{values.data(), group_sums.data(), sums.data(),      nullptr, stride,
+                           tokens,        columns,           transposed.data()};
   for (int token = 0; path.pair_up != nullptr && token < tokens; token += 2) path.pair_up(inputs, token);
-  (path.*tensor::traits_of(bits).matmul)({data, panel_size, panels, columns}, inputs, out.data(),
+  (path.*tensor::traits_of(bits).matmul)({data, panel_stride, panels, columns}, inputs, out.data(),
                                          scratch.data());
   ASSERT_EQ(out.copy(), expected);
 }
@@ -112,7 +116,7 @@ KINGLET_ON_EVERY_PATH(IntegerKernels);
 TEST_P(IntegerKernels, MultiplyEveryTileShape) {
   for (const BitWidth bits : kBitWidths) {
     for (int panels = 1; panels <= kTaskPanels; ++panels) {
-      for (int tokens = 1; tokens <= 25; ++tokens) {
+      for (int tokens = 1; tokens <= 33; ++tokens) {
         check_multiply(path(), bits, panels, 64 * (1 + tokens % 3), tokens, Fill::kRandom, Fill::kRandom);
       }
     }
@@ -122,7 +126,7 @@ TEST_P(IntegerKernels, MultiplyEveryTileShape) {
 TEST_P(IntegerKernels, MultiplyAcrossBlocksOfColumns) {
   for (const BitWidth bits : kBitWidths) {
     for (const int columns : {320, 576, 640, 1088, 2624}) {
-      for (const int tokens : {1, 7, 13})
+      for (const int tokens : {1, 7, 13, 27})
         check_multiply(path(), bits, 1 + columns / 64 % 4, columns, tokens, Fill::kRandom, Fill::kRandom);
     }
   }
@@ -132,7 +136,7 @@ TEST_P(IntegerKernels, MultiplyExtremeValues) {
   for (const BitWidth bits : kBitWidths) {
     for (const Fill weights : {Fill::kHighest, Fill::kLowest, Fill::kEitherEnd}) {
       for (const Fill inputs : {Fill::kHighest, Fill::kLowest, Fill::kEitherEnd}) {
-        for (const int tokens : {1, 2, 4, 8, 10})
+        for (const int tokens : {1, 2, 4, 8, 10, 26})
           check_multiply(path(), bits, 3, 256, tokens, weights, inputs);
       }
     }
@@ -141,7 +145,7 @@ TEST_P(IntegerKernels, MultiplyExtremeValues) {
 
 TEST_P(IntegerKernels, MultiplyTheLongestRows) {
   for (const BitWidth bits : kBitWidths) {
-    for (const int tokens : {1, 9})
+    for (const int tokens : {1, 9, 25})
       check_multiply(path(), bits, 1, kMaxColumns, tokens, Fill::kHighest, Fill::kLowest);
   }
 }

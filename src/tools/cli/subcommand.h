@@ -109,8 +109,8 @@ class Subcommand {
   }
 
   void kernels_option() {
-    choice("--kernels", "reference|avx2|avx512|neon|dotprod|i8mm", arguments_.model.options.kernels,
-           "The CPU path (default: the best here)");
+    choice("--kernels", "reference|avx2|avxvnni|avx512|neon|dotprod|i8mm|sme",
+           arguments_.model.options.kernels, "The CPU path (default: the best here)");
   }
 
   void profile_option() {
