@@ -77,6 +77,15 @@ need_kotlin() {
   micromamba create -y -q -p "$prefix" -c conda-forge --no-deps kotlin=2.3.20 >&2
 }
 
+# Sets SME_QEMU. Debian 12's qemu gets SME's integer sums wrong, so this one is conda-forge's.
+need_sme_qemu() {
+  local prefix=$KINGLET_DEV_CACHE/qemu
+  SME_QEMU=$prefix/bin/qemu-execve-aarch64
+  [[ ! -x $SME_QEMU ]] || return 0
+  command -v micromamba >/dev/null || die "install micromamba, which brings a qemu that can test SME"
+  micromamba create -y -q -p "$prefix" -c conda-forge qemu-execve-aarch64=10.2 >&2
+}
+
 need_shellcheck() {
   if is_macos; then brew_install shellcheck; else apt_install shellcheck; fi
 }

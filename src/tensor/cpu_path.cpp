@@ -11,6 +11,7 @@
 #endif
 
 #include "base/error.h"
+#include "kernels/neon/sme.h"
 
 namespace kinglet::tensor {
 
@@ -40,11 +41,14 @@ std::vector<const kernels::Kernels*> usable_paths() {
   };
   const bool dot_product = has("hw.optional.arm.FEAT_DotProd");
   const bool i8mm = has("hw.optional.arm.FEAT_I8MM");
+  const bool sme = i8mm && has("hw.optional.arm.FEAT_SME");
 #else
-  // HWCAP_ASIMDDP and HWCAP2_I8MM, which older headers lack.
+  // HWCAP_ASIMDDP, HWCAP2_I8MM and HWCAP2_SME, which older headers lack.
   const bool dot_product = (getauxval(AT_HWCAP) & (1UL << 20)) != 0;
   const bool i8mm = dot_product && (getauxval(AT_HWCAP2) & (1UL << 13)) != 0;
+  const bool sme = i8mm && (getauxval(AT_HWCAP2) & (1UL << 23)) != 0;
 #endif
+  if (sme && kernels::can_use_matrix_unit()) paths.push_back(&kernels::kSme);
   if (i8mm) paths.push_back(&kernels::kI8mm);
   if (dot_product) paths.push_back(&kernels::kDotProduct);
   paths.push_back(&kernels::kNeon);

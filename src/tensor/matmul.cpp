@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "tensor/cpu_path.h"
 #include "tensor/quant_types.h"
 
 namespace kinglet::tensor {
@@ -23,6 +24,12 @@ std::size_t metadata_bytes(const BatchLimits& limits) {
   return padded_tokens(limits) * (8 + padded(limits.columns) / kernels::kGroupColumns * 2);
 }
 
+// By the CPU and not the path, which is unknown when memory is planned.
+std::size_t transposed_input_bytes(const BatchLimits& limits) {
+  static const bool kHasUnit = choose_path("").beside_unit != nullptr;
+  return kHasUnit ? round_up(limits.tokens, kernels::kUnitTokens) * padded(limits.columns) : 0;
+}
+
 }  // namespace
 
 TaskScratch::TaskScratch(const BatchLimits& limits)
@@ -34,15 +41,19 @@ std::size_t TaskScratch::bytes(const BatchLimits& limits) {
 }
 
 MatmulInput::MatmulInput(const kernels::Kernels& path, const BatchLimits& limits)
-    : path_(path), pages_(bytes(limits)), values_(pages_.as<std::uint8_t>() + metadata_bytes(limits)) {
+    : path_(path),
+      pages_(bytes(limits)),
+      values_(pages_.as<std::uint8_t>() + metadata_bytes(limits) + transposed_input_bytes(limits)) {
   activations_.scales = pages_.as<float>();
   activations_.sums = pages_.as<std::int32_t>() + padded_tokens(limits);
   activations_.group_sums = pages_.as<std::int16_t>() + 4 * padded_tokens(limits);
+  activations_.transposed = pages_.as<std::int8_t>() + metadata_bytes(limits);
   activations_.values = reinterpret_cast<std::int8_t*>(values_);
 }
 
 std::size_t MatmulInput::bytes(const BatchLimits& limits) {
-  return metadata_bytes(limits) + round_up(limits.tokens, 2) * row_bytes(limits.columns, limits.floats);
+  return metadata_bytes(limits) + transposed_input_bytes(limits) +
+         round_up(limits.tokens, 2) * row_bytes(limits.columns, limits.floats);
 }
 
 void MatmulInput::begin(const Matrix& matrix, int tokens) {

@@ -4,6 +4,10 @@
 #include <numeric>
 #include <random>
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/prctl.h>
+#endif
+
 #include "support/guarded_array.h"
 #include "support/paths.h"
 #include "tensor/panel_writer.h"
@@ -64,7 +68,7 @@ std::vector<int> make_row(BitWidth bits, int row, int columns, ValueSource& sour
 }
 
 void check_multiply(const Kernels& path, BitWidth bits, int panels, int columns, int tokens, Fill weight_fill,
-                    Fill input_fill) {
+                    Fill input_fill, bool unit_is_usable = true) {
   SCOPED_TRACE(::testing::Message() << static_cast<int>(bits) << " bits, " << panels << " panels, " << columns
                                     << " columns, " << tokens << " tokens");
   const int rows = panels * kPanelRows;
@@ -81,7 +85,6 @@ void check_multiply(const Kernels& path, BitWidth bits, int panels, int columns,
   const GuardedArray<std::uint8_t> scratch(kScratchBytes);
   std::uint8_t* const data = packed.data() + (panels % 2 == 0 ? 0 : 4);
   std::fill(values.begin(), values.end(), std::int8_t{99});
-  std::fill(out.begin(), out.end(), 12345);
 
   ValueSource input_source(input_fill);
   for (int i = 0; i < tokens * columns; ++i) {
@@ -104,9 +107,18 @@ void check_multiply(const Kernels& path, BitWidth bits, int panels, int columns,
   const Activations inputs{values.data(), group_sums.data(), sums.data(),      nullptr, stride,
                            tokens,        columns,           transposed.data()};
   for (int token = 0; path.pair_up != nullptr && token < tokens; token += 2) path.pair_up(inputs, token);
-  (path.*tensor::traits_of(bits).matmul)({data, panel_stride, panels, columns}, inputs, out.data(),
-                                         scratch.data());
-  ASSERT_EQ(out.copy(), expected);
+  const auto check = [&](const Kernels& kernels) {
+    std::fill(out.begin(), out.end(), 12345);
+    (kernels.*tensor::traits_of(bits).matmul)({data, panel_stride, panels, columns}, inputs, out.data(),
+                                              scratch.data());
+    ASSERT_EQ(out.copy(), expected) << kernels.name;
+  };
+  if (path.beside_unit != nullptr) {
+    check(*path.beside_unit);
+    // Only the matrix unit can do without these, so a needless fallback fails.
+    if (unit_is_usable && tokens > kUnitTokens) std::fill(values.begin(), values.end(), std::int8_t{99});
+  }
+  check(path);
 }
 
 constexpr BitWidth kBitWidths[] = {BitWidth::k4, BitWidth::k5, BitWidth::k6, BitWidth::k8};
@@ -149,6 +161,18 @@ TEST_P(IntegerKernels, MultiplyTheLongestRows) {
       check_multiply(path(), bits, 1, kMaxColumns, tokens, Fill::kHighest, Fill::kLowest);
   }
 }
+
+#if defined(__aarch64__) && defined(__linux__)
+// An app may change a thread's SME vector length after the path was chosen.
+TEST_P(IntegerKernels, MultiplyAtAnotherStreamingVectorLength) {
+  constexpr int kSetLength = 63;  // PR_SME_SET_VL and PR_SME_GET_VL, which older headers lack
+  constexpr int kGetLength = 64;
+  const int original = prctl(kGetLength, 0, 0, 0, 0);
+  const bool changed = (prctl(kSetLength, 32, 0, 0, 0) & 0xFFFF) == 32;
+  check_multiply(path(), BitWidth::k4, 3, 128, 20, Fill::kRandom, Fill::kRandom, !changed);
+  if (changed) prctl(kSetLength, original, 0, 0, 0);
+}
+#endif
 
 void check_block(void (*multiply)(const BlockProduct&), int rows, int columns, int count, int lowest_input,
                  Fill fill) {

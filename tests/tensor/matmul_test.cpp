@@ -40,14 +40,14 @@ std::vector<float> read_all(const kernels::Kernels& path, const tensor::Matrix& 
 }
 
 std::vector<float> multiply(const kernels::Kernels& path, const tensor::Matrix& matrix,
-                            std::span<const float> inputs) {
+                            std::span<const float> inputs, int worker = 0) {
   const tensor::BatchLimits limits{static_cast<int>(inputs.size() / kColumns), kColumns, matrix.is_float()};
   const tensor::TaskScratch memory(limits);
   tensor::MatmulInput operand(path, limits);
   operand.begin(matrix, limits.tokens);
   for (int token = 0; token < limits.tokens; ++token) operand.set(token, &inputs[token * kColumns], memory);
   const kernels::Strided<float> tile = memory.tile(0);
-  operand.multiply(matrix, {.panels = matrix.panel_count()}, memory, tile);
+  operand.multiply(matrix, {.panels = matrix.panel_count()}, memory, tile, worker);
   std::vector<float> results;
   for (int token = 0; token < limits.tokens; ++token)
     std::copy_n(tile.data + token * tile.stride, kRows, std::back_inserter(results));
@@ -79,13 +79,13 @@ TEST_P(Matmul, MatchesPlainSumsOverTheQuantizedRows) {
   }
 }
 
-TEST_P(Matmul, ATokensResultDoesNotDependOnItsBatch) {
-  const std::vector<float> inputs = normal_floats(19 * kColumns, 2);
+TEST_P(Matmul, ATokensResultDoesNotDependOnItsBatchOrWorker) {
+  const std::vector<float> inputs = normal_floats(35 * kColumns, 2);
   for (const auto& [bits, error] : kErrors) {
     const PackedMatrix packed(normal_floats(kRows * kColumns, 1), kColumns, bits, uneven_profile());
     const std::vector<float> all = multiply(path(), packed.view(), inputs);
-    for (int count = 1; count < 19; ++count) {
-      EXPECT_EQ(multiply(path(), packed.view(), std::span(inputs).last(count * kColumns)),
+    for (int count = 1; count < 35; ++count) {
+      EXPECT_EQ(multiply(path(), packed.view(), std::span(inputs).last(count * kColumns), count % 3),
                 std::vector(all.end() - count * kRows, all.end()));
     }
   }
