@@ -12,7 +12,7 @@
 
 namespace kinglet::format {
 
-constexpr FileKind kModelFile = {1, 1, "model"};
+constexpr FileKind kModelFile = {1, 2, "model"};
 constexpr std::string_view kTokenizerSection = "tokenizer";
 
 // Where a model came from, for its model card. Inference does not use this.

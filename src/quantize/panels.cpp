@@ -39,7 +39,8 @@ void pack_matrix(const Job& job, graph::WeightId weight, tensor::BitWidth bits,
   }
 }
 
-std::vector<double> column_mean_squares(const Job& job, graph::WeightId leader) {
+std::vector<double> column_mean_squares(const Job& job, graph::WeightId leader,
+                                        std::span<const double> input_squares) {
   const std::size_t columns = job.graph.weights[leader].columns;
   std::vector<std::vector<double>> partial_sums(kPartialSums, std::vector<double>(columns));
   int rows = 0;
@@ -51,8 +52,12 @@ std::vector<double> column_mean_squares(const Job& job, graph::WeightId leader) 
       for (int panel = part; panel * kPanelRows < spec.rows; panel += kPartialSums) {
         const std::vector<float> values = read_panel(job, weight, panel);
         for (const float* row = values.data(); row != values.data() + values.size(); row += columns) {
+          double output_square = input_squares.empty() ? 1 : 1e-30;
+          for (std::size_t column = 0; column < input_squares.size(); ++column)
+            output_square += double{row[column]} * row[column] * input_squares[column];
+          const double row_weight = 1 / output_square;
           for (std::size_t column = 0; column < columns; ++column)
-            partial_sums[part][column] += double{row[column]} * row[column];
+            partial_sums[part][column] += row_weight * row[column] * row[column];
         }
       }
     });

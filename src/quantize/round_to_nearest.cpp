@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "quantize/calibration/layerwise.h"
 
 namespace kinglet::quantize {
@@ -42,6 +43,17 @@ class MatrixWriter {
   double done_ = 0;  // in parameters
 };
 
+// The first linear op that depends on an attention op, perhaps through a gate.
+WeightId output_projection(const graph::Graph& graph, graph::ValueId attention) {
+  graph::ValueId value = attention;
+  for (const graph::Op& op : std::span(graph.ops).subspan(attention)) {
+    if (std::ranges::count(op.inputs, value) == 0) continue;
+    if (op.is(graph::ops::kLinear)) return op.weight;
+    value = op.output;
+  }
+  fail(ErrorCode::kUnsupported, "an attention op of {} has no output projection", graph.architecture);
+}
+
 // Calibrates and writes the weights layer by layer, in the order that a forward pass reads them.
 void calibrate_and_write(const SourceModel& source, const BitWidths& bit_widths, bool keeps_importance,
                          format::ContainerWriter& out, ProgressFn report) {
@@ -75,10 +87,13 @@ void calibrate_and_write(const SourceModel& source, const BitWidths& bit_widths,
       if (op.is(graph::ops::kAttention)) {
         out.add(format::key_profile_section(layer),
                 profile_attention(job.path, graph, layer,
-                                  {sampled(0), sampled(1), sampled(2), states.positions()}));
+                                  {sampled(0), sampled(1), sampled(2), states.positions(),
+                                   column_mean_squares(job, output_projection(graph, id))}));
       } else if (op.weight != kNone) {
         if (op.is(graph::ops::kLinear) && is_smoothed(op.weight))
-          input = smooth_activations(job.path, sampled(0), column_mean_squares(job, op.weight));
+          input = smooth_activations(job.path, sampled(0), [&](std::span<const double> input_squares) {
+            return column_mean_squares(job, op.weight, input_squares);
+          });
         write(op.weight);
       }
       if (op.bias != kNone) write(op.bias);

@@ -79,7 +79,8 @@ Rig::Rig(const kernels::Kernels& path, const RigShape& shape, std::shared_ptr<co
         append(queries.values, with_rope(query(query_token, head, member), position));
     }
   }
-  profile_ = quantize::profile_attention(path, graph_, 0, {queries, keys, values, positions});
+  const std::vector<double> output_squares(queries.width, 1);
+  profile_ = quantize::profile_attention(path, graph_, 0, {queries, keys, values, positions, output_squares});
   profiles_[0] = profile_.data();
   config_ = {&path, &graph_, profiles_, &workers_, std::move(policy), shape.context};
 }

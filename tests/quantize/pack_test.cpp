@@ -60,7 +60,8 @@ TEST(Pack, TheCheckpointHashNeverChanges) {
   EXPECT_EQ(open_model("ragged", "4").info().checkpoint, "24ceb48208b99b2e");
 }
 
-// The edit preserves the function, but without smoothing one scale per token or key cannot fit all channels.
+// The edit preserves the function, but without smoothing one scale per token, key or value cannot fit all
+// channels.
 TEST(Pack, CalibrationAbsorbsOutlierChannels) {
   const ModelCopy copy;
   const std::vector<float> expected = some_logits(copy.open());
@@ -73,9 +74,13 @@ TEST(Pack, CalibrationAbsorbsOutlierChannels) {
     scale("post_attention_layernorm", 3, 1, 1, 1000);
     for (const char* name : {"mlp.gate_proj", "mlp.up_proj"}) scale(name, 3, 96, 64, 0.001F);
     for (const int channel : {2, 18}) {
-      scale("self_attn.k_proj", channel * 64, 64, 1, 10);
-      for (const int head : {0, 1}) scale("self_attn.q_proj", (head * 32 + channel) * 64, 64, 1, 0.1F);
+      scale("self_attn.k_proj", channel * 64, 64, 1, 1000);
+      for (const int head : {0, 1}) scale("self_attn.q_proj", (head * 32 + channel) * 64, 64, 1, 0.001F);
     }
+    scale("self_attn.v_proj", 5 * 64, 64, 1, 1000);
+    for (const int head : {0, 1}) scale("self_attn.o_proj", head * 32 + 5, 64, 64, 0.001F);
+    scale("mlp.up_proj", 7 * 64, 64, 1, 1000);
+    scale("mlp.down_proj", 7, 64, 96, 0.001F);
   });
   EXPECT_LT(relative_error(some_logits(copy.open({.bits = "8"})), expected), 0.07);
 }

@@ -1,6 +1,7 @@
 """Runs build/kinglet for the real-model tests. They need only Python's standard library."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 
@@ -13,6 +14,18 @@ def kinglet(*words, stdin=""):
         [PROGRAM, *words, "--json"], input=stdin, stdout=subprocess.PIPE, text=True, check=True
     )
     return [json.loads(line) for line in output.stdout.splitlines()]
+
+
+def snapshot_of(model):
+    """The folder that the command has downloaded a model to."""
+    home = (
+        os.environ.get("HF_HOME")
+        or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "huggingface"
+    )
+    repository = (
+        Path(os.environ.get("HF_HUB_CACHE") or Path(home) / "hub") / f"models--{model.replace('/', '--')}"
+    )
+    return repository / "snapshots" / (repository / "refs/main").read_text().strip()
 
 
 def assert_greedy_replies(test, model, packed, oracle):

@@ -8,7 +8,16 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from command import HERE, PROGRAM, assert_greedy_replies, assert_learned_habit, kinglet, write_habit
+from command import (
+    HERE,
+    PROGRAM,
+    assert_greedy_replies,
+    assert_learned_habit,
+    kinglet,
+    snapshot_of,
+    write_habit,
+)
+from outliers import plant
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -40,6 +49,18 @@ class SmolLm2(unittest.TestCase):
         self.assertLess(kl, 0.06)
         self.assertLess(0.5 * kl, self.packing["packing_kl"])
         self.assertLess(self.packing["packing_kl"], 2 * kl)
+
+    def test_planted_outliers_add_at_most_half_to_the_kl(self):
+        folder, packed = self.folder / "outliers", self.folder / "outliers.kinglet"
+        plant(snapshot_of(MODEL), folder)
+        kinglet("pack", folder, "-o", packed)
+        flags = ["--text", HERE.parents[1] / "LICENSE", "--reference", MODEL]
+        (exact,) = kinglet("eval", "perplexity", folder, "--bits", "f32", "--windows", "1", *flags)
+        self.assertLess(abs(exact["kl"]), 1e-6)
+        plain, planted = (
+            kinglet("eval", "perplexity", file, *flags)[0]["kl"] for file in (self.packed, packed)
+        )
+        self.assertLess(planted, 1.5 * plain)
 
     def test_chosen_widths_beat_uniform_ones_at_equal_bytes(self):
         uniform, chosen = self.folder / "uniform.kinglet", self.folder / "chosen.kinglet"

@@ -60,10 +60,10 @@ void Codec::restore_query(const std::int8_t* codes, float scale, float* query) c
 
 void Codec::restore_value(float* sums, float weight, float* value) const {
   path_.floats->hadamard(sums, tensor::ones(), channels_, sums);
-  const float scale = 1 / (weight * row(KeyProfile::kValueMultiplier)[0]);
+  const float* multipliers = row(KeyProfile::kValueMultiplier);
   const float* minus_mean = row(KeyProfile::kMinusValueMean);
   for (int channel = 0, end = head_size_; channel < end; ++channel)
-    value[channel] = sums[channel] * scale - minus_mean[channel];
+    value[channel] = sums[channel] * (1 / (weight * multipliers[channel])) - minus_mean[channel];
 }
 
 void Codec::set_query(const float* query, int index, graph::Queries::Encoded& encoded) const {

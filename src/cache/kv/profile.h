@@ -3,8 +3,9 @@
 //
 // Keys have a large mean before RoPE, which RoPE then rotates with the position. So positions are grouped
 // into RoPE blocks, and a key is centered on the mean as rotated to the middle of its block. Attention adds
-// back what that took off the score, once for each block. Centered keys are smoothed against the queries.
-// Keys, queries and centered values then get the same Hadamard rotation as the inputs of a matrix.
+// back what that took off the score, once for each block. Centered keys are smoothed against the queries, and
+// values against the output projection. Keys, queries and centered values then get the same Hadamard rotation
+// as the inputs of a matrix.
 #pragma once
 
 #include <algorithm>
@@ -22,7 +23,7 @@ struct KeyProfile {
     kKeyMultiplier,
     kQueryMultiplier,  // its inverse
     kMinusValueMean,
-    kValueMultiplier,  // the same for all channels
+    kValueMultiplier,  // in version 1 files, the same for all channels
     kRetrievalScore,   // only [0] is used: how much the head retrieves single facts, relative to others
     kRows,
   };

@@ -31,26 +31,47 @@ struct Moments {
   }
 };
 
+double median_of(std::span<const double> values) {
+  std::vector<double> sorted(values.begin(), values.end());
+  std::ranges::nth_element(sorted, sorted.begin() + std::ssize(sorted) / 2);
+  return sorted[sorted.size() / 2];
+}
+
 // Floors at 1/256 of the median: a channel near 0 on the samples may not be so elsewhere, and would blow up.
-std::vector<double> floored(std::span<const double> squares) {
-  std::vector<double> result(squares.begin(), squares.end());
-  std::ranges::nth_element(result, result.begin() + std::ssize(result) / 2);
-  const double floor = std::max(result[result.size() / 2] / 256, 1e-20);
-  std::ranges::transform(squares, result.begin(), [&](double square) { return std::max(square, floor); });
+// Where the other side of the product is above its own median, the floor is that much lower: the channel is
+// merely scaled, and as much in use as any.
+std::vector<double> floored(std::span<const double> squares, std::span<const double> others) {
+  const double floor = median_of(squares) / 256;
+  const double usual_other = median_of(others);
+  std::vector<double> result(squares.size());
+  std::ranges::transform(squares, others, result.begin(), [&](double square, double other) {
+    return std::max({square, other > usual_other ? floor * usual_other / other : floor, 1e-20});
+  });
   return result;
 }
 
 // The factors that multiply one side of a dot product and divide the other, to equalize their mean squares.
 std::vector<float> smoothing_factors(std::span<const double> own_squares,
                                      std::span<const double> other_squares) {
-  const std::vector<double> own = floored(own_squares);
-  const std::vector<double> other = floored(other_squares);
+  const std::vector<double> own = floored(own_squares, other_squares);
+  const std::vector<double> other = floored(other_squares, own_squares);
   std::vector<double> logs(own.size());
   for (std::size_t i = 0; i < own.size(); ++i) logs[i] = std::log(other[i] / own[i]) / 4;
   const double mean = std::accumulate(logs.begin(), logs.end(), 0.0) / static_cast<double>(logs.size());
   std::vector<float> factors(logs.size());
   std::ranges::transform(logs, factors.begin(),
                          [&](double log) { return static_cast<float>(std::exp(log - mean)); });
+  return factors;
+}
+
+// Smoothing factors for a KV head. A slot's scale has only one byte, so they also bring a
+// typical vector to the middle of its range.
+std::vector<float> cache_multipliers(std::span<const double> squares, std::span<const double> other_squares,
+                                     int channels) {
+  std::vector<float> factors = smoothing_factors(squares, other_squares);
+  double smoothed_squares = 0;
+  for (std::size_t i = 0; i < factors.size(); ++i) smoothed_squares += squares[i] * factors[i] * factors[i];
+  for (float& factor : factors) factor = static_cast<float>(factor * std::sqrt(channels / smoothed_squares));
   return factors;
 }
 
@@ -143,9 +164,10 @@ float retrieval_score(const graph::AttentionShape& shape, int head, const Attent
 }  // namespace
 
 tensor::InputProfile smooth_activations(const kernels::Kernels& path, const Samples& inputs,
-                                        std::span<const double> column_mean_squares) {
+                                        ColumnSquares column_squares) {
+  const std::vector<double> input_squares = Moments(inputs).mean_squares;
   tensor::InputProfile profile = tensor::InputProfile::uniform(static_cast<int>(inputs.width));
-  std::ranges::copy(smoothing_factors(Moments(inputs).mean_squares, column_mean_squares),
+  std::ranges::copy(smoothing_factors(input_squares, column_squares(input_squares)),
                     profile.multiplier.begin());
   std::vector<float> rotated(profile.multiplier.size());
   std::vector<double> squares(rotated.size(), 1e-30);
@@ -174,7 +196,8 @@ std::vector<float> profile_attention(const kernels::Kernels& path, const graph::
     const auto row = [&](Profile::Row name) { return &profile[(head * Profile::kRows + name) * channels]; };
     std::vector<double> key_squares(size);
     std::vector<double> query_squares(size);
-    double value_squares = 0;
+    std::vector<double> value_squares(size);
+    std::vector<double> output_squares(size);
     for (int channel = 0; channel < size; ++channel) {
       const int at = head * size + channel;
       const double mean = key_moments.means[at] * damping[channel % (size / 2)];
@@ -182,7 +205,9 @@ std::vector<float> profile_attention(const kernels::Kernels& path, const graph::
       row(Profile::kMeanScores)[channel] =
           static_cast<float>(channel < size / 2 ? mean : -mean) * cache::score_scale(shape);
       row(Profile::kMinusValueMean)[channel] = static_cast<float>(-value_moments.means[at]);
-      value_squares += variance_about(value_moments.mean_squares[at], value_moments.means[at]);
+      value_squares[channel] = variance_about(value_moments.mean_squares[at], value_moments.means[at]);
+      for (int query = head * shape.group(); query < (head + 1) * shape.group(); ++query)
+        output_squares[channel] += samples.output_squares[query * size + channel];
       // RoPE mixes the two channels of a pair, so they get the same factor.
       for (const int member : {channel, (channel + size / 2) % size}) {
         key_squares[member] += variance_about(key_moments.mean_squares[at], mean) / 2;
@@ -191,17 +216,12 @@ std::vector<float> profile_attention(const kernels::Kernels& path, const graph::
       }
     }
     row(Profile::kRetrievalScore)[0] = retrieval_score(shape, head, samples);
-    // A slot's scale has only one byte, so typical keys and values are brought to the middle of its range.
-    const std::vector<float> factors = smoothing_factors(key_squares, query_squares);
-    double smoothed_squares = 0;
-    for (int channel = 0; channel < size; ++channel)
-      smoothed_squares += key_squares[channel] * factors[channel] * factors[channel];
-    for (int channel = 0; channel < channels; ++channel) {
-      const double factor = (channel < size ? factors[channel] : 0) * std::sqrt(channels / smoothed_squares);
-      row(Profile::kKeyMultiplier)[channel] = static_cast<float>(factor);
-      row(Profile::kQueryMultiplier)[channel] = channel < size ? static_cast<float>(1 / factor) : 0;
-      row(Profile::kValueMultiplier)[channel] = static_cast<float>(std::sqrt(channels / value_squares));
-    }
+    const std::vector<float> key_multipliers = cache_multipliers(key_squares, query_squares, channels);
+    std::ranges::copy(key_multipliers, row(Profile::kKeyMultiplier));
+    std::ranges::transform(key_multipliers, row(Profile::kQueryMultiplier),
+                           [](float factor) { return 1 / factor; });
+    std::ranges::copy(cache_multipliers(value_squares, output_squares, channels),
+                      row(Profile::kValueMultiplier));
   }
   return profile;
 }

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "graph/graph.h"
 #include "tensor/quantize.h"
 
@@ -23,16 +24,20 @@ struct Samples {
   const float* row(std::size_t index) const { return &values[index * width]; }
 };
 
+// Gives the mean squares of the weights' columns, from those of their inputs.
+using ColumnSquares = FunctionRef<std::vector<double>(std::span<const double> input_squares)>;
+
 // Equalizes the RMS of each channel's input and weights, and measures each rotated channel's importance.
 tensor::InputProfile smooth_activations(const kernels::Kernels& path, const Samples& inputs,
-                                        std::span<const double> column_mean_squares);
+                                        ColumnSquares column_squares);
 
 // The inputs of one layer's attention. Queries and keys are sampled after RoPE.
 struct AttentionSamples {
   const Samples& queries;
   const Samples& keys;
   const Samples& values;
-  std::span<const int> positions;  // of each sample
+  std::span<const int> positions;          // of each sample
+  std::span<const double> output_squares;  // the mean squares of the output projection's columns
 };
 
 // Returns the layer's cache::KeyProfile: the means and multipliers for KV cache quantization.
