@@ -24,6 +24,10 @@ Error describe_current() {
 
 }  // namespace
 
+void vfail(ErrorCode code, fmt::string_view format, fmt::format_args args) {
+  throw Failure(code, fmt::vformat(format, args));
+}
+
 Error current_error() noexcept {
   try {
     return describe_current();

@@ -22,10 +22,17 @@ class Failure : public std::runtime_error {
   ErrorCode code_;
 };
 
+// fail() without its template, which would otherwise be compiled for each list of argument types.
+[[noreturn]] void vfail(ErrorCode code, fmt::string_view format, fmt::format_args args);
+
 // A message is one line that names the file or value, the cause and, where there is one, the remedy.
 template <class... Args>
 [[noreturn]] void fail(ErrorCode code, fmt::format_string<Args...> format, Args&&... args) {
-  throw Failure(code, fmt::format(format, std::forward<Args>(args)...));
+#if FMT_VERSION >= 100000
+  vfail(code, format.get(), fmt::make_format_args(args...));
+#else
+  vfail(code, format, fmt::make_format_args(args...));
+#endif
 }
 
 // Describes the exception that is being handled.

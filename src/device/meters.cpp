@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/small_sort.h"
 #include "base/stopwatch.h"
 #include "base/strings.h"
 
@@ -37,7 +38,7 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
   if (error && error != std::errc::no_such_file_or_directory)
     fail(ErrorCode::kIo, "cannot read {}: {}", folder.string(), error.message());
   std::vector<fs::path> paths(begin(entries), end(entries));
-  std::ranges::sort(paths);
+  heap_sort(paths);
   return paths;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/small_sort.h"
 
 namespace kinglet::device {
 namespace {
@@ -74,7 +75,7 @@ TrialStats choose(TuningTarget& target, std::vector<TrialStats> entries, TuneGoa
   if (goal == TuneGoal::kSpeed || best == 0) return std::ranges::max(entries, {}, &TrialStats::rate);
   std::erase_if(entries, [&](const TrialStats& entry) { return entry.rate() < kMinSpeed * best; });
   for (TrialStats& entry : entries) entry.joules = modeled_joules(entry);
-  std::ranges::sort(entries, {}, &TrialStats::joules);
+  insertion_sort(entries, &TrialStats::joules);
   if (entries.size() > kMaxMetered) entries.erase(entries.begin() + kMaxMetered, entries.end());
   // A measurement may overrun by two trials.
   const double seconds_each =
@@ -98,7 +99,7 @@ std::vector<Candidate> candidates_for(const std::vector<Cluster>& clusters) {
     for (const Cluster& cluster : std::span(clusters).subspan(first)) {
       if (clusters.size() > 1)
         placement.cpus.insert(placement.cpus.end(), cluster.cpus.begin(), cluster.cpus.end());
-      std::ranges::sort(placement.cpus);
+      insertion_sort(placement.cpus);
       for (int core = 1; core <= cluster.count && placement.threads < kMaxThreads; ++core) {
         const int threads = ++placement.threads;
         speeds += cluster.speed;
@@ -126,7 +127,7 @@ SearchResult search(TuningTarget& target, const std::vector<Candidate>& candidat
     std::vector<TrialStats> entries;
     entries.reserve(candidates.size());
     for (const Candidate& candidate : candidates) entries.push_back({{phase, candidate, tokens}});
-    std::ranges::sort(entries, {}, [&](const TrialStats& entry) {
+    insertion_sort(entries, [&](const TrialStats& entry) {
       const Candidate& candidate = entry.trial.candidate;
       return std::pair(std::abs(candidate.placement.threads - likeliest_threads), -candidate.core_speed);
     });

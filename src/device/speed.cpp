@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 
+#include "base/small_sort.h"
 #include "base/stopwatch.h"
 #include "kinglet/session.h"
 #include "runtime/access.h"
@@ -26,7 +27,7 @@ double median_seconds(int runs, FunctionRef<void()> prepare, FunctionRef<void()>
     prepare();
     seconds.push_back(seconds_of(work));
   }
-  std::ranges::sort(seconds);
+  heap_sort(seconds);
   return (seconds[runs / 2] + seconds[(runs - 1) / 2]) / 2;
 }
 

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/progress.h"
+#include "base/small_sort.h"
 
 namespace kinglet::format {
 namespace {
@@ -112,7 +113,7 @@ std::vector<Section> Container::sections() const {
   std::vector<Section> all;
   all.reserve(sections_.size());
   for (const auto& [name, section] : sections_) all.push_back(section);
-  std::ranges::sort(all, {}, [](const Section& section) { return std::tie(section.offset, section.name); });
+  heap_sort(all, [](const Section& section) { return std::tie(section.offset, section.name); });
   return all;
 }
 

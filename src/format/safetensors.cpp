@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "base/small_sort.h"
 #include "format/float16.h"
 #include "format/hub_file.h"
 #include "format/named_tensors.h"
@@ -125,7 +126,7 @@ void SafetensorsFile::check_layout() const {
   ranges.reserve(tensors_.size());
   for (const auto& [tensor_name, tensor] : tensors_)
     ranges.emplace_back(tensor.begin, tensor.end, tensor_name);
-  std::ranges::sort(ranges);
+  heap_sort(ranges);
 
   std::uint64_t filled = 0;
   for (const auto& [begin, end, tensor_name] : ranges) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/small_sort.h"
 #include "graph/ops/add.h"
 #include "graph/ops/multiply.h"
 #include "graph/ops/rms_norm.h"
@@ -159,7 +160,7 @@ void place_reusing_memory(const Graph& graph, Plan& plan) {
   for (std::size_t index = 0; index < plan.steps.size(); ++index) {
     Step& step = plan.steps[index];
     for (const ValueId value : step.writes) {
-      std::ranges::sort(live, {}, [&](ValueId other) { return plan.offsets[other]; });
+      insertion_sort(live, [&](ValueId other) { return plan.offsets[other]; });
       for (const ValueId other : live) {
         if (end_of(value) > plan.offsets[other])
           plan.offsets[value] = std::max(plan.offsets[value], end_of(other));

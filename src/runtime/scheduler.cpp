@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/small_sort.h"
 
 namespace kinglet::runtime {
 namespace {
@@ -40,7 +41,7 @@ class Admission {
     {
       const MemoryPool::Lock lock = pool.lock();
       pool.begin_step();
-      std::ranges::sort(members, {}, &Member::arrival);
+      insertion_sort(members, &Member::arrival);
     }
     for (const Member& member : members) {
       const Lease lease(member.cache());
@@ -80,7 +81,7 @@ void allocate_rows(std::span<Member> members, bool contended) {
   for (Member& member : members) member.rows = member.cache().ensure_free_slots();
   const auto pending_rows = [](const Member& member) { return member.cache().pending_rows(); };
   const auto decoding = static_cast<int>(std::ranges::count(members, 1, pending_rows));
-  std::ranges::sort(members, {}, pending_rows);
+  insertion_sort(members, pending_rows);
   const int chunk = prefill_chunk(members[0].sequence->engine(), decoding > 0 || contended);
   int rows_left = std::clamp(decoding + chunk, count, kPassRows);
   for (int index = 0; index < count; ++index) {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/small_sort.h"
+
 namespace kinglet::adapter {
 namespace {
 
@@ -21,7 +23,7 @@ std::vector<Module> linear_modules(const graph::Graph& graph, format::TextModelN
         modules.push_back({module_name(graph, op.weight, names), op.weight, layer});
     }
   }
-  std::ranges::sort(modules, {}, &Module::weight);
+  heap_sort(modules, &Module::weight);
   return modules;
 }
 

@@ -4,6 +4,8 @@
 #include <bit>
 #include <numeric>
 
+#include "base/small_sort.h"
+
 namespace kinglet::cache {
 namespace {
 
@@ -99,7 +101,7 @@ void CompressionPlan::set_retrieval_scores(std::span<const float> scores) {
   for (double& share : shares) share = kMinShare + share / mean;
   retrieval_heads.resize(shares.size());
   std::iota(retrieval_heads.begin(), retrieval_heads.end(), 0);
-  std::ranges::sort(retrieval_heads, {}, [&](int head) { return std::pair(-shares[head], head); });
+  heap_sort(retrieval_heads, [&](int head) { return std::pair(-shares[head], head); });
   retrieval_heads.resize(shares.size() / kHeadsPerRetrievalHead);
 }
 

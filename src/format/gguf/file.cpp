@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "base/small_sort.h"
 #include "format/hub_file.h"
 #include "format/named_tensors.h"
 
@@ -149,7 +150,7 @@ void resolve_offsets(const InputFile& file, std::vector<File::Tensor*> tensors, 
     fail_field(file.name(), "general.alignment", "a power of two", alignment_value);
   const std::uint64_t alignment = alignment_value.is_null() ? 32 : alignment_value.get<unsigned>();
   const std::uint64_t start = (header_bytes + alignment - 1) / alignment * alignment;
-  std::ranges::sort(tensors, {}, &File::Tensor::offset);
+  heap_sort(tensors, &File::Tensor::offset);
   std::uint64_t end = 0;
   for (File::Tensor* tensor : tensors) {
     tensor->offset = start + std::min(tensor->offset, kMaxElements);

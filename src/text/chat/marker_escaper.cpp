@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/small_sort.h"
 #include "text/chat/template_probe.h"
 #include "text/tokenizer/unicode.h"
 #include "text/utf8.h"
@@ -60,7 +61,7 @@ MarkedText MarkerEscaper::escape(MarkedText prompt) const {
     }
   }
   if (offsets.empty()) return prompt;
-  std::ranges::sort(offsets);
+  heap_sort(offsets);
   offsets.erase(std::ranges::unique(offsets).begin(), offsets.end());
   MarkedText escaped;
   std::size_t done = 0;

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "base/small_sort.h"
 #include "text/chat/call_text.h"
 #include "text/chat/template_probe.h"
 #include "text/chat/thinking_prompt.h"
@@ -101,7 +102,7 @@ MarkedText mark_reply(const Tokenizer& tokenizer, const ThinkingFormat& thinking
   std::ranges::for_each(kSectionTags, add_tag);
   add_tag(thinking.opener);
   add_tag(thinking.closer);
-  std::ranges::sort(tags, {}, [](MarkedText::Range tag) { return std::pair(tag.begin, SIZE_MAX - tag.end); });
+  heap_sort(tags, [](MarkedText::Range tag) { return std::pair(tag.begin, SIZE_MAX - tag.end); });
 
   MarkedText marked;
   for (const auto& [begin, end] : tags) {

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "text/grammar/notation/rules.h"
-#include "text/grammar/schema_reader.h"
+#include "text/grammar/schema/schema_reader.h"
 
 namespace kinglet::text::grammar {
 namespace {

@@ -4,6 +4,7 @@
 #include <span>
 #include <utility>
 
+#include "base/small_sort.h"
 #include "text/utf8.h"
 
 namespace kinglet::text {
@@ -23,8 +24,7 @@ AddedTokenFinder::AddedTokenFinder(const TokenizerTables& tables, Pass pass) {
     entries_.push_back({content, &token});
     first_bytes_.set(static_cast<unsigned char>(content[0]));
   }
-  std::ranges::sort(entries_, {},
-                    [](const Entry& entry) { return std::pair(entry.content, entry.token->id); });
+  heap_sort(entries_, [](const Entry& entry) { return std::pair(entry.content, entry.token->id); });
 }
 
 // Walks the sorted entries as a trie.

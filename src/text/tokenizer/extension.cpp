@@ -4,6 +4,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "base/small_sort.h"
 #include "text/tokenizer/tokenizer_tables.h"
 
 namespace kinglet::text {
@@ -49,7 +50,7 @@ Merges build_merges(const TokenizerTables& tables, const Extension& extension) {
   by_left.reserve(extension.size());
   for (int index = 0; index < extension.size(); ++index)
     by_left.emplace_back(extension.pairs[index].left, index);
-  std::ranges::sort(by_left);
+  heap_sort(by_left);
 
   Merges all = {{0}, {}};
   all.list.reserve(tables.merges.size() + by_left.size());
@@ -65,7 +66,7 @@ Merges build_merges(const TokenizerTables& tables, const Extension& extension) {
       const int index = next->second;
       all.list.emplace_back(extension.pairs[index].right, first_rank + index, extension.first + index);
     }
-    std::ranges::sort(all.list.begin() + all.starts.back(), all.list.end(), {}, &Merge::right);
+    heap_sort(std::span(all.list).subspan(all.starts.back()), &Merge::right);
     all.starts.push_back(static_cast<std::uint32_t>(all.list.size()));
   }
   return all;

@@ -4,8 +4,9 @@
 
 #include "base/error.h"
 #include "base/json_value.h"
+#include "base/small_sort.h"
 #include "text/grammar/notation/writer.h"
-#include "text/grammar/schema_reader.h"
+#include "text/grammar/schema/schema_reader.h"
 
 namespace kinglet::text::grammar {
 namespace {
@@ -33,7 +34,7 @@ class RuleTranslator {
       const int slot = pending_.back();
       pending_.pop_back();
       Rule rule = translate(slot / kPlaces, static_cast<Place>(slot % kPlaces));
-      std::ranges::sort(rule.literals);
+      heap_sort(rule.literals);
       grammar_.rules[translated_[slot]] = std::move(rule);
     }
     return root;

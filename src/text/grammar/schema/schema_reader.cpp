@@ -1,4 +1,4 @@
-#include "text/grammar/schema_reader.h"
+#include "text/grammar/schema/schema_reader.h"
 
 #include <algorithm>
 #include <climits>
@@ -13,6 +13,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/json_value.h"
+#include "base/small_sort.h"
 #include "base/strings.h"
 #include "format/hub_file.h"
 
@@ -212,7 +213,7 @@ Rule literal_rule(const Json& values, Types types) {
   for (const Json& value : values) {
     if ((type_of(value) & types) != 0) rule.literals.push_back({value.dump()});
   }
-  std::ranges::sort(rule.literals);
+  heap_sort(rule.literals);
   rule.literals.erase(std::unique(rule.literals.begin(), rule.literals.end()), rule.literals.end());
   return rule;
 }
@@ -385,7 +386,7 @@ Rule object_with(std::span<const Property> properties) {
     rule.next_required[index] = properties[index].is_required ? index : rule.next_required[index + 1];
   }
   for (const Property& property : properties) rule.parts.push_back(property.value);
-  std::ranges::sort(rule.literals);
+  heap_sort(rule.literals);
   return rule;
 }
 
