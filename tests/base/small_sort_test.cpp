@@ -1,7 +1,8 @@
 // The small sorts, against the standard library's.
 #include "base/small_sort.h"
 
-#include "support/support.h"
+#include <gtest/gtest.h>
+#include <rapidcheck/gtest.h>
 
 namespace kinglet {
 namespace {

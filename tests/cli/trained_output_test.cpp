@@ -41,13 +41,13 @@ class TrainedOutput : public ProgramTest {
 TEST_F(TrainedOutput, AWorseAdapterGoesBesideTheGoodOne) {
   run_json(lora({"--steps", "8"}));
   expect_kept(lora({"--steps", "1"}), "did better", ".new");
-  expect_kept(lora({"--steps", "2", "--learning-rate", "1"}, 2), "did not improve", ".new2");
+  expect_kept(lora({"--steps", "2", "--learning-rate", "1e-20"}, 2), "did not improve", ".new2");
   run_json({"info", packed_, "--adapter", output_ + ".new"});
   EXPECT_EQ(run_json(lora({"--steps", "12"}))["path"], output_);
 }
 
 TEST_F(TrainedOutput, ARunThatDidNotImproveFailsEvenWithNothingToReplace) {
-  EXPECT_EQ(run(lora({"--steps", "2", "--learning-rate", "1"})).status, 3);
+  EXPECT_EQ(run(lora({"--steps", "2", "--learning-rate", "1e-20"})).status, 3);
   EXPECT_TRUE(std::filesystem::exists(output_));
 }
 
@@ -75,7 +75,7 @@ TEST_F(TrainedOutput, ABriefDraftGoesBesideALongerTrainedOne) {
 TEST_F(TrainedOutput, AWorseStudentGoesBesideTheGoodOne) {
   const Words distill = {"distill", "--teacher", packed_path("tiny", "6")};
   run_json(command(distill, {"--steps", "16"}));
-  expect_kept(command(distill, {"--steps", "4", "--rate", "1000"}), "did not improve", ".new");
+  expect_kept(command(distill, {"--steps", "1", "--rate", "1000"}), "did not improve", ".new");
 }
 
 }  // namespace

@@ -47,7 +47,7 @@ TEST(Allocation, NoneWhileAReplyRuns) {
       const long at_start = allocations;
       Reply reply = unwrap(session.generate(
           random_tokens(240),
-          {.top_k = top_k, .repetition_penalty = 1.1F, .seed = 1, .max_tokens = 50, .stop = {"never said"}}));
+          {.top_k = top_k, .repetition_penalty = 1.1F, .seed = 2, .max_tokens = 50, .stop = {"never said"}}));
       const long before = allocations;
       while (reply.next()) {
       }

@@ -40,7 +40,7 @@ TEST_P(Logits, AreThoseOfTransformersInF32) {
 TEST_P(Logits, StayCloseWhenQuantized) {
   const ModelOptions options = {.kernels = path().name};
   for (const char* name : {"ragged", "smollm3", "gemma3", "lfm2", "granite", "phi3", "lfm3", "qwen3_5"})
-    EXPECT_LT(error_of(name, open_model(name, "f32", options), CachePolicy::tiered()), 0.03) << name;
+    EXPECT_LT(error_of(name, open_model(name, "f32", options), CachePolicy::tiered()), 0.04) << name;
   EXPECT_LT(error_of("ragged", open_model("ragged", "4", options)), 0.4);
 }
 

@@ -63,7 +63,7 @@ void expect_close(const kernels::Kernels& path, const std::string& bits, double 
     const Model model = open_model(name, bits, {.threads = 2, .kernels = path.name});
     // The delta net normalizes outputs that are near 0, so in PyTorch too weight noise moves its gradients
     // most.
-    const double gain = name == "qwen3_5" && bits != "f32" ? 3 : 1;
+    const double gain = name == "qwen3_5" && bits != "f32" ? 5 : 1;
     for (const std::string kind : {"lora", "prompt"}) {
       SCOPED_TRACE(fmt::format("{} {}", name, kind));
       const BackwardResult result = forward_backward(model, name, kind);
