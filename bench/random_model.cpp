@@ -27,11 +27,16 @@ std::vector<std::uint8_t> random_panel(const tensor::Matrix& shape) {
 }
 
 void write_random_model(const Shape& shape, const std::filesystem::path& path) {
+  std::string family = shape.family;
+  for (int layer = 1; shape.full_attention_interval > 0 && layer <= shape.layers; ++layer) {
+    family += fmt::format(R"({}"{}_attention"{})", layer == 1 ? R"(, "layer_types": [)" : "",
+                          layer % shape.full_attention_interval == 0 ? "full" : "sliding",
+                          layer == shape.layers ? "]" : ",");
+  }
   const std::string config = fmt::format(
       R"({{{}, "hidden_size": {}, "intermediate_size": {}, "num_hidden_layers": {}, "num_attention_heads": {},
            "num_key_value_heads": {}, "vocab_size": {}, "tie_word_embeddings": true, "max_position_embeddings": 8192}})",
-      shape.family, shape.hidden, shape.intermediate, shape.layers, shape.heads, shape.key_heads,
-      shape.vocabulary);
+      family, shape.hidden, shape.intermediate, shape.layers, shape.heads, shape.key_heads, shape.vocabulary);
   const graph::Graph graph = models::build_graph(models::Config(config, shape.name));
   format::ContainerWriter out(path, format::kModelFile);
   const quantize::BitWidths bit_widths = quantize::BitsPreset::named("4").bit_widths(graph);

@@ -18,6 +18,7 @@ struct Shape {
   int key_heads;
   int vocabulary;
   const char* family = R"("model_type": "llama")";  // the other fields of its config.json
+  int full_attention_interval = 0;                  // if set, the other layers have a sliding window
 };
 
 // SmolLM2's three sizes, and TinyLlama's.
@@ -30,10 +31,15 @@ constexpr Shape kShapes[] = {
 
 // Other families' published shapes, which only bench_models runs.
 constexpr const char* kQwen35 = R"("model_type": "qwen3_5_text", "linear_num_value_heads": 16)";
+constexpr const char* kGemma4 = R"("model_type": "gemma4_text",
+    "num_kv_shared_layers": 20, "use_double_wide_mlp": true, "final_logit_softcapping": 30)";
 constexpr Shape kFamilyShapes[] = {
     {"Qwen3.5-0.8B", 1024, 3584, 24, 8, 2, 248320, kQwen35},
     {"Qwen3.5-2B", 2048, 6144, 24, 8, 2, 248320, kQwen35},
     {"Gemma3-270M", 640, 2048, 18, 4, 1, 262144, R"("model_type": "gemma3_text", "sliding_window": 512)"},
+    {"Gemma4-E2B", 1536, 6144, 35, 8, 1, 262144, kGemma4, 5},
+    {"LFM2-8B-A1B", 2048, 7168, 24, 32, 8, 65536,
+     R"("model_type": "lfm2_moe", "full_attn_idxs": [2, 6, 10, 14, 18, 21])"},
     {"LFM2-350M", 1024, 4608, 16, 16, 8, 65536,
      R"("model_type": "lfm2", "block_auto_adjust_ff_dim": false, "full_attn_idxs": [2, 5, 8, 10, 12, 14])"},
 };

@@ -17,9 +17,8 @@ namespace kinglet::kernels {
 constexpr int kTaskPanels = 4;                // the most panels in one call
 constexpr std::size_t kScratchBytes = 65536;  // for a matmul kernel's own use, aligned to 64
 constexpr int kMaxColumns = 65536;            // keeps every sum inside 32 bits
-// The largest attention head size.
-constexpr int kMaxChannels = 256;
-constexpr int kSegmentBlocks = 4;  // attention is summed in segments that start at fixed slots
+constexpr int kMaxChannels = 512;             // the largest attention head size
+constexpr int kSegmentBlocks = 4;             // attention is summed in segments that start at fixed slots
 constexpr int kSegmentSlots = kSegmentBlocks * kBlockSlots;
 constexpr int kQueryTile = 12;  // the most queries in one attention call
 

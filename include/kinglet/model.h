@@ -82,7 +82,7 @@ struct ModelInfo {
 
 // Memory in bytes. Phones can drop mapped pages and read them again, but kill apps for their dirty pages.
 struct MemoryUse {
-  std::uint64_t mapped = 0;
+  std::uint64_t mapped = 0;  // without lookup tables and idle experts, which need not be resident
   std::uint64_t dirty = 0;
   // The smallest ModelOptions::memory that is enough, with a system prompt of up to 64 tokens.
   std::uint64_t least = 0;

@@ -74,24 +74,34 @@ Pages::~Pages() {
   if (data_ != nullptr) munmap(data_ - page_offset_, page_offset_ + size_);
 }
 
-// Anonymous pages are released by mapping over them: that works on every system, and madvise() does not.
-void Pages::release(Bytes part) const noexcept {
+std::span<std::byte> Pages::whole_pages(Bytes part) const noexcept {
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   const auto offset = page_offset_ + static_cast<std::size_t>(part.data() - data_);
   const std::size_t first = (offset + page - 1) / page * page;
   const std::size_t end =
       (offset + part.size() + (offset + part.size() == page_offset_ + size_ ? page - 1 : 0)) / page * page;
-  if (first >= end) return;
-  std::byte* const start = data_ - page_offset_ + first;
+  if (first >= end) return {};
+  return {data_ - page_offset_ + first, end - first};
+}
+
+// Anonymous pages are released by mapping over them: that works on every system, and madvise() does not.
+void Pages::release(Bytes part) const noexcept {
+  const std::span<std::byte> pages = whole_pages(part);
+  if (pages.empty()) return;
   if (is_file_) {
-    madvise(start, end - first, MADV_DONTNEED);
+    madvise(pages.data(), pages.size(), MADV_DONTNEED);
     return;
   }
-  if (mmap(start, end - first, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
-      MAP_FAILED) {
-    std::fill_n(start, end - first, std::byte{0});
+  if (mmap(pages.data(), pages.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+           0) == MAP_FAILED) {
+    std::ranges::fill(pages, std::byte{0});
   }
-  advise_huge_pages(start, end - first, false);
+  advise_huge_pages(pages.data(), pages.size(), false);
+}
+
+void Pages::expect_sparse_reads(Bytes part) const noexcept {
+  const std::span<std::byte> pages = whole_pages(part);
+  if (!pages.empty()) advise_huge_pages(pages.data(), pages.size(), false);
 }
 
 void Pages::release() const noexcept { release(bytes()); }

@@ -29,6 +29,8 @@ class Pages {
   // view, come from the file again.
   void release(Bytes part) const noexcept;
   void release() const noexcept;  // all of them
+  // Advises that little of this part of a file's view will be read, so that a read maps few pages.
+  void expect_sparse_reads(Bytes part) const noexcept;
 
   template <class T>
   T* as() const {
@@ -39,6 +41,7 @@ class Pages {
 
  private:
   void swap(Pages& other) noexcept;
+  std::span<std::byte> whole_pages(Bytes part) const noexcept;
 
   std::byte* data_ = nullptr;
   std::size_t size_ = 0;

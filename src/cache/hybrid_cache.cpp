@@ -25,7 +25,7 @@ struct HybridCache::SavedExtents {
 HybridCache::HybridCache(CacheConfig config, std::unique_ptr<Cache> inner)
     : CacheWrapper(std::move(config), std::move(inner)), snapshot_bytes_(own_bytes(config_) / 2) {
   for (int layer = 0; layer < config_.graph->layer_count(); ++layer) {
-    if (config_.graph->layers[layer].is_full_attention()) continue;
+    if (!config_.graph->layers[layer].has_ring()) continue;
     inner_->states()[layer] = make_ring(config_, layer);
     rings_.push_back(dynamic_cast<Ring*>(inner_->states()[layer].get()));
   }
@@ -34,7 +34,7 @@ HybridCache::HybridCache(CacheConfig config, std::unique_ptr<Cache> inner)
 std::uint64_t HybridCache::own_bytes(const CacheConfig& config) {
   std::uint64_t bytes = 0;
   for (int layer = 0; layer < config.graph->layer_count(); ++layer)
-    bytes += config.graph->layers[layer].is_full_attention() ? 0 : 2 * ring_bytes(config, layer);
+    bytes += config.graph->layers[layer].has_ring() ? 2 * ring_bytes(config, layer) : 0;
   return bytes;
 }
 

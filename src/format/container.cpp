@@ -130,18 +130,25 @@ Bytes Container::checked(std::string_view section) const {
 
 std::string_view Container::checked_text(std::string_view section) const { return text_of(checked(section)); }
 
-void Container::check(const Section& section, const Progress& progress) const {
+void Container::check(const Section& section, FunctionRef<void(Bytes)> on_consumed) const {
   Checksum checksum;
   const std::uint64_t end = section.offset + padded(section.size);
   for (std::uint64_t at = section.offset; at < end; at += kBytesBetweenReports) {
-    report_progress(progress, static_cast<double>(at) / static_cast<double>(file_.size()), "verifying");
-    checksum.add(file_.subspan(at, std::min<std::uint64_t>(kBytesBetweenReports, end - at)));
+    const Bytes part = file_.subspan(at, std::min<std::uint64_t>(kBytesBetweenReports, end - at));
+    checksum.add(part);
+    if (on_consumed) on_consumed(part);
   }
   if (checksum.value() != section.checksum) fail_damaged(fmt::format("{} fails its checksum", section.name));
 }
 
-void Container::verify(const Progress& progress) const {
-  for (const Section& section : sections()) check(section, progress);
+void Container::verify(const Progress& progress, FunctionRef<void(Bytes)> on_consumed) const {
+  const auto after_part = [&](Bytes part) {
+    if (on_consumed) on_consumed(part);
+    report_progress(progress,
+                    static_cast<double>(part.data() - file_.data()) / static_cast<double>(file_.size()),
+                    "verifying");
+  };
+  for (const Section& section : sections()) check(section, after_part);
   report_progress(progress, 1, "verifying");
 }
 

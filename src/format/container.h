@@ -66,6 +66,8 @@ class Container {
   std::span<const T> unchecked_array(std::string_view name) const {
     return as_array<T>(unchecked(section(name)));
   }
+  // Fails unless the section has its checksum. `on_consumed` gets each part that has been read.
+  void check(const Section& section, FunctionRef<void(Bytes)> on_consumed) const;
   bool is_intact(std::string_view section) const;  // by its checksum
   Bytes checked(std::string_view section) const;
   std::string_view checked_text(std::string_view section) const;
@@ -78,13 +80,12 @@ class Container {
     std::memcpy(&value, bytes.data(), sizeof value);
     return value;
   }
-  void verify(const Progress& progress) const;
+  void verify(const Progress& progress, FunctionRef<void(Bytes)> on_consumed = {}) const;
 
   [[noreturn]] void fail_damaged(std::string_view cause) const;
 
  private:
   void read_directory(Bytes directory);
-  void check(const Section& section, const Progress& progress) const;
 
   Bytes file_;
   std::string name_;

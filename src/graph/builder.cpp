@@ -46,9 +46,10 @@ WeightId Builder::add_weight(WeightSpec spec) {
   return static_cast<WeightId>(graph_.weights.size() - 1);
 }
 
-WeightId Builder::add_matrix(const std::string& name, int rows, int columns, WeightId leader) {
+WeightId Builder::add_matrix(const std::string& name, int rows, int columns, WeightRole role,
+                             WeightId leader) {
   return add_weight({name + ".weight", rows, columns,
-                     leader == kNone ? static_cast<WeightId>(graph_.weights.size()) : leader});
+                     leader == kNone ? static_cast<WeightId>(graph_.weights.size()) : leader, role});
 }
 
 WeightId Builder::add_bias(const std::string& name, int size, bool has_bias) {
@@ -58,10 +59,10 @@ WeightId Builder::add_bias(const std::string& name, int size, bool has_bias) {
 ValueId Builder::linear(const std::string& name, ValueId input, int rows, bool has_bias) {
   const auto first = std::find_if(graph_.ops.begin() + input, graph_.ops.end(),
                                   [&](const Op& op) { return op.is(ops::kLinear) && op.inputs[0] == input; });
-  return add(
-      ops::kLinear, {input},
-      {.weight = add_matrix(name, rows, width(input), first == graph_.ops.end() ? kNone : first->weight),
-       .bias = add_bias(name, rows, has_bias)});
+  return add(ops::kLinear, {input},
+             {.weight = add_matrix(name, rows, width(input), WeightRole::kDense,
+                                   first == graph_.ops.end() ? kNone : first->weight),
+              .bias = add_bias(name, rows, has_bias)});
 }
 
 Layer& Builder::begin_layer() {
@@ -73,6 +74,7 @@ void Builder::end_layer() { graph_.layers[std::exchange(layer_, kNone)].output =
 
 Graph Builder::finish(bool is_tied, const std::string& head) {
   const int vocabulary = graph_.weights[graph_.embedding()].rows;
+  if (!is_tied) graph_.weights[graph_.embedding()].role = WeightRole::kTable;
   add(ops::kLinear, {latest()},
       {.weight = is_tied ? graph_.embedding() : add_matrix(head, vocabulary, graph_.hidden_size())});
   return finish({});

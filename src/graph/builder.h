@@ -24,6 +24,9 @@ class Builder {
   ValueId input(int width);  // which the caller fills. Inputs come before all other ops.
   WeightId add_weight(WeightSpec spec);
   WeightId add_bias(const std::string& name, int size, bool has_bias);  // kNone without one
+  // With no `leader`, the matrix has an input of its own.
+  WeightId add_matrix(const std::string& name, int rows, int columns, WeightRole role = WeightRole::kDense,
+                      WeightId leader = kNone);
   ValueId linear(const std::string& name, ValueId input, int rows, bool has_bias = false);
 
   // A layer starts at the latest value, and ends at the latest one. Its state is described in the result.
@@ -36,7 +39,6 @@ class Builder {
 
  private:
   ValueId latest() const { return static_cast<ValueId>(graph_.ops.size()) - 1; }
-  WeightId add_matrix(const std::string& name, int rows, int columns, WeightId leader = kNone);
 
   Graph graph_;
   int layer_ = kNone;

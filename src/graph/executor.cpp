@@ -53,13 +53,29 @@ void backward_row(const Pass& pass, const Op& op, int row, int worker) {
   }
 }
 
-// Copies `value` out for the rows that ask for it.
+// Copies the values out, one after another, for the rows that ask for them.
 template <class Predicate>
-void copy_outputs(const Pass& pass, ValueId value, const Predicate& needs_output) {
+void copy_outputs(const Pass& pass, std::span<const ValueId> values, const Predicate& needs_output) {
   for (int row = 0; row < pass.row_count(); ++row) {
-    if (needs_output(*pass.rows[row]))
-      std::copy_n(pass.value(value)[row], pass.graph.ops[value].width, pass.rows[row]->output);
+    if (!needs_output(*pass.rows[row])) continue;
+    float* out = pass.rows[row]->output;
+    for (const ValueId value : values)
+      out = std::copy_n(pass.value(value)[row], pass.graph.ops[value].width, out);
   }
+}
+
+// Fills the values that the first layer reads, from Row::input or else from the token.
+void copy_inputs(const Pass& pass, std::span<const ValueId> values) {
+  Op entry = pass.graph.ops.front();
+  entry.output = values.front();
+  pass.for_each_row([&](int row, int worker) {
+    entry.type->forward_row(pass, entry, row, worker);
+    int first = entry.width;
+    for (const ValueId value : values.subspan(1)) {
+      std::copy_n(pass.rows[row]->input + first, pass.graph.ops[value].width, pass.value(value)[row]);
+      first += pass.graph.ops[value].width;
+    }
+  });
 }
 
 bool has_hook_for(const Row& row, int depth) { return row.hook != nullptr && row.hook->wants(depth); }
@@ -95,6 +111,7 @@ Executor::Executor(const kernels::Kernels& path, const Graph& graph, Workers& wo
       graph_(graph),
       workers_(workers),
       capacity_(options.capacity),
+      mode_(options.mode),
       plan_(make_plan(graph, options.mode)),
       max_tree_rows_(static_cast<int>(capacity_ * plan_.floats_per_row /
                                       (plan_.floats_per_row + saved_floats_per_row(graph, plan_)))),
@@ -145,9 +162,12 @@ Pass Executor::begin(const Weights& weights, const Request& request) {
           .buffer = buffer_.as<float>(),
           .scratch = scratch_.as<void>(),
           .angles = angles_,
+          .all_rows = request.rows,
           .rows = rows_,
           .traffic = request.traffic != nullptr ? *request.traffic : ignored_traffic_,
           .trainable = request.trainable,
+          .look_up = request.look_up,
+          .on_expert_input = request.on_expert_input,
           .first_row = request.first_row};
 }
 
@@ -187,7 +207,7 @@ void Executor::commit_path(const Weights& weights, const Request& request, std::
   pass.capacity = max_tree_rows_;
   for (int index = plan_.layer_starts[request.first_layer]; index < plan_.layer_starts[request.end_layer];
        ++index) {
-    if (plan_.steps[index].has_state(graph_)) rewrite_path(pass, plan_.steps[index], indices);
+    if (plan_.steps[index].has_own_state(graph_)) rewrite_path(pass, plan_.steps[index], indices);
   }
 }
 
@@ -195,6 +215,8 @@ bool Executor::run(const Weights& weights, const Request& request) {
   Pass pass = begin(weights, request);
   const bool is_tree = has_branches(request.rows);
   if (is_tree) pass.capacity = max_tree_rows_;
+  // A tree's branches overwrite each other, and calibration has the state of only one layer at a time.
+  pass.writes_shared_kv = is_tree || mode_ == Mode::kCalibration;
   const auto op_count = static_cast<ValueId>(graph_.ops.size());
   const auto advance = [&](const Step& step) {
     if (request.stop && request.stop()) return false;
@@ -213,21 +235,26 @@ bool Executor::run(const Weights& weights, const Request& request) {
            (request.end_layer == layers && has_hook_for(row, layers));
   };
 
-  Op entry = graph_.ops.front();
-  entry.output = graph_.layers[request.first_layer].input;
-  pass.for_each_row([&](int row, int worker) { entry.type->forward_row(pass, entry, row, worker); });
+  int last_writer = request.end_layer - 1;
+  while (last_writer > request.first_layer && !graph_.layers[last_writer].has_own_state()) --last_writer;
+  const auto needs_more = [&](const Row& row) {
+    for (int depth = last_writer + 1; depth < request.end_layer; ++depth) {
+      if (has_hook_for(row, depth)) return true;
+    }
+    return wants_final(row) || (row.output_kind == OutputKind::kHidden && row.layer >= last_writer);
+  };
+
+  copy_inputs(pass, plan_.boundaries[request.first_layer]);
   for (int layer = request.first_layer; layer < request.end_layer; ++layer) {
-    const auto wants_this = [&](const Row& row) {
-      return row.output_kind == OutputKind::kHidden && row.layer == layer;
-    };
     for (int index = plan_.layer_starts[layer]; index < plan_.layer_starts[layer + 1]; ++index) {
       const Step& step = plan_.steps[index];
       if (!advance(step)) return false;
-      // Once the last layer's state is written, only the rows that need an output run the rest of it.
-      if (layer + 1 == request.end_layer && step.has_state(graph_))
-        keep_rows(pass, step.live, [&](const Row& row) { return wants_this(row) || wants_final(row); });
+      // Once the last state is written, only the rows that need an output go on.
+      if (layer == last_writer && step.has_state(graph_)) keep_rows(pass, step.live, needs_more);
     }
-    copy_outputs(pass, graph_.layers[layer].output, wants_this);
+    copy_outputs(pass, plan_.boundaries[layer + 1], [&](const Row& row) {
+      return row.output_kind == OutputKind::kHidden && row.layer == layer;
+    });
     if (layer + 1 < request.end_layer) notify_hooks(pass, graph_.layers[layer].output, layer + 1);
   }
 
@@ -237,7 +264,7 @@ bool Executor::run(const Weights& weights, const Request& request) {
   for (std::size_t index = plan_.layer_starts.back(); index < head; ++index) {
     if (!advance(plan_.steps[index])) return false;
   }
-  copy_outputs(pass, graph_.ops.back().inputs[0],
+  copy_outputs(pass, std::span(graph_.ops.back().inputs).first(1),
                [](const Row& row) { return row.output_kind == OutputKind::kFinal; });
   notify_hooks(pass, graph_.ops.back().inputs[0], layers);
   keep_rows(pass, plan_.steps[head - 1].live,

@@ -19,6 +19,8 @@ struct Request {
   FunctionRef<void(ValueId, kernels::Strided<float>, int rows)> observer{};
   PhaseTraffic* traffic = nullptr;  // accumulates the work on weights, KV caches and adapters
   TrainableLinears* trainable = nullptr;
+  LookUp look_up{};
+  OnExpertInput on_expert_input{};
   int first_row = 0;  // of `rows`, in value() and gradient()
 };
 
@@ -73,6 +75,7 @@ class Executor {
   const Graph& graph_;
   Workers& workers_;
   int capacity_;
+  Mode mode_;
   Plan plan_;
   int max_tree_rows_;
   Pages buffer_;

@@ -22,6 +22,7 @@ struct Op {
   std::array<ValueId, 3> inputs = {kNone, kNone, kNone};
   WeightId weight = kNone;
   WeightId bias = kNone;
+  int weight_count = 1;        // consecutive weights, from `weight`
   int rope = kNone;            // index into Graph::ropes
   float constant = 0;          // its meaning is the type's
   std::array<int, 3> sizes{};  // likewise
@@ -30,6 +31,15 @@ struct Op {
   int width = 0;               // of the output
 
   bool is(const OpType& other) const { return type == &other; }
+  std::vector<WeightId> weights() const;  // the bias is last
+};
+
+// How a matrix is used, which decides how it is quantized and whether it must stay in memory.
+enum class WeightRole : std::uint8_t {
+  kDense,   // multiplies every token
+  kTable,   // is only looked up, a row for each token
+  kRouter,  // chooses experts
+  kExpert,  // multiplies the tokens that are routed to it
 };
 
 struct WeightSpec {
@@ -38,6 +48,7 @@ struct WeightSpec {
   int columns = 0;
   // The first matrix with the same input. They share a smoothing multiplier, so the input is quantized once.
   WeightId leader = kNone;
+  WeightRole role = WeightRole::kDense;
   // How a vector differs from the checkpoint's: it is (that + offset) * scale, and a convolution's kernel is
   // [tap][channel] here but [channel][1][tap] there.
   float offset = 0;
@@ -77,15 +88,19 @@ struct RecurrentShape {
   int block_floats() const { return key_size * kernels::kStateColumns; }
 };
 
-// The ops after `input`, up to and including `output`. They read no earlier value but `input`.
+// The ops after `input`, up to and including `output`. Both are the residual stream. The ops may also read
+// values from inside earlier layers: see Graph::crossing_values().
 struct Layer {
   ValueId input = kNone;
   ValueId output = kNone;
-  AttentionShape attention{};  // has no heads in a convolution layer
+  AttentionShape attention{};  // has no heads in a convolution layer, or with a `kv_layer`
   int taps = 0;                // the convolution's kernel size; 0 in an attention layer
   RecurrentShape recurrent{};  // has heads if the convolution feeds a recurrent state
+  int kv_layer = kNone;        // an earlier layer, whose KV cache this one attends to in place of its own
 
-  bool is_full_attention() const { return taps == 0 && attention.window == 0; }
+  bool has_own_state() const { return kv_layer == kNone; }
+  bool has_ring() const { return taps > 0 || attention.window > 0; }
+  bool is_full_attention() const { return has_own_state() && !has_ring(); }
 };
 
 // In a language model, the first op is the embedding and the last is the LM head. Any other graph, such as a
@@ -96,11 +111,13 @@ struct Graph {
   std::vector<WeightSpec> weights;
   std::vector<Layer> layers;
   std::vector<ValueId> outputs;
-  std::vector<std::vector<float>> ropes;  // RoPE frequencies: radians per position, by channel pair
+  std::vector<std::vector<float>> ropes;    // RoPE frequencies: radians per position, by channel pair
+  std::vector<std::string> unused_modules;  // whose tensors a checkpoint may have, and transformers ignores
   int trained_context = 0;
   // With LongRoPE, the same graph with the long factors, for a session whose context is past trained_context.
   std::shared_ptr<const Graph> long_variant;
   float embedding_scale = 1;
+  float logit_cap = 0;          // see soft_cap.h
   float peft_prompt_scale = 1;  // what transformers multiplies a PEFT soft prompt by, before the first layer
   bool is_text_part = false;    // of a checkpoint that has a vision or audio tower too
   bool is_classifier = false;   // a sequence classifier: its LM head is a placeholder, tied to the embedding
@@ -112,7 +129,7 @@ struct Graph {
   WeightId head() const { return ops.back().weight; }  // the embedding's, if they are tied
   int hidden_size() const { return ops.front().width; }
   int vocabulary() const { return ops.back().width; }
-  int head_size() const {  // the same in all attention layers
+  int head_size() const {  // of the first full-attention layer
     return std::ranges::find_if(layers, &Layer::is_full_attention)->attention.head_size;
   }
   RecurrentShape delta_net() const {  // has no heads if there is none
@@ -124,39 +141,30 @@ struct Graph {
     return std::ranges::any_of(layers, [](const Layer& layer) { return layer.recurrent.heads > 0; });
   }
   int layer_count() const { return static_cast<int>(layers.size()); }
+  // The layer whose state this one's op with state uses.
+  int state_layer(int layer) const { return layers[layer].has_own_state() ? layer : layers[layer].kv_layer; }
+  const AttentionShape& attention_of(const Op& op) const { return layers[state_layer(op.layer)].attention; }
   // The layer's output or, for the last layer, the head.
   ValueId last_op_of(int layer) const {
     return layer + 1 == layer_count() ? ops.back().output : layers[layer].output;
   }
 
   // The layers, and then the ops between them and the LM head.
-  std::vector<Layer> stages() const {
-    std::vector<Layer> all = layers;
-    if (!layers.empty()) all.push_back({layers.back().output, ops.back().inputs[0]});
-    return all;
-  }
+  std::vector<Layer> stages() const;
 
   // By ValueId: the ops that read it, in order.
-  std::vector<std::vector<ValueId>> readers() const {
-    std::vector<std::vector<ValueId>> all(ops.size());
-    for (const Op& op : ops) {
-      for (int input = 0; input < op.type->inputs; ++input) all[op.inputs[input]].push_back(op.output);
-    }
-    return all;
-  }
+  std::vector<std::vector<ValueId>> readers() const;
 
-  // The widest value before the logits, which bounds the rows and columns of the layers' matrices.
-  int max_width() const {
-    return std::ranges::max_element(ops.begin(), ops.end() - 1, {}, &Op::width)->width;
-  }
+  // The values before a layer's input that it or a later layer reads.
+  std::vector<ValueId> crossing_values(int layer) const;
+  // The most floats that pass from one layer to the next: the residual stream and those values.
+  int boundary_width() const;
+  // Bounds the width of every value before the logits, and the rows and columns of the layers' matrices.
+  int max_width() const;
 
+  const Op* attention_op(int layer) const;  // null if the layer has none
   // The index of the RoPE applied to the layer's keys, or kNone.
-  int rope_of(int layer) const {
-    for (ValueId id = layers[layer].input + 1; id <= layers[layer].output; ++id) {
-      if (ops[id].is(ops::kAttention)) return ops[ops[id].inputs[1]].rope;
-    }
-    return kNone;
-  }
+  int rope_of(int layer) const;
 
   // Applies embedding_scale to an embedding row, which gives the first layer's input.
   void scale_embedding(float* row) const {

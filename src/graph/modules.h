@@ -68,6 +68,7 @@ struct Queries {
   int positions[kernels::kQueryTile];  // ascending; each attends up to and including its own
   int count;
   int head;
+  std::uint8_t* scratch = nullptr;  // the thread's own, with room for one segment's 8-bit keys and values
 };
 
 // One layer's KV cache. Threads may append or record different entries concurrently, or attend concurrently.

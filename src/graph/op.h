@@ -52,7 +52,9 @@ struct OpType {
 // The ops that the planner and the quantizer look for.
 namespace ops {
 extern const OpType kEmbedding;
+extern const OpType kLookup;
 extern const OpType kLinear;
+extern const OpType kExperts;
 extern const OpType kAttention;
 }  // namespace ops
 

@@ -31,7 +31,9 @@ void write_angles(const Graph& graph, int position, float* out) {
   }
 }
 
-const float* Pass::angles_of(int row) const { return angles.data() + row * angles_per_row(graph); }
+const float* Pass::angles_of(int row) const {
+  return angles.data() + (rows[row] - all_rows.data()) * angles_per_row(graph);
+}
 
 void Pass::apply_rope(int rope, int row, const float* head, float* out) const {
   const float* cosines = angles_of(row) + angles_offset(graph, rope);
@@ -39,9 +41,8 @@ void Pass::apply_rope(int rope, int row, const float* head, float* out) const {
   path.floats->rope(head, cosines, cosines + half, half, out);
 }
 
-void Pass::for_each_row(RowFunction body) const {
+void Pass::for_each_index(int count, RowFunction body) const {
   if (!body) return;
-  const int count = row_count();
   if (count <= 2) {
     for (int row = 0; row < count; ++row) body(row, 0);
     return;

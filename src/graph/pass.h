@@ -12,7 +12,7 @@ namespace kinglet::graph {
 
 enum class OutputKind : std::uint8_t {
   kNothing,
-  kHidden,  // the output of layer Row::layer
+  kHidden,  // the output of layer Row::layer, and then the next layer's Graph::crossing_values()
   kFinal,   // the LM head's input
   kLogits,
 };
@@ -25,7 +25,7 @@ struct Row {
   const LayerStates* states =
       nullptr;  // null in training, where a sequence is whole and starts at position 0
   const Adapter* adapter = nullptr;
-  const float* input = nullptr;  // the first layer's input; null: the token's embedding
+  const float* input = nullptr;  // the first layer's input, as kHidden gives it; null: the token's embedding
   OutputKind output_kind = OutputKind::kNothing;
   int layer = 0;
   float* output = nullptr;
@@ -33,6 +33,12 @@ struct Row {
   int skipped = 0;  // earlier rows of its tree that are not its ancestors. The hook gets position + skipped.
   const Graph* variant = nullptr;  // from Graph::for_context(), for its RoPE; null: the pass's graph
 };
+
+// Reads a token's row of a table or of the embedding, in place of the weight's own. Must be thread-safe.
+using LookUp = FunctionRef<void(WeightId weight, int token, std::span<float> row)>;
+
+// Receives a row's input to an expert's matrices, by their leader.
+using OnExpertInput = FunctionRef<void(WeightId leader, int row, const float* input)>;
 
 struct Pass {
   const kernels::Kernels& path;
@@ -45,12 +51,16 @@ struct Pass {
   int capacity;  // in rows
   float* buffer;
   void* scratch;                  // see OpType::scratch_bytes
-  std::span<const float> angles;  // [capacity][all ropes' cosines and sines]
-  std::span<const Row*> rows;     // those that still have steps to run. An op with state sees only chains.
-  PhaseTraffic& traffic;          // for the calling thread to add to
+  std::span<const float> angles;  // [all_rows][all ropes' cosines and sines]
+  std::span<const Row> all_rows;
+  std::span<const Row*> rows;  // those that still have steps to run. An op with state sees only chains.
+  PhaseTraffic& traffic;       // for the calling thread to add to
   TrainableLinears* trainable;
-  int first_row = 0;        // of `rows`, in the buffer
-  bool state_only = false;  // an op with state need only write it, and not its output
+  LookUp look_up;
+  OnExpertInput on_expert_input;
+  bool writes_shared_kv = false;  // the KV cache of a Layer::kv_layer may lack these rows
+  int first_row = 0;              // of `rows`, in the buffer
+  bool state_only = false;        // an op with state need only write it, and not its output
 
   const kernels::FloatKernels& floats() const { return *path.floats; }
   int row_count() const { return static_cast<int>(rows.size()); }
@@ -78,7 +88,8 @@ struct Pass {
   void apply_rope(int rope, int row, const float* head, float* out) const;
   // Calls `body`, unless it is empty, on threads if there are enough rows. An even row and the next share a
   // thread.
-  void for_each_row(RowFunction body) const;
+  void for_each_row(RowFunction body) const { for_each_index(row_count(), body); }
+  void for_each_index(int count, RowFunction body) const;
 };
 
 // A row's part of Pass::angles: its size in floats, and its RoPE cosines and sines.

@@ -1,6 +1,7 @@
 #include "graph/plan.h"
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 #include "base/small_sort.h"
@@ -78,7 +79,7 @@ class StepPlanner {
     if (candidate.is(ops::kRmsNorm)) {
       // The LM head's input stays unfused, since rows can ask for it.
       return fuse_ && candidate.layer != kNone && candidate.output != graph_.layers[candidate.layer].output &&
-             graph_.weights[candidate.weight].columns == candidate.width &&
+             candidate.weight != kNone && graph_.weights[candidate.weight].columns == candidate.width &&
              feeds_one_linear_step(candidate.output);
     }
     const Op* const attention = only_reader(candidate.output, ops::kAttention);
@@ -176,11 +177,14 @@ void place_reusing_memory(const Graph& graph, Plan& plan) {
 }
 
 // Gradient checkpointing. The values between stages are all kept, and their gradients alternate between two
-// buffers. The values inside the stages, and their gradients, share the rest. Without layers, all are kept.
+// buffers. Values that cross layers keep their gradients too. The other values inside the stages, and their
+// gradients, share the rest. Without layers, all are kept.
 void place_for_training(const Graph& graph, Plan& plan) {
   plan.gradient_offsets.resize(graph.ops.size());
+  std::vector<bool> is_kept(graph.ops.size());
   const auto place = [&](ValueId first, ValueId end, std::size_t next) {
     for (ValueId id = first; id < end; ++id) {
+      if (is_kept[id]) continue;
       plan.offsets[id] = next;
       plan.gradient_offsets[id] = next + stride_for(graph.ops[id].width);
       next += 2 * stride_for(graph.ops[id].width);
@@ -195,7 +199,15 @@ void place_for_training(const Graph& graph, Plan& plan) {
     plan.gradient_offsets[id] = index % 2 * residual;
     plan.offsets[id] = (2 + index) * residual;
   }
-  for (const Layer& stage : stages) place(stage.input + 1, stage.output, (3 + stages.size()) * residual);
+  plan.floats_per_row = (3 + stages.size()) * residual;
+  for (const std::vector<ValueId>& boundary : plan.boundaries) {
+    for (const ValueId id : std::span(boundary).subspan(1)) {
+      place(id, id + 1, plan.floats_per_row);
+      is_kept[id] = true;
+    }
+  }
+  const std::size_t kept_floats = plan.floats_per_row;
+  for (const Layer& stage : stages) place(stage.input + 1, stage.output, kept_floats);
 }
 
 }  // namespace
@@ -203,6 +215,13 @@ void place_for_training(const Graph& graph, Plan& plan) {
 Plan make_plan(const Graph& graph, Mode mode) {
   Plan plan;
   StepPlanner(graph, mode == Mode::kInference).add_steps(plan);
+  for (const Layer& stage : graph.stages()) {
+    const auto layer = static_cast<int>(plan.boundaries.size());
+    std::vector<ValueId>& boundary = plan.boundaries.emplace_back(
+        layer < graph.layer_count() ? graph.crossing_values(layer) : std::vector<ValueId>());
+    boundary.insert(boundary.begin(), stage.input);
+  }
+  plan.boundary_width = graph.boundary_width();
   plan.offsets.resize(graph.ops.size());
   (mode == Mode::kTraining ? place_for_training : place_reusing_memory)(graph, plan);
   return plan;

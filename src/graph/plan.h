@@ -40,17 +40,22 @@ struct Step {
   std::vector<ValueId> live;  // what later steps still read
 
   bool has_state(const Graph& graph) const { return !ops.empty() && graph.ops[ops[0]].type->has_state; }
+  bool has_own_state(const Graph& graph) const {
+    return has_state(graph) && graph.layers[graph.ops[ops[0]].layer].has_own_state();
+  }
 };
 
 struct Plan {
   // The embedding is step 0 and the head is the last. Layer i is [layer_starts[i], layer_starts[i + 1]).
   std::vector<Step> steps;
   std::vector<int> layer_starts;
+  std::vector<std::vector<ValueId>> boundaries;  // by stage: its input, and then its crossing values
   // By ValueId. A stored value starts at `offset * capacity` floats, as [rows][stride].
   std::vector<std::size_t> offsets;
   std::vector<std::size_t> gradient_offsets;  // empty except in training
   std::vector<ValueId> last_readers;
   std::size_t floats_per_row = 0;
+  int boundary_width = 0;  // Graph::boundary_width()
 };
 
 Plan make_plan(const Graph& graph, Mode mode);

@@ -14,7 +14,7 @@ std::size_t floats_before(const Graph& graph, const Plan& plan, const Step* end)
   std::size_t floats = 0;
   for (const Step& step : std::span(plan.steps.data(), end)) {
     for (const ValueId input : step.inputs)
-      floats += step.has_state(graph) && input != kNone ? graph.ops[input].width : 0;
+      floats += step.has_own_state(graph) && input != kNone ? graph.ops[input].width : 0;
   }
   return floats;
 }
@@ -24,7 +24,7 @@ template <class Body>
 void for_each_saved_input(const Pass& pass, const Step& step, const Body& body) {
   std::size_t offset = pass.plan.floats_per_row + floats_before(pass.graph, pass.plan, &step);
   for (const ValueId input : step.inputs) {
-    if (input == kNone) continue;
+    if (input == kNone || !step.has_own_state(pass.graph)) continue;
     const auto width = static_cast<std::size_t>(pass.graph.ops[input].width);
     body(pass.value(input), tensor::Rows{pass.buffer + offset * pass.capacity, width}, width);
     offset += width;
@@ -50,7 +50,6 @@ void forward_tree(const Pass& pass, const Step& step) {
     Pass chain = pass;
     chain.first_row = first;
     chain.rows = pass.rows.subspan(first, end - first);
-    chain.angles = pass.angles.subspan(first * angles_per_row(pass.graph));
     pass.graph.ops[step.ops[0]].type->forward(chain, step, {});
   }
 }

@@ -30,9 +30,18 @@ void validate_layers(const Graph& graph) {
     const std::span own = std::span(graph.ops).subspan(layer.input + 1, layer.output - layer.input);
     if (std::ranges::count_if(own, [](const Op& op) { return op.type->has_state; }) != 1)
       refuse("must have exactly one op with state");
-    if (layer.taps == 0 && layer.attention.head_size != graph.head_size())
-      refuse("has a head size of its own");
-    if (graph.has_recurrent_layers() && !layer.is_full_attention() && layer.recurrent.heads == 0)
+    if (!layer.has_own_state()) {
+      const Op* const own_op = graph.attention_op(index);
+      const Op* const shared = graph.attention_op(layer.kv_layer);
+      if (own_op == nullptr || shared == nullptr || own_op->inputs[1] != shared->inputs[1] ||
+          own_op->inputs[2] != shared->inputs[2])
+        refuse("does not attend to the keys and values of the layer whose KV cache it shares");
+    }
+    // The sensitivity of a table is measured after the backward pass, when only this layer's gradients
+    // remain.
+    if (index > 0 && std::ranges::any_of(own, [](const Op& op) { return op.is(ops::kLookup); }))
+      refuse("looks up a table, which only the first layer may");
+    if (graph.has_recurrent_layers() && layer.has_ring() && layer.recurrent.heads == 0)
       refuse("has a sliding window or a short convolution, in a model with recurrent layers");
   }
   // Reward models and distillation take the final norm's weight from there.
@@ -47,12 +56,17 @@ void validate_ops(const Graph& graph) {
       refuse_op(op, "has an output that nothing reads");
     if (op.width > kernels::kMaxColumns) refuse_op(op, fmt::format("is wider than {}", kernels::kMaxColumns));
   }
+  const auto is_residual = [&](ValueId id) {
+    return std::ranges::count(graph.layers, id, &Layer::input) > 0;
+  };
   for (const Layer& stage : graph.stages()) {
     for (const Op& op : std::span(graph.ops).subspan(stage.input + 1, stage.output - stage.input)) {
       for (const ValueId input : std::span(op.inputs).first(op.type->inputs)) {
-        // Calibration and training keep only the residual stream between layers.
-        if (input < stage.input) refuse_op(op, "reads a value from before its layer's input");
-        // Such an op's backward pass overwrites its inputs' gradients.
+        // Training keeps the gradient of the residual stream for only one layer.
+        if (input < stage.input && (op.layer == kNone || is_residual(input)))
+          refuse_op(op, "reads a value from before its layer's input");
+        // Such an op's backward pass overwrites its inputs' gradients, except those of keys and values.
+        if (op.is(ops::kAttention) && input != op.inputs[0] && op.inputs[1] != op.inputs[2]) continue;
         const bool is_last_reader =
             readers[input].back() == op.output && std::ranges::count(op.inputs, input) == 1;
         if (op.type->has_state && !is_last_reader) refuse_op(op, "shares an input with a later op");

@@ -29,6 +29,13 @@ Config Config::with(const std::string& key, bool flag) const {
 }
 
 const Json& Config::value(const std::string& key) const { return format::field(*fields_, key); }
+
+std::vector<std::string> Config::keys() const {
+  std::vector<std::string> all;
+  for (const auto& entry : fields_->items()) all.push_back(entry.key());
+  return all;
+}
+
 bool Config::has(const std::string& key) const { return !value(key).is_null(); }
 bool Config::equals(const std::string& key, std::string_view json) const {
   return value(key) == Json::parse(json);
@@ -51,6 +58,10 @@ int Config::count(const std::string& key, int max_value, std::optional<int> fall
          format::json_excerpt(value(key)), with_commas(max_value));
   }
   return static_cast<int>(number);
+}
+
+int Config::count_or_zero(const std::string& key, int max_value) const {
+  return equals(key, "0") ? 0 : count(key, max_value, 0);
 }
 
 double Config::positive(const std::string& key, std::optional<double> fallback) const {

@@ -21,12 +21,14 @@ class Config {
 
   Config with(const std::string& key, bool flag) const;  // a copy with one field set
 
+  std::vector<std::string> keys() const;
   bool has(const std::string& key) const;
   bool equals(const std::string& key, std::string_view json) const;
   Config object(const std::string& key) const;  // empty if absent
 
   // Without `fallback`, the field is required.
   int count(const std::string& key, int max_value, std::optional<int> fallback = {}) const;  // 1 or more
+  int count_or_zero(const std::string& key, int max_value) const;  // 0 if it is absent
   double positive(const std::string& key, std::optional<double> fallback = {}) const;
   bool flag(const std::string& key, bool fallback) const;
   std::string text(const std::string& key, const std::optional<std::string>& fallback = {}) const;

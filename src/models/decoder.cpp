@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "graph/ops/add.h"
+#include "graph/ops/experts.h"
 #include "graph/ops/gelu.h"
 #include "graph/ops/head_scale.h"
 #include "graph/ops/multiply.h"
@@ -30,21 +31,16 @@ using kernels::kMaxChannels;
 using kernels::kMaxColumns;
 
 constexpr int kMaxLayers = 1024;
-constexpr int kMaxVocabulary = 1 << 22;
+constexpr int kMaxAttentionHeads = 256;
 constexpr int kMaxContext = 1 << 24;  // positions stay exact as floats
 
 graph::AttentionShape attention_shape(const Config& config, int hidden) {
   graph::AttentionShape shape;
-  shape.heads = config.count("num_attention_heads", kMaxColumns / kMaxChannels);
+  shape.heads = config.count("num_attention_heads", kMaxAttentionHeads);
   shape.kv_heads = config.count("num_key_value_heads", kMaxColumns, shape.heads);
   if (shape.heads % shape.kv_heads != 0)
     config.fail_field("num_key_value_heads", "a divisor of num_attention_heads");
-  shape.head_size = config.count("head_dim", kMaxColumns, hidden / shape.heads);
-  if (shape.head_size == 0 || shape.head_size % 2 != 0 || shape.head_size > kMaxChannels) {
-    config.refuse(config.has("head_dim") ? "head_dim" : "num_attention_heads",
-                  fmt::format("a head needs an even number of channels up to {}, not {}", kMaxChannels,
-                              shape.head_size));
-  }
+  shape.head_size = Decoder::head_size(config, "head_dim", hidden / shape.heads);
   shape.scale = 1 / std::sqrt(static_cast<float>(shape.head_size));
   return shape;
 }
@@ -61,8 +57,19 @@ Decoder::Decoder(const Config& config, const Family& family)
   graph().trained_context = config.count("max_position_embeddings", kMaxContext, 2048);
 }
 
-int Decoder::add_rope(const Rope& rope) {
-  ropes_.push_back(rope_frequencies(rope, shape_.head_size, graph().trained_context));
+int Decoder::head_size(const Config& config, const char* key, int fallback) {
+  const int size = config.count(key, kMaxColumns, fallback);
+  if (size == 0 || size % 2 != 0 || size > kMaxChannels) {
+    config.refuse(
+        config.has(key) ? key : "num_attention_heads",
+        fmt::format("a head needs an even number of channels up to {}, not {}", kMaxChannels, size));
+  }
+  return size;
+}
+
+int Decoder::add_rope(const Rope& rope, int head_size) {
+  ropes_.push_back(
+      rope_frequencies(rope, head_size > 0 ? head_size : shape_.head_size, graph().trained_context));
   graph().ropes.push_back(ropes_.back().frequencies);
   return static_cast<int>(graph().ropes.size()) - 1;
 }
@@ -105,7 +112,9 @@ ValueId Decoder::norm(const std::string& name, ValueId input) {
 }
 
 ValueId Decoder::attention(ValueId input, const Attention& options) {
-  graph::AttentionShape& shape = graph().layers.back().attention = shape_;
+  graph::AttentionShape shape = shape_;
+  if (options.head_size > 0) shape.head_size = options.head_size;
+  const bool shares_kv = options.kv_layer != kNone;
   if (options.window < graph().trained_context) shape.window = options.window;
   if (options.scale > 0) shape.scale = options.scale;
   const std::string scope = scoped("self_attn.");
@@ -116,7 +125,10 @@ ValueId Decoder::attention(ValueId input, const Attention& options) {
   };
   std::array<ValueId, 3> parts{};
   ValueId gate = kNone;
-  if (options.fused_input != nullptr) {
+  if (shares_kv) {
+    parts = graph().attention_op(options.kv_layer)->inputs;
+    parts[0] = project("q_proj", query_rows);
+  } else if (options.fused_input != nullptr) {
     const ValueId fused = project(options.fused_input, query_rows + 2 * key_rows);
     parts = {slice(fused, 0, query_rows), slice(fused, query_rows, key_rows),
              slice(fused, query_rows + key_rows, key_rows)};
@@ -136,8 +148,15 @@ ValueId Decoder::attention(ValueId input, const Attention& options) {
   if (options.rope != kNone && ropes_[options.rope].channels == shape.head_size)
     shape.scale *= static_cast<float>(std::pow(ropes_[options.rope].attention_factor, 2));
 
-  ValueId mixed = add(ops::kAttention, {norm_and_rope(queries, options.query_norm, options.rope),
-                                        norm_and_rope(keys, options.key_norm, options.rope), values});
+  queries = norm_and_rope(queries, options.query_norm, options.rope, shape.head_size);
+  graph().layers.back().kv_layer = options.kv_layer;
+  if (!shares_kv) {
+    graph().layers.back().attention = shape;
+    keys = norm_and_rope(keys, options.key_norm, options.rope, shape.head_size);
+    if (options.has_value_norm)
+      values = add(ops::kRmsNorm, {values}, {.constant = epsilon(), .sizes = {shape.head_size}});
+  }
+  ValueId mixed = add(ops::kAttention, {queries, keys, values});
   if (gate != kNone)
     mixed =
         add(options.has_query_gate ? ops::kMultiply : ops::kHeadGate, {mixed, add(ops::kSigmoid, {gate})});
@@ -159,6 +178,19 @@ ValueId Decoder::fused_mlp(ValueId input, const std::string& gate_up, const std:
                 graph().hidden_size());
 }
 
+ValueId Decoder::experts(ValueId input, ValueId weights, const std::string& scope, const Mlp& options) {
+  constexpr graph::WeightRole kRole = graph::WeightRole::kExpert;
+  const auto first = static_cast<graph::WeightId>(graph().weights.size());
+  for (int expert = 0; expert < width(weights); ++expert) {
+    const std::string name = fmt::format("{}{}.", scoped(scope), expert);
+    const graph::WeightId gate = add_matrix(name + options.gate, options.width, width(input), kRole);
+    add_matrix(name + options.up, options.width, width(input), kRole, gate);
+    add_matrix(name + options.down, width(input), options.width, kRole);
+  }
+  return add(ops::kExperts, {input, weights},
+             {.weight = first, .weight_count = ops::ExpertWeights::kCount * width(weights)});
+}
+
 ValueId Decoder::slice(ValueId input, int first, int count) {
   return add(ops::kSlice, {input}, {.sizes = {width(input), first, count}});
 }
@@ -175,6 +207,10 @@ std::pair<ValueId, ValueId> Decoder::decay_and_time_step(const std::string& scop
 }
 
 void Decoder::add_residual(ValueId value) { residual_ = add(ops::kAdd, {residual_, value}); }
+
+void Decoder::scale_residual(const std::string& scalar) {
+  residual_ = add(ops::kHeadScale, {residual_}, {.weight = vector(scalar, 1)});
+}
 
 void Decoder::llama_layer(const Attention& options, bool mlp_bias) {
   add_residual(attention(norm("input_layernorm"), options));
@@ -195,16 +231,15 @@ ValueId Decoder::rms_norm(const std::string& name, ValueId input, int size) {
   return add(
       ops::kRmsNorm, {input},
       {.weight = add_weight({.name = name + ".weight", .columns = size, .offset = family_.norm_offset}),
-       .constant = static_cast<float>(config_.positive(family_.epsilon_key, 1e-6))});
+       .constant = epsilon()});
 }
 
-ValueId Decoder::norm_and_rope(ValueId heads, const char* head_norm, int rope) {
-  if (head_norm != nullptr) heads = rms_norm(scoped("self_attn.") + head_norm, heads, shape_.head_size);
+ValueId Decoder::norm_and_rope(ValueId heads, const char* head_norm, int rope, int size) {
+  if (head_norm != nullptr) heads = rms_norm(scoped("self_attn.") + head_norm, heads, size);
   if (rope == kNone) return heads;
-  if (const RopeFrequencies& own = ropes_[rope]; own.channels < shape_.head_size) {
-    heads = add(
-        ops::kPartialRope, {heads},
-        {.constant = static_cast<float>(own.attention_factor), .sizes = {shape_.head_size, own.channels}});
+  if (const RopeFrequencies& own = ropes_[rope]; own.channels < size) {
+    heads = add(ops::kPartialRope, {heads},
+                {.constant = static_cast<float>(own.attention_factor), .sizes = {size, own.channels}});
   }
   return add(ops::kRope, {heads}, {.rope = rope});
 }

@@ -11,6 +11,7 @@
 
 namespace kinglet::models {
 
+constexpr int kMaxVocabulary = 1 << 22;
 constexpr int kMaxTaps = 64;  // of a convolution
 
 class Decoder : public graph::Builder {
@@ -39,6 +40,9 @@ class Decoder : public graph::Builder {
     bool has_query_gate = false;
     float position_scale = 0;  // see graph/ops/position_scale.h
     int position_interval = 0;
+    int head_size = 0;            // 0: head_dim
+    bool has_value_norm = false;  // an RMSNorm without weights, on each head
+    int kv_layer = graph::kNone;  // an earlier layer of the same shape, whose keys and values this one takes
   };
 
   struct Mlp {
@@ -53,7 +57,9 @@ class Decoder : public graph::Builder {
   explicit Decoder(const Config& config) : Decoder(config, {}) {}
   Decoder(const Config& config, const Family& family);
 
-  int add_rope(const Rope& rope);
+  int add_rope(const Rope& rope, int head_size = 0);
+  // The config's `key`, or else `fallback`, if a head can have that many channels.
+  static int head_size(const Config& config, const char* key, int fallback);
   const graph::OpType& activation(const std::string& key) const;
   // The config's layer_types, which must all be `known`. Empty if it has none.
   std::vector<std::string> layer_types(std::initializer_list<std::string_view> known) const;
@@ -74,13 +80,19 @@ class Decoder : public graph::Builder {
   // The same with the gate's and the up projection's rows in one matrix, and SiLU.
   graph::ValueId fused_mlp(graph::ValueId input, const std::string& gate_up, const std::string& down,
                            int inner);
+  // A mixture of SwiGLU experts, called `scope` and a number. `weights` has each one's share of the output.
+  graph::ValueId experts(graph::ValueId input, graph::ValueId weights, const std::string& scope,
+                         const Mlp& options);
   graph::ValueId slice(graph::ValueId input, int first, int count);
   // A causal depthwise convolution over `channels`, as the attributes of the op that applies it.
   graph::Op convolution(const std::string& name, int channels, int taps, bool has_bias);
   graph::WeightId vector(const std::string& name, int size) {
     return add_weight({.name = scoped(name), .columns = size});
   }
+  graph::ValueId residual() const { return residual_; }
   void add_residual(graph::ValueId value);
+  void scale_residual(const std::string& scalar);
+  float epsilon() const { return static_cast<float>(config_.positive(family_.epsilon_key, 1e-6)); }
   // A whole layer as Llama has it: attention and a gated MLP, each after a norm.
   void llama_layer(const Attention& options, bool mlp_bias = false);
 
@@ -93,7 +105,7 @@ class Decoder : public graph::Builder {
 
  private:
   graph::ValueId rms_norm(const std::string& name, graph::ValueId input, int size);
-  graph::ValueId norm_and_rope(graph::ValueId heads, const char* head_norm, int rope);
+  graph::ValueId norm_and_rope(graph::ValueId heads, const char* head_norm, int rope, int size);
 
   Config config_;
   Family family_;

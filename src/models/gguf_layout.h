@@ -8,7 +8,9 @@ namespace kinglet::models {
 
 inline format::gguf::HeadLayout head_layout(const graph::Graph& graph) {
   const graph::RecurrentShape delta = graph.delta_net();
-  return {graph.layer_count(), graph.head_size(), delta.key_heads, delta.heads, delta.value_size};
+  const auto router = std::ranges::find(graph.weights, graph::WeightRole::kRouter, &graph::WeightSpec::role);
+  return {graph.layer_count(), graph.head_size(), delta.key_heads,
+          delta.heads,         delta.value_size,  router == graph.weights.end() ? 0 : router->rows};
 }
 
 }  // namespace kinglet::models

@@ -36,7 +36,15 @@ graph::ValueId lfm_convolution(Decoder& decoder, const Config& config, graph::Va
   return decoder.linear(scope + "out_proj", mixed, hidden, bias);
 }
 
-graph::Graph build_lfm2(const Config& given) {
+graph::ValueId lfm_mlp(Decoder& decoder, graph::ValueId input, int width) {
+  return decoder.gated_mlp(input, {.activation = graph::ops::kSilu,
+                                   .width = width,
+                                   .gate = "feed_forward.w1",
+                                   .up = "feed_forward.w3",
+                                   .down = "feed_forward.w2"});
+}
+
+graph::Graph build_lfm2_with(const Config& given, LfmFeedForward feed_forward) {
   const Config config = given.with_defaults(
       R"({"max_position_embeddings": 128000, "num_key_value_heads": 8, "norm_eps": 1e-5, "tie_word_embeddings": true,
           "block_ffn_dim_multiplier": 1})");
@@ -57,13 +65,15 @@ graph::Graph build_lfm2(const Config& given) {
     } else {
       decoder.add_residual(lfm_convolution(decoder, config, input));
     }
-    decoder.add_residual(decoder.gated_mlp(decoder.norm("ffn_norm"), {.activation = graph::ops::kSilu,
-                                                                      .width = mlp_width(config),
-                                                                      .gate = "feed_forward.w1",
-                                                                      .up = "feed_forward.w3",
-                                                                      .down = "feed_forward.w2"}));
+    decoder.add_residual(feed_forward(decoder, config, decoder.norm("ffn_norm")));
   }
   return decoder.finish();
+}
+
+graph::Graph build_lfm2(const Config& given) {
+  return build_lfm2_with(given, [](Decoder& decoder, const Config& config, graph::ValueId input) {
+    return lfm_mlp(decoder, input, mlp_width(config));
+  });
 }
 
 }  // namespace kinglet::models

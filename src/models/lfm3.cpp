@@ -1,6 +1,5 @@
 // LFM3: LFM2's convolutions between sliding-window and full attention, with a gate for each head and a norm
 // after each block as well as before.
-#include "graph/ops/silu.h"
 #include "models/architectures.h"
 #include "models/lfm2.h"
 
@@ -35,10 +34,8 @@ graph::Graph build_lfm3(const Config& given) {
         .head_gate = config.flag("use_attention_gate", true) ? "g_proj" : nullptr};
     add_block("post_operator_norm", is_full || is_sliding ? decoder.attention(input, attention)
                                                           : lfm_convolution(decoder, config, input));
-    add_block("post_ffn_norm", decoder.gated_mlp(decoder.norm("ffn_norm"), {.activation = graph::ops::kSilu,
-                                                                            .gate = "feed_forward.w1",
-                                                                            .up = "feed_forward.w3",
-                                                                            .down = "feed_forward.w2"}));
+    add_block("post_ffn_norm", lfm_mlp(decoder, decoder.norm("ffn_norm"),
+                                       config.count("intermediate_size", kernels::kMaxColumns)));
   }
   return decoder.finish();
 }

@@ -32,8 +32,9 @@ format::History::Step history_step(const PackOptions& options) {
 }
 
 std::uint64_t matrix_budget(std::uint64_t size, const graph::Graph& graph, std::uint64_t other_bytes) {
+  constexpr tensor::BitWidth kLowest = tensor::kIntegerTypes.front().bits;
   const std::uint64_t min_bytes =
-      other_bytes + matrix_bytes(graph, BitWidths(graph.weights.size(), tensor::kIntegerTypes.front().bits));
+      other_bytes + matrix_bytes(graph, BitsPreset{kLowest, kLowest}.bit_widths(graph));
   if (size < min_bytes) {
     // Suggest a little more: the description records the requested size, and may grow with it.
     const std::uint64_t suggested = (min_bytes + kernels::kUnitBytes + 999) / 1000 * 1000;

@@ -1,19 +1,30 @@
 #include "quantize/round_to_nearest.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
+#include "graph/ops/experts.h"
 #include "quantize/calibration/layerwise.h"
 
 namespace kinglet::quantize {
 namespace {
 
-using graph::kNone;
 using graph::WeightId;
 
 constexpr std::string_view kImportanceSuffix = ".importance";
 
 std::string importance_section(const std::string& leader) { return leader + std::string(kImportanceSuffix); }
+
+// For a table: gives its columns one RMS, so that none is lost beside larger ones.
+tensor::InputProfile equalize_columns(std::span<const double> mean_squares) {
+  tensor::InputProfile profile = tensor::InputProfile::uniform(static_cast<int>(mean_squares.size()));
+  const double largest = std::max(std::ranges::max(mean_squares), 1e-30);
+  std::ranges::transform(mean_squares, profile.multiplier.begin(), [&](double square) {
+    return static_cast<float>(std::sqrt(std::max(square / largest, 1e-6)));
+  });
+  return profile;
+}
 
 // Quantizes and writes matrices, and reports progress as a fraction of the model's parameters.
 class MatrixWriter {
@@ -54,6 +65,21 @@ WeightId output_projection(const graph::Graph& graph, graph::ValueId attention) 
   fail(ErrorCode::kUnsupported, "an attention op of {} has no output projection", graph.architecture);
 }
 
+// The statistics of the input that one of the op's leaders gets.
+tensor::InputProfile input_profile(const Job& job, const graph::Op& op, WeightId leader,
+                                   const LayerSamples& samples) {
+  if (op.is(graph::ops::kLookup)) return equalize_columns(column_mean_squares(job, leader));
+  const auto column_squares = [&](std::span<const double> input_squares) {
+    return column_mean_squares(job, leader, input_squares);
+  };
+  if (!op.is(graph::ops::kExperts) || graph::ops::is_expert_gate(job.graph, leader))
+    return smooth_activations(job.path, samples.values.at(op.inputs[0]), column_squares);
+  const auto found = samples.expert_activations.find(leader);
+  return found != samples.expert_activations.end() && found->second.count() >= kMinExpertSamples
+             ? smooth_activations(job.path, found->second, column_squares)
+             : tensor::InputProfile::uniform(job.graph.weights[leader].columns);
+}
+
 // Calibrates and writes the weights layer by layer, in the order that a forward pass reads them.
 void calibrate_and_write(const SourceModel& source, const BitWidths& bit_widths, bool keeps_importance,
                          format::ContainerWriter& out, ProgressFn report) {
@@ -83,20 +109,17 @@ void calibrate_and_write(const SourceModel& source, const BitWidths& bit_widths,
     const LayerSamples samples = sample_layer(job, states, layer, [&] { matrices.report(); });
     for (graph::ValueId id = graph.layers[layer].input + 1; id <= graph.last_op_of(layer); ++id) {
       const graph::Op& op = graph.ops[id];
-      const auto sampled = [&](int index) -> const Samples& { return samples.at(op.inputs[index]); };
-      if (op.is(graph::ops::kAttention)) {
+      const auto sampled = [&](int index) -> const Samples& { return samples.values.at(op.inputs[index]); };
+      if (op.is(graph::ops::kAttention) && graph.layers[layer].has_own_state()) {
         out.add(format::key_profile_section(layer),
                 profile_attention(job.path, graph, layer,
                                   {sampled(0), sampled(1), sampled(2), states.positions(),
                                    column_mean_squares(job, output_projection(graph, id))}));
-      } else if (op.weight != kNone) {
-        if (op.is(graph::ops::kLinear) && is_smoothed(op.weight))
-          input = smooth_activations(job.path, sampled(0), [&](std::span<const double> input_squares) {
-            return column_mean_squares(job, op.weight, input_squares);
-          });
-        write(op.weight);
       }
-      if (op.bias != kNone) write(op.bias);
+      for (const WeightId weight : op.weights()) {
+        if (is_smoothed(weight)) input = input_profile(job, op, weight, samples);
+        write(weight);
+      }
     }
   }
   out.add(format::kTokenizerSection, source.compiled_tokenizer());

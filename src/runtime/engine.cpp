@@ -41,10 +41,10 @@ Engine::Engine(std::shared_ptr<const Pages> mapped, const std::string& name, con
 MemoryUse Engine::model_memory() const {
   const std::uint64_t length = pages()->bytes().size();
   const std::uint64_t mapped = pages()->is_file() ? length : 0;
-  return {mapped, length - mapped + runner_.bytes() + Sampler::Scratch::bytes(info().vocabulary) +
-                      sizeof(float) * info().vocabulary +
-                      text::grammar::TokenIndex::bytes(info().vocabulary) +
-                      (vocabulary() ? vocabulary()->bytes : 0) + kBookkeepingBytes};
+  return {mapped - cold_bytes(),
+          length - mapped + runner_.bytes() + Sampler::Scratch::bytes(info().vocabulary) +
+              sizeof(float) * info().vocabulary + text::grammar::TokenIndex::bytes(info().vocabulary) +
+              (vocabulary() ? vocabulary()->bytes : 0) + kBookkeepingBytes};
 }
 
 void Engine::free_scratch() {

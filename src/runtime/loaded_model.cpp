@@ -1,10 +1,13 @@
 #include "runtime/loaded_model.h"
 
 #include <climits>
+#include <numeric>
+#include <set>
 
 #include "base/error.h"
 #include "base/sampling_options.h"
 #include "cache/kv/profile.h"
+#include "graph/ops/experts.h"
 #include "models/architectures.h"
 #include "tensor/cpu_path.h"
 #include "text/chat/template_markers.h"
@@ -74,12 +77,42 @@ LoadedModel::LoadedModel(std::shared_ptr<const Pages> pages, const std::string& 
     key_profiles_.push_back(
         floats > 0 ? format::read_floats(file_, format::key_profile_section(layer), floats) : nullptr);
   }
+  for (std::size_t weight = 0; pages_->is_file() && weight < weights_.size(); ++weight) {
+    if (graph_.weights[weight].role != graph::WeightRole::kTable) continue;
+    const tensor::Matrix& table = weights_[weight].matrix;
+    pages_->expect_sparse_reads(tables_.emplace_back(std::as_bytes(std::span(table.data, table.bytes()))));
+  }
   for (Token token = 0; token < tokenizer_.size(); ++token)
     longest_token_ = std::max(longest_token_, tokenizer_.bytes(token).size());
   apply_template_markers();
   const std::optional<Token> open = tokenizer_.find(chat_format_.thinking->opener);
   const std::optional<Token> close = open ? tokenizer_.find(chat_format_.thinking->closer) : std::nullopt;
   if (open && close && std::max(*open, *close) < graph_.vocabulary()) thinking_tokens_ = {*open, *close};
+}
+
+std::uint64_t LoadedModel::cold_bytes() const {
+  if (!pages_->is_file()) return 0;
+  std::uint64_t cold = 0;
+  for (const Bytes table : tables_) cold += table.size();
+  for (const graph::Op& op : graph_.ops) {
+    if (!op.is(graph::ops::kExperts)) continue;
+    std::multiset<std::uint64_t> experts;  // the largest are taken to be the active ones
+    for (int expert = 0; expert < graph::ops::expert_count(op); ++expert) {
+      const auto [gate, up, down] = graph::ops::ExpertWeights(op, expert);
+      experts.insert(weights_[gate].matrix.bytes() + weights_[up].matrix.bytes() +
+                     weights_[down].matrix.bytes());
+    }
+    cold =
+        std::accumulate(experts.begin(), std::prev(experts.end(), graph_.ops[op.inputs[1]].sizes[0]), cold);
+  }
+  return cold;
+}
+
+void LoadedModel::release_if_table(Bytes part) const {
+  const auto holds = [&](Bytes table) {
+    return part.data() >= table.data() && part.data() < table.data() + table.size();
+  };
+  if (std::ranges::any_of(tables_, holds)) pages_->release(part);
 }
 
 void LoadedModel::apply_template_markers() {

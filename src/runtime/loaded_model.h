@@ -52,6 +52,11 @@ class LoadedModel {
   bool is_end(Token token) const { return std::ranges::count(info_.end_tokens, token) > 0; }
   void check_tokens(std::span<const Token> tokens) const;
 
+  // The part of a mapped file that need not be resident: tables, and the experts that a token leaves idle.
+  std::uint64_t cold_bytes() const;
+  // For a part of the file that was read only for its checksum.
+  void release_if_table(Bytes part) const;
+
  protected:
   const std::shared_ptr<const Pages>& pages() const { return pages_; }
   std::span<const float* const> key_profiles() const { return key_profiles_; }
@@ -68,6 +73,7 @@ class LoadedModel {
   graph::Weights weights_;
   std::unique_ptr<const vocabulary::LoadedPack> vocabulary_;
   std::vector<const float*> key_profiles_;
+  std::vector<Bytes> tables_;  // empty unless the file is mapped
   text::Tokenizer tokenizer_;
   std::size_t longest_token_ = 0;
   text::ChatFormat chat_format_;

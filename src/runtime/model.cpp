@@ -36,7 +36,7 @@ Result<Model> Model::open(int descriptor, std::uint64_t offset, std::uint64_t le
 
 Result<void> Model::verify(const Progress& progress) const noexcept {
   return guarded([&] {
-    live(engine_)->file().verify(progress);
+    live(engine_)->file().verify(progress, [&](Bytes part) { engine_->release_if_table(part); });
     engine_->runner().mark_verified();
   });
 }

@@ -23,7 +23,7 @@ PassRunner::PassRunner(const LoadedModel& model, const ModelOptions& options)
       executor_(model.cpu_path(), model.graph(), workers_,
                 {.capacity = kPassRows, .floats = graph::any_floats(model.weights())}),
       verification_memory_(sizeof(float) * speculative::kMaxRows *
-                           (model.info().vocabulary + tensor::stride_for(model.graph().hidden_size()))),
+                           (model.info().vocabulary + tensor::stride_for(executor_.plan().boundary_width))),
       pass_costs_(model.cpu_path()) {
   rows_.reserve(kPassRows);
 }
@@ -66,8 +66,7 @@ bool PassRunner::verify_once(FunctionRef<bool()> stop) {
     const auto sections = std::span(unverified_).first(std::min(unverified_.size(), kSectionsBetweenStops));
     workers_.parallel_for(
         static_cast<int>(sections.size()), workers_.count(), [&](int index, int /*worker*/) {
-          if (!model_.file().is_intact(sections[index].name))
-            model_.file().fail_damaged(fmt::format("{} fails its checksum", sections[index].name));
+          model_.file().check(sections[index], [&](Bytes part) { model_.release_if_table(part); });
         });
     unverified_.erase(unverified_.begin(), unverified_.begin() + std::ssize(sections));
   }
@@ -117,7 +116,7 @@ std::span<float> PassLock::verification_logits(int row) const {
 
 float* PassLock::verification_state(int row) const {
   return verification_logits(speculative::kMaxRows).data() +
-         row * tensor::stride_for(runner_.model_.graph().hidden_size());
+         row * tensor::stride_for(runner_.executor_.plan().boundary_width);
 }
 
 }  // namespace kinglet::runtime

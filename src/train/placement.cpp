@@ -22,7 +22,8 @@ std::vector<graph::WeightId> lora_targets(const graph::Graph& graph, const std::
     if (module.layer == graph::kNone) continue;
     choices["all"].push_back(module.weight);
     const bool is_mlp = module.name.find("mlp.") != std::string::npos ||
-                        module.name.find(".feed_forward.") != std::string::npos;
+                        module.name.find(".feed_forward.") != std::string::npos ||
+                        module.name.find(".per_layer_") != std::string::npos;
     choices[is_mlp ? "mlp" : "attention"].push_back(module.weight);
     choices[last_part(module.name)].push_back(module.weight);
   }

@@ -39,7 +39,7 @@ TEST(Branch, EqualsAForkAcrossBlocksAndSegments) {
 }
 
 TEST(Branch, EqualsAForkInEveryKindOfCache) {
-  for (const char* name : {"gemma3", "lfm2", "granite_h"})
+  for (const char* name : {"gemma3", "lfm2", "granite_h", "gemma4_vision"})
     expect_branches_equal_forks(open_model(name, "8"), {}, 70, 20);
   expect_branches_equal_forks(open_model("ragged", "f32"), {}, 70, 20);
   for (const int length : {257, 700})  // compressed, and past the trained context

@@ -46,6 +46,25 @@ TEST(Traffic, PrefillReadsTheWeightsOncePerPassAndItsLastTokenIsNotDecoding) {
   EXPECT_NEAR(traffic.prompt.weights.bytes, 4 * (kFirstPass + kWeights), 0.02 * 4 * kWeights);
 }
 
+TEST(Traffic, PromptRowsLeaveAfterTheLastLayerWithAKvCache) {
+  const auto operations = [](int tokens) {
+    const Model model = open_model("gemma4", "f32");
+    logits_after(model, random_tokens(tokens));
+    return model.traffic().prompt.weights.operations;
+  };
+  const auto layer = [](int head_size) { return 32 * ((4 + 2 + 2 + 4) * head_size + 3 * 48 + 2 * 18); };
+  constexpr int kPerLayerProjection = 32 * 6 * 18;
+  constexpr int kLastQkv = 32 * (4 + 2 + 2) * 12;
+  EXPECT_EQ(operations(21) - operations(20), kPerLayerProjection + layer(12) + layer(22) + kLastQkv);
+}
+
+TEST(Traffic, AStepReadsOnlyTheActiveExperts) {
+  const Model model = open_model("lfm2_moe", "f32");
+  constexpr int kIdle = 2 * (5 - 2) * 3 * 32 * 21;
+  constexpr int kVectors = 7 * 32 + 2 * 8 + 2 * 3 * 32 + 2 * 5;  // norms, convolutions and expert biases
+  EXPECT_EQ(step_after(model, 9).weights.operations, model.info().parameters - kIdle - kVectors);
+}
+
 TEST(Traffic, ABatchSharesTheWeightsButNotTheCaches) {
   const Model model = open_model("tiny", "8");
   const PhaseTraffic one = step_after(model, 20);

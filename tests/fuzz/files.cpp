@@ -46,7 +46,8 @@ Target gguf() {
                      const quantize::SourceWeights source(file, graph);
                      text::compile_gguf_tokenizer(file);
                    }};
-  for (const char* name : {"adapter", "blocks", "gemma3", "lfm2", "smollm3", "qwen3_5", "granite_h"})
+  for (const char* name :
+       {"adapter", "blocks", "gemma3", "lfm2", "smollm3", "qwen3_5", "granite_h", "gemma4", "lfm2_moe"})
     target.seeds.push_back(contents(data_path(fmt::format("gguf/{}.gguf", name))));
   return target;
 }

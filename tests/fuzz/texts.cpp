@@ -136,8 +136,9 @@ Target config() {
                      graph::make_plan(models::build_graph(models::Config(input, "config.json")),
                                       graph::Mode::kInference);
                    }};
-  for (const char* name : {"ragged", "qwen2", "qwen3", "smollm3", "gemma3", "lfm2", "granite", "phi3",
-                           "ministral3", "lfm3", "qwen3_5", "granite_h", "gemma3_vision"})
+  for (const char* name :
+       {"ragged", "qwen2", "qwen3", "smollm3", "gemma3", "lfm2", "granite", "phi3", "ministral3", "lfm3",
+        "qwen3_5", "granite_h", "gemma3_vision", "gemma4", "lfm2_moe"})
     target.seeds.push_back(contents(data_path(fmt::format("models/{}/config.json", name))));
   return target;
 }

@@ -121,6 +121,12 @@ TEST(Executor, TrainsThroughAnOpOfTheCallers) {
   expect_true_gradient(two_layers([](Builder& builder, ValueId x) { builder.add(kSquare, {x}); }));
 }
 
+TEST(Executor, TrainsThroughAValueThatCrossesLayers) {
+  expect_true_gradient(two_layers([](Builder& builder, ValueId x) {
+    builder.add(ops::kMultiply, {builder.add(ops::kSilu, {x}), builder.graph().attention_op(0)->output});
+  }));
+}
+
 TEST(Executor, AccumulatesTheGradientOfAValueThatOneOpReadsTwice) {
   expect_true_gradient(two_layers([](Builder& builder, ValueId x) {
     builder.add(ops::kAdd, {builder.add(ops::kMultiply, {x, x}), builder.graph().layers.back().input});

@@ -26,7 +26,7 @@ TEST(Config, RefusesByNameWhatWouldChangeTheResult) {
       {R"({"partial_rotary_factor": 0.25})", "partial_rotary_factor is 0.25"},
       {R"({"rope_interleaved": true})", "rope_interleaved"},
       {R"({"head_dim": 7})", "head_dim is 7"},
-      {R"({"head_dim": 512})", "up to 256"},
+      {R"({"head_dim": 514})", "up to 512"},
       {R"({"head_dim": null, "num_attention_heads": 128})", "num_attention_heads is 128"},
   };
   for (const auto& test : cases)
@@ -38,6 +38,17 @@ TEST(Config, RefusesGraniteWithExpertsOrUnusualMamba) {
                               R"({"layer_types": null})", R"({"num_local_experts": 4})",
                               R"({"num_local_experts": null})", R"({"hidden_act": "gelu_pytorch_tanh"})"}) {
     EXPECT_TRUE(throws([&] { graph_with(changes, "granite_h"); }, ErrorCode::kUnsupported,
+                       "config.json: " + parse_json(changes, "").begin().key()));
+  }
+}
+
+TEST(Config, RefusesTheGemma4BlocksThatItLacks) {
+  for (const char* changes :
+       {R"({"enable_moe_block": true})", R"({"attention_k_eq_v": true})", R"({"num_kv_shared_layers": 5})",
+        R"({"use_bidirectional_attention": "all"})", R"({"per_layer_config": {"3": {"head_dim": 8}}})",
+        R"({"per_layer_config": {"1": {"sliding_window": 8}}})",
+        R"({"per_layer_config": {"9": {"head_dim": 8}}})"}) {
+    EXPECT_TRUE(throws([&] { graph_with(changes, "gemma4"); }, ErrorCode::kUnsupported,
                        "config.json: " + parse_json(changes, "").begin().key()));
   }
 }

@@ -39,6 +39,8 @@ MODELS = {
     "qwen3_5": ("qwen35", "qwen2"),
     "granite": ("granite", "qwen2"),
     "granite_h": ("granitehybrid", "qwen2"),
+    "gemma4": ("gemma4", None),
+    "lfm2_moe": ("lfm2moe", "qwen2"),
 }
 
 
@@ -93,6 +95,11 @@ def name_map(architecture, config):
         "post_operator_norm": "post_self_attn_layernorm",
         "post_ffn_norm": "post_feedforward_layernorm",
         "dt_bias": "dt_proj.bias",
+        "layer_scalar": "layer_scalar.weight",
+        "expert_bias": "expert_bias.bias",
+        "experts.w1": "experts.gate_proj",
+        "experts.w2": "experts.down_proj",
+        "experts.w3": "experts.up_proj",
         "shared_mlp.output_linear": "mlp.down_proj",
     }
 
@@ -131,6 +138,14 @@ def converted(architecture, name, original, config):
     return {name.replace("shared_mlp.input_linear", half): rows for half, rows in halves}
 
 
+def with_stacked_experts(tensors, config):
+    stacked = {name: values for name, values in tensors.items() if ".experts." not in name}
+    for name in (name for name in tensors if ".experts.0." in name):
+        parts = [tensors[name.replace(".experts.0.", f".experts.{i}.")] for i in range(config["num_experts"])]
+        stacked[name.replace(".experts.0.", ".experts.")] = np.stack(parts)
+    return stacked
+
+
 def llama3_divisors(rope, size):
     turns = rope["original_max_position_embeddings"] / rope["rope_theta"] ** (np.arange(0, size, 2) / size)
     low, high = rope["low_freq_factor"], rope["high_freq_factor"]
@@ -145,7 +160,7 @@ def add_settings(writer, config, tensors):
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(
-        next((len(v) for k, v in tensors.items() if ".w3" in k), config["intermediate_size"])
+        next((len(v) for k, v in tensors.items() if "feed_forward.w3" in k), config["intermediate_size"])
     )
     writer.add_head_count(config["num_attention_heads"])
     by_layer = [heads if kind in ("full_attention", "sliding_attention") else 0 for kind in types]
@@ -162,9 +177,17 @@ def add_settings(writer, config, tensors):
     if "sliding_attention" in types:
         writer.add_sliding_window(config["sliding_window"])
         listed = [kind == "sliding_attention" for kind in types]
-        writer.add_sliding_window_pattern(listed if "conv" in types else types.index("full_attention") + 1)
+        writer.add_sliding_window_pattern(
+            types.index("full_attention") + 1 if writer.arch == "gemma3" else listed
+        )
         writer.add_rope_freq_base_swa(config["rope_parameters"]["sliding_attention"]["rope_theta"])
     add_rope_scaling(writer, config, rope)
+    if writer.arch == "lfm2moe":
+        writer.add_expert_count(config["num_experts"])
+        writer.add_expert_used_count(config["num_experts_per_tok"])
+        writer.add_expert_feed_forward_length(config["moe_intermediate_size"])
+        writer.add_leading_dense_block_count(config["num_dense_layers"])
+        writer.add_expert_gating_func(gguf.ExpertGatingFuncType.SIGMOID)
     if writer.arch.startswith("granite"):
         add_granite(writer, config)
     if writer.arch == "qwen35":
@@ -208,6 +231,23 @@ def add_recurrence(writer, taps, state, groups, heads, inner):
     writer.add_ssm_inner_size(inner)
 
 
+def add_gemma4(writer, config, tensors):
+    """Returns the config as its full-attention layers have it, which GGUF's usual keys describe."""
+    layers, shared = config["num_hidden_layers"], config["num_kv_shared_layers"]
+    writer.add_shared_kv_layers(shared)
+    writer.add_embedding_length_per_layer_input(config["hidden_size_per_layer_input"])
+    writer.add_key_length_swa(config["head_dim"])
+    writer.add_value_length_swa(config["head_dim"])
+    writer.add_final_logit_softcapping(config["final_logit_softcapping"])
+    writer.add_pad_token_id(config["pad_token_id"])
+    for name in ("k_proj", "v_proj", "k_norm"):  # published files have these for the shared layers too
+        tensors[f"model.layers.{layers - 1}.self_attn.{name}.weight"] = tensors[
+            f"model.layers.1.self_attn.{name}.weight"
+        ]
+    widths = [len(tensors[f"model.layers.{layer}.mlp.up_proj.weight"]) for layer in range(layers)]
+    return config | config["per_layer_config"]["1"] | {"intermediate_size": widths}
+
+
 def add_granite(writer, config):
     writer.add_attention_scale(config["attention_multiplier"])
     writer.add_embedding_scale(config["embedding_multiplier"])
@@ -237,11 +277,12 @@ def add_vocabulary(writer, folder, config, rules):
         kinds[added["id"]] = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
     writer.add_token_list(tokens)
     writer.add_token_types(kinds)
-    writer.add_tokenizer_model("gpt2" if rules else "llama")
+    writer.add_tokenizer_model("gpt2" if rules else "gemma4" if writer.arch == "gemma4" else "llama")
     if rules:
         writer.add_tokenizer_pre(rules)
+    if rules or writer.arch == "gemma4":
         writer.add_token_merges([" ".join(pair) for pair in tokenizer["model"]["merges"]])
-    else:
+    if not rules:
         writer.add_token_scores([-float(index) for index in range(len(tokens))])
         writer.add_add_space_prefix(False)
     special = json.loads((folder / "tokenizer_config.json").read_text())
@@ -253,9 +294,9 @@ def add_vocabulary(writer, folder, config, rules):
 
 def write_model(folder, architecture, rules, path, **splitting):
     config = json.loads((folder / "config.json").read_text())
-    tensors = read_tensors(folder)
+    tensors = with_stacked_experts(read_tensors(folder), config)
     writer = gguf.GGUFWriter(path, architecture, **splitting)
-    add_settings(writer, config, tensors)
+    add_settings(writer, add_gemma4(writer, config, tensors) if architecture == "gemma4" else config, tensors)
     add_vocabulary(writer, folder, config, rules)
     renamed = name_map(architecture, config)
     for source, original in tensors.items():
@@ -263,7 +304,8 @@ def write_model(folder, architecture, rules, path, **splitting):
             is_matrix = values.ndim == 2 and min(values.shape) > 1
             kind = Type.F32 if not is_matrix else Type.F16 if config["dtype"] == "float16" else Type.BF16
             stored = gguf.quantize(
-                np.ascontiguousarray(values.squeeze(1) if values.ndim == 3 else values), kind
+                np.ascontiguousarray(values.squeeze(1) if "conv" in name and values.ndim == 3 else values),
+                kind,
             )
             writer.add_tensor(renamed(name), stored, raw_dtype=kind)
     finish(writer)

@@ -23,13 +23,31 @@ def flat(parameters, part):
 
 def forward_order(path):
     """Some families declare their modules in another order than they run them."""
+    if path[3] != "layers":
+        return ("",)  # Gemma 4's projection of the embedding
     layer, block, module = path[4:7]
-    return layer, "mlp" in block or block == "feed_forward", module in ("o_proj", "out_proj")
+    return (
+        layer,
+        "per_layer" in block,
+        "mlp" in block or block == "feed_forward",
+        module in ("o_proj", "out_proj"),
+    )
+
+
+def pad_per_layer_inputs(model, inputs):
+    """transformers cannot look up virtual tokens in Gemma 4's table. They get the padding token's row."""
+    padding = torch.full((1, CONFIGS["prompt"]["num_virtual_tokens"]), model.config.pad_token_id)
+    rows = type(model).get_per_layer_inputs(model, torch.cat([padding, inputs], 1))
+    model.get_per_layer_inputs = lambda *_: rows
 
 
 def differentiate(name, kind, sequences):
     config = (LoraConfig if kind == "lora" else PromptTuningConfig)(task_type="CAUSAL_LM", **CONFIGS[kind])
-    base = AutoModelForCausalLM.from_pretrained(DATA / "models" / name, dtype=torch.float32)
+    if name == "lfm2_moe" and kind == "lora":  # the router and the experts stay frozen
+        config.target_modules = r".*\.(\w+_proj|w\d)"
+    base = AutoModelForCausalLM.from_pretrained(
+        DATA / "models" / name, dtype=torch.float32, experts_implementation="eager"
+    )
     model = get_peft_model(base, config)
     parameters = [(label, p) for label, p in model.named_parameters() if p.requires_grad]
     if kind == "lora":
@@ -41,6 +59,8 @@ def differentiate(name, kind, sequences):
     losses = []
     for index, sequence in enumerate(sequences):
         inputs = sequence[None, :-1]
+        if name == "gemma4" and kind == "prompt":
+            pad_per_layer_inputs(base.model, inputs)
         logits = model(input_ids=inputs, attention_mask=torch.ones_like(inputs)).logits[0, -inputs.shape[1] :]
         each = torch.nn.functional.cross_entropy(logits, sequence[1:], reduction="none")
         losses.append(each[UNSCORED if index == 0 else 0 :])
@@ -69,6 +89,8 @@ def main():
         "lfm3",
         "qwen3_5",
         "granite_h",
+        "gemma4",
+        "lfm2_moe",
     ):
         for kind in CONFIGS:
             golden |= differentiate(name, kind, sequences)

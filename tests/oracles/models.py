@@ -229,6 +229,57 @@ WITH_TOWERS = {
 }
 
 
+GEMMA4 = {
+    "head_dim": 12,
+    "sliding_window": 37,
+    "hidden_size_per_layer_input": 18,
+    "vocab_size_per_layer_input": 727,
+    "final_logit_softcapping": 2.0,
+    "pad_token_id": 5,
+}
+# All models draw from one random stream, so a new one goes last, where it changes no other's weights.
+LAST = {
+    "gemma4": family(
+        "gemma4_text",
+        "gemma",
+        num_hidden_layers=6,
+        layer_types=["sliding_attention", "full_attention", "sliding_attention"]
+        + ["full_attention", "sliding_attention", "full_attention"],
+        num_kv_shared_layers=3,
+        use_double_wide_mlp=True,
+        global_head_dim=22,
+        **GEMMA4,
+    ),
+    # With the largest heads there are.
+    "gemma4_vision": family(
+        "gemma4_text",
+        "gemma",
+        num_hidden_layers=2,
+        layer_types=["full_attention", "full_attention"],
+        num_kv_shared_layers=1,
+        num_attention_heads=1,
+        num_key_value_heads=1,
+        global_head_dim=512,
+        **GEMMA4,
+    )
+    | {
+        "tower": (
+            "gemma4",
+            TOWER | {"num_key_value_heads": 1, "head_dim": 8, "patch_size": 2, "position_embedding_size": 4},
+        )
+    },
+    "lfm2_moe": family(
+        "lfm2_moe",
+        num_hidden_layers=3,
+        layer_types=["conv", "full_attention", "conv"],
+        num_dense_layers=1,
+        num_experts=5,
+        num_experts_per_tok=2,
+        moe_intermediate_size=21,
+    ),
+}
+
+
 def model_class(spec):
     return AutoModelForImageTextToText if "tower" in spec else AutoModelForCausalLM
 
@@ -249,6 +300,15 @@ def write_model(folder, spec):
             weight.uniform_(-6, 0)  # so that some heads remember hundreds of tokens
         else:
             weight.normal_(0, 0.15)
+    for name, weight in model.state_dict().items():
+        if name.endswith("layer_scalar"):
+            weight.uniform_(0.6, 1.2)
+        elif name.endswith("expert_bias"):
+            weight.normal_(0, 0.1)
+        elif kind == "gemma4_text" and "k_norm" in name:
+            weight.div_(len(weight) ** 0.5)  # as in the published weights, since scores have no other scale
+        elif kind == "gemma4_text" and ".post_" in name:
+            weight.mul_(0.3)  # or 18 random blocks, each as large as the residual stream, amplify all noise
     model.to(spec["dtype"]).save_pretrained(folder, max_shard_size=spec["shard"])
     shutil.copy(DATA / f"tokenizer/{spec['tokenizer']}.json", folder / "tokenizer.json")
     (folder / "tokenizer_config.json").write_text(json.dumps(spec["special"], indent=2) + "\n")
@@ -264,9 +324,11 @@ def main():
     towers = {
         name: FAMILIES[text] | {"tower": (kind, tower)} for name, (kind, text, tower) in WITH_TOWERS.items()
     }
-    for name, spec in (MODELS | FAMILIES | towers).items():
+    for name, spec in (MODELS | FAMILIES | towers | LAST).items():
         write_model(DATA / "models" / name, spec)
-        model = model_class(spec).from_pretrained(DATA / "models" / name, dtype=torch.float32)
+        model = model_class(spec).from_pretrained(
+            DATA / "models" / name, dtype=torch.float32, experts_implementation="eager"
+        )
         golden[name] = model(tokens[None]).logits[0, POSITIONS].contiguous()
     (DATA / "models/logits").mkdir()
     save_file(golden, DATA / "models/logits/model.safetensors")

@@ -64,7 +64,7 @@ TEST(DefaultPacking, KeepsTheSizeOfFourBitsFromABillionParameters) {
 
 TEST(DefaultPacking, WorksForEachFamilyAtTheSizeOfFourBits) {
   for (const char* name : {"ragged", "qwen2", "qwen3", "smollm3", "gemma3", "lfm2", "granite", "phi3",
-                           "ministral3", "lfm3", "qwen3_5", "granite_h"}) {
+                           "ministral3", "lfm3", "qwen3_5", "granite_h", "gemma4", "lfm2_moe"}) {
     const ModelCopy copy(name);
     const Model uniform = copy.open({.bits = "4"});
     const Model chosen = copy.open({});

@@ -29,45 +29,54 @@ std::vector<std::vector<float>> head_of(const Model& model) {
   return rows;
 }
 
-std::vector<double> probabilities_of(const std::vector<std::vector<float>>& head, const float* hidden) {
+struct Softmax {
   std::vector<double> probabilities;
-  probabilities.reserve(head.size());
-  for (const std::vector<float>& row : head)
-    probabilities.push_back(std::exp(std::inner_product(row.begin(), row.end(), hidden, 0.0)));
-  const double total = std::accumulate(probabilities.begin(), probabilities.end(), 0.0);
-  for (double& probability : probabilities) probability /= total;
-  return probabilities;
+  std::vector<double> derivatives;  // of the soft cap
+};
+
+Softmax softmax_of(const std::vector<std::vector<float>>& head, double cap, const float* hidden) {
+  Softmax softmax;
+  for (const std::vector<float>& row : head) {
+    const double logit = std::inner_product(row.begin(), row.end(), hidden, 0.0);
+    softmax.probabilities.push_back(std::exp(cap > 0 ? cap * std::tanh(logit / cap) : logit));
+    softmax.derivatives.push_back(cap > 0 ? std::pow(std::cosh(logit / cap), -2) : 1);
+  }
+  const double total = std::accumulate(softmax.probabilities.begin(), softmax.probabilities.end(), 0.0);
+  for (double& probability : softmax.probabilities) probability /= total;
+  return softmax;
 }
 
 TEST(KlLoss, AndItsGradientMatchTheDefinition) {
   constexpr int kRows = 260;
-  constexpr int kWidth = 42;
-  const Model teacher = open_model("ragged", "f32");
-  for (const auto& [bits, error] : {std::pair("f32", 1e-4), std::pair("4", 0.03)}) {
-    const Model student = open_model("ragged", bits);
-    std::vector<float> student_hidden = normal_floats(kRows * kWidth, 1);
+  for (const auto& [name, bits, cap, error] :
+       {std::tuple("ragged", "f32", 0, 1e-4), {"ragged", "4", 0, 0.03}, {"gemma4", "f32", 2, 1e-4}}) {
+    const Model teacher = open_model(name, "f32");
+    const Model student = open_model(name, bits);
+    const std::size_t width = engine_of(student).graph().hidden_size();
+    std::vector<float> student_hidden = normal_floats(kRows * width, 1);
     std::vector<float> teacher_hidden = normal_floats(student_hidden.size(), 2);
     std::vector<float> gradient(student_hidden.size());
     const double loss =
         quantize::KlLoss(compute_context_of(student, kRows), compute_context_of(teacher, kRows))
-            .measure(kRows, {student_hidden.data(), kWidth}, {teacher_hidden.data(), kWidth},
-                     {gradient.data(), kWidth});
+            .measure(kRows, {student_hidden.data(), width}, {teacher_hidden.data(), width},
+                     {gradient.data(), width});
     const auto student_head = head_of(student);
     const auto teacher_head = head_of(teacher);
     double expected_loss = 0;
     std::vector<float> expected(student_hidden.size());
-    for (std::size_t first = 0; first < student_hidden.size(); first += kWidth) {
-      const std::vector<double> student_probs = probabilities_of(student_head, &student_hidden[first]);
-      const std::vector<double> teacher_probs = probabilities_of(teacher_head, &teacher_hidden[first]);
+    for (std::size_t first = 0; first < student_hidden.size(); first += width) {
+      const auto [student_probs, derivatives] = softmax_of(student_head, cap, &student_hidden[first]);
+      const std::vector<double> teacher_probs =
+          softmax_of(teacher_head, cap, &teacher_hidden[first]).probabilities;
       for (std::size_t token = 0; token < student_probs.size(); ++token) {
         expected_loss += teacher_probs[token] * std::log(teacher_probs[token] / student_probs[token]);
-        for (int i = 0; i < kWidth; ++i)
-          expected[first + i] +=
-              static_cast<float>(student_probs[token] - teacher_probs[token]) * student_head[token][i];
+        const auto factor =
+            static_cast<float>((student_probs[token] - teacher_probs[token]) * derivatives[token]);
+        for (std::size_t i = 0; i < width; ++i) expected[first + i] += factor * student_head[token][i];
       }
     }
-    EXPECT_NEAR(loss / expected_loss, 1, error) << bits;
-    EXPECT_LT(relative_error(gradient, expected), error) << bits;
+    EXPECT_NEAR(loss / expected_loss, 1, error) << name << bits;
+    EXPECT_LT(relative_error(gradient, expected), error) << name << bits;
   }
 }
 

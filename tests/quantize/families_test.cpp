@@ -10,7 +10,7 @@ class Family : public ::testing::TestWithParam<std::string> {};
 
 INSTANTIATE_TEST_SUITE_P(, Family,
                          ::testing::Values("gemma3", "granite", "lfm2", "smollm3", "phi3", "lfm3", "qwen3_5",
-                                           "granite_h"),
+                                           "granite_h", "gemma4", "lfm2_moe"),
                          [](const auto& test) { return test.param; });
 
 TEST_P(Family, IsMoreFaithfulWithMoreEffortAndPacksAgainFromFloats) {
@@ -25,6 +25,31 @@ TEST_P(Family, IsMoreFaithfulWithMoreEffortAndPacksAgainFromFloats) {
                                 .effort = Effort::kGood,
                                 .data = {{sample_text(3000, 1)}}});
   EXPECT_LT(kl_on_sample(gptq, exact), 0.9 * fast);
+}
+
+TEST(Experts, ThatNoTokenReachesArePackedWithEveryEffort) {
+  const ModelCopy copy("lfm2_moe");
+  copy.edit_tensors(
+      [](Tensors& tensors) { tensors.at("model.layers.1.feed_forward.expert_bias").values[4] = -9; });
+  const Model exact = copy.open();
+  const double fast = kl_on_sample(copy.open({.bits = "4"}), exact);
+  for (const Effort effort : {Effort::kGood, Effort::kBest})
+    EXPECT_LT(
+        kl_on_sample(copy.open({.bits = "4", .effort = effort, .data = {{sample_text(3000, 1)}}}), exact),
+        fast);
+}
+
+// Each layer's part of the table reaches the model through its own norm, so all must keep their precision.
+TEST(PerLayerEmbeddings, OfVeryDifferentScalesAreQuantizedAlike) {
+  const ModelCopy copy("gemma4");
+  const double plain = kl_on_sample(copy.open({.bits = "6"}), open_model("gemma4", "f32"));
+  copy.edit_tensors([](Tensors& tensors) {
+    std::vector<float>& table = tensors.at("model.embed_tokens_per_layer.weight").values;
+    for (std::size_t index = 0; index < table.size(); ++index)
+      table[index] *= index % (6 * 18) < 18 ? 100 : 1;
+  });
+  const Model exact = copy.open();
+  EXPECT_LT(kl_on_sample(copy.open({.bits = "6"}), exact), 2 * plain);
 }
 
 TEST_P(Family, TakesADraftThatSharesItsLayers) {

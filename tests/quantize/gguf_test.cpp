@@ -68,7 +68,7 @@ TEST_F(Gguf, DecodesEachTypeFromAnyElement) {
 TEST_F(Gguf, GivesTheLogitsAndIdsOfTheFolderThatItCameFrom) {
   const Json texts = format::read_object(data_path("tokenizer/golden.json"))["texts"];
   for (const char* name : {"ragged", "qwen2", "qwen3", "smollm3", "gemma3", "lfm2", "lfm3", "phi3",
-                           "ministral3", "qwen3_5", "granite", "granite_h"}) {
+                           "ministral3", "qwen3_5", "granite", "granite_h", "gemma4", "lfm2_moe"}) {
     SCOPED_TRACE(name);
     const Model model = opened(name);
     const Model original = open_model(name, "f32");
@@ -85,7 +85,7 @@ TEST_F(Gguf, GivesTheLogitsAndIdsOfTheFolderThatItCameFrom) {
       if (name == "ragged"s && text.find("<|im_") != std::string::npos) continue;
       EXPECT_EQ(unwrap(model.tokenize(text)), unwrap(original.tokenize(text))) << text;
     }
-    if (name == "gemma3"s) continue;  // only its GGUF file's chats have a BOS
+    if (std::string_view(name).starts_with("gemma")) continue;  // only their GGUF files' chats have a BOS
     Chat chat = unwrap(Chat::create(model));
     Chat other = unwrap(Chat::create(original));
     EXPECT_EQ(tokens_of(chat.send("Hello", kBrief)), tokens_of(other.send("Hello", kBrief)));

@@ -13,7 +13,7 @@ class HybridModel : public ::testing::TestWithParam<std::string> {
   const Model model_ = open_model(GetParam(), "8", {.threads = 2});
 };
 
-INSTANTIATE_TEST_SUITE_P(, HybridModel, ::testing::Values("gemma3", "lfm2", "lfm3"),
+INSTANTIATE_TEST_SUITE_P(, HybridModel, ::testing::Values("gemma3", "gemma4", "lfm2", "lfm2_moe", "lfm3"),
                          [](const auto& test) { return test.param; });
 
 const std::shared_ptr<const CachePolicy> kCachePolicies[] = {CachePolicy::tiered(), CachePolicy::full()};
@@ -128,6 +128,30 @@ TEST_P(HybridModel, ASaveFromTheOtherKindOfCacheIsRebuilt) {
   EXPECT_TRUE(unwrap(restore(target, saved(source))).rebuilt);
   unwrap(target.feed({}));
   EXPECT_EQ(logits_of(target), logits_after(model_, random_tokens(50)));
+}
+
+TEST_P(HybridModel, APromptAndADecodeStepShareAPass) {
+  const Tokens prompt = random_tokens(7, 2);
+  Session decoding = unwrap(Session::create(model_));
+  Session prefilling = unwrap(Session::create(model_));
+  const Tokens text = random_tokens(70);
+  unwrap(decoding.feed(std::span(text).first(69)));
+  unwrap(prefilling.queue(prompt));
+  unwrap(decoding.queue(std::span(text).last(1)));
+  unwrap(Session::step(std::array{&prefilling, &decoding}));
+  EXPECT_EQ(logits_of(prefilling), logits_after(model_, prompt));
+  EXPECT_EQ(logits_of(decoding), logits_after(model_, text));
+}
+
+TEST(MemoryEstimate, LeavesOutTablesAndIdleExperts) {
+  const auto cold_bytes = [](const char* name) {
+    const Model model = open_model(name, "f32");
+    return model.info().file_bytes - unwrap(model.estimate_memory()).mapped;
+  };
+  // Rows are padded to a multiple of 16.
+  EXPECT_EQ(cold_bytes("gemma3"), 0);
+  EXPECT_EQ(cold_bytes("gemma4"), sizeof(float) * 736 * 6 * 18);
+  EXPECT_EQ(cold_bytes("lfm2_moe"), sizeof(float) * 2 * (5 - 2) * (2 * 32 * 32 + 32 * 21));
 }
 
 // The norms that follow its blocks are what make Gemma 3's residual stream so large.

@@ -31,15 +31,16 @@ double error_of(const std::string& name, const Model& model,
 KINGLET_ON_EVERY_PATH(Logits);
 
 TEST_P(Logits, AreThoseOfTransformersInF32) {
-  for (const char* name :
-       {"tiny", "ragged", "qwen2", "qwen3", "smollm3", "gemma3", "lfm2", "granite", "phi3", "ministral3",
-        "lfm3", "qwen3_5", "granite_h", "gemma3_vision", "ministral3_vision", "qwen3_5_vision"})
+  for (const char* name : {"tiny", "ragged", "qwen2", "qwen3", "smollm3", "gemma3", "lfm2", "granite", "phi3",
+                           "ministral3", "lfm3", "qwen3_5", "granite_h", "gemma3_vision", "ministral3_vision",
+                           "qwen3_5_vision", "gemma4", "gemma4_vision", "lfm2_moe"})
     EXPECT_LT(error_of(name, open_model(name, "f32", {.kernels = path().name})), 2e-5) << name;
 }
 
 TEST_P(Logits, StayCloseWhenQuantized) {
   const ModelOptions options = {.kernels = path().name};
-  for (const char* name : {"ragged", "smollm3", "gemma3", "lfm2", "granite", "phi3", "lfm3", "qwen3_5"})
+  for (const char* name : {"ragged", "smollm3", "gemma3", "lfm2", "granite", "phi3", "lfm3", "qwen3_5",
+                           "gemma4", "gemma4_vision"})
     EXPECT_LT(error_of(name, open_model(name, "f32", options), CachePolicy::tiered()), 0.04) << name;
   EXPECT_LT(error_of("ragged", open_model("ragged", "4", options)), 0.4);
 }

@@ -78,14 +78,16 @@ Decoded decode(const Model& model, const SessionOptions& options, const Tokens& 
 }
 
 TEST(DraftTree, GivesTheLogitsAndCacheOfPlainDecodingInEveryFamily) {
-  for (const char* name : {"tiny", "qwen3", "gemma3", "smollm3", "lfm2", "lfm3", "qwen3_5", "granite_h"}) {
+  for (const char* name :
+       {"tiny", "qwen3", "gemma3", "smollm3", "lfm2", "lfm3", "qwen3_5", "granite_h", "gemma4", "lfm2_moe"}) {
     const Model model = open_model(name, "6");
     Counts counts;
     EXPECT_TRUE(holds(
         [&] {
           SessionOptions options = {.cache_policy = CachePolicy::full()};
           if (draw(0, 2) > 0) options = {.context = 40, .cache_policy = compressing_policies()[draw(0, 2)]};
-          if (name == std::string_view("tiny") || name == std::string_view("qwen3_5"))
+          if (name == std::string_view("tiny") || name == std::string_view("qwen3_5") ||
+              name == std::string_view("gemma4"))
             options.draft.shared = open_draft(model, name, static_cast<int>(draw(0, 1)));
           const Tokens text = random_tokens(80, draw(1, 1000));
           const auto prompt = static_cast<int>(draw(1, 30));

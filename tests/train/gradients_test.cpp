@@ -59,11 +59,11 @@ BackwardResult forward_backward(const Model& model, const std::string& name, con
 
 void expect_close(const kernels::Kernels& path, const std::string& bits, double loss_error, double error) {
   for (const std::string name : {"tiny", "ragged", "gemma3", "lfm2", "granite", "phi3", "ministral3", "lfm3",
-                                 "qwen3_5", "granite_h"}) {
+                                 "qwen3_5", "granite_h", "gemma4", "lfm2_moe"}) {
     const Model model = open_model(name, bits, {.threads = 2, .kernels = path.name});
     // The delta net normalizes outputs that are near 0, so in PyTorch too weight noise moves its gradients
-    // most.
-    const double gain = name == "qwen3_5" && bits != "f32" ? 5 : 1;
+    // most. In a mixture of experts, noise sends a few tokens to another expert.
+    const double gain = bits == "f32" ? 1 : name == "qwen3_5" ? 5 : name == "lfm2_moe" ? 3 : 1;
     for (const std::string kind : {"lora", "prompt"}) {
       SCOPED_TRACE(fmt::format("{} {}", name, kind));
       const BackwardResult result = forward_backward(model, name, kind);

@@ -100,9 +100,9 @@ TEST(RewardModel, LearnsARuleFromPairsOrItsOppositeFromATeacher) {
 }
 
 TEST(RewardModel, GradientsMatchFiniteDifferences) {
-  const Model model = open_model("gemma3", "f32");
-  const std::size_t head = 2 * engine_of(model).graph().hidden_size();
-  for (const int rank : {0, 2}) {
+  for (const auto& [name, rank] : {std::pair("gemma3", 0), {"gemma3", 2}, {"gemma4", 0}, {"gemma4", 2}}) {
+    const Model model = open_model(name, "f32");
+    const std::size_t head = 2 * engine_of(model).graph().hidden_size();
     const auto task = train::reward_task(runtime::Access::engine(model), bird_preferences(4),
                                          {.rank = rank, .placement = "all", .batch_tokens = 256});
     std::vector<float> weights = normal_floats(task->initial_weights().size(), 1, 0.02F);

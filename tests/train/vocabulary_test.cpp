@@ -148,7 +148,7 @@ TEST(Vocabulary, ReportsTheBitsThatSessionsThenHaveWithTheFile) {
 }
 
 TEST(Vocabulary, GradientsMatchFiniteDifferences) {
-  for (const std::string name : {"ragged", "gemma3"}) {
+  for (const std::string name : {"ragged", "gemma3", "gemma4"}) {
     const Model model = open_model(name, "f32");
     const auto task = train::vocabulary_task(
         runtime::Access::engine(model), std::vector(3, std::string("dryw ծիտ dryw ծիտ")), {.tokens = 5}, {});

@@ -19,12 +19,19 @@ std::vector<Module> linear_modules(const graph::Graph& graph, format::TextModelN
   for (int layer = 0; layer < graph.layer_count(); ++layer) {
     for (graph::ValueId id = graph.layers[layer].input + 1; id <= graph.layers[layer].output; ++id) {
       const graph::Op& op = graph.ops[id];
-      if (op.is(graph::ops::kLinear))
+      // In transformers, a router is not a linear module.
+      if (op.is(graph::ops::kLinear) && graph.weights[op.weight].role != graph::WeightRole::kRouter)
         modules.push_back({module_name(graph, op.weight, names), op.weight, layer});
     }
   }
   heap_sort(modules, &Module::weight);
   return modules;
+}
+
+bool is_of_unused_module(const graph::Graph& graph, std::string_view tensor) {
+  return std::ranges::any_of(graph.unused_modules, [&](const std::string& module) {
+    return tensor.find(module.substr(module.find('.')) + '.') != std::string_view::npos;
+  });
 }
 
 Module embedding_module(const graph::Graph& graph, format::TextModelNames names) {

@@ -30,6 +30,8 @@ struct Module {
 
 // The linear layers, sorted by WeightId.
 std::vector<Module> linear_modules(const graph::Graph& graph, format::TextModelNames names = {});
+// Whether a tensor, under any prefix, belongs to one of Graph::unused_modules, and so changes nothing.
+bool is_of_unused_module(const graph::Graph& graph, std::string_view tensor);
 Module embedding_module(const graph::Graph& graph, format::TextModelNames names = {});
 Module head_module(const graph::Graph& graph, format::TextModelNames names = {});
 // For the weight of a linear layer.

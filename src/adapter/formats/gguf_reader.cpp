@@ -43,6 +43,7 @@ std::map<graph::WeightId, std::string> stems_in(const File& file, const graph::G
     const std::string stem = name.ends_with(kGgufDownSuffix) || name.ends_with(kGgufUpSuffix)
                                  ? name.substr(0, name.size() - kGgufUpSuffix.size())
                                  : "";
+    if (is_of_unused_module(graph, Dialect::of(file).hf_name(stem))) continue;
     const auto found = weights.find(Dialect::of(file).hf_name(stem));
     if (found == weights.end() || stems.emplace(found->second, stem).first->second != stem)
       fail(ErrorCode::kWrongModel, "{}: the tensor {} matches no linear layer of this model", file.name(),

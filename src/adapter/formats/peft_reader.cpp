@@ -135,6 +135,7 @@ class Reader {
 
   // PEFT saves the whole head beside a LoRA on it, and the embedding too if asked, though it trains neither.
   void check_extra(const std::string& name) const {
+    if (is_of_unused_module(base_.graph, name)) return;
     for (const Module& module : {head_module(base_.graph, names()), embedding_module(base_.graph, names())}) {
       const std::string stem = kPeftPrefix + module.name;
       if (name == stem + ".weight" || name == stem + ".base_layer.weight")

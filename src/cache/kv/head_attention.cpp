@@ -103,13 +103,12 @@ HeadAttention::SlotRange HeadAttention::run(Kernel kernel, const graph::Queries&
 }
 
 // A kernel takes adjacent blocks, and splitting the segment would round differently, so the trunk's and the
-// tail's blocks are gathered. Not inlined, so that only a BranchCache pays for the stack buffer.
-[[gnu::noinline]] void HeadAttention::run_across_tail(Kernel kernel, const graph::Queries& queries,
-                                                      const SlotRange& range,
-                                                      kernels::Strided<float> out) const {
-  alignas(64) std::uint8_t
-      scratch[2][kernels::kSegmentBlocks * kernels::integer_block_bytes(kernels::kMaxChannels, 8)];
-  const Tier gathered{scratch[0], scratch[1], head_.shape.channels};
+// tail's blocks are gathered.
+void HeadAttention::run_across_tail(Kernel kernel, const graph::Queries& queries, const SlotRange& range,
+                                    kernels::Strided<float> out) const {
+  const int channels = head_.shape.channels;
+  const std::size_t key_bytes = kernels::kSegmentBlocks * kernels::integer_block_bytes(channels, 8);
+  const Tier gathered{queries.scratch, queries.scratch + key_bytes, channels};
   const int shared = tail_->first - range.start;
   pack_blocks(head_.recent().from(range.start), kernels::blocks_for(shared), gathered);
   pack_blocks(tail_->tier, kernels::blocks_for(range.end - tail_->first), gathered.from(shared));

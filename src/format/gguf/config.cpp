@@ -20,8 +20,8 @@ class ConfigWriter {
     if (embedding == file_.tensors().end())
       fail(ErrorCode::kDamaged, "{} lacks the tensor token_embd.weight, so it is not a whole model",
            file_.name());
-    if (arch_value("expert_count") > 0)
-      file_.fail_unsupported(arch_key("expert_count"), "mixtures of experts are not supported");
+    if (arch_value("expert_count") > 0 && !is("lfm2moe"))
+      file_.fail_unsupported(arch_key("expert_count"), "the only supported mixture of experts is LFM2's");
     config_ = {{"model_type", dialect_.model_type},
                {"vocab_size", embedding->second.shape[0]},
                {"tie_word_embeddings", !has("output.weight")},
@@ -38,8 +38,10 @@ class ConfigWriter {
     copy("attention.sliding_window", "sliding_window");
     write_rope();
     if (is("gemma3")) write_gemma3();
+    if (is("gemma4")) write_gemma4();
     if (is("granite")) write_granite();
     if (is("lfm")) write_lfm();
+    if (is("lfm2moe")) write_lfm2_moe();
     if (is("lfm3")) write_lfm3();
     if (is("mistral3")) write_ministral3();
     if (is("phi3")) write_phi3();
@@ -120,6 +122,23 @@ class ConfigWriter {
     if (arch_value("attention.sliding_window") < 1) config_["sliding_window_pattern"] = 1;
   }
 
+  // The usual keys describe the full-attention layers.
+  void write_gemma4() {
+    write_sliding_layers();
+    copy("attention.key_length", "global_head_dim");
+    copy("attention.key_length_swa", "head_dim");
+    copy("attention.shared_kv_layers", "num_kv_shared_layers");
+    copy("embedding_length_per_layer_input", "hidden_size_per_layer_input");
+    copy("final_logit_softcapping", "final_logit_softcapping");
+    config_["pad_token_id"] = file_["tokenizer.ggml.padding_token_id"];
+    if (const char* table = "per_layer_token_embd.weight"; has(table))
+      config_["vocab_size_per_layer_input"] = file_.tensors().at(table).shape[0];
+    if (const Json& widths = arch_value("feed_forward_length"); widths.is_array() && !widths.empty()) {
+      config_["intermediate_size"] = widths.front();
+      config_["use_double_wide_mlp"] = widths.back() != widths.front();
+    }
+  }
+
   void write_granite() {
     constexpr double kMaxLayers = 4096;  // bounds the list; the model's own limit is lower
     write_layer_types("mamba");
@@ -150,18 +169,33 @@ class ConfigWriter {
     write_layer_types("conv");
   }
 
+  void write_lfm2_moe() {
+    config_["use_expert_bias"] = has_any(".exp_probs_b.bias");
+    copy("expert_count", "num_experts");
+    copy("expert_used_count", "num_experts_per_tok");
+    copy("expert_feed_forward_length", "moe_intermediate_size");
+    copy("leading_dense_block_count", "num_dense_layers");
+    copy("expert_weights_scale", "routed_scaling_factor");
+    copy("expert_weights_norm", "norm_topk_prob");
+  }
+
   void write_lfm3() {
     config_["use_sandwich_norm"] = has_any(".post_ffw_norm.weight");
     config_["use_attention_gate"] = has_any(".attn_gate.weight");
+    write_sliding_layers();
+  }
+
+  // Their places in layer_types, and both kinds of layer's RoPE.
+  void write_sliding_layers() {
     Json global = config_["rope_scaling"];
     global["rope_theta"] = arch_value("rope.freq_base");
     config_["rope_parameters"] = {{"full_attention", global},
                                   {"sliding_attention", {{"rope_theta", arch_value("rope.freq_base_swa")}}}};
     const Json& is_sliding = arch_value("attention.sliding_window_pattern");
-    for (std::size_t layer = 0;
-         is_sliding.is_array() && layer < std::min(is_sliding.size(), config_["layer_types"].size());
-         ++layer) {
-      if (is_sliding[layer] == true) config_["layer_types"][layer] = "sliding_attention";
+    Json& types = config_["layer_types"];
+    for (std::size_t layer = 0; is_sliding.is_array() && layer < is_sliding.size(); ++layer) {
+      if (types[layer].is_null()) types[layer] = "full_attention";
+      if (is_sliding[layer] == true) types[layer] = "sliding_attention";
     }
   }
 

@@ -12,7 +12,7 @@ struct Dialect {
   // Refuses an unknown architecture.
   static const Dialect& of(const File& file);
 
-  // transformers' name for a tensor, or `name` if it has none.
+  // transformers' name for a tensor, or `name` if it has none. A stack of experts has a * for their numbers.
   std::string hf_name(const std::string& name) const;
   // The GGUF index of a row of the tensor with this transformers name. In some architectures, the query and
   // key projections have the two halves of each head interleaved.

@@ -16,6 +16,7 @@ struct HeadLayout {
   int key_heads = 0;
   int value_heads = 0;
   int value_size = 0;
+  int experts = 0;  // which the converter stacks
 
   bool tiles(std::string_view name) const {
     return value_heads > key_heads && name.find(".linear_attn.") != name.npos &&

@@ -11,8 +11,9 @@
 namespace kinglet::format::gguf {
 
 // Files often name only one of the tokens that end a turn.
-constexpr std::string_view kEndOfTurnTokens[] = {
-    "<|im_end|>", "<|endoftext|>", "<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<end_of_turn>", "<eos>"};
+constexpr std::string_view kEndOfTurnTokens[] = {"<|im_end|>", "<|endoftext|>",   "<|eot_id|>",
+                                                 "<|eom_id|>", "<|end_of_text|>", "<end_of_turn>",
+                                                 "<eos>",      "<turn|>",         "<|tool_response>"};
 
 // The same fields as a ModelFolder has, without the tokenizer.
 ModelDescription read_metadata(const File& file);

@@ -21,8 +21,18 @@ class Tensors final : public NamedTensors {
     for (const auto& [name, tensor] : file.tensors()) {
       if (name.starts_with("rope_f") || (has_extra_block && name.starts_with(extra_block)))
         continue;  // see config_of()
-      if (!parts_.emplace(dialect_.hf_name(name), std::vector{name}).second)
-        fail(ErrorCode::kDamaged, "{}: tensor {} is there under two names", file.name(), json_excerpt(name));
+      const std::string renamed = dialect_.hf_name(name);
+      const std::size_t star = renamed.find('*');
+      const bool is_stack =
+          star != std::string::npos && tensor.shape.size() == 3 && tensor.shape[0] == heads.experts;
+      for (int expert = 0; expert < (is_stack ? heads.experts : 1); ++expert) {
+        const std::string own =
+            is_stack ? std::string(renamed).replace(star, 1, std::to_string(expert)) : renamed;
+        if (!parts_.emplace(own, std::vector{name}).second)
+          fail(ErrorCode::kDamaged, "{}: tensor {} is there under two names", file.name(),
+               json_excerpt(name));
+        if (is_stack) expert_offsets_[own] = tensor.elements / heads.experts * expert;
+      }
     }
     for (int layer = 0; dialect_.architecture.starts_with("granite") && layer < heads.layers; ++layer)
       join_gate_and_up(fmt::format("model.layers.{}.", layer));
@@ -32,11 +42,14 @@ class Tensors final : public NamedTensors {
   const char* config_name() const override { return "header"; }
 
   std::vector<std::string> last_tensor_names() const override {
-    return {std::ranges::max(names(), {}, [&](const std::string& name) { return tensor(name).offset; })};
+    return {std::ranges::max(names(), {}, [&](const std::string& name) {
+      return std::pair(tensor(name).offset, expert_offsets_.contains(name) ? expert_offsets_.at(name) : 0);
+    })};
   }
 
   std::vector<std::int64_t> shape(const std::string& name) const override {
     std::vector<std::int64_t> shape = tensor(name).shape;
+    if (expert_offsets_.contains(name)) return {shape[1], shape[2]};
     shape[0] *= std::ssize(parts_.at(name));
     if (name.ends_with(".conv.conv.weight") || name.ends_with(".conv1d.weight"))
       shape.insert(shape.begin() + 1, 1);
@@ -46,6 +59,8 @@ class Tensors final : public NamedTensors {
   }
 
   void read(const std::string& name, std::uint64_t first, std::span<float> out) const override {
+    if (const auto expert = expert_offsets_.find(name); expert != expert_offsets_.end())
+      return file_.read(parts_.at(name).front(), expert->second + first, out);
     const File::Tensor& stored = tensor(name);
     const std::uint64_t columns = stored.elements / stored.shape[0];
     const bool permutes_columns = heads_.tiles_columns(name);
@@ -89,6 +104,7 @@ class Tensors final : public NamedTensors {
   HeadLayout heads_;
   std::map<std::string, std::vector<std::string>>
       parts_;  // by transformers' name: the tensors whose rows it joins
+  std::map<std::string, std::uint64_t> expert_offsets_;  // in their stacks
 };
 
 }  // namespace

@@ -26,26 +26,32 @@ struct Tile {
   std::size_t partials;  // offset of its segments' results, when it is split
 };
 
-// Pass::scratch holds the partial results, and then the tiles.
+std::size_t segment_bytes(const AttentionShape& shape) {
+  return std::size_t{2} * kernels::kSegmentBlocks * kernels::integer_block_bytes(channels_of(shape), 8);
+}
+
+// Pass::scratch holds the partial results, each worker's Queries::scratch, and then the tiles.
 class CachedAttention {
  public:
   CachedAttention(const Pass& pass, const Step& step)
       : pass_(pass),
         step_(step),
         op_(pass.graph.ops[step.ops[0]]),
-        shape_(pass.graph.layers[op_.layer].attention),
+        shape_(pass.graph.attention_of(op_)),
+        is_shared_(!pass.graph.layers[op_.layer].has_own_state()),
         partials_(static_cast<float*>(pass.scratch)),
-        tiles_(reinterpret_cast<Tile*>(partials_ + kPartialFloats)) {}
+        tiles_(reinterpret_cast<Tile*>(scratch_of(pass.workers.count()))) {}
 
-  static std::size_t scratch_bytes(const AttentionShape& shape, int rows) {
+  static std::size_t scratch_bytes(const AttentionShape& shape, const PassLimits& limits) {
     const std::size_t tiles_per_row = shape.kv_heads * ((shape.group() + kQueryTile - 1) / kQueryTile);
-    return kPartialFloats * sizeof(float) + tiles_per_row * rows * sizeof(Tile);
+    return kPartialFloats * sizeof(float) + limits.workers * segment_bytes(shape) +
+           tiles_per_row * limits.rows * sizeof(Tile);
   }
 
   void run(RowFunction prologue) {
     list_tiles();
     // When decoding, only one task reads each new slot, so that task also writes it, which saves a barrier.
-    if (tasks_append_) {
+    if (tasks_append_ || !appends()) {
       pass_.for_each_row(prologue);
     } else {
       pass_.for_each_row([&](int row, int worker) {
@@ -54,12 +60,16 @@ class CachedAttention {
       });
     }
     pass_.workers.parallel_for(list_tasks(), pass_.threads,
-                               [this](int task, int /*worker*/) { run_task(task); });
+                               [this](int task, int worker) { run_task(task, worker); });
   }
 
  private:
+  bool appends() const { return !is_shared_ || pass_.writes_shared_kv; }
+  std::uint8_t* scratch_of(int worker) const {
+    return reinterpret_cast<std::uint8_t*>(partials_ + kPartialFloats) + worker * segment_bytes(shape_);
+  }
   AttentionState& state_of(int row) const {
-    return static_cast<AttentionState&>(*(*pass_.rows[row]->states)[op_.layer]);
+    return static_cast<AttentionState&>(*(*pass_.rows[row]->states)[pass_.graph.state_layer(op_.layer)]);
   }
 
   // One head of an input, with the step's RoPE applied if it has one.
@@ -88,12 +98,13 @@ class CachedAttention {
 
   void list_tiles();
   int list_tasks();
-  void run_task(int task);
+  void run_task(int task, int worker);
 
   const Pass& pass_;
   const Step& step_;
   const Op& op_;
   const AttentionShape& shape_;
+  bool is_shared_;
   float* partials_;
   Tile* tiles_;
   int tile_count_ = 0;
@@ -143,7 +154,7 @@ int CachedAttention::list_tasks() {
   return tasks;
 }
 
-void CachedAttention::run_task(int task) {
+void CachedAttention::run_task(int task, int worker) {
   const bool split = segments_per_task_ > 0;
   const auto index =
       split ? std::ranges::upper_bound(tiles_, tiles_ + tile_count_, task, {}, &Tile::first_task) - tiles_ - 1
@@ -155,18 +166,20 @@ void CachedAttention::run_task(int task) {
   const auto row_of = [&](int query) { return (tile.first_query + query) / group; };
   const auto head_of = [&](int query) { return tile.head * group + (tile.first_query + query) % group; };
   AttentionState& state = state_of(row_of(0));
-  if (tasks_append_ && end == tile.segments) append(row_of(0), tile.head);
+  if (tasks_append_ && appends() && end == tile.segments) append(row_of(0), tile.head);
 
   Queries queries;
   int visible_segments[kQueryTile];
   queries.count = tile.count;
   queries.head = tile.head;
+  queries.scratch = scratch_of(worker);
   for (int query = 0; query < tile.count; ++query) {
     float scratch[kMaxChannels];
     queries.positions[query] = pass_.rows[row_of(query)]->position;
     state.set_query(queries, query, with_rope(0, row_of(query), head_of(query), scratch),
                     pass_.angles_of(row_of(query)));
-    if (end == tile.segments) state.record_query(queries, query, head_of(query) % group);
+    // Most prompt rows never reach a layer that shares a KV cache, so its queries would be an uneven sample.
+    if (end == tile.segments && !is_shared_) state.record_query(queries, query, head_of(query) % group);
     visible_segments[query] = state.segments(tile.head, queries.positions[query]);
   }
   if (pass_.state_only) return;
@@ -206,8 +219,8 @@ const OpType kAttention = {
     .inputs = 3,  // queries, keys and values
     .shape =
         [](const Graph& graph, const Op& op) {
-          if (op.layer == kNone) return 0;
-          const AttentionShape& shape = graph.layers[op.layer].attention;
+          if (op.layer == kNone || graph.layers[op.layer].kv_layer >= op.layer) return 0;
+          const AttentionShape& shape = graph.attention_of(op);
           const auto holds = [&](int input, int heads) {
             return graph.ops[op.inputs[input]].width == heads * shape.head_size;
           };
@@ -225,9 +238,9 @@ const OpType kAttention = {
     .backward = sequence_attention_backward,
     .scratch_bytes =
         [](const Graph& graph, const Op& op, const PassLimits& limits) {
-          const AttentionShape& shape = graph.layers[op.layer].attention;
+          const AttentionShape& shape = graph.attention_of(op);
           return limits.training ? sequence_attention_bytes(shape, limits)
-                                 : CachedAttention::scratch_bytes(shape, limits.rows);
+                                 : CachedAttention::scratch_bytes(shape, limits);
         },
     .has_state = true,
 };

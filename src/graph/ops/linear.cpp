@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "graph/pass.h"
+#include "graph/soft_cap.h"
 
 namespace kinglet::graph::ops {
 namespace {
@@ -132,18 +133,19 @@ class LinearStep {
       const bool extra = task.matrix == 1;
       const Rows tile =
           extra ? pass_.linear.multiply(head.extra_outputs, task, worker) : multiply(0, task, worker);
-      task.for_each_run((extra ? head.extra_outputs : head.matrix).rows,
-                        [&](int tile_column, int first, int count) {
-                          for (int row = 0; row < pass_.row_count(); ++row) {
-                            float* const logits = pass_.rows[row]->output + first;
-                            if (extra) {
-                              pass_.floats().add(tile[row] + tile_column, head.extra_biases + first, count,
-                                                 logits + head.matrix.rows);
-                            } else {
-                              std::copy_n(tile[row] + tile_column, count, logits);
-                            }
-                          }
-                        });
+      task.for_each_run(
+          (extra ? head.extra_outputs : head.matrix).rows, [&](int tile_column, int first, int count) {
+            for (int row = 0; row < pass_.row_count(); ++row) {
+              float* const logits = pass_.rows[row]->output + first;
+              if (extra) {
+                pass_.floats().add(tile[row] + tile_column, head.extra_biases + first, count,
+                                   logits + head.matrix.rows);
+              } else {
+                std::copy_n(tile[row] + tile_column, count, logits);
+              }
+              soft_cap(pass_.floats(), pass_.graph.logit_cap, logits + (extra ? head.matrix.rows : 0), count);
+            }
+          });
     });
   }
 

@@ -137,7 +137,7 @@ float* scratch_of(const Pass& pass, const AttentionShape& shape, int worker) {
 
 void for_each_head(const Pass& pass, const Op& op,
                    FunctionRef<void(const Head&, int first_row, int head)> body) {
-  const AttentionShape& shape = pass.graph.layers[op.layer].attention;
+  const AttentionShape& shape = pass.graph.attention_of(op);
   const Qkv inputs = {pass.input(op, 0), pass.input(op, 1), pass.input(op, 2)};
   std::vector<Span> spans;
   for (int row = 0; row < pass.row_count(); ++row) {
@@ -161,7 +161,7 @@ std::size_t sequence_attention_bytes(const AttentionShape& shape, const PassLimi
 }
 
 void sequence_attention(const Pass& pass, const Op& op) {
-  const int size = pass.graph.layers[op.layer].attention.head_size;
+  const int size = pass.graph.attention_of(op).head_size;
   for_each_head(pass, op, [&](const Head& attention, int first, int head) {
     attention.forward(pass.output(op).from(first, head * size));
   });
@@ -169,7 +169,7 @@ void sequence_attention(const Pass& pass, const Op& op) {
 
 void sequence_attention_backward(const Pass& pass, const Op& op, RowFunction prologue) {
   pass.for_each_row(prologue);
-  const AttentionShape& shape = pass.graph.layers[op.layer].attention;
+  const AttentionShape& shape = pass.graph.attention_of(op);
   const int size = shape.head_size;
   // A query head's part of the gradient of input 1 or 2, before the sum over its group.
   const auto part = [&](int head, int input) {
@@ -185,7 +185,7 @@ void sequence_attention_backward(const Pass& pass, const Op& op, RowFunction pro
     for (int head = 0; head < shape.heads; ++head) {
       for (const int input : {1, 2}) {
         float* const total = pass.gradient(op.inputs[input])[row] + head / shape.group() * size;
-        if (head % shape.group() == 0) std::fill_n(total, size, 0.0F);
+        if (head % shape.group() == 0 && !pass.has_gradient(op, input)) std::fill_n(total, size, 0.0F);
         pass.floats().add(total, part(head, input)[row], size, total);
       }
     }

@@ -65,6 +65,11 @@ BitsPreset BitsPreset::named(std::string_view name) {
 BitWidths BitsPreset::bit_widths(const graph::Graph& graph) const {
   BitWidths bit_widths(graph.weights.size(), body);
   bit_widths[graph.head()] = head;
+  // A router is small, and its errors send tokens to other experts.
+  for (std::size_t weight = 0; weight < bit_widths.size(); ++weight) {
+    if (graph.weights[weight].role == graph::WeightRole::kRouter)
+      bit_widths[weight] = std::max(body, tensor::BitWidth::k8);
+  }
   return bit_widths;
 }
 

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "graph/soft_cap.h"
 #include "runtime/sampling/sampler.h"
 #include "tensor/grid.h"
 #include "train/compute/network.h"
@@ -68,7 +69,10 @@ class FisherProbe final : public train::Trainable {
     cost_scale_ = static_cast<double>(batch.rows()) * batch.rows() / tokens_ / 2;
     loaded_leader_ = graph::kNone;
     network_.backward(batch, *this, after_part);
-    add_embedding(batch, network_.input_gradient());
+    add_table(batch, reference_.graph.ops.front(), reference_.graph.embedding_scale);
+    for (const graph::Op& op : reference_.graph.ops) {
+      if (op.is(graph::ops::kLookup)) add_table(batch, op, op.constant);
+    }
     network_.free_scratch();  // so that the activations are not resident with the embedding
   }
 
@@ -105,16 +109,16 @@ class FisherProbe final : public train::Trainable {
   }
 
   // Sums the gradients of a token's occurrences into its first one, and then squares the sum.
-  void add_embedding(const train::Batch& batch, Rows grads) {
-    const WeightId embedding = reference_.graph.embedding();
-    const double gain = reference_.graph.embedding_scale;
+  void add_table(const train::Batch& batch, const graph::Op& lookup, double gain) {
+    const WeightId embedding = lookup.weight;
+    const Rows grads = network_.gradient(lookup.output);
     for (int row = batch.rows() - 1; row >= 0; --row) {
       const Token token = batch.tokens[row];
       const auto first = static_cast<int>(std::ranges::find(batch.tokens, token) - batch.tokens.begin());
       if (first < row)
         std::transform(grads[row], grads[row] + matrix(embedding).columns, grads[first], grads[first],
                        std::plus());
-      else
+      else if (token < matrix(embedding).rows)
         costs_[embedding][token] +=
             cost_scale_ * gain * gain * smoothed_norm_squared(matrix(embedding), grads[row]);
     }
@@ -141,6 +145,7 @@ class FisherProbe final : public train::Trainable {
       }
       for (int row = 0; row < hidden.rows; ++row) {
         float* const probs = logits_[row];
+        graph::soft_cap(reference_.floats(), reference_.graph.logit_cap, probs, head.rows);
         targets.push_back(sampler_.sample(std::span(probs, head.rows), {}));
         reference_.floats().softmax(probs, 1, head.rows);
         const double row_scale = smoothed_norm_squared(head, hidden.data[row]) / tokens_ / 2;

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cmath>
 #include <numeric>
 
+#include "graph/soft_cap.h"
 #include "quantize/calibration/layerwise.h"
 #include "train/compute/gemm.h"
 
@@ -53,7 +55,7 @@ class RunningKl {
 
 // Compacts the hidden states in place, to those of the scored tokens.
 train::MatrixView scored_rows(HiddenStates& states, const Windows& windows, int hidden) {
-  const train::Rows rows = {states.values().data(), static_cast<std::size_t>(hidden)};
+  const train::Rows rows = states.values();
   int kept = 0;
   int first = 0;
   for (const std::vector<Token>& window : windows) {
@@ -87,6 +89,8 @@ double next_token_kl(const Job& job, const tensor::Matrix& head, const train::Ma
       gemm.multiply(exact, {part, nullptr, exact_logits});
       gemm.multiply(quantized, {head.row_slice(done, part.rows), nullptr, quantized_logits});
       compute.for_each_row(exact.rows, [&](int row, int) {
+        for (float* const logits : {exact_logits[row], quantized_logits[row]})
+          graph::soft_cap(compute.floats(), job.graph.logit_cap, logits, part.rows);
         kls[row].add(compute.floats(), exact_logits[row], quantized_logits[row], part.rows);
       });
       done += part.rows;
@@ -122,11 +126,12 @@ std::optional<double> measure_held_out_kl(const SourceModel& source, const std::
   const graph::Weights weights = runtime::read_weights(file, graph);
   const Windows& windows = source.held_out_windows();
   HiddenStates exact(job, windows);
-  int embedded = 0;
-  HiddenStates quantized(job, windows, [&](Token token, std::span<float> row) {
-    tensor::read_row(job.path, weights[graph.embedding()].matrix, token, row);
+  std::atomic<int> embedded = 0;
+  const auto look_up = [&](graph::WeightId weight, Token token, std::span<float> row) {
+    tensor::read_row(job.path, weights[weight].matrix, token, row);
     if (++embedded % kEmbeddedAtOnce == 0) file.release();
-  });
+  };
+  HiddenStates quantized(job, windows, look_up);
   for (int layer = 0; layer < graph.layer_count(); ++layer) {
     const auto between_passes = [&] { report(kLayersTimeFraction * layer / graph.layer_count()); };
     exact.run_layer(layer, FloatLayer(job, layer).weights(), between_passes);

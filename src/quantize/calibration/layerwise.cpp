@@ -1,9 +1,9 @@
 #include "quantize/calibration/layerwise.h"
 
 #include <algorithm>
-#include <iterator>
 
 #include "cache/ring.h"
+#include "graph/ops/experts.h"
 
 namespace kinglet::quantize {
 namespace {
@@ -13,11 +13,14 @@ constexpr int kPassRows = 128;  // every ring buffer can take a pass of this man
 using graph::ValueId;
 
 // An empty Samples for each input of the layer's linear and attention ops.
-LayerSamples samples_for(const graph::Graph& graph, int layer) {
-  LayerSamples samples;
+std::map<ValueId, Samples> samples_for(const graph::Graph& graph, int layer) {
+  std::map<ValueId, Samples> samples;
   for (ValueId id = graph.layers[layer].input + 1; id <= graph.last_op_of(layer); ++id) {
     const graph::Op& op = graph.ops[id];
-    const int sampled_inputs = op.is(graph::ops::kAttention) ? 3 : op.is(graph::ops::kLinear) ? 1 : 0;
+    const bool has_kv_cache = op.is(graph::ops::kAttention) && graph.layers[layer].has_own_state();
+    const int sampled_inputs = has_kv_cache                                                ? 3
+                               : op.is(graph::ops::kLinear) || op.is(graph::ops::kExperts) ? 1
+                                                                                           : 0;
     for (int input = 0; input < sampled_inputs; ++input)
       samples[op.inputs[input]].width = graph.ops[op.inputs[input]].width;
   }
@@ -35,8 +38,8 @@ bool is_attention_input(const graph::Graph& graph, ValueId value) {
 FloatLayer::FloatLayer(const Job& job, int layer) : weights_(job.graph.weights.size()) {
   const graph::Graph& graph = job.graph;
   for (graph::ValueId id = graph.layers[layer].input + 1; id <= graph.last_op_of(layer); ++id) {
-    for (const graph::WeightId weight : {graph.ops[id].weight, graph.ops[id].bias}) {
-      if (weight != graph::kNone && id != graph.ops.back().output) load(job, weight);
+    for (const graph::WeightId weight : graph.ops[id].weights()) {
+      if (!graph.ops[id].is(graph::ops::kLookup) && id != graph.ops.back().output) load(job, weight);
     }
   }
 }
@@ -57,58 +60,56 @@ void FloatLayer::load(const Job& job, graph::WeightId weight) {
   matrix.data = reinterpret_cast<const std::uint8_t*>(panels.data());
 }
 
-HiddenStates::HiddenStates(const Job& job, const Windows& windows, Embed embed)
+HiddenStates::HiddenStates(const Job& job, const Windows& windows, graph::LookUp look_up)
     : job_(job),
+      windows_(windows),
+      look_up_(look_up),
       executor_(job.path, job.graph, job.workers,
                 {.capacity = kPassRows, .floats = true, .mode = graph::Mode::kCalibration}) {
-  const std::size_t hidden = job.graph.hidden_size();
   for (const std::vector<Token>& window : windows) {
-    lengths_.push_back(static_cast<int>(window.size()));
-    for (int position = 0; position < lengths_.back(); ++position) positions_.push_back(position);
+    for (int position = 0; position < std::ssize(window); ++position) positions_.push_back(position);
   }
-  values_.resize(positions_.size() * hidden);
-  float* row = values_.data();
-  for (const std::vector<Token>& window : windows) {
-    for (const Token token : window) {
-      if (embed) {
-        embed(token, {row, hidden});
-      } else {
-        job.source.read(job.graph.embedding(), token, {row, hidden});
-      }
-      job.graph.scale_embedding(row);
-      row += hidden;
-    }
-  }
+  values_.resize(positions_.size() * values().stride);
 }
 
 void HiddenStates::run_layer(int layer, const graph::Weights& weights, FunctionRef<void()> between_passes,
-                             Observer observer) {
+                             Observer observer, OnExpertInput on_expert_input) {
   const graph::Graph& graph = job_.graph;
   const graph::OutputKind output_kind =
       layer + 1 == graph.layer_count() ? graph::OutputKind::kFinal : graph::OutputKind::kHidden;
-  float* state = values_.data();
-  for (const int length : lengths_) {
+  const auto read_source = [&](graph::WeightId weight, Token token, std::span<float> row) {
+    job_.source.read(weight, token, row);
+  };
+  int token = 0;
+  for (const std::vector<Token>& window : windows_) {
+    const auto length = static_cast<int>(window.size());
     graph::LayerStates states(graph.layer_count());
-    states[layer] = cache::make_float_state(job_.path, graph, layer, length);
+    states[graph.state_layer(layer)] =
+        cache::make_float_state(job_.path, graph, graph.state_layer(layer), length);
     for (int first = 0; first < length; first += kPassRows) {
       std::vector<graph::Row> rows;
-      for (int position = first; position < std::min(first + kPassRows, length); ++position) {
-        rows.push_back({.position = position,
+      for (int position = first; position < std::min(first + kPassRows, length); ++position, ++token) {
+        rows.push_back({.token = window[position],
+                        .position = position,
                         .states = &states,
-                        .input = state,
+                        .input = layer > 0 ? values()[token] : nullptr,
                         .output_kind = output_kind,
                         .layer = layer,
-                        .output = state});
-        state += graph.hidden_size();
+                        .output = values()[token]});
       }
       const auto observe = [&](graph::ValueId value, kernels::Strided<float> activations, int count) {
         if (observer) observer(value, activations, first, count);
+      };
+      const auto observe_expert = [&](graph::WeightId leader, int row, const float* input) {
+        if (on_expert_input) on_expert_input(leader, first + row, input);
       };
       executor_.run(weights, {.rows = rows,
                               .first_layer = layer,
                               .end_layer = layer + 1,
                               .threads = job_.workers.count(),
-                              .observer = observe});
+                              .observer = observe,
+                              .look_up = look_up_ ? look_up_ : graph::LookUp(read_source),
+                              .on_expert_input = observe_expert});
       between_passes();
     }
   }
@@ -119,10 +120,11 @@ std::uint64_t calibration_bytes(const graph::Graph& graph, const Windows& window
   for (const std::vector<Token>& window : windows) tokens += window.size();
   std::uint64_t max_floats = 0;
   for (int layer = 0; layer < graph.layer_count(); ++layer) {
-    std::uint64_t floats = tokens * graph.hidden_size();
+    std::uint64_t floats = tokens * graph.boundary_width();
     for (const auto& [value, samples] : samples_for(graph, layer)) floats += tokens * samples.width;
     for (ValueId id = graph.layers[layer].input + 1; id <= graph.layers[layer].output; ++id) {
-      if (graph.ops[id].weight != graph::kNone) floats += graph.weights[graph.ops[id].weight].size();
+      for (const graph::WeightId weight : graph.ops[id].weights())
+        floats += graph.ops[id].is(graph::ops::kLookup) ? 0 : graph.weights[weight].size();
     }
     max_floats = std::max(max_floats, floats);
   }
@@ -131,20 +133,21 @@ std::uint64_t calibration_bytes(const graph::Graph& graph, const Windows& window
 
 LayerSamples sample_layer(const Job& job, HiddenStates& states, int layer,
                           FunctionRef<void()> between_passes) {
-  LayerSamples all = samples_for(job.graph, layer);
-  for (auto& [value, samples] : all) samples.values.reserve(states.positions().size() * samples.width);
+  LayerSamples all = {samples_for(job.graph, layer), {}};
+  for (auto& [value, samples] : all.values) samples.values.reserve(states.positions().size() * samples.width);
   const auto observe = [&](ValueId value, kernels::Strided<float> rows, int position, int count) {
-    const auto found = all.find(value);
-    if (found == all.end()) return;
-    Samples& samples = found->second;
-    for (int row = 0; row < count; ++row) {
-      const float* values = rows.data + row * rows.stride;
-      const float scale = position + row == 0 && !is_attention_input(job.graph, value) ? kFirstTokenScale : 1;
-      std::transform(values, values + samples.width, std::back_inserter(samples.values),
-                     [&](float x) { return x * scale; });
+    const auto found = all.values.find(value);
+    for (int row = 0; found != all.values.end() && row < count; ++row) {
+      found->second.add({rows.data + row * rows.stride, found->second.width},
+                        position + row == 0 && !is_attention_input(job.graph, value));
     }
   };
-  states.run_layer(layer, FloatLayer(job, layer).weights(), between_passes, observe);
+  const auto observe_expert = [&](graph::WeightId leader, int position, const float* input) {
+    if (graph::ops::is_expert_gate(job.graph, leader)) return;
+    all.expert_activations[leader].add({input, static_cast<std::size_t>(job.graph.weights[leader].columns)},
+                                       position == 0);
+  };
+  states.run_layer(layer, FloatLayer(job, layer).weights(), between_passes, observe, observe_expert);
   return all;
 }
 

@@ -11,7 +11,8 @@
 
 namespace kinglet::quantize {
 
-// One layer's weights, read from the source as floats. The last layer's include the final norm.
+// One layer's weights, except tables, read from the source as floats. The last layer's include the final
+// norm.
 class FloatLayer {
  public:
   FloatLayer(const Job& job, int layer);
@@ -30,31 +31,37 @@ class FloatLayer {
 // The hidden states of all tokens, at the boundary between two layers.
 class HiddenStates {
  public:
-  using Embed = FunctionRef<void(Token token, std::span<float> row)>;
   // Receives one graph value of an unfused pass, for `count` tokens starting at `position`.
   using Observer =
       FunctionRef<void(graph::ValueId value, kernels::Strided<float> rows, int position, int count)>;
+  using OnExpertInput = FunctionRef<void(graph::WeightId leader, int position, const float* input)>;
 
-  // Without `embed`, tokens are looked up in the source's embedding.
-  HiddenStates(const Job& job, const Windows& windows, Embed embed = {});
+  // Borrows all three. Without `look_up`, tokens are looked up in the source's embedding and tables.
+  HiddenStates(const Job& job, const Windows& windows, graph::LookUp look_up = {});
 
   // Call it for each layer in order. `between_passes` may throw to cancel.
   void run_layer(int layer, const graph::Weights& weights, FunctionRef<void()> between_passes,
-                 Observer observer = {});
+                 Observer observer = {}, OnExpertInput on_expert_input = {});
 
   std::span<const int> positions() const { return positions_; }  // by token, over all windows
-  // [token][hidden]. After the last layer, they are the head's inputs.
-  std::span<float> values() { return values_; }
+  // One row for each token. After the last layer, they start with the head's inputs.
+  tensor::Rows values() {
+    return {values_.data(), static_cast<std::size_t>(executor_.plan().boundary_width)};
+  }
 
  private:
   Job job_;
+  const Windows& windows_;
+  graph::LookUp look_up_;
   graph::Executor executor_;
-  std::vector<int> lengths_;  // by window
   std::vector<int> positions_;
   std::vector<float> values_;
 };
 
-using LayerSamples = std::map<graph::ValueId, Samples>;
+struct LayerSamples {
+  std::map<graph::ValueId, Samples> values;
+  std::map<graph::WeightId, Samples> expert_activations;  // by down projection. An idle expert has none.
+};
 
 // Runs `states` through the float weights of their next layer. Returns the inputs of its linear and attention
 // ops and, for the last layer, of the head. `between_passes` may throw to cancel.

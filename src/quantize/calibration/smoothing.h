@@ -16,11 +16,18 @@ namespace kinglet::quantize {
 // out doubles SmolLM2-135M's KL at 4 bits.
 constexpr float kFirstTokenScale = 0.125F;
 
+// An expert that gets fewer tokens than this is quantized without statistics of them.
+constexpr std::size_t kMinExpertSamples = 16;
+
 struct Samples {
   std::size_t width = 0;
   std::vector<float> values;  // [count][width]
 
-  std::size_t count() const { return values.size() / width; }
+  void add(std::span<const float> sample, bool is_first_token) {
+    width = sample.size();
+    for (const float x : sample) values.push_back(is_first_token ? x * kFirstTokenScale : x);
+  }
+  std::size_t count() const { return values.empty() ? 0 : values.size() / width; }
   const float* row(std::size_t index) const { return &values[index * width]; }
 };
 

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "graph/soft_cap.h"
+
 namespace kinglet::quantize {
 namespace {
 
@@ -28,7 +30,7 @@ void KlLoss::OutputHead::compute_logits(int rows, Rows hidden) {
 KlLoss::KlLoss(const train::ComputeContext& student, const train::ComputeContext& teacher)
     : student_(student, arena_),
       teacher_(teacher, arena_),
-      scratch_(arena_.make(student.workers.count(), student.graph.vocabulary())) {}
+      scratch_(arena_.make(2 * student.workers.count(), student.graph.vocabulary())) {}
 
 // Overwrites the student's logits with their gradient. Either vocabulary may be padded beyond the other.
 double KlLoss::row_kl(int row, int worker) const {
@@ -37,6 +39,12 @@ double KlLoss::row_kl(int row, int worker) const {
   float* const student_logits = student_.logits[row];
   float* const teacher_logits = teacher_.logits[row];
   float* const diffs = scratch_[worker];
+  const float cap = student_.compute.graph.logit_cap;
+  graph::soft_cap(floats, cap, student_logits, count);
+  graph::soft_cap(floats, teacher_.compute.graph.logit_cap, teacher_logits, count);
+  float* const derivatives = scratch_[student_.compute.workers.count() + worker];
+  for (int i = 0; cap != 0 && i < count; ++i)
+    derivatives[i] = graph::soft_cap_derivative(cap, student_logits[i]);
   const float student_max = floats.largest(student_logits, count);
   const float teacher_max = floats.largest(teacher_logits, count);
   for (int i = 0; i < count; ++i)
@@ -48,6 +56,7 @@ double KlLoss::row_kl(int row, int worker) const {
   const float weighted_diff = tensor::dot(floats, diffs, teacher_logits, count);
   for (int i = 0; i < count; ++i)
     student_logits[i] = student_logits[i] * student_inverse_sum - teacher_logits[i] * teacher_inverse_sum;
+  if (cap != 0) floats.multiply(student_logits, derivatives, count, student_logits);
   std::fill(student_logits + count, student_logits + student_.head.rows, 0.0F);
   return double{weighted_diff} * teacher_inverse_sum +
          std::log(double{teacher_inverse_sum} / student_inverse_sum);

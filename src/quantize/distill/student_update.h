@@ -15,7 +15,7 @@ class StudentUpdate final : public train::Trainable {
 
   // Call it before each backward pass, with the head's input and its gradient.
   void begin_step(int step, const LearningRates& rates, int rows, train::Rows output, train::Rows gradient);
-  bool adapts(graph::WeightId /*weight*/) const override { return true; }
+  bool adapts(graph::WeightId weight) const override { return student_->matrices.contains(weight); }
   void backward(graph::WeightId weight, int rows, train::Rows input, train::Rows output_gradient,
                 train::Rows input_gradient) override;
 

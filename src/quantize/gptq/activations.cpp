@@ -31,14 +31,34 @@ std::vector<CalibrationActivations::LiveValue> CalibrationActivations::live_befo
   return live;
 }
 
+void CalibrationActivations::load_batch(const train::Batch& batch, int first) {
+  compute_.for_each_row(batch.rows(), [&](int row, int) {
+    for (const LiveValue& live : live_)
+      std::copy_n(values_[first + row] + live.column, live.width, network_.value(live.id)[row]);
+  });
+}
+
+std::map<graph::WeightId, Samples> CalibrationActivations::sample_experts(ValueId op, std::size_t limit,
+                                                                          FunctionRef<void()> after_batch) {
+  std::map<graph::WeightId, Samples> all;
+  int first = 0;
+  for (const train::Batch& batch : batches_) {
+    load_batch(batch, first);
+    network_.run_ops(batch, next_op_, op + 1, [&](graph::WeightId leader, int row, const float* input) {
+      const std::size_t columns = compute_.graph.weights[leader].columns;
+      if (all[leader].count() < limit) all[leader].add({input, columns}, is_first_token(first + row));
+    });
+    first += batch.rows();
+    after_batch();
+  }
+  return all;
+}
+
 void CalibrationActivations::advance(ValueId to, FunctionRef<void()> after_batch) {
   std::vector<LiveValue> next = live_before(to);
   int first = 0;
   for (const train::Batch& batch : batches_) {
-    compute_.for_each_row(batch.rows(), [&](int row, int) {
-      for (const LiveValue& live : live_)
-        std::copy_n(values_[first + row] + live.column, live.width, network_.value(live.id)[row]);
-    });
+    load_batch(batch, first);
     network_.run_ops(batch, next_op_, to);
     compute_.for_each_row(batch.rows(), [&](int row, int) {
       for (const LiveValue& live : next)

@@ -2,6 +2,9 @@
 // those that this op or a later one reads.
 #pragma once
 
+#include <map>
+
+#include "quantize/calibration/smoothing.h"
 #include "train/compute/gemm.h"
 #include "train/compute/network.h"
 
@@ -14,6 +17,11 @@ class CalibrationActivations {
 
   // Runs up to, but not including, a later op of leader_ops(). Calls `after_batch` after each batch.
   void advance(graph::ValueId to, FunctionRef<void()> after_batch);
+
+  // Runs up to and including a later op with experts, without advancing. Returns up to `limit` inputs of each
+  // of their leaders.
+  std::map<graph::WeightId, Samples> sample_experts(graph::ValueId op, std::size_t limit,
+                                                    FunctionRef<void()> after_batch);
 
   int tokens() const { return static_cast<int>(is_first_token_.size()); }
   bool is_first_token(int token) const { return is_first_token_[token] != 0; }
@@ -28,6 +36,8 @@ class CalibrationActivations {
   };
 
   std::vector<LiveValue> live_before(graph::ValueId op) const;
+  void load_batch(const train::Batch& batch,
+                  int first);  // its live values, from token `first`, into the network
 
   train::ComputeContext compute_;
   std::span<const train::Batch> batches_;

@@ -128,46 +128,80 @@ class ErrorCorrelationSums {
   ErrorCorrelation sums_;
 };
 
+// Sums a Hessian over chunks of tokens.
+class HessianSum {
+ public:
+  HessianSum(const train::ComputeContext& reference, std::span<const float> multiplier, int chunk,
+             HessianStats& stats)
+      : reference_(reference),
+        multiplier_(multiplier),
+        size_(static_cast<int>(multiplier.size())),
+        hessian_(stats.hessian = stats.arena.make(size_, size_)),
+        gemm_(reference, std::max(size_, chunk)),
+        inputs_(arena_.make(chunk, size_)) {}
+
+  void add(const MatrixView& chunk, FunctionRef<bool(int row)> is_first_token) {
+    reference_.for_each_row(chunk.rows, [&](int row, int) {
+      tensor::smooth_and_rotate(reference_.path, std::span(chunk.data[row], chunk.columns), multiplier_,
+                                inputs_[row]);
+      if (!is_first_token(row)) return;
+      for (float& value : std::span(inputs_[row], size_)) value *= kFirstTokenScale;
+    });
+    gemm_.pack(MatrixView{inputs_, chunk.rows, size_}.transposed(), packed_inputs_);
+    for (int top = 0; top < size_; top += kTriangleRows) {
+      const int rows = std::min(kTriangleRows, size_ - top);
+      gemm_.multiply(MatrixView{inputs_.from(0, top), chunk.rows, rows}.transposed(),
+                     {packed_inputs().row_slice(0, top + rows), nullptr, hessian_.from(top, 0), true});
+    }
+  }
+
+  train::Gemm& gemm() { return gemm_; }
+  const tensor::Matrix& packed_inputs() const { return packed_inputs_.matrix(); }  // of the last chunk
+  Rows scratch() const { return inputs_; }
+
+ private:
+  const train::ComputeContext& reference_;
+  std::span<const float> multiplier_;
+  int size_;
+  Rows hessian_;
+  train::Gemm gemm_;
+  train::RowArena arena_;
+  Rows inputs_;
+  train::PackedOperand packed_inputs_;
+};
+
 }  // namespace
 
 HessianStats gather_hessian(const train::ComputeContext& reference, const CalibrationActivations& exact,
                             const CalibrationActivations& quantized, std::span<const graph::Op> ops,
                             std::span<const float> multiplier, FunctionRef<void()> after_chunk) {
   const graph::ValueId input = ops.front().inputs[0];
-  const int columns = reference.graph.ops[input].width;
-  const auto size = static_cast<int>(multiplier.size());
   const int chunk = std::clamp(quantized.tokens() / kMinChunks, 1, kMaxChunkTokens);
-
   HessianStats stats;
-  stats.hessian = stats.arena.make(size, size);
+  HessianSum sum(reference, multiplier, chunk, stats);
   stats.correlations.resize(ops.size());
   std::optional<ErrorCorrelationSums> correlations;
-  if (&exact != &quantized) correlations.emplace(reference, exact, quantized, ops, chunk, size, stats);
-
-  train::Gemm gemm(reference, std::max(size, chunk));
-  train::RowArena arena;
-  const Rows inputs = arena.make(chunk, size);
-  train::PackedOperand packed_inputs;
+  if (&exact != &quantized)
+    correlations.emplace(reference, exact, quantized, ops, chunk, static_cast<int>(multiplier.size()), stats);
   for (int first = 0; first < quantized.tokens(); first += chunk) {
-    const int count = std::min(chunk, quantized.tokens() - first);
-    const Rows quantized_rows = quantized.value(input).from(first, 0);
-    reference.for_each_row(count, [&](int row, int) {
-      tensor::smooth_and_rotate(reference.path, std::span(quantized_rows[row], columns), multiplier,
-                                inputs[row]);
-      if (!quantized.is_first_token(first + row)) return;
-      for (float& value : std::span(inputs[row], size)) value *= kFirstTokenScale;
-    });
-    gemm.pack(MatrixView{inputs, count, size}.transposed(), packed_inputs);
-    for (int top = 0; top < size; top += kTriangleRows) {
-      const int rows = std::min(kTriangleRows, size - top);
-      gemm.multiply(
-          MatrixView{inputs.from(0, top), count, rows}.transposed(),
-          {packed_inputs.matrix().row_slice(0, top + rows), nullptr, stats.hessian.from(top, 0), true});
-    }
-    if (correlations) correlations->add(gemm, packed_inputs.matrix(), first, first / chunk % 2, inputs);
+    sum.add({quantized.value(input).from(first, 0), std::min(chunk, quantized.tokens() - first),
+             reference.graph.ops[input].width},
+            [&](int row) { return quantized.is_first_token(first + row); });
+    if (correlations)
+      correlations->add(sum.gemm(), sum.packed_inputs(), first, first / chunk % 2, sum.scratch());
     after_chunk();
   }
-  if (correlations) correlations->finish(gemm);
+  if (correlations) correlations->finish(sum.gemm());
+  return stats;
+}
+
+HessianStats gather_hessian(const train::ComputeContext& reference, Samples& inputs,
+                            std::span<const float> multiplier) {
+  const auto count = static_cast<int>(inputs.count());
+  HessianStats stats;
+  HessianSum(reference, multiplier, count, stats)
+      .add({{inputs.values.data(), inputs.width}, count, static_cast<int>(inputs.width)},
+           [](int /*row*/) { return false; });
   return stats;
 }
 

@@ -17,5 +17,8 @@ struct HessianStats {
 HessianStats gather_hessian(const train::ComputeContext& reference, const CalibrationActivations& exact,
                             const CalibrationActivations& quantized, std::span<const graph::Op> ops,
                             std::span<const float> multiplier, FunctionRef<void()> after_chunk);
+// Only the Hessian, of an expert's inputs.
+HessianStats gather_hessian(const train::ComputeContext& reference, Samples& inputs,
+                            std::span<const float> multiplier);
 
 }  // namespace kinglet::quantize

@@ -1,6 +1,7 @@
 #include "quantize/gptq/sequential.h"
 
 #include <cmath>
+#include <optional>
 
 #include "quantize/gptq/hessian.h"
 #include "runtime/engine.h"
@@ -13,6 +14,7 @@ using graph::WeightId;
 
 constexpr float kDamping = 0.5F;  // of the median diagonal: the text is short, and not the user's
 constexpr std::size_t kHeadBatchDivisor = 4;
+constexpr std::size_t kMaxExpertSamples = 2048;  // all of a layer's experts hold theirs at once
 
 class SequentialGptq {
  public:
@@ -32,7 +34,9 @@ class SequentialGptq {
     std::vector<ValueId> leaders = leader_ops(graph);
     leaders.pop_back();
     quantize_head();
-    if (graph.embedding() != graph.head()) quantize_embedding();
+    for (const graph::Op& op : graph.ops) {
+      if (op.weight != graph::kNone && spec(op.weight).role == graph::WeightRole::kTable) quantize_table(op);
+    }
     CalibrationActivations exact(compute(exact_weights_), batches_);
     CalibrationActivations quantized(compute(quantized_weights_), batches_);
     for (const ValueId leader : leaders) {
@@ -43,6 +47,7 @@ class SequentialGptq {
       const std::span<const graph::Op> ops = ops_led_by(leader);
       load_or_make(ops, [&](format::ContainerWriter& out) { quantize_ops(ops, exact, quantized, out); });
       install_quantized(ops, files_.back());
+      if (spec(ops.front().weight).role == graph::WeightRole::kRouter) quantize_experts(leader, quantized);
     }
     return std::move(files_);
   }
@@ -75,14 +80,57 @@ class SequentialGptq {
   }
 
   // Round-to-nearest: a lookup sums over no columns, so none can compensate for another's error.
-  void quantize_embedding() {
-    const WeightId weight = job_.graph.embedding();
-    load_or_make(std::span(job_.graph.ops).first(1), [&](format::ContainerWriter& out) {
-      const tensor::InputProfile input = tensor::InputProfile::uniform(spec(weight).columns);
-      out.add(format::multiplier_section(spec(weight).name), input.multiplier);
-      out.begin(spec(weight).name, static_cast<std::uint32_t>(bit_widths_[weight]));
-      pack_matrix(job_, weight, bit_widths_[weight], input, [&](Bytes panels) { append(panels, out); });
+  void quantize_table(const graph::Op& lookup) {
+    load_or_make({&lookup, 1}, [&](format::ContainerWriter& out) {
+      const tensor::Matrix& table = exact_weights_[lookup.weight].matrix;
+      const std::span multiplier(table.multiplier, table.padded_columns());
+      out.add(format::multiplier_section(spec(lookup.weight).name), multiplier);
+      write_nearest(lookup.weight, multiplier, out);
     });
+  }
+
+  void write_nearest(WeightId weight, std::span<const float> multiplier, format::ContainerWriter& out) const {
+    tensor::InputProfile input = tensor::InputProfile::uniform(spec(weight).columns);
+    std::ranges::copy(multiplier, input.multiplier.begin());
+    out.begin(spec(weight).name, static_cast<std::uint32_t>(bit_widths_[weight]));
+    pack_matrix(job_, weight, bit_widths_[weight], input, [&](Bytes panels) { append(panels, out); });
+  }
+
+  void write_gptq(const HessianCholesky& cholesky, const GptqMatrix& matrix,
+                  format::ContainerWriter& out) const {
+    out.begin(spec(matrix.weight).name, static_cast<std::uint32_t>(matrix.bits));
+    quantize_with_gptq(job_, cholesky, matrix, [&](Bytes panels) { append(panels, out); });
+  }
+
+  // Each expert of this router, on the tokens that it gets. They are too few to correct earlier layers'
+  // errors.
+  void quantize_experts(ValueId router, CalibrationActivations& quantized) {
+    const graph::Op& op = *std::find_if(job_.graph.ops.begin() + router, job_.graph.ops.end(),
+                                        [](const graph::Op& next) { return next.is(graph::ops::kExperts); });
+    load_or_make({&op, 1}, [&](format::ContainerWriter& out) {
+      std::map<WeightId, Samples> inputs =
+          quantized.sample_experts(op.output, kMaxExpertSamples, [&] { report_(done_); });
+      const train::ComputeContext reference = compute(exact_weights_);
+      std::vector<float> multiplier;
+      std::optional<HessianCholesky> cholesky;  // of the latest leader
+      for (const WeightId weight : op.weights()) {
+        if (spec(weight).leader == weight) {
+          multiplier = multiplier_for(weight);
+          out.add(format::multiplier_section(spec(weight).name), multiplier);
+          cholesky.reset();
+          if (inputs[weight].count() >= kMinExpertSamples)
+            cholesky.emplace(reference, gather_hessian(reference, inputs[weight], multiplier).hessian,
+                             spec(weight).columns, kDamping);
+          inputs.erase(weight);
+        }
+        if (cholesky) {
+          write_gptq(*cholesky, {weight, bit_widths_[weight], multiplier}, out);
+        } else {
+          write_nearest(weight, multiplier, out);
+        }
+      }
+    });
+    install_quantized({&op, 1}, files_.back());
   }
 
   // Half-strength smoothing: GPTQ makes large inputs less harmful, so less needs to move into the weights.
@@ -104,9 +152,7 @@ class SequentialGptq {
     out.add(format::multiplier_section(spec(leader).name), multiplier);
     for (std::size_t index = 0; index < ops.size(); ++index) {
       const WeightId weight = ops[index].weight;
-      out.begin(spec(weight).name, static_cast<std::uint32_t>(bit_widths_[weight]));
-      quantize_with_gptq(job_, cholesky, {weight, bit_widths_[weight], multiplier, stats.correlations[index]},
-                         [&](Bytes panels) { append(panels, out); });
+      write_gptq(cholesky, {weight, bit_widths_[weight], multiplier, stats.correlations[index]}, out);
     }
   }
 
@@ -118,18 +164,21 @@ class SequentialGptq {
   // Makes the work file with these ops' matrices, or loads it from an earlier run.
   void load_or_make(std::span<const graph::Op> ops, WorkFolder::Make make) {
     files_.push_back(work_.find_or_make(spec(ops.front().weight).name, make));
-    for (const graph::Op& op : ops)
-      done_ += static_cast<double>(spec(op.weight).size()) / static_cast<double>(job_.graph.parameters());
+    for (const graph::Op& op : ops) {
+      for (const WeightId weight : op.weights())
+        done_ += static_cast<double>(spec(weight).size()) / static_cast<double>(job_.graph.parameters());
+    }
   }
 
-  // Not called for the embedding: its error differs for each token, so layers that corrected it for the
+  // Not called for a table: its error differs for each token, so layers that corrected it for the
   // text's few tokens would harm all others.
   void install_quantized(std::span<const graph::Op> ops, const WorkFile& file) {
-    const std::string& leader = spec(ops.front().weight).name;
     for (const graph::Op& op : ops) {
-      const graph::WeightSpec& weight_spec = spec(op.weight);
-      quantized_weights_[op.weight].matrix =
-          format::read_matrix(file, weight_spec.name, leader, weight_spec.rows, weight_spec.columns);
+      for (const WeightId weight : op.weights()) {
+        if (const graph::WeightSpec& own = spec(weight); own.is_matrix())
+          quantized_weights_[weight].matrix =
+              format::read_matrix(file, own.name, spec(own.leader).name, own.rows, own.columns);
+      }
     }
   }
 

@@ -25,8 +25,7 @@ std::string checkpoint_hash(const Job& job, FunctionRef<void()> between_weights)
   format::Checksum checksum;
   for (const graph::Op& op : graph.ops) {
     if (op.is(graph::ops::kEmbedding) && graph.embedding() == graph.head()) continue;
-    for (const graph::WeightId weight : {op.weight, op.bias}) {
-      if (weight == graph::kNone) continue;
+    for (const graph::WeightId weight : op.weights()) {
       between_weights();
       if (graph.weights[weight].is_matrix()) {
         const std::uint64_t matrix = matrix_checksum(job, weight);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "adapter/formats/base_model.h"
 #include "base/error.h"
 #include "format/checkpoint.h"
 #include "format/gguf/model.h"
@@ -62,8 +63,7 @@ SourceWeights::SourceWeights(std::string location, std::unique_ptr<format::Named
   for (const graph::WeightSpec& spec : graph.weights) match_tensor(spec);
   for (const std::string& name : checkpoint_->last_tensor_names()) {
     const auto found = std::ranges::find(names_, name);
-    if (found != names_.end() && !name.ends_with(".bias") &&
-        graph.weights[found - names_.begin()].offset == 0)
+    if (found != names_.end() && !name.ends_with("bias") && graph.weights[found - names_.begin()].offset == 0)
       reject_zeroed_tail(static_cast<graph::WeightId>(found - names_.begin()));
   }
   const std::set<std::string> used(names_.begin(), names_.end());
@@ -73,6 +73,7 @@ SourceWeights::SourceWeights(std::string location, std::unique_ptr<format::Named
     if (graph.is_classifier && (name == kScore || name == head_)) continue;
     if (name.starts_with("mtp.")) continue;  // Qwen's multi-token prediction, which transformers ignores too
     if (graph.is_text_part && !name.starts_with(model_prefix_) && name != head_) continue;
+    if (adapter::is_of_unused_module(graph, name)) continue;
     if (name != head_) {
       fail(ErrorCode::kUnsupported,
            "{} has the tensor {}, which its {} gives no place. Leaving it out would change the result.",
@@ -110,7 +111,7 @@ void SourceWeights::match_tensor(const graph::WeightSpec& spec) {
 // A downloader may reserve a file's length and then be cut off, and safetensors has no checksum to show it.
 void SourceWeights::reject_zeroed_tail(graph::WeightId weight) const {
   std::uint64_t end = graph_.weights[weight].size();
-  if (weight == graph_.embedding() || weight == graph_.head())
+  if (weight == graph_.head() || graph_.weights[weight].role == graph::WeightRole::kTable)
     end -= end / 16;  // vocabularies are padded with zeros
   std::vector<float> tail(std::min<std::uint64_t>(end, 256));
   checkpoint_->read(names_[weight], end - tail.size(), tail);

@@ -14,7 +14,7 @@ cache::CacheConfig cache_config_for(Engine& engine, const graph::Graph& backbone
 }
 
 std::size_t state_bytes(const graph::Graph& graph) {
-  return kPassRows * tensor::stride_for(graph.hidden_size()) * sizeof(float);
+  return kPassRows * tensor::stride_for(graph.boundary_width()) * sizeof(float);
 }
 
 }  // namespace
@@ -25,12 +25,13 @@ Pooler::Pooler(const std::shared_ptr<Engine>& engine, const graph::Graph& backbo
       adapter_(adapter),
       config_(cache_config_for(*engine, backbone, max_tokens)),
       reservation_(engine, bytes(*engine, backbone, max_tokens), "scoring"),
-      states_(state_bytes(backbone)),
+      stride_(tensor::stride_for(engine->graph().boundary_width())),
+      states_(state_bytes(engine->graph())),
       cache_(cache::make_cache(config_, config_.max_bytes())) {}
 
 std::uint64_t Pooler::bytes(Engine& engine, const graph::Graph& backbone, int max_tokens) {
   const cache::CacheConfig config = cache_config_for(engine, backbone, max_tokens);
-  return config.max_bytes() + config.scratch_bytes(config.max_bytes()) + state_bytes(backbone);
+  return config.max_bytes() + config.scratch_bytes(config.max_bytes()) + state_bytes(engine.graph());
 }
 
 // Returns the number of rows run.

@@ -23,14 +23,13 @@ class Pooler {
 
  private:
   int run_pass(const RewardInput& input);
-  float* state(int row) const {
-    return states_.as<float>() + row * tensor::stride_for(backbone_.hidden_size());
-  }
+  float* state(int row) const { return states_.as<float>() + row * stride_; }
 
   const graph::Graph& backbone_;
   const graph::Adapter* adapter_;
   cache::CacheConfig config_;
   Reservation reservation_;
+  std::size_t stride_;
   Pages states_;  // of one pass
   std::unique_ptr<cache::Cache> cache_;
   std::vector<Token> cached_tokens_;

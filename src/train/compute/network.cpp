@@ -47,8 +47,10 @@ void Network::forward(const Batch& batch, Trainable* trainable, FunctionRef<void
   }
 }
 
-void Network::run_ops(const Batch& batch, ValueId first, ValueId end) {
-  executor_.run_ops(compute_.weights, request_for(batch, nullptr), first, end);
+void Network::run_ops(const Batch& batch, ValueId first, ValueId end, graph::OnExpertInput on_expert_input) {
+  graph::Request request = request_for(batch, nullptr);
+  request.on_expert_input = on_expert_input;
+  executor_.run_ops(compute_.weights, request, first, end);
 }
 
 void Network::backward(const Batch& batch, Trainable& trainable, FunctionRef<void()> on_layer) {

@@ -32,8 +32,9 @@ class Network {
 
   // Runs the ops in [first, end) on what value() holds, so that many batches can go through the model layer
   // by layer. Layers share memory: a later one overwrites the activations inside an earlier one.
-  void run_ops(const Batch& batch, ValueId first, ValueId end);
+  void run_ops(const Batch& batch, ValueId first, ValueId end, graph::OnExpertInput on_expert_input = {});
   Rows value(ValueId id) const { return executor_.value(id); }
+  Rows gradient(ValueId id) const { return executor_.gradient(id); }
   ValueId last_reader(ValueId id) const { return executor_.plan().last_readers[id]; }
 
  private:

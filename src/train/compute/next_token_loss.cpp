@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "graph/soft_cap.h"
 #include "tensor/rows.h"
 #include "train/compute/batch.h"
 
@@ -86,6 +87,11 @@ void NextTokenLoss::add_chunk(int first, Rows hidden, bool with_gradient, Rows e
   compute_.for_each_row(rows, [&](int index, int worker) {
     OnlineSoftmax& softmax = softmaxes_[index];
     float* const logits = logits_[index];
+    const float cap = compute_.graph.logit_cap;
+    graph::soft_cap(compute_.floats(), cap, logits, chunk.rows);
+    float derivatives[kChunkTokens];
+    for (int i = 0; cap != 0 && with_gradient && i < chunk.rows; ++i)
+      derivatives[i] = graph::soft_cap_derivative(cap, logits[i]);
     if (is_extra && extra_logits.data != nullptr)
       std::copy_n(logits, chunk.rows, extra_logits[softmax.row] + first_extra);
     const bool has_target = softmax.target >= first && softmax.target < first + chunk.rows;
@@ -96,6 +102,7 @@ void NextTokenLoss::add_chunk(int first, Rows hidden, bool with_gradient, Rows e
     softmax.sum_exp =
         softmax.sum_exp * rescale + compute_.floats().exponentials(logits, max_logit, 1, chunk.rows, logits);
     if (!with_gradient) return;
+    if (cap != 0) compute_.floats().multiply(logits, derivatives, chunk.rows, logits);
     if (first > 0 && rescale < 1) scale(weighted_rows_[index], chunk.columns, rescale);
     // The target's row is added later in floats: its large weight would coarsen the others' quantization.
     if (has_target) logits[softmax.target - first] = 0;
@@ -111,7 +118,9 @@ void NextTokenLoss::write_gradient(int index, float* out) const {
   const auto others_scale = static_cast<float>(1 / softmax.sum_exp / count);
   const int columns = head().matrix.columns;
   head().read_output(compute_.path, softmax.target, reinterpret_cast<std::int8_t*>(logits_[index]), out);
-  scale(out, columns, static_cast<float>((target_prob - 1) / count));
+  scale(out, columns,
+        static_cast<float>((target_prob - 1) / count) *
+            graph::soft_cap_derivative(compute_.graph.logit_cap, softmax.target_logit));
   tensor::add_scaled(compute_.floats(), others_scale, weighted_rows_[index], columns, out);
 }
 
@@ -119,10 +128,17 @@ void NextTokenLoss::write_extra_gradients(int index, float* logits) const {
   const OnlineSoftmax& softmax = softmaxes_[index];
   const auto count = static_cast<double>(softmaxes_.size());
   const int extra_rows = head().extra_outputs.rows;
-  compute_.floats().exponentials(logits, softmax.max_logit, 1, extra_rows, logits);
-  scale(logits, extra_rows, static_cast<float>(1 / softmax.sum_exp / count));
-  if (const int extra = softmax.target - head().matrix.rows; extra >= 0)
-    logits[extra] -= static_cast<float>(1 / count);
+  const auto prob_scale = static_cast<float>(1 / softmax.sum_exp / count);
+  for (int first = 0; first < extra_rows; first += kChunkTokens) {
+    float exponentials[kChunkTokens];
+    const int size = std::min(kChunkTokens, extra_rows - first);
+    compute_.floats().exponentials(logits + first, softmax.max_logit, 1, size, exponentials);
+    for (int i = first; i < first + size; ++i) {
+      const float target = i == softmax.target - head().matrix.rows ? static_cast<float>(1 / count) : 0;
+      logits[i] = (exponentials[i - first] * prob_scale - target) *
+                  graph::soft_cap_derivative(compute_.graph.logit_cap, logits[i]);
+    }
+  }
 }
 
 }  // namespace kinglet::train

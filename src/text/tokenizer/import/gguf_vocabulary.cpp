@@ -33,6 +33,16 @@ bool flag(const File& file, const char* name, bool otherwise) {
   return file[key_of(name)].is_null() ? otherwise : file[key_of(name)] == true;
 }
 
+void read_merges(const File& file, TokenizerSpec& spec) {
+  for (const Json& merge : list_of(file, "merges", &Json::is_string)) {
+    const auto& line = merge.get_ref<const std::string&>();
+    const std::size_t space = line.find(' ', 1);
+    if (space == std::string::npos)
+      format::fail_field(file.name(), key_of("merges"), "pairs of tokens", merge);
+    spec.merges.emplace_back(line.substr(0, space), line.substr(space + 1));
+  }
+}
+
 // Returns whether texts start with a BOS unless the file says otherwise.
 bool read_byte_level(const File& file, TokenizerSpec& spec) {
   const std::string name = file.text(key_of("pre"));
@@ -50,20 +60,12 @@ bool read_byte_level(const File& file, TokenizerSpec& spec) {
   spec.steps = std::move(rules->steps);
   spec.nfc = rules->nfc;
   spec.ignore_merges = rules->ignore_merges;
-  for (const Json& merge : list_of(file, "merges", &Json::is_string)) {
-    const auto& line = merge.get_ref<const std::string&>();
-    const std::size_t space = line.find(' ', 1);
-    if (space == std::string::npos)
-      format::fail_field(file.name(), key_of("merges"), "pairs of tokens", merge);
-    spec.merges.emplace_back(line.substr(0, space), line.substr(space + 1));
-  }
+  read_merges(file, spec);
   return rules->adds_bos;
 }
 
 // Derives BPE merges from scores: SentencePiece merges the pair that makes the highest-scoring piece.
-void read_sentencepiece(const File& file, const Json& tokens, const Json& types, TokenizerSpec& spec) {
-  spec.char_level = spec.byte_fallback = spec.fuse_unknown = true;
-  spec.prepends_space = spec.strips_space = flag(file, "add_space_prefix", true);
+void derive_merges(const File& file, const Json& tokens, const Json& types, TokenizerSpec& spec) {
   const auto scores = list_of(file, "scores", &Json::is_number, tokens.size()).get<std::vector<float>>();
   if (std::ranges::any_of(scores, [](float score) { return std::isnan(score); }))
     fail(ErrorCode::kDamaged, "{}: a token's score is not a number. Download it again.", file.name());
@@ -99,8 +101,8 @@ void add_id(const File& file, const char* name, std::size_t tokens, std::vector<
 
 std::vector<std::byte> compile_gguf_tokenizer(const File& file) {
   const std::string model = file.text(key_of("model"));
-  if (model != "gpt2" && model != "llama")
-    file.fail_unsupported(key_of("model"), "only gpt2 and llama are supported");
+  if (model != "gpt2" && model != "llama" && model != "gemma4")
+    file.fail_unsupported(key_of("model"), "only gpt2, llama and gemma4 are supported");
   const Json& tokens = list_of(file, "tokens", &Json::is_string);
   const Json& types = list_of(file, "token_type", &Json::is_number_integer, tokens.size());
   // A template writes these two as text, so they must be added tokens whatever their type.
@@ -121,8 +123,13 @@ std::vector<std::byte> compile_gguf_tokenizer(const File& file) {
       spec.added.push_back({piece, is_special ? AddedToken::kSpecial : 0});
   }
   if (spec.vocabulary.empty()) fail(ErrorCode::kDamaged, "{} has no tokens", file.name());
-  if (model == "llama") read_sentencepiece(file, tokens, types, spec);
-  const bool has_bos = model == "llama" || read_byte_level(file, spec);
+  if (model != "gpt2") {
+    spec.char_level = spec.byte_fallback = spec.fuse_unknown = true;
+    spec.prepends_space = spec.strips_space = flag(file, "add_space_prefix", model == "llama");
+  }
+  if (model == "llama") derive_merges(file, tokens, types, spec);
+  if (model == "gemma4") read_merges(file, spec);
+  const bool has_bos = model != "gpt2" || read_byte_level(file, spec);
   if (flag(file, "add_bos_token", has_bos)) add_id(file, "bos_token_id", tokens.size(), spec.prefix);
   if (flag(file, "add_eos_token", false)) add_id(file, "eos_token_id", tokens.size(), spec.suffix);
   // llama.cpp adds the BOS to a chat itself, so exporters may take it out of the template.

@@ -78,8 +78,7 @@ constexpr std::uint64_t kWeightsPerStepByte = 16;  // a step is half a bit per w
 std::uint64_t runtime_memory_bytes(const Model& model, const SessionOptions& session) {
   const int context = model.info().trained_context > kUsefulContext ? kUsefulContext : 0;
   const MemoryUse useful = unwrap(model.estimate_memory({.context = context}));
-  return std::max(useful.mapped + useful.dirty, unwrap(model.estimate_memory(session)).least) -
-         model.info().file_bytes;
+  return std::max(useful.mapped + useful.dirty, unwrap(model.estimate_memory(session)).least) - useful.mapped;
 }
 
 // `model` must have no memory limit of its own.
@@ -111,7 +110,8 @@ std::optional<ReducedSize> reduced_size(const Model& model, const PackBudget& bu
       non_matrix_bytes +
       quantize::default_matrix_bytes(graph, non_matrix_bytes, engine.description().history.source_bits);
   const std::uint64_t runtime_bytes = runtime_memory_bytes(model, budget.session);
-  const std::uint64_t available = std::max(budget.memory - std::min(budget.memory, runtime_bytes), smallest);
+  const std::uint64_t file_budget = budget.memory + std::min(engine.cold_bytes(), ~budget.memory);
+  const std::uint64_t available = std::max(file_budget - std::min(file_budget, runtime_bytes), smallest);
   if (default_bytes <= available) return std::nullopt;
 
   const std::uint64_t step_bytes = graph.parameters() / kWeightsPerStepByte + 1;
@@ -122,7 +122,7 @@ std::optional<ReducedSize> reduced_size(const Model& model, const PackBudget& bu
       fmt::format("to leave room in --memory for the KV cache, this model is packed to {:.1f} MB. "
                   "The default packing has {:.1f} MB, and is used from a budget of {}.",
                   static_cast<double>(bytes) / 1e6, static_cast<double>(default_bytes) / 1e6,
-                  bytes_and_megabytes(default_bytes + runtime_bytes))};
+                  bytes_and_megabytes(default_bytes + runtime_bytes - engine.cold_bytes()))};
 }
 
 // Empty if the folder cannot be read.
