@@ -35,17 +35,26 @@ bool spin_until(const Condition& condition) {
   return false;
 }
 
-// Takes the range's first or last task, or returns -1.
-int claim(std::atomic<std::uint64_t>& range, bool from_front) {
+struct Claim {
+  std::uint32_t first = 0;
+  std::uint32_t count = 0;
+};
+
+// Takes the range's last task, or some of its first. An atomic operation waits for the reads before it, which
+// costs a memory-bound task of a microsecond a tenth of its time. So the owner takes several while many
+// remain.
+Claim claim(std::atomic<std::uint64_t>& range, bool from_front) {
+  constexpr std::uint32_t kMaxTasks = 32;
   std::uint64_t seen = range.load(std::memory_order_relaxed);
   for (;;) {
     const auto next = static_cast<std::uint32_t>(seen);
     const auto end = static_cast<std::uint32_t>(seen >> 32);
-    if (next == end) return -1;
-    const std::uint64_t rest = from_front ? seen + 1 : seen - (std::uint64_t{1} << 32);
-    if (range.compare_exchange_weak(seen, rest, std::memory_order_acquire, std::memory_order_relaxed)) {
-      return static_cast<int>(from_front ? next : end - 1);
-    }
+    if (next == end) return {};
+    const Claim taken =
+        from_front ? Claim{next, std::clamp((end - next) / 4, 1U, kMaxTasks)} : Claim{end - 1, 1};
+    const std::uint64_t rest = from_front ? seen + taken.count : seen - (std::uint64_t{1} << 32);
+    if (range.compare_exchange_weak(seen, rest, std::memory_order_acquire, std::memory_order_relaxed))
+      return taken;
   }
 }
 
@@ -126,9 +135,10 @@ void Workers::run_tasks(int worker) {
   int finished = 0;
   for (int step = 0; step < threads; ++step) {
     Queue& queue = queues_[(worker + step) % threads];
-    for (int task = 0; (task = claim(queue.range, step == 0)) >= 0; ++finished) {
+    for (Claim own; own.count > 0 || (own = claim(queue.range, step == 0)).count > 0;
+         --own.count, ++finished) {
       try {
-        queue.task(task, worker);
+        queue.task(static_cast<int>(own.first++), worker);
       } catch (...) {
         const std::lock_guard lock(failure_mutex_);
         failure_ = std::current_exception();
