@@ -73,6 +73,10 @@ std::uint64_t bytes_per_token(const Model& model, const SpeedOptions& options) {
   std::uint64_t weights = runtime::bytes_of(options.session.adapters);
   for (const graph::Op& op : graph.ops) {
     if (op.is(graph::ops::kLinear)) weights += engine.weights()[op.weight].matrix.bytes();
+    if (!op.is(graph::ops::kExperts)) continue;
+    const graph::Op& route = graph.ops[op.inputs[1]];
+    for (const graph::WeightId weight : op.weights())
+      weights += engine.weights()[weight].matrix.bytes() * route.sizes[0] / route.width;
   }
   const int slots = std::max(options.depth + options.generate / 2, 1);
   return weights / options.batch +
