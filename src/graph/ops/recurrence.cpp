@@ -9,7 +9,11 @@ namespace {
 
 using kernels::kStateColumns;
 
-// One sequence's rows, after the kept ones that its state still lacks. Pass::scratch holds their activations.
+constexpr int kTileRows = 16;
+
+// One sequence's rows, after the kept ones that its state still lacks. A task is one head, from the
+// convolution to the output, a tile of rows at a time, so that its activations never leave the CPU's cache.
+// Pass::scratch holds each worker's tile, and in training its head's state.
 class RecurrentRun {
  public:
   RecurrentRun(const RecurrentLayer& layer, int first_row, int end_row)
@@ -18,26 +22,22 @@ class RecurrentRun {
         shape_(layer.shape),
         first_row_(first_row),
         position_(pass_.rows[first_row]->position),
-        end_(position_ + end_row - first_row),
-        activated_{static_cast<float*>(pass_.scratch), tensor::stride_for(shape_.channels())} {
+        end_(position_ + end_row - first_row) {
     if (const LayerStates* const states = pass_.rows[first_row]->states) {
       state_ = static_cast<RecurrentState*>((*states)[layer.op.layer].get());
       update_ = state_->begin(position_, end_ - position_);
     }
   }
 
-  static std::size_t scratch_bytes(const RecurrentShape& shape, int rows) {
-    return (rows + 2 * RecurrentState::kMaxKeptRows) * tensor::stride_for(shape.channels()) * sizeof(float);
+  static std::size_t worker_floats(const RecurrentShape& shape) {
+    return kTileRows * tensor::stride_for(shape.channels()) + shape.blocks_per_head() * shape.block_floats();
   }
 
   void run() const {
+    pass_.workers.parallel_for(shape_.heads, pass_.threads,
+                               [&](int head, int worker) { run_head(head, worker); });
     const int count = end_ - update_.first;
-    pass_.workers.parallel_for(count, count > 2 ? pass_.threads : 1, [&](int index, int worker) {
-      layer_.convolve([&](int lag) { return input(update_.first + index - lag); }, worker, activated_[index]);
-      layer_.activate(activated_[index], activated_[index]);
-    });
     const int blocks = shape_.heads * shape_.blocks_per_head();
-    pass_.workers.parallel_for(blocks, pass_.threads, [&](int index, int /*worker*/) { run_block(index); });
     const std::uint64_t floats = std::uint64_t{1} * blocks * shape_.block_floats();
     pass_.traffic.cache += {2 * floats * sizeof(float), (shape_.is_delta ? 3 : 2) * floats * count};
     if (state_ == nullptr) return;
@@ -76,19 +76,37 @@ class RecurrentRun {
                   past_inputs(copy) + index * shape_.channels());
   }
 
-  void run_block(int index) const {
-    const RecurrentLayer::Block block = layer_.block(index);
-    alignas(
-        64) float local[kMaxRecurrentKeySize * kStateColumns];  // in training, where the state starts at 0
-    if (state_ == nullptr) std::fill_n(local, shape_.block_floats(), 0.0F);
-    float* const source = state_ == nullptr ? local : update_.source + index * shape_.block_floats();
-    float* const target = state_ == nullptr ? local : update_.target + index * shape_.block_floats();
-    for (int position = update_.first; position < end_; ++position) {
+  void run_head(int head, int worker) const {
+    const tensor::Rows tile = {static_cast<float*>(pass_.scratch) + worker * worker_floats(shape_),
+                               tensor::stride_for(shape_.channels())};
+    const int blocks = shape_.blocks_per_head();
+    const int head_floats = blocks * shape_.block_floats();
+    float* const source = state_ == nullptr ? tile[kTileRows] : update_.source + head * head_floats;
+    float* const target = state_ == nullptr ? source : update_.target + head * head_floats;
+    // A new state is zeros already, but reading its pages before writing them would fault twice.
+    if (update_.first == 0) std::fill_n(source, head_floats, 0.0F);
+    for (int first = update_.first; first < end_; first += kTileRows) {
+      const int end = std::min(first + kTileRows, end_);
+      for (int position = first; position < end; ++position)
+        layer_.activate_head([&](int lag) { return input(position - lag); }, worker, head,
+                             tile[position - first]);
+      for (int index = 0; index < blocks; ++index) {
+        const int offset = index * shape_.block_floats();
+        run_block(layer_.block(head * blocks + index), tile, first, end, source + offset, target + offset);
+      }
+    }
+  }
+
+  void run_block(const RecurrentLayer::Block& block, tensor::Rows tile, int first, int end, float* source,
+                 float* target) const {
+    const bool prefetches = block.first_value == block.head * shape_.value_size;
+    for (int position = first; position < end; ++position) {
+      if (prefetches && position + kTileRows < end_)
+        layer_.prefetch_head(input(position + kTileRows), block.head);
       float value[kStateColumns];
       float out[kStateColumns];
-      kernels::Recurrence step =
-          layer_.step(block, activated_[position - update_.first], gates(position, 1)[block.head],
-                      gates(position, 2)[block.head], value, out);
+      kernels::Recurrence step = layer_.step(block, tile[position - first], gates(position, 1)[block.head],
+                                             gates(position, 2)[block.head], value, out);
       step.before = position <= update_.committed ? source : target;
       step.after = position < update_.committed ? source : target;
       pass_.floats().recur(step);
@@ -105,9 +123,8 @@ class RecurrentRun {
   int first_row_;
   int position_;  // of that row
   int end_;
-  tensor::Rows activated_;
   RecurrentState* state_ = nullptr;
-  RecurrentState::Update update_{};
+  RecurrentState::Update update_{};  // in training, all 0
 };
 
 }  // namespace
@@ -142,7 +159,7 @@ const OpType kRecurrence = {
     .scratch_bytes =
         [](const Graph& graph, const Op& op, const PassLimits& limits) {
           const RecurrentShape& shape = graph.layers[op.layer].recurrent;
-          return std::max(RecurrentRun::scratch_bytes(shape, limits.rows),
+          return std::max(limits.workers * RecurrentRun::worker_floats(shape) * sizeof(float),
                           limits.training ? recurrence_backward_bytes(shape, limits) : 0);
         },
     .has_state = true,

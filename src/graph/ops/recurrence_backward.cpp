@@ -41,7 +41,7 @@ class RecurrenceBackward {
       const auto past = [&](int lag) {
         return lag <= position(row) ? pass_.input(op_, 0)[row - lag] : nullptr;
       };
-      layer_.convolve(past, worker, convolved_[row]);
+      layer_.convolve(past, worker, 0, shape_.channels(), convolved_[row]);
       layer_.activate(convolved_[row], activated_[row]);
       std::fill_n(key_gradients_[row], key_gradients_.stride, 0.0F);
       for (const int gate : {1, 2}) std::fill_n(pass_.gradient(op_.inputs[gate])[row], shape_.heads, 0.0F);

@@ -3,7 +3,27 @@
 #include <algorithm>
 #include <cmath>
 
+#include "kernels/prefetch.h"
+
 namespace kinglet::graph::ops {
+namespace {
+
+struct HeadPart {
+  int first;  // channel
+  int count;
+  const float* norm_weights;
+};
+
+// A head's query, key and value.
+std::array<HeadPart, 3> parts_of(const RecurrentLayer& layer, int head) {
+  const RecurrentShape& shape = layer.shape;
+  const RecurrentLayer::Block block = layer.block(head * shape.blocks_per_head());
+  return {{{shape.first_query() + block.key_offset, shape.key_size, layer.query_weights},
+           {shape.first_key() + block.key_offset, shape.key_size, layer.key_weights},
+           {shape.first_value() + block.first_value, shape.value_size, nullptr}}};
+}
+
+}  // namespace
 
 RecurrentLayer::RecurrentLayer(const Pass& given, const Op& own)
     : pass(given),
@@ -16,15 +36,35 @@ RecurrentLayer::RecurrentLayer(const Pass& given, const Op& own)
   std::fill_n(key_weights, shape.key_size, 1 / std::sqrt(static_cast<float>(shape.key_size)));
 }
 
-void RecurrentLayer::convolve(Past past, int worker, float* out) const {
+void RecurrentLayer::convolve(Past past, int worker, int first, int count, float* out) const {
   const kernels::FloatKernels& floats = pass.floats();
   float* const term = pass.linear.scratch(worker).row();
-  floats.multiply(past(0), tap(0), shape.channels(), out);
-  for (int lag = 1; lag < taps && past(lag) != nullptr; ++lag) {
-    floats.multiply(past(lag), tap(lag), shape.channels(), term);
-    floats.add(out, term, shape.channels(), out);
+  out += first;
+  floats.multiply(past(0) + first, tap(0) + first, count, out);
+  for (int lag = 1; lag < taps; ++lag) {
+    const float* const input = past(lag);
+    if (input == nullptr) break;
+    floats.multiply(input + first, tap(lag) + first, count, term);
+    floats.add(out, term, count, out);
   }
-  if (op.bias != kNone) floats.add(out, pass.weights[op.bias].vector, shape.channels(), out);
+  if (op.bias != kNone) floats.add(out, pass.weights[op.bias].vector + first, count, out);
+}
+
+void RecurrentLayer::activate_head(Past past, int worker, int head, float* out) const {
+  for (const HeadPart& part : parts_of(*this, head)) {
+    convolve(past, worker, part.first, part.count, out);
+    float* const own = out + part.first;
+    pass.floats().silu(own, part.count, own);
+    if (shape.is_delta && part.norm_weights != nullptr)
+      pass.floats().rms_norm(own, part.norm_weights, epsilon, part.count, own);
+  }
+}
+
+void RecurrentLayer::prefetch_head(const float* input, int head) const {
+  for (const HeadPart& part : parts_of(*this, head)) {
+    for (std::size_t offset = 0; offset < part.count * sizeof(float); offset += kernels::kCacheLine)
+      kernels::prefetch_far(input + part.first, offset);
+  }
 }
 
 void RecurrentLayer::activate(const float* convolved, float* out) const {

@@ -11,9 +11,13 @@ struct RecurrentLayer {
 
   // The input at `lag` positions before the one that is convolved, or null before the start of the text.
   using Past = FunctionRef<const float*(int lag)>;
-  void convolve(Past past, int worker, float* out) const;  // without SiLU
+  // Convolves `count` channels from `first` on, without SiLU. `out` is a whole row.
+  void convolve(Past past, int worker, int first, int count, float* out) const;
   // Applies SiLU and, for the delta rule, L2-normalizes the keys and the queries.
   void activate(const float* convolved, float* out) const;
+  // Both of those, for only the channels that one head reads.
+  void activate_head(Past past, int worker, int head, float* out) const;
+  void prefetch_head(const float* input, int head) const;
   // Calls body(first channel, the RMSNorm weights that make it an L2 norm) for each such key and query.
   template <class Body>
   void for_each_normalized(const Body& body) const {
