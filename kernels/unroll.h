@@ -48,6 +48,9 @@ KINGLET_INLINE Value* opaque(Value* pointer) {
   return pointer;
 }
 
+// No load moves across this, or is shared across it. Early loads would push a tile's sums out of registers.
+KINGLET_INLINE void keep_loads_apart() { asm volatile("" : : : "memory"); }
+
 KINGLET_INLINE int smaller(int a, int b) { return a < b ? a : b; }
 
 // Splits `columns` into the fewest blocks of at most `max_size`, about equal, and returns their size.

@@ -161,6 +161,7 @@ template <BitWidth kWidth, int kTokens, class Pair>
           const __m256i product = _mm256_maddubs_epi16(codes[half], input);
           if (step == 0) {
             sums[token][half] = product;
+            pin(sums[token][half]);
           } else {
             add_16(sums[token][half], product);
           }
@@ -170,11 +171,16 @@ template <BitWidth kWidth, int kTokens, class Pair>
     KINGLET_UNROLL
     for (int half = 0; half < 2; ++half) {
       const __m256i steps = weights.steps(2 * run / kRuns, half);
+      KINGLET_UNROLL
+      for (int token = 0; token < kTokens; ++token) {
+        sums[token][half] = _mm256_madd_epi16(sums[token][half], steps);
+        pin(sums[token][half]);
+      }
       const __m256i offsets = weights.offsets(half);
       KINGLET_UNROLL
       for (int token = 0; token < kTokens; ++token) {
         std::int32_t* out = tile.out + token * tile.out_stride;
-        __m256i total = _mm256_add_epi32(_mm256_madd_epi16(sums[token][half], steps), load(out, half));
+        __m256i total = _mm256_add_epi32(sums[token][half], load(out, half));
         if (run + 1 == kRuns)
           total = _mm256_sub_epi32(total, _mm256_madd_epi16(offsets, broadcast(group_sums + token * groups)));
         store(out, half, total);
@@ -191,8 +197,9 @@ template <BitWidth kWidth>
 }
 
 template <BitWidth kWidth, int kTokens, class Pair>
-[[gnu::always_inline]] inline void add_pairs(Pair weights, const Activations& inputs, Tile tile, int token,
-                                             int column, int columns, Lookahead& lookahead) {
+[[gnu::noinline]] void add_pairs(Pair weights, const Activations& inputs, Tile tile, int token, int column,
+                                 int columns, Lookahead& shared_lookahead) {
+  Lookahead lookahead = shared_lookahead;
   const std::size_t groups = inputs.columns / kGroupColumns;
   const std::int16_t* group_sums = inputs.group_sums + token * groups + column / kGroupColumns;
   for (int pair = 0; pair < columns / kPairColumns; ++pair, group_sums += 2) {
@@ -205,6 +212,7 @@ template <BitWidth kWidth, int kTokens, class Pair>
     weights.advance();
     tile.values += kPairColumns;
   }
+  shared_lookahead.next = lookahead.next;
 }
 
 template <int kTokens>
@@ -253,6 +261,7 @@ template <int kTokens>
           pin(sums[token][half]);
         }
       }
+      keep_loads_apart();
     }
   }
   store_tile(sums, tile);
@@ -265,7 +274,9 @@ template <int kTokens, Source kSource>
 [[gnu::always_inline]] inline void tile_8(const std::int8_t* units, int columns, Tile tile,
                                           Lookahead* lookahead = nullptr) {
   constexpr bool kSignedInputs = kSource != Source::kValues;
-  __m256i sums[kTokens][2] = {};
+  __m256i sums[kTokens][2];
+  KINGLET_UNROLL
+  for (int i = 0; i < 2 * kTokens; ++i) sums[i / 2][i % 2] = _mm256_setzero_si256();
   if constexpr (kSource == Source::kFile) load_tile(sums, tile);
   for (int column = 0; column < columns; column += kFetchColumns) {
     if constexpr (kSource == Source::kFile) lookahead->fetch<Cache::kL1>();

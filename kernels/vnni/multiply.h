@@ -73,8 +73,9 @@ constexpr int group_fetches(int panels) {
   return (panels * lines + kTaskPanels - 1) / kTaskPanels;
 }
 
+// Out of line, so that the loops around it take none of its registers.
 template <class Bits, int kPanels, int kTokens>
-[[gnu::always_inline]] inline void multiply_tile(const Tile& tile, Lookahead& shared_lookahead) {
+[[gnu::noinline]] void multiply_tile(const Tile& tile, Lookahead& shared_lookahead) {
   constexpr int kStrips = kPanels * kPanelStrips;
   constexpr bool kIsCache = __is_same(Bits, Keys) || __is_same(Bits, Values);
   const int last_panel =
@@ -88,14 +89,18 @@ template <class Bits, int kPanels, int kTokens>
   for (int panel = 0; panel < kPanels; ++panel)
     panels[panel] = tile.panel + index(panel * kPanelStrips) * tile.panel_stride;
 
-  Sums sums[kTokens][kStrips] = {};
-  if constexpr (!__is_same(Bits, Values)) {
+  // With an initializer, GCC would keep the array in memory.
+  Sums sums[kTokens][kStrips];
+  KINGLET_UNROLL
+  for (int token = 0; token < kTokens; ++token) {
     KINGLET_UNROLL
-    for (int token = 0; token < kTokens; ++token) {
-      KINGLET_UNROLL
-      for (int strip = 0; strip < kStrips; ++strip) {
-        sums[token][strip] = tile.input_sums == nullptr ? load<Sums>(out(token, strip))
-                                                        : Sums{} - tile.offset * tile.input_sums[token];
+    for (int strip = 0; strip < kStrips; ++strip) {
+      if constexpr (__is_same(Bits, Values)) {
+        sums[token][strip] = Sums{};
+      } else if (kIsCache || tile.input_sums != nullptr) {
+        sums[token][strip] = Sums{} - tile.offset * tile.input_sums[token];
+      } else {
+        sums[token][strip] = load<Sums>(out(token, strip));
       }
     }
   }
@@ -128,10 +133,11 @@ template <class Bits, int kPanels, int kTokens>
   std::size_t codes = tile.codes;
   std::size_t group = tile.first_group;
   do {
-    Words steps[kStrips] = {};
-    if constexpr (is_grouped(Bits::kWidth)) {
-      KINGLET_UNROLL
-      for (int strip = 0; strip < kStrips; ++strip) {
+    Words steps[kStrips];
+    KINGLET_UNROLL
+    for (int strip = 0; strip < kStrips; ++strip) {
+      steps[strip] = Words{};
+      if constexpr (is_grouped(Bits::kWidth)) {
         steps[strip] = spread<2>(
             steps_of<Bits>(group_bytes_at(panels[strip / kPanelStrips], strip % kPanelStrips, group)));
       }
@@ -141,7 +147,10 @@ template <class Bits, int kPanels, int kTokens>
       // Low nibbles first, so that one register holds each strip's steps.
       const int quad = Bits::kWidth == BitWidth::k4 ? turn % 4 * 2 + turn / 4 : turn;
       if constexpr (kIsCache) {
-        stream(tile.panel + (codes + turn * kUnitBytes) * kPanels, kPanels * kUnitBytes);
+        // The panels are adjacent, so one stream covers them.
+        KINGLET_UNROLL
+        for (int panel = 0; panel < kPanels; ++panel)
+          stream(panels[0] + (codes + turn * kUnitBytes) * kPanels + panel * kUnitBytes);
       } else {
         constexpr Cache kCache = __is_same(Bits, Unpacked) ? Cache::kL2 : Cache::kL1;
         lookahead.fetch_share<kCache, group_fetches<Bits>(kPanels), kGroupQuads>(turn);
@@ -167,7 +176,7 @@ template <class Bits, int kPanels, int kTokens>
           }
         }
       }
-      asm volatile("" : : : "memory");  // or loads move up, and push the sums out of their registers
+      keep_loads_apart();
     }
     inputs.advance(kGroupColumns);
     codes += code_bytes(Bits::kWidth, kGroupColumns);
@@ -180,12 +189,6 @@ template <class Bits, int kPanels, int kTokens>
     KINGLET_UNROLL
     for (int strip = 0; strip < kStrips; ++strip) store(out(token, strip), sums[token][strip]);
   }
-}
-
-// Out of line, so that the loops around it take none of its registers.
-template <class Bits, int kPanels, int kTokens>
-[[gnu::noinline]] void multiply_long_tile(const Tile& tile, Lookahead& lookahead) {
-  multiply_tile<Bits, kPanels, kTokens>(tile, lookahead);
 }
 
 // A tile of the packed weights, as the file has them.
@@ -225,7 +228,7 @@ void multiply_packed(const Panels& weights, const Activations& inputs, std::int3
     for_even_tiles<kPackedTokens>(inputs.tokens, [&]<int kTokens>(int token) {
       constexpr int kPanels = packed_panels(kTokens);
       for (int panel = 0; panel < weights.count; panel += kPanels) {
-        multiply_long_tile<Bits, kPanels, kTokens>(
+        multiply_tile<Bits, kPanels, kTokens>(
             tile_at<Bits>(weights, inputs, out, panel, token, column, columns), lookahead);
       }
     });
@@ -254,7 +257,7 @@ void multiply_unpacked(const Panels& weights, const Activations& inputs, std::in
         tile.panel_stride = bytes;
         tile.codes = 0;
         tile.offset = kUnpackedOffset<Bits>;
-        multiply_long_tile<Unpacked, kPanels, kTokens>(tile, lookahead);
+        multiply_tile<Unpacked, kPanels, kTokens>(tile, lookahead);
       });
     });
   }
@@ -270,7 +273,7 @@ void multiply(const Panels& weights, const Activations& inputs, std::int32_t* ou
 }
 
 template <class Bits>
-void multiply_block(const BlockProduct& product) {
+[[gnu::flatten]] void multiply_block(const BlockProduct& product) {
   constexpr int kStep = kWide ? 2 : 1;  // panels come in pairs, which halves the tile shapes
   const auto columns = static_cast<std::size_t>(product.columns);
   const std::size_t rows = static_cast<std::size_t>(product.panels) * kPanelRows;

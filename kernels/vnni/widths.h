@@ -32,16 +32,17 @@ using Bytes [[gnu::vector_size(kVectorBytes)]] = std::uint8_t;
 using Words [[gnu::vector_size(kVectorBytes)]] = std::uint16_t;
 using Sums [[gnu::vector_size(kVectorBytes)]] = std::int32_t;
 
+// Not memcpy, which GCC splits into halves that go through the stack.
+using Unaligned [[gnu::vector_size(kVectorBytes), gnu::may_alias, gnu::aligned(1)]] = std::int32_t;
+
 template <class Vector = Words>
 [[gnu::always_inline]] inline Vector load(const void* address) {
-  Vector vector;
-  __builtin_memcpy(&vector, address, sizeof vector);
-  return vector;
+  return Vector(*static_cast<const Unaligned*>(address));
 }
 
 template <class Vector>
 [[gnu::always_inline]] inline void store(void* address, Vector vector) {
-  __builtin_memcpy(address, &vector, sizeof vector);
+  *static_cast<Unaligned*>(address) = Unaligned(vector);
 }
 
 [[gnu::always_inline]] inline Words broadcast(const void* address) {
