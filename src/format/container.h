@@ -103,6 +103,7 @@ class MappedContainer : private Pages, public Container {
   MappedContainer(const InputFile& file, const FileKind& kind)
       : MappedContainer(file, 0, file.size(), kind) {}
 
+  using Pages::expect_sparse_reads;
   using Pages::release;
   // As verify(), but the file is never all resident.
   void verify_and_release() const {

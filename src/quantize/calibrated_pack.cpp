@@ -57,6 +57,7 @@ class CalibratedPacker {
   BitWidths allocate_bits(std::uint64_t bytes) const {
     const WorkFile sensitivities = work_.find_or_make("harms", [&](format::ContainerWriter& out) {
       const graph::Weights weights = runtime::read_weights(reference_, job_.graph);
+      for (const Bytes table : runtime::tables_of(job_.graph, weights)) reference_.expect_sparse_reads(table);
       train::ComputeContext compute = {job_.path,    job_.graph,           weights,
                                        job_.workers, job_.workers.count(), source_.window_tokens()};
       // Bounds the memory, so that a device that can run a model can also pack it.

@@ -57,6 +57,16 @@ graph::Weights read_weights(const format::Container& file, const graph::Graph& g
   return weights;
 }
 
+std::vector<Bytes> tables_of(const graph::Graph& graph, const graph::Weights& weights) {
+  std::vector<Bytes> tables;
+  for (std::size_t weight = 0; weight < weights.size(); ++weight) {
+    const tensor::Matrix& table = weights[weight].matrix;
+    if (graph.weights[weight].role == graph::WeightRole::kTable)
+      tables.push_back(std::as_bytes(std::span(table.data, table.bytes())));
+  }
+  return tables;
+}
+
 LoadedModel::LoadedModel(std::shared_ptr<const Pages> pages, const std::string& name,
                          const ModelOptions& options)
     : cpu_path_(tensor::choose_path(options.kernels)),
@@ -77,11 +87,8 @@ LoadedModel::LoadedModel(std::shared_ptr<const Pages> pages, const std::string& 
     key_profiles_.push_back(
         floats > 0 ? format::read_floats(file_, format::key_profile_section(layer), floats) : nullptr);
   }
-  for (std::size_t weight = 0; pages_->is_file() && weight < weights_.size(); ++weight) {
-    if (graph_.weights[weight].role != graph::WeightRole::kTable) continue;
-    const tensor::Matrix& table = weights_[weight].matrix;
-    pages_->expect_sparse_reads(tables_.emplace_back(std::as_bytes(std::span(table.data, table.bytes()))));
-  }
+  if (pages_->is_file()) tables_ = tables_of(graph_, weights_);
+  for (const Bytes table : tables_) pages_->expect_sparse_reads(table);
   for (Token token = 0; token < tokenizer_.size(); ++token)
     longest_token_ = std::max(longest_token_, tokenizer_.bytes(token).size());
   apply_template_markers();

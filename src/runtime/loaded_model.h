@@ -22,6 +22,9 @@ namespace kinglet::runtime {
 // The weights, as views of the file's sections.
 graph::Weights read_weights(const format::Container& file, const graph::Graph& graph);
 
+// The bytes of the matrices that are only looked up.
+std::vector<Bytes> tables_of(const graph::Graph& graph, const graph::Weights& weights);
+
 class LoadedModel {
  public:
   LoadedModel(std::shared_ptr<const Pages> pages, const std::string& name, const ModelOptions& options);

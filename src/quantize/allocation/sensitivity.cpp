@@ -190,7 +190,9 @@ KlByBitWidth kl_by_bit_width(const train::ComputeContext& reference, const Sourc
   std::vector<float> original(matrix.columns);
   std::vector<float> rotated(inverse.size());
   std::vector<double> cumulative(matrix.rows);
-  for (int row = 0; row < matrix.rows; ++row) cumulative[row] = costs[row] * squared_scale(matrix, row);
+  // Most of a table's rows have no cost, and reading their scales would page all of it in.
+  for (int row = 0; row < matrix.rows; ++row)
+    cumulative[row] = costs[row] == 0 ? 0 : costs[row] * squared_scale(matrix, row);
   std::partial_sum(cumulative.begin(), cumulative.end(), cumulative.begin());
   const double cost_per_sample = cumulative.back() / kSampledRows;
   KlByBitWidth kl{};
