@@ -18,7 +18,12 @@ def verdict(reply: dict[str, Any], schema: dict[str, Any]) -> str:
     if reply["finish_reason"] == "length":
         return "at the token limit"
     try:
-        jsonschema.validate(json.loads(reply["text"]), schema, jsonschema.Draft202012Validator)
+        jsonschema.validate(
+            json.loads(reply["text"]),
+            schema,
+            jsonschema.Draft202012Validator,
+            format_checker=jsonschema.FormatChecker(),
+        )
     except (ValueError, jsonschema.ValidationError) as error:
         print(f"{reply['text']!r}: {error}", file=sys.stderr)
         return "invalid"

@@ -7,6 +7,8 @@
 
 namespace kinglet::testing {
 
+bool is_date(const std::string& text);
+
 std::vector<std::string> sample_schemas();
 bool fits_schema(std::string_view json, std::string_view schema);
 

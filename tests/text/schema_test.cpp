@@ -160,19 +160,19 @@ TEST(Schema, ALongReplyNeverRunsOutOfRoom) {
 
 TEST(Schema, RefusesByNameWhatItCannotEnforce) {
   const std::pair<const char*, const char*> cases[] = {
-      {R"({"properties": {"a": {"pattern": "x"}}})", R"("pattern" at #/properties/a)"},
-      {R"({"format": "date"})", R"("format" at #)"},
-      {R"({"oneOf": [{}]})", "use anyOf"},
-      {R"({"Type": "string"})", R"("Type")"},
-      {R"({"uniqueItems": true})", "uniqueItems"},
-      {R"({"allOf": [{}, {}]})", "only one schema"},
-      {R"({"items": [{}]})", "prefixItems"},
-      {R"({"items": {"$id": "x"}})", "$id"},
+      {R"({"properties": {"a": {"pattern": "(a)\\1"}}})",
+       R"("pattern" at #/properties/a is not supported: it has the escape \1)"},
+      {R"({"patternProperties": {"\\bx": {}}})", R"("patternProperties" at #)"},
+      {R"({"format": "regex"})", R"("format" at #)"},
+      {R"({"type": "number", "not": {"const": 0}})", "forbids what fits #/not"},
+      {R"({"Type": "string"})", "it is spelled type"},
+      {R"({"uniqueItems": true, "items": {"type": "object"}})", "uniqueItems"},
+      {R"({"minProperties": 2})", "minProperties"},
+      {R"({"items": {"contains": {}}})", R"("contains" at #/items)"},
+      {R"({"unevaluatedProperties": false})", "unevaluatedProperties"},
       {R"({"$ref": "other.json"})", "start with #"},
-      {R"({"enum": ["a"], "minLength": 2})",
-       R"("minLength" at # is not supported: it cannot stand beside enum)"},
-      {R"({"anyOf": [{}], "required": ["a"]})", "beside anyOf"},
-      {R"({"required": ["a"], "propertyNames": {}})", "propertyNames"}};
+      {R"({"name": "x", "strict": true, "schema": {}})", "give the schema alone"},
+      {R"({"type": "function", "function": {}})", "give the schema alone"}};
   for (const auto& test : cases)
     EXPECT_TRUE(throws([&] { matcher_for(test.first); }, ErrorCode::kUnsupported, test.second));
 }
@@ -191,6 +191,10 @@ TEST(Schema, NamesWhatIsMalformedOrAllowsNothing) {
       {R"({"type": "integer", "minimum": 0.1, "maximum": 0.9})", "allows no value"},
       {R"({"required": ["a"], "additionalProperties": false})", "allows no value"},
       {R"({"type": "string", "enum": [1]})", "allows no value"},
+      {R"({"pattern": "^a{3}$", "maxLength": 2})", "allows no value"},
+      {R"({"type": "integer", "multipleOf": 7, "minimum": 1, "maximum": 6})", "allows no value"},
+      {R"({"items": {"enum": [1, 1.0, 2]}, "uniqueItems": true, "minItems": 3})", "allows no value"},
+      {R"({"anyOf": [{"$ref": "#"}]})", "refers to itself"},
       {"false", "allows no value"}};
   for (const auto& test : cases)
     EXPECT_TRUE(throws([&] { matcher_for(test.first); }, ErrorCode::kInvalidArgument, test.second))
@@ -200,11 +204,70 @@ TEST(Schema, NamesWhatIsMalformedOrAllowsNothing) {
 
 TEST(Schema, HasLimits) {
   Json wide = {{"anyOf", Json::array()}};
-  for (int value = 0; value <= kMaxAlternatives; ++value) wide["anyOf"].push_back({{"const", value}});
+  for (int value = 0; value <= kMaxAlternatives; ++value) wide["anyOf"].push_back({{"minimum", value}});
   EXPECT_TRUE(throws([&] { matcher_for(wide.dump()); }, ErrorCode::kTooLarge, "256 alternatives"));
   EXPECT_TRUE(
       throws([] { matcher_for(std::string(kMaxSchemaBytes + 1, ' ')); }, ErrorCode::kTooLarge, "1,000,000"));
   EXPECT_TRUE(throws([] { matcher_for(std::string(100, '[')); }, ErrorCode::kTooLarge, "64 levels"));
+}
+
+TEST(Schema, RefusesWhatWouldBlowUp) {
+  for (const char* pattern : {"^[ab]*a[ab]{30}$", "((a{999}){999}){999}", "^((){9999}){9999}$"})
+    EXPECT_TRUE(throws([&] { matcher_for(Json{{"pattern", pattern}}.dump()); }, ErrorCode::kTooLarge,
+                       "\"pattern\" at #"));
+  Json doubling = {{"$ref", "#/$defs/0"}};
+  for (int level = 0; level < 30; ++level) {
+    const Json next = {{"$ref", fmt::format("#/$defs/{}", level + 1)}};
+    doubling["$defs"][std::to_string(level)]["allOf"] = {next, next};
+  }
+  doubling["$defs"]["30"] = {{"type", "string"}};
+  EXPECT_TRUE(throws([&] { matcher_for(doubling.dump()); }, ErrorCode::kTooLarge, "steps to compile"));
+}
+
+// The walks show that nothing invalid is allowed. These show that what is valid is.
+TEST(Schema, AllowsWhatCombinedKeywordsAllow) {
+  const std::tuple<const char*, std::vector<const char*>, const char*> cases[] = {
+      {R"({"type": "integer", "nullable": true, "maximum": 3, "exclusiveMaximum": true})",
+       {"2", "null"},
+       "3"},
+      {R"({"items": [{"const": 1}], "additionalItems": {"const": 2}})", {"[1,2,2]"}, "[1,1]"},
+      {R"({"properties": {"a": {}, "b": {}}, "dependencies": {"a": ["b"]}})",
+       {R"({"a":1,"b":1})", "{}"},
+       R"({"a":1})"},
+      {R"({"multipleOf": 0.01})", {"19.99", "-3", "0.5"}, "0.015"},
+      {R"({"allOf": [{"multipleOf": 4}, {"multipleOf": 6}]})", {"12", "0"}, "18"},
+      {R"({"enum": ["a", "bb"], "minLength": 2})", {R"("bb")"}, R"("a")"},
+      {R"({"$ref": "#p", "required": ["x"], "$defs": {"p": {"$anchor": "p", "properties": {"x": {}, "y": {}}}}})",
+       {R"({"x":1})", R"({"y":1,"x":2})"},
+       R"({"y":1})"},
+      {R"({"items": {"$id": "inner", "$ref": "#/$defs/n", "$defs": {"n": {"const": 1}}}, "$defs": {"n": {"const": 2}}})",
+       {"[1]"},
+       "[2]"},
+      {R"({"oneOf": [{"enum": [1, 2]}, {"enum": [2, 3]}]})", {"1", "3"}, "2"},
+      {R"({"oneOf": [{"format": "date"}, {"format": "date-time"}], "type": "string"})",
+       {R"("2024-02-29")", R"("2024-02-29T23:59:59.5+01:00")"},
+       R"("2024")"},
+      {R"({"oneOf": [{"$ref": "#/$defs/Cat"}, {"$ref": "#/$defs/Dog"}], "discriminator": {"propertyName": "k", "mapping": {"c": "#/$defs/Cat"}},
+           "$defs": {"Cat": {"required": ["lives"]}, "Dog": {"required": ["barks"]}}})",
+       {R"({"k":"c","lives":9})", R"({"k":"Dog","barks":1})"},
+       R"({"k":"Dog","lives":9})"},
+      {R"({"properties": {"a": {"enum": [1, 2]}, "b": {}}, "if": {"properties": {"a": {"const": 1}}, "required": ["a"]}, "then": {"required": ["b"]}})",
+       {R"({"a":1,"b":0})", R"({"a":2})", "{}"},
+       R"({"a":1})"},
+      {R"({"items": {"type": "string"}, "uniqueItems": true})",
+       {R"(["a","ab","","\"é"])"},
+       R"(["é","b","é"])"},
+      {R"({"items": {"items": {"type": "integer"}, "uniqueItems": true}})",
+       {"[[1,10,-1],[1]]"},
+       "[[10,1,10]]"},
+      {R"({"patternProperties": {"^x": {"const": 1}}, "additionalProperties": {"const": 2}})",
+       {R"({"xa":1,"ax":2})"},
+       R"({"xa":2})"},
+      {R"({"type": "string", "format": "password", "example": 1, "id": "x"})", {R"("any")"}, "1"}};
+  for (const auto& [schema, valid, invalid] : cases) {
+    for (const char* json : valid) EXPECT_TRUE(accepts(schema, json)) << json << " under " << schema;
+    EXPECT_FALSE(accepts(schema, invalid)) << schema;
+  }
 }
 
 TEST(Schema, KeepsToANumbersFormat) {
@@ -275,7 +338,9 @@ TEST(TokenIndex, AllowsWhatTheMatcherTakes) {
   std::mt19937 random(3);
   const Tool tool = {"f"};
   for (const std::string& schema :
-       {sample_schemas()[0], sample_schemas()[1], std::string("{}"), std::string()}) {
+       {sample_schemas()[0], sample_schemas()[1], std::string("{}"), std::string(),
+        std::string(R"({"pattern": "^t"})"),
+        std::string(R"({"items": {"type": "string", "maxLength": 1}, "uniqueItems": true})")}) {
     for (int attempt = 0; attempt < 4; ++attempt) {
       Matcher matcher(compile(schema, {&tool, 1}, ToolChoice::kAuto));
       random_walk(matcher, random, [&] {

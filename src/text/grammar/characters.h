@@ -11,6 +11,8 @@ class CharacterMatcher {
   // False if no character continues with `byte`, which leaves the state invalid. A bare quote is rejected.
   bool advance(char byte);
   bool is_complete() const { return state_ == State::kComplete; }
+  bool is_escape() const { return state_ == State::kEscape; }
+  int remaining_bytes() const { return remaining_; }  // of a UTF-8 sequence
 
  private:
   enum class State : std::uint8_t { kComplete, kUtf8, kEscape, kHex, kPairBackslash, kPairEscape, kPairHex };

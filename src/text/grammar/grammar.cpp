@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "text/grammar/notation/rules.h"
 #include "text/grammar/schema/schema_reader.h"
+#include "text/grammar/values.h"
 
 namespace kinglet::text::grammar {
 namespace {
@@ -23,13 +24,30 @@ std::vector<RuleId> alternatives_of(const Grammar& grammar, RuleId choice) {
     for (const RuleId part : rule.parts) {
       if (!seen.insert(part).second) continue;
       (grammar.rules[part].kind == Kind::kChoice ? pending : alternatives).push_back(part);
-      if (alternatives.size() > kMaxAlternatives || seen.size() > std::size_t{4} * kMaxAlternatives) {
-        fail(ErrorCode::kTooLarge, "one value has more than {} alternatives. List plain values in an enum.",
-             kMaxAlternatives);
-      }
+      check_alternatives(std::max(alternatives.size(), seen.size() / 4));
     }
   }
   return alternatives;
+}
+
+bool has_enough_values(const Grammar& grammar, const Rule& array) {
+  std::set<std::uint64_t> values;
+  return array.min_count <= 1 || find_value(grammar, array.rest, [&](std::uint64_t value) {
+           values.insert(value);
+           return std::ssize(values) == array.min_count;
+         });
+}
+
+// The depth that an object needs to have its minimum count of keys, whichever they are.
+int depth_of_fewest_keys(const Grammar& grammar, const Rule& object) {
+  if (object.min_count == 0) return 0;
+  std::array<int, kUnsatisfiable + 1> keys{};  // by their depth
+  for (const RuleId value : object.parts) ++keys[grammar.rules[value].min_depth];
+  for (const auto& [key, value] : object.free_keys)
+    ++keys[std::max(grammar.rules[key].min_depth, grammar.rules[value].min_depth)];
+  int depth = 0;
+  for (int count = keys[0]; count < object.min_count && depth < kUnsatisfiable;) count += keys[++depth];
+  return depth;
 }
 
 // A rule's minimum nesting depth, from the current estimates for its parts.
@@ -44,18 +62,23 @@ int min_depth_of(const Grammar& grammar, const Rule& rule) {
     case Kind::kLiterals:
       return rule.literals.empty() ? kUnsatisfiable : 0;
     case Kind::kString:
-      return 0;
+      return rule.automaton < 0 ||
+                     grammar.automata[rule.automaton].distance(0) <= std::min(rule.max_count, INT_MAX - 1)
+                 ? 0
+                 : kUnsatisfiable;
     case Kind::kNumber:
       return grammar.ranges[rule.range].is_empty() ? kUnsatisfiable : 0;
     case Kind::kSequence:
       return depth(std::ranges::max(rule.parts, {}, depth));
     case Kind::kArray:
+      if (rule.is_unique && !has_enough_values(grammar, rule)) return kUnsatisfiable;
       for (int i = 0; i < std::min(rule.min_count, count + 1); ++i)
         inner = std::max(inner, depth(rule.item(i)));
       break;
     case Kind::kObject:
       for (int i = rule.next_required[0]; i < count; i = rule.next_required[i + 1])
         inner = std::max(inner, depth(rule.parts[i]));
+      inner = std::max(inner, depth_of_fewest_keys(grammar, rule));
   }
   return std::min(inner + 1, kUnsatisfiable);
 }

@@ -14,6 +14,7 @@
 #include "kinglet/types.h"
 #include "text/grammar/call_format.h"
 #include "text/grammar/number_range.h"
+#include "text/grammar/pattern/automaton.h"
 
 namespace kinglet::text::grammar {
 
@@ -22,6 +23,7 @@ constexpr RuleId kNoRule = -1;
 constexpr int kUnsatisfiable = kMaxJsonDepth + 1;  // the min_depth of a rule that nothing matches
 constexpr int kMaxAlternatives = 256;
 constexpr int kMaxKeyWindow = 64;
+constexpr int kMaxUniqueItems = 256;
 constexpr std::size_t kMaxSchemaBytes = 1'000'000;
 
 constexpr std::string_view kNoParameters = R"({"type": "object", "properties": {}})";
@@ -30,7 +32,7 @@ constexpr std::string_view kToolNameBytes =
 
 struct Literal {
   std::string text;  // serialized, as JSON unless translated
-  int index = 0;     // for a key: its position in the schema's properties
+  int index = 0;     // among the schema's properties or values. A value's spellings share one.
 
   auto operator<=>(const Literal&) const = default;
 };
@@ -40,20 +42,28 @@ struct Rule {
   // What a string holds: kPython has escapes, kRaw has none, and kName has only kToolNameBytes.
   enum class Text : std::uint8_t { kJson, kPython, kRaw, kName };
 
+  struct FreeKeys {
+    RuleId key;
+    RuleId value;
+  };
+
   RuleId item(int index) const { return index < std::ssize(parts) ? parts[index] : rest; }
 
   Kind kind = Kind::kChoice;
   // A choice's alternatives (never choices themselves), an array's prefixItems, an object's values,
   // or a sequence's parts.
   std::vector<RuleId> parts{};
-  RuleId rest = kNoRule;             // an array's later items, or the values of an object with free keys
-  RuleId key = kNoRule;              // the rule for those free keys
-  std::vector<Literal> literals{};   // sorted: the enum's values, or an object's keys
-  std::vector<int> next_required{};  // [parts + 1]: the first required key from this one on, or the end
-  int key_window = 1;                // keys less than this far apart in the schema may come in either order
-  int min_count = 0;                 // items or characters
+  RuleId rest = kNoRule;              // an array's later items
+  std::vector<FreeKeys> free_keys{};  // of an object that lists none
+  std::vector<Literal> literals{};    // sorted: the enum's values, or an object's keys
+  std::vector<int> next_required{};   // [parts + 1]: the first required key from this one on, or the end
+  int key_window = 1;                 // keys less than this far apart in the schema may come in either order
+  int min_count = 0;                  // items, characters or keys
   int max_count = INT_MAX;
-  int range = 0;                   // into Grammar::ranges
+  int range = 0;       // into Grammar::ranges
+  int automaton = -1;  // into Grammar::automata, if a string has one
+  bool is_unique =
+      false;  // an array's items differ. They are all literals, integers or strings with an automaton.
   int min_depth = kUnsatisfiable;  // the fewest levels of nesting that a value needs
 
   // For notations other than JSON.
@@ -67,6 +77,8 @@ struct Rule {
 struct Grammar {
   std::vector<Rule> rules;
   std::vector<NumberRange> ranges;
+  std::vector<Automaton> automata;
+  StepBudget budget;
   RuleId answer = kNoRule;
   const CallFormat* format = &kDefaultCallFormat;
   RuleId call = kNoRule;        // what is between the format's opener and closer

@@ -9,6 +9,7 @@ namespace {
 // Every state can be completed on its own, so dropping those past a limit only narrows the choice.
 constexpr std::size_t kMaxStatesInLevel = kMaxAlternatives + 4;
 constexpr std::size_t kMaxStates = 4096;
+constexpr std::size_t kMaxItems = 16 * kMaxUniqueItems;
 constexpr std::size_t kMaxParents = kMaxStatesInLevel * (kMaxJsonDepth + 2) + kMaxStates;
 
 }  // namespace
@@ -17,6 +18,7 @@ Matcher::Matcher(Grammar grammar) : grammar_(std::move(grammar)) {
   states_.reserve(kMaxStates);
   parents_.reserve(kMaxParents);
   remap_.reserve(kMaxParents);
+  if (std::ranges::any_of(grammar_.rules, &Rule::is_unique)) items_.reserve(kMaxItems);
   resumed_.reserve(kMaxStatesInLevel);
   levels_.reserve(kMaxTried + 1);
   states_.push_back({.phase = grammar_.allows_prose ? Phase::kProse : Phase::kStart});
@@ -26,7 +28,7 @@ Matcher::Matcher(Grammar grammar) : grammar_(std::move(grammar)) {
 bool Matcher::try_byte(char byte) {
   const std::size_t first = levels_.back().first_state;
   const std::size_t end = states_.size();
-  levels_.push_back({end, parents_.size()});
+  levels_.push_back({end, parents_.size(), items_.size()});
   resumed_.clear();
   for (std::size_t index = first; index < end; ++index) advance(states_[index], byte);
   if (states_.size() > end) return true;
@@ -38,6 +40,7 @@ void Matcher::rewind_to(int bytes) {
   if (bytes >= tried()) return;
   states_.resize(levels_[bytes + 1].first_state);
   parents_.resize(levels_[bytes + 1].parents);
+  items_.resize(levels_[bytes + 1].items);
   levels_.resize(bytes + 1);
 }
 
@@ -47,7 +50,14 @@ bool Matcher::accept(std::string_view bytes) {
     if (!try_byte(byte)) return false;
     states_.erase(states_.begin(), states_.end() - std::ssize(current()));
     levels_.resize(1);
+    ++accepted_;
     compact_parents();
+    std::erase_if(items_, [&](const Item& item) {
+      const auto is_its_array = [&](const ParseState& state) {
+        return state.rule == item.array && state.first_key == item.start;
+      };
+      return std::ranges::none_of(states_, is_its_array) && std::ranges::none_of(parents_, is_its_array);
+    });
   }
   return true;
 }
@@ -78,6 +88,27 @@ void Matcher::end_value(const ParseState& state) {
   if (resumed_.size() == kMaxStatesInLevel || std::ranges::count(resumed_, state.parent) > 0) return;
   resumed_.push_back(state.parent);
   add(parents_[state.parent]);
+}
+
+const Matcher::ParseState* Matcher::unique_array_of(const ParseState& state) const {
+  const ParseState& parent = parents_[state.parent];
+  return parent.rule != kNoRule && grammar_.rules[parent.rule].is_unique ? &parent : nullptr;
+}
+
+// An item that ends at this byte is the same one, in another parse.
+bool Matcher::is_new_item(const ParseState& array, std::uint64_t value) const {
+  return std::ranges::none_of(items_, [&](const Item& item) {
+    return item.value == value && item.array == array.rule && item.start == array.first_key &&
+           item.end < position();
+  });
+}
+
+void Matcher::end_item(const ParseState& state, std::uint64_t value) {
+  if (const ParseState* const array = unique_array_of(state)) {
+    if (!is_new_item(*array, value) || items_.size() == kMaxItems) return;
+    items_.push_back({array->rule, array->first_key, position(), value});
+  }
+  end_value(state);
 }
 
 bool Matcher::fits_depth(const ParseState& state, RuleId rule) const {
@@ -125,6 +156,11 @@ int Matcher::max_plain_run() const {
     const bool is_sequence = rule.kind == Rule::Kind::kSequence;
     const Rule& text = is_sequence ? grammar_.rules[rule.parts[state.count]] : rule;
     if (text.kind != Rule::Kind::kString || text.text == Rule::Text::kName) continue;
+    // Plain tokens are allowed unchecked only where each of them can be completed.
+    const bool is_item = !items_.empty() && text.max_count != INT_MAX;
+    if (text.automaton >= 0 &&
+        (is_item || !grammar_.automata[text.automaton].states[is_sequence ? 0 : state.low].is_free))
+      continue;
     if (is_sequence || state.phase == Phase::kInside)
       longest = std::max(longest, text.max_count - (is_sequence ? 0 : state.count));
   }

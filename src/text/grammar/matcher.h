@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "text/grammar/characters.h"
-#include "text/grammar/grammar.h"
+#include "text/grammar/values.h"
 
 namespace kinglet::text::grammar {
 
@@ -58,25 +58,41 @@ class Matcher {
     std::uint8_t newlines = 0;
     std::uint8_t spaces = 0;
     CharacterMatcher character{};
+    std::uint16_t keys = 0;       // of an object, so far
     int count = 0;                // of items or characters so far; in an object, the key whose value is next
-    int first_key = 0;            // the first key that may still come
-    std::uint64_t seen_keys = 0;  // a bit for each, from that one on
+    int first_key = 0;            // the first key that may still come, or the byte at which an array starts
+    std::uint64_t seen_keys = 0;  // a bit for each, from that one on; or a string's hash
     int offset = 0;               // into a literal; the candidates are those in [low, high)
-    int low = 0;
-    int high = 0;
+    int low = 0;                  // or the state of a string's automaton
+    int high = 0;                 // or the bits of its unfinished character
     NumberPrefix number{};
   };
 
-  // One for the committed bytes, then one for each tried byte: the sizes of states_ and parents_ before it.
+  // One for the committed bytes, then one for each tried byte: the sizes of the lists before it.
   struct Level {
     std::size_t first_state;
     std::size_t parents;
+    std::size_t items = 0;
+  };
+
+  // An item of an open array whose items are unique.
+  struct Item {
+    RuleId array;
+    int start;            // the array's first byte
+    int end;              // the item's last
+    std::uint64_t value;  // see values.h
   };
 
   std::span<const ParseState> current() const {
     return std::span(states_).subspan(levels_.back().first_state);
   }
+  int position() const { return accepted_ + tried(); }
   void add(const ParseState& state);
+  // For a value that may be an item of such an array.
+  const ParseState* unique_array_of(const ParseState& state) const;
+  bool is_new_item(const ParseState& array, std::uint64_t value) const;
+  void end_item(const ParseState& state, std::uint64_t value);
+  bool has_more_items(const ParseState& state, const Rule& rule) const;
   void end_value(const ParseState& state);
   void start_value(RuleId rule, const ParseState& after, char byte);
   void start_under(RuleId rule, int parent, std::uint8_t depth, char byte);
@@ -89,6 +105,9 @@ class Matcher {
   void advance_marker(ParseState state, char byte);
   void advance_literal(ParseState state, const Rule& rule, char byte);
   void advance_number(ParseState state, const Rule& rule, char byte);
+  bool advance_character(ParseState& state, const Rule& rule, char byte, char json_byte) const;
+  bool can_continue(const ParseState& state, const Rule& rule, char32_t first, char32_t last) const;
+  bool may_end_string(const ParseState& state, const Rule& rule) const;
   void advance_string(ParseState state, const Rule& rule, char byte);
   void advance_delimited(ParseState state, const Rule& rule, char byte);
   void advance_sequence(ParseState state, const Rule& rule, char byte);
@@ -98,6 +117,7 @@ class Matcher {
   Phase after_closer() const { return grammar_.ends_at_closer ? Phase::kDone : Phase::kBetweenCalls; }
   static bool has_seen(const ParseState& state, int key);
   static int first_missing_key(const ParseState& state, const Rule& rule);
+  static bool has_room_for_optional_key(const ParseState& state, const Rule& rule);
   bool is_key_allowed(const ParseState& state, const Rule& rule, int key) const;
   bool has_more_keys(const ParseState& state, const Rule& rule) const;
   void compact_parents();
@@ -106,6 +126,8 @@ class Matcher {
   std::vector<ParseState> states_;
   std::vector<ParseState> parents_;  // each after its own parent
   std::vector<Level> levels_;
+  std::vector<Item> items_;
+  int accepted_ = 0;          // bytes
   std::vector<int> resumed_;  // the parents that this byte has returned to
   std::vector<int> remap_;
 };

@@ -34,6 +34,7 @@ ParseState moved_to(const ParseState& state, Phase phase, int count) {
           .parent = state.parent,
           .phase = phase,
           .depth = state.depth,
+          .keys = state.keys,
           .count = count,
           .first_key = state.first_key,
           .seen_keys = state.seen_keys};
@@ -120,16 +121,76 @@ void Matcher::advance_marker(ParseState state, char byte) {
 void Matcher::advance_literal(ParseState state, const Rule& rule, char byte) {
   if (!narrow(state, rule.literals, byte)) return;
   state.phase = Phase::kInside;
-  if (std::ssize(rule.literals[state.low].text) == state.offset) end_value(state);
-  if (std::ssize(rule.literals[state.high - 1].text) > state.offset) add(state);
+  const ParseState* const array = unique_array_of(state);
+  const auto goes_on = [&](const Literal& literal) {
+    return std::ssize(literal.text) > state.offset &&
+           (array == nullptr || is_new_item(*array, literal.index));
+  };
+  if (const Literal& first = rule.literals[state.low]; std::ssize(first.text) == state.offset)
+    end_item(state, first.index);
+  if (std::any_of(rule.literals.begin() + state.low, rule.literals.begin() + state.high, goes_on)) add(state);
 }
 
 void Matcher::advance_number(ParseState state, const Rule& rule, char byte) {
   const NumberRange& range = grammar_.ranges[rule.range];
   if (!range.advance(state.number, byte)) return;
   state.phase = Phase::kInside;
-  if (range.contains(state.number)) end_value(state);  // first, since it may have no longer form
+  if (const ParseState* const array = unique_array_of(state);
+      array != nullptr &&
+      !range.find_integer(state.number, [&](std::uint64_t value) { return is_new_item(*array, value); }))
+    return;
+  // First, since it may have no longer form.
+  if (range.contains(state.number))
+    end_item(state, state.number.is_negative ? -state.number.digits : state.number.digits);
   add(state);
+}
+
+// Whether the character that the string's count includes may be in that range.
+bool Matcher::can_continue(const ParseState& state, const Rule& rule, char32_t first, char32_t last) const {
+  const ParseState* const array = items_.empty() ? nullptr : unique_array_of(state);
+  const auto is_new = [&](std::uint64_t value) { return is_new_item(*array, value); };
+  return find_string(grammar_, rule, {state.low, state.count - 1, state.seen_keys}, first, last,
+                     array == nullptr ? IsWanted() : is_new);
+}
+
+// With an automaton, only the characters that need an escape have one, so that each string has one spelling.
+bool Matcher::advance_character(ParseState& state, const Rule& rule, char byte, char json_byte) const {
+  constexpr std::string_view kEscapes = "tnr\\\"'";
+  constexpr std::string_view kEscaped = "\t\n\r\\\"'";
+  const CharacterMatcher before = state.character;
+  if (!state.character.advance(json_byte)) return false;
+  if (rule.automaton < 0) return true;
+  if (state.character.is_escape()) {
+    return std::ranges::any_of(kEscaped.substr(0, kEscaped.size() - (rule.text == Rule::Text::kJson ? 1 : 0)),
+                               [&](char escaped) { return can_continue(state, rule, escaped, escaped); });
+  }
+  char32_t code = static_cast<unsigned char>(byte);
+  const int remaining = state.character.remaining_bytes();
+  if (before.is_escape()) {
+    if (kEscapes.find(byte) == std::string_view::npos) return false;
+    code = kEscaped[kEscapes.find(byte)];
+  } else if (code >= 0x80) {
+    code = before.is_complete() ? code & 0x3FU >> remaining : state.high << 6 | (code & 0x3F);
+  }
+  constexpr char32_t kFirstOfLength[] = {0, 0x80, 0x800, 0x10000};
+  const char32_t first =
+      std::max<char32_t>(code << 6 * remaining, before.is_complete() ? kFirstOfLength[remaining] : 0);
+  if (!can_continue(state, rule, first,
+                    std::min<char32_t>(((code + 1) << 6 * remaining) - 1, kLastCodePoint)))
+    return false;
+  state.high = static_cast<int>(code);
+  if (remaining > 0) return true;
+  state.low = grammar_.automata[rule.automaton].edge_of(state.low, code)->to;
+  state.seen_keys = StringPrefix{.hash = state.seen_keys}.then(0, code).hash;
+  return true;
+}
+
+bool Matcher::may_end_string(const ParseState& state, const Rule& rule) const {
+  if (!state.character.is_complete() || state.count < rule.min_count) return false;
+  if (rule.automaton < 0) return true;
+  const ParseState* const array = unique_array_of(state);
+  return grammar_.automata[rule.automaton].distance(state.low) == 0 &&
+         (array == nullptr || is_new_item(*array, state.seen_keys));
 }
 
 void Matcher::advance_string(ParseState state, const Rule& rule, char byte) {
@@ -138,20 +199,20 @@ void Matcher::advance_string(ParseState state, const Rule& rule, char byte) {
     return;
   }
   if (state.character.is_complete()) {
-    if (byte == '"' && state.count >= rule.min_count) end_value(state);
+    if (byte == '"' && may_end_string(state, rule)) end_item(state, state.seen_keys);
     if (state.count++ == rule.max_count) return;
   }
-  if (state.character.advance(byte)) add(state);
+  if (advance_character(state, rule, byte, byte)) add(state);
 }
 
 // Bytes that begin the delimiter may be text too, so both readings are followed until the delimiter is whole.
 void Matcher::advance_delimited(ParseState state, const Rule& rule, char byte) {
   const bool is_closing = state.phase == Phase::kCloser;
-  const bool may_close = is_closing || (state.character.is_complete() && state.count >= rule.min_count);
-  if (const int at = is_closing ? state.offset : 0; may_close && byte == rule.until[at]) {
+  if (const int at = is_closing ? state.offset : 0;
+      byte == rule.until[at] && (is_closing || may_end_string(state, rule))) {
     ParseState closing = moved_to(state, Phase::kCloser, 0);
     closing.offset = at + 1;
-    closing.offset == std::ssize(rule.until) ? end_value(state) : add(closing);
+    closing.offset == std::ssize(rule.until) ? end_item(state, state.seen_keys) : add(closing);
   }
   if (is_closing) return;
   state.phase = Phase::kInside;
@@ -159,7 +220,7 @@ void Matcher::advance_delimited(ParseState state, const Rule& rule, char byte) {
     state.offset = matched_after(state.offset, rule.until, byte);
     if (state.count++ == rule.max_count || state.offset == std::ssize(rule.until)) return;
   }
-  if (state.character.advance(as_json_byte(rule.text, byte))) add(state);
+  if (advance_character(state, rule, byte, as_json_byte(rule.text, byte))) add(state);
 }
 
 // The last part returns straight to the sequence's parent.
@@ -169,20 +230,27 @@ void Matcher::advance_sequence(ParseState state, const Rule& rule, char byte) {
   start_value(part, moved_to(state, Phase::kValue, state.count + 1), byte);
 }
 
+bool Matcher::has_more_items(const ParseState& state, const Rule& rule) const {
+  if (state.count == rule.max_count || !fits_depth(state, rule.item(state.count))) return false;
+  return !rule.is_unique ||
+         (state.count < kMaxUniqueItems &&
+          find_value(grammar_, rule.rest, [&](std::uint64_t value) { return is_new_item(state, value); }));
+}
+
 void Matcher::advance_array(ParseState state, const Rule& rule, char byte) {
   if (state.phase == Phase::kStart) {
     ++state.depth;
+    state.first_key = position();
     if (byte == '[') add(moved_to(state, Phase::kFirst, 0));
     return;
   }
   const bool may_close = state.phase != Phase::kNext && state.count >= rule.min_count;
-  const bool has_more = state.count < rule.max_count && fits_depth(state, rule.item(state.count));
   if (byte == ']' && may_close) return end_value(state);
   if (state.phase == Phase::kComma) {
     if (may_close && consume_whitespace(state, byte)) return;
-    if (byte == ',' && has_more && state.spaces + state.newlines == 0)
+    if (byte == ',' && state.spaces + state.newlines == 0 && has_more_items(state, rule))
       add(moved_to(state, Phase::kNext, state.count));
-  } else if (!consume_whitespace(state, byte) && has_more) {
+  } else if (!consume_whitespace(state, byte) && state.count < rule.max_count) {
     start_value(rule.item(state.count), moved_to(state, Phase::kComma, state.count + 1), byte);
   }
 }
@@ -198,23 +266,42 @@ int Matcher::first_missing_key(const ParseState& state, const Rule& rule) {
   return key;
 }
 
+// The keys that are still required count towards the maximum.
+bool Matcher::has_room_for_optional_key(const ParseState& state, const Rule& rule) {
+  if (rule.max_count == INT_MAX) return true;
+  int keys = state.keys;
+  for (int key = rule.next_required[state.first_key]; key < std::ssize(rule.parts);
+       key = rule.next_required[key + 1])
+    keys += has_seen(state, key) ? 0 : 1;
+  return keys < std::min<int>(rule.max_count, UINT16_MAX);
+}
+
 // No key comes twice, and the window of keys never moves past one that is still required.
 bool Matcher::is_key_allowed(const ParseState& state, const Rule& rule, int key) const {
   return key >= state.first_key && !has_seen(state, key) && fits_depth(state, rule.parts[key]) &&
-         key < first_missing_key(state, rule) + rule.key_window;
+         key < first_missing_key(state, rule) + rule.key_window &&
+         (rule.next_required[key] == key || has_room_for_optional_key(state, rule));
 }
 
 bool Matcher::has_more_keys(const ParseState& state, const Rule& rule) const {
   for (int key = state.first_key; key < std::ssize(rule.parts); ++key) {
     if (is_key_allowed(state, rule, key)) return true;
   }
-  return fits_depth(state, rule.key) && fits_depth(state, rule.rest);
+  return has_room_for_optional_key(state, rule) &&
+         std::ranges::any_of(rule.free_keys, [&](const Rule::FreeKeys& free) {
+           return fits_depth(state, free.key) && fits_depth(state, free.value);
+         });
 }
 
 void Matcher::advance_key(ParseState state, const Rule& rule, char byte) {
   const Phase after_key = rule.has_colons ? Phase::kColon : Phase::kValue;
   if (rule.literals.empty()) {
-    if (has_more_keys(state, rule)) start_value(rule.key, moved_to(state, after_key, 0), byte);
+    if (!has_room_for_optional_key(state, rule)) return;
+    state.keys += state.keys < UINT16_MAX ? 1 : 0;
+    for (int index = 0; index < std::ssize(rule.free_keys); ++index) {
+      if (fits_depth(state, rule.free_keys[index].value))
+        start_value(rule.free_keys[index].key, moved_to(state, after_key, index), byte);
+    }
     return;
   }
   if (!narrow(state, rule.literals, byte)) return;
@@ -229,6 +316,7 @@ void Matcher::advance_key(ParseState state, const Rule& rule, char byte) {
     state.first_key += shift;
   }
   state.seen_keys |= std::uint64_t{1} << (key.index - state.first_key);
+  ++state.keys;
   add(moved_to(state, after_key, key.index));
 }
 
@@ -246,12 +334,13 @@ void Matcher::advance_object(ParseState state, const Rule& rule, char byte) {
       return;
     case Phase::kValue:
       if (rule.has_commas && consume_whitespace(state, byte)) return;
-      return start_value(rule.item(state.count),
+      return start_value(rule.literals.empty() ? rule.free_keys[state.count].value : rule.parts[state.count],
                          moved_to(state, rule.has_commas ? Phase::kComma : Phase::kFirst, 0), byte);
     default:
       break;
   }
-  const bool may_close = state.phase != Phase::kNext && first_missing_key(state, rule) == keys;
+  const bool may_close =
+      state.phase != Phase::kNext && first_missing_key(state, rule) == keys && state.keys >= rule.min_count;
   if (byte == rule.brackets[1] && may_close) return end_value(state);
   if (state.phase == Phase::kComma) {
     if (may_close && consume_whitespace(state, byte)) return;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace kinglet::text::grammar {
 namespace {
@@ -9,6 +10,7 @@ namespace {
 using Part = NumberPrefix::Part;
 
 constexpr int kMaxDigits = 18;
+constexpr int kMaxExactDigits = 15;
 constexpr auto kPowersOfTen = [] {
   std::array<std::int64_t, kMaxDigits + 1> tens = {1};
   for (int i = 1; i <= kMaxDigits; ++i) tens[i] = 10 * tens[i - 1];
@@ -36,17 +38,75 @@ std::int64_t first_at_least(double bound, int decimals, std::int64_t limit) {
 
 }  // namespace
 
-NumberRange::NumberRange(double low, double high, bool is_integer)
-    : low_(low), high_(high), max_decimals_(is_integer ? 0 : kMaxDecimals) {
+std::optional<Decimal> decimal_of(double value) {
+  for (int decimals = 0; decimals <= kMaxExactDigits; ++decimals) {
+    const double digits = std::round(value * static_cast<double>(kPowersOfTen[decimals]));
+    if (digits >= static_cast<double>(kPowersOfTen[kMaxExactDigits])) break;
+    if (value_of(static_cast<std::int64_t>(digits), decimals) == value)
+      return Decimal{static_cast<std::int64_t>(digits), decimals};
+  }
+  return {};
+}
+
+std::int64_t step_of(Decimal step, int decimals) {
+  if (decimals < step.decimals)
+    return step.digits / std::gcd(step.digits, kPowersOfTen[step.decimals - decimals]);
+  const std::int64_t factor = kPowersOfTen[decimals - step.decimals];
+  return step.digits > kLargest / factor ? kLargest + 1 : step.digits * factor;  // then only 0 is a multiple
+}
+
+std::optional<Decimal> common_multiple(Decimal left, Decimal right) {
+  const int decimals = std::max(left.decimals, right.decimals);
+  const std::int64_t first = step_of(left, decimals);
+  const std::int64_t second = step_of(right, decimals);
+  if (first / std::gcd(first, second) >= kPowersOfTen[kMaxExactDigits] / second) return {};
+  return Decimal{std::lcm(first, second), decimals};
+}
+
+NumberRange::NumberRange(double low, double high, bool is_integer, std::optional<Decimal> step)
+    : low_(low),
+      high_(high),
+      max_decimals_(is_integer ? 0
+                    : step     ? std::max(step->decimals, 2)
+                               : kMaxDecimals),
+      has_step_(step) {
   for (int decimals = 0; decimals <= max_decimals_; ++decimals) {
-    const std::int64_t limit = decimals == 0 ? kLargest : kPowersOfTen[kMaxDecimals] - 1;
+    // Validators divide in doubles, so a multiple must be exact in one.
+    const std::int64_t limit = decimals == 0 && !step ? kLargest : kPowersOfTen[kMaxDecimals] - 1;
     spans_[decimals] = {first_at_least(low, decimals, limit), -first_at_least(-high, decimals, limit)};
+    steps_[decimals] = step ? step_of(*step, decimals) : 1;
   }
 }
 
-bool NumberRange::overlaps(bool is_negative, Span digits, int decimals) const {
+NumberRange::Span NumberRange::in_range(bool is_negative, Span digits, int decimals) const {
   if (is_negative) digits = {-digits.last, -std::max<std::int64_t>(digits.first, 1)};  // there is no -0
-  return std::max(digits.first, spans_[decimals].first) <= std::min(digits.last, spans_[decimals].last);
+  const std::int64_t first = std::max(digits.first, spans_[decimals].first);
+  const std::int64_t step = steps_[decimals];
+  return {has_step_ ? first + (step - first % step) % step : first,
+          std::min(digits.last, spans_[decimals].last)};
+}
+
+bool NumberRange::overlaps(bool is_negative, Span digits, int decimals) const {
+  const Span own = in_range(is_negative, digits, decimals);
+  return own.first <= own.last;
+}
+
+bool NumberRange::find_integer(const NumberPrefix& prefix, FunctionRef<bool(std::uint64_t)> is_wanted) const {
+  const auto find_in = [&](bool is_negative, Span digits) {
+    for (Span own = in_range(is_negative, digits, 0); own.first <= own.last; own.first += steps_[0]) {
+      if (is_wanted(own.first)) return true;
+    }
+    return false;
+  };
+  if (prefix.part != Part::kIntegerPart)
+    return find_in(true, {0, kLargest}) || (!prefix.is_negative && find_in(false, {0, kLargest}));
+  for (int more = 0;
+       more < (prefix.digits == 0 ? 1 : kMaxDigits) && prefix.digits < kPowersOfTen[kMaxDigits - more];
+       ++more) {
+    const std::int64_t first = prefix.digits * kPowersOfTen[more];
+    if (find_in(prefix.is_negative, {first, first + kPowersOfTen[more] - 1})) return true;
+  }
+  return false;
 }
 
 bool NumberRange::has_any(bool is_negative) const {
@@ -111,7 +171,7 @@ bool NumberRange::advance(NumberPrefix& prefix, char byte) const {
     prefix.part = Part::kPoint;
     return can_finish(prefix);
   }
-  if ((byte == 'e' || byte == 'E') && max_decimals_ > 0 && prefix.part < Part::kExponentMark &&
+  if ((byte == 'e' || byte == 'E') && max_decimals_ > 0 && !has_step_ && prefix.part < Part::kExponentMark &&
       contains(prefix)) {
     prefix.part = Part::kExponentMark;
     return true;

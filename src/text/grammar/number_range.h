@@ -4,8 +4,23 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
+
+#include "base/function_ref.h"
 
 namespace kinglet::text::grammar {
+
+// digits / 10^decimals, with at most 15 of each.
+struct Decimal {
+  std::int64_t digits;
+  int decimals;
+};
+
+std::optional<Decimal> decimal_of(
+    double value);  // the shortest that parses to `value`, which is not negative
+std::optional<Decimal> common_multiple(Decimal left, Decimal right);
+// A number with that many decimals is a multiple of `step` if its digits are a multiple of this.
+std::int64_t step_of(Decimal step, int decimals);
 
 // The part of a number read so far.
 struct NumberPrefix {
@@ -33,12 +48,15 @@ struct NumberPrefix {
 // exactly as they will once parsed to doubles.
 class NumberRange {
  public:
-  NumberRange(double low, double high, bool is_integer);  // both bounds are inclusive
+  // Both bounds are inclusive. With a `step`, only its multiples are in range, and none has an exponent.
+  NumberRange(double low, double high, bool is_integer, std::optional<Decimal> step = {});
 
   bool is_empty() const { return !has_any(false) && !has_any(true); }
   // False if no number in range continues with `byte`, which leaves `prefix` invalid.
   bool advance(NumberPrefix& prefix, char byte) const;
   bool contains(const NumberPrefix& prefix) const;
+  // Whether `is_wanted` is true for an integer in range that starts with `prefix`. It stops at the first.
+  bool find_integer(const NumberPrefix& prefix, FunctionRef<bool(std::uint64_t)> is_wanted) const;
 
  private:
   static constexpr int kMaxDecimals = 15;
@@ -48,6 +66,8 @@ class NumberRange {
     std::int64_t last;
   };
 
+  Span in_range(bool is_negative, Span digits,
+                int decimals) const;  // signed; its first is a multiple of the step
   bool overlaps(bool is_negative, Span digits, int decimals) const;
   bool has_any(bool is_negative) const;
   bool can_grow(const NumberPrefix& prefix, int more_digits, int decimals) const;
@@ -58,6 +78,8 @@ class NumberRange {
   double low_;
   double high_;
   int max_decimals_;
+  bool has_step_;
+  std::array<std::int64_t, kMaxDecimals + 1> steps_{};
   std::array<Span, kMaxDecimals + 1> spans_{};  // the signed digits that are in range, by decimals
 };
 

@@ -6,6 +6,7 @@
 #include "base/json_value.h"
 #include "base/small_sort.h"
 #include "text/grammar/notation/writer.h"
+#include "text/grammar/pattern/pattern.h"
 #include "text/grammar/schema/schema_reader.h"
 
 namespace kinglet::text::grammar {
@@ -64,7 +65,7 @@ class RuleTranslator {
     if (rule.kind == Rule::Kind::kString) return translate_string(std::move(rule), place);
     if (rule.kind == Rule::Kind::kLiterals) {
       for (const Literal& literal : std::exchange(rule.literals, {}))
-        add_spellings(literal.text, place, rule);
+        add_spellings(literal.text, place, rule, literal.index);
       return rule;
     }
     // Inside an XML parameter, all but a string is JSON.
@@ -80,7 +81,10 @@ class RuleTranslator {
 
   void translate_keys(Rule& rule, Place place) {
     const bool is_dict = is(Notation::kPython) && place == kValue;
-    rule.key = refer(rule.key, is_dict ? kValue : kBareKey);
+    for (auto& [key, value] : rule.free_keys) {
+      key = refer(key, is_dict ? kValue : kBareKey);
+      value = refer(value, kValue);
+    }
     for (const Literal& key : std::exchange(rule.literals, {})) {
       const std::size_t first = rule.literals.size();
       add_spellings(key.text, is_dict ? kValue : kBareKey, rule, key.index);
@@ -96,7 +100,7 @@ class RuleTranslator {
 
   // Templates write true, false and null as JSON or Python does, at times both in one call. So both are
   // allowed.
-  void add_spellings(const std::string& json, Place place, Rule& rule, int index = 0) const {
+  void add_spellings(const std::string& json, Place place, Rule& rule, int index) const {
     const Json value = parse_json(json, "a literal");
     const std::string tail(is(Notation::kXml) && place == kValue ? kXmlNextTag : "");
     const auto add = [&](const std::optional<std::string>& text) {
@@ -111,9 +115,21 @@ class RuleTranslator {
     add((is(Notation::kPython) ? json : python) + std::string(is(Notation::kXml) ? kXmlValueEnd : ""));
   }
 
+  // Without escapes, the automaton must not lead into what the notation cannot write.
+  void restrict_automaton(Rule& rule) {
+    StepBudget& budget = grammar_.budget;
+    const Automaton allowed =
+        rule.text == Rule::Text::kName
+            ? compile_pattern(R"(^[\w.-]+$)", Bound::kLower, budget)
+            : complement(compile_texts(std::array{std::string(rule.until)}, false, budget));
+    rule.automaton =
+        add_automaton(grammar_, intersection(grammar_.automata[rule.automaton], allowed, budget));
+  }
+
   Rule translate_string(Rule rule, Place place) {
     const auto delimited = [&](std::string_view open, std::string_view until, std::string_view after = {}) {
       rule.until = until;
+      if (rule.automaton >= 0 && rule.text != Rule::Text::kPython) restrict_automaton(rule);
       Rule sequence = {.kind = Rule::Kind::kSequence};
       if (!open.empty()) sequence.parts.push_back(add_literal(grammar_, open));
       sequence.parts.push_back(add_rule(grammar_, rule));

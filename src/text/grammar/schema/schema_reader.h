@@ -1,4 +1,4 @@
-// Translates a JSON schema into grammar rules, one keyword at a time.
+// Translates a JSON schema into grammar rules.
 #pragma once
 
 #include "text/grammar/grammar.h"
@@ -12,6 +12,8 @@ enum class RootType { kAny, kObjects };
 RuleId read_schema(std::string_view text, const std::string& name, RootType values, Grammar& grammar);
 
 RuleId add_rule(Grammar& grammar, Rule rule);
+int add_automaton(Grammar& grammar, const Automaton& automaton);
+void check_alternatives(std::size_t count);
 
 struct Property {
   std::string name;
