@@ -38,8 +38,10 @@ constexpr NumberFormat kNumberFormats[] = {
 #define KINGLET_QUERY R"((?:\?)" KINGLET_SEGMENT(":/?") "*)?(?:#" KINGLET_SEGMENT(":/?") "*)?"
 #define KINGLET_PATH "(?:/" KINGLET_SEGMENT(":/") "*)?"
 #define KINGLET_PORT R"((?::(?:[1-5]\d{4}|[1-9]\d{0,3}))?)"
+// With any scheme allowed, a model that starts with the host's name would write that as one, without end.
+#define KINGLET_SCHEME "(?:https?|s?ftp|ssh|git|s3|gs|content|postgres(?:ql)?|mysql|mongodb|redis|wss?)"
 #define KINGLET_URL \
-  "[a-z][a-z0-9]*://(?:" KINGLET_DOMAIN "|localhost|" KINGLET_IPV4 ")" KINGLET_PORT KINGLET_PATH
+  KINGLET_SCHEME "://(?:" KINGLET_DOMAIN "|localhost|" KINGLET_IPV4 ")" KINGLET_PORT KINGLET_PATH
 #define KINGLET_URI                                                                           \
   "(?:" KINGLET_URL                                                                           \
   "|file://(?:/" KINGLET_SEGMENT(":/") "*)|(?:mailto|urn|tel|data|geo):" KINGLET_SEGMENT(":") \
