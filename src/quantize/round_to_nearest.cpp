@@ -105,16 +105,20 @@ void calibrate_and_write(const SourceModel& source, const BitWidths& bit_widths,
     write(graph.embedding());
   }
   HiddenStates states(job, source.built_in_windows());
+  std::map<int, AttentionProfiler> profilers;  // of the KV caches that later layers still read
   for (int layer = 0; layer < graph.layer_count(); ++layer) {
     const LayerSamples samples = sample_layer(job, states, layer, [&] { matrices.report(); });
     for (graph::ValueId id = graph.layers[layer].input + 1; id <= graph.last_op_of(layer); ++id) {
       const graph::Op& op = graph.ops[id];
       const auto sampled = [&](int index) -> const Samples& { return samples.values.at(op.inputs[index]); };
-      if (op.is(graph::ops::kAttention) && graph.layers[layer].has_own_state()) {
-        out.add(format::key_profile_section(layer),
-                profile_attention(job.path, graph, layer,
-                                  {sampled(0), sampled(1), sampled(2), states.positions(),
-                                   column_mean_squares(job, output_projection(graph, id))}));
+      if (op.is(graph::ops::kAttention)) {
+        const int owner = graph.state_layer(layer);
+        if (owner == layer)
+          profilers.try_emplace(layer, graph, layer, sampled(1), sampled(2), states.positions());
+        profilers.at(owner).add_reader(sampled(0), column_mean_squares(job, output_projection(graph, id)));
+        if (std::ranges::count(std::span(graph.layers).subspan(layer + 1), owner, &graph::Layer::kv_layer) ==
+            0)
+          out.add(format::key_profile_section(owner), profilers.extract(owner).mapped().profile(job.path));
       }
       for (const WeightId weight : op.weights()) {
         if (is_smoothed(weight)) input = input_profile(job, op, weight, samples);

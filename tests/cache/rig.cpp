@@ -80,7 +80,9 @@ Rig::Rig(const kernels::Kernels& path, const RigShape& shape, std::shared_ptr<co
     }
   }
   const std::vector<double> output_squares(queries.width, 1);
-  profile_ = quantize::profile_attention(path, graph_, 0, {queries, keys, values, positions, output_squares});
+  quantize::AttentionProfiler profiler(graph_, 0, keys, values, positions);
+  profiler.add_reader(queries, output_squares);
+  profile_ = profiler.profile(path);
   profiles_[0] = profile_.data();
   config_ = {&path, &graph_, profiles_, &workers_, std::move(policy), shape.context};
 }

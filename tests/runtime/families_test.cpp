@@ -164,6 +164,26 @@ TEST(Gemma3, ResidualsOfAHundredThousandStayCloseToFloats) {
   EXPECT_LT(relative_error(logits_after(copy.open({.bits = "8"}), random_tokens(60)), exact), 0.03);
 }
 
+TEST(Gemma4, KeysAreSmoothedForTheLayersThatShareThem) {
+  const ModelCopy copy("gemma4");
+  const auto error = [&] {
+    const Model model = copy.open();
+    const Tokens tokens = random_tokens(90);
+    return relative_error(logits_after(model, tokens, {.cache_policy = CachePolicy::tiered()}),
+                          logits_after(model, tokens));
+  };
+  const double plain = error();
+  copy.edit_tensors([](Tensors& tensors) {
+    for (const int channel : {8, 9, 10, 19, 20, 21}) {  // which RoPE leaves alone
+      for (const char* layer : {"1.self_attn.k", "1.self_attn.q"})
+        tensors.at(fmt::format("model.layers.{}_norm.weight", layer)).values[channel] /= 100;
+      for (const int layer : {3, 5})
+        tensors.at(fmt::format("model.layers.{}.self_attn.q_norm.weight", layer)).values[channel] *= 100;
+    }
+  });
+  EXPECT_LT(error(), 2 * plain);
+}
+
 TEST(Tokenizers, ThatAddASpaceTakeItOffAgain) {
   const ModelCopy copy("gemma3");
   std::filesystem::copy(data_path("tokenizer/llama2.json"), copy.folder() / "tokenizer.json",

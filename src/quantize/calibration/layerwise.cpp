@@ -17,10 +17,9 @@ std::map<ValueId, Samples> samples_for(const graph::Graph& graph, int layer) {
   std::map<ValueId, Samples> samples;
   for (ValueId id = graph.layers[layer].input + 1; id <= graph.last_op_of(layer); ++id) {
     const graph::Op& op = graph.ops[id];
-    const bool has_kv_cache = op.is(graph::ops::kAttention) && graph.layers[layer].has_own_state();
-    const int sampled_inputs = has_kv_cache                                                ? 3
-                               : op.is(graph::ops::kLinear) || op.is(graph::ops::kExperts) ? 1
-                                                                                           : 0;
+    const bool is_attention = op.is(graph::ops::kAttention);
+    if (!is_attention && !op.is(graph::ops::kLinear) && !op.is(graph::ops::kExperts)) continue;
+    const int sampled_inputs = is_attention && graph.layers[layer].has_own_state() ? 3 : 1;
     for (int input = 0; input < sampled_inputs; ++input)
       samples[op.inputs[input]].width = graph.ops[op.inputs[input]].width;
   }

@@ -80,18 +80,24 @@ double variance_about(double mean_square, double center) {
   return std::max(mean_square - center * center, 1e-8 * mean_square + 1e-20);
 }
 
+struct AttentionSamples {
+  const Samples& queries;
+  const Samples& keys;
+  std::span<const int> positions;
+};
+
 // The keys with RoPE undone. Skips each window's first token, which is an outlier.
 Samples keys_before_rope(const kernels::Kernels& path, const graph::Graph& graph, int layer,
-                         const AttentionSamples& samples) {
+                         const Samples& keys, std::span<const int> positions) {
   const auto size = static_cast<std::size_t>(graph.layers[layer].attention.head_size);
-  Samples pre_rope{samples.keys.width, {}};
+  Samples pre_rope{keys.width, {}};
   std::vector<float> inverse_angles(size);
   std::vector<float> key(size);
-  for (std::size_t index = 0; index < samples.keys.count(); ++index) {
-    if (samples.positions[index] == 0) continue;
-    cache::write_rope_angles(graph, layer, -samples.positions[index], inverse_angles.data());
+  for (std::size_t index = 0; index < keys.count(); ++index) {
+    if (positions[index] == 0) continue;
+    cache::write_rope_angles(graph, layer, -positions[index], inverse_angles.data());
     for (std::size_t first = 0; first < pre_rope.width; first += size) {
-      path.floats->rope(samples.keys.row(index) + first, inverse_angles.data(), &inverse_angles[size / 2],
+      path.floats->rope(keys.row(index) + first, inverse_angles.data(), &inverse_angles[size / 2],
                         static_cast<int>(size / 2), key.data());
       pre_rope.values.insert(pre_rope.values.end(), key.begin(), key.end());
     }
@@ -181,14 +187,33 @@ tensor::InputProfile smooth_activations(const kernels::Kernels& path, const Samp
   return profile;
 }
 
-std::vector<float> profile_attention(const kernels::Kernels& path, const graph::Graph& graph, int layer,
-                                     const AttentionSamples& samples) {
+AttentionProfiler::AttentionProfiler(const graph::Graph& graph, int layer, Samples keys, Samples values,
+                                     std::span<const int> positions)
+    : graph_(graph),
+      layer_(layer),
+      keys_(std::move(keys)),
+      values_(std::move(values)),
+      positions_(positions),
+      retrieval_scores_(graph.layers[layer].attention.kv_heads) {}
+
+void AttentionProfiler::add_reader(const Samples& queries, std::span<const double> output_squares) {
+  const auto add = [](std::span<const double> terms, std::vector<double>& sums) {
+    sums.resize(terms.size());
+    std::ranges::transform(terms, sums, sums.begin(), std::plus());
+  };
+  add(Moments(queries).mean_squares, query_squares_);
+  add(output_squares, output_squares_);
+  for (int head = 0; head < std::ssize(retrieval_scores_); ++head)
+    retrieval_scores_[head] +=
+        retrieval_score(graph_.layers[layer_].attention, head, {queries, keys_, positions_});
+}
+
+std::vector<float> AttentionProfiler::profile(const kernels::Kernels& path) const {
   using Profile = cache::KeyProfile;
-  const graph::AttentionShape& shape = graph.layers[layer].attention;
-  const Moments query_moments(samples.queries);
-  const Moments key_moments(keys_before_rope(path, graph, layer, samples));
-  const Moments value_moments(samples.values);
-  const std::vector<double> damping = rope_damping(graph, layer);
+  const graph::AttentionShape& shape = graph_.layers[layer_].attention;
+  const Moments key_moments(keys_before_rope(path, graph_, layer_, keys_, positions_));
+  const Moments value_moments(values_);
+  const std::vector<double> damping = rope_damping(graph_, layer_);
   const int size = shape.head_size;
   const int channels = graph::channels_of(shape);
   std::vector<float> profile(Profile::floats(shape));
@@ -207,15 +232,15 @@ std::vector<float> profile_attention(const kernels::Kernels& path, const graph::
       row(Profile::kMinusValueMean)[channel] = static_cast<float>(-value_moments.means[at]);
       value_squares[channel] = variance_about(value_moments.mean_squares[at], value_moments.means[at]);
       for (int query = head * shape.group(); query < (head + 1) * shape.group(); ++query)
-        output_squares[channel] += samples.output_squares[query * size + channel];
+        output_squares[channel] += output_squares_[query * size + channel];
       // RoPE mixes the two channels of a pair, so they get the same factor.
       for (const int member : {channel, (channel + size / 2) % size}) {
         key_squares[member] += variance_about(key_moments.mean_squares[at], mean) / 2;
         for (int query = head * shape.group(); query < (head + 1) * shape.group(); ++query)
-          query_squares[member] += query_moments.mean_squares[query * size + channel];
+          query_squares[member] += query_squares_[query * size + channel];
       }
     }
-    row(Profile::kRetrievalScore)[0] = retrieval_score(shape, head, samples);
+    row(Profile::kRetrievalScore)[0] = retrieval_scores_[head];
     const std::vector<float> key_multipliers = cache_multipliers(key_squares, query_squares, channels);
     std::ranges::copy(key_multipliers, row(Profile::kKeyMultiplier));
     std::ranges::transform(key_multipliers, row(Profile::kQueryMultiplier),

@@ -38,17 +38,28 @@ using ColumnSquares = FunctionRef<std::vector<double>(std::span<const double> in
 tensor::InputProfile smooth_activations(const kernels::Kernels& path, const Samples& inputs,
                                         ColumnSquares column_squares);
 
-// The inputs of one layer's attention. Queries and keys are sampled after RoPE.
-struct AttentionSamples {
-  const Samples& queries;
-  const Samples& keys;
-  const Samples& values;
-  std::span<const int> positions;          // of each sample
-  std::span<const double> output_squares;  // the mean squares of the output projection's columns
-};
+// Makes a layer's cache::KeyProfile: the means and multipliers for KV cache quantization. Queries and keys
+// are sampled after RoPE.
+class AttentionProfiler {
+ public:
+  // Borrows the graph, and the samples' positions.
+  AttentionProfiler(const graph::Graph& graph, int layer, Samples keys, Samples values,
+                    std::span<const int> positions);
 
-// Returns the layer's cache::KeyProfile: the means and multipliers for KV cache quantization.
-std::vector<float> profile_attention(const kernels::Kernels& path, const graph::Graph& graph, int layer,
-                                     const AttentionSamples& samples);
+  // For each layer that attends to this KV cache, with the mean squares of its output projection's columns.
+  void add_reader(const Samples& queries, std::span<const double> output_squares);
+  std::vector<float> profile(const kernels::Kernels& path) const;
+
+ private:
+  const graph::Graph& graph_;
+  int layer_;
+  Samples keys_;
+  Samples values_;
+  std::span<const int> positions_;
+  // Summed over the readers.
+  std::vector<double> query_squares_;
+  std::vector<double> output_squares_;
+  std::vector<float> retrieval_scores_;  // by KV head
+};
 
 }  // namespace kinglet::quantize
