@@ -7,14 +7,16 @@
 namespace kinglet {
 namespace {
 
-RC_GTEST_PROP(SmallSort, AgreesWithStableSort, (const std::vector<int>& values)) {
+RC_GTEST_PROP(SmallSort, AgreesWithTheStandardOrder, (const std::vector<int>& values)) {
   const auto last_bits = [](int value) { return value & 3; };
-  std::vector<int> expected = values;
+  std::vector<int> expected;
   std::vector<int> sorted = values;
-  std::ranges::stable_sort(expected, {}, last_bits);
+  for (int key = 0; key < 4; ++key)
+    std::ranges::copy_if(values, std::back_inserter(expected),
+                         [&](int value) { return last_bits(value) == key; });
   insertion_sort(sorted, last_bits);
   RC_ASSERT(sorted == expected);
-  std::ranges::stable_sort(expected);
+  std::ranges::sort(expected);
   heap_sort(sorted);
   RC_ASSERT(sorted == expected);
 }

@@ -10,7 +10,7 @@ namespace kinglet::text::grammar {
 // Each search stops at the first value for which this is true, and returns whether there was one.
 using IsWanted = FunctionRef<bool(std::uint64_t value)>;
 
-bool find_value(const Grammar& grammar, RuleId rule, IsWanted is_wanted);
+bool find_value(const Grammar& grammar, RuleId id, IsWanted is_wanted);
 
 // The characters of a string with an automaton, so far.
 struct StringPrefix {

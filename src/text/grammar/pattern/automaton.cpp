@@ -35,7 +35,8 @@ void set_distances(Automaton& automaton) {
 
 void StepBudget::spend(std::size_t steps) {
   constexpr std::size_t kMaxSteps = 10'000'000;
-  if ((spent_ += steps) > kMaxSteps)
+  spent_ += steps;
+  if (spent_ > kMaxSteps)
     fail(ErrorCode::kTooLarge, "it takes more than {} steps to compile", with_commas(kMaxSteps));
 }
 

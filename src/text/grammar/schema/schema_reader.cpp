@@ -13,7 +13,7 @@ using Kind = Rule::Kind;
 
 constexpr int kMaxKeys = 2000;
 constexpr std::size_t kMaxChoices = 64;  // that apply to one value
-constexpr std::size_t kRuleSteps = 20;   // what a rule takes of the budget, which so bounds the memory too
+constexpr std::size_t kRuleSteps = 40;   // what a rule takes of the budget, which so bounds the memory too
 
 // Uses a work queue rather than recursion, since schemas may be recursive.
 class SchemaReader {
@@ -90,7 +90,8 @@ class SchemaReader {
            kMaxChoices);
     std::size_t skipped = 0;
     for (const auto& [node, is_negated] : value.terms) {
-      if (is_negated || (skipped += node->choices.size()) <= taken) continue;
+      skipped += is_negated ? 0 : node->choices.size();
+      if (skipped <= taken) continue;
       for (const Terms& branch : node->choices[node->choices.size() - (skipped - taken)]) {
         Value narrowed = value;
         for (const Term& term : branch) expand(term, narrowed.terms);
