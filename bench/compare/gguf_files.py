@@ -1,10 +1,14 @@
-"""The peers' copies of a model. They serve for timing only, so they have no tokenizer."""
+"""The peers' copies of a SmolLM2 model, and the prompts that all runtimes get."""
 
 import ctypes
 import json
+import random
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import gguf
+import jinja2.sandbox
 import llama_cpp
 import ml_dtypes  # noqa: F401 (lets NumPy read bf16)
 import numpy as np
@@ -16,10 +20,34 @@ K_QUANT_COLUMNS = 256
 
 class GgufFiles:
     def __init__(self, model: str, cache: Path) -> None:
-        self.source = Path(snapshot_download(model, allow_patterns=["config.json", "model*.safetensors"]))
+        self.source = Path(
+            snapshot_download(model, allow_patterns=["config.json", "model*.safetensors", "tokenizer*.json"])
+        )
         self.config = json.loads((self.source / "config.json").read_text(encoding="utf-8"))
+        self.end: int = self.config["eos_token_id"]
         self.folder = cache / model.replace("/", "--")
         self.folder.mkdir(parents=True, exist_ok=True)
+
+    def random_tokens(self, count: int) -> list[int]:
+        return random.choices(range(self.config["vocab_size"]), k=count)
+
+    def chat_prompt(self, question: str) -> str:
+        source = json.loads((self.source / "tokenizer_config.json").read_text(encoding="utf-8"))[
+            "chat_template"
+        ]
+        template = jinja2.sandbox.SandboxedEnvironment().from_string(source)
+        return str(
+            template.render(messages=[{"role": "user", "content": question}], add_generation_prompt=True)
+        )
+
+    def chat_tokens(self, question: str) -> list[int]:
+        return list(
+            self._tokenizer.tokenize(self.chat_prompt(question).encode(), add_bos=False, special=True)
+        )
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        return llama_cpp.Llama(str(self.path("F16")), vocab_only=True, verbose=False)
 
     def weight_types(self) -> list[str]:
         """Those that could be a peer's fastest. At other widths, K-quants fall back to larger types."""
@@ -51,12 +79,20 @@ class GgufFiles:
         for theirs, ours in counts.items():
             writer.add_uint32(f"llama.{theirs}", self.config[ours])
         writer.add_float32("llama.attention.layer_norm_rms_epsilon", self.config["rms_norm_eps"])
-        writer.add_string("tokenizer.ggml.model", "no_vocab")
+        writer.add_rope_freq_base(self.config["rope_theta"])
+        head_size = self.config["hidden_size"] // self.config["num_attention_heads"]
+        writer.add_rope_dimension_count(head_size)
+        writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+        self._add_tokenizer(writer)
         names = gguf.TensorNameMap(gguf.MODEL_ARCH.LLAMA, self.config["num_hidden_layers"])
         for shard in self.source.glob("model*.safetensors"):
             with safe_open(shard, "numpy") as tensors:
                 for name in tensors.offset_keys():
                     values = tensors.get_tensor(name)
+                    if name.endswith(("q_proj.weight", "k_proj.weight")):
+                        # GGUF's RoPE turns neighboring channels, and not a head's two halves.
+                        halves = values.reshape(-1, 2, head_size // 2, values.shape[1])
+                        values = halves.swapaxes(1, 2).reshape(values.shape)
                     stored = values.astype(np.float32 if values.ndim == 1 else np.float16)
                     writer.add_tensor(names.get_name(name.removesuffix(".weight")) + ".weight", stored)
         for write in (
@@ -66,6 +102,19 @@ class GgufFiles:
         ):
             write()
         writer.close()
+
+    def _add_tokenizer(self, writer: Any) -> None:
+        spec = json.loads((self.source / "tokenizer.json").read_text(encoding="utf-8"))
+        added = {token["id"]: token["content"] for token in spec["added_tokens"]}
+        tokens = {index: text for text, index in spec["model"]["vocab"].items()} | added
+        ids = range(self.config["vocab_size"])
+        writer.add_tokenizer_model("gpt2")
+        writer.add_tokenizer_pre("smollm")
+        writer.add_token_list([tokens[token] for token in ids])
+        writer.add_token_types(
+            [gguf.TokenType.CONTROL if token in added else gguf.TokenType.NORMAL for token in ids]
+        )
+        gguf.SpecialVocab(self.source, load_merges=True).add_to_gguf(writer, quiet=True)
 
     def _quantize(self, weight_type: str, out: Path) -> None:
         options = llama_cpp.llama_model_quantize_default_params()

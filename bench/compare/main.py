@@ -1,25 +1,21 @@
 """Times Kinglet and its peers in turns, each peer at its best setting, and prints the ratios."""
 
 import argparse
-import ctypes
+import os
 import sys
 from pathlib import Path
 
-import llama_cpp
 from gguf_files import GgufFiles
+from llama_library import LlamaLibrary
+from llama_programs import LlamaPrograms
 from report import Row, plot, table
-from runtimes import Kinglet, LlamaBench, LlamaLibrary, Runtime, Setting, Work
+from runtimes import Kinglet, Runtime, Setting
+from works import Work, all_works, read_questions
 
-SIZES = ["135M", "360M", "1.7B"]
-MODEL = "HuggingFaceTB/SmolLM2-{}-Instruct"
-WORKS = {
-    **{f"Prompt of 512, {size}": Work(MODEL.format(size), prompt=512) for size in SIZES},
-    **{f"Decoding, {size}": Work(MODEL.format(size), generate=64) for size in SIZES},
-    "Decoding after 4,096, 360M": Work(MODEL.format("360M"), generate=64, depth=4096),
-}
+BENCH = Path(__file__).resolve().parent.parent
+QUESTIONS = [BENCH / "everyday_prompts.txt", BENCH / "edits.jsonl"]
+ONEDNN_LIMITS = {"avx2": "AVX2", "avxvnni": "AVX2_VNNI"}  # keep OpenVINO to the named instructions
 CLOSE = 0.9  # one run cannot tell apart settings within this share of each other
-
-QUIET = llama_cpp.llama_log_callback(lambda level, text, context: None)
 
 
 def describe(setting: Setting) -> str:
@@ -33,11 +29,15 @@ def best_setting(name: str, runtime: Runtime, work: Work, files: GgufFiles) -> S
     def rate(setting: Setting, runs: int) -> float:
         known = rates.setdefault(describe(setting), [])
         while len(known) < runs:
-            known.append(runtime.tokens_per_s(work, files, setting))
+            try:
+                known.append(runtime.tokens_per_s(work, files, setting))
+            except RuntimeError as error:  # not every combination exists. If none does, the rounds fail.
+                print(f"  {error}", file=sys.stderr)
+                known.append(0)
             print(f"  {name}, {describe(setting)}: {known[-1]:.1f}", file=sys.stderr)
         return max(known)
 
-    choices = runtime.choices(files)
+    choices = runtime.choices(work, files)
     best = {choice: values[0] for choice, values in choices.items()}
     for choice, values in choices.items():
         trials = [best | {choice: value} for value in values]
@@ -49,7 +49,7 @@ def best_setting(name: str, runtime: Runtime, work: Work, files: GgufFiles) -> S
 
 def measure(name: str, runtimes: dict[str, Runtime], arguments: argparse.Namespace) -> Row:
     print(name, file=sys.stderr)
-    work = WORKS[name]
+    work = arguments.works[name]
     files = GgufFiles(work.model, arguments.cache)
     settings = {title: best_setting(title, runtime, work, files) for title, runtime in runtimes.items()}
     row = Row(
@@ -76,34 +76,52 @@ def parse_arguments() -> argparse.Namespace:
         action="append",
         default=[],
         metavar=("NAME", "PATH"),
-        help="a further peer, built for the same instructions",
+        help="a further peer, built for the same instructions, with llama-server in the same folder",
     )
-    parser.add_argument("--only", default="", metavar="TEXT", help="the works whose names contain this")
+    parser.add_argument(
+        "--only", action="append", metavar="TEXT", help="the works whose names contain any of these"
+    )
+    parser.add_argument(
+        "--prompts", type=Path, action="append", metavar="FILE", help="for replies: text or .jsonl"
+    )
+    parser.add_argument("--replies", type=int, default=6, metavar="N", help="how many from each such file")
+    parser.add_argument("--draft", default="auto", help="for Kinglet's replies")
     parser.add_argument("--bits", default="auto", help="for Kinglet")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--plot", type=Path, metavar="FILE", help="a .png or .svg to write")
     arguments = parser.parse_args()
-    arguments.works = [name for name in WORKS if arguments.only.lower() in name.lower()]
+    if min(arguments.threads, arguments.rounds, arguments.replies) < 1:
+        parser.error("--threads, --rounds and --replies must be at least 1")
+    files = arguments.prompts or QUESTIONS
+    works = all_works([question for path in files for question in read_questions(path, arguments.replies)])
+    wanted = [text.lower() for text in arguments.only or [""]]
+    arguments.works = {
+        name: work for name, work in works.items() if any(text in name.lower() for text in wanted)
+    }
     if not arguments.works:
-        parser.error(f"--only matches none of: {'; '.join(WORKS)}")
-    if min(arguments.threads, arguments.rounds) < 1:
-        parser.error("--threads and --rounds must be at least 1")
+        parser.error(f"--only matches none of: {'; '.join(works)}")
     return arguments
 
 
 def main() -> None:
     arguments = parse_arguments()
-    llama_cpp.llama_log_set(QUIET, ctypes.c_void_p())
-    llama_cpp.llama_backend_init()
-    print(f"llama-cpp-python {llama_cpp.__version__}: {llama_cpp.llama_print_system_info().decode()}\n")
+    if arguments.kernels in ONEDNN_LIMITS:
+        os.environ["ONEDNN_MAX_CPU_ISA"] = ONEDNN_LIMITS[arguments.kernels]
+    from openvino_peer import OpenVino  # after that limit is set
+
+    threads = arguments.threads
+    replies = any(work.questions for work in arguments.works.values())
     runtimes: dict[str, Runtime] = {
-        "Kinglet": Kinglet(arguments.program, arguments.kernels, arguments.threads, arguments.bits),
-        "llama.cpp": LlamaLibrary(arguments.threads),
+        "Kinglet": Kinglet(arguments.program, arguments.kernels, threads, arguments.bits, arguments.draft),
+        "llama.cpp": LlamaLibrary(threads),
+        "OpenVINO": OpenVino(threads),
         **{
-            name: LlamaBench(Path(path).absolute(), arguments.threads) for name, path in arguments.llama_bench
+            name: LlamaPrograms(Path(path).absolute(), threads, replies)
+            for name, path in arguments.llama_bench
         },
     }
+    print()
     rows = [measure(name, runtimes, arguments) for name in arguments.works]
     print(table(rows))
     if arguments.plot:
