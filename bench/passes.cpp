@@ -24,21 +24,28 @@ const TimedModel& model_of(const Shape& shape, const BenchConfig& config) {
   if (current && current->shape == &shape) return *current;
   current.reset();
   const Model model = open_random_model(shape, {.threads = config.threads, .kernels = config.path->name});
-  const device::Speed speed = device::measure_speed(model, {.prompt = 256, .generate = 0});
+  const device::Speed speed = device::measure_speed(model, {.prompt = 512, .generate = 0});
   return current.emplace(TimedModel{&shape, model, 1e3 / speed.prefill_tokens_per_s});
 }
 
-// Each token is a session of its own and gets its logits, which is the costliest kind of pass.
-double pass_ms(const Model& model, int tokens) {
+// The tokens are of different sessions, each with its own KV cache and logits.
+double batch_ms(const Model& model, int tokens) {
   const device::SpeedOptions options{
       .prompt = 0, .generate = tokens <= 16 ? 8 : 3, .batch = tokens, .runs = 1};
   return 1e3 * tokens / device::measure_speed(model, options).decode_tokens_per_s;
 }
 
-void pass(benchmark::State& state, const BenchConfig& config, const Shape* shape, int tokens) {
+// The tokens are one session's, and the last gets logits.
+double turn_ms(const Model& model, int tokens) {
+  const device::SpeedOptions options{.prompt = tokens, .generate = 0, .runs = 5};
+  return 1e3 * tokens / device::measure_speed(model, options).prefill_tokens_per_s;
+}
+
+void pass(benchmark::State& state, const BenchConfig& config, const Shape* shape,
+          double (*pass_ms)(const Model&, int), int tokens) {
   const TimedModel& timed = model_of(*shape, config);
   while (state.KeepRunning()) {
-    const double limit = std::max(pass_ms(timed.model, 1), tokens * timed.prefill_ms_per_token);
+    const double limit = std::max(batch_ms(timed.model, 1), tokens * timed.prefill_ms_per_token);
     const double elapsed = pass_ms(timed.model, tokens);
     state.SetIterationTime(elapsed / 1e3);
     state.counters["limit_ms"] = limit;
@@ -48,12 +55,14 @@ void pass(benchmark::State& state, const BenchConfig& config, const Shape* shape
 
 void register_all(const BenchConfig& config) {
   for (const Shape& shape : kShapes) {
-    for (const int tokens : {1, 2, 4, 6, 8, 9, 12, 16, 24, 32, 64}) {
-      const std::string name = fmt::format("{}/tokens:{}", shape.name, tokens);
-      benchmark::RegisterBenchmark(name.c_str(), pass, config, &shape, tokens)
-          ->UseManualTime()
-          ->Iterations(1)
-          ->Unit(benchmark::kMillisecond);
+    for (const auto& [kind, pass_ms] : {std::pair("turn", &turn_ms), std::pair("batch", &batch_ms)}) {
+      for (const int tokens : {1, 2, 4, 6, 8, 9, 12, 16, 32, 64}) {
+        const std::string name = fmt::format("{}/{}:{}", shape.name, kind, tokens);
+        benchmark::RegisterBenchmark(name.c_str(), pass, config, &shape, pass_ms, tokens)
+            ->UseManualTime()
+            ->Iterations(1)
+            ->Unit(benchmark::kMillisecond);
+      }
     }
   }
 }

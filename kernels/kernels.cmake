@@ -16,10 +16,14 @@ endif()
 
 if(kinglet_processor MATCHES "^(x86_64|AMD64|amd64)$")
   target_compile_definitions(kinglet_inference_vectors PRIVATE KINGLET_X86_KERNELS)
-  kinglet_add_kernels("avx2/floats.cpp;avx2/integers.cpp;avx2/vnni.cpp" -mavx2 -mfma)
+  if(KINGLET_SANITIZE MATCHES undefined)
+    # A check on each address of the unrolled tiles would double their compile time. Accesses are still checked.
+    set(quick_checks -fno-sanitize=pointer-overflow)
+  endif()
+  kinglet_add_kernels("avx2/floats.cpp;avx2/integers.cpp;avx2/vnni.cpp" -mavx2 -mfma ${quick_checks})
   # GCC 12 warns about its own _mm512_undefined_* (its bug 105593).
   kinglet_add_kernels("avx512/floats.cpp;avx512/integers.cpp" -mavx2 -mfma -mavx512f -mavx512cd -mavx512dq
-                      -mavx512bw -mavx512vl -mavx512vnni $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized>
+                      -mavx512bw -mavx512vl -mavx512vnni ${quick_checks} $<$<CXX_COMPILER_ID:GNU>:-Wno-uninitialized>
                       $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 elseif(kinglet_processor MATCHES "^(aarch64|arm64|ARM64)$")
   target_compile_definitions(kinglet_inference_vectors PRIVATE KINGLET_ARM_KERNELS)
