@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 
+from family_shapes import ShapeFiles, family_works
 from gguf_files import GgufFiles
 from llama_library import LlamaLibrary
 from llama_programs import LlamaPrograms
@@ -50,7 +51,10 @@ def best_setting(name: str, runtime: Runtime, work: Work, files: GgufFiles) -> S
 def measure(name: str, runtimes: dict[str, Runtime], arguments: argparse.Namespace) -> Row:
     print(name, file=sys.stderr)
     work = arguments.works[name]
-    files = GgufFiles(work.model, arguments.cache)
+    writer = arguments.program.parent / "bench/bench_write_shape"
+    files = (
+        ShapeFiles(Path(work.model), writer) if arguments.families else GgufFiles(work.model, arguments.cache)
+    )
     settings = {title: best_setting(title, runtime, work, files) for title, runtime in runtimes.items()}
     row = Row(
         name, {title: [] for title in runtimes}, {title: describe(settings[title]) for title in runtimes}
@@ -85,6 +89,7 @@ def parse_arguments() -> argparse.Namespace:
         "--prompts", type=Path, action="append", metavar="FILE", help="for replies: text or .jsonl"
     )
     parser.add_argument("--replies", type=int, default=6, metavar="N", help="how many from each such file")
+    parser.add_argument("--families", action="store_true", help="other families' shapes, in place of SmolLM2")
     parser.add_argument("--draft", default="auto", help="for Kinglet's replies")
     parser.add_argument("--bits", default="auto", help="for Kinglet")
     parser.add_argument("--threads", type=int, default=2)
@@ -95,6 +100,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--threads, --rounds and --replies must be at least 1")
     files = arguments.prompts or QUESTIONS
     works = all_works([question for path in files for question in read_questions(path, arguments.replies)])
+    if arguments.families:
+        works = family_works(arguments.cache)
     wanted = [text.lower() for text in arguments.only or [""]]
     arguments.works = {
         name: work for name, work in works.items() if any(text in name.lower() for text in wanted)
@@ -115,7 +122,7 @@ def main() -> None:
     runtimes: dict[str, Runtime] = {
         "Kinglet": Kinglet(arguments.program, arguments.kernels, threads, arguments.bits, arguments.draft),
         "llama.cpp": LlamaLibrary(threads),
-        "OpenVINO": OpenVino(threads),
+        **({} if arguments.families else {"OpenVINO": OpenVino(threads)}),
         **{
             name: LlamaPrograms(Path(path).absolute(), threads, replies)
             for name, path in arguments.llama_bench
@@ -125,7 +132,11 @@ def main() -> None:
     rows = [measure(name, runtimes, arguments) for name in arguments.works]
     print(table(rows))
     if arguments.plot:
-        plot(rows, f"SmolLM2, {arguments.kernels}, {arguments.threads} threads", arguments.plot)
+        plot(
+            rows,
+            f"{'Random weights' if arguments.families else 'SmolLM2'}, {arguments.kernels}, {arguments.threads} threads",
+            arguments.plot,
+        )
 
 
 if __name__ == "__main__":
