@@ -36,6 +36,11 @@ struct Matrix {
     return {data + first * panel_bytes(), panel_bytes() * spacing, count, padded_columns()};
   }
 
+  float scale_of(int row) const {  // unless it is f32
+    return reinterpret_cast<const float*>(
+        panels(row / kernels::kPanelRows, 1).data)[row % kernels::kPanelRows];
+  }
+
   // Up to `count` rows, from the start of a panel.
   Matrix row_slice(int first, int count) const {
     return {panels(first / kernels::kPanelRows, 1).data, multiplier, bits, std::min(count, rows - first),

@@ -1,6 +1,9 @@
 // Backward uses the same kernels as forward. Each task transposes a few of the matrix's columns into the rows
 // of int8 panels. Those rows get the same Hadamard rotation as the gradients, so one scale per row suffices.
+// The matrix's own row scales move to the gradients first, or a row with outliers would coarsen the others.
 #include "tensor/quantized_linear.h"
+
+#include <cmath>
 
 #include "tensor/panel_writer.h"
 
@@ -21,9 +24,9 @@ std::size_t transposed_bytes(int max_dim) {
   return panels_bytes(max_dim) + (kPanelRows + 1) * stride_for(max_dim) * sizeof(float);
 }
 
-Matrix transposed_shape(const Matrix& matrix, int rows, const float* ones) {
+Matrix transposed_shape(const Matrix& matrix, int rows, const float* multiplier) {
   if (matrix.is_float()) return {.rows = rows, .columns = matrix.rows};
-  return {.multiplier = ones, .bits = BitWidth::k8, .rows = rows, .columns = matrix.rows};
+  return {.multiplier = multiplier, .bits = BitWidth::k8, .rows = rows, .columns = matrix.rows};
 }
 
 void transpose_floats(const Matrix& matrix, int first, float* panel) {
@@ -34,8 +37,8 @@ void transpose_floats(const Matrix& matrix, int first, float* panel) {
   }
 }
 
-void transpose_quantized(const kernels::Kernels& path, const Matrix& matrix, int first, const float* ones,
-                         Rows floats, std::uint8_t* panel) {
+void transpose_quantized(const kernels::Kernels& path, const Matrix& matrix, int first,
+                         const float* inverse_scales, Rows floats, std::uint8_t* panel) {
   for (int index = 0; index < matrix.panel_count(); ++index) {
     path.floats->unpack_columns(matrix.bits, matrix.panels(index, 1).data, matrix.padded_columns(), first,
                                 floats.from(0, index * kPanelRows).out());
@@ -44,7 +47,7 @@ void transpose_quantized(const kernels::Kernels& path, const Matrix& matrix, int
   auto* const bytes = reinterpret_cast<std::int8_t*>(floats[kPanelRows]);
   for (int row = 0; row < kPanelRows; ++row) {
     std::fill(floats[row] + matrix.rows, floats[row] + length, 0.0F);
-    quantize_into_row(path, floats[row], ones, row, length, bytes, panel);
+    quantize_into_row(path, floats[row], inverse_scales, row, length, bytes, panel);
   }
 }
 
@@ -54,6 +57,7 @@ QuantizedLinear::QuantizedLinear(const kernels::Kernels& path, Workers& workers,
                                  const BatchLimits& limits)
     : path_(path), workers_(workers), threads_(threads), limits_(limits), input_(path, limits) {
   if (limits.backward) ones_.assign(round_up(limits.columns, kernels::kPairColumns), 1);
+  row_scales_ = inverse_scales_ = ones_;
   for (int worker = 0; worker < workers.count(); ++worker) {
     scratch_.emplace_back(limits);
     if (limits.backward) transposed_.emplace_back(transposed_bytes(limits.columns));
@@ -63,7 +67,8 @@ QuantizedLinear::QuantizedLinear(const kernels::Kernels& path, Workers& workers,
 std::size_t QuantizedLinear::bytes(int workers, const BatchLimits& limits) {
   const std::size_t forward = MatmulInput::bytes(limits) + workers * TaskScratch::bytes(limits);
   if (!limits.backward) return forward;
-  return forward + stride_for(limits.columns) * sizeof(float) + workers * transposed_bytes(limits.columns);
+  return forward + 3 * stride_for(limits.columns) * sizeof(float) +
+         workers * transposed_bytes(limits.columns);
 }
 
 void QuantizedLinear::free_scratch() const {
@@ -78,7 +83,12 @@ void QuantizedLinear::begin_forward(const Matrix& matrix, int rows) {
 }
 
 void QuantizedLinear::begin_backward(const Matrix& matrix, int rows) {
-  begin_forward(transposed_shape(matrix, matrix.columns, ones_.data()), rows);
+  for (int row = 0; row < matrix.rows && !matrix.is_float(); ++row) {
+    const float scale = matrix.scale_of(row);
+    row_scales_[row] = scale;
+    inverse_scales_[row] = std::isnormal(scale) ? 1 / scale : 0;
+  }
+  begin_forward(transposed_shape(matrix, matrix.columns, row_scales_.data()), rows);
 }
 
 Rows QuantizedLinear::multiply(const Matrix& matrix, const Task& task, int worker, int tile) const {
@@ -110,14 +120,14 @@ Matrix QuantizedLinear::transpose(const Matrix& matrix, int first, int count, in
   auto* const panels = transposed_[worker].as<std::uint8_t>();
   const Rows floats = {reinterpret_cast<float*>(panels + panels_bytes(limits_.columns)),
                        stride_for(matrix.rows)};
-  Matrix tile = transposed_shape(matrix, count, ones_.data());
+  Matrix tile = transposed_shape(matrix, count, row_scales_.data());
   tile.data = panels;
   for (int index = 0; index < tile.panel_count(); ++index) {
     std::uint8_t* const panel = panels + index * tile.panel_bytes();
     if (matrix.is_float()) {
       transpose_floats(matrix, first + index * kPanelRows, reinterpret_cast<float*>(panel));
     } else {
-      transpose_quantized(path_, matrix, first + index * kPanelRows, ones_.data(), floats, panel);
+      transpose_quantized(path_, matrix, first + index * kPanelRows, inverse_scales_.data(), floats, panel);
     }
   }
   return tile;

@@ -19,9 +19,8 @@ constexpr int kTokens = 37;
 // A model that is nothing but its head.
 class OneMatrix {
  public:
-  OneMatrix(const kernels::Kernels& path, BitWidth bits, int rows, int columns)
-      : packed_(normal_floats(static_cast<std::size_t>(rows) * columns, 1, 0.3F), columns, bits,
-                uneven(columns)),
+  OneMatrix(const kernels::Kernels& path, BitWidth bits, int rows, int columns, float first_row_scale = 1)
+      : packed_(weights(rows, columns, first_row_scale), columns, bits, uneven(columns)),
         weights_{{nullptr, packed_.view(), {}, {}}},
         compute_{path, graph_, weights_, workers_, 3, kTokens},
         linear_(compute_.make_linear(std::max(rows, columns))) {
@@ -42,6 +41,12 @@ class OneMatrix {
   }
 
  private:
+  static std::vector<float> weights(int rows, int columns, float first_row_scale) {
+    std::vector<float> values = normal_floats(static_cast<std::size_t>(rows) * columns, 1, 0.3F);
+    for (float& value : std::span(values).first(columns)) value *= first_row_scale;
+    return values;
+  }
+
   static tensor::InputProfile uneven(int columns) {
     tensor::InputProfile profile =
         tensor::InputProfile::uniform(kernels::round_up(columns, kernels::kPairColumns));
@@ -62,9 +67,16 @@ KINGLET_ON_EVERY_PATH(Backward);
 
 TEST_P(Backward, IsTheTransposedMatmulAtEveryBitWidth) {
   for (const BitWidth bits : {BitWidth::k4, BitWidth::k5, BitWidth::k6, BitWidth::k8, BitWidth::kF32}) {
-    for (const auto& [rows, columns] : {std::pair(1, 1), {71, 42}, {200, 330}, {192, 64}}) {
-      OneMatrix one(path(), bits, rows, columns);
-      const std::vector<float> gradient = normal_floats(kTokens * rows, 2);
+    // The last two have an outlier row that a later layer undoes, and so an inverse gradient.
+    for (const auto& [rows, columns, outlier] : {std::tuple(1, 1, 1.0F),
+                                                 {71, 42, 1.0F},
+                                                 {200, 330, 1.0F},
+                                                 {192, 64, 1.0F},
+                                                 {71, 42, 1e3F},
+                                                 {71, 42, 1e-3F}}) {
+      OneMatrix one(path(), bits, rows, columns, outlier);
+      std::vector<float> gradient = normal_floats(kTokens * rows, 2);
+      for (int token = 0; token < kTokens; ++token) gradient[token * rows] /= outlier;
       std::vector<float> actual = normal_floats(kTokens * columns, 3, 0.1F);
       std::vector<float> expected = actual;
       for (int row = 0; row < rows; ++row) {

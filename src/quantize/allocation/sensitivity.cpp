@@ -174,8 +174,7 @@ class FisherProbe final : public train::Trainable {
 };
 
 double squared_scale(const tensor::Matrix& matrix, int row) {
-  const double scale = reinterpret_cast<const float*>(
-      matrix.panels(row / kernels::kPanelRows, 1).data)[row % kernels::kPanelRows];
+  const double scale = matrix.scale_of(row);
   return scale * scale;
 }
 
