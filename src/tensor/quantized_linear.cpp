@@ -1,8 +1,10 @@
 // Backward uses the same kernels as forward. Each task transposes a few of the matrix's columns into the rows
 // of int8 panels. Those rows get the same Hadamard rotation as the gradients, so one scale per row suffices.
-// The matrix's own row scales move to the gradients first, or a row with outliers would coarsen the others.
+// An outlier row's excess scale moves to its gradient first, or it would coarsen the other rows.
 #include "tensor/quantized_linear.h"
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "tensor/panel_writer.h"
@@ -13,6 +15,21 @@ namespace {
 using kernels::kGroupColumns;
 using kernels::kPanelRows;
 using kernels::round_up;
+
+constexpr float kOutlierScale = 3;  // times the typical row's, or that much smaller
+
+// Close to the geometric mean of the rows' scales, since a float's bits are close to its logarithm.
+float typical_scale(const Matrix& matrix) {
+  std::uint64_t sum = 0;
+  std::uint64_t count = 0;
+  for (int row = 0; row < matrix.rows; ++row) {
+    const float scale = std::abs(matrix.scale_of(row));
+    if (!std::isnormal(scale)) continue;
+    sum += std::bit_cast<std::uint32_t>(scale);
+    ++count;
+  }
+  return count > 0 ? std::bit_cast<float>(static_cast<std::uint32_t>(sum / count)) : 1;
+}
 
 std::size_t panels_bytes(int max_dim) {
   return kernels::kTaskPanels *
@@ -83,10 +100,14 @@ void QuantizedLinear::begin_forward(const Matrix& matrix, int rows) {
 }
 
 void QuantizedLinear::begin_backward(const Matrix& matrix, int rows) {
-  for (int row = 0; row < matrix.rows && !matrix.is_float(); ++row) {
-    const float scale = matrix.scale_of(row);
-    row_scales_[row] = scale;
-    inverse_scales_[row] = std::isnormal(scale) ? 1 / scale : 0;
+  if (!matrix.is_float()) {
+    const float typical = typical_scale(matrix);
+    for (int row = 0; row < matrix.rows; ++row) {
+      const float scale = std::abs(matrix.scale_of(row));
+      const float excess = scale / std::clamp(scale, typical / kOutlierScale, typical * kOutlierScale);
+      row_scales_[row] = std::isnormal(excess) ? excess : 1;
+      inverse_scales_[row] = 1 / row_scales_[row];
+    }
   }
   begin_forward(transposed_shape(matrix, matrix.columns, row_scales_.data()), rows);
 }
