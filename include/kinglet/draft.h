@@ -27,7 +27,7 @@ struct OpenDraft;
 class Drafter {
  public:
   struct Request {
-    std::span<const Token> tokens;      // the session's tokens, then this round's draft tokens
+    std::span<const Token> tokens;      // the session's tokens, then a path of draft tokens
     int guessed = 0;                    // how many of them are draft tokens, from any drafter
     std::function<bool()> cancelled{};  // for a slow drafter to poll: true once the reply is cancelled
   };
@@ -45,6 +45,14 @@ class Drafter {
 
   // Returns the token after `request.tokens`, or none. Called only while its drafts save more than they cost.
   virtual std::optional<Guess> guess(const Request& request) = 0;
+  // Override this too to offer alternatives for that token, whose confidences then sum to at most 1. Fills
+  // the start of `best`, and returns how many. The drafts form a tree, so the next request may follow any of
+  // them.
+  virtual std::size_t alternatives(const Request& request, std::span<Guess> best) {
+    const std::optional<Guess> only = guess(request);
+    if (only) best.front() = *only;
+    return only ? 1 : 0;
+  }
   // Called when a session has deleted its tokens from `length` on. A drafter that keeps any should wipe them.
   virtual void forget(int /*length*/) noexcept {}
 };
@@ -67,10 +75,11 @@ class SharedDraft {
   std::shared_ptr<const runtime::OpenDraft> open_;
 };
 
-// Sources of draft tokens: prompt lookup, and at most one of the others. With none, each forward pass
+// Sources of draft tokens: lookup, and at most one of the others. With none, each forward pass
 // generates one token.
 struct DraftOptions {
-  bool lookup = true;  // prompt lookup: drafts what followed an earlier n-gram match
+  bool lookup =
+      true;  // drafts from n-grams, of the text and of the model's own predictions, and from a schema
   std::optional<SharedDraft> shared{};
   std::shared_ptr<Drafter> drafter{};
 };

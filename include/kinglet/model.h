@@ -57,7 +57,7 @@ struct SessionOptions {
   int pinned_tokens = 0;
   // Adapters' virtual tokens precede the first token. They are pinned too, and take up part of `context`.
   std::vector<ScaledAdapter> adapters{};
-  DraftOptions draft{};  // speculative decoding; not used while replies are batched
+  DraftOptions draft{};  // speculative decoding
 };
 
 struct ModelInfo {

@@ -40,10 +40,14 @@ struct PackOptions {
 
   // The model's sampling defaults, in place of those in generation_config.json or the GGUF file.
   SamplingOptions sampling{};
+
+  // Adds a small table of the model's own predictions, which makes speculative decoding faster. Making it
+  // runs the whole packed model, with caches of up to a quarter of its size. An f32 model gets none.
+  bool ngram_table = true;
 };
 
 // `folder` may also be a GGUF file, or a model that was packed with 8 bits or f32. `output` is replaced
-// atomically. Effort::kFast holds one layer in memory at a time, plus any adapter.
+// atomically. Until the n-gram table, Effort::kFast holds one layer in memory at a time, plus any adapter.
 //
 // With a size, data or more effort, intermediate results are kept in the folder `output` + ".work" until the
 // call succeeds. After a failure or a cancel, the same call resumes from there.

@@ -82,10 +82,13 @@ class CalibratedPacker {
     write_gptq(bit_widths, out);
   }
 
-  WorkFile gptq_model(const BitWidths& bit_widths) {
+  // It keeps the n-gram table of `original`, an earlier packing.
+  WorkFile gptq_model(const BitWidths& bit_widths, const format::Container* original = nullptr) {
     work_.depend_on(bit_widths);
     const auto make = [&](format::ContainerWriter& file) {
       write_gptq(bit_widths, file);
+      if (original != nullptr && original->contains(speculative::kNgramSection))
+        file.copy(*original, speculative::kNgramSection);
       format::write_description(file, description_with("mixed"));
     };
     return work_.find_or_make("student", make, format::kModelFile);
@@ -219,7 +222,7 @@ WorkFile requantize_with_gptq(const SourceModel& source, const runtime::Engine& 
     return sample_training_windows(corpus, source.window_tokens(), kGptqTextFactor * tokens);
   };
   return CalibratedPacker(source, WorkFolder(output), Effort::kGood, sample_text, report)
-      .gptq_model(bit_widths_of(model.weights()));
+      .gptq_model(bit_widths_of(model.weights()), &model.file());
 }
 
 }  // namespace kinglet::quantize

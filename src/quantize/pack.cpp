@@ -5,18 +5,32 @@
 #include "base/progress.h"
 #include "quantize/calibrated_pack.h"
 #include "quantize/calibration/held_out_kl.h"
+#include "quantize/ngram_packer.h"
 #include "quantize/plan.h"
 #include "quantize/round_to_nearest.h"
+#include "runtime/access.h"
 
 namespace kinglet {
 namespace quantize {
 namespace {
 
-// The fraction of the total time that writing the weights takes. Measuring the KL takes the rest.
+// Without the n-gram table, the fraction of the time that writing the weights takes. The KL takes the rest.
 double weights_time_fraction(const Plan& plan, Effort effort) {
   if (plan.description.bits == "f32") return 1;
   if (effort != Effort::kFast) return 0.98;
   return plan.matrix_bytes > 0 ? 0.85 : 0.75;
+}
+
+double ngram_time_fraction(const Plan& plan, Effort effort) {
+  if (!plan.has_ngram_table) return 0;
+  return effort == Effort::kFast ? 0.2 : 0.02;
+}
+
+void write_ngram_table(format::ContainerWriter& out, int threads, ProgressFn report) {
+  release_free_heap();
+  const std::vector<speculative::NgramEntry> table = make_ngram_table(
+      runtime::Access::engine(unwrap(Model::open(out.preview(), {.threads = threads}))), report);
+  out.add(speculative::kNgramSection, table);
 }
 
 void pack_folder(const std::filesystem::path& folder, const std::filesystem::path& output,
@@ -29,7 +43,9 @@ void pack_folder(const std::filesystem::path& folder, const std::filesystem::pat
   const bool is_resumable = options.size > 0 || options.effort != Effort::kFast || has_data(options);
   const WorkFolder work(output, is_resumable ? WorkFolder::Mode::kPersistent : WorkFolder::Mode::kTemporary);
   const double fraction = weights_time_fraction(plan, options.effort);
-  const auto notify = [&](double done) { report_progress(options.progress, done, "packing"); };
+  const double model_fraction = 1 - ngram_time_fraction(plan, options.effort);
+  const auto notify_total = [&](double done) { report_progress(options.progress, done, "packing"); };
+  const auto notify = [&](double done) { notify_total(model_fraction * done); };
   const auto while_writing = [&](double done) { notify(fraction * done); };
 
   release_free_heap();
@@ -45,7 +61,11 @@ void pack_folder(const std::filesystem::path& folder, const std::filesystem::pat
                                               [&](double done) { notify(fraction + (1 - fraction) * done); });
   }
   format::write_description(out, plan.description);
-  notify(1);
+  if (plan.has_ngram_table) {
+    write_ngram_table(out, options.threads,
+                      [&](double done) { notify_total(model_fraction + (1 - model_fraction) * done); });
+  }
+  notify_total(1);
   out.commit();
   work.remove();
 }

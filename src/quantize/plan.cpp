@@ -6,6 +6,7 @@
 #include "cache/kv/profile.h"
 #include "quantize/allocation/bit_widths.h"
 #include "quantize/calibration/layerwise.h"
+#include "quantize/ngram_packer.h"
 
 namespace kinglet::quantize {
 namespace {
@@ -23,6 +24,7 @@ format::History::Step history_step(const PackOptions& options) {
   if (has_data(options)) add("--data", "DATA");
   if (options.merge_adapter) add("--merge-adapter", "ADAPTER");
   if (options.chat_template) add("--chat-template", "TEMPLATE");
+  if (!options.ngram_table) step.options.emplace_back("--no-ngram-table");
   for_each_sampling_option(
       [&](const OptionSpec& field, const auto& value) {
         if (value) add(flag_of(field).c_str(), fmt::format("{}", *value));
@@ -66,15 +68,16 @@ void for_each_tensor_section(const graph::Graph& graph, const BitWidths& bit_wid
 }
 
 // The size of a quantized model's file without its matrices.
-std::uint64_t non_matrix_bytes(const SourceModel& source, const format::ModelDescription& description) {
+std::uint64_t non_matrix_bytes(const SourceModel& source, const Plan& plan) {
   const graph::Graph& graph = source.job().graph;
   const BitWidths bit_widths = BitsPreset::named("4").bit_widths(graph);
-  std::uint64_t bytes = format::kHeaderBytes + format::description_bytes(description) +
+  std::uint64_t bytes = format::kHeaderBytes + format::description_bytes(plan.description) +
                         format::ContainerWriter::bytes_for(source.compiled_tokenizer().size());
   const auto add = [&](const std::string& /*name*/, std::uint32_t /*tag*/, std::uint64_t size) {
     bytes += format::ContainerWriter::bytes_for(size);
   };
   for_each_tensor_section(graph, bit_widths, add);
+  if (plan.has_ngram_table) bytes += format::ContainerWriter::bytes_for(ngram_table_bytes(graph));
   return bytes - matrix_bytes(graph, bit_widths);
 }
 
@@ -101,12 +104,13 @@ Plan make_plan(const SourceModel& source, const PackOptions& options) {
   Plan plan = {source.description()};
   format::ModelDescription& description = plan.description;
   description.bits = is_uniform(options) ? options.bits : "mixed";
+  plan.has_ngram_table = options.ngram_table && description.bits != "f32" && !graph.is_classifier;
   description.history.steps.push_back(history_step(options));
   if (options.size > 0) {
-    plan.matrix_bytes = matrix_budget(options.size, graph, non_matrix_bytes(source, description));
+    plan.matrix_bytes = matrix_budget(options.size, graph, non_matrix_bytes(source, plan));
   } else if (!is_uniform(options)) {
     const std::uint64_t bytes =
-        default_matrix_bytes(graph, non_matrix_bytes(source, description), description.history.source_bits);
+        default_matrix_bytes(graph, non_matrix_bytes(source, plan), description.history.source_bits);
     if (bytes < matrix_bytes(graph, BitsPreset::named("8").bit_widths(graph))) {
       plan.matrix_bytes = bytes;
     } else {
@@ -142,7 +146,10 @@ PackEstimate open_estimate(const std::filesystem::path& folder, const std::files
                           BitsPreset::named(options.bits == kAutoBits ? "4" : options.bits).bit_widths(graph),
                           add_placeholder);
   out.add(format::kTokenizerSection, source.compiled_tokenizer());
-  format::write_description(out, make_plan(source, options).description);
+  const Plan plan = make_plan(source, options);
+  format::write_description(out, plan.description);
+  if (plan.has_ngram_table)
+    add_placeholder(std::string(speculative::kNgramSection), 0, ngram_table_bytes(graph));
   return {unwrap(Model::open(out.preview(), model_options)),
           calibration_bytes(graph, source.built_in_windows())};
 }

@@ -9,6 +9,7 @@ struct Plan {
   // Its `bits` is the uniform bit width, unless `matrix_bytes` is set.
   format::ModelDescription description;
   std::uint64_t matrix_bytes = 0;  // the budget for all matrices; 0: the bit width is uniform
+  bool has_ngram_table = false;
 };
 
 inline bool has_data(const PackOptions& options) {
@@ -23,7 +24,7 @@ Plan make_plan(const SourceModel& source, const PackOptions& options);
 // A prediction of a packed model's memory use from its layout, before any weight is quantized.
 struct PackEstimate {
   Model model;                  // can describe itself and estimate its memory, but all its weights are zeros
-  std::uint64_t packing_bytes;  // the working memory that packing needs
+  std::uint64_t packing_bytes;  // the working memory that packing needs, without the n-gram table
 };
 
 // Opens a stand-in for what pack() would write, with `--bits 4` in place of mixed bit widths. It takes no

@@ -26,7 +26,7 @@ Conversation::Conversation(const Conversation& original)
     : transcript(original.transcript),
       paused(original.reply_so_far()),
       sequence(original.sequence),
-      speculator(original.speculator),
+      draft_policy(original.draft_policy),
       has_unanswered_tokens(original.has_unanswered_tokens) {}
 
 void Conversation::interrupt() noexcept {

@@ -7,8 +7,9 @@
 #include <string>
 
 #include "kinglet/reply.h"
-#include "runtime/speculator.h"
+#include "runtime/sequence.h"
 #include "runtime/transcript.h"
+#include "speculative/draft_policy.h"
 
 namespace kinglet::runtime {
 
@@ -66,7 +67,7 @@ class Conversation {
   std::optional<PausedReply> paused;     // from a fork or a restore
 
   Sequence sequence;
-  Speculator speculator;
+  speculative::DraftPolicy draft_policy;
   Generation* running = nullptr;
   bool has_unanswered_tokens = false;  // of a message that the transcript did not keep
   std::atomic<bool> closed = false;

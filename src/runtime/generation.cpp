@@ -135,6 +135,7 @@ void Generation::reserve(std::span<const Token> prompt) {
   const std::size_t max_length =
       std::min<std::size_t>(options_.max_tokens, sequence().max_tokens() - prompt.size());
   tokens_.reserve(max_length);
+  if (sequence().draft_options().lookup) recycled_.emplace();
   if (options_.loop_guard) {
     std::string schemas = options_.schema;
     for (const Tool& tool : tools_) schemas += tool.parameters;
@@ -205,16 +206,21 @@ void Generation::step(std::size_t count, ReplyAt at) {
     return at(index).is_active() && at(index).is_due(began);
   };
 
-  // Only a lone reply speculates: a batch already uses the spare compute.
-  Generation* only = nullptr;
+  // Replies speculate while the pass has rows to spare: a prefill or a large batch uses all the compute.
+  std::array<Generation*, speculative::kMaxDraftTokens> decoding{};
   std::size_t active = 0;
-  for (std::size_t index = 0; index < count; ++index) {
+  bool has_spare_rows = true;
+  bool drafts = false;
+  for (std::size_t index = 0; index < count && has_spare_rows; ++index) {
     if (!is_scheduled(index)) continue;
-    only = &at(index);
-    ++active;
+    has_spare_rows = active < decoding.size() && at(index).is_decoding();
+    if (has_spare_rows) decoding[active++] = &at(index);
+    drafts = drafts || has_drafts(at(index).sequence().draft_options());
   }
-  if (active == 1 && only->can_speculate())
-    return only->end_if_failed(guarded([&] { only->speculate(began); }));
+  if (has_spare_rows && drafts) {
+    const auto run = [&] { step_with_drafts(std::span(decoding).first(active), began); };
+    return active == 1 ? decoding[0]->end_if_failed(guarded(run)) : run();
+  }
 
   const Stopwatch stopwatch;
   const auto none_active = [&] {
@@ -231,24 +237,49 @@ void Generation::step(std::size_t count, ReplyAt at) {
   }
 }
 
-void Generation::speculate(RateLimiter::Time began) {
-  const Stopwatch stopwatch;
-  FinishReason reason = FinishReason::kNone;
-  const auto stop = [this] { return !is_active(); };
-  const auto next = [&](std::span<const float> logits) {
-    return (reason = sample(logits)) == FinishReason::kNone;
+void Generation::step_with_drafts(std::span<Generation* const> replies, RateLimiter::Time began) {
+  struct Callbacks {
+    Generation* reply = nullptr;
+    mutable FinishReason reason = FinishReason::kNone;
+
+    bool operator()() const { return !reply->is_active(); }
+    bool operator()(std::span<const float> logits) const {
+      return (reason = reply->sample(logits)) == FinishReason::kNone;
+    }
   };
-  const int left = std::min(options_.max_tokens - static_cast<int>(tokens_.size()),
-                            sequence().max_tokens() - sequence().size());
-  const Speculator::Outcome outcome = conversation_->speculator.run(sequence(), {left, stop, next});
-  if (outcome.tokens == 0) {
+  const Stopwatch stopwatch;
+  std::array<Callbacks, speculative::kMaxDraftTokens> callbacks;
+  std::array<Speculation, speculative::kMaxDraftTokens> rounds;
+  for (std::size_t index = 0; index < replies.size(); ++index) {
+    Generation& reply = *replies[index];
+    Sequence& sequence = reply.sequence();
+    callbacks[index].reply = &reply;
+    rounds[index] = {
+        .sequence = &sequence,
+        .policy = &reply.conversation_->draft_policy,
+        .recycled = reply.recycled_ ? &*reply.recycled_ : nullptr,
+        .text = &reply.output_,
+        .max_tokens = std::min(reply.options_.max_tokens - static_cast<int>(reply.tokens_.size()),
+                               sequence.max_tokens() - sequence.size()),
+        .stop = callbacks[index],
+        .on_logits = callbacks[index]};
+  }
+  speculate(std::span(rounds).first(replies.size()));
+  for (std::size_t index = 0; index < replies.size(); ++index)
+    replies[index]->after_round(rounds[index], callbacks[index].reason, began, stopwatch);
+}
+
+void Generation::after_round(Speculation& round, FinishReason reason, RateLimiter::Time began,
+                             const Stopwatch& stopwatch) noexcept {
+  if (!round.status) return end_if_failed(std::move(round.status));
+  if (round.tokens == 0) {
     if (is_active()) after_pass(began, stopwatch);
     return;
   }
-  rate_limiter_.charge(began, outcome.tokens * interval());
-  stats_.decoded_tokens += outcome.tokens;
-  stats_.guessed_tokens += outcome.verified;
-  stats_.accepted_tokens += outcome.tokens - 1;
+  rate_limiter_.charge(began, round.tokens * interval());
+  stats_.decoded_tokens += round.tokens;
+  stats_.guessed_tokens += round.verified;
+  stats_.accepted_tokens += round.tokens - 1;
   stats_.decode_seconds += stopwatch.seconds();
   if (reason != FinishReason::kNone) end(reason);
 }
@@ -311,6 +342,7 @@ void Generation::end(FinishReason reason) noexcept {
   conversation_.reset();
   sampler_.reset();
   loop_guard_.reset();
+  recycled_.reset();
   output_.release();
   history_ = {};
   tools_ = std::vector<Tool>();

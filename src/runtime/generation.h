@@ -14,6 +14,7 @@
 #include "runtime/reply_text.h"
 #include "runtime/sampling/loop_guard.h"
 #include "runtime/sampling/sampler.h"
+#include "runtime/speculator.h"
 
 namespace kinglet::runtime {
 
@@ -69,8 +70,10 @@ class Generation {
   }
   void reserve(std::span<const Token> prompt);
   bool append_token(Token token);  // returns whether the reply is now looping
-  bool can_speculate() const { return !tokens_.empty() && Speculator::can_speculate(sequence()); }
-  void speculate(RateLimiter::Time began);
+  bool is_decoding() const { return !tokens_.empty() && sequence().pending() == 1 && sequence().done() > 0; }
+  static void step_with_drafts(std::span<Generation* const> replies, RateLimiter::Time began);
+  void after_round(Speculation& round, FinishReason reason, RateLimiter::Time began,
+                   const Stopwatch& stopwatch) noexcept;
   void after_pass(RateLimiter::Time began, const Stopwatch& stopwatch) noexcept;
   FinishReason sample(std::span<const float> logits);  // kNone unless that was the last token
   void update_transcript();
@@ -82,6 +85,7 @@ class Generation {
   std::shared_ptr<Conversation> conversation_;
   std::optional<Sampler> sampler_;
   std::optional<LoopGuard> loop_guard_;
+  std::optional<speculative::RecycledPredictions> recycled_;
   HistoryEdit history_;
   std::vector<Tool> tools_;
 

@@ -75,6 +75,7 @@ LoadedModel::LoadedModel(std::shared_ptr<const Pages> pages, const std::string& 
       description_(format::read_description(file_)),
       graph_(models::build_graph(models::Config(description_.config, name))),
       weights_(read_weights(file_, graph_)),
+      ngram_table_(speculative::NgramTable::read(file_, graph_.vocabulary())),
       vocabulary_(options.vocabulary.empty()
                       ? nullptr
                       : vocabulary::LoadedPack::open(options.vocabulary, description_.checkpoint,

@@ -12,6 +12,7 @@
 #include "format/model_file.h"
 #include "graph/modules.h"
 #include "kinglet/model.h"
+#include "speculative/ngram_table.h"
 #include "text/chat/chat_format.h"
 #include "text/grammar/token_index.h"
 #include "text/tokenizer/tokenizer.h"
@@ -35,6 +36,7 @@ class LoadedModel {
   const graph::Graph& graph() const { return graph_; }
   const graph::Weights& weights() const { return weights_; }
   const text::Tokenizer& tokenizer() const { return tokenizer_; }
+  const speculative::NgramTable& ngram_table() const { return ngram_table_; }
   const vocabulary::LoadedPack* vocabulary() const { return vocabulary_.get(); }  // null without a pack
   // Refuses `purpose`, which needs a probability for every token, on a reward model or input-only pack.
   void require_full_logits(std::string_view purpose) const;
@@ -74,6 +76,7 @@ class LoadedModel {
   format::ModelDescription description_;
   graph::Graph graph_;
   graph::Weights weights_;
+  speculative::NgramTable ngram_table_;
   std::unique_ptr<const vocabulary::LoadedPack> vocabulary_;
   std::vector<const float*> key_profiles_;
   std::vector<Bytes> tables_;  // empty unless the file is mapped

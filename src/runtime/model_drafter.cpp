@@ -13,29 +13,33 @@ class ModelDrafter final : public Drafter {
  public:
   explicit ModelDrafter(const std::shared_ptr<Engine>& small, int vocabulary)
       : sequence_(small, {.cache_policy = CachePolicy::tiered(), .draft = {.lookup = false}}),
-        softmax_scratch_(std::min(vocabulary, small->info().vocabulary)) {
+        vocabulary_(std::min(vocabulary, small->info().vocabulary)) {
     sequence_.reserve(kReservedTokens);
     sequence_.cache().begin_reply();  // never ended, so that rejected drafts do not rebuild its KV cache
   }
 
   std::optional<Guess> guess(const Request& request) override {
+    Guess best;
+    return alternatives(request, {&best, 1}) > 0 ? std::optional(best) : std::nullopt;
+  }
+
+  std::size_t alternatives(const Request& request, std::span<Guess> best) override {
     const std::lock_guard lock(mutex_);
     const int shared = runtime::shared_prefix(sequence_.tokens(), request.tokens);
     const auto rest = request.tokens.subspan(shared);
-    const auto is_known = [&](Token token) { return token >= 0 && token < std::ssize(softmax_scratch_); };
-    if (request.tokens.empty() || !std::ranges::all_of(rest, is_known)) return std::nullopt;
+    const auto is_known = [&](Token token) { return token >= 0 && token < vocabulary_; };
+    if (request.tokens.empty() || !std::ranges::all_of(rest, is_known)) return 0;
     sequence_.reserve(request.tokens.size());
     sequence_.cache().mark_reply(shared);  // so that a compressed cache need not be prefilled again
     sequence_.replace(shared, rest);
     if (!runtime::Scheduler::run(sequence_, [&] { return request.cancelled && request.cancelled(); }))
-      return std::nullopt;
+      return 0;
 
-    const kernels::FloatKernels& floats = *sequence_.engine().cpu_path().floats;
-    const auto logits = sequence_.logits().first(softmax_scratch_.size());
-    const auto count = static_cast<int>(logits.size());
-    const Token best = tensor::argmax(floats, logits);
-    return Guess{best, 1 / floats.exponentials(logits.data(), logits[best], 1 / kTemperature, count,
-                                               softmax_scratch_.data())};
+    const auto candidates = speculative::Candidates::from_logits(*sequence_.engine().cpu_path().floats,
+                                                                 sequence_.logits().first(vocabulary_));
+    const std::size_t count = std::min<std::size_t>(best.size(), candidates.end() - candidates.begin());
+    std::copy_n(candidates.begin(), count, best.begin());
+    return count;
   }
 
   void forget(int length) noexcept override {
@@ -43,16 +47,14 @@ class ModelDrafter final : public Drafter {
     if (length >= sequence_.size()) return;
     sequence_.cache().mark_reply(0);
     sequence_.truncate(length, length);
-    std::ranges::fill(softmax_scratch_, 0.0F);
   }
 
  private:
   static constexpr int kReservedTokens = 1 << 17;  // it takes up memory only as it is filled
-  static constexpr float kTemperature = 0.7F;      // replies are sampled at less than 1
 
   std::mutex mutex_;
   runtime::Sequence sequence_;
-  std::vector<float> softmax_scratch_;
+  int vocabulary_;
 };
 
 // A vocabulary pack's ids mean something else to a model without one, if anything.

@@ -24,7 +24,9 @@ PassRunner::PassRunner(const LoadedModel& model, const ModelOptions& options)
                 {.capacity = kPassRows, .floats = graph::any_floats(model.weights())}),
       verification_memory_(sizeof(float) * speculative::kMaxRows *
                            (model.info().vocabulary + tensor::stride_for(executor_.plan().boundary_width))),
-      pass_costs_(model.cpu_path()) {
+      pass_costs_(model.cpu_path(), std::ranges::any_of(model.graph().layers, [](const graph::Layer& layer) {
+                    return layer.recurrent.heads > 0;
+                  })) {
   rows_.reserve(kPassRows);
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/strings.h"
+#include "runtime/schema_drafts.h"
 #include "text/chat/call_text.h"
 
 namespace kinglet::runtime {
@@ -96,6 +97,11 @@ std::span<const std::uint8_t> ReplyText::allowed(const Engine& engine, std::span
   if (matcher_->is_in_number() && allowed_[tensor::argmax(*engine.cpu_path().floats, logits)] == 0)
     end_number(engine.tokenizer());
   return allowed_;
+}
+
+void ReplyText::constrain(const Engine& engine, std::span<const Token> drafted,
+                          speculative::Candidates& candidates) {
+  if (matcher_ && is_in_json()) constrain_drafts(engine, *matcher_, drafted, candidates);
 }
 
 // Masks the tokens that extend a number. The model has finished it, but the schema refuses its top choice,

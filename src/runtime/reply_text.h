@@ -7,6 +7,7 @@
 
 #include "kinglet/reply.h"
 #include "runtime/engine.h"
+#include "speculative/candidates.h"
 #include "text/grammar/matcher.h"
 #include "text/text_stream.h"
 
@@ -27,6 +28,9 @@ class ReplyText {
 
   // The token mask: 1 or 0 for each token, or empty if all are allowed.
   std::span<const std::uint8_t> allowed(const Engine& engine, std::span<const float> logits);
+  // For the token after some draft tokens: drops the candidates that the schema refuses, and adds those that
+  // it all but forces.
+  void constrain(const Engine& engine, std::span<const Token> drafted, speculative::Candidates& candidates);
   void push(const Engine& engine, Token token);
   bool is_in_json() const { return part_ == Part::kCalls || (part_ == Part::kText && !allows_prose_); }
   bool is_complete() const;  // by a stop string, or at the end of its JSON

@@ -22,11 +22,11 @@ struct Member {
   std::uint64_t arrival() const { return cache().account().arrival; }
 };
 
-// All but `stop` are for a step with one member.
 struct StepRequest {
   FunctionRef<bool()> stop{};
   Scheduler::DraftOffer offer{};
-  float* scores = nullptr;  // receives the logits after each token from `first_scored` on
+  float* scores =
+      nullptr;  // for a step with one member: receives the logits after each token from `first_scored` on
   int first_scored = 0;
 };
 
@@ -110,14 +110,16 @@ enum class Ran { kStopped, kPlain, kVerification };
 Ran run_pass(std::span<Member> members, const StepRequest& request) {
   PassLock pass_lock(members[0].sequence->engine().runner(), Phase::kPrefill);
   if (request.stop && request.stop()) return Ran::kStopped;  // before any cache compresses or is evicted
-  const Admission admission(members, request.offer ? speculative::kMaxDraftTokens : 0);
+  const Admission admission(members,
+                            request.offer ? speculative::kMaxRows - static_cast<int>(members.size()) : 0);
   members = admission.members();
   if (members.empty()) return Ran::kPlain;
   const auto is_decoding = [](const Member& member) { return member.cache().is_decoding(); };
   if (request.scores == nullptr && std::ranges::all_of(members, is_decoding)) {
     pass_lock.set_phase(Phase::kDecoding);
     if (request.offer) {
-      Verification verification(*members[0].sequence, pass_lock, members[0].cache().ensure_free_slots());
+      Verification verification(pass_lock);
+      for (const Member& member : members) verification.admit(*member.sequence);
       return request.offer(verification) ? Ran::kVerification : Ran::kStopped;
     }
   }
@@ -175,8 +177,9 @@ bool step_pending(std::size_t count, FunctionRef<Sequence*(std::size_t)> at, con
 
 }  // namespace
 
-bool Scheduler::step(std::size_t count, FunctionRef<Sequence*(std::size_t)> at, FunctionRef<bool()> stop) {
-  return step_pending(count, at, {stop});
+bool Scheduler::step(std::size_t count, FunctionRef<Sequence*(std::size_t)> at, FunctionRef<bool()> stop,
+                     DraftOffer offer) {
+  return step_pending(count, at, {stop, offer});
 }
 
 bool Scheduler::step(Sequence& sequence, FunctionRef<bool()> stop, DraftOffer offer) {

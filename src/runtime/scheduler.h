@@ -11,14 +11,15 @@ namespace kinglet::runtime {
 
 class Scheduler {
  public:
-  // A sequence's offer of draft rows, in place of its one decode row. It gets the admitted pass, and returns
-  // false if it was stopped.
+  // An offer of draft rows, in place of the decode rows of up to kMaxRows sequences. It gets the admitted
+  // pass, and returns false if it was stopped.
   using DraftOffer = FunctionRef<bool(Verification&)>;
 
   // One batched pass: `at` gives each of `count` sequences, or null to skip one. Those that do not fit in
-  // memory wait. Returns false if it was stopped, and then none has advanced.
-  static bool step(std::size_t count, FunctionRef<Sequence*(std::size_t)> at, FunctionRef<bool()> stop = {});
-  // Takes up `offer` unless the sequence must wait, or prefill again after an eviction.
+  // memory wait. Returns false if it was stopped, and then none has advanced. Takes up `offer` unless one
+  // must prefill, as after an eviction.
+  static bool step(std::size_t count, FunctionRef<Sequence*(std::size_t)> at, FunctionRef<bool()> stop = {},
+                   DraftOffer offer = {});
   static bool step(Sequence& sequence, FunctionRef<bool()> stop = {}, DraftOffer offer = {});
   // Runs all pending tokens, unless it is stopped.
   static bool run(Sequence& sequence, FunctionRef<bool()> stop = {});

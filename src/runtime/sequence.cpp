@@ -34,7 +34,7 @@ Sequence::Sequence(const Sequence& original)
               copy_with_capacity(original.tokens(), original.context())},
       cache_(inputs_, original.cache_) {}
 
-// A branch has no shared draft: that would need a copy of its cache, and batched replies do not speculate.
+// A branch has no shared draft: that would need a copy of its cache.
 Sequence::Sequence(const Sequence& trunk, int tokens)
     : engine_(trunk.engine_),
       inputs_{trunk.inputs_.adapters, {.lookup = trunk.inputs_.draft.lookup}, trunk.inputs_.tokens},

@@ -28,13 +28,14 @@ DraftHead::DraftHead(const Target& target, const Weights& weights, int pass_rows
       graph_weights_(graph_.bind(weights.matrices, weights.bias)),
       executor_(target.path, graph_.graph, target.workers, executor_options(target)),
       state_(shape_.width),
-      draft_state_(shape_.width),
+      node_states_(kMaxRows * shape_.width),
       cache_(shape_),
       states_(slot_states(cache_.rows())),
       shortlist_(target, shape_) {}
 
 std::size_t DraftHead::bytes(const Target& target, const Shape& shape, int pass_rows) {
-  return captured_bytes(shape, pass_rows) + 3 * shape.width * sizeof(float) + DraftCache::bytes(shape) +
+  return captured_bytes(shape, pass_rows) + (2 + kMaxRows) * shape.width * sizeof(float) +
+         DraftCache::bytes(shape) +
          graph::Executor::bytes(DraftGraph(shape).graph, target.workers.count(), executor_options(target)) +
          Shortlist::bytes(target);
 }
@@ -96,7 +97,7 @@ void DraftHead::truncate(int position) {
   cache_.truncate(position);
   has_state_ = false;
   std::ranges::fill(state_, 0.0F);
-  std::ranges::fill(draft_state_, 0.0F);
+  std::ranges::fill(node_states_, 0.0F);
   shortlist_.wipe();
   free_scratch();
 }
@@ -108,8 +109,8 @@ void DraftHead::copy_prefix(const DraftHead& other, int end) {
   truncate(end);
 }
 
-Drafter::Guess DraftHead::draft(std::span<const Token> tokens, int drafted, const float* state,
-                                bool use_lookup) {
+Candidates DraftHead::draft(std::span<const Token> tokens, const DraftNode& node, const float* state,
+                            bool use_lookup) {
   // Counts the traffic: all blocks read the same keys and values, and the pointer reads its own keys.
   const std::uint64_t slots = cache_.slots().count;
   target_.work +=
@@ -118,11 +119,13 @@ Drafter::Guess DraftHead::draft(std::span<const Token> tokens, int drafted, cons
   float* const token = executor_.value(graph_.token).data;
   std::copy_n(state, shape_.hidden, token);
   weights_.standardizer(shape_.taps()).apply(target_.path, shape_.hidden, token);
-  std::ranges::copy(drafted == 0 ? state_ : draft_state_, executor_.value(graph_.state).data);
+  std::copy_n(node.index == 0 ? state_.data() : &node_states_[node.parent * shape_.width], shape_.width,
+              executor_.value(graph_.state).data);
   run(1, graph_.slots + 1, graph_.outputs);
-  std::copy_n(executor_.value(graph_.next_state).data, shape_.width, draft_state_.begin());
+  std::copy_n(executor_.value(graph_.next_state).data, shape_.width,
+              &node_states_[node.index * shape_.width]);
   return shortlist_.choose(executor_.linear(), executor_.value(graph_.outputs).data,
-                           {tokens, drafted, cache_.slots()}, use_lookup);
+                           {tokens, static_cast<int>(node.path.size()), cache_.slots()}, use_lookup);
 }
 
 }  // namespace kinglet::speculative

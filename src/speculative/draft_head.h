@@ -10,6 +10,7 @@
 #include "speculative/draft_cache.h"
 #include "speculative/draft_file.h"
 #include "speculative/draft_graph.h"
+#include "speculative/draft_tree.h"
 #include "speculative/shortlist.h"
 
 namespace kinglet::speculative {
@@ -33,9 +34,10 @@ class DraftHead final : public graph::HiddenStateHook {
 
   // Whether the last committed position is the one before this.
   bool can_draft_from(int position) const { return has_state_ && cache_.end() == position; }
-  // Drafts the token after `tokens`. The last `drafted` are its own draft tokens, and can_draft_from() must
-  // hold for the one before those. `state` is the shared layers' output for the last token.
-  Drafter::Guess draft(std::span<const Token> tokens, int drafted, const float* state, bool use_lookup);
+  // Drafts the token after `tokens`, which end with the node's path. It must have drafted for the node's
+  // parent in this round, and can_draft_from() must hold for the root. `state` is the shared layers' output
+  // for the last token.
+  Candidates draft(std::span<const Token> tokens, const DraftNode& node, const float* state, bool use_lookup);
 
  private:
   std::byte* captured(int position, int tap) const;
@@ -52,7 +54,7 @@ class DraftHead final : public graph::HiddenStateHook {
   graph::Executor executor_;
   std::vector<float> state_;  // the draft's hidden state for the last committed position
   bool has_state_ = false;
-  std::vector<float> draft_state_;  // the same for its last draft token
+  std::vector<float> node_states_;  // the same for each node of the tree
   DraftCache cache_;
   graph::LayerStates states_;
   Shortlist shortlist_;

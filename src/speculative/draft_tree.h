@@ -11,6 +11,13 @@
 
 namespace kinglet::speculative {
 
+// A node of a tree that is being drafted. Nodes are numbered as they are added, from 0 for the pending token.
+struct DraftNode {
+  std::span<const Token> path;  // the draft tokens from the root to it
+  int index = 0;
+  int parent = 0;
+};
+
 class DraftTree {
  public:
   struct Node {

@@ -1,5 +1,6 @@
 #include "speculative/prompt_lookup.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "speculative/ngram_match.h"
@@ -12,17 +13,17 @@ constexpr std::array<float, kMatchKinds> kByKind = {0, -2, -2, -1, -0.3F, 0.2F, 
 constexpr float kByScattered = 0.7F;
 constexpr float kByDistance = -0.5F;
 
-struct Candidate {
+struct Tally {
   Token token = -1;
   float votes = 0;
 };
 
 }  // namespace
 
-std::optional<Drafter::Guess> look_up(std::span<const Token> tokens) {
+Candidates context_matches(std::span<const Token> tokens) {
   tokens = tokens.last(std::min<std::size_t>(tokens.size(), kMaxMatchDistance));
   const int last = static_cast<int>(tokens.size()) - 1;
-  std::array<Candidate, 16> candidates;
+  std::array<Tally, 16> tallies;
   float total = 1;  // the vote for none of them
   for (int position = 0; position < last; ++position) {
     if (tokens[position] != tokens[last] && (position == 0 || tokens[position - 1] != tokens[last - 1]))
@@ -32,16 +33,18 @@ std::optional<Drafter::Guess> look_up(std::span<const Token> tokens) {
     const float vote =
         std::exp(kByKind[match.kind] + kByScattered * match.scattered + kByDistance * match.distance);
     total += vote;
-    auto found = std::ranges::find(candidates, tokens[position + 1], &Candidate::token);
-    if (found == candidates.end()) {
-      found = std::ranges::min_element(candidates, {}, &Candidate::votes);
+    auto found = std::ranges::find(tallies, tokens[position + 1], &Tally::token);
+    if (found == tallies.end()) {
+      found = std::ranges::min_element(tallies, {}, &Tally::votes);
       *found = {tokens[position + 1], 0};
     }
     found->votes += vote;
   }
-  const Candidate best = std::ranges::max(candidates, {}, &Candidate::votes);
-  if (best.votes == 0) return std::nullopt;
-  return Drafter::Guess{best.token, best.votes / total};
+  Candidates candidates;
+  for (const Tally& tally : tallies) {
+    if (tally.votes > 0) candidates.add({tally.token, tally.votes / total});
+  }
+  return candidates;
 }
 
 }  // namespace kinglet::speculative

@@ -1,13 +1,12 @@
 // Prompt lookup decoding: each earlier n-gram that matches the text's end votes for the token after it.
 #pragma once
 
-#include <optional>
 #include <span>
 
-#include "kinglet/draft.h"
+#include "speculative/candidates.h"
 
 namespace kinglet::speculative {
 
-std::optional<Drafter::Guess> look_up(std::span<const Token> tokens);
+Candidates context_matches(std::span<const Token> tokens);
 
 }  // namespace kinglet::speculative

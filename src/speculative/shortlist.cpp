@@ -2,6 +2,7 @@
 
 #include "speculative/draft_cache.h"
 #include "speculative/pointer.h"
+#include "tensor/top_k.h"
 
 namespace kinglet::speculative {
 namespace {
@@ -111,17 +112,22 @@ float Shortlist::add_pointer(const float* query, const Context& context, float l
   return added;
 }
 
-Drafter::Guess Shortlist::choose(tensor::QuantizedLinear& linear, const float* outputs,
-                                 const Context& context, bool use_lookup) {
+Candidates Shortlist::choose(tensor::QuantizedLinear& linear, const float* outputs, const Context& context,
+                             bool use_lookup) {
   collect_candidates(context);
   compute_logits(linear, outputs);
   const float log_total = softmax_lm_head();
   const float total = 1 + (use_lookup ? add_pointer(outputs + shape_.hidden, context, log_total) : 0);
-  Token best = tensor::argmax(*target_.path.floats, std::span(weights_).first(frequent_));
-  for (const Token token : rare_) {
-    if (weights_[token] > weights_[best]) best = token;
-  }
-  return {best, weights_[best] / total};
+  std::array<tensor::Scored, Candidates::kCapacity> best{};
+  const std::size_t count = tensor::top_k(*target_.path.floats, std::span(weights_).first(frequent_), best);
+  Candidates candidates;
+  const auto add = [&](Token token) {
+    if (const float probability = weights_[token] / total; probability > 0)
+      candidates.add({token, probability});
+  };
+  for (const tensor::Scored& frequent : std::span(best).first(count)) add(frequent.index);
+  for (const Token token : rare_) add(token);
+  return candidates;
 }
 
 }  // namespace kinglet::speculative

@@ -1,12 +1,12 @@
-// Picks the draft token from a vocabulary shortlist. The whole LM head would cost more than the rest of the
+// Picks draft tokens from a vocabulary shortlist. The whole LM head would cost more than the rest of the
 // draft, so it scores only the lowest ids, which tokenizers give to frequent tokens, and the text's tokens.
 #pragma once
 
 #include <span>
 #include <vector>
 
-#include "kinglet/draft.h"
 #include "speculative/attention.h"
+#include "speculative/candidates.h"
 #include "tensor/quantized_linear.h"
 
 namespace kinglet::speculative {
@@ -32,8 +32,8 @@ class Shortlist {
   static std::size_t bytes(const Target& target);
 
   // `outputs` are the draft's: see Shape::outputs().
-  Drafter::Guess choose(tensor::QuantizedLinear& linear, const float* outputs, const Context& context,
-                        bool use_lookup);
+  Candidates choose(tensor::QuantizedLinear& linear, const float* outputs, const Context& context,
+                    bool use_lookup);
   void wipe();
 
  private:

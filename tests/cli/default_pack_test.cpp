@@ -88,9 +88,12 @@ TEST_F(DefaultPack, FitsTheMemoryThatARefusalNames) {
   const Outcome roomy = info_within(std::to_string(named_budget(tight) + 200));
   EXPECT_EQ(roomy.err, "");
   EXPECT_GT(bytes_of(roomy), bytes_of(tight));
-  EXPECT_EQ(run_json({"info", copy_.folder()}).at("bytes"), bytes_of(roomy));
   EXPECT_EQ(bytes_of(info_within(std::to_string(min_budget))), bytes_of(tight));
   EXPECT_THAT(packs(), SizeIs(2));
+  // Neither budget had room to make the n-gram table. A pack that has it serves the roomy one from then on.
+  const Json unlimited = run_json({"info", copy_.folder()});
+  EXPECT_EQ(unlimited.at("bytes"), bytes_of(info_within(std::to_string(named_budget(tight) + 10'000))));
+  EXPECT_THAT(packs(), SizeIs(3));
   EXPECT_EQ(
       run({"chat", copy_.folder(), "-p", "Hi", "--max-tokens", "2", "--memory", std::to_string(min_budget)})
           .status,

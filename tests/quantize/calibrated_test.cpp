@@ -209,7 +209,7 @@ TEST(Effort, EveryBitWidthStaysCloseWithoutData) {
 
 TEST(Effort, ResumesAfterACancelOrDamageAndGivesTheSameFile) {
   const ModelCopy copy;
-  PackOptions options = {.threads = 1, .size = 95'000, .effort = Effort::kBest};
+  PackOptions options = {.threads = 1, .size = 99'000, .effort = Effort::kBest};
   int reports = 0;
   options.progress = [&](double /*done*/) { return ++reports > 0; };
   const std::string expected = packed_bytes(copy, options);
@@ -253,14 +253,14 @@ TEST(Effort, ReusesNothingFromARunOnAnotherPackingOfItsCheckpoint) {
   const TempFolder folder;
   unwrap(copy.pack({.bits = "8"}));
   fs::rename(copy.output(), folder / "eight");
-  const std::string expected = packed_bytes(copy, {.size = 95'000});
-  const PackOptions cancelled = {.progress = [](double done) { return done < 0.9; }, .size = 95'000};
+  const std::string expected = packed_bytes(copy, {.size = 99'000});
+  const PackOptions cancelled = {.progress = [](double done) { return done < 0.9; }, .size = 99'000};
   EXPECT_TRUE(fails(pack(folder / "eight", copy.output(), cancelled), ErrorCode::kCancelled, "cancelled"));
   const auto pieces = [&] { return std::distance(fs::directory_iterator(work_of(copy)), {}); };
   const auto pieces_of_one_run = pieces();
   EXPECT_TRUE(fails(copy.pack(cancelled), ErrorCode::kCancelled, "cancelled"));
   EXPECT_EQ(pieces(), 2 * pieces_of_one_run);
-  EXPECT_TRUE(packed_bytes(copy, {.size = 95'000}) == expected);
+  EXPECT_TRUE(packed_bytes(copy, {.size = 99'000}) == expected);
 }
 
 TEST(Effort, RefusesWhatWouldDoNothing) {

@@ -88,7 +88,7 @@ TEST(DefaultPacking, LeavesNothingWhenCancelledAndKeepsAnotherRunsWork) {
     cancel_at(limit, 0);
     EXPECT_EQ(files_beside(copy.folder()), 1) << limit;
   }
-  cancel_at(0.7, 95'000);
+  cancel_at(0.55, 99'000);
   unwrap(copy.pack({}));
   EXPECT_EQ(files_beside(copy.output().string() + ".work/"), 2);
 }

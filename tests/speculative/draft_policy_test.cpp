@@ -1,40 +1,15 @@
-// Prompt lookup (n-gram matching), and the draft policy's choice of draft length under simulated timings.
+// The draft policy's choice of a tree, and of its size under simulated timings.
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <numeric>
 #include <random>
+#include <set>
 
 #include "speculative/draft_policy.h"
-#include "speculative/prompt_lookup.h"
 
 namespace kinglet::speculative {
 namespace {
-
-Token looked_up(const std::vector<Token>& tokens) {
-  return look_up(tokens).value_or(Drafter::Guess{-1}).token;
-}
-
-float confidence(const std::vector<Token>& tokens) {
-  return look_up(tokens).value_or(Drafter::Guess{0, 0}).confidence;
-}
-
-TEST(PromptLookup, FollowsTheBestNgramMatch) {
-  EXPECT_EQ(looked_up({}), -1);
-  EXPECT_EQ(looked_up({1}), -1);
-  EXPECT_EQ(looked_up({1, 2, 3}), -1);
-  EXPECT_EQ(looked_up({1, 1}), 1);
-  EXPECT_EQ(looked_up({1, 2, 3, 4, 9, 3, 5, 1, 2, 3}), 4) << "a longer match beats a later one";
-  EXPECT_EQ(looked_up({3, 4, 7, 3, 4, 8, 3, 5, 9, 3}), 4) << "two votes beat one";
-  EXPECT_EQ(looked_up({1, 2, 3, 4, 5, 6, 1, 2, 3, 99}), 5) << "it goes on after a corrected token";
-  EXPECT_GT(confidence({1, 2, 3, 4, 5, 6, 1, 2, 3, 4, 5}), confidence({1, 2, 3, 4, 5, 6, 9, 9, 9, 9, 5}));
-}
-
-TEST(PromptLookup, FindsTheBestAmongMoreCandidatesThanItTallies) {
-  std::vector<Token> tokens = {1, 2, 3, 4, 5, 6};
-  for (Token token = 100; token < 200; ++token) tokens.insert(tokens.end(), {5, token});
-  tokens.insert(tokens.end(), {1, 2, 3, 4, 5});
-  EXPECT_EQ(looked_up(tokens), 6);
-}
 
 const kernels::Kernels kAvx2Path = [] {
   kernels::Kernels path{};
@@ -47,9 +22,11 @@ struct Workload {
   double drafter_cost = 0;
   double accuracy = 0;
   float confidence = 0.5F;
+  double second_accuracy = 0;  // of an alternative, if there is one
+  double chain_cost = 0;
 };
 
-// The best speedup that a fixed number of draft tokens could give.
+// The best speedup that a chain of a fixed length could give.
 double best_speedup(const Workload& workload) {
   double best = 1;
   double tokens = 1;
@@ -67,20 +44,28 @@ class Simulation {
     double spent = 0;
     for (int round = 0; round < rounds; ++round) {
       const double pass = 0.01 * std::exp(0.3 * std::sin(++clock_ / 40.0));  // the machine's speed drifts
-      const auto ask = [&] {
+      const auto ask = [&](const DraftNode&) {
         spent += workload.drafter_cost * pass;
-        return DraftPolicy::Answer{Drafter::Guess{1, workload.confidence}, workload.drafter_cost * pass};
+        DraftPolicy::Answer answer = {{}, workload.drafter_cost * pass};
+        answer.candidates.add({1, workload.confidence});
+        if (workload.second_accuracy > 0)
+          answer.candidates.add({2, static_cast<float>(workload.second_accuracy)});
+        return answer;
       };
-      policy_.begin(costs_.costs());
-      while (policy_.next({.drafter = ask})) {
-      }
-      const int verified = policy_.tokens_to_verify(kMaxDraftTokens);
+      policy_.begin(costs_.costs(), 1);
+      policy_.grow({.drafter = ask}, kMaxDraftTokens);
+      const PassShape shape = DraftPolicy::share_rows(std::array{&policy_});
+      const DraftTree tree = policy_.tree(0);
       std::vector<Token> chosen;
-      while (std::ssize(chosen) <= verified && (chosen.empty() || chosen.back() == 1))
-        chosen.push_back(uniform() < workload.accuracy ? 1 : 0);
-      const double seconds = pass * (1 + workload.row_cost * verified);
+      for (int node = 0; chosen.empty() || node > 0; node = tree.child(node, chosen.back())) {
+        const double draw = uniform() - workload.accuracy;
+        chosen.push_back(draw < 0 ? 1 : (draw < workload.second_accuracy ? 2 : 0));
+      }
+      const double seconds =
+          pass * (1 + workload.row_cost * (shape.rows - 1) + workload.chain_cost * (shape.chains - 1));
       const double noise = uniform() < 0.02 ? 5 : 0.9 + 0.2 * uniform();
-      policy_.end(verified, chosen, costs_.observe(verified, seconds * noise));
+      policy_.learn(chosen,
+                    {shape, static_cast<int>(chosen.size()), costs_.observe(shape, 1, seconds * noise)});
       spent += seconds;
       plain += pass * static_cast<double>(chosen.size());
     }
@@ -91,7 +76,7 @@ class Simulation {
   double uniform() { return std::ldexp(static_cast<double>(random_()), -32); }
 
   DraftPolicy policy_;
-  PassCosts costs_{kAvx2Path};
+  PassCosts costs_{kAvx2Path, false};
   std::mt19937 random_{1};
   int clock_ = 0;
 };
@@ -117,18 +102,92 @@ TEST(DraftPolicy, UsesADrafterAgainWhenItStartsToPay) {
   EXPECT_GT(simulation.speedup({0.05, 0.1, 0.9}, 300), 2.4);
 }
 
-TEST(PassCosts, LearnsAStepFunctionDespiteDrift) {
-  constexpr CostByDraftTokens kTrue = {1, 1.05, 1.1, 1.15, 1.8, 1.85, 1.9, 1.95};
-  PassCosts costs(kAvx2Path);
+TEST(DraftPolicy, BranchesOnlyWhereThatPays) {
+  Workload workload = {0.03, 0, 0.45, 0.45F, 0.3};
+  EXPECT_GT(Simulation().speedup(workload, 3000), 1.2 * best_speedup(workload));  // the best tree gives 1.24
+  workload.chain_cost = 0.5;  // as if a large recurrent state were recomputed
+  EXPECT_GT(Simulation().speedup(workload, 3000), 0.95 * best_speedup(workload));
+}
+
+constexpr CostModel kFreeRows = {{1, 1, 1, 1, 1, 1, 1, 1}};
+
+std::set<std::vector<Token>> paths_of(const DraftTree& tree) {
+  std::set<std::vector<Token>> paths;
+  std::vector<Token> path;
+  for (int node = 1; node < tree.size(); ++node) {
+    path.resize(tree[node].depth - 1);
+    path.push_back(tree[node].token);
+    paths.insert(path);
+  }
+  return paths;
+}
+
+TEST(DraftPolicy, GrowsTheLikeliestOfAllPaths) {
+  for (unsigned seed = 0; seed < 50; ++seed) {
+    const auto children = [&](std::span<const Token> path) {
+      std::mt19937 random(
+          std::accumulate(path.begin(), path.end(), seed + 1, [](unsigned a, Token b) { return 4 * a + b; }));
+      Candidates candidates;
+      float left = 1;
+      for (Token token = 1; token <= 3; ++token) {
+        const float probability = left * (0.3F + static_cast<float>(random() % 10'000) / 20'000);
+        candidates.add({token, probability});
+        left -= probability;
+      }
+      return candidates;
+    };
+    constexpr int kDepth = 4;
+    std::vector<std::pair<float, std::vector<Token>>> all = {{1, {}}};
+    for (std::size_t index = 0; std::ssize(all[index].second) < kDepth; ++index) {
+      for (const auto& [token, probability] : children(all[index].second)) {
+        all.push_back(all[index]);
+        all.back().first *= probability;
+        all.back().second.push_back(token);
+      }
+    }
+    std::ranges::sort(all, std::greater());
+    std::set<std::vector<Token>> expected;
+    for (int rank = 1; rank < kMaxRows; ++rank) expected.insert(all[rank].second);
+
+    DraftPolicy policy;
+    policy.begin(kFreeRows, 1);
+    policy.grow({.lookup = [&](const DraftNode& node) { return children(node.path); }}, kDepth);
+    EXPECT_EQ(paths_of(policy.tree(0)), expected) << seed;
+  }
+}
+
+TEST(DraftPolicy, GivesABatchsSpareRowsToTheLikeliestTokens) {
+  std::array<DraftPolicy, 3> policies;
+  const std::array confidences = {0.1F, 0.9F, 0.7F};
+  for (int reply = 0; reply < 3; ++reply) {
+    const auto look_up = [&](const DraftNode&) {
+      Candidates candidates;
+      candidates.add({1, confidences[reply]});
+      return candidates;
+    };
+    policies[reply].begin(kFreeRows, 3);
+    policies[reply].grow({.lookup = look_up}, kMaxDraftTokens);
+  }
+  const PassShape shape = DraftPolicy::share_rows(std::array{policies.data(), &policies[1], &policies[2]});
+  EXPECT_EQ(std::pair(shape.rows, shape.chains), std::pair(8, 3));
+  // 0.9, 0.81, 0.73, 0.7 and 0.66
+  EXPECT_EQ((std::array{policies[0].tree(0).size(), policies[1].tree(0).size(), policies[2].tree(0).size()}),
+            (std::array{1, 5, 2}));
+}
+
+TEST(PassCosts, LearnsAStepFunctionAndTheCostOfABranchDespiteDrift) {
+  constexpr CostModel kTrue = {{1, 1.05, 1.1, 1.15, 1.8, 1.85, 1.9, 1.95}, 0.08};
+  PassCosts costs(kAvx2Path, false);
   std::mt19937 random(1);
   for (int pass = 0; pass < 600; ++pass) {
-    const auto draft_tokens = static_cast<int>(random() % kMaxRows);
+    PassShape shape = {1 + static_cast<int>(random() % kMaxRows)};
+    shape.chains += static_cast<int>(random() % (1 + shape.rows / 3));
     const double noise = 0.95 + static_cast<double>(random() % 100) / 1000;
-    costs.observe(draft_tokens,
-                  kTrue[draft_tokens] * noise * (pass < 300 ? 0.01 : 0.05) * (1 + pass / 300.0));
+    costs.observe(shape, 1, kTrue.of(shape) * noise * (pass < 300 ? 0.01 : 0.05) * (1 + pass / 300.0));
   }
-  for (int draft_tokens = 0; draft_tokens < kMaxRows; ++draft_tokens)
-    EXPECT_NEAR(costs.costs()[draft_tokens] / kTrue[draft_tokens], 1, 0.04);
+  for (int rows = 1; rows <= kMaxRows; ++rows)
+    EXPECT_NEAR(costs.costs().of({rows}) / kTrue.of({rows}), 1, 0.04);
+  EXPECT_NEAR(costs.costs().per_chain, kTrue.per_chain, 0.02);
 }
 
 }  // namespace

@@ -92,6 +92,28 @@ std::pair<Token, float> draft_after(runtime::Sequence& sequence, const Tokens& t
   return {guess.token, guess.confidence};
 }
 
+TEST_F(SharedDrafts, DraftsAlikeInATreeAndInAChain) {
+  runtime::Sequence sequence(runtime::Access::engine(model_),
+                             {.draft = {.shared = open_draft(model_, "tiny")}});
+  draft_after(sequence, random_tokens(30));
+  const std::vector<Tokens> paths = {{}, {5}, {6}, {5, 7}, {6, 7}, {5, 7, 8}};
+  const std::array parents = {0, 0, 0, 1, 2, 3};
+  std::vector<Drafter::Guess> in_tree;
+  runtime::Scheduler::step(sequence, {}, [&](runtime::Verification& verification) {
+    for (int node = 0; node < std::ssize(paths); ++node) {
+      sequence.queue(paths[node]);
+      in_tree.push_back(*verification.draft(sequence, {paths[node], node, parents[node]}).begin());
+      sequence.unqueue(30);
+    }
+    return false;
+  });
+  for (std::size_t node = 0; node < paths.size(); ++node) {
+    const Drafter::Guess in_chain = shared_draft_token(sequence, paths[node]);
+    EXPECT_EQ(std::pair(in_tree[node].token, in_tree[node].confidence),
+              std::pair(in_chain.token, in_chain.confidence));
+  }
+}
+
 TEST_F(SharedDrafts, DraftsAlikeAfterRewindsForksAndAdoptedPrefixes) {
   const auto& engine = runtime::Access::engine(model_);
   const SessionOptions options = {.draft = {.shared = open_draft(model_, "tiny")}};

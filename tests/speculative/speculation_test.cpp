@@ -56,14 +56,31 @@ Answer answer(const Model& model, SessionOptions options, const DraftOptions& dr
   return result;
 }
 
-constexpr int kDraftKinds = 6;
+constexpr int kDraftKinds = 7;
+
+// Offers the text's token as its first, second or third choice.
+struct BranchingDrafter final : Drafter {
+  explicit BranchingDrafter(Tokens given) : text(std::move(given)) {}
+
+  std::optional<Guess> guess(const Request& /*request*/) override { return std::nullopt; }
+  std::size_t alternatives(const Request& request, std::span<Guess> best) override {
+    const auto position = static_cast<int>(request.tokens.size());
+    if (position >= std::ssize(text)) return 0;
+    for (int rank = 0; rank < 3; ++rank)
+      best[rank] = {(text[position] + (rank + position) % 3) % 700, 0.33F - 0.01F * static_cast<float>(rank)};
+    return 3;
+  }
+
+  Tokens text;
+};
 
 DraftOptions draft_of_kind(int kind, const Model& model, const std::string& name, const Tokens& text) {
   if (kind == 0) return {};
   if (kind == 1) return {.lookup = false, .drafter = oracle_drafter(text, 5)};
   if (kind == 2) return {.drafter = oracle_drafter(text, 13)};
   if (kind == 3) return {.drafter = unwrap(Drafter::from_model(model, open_model(name, "8")))};
-  return {.shared = open_draft(model, name, kind - 4)};
+  if (kind == 4) return {.lookup = false, .drafter = std::make_shared<BranchingDrafter>(text)};
+  return {.shared = open_draft(model, name, kind - 5)};
 }
 
 TEST(Speculation, ChangesNoReplyUnderAnyDraftSamplerAdapterOrCache) {
@@ -99,6 +116,47 @@ TEST(Speculation, ChangesNoReplyUnderAnyDraftSamplerAdapterOrCache) {
       120));
   EXPECT_THAT(accepted, ::testing::Each(::testing::Gt(20)));
   EXPECT_THAT(rejected, ::testing::Each(::testing::Gt(20)));
+}
+
+TEST(Speculation, ChangesNoReplyInABatch) {
+  for (const std::string name : {"tiny", "qwen3_5"}) {
+    const Model model = open_with_fixed_costs(name, "6");
+    int accepted_together = 0;
+    EXPECT_TRUE(holds(
+        [&] {
+          std::vector<Answer> plain;
+          std::vector<Session> sessions;
+          std::vector<Reply> replies;
+          for (std::size_t left = draw(2, 4); left > 0; --left) {
+            SessionOptions options;
+            if (draw(0, 1) == 1)
+              options = {.context = 40, .cache_policy = compressing_policies()[draw(0, 2)]};
+            const ReplyOptions reply = {
+                .top_k = static_cast<int>(draw(1, 2)), .seed = draw(0, 99), .max_tokens = 45};
+            const Tokens prompt = repetitive_prompt(draw(1, 1000));
+            plain.push_back(answer(model, options, kOff, prompt, reply));
+            const auto kind = static_cast<int>(draw(0, kDraftKinds));
+            options.draft = kind == kDraftKinds
+                                ? kOff
+                                : draft_of_kind(kind, model, name, joined(prompt, plain.back().tokens));
+            replies.push_back(unwrap(
+                sessions.emplace_back(unwrap(Session::create(model, options))).generate(prompt, reply)));
+          }
+          std::vector<Reply*> batch;
+          for (Reply& reply : replies) batch.push_back(&reply);
+          while (std::ranges::count(replies, FinishReason::kNone, &Reply::finish_reason) > 1)
+            unwrap(Reply::step(batch));
+          for (std::size_t index = 0; index < replies.size(); ++index) {
+            accepted_together += replies[index].stats().accepted_tokens;
+            Answer batched = finish(sessions[index], replies[index]);
+            // A recurrent state is saved with its last pass's inputs, so its bytes depend on the passes.
+            if (name != "tiny") batched.state = plain[index].state;
+            RC_ASSERT(batched == plain[index]);
+          }
+        },
+        12));
+    EXPECT_GT(accepted_together, 100) << name;
+  }
 }
 
 TEST(Speculation, ChangesNoReplyWhileTheCacheQuantizesAndMergesWithinABudget) {
@@ -156,6 +214,33 @@ TEST_F(Drafting, APerfectDrafterGivesEightTokensAPass) {
   EXPECT_EQ(answer(model_, {}, perfect(), prompt_, kGreedy, &stats), plain_);
   EXPECT_EQ(stats.decoded_tokens - stats.accepted_tokens, 8);
   EXPECT_EQ(stats.guessed_tokens, stats.accepted_tokens);
+}
+
+TEST_F(Drafting, ADraftersAlternativesAreVerifiedInOnePass) {
+  ReplyStats stats;
+  EXPECT_EQ(answer(model_, {}, draft_of_kind(4, model_, "ragged", text_), prompt_, kGreedy, &stats), plain_);
+  EXPECT_GE(2 * stats.accepted_tokens, stats.decoded_tokens - 8) << "its first choice would give a third";
+}
+
+TEST_F(Drafting, ADraftersFaultOrACancelSparesTheRestOfABatch) {
+  Reply* cancelled = nullptr;
+  const std::array<GuessFunction, 2> faults = {[](const Drafter::Request&) { return Drafter::Guess{-1}; },
+                                               [&](const Drafter::Request&) {
+                                                 cancelled->cancel();
+                                                 return Drafter::Guess{1};
+                                               }};
+  for (const GuessFunction& fault : faults) {
+    Session faulty = unwrap(Session::create(model_, {.draft = {.drafter = drafter_from(fault)}}));
+    Session sound = unwrap(Session::create(model_, {.draft = perfect()}));
+    Reply first = unwrap(faulty.generate(prompt_, kGreedy));
+    Reply second = unwrap(sound.generate(prompt_, kGreedy));
+    cancelled = &first;
+    for (int step = 0; step < 4; ++step) unwrap(Reply::step(std::array{&first, &second}));
+    drain(first);
+    EXPECT_EQ(first.finish_reason(),
+              &fault == faults.data() ? FinishReason::kError : FinishReason::kCancelled);
+    EXPECT_EQ(finish(sound, second), plain_);
+  }
 }
 
 TEST_F(Drafting, StopStringsAndLimitsEndARoundEarly) {
@@ -223,7 +308,12 @@ TEST_F(Drafting, ASharedDraftsRoundCanBeStoppedAnywhere) {
       sequence.queue(std::span(text_).subspan(sequence.size(), 1));
       return true;
     };
-    stopped += runtime::Speculator().run(sequence, {8, stop, take}).tokens == 0 ? 1 : 0;
+    speculative::DraftPolicy policy;
+    speculative::RecycledPredictions recycled;
+    runtime::Speculation round = {&sequence, &policy, &recycled, nullptr, 8, stop, take};
+    runtime::speculate({&round, 1});
+    unwrap(round.status);
+    stopped += round.tokens == 0 ? 1 : 0;
     ASSERT_EQ(sequence.pending(), 1);
   }
   EXPECT_GT(stopped, 20);
@@ -255,8 +345,8 @@ TEST_F(Drafting, ADrafterMayGiveAnyConfidenceAndUseTheSameModel) {
   ReplyStats stats;
   const DraftOptions itself = {.lookup = false, .drafter = unwrap(Drafter::from_model(model_, model_))};
   EXPECT_EQ(answer(model_, {}, itself, prompt_, kGreedy, &stats), plain_);
-  EXPECT_GT(stats.accepted_tokens, 10);
-  EXPECT_EQ(stats.accepted_tokens, stats.guessed_tokens);
+  EXPECT_GT(stats.accepted_tokens, 25);
+  EXPECT_GT(stats.guessed_tokens, stats.accepted_tokens) << "it offers alternatives";
 }
 
 TEST_F(Drafting, ForksRestoresAndBatchesResumeAlikeOnTwoThreads) {

@@ -58,8 +58,9 @@ Decoded decode(const Model& model, const SessionOptions& options, const Tokens& 
     counts->later_branches += first_child > 1 ? 1 : 0;
     counts->overwritten += first_child == 1 && tree.child(0, text[sequence.size()] ^ 1) > 0 ? 1 : 0;
     runtime::Scheduler::step(sequence, {}, [&](runtime::Verification& verification) {
-      if (options.draft.shared && sequence.cache().can_draft()) verification.draft_token();
-      return verification.run(tree, {}, on_logits);
+      if (options.draft.shared && sequence.cache().can_draft()) verification.draft(sequence, {});
+      runtime::Verification::Entry entry = {&sequence, tree, on_logits};
+      return verification.run({&entry, 1}, {});
     });
   }
   if (options.draft.shared) {

@@ -216,7 +216,7 @@ inline Json draft_result(const std::string& file) {
     sequence.queue({&token, 1});
     if (sequence.cache().can_draft()) {
       runtime::Scheduler::step(sequence, {}, [&](runtime::Verification& verification) {
-        const auto [draft_token, confidence] = verification.draft_token();
+        const auto [draft_token, confidence] = *verification.draft(sequence, {}).begin();
         drafts.push_back(Json::array({draft_token, std::log(confidence)}));
         return false;
       });

@@ -72,10 +72,9 @@ Drafter::Guess shared_draft_token(runtime::Sequence& sequence, std::span<const T
   const int length = sequence.size();
   Drafter::Guess guess = {.token = -1};
   runtime::Scheduler::step(sequence, {}, [&](runtime::Verification& verification) {
-    guess = verification.draft_token();
-    for (const Token token : drafted) {
-      sequence.queue({&token, 1});
-      guess = verification.draft_token();
+    for (int depth = 0; depth <= std::ssize(drafted); ++depth) {
+      if (depth > 0) sequence.queue(drafted.subspan(depth - 1, 1));
+      guess = *verification.draft(sequence, {drafted.first(depth), depth, std::max(depth - 1, 0)}).begin();
     }
     sequence.unqueue(length);
     return false;

@@ -28,8 +28,8 @@ std::shared_ptr<Drafter> drafter_from(GuessFunction guess);
 // Drafts from `text`, a prompt and its reply, but is wrong at every position that is a multiple of `period`.
 std::shared_ptr<Drafter> oracle_drafter(std::vector<Token> text, int period);
 
-// The shared draft's token after the sequence's one pending token and then `drafted`. The sequence does not
-// advance.
+// The shared draft's likeliest token after the sequence's one pending token and then `drafted`. The sequence
+// does not advance.
 Drafter::Guess shared_draft_token(runtime::Sequence& sequence, std::span<const Token> drafted = {});
 
 }  // namespace kinglet::testing

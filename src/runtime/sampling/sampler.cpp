@@ -40,7 +40,7 @@ Token Sampler::sample(std::span<const float> logits, std::span<const Token> cont
   const std::span<const float> scores = masked(penalized(logits, context, reply), allowed);
   if (options_.top_k == 1) {
     keep_top_k(scores, 1);
-    return candidates_[0].token;
+    return candidates_[0].index;
   }
   keep_nucleus(options_.top_k > 0 ? weigh_top_k(scores) : weigh_all(scores));
   std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.value < options_.min_p; });
@@ -78,27 +78,9 @@ std::span<const float> Sampler::masked(std::span<const float> scores, std::span<
   return scores_;
 }
 
-// The heap's front is the least likely so far. Soon most blocks hold nothing above it, and are skipped whole.
 void Sampler::keep_top_k(std::span<const float> scores, std::size_t count) {
-  constexpr int kBlock = 128;
-  candidates_.clear();
-  float threshold = -std::numeric_limits<float>::infinity();
-  const auto size = static_cast<Token>(scores.size());
-  for (Token first = 0; first < size; first += kBlock) {
-    const Token end = std::min(first + kBlock, size);
-    if (floats_.largest(&scores[first], end - first) <= threshold) continue;
-    for (Token token = first; token < end; ++token) {
-      if (!(scores[token] > threshold)) continue;
-      if (candidates_.size() == count) {
-        std::pop_heap(candidates_.begin(), candidates_.end());
-        candidates_.pop_back();
-      }
-      candidates_.push_back({scores[token], token});
-      std::push_heap(candidates_.begin(), candidates_.end());
-      if (candidates_.size() == count) threshold = candidates_.front().value;
-    }
-  }
-  std::sort_heap(candidates_.begin(), candidates_.end());
+  candidates_.resize(std::min(count, scores.size()));
+  candidates_.resize(tensor::top_k(floats_, scores, candidates_));
   if (candidates_.empty() || !std::isfinite(candidates_[0].value)) fail_not_finite();
 }
 
@@ -145,9 +127,9 @@ Token Sampler::draw() {
   double sum = 0;
   for (const Candidate& candidate : candidates_) {
     sum += candidate.value;
-    if (sum > point) return candidate.token;
+    if (sum > point) return candidate.index;
   }
-  return candidates_.front().token;
+  return candidates_.front().index;
 }
 
 }  // namespace kinglet::runtime

@@ -10,18 +10,12 @@
 #include "base/fair_mutex.h"
 #include "kernels/kernels.h"
 #include "kinglet/reply.h"
+#include "tensor/top_k.h"
 
 namespace kinglet::runtime {
 
 class Sampler {
-  struct Candidate {
-    float value;  // a logit at first, and then an unnormalized probability
-    Token token;
-
-    bool operator<(const Candidate& other) const {  // the likeliest first
-      return value > other.value || (value == other.value && token < other.token);
-    }
-  };
+  using Candidate = tensor::Scored;  // a token, with a logit at first, and then an unnormalized probability
 
  public:
   // Holds no state between tokens, so all of a model's replies share one, under its mutex.

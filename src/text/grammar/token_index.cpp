@@ -51,20 +51,21 @@ std::vector<TokenIndex::Entry> TokenIndex::make_entries(std::span<const Token> t
 }
 
 void TokenIndex::walk(std::span<const Entry> entries, Matcher& matcher,
-                      std::span<std::uint8_t> allowed) const {
+                      FunctionRef<bool(Token)> visit) const {
+  const int start = matcher.tried();
   for (std::size_t index = 0; index < entries.size();) {
     const Entry entry = entries[index++];
     const std::string_view bytes = tokenizer_.bytes(entry.token);
-    matcher.rewind_to(entry.shared);
-    auto taken = static_cast<std::size_t>(matcher.tried());
+    matcher.rewind_to(start + static_cast<int>(entry.shared));
+    auto taken = static_cast<std::size_t>(matcher.tried() - start);
     while (taken < bytes.size() && matcher.try_byte(bytes[taken])) ++taken;
     if (taken == bytes.size()) {
-      allowed[entry.token] = 1;
+      if (!visit(entry.token)) break;
     } else {
       while (index < entries.size() && entries[index].shared > taken) index = entries[index].next;
     }
   }
-  matcher.rewind_to(0);
+  matcher.rewind_to(start);
 }
 
 // If a short string and a long enum literal are both possible, the literal can only be generated in tokens
@@ -74,7 +75,10 @@ void TokenIndex::mark_allowed(Matcher& matcher, std::span<std::uint8_t> allowed)
   std::ranges::transform(plain_lengths_, allowed.begin(), [max_run](std::uint8_t length) {
     return static_cast<std::uint8_t>(static_cast<std::uint8_t>(length - 1) < max_run);
   });
-  walk(max_run > 0 ? not_plain_ : all_, matcher, allowed);
+  walk(max_run > 0 ? not_plain_ : all_, matcher, [&](Token token) {
+    allowed[token] = 1;
+    return true;
+  });
 }
 
 }  // namespace kinglet::text::grammar

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "text/grammar/matcher.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -21,6 +22,11 @@ class TokenIndex {
 
   // Writes 1 or 0 for each token.
   void mark_allowed(Matcher& matcher, std::span<std::uint8_t> allowed) const;
+  // Visits the tokens that may follow the bytes that `matcher` has tried, in the order of their bytes, for as
+  // long as `visit` returns true.
+  void for_each_allowed(Matcher& matcher, FunctionRef<bool(Token)> visit) const {
+    walk(all_, matcher, visit);
+  }
 
  private:
   // Entries are sorted by their tokens' bytes.
@@ -31,7 +37,7 @@ class TokenIndex {
   };
 
   std::vector<Entry> make_entries(std::span<const Token> tokens) const;
-  void walk(std::span<const Entry> entries, Matcher& matcher, std::span<std::uint8_t> allowed) const;
+  void walk(std::span<const Entry> entries, Matcher& matcher, FunctionRef<bool(Token)> visit) const;
 
   const Tokenizer& tokenizer_;
   std::vector<std::uint8_t> plain_lengths_;  // in characters; 0 unless all are plain (see Matcher)

@@ -91,6 +91,8 @@ void declare_packing(CLI::App& app, Invocation& invocation) {
             "A Jinja template, in place of the model's own");
   pack.text("--merge-adapter", "PATH", arguments.merge_adapter, "A LoRA adapter to merge into the weights");
   pack.packing_options();
+  pack.flag("--no-ngram-table", arguments.omits_ngram_table,
+            "Pack sooner and in less memory, without the table that speeds up decoding");
   pack.sampler_options(arguments.packing.sampling);
   pack.size("--size", arguments.packing.size,
             "Maximum file size, such as 700MB; bit widths are chosen per matrix")

@@ -41,6 +41,7 @@ struct Arguments {
   std::string output;  // pack, convert-adapter and train
   std::optional<std::string> template_file;
   std::optional<std::string> merge_adapter;
+  bool omits_ngram_table = false;
   PackOptions packing;
 
   TrainerOptions training;  // train

@@ -34,6 +34,7 @@ void refuse_to_replace_an_input(const Arguments& arguments, std::vector<std::fil
 int run_pack(const Arguments& arguments) {
   PackOptions options = arguments.packing;
   options.threads = arguments.model.options.threads;
+  options.ngram_table = !arguments.omits_ngram_table;
   if (!arguments.data_files.empty()) options.data = read_training_files(arguments.data_files).data;
   if (arguments.model.bits) options.bits = *arguments.model.bits;
   if (arguments.template_file)

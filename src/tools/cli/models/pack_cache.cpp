@@ -12,6 +12,7 @@
 #include "kinglet/pack.h"
 #include "kinglet/session.h"
 #include "quantize/allocation/bit_widths.h"
+#include "quantize/ngram_packer.h"
 #include "quantize/pack_version.h"
 #include "quantize/plan.h"
 #include "runtime/access.h"
@@ -132,7 +133,7 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
 }
 
 // The cached packs of one source folder at one `bits`. Each is named by the folder's fingerprint, and by its
-// size step if that is reduced.
+// size step if that is reduced. One whose budget had no room to make the n-gram table has a suffix.
 class CachedPacks {
  public:
   CachedPacks(const fs::path& folder, const std::string& bits, const ModelOptions& options,
@@ -163,8 +164,9 @@ class CachedPacks {
   bool is_current(const fs::path& path) const { return path.filename().string().starts_with(fingerprint_); }
 
   fs::path path() const {
-    return cache_dir_ / (reduced_ ? fmt::format("{}-{}.kinglet", fingerprint_, reduced_->step)
-                                  : fingerprint_ + ".kinglet");
+    return cache_dir_ / fmt::format("{}{}{}.kinglet", fingerprint_,
+                                    reduced_ ? fmt::format("-{}", reduced_->step) : "",
+                                    pack_options_.ngram_table ? "" : "-no-ngrams");
   }
 
   std::optional<Model> open_chosen() const {
@@ -209,6 +211,11 @@ class CachedPacks {
     if (!has_room_for_a_session(estimate.model, budget_))
       require_memory(budget_.memory, min_bytes, "this model with the smallest KV cache");
     if (is_sized_by_budget()) reduced_ = reduced_size(estimate.model, budget_);
+    // The estimate has 4 bits, and a default pack up to a quarter more.
+    const std::uint64_t more_bytes = is_sized_by_budget() ? estimate.model.info().file_bytes / 4 : 0;
+    pack_options_.ngram_table =
+        quantize::ngram_packing_bytes(*runtime::Access::engine(estimate.model)) + more_bytes <=
+        budget_.memory;
   }
 
   // Deletes packs from other Kinglet versions or older folder contents, which no run will ask for again. The
