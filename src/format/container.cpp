@@ -1,5 +1,6 @@
 #include "format/container.h"
 
+#define XXH_STATIC_LINKING_ONLY  // for a hash state on the stack
 #include <xxhash.h>
 
 #include <algorithm>
@@ -131,14 +132,16 @@ Bytes Container::checked(std::string_view section) const {
 std::string_view Container::checked_text(std::string_view section) const { return text_of(checked(section)); }
 
 void Container::check(const Section& section, FunctionRef<void(Bytes)> on_consumed) const {
-  Checksum checksum;
+  XXH3_state_t state;  // not a Checksum: the first reply verifies the file, and must not allocate
+  XXH3_64bits_reset(&state);
   const std::uint64_t end = section.offset + padded(section.size);
   for (std::uint64_t at = section.offset; at < end; at += kBytesBetweenReports) {
     const Bytes part = file_.subspan(at, std::min<std::uint64_t>(kBytesBetweenReports, end - at));
-    checksum.add(part);
+    XXH3_64bits_update(&state, part.data(), part.size());
     if (on_consumed) on_consumed(part);
   }
-  if (checksum.value() != section.checksum) fail_damaged(fmt::format("{} fails its checksum", section.name));
+  if (XXH3_64bits_digest(&state) != section.checksum)
+    fail_damaged(fmt::format("{} fails its checksum", section.name));
 }
 
 void Container::verify(const Progress& progress, FunctionRef<void(Bytes)> on_consumed) const {

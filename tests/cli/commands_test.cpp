@@ -148,8 +148,8 @@ TEST_F(Commands, ASchemaIsAFileAsUsersSaveIt) {
   const std::string schema = file("schema.json", "\xEF\xBB\xBF{\r\n\"const\": 7\r\n}\r\n");
   for (const char* command : {"chat", "generate"})
     EXPECT_EQ(run_json(greedy(command, {"-p", "A", "--schema", schema}))["text"], "7");
-  EXPECT_TRUE(refused(run(greedy("chat", {"--schema", file("bad.json", R"({"not": {}})")})),
-                      R"(bad.json: the schema: the keyword "not")"));
+  EXPECT_TRUE(refused(run(greedy("chat", {"--schema", file("bad.json", R"({"contains": {}})")})),
+                      R"(bad.json: the schema: the keyword "contains")"));
 }
 
 TEST_F(Commands, PipedChatTakesAResultForEachCall) {

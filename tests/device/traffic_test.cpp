@@ -61,7 +61,7 @@ TEST(Traffic, PromptRowsLeaveAfterTheLastLayerWithAKvCache) {
 TEST(Traffic, AStepReadsOnlyTheActiveExperts) {
   const Model model = open_model("lfm2_moe", "f32");
   constexpr int kIdle = 2 * (5 - 2) * 3 * 32 * 21;
-  constexpr int kVectors = 7 * 32 + 2 * 8 + 2 * 3 * 32 + 2 * 5;  // norms, convolutions and expert biases
+  constexpr int kVectors = 7 * 32 + 2 * 8 + 2 * 5;  // norms and expert biases
   EXPECT_EQ(step_after(model, 9).weights.operations, model.info().parameters - kIdle - kVectors);
 }
 

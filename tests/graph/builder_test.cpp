@@ -50,7 +50,8 @@ TEST(Builder, RefusesAnInvalidGraphWithTheCause) {
        [](Builder& b, ValueId x) { b.add(ops::kAdd, {x, b.linear("wide", x, 9)}); }},
       {"(rms_norm) has inputs or weights", [](Builder& b, ValueId x) { b.add(ops::kRmsNorm, {x}); }},
       {"from before its layer's input", [](Builder& b, ValueId x) { b.add(ops::kAdd, {x, 0}); }},
-      {"(attention) shares an input", [](Builder& b, ValueId x) { b.add(ops::kAdd, {x, x - 1}); }},
+      {"(attention) shares an input",
+       [](Builder& b, ValueId x) { b.add(ops::kAdd, {x, b.graph().ops[x].inputs[0]}); }},
       {"(attention) has an output that nothing reads",
        [](Builder& b, ValueId /*x*/) { b.add(ops::kSilu, {b.graph().layers.back().input}); }},
       {"layer 0 must have exactly one op with state", [](Builder& b, ValueId x) { add_attention(b, x); }},
@@ -123,7 +124,8 @@ TEST(Executor, TrainsThroughAnOpOfTheCallers) {
 
 TEST(Executor, TrainsThroughAValueThatCrossesLayers) {
   expect_true_gradient(two_layers([](Builder& builder, ValueId x) {
-    builder.add(ops::kMultiply, {builder.add(ops::kSilu, {x}), builder.graph().attention_op(0)->output});
+    constexpr ValueId kFirstAttention = 4;  // after the embedding and three projections
+    builder.add(ops::kMultiply, {builder.add(ops::kSilu, {x}), kFirstAttention});
   }));
 }
 

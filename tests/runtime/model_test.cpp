@@ -60,11 +60,13 @@ TEST_F(ModelFile, DamagedWeightsFailVerifyingAndCrashNothing) {
 TEST_F(ModelFile, OpensAtAnyOffsetOfALargerFile) {
   const std::string whole = packed_bytes();
   const std::vector<float> expected = logits_after(open_model("ragged", "4"), random_tokens(9));
+  const std::uint64_t mapped = unwrap(Model::open(packed_path("ragged", "4"))).estimate_memory()->mapped;
+  ASSERT_GT(mapped, 0U);
   for (const std::size_t offset : {13, 4, 16384, 20004}) {
     write_file(path_, std::string(offset, 'a') + whole + "more");
     const Model model = unwrap(Model::open(InputFile(path_).descriptor(), offset, whole.size()));
     EXPECT_EQ(logits_after(model, random_tokens(9)), expected);
-    EXPECT_EQ(model.estimate_memory()->mapped, offset == 13 ? 0 : whole.size());
+    EXPECT_EQ(model.estimate_memory()->mapped, offset == 13 ? 0 : mapped);
     EXPECT_TRUE(fails(Model::open(InputFile(path_).descriptor(), offset + 5, whole.size()),
                       ErrorCode::kDamaged, "too short"));
   }

@@ -101,7 +101,8 @@ TEST(SchemaReply, ContinuesFromWhereTheLimitCutIt) {
 
 TEST(SchemaReply, BadOptionsChangeNothing) {
   Chat chat = unwrap(Chat::create(open_model("tiny", "8")));
-  EXPECT_TRUE(fails(chat.send("Go", {.schema = R"({"not": {}})"}), ErrorCode::kUnsupported, R"("not")"));
+  EXPECT_TRUE(
+      fails(chat.send("Go", {.schema = R"({"contains": {}})"}), ErrorCode::kUnsupported, R"("contains")"));
   EXPECT_TRUE(fails(chat.send("Go", {.stop = {"}"}, .schema = "{}"}), ErrorCode::kInvalidArgument, "stop"));
   EXPECT_TRUE(fails(chat.send("Go", {.tool_choice = ToolChoice::kRequired}), ErrorCode::kInvalidArgument,
                     "no tools"));
