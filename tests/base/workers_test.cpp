@@ -48,15 +48,16 @@ TEST(Pool, WakesAllOfItsThreads) {
   }
 }
 
-// The first task to start blocks until all the others are done, including those assigned to its own thread.
+// The first task to start blocks until the others are done, including those assigned to its own thread. That
+// thread has claimed a quarter of its 10 tasks at once, so one more may have to wait for it.
 TEST(Pool, TakesOverTheTasksOfAStalledThread) {
   Workers workers(2);
-  std::latch others(19);
+  std::latch others(18);
   std::atomic<bool> first = true;
   std::atomic<int> finished = 0;
   workers.parallel_for(20, 2, [&](int /*task*/, int /*worker*/) {
-    first.exchange(false) ? others.wait() : others.count_down();
-    ++finished;
+    if (first.exchange(false)) others.wait();
+    if (++finished <= 18) others.count_down();
   });
   EXPECT_EQ(finished, 20);
 }
