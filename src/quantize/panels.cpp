@@ -10,6 +10,23 @@ using kernels::kPanelRows;
 constexpr std::size_t kBatchBytes = 4 << 20;
 constexpr int kPartialSums = 8;  // fixed, so that sums do not depend on the number of threads
 
+// 1 for each of a panel's rows, but less for one whose output is an outlier among them.
+std::vector<double> row_weights(std::span<const float> values, std::size_t columns,
+                                std::span<const double> input_squares) {
+  constexpr double kOutlierSquare = 16;  // times the median
+  std::vector<double> squares(values.size() / columns, 1e-30);
+  for (std::size_t index = 0; index < squares.size(); ++index) {
+    const float* const row = &values[index * columns];
+    for (std::size_t column = 0; column < input_squares.size(); ++column)
+      squares[index] += double{row[column]} * row[column] * input_squares[column];
+  }
+  std::vector<double> weights = squares;
+  std::ranges::nth_element(squares, squares.begin() + std::ssize(squares) / 2);
+  const double limit = kOutlierSquare * squares[squares.size() / 2];
+  for (double& weight : weights) weight = std::min(1.0, limit / weight);
+  return weights;
+}
+
 }  // namespace
 
 std::vector<float> read_panel(const Job& job, graph::WeightId weight, int panel) {
@@ -51,13 +68,11 @@ std::vector<double> column_mean_squares(const Job& job, graph::WeightId leader,
     job.workers.parallel_for(kPartialSums, job.workers.count(), [&](int part, int /*worker*/) {
       for (int panel = part; panel * kPanelRows < spec.rows; panel += kPartialSums) {
         const std::vector<float> values = read_panel(job, weight, panel);
-        for (const float* row = values.data(); row != values.data() + values.size(); row += columns) {
-          double output_square = input_squares.empty() ? 1 : 1e-30;
-          for (std::size_t column = 0; column < input_squares.size(); ++column)
-            output_square += double{row[column]} * row[column] * input_squares[column];
-          const double row_weight = 1 / output_square;
+        const std::vector<double> weights = row_weights(values, columns, input_squares);
+        for (std::size_t index = 0; index < weights.size(); ++index) {
+          const float* const row = &values[index * columns];
           for (std::size_t column = 0; column < columns; ++column)
-            partial_sums[part][column] += row_weight * row[column] * row[column];
+            partial_sums[part][column] += weights[index] * row[column] * row[column];
         }
       }
     });

@@ -27,8 +27,8 @@ void pack_matrix(const Job& job, graph::WeightId weight, tensor::BitWidth bits,
                  const tensor::InputProfile& input, FunctionRef<void(Bytes panels)> sink);
 
 // Each column's mean square, over all the matrices that share this leader's input. Given that input's mean
-// squares, each row is first scaled to an output of about 1. Rows have their own quantization scales, and a
-// large one is often undone by a later layer, so it must not outvote the others.
+// squares, a row with an outlier output is first scaled down: a later layer often undoes it, so it must not
+// outvote the others. Ordinary rows keep their sizes, which show how much they matter.
 std::vector<double> column_mean_squares(const Job& job, graph::WeightId leader,
                                         std::span<const double> input_squares = {});
 

@@ -163,7 +163,10 @@ TEST(Speculation, ChangesNoReplyWhileTheCacheQuantizesAndMergesWithinABudget) {
   const Model model = open_with_fixed_costs("tiny", "4");
   const SessionOptions options = {.cache_budget = min_cache(model) * 5 / 4};
   const ReplyOptions reply = {.temperature = 0, .max_tokens = 1500};
-  const Tokens prompt = repetitive_prompt();
+  Tokens prompt = repetitive_prompt();
+  // A random model ends its reply by chance, so look for a prompt whose reply fills the cache.
+  while (prompt.size() > 1 && answer(model, options, kOff, prompt, reply).tokens.size() <= 700)
+    prompt.pop_back();
   const Answer plain = answer(model, options, kOff, prompt, reply);
   ASSERT_GT(plain.tokens.size(), 700);
   EXPECT_NE(plain.logits, answer(model, {}, kOff, prompt, reply).logits);

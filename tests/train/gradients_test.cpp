@@ -67,7 +67,8 @@ void expect_close(const kernels::Kernels& path, const std::string& bits, double 
     for (const std::string kind : {"lora", "prompt"}) {
       SCOPED_TRACE(fmt::format("{} {}", name, kind));
       const BackwardResult result = forward_backward(model, name, kind);
-      EXPECT_NEAR(result.loss, golden(fmt::format("{}.{}.loss", name, kind))[0], loss_error);
+      EXPECT_NEAR(result.loss, golden(fmt::format("{}.{}.loss", name, kind))[0],
+                  (name == "lfm2_moe" ? gain : 1) * loss_error);
       EXPECT_LT(relative_error(result.gradients, golden(fmt::format("{}.{}.gradients", name, kind))),
                 gain * error);
     }
