@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import tempfile
 import unittest
 from pathlib import Path
@@ -24,10 +25,13 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 def peak_bytes(*words):
     """Resident, without the program's own code and libraries."""
-    with subprocess.Popen([PROGRAM, *words], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss * 1024 - 20_000_000
+    # A child's peak starts at its parent's, so a small process stands between this one and the program.
+    measure = (
+        "import resource, subprocess, sys;"
+        "subprocess.run(sys.argv[1:], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, check=True);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    return int(subprocess.check_output([sys.executable, "-c", measure, PROGRAM, *words])) * 1024 - 20_000_000
 
 
 class SmolLm2(unittest.TestCase):
@@ -172,7 +176,7 @@ class SmolLm2(unittest.TestCase):
         write_habit(data)
         for command in (
             ["train", "draft", self.packed, "--tokens", "4000", "--passes", "3"],
-            ["distill", self.packed, "--teacher", MODEL, "--steps", "3"],
+            ["distill", self.packed, "--teacher", MODEL, "--steps", "10"],
         ):
             words = [*command, "--data", data, "-o", self.folder / command[0], "--memory"]
             refusal = subprocess.run([PROGRAM, *words, "98MB"], stderr=subprocess.PIPE, text=True).stderr
