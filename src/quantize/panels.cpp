@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "quantize/median.h"
+
 namespace kinglet::quantize {
 namespace {
 
@@ -20,10 +22,10 @@ std::vector<double> row_weights(std::span<const float> values, std::size_t colum
     for (std::size_t column = 0; column < input_squares.size(); ++column)
       squares[index] += double{row[column]} * row[column] * input_squares[column];
   }
-  std::vector<double> weights = squares;
-  std::ranges::nth_element(squares, squares.begin() + std::ssize(squares) / 2);
-  const double limit = kOutlierSquare * squares[squares.size() / 2];
-  for (double& weight : weights) weight = std::min(1.0, limit / weight);
+  const double limit = kOutlierSquare * median_of(squares);
+  std::vector<double> weights(squares.size());
+  std::ranges::transform(squares, weights.begin(),
+                         [&](double square) { return std::min(1.0, limit / square); });
   return weights;
 }
 

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "cache/cache.h"
 #include "cache/kv/profile.h"
+#include "quantize/median.h"
 
 namespace kinglet::quantize {
 namespace {
@@ -30,12 +31,6 @@ struct Moments {
     }
   }
 };
-
-double median_of(std::span<const double> values) {
-  std::vector<double> sorted(values.begin(), values.end());
-  std::ranges::nth_element(sorted, sorted.begin() + std::ssize(sorted) / 2);
-  return sorted[sorted.size() / 2];
-}
 
 // Floors at 1/256 of the median: a channel near 0 on the samples may not be so elsewhere, and would blow up.
 // Where the other side of the product is above its own median, the floor is that much lower: the channel is
