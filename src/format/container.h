@@ -17,7 +17,7 @@
 #include "base/pages.h"
 #include "kinglet/types.h"
 
-struct XXH3_state_s;
+struct XXH3_state_s;  // NOLINT(readability-identifier-naming): xxHash's name
 
 namespace kinglet::format {
 

@@ -143,6 +143,7 @@ TEST(Speculation, ChangesNoReplyInABatch) {
                 sessions.emplace_back(unwrap(Session::create(model, options))).generate(prompt, reply)));
           }
           std::vector<Reply*> batch;
+          batch.reserve(replies.size());
           for (Reply& reply : replies) batch.push_back(&reply);
           while (std::ranges::count(replies, FinishReason::kNone, &Reply::finish_reason) > 1)
             unwrap(Reply::step(batch));

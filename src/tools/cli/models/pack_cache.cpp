@@ -9,6 +9,7 @@
 #include "base/budget.h"
 #include "base/error.h"
 #include "base/file.h"
+#include "base/heap.h"
 #include "kinglet/pack.h"
 #include "kinglet/session.h"
 #include "quantize/allocation/bit_widths.h"
@@ -191,6 +192,7 @@ class CachedPacks {
     pack_options_.progress = bar.callback();
     if (budget_.memory > 0) {
       fit_to_budget();
+      release_free_heap();  // the estimate's tokenizer would stay resident beside a full KV cache
       if (std::optional<Model> model = open_chosen()) return *std::move(model);
     }
     remove_outdated();
