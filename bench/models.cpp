@@ -13,12 +13,14 @@ namespace kinglet::bench {
 namespace {
 
 // Keeps only one model open, to fit a phone's memory.
-const Model& model_of(const Shape& shape, const BenchConfig& config) {
+const Model& model_of(const Shape& shape, const BenchConfig& config, bool has_scan) {
   static std::optional<Model> model;
   static const Shape* current = nullptr;
-  if (current == &shape) return *model;
+  static bool current_has_scan = false;
+  if (current == &shape && current_has_scan == has_scan) return *model;
   model.reset();
-  model = open_random_model(shape, {.threads = config.threads, .kernels = config.path->name});
+  model = open_random_model(shape, {.threads = config.threads, .kernels = config.path->name}, has_scan);
+  current_has_scan = has_scan;
   current = &shape;
   return *model;
 }
@@ -36,9 +38,9 @@ TokenCost cost_of(const Model& model, const device::SpeedOptions& options, Energ
 }
 
 void whole_model(benchmark::State& state, const BenchConfig& config, const Shape* shape,
-                 const device::SpeedOptions& options) {
+                 const device::SpeedOptions& options, bool has_scan) {
   static const std::shared_ptr<EnergyMeter> kMeter = device::choose_meter("auto", "/sys").meter;
-  const Model& model = model_of(*shape, config);
+  const Model& model = model_of(*shape, config, has_scan);
   while (state.KeepRunning()) {
     const TokenCost cost = cost_of(model, options, kMeter.get());
     state.counters["mJ/token"] = 1e3 * cost.joules;
@@ -52,9 +54,10 @@ void whole_model(benchmark::State& state, const BenchConfig& config, const Shape
 
 void register_shapes(const BenchConfig& config, std::span<const Shape> shapes) {
   for (const Shape& shape : shapes) {
-    const auto add = [&](const std::string& label, const device::SpeedOptions& options) {
+    const auto add = [&](const std::string& label, const device::SpeedOptions& options,
+                         bool has_scan = false) {
       benchmark::RegisterBenchmark(fmt::format("{}/{}", shape.name, label).c_str(), whole_model, config,
-                                   &shape, options)
+                                   &shape, options, has_scan)
           ->UseManualTime()
           ->Iterations(1)
           ->Unit(benchmark::kMillisecond);
@@ -63,6 +66,7 @@ void register_shapes(const BenchConfig& config, std::span<const Shape> shapes) {
     for (const int batch : {1, 2, 4, 8})
       add(fmt::format("decode/batch:{}", batch), {.prompt = 0, .generate = 32, .batch = batch, .runs = 5});
     add("decode/depth:4096", {.prompt = 0, .generate = 32, .depth = 4096, .runs = 5});
+    add("decode/two_stage_head", {.prompt = 0, .generate = 32, .runs = 5}, true);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <random>
 
 #include "base/error.h"
@@ -10,6 +11,8 @@
 #include "format/model_file.h"
 #include "models/architectures.h"
 #include "quantize/allocation/bit_widths.h"
+#include "quantize/head_scan/scan_packer.h"
+#include "tensor/quant_types.h"
 #include "tensor/quantize.h"
 #include "text/tokenizer/import/tokenizer_compiler.h"
 
@@ -26,7 +29,28 @@ std::vector<std::uint8_t> random_panel(const tensor::Matrix& shape) {
   return panel;
 }
 
-void write_random_model(const Shape& shape, const std::filesystem::path& path) {
+namespace {
+
+// Its rows differ, so that each token's exact panels lie scattered, which is the worst case.
+void add_random_scan(const graph::WeightSpec& head, format::ContainerWriter& out) {
+  std::mt19937_64 rng(1);
+  tensor::Matrix matrix = quantize::shape_of(head, tensor::kScanType.bits);
+  std::vector<std::uint64_t> panels(matrix.bytes() / sizeof(std::uint64_t));
+  std::ranges::generate(panels, std::ref(rng));
+  auto* const data = reinterpret_cast<std::uint8_t*>(panels.data());
+  const std::vector<float> ones(std::max(matrix.panel_count() * kernels::kPanelRows, matrix.padded_columns()),
+                                1);
+  for (int panel = 0; panel < matrix.panel_count(); ++panel)
+    std::memcpy(data + panel * matrix.panel_bytes(), ones.data(), kernels::kRowScaleBytes);
+  matrix.data = data;
+  matrix.multiplier = ones.data();
+  const std::vector<float> zeros(ones.size());
+  format::write_head_scan(out, {matrix, zeros.data(), zeros.data()});
+}
+
+}  // namespace
+
+void write_random_model(const Shape& shape, const std::filesystem::path& path, bool has_scan) {
   std::string family = shape.family;
   for (int layer = 1; shape.full_attention_interval > 0 && layer <= shape.layers; ++layer) {
     family += fmt::format(R"({}"{}_attention"{})", layer == 1 ? R"(, "layer_types": [)" : "",
@@ -56,6 +80,7 @@ void write_random_model(const Shape& shape, const std::filesystem::path& path) {
     const std::vector<std::uint8_t> panel = random_panel(matrix);
     for (int copy = 0; copy < matrix.panel_count(); ++copy) out.append(std::as_bytes(std::span(panel)));
   }
+  if (has_scan && quantize::planned_scan_bytes(graph) > 0) add_random_scan(graph.weights[graph.head()], out);
   for (int layer = 0; layer < graph.layer_count(); ++layer) {
     add_ones(format::key_profile_section(layer), cache::KeyProfile::floats(graph.layers[layer].attention));
   }
@@ -70,10 +95,10 @@ void write_random_model(const Shape& shape, const std::filesystem::path& path) {
   out.commit();
 }
 
-Model open_random_model(const Shape& shape, const ModelOptions& options) {
+Model open_random_model(const Shape& shape, const ModelOptions& options, bool has_scan) {
   const std::filesystem::path path =
       std::filesystem::temp_directory_path() / fmt::format("random-{}.kinglet", getpid());
-  write_random_model(shape, path);
+  write_random_model(shape, path, has_scan);
   Result<Model> opened = Model::open(path, options);
   std::filesystem::remove(path);
   return unwrap(std::move(opened));

@@ -47,9 +47,10 @@ constexpr Shape kFamilyShapes[] = {
 // One packed panel of random weights, for a matrix of this shape.
 std::vector<std::uint8_t> random_panel(const tensor::Matrix& shape);
 
-// Writes it with the bit widths of `--bits 4`.
-void write_random_model(const Shape& shape, const std::filesystem::path& path);
+// Writes it with the bit widths of `--bits 4`. With `has_scan`, a shape whose head is large enough gets a
+// two-stage head.
+void write_random_model(const Shape& shape, const std::filesystem::path& path, bool has_scan = false);
 // Writes the model to the temporary folder, maps it, and unlinks the file.
-Model open_random_model(const Shape& shape, const ModelOptions& options);
+Model open_random_model(const Shape& shape, const ModelOptions& options, bool has_scan = false);
 
 }  // namespace kinglet::bench

@@ -220,6 +220,7 @@ struct FloatKernels {
 struct Kernels {
   const char* name;
   const FloatKernels* floats;
+  MatmulKernel multiply_2;
   MatmulKernel multiply_4;
   MatmulKernel multiply_5;
   MatmulKernel multiply_6;

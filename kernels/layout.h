@@ -21,6 +21,7 @@ constexpr int kPairColumns = 64;   // integer matrices are padded with zeros to 
 // At every integer bit width, a matrix is exactly int8 weights in [-127, 127], times one float scale for each
 // row. A panel opens with its 16 scales.
 //
+// k2: one unit for each 16 columns, with the first four in the lowest two bits. weight = 2 * code - 3.
 // k4: then the group bytes as [pair of groups][row][2], padded to whole units, then one unit for each 8
 //     columns, with the first four in the low nibbles. weight = (code - zero) * step, where a group byte is
 //     zero << 4 | step.
@@ -32,15 +33,21 @@ constexpr int kPairColumns = 64;   // integer matrices are padded with zeros to 
 //     2 bits, the first unit's highest, make up those of columns 12-15. weight = code - 32.
 // k8: one unit for each 4 columns, of signed bytes.
 // kF32: [column][row] floats, with no scales and no padding of columns.
-enum class BitWidth : std::uint8_t { k4 = 4, k5 = 5, k6 = 6, k8 = 8, kF32 = 32 };
+enum class BitWidth : std::uint8_t { k2 = 2, k4 = 4, k5 = 5, k6 = 6, k8 = 8, kF32 = 32 };
 
 constexpr std::size_t kRowScaleBytes = kPanelRows * sizeof(float);
 constexpr std::size_t kPairBytes = 2 * kPanelRows;  // the group bytes of one pair
+constexpr int kZeroOf2 = 3;                         // of a doubled code
 constexpr int kZeroOf6 = 32;
 
 static constexpr int round_up(int count, int step) { return (count + step - 1) / step * step; }
 
 static constexpr bool is_grouped(BitWidth bits) { return bits == BitWidth::k4 || bits == BitWidth::k5; }
+
+// For a bit width without groups.
+static constexpr int zero_point(BitWidth bits) {
+  return bits == BitWidth::k2 ? kZeroOf2 : bits == BitWidth::k6 ? kZeroOf6 : 0;
+}
 
 // How many of a group byte's low bits hold its step.
 static constexpr int step_bits(BitWidth bits) { return 8 - static_cast<int>(bits); }

@@ -227,8 +227,38 @@ template <int kTokens>
   for (int i = 0; i < 2 * kTokens; ++i) store(tile.out + i / 2 * tile.out_stride, i % 2, sums[i / 2][i % 2]);
 }
 
-// Calls of Lookahead::fetch() in a tile of 6 or 8 bits: one for each of these.
+// Calls of Lookahead::fetch() in a tile without groups: one for each of these.
 constexpr int kFetchColumns = 16;
+
+// Sixteen `maddubs` of 2-bit codes sum to at most 12,192, and the `madd` that widens them also doubles them.
+template <int kTokens>
+[[gnu::always_inline]] inline void add_tile_2(const std::uint8_t* units, int columns, Tile tile,
+                                              Lookahead& lookahead) {
+  for (int column = 0; column < columns; column += kPairColumns, units += 4 * kUnitBytes) {
+    __m256i sums[kTokens][2];
+    KINGLET_UNROLL
+    for (int i = 0; i < 2 * kTokens; ++i) sums[i / 2][i % 2] = _mm256_setzero_si256();
+    KINGLET_UNROLL
+    for (int quad = 0; quad < kPairColumns / kUnitColumns; ++quad) {
+      if (quad % 4 == 0) lookahead.fetch<Cache::kL1>();
+      const __m256i codes[2] = {bits_of(load(units + quad / 4 * kUnitBytes, 0), quad % 4 * 2, 3),
+                                bits_of(load(units + quad / 4 * kUnitBytes, 1), quad % 4 * 2, 3)};
+      KINGLET_UNROLL
+      for (int token = 0; token < kTokens; ++token) {
+        const __m256i input = broadcast(tile.values + token * tile.stride + column + quad * kUnitColumns);
+        KINGLET_UNROLL
+        for (int half = 0; half < 2; ++half)
+          add_16(sums[token][half], _mm256_maddubs_epi16(codes[half], input));
+      }
+    }
+    KINGLET_UNROLL
+    for (int i = 0; i < 2 * kTokens; ++i) {
+      std::int32_t* const out = tile.out + i / 2 * tile.out_stride;
+      store(out, i % 2,
+            _mm256_add_epi32(load(out, i % 2), _mm256_madd_epi16(sums[i / 2][i % 2], _mm256_set1_epi16(2))));
+    }
+  }
+}
 
 // Two `maddubs` of unsigned 6-bit codes sum to at most 32,004.
 template <int kTokens>
@@ -326,6 +356,8 @@ template <BitWidth kWidth, bool kUnpacks>
           add_pairs<kWidth, kTokens>(UnpackedPair{unpacked}, inputs, tile, token, column, columns, lookahead);
         } else if constexpr (is_grouped(kWidth)) {
           add_pairs<kWidth, kTokens>(packed, inputs, tile, token, column, columns, lookahead);
+        } else if constexpr (kWidth == BitWidth::k2) {
+          add_tile_2<kTokens>(packed.units, columns, tile, lookahead);
         } else if constexpr (kWidth == BitWidth::k6) {
           add_tile_6<kTokens>(packed.units, columns, tile, lookahead);
         } else {
@@ -341,7 +373,7 @@ template <BitWidth kWidth>
 void multiply(const Panels& weights, const Activations& inputs, std::int32_t* out, void* scratch) {
   const int vectors = 2 * weights.count;
   for (int token = 0; token < inputs.tokens; ++token) {
-    const __m256i start = _mm256_set1_epi32(kWidth == BitWidth::k6 ? -kZeroOf6 * inputs.sums[token] : 0);
+    const __m256i start = _mm256_set1_epi32(-zero_point(kWidth) * inputs.sums[token]);
     for (int vector = 0; vector < vectors; ++vector) store(out, token * vectors + vector, start);
   }
   if (inputs.tokens <= kMaxPackedTokens) return multiply_blocks<kWidth, false>(weights, inputs, out, nullptr);
@@ -366,6 +398,7 @@ void multiply_block(const BlockProduct& product) {
 const Kernels kAvx2 = {
     .name = "avx2",
     .floats = &avx2::kFloats,
+    .multiply_2 = multiply<BitWidth::k2>,
     .multiply_4 = multiply<BitWidth::k4>,
     .multiply_5 = multiply<BitWidth::k5>,
     .multiply_6 = multiply<BitWidth::k6>,

@@ -23,6 +23,7 @@ struct DotProduct {
 const Kernels kDotProduct = {
     .name = "dotprod",
     .floats = &neon::kFloats,
+    .multiply_2 = neon::multiply<neon::DotProduct, neon::Bits2>,
     .multiply_4 = neon::multiply<neon::DotProduct, neon::Bits4>,
     .multiply_5 = neon::multiply<neon::DotProduct, neon::Bits5>,
     .multiply_6 = neon::multiply<neon::DotProduct, neon::Bits6>,

@@ -24,6 +24,10 @@ template <class Bits>
   } else if constexpr (Bits::kWidth == BitWidth::k4) {
     const std::uint8_t* const first = quarter + 2 * slice * kUnitBytes;
     return nibbles(two_rows(load(first), load(first + kUnitBytes), side == 1), half == 1);
+  } else if constexpr (Bits::kWidth == BitWidth::k2) {
+    // Quads 0 and 2 are in the low bits of each nibble, so the rows are interleaved once for both halves.
+    const int8x16_t bytes = two_rows(load(quarter), shifted_down<4>(load(quarter)), side == 1);
+    return masked(half == 0 ? vaddq_s8(bytes, bytes) : shifted_down<1>(bytes), 6);
   } else {
     return two_rows(Bits::read(quarter, 4 * slice + half), Bits::read(quarter, 4 * slice + half + 2),
                     side == 1);
@@ -159,6 +163,7 @@ void multiply_paired_block(const BlockProduct& product) {
 const Kernels kI8mm = {
     .name = "i8mm",
     .floats = &neon::kFloats,
+    .multiply_2 = neon::multiply<neon::I8mm, neon::Bits2>,
     .multiply_4 = neon::multiply<neon::I8mm, neon::Bits4>,
     .multiply_5 = neon::multiply<neon::I8mm, neon::Bits5>,
     .multiply_6 = neon::multiply<neon::I8mm, neon::Bits6>,

@@ -178,7 +178,7 @@ template <class Bits>
     });
   } else {
     for (int token = 0; token < inputs.tokens; ++token) {
-      const int32x4_t start = vdupq_n_s32(Bits::kWidth == BitWidth::k6 ? -kZeroOf6 * inputs.sums[token] : 0);
+      const int32x4_t start = vdupq_n_s32(-zero_point(Bits::kWidth) * inputs.sums[token]);
       KINGLET_UNROLL
       for (int row = 0; row < kPanelRows; row += kQuarterRows) vst1q_s32(out + token * rows + row, start);
     }

@@ -68,7 +68,7 @@ template <class Bits, int kQuads, int kTokens, int kQuarters, class Done>
 template <class Bits, int kTokens>
 struct WideningSums {
   // Four products of 6-bit codes sum to at most 32,004, and two of whole bytes to 32,258.
-  static constexpr int kQuads = Bits::kWidth == BitWidth::k6 ? 4 : 2;
+  static constexpr int kQuads = Bits::kWidth == BitWidth::k8 ? 2 : 4;
   static constexpr int kQuarterRegisters = 2 * kTokens + kQuads;
   static constexpr int kQuarters = kQuarterRegisters <= 4 ? 4 : kQuarterRegisters <= 10 ? 2 : 1;
   using Inputs = InputRows<kTokens>;
@@ -150,6 +150,7 @@ struct Plain {
 const Kernels kNeon = {
     .name = "neon",
     .floats = &neon::kFloats,
+    .multiply_2 = neon::multiply<neon::Plain, neon::Bits2>,
     .multiply_4 = neon::multiply<neon::Plain, neon::Bits4>,
     .multiply_5 = neon::multiply<neon::Plain, neon::Bits5>,
     .multiply_6 = neon::multiply<neon::Plain, neon::Bits6>,

@@ -176,6 +176,7 @@ bool can_use_matrix_unit() {
 const Kernels kSme = {
     .name = "sme",
     .floats = &neon::kFloats,
+    .multiply_2 = neon::multiply<neon::Bits2, &Kernels::multiply_2>,
     .multiply_4 = neon::multiply<neon::Bits4, &Kernels::multiply_4>,
     .multiply_5 = neon::multiply<neon::Bits5, &Kernels::multiply_5>,
     .multiply_6 = neon::multiply<neon::Bits6, &Kernels::multiply_6>,

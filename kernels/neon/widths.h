@@ -38,6 +38,17 @@ template <int kBits>
 // `read` returns one quad's codes, given the address of a quarter in the first unit of a chunk. A chunk is a
 // group at the bit widths that have groups, and otherwise a slice.
 
+struct Bits2 {
+  static constexpr BitWidth kWidth = BitWidth::k2;
+
+  // The codes are doubled.
+  static int8x16_t read(const std::uint8_t* quarter, int quad) {
+    const int8x16_t bytes = load(quarter);
+    if (quad < 2) return masked(quad == 0 ? vaddq_s8(bytes, bytes) : shifted_down<1>(bytes), 6);
+    return masked(quad == 2 ? shifted_down<3>(bytes) : shifted_down<5>(bytes), 6);
+  }
+};
+
 struct Bits4 {
   static constexpr BitWidth kWidth = BitWidth::k4;
 
@@ -159,8 +170,8 @@ template <class Path, class Bits>
                          slice % kChunkSlices<Bits> * 4 + quad);
           if constexpr (kGrouped<Bits>) {
             quads[quad] = vmulq_s8(vsubq_s8(quads[quad], zeros_of<Bits>(bytes)), steps_of<Bits>(bytes));
-          } else if constexpr (Bits::kWidth == BitWidth::k6) {
-            quads[quad] = vsubq_s8(quads[quad], vdupq_n_s8(kZeroOf6));
+          } else if constexpr (zero_point(Bits::kWidth) != 0) {
+            quads[quad] = vsubq_s8(quads[quad], vdupq_n_s8(zero_point(Bits::kWidth)));
           }
         }
         KINGLET_UNROLL

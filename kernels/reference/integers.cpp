@@ -28,6 +28,7 @@ int reference::weight_at(BitWidth bits, const std::uint8_t* panel, int row, int 
     const int group_byte = panel[kRowScaleBytes + group / 2 * kPairBytes + row * 2 + group % 2];
     return (code - (group_byte >> step_bits(bits))) * (group_byte & largest_step(bits));
   }
+  if (bits == BitWidth::k2) return 2 * (lane[quad / 4 * kUnitBytes] >> (quad % 4 * 2) & 3) - kZeroOf2;
   if (bits == BitWidth::k6) {
     const std::uint8_t* units = lane + quad / 4 * 3 * kUnitBytes;
     if (quad % 4 < 3) return (units[quad % 4 * kUnitBytes] & 63) - kZeroOf6;
@@ -80,6 +81,7 @@ void unpack_row(BitWidth bits, const std::uint8_t* panel, int row, int columns, 
 const Kernels kReference = {
     .name = "reference",
     .floats = &reference::kFloats,
+    .multiply_2 = multiply<BitWidth::k2>,
     .multiply_4 = multiply<BitWidth::k4>,
     .multiply_5 = multiply<BitWidth::k5>,
     .multiply_6 = multiply<BitWidth::k6>,

@@ -301,6 +301,7 @@ template <class Bits>
 constexpr Kernels table(const char* name, const FloatKernels* floats) {
   return {.name = name,
           .floats = floats,
+          .multiply_2 = multiply<Bits2>,
           .multiply_4 = multiply<Bits4>,
           .multiply_5 = multiply<Bits5>,
           .multiply_6 = multiply<Bits6>,

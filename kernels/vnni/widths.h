@@ -98,6 +98,16 @@ template <int kBytes>
 // weights plus kOffset, or with groups, plus zero * step. code * step is at most 225, so a 16-bit multiply
 // does two bytes at once.
 
+struct Bits2 {
+  static constexpr BitWidth kWidth = BitWidth::k2;
+  static constexpr int kOffset = kZeroOf2;
+
+  [[gnu::always_inline]] static Words read(const std::uint8_t* strip, int quad, Words /*steps*/) {
+    if (quad % 4 == 0) return load(strip + quad / 4 * kUnitBytes) << 1 & 0x0606;
+    return bits_of(strip, quad / 4, quad % 4 * 2 - 1, 6);
+  }
+};
+
 struct Bits4 {
   static constexpr BitWidth kWidth = BitWidth::k4;
   static constexpr int kOffset = 0;

@@ -1,6 +1,7 @@
 #include "device/speed.h"
 
 #include <algorithm>
+#include <deque>
 #include <random>
 
 #include "base/small_sort.h"
@@ -8,7 +9,7 @@
 #include "kinglet/session.h"
 #include "runtime/access.h"
 #include "runtime/open_adapter.h"
-#include "runtime/sequence.h"
+#include "runtime/scheduler.h"
 #include "runtime/session_memory.h"
 
 namespace kinglet::device {
@@ -43,25 +44,24 @@ double prefill_rate(const Model& model, const SpeedOptions& options) {
 double decoding_rate(const Model& model, const SpeedOptions& options) {
   const std::vector<Token> start = random_tokens(model, std::max(options.depth, 1));
   const auto depth = static_cast<int>(start.size());
-  std::vector<Session> sessions;
-  sessions.reserve(options.batch);
-  std::vector<Session*> batch;
+  std::deque<runtime::Sequence> sequences;
   for (int i = 0; i < options.batch; ++i) {
-    batch.push_back(&sessions.emplace_back(
-        unwrap(Session::create(model, session_for(model, options.session, depth + options.generate)))));
-    unwrap(sessions.back().feed(start));
+    runtime::Sequence& sequence = sequences.emplace_back(
+        runtime::Access::engine(model), session_for(model, options.session, depth + options.generate));
+    sequence.cache().set_top_logits_only(true);  // as in a reply
+    sequence.queue(start);
   }
   const auto rewind = [&] {
-    for (Session& session : sessions) {
-      unwrap(session.rewind(depth));
-      unwrap(session.feed({}));
+    for (runtime::Sequence& sequence : sequences) {
+      if (sequence.size() > depth) sequence.truncate(depth, depth - 1);
+      runtime::Scheduler::run(sequence);
     }
   };
   const std::vector<Token> tokens = random_tokens(model, options.generate);
   const auto decode = [&] {
     for (const Token& token : tokens) {
-      for (Session& session : sessions) unwrap(session.queue({&token, 1}));
-      unwrap(Session::step(batch));
+      for (runtime::Sequence& sequence : sequences) sequence.queue({&token, 1});
+      runtime::Scheduler::step(sequences.size(), [&](std::size_t index) { return &sequences[index]; });
     }
   };
   return options.batch / median_seconds(options.runs, rewind, decode) * options.generate;
@@ -69,15 +69,8 @@ double decoding_rate(const Model& model, const SpeedOptions& options) {
 
 std::uint64_t bytes_per_token(const Model& model, const SpeedOptions& options) {
   runtime::Engine& engine = *runtime::Access::engine(model);
-  const graph::Graph& graph = engine.graph();
-  std::uint64_t weights = runtime::bytes_of(options.session.adapters);
-  for (const graph::Op& op : graph.ops) {
-    if (op.is(graph::ops::kLinear)) weights += engine.weights()[op.weight].matrix.bytes();
-    if (!op.is(graph::ops::kExperts)) continue;
-    const graph::Op& route = graph.ops[op.inputs[1]];
-    for (const graph::WeightId weight : op.weights())
-      weights += engine.weights()[weight].matrix.bytes() * route.sizes[0] / route.width;
-  }
+  const std::uint64_t weights =
+      runtime::bytes_of(options.session.adapters) + graph::bytes_per_step(engine.graph(), engine.weights());
   const int slots = std::max(options.depth + options.generate / 2, 1);
   return weights / options.batch +
          runtime::resolve_shape(engine, session_for(model, options.session, slots), UINT64_MAX)

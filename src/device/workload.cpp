@@ -22,6 +22,7 @@ Workload::Workload(const std::shared_ptr<runtime::Engine>& engine, const Shape& 
   while (std::ssize(sequences_) < shape.batch) {
     Sequence& sequence = sequences_.emplace_back(
         engine, SessionOptions{.context = std::min(std::max(end_, cache::kMinContext), context)});
+    sequence.cache().set_top_logits_only(!is_prompt);  // as in a reply
     queue(sequence, start_);
     runtime::Scheduler::run(sequence, stop);
   }

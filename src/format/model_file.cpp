@@ -41,6 +41,17 @@ Bytes sized_section(const Container& file, const Section& section, std::size_t s
   return file.unchecked(section);
 }
 
+constexpr const char* kScanSection = "head_scan";
+constexpr const char* kScanFloatsSection = "head_scan.floats";  // the multiplier, the offsets and the biases
+
+tensor::Matrix scan_shape(int rows, int columns) {
+  return {.bits = tensor::kScanType.bits, .rows = rows, .columns = columns};
+}
+
+std::size_t scan_floats(const tensor::Matrix& shape) {
+  return 2 * shape.padded_columns() + shape.panel_count() * kernels::kPanelRows;
+}
+
 std::string description_json(const ModelDescription& description) {
   Json fields = {{"bits", description.bits},
                  {"checkpoint", description.checkpoint},
@@ -143,6 +154,45 @@ tensor::Matrix read_matrix(const Container& file, const std::string& name, const
   if (!matrix.is_float())
     matrix.multiplier = read_floats(file, multiplier_section(leader), matrix.padded_columns());
   return matrix;
+}
+
+bool has_head_scan(const Container& file) { return file.contains(kScanSection); }
+
+tensor::HeadScan read_head_scan(const Container& file, const tensor::Matrix& head) {
+  if (!has_head_scan(file)) return {};
+  tensor::Matrix matrix = scan_shape(head.rows, head.columns);
+  if (head.is_float() || matrix.panel_count() > tensor::HeadScan::kMaxPanels)
+    file.fail_damaged("its head cannot have a scan");
+  matrix.data = reinterpret_cast<const std::uint8_t*>(
+      sized_section(file, file.section(kScanSection), matrix.bytes()).data());
+  matrix.multiplier = read_floats(file, kScanFloatsSection, scan_floats(matrix));
+  const float* const offsets = matrix.multiplier + matrix.padded_columns();
+  return {matrix, offsets, offsets + matrix.padded_columns()};
+}
+
+void write_head_scan(ContainerWriter& writer, const tensor::HeadScan& scan) {
+  const tensor::Matrix& matrix = scan.matrix;
+  const auto append = [&](const auto* values, std::size_t count) {
+    writer.append(std::as_bytes(std::span(values, count)));
+  };
+  writer.begin(kScanSection, static_cast<std::uint32_t>(matrix.bits));
+  append(matrix.data, matrix.bytes());
+  writer.begin(kScanFloatsSection, 0);
+  append(matrix.multiplier, matrix.padded_columns());
+  append(scan.offsets, matrix.padded_columns());
+  append(scan.biases, matrix.panel_count() * kernels::kPanelRows);
+}
+
+void copy_head_scan(ContainerWriter& writer, const Container& file) {
+  if (!has_head_scan(file)) return;
+  writer.copy(file, kScanSection);
+  writer.copy(file, kScanFloatsSection);
+}
+
+std::uint64_t head_scan_bytes(int rows, int columns) {
+  const tensor::Matrix shape = scan_shape(rows, columns);
+  return ContainerWriter::bytes_for(shape.bytes()) +
+         ContainerWriter::bytes_for(scan_floats(shape) * sizeof(float));
 }
 
 }  // namespace kinglet::format

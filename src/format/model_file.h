@@ -8,6 +8,7 @@
 
 #include "base/json.h"
 #include "format/container.h"
+#include "tensor/head_scan.h"
 #include "tensor/matrix.h"
 
 namespace kinglet::format {
@@ -64,5 +65,11 @@ std::string key_profile_section(int layer);
 const float* read_floats(const Container& file, const std::string& section, std::size_t count);
 tensor::Matrix read_matrix(const Container& file, const std::string& name, const std::string& leader,
                            int rows, int columns);
+bool has_head_scan(const Container& file);
+tensor::HeadScan read_head_scan(const Container& file, const tensor::Matrix& head);  // empty if there is none
+
+void write_head_scan(ContainerWriter& writer, const tensor::HeadScan& scan);
+void copy_head_scan(ContainerWriter& writer, const Container& file);  // if it has one
+std::uint64_t head_scan_bytes(int rows, int columns);                 // what it adds to a file
 
 }  // namespace kinglet::format

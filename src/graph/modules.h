@@ -8,6 +8,7 @@
 
 #include "graph/graph.h"
 #include "kernels/kernels.h"
+#include "tensor/head_scan.h"
 #include "tensor/matrix.h"
 #include "tensor/rows.h"
 
@@ -21,6 +22,7 @@ struct Weight {
   tensor::Matrix extra_inputs;
   tensor::Matrix extra_outputs;
   const float* extra_biases = nullptr;  // one for each extra output
+  tensor::HeadScan scan;                // for the LM head, if the model has one
 
   // As tensor::read_row(), but for a vocabulary pack's tokens too.
   void read_input(const kernels::Kernels& path, int token, std::int8_t* bytes, float* out) const {

@@ -12,6 +12,21 @@ std::size_t angles_offset(const Graph& graph, int rope) {
   return floats;
 }
 
+std::uint64_t bytes_per_step(const Graph& graph, const Weights& weights) {
+  std::uint64_t bytes = 0;
+  for (const Op& op : graph.ops) {
+    if (op.is(ops::kLinear)) {
+      const Weight& weight = weights[op.weight];
+      bytes += weight.scan.empty() ? weight.matrix.bytes() : weight.scan.work_for(weight.matrix).bytes;
+    }
+    if (!op.is(ops::kExperts)) continue;
+    const Op& route = graph.ops[op.inputs[1]];
+    for (const WeightId weight : op.weights())
+      bytes += weights[weight].matrix.bytes() * route.sizes[0] / route.width;
+  }
+  return bytes;
+}
+
 std::size_t angles_per_row(const Graph& graph) {
   return angles_offset(graph, static_cast<int>(graph.ropes.size()));
 }

@@ -32,6 +32,8 @@ struct Row {
   HiddenStateHook* hook = nullptr;
   int skipped = 0;  // earlier rows of its tree that are not its ancestors. The hook gets position + skipped.
   const Graph* variant = nullptr;  // from Graph::for_context(), for its RoPE; null: the pass's graph
+  // Only the highest logits are needed. If the head has a scan, the others may be -infinity.
+  bool top_logits_only = false;
 };
 
 // Reads a token's row of a table or of the embedding, in place of the weight's own. Must be thread-safe.
@@ -91,6 +93,9 @@ struct Pass {
   void for_each_row(RowFunction body) const { for_each_index(row_count(), body); }
   void for_each_index(int count, RowFunction body) const;
 };
+
+// The bytes of matrices that one decoding step of a reply reads.
+std::uint64_t bytes_per_step(const Graph& graph, const Weights& weights);
 
 // A row's part of Pass::angles: its size in floats, and its RoPE cosines and sines.
 std::size_t angles_per_row(const Graph& graph);

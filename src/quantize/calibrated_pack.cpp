@@ -82,13 +82,14 @@ class CalibratedPacker {
     write_gptq(bit_widths, out);
   }
 
-  // It keeps the n-gram table of `original`, an earlier packing.
+  // It keeps the n-gram table and the head scan of `original`, an earlier packing.
   WorkFile gptq_model(const BitWidths& bit_widths, const format::Container* original = nullptr) {
     work_.depend_on(bit_widths);
     const auto make = [&](format::ContainerWriter& file) {
       write_gptq(bit_widths, file);
       if (original != nullptr && original->contains(speculative::kNgramSection))
         file.copy(*original, speculative::kNgramSection);
+      if (original != nullptr) format::copy_head_scan(file, *original);
       format::write_description(file, description_with("mixed"));
     };
     return work_.find_or_make("student", make, format::kModelFile);

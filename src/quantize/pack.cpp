@@ -1,10 +1,13 @@
 // The public pack(): imports a checkpoint, quantizes it, measures the held-out KL and writes the model file.
 #include "kinglet/pack.h"
 
+#include <cmath>
+
 #include "base/heap.h"
 #include "base/progress.h"
 #include "quantize/calibrated_pack.h"
 #include "quantize/calibration/held_out_kl.h"
+#include "quantize/head_scan/scan_packer.h"
 #include "quantize/ngram_packer.h"
 #include "quantize/plan.h"
 #include "quantize/round_to_nearest.h"
@@ -14,7 +17,8 @@ namespace kinglet {
 namespace quantize {
 namespace {
 
-// Without the n-gram table, the fraction of the time that writing the weights takes. The KL takes the rest.
+// Without the n-gram table, the fraction of the time that writing the weights takes. Measuring takes the
+// rest.
 double weights_time_fraction(const Plan& plan, Effort effort) {
   if (plan.description.bits == "f32") return 1;
   if (effort != Effort::kFast) return 0.98;
@@ -56,10 +60,13 @@ void pack_folder(const std::filesystem::path& folder, const std::filesystem::pat
                   while_writing);
   }
   release_free_heap();
+  const double kl_end = plan.may_have_scan ? (1 + fraction) / 2 : 1;
   if (plan.description.bits != "f32") {
-    plan.description.kl = measure_held_out_kl(source, out.preview(),
-                                              [&](double done) { notify(fraction + (1 - fraction) * done); });
+    plan.description.kl = measure_held_out_kl(
+        source, out.preview(), [&](double done) { notify(std::lerp(fraction, kl_end, done)); });
   }
+  if (plan.may_have_scan)
+    add_head_scan(source, out, [&](double done) { notify(std::lerp(kl_end, 1, done)); });
   format::write_description(out, plan.description);
   if (plan.has_ngram_table) {
     write_ngram_table(out, options.threads,

@@ -6,6 +6,7 @@
 #include "cache/kv/profile.h"
 #include "quantize/allocation/bit_widths.h"
 #include "quantize/calibration/layerwise.h"
+#include "quantize/head_scan/scan_packer.h"
 #include "quantize/ngram_packer.h"
 
 namespace kinglet::quantize {
@@ -105,6 +106,8 @@ Plan make_plan(const SourceModel& source, const PackOptions& options) {
   format::ModelDescription& description = plan.description;
   description.bits = is_uniform(options) ? options.bits : "mixed";
   plan.has_ngram_table = options.ngram_table && description.bits != "f32" && !graph.is_classifier;
+  // Whoever names a size or a bit width wants the bytes to go to accuracy.
+  plan.may_have_scan = options.size == 0 && !is_uniform(options) && planned_scan_bytes(graph) > 0;
   description.history.steps.push_back(history_step(options));
   if (options.size > 0) {
     plan.matrix_bytes = matrix_budget(options.size, graph, non_matrix_bytes(source, plan));

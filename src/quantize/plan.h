@@ -10,6 +10,7 @@ struct Plan {
   format::ModelDescription description;
   std::uint64_t matrix_bytes = 0;  // the budget for all matrices; 0: the bit width is uniform
   bool has_ngram_table = false;
+  bool may_have_scan = false;  // for a two-stage head
 };
 
 inline bool has_data(const PackOptions& options) {

@@ -206,6 +206,11 @@ void Generation::step(std::size_t count, ReplyAt at) {
     return at(index).is_active() && at(index).is_due(began);
   };
 
+  for (std::size_t index = 0; index < count; ++index) {
+    if (is_scheduled(index))
+      at(index).sequence().cache().set_top_logits_only(at(index).needs_only_top_logits());
+  }
+
   // Replies speculate while the pass has rows to spare: a prefill or a large batch uses all the compute.
   std::array<Generation*, speculative::kMaxDraftTokens> decoding{};
   std::size_t active = 0;
@@ -234,6 +239,7 @@ void Generation::step(std::size_t count, ReplyAt at) {
       none_active);
   for (std::size_t index = 0; index < count; ++index) {
     if (is_scheduled(index)) at(index).after_pass(began, stopwatch);
+    at(index).end_if_cancelled();
   }
 }
 
@@ -274,7 +280,7 @@ void Generation::after_round(Speculation& round, FinishReason reason, RateLimite
   if (!round.status) return end_if_failed(std::move(round.status));
   if (round.tokens == 0) {
     if (is_active()) after_pass(began, stopwatch);
-    return;
+    return end_if_cancelled();
   }
   rate_limiter_.charge(began, round.tokens * interval());
   stats_.decoded_tokens += round.tokens;
@@ -297,6 +303,11 @@ void Generation::after_pass(RateLimiter::Time began, const Stopwatch& stopwatch)
     if (options_.pace > 0) rate_limiter_.charge(in_prefill ? RateLimiter::Clock::now() : began, interval());
   }
   (in_prefill ? stats_.prompt_seconds : stats_.decode_seconds) += stopwatch.seconds();
+}
+
+// The first token may come from logits that the session already holds, so it always uses exact ones.
+bool Generation::needs_only_top_logits() const {
+  return !tokens_.empty() && !output_.may_mask() && sampler_->needs_only_top_logits();
 }
 
 FinishReason Generation::sample(std::span<const float> logits) {
@@ -332,7 +343,13 @@ void Generation::end(FinishReason reason) noexcept {
   reason_ = reason;
   if (reason != FinishReason::kCancelled) check_compression();
   conversation_->has_unanswered_tokens = conversation_->transcript.has_value();
-  if (Result<void> recorded = guarded([this] { update_transcript(); }); !recorded) {
+  const auto record = [this] {
+    update_transcript();
+    // A cancel just after a pass must not leave the app with partial logits.
+    if (sequence().cache().top_logits_only() && sequence().pending() == 0)
+      sequence().truncate(sequence().size(), sequence().size() - 1);
+  };
+  if (Result<void> recorded = guarded(record); !recorded) {
     status_ = std::move(recorded);
     reason_ = FinishReason::kError;
     calls_.clear();

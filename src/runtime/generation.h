@@ -75,6 +75,7 @@ class Generation {
   void after_round(Speculation& round, FinishReason reason, RateLimiter::Time began,
                    const Stopwatch& stopwatch) noexcept;
   void after_pass(RateLimiter::Time began, const Stopwatch& stopwatch) noexcept;
+  bool needs_only_top_logits() const;
   FinishReason sample(std::span<const float> logits);  // kNone unless that was the last token
   void update_transcript();
   std::optional<Event> next_output_event() noexcept;

@@ -88,6 +88,9 @@ LoadedModel::LoadedModel(std::shared_ptr<const Pages> pages, const std::string& 
     key_profiles_.push_back(
         floats > 0 ? format::read_floats(file_, format::key_profile_section(layer), floats) : nullptr);
   }
+  // A scan knows nothing of a vocabulary pack's tokens.
+  if (!vocabulary_)
+    weights_[graph_.head()].scan = format::read_head_scan(file_, weights_[graph_.head()].matrix);
   if (pages_->is_file()) tables_ = tables_of(graph_, weights_);
   for (const Bytes table : tables_) pages_->expect_sparse_reads(table);
   for (Token token = 0; token < tokenizer_.size(); ++token)

@@ -16,6 +16,7 @@ class ModelDrafter final : public Drafter {
         vocabulary_(std::min(vocabulary, small->info().vocabulary)) {
     sequence_.reserve(kReservedTokens);
     sequence_.cache().begin_reply();  // never ended, so that rejected drafts do not rebuild its KV cache
+    sequence_.cache().set_top_logits_only(true);
   }
 
   std::optional<Guess> guess(const Request& request) override {

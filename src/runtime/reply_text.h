@@ -32,6 +32,7 @@ class ReplyText {
   // it all but forces.
   void constrain(const Engine& engine, std::span<const Token> drafted, speculative::Candidates& candidates);
   void push(const Engine& engine, Token token);
+  bool may_mask() const { return !allowed_.empty(); }
   bool is_in_json() const { return part_ == Part::kCalls || (part_ == Part::kText && !allows_prose_); }
   bool is_complete() const;  // by a stop string, or at the end of its JSON
   void finish();             // flushes the text that was held back

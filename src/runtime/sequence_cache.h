@@ -83,6 +83,9 @@ class SequenceCache final : public Evictable {
   bool has_new_compression() const { return has_new_compression_; }
   std::optional<std::uint64_t> take_new_compression();
 
+  // See Row::top_logits_only. It lasts until end_reply().
+  void set_top_logits_only(bool value) { top_logits_only_ = value; }
+  bool top_logits_only() const { return top_logits_only_; }
   // For a sequence with no shared draft. The hook is borrowed, and forks do not inherit it.
   void set_hook(graph::HiddenStateHook* hook) { hook_ = hook; }
   void pin_system_prompt(int tokens);
@@ -180,6 +183,7 @@ class SequenceCache final : public Evictable {
   ThrashGuard thrash_guard_;
   bool in_prefill_ = false;  // the last pass left some tokens pending
   bool in_reply_ = false;
+  bool top_logits_only_ = false;
   bool is_waiting_ = false;
   bool is_aborted_ = false;
   bool has_new_compression_ = false;

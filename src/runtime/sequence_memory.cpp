@@ -124,6 +124,7 @@ void SequenceCache::begin_reply() noexcept {
 
 void SequenceCache::end_reply() noexcept {
   in_reply_ = false;
+  top_logits_only_ = false;
   thrash_guard_.end_work();
   if (!keeps_logits_) {
     logits_length_ = 0;

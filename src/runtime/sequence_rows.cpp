@@ -100,7 +100,8 @@ graph::Row SequenceCache::row_at(int offset) const {
   graph::Row row = {.position = cache_length_ + offset,
                     .states = &cache_->states(),
                     .adapter = inputs_.adapters->has_layers() ? inputs_.adapters.get() : nullptr,
-                    .variant = shape_.config.graph};
+                    .variant = shape_.config.graph,
+                    .top_logits_only = top_logits_only_};
   const int index = row.position - virtual_tokens();
   if (index < 0) {
     row.input = inputs_.adapters->virtual_input(row.position);

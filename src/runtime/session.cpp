@@ -73,7 +73,9 @@ Result<Reply> Session::generate(std::span<const Token> prompt, const ReplyOption
 Result<void> Session::step(std::span<Session* const> sessions) noexcept {
   return guarded([&] {
     runtime::Scheduler::step(sessions.size(), [&](std::size_t index) {
-      return &live(runtime::handle_at(sessions, index).conversation_)->sequence;
+      Sequence& sequence = live(runtime::handle_at(sessions, index).conversation_)->sequence;
+      sequence.cache().set_top_logits_only(false);  // for a reply that this step interrupts
+      return &sequence;
     });
     for (const Session* session : sessions) session->conversation_->interrupt();
   });

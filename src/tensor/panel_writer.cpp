@@ -28,7 +28,12 @@ void write_row(BitWidth bits, int row, int columns, float scale, const std::uint
   for (int group = 0; is_grouped(bits) && group < columns / kernels::kGroupColumns; ++group) {
     panel[kernels::group_byte_index(row, group)] = group_bytes[group];
   }
-  if (bits == BitWidth::k4) {
+  if (bits == BitWidth::k2) {
+    while (codes != end) {
+      const std::uint32_t quads[4] = {read(), read(), read(), read()};
+      write(quads[0] | quads[1] << 2 | quads[2] << 4 | quads[3] << 6);
+    }
+  } else if (bits == BitWidth::k4) {
     while (codes != end) {
       const std::uint32_t low = read();
       write(low | read() << 4);

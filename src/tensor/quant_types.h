@@ -41,6 +41,12 @@ constexpr std::size_t index_of(kernels::BitWidth bits) {
   return std::ranges::find(kQuantTypes, bits, &QuantType::bits) - kQuantTypes.begin();
 }
 
-constexpr const QuantType& traits_of(kernels::BitWidth bits) { return kQuantTypes[index_of(bits)]; }
+// Only for a HeadScan: it is too coarse for a model's weights.
+inline constexpr QuantType kScanType = {kernels::BitWidth::k2, "2", kernels::BitWidth::k2,
+                                        &kernels::Kernels::multiply_2};
+
+constexpr const QuantType& traits_of(kernels::BitWidth bits) {
+  return bits == kScanType.bits ? kScanType : kQuantTypes[index_of(bits)];
+}
 
 }  // namespace kinglet::tensor

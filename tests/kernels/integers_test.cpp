@@ -55,6 +55,9 @@ std::vector<int> make_row(BitWidth bits, int row, int columns, ValueSource& sour
       const int byte = group_bytes[column / kGroupColumns];
       code = source.between(0, top);
       weights[column] = (code - byte / steps) * (byte % steps);
+    } else if (bits == BitWidth::k2) {
+      code = source.between(0, 3);
+      weights[column] = 2 * code - 3;
     } else if (bits == BitWidth::k6) {
       code = source.between(0, 63);
       weights[column] = code - 32;
@@ -121,7 +124,7 @@ void check_multiply(const Kernels& path, BitWidth bits, int panels, int columns,
   check(path);
 }
 
-constexpr BitWidth kBitWidths[] = {BitWidth::k4, BitWidth::k5, BitWidth::k6, BitWidth::k8};
+constexpr BitWidth kBitWidths[] = {BitWidth::k2, BitWidth::k4, BitWidth::k5, BitWidth::k6, BitWidth::k8};
 
 KINGLET_ON_EVERY_PATH(IntegerKernels);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "graph/ops/two_stage_head.h"
 #include "graph/pass.h"
 #include "graph/soft_cap.h"
 
@@ -13,6 +14,7 @@ using tensor::Rows;
 using tensor::Task;
 
 constexpr std::size_t kLowRankPerRow = tensor::Tiling::kMaxMatrices * Adapter::kMaxRank;
+static_assert(kLowRankPerRow * sizeof(float) >= TwoStageHead::kRowBytes);
 
 class LinearStep {
  public:
@@ -25,9 +27,9 @@ class LinearStep {
   }
 
   void run(RowFunction prologue) const {
+    if (step_.epilogue == Epilogue::kLogits) return run_head(prologue);
     count_work();
     set_inputs(prologue);
-    if (step_.epilogue == Epilogue::kLogits) return run_head();
     tensor::Tiling tiling = pass_.linear.tiling();
     for (int index = 0; index < (step_.epilogue == Epilogue::kStore ? count_ : 1); ++index)
       tiling.add(weight(index).matrix);
@@ -66,18 +68,20 @@ class LinearStep {
     }
   }
 
+  const float* normalized_input(int row, int worker) const {
+    const float* const input = pass_.value(step_.inputs[0])[row];
+    if (step_.norm == kNone) return input;
+    const Op& norm = pass_.graph.ops[step_.norm];
+    float* const normalized = pass_.linear.scratch(worker).row();
+    pass_.floats().rms_norm(input, pass_.weights[norm.weight].vector, norm.constant, norm.width, normalized);
+    return normalized;
+  }
+
   void set_inputs(RowFunction prologue) const {
     pass_.linear.begin_forward(weight(0).matrix, pass_.row_count());
     pass_.for_each_row([&](int row, int worker) {
       if (prologue) prologue(row, worker);
-      const float* input = pass_.value(step_.inputs[0])[row];
-      if (step_.norm != kNone) {
-        const Op& norm = pass_.graph.ops[step_.norm];
-        float* const normalized = pass_.linear.scratch(worker).row();
-        pass_.floats().rms_norm(input, pass_.weights[norm.weight].vector, norm.constant, norm.width,
-                                normalized);
-        input = normalized;
-      }
+      const float* const input = normalized_input(row, worker);
       for (int index = 0; adapted_ && index < count_; ++index) {
         if (adapts(*pass_.rows[row], op(index)))
           pass_.rows[row]->adapter->project_down(op(index).weight, input, low_rank(row, index));
@@ -122,8 +126,26 @@ class LinearStep {
         });
   }
 
-  // The LM head, with a vocabulary pack's extra rows after its own.
-  void run_head() const {
+  void run_head(RowFunction prologue) const {
+    const TwoStageHead two_stage(pass_, op(0).weight, kLowRankPerRow * sizeof(float));
+    const bool scans = two_stage.scanned_rows() > 0;
+    if (scans) {
+      pass_.linear.begin_forward(weight(0).scan.matrix, pass_.row_count());
+      pass_.for_each_row([&](int row, int worker) {
+        if (prologue) prologue(row, worker);
+        weight(0).scan.set_input(pass_.floats(), pass_.linear, row, normalized_input(row, worker), worker);
+      });
+      two_stage.choose_panels();
+    }
+    set_inputs(scans ? RowFunction() : prologue);
+    const bool needs_all = two_stage.scanned_rows() < pass_.row_count();
+    if (needs_all) multiply_whole_head();
+    if (scans) two_stage.write_logits(needs_all);
+  }
+
+  // With a vocabulary pack's extra rows after the head's own.
+  void multiply_whole_head() const {
+    count_work();
     const Weight& head = weight(0);
     pass_.traffic.weights += head.extra_outputs.work_for(pass_.row_count());
     tensor::Tiling tiling = pass_.linear.tiling();

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cmath>
 #include <numeric>
 
@@ -13,10 +12,10 @@
 namespace kinglet::quantize {
 namespace {
 
-constexpr int kContextTokens = 32;           // start each window, and are not scored
-constexpr int kPartTokens = 512;             // of the vocabulary, whose logits are held at once
-constexpr int kEmbeddedAtOnce = 16;          // each lookup may map far more of the file than its row
-constexpr double kMinKl = 1e-9;              // since a model file stores 0 for "not measured"
+constexpr int kContextTokens = 32;  // start each window, and are not scored
+constexpr int kPartTokens = 512;    // of the vocabulary, whose logits are held at once
+constexpr double kMinKl = 1e-9;     // since a model file stores 0 for "not measured"
+constexpr double kFloatTimeFraction = 0.6;
 constexpr double kLayersTimeFraction = 0.8;  // the head takes the rest
 
 // Online softmax: sums one part of the vocabulary at a time, relative to the largest logit so far.
@@ -54,8 +53,7 @@ class RunningKl {
 };
 
 // Compacts the hidden states in place, to those of the scored tokens.
-train::MatrixView scored_rows(HiddenStates& states, const Windows& windows, int hidden) {
-  const train::Rows rows = states.values();
+train::MatrixView scored_rows(train::Rows rows, const Windows& windows, int hidden) {
   int kept = 0;
   int first = 0;
   for (const std::vector<Token>& window : windows) {
@@ -126,20 +124,17 @@ std::optional<double> measure_held_out_kl(const SourceModel& source, const std::
   const graph::Weights weights = runtime::read_weights(file, graph);
   const Windows& windows = source.held_out_windows();
   HiddenStates exact(job, windows);
-  std::atomic<int> embedded = 0;
-  const auto look_up = [&](graph::WeightId weight, Token token, std::span<float> row) {
-    tensor::read_row(job.path, weights[weight].matrix, token, row);
-    if (++embedded % kEmbeddedAtOnce == 0) file.release();
-  };
-  HiddenStates quantized(job, windows, look_up);
   for (int layer = 0; layer < graph.layer_count(); ++layer) {
-    const auto between_passes = [&] { report(kLayersTimeFraction * layer / graph.layer_count()); };
-    exact.run_layer(layer, FloatLayer(job, layer).weights(), between_passes);
-    quantized.run_layer(layer, weights, between_passes);
-    file.release();
+    exact.run_layer(layer, FloatLayer(job, layer).weights(),
+                    [&] { report(kFloatTimeFraction * layer / graph.layer_count()); });
   }
-  const train::MatrixView exact_rows = scored_rows(exact, windows, graph.hidden_size());
-  const train::MatrixView quantized_rows = scored_rows(quantized, windows, graph.hidden_size());
+  std::vector<float> quantized = packed_head_inputs(job, windows, file, weights, [&](double done) {
+    report(kFloatTimeFraction + (kLayersTimeFraction - kFloatTimeFraction) * done);
+  });
+  const int hidden = graph.hidden_size();
+  const train::MatrixView exact_rows = scored_rows(exact.values(), windows, hidden);
+  const train::MatrixView quantized_rows =
+      scored_rows({quantized.data(), static_cast<std::size_t>(hidden)}, windows, hidden);
   const auto after_part = [&](double done) {
     file.release();
     report(kLayersTimeFraction + (1 - kLayersTimeFraction) * done);

@@ -1,5 +1,7 @@
 #include "quantize/calibration/layerwise.h"
 
+#include <atomic>
+
 #include <algorithm>
 
 #include "cache/ring.h"
@@ -128,6 +130,28 @@ std::uint64_t calibration_bytes(const graph::Graph& graph, const Windows& window
     max_floats = std::max(max_floats, floats);
   }
   return max_floats * sizeof(float);
+}
+
+std::vector<float> packed_head_inputs(const Job& job, const Windows& windows,
+                                      const format::MappedContainer& file, const graph::Weights& weights,
+                                      ProgressFn report) {
+  constexpr int kEmbeddedAtOnce = 16;  // each lookup may map far more of the file than its row
+  std::atomic<int> embedded = 0;
+  const auto look_up = [&](graph::WeightId weight, Token token, std::span<float> row) {
+    tensor::read_row(job.path, weights[weight].matrix, token, row);
+    if (++embedded % kEmbeddedAtOnce == 0) file.release();
+  };
+  HiddenStates states(job, windows, look_up);
+  const int layers = job.graph.layer_count();
+  for (int layer = 0; layer < layers; ++layer) {
+    states.run_layer(layer, weights, [&] { report(static_cast<double>(layer) / layers); });
+    file.release();
+  }
+  const int hidden = job.graph.hidden_size();
+  std::vector<float> inputs(states.positions().size() * hidden);
+  for (int token = 0; token < std::ssize(states.positions()); ++token)
+    std::copy_n(states.values()[token], hidden, &inputs[static_cast<std::size_t>(token) * hidden]);
+  return inputs;
 }
 
 LayerSamples sample_layer(const Job& job, HiddenStates& states, int layer,

@@ -4,6 +4,7 @@
 #include <map>
 #include <vector>
 
+#include "format/container.h"
 #include "graph/executor.h"
 #include "quantize/calibration/calibration_text.h"
 #include "quantize/calibration/smoothing.h"
@@ -57,6 +58,11 @@ class HiddenStates {
   std::vector<int> positions_;
   std::vector<float> values_;
 };
+
+// The head's inputs in a packed model, as [tokens][hidden size]. It releases the file's pages as it goes.
+std::vector<float> packed_head_inputs(const Job& job, const Windows& windows,
+                                      const format::MappedContainer& file, const graph::Weights& weights,
+                                      ProgressFn report);
 
 struct LayerSamples {
   std::map<graph::ValueId, Samples> values;

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/sampling_options.h"
+#include "tensor/head_scan.h"
 
 namespace kinglet::runtime {
 namespace {
@@ -33,6 +34,14 @@ Sampler::Sampler(const kernels::Kernels& cpu_path, std::shared_ptr<Scratch> scra
 }
 
 void Sampler::check(const ReplyOptions& options) { for_each_reply_option(kCheckOption, options); }
+
+bool Sampler::needs_only_top_logits() const {
+  using tensor::HeadScan;
+  const bool has_penalty =
+      options_.repetition_penalty != 1 || options_.presence_penalty != 0 || options_.frequency_penalty != 0;
+  return !has_penalty && options_.top_k > 0 && options_.top_k <= HeadScan::kMaxTopK &&
+         (options_.top_k == 1 || options_.temperature <= HeadScan::kMaxTemperature);
+}
 
 Token Sampler::sample(std::span<const float> logits, std::span<const Token> context,
                       std::span<const std::uint8_t> allowed, std::span<const Token> reply) {

@@ -37,6 +37,8 @@ class Sampler {
   static void check(const ReplyOptions& options);  // refuses those out of range, as the constructor does
 
   std::uint64_t seed() const { return seed_; }
+  // Whether it can do with the top logits of a two-stage head.
+  bool needs_only_top_logits() const;
   // `allowed` has 1 or 0 for each token, or is empty. `context` is for the repetition penalty, and `reply`,
   // the tokens sampled so far, for the presence and frequency penalties.
   Token sample(std::span<const float> logits, std::span<const Token> context,

@@ -4,6 +4,7 @@
 #include "base/budget.h"
 #include "base/error.h"
 #include "base/sampling_options.h"
+#include "runtime/access.h"
 #include "runtime/open_adapter.h"
 #include "runtime/open_draft.h"
 #include "tools/cli/commands/commands.h"
@@ -34,6 +35,7 @@ int run_info(const Arguments& arguments) {
       .add("trained_context", info.trained_context)
       .add("has_chat_template", info.has_chat_template)
       .add("bits", info.bits)
+      .add("two_stage_head", format::has_head_scan(runtime::Access::engine(model)->file()))
       .add("bytes", info.file_bytes)
       .add("memory_estimate", memory.mapped + memory.dirty)
       .add("memory_mapped", memory.mapped)

@@ -13,6 +13,7 @@
 #include "kinglet/pack.h"
 #include "kinglet/session.h"
 #include "quantize/allocation/bit_widths.h"
+#include "quantize/head_scan/scan_packer.h"
 #include "quantize/ngram_packer.h"
 #include "quantize/pack_version.h"
 #include "quantize/plan.h"
@@ -104,8 +105,10 @@ struct ReducedSize {
 std::optional<ReducedSize> reduced_size(const Model& model, const PackBudget& budget) {
   const runtime::Engine& engine = *runtime::Access::engine(model);
   const graph::Graph& graph = engine.graph();
+  const std::uint64_t scan_bytes = quantize::planned_scan_bytes(graph);
   const std::uint64_t non_matrix_bytes =
-      model.info().file_bytes - quantize::matrix_bytes(graph, quantize::bit_widths_of(engine.weights()));
+      model.info().file_bytes - (format::has_head_scan(engine.file()) ? scan_bytes : 0) -
+      quantize::matrix_bytes(graph, quantize::bit_widths_of(engine.weights()));
   const std::uint64_t smallest =
       non_matrix_bytes + quantize::matrix_bytes(graph, quantize::BitsPreset::named("4").bit_widths(graph));
   const std::uint64_t default_bytes =
@@ -114,17 +117,17 @@ std::optional<ReducedSize> reduced_size(const Model& model, const PackBudget& bu
   const std::uint64_t runtime_bytes = runtime_memory_bytes(model, budget.session);
   const std::uint64_t file_budget = budget.memory + std::min(engine.cold_bytes(), ~budget.memory);
   const std::uint64_t available = std::max(file_budget - std::min(file_budget, runtime_bytes), smallest);
-  if (default_bytes <= available) return std::nullopt;
+  if (default_bytes + scan_bytes <= available) return std::nullopt;
 
   const std::uint64_t step_bytes = graph.parameters() / kWeightsPerStepByte + 1;
-  const std::uint64_t step = (available - smallest) / step_bytes;
+  const std::uint64_t step = (std::min(available, default_bytes) - smallest) / step_bytes;
   const std::uint64_t bytes = smallest + step * step_bytes;
   return ReducedSize{
       static_cast<int>(step), bytes,
       fmt::format("to leave room in --memory for the KV cache, this model is packed to {:.1f} MB. "
-                  "The default packing has {:.1f} MB, and is used from a budget of {}.",
-                  static_cast<double>(bytes) / 1e6, static_cast<double>(default_bytes) / 1e6,
-                  bytes_and_megabytes(default_bytes + runtime_bytes - engine.cold_bytes()))};
+                  "The default packing has up to {:.1f} MB, and is used from a budget of {}.",
+                  static_cast<double>(bytes) / 1e6, static_cast<double>(default_bytes + scan_bytes) / 1e6,
+                  bytes_and_megabytes(default_bytes + scan_bytes + runtime_bytes - engine.cold_bytes()))};
 }
 
 // Empty if the folder cannot be read.
@@ -214,7 +217,12 @@ class CachedPacks {
       require_memory(budget_.memory, min_bytes, "this model with the smallest KV cache");
     if (is_sized_by_budget()) reduced_ = reduced_size(estimate.model, budget_);
     // The estimate has 4 bits, and a default pack up to a quarter more.
-    const std::uint64_t more_bytes = is_sized_by_budget() ? estimate.model.info().file_bytes / 4 : 0;
+    const std::uint64_t more_bytes =
+        is_sized_by_budget()
+            ? estimate.model.info().file_bytes / 4 +
+                  (reduced_ ? 0
+                            : quantize::planned_scan_bytes(runtime::Access::engine(estimate.model)->graph()))
+            : 0;
     pack_options_.ngram_table =
         quantize::ngram_packing_bytes(*runtime::Access::engine(estimate.model)) + more_bytes <=
         budget_.memory;

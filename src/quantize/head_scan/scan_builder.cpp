@@ -1,0 +1,105 @@
+#include "quantize/head_scan/scan_builder.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "kernels/kernels.h"
+#include "tensor/panel_writer.h"
+#include "tensor/quant_types.h"
+#include "tensor/quantize.h"
+
+namespace kinglet::quantize {
+namespace {
+
+using kernels::kPanelRows;
+
+constexpr int kSampledHeadRows = 4096;
+
+struct ColumnMoments {
+  ColumnMoments(int count, int columns, FunctionRef<void(int index, std::span<float> row)> read)
+      : means(columns), deviations(columns) {
+    std::vector<float> row(columns);
+    std::vector<double> sums(columns);
+    std::vector<double> squares(columns);
+    for (int index = 0; index < count; ++index) {
+      read(index, row);
+      for (int column = 0; column < columns; ++column) {
+        sums[column] += row[column];
+        squares[column] += double{row[column]} * row[column];
+      }
+    }
+    for (int column = 0; column < columns; ++column) {
+      const double mean = sums[column] / count;
+      means[column] = static_cast<float>(mean);
+      deviations[column] =
+          static_cast<float>(std::sqrt(std::max(squares[column] / count - mean * mean, 1e-12)));
+    }
+  }
+
+  std::vector<float> means;
+  std::vector<float> deviations;
+};
+
+// Returns the scale that is unbiased along the row: the inputs that matter are those that resemble it.
+float quantize_to_two_bits(std::span<const float> row, std::uint8_t* codes) {
+  constexpr double kStep = 0.996;  // standard deviations: the best uniform grid for normal values
+  const double square = std::inner_product(row.begin(), row.end(), row.begin(), 0.0);
+  const auto step = static_cast<float>(kStep * std::sqrt(square / static_cast<double>(row.size())));
+  double product = 0;
+  for (const float value : row) {
+    const int code = (value >= -step ? 1 : 0) + (value >= 0 ? 1 : 0) + (value >= step ? 1 : 0);
+    product += static_cast<double>(value) * (2 * code - kernels::kZeroOf2);
+    *codes++ = static_cast<std::uint8_t>(code);
+  }
+  return product > 0 ? static_cast<float>(square / product) : 0;
+}
+
+}  // namespace
+
+BuiltScan::BuiltScan(const kernels::Kernels& path, Workers& workers, const tensor::Matrix& head,
+                     tensor::Rows inputs, int count)
+    : shape_{.bits = tensor::kScanType.bits, .rows = head.rows, .columns = head.columns},
+      panels_(shape_.bytes()),
+      multiplier_(shape_.padded_columns(), 1),
+      offsets_(shape_.padded_columns()),
+      biases_(shape_.panel_count() * kPanelRows, kernels::kMaskedScore) {
+  const ColumnMoments of_inputs(count, head.columns, [&](int index, std::span<float> row) {
+    std::copy_n(inputs[index], row.size(), row.begin());
+  });
+  const int spacing = std::max(head.rows / kSampledHeadRows, 1);
+  const ColumnMoments of_rows(head.rows / spacing, head.columns, [&](int index, std::span<float> row) {
+    tensor::read_row(path, head, index * spacing, row);
+  });
+  for (int column = 0; column < head.columns; ++column) {
+    offsets_[column] = -of_inputs.means[column];
+    multiplier_[column] = std::sqrt(of_rows.deviations[column] / of_inputs.deviations[column]);
+  }
+  workers.parallel_for(shape_.panel_count(), workers.count(),
+                       [&](int panel, int /*worker*/) { pack_panel(path, head, panel, of_rows.means); });
+}
+
+void BuiltScan::pack_panel(const kernels::Kernels& path, const tensor::Matrix& head, int panel,
+                           std::span<const float> mean_row) {
+  const std::vector<float> inverse = tensor::inverse_of(multiplier_);
+  std::vector<float> row(head.columns);
+  std::vector<float> rotated(inverse.size());
+  std::vector<std::uint8_t> codes(inverse.size());
+  for (int token = panel * kPanelRows; token < std::min((panel + 1) * kPanelRows, head.rows); ++token) {
+    tensor::read_row(path, head, token, row);
+    std::ranges::transform(row, mean_row, row.begin(), std::minus());
+    biases_[token] = -static_cast<float>(std::inner_product(row.begin(), row.end(), offsets_.begin(), 0.0));
+    tensor::smooth_and_rotate(path, row, inverse, rotated.data());
+    const float scale = quantize_to_two_bits(rotated, codes.data());
+    tensor::write_row(shape_.bits, token % kPanelRows, shape_.padded_columns(), scale, codes.data(), nullptr,
+                      &panels_[panel * shape_.panel_bytes()]);
+  }
+}
+
+tensor::HeadScan BuiltScan::view() const {
+  tensor::Matrix matrix = shape_;
+  matrix.data = panels_.data();
+  matrix.multiplier = multiplier_.data();
+  return {matrix, offsets_.data(), biases_.data()};
+}
+
+}  // namespace kinglet::quantize
