@@ -6,6 +6,7 @@
 #include "runtime/access.h"
 #include "runtime/scheduler.h"
 #include "tensor/head_scan.h"
+#include "tensor/top_k.h"
 
 namespace kinglet::bench {
 namespace {

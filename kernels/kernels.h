@@ -36,7 +36,8 @@ struct Panels {
   const std::uint8_t* data;
   std::size_t stride;  // a multiple of panel_bytes()
   int count;
-  int columns;  // padded
+  int columns;                         // padded
+  const std::uint8_t* next = nullptr;  // for a lone panel: one to prefetch in place of the following ones
 };
 
 // A matmul's inputs, quantized to [-127, 127] with one scale for each token.

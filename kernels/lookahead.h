@@ -36,11 +36,13 @@ struct Lookahead {
 [[gnu::always_inline]] inline Lookahead look_ahead(BitWidth bits, const Panels& weights, int block,
                                                    int fetches) {
   const std::size_t bytes = panel_bytes(bits, weights.columns);
+  const std::size_t step = (bytes - 1) / fetches + 1;
+  if (weights.next != nullptr) return {weights.next, 0, step};
   // The next task continues each panel of a spaced task. Otherwise it starts after the last.
   const std::size_t lead = weights.stride == bytes
                                ? bytes * static_cast<std::size_t>(weights.count)
                                : codes_offset(bits, weights.columns) + code_bytes(bits, block);
-  return {weights.data + lead, weights.stride, (bytes - 1) / fetches + 1};
+  return {weights.data + lead, weights.stride, step};
 }
 
 // The columns in a block of packed weights. Short blocks keep all the panels streaming and the lookahead in

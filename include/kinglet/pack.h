@@ -20,7 +20,8 @@ enum class Effort : int {
 };
 
 // Mixed precision: each matrix's bit width follows from its sensitivity. That averages about 5 bits per
-// weight for a model of under a billion parameters, and gives the size of "4" for a larger one.
+// weight for a model of under a billion parameters, and gives the size of "4" for a larger one. It adds a
+// 2-bit copy of the LM head where that is measured to speed up replies and to lose next to nothing.
 inline constexpr const char* kAutoBits = "auto";
 
 struct PackOptions {

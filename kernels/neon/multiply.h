@@ -189,6 +189,8 @@ template <class Bits>
 template <class Path, class Bits>
 void multiply_streamed(const Panels& weights, const Activations& inputs, std::int32_t* out) {
   const std::size_t rows = static_cast<std::size_t>(weights.count) * kPanelRows;
+  for (std::size_t line = 0; weights.next != nullptr && line < kStreamDistance; line += kCacheLine)
+    prefetch_far(weights.next, line);
   const std::uint8_t* panel = weights.data;
   for (int index = 0; index < weights.count; ++index, panel += weights.stride, out += kPanelRows) {
     stream(panel);

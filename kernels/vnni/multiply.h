@@ -219,10 +219,11 @@ void multiply_packed(const Panels& weights, const Activations& inputs, std::int3
   const int tile_panels = packed_panels(inputs.tokens / tiles);
   const int fetches = tiles * tiles_for(weights.count, tile_panels) * group_fetches<Bits>(tile_panels);
   // A tile of all the panels reads them in step, so it needs no blocks, and only a short lead.
+  constexpr int kLead = (Bits::kWidth == BitWidth::k2 ? 10 : 2) * kPairColumns;
   const bool one_tile = tile_panels == kTaskPanels;
   const int block = one_tile ? weights.columns : packed_block(weights.columns, inputs.tokens);
-  Lookahead lookahead = look_ahead(Bits::kWidth, weights, one_tile ? 2 * kPairColumns : block,
-                                   weights.columns / kGroupColumns * fetches);
+  Lookahead lookahead =
+      look_ahead(Bits::kWidth, weights, one_tile ? kLead : block, weights.columns / kGroupColumns * fetches);
   for (int column = 0; column < weights.columns; column += block) {
     const int columns = smaller(block, weights.columns - column);
     for_even_tiles<kPackedTokens>(inputs.tokens, [&]<int kTokens>(int token) {

@@ -78,8 +78,9 @@ void Shortlist::compute_logits(tensor::QuantizedLinear& linear, const float* sta
   target_.work += head.row_slice(0, rare_panels * kPanelRows).work_for(1);
   target_.workers.parallel_for(rare_panels, target_.threads, [&](int index, int worker) {
     const int first = panels_[index] * kPanelRows;
-    std::copy_n(linear.multiply_panel(head, panels_[index], 0, worker),
-                std::min(kPanelRows, head.rows - first), &logits_[first]);
+    std::copy_n(
+        linear.multiply_panel(head, panels_[index], panels_[std::min(index + 1, rare_panels - 1)], 0, worker),
+        std::min(kPanelRows, head.rows - first), &logits_[first]);
   });
 }
 

@@ -54,10 +54,20 @@ void HeadScan::scan(const QuantizedLinear& linear, int rows, FunctionRef<float*(
   });
 }
 
-std::span<const Scored> HeadScan::choose(const kernels::FloatKernels& floats, const float* maxima,
-                                         std::array<Scored, kMaxKeptPanels>& storage) const {
-  const std::span best = std::span(storage).first(kept_panels());
-  return best.first(top_k(floats, {maxima, static_cast<std::size_t>(matrix.panel_count())}, best));
+// A histogram, since a heap of so many would take a tenth of a small model's step.
+float HeadScan::threshold(const kernels::FloatKernels& floats, const float* maxima) const {
+  constexpr int kBins = 1024;
+  const std::span values(maxima, matrix.panel_count());
+  const float top = floats.largest(maxima, matrix.panel_count());
+  const float bins_per_logit = (kBins - 1) / std::max(top - std::ranges::min(values), 1e-6F);
+  std::array<std::uint16_t, kBins> counts{};
+  for (const float value : values) {
+    if (const float bin = (top - value) * bins_per_logit; bin >= 0 && bin < kBins)
+      ++counts[static_cast<int>(bin)];
+  }
+  int bins = 0;
+  for (int count = 0; bins < kBins && count < kept_panels(); ++bins) count += counts[bins];
+  return top - static_cast<float>(bins) / bins_per_logit;
 }
 
 }  // namespace kinglet::tensor

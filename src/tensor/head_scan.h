@@ -5,11 +5,8 @@
 // logits come back as biases. The mean row's term is the same for every token, and so is left out.
 #pragma once
 
-#include <span>
-
 #include "base/function_ref.h"
 #include "tensor/quantized_linear.h"
-#include "tensor/top_k.h"
 
 namespace kinglet::tensor {
 
@@ -36,9 +33,8 @@ struct HeadScan {
                  int worker) const;
   // Writes each panel's highest estimate to maxima(row), for the rows where that is not null.
   void scan(const QuantizedLinear& linear, int rows, FunctionRef<float*(int row)> maxima) const;
-  // The panels to multiply exactly, which it writes to `storage`.
-  std::span<const Scored> choose(const kernels::FloatKernels& floats, const float* maxima,
-                                 std::array<Scored, kMaxKeptPanels>& storage) const;
+  // The panels to multiply exactly are those whose maxima are not below this: kept_panels(), or a few more.
+  float threshold(const kernels::FloatKernels& floats, const float* maxima) const;
 };
 
 }  // namespace kinglet::tensor

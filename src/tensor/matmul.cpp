@@ -104,7 +104,7 @@ void MatmulInput::multiply(const Matrix& matrix, const Task& task, const TaskScr
   path_.floats->scale_sums(weights, activations_, scratch.sums(), out);
 }
 
-const float* MatmulInput::multiply_panel(const Matrix& matrix, int panel, int token,
+const float* MatmulInput::multiply_panel(const Matrix& matrix, int panel, int next, int token,
                                          const TaskScratch& scratch) const {
   const int first = path_.pair_up != nullptr ? token / 2 * 2 : token;
   kernels::Activations inputs = activations_;
@@ -113,8 +113,8 @@ const float* MatmulInput::multiply_panel(const Matrix& matrix, int panel, int to
   inputs.sums += first;
   inputs.scales += first;
   inputs.tokens = token - first + 1;
-  // With no spacing, the kernel prefetches only this panel.
-  const kernels::Panels weights = matrix.panels(panel, 1, 0);
+  kernels::Panels weights = matrix.panels(panel, 1);
+  weights.next = matrix.panels(next, 1).data;
   (path_.*traits_of(matrix.bits).matmul)(weights, inputs, scratch.sums(), scratch.kernel_scratch());
   path_.floats->scale_sums(weights, inputs, scratch.sums(), scratch.tile(0));
   return scratch.tile(0).data + (token - first) * kTaskRows;

@@ -53,8 +53,8 @@ class QuantizedLinear {
   // Returns the task's results, in the worker's tile 0 or 1.
   Rows multiply(const Matrix& matrix, const Task& task, int worker, int tile = 0) const;
   // See MatmulInput::multiply_panel().
-  const float* multiply_panel(const Matrix& matrix, int panel, int row, int worker) const {
-    return input_.multiply_panel(matrix, panel, row, scratch_[worker]);
+  const float* multiply_panel(const Matrix& matrix, int panel, int next, int row, int worker) const {
+    return input_.multiply_panel(matrix, panel, next, row, scratch_[worker]);
   }
   // Calls store(row, tile_column, first, count) for each row and each run of the task's outputs. `out` is
   // where they will go.

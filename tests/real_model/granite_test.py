@@ -26,6 +26,23 @@ class Granite(unittest.TestCase):
     def test_the_default_file_stays_close_to_f32(self):
         self.assertLess(self.packing["packing_kl"], 0.06)
 
+    def test_the_two_stage_head_changes_no_greedy_reply(self):
+        self.assertTrue(kinglet("info", self.packed)[0]["two_stage_head"])
+        question = [
+            "chat",
+            self.packed,
+            "-p",
+            "Describe Lisbon, in French.",
+            "--temperature",
+            "0",
+            "--max-tokens",
+            "80",
+        ]
+        # A penalty, however small, needs the whole head.
+        self.assertEqual(
+            kinglet(*question)[0]["ids"], kinglet(*question, "--presence-penalty", "1e-9")[0]["ids"]
+        )
+
     def test_it_calls_a_tool_unforced(self):
         city = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
         function = {"name": "get_weather", "description": "The current weather in a city", "parameters": city}

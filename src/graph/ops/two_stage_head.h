@@ -32,30 +32,30 @@ class TwoStageHead {
     pass_.traffic.weights.bytes += sizeof(float) * scan.matrix.rows;
     pass_.workers.parallel_for(pass_.row_count(), pass_.threads, [&](int row, int /*worker*/) {
       if (!is_scanned(row)) return;
-      std::array<tensor::Scored, tensor::HeadScan::kMaxKeptPanels> storage;
+      const float* const maxima = pass_.rows[row]->output;
+      const float threshold = scan.threshold(pass_.floats(), maxima);
       std::fill_n(chosen(row), words(), 0);
-      for (const tensor::Scored& panel : scan.choose(pass_.floats(), pass_.rows[row]->output, storage))
-        chosen(row)[panel.index / kWordPanels] |= std::uint64_t{1} << panel.index % kWordPanels;
+      for (int panel = 0; panel < scan.matrix.panel_count(); ++panel) {
+        if (!(maxima[panel] < threshold))
+          chosen(row)[panel / kWordPanels] |= std::uint64_t{1} << panel % kWordPanels;
+      }
     });
   }
 
   // For the head's inputs. With `has_all_logits`, the whole head has been multiplied for other rows' sake.
   void write_logits(bool has_all_logits) const {
     pass_.workers.parallel_for(words(), pass_.threads, [&](int word, int worker) {
+      if (!has_all_logits) multiply_word(word, worker);
       for (int row = 0; row < pass_.row_count(); ++row) {
-        if (is_scanned(row)) write_word(row, word, worker, has_all_logits);
+        if (is_scanned(row)) mask_word(row, word);
       }
     });
-    if (has_all_logits) return;
-    for (int word = 0; word < words(); ++word) {
-      std::uint64_t read = 0;
-      for (int row = 0; row < pass_.row_count(); ++row) read |= chosen(row)[word];
-      pass_.traffic.weights.bytes += std::popcount(read) * head_.matrix.panel_bytes();
+    for (int word = 0; !has_all_logits && word < words(); ++word) {
+      pass_.traffic.weights.bytes += std::popcount(chosen_by_any(word)) * head_.matrix.panel_bytes();
+      for (int row = 0; row < pass_.row_count(); ++row)
+        pass_.traffic.weights.operations +=
+            std::uint64_t{kernels::kPanelRows} * std::popcount(chosen(row)[word]) * head_.matrix.columns;
     }
-    pass_.traffic.weights.operations +=
-        head_.matrix.row_slice(0, head_.scan.kept_panels() * kernels::kPanelRows)
-            .work_for(scanned_rows_)
-            .operations;
   }
 
  private:
@@ -72,20 +72,42 @@ class TwoStageHead {
     return static_cast<std::uint64_t*>(pass_.scratch) + row * row_bytes_ / sizeof(std::uint64_t);
   }
 
-  void write_word(int row, int word, int worker, bool has_all_logits) const {
+  std::uint64_t chosen_by_any(int word) const {
+    std::uint64_t bits = 0;
+    for (int row = 0; row < pass_.row_count(); ++row) bits |= chosen(row)[word];
+    return bits;
+  }
+
+  // The first panel in `bits` of `word`, or else in a later word, or else 0.
+  int first_panel(int word, std::uint64_t bits) const {
+    while (bits == 0 && ++word < words()) bits = chosen_by_any(word);
+    return bits == 0 ? 0 : word * kWordPanels + std::countr_zero(bits);
+  }
+
+  void multiply_word(int word, int worker) const {
+    for (std::uint64_t bits = chosen_by_any(word); bits != 0;) {
+      const int bit = std::countr_zero(bits);
+      const int next = first_panel(word, bits &= bits - 1);
+      const int panel = word * kWordPanels + bit;
+      const int count = std::min(kernels::kPanelRows, head_.matrix.rows - panel * kernels::kPanelRows);
+      for (int row = 0; row < pass_.row_count(); ++row) {
+        if ((chosen(row)[word] >> bit & 1) == 0) continue;
+        float* const logits = pass_.rows[row]->output + panel * kernels::kPanelRows;
+        std::copy_n(pass_.linear.multiply_panel(head_.matrix, panel, next, row, worker), count, logits);
+        soft_cap(pass_.floats(), pass_.graph.logit_cap, logits, count);
+      }
+    }
+  }
+
+  void mask_word(int row, int word) const {
     constexpr float kNever = -std::numeric_limits<float>::infinity();
     float* const logits = pass_.rows[row]->output;
     const int end = std::min((word + 1) * kWordPanels * kernels::kPanelRows, head_.matrix.rows);
     int done = word * kWordPanels * kernels::kPanelRows;
     for (std::uint64_t bits = chosen(row)[word]; bits != 0; bits &= bits - 1) {
-      const int panel = word * kWordPanels + std::countr_zero(bits);
-      const int first = panel * kernels::kPanelRows;
+      const int first = (word * kWordPanels + std::countr_zero(bits)) * kernels::kPanelRows;
       std::fill(logits + done, logits + first, kNever);
       done = std::min(first + kernels::kPanelRows, end);
-      if (has_all_logits) continue;
-      std::copy_n(pass_.linear.multiply_panel(head_.matrix, panel, row, worker), done - first,
-                  logits + first);
-      soft_cap(pass_.floats(), pass_.graph.logit_cap, logits + first, done - first);
     }
     std::fill(logits + done, logits + end, kNever);
   }

@@ -6,6 +6,7 @@
 #include "quantize/allocation/bit_widths.h"
 #include "quantize/calibration/layerwise.h"
 #include "quantize/head_scan/scan_builder.h"
+#include "tensor/top_k.h"
 
 namespace kinglet::quantize {
 namespace {
@@ -18,15 +19,14 @@ constexpr int kMeasuredAtOnce = 16;
 
 double lost_in_row(const kernels::FloatKernels& floats, const HeadScan& scan, const float* maxima,
                    std::span<const float> logits) {
-  std::array<tensor::Scored, HeadScan::kMaxKeptPanels> storage;
-  const std::span<const tensor::Scored> panels = scan.choose(floats, maxima, storage);
+  const float threshold = scan.threshold(floats, maxima);
   std::array<tensor::Scored, HeadScan::kMaxTopK> top;
   double lost = 0;
   double total = 0;
   for (const auto [logit, token] : std::span(top).first(tensor::top_k(floats, logits, top))) {
     const double weight = std::exp((logit - top[0].value) / HeadScan::kMaxTemperature);
     total += weight;
-    if (std::ranges::count(panels, token / kernels::kPanelRows, &tensor::Scored::index) == 0) lost += weight;
+    if (maxima[token / kernels::kPanelRows] < threshold) lost += weight;
   }
   return lost / total;
 }
