@@ -66,7 +66,7 @@ const float* read_floats(const Container& file, const std::string& section, std:
 tensor::Matrix read_matrix(const Container& file, const std::string& name, const std::string& leader,
                            int rows, int columns);
 bool has_head_scan(const Container& file);
-tensor::HeadScan read_head_scan(const Container& file, const tensor::Matrix& head);  // empty if there is none
+tensor::HeadScan read_head_scan(const Container& file, const tensor::Matrix& head);  // or an empty one
 
 void write_head_scan(ContainerWriter& writer, const tensor::HeadScan& scan);
 void copy_head_scan(ContainerWriter& writer, const Container& file);  // if it has one

@@ -23,8 +23,6 @@ struct HeadScan {
 
   bool empty() const { return matrix.rows == 0; }
   int kept_panels() const { return std::min(kMaxKeptPanels, (matrix.panel_count() + 15) / 16); }
-  // For the first `rows` tokens only.
-  HeadScan first(int rows) const { return {matrix.row_slice(0, rows), offsets, biases}; }
   // Of both stages, for one token.
   Work work_for(const Matrix& head) const;
 

@@ -42,6 +42,7 @@ class QuantizedLinear {
 
   // The parts of forward(), for callers that fuse an epilogue into it.
 
+  void parallel_for(int count, Workers::Task body) const { workers_.parallel_for(count, threads_, body); }
   Tiling tiling() const { return Tiling(input_.prefers_spacing()); }
   // Calls body(task, worker) on the threads.
   template <class Body>

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "graph/ops/two_stage_head.h"
 #include "graph/pass.h"
 #include "graph/soft_cap.h"
+#include "tensor/two_stage_head.h"
 
 namespace kinglet::graph::ops {
 namespace {
@@ -14,7 +14,8 @@ using tensor::Rows;
 using tensor::Task;
 
 constexpr std::size_t kLowRankPerRow = tensor::Tiling::kMaxMatrices * Adapter::kMaxRank;
-static_assert(kLowRankPerRow * sizeof(float) >= TwoStageHead::kRowBytes);
+// A row has an adapter on the head or a scan, but not both, so they share its scratch.
+static_assert(kLowRankPerRow * sizeof(float) == tensor::TwoStageHead::kRowWords * sizeof(std::uint64_t));
 
 class LinearStep {
  public:
@@ -127,20 +128,28 @@ class LinearStep {
   }
 
   void run_head(RowFunction prologue) const {
-    const TwoStageHead two_stage(pass_, op(0).weight, kLowRankPerRow * sizeof(float));
-    const bool scans = two_stage.scanned_rows() > 0;
+    const Weight& head = weight(0);
+    // An adapter on the head changes the logits in ways that the scan does not know.
+    const auto is_scanned = [&](const Row* row) { return row->top_logits_only && !adapts(*row, op(0)); };
+    const auto logits = [&](int row) { return is_scanned(pass_.rows[row]) ? pass_.rows[row]->output : nullptr; };
+    const tensor::TwoStageHead two_stage(pass_.floats(), pass_.linear, head.matrix, head.scan,
+        {pass_.row_count(), logits, static_cast<std::uint64_t*>(pass_.scratch), pass_.traffic.weights});
+    const bool scans = !head.scan.empty() && std::ranges::any_of(pass_.rows, is_scanned);
     if (scans) {
-      pass_.linear.begin_forward(weight(0).scan.matrix, pass_.row_count());
+      pass_.linear.begin_forward(head.scan.matrix, pass_.row_count());
       pass_.for_each_row([&](int row, int worker) {
         if (prologue) prologue(row, worker);
-        weight(0).scan.set_input(pass_.floats(), pass_.linear, row, normalized_input(row, worker), worker);
+        head.scan.set_input(pass_.floats(), pass_.linear, row, normalized_input(row, worker), worker);
       });
       two_stage.choose_panels();
     }
     set_inputs(scans ? RowFunction() : prologue);
-    const bool needs_all = two_stage.scanned_rows() < pass_.row_count();
-    if (needs_all) multiply_whole_head();
-    if (scans) two_stage.write_logits(needs_all);
+    if (scans && std::ranges::all_of(pass_.rows, is_scanned)) {
+      two_stage.multiply_chosen([&](float* values, int count) { soft_cap(pass_.floats(), pass_.graph.logit_cap, values, count); });
+    } else {
+      multiply_whole_head();
+    }
+    if (scans) two_stage.mask_others();
   }
 
   // With a vocabulary pack's extra rows after the head's own.
