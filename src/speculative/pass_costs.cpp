@@ -27,7 +27,8 @@ constexpr int kChainInterval = 31;
 
 PassCosts::PassCosts(const kernels::Kernels& path, bool is_recurrent) {
   const std::string_view name = path.name;
-  double row_cost = 0.07;  // with an instruction for dot products
+  double row_cost = 0.07;                  // with an instruction for dot products
+  if (name == "avxvnni") row_cost = 0.14;  // the same, at half the width of "avx512"
   if (name == "avx2" || name == "neon") row_cost = 0.18;
   if (name == "reference") row_cost = 0.9;
   covariance_[0][0] = kDiffuseVariance;
