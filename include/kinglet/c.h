@@ -144,6 +144,8 @@ kinglet_status kinglet_model_free_scratch(kinglet_model model);
 #define KINGLET_EFFORT_GOOD 1
 #define KINGLET_EFFORT_BEST 2
 
+#define KINGLET_PACK_NO_NGRAM_TABLE 1U  // see PackOptions::ngram_table
+
 typedef struct {
   size_t size;
   const char* bits;    // null: "auto"
@@ -153,10 +155,11 @@ typedef struct {
   const char* chat_template;
   const char* merge_adapter;
   const kinglet_sampling* sampling;  // null: the source's own
+  uint64_t flags;                    // any of KINGLET_PACK_*
 } kinglet_pack_options;
 
 static inline kinglet_pack_options kinglet_default_pack_options(void) {
-  const kinglet_pack_options options = {sizeof options, NULL, 0, KINGLET_EFFORT_FAST, 0, NULL, NULL, NULL};
+  const kinglet_pack_options options = {sizeof options, NULL, 0, KINGLET_EFFORT_FAST, 0, NULL, NULL, NULL, 0};
   return options;
 }
 

@@ -274,6 +274,19 @@ TEST_F(CInterface, UnsetSamplingOptionsAreTheModelsOwn) {
   EXPECT_EQ(answer(chat_, "Hi", options), greedy);
 }
 
+TEST_F(CInterface, PacksWithoutTheNgramTable) {
+  kinglet_pack_options packing = kinglet_default_pack_options();
+  packing.bits = "8";
+  const std::filesystem::path path = folder_ / "packed";
+  const auto pack_with = [&](std::uint64_t flags) {
+    packing.flags = flags;
+    return kinglet_pack(data_path("models/tiny").c_str(), path.c_str(), &packing, nullptr, nullptr);
+  };
+  require_ok(pack_with(KINGLET_PACK_NO_NGRAM_TABLE));
+  EXPECT_LT(std::filesystem::file_size(path), std::filesystem::file_size(packed_path("tiny", "8")));
+  EXPECT_EQ(pack_with(2), KINGLET_INVALID_ARGUMENT);
+}
+
 TEST_F(CInterface, TakesTheShorterOptionsOfTheFirstRelease) {
   kinglet_chat other;
   require_ok(kinglet_chat_create(model_, nullptr, &other));

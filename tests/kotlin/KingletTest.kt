@@ -128,7 +128,7 @@ private class Tests(val file: File, val data: File, val folder: File, val model:
     suspend fun packsAndMeasuresAGgufFile() {
         val packed = File(folder, "small.kinglet")
         var done = 0.0
-        Model.pack(File(data, "gguf/gemma3.gguf"), packed, PackOptions(bits = "8", sampling = Sampling(topK = 7))) { done = it }
+        Model.pack(File(data, "gguf/gemma3.gguf"), packed, PackOptions(bits = "8", sampling = Sampling(topK = 7), ngramTable = false)) { done = it }
         assertEquals(1.0, done)
         Model.open(packed).use {
             assertEquals("gemma3_text" to packed.length(), it.info.architecture to it.info.fileBytes)

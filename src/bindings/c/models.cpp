@@ -68,10 +68,13 @@ kinglet_status kinglet_pack(const char* source, const char* output, const kingle
                             kinglet_progress progress, void* context) {
   return call([&] {
     const kinglet_pack_options given = options_of(options, kinglet_default_pack_options());
+    if (given.flags > KINGLET_PACK_NO_NGRAM_TABLE)
+      fail(ErrorCode::kInvalidArgument, "the pack options have an unknown flag");
     PackOptions impl = {.threads = given.threads,
                         .progress = to_progress(progress, context),
                         .size = given.file_size,
-                        .effort = static_cast<Effort>(given.effort)};
+                        .effort = static_cast<Effort>(given.effort),
+                        .ngram_table = (given.flags & KINGLET_PACK_NO_NGRAM_TABLE) == 0};
     if (given.bits != nullptr) impl.bits = given.bits;
     if (given.chat_template != nullptr) impl.chat_template = given.chat_template;
     if (given.merge_adapter != nullptr) impl.merge_adapter = given.merge_adapter;

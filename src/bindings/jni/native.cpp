@@ -95,12 +95,18 @@ KINGLET_NATIVE(jdoubleArray, estimateMemory, jbyteArray path, jint context, jlon
 
 KINGLET_NATIVE(void, pack, jbyteArray source, jbyteArray output, jbyteArray bits, jlong size, jint effort,
                jint threads, jbyteArray chat_template, jbyteArray adapter, jobjectArray names,
-               jdoubleArray values, jobject callback) {
+               jdoubleArray values, jboolean ngram_table, jobject callback) {
   run(env, [&](Call& call) {
     const kinglet_sampling sampling = call.sampling(names, values);
-    const kinglet_pack_options options = {
-        sizeof options, call.c_string(bits),          static_cast<std::uint64_t>(size), effort,
-        threads,        call.c_string(chat_template), call.c_string(adapter),           &sampling};
+    const kinglet_pack_options options = {sizeof options,
+                                          call.c_string(bits),
+                                          static_cast<std::uint64_t>(size),
+                                          effort,
+                                          threads,
+                                          call.c_string(chat_template),
+                                          call.c_string(adapter),
+                                          &sampling,
+                                          ngram_table == JNI_FALSE ? KINGLET_PACK_NO_NGRAM_TABLE : 0};
     call.check(kinglet_pack(call.c_string(source), call.c_string(output), &options, Call::progress,
                             call.context_for(callback)));
   });

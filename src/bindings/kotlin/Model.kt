@@ -52,6 +52,7 @@ class PackOptions(
     val chatTemplate: String? = null,
     val mergeAdapter: File? = null,
     val sampling: Sampling = Sampling(),
+    val ngramTable: Boolean = true,
 )
 
 /** Objects made from a model keep it in memory after it is closed, and keep working. */
@@ -103,7 +104,7 @@ class Model private constructor(id: Long) : Handle(Native.Kind.MODEL, id) {
                     val named = sampling.named()
                     Native.pack(
                         source.utf8(), output.utf8(), bits.utf8(), size, effort.ordinal, threads, chatTemplate?.utf8(),
-                        mergeAdapter?.utf8(), named.names, named.values, it,
+                        mergeAdapter?.utf8(), named.names, named.values, ngramTable, it,
                     )
                 }
             }

@@ -37,7 +37,8 @@ internal object Native {
     external fun estimateMemory(path: ByteArray, context: Int, cacheBudget: Long): DoubleArray
     external fun pack(
         source: ByteArray, output: ByteArray, bits: ByteArray, size: Long, effort: Int, threads: Int,
-        chatTemplate: ByteArray?, adapter: ByteArray?, names: Array<ByteArray>, values: DoubleArray, callback: Callback,
+        chatTemplate: ByteArray?, adapter: ByteArray?, names: Array<ByteArray>, values: DoubleArray,
+        ngramTable: Boolean, callback: Callback,
     )
     external fun verify(model: Long, callback: Callback)
     external fun info(model: Long, numbers: DoubleArray): Array<ByteArray>
