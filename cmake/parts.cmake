@@ -37,7 +37,8 @@ function(kinglet_add_folders part goal)
 endfunction()
 
 kinglet_add_folders(inference size format+format/gguf text/chat+text/jinja+text/grammar/notation+text/grammar/schema+text/grammar/pattern
-                    runtime+runtime/reward bindings/c models+cache+adapter/formats+vocabulary+text/tokenizer/import+device)
+                    runtime+runtime/reward+speculative/imported+speculative/trained bindings/c
+                    models+cache+adapter/formats+vocabulary+text/tokenizer/import+device)
 kinglet_add_folders(inference speed base graph+text+adapter+runtime/sampling text/tokenizer+text/grammar)
 kinglet_add_folders(inference vectors tensor graph/ops cache/kv speculative)
 

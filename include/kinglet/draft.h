@@ -58,11 +58,11 @@ class Drafter {
 };
 
 // A draft head: a small network that reuses the model's hidden states, lowest layers and output head.
-// `kinglet train draft` writes its file. The handle is like an Adapter: cheap, thread-safe, and counted in
-// the model's memory.
+// `kinglet train draft` or `kinglet convert-draft` writes its file. The handle is like an Adapter: cheap,
+// thread-safe, and counted in the model's memory.
 class SharedDraft {
  public:
-  // Fails with ErrorCode::kWrongModel unless the model has the ModelInfo::checkpoint that it was trained on.
+  // Fails with ErrorCode::kWrongModel unless the model has the ModelInfo::checkpoint that it was made for.
   static Result<SharedDraft> open(const Model& model, const std::filesystem::path& path) noexcept;
   // Loads it from inside a larger file, such as an APK.
   static Result<SharedDraft> open(const Model& model, int descriptor, std::uint64_t offset,

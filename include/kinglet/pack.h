@@ -12,6 +12,8 @@
 
 namespace kinglet {
 
+class Model;
+
 // The quantization method. More effort gives a more accurate model of the same size and speed.
 enum class Effort : int {
   kFast = 0,  // round-to-nearest
@@ -53,5 +55,11 @@ struct PackOptions {
 // call succeeds. After a failure or a cancel, the same call resumes from there.
 Result<void> pack(const std::filesystem::path& folder, const std::filesystem::path& output,
                   const PackOptions& options = {}) noexcept;
+
+// Quantizes a drafter that the model's maker ships, into a file for SharedDraft::open(). `folder` is Gemma
+// 4's assistant, or the Qwen3.5 checkpoint that holds the MTP layer. Fails with ErrorCode::kWrongModel unless
+// the drafter's architecture and sizes fit the model. `output` is replaced atomically.
+Result<void> convert_draft(const Model& model, const std::filesystem::path& folder,
+                           const std::filesystem::path& output) noexcept;
 
 }  // namespace kinglet

@@ -35,6 +35,9 @@ class Checkpoint final : public NamedTensors {
   std::vector<std::int64_t> shape(const std::string& name) const override;
   void read(const std::string& name, std::uint64_t first, std::span<float> out) const override;
   const char* config_name() const override { return "config.json"; }
+  std::vector<std::int64_t> read_integers(const std::string& name) const {
+    return file_of(name).read_integers(name);
+  }
 
  private:
   const SafetensorsFile& add_file(const std::filesystem::path& path);

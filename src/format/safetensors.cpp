@@ -146,6 +146,22 @@ void SafetensorsFile::check_layout() const {
   }
 }
 
+std::vector<std::int64_t> SafetensorsFile::read_integers(const std::string& tensor_name) const {
+  const Tensor& tensor = tensors_.at(tensor_name);
+  const auto read_as = [&]<class T>(T /*type*/) {
+    if (tensor.elements * sizeof(T) != tensor.end - tensor.begin)
+      fail(ErrorCode::kDamaged, "{}: the offsets of tensor {} do not fit its shape", name(),
+           json_excerpt(tensor_name));
+    std::vector<T> values(tensor.elements);
+    file_.read(data_start_ + tensor.begin, std::as_writable_bytes(std::span(values)));
+    return std::vector<std::int64_t>(values.begin(), values.end());
+  };
+  if (tensor.dtype == "I64") return read_as(std::int64_t{});
+  if (tensor.dtype == "I32") return read_as(std::int32_t{});
+  fail(ErrorCode::kUnsupported, "{}: tensor {} has the type {}, but it must be I64 or I32", name(),
+       json_excerpt(tensor_name), json_excerpt(tensor.dtype));
+}
+
 void SafetensorsFile::read(const std::string& tensor_name, std::uint64_t first, std::span<float> out) const {
   const auto found = tensors_.find(tensor_name);
   if (found == tensors_.end())

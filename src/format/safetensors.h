@@ -37,6 +37,7 @@ class SafetensorsFile {
   // Fills `out` from element `first` on. Refuses NaN, infinities, and types other than BF16, F16 and F32.
   // Thread-safe.
   void read(const std::string& tensor_name, std::uint64_t first, std::span<float> out) const;
+  std::vector<std::int64_t> read_integers(const std::string& tensor_name) const;  // a whole I64 or I32 tensor
 
  private:
   std::string read_header() const;

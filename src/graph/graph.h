@@ -104,7 +104,7 @@ struct Layer {
 };
 
 // In a language model, the first op is the embedding and the last is the LM head. Any other graph, such as a
-// draft head, has no layers: it starts with its inputs, and lists its outputs.
+// draft head, starts with its inputs and lists its outputs. It may have no layers.
 struct Graph {
   std::string architecture;
   std::vector<Op> ops;

@@ -56,6 +56,9 @@ extern const OpType kLookup;
 extern const OpType kLinear;
 extern const OpType kExperts;
 extern const OpType kAttention;
+// For a drafter: its input is queries, which attend to what its target's layer Op::sizes[0] holds of the
+// positions before their own. Row::states are the target's.
+extern const OpType kCrossAttention;
 }  // namespace ops
 
 }  // namespace kinglet::graph

@@ -29,7 +29,7 @@ class StepPlanner {
       const bool ends_stage = stage != stages.end() && next.output == stage->input;
       // Row-wise ops wait for the next other op, but not past a value that callers can ask for.
       const bool ends_graph =
-          next.output == (stages.empty() ? graph_.ops.back().output : stages.back().output);
+          next.output == graph_.ops.back().output || (!stages.empty() && next.output == stages.back().output);
       if (!step.ops.empty() || (!step.rowwise.empty() && (ends_stage || ends_graph)))
         plan.steps.push_back(std::exchange(step, {}));
       if (ends_stage) {

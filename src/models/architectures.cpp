@@ -42,6 +42,8 @@ graph::Graph build_graph(const Config& config) {
   const std::string type = config.text("model_type");
   const auto* found = std::ranges::find(kArchitectures, type, &Architecture::model_type);
   if (found == std::end(kArchitectures)) {
+    if (type == "gemma4_assistant")
+      config.refuse("model_type", "that is a drafter. Give it to `kinglet convert-draft`, with its model");
     std::string known;
     for (const Architecture& architecture : kArchitectures)
       known += fmt::format(" {}", architecture.model_type);

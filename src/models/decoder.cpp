@@ -20,6 +20,7 @@
 #include "graph/ops/slice.h"
 #include "graph/ops/swiglu.h"
 #include "graph/ops/time_step.h"
+#include "models/drafters.h"
 
 namespace kinglet::models {
 namespace {
@@ -47,14 +48,26 @@ graph::AttentionShape attention_shape(const Config& config, int hidden) {
 
 }  // namespace
 
-Decoder::Decoder(const Config& config, const Family& family)
-    : Builder("model.embed_tokens", config.count("vocab_size", kMaxVocabulary),
-              config.count("hidden_size", kMaxColumns)),
+Decoder::Decoder(Builder builder, const Config& config, const Family& family)
+    : Builder(std::move(builder)),
       config_(config),
       family_(family),
       layers_(config.count("num_hidden_layers", kMaxLayers)),
-      shape_(attention_shape(config, graph().hidden_size())) {
+      shape_(attention_shape(config, config.count("hidden_size", kMaxColumns))) {
   graph().trained_context = config.count("max_position_embeddings", kMaxContext, 2048);
+}
+
+Decoder::Decoder(const Config& config, const Family& family)
+    : Decoder(Builder{"model.embed_tokens", config.count("vocab_size", kMaxVocabulary),
+                      config.count("hidden_size", kMaxColumns)},
+              config, family) {}
+
+Decoder::Decoder(const Config& config, const Family& family, const graph::Graph& target, int hidden_size)
+    : Decoder(Builder(), config, family) {
+  require_target_size("hidden size", hidden_size, target.hidden_size());
+  require_target_size("vocabulary", config.count("vocab_size", kMaxVocabulary), target.vocabulary());
+  input(hidden_size);
+  input(hidden_size);
 }
 
 int Decoder::head_size(const Config& config, const char* key, int fallback) {
@@ -101,7 +114,7 @@ void Decoder::refuse_sliding_window() const {
 bool Decoder::next_layer() {
   if (layer() >= 0) end_layer();
   if (graph().layer_count() == layers_) return false;
-  prefix_ = fmt::format("model.layers.{}.", graph().layer_count());
+  prefix_ = fmt::format("{}.{}.", family_.layers, graph().layer_count());
   begin_layer();
   return true;
 }
@@ -115,6 +128,7 @@ ValueId Decoder::attention(ValueId input, const Attention& options) {
   graph::AttentionShape shape = shape_;
   if (options.head_size > 0) shape.head_size = options.head_size;
   const bool shares_kv = options.kv_layer != kNone;
+  const bool is_cross = options.target_layer != kNone;
   if (options.window < graph().trained_context) shape.window = options.window;
   if (options.scale > 0) shape.scale = options.scale;
   const std::string scope = scoped("self_attn.");
@@ -125,8 +139,8 @@ ValueId Decoder::attention(ValueId input, const Attention& options) {
   };
   std::array<ValueId, 3> parts{};
   ValueId gate = kNone;
-  if (shares_kv) {
-    parts = graph().attention_op(options.kv_layer)->inputs;
+  if (shares_kv || is_cross) {
+    if (shares_kv) parts = graph().attention_op(options.kv_layer)->inputs;
     parts[0] = project("q_proj", query_rows);
   } else if (options.fused_input != nullptr) {
     const ValueId fused = project(options.fused_input, query_rows + 2 * key_rows);
@@ -150,17 +164,18 @@ ValueId Decoder::attention(ValueId input, const Attention& options) {
 
   queries = norm_and_rope(queries, options.query_norm, options.rope, shape.head_size);
   graph().layers.back().kv_layer = options.kv_layer;
-  if (!shares_kv) {
-    graph().layers.back().attention = shape;
+  if (!shares_kv) graph().layers.back().attention = shape;
+  if (!shares_kv && !is_cross) {
     keys = norm_and_rope(keys, options.key_norm, options.rope, shape.head_size);
     if (options.has_value_norm)
       values = add(ops::kRmsNorm, {values}, {.constant = epsilon(), .sizes = {shape.head_size}});
   }
-  ValueId mixed = add(ops::kAttention, {queries, keys, values});
+  ValueId mixed = is_cross ? add(ops::kCrossAttention, {queries}, {.sizes = {options.target_layer}})
+                           : add(ops::kAttention, {queries, keys, values});
   if (gate != kNone)
     mixed =
         add(options.has_query_gate ? ops::kMultiply : ops::kHeadGate, {mixed, add(ops::kSigmoid, {gate})});
-  return linear(scope + options.output, mixed, graph().hidden_size(), options.output_bias);
+  return linear(scope + options.output, mixed, width(residual_), options.output_bias);
 }
 
 ValueId Decoder::gated_mlp(ValueId input, const Mlp& options) {
@@ -168,7 +183,7 @@ ValueId Decoder::gated_mlp(ValueId input, const Mlp& options) {
   const ValueId gate = linear(scoped(options.gate), input, inner, options.bias);
   const ValueId up = linear(scoped(options.up), input, inner, options.bias);
   const ValueId gated = add(ops::kMultiply, {add(options.activation, {gate}), up});
-  return linear(scoped(options.down), gated, graph().hidden_size(), options.bias);
+  return linear(scoped(options.down), gated, width(residual_), options.bias);
 }
 
 ValueId Decoder::fused_mlp(ValueId input, const std::string& gate_up, const std::string& down, int inner) {
@@ -221,7 +236,7 @@ void Decoder::llama_layer(const Attention& options, bool mlp_bias) {
 graph::Graph Decoder::finish() {
   if (std::ranges::none_of(graph().layers, &graph::Layer::is_full_attention))
     config_.refuse("num_hidden_layers", "at least one layer must attend to the whole context");
-  rms_norm(family_.final_norm, residual_, graph().hidden_size());
+  final_norm();
   graph().is_classifier = config_.is_classifier();
   if (!graph().is_classifier) graph().weights.back().scale = family_.logit_scale;
   return Builder::finish(graph().is_classifier || config_.flag(family_.tying_key, false), "lm_head");

@@ -20,6 +20,7 @@ class Decoder : public graph::Builder {
     const char* epsilon_key = "rms_norm_eps";
     const char* tying_key = "tie_word_embeddings";
     const char* final_norm = "model.norm";
+    const char* layers = "model.layers";
     float norm_offset = 0;  // is added to each norm's weights
     float logit_scale = 1;  // is folded into the final norm's weights
   };
@@ -43,6 +44,7 @@ class Decoder : public graph::Builder {
     int head_size = 0;            // 0: head_dim
     bool has_value_norm = false;  // an RMSNorm without weights, on each head
     int kv_layer = graph::kNone;  // an earlier layer of the same shape, whose keys and values this one takes
+    int target_layer = graph::kNone;  // in a drafter, the same for a layer of its target
   };
 
   struct Mlp {
@@ -56,6 +58,8 @@ class Decoder : public graph::Builder {
 
   explicit Decoder(const Config& config) : Decoder(config, {}) {}
   Decoder(const Config& config, const Family& family);
+  // For a drafter, which has a DrafterGraph's inputs in place of an embedding.
+  Decoder(const Config& config, const Family& family, const graph::Graph& target, int hidden_size);
 
   int add_rope(const Rope& rope, int head_size = 0);
   // The config's `key`, or else `fallback`, if a head can have that many channels.
@@ -90,6 +94,7 @@ class Decoder : public graph::Builder {
     return add_weight({.name = scoped(name), .columns = size});
   }
   graph::ValueId residual() const { return residual_; }
+  void set_residual(graph::ValueId value) { residual_ = value; }
   void add_residual(graph::ValueId value);
   void scale_residual(const std::string& scalar);
   float epsilon() const { return static_cast<float>(config_.positive(family_.epsilon_key, 1e-6)); }
@@ -100,10 +105,14 @@ class Decoder : public graph::Builder {
   std::pair<graph::ValueId, graph::ValueId> decay_and_time_step(const std::string& scope,
                                                                 graph::ValueId input);
 
+  graph::ValueId final_norm() { return rms_norm(family_.final_norm, residual_, width(residual_)); }
   // Adds the final norm and the LM head.
   graph::Graph finish();
+  using Builder::finish;
 
  private:
+  Decoder(Builder builder, const Config& config, const Family& family);
+
   graph::ValueId rms_norm(const std::string& name, graph::ValueId input, int size);
   graph::ValueId norm_and_rope(graph::ValueId heads, const char* head_norm, int rope, int size);
 

@@ -1,5 +1,6 @@
 // Qwen3.5. Three layers in four are gated delta nets. The others have gated attention, with RoPE on a quarter
 // of each head. Its multimodal RoPE gives text the same position on all axes, so it is the ordinary one here.
+#include "graph/ops/concatenate.h"
 #include "graph/ops/multiply.h"
 #include "graph/ops/recurrence.h"
 #include "graph/ops/rms_norm.h"
@@ -7,6 +8,7 @@
 #include "graph/ops/silu.h"
 #include "models/architectures.h"
 #include "models/decoder.h"
+#include "models/drafters.h"
 
 namespace kinglet::models {
 namespace {
@@ -42,23 +44,29 @@ graph::ValueId gated_delta_net(Decoder& decoder, const Config& config, graph::Va
   return decoder.linear(decoder.scoped("linear_attn.out_proj"), gated, decoder.width(input));
 }
 
-}  // namespace
+constexpr const char* kQwen35Defaults =
+    R"({"max_position_embeddings": 32768, "num_key_value_heads": 4, "head_dim": 256, "partial_rotary_factor": 0.25})";
 
-graph::Graph build_qwen3_5(const Config& given) {
-  const Config config = given.with_defaults(
-      R"({"max_position_embeddings": 32768, "num_key_value_heads": 4, "head_dim": 256, "partial_rotary_factor": 0.25})");
-  Decoder decoder(config, {.norm_offset = 1});
-  if (&decoder.activation("hidden_act") != &graph::ops::kSilu)
-    config.refuse("hidden_act", "this architecture has only silu");
+Decoder::Attention gated_attention(Decoder& decoder, const Config& config) {
   Rope rope = default_rope(config, 1e4);
   rope.may_be_partial = true;
   const bool bias = config.flag("attention_bias", false);
-  const Decoder::Attention attention = {.rope = decoder.add_rope(rope),
-                                        .input_bias = bias,
-                                        .output_bias = bias,
-                                        .query_norm = "q_norm",
-                                        .key_norm = "k_norm",
-                                        .has_query_gate = true};
+  return {.rope = decoder.add_rope(rope),
+          .input_bias = bias,
+          .output_bias = bias,
+          .query_norm = "q_norm",
+          .key_norm = "k_norm",
+          .has_query_gate = true};
+}
+
+}  // namespace
+
+graph::Graph build_qwen3_5(const Config& given) {
+  const Config config = given.with_defaults(kQwen35Defaults);
+  Decoder decoder(config, {.norm_offset = 1});
+  if (&decoder.activation("hidden_act") != &graph::ops::kSilu)
+    config.refuse("hidden_act", "this architecture has only silu");
+  const Decoder::Attention attention = gated_attention(decoder, config);
   const std::vector<std::string> types = decoder.layer_types({"linear_attention", "full_attention"});
   const int interval = config.count("full_attention_interval", INT_MAX, 4);
   while (decoder.next_layer()) {
@@ -71,6 +79,23 @@ graph::Graph build_qwen3_5(const Config& given) {
         decoder.gated_mlp(decoder.norm("post_attention_layernorm"), {.activation = graph::ops::kSilu}));
   }
   return decoder.finish();
+}
+
+// The multi-token prediction (MTP) layer: one more attention layer, before the model's own LM head.
+DrafterGraph build_qwen3_5_mtp(const Config& given, const graph::Graph& target) {
+  const Config config = given.with_defaults(kQwen35Defaults);
+  const int hidden = config.count("hidden_size", kernels::kMaxColumns);
+  Decoder decoder(config, {.final_norm = "mtp.norm", .layers = "mtp.layers", .norm_offset = 1}, target,
+                  hidden);
+  const graph::ValueId inputs = decoder.add(
+      graph::ops::kConcatenate, {decoder.norm("mtp.pre_fc_norm_embedding", DrafterGraph::kEmbedding),
+                                 decoder.norm("mtp.pre_fc_norm_hidden", DrafterGraph::kState)});
+  decoder.set_residual(decoder.linear("mtp.fc", inputs, hidden));
+  decoder.next_layer();
+  decoder.llama_layer(gated_attention(decoder, config));
+  decoder.end_layer();
+  const graph::ValueId output = decoder.final_norm();
+  return {decoder.finish({output}), output, output};
 }
 
 }  // namespace kinglet::models

@@ -1,7 +1,10 @@
 #include "runtime/open_draft.h"
 
+#include "base/json_value.h"
 #include "runtime/access.h"
 #include "runtime/engine.h"
+#include "speculative/imported/imported_draft.h"
+#include "speculative/trained/trained_draft.h"
 
 namespace kinglet {
 namespace runtime {
@@ -12,18 +15,32 @@ speculative::Target target_of(Engine& engine) {
           engine.info().threads, engine.runner().counters().current().draft};
 }
 
+std::unique_ptr<speculative::DraftModel> read_draft_model(const format::Container& file,
+                                                          const Engine& engine) {
+  const std::string& checkpoint = engine.info().checkpoint;
+  if (file.version() == speculative::kDraftFile.version)
+    return std::make_unique<speculative::TrainedDraft>(
+        speculative::read_draft(file, checkpoint, engine.graph()));
+  format::require_checkpoint(file, parse_json(file.checked_text("description"), file.name()), checkpoint);
+  file.verify({});
+  models::DrafterGraph drafter =
+      models::build_drafter(models::Config(file.checked_text("config"), file.name()), engine.graph());
+  graph::Weights weights = read_weights(file, drafter.graph);
+  return std::make_unique<speculative::ImportedDraft>(file, std::move(drafter), std::move(weights),
+                                                      engine.graph(), engine.weights());
+}
+
 SharedDraft open_draft(const Model& model, const InputFile& file, std::uint64_t offset,
                        std::uint64_t length) {
   const std::shared_ptr<Engine>& engine = Access::engine(model);
   std::optional<Reservation> reservation;
   if (!Pages::can_map(offset)) reservation.emplace(engine, length, file.name());  // it is about to be copied
   Pages pages(file, offset, length);
-  speculative::Weights weights =
-      speculative::read_draft(format::Container(pages.bytes(), file.name(), speculative::kDraftFile),
-                              engine->info().checkpoint, engine->graph());
+  std::unique_ptr<speculative::DraftModel> draft =
+      read_draft_model({pages.bytes(), file.name(), speculative::kImportedDraftFile}, *engine);
   if (!reservation) reservation.emplace(engine, length, file.name());
   return Access::draft(
-      std::make_shared<OpenDraft>(OpenDraft{*std::move(reservation), std::move(pages), std::move(weights)}));
+      std::make_shared<OpenDraft>(OpenDraft{*std::move(reservation), std::move(pages), std::move(draft)}));
 }
 
 }  // namespace
@@ -39,14 +56,12 @@ void check_draft_options(const Engine& engine, const DraftOptions& options) {
 
 std::unique_ptr<speculative::DraftHead> make_draft_head(Engine& engine, const DraftOptions& options) {
   if (!options.shared) return nullptr;
-  return std::make_unique<speculative::DraftHead>(target_of(engine), Access::open(*options.shared)->weights,
-                                                  kPassRows);
+  return Access::open(*options.shared)->model->make_head(target_of(engine), kPassRows);
 }
 
 std::uint64_t draft_head_bytes(Engine& engine, const DraftOptions& options) {
   if (!options.shared) return 0;
-  const speculative::Shape& shape = Access::open(*options.shared)->weights.shape;
-  return speculative::DraftHead::bytes(target_of(engine), shape, kPassRows);
+  return Access::open(*options.shared)->model->head_bytes(target_of(engine), kPassRows);
 }
 
 MemoryUse draft_file_memory(const DraftOptions& options) {

@@ -11,7 +11,7 @@ namespace kinglet::runtime {
 struct OpenDraft {
   Reservation reservation;
   Pages pages;
-  speculative::Weights weights;  // views of `pages`
+  std::unique_ptr<const speculative::DraftModel> model;  // borrows from `pages` and the engine
 };
 
 // Refuses a draft of another engine, or two drafters at once.

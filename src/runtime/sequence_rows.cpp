@@ -63,7 +63,7 @@ void SequenceCache::reuse_prefix() noexcept {
       if (account->leases > 0 || account->bytes == 0) continue;
       if (other->identity() != identity()) continue;
       // The draft head's cache must be copied too: it cannot be filled without the tokens' hidden states.
-      if (draft_head_ && (!other->draft_head_ || &other->draft_head_->weights() != &draft_head_->weights()))
+      if (draft_head_ && (!other->draft_head_ || &other->draft_head_->model() != &draft_head_->model()))
         continue;
       // The last token stays pending, to produce logits.
       const int shared = shared_prefix(std::span(inputs_.tokens).first(size() - 1), other->inputs_.tokens);
@@ -107,7 +107,8 @@ graph::Row SequenceCache::row_at(int offset) const {
     return row;
   }
   if (index < size()) row.token = inputs_.tokens[index];
-  row.hook = draft_head_ ? draft_head_.get() : hook_;
+  // A row with no hook can leave the pass once it has written the KV cache.
+  row.hook = draft_head_ && index >= draft_head_->first_needed(size()) ? draft_head_.get() : hook_;
   return row;
 }
 
@@ -117,7 +118,9 @@ void SequenceCache::commit(PassLock& pass_lock, int positions) {
   const int first = std::exchange(cache_length_, cache_->length());
   if (!draft_head_) return;
   const Stopwatch stopwatch;
-  draft_head_->commit(std::max(first, virtual_tokens()), cache_length_);
+  const int index =
+      std::clamp(std::max(first - virtual_tokens(), draft_head_->first_needed(size())), 0, done());
+  draft_head_->commit(virtual_tokens() + index, std::span(inputs_.tokens).subspan(index, done() - index));
   draft_seconds_ += stopwatch.seconds();
 }
 

@@ -8,7 +8,7 @@ namespace {
 using speculative::DraftTree;
 
 int shared_layers(const Sequence& sequence) {
-  return sequence.cache().draft_head()->weights().shape.shared_layers;
+  return sequence.cache().draft_head()->model().layout().shared_layers;
 }
 
 }  // namespace
@@ -54,8 +54,8 @@ speculative::Candidates Verification::draft(Sequence& sequence, const speculativ
   } else {
     pass_lock_.embed(sequence.tokens().back(), state);
   }
-  return sequence.cache().draft_head()->draft(sequence.tokens(), node, state,
-                                              sequence.draft_options().lookup);
+  return sequence.cache().draft_head()->draft(
+      {sequence.tokens(), node, state, *sequence.cache().row_at(0).states, sequence.draft_options().lookup});
 }
 
 void Verification::add_rows(const Entry& entry, int first_row, bool resumes) {

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "graph/modules.h"
-#include "speculative/shape.h"
+#include "speculative/trained/shape.h"
 
 namespace kinglet::speculative {
 

@@ -7,11 +7,11 @@ namespace kinglet::speculative {
 kernels::Strided<float> DraftCache::append(int first, int count) {
   truncate(first > end() ? 0 : first);
   if (count_ == 0) first_ = first;
-  if (count_ + count > kSlots) {
-    constexpr int kDropped = kSlots / 8;  // in bulk, so that the slots seldom move
-    std::fill(std::copy(slot(kDropped), slot(count_), slot(0)), slot(count_), 0.0F);
-    first_ += kDropped;
-    count_ -= kDropped;
+  if (count_ + count > capacity_) {
+    const int dropped = std::min(kSlots / 8, count_);  // in bulk, so that the slots seldom move
+    std::fill(std::copy(slot(dropped), slot(count_), slot(0)), slot(count_), 0.0F);
+    first_ += dropped;
+    count_ -= dropped;
   }
   count_ += count;
   return {slot(count_ - count), stride_};

@@ -10,10 +10,13 @@ class DraftCache {
  public:
   static constexpr int kSlots = kMaxSlots;
 
-  explicit DraftCache(const Shape& shape) : stride_(shape.slot()), pages_(bytes(shape)) {}
-  static std::size_t bytes(const Shape& shape) { return sizeof(float) * kSlots * shape.slot(); }
+  explicit DraftCache(int slot_floats, int capacity = kSlots)
+      : stride_(slot_floats), capacity_(capacity), pages_(bytes(slot_floats, capacity)) {}
+  static std::size_t bytes(int slot_floats, int capacity) { return sizeof(float) * capacity * slot_floats; }
 
+  int first() const { return first_; }
   int end() const { return first_ + count_; }
+  float* at(int position) const { return slot(position - first_); }
   tensor::Rows rows() const { return {pages_.as<float>(), stride_}; }
   Slots slots() const { return {pages_.as<float>(), stride_, count_}; }
 
@@ -27,6 +30,7 @@ class DraftCache {
   float* slot(int index) const { return pages_.as<float>() + index * stride_; }
 
   std::size_t stride_;
+  int capacity_;
   Pages pages_;
   int first_ = 0;  // the oldest slot's position
   int count_ = 0;

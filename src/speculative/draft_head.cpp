@@ -2,130 +2,93 @@
 
 #include <algorithm>
 
+#include "speculative/hidden_states.h"
+
 namespace kinglet::speculative {
 namespace {
 
-constexpr int kChunkRows = 16;  // rows committed in one batch
-
-std::size_t captured_bytes(const Shape& shape, int pass_rows) {
-  return pass_rows * shape.taps() * state_bytes(shape.hidden);
+std::size_t captured_row_bytes(const DraftModel::Layout& layout) {
+  return layout.depths.size() * state_bytes(layout.hidden);
 }
 
-// The shortlist uses the executor's linear driver for the LM head.
-graph::Executor::Options executor_options(const Target& target) {
-  return {.capacity = kChunkRows, .floats = target.head.is_float()};
+int cache_capacity(const DraftModel::Layout& layout) {
+  return std::max(layout.window, DraftHead::kChunkRows);
+}
+
+// A head uses the executor's linear driver for the LM head too.
+graph::Executor::Options executor_options(const Target& target, const DraftModel::Layout& layout) {
+  return {.capacity = DraftHead::kChunkRows,
+          .floats = target.head.is_float() || graph::any_floats(layout.weights)};
 }
 
 }  // namespace
 
-DraftHead::DraftHead(const Target& target, const Weights& weights, int pass_rows)
-    : target_(target),
-      weights_(weights),
-      shape_(weights.shape),
-      pass_rows_(pass_rows),
-      captured_(captured_bytes(shape_, pass_rows)),
-      graph_(shape_),
-      graph_weights_(graph_.bind(weights.matrices, weights.bias)),
-      executor_(target.path, graph_.graph, target.workers, executor_options(target)),
-      state_(shape_.width),
-      node_states_(kMaxRows * shape_.width),
-      cache_(shape_),
-      states_(slot_states(cache_.rows())),
-      shortlist_(target, shape_) {}
-
-std::size_t DraftHead::bytes(const Target& target, const Shape& shape, int pass_rows) {
-  return captured_bytes(shape, pass_rows) + (2 + kMaxRows) * shape.width * sizeof(float) +
-         DraftCache::bytes(shape) +
-         graph::Executor::bytes(DraftGraph(shape).graph, target.workers.count(), executor_options(target)) +
-         Shortlist::bytes(target);
+std::size_t DraftModel::head_bytes(const Target& target, int pass_rows) const {
+  return pass_rows * captured_row_bytes(layout_) + sizeof(float) * kMaxRows * layout_.node_floats +
+         DraftCache::bytes(layout_.slot_floats, cache_capacity(layout_)) +
+         graph::Executor::bytes(*layout_.graph, target.workers.count(), executor_options(target, layout_)) +
+         own_head_bytes(target);
 }
+
+DraftHead::DraftHead(const Target& target, const DraftModel& model, int pass_rows)
+    : target_(target),
+      executor_(target.path, *model.layout().graph, target.workers, executor_options(target, model.layout())),
+      cache_(model.layout().slot_floats, cache_capacity(model.layout())),
+      model_(model),
+      pass_rows_(pass_rows),
+      captured_(pass_rows * captured_row_bytes(layout())),
+      node_states_(kMaxRows * layout().node_floats) {}
 
 void DraftHead::free_scratch() const {
   captured_.release();
   executor_.free_scratch();
 }
 
-bool DraftHead::wants(int depth) const { return std::ranges::binary_search(shape_.depths, depth); }
+bool DraftHead::wants(int depth) const { return std::ranges::binary_search(layout().depths, depth); }
 
 std::byte* DraftHead::captured(int position, int tap) const {
-  return captured_.as<std::byte>() +
-         (position % pass_rows_ * shape_.taps() + tap) * state_bytes(shape_.hidden);
+  return captured_.as<std::byte>() + position % pass_rows_ * captured_row_bytes(layout()) +
+         tap * state_bytes(layout().hidden);
 }
 
 void DraftHead::on_hidden_state(int depth, int position, const float* state) {
-  const auto tap = static_cast<int>(std::ranges::find(shape_.depths, depth) - shape_.depths.begin());
-  store_state(target_.path, state, shape_.hidden, captured(position, tap));
+  const auto tap = static_cast<int>(std::ranges::find(layout().depths, depth) - layout().depths.begin());
+  store_state(target_.path, state, layout().hidden, captured(position, tap));
 }
 
 void DraftHead::move_captured(int from, int to) {
-  if (from != to) std::copy_n(captured(from, 0), shape_.taps() * state_bytes(shape_.hidden), captured(to, 0));
+  if (from != to) std::copy_n(captured(from, 0), captured_row_bytes(layout()), captured(to, 0));
 }
 
-void DraftHead::run(int rows, graph::ValueId first, graph::ValueId last) {
+void DraftHead::run(int position, int rows, const graph::LayerStates& states, graph::ValueId first,
+                    graph::ValueId last) {
   std::array<graph::Row, kChunkRows> batch;
-  batch.fill({.position = cache_.slots().count, .states = &states_});
+  for (int row = 0; row < rows; ++row) batch[row] = {.position = position + row, .states = &states};
   PhaseTraffic traffic;
-  executor_.run_ops(graph_weights_,
+  executor_.run_ops(layout().weights,
                     {.rows = std::span(batch).first(rows), .threads = target_.threads, .traffic = &traffic},
                     first, last + 1);
   target_.work += traffic.total();
 }
 
-void DraftHead::commit(int first, int end) {
-  for (int start = first; start < end; start += kChunkRows)
-    commit_chunk(start, std::min(kChunkRows, end - start));
-}
-
-void DraftHead::commit_chunk(int first, int count) {
-  for (int row = 0; row < count; ++row) {
-    for (int tap = 0; tap < shape_.taps(); ++tap) {
-      float* const state = executor_.value(graph_.taps)[row] + tap * shape_.hidden;
-      load_state(target_.path, captured(first + row, tap), shape_.hidden, state);
-      weights_.standardizer(tap).apply(target_.path, shape_.hidden, state);
-    }
-  }
-  run(count, graph_.taps, graph_.slots);
-  const kernels::Strided<float> slots = cache_.append(first, count);
-  for (int row = 0; row < count; ++row)
-    std::copy_n(executor_.value(graph_.slots)[row], shape_.slot(), slots.data + row * slots.stride);
-  std::copy_n(executor_.value(graph_.memory)[count - 1], shape_.width, state_.begin());
-  has_state_ = true;
+void DraftHead::commit(int first, std::span<const Token> tokens) {
+  const auto count = static_cast<int>(tokens.size());
+  for (int done = 0; done < count; done += kChunkRows)
+    commit_chunk(first + done, tokens.subspan(done, std::min(kChunkRows, count - done)));
 }
 
 void DraftHead::truncate(int position) {
   if (position >= cache_.end()) return;
   cache_.truncate(position);
-  has_state_ = false;
-  std::ranges::fill(state_, 0.0F);
   std::ranges::fill(node_states_, 0.0F);
-  shortlist_.wipe();
+  wipe();
   free_scratch();
 }
 
 void DraftHead::copy_prefix(const DraftHead& other, int end) {
   cache_.copy(other.cache_);
-  state_ = other.state_;
-  has_state_ = other.has_state_;
+  copy_state(other);
   truncate(end);
-}
-
-Candidates DraftHead::draft(std::span<const Token> tokens, const DraftNode& node, const float* state,
-                            bool use_lookup) {
-  // Counts the traffic: all blocks read the same keys and values, and the pointer reads its own keys.
-  const std::uint64_t slots = cache_.slots().count;
-  target_.work +=
-      {slots * cache_.slots().stride * sizeof(float), 2 * slots * shape_.attention() * shape_.blocks};
-
-  float* const token = executor_.value(graph_.token).data;
-  std::copy_n(state, shape_.hidden, token);
-  weights_.standardizer(shape_.taps()).apply(target_.path, shape_.hidden, token);
-  std::copy_n(node.index == 0 ? state_.data() : &node_states_[node.parent * shape_.width], shape_.width,
-              executor_.value(graph_.state).data);
-  run(1, graph_.slots + 1, graph_.outputs);
-  std::copy_n(executor_.value(graph_.next_state).data, shape_.width,
-              &node_states_[node.index * shape_.width]);
-  return shortlist_.choose(executor_.linear(), executor_.value(graph_.outputs).data,
-                           {tokens, static_cast<int>(node.path.size()), cache_.slots()}, use_lookup);
 }
 
 }  // namespace kinglet::speculative

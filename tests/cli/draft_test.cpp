@@ -1,4 +1,4 @@
-// Speculative decoding on the command line: train draft, --draft and eval draft.
+// Speculative decoding on the command line: train draft, convert-draft, --draft and eval draft.
 #include <gmock/gmock.h>
 #include <unistd.h>
 
@@ -7,6 +7,7 @@
 #include "base/file.h"
 #include "base/json_value.h"
 #include "program.h"
+#include "support/drafters.h"
 #include "support/drafts.h"
 
 namespace kinglet::testing {
@@ -58,6 +59,22 @@ TEST_F(Drafts, AutoFindsWhatTrainingWroteAndNoDraftChangesAReply) {
     for (const std::string& draft : Words{"auto", "lookup", trained["path"], model_, path("tiny.kinglet")})
       EXPECT_EQ(run_json(chat(model, draft))["ids"], plain["ids"]) << draft;
   }
+}
+
+TEST_F(Drafts, AutoFindsAConvertedDrafter) {
+  const std::string qwen = drafter_folder("mtp");
+  const std::string gemma = path("gemma.kinglet");
+  const std::string assistant = drafter_folder("assistant");
+  unwrap(pack(drafter_target("assistant").folder(), gemma, {.bits = "4", .ngram_table = false}));
+  for (const Words& words :
+       {Words{"convert-draft", qwen}, Words{"convert-draft", gemma, "--from", assistant}}) {
+    const Json converted = run_json(words);
+    EXPECT_EQ(run_json({"info", words[1]})["draft_bytes"], converted["bytes"]);
+    EXPECT_EQ(run_json(chat(words[1], "auto"))["ids"], run_json(chat(words[1], "off"))["ids"]);
+  }
+  EXPECT_TRUE(refused(run({"convert-draft", gemma}), "Give --from"));
+  EXPECT_TRUE(refused(run({"convert-draft", gemma, "--from", qwen}), "for a qwen3_5_text model"));
+  EXPECT_TRUE(refused(run({"convert-draft", gemma, "--from", assistant, "-o", gemma}), "overwritten"));
 }
 
 TEST_F(Drafts, AutoFindsACachedDraftAndDropsOneThatHasNoRoom) {

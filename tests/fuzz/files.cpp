@@ -8,6 +8,7 @@
 #include "quantize/import/source_weights.h"
 #include "runtime/conversations.h"
 #include "support/adapters.h"
+#include "support/drafters.h"
 #include "support/drafts.h"
 #include "support/trained.h"
 #include "text/tokenizer/import/tokenizer_compiler.h"
@@ -154,6 +155,13 @@ Target draft_file() {
   });
 }
 
+Target imported_draft_file(const char* name) {
+  const DraftedModel opened = open_with_drafter(name, "8", kLowMemory);
+  return sections_of({contents(opened.draft_path)}, [model = opened.model](const std::string& file) {
+    generate_briefly(model, {.draft = {.shared = unwrap(SharedDraft::open(model, as_file("file", file)))}});
+  });
+}
+
 Target vocabulary_file() {
   return sections_of(
       {contents(vocabulary_path("gemma3")), contents(vocabulary_path("gemma3", true))},
@@ -203,6 +211,8 @@ Targets file_targets() {
           {"recurrent-state-file", [] { return state_file_of("granite_h"); }},
           {"adapter-file", adapter_file},
           {"draft-file", draft_file},
+          {"assistant-draft-file", [] { return imported_draft_file("assistant"); }},
+          {"mtp-draft-file", [] { return imported_draft_file("mtp"); }},
           {"training-checkpoint", training_checkpoint},
           {"vocabulary-file", vocabulary_file},
           {"reward-file", reward_file}};

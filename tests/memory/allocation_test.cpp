@@ -8,6 +8,7 @@
 #include "kinglet/c.h"
 #include "runtime/settings.h"
 #include "support/adapters.h"
+#include "support/drafters.h"
 #include "support/drafts.h"
 
 namespace {
@@ -239,10 +240,15 @@ TEST(Allocation, AnyThatFailsInTrainingLosesNothing) {
 }
 
 TEST(Allocation, NoneDuringSpeculativeDecoding) {
-  const Model model = open_with_fixed_costs("tiny", "4", {.threads = 2});
-  const DraftOptions drafts[] = {{.shared = open_draft(model, "tiny")},
-                                 {.drafter = unwrap(Drafter::from_model(model, open_model("tiny", "8")))}};
-  for (const DraftOptions& draft : drafts) {
+  const Model tiny = open_with_fixed_costs("tiny", "4", {.threads = 2});
+  const DraftedModel gemma = open_with_drafter("assistant", "8", {.threads = 2});
+  const DraftedModel qwen = open_with_drafter("mtp", "8", {.threads = 2});
+  const std::pair<Model, DraftOptions> drafts[] = {
+      {tiny, {.shared = open_draft(tiny, "tiny")}},
+      {tiny, {.drafter = unwrap(Drafter::from_model(tiny, open_model("tiny", "8")))}},
+      {gemma.model, {.shared = gemma.draft}},
+      {qwen.model, {.shared = qwen.draft}}};
+  for (const auto& [model, draft] : drafts) {
     Session session = unwrap(Session::create(model, {.context = 64, .draft = draft}));
     Reply reply = unwrap(session.generate(random_tokens(30), {.temperature = 0, .max_tokens = 100}));
     const long before = allocations;

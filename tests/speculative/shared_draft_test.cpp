@@ -5,6 +5,7 @@
 #include "runtime/conversations.h"
 #include "runtime/open_draft.h"
 #include "runtime/scheduler.h"
+#include "speculative/trained/trained_draft.h"
 #include "support/drafts.h"
 #include "support/numbers.h"
 #include "support/seeded_property.h"
@@ -57,7 +58,8 @@ TEST_F(SharedDrafts, RefusesImpossibleShapes) {
       [](speculative::Shape& shape) { shape.mlp = 32; },
       [](speculative::Shape& shape) { shape.heads = 0; }};
   for (const auto& change : changes) {
-    speculative::Weights weights = runtime::Access::open(valid)->weights;
+    speculative::Weights weights =
+        dynamic_cast<const speculative::TrainedDraft&>(*runtime::Access::open(valid)->model).file();
     change(weights.shape);
     speculative::write_draft(folder_ / "b.draft", model_.info().checkpoint, weights);
     EXPECT_TRUE(fails(SharedDraft::open(model_, folder_ / "b.draft"), ErrorCode::kDamaged, "b.draft"));
@@ -145,7 +147,7 @@ TEST_F(SharedDrafts, PointsFurtherBackThanItsSlots) {
 TEST(DraftCache, HoldsTheLatestContiguousRun) {
   EXPECT_TRUE(holds(
       [] {
-        speculative::DraftCache window({.depths = {}, .heads = 1});
+        speculative::DraftCache window(192);
         int first = 0;  // of the run
         int end = 0;
         for (int step = 0; step < 300; ++step) {

@@ -2,6 +2,7 @@
 #include "runtime/access.h"
 #include "runtime/conversations.h"
 #include "runtime/scheduler.h"
+#include "support/drafters.h"
 #include "support/drafts.h"
 #include "support/seeded_property.h"
 
@@ -98,6 +99,26 @@ TEST(DraftTree, GivesTheLogitsAndCacheOfPlainDecodingInEveryFamily) {
         8))
         << name;
     EXPECT_GT(std::min(counts.later_branches, counts.overwritten), 5) << name;
+  }
+}
+
+TEST(DraftTree, LeavesAnImportedDraftAsPlainDecodingDoes) {
+  for (const char* name : {"assistant", "mtp"}) {
+    const DraftedModel opened = open_with_drafter(name, "8");
+    Counts counts;
+    EXPECT_TRUE(holds(
+        [&] {
+          SessionOptions options = {.cache_policy = CachePolicy::full()};
+          if (draw(0, 2) > 0) options = {.context = 40, .cache_policy = compressing_policies()[draw(0, 2)]};
+          options.draft.shared = opened.draft;
+          const Tokens text = random_tokens(80, draw(1, 1000));
+          const auto prompt = static_cast<int>(draw(1, 30));
+          RC_ASSERT(decode(opened.model, options, text, prompt, &counts) ==
+                    decode(opened.model, options, text, prompt, nullptr));
+        },
+        6))
+        << name;
+    EXPECT_GT(std::min(counts.later_branches, counts.overwritten), 3) << name;
   }
 }
 

@@ -24,6 +24,11 @@ Result<void> pack(const std::filesystem::path&, const std::filesystem::path&, co
   return unsupported();
 }
 
+Result<void> convert_draft(const Model&, const std::filesystem::path&,
+                           const std::filesystem::path&) noexcept {
+  return unsupported();
+}
+
 Result<Trainer> Trainer::create(const Model&, const TrainingData&, const TrainerOptions&) noexcept {
   return unsupported();
 }

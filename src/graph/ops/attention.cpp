@@ -38,7 +38,8 @@ class CachedAttention {
         step_(step),
         op_(pass.graph.ops[step.ops[0]]),
         shape_(pass.graph.attention_of(op_)),
-        is_shared_(!pass.graph.layers[op_.layer].has_own_state()),
+        is_cross_(op_.is(kCrossAttention)),
+        is_shared_(is_cross_ || !pass.graph.layers[op_.layer].has_own_state()),
         partials_(static_cast<float*>(pass.scratch)),
         tiles_(reinterpret_cast<Tile*>(scratch_of(pass.workers.count()))) {}
 
@@ -69,8 +70,10 @@ class CachedAttention {
     return reinterpret_cast<std::uint8_t*>(partials_ + kPartialFloats) + worker * segment_bytes(shape_);
   }
   AttentionState& state_of(int row) const {
-    return static_cast<AttentionState&>(*(*pass_.rows[row]->states)[pass_.graph.state_layer(op_.layer)]);
+    const int layer = is_cross_ ? op_.sizes[0] : pass_.graph.state_layer(op_.layer);
+    return static_cast<AttentionState&>(*(*pass_.rows[row]->states)[layer]);
   }
+  int last_visible(int row) const { return pass_.rows[row]->position - (is_cross_ ? 1 : 0); }
 
   // One head of an input, with the step's RoPE applied if it has one.
   const float* with_rope(int input, int row, int head, float* scratch) const {
@@ -90,7 +93,7 @@ class CachedAttention {
   void count_work(int head, int first, int end) const {
     AttentionState::VisibleSlots visible;
     for (int row = first; row < end; ++row) {
-      visible = state_of(row).visible_slots(head, pass_.rows[row]->position);
+      visible = state_of(row).visible_slots(head, last_visible(row));
       pass_.traffic.cache.operations += std::uint64_t{2} * visible.slots * shape_.group() * shape_.head_size;
     }
     pass_.traffic.cache.bytes += visible.bytes;
@@ -104,6 +107,7 @@ class CachedAttention {
   const Step& step_;
   const Op& op_;
   const AttentionShape& shape_;
+  bool is_cross_;
   bool is_shared_;
   float* partials_;
   Tile* tiles_;
@@ -122,8 +126,7 @@ void CachedAttention::list_tiles() {
       if (!pass_.state_only) count_work(head, first, end);
       for (int query = first * group; query < end * group; query += kQueryTile) {
         const int count = std::min(kQueryTile, end * group - query);
-        const int segments =
-            state_of(first).segments(head, pass_.rows[(query + count - 1) / group]->position);
+        const int segments = state_of(first).segments(head, last_visible((query + count - 1) / group));
         tiles_[tile_count_++] = {query, count, head, segments, 0, 0};
       }
     }
@@ -175,7 +178,7 @@ void CachedAttention::run_task(int task, int worker) {
   queries.scratch = scratch_of(worker);
   for (int query = 0; query < tile.count; ++query) {
     float scratch[kMaxChannels];
-    queries.positions[query] = pass_.rows[row_of(query)]->position;
+    queries.positions[query] = last_visible(row_of(query));
     state.set_query(queries, query, with_rope(0, row_of(query), head_of(query), scratch),
                     pass_.angles_of(row_of(query)));
     // Most prompt rows never reach a layer that shares a KV cache, so its queries would be an uneven sample.
@@ -212,6 +215,18 @@ void CachedAttention::run_task(int task, int worker) {
   }
 }
 
+void attention_forward(const Pass& pass, const Step& step, RowFunction prologue) {
+  if (pass.rows[0]->states != nullptr) return CachedAttention(pass, step).run(prologue);
+  pass.for_each_row(prologue);
+  sequence_attention(pass, pass.graph.ops[step.ops[0]]);
+}
+
+std::size_t attention_scratch_bytes(const Graph& graph, const Op& op, const PassLimits& limits) {
+  const AttentionShape& shape = graph.attention_of(op);
+  return limits.training ? sequence_attention_bytes(shape, limits)
+                         : CachedAttention::scratch_bytes(shape, limits);
+}
+
 }  // namespace
 
 const OpType kAttention = {
@@ -229,20 +244,24 @@ const OpType kAttention = {
                             holds(1, shape.kv_heads) && holds(2, shape.kv_heads);
           return fits ? shape.heads * shape.head_size : 0;
         },
-    .forward =
-        [](const Pass& pass, const Step& step, RowFunction prologue) {
-          if (pass.rows[0]->states != nullptr) return CachedAttention(pass, step).run(prologue);
-          pass.for_each_row(prologue);
-          sequence_attention(pass, pass.graph.ops[step.ops[0]]);
-        },
+    .forward = attention_forward,
     .backward = sequence_attention_backward,
-    .scratch_bytes =
-        [](const Graph& graph, const Op& op, const PassLimits& limits) {
-          const AttentionShape& shape = graph.attention_of(op);
-          return limits.training ? sequence_attention_bytes(shape, limits)
-                                 : CachedAttention::scratch_bytes(shape, limits);
-        },
+    .scratch_bytes = attention_scratch_bytes,
     .has_state = true,
+};
+
+const OpType kCrossAttention = {
+    .name = "cross_attention",
+    .inputs = 1,
+    .shape =
+        [](const Graph& graph, const Op& op) {
+          if (op.layer == kNone) return 0;
+          const AttentionShape& shape = graph.attention_of(op);
+          const int width = elementwise_shape(graph, op);
+          return width == shape.group() * shape.kv_heads * shape.head_size ? width : 0;
+        },
+    .forward = attention_forward,
+    .scratch_bytes = attention_scratch_bytes,
 };
 
 }  // namespace kinglet::graph::ops

@@ -71,7 +71,8 @@ SourceWeights::SourceWeights(std::string location, std::unique_ptr<format::Named
     if (used.contains(name) || name.ends_with("rotary_emb.inv_freq"))
       continue;  // older checkpoints store RoPE's frequencies
     if (graph.is_classifier && (name == kScore || name == head_)) continue;
-    if (name.starts_with("mtp.")) continue;  // Qwen's multi-token prediction, which transformers ignores too
+    if (name.starts_with("mtp.") && graph.outputs.empty())
+      continue;  // Qwen's drafter is converted separately
     if (graph.is_text_part && !name.starts_with(model_prefix_) && name != head_) continue;
     if (adapter::is_of_unused_module(graph, name)) continue;
     if (name != head_) {
@@ -92,6 +93,7 @@ void SourceWeights::match_tensor(const graph::WeightSpec& spec) {
   // Of two tied tensors, a file may keep either.
   const bool is_tied = &spec == &graph_.weights[graph_.head()] && graph_.head() == graph_.embedding();
   std::string name = spec.name == kHead ? head_ : model_prefix_ + spec.name.substr(spec.name.find('.') + 1);
+  if (!graph_.outputs.empty()) name = spec.name;  // a drafter's names have no prefix to replace
   for (const auto& [module, stored] : kStoredNames) {
     if (name.ends_with(module) && !checkpoint_->contains(name))
       name.replace(name.size() - module.size(), module.size(), stored);

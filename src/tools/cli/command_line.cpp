@@ -298,6 +298,14 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
   convert.text("-o,--output", "PATH", arguments.output, "The file or the folder to write")->required();
   convert.packing_options();
 
+  Subcommand draft(app, "convert-draft",
+                   "Turn Gemma 4's assistant or Qwen3.5's MTP layer into a draft's file", run_convert_draft,
+                   invocation);
+  draft.text("--from", "SOURCE", arguments.drafter, "The drafter's folder or hub name (default: MODEL)");
+  draft.text("-o,--output", "FILE", arguments.output,
+             "The file to write (default: where --draft auto looks)");
+  draft.packing_options();
+
   declare_training(*app.add_subcommand("train", "Train an adapter, a draft, a vocabulary or a reward model"),
                    invocation);
 

@@ -38,7 +38,8 @@ struct Arguments {
   std::optional<std::string> tools_file;
   std::optional<bool> thinking;
 
-  std::string output;  // pack, convert-adapter and train
+  std::string output;  // pack, convert-adapter, convert-draft and train
+  std::optional<std::string> drafter;
   std::optional<std::string> template_file;
   std::optional<std::string> merge_adapter;
   bool omits_ngram_table = false;
@@ -110,6 +111,7 @@ int run_info(const Arguments& arguments);
 int run_pack(const Arguments& arguments);
 int run_distill(const Arguments& arguments);
 int run_convert_adapter(const Arguments& arguments);
+int run_convert_draft(const Arguments& arguments);
 int run_train_lora(const Arguments& arguments);
 int run_train_draft(const Arguments& arguments);
 int run_train_vocabulary(const Arguments& arguments);

@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "tools/cli/models/cache_files.h"
+#include "tools/cli/models/draft_source.h"
 #include "tools/cli/models/pack_cache.h"
 
 namespace kinglet::cli {
@@ -35,6 +37,14 @@ void check_outputs(const Arguments& arguments, std::initializer_list<std::option
     }
     used_paths.emplace_back(*output);
   }
+}
+
+std::string draft_output(const Arguments& arguments, const Model& model) {
+  if (!arguments.output.empty()) return arguments.output;
+  const std::filesystem::path output = default_draft_path(arguments.model, model);
+  if (!is_file(arguments.model.name)) create_folders(output.parent_path());
+  check_outputs(arguments, {output.string()});
+  return output.string();
 }
 
 void refuse_to_replace(const std::vector<std::filesystem::path>& inputs, const char* what,

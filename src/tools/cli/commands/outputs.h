@@ -10,6 +10,9 @@ namespace kinglet::cli {
 void check_outputs(const Arguments& arguments, std::initializer_list<std::optional<std::string>> outputs,
                    const std::optional<std::string>& extra_input = {});
 
+// Where a draft goes: -o, or else the model's default place, which is prepared and checked here.
+std::string draft_output(const Arguments& arguments, const Model& model);
+
 // Fails if `output` is the same file as one of `inputs`, which the message calls `what`.
 void refuse_to_replace(const std::vector<std::filesystem::path>& inputs, const char* what,
                        const std::string& output);

@@ -7,7 +7,6 @@
 #include "tools/cli/commands/outputs.h"
 #include "tools/cli/data/training_files.h"
 #include "tools/cli/models/cache_files.h"
-#include "tools/cli/models/draft_source.h"
 #include "tools/cli/terminal/console.h"
 #include "tools/cli/terminal/interrupt.h"
 #include "tools/cli/terminal/progress_bar.h"
@@ -75,12 +74,7 @@ int run_train_draft(const Arguments& arguments) {
   TrainingData data = read_training_files(arguments.data_files, RecordKind::kRequests).data;
   const Model model = open_model(arguments.model);
   const std::shared_ptr<runtime::Engine>& engine = runtime::Access::engine(model);
-  std::string output = arguments.output;
-  if (output.empty()) {
-    output = default_draft_path(arguments.model, model).string();
-    if (!is_file(arguments.model.name)) create_folders(std::filesystem::path(output).parent_path());
-    check_outputs(arguments, {output});
-  }
+  const std::string output = draft_output(arguments, model);
   const speculative::Shape shape = with_error_prefix(
       "--layers", [&] { return train::shape_for(engine->graph(), arguments.shared_layers); });
   const std::filesystem::path folder = arguments.checkpoint_file.value_or(output + ".work");

@@ -41,8 +41,8 @@ void require_draft_source(const std::string& choice) {
     return;
   if (hub::is_repo_name(choice) && !is_draft_path(choice)) return;
   fail(ErrorCode::kNotFound,
-       "--draft \"{}\": no such file or folder. Give off, lookup, auto, a file from `kinglet train draft`, "
-       "or a smaller model.",
+       "--draft \"{}\": no such file or folder. Give off, lookup, auto, a file from `kinglet train draft` "
+       "or `kinglet convert-draft`, or a smaller model.",
        choice);
 }
 

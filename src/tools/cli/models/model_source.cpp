@@ -77,8 +77,8 @@ std::optional<std::filesystem::path> source_folder(const std::string& name, Need
          name);
   }
   const CatchInterrupts interrupt_guard;
-  hub::FetchOptions fetch_options{.weights = needs == Needs::kEverything};
-  if (fetch_options.weights) {
+  hub::FetchOptions fetch_options{.weights = needs != Needs::kTokenizer};
+  if (needs == Needs::kEverything) {
     fetch_options.check_config = [&](const std::filesystem::path& config) {
       models::build_graph(
           models::Config(format::read_text(config, format::kMaxJsonFileBytes), name + "/config.json"));

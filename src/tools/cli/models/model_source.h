@@ -21,7 +21,7 @@ std::filesystem::path default_profile();
 
 bool is_packed_model(const std::filesystem::path& file);  // by its header
 
-enum class Needs { kTokenizer, kEverything };
+enum class Needs { kTokenizer, kEverything, kDrafter };
 
 // The folder or GGUF file that `name` stands for, after downloading what is needed of it. None for a packed
 // file.

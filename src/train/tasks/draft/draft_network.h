@@ -4,7 +4,7 @@
 
 #include "graph/executor.h"
 #include "speculative/attention.h"
-#include "speculative/draft_graph.h"
+#include "speculative/trained/draft_graph.h"
 #include "train/tasks/draft/draft_batch.h"
 #include "train/tasks/draft/parameters.h"
 

@@ -1,6 +1,6 @@
 #include "train/tasks/draft/draft_task.h"
 
-#include "speculative/draft_file.h"
+#include "speculative/trained/draft_file.h"
 #include "train/gradient_task.h"
 #include "train/random.h"
 #include "train/tasks/draft/data_generator.h"

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "speculative/hidden_states.h"
-#include "speculative/shape.h"
+#include "speculative/trained/shape.h"
 #include "train/compute/gemm.h"
 #include "train/tasks/draft/reply_dataset.h"
 

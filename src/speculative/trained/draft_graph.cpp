@@ -1,4 +1,4 @@
-#include "speculative/draft_graph.h"
+#include "speculative/trained/draft_graph.h"
 
 #include "graph/builder.h"
 #include "graph/ops/add.h"

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "graph/modules.h"
-#include "speculative/shape.h"
+#include "speculative/trained/shape.h"
 
 namespace kinglet::speculative {
 

@@ -1,4 +1,4 @@
-#include "speculative/shape.h"
+#include "speculative/trained/shape.h"
 
 #include <fmt/core.h>
 

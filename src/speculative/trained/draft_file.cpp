@@ -1,4 +1,4 @@
-#include "speculative/draft_file.h"
+#include "speculative/trained/draft_file.h"
 
 #include <algorithm>
 #include <array>

@@ -11,7 +11,7 @@
 #include "format/evaluation.h"
 #include "graph/graph.h"
 #include "speculative/hidden_states.h"
-#include "speculative/shape.h"
+#include "speculative/trained/shape.h"
 #include "tensor/matrix.h"
 
 namespace kinglet::speculative {
