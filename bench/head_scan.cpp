@@ -30,8 +30,7 @@ void measure(std::span<char*> arguments) {
     fail(ErrorCode::kInvalidArgument, "the model has no two-stage head");
   const std::size_t vocabulary = model.info().vocabulary;
   for (const char* path : arguments.subspan(1)) {
-    std::vector<Token> tokens =
-        engine.tokenizer().encode(read_file(path, 1 << 30).substr(0, 16 * kScanTokens));
+    std::vector<Token> tokens = engine.tokenizer().encode(read_file(path, 1 << 30));
     tokens.resize(std::min(tokens.size(), kScanTokens) / kScanWindow * kScanWindow);
     double lost = 0;
     int missed = 0;

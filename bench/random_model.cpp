@@ -11,7 +11,7 @@
 #include "format/model_file.h"
 #include "models/architectures.h"
 #include "quantize/allocation/bit_widths.h"
-#include "quantize/scan_packer.h"
+#include "quantize/head_scan/scan_packer.h"
 #include "tensor/quant_types.h"
 #include "tensor/quantize.h"
 #include "text/tokenizer/import/tokenizer_compiler.h"

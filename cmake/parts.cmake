@@ -46,7 +46,7 @@ kinglet_add_folders(training size train+train/tasks+train/tasks/reward+train/tas
 kinglet_add_folders(training vectors train/compute+train/tasks/draft)
 
 kinglet_add_folders(quantization speed quantize)
-kinglet_add_folders(quantization vectors quantize/import+quantize/calibration+quantize/allocation
+kinglet_add_folders(quantization vectors quantize/import+quantize/calibration+quantize/allocation+quantize/head_scan
                     quantize/gptq+quantize/distill)
 
 kinglet_add_folders(stubs size bindings/inference_only)

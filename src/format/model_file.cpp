@@ -161,8 +161,8 @@ bool has_head_scan(const Container& file) { return file.contains(kScanSection); 
 tensor::HeadScan read_head_scan(const Container& file, const tensor::Matrix& head) {
   if (!has_head_scan(file)) return {};
   tensor::Matrix matrix = scan_shape(head.rows, head.columns);
-  if (head.is_float() || matrix.panel_count() > tensor::HeadScan::kMaxPanels)
-    file.fail_damaged("its head cannot have a scan");
+  if (matrix.panel_count() > tensor::HeadScan::kMaxPanels)
+    file.fail_damaged("its head is too large to have a scan");
   matrix.data = reinterpret_cast<const std::uint8_t*>(
       sized_section(file, file.section(kScanSection), matrix.bytes()).data());
   matrix.multiplier = read_floats(file, kScanFloatsSection, scan_floats(matrix));

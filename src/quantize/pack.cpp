@@ -7,7 +7,7 @@
 #include "base/progress.h"
 #include "quantize/calibrated_pack.h"
 #include "quantize/calibration/held_out_kl.h"
-#include "quantize/scan_packer.h"
+#include "quantize/head_scan/scan_packer.h"
 #include "quantize/ngram_packer.h"
 #include "quantize/plan.h"
 #include "quantize/round_to_nearest.h"

@@ -6,7 +6,7 @@
 #include "cache/kv/profile.h"
 #include "quantize/allocation/bit_widths.h"
 #include "quantize/calibration/layerwise.h"
-#include "quantize/scan_packer.h"
+#include "quantize/head_scan/scan_packer.h"
 #include "quantize/ngram_packer.h"
 
 namespace kinglet::quantize {

@@ -30,6 +30,17 @@ std::size_t transposed_input_bytes(const BatchLimits& limits) {
   return kHasUnit ? round_up(limits.tokens, kernels::kUnitTokens) * padded(limits.columns) : 0;
 }
 
+void run_kernel(const kernels::Kernels& path, BitWidth bits, const kernels::Panels& weights,
+                const kernels::Activations& inputs, const TaskScratch& scratch, kernels::Strided<float> out) {
+  if (bits == BitWidth::kF32) {
+    return path.floats->multiply_f32(
+        weights, {reinterpret_cast<const float*>(inputs.values), inputs.stride / sizeof(float)},
+        inputs.tokens, out);
+  }
+  (path.*traits_of(bits).matmul)(weights, inputs, scratch.sums(), scratch.kernel_scratch());
+  path.floats->scale_sums(weights, inputs, scratch.sums(), out);
+}
+
 }  // namespace
 
 TaskScratch::TaskScratch(const BatchLimits& limits)
@@ -92,16 +103,9 @@ bool MatmulInput::prefers_spacing() const {
 
 void MatmulInput::multiply(const Matrix& matrix, const Task& task, const TaskScratch& scratch,
                            kernels::Strided<float> out, int worker) const {
-  const kernels::Panels weights = matrix.panels(task.first_panel, task.panels, task.spacing);
-  if (matrix.is_float()) {
-    path_.floats->multiply_f32(weights,
-                               {reinterpret_cast<const float*>(values_), activations_.stride / sizeof(float)},
-                               activations_.tokens, out);
-    return;
-  }
   const kernels::Kernels& path = worker != 0 && path_.beside_unit != nullptr ? *path_.beside_unit : path_;
-  (path.*traits_of(matrix.bits).matmul)(weights, activations_, scratch.sums(), scratch.kernel_scratch());
-  path_.floats->scale_sums(weights, activations_, scratch.sums(), out);
+  run_kernel(path, matrix.bits, matrix.panels(task.first_panel, task.panels, task.spacing), activations_,
+             scratch, out);
 }
 
 const float* MatmulInput::multiply_panel(const Matrix& matrix, int panel, int next, int token,
@@ -115,8 +119,7 @@ const float* MatmulInput::multiply_panel(const Matrix& matrix, int panel, int ne
   inputs.tokens = token - first + 1;
   kernels::Panels weights = matrix.panels(panel, 1);
   weights.next = matrix.panels(next, 1).data;
-  (path_.*traits_of(matrix.bits).matmul)(weights, inputs, scratch.sums(), scratch.kernel_scratch());
-  path_.floats->scale_sums(weights, inputs, scratch.sums(), scratch.tile(0));
+  run_kernel(path_, matrix.bits, weights, inputs, scratch, scratch.tile(0));
   return scratch.tile(0).data + (token - first) * kTaskRows;
 }
 

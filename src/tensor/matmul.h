@@ -77,7 +77,7 @@ class MatmulInput {
   // out: [tokens][panels * 16]. Only worker 0 uses a matrix unit.
   void multiply(const Matrix& matrix, const Task& task, const TaskScratch& scratch,
                 kernels::Strided<float> out, int worker = 0) const;
-  // One panel of an integer matrix, times one token. Returns its 16 results, in the scratch's tile 0. It
+  // One panel times one token. Returns its 16 results, in the scratch's tile 0. It
   // prefetches panel `next`.
   const float* multiply_panel(const Matrix& matrix, int panel, int next, int token,
                               const TaskScratch& scratch) const;

@@ -17,7 +17,8 @@ void TwoStageHead::choose_panels() const {
     const float threshold = scan_.threshold(floats_, maxima);
     std::fill_n(chosen(row), words(), 0);
     for (int panel = 0; panel < head_.panel_count(); ++panel) {
-      if (!(maxima[panel] < threshold)) chosen(row)[panel / kWordPanels] |= std::uint64_t{1} << panel % kWordPanels;
+      if (!(maxima[panel] < threshold))
+        chosen(row)[panel / kWordPanels] |= std::uint64_t{1} << panel % kWordPanels;
     }
   });
 }

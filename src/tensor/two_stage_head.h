@@ -25,7 +25,8 @@ class TwoStageHead {
       : floats_(floats), linear_(linear), head_(head), scan_(scan), batch_(batch) {}
 
   void choose_panels() const;  // once the scan's inputs are set
-  // Once the head's inputs are set, and only if all rows take part. `epilogue` may change each panel's logits.
+  // Once the head's inputs are set, and only if all rows take part. `epilogue` may change each panel's
+  // logits.
   void multiply_chosen(FunctionRef<void(float* logits, int count)> epilogue) const;
   void mask_others() const;
 
@@ -43,7 +44,7 @@ class TwoStageHead {
   Batch batch_;
 };
 
-// One token's logits, through the scan unless that is empty. It leaves the head's input set in `linear`.
+// One token's logits, through the scan unless that is empty.
 void top_logits(const kernels::FloatKernels& floats, QuantizedLinear& linear, const Matrix& head,
                 const HeadScan& scan, const float* x, float* logits, Work& work);
 

@@ -7,6 +7,7 @@
 #include "runtime/scheduler.h"
 #include "support/drafts.h"
 #include "support/paths.h"
+#include "tensor/two_stage_head.h"
 
 namespace kinglet::testing {
 namespace {
@@ -86,6 +87,25 @@ TEST_P(TwoStageLogits, AreExactWhereChosenAndIgnoreTheBatch) {
   EXPECT_EQ(first_logits(model, std::vector(11, true), 9), top);
   EXPECT_EQ(first_logits(model, {false, true}, 1), top);
   EXPECT_EQ(first_logits(model, {true, false}, 1), exact);
+}
+
+TEST_P(TwoStageLogits, OfADraftsLoneTokenAreThoseOfTheWholeHead) {
+  const Model model = unwrap(Model::open(peaked_model()));
+  const graph::Weight& head = engine_of(model).weights()[engine_of(model).graph().head()];
+  Workers workers(1, nullptr, {});
+  tensor::QuantizedLinear linear(path(), workers, 1, {1, head.matrix.columns});
+  std::vector<float> input(head.matrix.columns);
+  for (int column = 0; column < std::ssize(input); ++column)
+    input[column] = std::sin(static_cast<float>(column));
+  std::vector<float> top(kScanVocabulary);
+  std::vector<float> exact(kScanVocabulary);
+  Work work;
+  tensor::top_logits(*path().floats, linear, head.matrix, head.scan, input.data(), top.data(), work);
+  EXPECT_LT(work.bytes, 0.6 * static_cast<double>(head.matrix.bytes()));
+  tensor::top_logits(*path().floats, linear, head.matrix, {}, input.data(), exact.data(), work);
+  const int best = tensor::argmax(*path().floats, exact);
+  EXPECT_EQ(tensor::argmax(*path().floats, top), best);
+  EXPECT_EQ(top[best], exact[best]);
 }
 
 struct CostedReply {

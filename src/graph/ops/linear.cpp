@@ -131,8 +131,11 @@ class LinearStep {
     const Weight& head = weight(0);
     // An adapter on the head changes the logits in ways that the scan does not know.
     const auto is_scanned = [&](const Row* row) { return row->top_logits_only && !adapts(*row, op(0)); };
-    const auto logits = [&](int row) { return is_scanned(pass_.rows[row]) ? pass_.rows[row]->output : nullptr; };
-    const tensor::TwoStageHead two_stage(pass_.floats(), pass_.linear, head.matrix, head.scan,
+    const auto logits = [&](int row) {
+      return is_scanned(pass_.rows[row]) ? pass_.rows[row]->output : nullptr;
+    };
+    const tensor::TwoStageHead two_stage(
+        pass_.floats(), pass_.linear, head.matrix, head.scan,
         {pass_.row_count(), logits, static_cast<std::uint64_t*>(pass_.scratch), pass_.traffic.weights});
     const bool scans = !head.scan.empty() && std::ranges::any_of(pass_.rows, is_scanned);
     if (scans) {
@@ -145,7 +148,8 @@ class LinearStep {
     }
     set_inputs(scans ? RowFunction() : prologue);
     if (scans && std::ranges::all_of(pass_.rows, is_scanned)) {
-      two_stage.multiply_chosen([&](float* values, int count) { soft_cap(pass_.floats(), pass_.graph.logit_cap, values, count); });
+      two_stage.multiply_chosen(
+          [&](float* values, int count) { soft_cap(pass_.floats(), pass_.graph.logit_cap, values, count); });
     } else {
       multiply_whole_head();
     }

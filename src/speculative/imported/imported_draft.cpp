@@ -5,6 +5,7 @@
 #include "speculative/hidden_states.h"
 #include "speculative/imported/slot_attention.h"
 #include "tensor/top_k.h"
+#include "tensor/two_stage_head.h"
 
 namespace kinglet::speculative {
 
@@ -40,7 +41,6 @@ class ImportedDraft::Head final : public DraftHead {
                executor_.value(DrafterGraph::kState)[row]);
   }
   void run_with_own_kv(const DraftNode& node);
-  void multiply(const tensor::Matrix& rows, float* out);
   Candidates choose_from_vocabulary();
   Candidates choose_from_clusters();
 
@@ -102,19 +102,13 @@ Candidates ImportedDraft::Head::draft(const Request& request) {
   }
   std::copy_n(executor_.value(drafter_.next_state).data, hidden, node_state(node.index) + kv_floats_);
 
-  executor_.linear().begin_forward(imported_.head_.matrix, 1);
-  executor_.linear().set(0, executor_.value(drafter_.head_input).data, 0);
   return imported_.head_tokens_.empty() ? choose_from_vocabulary() : choose_from_clusters();
-}
-
-void ImportedDraft::Head::multiply(const tensor::Matrix& rows, float* out) {
-  target_.work += rows.work_for(1);
-  executor_.linear().forward(std::array{tensor::QuantizedLinear::Output{rows, nullptr, {out, 0}}});
 }
 
 Candidates ImportedDraft::Head::choose_from_vocabulary() {
   const tensor::Matrix& head = imported_.head_.matrix;
-  multiply(head, logits_.as<float>());
+  tensor::top_logits(*target_.path.floats, executor_.linear(), head, imported_.head_.scan,
+                     executor_.value(drafter_.head_input).data, logits_.as<float>(), target_.work);
   return Candidates::from_logits(*target_.path.floats,
                                  {logits_.as<float>(), static_cast<std::size_t>(head.rows)});
 }
@@ -122,13 +116,18 @@ Candidates ImportedDraft::Head::choose_from_vocabulary() {
 Candidates ImportedDraft::Head::choose_from_clusters() {
   const kernels::FloatKernels& floats = *target_.path.floats;
   const int size = imported_.cluster_size();
+  executor_.linear().begin_forward(imported_.head_.matrix, 1);
+  executor_.linear().set(0, executor_.value(drafter_.head_input).data, 0);
   std::array<tensor::Scored, models::kMaxTopClusters> best{};
   const std::size_t count = tensor::top_k(
       floats, {executor_.value(drafter_.cluster_scores).data, imported_.head_tokens_.size() / size},
       std::span(best).first(drafter_.top_clusters));
-  for (std::size_t rank = 0; rank < count; ++rank)
-    multiply(imported_.head_.matrix.row_slice(best[rank].index * size, size),
-             logits_.as<float>() + rank * size);
+  for (std::size_t rank = 0; rank < count; ++rank) {
+    const tensor::Matrix cluster = imported_.head_.matrix.row_slice(best[rank].index * size, size);
+    target_.work += cluster.work_for(1);
+    executor_.linear().forward(std::array{
+        tensor::QuantizedLinear::Output{cluster, nullptr, {logits_.as<float>() + rank * size, 0}}});
+  }
   Candidates candidates;
   for (const auto& [index, confidence] : Candidates::from_logits(floats, {logits_.as<float>(), count * size}))
     candidates.add({imported_.head_tokens_[best[index / size].index * size + index % size], confidence});

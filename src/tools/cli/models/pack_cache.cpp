@@ -13,7 +13,7 @@
 #include "kinglet/pack.h"
 #include "kinglet/session.h"
 #include "quantize/allocation/bit_widths.h"
-#include "quantize/scan_packer.h"
+#include "quantize/head_scan/scan_packer.h"
 #include "quantize/ngram_packer.h"
 #include "quantize/pack_version.h"
 #include "quantize/plan.h"

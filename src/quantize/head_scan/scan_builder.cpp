@@ -1,4 +1,4 @@
-#include "tensor/scan_builder.h"
+#include "quantize/head_scan/scan_builder.h"
 
 #include <cmath>
 #include <numeric>
@@ -8,7 +8,7 @@
 #include "tensor/quant_types.h"
 #include "tensor/quantize.h"
 
-namespace kinglet::tensor {
+namespace kinglet::quantize {
 namespace {
 
 using kernels::kPanelRows;
@@ -56,9 +56,9 @@ float quantize_to_two_bits(std::span<const float> row, std::uint8_t* codes) {
 
 }  // namespace
 
-BuiltScan::BuiltScan(const kernels::Kernels& path, Workers& workers, const Matrix& head,
-                     Rows inputs, int count)
-    : shape_{.bits = kScanType.bits, .rows = head.rows, .columns = head.columns},
+BuiltScan::BuiltScan(const kernels::Kernels& path, Workers& workers, const tensor::Matrix& head,
+                     tensor::Rows inputs, int count)
+    : shape_{.bits = tensor::kScanType.bits, .rows = head.rows, .columns = head.columns},
       panels_(shape_.bytes()),
       multiplier_(shape_.padded_columns(), 1),
       offsets_(shape_.padded_columns()),
@@ -68,38 +68,38 @@ BuiltScan::BuiltScan(const kernels::Kernels& path, Workers& workers, const Matri
   });
   const int spacing = std::max(head.rows / kSampledHeadRows, 1);
   const ColumnMoments of_rows(head.rows / spacing, head.columns, [&](int index, std::span<float> row) {
-    read_row(path, head, index * spacing, row);
+    tensor::read_row(path, head, index * spacing, row);
   });
   for (int column = 0; column < head.columns; ++column) {
     offsets_[column] = -of_inputs.means[column];
     multiplier_[column] = std::sqrt(of_rows.deviations[column] / of_inputs.deviations[column]);
   }
   workers.parallel_for(shape_.panel_count(), workers.count(),
-                       [&](int panel, int /*worker*/) { scan_panel(path, head, panel, of_rows.means); });
+                       [&](int panel, int /*worker*/) { pack_panel(path, head, panel, of_rows.means); });
 }
 
-void BuiltScan::scan_panel(const kernels::Kernels& path, const Matrix& head, int panel,
+void BuiltScan::pack_panel(const kernels::Kernels& path, const tensor::Matrix& head, int panel,
                            std::span<const float> mean_row) {
-  const std::vector<float> inverse = inverse_of(multiplier_);
+  const std::vector<float> inverse = tensor::inverse_of(multiplier_);
   std::vector<float> row(head.columns);
   std::vector<float> rotated(inverse.size());
   std::vector<std::uint8_t> codes(inverse.size());
   for (int token = panel * kPanelRows; token < std::min((panel + 1) * kPanelRows, head.rows); ++token) {
-    read_row(path, head, token, row);
+    tensor::read_row(path, head, token, row);
     std::ranges::transform(row, mean_row, row.begin(), std::minus());
     biases_[token] = -static_cast<float>(std::inner_product(row.begin(), row.end(), offsets_.begin(), 0.0));
-    smooth_and_rotate(path, row, inverse, rotated.data());
+    tensor::smooth_and_rotate(path, row, inverse, rotated.data());
     const float scale = quantize_to_two_bits(rotated, codes.data());
-    write_row(shape_.bits, token % kPanelRows, shape_.padded_columns(), scale, codes.data(), nullptr,
+    tensor::write_row(shape_.bits, token % kPanelRows, shape_.padded_columns(), scale, codes.data(), nullptr,
                       &panels_[panel * shape_.panel_bytes()]);
   }
 }
 
-HeadScan BuiltScan::view() const {
-  Matrix matrix = shape_;
+tensor::HeadScan BuiltScan::view() const {
+  tensor::Matrix matrix = shape_;
   matrix.data = panels_.data();
   matrix.multiplier = multiplier_.data();
   return {matrix, offsets_.data(), biases_.data()};
 }
 
-}  // namespace kinglet::tensor
+}  // namespace kinglet::quantize

@@ -1,11 +1,11 @@
-#include "quantize/scan_packer.h"
+#include "quantize/head_scan/scan_packer.h"
 
 #include <cmath>
 
 #include "graph/soft_cap.h"
 #include "quantize/allocation/bit_widths.h"
 #include "quantize/calibration/layerwise.h"
-#include "tensor/scan_builder.h"
+#include "quantize/head_scan/scan_builder.h"
 #include "tensor/top_k.h"
 
 namespace kinglet::quantize {
@@ -92,7 +92,7 @@ void add_head_scan(const SourceModel& source, format::ContainerWriter& out, Prog
   // The longer and more varied text is kept for the measurement.
   std::vector<float> fitted = head_inputs(source.held_out_windows(), 0, 0.1);
   std::vector<float> measured = head_inputs(source.built_in_windows(), 0.1, 0.5);
-  const tensor::BuiltScan scan(job.path, job.workers, head, {fitted.data(), columns},
+  const BuiltScan scan(job.path, job.workers, head, {fitted.data(), columns},
                        static_cast<int>(fitted.size() / columns));
   const double lost = lost_probability(job, head, scan.view(), {measured.data(), columns},
                                        static_cast<int>(measured.size() / columns),
