@@ -137,6 +137,9 @@ kinglet_status kinglet_model_get_info(kinglet_model model, kinglet_model_info* i
 kinglet_status kinglet_model_get_sampling(kinglet_model model, kinglet_sampling* sampling);
 // ModelInfo::packing_kl, or 0 if it was not measured.
 kinglet_status kinglet_model_get_packing_kl(kinglet_model model, double* kl);
+// The ids of a text, as for a logit bias. They begin with the BOS, if the tokenizer adds one.
+kinglet_status kinglet_model_tokenize(kinglet_model model, const char* text, size_t size,
+                                      const int32_t** tokens, size_t* count);
 kinglet_status kinglet_model_set_memory(kinglet_model model, uint64_t bytes);
 kinglet_status kinglet_model_free_scratch(kinglet_model model);
 
@@ -405,6 +408,11 @@ kinglet_status kinglet_chat_restore_stream(kinglet_chat chat, kinglet_reader rea
 #define KINGLET_TOOLS_REQUIRED 2
 
 typedef struct {
+  int32_t token;
+  float bias;
+} kinglet_logit_bias;
+
+typedef struct {
   size_t size;
   float temperature;
   int32_t top_k;
@@ -425,6 +433,11 @@ typedef struct {
   int32_t loop_guard;       // 0 turns it off
   int32_t thinking_budget;  // KINGLET_UNSET: no limit
   const char* tool_name;    // the one tool to call, or null
+  const char* regex;
+  const char* grammar;
+  int32_t logprobs;  // KINGLET_UNSET: none are recorded
+  uint32_t logit_bias_count;
+  const kinglet_logit_bias* logit_bias;
 } kinglet_reply_options;
 
 static inline kinglet_reply_options kinglet_default_reply_options(void) {
@@ -447,6 +460,11 @@ static inline kinglet_reply_options kinglet_default_reply_options(void) {
                                          KINGLET_UNSET,
                                          KINGLET_UNSET,
                                          KINGLET_UNSET,
+                                         NULL,
+                                         NULL,
+                                         NULL,
+                                         KINGLET_UNSET,
+                                         0,
                                          NULL};
   return options;
 }
@@ -503,6 +521,36 @@ kinglet_status kinglet_reply_cancel(kinglet_reply reply);
 // Also cancels the reply.
 kinglet_status kinglet_reply_close(kinglet_reply reply);
 
+// ---- Probabilities
+
+typedef struct kinglet_logprob {
+  int32_t token;
+  float logprob;
+  kinglet_text bytes;  // not always whole UTF-8 characters
+  const struct kinglet_logprob* top;
+  size_t top_count;
+} kinglet_logprob;
+
+// Those of the tokens sampled so far, from the one at index `first` on.
+kinglet_status kinglet_reply_get_logprobs(kinglet_reply reply, size_t first, const kinglet_logprob** logprobs,
+                                          size_t* count);
+
+typedef struct {
+  double logprob;
+  double probability;
+  int32_t tokens;
+} kinglet_score;
+
+// Scores whole replies to `text` or, if it is null, to the history. `scores` must have room for `count`.
+// `progress` must not use this chat.
+kinglet_status kinglet_chat_score(kinglet_chat chat, const char* text, size_t size,
+                                  const kinglet_text* replies, size_t count, kinglet_progress progress,
+                                  void* context, kinglet_score* scores);
+// The same for continuations of raw text, which is read as in kinglet_generate().
+kinglet_status kinglet_score_text(kinglet_model model, const kinglet_chat_options* session, const char* text,
+                                  size_t size, const kinglet_text* continuations, size_t count,
+                                  kinglet_progress progress, void* context, kinglet_score* scores);
+
 // ---- Reward models
 
 kinglet_status kinglet_reward_open(kinglet_model model, const char* path, kinglet_reward* reward);
@@ -520,6 +568,8 @@ typedef struct {
   const kinglet_message* message;
   float score;
   int32_t finish_reason;
+  const kinglet_logprob* logprobs;
+  size_t logprob_count;
 } kinglet_candidate;
 
 // Best-of-N sampling. Returns `count` candidates: step through them by their `size` field. With a null

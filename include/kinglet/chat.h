@@ -42,6 +42,7 @@ struct Candidate {
   FinishReason finish_reason = FinishReason::kNone;
   std::vector<Token> tokens{};
   ReplyStats stats{};  // the times are the whole batch's, up to this candidate's end
+  std::vector<Logprob> logprobs{};
 };
 
 // Use a chat from one thread at a time. A call that fails leaves it unchanged.
@@ -73,6 +74,13 @@ class Chat {
                                          const Progress& progress = {}) noexcept;
   // Replaces the last message, which must be the assistant's, with another candidate.
   Result<void> keep(const Message& reply) noexcept;
+
+  // Scores each of `replies`, with the end of the turn, as the whole answer to `text` or, without it, to the
+  // history. They run as one batch after the prompt. The history is unchanged, but a running reply is
+  // cancelled, even if this then fails. `progress` must not use the chat.
+  Result<std::vector<Score>> score(std::optional<std::string_view> text,
+                                   const std::vector<std::string>& replies,
+                                   const Progress& progress = {}) noexcept;
 
   // Includes the system message. Valid until the next call on the chat, or the end of its reply.
   std::span<const Message> messages() const noexcept;

@@ -19,6 +19,11 @@ class Generation;
 struct Access;
 }  // namespace runtime
 
+struct LogitBias {
+  Token token = 0;
+  float bias = 0;  // from -100, which all but forbids the token, to 100, which all but forces it
+};
+
 struct ReplyOptions {
   // See Sampling for these. Each that is unset comes from ModelInfo::sampling.
   std::optional<float> temperature{};
@@ -43,11 +48,35 @@ struct ReplyOptions {
   // The most tokens of thinking, after which its closing marker is forced. None: no limit.
   std::optional<int> thinking_budget{};
   std::string tool_name{};  // the reply is exactly one call, of this tool. Empty: tool_choice decides.
+  // In place of a schema: a regular expression, or a grammar in GBNF. The whole text matches it if the reply
+  // ends with kStop. In a chat with tools, `tool_choice` must not be kAuto.
+  std::string regex{};
+  std::string grammar{};
+  // Records each token's log-probability, with this many of the likeliest tokens, up to 20. None: no record.
+  std::optional<int> logprobs{};
+  std::vector<LogitBias> logit_bias{};  // added to the logits after the penalties
+};
+
+// A token's natural log-probability under the model alone: before penalties, biases, masks and temperature.
+struct Logprob {
+  Token token = 0;
+  float logprob = 0;
+  std::string bytes{};         // its text, which need not be whole characters
+  std::vector<Logprob> top{};  // for a sampled token: the likeliest in its place, best first
+
+  bool operator==(const Logprob&) const = default;
+};
+
+// How likely the model finds one of several continuations of a prompt.
+struct Score {
+  double logprob = 0;      // the sum over its tokens
+  double probability = 0;  // among the continuations that were scored together, which add up to 1
+  int tokens = 0;
 };
 
 enum class FinishReason : int {
   kNone = 0,         // still running
-  kStop = 1,         // an end token, a stop string, or the end of the JSON
+  kStop = 1,         // an end token, a stop string, or the end of the JSON or grammar
   kLength = 2,       // max_tokens
   kContextFull = 3,  // SessionOptions::context, under CachePolicy::full()
   kCancelled = 4,
@@ -88,7 +117,7 @@ struct ReplyStats {
 // chat or session, which also cancels. The reply itself must not be moved, assigned or destroyed meanwhile.
 //
 // A reply is also cancelled when it is destroyed, or when its chat or session is given other work. Until it
-// has ended, it keeps their memory alive. Afterwards it holds only its text and tokens.
+// has ended, it keeps their memory alive. Afterwards it holds only its results.
 class Reply {
  public:
   Reply(Reply&& other) noexcept;
@@ -110,6 +139,7 @@ class Reply {
   std::string_view thinking() const noexcept;             // all kThinking events so far
   std::span<const ToolCall> tool_calls() const noexcept;  // once it has ended, unless it was cancelled
   std::span<const Token> tokens() const noexcept;         // all that were sampled, the end token too
+  std::span<const Logprob> logprobs() const noexcept;  // one for each of those, with ReplyOptions::logprobs
   const ReplyStats& stats() const noexcept;
 
  private:

@@ -6,6 +6,8 @@
 #include <filesystem>
 #include <memory>
 #include <span>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "kinglet/model.h"
@@ -42,6 +44,16 @@ class Session {
 
   // Continues `prompt`, which replaces the session's tokens. The prefix that they share is not run again.
   Result<Reply> generate(std::span<const Token> prompt, const ReplyOptions& options = {}) noexcept;
+
+  // Scores continuations of `prompt` in one batch. As in generate(), the prompt replaces the session's
+  // tokens, even if `progress` then cancels the call. `progress` must not use the session.
+  Result<std::vector<Score>> score(std::span<const Token> prompt,
+                                   std::span<const std::vector<Token>> continuations,
+                                   const Progress& progress = {}) noexcept;
+  // The same for text, as Model::tokenize() reads it. Each continuation is tokenized with the prompt. Where
+  // one changes the prompt's last tokens, all are scored from there.
+  Result<std::vector<Score>> score(std::string_view prompt, const std::vector<std::string>& continuations,
+                                   const Progress& progress = {}) noexcept;
 
   // Batching several sessions of one model: queue() appends tokens without running the model, and step() runs
   // one forward pass. The list may differ from step to step. Long prompts are prefilled in short chunks while

@@ -62,12 +62,16 @@ void for_each_reply_option(const Visitor& visit, Structs&... structs) {
   visit({"loop_guard", 0, 1, "Let a reply go on even if it keeps repeating itself"}, structs.loop_guard...);
   visit({"thinking_budget", 0, kMaxIntOption, "Maximum tokens of thinking; no limit by default"},
         structs.thinking_budget...);
+  visit({"logprobs", 0, 20, "Report each token's log-probability, and this many likeliest tokens"},
+        structs.logprobs...);
 }
 
 // The same for the options that are text, which is empty if unset.
 template <class Visitor, class... Structs>
 void for_each_text_option(const Visitor& visit, Structs&... structs) {
-  visit({.name = "tool_name", .help = "Reply with one call, of this tool"}, structs.tool_name...);
+  visit({"tool_name"}, structs.tool_name...);
+  visit({"regex"}, structs.regex...);
+  visit({"grammar"}, structs.grammar...);
 }
 
 // Saved chats and JNI pass options as names and numbers, and a text option as the name "NAME=TEXT".

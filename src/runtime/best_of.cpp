@@ -162,8 +162,12 @@ class BestOfN {
         ReplyStats stats = reply.stats();
         stats.reused_tokens = prompt_stats_.reused_tokens;
         stats.prompt_seconds += prompt_stats_.prompt_seconds;
-        candidates_[running.index] = {
-            reply.message(), 0, reply.finish_reason(), {reply.tokens().begin(), reply.tokens().end()}, stats};
+        candidates_[running.index] = {reply.message(),
+                                      0,
+                                      reply.finish_reason(),
+                                      {reply.tokens().begin(), reply.tokens().end()},
+                                      stats,
+                                      {reply.logprobs().begin(), reply.logprobs().end()}};
         return true;
       });
     }

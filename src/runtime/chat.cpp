@@ -5,6 +5,7 @@
 #include "runtime/best_of.h"
 #include "runtime/generation.h"
 #include "runtime/saving.h"
+#include "runtime/scoring.h"
 
 namespace kinglet {
 namespace {
@@ -101,6 +102,27 @@ Result<std::vector<Candidate>> Chat::best_of(std::optional<std::string_view> tex
     HistoryEdit history = live(conversation_)->history_so_far();
     if (text) history.added.push_back({"user", std::string(*text)});
     return runtime::best_of(conversation_, std::move(history), options, progress);
+  });
+}
+
+Result<std::vector<Score>> Chat::score(std::optional<std::string_view> text,
+                                       const std::vector<std::string>& replies,
+                                       const Progress& progress) noexcept {
+  return guarded([&] {
+    HistoryEdit history = live(conversation_)->history_so_far();
+    if (text) history.added.push_back({"user", std::string(*text)});
+    runtime::Prompt prompt = conversation_->transcript->prompt(history, Ending::kGenerationPrompt);
+    const runtime::Engine& engine = conversation_->sequence.engine();
+    const bool ends_with_token = engine.turn_end_texts().empty() && !engine.info().end_tokens.empty();
+    std::vector<std::vector<Token>> continuations;
+    for (const std::string& reply : replies) {
+      std::vector<Token>& tokens = continuations.emplace_back(engine.tokenizer().words(reply).ids);
+      if (ends_with_token && !tokens.empty()) tokens.push_back(runtime::kAnyEnd);
+    }
+    std::vector<Score> scores = runtime::score_continuations(*conversation_, prompt.encoded.ids,
+                                                             continuations, progress, prompt.system_tokens);
+    conversation_->transcript->set_last_prompt(std::move(prompt));
+    return scores;
   });
 }
 

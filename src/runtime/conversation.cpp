@@ -29,6 +29,30 @@ Conversation::Conversation(const Conversation& original)
       draft_policy(original.draft_policy),
       has_unanswered_tokens(original.has_unanswered_tokens) {}
 
+void Conversation::begin_prompt(std::span<const Token> prompt, int system_tokens,
+                                FunctionRef<void()> reserve) {
+  if (prompt.empty())
+    fail(ErrorCode::kInvalidArgument, "the prompt is empty, so there is nothing to continue");
+  sequence.check_length(prompt.size() + 1);
+  const int shared = shared_prefix(sequence.tokens(), prompt);
+  // A copy, since `prompt` may be a view of the sequence's own tokens.
+  const std::vector<Token> rest(prompt.begin() + shared, prompt.end());
+  sequence.engine().check_tokens(rest);
+  reserve();
+  SequenceCache& cache = sequence.cache();
+  cache.prepare_reply();
+  if (transcript) cache.pin_system_prompt(system_tokens);
+
+  interrupt();
+  // A chat's tokens are dropped here by a new reply or the template, not deleted, so a cheap rewind will do.
+  if (transcript) cache.mark_reply(shared);
+  sequence.replace(shared, rest);
+  cache.rebuild_if_overcompressed();
+  cache.reuse_prefix();
+  cache.mark_reply(sequence.size());
+  cache.begin_reply();
+}
+
 void Conversation::interrupt() noexcept {
   if (running != nullptr) running->end(FinishReason::kCancelled);
   if (!paused) return;

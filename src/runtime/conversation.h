@@ -24,6 +24,7 @@ struct PausedReply {
   std::string shown_thinking{};
   std::vector<Tool> tools{};
   bool has_own_format = false;  // if not, it began with the default call and thinking formats, and keeps them
+  std::vector<Logprob> logprobs{};
 
   // For a chat: `history` with what was shown.
   HistoryEdit history_if_cancelled() && {
@@ -45,6 +46,9 @@ class Conversation {
   Conversation& operator=(const Conversation&) = delete;
   ~Conversation() = default;
 
+  // Makes `prompt` the sequence's tokens, and begins a reply in its cache. `reserve` makes room for what will
+  // follow, and may invalidate `prompt`. Nothing changes unless the prompt is valid and that succeeds.
+  void begin_prompt(std::span<const Token> prompt, int system_tokens, FunctionRef<void()> reserve);
   // Cancels the reply that is running or paused, if any, to make way for other work.
   void interrupt() noexcept;
   void end_cancelled_reply() const noexcept;

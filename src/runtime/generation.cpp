@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/sampling_options.h"
+#include "runtime/sampling/logprobs.h"
 #include "runtime/scheduler.h"
 #include "runtime/tool_calls.h"
 
@@ -16,7 +17,7 @@ constexpr int kMaxReplyTokens = 100'000;
 
 ReplyOptions resolve_options(const ReplyOptions& given, const Sequence& sequence) {
   ReplyOptions options = with_defaults(given, sequence.engine().info().sampling);
-  Sampler::check(options);
+  Sampler::check(options, sequence.engine().info().vocabulary);
   if (options.max_tokens == 0) options.max_tokens = std::max(sequence.context(), kMinDefaultMaxTokens);
   options.max_tokens = std::min(options.max_tokens, kMaxReplyTokens);
   return options;
@@ -84,25 +85,7 @@ Generation::Generation(std::shared_ptr<Conversation> conversation, std::span<con
     fail(ErrorCode::kUnsupported, "{} is a reward model: it scores replies, and writes none",
          sequence().engine().file().name());
   }
-  if (prompt.empty())
-    fail(ErrorCode::kInvalidArgument, "the prompt is empty, so there is nothing to continue");
-  sequence().check_length(prompt.size() + 1);
-  const int shared = shared_prefix(sequence().tokens(), prompt);
-  // A copy, since `prompt` may be a view of the sequence's own tokens.
-  const std::vector<Token> rest(prompt.begin() + shared, prompt.end());
-  sequence().engine().check_tokens(rest);
-  reserve(prompt);
-  sequence().cache().prepare_reply();
-  if (conversation_->transcript) sequence().cache().pin_system_prompt(system_tokens);
-
-  conversation_->interrupt();
-  // A chat's tokens are dropped here by a new reply or the template, not deleted, so a cheap rewind will do.
-  if (conversation_->transcript) sequence().cache().mark_reply(shared);
-  sequence().replace(shared, rest);
-  sequence().cache().rebuild_if_overcompressed();
-  sequence().cache().reuse_prefix();
-  sequence().cache().mark_reply(sequence().size());
-  sequence().cache().begin_reply();
+  conversation_->begin_prompt(prompt, system_tokens, [&] { reserve(prompt); });
   stats_.prompt_tokens = sequence().size();
   stats_.reused_tokens = sequence().done();
   conversation_->has_unanswered_tokens = false;
@@ -117,6 +100,7 @@ Generation::Generation(const std::shared_ptr<Conversation>& conversation)
       output_(make_reply_text(sequence(), options_,
                               text_start(sequence().tokens().first(conversation->paused->stats.prompt_tokens),
                                          history_, tools_, conversation->paused->has_own_format))),
+      logprobs_(conversation->paused->logprobs),
       shown_(conversation->paused->shown.size()),
       shown_thinking_(conversation->paused->shown_thinking.size()),
       stats_(conversation->paused->stats) {
@@ -137,7 +121,7 @@ void Generation::reserve(std::span<const Token> prompt) {
   tokens_.reserve(max_length);
   if (sequence().draft_options().lookup) recycled_.emplace();
   if (options_.loop_guard) {
-    std::string schemas = options_.schema;
+    std::string schemas = options_.schema + options_.regex + options_.grammar;
     for (const Tool& tool : tools_) schemas += tool.parameters;
     loop_guard_.emplace(RequestedRepeats(request_text(*conversation_, history_, prompt), schemas),
                         max_length);
@@ -155,19 +139,21 @@ bool Generation::append_token(Token token) {
 PausedReply Generation::as_paused() const {
   PausedReply reply = {options_, stats_, std::string(text()), history_, std::string(thinking()), tools_};
   reply.has_own_format = !output_.format().is_default();
+  reply.logprobs = logprobs_;
   reply.options.seed = sampler_->seed();
   return reply;
 }
 
 void Generation::check(const Engine& engine, const PausedReply& reply, std::span<const Token> tokens) {
-  Sampler::check(reply.options);
+  Sampler::check(reply.options, engine.info().vocabulary);
   const int prompt = reply.stats.prompt_tokens;
   const int limit = reply.options.max_tokens;
   if (prompt < 1 || prompt > std::ssize(tokens) || limit > kMaxReplyTokens ||
       std::ssize(tokens) - prompt >= limit || reply.stats.decoded_tokens < 0 ||
       reply.stats.decoded_tokens > limit || reply.stats.accepted_tokens < 0 ||
       reply.stats.accepted_tokens > std::min(limit, reply.stats.guessed_tokens) ||
-      reply.stats.guessed_tokens > limit * speculative::kMaxDraftTokens) {
+      reply.stats.guessed_tokens > limit * speculative::kMaxDraftTokens ||
+      reply.logprobs.size() != (reply.options.logprobs ? tokens.size() - prompt : 0)) {
     fail(ErrorCode::kInvalidArgument, "the reply's counts do not fit its tokens");
   }
   ReplyText output(engine, reply.options,
@@ -301,9 +287,17 @@ void Generation::after_pass(RateLimiter::Time began, const Stopwatch& stopwatch)
 
 FinishReason Generation::sample(std::span<const float> logits) {
   const Engine& engine = sequence().engine();
-  const Token token =
-      sampler_->sample(logits, sequence().tokens().last(std::min(sequence().size(), sequence().context())),
-                       output_.allowed(engine, logits), tokens_);
+  const std::span<const Token> context =
+      sequence().tokens().last(std::min(sequence().size(), sequence().context()));
+  const auto mask = [&](std::span<const float> scores, int count) {
+    return output_.allowed(engine, scores, count);
+  };
+  Token token = sampler_->sample(logits, context, mask, tokens_);
+  while (output_.exclude_if_odd(engine, token))
+    token = sampler_->sample(logits, context, mask, tokens_, true);
+  if (options_.logprobs)
+    logprobs_.push_back(
+        logprob_of(*engine.cpu_path().floats, engine.tokenizer(), logits, token, *options_.logprobs));
   sequence().queue({&token, 1});
   const bool is_loop = append_token(token);
 
@@ -347,6 +341,7 @@ void Generation::end(FinishReason reason) noexcept {
   history_ = {};
   tools_ = std::vector<Tool>();
   std::string().swap(options_.schema);
+  std::string().swap(options_.grammar);
 }
 
 void Generation::update_transcript() {

@@ -55,6 +55,7 @@ class Generation {
   }
   std::span<const ToolCall> calls() const { return calls_; }
   std::span<const Token> tokens() const { return tokens_; }
+  std::span<const Logprob> logprobs() const { return logprobs_; }
   const ReplyStats& stats() const { return stats_; }
 
  private:
@@ -93,6 +94,7 @@ class Generation {
   ReplyText output_;
   std::vector<ToolCall> calls_;
   std::vector<Token> tokens_;
+  std::vector<Logprob> logprobs_;
   std::size_t shown_ = 0;  // how much of each has been delivered in events
   std::size_t shown_thinking_ = 0;
   std::size_t shown_calls_ = 0;

@@ -98,6 +98,7 @@ class PassLock {
   // Scratch for each row of a speculation round: its logits, contiguous across rows, and a hidden state.
   std::span<float> verification_logits(int row) const;
   float* verification_state(int row) const;
+  std::size_t state_stride() const { return tensor::stride_for(runner_.executor_.plan().boundary_width); }
   void embed(Token token, float* state) const {
     runner_.executor_.embed(runner_.model_.weights(), token, state);
   }

@@ -48,6 +48,9 @@ std::span<const ToolCall> Reply::tool_calls() const noexcept {
 std::span<const Token> Reply::tokens() const noexcept {
   return generation_ ? generation_->tokens() : std::span<const Token>();
 }
+std::span<const Logprob> Reply::logprobs() const noexcept {
+  return generation_ ? generation_->logprobs() : std::span<const Logprob>();
+}
 
 const ReplyStats& Reply::stats() const noexcept {
   static constexpr ReplyStats kNone;

@@ -1,5 +1,5 @@
-// Detokenizes a reply and splits it into thinking, text and tool calls. With a schema or tools, it also gives
-// the token mask for constrained decoding. It allocates only in its constructor, and in calls().
+// Detokenizes a reply and splits it into thinking, text and tool calls. With a schema, a grammar or tools, it
+// also gives the token mask for constrained decoding. It allocates only in its constructor, and in calls().
 #pragma once
 
 #include <optional>
@@ -8,7 +8,7 @@
 #include "kinglet/reply.h"
 #include "runtime/engine.h"
 #include "speculative/candidates.h"
-#include "text/grammar/matcher.h"
+#include "text/grammar/spelling.h"
 #include "text/text_stream.h"
 
 namespace kinglet::runtime {
@@ -26,14 +26,16 @@ class ReplyText {
 
   ReplyText(const Engine& engine, const ReplyOptions& options, const Start& start, int max_tokens);
 
-  // The token mask: 1 or 0 for each token, or empty if all are allowed.
-  std::span<const std::uint8_t> allowed(const Engine& engine, std::span<const float> logits);
+  // The token mask, as Sampler::Mask describes it.
+  std::span<const std::uint8_t> allowed(const Engine& engine, std::span<const float> scores, int count = 0);
+  // Whether a sampled token would force an odd spelling. If so, it is masked until the next push().
+  bool exclude_if_odd(const Engine& engine, Token token);
   // For the token after some draft tokens: drops the candidates that the schema refuses, and adds those that
   // it all but forces.
   void constrain(const Engine& engine, std::span<const Token> drafted, speculative::Candidates& candidates);
   void push(const Engine& engine, Token token);
   bool is_in_json() const { return part_ == Part::kCalls || (part_ == Part::kText && !allows_prose_); }
-  bool is_complete() const;  // by a stop string, or at the end of its JSON
+  bool is_complete() const;  // by a stop string, or at the end of its JSON or grammar
   void finish();             // flushes the text that was held back
   void release() noexcept;   // frees all but the text and the thinking
 
@@ -56,7 +58,11 @@ class ReplyText {
   std::optional<Engine::ThinkingTokens> think_tokens_;
   std::string_view label_;  // what is still to come of the thinking's label
   std::optional<text::grammar::Matcher> matcher_;
+  std::optional<text::grammar::SpellingCheck> spelling_;
   std::vector<std::uint8_t> allowed_;
+  std::vector<Token> excluded_;
+  std::vector<tensor::Scored> best_;  // scratch
+  bool is_text_grammar_ = false;      // a regular expression or GBNF
   bool allows_prose_;
   bool strips_space_;
   bool continues_thinking_;

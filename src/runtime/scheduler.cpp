@@ -204,6 +204,25 @@ void Scheduler::score(Sequence& sequence, std::span<const Token> tokens, float* 
   std::copy_n(logits + (sequence.size() - first - 1) * last.size(), last.size(), last.begin());
 }
 
+bool Scheduler::lend_pass(Sequence& sequence, int positions, FunctionRef<void(PassLock&, int)> body) {
+  sequence.engine().runner().throttle();
+  {
+    PassLock pass_lock(sequence.engine().runner(), Phase::kPrefill);
+    Member member = {&sequence, 0};
+    if (const Admission admission({&member, 1}, positions); !admission.members().empty()) {
+      if (sequence.pending() > 0) return false;
+      const int slots = std::min(positions, sequence.cache().ensure_free_slots());
+      const Result<void> ran = guarded([&] { body(pass_lock, slots); });
+      sequence.cache().begin(0);
+      sequence.cache().end_verification();
+      unwrap(ran);
+      return true;
+    }
+  }
+  MemoryPool::wait_briefly();
+  return false;
+}
+
 int Scheduler::prefill(Engine& engine, cache::Cache& cache, int layers, int pending,
                        FunctionRef<graph::Row(int)> row_at) {
   engine.runner().throttle();

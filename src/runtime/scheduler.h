@@ -25,6 +25,10 @@ class Scheduler {
   static bool run(Sequence& sequence, FunctionRef<bool()> stop = {});
   // Appends and runs tokens, and writes the logits after each: [tokens][vocabulary].
   static void score(Sequence& sequence, std::span<const Token> tokens, float* logits);
+  // Lends `body` a pass for rows that follow all of the sequence's tokens, and that are never committed. It
+  // gets how many positions they may take, which may be fewer than were asked for. Returns false, without
+  // calling it, if the sequence must first prefill or wait for memory.
+  static bool lend_pass(Sequence& sequence, int positions, FunctionRef<void(PassLock&, int positions)> body);
   // One pass through the first `layers`, for a cache whose memory is reserved outside the pool's accounts.
   // `row_at` gives the next rows by offset, up to `pending`. Returns how many it ran.
   static int prefill(Engine& engine, cache::Cache& cache, int layers, int pending,

@@ -12,10 +12,6 @@ constexpr float kForcedShare = 0.9F;
 // A model spells text as its tokenizer does, which is seldom with a token that a longer one could replace.
 constexpr float kPrefixWeight = 1.0F / 32;
 
-bool try_bytes(Matcher& matcher, std::string_view bytes) {
-  return std::ranges::all_of(bytes, [&](char byte) { return matcher.try_byte(byte); });
-}
-
 void add_forced_tokens(const LoadedModel& model, Matcher& matcher, speculative::Candidates& candidates) {
   if (matcher.max_plain_run() > 0 || matcher.is_in_number()) return;
   std::array<Drafter::Guess, kMaxForcedTokens + 1> allowed{};
@@ -41,7 +37,7 @@ void add_forced_tokens(const LoadedModel& model, Matcher& matcher, speculative::
 
 void constrain_drafts(const LoadedModel& model, Matcher& matcher, std::span<const Token> drafted,
                       speculative::Candidates& candidates) {
-  const auto try_token = [&](Token token) { return try_bytes(matcher, model.tokenizer().bytes(token)); };
+  const auto try_token = [&](Token token) { return matcher.try_bytes(model.tokenizer().bytes(token)); };
   if (std::ranges::all_of(drafted, try_token) && !matcher.must_end() &&
       matcher.tried() <= Matcher::kMaxTried / 2) {
     const int tried = matcher.tried();

@@ -5,6 +5,7 @@
 #include "runtime/generation.h"
 #include "runtime/saving.h"
 #include "runtime/scheduler.h"
+#include "runtime/scoring.h"
 
 namespace kinglet {
 
@@ -67,6 +68,37 @@ Result<void> Session::rewind(int length) noexcept {
 Result<Reply> Session::generate(std::span<const Token> prompt, const ReplyOptions& options) noexcept {
   return guarded([&] {
     return Access::reply(std::make_shared<runtime::Generation>(live(conversation_), prompt, options));
+  });
+}
+
+Result<std::vector<Score>> Session::score(std::span<const Token> prompt,
+                                          std::span<const std::vector<Token>> continuations,
+                                          const Progress& progress) noexcept {
+  return guarded(
+      [&] { return runtime::score_continuations(*live(conversation_), prompt, continuations, progress); });
+}
+
+Result<std::vector<Score>> Session::score(std::string_view prompt,
+                                          const std::vector<std::string>& continuations,
+                                          const Progress& progress) noexcept {
+  return guarded([&] {
+    const text::Tokenizer& tokenizer = live(conversation_)->sequence.engine().tokenizer();
+    const std::vector<Token> whole = tokenizer.encode(prompt);
+    auto shared = static_cast<int>(whole.size());
+    // Only the part that differs is kept of each, since the prompt may be long.
+    std::vector<std::vector<Token>> lists;
+    std::vector<int> starts;
+    for (const std::string& continuation : continuations) {
+      const std::vector<Token> joined = tokenizer.encode(std::string(prompt) + continuation);
+      starts.push_back(runtime::shared_prefix(whole, joined));
+      lists.emplace_back(joined.begin() + starts.back(), joined.end());
+      shared = std::min(shared, starts.back());
+    }
+    for (std::size_t index = 0; index < lists.size(); ++index) {
+      if (!lists[index].empty())
+        lists[index].insert(lists[index].begin(), whole.begin() + shared, whole.begin() + starts[index]);
+    }
+    return runtime::score_continuations(*conversation_, std::span(whole).first(shared), lists, progress);
   });
 }
 

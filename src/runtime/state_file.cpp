@@ -16,6 +16,7 @@ static_assert(sizeof(StateSummary) == 48 && std::has_unique_object_representatio
 
 // Stored among the options. Replies that earlier releases saved lack it.
 constexpr const char* kOwnFormatOption = "own_format";
+constexpr const char* kLogitsSection = "reply.logits";
 
 // Writer and Reader take the same calls, so that each record's fields are listed once.
 class Writer {
@@ -202,6 +203,21 @@ void transfer_reply(Fields& fields, Reply& reply) {
   transfer_messages(fields, reply.history.added);
 }
 
+// A section of its own, which a reply without either lacks.
+template <class Fields, class Reply>
+void transfer_logits(Fields& fields, Reply& reply) {
+  fields.list(reply.options.logit_bias, [&](auto& bias) { fields.number(bias); });
+  const auto transfer = [&](auto& entry) {
+    fields.number(entry.token);
+    fields.number(entry.logprob);
+    fields.text(entry.bytes);
+  };
+  fields.list(reply.logprobs, [&](auto& entry) {
+    transfer(entry);
+    fields.list(entry.top, transfer);
+  });
+}
+
 template <class Number>
 std::span<const Number> array_in(const format::Container& file, std::string_view section) {
   const Bytes bytes = file.checked(section);
@@ -254,6 +270,8 @@ void write_state(format::ContainerWriter& file, const Conversation& conversation
   Writer counter(nullptr);
   transfer_transcript(counter, messages, date, tools);
   if (reply) transfer_reply(counter, *reply);
+  const bool has_logits = reply && !(reply->options.logit_bias.empty() && reply->logprobs.empty());
+  if (has_logits) transfer_logits(counter, *reply);
 
   Writer fields(&file);
   file.begin("summary");
@@ -270,6 +288,9 @@ void write_state(format::ContainerWriter& file, const Conversation& conversation
   if (!reply) return;
   file.begin("reply");
   transfer_reply(fields, *reply);
+  if (!has_logits) return;
+  file.begin(kLogitsSection);
+  transfer_logits(fields, *reply);
 }
 
 SavedState read_state(const format::Container& file) {
@@ -298,6 +319,11 @@ SavedState read_state(const format::Container& file) {
     state.reply.emplace().options = with_defaults(ReplyOptions{.loop_guard = false}, Sampling());
     transfer_reply(reply, *state.reply);
     reply.finish();
+    if (file.contains(kLogitsSection)) {
+      Reader logits(file, kLogitsSection);
+      transfer_logits(logits, *state.reply);
+      logits.finish();
+    }
   }
   check(file, state);
   return state;

@@ -6,8 +6,8 @@
 namespace kinglet::tensor {
 
 // The heap's front is the lowest so far. Soon most blocks hold nothing above it, and are skipped whole.
-std::size_t top_k(const kernels::FloatKernels& floats, std::span<const float> scores,
-                  std::span<Scored> best) {
+std::size_t top_k(const kernels::FloatKernels& floats, std::span<const float> scores, std::span<Scored> best,
+                  FunctionRef<bool(int)> accepts) {
   constexpr int kBlock = 128;
   auto last = best.begin();
   float threshold = -std::numeric_limits<float>::infinity();
@@ -16,7 +16,7 @@ std::size_t top_k(const kernels::FloatKernels& floats, std::span<const float> sc
     const int end = std::min(first + kBlock, size);
     if (floats.largest(&scores[first], end - first) <= threshold) continue;
     for (int index = first; index < end; ++index) {
-      if (!(scores[index] > threshold)) continue;
+      if (!(scores[index] > threshold) || (accepts && !accepts(index))) continue;
       if (last == best.end()) std::pop_heap(best.begin(), last--);
       *last++ = {scores[index], index};
       std::push_heap(best.begin(), last);

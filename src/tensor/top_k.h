@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "base/function_ref.h"
 #include "kernels/kernels.h"
 
 namespace kinglet::tensor {
@@ -17,6 +18,8 @@ struct Scored {
 };
 
 // Fills the start of `best`, which is not empty, in order. Returns how many: NaN and -infinity are left out.
-std::size_t top_k(const kernels::FloatKernels& floats, std::span<const float> scores, std::span<Scored> best);
+// So are those that `accepts` refuses. It is asked only about scores that are among the best so far.
+std::size_t top_k(const kernels::FloatKernels& floats, std::span<const float> scores, std::span<Scored> best,
+                  FunctionRef<bool(int index)> accepts = {});
 
 }  // namespace kinglet::tensor

@@ -286,7 +286,7 @@ TEST_F(CInterface, TakesTheShorterOptionsOfTheFirstRelease) {
 }
 
 // Padding there could hold a later field without changing the size.
-static_assert(offsetof(kinglet_reply_options, tool_name) + sizeof(const char*) ==
+static_assert(offsetof(kinglet_reply_options, logit_bias) + sizeof(const void*) ==
               sizeof(kinglet_reply_options));
 
 TEST_F(CInterface, ReadsNoOptionPastTheSizeOfAnEarlierStruct) {
@@ -299,6 +299,50 @@ TEST_F(CInterface, ReadsNoOptionPastTheSizeOfAnEarlierStruct) {
   options.size = offsetof(kinglet_reply_options, presence_penalty);
   require_ok(kinglet_chat_send(chat_, "Hi", 2, &options, &reply));
   require_ok(kinglet_reply_close(reply));
+}
+
+TEST_F(CInterface, GivesLogprobsAndScoresUnderABiasAndAGrammar) {
+  const std::int32_t* ids = nullptr;
+  std::size_t count = 0;
+  require_ok(kinglet_model_tokenize(model_, "7", 1, &ids, &count));
+  const kinglet_logit_bias bias = {ids[count - 1], 100};
+  kinglet_reply_options options = brief();
+  options.grammar = "root ::= [0-9]{2}";
+  options.logprobs = 3;
+  options.logit_bias = &bias;
+  options.logit_bias_count = 1;
+  kinglet_reply reply;
+  require_ok(kinglet_generate(model_, nullptr, "a", 1, &options, &reply));
+  for (auto event = blank<kinglet_event>(); event.kind != KINGLET_EVENT_END;)
+    require_ok(kinglet_reply_next(reply, &event));
+  const kinglet_logprob* logprobs = nullptr;
+  require_ok(kinglet_reply_get_logprobs(reply, 0, &logprobs, &count));
+  ASSERT_EQ(count, 2);
+  EXPECT_STREQ(logprobs[1].bytes.data, "7");
+  ASSERT_EQ(logprobs[1].top_count, 3);
+  EXPECT_GT(logprobs[1].top[0].logprob, logprobs[1].top[2].logprob);
+  const double sum = logprobs[0].logprob + logprobs[1].logprob;
+  require_ok(kinglet_reply_get_logprobs(reply, 9, &logprobs, &count));
+  EXPECT_EQ(count, 0);
+  require_ok(kinglet_reply_close(reply));
+
+  const kinglet_text labels[] = {{"77", 2}, {"8", 1}};
+  kinglet_score scores[2];
+  require_ok(kinglet_score_text(model_, nullptr, "a", 1, labels, 2, nullptr, nullptr, scores));
+  EXPECT_NEAR(scores[0].logprob, sum, 1e-4);
+  require_ok(kinglet_chat_score(chat_, "a", 1, labels, 2, nullptr, nullptr, scores));
+  EXPECT_NEAR(scores[0].probability + scores[1].probability, 1, 1e-9);
+  EXPECT_EQ(scores[1].tokens, 2);
+  EXPECT_TRUE(has_status(kinglet_chat_score(chat_, "a", 1, labels, 2, nullptr, nullptr, nullptr),
+                         KINGLET_INVALID_ARGUMENT, "scores is null"));
+  const kinglet_candidate* candidates = nullptr;
+  require_ok(kinglet_chat_best_of(chat_, "a", 1, 2, {}, &options, nullptr, nullptr, &candidates));
+  ASSERT_EQ(candidates[1].logprob_count, 2);
+  EXPECT_EQ(candidates[1].logprobs[1].token, bias.token);
+
+  options.regex = "(";
+  options.size = offsetof(kinglet_reply_options, regex);
+  EXPECT_NE(answer(chat_, "a", options), "77");
 }
 
 TEST_F(CInterface, TrainsAnAdapterThatChangesTheReply) {

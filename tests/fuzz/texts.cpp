@@ -16,6 +16,7 @@
 #include "text/grammar/matcher.h"
 #include "text/tokenizer/import/tokenizer_compiler.h"
 #include "text/tokenizer/tokenizer.h"
+#include "text/utf8.h"
 #include "tools/cli/data/ifeval_files.h"
 #include "tools/cli/data/messages_file.h"
 #include "tools/cli/data/tool_files.h"
@@ -39,22 +40,46 @@ void try_all(std::initializer_list<std::function<void()>> bodies) {
   }
 }
 
-// Also takes a random walk through the grammar, which must never reach a dead end and must give JSON.
+// A random walk through a grammar, which must never reach a dead end. Returns the text, if it may end there.
+std::optional<std::string> walk_grammar(text::grammar::Grammar grammar, std::size_t seed,
+                                        std::size_t min_length) {
+  text::grammar::Matcher matcher(std::move(grammar));
+  std::minstd_rand random(seed);
+  std::string text;
+  while (text.size() < 40 && !(matcher.may_end() && text.size() >= min_length)) {
+    const unsigned first = random();
+    unsigned tried = 0;
+    while (tried < 256 && !matcher.try_byte(static_cast<char>(first + tried))) ++tried;
+    if (tried == 256 && matcher.may_end()) break;
+    text += static_cast<char>(first + tried);
+    if (!matcher.accept({&text.back(), 1})) fail(ErrorCode::kInternal, "a dead end: {}", text);
+  }
+  if (!matcher.may_end()) return std::nullopt;
+  if (!text::is_utf8(text)) fail(ErrorCode::kInternal, "not UTF-8: {}", text);
+  return text;
+}
+
 Target schema() {
   return {testing::sample_schemas(), [](std::string_view input) {
             if (input.empty()) return;
-            text::grammar::Matcher matcher(text::grammar::compile(input, {}, ToolChoice::kAuto));
-            std::minstd_rand random(input.size());
-            std::string json;
-            while (json.size() < 40 && !matcher.may_end()) {
-              const unsigned first = random();
-              unsigned tried = 0;
-              while (tried < 256 && !matcher.try_byte(static_cast<char>(first + tried))) ++tried;
-              json += static_cast<char>(first + tried);
-              if (!matcher.accept({&json.back(), 1})) fail(ErrorCode::kInternal, "a dead end: {}", json);
-            }
-            if (matcher.may_end() && !Json::accept(json)) fail(ErrorCode::kInternal, "not JSON: {}", json);
+            const auto json =
+                walk_grammar(text::grammar::compile(input, {}, ToolChoice::kAuto), input.size(), 0);
+            if (json && !Json::accept(*json)) fail(ErrorCode::kInternal, "not JSON: {}", *json);
           }};
+}
+
+Target regex() {
+  return {
+      {R"(^(?!.*aa)(?<year>\d{4})-[^\W_]+?\.(x|\u00e9\x41|\uD83D\uDC26){1,3}$)",
+       R"([a-z\]-]*\s?\p{Lu}|.\cA\0)"},
+      [](std::string_view input) { walk_grammar(text::grammar::compile_regex(input), input.size(), 20); }};
+}
+
+Target gbnf() {
+  return {{"root ::= sum (\"\\n\" sum){0, 2} # sums\nsum ::= term (gap [-+] term)*\n"
+           "term ::= [0-9]+ | \"(\" sum \")\"\n | .\ngap ::= | \" \" gap",
+           "root ::= a? b+ root?\r\na ::= [^\\x00-\\u00ff\\]] b |\r\nb ::= \"\\U0001F426\" a*"},
+          [](std::string_view input) { walk_grammar(text::grammar::compile_gbnf(input), input.size(), 20); }};
 }
 
 Target chat_template() {
@@ -225,6 +250,8 @@ Target device_files() {
 
 Targets text_targets() {
   return {{"schema", schema},
+          {"regex", regex},
+          {"gbnf", gbnf},
           {"template", chat_template},
           {"tokenizer-json", tokenizer_json},
           {"tokenizer-tables", tokenizer_tables},

@@ -15,6 +15,7 @@ private class Tests(val file: File, val data: File, val folder: File, val model:
         ::anExceptionInACallbackComesThrough, ::cancellingEndsALongPrompt, ::aCollectorThatStopsKeepsWhatItTook,
         ::closingFromAnotherThreadEndsTheReply, ::savesToAStreamAndForks, ::writesJsonAndCallsTools, ::endsALoop, ::keepsToBudgets,
         ::packsAndMeasuresAGgufFile, ::trainsAnAdapter, ::learnsNewTokens, ::learnsToRankReplies, ::pacesMeasuresAndTunes,
+        ::givesProbabilities, ::followsAGrammar,
     )
 
     suspend fun streamsText() = Chat(model).use { chat ->
@@ -33,6 +34,27 @@ private class Tests(val file: File, val data: File, val folder: File, val model:
         assertEquals(listOf(Message("user", text), Message("assistant", "\"😀\"")), chat.messages)
         assertEquals("\"😀\"", reply)
         assertEquals(ErrorCode.INVALID_ARGUMENT, failure { chat.save(File("a\u0000b")) }.code)
+    }
+
+    suspend fun givesProbabilities() = Chat(model).use { chat ->
+        val prompt = "The capital of France is"
+        val lyon = model.tokenize(" Lyon").first()
+        val events = model.generate(prompt, ReplyOptions(temperature = 0f, maxTokens = 3, logprobs = 2, logitBias = mapOf(lyon to 100f))).events
+        val tokens = events.filterIsInstance<Event.Logprobs>().toList().flatMap { it.tokens }
+        assertEquals(List(3) { lyon }, tokens.map { it.token })
+        assertEquals(" Paris", tokens[0].top[0].text)
+        val (paris, rome) = model.score(prompt, listOf(" Paris", " Rome"))
+        assertEquals(tokens[0].top[0].logprob.toDouble(), paris.logprob, 1e-4)
+        assertEquals(1.0, paris.probability + rome.probability, 1e-9)
+        assertTrue(chat.score(QUESTION, listOf("Paris", "Rome"))[0].probability > 0.9)
+        for (candidate in chat.bestOf(QUESTION, 2, null, ReplyOptions(seed = 1, maxTokens = 4, logprobs = 0)))
+            assertEquals(candidate.message.content, candidate.logprobs.joinToString("") { it.text })
+    }
+
+    suspend fun followsAGrammar() = Chat(model).use { chat ->
+        assertEquals("a=😀", chat.send(QUESTION, ReplyOptions(regex = "a=😀")).text())
+        assertEquals("Paris", chat.send(QUESTION, ReplyOptions(temperature = 0f, grammar = """root ::= "Paris" | "Rome" """)).text())
+        assertContains(failure { chat.send(QUESTION, ReplyOptions(grammar = "root ::= root")).text() }.message!!, "left-recursive")
     }
 
     suspend fun aClosedHandleThrows() {

@@ -69,6 +69,20 @@ TEST(Allocation, NoneUnderASchema) {
   EXPECT_EQ(reply.tokens().size(), 80U);
 }
 
+TEST(Allocation, NoneUnderAGrammarAndABias) {
+  Session session = unwrap(Session::create(open_model("ragged", "4", {.threads = 2})));
+  Reply reply = unwrap(session.generate(
+      random_tokens(9), {.seed = 1,
+                         .max_tokens = 40,
+                         .grammar = "root ::= \"king \" word{99}\nword ::= [a-z]{4} \" \" | \"(\" word \")\"",
+                         .logit_bias = {{1, 1}}}));
+  const long before = allocations;
+  while (reply.next()) {
+  }
+  EXPECT_EQ(allocations - before, 0);
+  EXPECT_EQ(reply.tokens().size(), 40U);
+}
+
 TEST(Allocation, AnyThatFailsInTheCInterfaceIsAnError) {
   kinglet_model_options options = kinglet_default_model_options();
   options.threads = 1;

@@ -41,7 +41,10 @@ TEST(SchemaReply, ANumberEndsWhereTheModelEndsIt) {
       logits[digit] = 2;
       logits[Script::kFirstId + 4] += 1;
       runtime::Sampler sampler(engine.cpu_path(), model.info().vocabulary, {.temperature = 0});
-      text.push(engine, sampler.sample(logits, {}, text.allowed(engine, logits)));
+      const auto mask = [&](std::span<const float> scores, int count) {
+        return text.allowed(engine, scores, count);
+      };
+      text.push(engine, sampler.sample(logits, {}, mask));
     }
     return std::string(text.text());
   };

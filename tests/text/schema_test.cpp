@@ -340,6 +340,7 @@ TEST(TokenIndex, AllowsWhatTheMatcherTakes) {
   for (const std::string& schema :
        {sample_schemas()[0], sample_schemas()[1], std::string("{}"), std::string(),
         std::string(R"({"pattern": "^t"})"),
+        std::string(R"({"anyOf": [{"type": "string", "maxLength": 1}, {"const": "the thing"}]})"),
         std::string(R"({"items": {"type": "string", "maxLength": 1}, "uniqueItems": true})")}) {
     for (int attempt = 0; attempt < 4; ++attempt) {
       Matcher matcher(compile(schema, {&tool, 1}, ToolChoice::kAuto));

@@ -91,7 +91,23 @@ ReplyOptions to_reply_options(const kinglet_reply_options* given) {
   for_each_text_option(
       [](const OptionSpec& /*spec*/, std::string& option, const char* text) { option = or_empty(text); },
       reply, options);
+  for (const auto [token, bias] : list_of(options.logit_bias, options.logit_bias_count, "logit_bias"))
+    reply.logit_bias.push_back({token, bias});
   return reply;
+}
+
+const kinglet_logprob* LogprobViews::hold(std::span<const Logprob> logprobs) {
+  kinglet_logprob* const views = views_.emplace_front(logprobs.size()).data();
+  for (std::size_t index = 0; index < logprobs.size(); ++index) {
+    const Logprob& entry = logprobs[index];
+    views[index] = {entry.token, entry.logprob, from_text(texts_.emplace_front(entry.bytes)),
+                    entry.top.empty() ? nullptr : hold(entry.top), entry.top.size()};
+  }
+  return views;
+}
+
+void write_scores(std::span<const Score> scores, kinglet_score* out) {
+  for (const Score& score : scores) *out++ = {score.logprob, score.probability, score.tokens};
 }
 
 std::vector<ScaledAdapter> to_adapters(const kinglet_scaled_adapter* adapters, std::size_t count) {

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstring>
 #include <filesystem>
+#include <forward_list>
 #include <span>
 #include <vector>
 
@@ -109,6 +110,18 @@ inline kinglet_text from_text(const std::string& text) { return {text.c_str(), t
 inline kinglet_tool_call from_call(const ToolCall& call) {
   return {sizeof(kinglet_tool_call), call.name.c_str(), call.arguments.c_str(), call.id.c_str()};
 }
+
+// Owns the C copies of log-probabilities.
+class LogprobViews {
+ public:
+  const kinglet_logprob* hold(std::span<const Logprob> logprobs);
+
+ private:
+  std::forward_list<std::string> texts_;
+  std::forward_list<std::vector<kinglet_logprob>> views_;
+};
+
+void write_scores(std::span<const Score> scores, kinglet_score* out);
 
 Progress to_progress(kinglet_progress progress, void* context);
 ModelOptions to_model_options(const kinglet_model_options* given);

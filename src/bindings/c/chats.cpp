@@ -46,7 +46,8 @@ class MessageViews {
     for (const kinglet_message& message : hold(messages)) {
       const Candidate& candidate = candidates[candidates_.size()];
       candidates_.push_back({sizeof(kinglet_candidate), &message, candidate.score,
-                             static_cast<std::int32_t>(candidate.finish_reason)});
+                             static_cast<std::int32_t>(candidate.finish_reason),
+                             logprobs_.hold(candidate.logprobs), candidate.logprobs.size()});
     }
     return candidates_.data();
   }
@@ -56,6 +57,7 @@ class MessageViews {
   std::vector<std::vector<kinglet_tool_call>> calls_;
   std::vector<kinglet_message> views_;
   std::vector<kinglet_candidate> candidates_;
+  LogprobViews logprobs_;
 };
 
 }  // namespace
@@ -102,6 +104,18 @@ kinglet_status kinglet_chat_best_of(kinglet_chat chat, const char* text, size_t 
     const std::vector<Candidate> ranked =
         unwrap(impl.best_of(message, best_of, to_progress(progress, context)));
     *candidates = retain(MessageViews()).hold(ranked);
+  });
+}
+
+kinglet_status kinglet_chat_score(kinglet_chat chat, const char* text, size_t size,
+                                  const kinglet_text* replies, size_t count, kinglet_progress progress,
+                                  void* context, kinglet_score* scores) {
+  return with_chat(chat, [&](Chat& impl) {
+    list_of(scores, count, "scores");
+    const auto message = text != nullptr ? std::optional(std::string_view(text, size)) : std::nullopt;
+    write_scores(
+        unwrap(impl.score(message, to_texts(replies, count, "replies"), to_progress(progress, context))),
+        scores);
   });
 }
 

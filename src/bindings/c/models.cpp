@@ -47,6 +47,29 @@ kinglet_status kinglet_model_get_sampling(kinglet_model model, kinglet_sampling*
   });
 }
 
+kinglet_status kinglet_model_tokenize(kinglet_model model, const char* text, size_t size,
+                                      const int32_t** tokens, size_t* count) {
+  return call([&] {
+    required(count, "count");
+    const std::vector<Token>& ids = retain(unwrap(find(model)->tokenize(view_of({text, size}, "the text"))));
+    *required(tokens, "tokens") = ids.data();
+    *count = ids.size();
+  });
+}
+
+kinglet_status kinglet_score_text(kinglet_model model, const kinglet_chat_options* session, const char* text,
+                                  size_t size, const kinglet_text* continuations, size_t count,
+                                  kinglet_progress progress, void* context, kinglet_score* scores) {
+  return call([&] {
+    list_of(scores, count, "scores");
+    Session impl = unwrap(Session::create(*find(model), to_chat_options(session).session));
+    write_scores(
+        unwrap(impl.score(view_of({text, size}, "the text"), to_texts(continuations, count, "continuations"),
+                          to_progress(progress, context))),
+        scores);
+  });
+}
+
 kinglet_status kinglet_model_set_memory(kinglet_model model, uint64_t bytes) {
   return call([&] { unwrap(find(model)->set_memory(bytes)); });
 }

@@ -104,6 +104,19 @@ kinglet_status kinglet_reply_next(kinglet_reply reply, kinglet_event* event) {
   });
 }
 
+kinglet_status kinglet_reply_get_logprobs(kinglet_reply reply, size_t first, const kinglet_logprob** logprobs,
+                                          size_t* count) {
+  return call([&] {
+    required(count, "count");
+    const std::shared_ptr<OpenReply> open = find(reply);
+    const std::lock_guard lock(*open->mutex);
+    const std::span<const Logprob> all = open->reply->logprobs();
+    const std::span<const Logprob> rest = all.subspan(std::min(first, all.size()));
+    *required(logprobs, "logprobs") = retain(LogprobViews()).hold(rest);
+    *count = rest.size();
+  });
+}
+
 kinglet_status kinglet_reply_cancel(kinglet_reply reply) {
   return call([&] { find(reply)->reply->cancel(); });
 }

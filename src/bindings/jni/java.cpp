@@ -92,7 +92,7 @@ void Call::set_options(jobjectArray names, jdoubleArray values, const ForEach& f
 }
 
 kinglet_reply_options Call::reply_options(jobjectArray names, jdoubleArray values, jlong seed,
-                                          jobjectArray stops, jbyteArray schema) {
+                                          jobjectArray stops, jbyteArray schema, jdoubleArray biases) {
   kinglet_reply_options options = kinglet_default_reply_options();
   set_options(names, values, [&](const auto& visit) {
     for_each_reply_option(visit, options);
@@ -105,6 +105,12 @@ kinglet_reply_options Call::reply_options(jobjectArray names, jdoubleArray value
   options.stops = stops_.data();
   options.stop_count = stops_.size();
   options.schema = c_string(schema);
+  const std::vector<double> pairs = reals(biases);
+  biases_.resize(pairs.size() / 2);
+  for (std::size_t index = 0; index < biases_.size(); ++index)
+    biases_[index] = {static_cast<std::int32_t>(pairs[2 * index]), static_cast<float>(pairs[2 * index + 1])};
+  options.logit_bias = biases_.data();
+  options.logit_bias_count = static_cast<std::uint32_t>(biases_.size());
   return options;
 }
 
@@ -181,9 +187,10 @@ jobjectArray Call::arrays(std::span<const std::string_view> texts) const {
   return list;
 }
 
-jobjectArray Call::fields(std::span<const kinglet_message> messages) const {
+jobjectArray Call::fields(std::span<const kinglet_message> messages,
+                          std::span<const std::string_view> first) const {
   std::deque<std::string> counts;
-  std::vector<std::string_view> all;
+  std::vector<std::string_view> all(first.begin(), first.end());
   for (const kinglet_message& message : messages) {
     all.insert(all.end(), {counts.emplace_back(std::to_string(message.tool_call_count)),
                            message.role,
@@ -196,10 +203,10 @@ jobjectArray Call::fields(std::span<const kinglet_message> messages) const {
   return arrays(all);
 }
 
-jdoubleArray Call::numbers(std::initializer_list<double> values) const {
+jdoubleArray Call::numbers(std::span<const double> values) const {
   jdoubleArray array = env_->NewDoubleArray(static_cast<jsize>(values.size()));
   check();
-  env_->SetDoubleArrayRegion(array, 0, static_cast<jsize>(values.size()), values.begin());
+  env_->SetDoubleArrayRegion(array, 0, static_cast<jsize>(values.size()), values.data());
   check();
   return array;
 }

@@ -21,6 +21,10 @@ namespace kinglet::jni {
 inline double real(std::uint64_t number) { return static_cast<double>(number); }
 inline double real(bool flag) { return flag ? 1 : 0; }
 
+// Appends the count and then each entry: its token, log-probability, count of bytes, bytes and `top`. Numbers
+// have 32 bits, in the machine's order.
+void append_logprobs(const kinglet_logprob* logprobs, std::size_t count, std::string& out);
+
 // The state of one JNI call. It owns the copies of arguments that it returns.
 class Call {
  public:
@@ -40,7 +44,7 @@ class Call {
   std::vector<kinglet_scaled_adapter> adapters(jlongArray ids, jfloatArray scales) const;
   // `names` and `values` are the options that are set, by their names in the C structs.
   kinglet_reply_options reply_options(jobjectArray names, jdoubleArray values, jlong seed, jobjectArray stops,
-                                      jbyteArray schema);
+                                      jbyteArray schema, jdoubleArray biases);  // each token, then its bias
   kinglet_sampling sampling(jobjectArray names, jdoubleArray values);
   std::vector<jint> integers(jintArray array) const;
   std::vector<double> reals(jdoubleArray array) const;
@@ -49,8 +53,13 @@ class Call {
   jbyteArray bytes(std::string_view text) const;
   jobjectArray arrays(std::span<const std::string_view> texts) const;
   // As messages() takes them, but each one's count of calls comes before its fields, in decimal.
-  jobjectArray fields(std::span<const kinglet_message> messages) const;
-  jdoubleArray numbers(std::initializer_list<double> values) const;
+  // `first` comes before them all.
+  jobjectArray fields(std::span<const kinglet_message> messages,
+                      std::span<const std::string_view> first = {}) const;
+  jdoubleArray numbers(std::initializer_list<double> values) const {
+    return numbers(std::span(values.begin(), values.size()));
+  }
+  jdoubleArray numbers(std::span<const double> values) const;
 
   // C callbacks that forward to kinglet.Native.Callback. Pass them context_for(callback) as their context.
   void* context_for(jobject callback);
@@ -71,6 +80,7 @@ class Call {
   std::deque<std::string> texts_;
   std::deque<std::vector<kinglet_tool_call>> calls_;
   std::vector<kinglet_text> stops_;
+  std::vector<kinglet_logit_bias> biases_;
 };
 
 template <class Body>

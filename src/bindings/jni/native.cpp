@@ -1,5 +1,5 @@
-// The JNI methods of kinglet.Native, in Native.kt's order, except those in training.cpp, rewards.cpp and
-// energy.cpp. Numbers are returned as doubles, which hold them exactly.
+// The JNI methods of kinglet.Native, in Native.kt's order, except those in training.cpp, rewards.cpp,
+// probabilities.cpp and energy.cpp. Numbers are returned as doubles, which hold them exactly.
 #include "base/option_table.h"
 #include "bindings/jni/java.h"
 
@@ -289,9 +289,9 @@ KINGLET_NATIVE(jdoubleArray, restoreChat, jlong id, jbyteArray path, jobject cal
 }
 
 KINGLET_NATIVE(jlong, startReply, jint start, jlong owner, jbyteArray text, jobjectArray names,
-               jdoubleArray values, jlong seed, jobjectArray stops, jbyteArray schema) {
+               jdoubleArray values, jlong seed, jobjectArray stops, jbyteArray schema, jdoubleArray biases) {
   return run(env, [&](Call& call) {
-    const kinglet_reply_options options = call.reply_options(names, values, seed, stops, schema);
+    const kinglet_reply_options options = call.reply_options(names, values, seed, stops, schema, biases);
     kinglet_reply reply = {};
     call.check(start_reply(static_cast<Start>(start), owner, call.text(text), options, reply));
     return static_cast<jlong>(reply.id);

@@ -32,12 +32,12 @@ KINGLET_NATIVE(void, score, jlong reward, jobjectArray fields, jintArray call_co
   });
 }
 
-// `out` gets each candidate's score and finish reason.
+// `out` gets each candidate's score and finish reason. The first field has all their log-probabilities.
 KINGLET_NATIVE(jobjectArray, bestOf, jlong chat, jbyteArray text, jint count, jlong reward,
                jobjectArray names, jdoubleArray values, jlong seed, jobjectArray stops, jbyteArray schema,
-               jfloatArray out, jobject callback) {
+               jdoubleArray biases, jfloatArray out, jobject callback) {
   return run(env, [&](Call& call) {
-    const kinglet_reply_options options = call.reply_options(names, values, seed, stops, schema);
+    const kinglet_reply_options options = call.reply_options(names, values, seed, stops, schema, biases);
     const kinglet_text message = call.text(text);
     const kinglet_candidate* candidates = nullptr;
     call.check(kinglet_chat_best_of(handle<kinglet_chat>(chat), message.data, message.size, count,
@@ -45,13 +45,16 @@ KINGLET_NATIVE(jobjectArray, bestOf, jlong chat, jbyteArray text, jint count, jl
                                     call.context_for(callback), &candidates));
     std::vector<kinglet_message> messages;
     std::vector<float> results;
+    std::string logprobs;
     for (const kinglet_candidate& candidate : std::span(candidates, count)) {
       messages.push_back(*candidate.message);
+      append_logprobs(candidate.logprobs, candidate.logprob_count, logprobs);
       results.insert(results.end(), {candidate.score, static_cast<float>(candidate.finish_reason)});
     }
     env->SetFloatArrayRegion(out, 0, static_cast<jsize>(results.size()), results.data());
     call.check();
-    return call.fields(messages);
+    const std::string_view first = logprobs;
+    return call.fields(messages, {&first, 1});
   });
 }
 

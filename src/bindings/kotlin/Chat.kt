@@ -69,10 +69,17 @@ class Chat private constructor(id: Long) : Handle(Native.Kind.CHAT, id) {
     ) = withProgress(onProgress) { callback ->
         val out = FloatArray(2 * count.coerceIn(0, 64))
         val fields = with(options) {
-            Native.bestOf(id, text?.utf8(), count, reward?.id ?: 0, named.names, named.values, seed ?: 0, stop.utf8(), schema?.utf8(), out, callback)
+            Native.bestOf(id, text?.utf8(), count, reward?.id ?: 0, named.names, named.values, seed ?: 0, stop.utf8(), schema?.utf8(), biases, out, callback)
         }
-        fields.toMessages().mapIndexed { at, message -> Candidate(message, out[2 * at], FinishReason.of(out[2 * at + 1])) }
+        val logprobs = fields[0].buffer()
+        fields.copyOfRange(1, fields.size).toMessages().mapIndexed { at, message ->
+            Candidate(message, out[2 * at], FinishReason.of(out[2 * at + 1]), logprobs.logprobs())
+        }
     }
+
+    /** Scores whole [replies] to [text] or, if it is null, to the history, which stays as it is. */
+    suspend fun score(text: String?, replies: List<String>, onProgress: (Double) -> Unit = {}) =
+        scoreTexts(true, id, text, replies, onProgress)
 
     fun keep(reply: Message) = listOf(reply).let { Native.keep(id, it.fields(), it.callCounts()) }
 

@@ -73,6 +73,13 @@ class Model private constructor(id: Long) : Handle(Native.Kind.MODEL, id) {
     /** Raw completion, with no template and no history. The text may contain control tokens. */
     fun generate(text: String, options: ReplyOptions = ReplyOptions()) = Reply(Native.Start.GENERATE, id, text, options)
 
+    /** Scores continuations of raw text, with no chat template. */
+    suspend fun score(prompt: String, continuations: List<String>, onProgress: (Double) -> Unit = {}) =
+        scoreTexts(false, id, prompt, continuations, onProgress)
+
+    /** The ids begin with the BOS, if the tokenizer adds one. */
+    fun tokenize(text: String) = Native.tokenize(id, text.utf8()).map { it.toInt() }
+
     suspend fun benchmark(prompt: Int = 512, generate: Int = 64, depth: Int = 0, runs: Int = 3) =
         withContext(Dispatchers.IO) { Speed(Native.benchmark(id, prompt, generate, depth, runs)) }
 

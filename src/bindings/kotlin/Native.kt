@@ -63,6 +63,7 @@ internal object Native {
     external fun restoreChat(chat: Long, path: ByteArray?, callback: Callback?): DoubleArray
     external fun startReply(
         start: Int, owner: Long, text: ByteArray?, names: Array<ByteArray>, values: DoubleArray, seed: Long, stops: Array<ByteArray>, schema: ByteArray?,
+        biases: DoubleArray,
     ): Long
     external fun next(reply: Long, numbers: DoubleArray): Array<ByteArray>
     external fun cancel(reply: Long)
@@ -92,9 +93,12 @@ internal object Native {
     )
     external fun bestOf(
         chat: Long, text: ByteArray?, count: Int, reward: Long, names: Array<ByteArray>, values: DoubleArray, seed: Long, stops: Array<ByteArray>,
-        schema: ByteArray?, out: FloatArray, callback: Callback,
+        schema: ByteArray?, biases: DoubleArray, out: FloatArray, callback: Callback,
     ): Array<ByteArray>
     external fun keep(chat: Long, fields: Array<ByteArray>, callCounts: IntArray)
+    external fun logprobs(reply: Long, first: Int): ByteArray
+    external fun scoreTexts(isChat: Boolean, owner: Long, text: ByteArray?, texts: Array<ByteArray>, callback: Callback): DoubleArray
+    external fun tokenize(model: Long, text: ByteArray): DoubleArray
     external fun setThermal(model: Long, state: Int)
     external fun traffic(model: Long): DoubleArray
     external fun measureEnergy(model: Long, meter: Int, seconds: Double, prompt: Int, depth: Int, callback: Callback): DoubleArray

@@ -63,12 +63,21 @@ class ReplyOptions(
     val thinkingBudget: Int? = null,
     /** The reply is exactly one call, of this tool. */
     val toolName: String? = null,
+    /** In place of a schema: a regular expression, or a grammar in GBNF, that the whole text matches. */
+    val regex: String? = null,
+    val grammar: String? = null,
+    /** Asks for [Event.Logprobs], with this many of the likeliest tokens for each. */
+    val logprobs: Int? = null,
+    /** From -100 to 100, by token id: see [Model.tokenize]. */
+    val logitBias: Map<Int, Float> = emptyMap(),
 ) {
+    internal val biases = logitBias.flatMap { listOf(it.key.toDouble(), it.value.toDouble()) }.toDoubleArray()
     internal val named =
         Sampling(temperature, topK, topP, minP, repetitionPenalty, repetitionWindow, presencePenalty, frequencyPenalty).named(
             "has_seed" to (if (seed != null) 1 else 0), "max_tokens" to maxTokens, "tool_choice" to toolChoice.ordinal,
             "pace" to pace, "loop_guard" to (if (loopGuard) 1 else 0), "thinking_budget" to thinkingBudget,
-            "tool_name=$toolName" to toolName?.let { 0 },
+            "tool_name=$toolName" to toolName?.let { 0 }, "regex=$regex" to regex?.let { 0 },
+            "grammar=$grammar" to grammar?.let { 0 }, "logprobs" to logprobs,
         )
 }
 
@@ -87,6 +96,9 @@ interface Event {
     class Text internal constructor(val text: String) : Event
     class Thinking internal constructor(val text: String) : Event
     class Call internal constructor(val call: ToolCall) : Event
+
+    /** For the tokens that were sampled since the last of these events. It comes before their text. */
+    class Logprobs internal constructor(val tokens: List<Logprob>) : Event
     object Compressed : Event
 
     class End internal constructor(numbers: DoubleArray) : Event {
@@ -114,7 +126,10 @@ class Reply internal constructor(
         val reply = opening { begin() }
         try {
             do {
-                val event = interruptibly({ Native.cancel(reply.id) }) { reply.next() }
+                val (event, logprobs) = interruptibly({ Native.cancel(reply.id) }) {
+                    reply.next() to if (options.logprobs != null || start == Native.Start.RESUME) reply.newLogprobs() else emptyList()
+                }
+                if (logprobs.isNotEmpty()) emit(Event.Logprobs(logprobs))
                 event?.let { emit(it) }
             } while (event !is Event.End)
         } finally {
@@ -129,10 +144,14 @@ class Reply internal constructor(
     suspend fun text() = buildString { this@Reply.collect { append(it) } }
 
     private fun begin() = with(options) {
-        Running(Native.startReply(start.ordinal, owner, text?.utf8(), named.names, named.values, seed ?: 0, stop.utf8(), schema?.utf8()))
+        Running(Native.startReply(start.ordinal, owner, text?.utf8(), named.names, named.values, seed ?: 0, stop.utf8(), schema?.utf8(), biases))
     }
 
     private class Running(id: Long) : Handle(Native.Kind.REPLY, id) {
+        private var logprobs = 0
+
+        fun newLogprobs() = Native.logprobs(id, logprobs).buffer().logprobs().also { logprobs += it.size }
+
         fun next(): Event? {
             val numbers = DoubleArray(8)
             val (text, name, arguments, callId) = Native.next(id, numbers).map { it.decodeToString() }

@@ -3,7 +3,7 @@ package kinglet
 
 import java.io.File
 
-class Candidate internal constructor(val message: Message, val score: Float, val finishReason: FinishReason)
+class Candidate internal constructor(val message: Message, val score: Float, val finishReason: FinishReason, val logprobs: List<Logprob>)
 
 class RewardModel private constructor(id: Long) : Handle(Native.Kind.REWARD, id) {
     suspend fun score(messages: List<Message>, replies: List<String>, onProgress: (Double) -> Unit = {}) =

@@ -64,8 +64,8 @@ RequestedRepeats::RequestedRepeats(std::string text, std::string_view schemas) :
   text_.erase(0, text_.size() - std::min(text_.size(), kMaxTextBytes));
   std::ranges::transform(text_, text_.begin(), to_lower);
   read_numbers();
-  // Bounds multiply, since arrays nest.
-  for (const std::string_view key : {"\"minItems\"", "\"maxItems\"", "\"minLength\""}) {
+  // Bounds multiply, since arrays nest. A brace is for the repeats of a pattern or grammar.
+  for (const std::string_view key : {"\"minItems\"", "\"maxItems\"", "\"minLength\"", "{"}) {
     for (std::size_t at = 0; (at = schemas.find(key, at)) != kNpos; at += key.size()) {
       std::string_view rest =
           schemas.substr(std::min(schemas.find_first_not_of(": \t\r\n", at + key.size()), schemas.size()));

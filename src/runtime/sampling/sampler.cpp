@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <utility>
 
@@ -12,46 +13,57 @@ namespace kinglet::runtime {
 namespace {
 
 constexpr float kMinTemperature = 1e-6F;
+constexpr float kMaxBias = 100;
 constexpr float kMinWeight = 1e-30F;  // more than a masked token has
 
-[[noreturn]] void fail_not_finite() {
+}  // namespace
+
+void fail_not_finite() {
   fail(ErrorCode::kDamaged, "the model's scores are not finite, so its file may be damaged: verify it");
 }
-
-}  // namespace
 
 Sampler::Sampler(const kernels::Kernels& cpu_path, std::shared_ptr<Scratch> scratch,
                  const ReplyOptions& options, std::size_t sampled)
     : floats_(*cpu_path.floats),
       options_(to_sampling(options)),
+      biases_(options.logit_bias),
       seed_(options.seed ? *options.seed : std::random_device()()),
       rng_(seed_),
       scratch_(std::move(scratch)) {
-  check(options);
+  check(options, static_cast<int>(scores_.size()));
   if (options_.temperature < kMinTemperature) options_.top_k = 1;
   rng_.discard(sampled);  // each took one draw
 }
 
-void Sampler::check(const ReplyOptions& options) { for_each_reply_option(kCheckOption, options); }
-
-Token Sampler::sample(std::span<const float> logits, std::span<const Token> context,
-                      std::span<const std::uint8_t> allowed, std::span<const Token> reply) {
-  const std::lock_guard lock(scratch_->mutex);
-  const std::span<const float> scores = masked(penalized(logits, context, reply), allowed);
-  if (options_.top_k == 1) {
-    keep_top_k(scores, 1);
-    return candidates_[0].index;
+void Sampler::check(const ReplyOptions& options, int vocabulary) {
+  for_each_reply_option(kCheckOption, options);
+  for (const auto [token, bias] : options.logit_bias) {
+    kCheckOption({"a logit bias", -kMaxBias, kMaxBias}, bias);
+    if (token < 0 || token >= vocabulary)
+      fail(ErrorCode::kInvalidArgument, "a logit bias is for token {}, but the ids end at {}", token,
+           vocabulary - 1);
   }
-  keep_nucleus(options_.top_k > 0 ? weigh_top_k(scores) : weigh_all(scores));
+}
+
+Token Sampler::sample(std::span<const float> logits, std::span<const Token> context, Mask mask,
+                      std::span<const Token> reply, bool is_retry) {
+  const std::lock_guard lock(scratch_->mutex);
+  const std::span<const float> scores = penalized(logits, context, reply);
+  for (const auto [token, bias] : biases_) scores_[token] += bias;
+  const std::span<const std::uint8_t> allowed =
+      mask ? mask(scores, options_.top_k) : std::span<const std::uint8_t>();
+  if (options_.top_k > 0) keep_top_k(scores, allowed);
+  if (options_.top_k == 1) return candidates_[0].index;
+  keep_nucleus(options_.top_k > 0 ? weigh_top_k() : weigh_all(masked(scores, allowed)));
   std::erase_if(candidates_, [&](const Candidate& candidate) { return candidate.value < options_.min_p; });
-  return draw();
+  return draw(is_retry);
 }
 
 std::span<const float> Sampler::penalized(std::span<const float> logits, std::span<const Token> context,
                                           std::span<const Token> reply) {
   const float penalty = options_.repetition_penalty;
   const bool counts_tokens = options_.presence_penalty != 0 || options_.frequency_penalty != 0;
-  if (penalty == 1 && !counts_tokens) return logits;
+  if (penalty == 1 && !counts_tokens && biases_.empty()) return logits;
   std::ranges::copy(logits, scores_.begin());
   if (options_.repetition_window > 0 && options_.repetition_window < std::ssize(context))
     context = context.last(options_.repetition_window);
@@ -78,14 +90,27 @@ std::span<const float> Sampler::masked(std::span<const float> scores, std::span<
   return scores_;
 }
 
-void Sampler::keep_top_k(std::span<const float> scores, std::size_t count) {
-  candidates_.resize(std::min(count, scores.size()));
-  candidates_.resize(tensor::top_k(floats_, scores, candidates_));
+// For top-k a mask is sparse, so memchr() finds its tokens quickly.
+void Sampler::keep_top_k(std::span<const float> scores, std::span<const std::uint8_t> allowed) {
+  if (allowed.empty()) {
+    candidates_.resize(std::min<std::size_t>(options_.top_k, scores.size()));
+    candidates_.resize(tensor::top_k(floats_, scores, candidates_));
+  } else {
+    candidates_.clear();
+    for (std::size_t token = 0; token < allowed.size(); ++token) {
+      const void* const found = std::memchr(&allowed[token], 1, allowed.size() - token);
+      if (found == nullptr) break;
+      token = static_cast<const std::uint8_t*>(found) - allowed.data();
+      if (scores[token] > -INFINITY) candidates_.push_back({scores[token], static_cast<Token>(token)});
+    }
+    const auto end = candidates_.begin() + std::min<std::ptrdiff_t>(options_.top_k, std::ssize(candidates_));
+    std::partial_sort(candidates_.begin(), end, candidates_.end());
+    candidates_.erase(end, candidates_.end());
+  }
   if (candidates_.empty() || !std::isfinite(candidates_[0].value)) fail_not_finite();
 }
 
-double Sampler::weigh_top_k(std::span<const float> scores) {
-  keep_top_k(scores, options_.top_k);
+double Sampler::weigh_top_k() {
   const float top = candidates_[0].value;
   double total = 0;
   for (Candidate& candidate : candidates_) {
@@ -120,10 +145,11 @@ void Sampler::keep_nucleus(double total) {
   candidates_.resize(kept);
 }
 
-Token Sampler::draw() {
+Token Sampler::draw(bool is_retry) {
+  last_draw_ = is_retry ? std::mt19937_64(last_draw_)() : rng_();
   double total = 0;
   for (const Candidate& candidate : candidates_) total += candidate.value;
-  const double point = std::ldexp(static_cast<double>(rng_() >> 11), -53) * total;
+  const double point = std::ldexp(static_cast<double>(last_draw_ >> 11), -53) * total;
   double sum = 0;
   for (const Candidate& candidate : candidates_) {
     sum += candidate.value;

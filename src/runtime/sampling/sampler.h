@@ -1,5 +1,5 @@
-// Samples the next token: penalties, grammar mask, top-k, temperature, top-p and min-p. It allocates only in
-// its constructor, and a seed gives the same draws on every system.
+// Samples the next token: penalties, logit bias, grammar mask, top-k, temperature, top-p and min-p. It
+// allocates only in its constructor, and a seed gives the same draws on every system.
 #pragma once
 
 #include <memory>
@@ -8,11 +8,14 @@
 #include <vector>
 
 #include "base/fair_mutex.h"
+#include "base/function_ref.h"
 #include "kernels/kernels.h"
 #include "kinglet/reply.h"
 #include "tensor/top_k.h"
 
 namespace kinglet::runtime {
+
+[[noreturn]] void fail_not_finite();  // for logits
 
 class Sampler {
   using Candidate = tensor::Scored;  // a token, with a logit at first, and then an unnormalized probability
@@ -34,29 +37,35 @@ class Sampler {
   Sampler(const kernels::Kernels& cpu_path, int vocabulary, const ReplyOptions& options,
           std::size_t sampled = 0)
       : Sampler(cpu_path, std::make_shared<Scratch>(vocabulary), options, sampled) {}
-  static void check(const ReplyOptions& options);  // refuses those out of range, as the constructor does
+  static void check(const ReplyOptions& options,
+                    int vocabulary);  // refuses those out of range, as the constructor does
 
   std::uint64_t seed() const { return seed_; }
-  // `allowed` has 1 or 0 for each token, or is empty. `context` is for the repetition penalty, and `reply`,
-  // the tokens sampled so far, for the presence and frequency penalties.
-  Token sample(std::span<const float> logits, std::span<const Token> context,
-               std::span<const std::uint8_t> allowed = {}, std::span<const Token> reply = {});
+  // Gives 1 or 0 for each token, or nothing if all are allowed. Unless `count` is 0, it need mark only the
+  // `count` allowed tokens with the highest scores.
+  using Mask = FunctionRef<std::span<const std::uint8_t>(std::span<const float> scores, int count)>;
+  // `context` is for the repetition penalty, and `reply`, the tokens sampled so far, for the presence and
+  // frequency penalties. A retry replaces the last token, and does not advance the RNG.
+  Token sample(std::span<const float> logits, std::span<const Token> context, Mask mask = {},
+               std::span<const Token> reply = {}, bool is_retry = false);
 
  private:
   std::span<const float> penalized(std::span<const float> logits, std::span<const Token> context,
                                    std::span<const Token> reply);
   std::span<const float> masked(std::span<const float> scores, std::span<const std::uint8_t> allowed);
-  void keep_top_k(std::span<const float> scores, std::size_t count);
+  void keep_top_k(std::span<const float> scores, std::span<const std::uint8_t> allowed);
   // Both fill candidates_ with probabilities relative to the likeliest's, and return their sum after top-k.
-  double weigh_top_k(std::span<const float> scores);
+  double weigh_top_k();
   double weigh_all(std::span<const float> scores);
   void keep_nucleus(double total);
-  Token draw();
+  Token draw(bool is_retry);
 
   const kernels::FloatKernels& floats_;
   Sampling options_;
+  std::vector<LogitBias> biases_;
   std::uint64_t seed_;
   std::mt19937_64 rng_;
+  std::uint64_t last_draw_ = 0;
   std::shared_ptr<Scratch> scratch_;
   std::vector<float>& scores_ = scratch_->scores;
   std::vector<Candidate>& candidates_ = scratch_->candidates;

@@ -68,6 +68,8 @@ int min_depth_of(const Grammar& grammar, const Rule& rule) {
                  : kUnsatisfiable;
     case Kind::kNumber:
       return grammar.ranges[rule.range].is_empty() ? kUnsatisfiable : 0;
+    case Kind::kText:
+      return 0;
     case Kind::kSequence:
       return depth(std::ranges::max(rule.parts, {}, depth));
     case Kind::kArray:

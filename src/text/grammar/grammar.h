@@ -1,8 +1,9 @@
-// The grammar for constrained decoding: JSON schemas and tools compiled to rules that refer to each other by
-// index. docs/reference/json-schema.md lists the supported schemas. Where a schema allows more than the rules
-// do, the rest is never generated.
+// The grammar for constrained decoding: JSON schemas, tools, regular expressions and GBNF, compiled to rules
+// that refer to each other by index. docs/reference/json-schema.md lists the supported schemas. Where a
+// schema allows more than the rules do, the rest is never generated.
 #pragma once
 
+#include <bitset>
 #include <climits>
 #include <cstdint>
 #include <span>
@@ -22,6 +23,7 @@ using RuleId = int;
 constexpr RuleId kNoRule = -1;
 constexpr int kUnsatisfiable = kMaxJsonDepth + 1;  // the min_depth of a rule that nothing matches
 constexpr int kMaxAlternatives = 256;
+constexpr int kMaxCallDepth = 200;  // of a GBNF grammar's rules
 constexpr int kMaxKeyWindow = 64;
 constexpr int kMaxUniqueItems = 256;
 constexpr std::size_t kMaxSchemaBytes = 1'000'000;
@@ -38,7 +40,7 @@ struct Literal {
 };
 
 struct Rule {
-  enum class Kind : std::uint8_t { kChoice, kLiterals, kString, kNumber, kArray, kObject, kSequence };
+  enum class Kind : std::uint8_t { kChoice, kLiterals, kString, kNumber, kArray, kObject, kSequence, kText };
   // What a string holds: kPython has escapes, kRaw has none, and kName has only kToolNameBytes.
   enum class Text : std::uint8_t { kJson, kPython, kRaw, kName };
 
@@ -72,9 +74,15 @@ struct Rule {
   bool has_commas = true;            // if not, the object has no whitespace either
   std::string_view brackets = "{}";  // an object's
   std::string_view until{};  // ends a string that is not kJson, whose opening quote is a separate rule
+
+  // A kText rule is an automaton that may call others, and its max_count bounds their nesting. A grammar that
+  // has one has no other kind.
+  std::bitset<256> first_bytes{};
 };
 
 struct Grammar {
+  bool is_text() const { return answer != kNoRule && rules[answer].kind == Rule::Kind::kText; }
+
   std::vector<Rule> rules;
   std::vector<NumberRange> ranges;
   std::vector<Automaton> automata;
@@ -90,5 +98,8 @@ struct Grammar {
 // A `tool_name` requires exactly one call, of that tool.
 Grammar compile(std::string_view schema, std::span<const Tool> tools, ToolChoice choice,
                 std::string_view tool_name = {}, const CallFormat& format = kDefaultCallFormat);
+// The whole reply must match. docs/reference/grammars.md has both notations.
+Grammar compile_regex(std::string_view pattern);
+Grammar compile_gbnf(std::string_view text);
 
 }  // namespace kinglet::text::grammar

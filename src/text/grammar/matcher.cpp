@@ -12,6 +12,11 @@ constexpr std::size_t kMaxStates = 4096;
 constexpr std::size_t kMaxItems = 16 * kMaxUniqueItems;
 constexpr std::size_t kMaxParents = kMaxStatesInLevel * (kMaxJsonDepth + 2) + kMaxStates;
 
+template <class ParseState>
+bool is_same_text(const ParseState& left, const ParseState& right) {
+  return left.low == right.low && left.parent == right.parent && left.rule == right.rule;
+}
+
 }  // namespace
 
 Matcher::Matcher(Grammar grammar) : grammar_(std::move(grammar)) {
@@ -26,6 +31,7 @@ Matcher::Matcher(Grammar grammar) : grammar_(std::move(grammar)) {
 }
 
 bool Matcher::try_byte(char byte) {
+  if (tried() == kMaxTried) return false;
   const std::size_t first = levels_.back().first_state;
   const std::size_t end = states_.size();
   levels_.push_back({end, parents_.size(), items_.size()});
@@ -34,6 +40,10 @@ bool Matcher::try_byte(char byte) {
   if (states_.size() > end) return true;
   levels_.pop_back();
   return false;
+}
+
+bool Matcher::try_bytes(std::string_view bytes) {
+  return std::ranges::all_of(bytes, [&](char byte) { return try_byte(byte); });
 }
 
 void Matcher::rewind_to(int bytes) {
@@ -81,6 +91,37 @@ void Matcher::compact_parents() {
 
 void Matcher::add(const ParseState& state) {
   if (states_.size() < kMaxStates && current().size() < kMaxStatesInLevel) states_.push_back(state);
+}
+
+// Also adds the callers that may resume here. They come first, so that no state outlasts the one that
+// completes it.
+void Matcher::add_text(const ParseState& state) {
+  const auto is_same = [&](const ParseState& other) { return is_same_text(state, other); };
+  if (parses() == kMaxStatesInLevel || std::ranges::any_of(current(), is_same)) return;
+  if (state.rule != kNoRule && state.character.is_complete()) {
+    const Automaton::State& at = grammar_.automata[state.rule].states[state.low];
+    if (at.accepts) add_text(parents_[state.parent]);
+    if (at.is_final()) return;
+  }
+  add(state);
+}
+
+// Equal callers share one parent, so that equal parses are recognized. A call that ends its rule returns
+// straight to that rule's caller, so right recursion needs no depth.
+void Matcher::call_text(RuleId callee, const ParseState& after, char byte) {
+  const Rule& rule = grammar_.rules[callee];
+  if (!rule.first_bytes[static_cast<unsigned char>(byte)] || parents_.size() == kMaxParents) return;
+  ParseState start = {.rule = callee, .parent = after.parent, .phase = Phase::kInside, .count = after.count};
+  const auto known = static_cast<int>(parents_.size());
+  if (after.rule == kNoRule || !grammar_.automata[after.rule].states[after.low].is_final()) {
+    ++start.count;
+    for (++start.parent; start.parent < known && !is_same_text(parents_[start.parent], after);)
+      ++start.parent;
+    if (start.parent == known) parents_.push_back(after);
+  }
+  const std::size_t before = states_.size();
+  advance_text(start, rule, byte);
+  if (states_.size() == before) parents_.resize(known);
 }
 
 // Alternatives that end on the same byte resume their parent only once.
@@ -133,6 +174,7 @@ void Matcher::start_under(RuleId rule, int parent, std::uint8_t depth, char byte
 }
 
 bool Matcher::may_end() const {
+  if (grammar_.is_text() && is_in_padding()) return grammar_.automata[0].states[0].accepts;
   return std::ranges::any_of(current(), [](const ParseState& state) {
     return state.phase == Phase::kDone || state.phase == Phase::kProse || state.phase == Phase::kBetweenCalls;
   });

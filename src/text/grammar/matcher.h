@@ -18,11 +18,17 @@ class Matcher {
 
   // Up to kMaxTried bytes can be tried, and undone by rewind_to(). A rejected byte changes nothing.
   bool try_byte(char byte);
+  bool try_bytes(std::string_view bytes);  // up to the first that is rejected
   int tried() const { return static_cast<int>(levels_.size()) - 1; }
   void rewind_to(int bytes);
   // Commits `bytes`. If they are rejected, the matcher cannot be used again.
   bool accept(std::string_view bytes);
 
+  // For a regular expression or GBNF, before any other byte: the text may follow a prefix of `padding`.
+  void allow_padding(std::string_view padding) { padding_ = padding; }
+  bool is_in_padding() const { return current()[0].rule == kNoRule && current()[0].phase == Phase::kStart; }
+
+  std::size_t parses() const { return current().size(); }
   bool may_end() const;
   bool must_end() const;
   bool is_in_number() const;
@@ -58,8 +64,9 @@ class Matcher {
     std::uint8_t newlines = 0;
     std::uint8_t spaces = 0;
     CharacterMatcher character{};
-    std::uint16_t keys = 0;       // of an object, so far
-    int count = 0;                // of items or characters so far; in an object, the key whose value is next
+    std::uint16_t keys = 0;  // of an object, so far
+    int count = 0;  // of items or characters so far; in an object, the key whose value is next; in a text,
+                    // its rule's depth from 1
     int first_key = 0;            // the first key that may still come, or the byte at which an array starts
     std::uint64_t seen_keys = 0;  // a bit for each, from that one on; or a string's hash
     int offset = 0;               // into a literal; the candidates are those in [low, high)
@@ -114,6 +121,10 @@ class Matcher {
   void advance_array(ParseState state, const Rule& rule, char byte);
   void advance_object(ParseState state, const Rule& rule, char byte);
   void advance_key(ParseState state, const Rule& rule, char byte);
+  void start_text(ParseState state, char byte);
+  void advance_text(ParseState state, const Rule& rule, char byte);
+  void call_text(RuleId callee, const ParseState& after, char byte);
+  void add_text(const ParseState& state);
   Phase after_closer() const { return grammar_.ends_at_closer ? Phase::kDone : Phase::kBetweenCalls; }
   static bool has_seen(const ParseState& state, int key);
   static int first_missing_key(const ParseState& state, const Rule& rule);
@@ -123,6 +134,7 @@ class Matcher {
   void compact_parents();
 
   Grammar grammar_;
+  std::string_view padding_;
   std::vector<ParseState> states_;
   std::vector<ParseState> parents_;  // each after its own parent
   std::vector<Level> levels_;

@@ -80,6 +80,8 @@ void Matcher::advance(ParseState state, char byte) {
                                             : advance_delimited(state, rule, byte);
     case Rule::Kind::kSequence:
       return advance_sequence(state, rule, byte);
+    case Rule::Kind::kText:
+      return advance_text(state, rule, byte);
     case Rule::Kind::kArray:
       return advance_array(state, rule, byte);
     default:
@@ -90,6 +92,7 @@ void Matcher::advance(ParseState state, char byte) {
 void Matcher::advance_top_level(ParseState state, char byte) {
   if (state.phase == Phase::kDone) return;
   if (state.phase == Phase::kProse) return advance_prose(state, byte);
+  if (grammar_.is_text()) return start_text(state, byte);
   const CallFormat& format = *grammar_.format;
   const bool is_in_name = state.phase == Phase::kCall && format.is_whole_reply;
   if (state.offset == 0 && !is_in_name && consume_whitespace(state, byte)) return;
@@ -175,8 +178,8 @@ bool Matcher::advance_character(ParseState& state, const Rule& rule, char byte, 
   constexpr char32_t kFirstOfLength[] = {0, 0x80, 0x800, 0x10000};
   const char32_t first =
       std::max<char32_t>(code << 6 * remaining, before.is_complete() ? kFirstOfLength[remaining] : 0);
-  if (!can_continue(state, rule, first,
-                    std::min<char32_t>(((code + 1) << 6 * remaining) - 1, kLastCodePoint)))
+  const char32_t limit = first < kFirstSurrogate ? kFirstSurrogate - 1 : kLastCodePoint;
+  if (!can_continue(state, rule, first, std::min<char32_t>(((code + 1) << 6 * remaining) - 1, limit)))
     return false;
   state.high = static_cast<int>(code);
   if (remaining > 0) return true;
@@ -221,6 +224,31 @@ void Matcher::advance_delimited(ParseState state, const Rule& rule, char byte) {
     if (state.count++ == rule.max_count || state.offset == std::ssize(rule.until)) return;
   }
   if (advance_character(state, rule, byte, as_json_byte(rule.text, byte))) add(state);
+}
+
+void Matcher::start_text(ParseState state, char byte) {
+  if (!padding_.substr(state.offset).starts_with(byte))
+    return call_text(grammar_.answer, {.phase = Phase::kDone}, byte);
+  ++state.offset;
+  add(state);
+}
+
+// A distance here is the nesting that a state still needs, so can_continue() keeps it within the limit.
+void Matcher::advance_text(ParseState state, const Rule& rule, char byte) {
+  const Automaton& automaton = grammar_.automata[rule.automaton];
+  if (state.character.is_complete()) {
+    ParseState after = state;
+    char32_t call = kFirstSurrogate;
+    for (const Automaton::Edge* edge = automaton.edge_of(state.low, call); call <= kLastSurrogate;
+         call = edge++->last + 1) {
+      after.low = edge->to;
+      if (automaton.distance(edge->to) > rule.max_count - state.count) continue;
+      for (; call <= std::min(edge->last, kLastSurrogate); ++call)
+        call_text(static_cast<RuleId>(call - kFirstSurrogate), after, byte);
+    }
+  }
+  const bool is_ascii = static_cast<unsigned char>(byte) < 0x80;  // none of which needs an escape
+  if (advance_character(state, rule, byte, is_ascii ? ' ' : byte)) add_text(state);
 }
 
 // The last part returns straight to the sequence's parent.

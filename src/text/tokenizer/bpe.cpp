@@ -7,6 +7,14 @@
 
 namespace kinglet::text {
 
+void WordEncoder::reserve(std::size_t bytes) {
+  const std::size_t symbols = bytes * kMetaspace.size();
+  symbols_.reserve(symbols);
+  pieces_.reserve(symbols);
+  nodes_.reserve(symbols);
+  queue_.reserve(3 * symbols);
+}
+
 void WordEncoder::encode(std::string_view word, std::vector<Token>& out) {
   if (const Token whole = find_in(tables_.whole_words, word); whole != kNoToken) {
     out.push_back(whole);

@@ -21,6 +21,7 @@ class WordEncoder {
   WordEncoder(const TokenizerTables& tables, const std::vector<bool>& banned, std::size_t window = kWindow)
       : tables_(tables), banned_(banned), window_(window) {}
 
+  void reserve(std::size_t bytes);  // so that no word up to that long allocates
   void encode(std::string_view word, std::vector<Token>& out);
 
  private:

@@ -13,6 +13,7 @@
 #include "kinglet/types.h"
 #include "text/marked_text.h"
 #include "text/tokenizer/added_tokens.h"
+#include "text/tokenizer/bpe.h"
 #include "text/tokenizer/pre_tokenizer.h"
 #include "text/tokenizer/tokenizer_tables.h"
 
@@ -55,6 +56,7 @@ class Tokenizer {
 
   // Encodes `text` as message text, with no control tokens, BOS or EOS, and records the word boundaries.
   Words words(std::string_view text) const;
+  WordEncoder word_encoder() const { return {tables_, control_}; }  // borrows this object
 
   int size() const { return tables_.size(); }  // the largest id + 1
   // Not always whole characters. Empty for an id outside the vocabulary: models pad theirs.

@@ -262,11 +262,7 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
   chat.choice("--tool-choice", "auto|none|required", arguments.reply.tool_choice,
               "Whether it calls one (default auto)",
               std::vector{ToolChoice::kAuto, ToolChoice::kNone, ToolChoice::kRequired});
-  for_each_text_option(
-      [&](const OptionSpec& spec, std::string& target) {
-        chat.text(flag_of(spec).c_str(), "NAME", target, spec.help);
-      },
-      arguments.reply);
+  chat.text("--tool-name", "NAME", arguments.reply.tool_name, "Reply with one call, of this tool");
   chat.choice("--thinking", "on|off", arguments.thinking,
               "For a model that can think before it replies (default: its own choice)",
               std::vector{true, false});
@@ -278,6 +274,19 @@ void declare_commands(CLI::App& app, Invocation& invocation) {
                       invocation);
   generate.text_input_options();
   generate.reply_options();
+
+  Subcommand score(app, "score", "Print the probability of each label as the reply to a message", run_score,
+                   invocation);
+  score.text_input_options();
+  score.text("--label", "TEXT", arguments.labels, "A whole reply to score; may be repeated")
+      ->take_all()
+      ->required();
+  CLI::Option* system = score.text("--system", "TEXT", arguments.system, "The system message");
+  score
+      .flag("--raw", arguments.is_raw,
+            "Score the labels as continuations of the text, without the chat template")
+      ->excludes(system);
+  score.session_options();
 
   Subcommand tokenize(app, "tokenize", "Print the token ids of a text", run_tokenize, invocation);
   tokenize.text_input_options();

@@ -37,15 +37,39 @@ Json json_of(const ToolCall& call) {
   return {{"name", call.name}, {"arguments", Json::parse(call.arguments)}, {"id", call.id}};
 }
 
+Json json_of(std::span<const Logprob> logprobs, bool has_top = true) {
+  Json list = Json::array();
+  for (const Logprob& entry : logprobs) {
+    list.push_back({{"id", entry.token}, {"text", entry.bytes}, {"logprob", entry.logprob}});
+    if (has_top) list.back()["top"] = json_of(entry.top, false);
+  }
+  return list;
+}
+
+// On standard error, one line for each token.
+void print_logprobs(std::span<const Logprob> logprobs) {
+  const auto cell = [](const Logprob& entry) {
+    return fmt::format("{:7.3f} {:<14}", entry.logprob,
+                       Json(entry.bytes).dump(-1, ' ', false, Json::error_handler_t::replace));
+  };
+  for (const Logprob& entry : logprobs) {
+    std::string line = cell(entry) + (entry.top.empty() ? "" : " |");
+    for (const Logprob& other : entry.top) line += " " + cell(other);
+    print_stderr(line.substr(0, line.find_last_not_of(' ') + 1) + "\n");
+  }
+}
+
 Report describe(const Candidate& reply) {
   Json calls = Json::array();
   for (const ToolCall& call : reply.message.tool_calls) calls.push_back(json_of(call));
-  return Report()
-      .add("text", reply.message.content)
+  Report report;
+  report.add("text", reply.message.content)
       .add("thinking", reply.message.thinking)
       .add("tool_calls", calls)
       .add("ids", reply.tokens)
       .add("finish_reason", name_of(reply.finish_reason));
+  if (!reply.logprobs.empty()) report.add("logprobs", json_of(reply.logprobs));
+  return report;
 }
 
 Report describe(const Candidate& reply, const Work& work, const CacheStatus& cache,
@@ -118,6 +142,10 @@ bool ends_inside_a_call(const Model& model, const Candidate& reply) {
   return count(raw_text) > parsed;
 }
 
+bool has_text_grammar(const ReplyOptions& options) {
+  return !options.regex.empty() || !options.grammar.empty();
+}
+
 const char* truncation_cause(FinishReason reason) {
   switch (reason) {
     case FinishReason::kLength:
@@ -141,7 +169,8 @@ Candidate to_candidate(const Reply& reply) {
           0,
           reply.finish_reason(),
           {reply.tokens().begin(), reply.tokens().end()},
-          reply.stats()};
+          reply.stats(),
+          {reply.logprobs().begin(), reply.logprobs().end()}};
 }
 
 Result<void> print_reply(const Model& model, Reply& reply, bool json, FunctionRef<CacheStatus()> cache_status,
@@ -171,6 +200,7 @@ Result<void> print_reply(const Model& model, Reply& reply, bool json, FunctionRe
     if (json && !failed)
       describe(to_candidate(reply), work_since(before, model), cache_status(), rebuilt).print(true);
     if (!json && !(failed && reply.text().empty())) print("\n");
+    if (!json) print_logprobs(reply.logprobs());
   });
   // Notes come last, so that they do not interrupt the streamed text.
   if (!json) note_loop(reply.finish_reason());
@@ -197,6 +227,7 @@ Result<std::vector<Candidate>> print_best_of(const Model& model, Chat& chat,
     print(fmt::format("{}[{}{}]\n{}\n", objects.size() > 1 ? "\n" : "", objects.size(), score,
                       candidate.message.content));
     for (const ToolCall& call : candidate.message.tool_calls) print(json_of(call).dump() + "\n");
+    print_logprobs(candidate.logprobs);
     note_loop(candidate.finish_reason);
     note_full_context(candidate.finish_reason);
   }
@@ -218,6 +249,7 @@ void finish_single_reply(const Model& model, const Reply& reply, const ReplyOpti
 ReplyOptions reply_options_for(std::span<const Message> history, ReplyOptions options) {
   if (history.empty() || history.back().role != "tool") return options;
   if (options.tool_choice == ToolChoice::kRequired) options.tool_choice = ToolChoice::kAuto;
+  if (has_text_grammar(options)) options.tool_choice = ToolChoice::kNone;
   options.tool_name.clear();
   return options;
 }
@@ -232,6 +264,8 @@ Result<void> check_finished(const Model& model, const Candidate& reply, const Re
       fail(ErrorCode::kTooLarge, "the tool call is unfinished because {}", cause);
     if (!options.schema.empty() && !has_call)
       fail(ErrorCode::kTooLarge, "the JSON is unfinished because {}", cause);
+    if (has_text_grammar(options) && !has_call)
+      fail(ErrorCode::kTooLarge, "the text is unfinished because {}", cause);
   });
 }
 

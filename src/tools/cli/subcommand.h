@@ -241,7 +241,9 @@ class Subcommand {
     integer("--max-tokens", arguments_.ifeval_max_tokens, 1, 8192, "Maximum tokens in a reply");
   }
 
-  void flag(const char* name, bool& target, const char* help) { app_.add_flag(name, target, help); }
+  CLI::Option* flag(const char* name, bool& target, const char* help) {
+    return app_.add_flag(name, target, help);
+  }
 
   void reply_options() {
     session_options();
@@ -250,10 +252,30 @@ class Subcommand {
                           arguments_.reply);
     seed_and_stop_options(arguments_.reply);
     app_.footer("Sampling options that are not given are the model's own, which `kinglet info` shows.");
-    value(
-        "--schema", "FILE",
-        [&reply = arguments_.reply](const std::string& path) { reply.schema = read_schema(path); },
+    ReplyOptions& reply = arguments_.reply;
+    const auto store_bias = [&reply](const std::string& given) {
+      const std::size_t equals = given.find('=');
+      if (equals == std::string::npos)
+        fail(ErrorCode::kInvalidArgument,
+             "--logit-bias must be a token's id and a bias, such as 504=-100, not \"{}\"", given);
+      reply.logit_bias.push_back(
+          {static_cast<Token>(
+               parse_integer("the id in --logit-bias", given.substr(0, equals), 0, kMaxTokens)),
+           static_cast<float>(parse_real("the bias in --logit-bias", given.substr(equals + 1), -100, 100))});
+    };
+    value("--logit-bias", "ID=X", store_bias,
+          "Added to the logit of a token from `kinglet tokenize`; may be repeated")
+        ->take_all();
+    CLI::Option* schema = value(
+        "--schema", "FILE", [&reply](const std::string& path) { reply.schema = read_schema(path); },
         "A JSON schema that the reply will fit");
+    CLI::Option* regex = value(
+        "--regex", "PATTERN", [&reply](const std::string& given) { reply.regex = checked_regex(given); },
+        "A regular expression that the whole reply will match");
+    value(
+        "--grammar", "FILE", [&reply](const std::string& path) { reply.grammar = read_grammar(path); },
+        "A GBNF grammar that the reply will fit")
+        ->excludes(schema, regex->excludes(schema));
   }
 
   // The flag for a row of the option table.

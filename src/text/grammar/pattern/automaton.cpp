@@ -8,8 +8,6 @@
 namespace kinglet::text::grammar {
 namespace {
 
-constexpr char32_t kLastSurrogate = 0xDFFF;
-
 // Breadth-first, backward from the accepting states.
 void set_distances(Automaton& automaton) {
   std::vector<std::vector<int>> sources(automaton.states.size());

@@ -9,6 +9,8 @@
 namespace kinglet::text::grammar {
 
 constexpr char32_t kLastCodePoint = 0x10FFFF;
+constexpr char32_t kFirstSurrogate = 0xD800;
+constexpr char32_t kLastSurrogate = 0xDFFF;
 constexpr int kMaxAutomatonStates = 10'000;
 
 // Bounds the time that a schema takes to compile.
@@ -32,6 +34,7 @@ struct Automaton {
 
   struct State {
     void add_edge(char32_t last, int to);
+    bool is_final() const { return edges.size() == 1 && edges[0].to == kDead; }
 
     std::vector<Edge> edges{};  // cover all code points
     bool accepts = false;

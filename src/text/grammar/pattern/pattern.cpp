@@ -145,9 +145,18 @@ class Determinizer {
 
 }  // namespace
 
-Automaton compile_pattern(std::string_view pattern, Bound bound, StepBudget& budget) {
-  const ParsedPattern parsed = parse_pattern(pattern, bound, budget);
-  Automaton all = Determinizer(parsed.wanted.front(), budget).run();
+Automaton compile_expression(Expression expression, bool is_whole, StepBudget& budget) {
+  Expression whole;
+  whole.parts.resize(3);
+  whole.parts[0].kind = Expression::Kind::kStart;
+  whole.parts[1] = std::move(expression);
+  whole.parts[2].kind = Expression::Kind::kEnd;
+  return Determinizer(is_whole ? whole : whole.parts[1], budget).run();
+}
+
+Automaton compile_pattern(std::string_view pattern, Bound bound, StepBudget& budget, bool is_whole) {
+  ParsedPattern parsed = parse_pattern(pattern, bound, budget);
+  Automaton all = compile_expression(std::move(parsed.wanted.front()), is_whole, budget);
   for (const Expression& wanted : std::span(parsed.wanted).subspan(1))
     all = intersection(all, Determinizer(wanted, budget).run(), budget);
   for (const Expression& unwanted : parsed.unwanted)
@@ -165,8 +174,7 @@ Automaton compile_texts(std::span<const std::string> texts, bool is_whole, StepB
       return true;
     });
   }
-  if (!is_whole) return Determinizer(any, budget).run();
-  return Determinizer({.parts = {{.kind = Kind::kStart}, any, {.kind = Kind::kEnd}}}, budget).run();
+  return compile_expression(std::move(any), is_whole, budget);
 }
 
 }  // namespace kinglet::text::grammar

@@ -8,8 +8,10 @@
 
 namespace kinglet::text::grammar {
 
-// The strings that have a match anywhere.
-Automaton compile_pattern(std::string_view pattern, Bound bound, StepBudget& budget);
+// The strings that have a match anywhere, or else that are one.
+Automaton compile_pattern(std::string_view pattern, Bound bound, StepBudget& budget, bool is_whole = false);
+// The strings that are a match of `expression`, or else that contain one.
+Automaton compile_expression(Expression expression, bool is_whole, StepBudget& budget);
 // The strings that are, or else that contain, one of these texts.
 Automaton compile_texts(std::span<const std::string> texts, bool is_whole, StepBudget& budget);
 

@@ -4,42 +4,14 @@
 
 #include <algorithm>
 #include <cctype>
-#include <optional>
 
 #include "base/error.h"
-#include "base/strings.h"
-#include "text/grammar/pattern/automaton.h"
-#include "text/utf8.h"
+#include "text/grammar/pattern/scanner.h"
 
 namespace kinglet::text::grammar {
 namespace {
 
 constexpr std::size_t kMaxPatternBytes = 10'000;
-constexpr int kMaxGroupDepth = 64;
-
-CharacterSet set_of(std::u32string_view bounds) {  // pairs of a first and a last code point
-  CharacterSet set;
-  for (const char32_t bound : bounds) set.push_back(bound + set.size() % 2);
-  return set;
-}
-
-CharacterSet negation(CharacterSet set) {
-  if (!set.empty() && set.front() == 0) return {set.begin() + 1, set.end()};
-  set.insert(set.begin(), 0);
-  return set;
-}
-
-CharacterSet union_of(const CharacterSet& left, const CharacterSet& right) {
-  CharacterSet set;
-  for (std::size_t a = 0, b = 0; a < left.size() || b < right.size();) {
-    const char32_t at =
-        std::min(a < left.size() ? left[a] : ~char32_t{0}, b < right.size() ? right[b] : ~char32_t{0});
-    if (a < left.size() && left[a] == at) ++a;
-    if (b < right.size() && right[b] == at) ++b;
-    if ((a % 2 == 1 || b % 2 == 1) != (set.size() % 2 == 1)) set.push_back(at);
-  }
-  return set;
-}
 
 CharacterSet category_set(std::string_view name, char32_t last, StepBudget& budget) {
   budget.spend(last / 8);
@@ -62,12 +34,10 @@ CharacterSet class_set(char letter, Bound bound, StepBudget& budget) {
                            U"\u205F\u205F\u3000\u3000\uFEFF\uFEFF");
 }
 
-Expression character(CharacterSet set) { return {.kind = Expression::Kind::kSet, .set = std::move(set)}; }
-
-class PatternParser {
+class PatternParser : Scanner {
  public:
   PatternParser(std::string_view text, Bound bound, StepBudget& budget)
-      : rest_(text), bound_(bound), budget_(budget) {}
+      : Scanner(text), bound_(bound), budget_(budget) {}
 
   ParsedPattern parse() && {
     ParsedPattern pattern;
@@ -89,33 +59,10 @@ class PatternParser {
  private:
   using Kind = Expression::Kind;
 
-  [[noreturn]] static void refuse(std::string_view construct) {
-    fail(ErrorCode::kUnsupported, "it has {}", construct);
-  }
-
   static Expression anchored(Expression body) {
     Expression whole = {.parts = {{.kind = Kind::kStart}}};
     whole.parts.push_back(std::move(body));
     return whole;
-  }
-
-  bool take(std::string_view text) {
-    const bool is_next = rest_.starts_with(text);
-    if (is_next) rest_.remove_prefix(text.size());
-    return is_next;
-  }
-
-  char32_t take_character() {
-    if (rest_.empty()) refuse("an unfinished escape or class");
-    const Utf8Sequence next = first_sequence(rest_);
-    rest_.remove_prefix(next.length);
-    return next.code_point;
-  }
-
-  std::string_view take_through(char closer) {
-    const std::size_t end = rest_.find(closer);
-    if (end == std::string_view::npos) refuse(fmt::format("a missing {}", closer));
-    return std::exchange(rest_, rest_.substr(end + 1)).substr(0, end);
   }
 
   Expression choice(int depth) {
@@ -131,32 +78,15 @@ class PatternParser {
     while (!rest_.empty() && rest_.front() != '|' && rest_.front() != ')') {
       all.parts.push_back(atom(depth));
       if (const auto counts = quantifier()) {
-        Expression repeat = {.kind = Kind::kRepeat, .min = counts->first, .max = counts->second};
-        repeat.parts.push_back(std::move(all.parts.back()));
-        all.parts.back() = std::move(repeat);
+        repeat(all.parts.back(), *counts);
         take("?");  // laziness does not change what matches
       }
     }
     return all;
   }
 
-  std::optional<std::pair<int, int>> quantifier() {
-    if (take("*")) return std::pair(0, INT_MAX);
-    if (take("+")) return std::pair(1, INT_MAX);
-    if (take("?")) return std::pair(0, 1);
-    const std::size_t end = rest_.find_first_not_of("0123456789,", 1);
-    if (!rest_.starts_with('{') || end == std::string_view::npos || end == 1 || rest_[end] != '}') return {};
-    const std::string_view counts = take_through('}').substr(1);
-    const std::string_view second = counts.substr(counts.find(',') + 1);
-    const std::optional<int> min = to_integer<int>(counts.substr(0, counts.find(',')));
-    const std::optional<int> max = second.empty() ? INT_MAX : to_integer<int>(second);
-    if (!min || !max || *min > *max) refuse(fmt::format("the malformed repeat {{{:.30}}}", counts));
-    return std::pair(*min, *max);
-  }
-
   Expression group_body(int depth) {
-    if (depth == kMaxGroupDepth)
-      fail(ErrorCode::kTooLarge, "its groups nest more than {} deep", kMaxGroupDepth);
+    check_depth(depth);
     Expression body = choice(depth + 1);
     if (!take(")")) refuse("a missing )");
     return body;
@@ -223,15 +153,6 @@ class PatternParser {
     return {code, code + 1};
   }
 
-  char32_t hexadecimal(std::size_t length) {
-    const std::string_view digits =
-        take("{") ? take_through('}')
-                  : std::exchange(rest_, rest_.substr(std::min(length, rest_.size()))).substr(0, length);
-    const std::optional<unsigned> code = to_integer<unsigned>(digits, 16);
-    if (!code || *code > kLastCodePoint) refuse("a malformed hexadecimal escape");
-    return *code;
-  }
-
   char32_t escaped_character(char letter) {
     if (const std::size_t index = std::string_view("tnvfr").find(letter); index != std::string_view::npos)
       return '\t' + index;
@@ -252,7 +173,6 @@ class PatternParser {
     return set;
   }
 
-  std::string_view rest_;
   Bound bound_;
   StepBudget& budget_;
 };

@@ -38,6 +38,9 @@ struct Arguments {
   std::optional<std::string> tools_file;
   std::optional<bool> thinking;
 
+  std::vector<std::string> labels;  // score
+  bool is_raw = false;
+
   std::string output;  // pack, convert-adapter and train
   std::optional<std::string> template_file;
   std::optional<std::string> merge_adapter;
@@ -105,6 +108,7 @@ struct Arguments {
 
 int run_chat(const Arguments& arguments);
 int run_generate(const Arguments& arguments);
+int run_score(const Arguments& arguments);
 int run_tokenize(const Arguments& arguments);
 int run_info(const Arguments& arguments);
 int run_pack(const Arguments& arguments);

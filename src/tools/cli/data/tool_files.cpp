@@ -45,6 +45,18 @@ std::string read_schema(const std::filesystem::path& path) {
   return schema;
 }
 
+std::string read_grammar(const std::filesystem::path& path) {
+  std::string grammar = read_text_file(path, LineEnds::kUnix);
+  with_error_prefix(path.string(), [&] { text::grammar::compile_gbnf(grammar); });
+  return grammar;
+}
+
+std::string checked_regex(const std::string& pattern) {
+  if (pattern.empty()) fail(ErrorCode::kInvalidArgument, "--regex is empty");
+  text::grammar::compile_regex(pattern);
+  return pattern;
+}
+
 std::vector<Tool> read_tools(const std::filesystem::path& path) {
   const Json file = parse_json(read_text_file(path, LineEnds::kKeep), path.string());
   std::vector<Tool> tools = to_tools(file.contains("tools") ? file["tools"] : file, path.string());

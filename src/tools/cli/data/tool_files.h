@@ -1,4 +1,5 @@
-// Reads JSON schemas, tool definitions and tool calls in the formats of OpenAI's API and transformers.
+// Reads JSON schemas, GBNF grammars, and tool definitions and tool calls in the formats of OpenAI's API and
+// transformers.
 #pragma once
 
 #include <filesystem>
@@ -11,8 +12,10 @@
 
 namespace kinglet::cli {
 
-// Both compile the grammar, so that an error names the file and comes before any model is loaded.
+// These compile the grammar, so that an error names the file and comes before any model is loaded.
 std::string read_schema(const std::filesystem::path& path);
+std::string read_grammar(const std::filesystem::path& path);
+std::string checked_regex(const std::string& pattern);
 std::vector<Tool> read_tools(const std::filesystem::path& path);
 
 // Serializes with the spacing of Python's json.dumps(), which is what models saw in training.
