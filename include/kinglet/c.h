@@ -435,9 +435,10 @@ typedef struct {
   const char* tool_name;    // the one tool to call, or null
   const char* regex;
   const char* grammar;
-  int32_t logprobs;  // KINGLET_UNSET: none are recorded
-  uint32_t logit_bias_count;
+  int32_t logprobs;        // KINGLET_UNSET: none are recorded
+  int32_t spelling_check;  // 0 turns it off
   const kinglet_logit_bias* logit_bias;
+  size_t logit_bias_count;
 } kinglet_reply_options;
 
 static inline kinglet_reply_options kinglet_default_reply_options(void) {
@@ -464,8 +465,9 @@ static inline kinglet_reply_options kinglet_default_reply_options(void) {
                                          NULL,
                                          NULL,
                                          KINGLET_UNSET,
-                                         0,
-                                         NULL};
+                                         KINGLET_UNSET,
+                                         NULL,
+                                         0};
   return options;
 }
 

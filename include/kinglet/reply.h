@@ -55,6 +55,8 @@ struct ReplyOptions {
   // Records each token's log-probability, with this many of the likeliest tokens, up to 20. None: no record.
   std::optional<int> logprobs{};
   std::vector<LogitBias> logit_bias{};  // added to the logits after the penalties
+  // Keeps a schema or grammar from cutting a word where the tokenizer never would, as in "n", "egative".
+  bool spelling_check = true;
 };
 
 // A token's natural log-probability under the model alone: before penalties, biases, masks and temperature.

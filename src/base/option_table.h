@@ -64,6 +64,8 @@ void for_each_reply_option(const Visitor& visit, Structs&... structs) {
         structs.thinking_budget...);
   visit({"logprobs", 0, 20, "Report each token's log-probability, and this many likeliest tokens"},
         structs.logprobs...);
+  visit({"spelling_check", 0, 1, "Let a schema or grammar cut words into any tokens"},
+        structs.spelling_check...);
 }
 
 // The same for the options that are text, which is empty if unset.

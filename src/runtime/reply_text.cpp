@@ -79,7 +79,7 @@ ReplyText::ReplyText(const Engine& engine, const ReplyOptions& options, const St
   may_open_ = grammar.call != text::grammar::kNoRule && (!allows_prose_ || is_whole_reply);
   matcher_.emplace(std::move(grammar));
   if (strips_space_) matcher_->allow_padding(" ");
-  spelling_.emplace(engine.tokenizer());
+  if (options.spelling_check) spelling_.emplace(engine.tokenizer());
   excluded_.reserve(kMaxExcluded);
   best_.resize(kMaxBest);
   allowed_.resize(engine.info().vocabulary);
@@ -144,7 +144,7 @@ std::span<const std::uint8_t> ReplyText::allowed(const Engine& engine, std::span
 }
 
 bool ReplyText::exclude_if_odd(const Engine& engine, Token token) {
-  const bool is_odd = matcher_ && part_ != Part::kThinking && !engine.is_end(token) &&
+  const bool is_odd = spelling_ && part_ != Part::kThinking && !engine.is_end(token) &&
                       excluded_.size() < kMaxExcluded && std::ranges::count(excluded_, token) == 0 &&
                       spelling_->is_odd(engine.token_index(), *matcher_, token);
   if (is_odd) excluded_.push_back(token);

@@ -316,7 +316,8 @@ SavedState read_state(const format::Container& file) {
   if (file.contains("reply")) {
     Reader reply(file, "reply");
     // A reply resumes as it began, without the options that were added since it was saved.
-    state.reply.emplace().options = with_defaults(ReplyOptions{.loop_guard = false}, Sampling());
+    state.reply.emplace().options =
+        with_defaults(ReplyOptions{.loop_guard = false, .spelling_check = false}, Sampling());
     transfer_reply(reply, *state.reply);
     reply.finish();
     if (file.contains(kLogitsSection)) {

@@ -286,7 +286,7 @@ TEST_F(CInterface, TakesTheShorterOptionsOfTheFirstRelease) {
 }
 
 // Padding there could hold a later field without changing the size.
-static_assert(offsetof(kinglet_reply_options, logit_bias) + sizeof(const void*) ==
+static_assert(offsetof(kinglet_reply_options, logit_bias_count) + sizeof(std::size_t) ==
               sizeof(kinglet_reply_options));
 
 TEST_F(CInterface, ReadsNoOptionPastTheSizeOfAnEarlierStruct) {

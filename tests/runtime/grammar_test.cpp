@@ -104,6 +104,7 @@ TEST(Mask, LeavesOnlyTheTokenizersSpellingOfAForcedWord) {
     if (std::regex_match(word, std::regex("[a-z]{3,}"))) words.push_back(word);
   }
   ASSERT_EQ(words.size(), 12);
+  int unchecked = 0;  // odd spellings without the check
   for (const std::string& word : words) {
     const Tokens expected = unwrap(model.tokenize(word));
     for (const int top_k : {0, 1, 40})
@@ -111,6 +112,11 @@ TEST(Mask, LeavesOnlyTheTokenizersSpellingOfAForcedWord) {
                                            {.temperature = 9, .top_k = top_k, .seed = 1, .regex = word})),
                 expected)
           << word;
+    unchecked += tokens_of(session.generate(
+                     random_tokens(3),
+                     {.temperature = 9, .seed = 1, .regex = word, .spelling_check = false})) != expected
+                     ? 1
+                     : 0;
     // Where the word may end, or go on freely, its start is no odd spelling.
     const Token letter = unwrap(model.tokenize(word.substr(0, 1))).at(0);
     for (const std::string& regex : {word + '|' + word[0], std::string("[a-z]{9}")})
@@ -120,6 +126,7 @@ TEST(Mask, LeavesOnlyTheTokenizersSpellingOfAForcedWord) {
                 letter)
           << regex;
   }
+  EXPECT_GT(unchecked, 6);
 }
 
 }  // namespace

@@ -110,7 +110,7 @@ kinglet_reply_options Call::reply_options(jobjectArray names, jdoubleArray value
   for (std::size_t index = 0; index < biases_.size(); ++index)
     biases_[index] = {static_cast<std::int32_t>(pairs[2 * index]), static_cast<float>(pairs[2 * index + 1])};
   options.logit_bias = biases_.data();
-  options.logit_bias_count = static_cast<std::uint32_t>(biases_.size());
+  options.logit_bias_count = biases_.size();
   return options;
 }
 

@@ -70,6 +70,8 @@ class ReplyOptions(
     val logprobs: Int? = null,
     /** From -100 to 100, by token id: see [Model.tokenize]. */
     val logitBias: Map<Int, Float> = emptyMap(),
+    /** Keeps a schema or grammar from cutting a word where the tokenizer never would. */
+    val spellingCheck: Boolean = true,
 ) {
     internal val biases = logitBias.flatMap { listOf(it.key.toDouble(), it.value.toDouble()) }.toDoubleArray()
     internal val named =
@@ -77,7 +79,7 @@ class ReplyOptions(
             "has_seed" to (if (seed != null) 1 else 0), "max_tokens" to maxTokens, "tool_choice" to toolChoice.ordinal,
             "pace" to pace, "loop_guard" to (if (loopGuard) 1 else 0), "thinking_budget" to thinkingBudget,
             "tool_name=$toolName" to toolName?.let { 0 }, "regex=$regex" to regex?.let { 0 },
-            "grammar=$grammar" to grammar?.let { 0 }, "logprobs" to logprobs,
+            "grammar=$grammar" to grammar?.let { 0 }, "logprobs" to logprobs, "spelling_check" to (if (spellingCheck) 1 else 0),
         )
 }
 
