@@ -141,6 +141,7 @@ TEST(TwoStageHead, ServesPlainSamplingAloneAndKeepsTheReply) {
   EXPECT_EQ(costed_reply(model, {.drafter = oracle_drafter(text, 4)}, sampled).tokens, exact.tokens);
   for (const ReplyOptions& wide :
        {ReplyOptions{.temperature = 1.1F}, ReplyOptions{.top_k = 0}, ReplyOptions{.repetition_penalty = 1.1F},
+        ReplyOptions{.logprobs = 0}, ReplyOptions{.logit_bias = {{5, 1}}}, ReplyOptions{.regex = "[a-z]{9}"},
         ReplyOptions{.schema = R"({"type": "string", "minLength": 3})"}}) {
     EXPECT_EQ(costed_reply(model, none, wide).bytes_per_token, exact.bytes_per_token);
   }
