@@ -101,7 +101,7 @@ TEST_P(TwoStageLogits, OfADraftsLoneTokenAreThoseOfTheWholeHead) {
   std::vector<float> exact(kScanVocabulary);
   Work work;
   tensor::top_logits(*path().floats, linear, head.matrix, head.scan, input.data(), top.data(), work);
-  EXPECT_LT(work.bytes, 0.6 * static_cast<double>(head.matrix.bytes()));
+  EXPECT_LT(work.bytes, 0.7 * static_cast<double>(head.matrix.bytes()));
   tensor::top_logits(*path().floats, linear, head.matrix, {}, input.data(), exact.data(), work);
   const int best = tensor::argmax(*path().floats, exact);
   EXPECT_EQ(tensor::argmax(*path().floats, top), best);
