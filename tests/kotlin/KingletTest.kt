@@ -194,7 +194,7 @@ private class Tests(val file: File, val data: File, val folder: File, val model:
             val (no, yes) = reward.score(pairs[0].messages, listOf("No.", "Yes, it is."))
             assertTrue(yes > no)
             Chat(model).use { chat ->
-                val (best, other) = chat.bestOf("Name a bird.", 2, reward, ReplyOptions(temperature = 2f, seed = 1, maxTokens = 4))
+                val (best, other) = chat.bestOf("Name a bird.", 2, reward, ReplyOptions(temperature = 2f, seed = 1, maxTokens = 3))
                 assertTrue(best.score > other.score)
                 assertEquals(FinishReason.LENGTH, other.finishReason)
                 chat.keep(other.message)

@@ -147,8 +147,8 @@ TEST(Scoring, ReadsTheWeightsOnceForManyLabels) {
   const Tokens prompt = random_tokens(20);
   unwrap(session.feed(prompt));
   const auto bytes_for = [&](int count) {
-    std::vector<Tokens> labels;
-    for (Token token = 0; token < count; ++token) labels.push_back({token, 1});
+    std::vector<Tokens> labels(count);
+    for (Token token = 0; token < count; ++token) labels[token] = {token, 1};
     const std::uint64_t before = model.traffic().prompt.weights.bytes;
     unwrap(session.score(prompt, labels));
     return model.traffic().prompt.weights.bytes - before;

@@ -337,13 +337,16 @@ TEST(TokenIndex, AllowsWhatTheMatcherTakes) {
   std::vector<std::uint8_t> allowed(tokenizer.size() + 3);
   std::mt19937 random(3);
   const Tool tool = {"f"};
+  const std::string gbnf = R"(root ::= "'" [^'\x7F]* "'" tail{2} | [^e]{3}
+tail ::= [a-z]+ " ")";
   for (const std::string& schema :
-       {sample_schemas()[0], sample_schemas()[1], std::string("{}"), std::string(),
+       {sample_schemas()[0], sample_schemas()[1], std::string("{}"), std::string(), gbnf,
         std::string(R"({"pattern": "^t"})"),
         std::string(R"({"anyOf": [{"type": "string", "maxLength": 1}, {"const": "the thing"}]})"),
         std::string(R"({"items": {"type": "string", "maxLength": 1}, "uniqueItems": true})")}) {
     for (int attempt = 0; attempt < 4; ++attempt) {
-      Matcher matcher(compile(schema, {&tool, 1}, ToolChoice::kAuto));
+      Matcher matcher(schema == gbnf ? compile_gbnf(gbnf) : compile(schema, {&tool, 1}, ToolChoice::kAuto));
+      if (schema == gbnf && attempt > 0) matcher.accept("'");
       random_walk(matcher, random, [&] {
         index.mark_allowed(matcher, allowed);
         for (Token token = 0; token < std::ssize(allowed); ++token) {

@@ -32,6 +32,12 @@ constexpr std::string_view kNoParameters = R"({"type": "object", "properties": {
 constexpr std::string_view kToolNameBytes =
     "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
 
+// A plain character ends no string in any notation, and is no control character or line break.
+inline bool is_plain(char32_t code) {
+  return code >= ' ' &&
+         std::u32string_view(U"\"\\>']\x7F\x85\u2028\u2029").find(code) == std::u32string_view::npos;
+}
+
 struct Literal {
   std::string text;  // serialized, as JSON unless translated
   int index = 0;     // among the schema's properties or values. A value's spellings share one.

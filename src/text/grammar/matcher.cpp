@@ -194,6 +194,8 @@ int Matcher::max_plain_run() const {
     if (state.phase == Phase::kProse) return INT_MAX;
     if (state.rule == kNoRule || !state.character.is_complete()) continue;
     const Rule& rule = grammar_.rules[state.rule];
+    if (rule.kind == Rule::Kind::kText && grammar_.automata[rule.automaton].states[state.low].is_free)
+      return INT_MAX;
     // A sequence may have read a string's opening quote.
     const bool is_sequence = rule.kind == Rule::Kind::kSequence;
     const Rule& text = is_sequence ? grammar_.rules[rule.parts[state.count]] : rule;

@@ -32,8 +32,7 @@ class Matcher {
   bool may_end() const;
   bool must_end() const;
   bool is_in_number() const;
-  // How many arbitrary plain characters may come next. Plain means all but control characters, quotes, \, ]
-  // and >.
+  // How many arbitrary plain characters may come next: see is_plain().
   int max_plain_run() const;
 
  private:

@@ -13,12 +13,11 @@ constexpr std::size_t kSamples = 128;
 
 std::uint8_t plain_length(std::string_view bytes) {
   int length = 0;
-  for (const char byte : bytes) {
-    const auto code = static_cast<std::uint8_t>(byte);
-    if (code < ' ' || byte == '"' || byte == '\\' || byte == '>' || byte == '\'' || byte == ']') return 0;
-    if ((code & 0xC0U) != 0x80U) ++length;
-  }
-  return static_cast<std::uint8_t>(length <= UINT8_MAX && is_utf8(bytes) ? length : 0);
+  const bool is_all_plain = is_utf8(bytes) && skip_while(bytes, 0, [&](char32_t code) {
+                                                ++length;
+                                                return is_plain(code);
+                                              }) == bytes.size();
+  return static_cast<std::uint8_t>(is_all_plain && length <= UINT8_MAX ? length : 0);
 }
 
 }  // namespace

@@ -40,6 +40,8 @@ struct Automaton {
     bool accepts = false;
     int distance = kNever;  // the fewest characters to an accepting state. Set by writable().
     bool is_free = false;   // it accepts, and stays here after any character from the space on. Likewise.
+    // In a Rule::Kind::kText, the distance is in nested calls, and a free state stays after any plain
+    // character.
   };
 
   const Edge* edge_of(int state, char32_t code_point) const {

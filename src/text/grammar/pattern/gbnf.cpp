@@ -27,7 +27,8 @@ class GbnfParser : Scanner {
         if (!rule.is_defined) fail(ErrorCode::kInvalidArgument, "the rule {:.60} is not defined", rule.name);
       }
     } catch (const Failure& failure) {
-      fail(failure.code(), "line {}: {}", 1 + std::count(text_.data(), rest_.data(), '\n'), failure.what());
+      fail(failure.code(), "line {}: {}",
+           1 + std::ranges::count(text_.substr(0, text_.size() - rest_.size()), '\n'), failure.what());
     }
     if (!rules_[0].is_defined) fail(ErrorCode::kInvalidArgument, "it has no rule named root");
     return std::move(rules_);

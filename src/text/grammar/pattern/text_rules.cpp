@@ -18,6 +18,17 @@ constexpr std::size_t kMaxGbnfStates = 100'000;
 
 bool is_call(char32_t code) { return code >= kFirstSurrogate && code <= kLastSurrogate; }
 
+bool stays_after_plain(const Automaton::State& state, int index) {
+  char32_t code = 0;
+  for (const auto [last, to] : state.edges) {
+    for (; to != index && code <= last; ++code) {
+      if (!is_call(code) && is_plain(code)) return false;
+    }
+    code = last + 1;
+  }
+  return true;
+}
+
 // A called rule always takes a character, so a call of one that matches the empty text becomes optional.
 class EmptyRules {
  public:
@@ -174,6 +185,7 @@ class TextLinker {
       if (!names_.empty()) count_parses(id, state, counts);
       for (const auto [last, to] : std::exchange(state.edges, {}))
         state.add_edge(last, automaton.distance(to) == Automaton::kNever ? Automaton::kDead : to);
+      state.is_free = stays_after_plain(state, static_cast<int>(&state - automaton.states.data()));
     }
     for (std::size_t byte = 0; byte < counts.size(); ++byte)
       grammar_.rules[id].first_bytes[byte] = rules_[id].starts[byte] > 0;
