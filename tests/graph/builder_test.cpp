@@ -90,7 +90,7 @@ void expect_true_gradient(const graph::Graph& model) {
     values.push_back(normal_floats(spec.size(), values.size(), 0.4F));
     matrices.push_back(std::make_unique<PackedMatrix>(values.back(), spec.columns, tensor::BitWidth::kF32,
                                                       tensor::InputProfile::uniform(spec.columns)));
-    weights.push_back({values.back().data(), matrices.back()->view(), {}, {}});
+    weights.push_back({values.back().data(), matrices.back()->view(), {}, {}, nullptr, {}});
   }
   Workers workers(1);
   graph::Executor executor(tensor::choose_path(""), model, workers, {2, true, graph::Mode::kTraining});

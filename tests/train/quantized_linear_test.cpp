@@ -21,7 +21,7 @@ class OneMatrix {
  public:
   OneMatrix(const kernels::Kernels& path, BitWidth bits, int rows, int columns, float first_row_scale = 1)
       : packed_(weights(rows, columns, first_row_scale), columns, bits, uneven(columns)),
-        weights_{{nullptr, packed_.view(), {}, {}}},
+        weights_{{nullptr, packed_.view(), {}, {}, nullptr, {}}},
         compute_{path, graph_, weights_, workers_, 3, kTokens},
         linear_(compute_.make_linear(std::max(rows, columns))) {
     graph_.ops = {{.type = &graph::ops::kEmbedding, .weight = 0, .width = columns},
