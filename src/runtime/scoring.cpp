@@ -73,6 +73,7 @@ class Scorer {
       sequence_.queue(std::span(continuations_[next_]).subspan(start, part));
     } else if (start > 0) {
       sequence_.replace(prompt_, {});
+      sequence_.cache().rebuild_if_overcompressed();  // or it would change the next one's score
     }
   }
 

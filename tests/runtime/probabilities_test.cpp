@@ -167,6 +167,10 @@ TEST(Scoring, GoesOnPastACompressedCacheButNotAFullOne) {
   EXPECT_NEAR(scores[0].logprob, plain_logprob(model, prompt, labels[0], {.context = 64}), 1e-4);
   EXPECT_EQ(scores[1].tokens, 40);
   EXPECT_EQ(copy_of(small.tokens()), prompt);
+  // The prompt fits, but the first label makes the cache compress.
+  const std::vector<Score> reversed =
+      unwrap(small.score(random_tokens(50), std::vector{labels[1], labels[0]}));
+  EXPECT_NEAR(reversed[1].logprob, plain_logprob(model, random_tokens(50), labels[0], {.context = 64}), 1e-4);
 }
 
 TEST(Scoring, TakesWholeRepliesInAChatAndLeavesItsHistory) {
