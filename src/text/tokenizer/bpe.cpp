@@ -42,13 +42,15 @@ const Merge* WordEncoder::find_merge(Token left, Token right) const {
   return found != last && found->right() == right && !is_banned(found->merged()) ? found : nullptr;
 }
 
-// `unit` is a byte or a character. False, with nothing added, if the vocabulary cannot encode it.
+// `unit` is a byte, a character or part of one. False, with nothing added, if the vocabulary cannot encode
+// it.
 bool WordEncoder::add_symbols(std::string_view unit) {
   const auto first_byte = [](std::string_view bytes) { return static_cast<unsigned char>(bytes[0]); };
   if (!tables_.characters.empty()) {
     const std::string_view plain = unit == kMetaspace ? " " : unit;
-    const Token token = plain.size() == 1 ? tables_.characters[first_byte(plain)]
-                                          : find_in(tables_.characters.subspan(kAsciiCharacters), plain);
+    const Token token = first_byte(plain) < kAsciiCharacters
+                            ? tables_.characters[first_byte(plain)]
+                            : find_in(tables_.characters.subspan(kAsciiCharacters), plain);
     if (token != kNoToken) {
       symbols_.push_back(token);
       return true;
