@@ -74,10 +74,10 @@ class SmolLm2(unittest.TestCase):
         self.assertLess(*(kinglet("eval", "perplexity", file, *flags)[0]["kl"] for file in (chosen, uniform)))
 
     def test_a_chat_remembers_its_first_turn(self):
-        lines = "What is the capital of France?\nAnd of Italy?\n"
+        lines = "What is the capital of France?\nWhich river flows through that city?\n"
         first, second = kinglet("chat", self.packed, "--temperature", "0", "--max-tokens", "40", stdin=lines)
         self.assertIn("Paris", first["text"])
-        self.assertIn("Rome", second["text"])
+        self.assertIn("Paris", second["text"])
         self.assertGreater(second["reused_tokens"], first["prompt_tokens"])
 
     def test_a_quarter_of_the_bytes_keeps_facts_that_a_window_loses(self):
