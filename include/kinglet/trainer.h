@@ -95,7 +95,7 @@ struct DraftTrainingOptions {
   std::uint64_t tokens =
       500'000;            // of prompts and replies to record, with those that the folder already holds
   int epochs = 4;         // over those tokens
-  int shared_layers = 1;  // how many of the model's first layers each draft token runs through
+  int shared_layers = 0;  // how many of the model's first layers each draft token runs through
   std::uint64_t seed = 0;
 };
 

@@ -199,7 +199,7 @@ TEST_F(DraftTrainer, LearnsAndResumesBitForBitWhateverPausesAndCancels) {
     }
     EXPECT_TRUE(file_after(resumed, 10) == late);
   }
-  EXPECT_TRUE(throws([&] { unwrap(unwrap(create(model_, {.shared_layers = 0})).restore(checkpoint_)); },
+  EXPECT_TRUE(throws([&] { unwrap(unwrap(create(model_, {.shared_layers = 1})).restore(checkpoint_)); },
                      ErrorCode::kInvalidArgument, "shape"));
 }
 

@@ -72,7 +72,7 @@ struct Arguments {
 
   int dataset_tokens = 0;  // train draft
   int epochs = 4;
-  int shared_layers = 1;
+  int shared_layers = DraftTrainingOptions().shared_layers;
 
   device::SpeedOptions speed;  // bench
 
