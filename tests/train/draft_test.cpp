@@ -180,7 +180,7 @@ class DraftTrainer : public ::testing::Test {
 TEST_F(DraftTrainer, LearnsAndResumesBitForBitWhateverPausesAndCancels) {
   std::string late;
   {
-    Trainer whole = unwrap(create(model_));
+    Trainer whole = unwrap(create(model_, {.shared_layers = 1}));
     const std::string early = file_after(whole, 3);
     unwrap(whole.save(checkpoint_));
     late = file_after(whole, 10);
@@ -189,7 +189,7 @@ TEST_F(DraftTrainer, LearnsAndResumesBitForBitWhateverPausesAndCancels) {
     EXPECT_TRUE(SharedDraft::open(model_, folder_ / "draft"));
   }
   {
-    Trainer resumed = unwrap(create(open_model("ragged", "4", {.threads = 1})));
+    Trainer resumed = unwrap(create(open_model("ragged", "4", {.threads = 1}), {.shared_layers = 1}));
     unwrap(resumed.restore(checkpoint_));
     for (int reports = 0; resumed.status().steps < 10; ++reports) {
       int left = reports % 5;
@@ -199,7 +199,7 @@ TEST_F(DraftTrainer, LearnsAndResumesBitForBitWhateverPausesAndCancels) {
     }
     EXPECT_TRUE(file_after(resumed, 10) == late);
   }
-  EXPECT_TRUE(throws([&] { unwrap(unwrap(create(model_, {.shared_layers = 1})).restore(checkpoint_)); },
+  EXPECT_TRUE(throws([&] { unwrap(unwrap(create(model_, {.shared_layers = 0})).restore(checkpoint_)); },
                      ErrorCode::kInvalidArgument, "shape"));
 }
 
