@@ -58,7 +58,7 @@ struct TrainerOptions {
   float learning_rate = 0;  // 0: one that suits the kind of adapter
   std::uint64_t seed = 0;
   // Goes on from this adapter, and keeps what it has learned without its data. Its shape replaces `rank`,
-  // `placement` and `virtual_tokens`.
+  // `placement` and `virtual_tokens`. A step on texts or chats then takes about twice as long.
   std::optional<Adapter> from{};
   float beta = 0;  // for preferences: how close DPO keeps the model to where it starts; 0: 0.1
 };

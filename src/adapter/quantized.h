@@ -12,8 +12,17 @@ namespace kinglet::adapter {
 // weight's importance is its row's factor times its column's. The matrices are each layer's down and up, or
 // the prompt.
 struct Importance {
+  // The training runs behind the adapter, of which older ones count less. Each is split by its kinds of data.
+  struct Runs {
+    float text = 0;
+    float chats = 0;
+
+    float total() const { return text + chats; }
+  };
+
   std::vector<float> rows;
   std::vector<std::uint8_t> columns;  // 2^(-byte / 8)
+  Runs runs{};
 };
 
 struct QuantizedTensors {

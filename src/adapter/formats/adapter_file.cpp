@@ -13,6 +13,8 @@ using format::field;
 
 constexpr const char* kImportanceRows = "importance rows";
 constexpr const char* kImportanceColumns = "importance columns";
+constexpr const char* kRuns = "runs";
+constexpr float kMaxRuns = 1000;
 
 std::vector<QuantizedTensors::Layer> read_layers(const format::Container& file, const graph::Graph& graph,
                                                  const std::string& checkpoint) {
@@ -43,6 +45,7 @@ void write_sections(format::ContainerWriter& file, const graph::Graph& graph, co
   if (quantized.importance.rows.empty()) return;
   file.add(kImportanceRows, quantized.importance.rows);
   file.add(kImportanceColumns, quantized.importance.columns);
+  file.add(kRuns, std::array{quantized.importance.runs});
 }
 
 QuantizedTensors read_sections(const format::Container& container, const graph::Graph& graph,
@@ -86,6 +89,11 @@ QuantizedTensors read_sections(const format::Container& container, const graph::
   if (has_importance) {
     copy(kImportanceRows, quantized.importance.rows);
     copy(kImportanceColumns, quantized.importance.columns);
+    constexpr const char* kInvalidRuns = "its count of training runs is invalid";
+    const auto runs = container.checked_value<Importance::Runs>(kRuns, kInvalidRuns);
+    const bool is_valid = runs.text >= 0 && runs.chats >= 0 && runs.total() <= kMaxRuns;
+    if (!is_valid) container.fail_damaged(kInvalidRuns);
+    quantized.importance.runs = runs;
   }
   if (!tensor::all_finite(quantized.scales) || !tensor::all_finite(quantized.prompt) ||
       !tensor::all_finite(quantized.importance.rows))

@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "runtime/sequence.h"
-#include "runtime/transcript.h"
 #include "train/batch_schedule.h"
 #include "train/random.h"
 #include "train/text_generation.h"
@@ -13,25 +12,9 @@ namespace {
 constexpr std::size_t kGenerationBatch = 32;  // enough to be compute-bound, not memory-bound
 constexpr std::size_t kSeedTokens = 6;
 
-// The chat template's tokens before the user's first word. Empty if the model cannot chat.
-std::vector<Token> chat_prefix(const runtime::Engine& engine) {
-  const auto prefix = if_succeeds([&] {
-    const runtime::Transcript transcript(engine);
-    const auto encode_user_turn = [&](const char* text) {
-      return transcript
-          .encode(0, std::array{Message{"user", text}}, runtime::Transcript::Ending::kGenerationPrompt)
-          .ids;
-    };
-    std::vector<Token> tokens = encode_user_turn("a");
-    tokens.resize(runtime::shared_prefix(tokens, encode_user_turn("Z")));
-    return tokens;
-  });
-  return prefix.value_or(std::vector<Token>());
-}
-
 Windows seed_prompts(const runtime::Engine& engine, const Windows& built_in, std::size_t count) {
   std::mt19937_64 rng = train::random_stream(0, 1);
-  const std::vector<Token> chat = chat_prefix(engine);
+  const std::vector<Token> chat = train::chat_prefix(engine);
   Windows windows(count, engine.tokenizer().encode(""));  // the BOS, if there is one
   for (std::size_t index = 0; index < count; ++index) {
     std::vector<Token>& window = windows[index];

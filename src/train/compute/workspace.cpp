@@ -67,8 +67,9 @@ std::uint64_t Workspace::bytes(const ComputeContext& compute) {
 }
 
 Loss Workspace::run(const Batch& batch, const Job& job, Report report) {
+  const bool runs_backward = job.with_gradient && !job.stops_at_head;
   TrainingLock lock(engine_, report,
-                    (job.with_gradient ? 2 : 1) * stages_ + (job.with_lm_loss ? loss_.chunks() : 0));
+                    (runs_backward ? 2 : 1) * stages_ + (job.with_lm_loss ? loss_.chunks() : 0));
   const auto yield_engine = [&] { lock.end_part(); };
   network_.forward(batch, job.trainable, yield_engine);
   const Rows gradient = job.with_gradient ? network_.output_gradient() : Rows();
@@ -76,7 +77,7 @@ Loss Workspace::run(const Batch& batch, const Job& job, Report report) {
                                                       yield_engine, job.extra_gradients)
                                      : Loss();
   if (job.output_hook) job.output_hook(network_.output(), gradient);
-  if (job.with_gradient) network_.backward(batch, *job.trainable, yield_engine);
+  if (runs_backward) network_.backward(batch, *job.trainable, yield_engine);
   return loss;
 }
 

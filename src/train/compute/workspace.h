@@ -33,6 +33,7 @@ class Workspace {
   struct Job {
     Trainable* trainable = nullptr;  // null: the base model, forward only
     bool with_gradient = false;      // runs backward, into `trainable`
+    bool stops_at_head = false;      // with that, only `output_hook` gets a gradient
     bool with_lm_loss = true;        // the next-token loss on the batch's targets
     Rows extra_gradients{};          // see NextTokenLoss
     // Called with the head's input, after that loss. It may change the gradient, and use the workers.

@@ -11,6 +11,7 @@ namespace kinglet::train {
 namespace {
 
 constexpr float kDpoRate = 1e-3F;
+constexpr float kDpoPenaltyFactor = 100;  // it has no replay, and so a stronger penalty
 constexpr float kDefaultBeta = 0.1F;
 
 // The replies end at their end token, or before it if they were cut off. Beyond `max_tokens`, both exchanges
@@ -40,15 +41,6 @@ Pair dpo_pair(const runtime::Engine& engine, const runtime::Transcript& transcri
   return pair;
 }
 
-void append(const runtime::RewardInput& exchange, int virtual_tokens, Batch& batch) {
-  batch.spans.push_back({batch.rows(), virtual_tokens + exchange.size() - 1});
-  batch.tokens.resize(batch.tokens.size() + virtual_tokens, kNoToken);
-  batch.targets.resize(batch.tokens.size() + exchange.reply_start - 1, kNoToken);
-  batch.tokens.insert(batch.tokens.end(), exchange.tokens.begin(), exchange.tokens.end() - 1);
-  batch.targets.insert(batch.targets.end(), exchange.tokens.begin() + exchange.reply_start,
-                       exchange.tokens.end());
-}
-
 float beta_of(const TrainerOptions& options) {
   if (options.beta == 0) return kDefaultBeta;
   require_within("beta", options.beta, 0.001F, 100.0F);
@@ -58,7 +50,7 @@ float beta_of(const TrainerOptions& options) {
 class DpoTask final : public LoraTask {
  public:
   DpoTask(runtime::Engine& engine, std::span<const Preference> preferences, const TrainerOptions& options)
-      : LoraTask(engine, options, kDpoRate),
+      : LoraTask(engine, options, {.rate = kDpoRate, .penalty_factor = kDpoPenaltyFactor, .chat_share = 1}),
         beta_(beta_of(options)),
         pairs_(
             engine, preferences,
@@ -135,9 +127,9 @@ class DpoTask final : public LoraTask {
                    Report report) {
     const int virtual_tokens = virtual_tokens_with(weights);
     std::vector<Batch> batches(pair.size() + 2 * virtual_tokens <= compute().capacity ? 1 : 2);
-    append(pair.chosen, virtual_tokens, batches.front());
+    batches.front().append(virtual_tokens, pair.chosen.tokens, pair.chosen.reply_start);
     const int chosen_rows = batches.front().rows();
-    append(pair.rejected, virtual_tokens, batches.back());
+    batches.back().append(virtual_tokens, pair.rejected.tokens, pair.rejected.reply_start);
     double sum = 0;
     for (std::size_t index = 0; index < batches.size(); ++index) {
       const Batch& batch = batches[index];

@@ -12,9 +12,7 @@ namespace kinglet::train {
 namespace {
 
 constexpr float kPromptRateFactor = 15;
-// Times the tokens in a batch. A Laplace approximation gives 1, but a diagonal misses the correlations.
-constexpr float kPenaltyFactor = 100;
-// In each run. It bounds the importance, so that an old adapter still learns.
+// In each run. It bounds the importance and the count of runs, so that an old adapter still learns.
 constexpr float kImportanceDecay = 0.95F;
 // Importance is stored as for batches of this many tokens. Smaller ones are more, with a similar clipped
 // gradient.
@@ -30,14 +28,15 @@ LoraShape shape_for(const runtime::Engine& engine, const TrainerOptions& options
 
 }  // namespace
 
-LoraTask::LoraTask(runtime::Engine& engine, const TrainerOptions& options, float default_rate)
+LoraTask::LoraTask(runtime::Engine& engine, const TrainerOptions& options, const Method& method)
     : engine_(engine),
       options_(options),
+      method_(method),
       compute_(compute_context_of(engine, batch_capacity(options.batch_tokens, engine.graph()))),
       shape_(shape_for(engine, options)) {
   check_steps_and_rate(options.steps, options.learning_rate);
   if (options.learning_rate == 0)
-    options_.learning_rate = default_rate * (shape_.virtual_tokens() > 0 ? kPromptRateFactor : 1);
+    options_.learning_rate = method.rate * (shape_.virtual_tokens() > 0 ? kPromptRateFactor : 1);
   if (!options.from) return;
   options_.from.reset();
   require_within("the adapter's virtual tokens", shape_.virtual_tokens(), 0, compute_.capacity / 2);
@@ -48,6 +47,8 @@ LoraTask::LoraTask(runtime::Engine& engine, const TrainerOptions& options, float
   shape_.assign(weights.floats(), earlier_);
   importance_ = expand(shape_, weights.quantized().importance);
   for (float& value : importance_) value *= kStoredBatchTokens / static_cast<float>(compute_.capacity);
+  earlier_runs_ = weights.quantized().importance.runs;
+  if (earlier_runs_.total() == 0) earlier_runs_ = {1 - method.chat_share, method.chat_share};
 }
 
 TaskSpec LoraTask::task_spec() const {
@@ -104,7 +105,7 @@ float LoraTask::batches_seen(int steps) const {
 
 // An adapter without importance counts as one of as much data, of the same kind.
 Penalty LoraTask::penalty() const {
-  const float strength = kPenaltyFactor * static_cast<float>(compute_.capacity);
+  const float strength = method_.penalty_factor * static_cast<float>(compute_.capacity);
   return {earlier_, importance_, importance_.empty() ? strength : strength / batches_seen(step_number())};
 }
 
@@ -120,6 +121,8 @@ adapter::QuantizedTensors LoraTask::to_adapter(Bytes weights, int steps) const {
     importance[i] *= static_cast<float>(compute_.capacity) / kStoredBatchTokens;
   }
   quantized.importance = factorize(shape_, importance);
+  quantized.importance.runs = {kImportanceDecay * earlier_runs_.text + 1 - method_.chat_share,
+                               kImportanceDecay * earlier_runs_.chats + method_.chat_share};
   return quantized;
 }
 

@@ -16,8 +16,14 @@ class LoraTask : public GradientTask {
   format::FileKind file_kind() const final;
 
  protected:
-  // `default_rate` is LoRA's. A soft prompt's is a multiple of it.
-  LoraTask(runtime::Engine& engine, const TrainerOptions& options, float default_rate);
+  struct Method {
+    float rate;  // LoRA's default. A soft prompt's is a multiple of it.
+    // Times the tokens in a batch. A Laplace approximation gives 1, but a diagonal misses the correlations.
+    float penalty_factor;
+    float chat_share;  // of the data
+  };
+
+  LoraTask(runtime::Engine& engine, const TrainerOptions& options, const Method& method);
 
   // The settings, counts and bytes of the data and the loss.
   virtual TaskSpec data_spec() const = 0;
@@ -36,6 +42,7 @@ class LoraTask : public GradientTask {
     return weights.empty() ? 0 : shape_.virtual_tokens();
   }
   std::span<const float> earlier() const { return earlier_; }  // empty without TrainerOptions::from
+  const adapter::Importance::Runs& earlier_runs() const { return earlier_runs_; }
   Workspace& workspace() { return workspace_ ? *workspace_ : workspace_.emplace(engine_, compute_); }
   // Forward with `weights`, which may be empty, and backward into `gradient` unless that is.
   Loss run(const Batch& batch, std::span<const float> weights, std::span<float> gradient, Report report,
@@ -46,11 +53,13 @@ class LoraTask : public GradientTask {
 
   runtime::Engine& engine_;
   TrainerOptions options_;  // without `from`, so that the app can release it
+  Method method_;
   ComputeContext compute_;
   LoraShape shape_;
   std::uint64_t earlier_identity_ = 0;
   std::vector<float> earlier_;
   std::vector<float> importance_;  // of `earlier_`, if its file had it
+  adapter::Importance::Runs earlier_runs_;
   std::optional<Workspace> workspace_;
 };
 

@@ -73,17 +73,10 @@ class WordTable {
   std::map<std::vector<Token>, std::size_t> indices_;
 };
 
-// The BOS, if any, and a newline, so that every token of a passage is a target in either tokenization.
-std::vector<Token> prefix_of(const runtime::Engine& engine) {
-  std::vector<Token> tokens = engine.tokenizer().encode("\n");
-  while (tokens.size() > 1 && engine.is_end(tokens.back())) tokens.pop_back();
-  return tokens.empty() ? std::vector<Token>{0} : tokens;
-}
-
 std::vector<text::Words> generate_replay(const std::shared_ptr<runtime::Engine>& engine, std::size_t tokens,
                                          int length, const Progress& progress) {
   std::mt19937_64 random = random_stream(0, 0);
-  std::vector<std::vector<Token>> windows((tokens + length - 1) / length, prefix_of(*engine));
+  std::vector<std::vector<Token>> windows((tokens + length - 1) / length, text_prefix(*engine));
   for (std::vector<Token>& window : windows)
     window.push_back(static_cast<Token>(random() % engine->info().vocabulary));
   for (std::size_t first = 0; first < windows.size(); first += kReplayBatch) {
@@ -167,7 +160,7 @@ VocabularyDataset make_dataset(const std::shared_ptr<runtime::Engine>& engine,
     with_error_prefix(name, [&] { refuse_rendered_chat(text); });
     tokens += tokenized.emplace_back(engine->tokenizer().words(text)).ids.size();
   }
-  const std::vector<Token> prefix = prefix_of(*engine);
+  const std::vector<Token> prefix = text_prefix(*engine);
   const std::size_t max_length = capacity - std::min<std::size_t>(prefix.size(), capacity - 1);
   WordTable table(*engine);
   const std::vector<Passage> passages =
