@@ -18,6 +18,7 @@ from safetensors import safe_open
 
 K_QUANT_COLUMNS = 256
 SOURCE_FILES = ["config.json", "model*.safetensors", "tokenizer*.json", "chat_template.jinja"]
+AS_LLAMA = "F16 as Llama"  # for a peer that lacks Granite: its multipliers are folded into the weights
 GRANITE_SCALES = {
     "attention.scale": "attention_multiplier",
     "embedding_scale": "embedding_multiplier",
@@ -81,15 +82,15 @@ class GgufFiles:
         path = self.folder / f"{weight_type}.gguf"
         if not path.exists():
             partial = path.with_suffix(".partial")
-            if weight_type == "F16":
-                self._convert(partial)
+            if weight_type in ("F16", AS_LLAMA):
+                self._convert(partial, self.is_granite and weight_type == "F16")
             else:
                 quantize_gguf(self.path("F16"), weight_type, partial)
             partial.rename(path)
         return path
 
-    def _convert(self, out: Path) -> None:
-        architecture = "granite" if self.is_granite else "llama"
+    def _convert(self, out: Path, as_granite: bool) -> None:
+        architecture = "granite" if as_granite else "llama"
         writer = gguf.GGUFWriter(out, architecture)
         counts = {
             "vocab_size": "vocab_size",
@@ -102,14 +103,14 @@ class GgufFiles:
         }
         for theirs, ours in counts.items():
             writer.add_uint32(f"{architecture}.{theirs}", self.config[ours])
-        for theirs, ours in GRANITE_SCALES.items() if self.is_granite else ():
+        for theirs, ours in GRANITE_SCALES.items() if as_granite else ():
             writer.add_float32(f"{architecture}.{theirs}", self.config[ours])
         writer.add_layer_norm_rms_eps(self.config["rms_norm_eps"])
         writer.add_rope_freq_base(self.config["rope_theta"])
         head_size = self.config["hidden_size"] // self.config["num_attention_heads"]
         writer.add_rope_dimension_count(head_size)
         writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
-        self._add_tokenizer(writer)
+        self._add_tokenizer(writer, as_granite)
         names = gguf.TensorNameMap(gguf.MODEL_ARCH.LLAMA, self.config["num_hidden_layers"])
         for name, tensor in self._llama_tensors():
             values = tensor
@@ -117,9 +118,22 @@ class GgufFiles:
                 # GGUF's RoPE turns neighboring channels, and not a head's two halves.
                 halves = tensor.reshape(-1, 2, head_size // 2, tensor.shape[1])
                 values = halves.swapaxes(1, 2).reshape(tensor.shape)
+            if self.is_granite and not as_granite:
+                values = values.astype(np.float32) * self._folded_multiplier(name, head_size)
             stored = values.astype(np.float32 if values.ndim == 1 else np.float16)
             writer.add_tensor(names.get_name(name.removesuffix(".weight")) + ".weight", stored)
         write_gguf(writer)
+
+    def _folded_multiplier(self, name: str, head_size: int) -> float:
+        config = self.config
+        factors = {
+            "embed_tokens": config["embedding_multiplier"],
+            "q_proj": config["attention_multiplier"] * head_size**0.5,
+            "o_proj": config["residual_multiplier"],
+            "down_proj": config["residual_multiplier"],
+            "norm": 1 / (config["embedding_multiplier"] * config["logits_scaling"]),  # the LM head is tied
+        }
+        return float(factors.get(name.split(".")[-2], 1))
 
     def _llama_tensors(self) -> Iterator[tuple[str, Any]]:
         """The tensors under Llama's names, which keep the gate and up projections apart."""
@@ -134,13 +148,13 @@ class GgufFiles:
                     else:
                         yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), values
 
-    def _add_tokenizer(self, writer: Any) -> None:
+    def _add_tokenizer(self, writer: Any, as_granite: bool) -> None:
         spec = json.loads((self.source / "tokenizer.json").read_text(encoding="utf-8"))
         added = {token["id"]: token["content"] for token in spec["added_tokens"]}
         tokens = {index: text for text, index in spec["model"]["vocab"].items()} | added
         ids = range(self.config["vocab_size"])
         writer.add_tokenizer_model("gpt2")
-        writer.add_tokenizer_pre("dbrx" if self.is_granite else "smollm")
+        writer.add_tokenizer_pre("dbrx" if as_granite else "smollm")
         writer.add_token_list([tokens[token] for token in ids])
         writer.add_token_types(
             [gguf.TokenType.CONTROL if token in added else gguf.TokenType.NORMAL for token in ids]

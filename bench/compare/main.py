@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -11,27 +12,46 @@ from gguf_files import GgufFiles
 from llama_library import LlamaLibrary
 from llama_programs import LlamaPrograms
 from report import Row, plot, table
-from runtimes import Kinglet, Runtime, describe, fastest_setting, parser_for
-from works import all_works, read_questions
+from runtimes import Kinglet, Runtime, Setting, describe, fastest_setting, parser_for
+from works import Work, all_works, read_questions
 
 BENCH = Path(__file__).resolve().parent.parent
 QUESTIONS = [BENCH / "everyday_prompts.txt", BENCH / "edits.jsonl"]
 ONEDNN_LIMITS = {"avx2": "AVX2", "avxvnni": "AVX2_VNNI"}  # keep OpenVINO to the named instructions
 
 
-def measure(name: str, runtimes: dict[str, Runtime], arguments: argparse.Namespace) -> Row:
+@dataclass
+class Search:
+    """Finds a runtime's fastest settings. Long works start from that of a short one."""
+
+    title: str
+    runtime: Runtime
+    found: dict[tuple[Work, str], Setting] = field(default_factory=dict)
+
+    def best(self, work: Work, files: GgufFiles) -> Setting:
+        choices = self.runtime.choices(work, files)
+        short = work.shortened()
+        shared = {name: values for name, values in choices.items() if name != "speculation"}
+        if (key := (short, str(shared))) not in self.found:
+            speed = partial(self.runtime.tokens_per_s, short, files)
+            self.found[key] = fastest_setting(self.title, shared, speed)
+        if work == short:
+            return self.found[key]
+        own = {name: choices[name] for name in work.own_choices() if name in choices}
+        return fastest_setting(
+            self.title, own, partial(self.runtime.tokens_per_s, work, files), self.found[key]
+        )
+
+
+def measure(name: str, searches: dict[str, Search], arguments: argparse.Namespace) -> Row:
     print(name, file=sys.stderr)
     work = arguments.works[name]
     writer = arguments.program.parent / "bench/bench_write_shape"
     files = (
         ShapeFiles(Path(work.model), writer) if arguments.families else GgufFiles(work.model, arguments.cache)
     )
-    settings = {
-        title: fastest_setting(
-            title, runtime.choices(work, files), partial(runtime.tokens_per_s, work, files)
-        )
-        for title, runtime in runtimes.items()
-    }
+    settings = {title: search.best(work, files) for title, search in searches.items()}
+    runtimes = {title: search.runtime for title, search in searches.items()}
     row = Row(
         name, {title: [] for title in runtimes}, {title: describe(settings[title]) for title in runtimes}
     )
@@ -42,6 +62,7 @@ def measure(name: str, runtimes: dict[str, Runtime], arguments: argparse.Namespa
             "  " + ", ".join(f"{title} {rates[-1]:.1f}" for title, rates in row.rates.items()),
             file=sys.stderr,
         )
+    print(table([row]).splitlines()[-1], file=sys.stderr)  # in case the run is stopped
     return row
 
 
@@ -60,6 +81,13 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument(
         "--prompts", type=Path, action="append", metavar="FILE", help="for replies: text or .jsonl"
+    )
+    parser.add_argument(
+        "--without",
+        action="append",
+        default=[],
+        choices=["llama.cpp", "OpenVINO"],
+        help="a peer to leave out",
     )
     parser.add_argument("--replies", type=int, default=6, metavar="N", help="how many from each such file")
     parser.add_argument("--families", action="store_true", help="other families' shapes, in place of SmolLM2")
@@ -98,14 +126,14 @@ def main() -> None:
         **{name: LlamaPrograms(Path(path).absolute(), threads) for name, path in arguments.llama_bench},
     }
     print()
-    rows = [measure(name, runtimes, arguments) for name in arguments.works]
+    searches = {
+        title: Search(title, runtime) for title, runtime in runtimes.items() if title not in arguments.without
+    }
+    rows = [measure(name, searches, arguments) for name in arguments.works]
     print(table(rows))
     if arguments.plot:
-        plot(
-            rows,
-            f"{'Random weights' if arguments.families else 'SmolLM2'}, {arguments.kernels}, {arguments.threads} threads",
-            arguments.plot,
-        )
+        files = "Random weights" if arguments.families else f"--bits {arguments.bits}"
+        plot(rows, f"{files}, {arguments.kernels}, {arguments.threads} threads", arguments.plot)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gguf_files import GgufFiles
+from gguf_files import AS_LLAMA, GgufFiles
 from runtimes import Choices, Setting, reply_rate
 from works import Work
 
@@ -36,7 +36,7 @@ LOOKUPS = {"no lookup": 0, "lookup 1": 1, "lookup 3": 3, "lookup 7": 7}  # the m
 
 
 def float_folder(files: GgufFiles) -> Path:
-    source = files.path("F16")
+    source = files.path(AS_LLAMA if files.is_granite else "F16")
     if not (source.parent / "openvino_model.xml").exists():
         openvino_genai.LLMPipeline(source, "CPU", enable_save_ov_model=True)
     return source.parent

@@ -94,14 +94,16 @@ TEST(Replay, SamplesNewTextForEachStepInAnyOrder) {
   }
   EXPECT_EQ(train::Replay(earlier, 0, 32, 0).batch(9, kIgnoreProgress).tokens, steps[9]);
   EXPECT_NE(train::Replay(earlier, 0, 32, 1).batch(9, kIgnoreProgress).tokens, steps[9]);
-  EXPECT_NE(train::Replay(open_adapter(model, "tiny-layers"), 0, 32, 0).batch(9, kIgnoreProgress).tokens, steps[9]);
+  EXPECT_NE(train::Replay(open_adapter(model, "tiny-layers"), 0, 32, 0).batch(9, kIgnoreProgress).tokens,
+            steps[9]);
 }
 
 TEST(Replay, StartsChatsAsOftenAsTheEarlierRunsHadThem) {
   const Model model = open_model("tiny", "4");
   const TempFolder folder;
   const Adapter first = adapter_from(model, wren_chats(), {.batch_tokens = 64, .steps = 1});
-  unwrap(adapter_from(model, wren_texts(), {.batch_tokens = 64, .steps = 1, .from = first}).save(folder / "second"));
+  unwrap(adapter_from(model, wren_texts(), {.batch_tokens = 64, .steps = 1, .from = first})
+             .save(folder / "second"));
   const Adapter second = unwrap(Adapter::open(model, folder / "second"));
   EXPECT_FLOAT_EQ(adapter_weights(second).quantized().importance.runs.chats, 0.95F);
   EXPECT_FLOAT_EQ(adapter_weights(second).quantized().importance.runs.text, 1);

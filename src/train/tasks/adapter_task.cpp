@@ -24,8 +24,9 @@ float chat_share_of(const TrainingData& data) {
 class AdapterTask final : public LoraTask {
  public:
   AdapterTask(runtime::Engine& engine, const TrainingData& data, const TrainerOptions& options)
-      : LoraTask(engine, options,
-                 {.rate = kLoraRate, .penalty_factor = kLoraPenaltyFactor, .chat_share = chat_share_of(data)}),
+      : LoraTask(
+            engine, options,
+            {.rate = kLoraRate, .penalty_factor = kLoraPenaltyFactor, .chat_share = chat_share_of(data)}),
         schedule_(read_corpus(engine, data, max_sequence()), compute().capacity, shape().virtual_tokens(),
                   options.seed) {
     if (options.from)
