@@ -24,14 +24,12 @@ constexpr int kPairColumns = 64;   // integer matrices are padded with zeros to 
 //
 // k2: one unit for each 16 columns, with the first four in the lowest two bits. weight = 2 * code - 3.
 // k3: three units for each 32 columns. Their low 3 bits are the codes of the first three quads of columns,
-// and
-//     their top 3 bits those of the last three. Bits 3 and 4 of units 0 and 1 are the low bits of the fourth
-//     and the fifth quad, whose top bits are bits 3 and 4 of unit 2.
+//     and their top 3 bits those of the last three. Bits 3 and 4 of units 0 and 1 are the low bits of the
+//     fourth and the fifth quad, whose top bits are bits 3 and 4 of unit 2.
 // k4: one unit for each 8 columns, with the first four in the low nibbles.
 // k5: five units for each 32 columns. Their low 5 bits are the codes of the first five quads of columns.
-// Their
-//     top bits make up those of the other three, highest first: 3 from unit 0 and 2 from unit 3; 3 from unit
-//     1 and 2 from unit 4; 3 from unit 2, then bit 5 of unit 3 and that of unit 4.
+//     Their top bits make up those of the other three, highest first: 3 from unit 0 and 2 from unit 3; 3 from
+//     unit 1 and 2 from unit 4; 3 from unit 2, then bit 5 of unit 3 and that of unit 4.
 // k6: three units for each 16 columns. Their low 6 bits are the codes of columns 0-3, 4-7 and 8-11. Their top
 //     2 bits, the first unit's highest, make up those of columns 12-15.
 // k8: one unit for each 4 columns, of signed bytes.

@@ -113,9 +113,4 @@ void Pages::swap(Pages& other) noexcept {
   std::swap(is_file_, other.is_file_);
 }
 
-std::uint64_t physical_memory() {
-  return static_cast<std::uint64_t>(sysconf(_SC_PHYS_PAGES)) *
-         static_cast<std::uint64_t>(sysconf(_SC_PAGESIZE));
-}
-
 }  // namespace kinglet

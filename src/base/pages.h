@@ -49,6 +49,4 @@ class Pages {
   bool is_file_ = false;
 };
 
-std::uint64_t physical_memory();  // in bytes
-
 }  // namespace kinglet

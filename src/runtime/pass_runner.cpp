@@ -13,20 +13,22 @@ Workers start_workers(const Settings& settings, const ModelOptions& options, con
   return Workers(count, options.host_threads, count <= cores.count ? cores.cpus : std::vector<int>());
 }
 
-int max_rows(const graph::Graph& graph) {
-  return std::max(kPassRows, graph.encoder ? graph.trained_context : 0);
-}
-
 }  // namespace
+
+graph::Executor::Options PassRunner::executor_options(const LoadedModel& model) {
+  const graph::Graph& graph = model.graph();
+  return {.capacity = std::max(kPassRows, graph.encoder ? graph.trained_context : 0),
+          .floats = graph::any_floats(model.weights())};
+}
 
 PassRunner::PassRunner(const LoadedModel& model, const ModelOptions& options)
     : model_(model),
       unverified_(model.file().sections()),
       settings_{choose_settings(options)},
       workers_(start_workers(settings(), options, cores_)),
-      executor_(model.cpu_path(), model.graph(), workers_,
-                {.capacity = max_rows(model.graph()), .floats = graph::any_floats(model.weights())}),
-      row_outputs_(sizeof(float) * (model.graph().encoder ? max_rows(model.graph()) : speculative::kMaxRows) *
+      executor_(model.cpu_path(), model.graph(), workers_, executor_options(model)),
+      row_outputs_(sizeof(float) *
+                   (model.graph().encoder ? executor_options(model).capacity : speculative::kMaxRows) *
                    (model.logit_count() + tensor::stride_for(executor_.plan().boundary_width))),
       pass_costs_(model.cpu_path(), std::ranges::any_of(model.graph().layers, [](const graph::Layer& layer) {
                     return layer.recurrent.heads > 0;

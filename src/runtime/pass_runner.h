@@ -22,6 +22,7 @@ namespace kinglet::runtime {
 class PassRunner {
  public:
   PassRunner(const LoadedModel& model, const ModelOptions& options);
+  static graph::Executor::Options executor_options(const LoadedModel& model);
 
   std::uint64_t bytes() const { return executor_.bytes() + verification_bytes(); }
   // The part of those that is for verifying draft tokens.

@@ -18,13 +18,9 @@ constexpr std::size_t kMaxThreadBatches = 12;
 
 using PieceBatch = std::span<const Piece>;
 
-graph::Executor::Options thread_options(const Engine& engine) {
-  return {.capacity = std::max(kPassRows, engine.graph().trained_context),
-          .floats = graph::any_floats(engine.weights())};
-}
-
 std::size_t thread_state_bytes(const Engine& engine) {
-  return thread_options(engine).capacity * tensor::stride_for(engine.graph().hidden_size()) * sizeof(float);
+  return PassRunner::executor_options(engine).capacity * tensor::stride_for(engine.graph().hidden_size()) *
+         sizeof(float);
 }
 
 struct ThreadExecutor {
@@ -32,7 +28,7 @@ struct ThreadExecutor {
   ThreadExecutor(const Engine& engine, bool is_first)
       : executor(is_first || engine.cpu_path().beside_unit == nullptr ? engine.cpu_path()
                                                                       : *engine.cpu_path().beside_unit,
-                 engine.graph(), workers, thread_options(engine)),
+                 engine.graph(), workers, PassRunner::executor_options(engine)),
         states(thread_state_bytes(engine)) {}
 
   Workers workers{1};
@@ -59,8 +55,9 @@ class BatchRunner {
  public:
   BatchRunner(Engine& engine, bool skips_prefix, std::size_t batches)
       : engine_(engine), skips_prefix_(skips_prefix), threads_(engine.info().prompt_threads) {
-    if (batches < kMinThreadBatches * threads_ || data_parallel_bytes(engine) == 0) return;
-    if (!reservation_.emplace(engine.pool(), data_parallel_bytes(engine)).is_granted()) return;
+    if (batches < kMinThreadBatches * threads_) return;
+    const std::uint64_t bytes = data_parallel_bytes(engine);
+    if (bytes == 0 || !reservation_.emplace(engine.pool(), bytes).is_granted()) return;
     for (int thread = 0; thread < engine.runner().workers().count(); ++thread)
       executors_.push_back(std::make_unique<ThreadExecutor>(engine, thread == 0));
   }
@@ -106,7 +103,8 @@ std::uint64_t data_parallel_bytes(const Engine& engine) {
   if (engine.info().prompt_threads == 1 || graph.hidden_size() > kMaxDataParallelWidth ||
       graph.trained_context > kMaxDataParallelRows)
     return 0;
-  return workers * (graph::Executor::bytes(graph, 1, thread_options(engine)) + thread_state_bytes(engine));
+  return workers * (graph::Executor::bytes(graph, 1, PassRunner::executor_options(engine)) +
+                    thread_state_bytes(engine));
 }
 
 void encode_pieces(Engine& engine, std::span<const Piece> pieces, bool skips_prefix, OnVector on_vector) {

@@ -1,5 +1,7 @@
 #include "train/compute/workspace.h"
 
+#include "base/usable_memory.h"
+
 #ifdef __APPLE__
 #include <TargetConditionals.h>
 #endif
@@ -12,7 +14,7 @@ std::uint64_t spare_bytes_without_budget() {
 #if defined(__ANDROID__) || TARGET_OS_IPHONE
   return 0;
 #else
-  return physical_memory() / 16;
+  return usable_memory() / 16;
 #endif
 }
 

@@ -1,8 +1,8 @@
 // `kinglet serve`: OpenAI's API over HTTP.
 #include <fmt/ranges.h>
 
-#include "base/pages.h"
 #include "base/strings.h"
+#include "base/usable_memory.h"
 #include "runtime/access.h"
 #include "runtime/engine.h"
 #include "tools/cli/commands/commands.h"
@@ -55,7 +55,7 @@ std::string served_name(const std::string& given) {
 void set_default_budget(const AdaptedModel& opened) {
   const MemoryUse one_session = unwrap(opened.model.estimate_memory(opened.session));
   unwrap(opened.model.set_memory(
-      std::max(physical_memory() / 2, (one_session.mapped + one_session.dirty) * 5 / 4 + 32_MB)));
+      std::max(usable_memory() / 2, (one_session.mapped + one_session.dirty) * 5 / 4 + 32_MB)));
 }
 
 }  // namespace
