@@ -14,6 +14,11 @@ KINGLET_INLINE void prefetch_far(const void* address, std::size_t offset) {
   __builtin_prefetch(static_cast<const char*>(address) + offset, 0, 2);
 }
 
+// Prefetches a few floats that are needed soon.
+KINGLET_INLINE void prefetch_floats(const float* first, int count) {
+  for (int i = 0; i < count; i += kCacheLine / sizeof(float)) __builtin_prefetch(first + i);
+}
+
 // Prefetches ahead of a sequential read. Call it once for each cache line read.
 KINGLET_INLINE void stream(const void* line) { prefetch_far(line, kStreamDistance); }
 

@@ -37,10 +37,15 @@ void scores_to_weights(const Segment& segment, int blocks, float (*scores)[kSegm
   }
   for (int query = 0; query < segment.count; ++query) {
     V total(0.0F);
-    for (int slot = 0; slot < slots; slot += kLanes<Isa>) {
-      const V weights = exp2<Isa>(load<Isa>(scores[query] + slot) - V(max_scores[query]));
-      weights.store_unaligned(scores[query] + slot);
-      total += weights;
+    const V max_score(max_scores[query]);
+    for (int slot = 0; slot < slots; slot += 4 * kLanes<Isa>) {
+      KINGLET_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        float* const at = scores[query] + slot + i * kLanes<Isa>;
+        const V weights = exp2<Isa>(load<Isa>(at) - max_score);
+        weights.store_unaligned(at);
+        total += weights;
+      }
     }
     if (segment.visible_end[query] == 0) continue;
     float* partial = partial_of(segment, query);
@@ -50,23 +55,29 @@ void scores_to_weights(const Segment& segment, int blocks, float (*scores)[kSegm
   }
 }
 
-// Folds the values' scales into one block's weights, quantizes them, and returns the step size.
+// Folds the values' scales into one block of each query's weights, quantizes them, and gives the step sizes.
+// One loop would wait on each query's maximum and division in turn.
 template <class Isa>
-KINGLET_INLINE float quantize_weights(const float* weights, const float* value_scales, std::int8_t* out) {
+KINGLET_INLINE void quantize_weights(float (*weights)[kSegmentSlots], int first, int count,
+                                     const float* value_scales, std::int8_t* out, float* steps) {
   using V = Floats<Isa>;
-  alignas(64) float scaled[kBlockSlots];
-  V top(1e-30F);
-  KINGLET_UNROLL
-  for (int slot = 0; slot < kBlockSlots; slot += kLanes<Isa>) {
-    const V product = load<Isa>(weights + slot) * load<Isa>(value_scales + slot);
-    product.store_aligned(scaled + slot);
-    top = xsimd::max(top, product);
+  float scales[kQueryTile];
+  for (int query = 0; query < count; ++query) {
+    V top(1e-30F);
+    KINGLET_UNROLL
+    for (int slot = 0; slot < kBlockSlots; slot += kLanes<Isa>) {
+      const V product = load<Isa>(weights[query] + first + slot) * load<Isa>(value_scales + slot);
+      product.store_aligned(weights[query] + first + slot);
+      top = xsimd::max(top, product);
+    }
+    steps[query] = Isa::largest(top) * (1 / kWeightSteps);
   }
-  const float step = Isa::largest(top) * (1 / kWeightSteps);
-  const V scale(1 / step);
-  quantize_group<Isa>(scaled, scale, out);
-  quantize_group<Isa>(scaled + kGroupColumns, scale, out + kGroupColumns);
-  return step;
+  for (int query = 0; query < count; ++query) scales[query] = 1 / steps[query];
+  for (int query = 0; query < count; ++query) {
+    KINGLET_UNROLL
+    for (int slot = 0; slot < kBlockSlots; slot += kGroupColumns)
+      quantize_group<Isa>(weights[query] + first + slot, V(scales[query]), out + query * kBlockSlots + slot);
+  }
 }
 
 // Scratch for one quantized block at a time.
@@ -104,7 +115,10 @@ KINGLET_INLINE void init_center_terms(const Segment& segment, int slots, float (
         sum = fma<Isa>(load<Isa>(means + c), load<Isa>(segment.runs[run].angles + c), sum);
       const V center(Isa::sum(sum));
       const int end = run + 1 < segment.run_count ? segment.runs[run].end : slots;
-      for (int slot = first; slot < end; slot += kLanes<Isa>) center.store_unaligned(scores[query] + slot);
+      for (int slot = first; slot < end; slot += 4 * kLanes<Isa>) {
+        KINGLET_UNROLL
+        for (int i = 0; i < 4; ++i) center.store_unaligned(scores[query] + slot + i * kLanes<Isa>);
+      }
     }
   }
 }
@@ -114,6 +128,7 @@ template <class Isa>
 void score_blocks(const Kernels& kernels, const Segment& segment, int blocks, BlockScratch& scratch,
                   float (*scores)[kSegmentSlots]) {
   using V = Floats<Isa>;
+  constexpr int kVectors = kBlockSlots / kLanes<Isa>;
   init_center_terms<Isa>(segment, blocks * kBlockSlots, scores);
   for (int block = 0; block < blocks; ++block) {
     kernels.multiply_keys(
@@ -121,16 +136,24 @@ void score_blocks(const Kernels& kernels, const Segment& segment, int blocks, Bl
          kBlockSlots / kPanelRows, segment.channels, static_cast<const std::int8_t*>(segment.queries),
          segment.query_sums, segment.count, scratch.sums});
     if (segment.biases != nullptr) prefetch_far(segment.biases, block * kBlockSlots + kSegmentSlots);
-    for (int slot = 0; slot < kBlockSlots; slot += kLanes<Isa>) {
-      const int at = block * kBlockSlots + slot;
-      const V key_scales = load<Isa>(scratch.scales + slot);
-      V biases(0.0F);
-      if (segment.biases != nullptr)
-        biases = xsimd::to_float(Ints<Isa>(Isa::widen(segment.biases + at))) * V(kBiasStep);
-      for (int query = 0; query < segment.count; ++query) {
-        fma<Isa>(load_as_floats<Isa>(scratch.sums + query * kBlockSlots + slot) * key_scales,
-                 V(segment.query_scales[query]), load<Isa>(scores[query] + at) + biases)
-            .store_aligned(scores[query] + at);
+    V key_scales[kVectors];
+    V biases[kVectors];
+    KINGLET_UNROLL
+    for (int i = 0; i < kVectors; ++i) {
+      key_scales[i] = load<Isa>(scratch.scales + i * kLanes<Isa>);
+      biases[i] = V(0.0F);
+      if (segment.biases == nullptr) continue;
+      const Ints<Isa> bytes = Isa::widen(segment.biases + block * kBlockSlots + i * kLanes<Isa>);
+      biases[i] = xsimd::to_float(bytes) * V(kBiasStep);
+    }
+    for (int query = 0, count = segment.count; query < count; ++query) {
+      const V query_scale(segment.query_scales[query]);
+      KINGLET_UNROLL
+      for (int i = 0; i < kVectors; ++i) {
+        float* const out = scores[query] + block * kBlockSlots + i * kLanes<Isa>;
+        fma<Isa>(load_as_floats<Isa>(scratch.sums + query * kBlockSlots + i * kLanes<Isa>) * key_scales[i],
+                 query_scale, load<Isa>(out) + biases[i])
+            .store_aligned(out);
       }
     }
   }
@@ -161,19 +184,20 @@ void attend_integers(const Kernels& kernels, const Segment& segment) {
         decode_block<Isa>(segment.values, block, channels, segment.value_bits, scratch);
     alignas(64) std::int8_t weights[kQueryTile * kBlockSlots];
     float steps[kQueryTile];
-    for (int query = 0; query < segment.count; ++query) {
-      steps[query] = quantize_weights<Isa>(scores[query] + block * kBlockSlots, scratch.scales,
-                                           weights + query * kBlockSlots);
-    }
+    quantize_weights<Isa>(scores, block * kBlockSlots, segment.count, scratch.scales, weights, steps);
     kernels.multiply_values(
         {values, channels / kPanelRows, kBlockSlots, weights, nullptr, segment.count, scratch.sums});
     for (int query = 0; query < segment.count; ++query) {
       if (segment.visible_end[query] <= block * kBlockSlots) continue;
       float* partial = partial_of(segment, query);
       const V step(steps[query]);
-      for (int c = 0; c < channels; c += kLanes<Isa>) {
-        fma<Isa>(load_as_floats<Isa>(scratch.sums + query * channels + c), step, load<Isa>(partial + c))
-            .store_unaligned(partial + c);
+      for (int group = 0; group < channels; group += kGroupColumns) {
+        KINGLET_UNROLL
+        for (int i = 0; i < kGroupColumns; i += kLanes<Isa>) {
+          const int c = group + i;
+          fma<Isa>(load_as_floats<Isa>(scratch.sums + query * channels + c), step, load<Isa>(partial + c))
+              .store_unaligned(partial + c);
+        }
       }
     }
   }

@@ -61,19 +61,22 @@ class QuantizedLinear {
     return input_.multiply_panel(matrix, panel, next, row, scratch_[worker]);
   }
   // Calls store(row, tile_column, first, count) for each row and each run of the task's outputs. `out` is
-  // where they will go.
+  // where they will go, and `addend`, if any, what it adds to them.
   template <class Store>
-  void for_each_result(const Task& task, int outputs, Rows out, const Store& store) const {
+  void for_each_result(const Task& task, int outputs, Rows out, const Store& store, Rows addend = {}) const {
     task.for_each_run(outputs, [&](int tile_column, int first, int count) {
       for (int row = 0; row < rows_; ++row) {
-        if (limits_.backward) prefetch_ahead(out.from(0, first), row);
+        if (rows_ > kernels::kSpacedTokens) {
+          prefetch_ahead(out.from(0, first), row);
+          if (addend.data != nullptr) prefetch_ahead(addend.from(0, first), row);
+        }
         store(row, tile_column, first, count);
       }
     });
   }
 
  private:
-  // Training's activations exceed the CPU's caches. A task's slice of each row is short and far from the
+  // Many rows of activations exceed the L2 cache. A task's slice of each row is short and far from the
   // previous one, which defeats the hardware prefetcher.
   [[gnu::always_inline]] void prefetch_ahead(Rows out, int row) const {
     constexpr int kRowsAhead = 8;

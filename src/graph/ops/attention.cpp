@@ -171,6 +171,11 @@ void CachedAttention::run_task(int task, int worker) {
   AttentionState& state = state_of(row_of(0));
   if (tasks_append_ && appends() && end == tile.segments) append(row_of(0), tile.head);
 
+  // A prompt's activations exceed the L2 cache, and a tile's lie far apart, so each would miss in turn.
+  for (int query = 0; query < tile.count; ++query) {
+    for (const tensor::Rows& rows : {pass_.value(step_.inputs[0]), pass_.output(op_)})
+      kernels::prefetch_floats(rows[row_of(query)] + head_of(query) * shape_.head_size, shape_.head_size);
+  }
   Queries queries;
   int visible_segments[kQueryTile];
   queries.count = tile.count;

@@ -120,7 +120,8 @@ class LinearStep {
     const Rows residual = epilogue == Epilogue::kAdd ? pass_.value(step_.residual) : Rows();
     const kernels::FloatKernels& floats = pass_.floats();
     pass_.linear.for_each_result(
-        task, op(task.matrix).width, out, [&](int row, int tile_column, int first, int count) {
+        task, op(task.matrix).width, out,
+        [&](int row, int tile_column, int first, int count) {
           const float* const results = tile[row] + tile_column;
           if (epilogue == Epilogue::kStore) std::copy_n(results, count, out[row] + first);
           if (epilogue == Epilogue::kAdd) floats.add(results, residual[row] + first, count, out[row] + first);
@@ -128,7 +129,8 @@ class LinearStep {
             (floats.*step_.activation->ungated)(results, count, out[row] + first);
           if (epilogue == Epilogue::kGate)
             (floats.*step_.activation->gated)(results, up[row] + tile_column, count, out[row] + first);
-        });
+        },
+        residual);
   }
 
   void run_head(RowFunction prologue) const {
