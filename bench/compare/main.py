@@ -3,8 +3,7 @@
 import argparse
 import os
 import sys
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 
 from family_shapes import ShapeFiles, family_works
@@ -12,46 +11,24 @@ from gguf_files import GgufFiles
 from llama_library import LlamaLibrary
 from llama_programs import LlamaPrograms
 from report import Row, plot, table
-from runtimes import Kinglet, Runtime, Setting, describe, fastest_setting, parser_for
-from works import Work, all_works, read_questions
+from runtimes import Kinglet, Runtime, describe, parser_for
+from search import Search, StagedSearch
+from works import all_works, read_questions
 
 BENCH = Path(__file__).resolve().parent.parent
 QUESTIONS = [BENCH / "everyday_prompts.txt", BENCH / "edits.jsonl"]
 ONEDNN_LIMITS = {"avx2": "AVX2", "avxvnni": "AVX2_VNNI"}  # keep OpenVINO to the named instructions
 
 
-@dataclass
-class Search:
-    """Finds a runtime's fastest settings. Long works start from that of a short one."""
-
-    title: str
-    runtime: Runtime
-    found: dict[tuple[Work, str], Setting] = field(default_factory=dict)
-
-    def best(self, work: Work, files: GgufFiles) -> Setting:
-        choices = self.runtime.choices(work, files)
-        short = work.shortened()
-        shared = {name: values for name, values in choices.items() if name != "speculation"}
-        if (key := (short, str(shared))) not in self.found:
-            speed = partial(self.runtime.tokens_per_s, short, files)
-            self.found[key] = fastest_setting(self.title, shared, speed)
-        if work == short:
-            return self.found[key]
-        own = {name: choices[name] for name in work.own_choices() if name in choices}
-        return fastest_setting(
-            self.title, own, partial(self.runtime.tokens_per_s, work, files), self.found[key]
-        )
-
-
-def measure(name: str, searches: dict[str, Search], arguments: argparse.Namespace) -> Row:
+def measure(name: str, searches: Sequence[Search], arguments: argparse.Namespace) -> Row:
     print(name, file=sys.stderr)
     work = arguments.works[name]
     writer = arguments.program.parent / "bench/bench_write_shape"
     files = (
         ShapeFiles(Path(work.model), writer) if arguments.families else GgufFiles(work.model, arguments.cache)
     )
-    settings = {title: search.best(work, files) for title, search in searches.items()}
-    runtimes = {title: search.runtime for title, search in searches.items()}
+    settings = {search.title: search.best(work, files) for search in searches}
+    runtimes = {search.title: search.runtime for search in searches}
     row = Row(
         name, {title: [] for title in runtimes}, {title: describe(settings[title]) for title in runtimes}
     )
@@ -126,9 +103,9 @@ def main() -> None:
         **{name: LlamaPrograms(Path(path).absolute(), threads) for name, path in arguments.llama_bench},
     }
     print()
-    searches = {
-        title: Search(title, runtime) for title, runtime in runtimes.items() if title not in arguments.without
-    }
+    searches = [
+        StagedSearch(title, runtime) for title, runtime in runtimes.items() if title not in arguments.without
+    ]
     rows = [measure(name, searches, arguments) for name in arguments.works]
     print(table(rows))
     if arguments.plot:

@@ -13,6 +13,7 @@ from llama_programs import LlamaPrograms, open_request, request, serving
 from main import QUESTIONS, measure
 from report import table
 from runtimes import Choices, Kinglet, Runtime, Setting, output_of, parser_for, reply_rate
+from search import Search
 from works import MODEL, REPLY_TOKENS, Work, read_questions
 
 CLIENTS = 8
@@ -109,7 +110,8 @@ def main() -> None:
         )
         for size in arguments.sizes
     }
-    print(table([measure(name, runtimes, arguments) for name in arguments.works]))
+    searches = [Search(title, runtime) for title, runtime in runtimes.items()]
+    print(table([measure(name, searches, arguments) for name in arguments.works]))
 
 
 if __name__ == "__main__":
