@@ -59,7 +59,11 @@ def serving(command: list[str]) -> Iterator[int]:
 
 
 def flags_of(program: Path) -> list[str]:
-    return output_of([program, "--help"]).replace(",", " ").split()
+    # ik_llama.cpp's server exits with 1 after its help.
+    usage = subprocess.run([program, "--help"], stdout=subprocess.PIPE, text=True, check=False).stdout
+    if not usage:
+        raise RuntimeError(f"{program} --help printed nothing")
+    return usage.replace(",", " ").split()
 
 
 class LlamaPrograms:

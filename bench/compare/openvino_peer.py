@@ -73,17 +73,18 @@ class OpenVino:
         has_bf16 = "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
         width = files.config["hidden_size"]
         weights = [name for name, (_, group) in WEIGHTS.items() if width % group == 0]
+        speculation = {}
         if work.questions:
-            weights.remove(
-                "int4 by row"
-            )  # its replies are a few tokens in a loop, which lookup would speed up
-        return {
+            weights.remove("int4 by row")  # its replies are a loop, which lookup would speed up
+            speculation = {"speculation": list(LOOKUPS)}
+        # Speculation is settled first, since passes of a few tokens prefer other kernels than those of one.
+        return speculation | {
             "weights": weights,
             "inputs": [name for name, group in INPUTS.items() if group == 0 or width % group == 0],
             "precision": ["bf16", "f32"] if has_bf16 else ["f32"],
             "cache": ["u8", "f16"],
             "attention": ["PA", "SDPA"],
-        } | ({"speculation": list(LOOKUPS)} if work.questions else {})
+        }
 
     def tokens_per_s(self, work: Work, files: GgufFiles, setting: Setting) -> float:
         lookup = LOOKUPS[setting.get("speculation", "no lookup")]

@@ -34,7 +34,7 @@ def describe(setting: Setting) -> str:
 def fastest_setting(
     name: str, choices: Choices, speed: Callable[[Setting], float], start: Setting | None = None
 ) -> Setting:
-    """Settles one choice after another. `start` replaces their first values, and may have further choices."""
+    """Settles one choice after another. `start` replaces their first values."""
     rates: dict[str, list[float]] = {}
 
     def rate(setting: Setting, runs: int) -> float:

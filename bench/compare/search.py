@@ -22,21 +22,19 @@ class Search:
 
 @dataclass
 class StagedSearch(Search):
-    """Tries every choice on a shortened work, and then those that may differ on the work itself."""
+    """Tries every choice on a short context, and only those of attention again on a long one."""
 
-    found: dict[tuple[Work, str], Setting] = field(default_factory=dict)
+    found: dict[Work, Setting] = field(default_factory=dict)
 
     def best(self, work: Work, files: GgufFiles) -> Setting:
-        choices = self.runtime.choices(work, files)
         short = work.shortened()
-        shared = {name: values for name, values in choices.items() if name != "speculation"}
-        if (key := (short, str(shared))) not in self.found:
-            self.found[key] = fastest_setting(
-                self.title, shared, partial(self.runtime.tokens_per_s, short, files)
-            )
+        if short not in self.found:
+            self.found[short] = super().best(short, files)
         if work == short:
-            return self.found[key]
-        own = {name: choices[name] for name in work.own_choices() if name in choices}
-        return fastest_setting(
-            self.title, own, partial(self.runtime.tokens_per_s, work, files), self.found[key]
-        )
+            return self.found[short]
+        start = self.found[short]
+        choices = {
+            name: values if name in ("attention", "cache") else [start[name]]
+            for name, values in self.runtime.choices(work, files).items()
+        }
+        return fastest_setting(self.title, choices, partial(self.runtime.tokens_per_s, work, files), start)

@@ -1,14 +1,13 @@
 """The workloads that every runtime is timed on."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 MODEL = "HuggingFaceTB/SmolLM2-{}-Instruct"
 MODELS = {size: MODEL.format(size) for size in ("135M", "360M", "1.7B")}
 MODELS["Granite 350M"] = "ibm-granite/granite-4.0-350m"
 REPLY_TOKENS = 128
-DECODED_TOKENS = 64
 SHORT_PROMPT = 512
 
 
@@ -23,14 +22,8 @@ class Work:
     questions: tuple[str, ...] = ()
 
     def shortened(self) -> "Work":
-        """Work on the same matmuls that takes seconds, to find a peer's setting."""
-        if self.prompt:
-            return Work(self.model, prompt=min(self.prompt, SHORT_PROMPT))
-        return Work(self.model, generate=DECODED_TOKENS)
-
-    def own_choices(self) -> list[str]:
-        """Those whose best value may differ from that of the shortened work."""
-        return ["speculation", "weights", "inputs"] if self.questions else ["attention", "cache"]
+        """The same matmuls, without the long context."""
+        return replace(self, prompt=min(self.prompt, SHORT_PROMPT), depth=0)
 
 
 def read_questions(path: Path, count: int) -> list[str]:
@@ -53,8 +46,8 @@ def all_works(questions: list[str]) -> dict[str, Work]:
     for size, model in MODELS.items():
         for tokens in (32, 512, 4096):
             works[f"Prefill of {tokens:,}, {size}"] = Work(model, prompt=tokens)
-        works[f"Decoding, {size}"] = Work(model, generate=DECODED_TOKENS)
+        works[f"Decoding, {size}"] = Work(model, generate=64)
         if size == "360M":
-            works[f"Decoding after 4,096, {size}"] = Work(model, generate=DECODED_TOKENS, depth=4096)
+            works[f"Decoding after 4,096, {size}"] = Work(model, generate=64, depth=4096)
         works[f"Replies, {size}"] = Work(model, generate=REPLY_TOKENS, questions=tuple(questions))
     return works
