@@ -66,6 +66,9 @@ def parse_arguments() -> argparse.Namespace:
         choices=["llama.cpp", "OpenVINO"],
         help="a peer to leave out",
     )
+    parser.add_argument(
+        "--skip", nargs="+", default=[], metavar="VALUE", help="peers' values not to try, such as Q8_0"
+    )
     parser.add_argument("--replies", type=int, default=6, metavar="N", help="how many from each such file")
     parser.add_argument("--families", action="store_true", help="other families' shapes, in place of SmolLM2")
     parser.add_argument("--draft", default="auto", help="for Kinglet's replies")
@@ -104,7 +107,9 @@ def main() -> None:
     }
     print()
     searches = [
-        StagedSearch(title, runtime) for title, runtime in runtimes.items() if title not in arguments.without
+        StagedSearch(title, runtime, arguments.skip)
+        for title, runtime in runtimes.items()
+        if title not in arguments.without
     ]
     rows = [measure(name, searches, arguments) for name in arguments.works]
     print(table(rows))

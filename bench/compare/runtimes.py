@@ -31,10 +31,8 @@ def describe(setting: Setting) -> str:
     return ", ".join(f"{name} {value}" if name.startswith("-") else value for name, value in setting.items())
 
 
-def fastest_setting(
-    name: str, choices: Choices, speed: Callable[[Setting], float], start: Setting | None = None
-) -> Setting:
-    """Settles one choice after another. `start` replaces their first values."""
+def fastest_setting(name: str, choices: Choices, speed: Callable[[Setting], float]) -> Setting:
+    """Settles one choice after another."""
     rates: dict[str, list[float]] = {}
 
     def rate(setting: Setting, runs: int) -> float:
@@ -48,7 +46,7 @@ def fastest_setting(
             print(f"  {name}, {describe(setting)}: {known[-1]:.1f}", file=sys.stderr)
         return max(known)
 
-    best = {choice: values[0] for choice, values in choices.items()} | (start or {})
+    best = {choice: values[0] for choice, values in choices.items()}
     for choice, values in choices.items():
         trials = [best | {choice: value} for value in values]
         top = max(rate(trial, 1) for trial in trials)

@@ -4,10 +4,10 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "base/file.h"
 #include "base/small_sort.h"
 #include "base/stopwatch.h"
 #include "base/strings.h"
+#include "base/sysfs.h"
 
 namespace kinglet {
 namespace device {
@@ -15,18 +15,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::string read_trimmed(const fs::path& path) {
-  const std::string text = read_file(path, 4096);
-  return text.substr(0, text.find_last_not_of(" \r\n") + 1);
-}
-
-// For files that only some devices have, or let an app read.
-std::string read_if_present(const fs::path& path) {
-  return if_succeeds([&] { return read_trimmed(path); }).value_or("");
-}
-
 double read_number(const fs::path& path) {
-  const auto number = to_integer<long long>(read_trimmed(path));
+  const auto number = to_integer<long long>(read_attribute(path));
   if (!number) fail(ErrorCode::kDamaged, "{} does not hold a number", path.string());
   return static_cast<double>(*number);
 }
@@ -68,7 +58,8 @@ std::vector<fs::path> batteries_in(const fs::path& folder) {
   if (std::error_code ignored; fs::exists(folder / "battery", ignored)) return {folder / "battery"};
   std::vector<fs::path> found = entries_of(folder);
   std::erase_if(found, [](const fs::path& supply) {
-    return read_if_present(supply / "type") != "Battery" || read_if_present(supply / "scope") == "Device";
+    return attribute_or_empty(supply / "type") != "Battery" ||
+           attribute_or_empty(supply / "scope") == "Device";
   });
   if (found.empty()) fail(ErrorCode::kNotFound, "there is no battery under {}", folder.string());
   return found;
@@ -79,9 +70,9 @@ std::vector<fs::path> batteries_in(const fs::path& folder) {
 std::optional<bool> is_plugged_in(const fs::path& folder) {
   std::optional<bool> plugged;
   for (const fs::path& supply : entries_of(folder)) {
-    const std::string type = read_if_present(supply / "type");
+    const std::string type = attribute_or_empty(supply / "type");
     if (type != "Mains" && type != "Wireless" && !type.starts_with("USB")) continue;
-    if (const std::string online = read_if_present(supply / "online"); !online.empty())
+    if (const std::string online = attribute_or_empty(supply / "online"); !online.empty())
       plugged = plugged.value_or(false) || online != "0";
   }
   return plugged;
@@ -93,7 +84,7 @@ BatteryReading read_batteries(const std::vector<fs::path>& batteries) {
   BatteryReading all = {.charging = true};
   double power = 0;
   for (const fs::path& battery : batteries) {
-    const std::string status = read_trimmed(battery / "status");
+    const std::string status = read_attribute(battery / "status");
     if (status == "Charging" || plugged.value_or(false)) return {.charging = true};
     if (status != "Discharging" && !plugged.has_value()) continue;
     all = {.voltage = volts_of(read_number(battery / "voltage_now"))};
@@ -111,7 +102,7 @@ class Rapl final : public EnergyMeter {
   explicit Rapl(const fs::path& folder) {
     for (const fs::path& zone : entries_of(folder)) {
       if (!zone.filename().string().starts_with("intel-rapl:")) continue;
-      const std::string name = read_trimmed(zone / "name");
+      const std::string name = read_attribute(zone / "name");
       if (name.starts_with("package") || name == "dram")
         zones_.push_back(
             {zone / "energy_uj", read_number(zone / "max_energy_range_uj"), read_number(zone / "energy_uj")});

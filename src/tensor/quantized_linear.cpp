@@ -128,7 +128,7 @@ Rows QuantizedLinear::multiply(const Matrix& matrix, const Task& task, int worke
 
 bool QuantizedLinear::multiply_into(Rows out, const Matrix& matrix, const Task& task, int worker,
                                     const float* bias) const {
-  // Training's outputs are not in the CPU's caches, and for_each_result() prefetches them.
+  // Training's outputs are not in the CPU's caches, so they go through for_each_result(), which prefetches.
   if (limits_.backward || task.spacing != 1 || (task.first_panel + task.panels) * kPanelRows > matrix.rows)
     return false;
   input_.multiply(matrix, task, scratch_[worker], out.from(0, task.first_panel * kPanelRows).out(), worker,

@@ -42,12 +42,10 @@ Batch BatchSchedule::make_batch(const Sequences& sequences, std::size_t& next, i
   for (; next < sequences.size() && batch.rows() + virtual_tokens + sequences[next].count <= capacity_;
        ++next) {
     const auto [first, count] = sequences[next];
-    batch.spans.push_back({batch.rows(), virtual_tokens + count});
-    batch.tokens.resize(batch.tokens.size() + virtual_tokens, kNoToken);
-    batch.targets.resize(batch.tokens.size(), kNoToken);
-    for (std::size_t index = first; index < first + count; ++index) {
-      batch.tokens.push_back(corpus_.tokens[index]);
-      batch.targets.push_back(corpus_.loss_mask[index + 1] != 0 ? corpus_.tokens[index + 1] : kNoToken);
+    batch.append(virtual_tokens, std::span(corpus_.tokens).subspan(first, count + 1), 1);
+    const std::span targets = std::span(batch.targets).last(count);
+    for (int index = 0; index < count; ++index) {
+      if (corpus_.loss_mask[first + index + 1] == 0) targets[index] = kNoToken;
     }
   }
   return batch;

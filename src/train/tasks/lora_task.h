@@ -52,7 +52,7 @@ class LoraTask : public GradientTask {
   float batches_seen(int steps) const;
 
   runtime::Engine& engine_;
-  TrainerOptions options_;  // without `from`, so that the app can release it
+  TrainerOptions options_;  // without `from`, which only replay needs to keep open
   Method method_;
   ComputeContext compute_;
   LoraShape shape_;
