@@ -17,7 +17,7 @@ from works import all_works, read_questions
 
 BENCH = Path(__file__).resolve().parent.parent
 QUESTIONS = [BENCH / "everyday_prompts.txt", BENCH / "edits.jsonl"]
-ONEDNN_LIMITS = {"avx2": "AVX2", "avxvnni": "AVX2_VNNI"}  # keep OpenVINO to the named instructions
+OPENVINO_LIMITS = {"avx2": "AVX2", "avxvnni": "AVX2_VNNI"}  # keep OpenVINO to the named instructions
 
 
 def measure(name: str, searches: Sequence[Search], arguments: argparse.Namespace) -> Row:
@@ -94,8 +94,9 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = parse_arguments()
-    if arguments.kernels in ONEDNN_LIMITS:
-        os.environ["ONEDNN_MAX_CPU_ISA"] = ONEDNN_LIMITS[arguments.kernels]
+    if limit := OPENVINO_LIMITS.get(arguments.kernels):
+        # OpenVINO and its oneDNN choose kernels separately, and fail if they disagree.
+        os.environ.update(OV_CPU_MAX_ISA=limit, ONEDNN_MAX_CPU_ISA=limit)
     from openvino_peer import OpenVino  # after that limit is set
 
     threads = arguments.threads
