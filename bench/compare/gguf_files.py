@@ -18,7 +18,7 @@ from safetensors import safe_open
 
 K_QUANT_COLUMNS = 256
 SOURCE_FILES = ["config.json", "model*.safetensors", "tokenizer*.json", "chat_template.jinja"]
-AS_LLAMA = "F16 as Llama"  # for a peer that lacks Granite: its multipliers are folded into the weights
+AS_LLAMA = " as Llama"
 GRANITE_SCALES = {
     "attention.scale": "attention_multiplier",
     "embedding_scale": "embedding_multiplier",
@@ -42,11 +42,13 @@ def quantize_gguf(source: Path, weight_type: str, out: Path) -> None:
 
 
 class GgufFiles:
+    is_granite = False
+
     def __init__(self, model: str, cache: Path) -> None:
         self.source = Path(snapshot_download(model, allow_patterns=SOURCE_FILES))
         self.config = json.loads((self.source / "config.json").read_text(encoding="utf-8"))
         self.end: int = self.config["eos_token_id"]
-        self.is_granite: bool = self.config["model_type"] == "granitemoehybrid"
+        self.is_granite = self.config["model_type"] == "granitemoehybrid"
         self.folder = cache / model.replace("/", "--")
         self.folder.mkdir(parents=True, exist_ok=True)
 
@@ -69,6 +71,9 @@ class GgufFiles:
     def tokens(self, text: str) -> list[int]:
         return list(self._tokenizer.tokenize(text.encode(), add_bos=False, special=True))
 
+    def text(self, tokens: list[int]) -> str:
+        return str(self._tokenizer.detokenize(tokens).decode(errors="replace"))
+
     @cached_property
     def _tokenizer(self) -> Any:
         return llama_cpp.Llama(str(self.path("F16")), vocab_only=True, verbose=False)
@@ -82,12 +87,17 @@ class GgufFiles:
         path = self.folder / f"{weight_type}.gguf"
         if not path.exists():
             partial = path.with_suffix(".partial")
-            if weight_type in ("F16", AS_LLAMA):
+            plain_type = weight_type.removesuffix(AS_LLAMA)
+            if plain_type == "F16":
                 self._convert(partial, self.is_granite and weight_type == "F16")
             else:
-                quantize_gguf(self.path("F16"), weight_type, partial)
+                quantize_gguf(self.path(weight_type.replace(plain_type, "F16")), plain_type, partial)
             partial.rename(path)
         return path
+
+    def portable_path(self, weight_type: str) -> Path:
+        """Granite becomes an equal Llama, since OpenVINO lacks it and ik_llama.cpp computes it wrongly."""
+        return self.path(weight_type + AS_LLAMA if self.is_granite else weight_type)
 
     def _convert(self, out: Path, as_granite: bool) -> None:
         architecture = "granite" if as_granite else "llama"

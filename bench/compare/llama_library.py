@@ -11,7 +11,7 @@ import llama_cpp
 import numpy as np
 from gguf_files import GgufFiles
 from llama_cpp.llama_speculative import LlamaPromptLookupDecoding
-from runtimes import Choices, Setting, reply_rate
+from runtimes import Choices, Setting, check_answer, reply_rate
 from works import Work
 
 # Attention is settled before the weights, since at depth a slow kind would hide their differences.
@@ -90,6 +90,10 @@ class LlamaLibrary:
             sequence.rewind(0)
             if prompts:
                 lookup = LOOKUPS[setting["speculation"]]
+                check_answer(
+                    files,
+                    lambda prompt, most: files.text(reply(sequence, prompt, most, files.end, lookup)[0]),
+                )
                 replies = [reply(sequence, prompt, work.generate, files.end, lookup) for prompt in prompts]
                 return reply_rate((len(tokens) - 1, seconds) for tokens, seconds in replies)
             if work.generate:

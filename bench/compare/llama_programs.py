@@ -13,7 +13,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 from gguf_files import GgufFiles
 from llama_library import ATTENTION
-from runtimes import Choices, Setting, output_of, reply_rate
+from runtimes import Choices, Setting, check_answer, output_of, reply_rate
 from works import Work
 
 START_SECONDS = 120
@@ -31,6 +31,14 @@ def open_request(port: int, path: str, body: object = None) -> Any:
 def request(port: int, path: str, body: object = None) -> Any:
     with open_request(port, path, body) as response:
         return json.load(response)
+
+
+def check_server(port: int, files: GgufFiles) -> None:
+    def answer(prompt: list[int], most: int) -> str:
+        body = {"prompt": prompt, "max_tokens": most, "temperature": 0}
+        return str(request(port, "v1/completions", body)["choices"][0]["text"])
+
+    check_answer(files, answer)
 
 
 @contextmanager
@@ -136,7 +144,7 @@ class LlamaPrograms:
         cache = setting["attention"].split(", ")[1]
         return [
             "-m",
-            str(files.path(setting["weights"])),
+            str(files.portable_path(setting["weights"])),
             "-t",
             str(self.threads),
             "-ctk",
@@ -160,6 +168,7 @@ class LlamaPrograms:
         context = max(map(len, prompts)) + 2 * work.generate
         options = {"n_predict": work.generate, "temperature": 0, "top_k": 1, "cache_prompt": False}
         with serving([*command, "-c", str(context), "-np", "1"]) as port:
+            check_server(port, files)
             timings = [
                 request(port, "completion", options | {"prompt": prompt})["timings"] for prompt in prompts
             ]

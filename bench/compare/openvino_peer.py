@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gguf_files import AS_LLAMA, GgufFiles
-from runtimes import Choices, Setting, reply_rate
+from gguf_files import GgufFiles
+from runtimes import Choices, Setting, check_answer, reply_rate
 from works import Work
 
 # Checked before the imports, since they would start it.
@@ -36,7 +36,7 @@ LOOKUPS = {"no lookup": 0, "lookup 1": 1, "lookup 3": 3, "lookup 7": 7}  # the m
 
 
 def float_folder(files: GgufFiles) -> Path:
-    source = files.path(AS_LLAMA if files.is_granite else "F16")
+    source = files.portable_path("F16")
     if not (source.parent / "openvino_model.xml").exists():
         openvino_genai.LLMPipeline(source, "CPU", enable_save_ov_model=True)
     return source.parent
@@ -90,8 +90,8 @@ class OpenVino:
         lookup = LOOKUPS[setting.get("speculation", "no lookup")]
         pipeline = self.open(files, setting, lookup > 0)
 
-        def generate(prompt: list[int], count: int) -> tuple[int, float, float]:
-            """The tokens after the first, the seconds until the first, and the seconds after it."""
+        def generate(prompt: list[int], count: int) -> tuple[list[int], float, float]:
+            """The tokens, the seconds until the first, and the seconds after it."""
             config = openvino_genai.GenerationConfig(max_new_tokens=count, ignore_eos=not work.questions)
             config.set_eos_token_id(files.end)
             if lookup:
@@ -100,7 +100,7 @@ class OpenVino:
             result = pipeline.generate(openvino.Tensor(np.array([prompt])), config)
             seconds = time.perf_counter() - began
             first = result.perf_metrics.get_ttft().mean / 1e3
-            return len(result.tokens[0]) - 1, first, seconds - first
+            return result.tokens[0], first, seconds - first
 
         # OpenVINO compiles for each new shape, so the warm-up has the timed run's, on other tokens.
         if work.prompt:
@@ -108,11 +108,12 @@ class OpenVino:
             return work.prompt / generate(files.random_tokens(work.prompt), 1)[1]
         generate(files.random_tokens(2) * 4, 16)
         if work.questions:
+            check_answer(files, lambda prompt, count: files.text(generate(prompt, count)[0]))
             generate(files.chat_tokens(work.questions[-1]), work.generate // 2)  # for drafts of each length
             replies = [generate(files.chat_tokens(question), work.generate) for question in work.questions]
         else:
             replies = [generate(files.random_tokens(max(work.depth, 1)), work.generate + 1)]
-        return reply_rate((tokens, seconds) for tokens, _, seconds in replies)
+        return reply_rate((len(tokens) - 1, seconds) for tokens, _, seconds in replies)
 
     def open(self, files: GgufFiles, setting: Setting, lookup: bool) -> Any:
         properties = {

@@ -62,6 +62,16 @@ class Runtime(Protocol):
         """One timed run, after a warm-up. Raises RuntimeError if the runtime lacks the setting."""
 
 
+def check_answer(files: GgufFiles, answer: Callable[[list[int], int], str]) -> None:
+    """Refuses a runtime that computes the model wrongly, since speculation would speed up its loops.
+
+    `answer` takes a prompt and the most tokens to generate.
+    """
+    text = answer(files.chat_tokens("What is the capital of France?"), 16)
+    if "Paris" not in text:
+        raise RuntimeError(f"asked for the capital of France, the runtime replied {text!r}")
+
+
 def reply_rate(replies: Iterable[tuple[int, float]]) -> float:
     """Takes each reply's tokens after its first, which prefill produces, and their seconds."""
     tokens, seconds = map(sum, zip(*replies, strict=True))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gguf_files import GgufFiles
-from llama_programs import LlamaPrograms, open_request, request, serving
+from llama_programs import LlamaPrograms, check_server, open_request, request, serving
 from main import QUESTIONS, measure
 from report import table
 from runtimes import Choices, Kinglet, Runtime, Setting, output_of, parser_for, reply_rate
@@ -43,7 +43,7 @@ def total_rate(port: int, work: Work, files: GgufFiles, options: dict[str, objec
         )
 
     prompts = [files.chat_tokens(question) for question in work.questions]
-    tokens_after(files.chat_tokens("Hello"))
+    check_server(port, files)
     began = time.perf_counter()
     with ThreadPoolExecutor(CLIENTS) as clients:
         tokens = sum(clients.map(tokens_after, prompts))
