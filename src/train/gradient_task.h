@@ -38,14 +38,14 @@ class GradientTask : public Task {
   virtual Penalty penalty() const { return {}; }
   virtual void release_workspace() = 0;
 
-  int step_number() const { return step_number_; }
+  int step_number() const { return step_number_; }  // from 1
   std::span<const float> variance() const { return optimizer_.variance; }
   std::span<float> scratch();
 
  private:
   bool has_variance_;
   float learning_rate_ = 0;
-  int step_number_ = 0;
+  int step_number_ = 1;
   OptimizerState optimizer_;
   std::vector<float> scratch_;  // working memory: the gradient, or weights to evaluate
 };

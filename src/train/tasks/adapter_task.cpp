@@ -47,7 +47,7 @@ class AdapterTask final : public LoraTask {
   // Of the KL from the earlier adapter on its own samples, once for each of its runs. That gradient is the
   // difference of the two adapters' next-token gradients at the head, in which the targets cancel.
   void add_replay_gradient(std::span<const float> weights, std::span<float> gradient, Report report) {
-    const Batch batch = replay_->batch(step_number(), sub_progress(report, 0, 3));
+    const Batch batch = replay_->batch(step_number() - 1, sub_progress(report, 0, 3));
     const int width = compute().graph.hidden_size();
     earlier_gradient_.resize(std::size_t{1} * batch.rows() * width);
     const Rows earlier_rows = {earlier_gradient_.data(), static_cast<std::size_t>(width)};
