@@ -1,5 +1,8 @@
-# Above -O1, GoogleTest's macros cost more time in the compiler than the tests would save.
-add_compile_options($<$<CONFIG:Release>:-O1>)
+# Optimizing GoogleTest's macros costs more time than the tests would save, except where they have long loops of their
+# own. GCC compiles as fast at -Og as at -O0, but clang's -Og is -O1.
+set(folders_with_loops "^(cache|kernels|tensor)$")
+set(for_compile_speed $<$<NOT:$<CONFIG:Debug>>:$<IF:$<CXX_COMPILER_ID:GNU>,-Og,-O0>>)
+set(for_loops $<$<NOT:$<CONFIG:Debug>>:-O1>)
 
 # As in src/, files are compiled together, so file-local names must be unique within a folder.
 set(CMAKE_UNITY_BUILD ON)
@@ -8,12 +11,22 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(kinglet_test_support STATIC ${support_sources})
 target_include_directories(kinglet_test_support PUBLIC .)
+target_compile_options(kinglet_test_support PRIVATE ${for_compile_speed})
 target_link_libraries(kinglet_test_support PUBLIC kinglet_eval GTest::gtest GTest::gmock rapidcheck
                       rapidcheck_gtest)
 target_compile_definitions(kinglet_test_support PUBLIC KINGLET_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
 # One program for each folder that holds C++, so a new folder cannot be forgotten.
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *.cpp)
+if(KINGLET_SANITIZE STREQUAL thread)
+  # Only the tests that start threads are run, so only their files are built.
+  foreach(source IN LISTS test_sources)
+    file(STRINGS ${source} matches REGEX "^TEST.*(Pool|Threads)")
+    if(NOT matches)
+      list(REMOVE_ITEM test_sources ${source})
+    endif()
+  endforeach()
+endif()
 list(TRANSFORM test_sources REPLACE "/.*" "" OUTPUT_VARIABLE folders)
 list(REMOVE_DUPLICATES folders)
 list(REMOVE_ITEM folders fuzz support)
@@ -31,7 +44,12 @@ foreach(folder IN LISTS folders)
   list(FILTER sources INCLUDE REGEX "^${folder}/")
   add_executable(${folder}_tests ${sources})
   target_link_libraries(${folder}_tests PRIVATE kinglet_test_support GTest::gtest_main)
-  target_compile_options(${folder}_tests PRIVATE ${without_fuzzer_coverage})
+  set(optimization ${for_compile_speed})
+  if(folder MATCHES ${folders_with_loops})
+    set(optimization ${for_loops})
+  endif()
+  target_compile_options(${folder}_tests PRIVATE ${optimization} ${without_fuzzer_coverage})
+  list(LENGTH sources cost) # the largest start first, so that no core waits at the end
 
   set(shards 1)
   if(CMAKE_CROSSCOMPILING AND folder MATCHES "^(runtime|train)$")
@@ -46,7 +64,7 @@ foreach(folder IN LISTS folders)
     set(environment RC_PARAMS=seed=1 KINGLET_TEST_PACKS=${packs} GTEST_TOTAL_SHARDS=${shards} GTEST_SHARD_INDEX=${index})
     # GoogleTest succeeds when its filter matches nothing or a test skips, and ctest would hide that.
     add_test(NAME ${name} COMMAND ${folder}_tests)
-    set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 1800 FIXTURES_REQUIRED packs
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT "${environment}" TIMEOUT 1800 FIXTURES_REQUIRED packs COST ${cost}
                          FAIL_REGULAR_EXPRESSION " 0 tests from 0 test suites;\\[  SKIPPED \\]")
   endforeach()
 endforeach()
@@ -62,6 +80,7 @@ if(TARGET kinglet_cli)
   file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
   add_executable(fuzz ${fuzz_sources})
   target_link_libraries(fuzz PRIVATE kinglet_test_support kinglet_cli_parts)
+  target_compile_options(fuzz PRIVATE ${for_compile_speed})
   target_link_options(fuzz PRIVATE -fsanitize=fuzzer)
   if(NOT KINGLET_SANITIZE MATCHES fuzzer-no-link)
     set_target_properties(fuzz PROPERTIES EXCLUDE_FROM_ALL ON)

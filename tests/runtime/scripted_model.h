@@ -21,7 +21,7 @@ struct Script {
   std::vector<std::string> extra_tokens{};  // added tokens that the model never generates
 };
 
-inline Model scripted_model(const Script& script) {
+inline void pack_script(const Script& script, const std::filesystem::path& output) {
   const ModelCopy copy;
   Json added = format::read_object(copy.folder() / "tokenizer.json")["added_tokens"];
   Json ids;
@@ -41,7 +41,14 @@ inline Model scripted_model(const Script& script) {
     tensors.at("model.embed_tokens.weight") = {{736, 64}, std::vector<float>(736 * 64)};
   });
   copy.script(generated);
-  return copy.open({.bits = "f32", .chat_template = script.chat_template});
+  unwrap(pack(copy.folder(), output, {.bits = "f32", .chat_template = script.chat_template}));
+}
+
+inline Model scripted_model(const Script& script) {
+  const auto& [pieces, chat_template, special, extra_tokens] = script;
+  const Json key = {pieces, chat_template.has_value(), chat_template.value_or(""), special, extra_tokens};
+  return unwrap(Model::open(pack_once(fmt::format("script{:x}", std::hash<std::string>()(key.dump())),
+                                      [&](const auto& output) { pack_script(script, output); })));
 }
 
 }  // namespace kinglet::testing

@@ -28,21 +28,27 @@ Tensors read_tensors(const fs::path& folder) {
   return tensors;
 }
 
-fs::path packed_path(const std::string& name, const std::string& bits) {
+fs::path pack_once(const std::string& name, const std::function<void(const fs::path&)>& pack_to) {
   static const TempFolder kFolder;
   // ctest names a folder for all programs to share, since packing takes much of their time.
   static const char* const kShared = std::getenv("KINGLET_TEST_PACKS");  // NOLINT(concurrency-mt-unsafe)
-  const std::string file = name + bits + ".kinglet";
+  const std::string file = name + ".kinglet";
   fs::path path = kShared != nullptr ? fs::path(kShared) / file : kFolder / file;
   if (fs::exists(path)) return path;
   // Another program may be packing it too. The first link wins, so the file never changes.
   const fs::path own = fmt::format("{}.{}", path.string(), getpid());
   fs::create_directories(path.parent_path());
-  unwrap(pack(data_path("models/" + name), own, {.bits = bits}));
+  pack_to(own);
   std::error_code ignored;
   fs::create_hard_link(own, path, ignored);
   fs::remove(own);
   return path;
+}
+
+fs::path packed_path(const std::string& name, const std::string& bits) {
+  return pack_once(name + bits, [&](const fs::path& output) {
+    unwrap(pack(data_path("models/" + name), output, {.bits = bits}));
+  });
 }
 
 Model open_model(const std::string& name, const std::string& bits, const ModelOptions& options) {

@@ -20,7 +20,9 @@ using Tensors = std::map<std::string, Tensor>;
 
 Tensors read_tensors(const std::filesystem::path& folder);
 
-// The model is packed once per test program.
+// The path of the model that `pack_to` writes. The programs of one ctest run share it.
+std::filesystem::path pack_once(const std::string& name,
+                                const std::function<void(const std::filesystem::path&)>& pack_to);
 std::filesystem::path packed_path(const std::string& name, const std::string& bits);
 Model open_model(const std::string& name, const std::string& bits, const ModelOptions& options = {});
 
