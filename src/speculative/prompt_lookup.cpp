@@ -12,6 +12,8 @@ namespace {
 constexpr std::array<float, kMatchKinds> kByKind = {0, -2, -2, -1, -0.3F, 0.2F, 0.6F, 1, 1.4F, 1.9F, 2.6F};
 constexpr float kByScattered = 0.7F;
 constexpr float kByDistance = -0.5F;
+// Repetitive text matches everywhere, and scoring all of it would take longer than a small model's pass.
+constexpr int kMaxFullMatches = 32;
 
 class Tallies {
  public:
@@ -50,11 +52,13 @@ ContextMatches context_matches(std::span<const Token> tokens, int prompt) {
   Tallies from_prompt;
   Tallies from_reply;
   float total = 1;  // the vote for none of them
-  for (int position = 0; position < last; ++position) {
+  int full_matches = 0;
+  for (int position = last - 1; position >= 0 && full_matches < kMaxFullMatches; --position) {
     if (tokens[position] != tokens[last] && (position == 0 || tokens[position - 1] != tokens[last - 1]))
       continue;
     const NgramMatch match(tokens, position);
     if (match.kind == 0) continue;
+    if (match.run == NgramMatch::kSpan) ++full_matches;
     const float vote =
         std::exp(kByKind[match.kind] + kByScattered * match.scattered + kByDistance * match.distance);
     total += vote;

@@ -44,6 +44,18 @@ TEST(PromptLookup, FindsTheBestAmongMoreCandidatesThanItTallies) {
   EXPECT_EQ(looked_up(tokens), 6);
 }
 
+TEST(PromptLookup, StopsAtTheLatestMatchesOfRepetitiveText) {
+  const auto offered_after = [](int repeats) {
+    Tokens tokens(16, 1);
+    tokens.push_back(2);
+    tokens.resize(tokens.size() + 16 + repeats, 1);
+    const Candidates candidates = context_matches(tokens);
+    return candidates.end() - candidates.begin();
+  };
+  EXPECT_EQ(offered_after(31), 2);
+  EXPECT_EQ(offered_after(32), 1);
+}
+
 TEST(PromptLookup, OffersEachContinuation) {
   Tokens offered;
   for (const auto& guess : context_matches(Tokens{3, 4, 7, 3, 4, 8, 3, 5, 9, 3}))
