@@ -1,7 +1,7 @@
 // Property test: drives several chats at random under a changing memory budget. Whenever a chat's history
 // fits the budget, its next logits must be those of an unconstrained model. Resident pages must always fit.
 #include <fstream>
-#include <sstream>
+#include <string>
 
 #include "runtime/access.h"
 #include "runtime/conversation.h"
@@ -21,12 +21,11 @@ std::optional<std::uint64_t> resident_bytes() {
   std::uint64_t total = 0;
   std::uint64_t size = 0;
   std::uint64_t resident = 0;
-  for (std::string line, field; std::getline(maps, line);) {
-    std::istringstream words(line);
-    words >> field;
-    if (field == "Size:") words >> size;
-    if (field == "Anonymous:") words >> resident;
-    if (field == "VmFlags:" && line.find(" nh") != std::string::npos && size < 100'000)
+  for (std::string line; std::getline(maps, line);) {
+    const auto number = [&] { return std::stoull(line.substr(line.find(':') + 1)); };
+    if (line.starts_with("Size:")) size = number();
+    if (line.starts_with("Anonymous:")) resident = number();
+    if (line.starts_with("VmFlags:") && line.find(" nh") != std::string::npos && size < 100'000)
       total += resident * 1024;
   }
   return total;
