@@ -34,14 +34,12 @@ void lengthen_head(const ModelCopy& copy, int period, float gain) {
   });
 }
 
-const std::filesystem::path& peaked_model() {
-  static const ModelCopy kCopy;
-  static const std::filesystem::path kPath = [] {
-    lengthen_head(kCopy, 150, 100);
-    unwrap(kCopy.pack({.ngram_table = false}));
-    return kCopy.output();
-  }();
-  return kPath;
+std::filesystem::path peaked_model() {
+  return pack_once("peaked", [](const std::filesystem::path& output) {
+    const ModelCopy copy;
+    lengthen_head(copy, 150, 100);
+    unwrap(pack(copy.folder(), output, {.ngram_table = false}));
+  });
 }
 
 bool has_scan(const Model& model) { return format::has_head_scan(engine_of(model).file()); }
